@@ -1,0 +1,230 @@
+package journal
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash"
+	"slices"
+	"sync"
+
+	"github.com/klauspost/compress/zstd"
+	"github.com/restic/chunker"
+)
+
+// A chunked value is a tree in its log's Chunks space:
+//
+//	'c' sha256:32                    -> codec bytes       a chunk, named by its plain bytes
+//	'v' type:1 sha256:32 size:8      -> height:1 hash:32  the root of a value
+//
+// A chunk of height 0 is data. A higher one lists the hashes of the chunks
+// below it. Data and lists are both cut where their content says, so a value
+// that differs a little from an earlier one adds a few data chunks and one
+// short list for each level. Readers do not depend on where the cuts fall.
+const (
+	minChunk      = 2 << 10
+	maxChunk      = 32 << 10
+	chunkMaskBits = 11 // a cut falls 2 KiB after minChunk on average
+	polynomial    = chunker.Pol(0x3DA3358B4DC173)
+
+	meanList  = 16
+	maxList   = 128
+	maxHeight = 32
+
+	hashSize = len(Hash{})
+)
+
+type node struct {
+	height byte
+	hash   Hash
+}
+
+func chunkKey(h Hash) string { return "c" + string(h[:]) }
+
+func rootKey(ref Ref) string {
+	return string(binary.BigEndian.AppendUint64(append([]byte{'v', ref.Type}, ref.SHA256[:]...), ref.Size))
+}
+
+// The options are constants, so neither constructor can fail.
+var (
+	compressor = sync.OnceValue(func() *zstd.Encoder {
+		e, _ := zstd.NewWriter(nil, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(maxChunk),
+			zstd.WithEncoderCRC(false), zstd.WithLowerEncoderMem(true))
+		return e
+	})
+	decompressor = sync.OnceValue(func() *zstd.Decoder {
+		d, _ := zstd.NewReader(nil, zstd.WithDecoderMaxMemory(1<<20))
+		return d
+	})
+)
+
+// A ValueWriter cuts a value into chunks as it arrives. It holds only the
+// chunks that [Append.AddChunks] has not yet taken.
+type ValueWriter struct {
+	ref     Ref
+	whole   hash.Hash
+	cutter  *chunker.BaseChunker
+	partial []byte   // data since the last cut
+	lists   [][]byte // the unfinished list of each height, from 1
+	chunks  []Pair
+	root    *Write
+}
+
+// NewValueWriter starts a value of the given [Ref.Type].
+func NewValueWriter(valueType byte) *ValueWriter {
+	return &ValueWriter{
+		ref:   Ref{Type: valueType},
+		whole: sha256.New(),
+		cutter: chunker.NewBase(polynomial,
+			chunker.WithBaseBoundaries(minChunk, maxChunk), chunker.WithBaseAverageBits(chunkMaskBits)),
+	}
+}
+
+// Add takes the next bytes of the value, which must not change afterwards.
+func (w *ValueWriter) Add(data []byte) {
+	w.whole.Write(data)
+	w.ref.Size += uint64(len(data))
+	w.cut(data)
+}
+
+// Finish ends the value. It can be read once the last chunks are stored.
+func (w *ValueWriter) Finish() Ref {
+	w.ref.SHA256 = Hash(w.whole.Sum(nil))
+	w.finish(w.ref)
+	return w.ref
+}
+
+func (w *ValueWriter) cut(data []byte) {
+	for len(data) > 0 {
+		n := w.cutter.NextSplitPoint(data)
+		if n < 0 {
+			w.partial = append(w.partial, data...)
+			return
+		}
+		chunk := data[:n]
+		if len(w.partial) > 0 {
+			chunk = slices.Concat(w.partial, chunk)
+		}
+		w.partial, data = w.partial[:0], data[n:]
+		w.add(0, chunk)
+	}
+}
+
+// add keeps a chunk and enters it in the list above, which it may complete.
+func (w *ValueWriter) add(height int, chunk []byte) {
+	h := Hash(sha256.Sum256(chunk))
+	w.chunks = append(w.chunks, Pair{chunkKey(h), chunk})
+	if height == len(w.lists) {
+		w.lists = append(w.lists, nil)
+	}
+	list := append(w.lists[height], h[:]...)
+	w.lists[height] = list
+	if n := len(list) / hashSize; n == maxList || n > 1 && h[0]%meanList == 0 {
+		w.lists[height] = nil
+		w.add(height+1, list)
+	}
+}
+
+func (w *ValueWriter) finish(ref Ref) {
+	if len(w.partial) > 0 || ref.Size == 0 {
+		w.add(0, w.partial)
+	}
+	for height := 0; ; height++ {
+		list := w.lists[height]
+		if height == len(w.lists)-1 && len(list) == hashSize {
+			w.root = &Write{Space: Chunks, Key: rootKey(ref), Value: append([]byte{byte(height)}, list...)}
+			return
+		}
+		if len(list) > 0 {
+			w.add(height+1, list)
+		}
+	}
+}
+
+// AddChunks adds the chunks that w has cut so far, less those that the log has.
+// It leaves them in w, for another try, until [ValueWriter.Stored] is called.
+func (a *Append) AddChunks(ctx context.Context, r Reader, w *ValueWriter) error {
+	keys := make([]string, len(w.chunks))
+	for i, chunk := range w.chunks {
+		keys[i] = chunk.Key
+	}
+	stored, err := r.Has(ctx, a.Log, Chunks, keys)
+	if err != nil {
+		return err
+	}
+	added := map[string]bool{}
+	for i, chunk := range w.chunks {
+		if !stored[i] && !added[chunk.Key] {
+			added[chunk.Key] = true
+			a.Writes = append(a.Writes, Write{Space: Chunks, Key: chunk.Key, Value: encodeChunk(chunk.Value)})
+		}
+	}
+	if w.root != nil {
+		a.Writes = append(a.Writes, *w.root)
+	}
+	return nil
+}
+
+// Stored lets go of the chunks cut so far, once they are in the store.
+func (w *ValueWriter) Stored() { w.chunks = nil }
+
+func encodeChunk(plain []byte) []byte {
+	b := compressor().EncodeAll(plain, append(make([]byte, 0, len(plain)+32), codecZstd))
+	if len(b) > len(plain) {
+		return append(append(b[:0], codecRaw), plain...)
+	}
+	return b
+}
+
+func decodeChunk(h Hash, stored []byte) ([]byte, error) {
+	var plain []byte
+	err := ErrDamaged
+	if len(stored) > 0 && stored[0] == codecRaw {
+		plain, err = stored[1:], nil
+	} else if len(stored) > 0 && stored[0] == codecZstd {
+		plain, err = decompressor().DecodeAll(stored[1:], nil)
+	}
+	if err != nil || sha256.Sum256(plain) != h {
+		return nil, damaged("chunk %x does not match its digest", h[:8])
+	}
+	return plain, nil
+}
+
+func readRoot(ctx context.Context, r Reader, log string, ref Ref) (node, error) {
+	b, err := r.Get(ctx, log, Chunks, rootKey(ref))
+	if err != nil {
+		return node{}, fmt.Errorf("value %x: %w", ref.SHA256[:8], err)
+	}
+	if len(b) != 1+hashSize || b[0] > maxHeight {
+		return node{}, damaged("the root of value %x is malformed", ref.SHA256[:8])
+	}
+	return node{b[0], Hash(b[1:])}, nil
+}
+
+// walk visits the data chunks under n in order.
+func walk(ctx context.Context, r Reader, log string, n node, visit func(data []byte) error) error {
+	stored, err := r.Get(ctx, log, Chunks, chunkKey(n.hash))
+	if errors.Is(err, ErrNotFound) {
+		return damaged("chunk %x is missing", n.hash[:8])
+	} else if err != nil {
+		return fmt.Errorf("chunk %x: %w", n.hash[:8], err)
+	}
+	chunk, err := decodeChunk(n.hash, stored)
+	if err != nil {
+		return err
+	}
+	if n.height == 0 {
+		return visit(chunk)
+	}
+	if len(chunk)%hashSize != 0 {
+		return damaged("chunk %x is not a list", n.hash[:8])
+	}
+	for h := range slices.Chunk(chunk, hashSize) {
+		if err := walk(ctx, r, log, node{n.height - 1, Hash(h)}, visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}

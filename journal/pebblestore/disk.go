@@ -1,0 +1,100 @@
+package pebblestore
+
+import (
+	"cmp"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+const (
+	defaultMinFree = 512 << 20
+	reserveFile    = "RESERVE"
+	reserveSize    = 16 << 20
+	measureEvery   = 5 * time.Millisecond
+)
+
+// A disk keeps Pebble from a full volume, which is fatal to its WAL.
+//
+// Below the floor, room turns new work away while work under way is still
+// recorded. Below a quarter of it, admit turns away uploads too. Since another
+// program can fill the volume at a stroke, some space is held in a reserve file
+// and given back below the floor.
+type disk struct {
+	fs      vfs.FS
+	dir     string
+	minFree uint64
+
+	mu          sync.Mutex
+	measured    time.Time
+	free, floor uint64
+	reserved    bool
+}
+
+// measure returns the free space and the floor, as of at most maxAge ago.
+func (d *disk) measure(maxAge time.Duration) (free, floor uint64) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if maxAge > 0 && time.Since(d.measured) < maxAge {
+		return d.free, d.floor
+	}
+	d.measured = time.Now()
+	usage, err := d.fs.GetDiskUsage(d.dir)
+	if err != nil {
+		return d.free, d.floor // a file system that cannot tell has no floor
+	}
+	d.free, d.floor = usage.AvailBytes, cmp.Or(d.minFree, min(defaultMinFree, usage.TotalBytes/10))
+	if d.free < d.floor {
+		d.release()
+	} else if !d.reserved && d.free-d.floor > 2*reserveSize {
+		d.reserve()
+	}
+	return d.free, d.floor
+}
+
+// reserve and release ignore errors: without a reserve there is still the floor.
+func (d *disk) reserve() {
+	d.reserved = true
+	if f, err := d.fs.Create(d.fs.PathJoin(d.dir, reserveFile), vfs.WriteCategoryUnspecified); err == nil {
+		_ = f.Preallocate(0, reserveSize)
+		_ = f.Close()
+	}
+}
+
+func (d *disk) release() {
+	d.reserved = false
+	_ = d.fs.Remove(d.fs.PathJoin(d.dir, reserveFile))
+}
+
+func (d *disk) releaseReserve() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.release()
+}
+
+func (d *disk) room() error {
+	if free, floor := d.measure(measureEvery); free < floor {
+		return d.full(free, floor)
+	}
+	return nil
+}
+
+// admit refuses an upload, which is an append with no event, when the space
+// that is left is needed for outcomes.
+func (d *disk) admit(appends []*journal.Append) error {
+	free, floor := d.measure(measureEvery)
+	for _, a := range appends {
+		if free < floor/4 && a.Head == a.Expect && !a.Drop {
+			return d.full(free, floor)
+		}
+	}
+	return nil
+}
+
+func (d *disk) full(free, floor uint64) error {
+	return fmt.Errorf("%w: %q has %d MiB free and needs %d MiB", journal.ErrNoSpace, d.dir, free>>20, floor>>20)
+}

@@ -1,0 +1,207 @@
+package pebblestore
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+// format is the version of everything in the store: keys, records and entries.
+const format = 1
+
+// Options adjust a Store. The zero value is right for production.
+type Options struct {
+	// MinFree is the free space in bytes below which no new work begins. The
+	// default is 512 MiB, or a tenth of the volume if that is less.
+	MinFree uint64
+	// Logger gets Pebble's errors. The default is slog.Default.
+	Logger *slog.Logger
+	// FS replaces the file system, for tests.
+	FS vfs.FS
+	// Now replaces the clock, for tests.
+	Now func() time.Time
+	// Fatal is called when a write to the log has failed, and must not return:
+	// Pebble would then report the write as durable. The default logs the error
+	// and ends the process.
+	Fatal func(error)
+}
+
+// Open opens the store in dir, and creates it if there is none.
+func Open(dir string, opts Options) (*Store, error) {
+	if opts.FS == nil {
+		opts.FS = vfs.Default
+	}
+	if opts.Now == nil {
+		opts.Now = time.Now
+	}
+	opts.Logger = cmp.Or(opts.Logger, slog.Default())
+
+	if err := makeDir(opts.FS, dir); err != nil {
+		return nil, fmt.Errorf("cannot create the data directory %q: %w", dir, err)
+	}
+	lock, err := pebble.LockDirectory(dir, opts.FS)
+	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
+		return nil, fmt.Errorf("cannot write to the data directory %q: %w", dir, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("the data directory %q is in use by another sidecar; stop it or choose another directory (%w)", dir, err)
+	}
+	db, err := openDB(dir, lock, opts)
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot open the data directory %q: %w", dir, err), lock.Close())
+	}
+	s := &Store{
+		db:     db,
+		lock:   lock,
+		disk:   &disk{fs: opts.FS, dir: dir, minFree: opts.MinFree},
+		now:    opts.Now,
+		busy:   map[string]chan struct{}{},
+		leased: map[string]journal.Tip{},
+	}
+	s.reader = reader{store: s}
+	s.disk.measure(0)
+	return s, nil
+}
+
+// makeDir creates dir and syncs each directory that gains an entry. Pebble
+// would do that only for directories that it creates, and with a wider mode.
+func makeDir(files vfs.FS, dir string) error {
+	if info, err := files.Stat(dir); err == nil && !info.IsDir() {
+		return errors.New("it is a file")
+	} else if err == nil {
+		return nil
+	}
+	parent := files.PathDir(dir)
+	if parent != dir {
+		if err := makeDir(files, parent); err != nil {
+			return err
+		}
+	}
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	f, err := files.OpenDir(parent)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
+	options := &pebble.Options{
+		FS:     opts.FS,
+		Lock:   lock,
+		Logger: logger{opts.Logger, opts.Fatal},
+		// Older formats take damage in the newest WAL for its end, and silently
+		// drop what follows.
+		FormatMajorVersion: pebble.FormatValueSeparation,
+		// Memtables are charged to the cache.
+		CacheSize:    32 << 20,
+		MemTableSize: 4 << 20,
+		EventListener: &pebble.EventListener{
+			// The default is fatal, but one bad block should fail one read.
+			DataCorruption: func(info pebble.DataCorruptionInfo) {
+				opts.Logger.Error("a file of the store is damaged; run stepkeep verify", "file", info.Path, "error", info.Details)
+			},
+		},
+	}
+	// Every new step looks up a key that is not there.
+	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	db, err := pebble.Open(dir, options)
+	if err != nil {
+		return nil, readError(err)
+	}
+	if err := checkFormat(db); err != nil {
+		return nil, errors.Join(err, db.Close())
+	}
+	return db, nil
+}
+
+// checkFormat refuses a store that this release cannot read, and stamps a new one.
+func checkFormat(db *pebble.DB) error {
+	stamp, err := get(db, []byte(formatKey))
+	if errors.Is(err, journal.ErrNotFound) {
+		return stampFormat(db)
+	} else if err != nil {
+		return err
+	}
+	if version, err := strconv.Atoi(string(stamp)); err != nil || version != format {
+		return fmt.Errorf("it has format %q and this release reads format %d; use the newer stepkeep that wrote it", stamp, format)
+	}
+	return nil
+}
+
+func stampFormat(db *pebble.DB) error {
+	it, err := db.NewIter(nil)
+	if err != nil {
+		return err
+	}
+	used := it.First()
+	if err := it.Close(); err != nil {
+		return err
+	}
+	if used {
+		return errors.New("it holds a database that is not Stepkeep's; choose another directory")
+	}
+	// A new store's first WAL has the old format, so the flush moves on from it.
+	if err := db.Flush(); err != nil {
+		return err
+	}
+	return db.Set([]byte(formatKey), []byte(strconv.Itoa(format)), pebble.Sync)
+}
+
+// Close implements [journal.Store].
+func (s *Store) Close() error {
+	s.mu.Lock()
+	closed := s.closed
+	s.closed = true
+	s.mu.Unlock()
+	if closed {
+		return nil
+	}
+	s.users.Wait()
+	s.disk.releaseReserve()
+
+	// Damage at the end of a WAL looks like a torn write, whereas a table
+	// reports it. A flush never ends on a full disk, and the WAL has everything.
+	flushed, err := s.db.AsyncFlush()
+	if err == nil {
+		select {
+		case <-flushed:
+		case <-time.After(2 * time.Second):
+		}
+	}
+	return errors.Join(err, s.db.Close(), s.lock.Close())
+}
+
+type logger struct {
+	log   *slog.Logger
+	fatal func(error)
+}
+
+func (l logger) Infof(format string, args ...any) {
+	l.log.Debug("pebble", "message", fmt.Sprintf(format, args...))
+}
+
+func (l logger) Errorf(format string, args ...any) {
+	l.log.Error("pebble", "error", fmt.Sprintf(format, args...))
+}
+
+func (l logger) Fatalf(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	if l.fatal != nil {
+		l.fatal(err)
+	}
+	l.log.Error("the store cannot go on; everything acknowledged is safe, so fix the disk and start again", "error", err)
+	os.Exit(1)
+}

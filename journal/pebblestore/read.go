@@ -1,0 +1,170 @@
+package pebblestore
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"sync"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+// A reader reads the live database, or a snapshot that is already durable.
+type reader struct {
+	store    *Store
+	snapshot *pebble.Snapshot
+}
+
+// read calls fn, and returns once whatever fn saw of the space is durable.
+func (r reader) read(ctx context.Context, log string, space journal.Space, fn func(pebble.Reader) error) error {
+	if r.snapshot != nil {
+		return fn(r.snapshot)
+	}
+	if err := r.store.enter(); err != nil {
+		return err
+	}
+	defer r.store.users.Done()
+	err := fn(r.store.db)
+	if unsettled := r.store.settle(ctx, log, space); unsettled != nil {
+		return unsettled
+	}
+	return err
+}
+
+// Head implements [journal.Reader].
+func (r reader) Head(ctx context.Context, log string) (head journal.Head, err error) {
+	err = r.read(ctx, log, journal.Events, func(db pebble.Reader) error {
+		head, err = readHead(db, log)
+		return err
+	})
+	return head, err
+}
+
+// Get implements [journal.Reader].
+func (r reader) Get(ctx context.Context, log string, space journal.Space, key string) (value []byte, err error) {
+	err = r.read(ctx, log, space, func(db pebble.Reader) error {
+		value, err = get(db, makeKey(log, space, key))
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+// Has implements [journal.Reader].
+func (r reader) Has(ctx context.Context, log string, space journal.Space, keys []string) ([]bool, error) {
+	found := make([]bool, len(keys))
+	return found, r.read(ctx, log, space, func(db pebble.Reader) error {
+		var key []byte
+		for i := range keys {
+			key = appendKey(key[:0], log, space, keys[i])
+			_, value, err := db.Get(key)
+			if found[i] = err == nil; found[i] {
+				err = value.Close()
+			}
+			if err != nil && !errors.Is(err, pebble.ErrNotFound) && !pebble.IsCorruptionError(err) {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Scan implements [journal.Reader].
+func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.Pair, error] {
+	return func(yield func(journal.Pair, error) bool) {
+		err := r.read(ctx, span.Log, span.Space, func(db pebble.Reader) error {
+			start := makeKey(span.Log, span.Space, max(span.Prefix, span.From))
+			end := prefixEnd(makeKey(span.Log, span.Space, span.Prefix))
+			if bytes.Compare(start, end) >= 0 {
+				return nil
+			}
+			it, err := db.NewIter(&pebble.IterOptions{LowerBound: start, UpperBound: end})
+			if err != nil {
+				return readError(err)
+			}
+			defer func() { _ = it.Close() }() // it only repeats it.Error
+			if r.snapshot == nil {
+				if err := r.store.settle(ctx, span.Log, span.Space); err != nil {
+					return err
+				}
+			}
+			skip := len(makeKey(span.Log, span.Space, ""))
+			for it.First(); it.Valid(); it.Next() {
+				value, err := it.ValueAndErr()
+				if err != nil {
+					return readError(err)
+				}
+				if !yield(journal.Pair{Key: string(it.Key()[skip:]), Value: bytes.Clone(value)}, nil) {
+					yield = nil
+					return nil
+				}
+			}
+			return readError(it.Error())
+		})
+		if err != nil && yield != nil {
+			yield(journal.Pair{}, err)
+		}
+	}
+}
+
+func get(db pebble.Reader, key []byte) ([]byte, error) {
+	value, closer, err := db.Get(key)
+	if err != nil {
+		return nil, readError(err)
+	}
+	return bytes.Clone(value), closer.Close()
+}
+
+func readHead(db pebble.Reader, log string) (journal.Head, error) {
+	b, err := get(db, makeKey(log, headSpace, ""))
+	if errors.Is(err, journal.ErrNotFound) {
+		return journal.Head{}, nil
+	} else if err != nil {
+		return journal.Head{}, err
+	}
+	return decodeHead(b)
+}
+
+func readError(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, pebble.ErrNotFound):
+		return journal.ErrNotFound
+	case pebble.IsCorruptionError(err):
+		return fmt.Errorf("%w: %w", journal.ErrDamaged, err)
+	}
+	return err
+}
+
+type snapshot struct {
+	reader
+	once sync.Once
+}
+
+// Snapshot implements [journal.Store].
+func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
+	if err := s.enter(); err != nil {
+		return nil, err
+	}
+	view := &snapshot{reader: reader{s, s.db.NewSnapshot()}}
+	if err := s.settle(ctx, "", journal.Index); err != nil {
+		view.Close()
+		return nil, err
+	}
+	return view, nil
+}
+
+// Close implements [journal.Snapshot].
+func (s *snapshot) Close() {
+	s.once.Do(func() {
+		_ = s.snapshot.Close() // it fails only if an iterator is open, and Scan closes its own
+		s.store.users.Done()
+	})
+}

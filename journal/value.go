@@ -1,0 +1,100 @@
+package journal
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+)
+
+// A Ref describes a value.
+type Ref struct {
+	// Type is the caller's tag for the value, and is never 0.
+	Type   byte
+	SHA256 Hash
+	Size   uint64
+}
+
+// inlineLimit is the size of the largest value that is stored in its event's
+// record. Larger ones are chunked.
+const inlineLimit = 4 << 10
+
+// Chunked reports whether an event keeps this value in its log's chunks, from
+// where [ReadValue] can read it.
+func (r Ref) Chunked() bool { return r.Size > inlineLimit }
+
+// ReadPayload returns the value stored beside e, checked against its digest.
+func ReadPayload(ctx context.Context, r Reader, log string, e *Event) ([]byte, error) {
+	var whole bytes.Buffer
+	if e.Payload.Type == 0 {
+		return nil, nil
+	} else if e.stored[0] == codecRaw {
+		return e.stored[1:], e.checkPayload(ctx, r, log, io.Discard)
+	}
+	whole.Grow(int(min(e.Payload.Size, 4<<20)))
+	err := e.checkPayload(ctx, r, log, &whole)
+	return whole.Bytes(), err
+}
+
+// checkPayload checks e's payload, and copies it to w if it is chunked.
+func (e *Event) checkPayload(ctx context.Context, r Reader, log string, w io.Writer) error {
+	switch {
+	case e.Payload.Type == 0:
+		return nil
+	case e.stored[0] == codecChunked:
+		err := ReadValue(ctx, r, log, e.Payload, w)
+		if errors.Is(err, ErrNotFound) {
+			return damaged("the value of event %d is missing", e.Sequence)
+		} else if err != nil {
+			return fmt.Errorf("the value of event %d: %w", e.Sequence, err)
+		}
+		return nil
+	case e.stored[0] == codecRaw && sha256.Sum256(e.stored[1:]) == e.Payload.SHA256:
+		return nil
+	}
+	return damaged("the value of event %d does not match its digest", e.Sequence)
+}
+
+// ReadValue copies a chunked value to w, or returns ErrNotFound. Each chunk is
+// checked before it is written, and the whole at the end, so nothing that w got
+// may be used after an error.
+func ReadValue(ctx context.Context, r Reader, log string, ref Ref, w io.Writer) error {
+	root, err := readRoot(ctx, r, log, ref)
+	if err != nil {
+		return err
+	}
+	whole, left := sha256.New(), ref.Size
+	err = walk(ctx, r, log, root, func(data []byte) error {
+		if uint64(len(data)) > left {
+			return damaged("value %x is longer than its record says", ref.SHA256[:8])
+		}
+		left -= uint64(len(data))
+		whole.Write(data)
+		_, err := w.Write(data)
+		return err
+	})
+	if err == nil && (left != 0 || Hash(whole.Sum(nil)) != ref.SHA256) {
+		return damaged("value %x does not match its digest", ref.SHA256[:8])
+	}
+	return err
+}
+
+func readAll(ctx context.Context, r Reader, log string, ref Ref) ([]byte, error) {
+	var b bytes.Buffer
+	err := ReadValue(ctx, r, log, ref, &b)
+	return b.Bytes(), err
+}
+
+// addValue stores a chunked value, or if data is nil checks that it is stored.
+func (a *Append) addValue(ctx context.Context, r Reader, ref Ref, data []byte) error {
+	if data == nil {
+		_, err := readRoot(ctx, r, a.Log, ref)
+		return err
+	}
+	w := NewValueWriter(ref.Type)
+	w.cut(data)
+	w.finish(ref)
+	return a.AddChunks(ctx, r, w)
+}
