@@ -224,7 +224,7 @@ type GetWorkflowResponse struct {
 	Result *Value `protobuf:"bytes,3,opt,name=result,proto3" json:"result,omitempty"`
 	// Its error, if it has failed or was canceled.
 	Error *Error `protobuf:"bytes,4,opt,name=error,proto3" json:"error,omitempty"`
-	// The first 100 of its steps that are running or uncertain.
+	// The first 100 of its steps that are running, waiting or uncertain.
 	OpenSteps     []*Step `protobuf:"bytes,5,rep,name=open_steps,json=openSteps,proto3" json:"open_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -910,7 +910,7 @@ type ResolveStepRequest_Retry struct {
 }
 
 type ResolveStepRequest_Fail struct {
-	// It did not happen: give the workflow this error.
+	// Give the workflow this error. The step does not run again.
 	Fail *Error `protobuf:"bytes,5,opt,name=fail,proto3,oneof"`
 }
 
@@ -1055,7 +1055,8 @@ type ResumeWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow as it now stands.
 	Workflow *Workflow `protobuf:"bytes,1,opt,name=workflow,proto3" json:"workflow,omitempty"`
-	// The re-armed steps. A guarded one that may have had its effect is uncertain.
+	// The first 100 re-armed steps. A guarded one that may have had its effect is
+	// uncertain.
 	RearmedSteps  []*Step `protobuf:"bytes,2,rep,name=rearmed_steps,json=rearmedSteps,proto3" json:"rearmed_steps,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

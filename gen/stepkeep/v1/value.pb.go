@@ -198,7 +198,9 @@ type Error struct {
 	// What went wrong, for people, in at most 16 KiB.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// An optional JSON document of at most 64 KiB.
-	DetailsJson   string `protobuf:"bytes,3,opt,name=details_json,json=detailsJson,proto3" json:"details_json,omitempty"`
+	DetailsJson string `protobuf:"bytes,3,opt,name=details_json,json=detailsJson,proto3" json:"details_json,omitempty"`
+	// For a workflow's error, the failure of a step that it wraps, if any.
+	Cause         *StepError `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -254,6 +256,68 @@ func (x *Error) GetDetailsJson() string {
 	return ""
 }
 
+func (x *Error) GetCause() *StepError {
+	if x != nil {
+		return x.Cause
+	}
+	return nil
+}
+
+// A StepError is the recorded failure of one step.
+type StepError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// Its error, which has no cause of its own.
+	Error         *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepError) Reset() {
+	*x = StepError{}
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepError) ProtoMessage() {}
+
+func (x *StepError) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepError.ProtoReflect.Descriptor instead.
+func (*StepError) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *StepError) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *StepError) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
 // One part of a value on its way to the sidecar.
 type WriteBlobRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -271,7 +335,7 @@ type WriteBlobRequest struct {
 
 func (x *WriteBlobRequest) Reset() {
 	*x = WriteBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -283,7 +347,7 @@ func (x *WriteBlobRequest) String() string {
 func (*WriteBlobRequest) ProtoMessage() {}
 
 func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -296,7 +360,7 @@ func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobRequest.ProtoReflect.Descriptor instead.
 func (*WriteBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *WriteBlobRequest) GetWorkflowId() string {
@@ -331,7 +395,7 @@ type WriteBlobResponse struct {
 
 func (x *WriteBlobResponse) Reset() {
 	*x = WriteBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -343,7 +407,7 @@ func (x *WriteBlobResponse) String() string {
 func (*WriteBlobResponse) ProtoMessage() {}
 
 func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -356,7 +420,7 @@ func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobResponse.ProtoReflect.Descriptor instead.
 func (*WriteBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WriteBlobResponse) GetBlob() *BlobRef {
@@ -379,7 +443,7 @@ type ReadBlobRequest struct {
 
 func (x *ReadBlobRequest) Reset() {
 	*x = ReadBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -391,7 +455,7 @@ func (x *ReadBlobRequest) String() string {
 func (*ReadBlobRequest) ProtoMessage() {}
 
 func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -404,7 +468,7 @@ func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobRequest.ProtoReflect.Descriptor instead.
 func (*ReadBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *ReadBlobRequest) GetWorkflowId() string {
@@ -432,7 +496,7 @@ type ReadBlobResponse struct {
 
 func (x *ReadBlobResponse) Reset() {
 	*x = ReadBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -444,7 +508,7 @@ func (x *ReadBlobResponse) String() string {
 func (*ReadBlobResponse) ProtoMessage() {}
 
 func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -457,7 +521,7 @@ func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobResponse.ProtoReflect.Descriptor instead.
 func (*ReadBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReadBlobResponse) GetData() []byte {
@@ -480,11 +544,15 @@ const file_stepkeep_v1_value_proto_rawDesc = "" +
 	"\aBlobRef\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\fR\x06sha256\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n" +
-	"\x04json\x18\x03 \x01(\bR\x04json\"X\n" +
+	"\x04json\x18\x03 \x01(\bR\x04json\"\x86\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12!\n" +
-	"\fdetails_json\x18\x03 \x01(\tR\vdetailsJson\"[\n" +
+	"\fdetails_json\x18\x03 \x01(\tR\vdetailsJson\x12,\n" +
+	"\x05cause\x18\x04 \x01(\v2\x16.stepkeep.v1.StepErrorR\x05cause\"N\n" +
+	"\tStepError\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12(\n" +
+	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\"[\n" +
 	"\x10WriteBlobRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x12\n" +
@@ -511,25 +579,28 @@ func file_stepkeep_v1_value_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_value_proto_rawDescData
 }
 
-var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 7)
+var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_stepkeep_v1_value_proto_goTypes = []any{
 	(*Value)(nil),             // 0: stepkeep.v1.Value
 	(*BlobRef)(nil),           // 1: stepkeep.v1.BlobRef
 	(*Error)(nil),             // 2: stepkeep.v1.Error
-	(*WriteBlobRequest)(nil),  // 3: stepkeep.v1.WriteBlobRequest
-	(*WriteBlobResponse)(nil), // 4: stepkeep.v1.WriteBlobResponse
-	(*ReadBlobRequest)(nil),   // 5: stepkeep.v1.ReadBlobRequest
-	(*ReadBlobResponse)(nil),  // 6: stepkeep.v1.ReadBlobResponse
+	(*StepError)(nil),         // 3: stepkeep.v1.StepError
+	(*WriteBlobRequest)(nil),  // 4: stepkeep.v1.WriteBlobRequest
+	(*WriteBlobResponse)(nil), // 5: stepkeep.v1.WriteBlobResponse
+	(*ReadBlobRequest)(nil),   // 6: stepkeep.v1.ReadBlobRequest
+	(*ReadBlobResponse)(nil),  // 7: stepkeep.v1.ReadBlobResponse
 }
 var file_stepkeep_v1_value_proto_depIdxs = []int32{
 	1, // 0: stepkeep.v1.Value.blob:type_name -> stepkeep.v1.BlobRef
-	1, // 1: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
-	1, // 2: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 1: stepkeep.v1.Error.cause:type_name -> stepkeep.v1.StepError
+	2, // 2: stepkeep.v1.StepError.error:type_name -> stepkeep.v1.Error
+	1, // 3: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
+	1, // 4: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
+	5, // [5:5] is the sub-list for method output_type
+	5, // [5:5] is the sub-list for method input_type
+	5, // [5:5] is the sub-list for extension type_name
+	5, // [5:5] is the sub-list for extension extendee
+	0, // [0:5] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_value_proto_init() }
@@ -548,7 +619,7 @@ func file_stepkeep_v1_value_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_value_proto_rawDesc), len(file_stepkeep_v1_value_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   7,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -71,8 +71,10 @@ type Workflow struct {
 	ResumeRequestId string `protobuf:"bytes,20,opt,name=resume_request_id,json=resumeRequestId,proto3" json:"resume_request_id,omitempty"`
 	// The event that last resumed it. Crashes before it no longer count.
 	ResumeSequence uint64 `protobuf:"varint,21,opt,name=resume_sequence,json=resumeSequence,proto3" json:"resume_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The event that last replaced the result of a step.
+	ResolveSequence uint64 `protobuf:"varint,22,opt,name=resolve_sequence,json=resolveSequence,proto3" json:"resolve_sequence,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -252,6 +254,13 @@ func (x *Workflow) GetResumeSequence() uint64 {
 	return 0
 }
 
+func (x *Workflow) GetResolveSequence() uint64 {
+	if x != nil {
+		return x.ResolveSequence
+	}
+	return 0
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -263,7 +272,9 @@ type Execution struct {
 	Fruitful bool `protobuf:"varint,3,opt,name=fruitful,proto3" json:"fruitful,omitempty"`
 	// Whether an operator stepped in after its lease lapsed, so that it may not
 	// come back.
-	Fenced        bool `protobuf:"varint,4,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	Fenced bool `protobuf:"varint,4,opt,name=fenced,proto3" json:"fenced,omitempty"`
+	// The event that closed it.
+	CloseSequence uint64 `protobuf:"varint,5,opt,name=close_sequence,json=closeSequence,proto3" json:"close_sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -326,6 +337,13 @@ func (x *Execution) GetFenced() bool {
 	return false
 }
 
+func (x *Execution) GetCloseSequence() uint64 {
+	if x != nil {
+		return x.CloseSequence
+	}
+	return 0
+}
+
 // A Step is the entry of the step index. Times are nanoseconds since 1970.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -365,7 +383,9 @@ type Step struct {
 	// The attempts that may still report a late outcome.
 	LostAttempts []*LostAttempt `protobuf:"bytes,17,rep,name=lost_attempts,json=lostAttempts,proto3" json:"lost_attempts,omitempty"`
 	// The event that holds the newest late outcome.
-	LateSequence  uint64 `protobuf:"varint,18,opt,name=late_sequence,json=lateSequence,proto3" json:"late_sequence,omitempty"`
+	LateSequence uint64 `protobuf:"varint,18,opt,name=late_sequence,json=lateSequence,proto3" json:"late_sequence,omitempty"`
+	// Whether an operator has freed it from the kind and input that it had.
+	Unbound       bool `protobuf:"varint,19,opt,name=unbound,proto3" json:"unbound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -526,6 +546,13 @@ func (x *Step) GetLateSequence() uint64 {
 	return 0
 }
 
+func (x *Step) GetUnbound() bool {
+	if x != nil {
+		return x.Unbound
+	}
+	return false
+}
+
 // A LostAttempt is a guarded attempt whose owner went away.
 type LostAttempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -585,7 +612,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xe2\x06\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x8d\a\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -610,12 +637,14 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x13last_begin_sequence\x18\x12 \x01(\x04R\x11lastBeginSequence\x12-\n" +
 	"\x13last_failed_step_id\x18\x13 \x01(\tR\x10lastFailedStepId\x12*\n" +
 	"\x11resume_request_id\x18\x14 \x01(\tR\x0fresumeRequestId\x12'\n" +
-	"\x0fresume_sequence\x18\x15 \x01(\x04R\x0eresumeSequence\"\xab\x01\n" +
+	"\x0fresume_sequence\x18\x15 \x01(\x04R\x0eresumeSequence\x12)\n" +
+	"\x10resolve_sequence\x18\x16 \x01(\x04R\x0fresolveSequence\"\xd2\x01\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
-	"\x06fenced\x18\x04 \x01(\bR\x06fenced\"\xa1\x05\n" +
+	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
+	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xbb\x05\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -635,7 +664,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x10begin_request_id\x18\x0f \x01(\tR\x0ebeginRequestId\x12,\n" +
 	"\x12resolve_request_id\x18\x10 \x01(\tR\x10resolveRequestId\x12D\n" +
 	"\rlost_attempts\x18\x11 \x03(\v2\x1f.stepkeep.stored.v1.LostAttemptR\flostAttempts\x12#\n" +
-	"\rlate_sequence\x18\x12 \x01(\x04R\flateSequence\"J\n" +
+	"\rlate_sequence\x18\x12 \x01(\x04R\flateSequence\x12\x18\n" +
+	"\aunbound\x18\x13 \x01(\bR\aunbound\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256BAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"

@@ -1,0 +1,115 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+const (
+	// maxInline is the largest value that goes on the shared stream, where a
+	// larger one would hold up other calls.
+	maxInline = 512 << 10
+	// maxTransfers is how many larger values a client moves at once.
+	maxTransfers = 4
+)
+
+// send returns v as a message carries it, after uploading it if it is large.
+func (c *Client) send(ctx context.Context, workflowID string, v value) (*pb.Value, error) {
+	if len(v.bytes) <= maxInline && v.json {
+		return &pb.Value{Kind: &pb.Value_Json{Json: string(v.bytes)}}, nil
+	} else if len(v.bytes) <= maxInline {
+		return &pb.Value{Kind: &pb.Value_Data{Data: v.bytes}}, nil
+	}
+	var resp *pb.WriteBlobResponse
+	err := c.transfer(ctx, func(ctx context.Context) error {
+		stream, err := c.agent.WriteBlob(ctx, grpc.WaitForReady(true))
+		if err != nil {
+			return err
+		}
+		req := &pb.WriteBlobRequest{WorkflowId: workflowID, Json: v.json}
+		for req.Data = range slices.Chunk(v.bytes, limit.BlobPart) {
+			if stream.Send(req) != nil {
+				break // CloseAndRecv has the reason
+			}
+			req = &pb.WriteBlobRequest{}
+		}
+		resp, err = stream.CloseAndRecv()
+		return err
+	})
+	return &pb.Value{Kind: &pb.Value_Blob{Blob: resp.GetBlob()}}, err
+}
+
+// fetch returns the bytes of v, after downloading them if it is large.
+func (c *Client) fetch(ctx context.Context, workflowID string, v *pb.Value) (value, error) {
+	blob := v.GetBlob()
+	if document, ok := v.GetKind().(*pb.Value_Json); ok {
+		return value{[]byte(document.Json), true}, nil
+	} else if blob == nil {
+		return value{v.GetData(), false}, nil
+	}
+	var b []byte
+	err := c.transfer(ctx, func(ctx context.Context) error {
+		stream, err := c.agent.ReadBlob(ctx, &pb.ReadBlobRequest{WorkflowId: workflowID, Blob: blob}, grpc.WaitForReady(true))
+		for b = make([]byte, 0, min(blob.GetSize(), limit.Value)); err == nil; {
+			var part *pb.ReadBlobResponse
+			part, err = stream.Recv()
+			b = append(b, part.GetData()...)
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		return err
+	})
+	if sum := sha256.Sum256(b); err == nil && !bytes.Equal(sum[:], blob.GetSha256()) {
+		err = fmt.Errorf("%w: a value of workflow %q arrived with another digest", ErrDamaged, workflowID)
+	}
+	return value{b, blob.GetJson()}, err
+}
+
+// transfer runs a transfer until the sidecar has taken it whole. It waits out a
+// full disk too, since the value may be the only record of an effect.
+func (c *Client) transfer(ctx context.Context, try func(context.Context) error) error {
+	if _, err := c.connect(ctx); err != nil {
+		return err
+	}
+	if err := c.transfers.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer c.transfers.Release(1)
+	for told := false; ; told = true {
+		err := try(ctx)
+		r := refusal.FromStatus(err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case c.life.Err() != nil:
+			return ErrClosed
+		case status.Code(err) == codes.Unavailable || r != nil && r.Reason == pb.Reason_REASON_NO_SPACE:
+		case r != nil:
+			return refused(r)
+		default:
+			return err
+		}
+		if !told {
+			c.settings.log.Warn("waiting for the Stepkeep sidecar to move a large value", "addr", c.addr, "reason", status.Convert(err).Message())
+		}
+		if err := sleep(ctx, 4*resendDelay); err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,107 @@
+package client
+
+import (
+	"errors"
+	"strconv"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// Halts. Once [Run] has returned one, every later Run returns it, and [Execute]
+// returns it whatever the workflow function does. None is recorded as the
+// workflow's error. Match them with [errors.Is].
+var (
+	// ErrParked means that the workflow needs a person. The message says why.
+	ErrParked = errors.New("the workflow is parked")
+	// ErrUncertain means that a guarded step may or may not have had its effect.
+	// The workflow is parked, so it matches ErrParked too.
+	ErrUncertain = errors.New("a step is uncertain")
+	// ErrMismatch means that the code asked for something other than what is
+	// recorded. If that parked the workflow, it matches ErrParked too.
+	ErrMismatch = errors.New("the code does not match the record")
+	// ErrLeaseLost means that another execution has taken the workflow over.
+	ErrLeaseLost = errors.New("the lease is lost")
+	// ErrCanceled means that the workflow was canceled, which is final.
+	ErrCanceled = errors.New("the workflow was canceled")
+	// ErrNoSpace means that the sidecar's disk is too full to begin a step.
+	ErrNoSpace = errors.New("the sidecar's disk is nearly full")
+	// ErrDamaged means that a record that the workflow needs is damaged.
+	ErrDamaged = errors.New("the journal is damaged")
+	// ErrClosed means that the client was closed.
+	ErrClosed = errors.New("the Stepkeep client is closed")
+)
+
+// Other errors. Match them with [errors.Is].
+var (
+	// ErrBusy is what [Execute] returns with [NoWait] if the workflow has an owner.
+	ErrBusy = errors.New("another execution owns the workflow")
+	// ErrConflict means that the workflow ID is bound to another name or input.
+	ErrConflict = errors.New("the workflow ID is bound to other work")
+	// ErrNotFound means that there is no such workflow.
+	ErrNotFound = errors.New("not found")
+	// ErrNoSidecar means that the client has never reached a sidecar.
+	ErrNoSidecar = errors.New("no Stepkeep sidecar answers")
+	// ErrInvalid means that the SDK was misused, or that something is past a
+	// limit. No body was run.
+	ErrInvalid = errors.New("invalid use of Stepkeep")
+	// ErrTimeout matches the recorded error of a step that ran out of time.
+	ErrTimeout = errors.New("the step timed out")
+)
+
+var reasons = map[pb.Reason]error{
+	pb.Reason_REASON_INVALID:    ErrInvalid,
+	pb.Reason_REASON_LIMIT:      ErrInvalid,
+	pb.Reason_REASON_NOT_FOUND:  ErrNotFound,
+	pb.Reason_REASON_CONFLICT:   ErrConflict,
+	pb.Reason_REASON_BUSY:       ErrBusy,
+	pb.Reason_REASON_LEASE_LOST: ErrLeaseLost,
+	pb.Reason_REASON_PARKED:     ErrParked,
+	pb.Reason_REASON_UNCERTAIN:  ErrUncertain,
+	pb.Reason_REASON_MISMATCH:   ErrMismatch,
+	pb.Reason_REASON_CANCELED:   ErrCanceled,
+	pb.Reason_REASON_NO_SPACE:   ErrNoSpace,
+	pb.Reason_REASON_DAMAGED:    ErrDamaged,
+}
+
+var parkReasons = map[pb.ParkReason]error{
+	pb.ParkReason_PARK_REASON_UNCERTAIN: ErrUncertain,
+	pb.ParkReason_PARK_REASON_MISMATCH:  ErrMismatch,
+}
+
+// A refusedError has the sidecar's message, and matches the sentinels above.
+type refusedError struct{ refusal *refusal.Error }
+
+func refused(r *refusal.Error) error { return refusedError{r} }
+
+func (e refusedError) Error() string { return e.refusal.Message }
+
+func (e refusedError) Is(target error) bool {
+	parked := e.refusal.Park != pb.ParkReason_PARK_REASON_UNSPECIFIED
+	return target == reasons[e.refusal.Reason] || parked && (target == ErrParked || target == parkReasons[e.refusal.Park])
+}
+
+func invalid(format string, args ...any) error {
+	return refused(refusal.New(pb.Reason_REASON_INVALID, format, args...))
+}
+
+// checked gives the result of a check from package limit its sentinel.
+func checked(err error) error {
+	if r, ok := errors.AsType[*refusal.Error](err); ok {
+		return refused(r)
+	}
+	return err
+}
+
+// An interruptedError says that a step was left without an outcome because its
+// context was done. A workflow function that returns one has not failed.
+type interruptedError struct {
+	step  string
+	cause error
+}
+
+func (e *interruptedError) Error() string {
+	return "step " + strconv.Quote(e.step) + " was interrupted: " + e.cause.Error()
+}
+
+func (e *interruptedError) Unwrap() error { return e.cause }

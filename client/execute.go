@@ -1,0 +1,132 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"reflect"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// Execute runs fn as the workflow with the given ID, and returns its recorded
+// outcome. Steps that earlier executions recorded are replayed. If the workflow
+// has ended, fn is not called. If another execution owns it, Execute waits for
+// that one's outcome, and takes over if it dies.
+//
+// An error from fn fails the workflow, and is returned as a [*WorkflowError].
+// A done ctx, a panic and the halts, such as [ErrUncertain], are not outcomes:
+// they leave the workflow for a later Execute.
+//
+// fn should wait for the goroutines that it starts. Execute waits for any step
+// that is still running when fn returns.
+func Execute[T any](ctx context.Context, c *Client, id string, fn func(context.Context) (T, error), opts ...WorkflowOption) (T, error) {
+	var none T
+	if err := checkType("the result of a workflow", reflect.TypeFor[T]()); err != nil {
+		return none, err
+	}
+	settings := &workflowSettings{}
+	for _, opt := range opts {
+		opt(settings)
+	}
+	v, err := c.execute(ctx, id, settings, func(ctx context.Context) (outcome, error) {
+		result, err := fn(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		return resultOf(result), nil
+	})
+	if err != nil {
+		return none, err
+	}
+	result, err := decode[T](v)
+	if err != nil {
+		return none, refused(refusal.New(pb.Reason_REASON_MISMATCH, "workflow %q has completed, but %v", id, err))
+	}
+	return result, nil
+}
+
+func (c *Client) execute(ctx context.Context, id string, settings *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
+	req, err := c.openRequest(ctx, id, settings)
+	if err != nil {
+		return value{}, err
+	}
+	opened, err := c.open(ctx, req, settings.noWait)
+	switch {
+	case err != nil:
+		return value{}, err
+	case opened.GetLease() != "":
+		return c.newExecution(ctx, id, opened).run(fn)
+	case opened.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED:
+		return value{}, refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled: %s", id, opened.GetError().GetMessage()))
+	case opened.GetError() != nil:
+		return value{}, workflowError(id, opened.GetError())
+	}
+	return c.fetch(ctx, id, opened.GetResult())
+}
+
+func (c *Client) openRequest(ctx context.Context, id string, s *workflowSettings) (*pb.OpenWorkflowRequest, error) {
+	// Text that is not UTF-8 cannot even be sent, so it is refused here.
+	err := cmp.Or(limit.ID("workflow ID", id, limit.WorkflowID), limit.Text("the workflow's name", s.name, limit.Name), limit.LabelSet(s.labels))
+	if err != nil {
+		return nil, checked(err)
+	}
+	req := &pb.OpenWorkflowRequest{
+		WorkflowId: id, Name: s.name, Labels: s.labels, LeaseTtl: s.leaseTTL, MaxCrashes: s.maxCrashes, ResumeFailed: s.resumeFailed, Owner: c.owner,
+	}
+	if s.input != nil {
+		req.Input, req.InputHash, err = c.sendInput(ctx, id, *s.input)
+	}
+	return req, err
+}
+
+func (c *Client) sendInput(ctx context.Context, id string, input any) (*pb.Value, []byte, error) {
+	hash, err := inputHash(fmt.Sprintf("the input of workflow %q", id), input)
+	if err != nil {
+		return nil, nil, err
+	}
+	v, err := c.sendAny(ctx, id, "the input", input)
+	return v, hash, err
+}
+
+// sendAny is send for a value whose type is known only at run time.
+func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value, error) {
+	raw, isRaw := v.([]byte)
+	encoded, err := value{bytes: raw}, checkType(what, reflect.TypeOf(v))
+	if err == nil && (!isRaw || raw == nil) {
+		encoded.json = true
+		encoded.bytes, err = encodeJSON(v)
+	}
+	if err := cmp.Or(err, limit.Size("it", len(encoded.bytes), limit.Value)); err != nil {
+		return nil, invalid("%s of workflow %q cannot be recorded: %v", what, id, err)
+	}
+	return c.send(ctx, id, encoded)
+}
+
+// open takes the lease, waiting for any other owner, or learns the outcome.
+func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (*pb.OpenWorkflowResponse, error) {
+	req.RequestId = rand.Text()
+	for told := false; ; told = true {
+		// Once it is sent, only the reply tells whether there is a lease to release.
+		if _, err := c.connect(ctx); err != nil || ctx.Err() != nil {
+			return nil, cmp.Or(err, ctx.Err())
+		}
+		reply, err := patiently(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
+			return c.call(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
+		})
+		if noWait || !errors.Is(err, ErrBusy) {
+			return reply.GetOpenWorkflow(), err
+		}
+		if !told {
+			c.settings.log.Info("waiting for another owner of the workflow", "workflow", req.GetWorkflowId(), "reason", err.Error())
+		}
+		await := &pb.AwaitWorkflowRequest{WorkflowId: req.GetWorkflowId()}
+		if _, err := c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: await}}); err != nil {
+			return nil, err
+		}
+	}
+}

@@ -1,0 +1,306 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// An execution is one run of a workflow function under one lease.
+type execution struct {
+	c     *Client
+	id    string
+	lease string
+	ttl   time.Duration
+	root  *frame
+
+	// ctx is the function's. It is done with the caller's, and after abort.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	// held is done once the lease is given up.
+	held   context.Context
+	giveUp context.CancelFunc
+	// background counts the goroutines that run until then.
+	background sync.WaitGroup
+	replay     *replay
+	progress   progress
+
+	mu         sync.Mutex
+	halting    error
+	mismatched *pb.Mismatch
+	panicked   bool
+	returned   bool
+	awaits     map[*step]context.CancelCauseFunc
+	renewal    *time.Timer
+}
+
+func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse) *execution {
+	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration()}
+	x.root = &frame{x: x}
+	x.ctx, x.cancel = context.WithCancelCause(ctx)
+	x.held, x.giveUp = context.WithCancel(context.Background())
+	x.progress.x, x.progress.live = x, opened.GetRecordedSteps() == 0
+	if opened.GetRecordedSteps() > 0 {
+		x.replay = startReplay(x)
+	}
+	x.mu.Lock()
+	x.renewal = time.AfterFunc(x.ttl/3, x.renew)
+	x.mu.Unlock()
+	c.mu.Lock()
+	c.executions[x.lease] = x
+	c.mu.Unlock()
+	return x
+}
+
+// run calls the workflow function, closes the workflow, and returns its outcome.
+func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error) {
+	defer x.stop()
+	returned := false
+	defer func() {
+		if !returned {
+			x.crash()
+		}
+	}()
+	o, err := fn((&position{frame: x.root}).in(x.ctx))
+	returned = true
+	x.endAwaits()
+	x.root.close()
+	x.progress.flush()
+
+	// A function that saw its context done may have stopped early, whatever it returned.
+	halt := cmp.Or(x.halted(), x.ctx.Err())
+	if _, interrupted := errors.AsType[*interruptedError](err); interrupted {
+		halt = cmp.Or(halt, err)
+	}
+	if halt != nil {
+		x.release()
+		return value{}, halt
+	}
+	return x.end(o, err)
+}
+
+// end records the workflow's outcome.
+func (x *execution) end(o outcome, failed error) (value, error) {
+	var causes []string
+	if failed != nil {
+		o.failure = record(failed)
+		for i, cause := range failedSteps(failed) {
+			if i == limit.FailedSteps || limit.ID("", cause.Step, limit.StepID) != nil {
+				break
+			} else if i == 0 {
+				o.failure.Cause = &pb.StepError{StepId: cause.Step, Error: record(NewError(cause.Code, cause.Message, cause.ErrorDetails()))}
+			}
+			causes = append(causes, cause.Step)
+		}
+	}
+	_, err := patiently(x.ctx, len(o.value.bytes), func(ctx context.Context) (*pb.Reply, error) {
+		req := &pb.CloseWorkflowRequest{Lease: x.lease, FailedStepIds: causes, Outcome: &pb.CloseWorkflowRequest_Error{Error: o.failure}}
+		if o.failure == nil {
+			result, err := x.c.send(ctx, x.id, o.value)
+			if err != nil {
+				return nil, err
+			}
+			req.Outcome = &pb.CloseWorkflowRequest_Result{Result: result}
+		}
+		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+	})
+	switch {
+	case errors.Is(err, ErrInvalid) && o.failure == nil:
+		return x.end(outcome{failure: &pb.Error{Code: codeUnencodable, Message: err.Error()}}, nil)
+	case err != nil:
+		x.release()
+		return value{}, err
+	case o.failure != nil:
+		return value{}, workflowError(x.id, o.failure)
+	}
+	return o.value, nil
+}
+
+// release gives the workflow up with no outcome. If that fails, the lease lapses.
+func (x *execution) release() {
+	req := &pb.CloseWorkflowRequest{Lease: x.lease}
+	x.mu.Lock()
+	if x.panicked {
+		req.Outcome = &pb.CloseWorkflowRequest_Crashed{Crashed: true}
+	} else if x.mismatched != nil {
+		req.Outcome = &pb.CloseWorkflowRequest_Mismatch{Mismatch: x.mismatched}
+	}
+	x.mu.Unlock()
+	ctx, cancel := context.WithTimeout(x.held, shutdownGrace)
+	defer cancel()
+	_, _ = x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+}
+
+var errPanicked = errors.New("a step of the workflow panicked")
+
+// guard runs a step's code. A panic halts the execution even if it is recovered.
+func (x *execution) guard(code func()) {
+	returned := false
+	defer func() {
+		if !returned {
+			x.notePanic()
+		}
+	}()
+	code()
+	returned = true
+}
+
+func (x *execution) notePanic() {
+	x.mu.Lock()
+	x.panicked = true
+	x.mu.Unlock()
+	_ = x.halt(errPanicked)
+}
+
+// crash releases the workflow while a panic unwinds. Steps in other goroutines
+// get a moment to be recorded.
+func (x *execution) crash() {
+	x.notePanic()
+	x.cancel(errPanicked)
+	waiting, done := context.WithCancel(x.held)
+	go func() {
+		defer done()
+		x.root.close()
+	}()
+	_ = sleep(waiting, shutdownGrace)
+	x.release()
+}
+
+func (x *execution) stop() {
+	x.c.mu.Lock()
+	delete(x.c.executions, x.lease)
+	x.c.mu.Unlock()
+	x.mu.Lock()
+	x.giveUp()
+	x.renewal.Stop()
+	x.mu.Unlock()
+	x.cancel(nil)
+	x.background.Wait()
+}
+
+// spawn runs fn in the background, unless the lease has been given up.
+func (x *execution) spawn(fn func()) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.held.Err() == nil {
+		x.background.Go(fn)
+	}
+}
+
+// renew keeps the lease, and is how the execution learns that it must stop.
+func (x *execution) renew() {
+	x.spawn(func() {
+		reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
+		if errors.Is(err, ErrLeaseLost) {
+			x.abort(err)
+			return
+		} else if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
+			x.abort(refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled", x.id)))
+		}
+		x.renewIn(x.ttl / 3)
+	})
+}
+
+func (x *execution) renewIn(d time.Duration) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.held.Err() == nil {
+		x.renewal.Reset(d)
+	}
+}
+
+// halted returns the halt, if there has been one.
+func (x *execution) halted() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.halting
+}
+
+// halt stops new steps and ends waits. It returns the first halt, which stands.
+// Running bodies go on, so that they can be recorded, unless the workflow is no
+// longer theirs to work on.
+func (x *execution) halt(err error) error {
+	x.mu.Lock()
+	x.halting = cmp.Or(x.halting, err)
+	first := x.halting
+	for _, end := range x.awaits {
+		end(first)
+	}
+	x.mu.Unlock()
+	if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrCanceled) || errors.Is(err, ErrClosed) {
+		x.cancel(err)
+	}
+	return first
+}
+
+func (x *execution) abort(err error) { _ = x.halt(err) }
+
+// mismatch returns the halt for a recorded result that the code cannot use.
+func (x *execution) mismatch(stepID string, why error) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.mismatched == nil {
+		x.mismatched = &pb.Mismatch{StepId: stepID, Message: clip(why.Error(), limit.Note)}
+	}
+	return refused(&refusal.Error{
+		Reason:  pb.Reason_REASON_MISMATCH,
+		Park:    pb.ParkReason_PARK_REASON_MISMATCH,
+		Message: fmt.Sprintf("step %q of workflow %q does not match its record: %v; run the code that recorded it", stepID, x.id, why),
+	})
+}
+
+// await blocks until it is worth asking about a waiting step again.
+func (x *execution) await(ctx context.Context, s *step) error {
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	x.mu.Lock()
+	if x.awaits == nil {
+		x.awaits = map[*step]context.CancelCauseFunc{}
+	}
+	x.awaits[s] = end
+	if x.halting != nil {
+		end(x.halting)
+	} else if x.returned && s.frame == x.root {
+		end(s.leftBehind())
+	}
+	x.mu.Unlock()
+
+	_, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_AwaitStep{AwaitStep: &pb.AwaitStepRequest{Lease: x.lease, StepId: s.id}}})
+	x.mu.Lock()
+	delete(x.awaits, s)
+	x.mu.Unlock()
+	return err
+}
+
+// endAwaits ends the waits that the function has left behind in goroutines. A
+// wait inside a running body goes on, since Execute waits for that body.
+func (x *execution) endAwaits() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.returned = true
+	for s, end := range x.awaits {
+		if s.frame == x.root {
+			end(s.leftBehind())
+		}
+	}
+}
+
+func (s *step) leftBehind() error {
+	return invalid("step %q was still waiting when the workflow function returned", s.id)
+}
+
+// recorded returns an outcome that the sidecar sent.
+func (x *execution) recorded(ctx context.Context, o *pb.Outcome) (outcome, error) {
+	if o.GetError() != nil {
+		return outcome{failure: o.GetError()}, nil
+	}
+	v, err := x.c.fetch(ctx, x.id, o.GetResult())
+	return outcome{value: v}, err
+}

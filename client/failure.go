@@ -1,0 +1,254 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+	"unicode"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// The codes that the SDK gives to errors.
+const (
+	codeTimeout     = "timeout"
+	codeUnencodable = "unencodable"
+	codeTooLarge    = "too_large"
+)
+
+// A StepError is the recorded error of a step. [Run] returns one on the first
+// run as on a replay, never the body's own error, so that both runs take the
+// same branch. It matches the sentinel that is registered under its code.
+type StepError struct {
+	// Step is the step's ID.
+	Step string
+	// Code is from [NewError] or [RegisterError], and is otherwise empty.
+	Code    string
+	Message string
+	// Details is nil if the error had none.
+	Details json.RawMessage
+}
+
+func (e *StepError) Error() string { return fmt.Sprintf("step %q failed: %s", e.Step, e.Message) }
+
+// Is reports whether target is registered under e's code.
+func (e *StepError) Is(target error) bool { return isRegistered(e.Code, target) }
+
+// ErrorCode keeps the code when e fails an enclosing step or the workflow.
+func (e *StepError) ErrorCode() string { return e.Code }
+
+// ErrorDetails keeps the details likewise.
+func (e *StepError) ErrorDetails() any {
+	if e.Details == nil {
+		return nil
+	}
+	return e.Details
+}
+
+// A WorkflowError is the recorded error of a workflow, which [Execute] returns
+// on the first run and on every later one. It matches the sentinel that is
+// registered under its code, and wraps the [StepError] that caused it, if any.
+type WorkflowError struct {
+	// Workflow is the workflow's ID.
+	Workflow string
+	Code     string
+	Message  string
+	Details  json.RawMessage
+
+	cause error
+}
+
+func (e *WorkflowError) Error() string {
+	return fmt.Sprintf("workflow %q failed: %s", e.Workflow, e.Message)
+}
+
+// Is reports whether target is registered under e's code.
+func (e *WorkflowError) Is(target error) bool { return isRegistered(e.Code, target) }
+
+func (e *WorkflowError) Unwrap() error { return e.cause }
+
+// NewError returns an error whose code and details are recorded with its
+// message. details is nil or a value that encodes to at most 64 KiB of JSON.
+//
+// An error type of your own gets the same with the methods ErrorCode() string
+// and, optionally, ErrorDetails() any.
+func NewError(code, message string, details any) error { return &codedError{code, message, details} }
+
+type codedError struct {
+	code, message string
+	details       any
+}
+
+func (e *codedError) Error() string     { return e.message }
+func (e *codedError) ErrorCode() string { return e.code }
+func (e *codedError) ErrorDetails() any { return e.details }
+
+type registration struct {
+	code     string
+	sentinel error
+}
+
+var registry = struct {
+	sync.RWMutex
+	all []registration
+}{all: []registration{{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}}}
+
+// RegisterError makes a sentinel survive recording: an error that wraps it is
+// recorded under code, and a recorded error of that code matches it. It returns
+// sentinel, so that it can declare one:
+//
+//	var ErrDeclined = client.RegisterError("declined", errors.New("card declined"))
+//
+// It panics if code is empty, is over 256 bytes or has a control character.
+func RegisterError(code string, sentinel error) error {
+	if err := limit.ID("an error's code", code, limit.Name); err != nil {
+		panic(err)
+	}
+	registry.Lock()
+	defer registry.Unlock()
+	registry.all = append(registry.all, registration{code, sentinel})
+	return sentinel
+}
+
+func registrations() []registration {
+	registry.RLock()
+	defer registry.RUnlock()
+	return registry.all // it is only ever appended to
+}
+
+func isRegistered(code string, target error) bool {
+	for _, r := range registrations() {
+		if r.code == code && errors.Is(r.sentinel, target) {
+			return true
+		}
+	}
+	return false
+}
+
+// Permanent marks an error that [Retry] should not try again.
+func Permanent(err error) error { return mark(err, func(m *markedError) { m.permanent = true }) }
+
+// RetryAfter marks an error after which [Retry] waits exactly d.
+func RetryAfter(err error, d time.Duration) error {
+	return mark(err, func(m *markedError) { m.delay = new(max(d, 0)) })
+}
+
+// NotDone marks an error of a guarded step as proof that nothing happened, such
+// as a declined card. Only then may [Retry] or a resume run the step again.
+func NotDone(err error) error { return mark(err, func(m *markedError) { m.notDone = true }) }
+
+type markedError struct {
+	error
+	permanent, notDone bool
+	delay              *time.Duration
+}
+
+func (e *markedError) Unwrap() error { return e.error }
+
+func mark(err error, set func(*markedError)) error {
+	if err == nil {
+		return nil
+	}
+	m := marks(err)
+	m.error = err
+	set(&m)
+	return &m
+}
+
+// marks follows plain wrapping alone: one of several joined errors cannot vouch
+// for the others.
+func marks(err error) markedError {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if m, ok := err.(*markedError); ok { //nolint:errorlint // see above
+			return *m
+		}
+	}
+	return markedError{}
+}
+
+type coder interface {
+	error
+	ErrorCode() string
+}
+
+// record returns the recorded form of an error, cut to fit the limits.
+func record(err error) *pb.Error {
+	e := &pb.Error{Message: clip(err.Error(), limit.ErrorMessage)}
+	if c, ok := errors.AsType[coder](err); ok {
+		e.Code = printable(c.ErrorCode(), limit.Name)
+		if d, ok := c.(interface{ ErrorDetails() any }); ok && d.ErrorDetails() != nil {
+			details, err := encodeJSON(d.ErrorDetails())
+			if err := cmp.Or(err, limit.Size("their JSON", len(details), limit.ErrorDetails)); err != nil {
+				e.Message = clip(fmt.Sprintf("%s (its details were left out: %v)", e.GetMessage(), err), limit.ErrorMessage)
+			} else {
+				e.DetailsJson = string(details)
+			}
+		}
+	}
+	for _, r := range registrations() {
+		if e.GetCode() == "" && errors.Is(err, r.sentinel) {
+			e.Code = r.code
+		}
+	}
+	return e
+}
+
+func details(e *pb.Error) json.RawMessage {
+	if e.GetDetailsJson() == "" {
+		return nil
+	}
+	return json.RawMessage(e.GetDetailsJson())
+}
+
+func stepError(id string, e *pb.Error) *StepError {
+	return &StepError{Step: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e)}
+}
+
+func workflowError(id string, e *pb.Error) error {
+	w := &WorkflowError{Workflow: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e)}
+	if cause := e.GetCause(); cause != nil {
+		w.cause = stepError(cause.GetStepId(), cause.GetError())
+	}
+	return w
+}
+
+// failedSteps returns the step errors anywhere in err's tree.
+func failedSteps(err error) (found []*StepError) {
+	switch e := err.(type) { //nolint:errorlint // this is the walk
+	case *WorkflowError: // its steps are another workflow's
+	case *StepError:
+		return []*StepError{e}
+	case interface{ Unwrap() error }:
+		return failedSteps(e.Unwrap())
+	case interface{ Unwrap() []error }:
+		for _, err := range e.Unwrap() {
+			found = append(found, failedSteps(err)...)
+		}
+	}
+	return found
+}
+
+// clip makes s valid UTF-8 of at most n bytes, which gRPC insists on.
+func clip(s string, n int) string {
+	const ellipsis = "..."
+	if s = strings.ToValidUTF8(s, "\uFFFD"); len(s) > n {
+		return strings.ToValidUTF8(s[:n-len(ellipsis)], "") + ellipsis
+	}
+	return s
+}
+
+// printable is clip for a name, which may have no control character.
+func printable(s string, n int) string {
+	return clip(strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return unicode.ReplacementChar
+		}
+		return r
+	}, s), n)
+}

@@ -1,0 +1,153 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"reflect"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// A WorkflowOption adjusts [Execute].
+type WorkflowOption func(*workflowSettings)
+
+type workflowSettings struct {
+	name         string
+	input        *any
+	labels       map[string]string
+	leaseTTL     *durationpb.Duration
+	maxCrashes   uint32
+	noWait       bool
+	resumeFailed bool
+}
+
+// Name says what kind of work the workflow is. Its ID is bound to the name.
+func Name(name string) WorkflowOption { return func(s *workflowSettings) { s.name = name } }
+
+// WorkflowInput records what the workflow works on, and binds its ID to that:
+// the same ID with another input gives [ErrConflict].
+func WorkflowInput(v any) WorkflowOption { return func(s *workflowSettings) { s.input = &v } }
+
+// Label adds a label to list the workflow by. Only its first execution sets labels.
+func Label(key, value string) WorkflowOption {
+	return func(s *workflowSettings) {
+		if s.labels == nil {
+			s.labels = map[string]string{}
+		}
+		s.labels[key] = value
+	}
+}
+
+// LeaseTTL sets how long a frozen or cut-off owner keeps the workflow, from
+// 100 ms to 24 hours. The default is 30 seconds. It does not limit a step: the
+// SDK renews the lease.
+func LeaseTTL(d time.Duration) WorkflowOption {
+	return func(s *workflowSettings) { s.leaseTTL = durationpb.New(d) }
+}
+
+// MaxCrashes sets how many executions may die in a row with no new outcome, or
+// in the same step, before the workflow parks. The default is 3, and the least is 1.
+func MaxCrashes(n int) WorkflowOption {
+	return func(s *workflowSettings) { s.maxCrashes = count(n) }
+}
+
+// NoWait returns [ErrBusy] if another execution owns the workflow, in place of
+// waiting for its outcome.
+func NoWait() WorkflowOption { return func(s *workflowSettings) { s.noWait = true } }
+
+// ResumeFailed reopens the workflow if it is failed or parked. Recorded results
+// are kept. The step whose error ended it runs again, unless another step began
+// after that failure.
+func ResumeFailed() WorkflowOption { return func(s *workflowSettings) { s.resumeFailed = true } }
+
+// A StepOption adjusts [Run] or [Do].
+type StepOption func(*stepSettings)
+
+type stepSettings struct {
+	input     *any
+	guarded   bool
+	retry     *RetryPolicy
+	timeout   time.Duration
+	reconcile *reconciler
+}
+
+// Input records a hash of what the step acts on, never v itself. A replay with
+// another input gives [ErrMismatch] and not a result that belongs to something else.
+func Input(v any) StepOption { return func(s *stepSettings) { s.input = &v } }
+
+// AtMostOnce guards a step: its intent is on disk before its body runs. If the
+// body is cut off, the step is uncertain and the workflow parks with
+// [ErrUncertain] until an operator resolves it.
+func AtMostOnce() StepOption { return func(s *stepSettings) { s.guarded = true } }
+
+// Reconcile guards a step as [AtMostOnce] does, and says how to ask the
+// destination about an attempt that was cut off or returned an error. If it
+// happened, result is recorded. If it did not, the step may run again. If ask
+// returns an error, the step is uncertain.
+//
+// T is the step's result type; with [Do] it is any type. [Step] gives ask the
+// idempotency key to look up.
+func Reconcile[T any](ask func(ctx context.Context) (result T, happened bool, err error)) StepOption {
+	r := &reconciler{reflect.TypeFor[T](), func(ctx context.Context) (outcome, bool, error) {
+		result, happened, err := ask(ctx)
+		if err != nil || !happened {
+			return outcome{}, false, err
+		}
+		return resultOf(result), true, nil
+	}}
+	return func(s *stepSettings) { s.guarded, s.reconcile = true, r }
+}
+
+type reconciler struct {
+	result reflect.Type
+	ask    func(context.Context) (o outcome, happened bool, err error)
+}
+
+// Timeout limits each attempt, through its context. A plain step then fails with
+// [ErrTimeout], and a guarded one is uncertain unless [Reconcile] settles it. If
+// the owner of a guarded attempt dies, it is not reconciled before d is up.
+func Timeout(d time.Duration) StepOption { return func(s *stepSettings) { s.timeout = d } }
+
+// A RetryPolicy bounds and spaces the attempts of a failing step. Zero fields
+// have their defaults.
+type RetryPolicy struct {
+	// MaxAttempts is how many attempts may fail. The default is 3.
+	MaxAttempts int
+	// InitialDelay follows the first failure. The default is 500 ms.
+	InitialDelay time.Duration
+	// Multiplier, at least 1, grows the delay after each failure. The default is 2.
+	Multiplier float64
+	// MaxDelay caps the delay. The default is a minute, or InitialDelay if that is more.
+	MaxDelay time.Duration
+}
+
+// Retry runs a step again after an error. The count and the time of the next
+// attempt survive restarts. See also [Permanent], [RetryAfter] and [NotDone].
+func Retry(policy RetryPolicy) StepOption { return func(s *stepSettings) { s.retry = &policy } }
+
+func (p *RetryPolicy) valid() bool {
+	const century = 100 * 365 * 24 * time.Hour
+	return p == nil || p.MaxAttempts >= 0 && min(p.InitialDelay, p.MaxDelay) >= 0 && max(p.InitialDelay, p.MaxDelay) <= century &&
+		(p.Multiplier == 0 || p.Multiplier >= 1 && !math.IsInf(p.Multiplier, 0))
+}
+
+// after returns the policy that holds after an error with these marks.
+func (p *RetryPolicy) after(m markedError) *pb.RetryPolicy {
+	if p == nil || m.permanent {
+		return nil
+	}
+	first := cmp.Or(p.InitialDelay, 500*time.Millisecond)
+	most, multiplier := cmp.Or(p.MaxDelay, max(first, time.Minute)), p.Multiplier
+	if m.delay != nil {
+		first, most, multiplier = min(*m.delay, 10*365*24*time.Hour), 0, 1
+	}
+	return &pb.RetryPolicy{
+		MaxAttempts: count(cmp.Or(p.MaxAttempts, 3)), InitialDelay: durationpb.New(first), MaxDelay: durationpb.New(most), Multiplier: multiplier,
+	}
+}
+
+func count(n int) uint32 { return uint32(min(max(n, 1), math.MaxInt32)) }

@@ -1,0 +1,82 @@
+package client
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// progressEvery is the least time between two reports of one execution.
+const progressEvery = 100 * time.Millisecond
+
+// Progress reports that done of total units are done, for status and watch to
+// show. total is 0 if it is unknown, and note may be empty.
+//
+// It does not block. Of reports in quick succession or during a replay only the
+// last is recorded. It fails only outside a workflow.
+func Progress(ctx context.Context, done, total int, note string) error {
+	p := positionOf(ctx)
+	if p == nil {
+		return invalid("Progress is outside any workflow; give it the context that Execute passes to its function")
+	}
+	p.frame.x.progress.update(func(p *progress) {
+		p.latest = &pb.Progress{Done: uint64(max(done, 0)), Total: uint64(max(total, 0)), Note: clip(note, limit.Name)}
+	})
+	return nil
+}
+
+// progress sends an execution's reports, one at a time.
+type progress struct {
+	x *execution
+	// wire is held during a send, so that reports arrive in order.
+	wire sync.Mutex
+
+	mu      sync.Mutex
+	latest  *pb.Progress // not yet sent
+	live    bool         // the replay is over
+	sending bool
+}
+
+func (p *progress) update(change func(*progress)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(p)
+	if p.live && p.latest != nil && !p.sending {
+		p.sending = true
+		p.x.spawn(func() {
+			p.send(p.x.ctx)
+			if sleep(p.x.held, progressEvery) == nil {
+				p.update(func(p *progress) { p.sending = false })
+			}
+		})
+	}
+}
+
+func (p *progress) goLive() { p.update(func(p *progress) { p.live = true }) }
+
+// flush sends the last report, before the workflow is closed. That of a replay
+// which was cut short would be older than the one on record.
+func (p *progress) flush() {
+	p.mu.Lock()
+	current := p.live || p.x.halted() == nil
+	p.mu.Unlock()
+	if current {
+		p.send(p.x.ctx)
+	}
+}
+
+func (p *progress) send(ctx context.Context) {
+	p.wire.Lock()
+	defer p.wire.Unlock()
+	p.mu.Lock()
+	req := &pb.ReportProgressRequest{Lease: p.x.lease, Progress: p.latest}
+	p.latest = nil
+	p.mu.Unlock()
+	if req.GetProgress() != nil && ctx.Err() == nil {
+		// Whatever refuses this will refuse the next step too.
+		_, _ = p.x.c.call(ctx, &pb.Call{Request: &pb.Call_ReportProgress{ReportProgress: req}})
+	}
+}

@@ -1,0 +1,116 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"strconv"
+	"time"
+
+	"github.com/google/uuid"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Run returns the recorded outcome of the named step, after calling fn to get
+// one if there is none. It returns only once the outcome is on disk.
+//
+// The result always comes through its recorded form, which is JSON, or raw bytes
+// for []byte. An error from fn is recorded too, and returned as a [*StepError].
+//
+// If the process dies inside fn, a plain step runs again with the same
+// idempotency key. [AtMostOnce] and [Reconcile] guard a step against that.
+//
+// A name that is used again in the same scope is numbered: llm, llm#2. Uses that
+// overlap in time are refused, so give each goroutine its own [Scope].
+func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, error), opts ...StepOption) (T, error) {
+	var result T
+	settings := newStepSettings(opts)
+	if err := checkType("the result of a step", reflect.TypeFor[T]()); err != nil {
+		return result, invalid("step %q: %v", step, err)
+	}
+	if r := settings.reconcile; r != nil && r.result != reflect.TypeFor[T]() {
+		return result, invalid("step %q returns %v, but its Reconcile function returns %v", step, reflect.TypeFor[T](), r.result)
+	}
+	err := runStep(ctx, step, settings, func(ctx context.Context) (outcome, error) {
+		v, err := fn(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		return resultOf(v), nil
+	}, func(v value) (err error) {
+		result, err = decode[T](v)
+		return err
+	})
+	return result, err
+}
+
+// Do is [Run] for a step that has no result.
+func Do(ctx context.Context, step string, fn func(context.Context) error, opts ...StepOption) error {
+	return runStep(ctx, step, newStepSettings(opts), func(ctx context.Context) (outcome, error) {
+		return outcome{value: value{null, true}}, fn(ctx)
+	}, func(value) error { return nil })
+}
+
+// Now returns the time at which it first ran, in UTC. It is a step named "now".
+func Now(ctx context.Context) (time.Time, error) {
+	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil })
+}
+
+// NewID returns a random UUID that a replay gets too. It is a step named "new-id".
+func NewID(ctx context.Context) (string, error) {
+	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil })
+}
+
+func newStepSettings(opts []StepOption) *stepSettings {
+	s := &stepSettings{}
+	for _, opt := range opts {
+		opt(s)
+	}
+	return s
+}
+
+// An outcome is a result or an error in its recorded form.
+type outcome struct {
+	value   value
+	failure *pb.Error
+}
+
+// resultOf is a failure if v cannot be recorded: the body has run, and must not
+// run again.
+func resultOf[T any](v T) outcome {
+	encoded, failure := encode(v)
+	return outcome{encoded, failure}
+}
+
+// runStep settles a step, and passes its result to use.
+func runStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error), use func(value) error) error {
+	s := &step{stepSettings: settings, body: body}
+	var err error
+	if settings.input != nil {
+		s.inputHash, err = inputHash("the Input of step "+strconv.Quote(name), *settings.input)
+	}
+	if !settings.retry.valid() || settings.timeout < 0 {
+		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
+	}
+	if err != nil {
+		return err
+	}
+	if s.named, err = take(ctx, name, settings.guarded && settings.input == nil); err != nil {
+		return err
+	}
+	defer s.release()
+	s.x = s.frame.x
+
+	o, err := s.settle(ctx)
+	switch {
+	case err != nil:
+		return s.unsettled(ctx, err)
+	case o.failure != nil:
+		return stepError(s.id, o.failure)
+	}
+	if err := use(o.value); err != nil {
+		return s.unsettled(ctx, s.x.mismatch(s.id, err))
+	}
+	return nil
+}

@@ -1,0 +1,28 @@
+// Package address reads the address of a sidecar, the same way for listening
+// and for dialling.
+package address
+
+import (
+	"cmp"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+)
+
+// Default is where a sidecar listens unless it is told otherwise.
+const Default = "127.0.0.1:7420"
+
+// Parse returns the network and address for package net. It takes host:port,
+// :port for the loopback address, and unix:///path or unix:path.
+func Parse(addr string) (network, address string, err error) {
+	addr = strings.TrimSpace(addr)
+	if path, ok := strings.CutPrefix(addr, "unix:"); ok && strings.TrimPrefix(path, "//") != "" {
+		return "unix", strings.TrimPrefix(path, "//"), nil
+	}
+	host, port, err := net.SplitHostPort(addr)
+	if _, notPort := strconv.ParseUint(port, 10, 16); err != nil || notPort != nil || strings.Contains(host, "/") {
+		return "", "", fmt.Errorf("%q is not an address; use host:port, as in %s, or unix:///path", addr, Default)
+	}
+	return "tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
+}

@@ -1,0 +1,84 @@
+// Package limit holds the protocol's limits, which the sidecar enforces and the
+// SDK checks before a body runs.
+package limit
+
+import (
+	"cmp"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// Sizes, in bytes.
+const (
+	WorkflowID   = 256
+	StepID       = 2048
+	Name         = 256 // also labels, owners, error codes and progress notes
+	Hash         = 64
+	Note         = 1 << 10
+	ErrorMessage = 16 << 10
+	ErrorDetails = 64 << 10
+	Value        = 256 << 20
+	// Inline is the largest value that travels in a message, which leaves room
+	// for the rest of the message within gRPC's default of 4 MiB.
+	Inline = 3 << 20
+	// BlobPart is how much of a larger value one message carries.
+	BlobPart = 1 << 20
+)
+
+// Counts.
+const (
+	Steps       = 1_000_000
+	Labels      = 16
+	FailedSteps = 1000
+)
+
+// Size refuses something that is over its limit.
+func Size[N int | uint64](what string, size, limit N) error {
+	if size > limit {
+		return refusal.New(pb.Reason_REASON_LIMIT, "%s is %d bytes, over the limit of %d", what, size, limit)
+	}
+	return nil
+}
+
+// Count refuses more of something than its limit.
+func Count(what string, n, limit int) error {
+	if n > limit {
+		return refusal.New(pb.Reason_REASON_LIMIT, "%d %s are over the limit of %d", n, what, limit)
+	}
+	return nil
+}
+
+// Text refuses a name that is too long, is not UTF-8 or has a control character.
+func Text(what, s string, limit int) error {
+	if err := Size(what, len(s), limit); err != nil {
+		return err
+	}
+	if !utf8.ValidString(s) {
+		return refusal.New(pb.Reason_REASON_INVALID, "%s %q is not valid UTF-8", what, s)
+	}
+	if strings.ContainsFunc(s, unicode.IsControl) {
+		return refusal.New(pb.Reason_REASON_INVALID, "%s %q has a control character", what, s)
+	}
+	return nil
+}
+
+// ID is Text for a name that must not be empty.
+func ID(what, s string, limit int) error {
+	if s == "" {
+		return refusal.New(pb.Reason_REASON_INVALID, "%s is empty", what)
+	}
+	return Text(what, s, limit)
+}
+
+// LabelSet refuses too many labels, or a malformed one.
+func LabelSet(labels map[string]string) error {
+	err := Count("labels", len(labels), Labels)
+	for key, value := range labels {
+		err = cmp.Or(err, ID("a label's key", key, Name), Text("a label's value", value, Name))
+	}
+	return err
+}

@@ -1,0 +1,66 @@
+package refusal
+
+import (
+	"strings"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+const (
+	domain       = "stepkeep"
+	reasonPrefix = "REASON_"
+)
+
+var statusCodes = map[pb.Reason]codes.Code{
+	pb.Reason_REASON_INVALID:     codes.InvalidArgument,
+	pb.Reason_REASON_LIMIT:       codes.InvalidArgument,
+	pb.Reason_REASON_NOT_FOUND:   codes.NotFound,
+	pb.Reason_REASON_CONFLICT:    codes.AlreadyExists,
+	pb.Reason_REASON_BUSY:        codes.Aborted,
+	pb.Reason_REASON_LEASE_LOST:  codes.Aborted,
+	pb.Reason_REASON_PARKED:      codes.FailedPrecondition,
+	pb.Reason_REASON_UNCERTAIN:   codes.FailedPrecondition,
+	pb.Reason_REASON_MISMATCH:    codes.FailedPrecondition,
+	pb.Reason_REASON_CANCELED:    codes.FailedPrecondition,
+	pb.Reason_REASON_WRONG_STATE: codes.FailedPrecondition,
+	pb.Reason_REASON_NO_SPACE:    codes.ResourceExhausted,
+	pb.Reason_REASON_DAMAGED:     codes.DataLoss,
+	pb.Reason_REASON_UNAVAILABLE: codes.Unavailable,
+	pb.Reason_REASON_INTERNAL:    codes.Internal,
+}
+
+// GRPCStatus is how gRPC sends e.
+func (e *Error) GRPCStatus() *status.Status {
+	s := status.New(statusCodes[e.Reason], strings.ToValidUTF8(e.Message, "\uFFFD"))
+	info := &errdetails.ErrorInfo{Domain: domain, Reason: strings.TrimPrefix(e.Reason.String(), reasonPrefix)}
+	if detailed, err := s.WithDetails(info); err == nil {
+		return detailed
+	}
+	return s
+}
+
+// FromStatus returns the Error that a gRPC error carries, or nil if the
+// sidecar did not send it.
+func FromStatus(err error) *Error {
+	s := status.Convert(err)
+	for _, detail := range s.Details() {
+		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
+			return &Error{Reason: pb.Reason(pb.Reason_value[reasonPrefix+info.GetReason()]), Message: s.Message()}
+		}
+	}
+	return nil
+}
+
+// Proto is how an Attach stream sends e.
+func (e *Error) Proto() *pb.Refusal {
+	return &pb.Refusal{Reason: e.Reason, Message: strings.ToValidUTF8(e.Message, "\uFFFD"), ParkReason: e.Park}
+}
+
+// FromProto undoes [Error.Proto].
+func FromProto(r *pb.Refusal) *Error {
+	return &Error{Reason: r.GetReason(), Message: r.GetMessage(), Park: r.GetParkReason()}
+}

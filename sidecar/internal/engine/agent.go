@@ -1,0 +1,152 @@
+package engine
+
+import (
+	"context"
+	"io"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// randomBytes returns 16 fresh bytes.
+func (e *Engine) randomBytes() []byte {
+	b := make([]byte, 16)
+	if _, err := io.ReadFull(e.random, b); err != nil {
+		panic(err) // crypto/rand cannot fail
+	}
+	return b
+}
+
+// OpenWorkflow serves the RPC of that name, as do the methods below.
+func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflowRequest) (*pb.OpenWorkflowResponse, error) {
+	opening := workflow.Opening{Local: c.Session != nil && c.Session.local, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
+	var resp *pb.OpenWorkflowResponse
+	err := e.transact(ctx, c, req.GetWorkflowId(), func(t *turn) (err error) {
+		if resp, err = t.tx.OpenWorkflow(req, opening); resp.GetLease() != "" {
+			t.lease, err = workflow.ParseLease(resp.GetLease())
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+// BeginStep says whether to run a step's body.
+func (e *Engine) BeginStep(ctx context.Context, c Caller, req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.BeginStepResponse, error) {
+		return tx.BeginStep(lease, req)
+	})
+}
+
+// FinishStep records how an attempt ended.
+func (e *Engine) FinishStep(ctx context.Context, c Caller, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.FinishStepResponse, error) {
+		return tx.FinishStep(lease, req)
+	})
+}
+
+// CloseWorkflow ends an execution.
+func (e *Engine) CloseWorkflow(ctx context.Context, c Caller, req *pb.CloseWorkflowRequest) (*pb.CloseWorkflowResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.CloseWorkflowResponse, error) {
+		return tx.CloseWorkflow(lease, req)
+	})
+}
+
+// RenewLease keeps a lease.
+func (e *Engine) RenewLease(ctx context.Context, c Caller, req *pb.RenewLeaseRequest) (*pb.RenewLeaseResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), (*workflow.Tx).RenewLease)
+}
+
+// ReportProgress records progress.
+func (e *Engine) ReportProgress(ctx context.Context, c Caller, req *pb.ReportProgressRequest) (*pb.ReportProgressResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.ReportProgressResponse, error) {
+		return tx.ReportProgress(lease, req.GetProgress())
+	})
+}
+
+// AwaitStep blocks while a step is waiting.
+func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepRequest) (*pb.AwaitStepResponse, error) {
+	lease, err := workflow.ParseLease(req.GetLease())
+	if err != nil {
+		return nil, err
+	}
+	err = e.await(ctx, lease.WorkflowID, func() (waiting bool, until time.Time, err error) {
+		err = e.transact(ctx, c, lease.WorkflowID, func(t *turn) (err error) {
+			waiting, until, err = t.tx.AwaitStep(lease, req.GetStepId())
+			return err
+		})
+		return waiting, until, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.AwaitStepResponse{}, nil
+}
+
+// AwaitWorkflow blocks while another execution owns a workflow.
+func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkflowRequest) (*pb.AwaitWorkflowResponse, error) {
+	resp := &pb.AwaitWorkflowResponse{}
+	err := e.await(ctx, req.GetWorkflowId(), func() (bool, time.Time, error) {
+		busy, err := decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (bool, error) {
+			resp.State = tx.Status()
+			return tx.Busy(), tx.Exists()
+		})
+		return busy, time.Time{}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return resp, nil
+}
+
+// The bounds of a page of outcomes. Larger values are left to BeginStep, so that
+// a page is never mostly one that the replay does not ask for.
+const (
+	outcomePageBytes  = 256 << 10
+	outcomePageEvents = 10_000
+	maxPagedValue     = 64 << 10
+)
+
+// ReadOutcomes returns a page of recorded outcomes.
+func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
+	id, err := leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (string, error) {
+		_, err := tx.RenewLease(lease)
+		return tx.ID, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return view(ctx, e, id, func(tx *workflow.Tx, src *source) (*pb.ReadOutcomesResponse, error) {
+		lease, _ := workflow.ParseLease(req.GetLease())
+		if err := tx.Issued(lease); err != nil { // the ID may have been reused since
+			return nil, err
+		}
+		resp := &pb.ReadOutcomesResponse{}
+		size, events := 0, 0
+		for event, err := range src.events(req.GetFromSequence(), tx.Sequence()) {
+			if err != nil {
+				return nil, err
+			}
+			if events++; size >= outcomePageBytes || events > outcomePageEvents {
+				resp.NextSequence = event.Sequence
+				break
+			}
+			claim := tx.Replayable(event.Event)
+			if claim == nil || event.Payload.Size > maxPagedValue {
+				continue
+			}
+			outcome, err := src.outcomeOf(event.record)
+			if err != nil {
+				return nil, err
+			}
+			resp.Steps = append(resp.Steps, &pb.RecordedStep{
+				StepId: claim.GetStepId(), Kind: claim.GetKind(), InputHash: claim.GetInputHash(), ParentStepId: claim.GetParentStepId(), Outcome: outcome,
+			})
+			size += len(event.record.Body) + int(event.Payload.Size)
+		}
+		return resp, nil
+	})
+}

@@ -1,0 +1,115 @@
+package engine
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"maps"
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// ListWorkflows returns a page of workflows. The state and one other filter
+// pick a range of the index, and any further ones are checked workflow by workflow.
+func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkflowsRequest) (*pb.ListWorkflowsResponse, error) {
+	from, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
+	if err != nil {
+		return nil, badToken()
+	}
+	snapshot, err := e.store.Snapshot(ctx)
+	if err != nil {
+		return nil, explain("", err)
+	}
+	defer snapshot.Close()
+
+	p := newPage(req.GetPageSize())
+	list, exact := chooseList(req)
+	most := p.room
+	if !exact {
+		most = maxPageScan
+	}
+	places, err := firstPlaces(ctx, snapshot, list, states(req.GetState()), string(from), most+1)
+	if err != nil {
+		return nil, explain("", err)
+	}
+
+	resp := &pb.ListWorkflowsResponse{}
+	for i, place := range places {
+		if i == most || p.full() {
+			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(place))
+			break
+		}
+		id := workflow.PlacedID(place)
+		w, err := viewIn(ctx, e, snapshot, id, func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+		switch {
+		case hasReason(err, pb.Reason_REASON_DAMAGED) || hasReason(err, pb.Reason_REASON_NOT_FOUND):
+			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, id)
+		case err != nil:
+			return nil, err
+		case matches(w, req):
+			resp.Workflows = append(resp.Workflows, w)
+			p.add(w)
+		}
+	}
+	return resp, nil
+}
+
+func hasReason(err error, reason pb.Reason) bool {
+	r, ok := errors.AsType[*refusal.Error](err)
+	return ok && r.Reason == reason
+}
+
+// chooseList also reports whether the list needs no further filter.
+func chooseList(req *pb.ListWorkflowsRequest) (list workflow.List, exact bool) {
+	if labels := req.GetLabels(); len(labels) > 0 {
+		key := slices.Min(slices.Collect(maps.Keys(labels)))
+		return workflow.Labelled(key, labels[key]), len(labels) == 1 && req.GetName() == ""
+	} else if req.GetName() != "" {
+		return workflow.Named(req.GetName()), true
+	}
+	return workflow.All, true
+}
+
+func matches(w *pb.Workflow, req *pb.ListWorkflowsRequest) bool {
+	for key, want := range req.GetLabels() {
+		if got, ok := w.GetLabels()[key]; !ok || got != want {
+			return false
+		}
+	}
+	return req.GetName() == "" || req.GetName() == w.GetName()
+}
+
+// states returns the states that a filter lets through.
+func states(filter pb.WorkflowState) []pb.WorkflowState {
+	if filter != pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED {
+		return []pb.WorkflowState{filter}
+	}
+	var all []pb.WorkflowState
+	for _, number := range slices.Sorted(maps.Keys(pb.WorkflowState_name))[1:] {
+		all = append(all, pb.WorkflowState(number))
+	}
+	return all
+}
+
+// firstPlaces returns the first n places of a list, in any of the states.
+func firstPlaces(ctx context.Context, r journal.Reader, list workflow.List, states []pb.WorkflowState, from string, n int) ([]string, error) {
+	var places []string
+	for _, state := range states {
+		prefix, left := list.Prefix(state), n
+		for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix, From: prefix + from}) {
+			if err != nil {
+				return nil, err
+			}
+			places = append(places, pair.Key[len(prefix):])
+			if left--; left == 0 {
+				break
+			}
+		}
+	}
+	slices.Sort(places)
+	return places[:min(n, len(places))], nil
+}

@@ -1,0 +1,149 @@
+package engine
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// A slot is a workflow in memory. It is there only while a call or a watcher
+// refers to it or it has a timer, which a held lease always is.
+type slot struct {
+	id string
+
+	// Guarded by Engine.mu.
+	refs     int
+	due      time.Time // zero if it is not in the heap
+	position int       // in the heap
+	changed  chan struct{}
+
+	// turn is held from before a command is decided until it is durable, and
+	// guards the three fields below.
+	turn  chan struct{}
+	state *workflow.State
+	tip   journal.Tip
+	stale bool
+
+	// Written in the turn, and read outside it.
+	claimed atomic.Bool
+	holder  atomic.Pointer[holder]
+}
+
+func (e *Engine) acquire(id string) *slot {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	s := e.slots[id]
+	if s == nil {
+		s = &slot{id: id, turn: make(chan struct{}, 1)}
+		e.slots[id] = s
+	}
+	s.refs++
+	return s
+}
+
+func (e *Engine) release(s *slot) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s.refs--; s.refs == 0 && s.due.IsZero() {
+		delete(e.slots, s.id)
+	}
+}
+
+// Loaded returns how many workflows are in memory.
+func (e *Engine) Loaded() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.slots)
+}
+
+// loaded returns the IDs of the slots that match, in order.
+func (e *Engine) loaded(match func(*slot) bool) []string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	var ids []string
+	for id, s := range e.slots {
+		if match(s) {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// nextChange returns a channel that is closed when the workflow next changes.
+// Take it before reading, so that no change falls between the two.
+func (e *Engine) nextChange(s *slot) <-chan struct{} {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if s.changed == nil {
+		s.changed = make(chan struct{})
+	}
+	return s.changed
+}
+
+func (e *Engine) changed(id string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.slots[id].wake()
+}
+
+func (s *slot) wake() {
+	if s != nil && s.changed != nil {
+		close(s.changed)
+		s.changed = nil
+	}
+}
+
+// await calls check after each change of a workflow, and at the time that check
+// last named, if any, until it says that the wait is over.
+func (e *Engine) await(ctx context.Context, id string, check func() (waiting bool, until time.Time, err error)) error {
+	s := e.acquire(id)
+	defer e.release(s)
+	for {
+		changed := e.nextChange(s)
+		waiting, until, err := check()
+		if !waiting || err != nil {
+			return err
+		}
+		select {
+		case <-changed:
+		case <-e.after(until):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+}
+
+// background runs a rule that no caller waits for. If it fails, the workflow's
+// timer is set so that an expired lease is still noticed.
+func (e *Engine) background(ctx context.Context, id string, rule func(*workflow.Tx)) {
+	s := e.acquire(id)
+	defer e.release(s)
+	err := e.transact(ctx, sidecar, id, func(t *turn) error {
+		rule(t.tx)
+		return nil
+	})
+	if err != nil && ctx.Err() == nil {
+		e.log.Error("cannot update a workflow", "workflow", id, "error", err)
+		e.schedule(s, e.store.Now().Add(retryAfter))
+	}
+}
+
+// each runs a background rule on several workflows at once, so that they share fsyncs.
+func (e *Engine) each(ctx context.Context, ids []string, rule func(*workflow.Tx)) {
+	var g errgroup.Group
+	g.SetLimit(e.parallel)
+	for _, id := range ids {
+		g.Go(func() error {
+			e.background(ctx, id, rule)
+			return nil
+		})
+	}
+	_ = g.Wait() // none returns an error
+}

@@ -1,0 +1,157 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// streamInline is how many bytes of values a reply on a stream carries. Larger
+// ones go by ReadBlob, where they hold up no other call.
+const streamInline = 256 << 10
+
+// A source is one workflow's log, as the rules read it for one reply.
+type source struct {
+	ctx    context.Context
+	store  journal.Store
+	reader journal.Reader
+	id     string
+	// inline is how many more bytes of values the reply has room for.
+	inline uint64
+}
+
+func newSource(ctx context.Context, store journal.Store, reader journal.Reader, id string, c Caller) source {
+	s := source{ctx, store, reader, id, limit.Inline}
+	if c.Session != nil {
+		s.inline = streamInline
+	}
+	return s
+}
+
+func (s *source) Entry(key string) ([]byte, error) {
+	b, err := s.reader.Get(s.ctx, s.id, journal.Entries, key)
+	if errors.Is(err, journal.ErrNotFound) {
+		return nil, nil
+	} else if err == nil && b == nil {
+		b = []byte{}
+	}
+	return b, err
+}
+
+func (s *source) Keys(prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for pair, err := range s.reader.Scan(s.ctx, journal.Range{Log: s.id, Space: journal.Entries, Prefix: prefix}) {
+			if !yield(pair.Key, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *source) Room() error { return s.store.Room() }
+
+func (s *source) Payload(sequence uint64) (workflow.Payload, error) {
+	e, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
+	if err != nil {
+		return workflow.Payload{}, err
+	}
+	return payloadOf(e.Payload), nil
+}
+
+func (s *source) Outcome(sequence uint64) (*pb.Outcome, error) {
+	e, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
+	if err != nil {
+		return nil, err
+	}
+	return s.outcomeOf(e)
+}
+
+// outcomeOf returns an event's payload, as a blob if the reply has no room for it.
+func (s *source) outcomeOf(e *journal.Event) (*pb.Outcome, error) {
+	kind := pb.PayloadKind(e.Payload.Type)
+	if kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		return nil, nil
+	}
+	if kind != pb.PayloadKind_PAYLOAD_KIND_ERROR && e.Payload.Chunked() && e.Payload.Size > s.inline {
+		return result(&pb.Value{Kind: &pb.Value_Blob{Blob: blobRef(e.Payload)}}), nil
+	}
+	s.inline -= min(s.inline, e.Payload.Size)
+	b, err := journal.ReadPayload(s.ctx, s.reader, s.id, e)
+	if err != nil {
+		return nil, err
+	}
+	switch kind {
+	case pb.PayloadKind_PAYLOAD_KIND_JSON:
+		return result(&pb.Value{Kind: &pb.Value_Json{Json: string(b)}}), nil
+	case pb.PayloadKind_PAYLOAD_KIND_DATA:
+		return result(&pb.Value{Kind: &pb.Value_Data{Data: b}}), nil
+	default:
+		failure := &pb.Error{}
+		if kind != pb.PayloadKind_PAYLOAD_KIND_ERROR || proto.Unmarshal(b, failure) != nil {
+			return nil, malformed(e)
+		}
+		return &pb.Outcome{Kind: &pb.Outcome_Error{Error: failure}}, nil
+	}
+}
+
+func result(v *pb.Value) *pb.Outcome { return &pb.Outcome{Kind: &pb.Outcome_Result{Result: v}} }
+
+// A storedEvent is an event in the journal's terms and in those of the rules.
+type storedEvent struct {
+	record *journal.Event
+	workflow.Event
+}
+
+// events yields a part of the history, and stops after an error.
+func (s *source) events(first, last uint64) iter.Seq2[storedEvent, error] {
+	return func(yield func(storedEvent, error) bool) {
+		for record, err := range journal.ReadEvents(s.ctx, s.reader, s.id, max(first, 1), last) {
+			var e workflow.Event
+			if err == nil {
+				e, err = decodeEvent(record)
+			}
+			if !yield(storedEvent{record, e}, err) || err != nil {
+				return
+			}
+		}
+	}
+}
+
+func encodeEvent(e workflow.Event) *journal.Event {
+	return &journal.Event{Time: e.Time, Actor: e.Actor, Body: e.Body(), Payload: refOf(e.Payload)}
+}
+
+func decodeEvent(e *journal.Event) (workflow.Event, error) {
+	change := &pb.Change{}
+	if proto.Unmarshal(e.Body, change) != nil || change.GetKind() == nil {
+		return workflow.Event{}, malformed(e)
+	}
+	return workflow.Event{Sequence: e.Sequence, Time: e.Time, Actor: e.Actor, Change: change, Payload: payloadOf(e.Payload)}, nil
+}
+
+func malformed(e *journal.Event) error {
+	return fmt.Errorf("%w: event %d cannot be decoded", journal.ErrDamaged, e.Sequence)
+}
+
+func refOf(p workflow.Payload) journal.Ref {
+	return journal.Ref{Type: byte(p.Kind), SHA256: p.SHA256, Size: p.Size}
+}
+
+func payloadOf(r journal.Ref) workflow.Payload {
+	return workflow.Payload{Kind: pb.PayloadKind(r.Type), SHA256: r.SHA256, Size: r.Size}
+}
+
+func blobRef(r journal.Ref) *pb.BlobRef {
+	return &pb.BlobRef{Sha256: r.SHA256[:], Size: r.Size, Json: pb.PayloadKind(r.Type) == pb.PayloadKind_PAYLOAD_KIND_JSON}
+}
+
+func quote(s string) string { return strconv.Quote(s) }

@@ -1,0 +1,124 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// Verify checks one workflow or all of them, as of one moment, and sends a
+// finding for each. Damage is a finding, not an error.
+func (e *Engine) Verify(ctx context.Context, req *pb.VerifyRequest, send func(*pb.VerifyResponse) error) error {
+	snapshot, err := e.store.Snapshot(ctx)
+	if err != nil {
+		return explain(req.GetWorkflowId(), err)
+	}
+	defer snapshot.Close()
+
+	report := func(finding *pb.VerifyResponse, err error) error {
+		if errors.Is(err, journal.ErrDamaged) {
+			finding.Damage = strings.ToValidUTF8(strings.Replace(err.Error(), journal.ErrDamaged.Error()+": ", "", 1), "\uFFFD")
+		} else if err != nil {
+			return explain(finding.GetWorkflowId(), err)
+		}
+		return send(finding)
+	}
+	if id := req.GetWorkflowId(); id != "" {
+		return report(e.verify(ctx, snapshot, id, ""))
+	}
+	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
+		prefix := workflow.All.Prefix(state)
+		for pair, err := range snapshot.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
+			finding := &pb.VerifyResponse{}
+			if err != nil {
+				err = fmt.Errorf("the list of workflows: %w", err)
+			} else {
+				finding, err = e.verify(ctx, snapshot, workflow.PlacedID(pair.Key[len(prefix):]), pair.Key)
+			}
+			if err := report(finding, err); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// verify checks a workflow's history, then rebuilds what is derived from it and
+// compares. listedAs is the index key that led to the workflow, if one did.
+func (e *Engine) verify(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, error) {
+	finding := &pb.VerifyResponse{WorkflowId: id}
+	head, err := r.Head(ctx, id)
+	if err != nil {
+		return finding, err
+	}
+	finding.Sequence, finding.HeadHash = head.Sequence, head.Hash[:]
+
+	tx := (&workflow.State{ID: id}).Begin(emptySource{}, e.store.Now(), "")
+	err = journal.Verify(ctx, r, id, head, func(record *journal.Event) error {
+		event, err := decodeEvent(record)
+		if err == nil {
+			tx.Apply(event)
+		}
+		return errors.Join(err, ctx.Err())
+	})
+	if err != nil {
+		finding.DamagedSequence = tx.Sequence() + 1
+		return finding, err
+	}
+	if err := compareDerived(ctx, r, id, tx.Writes(), listedAs); err != nil {
+		return finding, err
+	}
+	return finding, tx.Exists()
+}
+
+func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []workflow.Write, listedAs string) error {
+	disagrees := func(what, key string) error {
+		return fmt.Errorf("%w: %s %q disagrees with the history", journal.ErrDamaged, what, key)
+	}
+	entries, listed := map[string][]byte{}, listedAs == ""
+	for _, w := range rebuilt {
+		if !w.Index {
+			entries[w.Key] = w.Value
+			continue
+		}
+		listed = listed || w.Key == listedAs
+		value, err := r.Get(ctx, "", journal.Index, w.Key)
+		if errors.Is(err, journal.ErrNotFound) || err == nil && !bytes.Equal(value, w.Value) {
+			return disagrees("index key", w.Key)
+		} else if err != nil {
+			return err
+		}
+	}
+	if !listed {
+		return disagrees("index key", listedAs)
+	}
+	for pair, err := range r.Scan(ctx, journal.Range{Log: id, Space: journal.Entries}) {
+		if err != nil {
+			return err
+		}
+		if want, ok := entries[pair.Key]; !ok || !bytes.Equal(pair.Value, want) {
+			return disagrees("entry", pair.Key)
+		}
+		delete(entries, pair.Key)
+	}
+	if len(entries) > 0 {
+		return disagrees("entry", slices.Min(slices.Collect(maps.Keys(entries))))
+	}
+	return nil
+}
+
+// An emptySource is what a rebuild starts from. Folding in events reads only entries.
+type emptySource struct{ workflow.Source }
+
+func (emptySource) Entry(string) ([]byte, error) { return nil, nil }
+
+func (emptySource) Keys(string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

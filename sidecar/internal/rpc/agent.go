@@ -1,0 +1,48 @@
+package rpc
+
+import (
+	"context"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+type agentService struct {
+	pb.UnimplementedAgentServiceServer
+	*Server
+}
+
+func (s agentService) OpenWorkflow(ctx context.Context, req *pb.OpenWorkflowRequest) (*pb.OpenWorkflowResponse, error) {
+	return call(ctx, agent, req, s.engine.OpenWorkflow)
+}
+
+func (s agentService) BeginStep(ctx context.Context, req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
+	return call(ctx, agent, req, s.engine.BeginStep)
+}
+
+func (s agentService) FinishStep(ctx context.Context, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
+	return call(ctx, agent, req, s.engine.FinishStep)
+}
+
+func (s agentService) CloseWorkflow(ctx context.Context, req *pb.CloseWorkflowRequest) (*pb.CloseWorkflowResponse, error) {
+	return call(ctx, agent, req, s.engine.CloseWorkflow)
+}
+
+func (s agentService) RenewLease(ctx context.Context, req *pb.RenewLeaseRequest) (*pb.RenewLeaseResponse, error) {
+	return call(ctx, agent, req, s.engine.RenewLease)
+}
+
+func (s agentService) ReportProgress(ctx context.Context, req *pb.ReportProgressRequest) (*pb.ReportProgressResponse, error) {
+	return call(ctx, agent, req, s.engine.ReportProgress)
+}
+
+func (s agentService) ReadOutcomes(ctx context.Context, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
+	return call(ctx, agent, req, s.engine.ReadOutcomes)
+}
+
+func (s agentService) AwaitStep(ctx context.Context, req *pb.AwaitStepRequest) (*pb.AwaitStepResponse, error) {
+	return await(ctx, s.Server, agent, req, s.engine.AwaitStep)
+}
+
+func (s agentService) AwaitWorkflow(ctx context.Context, req *pb.AwaitWorkflowRequest) (*pb.AwaitWorkflowResponse, error) {
+	return await(ctx, s.Server, agent, req, s.engine.AwaitWorkflow)
+}

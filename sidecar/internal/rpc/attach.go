@@ -1,0 +1,233 @@
+package rpc
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"sync"
+
+	"google.golang.org/grpc/peer"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/batch"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+)
+
+const (
+	// maxCalls is how many calls of a stream are served at once. Beyond it the
+	// stream is not read, which holds back the peer.
+	maxCalls = 256
+	// maxAwaits is how many blocking calls a stream may have open.
+	maxAwaits = 100_000
+)
+
+// An attachment is one Attach stream.
+type attachment struct {
+	*Server
+	ctx     context.Context
+	caller  engine.Caller
+	replies *batch.Queue[*pb.Reply]
+
+	calls    chan *pb.Call // to idle goroutines, whose stacks have grown already
+	servants int
+	busy     sync.WaitGroup
+
+	mu      sync.Mutex
+	awaits  map[uint64]context.CancelFunc
+	changed []string
+}
+
+func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
+	if err := stream.SendHeader(nil); err != nil { // it tells the peer that this is a sidecar
+		return err
+	}
+	ctx, cancel := context.WithCancel(stream.Context())
+	defer cancel()
+	a := &attachment{Server: s.Server, ctx: ctx, caller: agent, calls: make(chan *pb.Call), awaits: map[uint64]context.CancelFunc{}}
+	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
+		a.mu.Lock()
+		changed := a.changed
+		a.changed = nil
+		a.mu.Unlock()
+		return stream.Send(&pb.AttachResponse{Replies: replies, ChangedLeases: changed})
+	})
+	a.caller.Session = s.engine.Attach(isLocal(ctx), a.notify)
+
+	// Recv returns only when the handler has, if the server is what stops.
+	var intake sync.Mutex
+	received := make(chan error, 1)
+	go func() {
+		for {
+			req, err := stream.Recv()
+			intake.Lock()
+			if err != nil || ctx.Err() != nil || s.stopping.Err() != nil {
+				intake.Unlock()
+				received <- err
+				return
+			}
+			for _, call := range req.GetCalls() {
+				a.dispatch(call)
+			}
+			intake.Unlock()
+		}
+	}()
+	var err error
+	select {
+	case err = <-received:
+	case <-s.stopping.Done():
+	}
+
+	intake.Lock()
+	close(a.calls)
+	a.abandonAll()
+	a.busy.Wait()
+	cancel()
+	intake.Unlock()
+	a.replies.Close()
+
+	// The peer of a stopping sidecar is alive, and comes back for its leases.
+	if s.stopping.Err() != nil {
+		return errStopping
+	}
+	s.engine.Detach(context.WithoutCancel(ctx), a.caller.Session)
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func isLocal(ctx context.Context) bool {
+	p, ok := peer.FromContext(ctx)
+	if !ok {
+		return false
+	}
+	tcp, ok := p.Addr.(*net.TCPAddr)
+	return !ok || tcp.IP.IsLoopback()
+}
+
+func (a *attachment) notify(lease string) {
+	a.mu.Lock()
+	a.changed = append(a.changed, lease)
+	a.mu.Unlock()
+	a.replies.Poke()
+}
+
+func (a *attachment) dispatch(call *pb.Call) {
+	switch call.GetRequest().(type) {
+	case *pb.Call_Abandon:
+		a.mu.Lock()
+		if abandon := a.awaits[call.GetId()]; abandon != nil {
+			abandon()
+		}
+		a.mu.Unlock()
+		return
+	case *pb.Call_AwaitStep, *pb.Call_AwaitWorkflow:
+		a.await(call)
+		return
+	}
+	select {
+	case a.calls <- call:
+		return
+	default:
+	}
+	if a.servants == maxCalls {
+		a.calls <- call
+		return
+	}
+	a.servants++
+	a.busy.Go(func() {
+		for ok := true; ok; call, ok = <-a.calls {
+			a.replies.Add(a.serve(a.ctx, call))
+		}
+	})
+}
+
+func (a *attachment) await(call *pb.Call) {
+	ctx, abandon := context.WithCancel(a.ctx)
+	a.mu.Lock()
+	admitted := len(a.awaits) < maxAwaits && a.awaits[call.GetId()] == nil
+	if admitted {
+		a.awaits[call.GetId()] = abandon
+	}
+	a.mu.Unlock()
+	if !admitted {
+		abandon()
+		a.replies.Add(refuse(call, refusal.New(pb.Reason_REASON_LIMIT, "a stream may have %d await calls open, each with an ID of its own", maxAwaits)))
+		return
+	}
+	a.busy.Go(func() {
+		defer abandon()
+		reply := a.serve(ctx, call)
+		a.mu.Lock()
+		delete(a.awaits, call.GetId())
+		a.mu.Unlock()
+		a.replies.Add(reply)
+	})
+}
+
+func (a *attachment) abandonAll() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, abandon := range a.awaits {
+		abandon()
+	}
+}
+
+func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
+	reply := &pb.Reply{Id: c.GetId()}
+	var err error
+	switch req := c.GetRequest().(type) {
+	case *pb.Call_OpenWorkflow:
+		r := &pb.Reply_OpenWorkflow{}
+		r.OpenWorkflow, err = call(ctx, a.caller, req.OpenWorkflow, a.engine.OpenWorkflow)
+		reply.Response = r
+	case *pb.Call_BeginStep:
+		r := &pb.Reply_BeginStep{}
+		r.BeginStep, err = call(ctx, a.caller, req.BeginStep, a.engine.BeginStep)
+		reply.Response = r
+	case *pb.Call_FinishStep:
+		r := &pb.Reply_FinishStep{}
+		r.FinishStep, err = call(ctx, a.caller, req.FinishStep, a.engine.FinishStep)
+		reply.Response = r
+	case *pb.Call_CloseWorkflow:
+		r := &pb.Reply_CloseWorkflow{}
+		r.CloseWorkflow, err = call(ctx, a.caller, req.CloseWorkflow, a.engine.CloseWorkflow)
+		reply.Response = r
+	case *pb.Call_RenewLease:
+		r := &pb.Reply_RenewLease{}
+		r.RenewLease, err = call(ctx, a.caller, req.RenewLease, a.engine.RenewLease)
+		reply.Response = r
+	case *pb.Call_ReportProgress:
+		r := &pb.Reply_ReportProgress{}
+		r.ReportProgress, err = call(ctx, a.caller, req.ReportProgress, a.engine.ReportProgress)
+		reply.Response = r
+	case *pb.Call_ReadOutcomes:
+		r := &pb.Reply_ReadOutcomes{}
+		r.ReadOutcomes, err = call(ctx, a.caller, req.ReadOutcomes, a.engine.ReadOutcomes)
+		reply.Response = r
+	case *pb.Call_AwaitStep:
+		r := &pb.Reply_AwaitStep{}
+		r.AwaitStep, err = call(ctx, a.caller, req.AwaitStep, a.engine.AwaitStep)
+		reply.Response = r
+	case *pb.Call_AwaitWorkflow:
+		r := &pb.Reply_AwaitWorkflow{}
+		r.AwaitWorkflow, err = call(ctx, a.caller, req.AwaitWorkflow, a.engine.AwaitWorkflow)
+		reply.Response = r
+	default:
+		err = invalid("the call has no request that this sidecar knows")
+	}
+	if err != nil {
+		return refuse(c, err)
+	}
+	return reply
+}
+
+func refuse(c *pb.Call, err error) *pb.Reply {
+	r, ok := errors.AsType[*refusal.Error](err)
+	if !ok {
+		r = refusal.New(pb.Reason_REASON_UNAVAILABLE, "the call was cut short; send it again")
+	}
+	return &pb.Reply{Id: c.GetId(), Response: &pb.Reply_Refusal{Refusal: r.Proto()}}
+}

@@ -1,0 +1,99 @@
+package rpc
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"sync"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+const (
+	// maxTransfers is how many large values move at once. Each holds a few parts
+	// in memory; the rest wait with nothing read.
+	maxTransfers = 8
+	// stallTime is how long a peer may keep a transfer's place without moving a part.
+	stallTime = 30 * time.Second
+)
+
+// transfer runs a transfer when it has a place. run wraps each send or receive
+// in wire, which gives up the place if the peer stalls.
+func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wire func(func() error) error) error) error {
+	return s.untilStop(ctx, func(ctx context.Context) error {
+		if err := s.transfers.Acquire(ctx, 1); err != nil {
+			return err
+		}
+		release := sync.OnceFunc(func() { s.transfers.Release(1) })
+		defer release()
+		return run(ctx, func(move func() error) error {
+			stall := time.AfterFunc(stallTime, release)
+			err := move()
+			if !stall.Stop() {
+				return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the transfer stalled for %v; start it again", stallTime)
+			}
+			return err
+		})
+	})
+}
+
+func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
+	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
+		var req *pb.WriteBlobRequest
+		receive := func() (err error) {
+			req, err = stream.Recv()
+			return err
+		}
+		if err := wire(receive); err != nil && !errors.Is(err, io.EOF) {
+			return err
+		} else if err := validate(req); err != nil {
+			return err
+		}
+
+		json, size, first := req.GetJson(), 0, true
+		var checker jsonChecker
+		ref, err := s.engine.WriteBlob(ctx, agent, req.GetWorkflowId(), json, func() ([]byte, error) {
+			if !first {
+				if err := wire(receive); errors.Is(err, io.EOF) && json {
+					return nil, cmp.Or(notJSON("the value", checker.end()), io.EOF)
+				} else if err != nil {
+					return nil, err
+				}
+			}
+			first, size = false, size+len(req.GetData())
+			if err := limit.Size("the value so far", size, limit.Value); err != nil || !json {
+				return req.GetData(), err
+			}
+			return req.GetData(), notJSON("the value", feed(&checker, req.GetData()))
+		})
+		if err != nil {
+			return err
+		}
+		return stream.SendAndClose(&pb.WriteBlobResponse{Blob: ref})
+	})
+}
+
+func (s agentService) ReadBlob(req *pb.ReadBlobRequest, stream pb.AgentService_ReadBlobServer) error {
+	if err := validate(req); err != nil {
+		return err
+	}
+	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
+		parts := bufio.NewWriterSize(writerFunc(func(part []byte) error {
+			return wire(func() error { return stream.Send(&pb.ReadBlobResponse{Data: bytes.Clone(part)}) })
+		}), limit.BlobPart/4)
+		if err := s.engine.ReadBlob(ctx, req, parts); err != nil {
+			return err
+		}
+		return parts.Flush()
+	})
+}
+
+type writerFunc func([]byte) error
+
+func (w writerFunc) Write(p []byte) (int, error) { return len(p), w(p) }

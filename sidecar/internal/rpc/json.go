@@ -1,0 +1,199 @@
+package rpc
+
+import (
+	"errors"
+	"fmt"
+	"unicode/utf8"
+)
+
+// maxDepth is how deep JSON may nest, which is what Go's decoder reads back.
+const maxDepth = 10_000
+
+// A jsonChecker checks one JSON document (RFC 8259, so also UTF-8) that comes
+// in parts. The standard decoder would hold a whole string in memory, and a
+// value may be one string of 256 MiB. The zero jsonChecker is ready.
+type jsonChecker struct {
+	expect  expectation
+	offset  int
+	closers []byte // of the arrays and objects that are open
+	inKey   bool
+	literal string // what is left of true, false or null
+	digits  int    // how many of a \u escape are left
+	char    []byte // the start of a multi-byte character
+}
+
+type expectation byte
+
+const (
+	aValue expectation = iota
+	aValueOrCloser
+	aKey
+	aKeyOrCloser
+	aColon
+	aSeparator // or the end, outside any array or object
+	inLiteral
+	inString
+	inEscape
+	inHex
+	inChar
+	// The parts of a number. Those named "after" need another digit.
+	afterMinus
+	inZero
+	inInteger
+	afterPoint
+	inFraction
+	afterE
+	afterExponentSign
+	inExponent
+)
+
+// feed checks the next part of the document.
+func feed[S string | []byte](c *jsonChecker, part S) error {
+	for i := 0; i < len(part); i++ {
+		if c.expect == inString { // where nearly all the bytes of a large value are
+			for i < len(part)-1 && plain[part[i]] {
+				i++
+			}
+		}
+		if !c.step(part[i]) {
+			if len(c.closers) > maxDepth {
+				return fmt.Errorf("it nests more than %d deep", maxDepth)
+			}
+			return fmt.Errorf("unexpected %+q at byte %d", string([]byte{part[i]}), c.offset+i+1)
+		}
+	}
+	c.offset += len(part)
+	return nil
+}
+
+// plain marks the bytes that stand for themselves in a string.
+var plain = func() (table [256]bool) {
+	for b := ' '; b < utf8.RuneSelf; b++ {
+		table[b] = b != '"' && b != '\\'
+	}
+	return table
+}()
+
+func (c *jsonChecker) end() error {
+	if !c.step(' ') || c.expect != aSeparator || len(c.closers) > 0 {
+		return errors.New("it ends too soon")
+	}
+	return nil
+}
+
+func (c *jsonChecker) step(b byte) bool {
+	switch {
+	case c.expect >= afterMinus:
+		return c.stepNumber(b)
+	case c.expect >= inLiteral:
+		return c.stepText(b)
+	case b == ' ' || b == '\t' || b == '\n' || b == '\r':
+		return true
+	}
+	var closer byte
+	if n := len(c.closers); n > 0 {
+		closer = c.closers[n-1]
+	}
+	switch {
+	case closer != 0 && b == closer && (c.expect == aValueOrCloser || c.expect == aKeyOrCloser || c.expect == aSeparator):
+		c.closers = c.closers[:len(c.closers)-1]
+		return c.then(aSeparator)
+	case c.expect == aSeparator:
+		return b == ',' && (closer == ']' && c.then(aValue) || closer == '}' && c.then(aKey))
+	case c.expect == aColon:
+		return b == ':' && c.then(aValue)
+	case c.expect == aKey || c.expect == aKeyOrCloser:
+		c.inKey = true
+		return b == '"' && c.then(inString)
+	}
+	return c.beginValue(b)
+}
+
+func (c *jsonChecker) then(next expectation) bool {
+	c.expect = next
+	return true
+}
+
+func (c *jsonChecker) beginValue(b byte) bool {
+	switch b {
+	case '[':
+		c.closers = append(c.closers, ']')
+		return len(c.closers) <= maxDepth && c.then(aValueOrCloser)
+	case '{':
+		c.closers = append(c.closers, '}')
+		return len(c.closers) <= maxDepth && c.then(aKeyOrCloser)
+	case '"':
+		c.inKey = false
+		return c.then(inString)
+	case '-':
+		return c.then(afterMinus)
+	case 't':
+		c.literal = "rue"
+	case 'f':
+		c.literal = "alse"
+	case 'n':
+		c.literal = "ull"
+	default:
+		return c.then(afterMinus) && c.stepNumber(b)
+	}
+	return c.then(inLiteral)
+}
+
+func (c *jsonChecker) stepText(b byte) bool {
+	switch c.expect {
+	case inLiteral:
+		if b != c.literal[0] {
+			return false
+		}
+		c.literal = c.literal[1:]
+		return c.literal != "" || c.then(aSeparator)
+	case inEscape:
+		switch b {
+		case '"', '\\', '/', 'b', 'f', 'n', 'r', 't':
+			return c.then(inString)
+		}
+		c.digits = 4
+		return b == 'u' && c.then(inHex)
+	case inHex:
+		c.digits--
+		return ('0' <= b && b <= '9' || 'a' <= b|0x20 && b|0x20 <= 'f') && (c.digits > 0 || c.then(inString))
+	case inChar:
+		c.char = append(c.char, b)
+		return !utf8.FullRune(c.char) || utf8.Valid(c.char) && c.then(inString)
+	default:
+	}
+	switch {
+	case b == '"':
+		return c.inKey && c.then(aColon) || c.then(aSeparator)
+	case b == '\\':
+		return c.then(inEscape)
+	case b >= utf8.RuneSelf:
+		c.char = c.char[:0]
+		return c.then(inChar) && c.stepText(b)
+	}
+	return b >= ' '
+}
+
+func (c *jsonChecker) stepNumber(b byte) bool {
+	digit := '0' <= b && b <= '9'
+	switch c.expect {
+	case afterMinus:
+		return b == '0' && c.then(inZero) || digit && c.then(inInteger)
+	case afterPoint:
+		return digit && c.then(inFraction)
+	case afterE:
+		return (b == '+' || b == '-') && c.then(afterExponentSign) || digit && c.then(inExponent)
+	case afterExponentSign:
+		return digit && c.then(inExponent)
+	default:
+	}
+	switch {
+	case digit:
+		return c.expect != inZero
+	case b == '.' && c.expect <= inInteger:
+		return c.then(afterPoint)
+	case b|0x20 == 'e' && c.expect != inExponent:
+		return c.then(afterE)
+	}
+	return c.then(aSeparator) && c.step(b)
+}

@@ -1,0 +1,66 @@
+package rpc
+
+import (
+	"context"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+type operatorService struct {
+	pb.UnimplementedOperatorServiceServer
+	*Server
+}
+
+func (s operatorService) ListWorkflows(ctx context.Context, req *pb.ListWorkflowsRequest) (*pb.ListWorkflowsResponse, error) {
+	return call(ctx, operator, req, s.engine.ListWorkflows)
+}
+
+func (s operatorService) GetWorkflow(ctx context.Context, req *pb.GetWorkflowRequest) (*pb.GetWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.GetWorkflow)
+}
+
+func (s operatorService) ListSteps(ctx context.Context, req *pb.ListStepsRequest) (*pb.ListStepsResponse, error) {
+	return call(ctx, operator, req, s.engine.ListSteps)
+}
+
+func (s operatorService) GetStep(ctx context.Context, req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
+	return call(ctx, operator, req, s.engine.GetStep)
+}
+
+func (s operatorService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
+	return call(ctx, operator, req, s.engine.ListEvents)
+}
+
+func (s operatorService) ResolveStep(ctx context.Context, req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
+	return call(ctx, operator, req, s.engine.ResolveStep)
+}
+
+func (s operatorService) ResumeWorkflow(ctx context.Context, req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.ResumeWorkflow)
+}
+
+func (s operatorService) PauseWorkflow(ctx context.Context, req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.PauseWorkflow)
+}
+
+func (s operatorService) CancelWorkflow(ctx context.Context, req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.CancelWorkflow)
+}
+
+func (s operatorService) DeleteWorkflow(ctx context.Context, req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.DeleteWorkflow)
+}
+
+func (s operatorService) WatchWorkflow(req *pb.WatchWorkflowRequest, stream pb.OperatorService_WatchWorkflowServer) error {
+	if err := validate(req); err != nil {
+		return err
+	}
+	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.WatchWorkflow(ctx, req, stream.Send) })
+}
+
+func (s operatorService) Verify(req *pb.VerifyRequest, stream pb.OperatorService_VerifyServer) error {
+	if err := validate(req); err != nil {
+		return err
+	}
+	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.Verify(ctx, req, stream.Send) })
+}

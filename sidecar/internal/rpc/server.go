@@ -1,0 +1,138 @@
+// Package rpc serves the engine over gRPC. It validates requests, and holds no
+// rule of its own: a unary call and the same call on a stream meet in one method.
+//
+// It imports the engine and never the journal.
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/health"
+	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
+	"google.golang.org/grpc/status"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+)
+
+const (
+	// drainTime is how long calls under way get to end when the server stops.
+	drainTime = 3 * time.Second
+	// maxStreams is how many calls one connection may have under way.
+	maxStreams = 1024
+	// Fixed windows spare a ping per call, and bound what a stream can buffer.
+	streamWindow = 512 << 10
+	connWindow   = 4 << 20
+)
+
+// A Server is the gRPC face of one engine.
+type Server struct {
+	engine *engine.Engine
+	grpc   *grpc.Server
+	health *health.Server
+	// stopping is done once Stop is called. Waits and streams end with it.
+	stopping  context.Context
+	stop      context.CancelFunc
+	transfers *semaphore.Weighted
+}
+
+// NewServer returns a server with health and reflection.
+func NewServer(e *engine.Engine) (*Server, error) {
+	s := &Server{engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers)}
+	s.stopping, s.stop = context.WithCancel(context.Background())
+	s.grpc = grpc.NewServer(
+		grpc.WaitForHandlers(true), // the store is closed after Stop
+		grpc.MaxConcurrentStreams(maxStreams),
+		grpc.NumStreamWorkers(uint32(16*runtime.GOMAXPROCS(0))),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connWindow),
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
+	)
+	pb.RegisterAgentServiceServer(s.grpc, agentService{Server: s})
+	pb.RegisterOperatorServiceServer(s.grpc, operatorService{Server: s})
+	for name := range s.grpc.GetServiceInfo() {
+		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
+	}
+	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	if err := registerReflection(s.grpc); err != nil {
+		return nil, fmt.Errorf("the embedded API descriptors: %w", err)
+	}
+	return s, nil
+}
+
+// Serve answers calls until Stop is called.
+func (s *Server) Serve(l net.Listener) error {
+	if err := s.grpc.Serve(l); !errors.Is(err, grpc.ErrServerStopped) {
+		return err
+	}
+	return nil
+}
+
+// Stop ends waits and streams, lets other calls finish, and returns once no
+// handler is running.
+func (s *Server) Stop() {
+	s.health.Shutdown()
+	s.stop()
+	// A stream that is not ours to end, such as a health watch, would hold a
+	// graceful stop for ever.
+	force := time.AfterFunc(drainTime, s.grpc.Stop)
+	defer force.Stop()
+	s.grpc.GracefulStop()
+}
+
+var errStopping = refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar is stopping; send the call again when it is back")
+
+// untilStop runs something that may last for ever, and ends it if the server stops.
+func (s *Server) untilStop(ctx context.Context, run func(context.Context) error) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(s.stopping, cancel)()
+	err := run(ctx)
+	if err != nil && s.stopping.Err() != nil {
+		return errStopping
+	}
+	return toStatus(err)
+}
+
+func toStatus(err error) error {
+	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
+		return status.FromContextError(err).Err()
+	}
+	return err
+}
+
+// Until callers have names, an event's actor is the service that it came through.
+var (
+	agent    = engine.Caller{Actor: "agent"}
+	operator = engine.Caller{Actor: "operator"}
+)
+
+// A method is the engine's side of a unary RPC.
+type method[Req, Resp any] func(context.Context, engine.Caller, Req) (*Resp, error)
+
+// call validates a request and serves it.
+func call[Req, Resp any](ctx context.Context, c engine.Caller, req Req, serve method[Req, Resp]) (*Resp, error) {
+	if err := validate(req); err != nil {
+		return nil, err
+	}
+	resp, err := serve(ctx, c, req)
+	return resp, toStatus(err)
+}
+
+// await is call for an RPC that blocks.
+func await[Req, Resp any](ctx context.Context, s *Server, c engine.Caller, req Req, serve method[Req, Resp]) (resp *Resp, err error) {
+	err = s.untilStop(ctx, func(ctx context.Context) error {
+		resp, err = call(ctx, c, req, serve)
+		return err
+	})
+	return resp, err
+}

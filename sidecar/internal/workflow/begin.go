@@ -1,0 +1,299 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// claimAge is how long the claim on a plain step stays in memory alone. A step
+// that ends sooner costs one write. One that takes longer is journaled in the
+// background, so that its attempt is counted even if the sidecar dies too.
+const claimAge = 100 * time.Millisecond
+
+// BeginStep decides whether a step's body runs.
+func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
+	if err := tx.hold(lease); err != nil {
+		return nil, err
+	}
+	id := req.GetStepId()
+	step := tx.step(id)
+	if req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId() && !isRecorded(step) && step.GetState() != uncertain {
+		return tx.beginAgain(req, step)
+	}
+	if tx.Ended() {
+		return nil, tx.canceled()
+	}
+
+	asked := &pb.Claim{StepId: id, Kind: stepKind(req), InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId()}
+	if claim := tx.claim(id); claim != nil {
+		if difference := differ(claim, asked); difference != "" {
+			return nil, tx.parkMismatch(id, difference)
+		}
+		return tx.execute(id, claim.GetAttempt()), nil
+	}
+	asked.Rearmed = tx.rearmedByParent(step) && mayRerun(step)
+	if step != nil && !step.GetUnbound() && !asked.GetRearmed() {
+		if difference := differ(step.GetClaim(), asked); difference != "" {
+			return nil, tx.parkMismatch(id, difference)
+		}
+	}
+
+	switch step.GetState() {
+	case running:
+		if !isGuarded(step) {
+			return tx.execute(id, step.GetClaim().GetAttempt()), nil
+		}
+		tx.interrupt(id, true, false, Payload{})
+		return tx.beginUncertain(req, asked)
+	case uncertain:
+		return tx.beginUncertain(req, asked)
+	case succeeded, failed:
+		if asked.GetRearmed() {
+			break
+		}
+		if req.GetCanReconcile() && tx.rearmedByParent(step) {
+			tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
+			return tx.beginUncertain(req, asked)
+		}
+		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: tx.outcome(step.GetPayloadSequence())}}, nil
+	case retrying:
+		if tx.early(step) {
+			return tx.wait(req, step)
+		}
+	default:
+	}
+	return tx.start(req, asked)
+}
+
+// beginAgain answers a resend of the request that began a guarded attempt.
+func (tx *Tx) beginAgain(req *pb.BeginStepRequest, step *storedv1.Step) (*pb.BeginStepResponse, error) {
+	id := req.GetStepId()
+	if step.GetState() != running {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"the attempt that this request began on step %q of workflow %q is over; use a new request_id", id, tx.ID)
+	}
+	if req.GetTimeout() != nil { // the body starts only now, so its deadline moves
+		claim := copyClaim(step.GetClaim(), id)
+		claim.Rearmed = false
+		tx.journalClaim(claim, req)
+	}
+	return tx.execute(id, step.GetClaim().GetAttempt()), nil
+}
+
+func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.BeginStepResponse, error) {
+	id := req.GetStepId()
+	step := tx.step(id)
+	notDone := req.GetNotDoneAttempt() == step.GetClaim().GetAttempt()
+	switch {
+	case !req.GetCanReconcile() && !notDone:
+		tx.parkUncertain(id)
+	case tx.early(step):
+		return tx.wait(req, step) // its request may still be in flight
+	case notDone:
+		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, Payload{})
+		return tx.start(req, asked)
+	}
+	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Uncertain{Uncertain: &pb.Uncertain{
+		Attempt:        step.GetClaim().GetAttempt(),
+		IdempotencyKey: tx.idempotencyKey(id),
+		Message:        tx.uncertainMessage(id),
+	}}}, nil
+}
+
+// admit refuses to go on with a step if the workflow is parked or should park.
+// A pause lets a running step finish, so its nested steps pass.
+func (tx *Tx) admit(req *pb.BeginStepRequest) error {
+	nested := req.GetParentStepId() != ""
+	if !nested {
+		tx.parkIfPaused()
+	}
+	if park := tx.record.GetPark(); park != nil && (!nested || park.GetReason() != pb.ParkReason_PARK_REASON_PAUSED) {
+		return tx.parkRefusal()
+	}
+	return nil
+}
+
+func (tx *Tx) wait(req *pb.BeginStepRequest, step *storedv1.Step) (*pb.BeginStepResponse, error) {
+	if err := tx.admit(req); err != nil {
+		return nil, err
+	}
+	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: &pb.Waiting{DueTime: timestamp(step.GetDueTime())}}}, nil
+}
+
+// start begins a new attempt.
+func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepResponse, error) {
+	id := req.GetStepId()
+	step := tx.step(id)
+	if err := tx.admit(req); err != nil {
+		return nil, err
+	}
+	if step == nil && int(tx.record.GetSteps())+len(tx.claims) >= limit.Steps {
+		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", tx.ID, limit.Steps)
+	}
+	if req.GetParentStepId() == "" { // a nested step is part of work under way
+		if err := tx.source.Room(); err != nil {
+			return nil, err
+		}
+	}
+	tx.stamp(claim, step)
+	if req.GetGuarded() {
+		tx.journalClaim(claim, req)
+	} else {
+		if tx.claims == nil {
+			tx.claims = map[string]*pb.Claim{}
+		}
+		tx.claims[id], tx.claimed = claim, id
+	}
+	return tx.execute(id, claim.GetAttempt()), nil
+}
+
+// stamp makes claim the step's next attempt.
+func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
+	claim.Attempt = step.GetClaim().GetAttempt() + 1
+	claim.BeginUnixNanos, claim.BeginSequence = tx.now.UnixNano(), tx.record.GetSequence()
+}
+
+func (tx *Tx) execute(id string, attempt uint32) *pb.BeginStepResponse {
+	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Execute{
+		Execute: &pb.Attempt{Attempt: attempt, IdempotencyKey: tx.idempotencyKey(id)},
+	}}
+}
+
+// idempotencyKey hashes the incarnation, the generation in which the step first
+// began, and its ID. Only a rewind would start a generation after the first.
+func (s *State) idempotencyKey(stepID string) string {
+	const generation = 0
+	b := append(make([]byte, 0, 128), s.record.GetCreated().GetIncarnation()...)
+	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(b, generation), stepID...))
+	return hex.EncodeToString(sum[:16])
+}
+
+// claim returns the step's claim if it is only in memory. The journal overrules
+// it: the attempt may have been recorded through another sidecar.
+func (tx *Tx) claim(id string) *pb.Claim {
+	if claim := tx.claims[id]; claim != nil && claim.GetAttempt() != tx.step(id).GetClaim().GetAttempt()+1 {
+		delete(tx.claims, id)
+	}
+	return tx.claims[id]
+}
+
+// JournalClaims records the claims that are only in memory.
+func (tx *Tx) JournalClaims() { tx.journalClaims(time.Unix(0, 1<<63-1)) }
+
+// HasClaims reports whether JournalClaims has anything to do.
+func (s *State) HasClaims() bool { return len(s.claims) > 0 }
+
+func (tx *Tx) journalClaims(begunBy time.Time) {
+	var old []*pb.Claim
+	for id, claim := range tx.claims {
+		if claim.GetBeginUnixNanos() <= begunBy.UnixNano() && tx.claim(id) != nil {
+			old = append(old, claim)
+		}
+	}
+	slices.SortFunc(old, func(a, b *pb.Claim) int {
+		return cmp.Or(cmp.Compare(a.GetBeginUnixNanos(), b.GetBeginUnixNanos()), strings.Compare(a.GetStepId(), b.GetStepId()))
+	})
+	for _, claim := range old {
+		tx.journalClaim(claim, nil)
+	}
+}
+
+// journalClaim records an attempt, with the request that began it if it is guarded.
+func (tx *Tx) journalClaim(claim *pb.Claim, guarded *pb.BeginStepRequest) {
+	began := &pb.StepBegan{Claim: claim, RequestId: guarded.GetRequestId()}
+	if timeout := guarded.GetTimeout(); timeout != nil {
+		began.DueTime = timestamppb.New(tx.now.Add(timeout.AsDuration()))
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_StepBegan{StepBegan: began}}, Payload{})
+}
+
+func (tx *Tx) applyBegan(began *pb.StepBegan) {
+	tx.changeStep(began.GetClaim().GetStepId(), func(step *storedv1.Step) {
+		tx.applyClaim(step, began.GetClaim())
+		step.State, step.DueTime, step.BeginRequestId = running, nanos(began.GetDueTime()), began.GetRequestId()
+		step.EndTime, step.NotDone = 0, false
+	})
+}
+
+// applyClaim makes claim the step's newest attempt.
+func (tx *Tx) applyClaim(step *storedv1.Step, claim *pb.Claim) {
+	delete(tx.claims, claim.GetStepId())
+	if claim.GetAttempt() != step.GetClaim().GetAttempt() {
+		step.Execution, step.Unbound = tx.opened().GetExecution(), false
+		if claim.GetRearmed() {
+			step.Failures = 0
+		}
+	}
+	step.Claim, step.Lapsed = copyClaim(claim, ""), false
+	tx.record.LastBeginSequence = max(tx.record.GetLastBeginSequence(), claim.GetBeginSequence())
+}
+
+func copyClaim(c *pb.Claim, id string) *pb.Claim {
+	return &pb.Claim{
+		StepId: id, Kind: c.GetKind(), Attempt: c.GetAttempt(), InputHash: c.GetInputHash(), ParentStepId: c.GetParentStepId(),
+		BeginUnixNanos: c.GetBeginUnixNanos(), BeginSequence: c.GetBeginSequence(), Rearmed: c.GetRearmed(),
+	}
+}
+
+// rearmedByParent reports whether a step failed before its parent did.
+func (tx *Tx) rearmedByParent(step *storedv1.Step) bool {
+	parent := step.GetClaim().GetParentStepId()
+	return step.GetState() == failed && parent != "" && tx.step(parent).GetRetrySequence() > step.GetPayloadSequence()
+}
+
+// differ describes how a request departs from a recorded claim, if it does.
+func differ(recorded, asked *pb.Claim) string {
+	switch {
+	case recorded.GetKind() != asked.GetKind():
+		return fmt.Sprintf("recorded as %s, requested as %s", kindName(recorded.GetKind()), kindName(asked.GetKind()))
+	case !bytes.Equal(recorded.GetInputHash(), asked.GetInputHash()):
+		return fmt.Sprintf("recorded with %s, requested with %s", inputName(recorded), inputName(asked))
+	case recorded.GetParentStepId() != asked.GetParentStepId():
+		return fmt.Sprintf("recorded %s, requested %s", parentName(recorded), parentName(asked))
+	}
+	return ""
+}
+
+func inputName(c *pb.Claim) string {
+	if len(c.GetInputHash()) == 0 {
+		return "no input"
+	}
+	return fmt.Sprintf("input %x", c.GetInputHash())
+}
+
+func parentName(c *pb.Claim) string {
+	if c.GetParentStepId() == "" {
+		return "outside any step"
+	}
+	return "inside step " + quote(c.GetParentStepId())
+}
+
+// AwaitStep reports whether a step is still waiting, and until when at most.
+func (tx *Tx) AwaitStep(lease Lease, id string) (waiting bool, until time.Time, err error) {
+	if !tx.issued(lease) || !tx.Owned() && !tx.lapsed() {
+		return false, noTime, tx.leaseLost()
+	}
+	step := tx.step(id)
+	halted := tx.record.GetPark() != nil || tx.record.GetPauseRequested()
+	if halted && step.GetClaim().GetParentStepId() == "" || tx.Ended() {
+		return false, noTime, nil
+	}
+	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.early(step), time.Unix(0, step.GetDueTime()), nil
+}
+
+// early reports whether the step's due time is still to come.
+func (tx *Tx) early(step *storedv1.Step) bool { return tx.now.UnixNano() < step.GetDueTime() }

@@ -1,0 +1,245 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// An Opening is what OpenWorkflow needs besides its request.
+type Opening struct {
+	// Local is whether the call came over a stream from this machine.
+	Local bool
+	// Incarnation and Salt are fresh random bytes.
+	Incarnation, Salt []byte
+}
+
+// OpenWorkflow creates the workflow if need be and takes its lease.
+func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWorkflowResponse, error) {
+	created := &pb.WorkflowCreated{Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: o.Incarnation}
+	if err := tx.create(created, req.GetInput()); err != nil {
+		return nil, err
+	}
+	if req.GetRequestId() != "" && tx.opened() != nil {
+		if lease := newLease(tx.ID, tx.opened().GetLeaseSalt(), req.GetRequestId()); tx.hold(lease) == nil {
+			return tx.leased(lease), nil
+		}
+	}
+	tx.Tick()
+	if req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked) {
+		ids, _ := tx.stepsToRearm() // if none can be, new code may yet handle the error
+		tx.resume(ids, "")
+	}
+
+	switch {
+	case tx.Ended():
+		outcome := tx.outcome(tx.record.GetEndSequence())
+		return &pb.OpenWorkflowResponse{State: tx.Status(), Result: outcome.GetResult(), Error: outcome.GetError()}, nil
+	case tx.needsPerson():
+		return nil, tx.parkRefusal()
+	case tx.Owned():
+		return nil, refusal.New(pb.Reason_REASON_BUSY, "workflow %q is being executed by %s; wait for it, or follow it with: %s",
+			tx.ID, cmp.Or(tx.opened().GetOwner(), "another owner"), command("watch", tx.ID))
+	}
+
+	lease := newLease(tx.ID, o.Salt, req.GetRequestId())
+	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionOpened{ExecutionOpened: &pb.ExecutionOpened{
+		Execution:   tx.opened().GetExecution() + 1,
+		Owner:       req.GetOwner(),
+		LeaseTtl:    durationpb.New(cmp.Or(req.GetLeaseTtl().AsDuration(), defaultLeaseTTL)),
+		MaxCrashes:  cmp.Or(req.GetMaxCrashes(), defaultMaxCrashes),
+		Local:       o.Local,
+		LeaseSha256: lease.digest[:],
+		LeaseSalt:   o.Salt,
+	}}}, Payload{})
+	return tx.leased(lease), tx.hold(lease)
+}
+
+// create makes the workflow, or checks that its ID is bound to the same work.
+func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
+	payload := outcomePayload(input, nil)
+	if tx.record == nil {
+		if err := tx.source.Room(); err != nil {
+			return err
+		}
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, payload)
+		return nil
+	}
+	bound := tx.record.GetCreated()
+	if bound.GetName() != created.GetName() {
+		return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists with the name %q, not %q; use another ID",
+			tx.ID, bound.GetName(), created.GetName())
+	}
+	sameHash := len(bound.GetInputHash()) > 0 && bytes.Equal(bound.GetInputHash(), created.GetInputHash())
+	bothHashed := len(bound.GetInputHash()) > 0 && len(created.GetInputHash()) > 0
+	if !sameHash && (bothHashed || !tx.recordedAs(1, payload)) {
+		return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists with another input; use another ID, or see its input with: %s",
+			tx.ID, command("status", tx.ID))
+	}
+	return nil
+}
+
+func (tx *Tx) leased(lease Lease) *pb.OpenWorkflowResponse {
+	return &pb.OpenWorkflowResponse{
+		Lease:         lease.Token,
+		State:         stateRunning,
+		LeaseTtl:      tx.opened().GetLeaseTtl(),
+		Execution:     tx.opened().GetExecution(),
+		RecordedSteps: tx.record.GetRecordedSteps(),
+	}
+}
+
+func (tx *Tx) applyOpened(opened *pb.ExecutionOpened) {
+	tx.record.Execution = &storedv1.Execution{Opened: opened}
+	tx.record.Park = nil
+}
+
+// Busy reports whether OpenWorkflow would be told to wait.
+func (s *State) Busy() bool { return s.Owned() && !s.Ended() && !s.needsPerson() }
+
+// CloseWorkflow ends an execution, and with an outcome the workflow.
+func (tx *Tx) CloseWorkflow(lease Lease, req *pb.CloseWorkflowRequest) (*pb.CloseWorkflowResponse, error) {
+	payload := outcomePayload(req.GetResult(), req.GetError())
+	ends := payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED
+	if err := tx.hold(lease); err == nil {
+		tx.close(req, payload, ends)
+	} else if !tx.issued(lease) {
+		return nil, err
+	}
+
+	// The reply follows from the state, so that a resend gets the same one.
+	switch {
+	case !ends:
+	case tx.Status() == stateCanceled:
+		return nil, tx.canceled()
+	case tx.Status() == stateParked:
+		return nil, tx.parkRefusal()
+	case !tx.Ended() || len(tx.Events) == 0 && !tx.recordedAs(tx.record.GetEndSequence(), payload):
+		return nil, tx.leaseLost()
+	}
+	return &pb.CloseWorkflowResponse{State: tx.Status()}, nil
+}
+
+func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
+	if req.GetCrashed() {
+		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_CRASHED)
+		return
+	}
+	if m := req.GetMismatch(); m != nil {
+		tx.parkMismatch(m.GetStepId(), m.GetMessage())
+	}
+	if !ends {
+		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
+		return
+	}
+	tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_RELEASED)
+	if id, ok := tx.firstUncertain(); ok {
+		tx.parkUncertain(id)
+	}
+	if tx.Ended() || tx.record.GetPark() != nil {
+		return
+	}
+	ended := &pb.WorkflowEnded{State: stateCompleted}
+	if payload.failure() {
+		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_WorkflowEnded{WorkflowEnded: ended}}, payload)
+}
+
+func (tx *Tx) applyEnded(e Event, ended *pb.WorkflowEnded) {
+	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
+	tx.record.Park, tx.record.PauseRequested = nil, false
+}
+
+// closeExecution takes the lease from its holder, and leaves the workflow for
+// the next one unless it should park.
+func (tx *Tx) closeExecution(cause pb.CloseCause) {
+	diedIn := tx.endAttempts(cause)
+	if tx.record.GetExecution().GetClosed().GetCrash() {
+		tx.parkCrashLoop(diedIn)
+	}
+	tx.parkIfPaused()
+}
+
+// endAttempts closes the execution and interrupts its running steps. It returns
+// those that the execution was in, which are the ones with no open nested step.
+func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
+	tx.JournalClaims()
+	var open []string
+	if tx.record.GetRunningSteps() > 0 {
+		open = tx.openSteps()
+	}
+	parents := map[string]bool{}
+	for _, id := range open {
+		if step := tx.step(id); step.GetState() == running || isWaiting(step) {
+			parents[step.GetClaim().GetParentStepId()] = true
+		}
+	}
+	for _, id := range open {
+		if tx.step(id).GetState() == running && !parents[id] {
+			innermost = append(innermost, id)
+		}
+	}
+	onlyWaiting := len(innermost) == 0 && tx.waits() > 0 && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
+	crash := cause != pb.CloseCause_CLOSE_CAUSE_RELEASED && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
+
+	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, Payload{})
+	tx.Expiry = noTime
+	for _, id := range open {
+		if step := tx.step(id); step.GetState() == running {
+			tx.interrupt(id, isGuarded(step), crash && !parents[id], Payload{})
+		}
+	}
+	return innermost
+}
+
+func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
+	execution := tx.record.GetExecution()
+	execution.Closed, execution.CloseSequence = closed, tx.record.GetSequence()
+	if closed.GetCrash() {
+		tx.record.Crashes++
+		if !execution.GetFruitful() {
+			tx.record.FruitlessCrashes++
+		}
+	} else if closed.GetCause() == pb.CloseCause_CLOSE_CAUSE_RELEASED {
+		tx.record.FruitlessCrashes = 0
+	}
+}
+
+func (tx *Tx) parkCrashLoop(diedIn []string) {
+	most := tx.opened().GetMaxCrashes()
+	next := fmt.Sprintf("see its attempts with: %s; fix the cause, then: %s", command("history", tx.ID), command("resume", tx.ID))
+	for _, id := range diedIn {
+		if step := tx.step(id); step.GetCrashes() >= most {
+			tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions died in step %q, the last on attempt %d; %s",
+				tx.ID, step.GetCrashes(), id, step.GetClaim().GetAttempt(), next)
+		}
+	}
+	if n := tx.record.GetFruitlessCrashes(); n >= most {
+		id, where := "", "outside any recorded step"
+		if len(diedIn) > 0 {
+			id, where = diedIn[0], "in step "+quote(diedIn[0])
+		}
+		tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions in a row died with no new outcome, the last %s; %s",
+			tx.ID, n, where, next)
+	}
+}
+
+// ReportProgress records progress, unless it is what is recorded already.
+func (tx *Tx) ReportProgress(lease Lease, progress *pb.Progress) (*pb.ReportProgressResponse, error) {
+	if err := tx.hold(lease); err != nil {
+		return nil, err
+	}
+	known := &pb.Progress{Done: progress.GetDone(), Total: progress.GetTotal(), Note: progress.GetNote()}
+	if !tx.Ended() && !proto.Equal(known, tx.record.GetProgress()) {
+		tx.emit(&pb.Change{Kind: &pb.Change_Progress{Progress: known}}, Payload{})
+	}
+	return &pb.ReportProgressResponse{}, nil
+}

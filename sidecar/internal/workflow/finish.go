@@ -1,0 +1,226 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+const (
+	// maxDelay keeps a growing delay within what a stored time can hold.
+	maxDelay = 10 * 365 * 24 * time.Hour
+	// maxLostAttempts bounds how many replaced owners a step remembers.
+	maxLostAttempts = 8
+)
+
+// FinishStep records how an attempt ended. A parked or canceled workflow still
+// takes the outcomes of the steps that were under way.
+func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
+	id, payload := req.GetStepId(), outcomePayload(req.GetResult(), req.GetError())
+	if err := tx.hold(lease); err != nil {
+		tx.keepLateOutcome(lease, id, payload)
+		return nil, err
+	}
+	claim := tx.finishing(req)
+	step := tx.step(id)
+	if claim == nil {
+		return tx.finishAgain(req, step, payload)
+	}
+	guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
+	if req.GetNotDone() && step.GetState() == uncertain && tx.early(step) && step.GetExecution() != tx.opened().GetExecution() {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q may still have a request in flight; call AwaitStep before asking the destination", id, tx.ID)
+	}
+
+	switch outcome := req.GetOutcome().(type) {
+	case *pb.FinishStepRequest_Interrupted:
+		if step.GetState() != running && step.GetState() != uncertain {
+			tx.journalClaim(claim, nil)
+		}
+		if step.GetState() != uncertain || req.GetNotDone() {
+			tx.interrupt(id, guarded && !req.GetNotDone(), false, Payload{})
+		}
+	case *pb.FinishStepRequest_Uncertain:
+		if !guarded {
+			return nil, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q is plain, and only a guarded step can be uncertain", id, tx.ID)
+		}
+		why := errorPayload(&pb.Error{Code: "uncertain", Message: outcome.Uncertain})
+		if step.GetState() != uncertain || !tx.recordedAs(step.GetPayloadSequence(), why) {
+			tx.interrupt(id, true, false, why)
+		}
+		tx.parkUncertain(id)
+	default:
+		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain}
+		if payload.failure() {
+			finished.NotDone = req.GetNotDone()
+			failures := step.GetFailures() + 1
+			if claim.GetRearmed() && step.GetState() == failed {
+				failures = 1
+			}
+			if failures < req.GetRetry().GetMaxAttempts() && (!guarded || req.GetNotDone()) {
+				finished.RetryTime = timestamppb.New(tx.now.Add(retryDelay(req.GetRetry(), failures)))
+			}
+		}
+		tx.emit(&pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, payload)
+	}
+	return tx.finished(id), nil
+}
+
+// finishing returns the attempt that a request ends, or nil if it ends none.
+func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
+	id := req.GetStepId()
+	step := tx.step(id)
+	claim := tx.claim(id)
+	if claim == nil && (step.GetState() == running || step.GetState() == uncertain) {
+		claim = copyClaim(step.GetClaim(), id)
+	}
+	if claim != nil {
+		if req.GetAttempt() != 0 && req.GetAttempt() != claim.GetAttempt() {
+			return nil
+		}
+		return claim
+	}
+
+	// A plain claim that was only in memory is lost with the sidecar.
+	rearmed := tx.rearmedByParent(step) && mayRerun(step)
+	couldBegin := (!isRecorded(step) || rearmed) && (!isGuarded(step) || step.GetUnbound())
+	if !couldBegin || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
+		return nil
+	}
+	claim = &pb.Claim{
+		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
+	}
+	tx.stamp(claim, step)
+	return claim
+}
+
+// finishAgain answers a request for an attempt that is not under way.
+func (tx *Tx) finishAgain(req *pb.FinishStepRequest, step *storedv1.Step, payload Payload) (*pb.FinishStepResponse, error) {
+	id := req.GetStepId()
+	switch {
+	case step == nil || req.GetAttempt() > step.GetClaim().GetAttempt():
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no such attempt under way; call BeginStep first", id, tx.ID)
+	case payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED || tx.recordedAs(step.GetPayloadSequence(), payload):
+		return tx.finished(id), nil
+	}
+	return nil, refusal.New(pb.Reason_REASON_CONFLICT, "that attempt of step %q of workflow %q has already ended in another way; see: %s",
+		id, tx.ID, command("steps", tx.ID, id))
+}
+
+func (tx *Tx) finished(id string) *pb.FinishStepResponse {
+	resp := &pb.FinishStepResponse{State: tx.step(id).GetState()}
+	if resp.GetState() == uncertain {
+		resp.Message = tx.uncertainMessage(id)
+	}
+	return resp
+}
+
+func retryDelay(policy *pb.RetryPolicy, failures uint32) time.Duration {
+	first := policy.GetInitialDelay().AsDuration()
+	if first == 0 {
+		return 0
+	}
+	delay := float64(first) * math.Pow(cmp.Or(policy.GetMultiplier(), 2), float64(failures-1))
+	return time.Duration(min(delay, float64(cmp.Or(policy.GetMaxDelay().AsDuration(), maxDelay)), float64(maxDelay)))
+}
+
+func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
+	id := finished.GetClaim().GetStepId()
+	tx.changeStep(id, func(step *storedv1.Step) {
+		if step.GetState() == uncertain {
+			tx.unparkAt(id)
+		}
+		tx.applyClaim(step, finished.GetClaim())
+		tx.applyOutcome(e, id, step)
+		step.NotDone, step.Crashes = finished.GetNotDone(), 0
+		if finished.GetRetryTime() != nil {
+			step.State, step.DueTime = retrying, nanos(finished.GetRetryTime())
+		}
+	})
+	tx.record.Execution.Fruitful, tx.record.FruitlessCrashes = true, 0
+}
+
+// applyOutcome makes the event's payload the step's outcome.
+func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
+	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
+	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+	tx.record.LastFailedStepId = ""
+	if e.Payload.failure() {
+		step.State, step.RetrySequence = failed, e.Sequence
+		step.Failures++
+		tx.record.LastFailedStepId = id
+	}
+}
+
+// interrupt ends a journaled attempt with no outcome.
+func (tx *Tx) interrupt(id string, inDoubt, crash bool, why Payload) {
+	tx.emit(&pb.Change{Kind: &pb.Change_StepInterrupted{StepInterrupted: &pb.StepInterrupted{
+		StepId: id, Attempt: tx.step(id).GetClaim().GetAttempt(), Uncertain: inDoubt, Crash: crash,
+	}}}, why)
+}
+
+func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
+	tx.changeStep(interrupted.GetStepId(), func(step *storedv1.Step) {
+		if step.GetState() == running {
+			step.EndTime, step.Lapsed = e.Time.UnixNano(), tx.lapsed()
+			if interrupted.GetUncertain() {
+				lost := &storedv1.LostAttempt{Attempt: interrupted.GetAttempt(), LeaseSha256: tx.opened().GetLeaseSha256()}
+				step.LostAttempts = append(step.LostAttempts[max(0, len(step.GetLostAttempts())+1-maxLostAttempts):], lost)
+			}
+		} else if !interrupted.GetUncertain() {
+			tx.unparkAt(interrupted.GetStepId())
+		}
+		if interrupted.GetUncertain() {
+			step.State = uncertain
+		} else {
+			step.State, step.DueTime = ready, 0
+		}
+		if e.Payload.failure() {
+			step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+		}
+		if interrupted.GetCrash() {
+			if step.GetCrashSequence() < tx.record.GetResumeSequence() {
+				step.Crashes = 0
+			}
+			step.Crashes++
+			step.CrashSequence = e.Sequence
+		}
+	})
+}
+
+// keepLateOutcome keeps what a replaced owner says of a guarded attempt of its
+// own. It settles nothing, but it may be the only word of a repeated effect.
+func (tx *Tx) keepLateOutcome(lease Lease, id string, payload Payload) {
+	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		return
+	}
+	step := tx.step(id)
+	if tx.recordedAs(step.GetLateSequence(), payload) {
+		return
+	}
+	for _, lost := range slices.Backward(step.GetLostAttempts()) {
+		if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) {
+			tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt()}}}, payload)
+			return
+		}
+	}
+}
+
+func (tx *Tx) applyLate(e Event, late *pb.LateOutcome) {
+	tx.changeStep(late.GetStepId(), func(step *storedv1.Step) {
+		step.LateSequence = e.Sequence
+		forgetLost(step, late.GetAttempt())
+	})
+}
+
+func forgetLost(step *storedv1.Step, attempt uint32) {
+	step.LostAttempts = slices.DeleteFunc(step.GetLostAttempts(), func(lost *storedv1.LostAttempt) bool { return lost.GetAttempt() == attempt })
+}

@@ -1,0 +1,239 @@
+package workflow
+
+import (
+	"cmp"
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// operate readies the workflow for an operator's command, which should find an
+// expired lease gone and every running step on record.
+func (tx *Tx) operate() error {
+	if err := tx.Exists(); err != nil {
+		return err
+	}
+	tx.Tick()
+	tx.JournalClaims()
+	return nil
+}
+
+// ResolveStep settles a step on an operator's word.
+func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
+	id := req.GetStepId()
+	if err := cmp.Or(tx.operate(), tx.stepExists(id)); err != nil {
+		return nil, err
+	}
+	step, payload := tx.step(id), outcomePayload(req.GetDone(), req.GetFail())
+	park := tx.record.GetPark()
+	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id
+
+	resent := req.GetRequestId() != "" && req.GetRequestId() == step.GetResolveRequestId()
+	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
+	if !resent && !standing {
+		if err := tx.resolvable(req, step, mismatched); err != nil {
+			return nil, err
+		}
+		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_DONE, Note: req.GetNote(), RequestId: req.GetRequestId()}
+		if req.GetRetry() {
+			resolved.Resolution = pb.Resolution_RESOLUTION_RETRY
+		} else if payload.failure() {
+			resolved.Resolution = pb.Resolution_RESOLUTION_FAILED
+		}
+		tx.resolve(resolved, payload)
+		if !tx.Owned() {
+			tx.parkIfPaused()
+		}
+	}
+	return &pb.ResolveStepResponse{Workflow: tx.Summary(), Step: tx.stepSummary(id)}, nil
+}
+
+func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismatched bool) error {
+	id, state := req.GetStepId(), step.GetState()
+	switch {
+	case state == running || state != uncertain && state != failed && !mismatched:
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
+			id, tx.ID, stepStateName(state), command("steps", tx.ID, id))
+	case state == succeeded && isGuarded(step) && req.GetDone() == nil:
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "guarded step %q of workflow %q has had its effect, so it can only be given another result, with --done", id, tx.ID)
+	case tx.Status() == stateCompleted || tx.Status() == stateCanceled && (state != uncertain || req.GetRetry()):
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so step %q will not be reached again", tx.ID, tx.stateName(), id)
+	case tx.Status() != stateParked && tx.Busy():
+		return tx.ownedRefusal()
+	}
+	return nil
+}
+
+func (tx *Tx) ownedRefusal() error {
+	return refusal.New(pb.Reason_REASON_BUSY, "workflow %q is being executed; wait until it stops, or first: %s", tx.ID, command("pause", tx.ID))
+}
+
+func (tx *Tx) resolve(resolved *pb.StepResolved, payload Payload) {
+	tx.emit(&pb.Change{Kind: &pb.Change_StepResolved{StepResolved: resolved}}, payload)
+}
+
+func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
+	id := resolved.GetStepId()
+	park := tx.record.GetPark()
+	tx.changeStep(id, func(step *storedv1.Step) {
+		if step.GetState() == succeeded {
+			tx.record.ResolveSequence = e.Sequence
+		}
+		step.Lapsed, step.NotDone, step.DueTime = false, false, 0
+		step.ResolveRequestId = cmp.Or(resolved.GetRequestId(), step.GetResolveRequestId())
+		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id {
+			step.Unbound = true
+		}
+		switch resolved.GetResolution() {
+		case pb.Resolution_RESOLUTION_RETRY:
+			step.State, step.Failures, step.RetrySequence, step.Unbound = ready, 0, e.Sequence, true
+		case pb.Resolution_RESOLUTION_NOT_DONE:
+			step.State = ready
+		case pb.Resolution_RESOLUTION_UNCERTAIN:
+			step.State, step.Failures = uncertain, 0
+		default:
+			tx.applyOutcome(e, id, step)
+		}
+	})
+	tx.unparkAt(id)
+	if tx.lapsed() {
+		tx.record.Execution.Fenced = true // what it would report is no longer news to trust
+	}
+}
+
+// ResumeWorkflow reopens a parked or failed workflow.
+func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
+	if err := tx.operate(); err != nil {
+		return nil, err
+	}
+	if req.GetRequestId() != "" && req.GetRequestId() == tx.record.GetResumeRequestId() {
+		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
+	}
+	if tx.Ended() && tx.Status() != stateFailed {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, which is final; to use its ID again, first: %s",
+			tx.ID, tx.stateName(), command("delete", tx.ID))
+	}
+
+	var ids []string
+	for _, id := range req.GetStepIds() {
+		if err := tx.stepExists(id); err != nil {
+			return nil, err
+		}
+		switch state := tx.step(id).GetState(); {
+		case state == ready || state == uncertain || slices.Contains(ids, id): // re-armed already
+		case state != failed:
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only a failed step can be re-armed", id, tx.ID, stepStateName(state))
+		case tx.Owned():
+			return nil, tx.ownedRefusal()
+		default:
+			ids = append(ids, id)
+		}
+	}
+	if len(req.GetStepIds()) == 0 && !req.GetKeepFailures() {
+		var err error
+		if ids, err = tx.stepsToRearm(); err != nil {
+			return nil, err
+		}
+	}
+
+	tx.resume(ids, req.GetRequestId())
+	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
+	for _, id := range ids[:min(len(ids), maxListedSteps)] {
+		resp.RearmedSteps = append(resp.RearmedSteps, tx.stepSummary(id))
+	}
+	return resp, nil
+}
+
+// stepsToRearm returns the steps whose error ended the workflow. It refuses if
+// a step began after one of them failed: the code may have acted on the error.
+func (tx *Tx) stepsToRearm() ([]string, error) {
+	if tx.Status() != stateFailed {
+		return nil, nil
+	}
+	causes := tx.record.GetEnded().GetFailedStepIds()
+	if last := tx.record.GetLastFailedStepId(); len(causes) == 0 && last != "" {
+		causes = []string{last}
+	}
+	var ids []string
+	for _, id := range causes {
+		step := tx.step(id)
+		if step.GetState() != failed || slices.Contains(ids, id) {
+			continue
+		}
+		if tx.record.GetLastBeginSequence() >= step.GetPayloadSequence() {
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+				"other steps of workflow %q began after step %q failed, and may depend on that failure; to run it again all the same: %s; or to keep its error: %s",
+				tx.ID, id, command("resume", tx.ID, "--step", id), command("resume", tx.ID, "--keep-failures"))
+		}
+		ids = append(ids, id)
+	}
+	return ids, nil
+}
+
+// resume re-arms steps and lets the workflow go on. A guarded step that may
+// have had its effect becomes uncertain instead.
+func (tx *Tx) resume(ids []string, requestID string) {
+	for _, id := range ids {
+		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}
+		if mayRerun(tx.step(id)) {
+			resolved.Resolution = pb.Resolution_RESOLUTION_RETRY
+		}
+		tx.resolve(resolved, Payload{})
+	}
+	if len(ids) > 0 || tx.Ended() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: &pb.WorkflowResumed{RequestId: requestID}}}, Payload{})
+	}
+}
+
+func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
+	r := tx.record
+	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
+	r.FruitlessCrashes, r.ResumeSequence, r.ResumeRequestId = 0, e.Sequence, resumed.GetRequestId()
+}
+
+// PauseWorkflow parks the workflow at its next step, or now if it has no owner.
+func (tx *Tx) PauseWorkflow() (*pb.PauseWorkflowResponse, error) {
+	if err := tx.operate(); err != nil {
+		return nil, err
+	}
+	if tx.Ended() {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so there is nothing to pause", tx.ID, tx.stateName())
+	}
+	if !tx.record.GetPauseRequested() && tx.record.GetPark().GetReason() != pb.ParkReason_PARK_REASON_PAUSED {
+		tx.emit(&pb.Change{Kind: &pb.Change_PauseRequested{PauseRequested: &pb.PauseRequested{}}}, Payload{})
+	}
+	if !tx.Owned() {
+		tx.parkIfPaused()
+	}
+	return &pb.PauseWorkflowResponse{Workflow: tx.Summary()}, nil
+}
+
+// CancelWorkflow ends the workflow for good. An owner keeps its lease, to record
+// the steps under way.
+func (tx *Tx) CancelWorkflow(reason string) (*pb.CancelWorkflowResponse, error) {
+	if err := tx.operate(); err != nil {
+		return nil, err
+	}
+	if !tx.Ended() {
+		why := errorPayload(&pb.Error{Code: "canceled", Message: cmp.Or(reason, "no reason was given")})
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowEnded{WorkflowEnded: &pb.WorkflowEnded{State: stateCanceled}}}, why)
+	} else if tx.Status() != stateCanceled {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is already %s, so there is nothing to cancel", tx.ID, tx.stateName())
+	}
+	return &pb.CancelWorkflowResponse{Workflow: tx.Summary()}, nil
+}
+
+// DeleteWorkflow removes an ended workflow.
+func (tx *Tx) DeleteWorkflow() (*pb.DeleteWorkflowResponse, error) {
+	if err := tx.Exists(); err != nil {
+		return nil, err
+	}
+	if !tx.Ended() {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, and only an ended workflow can be deleted; first: %s",
+			tx.ID, tx.stateName(), command("cancel", tx.ID))
+	}
+	tx.record, tx.claims, tx.Expiry, tx.dropped = nil, nil, noTime, true
+	return &pb.DeleteWorkflowResponse{}, nil
+}

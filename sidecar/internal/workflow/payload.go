@@ -1,0 +1,77 @@
+package workflow
+
+import (
+	"crypto/sha256"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// A Payload is a value or an error that is stored beside an event. The zero
+// Payload is none.
+type Payload struct {
+	Kind   pb.PayloadKind
+	SHA256 [sha256.Size]byte
+	Size   uint64
+	// Bytes is nil for a value that was uploaded beforehand.
+	Bytes []byte
+}
+
+func newPayload(kind pb.PayloadKind, b []byte) Payload {
+	return Payload{Kind: kind, SHA256: sha256.Sum256(b), Size: uint64(len(b)), Bytes: b}
+}
+
+// ValuePayload returns the payload of a valid Value. An empty Value is JSON null.
+func ValuePayload(v *pb.Value) Payload {
+	switch kind := v.GetKind().(type) {
+	case *pb.Value_Json:
+		return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, []byte(kind.Json))
+	case *pb.Value_Data:
+		return newPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, kind.Data)
+	case *pb.Value_Blob:
+		return Payload{Kind: BlobKind(kind.Blob.GetJson()), SHA256: [sha256.Size]byte(kind.Blob.GetSha256()), Size: kind.Blob.GetSize()}
+	}
+	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, []byte("null"))
+}
+
+// BlobKind returns the kind of a blob that is or is not JSON.
+func BlobKind(json bool) pb.PayloadKind {
+	if json {
+		return pb.PayloadKind_PAYLOAD_KIND_JSON
+	}
+	return pb.PayloadKind_PAYLOAD_KIND_DATA
+}
+
+// errorPayload stores the known fields alone, which are the ones with limits.
+func errorPayload(e *pb.Error) Payload {
+	known := func(e *pb.Error) *pb.Error {
+		return &pb.Error{Code: e.GetCode(), Message: e.GetMessage(), DetailsJson: e.GetDetailsJson()}
+	}
+	stored := known(e)
+	if cause := e.GetCause(); cause != nil {
+		stored.Cause = &pb.StepError{StepId: cause.GetStepId(), Error: known(cause.GetError())}
+	}
+	return newPayload(pb.PayloadKind_PAYLOAD_KIND_ERROR, marshal(stored))
+}
+
+// outcomePayload returns the payload of whichever of the two is set, if either is.
+func outcomePayload(result *pb.Value, failure *pb.Error) Payload {
+	if failure != nil {
+		return errorPayload(failure)
+	} else if result != nil {
+		return ValuePayload(result)
+	}
+	return Payload{}
+}
+
+func (p Payload) failure() bool { return p.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR }
+
+// marshal cannot fail: every string has come through a decoder that checks it.
+func marshal(m proto.Message) []byte {
+	b, err := proto.MarshalOptions{Deterministic: true}.Marshal(m)
+	if err != nil {
+		panic(err)
+	}
+	return b
+}

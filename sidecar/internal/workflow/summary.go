@@ -1,0 +1,137 @@
+package workflow
+
+import (
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// maxListedSteps bounds the steps in a reply that is not a page.
+const maxListedSteps = 100
+
+// Summary describes a workflow that exists.
+func (s *State) Summary() *pb.Workflow {
+	r := s.record
+	w := &pb.Workflow{
+		WorkflowId:     s.ID,
+		Name:           r.GetCreated().GetName(),
+		Labels:         r.GetCreated().GetLabels(),
+		State:          s.Status(),
+		Park:           r.GetPark(),
+		PauseRequested: r.GetPauseRequested(),
+		Progress:       r.GetProgress(),
+		CreateTime:     timestamp(r.GetCreateTime()),
+		UpdateTime:     timestamp(r.GetUpdateTime()),
+		Sequence:       r.GetSequence(),
+		Executions:     s.opened().GetExecution(),
+		Crashes:        r.GetCrashes(),
+		Steps:          r.GetSteps(),
+		RecordedSteps:  r.GetRecordedSteps(),
+		UncertainSteps: r.GetUncertainSteps(),
+	}
+	if s.Owned() {
+		w.Owner = s.opened().GetOwner()
+	}
+	return w
+}
+
+// GetWorkflow describes the workflow with its values.
+func (tx *Tx) GetWorkflow() (*pb.GetWorkflowResponse, error) {
+	if err := tx.Exists(); err != nil {
+		return nil, err
+	}
+	outcome := tx.outcome(tx.record.GetEndSequence())
+	resp := &pb.GetWorkflowResponse{Workflow: tx.Summary(), Result: outcome.GetResult(), Error: outcome.GetError()}
+	resp.Input = tx.outcome(1).GetResult()
+	if tx.record.GetRunningSteps()+tx.record.GetUncertainSteps()+tx.waits() == 0 {
+		return resp, nil
+	}
+	for _, id := range tx.openSteps() {
+		if tx.step(id).GetState() != ready && len(resp.GetOpenSteps()) < maxListedSteps {
+			resp.OpenSteps = append(resp.OpenSteps, tx.stepSummary(id))
+		}
+	}
+	return resp, nil
+}
+
+func (tx *Tx) stepSummary(id string) *pb.Step {
+	step := tx.step(id)
+	claim := step.GetClaim()
+	summary := &pb.Step{
+		StepId:         id,
+		Kind:           claim.GetKind(),
+		State:          step.GetState(),
+		Attempt:        claim.GetAttempt(),
+		Failures:       step.GetFailures(),
+		IdempotencyKey: tx.idempotencyKey(id),
+		InputHash:      claim.GetInputHash(),
+		ParentStepId:   claim.GetParentStepId(),
+		BeginTime:      timestamp(claim.GetBeginUnixNanos()),
+		EndTime:        timestamp(step.GetEndTime()),
+		DueTime:        timestamp(step.GetDueTime()),
+		HasLateOutcome: step.GetLateSequence() != 0,
+	}
+	if isRecorded(step) {
+		summary.Size = step.GetPayloadSize()
+	}
+	return summary
+}
+
+// GetStep describes a step with its values.
+func (tx *Tx) GetStep(id string) (*pb.GetStepResponse, error) {
+	if err := tx.stepExists(id); err != nil {
+		return nil, err
+	}
+	step := tx.step(id)
+	outcome := tx.outcome(step.GetPayloadSequence())
+	resp := &pb.GetStepResponse{Step: tx.stepSummary(id), Error: outcome.GetError(), LateOutcome: tx.outcome(step.GetLateSequence())}
+	if step.GetState() == succeeded {
+		resp.Result = outcome.GetResult()
+	}
+	return resp, nil
+}
+
+// FirstRecordedBy describes the step that an event is the first to name, if any.
+func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
+	claim := e.Change.GetStepBegan().GetClaim()
+	if claim == nil {
+		claim = e.Change.GetStepFinished().GetClaim()
+	}
+	if claim == nil {
+		return nil
+	}
+	id := claim.GetStepId()
+	if tx.step(id) == nil {
+		tx.spoil(damaged(tx.ID, "the entry of step "+quote(id)))
+	}
+	if tx.step(id).GetFirstSequence() != e.Sequence {
+		return nil
+	}
+	return tx.stepSummary(id)
+}
+
+// Replayable returns the claim of the step whose outcome an event holds, if no
+// call of the present execution can change that outcome.
+func (tx *Tx) Replayable(e Event) *pb.Claim {
+	claim := e.Change.GetStepFinished().GetClaim()
+	if claim == nil {
+		return nil
+	}
+	// Only a resolution replaces a result, so most need no look at their entry.
+	if !e.Payload.failure() && e.Sequence > tx.record.GetResolveSequence() {
+		return claim
+	}
+	step := tx.step(claim.GetStepId())
+	mayBeRearmed := step.GetState() == failed && claim.GetParentStepId() != ""
+	if !isRecorded(step) || step.GetPayloadSequence() != e.Sequence || mayBeRearmed {
+		return nil
+	}
+	return claim
+}
+
+// Listed returns a stored change as callers see it, without what would let
+// them work out a lease.
+func Listed(change *pb.Change) *pb.Change {
+	if opened := change.GetExecutionOpened(); opened != nil {
+		opened.LeaseSha256, opened.LeaseSalt = nil, nil
+	}
+	return change
+}

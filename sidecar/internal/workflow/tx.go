@@ -1,0 +1,183 @@
+// Package workflow holds the rules: given a workflow's state, a command and the
+// time, it decides which events happen and what the reply is.
+//
+// It has no IO, clock, randomness or locks of its own, and imports neither the
+// journal nor the engine. These invariants hold throughout:
+//
+//  1. Stored state changes only in apply, by folding in an event. So replaying
+//     the events gives the same entries and index keys.
+//  2. A rule may emit events and still refuse the command. The events are
+//     committed first, and nobody hears the reply until they are durable.
+//  3. A failed read never looks like an absent record: it spoils the Tx, and
+//     the whole decision is thrown away.
+package workflow
+
+import (
+	"iter"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// SidecarActor is the actor of the events that no caller asked for.
+const SidecarActor = "sidecar"
+
+// A Source is the stored form of one workflow.
+type Source interface {
+	// Entry returns an entry, or nil if there is none.
+	Entry(key string) ([]byte, error)
+	// Keys yields the keys of the entries that start with prefix.
+	Keys(prefix string) iter.Seq2[string, error]
+	// Payload describes the payload of an event, without its Bytes.
+	Payload(sequence uint64) (Payload, error)
+	// Outcome returns the payload of an event, which is nil if it has none.
+	Outcome(sequence uint64) (*pb.Outcome, error)
+	// Room returns an error if the store can take no new work.
+	Room() error
+}
+
+// An Event is something that happened to a workflow.
+type Event struct {
+	Sequence uint64
+	Time     time.Time
+	Actor    string
+	Change   *pb.Change
+	Payload  Payload
+}
+
+// State is what is kept in memory of one workflow. Its steps are not: they are
+// read from the Source as commands touch them.
+type State struct {
+	ID string
+	// Expiry is when the lease runs out, or zero if nobody holds it.
+	Expiry time.Time
+
+	record *storedv1.Workflow // nil until the workflow is created
+	claims map[string]*pb.Claim
+}
+
+// A Tx is one decision. It changes its State as it goes, so if its events are
+// not committed the State must be loaded again.
+type Tx struct {
+	*State
+	// Events are what it has decided so far.
+	Events []Event
+
+	source  Source
+	now     time.Time
+	actor   string
+	err     error
+	indexed indexing
+	steps   map[string]*stepEntry
+	claimed string // the step whose claim this Tx added
+	dropped bool
+}
+
+// Begin starts a decision.
+func (s *State) Begin(source Source, now time.Time, actor string) *Tx {
+	return &Tx{State: s, source: source, now: now, actor: actor, indexed: s.indexing()}
+}
+
+// Err returns the first failed read. If there is one, the decision is void.
+func (tx *Tx) Err() error { return tx.err }
+
+// Abort takes back what [Load] would otherwise keep of a void decision.
+func (tx *Tx) Abort() { delete(tx.claims, tx.claimed) }
+
+func (tx *Tx) spoil(err error) {
+	if tx.err == nil {
+		tx.err = err
+	}
+}
+
+// emit adds an event and folds it in.
+func (tx *Tx) emit(change *pb.Change, payload Payload) {
+	e := Event{Sequence: tx.record.GetSequence() + 1, Time: tx.now, Actor: tx.actor, Change: change, Payload: payload}
+	tx.Events = append(tx.Events, e)
+	tx.Apply(e)
+}
+
+// Apply folds in the next event. Outside this package it serves to rebuild a
+// workflow from its history.
+func (tx *Tx) Apply(e Event) {
+	if tx.record == nil {
+		tx.record = &storedv1.Workflow{CreateTime: e.Time.UnixNano()}
+	}
+	tx.record.Sequence, tx.record.UpdateTime = e.Sequence, e.Time.UnixNano()
+
+	switch kind := e.Change.GetKind().(type) {
+	case *pb.Change_WorkflowCreated:
+		tx.record.Created = kind.WorkflowCreated
+	case *pb.Change_ExecutionOpened:
+		tx.applyOpened(kind.ExecutionOpened)
+	case *pb.Change_ExecutionClosed:
+		tx.applyClosed(kind.ExecutionClosed)
+	case *pb.Change_ExecutionReattached:
+		tx.applyReattached()
+	case *pb.Change_StepBegan:
+		tx.applyBegan(kind.StepBegan)
+	case *pb.Change_StepFinished:
+		tx.applyFinished(e, kind.StepFinished)
+	case *pb.Change_StepInterrupted:
+		tx.applyInterrupted(e, kind.StepInterrupted)
+	case *pb.Change_StepResolved:
+		tx.applyResolved(e, kind.StepResolved)
+	case *pb.Change_LateOutcome:
+		tx.applyLate(e, kind.LateOutcome)
+	case *pb.Change_Progress:
+		tx.record.Progress = kind.Progress
+	case *pb.Change_PauseRequested:
+		tx.record.PauseRequested = true
+	case *pb.Change_WorkflowParked:
+		tx.applyParked(kind.WorkflowParked)
+	case *pb.Change_WorkflowResumed:
+		tx.applyResumed(e, kind.WorkflowResumed)
+	case *pb.Change_WorkflowEnded:
+		tx.applyEnded(e, kind.WorkflowEnded)
+	}
+}
+
+// Tick does what has fallen due. Running it early or twice is harmless.
+func (tx *Tx) Tick() {
+	actor := tx.actor
+	tx.actor = SidecarActor
+	if tx.Owned() && !tx.now.Before(tx.Expiry) {
+		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_EXPIRED)
+	}
+	tx.journalClaims(tx.now.Add(-claimAge))
+	tx.actor = actor
+}
+
+// Due returns when Tick next has something to do, or zero if it never has.
+func (s *State) Due() time.Time {
+	due := s.Expiry
+	for _, claim := range s.claims {
+		if t := time.Unix(0, claim.GetBeginUnixNanos()).Add(claimAge); t.Before(due) {
+			due = t
+		}
+	}
+	return due
+}
+
+func (tx *Tx) outcome(sequence uint64) *pb.Outcome {
+	if sequence == 0 {
+		return nil
+	}
+	outcome, err := tx.source.Outcome(sequence)
+	tx.spoil(err)
+	return outcome
+}
+
+// recordedAs reports whether an event has the given payload.
+func (tx *Tx) recordedAs(sequence uint64, p Payload) bool {
+	if sequence == 0 {
+		return false
+	}
+	recorded, err := tx.source.Payload(sequence)
+	tx.spoil(err)
+	return recorded.Kind == p.Kind && recorded.SHA256 == p.SHA256
+}
+
+// Body returns the stored form of the event's change.
+func (e Event) Body() []byte { return marshal(e.Change) }

@@ -1,0 +1,85 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/stepkeep/stepkeep/internal/address"
+)
+
+// listenAddress refuses an address that another machine could reach.
+func listenAddress(listen string) (network, addr string, err error) {
+	network, addr, err = address.Parse(listen)
+	if err != nil {
+		return "", "", err
+	}
+	if network == "unix" {
+		addr, err = filepath.Abs(addr)
+		return network, addr, err
+	}
+	host, port, _ := net.SplitHostPort(addr)
+	if host == "localhost" {
+		return network, net.JoinHostPort("127.0.0.1", port), nil
+	}
+	if !net.ParseIP(host).IsLoopback() {
+		return "", "", fmt.Errorf("cannot listen on %s: the sidecar has no TLS or tokens, so it serves only this machine; "+
+			"use a loopback address such as %s, or unix:///path", listen, address.Default)
+	}
+	return network, addr, nil
+}
+
+// listen also returns the address that a client should dial.
+func listen(network, addr string) (l net.Listener, dialable string, err error) {
+	if network == "unix" {
+		l, err = listenUnix(addr)
+		dialable = "unix://" + addr
+	} else if l, err = net.Listen(network, addr); err == nil {
+		dialable = l.Addr().String()
+	}
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, "", fmt.Errorf("cannot listen on %s: the address is in use, perhaps by another sidecar; stop it or choose another address", addr)
+	} else if err != nil {
+		return nil, "", fmt.Errorf("cannot listen on %s: %w", addr, err)
+	}
+	return l, dialable, nil
+}
+
+// maxSocketPath is the longest path of a socket that every system takes.
+const maxSocketPath = 103
+
+// listenUnix makes a socket that only its owner can use, in place of one that a
+// killed sidecar left behind.
+func listenUnix(path string) (net.Listener, error) {
+	if len(path) > maxSocketPath {
+		return nil, fmt.Errorf("the path is %d bytes, over the limit of %d for a socket", len(path), maxSocketPath)
+	}
+	if info, err := os.Lstat(path); err == nil {
+		if info.Mode().Type() != fs.ModeSocket {
+			return nil, errors.New("a file that is not a socket has that name")
+		}
+		conn, err := net.Dial("unix", path)
+		if err == nil {
+			return nil, errors.Join(syscall.EADDRINUSE, conn.Close())
+		} else if errors.Is(err, syscall.ECONNREFUSED) {
+			err = os.Remove(path)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	config := net.ListenConfig{Control: restrictSocket}
+	l, err := config.Listen(context.Background(), "unix", path)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.Chmod(path, 0o600); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	return l, nil
+}

@@ -1,0 +1,14 @@
+package sidecar
+
+import (
+	"errors"
+	"syscall"
+)
+
+// restrictSocket sets the mode that the socket's file is created with, so that
+// there is no moment at which another user could connect.
+func restrictSocket(_, _ string, conn syscall.RawConn) error {
+	var chmod error
+	err := conn.Control(func(fd uintptr) { chmod = syscall.Fchmod(int(fd), 0o600) })
+	return errors.Join(err, chmod)
+}
