@@ -1,0 +1,63 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+)
+
+// argsOfUse checks a command's arguments against its Use line, in which those
+// that may be left out are in brackets.
+func argsOfUse(cmd *cobra.Command, args []string) error {
+	names := strings.Fields(cmd.Use)[1:]
+	if len(args) > len(names) {
+		return fmt.Errorf("unexpected argument %q; usage: %s", args[len(names)], cmd.UseLine())
+	}
+	for i, name := range names {
+		bare := strings.Trim(name, "[]")
+		switch {
+		case i >= len(args) && bare == name:
+			return fmt.Errorf("%s is missing; usage: %s", name, cmd.UseLine())
+		case i >= len(args):
+			return nil
+		case args[i] == "":
+			// An unset shell variable must not turn "this one" into "all".
+			return fmt.Errorf("%s is empty", bare)
+		case !utf8.ValidString(args[i]):
+			return fmt.Errorf("%s is not valid UTF-8: %q", bare, args[i])
+		}
+	}
+	return nil
+}
+
+// refuseUnknownCommands makes a mistyped command a usage error at every level,
+// where cobra would print some help and succeed.
+func refuseUnknownCommands(root *cobra.Command) {
+	visitCommands(root, func(cmd *cobra.Command) {
+		switch {
+		case cmd.HasSubCommands() && !cmd.Runnable():
+			cmd.Args = noSuchCommand
+			cmd.RunE = func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		case cmd.Name() == "help":
+			cmd.Args = func(_ *cobra.Command, args []string) error {
+				topic, rest, err := root.Find(args)
+				if err != nil {
+					return err
+				}
+				return noSuchCommand(topic, rest)
+			}
+		}
+	})
+}
+
+func noSuchCommand(parent *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if near := parent.SuggestionsFor(args[0]); len(near) > 0 {
+		return fmt.Errorf("unknown command %q; did you mean %s?", args[0], strings.Join(near, " or "))
+	}
+	return fmt.Errorf("unknown command %q", args[0])
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+)
+
+func newRoot() *cobra.Command {
+	return (&cli{stdout: &output{}, stderr: io.Discard}).rootCommand()
+}
+
+func readManual(t *testing.T) string {
+	t.Helper()
+	manual, err := os.ReadFile("../../docs/cli.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(manual)
+}
+
+func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
+	var want []string
+	addFlags := func(owner string, flags *pflag.FlagSet) {
+		flags.VisitAll(func(flag *pflag.Flag) {
+			value, _ := pflag.UnquoteUsage(flag)
+			want = append(want, strings.TrimSpace(fmt.Sprintf("%s --%s %s", owner, flag.Name, value)))
+			for _, variable := range flag.Annotations[variableAnnotation] {
+				want = append(want, "--"+flag.Name+" "+variable)
+			}
+		})
+	}
+	root := newRoot()
+	addFlags("", root.PersistentFlags())
+	visitCommands(root, func(cmd *cobra.Command) {
+		if cmd.GroupID != "" {
+			want = append(want, cmd.Use)
+			addFlags(cmd.Use, cmd.LocalNonPersistentFlags())
+		}
+	})
+
+	// A heading in backquotes is a command, and the tables under it have its flags.
+	var got []string
+	var owner string
+	heading := regexp.MustCompile("^#+ (?:`stepkeep (.+)`)?")
+	row := regexp.MustCompile("^\\| `((--[a-z-]+)[^`]*)` \\|(?: `(STEPKEEP_\\w+)`)?")
+	for line := range strings.Lines(readManual(t)) {
+		if m := heading.FindStringSubmatch(line); m != nil {
+			if owner = m[1]; owner != "" {
+				got = append(got, owner)
+			}
+		} else if m := row.FindStringSubmatch(line); m != nil {
+			got = append(got, strings.TrimSpace(owner+" "+m[1]))
+			if m[3] != "" {
+				got = append(got, m[2]+" "+m[3])
+			}
+		}
+	}
+	slices.Sort(got)
+	slices.Sort(want)
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("docs/cli.md is out of step (-binary +manual):\n%s", diff)
+	}
+}
+
+func TestExamplesAreValidCommandLines(t *testing.T) {
+	text := readManual(t)
+	visitCommands(newRoot(), func(cmd *cobra.Command) {
+		if cmd.GroupID != "" && cmd.Example == "" {
+			t.Errorf("%s has no example", cmd.Name())
+		}
+		text += cmd.Example + "\n"
+	})
+	examples := regexp.MustCompile(`(?m)(?:^ *|\| |<\()stepkeep ([^>|)\n]+)`).FindAllStringSubmatch(text, -1)
+	if len(examples) == 0 {
+		t.Fatal("found no examples")
+	}
+	for _, example := range examples {
+		var args []string
+		for _, word := range regexp.MustCompile(`'[^']*'|\S+`).FindAllString(example[1], -1) {
+			args = append(args, strings.Trim(word, "'"))
+		}
+		root := newRoot()
+		visitCommands(root, func(cmd *cobra.Command) {
+			cmd.RunE = func(*cobra.Command, []string) error { return nil }
+		})
+		root.SetArgs(args)
+		if err := root.Execute(); err != nil {
+			t.Errorf("stepkeep %s: %v", example[1], err)
+		}
+	}
+}

@@ -1,0 +1,105 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+)
+
+// variableAnnotation holds the name of the variable that can stand in for a flag.
+const variableAnnotation = "variable"
+
+// markSettings gives each named flag a STEPKEEP_ variable. A decision or a filter
+// must not have one: a forgotten export would then settle a payment, or hide one.
+func markSettings(flags *pflag.FlagSet, names ...string) {
+	for _, name := range names {
+		variable := "STEPKEEP_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		flag := flags.Lookup(name)
+		flag.Usage += " [$" + variable + "]"
+		must(flags.SetAnnotation(name, variableAnnotation, []string{variable}))
+	}
+}
+
+// configure fills the settings that were not typed from their variables.
+func (c *cli) configure(cmd *cobra.Command) error {
+	var err error
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
+		variable := flag.Annotations[variableAnnotation]
+		if err != nil || variable == nil {
+			return
+		}
+		if value := os.Getenv(variable[0]); value != "" && !flag.Changed {
+			if err = flag.Value.Set(value); err != nil {
+				err = fmt.Errorf("invalid value %q in $%s: %w", value, variable[0], err)
+			}
+		} else if flag.Changed && flag.Value.Type() == "string" && flag.Value.String() == "" {
+			err = fmt.Errorf("--%s is empty", flag.Name)
+		}
+	})
+	if err == nil && c.timeout < 0 {
+		err = fmt.Errorf("the timeout %v is negative; use 0 for no limit", c.timeout)
+	}
+	c.addrTyped = cmd.Flags().Changed("addr")
+	return err
+}
+
+// A textFlag is a string that will go into a request, where only UTF-8 can.
+type textFlag string
+
+func (f *textFlag) String() string { return string(*f) }
+func (f *textFlag) Type() string   { return "string" }
+
+func (f *textFlag) Set(s string) error {
+	if !utf8.ValidString(s) {
+		return errors.New("it is not valid UTF-8")
+	}
+	*f = textFlag(s)
+	return nil
+}
+
+// eachText adds a flag that can be repeated, and passes each value to add.
+func eachText(cmd *cobra.Command, name, usage string, add func(string) error) {
+	cmd.Flags().Func(name, usage, func(s string) error {
+		if err := new(textFlag).Set(s); err != nil {
+			return err
+		}
+		return add(s)
+	})
+}
+
+// enumFlag adds a flag that takes the word for a value of an enum.
+func enumFlag[E interface {
+	~int32
+	protoreflect.Enum
+}](cmd *cobra.Command, value *E, name, usage string) {
+	choices := display.EnumChoices(*value)
+	words := slices.SortedFunc(maps.Keys(choices), func(a, b string) int { return int(choices[a] - choices[b]) })
+	cmd.Flags().Func(name, usage+": "+strings.Join(words, ", "), func(s string) error {
+		number, ok := choices[strings.ToLower(s)]
+		if !ok {
+			return fmt.Errorf("use one of %s", strings.Join(words, ", "))
+		} else if *value != 0 {
+			return errors.New("give it only once")
+		}
+		*value = E(number)
+		return nil
+	})
+	must(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
+}
+
+// must panics on a mistake in how the commands are put together.
+func must(err error) {
+	if err != nil {
+		panic(err)
+	}
+}

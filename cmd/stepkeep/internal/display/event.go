@@ -1,0 +1,108 @@
+package display
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Event writes one line for e. Its columns have fixed widths, so that lines
+// written at different times align.
+func Event(w io.Writer, e *stepkeepv1.Event) {
+	Line(w, "%5d  %s  %-8s  %s", e.GetSequence(), Time(e.GetTime()), e.GetActor(), describe(e))
+}
+
+// describe words an event. A kind needs a case only to read better than
+// describeAny makes it.
+func describe(e *stepkeepv1.Event) string {
+	switch kind := e.GetChange().GetKind().(type) {
+	case *stepkeepv1.Change_WorkflowCreated:
+		c := kind.WorkflowCreated
+		return "workflow created" + aside(named("name", c.GetName()), Labels(c.GetLabels()), payload("input", e))
+	case *stepkeepv1.Change_ExecutionOpened:
+		c := kind.ExecutionOpened
+		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner())
+	case *stepkeepv1.Change_ExecutionClosed:
+		c := kind.ExecutionClosed
+		return "execution closed" + aside(Enum(c.GetCause()), when(c.GetCrash(), "counts as a crash"))
+	case *stepkeepv1.Change_StepBegan:
+		claim := kind.StepBegan.GetClaim()
+		return step(claim.GetStepId(), "began") + aside(Enum(claim.GetKind()), attempt(claim.GetAttempt()),
+			named("times out at", Time(kind.StepBegan.GetDueTime())))
+	case *stepkeepv1.Change_StepFinished:
+		c, verb := kind.StepFinished, "succeeded"
+		if e.GetPayloadKind() == stepkeepv1.PayloadKind_PAYLOAD_KIND_ERROR {
+			verb = "failed"
+		}
+		return step(c.GetClaim().GetStepId(), verb) + aside(attempt(c.GetClaim().GetAttempt()), payload("result", e),
+			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), named("next attempt at", Time(c.GetRetryTime())))
+	case *stepkeepv1.Change_StepInterrupted:
+		c := kind.StepInterrupted
+		return step(c.GetStepId(), "was interrupted") + aside(attempt(c.GetAttempt()),
+			when(c.GetCrash(), "its execution died"), when(c.GetUncertain(), "now uncertain"))
+	case *stepkeepv1.Change_StepResolved:
+		c := kind.StepResolved
+		return join(": ", step(c.GetStepId(), "resolved")+aside(Enum(c.GetResolution()), payload("result", e)), c.GetNote())
+	case *stepkeepv1.Change_LateOutcome:
+		c := kind.LateOutcome
+		return step(c.GetStepId(), "got a late outcome from a replaced owner") + aside(attempt(c.GetAttempt()))
+	case *stepkeepv1.Change_Progress:
+		return "progress " + Progress(kind.Progress)
+	case *stepkeepv1.Change_WorkflowParked:
+		c := kind.WorkflowParked
+		return join(": ", "workflow parked"+aside(Enum(c.GetReason())), c.GetMessage())
+	case *stepkeepv1.Change_WorkflowResumed:
+		return "workflow resumed"
+	case *stepkeepv1.Change_WorkflowEnded:
+		c := kind.WorkflowEnded
+		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
+	}
+	return describeAny(e.GetChange().ProtoReflect())
+}
+
+// describeAny gives the name of a change's kind, then its fields as JSON.
+func describeAny(change protoreflect.Message) string {
+	kind := change.WhichOneof(change.Descriptor().Oneofs().ByName("kind"))
+	if kind == nil {
+		return "an event of a kind that only a newer stepkeep knows"
+	}
+	fields := compact(protojson.MarshalOptions{UseProtoNames: true}.Format(change.Get(kind).Message().Interface()))
+	return join(" ", words(string(kind.Name())), when(fields != "{}", Abbreviate(fields, messageLimit)))
+}
+
+func step(id, verb string) string {
+	return fmt.Sprintf(`step "%s" %s`, id, verb)
+}
+
+// attempt leaves out the first, which is the usual one.
+func attempt(n uint32) string {
+	return when(n > 1, fmt.Sprintf("attempt %d", n))
+}
+
+// payload gives the size of the value stored beside e, if there is one.
+func payload(name string, e *stepkeepv1.Event) string {
+	kind := e.GetPayloadKind()
+	isValue := kind == stepkeepv1.PayloadKind_PAYLOAD_KIND_JSON || kind == stepkeepv1.PayloadKind_PAYLOAD_KIND_DATA
+	return when(isValue, name+" "+Size(e.GetPayloadSize()))
+}
+
+func aside(parts ...string) string {
+	text := join(", ", parts...)
+	return when(text != "", " ("+text+")")
+}
+
+func named(name, value string) string {
+	return when(value != "", name+" "+value)
+}
+
+func when(condition bool, text string) string {
+	if condition {
+		return text
+	}
+	return ""
+}

@@ -1,0 +1,60 @@
+package display
+
+import (
+	"bufio"
+	"io"
+	"strings"
+
+	"github.com/rivo/uniseg"
+)
+
+// A cell wider than this pushes the rest of its own row along, so that one long
+// ID does not widen every row. IDs are never cut, as people copy them.
+const maxColumnWidth = 64
+
+// A Table is rows of cells in aligned columns. The zero value is empty.
+type Table struct {
+	rows   [][]string
+	widths []int
+}
+
+// Row adds a row. An empty cell is shown as a dash.
+func (t *Table) Row(cells ...string) {
+	row := make([]string, len(cells))
+	for i, cell := range cells {
+		if cell == "" {
+			cell = "-"
+		}
+		row[i] = Escape(cell)
+		if i == len(t.widths) {
+			t.widths = append(t.widths, 0)
+		}
+		if width := uniseg.StringWidth(row[i]); width <= maxColumnWidth {
+			t.widths[i] = max(t.widths[i], width)
+		}
+	}
+	t.rows = append(t.rows, row)
+}
+
+// Field adds a row for each value that is not empty, and names the first.
+func (t *Table) Field(name string, values ...string) {
+	for _, value := range values {
+		if value != "" {
+			t.Row(name, value)
+			name = " "
+		}
+	}
+}
+
+// Write writes the table.
+func (t *Table) Write(w io.Writer) error {
+	b := bufio.NewWriter(w)
+	for _, row := range t.rows {
+		last := len(row) - 1
+		for i, cell := range row[:last] {
+			_, _ = b.WriteString(cell + strings.Repeat(" ", 2+max(0, t.widths[i]-uniseg.StringWidth(cell))))
+		}
+		_, _ = b.WriteString(row[last] + "\n")
+	}
+	return b.Flush()
+}

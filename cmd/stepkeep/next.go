@@ -1,0 +1,109 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+// suggest gives a command that can be pasted into a shell. The command's name
+// may be followed by flags, which are taken as they are. The args are quoted.
+func (c *cli) suggest(command string, args ...string) string {
+	name, flags, _ := strings.Cut(command, " ")
+	if c.addrTyped {
+		flags += " --addr " + quote(c.addr)
+	}
+	var quoted []string
+	for _, arg := range args {
+		quoted = append(quoted, quote(arg))
+	}
+	words := []string{"stepkeep", name, strings.Join(quoted, " "), strings.TrimSpace(flags)}
+	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		words = []string{"stepkeep", name, strings.TrimSpace(flags), "--", strings.Join(quoted, " ")}
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+}
+
+// quote quotes a word for a shell. One that could not be shown as it is gets
+// the $'...' form, so that it still means the same when it is pasted.
+func quote(word string) string {
+	if display.Escape(word) == word {
+		return shell.Quote(word)
+	}
+	var b strings.Builder
+	for _, char := range []byte(word) {
+		if char < ' ' || char > '~' || char == '\'' || char == '\\' {
+			fmt.Fprintf(&b, `\%03o`, char)
+		} else {
+			b.WriteByte(char)
+		}
+	}
+	return "$'" + b.String() + "'"
+}
+
+// nextForWorkflow says what an operator can do about a workflow.
+func (c *cli) nextForWorkflow(w *stepkeepv1.Workflow) []string {
+	id := w.GetWorkflowId()
+	switch w.GetState() {
+	case stepkeepv1.WorkflowState_WORKFLOW_STATE_RUNNING, stepkeepv1.WorkflowState_WORKFLOW_STATE_WAITING:
+		return []string{c.suggest("watch", id)}
+	case stepkeepv1.WorkflowState_WORKFLOW_STATE_PARKED:
+		return c.nextForParked(id, w.GetPark())
+	case stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED:
+		return []string{"fix the cause, then: " + c.suggest("resume", id)}
+	}
+	var next []string
+	if !hasEnded(w) {
+		next = append(next, "run its agent again, then: "+c.suggest("watch", id))
+	}
+	if w.GetUncertainSteps() > 0 {
+		next = append(next, "see what may have had its effect: "+c.suggest("steps --state uncertain", id))
+	}
+	return next
+}
+
+func (c *cli) nextForParked(id string, park *stepkeepv1.Park) []string {
+	switch park.GetReason() {
+	case stepkeepv1.ParkReason_PARK_REASON_UNCERTAIN:
+		return append([]string{"get its idempotency key: " + c.suggest("steps", id, park.GetStepId())}, c.nextForUncertain(id, park.GetStepId())...)
+	case stepkeepv1.ParkReason_PARK_REASON_MISMATCH:
+		return []string{"run code that matches the record: " + c.suggest("steps", id, park.GetStepId()), "or give up: " + c.suggest("cancel", id)}
+	case stepkeepv1.ParkReason_PARK_REASON_CRASH_LOOP:
+		return []string{"see where it died: " + c.suggest("history", id), "fix the cause, then: " + c.suggest("resume", id)}
+	}
+	return []string{c.suggest("resume", id)}
+}
+
+func (c *cli) nextForUncertain(id, step string) []string {
+	return []string{
+		"if it happened: " + c.suggest("resolve --done JSON", id, step),
+		"if it did not:  " + c.suggest("resolve --retry", id, step),
+	}
+}
+
+// printChange reports a command that changed a workflow and some of its steps.
+func (c *cli) printChange(reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step) error {
+	return c.print(reply, func(t *display.Table) {
+		for _, s := range steps {
+			t.Row(fmt.Sprintf("step %q is now recorded as %s", s.GetStepId(), display.Enum(s.GetState())))
+		}
+		t.Row(stateSentence(w))
+		for _, next := range c.nextForWorkflow(w) {
+			t.Row("  " + next)
+		}
+	})
+}
+
+func stateSentence(w *stepkeepv1.Workflow) string {
+	verb := "is"
+	if hasEnded(w) && w.GetState() != stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED {
+		verb = "has"
+	}
+	return fmt.Sprintf("workflow %q %s %s", w.GetWorkflowId(), verb, display.State(w))
+}

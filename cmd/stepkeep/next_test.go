@@ -1,0 +1,33 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+)
+
+func TestSuggestedCommandMeansTheSameWhenPasted(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil && os.Getenv("CI") != "true" {
+		t.Skip("install bash to run this test")
+	}
+	c := &cli{addr: "unix:///my sockets/s", addrTyped: true}
+	for _, id := range []string{"order-7", "llm#2", "it's", "a b", "$(echo x)`echo y`;*", "-7", "--retry", "注文", "a\u202e'\\1b"} {
+		shown := display.Escape(c.suggest("steps --result", id, id))
+		out, err := exec.Command("bash", "-c", `stepkeep() { printf '%s\n' "$@"; }; `+shown).Output()
+		if err != nil {
+			t.Fatalf("%s: %v", shown, err)
+		}
+		cmd, args, err := newRoot().Find(strings.Split(strings.TrimSuffix(string(out), "\n"), "\n"))
+		if err == nil {
+			err = cmd.ParseFlags(args)
+		}
+		flags := cmd.Flags()
+		if err != nil || !slices.Equal(flags.Args(), []string{id, id}) || !flags.Changed("result") || cmd.Flag("addr").Value.String() != c.addr {
+			t.Errorf("%s was read as %q: %v", shown, out, err)
+		}
+	}
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/status"
+
+	"github.com/stepkeep/stepkeep/client"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
+)
+
+// A remote is a connection to the sidecar, with the services on it.
+type remote struct {
+	operator stepkeepv1.OperatorServiceClient
+	agent    stepkeepv1.AgentServiceClient
+	health   healthv1.HealthClient
+	addr     string
+}
+
+// withRemote makes the body of a command that calls the sidecar. It words the
+// gRPC errors that body returns.
+func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		sdk, err := client.Dial(c.addr)
+		if err != nil {
+			return usageError{err}
+		}
+		defer sdk.Close()
+		conn := promptConn{sdk.Conn(), c}
+		r := &remote{
+			operator: stepkeepv1.NewOperatorServiceClient(conn),
+			agent:    stepkeepv1.NewAgentServiceClient(conn),
+			health:   healthv1.NewHealthClient(conn),
+			addr:     sdk.Addr(),
+		}
+		return c.explain(body(cmd.Context(), r, args), r.addr)
+	}
+}
+
+func (c *cli) explain(err error, addr string) error {
+	s, ok := status.FromError(err)
+	if err == nil || !ok {
+		return err
+	}
+	// The sidecar's own errors have details, and say what to do.
+	if len(s.Details()) > 0 {
+		return errors.New(s.Message())
+	}
+	switch s.Code() {
+	case codes.Unavailable:
+		serve := "stepkeep serve"
+		if addr != address.Default {
+			serve += " --listen " + quote(addr)
+		}
+		// The last part of gRPC's message is the cause, such as "connection refused".
+		cause := s.Message()[strings.LastIndex(s.Message(), ":")+1:]
+		return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", addr, strings.Trim(cause, ` "`), serve)
+	case codes.DeadlineExceeded:
+		return fmt.Errorf("the sidecar at %s did not answer within %v, and may still act on the call; raise --timeout, or try: %s", addr, c.timeout, c.suggest("health"))
+	case codes.Unimplemented, codes.NotFound:
+		return fmt.Errorf("the server at %s is not a sidecar, or is older than this command (%s); check --addr", addr, s.Message())
+	}
+	return fmt.Errorf("the call to %s failed (%v): %s", addr, s.Code(), s.Message())
+}
+
+// A promptConn does not keep a person waiting, as an agent's connection would:
+// it fails at once if there is no sidecar, and after the timeout if one is stuck.
+type promptConn struct {
+	conn grpc.ClientConnInterface
+	cli  *cli
+}
+
+func (p promptConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+	if p.cli.timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, p.cli.timeout)
+		defer cancel()
+	}
+	return p.conn.Invoke(ctx, method, request, reply, append(opts, grpc.WaitForReady(false))...)
+}
+
+// NewStream applies the timeout to a first contact, since a stream may rightly
+// last, or be silent, for any length of time.
+func (p promptConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if _, err := healthv1.NewHealthClient(p).Check(ctx, &healthv1.HealthCheckRequest{}); err != nil {
+		return nil, err
+	}
+	return p.conn.NewStream(ctx, desc, method, append(opts, grpc.WaitForReady(false))...)
+}
+
+// receive passes each message of a stream to visit, until the stream ends.
+func receive[M any](stream grpc.ServerStreamingClient[M], visit func(*M) error) error {
+	for {
+		m, err := stream.Recv()
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if err := visit(m); err != nil {
+			return err
+		}
+	}
+}
+
+// maxPageSize is the most that the sidecar puts on a page.
+const maxPageSize = 1000
+
+// eachPage calls fetch with the token that it last returned, until that is empty.
+func eachPage(fetch func(token string) (next string, err error)) error {
+	token, err := fetch("")
+	for err == nil && token != "" {
+		token, err = fetch(token)
+	}
+	return err
+}

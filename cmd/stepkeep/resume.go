@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+
+	"github.com/spf13/cobra"
+
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) resumeCommand() *cobra.Command {
+	request := &stepkeepv1.ResumeWorkflowRequest{}
+	cmd := &cobra.Command{
+		Use:        "resume ID",
+		SuggestFor: []string{"retry", "unpause"},
+		Short:      "Reopen a parked or failed workflow, keeping every recorded result",
+		Long: `Reopen a parked or failed workflow, keeping every recorded result. It goes on
+when its agent next executes it.
+
+The step whose error ended the workflow is re-armed, unless another step began
+after it failed: then name the steps with --step, or give --keep-failures.
+A guarded step that may have had its effect becomes uncertain, and does not
+run again until it is reconciled or resolved.`,
+		Example: `  stepkeep resume order-7
+  stepkeep resume order-7 --step fetch --step 'llm#2'`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			request.WorkflowId, request.RequestId = args[0], rand.Text()
+			reply, err := r.operator.ResumeWorkflow(ctx, request)
+			if err != nil {
+				return err
+			}
+			return c.printChange(reply, reply.GetWorkflow(), reply.GetRearmedSteps()...)
+		}),
+	}
+	eachText(cmd, "step", "re-arm this failed `STEP` (can be repeated)", func(step string) error {
+		request.StepIds = append(request.StepIds, step)
+		return nil
+	})
+	cmd.Flags().BoolVar(&request.KeepFailures, "keep-failures", false, "re-arm nothing, so that the code sees the same errors again")
+	cmd.MarkFlagsMutuallyExclusive("step", "keep-failures")
+	must(cmd.RegisterFlagCompletionFunc("step", c.completeFailedSteps))
+	return cmd
+}

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/internal/address"
+)
+
+// A cli is the settings and the output that all commands share.
+type cli struct {
+	addr    string
+	json    bool
+	timeout time.Duration
+	// addrTyped says that addr came from the flag, so suggested commands need it too.
+	addrTyped bool
+
+	stdout *output
+	stderr io.Writer
+}
+
+func (c *cli) rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "stepkeep",
+		Short: "Stepkeep records an agent's steps, so that it resumes after a crash without repeating them",
+		Example: `  stepkeep serve
+  stepkeep list --state parked
+  stepkeep status order-7`,
+		SilenceErrors:              true,
+		SilenceUsage:               true,
+		SuggestionsMinimumDistance: 2,
+		PersistentPreRunE:          func(cmd *cobra.Command, _ []string) error { return c.configure(cmd) },
+	}
+	root.SetOut(c.stdout)
+
+	flags := root.PersistentFlags()
+	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port or unix:///path")
+	flags.BoolVar(&c.json, "json", false, "write JSON")
+	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
+	markSettings(flags, "addr", "json", "timeout")
+
+	addGroup(root, "Run", c.serveCommand(), c.healthCommand())
+	addGroup(root, "Inspect", c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
+	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
+
+	root.InitDefaultCompletionCmd()
+	root.InitDefaultHelpCmd()
+	refuseUnknownCommands(root)
+	return root
+}
+
+func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
+	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
+	for _, cmd := range commands {
+		cmd.GroupID = title
+		root.AddCommand(cmd)
+	}
+}
+
+// A usageError is a mistake in the command line that only running it reveals.
+type usageError struct{ error }
+
+// run returns the exit status: 2 for a mistake in the command line, 1 for any
+// other error.
+func run(args []string) int {
+	cobra.EnableCommandSorting = false
+	c := &cli{stdout: &output{file: os.Stdout}, stderr: os.Stderr}
+	root := c.rootCommand()
+	root.SetArgs(args)
+
+	// Cobra's errors have no type. They all come before a command starts.
+	started := false
+	visitCommands(root, func(cmd *cobra.Command) {
+		if body := cmd.RunE; body != nil {
+			cmd.RunE = func(cmd *cobra.Command, args []string) error {
+				started = true
+				return body(cmd, args)
+			}
+		}
+	})
+
+	cmd, err := root.ExecuteC()
+	if err != nil && (!started || errors.As(err, new(usageError))) {
+		c.warn("%v", err)
+		fmt.Fprintf(c.stderr, "See: %s --help\n", cmd.CommandPath())
+		return 2
+	}
+	if err == nil {
+		err = c.stdout.err
+	}
+	if err != nil {
+		c.warn("%v", err)
+		return 1
+	}
+	return 0
+}
+
+func visitCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
+	visit(cmd)
+	for _, sub := range cmd.Commands() {
+		visitCommands(sub, visit)
+	}
+}
+
+// warn writes a line to standard error.
+func (c *cli) warn(format string, args ...any) {
+	display.Line(c.stderr, "stepkeep: "+format, args...)
+}
+
+// print writes reply if JSON was asked for, and otherwise the table that fill makes.
+func (c *cli) print(reply proto.Message, fill func(*display.Table)) error {
+	if c.json {
+		return display.JSON(c.stdout, reply)
+	}
+	var t display.Table
+	fill(&t)
+	return t.Write(c.stdout)
+}
+
+// An output remembers a failed write, so that no command can succeed with its
+// output cut short.
+type output struct {
+	file *os.File
+	err  error
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	n, err := o.file.Write(p)
+	if err != nil {
+		o.err = err
+	}
+	return n, err
+}
+
+func (o *output) isTerminal() bool {
+	info, err := o.file.Stat()
+	return err == nil && info.Mode()&os.ModeCharDevice != 0
+}

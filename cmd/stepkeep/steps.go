@@ -1,0 +1,123 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) stepsCommand() *cobra.Command {
+	var state stepkeepv1.StepState
+	var result, lateResult bool
+	cmd := &cobra.Command{
+		Use:   "steps ID [STEP]",
+		Short: "List a workflow's steps, or show one with its outcome",
+		Example: `  stepkeep steps order-7
+  stepkeep steps order-7 --state uncertain
+  stepkeep steps order-7 charge
+  stepkeep steps order-7 'llm#2' --result > reply.json`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 1 && (result || lateResult) {
+				return errors.New("STEP is missing: a result belongs to one step")
+			} else if len(args) == 2 && state != 0 {
+				return errors.New("--state filters the list, so leave out STEP")
+			}
+			return nil
+		},
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id := args[0]
+			if len(args) == 1 {
+				all, err := r.listSteps(ctx, id, state)
+				if err != nil {
+					return err
+				}
+				return c.print(all, func(t *display.Table) { fillSteps(t, all.GetSteps()) })
+			}
+			step := args[1]
+			reply, err := r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: id, StepId: step})
+			switch {
+			case err != nil:
+				return err
+			case result && reply.GetResult() == nil:
+				return fmt.Errorf("step %q is %s and has no result; see: %s", step, display.Enum(reply.GetStep().GetState()), c.suggest("steps", id, step))
+			case result:
+				return c.printValue(ctx, r, id, reply.GetResult())
+			case lateResult && reply.GetLateOutcome().GetResult() == nil:
+				return fmt.Errorf("step %q has no late result; see: %s", step, c.suggest("steps", id, step))
+			case lateResult:
+				return c.printValue(ctx, r, id, reply.GetLateOutcome().GetResult())
+			}
+			return c.print(reply, func(t *display.Table) { c.fillStep(t, id, reply) })
+		}),
+	}
+	enumFlag(cmd, &state, "state", "only those in this `STATE`")
+	cmd.Flags().BoolVar(&result, "result", false, "write only the whole result of STEP")
+	cmd.Flags().BoolVar(&lateResult, "late-result", false, "write only the whole result that a replaced owner reported for STEP")
+	cmd.MarkFlagsMutuallyExclusive("result", "late-result")
+	return cmd
+}
+
+func (r *remote) listSteps(ctx context.Context, id string, state stepkeepv1.StepState) (*stepkeepv1.ListStepsResponse, error) {
+	all := &stepkeepv1.ListStepsResponse{}
+	err := eachPage(func(token string) (string, error) {
+		page, err := r.operator.ListSteps(ctx, &stepkeepv1.ListStepsRequest{WorkflowId: id, State: state, PageSize: maxPageSize, PageToken: token})
+		all.Steps = append(all.Steps, page.GetSteps()...)
+		return page.GetNextPageToken(), err
+	})
+	return all, err
+}
+
+func fillSteps(t *display.Table, steps []*stepkeepv1.Step) {
+	t.Row("STEP", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE")
+	for _, s := range steps {
+		state, size := display.Enum(s.GetState()), ""
+		if s.GetHasLateOutcome() {
+			state += " (late outcome)"
+		}
+		if s.GetSize() > 0 {
+			size = display.Size(s.GetSize())
+		}
+		t.Row(s.GetStepId(), display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size)
+	}
+}
+
+func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepResponse) {
+	s := reply.GetStep()
+	step := s.GetStepId()
+	t.Field("Step", step)
+	t.Field("Inside", s.GetParentStepId())
+	t.Field("Kind", display.Enum(s.GetKind()))
+	t.Field("State", display.Enum(s.GetState()))
+	t.Field("Attempt", fmt.Sprintf("%d (%d failed)", s.GetAttempt(), s.GetFailures()))
+	t.Field("Idempotency key", s.GetIdempotencyKey())
+	t.Field("Input hash", fmt.Sprintf("%x", s.GetInputHash()))
+	t.Field("Began", display.Time(s.GetBeginTime()))
+	t.Field("Took", took(s))
+	t.Field("Due", display.Time(s.GetDueTime()))
+	valueField(t, "Result", reply.GetResult(), c.suggest("steps --result", id, step))
+	t.Field("Error", display.Error(reply.GetError()))
+	valueField(t, "Late result", reply.GetLateOutcome().GetResult(), c.suggest("steps --late-result", id, step))
+	t.Field("Late error", display.Error(reply.GetLateOutcome().GetError()))
+	if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
+		t.Field("Next", c.nextForUncertain(id, step)...)
+	}
+}
+
+func took(s *stepkeepv1.Step) string {
+	if s.GetBeginTime() == nil || s.GetEndTime() == nil {
+		return ""
+	}
+	d := s.GetEndTime().AsTime().Sub(s.GetBeginTime().AsTime())
+	if d < time.Millisecond {
+		return "<1ms"
+	}
+	return d.Round(time.Millisecond).String()
+}

@@ -1,0 +1,81 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// makeValue wraps data for a request, and first stores it if it is too large for one.
+func (r *remote) makeValue(ctx context.Context, workflowID string, data []byte, isJSON bool) (*stepkeepv1.Value, error) {
+	if len(data) <= limit.Inline && isJSON {
+		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Json{Json: string(data)}}, nil
+	} else if len(data) <= limit.Inline {
+		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Data{Data: data}}, nil
+	}
+	stream, err := r.agent.WriteBlob(ctx)
+	if err != nil {
+		return nil, err
+	}
+	request := &stepkeepv1.WriteBlobRequest{WorkflowId: workflowID, Json: isJSON}
+	for part := range slices.Chunk(data, limit.BlobPart) {
+		request.Data = part
+		if err := stream.Send(request); errors.Is(err, io.EOF) {
+			break // The reply has the reason.
+		} else if err != nil {
+			return nil, err
+		}
+		request = &stepkeepv1.WriteBlobRequest{}
+	}
+	reply, err := stream.CloseAndRecv()
+	return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Blob{Blob: reply.GetBlob()}}, err
+}
+
+// readValue returns all of a value's bytes.
+func (r *remote) readValue(ctx context.Context, workflowID string, v *stepkeepv1.Value) ([]byte, error) {
+	if v.GetBlob() == nil {
+		return append([]byte(v.GetJson()), v.GetData()...), nil
+	}
+	stream, err := r.agent.ReadBlob(ctx, &stepkeepv1.ReadBlobRequest{WorkflowId: workflowID, Blob: v.GetBlob()})
+	if err != nil {
+		return nil, err
+	}
+	data := make([]byte, 0, min(v.GetBlob().GetSize(), limit.Value))
+	err = receive(stream, func(part *stepkeepv1.ReadBlobResponse) error {
+		data = append(data, part.GetData()...)
+		return nil
+	})
+	return data, err
+}
+
+// printValue writes a value's exact bytes, or none if it cannot read them all.
+// Only a terminal gets them escaped.
+func (c *cli) printValue(ctx context.Context, r *remote, workflowID string, v *stepkeepv1.Value) error {
+	data, err := r.readValue(ctx, workflowID, v)
+	if err != nil {
+		return err
+	}
+	if !c.stdout.isTerminal() {
+		_, err := c.stdout.Write(data)
+		return err
+	}
+	for line := range strings.Lines(string(data)) {
+		display.Line(c.stdout, "%s", strings.TrimSuffix(line, "\n"))
+	}
+	return nil
+}
+
+// valueField shows the start of a value, and if there is more, the command for it.
+func valueField(t *display.Table, name string, v *stepkeepv1.Value, command string) {
+	if text, whole := display.Value(v); whole {
+		t.Field(name, text)
+	} else {
+		t.Field(name, text, "all of it: "+command)
+	}
+}

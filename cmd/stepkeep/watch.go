@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+const reconnectDelay = 100 * time.Millisecond
+
+func (c *cli) watchCommand() *cobra.Command {
+	w := &watcher{cli: c}
+	cmd := &cobra.Command{
+		Use:        "watch ID",
+		SuggestFor: []string{"follow", "tail"},
+		Short:      "Follow a workflow's progress and events until it ends",
+		Long: `Follow a workflow's progress and events until it ends, however it ends.
+
+If the sidecar goes away, watch waits for it and goes on from the same event.`,
+		Example: `  stepkeep watch order-7
+  stepkeep watch order-7 --from 1`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			return w.watch(ctx, r, args[0])
+		}),
+	}
+	cmd.Flags().Uint64Var(&w.next, "from", 0, "begin with event number `N` (default the next one to happen)")
+	return cmd
+}
+
+// A watcher keeps its place in a workflow's history from one stream to the next.
+type watcher struct {
+	cli *cli
+	// next is the first event not yet shown, or 0 until that is known.
+	next uint64
+	// workflow is the latest summary, or nil before the first.
+	workflow *stepkeepv1.Workflow
+	// away says that the loss of the sidecar has been reported.
+	away bool
+}
+
+func (w *watcher) watch(ctx context.Context, r *remote, id string) error {
+	for {
+		stream, err := r.operator.WatchWorkflow(ctx, &stepkeepv1.WatchWorkflowRequest{WorkflowId: id, FromSequence: w.next})
+		if err == nil {
+			err = receive(stream, w.show)
+		}
+		if w.finished() {
+			w.summarize()
+			return nil
+		}
+		code := status.Code(err)
+		lost := code == codes.OK || code == codes.Unavailable || code == codes.DeadlineExceeded
+		if !lost || w.workflow == nil {
+			return err
+		}
+		if !w.away {
+			w.away = true
+			w.cli.warn("lost the sidecar at %s; waiting for it to come back", r.addr)
+		}
+		time.Sleep(reconnectDelay)
+	}
+}
+
+// finished says whether the workflow has ended and its last event has been shown.
+func (w *watcher) finished() bool {
+	return hasEnded(w.workflow) && w.next > w.workflow.GetSequence()
+}
+
+func (w *watcher) show(news *stepkeepv1.WatchWorkflowResponse) error {
+	before, now := w.workflow, news.GetWorkflow()
+	if before != nil && !proto.Equal(before.GetCreateTime(), now.GetCreateTime()) {
+		id := now.GetWorkflowId()
+		return fmt.Errorf("workflow %q was deleted, and a new one has its ID; to follow that: %s", id, w.cli.suggest("watch --from 1", id))
+	}
+	if w.away {
+		w.away = false
+		w.cli.warn("the sidecar is back")
+	}
+	w.workflow = now
+	if events := news.GetEvents(); len(events) > 0 {
+		w.next = events[len(events)-1].GetSequence() + 1
+	} else if w.next == 0 {
+		w.next = now.GetSequence() + 1
+	}
+
+	if w.cli.json {
+		return display.JSONLine(w.cli.stdout, news)
+	}
+	if before == nil && !hasEnded(now) {
+		w.summarize()
+	}
+	for _, e := range news.GetEvents() {
+		display.Event(w.cli.stdout, e)
+	}
+	return w.cli.stdout.err
+}
+
+func (w *watcher) summarize() {
+	if w.cli.json {
+		return
+	}
+	line := stateSentence(w.workflow)
+	if progress := display.Progress(w.workflow.GetProgress()); progress != "" {
+		line += ", at " + progress
+	}
+	if park := w.workflow.GetPark(); park != nil {
+		line += ": " + park.GetMessage()
+	} else if w.workflow.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED {
+		line += "; see: " + w.cli.suggest("status", w.workflow.GetWorkflowId())
+	}
+	display.Line(w.cli.stdout, "%s", line)
+}
+
+func hasEnded(w *stepkeepv1.Workflow) bool {
+	state := w.GetState()
+	return state == stepkeepv1.WorkflowState_WORKFLOW_STATE_COMPLETED ||
+		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED ||
+		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED
+}
