@@ -1,0 +1,98 @@
+// Package sidecartest gives a test a real sidecar, and checks that a workflow
+// survives a crash at any step.
+//
+// It imports both the sidecar and the SDK, and is meant for tests alone.
+package sidecartest
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"testing"
+
+	"google.golang.org/grpc"
+
+	"github.com/stepkeep/stepkeep/client"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal/pebblestore"
+	"github.com/stepkeep/stepkeep/sidecar"
+)
+
+// A Sidecar is a sidecar that runs inside a test's process. Its methods are safe
+// to call from any goroutine.
+type Sidecar struct {
+	t      testing.TB
+	log    *slog.Logger
+	dir    string
+	addr   string
+	client *client.Client
+
+	mu   sync.Mutex
+	stop func() error
+}
+
+// Start runs a sidecar until the test ends. It keeps its journal in a temporary
+// directory, listens on a free loopback port, and logs to t.
+func Start(t testing.TB) *Sidecar {
+	t.Helper()
+	s := &Sidecar{t: t, log: slog.New(slog.NewTextHandler(t.Output(), nil)), dir: t.TempDir()}
+	var err error
+	if s.addr, err = s.serve("127.0.0.1:0"); err != nil {
+		t.Fatalf("cannot start a sidecar: %v", err)
+	}
+	t.Cleanup(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if err := s.stop(); err != nil {
+			t.Errorf("cannot stop the sidecar: %v", err)
+		}
+	})
+	// A call that follows Restart waits for the connection to come back.
+	patient := client.GRPCOptions(grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	if s.client, err = client.Dial(s.addr, client.Logger(s.log), patient); err != nil {
+		t.Fatalf("cannot dial the sidecar: %v", err)
+	}
+	t.Cleanup(func() { _ = s.client.Close() })
+	return s
+}
+
+func (s *Sidecar) serve(listen string) (addr string, err error) {
+	// A test should not depend on how full the machine's disk is.
+	store, err := pebblestore.Open(s.dir, pebblestore.Options{MinFree: 1, Logger: s.log})
+	if err != nil {
+		return "", err
+	}
+	server, err := sidecar.Start(sidecar.Config{Store: store, Listen: listen, Logger: s.log})
+	if err != nil {
+		return "", errors.Join(err, store.Close())
+	}
+	s.stop = sync.OnceValue(func() error { return errors.Join(server.Close(), store.Close()) })
+	return server.Addr(), nil
+}
+
+// Addr returns the address to dial, for a further client or another process.
+func (s *Sidecar) Addr() string { return s.addr }
+
+// Client returns a client of the sidecar: always the same one, which is closed
+// when the test ends.
+func (s *Sidecar) Client() *client.Client { return s.client }
+
+// Operator returns the service that inspects and steers workflows.
+func (s *Sidecar) Operator() pb.OperatorServiceClient {
+	return pb.NewOperatorServiceClient(s.client.Conn())
+}
+
+// Restart stops the sidecar and starts it again with the same address and data.
+// Clients reconnect by themselves. If it cannot, the test is marked as failed.
+func (s *Sidecar) Restart() {
+	s.t.Helper()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	err := s.stop()
+	if err == nil {
+		_, err = s.serve(s.addr)
+	}
+	if err != nil {
+		s.t.Errorf("cannot restart the sidecar: %v", err)
+	}
+}
