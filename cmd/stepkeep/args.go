@@ -1,11 +1,13 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 )
 
 // argsOfUse checks a command's arguments against its Use line, in which those
@@ -30,6 +32,13 @@ func argsOfUse(cmd *cobra.Command, args []string) error {
 		}
 	}
 	return nil
+}
+
+func explainFlagError(_ *cobra.Command, err error) error {
+	if unknown := new(pflag.NotExistError); errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() != "" {
+		return fmt.Errorf("unknown flag -%s; flags start with two dashes, and an ID that starts with one goes after --", unknown.GetSpecifiedShortnames())
+	}
+	return err
 }
 
 // refuseUnknownCommands makes a mistyped command a usage error at every level,

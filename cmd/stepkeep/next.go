@@ -73,7 +73,10 @@ func (c *cli) nextForParked(id string, park *stepkeepv1.Park) []string {
 	case stepkeepv1.ParkReason_PARK_REASON_UNCERTAIN:
 		return append([]string{"get its idempotency key: " + c.suggest("steps", id, park.GetStepId())}, c.nextForUncertain(id, park.GetStepId())...)
 	case stepkeepv1.ParkReason_PARK_REASON_MISMATCH:
-		return []string{"run code that matches the record: " + c.suggest("steps", id, park.GetStepId()), "or give up: " + c.suggest("cancel", id)}
+		return []string{
+			"see the record, and run code that matches it: " + c.suggest("steps", id, park.GetStepId()),
+			"or replace the record: " + c.suggest("resolve --done JSON", id, park.GetStepId()),
+		}
 	case stepkeepv1.ParkReason_PARK_REASON_CRASH_LOOP:
 		return []string{"see where it died: " + c.suggest("history", id), "fix the cause, then: " + c.suggest("resume", id)}
 	}
@@ -91,7 +94,7 @@ func (c *cli) nextForUncertain(id, step string) []string {
 func (c *cli) printChange(reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step) error {
 	return c.print(reply, func(t *display.Table) {
 		for _, s := range steps {
-			t.Row(fmt.Sprintf("step %q is now recorded as %s", s.GetStepId(), display.Enum(s.GetState())))
+			t.Row(sentence("step", s.GetStepId(), display.Enum(s.GetState())))
 		}
 		t.Row(stateSentence(w))
 		for _, next := range c.nextForWorkflow(w) {
@@ -101,9 +104,13 @@ func (c *cli) printChange(reply proto.Message, w *stepkeepv1.Workflow, steps ...
 }
 
 func stateSentence(w *stepkeepv1.Workflow) string {
+	return sentence("workflow", w.GetWorkflowId(), display.State(w))
+}
+
+func sentence(noun, id, state string) string {
 	verb := "is"
-	if hasEnded(w) && w.GetState() != stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED {
+	if state == "completed" || state == "succeeded" || state == "failed" {
 		verb = "has"
 	}
-	return fmt.Sprintf("workflow %q %s %s", w.GetWorkflowId(), verb, display.State(w))
+	return fmt.Sprintf("%s %q %s %s", noun, id, verb, state)
 }

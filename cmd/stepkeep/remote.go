@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -57,13 +58,16 @@ func (c *cli) explain(err error, addr string) error {
 	}
 	switch s.Code() {
 	case codes.Unavailable:
+		// The last part of gRPC's message is the cause, such as "connection refused".
+		cause := strings.Trim(s.Message()[strings.LastIndex(s.Message(), ":")+1:], ` "`)
+		if cause == fs.ErrPermission.Error() {
+			return fmt.Errorf("cannot connect to %s (%s); run this as the user that runs the sidecar", addr, cause)
+		}
 		serve := "stepkeep serve"
 		if addr != address.Default {
 			serve += " --listen " + quote(addr)
 		}
-		// The last part of gRPC's message is the cause, such as "connection refused".
-		cause := s.Message()[strings.LastIndex(s.Message(), ":")+1:]
-		return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", addr, strings.Trim(cause, ` "`), serve)
+		return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", addr, cause, serve)
 	case codes.DeadlineExceeded:
 		return fmt.Errorf("the sidecar at %s did not answer within %v, and may still act on the call; raise --timeout, or try: %s", addr, c.timeout, c.suggest("health"))
 	case codes.Unimplemented, codes.NotFound:

@@ -22,9 +22,11 @@ func (c *cli) resolveCommand() *cobra.Command {
 	var note textFlag
 	cmd := &cobra.Command{
 		Use:   "resolve ID STEP",
-		Short: "Settle an uncertain or failed step",
-		Long: `Settle an uncertain or failed step. First look at the destination, under the
-idempotency key that "stepkeep steps ID STEP" shows. Then say what you found,
+		Short: "Settle an uncertain, failed or mismatched step",
+		Long: `Settle an uncertain or failed step, or one that parked its workflow with a mismatch.
+
+First look at the destination, under the idempotency key that
+"stepkeep steps ID STEP" shows. Then say what you found,
 with one of --done, --done-file, --done-bytes, --retry and --fail.`,
 		Example: `  stepkeep resolve order-7 charge --done '{"charge_id": "ch_42"}' --note 'seen in the dashboard'
   stepkeep resolve order-7 charge --done-file charge.json

@@ -39,6 +39,7 @@ func (c *cli) rootCommand() *cobra.Command {
 		PersistentPreRunE:          func(cmd *cobra.Command, _ []string) error { return c.configure(cmd) },
 	}
 	root.SetOut(c.stdout)
+	root.SetFlagErrorFunc(explainFlagError)
 
 	flags := root.PersistentFlags()
 	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port or unix:///path")

@@ -45,7 +45,8 @@ later whether that history was rewritten.`,
 			case err != nil:
 				return err
 			case damaged > 0:
-				return fmt.Errorf("found damage in %d of %s; stop the sidecar and restore its data directory from a copy", damaged, display.Count(checked, "workflow"))
+				return fmt.Errorf("found damage in %d of %s; check the disk, keep a copy of the data directory, and see what can still be read: %s",
+					damaged, display.Count(checked, "workflow"), c.suggest("history", "ID"))
 			case !c.json:
 				display.Line(c.stdout, "checked %s: no damage", display.Count(checked, "workflow"))
 			}

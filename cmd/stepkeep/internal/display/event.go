@@ -29,7 +29,8 @@ func describe(e *stepkeepv1.Event) string {
 		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner())
 	case *stepkeepv1.Change_ExecutionClosed:
 		c := kind.ExecutionClosed
-		return "execution closed" + aside(Enum(c.GetCause()), when(c.GetCrash(), "counts as a crash"))
+		plainly := c.GetCause() == stepkeepv1.CloseCause_CLOSE_CAUSE_CRASHED
+		return "execution closed" + aside(Enum(c.GetCause()), when(c.GetCrash() && !plainly, "counts as a crash"))
 	case *stepkeepv1.Change_StepBegan:
 		claim := kind.StepBegan.GetClaim()
 		return step(claim.GetStepId(), "began") + aside(Enum(claim.GetKind()), attempt(claim.GetAttempt()),
