@@ -1,0 +1,260 @@
+package sidecartest
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// restTime is how long the running bodies get to end after a crash. It is used
+// up only if one is slow, or waits for a step that will now never begin.
+const restTime = time.Second
+
+// pinnable matches the IDs of the steps that client.Now and client.NewID run.
+var pinnable = regexp.MustCompile(`(^|/)(now|new-id)(#\d+)?$`)
+
+// A tap sits on the Attach stream of one execution, notes the crash points that
+// go by, and breaks the stream at one of them.
+//
+// A goroutine cannot be killed, so from then on the tap stands in for the sidecar.
+// It first answers nothing, until each running body has ended or is held up in a
+// nested step: that is how it learns which effects happened. Then it refuses
+// every call, and the execution unwinds.
+type tap struct {
+	crashAt point
+	pinned  map[string]*pb.Value
+	// unwind cancels the execution's context.
+	unwind context.CancelFunc
+	// sent is signalled when there are new calls.
+	sent chan struct{}
+
+	mu         sync.Mutex
+	dead       bool
+	passed     []point
+	unanswered map[uint64]*pb.Call
+	steps      map[string]*tappedStep
+}
+
+type tappedStep struct {
+	attempt    uint32
+	running    bool
+	reconciles bool
+	finish     *pb.FinishStepRequest
+}
+
+func newTap(crashAt point, pinned map[string]*pb.Value) *tap {
+	return &tap{crashAt: crashAt, pinned: pinned, sent: make(chan struct{}, 1), unanswered: map[uint64]*pb.Call{}, steps: map[string]*tappedStep{}}
+}
+
+func (t *tap) step(id string) *tappedStep {
+	if t.steps[id] == nil {
+		t.steps[id] = &tappedStep{}
+	}
+	return t.steps[id]
+}
+
+func (t *tap) pass(p point) {
+	if !slices.Contains(t.passed, p) {
+		t.passed = append(t.passed, p)
+	}
+	t.dead = t.dead || p == t.crashAt
+}
+
+func (t *tap) crashed() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.dead
+}
+
+// outgoing notes a batch of calls, and reports whether it may be sent.
+func (t *tap) outgoing(calls []*pb.Call) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, call := range calls {
+		switch req := call.GetRequest().(type) {
+		case *pb.Call_Abandon:
+			continue
+		case *pb.Call_BeginStep:
+			step := t.step(req.BeginStep.GetStepId())
+			step.reconciles = req.BeginStep.GetCanReconcile()
+			// No request outlives a crash here, so there is no deadline to wait out.
+			req.BeginStep.Timeout = nil
+			t.pass(point{beforeBegin, req.BeginStep.GetStepId(), step.attempt + 1})
+		case *pb.Call_FinishStep:
+			step := t.step(req.FinishStep.GetStepId())
+			step.running, step.finish = false, req.FinishStep
+			t.pass(point{afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt()})
+		case *pb.Call_CloseWorkflow:
+			t.pass(point{when: beforeClose})
+		}
+		t.unanswered[call.GetId()] = call
+	}
+	select {
+	case t.sent <- struct{}{}:
+	default:
+	}
+	return !t.dead
+}
+
+// incoming notes a batch of replies, and reports whether it may be delivered.
+func (t *tap) incoming(replies []*pb.Reply) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var claimed []*tappedStep
+	for _, reply := range replies {
+		id, claim := t.unanswered[reply.GetId()].GetBeginStep().GetStepId(), reply.GetBeginStep().GetExecute()
+		if pin := t.pinned[id]; claim != nil && pin != nil {
+			reply.GetBeginStep().Verdict = &pb.BeginStepResponse_Recorded{Recorded: &pb.Outcome{Kind: &pb.Outcome_Result{Result: pin}}}
+		} else if claim != nil {
+			t.step(id).attempt = claim.GetAttempt()
+			claimed = append(claimed, t.step(id))
+			t.pass(point{beforeBody, id, claim.GetAttempt()})
+		}
+	}
+	if t.dead {
+		return false
+	}
+	for _, step := range claimed {
+		step.running = true
+	}
+	for _, reply := range replies {
+		delete(t.unanswered, reply.GetId())
+	}
+	return true
+}
+
+// atRest reports whether every running body waits for a nested step.
+func (t *tap) atRest() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id, step := range t.steps {
+		if step.running && !t.heldUp(id) {
+			return false
+		}
+	}
+	return true
+}
+
+func (t *tap) heldUp(parent string) bool {
+	for _, call := range t.unanswered {
+		id := call.GetBeginStep().GetStepId() + call.GetFinishStep().GetStepId() + call.GetAwaitStep().GetStepId()
+		if strings.HasPrefix(id, parent+"/") {
+			return true
+		}
+	}
+	return false
+}
+
+func (t *tap) refuseAll() (replies []*pb.Reply) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for id := range t.unanswered {
+		refusal := &pb.Refusal{Reason: pb.Reason_REASON_INTERNAL, Message: "CheckCrashes has crashed this execution"}
+		replies = append(replies, &pb.Reply{Id: id, Response: &pb.Reply_Refusal{Refusal: refusal}})
+	}
+	clear(t.unanswered)
+	return replies
+}
+
+// pins returns the results of Now and NewID.
+func (t *tap) pins() map[string]*pb.Value {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	pins := map[string]*pb.Value{}
+	for id, step := range t.steps {
+		if pinnable.MatchString(id) {
+			pins[id] = step.finish.GetResult()
+		}
+	}
+	return pins
+}
+
+// truth returns how to resolve an uncertain step, or nil if its Reconcile must.
+func (t *tap) truth(uncertain *pb.Step) *pb.ResolveStepRequest {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	step := t.step(uncertain.GetStepId())
+	req := &pb.ResolveStepRequest{WorkflowId: checkedID, StepId: uncertain.GetStepId(), Resolution: &pb.ResolveStepRequest_Retry{Retry: true}}
+	switch lost := step.finish; {
+	case step.reconciles:
+		return nil
+	case lost.GetAttempt() != uncertain.GetAttempt() || lost.GetNotDone():
+	case lost.GetResult() != nil:
+		req.Resolution = &pb.ResolveStepRequest_Done{Done: lost.GetResult()}
+	case lost.GetError() != nil:
+		req.Resolution = &pb.ResolveStepRequest_Fail{Fail: lost.GetError()}
+	}
+	return req
+}
+
+func (t *tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+	if method != pb.AgentService_Attach_FullMethodName {
+		return open(ctx, desc, conn, method, opts...)
+	}
+	wire, cut := context.WithCancel(ctx)
+	stream, err := open(wire, desc, conn, method, opts...)
+	if err != nil {
+		cut()
+		return nil, err
+	}
+	return &tappedStream{ClientStream: stream, tap: t, ctx: ctx, cut: cut}, nil
+}
+
+type tappedStream struct {
+	grpc.ClientStream
+	tap *tap
+	// ctx outlasts the stream to the sidecar, which cut breaks.
+	ctx       context.Context
+	cut       context.CancelFunc
+	unwinding bool
+}
+
+func (s *tappedStream) SendMsg(m any) error {
+	req := proto.CloneOf(m.(*pb.AttachRequest))
+	if s.tap.outgoing(req.GetCalls()) {
+		if err := s.ClientStream.SendMsg(req); !s.tap.crashed() {
+			return err
+		}
+	}
+	s.cut()
+	return nil
+}
+
+func (s *tappedStream) RecvMsg(m any) error {
+	resp := m.(*pb.AttachResponse)
+	if !s.unwinding {
+		if err := s.ClientStream.RecvMsg(resp); s.tap.incoming(resp.GetReplies()) {
+			return err
+		}
+		s.cut()
+		resting, stop := context.WithTimeout(s.ctx, restTime)
+		defer stop()
+		s.await(resting, s.tap.atRest)
+		s.tap.unwind()
+		s.unwinding = true
+	}
+	resp.Reset()
+	s.await(s.ctx, func() bool {
+		resp.Replies = s.tap.refuseAll()
+		return len(resp.GetReplies()) > 0
+	})
+	return s.ctx.Err()
+}
+
+// await returns once done does, which it asks after each batch of calls.
+func (s *tappedStream) await(ctx context.Context, done func() bool) {
+	for ctx.Err() == nil && !done() {
+		select {
+		case <-s.tap.sent:
+		case <-ctx.Done():
+		}
+	}
+}
