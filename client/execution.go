@@ -140,12 +140,14 @@ func (x *execution) release() {
 
 var errPanicked = errors.New("a step of the workflow panicked")
 
-// guard runs a step's code. A panic halts the execution even if it is recovered.
-func (x *execution) guard(code func()) {
+// guard runs a step's code. A panic halts the execution even if it is recovered,
+// and an enclosing body that recovers it has no outcome.
+func (s *step) guard(code func()) {
 	returned := false
 	defer func() {
 		if !returned {
-			x.notePanic()
+			s.x.notePanic()
+			s.frame.halted.Store(true)
 		}
 	}()
 	code()

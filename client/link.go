@@ -63,12 +63,14 @@ func (c *Client) runLink(l *link) {
 	defer cancel()
 	stream, err := c.attach(ctx, cancel)
 	if err == nil {
+		opened := time.Now()
 		l.calls = batch.NewQueue(func(calls []*pb.Call) error { return stream.Send(&pb.AttachRequest{Calls: calls}) })
 		close(l.ready)
-		broke := c.receive(l, stream)
+		c.receive(l, stream)
 		cancel()
 		l.calls.Close()
-		c.pause(broke)
+		// A stream that fails at once must not be opened in a tight loop.
+		_ = sleep(c.life, resendDelay-time.Since(opened))
 	}
 
 	c.mu.Lock()
@@ -90,13 +92,6 @@ func (c *Client) runLink(l *link) {
 	}
 }
 
-// pause keeps a stream that fails at once from being opened in a tight loop.
-func (c *Client) pause(broke error) {
-	if status.Code(broke) != codes.Unavailable || refusal.FromStatus(broke) != nil {
-		_ = sleep(c.life, resendDelay)
-	}
-}
-
 // attach opens a stream, and waits for the sidecar if it is away.
 func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_AttachClient, error) {
 	c.mu.Lock()
@@ -108,12 +103,9 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 			giveUp()
 		}
 	})
-	stream, err := c.agent.Attach(ctx, grpc.WaitForReady(true))
-	if err == nil && !contacted {
-		// Only a sidecar sends headers; another gRPC server ends the stream.
-		if header, _ := stream.Header(); header == nil {
-			_, err = stream.Recv()
-		}
+	stream, err := c.greet(ctx, contacted)
+	for !contacted && status.Code(err) == codes.Unavailable && sleep(ctx, resendDelay) == nil {
+		stream, err = c.greet(ctx, contacted)
 	}
 	patience.Stop()
 	if waited := !notice.Stop(); waited && err == nil {
@@ -125,13 +117,25 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 	switch {
 	case c.life.Err() != nil:
 		return nil, ErrClosed
-	case err != nil && !contacted && status.Code(err) != codes.Unavailable:
+	case err != nil && !contacted:
 		return nil, fmt.Errorf("%w at %s; start one with: stepkeep serve (%s)", ErrNoSidecar, c.addr, status.Convert(err).Message())
 	case err != nil:
 		return brokenStream{err: err}, nil
 	}
 	c.contacted = true
 	return stream, nil
+}
+
+// greet opens a stream, and on first contact checks that a sidecar has answered.
+func (c *Client) greet(ctx context.Context, contacted bool) (pb.AgentService_AttachClient, error) {
+	stream, err := c.agent.Attach(ctx, grpc.WaitForReady(true))
+	if err == nil && !contacted {
+		// Only a sidecar sends headers; another gRPC server ends the stream.
+		if header, _ := stream.Header(); header == nil {
+			_, err = stream.Recv()
+		}
+	}
+	return stream, err
 }
 
 // A brokenStream stands for one that broke as it was opened, so that its calls
@@ -144,11 +148,11 @@ type brokenStream struct {
 func (s brokenStream) Send(*pb.AttachRequest) error      { return s.err }
 func (s brokenStream) Recv() (*pb.AttachResponse, error) { return nil, s.err }
 
-func (c *Client) receive(l *link, stream pb.AgentService_AttachClient) error {
+func (c *Client) receive(l *link, stream pb.AgentService_AttachClient) {
 	for {
 		resp, err := stream.Recv()
 		if err != nil {
-			return err
+			return
 		}
 		l.mu.Lock()
 		for _, reply := range resp.GetReplies() {

@@ -9,8 +9,12 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// progressEvery is the least time between two reports of one execution.
-const progressEvery = 100 * time.Millisecond
+const (
+	// progressEvery is the least time between two reports of one execution.
+	progressEvery = 100 * time.Millisecond
+	// progressGrace is how long the last report may hold up a shutdown.
+	progressGrace = time.Second
+)
 
 // Progress reports that done of total units are done, for status and watch to
 // show. total is 0 if it is unknown, and note may be empty.
@@ -47,7 +51,7 @@ func (p *progress) update(change func(*progress)) {
 	if p.live && p.latest != nil && !p.sending {
 		p.sending = true
 		p.x.spawn(func() {
-			p.send(p.x.ctx)
+			p.send()
 			if sleep(p.x.held, progressEvery) == nil {
 				p.update(func(p *progress) { p.sending = false })
 			}
@@ -61,22 +65,33 @@ func (p *progress) goLive() { p.update(func(p *progress) { p.live = true }) }
 // which was cut short would be older than the one on record.
 func (p *progress) flush() {
 	p.mu.Lock()
-	current := p.live || p.x.halted() == nil
+	current := p.live || p.x.halted() == nil && p.x.ctx.Err() == nil
+	unsent := p.latest != nil || p.sending
 	p.mu.Unlock()
-	if current {
-		p.send(p.x.ctx)
+	if !current || !unsent {
+		return
+	}
+	sending, sent := context.WithCancel(p.x.held)
+	p.x.spawn(func() {
+		defer sent()
+		p.send()
+	})
+	select {
+	case <-sending.Done():
+	case <-p.x.ctx.Done():
+		_ = sleep(sending, progressGrace)
 	}
 }
 
-func (p *progress) send(ctx context.Context) {
+func (p *progress) send() {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	p.mu.Lock()
 	req := &pb.ReportProgressRequest{Lease: p.x.lease, Progress: p.latest}
 	p.latest = nil
 	p.mu.Unlock()
-	if req.GetProgress() != nil && ctx.Err() == nil {
+	if req.GetProgress() != nil {
 		// Whatever refuses this will refuse the next step too.
-		_, _ = p.x.c.call(ctx, &pb.Call{Request: &pb.Call_ReportProgress{ReportProgress: req}})
+		_, _ = p.x.c.call(p.x.held, &pb.Call{Request: &pb.Call_ReportProgress{ReportProgress: req}})
 	}
 }

@@ -7,8 +7,12 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// maxReplayBytes bounds the outcomes that are read ahead of the code.
-const maxReplayBytes = 16 << 20
+const (
+	// maxReplayBytes bounds the outcomes that are read ahead of the code.
+	maxReplayBytes = 16 << 20
+	// maxPagedResult is the largest result that a page is taken to carry.
+	maxPagedResult = 64 << 10
+)
 
 // A replay reads recorded outcomes ahead of the code, a page at a time, so that
 // a replayed step costs no call. It is only a cache: for a step that it lacks,
@@ -98,9 +102,11 @@ func (r *replay) take(ctx context.Context, id string) (found *pb.RecordedStep) {
 }
 
 // fellBehind is called when BeginStep had an outcome that the cache lacked. If
-// the cache is full, it is of steps that the code has passed by.
-func (r *replay) fellBehind() {
-	if r == nil {
+// the cache is full, it is of steps that the code has passed by. An outcome that
+// pages may leave out is no sign of that.
+func (r *replay) fellBehind(missed *pb.Outcome) {
+	v := missed.GetResult()
+	if r == nil || v == nil || v.GetBlob() != nil || len(v.GetJson())+len(v.GetData()) > maxPagedResult {
 		return
 	}
 	r.mu.Lock()

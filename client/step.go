@@ -55,7 +55,7 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 		var end *ending
 		switch v := verdict.GetVerdict().(type) {
 		case *pb.BeginStepResponse_Recorded:
-			s.x.replay.fellBehind()
+			s.x.replay.fellBehind(v.Recorded)
 			return s.x.recorded(ctx, v.Recorded)
 		case *pb.BeginStepResponse_Execute:
 			s.x.progress.goLive()
@@ -163,7 +163,7 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	bodyCtx, cancel := s.enter(ctx, f, sent)
 	defer cancel()
 	var err error
-	s.x.guard(func() { end.outcome, err = s.body(bodyCtx) })
+	s.guard(func() { end.outcome, err = s.body(bodyCtx) })
 	timedOut := err != nil && (bodyCtx.Err() != nil || isTimeout(err))
 	f.close()
 	if err == nil && !f.halted.Load() {
@@ -220,7 +220,7 @@ func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
 	end := &ending{attempt: attempt.Attempt}
 	var happened bool
 	var err error
-	s.x.guard(func() { end.outcome, happened, err = s.reconcile.ask(askCtx) })
+	s.guard(func() { end.outcome, happened, err = s.reconcile.ask(askCtx) })
 	switch {
 	case err != nil && s.x.ctx.Err() != nil:
 		end.interrupted = s.x.ctx.Err()

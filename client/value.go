@@ -129,11 +129,21 @@ func opaque(t reflect.Type) bool {
 		}
 		switch t.Kind() {
 		case reflect.Struct:
-			return t.NumField() > 0 && !slices.ContainsFunc(reflect.VisibleFields(t), reflect.StructField.IsExported)
+			return t.NumField() > 0 && !slices.ContainsFunc(reflect.VisibleFields(t), isMember)
 		case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
 		default:
 			return false
 		}
 	}
 	return false
+}
+
+// isMember reports whether JSON has a member for a field. An embedded struct, such
+// as a mutex, only lends its own fields.
+func isMember(f reflect.StructField) bool {
+	t := f.Type
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return f.IsExported() && (!f.Anonymous || t.Kind() != reflect.Struct || f.Tag.Get("json") != "")
 }
