@@ -141,7 +141,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	if err := tx.admit(req); err != nil {
 		return nil, err
 	}
-	if step == nil && int(tx.record.GetSteps())+len(tx.claims) >= limit.Steps {
+	if step == nil && tx.atStepLimit() {
 		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", tx.ID, limit.Steps)
 	}
 	if req.GetParentStepId() == "" { // a nested step is part of work under way
@@ -160,6 +160,8 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	}
 	return tx.execute(id, claim.GetAttempt()), nil
 }
+
+func (s *State) atStepLimit() bool { return int(s.record.GetSteps())+len(s.claims) >= limit.Steps }
 
 // stamp makes claim the step's next attempt.
 func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
@@ -249,10 +251,19 @@ func copyClaim(c *pb.Claim, id string) *pb.Claim {
 	}
 }
 
-// rearmedByParent reports whether a step failed before its parent did.
+// rearmedByParent reports whether a step failed before one that encloses it did.
 func (tx *Tx) rearmedByParent(step *storedv1.Step) bool {
-	parent := step.GetClaim().GetParentStepId()
-	return step.GetState() == failed && parent != "" && tx.step(parent).GetRetrySequence() > step.GetPayloadSequence()
+	if step.GetState() != failed {
+		return false
+	}
+	seen := map[string]bool{"": true} // callers name the parents, so they may form a cycle
+	for id := step.GetClaim().GetParentStepId(); !seen[id]; id = cmp.Or(tx.step(id).GetClaim(), tx.claims[id]).GetParentStepId() {
+		if tx.step(id).GetRetrySequence() > step.GetPayloadSequence() {
+			return true
+		}
+		seen[id] = true
+	}
+	return false
 }
 
 // differ describes how a request departs from a recorded claim, if it does.

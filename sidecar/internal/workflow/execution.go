@@ -27,7 +27,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	if err := tx.create(created, req.GetInput()); err != nil {
 		return nil, err
 	}
-	if req.GetRequestId() != "" && tx.opened() != nil {
+	if req.GetRequestId() != "" && tx.opened() != nil && !tx.Ended() {
 		if lease := newLease(tx.ID, tx.opened().GetLeaseSalt(), req.GetRequestId()); tx.hold(lease) == nil {
 			return tx.leased(lease), nil
 		}
@@ -171,14 +171,17 @@ func (tx *Tx) closeExecution(cause pb.CloseCause) {
 // endAttempts closes the execution and interrupts its running steps. It returns
 // those that the execution was in, which are the ones with no open nested step.
 func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
+	lastEvent := tx.record.GetUpdateTime()
 	tx.JournalClaims()
 	var open []string
-	if tx.record.GetRunningSteps() > 0 {
+	if tx.record.GetRunningSteps()+tx.record.GetUncertainSteps()+tx.waits() > 0 {
 		open = tx.openSteps()
 	}
-	parents := map[string]bool{}
+	parents, awaited := map[string]bool{}, false
 	for _, id := range open {
-		if step := tx.step(id); step.GetState() == running || isWaiting(step) {
+		step := tx.step(id)
+		waited := waitedAfter(step, lastEvent)
+		if awaited = awaited || waited; waited || step.GetState() == running {
 			parents[step.GetClaim().GetParentStepId()] = true
 		}
 	}
@@ -187,7 +190,7 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 			innermost = append(innermost, id)
 		}
 	}
-	onlyWaiting := len(innermost) == 0 && tx.waits() > 0 && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
+	onlyWaiting := len(innermost) == 0 && awaited && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
 	crash := cause != pb.CloseCause_CLOSE_CAUSE_RELEASED && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
 
 	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, Payload{})
@@ -198,6 +201,15 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 		}
 	}
 	return innermost
+}
+
+// waitedAfter reports whether an execution had to wait for a step after a time.
+// A retry or a deadline that was due by then kept nobody waiting.
+func waitedAfter(step *storedv1.Step, t int64) bool {
+	if state := step.GetState(); state == retrying || state == uncertain {
+		return step.GetDueTime() > t
+	}
+	return isWaiting(step)
 }
 
 func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {

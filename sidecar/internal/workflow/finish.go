@@ -26,13 +26,17 @@ const (
 func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
 	id, payload := req.GetStepId(), outcomePayload(req.GetResult(), req.GetError())
 	if err := tx.hold(lease); err != nil {
-		tx.keepLateOutcome(lease, id, payload)
+		tx.keepLateOutcome(lease, req, payload)
 		return nil, err
 	}
 	claim := tx.finishing(req)
 	step := tx.step(id)
 	if claim == nil {
-		return tx.finishAgain(req, step, payload)
+		resp, err := tx.finishAgain(req, step, payload)
+		if err != nil {
+			tx.keepLateOutcome(lease, req, payload)
+		}
+		return resp, err
 	}
 	guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
 	if req.GetNotDone() && step.GetState() == uncertain && tx.early(step) && step.GetExecution() != tx.opened().GetExecution() {
@@ -91,8 +95,8 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 
 	// A plain claim that was only in memory is lost with the sidecar.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
-	couldBegin := (!isRecorded(step) || rearmed) && (!isGuarded(step) || step.GetUnbound())
-	if !couldBegin || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
+	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
+	if !couldBegin || step == nil && tx.atStepLimit() || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
 		return nil
 	}
 	claim = &pb.Claim{
@@ -137,6 +141,9 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 	tx.changeStep(id, func(step *storedv1.Step) {
 		if step.GetState() == uncertain {
 			tx.unparkAt(id)
+			if step.GetExecution() == tx.opened().GetExecution() { // its own owner has had its say
+				forgetLost(step, step.GetClaim().GetAttempt())
+			}
 		}
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
@@ -196,18 +203,19 @@ func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 	})
 }
 
-// keepLateOutcome keeps what a replaced owner says of a guarded attempt of its
+// keepLateOutcome keeps what an owner says too late of a guarded attempt of its
 // own. It settles nothing, but it may be the only word of a repeated effect.
-func (tx *Tx) keepLateOutcome(lease Lease, id string, payload Payload) {
+func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload Payload) {
 	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		return
 	}
+	id, attempt := req.GetStepId(), req.GetAttempt()
 	step := tx.step(id)
-	if tx.recordedAs(step.GetLateSequence(), payload) {
-		return
+	if attempt == 0 && tx.recordedAs(step.GetLateSequence(), payload) {
+		return // with no attempt to go by, it is taken for a resend
 	}
 	for _, lost := range slices.Backward(step.GetLostAttempts()) {
-		if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) {
+		if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
 			tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt()}}}, payload)
 			return
 		}

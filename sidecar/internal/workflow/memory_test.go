@@ -1,0 +1,87 @@
+package workflow
+
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// A memory is a [Source] that holds one workflow.
+type memory struct {
+	events         []Event
+	entries, index map[string][]byte
+	full           bool
+}
+
+func newMemory() *memory { return &memory{entries: map[string][]byte{}, index: map[string][]byte{}} }
+
+func (m *memory) commit(tx *Tx) {
+	if tx.Dropped() {
+		m.events = nil
+		clear(m.entries)
+	} else if len(tx.Events) == 0 {
+		return
+	}
+	for _, e := range tx.Events {
+		e.Change = proto.CloneOf(e.Change)
+		m.events = append(m.events, e)
+	}
+	m.write(tx.Writes())
+}
+
+func (m *memory) write(writes []Write) {
+	for _, w := range writes {
+		space := m.entries
+		if w.Index {
+			space = m.index
+		}
+		if space[w.Key] = append([]byte{}, w.Value...); w.Delete {
+			delete(space, w.Key)
+		}
+	}
+}
+
+func (m *memory) Entry(key string) ([]byte, error) { return m.entries[key], nil }
+
+func (m *memory) Keys(prefix string) iter.Seq2[string, error] {
+	return func(yield func(string, error) bool) {
+		for _, key := range slices.Sorted(maps.Keys(m.entries)) {
+			if strings.HasPrefix(key, prefix) && !yield(key, nil) {
+				return
+			}
+		}
+	}
+}
+
+func (m *memory) Payload(sequence uint64) (Payload, error) {
+	p := m.events[sequence-1].Payload
+	p.Bytes = nil
+	return p, nil
+}
+
+func (m *memory) Outcome(sequence uint64) (*pb.Outcome, error) {
+	switch p := m.events[sequence-1].Payload; p.Kind {
+	case pb.PayloadKind_PAYLOAD_KIND_JSON:
+		return &pb.Outcome{Kind: &pb.Outcome_Result{Result: &pb.Value{Kind: &pb.Value_Json{Json: string(p.Bytes)}}}}, nil
+	case pb.PayloadKind_PAYLOAD_KIND_DATA:
+		return &pb.Outcome{Kind: &pb.Outcome_Result{Result: &pb.Value{Kind: &pb.Value_Data{Data: p.Bytes}}}}, nil
+	case pb.PayloadKind_PAYLOAD_KIND_ERROR:
+		failure := &pb.Error{}
+		return &pb.Outcome{Kind: &pb.Outcome_Error{Error: failure}}, proto.Unmarshal(p.Bytes, failure)
+	default:
+		return nil, nil
+	}
+}
+
+func (m *memory) Room() error {
+	if m.full {
+		return refusal.New(pb.Reason_REASON_NO_SPACE, "the disk is full")
+	}
+	return nil
+}
