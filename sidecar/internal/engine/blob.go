@@ -18,16 +18,18 @@ import (
 func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, next func() ([]byte, error)) (*pb.BlobRef, error) {
 	w := journal.NewValueWriter(byte(workflow.BlobKind(json)))
 	incarnation := ""
+	deleted := refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted during the upload", id)
 	store := func() error {
 		defer w.Stored()
 		return e.transact(ctx, c, id, func(t *turn) error {
 			if incarnation != "" && incarnation != t.tx.Incarnation() {
-				return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted during the upload", id)
+				return deleted
 			}
 			incarnation, t.upload = t.tx.Incarnation(), w
 			return nil
 		})
 	}
+	unanchored := false // a part was stored before the workflow existed
 	for held := 0; ; {
 		part, err := next()
 		if errors.Is(err, io.EOF) {
@@ -40,12 +42,19 @@ func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, 
 			if err := store(); err != nil {
 				return nil, err
 			}
-			held = 0
+			held, unanchored = 0, unanchored || incarnation == ""
 		}
 	}
 	ref := w.Finish()
 	if err := store(); err != nil {
 		return nil, err
+	}
+	if unanchored { // it may have come and gone since, and taken that part with it
+		if err := journal.ReadValue(ctx, e.store, id, ref, io.Discard); errors.Is(err, journal.ErrDamaged) {
+			return nil, deleted
+		} else if err != nil {
+			return nil, explain(id, err)
+		}
 	}
 	return blobRef(ref), nil
 }

@@ -168,6 +168,9 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 		t.tx.Abort()
 		s.stale = true
 		if !errors.Is(err, journal.ErrConflict) {
+			if due := s.state.Due(); !due.IsZero() { // the append may have landed all the same
+				e.schedule(s, due)
+			}
 			return explain(id, err)
 		}
 	}
