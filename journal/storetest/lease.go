@@ -1,0 +1,43 @@
+package storetest
+
+import (
+	"time"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+// later returns a time in whole seconds, which any back end can hold.
+func (f *fixture) later(hours time.Duration) time.Time {
+	return f.store.Now().Add(hours * time.Hour).Truncate(time.Second)
+}
+
+func (f *fixture) wantTip(log string, want journal.Tip) {
+	f.Helper()
+	if got, err := f.store.Tip(f.ctx, log); err != nil || got.Head != want.Head || !got.LeaseExpiry.Equal(want.LeaseExpiry) {
+		f.Errorf("the tip of %q is %v, %v; want %v", log, got, err, want)
+	}
+}
+
+func anAppendReplacesTheLease(f *fixture) {
+	var head journal.Head
+	for _, expiry := range []time.Time{f.later(2), f.later(1), {}, f.later(-1)} {
+		a := next("log", head)
+		a.LeaseExpiry = expiry
+		f.ok(f.store.Append(f.ctx, a))
+		f.fails("a stale append", f.store.Append(f.ctx, next("log", head)), journal.ErrConflict)
+		head = a.Head
+		f.wantTip("log", journal.Tip{Head: head, LeaseExpiry: expiry})
+	}
+}
+
+func renewNeedsTheHead(f *fixture) {
+	old, head := f.write("log"), f.write("log")
+	for _, expiry := range []time.Time{f.later(1), f.later(2), {}} {
+		tip := journal.Tip{Head: head, LeaseExpiry: expiry}
+		f.ok(f.store.Renew(f.ctx, "log", tip))
+		f.fails("a stale renewal", f.store.Renew(f.ctx, "log", journal.Tip{Head: old, LeaseExpiry: f.later(3)}), journal.ErrConflict)
+		f.wantTip("log", tip)
+	}
+	f.fails("a renewal of no log", f.store.Renew(f.ctx, "other", journal.Tip{Head: head, LeaseExpiry: f.later(1)}), journal.ErrConflict)
+	f.ok(f.store.Append(f.ctx, next("log", head)))
+}
