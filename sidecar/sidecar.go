@@ -24,7 +24,8 @@ type Config struct {
 	// unix:///path. The default is 127.0.0.1:7420.
 	Listen string
 	// MinFree is the free disk space in bytes below which no new step begins.
-	// The default is 512 MiB, or a tenth of the volume if that is less.
+	// The default is 512 MiB, or a tenth of the volume if that is less, but at
+	// least 32 MiB.
 	MinFree uint64
 	// Logger gets what goes wrong, never a value. The default is slog.Default.
 	Logger *slog.Logger

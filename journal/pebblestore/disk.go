@@ -2,6 +2,7 @@ package pebblestore
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -16,6 +17,10 @@ const (
 	reserveFile    = "RESERVE"
 	reserveSize    = 16 << 20
 	measureEvery   = 5 * time.Millisecond
+	// flushRoom is enough for a new WAL and the tables of two memtables.
+	flushRoom = 14 << 20
+	// reclaimTime bounds how long a deletion waits for its space to come back.
+	reclaimTime = 2 * time.Second
 )
 
 // A disk keeps Pebble from a full volume, which is fatal to its WAL.
@@ -47,7 +52,7 @@ func (d *disk) measure(maxAge time.Duration) (free, floor uint64) {
 	if err != nil {
 		return d.free, d.floor // a file system that cannot tell has no floor
 	}
-	d.free, d.floor = usage.AvailBytes, cmp.Or(d.minFree, min(defaultMinFree, usage.TotalBytes/10))
+	d.free, d.floor = usage.AvailBytes, cmp.Or(d.minFree, max(min(defaultMinFree, usage.TotalBytes/10), 2*reserveSize))
 	if d.free < d.floor {
 		d.release()
 	} else if !d.reserved && d.free-d.floor > 2*reserveSize {
@@ -81,6 +86,27 @@ func (d *disk) room() error {
 		return d.full(free, floor)
 	}
 	return nil
+}
+
+// canFlush refuses a flush that might not fit. Pebble panics if it cannot begin
+// the next WAL, and tries a failed flush again for ever.
+func (d *disk) canFlush() error {
+	if usage, err := d.fs.GetDiskUsage(d.dir); err == nil && usage.AvailBytes < flushRoom {
+		return d.full(usage.AvailBytes, flushRoom)
+	}
+	return nil
+}
+
+// reclaim frees the space of a dropped log if the disk is short of it. Pebble
+// would get to it only after more writes, which a full disk turns away.
+func (s *Store) reclaim(ctx context.Context, log string) {
+	if s.disk.room() == nil || s.disk.canFlush() != nil {
+		return
+	}
+	ctx, cancel := context.WithTimeout(ctx, reclaimTime)
+	defer cancel()
+	start := logPrefix(nil, log)
+	_ = s.db.Compact(ctx, start, prefixEnd(start), false) // the log is gone either way, and a failure is logged
 }
 
 // admit refuses an upload, which is an append with no event, when the space

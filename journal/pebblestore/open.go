@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"math"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -23,7 +26,8 @@ const format = 1
 // Options adjust a Store. The zero value is right for production.
 type Options struct {
 	// MinFree is the free space in bytes below which no new work begins. The
-	// default is 512 MiB, or a tenth of the volume if that is less.
+	// default is 512 MiB, or a tenth of the volume if that is less, but at
+	// least 32 MiB.
 	MinFree uint64
 	// Logger gets Pebble's errors. The default is slog.Default.
 	Logger *slog.Logger
@@ -56,14 +60,19 @@ func Open(dir string, opts Options) (*Store, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("the data directory %q is in use by another sidecar; stop it or choose another directory (%w)", dir, err)
 	}
-	db, err := openDB(dir, lock, opts)
+	volume := &disk{fs: opts.FS, dir: dir, minFree: opts.MinFree}
+	volume.releaseReserve() // a killed process leaves it behind
+	var db *pebble.DB
+	if err = volume.canFlush(); err == nil { // Pebble would wait for ever
+		db, err = openDB(dir, lock, opts)
+	}
 	if err != nil {
 		return nil, errors.Join(fmt.Errorf("cannot open the data directory %q: %w", dir, err), lock.Close())
 	}
 	s := &Store{
 		db:     db,
 		lock:   lock,
-		disk:   &disk{fs: opts.FS, dir: dir, minFree: opts.MinFree},
+		disk:   volume,
 		now:    opts.Now,
 		busy:   map[string]chan struct{}{},
 		leased: map[string]journal.Tip{},
@@ -108,15 +117,16 @@ func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
 		// Memtables are charged to the cache.
 		CacheSize:    32 << 20,
 		MemTableSize: 4 << 20,
-		EventListener: &pebble.EventListener{
-			// The default is fatal, but one bad block should fail one read.
-			DataCorruption: func(info pebble.DataCorruptionInfo) {
-				opts.Logger.Error("a file of the store is damaged; run stepkeep verify", "file", info.Path, "error", info.Details)
-			},
-		},
+		// A table with a damaged block cannot be compacted, so newer ones pile up
+		// on it. By default Pebble would soon block every write, for ever.
+		L0StopWritesThreshold: math.MaxInt32,
 	}
 	// Every new step looks up a key that is not there.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+	if err := checkFiles(dir, options); err != nil {
+		return nil, readError(err)
+	}
+	paceFailures(options, opts.Logger)
 	db, err := pebble.Open(dir, options)
 	if err != nil {
 		return nil, readError(err)
@@ -125,6 +135,32 @@ func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
 		return nil, errors.Join(err, db.Close())
 	}
 	return db, nil
+}
+
+// checkFiles refuses a directory that opening it would harm.
+func checkFiles(dir string, options *pebble.Options) error {
+	desc, err := pebble.Peek(dir, options.FS)
+	if err != nil {
+		return err
+	}
+	if !desc.Exists { // Pebble would start afresh and delete the tables
+		names, err := options.FS.List(dir)
+		if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {
+			return fmt.Errorf("%w: it has tables but no marker of their manifest; restore the whole directory", journal.ErrDamaged)
+		}
+		return err
+	}
+	if desc.FormatMajorVersion >= options.FormatMajorVersion {
+		return nil
+	}
+	// Pebble would upgrade it, which is right only if its creation was cut short.
+	readOnly := options.Clone()
+	readOnly.ReadOnly = true
+	db, err := pebble.Open(dir, readOnly)
+	if err != nil {
+		return err
+	}
+	return errors.Join(checkEmpty(db), db.Close())
 }
 
 // checkFormat refuses a store that this release cannot read, and stamps a new one.
@@ -141,7 +177,7 @@ func checkFormat(db *pebble.DB) error {
 	return nil
 }
 
-func stampFormat(db *pebble.DB) error {
+func checkEmpty(db *pebble.DB) error {
 	it, err := db.NewIter(nil)
 	if err != nil {
 		return err
@@ -152,6 +188,13 @@ func stampFormat(db *pebble.DB) error {
 	}
 	if used {
 		return errors.New("it holds a database that is not Stepkeep's; choose another directory")
+	}
+	return nil
+}
+
+func stampFormat(db *pebble.DB) error {
+	if err := checkEmpty(db); err != nil {
+		return err
 	}
 	// A new store's first WAL has the old format, so the flush moves on from it.
 	if err := db.Flush(); err != nil {
@@ -171,9 +214,12 @@ func (s *Store) Close() error {
 	}
 	s.users.Wait()
 	s.disk.releaseReserve()
+	if s.disk.canFlush() != nil {
+		return errors.Join(s.db.Close(), s.lock.Close())
+	}
 
 	// Damage at the end of a WAL looks like a torn write, whereas a table
-	// reports it. A flush never ends on a full disk, and the WAL has everything.
+	// reports it. A flush never ends on a failing disk, and the WAL has everything.
 	flushed, err := s.db.AsyncFlush()
 	if err == nil {
 		select {

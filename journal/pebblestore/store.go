@@ -87,6 +87,11 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 			(*changed)(a.Log)
 		}
 	}
+	for _, a := range appends {
+		if a.Drop {
+			s.reclaim(ctx, a.Log)
+		}
+	}
 	return nil
 }
 

@@ -1,0 +1,120 @@
+// Package faultdisk is an in-memory disk for tests. It can lose power, stall or
+// fail its syncs, fill up and rot.
+package faultdisk
+
+import (
+	"bytes"
+	"io"
+	"io/fs"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+)
+
+// A Disk is a file system for Pebble.
+type Disk struct {
+	vfs.FS
+	mem   *vfs.MemFS
+	space *volume
+	hook  atomic.Pointer[func(errorfs.Op) error]
+}
+
+// New returns an empty disk of 1 GiB.
+func New() *Disk { return wrap(vfs.NewCrashableMem()) }
+
+func wrap(mem *vfs.MemFS) *Disk {
+	d := &Disk{mem: mem, space: &volume{FS: mem, files: map[string]*int64{}}}
+	d.FS = errorfs.Wrap(d.space, errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if hook := d.hook.Load(); hook != nil && *hook != nil {
+			return (*hook)(op)
+		}
+		return nil
+	}))
+	return d
+}
+
+// Before has hook called before each operation, which fails with the error that
+// it returns. It replaces the hook before it; nil sets none.
+func (d *Disk) Before(hook func(errorfs.Op) error) { d.hook.Store(&hook) }
+
+// AfterPowerLoss returns a disk with only what has been synced so far.
+func (d *Disk) AfterPowerLoss() *Disk { return wrap(d.mem.CrashClone(vfs.CrashCloneCfg{})) }
+
+// SyncsWAL reports whether op is the sync of a write-ahead log.
+func SyncsWAL(op errorfs.Op) bool {
+	return (op.Kind == errorfs.OpFileSyncData || op.Kind == errorfs.OpFileSync) && strings.HasSuffix(op.Path, ".log")
+}
+
+// HoldSyncs blocks every sync of a write-ahead log until release is called or
+// the test ends. held is closed when the first one is waiting.
+func (d *Disk) HoldSyncs(t *testing.T) (held <-chan struct{}, release func()) {
+	waiting, gate := make(chan struct{}), make(chan struct{})
+	arrive := sync.OnceFunc(func() { close(waiting) })
+	d.Before(func(op errorfs.Op) error {
+		if SyncsWAL(op) {
+			arrive()
+			<-gate
+		}
+		return nil
+	})
+	release = sync.OnceFunc(func() { close(gate) })
+	t.Cleanup(release)
+	return waiting, release
+}
+
+// Files returns the paths in dir that end in suffix, in order.
+func (d *Disk) Files(t *testing.T, dir, suffix string) []string {
+	t.Helper()
+	names, err := d.mem.List(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var paths []string
+	for _, name := range slices.Sorted(slices.Values(names)) {
+		if strings.HasSuffix(name, suffix) {
+			paths = append(paths, d.PathJoin(dir, name))
+		}
+	}
+	return paths
+}
+
+// Rot flips a bit of marker in the first file of dir that ends in suffix and
+// holds it. Tables are compressed, so a marker in one should be random bytes.
+func (d *Disk) Rot(t *testing.T, dir, suffix string, marker []byte) {
+	t.Helper()
+	for _, path := range d.Files(t, dir, suffix) {
+		found, err := d.rot(path, marker)
+		if err != nil {
+			t.Fatal(err)
+		} else if found {
+			return
+		}
+	}
+	t.Fatalf("no %s file holds %q", suffix, marker)
+}
+
+func (d *Disk) rot(path string, marker []byte) (found bool, err error) {
+	f, err := d.mem.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return false, err
+	}
+	defer f.Close()
+	var info fs.FileInfo
+	if info, err = f.Stat(); err != nil {
+		return false, err
+	}
+	content, err := io.ReadAll(io.NewSectionReader(f, 0, info.Size()))
+	at := bytes.Index(content, marker)
+	if err != nil || at < 0 {
+		return false, err
+	}
+	if _, err := f.WriteAt([]byte{content[at] ^ 1}, int64(at)); err != nil {
+		return false, err
+	}
+	return true, f.Sync()
+}
