@@ -65,7 +65,7 @@ func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byt
 			return err
 		}
 		codec, payload = codecChunked, nil
-	} else if uint64(len(payload)) != e.Payload.Size {
+	} else if payload == nil && e.Payload.Type != 0 && !e.Payload.empty() {
 		var err error
 		if payload, err = readAll(ctx, r, a.Log, e.Payload); err != nil {
 			return err

@@ -25,6 +25,9 @@ const inlineLimit = 4 << 10
 // where [ReadValue] can read it.
 func (r Ref) Chunked() bool { return r.Size > inlineLimit }
 
+// empty reports whether this is truly the value of no bytes, which nil may stand for.
+func (r Ref) empty() bool { return r.Size == 0 && r.SHA256 == sha256.Sum256(nil) }
+
 // ReadPayload returns the value stored beside e, checked against its digest.
 func ReadPayload(ctx context.Context, r Reader, log string, e *Event) ([]byte, error) {
 	var whole bytes.Buffer
@@ -43,7 +46,7 @@ func (e *Event) checkPayload(ctx context.Context, r Reader, log string, w io.Wri
 	switch {
 	case e.Payload.Type == 0:
 		return nil
-	case e.stored[0] == codecChunked:
+	case e.stored[0] == codecChunked && len(e.stored) == 1:
 		err := ReadValue(ctx, r, log, e.Payload, w)
 		if errors.Is(err, ErrNotFound) {
 			return damaged("the value of event %d is missing", e.Sequence)

@@ -2,6 +2,7 @@ package journal
 
 import (
 	"context"
+	"crypto/sha256"
 	"io"
 )
 
@@ -25,6 +26,9 @@ func Verify(ctx context.Context, r Reader, log string, head Head, visit func(*Ev
 		return visit(last)
 	}
 	for e, err := range ReadEvents(ctx, r, log, 1, head.Sequence) {
+		if err == nil && last != nil && e.Previous != last.Head().Hash && onlyLinkChanged(ctx, r, log, head, last, *e) {
+			err = damaged("event %d does not link to the event before it", e.Sequence)
+		}
 		if err != nil {
 			// The link that would vouch for the last event is lost with this one.
 			if last != nil {
@@ -40,4 +44,19 @@ func Verify(ctx context.Context, r Reader, log string, head Head, visit func(*Ev
 		last = e
 	}
 	return vouch(head.Hash)
+}
+
+// onlyLinkChanged tells which end of a broken link is damaged. It is e, and not
+// the event before, if mending the link gives e the hash that follows it.
+func onlyLinkChanged(ctx context.Context, r Reader, log string, head Head, before *Event, e Event) bool {
+	want := head.Hash
+	if e.Sequence < head.Sequence {
+		next, err := ReadEvent(ctx, r, log, e.Sequence+1)
+		if err != nil {
+			return false
+		}
+		want = next.Previous
+	}
+	e.Previous = before.Head().Hash
+	return sha256.Sum256(e.appendChained(nil)) == want
 }
