@@ -1,6 +1,7 @@
 package refusal
 
 import (
+	"cmp"
 	"strings"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -35,7 +36,7 @@ var statusCodes = map[pb.Reason]codes.Code{
 
 // GRPCStatus is how gRPC sends e.
 func (e *Error) GRPCStatus() *status.Status {
-	s := status.New(statusCodes[e.Reason], strings.ToValidUTF8(e.Message, "\uFFFD"))
+	s := status.New(cmp.Or(statusCodes[e.Reason], codes.Unknown), strings.ToValidUTF8(e.Message, "\uFFFD"))
 	info := &errdetails.ErrorInfo{Domain: domain, Reason: strings.TrimPrefix(e.Reason.String(), reasonPrefix)}
 	if detailed, err := s.WithDetails(info); err == nil {
 		return detailed
