@@ -1,0 +1,91 @@
+package simulation
+
+import (
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+const effectDone = "a guarded step has its effect"
+
+func init() {
+	register(feature{judge: judgeIntent, expects: []string{effectDone}})
+}
+
+// effects is what the destination knows of one step. It ignores idempotency
+// keys, so every body that reaches it counts.
+type effects struct {
+	count int
+	// repeats is how many of them beyond the first an operator has asked for.
+	repeats int
+	key     string
+	// resolution is the request that last resolved the step.
+	resolution string
+}
+
+type destination map[string]*effects
+
+func effectsOf(l *life, step string) *effects {
+	all := part[destination](l.parts)
+	if *all == nil {
+		*all = destination{}
+	}
+	if (*all)[step] == nil {
+		(*all)[step] = &effects{}
+	}
+	return (*all)[step]
+}
+
+func (w *world) affect(l *life, step string) {
+	w.saw(effectDone)
+	w.note("    %s has its effect", step)
+	e := effectsOf(l, step)
+	if e.count++; e.count > 1+e.repeats {
+		w.fail(neverBlind, "step %q of workflow %q has had its effect %d times", step, l.id, e.count)
+	}
+}
+
+// keys holds every idempotency key that was handed out.
+type keys map[string]bool
+
+func judgeIntent(w *world, d *delivery) {
+	switch req := d.request.(type) {
+	case *pb.ResolveStepRequest:
+		for _, c := range d.changes {
+			if c.GetStepResolved() == nil {
+				continue
+			}
+			e := effectsOf(d.life, req.GetStepId())
+			if e.resolution == req.GetRequestId() {
+				w.fail(neverBlind, "a resent resolution of step %q was applied again", req.GetStepId())
+			}
+			if e.resolution = req.GetRequestId(); req.GetRetry() {
+				e.repeats = e.count // its word stands, even if it is out of date
+			}
+		}
+	case *pb.BeginStepRequest:
+		reply, _ := d.reply.(*pb.BeginStepResponse)
+		execute := reply.GetExecute()
+		if execute == nil {
+			return
+		}
+		judgeKey(w, effectsOf(d.life, req.GetStepId()), execute.GetIdempotencyKey())
+		if req.GetGuarded() && !d.life.has(func(c *pb.Change) bool {
+			began := c.GetStepBegan()
+			return began.GetRequestId() == req.GetRequestId() && began.GetClaim().GetAttempt() == execute.GetAttempt()
+		}) {
+			w.fail(neverBlind, "step %q may run, and its history has no intent of this request", req.GetStepId())
+		}
+	}
+}
+
+func judgeKey(w *world, e *effects, key string) {
+	used := part[keys](w.parts)
+	if *used == nil {
+		*used = keys{}
+	}
+	if e.key == "" && (*used)[key] {
+		w.fail(protocol, "the idempotency key %s belongs to another step or workflow", key)
+	} else if e.key != "" && e.key != key {
+		w.fail(protocol, "an idempotency key changed from %s to %s", e.key, key)
+	}
+	e.key, (*used)[key] = key, true
+}

@@ -1,0 +1,93 @@
+package simulation
+
+import (
+	"reflect"
+	"slices"
+)
+
+// A feature is one part of the sidecar: what can be done with it, and what the
+// model demands of it. Each field is optional.
+type feature struct {
+	// operations are what the world may do next.
+	operations []operation
+	// moves are what an agent that holds a lease may do next.
+	moves []move
+	// judge sees every call that reached the sidecar, even if its reply was lost.
+	judge func(*world, *delivery)
+	// audit reads back all that the model knows of a workflow, after each restart
+	// and at the end of a run.
+	audit func(*world, *life)
+	// expects names what must be passed to [world.saw] at least once.
+	expects []string
+}
+
+// An action is picked in proportion to its weight. It reports whether it applied.
+type action[F any] struct {
+	name   string
+	weight int
+	try    F
+}
+
+type (
+	operation = action[func(*world) bool]
+	move      = action[func(*world, *agent) bool]
+)
+
+var (
+	features   []feature
+	operations []operation
+	moves      []move
+)
+
+func register(f feature) {
+	features = append(features, f)
+	operations = append(operations, f.operations...)
+	moves = append(moves, f.moves...)
+}
+
+func choose[F any](w *world, actions []action[F]) action[F] {
+	total := 0
+	for _, a := range actions {
+		total += a.weight
+	}
+	for i, n := 0, w.random.IntN(total); ; i++ {
+		if n -= actions[i].weight; n < 0 {
+			return actions[i]
+		}
+	}
+}
+
+// parts holds each feature's share of a state, by its type.
+type parts map[reflect.Type]any
+
+func part[T any](p parts) *T {
+	key := reflect.TypeFor[T]()
+	if p[key] == nil {
+		p[key] = new(T)
+	}
+	return p[key].(*T)
+}
+
+// A tally counts what has happened, by name.
+type tally map[string]int
+
+func (t tally) add(other tally) {
+	for name, n := range other {
+		t[name] += n
+	}
+}
+
+// missing returns what should have happened and has not.
+func (t tally) missing() []string {
+	var names []string
+	for _, f := range features {
+		names = append(names, f.expects...)
+	}
+	for _, o := range operations {
+		names = append(names, o.name)
+	}
+	for _, m := range moves {
+		names = append(names, m.name)
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return t[name] > 0 })
+}

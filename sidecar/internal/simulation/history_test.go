@@ -1,0 +1,165 @@
+package simulation
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// A life is the model of one workflow, from before its creation to its deletion.
+type life struct {
+	id string
+	// head is the newest event that a reader has been shown.
+	head    journal.Head
+	hashes  []journal.Hash
+	changes []*pb.Change
+	// payloads holds the digest of every value and error in the history.
+	payloads map[journal.Hash]bool
+	// buried is the first event of the workflow that had the ID before.
+	buried journal.Head
+	parts  parts
+}
+
+func newLife(id string) *life {
+	return &life{id: id, payloads: map[journal.Hash]bool{}, parts: parts{}}
+}
+
+// has reports whether some event of the history matches.
+func (l *life) has(match func(*pb.Change) bool) bool { return slices.ContainsFunc(l.changes, match) }
+
+// holds reports whether a log has the given event, and so all those before it.
+func (w *world) holds(r journal.Reader, id string, event journal.Head) bool {
+	head, err := r.Head(w.ctx, id)
+	w.must(durable, err)
+	if event.Sequence == 0 || head.Sequence <= event.Sequence {
+		return event.Sequence == 0 || head == event
+	}
+	e, err := journal.ReadEvent(w.ctx, r, id, event.Sequence)
+	w.must(durable, err)
+	return e.Head() == event
+}
+
+// keeps checks that a store has all that is known of a life, and returns its head.
+func (w *world) keeps(p promise, r journal.Reader, l *life, deleting string) journal.Head {
+	head, err := r.Head(w.ctx, l.id)
+	w.must(p, err)
+	if deleted := l.id == deleting && head.Sequence == 0; !deleted && !w.holds(r, l.id, l.head) {
+		w.fail(p, "workflow %q has lost or changed event %d, and now has %d", l.id, l.head.Sequence, head.Sequence)
+	}
+	if l.head.Sequence == 0 && l.buried.Sequence > 0 && w.holds(r, l.id, l.buried) {
+		w.fail(p, "workflow %q is back after its deletion", l.id)
+	}
+	return head
+}
+
+// observe reads the histories, so from now on no crash may lose them.
+func (w *world) observe(deleting string, restarted bool) {
+	p := appendOnly
+	if restarted {
+		p = durable
+	}
+	for _, id := range w.ids {
+		l := w.lives[id]
+		head := w.keeps(p, w.store.Store, l, deleting)
+		if head.Sequence < l.head.Sequence {
+			w.lives[id] = newLife(id)
+			w.lives[id].buried = journal.Head{Sequence: 1, Hash: l.hashes[0]}
+			continue
+		}
+		for record, e := range w.events(w.store.Store, id, l.head.Sequence+1, head.Sequence) {
+			if record.Previous != l.head.Hash {
+				w.fail(appendOnly, "event %d of workflow %q does not link to the one before", e.Sequence, id)
+			}
+			l.head = record.Head()
+			l.hashes, l.changes = append(l.hashes, l.head.Hash), append(l.changes, e.Change)
+			l.payloads[e.Payload.SHA256] = true
+			kind := e.Change.ProtoReflect().WhichOneof(changeKinds).Name()
+			w.saw("event: " + string(kind))
+			w.note("    %s gains event %d, %s", id, e.Sequence, kind)
+		}
+	}
+}
+
+var changeKinds = (&pb.Change{}).ProtoReflect().Descriptor().Oneofs().ByName("kind")
+
+// Every kind of event must happen, those of later features included.
+func init() {
+	var f feature
+	for i := range changeKinds.Fields().Len() {
+		f.expects = append(f.expects, "event: "+string(changeKinds.Fields().Get(i).Name()))
+	}
+	register(f)
+}
+
+func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq2[*journal.Event, workflow.Event] {
+	return func(yield func(*journal.Event, workflow.Event) bool) {
+		for record, err := range journal.ReadEvents(w.ctx, r, id, first, last) {
+			w.must(durable, err)
+			e := workflow.Event{
+				Sequence: record.Sequence, Time: record.Time, Actor: record.Actor, Change: &pb.Change{},
+				Payload: workflow.Payload{Kind: pb.PayloadKind(record.Payload.Type), SHA256: record.Payload.SHA256, Size: record.Payload.Size},
+			}
+			w.must(durable, proto.Unmarshal(record.Body, e.Change))
+			if !yield(record, e) {
+				return
+			}
+		}
+	}
+}
+
+// verifyAll runs the engine's own check of chains, values and entries.
+func (w *world) verifyAll(e *engine.Engine) error {
+	for _, id := range w.ids {
+		err := e.Verify(w.ctx, &pb.VerifyRequest{WorkflowId: id}, func(finding *pb.VerifyResponse) error {
+			if finding.GetDamage() != "" {
+				return errors.New(finding.GetDamage())
+			}
+			return nil
+		})
+		if err != nil && reason(err) != pb.Reason_REASON_NOT_FOUND {
+			return fmt.Errorf("workflow %q: %w", id, err)
+		}
+	}
+	return nil
+}
+
+// verify adds to verifyAll that the index has no key that the events do not call for.
+func (w *world) verify(e *engine.Engine, r journal.Reader) {
+	w.must(derived, w.verifyAll(e))
+	rebuilt, stored := map[string]string{}, map[string]string{}
+	for _, id := range w.ids {
+		head, err := r.Head(w.ctx, id)
+		w.must(derived, err)
+		tx := (&workflow.State{ID: id}).Begin(nothing{}, w.now, "")
+		for _, e := range w.events(r, id, 1, head.Sequence) {
+			tx.Apply(e)
+		}
+		for _, write := range tx.Writes() {
+			if write.Index && !write.Delete {
+				rebuilt[write.Key] = string(write.Value)
+			}
+		}
+	}
+	for pair, err := range r.Scan(w.ctx, journal.Range{Space: journal.Index}) {
+		w.must(derived, err)
+		stored[pair.Key] = string(pair.Value)
+	}
+	if !maps.Equal(stored, rebuilt) {
+		w.fail(derived, "the index is %q, and a rebuild gives %q", stored, rebuilt)
+	}
+}
+
+// nothing is what a rebuild starts from.
+type nothing struct{ workflow.Source }
+
+func (nothing) Entry(string) ([]byte, error)         { return nil, nil }
+func (nothing) Keys(string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

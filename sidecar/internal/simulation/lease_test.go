@@ -1,0 +1,102 @@
+package simulation
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+const (
+	staleRefused = "a replaced owner is refused"
+	busyRefused  = "a second owner is told to wait"
+)
+
+func init() {
+	register(feature{
+		operations: []operation{{"fault: a lease is forged", 8, forgeLease}},
+		judge:      judgeLease,
+		expects:    []string{staleRefused, busyRefused},
+	})
+}
+
+// ownership is the model of who may write to a workflow.
+type ownership struct {
+	// executions counts those in the history.
+	executions uint32
+	// lease is that of the newest execution, if a reply has shown it.
+	lease    string
+	ttl      time.Duration
+	released bool
+	// The lease is safe until this time, unless the world has been upset since.
+	safeUntil time.Time
+	upsets    int
+}
+
+// forgeLease writes with a made-up secret, or with that of another workflow.
+func forgeLease(w *world) bool {
+	victim, other := w.someAgent(), w.someAgent()
+	name, _, ok := strings.Cut(victim.lease, ".")
+	if !ok {
+		return false
+	}
+	secret := w.unique()
+	if otherName, theirs, ok := strings.Cut(other.lease, "."); ok && otherName != name {
+		secret = theirs
+	}
+	w.deliver(message{request: &pb.FinishStepRequest{
+		Lease: name + "." + secret, StepId: pick(w, program...).id, Attempt: 1, Outcome: &pb.FinishStepRequest_Result{Result: w.value()},
+	}})
+	return true
+}
+
+func judgeLease(w *world, d *delivery) {
+	if d.life == nil {
+		return
+	}
+	o := part[ownership](d.life.parts)
+	safe := o.upsets == w.upsets && w.now.Before(o.safeUntil)
+	renew := func() { o.safeUntil, o.upsets = w.now.Add(o.ttl), w.upsets }
+	if reason(d.err) == pb.Reason_REASON_BUSY {
+		w.saw(busyRefused)
+	}
+
+	if slices.ContainsFunc(d.changes, func(c *pb.Change) bool { return c.GetExecutionOpened() != nil }) {
+		if safe {
+			w.fail(oneOwner, "workflow %q was taken from an owner whose lease runs until %v", d.life.id, o.safeUntil)
+		}
+		*o = ownership{executions: o.executions + 1}
+	}
+	if reply, _ := d.reply.(*pb.OpenWorkflowResponse); reply.GetLease() != "" {
+		if reply.GetExecution() != o.executions || o.released || o.lease != "" && o.lease != reply.GetLease() {
+			w.fail(oneOwner, "the lease of execution %d was handed out, and the history has %d", reply.GetExecution(), o.executions)
+		}
+		o.lease, o.ttl = reply.GetLease(), reply.GetLeaseTtl().AsDuration()
+		renew()
+	}
+
+	_, closing := d.request.(*pb.CloseWorkflowRequest)
+	switch {
+	case d.lease == "":
+	case d.lease != o.lease || o.released && !closing:
+		judgeStale(w, d)
+	case closing:
+		o.safeUntil = time.Time{}
+		o.released = o.released || len(d.changes) > 0
+	case safe && reason(d.err) == pb.Reason_REASON_LEASE_LOST:
+		w.fail(oneOwner, "a lease that runs until %v was refused", o.safeUntil)
+	case d.err == nil:
+		renew()
+	}
+}
+
+func judgeStale(w *world, d *delivery) {
+	if reason(d.err) != pb.Reason_REASON_LEASE_LOST && !d.unknown() {
+		w.fail(oneOwner, "a lease that is not the owner's got: %v %v", d.reply, d.err)
+	}
+	if slices.ContainsFunc(d.changes, func(c *pb.Change) bool { return c.GetLateOutcome() == nil }) {
+		w.fail(oneOwner, "a lease that is not the owner's wrote %v", d.changes)
+	}
+	w.saw(staleRefused)
+}

@@ -1,0 +1,137 @@
+// Package simulation drives the real engine and Pebble, on a file system that
+// can lose power, against a model of what callers were promised:
+//
+//  1. Acknowledged is durable.
+//  2. A recorded step never runs again.
+//  3. One owner.
+//  4. A guarded step is never repeated blindly.
+//  6. History is append-only, and everything else can be rebuilt from it.
+//
+// The proof of the first has two halves. The model finds whatever a reply shows
+// in the history, and every crash point must hold that history up to its hash.
+//
+// A seed decides every call, fault and reply of a run. It does not decide when
+// Pebble's own goroutines write, nor which unsynced blocks survive, so a failure
+// at one crash point can take a few tries to see again.
+//
+//	go test ./sidecar/internal/simulation -run TestSimulation -v -seed 7
+//	go test ./sidecar/internal/simulation -run TestSimulation -v -timeout 0 -points 100000
+//
+// A feature of the sidecar adds one file, which registers a [feature].
+package simulation
+
+import (
+	"flag"
+	"maps"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+var (
+	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run; later runs count up from it")
+	wantPoints = flag.Int("points", 240, "go on until this many crash points have been checked")
+)
+
+// A crash point costs as much as many operations. So a run with an odd seed is short
+// and checks a crash at each write, and one with an even seed goes deep into the rules.
+func runSeed(seed uint64) (tally, error) {
+	if seed%2 == 1 {
+		return newWorld(seed, everyWrite).run(func(w *world) { w.wander(min(*wantPoints/2, 400)) })
+	}
+	return newWorld(seed).run(func(w *world) { w.wander(3000) })
+}
+
+func TestSimulation(t *testing.T) {
+	// Rare things get some more deep runs to happen in.
+	const leastRuns, spareRuns = 2, 30
+	var (
+		mu      sync.Mutex
+		total   = tally{}
+		seed    = *firstSeed
+		runs    int
+		spare   int
+		workers sync.WaitGroup
+	)
+	next := func() (uint64, bool) {
+		mu.Lock()
+		defer mu.Unlock()
+		if runs >= leastRuns && total[crashPoints] >= *wantPoints {
+			if spare++; len(total.missing()) == 0 || spare > spareRuns {
+				return 0, false
+			}
+			seed += seed % 2
+		}
+		runs++
+		seed++
+		return seed - 1, !t.Failed()
+	}
+
+	t.Logf("first seed %d", *firstSeed)
+	start := time.Now()
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() {
+			for seed, ok := next(); ok; seed, ok = next() {
+				seen, err := runSeed(seed)
+				if err != nil {
+					t.Errorf("-seed %d -points %d: %v", seed, *wantPoints, err)
+				}
+				mu.Lock()
+				total.add(seen)
+				mu.Unlock()
+			}
+		})
+	}
+	workers.Wait()
+
+	for _, name := range slices.Sorted(maps.Keys(total)) {
+		t.Logf("%8d  %s", total[name], name)
+	}
+	t.Logf("%d runs, %d crash points, %.0f a second", runs, total[crashPoints], float64(total[crashPoints])/time.Since(start).Seconds())
+	if missing := total.missing(); len(missing) > 0 && !t.Failed() {
+		t.Errorf("these never happened: %s", strings.Join(missing, "; "))
+	}
+}
+
+func TestASeedRepeatsItsRun(t *testing.T) {
+	var traces [2][]string
+	for i := range traces {
+		w := newWorld(*firstSeed)
+		if _, err := w.run(func(w *world) { w.wander(300) }); err != nil {
+			t.Fatal(err)
+		}
+		traces[i] = w.trace
+	}
+	if !slices.Equal(traces[0], traces[1]) {
+		t.Errorf("two runs of seed %d differ", *firstSeed)
+	}
+}
+
+func TestSimulationFailsWithoutSync(t *testing.T) {
+	noSync := func(w *world) { w.mount = func(fs vfs.FS) vfs.FS { return unsyncedFS{fs} } }
+	_, err := newWorld(*firstSeed, everyWrite, noSync).run(func(w *world) { w.wander(100) })
+	if err == nil || !strings.HasPrefix(err.Error(), string(durable)) {
+		t.Fatalf("got %v, want a breach of %q", err, durable)
+	}
+}
+
+// An unsyncedFS only pretends to sync the write-ahead log.
+type unsyncedFS struct{ vfs.FS }
+
+func (fs unsyncedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	f, err := fs.FS.Create(name, category)
+	if err != nil || !isLog(name) {
+		return f, err
+	}
+	return unsyncedFile{f}, nil
+}
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFile) Sync() error     { return nil }
+func (unsyncedFile) SyncData() error { return nil }

@@ -1,0 +1,166 @@
+package simulation
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+const (
+	retried      = "a step is retried"
+	nestedRuns   = "a nested step runs"
+	mustWait     = "a step has to wait"
+	foundDone    = "the destination says that it happened"
+	foundNotDone = "the destination says that it did not happen"
+)
+
+func init() {
+	register(feature{
+		moves: []move{
+			{"an agent begins a step", 80, beginStep},
+			{"an agent finishes a step", 60, finishStep},
+			{"an agent reads outcomes", 3, func(w *world, a *agent) bool { return a.call(w, &pb.ReadOutcomesRequest{Lease: a.lease}, nil) }},
+		},
+		expects: []string{retried, nestedRuns, mustWait, foundDone, foundNotDone},
+	})
+}
+
+// A stepSpec is one call of Run in the code that every agent runs.
+type stepSpec struct {
+	id, parent          string
+	guarded, reconciles bool
+	timeout             *durationpb.Duration
+}
+
+var program = []stepSpec{
+	{id: "fetch"},
+	{id: "pay", guarded: true},
+	{id: "mail", guarded: true, reconciles: true, timeout: durationpb.New(time.Second)},
+	{id: "plan"},
+	{id: "plan/read", parent: "plan"},
+	{id: "plan/read/parse", parent: "plan/read"},
+	{id: "plan/book", parent: "plan", guarded: true, reconciles: true},
+	{id: "plan/tip", parent: "plan", guarded: true},
+}
+
+// An attempt is a body that has run, and whose end is yet to be reported.
+type attempt struct {
+	stepSpec
+	number   uint32
+	input    []byte
+	noEffect bool
+}
+
+type attempts []attempt
+
+func (open attempts) has(id string) bool {
+	return slices.ContainsFunc(open, func(at attempt) bool { return at.id == id })
+}
+
+func beginStep(w *world, a *agent) bool {
+	spec, open := pick(w, program...), part[attempts](a.parts)
+	if open.has(spec.id) || spec.parent != "" && !open.has(spec.parent) {
+		return false
+	}
+	if outcomeOf(a.life, spec.id).stands() && w.chance(70) {
+		return false // a replay is less likely to find something new
+	}
+	input := []byte{1}
+	if w.fault(15) {
+		input = []byte{2}
+	}
+	return a.begin(w, attempt{stepSpec: spec, input: input}, 0)
+}
+
+func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
+	req := &pb.BeginStepRequest{
+		Lease: a.lease, StepId: at.id, ParentStepId: at.parent, InputHash: at.input,
+		Guarded: at.guarded, CanReconcile: at.reconciles, Timeout: at.timeout, NotDoneAttempt: notDone,
+	}
+	if at.guarded {
+		req.RequestId = w.unique()
+	}
+	return a.call(w, req, func(d *delivery) {
+		reply, _ := d.reply.(*pb.BeginStepResponse)
+		switch v := reply.GetVerdict().(type) {
+		case *pb.BeginStepResponse_Execute:
+			at.number, at.noEffect = v.Execute.GetAttempt(), w.chance(40)
+			if at.guarded && !at.noEffect {
+				w.affect(a.life, at.id)
+			}
+			if at.parent != "" {
+				w.saw(nestedRuns)
+			}
+			open := part[attempts](a.parts)
+			*open = append(*open, at)
+		case *pb.BeginStepResponse_Uncertain:
+			if at.number = v.Uncertain.GetAttempt(); at.reconciles {
+				a.reconcile(w, at)
+			}
+		case *pb.BeginStepResponse_Waiting:
+			w.saw(mustWait)
+		}
+	})
+}
+
+func (a *agent) reconcile(w *world, at attempt) {
+	req := a.ending(at)
+	switch {
+	case w.chance(15):
+		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: "the destination is away"}
+	case effectsOf(a.life, at.id).count > 0:
+		w.saw(foundDone)
+		req.Outcome = &pb.FinishStepRequest_Result{Result: w.value()}
+	default:
+		w.saw(foundNotDone)
+		a.begin(w, at, at.number)
+		return
+	}
+	a.call(w, req, nil)
+}
+
+func (a *agent) ending(at attempt) *pb.FinishStepRequest {
+	return &pb.FinishStepRequest{Lease: a.lease, StepId: at.id, Attempt: at.number, InputHash: at.input, ParentStepId: at.parent}
+}
+
+func finishStep(w *world, a *agent) bool {
+	open := part[attempts](a.parts)
+	if len(*open) == 0 {
+		return false
+	}
+	i := w.random.IntN(len(*open))
+	at := (*open)[i]
+	if slices.ContainsFunc(program, func(s stepSpec) bool { return s.parent == at.id }) && w.chance(75) {
+		return false // a parent lingers, so that its nested steps are reached
+	}
+	*open = slices.Delete(*open, i, i+1)
+
+	req := a.ending(at)
+	switch n := w.random.IntN(100); {
+	case n < 25:
+		req.Outcome = &pb.FinishStepRequest_Result{Result: w.value()}
+	case n < 30:
+		blob := w.upload(a.life.id)
+		if blob == nil {
+			return true
+		}
+		req.Outcome = &pb.FinishStepRequest_Result{Result: blob}
+	case n < 80:
+		req.Outcome, req.NotDone = &pb.FinishStepRequest_Error{Error: w.failure()}, at.noEffect
+		if w.chance(60) {
+			req.Retry = &pb.RetryPolicy{MaxAttempts: 3, InitialDelay: durationpb.New(pick(w, 0, 200*time.Millisecond))}
+		}
+	case n < 90 && at.guarded:
+		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: "it timed out"}
+	default:
+		req.Outcome, req.NotDone = &pb.FinishStepRequest_Interrupted{Interrupted: true}, at.noEffect && w.chance(50)
+	}
+	return a.call(w, req, func(d *delivery) {
+		if reply, _ := d.reply.(*pb.FinishStepResponse); reply.GetState() == pb.StepState_STEP_STATE_RETRYING {
+			w.saw(retried)
+		}
+	})
+}

@@ -1,0 +1,208 @@
+package simulation
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"strings"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal/pebblestore"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+)
+
+// A promise is what a failure is a breach of.
+type promise string
+
+const (
+	durable    promise = "acknowledged is durable"
+	recorded   promise = "a recorded step never runs again"
+	oneOwner   promise = "one owner"
+	neverBlind promise = "a guarded step is never repeated blindly"
+	appendOnly promise = "history is append-only"
+	derived    promise = "everything else is derived from events"
+	lean       promise = "memory holds only workflows in use"
+	protocol   promise = "a reply means what the API says"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+// A world is one run: a sidecar, its callers, and the model.
+type world struct {
+	ctx    context.Context
+	bytes  *rand.ChaCha8
+	random *rand.Rand
+	now    time.Time
+	// turn counts the operations performed, and so orders what the model learns.
+	turn int
+	// upsets counts the events that may cost a live owner its lease.
+	upsets int
+	// calm is whether faults are held off.
+	calm bool
+	// logMayFail holds for few seeds. A store whose log has failed cannot be closed,
+	// as its process would have ended, so each such failure leaks one.
+	logMayFail bool
+
+	// checksWrites is whether each write is a crash point.
+	checksWrites bool
+	// survivals are the percentages of unsynced data that a crash point may keep.
+	survivals []int
+	mount     func(vfs.FS) vfs.FS
+	// recovered is given the sidecar that starts at each crash point, and its clock.
+	recovered func(*engine.Engine, *time.Time)
+
+	disk   *disk
+	store  *faultyStore
+	engine *engine.Engine
+	// streams are the open sessions.
+	streams map[*engine.Session]bool
+
+	ids   []string
+	lives map[string]*life
+	parts parts
+	seen  tally
+	trace []string
+}
+
+func everyWrite(w *world) { w.checksWrites = true }
+
+func newWorld(seed uint64, options ...func(*world)) *world {
+	var key [32]byte
+	binary.BigEndian.PutUint64(key[:], seed)
+	w := &world{
+		ctx:        context.Background(),
+		bytes:      rand.NewChaCha8(key),
+		now:        time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		survivals:  []int{0, 0, 50, 90},
+		mount:      func(fs vfs.FS) vfs.FS { return fs },
+		recovered:  func(*engine.Engine, *time.Time) {},
+		ids:        []string{"order", "order-1", "注文"}, // one is a prefix of another
+		lives:      map[string]*life{},
+		parts:      parts{},
+		logMayFail: seed%8 == 2,
+		seen:       tally{},
+	}
+	w.random = rand.New(w.bytes)
+	for _, id := range w.ids {
+		w.lives[id] = newLife(id)
+	}
+	for _, option := range options {
+		option(w)
+	}
+	return w
+}
+
+type breach struct{ error }
+
+func (w *world) fail(p promise, format string, args ...any) {
+	panic(breach{fmt.Errorf("%s: %s\nafter:\n%s", p, fmt.Sprintf(format, args...), strings.Join(w.trace[max(0, len(w.trace)-40):], "\n"))})
+}
+
+func (w *world) must(p promise, err error) {
+	if err != nil {
+		w.fail(p, "%v", err)
+	}
+}
+
+func (w *world) note(format string, args ...any) {
+	w.trace = append(w.trace, fmt.Sprintf("%5d %s %.240s", w.turn, w.now.Format("15:04:05.000"), fmt.Sprintf(format, args...)))
+}
+
+func (w *world) saw(name string) { w.seen[name]++ }
+
+func (w *world) chance(percent int) bool { return w.random.IntN(100) < percent }
+
+// fault reports whether a fault of the given odds, in a thousand, strikes now.
+func (w *world) fault(odds int) bool { return !w.calm && w.random.IntN(1000) < odds }
+
+func pick[T any](w *world, from ...T) T { return from[w.random.IntN(len(from))] }
+
+// unique returns a string that no other request or value has.
+func (w *world) unique() string { return fmt.Sprintf("%x", w.random.Uint64()) }
+
+// run starts a sidecar on an empty disk, plays a story, and returns the first breach.
+func (w *world) run(story func(*world)) (seen tally, err error) {
+	defer func() {
+		r := recover()
+		if b, ok := r.(breach); ok {
+			seen, err = w.seen, b.error
+		} else if r != nil {
+			panic(r)
+		}
+		w.abandon()
+	}()
+	w.disk = w.newDisk(vfs.NewCrashableMem())
+	w.start()
+	story(w)
+	w.settle()
+	return w.seen, nil
+}
+
+func (w *world) wander(n int) {
+	for n > 0 {
+		if o := choose(w, operations); o.try(w) {
+			w.saw(o.name)
+			n--
+		}
+	}
+}
+
+// start starts a sidecar on the disk as it is.
+func (w *world) start() {
+	store, err := pebblestore.Open(dataDir, pebblestore.Options{
+		FS: w.disk.mounted(w.mount), Logger: quiet, Now: func() time.Time { return w.now }, Fatal: func(err error) { panic(err) },
+	})
+	w.must(durable, err)
+	w.store = newFaultyStore(store, w.disk)
+	w.engine, err = engine.New(w.ctx, engine.Config{Store: w.store, Logger: quiet, Random: w.bytes, Parallel: 1})
+	w.must(durable, err)
+	w.streams = map[*engine.Session]bool{}
+	w.upsets++
+}
+
+// abandon ends the sidecar without a word to its engine. Nothing that it writes
+// from here on counts.
+func (w *world) abandon() {
+	w.disk.unplug()
+	if w.store != nil && !w.store.dead {
+		_ = w.store.Close() // its disk is not looked at again
+	}
+}
+
+func (w *world) audit() {
+	calm := w.calm
+	w.calm = true
+	for _, id := range w.ids {
+		for _, f := range features {
+			if f.audit != nil {
+				f.audit(w, w.lives[id])
+			}
+		}
+	}
+	w.calm = calm
+	w.verify(w.engine, w.store.Store)
+}
+
+// settle lets every lease run out, and checks what is left.
+func (w *world) settle() {
+	w.calm = true
+	for range 2 { // a lease that is taken up late has its grace to come
+		w.now = w.now.Add(24 * time.Hour)
+		w.tick()
+	}
+	if n := w.engine.Loaded(); n > 0 {
+		w.fail(lean, "%d workflows are loaded with every lease run out", n)
+	}
+	running, err := w.engine.ListWorkflows(w.ctx, engine.Caller{}, &pb.ListWorkflowsRequest{State: pb.WorkflowState_WORKFLOW_STATE_RUNNING})
+	w.must(protocol, err)
+	if len(running.GetWorkflows()) > 0 {
+		w.fail(protocol, "a lease never ran out: %v", running)
+	}
+	w.audit()
+	w.crash(0)
+}
