@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"io"
 	"io/fs"
+	"math/rand/v2"
 	"slices"
 	"strings"
 	"sync"
@@ -44,6 +45,12 @@ func (d *Disk) Before(hook func(errorfs.Op) error) { d.hook.Store(&hook) }
 
 // AfterPowerLoss returns a disk with only what has been synced so far.
 func (d *Disk) AfterPowerLoss() *Disk { return wrap(d.mem.CrashClone(vfs.CrashCloneCfg{})) }
+
+// AfterUntidyPowerLoss also keeps a random half of the blocks and names that
+// have not been synced.
+func (d *Disk) AfterUntidyPowerLoss(random *rand.Rand) *Disk {
+	return wrap(d.mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: 50, RNG: random}))
+}
 
 // SyncsWAL reports whether op is the sync of a write-ahead log.
 func SyncsWAL(op errorfs.Op) bool {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"strings"
@@ -127,7 +128,7 @@ func failSync(t *testing.T, mode string) {
 }
 
 // The power fails before each write in turn, from the creation of the directory
-// to the end of Close.
+// through a restart to the end of Close.
 func TestPowerLossKeepsWhatWasAcknowledged(t *testing.T) {
 	type crash struct {
 		disk         *faultdisk.Disk
@@ -138,21 +139,23 @@ func TestPowerLossKeepsWhatWasAcknowledged(t *testing.T) {
 		crashes      []crash
 		acknowledged atomic.Uint64
 	)
-	disk := faultdisk.New()
+	disk, luck := faultdisk.New(), rand.New(rand.NewPCG(1, 1))
 	disk.Before(func(op errorfs.Op) error {
 		if op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
 			mu.Lock()
 			defer mu.Unlock()
 			n := acknowledged.Load()
-			crashes = append(crashes, crash{disk.AfterPowerLoss(), n})
+			crashes = append(crashes, crash{disk.AfterPowerLoss(), n}, crash{disk.AfterUntidyPowerLoss(luck), n})
 		}
 		return nil
 	})
-	s := open(t, disk)
-	for i := range uint64(4) {
-		acknowledged.Store(s.put("log", fmt.Append(nil, i+1)).Sequence)
+	for range 2 {
+		s := open(t, disk)
+		for range 2 {
+			acknowledged.Store(s.put("log", fmt.Append(nil, acknowledged.Load()+1)).Sequence)
+		}
+		ok(t, s.Close())
 	}
-	ok(t, s.Close())
 
 	for _, c := range crashes {
 		s := open(t, c.disk)

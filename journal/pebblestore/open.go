@@ -99,16 +99,12 @@ func makeDir(files vfs.FS, dir string) error {
 	if err := files.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
-	f, err := files.OpenDir(parent)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return syncDir(files, parent)
 }
 
 func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
 	options := &pebble.Options{
-		FS:     opts.FS,
+		FS:     orderedFS{opts.FS},
 		Lock:   lock,
 		Logger: logger{opts.Logger, opts.Fatal},
 		// Older formats take damage in the newest WAL for its end, and silently

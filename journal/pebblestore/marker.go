@@ -1,0 +1,46 @@
+package pebblestore
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+// An orderedFS syncs the directory before a marker file is created or removed.
+//
+// A marker names the current manifest. Pebble creates the manifest, creates its
+// marker and removes the old marker with no sync between them, and a power loss
+// that kept a later change without an earlier one would leave no way in.
+type orderedFS struct{ vfs.FS }
+
+func (o orderedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	if err := o.order(name); err != nil {
+		return nil, err
+	}
+	return o.FS.Create(name, category)
+}
+
+func (o orderedFS) Remove(name string) error {
+	if err := o.order(name); err != nil {
+		return err
+	}
+	return o.FS.Remove(name)
+}
+
+func (o orderedFS) Unwrap() vfs.FS { return o.FS }
+
+func (o orderedFS) order(name string) error {
+	if !strings.HasPrefix(o.PathBase(name), "marker.") {
+		return nil
+	}
+	return syncDir(o.FS, o.PathDir(name))
+}
+
+func syncDir(files vfs.FS, dir string) error {
+	f, err := files.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
