@@ -50,7 +50,8 @@ func NewServer(e *engine.Engine) (*Server, error) {
 	s := &Server{engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers)}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	s.grpc = grpc.NewServer(
-		grpc.WaitForHandlers(true), // the store is closed after Stop
+		grpc.WaitForHandlers(true),        // the store is closed after Stop
+		grpc.ConnectionTimeout(drainTime), // Stop waits for a peer that connects and says nothing
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.NumStreamWorkers(uint32(16*runtime.GOMAXPROCS(0))),
 		grpc.StaticStreamWindowSize(streamWindow),

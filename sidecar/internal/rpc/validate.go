@@ -156,6 +156,9 @@ func blob(field string, b *pb.BlobRef) error {
 	if len(b.GetSha256()) != sha256.Size {
 		return invalid("%s.sha256 is %d bytes, not %d", field, len(b.GetSha256()), sha256.Size)
 	}
+	if b.GetJson() && b.GetSize() == 0 { // the one value that needs no upload, and so is not checked by it
+		return invalid("%s is not JSON: it is empty", field)
+	}
 	return limit.Size(field, b.GetSize(), limit.Value)
 }
 
