@@ -205,7 +205,7 @@ func TestADeadOwnersAttemptIsReconciledOnlyAfterItsDeadline(t *testing.T) {
 			return nil
 		}, client.AtMostOnce(), timeout)
 	})
-	got, err := f.pay(new(counter), nil, timeout, client.Reconcile(func(ctx context.Context) (string, bool, error) {
+	got, err := f.pay(new(counter), nil, timeout, client.Reconcile(func(context.Context) (string, bool, error) {
 		if deadline.IsZero() || time.Now().Before(deadline) {
 			t.Errorf("asked before the deadline, %v", deadline)
 		}

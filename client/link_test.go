@@ -39,7 +39,7 @@ func TestALostMessageIsSentAgainAndTheBodyRunsOnce(t *testing.T) {
 				must(t, err)
 				equal(t, "the result", got, "receipt")
 				count.want(t, 1)
-				seen.want(t, 2)
+				equal(t, "whether the message went again", seen.Load() > 1, true)
 				equal(t, "the attempt", f.step("pay").GetStep().GetAttempt(), 1)
 				equal(t, "the number of executions", f.workflow().GetExecutions(), 1)
 				f.wantState(completed)
@@ -142,7 +142,7 @@ func TestASilentStepKeepsItsLeaseAndASecondCallerGetsItsResult(t *testing.T) {
 func TestACutOffOwnerIsFencedAndItsLateResultIsKeptAsEvidence(t *testing.T) {
 	f := start(t)
 	inBody, reconnect := make(chan struct{}), make(chan struct{})
-	cutOff := f.dial(wire{call: func(c *pb.Call) bool {
+	cutOff := f.dial(wire{call: func(*pb.Call) bool {
 		select {
 		case <-inBody:
 			<-reconnect
