@@ -133,7 +133,7 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 		return
 	}
 	if m := req.GetMismatch(); m != nil {
-		tx.parkMismatch(m.GetStepId(), m.GetMessage())
+		_ = tx.parkMismatch(m.GetStepId(), m.GetMessage()) // the caller is the one who said so
 	}
 	if !ends {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
