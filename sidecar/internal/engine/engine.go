@@ -204,8 +204,10 @@ func (e *Engine) load(ctx context.Context, s *slot, src *source, now time.Time) 
 	} else if again.Head != tip.Head {
 		return e.load(ctx, s, src, now)
 	}
-	return errors.Join(journal.ErrDamaged, errors.New("its record disagrees with its history"))
+	return errDisagrees
 }
+
+var errDisagrees = errors.Join(journal.ErrDamaged, errors.New("its record disagrees with its history"))
 
 // commit makes a decision durable, or if it has no events checks that it was
 // made on the newest state.

@@ -64,6 +64,13 @@ func viewIn[R any](ctx context.Context, e *Engine, r journal.Reader, id string, 
 	if err != nil {
 		return none, explain(id, err)
 	}
+	if state.Sequence() == 0 {
+		if head, err := r.Head(ctx, id); err != nil {
+			return none, explain(id, err)
+		} else if head.Sequence != 0 {
+			return none, explain(id, errDisagrees)
+		}
+	}
 	tx := state.Begin(&src, e.store.Now(), "")
 	reply, err := read(tx, &src)
 	if err := cmp.Or(tx.Err(), err); err != nil {
