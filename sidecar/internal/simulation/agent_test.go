@@ -52,7 +52,9 @@ type agent struct {
 	then       func(*delivery)
 }
 
-func (w *world) someAgent() *agent { return &part[[4]agent](w.parts)[w.random.IntN(4)] }
+type crew [4]agent
+
+func (w *world) someAgent() *agent { return &part[crew](w.parts)[w.random.IntN(len(crew{}))] }
 
 func (a *agent) act(w *world) bool {
 	switch {
@@ -87,7 +89,9 @@ func (a *agent) call(w *world, request proto.Message, then func(*delivery)) bool
 	}
 	switch reason(d.err) {
 	case pb.Reason_REASON_LEASE_LOST:
-		a.lease = ""
+		if a.lease == "" || len(*part[attempts](a.parts)) == 0 || w.chance(20) { // bodies under way still report
+			a.lease = ""
+		}
 	case pb.Reason_REASON_PARKED, pb.Reason_REASON_CANCELED, pb.Reason_REASON_MISMATCH:
 		if a.lease != "" && w.chance(60) {
 			a.unanswered, a.then = &pb.CloseWorkflowRequest{Lease: a.lease}, a.leave
@@ -122,16 +126,20 @@ func (a *agent) open(w *world) bool {
 	if !w.streams[a.stream] {
 		a.local = w.chance(60)
 	}
-	return a.call(w, &pb.OpenWorkflowRequest{
+	return a.call(w, w.opening(id), func(d *delivery) {
+		reply, _ := d.reply.(*pb.OpenWorkflowResponse)
+		a.lease, a.life, a.parts = reply.GetLease(), d.life, parts{}
+	})
+}
+
+func (w *world) opening(id string) *pb.OpenWorkflowRequest {
+	return &pb.OpenWorkflowRequest{
 		WorkflowId: id, RequestId: w.unique(), Name: "checkout", Labels: map[string]string{"shop": pick(w, "north", "south")},
 		Input:        &pb.Value{Kind: &pb.Value_Data{Data: []byte(id)}},
 		LeaseTtl:     durationpb.New(pick(w, time.Second, 3*time.Second, 30*time.Second)),
 		MaxCrashes:   pick[uint32](w, 0, 0, 1),
-		ResumeFailed: w.chance(10),
-	}, func(d *delivery) {
-		reply, _ := d.reply.(*pb.OpenWorkflowResponse)
-		a.lease, a.life, a.parts = reply.GetLease(), d.life, parts{}
-	})
+		ResumeFailed: w.chance(20),
+	}
 }
 
 func closeWorkflow(w *world, a *agent) bool {

@@ -73,12 +73,12 @@ func (w *world) perform(deleting string, act func()) result {
 		store.countdown, store.writesOnly = 1+w.random.IntN(4), false
 	case w.fault(40):
 		store.countdown, store.writesOnly, store.lands = 1, true, w.chance(50)
-	case w.fault(15):
+	case w.fault(30):
 		store.full = true
 	case w.fault(8):
 		// All or nothing survives, so that the seed decides how the run goes on.
 		p = plan{cut: true, survival: pick(w, 0, 100)}
-	case w.logMayFail && w.fault(5):
+	case w.costly && w.fault(12):
 		p = plan{fail: true, failSync: w.chance(50), survival: pick(w, 0, 100)}
 	}
 	w.disk.locked(func() { w.disk.plan = p })

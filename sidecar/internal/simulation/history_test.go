@@ -52,6 +52,9 @@ func (w *world) holds(r journal.Reader, id string, event journal.Head) bool {
 func (w *world) keeps(p promise, r journal.Reader, l *life, deleting string) journal.Head {
 	head, err := r.Head(w.ctx, l.id)
 	w.must(p, err)
+	if head == l.head {
+		return head
+	}
 	if deleted := l.id == deleting && head.Sequence == 0; !deleted && !w.holds(r, l.id, l.head) {
 		w.fail(p, "workflow %q has lost or changed event %d, and now has %d", l.id, l.head.Sequence, head.Sequence)
 	}

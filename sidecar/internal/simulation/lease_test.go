@@ -15,7 +15,7 @@ const (
 
 func init() {
 	register(feature{
-		operations: []operation{{"fault: a lease is forged", 8, forgeLease}},
+		operations: []operation{{"fault: a lease is forged", 8, forgeLease}, {"fault: a frozen owner is replaced", 12, replaceOwner}},
 		judge:      judgeLease,
 		expects:    []string{staleRefused, busyRefused},
 	})
@@ -48,6 +48,23 @@ func forgeLease(w *world) bool {
 	w.deliver(message{request: &pb.FinishStepRequest{
 		Lease: name + "." + secret, StepId: pick(w, program...).id, Attempt: 1, Outcome: &pb.FinishStepRequest_Result{Result: w.value()},
 	}})
+	return true
+}
+
+// replaceOwner freezes an agent inside a guarded step, while another takes the
+// workflow and lets go of it again.
+func replaceOwner(w *world) bool {
+	agents := part[crew](w.parts)
+	i := slices.IndexFunc(agents[:], func(a agent) bool {
+		return a.lease != "" && slices.ContainsFunc(*part[attempts](a.parts), func(at attempt) bool { return at.guarded })
+	})
+	if i < 0 {
+		return false
+	}
+	w.now = w.now.Add(part[ownership](agents[i].life.parts).ttl)
+	if reply, _ := w.deliver(message{request: w.opening(agents[i].life.id)}).reply.(*pb.OpenWorkflowResponse); reply.GetLease() != "" {
+		w.deliver(message{request: &pb.CloseWorkflowRequest{Lease: reply.GetLease()}})
+	}
 	return true
 }
 

@@ -118,11 +118,11 @@ func (w *world) deliver(m message) *delivery {
 
 	d.result = w.perform(deleting, func() {
 		d.reply, d.err = invoke(w.ctx, w.engine, caller, proto.Clone(m.request))
-		w.note("%s %s", rpcName(m.request), brief(m.request))
+		w.note("%s %s", rpcName(m.request), m.request)
 		if d.err != nil {
 			w.note("    %v: %v", reason(d.err), d.err)
 		} else {
-			w.note("    %s", brief(d.reply))
+			w.note("    %s", d.reply)
 		}
 	})
 	if d.crashed {
@@ -153,13 +153,6 @@ func invoke(ctx context.Context, e *engine.Engine, c engine.Caller, request prot
 		return nil, err
 	}
 	return out[0].Interface().(proto.Message), nil
-}
-
-func brief(m proto.Message) any {
-	if proto.Size(m) > 400 {
-		return "(large)"
-	}
-	return m
 }
 
 func judgeRefusal(w *world, d *delivery) {

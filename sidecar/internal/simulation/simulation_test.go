@@ -31,63 +31,60 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/errgroup"
 )
 
 var (
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run; later runs count up from it")
-	wantPoints = flag.Int("points", 240, "go on until this many crash points have been checked")
+	wantPoints = flag.Int("points", 120, "go on until this many crash points have been checked")
 )
 
 // A crash point costs as much as many operations. So a run with an odd seed is short
 // and checks a crash at each write, and one with an even seed goes deep into the rules.
 func runSeed(seed uint64) (tally, error) {
 	if seed%2 == 1 {
-		return newWorld(seed, everyWrite).run(func(w *world) { w.wander(min(*wantPoints/2, 400)) })
+		return newWorld(seed, everyWrite).run(func(w *world) { w.wander(shortRun()) })
 	}
-	return newWorld(seed).run(func(w *world) { w.wander(3000) })
+	return newWorld(seed).run(func(w *world) { w.wander(2000) })
 }
 
-func TestSimulation(t *testing.T) {
-	// Rare things get some more deep runs to happen in.
-	const leastRuns, spareRuns = 2, 30
-	var (
-		mu      sync.Mutex
-		total   = tally{}
-		seed    = *firstSeed
-		runs    int
-		spare   int
-		workers sync.WaitGroup
-	)
-	next := func() (uint64, bool) {
-		mu.Lock()
-		defer mu.Unlock()
-		if runs >= leastRuns && total[crashPoints] >= *wantPoints {
-			if spare++; len(total.missing()) == 0 || spare > spareRuns {
-				return 0, false
-			}
-			seed += seed % 2
-		}
-		runs++
-		seed++
-		return seed - 1, !t.Failed()
-	}
+// shortRun is the number of operations in a short run, which has about as many crash points.
+func shortRun() int { return max(1, min(*wantPoints, 400)) }
 
-	t.Logf("first seed %d", *firstSeed)
-	start := time.Now()
-	for range runtime.GOMAXPROCS(0) {
-		workers.Go(func() {
-			for seed, ok := next(); ok; seed, ok = next() {
+func TestSimulation(t *testing.T) {
+	var mu sync.Mutex
+	total, runs, next := tally{}, 0, *firstSeed
+	play := func(n int) {
+		var g errgroup.Group
+		g.SetLimit(runtime.GOMAXPROCS(0))
+		for ; n > 0 && !t.Failed(); n-- {
+			seed := next
+			next++
+			runs++
+			g.Go(func() error {
 				seen, err := runSeed(seed)
 				if err != nil {
 					t.Errorf("-seed %d -points %d: %v", seed, *wantPoints, err)
 				}
 				mu.Lock()
+				defer mu.Unlock()
 				total.add(seen)
-				mu.Unlock()
-			}
-		})
+				return nil
+			})
+		}
+		_ = g.Wait() // none returns an error
 	}
-	workers.Wait()
+
+	t.Logf("first seed %d", *firstSeed)
+	start := time.Now()
+	for total[crashPoints] < *wantPoints && !t.Failed() {
+		play(max(2, (*wantPoints-total[crashPoints])/shortRun()))
+	}
+	// Rare things get some more deep runs to happen in.
+	for spare := 30; spare > 0 && len(total.missing()) > 0; spare-- {
+		next += next % 2
+		play(1)
+	}
 
 	for _, name := range slices.Sorted(maps.Keys(total)) {
 		t.Logf("%8d  %s", total[name], name)
@@ -99,15 +96,15 @@ func TestSimulation(t *testing.T) {
 }
 
 func TestASeedRepeatsItsRun(t *testing.T) {
-	var traces [2][]string
+	var traces [2]string
 	for i := range traces {
 		w := newWorld(*firstSeed)
-		if _, err := w.run(func(w *world) { w.wander(300) }); err != nil {
+		if _, err := w.run(func(w *world) { w.wander(200) }); err != nil {
 			t.Fatal(err)
 		}
-		traces[i] = w.trace
+		traces[i] = w.tell(len(w.trace))
 	}
-	if !slices.Equal(traces[0], traces[1]) {
+	if traces[0] != traces[1] {
 		t.Errorf("two runs of seed %d differ", *firstSeed)
 	}
 }

@@ -21,7 +21,7 @@ func init() {
 	register(feature{
 		moves: []move{
 			{"an agent begins a step", 80, beginStep},
-			{"an agent finishes a step", 60, finishStep},
+			{"an agent finishes a step", 80, finishStep},
 			{"an agent reads outcomes", 3, func(w *world, a *agent) bool { return a.call(w, &pb.ReadOutcomesRequest{Lease: a.lease}, nil) }},
 		},
 		expects: []string{retried, nestedRuns, mustWait, foundDone, foundNotDone},
@@ -65,7 +65,7 @@ func beginStep(w *world, a *agent) bool {
 	if open.has(spec.id) || spec.parent != "" && !open.has(spec.parent) {
 		return false
 	}
-	if outcomeOf(a.life, spec.id).stands() && w.chance(70) {
+	if outcomeOf(a.life, spec.id).stands() && w.chance(85) {
 		return false // a replay is less likely to find something new
 	}
 	input := []byte{1}
@@ -87,7 +87,7 @@ func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
 		reply, _ := d.reply.(*pb.BeginStepResponse)
 		switch v := reply.GetVerdict().(type) {
 		case *pb.BeginStepResponse_Execute:
-			at.number, at.noEffect = v.Execute.GetAttempt(), w.chance(40)
+			at.number, at.noEffect = v.Execute.GetAttempt(), w.chance(50)
 			if at.guarded && !at.noEffect {
 				w.affect(a.life, at.id)
 			}
@@ -140,6 +140,8 @@ func finishStep(w *world, a *agent) bool {
 
 	req := a.ending(at)
 	switch n := w.random.IntN(100); {
+	case at.reconciles && w.chance(30):
+		req.Outcome = &pb.FinishStepRequest_Interrupted{Interrupted: true}
 	case n < 25:
 		req.Outcome = &pb.FinishStepRequest_Result{Result: w.value()}
 	case n < 30:

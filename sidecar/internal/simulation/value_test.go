@@ -64,8 +64,7 @@ type uploads []*pb.BlobRef
 // upload returns a reference to a new value, or nil if the upload failed.
 func (w *world) upload(id string) *pb.Value {
 	size := pick(w, 100, 9000)
-	// Every later crash point would read a long one through.
-	if !w.checksWrites && w.seen[uploadedLong] == 0 {
+	if w.costly && w.seen[uploadedLong] == 0 {
 		size = limit.BlobPart + 1000
 	}
 	data := w.data(size).GetData()

@@ -44,9 +44,9 @@ type world struct {
 	upsets int
 	// calm is whether faults are held off.
 	calm bool
-	// logMayFail holds for few seeds. A store whose log has failed cannot be closed,
-	// as its process would have ended, so each such failure leaks one.
-	logMayFail bool
+	// costly is whether the run has long uploads and failures of the log. A store
+	// cannot be closed after one, as its process would have ended, so each leaks.
+	costly bool
 
 	// checksWrites is whether each write is a crash point.
 	checksWrites bool
@@ -66,7 +66,24 @@ type world struct {
 	lives map[string]*life
 	parts parts
 	seen  tally
-	trace []string
+	trace []remark
+}
+
+// A remark is a line of the trace. Few are ever read, so it is formatted late.
+type remark struct {
+	turn   int
+	now    time.Time
+	format string
+	args   []any
+}
+
+// tell returns the last n lines of the trace.
+func (w *world) tell(n int) string {
+	var b strings.Builder
+	for _, r := range w.trace[max(0, len(w.trace)-n):] {
+		fmt.Fprintf(&b, "%5d %s %.240s\n", r.turn, r.now.Format("15:04:05.000"), fmt.Sprintf(r.format, r.args...))
+	}
+	return b.String()
 }
 
 func everyWrite(w *world) { w.checksWrites = true }
@@ -75,17 +92,17 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 	var key [32]byte
 	binary.BigEndian.PutUint64(key[:], seed)
 	w := &world{
-		ctx:        context.Background(),
-		bytes:      rand.NewChaCha8(key),
-		now:        time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
-		survivals:  []int{0, 0, 50, 90},
-		mount:      func(fs vfs.FS) vfs.FS { return fs },
-		recovered:  func(*engine.Engine, *time.Time) {},
-		ids:        []string{"order", "order-1", "注文"}, // one is a prefix of another
-		lives:      map[string]*life{},
-		parts:      parts{},
-		logMayFail: seed%8 == 2,
-		seen:       tally{},
+		ctx:       context.Background(),
+		bytes:     rand.NewChaCha8(key),
+		now:       time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC),
+		survivals: []int{0, 0, 50, 90},
+		mount:     func(fs vfs.FS) vfs.FS { return fs },
+		recovered: func(*engine.Engine, *time.Time) {},
+		ids:       []string{"order", "order-1", "注文"}, // one is a prefix of another
+		lives:     map[string]*life{},
+		parts:     parts{},
+		costly:    seed%8 == 2,
+		seen:      tally{},
 	}
 	w.random = rand.New(w.bytes)
 	for _, id := range w.ids {
@@ -100,7 +117,7 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 type breach struct{ error }
 
 func (w *world) fail(p promise, format string, args ...any) {
-	panic(breach{fmt.Errorf("%s: %s\nafter:\n%s", p, fmt.Sprintf(format, args...), strings.Join(w.trace[max(0, len(w.trace)-40):], "\n"))})
+	panic(breach{fmt.Errorf("%s: %s\nafter:\n%s", p, fmt.Sprintf(format, args...), w.tell(60))})
 }
 
 func (w *world) must(p promise, err error) {
@@ -110,7 +127,7 @@ func (w *world) must(p promise, err error) {
 }
 
 func (w *world) note(format string, args ...any) {
-	w.trace = append(w.trace, fmt.Sprintf("%5d %s %.240s", w.turn, w.now.Format("15:04:05.000"), fmt.Sprintf(format, args...)))
+	w.trace = append(w.trace, remark{w.turn, w.now, format, args})
 }
 
 func (w *world) saw(name string) { w.seen[name]++ }
