@@ -112,15 +112,20 @@ func (s supervisor) execute(ctx context.Context, wantKill bool) (standing, error
 	if err := cmd.Start(); err != nil {
 		return standing{}, err
 	}
-	exited := make(chan error, 1)
-	go func() { exited <- cmd.Wait() }()
+	var exit error
+	exited := make(chan struct{})
+	go func() {
+		defer close(exited)
+		exit = cmd.Wait()
+	}()
 
 	killed := false
 	select {
 	case <-s.service.stalled:
 		killed, err = true, cmd.Process.Kill()
 		<-exited
-	case err = <-exited:
+	case <-exited:
+		err = exit
 	}
 	switch {
 	case ctx.Err() != nil:

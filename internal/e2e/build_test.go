@@ -1,0 +1,114 @@
+package e2e
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+const (
+	root   = "../.."
+	module = "github.com/stepkeep/stepkeep"
+)
+
+// goTool runs the go command in dir, and returns its standard output.
+func goTool(t *testing.T, dir string, args ...string) string {
+	t.Helper()
+	cmd := command([]string{"GOWORK=off"}, "go", args...)
+	cmd.Dir = dir
+	return start(t, cmd).exits(0)
+}
+
+// goBuild builds with the race detector if the tests have it, so that it
+// watches the sidecar too and no package is compiled twice.
+func goBuild(t *testing.T, dir string, args ...string) {
+	t.Helper()
+	check(t, watchSource())
+	build := []string{"build", "-buildvcs=false"}
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		build = append(build, "-race")
+	}
+	goTool(t, dir, append(build, args...)...)
+}
+
+// watchSource reads the repository's directories. The cache of go test knows
+// only what the test binary opens, and would miss a change to what it builds.
+var watchSource = sync.OnceValue(func() error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && path != root && entry.IsDir() && strings.HasPrefix(entry.Name(), ".") {
+			return fs.SkipDir
+		}
+		return err
+	})
+})
+
+var programs = struct {
+	sync.Mutex
+	made map[string]bool
+}{made: map[string]bool{}}
+
+// program returns the path of a program in scratch, which create makes once.
+func program(name string, create func(path string)) string {
+	programs.Lock()
+	defer programs.Unlock()
+	path := filepath.Join(scratch, name)
+	if !programs.made[name] {
+		create(path)
+		programs.made[name] = true
+	}
+	return path
+}
+
+// binary returns the program that a main package of the repository builds.
+func binary(t *testing.T, pkg string) string {
+	t.Helper()
+	return program(filepath.Base(pkg), func(path string) { goBuild(t, root, "-o", path, "./"+pkg) })
+}
+
+func grpcurlBinary(t *testing.T) string {
+	t.Helper()
+	return program("grpcurl", func(path string) {
+		check(t, os.Symlink(goTool(t, root, "tool", "-modfile=tools/go.mod", "-n", "grpcurl"), path))
+	})
+}
+
+// shellPath returns a setting of PATH that has bash, jq and grpcurl.
+func shellPath(t *testing.T) string {
+	t.Helper()
+	for _, name := range []string{"bash", "jq"} {
+		if _, err := exec.LookPath(name); err != nil && os.Getenv("CI") == "true" {
+			t.Fatalf("install %s: %v", name, err)
+		} else if err != nil {
+			t.Skipf("install %s to run this test", name)
+		}
+	}
+	return "PATH=" + filepath.Dir(grpcurlBinary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH")
+}
+
+func writeFiles(t *testing.T, dir string, files map[string]string) {
+	t.Helper()
+	for name, content := range files {
+		path := filepath.Join(dir, name)
+		check(t, os.MkdirAll(filepath.Dir(path), 0o700))
+		check(t, os.WriteFile(path, []byte(content), 0o600))
+	}
+}
+
+// otherModule returns a module that uses this clone. It starts with the clone's
+// requirements, so that nothing has to be downloaded.
+func otherModule(t *testing.T, files map[string]string) string {
+	t.Helper()
+	clone, err := filepath.Abs(root)
+	check(t, err)
+	dir := t.TempDir()
+	writeFiles(t, dir, files)
+	writeFiles(t, dir, map[string]string{"go.mod": readFile(t, root+"/go.mod"), "go.sum": readFile(t, root+"/go.sum")})
+	goTool(t, dir, "mod", "edit", "-module=example.com/agent", "-require="+module+"@v0.0.0", "-replace="+module+"="+clone)
+	return dir
+}
