@@ -139,7 +139,8 @@ type Store interface {
 	// Now reads the clock that all users of the store share.
 	Now() time.Time
 	// Notify calls changed, which must not block, after a log has changed, until
-	// stop is called. Notices of another process's appends can be lost.
+	// stop is called. Notices of another process's appends can be lost. An empty
+	// name means that any log, or the clock, may have changed.
 	Notify(changed func(log string)) (stop func())
 	// Room returns ErrNoSpace if no new work should begin. The store still
 	// takes appends then, so that work under way can be recorded.

@@ -14,6 +14,7 @@ import (
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/rpc"
+	"github.com/stepkeep/stepkeep/sidecar/internal/webhook"
 )
 
 // Config sets up a sidecar. The zero value is that of stepkeep serve.
@@ -29,6 +30,11 @@ type Config struct {
 	MinFree uint64
 	// Logger gets what goes wrong, never a value. The default is slog.Default.
 	Logger *slog.Logger
+	// WebhookURL, if set, gets a POST when an approval opens or a workflow parks
+	// or ends, signed as Standard Webhooks describes.
+	WebhookURL string
+	// WebhookSecret signs them: at least 24 bytes in base64, after an optional "whsec_".
+	WebhookSecret string
 	// Store, if set, is used in place of DataDir. The caller closes it, after
 	// the sidecar.
 	Store journal.Store
@@ -50,6 +56,14 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	if err != nil {
 		return nil, err
 	}
+	settings, closeWebhook := engine.Config{Logger: log}, func() {}
+	if cfg.WebhookURL != "" {
+		sender, err := webhook.New(cfg.WebhookURL, cfg.WebhookSecret)
+		if err != nil {
+			return nil, err
+		}
+		settings.Notify, closeWebhook = sender.Send, sender.Close
+	}
 	store, closeStore := cfg.Store, func() error { return nil }
 	if store == nil {
 		if store, err = pebblestore.Open(cmp.Or(cfg.DataDir, ".stepkeep"), pebblestore.Options{MinFree: cfg.MinFree, Logger: log}); err != nil {
@@ -63,7 +77,8 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		}
 	}()
 
-	e, err := engine.New(context.Background(), engine.Config{Store: store, Logger: log})
+	settings.Store = store
+	e, err := engine.New(context.Background(), settings)
 	if err != nil {
 		return nil, err
 	}
@@ -91,6 +106,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		stopTimers()
 		server.Stop()
 		running.Wait()
+		closeWebhook()
 		e.Close(context.Background())
 		return closeStore()
 	})}, nil

@@ -21,6 +21,7 @@ const (
 	Note         = 1 << 10
 	ErrorMessage = 16 << 10
 	ErrorDetails = 64 << 10
+	Schema       = 16 << 10
 	Value        = 256 << 20
 	// Inline is the largest value that travels in a message, which leaves room
 	// for the rest of the message within gRPC's default of 4 MiB.
@@ -31,9 +32,13 @@ const (
 
 // Counts.
 const (
-	Steps       = 1_000_000
-	Labels      = 16
-	FailedSteps = 1000
+	Steps         = 1_000_000
+	Labels        = 16
+	FailedSteps   = 1000
+	Signals       = 10_000 // that no step has taken
+	Units         = 16     // of spending
+	Upgrades      = 16
+	Registrations = 256
 )
 
 // Size refuses something that is over its limit.
@@ -79,6 +84,33 @@ func LabelSet(labels map[string]string) error {
 	err := Count("labels", len(labels), Labels)
 	for key, value := range labels {
 		err = cmp.Or(err, ID("a label's key", key, Name), Text("a label's value", value, Name))
+	}
+	return err
+}
+
+// Amount refuses a malformed unit of spending, or an amount that is out of range.
+func Amount(unit string, amount float64) error {
+	const most = 1e15
+	if !(amount >= 0 && amount <= most) { // so that NaN is refused too
+		return refusal.New(pb.Reason_REASON_INVALID, "the amount of %q is %v, and must be from 0 to %v", unit, amount, float64(most))
+	}
+	return ID("a unit", unit, Name)
+}
+
+// Budgets refuses too many budgets, or a malformed one.
+func Budgets(budgets map[string]float64) error {
+	err := Count("budgets", len(budgets), Units)
+	for unit, amount := range budgets {
+		err = cmp.Or(err, Amount(unit, amount))
+	}
+	return err
+}
+
+// Versions refuses a malformed version, or too many to upgrade from.
+func Versions(version string, upgradeFrom []string) error {
+	err := cmp.Or(Text("version", version, Name), Count("versions to upgrade from", len(upgradeFrom), Upgrades))
+	for _, old := range upgradeFrom {
+		err = cmp.Or(err, Text("a version to upgrade from", old, Name))
 	}
 	return err
 }

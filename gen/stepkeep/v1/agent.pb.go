@@ -141,6 +141,10 @@ type Call struct {
 	//	*Call_ReadOutcomes
 	//	*Call_AwaitStep
 	//	*Call_AwaitWorkflow
+	//	*Call_StartWorkflow
+	//	*Call_AwaitWork
+	//	*Call_SignalWorkflow
+	//	*Call_RecordSpend
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -280,6 +284,42 @@ func (x *Call) GetAwaitWorkflow() *AwaitWorkflowRequest {
 	return nil
 }
 
+func (x *Call) GetStartWorkflow() *StartWorkflowRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_StartWorkflow); ok {
+			return x.StartWorkflow
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetAwaitWork() *AwaitWorkRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_AwaitWork); ok {
+			return x.AwaitWork
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetSignalWorkflow() *SignalWorkflowRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_SignalWorkflow); ok {
+			return x.SignalWorkflow
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetRecordSpend() *RecordSpendRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_RecordSpend); ok {
+			return x.RecordSpend
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -334,6 +374,26 @@ type Call_AwaitWorkflow struct {
 	AwaitWorkflow *AwaitWorkflowRequest `protobuf:"bytes,11,opt,name=await_workflow,json=awaitWorkflow,proto3,oneof"`
 }
 
+type Call_StartWorkflow struct {
+	// See AgentService.StartWorkflow.
+	StartWorkflow *StartWorkflowRequest `protobuf:"bytes,12,opt,name=start_workflow,json=startWorkflow,proto3,oneof"`
+}
+
+type Call_AwaitWork struct {
+	// See AgentService.AwaitWork.
+	AwaitWork *AwaitWorkRequest `protobuf:"bytes,13,opt,name=await_work,json=awaitWork,proto3,oneof"`
+}
+
+type Call_SignalWorkflow struct {
+	// See AgentService.SignalWorkflow.
+	SignalWorkflow *SignalWorkflowRequest `protobuf:"bytes,14,opt,name=signal_workflow,json=signalWorkflow,proto3,oneof"`
+}
+
+type Call_RecordSpend struct {
+	// See AgentService.RecordSpend.
+	RecordSpend *RecordSpendRequest `protobuf:"bytes,15,opt,name=record_spend,json=recordSpend,proto3,oneof"`
+}
+
 func (*Call_Abandon) isCall_Request() {}
 
 func (*Call_OpenWorkflow) isCall_Request() {}
@@ -354,6 +414,14 @@ func (*Call_AwaitStep) isCall_Request() {}
 
 func (*Call_AwaitWorkflow) isCall_Request() {}
 
+func (*Call_StartWorkflow) isCall_Request() {}
+
+func (*Call_AwaitWork) isCall_Request() {}
+
+func (*Call_SignalWorkflow) isCall_Request() {}
+
+func (*Call_RecordSpend) isCall_Request() {}
+
 // A Reply answers one Call.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -373,6 +441,10 @@ type Reply struct {
 	//	*Reply_ReadOutcomes
 	//	*Reply_AwaitStep
 	//	*Reply_AwaitWorkflow
+	//	*Reply_StartWorkflow
+	//	*Reply_AwaitWork
+	//	*Reply_SignalWorkflow
+	//	*Reply_RecordSpend
 	Response      isReply_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -512,6 +584,42 @@ func (x *Reply) GetAwaitWorkflow() *AwaitWorkflowResponse {
 	return nil
 }
 
+func (x *Reply) GetStartWorkflow() *StartWorkflowResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_StartWorkflow); ok {
+			return x.StartWorkflow
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetAwaitWork() *AwaitWorkResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_AwaitWork); ok {
+			return x.AwaitWork
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetSignalWorkflow() *SignalWorkflowResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_SignalWorkflow); ok {
+			return x.SignalWorkflow
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetRecordSpend() *RecordSpendResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_RecordSpend); ok {
+			return x.RecordSpend
+		}
+	}
+	return nil
+}
+
 type isReply_Response interface {
 	isReply_Response()
 }
@@ -566,6 +674,26 @@ type Reply_AwaitWorkflow struct {
 	AwaitWorkflow *AwaitWorkflowResponse `protobuf:"bytes,11,opt,name=await_workflow,json=awaitWorkflow,proto3,oneof"`
 }
 
+type Reply_StartWorkflow struct {
+	// See AgentService.StartWorkflow.
+	StartWorkflow *StartWorkflowResponse `protobuf:"bytes,12,opt,name=start_workflow,json=startWorkflow,proto3,oneof"`
+}
+
+type Reply_AwaitWork struct {
+	// See AgentService.AwaitWork.
+	AwaitWork *AwaitWorkResponse `protobuf:"bytes,13,opt,name=await_work,json=awaitWork,proto3,oneof"`
+}
+
+type Reply_SignalWorkflow struct {
+	// See AgentService.SignalWorkflow.
+	SignalWorkflow *SignalWorkflowResponse `protobuf:"bytes,14,opt,name=signal_workflow,json=signalWorkflow,proto3,oneof"`
+}
+
+type Reply_RecordSpend struct {
+	// See AgentService.RecordSpend.
+	RecordSpend *RecordSpendResponse `protobuf:"bytes,15,opt,name=record_spend,json=recordSpend,proto3,oneof"`
+}
+
 func (*Reply_Refusal) isReply_Response() {}
 
 func (*Reply_OpenWorkflow) isReply_Response() {}
@@ -585,6 +713,14 @@ func (*Reply_ReadOutcomes) isReply_Response() {}
 func (*Reply_AwaitStep) isReply_Response() {}
 
 func (*Reply_AwaitWorkflow) isReply_Response() {}
+
+func (*Reply_StartWorkflow) isReply_Response() {}
+
+func (*Reply_AwaitWork) isReply_Response() {}
+
+func (*Reply_SignalWorkflow) isReply_Response() {}
+
+func (*Reply_RecordSpend) isReply_Response() {}
 
 // A Refusal is an error on an Attach stream.
 type Refusal struct {
@@ -654,12 +790,12 @@ var File_stepkeep_v1_agent_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/agent.proto\x12\vstepkeep.v1\x1a\x18stepkeep/v1/reason.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"8\n" +
+	"\x17stepkeep/v1/agent.proto\x12\vstepkeep.v1\x1a\x18stepkeep/v1/budget.proto\x1a\x18stepkeep/v1/reason.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x18stepkeep/v1/worker.proto\x1a\x1astepkeep/v1/workflow.proto\"8\n" +
 	"\rAttachRequest\x12'\n" +
 	"\x05calls\x18\x01 \x03(\v2\x11.stepkeep.v1.CallR\x05calls\"e\n" +
 	"\x0eAttachResponse\x12,\n" +
 	"\areplies\x18\x01 \x03(\v2\x12.stepkeep.v1.ReplyR\areplies\x12%\n" +
-	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xbc\x05\n" +
+	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xdd\a\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\aabandon\x18\x02 \x01(\bH\x00R\aabandon\x12G\n" +
@@ -676,8 +812,13 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"await_step\x18\n" +
 	" \x01(\v2\x1d.stepkeep.v1.AwaitStepRequestH\x00R\tawaitStep\x12J\n" +
-	"\x0eawait_workflow\x18\v \x01(\v2!.stepkeep.v1.AwaitWorkflowRequestH\x00R\rawaitWorkflowB\t\n" +
-	"\arequest\"\xdd\x05\n" +
+	"\x0eawait_workflow\x18\v \x01(\v2!.stepkeep.v1.AwaitWorkflowRequestH\x00R\rawaitWorkflow\x12J\n" +
+	"\x0estart_workflow\x18\f \x01(\v2!.stepkeep.v1.StartWorkflowRequestH\x00R\rstartWorkflow\x12>\n" +
+	"\n" +
+	"await_work\x18\r \x01(\v2\x1d.stepkeep.v1.AwaitWorkRequestH\x00R\tawaitWork\x12M\n" +
+	"\x0fsignal_workflow\x18\x0e \x01(\v2\".stepkeep.v1.SignalWorkflowRequestH\x00R\x0esignalWorkflow\x12D\n" +
+	"\frecord_spend\x18\x0f \x01(\v2\x1f.stepkeep.v1.RecordSpendRequestH\x00R\vrecordSpendB\t\n" +
+	"\arequest\"\x82\b\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.stepkeep.v1.RefusalH\x00R\arefusal\x12H\n" +
@@ -694,14 +835,20 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"await_step\x18\n" +
 	" \x01(\v2\x1e.stepkeep.v1.AwaitStepResponseH\x00R\tawaitStep\x12K\n" +
-	"\x0eawait_workflow\x18\v \x01(\v2\".stepkeep.v1.AwaitWorkflowResponseH\x00R\rawaitWorkflowB\n" +
+	"\x0eawait_workflow\x18\v \x01(\v2\".stepkeep.v1.AwaitWorkflowResponseH\x00R\rawaitWorkflow\x12K\n" +
+	"\x0estart_workflow\x18\f \x01(\v2\".stepkeep.v1.StartWorkflowResponseH\x00R\rstartWorkflow\x12?\n" +
+	"\n" +
+	"await_work\x18\r \x01(\v2\x1e.stepkeep.v1.AwaitWorkResponseH\x00R\tawaitWork\x12N\n" +
+	"\x0fsignal_workflow\x18\x0e \x01(\v2#.stepkeep.v1.SignalWorkflowResponseH\x00R\x0esignalWorkflow\x12E\n" +
+	"\frecord_spend\x18\x0f \x01(\v2 .stepkeep.v1.RecordSpendResponseH\x00R\vrecordSpendB\n" +
 	"\n" +
 	"\bresponse\"\x8a\x01\n" +
 	"\aRefusal\x12+\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x13.stepkeep.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x128\n" +
 	"\vpark_reason\x18\x03 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\n" +
-	"parkReason2\xd9\a\n" +
+	"parkReason2\xaa\n" +
+	"\n" +
 	"\fAgentService\x12S\n" +
 	"\fOpenWorkflow\x12 .stepkeep.v1.OpenWorkflowRequest\x1a!.stepkeep.v1.OpenWorkflowResponse\x12J\n" +
 	"\tBeginStep\x12\x1d.stepkeep.v1.BeginStepRequest\x1a\x1e.stepkeep.v1.BeginStepResponse\x12M\n" +
@@ -713,7 +860,11 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\x0eReportProgress\x12\".stepkeep.v1.ReportProgressRequest\x1a#.stepkeep.v1.ReportProgressResponse\x12S\n" +
 	"\fReadOutcomes\x12 .stepkeep.v1.ReadOutcomesRequest\x1a!.stepkeep.v1.ReadOutcomesResponse\x12J\n" +
 	"\tAwaitStep\x12\x1d.stepkeep.v1.AwaitStepRequest\x1a\x1e.stepkeep.v1.AwaitStepResponse\x12V\n" +
-	"\rAwaitWorkflow\x12!.stepkeep.v1.AwaitWorkflowRequest\x1a\".stepkeep.v1.AwaitWorkflowResponse\x12L\n" +
+	"\rAwaitWorkflow\x12!.stepkeep.v1.AwaitWorkflowRequest\x1a\".stepkeep.v1.AwaitWorkflowResponse\x12V\n" +
+	"\rStartWorkflow\x12!.stepkeep.v1.StartWorkflowRequest\x1a\".stepkeep.v1.StartWorkflowResponse\x12J\n" +
+	"\tAwaitWork\x12\x1d.stepkeep.v1.AwaitWorkRequest\x1a\x1e.stepkeep.v1.AwaitWorkResponse\x12Y\n" +
+	"\x0eSignalWorkflow\x12\".stepkeep.v1.SignalWorkflowRequest\x1a#.stepkeep.v1.SignalWorkflowResponse\x12P\n" +
+	"\vRecordSpend\x12\x1f.stepkeep.v1.RecordSpendRequest\x1a .stepkeep.v1.RecordSpendResponse\x12L\n" +
 	"\tWriteBlob\x12\x1d.stepkeep.v1.WriteBlobRequest\x1a\x1e.stepkeep.v1.WriteBlobResponse(\x01\x12I\n" +
 	"\bReadBlob\x12\x1c.stepkeep.v1.ReadBlobRequest\x1a\x1d.stepkeep.v1.ReadBlobResponse0\x01\x12E\n" +
 	"\x06Attach\x12\x1a.stepkeep.v1.AttachRequest\x1a\x1b.stepkeep.v1.AttachResponse(\x010\x01B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
@@ -746,21 +897,29 @@ var file_stepkeep_v1_agent_proto_goTypes = []any{
 	(*ReadOutcomesRequest)(nil),    // 11: stepkeep.v1.ReadOutcomesRequest
 	(*AwaitStepRequest)(nil),       // 12: stepkeep.v1.AwaitStepRequest
 	(*AwaitWorkflowRequest)(nil),   // 13: stepkeep.v1.AwaitWorkflowRequest
-	(*OpenWorkflowResponse)(nil),   // 14: stepkeep.v1.OpenWorkflowResponse
-	(*BeginStepResponse)(nil),      // 15: stepkeep.v1.BeginStepResponse
-	(*FinishStepResponse)(nil),     // 16: stepkeep.v1.FinishStepResponse
-	(*CloseWorkflowResponse)(nil),  // 17: stepkeep.v1.CloseWorkflowResponse
-	(*RenewLeaseResponse)(nil),     // 18: stepkeep.v1.RenewLeaseResponse
-	(*ReportProgressResponse)(nil), // 19: stepkeep.v1.ReportProgressResponse
-	(*ReadOutcomesResponse)(nil),   // 20: stepkeep.v1.ReadOutcomesResponse
-	(*AwaitStepResponse)(nil),      // 21: stepkeep.v1.AwaitStepResponse
-	(*AwaitWorkflowResponse)(nil),  // 22: stepkeep.v1.AwaitWorkflowResponse
-	(Reason)(0),                    // 23: stepkeep.v1.Reason
-	(ParkReason)(0),                // 24: stepkeep.v1.ParkReason
-	(*WriteBlobRequest)(nil),       // 25: stepkeep.v1.WriteBlobRequest
-	(*ReadBlobRequest)(nil),        // 26: stepkeep.v1.ReadBlobRequest
-	(*WriteBlobResponse)(nil),      // 27: stepkeep.v1.WriteBlobResponse
-	(*ReadBlobResponse)(nil),       // 28: stepkeep.v1.ReadBlobResponse
+	(*StartWorkflowRequest)(nil),   // 14: stepkeep.v1.StartWorkflowRequest
+	(*AwaitWorkRequest)(nil),       // 15: stepkeep.v1.AwaitWorkRequest
+	(*SignalWorkflowRequest)(nil),  // 16: stepkeep.v1.SignalWorkflowRequest
+	(*RecordSpendRequest)(nil),     // 17: stepkeep.v1.RecordSpendRequest
+	(*OpenWorkflowResponse)(nil),   // 18: stepkeep.v1.OpenWorkflowResponse
+	(*BeginStepResponse)(nil),      // 19: stepkeep.v1.BeginStepResponse
+	(*FinishStepResponse)(nil),     // 20: stepkeep.v1.FinishStepResponse
+	(*CloseWorkflowResponse)(nil),  // 21: stepkeep.v1.CloseWorkflowResponse
+	(*RenewLeaseResponse)(nil),     // 22: stepkeep.v1.RenewLeaseResponse
+	(*ReportProgressResponse)(nil), // 23: stepkeep.v1.ReportProgressResponse
+	(*ReadOutcomesResponse)(nil),   // 24: stepkeep.v1.ReadOutcomesResponse
+	(*AwaitStepResponse)(nil),      // 25: stepkeep.v1.AwaitStepResponse
+	(*AwaitWorkflowResponse)(nil),  // 26: stepkeep.v1.AwaitWorkflowResponse
+	(*StartWorkflowResponse)(nil),  // 27: stepkeep.v1.StartWorkflowResponse
+	(*AwaitWorkResponse)(nil),      // 28: stepkeep.v1.AwaitWorkResponse
+	(*SignalWorkflowResponse)(nil), // 29: stepkeep.v1.SignalWorkflowResponse
+	(*RecordSpendResponse)(nil),    // 30: stepkeep.v1.RecordSpendResponse
+	(Reason)(0),                    // 31: stepkeep.v1.Reason
+	(ParkReason)(0),                // 32: stepkeep.v1.ParkReason
+	(*WriteBlobRequest)(nil),       // 33: stepkeep.v1.WriteBlobRequest
+	(*ReadBlobRequest)(nil),        // 34: stepkeep.v1.ReadBlobRequest
+	(*WriteBlobResponse)(nil),      // 35: stepkeep.v1.WriteBlobResponse
+	(*ReadBlobResponse)(nil),       // 36: stepkeep.v1.ReadBlobResponse
 }
 var file_stepkeep_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: stepkeep.v1.AttachRequest.calls:type_name -> stepkeep.v1.Call
@@ -774,47 +933,63 @@ var file_stepkeep_v1_agent_proto_depIdxs = []int32{
 	11, // 8: stepkeep.v1.Call.read_outcomes:type_name -> stepkeep.v1.ReadOutcomesRequest
 	12, // 9: stepkeep.v1.Call.await_step:type_name -> stepkeep.v1.AwaitStepRequest
 	13, // 10: stepkeep.v1.Call.await_workflow:type_name -> stepkeep.v1.AwaitWorkflowRequest
-	4,  // 11: stepkeep.v1.Reply.refusal:type_name -> stepkeep.v1.Refusal
-	14, // 12: stepkeep.v1.Reply.open_workflow:type_name -> stepkeep.v1.OpenWorkflowResponse
-	15, // 13: stepkeep.v1.Reply.begin_step:type_name -> stepkeep.v1.BeginStepResponse
-	16, // 14: stepkeep.v1.Reply.finish_step:type_name -> stepkeep.v1.FinishStepResponse
-	17, // 15: stepkeep.v1.Reply.close_workflow:type_name -> stepkeep.v1.CloseWorkflowResponse
-	18, // 16: stepkeep.v1.Reply.renew_lease:type_name -> stepkeep.v1.RenewLeaseResponse
-	19, // 17: stepkeep.v1.Reply.report_progress:type_name -> stepkeep.v1.ReportProgressResponse
-	20, // 18: stepkeep.v1.Reply.read_outcomes:type_name -> stepkeep.v1.ReadOutcomesResponse
-	21, // 19: stepkeep.v1.Reply.await_step:type_name -> stepkeep.v1.AwaitStepResponse
-	22, // 20: stepkeep.v1.Reply.await_workflow:type_name -> stepkeep.v1.AwaitWorkflowResponse
-	23, // 21: stepkeep.v1.Refusal.reason:type_name -> stepkeep.v1.Reason
-	24, // 22: stepkeep.v1.Refusal.park_reason:type_name -> stepkeep.v1.ParkReason
-	5,  // 23: stepkeep.v1.AgentService.OpenWorkflow:input_type -> stepkeep.v1.OpenWorkflowRequest
-	6,  // 24: stepkeep.v1.AgentService.BeginStep:input_type -> stepkeep.v1.BeginStepRequest
-	7,  // 25: stepkeep.v1.AgentService.FinishStep:input_type -> stepkeep.v1.FinishStepRequest
-	8,  // 26: stepkeep.v1.AgentService.CloseWorkflow:input_type -> stepkeep.v1.CloseWorkflowRequest
-	9,  // 27: stepkeep.v1.AgentService.RenewLease:input_type -> stepkeep.v1.RenewLeaseRequest
-	10, // 28: stepkeep.v1.AgentService.ReportProgress:input_type -> stepkeep.v1.ReportProgressRequest
-	11, // 29: stepkeep.v1.AgentService.ReadOutcomes:input_type -> stepkeep.v1.ReadOutcomesRequest
-	12, // 30: stepkeep.v1.AgentService.AwaitStep:input_type -> stepkeep.v1.AwaitStepRequest
-	13, // 31: stepkeep.v1.AgentService.AwaitWorkflow:input_type -> stepkeep.v1.AwaitWorkflowRequest
-	25, // 32: stepkeep.v1.AgentService.WriteBlob:input_type -> stepkeep.v1.WriteBlobRequest
-	26, // 33: stepkeep.v1.AgentService.ReadBlob:input_type -> stepkeep.v1.ReadBlobRequest
-	0,  // 34: stepkeep.v1.AgentService.Attach:input_type -> stepkeep.v1.AttachRequest
-	14, // 35: stepkeep.v1.AgentService.OpenWorkflow:output_type -> stepkeep.v1.OpenWorkflowResponse
-	15, // 36: stepkeep.v1.AgentService.BeginStep:output_type -> stepkeep.v1.BeginStepResponse
-	16, // 37: stepkeep.v1.AgentService.FinishStep:output_type -> stepkeep.v1.FinishStepResponse
-	17, // 38: stepkeep.v1.AgentService.CloseWorkflow:output_type -> stepkeep.v1.CloseWorkflowResponse
-	18, // 39: stepkeep.v1.AgentService.RenewLease:output_type -> stepkeep.v1.RenewLeaseResponse
-	19, // 40: stepkeep.v1.AgentService.ReportProgress:output_type -> stepkeep.v1.ReportProgressResponse
-	20, // 41: stepkeep.v1.AgentService.ReadOutcomes:output_type -> stepkeep.v1.ReadOutcomesResponse
-	21, // 42: stepkeep.v1.AgentService.AwaitStep:output_type -> stepkeep.v1.AwaitStepResponse
-	22, // 43: stepkeep.v1.AgentService.AwaitWorkflow:output_type -> stepkeep.v1.AwaitWorkflowResponse
-	27, // 44: stepkeep.v1.AgentService.WriteBlob:output_type -> stepkeep.v1.WriteBlobResponse
-	28, // 45: stepkeep.v1.AgentService.ReadBlob:output_type -> stepkeep.v1.ReadBlobResponse
-	1,  // 46: stepkeep.v1.AgentService.Attach:output_type -> stepkeep.v1.AttachResponse
-	35, // [35:47] is the sub-list for method output_type
-	23, // [23:35] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	14, // 11: stepkeep.v1.Call.start_workflow:type_name -> stepkeep.v1.StartWorkflowRequest
+	15, // 12: stepkeep.v1.Call.await_work:type_name -> stepkeep.v1.AwaitWorkRequest
+	16, // 13: stepkeep.v1.Call.signal_workflow:type_name -> stepkeep.v1.SignalWorkflowRequest
+	17, // 14: stepkeep.v1.Call.record_spend:type_name -> stepkeep.v1.RecordSpendRequest
+	4,  // 15: stepkeep.v1.Reply.refusal:type_name -> stepkeep.v1.Refusal
+	18, // 16: stepkeep.v1.Reply.open_workflow:type_name -> stepkeep.v1.OpenWorkflowResponse
+	19, // 17: stepkeep.v1.Reply.begin_step:type_name -> stepkeep.v1.BeginStepResponse
+	20, // 18: stepkeep.v1.Reply.finish_step:type_name -> stepkeep.v1.FinishStepResponse
+	21, // 19: stepkeep.v1.Reply.close_workflow:type_name -> stepkeep.v1.CloseWorkflowResponse
+	22, // 20: stepkeep.v1.Reply.renew_lease:type_name -> stepkeep.v1.RenewLeaseResponse
+	23, // 21: stepkeep.v1.Reply.report_progress:type_name -> stepkeep.v1.ReportProgressResponse
+	24, // 22: stepkeep.v1.Reply.read_outcomes:type_name -> stepkeep.v1.ReadOutcomesResponse
+	25, // 23: stepkeep.v1.Reply.await_step:type_name -> stepkeep.v1.AwaitStepResponse
+	26, // 24: stepkeep.v1.Reply.await_workflow:type_name -> stepkeep.v1.AwaitWorkflowResponse
+	27, // 25: stepkeep.v1.Reply.start_workflow:type_name -> stepkeep.v1.StartWorkflowResponse
+	28, // 26: stepkeep.v1.Reply.await_work:type_name -> stepkeep.v1.AwaitWorkResponse
+	29, // 27: stepkeep.v1.Reply.signal_workflow:type_name -> stepkeep.v1.SignalWorkflowResponse
+	30, // 28: stepkeep.v1.Reply.record_spend:type_name -> stepkeep.v1.RecordSpendResponse
+	31, // 29: stepkeep.v1.Refusal.reason:type_name -> stepkeep.v1.Reason
+	32, // 30: stepkeep.v1.Refusal.park_reason:type_name -> stepkeep.v1.ParkReason
+	5,  // 31: stepkeep.v1.AgentService.OpenWorkflow:input_type -> stepkeep.v1.OpenWorkflowRequest
+	6,  // 32: stepkeep.v1.AgentService.BeginStep:input_type -> stepkeep.v1.BeginStepRequest
+	7,  // 33: stepkeep.v1.AgentService.FinishStep:input_type -> stepkeep.v1.FinishStepRequest
+	8,  // 34: stepkeep.v1.AgentService.CloseWorkflow:input_type -> stepkeep.v1.CloseWorkflowRequest
+	9,  // 35: stepkeep.v1.AgentService.RenewLease:input_type -> stepkeep.v1.RenewLeaseRequest
+	10, // 36: stepkeep.v1.AgentService.ReportProgress:input_type -> stepkeep.v1.ReportProgressRequest
+	11, // 37: stepkeep.v1.AgentService.ReadOutcomes:input_type -> stepkeep.v1.ReadOutcomesRequest
+	12, // 38: stepkeep.v1.AgentService.AwaitStep:input_type -> stepkeep.v1.AwaitStepRequest
+	13, // 39: stepkeep.v1.AgentService.AwaitWorkflow:input_type -> stepkeep.v1.AwaitWorkflowRequest
+	14, // 40: stepkeep.v1.AgentService.StartWorkflow:input_type -> stepkeep.v1.StartWorkflowRequest
+	15, // 41: stepkeep.v1.AgentService.AwaitWork:input_type -> stepkeep.v1.AwaitWorkRequest
+	16, // 42: stepkeep.v1.AgentService.SignalWorkflow:input_type -> stepkeep.v1.SignalWorkflowRequest
+	17, // 43: stepkeep.v1.AgentService.RecordSpend:input_type -> stepkeep.v1.RecordSpendRequest
+	33, // 44: stepkeep.v1.AgentService.WriteBlob:input_type -> stepkeep.v1.WriteBlobRequest
+	34, // 45: stepkeep.v1.AgentService.ReadBlob:input_type -> stepkeep.v1.ReadBlobRequest
+	0,  // 46: stepkeep.v1.AgentService.Attach:input_type -> stepkeep.v1.AttachRequest
+	18, // 47: stepkeep.v1.AgentService.OpenWorkflow:output_type -> stepkeep.v1.OpenWorkflowResponse
+	19, // 48: stepkeep.v1.AgentService.BeginStep:output_type -> stepkeep.v1.BeginStepResponse
+	20, // 49: stepkeep.v1.AgentService.FinishStep:output_type -> stepkeep.v1.FinishStepResponse
+	21, // 50: stepkeep.v1.AgentService.CloseWorkflow:output_type -> stepkeep.v1.CloseWorkflowResponse
+	22, // 51: stepkeep.v1.AgentService.RenewLease:output_type -> stepkeep.v1.RenewLeaseResponse
+	23, // 52: stepkeep.v1.AgentService.ReportProgress:output_type -> stepkeep.v1.ReportProgressResponse
+	24, // 53: stepkeep.v1.AgentService.ReadOutcomes:output_type -> stepkeep.v1.ReadOutcomesResponse
+	25, // 54: stepkeep.v1.AgentService.AwaitStep:output_type -> stepkeep.v1.AwaitStepResponse
+	26, // 55: stepkeep.v1.AgentService.AwaitWorkflow:output_type -> stepkeep.v1.AwaitWorkflowResponse
+	27, // 56: stepkeep.v1.AgentService.StartWorkflow:output_type -> stepkeep.v1.StartWorkflowResponse
+	28, // 57: stepkeep.v1.AgentService.AwaitWork:output_type -> stepkeep.v1.AwaitWorkResponse
+	29, // 58: stepkeep.v1.AgentService.SignalWorkflow:output_type -> stepkeep.v1.SignalWorkflowResponse
+	30, // 59: stepkeep.v1.AgentService.RecordSpend:output_type -> stepkeep.v1.RecordSpendResponse
+	35, // 60: stepkeep.v1.AgentService.WriteBlob:output_type -> stepkeep.v1.WriteBlobResponse
+	36, // 61: stepkeep.v1.AgentService.ReadBlob:output_type -> stepkeep.v1.ReadBlobResponse
+	1,  // 62: stepkeep.v1.AgentService.Attach:output_type -> stepkeep.v1.AttachResponse
+	47, // [47:63] is the sub-list for method output_type
+	31, // [31:47] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_agent_proto_init() }
@@ -822,9 +997,12 @@ func file_stepkeep_v1_agent_proto_init() {
 	if File_stepkeep_v1_agent_proto != nil {
 		return
 	}
+	file_stepkeep_v1_budget_proto_init()
 	file_stepkeep_v1_reason_proto_init()
+	file_stepkeep_v1_signal_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()
+	file_stepkeep_v1_worker_proto_init()
 	file_stepkeep_v1_workflow_proto_init()
 	file_stepkeep_v1_agent_proto_msgTypes[2].OneofWrappers = []any{
 		(*Call_Abandon)(nil),
@@ -837,6 +1015,10 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Call_ReadOutcomes)(nil),
 		(*Call_AwaitStep)(nil),
 		(*Call_AwaitWorkflow)(nil),
+		(*Call_StartWorkflow)(nil),
+		(*Call_AwaitWork)(nil),
+		(*Call_SignalWorkflow)(nil),
+		(*Call_RecordSpend)(nil),
 	}
 	file_stepkeep_v1_agent_proto_msgTypes[3].OneofWrappers = []any{
 		(*Reply_Refusal)(nil),
@@ -849,6 +1031,10 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Reply_ReadOutcomes)(nil),
 		(*Reply_AwaitStep)(nil),
 		(*Reply_AwaitWorkflow)(nil),
+		(*Reply_StartWorkflow)(nil),
+		(*Reply_AwaitWork)(nil),
+		(*Reply_SignalWorkflow)(nil),
+		(*Reply_RecordSpend)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

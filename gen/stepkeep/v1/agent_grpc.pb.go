@@ -28,6 +28,10 @@ const (
 	AgentService_ReadOutcomes_FullMethodName   = "/stepkeep.v1.AgentService/ReadOutcomes"
 	AgentService_AwaitStep_FullMethodName      = "/stepkeep.v1.AgentService/AwaitStep"
 	AgentService_AwaitWorkflow_FullMethodName  = "/stepkeep.v1.AgentService/AwaitWorkflow"
+	AgentService_StartWorkflow_FullMethodName  = "/stepkeep.v1.AgentService/StartWorkflow"
+	AgentService_AwaitWork_FullMethodName      = "/stepkeep.v1.AgentService/AwaitWork"
+	AgentService_SignalWorkflow_FullMethodName = "/stepkeep.v1.AgentService/SignalWorkflow"
+	AgentService_RecordSpend_FullMethodName    = "/stepkeep.v1.AgentService/RecordSpend"
 	AgentService_WriteBlob_FullMethodName      = "/stepkeep.v1.AgentService/WriteBlob"
 	AgentService_ReadBlob_FullMethodName       = "/stepkeep.v1.AgentService/ReadBlob"
 	AgentService_Attach_FullMethodName         = "/stepkeep.v1.AgentService/Attach"
@@ -58,8 +62,17 @@ type AgentServiceClient interface {
 	ReadOutcomes(ctx context.Context, in *ReadOutcomesRequest, opts ...grpc.CallOption) (*ReadOutcomesResponse, error)
 	// Blocks while a step is waiting. It changes nothing.
 	AwaitStep(ctx context.Context, in *AwaitStepRequest, opts ...grpc.CallOption) (*AwaitStepResponse, error)
-	// Blocks while another execution owns the workflow. It changes nothing.
+	// Blocks while another execution owns the workflow, or until it ends. It
+	// changes nothing.
 	AwaitWorkflow(ctx context.Context, in *AwaitWorkflowRequest, opts ...grpc.CallOption) (*AwaitWorkflowResponse, error)
+	// Creates a workflow for a worker to run, now or at a time.
+	StartWorkflow(ctx context.Context, in *StartWorkflowRequest, opts ...grpc.CallOption) (*StartWorkflowResponse, error)
+	// Blocks until there is work for a worker. It changes nothing.
+	AwaitWork(ctx context.Context, in *AwaitWorkRequest, opts ...grpc.CallOption) (*AwaitWorkResponse, error)
+	// Sends a signal to a workflow, whether or not it is running.
+	SignalWorkflow(ctx context.Context, in *SignalWorkflowRequest, opts ...grpc.CallOption) (*SignalWorkflowResponse, error)
+	// Adds to what a workflow has spent.
+	RecordSpend(ctx context.Context, in *RecordSpendRequest, opts ...grpc.CallOption) (*RecordSpendResponse, error)
 	// Stores a value that is too large for one message.
 	WriteBlob(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBlobRequest, WriteBlobResponse], error)
 	// Reads a value that is too large for one message.
@@ -167,6 +180,46 @@ func (c *agentServiceClient) AwaitWorkflow(ctx context.Context, in *AwaitWorkflo
 	return out, nil
 }
 
+func (c *agentServiceClient) StartWorkflow(ctx context.Context, in *StartWorkflowRequest, opts ...grpc.CallOption) (*StartWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(StartWorkflowResponse)
+	err := c.cc.Invoke(ctx, AgentService_StartWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) AwaitWork(ctx context.Context, in *AwaitWorkRequest, opts ...grpc.CallOption) (*AwaitWorkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AwaitWorkResponse)
+	err := c.cc.Invoke(ctx, AgentService_AwaitWork_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) SignalWorkflow(ctx context.Context, in *SignalWorkflowRequest, opts ...grpc.CallOption) (*SignalWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SignalWorkflowResponse)
+	err := c.cc.Invoke(ctx, AgentService_SignalWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) RecordSpend(ctx context.Context, in *RecordSpendRequest, opts ...grpc.CallOption) (*RecordSpendResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordSpendResponse)
+	err := c.cc.Invoke(ctx, AgentService_RecordSpend_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) WriteBlob(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBlobRequest, WriteBlobResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[0], AgentService_WriteBlob_FullMethodName, cOpts...)
@@ -237,8 +290,17 @@ type AgentServiceServer interface {
 	ReadOutcomes(context.Context, *ReadOutcomesRequest) (*ReadOutcomesResponse, error)
 	// Blocks while a step is waiting. It changes nothing.
 	AwaitStep(context.Context, *AwaitStepRequest) (*AwaitStepResponse, error)
-	// Blocks while another execution owns the workflow. It changes nothing.
+	// Blocks while another execution owns the workflow, or until it ends. It
+	// changes nothing.
 	AwaitWorkflow(context.Context, *AwaitWorkflowRequest) (*AwaitWorkflowResponse, error)
+	// Creates a workflow for a worker to run, now or at a time.
+	StartWorkflow(context.Context, *StartWorkflowRequest) (*StartWorkflowResponse, error)
+	// Blocks until there is work for a worker. It changes nothing.
+	AwaitWork(context.Context, *AwaitWorkRequest) (*AwaitWorkResponse, error)
+	// Sends a signal to a workflow, whether or not it is running.
+	SignalWorkflow(context.Context, *SignalWorkflowRequest) (*SignalWorkflowResponse, error)
+	// Adds to what a workflow has spent.
+	RecordSpend(context.Context, *RecordSpendRequest) (*RecordSpendResponse, error)
 	// Stores a value that is too large for one message.
 	WriteBlob(grpc.ClientStreamingServer[WriteBlobRequest, WriteBlobResponse]) error
 	// Reads a value that is too large for one message.
@@ -282,6 +344,18 @@ func (UnimplementedAgentServiceServer) AwaitStep(context.Context, *AwaitStepRequ
 }
 func (UnimplementedAgentServiceServer) AwaitWorkflow(context.Context, *AwaitWorkflowRequest) (*AwaitWorkflowResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AwaitWorkflow not implemented")
+}
+func (UnimplementedAgentServiceServer) StartWorkflow(context.Context, *StartWorkflowRequest) (*StartWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method StartWorkflow not implemented")
+}
+func (UnimplementedAgentServiceServer) AwaitWork(context.Context, *AwaitWorkRequest) (*AwaitWorkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AwaitWork not implemented")
+}
+func (UnimplementedAgentServiceServer) SignalWorkflow(context.Context, *SignalWorkflowRequest) (*SignalWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SignalWorkflow not implemented")
+}
+func (UnimplementedAgentServiceServer) RecordSpend(context.Context, *RecordSpendRequest) (*RecordSpendResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordSpend not implemented")
 }
 func (UnimplementedAgentServiceServer) WriteBlob(grpc.ClientStreamingServer[WriteBlobRequest, WriteBlobResponse]) error {
 	return status.Error(codes.Unimplemented, "method WriteBlob not implemented")
@@ -475,6 +549,78 @@ func _AgentService_AwaitWorkflow_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_StartWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(StartWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).StartWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_StartWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).StartWorkflow(ctx, req.(*StartWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_AwaitWork_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AwaitWorkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).AwaitWork(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_AwaitWork_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).AwaitWork(ctx, req.(*AwaitWorkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_SignalWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SignalWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).SignalWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_SignalWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).SignalWorkflow(ctx, req.(*SignalWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_RecordSpend_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordSpendRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).RecordSpend(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_RecordSpend_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).RecordSpend(ctx, req.(*RecordSpendRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_WriteBlob_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AgentServiceServer).WriteBlob(&grpc.GenericServerStream[WriteBlobRequest, WriteBlobResponse]{ServerStream: stream})
 }
@@ -542,6 +688,22 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AwaitWorkflow",
 			Handler:    _AgentService_AwaitWorkflow_Handler,
+		},
+		{
+			MethodName: "StartWorkflow",
+			Handler:    _AgentService_StartWorkflow_Handler,
+		},
+		{
+			MethodName: "AwaitWork",
+			Handler:    _AgentService_AwaitWork_Handler,
+		},
+		{
+			MethodName: "SignalWorkflow",
+			Handler:    _AgentService_SignalWorkflow_Handler,
+		},
+		{
+			MethodName: "RecordSpend",
+			Handler:    _AgentService_RecordSpend_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

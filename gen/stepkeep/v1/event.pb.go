@@ -94,6 +94,8 @@ const (
 	CloseCause_CLOSE_CAUSE_DISCONNECTED CloseCause = 3
 	// Its lease expired. It may still come back.
 	CloseCause_CLOSE_CAUSE_EXPIRED CloseCause = 4
+	// It was unloaded while it waited.
+	CloseCause_CLOSE_CAUSE_SUSPENDED CloseCause = 5
 )
 
 // Enum value maps for CloseCause.
@@ -104,6 +106,7 @@ var (
 		2: "CLOSE_CAUSE_CRASHED",
 		3: "CLOSE_CAUSE_DISCONNECTED",
 		4: "CLOSE_CAUSE_EXPIRED",
+		5: "CLOSE_CAUSE_SUSPENDED",
 	}
 	CloseCause_value = map[string]int32{
 		"CLOSE_CAUSE_UNSPECIFIED":  0,
@@ -111,6 +114,7 @@ var (
 		"CLOSE_CAUSE_CRASHED":      2,
 		"CLOSE_CAUSE_DISCONNECTED": 3,
 		"CLOSE_CAUSE_EXPIRED":      4,
+		"CLOSE_CAUSE_SUSPENDED":    5,
 	}
 )
 
@@ -345,6 +349,17 @@ type Change struct {
 	//	*Change_WorkflowParked
 	//	*Change_WorkflowResumed
 	//	*Change_WorkflowEnded
+	//	*Change_WorkflowDue
+	//	*Change_StepWaiting
+	//	*Change_StepDue
+	//	*Change_WaitWithdrawn
+	//	*Change_SignalSent
+	//	*Change_ApprovalSettled
+	//	*Change_ChildChanged
+	//	*Change_Spent
+	//	*Change_BudgetSet
+	//	*Change_ErrandQueued
+	//	*Change_ErrandTried
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -513,6 +528,105 @@ func (x *Change) GetWorkflowEnded() *WorkflowEnded {
 	return nil
 }
 
+func (x *Change) GetWorkflowDue() *WorkflowDue {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_WorkflowDue); ok {
+			return x.WorkflowDue
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetStepWaiting() *StepWaiting {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_StepWaiting); ok {
+			return x.StepWaiting
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetStepDue() *StepDue {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_StepDue); ok {
+			return x.StepDue
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetWaitWithdrawn() *WaitWithdrawn {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_WaitWithdrawn); ok {
+			return x.WaitWithdrawn
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetSignalSent() *SignalSent {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_SignalSent); ok {
+			return x.SignalSent
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetApprovalSettled() *ApprovalSettled {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ApprovalSettled); ok {
+			return x.ApprovalSettled
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetChildChanged() *ChildChanged {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ChildChanged); ok {
+			return x.ChildChanged
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetSpent() *Spent {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Spent); ok {
+			return x.Spent
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetBudgetSet() *BudgetSet {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_BudgetSet); ok {
+			return x.BudgetSet
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetErrandQueued() *Errand {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ErrandQueued); ok {
+			return x.ErrandQueued
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetErrandTried() *ErrandTried {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ErrandTried); ok {
+			return x.ErrandTried
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -587,6 +701,61 @@ type Change_WorkflowEnded struct {
 	WorkflowEnded *WorkflowEnded `protobuf:"bytes,15,opt,name=workflow_ended,json=workflowEnded,proto3,oneof"`
 }
 
+type Change_WorkflowDue struct {
+	// The time came for the workflow to start.
+	WorkflowDue *WorkflowDue `protobuf:"bytes,16,opt,name=workflow_due,json=workflowDue,proto3,oneof"`
+}
+
+type Change_StepWaiting struct {
+	// A step began to wait.
+	StepWaiting *StepWaiting `protobuf:"bytes,17,opt,name=step_waiting,json=stepWaiting,proto3,oneof"`
+}
+
+type Change_StepDue struct {
+	// The time came for a step's next attempt.
+	StepDue *StepDue `protobuf:"bytes,18,opt,name=step_due,json=stepDue,proto3,oneof"`
+}
+
+type Change_WaitWithdrawn struct {
+	// A step stopped waiting, with no outcome.
+	WaitWithdrawn *WaitWithdrawn `protobuf:"bytes,19,opt,name=wait_withdrawn,json=waitWithdrawn,proto3,oneof"`
+}
+
+type Change_SignalSent struct {
+	// A signal arrived.
+	SignalSent *SignalSent `protobuf:"bytes,20,opt,name=signal_sent,json=signalSent,proto3,oneof"`
+}
+
+type Change_ApprovalSettled struct {
+	// An approval was settled.
+	ApprovalSettled *ApprovalSettled `protobuf:"bytes,21,opt,name=approval_settled,json=approvalSettled,proto3,oneof"`
+}
+
+type Change_ChildChanged struct {
+	// A child ended, or was reopened.
+	ChildChanged *ChildChanged `protobuf:"bytes,22,opt,name=child_changed,json=childChanged,proto3,oneof"`
+}
+
+type Change_Spent struct {
+	// A step spent something.
+	Spent *Spent `protobuf:"bytes,23,opt,name=spent,proto3,oneof"`
+}
+
+type Change_BudgetSet struct {
+	// A budget was set.
+	BudgetSet *BudgetSet `protobuf:"bytes,24,opt,name=budget_set,json=budgetSet,proto3,oneof"`
+}
+
+type Change_ErrandQueued struct {
+	// Something outside this workflow is to be done or told.
+	ErrandQueued *Errand `protobuf:"bytes,25,opt,name=errand_queued,json=errandQueued,proto3,oneof"`
+}
+
+type Change_ErrandTried struct {
+	// An errand was done, or tried in vain.
+	ErrandTried *ErrandTried `protobuf:"bytes,26,opt,name=errand_tried,json=errandTried,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -615,6 +784,28 @@ func (*Change_WorkflowResumed) isChange_Kind() {}
 
 func (*Change_WorkflowEnded) isChange_Kind() {}
 
+func (*Change_WorkflowDue) isChange_Kind() {}
+
+func (*Change_StepWaiting) isChange_Kind() {}
+
+func (*Change_StepDue) isChange_Kind() {}
+
+func (*Change_WaitWithdrawn) isChange_Kind() {}
+
+func (*Change_SignalSent) isChange_Kind() {}
+
+func (*Change_ApprovalSettled) isChange_Kind() {}
+
+func (*Change_ChildChanged) isChange_Kind() {}
+
+func (*Change_Spent) isChange_Kind() {}
+
+func (*Change_BudgetSet) isChange_Kind() {}
+
+func (*Change_ErrandQueued) isChange_Kind() {}
+
+func (*Change_ErrandTried) isChange_Kind() {}
+
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -625,7 +816,13 @@ type WorkflowCreated struct {
 	// The hash of its input's canonical JSON, if one was given.
 	InputHash []byte `protobuf:"bytes,3,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
 	// Random bytes that tell this workflow from any other of the same ID.
-	Incarnation   []byte `protobuf:"bytes,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	Incarnation []byte `protobuf:"bytes,4,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The version that it was started for, if any.
+	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// When it is to start, if not at once.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The workflow that started it, if one did.
+	Parent        *Parent `protobuf:"bytes,7,opt,name=parent,proto3" json:"parent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -688,6 +885,27 @@ func (x *WorkflowCreated) GetIncarnation() []byte {
 	return nil
 }
 
+func (x *WorkflowCreated) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *WorkflowCreated) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *WorkflowCreated) GetParent() *Parent {
+	if x != nil {
+		return x.Parent
+	}
+	return nil
+}
+
 // An execution took the lease.
 type ExecutionOpened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -704,7 +922,9 @@ type ExecutionOpened struct {
 	// The SHA-256 of the lease's secret. Never listed.
 	LeaseSha256 []byte `protobuf:"bytes,6,opt,name=lease_sha256,json=leaseSha256,proto3" json:"lease_sha256,omitempty"`
 	// What the secret is derived from, with the request ID. Never listed.
-	LeaseSalt     []byte `protobuf:"bytes,7,opt,name=lease_salt,json=leaseSalt,proto3" json:"lease_salt,omitempty"`
+	LeaseSalt []byte `protobuf:"bytes,7,opt,name=lease_salt,json=leaseSalt,proto3" json:"lease_salt,omitempty"`
+	// The version of its code.
+	Version       string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -786,6 +1006,13 @@ func (x *ExecutionOpened) GetLeaseSalt() []byte {
 		return x.LeaseSalt
 	}
 	return nil
+}
+
+func (x *ExecutionOpened) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
 }
 
 // An execution gave up or lost the lease.
@@ -1063,9 +1290,11 @@ type StepFinished struct {
 	// When the next attempt is due, if the error is not final.
 	RetryTime *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
 	// Whether the outcome of an uncertain attempt came from the destination.
-	Reconciled    bool `protobuf:"varint,4,opt,name=reconciled,proto3" json:"reconciled,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reconciled bool `protobuf:"varint,4,opt,name=reconciled,proto3" json:"reconciled,omitempty"`
+	// For a step that took a signal, the event that sent it.
+	SignalSequence uint64 `protobuf:"varint,5,opt,name=signal_sequence,json=signalSequence,proto3" json:"signal_sequence,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *StepFinished) Reset() {
@@ -1124,6 +1353,13 @@ func (x *StepFinished) GetReconciled() bool {
 		return x.Reconciled
 	}
 	return false
+}
+
+func (x *StepFinished) GetSignalSequence() uint64 {
+	if x != nil {
+		return x.SignalSequence
+	}
+	return 0
 }
 
 // An attempt ended with no outcome. Any payload says why.
@@ -1465,11 +1701,1013 @@ func (x *WorkflowEnded) GetFailedStepIds() []string {
 	return nil
 }
 
+// A Parent is the step that started a child workflow.
+type Parent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its workflow.
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// That workflow's incarnation.
+	Incarnation []byte `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
+	// The step.
+	StepId        string `protobuf:"bytes,3,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Parent) Reset() {
+	*x = Parent{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Parent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Parent) ProtoMessage() {}
+
+func (x *Parent) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Parent.ProtoReflect.Descriptor instead.
+func (*Parent) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Parent) GetWorkflowId() string {
+	if x != nil {
+		return x.WorkflowId
+	}
+	return ""
+}
+
+func (x *Parent) GetIncarnation() []byte {
+	if x != nil {
+		return x.Incarnation
+	}
+	return nil
+}
+
+func (x *Parent) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+// The time came for the workflow to start.
+type WorkflowDue struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WorkflowDue) Reset() {
+	*x = WorkflowDue{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WorkflowDue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WorkflowDue) ProtoMessage() {}
+
+func (x *WorkflowDue) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WorkflowDue.ProtoReflect.Descriptor instead.
+func (*WorkflowDue) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{16}
+}
+
+// A step began to wait. Any payload is an approval's action or a child's input.
+type StepWaiting struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step. Before a gate is passed, its attempt is that of the last body.
+	Claim *Claim `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
+	// When the wait ends at the latest, if it has a deadline.
+	DueTime *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// What it waits for, if not for that time alone.
+	//
+	// Types that are valid to be assigned to Subject:
+	//
+	//	*StepWaiting_Signal
+	//	*StepWaiting_Approval
+	//	*StepWaiting_StartChild
+	//	*StepWaiting_AwaitChild
+	Subject       isStepWaiting_Subject `protobuf_oneof:"subject"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepWaiting) Reset() {
+	*x = StepWaiting{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepWaiting) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepWaiting) ProtoMessage() {}
+
+func (x *StepWaiting) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepWaiting.ProtoReflect.Descriptor instead.
+func (*StepWaiting) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *StepWaiting) GetClaim() *Claim {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
+}
+
+func (x *StepWaiting) GetDueTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DueTime
+	}
+	return nil
+}
+
+func (x *StepWaiting) GetSubject() isStepWaiting_Subject {
+	if x != nil {
+		return x.Subject
+	}
+	return nil
+}
+
+func (x *StepWaiting) GetSignal() string {
+	if x != nil {
+		if x, ok := x.Subject.(*StepWaiting_Signal); ok {
+			return x.Signal
+		}
+	}
+	return ""
+}
+
+func (x *StepWaiting) GetApproval() *ApprovalOpened {
+	if x != nil {
+		if x, ok := x.Subject.(*StepWaiting_Approval); ok {
+			return x.Approval
+		}
+	}
+	return nil
+}
+
+func (x *StepWaiting) GetStartChild() *ChildRequested {
+	if x != nil {
+		if x, ok := x.Subject.(*StepWaiting_StartChild); ok {
+			return x.StartChild
+		}
+	}
+	return nil
+}
+
+func (x *StepWaiting) GetAwaitChild() string {
+	if x != nil {
+		if x, ok := x.Subject.(*StepWaiting_AwaitChild); ok {
+			return x.AwaitChild
+		}
+	}
+	return ""
+}
+
+type isStepWaiting_Subject interface {
+	isStepWaiting_Subject()
+}
+
+type StepWaiting_Signal struct {
+	// A signal of this name.
+	Signal string `protobuf:"bytes,3,opt,name=signal,proto3,oneof"`
+}
+
+type StepWaiting_Approval struct {
+	// An approval, which this event opens.
+	Approval *ApprovalOpened `protobuf:"bytes,4,opt,name=approval,proto3,oneof"`
+}
+
+type StepWaiting_StartChild struct {
+	// The start of a child.
+	StartChild *ChildRequested `protobuf:"bytes,5,opt,name=start_child,json=startChild,proto3,oneof"`
+}
+
+type StepWaiting_AwaitChild struct {
+	// The end of the child with this ID.
+	AwaitChild string `protobuf:"bytes,6,opt,name=await_child,json=awaitChild,proto3,oneof"`
+}
+
+func (*StepWaiting_Signal) isStepWaiting_Subject() {}
+
+func (*StepWaiting_Approval) isStepWaiting_Subject() {}
+
+func (*StepWaiting_StartChild) isStepWaiting_Subject() {}
+
+func (*StepWaiting_AwaitChild) isStepWaiting_Subject() {}
+
+// An approval was opened.
+type ApprovalOpened struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its identifier.
+	ApprovalId string `protobuf:"bytes,1,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// How the person steps in.
+	Kind ApprovalKind `protobuf:"varint,2,opt,name=kind,proto3,enum=stepkeep.v1.ApprovalKind" json:"kind,omitempty"`
+	// How long a yes to a gate lasts.
+	ValidFor *durationpb.Duration `protobuf:"bytes,3,opt,name=valid_for,json=validFor,proto3" json:"valid_for,omitempty"`
+	// What an answer must fit.
+	SchemaJson    string `protobuf:"bytes,4,opt,name=schema_json,json=schemaJson,proto3" json:"schema_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApprovalOpened) Reset() {
+	*x = ApprovalOpened{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApprovalOpened) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApprovalOpened) ProtoMessage() {}
+
+func (x *ApprovalOpened) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApprovalOpened.ProtoReflect.Descriptor instead.
+func (*ApprovalOpened) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *ApprovalOpened) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *ApprovalOpened) GetKind() ApprovalKind {
+	if x != nil {
+		return x.Kind
+	}
+	return ApprovalKind_APPROVAL_KIND_UNSPECIFIED
+}
+
+func (x *ApprovalOpened) GetValidFor() *durationpb.Duration {
+	if x != nil {
+		return x.ValidFor
+	}
+	return nil
+}
+
+func (x *ApprovalOpened) GetSchemaJson() string {
+	if x != nil {
+		return x.SchemaJson
+	}
+	return ""
+}
+
+// A child is to be started.
+type ChildRequested struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its ID.
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// Its name.
+	Name string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Whether it goes on when its parent is canceled.
+	Detached bool `protobuf:"varint,3,opt,name=detached,proto3" json:"detached,omitempty"`
+	// Its labels.
+	Labels map[string]string `protobuf:"bytes,4,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// The version that it is for, if any.
+	Version string `protobuf:"bytes,5,opt,name=version,proto3" json:"version,omitempty"`
+	// Its budgets.
+	Budgets       map[string]float64 `protobuf:"bytes,6,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChildRequested) Reset() {
+	*x = ChildRequested{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChildRequested) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChildRequested) ProtoMessage() {}
+
+func (x *ChildRequested) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChildRequested.ProtoReflect.Descriptor instead.
+func (*ChildRequested) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ChildRequested) GetWorkflowId() string {
+	if x != nil {
+		return x.WorkflowId
+	}
+	return ""
+}
+
+func (x *ChildRequested) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ChildRequested) GetDetached() bool {
+	if x != nil {
+		return x.Detached
+	}
+	return false
+}
+
+func (x *ChildRequested) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *ChildRequested) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *ChildRequested) GetBudgets() map[string]float64 {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+// The time came for a step's next attempt.
+type StepDue struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId        string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepDue) Reset() {
+	*x = StepDue{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepDue) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepDue) ProtoMessage() {}
+
+func (x *StepDue) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepDue.ProtoReflect.Descriptor instead.
+func (*StepDue) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *StepDue) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+// A step stopped waiting with no outcome, or gave back a signal that it took.
+type WaitWithdrawn struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId        string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WaitWithdrawn) Reset() {
+	*x = WaitWithdrawn{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WaitWithdrawn) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WaitWithdrawn) ProtoMessage() {}
+
+func (x *WaitWithdrawn) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WaitWithdrawn.ProtoReflect.Descriptor instead.
+func (*WaitWithdrawn) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *WaitWithdrawn) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+// A signal arrived. The payload is its value.
+type SignalSent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Its name.
+	Signal string `protobuf:"bytes,1,opt,name=signal,proto3" json:"signal,omitempty"`
+	// The ID that drops its duplicates, if it has one.
+	DedupId       string `protobuf:"bytes,2,opt,name=dedup_id,json=dedupId,proto3" json:"dedup_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *SignalSent) Reset() {
+	*x = SignalSent{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *SignalSent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*SignalSent) ProtoMessage() {}
+
+func (x *SignalSent) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use SignalSent.ProtoReflect.Descriptor instead.
+func (*SignalSent) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *SignalSent) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *SignalSent) GetDedupId() string {
+	if x != nil {
+		return x.DedupId
+	}
+	return ""
+}
+
+// An approval was settled. Any payload is the answer or the edited result.
+type ApprovalSettled struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The approval.
+	ApprovalId string `protobuf:"bytes,1,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// How.
+	State ApprovalState `protobuf:"varint,2,opt,name=state,proto3,enum=stepkeep.v1.ApprovalState" json:"state,omitempty"`
+	// Who decided, if a person did.
+	DecidedBy string `protobuf:"bytes,3,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	// Why.
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApprovalSettled) Reset() {
+	*x = ApprovalSettled{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApprovalSettled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApprovalSettled) ProtoMessage() {}
+
+func (x *ApprovalSettled) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApprovalSettled.ProtoReflect.Descriptor instead.
+func (*ApprovalSettled) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ApprovalSettled) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *ApprovalSettled) GetState() ApprovalState {
+	if x != nil {
+		return x.State
+	}
+	return ApprovalState_APPROVAL_STATE_UNSPECIFIED
+}
+
+func (x *ApprovalSettled) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+func (x *ApprovalSettled) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+// A child ended, and the payload is its outcome. With none it was reopened.
+type ChildChanged struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The child.
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// The child's event that this reports.
+	ChildSequence uint64 `protobuf:"varint,2,opt,name=child_sequence,json=childSequence,proto3" json:"child_sequence,omitempty"`
+	// Where the child stood.
+	State         WorkflowState `protobuf:"varint,3,opt,name=state,proto3,enum=stepkeep.v1.WorkflowState" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChildChanged) Reset() {
+	*x = ChildChanged{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChildChanged) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChildChanged) ProtoMessage() {}
+
+func (x *ChildChanged) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChildChanged.ProtoReflect.Descriptor instead.
+func (*ChildChanged) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *ChildChanged) GetWorkflowId() string {
+	if x != nil {
+		return x.WorkflowId
+	}
+	return ""
+}
+
+func (x *ChildChanged) GetChildSequence() uint64 {
+	if x != nil {
+		return x.ChildSequence
+	}
+	return 0
+}
+
+func (x *ChildChanged) GetState() WorkflowState {
+	if x != nil {
+		return x.State
+	}
+	return WorkflowState_WORKFLOW_STATE_UNSPECIFIED
+}
+
+// A step spent something.
+type Spent struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// The unit.
+	Unit string `protobuf:"bytes,2,opt,name=unit,proto3" json:"unit,omitempty"`
+	// How much.
+	Amount float64 `protobuf:"fixed64,3,opt,name=amount,proto3" json:"amount,omitempty"`
+	// The request that reported it.
+	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Spent) Reset() {
+	*x = Spent{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Spent) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Spent) ProtoMessage() {}
+
+func (x *Spent) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Spent.ProtoReflect.Descriptor instead.
+func (*Spent) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *Spent) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *Spent) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
+func (x *Spent) GetAmount() float64 {
+	if x != nil {
+		return x.Amount
+	}
+	return 0
+}
+
+func (x *Spent) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+// A budget was set.
+type BudgetSet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The unit.
+	Unit string `protobuf:"bytes,1,opt,name=unit,proto3" json:"unit,omitempty"`
+	// The limit on its total.
+	Limit         float64 `protobuf:"fixed64,2,opt,name=limit,proto3" json:"limit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BudgetSet) Reset() {
+	*x = BudgetSet{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BudgetSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BudgetSet) ProtoMessage() {}
+
+func (x *BudgetSet) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BudgetSet.ProtoReflect.Descriptor instead.
+func (*BudgetSet) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *BudgetSet) GetUnit() string {
+	if x != nil {
+		return x.Unit
+	}
+	return ""
+}
+
+func (x *BudgetSet) GetLimit() float64 {
+	if x != nil {
+		return x.Limit
+	}
+	return 0
+}
+
+// An Errand is something outside the workflow that the sidecar is to do. It is
+// tried until it is done, and doing it twice does no harm.
+type Errand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is to be done.
+	//
+	// Types that are valid to be assigned to Kind:
+	//
+	//	*Errand_StartChild
+	//	*Errand_CancelChild
+	//	*Errand_TellParent
+	//	*Errand_Notify
+	Kind          isErrand_Kind `protobuf_oneof:"kind"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand) Reset() {
+	*x = Errand{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand) ProtoMessage() {}
+
+func (x *Errand) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
+func (*Errand) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *Errand) GetKind() isErrand_Kind {
+	if x != nil {
+		return x.Kind
+	}
+	return nil
+}
+
+func (x *Errand) GetStartChild() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_StartChild); ok {
+			return x.StartChild
+		}
+	}
+	return 0
+}
+
+func (x *Errand) GetCancelChild() string {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_CancelChild); ok {
+			return x.CancelChild
+		}
+	}
+	return ""
+}
+
+func (x *Errand) GetTellParent() bool {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_TellParent); ok {
+			return x.TellParent
+		}
+	}
+	return false
+}
+
+func (x *Errand) GetNotify() uint64 {
+	if x != nil {
+		if x, ok := x.Kind.(*Errand_Notify); ok {
+			return x.Notify
+		}
+	}
+	return 0
+}
+
+type isErrand_Kind interface {
+	isErrand_Kind()
+}
+
+type Errand_StartChild struct {
+	// Start the child that the event with this sequence number asked for.
+	StartChild uint64 `protobuf:"varint,1,opt,name=start_child,json=startChild,proto3,oneof"`
+}
+
+type Errand_CancelChild struct {
+	// Cancel the child with this ID.
+	CancelChild string `protobuf:"bytes,2,opt,name=cancel_child,json=cancelChild,proto3,oneof"`
+}
+
+type Errand_TellParent struct {
+	// Tell the parent where this workflow stands.
+	TellParent bool `protobuf:"varint,3,opt,name=tell_parent,json=tellParent,proto3,oneof"`
+}
+
+type Errand_Notify struct {
+	// Tell the webhook of the event with this sequence number.
+	Notify uint64 `protobuf:"varint,4,opt,name=notify,proto3,oneof"`
+}
+
+func (*Errand_StartChild) isErrand_Kind() {}
+
+func (*Errand_CancelChild) isErrand_Kind() {}
+
+func (*Errand_TellParent) isErrand_Kind() {}
+
+func (*Errand_Notify) isErrand_Kind() {}
+
+// An errand was done, or tried in vain.
+type ErrandTried struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The event that queued it.
+	ErrandSequence uint64 `protobuf:"varint,1,opt,name=errand_sequence,json=errandSequence,proto3" json:"errand_sequence,omitempty"`
+	// Why the try failed, if it did.
+	Failure string `protobuf:"bytes,2,opt,name=failure,proto3" json:"failure,omitempty"`
+	// When it is tried again. Unset after a failure, it is given up.
+	RetryTime     *timestamppb.Timestamp `protobuf:"bytes,3,opt,name=retry_time,json=retryTime,proto3" json:"retry_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErrandTried) Reset() {
+	*x = ErrandTried{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErrandTried) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErrandTried) ProtoMessage() {}
+
+func (x *ErrandTried) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErrandTried.ProtoReflect.Descriptor instead.
+func (*ErrandTried) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ErrandTried) GetErrandSequence() uint64 {
+	if x != nil {
+		return x.ErrandSequence
+	}
+	return 0
+}
+
+func (x *ErrandTried) GetFailure() string {
+	if x != nil {
+		return x.Failure
+	}
+	return ""
+}
+
+func (x *ErrandTried) GetRetryTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.RetryTime
+	}
+	return nil
+}
+
 var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
+	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -1479,7 +2717,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xda\a\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xf9\f\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -1496,17 +2734,34 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0fpause_requested\x18\f \x01(\v2\x1b.stepkeep.v1.PauseRequestedH\x00R\x0epauseRequested\x12<\n" +
 	"\x0fworkflow_parked\x18\r \x01(\v2\x11.stepkeep.v1.ParkH\x00R\x0eworkflowParked\x12I\n" +
 	"\x10workflow_resumed\x18\x0e \x01(\v2\x1c.stepkeep.v1.WorkflowResumedH\x00R\x0fworkflowResumed\x12C\n" +
-	"\x0eworkflow_ended\x18\x0f \x01(\v2\x1a.stepkeep.v1.WorkflowEndedH\x00R\rworkflowEndedB\x06\n" +
-	"\x04kind\"\xe3\x01\n" +
+	"\x0eworkflow_ended\x18\x0f \x01(\v2\x1a.stepkeep.v1.WorkflowEndedH\x00R\rworkflowEnded\x12=\n" +
+	"\fworkflow_due\x18\x10 \x01(\v2\x18.stepkeep.v1.WorkflowDueH\x00R\vworkflowDue\x12=\n" +
+	"\fstep_waiting\x18\x11 \x01(\v2\x18.stepkeep.v1.StepWaitingH\x00R\vstepWaiting\x121\n" +
+	"\bstep_due\x18\x12 \x01(\v2\x14.stepkeep.v1.StepDueH\x00R\astepDue\x12C\n" +
+	"\x0ewait_withdrawn\x18\x13 \x01(\v2\x1a.stepkeep.v1.WaitWithdrawnH\x00R\rwaitWithdrawn\x12:\n" +
+	"\vsignal_sent\x18\x14 \x01(\v2\x17.stepkeep.v1.SignalSentH\x00R\n" +
+	"signalSent\x12I\n" +
+	"\x10approval_settled\x18\x15 \x01(\v2\x1c.stepkeep.v1.ApprovalSettledH\x00R\x0fapprovalSettled\x12@\n" +
+	"\rchild_changed\x18\x16 \x01(\v2\x19.stepkeep.v1.ChildChangedH\x00R\fchildChanged\x12*\n" +
+	"\x05spent\x18\x17 \x01(\v2\x12.stepkeep.v1.SpentH\x00R\x05spent\x127\n" +
+	"\n" +
+	"budget_set\x18\x18 \x01(\v2\x16.stepkeep.v1.BudgetSetH\x00R\tbudgetSet\x12:\n" +
+	"\rerrand_queued\x18\x19 \x01(\v2\x13.stepkeep.v1.ErrandH\x00R\ferrandQueued\x12=\n" +
+	"\ferrand_tried\x18\x1a \x01(\v2\x18.stepkeep.v1.ErrandTriedH\x00R\verrandTriedB\x06\n" +
+	"\x04kind\"\xe5\x02\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
 	"\x06labels\x18\x02 \x03(\v2(.stepkeep.v1.WorkflowCreated.LabelsEntryR\x06labels\x12\x1d\n" +
 	"\n" +
 	"input_hash\x18\x03 \x01(\fR\tinputHash\x12 \n" +
-	"\vincarnation\x18\x04 \x01(\fR\vincarnation\x1a9\n" +
+	"\vincarnation\x18\x04 \x01(\fR\vincarnation\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x129\n" +
+	"\n" +
+	"start_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12+\n" +
+	"\x06parent\x18\a \x01(\v2\x13.stepkeep.v1.ParentR\x06parent\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xf6\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
 	"\x0fExecutionOpened\x12\x1c\n" +
 	"\texecution\x18\x01 \x01(\rR\texecution\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x126\n" +
@@ -1516,7 +2771,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05local\x18\x05 \x01(\bR\x05local\x12!\n" +
 	"\flease_sha256\x18\x06 \x01(\fR\vleaseSha256\x12\x1d\n" +
 	"\n" +
-	"lease_salt\x18\a \x01(\fR\tleaseSalt\"V\n" +
+	"lease_salt\x18\a \x01(\fR\tleaseSalt\x12\x18\n" +
+	"\aversion\x18\b \x01(\tR\aversion\"V\n" +
 	"\x0fExecutionClosed\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.stepkeep.v1.CloseCauseR\x05cause\x12\x14\n" +
 	"\x05crash\x18\x02 \x01(\bR\x05crash\"\x15\n" +
@@ -1535,7 +2791,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xae\x01\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\xd7\x01\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -1543,7 +2799,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\x12\x1e\n" +
 	"\n" +
 	"reconciled\x18\x04 \x01(\bR\n" +
-	"reconciled\"x\n" +
+	"reconciled\x12'\n" +
+	"\x0fsignal_sequence\x18\x05 \x01(\x04R\x0esignalSequence\"x\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
@@ -1566,19 +2823,99 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"request_id\x18\x01 \x01(\tR\trequestId\"i\n" +
 	"\rWorkflowEnded\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12&\n" +
-	"\x0ffailed_step_ids\x18\x02 \x03(\tR\rfailedStepIds*q\n" +
+	"\x0ffailed_step_ids\x18\x02 \x03(\tR\rfailedStepIds\"d\n" +
+	"\x06Parent\x12\x1f\n" +
+	"\vworkflow_id\x18\x01 \x01(\tR\n" +
+	"workflowId\x12 \n" +
+	"\vincarnation\x18\x02 \x01(\fR\vincarnation\x12\x17\n" +
+	"\astep_id\x18\x03 \x01(\tR\x06stepId\"\r\n" +
+	"\vWorkflowDue\"\xb1\x02\n" +
+	"\vStepWaiting\x12(\n" +
+	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
+	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x18\n" +
+	"\x06signal\x18\x03 \x01(\tH\x00R\x06signal\x129\n" +
+	"\bapproval\x18\x04 \x01(\v2\x1b.stepkeep.v1.ApprovalOpenedH\x00R\bapproval\x12>\n" +
+	"\vstart_child\x18\x05 \x01(\v2\x1b.stepkeep.v1.ChildRequestedH\x00R\n" +
+	"startChild\x12!\n" +
+	"\vawait_child\x18\x06 \x01(\tH\x00R\n" +
+	"awaitChildB\t\n" +
+	"\asubject\"\xb9\x01\n" +
+	"\x0eApprovalOpened\x12\x1f\n" +
+	"\vapproval_id\x18\x01 \x01(\tR\n" +
+	"approvalId\x12-\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x19.stepkeep.v1.ApprovalKindR\x04kind\x126\n" +
+	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\x12\x1f\n" +
+	"\vschema_json\x18\x04 \x01(\tR\n" +
+	"schemaJson\"\xf7\x02\n" +
+	"\x0eChildRequested\x12\x1f\n" +
+	"\vworkflow_id\x18\x01 \x01(\tR\n" +
+	"workflowId\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x1a\n" +
+	"\bdetached\x18\x03 \x01(\bR\bdetached\x12?\n" +
+	"\x06labels\x18\x04 \x03(\v2'.stepkeep.v1.ChildRequested.LabelsEntryR\x06labels\x12\x18\n" +
+	"\aversion\x18\x05 \x01(\tR\aversion\x12B\n" +
+	"\abudgets\x18\x06 \x03(\v2(.stepkeep.v1.ChildRequested.BudgetsEntryR\abudgets\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fBudgetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\"\n" +
+	"\aStepDue\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\"(\n" +
+	"\rWaitWithdrawn\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\"?\n" +
+	"\n" +
+	"SignalSent\x12\x16\n" +
+	"\x06signal\x18\x01 \x01(\tR\x06signal\x12\x19\n" +
+	"\bdedup_id\x18\x02 \x01(\tR\adedupId\"\x9b\x01\n" +
+	"\x0fApprovalSettled\x12\x1f\n" +
+	"\vapproval_id\x18\x01 \x01(\tR\n" +
+	"approvalId\x120\n" +
+	"\x05state\x18\x02 \x01(\x0e2\x1a.stepkeep.v1.ApprovalStateR\x05state\x12\x1d\n" +
+	"\n" +
+	"decided_by\x18\x03 \x01(\tR\tdecidedBy\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"\x88\x01\n" +
+	"\fChildChanged\x12\x1f\n" +
+	"\vworkflow_id\x18\x01 \x01(\tR\n" +
+	"workflowId\x12%\n" +
+	"\x0echild_sequence\x18\x02 \x01(\x04R\rchildSequence\x120\n" +
+	"\x05state\x18\x03 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\"k\n" +
+	"\x05Spent\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x12\n" +
+	"\x04unit\x18\x02 \x01(\tR\x04unit\x12\x16\n" +
+	"\x06amount\x18\x03 \x01(\x01R\x06amount\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\"5\n" +
+	"\tBudgetSet\x12\x12\n" +
+	"\x04unit\x18\x01 \x01(\tR\x04unit\x12\x14\n" +
+	"\x05limit\x18\x02 \x01(\x01R\x05limit\"\x95\x01\n" +
+	"\x06Errand\x12!\n" +
+	"\vstart_child\x18\x01 \x01(\x04H\x00R\n" +
+	"startChild\x12#\n" +
+	"\fcancel_child\x18\x02 \x01(\tH\x00R\vcancelChild\x12!\n" +
+	"\vtell_parent\x18\x03 \x01(\bH\x00R\n" +
+	"tellParent\x12\x18\n" +
+	"\x06notify\x18\x04 \x01(\x04H\x00R\x06notifyB\x06\n" +
+	"\x04kind\"\x8b\x01\n" +
+	"\vErrandTried\x12'\n" +
+	"\x0ferrand_sequence\x18\x01 \x01(\x04R\x0eerrandSequence\x12\x18\n" +
+	"\afailure\x18\x02 \x01(\tR\afailure\x129\n" +
+	"\n" +
+	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime*q\n" +
 	"\vPayloadKind\x12\x1c\n" +
 	"\x18PAYLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PAYLOAD_KIND_JSON\x10\x01\x12\x15\n" +
 	"\x11PAYLOAD_KIND_DATA\x10\x02\x12\x16\n" +
-	"\x12PAYLOAD_KIND_ERROR\x10\x03*\x93\x01\n" +
+	"\x12PAYLOAD_KIND_ERROR\x10\x03*\xae\x01\n" +
 	"\n" +
 	"CloseCause\x12\x1b\n" +
 	"\x17CLOSE_CAUSE_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CLOSE_CAUSE_RELEASED\x10\x01\x12\x17\n" +
 	"\x13CLOSE_CAUSE_CRASHED\x10\x02\x12\x1c\n" +
 	"\x18CLOSE_CAUSE_DISCONNECTED\x10\x03\x12\x17\n" +
-	"\x13CLOSE_CAUSE_EXPIRED\x10\x04*\x9d\x01\n" +
+	"\x13CLOSE_CAUSE_EXPIRED\x10\x04\x12\x19\n" +
+	"\x15CLOSE_CAUSE_SUSPENDED\x10\x05*\x9d\x01\n" +
 	"\n" +
 	"Resolution\x12\x1a\n" +
 	"\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x13\n" +
@@ -1601,7 +2938,7 @@ func file_stepkeep_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_stepkeep_v1_event_proto_goTypes = []any{
 	(PayloadKind)(0),              // 0: stepkeep.v1.PayloadKind
 	(CloseCause)(0),               // 1: stepkeep.v1.CloseCause
@@ -1621,16 +2958,34 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*PauseRequested)(nil),        // 15: stepkeep.v1.PauseRequested
 	(*WorkflowResumed)(nil),       // 16: stepkeep.v1.WorkflowResumed
 	(*WorkflowEnded)(nil),         // 17: stepkeep.v1.WorkflowEnded
-	nil,                           // 18: stepkeep.v1.WorkflowCreated.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 19: google.protobuf.Timestamp
-	(*Progress)(nil),              // 20: stepkeep.v1.Progress
-	(*Park)(nil),                  // 21: stepkeep.v1.Park
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
-	(StepKind)(0),                 // 23: stepkeep.v1.StepKind
-	(WorkflowState)(0),            // 24: stepkeep.v1.WorkflowState
+	(*Parent)(nil),                // 18: stepkeep.v1.Parent
+	(*WorkflowDue)(nil),           // 19: stepkeep.v1.WorkflowDue
+	(*StepWaiting)(nil),           // 20: stepkeep.v1.StepWaiting
+	(*ApprovalOpened)(nil),        // 21: stepkeep.v1.ApprovalOpened
+	(*ChildRequested)(nil),        // 22: stepkeep.v1.ChildRequested
+	(*StepDue)(nil),               // 23: stepkeep.v1.StepDue
+	(*WaitWithdrawn)(nil),         // 24: stepkeep.v1.WaitWithdrawn
+	(*SignalSent)(nil),            // 25: stepkeep.v1.SignalSent
+	(*ApprovalSettled)(nil),       // 26: stepkeep.v1.ApprovalSettled
+	(*ChildChanged)(nil),          // 27: stepkeep.v1.ChildChanged
+	(*Spent)(nil),                 // 28: stepkeep.v1.Spent
+	(*BudgetSet)(nil),             // 29: stepkeep.v1.BudgetSet
+	(*Errand)(nil),                // 30: stepkeep.v1.Errand
+	(*ErrandTried)(nil),           // 31: stepkeep.v1.ErrandTried
+	nil,                           // 32: stepkeep.v1.WorkflowCreated.LabelsEntry
+	nil,                           // 33: stepkeep.v1.ChildRequested.LabelsEntry
+	nil,                           // 34: stepkeep.v1.ChildRequested.BudgetsEntry
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*Progress)(nil),              // 36: stepkeep.v1.Progress
+	(*Park)(nil),                  // 37: stepkeep.v1.Park
+	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
+	(StepKind)(0),                 // 39: stepkeep.v1.StepKind
+	(WorkflowState)(0),            // 40: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 41: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 42: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
-	19, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	35, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	4,  // 1: stepkeep.v1.Event.change:type_name -> stepkeep.v1.Change
 	0,  // 2: stepkeep.v1.Event.payload_kind:type_name -> stepkeep.v1.PayloadKind
 	5,  // 3: stepkeep.v1.Change.workflow_created:type_name -> stepkeep.v1.WorkflowCreated
@@ -1642,26 +2997,50 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	12, // 9: stepkeep.v1.Change.step_interrupted:type_name -> stepkeep.v1.StepInterrupted
 	13, // 10: stepkeep.v1.Change.step_resolved:type_name -> stepkeep.v1.StepResolved
 	14, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
-	20, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
+	36, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
 	15, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
-	21, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
+	37, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
 	16, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
 	17, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
-	18, // 17: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	22, // 18: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	1,  // 19: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	23, // 20: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	9,  // 21: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	19, // 22: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	9,  // 23: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	19, // 24: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 25: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	24, // 26: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	27, // [27:27] is the sub-list for method output_type
-	27, // [27:27] is the sub-list for method input_type
-	27, // [27:27] is the sub-list for extension type_name
-	27, // [27:27] is the sub-list for extension extendee
-	0,  // [0:27] is the sub-list for field type_name
+	19, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
+	20, // 18: stepkeep.v1.Change.step_waiting:type_name -> stepkeep.v1.StepWaiting
+	23, // 19: stepkeep.v1.Change.step_due:type_name -> stepkeep.v1.StepDue
+	24, // 20: stepkeep.v1.Change.wait_withdrawn:type_name -> stepkeep.v1.WaitWithdrawn
+	25, // 21: stepkeep.v1.Change.signal_sent:type_name -> stepkeep.v1.SignalSent
+	26, // 22: stepkeep.v1.Change.approval_settled:type_name -> stepkeep.v1.ApprovalSettled
+	27, // 23: stepkeep.v1.Change.child_changed:type_name -> stepkeep.v1.ChildChanged
+	28, // 24: stepkeep.v1.Change.spent:type_name -> stepkeep.v1.Spent
+	29, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
+	30, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
+	31, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
+	32, // 28: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	35, // 29: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	18, // 30: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	38, // 31: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	1,  // 32: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	39, // 33: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	9,  // 34: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	35, // 35: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	9,  // 36: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	35, // 37: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 38: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	40, // 39: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	9,  // 40: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	35, // 41: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	21, // 42: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	22, // 43: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	41, // 44: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	38, // 45: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	33, // 46: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	34, // 47: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	42, // 48: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	40, // 49: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	35, // 50: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	51, // [51:51] is the sub-list for method output_type
+	51, // [51:51] is the sub-list for method input_type
+	51, // [51:51] is the sub-list for extension type_name
+	51, // [51:51] is the sub-list for extension extendee
+	0,  // [0:51] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -1669,6 +3048,7 @@ func file_stepkeep_v1_event_proto_init() {
 	if File_stepkeep_v1_event_proto != nil {
 		return
 	}
+	file_stepkeep_v1_approval_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_workflow_proto_init()
 	file_stepkeep_v1_event_proto_msgTypes[1].OneofWrappers = []any{
@@ -1686,6 +3066,29 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_WorkflowParked)(nil),
 		(*Change_WorkflowResumed)(nil),
 		(*Change_WorkflowEnded)(nil),
+		(*Change_WorkflowDue)(nil),
+		(*Change_StepWaiting)(nil),
+		(*Change_StepDue)(nil),
+		(*Change_WaitWithdrawn)(nil),
+		(*Change_SignalSent)(nil),
+		(*Change_ApprovalSettled)(nil),
+		(*Change_ChildChanged)(nil),
+		(*Change_Spent)(nil),
+		(*Change_BudgetSet)(nil),
+		(*Change_ErrandQueued)(nil),
+		(*Change_ErrandTried)(nil),
+	}
+	file_stepkeep_v1_event_proto_msgTypes[17].OneofWrappers = []any{
+		(*StepWaiting_Signal)(nil),
+		(*StepWaiting_Approval)(nil),
+		(*StepWaiting_StartChild)(nil),
+		(*StepWaiting_AwaitChild)(nil),
+	}
+	file_stepkeep_v1_event_proto_msgTypes[27].OneofWrappers = []any{
+		(*Errand_StartChild)(nil),
+		(*Errand_CancelChild)(nil),
+		(*Errand_TellParent)(nil),
+		(*Errand_Notify)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1693,7 +3096,7 @@ func file_stepkeep_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_event_proto_rawDesc), len(file_stepkeep_v1_event_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   16,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1514,7 +1514,7 @@ var File_stepkeep_v1_operator_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n" +
+	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n" +
 	"\x14ListWorkflowsRequest\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12E\n" +
@@ -1623,7 +1623,8 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1b\n" +
 	"\thead_hash\x18\x03 \x01(\fR\bheadHash\x12\x16\n" +
 	"\x06damage\x18\x04 \x01(\tR\x06damage\x12)\n" +
-	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence2\xf6\a\n" +
+	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence2\xc7\n" +
+	"\n" +
 	"\x0fOperatorService\x12V\n" +
 	"\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n" +
 	"\vGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n" +
@@ -1637,7 +1638,11 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rPauseWorkflow\x12!.stepkeep.v1.PauseWorkflowRequest\x1a\".stepkeep.v1.PauseWorkflowResponse\x12Y\n" +
 	"\x0eCancelWorkflow\x12\".stepkeep.v1.CancelWorkflowRequest\x1a#.stepkeep.v1.CancelWorkflowResponse\x12Y\n" +
 	"\x0eDeleteWorkflow\x12\".stepkeep.v1.DeleteWorkflowRequest\x1a#.stepkeep.v1.DeleteWorkflowResponse\x12C\n" +
-	"\x06Verify\x12\x1a.stepkeep.v1.VerifyRequest\x1a\x1b.stepkeep.v1.VerifyResponse0\x01B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x06Verify\x12\x1a.stepkeep.v1.VerifyRequest\x1a\x1b.stepkeep.v1.VerifyResponse0\x01\x12V\n" +
+	"\rListApprovals\x12!.stepkeep.v1.ListApprovalsRequest\x1a\".stepkeep.v1.ListApprovalsResponse\x12P\n" +
+	"\vGetApproval\x12\x1f.stepkeep.v1.GetApprovalRequest\x1a .stepkeep.v1.GetApprovalResponse\x12Y\n" +
+	"\x0eDecideApproval\x12\".stepkeep.v1.DecideApprovalRequest\x1a#.stepkeep.v1.DecideApprovalResponse\x12J\n" +
+	"\tSetBudget\x12\x1d.stepkeep.v1.SetBudgetRequest\x1a\x1e.stepkeep.v1.SetBudgetResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_operator_proto_rawDescOnce sync.Once
@@ -1686,6 +1691,14 @@ var file_stepkeep_v1_operator_proto_goTypes = []any{
 	(StepState)(0),                 // 30: stepkeep.v1.StepState
 	(*Outcome)(nil),                // 31: stepkeep.v1.Outcome
 	(*Event)(nil),                  // 32: stepkeep.v1.Event
+	(*ListApprovalsRequest)(nil),   // 33: stepkeep.v1.ListApprovalsRequest
+	(*GetApprovalRequest)(nil),     // 34: stepkeep.v1.GetApprovalRequest
+	(*DecideApprovalRequest)(nil),  // 35: stepkeep.v1.DecideApprovalRequest
+	(*SetBudgetRequest)(nil),       // 36: stepkeep.v1.SetBudgetRequest
+	(*ListApprovalsResponse)(nil),  // 37: stepkeep.v1.ListApprovalsResponse
+	(*GetApprovalResponse)(nil),    // 38: stepkeep.v1.GetApprovalResponse
+	(*DecideApprovalResponse)(nil), // 39: stepkeep.v1.DecideApprovalResponse
+	(*SetBudgetResponse)(nil),      // 40: stepkeep.v1.SetBudgetResponse
 }
 var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	25, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
@@ -1725,20 +1738,28 @@ var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	18, // 34: stepkeep.v1.OperatorService.CancelWorkflow:input_type -> stepkeep.v1.CancelWorkflowRequest
 	20, // 35: stepkeep.v1.OperatorService.DeleteWorkflow:input_type -> stepkeep.v1.DeleteWorkflowRequest
 	22, // 36: stepkeep.v1.OperatorService.Verify:input_type -> stepkeep.v1.VerifyRequest
-	1,  // 37: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
-	3,  // 38: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
-	5,  // 39: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
-	7,  // 40: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
-	9,  // 41: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
-	11, // 42: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
-	13, // 43: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
-	15, // 44: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
-	17, // 45: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
-	19, // 46: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
-	21, // 47: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
-	23, // 48: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
-	37, // [37:49] is the sub-list for method output_type
-	25, // [25:37] is the sub-list for method input_type
+	33, // 37: stepkeep.v1.OperatorService.ListApprovals:input_type -> stepkeep.v1.ListApprovalsRequest
+	34, // 38: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
+	35, // 39: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
+	36, // 40: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
+	1,  // 41: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
+	3,  // 42: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
+	5,  // 43: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
+	7,  // 44: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
+	9,  // 45: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
+	11, // 46: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
+	13, // 47: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
+	15, // 48: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
+	17, // 49: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
+	19, // 50: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
+	21, // 51: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
+	23, // 52: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
+	37, // 53: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
+	38, // 54: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
+	39, // 55: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
+	40, // 56: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
+	41, // [41:57] is the sub-list for method output_type
+	25, // [25:41] is the sub-list for method input_type
 	25, // [25:25] is the sub-list for extension type_name
 	25, // [25:25] is the sub-list for extension extendee
 	0,  // [0:25] is the sub-list for field type_name
@@ -1749,6 +1770,8 @@ func file_stepkeep_v1_operator_proto_init() {
 	if File_stepkeep_v1_operator_proto != nil {
 		return
 	}
+	file_stepkeep_v1_approval_proto_init()
+	file_stepkeep_v1_budget_proto_init()
 	file_stepkeep_v1_event_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()

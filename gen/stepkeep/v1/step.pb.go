@@ -33,6 +33,18 @@ const (
 	StepKind_STEP_KIND_PLAIN StepKind = 1
 	// Its intent is recorded first, and it is uncertain if it is interrupted.
 	StepKind_STEP_KIND_GUARDED StepKind = 2
+	// It waits for a time.
+	StepKind_STEP_KIND_SLEEP StepKind = 3
+	// It waits for a signal.
+	StepKind_STEP_KIND_RECEIVE StepKind = 4
+	// It waits for a person's decision.
+	StepKind_STEP_KIND_APPROVAL StepKind = 5
+	// It waits for a person's answer.
+	StepKind_STEP_KIND_QUESTION StepKind = 6
+	// It starts a child workflow.
+	StepKind_STEP_KIND_START_CHILD StepKind = 7
+	// It waits for a child workflow to end.
+	StepKind_STEP_KIND_AWAIT_CHILD StepKind = 8
 )
 
 // Enum value maps for StepKind.
@@ -41,11 +53,23 @@ var (
 		0: "STEP_KIND_UNSPECIFIED",
 		1: "STEP_KIND_PLAIN",
 		2: "STEP_KIND_GUARDED",
+		3: "STEP_KIND_SLEEP",
+		4: "STEP_KIND_RECEIVE",
+		5: "STEP_KIND_APPROVAL",
+		6: "STEP_KIND_QUESTION",
+		7: "STEP_KIND_START_CHILD",
+		8: "STEP_KIND_AWAIT_CHILD",
 	}
 	StepKind_value = map[string]int32{
 		"STEP_KIND_UNSPECIFIED": 0,
 		"STEP_KIND_PLAIN":       1,
 		"STEP_KIND_GUARDED":     2,
+		"STEP_KIND_SLEEP":       3,
+		"STEP_KIND_RECEIVE":     4,
+		"STEP_KIND_APPROVAL":    5,
+		"STEP_KIND_QUESTION":    6,
+		"STEP_KIND_START_CHILD": 7,
+		"STEP_KIND_AWAIT_CHILD": 8,
 	}
 )
 
@@ -94,6 +118,8 @@ const (
 	StepState_STEP_STATE_READY StepState = 5
 	// An attempt failed, and the next one is due at due_time.
 	StepState_STEP_STATE_RETRYING StepState = 6
+	// It waits for a timer, a signal, an approval or a child.
+	StepState_STEP_STATE_WAITING StepState = 7
 )
 
 // Enum value maps for StepState.
@@ -106,6 +132,7 @@ var (
 		4: "STEP_STATE_UNCERTAIN",
 		5: "STEP_STATE_READY",
 		6: "STEP_STATE_RETRYING",
+		7: "STEP_STATE_WAITING",
 	}
 	StepState_value = map[string]int32{
 		"STEP_STATE_UNSPECIFIED": 0,
@@ -115,6 +142,7 @@ var (
 		"STEP_STATE_UNCERTAIN":   4,
 		"STEP_STATE_READY":       5,
 		"STEP_STATE_RETRYING":    6,
+		"STEP_STATE_WAITING":     7,
 	}
 )
 
@@ -168,14 +196,20 @@ type Step struct {
 	BeginTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=begin_time,json=beginTime,proto3" json:"begin_time,omitempty"`
 	// When its newest attempt ended.
 	EndTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
-	// When its next attempt is due, or when a guarded attempt times out.
+	// When its next attempt is due, or when its wait or guarded attempt times out.
 	DueTime *timestamppb.Timestamp `protobuf:"bytes,11,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
 	// The length in bytes of its result or error.
 	Size uint64 `protobuf:"varint,12,opt,name=size,proto3" json:"size,omitempty"`
 	// Whether an owner reported an outcome after it had been replaced.
 	HasLateOutcome bool `protobuf:"varint,13,opt,name=has_late_outcome,json=hasLateOutcome,proto3" json:"has_late_outcome,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The signal that it waits for, or did.
+	Signal string `protobuf:"bytes,14,opt,name=signal,proto3" json:"signal,omitempty"`
+	// Its newest approval, if it has one.
+	ApprovalId string `protobuf:"bytes,15,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// The child that it starts or waits for.
+	ChildWorkflowId string `protobuf:"bytes,16,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -299,6 +333,27 @@ func (x *Step) GetHasLateOutcome() bool {
 	return false
 }
 
+func (x *Step) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *Step) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *Step) GetChildWorkflowId() string {
+	if x != nil {
+		return x.ChildWorkflowId
+	}
+	return ""
+}
+
 // An Outcome is what a step ended with.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -308,7 +363,9 @@ type Outcome struct {
 	//
 	//	*Outcome_Result
 	//	*Outcome_Error
-	Kind          isOutcome_Kind `protobuf_oneof:"kind"`
+	Kind isOutcome_Kind `protobuf_oneof:"kind"`
+	// The event that holds it, which orders it among the workflow's outcomes.
+	Sequence      uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -368,6 +425,13 @@ func (x *Outcome) GetError() *Error {
 	return nil
 }
 
+func (x *Outcome) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
 type isOutcome_Kind interface {
 	isOutcome_Kind()
 }
@@ -412,7 +476,25 @@ type BeginStepRequest struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// A random string. Without it, beginning a guarded step twice makes it
 	// uncertain.
-	RequestId     string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Makes it a step with no body, which the sidecar settles. The verdict is
+	// waiting until it is recorded. Deadlines count from the first call.
+	//
+	// Types that are valid to be assigned to Wait:
+	//
+	//	*BeginStepRequest_Sleep
+	//	*BeginStepRequest_Receive
+	//	*BeginStepRequest_Approval
+	//	*BeginStepRequest_Question
+	//	*BeginStepRequest_StartChild
+	//	*BeginStepRequest_AwaitChild
+	Wait isBeginStepRequest_Wait `protobuf_oneof:"wait"`
+	// Lets the body run only once this action is approved. With a gate, an
+	// approval or a question, the hash on record is the SHA-256 of input_hash
+	// followed by the SHA-256 of the action.
+	Gate *ApprovalTerms `protobuf:"bytes,16,opt,name=gate,proto3" json:"gate,omitempty"`
+	// Begins no attempt and no wait: where one would begin, the verdict is unset.
+	Peek          bool `protobuf:"varint,17,opt,name=peek,proto3" json:"peek,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -509,6 +591,129 @@ func (x *BeginStepRequest) GetRequestId() string {
 	}
 	return ""
 }
+
+func (x *BeginStepRequest) GetWait() isBeginStepRequest_Wait {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetSleep() *durationpb.Duration {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_Sleep); ok {
+			return x.Sleep
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetReceive() *Receive {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_Receive); ok {
+			return x.Receive
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetApproval() *ApprovalTerms {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_Approval); ok {
+			return x.Approval
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetQuestion() *ApprovalTerms {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_Question); ok {
+			return x.Question
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetStartChild() *StartChild {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_StartChild); ok {
+			return x.StartChild
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetAwaitChild() *AwaitChild {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_AwaitChild); ok {
+			return x.AwaitChild
+		}
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetGate() *ApprovalTerms {
+	if x != nil {
+		return x.Gate
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetPeek() bool {
+	if x != nil {
+		return x.Peek
+	}
+	return false
+}
+
+type isBeginStepRequest_Wait interface {
+	isBeginStepRequest_Wait()
+}
+
+type BeginStepRequest_Sleep struct {
+	// Waits this long. The result is JSON null.
+	Sleep *durationpb.Duration `protobuf:"bytes,10,opt,name=sleep,proto3,oneof"`
+}
+
+type BeginStepRequest_Receive struct {
+	// Waits for a signal.
+	Receive *Receive `protobuf:"bytes,11,opt,name=receive,proto3,oneof"`
+}
+
+type BeginStepRequest_Approval struct {
+	// Waits for a decision. After a yes the result is a JSON object with
+	// approval_id, by, reason and time. After a no the step fails with the
+	// code "denied", and that object as its details.
+	Approval *ApprovalTerms `protobuf:"bytes,12,opt,name=approval,proto3,oneof"`
+}
+
+type BeginStepRequest_Question struct {
+	// Waits for an answer, which is the result.
+	Question *ApprovalTerms `protobuf:"bytes,13,opt,name=question,proto3,oneof"`
+}
+
+type BeginStepRequest_StartChild struct {
+	// Starts a child workflow.
+	StartChild *StartChild `protobuf:"bytes,14,opt,name=start_child,json=startChild,proto3,oneof"`
+}
+
+type BeginStepRequest_AwaitChild struct {
+	// Waits for a child workflow.
+	AwaitChild *AwaitChild `protobuf:"bytes,15,opt,name=await_child,json=awaitChild,proto3,oneof"`
+}
+
+func (*BeginStepRequest_Sleep) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_Receive) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_Approval) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_Question) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_StartChild) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_AwaitChild) isBeginStepRequest_Wait() {}
 
 // What to do about a step.
 type BeginStepResponse struct {
@@ -823,7 +1028,14 @@ type FinishStepRequest struct {
 	// As in BeginStep. It is used only if the claim was lost.
 	InputHash []byte `protobuf:"bytes,10,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
 	// As in BeginStep. It is used only if the claim was lost.
-	ParentStepId  string `protobuf:"bytes,11,opt,name=parent_step_id,json=parentStepId,proto3" json:"parent_step_id,omitempty"`
+	ParentStepId string `protobuf:"bytes,11,opt,name=parent_step_id,json=parentStepId,proto3" json:"parent_step_id,omitempty"`
+	// With result: holds it for a person to accept, edit or reject. The step is
+	// then waiting, and BeginStep has its outcome.
+	Review *ApprovalTerms `protobuf:"bytes,12,opt,name=review,proto3" json:"review,omitempty"`
+	// Makes this step the record of a race whose branches are the scopes below
+	// its ID, and names the scope that won. Waits in the others are withdrawn,
+	// and a signal that one took as its last step returns to the queue.
+	RaceWinner    string `protobuf:"bytes,13,opt,name=race_winner,json=raceWinner,proto3" json:"race_winner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -950,6 +1162,20 @@ func (x *FinishStepRequest) GetParentStepId() string {
 	return ""
 }
 
+func (x *FinishStepRequest) GetReview() *ApprovalTerms {
+	if x != nil {
+		return x.Review
+	}
+	return nil
+}
+
+func (x *FinishStepRequest) GetRaceWinner() string {
+	if x != nil {
+		return x.RaceWinner
+	}
+	return ""
+}
+
 type isFinishStepRequest_Outcome interface {
 	isFinishStepRequest_Outcome()
 }
@@ -965,7 +1191,8 @@ type FinishStepRequest_Error struct {
 }
 
 type FinishStepRequest_Interrupted struct {
-	// It was stopped with no outcome. A guarded step becomes uncertain.
+	// It was stopped with no outcome. A guarded step becomes uncertain, and a
+	// waiting one stops waiting.
 	Interrupted bool `protobuf:"varint,5,opt,name=interrupted,proto3,oneof"`
 }
 
@@ -1060,10 +1287,12 @@ func (x *RetryPolicy) GetMaxDelay() *durationpb.Duration {
 // The reply to FinishStep, sent once the outcome is on disk.
 type FinishStepResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Where the step now stands. If it is retrying, call BeginStep again.
+	// Where the step now stands. If it is retrying or waiting, call BeginStep again.
 	State StepState `protobuf:"varint,1,opt,name=state,proto3,enum=stepkeep.v1.StepState" json:"state,omitempty"`
 	// For an uncertain step, what happened and what to do next.
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The event that holds its outcome, if it has one.
+	Sequence      uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1110,6 +1339,13 @@ func (x *FinishStepResponse) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *FinishStepResponse) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
 }
 
 // Waits until it is worth calling BeginStep again.
@@ -1402,7 +1638,7 @@ var File_stepkeep_v1_step_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
-	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\"\x83\x04\n" +
+	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xe8\x04\n" +
 	"\x04Step\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12,\n" +
@@ -1419,11 +1655,16 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x125\n" +
 	"\bdue_time\x18\v \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x12\n" +
 	"\x04size\x18\f \x01(\x04R\x04size\x12(\n" +
-	"\x10has_late_outcome\x18\r \x01(\bR\x0ehasLateOutcome\"k\n" +
+	"\x10has_late_outcome\x18\r \x01(\bR\x0ehasLateOutcome\x12\x16\n" +
+	"\x06signal\x18\x0e \x01(\tR\x06signal\x12\x1f\n" +
+	"\vapproval_id\x18\x0f \x01(\tR\n" +
+	"approvalId\x12*\n" +
+	"\x11child_workflow_id\x18\x10 \x01(\tR\x0fchildWorkflowId\"\x87\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
-	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05errorB\x06\n" +
-	"\x04kind\"\xc3\x02\n" +
+	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequenceB\x06\n" +
+	"\x04kind\"\xe0\x05\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1435,7 +1676,19 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x10not_done_attempt\x18\a \x01(\rR\x0enotDoneAttempt\x123\n" +
 	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\t \x01(\tR\trequestId\"\xee\x01\n" +
+	"request_id\x18\t \x01(\tR\trequestId\x121\n" +
+	"\x05sleep\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationH\x00R\x05sleep\x120\n" +
+	"\areceive\x18\v \x01(\v2\x14.stepkeep.v1.ReceiveH\x00R\areceive\x128\n" +
+	"\bapproval\x18\f \x01(\v2\x1a.stepkeep.v1.ApprovalTermsH\x00R\bapproval\x128\n" +
+	"\bquestion\x18\r \x01(\v2\x1a.stepkeep.v1.ApprovalTermsH\x00R\bquestion\x12:\n" +
+	"\vstart_child\x18\x0e \x01(\v2\x17.stepkeep.v1.StartChildH\x00R\n" +
+	"startChild\x12:\n" +
+	"\vawait_child\x18\x0f \x01(\v2\x17.stepkeep.v1.AwaitChildH\x00R\n" +
+	"awaitChild\x12.\n" +
+	"\x04gate\x18\x10 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x04gate\x12\x12\n" +
+	"\x04peek\x18\x11 \x01(\bR\x04peekB\x06\n" +
+	"\x04wait\"\xee\x01\n" +
 	"\x11BeginStepResponse\x120\n" +
 	"\aexecute\x18\x01 \x01(\v2\x14.stepkeep.v1.AttemptH\x00R\aexecute\x122\n" +
 	"\brecorded\x18\x02 \x01(\v2\x14.stepkeep.v1.OutcomeH\x00R\brecorded\x126\n" +
@@ -1450,7 +1703,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"@\n" +
 	"\aWaiting\x125\n" +
-	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\"\x95\x03\n" +
+	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\"\xea\x03\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -1464,7 +1717,10 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"input_hash\x18\n" +
 	" \x01(\fR\tinputHash\x12$\n" +
-	"\x0eparent_step_id\x18\v \x01(\tR\fparentStepIdB\t\n" +
+	"\x0eparent_step_id\x18\v \x01(\tR\fparentStepId\x122\n" +
+	"\x06review\x18\f \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\x12\x1f\n" +
+	"\vrace_winner\x18\r \x01(\tR\n" +
+	"raceWinnerB\t\n" +
 	"\aoutcome\"\xc8\x01\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12>\n" +
@@ -1472,10 +1728,11 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"multiplier\x18\x03 \x01(\x01R\n" +
 	"multiplier\x126\n" +
-	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\\\n" +
+	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"x\n" +
 	"\x12FinishStepResponse\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"A\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\"A\n" +
 	"\x10AwaitStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\x13\n" +
@@ -1492,11 +1749,17 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"input_hash\x18\x03 \x01(\fR\tinputHash\x12$\n" +
 	"\x0eparent_step_id\x18\x04 \x01(\tR\fparentStepId\x12.\n" +
-	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome*Q\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome*\xe3\x01\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTEP_KIND_PLAIN\x10\x01\x12\x15\n" +
-	"\x11STEP_KIND_GUARDED\x10\x02*\xb9\x01\n" +
+	"\x11STEP_KIND_GUARDED\x10\x02\x12\x13\n" +
+	"\x0fSTEP_KIND_SLEEP\x10\x03\x12\x15\n" +
+	"\x11STEP_KIND_RECEIVE\x10\x04\x12\x16\n" +
+	"\x12STEP_KIND_APPROVAL\x10\x05\x12\x16\n" +
+	"\x12STEP_KIND_QUESTION\x10\x06\x12\x19\n" +
+	"\x15STEP_KIND_START_CHILD\x10\a\x12\x19\n" +
+	"\x15STEP_KIND_AWAIT_CHILD\x10\b*\xd1\x01\n" +
 	"\tStepState\x12\x1a\n" +
 	"\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12STEP_STATE_RUNNING\x10\x01\x12\x18\n" +
@@ -1504,7 +1767,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x11STEP_STATE_FAILED\x10\x03\x12\x18\n" +
 	"\x14STEP_STATE_UNCERTAIN\x10\x04\x12\x14\n" +
 	"\x10STEP_STATE_READY\x10\x05\x12\x17\n" +
-	"\x13STEP_STATE_RETRYING\x10\x06B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x13STEP_STATE_RETRYING\x10\x06\x12\x16\n" +
+	"\x12STEP_STATE_WAITING\x10\aB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_step_proto_rawDescOnce sync.Once
@@ -1542,6 +1806,10 @@ var file_stepkeep_v1_step_proto_goTypes = []any{
 	(*Value)(nil),                 // 18: stepkeep.v1.Value
 	(*Error)(nil),                 // 19: stepkeep.v1.Error
 	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
+	(*Receive)(nil),               // 21: stepkeep.v1.Receive
+	(*ApprovalTerms)(nil),         // 22: stepkeep.v1.ApprovalTerms
+	(*StartChild)(nil),            // 23: stepkeep.v1.StartChild
+	(*AwaitChild)(nil),            // 24: stepkeep.v1.AwaitChild
 }
 var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.Step.kind:type_name -> stepkeep.v1.StepKind
@@ -1552,25 +1820,33 @@ var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	18, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
 	19, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
 	20, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
-	6,  // 8: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
-	3,  // 9: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
-	7,  // 10: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
-	8,  // 11: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
-	17, // 12: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
-	18, // 13: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
-	19, // 14: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
-	10, // 15: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
-	20, // 16: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	20, // 17: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 18: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	16, // 19: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 20: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	3,  // 21: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	22, // [22:22] is the sub-list for method output_type
-	22, // [22:22] is the sub-list for method input_type
-	22, // [22:22] is the sub-list for extension type_name
-	22, // [22:22] is the sub-list for extension extendee
-	0,  // [0:22] is the sub-list for field type_name
+	20, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
+	21, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
+	22, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
+	22, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
+	23, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
+	24, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
+	22, // 14: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
+	6,  // 15: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
+	3,  // 16: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
+	7,  // 17: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
+	8,  // 18: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
+	17, // 19: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
+	18, // 20: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
+	19, // 21: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
+	10, // 22: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
+	22, // 23: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
+	20, // 24: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	20, // 25: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 26: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	16, // 27: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 28: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	3,  // 29: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }
@@ -1578,10 +1854,21 @@ func file_stepkeep_v1_step_proto_init() {
 	if File_stepkeep_v1_step_proto != nil {
 		return
 	}
+	file_stepkeep_v1_approval_proto_init()
+	file_stepkeep_v1_child_proto_init()
+	file_stepkeep_v1_signal_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_step_proto_msgTypes[1].OneofWrappers = []any{
 		(*Outcome_Result)(nil),
 		(*Outcome_Error)(nil),
+	}
+	file_stepkeep_v1_step_proto_msgTypes[2].OneofWrappers = []any{
+		(*BeginStepRequest_Sleep)(nil),
+		(*BeginStepRequest_Receive)(nil),
+		(*BeginStepRequest_Approval)(nil),
+		(*BeginStepRequest_Question)(nil),
+		(*BeginStepRequest_StartChild)(nil),
+		(*BeginStepRequest_AwaitChild)(nil),
 	}
 	file_stepkeep_v1_step_proto_msgTypes[3].OneofWrappers = []any{
 		(*BeginStepResponse_Execute)(nil),

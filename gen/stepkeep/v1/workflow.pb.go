@@ -110,6 +110,8 @@ const (
 	ParkReason_PARK_REASON_CRASH_LOOP ParkReason = 3
 	// An operator paused it.
 	ParkReason_PARK_REASON_PAUSED ParkReason = 4
+	// It has spent a budget.
+	ParkReason_PARK_REASON_BUDGET ParkReason = 5
 )
 
 // Enum value maps for ParkReason.
@@ -120,6 +122,7 @@ var (
 		2: "PARK_REASON_MISMATCH",
 		3: "PARK_REASON_CRASH_LOOP",
 		4: "PARK_REASON_PAUSED",
+		5: "PARK_REASON_BUDGET",
 	}
 	ParkReason_value = map[string]int32{
 		"PARK_REASON_UNSPECIFIED": 0,
@@ -127,6 +130,7 @@ var (
 		"PARK_REASON_MISMATCH":    2,
 		"PARK_REASON_CRASH_LOOP":  3,
 		"PARK_REASON_PAUSED":      4,
+		"PARK_REASON_BUDGET":      5,
 	}
 )
 
@@ -320,8 +324,27 @@ type Workflow struct {
 	RecordedSteps uint32 `protobuf:"varint,15,opt,name=recorded_steps,json=recordedSteps,proto3" json:"recorded_steps,omitempty"`
 	// How many of them are uncertain.
 	UncertainSteps uint32 `protobuf:"varint,16,opt,name=uncertain_steps,json=uncertainSteps,proto3" json:"uncertain_steps,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// How many of them wait for a timer, a signal, an approval or a child.
+	WaitingSteps uint32 `protobuf:"varint,17,opt,name=waiting_steps,json=waitingSteps,proto3" json:"waiting_steps,omitempty"`
+	// The version of the code that last ran it, or that it was started for.
+	Version string `protobuf:"bytes,18,opt,name=version,proto3" json:"version,omitempty"`
+	// The version of the code that first ran it.
+	StartedVersion string `protobuf:"bytes,19,opt,name=started_version,json=startedVersion,proto3" json:"started_version,omitempty"`
+	// When it is to start, if that is still to come.
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// Whether it has a name and no owner, and no connected worker serves its name
+	// and version.
+	NoWorker bool `protobuf:"varint,21,opt,name=no_worker,json=noWorker,proto3" json:"no_worker,omitempty"`
+	// The workflow that started it, if one did.
+	ParentWorkflowId string `protobuf:"bytes,22,opt,name=parent_workflow_id,json=parentWorkflowId,proto3" json:"parent_workflow_id,omitempty"`
+	// How many signals no step has taken yet.
+	QueuedSignals uint32 `protobuf:"varint,23,opt,name=queued_signals,json=queuedSignals,proto3" json:"queued_signals,omitempty"`
+	// What it has spent, by unit.
+	Spent map[string]float64 `protobuf:"bytes,24,rep,name=spent,proto3" json:"spent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The limits on that, by unit.
+	Budgets       map[string]float64 `protobuf:"bytes,25,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -466,6 +489,69 @@ func (x *Workflow) GetUncertainSteps() uint32 {
 	return 0
 }
 
+func (x *Workflow) GetWaitingSteps() uint32 {
+	if x != nil {
+		return x.WaitingSteps
+	}
+	return 0
+}
+
+func (x *Workflow) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *Workflow) GetStartedVersion() string {
+	if x != nil {
+		return x.StartedVersion
+	}
+	return ""
+}
+
+func (x *Workflow) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *Workflow) GetNoWorker() bool {
+	if x != nil {
+		return x.NoWorker
+	}
+	return false
+}
+
+func (x *Workflow) GetParentWorkflowId() string {
+	if x != nil {
+		return x.ParentWorkflowId
+	}
+	return ""
+}
+
+func (x *Workflow) GetQueuedSignals() uint32 {
+	if x != nil {
+		return x.QueuedSignals
+	}
+	return 0
+}
+
+func (x *Workflow) GetSpent() map[string]float64 {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *Workflow) GetBudgets() map[string]float64 {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
 // Creates a workflow if need be, and takes its lease.
 type OpenWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -489,7 +575,17 @@ type OpenWorkflowRequest struct {
 	// Describes the caller to operators, such as a host and a process ID.
 	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
 	// A random string. A resend with the same one gets the same lease.
-	RequestId     string `protobuf:"bytes,10,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,10,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The version of the caller's code, in at most 256 bytes. A workflow that
+	// another version ran is refused with MISMATCH, unless upgrade_from has it.
+	Version string `protobuf:"bytes,11,opt,name=version,proto3" json:"version,omitempty"`
+	// At most 16 other versions whose workflows the caller can take over.
+	UpgradeFrom []string `protobuf:"bytes,12,rep,name=upgrade_from,json=upgradeFrom,proto3" json:"upgrade_from,omitempty"`
+	// Limits on its spending. A unit that has a limit already keeps it.
+	Budgets map[string]float64 `protobuf:"bytes,13,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Takes up an offer from AwaitWork: the input is returned, not compared, and
+	// the call fails with BUSY unless the workflow is still ready for a worker.
+	Offered       bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -594,6 +690,34 @@ func (x *OpenWorkflowRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *OpenWorkflowRequest) GetVersion() string {
+	if x != nil {
+		return x.Version
+	}
+	return ""
+}
+
+func (x *OpenWorkflowRequest) GetUpgradeFrom() []string {
+	if x != nil {
+		return x.UpgradeFrom
+	}
+	return nil
+}
+
+func (x *OpenWorkflowRequest) GetBudgets() map[string]float64 {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+func (x *OpenWorkflowRequest) GetOffered() bool {
+	if x != nil {
+		return x.Offered
+	}
+	return false
+}
+
 // Either a lease, or the outcome of a workflow that has ended.
 type OpenWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -611,6 +735,10 @@ type OpenWorkflowResponse struct {
 	Execution uint32 `protobuf:"varint,6,opt,name=execution,proto3" json:"execution,omitempty"`
 	// How many steps already have an outcome. ReadOutcomes pages through them.
 	RecordedSteps uint32 `protobuf:"varint,7,opt,name=recorded_steps,json=recordedSteps,proto3" json:"recorded_steps,omitempty"`
+	// The version of the code that first ran it.
+	StartedVersion string `protobuf:"bytes,8,opt,name=started_version,json=startedVersion,proto3" json:"started_version,omitempty"`
+	// Its input, if offered was set and it has one.
+	Input         *Value `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -694,6 +822,20 @@ func (x *OpenWorkflowResponse) GetRecordedSteps() uint32 {
 	return 0
 }
 
+func (x *OpenWorkflowResponse) GetStartedVersion() string {
+	if x != nil {
+		return x.StartedVersion
+	}
+	return ""
+}
+
+func (x *OpenWorkflowResponse) GetInput() *Value {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
 // Ends an execution. With no outcome it releases the workflow for another.
 type CloseWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -707,6 +849,7 @@ type CloseWorkflowRequest struct {
 	//	*CloseWorkflowRequest_Error
 	//	*CloseWorkflowRequest_Mismatch
 	//	*CloseWorkflowRequest_Crashed
+	//	*CloseWorkflowRequest_Suspend
 	Outcome isCloseWorkflowRequest_Outcome `protobuf_oneof:"outcome"`
 	// With an error, the steps whose failure caused it, for ResumeWorkflow to
 	// re-arm. At most 1,000.
@@ -795,6 +938,15 @@ func (x *CloseWorkflowRequest) GetCrashed() bool {
 	return false
 }
 
+func (x *CloseWorkflowRequest) GetSuspend() *Suspension {
+	if x != nil {
+		if x, ok := x.Outcome.(*CloseWorkflowRequest_Suspend); ok {
+			return x.Suspend
+		}
+	}
+	return nil
+}
+
 func (x *CloseWorkflowRequest) GetFailedStepIds() []string {
 	if x != nil {
 		return x.FailedStepIds
@@ -826,6 +978,11 @@ type CloseWorkflowRequest_Crashed struct {
 	Crashed bool `protobuf:"varint,5,opt,name=crashed,proto3,oneof"`
 }
 
+type CloseWorkflowRequest_Suspend struct {
+	// Releases the workflow until one of its waits ends.
+	Suspend *Suspension `protobuf:"bytes,7,opt,name=suspend,proto3,oneof"`
+}
+
 func (*CloseWorkflowRequest_Result) isCloseWorkflowRequest_Outcome() {}
 
 func (*CloseWorkflowRequest_Error) isCloseWorkflowRequest_Outcome() {}
@@ -834,10 +991,59 @@ func (*CloseWorkflowRequest_Mismatch) isCloseWorkflowRequest_Outcome() {}
 
 func (*CloseWorkflowRequest_Crashed) isCloseWorkflowRequest_Outcome() {}
 
+func (*CloseWorkflowRequest_Suspend) isCloseWorkflowRequest_Outcome() {}
+
+// A Suspension lists the waits that an execution was blocked on. If one has
+// ended already, the workflow is offered again at once.
+type Suspension struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The waiting steps: at most 1,000.
+	StepIds       []string `protobuf:"bytes,1,rep,name=step_ids,json=stepIds,proto3" json:"step_ids,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Suspension) Reset() {
+	*x = Suspension{}
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Suspension) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Suspension) ProtoMessage() {}
+
+func (x *Suspension) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Suspension.ProtoReflect.Descriptor instead.
+func (*Suspension) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Suspension) GetStepIds() []string {
+	if x != nil {
+		return x.StepIds
+	}
+	return nil
+}
+
 // A Mismatch reports a recorded result that the code cannot use.
 type Mismatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The step.
+	// The step, or nothing for the workflow's input.
 	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	// What the code expected, in at most 1 KiB.
 	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
@@ -847,7 +1053,7 @@ type Mismatch struct {
 
 func (x *Mismatch) Reset() {
 	*x = Mismatch{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -859,7 +1065,7 @@ func (x *Mismatch) String() string {
 func (*Mismatch) ProtoMessage() {}
 
 func (x *Mismatch) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -872,7 +1078,7 @@ func (x *Mismatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mismatch.ProtoReflect.Descriptor instead.
 func (*Mismatch) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Mismatch) GetStepId() string {
@@ -900,7 +1106,7 @@ type CloseWorkflowResponse struct {
 
 func (x *CloseWorkflowResponse) Reset() {
 	*x = CloseWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -912,7 +1118,7 @@ func (x *CloseWorkflowResponse) String() string {
 func (*CloseWorkflowResponse) ProtoMessage() {}
 
 func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -925,7 +1131,7 @@ func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*CloseWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CloseWorkflowResponse) GetState() WorkflowState {
@@ -946,7 +1152,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -958,7 +1164,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -971,7 +1177,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RenewLeaseRequest) GetLease() string {
@@ -992,7 +1198,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1004,7 +1210,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1017,7 +1223,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RenewLeaseResponse) GetState() WorkflowState {
@@ -1027,18 +1233,20 @@ func (x *RenewLeaseResponse) GetState() WorkflowState {
 	return WorkflowState_WORKFLOW_STATE_UNSPECIFIED
 }
 
-// Waits until it is worth calling OpenWorkflow again.
+// Waits until it is worth calling OpenWorkflow again, or for the outcome.
 type AwaitWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
-	WorkflowId    string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// Wait until it ends, and return its outcome. Fails with PARKED if it parks.
+	UntilEnded    bool `protobuf:"varint,2,opt,name=until_ended,json=untilEnded,proto3" json:"until_ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AwaitWorkflowRequest) Reset() {
 	*x = AwaitWorkflowRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1050,7 +1258,7 @@ func (x *AwaitWorkflowRequest) String() string {
 func (*AwaitWorkflowRequest) ProtoMessage() {}
 
 func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1063,7 +1271,7 @@ func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AwaitWorkflowRequest) GetWorkflowId() string {
@@ -1073,18 +1281,29 @@ func (x *AwaitWorkflowRequest) GetWorkflowId() string {
 	return ""
 }
 
+func (x *AwaitWorkflowRequest) GetUntilEnded() bool {
+	if x != nil {
+		return x.UntilEnded
+	}
+	return false
+}
+
 // The reply to AwaitWorkflow.
 type AwaitWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Where the workflow stands.
-	State         WorkflowState `protobuf:"varint,1,opt,name=state,proto3,enum=stepkeep.v1.WorkflowState" json:"state,omitempty"`
+	State WorkflowState `protobuf:"varint,1,opt,name=state,proto3,enum=stepkeep.v1.WorkflowState" json:"state,omitempty"`
+	// With until_ended, the result of a completed workflow.
+	Result *Value `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
+	// With until_ended, the error of a failed or canceled workflow.
+	Error         *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *AwaitWorkflowResponse) Reset() {
 	*x = AwaitWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1096,7 +1315,7 @@ func (x *AwaitWorkflowResponse) String() string {
 func (*AwaitWorkflowResponse) ProtoMessage() {}
 
 func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1109,7 +1328,7 @@ func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AwaitWorkflowResponse) GetState() WorkflowState {
@@ -1117,6 +1336,20 @@ func (x *AwaitWorkflowResponse) GetState() WorkflowState {
 		return x.State
 	}
 	return WorkflowState_WORKFLOW_STATE_UNSPECIFIED
+}
+
+func (x *AwaitWorkflowResponse) GetResult() *Value {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *AwaitWorkflowResponse) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
 }
 
 // Reports how far the workflow is.
@@ -1132,7 +1365,7 @@ type ReportProgressRequest struct {
 
 func (x *ReportProgressRequest) Reset() {
 	*x = ReportProgressRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1144,7 +1377,7 @@ func (x *ReportProgressRequest) String() string {
 func (*ReportProgressRequest) ProtoMessage() {}
 
 func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1157,7 +1390,7 @@ func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressRequest.ProtoReflect.Descriptor instead.
 func (*ReportProgressRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReportProgressRequest) GetLease() string {
@@ -1183,7 +1416,7 @@ type ReportProgressResponse struct {
 
 func (x *ReportProgressResponse) Reset() {
 	*x = ReportProgressResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1195,7 +1428,7 @@ func (x *ReportProgressResponse) String() string {
 func (*ReportProgressResponse) ProtoMessage() {}
 
 func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1208,7 +1441,7 @@ func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressResponse.ProtoReflect.Descriptor instead.
 func (*ReportProgressResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{14}
 }
 
 var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
@@ -1223,7 +1456,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
-	"\x04note\x18\x03 \x01(\tR\x04note\"\xb6\x05\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\xb7\t\n" +
 	"\bWorkflow\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x12\n" +
@@ -1246,10 +1479,27 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05owner\x18\r \x01(\tR\x05owner\x12\x14\n" +
 	"\x05steps\x18\x0e \x01(\rR\x05steps\x12%\n" +
 	"\x0erecorded_steps\x18\x0f \x01(\rR\rrecordedSteps\x12'\n" +
-	"\x0funcertain_steps\x18\x10 \x01(\rR\x0euncertainSteps\x1a9\n" +
+	"\x0funcertain_steps\x18\x10 \x01(\rR\x0euncertainSteps\x12#\n" +
+	"\rwaiting_steps\x18\x11 \x01(\rR\fwaitingSteps\x12\x18\n" +
+	"\aversion\x18\x12 \x01(\tR\aversion\x12'\n" +
+	"\x0fstarted_version\x18\x13 \x01(\tR\x0estartedVersion\x129\n" +
+	"\n" +
+	"start_time\x18\x14 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n" +
+	"\tno_worker\x18\x15 \x01(\bR\bnoWorker\x12,\n" +
+	"\x12parent_workflow_id\x18\x16 \x01(\tR\x10parentWorkflowId\x12%\n" +
+	"\x0equeued_signals\x18\x17 \x01(\rR\rqueuedSignals\x126\n" +
+	"\x05spent\x18\x18 \x03(\v2 .stepkeep.v1.Workflow.SpentEntryR\x05spent\x12<\n" +
+	"\abudgets\x18\x19 \x03(\v2\".stepkeep.v1.Workflow.BudgetsEntryR\abudgets\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xc7\x03\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
+	"\n" +
+	"SpentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
+	"\fBudgetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa3\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1265,10 +1515,17 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05owner\x18\t \x01(\tR\x05owner\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\n" +
-	" \x01(\tR\trequestId\x1a9\n" +
+	" \x01(\tR\trequestId\x12\x18\n" +
+	"\aversion\x18\v \x01(\tR\aversion\x12!\n" +
+	"\fupgrade_from\x18\f \x03(\tR\vupgradeFrom\x12G\n" +
+	"\abudgets\x18\r \x03(\v2-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\abudgets\x12\x18\n" +
+	"\aoffered\x18\x0e \x01(\bR\aoffered\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb1\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
+	"\fBudgetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x84\x03\n" +
 	"\x14OpenWorkflowResponse\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
@@ -1276,15 +1533,21 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\x126\n" +
 	"\tlease_ttl\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\bleaseTtl\x12\x1c\n" +
 	"\texecution\x18\x06 \x01(\rR\texecution\x12%\n" +
-	"\x0erecorded_steps\x18\a \x01(\rR\rrecordedSteps\"\x8a\x02\n" +
+	"\x0erecorded_steps\x18\a \x01(\rR\rrecordedSteps\x12'\n" +
+	"\x0fstarted_version\x18\b \x01(\tR\x0estartedVersion\x12(\n" +
+	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\"\xbf\x02\n" +
 	"\x14CloseWorkflowRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x03 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x123\n" +
 	"\bmismatch\x18\x04 \x01(\v2\x15.stepkeep.v1.MismatchH\x00R\bmismatch\x12\x1a\n" +
-	"\acrashed\x18\x05 \x01(\bH\x00R\acrashed\x12&\n" +
+	"\acrashed\x18\x05 \x01(\bH\x00R\acrashed\x123\n" +
+	"\asuspend\x18\a \x01(\v2\x17.stepkeep.v1.SuspensionH\x00R\asuspend\x12&\n" +
 	"\x0ffailed_step_ids\x18\x06 \x03(\tR\rfailedStepIdsB\t\n" +
-	"\aoutcome\"=\n" +
+	"\aoutcome\"'\n" +
+	"\n" +
+	"Suspension\x12\x19\n" +
+	"\bstep_ids\x18\x01 \x03(\tR\astepIds\"=\n" +
 	"\bMismatch\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"I\n" +
@@ -1293,12 +1556,16 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x11RenewLeaseRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\"F\n" +
 	"\x12RenewLeaseResponse\x120\n" +
-	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\"7\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\"X\n" +
 	"\x14AwaitWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
-	"workflowId\"I\n" +
+	"workflowId\x12\x1f\n" +
+	"\vuntil_ended\x18\x02 \x01(\bR\n" +
+	"untilEnded\"\x9f\x01\n" +
 	"\x15AwaitWorkflowResponse\x120\n" +
-	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\"`\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
+	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueR\x06result\x12(\n" +
+	"\x05error\x18\x03 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\"`\n" +
 	"\x15ReportProgressRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x121\n" +
 	"\bprogress\x18\x02 \x01(\v2\x15.stepkeep.v1.ProgressR\bprogress\"\x18\n" +
@@ -1311,14 +1578,15 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x15WORKFLOW_STATE_PARKED\x10\x04\x12\x1c\n" +
 	"\x18WORKFLOW_STATE_COMPLETED\x10\x05\x12\x19\n" +
 	"\x15WORKFLOW_STATE_FAILED\x10\x06\x12\x1b\n" +
-	"\x17WORKFLOW_STATE_CANCELED\x10\a*\x92\x01\n" +
+	"\x17WORKFLOW_STATE_CANCELED\x10\a*\xaa\x01\n" +
 	"\n" +
 	"ParkReason\x12\x1b\n" +
 	"\x17PARK_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15PARK_REASON_UNCERTAIN\x10\x01\x12\x18\n" +
 	"\x14PARK_REASON_MISMATCH\x10\x02\x12\x1a\n" +
 	"\x16PARK_REASON_CRASH_LOOP\x10\x03\x12\x16\n" +
-	"\x12PARK_REASON_PAUSED\x10\x04B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x12PARK_REASON_PAUSED\x10\x04\x12\x16\n" +
+	"\x12PARK_REASON_BUDGET\x10\x05B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_workflow_proto_rawDescOnce sync.Once
@@ -1333,7 +1601,7 @@ func file_stepkeep_v1_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(WorkflowState)(0),             // 0: stepkeep.v1.WorkflowState
 	(ParkReason)(0),                // 1: stepkeep.v1.ParkReason
@@ -1343,48 +1611,60 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(*OpenWorkflowRequest)(nil),    // 5: stepkeep.v1.OpenWorkflowRequest
 	(*OpenWorkflowResponse)(nil),   // 6: stepkeep.v1.OpenWorkflowResponse
 	(*CloseWorkflowRequest)(nil),   // 7: stepkeep.v1.CloseWorkflowRequest
-	(*Mismatch)(nil),               // 8: stepkeep.v1.Mismatch
-	(*CloseWorkflowResponse)(nil),  // 9: stepkeep.v1.CloseWorkflowResponse
-	(*RenewLeaseRequest)(nil),      // 10: stepkeep.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),     // 11: stepkeep.v1.RenewLeaseResponse
-	(*AwaitWorkflowRequest)(nil),   // 12: stepkeep.v1.AwaitWorkflowRequest
-	(*AwaitWorkflowResponse)(nil),  // 13: stepkeep.v1.AwaitWorkflowResponse
-	(*ReportProgressRequest)(nil),  // 14: stepkeep.v1.ReportProgressRequest
-	(*ReportProgressResponse)(nil), // 15: stepkeep.v1.ReportProgressResponse
-	nil,                            // 16: stepkeep.v1.Workflow.LabelsEntry
-	nil,                            // 17: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	(*timestamppb.Timestamp)(nil),  // 18: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 19: google.protobuf.Duration
-	(*Value)(nil),                  // 20: stepkeep.v1.Value
-	(*Error)(nil),                  // 21: stepkeep.v1.Error
+	(*Suspension)(nil),             // 8: stepkeep.v1.Suspension
+	(*Mismatch)(nil),               // 9: stepkeep.v1.Mismatch
+	(*CloseWorkflowResponse)(nil),  // 10: stepkeep.v1.CloseWorkflowResponse
+	(*RenewLeaseRequest)(nil),      // 11: stepkeep.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),     // 12: stepkeep.v1.RenewLeaseResponse
+	(*AwaitWorkflowRequest)(nil),   // 13: stepkeep.v1.AwaitWorkflowRequest
+	(*AwaitWorkflowResponse)(nil),  // 14: stepkeep.v1.AwaitWorkflowResponse
+	(*ReportProgressRequest)(nil),  // 15: stepkeep.v1.ReportProgressRequest
+	(*ReportProgressResponse)(nil), // 16: stepkeep.v1.ReportProgressResponse
+	nil,                            // 17: stepkeep.v1.Workflow.LabelsEntry
+	nil,                            // 18: stepkeep.v1.Workflow.SpentEntry
+	nil,                            // 19: stepkeep.v1.Workflow.BudgetsEntry
+	nil,                            // 20: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	nil,                            // 21: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	(*timestamppb.Timestamp)(nil),  // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 23: google.protobuf.Duration
+	(*Value)(nil),                  // 24: stepkeep.v1.Value
+	(*Error)(nil),                  // 25: stepkeep.v1.Error
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
-	16, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
+	17, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
 	0,  // 2: stepkeep.v1.Workflow.state:type_name -> stepkeep.v1.WorkflowState
 	2,  // 3: stepkeep.v1.Workflow.park:type_name -> stepkeep.v1.Park
 	3,  // 4: stepkeep.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	18, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	18, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
-	19, // 7: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
-	20, // 8: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
-	17, // 9: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	0,  // 10: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	20, // 11: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	21, // 12: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	19, // 13: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
-	20, // 14: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	21, // 15: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	8,  // 16: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	0,  // 17: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 18: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 19: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	3,  // 20: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	21, // [21:21] is the sub-list for method output_type
-	21, // [21:21] is the sub-list for method input_type
-	21, // [21:21] is the sub-list for extension type_name
-	21, // [21:21] is the sub-list for extension extendee
-	0,  // [0:21] is the sub-list for field type_name
+	22, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	22, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
+	22, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
+	18, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
+	19, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
+	23, // 10: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
+	24, // 11: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
+	20, // 12: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	21, // 13: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	0,  // 14: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	24, // 15: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	25, // 16: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	23, // 17: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
+	24, // 18: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	24, // 19: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	25, // 20: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	9,  // 21: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	8,  // 22: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	0,  // 23: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 24: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 25: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	24, // 26: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	25, // 27: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 28: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	29, // [29:29] is the sub-list for method output_type
+	29, // [29:29] is the sub-list for method input_type
+	29, // [29:29] is the sub-list for extension type_name
+	29, // [29:29] is the sub-list for extension extendee
+	0,  // [0:29] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1398,6 +1678,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 		(*CloseWorkflowRequest_Error)(nil),
 		(*CloseWorkflowRequest_Mismatch)(nil),
 		(*CloseWorkflowRequest_Crashed)(nil),
+		(*CloseWorkflowRequest_Suspend)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1405,7 +1686,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_workflow_proto_rawDesc), len(file_stepkeep_v1_workflow_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   16,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -28,6 +28,9 @@ func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflo
 		}
 		return err
 	})
+	if err == nil || hasReason(err, pb.Reason_REASON_BUSY) {
+		e.dispatch.withdraw(req.GetWorkflowId())
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -67,6 +70,18 @@ func (e *Engine) ReportProgress(ctx context.Context, c Caller, req *pb.ReportPro
 	})
 }
 
+// SignalWorkflow sends a signal.
+func (e *Engine) SignalWorkflow(ctx context.Context, c Caller, req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowResponse, error) {
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.SignalWorkflowResponse, error) { return tx.SignalWorkflow(req) })
+}
+
+// RecordSpend adds to what a workflow has spent.
+func (e *Engine) RecordSpend(ctx context.Context, c Caller, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
+	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.RecordSpendResponse, error) {
+		return tx.RecordSpend(lease, req)
+	})
+}
+
 // AwaitStep blocks while a step is waiting.
 func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepRequest) (*pb.AwaitStepResponse, error) {
 	lease, err := workflow.ParseLease(req.GetLease())
@@ -86,11 +101,16 @@ func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepReque
 	return &pb.AwaitStepResponse{}, nil
 }
 
-// AwaitWorkflow blocks while another execution owns a workflow.
+// AwaitWorkflow blocks while another execution owns a workflow, or until it ends.
 func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkflowRequest) (*pb.AwaitWorkflowResponse, error) {
 	resp := &pb.AwaitWorkflowResponse{}
 	err := e.await(ctx, req.GetWorkflowId(), func() (bool, time.Time, error) {
 		busy, err := decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (bool, error) {
+			if req.GetUntilEnded() {
+				var err error
+				resp, err = tx.AwaitEnd()
+				return resp == nil, err
+			}
 			resp.State = tx.Status()
 			return tx.Busy(), tx.Exists()
 		})
@@ -138,10 +158,15 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 			if claim == nil || event.Payload.Size > maxPagedValue {
 				continue
 			}
-			outcome, err := src.outcomeOf(event.record)
+			payload, err := src.payload(event.record)
 			if err != nil {
 				return nil, err
 			}
+			outcome, err := src.Outcome(payload)
+			if err != nil {
+				return nil, err
+			}
+			outcome.Sequence = event.Sequence
 			resp.Steps = append(resp.Steps, &pb.RecordedStep{
 				StepId: claim.GetStepId(), Kind: claim.GetKind(), InputHash: claim.GetInputHash(), ParentStepId: claim.GetParentStepId(), Outcome: outcome,
 			})

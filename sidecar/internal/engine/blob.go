@@ -16,7 +16,42 @@ import (
 // to io.EOF. It holds about one part in memory. The value's root is written
 // last, so an upload that fails leaves nothing that an event could refer to.
 func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, next func() ([]byte, error)) (*pb.BlobRef, error) {
-	w := journal.NewValueWriter(byte(workflow.BlobKind(json)))
+	ref, err := e.upload(ctx, c, id, workflow.BlobKind(json), func(add func([]byte) error) error {
+		for {
+			part, err := next()
+			if errors.Is(err, io.EOF) {
+				return nil
+			} else if err != nil {
+				return err
+			} else if err := add(part); err != nil {
+				return err
+			}
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	return blobRef(ref), nil
+}
+
+// carry makes a payload of one workflow fit to be recorded in another.
+func (e *Engine) carry(ctx context.Context, from, to string, p workflow.Payload) error {
+	if uint64(len(p.Bytes)) == p.Size {
+		return nil
+	}
+	src := newSource(ctx, e.store, e.store, from, sidecar)
+	_, err := e.upload(ctx, sidecar, to, p.Kind, func(add func([]byte) error) error { return src.copyValue(refOf(p), partWriter(add)) })
+	return err
+}
+
+// A partWriter may keep what it is given, which the journal never uses again.
+type partWriter func([]byte) error
+
+func (w partWriter) Write(p []byte) (int, error) { return len(p), w(p) }
+
+// upload stores the value whose parts produce passes to add.
+func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.PayloadKind, produce func(add func([]byte) error) error) (journal.Ref, error) {
+	w := journal.NewValueWriter(byte(kind))
 	incarnation := ""
 	deleted := refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted during the upload", id)
 	store := func() error {
@@ -30,33 +65,28 @@ func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, 
 		})
 	}
 	unanchored := false // a part was stored before the workflow existed
-	for held := 0; ; {
-		part, err := next()
-		if errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
+	held := 0
+	err := produce(func(part []byte) error {
 		w.Add(part)
-		if held += len(part); held >= limit.BlobPart {
-			if err := store(); err != nil {
-				return nil, err
-			}
-			held, unanchored = 0, unanchored || incarnation == ""
+		if held += len(part); held < limit.BlobPart {
+			return nil
 		}
+		err := store()
+		held, unanchored = 0, unanchored || incarnation == ""
+		return err
+	})
+	if err != nil {
+		return journal.Ref{}, err
 	}
 	ref := w.Finish()
-	if err := store(); err != nil {
-		return nil, err
+	if err := store(); err != nil || !unanchored {
+		return ref, err
 	}
-	if unanchored { // it may have come and gone since, and taken that part with it
-		if err := journal.ReadValue(ctx, e.store, id, ref, io.Discard); errors.Is(err, journal.ErrDamaged) {
-			return nil, deleted
-		} else if err != nil {
-			return nil, explain(id, err)
-		}
+	// It may have come and gone since, and taken that part with it.
+	if err = journal.ReadValue(ctx, e.store, id, ref, io.Discard); errors.Is(err, journal.ErrDamaged) {
+		return ref, deleted
 	}
-	return blobRef(ref), nil
+	return ref, explain(id, err)
 }
 
 // ReadBlob copies a value to w. After an error, nothing that w got may be used.

@@ -28,6 +28,9 @@ import (
 type Config struct {
 	Store  journal.Store
 	Logger *slog.Logger
+	// Notify, if set, is called with each notification until it succeeds or the
+	// rules give up. Without it none is queued.
+	Notify func(context.Context, *workflow.Notification) error
 	// Random replaces crypto/rand, for a simulation.
 	Random io.Reader
 	// Parallel is how many workflows are served at once when no caller drives
@@ -37,13 +40,15 @@ type Config struct {
 
 // An Engine serves the workflows of one store.
 type Engine struct {
-	store      journal.Store
-	log        *slog.Logger
-	random     io.Reader
-	parallel   int
-	stopNotice func()
-	sessions   atomic.Uint64
-	rouse      chan struct{} // tells Run that the earliest timer has changed
+	store       journal.Store
+	log         *slog.Logger
+	random      io.Reader
+	parallel    int
+	notify      func(context.Context, *workflow.Notification) error
+	stopNotice  func()
+	dispatch    dispatch
+	due, outbox *cursor
+	sessions    atomic.Uint64
 
 	mu     sync.Mutex
 	slots  map[string]*slot
@@ -58,7 +63,9 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		log:      cmp.Or(cfg.Logger, slog.Default()),
 		random:   cmp.Or(cfg.Random, rand.Reader),
 		parallel: cmp.Or(cfg.Parallel, 64),
-		rouse:    make(chan struct{}, 1),
+		notify:   cfg.Notify,
+		due:      newCursor(workflow.Timers),
+		outbox:   newCursor(workflow.Outbox),
 		slots:    map[string]*slot{},
 	}
 	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: workflow.OwnedPrefix}) {
@@ -136,6 +143,8 @@ type turn struct {
 	lease workflow.Lease
 	// upload holds chunks to store, if the command is an upload.
 	upload *journal.ValueWriter
+	// quiet keeps the workflow's appointments from the cursors.
+	quiet bool
 }
 
 func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*turn) error) error {
@@ -160,6 +169,9 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 		}
 		t.tx = s.state.Begin(&t.source, now, c.Actor)
 		refused := rule(t)
+		if e.notify != nil {
+			t.tx.QueueNotifications()
+		}
 		err := e.commit(ctx, s, t)
 		if err == nil {
 			e.settle(s, c, t)
@@ -168,7 +180,10 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 		t.tx.Abort()
 		s.stale = true
 		if !errors.Is(err, journal.ErrConflict) {
-			if due := s.state.Due(); !due.IsZero() { // the append may have landed all the same
+			if len(t.tx.Events) > 0 { // the append may have landed all the same
+				e.schedule(s, now.Add(retryAfter))
+			}
+			if due := s.state.Due(); !due.IsZero() {
 				e.schedule(s, due)
 			}
 			return explain(id, err)
@@ -263,6 +278,9 @@ func (e *Engine) confirm(ctx context.Context, s *slot) error {
 func (e *Engine) settle(s *slot, c Caller, t *turn) {
 	s.claimed.Store(s.state.HasClaims())
 	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped())
+	if !t.quiet {
+		e.announce(s.state)
+	}
 	e.schedule(s, s.state.Due())
 }
 

@@ -46,16 +46,22 @@ func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkfl
 		id := workflow.PlacedID(place)
 		w, err := viewIn(ctx, e, snapshot, id, func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
 		switch {
-		case hasReason(err, pb.Reason_REASON_DAMAGED) || hasReason(err, pb.Reason_REASON_NOT_FOUND):
+		case isDamage(err):
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, id)
 		case err != nil:
 			return nil, err
 		case matches(w, req):
+			e.noteWorkers(w)
 			resp.Workflows = append(resp.Workflows, w)
 			p.add(w)
 		}
 	}
 	return resp, nil
+}
+
+// isDamage reports whether a record that the index names cannot be read.
+func isDamage(err error) bool {
+	return hasReason(err, pb.Reason_REASON_DAMAGED) || hasReason(err, pb.Reason_REASON_NOT_FOUND)
 }
 
 func hasReason(err error, reason pb.Reason) bool {

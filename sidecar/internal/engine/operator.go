@@ -31,3 +31,8 @@ func (e *Engine) CancelWorkflow(ctx context.Context, c Caller, req *pb.CancelWor
 func (e *Engine) DeleteWorkflow(ctx context.Context, c Caller, req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
 	return decide(ctx, e, c, req.GetWorkflowId(), (*workflow.Tx).DeleteWorkflow)
 }
+
+// SetBudget sets a limit on a workflow's spending.
+func (e *Engine) SetBudget(ctx context.Context, c Caller, req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.SetBudgetResponse, error) { return tx.SetBudget(req) })
+}

@@ -29,6 +29,7 @@ func (e *Engine) Attach(local bool, notify func(lease string)) *Session {
 // one machine that means the process has most likely died, so its leases are
 // freed. A remote peer may only be cut off, and keeps them until they expire.
 func (e *Engine) Detach(ctx context.Context, session *Session) {
+	e.dispatch.forget(session)
 	if !session.local {
 		return
 	}

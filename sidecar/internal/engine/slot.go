@@ -88,6 +88,10 @@ func (e *Engine) nextChange(s *slot) <-chan struct{} {
 }
 
 func (e *Engine) changed(id string) {
+	if id == "" {
+		e.lookAgain()
+		return
+	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.slots[id].wake()
@@ -121,15 +125,23 @@ func (e *Engine) await(ctx context.Context, id string, check func() (waiting boo
 }
 
 // background runs a rule that no caller waits for. If it fails, the workflow's
-// timer is set so that an expired lease is still noticed.
+// timer is set so that whatever is due is still noticed.
 func (e *Engine) background(ctx context.Context, id string, rule func(*workflow.Tx)) {
-	s := e.acquire(id)
-	defer e.release(s)
-	err := e.transact(ctx, sidecar, id, func(t *turn) error {
+	e.retryIfFailed(ctx, id, e.apply(ctx, id, rule))
+}
+
+// apply runs a rule of the sidecar's own, which refuses nothing.
+func (e *Engine) apply(ctx context.Context, id string, rule func(*workflow.Tx)) error {
+	return e.transact(ctx, sidecar, id, func(t *turn) error {
 		rule(t.tx)
 		return nil
 	})
+}
+
+func (e *Engine) retryIfFailed(ctx context.Context, id string, err error) {
 	if err != nil && ctx.Err() == nil {
+		s := e.acquire(id)
+		defer e.release(s)
 		e.log.Error("cannot update a workflow", "workflow", id, "error", err)
 		e.schedule(s, e.store.Now().Add(retryAfter))
 	}
@@ -137,11 +149,15 @@ func (e *Engine) background(ctx context.Context, id string, rule func(*workflow.
 
 // each runs a background rule on several workflows at once, so that they share fsyncs.
 func (e *Engine) each(ctx context.Context, ids []string, rule func(*workflow.Tx)) {
+	e.inParallel(ids, func(id string) { e.background(ctx, id, rule) })
+}
+
+func (e *Engine) inParallel(ids []string, serve func(id string)) {
 	var g errgroup.Group
 	g.SetLimit(e.parallel)
 	for _, id := range ids {
 		g.Go(func() error {
-			e.background(ctx, id, rule)
+			serve(id)
 			return nil
 		})
 	}

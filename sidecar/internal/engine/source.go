@@ -1,9 +1,11 @@
 package engine
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"strconv"
 
@@ -47,9 +49,9 @@ func (s *source) Entry(key string) ([]byte, error) {
 	return b, err
 }
 
-func (s *source) Keys(prefix string) iter.Seq2[string, error] {
+func (s *source) Keys(prefix, from string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
-		for pair, err := range s.reader.Scan(s.ctx, journal.Range{Log: s.id, Space: journal.Entries, Prefix: prefix}) {
+		for pair, err := range s.reader.Scan(s.ctx, journal.Range{Log: s.id, Space: journal.Entries, Prefix: prefix, From: from}) {
 			if !yield(pair.Key, err) {
 				return
 			}
@@ -59,48 +61,61 @@ func (s *source) Keys(prefix string) iter.Seq2[string, error] {
 
 func (s *source) Room() error { return s.store.Room() }
 
-func (s *source) Payload(sequence uint64) (workflow.Payload, error) {
-	e, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
+func (s *source) Event(sequence uint64) (workflow.Event, error) {
+	record, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
 	if err != nil {
-		return workflow.Payload{}, err
+		return workflow.Event{}, err
 	}
-	return payloadOf(e.Payload), nil
+	e, err := decodeEvent(record)
+	if err == nil {
+		e.Payload, err = s.payload(record)
+	}
+	return e, err
 }
 
-func (s *source) Outcome(sequence uint64) (*pb.Outcome, error) {
-	e, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
-	if err != nil {
-		return nil, err
+// payload returns an event's payload, with its bytes unless they are in chunks.
+func (s *source) payload(e *journal.Event) (p workflow.Payload, err error) {
+	if p = payloadOf(e.Payload); !e.Payload.Chunked() {
+		p.Bytes, err = journal.ReadPayload(s.ctx, s.reader, s.id, e)
 	}
-	return s.outcomeOf(e)
+	return p, err
 }
 
-// outcomeOf returns an event's payload, as a blob if the reply has no room for it.
-func (s *source) outcomeOf(e *journal.Event) (*pb.Outcome, error) {
-	kind := pb.PayloadKind(e.Payload.Type)
-	if kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
-		return nil, nil
+// Outcome returns a payload, as a blob if the reply has no room for it.
+func (s *source) Outcome(p workflow.Payload) (*pb.Outcome, error) {
+	ref, b := refOf(p), p.Bytes
+	if p.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR && ref.Chunked() && p.Size > s.inline {
+		return result(&pb.Value{Kind: &pb.Value_Blob{Blob: blobRef(ref)}}), nil
 	}
-	if kind != pb.PayloadKind_PAYLOAD_KIND_ERROR && e.Payload.Chunked() && e.Payload.Size > s.inline {
-		return result(&pb.Value{Kind: &pb.Value_Blob{Blob: blobRef(e.Payload)}}), nil
+	s.inline -= min(s.inline, p.Size)
+	if uint64(len(b)) != p.Size {
+		whole := bytes.NewBuffer(make([]byte, 0, min(p.Size, limit.Inline)))
+		if err := s.copyValue(ref, whole); err != nil {
+			return nil, err
+		}
+		b = whole.Bytes()
 	}
-	s.inline -= min(s.inline, e.Payload.Size)
-	b, err := journal.ReadPayload(s.ctx, s.reader, s.id, e)
-	if err != nil {
-		return nil, err
-	}
-	switch kind {
+	switch p.Kind {
 	case pb.PayloadKind_PAYLOAD_KIND_JSON:
 		return result(&pb.Value{Kind: &pb.Value_Json{Json: string(b)}}), nil
 	case pb.PayloadKind_PAYLOAD_KIND_DATA:
 		return result(&pb.Value{Kind: &pb.Value_Data{Data: b}}), nil
 	default:
 		failure := &pb.Error{}
-		if kind != pb.PayloadKind_PAYLOAD_KIND_ERROR || proto.Unmarshal(b, failure) != nil {
-			return nil, malformed(e)
+		if p.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR || proto.Unmarshal(b, failure) != nil {
+			return nil, fmt.Errorf("%w: a recorded error cannot be decoded", journal.ErrDamaged)
 		}
 		return &pb.Outcome{Kind: &pb.Outcome_Error{Error: failure}}, nil
 	}
+}
+
+// copyValue reads a chunked value that an event refers to, so a missing one is damage.
+func (s *source) copyValue(ref journal.Ref, w io.Writer) error {
+	err := journal.ReadValue(s.ctx, s.reader, s.id, ref, w)
+	if errors.Is(err, journal.ErrNotFound) {
+		return fmt.Errorf("%w: value %x is missing", journal.ErrDamaged, ref.SHA256[:8])
+	}
+	return err
 }
 
 func result(v *pb.Value) *pb.Outcome { return &pb.Outcome{Kind: &pb.Outcome_Result{Result: v}} }
@@ -127,7 +142,7 @@ func (s *source) events(first, last uint64) iter.Seq2[storedEvent, error] {
 }
 
 func encodeEvent(e workflow.Event) *journal.Event {
-	return &journal.Event{Time: e.Time, Actor: e.Actor, Body: e.Body(), Payload: refOf(e.Payload)}
+	return &journal.Event{Time: e.Time, Actor: e.Actor, Version: e.Version, Body: e.Body(), Payload: refOf(e.Payload)}
 }
 
 func decodeEvent(e *journal.Event) (workflow.Event, error) {
@@ -135,7 +150,7 @@ func decodeEvent(e *journal.Event) (workflow.Event, error) {
 	if proto.Unmarshal(e.Body, change) != nil || change.GetKind() == nil {
 		return workflow.Event{}, malformed(e)
 	}
-	return workflow.Event{Sequence: e.Sequence, Time: e.Time, Actor: e.Actor, Change: change, Payload: payloadOf(e.Payload)}, nil
+	return workflow.Event{Sequence: e.Sequence, Time: e.Time, Actor: e.Actor, Version: e.Version, Change: change, Payload: payloadOf(e.Payload)}, nil
 }
 
 func malformed(e *journal.Event) error {

@@ -3,9 +3,9 @@ package engine
 import (
 	"container/heap"
 	"context"
+	"slices"
+	"sync"
 	"time"
-
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 const (
@@ -15,58 +15,65 @@ const (
 	maxSleep = time.Minute
 )
 
-// Run fires timers until ctx is done.
+// Run fires timers, does errands and sends notifications until ctx is done.
 func (e *Engine) Run(ctx context.Context) {
+	var outbox sync.WaitGroup
+	defer outbox.Wait()
+	if e.notify != nil { // apart, so that a slow webhook delays no timer
+		outbox.Go(func() { e.repeat(ctx, e.outbox, e.Notify) })
+	}
+	e.repeat(ctx, e.due, e.Tick)
+}
+
+// repeat calls round at the time that it last returned, and when c is roused.
+func (e *Engine) repeat(ctx context.Context, c *cursor, round func(context.Context) time.Time) {
 	for ctx.Err() == nil {
 		select {
-		case <-e.after(e.Tick(ctx)):
-		case <-e.rouse:
+		case <-e.after(round(ctx)):
+		case <-c.roused:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// Tick fires the timers that are due. It returns the time of the next, or zero.
+// Tick serves the workflows that have something due. It returns when the next
+// one has, or zero.
 func (e *Engine) Tick(ctx context.Context) time.Time {
 	now := e.store.Now()
-	var due []*slot
-	var ids []string
+	ids, failed := e.takeDue(ctx, e.due, now)
+	var popped []*slot
 	e.mu.Lock()
 	for len(e.timers) > 0 && !e.timers[0].due.After(now) {
 		s := heap.Pop(&e.timers).(*slot)
 		s.refs++
-		due, ids = append(due, s), append(ids, s.id)
+		popped, ids = append(popped, s), append(ids, s.id)
 	}
 	e.mu.Unlock()
 
-	e.each(ctx, ids, (*workflow.Tx).Tick)
-	for _, s := range due {
+	slices.Sort(ids)
+	e.inParallel(slices.Compact(ids), func(id string) { e.retryIfFailed(ctx, id, e.serveDue(ctx, id)) })
+	for _, s := range popped {
 		e.release(s)
 	}
 
+	next := e.due.next(now, failed)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if len(e.timers) == 0 {
-		return time.Time{}
+	if len(e.timers) > 0 && (next.IsZero() || e.timers[0].due.Before(next)) {
+		return e.timers[0].due
 	}
-	return e.timers[0].due
+	return next
 }
 
-// ClockChanged makes every timer and every wait look at the clock again.
-func (e *Engine) ClockChanged() {
+// lookAgain makes every timer and every wait look at the store and its clock.
+func (e *Engine) lookAgain() {
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	for _, s := range e.slots {
 		s.wake()
 	}
-	e.rouseTimers()
-}
-
-func (e *Engine) rouseTimers() {
-	select {
-	case e.rouse <- struct{}{}:
-	default:
-	}
+	e.mu.Unlock()
+	e.due.rouse()
+	e.outbox.rouse()
 }
 
 // after fires by the time t of the store's clock, or never if t is zero.
@@ -92,12 +99,13 @@ func (e *Engine) schedule(s *slot, due time.Time) {
 		s.due = due
 		heap.Push(&e.timers, s)
 		if s.position == 0 {
-			e.rouseTimers()
+			e.due.rouse()
 		}
 	}
 }
 
-// A timerHeap orders slots by due time.
+// A timerHeap orders slots by due time. It has the timers of leases and claims,
+// which are not stored.
 type timerHeap []*slot
 
 func (h timerHeap) Len() int           { return len(h) }

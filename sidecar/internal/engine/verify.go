@@ -86,16 +86,19 @@ func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []
 	}
 	entries, listed := map[string][]byte{}, listedAs == ""
 	for _, w := range rebuilt {
-		if !w.Index {
+		if w.Delete && !w.Index {
+			continue
+		} else if !w.Index {
 			entries[w.Key] = w.Value
 			continue
 		}
 		listed = listed || w.Key == listedAs
 		value, err := r.Get(ctx, "", journal.Index, w.Key)
-		if errors.Is(err, journal.ErrNotFound) || err == nil && !bytes.Equal(value, w.Value) {
-			return disagrees("index key", w.Key)
-		} else if err != nil {
+		absent := errors.Is(err, journal.ErrNotFound)
+		if err != nil && !absent {
 			return err
+		} else if absent != w.Delete || !bytes.Equal(value, w.Value) {
+			return disagrees("index key", w.Key)
 		}
 	}
 	if !listed {
@@ -121,4 +124,6 @@ type emptySource struct{ workflow.Source }
 
 func (emptySource) Entry(string) ([]byte, error) { return nil, nil }
 
-func (emptySource) Keys(string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }
+func (emptySource) Keys(_, _ string) iter.Seq2[string, error] {
+	return func(func(string, error) bool) {}
+}

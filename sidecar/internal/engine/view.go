@@ -97,7 +97,11 @@ func inspect[R any](ctx context.Context, e *Engine, id string, read func(*workfl
 
 // GetWorkflow returns a workflow with its values.
 func (e *Engine) GetWorkflow(ctx context.Context, _ Caller, req *pb.GetWorkflowRequest) (*pb.GetWorkflowResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetWorkflowResponse, error) { return tx.GetWorkflow() })
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetWorkflowResponse, error) {
+		resp, err := tx.GetWorkflow()
+		e.noteWorkers(resp.GetWorkflow())
+		return resp, err
+	})
 }
 
 // GetStep returns a step with its values.
@@ -159,7 +163,7 @@ func (s *source) listEvents(first, last uint64, p *page) ([]*pb.Event, error) {
 		}
 		hash := e.record.Head().Hash
 		listed := &pb.Event{
-			Sequence: e.Sequence, Time: timestamppb.New(e.Time), Actor: e.Actor, Version: e.record.Version, Hash: hash[:],
+			Sequence: e.Sequence, Time: timestamppb.New(e.Time), Actor: e.Actor, Version: e.Version, Hash: hash[:],
 			Change: workflow.Listed(e.Change), PayloadKind: e.Payload.Kind, PayloadSize: e.Payload.Size,
 		}
 		if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {

@@ -46,3 +46,19 @@ func (s agentService) AwaitStep(ctx context.Context, req *pb.AwaitStepRequest) (
 func (s agentService) AwaitWorkflow(ctx context.Context, req *pb.AwaitWorkflowRequest) (*pb.AwaitWorkflowResponse, error) {
 	return await(ctx, s.Server, agent, req, s.engine.AwaitWorkflow)
 }
+
+func (s agentService) StartWorkflow(ctx context.Context, req *pb.StartWorkflowRequest) (*pb.StartWorkflowResponse, error) {
+	return call(ctx, agent, req, s.engine.StartWorkflow)
+}
+
+func (s agentService) SignalWorkflow(ctx context.Context, req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowResponse, error) {
+	return call(ctx, agent, req, s.engine.SignalWorkflow)
+}
+
+func (s agentService) RecordSpend(ctx context.Context, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
+	return call(ctx, agent, req, s.engine.RecordSpend)
+}
+
+func (s agentService) AwaitWork(ctx context.Context, req *pb.AwaitWorkRequest) (*pb.AwaitWorkResponse, error) {
+	return await(ctx, s.Server, agent, req, s.engine.AwaitWork)
+}

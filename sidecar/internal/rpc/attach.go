@@ -123,7 +123,7 @@ func (a *attachment) dispatch(call *pb.Call) {
 		}
 		a.mu.Unlock()
 		return
-	case *pb.Call_AwaitStep, *pb.Call_AwaitWorkflow:
+	case *pb.Call_AwaitStep, *pb.Call_AwaitWorkflow, *pb.Call_AwaitWork:
 		a.await(call)
 		return
 	}
@@ -214,6 +214,22 @@ func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
 	case *pb.Call_AwaitWorkflow:
 		r := &pb.Reply_AwaitWorkflow{}
 		r.AwaitWorkflow, err = call(ctx, a.caller, req.AwaitWorkflow, a.engine.AwaitWorkflow)
+		reply.Response = r
+	case *pb.Call_StartWorkflow:
+		r := &pb.Reply_StartWorkflow{}
+		r.StartWorkflow, err = call(ctx, a.caller, req.StartWorkflow, a.engine.StartWorkflow)
+		reply.Response = r
+	case *pb.Call_AwaitWork:
+		r := &pb.Reply_AwaitWork{}
+		r.AwaitWork, err = call(ctx, a.caller, req.AwaitWork, a.engine.AwaitWork)
+		reply.Response = r
+	case *pb.Call_SignalWorkflow:
+		r := &pb.Reply_SignalWorkflow{}
+		r.SignalWorkflow, err = call(ctx, a.caller, req.SignalWorkflow, a.engine.SignalWorkflow)
+		reply.Response = r
+	case *pb.Call_RecordSpend:
+		r := &pb.Reply_RecordSpend{}
+		r.RecordSpend, err = call(ctx, a.caller, req.RecordSpend, a.engine.RecordSpend)
 		reply.Response = r
 	default:
 		err = invalid("the call has no request that this sidecar knows")

@@ -64,3 +64,19 @@ func (s operatorService) Verify(req *pb.VerifyRequest, stream pb.OperatorService
 	}
 	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.Verify(ctx, req, stream.Send) })
 }
+
+func (s operatorService) ListApprovals(ctx context.Context, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
+	return call(ctx, operator, req, s.engine.ListApprovals)
+}
+
+func (s operatorService) GetApproval(ctx context.Context, req *pb.GetApprovalRequest) (*pb.GetApprovalResponse, error) {
+	return call(ctx, operator, req, s.engine.GetApproval)
+}
+
+func (s operatorService) DecideApproval(ctx context.Context, req *pb.DecideApprovalRequest) (*pb.DecideApprovalResponse, error) {
+	return call(ctx, operator, req, s.engine.DecideApproval)
+}
+
+func (s operatorService) SetBudget(ctx context.Context, req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
+	return call(ctx, operator, req, s.engine.SetBudget)
+}

@@ -30,26 +30,37 @@ func validate(request any) error {
 	switch req := request.(type) {
 	case *pb.OpenWorkflowRequest:
 		return cmp.Or(workflowID(req), requestID(req), limit.Text("name", req.GetName(), limit.Name), limit.Text("owner", req.GetOwner(), limit.Name),
-			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), minLeaseTTL, maxLeaseTTL))
+			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), minLeaseTTL, maxLeaseTTL),
+			limit.Versions(req.GetVersion(), req.GetUpgradeFrom()), limit.Budgets(req.GetBudgets()))
 	case *pb.BeginStepRequest:
-		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration))
+		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req))
 	case *pb.FinishStepRequest:
 		if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" {
 			return invalid("the outcome is missing; set one of result, error, interrupted and uncertain")
 		}
 		return cmp.Or(stepID(req), inputHash(req), parentID(req), value("result", req.GetResult()), failure(req.GetError()),
-			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()))
+			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()), review(req),
+			limit.Text("race_winner", req.GetRaceWinner(), limit.StepID))
 	case *pb.CloseWorkflowRequest:
 		if m := req.GetMismatch(); m != nil {
-			return cmp.Or(stepID(m), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
+			return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
 		}
-		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()))
+		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()), stepIDs(req.GetSuspend().GetStepIds()))
 	case *pb.ReportProgressRequest:
 		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
 	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest:
 		return nil
 	case *pb.AwaitStepRequest:
 		return stepID(req)
+	case *pb.StartWorkflowRequest:
+		return cmp.Or(workflowID(req), inputHash(req), newWorkflow(req), startTime(req.GetStartTime()))
+	case *pb.AwaitWorkRequest:
+		return registrations(req.GetRegistrations())
+	case *pb.SignalWorkflowRequest:
+		return cmp.Or(workflowID(req), limit.ID("signal", req.GetSignal(), limit.Name), value("value", req.GetValue()),
+			limit.Text("dedup_id", req.GetDedupId(), limit.Name))
+	case *pb.RecordSpendRequest:
+		return cmp.Or(stepID(req), requestID(req), limit.Amount(req.GetUnit(), req.GetAmount()))
 	case *pb.ReadBlobRequest:
 		return cmp.Or(workflowID(req), blob("blob", req.GetBlob()))
 
@@ -71,6 +82,14 @@ func validate(request any) error {
 		return cmp.Or(workflowID(req), requestID(req), stepIDs(req.GetStepIds()))
 	case *pb.CancelWorkflowRequest:
 		return cmp.Or(workflowID(req), note("reason", req.GetReason()))
+	case *pb.SetBudgetRequest:
+		return cmp.Or(workflowID(req), limit.Amount(req.GetUnit(), req.GetLimit()))
+	case *pb.ListApprovalsRequest:
+		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
+	case *pb.GetApprovalRequest:
+		return limit.ID("approval_id", req.GetApprovalId(), limit.Name)
+	case *pb.DecideApprovalRequest:
+		return decision(req)
 	case *pb.VerifyRequest:
 		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
 	case *pb.AwaitWorkflowRequest, *pb.WriteBlobRequest, *pb.GetWorkflowRequest, *pb.ListEventsRequest, *pb.WatchWorkflowRequest,

@@ -45,7 +45,7 @@ func init() {
 
 func (w *world) jump(d time.Duration) {
 	w.now = w.now.Add(d)
-	w.engine.ClockChanged()
+
 }
 
 func (w *world) tick() bool {

@@ -165,4 +165,4 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 type nothing struct{ workflow.Source }
 
 func (nothing) Entry(string) ([]byte, error)         { return nil, nil }
-func (nothing) Keys(string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }
+func (nothing) Keys(_, _ string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

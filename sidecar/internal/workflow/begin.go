@@ -38,7 +38,7 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 		return nil, tx.canceled()
 	}
 
-	asked := &pb.Claim{StepId: id, Kind: stepKind(req), InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId()}
+	asked := &pb.Claim{StepId: id, Kind: stepKind(req), InputHash: boundHash(req), ParentStepId: req.GetParentStepId()}
 	if claim := tx.claim(id); claim != nil {
 		if difference := differ(claim, asked); difference != "" {
 			return nil, tx.parkMismatch(id, difference)
@@ -69,10 +69,12 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 			tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
 			return tx.beginUncertain(req, asked)
 		}
-		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: tx.outcome(step.GetPayloadSequence())}}, nil
+		return tx.verdict(id), nil
+	case waiting:
+		return tx.wait(req)
 	case retrying:
 		if tx.early(step) {
-			return tx.wait(req, step)
+			return tx.wait(req)
 		}
 	default:
 	}
@@ -102,7 +104,7 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	case !req.GetCanReconcile() && !notDone:
 		tx.parkUncertain(id)
 	case tx.early(step):
-		return tx.wait(req, step) // its request may still be in flight
+		return tx.wait(req) // its request may still be in flight
 	case notDone:
 		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, Payload{})
 		return tx.start(req, asked)
@@ -114,45 +116,73 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	}}}, nil
 }
 
+// inBody reports whether a step with this parent is part of a body that is
+// running. The parent of a race's steps is the race, which has no body.
+func (tx *Tx) inBody(parent string) bool {
+	return parent != "" && (tx.claim(parent) != nil || tx.step(parent).GetState() == running)
+}
+
+// stops reports whether a step with this parent may not go on. A pause lets a
+// running body finish.
+func (tx *Tx) stops(parent string) bool {
+	park := tx.record.GetPark()
+	if park != nil && park.GetReason() != pb.ParkReason_PARK_REASON_PAUSED {
+		return true
+	}
+	return (park != nil || tx.record.GetPauseRequested()) && !tx.inBody(parent)
+}
+
 // admit refuses to go on with a step if the workflow is parked or should park.
-// A pause lets a running step finish, so its nested steps pass.
 func (tx *Tx) admit(req *pb.BeginStepRequest) error {
-	nested := req.GetParentStepId() != ""
-	if !nested {
-		tx.parkIfPaused()
+	if !tx.stops(req.GetParentStepId()) {
+		return nil
 	}
-	if park := tx.record.GetPark(); park != nil && (!nested || park.GetReason() != pb.ParkReason_PARK_REASON_PAUSED) {
-		return tx.parkRefusal()
-	}
-	return nil
+	tx.parkIfPaused()
+	return tx.parkRefusal()
 }
 
-func (tx *Tx) wait(req *pb.BeginStepRequest, step *storedv1.Step) (*pb.BeginStepResponse, error) {
-	if err := tx.admit(req); err != nil {
-		return nil, err
+func (tx *Tx) wait(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
+	if !req.GetPeek() {
+		if err := tx.admit(req); err != nil {
+			return nil, err
+		}
 	}
-	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: &pb.Waiting{DueTime: timestamp(step.GetDueTime())}}}, nil
+	return tx.verdict(req.GetStepId()), nil
 }
 
-// start begins a new attempt.
+// start begins a new attempt or a wait.
 func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepResponse, error) {
 	id := req.GetStepId()
 	step := tx.step(id)
+	if req.GetPeek() {
+		return &pb.BeginStepResponse{}, nil
+	}
+	tx.parkIfSpent()
 	if err := tx.admit(req); err != nil {
 		return nil, err
 	}
 	if step == nil && tx.atStepLimit() {
 		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", tx.ID, limit.Steps)
 	}
-	if req.GetParentStepId() == "" { // a nested step is part of work under way
-		if err := tx.source.Room(); err != nil {
-			return nil, err
-		}
+	if err := tx.source.Room(); err != nil && !tx.inBody(req.GetParentStepId()) {
+		return nil, err
 	}
+
 	tx.stamp(claim, step)
-	if req.GetGuarded() {
+	switch {
+	case step.GetHeld():
+		tx.reviewAgain(id)
+		return tx.verdict(id), nil
+	case req.GetWait() != nil:
+		err := tx.beginWait(req, claim)
+		return tx.verdict(id), err
+	case req.GetGate() != nil && !tx.passGate(claim, req.GetGate()):
+		return tx.verdict(id), nil
+	case req.GetGuarded():
 		tx.journalClaim(claim, req)
-	} else {
+	case req.GetGate() != nil: // the history shows when an approval was acted on
+		tx.journalClaim(claim, nil)
+	default:
 		if tx.claims == nil {
 			tx.claims = map[string]*pb.Claim{}
 		}
@@ -291,19 +321,6 @@ func parentName(c *pb.Claim) string {
 		return "outside any step"
 	}
 	return "inside step " + quote(c.GetParentStepId())
-}
-
-// AwaitStep reports whether a step is still waiting, and until when at most.
-func (tx *Tx) AwaitStep(lease Lease, id string) (waiting bool, until time.Time, err error) {
-	if !tx.issued(lease) || !tx.Owned() && !tx.lapsed() {
-		return false, noTime, tx.leaseLost()
-	}
-	step := tx.step(id)
-	halted := tx.record.GetPark() != nil || tx.record.GetPauseRequested()
-	if halted && step.GetClaim().GetParentStepId() == "" || tx.Ended() {
-		return false, noTime, nil
-	}
-	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.early(step), time.Unix(0, step.GetDueTime()), nil
 }
 
 // early reports whether the step's due time is still to come.

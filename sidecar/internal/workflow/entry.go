@@ -14,13 +14,33 @@ import (
 
 // The keys of a workflow's entries:
 //
-//	'w'            -> storedv1.Workflow
-//	's' step_id    -> storedv1.Step
-//	'o' step_id    -> nothing; the step is open, so it is found without a scan of all
+//	'w'                        -> storedv1.Workflow
+//	's' step_id                -> storedv1.Step
+//	'o' step_id                -> nothing; the step is open, so it is found without a scan of all
+//	'a' approval_id            -> storedv1.Approval
+//	'c' workflow_id            -> storedv1.Child
+//	'e' sequence:8             -> storedv1.Errand
+//	'u' call request_id        -> nothing; the request has been served
+//
+//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's'
+//
+// 'q' and 'h' are for queues.
 const (
-	workflowKey = "w"
-	stepPrefix  = "s"
-	openPrefix  = "o"
+	workflowKey    = "w"
+	stepPrefix     = "s"
+	openPrefix     = "o"
+	approvalPrefix = "a"
+	childPrefix    = "c"
+	errandPrefix   = "e"
+	servedPrefix   = "u"
+)
+
+// The calls whose request IDs are kept for good, since a repeat, however late, would do harm.
+const (
+	signaling = "g"
+	resolving = "r"
+	resuming  = "w"
+	spending  = "s"
 )
 
 // A Write sets or deletes an entry of the workflow or a key of the shared index.
@@ -85,7 +105,7 @@ func (tx *Tx) entry(id string) *stepEntry {
 // step returns a step as the events have it, or nil.
 func (tx *Tx) step(id string) *storedv1.Step { return tx.entry(id).step }
 
-// changeStep is how apply changes a step, so that the counts follow.
+// changeStep is how apply changes a step, so that the counts and queues follow.
 func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 	entry := tx.entry(id)
 	if entry.step == nil {
@@ -95,7 +115,13 @@ func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n--
 	}
+	state := entry.step.GetState()
+	timer, place := memberships(id, entry.step)
 	change(entry.step)
+	newTimer, newPlace := memberships(id, entry.step)
+	tx.move(timer, newTimer)
+	tx.move(place, newPlace)
+	tx.record.Woken = tx.record.GetWoken() || entry.step.GetState() != state
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n++
 	}
@@ -112,6 +138,8 @@ func (tx *Tx) counter(state pb.StepState) *uint32 {
 		return &tx.record.UncertainSteps
 	case retrying:
 		return &tx.record.RetryingSteps
+	case waiting:
+		return &tx.record.WaitingSteps
 	default:
 		return nil
 	}
@@ -120,25 +148,84 @@ func (tx *Tx) counter(state pb.StepState) *uint32 {
 // isOpen reports whether the end of an execution, or its return, concerns a step.
 func isOpen(step *storedv1.Step) bool {
 	state := step.GetState()
-	return state == running || state == uncertain || state == retrying || step.GetLapsed()
+	return state == running || state == uncertain || isWaiting(step) || step.GetLapsed()
 }
 
 // openSteps returns the IDs of the open steps, in order.
 func (tx *Tx) openSteps() []string {
-	for key, err := range tx.source.Keys(openPrefix) {
-		if tx.spoil(err); err == nil {
-			tx.entry(strings.TrimPrefix(key, openPrefix))
-		}
+	for _, id := range tx.storedUnder(openPrefix) {
+		tx.entry(id)
 	}
+	return tx.readSteps(func(_ string, step *storedv1.Step) bool { return isOpen(step) })
+}
+
+// stepsUnder returns the IDs of the steps that start with prefix, in order.
+func (tx *Tx) stepsUnder(prefix string) []string {
+	for _, rest := range tx.storedUnder(stepPrefix + prefix) {
+		tx.entry(prefix + rest)
+	}
+	return tx.readSteps(func(id string, _ *storedv1.Step) bool { return strings.HasPrefix(id, prefix) })
+}
+
+// readSteps returns those of the steps read so far that match, in order.
+func (tx *Tx) readSteps(match func(string, *storedv1.Step) bool) []string {
 	var ids []string
 	for id, entry := range tx.steps {
-		if isOpen(entry.step) {
+		if entry.step != nil && match(id, entry.step) {
 			ids = append(ids, id)
 		}
 	}
 	slices.Sort(ids)
 	return ids
 }
+
+// storedUnder returns what follows prefix in the keys that were stored before this Tx.
+func (tx *Tx) storedUnder(prefix string) []string {
+	var rest []string
+	for key, err := range tx.source.Keys(prefix, "") {
+		if tx.spoil(err); err == nil {
+			rest = append(rest, key[len(prefix):])
+		}
+	}
+	return rest
+}
+
+// An otherEntry is any entry but the workflow's or a step's.
+type otherEntry struct {
+	value   []byte // nil if there is none
+	changed bool
+}
+
+func (tx *Tx) get(key string) []byte {
+	if entry := tx.others[key]; entry != nil {
+		return entry.value
+	}
+	b, err := tx.source.Entry(key)
+	tx.spoil(err)
+	tx.remember(key, &otherEntry{value: b})
+	return b
+}
+
+// put is how apply sets an entry or, with nil, deletes it.
+func (tx *Tx) put(key string, value []byte) { tx.remember(key, &otherEntry{value, true}) }
+
+func (tx *Tx) remember(key string, entry *otherEntry) {
+	if tx.others == nil {
+		tx.others = map[string]*otherEntry{}
+	}
+	tx.others[key] = entry
+}
+
+// getMessage reads an entry into m, and reports whether there is one.
+func (tx *Tx) getMessage(key string, m proto.Message) bool {
+	b := tx.get(key)
+	if proto.Unmarshal(b, m) != nil {
+		tx.spoil(damaged(tx.ID, "entry "+quote(key)))
+	}
+	return b != nil
+}
+
+func (tx *Tx) putMessage(key string, m proto.Message) { tx.put(key, append([]byte{}, marshal(m)...)) }
 
 // Dropped reports whether the decision is to delete the workflow.
 func (tx *Tx) Dropped() bool { return tx.dropped }
@@ -160,5 +247,24 @@ func (tx *Tx) Writes() []Write {
 			writes = append(writes, Write{Key: openPrefix + id, Delete: !open})
 		}
 	}
-	return writes
+	if tx.others == nil {
+		return writes
+	}
+	for _, key := range slices.Sorted(maps.Keys(tx.others)) {
+		if entry := tx.others[key]; entry.changed {
+			writes = append(writes, Write{Key: key, Value: entry.value, Delete: entry.value == nil})
+		}
+	}
+	return tx.queueWrites(writes)
+}
+
+// served reports whether a call has had this request ID before.
+func (tx *Tx) served(call, requestID string) bool {
+	return requestID != "" && tx.get(servedPrefix+call+requestID) != nil
+}
+
+func (tx *Tx) noteServed(call, requestID string) {
+	if requestID != "" {
+		tx.put(servedPrefix+call+requestID, []byte{})
+	}
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -24,16 +26,27 @@ type Opening struct {
 // OpenWorkflow creates the workflow if need be and takes its lease.
 func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWorkflowResponse, error) {
 	created := &pb.WorkflowCreated{Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: o.Incarnation}
-	if err := tx.create(created, req.GetInput()); err != nil {
-		return nil, err
+	if !req.GetOffered() {
+		if err := tx.create(created, req.GetInput()); err != nil {
+			return nil, err
+		}
 	}
 	if req.GetRequestId() != "" && tx.opened() != nil && !tx.Ended() {
 		if lease := newLease(tx.ID, tx.opened().GetLeaseSalt(), req.GetRequestId()); tx.hold(lease) == nil {
-			return tx.leased(lease), nil
+			return tx.leased(req, lease), nil
 		}
 	}
 	tx.Tick()
-	if req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked) {
+	if req.GetOffered() && (!tx.isReady() || tx.record.GetCreated().GetName() != req.GetName()) {
+		return nil, tx.notReady()
+	}
+	resumes := req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked)
+	if resumes || !tx.Ended() && !tx.Owned() {
+		if err := cmp.Or(tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
+			return nil, err
+		}
+	}
+	if resumes {
 		ids, _ := tx.stepsToRearm() // if none can be, new code may yet handle the error
 		tx.resume(ids, "")
 	}
@@ -58,8 +71,10 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		Local:       o.Local,
 		LeaseSha256: lease.digest[:],
 		LeaseSalt:   o.Salt,
+		Version:     req.GetVersion(),
 	}}}, Payload{})
-	return tx.leased(lease), tx.hold(lease)
+	tx.addBudgets(req.GetBudgets())
+	return tx.leased(req, lease), tx.hold(lease)
 }
 
 // create makes the workflow, or checks that its ID is bound to the same work.
@@ -86,19 +101,28 @@ func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
 	return nil
 }
 
-func (tx *Tx) leased(lease Lease) *pb.OpenWorkflowResponse {
-	return &pb.OpenWorkflowResponse{
-		Lease:         lease.Token,
-		State:         stateRunning,
-		LeaseTtl:      tx.opened().GetLeaseTtl(),
-		Execution:     tx.opened().GetExecution(),
-		RecordedSteps: tx.record.GetRecordedSteps(),
+func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowResponse {
+	resp := &pb.OpenWorkflowResponse{
+		Lease:          lease.Token,
+		State:          stateRunning,
+		LeaseTtl:       tx.opened().GetLeaseTtl(),
+		Execution:      tx.opened().GetExecution(),
+		RecordedSteps:  tx.record.GetRecordedSteps(),
+		StartedVersion: tx.record.GetStartedVersion(),
 	}
+	if req.GetOffered() {
+		resp.Input = tx.outcome(1).GetResult()
+	}
+	return resp
 }
 
 func (tx *Tx) applyOpened(opened *pb.ExecutionOpened) {
+	if tx.opened() == nil {
+		tx.record.StartedVersion = opened.GetVersion()
+	}
 	tx.record.Execution = &storedv1.Execution{Opened: opened}
 	tx.record.Park = nil
+	tx.setStartTime(0)
 }
 
 // Busy reports whether OpenWorkflow would be told to wait.
@@ -132,6 +156,10 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_CRASHED)
 		return
 	}
+	if req.GetSuspend() != nil {
+		tx.closeExecution(tx.suspensionCause(req.GetSuspend()))
+		return
+	}
 	if m := req.GetMismatch(); m != nil {
 		_ = tx.parkMismatch(m.GetStepId(), m.GetMessage()) // the caller is the one who said so
 	}
@@ -150,12 +178,24 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 	if payload.failure() {
 		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_WorkflowEnded{WorkflowEnded: ended}}, payload)
+	tx.end(ended, payload)
+}
+
+// end ends the workflow, which then waits for nothing and asks nobody.
+func (tx *Tx) end(ended *pb.WorkflowEnded, outcome Payload) {
+	if tx.record.GetWaitingSteps() > 0 {
+		for _, id := range tx.openSteps() {
+			tx.withdraw(id)
+		}
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_WorkflowEnded{WorkflowEnded: ended}}, outcome)
+	tx.tellParent()
 }
 
 func (tx *Tx) applyEnded(e Event, ended *pb.WorkflowEnded) {
 	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
 	tx.record.Park, tx.record.PauseRequested = nil, false
+	tx.setStartTime(0)
 }
 
 // closeExecution takes the lease from its holder, and leaves the workflow for
@@ -191,7 +231,7 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 		}
 	}
 	onlyWaiting := len(innermost) == 0 && awaited && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
-	crash := cause != pb.CloseCause_CLOSE_CAUSE_RELEASED && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
+	crash := !orderly(cause) && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
 
 	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, Payload{})
 	tx.Expiry = noTime
@@ -220,9 +260,14 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 		if !execution.GetFruitful() {
 			tx.record.FruitlessCrashes++
 		}
-	} else if closed.GetCause() == pb.CloseCause_CLOSE_CAUSE_RELEASED {
+	} else if orderly(closed.GetCause()) {
 		tx.record.FruitlessCrashes = 0
 	}
+	tx.record.Strikes, tx.record.Woken = tx.record.GetFruitlessCrashes(), false
+}
+
+func orderly(cause pb.CloseCause) bool {
+	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED
 }
 
 func (tx *Tx) parkCrashLoop(diedIn []string) {

@@ -29,6 +29,10 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		tx.keepLateOutcome(lease, req, payload)
 		return nil, err
 	}
+	if req.GetInterrupted() && tx.step(id).GetState() == waiting {
+		tx.withdraw(id)
+		return tx.finished(id), nil
+	}
 	claim := tx.finishing(req)
 	step := tx.step(id)
 	if claim == nil {
@@ -62,6 +66,10 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		}
 		tx.parkUncertain(id)
 	default:
+		if req.GetReview() != nil {
+			tx.ask(claim, review, req.GetReview(), payload)
+			break
+		}
 		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain}
 		if payload.failure() {
 			finished.NotDone = req.GetNotDone()
@@ -73,7 +81,13 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 				finished.RetryTime = timestamppb.New(tx.now.Add(retryDelay(req.GetRetry(), failures)))
 			}
 		}
-		tx.emit(&pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, payload)
+		tx.emitFinished(finished, payload)
+		if req.GetRaceWinner() != "" {
+			tx.endRace(id, req.GetRaceWinner())
+		}
+	}
+	if tx.Ended() { // nobody is asked to review for a canceled workflow
+		tx.withdraw(id)
 	}
 	return tx.finished(id), nil
 }
@@ -96,6 +110,9 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	// A plain claim that was only in memory is lost with the sidecar.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
 	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
+	if step != nil && (step.GetApprovalId() != "" || step.GetWaitSequence() != 0) && !step.GetUnbound() {
+		couldBegin = false // the sidecar settles a wait, and journals what passes a gate
+	}
 	if !couldBegin || step == nil && tx.atStepLimit() || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
 		return nil
 	}
@@ -114,6 +131,8 @@ func (tx *Tx) finishAgain(req *pb.FinishStepRequest, step *storedv1.Step, payloa
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no such attempt under way; call BeginStep first", id, tx.ID)
 	case payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED || tx.recordedAs(step.GetPayloadSequence(), payload):
 		return tx.finished(id), nil
+	case req.GetReview() != nil && tx.recordedAs(tx.approval(step.GetApprovalId()).GetOpenSequence(), payload):
+		return tx.finished(id), nil
 	}
 	return nil, refusal.New(pb.Reason_REASON_CONFLICT, "that attempt of step %q of workflow %q has already ended in another way; see: %s",
 		id, tx.ID, command("steps", tx.ID, id))
@@ -123,6 +142,8 @@ func (tx *Tx) finished(id string) *pb.FinishStepResponse {
 	resp := &pb.FinishStepResponse{State: tx.step(id).GetState()}
 	if resp.GetState() == uncertain {
 		resp.Message = tx.uncertainMessage(id)
+	} else if isRecorded(tx.step(id)) {
+		resp.Sequence = tx.step(id).GetPayloadSequence()
 	}
 	return resp
 }
@@ -148,10 +169,19 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
 		step.NotDone, step.Crashes = finished.GetNotDone(), 0
+		tx.applyTaken(step, finished.GetSignalSequence())
+		if step.GetState() == failed && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+			tx.applyStartFailed(id, step)
+		}
 		if finished.GetRetryTime() != nil {
 			step.State, step.DueTime = retrying, nanos(finished.GetRetryTime())
 		}
 	})
+	tx.applyFruit()
+}
+
+// applyFruit notes that the workflow has moved on, so it is in no crash loop.
+func (tx *Tx) applyFruit() {
 	tx.record.Execution.Fruitful, tx.record.FruitlessCrashes = true, 0
 }
 
@@ -159,7 +189,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
 	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
 	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
-	tx.record.LastFailedStepId = ""
+	step.Held, tx.record.LastFailedStepId = false, ""
 	if e.Payload.failure() {
 		step.State, step.RetrySequence = failed, e.Sequence
 		step.Failures++
@@ -199,6 +229,7 @@ func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 			}
 			step.Crashes++
 			step.CrashSequence = e.Sequence
+			tx.record.Strikes = max(tx.record.GetStrikes(), step.GetCrashes())
 		}
 	})
 }

@@ -49,24 +49,20 @@ func (m *memory) write(writes []Write) {
 
 func (m *memory) Entry(key string) ([]byte, error) { return m.entries[key], nil }
 
-func (m *memory) Keys(prefix string) iter.Seq2[string, error] {
+func (m *memory) Keys(prefix, from string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for _, key := range slices.Sorted(maps.Keys(m.entries)) {
-			if strings.HasPrefix(key, prefix) && !yield(key, nil) {
+			if strings.HasPrefix(key, prefix) && key >= from && !yield(key, nil) {
 				return
 			}
 		}
 	}
 }
 
-func (m *memory) Payload(sequence uint64) (Payload, error) {
-	p := m.events[sequence-1].Payload
-	p.Bytes = nil
-	return p, nil
-}
+func (m *memory) Event(sequence uint64) (Event, error) { return m.events[sequence-1], nil }
 
-func (m *memory) Outcome(sequence uint64) (*pb.Outcome, error) {
-	switch p := m.events[sequence-1].Payload; p.Kind {
+func (m *memory) Outcome(p Payload) (*pb.Outcome, error) {
+	switch p.Kind {
 	case pb.PayloadKind_PAYLOAD_KIND_JSON:
 		return &pb.Outcome{Kind: &pb.Outcome_Result{Result: &pb.Value{Kind: &pb.Value_Json{Json: string(p.Bytes)}}}}, nil
 	case pb.PayloadKind_PAYLOAD_KIND_DATA:

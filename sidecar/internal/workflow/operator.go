@@ -30,7 +30,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	park := tx.record.GetPark()
 	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id
 
-	resent := req.GetRequestId() != "" && req.GetRequestId() == step.GetResolveRequestId()
+	resent := tx.served(resolving+text(id), req.GetRequestId())
 	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
 	if !resent && !standing {
 		if err := tx.resolvable(req, step, mismatched); err != nil {
@@ -42,6 +42,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 		} else if payload.failure() {
 			resolved.Resolution = pb.Resolution_RESOLUTION_FAILED
 		}
+		tx.withdraw(id)
 		tx.resolve(resolved, payload)
 		if !tx.Owned() {
 			tx.parkIfPaused()
@@ -53,6 +54,9 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismatched bool) error {
 	id, state := req.GetStepId(), step.GetState()
 	switch {
+	case state == waiting && step.GetApprovalId() != "" && !mismatched:
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
+			id, tx.ID, command("approve", step.GetApprovalId()), command("deny", step.GetApprovalId()))
 	case state == running || state != uncertain && state != failed && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
 			id, tx.ID, stepStateName(state), command("steps", tx.ID, id))
@@ -81,8 +85,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 		if step.GetState() == succeeded {
 			tx.record.ResolveSequence = e.Sequence
 		}
-		step.Lapsed, step.NotDone, step.DueTime = false, false, 0
-		step.ResolveRequestId = cmp.Or(resolved.GetRequestId(), step.GetResolveRequestId())
+		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
 		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id {
 			step.Unbound = true
 		}
@@ -97,6 +100,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 			tx.applyOutcome(e, id, step)
 		}
 	})
+	tx.noteServed(resolving+text(id), resolved.GetRequestId())
 	tx.unparkAt(id)
 	if tx.lapsed() {
 		tx.record.Execution.Fenced = true // what it would report is no longer news to trust
@@ -108,12 +112,16 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	if err := tx.operate(); err != nil {
 		return nil, err
 	}
-	if req.GetRequestId() != "" && req.GetRequestId() == tx.record.GetResumeRequestId() {
+	if tx.served(resuming, req.GetRequestId()) {
 		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
 	}
 	if tx.Ended() && tx.Status() != stateFailed {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, which is final; to use its ID again, first: %s",
 			tx.ID, tx.stateName(), command("delete", tx.ID))
+	}
+
+	if tx.parkedForBudget() {
+		return nil, tx.parkRefusal()
 	}
 
 	var ids []string
@@ -182,15 +190,20 @@ func (tx *Tx) resume(ids []string, requestID string) {
 		}
 		tx.resolve(resolved, Payload{})
 	}
-	if len(ids) > 0 || tx.Ended() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
+	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: &pb.WorkflowResumed{RequestId: requestID}}}, Payload{})
+		if wasFailed {
+			tx.tellParent()
+		}
 	}
 }
 
 func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	r := tx.record
 	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
-	r.FruitlessCrashes, r.ResumeSequence, r.ResumeRequestId = 0, e.Sequence, resumed.GetRequestId()
+	r.Strikes, r.Woken = 0, true
+	r.FruitlessCrashes, r.ResumeSequence = 0, e.Sequence
+	tx.noteServed(resuming, resumed.GetRequestId())
 }
 
 // PauseWorkflow parks the workflow at its next step, or now if it has no owner.
@@ -217,12 +230,16 @@ func (tx *Tx) CancelWorkflow(reason string) (*pb.CancelWorkflowResponse, error) 
 		return nil, err
 	}
 	if !tx.Ended() {
-		why := errorPayload(&pb.Error{Code: "canceled", Message: cmp.Or(reason, "no reason was given")})
-		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowEnded{WorkflowEnded: &pb.WorkflowEnded{State: stateCanceled}}}, why)
+		tx.cancel(cmp.Or(reason, "no reason was given"))
 	} else if tx.Status() != stateCanceled {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is already %s, so there is nothing to cancel", tx.ID, tx.stateName())
 	}
 	return &pb.CancelWorkflowResponse{Workflow: tx.Summary()}, nil
+}
+
+func (tx *Tx) cancel(reason string) {
+	tx.end(&pb.WorkflowEnded{State: stateCanceled}, errorPayload(&pb.Error{Code: "canceled", Message: reason}))
+	tx.cancelChildren()
 }
 
 // DeleteWorkflow removes an ended workflow.
@@ -233,6 +250,12 @@ func (tx *Tx) DeleteWorkflow() (*pb.DeleteWorkflowResponse, error) {
 	if !tx.Ended() {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, and only an ended workflow can be deleted; first: %s",
 			tx.ID, tx.stateName(), command("cancel", tx.ID))
+	}
+	if tx.record.GetErrands() > 0 {
+		return nil, refusal.New(pb.Reason_REASON_BUSY, "workflow %q has yet to tell its parent or its children that it has ended; try again in a moment", tx.ID)
+	}
+	for _, id := range tx.storedUnder(approvalPrefix) {
+		tx.index(ApprovalKey(id), nil)
 	}
 	tx.record, tx.claims, tx.Expiry, tx.dropped = nil, nil, noTime, true
 	return &pb.DeleteWorkflowResponse{}, nil

@@ -79,6 +79,9 @@ func (tx *Tx) parkMismatch(stepID, difference string) *refusal.Error {
 	r := refusal.New(pb.Reason_REASON_MISMATCH,
 		"step %q of workflow %q does not match its record: %s; run the code that recorded it, or replace its result with: %s --done JSON",
 		stepID, tx.ID, difference, command("resolve", tx.ID, stepID))
+	if stepID == "" {
+		r.Message = fmt.Sprintf("the input of workflow %q does not fit its code: %s; run code that it fits, then: %s", tx.ID, difference, command("resume", tx.ID))
+	}
 	tx.park(pb.ParkReason_PARK_REASON_MISMATCH, stepID, "%s", r.Message)
 	r.Park = tx.record.GetPark().GetReason()
 	return r

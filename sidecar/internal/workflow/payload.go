@@ -14,7 +14,7 @@ type Payload struct {
 	Kind   pb.PayloadKind
 	SHA256 [sha256.Size]byte
 	Size   uint64
-	// Bytes is nil for a value that was uploaded beforehand.
+	// Bytes is nil for a value that is in the workflow's chunks already.
 	Bytes []byte
 }
 

@@ -15,6 +15,7 @@ import (
 const (
 	stateRunning   = pb.WorkflowState_WORKFLOW_STATE_RUNNING
 	statePending   = pb.WorkflowState_WORKFLOW_STATE_PENDING
+	stateWaiting   = pb.WorkflowState_WORKFLOW_STATE_WAITING
 	stateParked    = pb.WorkflowState_WORKFLOW_STATE_PARKED
 	stateCompleted = pb.WorkflowState_WORKFLOW_STATE_COMPLETED
 	stateFailed    = pb.WorkflowState_WORKFLOW_STATE_FAILED
@@ -29,6 +30,7 @@ const (
 	uncertain = pb.StepState_STEP_STATE_UNCERTAIN
 	ready     = pb.StepState_STEP_STATE_READY
 	retrying  = pb.StepState_STEP_STATE_RETRYING
+	waiting   = pb.StepState_STEP_STATE_WAITING
 )
 
 var noTime time.Time
@@ -42,6 +44,8 @@ func (s *State) Status() pb.WorkflowState {
 		return s.record.GetEnded().GetState()
 	case s.record.GetPark() != nil:
 		return stateParked
+	case s.record.GetStartTime() != 0, s.waits() > 0 && s.record.GetRunningSteps() == 0 && (s.Owned() || !s.record.GetWoken()):
+		return stateWaiting
 	case s.Owned():
 		return stateRunning
 	}
@@ -76,9 +80,11 @@ func (tx *Tx) stepExists(id string) error {
 }
 
 // waits counts the steps that wait for something other than their body.
-func (s *State) waits() uint32 { return s.record.GetRetryingSteps() }
+func (s *State) waits() uint32 { return s.record.GetRetryingSteps() + s.record.GetWaitingSteps() }
 
-func isWaiting(step *storedv1.Step) bool { return step.GetState() == retrying }
+func isWaiting(step *storedv1.Step) bool {
+	return step.GetState() == retrying || step.GetState() == waiting
+}
 
 func isRecorded(step *storedv1.Step) bool {
 	return step.GetState() == succeeded || step.GetState() == failed
@@ -91,14 +97,9 @@ func isGuarded(step *storedv1.Step) bool {
 // mayRerun reports whether running a failed step again would not be blind.
 func mayRerun(step *storedv1.Step) bool { return !isGuarded(step) || step.GetNotDone() }
 
-func stepKind(req *pb.BeginStepRequest) pb.StepKind {
-	if req.GetGuarded() {
-		return pb.StepKind_STEP_KIND_GUARDED
-	}
-	return pb.StepKind_STEP_KIND_PLAIN
+func kindName(kind pb.StepKind) string {
+	return strings.ReplaceAll(word(kind.String(), "STEP_KIND_"), "_", " ")
 }
-
-func kindName(kind pb.StepKind) string { return word(kind.String(), "STEP_KIND_") }
 
 func stepStateName(state pb.StepState) string { return word(state.String(), "STEP_STATE_") }
 

@@ -1,6 +1,8 @@
 package workflow
 
 import (
+	"cmp"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
@@ -11,21 +13,29 @@ const maxListedSteps = 100
 func (s *State) Summary() *pb.Workflow {
 	r := s.record
 	w := &pb.Workflow{
-		WorkflowId:     s.ID,
-		Name:           r.GetCreated().GetName(),
-		Labels:         r.GetCreated().GetLabels(),
-		State:          s.Status(),
-		Park:           r.GetPark(),
-		PauseRequested: r.GetPauseRequested(),
-		Progress:       r.GetProgress(),
-		CreateTime:     timestamp(r.GetCreateTime()),
-		UpdateTime:     timestamp(r.GetUpdateTime()),
-		Sequence:       r.GetSequence(),
-		Executions:     s.opened().GetExecution(),
-		Crashes:        r.GetCrashes(),
-		Steps:          r.GetSteps(),
-		RecordedSteps:  r.GetRecordedSteps(),
-		UncertainSteps: r.GetUncertainSteps(),
+		WorkflowId:       s.ID,
+		Name:             r.GetCreated().GetName(),
+		Labels:           r.GetCreated().GetLabels(),
+		State:            s.Status(),
+		Park:             r.GetPark(),
+		PauseRequested:   r.GetPauseRequested(),
+		Progress:         r.GetProgress(),
+		CreateTime:       timestamp(r.GetCreateTime()),
+		UpdateTime:       timestamp(r.GetUpdateTime()),
+		Sequence:         r.GetSequence(),
+		Executions:       s.opened().GetExecution(),
+		Crashes:          r.GetCrashes(),
+		Steps:            r.GetSteps(),
+		RecordedSteps:    r.GetRecordedSteps(),
+		UncertainSteps:   r.GetUncertainSteps(),
+		WaitingSteps:     s.waits(),
+		Version:          s.Version(),
+		StartedVersion:   r.GetStartedVersion(),
+		StartTime:        timestamp(r.GetStartTime()),
+		ParentWorkflowId: r.GetCreated().GetParent().GetWorkflowId(),
+		QueuedSignals:    r.GetQueuedSignals(),
+		Spent:            r.GetSpent(),
+		Budgets:          r.GetBudgets(),
 	}
 	if s.Owned() {
 		w.Owner = s.opened().GetOwner()
@@ -56,18 +66,21 @@ func (tx *Tx) stepSummary(id string) *pb.Step {
 	step := tx.step(id)
 	claim := step.GetClaim()
 	summary := &pb.Step{
-		StepId:         id,
-		Kind:           claim.GetKind(),
-		State:          step.GetState(),
-		Attempt:        claim.GetAttempt(),
-		Failures:       step.GetFailures(),
-		IdempotencyKey: tx.idempotencyKey(id),
-		InputHash:      claim.GetInputHash(),
-		ParentStepId:   claim.GetParentStepId(),
-		BeginTime:      timestamp(claim.GetBeginUnixNanos()),
-		EndTime:        timestamp(step.GetEndTime()),
-		DueTime:        timestamp(step.GetDueTime()),
-		HasLateOutcome: step.GetLateSequence() != 0,
+		StepId:          id,
+		Kind:            claim.GetKind(),
+		State:           step.GetState(),
+		Attempt:         claim.GetAttempt(),
+		Failures:        step.GetFailures(),
+		IdempotencyKey:  tx.idempotencyKey(id),
+		InputHash:       claim.GetInputHash(),
+		ParentStepId:    claim.GetParentStepId(),
+		BeginTime:       timestamp(claim.GetBeginUnixNanos()),
+		EndTime:         timestamp(step.GetEndTime()),
+		DueTime:         timestamp(step.GetDueTime()),
+		HasLateOutcome:  step.GetLateSequence() != 0,
+		Signal:          step.GetSignal(),
+		ApprovalId:      step.GetApprovalId(),
+		ChildWorkflowId: step.GetChildWorkflowId(),
 	}
 	if isRecorded(step) {
 		summary.Size = step.GetPayloadSize()
@@ -91,10 +104,7 @@ func (tx *Tx) GetStep(id string) (*pb.GetStepResponse, error) {
 
 // FirstRecordedBy describes the step that an event is the first to name, if any.
 func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
-	claim := e.Change.GetStepBegan().GetClaim()
-	if claim == nil {
-		claim = e.Change.GetStepFinished().GetClaim()
-	}
+	claim := cmp.Or(e.Change.GetStepBegan().GetClaim(), e.Change.GetStepFinished().GetClaim(), e.Change.GetStepWaiting().GetClaim())
 	if claim == nil {
 		return nil
 	}

@@ -27,12 +27,12 @@ const SidecarActor = "sidecar"
 type Source interface {
 	// Entry returns an entry, or nil if there is none.
 	Entry(key string) ([]byte, error)
-	// Keys yields the keys of the entries that start with prefix.
-	Keys(prefix string) iter.Seq2[string, error]
-	// Payload describes the payload of an event, without its Bytes.
-	Payload(sequence uint64) (Payload, error)
-	// Outcome returns the payload of an event, which is nil if it has none.
-	Outcome(sequence uint64) (*pb.Outcome, error)
+	// Keys yields the keys of the entries that start with prefix, none before from.
+	Keys(prefix, from string) iter.Seq2[string, error]
+	// Event returns an event. Its payload has no Bytes if it is large.
+	Event(sequence uint64) (Event, error)
+	// Outcome returns a payload as a reply carries it.
+	Outcome(p Payload) (*pb.Outcome, error)
 	// Room returns an error if the store can take no new work.
 	Room() error
 }
@@ -42,6 +42,7 @@ type Event struct {
 	Sequence uint64
 	Time     time.Time
 	Actor    string
+	Version  string
 	Change   *pb.Change
 	Payload  Payload
 }
@@ -64,14 +65,17 @@ type Tx struct {
 	// Events are what it has decided so far.
 	Events []Event
 
-	source  Source
-	now     time.Time
-	actor   string
-	err     error
-	indexed indexing
-	steps   map[string]*stepEntry
-	claimed string // the step whose claim this Tx added
-	dropped bool
+	source       Source
+	now          time.Time
+	actor        string
+	err          error
+	indexed      indexing
+	steps        map[string]*stepEntry
+	others       map[string]*otherEntry
+	queues       map[queue]*queueChanges
+	indexChanges map[string][]byte // nil deletes
+	claimed      string            // the step whose claim this Tx added
+	dropped      bool
 }
 
 // Begin starts a decision.
@@ -94,8 +98,9 @@ func (tx *Tx) spoil(err error) {
 // emit adds an event and folds it in.
 func (tx *Tx) emit(change *pb.Change, payload Payload) {
 	e := Event{Sequence: tx.record.GetSequence() + 1, Time: tx.now, Actor: tx.actor, Change: change, Payload: payload}
-	tx.Events = append(tx.Events, e)
 	tx.Apply(e)
+	e.Version = tx.Version()
+	tx.Events = append(tx.Events, e)
 }
 
 // Apply folds in the next event. Outside this package it serves to rebuild a
@@ -109,6 +114,9 @@ func (tx *Tx) Apply(e Event) {
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:
 		tx.record.Created = kind.WorkflowCreated
+		tx.setStartTime(nanos(kind.WorkflowCreated.GetStartTime()))
+	case *pb.Change_WorkflowDue:
+		tx.setStartTime(0)
 	case *pb.Change_ExecutionOpened:
 		tx.applyOpened(kind.ExecutionOpened)
 	case *pb.Change_ExecutionClosed:
@@ -135,7 +143,28 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyResumed(e, kind.WorkflowResumed)
 	case *pb.Change_WorkflowEnded:
 		tx.applyEnded(e, kind.WorkflowEnded)
+	case *pb.Change_StepWaiting:
+		tx.applyWaiting(e, kind.StepWaiting)
+	case *pb.Change_StepDue:
+		tx.applyStepDue(kind.StepDue)
+	case *pb.Change_WaitWithdrawn:
+		tx.applyWithdrawn(e, kind.WaitWithdrawn)
+	case *pb.Change_SignalSent:
+		tx.applySignal(e, kind.SignalSent)
+	case *pb.Change_ApprovalSettled:
+		tx.applySettled(e, kind.ApprovalSettled)
+	case *pb.Change_ChildChanged:
+		tx.applyChildChanged(e, kind.ChildChanged)
+	case *pb.Change_Spent:
+		tx.applySpent(kind.Spent)
+	case *pb.Change_BudgetSet:
+		tx.applyBudgetSet(kind.BudgetSet)
+	case *pb.Change_ErrandQueued:
+		tx.applyErrandQueued(e, kind.ErrandQueued)
+	case *pb.Change_ErrandTried:
+		tx.applyErrandTried(kind.ErrandTried)
 	}
+	tx.updateSchedule(e.Time)
 }
 
 // Tick does what has fallen due. Running it early or twice is harmless.
@@ -146,10 +175,12 @@ func (tx *Tx) Tick() {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_EXPIRED)
 	}
 	tx.journalClaims(tx.now.Add(-claimAge))
+	tx.fireTimers()
 	tx.actor = actor
 }
 
-// Due returns when Tick next has something to do, or zero if it never has.
+// Due returns when Tick next has something to do for a lease or a claim, or zero.
+// Stored timers are in the shared index instead.
 func (s *State) Due() time.Time {
 	due := s.Expiry
 	for _, claim := range s.claims {
@@ -160,24 +191,37 @@ func (s *State) Due() time.Time {
 	return due
 }
 
-func (tx *Tx) outcome(sequence uint64) *pb.Outcome {
+// Body returns the stored form of the event's change.
+func (e Event) Body() []byte { return marshal(e.Change) }
+
+// event returns an event, which may be one of this decision. Event 0 is empty.
+func (tx *Tx) event(sequence uint64) Event {
 	if sequence == 0 {
+		return Event{}
+	}
+	if len(tx.Events) > 0 && sequence >= tx.Events[0].Sequence {
+		return tx.Events[sequence-tx.Events[0].Sequence]
+	}
+	e, err := tx.source.Event(sequence)
+	tx.spoil(err)
+	return e
+}
+
+// outcome returns the payload of an event, or nil if it has none.
+func (tx *Tx) outcome(sequence uint64) *pb.Outcome {
+	p := tx.event(sequence).Payload
+	if p.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		return nil
 	}
-	outcome, err := tx.source.Outcome(sequence)
-	tx.spoil(err)
+	outcome, err := tx.source.Outcome(p)
+	if tx.spoil(err); err == nil {
+		outcome.Sequence = sequence
+	}
 	return outcome
 }
 
 // recordedAs reports whether an event has the given payload.
 func (tx *Tx) recordedAs(sequence uint64, p Payload) bool {
-	if sequence == 0 {
-		return false
-	}
-	recorded, err := tx.source.Payload(sequence)
-	tx.spoil(err)
-	return recorded.Kind == p.Kind && recorded.SHA256 == p.SHA256
+	recorded := tx.event(sequence).Payload
+	return sequence != 0 && recorded.Kind == p.Kind && recorded.SHA256 == p.SHA256
 }
-
-// Body returns the stored form of the event's change.
-func (e Event) Body() []byte { return marshal(e.Change) }

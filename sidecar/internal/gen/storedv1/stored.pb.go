@@ -67,14 +67,39 @@ type Workflow struct {
 	LastBeginSequence uint64 `protobuf:"varint,18,opt,name=last_begin_sequence,json=lastBeginSequence,proto3" json:"last_begin_sequence,omitempty"`
 	// The step that failed last, until another is recorded.
 	LastFailedStepId string `protobuf:"bytes,19,opt,name=last_failed_step_id,json=lastFailedStepId,proto3" json:"last_failed_step_id,omitempty"`
-	// The request that last resumed it.
-	ResumeRequestId string `protobuf:"bytes,20,opt,name=resume_request_id,json=resumeRequestId,proto3" json:"resume_request_id,omitempty"`
 	// The event that last resumed it. Crashes before it no longer count.
-	ResumeSequence uint64 `protobuf:"varint,21,opt,name=resume_sequence,json=resumeSequence,proto3" json:"resume_sequence,omitempty"`
+	ResumeSequence uint64 `protobuf:"varint,20,opt,name=resume_sequence,json=resumeSequence,proto3" json:"resume_sequence,omitempty"`
 	// The event that last replaced the result of a step.
-	ResolveSequence uint64 `protobuf:"varint,22,opt,name=resolve_sequence,json=resolveSequence,proto3" json:"resolve_sequence,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	ResolveSequence uint64 `protobuf:"varint,21,opt,name=resolve_sequence,json=resolveSequence,proto3" json:"resolve_sequence,omitempty"`
+	// How many steps are waiting.
+	WaitingSteps uint32 `protobuf:"varint,22,opt,name=waiting_steps,json=waitingSteps,proto3" json:"waiting_steps,omitempty"`
+	// Whether something has happened since its last execution that the next
+	// would act on.
+	Woken bool `protobuf:"varint,23,opt,name=woken,proto3" json:"woken,omitempty"`
+	// When it is to start, until it has.
+	StartTime int64 `protobuf:"varint,24,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	// The time of its earliest timer or errand.
+	NextTimer int64 `protobuf:"varint,25,opt,name=next_timer,json=nextTimer,proto3" json:"next_timer,omitempty"`
+	// The time of its earliest notification.
+	NextNotification int64 `protobuf:"varint,26,opt,name=next_notification,json=nextNotification,proto3" json:"next_notification,omitempty"`
+	// When it became ready for a worker, while it is.
+	ReadyTime int64 `protobuf:"varint,27,opt,name=ready_time,json=readyTime,proto3" json:"ready_time,omitempty"`
+	// The version of its first execution.
+	StartedVersion string `protobuf:"bytes,28,opt,name=started_version,json=startedVersion,proto3" json:"started_version,omitempty"`
+	// How many signals no step has taken.
+	QueuedSignals uint32 `protobuf:"varint,29,opt,name=queued_signals,json=queuedSignals,proto3" json:"queued_signals,omitempty"`
+	// What it has spent, by unit.
+	Spent map[string]float64 `protobuf:"bytes,30,rep,name=spent,proto3" json:"spent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// The limits on that.
+	Budgets map[string]float64 `protobuf:"bytes,31,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// How many errands to other workflows are not done.
+	Errands uint32 `protobuf:"varint,32,opt,name=errands,proto3" json:"errands,omitempty"`
+	// The time of the newest of them, which keeps them in order.
+	ErrandTime int64 `protobuf:"varint,33,opt,name=errand_time,json=errandTime,proto3" json:"errand_time,omitempty"`
+	// The most crashes that count against it under either rule.
+	Strikes       uint32 `protobuf:"varint,34,opt,name=strikes,proto3" json:"strikes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -240,13 +265,6 @@ func (x *Workflow) GetLastFailedStepId() string {
 	return ""
 }
 
-func (x *Workflow) GetResumeRequestId() string {
-	if x != nil {
-		return x.ResumeRequestId
-	}
-	return ""
-}
-
 func (x *Workflow) GetResumeSequence() uint64 {
 	if x != nil {
 		return x.ResumeSequence
@@ -257,6 +275,97 @@ func (x *Workflow) GetResumeSequence() uint64 {
 func (x *Workflow) GetResolveSequence() uint64 {
 	if x != nil {
 		return x.ResolveSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetWaitingSteps() uint32 {
+	if x != nil {
+		return x.WaitingSteps
+	}
+	return 0
+}
+
+func (x *Workflow) GetWoken() bool {
+	if x != nil {
+		return x.Woken
+	}
+	return false
+}
+
+func (x *Workflow) GetStartTime() int64 {
+	if x != nil {
+		return x.StartTime
+	}
+	return 0
+}
+
+func (x *Workflow) GetNextTimer() int64 {
+	if x != nil {
+		return x.NextTimer
+	}
+	return 0
+}
+
+func (x *Workflow) GetNextNotification() int64 {
+	if x != nil {
+		return x.NextNotification
+	}
+	return 0
+}
+
+func (x *Workflow) GetReadyTime() int64 {
+	if x != nil {
+		return x.ReadyTime
+	}
+	return 0
+}
+
+func (x *Workflow) GetStartedVersion() string {
+	if x != nil {
+		return x.StartedVersion
+	}
+	return ""
+}
+
+func (x *Workflow) GetQueuedSignals() uint32 {
+	if x != nil {
+		return x.QueuedSignals
+	}
+	return 0
+}
+
+func (x *Workflow) GetSpent() map[string]float64 {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+func (x *Workflow) GetBudgets() map[string]float64 {
+	if x != nil {
+		return x.Budgets
+	}
+	return nil
+}
+
+func (x *Workflow) GetErrands() uint32 {
+	if x != nil {
+		return x.Errands
+	}
+	return 0
+}
+
+func (x *Workflow) GetErrandTime() int64 {
+	if x != nil {
+		return x.ErrandTime
+	}
+	return 0
+}
+
+func (x *Workflow) GetStrikes() uint32 {
+	if x != nil {
+		return x.Strikes
 	}
 	return 0
 }
@@ -378,14 +487,24 @@ type Step struct {
 	Lapsed bool `protobuf:"varint,14,opt,name=lapsed,proto3" json:"lapsed,omitempty"`
 	// The request that began its newest guarded attempt.
 	BeginRequestId string `protobuf:"bytes,15,opt,name=begin_request_id,json=beginRequestId,proto3" json:"begin_request_id,omitempty"`
-	// The request that last resolved it.
-	ResolveRequestId string `protobuf:"bytes,16,opt,name=resolve_request_id,json=resolveRequestId,proto3" json:"resolve_request_id,omitempty"`
 	// The attempts that may still report a late outcome.
-	LostAttempts []*LostAttempt `protobuf:"bytes,17,rep,name=lost_attempts,json=lostAttempts,proto3" json:"lost_attempts,omitempty"`
+	LostAttempts []*LostAttempt `protobuf:"bytes,16,rep,name=lost_attempts,json=lostAttempts,proto3" json:"lost_attempts,omitempty"`
 	// The event that holds the newest late outcome.
-	LateSequence uint64 `protobuf:"varint,18,opt,name=late_sequence,json=lateSequence,proto3" json:"late_sequence,omitempty"`
+	LateSequence uint64 `protobuf:"varint,17,opt,name=late_sequence,json=lateSequence,proto3" json:"late_sequence,omitempty"`
 	// Whether an operator has freed it from the kind and input that it had.
-	Unbound       bool `protobuf:"varint,19,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	Unbound bool `protobuf:"varint,18,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	// The event that began its newest wait.
+	WaitSequence uint64 `protobuf:"varint,19,opt,name=wait_sequence,json=waitSequence,proto3" json:"wait_sequence,omitempty"`
+	// The signal that it waits for, or did.
+	Signal string `protobuf:"bytes,20,opt,name=signal,proto3" json:"signal,omitempty"`
+	// The event that sent the signal that it took.
+	SignalSequence uint64 `protobuf:"varint,21,opt,name=signal_sequence,json=signalSequence,proto3" json:"signal_sequence,omitempty"`
+	// Its newest approval.
+	ApprovalId string `protobuf:"bytes,22,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
+	// The child that it starts or waits for.
+	ChildWorkflowId string `protobuf:"bytes,23,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
+	// Whether its body has run, and the result has yet to pass review.
+	Held          bool `protobuf:"varint,24,opt,name=held,proto3" json:"held,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -525,13 +644,6 @@ func (x *Step) GetBeginRequestId() string {
 	return ""
 }
 
-func (x *Step) GetResolveRequestId() string {
-	if x != nil {
-		return x.ResolveRequestId
-	}
-	return ""
-}
-
 func (x *Step) GetLostAttempts() []*LostAttempt {
 	if x != nil {
 		return x.LostAttempts
@@ -549,6 +661,48 @@ func (x *Step) GetLateSequence() uint64 {
 func (x *Step) GetUnbound() bool {
 	if x != nil {
 		return x.Unbound
+	}
+	return false
+}
+
+func (x *Step) GetWaitSequence() uint64 {
+	if x != nil {
+		return x.WaitSequence
+	}
+	return 0
+}
+
+func (x *Step) GetSignal() string {
+	if x != nil {
+		return x.Signal
+	}
+	return ""
+}
+
+func (x *Step) GetSignalSequence() uint64 {
+	if x != nil {
+		return x.SignalSequence
+	}
+	return 0
+}
+
+func (x *Step) GetApprovalId() string {
+	if x != nil {
+		return x.ApprovalId
+	}
+	return ""
+}
+
+func (x *Step) GetChildWorkflowId() string {
+	if x != nil {
+		return x.ChildWorkflowId
+	}
+	return ""
+}
+
+func (x *Step) GetHeld() bool {
+	if x != nil {
+		return x.Held
 	}
 	return false
 }
@@ -608,11 +762,230 @@ func (x *LostAttempt) GetLeaseSha256() []byte {
 	return nil
 }
 
+// An Approval is the entry of one approval.
+type Approval struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What callers see, less the workflow's ID.
+	Summary *v1.Approval `protobuf:"bytes,1,opt,name=summary,proto3" json:"summary,omitempty"`
+	// How it was opened.
+	Opened *v1.ApprovalOpened `protobuf:"bytes,2,opt,name=opened,proto3" json:"opened,omitempty"`
+	// The event that opened it, which holds the action.
+	OpenSequence uint64 `protobuf:"varint,3,opt,name=open_sequence,json=openSequence,proto3" json:"open_sequence,omitempty"`
+	// The event that holds the answer, if one was given.
+	AnswerSequence uint64 `protobuf:"varint,4,opt,name=answer_sequence,json=answerSequence,proto3" json:"answer_sequence,omitempty"`
+	// The input hash of the step that it serves.
+	InputHash     []byte `protobuf:"bytes,5,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Approval) Reset() {
+	*x = Approval{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Approval) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Approval) ProtoMessage() {}
+
+func (x *Approval) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Approval.ProtoReflect.Descriptor instead.
+func (*Approval) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Approval) GetSummary() *v1.Approval {
+	if x != nil {
+		return x.Summary
+	}
+	return nil
+}
+
+func (x *Approval) GetOpened() *v1.ApprovalOpened {
+	if x != nil {
+		return x.Opened
+	}
+	return nil
+}
+
+func (x *Approval) GetOpenSequence() uint64 {
+	if x != nil {
+		return x.OpenSequence
+	}
+	return 0
+}
+
+func (x *Approval) GetAnswerSequence() uint64 {
+	if x != nil {
+		return x.AnswerSequence
+	}
+	return 0
+}
+
+func (x *Approval) GetInputHash() []byte {
+	if x != nil {
+		return x.InputHash
+	}
+	return nil
+}
+
+// A Child is what a workflow knows of one that it starts.
+type Child struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step that starts it.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// Whether it goes on when its parent is canceled.
+	Detached bool `protobuf:"varint,2,opt,name=detached,proto3" json:"detached,omitempty"`
+	// The event that holds its outcome, if it has ended.
+	OutcomeSequence uint64 `protobuf:"varint,3,opt,name=outcome_sequence,json=outcomeSequence,proto3" json:"outcome_sequence,omitempty"`
+	// The newest of its own events that has been reported.
+	ChildSequence uint64 `protobuf:"varint,4,opt,name=child_sequence,json=childSequence,proto3" json:"child_sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Child) Reset() {
+	*x = Child{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Child) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Child) ProtoMessage() {}
+
+func (x *Child) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Child.ProtoReflect.Descriptor instead.
+func (*Child) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Child) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *Child) GetDetached() bool {
+	if x != nil {
+		return x.Detached
+	}
+	return false
+}
+
+func (x *Child) GetOutcomeSequence() uint64 {
+	if x != nil {
+		return x.OutcomeSequence
+	}
+	return 0
+}
+
+func (x *Child) GetChildSequence() uint64 {
+	if x != nil {
+		return x.ChildSequence
+	}
+	return 0
+}
+
+// An Errand is the entry of an errand that is not done.
+type Errand struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// What is to be done.
+	Errand *v1.Errand `protobuf:"bytes,1,opt,name=errand,proto3" json:"errand,omitempty"`
+	// When it is next tried.
+	DueTime int64 `protobuf:"varint,2,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// How many tries have failed.
+	Failures      uint32 `protobuf:"varint,3,opt,name=failures,proto3" json:"failures,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Errand) Reset() {
+	*x = Errand{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Errand) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Errand) ProtoMessage() {}
+
+func (x *Errand) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Errand.ProtoReflect.Descriptor instead.
+func (*Errand) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *Errand) GetErrand() *v1.Errand {
+	if x != nil {
+		return x.Errand
+	}
+	return nil
+}
+
+func (x *Errand) GetDueTime() int64 {
+	if x != nil {
+		return x.DueTime
+	}
+	return 0
+}
+
+func (x *Errand) GetFailures() uint32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
 var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x8d\a\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xc5\v\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -635,16 +1008,39 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x0funcertain_steps\x18\x10 \x01(\rR\x0euncertainSteps\x12%\n" +
 	"\x0eretrying_steps\x18\x11 \x01(\rR\rretryingSteps\x12.\n" +
 	"\x13last_begin_sequence\x18\x12 \x01(\x04R\x11lastBeginSequence\x12-\n" +
-	"\x13last_failed_step_id\x18\x13 \x01(\tR\x10lastFailedStepId\x12*\n" +
-	"\x11resume_request_id\x18\x14 \x01(\tR\x0fresumeRequestId\x12'\n" +
-	"\x0fresume_sequence\x18\x15 \x01(\x04R\x0eresumeSequence\x12)\n" +
-	"\x10resolve_sequence\x18\x16 \x01(\x04R\x0fresolveSequence\"\xd2\x01\n" +
+	"\x13last_failed_step_id\x18\x13 \x01(\tR\x10lastFailedStepId\x12'\n" +
+	"\x0fresume_sequence\x18\x14 \x01(\x04R\x0eresumeSequence\x12)\n" +
+	"\x10resolve_sequence\x18\x15 \x01(\x04R\x0fresolveSequence\x12#\n" +
+	"\rwaiting_steps\x18\x16 \x01(\rR\fwaitingSteps\x12\x14\n" +
+	"\x05woken\x18\x17 \x01(\bR\x05woken\x12\x1d\n" +
+	"\n" +
+	"start_time\x18\x18 \x01(\x03R\tstartTime\x12\x1d\n" +
+	"\n" +
+	"next_timer\x18\x19 \x01(\x03R\tnextTimer\x12+\n" +
+	"\x11next_notification\x18\x1a \x01(\x03R\x10nextNotification\x12\x1d\n" +
+	"\n" +
+	"ready_time\x18\x1b \x01(\x03R\treadyTime\x12'\n" +
+	"\x0fstarted_version\x18\x1c \x01(\tR\x0estartedVersion\x12%\n" +
+	"\x0equeued_signals\x18\x1d \x01(\rR\rqueuedSignals\x12=\n" +
+	"\x05spent\x18\x1e \x03(\v2'.stepkeep.stored.v1.Workflow.SpentEntryR\x05spent\x12C\n" +
+	"\abudgets\x18\x1f \x03(\v2).stepkeep.stored.v1.Workflow.BudgetsEntryR\abudgets\x12\x18\n" +
+	"\aerrands\x18  \x01(\rR\aerrands\x12\x1f\n" +
+	"\verrand_time\x18! \x01(\x03R\n" +
+	"errandTime\x12\x18\n" +
+	"\astrikes\x18\" \x01(\rR\astrikes\x1a8\n" +
+	"\n" +
+	"SpentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
+	"\fBudgetsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xd2\x01\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
-	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xbb\x05\n" +
+	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xd4\x06\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -661,14 +1057,36 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\acrashes\x18\f \x01(\rR\acrashes\x12%\n" +
 	"\x0ecrash_sequence\x18\r \x01(\x04R\rcrashSequence\x12\x16\n" +
 	"\x06lapsed\x18\x0e \x01(\bR\x06lapsed\x12(\n" +
-	"\x10begin_request_id\x18\x0f \x01(\tR\x0ebeginRequestId\x12,\n" +
-	"\x12resolve_request_id\x18\x10 \x01(\tR\x10resolveRequestId\x12D\n" +
-	"\rlost_attempts\x18\x11 \x03(\v2\x1f.stepkeep.stored.v1.LostAttemptR\flostAttempts\x12#\n" +
-	"\rlate_sequence\x18\x12 \x01(\x04R\flateSequence\x12\x18\n" +
-	"\aunbound\x18\x13 \x01(\bR\aunbound\"J\n" +
+	"\x10begin_request_id\x18\x0f \x01(\tR\x0ebeginRequestId\x12D\n" +
+	"\rlost_attempts\x18\x10 \x03(\v2\x1f.stepkeep.stored.v1.LostAttemptR\flostAttempts\x12#\n" +
+	"\rlate_sequence\x18\x11 \x01(\x04R\flateSequence\x12\x18\n" +
+	"\aunbound\x18\x12 \x01(\bR\aunbound\x12#\n" +
+	"\rwait_sequence\x18\x13 \x01(\x04R\fwaitSequence\x12\x16\n" +
+	"\x06signal\x18\x14 \x01(\tR\x06signal\x12'\n" +
+	"\x0fsignal_sequence\x18\x15 \x01(\x04R\x0esignalSequence\x12\x1f\n" +
+	"\vapproval_id\x18\x16 \x01(\tR\n" +
+	"approvalId\x12*\n" +
+	"\x11child_workflow_id\x18\x17 \x01(\tR\x0fchildWorkflowId\x12\x12\n" +
+	"\x04held\x18\x18 \x01(\bR\x04held\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
-	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256BAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"
+	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +
+	"\bApproval\x12/\n" +
+	"\asummary\x18\x01 \x01(\v2\x15.stepkeep.v1.ApprovalR\asummary\x123\n" +
+	"\x06opened\x18\x02 \x01(\v2\x1b.stepkeep.v1.ApprovalOpenedR\x06opened\x12#\n" +
+	"\ropen_sequence\x18\x03 \x01(\x04R\fopenSequence\x12'\n" +
+	"\x0fanswer_sequence\x18\x04 \x01(\x04R\x0eanswerSequence\x12\x1d\n" +
+	"\n" +
+	"input_hash\x18\x05 \x01(\fR\tinputHash\"\x8e\x01\n" +
+	"\x05Child\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x1a\n" +
+	"\bdetached\x18\x02 \x01(\bR\bdetached\x12)\n" +
+	"\x10outcome_sequence\x18\x03 \x01(\x04R\x0foutcomeSequence\x12%\n" +
+	"\x0echild_sequence\x18\x04 \x01(\x04R\rchildSequence\"l\n" +
+	"\x06Errand\x12+\n" +
+	"\x06errand\x18\x01 \x01(\v2\x13.stepkeep.v1.ErrandR\x06errand\x12\x19\n" +
+	"\bdue_time\x18\x02 \x01(\x03R\adueTime\x12\x1a\n" +
+	"\bfailures\x18\x03 \x01(\rR\bfailuresBAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"
 
 var (
 	file_stepkeep_stored_v1_stored_proto_rawDescOnce sync.Once
@@ -682,37 +1100,50 @@ func file_stepkeep_stored_v1_stored_proto_rawDescGZIP() []byte {
 	return file_stepkeep_stored_v1_stored_proto_rawDescData
 }
 
-var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
 	(*Workflow)(nil),           // 0: stepkeep.stored.v1.Workflow
 	(*Execution)(nil),          // 1: stepkeep.stored.v1.Execution
 	(*Step)(nil),               // 2: stepkeep.stored.v1.Step
 	(*LostAttempt)(nil),        // 3: stepkeep.stored.v1.LostAttempt
-	(*v1.WorkflowCreated)(nil), // 4: stepkeep.v1.WorkflowCreated
-	(*v1.WorkflowEnded)(nil),   // 5: stepkeep.v1.WorkflowEnded
-	(*v1.Park)(nil),            // 6: stepkeep.v1.Park
-	(*v1.Progress)(nil),        // 7: stepkeep.v1.Progress
-	(*v1.ExecutionOpened)(nil), // 8: stepkeep.v1.ExecutionOpened
-	(*v1.ExecutionClosed)(nil), // 9: stepkeep.v1.ExecutionClosed
-	(*v1.Claim)(nil),           // 10: stepkeep.v1.Claim
-	(v1.StepState)(0),          // 11: stepkeep.v1.StepState
+	(*Approval)(nil),           // 4: stepkeep.stored.v1.Approval
+	(*Child)(nil),              // 5: stepkeep.stored.v1.Child
+	(*Errand)(nil),             // 6: stepkeep.stored.v1.Errand
+	nil,                        // 7: stepkeep.stored.v1.Workflow.SpentEntry
+	nil,                        // 8: stepkeep.stored.v1.Workflow.BudgetsEntry
+	(*v1.WorkflowCreated)(nil), // 9: stepkeep.v1.WorkflowCreated
+	(*v1.WorkflowEnded)(nil),   // 10: stepkeep.v1.WorkflowEnded
+	(*v1.Park)(nil),            // 11: stepkeep.v1.Park
+	(*v1.Progress)(nil),        // 12: stepkeep.v1.Progress
+	(*v1.ExecutionOpened)(nil), // 13: stepkeep.v1.ExecutionOpened
+	(*v1.ExecutionClosed)(nil), // 14: stepkeep.v1.ExecutionClosed
+	(*v1.Claim)(nil),           // 15: stepkeep.v1.Claim
+	(v1.StepState)(0),          // 16: stepkeep.v1.StepState
+	(*v1.Approval)(nil),        // 17: stepkeep.v1.Approval
+	(*v1.ApprovalOpened)(nil),  // 18: stepkeep.v1.ApprovalOpened
+	(*v1.Errand)(nil),          // 19: stepkeep.v1.Errand
 }
 var file_stepkeep_stored_v1_stored_proto_depIdxs = []int32{
-	4,  // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
+	9,  // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
 	1,  // 1: stepkeep.stored.v1.Workflow.execution:type_name -> stepkeep.stored.v1.Execution
-	5,  // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
-	6,  // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
-	7,  // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	8,  // 5: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
-	9,  // 6: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
-	10, // 7: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
-	11, // 8: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
-	3,  // 9: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
-	10, // [10:10] is the sub-list for method output_type
-	10, // [10:10] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	10, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
+	11, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
+	12, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
+	7,  // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
+	8,  // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
+	13, // 7: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
+	14, // 8: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
+	15, // 9: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
+	16, // 10: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
+	3,  // 11: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
+	17, // 12: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
+	18, // 13: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
+	19, // 14: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
+	15, // [15:15] is the sub-list for method output_type
+	15, // [15:15] is the sub-list for method input_type
+	15, // [15:15] is the sub-list for extension type_name
+	15, // [15:15] is the sub-list for extension extendee
+	0,  // [0:15] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_stored_v1_stored_proto_init() }
@@ -726,7 +1157,7 @@ func file_stepkeep_stored_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_stored_v1_stored_proto_rawDesc), len(file_stepkeep_stored_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,92 @@
+// Package schema checks a person's answer against the JSON Schema that the agent
+// gave with its question, so that a mistyped answer is refused when it is made.
+package schema
+
+import (
+	"encoding"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// A reference can make a cycle, which the validator would follow for ever.
+var reference = regexp.MustCompile(`"\$(ref|dynamicRef)":`)
+
+func resolve(document string) (*jsonschema.Resolved, error) {
+	if err := limit.Size("it", len(document), limit.Schema); err != nil {
+		return nil, err
+	}
+	s := &jsonschema.Schema{}
+	if err := json.Unmarshal([]byte(document), s); err != nil {
+		return nil, err
+	}
+	if plain, err := json.Marshal(s); err != nil || reference.Match(plain) {
+		return nil, errors.New("it has a $ref, which is not supported")
+	}
+	return s.Resolve(nil)
+}
+
+// Check refuses a schema that Fit could not use.
+func Check(schema string) error {
+	_, err := resolve(schema)
+	return err
+}
+
+// Fit refuses a document that the schema does not allow.
+func Fit(schema, document string) error {
+	resolved, err := resolve(schema)
+	if err != nil {
+		return err
+	}
+	var instance any
+	if err := json.Unmarshal([]byte(document), &instance); err != nil {
+		return errors.New("it must be JSON")
+	}
+	return resolved.Validate(instance)
+}
+
+// Of returns the schema of a Go type, or "" if its fields do not tell what its
+// JSON looks like. A wrong schema would refuse every right answer.
+func Of(t reflect.Type) string {
+	s, err := jsonschema.ForType(t, nil)
+	if err != nil || decodesItself(t) {
+		return ""
+	}
+	document, err := json.Marshal(s)
+	zero, zeroErr := json.Marshal(reflect.New(t).Interface())
+	if err != nil || zeroErr != nil || string(zero) != "null" && Fit(string(document), string(zero)) != nil || Check(string(document)) != nil {
+		return ""
+	}
+	return string(document)
+}
+
+// decodesItself reports whether a part of t, which is not recursive, has an
+// encoding that a schema of its fields would get wrong.
+func decodesItself(t reflect.Type) bool {
+	p := reflect.PointerTo(t)
+	switch {
+	case t == reflect.TypeFor[time.Time]():
+		return false
+	case p.Implements(reflect.TypeFor[json.Unmarshaler]()), p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()), t == reflect.TypeFor[json.Number]():
+		return true
+	}
+	switch t.Kind() {
+	case reflect.Slice:
+		return t.Elem().Kind() == reflect.Uint8 || decodesItself(t.Elem())
+	case reflect.Pointer, reflect.Array, reflect.Map:
+		return decodesItself(t.Elem())
+	case reflect.Struct:
+		return slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool {
+			return f.IsExported() && f.Tag.Get("json") != "-" && decodesItself(f.Type)
+		})
+	default:
+		return false
+	}
+}

@@ -1,0 +1,264 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/schema"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+const (
+	pending  = pb.ApprovalState_APPROVAL_STATE_PENDING
+	approved = pb.ApprovalState_APPROVAL_STATE_APPROVED
+	denied   = pb.ApprovalState_APPROVAL_STATE_DENIED
+
+	gate     = pb.ApprovalKind_APPROVAL_KIND_GATE
+	review   = pb.ApprovalKind_APPROVAL_KIND_REVIEW
+	question = pb.ApprovalKind_APPROVAL_KIND_QUESTION
+)
+
+// approval returns an approval's entry, or nil.
+func (tx *Tx) approval(id string) *storedv1.Approval {
+	a := &storedv1.Approval{}
+	if id == "" || !tx.getMessage(approvalPrefix+id, a) {
+		return nil
+	}
+	return a
+}
+
+// NoApproval refuses an identifier that names no approval.
+func NoApproval(id string) error {
+	return refusal.New(pb.Reason_REASON_NOT_FOUND, "there is no approval %q; see the pending ones with: stepkeep approvals", id)
+}
+
+// ask opens an approval, for which the step then waits. Its identifier comes
+// from the event that opens it, so an approval that is asked for again is new.
+func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms, action Payload) {
+	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + number(tx.Sequence()+1)))
+	opened := &pb.ApprovalOpened{ApprovalId: fmt.Sprintf("ap-%x", sum[:10]), Kind: kind, ValidFor: terms.GetValidFor(), SchemaJson: terms.GetSchemaJson()}
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(terms.GetExpiresIn()), Subject: &pb.StepWaiting_Approval{Approval: opened}}, action)
+}
+
+func (tx *Tx) applyApprovalOpened(e Event, w *pb.StepWaiting) {
+	opened := w.GetApproval()
+	a := &storedv1.Approval{
+		Summary: &pb.Approval{
+			ApprovalId: opened.GetApprovalId(), StepId: w.GetClaim().GetStepId(), Kind: opened.GetKind(), State: pending,
+			ActionSha256: e.Payload.SHA256[:], CreateTime: timestamppb.New(e.Time), ExpireTime: w.GetDueTime(),
+		},
+		Opened: opened, OpenSequence: e.Sequence, InputHash: w.GetClaim().GetInputHash(),
+	}
+	tx.putMessage(approvalPrefix+opened.GetApprovalId(), a)
+	tx.index(ApprovalKey(opened.GetApprovalId()), []byte(tx.ID))
+	tx.index(pendingKey(a), []byte(tx.ID))
+}
+
+// applyHeld notes that a body has run, although its result is not yet the step's.
+func (tx *Tx) applyHeld(e Event, id string, step *storedv1.Step) {
+	if step.GetState() == uncertain {
+		tx.unparkAt(id)
+	}
+	step.Held, step.NotDone, step.Crashes = true, false, 0
+	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+	tx.applyFruit()
+}
+
+// reviewAgain reopens the review of a held result, whose approval was withdrawn.
+func (tx *Tx) reviewAgain(id string) {
+	step := tx.step(id)
+	before := tx.approval(step.GetApprovalId())
+	terms := &pb.ApprovalTerms{SchemaJson: before.GetOpened().GetSchemaJson()}
+	if s := before.GetSummary(); s.GetExpireTime() != nil {
+		terms.ExpiresIn = durationpb.New(s.GetExpireTime().AsTime().Sub(s.GetCreateTime().AsTime()))
+	}
+	tx.ask(copyClaim(step.GetClaim(), id), review, terms, tx.event(step.GetPayloadSequence()).Payload)
+}
+
+// passGate reports whether the step has a fresh yes for this very action, and
+// asks for one if it has not.
+func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
+	a := tx.approval(tx.step(claim.GetStepId()).GetApprovalId())
+	if s := a.GetSummary(); s.GetKind() == gate && s.GetState() == approved && bytes.Equal(a.GetInputHash(), claim.GetInputHash()) {
+		if s.GetStaleTime() == nil || tx.now.Before(s.GetStaleTime().AsTime()) {
+			return true
+		}
+		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: s.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_STALE}, Payload{})
+	}
+	claim.Attempt-- // no attempt begins yet
+	tx.ask(claim, gate, terms, ValuePayload(terms.GetAction()))
+	return false
+}
+
+// DecideApproval settles an approval and its step in one transition.
+func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalResponse, error) {
+	id := req.GetApprovalId()
+	tx.Tick() // one whose time is up has expired
+	a := tx.approval(id)
+	if a == nil {
+		return nil, NoApproval(id)
+	}
+	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.actor), Reason: req.GetReason()}
+	if req.GetDecision() == pb.Decision_DECISION_APPROVE {
+		settled.State = approved
+	}
+	answer := outcomePayload(req.GetAnswer(), nil)
+
+	if a.GetSummary().GetState() != pending {
+		sameAnswer := req.GetAnswer() == nil && a.GetAnswerSequence() == 0 || tx.recordedAs(a.GetAnswerSequence(), answer)
+		if a.GetSummary().GetState() != settled.GetState() || !sameAnswer {
+			return nil, standing(a.GetSummary())
+		}
+	} else if err := checkAnswer(a, settled.GetState(), req.GetAnswer()); err != nil {
+		return nil, err
+	} else {
+		tx.emitSettled(settled, answer)
+		tx.followDecision(tx.approval(id), answer)
+	}
+	return &pb.DecideApprovalResponse{Approval: tx.approvalSummary(tx.approval(id))}, nil
+}
+
+// standing tells a caller what was decided before it came.
+func standing(a *pb.Approval) error {
+	message := fmt.Sprintf("approval %s is already %s", a.GetApprovalId(), word(a.GetState().String(), "APPROVAL_STATE_"))
+	if a.GetState() == approved || a.GetState() == denied {
+		message += fmt.Sprintf(", by %q at %s", a.GetDecidedBy(), a.GetDecideTime().AsTime().Format(time.RFC3339))
+		if a.GetReason() != "" {
+			message += fmt.Sprintf(" (%q)", a.GetReason())
+		}
+	}
+	return refusal.New(pb.Reason_REASON_CONFLICT, "%s, and that stands; see the pending ones with: stepkeep approvals", message)
+}
+
+func checkAnswer(a *storedv1.Approval, state pb.ApprovalState, answer *pb.Value) error {
+	id, kind := a.GetSummary().GetApprovalId(), a.GetSummary().GetKind()
+	switch {
+	case answer == nil && kind == question && state == approved:
+		return refusal.New(pb.Reason_REASON_INVALID, "approval %s is a question and needs an answer: %s --answer JSON", id, command("approve", id))
+	case answer == nil:
+		return nil
+	case state != approved || kind != question && kind != review:
+		return refusal.New(pb.Reason_REASON_INVALID, "only a yes to a question or a review takes an answer, and this decision on %s is neither", id)
+	case a.GetOpened().GetSchemaJson() == "" || answer.GetBlob().GetJson():
+		return nil
+	}
+	if err := schema.Fit(a.GetOpened().GetSchemaJson(), answer.GetJson()); err != nil {
+		return refusal.New(pb.Reason_REASON_INVALID, "the answer does not fit approval %s: %v; see what it takes with: %s", id, err, command("approvals", id))
+	}
+	return nil
+}
+
+func (tx *Tx) expire(id string) {
+	tx.emitSettled(&pb.ApprovalSettled{ApprovalId: id, State: pb.ApprovalState_APPROVAL_STATE_EXPIRED}, Payload{})
+	tx.followDecision(tx.approval(id), Payload{})
+}
+
+// followDecision gives the step what a decided or expired approval means for it.
+func (tx *Tx) followDecision(a *storedv1.Approval, answer Payload) {
+	s := a.GetSummary()
+	decision, _ := json.Marshal(struct { // strings and a time in range always encode
+		ApprovalID string    `json:"approval_id"`
+		By         string    `json:"by"`
+		Reason     string    `json:"reason"`
+		Time       time.Time `json:"time"`
+	}{s.GetApprovalId(), s.GetDecidedBy(), s.GetReason(), s.GetDecideTime().AsTime()})
+
+	switch id := s.GetStepId(); {
+	case s.GetState() != approved:
+		failure := &pb.Error{Code: "expired", Message: fmt.Sprintf("nobody decided on approval %s in time", s.GetApprovalId())}
+		if s.GetState() == denied {
+			failure = &pb.Error{Code: "denied", Message: "denied by " + s.GetDecidedBy(), DetailsJson: string(decision)}
+			if s.GetReason() != "" {
+				failure.Message += ": " + s.GetReason()
+			}
+		}
+		// A rejected result is no proof that its effect did not happen.
+		tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), NotDone: s.GetKind() != review}, errorPayload(failure))
+	case s.GetKind() == gate: // the step is ready, and begins when it is next asked for
+	case a.GetAnswerSequence() != 0:
+		tx.settle(id, answer)
+	case s.GetKind() == review:
+		tx.settle(id, tx.event(a.GetOpenSequence()).Payload)
+	default:
+		tx.settle(id, newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
+	}
+}
+
+func (tx *Tx) emitSettled(settled *pb.ApprovalSettled, answer Payload) {
+	tx.emit(&pb.Change{Kind: &pb.Change_ApprovalSettled{ApprovalSettled: settled}}, answer)
+}
+
+func (tx *Tx) applySettled(e Event, settled *pb.ApprovalSettled) {
+	a := tx.approval(settled.GetApprovalId())
+	if a.GetSummary() == nil {
+		tx.spoil(damaged(tx.ID, "the entry of approval "+settled.GetApprovalId()))
+		return
+	}
+	s := a.GetSummary()
+	if s.GetState() == pending {
+		tx.index(pendingKey(a), nil)
+		s.DecideTime, s.DecidedBy, s.Reason = timestamppb.New(e.Time), settled.GetDecidedBy(), settled.GetReason()
+	}
+	s.State = settled.GetState()
+	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		a.AnswerSequence = e.Sequence
+	}
+	if s.GetKind() == gate && s.GetState() == approved {
+		if d := a.GetOpened().GetValidFor().AsDuration(); d != 0 {
+			s.StaleTime = timestamppb.New(e.Time.Add(d))
+		}
+		tx.changeStep(s.GetStepId(), func(step *storedv1.Step) { step.State, step.DueTime = ready, 0 })
+	}
+	tx.putMessage(approvalPrefix+s.GetApprovalId(), a)
+}
+
+func (tx *Tx) approvalSummary(a *storedv1.Approval) *pb.Approval {
+	s := proto.CloneOf(a.GetSummary())
+	s.WorkflowId = tx.ID
+	return s
+}
+
+// Approval describes an approval.
+func (tx *Tx) Approval(id string) (*pb.Approval, error) {
+	a := tx.approval(id)
+	if a.GetSummary() == nil {
+		return nil, NoApproval(id)
+	}
+	return tx.approvalSummary(a), nil
+}
+
+// GetApproval describes an approval with its values.
+func (tx *Tx) GetApproval(id string) (*pb.GetApprovalResponse, error) {
+	summary, err := tx.Approval(id)
+	if err != nil {
+		return nil, err
+	}
+	a := tx.approval(id)
+	return &pb.GetApprovalResponse{
+		Approval:   summary,
+		Action:     tx.outcome(a.GetOpenSequence()).GetResult(),
+		Answer:     tx.outcome(a.GetAnswerSequence()).GetResult(),
+		SchemaJson: a.GetOpened().GetSchemaJson(),
+	}, nil
+}
+
+// PendingKeys returns the index keys of the workflow's pending approvals.
+func (tx *Tx) PendingKeys() []string {
+	var keys []string
+	for _, id := range tx.openSteps() {
+		if a := tx.approval(tx.step(id).GetApprovalId()); a.GetSummary().GetState() == pending {
+			keys = append(keys, pendingKey(a))
+		}
+	}
+	return keys
+}

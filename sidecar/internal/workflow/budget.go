@@ -1,0 +1,106 @@
+package workflow
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strconv"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// RecordSpend adds to a total. It is never refused for the budget or for the
+// workflow's state: the money is gone either way.
+func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
+	if err := cmp.Or(tx.hold(lease), tx.roomForUnits(req.GetUnit())); err != nil {
+		return nil, err
+	}
+	if !tx.served(spending, req.GetRequestId()) {
+		spent := &pb.Spent{StepId: req.GetStepId(), Unit: req.GetUnit(), Amount: req.GetAmount(), RequestId: req.GetRequestId()}
+		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
+	}
+	return &pb.RecordSpendResponse{Spent: tx.record.GetSpent()[req.GetUnit()]}, nil
+}
+
+func (tx *Tx) applySpent(spent *pb.Spent) {
+	tx.noteServed(spending, spent.GetRequestId())
+	// Rounding makes ten times 0.1 reach a limit of 1.
+	total := math.Round((tx.record.GetSpent()[spent.GetUnit()]+spent.GetAmount())*1e9) / 1e9
+	tx.record.Spent = with(tx.record.GetSpent(), spent.GetUnit(), total)
+}
+
+// with copies the map, which a reply may still be reading.
+func with(m map[string]float64, unit string, amount float64) map[string]float64 {
+	changed := map[string]float64{}
+	maps.Copy(changed, m)
+	changed[unit] = amount
+	return changed
+}
+
+func (s *State) roomForUnits(units ...string) error {
+	if len(units) == 0 {
+		return nil
+	}
+	units = slices.AppendSeq(slices.AppendSeq(units, maps.Keys(s.record.GetSpent())), maps.Keys(s.record.GetBudgets()))
+	slices.Sort(units)
+	return limit.Count("units of spending", len(slices.Compact(units)), limit.Units)
+}
+
+// addBudgets sets the limits that the workflow lacks. One that it has may be an
+// operator's, which the code does not overrule.
+func (tx *Tx) addBudgets(budgets map[string]float64) {
+	for _, unit := range slices.Sorted(maps.Keys(budgets)) {
+		if _, ok := tx.record.GetBudgets()[unit]; !ok {
+			tx.setBudget(unit, budgets[unit])
+		}
+	}
+}
+
+func (tx *Tx) setBudget(unit string, most float64) {
+	tx.emit(&pb.Change{Kind: &pb.Change_BudgetSet{BudgetSet: &pb.BudgetSet{Unit: unit, Limit: most}}}, Payload{})
+}
+
+// SetBudget sets a limit on an operator's word.
+func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
+	if err := cmp.Or(tx.operate(), tx.roomForUnits(req.GetUnit())); err != nil {
+		return nil, err
+	}
+	if most, ok := tx.record.GetBudgets()[req.GetUnit()]; !ok || most != req.GetLimit() {
+		wasParked := tx.parkedForBudget()
+		tx.setBudget(req.GetUnit(), req.GetLimit())
+		if wasParked {
+			tx.parkIfSpent() // it may still be at this limit or another
+		}
+		if !tx.Owned() {
+			tx.parkIfPaused()
+		}
+	}
+	return &pb.SetBudgetResponse{Workflow: tx.Summary()}, nil
+}
+
+func (tx *Tx) applyBudgetSet(set *pb.BudgetSet) {
+	tx.record.Budgets = with(tx.record.GetBudgets(), set.GetUnit(), set.GetLimit())
+	if tx.parkedForBudget() {
+		tx.record.Park, tx.record.Woken = nil, true
+	}
+}
+
+func (s *State) parkedForBudget() bool {
+	return s.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_BUDGET
+}
+
+// parkIfSpent parks a workflow that has reached a limit.
+func (tx *Tx) parkIfSpent() {
+	if len(tx.record.GetBudgets()) == 0 {
+		return
+	}
+	plain := func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
+	for _, unit := range slices.Sorted(maps.Keys(tx.record.GetBudgets())) {
+		if spent, most := tx.record.GetSpent()[unit], tx.record.GetBudgets()[unit]; spent >= most {
+			tx.park(pb.ParkReason_PARK_REASON_BUDGET, "", "workflow %q has spent %s of its budget of %s for %q; raise it with: %s LIMIT",
+				tx.ID, plain(spent), plain(most), unit, command("budget", tx.ID, unit))
+		}
+	}
+}

@@ -1,0 +1,184 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// A parent and its child are never written together. Each queues errands for
+// the other, and the rules below make a repeated errand harmless.
+
+// child returns what the workflow knows of a child, or nil.
+func (tx *Tx) child(id string) *storedv1.Child {
+	c := &storedv1.Child{}
+	if !tx.getMessage(childPrefix+id, c) {
+		return nil
+	}
+	return c
+}
+
+// childID is readable, and new for every incarnation of the parent.
+func (tx *Tx) childID(stepID string) string {
+	suffix := "-" + tx.idempotencyKey(stepID)[:12]
+	stem := tx.ID + "/" + stepID
+	return strings.ToValidUTF8(stem[:min(len(stem), limit.WorkflowID-len(suffix))], "") + suffix
+}
+
+func (tx *Tx) startChild(claim *pb.Claim, start *pb.StartChild) {
+	id := cmp.Or(start.GetWorkflowId(), tx.childID(claim.GetStepId()))
+	if known := tx.child(id); known != nil {
+		tx.emitFinished(&pb.StepFinished{Claim: claim}, startOutcome(id, known.GetStepId() == claim.GetStepId()))
+		return
+	}
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_StartChild{StartChild: &pb.ChildRequested{
+		WorkflowId: id, Name: start.GetName(), Detached: start.GetDetached(), Labels: start.GetLabels(), Version: start.GetVersion(), Budgets: start.GetBudgets(),
+	}}}, outcomePayload(start.GetInput(), nil))
+	tx.queueErrand(&pb.Errand{Kind: &pb.Errand_StartChild{StartChild: tx.Sequence()}})
+}
+
+func startOutcome(child string, started bool) Payload {
+	if !started {
+		return errorPayload(&pb.Error{Code: "conflict", Message: fmt.Sprintf("another workflow has the ID %q", child)})
+	}
+	id, _ := json.Marshal(child) // a string always encodes
+	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, id)
+}
+
+// applyStartFailed forgets a child that this step could not start.
+func (tx *Tx) applyStartFailed(id string, step *storedv1.Step) {
+	if child := step.GetChildWorkflowId(); child != "" && tx.child(child).GetStepId() == id {
+		tx.put(childPrefix+child, nil)
+	}
+}
+
+// A ChildStart is a child that its parent waits to see started.
+type ChildStart struct {
+	Parent  *pb.Parent
+	Request *pb.ChildRequested
+	Input   Payload
+}
+
+// ChildToStart returns the start that an event asked for, or nil if it is done.
+func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
+	e := tx.event(sequence)
+	w := e.Change.GetStepWaiting()
+	id := w.GetClaim().GetStepId()
+	if step := tx.step(id); step.GetState() != waiting || step.GetWaitSequence() != sequence {
+		return nil
+	}
+	return &ChildStart{&pb.Parent{WorkflowId: tx.ID, Incarnation: tx.record.GetCreated().GetIncarnation(), StepId: id}, w.GetStartChild(), e.Payload}
+}
+
+// CreateChild creates this workflow as a child, and reports whether it is that child.
+func (tx *Tx) CreateChild(start *ChildStart, incarnation []byte) bool {
+	if r := start.Request; tx.record == nil {
+		created := &pb.WorkflowCreated{Name: r.GetName(), Labels: r.GetLabels(), Version: r.GetVersion(), Incarnation: incarnation, Parent: start.Parent}
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, start.Input)
+		tx.addBudgets(r.GetBudgets())
+	}
+	return proto.Equal(tx.record.GetCreated().GetParent(), start.Parent)
+}
+
+// ChildStarted settles the step that waits for a start, if it still does.
+func (tx *Tx) ChildStarted(parent *pb.Parent, started bool) {
+	if step := tx.step(parent.GetStepId()); tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+		tx.settle(parent.GetStepId(), startOutcome(step.GetChildWorkflowId(), started))
+	}
+}
+
+func (s *State) is(parent *pb.Parent) bool {
+	return s.record != nil && bytes.Equal(s.record.GetCreated().GetIncarnation(), parent.GetIncarnation())
+}
+
+func (tx *Tx) awaitChild(claim *pb.Claim, id string) error {
+	if tx.child(id) == nil {
+		return refusal.New(pb.Reason_REASON_INVALID, "workflow %q has no child %q; pass the ID that the start of the child returned", tx.ID, id)
+	}
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_AwaitChild{AwaitChild: id}}, Payload{})
+	tx.releaseChildWaiters(id)
+	return nil
+}
+
+func (tx *Tx) releaseChildWaiters(child string) {
+	if ended := tx.child(child).GetOutcomeSequence(); ended != 0 {
+		tx.drain(childWaiters(child), func(_ uint64, id string) bool {
+			tx.settle(id, tx.event(ended).Payload)
+			return true
+		})
+	}
+}
+
+// A ChildReport is where a child stands, for its parent.
+type ChildReport struct {
+	Parent  *pb.Parent
+	Change  *pb.ChildChanged
+	Outcome Payload
+}
+
+// Report returns what this workflow has to tell its parent.
+func (tx *Tx) Report() *ChildReport {
+	r := &ChildReport{
+		Parent: tx.record.GetCreated().GetParent(),
+		Change: &pb.ChildChanged{WorkflowId: tx.ID, ChildSequence: max(tx.record.GetEndSequence(), tx.record.GetResumeSequence()), State: tx.Status()},
+	}
+	if tx.Ended() {
+		r.Outcome = tx.event(tx.record.GetEndSequence()).Payload
+	}
+	return r
+}
+
+// Wants reports whether a report is news that this workflow could still use.
+func (tx *Tx) Wants(r *ChildReport) bool {
+	known := tx.child(r.Change.GetWorkflowId())
+	return tx.is(r.Parent) && known != nil && known.GetChildSequence() < r.Change.GetChildSequence() && (!tx.Ended() || tx.Status() == stateFailed)
+}
+
+// Hear takes in a child's report.
+func (tx *Tx) Hear(r *ChildReport) {
+	// Once it has been heard the child can be deleted, and must not start again.
+	tx.ChildStarted(r.Parent, true)
+	if tx.Wants(r) {
+		tx.emit(&pb.Change{Kind: &pb.Change_ChildChanged{ChildChanged: r.Change}}, r.Outcome)
+		tx.releaseChildWaiters(r.Change.GetWorkflowId())
+	}
+}
+
+func (tx *Tx) applyChildChanged(e Event, changed *pb.ChildChanged) {
+	child := cmp.Or(tx.child(changed.GetWorkflowId()), &storedv1.Child{})
+	child.ChildSequence, child.OutcomeSequence = changed.GetChildSequence(), 0
+	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		child.OutcomeSequence = e.Sequence
+	}
+	tx.putMessage(childPrefix+changed.GetWorkflowId(), child)
+}
+
+func (tx *Tx) tellParent() {
+	if tx.record.GetCreated().GetParent() != nil {
+		tx.queueErrand(&pb.Errand{Kind: &pb.Errand_TellParent{TellParent: true}})
+	}
+}
+
+func (tx *Tx) cancelChildren() {
+	for _, id := range tx.storedUnder(childPrefix) {
+		if child := tx.child(id); child != nil && !child.GetDetached() && child.GetOutcomeSequence() == 0 {
+			tx.queueErrand(&pb.Errand{Kind: &pb.Errand_CancelChild{CancelChild: id}})
+		}
+	}
+}
+
+// CancelAsChild cancels this workflow if it is a child of the given one.
+func (tx *Tx) CancelAsChild(parentID, parentIncarnation string) {
+	if parent := tx.record.GetCreated().GetParent(); !tx.Ended() && parent != nil && string(parent.GetIncarnation()) == parentIncarnation {
+		tx.cancel(fmt.Sprintf("its parent %q was canceled", parentID))
+	}
+}

@@ -1,0 +1,165 @@
+package workflow
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// notifyRetry tries a notification for about three days.
+var notifyRetry = &pb.RetryPolicy{MaxAttempts: 84, InitialDelay: durationpb.New(time.Second), MaxDelay: durationpb.New(time.Hour)}
+
+// An Errand is an errand that is due, with the event that queued it.
+type Errand struct {
+	Sequence uint64
+	*pb.Errand
+}
+
+func (tx *Tx) queueErrand(errand *pb.Errand) {
+	tx.emit(&pb.Change{Kind: &pb.Change_ErrandQueued{ErrandQueued: errand}}, Payload{})
+}
+
+func errandMembership(sequence uint64, errand *storedv1.Errand) membership {
+	q := errands
+	if errand.GetErrand().GetNotify() != 0 {
+		q = notifications
+	}
+	return membership{q, number(errand.GetDueTime()) + number(sequence)}
+}
+
+func (tx *Tx) applyErrandQueued(e Event, errand *pb.Errand) {
+	stored := &storedv1.Errand{Errand: errand, DueTime: e.Time.UnixNano()}
+	if errand.GetNotify() == 0 {
+		// A child must be started before it is canceled, whatever the clock does.
+		if tx.record.GetErrands() > 0 {
+			stored.DueTime = max(stored.GetDueTime(), tx.record.GetErrandTime())
+		}
+		tx.record.Errands++
+		tx.record.ErrandTime = stored.GetDueTime()
+	}
+	tx.putMessage(errandPrefix+number(e.Sequence), stored)
+	tx.move(membership{}, errandMembership(e.Sequence, stored))
+}
+
+func (tx *Tx) errand(sequence uint64) *storedv1.Errand {
+	errand := &storedv1.Errand{}
+	if !tx.getMessage(errandPrefix+number(sequence), errand) {
+		return nil
+	}
+	return errand
+}
+
+func (tx *Tx) due(q queue) *Errand {
+	at, rest := split(tx.first(q))
+	if at == 0 || int64(at) > tx.now.UnixNano() {
+		return nil
+	}
+	sequence, _ := split(rest)
+	errand := tx.errand(sequence)
+	if errand == nil {
+		tx.spoil(damaged(tx.ID, "one of its errands"))
+		return nil
+	}
+	return &Errand{sequence, errand.GetErrand()}
+}
+
+// DueErrand returns the next errand to another workflow, or nil.
+func (tx *Tx) DueErrand() *Errand {
+	if tx.record.GetErrands() == 0 {
+		return nil
+	}
+	return tx.due(errands)
+}
+
+// Tried records a try of an errand of the given incarnation. Only a notification
+// can have a failure: the others are tried until they are done.
+func (tx *Tx) Tried(incarnation string, sequence uint64, failure error) {
+	errand := tx.errand(sequence)
+	if errand == nil || incarnation != tx.Incarnation() {
+		return
+	}
+	tried := &pb.ErrandTried{ErrandSequence: sequence}
+	if failure != nil {
+		why := failure.Error()
+		tried.Failure = strings.ToValidUTF8(why[:min(len(why), limit.Name)], "")
+		if failures := errand.GetFailures() + 1; failures < notifyRetry.GetMaxAttempts() {
+			tried.RetryTime = timestamppb.New(tx.now.Add(retryDelay(notifyRetry, failures)))
+		}
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_ErrandTried{ErrandTried: tried}}, Payload{})
+}
+
+func (tx *Tx) applyErrandTried(tried *pb.ErrandTried) {
+	sequence := tried.GetErrandSequence()
+	errand := tx.errand(sequence)
+	if errand == nil {
+		tx.spoil(damaged(tx.ID, "one of its errands"))
+		return
+	}
+	was := errandMembership(sequence, errand)
+	if tried.GetRetryTime() != nil {
+		errand.DueTime, errand.Failures = nanos(tried.GetRetryTime()), errand.GetFailures()+1
+		tx.putMessage(errandPrefix+number(sequence), errand)
+		tx.move(was, errandMembership(sequence, errand))
+		return
+	}
+	tx.put(errandPrefix+number(sequence), nil)
+	tx.move(was, membership{})
+	if was.queue == errands {
+		tx.record.Errands--
+	}
+}
+
+// A Notification tells an operator's webhook of an event. It has no values.
+type Notification struct {
+	// ID is the same on every try.
+	ID string
+	// Type is approval.opened, or workflow. and the state that it has reached.
+	Type     string
+	Event    Event
+	Workflow *pb.Workflow
+	// Errand is the event that queued it.
+	Errand uint64
+}
+
+func notificationType(change *pb.Change) string {
+	switch {
+	case change.GetStepWaiting().GetApproval() != nil:
+		return "approval.opened"
+	case change.GetWorkflowParked() != nil:
+		return "workflow.parked"
+	case change.GetWorkflowEnded() != nil:
+		return "workflow." + word(change.GetWorkflowEnded().GetState().String(), "WORKFLOW_STATE_")
+	}
+	return ""
+}
+
+// QueueNotifications adds to the outbox what a webhook should hear of this
+// decision, so that both are committed or neither is.
+func (tx *Tx) QueueNotifications() {
+	for _, e := range slices.Clip(tx.Events) {
+		if notificationType(e.Change) != "" {
+			tx.queueErrand(&pb.Errand{Kind: &pb.Errand_Notify{Notify: e.Sequence}})
+		}
+	}
+}
+
+// DueNotification returns the next notification to send, or nil.
+func (tx *Tx) DueNotification() *Notification {
+	errand := tx.due(notifications)
+	if errand == nil {
+		return nil
+	}
+	e := tx.event(errand.GetNotify())
+	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + number(e.Sequence)))
+	return &Notification{fmt.Sprintf("msg_%x", sum[:16]), notificationType(e.Change), e, tx.Summary(), errand.Sequence}
+}

@@ -1,0 +1,95 @@
+package workflow
+
+import (
+	"strings"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// SignalWorkflow queues a signal, and hands it to a step that waits for it.
+func (tx *Tx) SignalWorkflow(req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowResponse, error) {
+	if err := tx.Exists(); err != nil {
+		return nil, err
+	}
+	name := req.GetSignal()
+	if tx.served(signaling+text(name), req.GetDedupId()) {
+		return &pb.SignalWorkflowResponse{Duplicate: true}, nil
+	}
+	tx.Tick() // a wait whose time is up does not get it
+	switch {
+	case tx.Ended():
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so signal %q would never be received; see: %s",
+			tx.ID, tx.stateName(), name, command("status", tx.ID))
+	case tx.first(receivers(name)) != "": // it does not stay in the queue
+	case tx.record.GetQueuedSignals() >= limit.Signals:
+		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d undelivered signals; send it again when some are received",
+			tx.ID, limit.Signals)
+	}
+	if err := tx.source.Room(); err != nil {
+		return nil, err
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_SignalSent{SignalSent: &pb.SignalSent{Signal: name, DedupId: req.GetDedupId()}}}, ValuePayload(req.GetValue()))
+	tx.deliver(name)
+	return &pb.SignalWorkflowResponse{}, nil
+}
+
+func (tx *Tx) applySignal(e Event, sent *pb.SignalSent) {
+	tx.noteServed(signaling+text(sent.GetSignal()), sent.GetDedupId())
+	tx.enqueueSignal(sent.GetSignal(), e.Sequence)
+}
+
+func (tx *Tx) enqueueSignal(name string, sequence uint64) {
+	tx.push(signals(name), number(sequence))
+	tx.record.QueuedSignals++
+}
+
+// receive begins a wait for a signal, which may be there already.
+func (tx *Tx) receive(claim *pb.Claim, r *pb.Receive) {
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(r.GetTimeout()), Subject: &pb.StepWaiting_Signal{Signal: r.GetSignal()}}, Payload{})
+	tx.deliver(r.GetSignal())
+}
+
+// deliver gives the oldest signals of a name to the steps that have waited
+// longest. Taking a signal and recording the step are one event.
+func (tx *Tx) deliver(name string) {
+	tx.drain(receivers(name), func(_ uint64, id string) bool {
+		sent, _ := split(tx.first(signals(name)))
+		if sent != 0 {
+			tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), SignalSequence: sent}, tx.event(sent).Payload)
+		}
+		return sent != 0
+	})
+}
+
+func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
+	if step.SignalSequence = sent; sent != 0 {
+		tx.remove(signals(step.GetSignal()), number(sent))
+		tx.record.QueuedSignals--
+	}
+}
+
+// endRace clears up after the branches of a race, which are the scopes below
+// its ID. A loser that took a signal and began nothing after it gives it back.
+func (tx *Tx) endRace(raceID, winner string) {
+	branchOf := func(id string) string {
+		branch, _, _ := strings.Cut(id[len(raceID)+1:], "/")
+		return branch
+	}
+	ids := tx.stepsUnder(raceID + "/")
+	lastBegan := map[string]uint64{}
+	for _, id := range ids {
+		lastBegan[branchOf(id)] = max(lastBegan[branchOf(id)], tx.step(id).GetClaim().GetBeginSequence())
+		tx.withdraw(id)
+	}
+	for _, id := range ids {
+		step := tx.step(id)
+		took := step.GetState() == succeeded && step.GetSignalSequence() != 0
+		if took && branchOf(id) != winner && lastBegan[branchOf(id)] < step.GetPayloadSequence() {
+			tx.emitWithdrawn(id)
+			tx.deliver(step.GetSignal())
+		}
+	}
+}

@@ -1,0 +1,233 @@
+package workflow
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// maxTimersAtOnce bounds the timers that one decision fires. The rest are still
+// due after it.
+const maxTimersAtOnce = 1000
+
+func stepKind(req *pb.BeginStepRequest) pb.StepKind {
+	switch req.GetWait().(type) {
+	case *pb.BeginStepRequest_Sleep:
+		return pb.StepKind_STEP_KIND_SLEEP
+	case *pb.BeginStepRequest_Receive:
+		return pb.StepKind_STEP_KIND_RECEIVE
+	case *pb.BeginStepRequest_Approval:
+		return pb.StepKind_STEP_KIND_APPROVAL
+	case *pb.BeginStepRequest_Question:
+		return pb.StepKind_STEP_KIND_QUESTION
+	case *pb.BeginStepRequest_StartChild:
+		return pb.StepKind_STEP_KIND_START_CHILD
+	case *pb.BeginStepRequest_AwaitChild:
+		return pb.StepKind_STEP_KIND_AWAIT_CHILD
+	}
+	if req.GetGuarded() {
+		return pb.StepKind_STEP_KIND_GUARDED
+	}
+	return pb.StepKind_STEP_KIND_PLAIN
+}
+
+// boundHash binds a step to the action that a person is shown, whatever hash
+// its caller gives.
+func boundHash(req *pb.BeginStepRequest) []byte {
+	terms := cmp.Or(req.GetGate(), req.GetApproval(), req.GetQuestion())
+	if terms == nil {
+		return req.GetInputHash()
+	}
+	action := ValuePayload(terms.GetAction()).SHA256
+	sum := sha256.Sum256(slices.Concat(req.GetInputHash(), action[:]))
+	return sum[:]
+}
+
+// beginWait begins a step that has no body.
+func (tx *Tx) beginWait(req *pb.BeginStepRequest, claim *pb.Claim) error {
+	switch wait := req.GetWait().(type) {
+	case *pb.BeginStepRequest_Sleep:
+		if due := tx.deadline(wait.Sleep); due != nil {
+			tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: due}, Payload{})
+		} else {
+			tx.emitFinished(&pb.StepFinished{Claim: claim}, ValuePayload(nil))
+		}
+	case *pb.BeginStepRequest_Receive:
+		tx.receive(claim, wait.Receive)
+	case *pb.BeginStepRequest_Approval:
+		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_REQUEST, wait.Approval, ValuePayload(wait.Approval.GetAction()))
+	case *pb.BeginStepRequest_Question:
+		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_QUESTION, wait.Question, ValuePayload(wait.Question.GetAction()))
+	case *pb.BeginStepRequest_StartChild:
+		tx.startChild(claim, wait.StartChild)
+	case *pb.BeginStepRequest_AwaitChild:
+		return tx.awaitChild(claim, wait.AwaitChild.GetWorkflowId())
+	}
+	return nil
+}
+
+// deadline returns the time d from now, or nil if d is unset or zero.
+func (tx *Tx) deadline(d *durationpb.Duration) *timestamppb.Timestamp {
+	if d.AsDuration() == 0 {
+		return nil
+	}
+	return timestamppb.New(tx.now.Add(d.AsDuration()))
+}
+
+// verdict answers for a step that is recorded, or else waiting.
+func (tx *Tx) verdict(id string) *pb.BeginStepResponse {
+	step := tx.step(id)
+	if isRecorded(step) {
+		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: tx.outcome(step.GetPayloadSequence())}}
+	}
+	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: &pb.Waiting{DueTime: timestamp(step.GetDueTime())}}}
+}
+
+func (tx *Tx) emitWaiting(w *pb.StepWaiting, payload Payload) {
+	tx.emit(&pb.Change{Kind: &pb.Change_StepWaiting{StepWaiting: w}}, payload)
+}
+
+func (tx *Tx) emitFinished(finished *pb.StepFinished, payload Payload) {
+	tx.emit(&pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, payload)
+}
+
+// settle gives a waiting step its outcome.
+func (tx *Tx) settle(id string, payload Payload) {
+	tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id)}, payload)
+}
+
+func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
+	id := w.GetClaim().GetStepId()
+	tx.changeStep(id, func(step *storedv1.Step) {
+		if w.GetApproval().GetKind() == pb.ApprovalKind_APPROVAL_KIND_REVIEW {
+			tx.applyHeld(e, id, step)
+		}
+		tx.applyClaim(step, w.GetClaim())
+		if w.GetClaim().GetRearmed() {
+			step.Failures = 0
+		}
+		step.State, step.DueTime, step.WaitSequence = waiting, nanos(w.GetDueTime()), e.Sequence
+		step.EndTime, step.Unbound = 0, false
+		step.Signal, step.ApprovalId = w.GetSignal(), w.GetApproval().GetApprovalId()
+		step.ChildWorkflowId = cmp.Or(w.GetStartChild().GetWorkflowId(), w.GetAwaitChild())
+	})
+	if w.GetApproval() != nil {
+		tx.applyApprovalOpened(e, w)
+	} else if child := w.GetStartChild(); child != nil {
+		tx.putMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Detached: child.GetDetached()})
+	}
+}
+
+// memberships returns the queues that a step is in: its timer, and its place
+// among those that wait for the same thing.
+func memberships(id string, step *storedv1.Step) (timer, place membership) {
+	if isWaiting(step) && step.GetDueTime() > step.GetEndTime() { // a retry with no delay needs none
+		timer = membership{timers, number(step.GetDueTime()) + id}
+	}
+	if step.GetState() != waiting {
+		return timer, place
+	}
+	switch step.GetClaim().GetKind() {
+	case pb.StepKind_STEP_KIND_RECEIVE:
+		place = membership{receivers(step.GetSignal()), number(step.GetWaitSequence()) + id}
+	case pb.StepKind_STEP_KIND_AWAIT_CHILD:
+		place = membership{childWaiters(step.GetChildWorkflowId()), number(step.GetWaitSequence()) + id}
+	default:
+	}
+	return timer, place
+}
+
+// drain calls serve with each item that stands first in a queue, for as long as
+// it returns true. serve must see to it that the item leaves.
+func (tx *Tx) drain(q queue, serve func(n uint64, rest string) bool) {
+	for item := tx.first(q); item != "" && tx.err == nil && serve(split(item)); {
+		served := item
+		if item = tx.first(q); item == served {
+			tx.spoil(damaged(tx.ID, "one of its queues"))
+		}
+	}
+}
+
+// fireTimers ends the waits whose time has come, earliest first.
+func (tx *Tx) fireTimers() {
+	if next := tx.record.GetNextTimer(); next == 0 || next > tx.now.UnixNano() {
+		return
+	}
+	fired := 0
+	tx.drain(timers, func(due uint64, id string) bool {
+		if fired++; int64(due) > tx.now.UnixNano() || fired > maxTimersAtOnce {
+			return false
+		}
+		if id == "" {
+			tx.emit(&pb.Change{Kind: &pb.Change_WorkflowDue{WorkflowDue: &pb.WorkflowDue{}}}, Payload{})
+			return true
+		}
+		switch step := tx.step(id); {
+		case step.GetState() == retrying:
+			tx.emit(&pb.Change{Kind: &pb.Change_StepDue{StepDue: &pb.StepDue{StepId: id}}}, Payload{})
+		case step.GetState() != waiting: // drain reports it
+		case step.GetApprovalId() != "":
+			tx.expire(step.GetApprovalId())
+		case step.GetSignal() != "":
+			tx.settle(id, errorPayload(&pb.Error{Code: "timeout", Message: fmt.Sprintf("no signal %q came in time", step.GetSignal())}))
+		default:
+			tx.settle(id, ValuePayload(nil))
+		}
+		return true
+	})
+}
+
+func (tx *Tx) applyStepDue(due *pb.StepDue) {
+	tx.changeStep(due.GetStepId(), func(step *storedv1.Step) { step.State, step.DueTime = ready, 0 })
+}
+
+// withdraw stops a step's wait. The start of a child cannot be called off.
+func (tx *Tx) withdraw(id string) {
+	step := tx.step(id)
+	if step.GetState() != waiting || step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+		return
+	}
+	if step.GetApprovalId() != "" {
+		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: step.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_WITHDRAWN}, Payload{})
+	}
+	tx.emitWithdrawn(id)
+}
+
+func (tx *Tx) emitWithdrawn(id string) {
+	tx.emit(&pb.Change{Kind: &pb.Change_WaitWithdrawn{WaitWithdrawn: &pb.WaitWithdrawn{StepId: id}}}, Payload{})
+}
+
+func (tx *Tx) applyWithdrawn(e Event, withdrawn *pb.WaitWithdrawn) {
+	tx.changeStep(withdrawn.GetStepId(), func(step *storedv1.Step) {
+		if step.GetState() == succeeded {
+			tx.record.ResolveSequence = e.Sequence
+			tx.enqueueSignal(step.GetSignal(), step.GetSignalSequence())
+			step.SignalSequence, step.PayloadSequence, step.PayloadSize = 0, 0, 0
+		}
+		step.State, step.DueTime, step.EndTime = ready, 0, e.Time.UnixNano()
+	})
+}
+
+// AwaitStep reports whether a step is still waiting, and when to look again if
+// no event will mark the end of its wait.
+func (tx *Tx) AwaitStep(lease Lease, id string) (still bool, until time.Time, err error) {
+	if !tx.issued(lease) || !tx.Owned() && !tx.lapsed() {
+		return false, noTime, tx.leaseLost()
+	}
+	step := tx.step(id)
+	switch {
+	case tx.Ended() || tx.stops(step.GetClaim().GetParentStepId()):
+		return false, noTime, nil
+	case step.GetState() == waiting:
+		return true, noTime, nil
+	}
+	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.early(step), time.Unix(0, step.GetDueTime()), nil
+}
