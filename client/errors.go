@@ -24,6 +24,9 @@ var (
 	ErrLeaseLost = errors.New("the lease is lost")
 	// ErrCanceled means that the workflow was canceled, which is final.
 	ErrCanceled = errors.New("the workflow was canceled")
+	// ErrSuspended means that a worker is unloading the workflow, because it has
+	// only been waiting or because the worker is stopping. It goes on later.
+	ErrSuspended = errors.New("the workflow is being unloaded")
 	// ErrNoSpace means that the sidecar's disk is too full to begin a step.
 	ErrNoSpace = errors.New("the sidecar's disk is nearly full")
 	// ErrDamaged means that a record that the workflow needs is damaged.
@@ -45,8 +48,12 @@ var (
 	// ErrInvalid means that the SDK was misused, or that something is past a
 	// limit. No body was run.
 	ErrInvalid = errors.New("invalid use of Stepkeep")
-	// ErrTimeout matches the recorded error of a step that ran out of time.
+	// ErrTimeout matches the recorded error of a step or a wait that ran out of time.
 	ErrTimeout = errors.New("the step timed out")
+	// ErrDenied matches the recorded error of a step to which a person said no.
+	ErrDenied = errors.New("the approval was denied")
+	// ErrExpired matches the recorded error of a step on which nobody decided in time.
+	ErrExpired = errors.New("the approval expired")
 )
 
 var reasons = map[pb.Reason]error{

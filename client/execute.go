@@ -29,59 +29,63 @@ func Execute[T any](ctx context.Context, c *Client, id string, fn func(context.C
 	if err := checkType("the result of a workflow", reflect.TypeFor[T]()); err != nil {
 		return none, err
 	}
-	settings := &workflowSettings{}
-	for _, opt := range opts {
-		opt(settings)
-	}
-	v, err := c.execute(ctx, id, settings, func(ctx context.Context) (outcome, error) {
-		result, err := fn(ctx)
-		if err != nil {
-			return outcome{}, err
-		}
-		return resultOf(result), nil
-	})
+	v, err := c.execute(ctx, id, newWorkflowSettings(opts), recording(fn))
+	return decodeResult[T](id, v, err)
+}
+
+// decodeResult returns the result of a workflow, unless err is set.
+func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 	if err != nil {
-		return none, err
+		return result, err
 	}
-	result, err := decode[T](v)
-	if err != nil {
-		return none, refused(refusal.New(pb.Reason_REASON_MISMATCH, "workflow %q has completed, but %v", id, err))
+	if result, err = decode[T](v); err != nil {
+		return result, refused(refusal.New(pb.Reason_REASON_MISMATCH, "workflow %q has completed, but %v", id, err))
 	}
 	return result, nil
 }
 
-func (c *Client) execute(ctx context.Context, id string, settings *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
-	req, err := c.openRequest(ctx, id, settings)
+func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
+	req := c.openRequest(id, s)
+	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)),
+		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed", "Version", "UpgradeFrom", "Budget"))
+	if err == nil && s.input != nil {
+		req.Input, req.InputHash, err = c.sendInput(ctx, id, *s.input)
+	}
 	if err != nil {
 		return value{}, err
 	}
-	opened, err := c.open(ctx, req, settings.noWait)
+	opened, err := c.open(ctx, req, s.noWait)
 	switch {
 	case err != nil:
 		return value{}, err
-	case opened.GetLease() != "":
-		return c.newExecution(ctx, id, opened).run(fn)
-	case opened.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED:
-		return value{}, refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled: %s", id, opened.GetError().GetMessage()))
-	case opened.GetError() != nil:
-		return value{}, workflowError(id, opened.GetError())
+	case opened.GetLease() == "":
+		return c.ended(ctx, id, opened)
 	}
-	return c.fetch(ctx, id, opened.GetResult())
+	return c.newExecution(ctx, id, opened, nil).run(fn)
 }
 
-func (c *Client) openRequest(ctx context.Context, id string, s *workflowSettings) (*pb.OpenWorkflowRequest, error) {
-	// Text that is not UTF-8 cannot even be sent, so it is refused here.
-	err := cmp.Or(limit.ID("workflow ID", id, limit.WorkflowID), limit.Text("the workflow's name", s.name, limit.Name), limit.LabelSet(s.labels))
-	if err != nil {
-		return nil, checked(err)
+// A workflowEnd is how a workflow ended, as the sidecar reports it.
+type workflowEnd interface {
+	GetState() pb.WorkflowState
+	GetResult() *pb.Value
+	GetError() *pb.Error
+}
+
+func (c *Client) ended(ctx context.Context, id string, end workflowEnd) (value, error) {
+	switch {
+	case end.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED:
+		return value{}, refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled: %s", id, end.GetError().GetMessage()))
+	case end.GetError() != nil:
+		return value{}, workflowError(id, end.GetError())
 	}
-	req := &pb.OpenWorkflowRequest{
-		WorkflowId: id, Name: s.name, Labels: s.labels, LeaseTtl: s.leaseTTL, MaxCrashes: s.maxCrashes, ResumeFailed: s.resumeFailed, Owner: c.owner,
+	return c.fetch(ctx, id, end.GetResult())
+}
+
+func (c *Client) openRequest(id string, s *workflowSettings) *pb.OpenWorkflowRequest {
+	return &pb.OpenWorkflowRequest{
+		WorkflowId: id, Name: s.name, Labels: s.labels, LeaseTtl: s.leaseTTL, MaxCrashes: s.maxCrashes, ResumeFailed: s.resumeFailed,
+		Version: s.version, UpgradeFrom: s.upgradeFrom, Budgets: s.budgets, Owner: c.owner, RequestId: rand.Text(),
 	}
-	if s.input != nil {
-		req.Input, req.InputHash, err = c.sendInput(ctx, id, *s.input)
-	}
-	return req, err
 }
 
 func (c *Client) sendInput(ctx context.Context, id string, input any) (*pb.Value, []byte, error) {
@@ -109,7 +113,6 @@ func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value
 
 // open takes the lease, waiting for any other owner, or learns the outcome.
 func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (*pb.OpenWorkflowResponse, error) {
-	req.RequestId = rand.Text()
 	for told := false; ; told = true {
 		// Once it is sent, only the reply tells whether there is a lease to release.
 		if _, err := c.connect(ctx); err != nil || ctx.Err() != nil {

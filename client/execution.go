@@ -20,6 +20,9 @@ type execution struct {
 	lease string
 	ttl   time.Duration
 	root  *frame
+	// shelf is nil unless a worker runs it.
+	shelf          *shelf
+	startedVersion string
 
 	// ctx is the function's. It is done with the caller's, and after abort.
 	ctx    context.Context
@@ -41,8 +44,8 @@ type execution struct {
 	renewal    *time.Timer
 }
 
-func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse) *execution {
-	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration()}
+func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, shelf *shelf) *execution {
+	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration(), shelf: shelf, startedVersion: opened.GetStartedVersion()}
 	x.root = &frame{x: x}
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.held, x.giveUp = context.WithCancel(context.Background())
@@ -75,12 +78,12 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	x.progress.flush()
 
 	// A function that saw its context done may have stopped early, whatever it returned.
-	halt := cmp.Or(x.halted(), x.ctx.Err())
+	halt := cmp.Or(x.halted(), x.drained(), x.ctx.Err())
 	if _, interrupted := errors.AsType[*interruptedError](err); interrupted {
 		halt = cmp.Or(halt, err)
 	}
 	if halt != nil {
-		x.release()
+		x.release(halt)
 		return value{}, halt
 	}
 	return x.end(o, err)
@@ -115,7 +118,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 	case errors.Is(err, ErrInvalid) && o.failure == nil:
 		return x.end(outcome{failure: &pb.Error{Code: codeUnencodable, Message: err.Error()}}, nil)
 	case err != nil:
-		x.release()
+		x.release(err)
 		return value{}, err
 	case o.failure != nil:
 		return value{}, workflowError(x.id, o.failure)
@@ -124,13 +127,18 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 }
 
 // release gives the workflow up with no outcome. If that fails, the lease lapses.
-func (x *execution) release() {
+func (x *execution) release(why error) {
+	if x.shelf != nil && isTrouble(why) {
+		_ = sleep(x.shelf.open, troubleDelay)
+	}
 	req := &pb.CloseWorkflowRequest{Lease: x.lease}
 	x.mu.Lock()
 	if x.panicked {
 		req.Outcome = &pb.CloseWorkflowRequest_Crashed{Crashed: true}
 	} else if x.mismatched != nil {
 		req.Outcome = &pb.CloseWorkflowRequest_Mismatch{Mismatch: x.mismatched}
+	} else if x.shelf != nil && x.shelf.suspension != nil {
+		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.shelf.suspension}
 	}
 	x.mu.Unlock()
 	ctx, cancel := context.WithTimeout(x.held, shutdownGrace)
@@ -172,7 +180,7 @@ func (x *execution) crash() {
 		x.root.close()
 	}()
 	_ = sleep(waiting, shutdownGrace)
-	x.release()
+	x.release(errPanicked)
 }
 
 func (x *execution) stop() {
@@ -182,6 +190,9 @@ func (x *execution) stop() {
 	x.mu.Lock()
 	x.giveUp()
 	x.renewal.Stop()
+	if x.shelf != nil && x.shelf.timer != nil {
+		x.shelf.timer.Stop()
+	}
 	x.mu.Unlock()
 	x.cancel(nil)
 	x.background.Wait()
@@ -251,11 +262,11 @@ func (x *execution) mismatch(stepID string, why error) error {
 	if x.mismatched == nil {
 		x.mismatched = &pb.Mismatch{StepId: stepID, Message: clip(why.Error(), limit.Note)}
 	}
-	return refused(&refusal.Error{
-		Reason:  pb.Reason_REASON_MISMATCH,
-		Park:    pb.ParkReason_PARK_REASON_MISMATCH,
-		Message: fmt.Sprintf("step %q of workflow %q does not match its record: %v; run the code that recorded it", stepID, x.id, why),
-	})
+	message := fmt.Sprintf("step %q of workflow %q does not match its record: %v; run the code that recorded it", stepID, x.id, why)
+	if stepID == "" {
+		message = fmt.Sprintf("the input of workflow %q does not fit its code: %v", x.id, why)
+	}
+	return refused(&refusal.Error{Reason: pb.Reason_REASON_MISMATCH, Park: pb.ParkReason_PARK_REASON_MISMATCH, Message: message})
 }
 
 // await blocks until it is worth asking about a waiting step again.
@@ -269,12 +280,16 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	x.awaits[s] = end
 	if x.halting != nil {
 		end(x.halting)
-	} else if x.returned && s.frame == x.root {
+	} else if x.returned && !s.frame.inBody() {
 		end(s.leftBehind())
+	} else if err := s.frame.draining(); err != nil {
+		end(err)
 	}
 	x.mu.Unlock()
+	x.activity(-1)
 
 	_, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_AwaitStep{AwaitStep: &pb.AwaitStepRequest{Lease: x.lease, StepId: s.id}}})
+	x.activity(+1)
 	x.mu.Lock()
 	delete(x.awaits, s)
 	x.mu.Unlock()
@@ -287,9 +302,14 @@ func (x *execution) endAwaits() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	x.returned = true
+	x.endOuterAwaits((*step).leftBehind)
+}
+
+// endOuterAwaits is called with x.mu held.
+func (x *execution) endOuterAwaits(why func(*step) error) {
 	for s, end := range x.awaits {
-		if s.frame == x.root {
-			end(s.leftBehind())
+		if !s.frame.inBody() {
+			end(why(s))
 		}
 	}
 }
@@ -301,8 +321,8 @@ func (s *step) leftBehind() error {
 // recorded returns an outcome that the sidecar sent.
 func (x *execution) recorded(ctx context.Context, o *pb.Outcome) (outcome, error) {
 	if o.GetError() != nil {
-		return outcome{failure: o.GetError()}, nil
+		return outcome{failure: o.GetError(), sequence: o.GetSequence()}, nil
 	}
 	v, err := x.c.fetch(ctx, x.id, o.GetResult())
-	return outcome{value: v}, err
+	return outcome{value: v, sequence: o.GetSequence()}, err
 }

@@ -97,7 +97,9 @@ type registration struct {
 var registry = struct {
 	sync.RWMutex
 	all []registration
-}{all: []registration{{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}}}
+}{all: []registration{
+	{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}, {"denied", ErrDenied}, {"expired", ErrExpired}, {"conflict", ErrConflict},
+}}
 
 // RegisterError makes a sentinel survive recording: an error that wraps it is
 // recorded under code, and a recorded error of that code matches it. It returns

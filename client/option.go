@@ -5,28 +5,80 @@ import (
 	"context"
 	"math"
 	"reflect"
+	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// A WorkflowOption adjusts [Execute].
+// A WorkflowOption adjusts [Execute], [Client.Start], [StartChild] or [Register].
+// Each refuses those that mean nothing to it.
 type WorkflowOption func(*workflowSettings)
 
 type workflowSettings struct {
 	name         string
+	named        bool
 	input        *any
 	labels       map[string]string
 	leaseTTL     *durationpb.Duration
 	maxCrashes   uint32
 	noWait       bool
 	resumeFailed bool
+	version      string
+	upgradeFrom  []string
+	budgets      map[string]float64
+	startAt      *timestamppb.Timestamp
+	childID      string
+	detached     bool
+}
+
+func newWorkflowSettings(opts []WorkflowOption) *workflowSettings {
+	s := &workflowSettings{}
+	for _, opt := range opts {
+		opt(s)
+	}
+	return s
+}
+
+// check refuses an option that the function does not take, rather than ignore it,
+// and text that is not UTF-8, which cannot even be sent.
+func (s *workflowSettings) check(function string, takes ...string) error {
+	for _, option := range []struct {
+		name  string
+		given bool
+	}{
+		{"Name", s.named}, {"WorkflowInput", s.input != nil}, {"Label", s.labels != nil}, {"LeaseTTL", s.leaseTTL != nil},
+		{"MaxCrashes", s.maxCrashes != 0}, {"NoWait", s.noWait}, {"ResumeFailed", s.resumeFailed}, {"UpgradeFrom", s.upgradeFrom != nil},
+		{"StartAt", s.startAt != nil}, {"ChildID", s.childID != ""}, {"Detached", s.detached},
+	} {
+		if option.given && !slices.Contains(takes, option.name) {
+			return invalid("%s does not take the option %s; it takes %s", function, option.name, strings.Join(takes, ", "))
+		}
+	}
+	return checked(cmp.Or(limit.Text("the workflow's name", s.name, limit.Name), limit.LabelSet(s.labels), limit.Versions(s.version, s.upgradeFrom),
+		limit.Budgets(s.budgets), limit.Text("ChildID", s.childID, limit.WorkflowID)))
+}
+
+// Version names the version of the workflow's code. A workflow that another version
+// ran is refused with [ErrMismatch], and a worker is not offered it. Change it when
+// a change to the code would not replay the steps that are recorded.
+func Version(v string) WorkflowOption { return func(s *workflowSettings) { s.version = v } }
+
+// UpgradeFrom lets this code take over workflows of older versions, which then
+// have its [Version]. See [StartedVersion].
+func UpgradeFrom(versions ...string) WorkflowOption {
+	return func(s *workflowSettings) { s.upgradeFrom = append(s.upgradeFrom, versions...) }
 }
 
 // Name says what kind of work the workflow is. Its ID is bound to the name.
-func Name(name string) WorkflowOption { return func(s *workflowSettings) { s.name = name } }
+func Name(name string) WorkflowOption {
+	return func(s *workflowSettings) { s.name, s.named = name, true }
+}
 
 // WorkflowInput records what the workflow works on, and binds its ID to that:
 // the same ID with another input gives [ErrConflict].
@@ -73,6 +125,10 @@ type stepSettings struct {
 	retry     *RetryPolicy
 	timeout   time.Duration
 	reconcile *reconciler
+	wait      *wait
+	// asks is the approval that comes before the body, or that is the wait.
+	asks   *terms
+	review *terms
 }
 
 // Input records a hash of what the step acts on, never v itself. A replay with
@@ -129,8 +185,9 @@ type RetryPolicy struct {
 // attempt survive restarts. See also [Permanent], [RetryAfter] and [NotDone].
 func Retry(policy RetryPolicy) StepOption { return func(s *stepSettings) { s.retry = &policy } }
 
+const century = 100 * 365 * 24 * time.Hour
+
 func (p *RetryPolicy) valid() bool {
-	const century = 100 * 365 * 24 * time.Hour
 	return p == nil || p.MaxAttempts >= 0 && min(p.InitialDelay, p.MaxDelay) >= 0 && max(p.InitialDelay, p.MaxDelay) <= century &&
 		(p.Multiplier == 0 || p.Multiplier >= 1 && !math.IsInf(p.Multiplier, 0))
 }

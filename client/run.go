@@ -32,13 +32,10 @@ func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, e
 	if r := settings.reconcile; r != nil && r.result != reflect.TypeFor[T]() {
 		return result, invalid("step %q returns %v, but its Reconcile function returns %v", step, reflect.TypeFor[T](), r.result)
 	}
-	err := runStep(ctx, step, settings, func(ctx context.Context) (outcome, error) {
-		v, err := fn(ctx)
-		if err != nil {
-			return outcome{}, err
-		}
-		return resultOf(v), nil
-	}, func(v value) (err error) {
+	if settings.review != nil {
+		settings.review.answer = reflect.TypeFor[T]()
+	}
+	err := runStep(ctx, step, settings, recording(fn), func(v value) (err error) {
 		result, err = decode[T](v)
 		return err
 	})
@@ -74,39 +71,77 @@ func newStepSettings(opts []StepOption) *stepSettings {
 type outcome struct {
 	value   value
 	failure *pb.Error
+	// sequence is the event that holds it, once there is one.
+	sequence uint64
 }
 
 // resultOf is a failure if v cannot be recorded: the body has run, and must not
 // run again.
 func resultOf[T any](v T) outcome {
 	encoded, failure := encode(v)
-	return outcome{encoded, failure}
+	return outcome{value: encoded, failure: failure}
+}
+
+// recording returns fn with its result in recorded form.
+func recording[T any](fn func(context.Context) (T, error)) func(context.Context) (outcome, error) {
+	return func(ctx context.Context) (outcome, error) {
+		v, err := fn(ctx)
+		if err != nil {
+			return outcome{}, err
+		}
+		return resultOf(v), nil
+	}
 }
 
 // runStep settles a step, and passes its result to use.
 func runStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error), use func(value) error) error {
+	s, err := newStep(ctx, name, settings, body)
+	if err != nil {
+		return err
+	}
+	defer s.leave()
+	o, err := s.settle(ctx)
+	return s.conclude(ctx, o, err, use)
+}
+
+// newStep gives a step its ID. The caller must call leave.
+func newStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error)) (_ *step, err error) {
 	s := &step{stepSettings: settings, body: body}
-	var err error
 	if settings.input != nil {
 		s.inputHash, err = inputHash("the Input of step "+strconv.Quote(name), *settings.input)
+	}
+	if s.boundHash = s.inputHash; err == nil && settings.asks != nil {
+		s.boundHash, err = settings.asks.bind(name, s.inputHash)
 	}
 	if !settings.retry.valid() || settings.timeout < 0 {
 		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
 	}
+	if r := settings.review; r != nil && max(r.expiresIn, r.staleAfter) > century { // it would be refused only after the body
+		err = cmp.Or(err, invalid("the review of step %q would last more than a hundred years", name))
+	}
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if s.named, err = take(ctx, name, settings.guarded && settings.input == nil); err != nil {
-		return err
+	if s.named, err = take(ctx, name, settings.guarded && s.boundHash == nil); err != nil {
+		return nil, err
 	}
-	defer s.release()
 	s.x = s.frame.x
+	s.x.activity(+1)
+	return s, nil
+}
 
-	o, err := s.settle(ctx)
-	switch {
-	case err != nil:
+func (s *step) leave() {
+	s.x.activity(-1)
+	s.release()
+}
+
+// conclude turns what settle returned into what Run does.
+func (s *step) conclude(ctx context.Context, o outcome, err error, use func(value) error) error {
+	if err != nil {
 		return s.unsettled(ctx, err)
-	case o.failure != nil:
+	}
+	s.frame.branch.saw(o.sequence)
+	if o.failure != nil {
 		return stepError(s.id, o.failure)
 	}
 	if err := use(o.value); err != nil {

@@ -30,12 +30,16 @@ func (p *position) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, positionKey{}, p)
 }
 
-// A frame is one run of the workflow function or of a step's body. Each counts
-// names afresh, so a nested step has the same ID on every attempt of its parent.
+// A frame is one run of the workflow function, a step's body or a race's branch. Each
+// counts names afresh, so a nested step has the same ID on every attempt of its parent.
 type frame struct {
 	x *execution
 	// step is zero in the workflow function.
 	step StepInfo
+	// parent is the ID of that step, or of the race whose branch this is.
+	parent string
+	// branch is the innermost branch of a race that the frame is in, if any.
+	branch *branch
 	// reconciling is set in a Reconcile function, where no step may run.
 	reconciling bool
 	// halted is set once a Run in the frame has returned a halt. What the body
@@ -47,6 +51,8 @@ type frame struct {
 	over  bool
 	runs  sync.WaitGroup
 }
+
+func (f *frame) inBody() bool { return f.step.ID != "" }
 
 type nameUse struct {
 	count  int

@@ -1,0 +1,146 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"reflect"
+	"strconv"
+	"sync/atomic"
+)
+
+var (
+	// errRaceLost is the cause of a losing branch's context. Under it a step is
+	// still replayed, since it may have ended first, but none begins.
+	errRaceLost = errors.New("another branch won the race")
+	// errUnrecorded is what a look at a step with no outcome gives.
+	errUnrecorded = errors.New("the step has no outcome")
+)
+
+// A branch is one function of a race.
+type branch struct {
+	// last is the sequence number of the latest outcome that it has used.
+	last atomic.Uint64
+	// cut is set if one of its steps was interrupted.
+	cut atomic.Bool
+}
+
+func (b *branch) saw(sequence uint64) {
+	for b != nil {
+		if last := b.last.Load(); sequence <= last || b.last.CompareAndSwap(last, sequence) {
+			return
+		}
+	}
+}
+
+type raceRecord[T any] struct {
+	Winner int `json:"winner"`
+	Result T   `json:"result"`
+}
+
+// Race runs the branches at once, and returns the index and result of the first
+// to end. It is a step: a replay gets the same winner and runs no branch. If the
+// first ends with an error, that is the race's error and the index is -1.
+//
+// Each branch has the scope step/0, step/1 and so on, and may run steps and waits.
+// The losers' contexts are canceled and Race waits for them. Their waits are
+// withdrawn, and a signal that one had only just taken returns to the queue. A
+// guarded body is left to finish, so that it is not uncertain.
+func Race[T any](ctx context.Context, step string, branches ...func(context.Context) (T, error)) (winner int, result T, err error) {
+	if err := checkType("the result of a race", reflect.TypeFor[T]()); err != nil || len(branches) == 0 {
+		return -1, result, cmp.Or(err, invalid("race %q has no branch", step))
+	}
+	s, err := newStep(ctx, step, &stepSettings{input: new(any(map[string]int{"race": len(branches)}))}, nil)
+	if err != nil {
+		return -1, result, err
+	}
+	defer s.leave()
+
+	s.peek = true
+	o, err := s.settle(ctx)
+	if errors.Is(err, errUnrecorded) {
+		s.x.activity(-1) // a race has no body of its own to keep a workflow loaded
+		first, failed := runBranches(ctx, s, branches)
+		s.x.activity(+1)
+		if _, interrupted := errors.AsType[*interruptedError](failed); interrupted && s.x.halted() == nil && s.frame.draining() == nil {
+			s.frame.branch.interrupted()
+			return -1, result, failed
+		}
+		s.peek, s.raceWinner = false, strconv.Itoa(first.Winner)
+		s.body = func(context.Context) (outcome, error) { return resultOf(first), failed }
+		o, err = s.settle(ctx)
+	}
+	won := raceRecord[T]{Winner: -1}
+	err = s.conclude(ctx, o, err, func(v value) error {
+		decoded, err := decode[raceRecord[T]](v)
+		if err == nil {
+			won = decoded
+		}
+		return err
+	})
+	return won.Winner, won.Result, err
+}
+
+func (b *branch) interrupted() {
+	if b != nil {
+		b.cut.Store(true)
+	}
+}
+
+// runBranches returns what the winner did.
+func runBranches[T any](ctx context.Context, race *step, fns []func(context.Context) (T, error)) (raceRecord[T], error) {
+	ctx, lose := context.WithCancelCause(ctx)
+	defer lose(nil)
+	branches, results, errs := make([]branch, len(fns)), make([]T, len(fns)), make([]error, len(fns))
+	var first atomic.Int64
+	first.Store(-1)
+	var g group
+	for i, fn := range fns {
+		f := &frame{x: race.x, step: race.frame.step, parent: race.id, branch: &branches[i]}
+		g.start(func() {
+			defer func() {
+				if f.close(); f.halted.Load() {
+					race.frame.halted.Store(true)
+				}
+			}()
+			defer lose(errRaceLost)
+			results[i], errs[i] = fn((&position{frame: f, path: race.id + "/" + strconv.Itoa(i) + "/"}).in(ctx))
+			first.CompareAndSwap(-1, int64(i))
+		})
+	}
+	g.wait()
+
+	// Several may have ended while the workflow was away. The history has their order.
+	winner := int(first.Load())
+	for i := range branches {
+		whole := !branches[i].cut.Load() && !errors.Is(errs[i], context.Canceled)
+		if last := branches[i].last.Load(); whole && last != 0 && last < branches[winner].last.Load() {
+			winner = i
+		}
+	}
+	return raceRecord[T]{winner, results[winner]}, errs[winner]
+}
+
+// lost reports whether ctx is done only because its branch has lost.
+func (s *step) lost(ctx context.Context) bool {
+	return s.frame.branch != nil && errors.Is(context.Cause(ctx), errRaceLost) && s.x.ctx.Err() == nil
+}
+
+// shield returns a context for guarded code, which a lost race does not cancel.
+func (s *step) shield(ctx context.Context) (context.Context, func()) {
+	if !s.guarded || s.frame.branch == nil {
+		return ctx, func() {}
+	}
+	shielded, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
+	stopOwn := context.AfterFunc(ctx, func() {
+		if cause := context.Cause(ctx); !errors.Is(cause, errRaceLost) {
+			cancel(cause)
+		}
+	})
+	stopAll := context.AfterFunc(s.x.ctx, func() { cancel(context.Cause(s.x.ctx)) })
+	return shielded, func() {
+		stopOwn()
+		stopAll()
+		cancel(nil)
+	}
+}

@@ -1,0 +1,69 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// StartAt makes [Client.Start] hold the workflow back until t.
+func StartAt(t time.Time) WorkflowOption {
+	return func(s *workflowSettings) { s.startAt = timestamppb.New(t) }
+}
+
+// Start creates a workflow for a [Worker] to run, and returns once it is on disk.
+// If it exists with the same name and input, Start does nothing; with others it
+// returns [ErrConflict]. input may be nil. Of the options it takes [StartAt],
+// [Label], [Version] and [Budget].
+func (c *Client) Start(ctx context.Context, name, id string, input any, opts ...WorkflowOption) error {
+	s := newWorkflowSettings(opts)
+	s.name = name
+	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)), s.check("Start", "StartAt", "Label", "Version", "Budget"))
+	req := &pb.StartWorkflowRequest{WorkflowId: id, Name: name, Labels: s.labels, Version: s.version, StartTime: s.startAt, Budgets: s.budgets}
+	if err == nil && input != nil {
+		req.Input, req.InputHash, err = c.sendInput(ctx, id, input)
+	}
+	if err == nil {
+		_, err = c.call(ctx, &pb.Call{Request: &pb.Call_StartWorkflow{StartWorkflow: req}})
+	}
+	return err
+}
+
+// Await waits for a workflow to end and returns its outcome, as [Execute] would,
+// but never runs it. If the workflow parks, Await returns [ErrParked].
+func Await[T any](ctx context.Context, c *Client, id string) (T, error) {
+	var v value
+	var reply *pb.Reply
+	err := checked(limit.ID("workflow ID", id, limit.WorkflowID))
+	if err == nil {
+		req := &pb.AwaitWorkflowRequest{WorkflowId: id, UntilEnded: true}
+		reply, err = c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: req}})
+	}
+	if err == nil {
+		v, err = c.ended(ctx, id, reply.GetAwaitWorkflow())
+	}
+	return decodeResult[T](id, v, err)
+}
+
+// WorkflowID returns the ID of the workflow that ctx belongs to, or "" outside one.
+func WorkflowID(ctx context.Context) string {
+	if p := positionOf(ctx); p != nil {
+		return p.frame.x.id
+	}
+	return ""
+}
+
+// StartedVersion returns the [Version] of the code that first ran the workflow,
+// or "" outside one. It never changes, so code that upgrades from an older version
+// can branch on it to keep the steps that the older code recorded.
+func StartedVersion(ctx context.Context) string {
+	if p := positionOf(ctx); p != nil {
+		return p.frame.x.startedVersion
+	}
+	return ""
+}

@@ -1,0 +1,113 @@
+package client
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+var errDraining = fmt.Errorf("%w: its worker is stopping", ErrSuspended)
+
+// A shelf is the part of an execution that lets a worker put it aside. Its
+// execution's mutex guards the fields that change.
+type shelf struct {
+	idle time.Duration
+	// cleared is called when the workflow has made headway and no body is running.
+	cleared func()
+	// open is done once the worker drains.
+	open context.Context
+
+	// active counts the steps that are under way and not blocked in a wait.
+	active   int
+	headway  bool
+	timer    *time.Timer
+	idleFrom time.Time
+	// suspension is set if the execution halted because it was idle.
+	suspension *pb.Suspension
+	// drained is set once the drain has refused a step.
+	drained bool
+}
+
+// activity notes that a step has started or stopped doing something.
+func (x *execution) activity(change int) {
+	if x.shelf == nil {
+		return
+	}
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	s := x.shelf
+	if s.active += change; s.active > 0 {
+		return
+	}
+	if s.headway || len(x.awaits) > 0 {
+		s.cleared()
+	}
+	if len(x.awaits) > 0 {
+		s.idleFrom = time.Now()
+		if s.timer == nil {
+			s.timer = time.AfterFunc(s.idle, x.suspend)
+		} else {
+			s.timer.Reset(s.idle)
+		}
+	}
+}
+
+// madeHeadway notes that the execution has recorded an outcome.
+func (x *execution) madeHeadway() {
+	if x.shelf != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.shelf.headway = true
+	}
+}
+
+// suspend halts an execution that has done nothing but wait for the idle time.
+func (x *execution) suspend() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	s := x.shelf
+	idle := s.active == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idle
+	if !idle || x.halting != nil || x.returned || len(x.awaits) > limit.FailedSteps {
+		return
+	}
+	x.halting, s.suspension = ErrSuspended, &pb.Suspension{}
+	for waiting, end := range x.awaits {
+		s.suspension.StepIds = append(s.suspension.StepIds, waiting.id)
+		end(ErrSuspended)
+	}
+}
+
+// drain ends the waits that are outside any body.
+func (x *execution) drain() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.endOuterAwaits(func(*step) error { return errDraining })
+}
+
+// draining returns errDraining if a step of this frame may not go on. It is no
+// halt, since a running body's nested steps must.
+func (f *frame) draining() error {
+	if f.x.shelf == nil || f.inBody() || f.x.shelf.open.Err() == nil {
+		return nil
+	}
+	return errDraining
+}
+
+// noteDrained keeps the function's outcome from being recorded.
+func (x *execution) noteDrained() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.shelf.drained = true
+}
+
+func (x *execution) drained() error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.shelf != nil && x.shelf.drained {
+		return errDraining
+	}
+	return nil
+}

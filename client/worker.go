@@ -1,0 +1,276 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+// troubleDelay keeps a worker from taking at once what it has just had to give up.
+const troubleDelay = 2 * time.Second
+
+// probation is held while a workflow runs that one more crash would park, until it
+// has shown that it can go on. There is one for the process, since that is what a
+// poison workflow kills: those that died with it get their last chance without it.
+var probation = make(chan struct{}, 1)
+
+// A Worker runs workflows that it is offered: new ones, those whose owner died,
+// and those whose wait has ended. It opens no port.
+type Worker struct {
+	c        *Client
+	settings workerSettings
+
+	mu        sync.Mutex
+	functions []*function
+	err       error // the first misuse of Register
+	serving   bool
+}
+
+type workerSettings struct {
+	concurrency int
+	idle, drain time.Duration
+}
+
+// A function is a registered workflow function.
+type function struct {
+	*workflowSettings
+	// bind returns the function for one input, or why the input does not fit.
+	bind func(input *value) (func(context.Context) (outcome, error), error)
+}
+
+// A WorkerOption adjusts a [Worker].
+type WorkerOption func(*workerSettings)
+
+// Concurrency sets how many workflows the worker has loaded at once. The default is 64.
+func Concurrency(n int) WorkerOption { return func(s *workerSettings) { s.concurrency = n } }
+
+// IdleTime sets how long a workflow may wait, with no step body running, before
+// it is unloaded. Its waits then return [ErrSuspended], its function returns and
+// its defers run. It holds no goroutine or lease until a wait ends, and is then
+// replayed. The default is 5 seconds.
+func IdleTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.idle = d } }
+
+// DrainTime sets how long running step bodies get to finish once [Worker.Serve]'s
+// context is done, before theirs are canceled. The default is 20 seconds.
+func DrainTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.drain = d } }
+
+// NewWorker returns a worker with no functions. [Register] them, then call [Worker.Serve].
+func NewWorker(c *Client, opts ...WorkerOption) *Worker {
+	w := &Worker{c: c, settings: workerSettings{concurrency: 64, idle: 5 * time.Second, drain: 20 * time.Second}}
+	for _, opt := range opts {
+		opt(&w.settings)
+	}
+	return w
+}
+
+// Register has w run fn for the workflows of a name. A name may be registered once
+// for each [Version]. Of the options it also takes [UpgradeFrom], [LeaseTTL],
+// [MaxCrashes] and [Budget]. A mistake here is reported by [Worker.Serve].
+//
+// A workflow whose input does not fit In parks with [ErrMismatch]. One with no
+// input gets the zero In.
+func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) (Out, error), opts ...WorkflowOption) {
+	f := &function{workflowSettings: newWorkflowSettings(opts)}
+	f.name = name
+	f.bind = func(input *value) (_ func(context.Context) (outcome, error), err error) {
+		var in In
+		if input != nil {
+			in, err = decode[In](*input)
+		}
+		return recording(func(ctx context.Context) (Out, error) { return fn(ctx, in) }), err
+	}
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.err = cmp.Or(w.err, f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget"),
+		checked(limit.ID("the name of a registered workflow", name, limit.Name)),
+		checkType("the input of "+name, reflect.TypeFor[In]()), checkType("the result of "+name, reflect.TypeFor[Out]()))
+	if slices.ContainsFunc(w.functions, func(g *function) bool { return g.name == name && g.version == f.version }) {
+		w.err = cmp.Or(w.err, invalid("workflow %q is registered twice for version %q", name, f.version))
+	}
+	if w.serving {
+		panic("client.Register was called after Serve")
+	}
+	w.functions = append(w.functions, f)
+}
+
+// Serve runs workflows until ctx is done, and then drains: running step bodies
+// finish, no new step begins, and each workflow is released for another worker
+// with no crash counted. It then returns nil. To drain on SIGTERM, pass a context
+// from signal.NotifyContext.
+//
+// A panic in a workflow is logged, and counts as a crash of that workflow alone.
+func (w *Worker) Serve(ctx context.Context) error {
+	w.mu.Lock()
+	w.serving = true
+	s := &shift{Worker: w, functions: w.functions}
+	err := w.err
+	w.mu.Unlock()
+	if err != nil || w.settings.concurrency < 1 || len(s.functions) == 0 {
+		return cmp.Or(err, invalid("a worker needs a registered workflow, and a Concurrency of at least 1"))
+	}
+	for _, f := range s.functions {
+		s.registrations = append(s.registrations, &pb.Registration{Name: f.name, Version: f.version, UpgradeFrom: f.upgradeFrom})
+	}
+	s.places = make(chan struct{}, w.settings.concurrency)
+
+	open, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	work, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	s.open, s.work = open, work
+	var intake sync.WaitGroup
+	for _, loop := range []func() error{s.bePresent, s.takeWork, s.takeLastChances} {
+		intake.Go(func() { stop(loop()) })
+	}
+	intake.Wait()
+
+	defer time.AfterFunc(w.settings.drain, giveUp).Stop()
+	s.running.Wait()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(s.open)
+}
+
+// A shift is one call of Serve.
+type shift struct {
+	*Worker
+	functions     []*function
+	registrations []*pb.Registration
+	places        chan struct{}
+	running       sync.WaitGroup
+	// open is done once the drain begins, and work once it is out of time.
+	open, work context.Context
+}
+
+func (s *shift) awaitWork(most int, lastChance bool) ([]*pb.Offer, error) {
+	req := &pb.AwaitWorkRequest{Registrations: s.registrations, Limit: uint32(min(most, math.MaxInt32)), LastChance: lastChance}
+	reply, err := s.c.call(s.open, &pb.Call{Request: &pb.Call_AwaitWork{AwaitWork: req}})
+	return reply.GetAwaitWork().GetOffers(), err
+}
+
+// bePresent shows operators that the worker is there even while it is full.
+func (s *shift) bePresent() error {
+	_, err := s.awaitWork(0, false)
+	return err
+}
+
+// take takes a place in each semaphore, unless the drain begins first.
+func (s *shift) take(semaphores ...chan struct{}) bool {
+	for i, semaphore := range semaphores {
+		select {
+		case semaphore <- struct{}{}:
+		case <-s.open.Done():
+			for _, taken := range semaphores[:i] {
+				<-taken
+			}
+			return false
+		}
+	}
+	return true
+}
+
+func (s *shift) takeWork() error {
+	for s.take(s.places) {
+		<-s.places // it only had to know that there is room
+		offers, err := s.awaitWork(max(1, cap(s.places)-len(s.places)), false)
+		if err != nil {
+			return err
+		}
+		for _, offer := range offers {
+			if s.take(s.places) {
+				s.running.Go(func() { s.run(offer, func() {}) })
+			}
+		}
+	}
+	return nil
+}
+
+func (s *shift) takeLastChances() error {
+	for s.take(probation, s.places) {
+		<-s.places
+		<-probation
+		offers, err := s.awaitWork(1, true)
+		if err != nil {
+			return err
+		}
+		if s.take(probation, s.places) {
+			s.running.Go(func() { s.run(offers[0], sync.OnceFunc(func() { <-probation })) })
+		}
+	}
+	return nil
+}
+
+// run executes an offered workflow. cleared is called once it has made headway.
+func (s *shift) run(offer *pb.Offer, cleared func()) {
+	defer func() { <-s.places }()
+	defer cleared()
+	id, log := offer.GetWorkflowId(), s.c.settings.log
+	defer func() {
+		if p := recover(); p != nil {
+			log.Error("a workflow panicked", "workflow", id, "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
+		}
+	}()
+
+	f := s.functions[offer.GetRegistration()]
+	req := s.c.openRequest(id, f.workflowSettings)
+	req.Offered = true
+	opened, err := s.c.open(s.open, req, true)
+	if err == nil {
+		x := s.c.newExecution(s.work, id, opened, &shelf{idle: s.settings.idle, cleared: cleared, open: s.open})
+		defer context.AfterFunc(s.open, x.drain)()
+		_, err = x.run(func(ctx context.Context) (outcome, error) { return f.call(ctx, x, opened.GetInput()) })
+	} else if isTrouble(err) {
+		_ = sleep(s.open, troubleDelay)
+	}
+	if _, failed := errors.AsType[*WorkflowError](err); failed || errors.Is(err, ErrParked) || isTrouble(err) && s.open.Err() == nil {
+		log.Warn("a workflow did not complete", "workflow", id, "reason", summarize(err))
+	}
+}
+
+// summarize leaves out the text of a workflow's error, which may hold its data.
+func summarize(err error) string {
+	if failed, ok := errors.AsType[*WorkflowError](err); ok {
+		return "it failed; see why with: " + shell.Command("status", failed.Workflow)
+	}
+	return err.Error()
+}
+
+// isTrouble reports whether a workflow that ended an execution with this error
+// would be offered again at once, only to end in the same way.
+func isTrouble(err error) bool {
+	for _, expected := range []error{nil, ErrSuspended, ErrParked, ErrLeaseLost, ErrCanceled, ErrBusy, ErrClosed, errPanicked} {
+		if errors.Is(err, expected) {
+			return false
+		}
+	}
+	return true
+}
+
+func (f *function) call(ctx context.Context, x *execution, recorded *pb.Value) (outcome, error) {
+	var input *value
+	if recorded != nil {
+		v, err := x.c.fetch(ctx, x.id, recorded)
+		if err != nil {
+			return outcome{}, x.halt(err)
+		}
+		input = &v
+	}
+	fn, err := f.bind(input)
+	if err != nil {
+		return outcome{}, x.halt(x.mismatch("", err))
+	}
+	return fn(ctx)
+}
