@@ -4,8 +4,8 @@ package faultdisk
 
 import (
 	"bytes"
+	"errors"
 	"io"
-	"io/fs"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -95,33 +95,33 @@ func (d *Disk) Files(t *testing.T, dir, suffix string) []string {
 func (d *Disk) Rot(t *testing.T, dir, suffix string, marker []byte) {
 	t.Helper()
 	for _, path := range d.Files(t, dir, suffix) {
-		found, err := d.rot(path, marker)
+		f, err := d.mem.Open(path)
 		if err != nil {
 			t.Fatal(err)
-		} else if found {
+		}
+		content, err := io.ReadAll(f)
+		at := bytes.Index(content, marker)
+		if at >= 0 {
+			err = errors.Join(err, d.Flip(path, int64(at)))
+		}
+		if err := errors.Join(err, f.Close()); err != nil {
+			t.Fatal(err)
+		} else if at >= 0 {
 			return
 		}
 	}
 	t.Fatalf("no %s file holds %q", suffix, marker)
 }
 
-func (d *Disk) rot(path string, marker []byte) (found bool, err error) {
+// Flip flips a bit of one byte of a file.
+func (d *Disk) Flip(path string, offset int64) error {
 	f, err := d.mem.OpenReadWrite(path, vfs.WriteCategoryUnspecified)
 	if err != nil {
-		return false, err
+		return err
 	}
-	defer f.Close()
-	var info fs.FileInfo
-	if info, err = f.Stat(); err != nil {
-		return false, err
+	b := []byte{0}
+	if _, err = f.ReadAt(b, offset); err == nil {
+		_, err = f.WriteAt([]byte{b[0] ^ 1}, offset)
 	}
-	content, err := io.ReadAll(io.NewSectionReader(f, 0, info.Size()))
-	at := bytes.Index(content, marker)
-	if err != nil || at < 0 {
-		return false, err
-	}
-	if _, err := f.WriteAt([]byte{content[at] ^ 1}, int64(at)); err != nil {
-		return false, err
-	}
-	return true, f.Sync()
+	return errors.Join(err, f.Sync(), f.Close())
 }

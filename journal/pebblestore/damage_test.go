@@ -1,9 +1,13 @@
 package pebblestore
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/record"
 
 	"github.com/stepkeep/stepkeep/internal/faultdisk"
 	"github.com/stepkeep/stepkeep/journal"
@@ -91,4 +95,47 @@ func TestDamageToTheFormatStampIsNotTakenForANewStore(t *testing.T) {
 	disk, _ := storeWithTable(t)
 	disk.Rot(t, dataDir, ".sst", []byte("rocksdb."))
 	wantRefusal(t, dataDir, disk, "the journal is damaged")
+}
+
+func TestAFlippedBitInTheManifestIsRefused(t *testing.T) {
+	disk := faultdisk.New()
+	s := open(t, disk)
+	s.put("first", []byte("paid"))
+	ok(t, s.db.Flush())
+	s.put("second", []byte("paid"))
+	ok(t, s.Close())
+	desc, err := pebble.Peek(dataDir, disk)
+	ok(t, err)
+	info, err := disk.Stat(desc.ManifestFilename)
+	ok(t, err)
+
+	for at := range info.Size() {
+		ok(t, disk.Flip(desc.ManifestFilename, at))
+		wantRefusal(t, dataDir, disk, "the journal is damaged")
+		ok(t, disk.Flip(desc.ManifestFilename, at))
+	}
+	open(t, disk).want("second", []byte("paid"))
+}
+
+func TestATornWriteToTheManifestIsNoDamage(t *testing.T) {
+	var manifest bytes.Buffer
+	w := record.NewWriter(&manifest)
+	ok(t, errorOf(w.WriteRecord(random(400))))
+	ok(t, w.Flush())
+	synced := manifest.Len()
+	ok(t, errorOf(w.WriteRecord(random(1200))))
+	ok(t, w.Close())
+
+	for end := synced; end <= manifest.Len(); end++ {
+		if manifestDamaged(manifest.Bytes()[:end]) {
+			t.Fatalf("a write cut off at byte %d is taken for damage", end)
+		}
+	}
+	for start := 0; start < manifest.Len(); start += sectorSize {
+		torn := bytes.Clone(manifest.Bytes())
+		clear(torn[max(start, synced):min(start+sectorSize, len(torn))])
+		if manifestDamaged(torn) {
+			t.Errorf("a write that lost the sector at %d is taken for damage", start)
+		}
+	}
 }

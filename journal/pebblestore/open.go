@@ -146,6 +146,9 @@ func checkFiles(dir string, options *pebble.Options) error {
 		}
 		return err
 	}
+	if err := checkManifest(options.FS, desc.ManifestFilename); err != nil {
+		return err
+	}
 	if desc.FormatMajorVersion >= options.FormatMajorVersion {
 		return nil
 	}
