@@ -119,8 +119,8 @@ func (w *ValueWriter) add(height int, chunk []byte) {
 	if height == len(w.lists) {
 		w.lists = append(w.lists, nil)
 	}
-	list := append(w.lists[height], h[:]...)
-	w.lists[height] = list
+	w.lists[height] = append(w.lists[height], h[:]...)
+	list := w.lists[height]
 	if n := len(list) / hashSize; n == maxList || n > 1 && h[0]%meanList == 0 {
 		w.lists[height] = nil
 		w.add(height+1, list)

@@ -7,8 +7,8 @@ import (
 )
 
 // later returns a time in whole seconds, which any back end can hold.
-func (f *fixture) later(hours time.Duration) time.Time {
-	return f.store.Now().Add(hours * time.Hour).Truncate(time.Second)
+func (f *fixture) later(hours int) time.Time {
+	return f.store.Now().Add(time.Duration(hours) * time.Hour).Truncate(time.Second)
 }
 
 func (f *fixture) wantTip(log string, want journal.Tip) {

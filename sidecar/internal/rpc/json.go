@@ -128,11 +128,11 @@ func (c *jsonChecker) beginValue(b byte) bool {
 	case '-':
 		return c.then(afterMinus)
 	case 't':
-		c.literal = "rue"
+		c.literal = "true"[1:]
 	case 'f':
-		c.literal = "alse"
+		c.literal = "false"[1:]
 	case 'n':
-		c.literal = "ull"
+		c.literal = "null"[1:]
 	default:
 		return c.then(afterMinus) && c.stepNumber(b)
 	}

@@ -28,7 +28,7 @@ func registerReflection(s *grpc.Server) error {
 	for _, file := range []protoreflect.FileDescriptor{
 		grpc_health_v1.File_grpc_health_v1_health_proto,
 		grpc_reflection_v1.File_grpc_reflection_v1_reflection_proto,
-		grpc_reflection_v1alpha.File_grpc_reflection_v1alpha_reflection_proto, //nolint:staticcheck // older clients know no other
+		grpc_reflection_v1alpha.File_grpc_reflection_v1alpha_reflection_proto, // older clients know no other
 		errdetails.File_google_rpc_error_details_proto,
 	} {
 		set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
@@ -39,6 +39,6 @@ func registerReflection(s *grpc.Server) error {
 	}
 	options := reflection.ServerOptions{Services: s, DescriptorResolver: files}
 	grpc_reflection_v1.RegisterServerReflectionServer(s, reflection.NewServerV1(options))
-	grpc_reflection_v1alpha.RegisterServerReflectionServer(s, reflection.NewServer(options)) //nolint:staticcheck // as above
+	grpc_reflection_v1alpha.RegisterServerReflectionServer(s, reflection.NewServer(options))
 	return nil
 }
