@@ -1,0 +1,60 @@
+package main
+
+import (
+	"context"
+	"database/sql"
+	"log/slog"
+	"os"
+
+	"github.com/dbos-inc/dbos-transact-golang/dbos"
+	_ "github.com/dbos-inc/dbos-transact-golang/dbos/driver/sqlite"
+)
+
+// postgresAddr matches servers/dbos.sh.
+const postgresAddr = "127.0.0.1:15432"
+
+func openDBOSPostgres() (runFunc, error) {
+	if err := listening(postgresAddr); err != nil {
+		return nil, err
+	}
+	return openDBOS(dbos.Config{DatabaseURL: "postgres://bench@" + postgresAddr + "/postgres?sslmode=disable"})
+}
+
+// The default is a WAL with synchronous=NORMAL, so a commit is not fsynced.
+func openDBOSSQLite() (runFunc, error) {
+	return openDBOS(dbos.Config{DatabaseURL: "sqlite:" + *dataDir + "/dbos.db"})
+}
+
+// These are DBOS's own pool settings, but with synchronous=FULL. That takes a
+// handle: given a URL, DBOS sets one pooled connection back to NORMAL.
+func openDBOSSQLiteFull() (runFunc, error) {
+	db := must(sql.Open("sqlite", "file:"+*dataDir+"/dbos.db?_txlock=immediate&_pragma=busy_timeout(5000)"+
+		"&_pragma=foreign_keys(ON)&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)"))
+	db.SetMaxOpenConns(8)
+	db.SetMaxIdleConns(4)
+	return openDBOS(dbos.Config{SQLiteSystemDB: db})
+}
+
+func dbosWorkflow(ctx dbos.Context, s spec) (bool, error) {
+	return true, body(s, func(i int) (string, error) {
+		return dbos.RunAsStep(ctx, func(context.Context) (string, error) { return step(s, i) }, dbos.WithStepName("step"))
+	})
+}
+
+// With no Conductor key in config, DBOS connects to its database and nothing else.
+func openDBOS(config dbos.Config) (runFunc, error) {
+	config.AppName, config.ApplicationVersion = "bench", "1"
+	config.Logger = slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn}))
+	ctx, err := dbos.NewContext(context.Background(), config)
+	if err != nil {
+		return nil, err
+	}
+	dbos.RegisterWorkflow(ctx, dbosWorkflow)
+	return func(id string, s spec) error {
+		handle, err := dbos.RunWorkflow(ctx, dbosWorkflow, s, dbos.WithWorkflowID(id))
+		if err == nil {
+			_, err = handle.GetResult()
+		}
+		return err
+	}, dbos.Launch(ctx)
+}
