@@ -22,8 +22,8 @@ const checkedID = "check-crashes"
 // CheckCrashes fails the test unless a workflow has the same result, error and
 // effects however it is crashed. It runs the workflow undisturbed, and then once
 // for each crash point of that run: before each step begins, before its body,
-// between its body and the record of its outcome, and before the workflow's own
-// outcome is recorded. It reports the first point that makes a difference.
+// between its body and the record of its outcome, while it waits, and before the
+// workflow's own outcome is recorded. It reports the first point that makes a difference.
 //
 // setup is called for each run. It makes a fresh world, such as a fake payment
 // service, and returns the workflow that acts on it and a function that reports
@@ -34,6 +34,11 @@ const checkedID = "check-crashes"
 // If a guarded step with no Reconcile is uncertain, the check is an operator who
 // knows the truth: it resolves the step with the outcome that the crash lost, or
 // to retry if the body had not ended.
+//
+// Whenever the workflow has only waited for a tenth of a second, the check approves
+// one approval, gate or review, or else skips time to the next deadline. It sends no
+// signal, answers no question and runs no child: such a wait runs out its time, and
+// fails the check if it has no deadline.
 //
 // A crash is a stream to the sidecar that breaks. Bodies that are running get a
 // moment to end, and then every Run returns an error.
@@ -110,6 +115,18 @@ func (c *check[T]) execute(ctx context.Context, tap *tap, workflow func(context.
 		return result, err
 	}
 	defer agent.Close()
+	steered := make(chan error)
+	go func() {
+		err := c.sidecar.steer(ctx, tap)
+		tap.unwind()
+		steered <- err
+	}()
+	defer func() { // even if the workflow panics
+		tap.unwind()
+		if stuck := <-steered; stuck != nil {
+			err = stuck
+		}
+	}()
 	return client.Execute(ctx, agent, checkedID, workflow, c.opts...)
 }
 
@@ -119,20 +136,16 @@ func (c *check[T]) resume(ctx context.Context, crashed *tap, workflow func(conte
 	if _, err := agent.AwaitWorkflow(ctx, &pb.AwaitWorkflowRequest{WorkflowId: checkedID}); err != nil {
 		return none, err
 	}
-	list := &pb.ListStepsRequest{WorkflowId: checkedID, State: pb.StepState_STEP_STATE_UNCERTAIN}
-	for more := true; more; more = list.GetPageToken() != "" {
-		page, err := c.sidecar.Operator().ListSteps(ctx, list)
-		if err != nil {
-			return none, err
-		}
-		for _, step := range page.GetSteps() {
-			if truth := crashed.truth(step); truth != nil {
-				if _, err := c.sidecar.Operator().ResolveStep(ctx, truth); err != nil {
-					return none, err
-				}
+	uncertain, err := c.sidecar.steps(ctx, checkedID, pb.StepState_STEP_STATE_UNCERTAIN)
+	if err != nil {
+		return none, err
+	}
+	for _, step := range uncertain {
+		if truth := crashed.truth(step); truth != nil {
+			if _, err := c.sidecar.Operator().ResolveStep(ctx, truth); err != nil {
+				return none, err
 			}
 		}
-		list.PageToken = page.GetNextPageToken()
 	}
 	return c.execute(ctx, newTap(point{}, c.pinned), workflow)
 }
@@ -144,6 +157,7 @@ const (
 	beforeBegin
 	beforeBody
 	afterBody
+	whileWaiting
 	beforeClose
 )
 
@@ -160,11 +174,12 @@ func (p point) String() string {
 		step += fmt.Sprintf(" (attempt %d)", p.attempt)
 	}
 	return map[moment]string{
-		never:       "on a second run with no crash",
-		beforeBegin: "after a crash before " + step + " began",
-		beforeBody:  "after a crash between the claim on " + step + " and its body",
-		afterBody:   "after a crash between the body of " + step + " and the record of its outcome",
-		beforeClose: "after a crash before the workflow's outcome was recorded",
+		never:        "on a second run with no crash",
+		beforeBegin:  "after a crash before " + step + " began",
+		beforeBody:   "after a crash between the claim on " + step + " and its body",
+		afterBody:    "after a crash between the body of " + step + " and the record of its outcome",
+		whileWaiting: "after a crash while " + step + " waited",
+		beforeClose:  "after a crash before the workflow's outcome was recorded",
 	}[p.when]
 }
 
@@ -172,10 +187,11 @@ func (p point) String() string {
 func (p point) advice() string {
 	const outside = "code outside steps runs again on resume: it must have no effect, and depend only on the input and on step results"
 	return map[moment]string{
-		never:       "the result or the effects depend on chance, on the time, or on state that setup does not make afresh",
-		beforeBegin: outside,
-		beforeBody:  "a Reconcile function must not report an effect that did not happen",
-		afterBody:   "a plain step runs again, so give the destination its idempotency key or guard it; a Reconcile function must find the effect and return the body's result",
-		beforeClose: outside,
+		never:        "the result or the effects depend on chance, on the time, or on state that setup does not make afresh",
+		beforeBegin:  outside,
+		beforeBody:   "a Reconcile function must not report an effect that did not happen",
+		afterBody:    "a plain step runs again, so give the destination its idempotency key or guard it; a Reconcile function must find the effect and return the body's result",
+		whileWaiting: outside,
+		beforeClose:  outside,
 	}[p.when]
 }

@@ -133,6 +133,40 @@ func TestCheckCrashesPassesCorrectWorkflows(t *testing.T) {
 				return "", errors.New("connection reset")
 			}, client.AtMostOnce())
 		},
+		"sleeping, then retried after an hour": func(ctx context.Context, b *bank) (string, error) {
+			if err := client.Sleep(ctx, "cool off", 72*time.Hour); err != nil {
+				return "", err
+			}
+			return client.Run(ctx, "pay", func(ctx context.Context) (string, error) {
+				if client.Step(ctx).Attempt == 1 {
+					return "", client.RetryAfter(errors.New("try later"), time.Hour)
+				}
+				return b.payOnce("ann")(ctx)
+			}, client.Retry(client.RetryPolicy{}))
+		},
+		"a race of a signal and two sleeps": func(ctx context.Context, b *bank) (string, error) {
+			nap := func(d time.Duration) func(context.Context) (string, error) {
+				return func(ctx context.Context) (string, error) { return d.String(), client.Sleep(ctx, "nap", d) }
+			}
+			_, to, err := client.Race(ctx, "first", nap(2*time.Hour), nap(time.Hour), func(ctx context.Context) (string, error) {
+				return client.Receive[string](ctx, "payee", 0)
+			})
+			if err != nil {
+				return "", err
+			}
+			return client.Run(ctx, "pay", b.pay(to), client.AtMostOnce())
+		},
+		"a race of a step and a sleep": func(ctx context.Context, b *bank) (string, error) {
+			_, receipt, err := client.Race(ctx, "first",
+				func(ctx context.Context) (string, error) { return "late", client.Sleep(ctx, "nap", time.Hour) },
+				func(ctx context.Context) (string, error) {
+					return client.Run(ctx, "pay", b.pay("ann"), client.AtMostOnce())
+				})
+			return receipt, err
+		},
+		"approved and reviewed": func(ctx context.Context, b *bank) (string, error) {
+			return client.Run(ctx, "pay", b.pay("ann"), client.AtMostOnce(), client.RequireApproval("ann"), client.RequireReview())
+		},
 		"with Now and NewID": func(ctx context.Context, b *bank) (string, error) {
 			now, err1 := client.Now(ctx)
 			id, err2 := client.NewID(client.Scope(ctx, "order"))
@@ -190,6 +224,13 @@ func TestCheckCrashesNamesThePointAndTheDifference(t *testing.T) {
 			b.lookups++
 			return client.Run(ctx, "pay", b.payOnce("ann"), client.Input(b.lookups))
 		}, []string{`the claim on step "pay"`, "does not end", "does not match its record"}},
+		"an effect before a wait": {func(ctx context.Context, b *bank) (string, error) {
+			_, _ = b.pay("bob")(ctx)
+			return "", client.Sleep(ctx, "nap", time.Hour)
+		}, []string{`before step "nap" began`, `"bob": 2`}},
+		"a wait for a signal that nobody sends": {func(ctx context.Context, _ *bank) (string, error) {
+			return client.Receive[string](ctx, "go", 0)
+		}, []string{"does not end", `step "go" waits with no deadline`}},
 		"chance": {func(context.Context, *bank) (string, error) {
 			return fmt.Sprint(rand.Uint64()), nil
 		}, []string{"second run with no crash", "Result"}},

@@ -1,5 +1,5 @@
-// Package sidecartest gives a test a real sidecar, and checks that a workflow
-// survives a crash at any step.
+// Package sidecartest gives a test a real sidecar, on which it can skip time, send
+// signals and answer approvals, and checks that a workflow survives a crash at any step.
 //
 // It imports both the sidecar and the SDK, and is meant for tests alone.
 package sidecartest
@@ -20,12 +20,17 @@ import (
 
 // A Sidecar is a sidecar that runs inside a test's process. Its methods are safe
 // to call from any goroutine.
+//
+// Those that wait for a workflow give it 30 seconds, even to be created. If it
+// ends first, or the sidecar refuses what is asked, they call t.Fatalf.
 type Sidecar struct {
-	t      testing.TB
-	log    *slog.Logger
-	dir    string
-	addr   string
-	client *client.Client
+	t       testing.TB
+	log     *slog.Logger
+	dir     string
+	addr    string
+	client  *client.Client
+	clock   clock
+	appends beacon
 
 	mu   sync.Mutex
 	stop func() error
@@ -62,7 +67,7 @@ func (s *Sidecar) serve(listen string) (addr string, err error) {
 	if err != nil {
 		return "", err
 	}
-	server, err := sidecar.Start(sidecar.Config{Store: store, Listen: listen, Logger: s.log})
+	server, err := sidecar.Start(sidecar.Config{Store: skippingStore{store, &s.clock, s.appends.flash}, Listen: listen, Logger: s.log})
 	if err != nil {
 		return "", errors.Join(err, store.Close())
 	}

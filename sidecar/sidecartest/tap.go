@@ -33,8 +33,8 @@ type tap struct {
 	pinned  map[string]*pb.Value
 	// unwind cancels the execution's context.
 	unwind context.CancelFunc
-	// sent is signalled when there are new calls.
-	sent chan struct{}
+	// traffic flashes for each batch of calls or replies.
+	traffic beacon
 
 	mu         sync.Mutex
 	dead       bool
@@ -51,7 +51,7 @@ type tappedStep struct {
 }
 
 func newTap(crashAt point, pinned map[string]*pb.Value) *tap {
-	return &tap{crashAt: crashAt, pinned: pinned, sent: make(chan struct{}, 1), unanswered: map[uint64]*pb.Call{}, steps: map[string]*tappedStep{}}
+	return &tap{crashAt: crashAt, pinned: pinned, unanswered: map[uint64]*pb.Call{}, steps: map[string]*tappedStep{}}
 }
 
 func (t *tap) step(id string) *tappedStep {
@@ -81,6 +81,7 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 	for _, call := range calls {
 		switch req := call.GetRequest().(type) {
 		case *pb.Call_Abandon:
+			delete(t.unanswered, call.GetId())
 			continue
 		case *pb.Call_BeginStep:
 			step := t.step(req.BeginStep.GetStepId())
@@ -92,15 +93,14 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 			step := t.step(req.FinishStep.GetStepId())
 			step.running, step.finish = false, req.FinishStep
 			t.pass(point{afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt()})
+		case *pb.Call_AwaitStep:
+			t.pass(point{when: whileWaiting, step: req.AwaitStep.GetStepId()})
 		case *pb.Call_CloseWorkflow:
 			t.pass(point{when: beforeClose})
 		}
 		t.unanswered[call.GetId()] = call
 	}
-	select {
-	case t.sent <- struct{}{}:
-	default:
-	}
+	t.traffic.flash()
 	return !t.dead
 }
 
@@ -128,7 +128,23 @@ func (t *tap) incoming(replies []*pb.Reply) bool {
 	for _, reply := range replies {
 		delete(t.unanswered, reply.GetId())
 	}
+	t.traffic.flash()
 	return true
+}
+
+// onlyWaits reports whether the execution lives, and does nothing but wait.
+func (t *tap) onlyWaits() bool {
+	if !t.atRest() {
+		return false
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, call := range t.unanswered {
+		if call.GetAwaitStep() == nil {
+			return false
+		}
+	}
+	return !t.dead && len(t.unanswered) > 0
 }
 
 // atRest reports whether every running body waits for a nested step.
@@ -251,9 +267,9 @@ func (s *tappedStream) RecvMsg(m any) error {
 
 // await returns once done does, which it asks after each batch of calls.
 func (s *tappedStream) await(ctx context.Context, done func() bool) {
-	for ctx.Err() == nil && !done() {
+	for traffic := s.tap.traffic.next(); ctx.Err() == nil && !done(); traffic = s.tap.traffic.next() {
 		select {
-		case <-s.tap.sent:
+		case <-traffic:
 		case <-ctx.Done():
 		}
 	}
