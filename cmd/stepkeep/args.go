@@ -34,9 +34,29 @@ func argsOfUse(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// takeTrailingFlags lets flags follow the arguments of "COMMAND -- ARGUMENT...",
+// the form in which the sidecar suggests a command for an ID that starts with a
+// dash. It parses the flags and returns the words before them. Words that could
+// be arguments are never taken for flags.
+func takeTrailingFlags(root *cobra.Command, words []string) (*cobra.Command, []string, error) {
+	if len(words) < 2 || words[1] != "--" {
+		return root, words, nil
+	}
+	cmd, _, err := root.Find(words[:1])
+	end := 1 + len(strings.Fields(cmd.Use))
+	if err != nil || cmd.GroupID == "" || len(words) <= end {
+		return root, words, nil
+	}
+	cmd.InitDefaultHelpFlag()
+	if err := cmd.ParseFlags(words[end:]); err != nil {
+		return cmd, nil, explainFlagError(cmd, err)
+	}
+	return cmd, append(words[:end:end], cmd.Flags().Args()...), nil
+}
+
 func explainFlagError(_ *cobra.Command, err error) error {
 	if unknown := new(pflag.NotExistError); errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() != "" {
-		return fmt.Errorf("unknown flag -%s; flags start with two dashes, and an ID that starts with one goes after --", unknown.GetSpecifiedShortnames())
+		return fmt.Errorf("unknown flag -%s; flags start with two dashes, and an argument that starts with one goes after --", unknown.GetSpecifiedShortnames())
 	}
 	return err
 }

@@ -18,25 +18,49 @@ const (
 	maxCompletions    = 10_000
 )
 
-// completeArgs completes the ID and STEP of a command's Use line.
+// completeArgs completes the arguments of a command's Use line that the sidecar knows.
 func (c *cli) completeArgs(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	var name string
 	if names := strings.Fields(cmd.Use)[1:]; len(args) < len(names) {
 		name = strings.Trim(names[len(args)], "[]")
 	}
-	switch name {
-	case "ID":
+	switch {
+	case name == "ID" && cmd.Name() != "start":
+		return c.completeWorkflows(cmd, args, prefix)
+	case name == "STEP":
+		return c.completeSteps(cmd, args[0], stepkeepv1.StepState_STEP_STATE_UNSPECIFIED, prefix)
+	case name == "APPROVAL":
 		return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
-			all, err := r.listWorkflows(ctx, &stepkeepv1.ListWorkflowsRequest{}, maxCompletions)
-			for _, w := range all.GetWorkflows() {
-				offer(w.GetWorkflowId(), display.State(w))
+			all, err := r.listApprovals(ctx, "")
+			for _, a := range all.GetApprovals() {
+				offer(a.GetApprovalId(), display.Enum(a.GetKind()))
 			}
 			return err
 		})
-	case "STEP":
-		return c.completeSteps(cmd, args[0], stepkeepv1.StepState_STEP_STATE_UNSPECIFIED, prefix)
+	case name == "UNIT" || name == "NAME" && cmd.Name() == "signal":
+		return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+			reply, err := r.operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: args[0]})
+			words, what := awaitedSignals(reply), "awaited"
+			if name == "UNIT" {
+				words, what = display.Units(reply.GetWorkflow()), "unit"
+			}
+			for _, word := range words {
+				offer(word, what)
+			}
+			return err
+		})
 	}
 	return nil, cobra.ShellCompDirectiveNoFileComp
+}
+
+func (c *cli) completeWorkflows(cmd *cobra.Command, _ []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+		all, err := r.listWorkflows(ctx, &stepkeepv1.ListWorkflowsRequest{}, maxCompletions)
+		for _, w := range all.GetWorkflows() {
+			offer(w.GetWorkflowId(), display.State(w))
+		}
+		return err
+	})
 }
 
 func (c *cli) completeFailedSteps(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {

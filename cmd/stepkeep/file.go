@@ -21,10 +21,15 @@ func readRawFile(path string) ([]byte, error) {
 	return readFile(path, transform.Nop)
 }
 
+// readTextFile is like readRawFile, and heeds a byte order mark.
+func readTextFile(path string) ([]byte, error) {
+	return readFile(path, unicode.BOMOverride(transform.Nop))
+}
+
 // readJSONFile is like readRawFile, for one JSON document. The value does not
 // depend on how the file was saved or laid out.
 func readJSONFile(path string) ([]byte, error) {
-	text, err := readFile(path, unicode.BOMOverride(transform.Nop))
+	text, err := readTextFile(path)
 	if err != nil {
 		return nil, err
 	}

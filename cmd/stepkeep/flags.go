@@ -77,6 +77,35 @@ func eachText(cmd *cobra.Command, name, usage string, add func(string) error) {
 	})
 }
 
+// filledFlag adds a flag whose value may not be empty, since an unset shell
+// variable would then quietly mean the same as leaving the flag out.
+func filledFlag(cmd *cobra.Command, value *string, name, usage string) {
+	eachText(cmd, name, usage, func(s string) error {
+		if *value = s; strings.TrimSpace(s) == "" {
+			return errors.New("it is empty")
+		}
+		return nil
+	})
+}
+
+// pairFlag adds a flag that can be repeated, and puts each KEY=VALUE in pairs.
+func pairFlag[V comparable](cmd *cobra.Command, pairs map[string]V, name, form, usage string, parse func(string) (V, error)) {
+	eachText(cmd, name, usage+" `"+form+"` (can be repeated)", func(s string) error {
+		key, text, ok := strings.Cut(s, "=")
+		if !ok || key == "" {
+			return errors.New("write it as " + form)
+		}
+		value, err := parse(text)
+		if other, ok := pairs[key]; err == nil && ok && other != value {
+			return fmt.Errorf("%q is already %#v, and a %s has one value", key, other, name)
+		}
+		pairs[key] = value
+		return err
+	})
+}
+
+func asText(s string) (string, error) { return s, nil }
+
 // enumFlag adds a flag that takes the word for a value of an enum.
 func enumFlag[E interface {
 	~int32

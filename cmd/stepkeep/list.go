@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -27,13 +26,7 @@ func (c *cli) listCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			err = c.print(all, func(t *display.Table) {
-				t.Row("ID", "NAME", "STATE", "PROGRESS", "STEPS", "UPDATED")
-				for _, w := range all.GetWorkflows() {
-					t.Row(w.GetWorkflowId(), w.GetName(), display.State(w), display.Amount(w.GetProgress()),
-						fmt.Sprint(w.GetSteps()), display.Time(w.GetUpdateTime()))
-				}
-			})
+			err = c.print(all, func(t *display.Table) { fillWorkflows(t, all.GetWorkflows()) })
 			for _, id := range all.GetDamagedWorkflowIds() {
 				c.warn("workflow %q is damaged and is not listed; run: %s", id, c.suggest("verify", id))
 			}
@@ -42,19 +35,18 @@ func (c *cli) listCommand() *cobra.Command {
 	}
 	enumFlag(cmd, &request.State, "state", "only those in this `STATE`")
 	cmd.Flags().Var((*textFlag)(&request.Name), "name", "only those of this `NAME`")
-	eachText(cmd, "label", "only those with the label `KEY=VALUE` (can be repeated)", func(s string) error {
-		key, value, ok := strings.Cut(s, "=")
-		if !ok || key == "" {
-			return errors.New("write it as KEY=VALUE")
-		}
-		if other, ok := request.Labels[key]; ok && other != value {
-			return fmt.Errorf("%q is already %q, and a label has one value", key, other)
-		}
-		request.Labels[key] = value
-		return nil
-	})
+	pairFlag(cmd, request.Labels, "label", "KEY=VALUE", "only those with the label", asText)
 	cmd.Flags().UintVar(&limit, "limit", 0, "stop after `N` workflows (default all)")
 	return cmd
+}
+
+func fillWorkflows(t *display.Table, workflows []*stepkeepv1.Workflow) {
+	t.Row("ID", "NAME", "VERSION", "STATE", "PROGRESS", "STEPS", "UPDATED", "STARTS", "PARENT", "SPENT")
+	for _, w := range workflows {
+		t.Row(w.GetWorkflowId(), w.GetName(), w.GetVersion(), display.State(w), display.Amount(w.GetProgress()), fmt.Sprint(w.GetSteps()),
+			display.Time(w.GetUpdateTime()), display.Time(w.GetStartTime()), w.GetParentWorkflowId(), strings.Join(display.Spending(w), ", "))
+	}
+	t.DropIfEmpty("VERSION", "STARTS", "PARENT", "SPENT")
 }
 
 // listWorkflows merges pages until it has limit workflows, or all if limit is 0.

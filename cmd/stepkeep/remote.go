@@ -25,6 +25,8 @@ type remote struct {
 	agent    stepkeepv1.AgentServiceClient
 	health   healthv1.HealthClient
 	addr     string
+	// patientAgent is for a call that may rightly take any length of time.
+	patientAgent stepkeepv1.AgentServiceClient
 }
 
 // withRemote makes the body of a command that calls the sidecar. It words the
@@ -42,6 +44,8 @@ func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string
 			agent:    stepkeepv1.NewAgentServiceClient(conn),
 			health:   healthv1.NewHealthClient(conn),
 			addr:     sdk.Addr(),
+
+			patientAgent: stepkeepv1.NewAgentServiceClient(sdk.Conn()),
 		}
 		return c.explain(body(cmd.Context(), r, args), r.addr)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -86,9 +85,7 @@ func (d decision) fill(ctx context.Context, r *remote, request *stepkeepv1.Resol
 		request.Resolution = &stepkeepv1.ResolveStepRequest_Fail{Fail: &stepkeepv1.Error{Message: d.text}}
 		return nil
 	case "done":
-		if result, err = compactJSON([]byte(d.text)); err != nil {
-			return usageError{fmt.Errorf(`--done is not JSON: %w; a string needs quotes of its own, as in --done '"ch_42"'`, err)}
-		}
+		result, err = typedJSON("--done", d.text)
 	case "done-file":
 		result, err = readJSONFile(d.text)
 	case "done-bytes":

@@ -16,7 +16,7 @@ func (c *cli) resumeCommand() *cobra.Command {
 		SuggestFor: []string{"retry", "unpause"},
 		Short:      "Reopen a parked or failed workflow, keeping every recorded result",
 		Long: `Reopen a parked or failed workflow, keeping every recorded result. It goes on
-when its agent next executes it.
+when a worker takes it, or its agent next executes it.
 
 The step whose error ended the workflow is re-armed, unless another step began
 after it failed: then name the steps with --step, or give --keep-failures.

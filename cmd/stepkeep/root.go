@@ -47,8 +47,9 @@ func (c *cli) rootCommand() *cobra.Command {
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
 	markSettings(flags, "addr", "json", "timeout")
 
-	addGroup(root, "Run", c.serveCommand(), c.healthCommand())
+	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.startCommand())
 	addGroup(root, "Inspect", c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
+	addGroup(root, "Answer", c.signalCommand(), c.approvalsCommand(), c.approveCommand(), c.denyCommand(), c.budgetCommand())
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 
 	root.InitDefaultCompletionCmd()
@@ -74,7 +75,6 @@ func run(args []string) int {
 	cobra.EnableCommandSorting = false
 	c := &cli{stdout: &output{file: os.Stdout}, stderr: os.Stderr}
 	root := c.rootCommand()
-	root.SetArgs(args)
 
 	// Cobra's errors have no type. They all come before a command starts.
 	started := false
@@ -87,7 +87,11 @@ func run(args []string) int {
 		}
 	})
 
-	cmd, err := root.ExecuteC()
+	cmd, args, err := takeTrailingFlags(root, args)
+	if err == nil {
+		root.SetArgs(args)
+		cmd, err = root.ExecuteC()
+	}
 	if err != nil && (!started || errors.As(err, new(usageError))) {
 		c.warn("%v", err)
 		fmt.Fprintf(c.stderr, "See: %s --help\n", cmd.CommandPath())

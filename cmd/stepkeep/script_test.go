@@ -78,6 +78,10 @@ func TestScripts(t *testing.T) {
 			"big-json":  command(bigJSON),
 			"sequences": command(sequences),
 			"decodes":   command(decodes),
+			"approval":  command(findApproval),
+			"paste":     command(paste),
+			"worker":    command(worker),
+			"webhook":   command(webhook),
 			"tamper":    command(tamper),
 		},
 	})
@@ -125,18 +129,19 @@ func processes(ts *testscript.TestScript) map[string]*process {
 	return ts.Value(processesKey{}).(map[string]*process)
 }
 
+func createFile(ts *testscript.TestScript, name string) io.Writer {
+	f, err := os.Create(ts.MkAbs(name))
+	ts.Check(err)
+	ts.Defer(func() { f.Close() })
+	return f
+}
+
 // start NAME ARG... starts stepkeep, writing to NAME.out and NAME.err. Unlike
 // those of "exec &", they can be read while it runs.
 func start(ts *testscript.TestScript, args []string) {
-	create := func(suffix string) io.Writer {
-		f, err := os.Create(ts.MkAbs(args[0] + suffix))
-		ts.Check(err)
-		ts.Defer(func() { f.Close() })
-		return f
-	}
 	p := &process{cmd: exec.Command("stepkeep", args[1:]...), done: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = ts.MkAbs("."), create(".out"), create(".err")
-	for _, name := range []string{"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "GORACE", "GOCOVERDIR", "TZ"} {
+	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = ts.MkAbs("."), createFile(ts, args[0]+".out"), createFile(ts, args[0]+".err")
+	for _, name := range []string{"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "STEPKEEP_WEBHOOK_SECRET", "GORACE", "GOCOVERDIR", "TZ"} {
 		p.cmd.Env = append(p.cmd.Env, name+"="+ts.Getenv(name))
 	}
 	ts.Check(p.cmd.Start())

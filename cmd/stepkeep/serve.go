@@ -20,25 +20,38 @@ import (
 func (c *cli) serveCommand() *cobra.Command {
 	var config sidecar.Config
 	var level slog.Level
+	var secretFile string
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the sidecar",
 		Long: `Run the sidecar. When it is ready it prints "stepkeep listening on ADDR".
 It logs to standard error, as JSON with --json.
 
-SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.`,
+SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.
+
+A webhook needs a secret, from --webhook-secret-file or else
+$STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		Example: `  stepkeep serve
   stepkeep serve --data /var/lib/stepkeep --listen unix:///run/stepkeep.sock
-  stepkeep serve --listen 127.0.0.1:0 --min-free 2GiB`,
+  stepkeep serve --listen 127.0.0.1:0 --min-free 2GiB
+  stepkeep serve --webhook-url https://hooks.example.com/stepkeep --webhook-secret-file webhook.secret`,
 		Args: argsOfUse,
 		PreRunE: func(*cobra.Command, []string) error {
 			if c.addrTyped {
 				return errors.New("--addr is for the commands that call a sidecar; serve takes --listen")
 			}
+			if secretFile != "" && config.WebhookURL == "" {
+				return errors.New("--webhook-secret-file needs --webhook-url")
+			}
 			_, _, err := address.Parse(config.Listen)
 			return err
 		},
-		RunE: func(cmd *cobra.Command, _ []string) error {
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if config.WebhookURL != "" {
+				if config.WebhookSecret, err = webhookSecret(secretFile); err != nil {
+					return err
+				}
+			}
 			options := &slog.HandlerOptions{Level: level}
 			config.Logger = slog.New(slog.NewTextHandler(c.stderr, options))
 			if c.json {
@@ -50,13 +63,15 @@ SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.`,
 	flags := cmd.Flags()
 	flags.StringVar(&config.DataDir, "data", "./.stepkeep", "the `DIR` that holds the journal")
 	flags.StringVar(&config.Listen, "listen", address.Default, "a loopback `ADDR` (port 0 picks a free one) or unix:///path")
-	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, or a tenth of the volume if that is less)", func(s string) (err error) {
+	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, or a tenth of the volume if that is less, but at least 32MiB)", func(s string) (err error) {
 		// The sidecar would take zero to mean its default.
 		if config.MinFree, err = humanize.ParseBytes(s); err != nil || config.MinFree == 0 {
 			return errors.New("give a size above zero, such as 500MB or 2GiB")
 		}
 		return nil
 	})
+	flags.StringVar(&config.WebhookURL, "webhook-url", "", "the `URL` to tell when an approval opens or a workflow parks or ends")
+	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs those notifications")
 	levels := []string{"debug", "info", "warn", "error"}
 	flags.Func("log-level", "the least `LEVEL` to log: debug, info, warn or error (default info)", func(s string) error {
 		if level.UnmarshalText([]byte(s)) != nil {
@@ -64,10 +79,21 @@ SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.`,
 		}
 		return nil
 	})
-	markSettings(flags, "data", "listen", "min-free", "log-level")
+	markSettings(flags, "data", "listen", "min-free", "log-level", "webhook-url", "webhook-secret-file")
 	must(cmd.MarkFlagDirname("data"))
 	must(cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
+}
+
+func webhookSecret(file string) (string, error) {
+	if file != "" {
+		secret, err := readTextFile(file)
+		return string(secret), err
+	}
+	if secret := os.Getenv("STEPKEEP_WEBHOOK_SECRET"); secret != "" {
+		return secret, nil
+	}
+	return "", usageError{errors.New("a webhook needs a secret, in $STEPKEEP_WEBHOOK_SECRET or --webhook-secret-file; make one with: echo whsec_$(openssl rand -base64 32)")}
 }
 
 func (c *cli) serve(ctx context.Context, config sidecar.Config) error {

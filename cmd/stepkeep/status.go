@@ -10,7 +10,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// maxOpenSteps is how many running or uncertain steps status names.
+// maxOpenSteps is how many running, waiting or uncertain steps status names.
 const maxOpenSteps = 10
 
 func (c *cli) statusCommand() *cobra.Command {
@@ -52,21 +52,35 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	id := w.GetWorkflowId()
 	t.Field("Workflow", id)
 	t.Field("Name", w.GetName())
+	t.Field("Version", w.GetVersion())
+	if w.GetStartedVersion() != w.GetVersion() {
+		t.Field("Started as", w.GetStartedVersion())
+	}
+	t.Field("Parent", w.GetParentWorkflowId())
 	t.Field("Labels", display.Labels(w.GetLabels()))
 	t.Field("State", display.State(w))
-	t.Field("Why", w.GetPark().GetMessage())
+	t.Field("Why", w.GetPark().GetMessage(), display.NoWorker(w))
+	t.Field("Starts", display.Time(w.GetStartTime()))
 	t.Field("Progress", display.Progress(w.GetProgress()))
 	t.Field("Owner", w.GetOwner())
 	t.Field("Created", display.Time(w.GetCreateTime()))
 	t.Field("Updated", display.Time(w.GetUpdateTime()))
 	t.Field("Executions", fmt.Sprintf("%d (%d crashed)", w.GetExecutions(), w.GetCrashes()))
 	t.Field("Steps", fmt.Sprintf("%d (%d recorded, %d uncertain)", w.GetSteps(), w.GetRecordedSteps(), w.GetUncertainSteps()))
+	t.Field("Spent", display.Spending(w)...)
+	if n := w.GetQueuedSignals(); n > 0 {
+		t.Field("Queued", display.Count(n, "signal"))
+	}
 
 	var open []string
 	for _, s := range reply.GetOpenSteps() {
 		if len(open) == maxOpenSteps {
 			open = append(open, "and more: "+c.suggest("steps", id))
 			break
+		}
+		if wait := display.Wait(s); wait != "" {
+			open = append(open, fmt.Sprintf("%s (waiting %s)", s.GetStepId(), wait))
+			continue
 		}
 		open = append(open, fmt.Sprintf("%s (%s, attempt %d)", s.GetStepId(), display.Enum(s.GetState()), s.GetAttempt()))
 	}
@@ -75,5 +89,5 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	valueField(t, "Input", reply.GetInput(), c.suggest("status --input", id))
 	valueField(t, "Result", reply.GetResult(), c.suggest("status --result", id))
 	t.Field("Error", display.Error(reply.GetError()))
-	t.Field("Next", c.nextForWorkflow(w)...)
+	t.Field("Next", append(c.nextForWaits(id, reply.GetOpenSteps()...), c.nextForWorkflow(w)...)...)
 }

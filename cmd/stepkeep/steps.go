@@ -76,7 +76,7 @@ func (r *remote) listSteps(ctx context.Context, id string, state stepkeepv1.Step
 }
 
 func fillSteps(t *display.Table, steps []*stepkeepv1.Step) {
-	t.Row("STEP", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE")
+	t.Row("STEP", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE", "WAITS")
 	for _, s := range steps {
 		state, size := display.Enum(s.GetState()), ""
 		if s.GetHasLateOutcome() {
@@ -85,8 +85,9 @@ func fillSteps(t *display.Table, steps []*stepkeepv1.Step) {
 		if s.GetSize() > 0 {
 			size = display.Size(s.GetSize())
 		}
-		t.Row(s.GetStepId(), display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size)
+		t.Row(s.GetStepId(), display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size, display.Wait(s))
 	}
+	t.DropIfEmpty("WAITS")
 }
 
 func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepResponse) {
@@ -96,6 +97,9 @@ func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepRes
 	t.Field("Inside", s.GetParentStepId())
 	t.Field("Kind", display.Enum(s.GetKind()))
 	t.Field("State", display.Enum(s.GetState()))
+	t.Field("Signal", s.GetSignal())
+	t.Field("Approval", s.GetApprovalId())
+	t.Field("Child", s.GetChildWorkflowId())
 	t.Field("Attempt", fmt.Sprintf("%d (%d failed)", s.GetAttempt(), s.GetFailures()))
 	t.Field("Idempotency key", s.GetIdempotencyKey())
 	t.Field("Input hash", fmt.Sprintf("%x", s.GetInputHash()))
@@ -109,6 +113,7 @@ func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepRes
 	if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
 		t.Field("Next", c.nextForUncertain(id, step)...)
 	}
+	t.Field("Next", c.nextForWaits(id, s)...)
 }
 
 func took(s *stepkeepv1.Step) string {

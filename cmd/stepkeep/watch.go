@@ -46,13 +46,15 @@ type watcher struct {
 	workflow *stepkeepv1.Workflow
 	// away says that the loss of the sidecar has been reported.
 	away bool
+	// newWait says that a wait may have begun since the waits were last shown.
+	newWait bool
 }
 
 func (w *watcher) watch(ctx context.Context, r *remote, id string) error {
 	for {
 		stream, err := r.operator.WatchWorkflow(ctx, &stepkeepv1.WatchWorkflowRequest{WorkflowId: id, FromSequence: w.next})
 		if err == nil {
-			err = receive(stream, w.show)
+			err = receive(stream, func(news *stepkeepv1.WatchWorkflowResponse) error { return w.show(ctx, r, news) })
 		}
 		if w.finished() {
 			w.summarize()
@@ -65,7 +67,7 @@ func (w *watcher) watch(ctx context.Context, r *remote, id string) error {
 		}
 		if !w.away {
 			w.away = true
-			w.cli.warn("lost the sidecar at %s; waiting for it to come back", r.addr)
+			w.cli.warnLost(r)
 		}
 		time.Sleep(reconnectDelay)
 	}
@@ -76,7 +78,7 @@ func (w *watcher) finished() bool {
 	return hasEnded(w.workflow) && w.next > w.workflow.GetSequence()
 }
 
-func (w *watcher) show(news *stepkeepv1.WatchWorkflowResponse) error {
+func (w *watcher) show(ctx context.Context, r *remote, news *stepkeepv1.WatchWorkflowResponse) error {
 	before, now := w.workflow, news.GetWorkflow()
 	if before != nil && !proto.Equal(before.GetCreateTime(), now.GetCreateTime()) {
 		id := now.GetWorkflowId()
@@ -99,10 +101,32 @@ func (w *watcher) show(news *stepkeepv1.WatchWorkflowResponse) error {
 	if before == nil && !hasEnded(now) {
 		w.summarize()
 	}
+	w.newWait = w.newWait || before == nil
 	for _, e := range news.GetEvents() {
 		display.Event(w.cli.stdout, e)
+		w.newWait = w.newWait || e.GetChange().GetStepWaiting() != nil
+	}
+	if w.newWait && w.next > now.GetSequence() {
+		w.newWait = false
+		w.showWaits(ctx, r)
 	}
 	return w.cli.stdout.err
+}
+
+// showWaits says how to end the workflow's waits. The stream reports any error.
+func (w *watcher) showWaits(ctx context.Context, r *remote) {
+	if w.workflow.GetWaitingSteps() == 0 {
+		return
+	}
+	id := w.workflow.GetWorkflowId()
+	reply, _ := r.operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: id})
+	for _, next := range w.cli.nextForWaits(id, reply.GetOpenSteps()...) {
+		display.Line(w.cli.stdout, "  %s", next)
+	}
+}
+
+func (c *cli) warnLost(r *remote) {
+	c.warn("lost the sidecar at %s; waiting for it to come back", r.addr)
 }
 
 func (w *watcher) summarize() {
@@ -121,9 +145,4 @@ func (w *watcher) summarize() {
 	display.Line(w.cli.stdout, "%s", line)
 }
 
-func hasEnded(w *stepkeepv1.Workflow) bool {
-	state := w.GetState()
-	return state == stepkeepv1.WorkflowState_WORKFLOW_STATE_COMPLETED ||
-		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED ||
-		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED
-}
+func hasEnded(w *stepkeepv1.Workflow) bool { return display.HasEnded(w.GetState()) }

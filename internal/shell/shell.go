@@ -4,6 +4,7 @@ package shell
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -17,8 +18,17 @@ func Quote(s string) string {
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }
 
-// Command returns the stepkeep command with the given arguments.
+// Command returns the stepkeep command with the given arguments. If one starts with
+// a dash, -- goes before them all. Flags may be appended either way: stepkeep
+// reads flags again once a command has all its arguments.
 func Command(words ...string) string {
+	args := words[1:]
+	if words[0] == "resume" { // it has one argument, and the words after that are flags
+		args = args[:min(1, len(args))]
+	}
+	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		words = slices.Concat(words[:1], []string{"--"}, words[1:])
+	}
 	command := "stepkeep"
 	for _, word := range words {
 		command += " " + Quote(word)

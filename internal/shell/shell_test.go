@@ -19,3 +19,17 @@ func TestPlainWordsAreNotQuoted(t *testing.T) {
 		t.Errorf("got %s, want %s", got, want)
 	}
 }
+
+func TestArgumentsThatStartWithADashGoAfterTwo(t *testing.T) {
+	for want, words := range map[string][]string{
+		"stepkeep resolve -- -9 charge":       {"resolve", "-9", "charge"},
+		"stepkeep resolve -- order-7 --retry": {"resolve", "order-7", "--retry"},
+		"stepkeep resume -- -9 --step -a":     {"resume", "-9", "--step", "-a"},
+		"stepkeep resume order-7 --step -a":   {"resume", "order-7", "--step", "-a"},
+		"stepkeep verify":                     {"verify"},
+	} {
+		if got := Command(words...); got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	}
+}

@@ -23,10 +23,11 @@ func describe(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowCreated:
 		c := kind.WorkflowCreated
-		return "workflow created" + aside(named("name", c.GetName()), Labels(c.GetLabels()), payload("input", e))
+		return "workflow created" + aside(named("name", c.GetName()), named("version", c.GetVersion()), Labels(c.GetLabels()), payload("input", e),
+			named("child of", quoted(c.GetParent().GetWorkflowId())), named("starts at", Time(c.GetStartTime())))
 	case *stepkeepv1.Change_ExecutionOpened:
 		c := kind.ExecutionOpened
-		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner())
+		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner()) + aside(named("version", c.GetVersion()))
 	case *stepkeepv1.Change_ExecutionClosed:
 		c := kind.ExecutionClosed
 		plainly := c.GetCause() == stepkeepv1.CloseCause_CLOSE_CAUSE_CRASHED
@@ -41,6 +42,7 @@ func describe(e *stepkeepv1.Event) string {
 			verb = "failed"
 		}
 		return step(c.GetClaim().GetStepId(), verb) + aside(attempt(c.GetClaim().GetAttempt()), payload("result", e),
+			when(c.GetSignalSequence() != 0, fmt.Sprintf("took the signal of event %d", c.GetSignalSequence())),
 			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), named("next attempt at", Time(c.GetRetryTime())))
 	case *stepkeepv1.Change_StepInterrupted:
 		c := kind.StepInterrupted
@@ -62,6 +64,9 @@ func describe(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
 		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
+	}
+	if text := describeWait(e); text != "" {
+		return text
 	}
 	return describeAny(e.GetChange().ProtoReflect())
 }

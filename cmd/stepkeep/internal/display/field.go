@@ -22,6 +22,9 @@ const (
 	messageLimit = 1000
 )
 
+// lineLimit is the length of the longest JSON that is not indented.
+const lineLimit = 100
+
 // Enum gives "crash loop" for PARK_REASON_CRASH_LOOP, and "" for a zero value.
 func Enum(e protoreflect.Enum) string {
 	return enumWords(e.Descriptor(), e.Number())
@@ -66,7 +69,8 @@ func Size(n uint64) string {
 	return humanize.IBytes(n)
 }
 
-// State gives a workflow's state, with why it is parked or that it soon will be.
+// State gives a workflow's state, with why it is parked, that it soon will be, or
+// that no worker can run it.
 func State(w *stepkeepv1.Workflow) string {
 	state := Enum(w.GetState())
 	switch {
@@ -74,8 +78,17 @@ func State(w *stepkeepv1.Workflow) string {
 		return fmt.Sprintf("%s (%s)", state, Enum(w.GetPark().GetReason()))
 	case w.GetPauseRequested():
 		return state + " (pausing)"
+	case w.GetNoWorker():
+		return state + " (no worker)"
 	}
 	return state
+}
+
+// HasEnded says whether a workflow in this state has an outcome.
+func HasEnded(state stepkeepv1.WorkflowState) bool {
+	return state == stepkeepv1.WorkflowState_WORKFLOW_STATE_COMPLETED ||
+		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED ||
+		state == stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED
 }
 
 // Amount gives "40 of 60", or "40" if the total is unknown.
@@ -128,6 +141,21 @@ func Value(v *stepkeepv1.Value) (text string, whole bool) {
 		return fmt.Sprintf("(%s, raw)", Size(kind.Blob.GetSize())), false
 	}
 	return "", true
+}
+
+// JSONLines gives all of a document: on one line if it is short, otherwise indented.
+func JSONLines(document []byte) []string {
+	line := compact(string(document))
+	var b bytes.Buffer
+	if len(line) <= lineLimit || json.Indent(&b, []byte(line), "", "  ") != nil {
+		return []string{line}
+	}
+	return strings.Split(b.String(), "\n")
+}
+
+// Raw gives all of a value that is not JSON.
+func Raw(data []byte) string {
+	return fmt.Sprintf("%q (%s, raw)", data, Size(uint64(len(data))))
 }
 
 func compact(document string) string {

@@ -3,6 +3,7 @@ package display
 import (
 	"bufio"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/rivo/uniseg"
@@ -42,6 +43,20 @@ func (t *Table) Field(name string, values ...string) {
 		if value != "" {
 			t.Row(name, value)
 			name = " "
+		}
+	}
+}
+
+// DropIfEmpty removes each column with one of these headings that has only dashes.
+func (t *Table) DropIfEmpty(headings ...string) {
+	for _, heading := range headings {
+		i := slices.Index(t.rows[0], heading)
+		if slices.ContainsFunc(t.rows[1:], func(row []string) bool { return row[i] != "-" }) {
+			continue
+		}
+		t.widths = slices.Delete(t.widths, i, i+1)
+		for n, row := range t.rows {
+			t.rows[n] = slices.Delete(row, i, i+1)
 		}
 	}
 }

@@ -1,0 +1,153 @@
+package main
+
+import (
+	"context"
+	"errors"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// listedAction is how many characters of an action the list shows.
+const listedAction = 60
+
+func (c *cli) approvalsCommand() *cobra.Command {
+	var workflowID string
+	var action bool
+	cmd := &cobra.Command{
+		Use:   "approvals [APPROVAL]",
+		Short: "List pending approvals, or show one with its whole action",
+		Example: `  stepkeep approvals
+  stepkeep approvals --workflow order-7
+  stepkeep approvals ap-3f9c0a51d27be8640c1d
+  stepkeep approvals ap-3f9c0a51d27be8640c1d --action > draft.json`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		PreRunE: func(_ *cobra.Command, args []string) error {
+			if len(args) == 0 && action {
+				return errors.New("APPROVAL is missing: an action belongs to one approval")
+			} else if len(args) == 1 && workflowID != "" {
+				return errors.New("--workflow filters the list, so leave out APPROVAL")
+			}
+			return nil
+		},
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			if len(args) == 0 {
+				return c.printApprovals(ctx, r, workflowID)
+			}
+			reply, err := r.operator.GetApproval(ctx, &stepkeepv1.GetApprovalRequest{ApprovalId: args[0]})
+			switch {
+			case err != nil:
+				return err
+			case action:
+				return c.printValue(ctx, r, reply.GetApproval().GetWorkflowId(), reply.GetAction())
+			case c.json:
+				return display.JSON(c.stdout, reply)
+			}
+			shown, err := r.readApproval(ctx, reply)
+			if err != nil {
+				return err
+			}
+			return c.print(reply, func(t *display.Table) { c.fillApproval(t, shown) })
+		}),
+	}
+	filledFlag(cmd, &workflowID, "workflow", "only those of the workflow with this `ID`")
+	cmd.Flags().BoolVar(&action, "action", false, "write only the exact action of APPROVAL")
+	must(cmd.RegisterFlagCompletionFunc("workflow", c.completeWorkflows))
+	return cmd
+}
+
+func (r *remote) listApprovals(ctx context.Context, workflowID string) (*stepkeepv1.ListApprovalsResponse, error) {
+	all := &stepkeepv1.ListApprovalsResponse{}
+	err := eachPage(func(token string) (string, error) {
+		page, err := r.operator.ListApprovals(ctx, &stepkeepv1.ListApprovalsRequest{WorkflowId: workflowID, PageSize: maxPageSize, PageToken: token})
+		all.Approvals = append(all.Approvals, page.GetApprovals()...)
+		all.DamagedWorkflowIds = append(all.DamagedWorkflowIds, page.GetDamagedWorkflowIds()...)
+		return page.GetNextPageToken(), err
+	})
+	return all, err
+}
+
+func (c *cli) printApprovals(ctx context.Context, r *remote, workflowID string) error {
+	all, err := r.listApprovals(ctx, workflowID)
+	if err != nil {
+		return err
+	}
+	for _, id := range all.GetDamagedWorkflowIds() {
+		c.warn("an approval of workflow %q is damaged and is not listed; run: %s", id, c.suggest("verify", id))
+	}
+	if c.json {
+		return display.JSON(c.stdout, all)
+	}
+	var t display.Table
+	t.Row("APPROVAL", "WORKFLOW", "STEP", "KIND", "OPENED", "EXPIRES", "ACTION")
+	for _, a := range all.GetApprovals() {
+		// Lists carry no values.
+		reply, err := r.operator.GetApproval(ctx, &stepkeepv1.GetApprovalRequest{ApprovalId: a.GetApprovalId()})
+		action, _ := display.Value(reply.GetAction())
+		switch status.Code(err) {
+		case codes.OK:
+		case codes.NotFound: // its workflow has just been deleted
+			continue
+		case codes.DataLoss:
+			action = "(damaged)"
+		default:
+			return err
+		}
+		t.Row(a.GetApprovalId(), a.GetWorkflowId(), a.GetStepId(), display.Enum(a.GetKind()),
+			display.Time(a.GetCreateTime()), display.Time(a.GetExpireTime()), display.Abbreviate(action, listedAction))
+	}
+	return t.Write(c.stdout)
+}
+
+// An approval has its values in full, as lines: nobody should decide on the
+// start of an action.
+type approval struct {
+	*stepkeepv1.Approval
+	action, answer, schema []string
+}
+
+func (r *remote) readApproval(ctx context.Context, reply *stepkeepv1.GetApprovalResponse) (approval, error) {
+	lines := func(v *stepkeepv1.Value) ([]string, error) {
+		data, err := r.readValue(ctx, reply.GetApproval().GetWorkflowId(), v)
+		if v.GetKind() == nil || v.GetJson() != "" || v.GetBlob().GetJson() {
+			return display.JSONLines(data), err
+		}
+		return []string{display.Raw(data)}, err
+	}
+	a := approval{Approval: reply.GetApproval(), schema: display.JSONLines([]byte(reply.GetSchemaJson()))}
+	var err error
+	if a.action, err = lines(reply.GetAction()); err == nil {
+		a.answer, err = lines(reply.GetAnswer())
+	}
+	return a, err
+}
+
+func (c *cli) fillApproval(t *display.Table, a approval) {
+	t.Field("Approval", a.GetApprovalId())
+	t.Field("Workflow", a.GetWorkflowId())
+	t.Field("Step", a.GetStepId())
+	t.Field("Kind", display.Enum(a.GetKind()))
+	t.Field("Opened", display.Time(a.GetCreateTime()))
+	t.Field("Action", a.action...)
+	t.Field("Schema", a.schema...)
+	t.Field("State", display.Enum(a.GetState()))
+	t.Field("By", a.GetDecidedBy())
+	t.Field("Reason", a.GetReason())
+	t.Field("Settled", display.Time(a.GetDecideTime()))
+	t.Field("Stale at", display.Time(a.GetStaleTime()))
+	t.Field("Answer", a.answer...)
+	if a.GetState() != stepkeepv1.ApprovalState_APPROVAL_STATE_PENDING {
+		return
+	}
+	t.Field("Expires", display.Time(a.GetExpireTime()))
+	next := c.nextForApproval(a.GetApprovalId(), a.GetKind() == stepkeepv1.ApprovalKind_APPROVAL_KIND_QUESTION)
+	if a.GetKind() == stepkeepv1.ApprovalKind_APPROVAL_KIND_REVIEW {
+		next = append(next, "to edit:    "+c.suggest("approve --answer JSON", a.GetApprovalId()))
+	}
+	t.Field("Next", next...)
+}
