@@ -6,7 +6,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stepkeep/stepkeep/client"
 )
@@ -24,14 +27,42 @@ type agent struct {
 	name     string
 	workflow func(ctx context.Context, args []string) (any, error)
 	options  []client.WorkflowOption
+	// register is set if the agent is a worker, which serves until SIGTERM.
+	register func(w *client.Worker, args []string)
 }
 
 var agents = map[string]agent{}
 
 // defineAgent must initialise a package variable, so that the child has it too.
 func defineAgent(name string, workflow func(ctx context.Context, args []string) (any, error), options ...client.WorkflowOption) agent {
-	agents[name] = agent{name, workflow, options}
+	agents[name] = agent{name: name, workflow: workflow, options: options}
 	return agents[name]
+}
+
+// defineWorker is defineAgent for a worker.
+func defineWorker(name string, register func(w *client.Worker, args []string)) agent {
+	agents[name] = agent{name: name, register: register}
+	return agents[name]
+}
+
+func (a agent) serve(c *client.Client) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, func() { fmt.Println("draining") })
+	w := client.NewWorker(c, client.IdleTime(100*time.Millisecond), client.DrainTime(patience))
+	a.register(w, os.Args[1:])
+	fmt.Println("serving")
+	return w.Serve(ctx)
+}
+
+func (a agent) execute(c *client.Client) error {
+	result, err := client.Execute(context.Background(), c, workflowID, func(ctx context.Context) (any, error) {
+		return a.workflow(ctx, os.Args[1:])
+	}, a.options...)
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(result)
 }
 
 func (a agent) main() (status int) {
@@ -40,11 +71,10 @@ func (a agent) main() (status int) {
 		panic(err)
 	}
 	defer c.Close()
-	result, err := client.Execute(context.Background(), c, workflowID, func(ctx context.Context) (any, error) {
-		return a.workflow(ctx, os.Args[1:])
-	}, a.options...)
-	if err == nil {
-		err = json.NewEncoder(os.Stdout).Encode(result)
+	if a.register != nil {
+		err = a.serve(c)
+	} else {
+		err = a.execute(c)
 	}
 	if err == nil {
 		return 0

@@ -25,16 +25,21 @@ func goTool(t *testing.T, dir string, args ...string) string {
 	return start(t, cmd).exits(0)
 }
 
-// goBuild builds with the race detector if the tests have it, so that it
-// watches the sidecar too and no package is compiled twice.
 func goBuild(t *testing.T, dir string, args ...string) {
 	t.Helper()
+	goCompile(t, dir, "build", args...)
+}
+
+// goCompile builds or tests with the race detector if the tests have it, so that it
+// watches the sidecar too and no package is compiled twice.
+func goCompile(t *testing.T, dir, verb string, args ...string) string {
+	t.Helper()
 	check(t, watchSource())
-	build := []string{"build", "-buildvcs=false"}
+	build := []string{verb, "-buildvcs=false"}
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		build = append(build, "-race")
 	}
-	goTool(t, dir, append(build, args...)...)
+	return goTool(t, dir, append(build, args...)...)
 }
 
 // watchSource reads the repository's directories. The cache of go test knows

@@ -49,24 +49,33 @@ func asFile(t *testing.T, declarations string) string {
 	return clause + imports + declarations
 }
 
-func TestGoBlocksOfTheManualCompile(t *testing.T) {
+func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 	t.Parallel()
 	wholeFile := regexp.MustCompile(`(?m)^package \w+$`)
+	runnable := regexp.MustCompile(`(?m)^func ((?:Test|Example)\w*)\(`)
 	files := map[string]string{}
+	var tests []string
 	for i, p := range manual(t) {
 		for _, b := range p.blocks("go") {
 			source := fmt.Sprintf("//line %s:%d\n%s", filepath.Base(p.path), b.line, b.text)
+			suffix := ".go"
+			for _, m := range runnable.FindAllStringSubmatch(b.text, -1) {
+				tests, suffix = append(tests, m[1]), "_test.go"
+			}
 			if wholeFile.MatchString(b.text) {
-				files[fmt.Sprintf("page%d/line%d/main.go", i, b.line)] = source
+				files[fmt.Sprintf("page%d/line%d/main%s", i, b.line, suffix)] = source
 			} else {
-				files[fmt.Sprintf("page%d/line%d.go", i, b.line)] = asFile(t, source)
+				files[fmt.Sprintf("page%d/line%d%s", i, b.line, suffix)] = asFile(t, source)
 			}
 		}
 	}
-	if len(files) == 0 {
-		t.Fatal("found no Go blocks")
+	if len(tests) == 0 {
+		t.Fatal("found no tests among the Go blocks")
 	}
-	goBuild(t, otherModule(t, files), "./...")
+	printed := goCompile(t, otherModule(t, files), "test", "-v", "-vet=off", "-timeout="+(patience/2).String(), "./...")
+	for _, name := range tests { // an Example with no output is not run
+		wantText(t, printed, "--- PASS: "+name+" (")
+	}
 }
 
 // The sh blocks run in order in one shell. Each must print the text block that

@@ -12,16 +12,21 @@ import (
 // variable matches the parts of the output that depend on the Go installation.
 var variable = regexp.MustCompile(`"/[^"]*net/http"|\d+`)
 
-// quickstart runs the example, and checks that it leaves no temporary file.
 func quickstart(t *testing.T, args ...string) *process {
+	t.Helper()
+	return example(t, "quickstart", args...)
+}
+
+// example runs an example, and checks that it leaves no temporary file.
+func example(t *testing.T, name string, args ...string) *process {
 	t.Helper()
 	temp := t.TempDir()
 	t.Cleanup(func() {
 		if left, err := os.ReadDir(temp); err != nil || len(left) > 0 {
-			t.Errorf("the quickstart left %v behind (%v)", left, err)
+			t.Errorf("the %s left %v behind (%v)", name, left, err)
 		}
 	})
-	return start(t, command([]string{"TMPDIR=" + temp}, binary(t, "examples/quickstart"), args...))
+	return start(t, command([]string{"TMPDIR=" + temp}, binary(t, "examples/"+name), args...))
 }
 
 func TestQuickstartPrintsWhatTheReadmeShows(t *testing.T) {

@@ -11,6 +11,14 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+const (
+	parked    = pb.WorkflowState_WORKFLOW_STATE_PARKED
+	completed = pb.WorkflowState_WORKFLOW_STATE_COMPLETED
+)
+
+// isOver reports whether a workflow is parked or has ended, which are the last states.
+func isOver(w *pb.Workflow) bool { return w.GetState() >= parked }
+
 // A sidecar is the stepkeep binary serving one data directory.
 type sidecar struct {
 	*process
@@ -61,9 +69,39 @@ func (s *sidecar) read(reply proto.Message, args ...string) {
 
 func (s *sidecar) workflow() *pb.Workflow {
 	s.t.Helper()
+	return s.status(workflowID).GetWorkflow()
+}
+
+func (s *sidecar) status(id string) *pb.GetWorkflowResponse {
+	s.t.Helper()
 	var reply pb.GetWorkflowResponse
-	s.read(&reply, "status", workflowID)
-	return reply.GetWorkflow()
+	s.read(&reply, "status", id)
+	return &reply
+}
+
+// settles waits until a workflow has ended or parked, and fails the test unless
+// it is then in the given state.
+func (s *sidecar) settles(id string, want pb.WorkflowState) (reply *pb.GetWorkflowResponse) {
+	s.t.Helper()
+	s.await("the end of workflow "+id, func() bool {
+		reply = s.status(id)
+		return isOver(reply.GetWorkflow())
+	})
+	if reply.GetWorkflow().GetState() != want {
+		s.t.Fatalf("want %v, got %v", want, reply)
+	}
+	return reply
+}
+
+// approvals waits until n approvals are pending.
+func (s *sidecar) approvals(n int) []*pb.Approval {
+	s.t.Helper()
+	var reply pb.ListApprovalsResponse
+	s.await("pending approvals", func() bool {
+		s.read(&reply, "approvals")
+		return len(reply.GetApprovals()) == n
+	})
+	return reply.GetApprovals()
 }
 
 // stepsIn returns the IDs of the steps that are in a state.
