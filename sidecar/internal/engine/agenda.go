@@ -100,13 +100,13 @@ func (e *Engine) takeDue(ctx context.Context, c *cursor, now time.Time) (ids []s
 	return ids, err != nil
 }
 
-// announce tells the cursors of a workflow's appointments.
-func (e *Engine) announce(state *workflow.State) {
+// announce tells the cursors of a workflow's appointments, less its timer if quiet.
+func (e *Engine) announce(state *workflow.State, quiet bool) {
 	for _, a := range state.Appointments() {
 		switch {
 		case a.Time == 0:
 		case a.Agenda == workflow.Timers:
-			if e.due.lower(a.Time) {
+			if !quiet && e.due.lower(a.Time) {
 				e.due.rouse()
 			}
 		case a.Agenda == workflow.Outbox:

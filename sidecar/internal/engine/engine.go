@@ -143,7 +143,7 @@ type turn struct {
 	lease workflow.Lease
 	// upload holds chunks to store, if the command is an upload.
 	upload *journal.ValueWriter
-	// quiet keeps the workflow's appointments from the cursors.
+	// quiet keeps the workflow's next timer from the cursor.
 	quiet bool
 }
 
@@ -278,9 +278,7 @@ func (e *Engine) confirm(ctx context.Context, s *slot) error {
 func (e *Engine) settle(s *slot, c Caller, t *turn) {
 	s.claimed.Store(s.state.HasClaims())
 	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped())
-	if !t.quiet {
-		e.announce(s.state)
-	}
+	e.announce(s.state, t.quiet)
 	e.schedule(s, s.state.Due())
 }
 

@@ -180,7 +180,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return tx.verdict(id), nil
 	case req.GetGuarded():
 		tx.journalClaim(claim, req)
-	case req.GetGate() != nil: // the history shows when an approval was acted on
+	case step.GetWaitSequence() != 0: // the history shows when an approval was acted on
 		tx.journalClaim(claim, nil)
 	default:
 		if tx.claims == nil {

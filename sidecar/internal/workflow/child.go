@@ -170,7 +170,10 @@ func (tx *Tx) tellParent() {
 
 func (tx *Tx) cancelChildren() {
 	for _, id := range tx.storedUnder(childPrefix) {
-		if child := tx.child(id); child != nil && !child.GetDetached() && child.GetOutcomeSequence() == 0 {
+		child := tx.child(id)
+		// One that failed may have been resumed, with its report still on the way.
+		heard := tx.event(child.GetOutcomeSequence()).Change.GetChildChanged().GetState()
+		if child != nil && !child.GetDetached() && heard != stateCompleted && heard != stateCanceled {
 			tx.queueErrand(&pb.Errand{Kind: &pb.Errand_CancelChild{CancelChild: id}})
 		}
 	}

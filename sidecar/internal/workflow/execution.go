@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -212,12 +213,19 @@ func (tx *Tx) closeExecution(cause pb.CloseCause) {
 // those that the execution was in, which are the ones with no open nested step.
 func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 	lastEvent := tx.record.GetUpdateTime()
+	var unheard []string
+	if cause == pb.CloseCause_CLOSE_CAUSE_EXPIRED {
+		unheard = tx.waitsEndedAfter(tx.Expiry.Add(-tx.opened().GetLeaseTtl().AsDuration()))
+	}
 	tx.JournalClaims()
 	var open []string
 	if tx.record.GetRunningSteps()+tx.record.GetUncertainSteps()+tx.waits() > 0 {
 		open = tx.openSteps()
 	}
-	parents, awaited := map[string]bool{}, false
+	parents, awaited := map[string]bool{}, len(unheard) > 0
+	for _, id := range unheard {
+		parents[tx.step(id).GetClaim().GetParentStepId()] = true
+	}
 	for _, id := range open {
 		step := tx.step(id)
 		waited := waitedAfter(step, lastEvent)
@@ -241,6 +249,28 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 		}
 	}
 	return innermost
+}
+
+// waitsEndedAfter returns the steps whose wait ended after the owner's last call.
+// A death is noticed late, and the owner was still waiting for these when it died.
+func (tx *Tx) waitsEndedAfter(lastCall time.Time) (ids []string) {
+	const maxLookBack = 100
+	for n := tx.Sequence(); n > 0 && tx.Sequence()-n < maxLookBack; n-- {
+		e := tx.event(n)
+		if !e.Time.After(lastCall) || e.Change.GetExecutionOpened() != nil {
+			break
+		}
+		finished := e.Change.GetStepFinished().GetClaim()
+		switch {
+		case e.Change.GetStepDue() != nil:
+			ids = append(ids, e.Change.GetStepDue().GetStepId())
+		case e.Change.GetApprovalSettled() != nil:
+			ids = append(ids, tx.approval(e.Change.GetApprovalSettled().GetApprovalId()).GetSummary().GetStepId())
+		case finished != nil && tx.step(finished.GetStepId()).GetWaitSequence() != 0:
+			ids = append(ids, finished.GetStepId())
+		}
+	}
+	return ids
 }
 
 // waitedAfter reports whether an execution had to wait for a step after a time.

@@ -110,8 +110,8 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	// A plain claim that was only in memory is lost with the sidecar.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
 	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
-	if step != nil && (step.GetApprovalId() != "" || step.GetWaitSequence() != 0) && !step.GetUnbound() {
-		couldBegin = false // the sidecar settles a wait, and journals what passes a gate
+	if step.GetWaitSequence() != 0 {
+		couldBegin = false // the sidecar settles a wait, and journals every attempt after one
 	}
 	if !couldBegin || step == nil && tx.atStepLimit() || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
 		return nil

@@ -57,10 +57,12 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 	case state == waiting && step.GetApprovalId() != "" && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
 			id, tx.ID, command("approve", step.GetApprovalId()), command("deny", step.GetApprovalId()))
+	case state == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD:
+		return refusal.New(pb.Reason_REASON_BUSY, "step %q of workflow %q is starting a child, which cannot be called off; try again in a moment", id, tx.ID)
 	case state == running || state != uncertain && state != failed && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
 			id, tx.ID, stepStateName(state), command("steps", tx.ID, id))
-	case state == succeeded && isGuarded(step) && req.GetDone() == nil:
+	case (state == succeeded || step.GetHeld()) && isGuarded(step) && req.GetDone() == nil:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "guarded step %q of workflow %q has had its effect, so it can only be given another result, with --done", id, tx.ID)
 	case tx.Status() == stateCompleted || tx.Status() == stateCanceled && (state != uncertain || req.GetRetry()):
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so step %q will not be reached again", tx.ID, tx.stateName(), id)

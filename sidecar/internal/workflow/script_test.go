@@ -28,6 +28,8 @@ import (
 //	WHO: RPC REQUEST [=> WANT]   a call, with its request in protobuf text format
 //	WHO: disconnects             the local stream that holds WHO's lease breaks
 //	wait DURATION                time passes, and what is due is done
+//	skip DURATION                time passes, and every timer is late
+//	ready => yes|no              whether a worker would be offered the workflow
 //	restart                      the sidecar dies, and forgets what is not journaled
 //	disk full|free
 //	events [=> KIND...]          the events since the last such line
@@ -35,7 +37,8 @@ import (
 //
 // WHO keeps the lease that OpenWorkflow gave it, and its requests carry that. A
 // call must succeed unless WANT is "refused REASON", which a part of the message
-// may follow. For the rest of WANT see [mismatches].
+// may follow. For the rest of WANT see [mismatches]. The approval_id "#2" stands for
+// the second approval that was opened.
 //
 // An RPC needs nothing here if its rule is a method of [Tx] by the same name.
 // After every line, the entries must be those that a replay of the events gives.
@@ -106,6 +109,14 @@ func (s *story) play(line string) error {
 			return err
 		}
 		return s.wait(s.now.Add(d))
+	case "skip":
+		d, err := time.ParseDuration(rest)
+		s.now = s.now.Add(d)
+		return err
+	case "ready":
+		if got = []string{"no"}; s.state.Appointments()[2].Time != 0 {
+			got = []string{"yes"}
+		}
 	case "restart":
 		return s.restart()
 	case "disk":
@@ -133,13 +144,37 @@ func (s *story) play(line string) error {
 	return nil
 }
 
-// wait ticks only when Due says so, as the engine does.
+// due returns the time of the next lease, claim or stored timer, or zero.
+func (s *story) due() time.Time {
+	due, stored := s.state.Due(), s.state.Begin(s.store, s.now, "").firstTime(timers)
+	if stored != 0 && (due.IsZero() || stored < due.UnixNano()) {
+		return time.Unix(0, stored)
+	}
+	return due
+}
+
+// approvalID returns the identifier of the approval that "#N" stands for.
+func (s *story) approvalID(mark string) string {
+	n := 0
+	for _, e := range s.store.events {
+		if opened := e.Change.GetStepWaiting().GetApproval(); opened != nil {
+			if n++; mark == fmt.Sprint("#", n) {
+				return opened.GetApprovalId()
+			}
+		}
+	}
+	return mark
+}
+
+// wait ticks only when something is due, as the engine does.
 func (s *story) wait(until time.Time) error {
-	for due := s.state.Due(); !due.IsZero() && !due.After(until); due = s.state.Due() {
-		s.now = due
+	for due := s.due(); !due.IsZero() && !due.After(until); due = s.due() {
+		if due.After(s.now) {
+			s.now = due
+		}
 		if err := s.decide((*Tx).Tick); err != nil {
 			return err
-		} else if s.state.Due().Equal(due) {
+		} else if s.due().Equal(due) {
 			return errors.New("a tick left undone what was due")
 		}
 	}
@@ -191,6 +226,9 @@ func (s *story) call(who, text, want string) error {
 	if err := prototext.Unmarshal([]byte(text), request); err != nil {
 		return err
 	}
+	if decision, ok := request.(*pb.DecideApprovalRequest); ok {
+		decision.ApprovalId = s.approvalID(decision.GetApprovalId())
+	}
 
 	var out []reflect.Value
 	err = s.decide(func(tx *Tx) {
@@ -226,6 +264,8 @@ func (s *story) argument(who string, parameter reflect.Type, request proto.Messa
 		return request
 	case reflect.TypeFor[Lease]():
 		return s.leases[who]
+	case reflect.TypeFor[[]byte]():
+		return []byte("incarnation")
 	case reflect.TypeFor[Opening]():
 		s.opens++
 		return Opening{Local: who != "remote", Incarnation: []byte{s.opens}, Salt: []byte{s.opens}}

@@ -78,6 +78,7 @@ func (tx *Tx) endRace(raceID, winner string) {
 		branch, _, _ := strings.Cut(id[len(raceID)+1:], "/")
 		return branch
 	}
+	tx.JournalClaims() // a body that has just begun may be acting on a signal
 	ids := tx.stepsUnder(raceID + "/")
 	lastBegan := map[string]uint64{}
 	for _, id := range ids {

@@ -79,7 +79,10 @@ func (s *State) notReady() error {
 // suspensionCause is a suspension only if nothing has happened that the
 // execution has yet to hear of.
 func (tx *Tx) suspensionCause(s *pb.Suspension) pb.CloseCause {
-	over := func(id string) bool { return !isWaiting(tx.step(id)) }
+	over := func(id string) bool { // no event would mark its end
+		timer, _ := memberships(id, tx.step(id))
+		return tx.step(id).GetState() != waiting && timer == membership{}
+	}
 	if len(s.GetStepIds()) == 0 || slices.ContainsFunc(s.GetStepIds(), over) {
 		return pb.CloseCause_CLOSE_CAUSE_RELEASED
 	}
