@@ -120,27 +120,38 @@ func (a *agent) disconnect(w *world) bool {
 
 func (a *agent) open(w *world) bool {
 	id := pick(w, w.ids...)
+	if id == childID && w.lives[id].head.Sequence == 0 {
+		return false // it is left for a parent to start
+	}
 	if w.now.Before(part[ownership](w.lives[id].parts).safeUntil) && w.chance(85) {
 		return false // it would most likely be told to wait
 	}
+	return a.take(w, w.opening(id))
+}
+
+func (a *agent) take(w *world, req *pb.OpenWorkflowRequest) bool {
 	if !w.streams[a.stream] {
 		a.local = w.chance(60)
 	}
-	return a.call(w, w.opening(id), func(d *delivery) {
+	return a.call(w, req, func(d *delivery) {
 		reply, _ := d.reply.(*pb.OpenWorkflowResponse)
 		a.lease, a.life, a.parts = reply.GetLease(), d.life, parts{}
 	})
 }
 
 func (w *world) opening(id string) *pb.OpenWorkflowRequest {
+	code := w.someCode()
 	return &pb.OpenWorkflowRequest{
-		WorkflowId: id, RequestId: w.unique(), Name: "checkout", Labels: map[string]string{"shop": pick(w, "north", "south")},
-		Input:        &pb.Value{Kind: &pb.Value_Data{Data: []byte(id)}},
+		Version: code.GetVersion(), UpgradeFrom: code.GetUpgradeFrom(), Owner: "agent", Budgets: w.someBudgets(),
+		WorkflowId: id, RequestId: w.unique(), Name: workflowName, Labels: map[string]string{"shop": pick(w, "north", "south")},
+		Input:        inputOf(id),
 		LeaseTtl:     durationpb.New(pick(w, time.Second, 3*time.Second, 30*time.Second)),
 		MaxCrashes:   pick[uint32](w, 0, 0, 1),
 		ResumeFailed: w.chance(20),
 	}
 }
+
+func inputOf(id string) *pb.Value { return &pb.Value{Kind: &pb.Value_Data{Data: []byte(id)}} }
 
 func closeWorkflow(w *world, a *agent) bool {
 	req := &pb.CloseWorkflowRequest{Lease: a.lease}

@@ -17,21 +17,16 @@ type effects struct {
 	// repeats is how many of them beyond the first an operator has asked for.
 	repeats int
 	key     string
-	// resolution is the request that last resolved the step.
-	resolution string
 }
 
 type destination map[string]*effects
 
 func effectsOf(l *life, step string) *effects {
-	all := part[destination](l.parts)
-	if *all == nil {
-		*all = destination{}
+	all := table[destination](l.parts)
+	if all[step] == nil {
+		all[step] = &effects{}
 	}
-	if (*all)[step] == nil {
-		(*all)[step] = &effects{}
-	}
-	return (*all)[step]
+	return all[step]
 }
 
 func (w *world) affect(l *life, step string) {
@@ -49,17 +44,9 @@ type keys map[string]bool
 func judgeIntent(w *world, d *delivery) {
 	switch req := d.request.(type) {
 	case *pb.ResolveStepRequest:
-		for _, c := range d.changes {
-			if c.GetStepResolved() == nil {
-				continue
-			}
+		if req.GetRetry() && d.wrote(func(c *pb.Change) bool { return c.GetStepResolved() != nil }) {
 			e := effectsOf(d.life, req.GetStepId())
-			if e.resolution == req.GetRequestId() {
-				w.fail(neverBlind, "a resent resolution of step %q was applied again", req.GetStepId())
-			}
-			if e.resolution = req.GetRequestId(); req.GetRetry() {
-				e.repeats = e.count // its word stands, even if it is out of date
-			}
+			e.repeats = e.count // its word stands, even if it is out of date
 		}
 	case *pb.BeginStepRequest:
 		reply, _ := d.reply.(*pb.BeginStepResponse)
@@ -78,14 +65,11 @@ func judgeIntent(w *world, d *delivery) {
 }
 
 func judgeKey(w *world, e *effects, key string) {
-	used := part[keys](w.parts)
-	if *used == nil {
-		*used = keys{}
-	}
-	if e.key == "" && (*used)[key] {
+	used := table[keys](w.parts)
+	if e.key == "" && used[key] {
 		w.fail(protocol, "the idempotency key %s belongs to another step or workflow", key)
 	} else if e.key != "" && e.key != key {
 		w.fail(protocol, "an idempotency key changed from %s to %s", e.key, key)
 	}
-	e.key, (*used)[key] = key, true
+	e.key, used[key] = key, true
 }

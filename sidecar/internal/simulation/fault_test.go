@@ -37,22 +37,30 @@ func init() {
 				w.crash(pick(w, 0, 100))
 				return true
 			}},
+			{"the sidecar catches up", 8, func(w *world) bool {
+				w.catchUp(5 * time.Second) // what has failed is tried again by then
+				return true
+			}},
 			{"the sidecar restarts in good order", 2, (*world).restart},
 		},
 		expects: []string{readFails, renewalFails, appendFails, appendLands, diskFull, logFails, tableFails, powerCut},
 	})
 }
 
-func (w *world) jump(d time.Duration) {
-	w.now = w.now.Add(d)
-
-}
+func (w *world) jump(d time.Duration) { w.now = w.now.Add(d) }
 
 func (w *world) tick() bool {
-	if w.perform("", func() { w.engine.Tick(w.ctx) }).crashed {
+	w.fire()
+	return true
+}
+
+// fire runs one round of timers and errands, and returns when the next is due.
+func (w *world) fire() (next time.Time) {
+	w.note("a tick")
+	if w.perform("", func() { next = w.engine.Tick(w.ctx) }).crashed {
 		w.audit()
 	}
-	return true
+	return next
 }
 
 // A result is how an operation went, apart from what it returned.
@@ -67,6 +75,9 @@ type result struct {
 // deleting names a workflow that act may delete.
 func (w *world) perform(deleting string, act func()) result {
 	w.turn++
+	if w.now.After(w.latest) {
+		w.latest = w.now
+	}
 	var p plan
 	switch store := w.store; {
 	case w.fault(50):
@@ -133,6 +144,7 @@ func (w *world) crash(survival int) {
 
 func (w *world) restart() bool {
 	w.note("the sidecar restarts")
+	w.dismiss()
 	w.engine.Close(w.ctx)
 	w.disk.locked(func() { w.disk.tableFaults = w.random.IntN(2) })
 	w.must(durable, w.store.Close())

@@ -3,6 +3,9 @@ package simulation
 import (
 	"reflect"
 	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 // A feature is one part of the sidecar: what can be done with it, and what the
@@ -12,6 +15,12 @@ type feature struct {
 	operations []operation
 	// moves are what an agent that holds a lease may do next.
 	moves []move
+	// witness sees every event once, in order, before the call that caused it is judged.
+	witness func(*world, *life, workflow.Event)
+	// summary sees every summary of a workflow that a caller is shown.
+	summary func(*world, *life, *pb.Workflow)
+	// caughtUp checks that nothing is left undone, when the sidecar has had its time.
+	caughtUp func(*world, *life)
 	// judge sees every call that reached the sidecar, even if its reply was lost.
 	judge func(*world, *delivery)
 	// audit reads back all that the model knows of a workflow, after each restart
@@ -66,6 +75,15 @@ func part[T any](p parts) *T {
 		p[key] = new(T)
 	}
 	return p[key].(*T)
+}
+
+// table returns a share that is a map, ready for writing.
+func table[M ~map[K]V, K comparable, V any](p parts) M {
+	m := part[M](p)
+	if *m == nil {
+		*m = M{}
+	}
+	return *m
 }
 
 // A tally counts what has happened, by name.

@@ -88,6 +88,12 @@ func (w *world) observe(deleting string, restarted bool) {
 			kind := e.Change.ProtoReflect().WhichOneof(changeKinds).Name()
 			w.saw("event: " + string(kind))
 			w.note("    %s gains event %d, %s", id, e.Sequence, kind)
+			for _, f := range features {
+				if f.witness != nil {
+					f.witness(w, l, e)
+				}
+			}
+			trackWaits(l, e) // last, so that a witness sees the wait that an event ends
 		}
 	}
 }
@@ -108,7 +114,7 @@ func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq
 		for record, err := range journal.ReadEvents(w.ctx, r, id, first, last) {
 			w.must(durable, err)
 			e := workflow.Event{
-				Sequence: record.Sequence, Time: record.Time, Actor: record.Actor, Change: &pb.Change{},
+				Sequence: record.Sequence, Time: record.Time, Actor: record.Actor, Version: record.Version, Change: &pb.Change{},
 				Payload: workflow.Payload{Kind: pb.PayloadKind(record.Payload.Type), SHA256: record.Payload.SHA256, Size: record.Payload.Size},
 			}
 			w.must(durable, proto.Unmarshal(record.Body, e.Change))
@@ -164,5 +170,5 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 // nothing is what a rebuild starts from.
 type nothing struct{ workflow.Source }
 
-func (nothing) Entry(string) ([]byte, error)         { return nil, nil }
+func (nothing) Entry(string) ([]byte, error)              { return nil, nil }
 func (nothing) Keys(_, _ string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

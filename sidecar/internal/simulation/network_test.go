@@ -48,6 +48,11 @@ type delivery struct {
 	changes []*pb.Change
 }
 
+// wrote reports whether some event that it added matches.
+func (d *delivery) wrote(match func(*pb.Change) bool) bool {
+	return slices.ContainsFunc(d.changes, match)
+}
+
 // unknown reports whether a caller cannot tell what came of the request.
 func (d *delivery) unknown() bool { return reason(d.err) == pb.Reason_REASON_UNAVAILABLE }
 
@@ -103,6 +108,8 @@ func (w *world) deliver(m message) *delivery {
 		d.lease, d.life = lease.Token, w.lives[lease.WorkflowID]
 	case interface{ GetWorkflowId() string }:
 		d.life = w.lives[req.GetWorkflowId()]
+	case interface{ GetApprovalId() string }:
+		d.life = table[approvals](w.parts)[req.GetApprovalId()].life
 	}
 	deleting, known := "", 0
 	if req, ok := m.request.(*pb.DeleteWorkflowRequest); ok {
@@ -148,6 +155,9 @@ func rpcName(request proto.Message) string {
 
 // invoke calls the engine's method for a request, so a new RPC needs nothing here.
 func invoke(ctx context.Context, e *engine.Engine, c engine.Caller, request proto.Message) (proto.Message, error) {
+	if req, ok := request.(*pb.AwaitWorkRequest); ok {
+		return lookForWork(ctx, e, c, req)
+	}
 	out := reflect.ValueOf(e).MethodByName(rpcName(request)).Call([]reflect.Value{reflect.ValueOf(ctx), reflect.ValueOf(c), reflect.ValueOf(request)})
 	if err, _ := out[1].Interface().(error); err != nil {
 		return nil, err

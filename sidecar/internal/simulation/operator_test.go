@@ -1,12 +1,14 @@
 package simulation
 
 import (
+	"cmp"
 	"slices"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 const reused = "a deleted ID is used again"
@@ -33,7 +35,8 @@ func init() {
 			on("lists events", 3, func(_ *world, id string) proto.Message { return &pb.ListEventsRequest{WorkflowId: id} }),
 			on("lists workflows", 5, func(*world, string) proto.Message { return &pb.ListWorkflowsRequest{} }),
 		},
-		judge: judgeWorkflow,
+		witness: witnessRequest,
+		judge:   judgeWorkflow,
 		audit: func(w *world, l *life) {
 			w.deliver(message{request: &pb.GetWorkflowRequest{WorkflowId: l.id}})
 		},
@@ -77,6 +80,18 @@ func resumeRequest(w *world, id string) proto.Message {
 	return req
 }
 
+// applied holds the ID of each request that has taken effect on a workflow.
+type applied map[string]bool
+
+func witnessRequest(w *world, l *life, e workflow.Event) {
+	c := e.Change
+	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId())
+	if id != "" && table[applied](l.parts)[id] {
+		w.fail(protocol, "a resent request was applied again: %v", c)
+	}
+	table[applied](l.parts)[id] = true
+}
+
 // An ending is a completion or a cancellation that a caller has heard of. Both are final.
 type ending struct {
 	state  pb.WorkflowState
@@ -105,13 +120,20 @@ func (w *world) showState(l *life, state pb.WorkflowState, result *pb.Value) {
 
 func (w *world) showSummary(summary *pb.Workflow) {
 	l := w.lives[summary.GetWorkflowId()]
-	if summary.GetSequence() != l.head.Sequence {
+	// Notifications are queued after the reply is made, in the same commit.
+	unshown := func(c *pb.Change) bool { return c.GetErrandQueued().GetNotify() == 0 }
+	if summary.GetSequence() > l.head.Sequence || slices.ContainsFunc(l.changes[summary.GetSequence():], unshown) {
 		w.fail(durable, "workflow %q shows %d events, and has %d", l.id, summary.GetSequence(), l.head.Sequence)
 	}
 	if summary.GetState() == pb.WorkflowState_WORKFLOW_STATE_COMPLETED && summary.GetUncertainSteps() > 0 {
 		w.fail(neverBlind, "workflow %q has completed with an intent unsettled", l.id)
 	}
 	w.showState(l, summary.GetState(), nil)
+	for _, f := range features {
+		if f.summary != nil {
+			f.summary(w, l, summary)
+		}
+	}
 }
 
 func judgeWorkflow(w *world, d *delivery) {

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"maps"
 	"slices"
 	"strings"
 
@@ -32,14 +33,11 @@ type outcome struct {
 type outcomes map[string]*outcome
 
 func outcomeOf(l *life, step string) *outcome {
-	all := part[outcomes](l.parts)
-	if *all == nil {
-		*all = outcomes{}
+	all := table[outcomes](l.parts)
+	if all[step] == nil {
+		all[step] = &outcome{offered: map[journal.Hash]int{}}
 	}
-	if (*all)[step] == nil {
-		(*all)[step] = &outcome{offered: map[journal.Hash]int{}}
-	}
-	return (*all)[step]
+	return all[step]
 }
 
 // stands reports whether the step has an outcome that nothing may change.
@@ -48,8 +46,8 @@ func (o *outcome) stands() bool {
 	return o.shown != journal.Hash{} && o.resolved <= since && (!o.failed || o.rearmed <= since)
 }
 
-func (w *world) offer(l *life, step string, result *pb.Value, failure *pb.Error) {
-	if o, h := outcomeOf(l, step), digest(result, failure); o.offered[h] == 0 {
+func (w *world) offer(l *life, step string, h journal.Hash) {
+	if o := outcomeOf(l, step); o.offered[h] == 0 {
 		o.offered[h] = w.turn
 	}
 }
@@ -101,7 +99,7 @@ func judgeOutcome(w *world, d *delivery) {
 			w.saw(rerun)
 		}
 	case *pb.FinishStepResponse:
-		if req := d.request.(*pb.FinishStepRequest); isFinal(reply.GetState()) && (req.GetResult() != nil || req.GetError() != nil) {
+		if req := d.request.(*pb.FinishStepRequest); isFinal(reply.GetState()) && req.GetReview() == nil && (req.GetResult() != nil || req.GetError() != nil) {
 			w.show(l, req.GetStepId(), req.GetResult(), req.GetError())
 		}
 	case *pb.ReadOutcomesResponse:
@@ -130,19 +128,18 @@ func judgeOutcome(w *world, d *delivery) {
 // which its caller may never hear.
 func noteWrites(w *world, d *delivery) {
 	l := d.life
-	wrote := func(match func(*pb.Change) bool) bool { return slices.ContainsFunc(d.changes, match) }
-	resumed := wrote(func(c *pb.Change) bool { return c.GetWorkflowResumed() != nil })
+	resumed := d.wrote(func(c *pb.Change) bool { return c.GetWorkflowResumed() != nil })
 	switch req := d.request.(type) {
 	case *pb.FinishStepRequest:
-		if wrote(func(c *pb.Change) bool { return c.GetStepFinished() != nil }) {
-			w.offer(l, req.GetStepId(), req.GetResult(), req.GetError())
+		if d.wrote(func(c *pb.Change) bool { return c.GetStepFinished() != nil }) {
+			w.offer(l, req.GetStepId(), digest(req.GetResult(), req.GetError()))
 			if req.GetError() != nil {
 				w.rearm(l, req.GetStepId()+"/")
 			}
 		}
 	case *pb.ResolveStepRequest:
-		if wrote(func(c *pb.Change) bool { return c.GetStepResolved() != nil }) {
-			w.offer(l, req.GetStepId(), req.GetDone(), req.GetFail())
+		if d.wrote(func(c *pb.Change) bool { return c.GetStepResolved() != nil }) {
+			w.offer(l, req.GetStepId(), digest(req.GetDone(), req.GetFail()))
 			outcomeOf(l, req.GetStepId()).resolved = w.turn
 			w.rearm(l, req.GetStepId()+"/")
 		}
@@ -158,9 +155,9 @@ func noteWrites(w *world, d *delivery) {
 }
 
 func auditOutcomes(w *world, l *life) {
-	for _, spec := range program {
-		if outcomeOf(l, spec.id).stands() {
-			w.deliver(message{request: &pb.GetStepRequest{WorkflowId: l.id, StepId: spec.id}})
+	for _, step := range slices.Sorted(maps.Keys(table[outcomes](l.parts))) {
+		if outcomeOf(l, step).stands() {
+			w.deliver(message{request: &pb.GetStepRequest{WorkflowId: l.id, StepId: step}})
 		}
 	}
 }

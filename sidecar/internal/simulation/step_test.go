@@ -32,6 +32,7 @@ func init() {
 type stepSpec struct {
 	id, parent          string
 	guarded, reconciles bool
+	gated, reviewed     bool
 	timeout             *durationpb.Duration
 }
 
@@ -39,7 +40,11 @@ var program = []stepSpec{
 	{id: "fetch"},
 	{id: "pay", guarded: true},
 	{id: "mail", guarded: true, reconciles: true, timeout: durationpb.New(time.Second)},
+	{id: "wire", guarded: true, reconciles: true, gated: true},
+	{id: "post", gated: true, reviewed: true},
+	{id: "ship", guarded: true, reviewed: true},
 	{id: "plan"},
+	{id: "plan/draft", parent: "plan", reviewed: true},
 	{id: "plan/read", parent: "plan"},
 	{id: "plan/read/parse", parent: "plan/read"},
 	{id: "plan/book", parent: "plan", guarded: true, reconciles: true},
@@ -82,6 +87,9 @@ func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
 	}
 	if at.guarded {
 		req.RequestId = w.unique()
+	}
+	if at.gated {
+		req.Gate = w.terms(w.action())
 	}
 	return a.call(w, req, func(d *delivery) {
 		reply, _ := d.reply.(*pb.BeginStepResponse)
@@ -142,7 +150,7 @@ func finishStep(w *world, a *agent) bool {
 	switch n := w.random.IntN(100); {
 	case at.reconciles && w.chance(30):
 		req.Outcome = &pb.FinishStepRequest_Interrupted{Interrupted: true}
-	case n < 25:
+	case n < 25, at.reviewed && n >= 50:
 		req.Outcome = &pb.FinishStepRequest_Result{Result: w.value()}
 	case n < 30:
 		blob := w.upload(a.life.id)
@@ -159,6 +167,9 @@ func finishStep(w *world, a *agent) bool {
 		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: "it timed out"}
 	default:
 		req.Outcome, req.NotDone = &pb.FinishStepRequest_Interrupted{Interrupted: true}, at.noEffect && w.chance(50)
+	}
+	if at.reviewed && req.GetResult() != nil {
+		req.Review = w.terms(nil)
 	}
 	return a.call(w, req, func(d *delivery) {
 		if reply, _ := d.reply.(*pb.FinishStepResponse); reply.GetState() == pb.StepState_STEP_STATE_RETRYING {

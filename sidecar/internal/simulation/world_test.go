@@ -27,6 +27,13 @@ const (
 	appendOnly promise = "history is append-only"
 	derived    promise = "everything else is derived from events"
 	lean       promise = "memory holds only workflows in use"
+	onTime     promise = "a timer fires once, and never early"
+	inOrder    promise = "each signal is taken once, in order"
+	consent    promise = "only a standing yes passes"
+	kinship    promise = "a child starts once, and follows its parent"
+	accounted  promise = "spending is counted once, and stops at its limit"
+	served     promise = "a ready workflow reaches a worker that accepts it"
+	notified   promise = "the webhook hears of all that is committed, and of nothing else"
 	protocol   promise = "a reply means what the API says"
 )
 
@@ -38,6 +45,8 @@ type world struct {
 	bytes  *rand.ChaCha8
 	random *rand.Rand
 	now    time.Time
+	// latest is the furthest that the clock has been.
+	latest time.Time
 	// turn counts the operations performed, and so orders what the model learns.
 	turn int
 	// upsets counts the events that may cost a live owner its lease.
@@ -59,6 +68,8 @@ type world struct {
 	disk   *disk
 	store  *faultyStore
 	engine *engine.Engine
+	// dismiss ends the call of the worker that stands by.
+	dismiss func()
 	// streams are the open sessions.
 	streams map[*engine.Session]bool
 
@@ -98,7 +109,8 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 		survivals: []int{0, 0, 50, 90},
 		mount:     func(fs vfs.FS) vfs.FS { return fs },
 		recovered: func(*engine.Engine, *time.Time) {},
-		ids:       []string{"order", "order-1", "注文"}, // one is a prefix of another
+		ids:       []string{childID, "order", "order-1", "注文"}, // one is a prefix of another
+		dismiss:   func() {},
 		lives:     map[string]*life{},
 		parts:     parts{},
 		costly:    seed%8 == 2,
@@ -176,8 +188,9 @@ func (w *world) start() {
 	})
 	w.must(durable, err)
 	w.store = newFaultyStore(store, w.disk)
-	w.engine, err = engine.New(w.ctx, engine.Config{Store: w.store, Logger: quiet, Random: w.bytes, Parallel: 1})
+	w.engine, err = engine.New(w.ctx, engine.Config{Store: w.store, Logger: quiet, Random: w.bytes, Parallel: 1, Notify: w.webhook})
 	w.must(durable, err)
+	w.standBy()
 	w.streams = map[*engine.Session]bool{}
 	w.upsets++
 }
@@ -186,6 +199,7 @@ func (w *world) start() {
 // from here on counts.
 func (w *world) abandon() {
 	w.disk.unplug()
+	w.dismiss()
 	if w.store != nil && !w.store.dead {
 		_ = w.store.Close() // its disk is not looked at again
 	}
@@ -205,12 +219,39 @@ func (w *world) audit() {
 	w.verify(w.engine, w.store.Store)
 }
 
+// catchUp holds off faults, and lets the sidecar do all that is due by d after
+// the latest time so far.
+func (w *world) catchUp(d time.Duration) {
+	calm := w.calm
+	w.calm = true
+	w.note("the sidecar catches up")
+	if w.latest.After(w.now) {
+		w.now = w.latest
+	}
+	w.now = w.now.Add(d)
+	for _, round := range []func() time.Time{w.fire, w.notify} {
+		for rounds, next := 0, w.now; !next.IsZero() && !next.After(w.now); rounds++ {
+			if next = round(); rounds > 100 {
+				w.fail(onTime, "something is still due after %d rounds", rounds)
+			}
+		}
+	}
+	w.serveAll()
+	for _, id := range w.ids {
+		for _, f := range features {
+			if f.caughtUp != nil {
+				f.caughtUp(w, w.lives[id])
+			}
+		}
+	}
+	w.calm = calm
+}
+
 // settle lets every lease run out, and checks what is left.
 func (w *world) settle() {
 	w.calm = true
 	for range 2 { // a lease that is taken up late has its grace to come
-		w.now = w.now.Add(24 * time.Hour)
-		w.tick()
+		w.catchUp(24 * time.Hour)
 	}
 	if n := w.engine.Loaded(); n > 0 {
 		w.fail(lean, "%d workflows are loaded with every lease run out", n)

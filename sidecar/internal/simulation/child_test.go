@@ -1,0 +1,134 @@
+package simulation
+
+import (
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// childID is the one ID that every parent wants for its child.
+const childID = "child"
+
+const (
+	childAwaited  = "a parent gets its child's outcome"
+	childRefused  = "a child's ID is taken"
+	childCanceled = "a child is canceled with its parent"
+	childSpared   = "a detached child outlives its canceled parent"
+)
+
+func init() {
+	register(feature{
+		operations: []operation{{"an operator cancels a parent", 4, func(w *world) bool {
+			parent := part[birth](w.lives[childID].parts).parent
+			if parent == nil || w.lives[parent.id] != parent || part[fate](w.lives[childID].parts).ended {
+				return false
+			}
+			w.send(message{request: &pb.CancelWorkflowRequest{WorkflowId: parent.id}})
+			return true
+		}}},
+		moves: []move{
+			{"an agent starts a child", 30, func(w *world, a *agent) bool {
+				free := w.lives[childID].head.Sequence == 0
+				return (free || w.chance(5)) && a.wait(w, "spawn", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{
+					WorkflowId: childID, Name: workflowName, Input: inputOf(childID), Detached: w.chance(40), Budgets: w.someBudgets(),
+				}}})
+			}},
+			{"an agent awaits a child", 20, func(w *world, a *agent) bool {
+				return part[family](a.life.parts).child != nil &&
+					a.wait(w, "join", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: childID}}})
+			}},
+		},
+		witness:  witnessFamily,
+		caughtUp: checkFamily,
+		expects:  []string{childAwaited, childRefused, childCanceled, childSpared},
+	})
+}
+
+// A family is a workflow as a parent.
+type family struct {
+	child    *life
+	detached bool
+	// heard is the child's outcome as it was last reported.
+	heard journal.Hash
+}
+
+// A birth is a workflow as a child.
+type birth struct{ parent *life }
+
+// A fate is how a workflow has ended. Times are turns.
+type fate struct {
+	ended             bool
+	outcomes          []journal.Hash
+	canceled, resumed int
+}
+
+func witnessFamily(w *world, l *life, e workflow.Event) {
+	f, end := part[family](l.parts), part[fate](l.parts)
+	switch kind := e.Change.GetKind().(type) {
+	case *pb.Change_WorkflowCreated:
+		if named := kind.WorkflowCreated.GetParent(); named != nil {
+			parent := w.lives[named.GetWorkflowId()]
+			if part[family](parent.parts).child != nil || table[waits](parent.parts)[named.GetStepId()].GetStartChild() == nil {
+				w.fail(kinship, "workflow %q is given a child that it has had, or did not ask for", parent.id)
+			}
+			part[family](parent.parts).child, part[birth](l.parts).parent = l, parent
+		}
+	case *pb.Change_StepWaiting:
+		if start := kind.StepWaiting.GetStartChild(); start != nil {
+			f.detached = start.GetDetached()
+		}
+	case *pb.Change_StepFinished:
+		witnessChildStep(w, l, e)
+	case *pb.Change_ChildChanged:
+		if f.heard = e.Payload.SHA256; f.child == nil || f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
+			w.fail(kinship, "workflow %q hears of an outcome that no child of its own had", l.id)
+		}
+	case *pb.Change_WorkflowResumed:
+		end.ended, end.resumed = false, w.turn
+	case *pb.Change_WorkflowEnded:
+		end.ended, end.outcomes = true, append(end.outcomes, e.Payload.SHA256)
+		if kind.WorkflowEnded.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
+			end.canceled = w.turn
+		}
+		if parent := part[birth](l.parts).parent; e.Actor == workflow.SidecarActor {
+			if w.saw(childCanceled); parent == nil || part[fate](parent.parts).canceled == 0 || part[family](parent.parts).detached {
+				w.fail(kinship, "the sidecar ended workflow %q, which no canceled parent holds", l.id)
+			}
+		}
+	}
+}
+
+func witnessChildStep(w *world, l *life, e workflow.Event) {
+	f := part[family](l.parts)
+	switch e.Change.GetStepFinished().GetClaim().GetKind() {
+	case pb.StepKind_STEP_KIND_START_CHILD:
+		failed := e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR
+		if failed != (f.child == nil) {
+			w.fail(kinship, "the start in workflow %q has failed: %t; it has a child: %t", l.id, failed, f.child != nil)
+		} else if failed {
+			w.saw(childRefused)
+		}
+	case pb.StepKind_STEP_KIND_AWAIT_CHILD:
+		if w.saw(childAwaited); e.Payload.SHA256 != f.heard {
+			w.fail(kinship, "workflow %q got another outcome than its child's", l.id)
+		}
+	default:
+	}
+}
+
+func checkFamily(w *world, l *life) {
+	for step, wait := range table[waits](l.parts) {
+		if wait.GetStartChild() != nil || wait.GetAwaitChild() != "" && part[fate](part[family](l.parts).child.parts).ended {
+			w.fail(kinship, "step %q of workflow %q still waits for its child", step, l.id)
+		}
+	}
+	parent, own := part[birth](l.parts).parent, part[fate](l.parts)
+	if parent == nil || own.ended || part[fate](parent.parts).canceled <= own.resumed {
+		return
+	}
+	if w.saw(childSpared); !part[family](parent.parts).detached {
+		w.fail(kinship, "workflow %q outlives its canceled parent", l.id)
+	}
+}
