@@ -43,6 +43,8 @@ type rig struct {
 	ctx   context.Context
 	disk  *faultdisk.Disk
 	clock atomic.Int64 // since epoch
+	// config has any further settings for the next start.
+	config sidecar.Config
 
 	store    *countingStore
 	sidecar  *sidecar.Sidecar
@@ -73,7 +75,11 @@ func (r *rig) start() {
 	})
 	r.ok(err)
 	r.store = &countingStore{Store: store}
-	r.sidecar, err = sidecar.Start(sidecar.Config{Listen: "127.0.0.1:0", Store: r.store, Logger: quiet})
+	config := r.config
+	if config.Listen, config.Store = "127.0.0.1:0", r.store; config.Logger == nil {
+		config.Logger = quiet
+	}
+	r.sidecar, err = sidecar.Start(config)
 	r.ok(err)
 	r.conn = dial(r.T, r.sidecar.Addr())
 	r.agent, r.operator = pb.NewAgentServiceClient(r.conn), pb.NewOperatorServiceClient(r.conn)
@@ -103,6 +109,12 @@ func (r *rig) losePower() {
 }
 
 func (r *rig) pass(d time.Duration) { r.clock.Add(int64(d)) }
+
+// skip is pass, and also tells the sidecar, whose timers then fire.
+func (r *rig) skip(d time.Duration) {
+	r.pass(d)
+	r.store.changed("")
+}
 
 func (r *rig) ok(err error) {
 	r.Helper()
@@ -203,7 +215,13 @@ func noise(seed uint64, n int) []byte {
 // A countingStore counts the values that are read through its snapshots.
 type countingStore struct {
 	journal.Store
-	reads atomic.Int64
+	reads   atomic.Int64
+	changed func(log string)
+}
+
+func (s *countingStore) Notify(changed func(log string)) (stop func()) {
+	s.changed = changed
+	return s.Store.Notify(changed)
 }
 
 func (s *countingStore) Snapshot(ctx context.Context) (journal.Snapshot, error) {

@@ -92,8 +92,7 @@ func TestExamplesAreValidCommandLines(t *testing.T) {
 		visitCommands(root, func(cmd *cobra.Command) {
 			cmd.RunE = func(*cobra.Command, []string) error { return nil }
 		})
-		root.SetArgs(args)
-		if err := root.Execute(); err != nil {
+		if _, err := execute(root, args); err != nil {
 			t.Errorf("stepkeep %s: %v", example[1], err)
 		}
 	}

@@ -87,11 +87,7 @@ func run(args []string) int {
 		}
 	})
 
-	cmd, args, err := takeTrailingFlags(root, args)
-	if err == nil {
-		root.SetArgs(args)
-		cmd, err = root.ExecuteC()
-	}
+	cmd, err := execute(root, args)
 	if err != nil && (!started || errors.As(err, new(usageError))) {
 		c.warn("%v", err)
 		fmt.Fprintf(c.stderr, "See: %s --help\n", cmd.CommandPath())
@@ -105,6 +101,15 @@ func run(args []string) int {
 		return 1
 	}
 	return 0
+}
+
+func execute(root *cobra.Command, args []string) (*cobra.Command, error) {
+	cmd, args, err := takeTrailingFlags(root, args)
+	if err != nil {
+		return cmd, err
+	}
+	root.SetArgs(args)
+	return root.ExecuteC()
 }
 
 func visitCommands(cmd *cobra.Command, visit func(*cobra.Command)) {

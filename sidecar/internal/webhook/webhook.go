@@ -5,19 +5,23 @@ package webhook
 import (
 	"bytes"
 	"context"
+	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
 
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -36,7 +40,7 @@ type Sender struct {
 // New checks an operator's settings. Its errors show neither, since both are secrets.
 func New(address, secret string) (*Sender, error) {
 	address = strings.TrimSpace(address)
-	if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Host == "" {
+	if u, err := url.Parse(address); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil, errors.New("the webhook's URL must start with http:// or https:// and name a host")
 	}
 	key, err := base64.StdEncoding.DecodeString(strings.TrimPrefix(strings.TrimSpace(secret), "whsec_"))
@@ -81,7 +85,10 @@ func describe(n *workflow.Notification) message {
 	if w := n.Event.Change.GetStepWaiting(); w != nil {
 		d.StepID, d.ApprovalID, d.ApprovalKind = w.GetClaim().GetStepId(), w.GetApproval().GetApprovalId(), w.GetApproval().GetKind().String()
 	} else if park := n.Event.Change.GetWorkflowParked(); park != nil {
-		d.StepID, d.ParkReason, d.Message = park.GetStepId(), park.GetReason().String(), park.GetMessage()
+		d.StepID, d.ParkReason = park.GetStepId(), park.GetReason().String()
+		if park.GetReason() != pb.ParkReason_PARK_REASON_MISMATCH { // the agent's words for one may quote a value
+			d.Message = park.GetMessage()
+		}
 	}
 	return message{n.Type, n.Event.Time.UTC(), d}
 }
@@ -117,9 +124,25 @@ func (s *Sender) Send(ctx context.Context, n *workflow.Notification) error {
 	return nil
 }
 
+// withoutURL words the cause of a failure afresh. The errors of net/http quote the
+// URL, its host and parts of the answer, any of which may hold a token.
 func withoutURL(err error) error {
-	if u, ok := errors.AsType[*url.Error](err); ok {
-		return u.Err
+	if dns, ok := errors.AsType[*net.DNSError](err); ok && dns.IsNotFound {
+		return errors.New("its host's name is unknown")
+	} else if ok {
+		return errors.New("its host's name could not be looked up")
 	}
-	return err
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return errno
+	}
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return errors.New("its certificate is untrusted, expired or for another host")
+	}
+	if n, ok := errors.AsType[net.Error](err); ok && n.Timeout() {
+		return fmt.Errorf("it did not answer within %v", timeout)
+	}
+	if errors.Is(err, http.ErrSchemeMismatch) {
+		return http.ErrSchemeMismatch
+	}
+	return errors.New("it gave no valid HTTP answer")
 }
