@@ -123,6 +123,9 @@ func (a *agent) open(w *world) bool {
 	if id == childID && w.lives[id].head.Sequence == 0 {
 		return false // it is left for a parent to start
 	}
+	if p := part[posting](w.lives[id].parts); (p.start != nil || p.suspendedOn != nil) && w.chance(95) {
+		return false // it is left for a worker
+	}
 	if w.now.Before(part[ownership](w.lives[id].parts).safeUntil) && w.chance(85) {
 		return false // it would most likely be told to wait
 	}

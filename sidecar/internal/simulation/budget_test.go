@@ -12,13 +12,13 @@ const (
 
 func init() {
 	register(feature{
-		operations: []operation{{"an operator sets a budget", 25, func(w *world) bool {
+		operations: []operation{{"an operator sets a budget", 50, func(w *world) bool {
 			l := w.lives[pick(w, w.ids...)]
 			b := part[ledger](l.parts)
-			if !b.exhausted() && w.chance(90) {
+			if !b.exhausted() && w.chance(95) {
 				return false
 			}
-			w.send(message{request: &pb.SetBudgetRequest{WorkflowId: l.id, Unit: tokens, Limit: b.spent + pick[float64](w, 0, 10, 10, 100)}})
+			w.send(message{request: &pb.SetBudgetRequest{WorkflowId: l.id, Unit: tokens, Limit: b.spent + pick[float64](w, 0, 15, 100)}})
 			return true
 		}}},
 		moves: []move{{"an agent spends", 5, func(w *world, a *agent) bool {
@@ -43,7 +43,7 @@ type ledger struct {
 func (b *ledger) exhausted() bool { return b.limited && b.spent >= b.limit }
 
 func (w *world) someBudgets() map[string]float64 {
-	return pick(w, nil, nil, map[string]float64{tokens: 10})
+	return pick(w, nil, nil, map[string]float64{tokens: 15})
 }
 
 func witnessBudget(w *world, l *life, e workflow.Event) {

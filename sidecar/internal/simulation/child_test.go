@@ -20,7 +20,7 @@ const (
 
 func init() {
 	register(feature{
-		operations: []operation{{"an operator cancels a parent", 4, func(w *world) bool {
+		operations: []operation{{"an operator cancels a parent", 15, func(w *world) bool {
 			parent := part[birth](w.lives[childID].parts).parent
 			if parent == nil || w.lives[parent.id] != parent || part[fate](w.lives[childID].parts).ended {
 				return false
@@ -35,6 +35,7 @@ func init() {
 					WorkflowId: childID, Name: workflowName, Input: inputOf(childID), Detached: w.chance(40), Budgets: w.someBudgets(),
 				}}})
 			}},
+			{"a child comes to its end", 20, func(w *world, a *agent) bool { return a.life.id == childID && closeWorkflow(w, a) }},
 			{"an agent awaits a child", 20, func(w *world, a *agent) bool {
 				return part[family](a.life.parts).child != nil &&
 					a.wait(w, "join", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: childID}}})

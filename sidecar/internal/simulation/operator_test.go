@@ -27,7 +27,7 @@ func init() {
 			on("resumes", 35, resumeRequest),
 			on("pauses", 5, func(_ *world, id string) proto.Message { return &pb.PauseWorkflowRequest{WorkflowId: id} }),
 			on("cancels", 3, func(_ *world, id string) proto.Message { return &pb.CancelWorkflowRequest{WorkflowId: id} }),
-			on("deletes", 25, func(_ *world, id string) proto.Message { return &pb.DeleteWorkflowRequest{WorkflowId: id} }),
+			on("deletes", 40, func(_ *world, id string) proto.Message { return &pb.DeleteWorkflowRequest{WorkflowId: id} }),
 			on("reads a workflow", 5, func(_ *world, id string) proto.Message { return &pb.GetWorkflowRequest{WorkflowId: id} }),
 			on("reads a step", 10, func(w *world, id string) proto.Message {
 				return &pb.GetStepRequest{WorkflowId: id, StepId: pick(w, program...).id}

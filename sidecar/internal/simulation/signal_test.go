@@ -34,9 +34,10 @@ func init() {
 				}
 				return a.wait(w, step, &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Receive{Receive: &pb.Receive{Signal: name, Timeout: w.patience()}}})
 			}},
-			{"an agent ends a race", 8, func(w *world, a *agent) bool {
+			{"an agent ends a race", 40, func(w *world, a *agent) bool {
 				begun := a.life.has(func(c *pb.Change) bool { return c.GetStepWaiting().GetClaim().GetParentStepId() == raceStep })
-				return begun && !outcomeOf(a.life, raceStep).stands() && a.call(w, &pb.FinishStepRequest{
+				_, took := table[takings](a.life.parts)["race/mail/get"]
+				return (took || begun && w.chance(10)) && !outcomeOf(a.life, raceStep).stands() && a.call(w, &pb.FinishStepRequest{
 					Lease: a.lease, StepId: raceStep, Attempt: 1, RaceWinner: pick(w, "timer", "mail", "person"),
 					Outcome: &pb.FinishStepRequest_Result{Result: w.value()},
 				}, nil)

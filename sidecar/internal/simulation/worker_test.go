@@ -28,15 +28,18 @@ const (
 func init() {
 	register(feature{
 		operations: []operation{
-			{"a workflow is started", 25, func(w *world) bool {
+			{"a workflow is started", 300, func(w *world) bool {
 				id := pick(w, w.ids[1:]...)
+				if w.lives[id].head.Sequence > 0 && w.chance(97) {
+					return false
+				}
 				w.send(message{request: &pb.StartWorkflowRequest{
 					WorkflowId: id, Name: workflowName, Input: inputOf(id), Version: pick(w, "", "1", "2"), Budgets: w.someBudgets(),
 					StartTime: timestamppb.New(w.now.Add(pick(w, 0, 100*time.Millisecond, time.Second))),
 				}})
 				return true
 			}},
-			{"a worker asks for work", 60, askForWork},
+			{"a worker asks for work", 150, askForWork},
 		},
 		moves: []move{{"an agent suspends its workflow", 6, func(w *world, a *agent) bool {
 			ids := waitingSteps(a.life)

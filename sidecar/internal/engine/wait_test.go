@@ -1,0 +1,169 @@
+package engine
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"log/slog"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+var jobs = &pb.AwaitWorkRequest{Registrations: []*pb.Registration{{Name: "job"}}, Limit: maxOffers}
+
+func (r *rig) openJob(id string) string {
+	r.t.Helper()
+	resp, err := r.OpenWorkflow(r.ctx, Caller{}, &pb.OpenWorkflowRequest{WorkflowId: id, Name: "job"})
+	r.check(resp, err)
+	return resp.GetLease()
+}
+
+// suspend leaves a workflow asleep for a day, with no owner.
+func (r *rig) suspend(id string) {
+	r.t.Helper()
+	lease := r.openJob(id)
+	r.check(r.BeginStep(r.ctx, Caller{}, &pb.BeginStepRequest{
+		Lease: lease, StepId: "nap", Wait: &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(24 * time.Hour)},
+	}))
+	r.check(r.CloseWorkflow(r.ctx, Caller{}, &pb.CloseWorkflowRequest{
+		Lease: lease, Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: []string{"nap"}}},
+	}))
+}
+
+func TestWaitingWorkflowsAreNotInMemoryAndStillWake(t *testing.T) {
+	const n = 50
+	r := newRig(t)
+	for i := range n {
+		r.suspend(fmt.Sprint(i))
+	}
+	restarted := r.another()
+	restarted.wait(time.Hour)
+	if r.Loaded() != 0 || restarted.Loaded() != 0 {
+		t.Errorf("%d workflows are loaded, and %d after a restart", r.Loaded(), restarted.Loaded())
+	}
+
+	restarted.wait(23 * time.Hour)
+	ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
+	defer cancel()
+	work, err := restarted.AwaitWork(ctx, Caller{}, jobs)
+	if len(work.GetOffers()) != n || restarted.Loaded() != 0 {
+		t.Errorf("%d of %d are offered (%v), and %d loaded", len(work.GetOffers()), n, err, restarted.Loaded())
+	}
+}
+
+// A meteredStore counts the calls with which every read starts.
+type meteredStore struct {
+	journal.Store
+	reads atomic.Int64
+}
+
+func (s *meteredStore) Tip(ctx context.Context, log string) (journal.Tip, error) {
+	s.reads.Add(1)
+	return s.Store.Tip(ctx, log)
+}
+
+func (s *meteredStore) Get(ctx context.Context, log string, space journal.Space, key string) ([]byte, error) {
+	s.reads.Add(1)
+	return s.Store.Get(ctx, log, space, key)
+}
+
+func (s *meteredStore) Scan(ctx context.Context, r journal.Range) iter.Seq2[journal.Pair, error] {
+	s.reads.Add(1)
+	return s.Store.Scan(ctx, r)
+}
+
+func (s *meteredStore) Snapshot(ctx context.Context) (journal.Snapshot, error) {
+	s.reads.Add(1)
+	return s.Store.Snapshot(ctx)
+}
+
+func TestAnIdleEngineReadsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t)
+		r.suspend("w")
+		ctx, store := t.Context(), &meteredStore{Store: r.store}
+		e, err := New(ctx, Config{Store: store, Logger: slog.New(slog.DiscardHandler), Notify: func(context.Context, *workflow.Notification) error { return nil }})
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer e.Close(ctx)
+		go e.Run(ctx)
+		for _, await := range []func() (any, error){
+			func() (any, error) { return e.AwaitWork(ctx, Caller{}, jobs) },
+			func() (any, error) {
+				return e.AwaitWorkflow(ctx, Caller{}, &pb.AwaitWorkflowRequest{WorkflowId: "w", UntilEnded: true})
+			},
+		} {
+			go func() {
+				if reply, err := await(); !errors.Is(err, context.Canceled) {
+					t.Errorf("got %v and %v while the workflow sleeps", reply, err)
+				}
+			}()
+		}
+		synctest.Wait()
+
+		atStart := store.reads.Load()
+		for range 23 {
+			r.elapsed.Add(int64(time.Hour))
+			time.Sleep(time.Hour)
+		}
+		synctest.Wait()
+		if idle := store.reads.Load() - atStart; atStart == 0 || idle != 0 {
+			t.Errorf("%d reads at the start and %d while idle, want some and none", atStart, idle)
+		}
+	})
+}
+
+// startKid has a new parent start the workflow "kid", and returns its lease.
+func (r *rig) startKid(input *pb.Value) string {
+	r.t.Helper()
+	lease := r.open(Caller{}, "parent")
+	r.check(r.BeginStep(r.ctx, Caller{}, &pb.BeginStepRequest{
+		Lease: lease, StepId: "start", Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: "kid", Input: input}},
+	}))
+	r.wait(0)
+	return lease
+}
+
+func TestLargeValuesReachAChildAndComeBackAfterItsDeletion(t *testing.T) {
+	r := newRig(t)
+	input, output := bytes.Repeat([]byte("in"), 50_000), bytes.Repeat([]byte("out"), 50_000)
+	parent := r.startKid(&pb.Value{Kind: &pb.Value_Data{Data: input}})
+	kid, err := r.OpenWorkflow(r.ctx, Caller{}, &pb.OpenWorkflowRequest{WorkflowId: "kid", Name: "job", Offered: true})
+	if !bytes.Equal(kid.GetInput().GetData(), input) {
+		t.Fatalf("the child got %d bytes (%v)", len(kid.GetInput().GetData()), err)
+	}
+	r.check(r.CloseWorkflow(r.ctx, Caller{}, &pb.CloseWorkflowRequest{
+		Lease: kid.GetLease(), Outcome: &pb.CloseWorkflowRequest_Result{Result: &pb.Value{Kind: &pb.Value_Data{Data: output}}},
+	}))
+	r.wait(0)
+	r.check(r.DeleteWorkflow(r.ctx, Caller{}, &pb.DeleteWorkflowRequest{WorkflowId: "kid"}))
+
+	joined, err := r.BeginStep(r.ctx, Caller{}, &pb.BeginStepRequest{
+		Lease: parent, StepId: "join", Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "kid"}},
+	})
+	if got := joined.GetRecorded().GetResult().GetData(); !bytes.Equal(got, output) {
+		t.Errorf("the parent got %d bytes (%v)", len(got), err)
+	}
+}
+
+func TestAChildThatWasJustResumedIsCanceledWithItsParent(t *testing.T) {
+	r := newRig(t)
+	r.startKid(nil)
+	r.check(r.CloseWorkflow(r.ctx, Caller{}, &pb.CloseWorkflowRequest{Lease: r.openJob("kid"), Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{}}}))
+	r.wait(0)
+	r.check(r.ResumeWorkflow(r.ctx, Caller{}, &pb.ResumeWorkflowRequest{WorkflowId: "kid"}))
+	r.cancel("parent")
+	r.wait(0)
+	r.wantState("kid", pb.WorkflowState_WORKFLOW_STATE_CANCELED)
+}
