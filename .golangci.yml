@@ -62,6 +62,7 @@ linters:
           list-mode: lax
           allow:
             - github.com/stepkeep/stepkeep/journal
+            - github.com/stepkeep/stepkeep/internal/zerofill
           deny:
             - pkg: github.com/stepkeep/stepkeep
               desc: the journal knows nothing of steps

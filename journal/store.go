@@ -65,6 +65,10 @@ type Write struct {
 	Key    string
 	Value  []byte
 	Delete bool
+	// SetOnce, with Delete, promises that the key has been set at most once since
+	// it was last deleted. A store may then drop both without a trace, so that a
+	// range through which many keys pass stays quick to scan.
+	SetOnce bool
 }
 
 // An Append is a conditional change to one log. [Append.AddEvent] builds one.

@@ -17,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/stepkeep/stepkeep/internal/zerofill"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -104,7 +105,7 @@ func makeDir(files vfs.FS, dir string) error {
 
 func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
 	options := &pebble.Options{
-		FS:     orderedFS{opts.FS},
+		FS:     zerofill.FS{FS: orderedFS{opts.FS}},
 		Lock:   lock,
 		Logger: logger{opts.Logger, opts.Fatal},
 		// Older formats take damage in the newest WAL for its end, and silently

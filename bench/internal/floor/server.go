@@ -14,10 +14,12 @@ import (
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"google.golang.org/grpc"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/batch"
+	"github.com/stepkeep/stepkeep/internal/zerofill"
 )
 
 // writers is how many writes of a stream can share one fsync. No workload has
@@ -27,6 +29,7 @@ const writers = 64
 // Serve answers on l, with a database in dir, until l fails or is closed.
 func Serve(l net.Listener, dir string) error {
 	db, err := pebble.Open(dir, &pebble.Options{
+		FS:                 zerofill.FS{FS: vfs.Default},
 		FormatMajorVersion: pebble.FormatValueSeparation,
 		CacheSize:          32 << 20,
 		MemTableSize:       4 << 20,

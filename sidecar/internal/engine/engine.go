@@ -252,7 +252,7 @@ func (e *Engine) commit(ctx context.Context, s *slot, t *turn) error {
 	}
 	if len(tx.Events) > 0 || tx.Dropped() {
 		for _, w := range tx.Writes() {
-			a.Writes = append(a.Writes, journal.Write{Space: space(w), Key: w.Key, Value: w.Value, Delete: w.Delete})
+			a.Writes = append(a.Writes, journal.Write{Space: space(w), Key: w.Key, Value: w.Value, Delete: w.Delete, SetOnce: w.Index})
 		}
 	}
 	if err := e.store.Append(ctx, a); err != nil {

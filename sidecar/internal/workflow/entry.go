@@ -44,6 +44,7 @@ const (
 )
 
 // A Write sets or deletes an entry of the workflow or a key of the shared index.
+// A key of the index is never set while it is there.
 type Write struct {
 	Index  bool
 	Key    string
@@ -85,8 +86,12 @@ func (tx *Tx) entry(id string) *stepEntry {
 		return entry
 	}
 	entry := &stepEntry{}
-	b, err := tx.source.Entry(stepPrefix + id)
-	tx.spoil(err)
+	var b []byte
+	if !tx.known.rulesOut(id) {
+		var err error
+		b, err = tx.source.Entry(stepPrefix + id)
+		tx.spoil(err)
+	}
 	if b != nil {
 		entry.step = &storedv1.Step{}
 		if proto.Unmarshal(b, entry.step) != nil || entry.step.GetClaim() == nil {
@@ -111,6 +116,7 @@ func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 	if entry.step == nil {
 		entry.step = &storedv1.Step{Claim: &pb.Claim{}, FirstSequence: tx.record.GetSequence()}
 		tx.record.Steps++
+		tx.known.add(id)
 	}
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n--

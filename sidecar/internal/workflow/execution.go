@@ -63,6 +63,9 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 			tx.ID, cmp.Or(tx.opened().GetOwner(), "another owner"), command("watch", tx.ID))
 	}
 
+	if tx.record.GetSteps() == 0 {
+		tx.known = &knownSteps{}
+	}
 	lease := newLease(tx.ID, o.Salt, req.GetRequestId())
 	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionOpened{ExecutionOpened: &pb.ExecutionOpened{
 		Execution:   tx.opened().GetExecution() + 1,

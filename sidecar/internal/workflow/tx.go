@@ -56,6 +56,7 @@ type State struct {
 
 	record *storedv1.Workflow // nil until the workflow is created
 	claims map[string]*pb.Claim
+	known  *knownSteps
 }
 
 // A Tx is one decision. It changes its State as it goes, so if its events are
