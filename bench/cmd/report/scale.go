@@ -28,6 +28,12 @@ func contrasts() []contrast {
 	return append(all,
 		contrast{"open", "peak", "mb", "peak memory when idle, and with n open workflows, MB", bound{}},
 		contrast{"large", "peak", "mb", "peak memory with n/8 clients moving 32 MiB each, and with n, MB", bound{}},
+		contrast{"waiting", "peak", "mb", "256 MiB, and peak memory with n waiting workflows, MB", atMost(1)},
+		contrast{"waiting", "cpu", "ms", "time watched while they wait, and the sidecar's CPU time in it, ms", atMost(0.01)},
+		contrast{"wake", "loaded", "ms", "p50 of a step, and from a signal to the wake-up of a loaded workflow, ms", atMost(5)},
+		contrast{"wake", "unloaded", "ms", "the same for a workflow that a worker has unloaded, ms", atMost(5)},
+		contrast{"takeover", "p50", "ms", "100 ms, and p50 from killing a worker until its step runs in another, ms", atMost(1)},
+		contrast{"takeover", "slowest", "ms", "100 ms, and the slowest of those, ms", atMost(1)},
 	)
 }
 

@@ -64,6 +64,11 @@ var workloads = map[string]workload{
 	"open":  {size: 10_000, run: heldOpen, only: "scale"},
 	"large": {size: 64, run: large, only: "scale"},
 
+	"waiting":  {size: 100_000, run: waiting, only: "scale"},
+	"wake":     {size: 500, run: wake, only: "scale"},
+	"takeover": {size: 21, run: takeover, only: "scale"},
+	"holder":   {run: holder, only: "scale"}, // the process that takeover kills
+
 	"hardware":  {size: 1, run: hardware, only: "machine"},
 	"overwrite": {size: 2000, run: overwrite, only: "machine"},
 	"append":    {size: 2000, run: appendOnly, only: "machine"},
