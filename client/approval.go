@@ -40,7 +40,7 @@ type terms struct {
 func ExpiresIn(d time.Duration) ApprovalOption { return func(t *terms) { t.expiresIn = max(d, 1) } }
 
 // StaleAfter is for [RequireApproval]: an attempt that would begin more than d
-// after the yes asks again.
+// after the yes asks again. The other kinds of approval refuse it.
 func StaleAfter(d time.Duration) ApprovalOption { return func(t *terms) { t.staleAfter = max(d, 1) } }
 
 func newTerms(action any, opts []ApprovalOption) *terms {
@@ -72,7 +72,19 @@ func RequestApproval(ctx context.Context, step string, action any, opts ...Appro
 func Ask[T any](ctx context.Context, step string, question any, opts ...ApprovalOption) (T, error) {
 	settings := &stepSettings{asks: newTerms(question, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_QUESTION}}
 	settings.asks.answer = reflect.TypeFor[T]()
-	return runWait(ctx, step, settings, decode[T])
+	return runWait(ctx, step, settings, decodeAnswer[T])
+}
+
+// decodeAnswer takes 3.0 and 1e3 for integers, as the schema that let them in does.
+func decodeAnswer[T any](v value) (T, error) {
+	out, err := decode[T](v)
+	if err != nil && v.json {
+		plain, _ := canonical(json.RawMessage(v.bytes)) // if it fails, so does decode
+		if out, again := decode[T](value{plain, true}); again == nil {
+			return out, nil
+		}
+	}
+	return out, err
 }
 
 // RequireApproval lets a step's body run only once a person has approved this
@@ -87,6 +99,21 @@ func RequireApproval(action any, opts ...ApprovalOption) StepOption {
 // [ErrDenied], and what the body did stays on record.
 func RequireReview(opts ...ApprovalOption) StepOption {
 	return func(s *stepSettings) { s.review = newTerms(nil, opts) }
+}
+
+// checkTerms refuses StaleAfter where no attempt follows the yes, and times that
+// the sidecar would refuse, for a review only after the body.
+func (s *stepSettings) checkTerms(step string) error {
+	for _, t := range []*terms{s.asks, s.review} {
+		switch isGate := t == s.asks && s.wait == nil; {
+		case t == nil:
+		case t.staleAfter != 0 && !isGate:
+			return invalid("step %q has the option StaleAfter, which only RequireApproval takes", step)
+		case max(t.expiresIn, t.staleAfter) > century:
+			return invalid("the approval of step %q would last more than a hundred years", step)
+		}
+	}
+	return nil
 }
 
 // bind returns the hash that the sidecar records for a step with this action.

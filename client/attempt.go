@@ -29,7 +29,7 @@ func (s *step) info(attempt uint32, key string) StepInfo { return StepInfo{s.id,
 
 // enter returns the context for a body or a Reconcile function that starts at start.
 func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Context, context.CancelFunc) {
-	ctx = (&position{frame: f, path: s.id + "/"}).in(ctx)
+	ctx = (&position{frame: f, path: s.id + "/", strand: positionOf(ctx).strand}).in(ctx)
 	if s.timeout > 0 {
 		return context.WithDeadline(ctx, start.Add(s.timeout))
 	}

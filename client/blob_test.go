@@ -40,16 +40,17 @@ func carries[T string | []byte](f *fixture, c *client.Client, v T) {
 	count.want(t, 1)
 }
 
-func TestFiveMegabytesAsResultInputAndWorkflowResult(t *testing.T) {
-	t.Run("bytes", func(t *testing.T) {
+func TestALargeValueAsResultInputAndWorkflowResult(t *testing.T) {
+	t.Parallel()
+	t.Run("bytes, over gRPC's limit for a message", func(t *testing.T) {
 		f := start(t)
 		carries(f, f.Client(), noise(5_000_000))
 		equal(t, "the size of the input", f.get().GetInput().GetBlob().GetSize(), 5_000_000)
-		wantIs(t, f.execute(forbidden(t), client.WorkflowInput(noise(5_000_001))), client.ErrConflict)
+		wantIs(t, f.execute(forbidden(t), client.WorkflowInput(noise(1<<20))), client.ErrConflict)
 	})
 	t.Run("JSON", func(t *testing.T) {
 		f := start(t)
-		carries(f, f.Client(), strings.Repeat("né€\n", 5_000_000/7))
+		carries(f, f.Client(), strings.Repeat("né€\n", 1<<20/7)) // two parts
 	})
 }
 

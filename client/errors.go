@@ -107,6 +107,11 @@ type interruptedError struct {
 	cause error
 }
 
+func isInterruption(err error) bool {
+	_, ok := errors.AsType[*interruptedError](err)
+	return ok
+}
+
 func (e *interruptedError) Error() string {
 	return "step " + strconv.Quote(e.step) + " was interrupted: " + e.cause.Error()
 }

@@ -133,3 +133,47 @@ func ExampleRegisterError() {
 	// true workflow "order-8" failed: step "reserve" failed: seat 12A: sold out
 	// true workflow "order-8" failed: step "reserve" failed: seat 12A: sold out
 }
+
+// A worker runs the workflow, which waits for a signal or a day, whichever comes first.
+func ExampleWorker() {
+	c, stop := connect()
+	defer stop()
+
+	worker := client.NewWorker(c)
+	client.Register(worker, "invite", func(ctx context.Context, guest string) (string, error) {
+		_, reply, err := client.Race(ctx, "reply",
+			func(ctx context.Context) (string, error) { return client.Receive[string](ctx, "rsvp", 0) },
+			func(ctx context.Context) (string, error) {
+				return "nothing", client.Sleep(ctx, "deadline", 24*time.Hour)
+			})
+		return guest + " says " + reply, err
+	})
+	ctx, drain := context.WithCancel(context.Background()) // in a program, from signal.NotifyContext
+	served := make(chan error)
+	go func() { served <- worker.Serve(ctx) }()
+
+	fmt.Println(c.Start(ctx, "invite", "invite-ann", "Ann"), c.Signal(ctx, "invite-ann", "rsvp", "yes"))
+	fmt.Println(client.Await[string](ctx, c, "invite-ann"))
+	drain()
+	fmt.Println(<-served)
+	// Output:
+	// <nil> <nil>
+	// Ann says yes <nil>
+	// <nil>
+}
+
+// Nobody runs stepkeep approve in time, so the refund is never made.
+func ExampleRequireApproval() {
+	c, stop := connect()
+	defer stop()
+
+	refund := map[string]any{"order": 7, "usd": 900}
+	_, err := client.Execute(context.Background(), c, "refund-7", func(ctx context.Context) (any, error) {
+		return nil, client.Do(ctx, "refund", func(context.Context) error {
+			fmt.Println("refunding", refund)
+			return nil
+		}, client.AtMostOnce(), client.RequireApproval(refund, client.ExpiresIn(10*time.Millisecond)))
+	})
+	fmt.Println("expired:", errors.Is(err, client.ErrExpired))
+	// Output: expired: true
+}

@@ -79,7 +79,7 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 
 	// A function that saw its context done may have stopped early, whatever it returned.
 	halt := cmp.Or(x.halted(), x.drained(), x.ctx.Err())
-	if _, interrupted := errors.AsType[*interruptedError](err); interrupted {
+	if isInterruption(err) {
 		halt = cmp.Or(halt, err)
 	}
 	if halt != nil {
@@ -285,6 +285,8 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	} else if err := s.frame.draining(); err != nil {
 		end(err)
 	}
+	strand := positionOf(ctx).strand
+	strand.wait(+1)
 	x.mu.Unlock()
 	x.activity(-1)
 
@@ -292,6 +294,7 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	x.activity(+1)
 	x.mu.Lock()
 	delete(x.awaits, s)
+	strand.wait(-1)
 	x.mu.Unlock()
 	return err
 }

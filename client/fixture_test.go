@@ -26,6 +26,7 @@ const id = "w"
 const (
 	running   = pb.WorkflowState_WORKFLOW_STATE_RUNNING
 	pending   = pb.WorkflowState_WORKFLOW_STATE_PENDING
+	waiting   = pb.WorkflowState_WORKFLOW_STATE_WAITING
 	parked    = pb.WorkflowState_WORKFLOW_STATE_PARKED
 	completed = pb.WorkflowState_WORKFLOW_STATE_COMPLETED
 	failed    = pb.WorkflowState_WORKFLOW_STATE_FAILED
@@ -88,6 +89,44 @@ func (f *fixture) twice(fn func(context.Context)) {
 	f.partly(fn)
 }
 
+// launch executes the workflow in the background, and returns a function that waits for it.
+func (f *fixture) launch(fn func(context.Context) error, opts ...client.WorkflowOption) (wait func() error) {
+	return background(func() error { return f.execute(fn, opts...) })
+}
+
+// dieWaiting runs fn as an execution that vanishes once these steps wait.
+func (f *fixture) dieWaiting(fn func(context.Context) error, stepIDs ...string) {
+	f.t.Helper()
+	c := f.dial()
+	wait := background(func() error { return execute(f.t.Context(), c, fn) })
+	f.AwaitWaiting(id, stepIDs...)
+	_ = c.Close()
+	wantIs(f.t, wait(), client.ErrClosed)
+	eventually(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
+}
+
+func (f *fixture) events() []*pb.Event {
+	f.t.Helper()
+	resp, err := f.Operator().ListEvents(f.t.Context(), &pb.ListEventsRequest{WorkflowId: id, PageSize: 1000})
+	must(f.t, err)
+	return resp.GetEvents()
+}
+
+// together runs functions at once, and joins their errors.
+func together(fns ...func() error) (err error) {
+	var waits []func() error
+	for _, fn := range fns {
+		waits = append(waits, background(fn))
+	}
+	for _, wait := range waits {
+		err = errors.Join(err, wait())
+	}
+	return err
+}
+
+// errOf drops a result.
+func errOf[T any](_ T, err error) error { return err }
+
 // crash runs fn as an execution that vanishes when it calls die, and returns
 // once the sidecar has noticed.
 func (f *fixture) crash(fn func(ctx context.Context, die func()) error, opts ...client.WorkflowOption) {
@@ -98,9 +137,11 @@ func (f *fixture) crash(fn func(ctx context.Context, die func()) error, opts ...
 	eventually(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
 }
 
-func (f *fixture) get() *pb.GetWorkflowResponse {
+func (f *fixture) get() *pb.GetWorkflowResponse { return f.getOther(id) }
+
+func (f *fixture) getOther(workflowID string) *pb.GetWorkflowResponse {
 	f.t.Helper()
-	resp, err := f.Operator().GetWorkflow(f.t.Context(), &pb.GetWorkflowRequest{WorkflowId: id})
+	resp, err := f.Operator().GetWorkflow(f.t.Context(), &pb.GetWorkflowRequest{WorkflowId: workflowID})
 	must(f.t, err)
 	return resp
 }

@@ -32,11 +32,12 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 	results, errs := make([]Out, len(items)), make([]error, len(items))
 	var next atomic.Int64
 	var g group
-	for range min(limit, len(items)) {
+	for _, strand := range use.frame.x.fork(ctx, min(limit, len(items))) {
 		g.start(func() {
+			defer strand.end()
 			defer next.Store(int64(len(items))) // after an error or a panic, no more
 			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
-				scope := &position{frame: use.frame, path: use.id + "/" + strconv.Itoa(i) + "/"}
+				scope := &position{frame: use.frame, path: use.id + "/" + strconv.Itoa(i) + "/", strand: strand}
 				if results[i], errs[i] = fn(scope.in(ctx), items[i]); errs[i] != nil {
 					return
 				}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"reflect"
 	"strconv"
 	"sync/atomic"
@@ -12,7 +13,10 @@ import (
 var (
 	// errRaceLost is the cause of a losing branch's context. Under it a step is
 	// still replayed, since it may have ended first, but none begins.
-	errRaceLost = errors.New("another branch won the race")
+	errRaceLost = fmt.Errorf("%w: another branch won the race", context.Canceled)
+	// errRaceOff is the cause if the first branch to end was interrupted. The race
+	// then has no record that would clear up, so each branch withdraws its own waits.
+	errRaceOff = fmt.Errorf("%w: another branch of the race was interrupted", context.Canceled)
 	// errUnrecorded is what a look at a step with no outcome gives.
 	errUnrecorded = errors.New("the step has no outcome")
 )
@@ -58,17 +62,24 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 
 	s.peek = true
 	o, err := s.settle(ctx)
-	if errors.Is(err, errUnrecorded) {
+	// Inside a branch that has lost, the branches only replay: one may have ended first.
+	if errors.Is(err, errUnrecorded) || s.lost(ctx) && errors.Is(err, context.Canceled) {
 		s.x.activity(-1) // a race has no body of its own to keep a workflow loaded
-		first, failed := runBranches(ctx, s, branches)
+		first, wonAt, failed := runBranches(ctx, s, branches)
 		s.x.activity(+1)
-		if _, interrupted := errors.AsType[*interruptedError](failed); interrupted && s.x.halted() == nil && s.frame.draining() == nil {
+		if isInterruption(failed) && s.x.halted() == nil && s.frame.draining() == nil {
 			s.frame.branch.interrupted()
 			return -1, result, failed
+		}
+		if wonAt != 0 { // the winner may hold a signal, so it stands even if the caller gives up
+			var stop func()
+			ctx, stop = s.x.outlast(ctx)
+			defer stop()
 		}
 		s.peek, s.raceWinner = false, strconv.Itoa(first.Winner)
 		s.body = func(context.Context) (outcome, error) { return resultOf(first), failed }
 		o, err = s.settle(ctx)
+		o.sequence = cmp.Or(wonAt, o.sequence) // for an enclosing race, it ended when its winner did
 	}
 	won := raceRecord[T]{Winner: -1}
 	err = s.conclude(ctx, o, err, func(v value) error {
@@ -87,8 +98,13 @@ func (b *branch) interrupted() {
 	}
 }
 
-// runBranches returns what the winner did.
-func runBranches[T any](ctx context.Context, race *step, fns []func(context.Context) (T, error)) (raceRecord[T], error) {
+// runBranches returns what the winner did, and the sequence number of its last
+// outcome, or 0 if it had none or was interrupted.
+func runBranches[T any](ctx context.Context, race *step, fns []func(context.Context) (T, error)) (_ raceRecord[T], wonAt uint64, _ error) {
+	strands := race.x.fork(ctx, len(fns))
+	for _, strand := range strands {
+		defer strand.end() // the winner's keeps the workflow loaded while the losers stop
+	}
 	ctx, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	branches, results, errs := make([]branch, len(fns)), make([]T, len(fns)), make([]error, len(fns))
@@ -103,22 +119,37 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 					race.frame.halted.Store(true)
 				}
 			}()
-			defer lose(errRaceLost)
-			results[i], errs[i] = fn((&position{frame: f, path: race.id + "/" + strconv.Itoa(i) + "/"}).in(ctx))
+			cause := errRaceLost
+			defer func() {
+				if cause != nil {
+					lose(cause)
+				}
+			}()
+			results[i], errs[i] = fn((&position{frame: f, path: race.id + "/" + strconv.Itoa(i) + "/", strand: strands[i]}).in(ctx))
 			first.CompareAndSwap(-1, int64(i))
+			if branches[i].cut.Load() && f.draining() != nil {
+				cause = nil // a drain lets the bodies in other branches finish
+			} else if isInterruption(errs[i]) {
+				cause = errRaceOff
+			}
 		})
 	}
 	g.wait()
 
 	// Several may have ended while the workflow was away. The history has their order.
 	winner := int(first.Load())
+	whole := func(i int) bool {
+		return branches[i].last.Load() != 0 && !branches[i].cut.Load() && !errors.Is(errs[i], context.Canceled)
+	}
 	for i := range branches {
-		whole := !branches[i].cut.Load() && !errors.Is(errs[i], context.Canceled)
-		if last := branches[i].last.Load(); whole && last != 0 && last < branches[winner].last.Load() {
+		if whole(i) && (branches[i].last.Load() < branches[winner].last.Load() || isInterruption(errs[winner])) {
 			winner = i
 		}
 	}
-	return raceRecord[T]{winner, results[winner]}, errs[winner]
+	if whole(winner) {
+		wonAt = branches[winner].last.Load()
+	}
+	return raceRecord[T]{winner, results[winner]}, wonAt, errs[winner]
 }
 
 // lost reports whether ctx is done only because its branch has lost.
@@ -133,7 +164,7 @@ func (s *step) shield(ctx context.Context) (context.Context, func()) {
 	}
 	shielded, cancel := context.WithCancelCause(context.WithoutCancel(ctx))
 	stopOwn := context.AfterFunc(ctx, func() {
-		if cause := context.Cause(ctx); !errors.Is(cause, errRaceLost) {
+		if cause := context.Cause(ctx); !errors.Is(cause, errRaceLost) && !errors.Is(cause, errRaceOff) {
 			cancel(cause)
 		}
 	})

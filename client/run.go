@@ -32,11 +32,12 @@ func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, e
 	if r := settings.reconcile; r != nil && r.result != reflect.TypeFor[T]() {
 		return result, invalid("step %q returns %v, but its Reconcile function returns %v", step, reflect.TypeFor[T](), r.result)
 	}
+	read := decode[T]
 	if settings.review != nil {
-		settings.review.answer = reflect.TypeFor[T]()
+		settings.review.answer, read = reflect.TypeFor[T](), decodeAnswer[T]
 	}
 	err := runStep(ctx, step, settings, recording(fn), func(v value) (err error) {
-		result, err = decode[T](v)
+		result, err = read(v)
 		return err
 	})
 	return result, err
@@ -116,10 +117,7 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body func
 	if !settings.retry.valid() || settings.timeout < 0 {
 		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
 	}
-	if r := settings.review; r != nil && max(r.expiresIn, r.staleAfter) > century { // it would be refused only after the body
-		err = cmp.Or(err, invalid("the review of step %q would last more than a hundred years", name))
-	}
-	if err != nil {
+	if err := cmp.Or(err, settings.checkTerms(name)); err != nil {
 		return nil, err
 	}
 	if s.named, err = take(ctx, name, settings.guarded && s.boundHash == nil); err != nil {

@@ -17,6 +17,8 @@ type position struct {
 	path string
 	// err is set if a scope on the way here had a bad name.
 	err error
+	// strand is the innermost goroutine of a Map or a Race that it is in, if any.
+	strand *strand
 }
 
 type positionKey struct{}
@@ -71,7 +73,7 @@ func Scope(ctx context.Context, name string) context.Context {
 	if p == nil {
 		return ctx
 	}
-	scoped := &position{p.frame, p.path + escaper.Replace(name) + "/", p.err}
+	scoped := &position{p.frame, p.path + escaper.Replace(name) + "/", p.err, p.strand}
 	if p.err == nil {
 		scoped.err = checked(limit.ID("the name of a scope", name, limit.StepID))
 	}

@@ -57,13 +57,25 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	} else if s.peek, _ = s.finish(&ending{withdraw: true}); !s.peek {
 		return o, err
 	}
-	rest, stop := context.WithCancel(context.WithoutCancel(ctx))
+	rest, stop := s.x.outlast(ctx)
 	defer stop()
-	defer context.AfterFunc(s.x.ctx, stop)()
 	if o, _, err = s.pursue(rest); errors.Is(err, errUnrecorded) || rest.Err() != nil && errors.Is(err, rest.Err()) {
 		return o, ctx.Err()
 	}
 	return o, err
+}
+
+// outlast returns ctx's values in a context that is done only with the execution's.
+func (x *execution) outlast(ctx context.Context) (_ context.Context, stop func()) {
+	rest, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	unhook := context.AfterFunc(x.ctx, cancel)
+	if x.ctx.Err() != nil { // AfterFunc would come a moment late
+		cancel()
+	}
+	return rest, func() {
+		unhook()
+		cancel()
+	}
 }
 
 // stopped returns why the step may not go on, if it may not.
@@ -100,7 +112,7 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 				s.x.replay.fellBehind(v.Recorded)
 			}
 			o, err := s.x.recorded(ctx, v.Recorded)
-			return o, waited, err
+			return o, waited || s.wait != nil, err // it may have taken a signal, which it has yet to fetch
 		case *pb.BeginStepResponse_Execute:
 			s.x.progress.goLive()
 			end = s.attempt(ctx, v.Execute, sent)

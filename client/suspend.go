@@ -21,7 +21,9 @@ type shelf struct {
 	open context.Context
 
 	// active counts the steps that are under way and not blocked in a wait.
-	active   int
+	active int
+	// busy counts the strands that have no wait.
+	busy     int
 	headway  bool
 	timer    *time.Timer
 	idleFrom time.Time
@@ -29,6 +31,53 @@ type shelf struct {
 	suspension *pb.Suspension
 	// drained is set once the drain has refused a step.
 	drained bool
+}
+
+// A strand is a goroutine of a Map or a Race. Between two of its steps it is not
+// idle: unloaded there, it would go on only when some other strand's wait ended.
+// Without a worker there are none, and a nil strand does nothing.
+type strand struct {
+	x      *execution
+	parent *strand
+	// waits counts its own and those of the strands that it has forked.
+	waits int
+}
+
+// fork returns n strands, all busy, for the caller to end.
+func (x *execution) fork(ctx context.Context, n int) []*strand {
+	strands := make([]*strand, n)
+	if x.shelf != nil {
+		x.mu.Lock()
+		defer x.mu.Unlock()
+		x.shelf.busy += n
+		for i := range strands {
+			strands[i] = &strand{x: x, parent: positionOf(ctx).strand}
+		}
+	}
+	return strands
+}
+
+// wait notes that a wait has begun or ended. It is called with x.mu held.
+func (s *strand) wait(change int) {
+	for ; s != nil; s = s.parent {
+		if s.waits == 0 || s.waits+change == 0 {
+			s.x.shelf.busy -= change
+		}
+		s.waits += change
+	}
+}
+
+// end counts the strand as one that waits for good.
+func (s *strand) end() {
+	if s == nil {
+		return
+	}
+	s.x.mu.Lock()
+	if s.waits++; s.waits == 1 {
+		s.x.shelf.busy--
+	}
+	s.x.mu.Unlock()
+	s.x.activity(0)
 }
 
 // activity notes that a step has started or stopped doing something.
@@ -69,7 +118,7 @@ func (x *execution) suspend() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	s := x.shelf
-	idle := s.active == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idle
+	idle := s.active == 0 && s.busy == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idle
 	if !idle || x.halting != nil || x.returned || len(x.awaits) > limit.FailedSteps {
 		return
 	}

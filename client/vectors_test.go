@@ -5,10 +5,13 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
+	"errors"
 	"os"
+	"sync"
 	"testing"
 
 	"github.com/stepkeep/stepkeep/client"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
 type vectors struct {
@@ -17,38 +20,71 @@ type vectors struct {
 		Calls []vectorCall
 	} `json:"step_ids"`
 	InputHashes []struct{ Name, JSON, Canonical, SHA256 string } `json:"input_hashes"`
+	BoundHashes []struct{ Name, Input, Action, SHA256 string }   `json:"bound_hashes"`
 }
 
 type vectorCall struct {
-	Step, Scope, Map, ID string
-	Inside               []vectorCall
-	Items                [][]vectorCall
+	Step, Scope, Map, Race, Child, ID string
+	InputSHA256                       string `json:"input_sha256"`
+	AwaitID                           string `json:"await_id"`
+	Branches                          [][]vectorCall
+	Inside                            []vectorCall
+	Items                             [][]vectorCall
 }
 
 func readVectors(t *testing.T) (v vectors) {
 	document, err := os.ReadFile("../proto/vectors.json")
 	must(t, err)
 	must(t, json.Unmarshal(document, &v))
-	if len(v.StepIDs) == 0 || len(v.InputHashes) == 0 {
+	if len(v.StepIDs) == 0 || len(v.InputHashes) == 0 || len(v.BoundHashes) == 0 {
 		t.Fatal("the file has no vectors")
 	}
 	return v
 }
 
-func play(ctx context.Context, t *testing.T, calls []vectorCall) {
+func (f *fixture) wantHash(stepID, want string) {
+	equal(f.t, "the hash of step "+stepID, hex.EncodeToString(f.step(stepID).GetStep().GetInputHash()), want)
+}
+
+func (f *fixture) playRace(ctx context.Context, c vectorCall) {
+	var played sync.WaitGroup // no branch may end, and stop the others, before all have played
+	played.Add(len(c.Branches))
+	var branches []branch
+	for _, calls := range c.Branches {
+		branches = append(branches, func(ctx context.Context) (string, error) {
+			f.play(ctx, calls)
+			played.Done()
+			played.Wait()
+			return "", nil
+		})
+	}
+	_, _, err := client.Race(ctx, c.Race, branches...)
+	ok(f.t, err)
+	f.wantHash(c.ID, c.InputSHA256)
+}
+
+func (f *fixture) play(ctx context.Context, calls []vectorCall) {
+	t := f.t
 	for _, c := range calls {
 		switch {
 		case c.Scope != "":
-			play(client.Scope(ctx, c.Scope), t, c.Inside)
+			f.play(client.Scope(ctx, c.Scope), c.Inside)
+		case c.Race != "":
+			f.playRace(ctx, c)
+		case c.Child != "":
+			child, err := client.StartChild[any](ctx, c.Child, "child", nil)
+			ok(t, errors.Join(err, errOf(child.Await(ctx))))
+			f.wantHash(c.ID, c.InputSHA256)
+			equal(t, "the child of step "+c.AwaitID, f.step(c.AwaitID).GetStep().GetChildWorkflowId(), child.ID)
 		case c.Map != "":
 			_, err := client.Map(ctx, c.Map, c.Items, 1, func(ctx context.Context, calls []vectorCall) (any, error) {
-				play(ctx, t, calls)
+				f.play(ctx, calls)
 				return nil, nil
 			})
 			ok(t, err)
 		default:
 			got, err := client.Run(ctx, c.Step, func(ctx context.Context) (string, error) {
-				play(ctx, t, c.Inside)
+				f.play(ctx, c.Inside)
 				return stepID(ctx)
 			})
 			ok(t, err)
@@ -59,7 +95,11 @@ func play(ctx context.Context, t *testing.T, calls []vectorCall) {
 
 func TestStepIDsMatchTheVectors(t *testing.T) {
 	for _, v := range readVectors(t).StepIDs {
-		t.Run(v.Name, func(t *testing.T) { start(t).partly(func(ctx context.Context) { play(ctx, t, v.Calls) }) })
+		t.Run(v.Name, func(t *testing.T) {
+			f := start(t)
+			serveChild(f, func(context.Context, any) (any, error) { return nil, nil })
+			f.partly(func(ctx context.Context) { f.play(ctx, v.Calls) })
+		})
 	}
 }
 
@@ -71,7 +111,34 @@ func TestInputHashesMatchTheVectors(t *testing.T) {
 			equal(t, v.Name+": the hash of the canonical form", hex.EncodeToString(ofCanonical[:]), v.SHA256)
 			step, err := client.Run(ctx, "step", stepID, client.Input(json.RawMessage(v.JSON)))
 			must(t, err)
-			equal(t, v.Name+": the recorded hash", hex.EncodeToString(f.step(step).GetStep().GetInputHash()), v.SHA256)
+			f.wantHash(step, v.SHA256)
 		}
 	})
+}
+
+func TestTheHashesOfApprovedStepsMatchTheVectors(t *testing.T) {
+	for _, v := range readVectors(t).BoundHashes {
+		t.Run(v.Name, func(t *testing.T) {
+			f := start(t)
+			opts := []client.StepOption{client.RequireApproval(json.RawMessage(v.Action))}
+			if v.Input != "" {
+				opts = append(opts, client.Input(json.RawMessage(v.Input)))
+			}
+			workflow := func(ctx context.Context) error { return client.Do(ctx, "pay", nothing, opts...) }
+			wait := background(func() error {
+				f.Approve(id)
+				return nil
+			})
+			f.partly(func(ctx context.Context) { ok(t, workflow(ctx)) })
+			must(t, wait())
+			f.wantHash("pay", v.SHA256)
+
+			// A replay needs no BeginStep only if the SDK works out the hash that the sidecar did.
+			c := f.dial(wire{call: func(c *pb.Call) bool {
+				equal(t, "whether the replay asks about the step", c.GetBeginStep() != nil, false)
+				return false
+			}}.option())
+			must(t, execute(t.Context(), c, workflow))
+		})
+	}
 }

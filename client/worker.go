@@ -59,6 +59,9 @@ func Concurrency(n int) WorkerOption { return func(s *workerSettings) { s.concur
 // it is unloaded. Its waits then return [ErrSuspended], its function returns and
 // its defers run. It holds no goroutine or lease until a wait ends, and is then
 // replayed. The default is 5 seconds.
+//
+// The branches of a [Race] or a [Map] keep it loaded until each waits. A goroutine
+// of your own does so only in a step, so it must not take this long between two.
 func IdleTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.idle = d } }
 
 // DrainTime sets how long running step bodies get to finish once [Worker.Serve]'s
@@ -96,6 +99,10 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 	w.err = cmp.Or(w.err, f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget"),
 		checked(limit.ID("the name of a registered workflow", name, limit.Name)),
 		checkType("the input of "+name, reflect.TypeFor[In]()), checkType("the result of "+name, reflect.TypeFor[Out]()))
+	// The sidecar would say so only when a workflow is opened, where nobody hears it.
+	if ttl := f.leaseTTL.AsDuration(); f.leaseTTL != nil && (ttl < 100*time.Millisecond || ttl > 24*time.Hour) {
+		w.err = cmp.Or(w.err, invalid("workflow %q has a LeaseTTL of %v, which must be from 100ms to 24h", name, ttl))
+	}
 	if slices.ContainsFunc(w.functions, func(g *function) bool { return g.name == name && g.version == f.version }) {
 		w.err = cmp.Or(w.err, invalid("workflow %q is registered twice for version %q", name, f.version))
 	}
@@ -182,9 +189,17 @@ func (s *shift) take(semaphores ...chan struct{}) bool {
 	return true
 }
 
+// awaitRoom is take for a caller that only has to know that there is a place.
+func (s *shift) awaitRoom(semaphore chan struct{}) bool {
+	room := s.take(semaphore)
+	if room {
+		<-semaphore
+	}
+	return room
+}
+
 func (s *shift) takeWork() error {
-	for s.take(s.places) {
-		<-s.places // it only had to know that there is room
+	for s.awaitRoom(s.places) {
 		offers, err := s.awaitWork(max(1, cap(s.places)-len(s.places)), false)
 		if err != nil {
 			return err
@@ -199,14 +214,13 @@ func (s *shift) takeWork() error {
 }
 
 func (s *shift) takeLastChances() error {
-	for s.take(probation, s.places) {
-		<-s.places
-		<-probation
+	// A full worker must not sit on the probation, which other workers share.
+	for s.awaitRoom(s.places) && s.awaitRoom(probation) {
 		offers, err := s.awaitWork(1, true)
 		if err != nil {
 			return err
 		}
-		if s.take(probation, s.places) {
+		if s.take(s.places, probation) {
 			s.running.Go(func() { s.run(offers[0], sync.OnceFunc(func() { <-probation })) })
 		}
 	}

@@ -6,9 +6,12 @@ import (
 	"encoding"
 	"encoding/json"
 	"errors"
+	"maps"
+	"math"
 	"reflect"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
@@ -52,19 +55,41 @@ func Fit(schema, document string) error {
 	return resolved.Validate(instance)
 }
 
+const rfc3339 = `^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])T([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)$`
+
 // Of returns the schema of a Go type, or "" if its fields do not tell what its
 // JSON looks like. A wrong schema would refuse every right answer.
 func Of(t reflect.Type) string {
-	s, err := jsonschema.ForType(t, nil)
+	times := map[reflect.Type]*jsonschema.Schema{reflect.TypeFor[time.Time](): {Type: "string", Pattern: rfc3339}}
+	s, err := jsonschema.ForType(t, &jsonschema.ForOptions{TypeSchemas: times})
 	if err != nil || decodesItself(t) {
 		return ""
 	}
+	followGo(s)
 	document, err := json.Marshal(s)
 	zero, zeroErr := json.Marshal(reflect.New(t).Interface())
 	if err != nil || zeroErr != nil || string(zero) != "null" && Fit(string(document), string(zero)) != nil || Check(string(document)) != nil {
 		return ""
 	}
 	return string(document)
+}
+
+// followGo lets a map be null, as a nil one is, and keeps integers within 64 bits.
+func followGo(s *jsonschema.Schema) {
+	if s == nil {
+		return
+	}
+	if isMap := s.AdditionalProperties != nil && s.AdditionalProperties.Not == nil; isMap {
+		s.Type, s.Types = "", []string{"null", "object"}
+	}
+	if unbounded := s.Maximum == nil && (s.Type == "integer" || slices.Contains(s.Types, "integer")); unbounded && s.Minimum == nil {
+		s.Minimum, s.Maximum = new(float64(math.MinInt64)), new(float64(math.MaxInt64))
+	} else if unbounded {
+		s.Maximum = new(float64(math.MaxUint64))
+	}
+	for _, part := range append(slices.Collect(maps.Values(s.Properties)), s.Items, s.AdditionalProperties) {
+		followGo(part)
+	}
 }
 
 // decodesItself reports whether a part of t, which is not recursive, has an
@@ -84,7 +109,11 @@ func decodesItself(t reflect.Type) bool {
 		return decodesItself(t.Elem())
 	case reflect.Struct:
 		return slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool {
-			return f.IsExported() && f.Tag.Get("json") != "-" && decodesItself(f.Type)
+			tag := f.Tag.Get("json")
+			if f.Anonymous { // only a plain struct is sure to lend all its fields
+				return tag != "" || f.Type.Kind() != reflect.Struct
+			}
+			return f.IsExported() && tag != "-" && (slices.Contains(strings.Split(tag, ",")[1:], "string") || decodesItself(f.Type))
 		})
 	default:
 		return false
