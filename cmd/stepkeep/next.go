@@ -65,8 +65,10 @@ func (c *cli) nextForWorkflow(w *stepkeepv1.Workflow) []string {
 		next = append(next, "start such a worker, then: "+c.suggest("watch", id))
 	case w.GetNoWorker():
 		next = append(next, "start such a worker or run its agent again, then: "+c.suggest("watch", id))
-	case w.GetName() == "" && w.GetOwner() == "":
+	case w.GetName() == "" && w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_PENDING:
 		next = append(next, "run its agent again, then: "+c.suggest("watch", id))
+	case w.GetName() == "" && w.GetOwner() == "": // an owner need not describe itself
+		next = append(next, "run its agent unless it is running, then: "+c.suggest("watch", id))
 	default:
 		next = append(next, c.suggest("watch", id))
 	}

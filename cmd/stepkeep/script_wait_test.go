@@ -59,8 +59,7 @@ func worker(ts *testscript.TestScript, _ []string) {
 	go func() { served <- w.Serve(ctx) }()
 	ts.Defer(func() {
 		stop()
-		<-served
-		c.Close()
+		ts.Check(errors.Join(<-served, c.Close()))
 	})
 }
 

@@ -73,7 +73,7 @@ repeat. With another name or input it is refused.`,
 	})
 	pairFlag(cmd, request.Labels, "label", "KEY=VALUE", "give it the label", asText)
 	filledFlag(cmd, &request.Version, "version", "only a worker that accepts this `VERSION` runs it")
-	pairFlag(cmd, request.Budgets, "budget", "UNIT=LIMIT", "park it when it has spent", parseAmount)
+	pairFlag(cmd, request.Budgets, "budget", "UNIT=LIMIT", "park it when its spending reaches", parseAmount)
 	flags.BoolVar(&wait, "wait", false, "wait until it ends, and write only its result")
 	return cmd
 }
