@@ -91,12 +91,17 @@ func TestABadDecisionLeavesTheApprovalPending(t *testing.T) {
 	r.equal(r.step("w", "q").GetResult(), one)
 }
 
-func TestAnAnswerThatIsUploadedMustFitTheSchemaToo(t *testing.T) {
+func TestAnUploadedAnswerCannotGetPastTheSchema(t *testing.T) {
 	r := newRig(t)
 	must(r, r.agent.BeginStep, questioning(r.open("w"), "q", &pb.ApprovalTerms{Action: jsonValue(`"how many?"`), SchemaJson: `{"type": "integer"}`}))
-	blob, err := r.writeBlob("w", true, []byte(`"several"`))
-	r.ok(err)
-	r.refused(try(r, r.operator.DecideApproval, &pb.DecideApprovalRequest{ApprovalId: r.approvalOf("w", "q"), Decision: yes, Answer: blobValue(blob)}), invalid)
+	answer := func(text string) error {
+		blob, err := r.writeBlob("w", true, []byte(`"`+text+`"`))
+		r.ok(err)
+		return try(r, r.operator.DecideApproval, &pb.DecideApprovalRequest{ApprovalId: r.approvalOf("w", "q"), Decision: yes, Answer: blobValue(blob)})
+	}
+	r.refused(answer("several"), invalid, "does not fit")
+	r.refused(answer(long(3<<20)), overLimit, "schema")
+	r.equal(r.pending(&pb.ListApprovalsRequest{}), []string{"w/q"})
 }
 
 func TestBadTermsOpenNoApproval(t *testing.T) {
