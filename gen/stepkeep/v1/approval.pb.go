@@ -688,7 +688,7 @@ type DecideApprovalRequest struct {
 	// Why, in at most 1 KiB.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
 	// With a yes: the answer to a question, or a result to replace the one under
-	// review.
+	// review. If there is a schema to fit, it is at most 3 MiB.
 	Answer        *Value `protobuf:"bytes,5,opt,name=answer,proto3" json:"answer,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -161,6 +161,9 @@ const (
 	Resolution_RESOLUTION_NOT_DONE Resolution = 4
 	// A failed guarded step was re-armed with no proof that it had no effect.
 	Resolution_RESOLUTION_UNCERTAIN Resolution = 5
+	// The outcome that an operator gave it after a mismatch now belongs to the
+	// kind and input that first asked for it.
+	Resolution_RESOLUTION_BOUND Resolution = 6
 )
 
 // Enum value maps for Resolution.
@@ -172,6 +175,7 @@ var (
 		3: "RESOLUTION_FAILED",
 		4: "RESOLUTION_NOT_DONE",
 		5: "RESOLUTION_UNCERTAIN",
+		6: "RESOLUTION_BOUND",
 	}
 	Resolution_value = map[string]int32{
 		"RESOLUTION_UNSPECIFIED": 0,
@@ -180,6 +184,7 @@ var (
 		"RESOLUTION_FAILED":      3,
 		"RESOLUTION_NOT_DONE":    4,
 		"RESOLUTION_UNCERTAIN":   5,
+		"RESOLUTION_BOUND":       6,
 	}
 )
 
@@ -1293,8 +1298,10 @@ type StepFinished struct {
 	Reconciled bool `protobuf:"varint,4,opt,name=reconciled,proto3" json:"reconciled,omitempty"`
 	// For a step that took a signal, the event that sent it.
 	SignalSequence uint64 `protobuf:"varint,5,opt,name=signal_sequence,json=signalSequence,proto3" json:"signal_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether it is the record of a race, which has no body.
+	Race          bool `protobuf:"varint,6,opt,name=race,proto3" json:"race,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepFinished) Reset() {
@@ -1362,6 +1369,13 @@ func (x *StepFinished) GetSignalSequence() uint64 {
 	return 0
 }
 
+func (x *StepFinished) GetRace() bool {
+	if x != nil {
+		return x.Race
+	}
+	return false
+}
+
 // An attempt ended with no outcome. Any payload says why.
 type StepInterrupted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1372,7 +1386,9 @@ type StepInterrupted struct {
 	// Whether the step is now uncertain.
 	Uncertain bool `protobuf:"varint,3,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
 	// Whether its execution died.
-	Crash         bool `protobuf:"varint,4,opt,name=crash,proto3" json:"crash,omitempty"`
+	Crash bool `protobuf:"varint,4,opt,name=crash,proto3" json:"crash,omitempty"`
+	// Whether its owner said that it surely had no effect.
+	NotDone       bool `protobuf:"varint,5,opt,name=not_done,json=notDone,proto3" json:"not_done,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1435,6 +1451,13 @@ func (x *StepInterrupted) GetCrash() bool {
 	return false
 }
 
+func (x *StepInterrupted) GetNotDone() bool {
+	if x != nil {
+		return x.NotDone
+	}
+	return false
+}
+
 // A step was settled or re-armed. Any payload is its new outcome.
 type StepResolved struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1445,7 +1468,9 @@ type StepResolved struct {
 	// The operator's note.
 	Note string `protobuf:"bytes,3,opt,name=note,proto3" json:"note,omitempty"`
 	// The request that did it.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// What it is bound to, if that is the resolution.
+	Claim         *Claim `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1506,6 +1531,13 @@ func (x *StepResolved) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *StepResolved) GetClaim() *Claim {
+	if x != nil {
+		return x.Claim
+	}
+	return nil
 }
 
 // A replaced owner reported an outcome, which is the payload.
@@ -2791,7 +2823,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xd7\x01\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\xeb\x01\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -2800,12 +2832,14 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"reconciled\x18\x04 \x01(\bR\n" +
 	"reconciled\x12'\n" +
-	"\x0fsignal_sequence\x18\x05 \x01(\x04R\x0esignalSequence\"x\n" +
+	"\x0fsignal_sequence\x18\x05 \x01(\x04R\x0esignalSequence\x12\x12\n" +
+	"\x04race\x18\x06 \x01(\bR\x04race\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
 	"\tuncertain\x18\x03 \x01(\bR\tuncertain\x12\x14\n" +
-	"\x05crash\x18\x04 \x01(\bR\x05crash\"\x93\x01\n" +
+	"\x05crash\x18\x04 \x01(\bR\x05crash\x12\x19\n" +
+	"\bnot_done\x18\x05 \x01(\bR\anotDone\"\xbd\x01\n" +
 	"\fStepResolved\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x127\n" +
 	"\n" +
@@ -2813,7 +2847,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"resolution\x12\x12\n" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"@\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12(\n" +
+	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\"@\n" +
 	"\vLateOutcome\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\"\x10\n" +
@@ -2915,7 +2950,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x13CLOSE_CAUSE_CRASHED\x10\x02\x12\x1c\n" +
 	"\x18CLOSE_CAUSE_DISCONNECTED\x10\x03\x12\x17\n" +
 	"\x13CLOSE_CAUSE_EXPIRED\x10\x04\x12\x19\n" +
-	"\x15CLOSE_CAUSE_SUSPENDED\x10\x05*\x9d\x01\n" +
+	"\x15CLOSE_CAUSE_SUSPENDED\x10\x05*\xb3\x01\n" +
 	"\n" +
 	"Resolution\x12\x1a\n" +
 	"\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x13\n" +
@@ -2923,7 +2958,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x10RESOLUTION_RETRY\x10\x02\x12\x15\n" +
 	"\x11RESOLUTION_FAILED\x10\x03\x12\x17\n" +
 	"\x13RESOLUTION_NOT_DONE\x10\x04\x12\x18\n" +
-	"\x14RESOLUTION_UNCERTAIN\x10\x05B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x14RESOLUTION_UNCERTAIN\x10\x05\x12\x14\n" +
+	"\x10RESOLUTION_BOUND\x10\x06B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_event_proto_rawDescOnce sync.Once
@@ -3024,23 +3060,24 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	9,  // 36: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
 	35, // 37: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
 	2,  // 38: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	40, // 39: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	9,  // 40: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	35, // 41: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	21, // 42: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	22, // 43: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	41, // 44: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	38, // 45: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	33, // 46: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	34, // 47: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	42, // 48: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	40, // 49: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	35, // 50: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	51, // [51:51] is the sub-list for method output_type
-	51, // [51:51] is the sub-list for method input_type
-	51, // [51:51] is the sub-list for extension type_name
-	51, // [51:51] is the sub-list for extension extendee
-	0,  // [0:51] is the sub-list for field type_name
+	9,  // 39: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	40, // 40: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	9,  // 41: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	35, // 42: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	21, // 43: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	22, // 44: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	41, // 45: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	38, // 46: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	33, // 47: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	34, // 48: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	42, // 49: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	40, // 50: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	35, // 51: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	52, // [52:52] is the sub-list for method output_type
+	52, // [52:52] is the sub-list for method input_type
+	52, // [52:52] is the sub-list for extension type_name
+	52, // [52:52] is the sub-list for extension extendee
+	0,  // [0:52] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }

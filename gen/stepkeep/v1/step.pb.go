@@ -959,7 +959,10 @@ func (x *Uncertain) GetMessage() string {
 type Waiting struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// When the wait ends at the latest, if it has a deadline.
-	DueTime       *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	DueTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=due_time,json=dueTime,proto3" json:"due_time,omitempty"`
+	// Whether it waits out the deadline of a guarded attempt that may have had
+	// its effect. The workflow should not go on without settling it.
+	Uncertain     bool `protobuf:"varint,2,opt,name=uncertain,proto3" json:"uncertain,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1001,6 +1004,13 @@ func (x *Waiting) GetDueTime() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *Waiting) GetUncertain() bool {
+	if x != nil {
+		return x.Uncertain
+	}
+	return false
+}
+
 // Reports how an attempt ended.
 type FinishStepRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1034,7 +1044,8 @@ type FinishStepRequest struct {
 	Review *ApprovalTerms `protobuf:"bytes,12,opt,name=review,proto3" json:"review,omitempty"`
 	// Makes this step the record of a race whose branches are the scopes below
 	// its ID, and names the scope that won. Waits in the others are withdrawn,
-	// and a signal that one took as its last step returns to the queue.
+	// and a signal that one took returns to the queue, unless a step's body took
+	// it or the branch went on to do something.
 	RaceWinner    string `protobuf:"bytes,13,opt,name=race_winner,json=raceWinner,proto3" json:"race_winner,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1701,9 +1712,10 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\tUncertain\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12'\n" +
 	"\x0fidempotency_key\x18\x02 \x01(\tR\x0eidempotencyKey\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"@\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
-	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\"\xea\x03\n" +
+	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xea\x03\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +

@@ -6,8 +6,12 @@ import (
 	"errors"
 	"iter"
 	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
@@ -26,6 +30,14 @@ func (e *Engine) DecideApproval(ctx context.Context, c Caller, req *pb.DecideApp
 	id, err := e.workflowOf(ctx, req.GetApprovalId())
 	if err != nil {
 		return nil, err
+	}
+	if blob := req.GetAnswer().GetBlob(); blob.GetJson() && blob.GetSize() <= limit.Inline { // the rules check its text
+		var text strings.Builder
+		if err := e.ReadBlob(ctx, &pb.ReadBlobRequest{WorkflowId: id, Blob: blob}, &text); err != nil {
+			return nil, err
+		}
+		req = proto.CloneOf(req)
+		req.Answer.Kind = &pb.Value_Json{Json: text.String()}
 	}
 	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.DecideApprovalResponse, error) { return tx.DecideApproval(req) })
 }

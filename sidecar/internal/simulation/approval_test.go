@@ -227,6 +227,9 @@ func judgeBody(w *world, d *delivery, req *pb.BeginStepRequest) {
 		return
 	}
 	step := req.GetStepId()
+	if part[fate](d.life.parts).ended {
+		w.fail(protocol, "the body of step %q runs in a workflow that has ended", step)
+	}
 	if _, ok := table[held](d.life.parts)[step]; ok {
 		w.fail(recorded, "the body of step %q runs again while its result is held", step)
 	}
@@ -237,11 +240,8 @@ func judgeBody(w *world, d *delivery, req *pb.BeginStepRequest) {
 	if a == nil || a.GetApproval().GetKind() != gate || a.state != approved || a.action != digest(req.GetGate().GetAction(), nil) {
 		w.fail(consent, "the body of step %q runs with no yes to its action", step)
 	}
-	begins := d.wrote(func(c *pb.Change) bool { return c.GetStepBegan() != nil }) // a resend begins nothing
-	if lasts := a.GetApproval().GetValidFor().AsDuration(); begins && lasts > 0 && !w.now.Before(a.decided.Add(lasts)) {
+	if lasts := a.GetApproval().GetValidFor().AsDuration(); lasts > 0 && !w.now.Before(a.decided.Add(lasts)) {
 		w.fail(consent, "the body of step %q runs on a stale yes", step)
 	}
-	if begins {
-		w.saw(gatePassed)
-	}
+	w.saw(gatePassed)
 }

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/schema"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
@@ -90,7 +91,7 @@ func (tx *Tx) reviewAgain(id string) {
 func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
 	a := tx.approval(tx.step(claim.GetStepId()).GetApprovalId())
 	if s := a.GetSummary(); s.GetKind() == gate && s.GetState() == approved && bytes.Equal(a.GetInputHash(), claim.GetInputHash()) {
-		if s.GetStaleTime() == nil || tx.now.Before(s.GetStaleTime().AsTime()) {
+		if !tx.isStale(a) {
 			return true
 		}
 		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: s.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_STALE}, Payload{})
@@ -98,6 +99,12 @@ func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
 	claim.Attempt-- // no attempt begins yet
 	tx.ask(claim, gate, terms, ValuePayload(terms.GetAction()))
 	return false
+}
+
+// isStale reports whether an approval is a yes to a gate whose time has run out.
+func (tx *Tx) isStale(a *storedv1.Approval) bool {
+	t := a.GetSummary().GetStaleTime()
+	return t != nil && !tx.now.Before(t.AsTime())
 }
 
 // DecideApproval settles an approval and its step in one transition.
@@ -149,8 +156,10 @@ func checkAnswer(a *storedv1.Approval, state pb.ApprovalState, answer *pb.Value)
 		return nil
 	case state != approved || kind != question && kind != review:
 		return refusal.New(pb.Reason_REASON_INVALID, "only a yes to a question or a review takes an answer, and this decision on %s is neither", id)
-	case a.GetOpened().GetSchemaJson() == "" || answer.GetBlob().GetJson():
+	case a.GetOpened().GetSchemaJson() == "":
 		return nil
+	case answer.GetBlob().GetJson():
+		return refusal.New(pb.Reason_REASON_LIMIT, "an answer to approval %s is checked against its schema, so its limit is %d bytes; give a shorter one", id, limit.Inline)
 	}
 	if err := schema.Fit(a.GetOpened().GetSchemaJson(), answer.GetJson()); err != nil {
 		return refusal.New(pb.Reason_REASON_INVALID, "the answer does not fit approval %s: %v; see what it takes with: %s", id, err, command("approvals", id))

@@ -31,11 +31,14 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 	}
 	id := req.GetStepId()
 	step := tx.step(id)
-	if req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId() && !isRecorded(step) && step.GetState() != uncertain {
-		return tx.beginAgain(req, step)
-	}
 	if tx.Ended() {
 		return nil, tx.canceled()
+	}
+	// A resend does not get past a gate whose yes has gone stale. Nor does it show
+	// that the body never started: it may be the first copy, arriving late.
+	overdue := req.GetGate() != nil && step.GetState() == running && tx.isStale(tx.approval(step.GetApprovalId()))
+	if req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId() && !isRecorded(step) && step.GetState() != uncertain && !overdue {
+		return tx.beginAgain(req, step)
 	}
 
 	asked := &pb.Claim{StepId: id, Kind: stepKind(req), InputHash: boundHash(req), ParentStepId: req.GetParentStepId()}
@@ -54,11 +57,12 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 
 	switch step.GetState() {
 	case running:
-		if !isGuarded(step) {
+		if !isGuarded(step) && !overdue {
 			return tx.execute(id, step.GetClaim().GetAttempt()), nil
 		}
-		tx.interrupt(id, true, false, Payload{})
-		return tx.beginUncertain(req, asked)
+		if tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step)}, Payload{}); isGuarded(step) {
+			return tx.beginUncertain(req, asked)
+		}
 	case uncertain:
 		return tx.beginUncertain(req, asked)
 	case succeeded, failed:
@@ -68,6 +72,9 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 		if req.GetCanReconcile() && tx.rearmedByParent(step) {
 			tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
 			return tx.beginUncertain(req, asked)
+		}
+		if step.GetUnbound() {
+			tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_BOUND, Claim: asked}, Payload{})
 		}
 		return tx.verdict(id), nil
 	case waiting:
@@ -116,16 +123,34 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	}}}, nil
 }
 
+// anyScope reports whether a part of id that ends before a slash matches.
+func anyScope(id string, match func(string) bool) bool {
+	for i := range len(id) {
+		if id[i] == '/' && match(id[:i]) {
+			return true
+		}
+	}
+	return false
+}
+
 // inBody reports whether a step with this parent is part of a body that is
-// running. The parent of a race's steps is the race, which has no body.
+// running. Its parent may be a race inside that body, which has none of its own.
 func (tx *Tx) inBody(parent string) bool {
-	return parent != "" && (tx.claim(parent) != nil || tx.step(parent).GetState() == running)
+	return parent != "" && anyScope(parent+"/", func(id string) bool { return tx.claim(id) != nil || tx.step(id).GetState() == running })
+}
+
+// inGuardedBody is inBody for a body that would be uncertain if it were stopped.
+func (tx *Tx) inGuardedBody(parent string) bool {
+	return parent != "" && anyScope(parent+"/", func(id string) bool { return tx.step(id).GetState() == running && isGuarded(tx.step(id)) })
 }
 
 // stops reports whether a step with this parent may not go on. A pause lets a
-// running body finish.
+// running body finish, and a budget a guarded one.
 func (tx *Tx) stops(parent string) bool {
 	park := tx.record.GetPark()
+	if tx.parkedForBudget() {
+		return !tx.inGuardedBody(parent)
+	}
 	if park != nil && park.GetReason() != pb.ParkReason_PARK_REASON_PAUSED {
 		return true
 	}
@@ -157,7 +182,9 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	if req.GetPeek() {
 		return &pb.BeginStepResponse{}, nil
 	}
-	tx.parkIfSpent()
+	if len(tx.record.GetBudgets()) > 0 && !tx.inGuardedBody(req.GetParentStepId()) {
+		tx.parkIfSpent()
+	}
 	if err := tx.admit(req); err != nil {
 		return nil, err
 	}

@@ -93,9 +93,6 @@ func (s *State) parkedForBudget() bool {
 
 // parkIfSpent parks a workflow that has reached a limit.
 func (tx *Tx) parkIfSpent() {
-	if len(tx.record.GetBudgets()) == 0 {
-		return
-	}
 	plain := func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
 	for _, unit := range slices.Sorted(maps.Keys(tx.record.GetBudgets())) {
 		if spent, most := tx.record.GetSpent()[unit], tx.record.GetBudgets()[unit]; spent >= most {

@@ -26,7 +26,9 @@ type Opening struct {
 
 // OpenWorkflow creates the workflow if need be and takes its lease.
 func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWorkflowResponse, error) {
-	created := &pb.WorkflowCreated{Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: o.Incarnation}
+	created := &pb.WorkflowCreated{
+		Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: o.Incarnation, Version: req.GetVersion(),
+	}
 	if !req.GetOffered() {
 		if err := tx.create(created, req.GetInput()); err != nil {
 			return nil, err
@@ -248,7 +250,7 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 	tx.Expiry = noTime
 	for _, id := range open {
 		if step := tx.step(id); step.GetState() == running {
-			tx.interrupt(id, isGuarded(step), crash && !parents[id], Payload{})
+			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step), Crash: crash && !parents[id]}, Payload{})
 		}
 	}
 	return innermost

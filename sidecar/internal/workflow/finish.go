@@ -54,7 +54,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 			tx.journalClaim(claim, nil)
 		}
 		if step.GetState() != uncertain || req.GetNotDone() {
-			tx.interrupt(id, guarded && !req.GetNotDone(), false, Payload{})
+			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: guarded && !req.GetNotDone(), NotDone: req.GetNotDone()}, Payload{})
 		}
 	case *pb.FinishStepRequest_Uncertain:
 		if !guarded {
@@ -62,7 +62,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		}
 		why := errorPayload(&pb.Error{Code: "uncertain", Message: outcome.Uncertain})
 		if step.GetState() != uncertain || !tx.recordedAs(step.GetPayloadSequence(), why) {
-			tx.interrupt(id, true, false, why)
+			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: true}, why)
 		}
 		tx.parkUncertain(id)
 	default:
@@ -70,7 +70,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 			tx.ask(claim, review, req.GetReview(), payload)
 			break
 		}
-		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain}
+		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain, Race: req.GetRaceWinner() != ""}
 		if payload.failure() {
 			finished.NotDone = req.GetNotDone()
 			failures := step.GetFailures() + 1
@@ -168,7 +168,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		}
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
-		step.NotDone, step.Crashes = finished.GetNotDone(), 0
+		step.NotDone, step.Race, step.Crashes = finished.GetNotDone(), finished.GetRace(), 0
 		tx.applyTaken(step, finished.GetSignalSequence())
 		if step.GetState() == failed && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 			tx.applyStartFailed(id, step)
@@ -198,10 +198,9 @@ func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
 }
 
 // interrupt ends a journaled attempt with no outcome.
-func (tx *Tx) interrupt(id string, inDoubt, crash bool, why Payload) {
-	tx.emit(&pb.Change{Kind: &pb.Change_StepInterrupted{StepInterrupted: &pb.StepInterrupted{
-		StepId: id, Attempt: tx.step(id).GetClaim().GetAttempt(), Uncertain: inDoubt, Crash: crash,
-	}}}, why)
+func (tx *Tx) interrupt(how *pb.StepInterrupted, why Payload) {
+	how.Attempt = tx.step(how.GetStepId()).GetClaim().GetAttempt()
+	tx.emit(&pb.Change{Kind: &pb.Change_StepInterrupted{StepInterrupted: how}}, why)
 }
 
 func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
@@ -218,7 +217,7 @@ func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 		if interrupted.GetUncertain() {
 			step.State = uncertain
 		} else {
-			step.State, step.DueTime = ready, 0
+			step.State, step.DueTime, step.NotDone = ready, 0, interrupted.GetNotDone()
 		}
 		if e.Payload.failure() {
 			step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size

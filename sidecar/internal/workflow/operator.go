@@ -82,6 +82,12 @@ func (tx *Tx) resolve(resolved *pb.StepResolved, payload Payload) {
 
 func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 	id := resolved.GetStepId()
+	if to := resolved.GetClaim(); to != nil {
+		tx.changeStep(id, func(step *storedv1.Step) {
+			step.Claim.Kind, step.Claim.InputHash, step.Claim.ParentStepId, step.Unbound = to.GetKind(), to.GetInputHash(), to.GetParentStepId(), false
+		})
+		return
+	}
 	park := tx.record.GetPark()
 	tx.changeStep(id, func(step *storedv1.Step) {
 		if step.GetState() == succeeded {

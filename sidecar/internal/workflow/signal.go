@@ -72,7 +72,8 @@ func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
 }
 
 // endRace clears up after the branches of a race, which are the scopes below
-// its ID. A loser that took a signal and began nothing after it gives it back.
+// its ID. A loser gives back a signal that it took, unless it may have acted on
+// it: in the body that took it, or in a step that began later.
 func (tx *Tx) endRace(raceID, winner string) {
 	branchOf := func(id string) string {
 		branch, _, _ := strings.Cut(id[len(raceID)+1:], "/")
@@ -80,17 +81,37 @@ func (tx *Tx) endRace(raceID, winner string) {
 	}
 	tx.JournalClaims() // a body that has just begun may be acting on a signal
 	ids := tx.stepsUnder(raceID + "/")
-	lastBegan := map[string]uint64{}
+	lastActed := map[string]uint64{}
 	for _, id := range ids {
-		lastBegan[branchOf(id)] = max(lastBegan[branchOf(id)], tx.step(id).GetClaim().GetBeginSequence())
-		tx.withdraw(id)
+		if tx.withdraw(id); mayHaveActed(tx.step(id)) {
+			lastActed[branchOf(id)] = max(lastActed[branchOf(id)], tx.step(id).GetClaim().GetBeginSequence())
+		}
 	}
+	isBody := func(id string) bool { return len(id) > len(raceID) && tx.step(id) != nil && !tx.step(id).GetRace() }
 	for _, id := range ids {
 		step := tx.step(id)
 		took := step.GetState() == succeeded && step.GetSignalSequence() != 0
-		if took && branchOf(id) != winner && lastBegan[branchOf(id)] < step.GetPayloadSequence() {
+		if took && branchOf(id) != winner && lastActed[branchOf(id)] < step.GetPayloadSequence() && !anyScope(id, isBody) {
 			tx.emitWithdrawn(id)
+			for _, inner := range ids { // or a retry of this race would replay the signal from an inner one
+				if strings.HasPrefix(id, inner+"/") && tx.step(inner).GetState() == succeeded {
+					tx.emitWithdrawn(inner)
+				}
+			}
 			tx.deliver(step.GetSignal())
 		}
 	}
+}
+
+// mayHaveActed is false for the record of a race, a wait that came to nothing,
+// and a body that never started.
+func mayHaveActed(step *storedv1.Step) bool {
+	claim := step.GetClaim()
+	if step.GetRace() {
+		return false
+	} else if step.GetState() != ready {
+		return true
+	}
+	hasBody := isGuarded(step) || claim.GetKind() == pb.StepKind_STEP_KIND_PLAIN
+	return hasBody && (claim.GetAttempt() > 1 || claim.GetAttempt() == 1 && !step.GetNotDone())
 }

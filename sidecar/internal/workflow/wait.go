@@ -88,7 +88,8 @@ func (tx *Tx) verdict(id string) *pb.BeginStepResponse {
 	if isRecorded(step) {
 		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: tx.outcome(step.GetPayloadSequence())}}
 	}
-	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: &pb.Waiting{DueTime: timestamp(step.GetDueTime())}}}
+	wait := &pb.Waiting{DueTime: timestamp(step.GetDueTime()), Uncertain: step.GetState() == uncertain}
+	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: wait}}
 }
 
 func (tx *Tx) emitWaiting(w *pb.StepWaiting, payload Payload) {
@@ -209,7 +210,9 @@ func (tx *Tx) applyWithdrawn(e Event, withdrawn *pb.WaitWithdrawn) {
 	tx.changeStep(withdrawn.GetStepId(), func(step *storedv1.Step) {
 		if step.GetState() == succeeded {
 			tx.record.ResolveSequence = e.Sequence
-			tx.enqueueSignal(step.GetSignal(), step.GetSignalSequence())
+			if sent := step.GetSignalSequence(); sent != 0 {
+				tx.enqueueSignal(step.GetSignal(), sent)
+			}
 			step.SignalSequence, step.PayloadSequence, step.PayloadSize = 0, 0, 0
 		}
 		step.State, step.DueTime, step.EndTime = ready, 0, e.Time.UnixNano()

@@ -504,7 +504,9 @@ type Step struct {
 	// The child that it starts or waits for.
 	ChildWorkflowId string `protobuf:"bytes,23,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
 	// Whether its body has run, and the result has yet to pass review.
-	Held          bool `protobuf:"varint,24,opt,name=held,proto3" json:"held,omitempty"`
+	Held bool `protobuf:"varint,24,opt,name=held,proto3" json:"held,omitempty"`
+	// Whether it is the record of a race.
+	Race          bool `protobuf:"varint,25,opt,name=race,proto3" json:"race,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -703,6 +705,13 @@ func (x *Step) GetChildWorkflowId() string {
 func (x *Step) GetHeld() bool {
 	if x != nil {
 		return x.Held
+	}
+	return false
+}
+
+func (x *Step) GetRace() bool {
+	if x != nil {
+		return x.Race
 	}
 	return false
 }
@@ -1040,7 +1049,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
-	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xd4\x06\n" +
+	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xe8\x06\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -1067,7 +1076,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\vapproval_id\x18\x16 \x01(\tR\n" +
 	"approvalId\x12*\n" +
 	"\x11child_workflow_id\x18\x17 \x01(\tR\x0fchildWorkflowId\x12\x12\n" +
-	"\x04held\x18\x18 \x01(\bR\x04held\"J\n" +
+	"\x04held\x18\x18 \x01(\bR\x04held\x12\x12\n" +
+	"\x04race\x18\x19 \x01(\bR\x04race\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +
