@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"strings"
@@ -16,6 +17,10 @@ var scratch string
 func TestMain(m *testing.M) {
 	if name := os.Getenv(agentVariable); name != "" {
 		os.Exit(agents[name].main())
+	}
+	// Most tests only wait for other processes. The command line can still overrule this.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
 	}
 	var err error
 	if scratch, err = os.MkdirTemp("", "e2e"); err != nil {

@@ -174,7 +174,7 @@ func TestMigrationKilledAtRandomWritesEveryRowOnce(t *testing.T) {
 	t.Parallel()
 	const mostAnswers = 4
 	kills, seed := int(setting(t, "STEPKEEP_KILLS", 12)), setting(t, "STEPKEEP_SEED", 1)
-	rows := 100*(mostAnswers+1)*kills + 50 // so that the work outlasts the kills
+	rows := 100*(mostAnswers+1)*(kills+1) + 50 // so that the work outlasts the kills
 	random := rand.New(rand.NewPCG(seed, 0))
 	h := &warehouse{
 		random: rand.New(rand.NewPCG(seed, 1)), batches: map[string]bool{}, throttled: map[string]bool{},
@@ -202,7 +202,8 @@ func TestMigrationKilledAtRandomWritesEveryRowOnce(t *testing.T) {
 		})
 		return worker
 	}
-	for range kills {
+	work(0, written, func() bool { return h.cutOff > 0 }).kill() // the worst point, whatever the seed
+	for range kills - 1 {
 		answers, end := random.IntN(mostAnswers+1), fate(random.IntN(int(fates)))
 		if random.IntN(3) > 0 {
 			work(answers, end, func() bool { return h.cutOff > 0 }).kill()
