@@ -59,7 +59,7 @@ func newTerms(action any, opts []ApprovalOption) *terms {
 // effect, use [RequireApproval].
 func RequestApproval(ctx context.Context, step string, action any, opts ...ApprovalOption) (Decision, error) {
 	settings := &stepSettings{asks: newTerms(action, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_APPROVAL}}
-	decision, err := runWait(ctx, step, settings, decode[Decision])
+	decision, err := runWait(ctx, step, settings, decodeSignal[Decision]) // a later sidecar may add a field
 	if failed, ok := errors.AsType[*StepError](err); ok && errors.Is(err, ErrDenied) {
 		_ = json.Unmarshal(failed.Details, &decision) // the error has it all in words
 	}

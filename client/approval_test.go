@@ -335,3 +335,18 @@ func TestApprovalsRefuseMisuseBeforeAnyBody(t *testing.T) {
 	}))
 	equal(t, "the count of steps", f.workflow().GetSteps(), 0)
 }
+
+func TestADecisionMayHaveFieldsThatTheSDKDoesNotKnow(t *testing.T) {
+	f := start(t)
+	c := f.dial(wire{reply: func(r *pb.Reply) bool {
+		if v := r.GetBeginStep().GetRecorded().GetResult(); v != nil {
+			v.Kind = &pb.Value_Json{Json: `{"quorum":2,` + v.GetJson()[1:]}
+		}
+		return false
+	}}.option())
+	wait := background(func() error {
+		return execute(t.Context(), c, func(ctx context.Context) error { return errOf(client.RequestApproval(ctx, "ask", 1)) })
+	})
+	f.Approve(id)
+	must(t, wait())
+}

@@ -63,8 +63,9 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 
 	m := marks(err)
 	end.notDone = m.notDone
-	if f.halted.Load() {
-		end.interrupted = s.x.halted()
+	// A halt can reach the body without passing its frame: from Spend, or an outer context.
+	if halt := s.x.halted(); f.halted.Load() || halt != nil && errors.Is(err, halt) || errors.Is(err, errDraining) {
+		end.interrupted = cmp.Or(halt, errDraining)
 		return end
 	}
 	if ctx.Err() != nil {

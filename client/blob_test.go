@@ -46,8 +46,9 @@ func TestALargeValueAsResultInputAndWorkflowResult(t *testing.T) {
 	t.Parallel()
 	t.Run("bytes, over gRPC's limit for a message", func(t *testing.T) {
 		f := start(t)
-		carries(f, f.Client(), noise(5_000_000), 1_100_000)
-		equal(t, "the size of the input", f.get().GetInput().GetBlob().GetSize(), 1_100_000)
+		carries(f, f.Client(), noise(5_000_000), 600_000)
+		equal(t, "the size of the input", len(f.get().GetInput().GetData()), 600_000)
+		equal(t, "the size of the result", f.get().GetResult().GetBlob().GetSize(), 5_000_000)
 		wantIs(t, f.execute(forbidden(t), client.WorkflowInput(noise(600_001))), client.ErrConflict)
 	})
 	t.Run("JSON", func(t *testing.T) {

@@ -128,16 +128,19 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 
 // release gives the workflow up with no outcome. If that fails, the lease lapses.
 func (x *execution) release(why error) {
-	if x.shelf != nil && isTrouble(why) {
+	// A worker would run it again for ever, into the same timeout of its own.
+	cutItselfOff := x.shelf != nil && isInterruption(why) && x.ctx.Err() == nil
+	if x.shelf != nil && isTrouble(why) && !cutItselfOff {
 		_ = sleep(x.shelf.open, troubleDelay)
 	}
 	req := &pb.CloseWorkflowRequest{Lease: x.lease}
 	x.mu.Lock()
-	if x.panicked {
+	switch {
+	case x.panicked || cutItselfOff:
 		req.Outcome = &pb.CloseWorkflowRequest_Crashed{Crashed: true}
-	} else if x.mismatched != nil {
+	case x.mismatched != nil:
 		req.Outcome = &pb.CloseWorkflowRequest_Mismatch{Mismatch: x.mismatched}
-	} else if x.shelf != nil && x.shelf.suspension != nil {
+	case x.shelf != nil && x.shelf.suspension != nil:
 		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.shelf.suspension}
 	}
 	x.mu.Unlock()

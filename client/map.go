@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -17,27 +18,52 @@ import (
 // is numbered like a step's if it is used again.
 //
 // After an error no further item starts. Those under way finish, so that their
-// work is recorded, and Map returns the error of the earliest item that failed.
-// If fn panics, so does Map.
+// work is recorded. The error of the earliest item that failed is recorded as that
+// of the step name and returned as a [*StepError], so a replay runs no item. If fn
+// panics, so does Map.
 func Map[In, Out any](ctx context.Context, name string, items []In, limit int, fn func(context.Context, In) (Out, error)) ([]Out, error) {
 	if limit < 1 {
 		return nil, invalid("Map %q has a limit of %d, and needs at least 1", name, limit)
 	}
-	use, err := take(ctx, name, false)
+	s, err := newStep(ctx, name, &stepSettings{input: new(any(map[string]int{"map": len(items)}))}, nil)
 	if err != nil {
 		return nil, err
 	}
-	defer use.release()
+	defer s.leave()
+
+	o, unrecorded, err := s.look(ctx)
+	if unrecorded {
+		results, failed := runItems(ctx, s, items, limit, fn)
+		if failed == nil || isInterruption(failed) {
+			return results, failed
+		}
+		s.body = func(context.Context) (outcome, error) { return outcome{}, failed }
+		o, err = s.settle(ctx)
+	}
+	var resolved []Out // only an operator gives the step a result
+	err = s.conclude(ctx, o, err, func(v value) (err error) {
+		resolved, err = decode[[]Out](v)
+		return err
+	})
+	return resolved, err
+}
+
+func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, fn func(context.Context, In) (Out, error)) ([]Out, error) {
+	strands := s.x.fork(ctx, min(limit, len(items)))
+	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
+	defer s.x.activity(+1)
+	f := s.below(s.frame.branch)
+	defer s.rejoin(f)
 
 	results, errs := make([]Out, len(items)), make([]error, len(items))
 	var next atomic.Int64
 	var g group
-	for _, strand := range use.frame.x.fork(ctx, min(limit, len(items))) {
+	for _, strand := range strands {
 		g.start(func() {
 			defer strand.end()
 			defer next.Store(int64(len(items))) // after an error or a panic, no more
 			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
-				scope := &position{frame: use.frame, path: use.id + "/" + strconv.Itoa(i) + "/", strand: strand}
+				scope := &position{frame: f, path: s.id + "/" + strconv.Itoa(i) + "/", strand: strand}
 				if results[i], errs[i] = fn(scope.in(ctx), items[i]); errs[i] != nil {
 					return
 				}
@@ -49,6 +75,26 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 		return nil, err
 	}
 	return results, nil
+}
+
+// look returns the outcome of a Map or a Race, or says that its functions must run.
+// In a branch that has lost they do too, but only replay: they may have ended first.
+func (s *step) look(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
+	s.peek = true
+	o, err := s.settle(ctx)
+	s.peek = false
+	return o, errors.Is(err, errUnrecorded) || s.lost(ctx) && errors.Is(err, context.Canceled), err
+}
+
+// below returns a frame for the functions of a Map or a Race. Pass it to rejoin.
+func (s *step) below(b *branch) *frame {
+	return &frame{x: s.x, step: s.frame.step, parent: s.id, branch: b}
+}
+
+func (s *step) rejoin(f *frame) {
+	if f.close(); f.halted.Load() {
+		s.frame.halted.Store(true)
+	}
 }
 
 // A group runs goroutines, and ends the one that waits for them in the way that

@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -116,4 +117,36 @@ func TestMapTakesNoItemsButRefusesNoLimit(t *testing.T) {
 		equal(t, "the results", got, []int{})
 		return err
 	}))
+}
+
+func TestAReplayOfAFailedMapStartsNoItemUntilItIsResumed(t *testing.T) {
+	f := start(t)
+	var items, flaky counter
+	workflow := func(ctx context.Context) error {
+		return errOf(client.Map(ctx, "all", []int{0, 1, 2}, 1, func(ctx context.Context, n int) (any, error) {
+			if items.Add(1); n == 1 {
+				return nil, client.Do(ctx, "pay", failingOnce(&flaky, errDeclined))
+			}
+			return nil, client.Do(ctx, "pay", nothing)
+		}))
+	}
+	f.partly(func(ctx context.Context) { wantIs(t, workflow(ctx), errDeclined, "all/1/pay") })
+	wantIs(t, f.execute(workflow), errDeclined, "all/1/pay")
+	items.want(t, 2)
+	must(t, f.execute(workflow, client.ResumeFailed()))
+	flaky.want(t, 2)
+	equal(t, "the attempts of the first item", f.step("all/0/pay").GetStep().GetAttempt(), 1)
+}
+
+func TestARetryReArmsFailedStepsThroughAMapThatSucceeded(t *testing.T) {
+	var flaky counter
+	must(t, start(t).execute(func(ctx context.Context) error {
+		return client.Do(ctx, "outer", func(ctx context.Context) error {
+			errs, err := client.Map(ctx, "all", []int{0}, 1, func(ctx context.Context, _ int) (error, error) {
+				return client.Do(ctx, "pay", failingOnce(&flaky, errBoom)), nil
+			})
+			return errors.Join(append(errs, err)...)
+		}, quickly)
+	}))
+	flaky.want(t, 2)
 }

@@ -165,7 +165,8 @@ type reconciler struct {
 
 // Timeout limits each attempt, through its context. A plain step then fails with
 // [ErrTimeout], and a guarded one is uncertain unless [Reconcile] settles it. If
-// the owner of a guarded attempt dies, it is not reconciled before d is up.
+// the owner of a guarded attempt dies, it is not reconciled before d is up, and
+// the step waits for that even if its own context is done.
 func Timeout(d time.Duration) StepOption { return func(s *stepSettings) { s.timeout = d } }
 
 // A RetryPolicy bounds and spaces the attempts of a failing step. Zero fields

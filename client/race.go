@@ -60,10 +60,8 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 	}
 	defer s.leave()
 
-	s.peek = true
-	o, err := s.settle(ctx)
-	// Inside a branch that has lost, the branches only replay: one may have ended first.
-	if errors.Is(err, errUnrecorded) || s.lost(ctx) && errors.Is(err, context.Canceled) {
+	o, unrecorded, err := s.look(ctx)
+	if unrecorded {
 		s.x.activity(-1) // a race has no body of its own to keep a workflow loaded
 		first, wonAt, failed := runBranches(ctx, s, branches)
 		s.x.activity(+1)
@@ -76,7 +74,7 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 			ctx, stop = s.x.outlast(ctx)
 			defer stop()
 		}
-		s.peek, s.raceWinner = false, strconv.Itoa(first.Winner)
+		s.raceWinner = strconv.Itoa(first.Winner)
 		s.body = func(context.Context) (outcome, error) { return resultOf(first), failed }
 		o, err = s.settle(ctx)
 		o.sequence = cmp.Or(wonAt, o.sequence) // for an enclosing race, it ended when its winner did
@@ -112,13 +110,9 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	first.Store(-1)
 	var g group
 	for i, fn := range fns {
-		f := &frame{x: race.x, step: race.frame.step, parent: race.id, branch: &branches[i]}
+		f := race.below(&branches[i])
 		g.start(func() {
-			defer func() {
-				if f.close(); f.halted.Load() {
-					race.frame.halted.Store(true)
-				}
-			}()
+			defer race.rejoin(f)
 			cause := errRaceLost
 			defer func() {
 				if cause != nil {

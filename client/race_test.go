@@ -227,3 +227,52 @@ func TestARaceRefusesMisuse(t *testing.T) {
 		return nil
 	}))
 }
+
+func TestNoFallbackRunsPastADeadOwnersPayment(t *testing.T) {
+	for name, abandon := range map[string]func(context.Context, branch){
+		"a lost race": func(ctx context.Context, pay branch) { _, _, _ = client.Race(ctx, "race", pay, napping(time.Hour)) },
+		"a context of its own": func(ctx context.Context, pay branch) {
+			if client.Step(ctx).Attempt > 1 {
+				var giveUp func()
+				ctx, giveUp = context.WithCancel(ctx)
+				giveUp()
+			}
+			_, _ = pay(ctx)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t)
+			var asked, awaits counter
+			workflow := func(ctx context.Context, die func()) error {
+				return client.Do(ctx, "order", func(ctx context.Context) error {
+					abandon(ctx, func(ctx context.Context) (string, error) {
+						return client.Run(ctx, "pay", func(ctx context.Context) (string, error) {
+							die()
+							return "", untilDone(ctx)
+						}, client.Timeout(day), client.Reconcile(func(context.Context) (string, bool, error) { return "paid", asked.Add(1) > 0, nil }))
+					})
+					if ctx.Err() == nil {
+						asked.want(t, 1)
+					}
+					return ctx.Err()
+				})
+			}
+			f.crash(workflow)
+			c := f.dial(wire{call: func(c *pb.Call) bool {
+				return strings.HasSuffix(c.GetAwaitStep().GetStepId(), "pay") && awaits.Add(1) < 0
+			}}.option())
+			wait := background(func() error {
+				return execute(t.Context(), c, func(ctx context.Context) error { return workflow(ctx, func() { t.Error("it paid again") }) })
+			})
+			eventually(t, "the payment is waited for", func() bool { return awaits.Load() > 0 })
+			if name == "a lost race" {
+				f.AwaitWaiting(id, "order/race/1/nap")
+				f.Skip(time.Hour)
+				eventually(t, "it is waited for again", func() bool { return awaits.Load() > 1 })
+			}
+			asked.want(t, 0)
+			f.Skip(day)
+			must(t, wait())
+		})
+	}
+}

@@ -32,13 +32,13 @@ func (p *position) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, positionKey{}, p)
 }
 
-// A frame is one run of the workflow function, a step's body or a race's branch. Each
-// counts names afresh, so a nested step has the same ID on every attempt of its parent.
+// A frame is one run of the workflow function, a step's body, a Map or a race's branch.
+// Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
 type frame struct {
 	x *execution
 	// step is zero in the workflow function.
 	step StepInfo
-	// parent is the ID of that step, or of the race whose branch this is.
+	// parent is the ID of that step, or of the Map or race that this is part of.
 	parent string
 	// branch is the innermost branch of a race that the frame is in, if any.
 	branch *branch

@@ -50,11 +50,13 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	// Only this call has given up. Its step may have ended at that very moment,
 	// perhaps by taking a signal, and otherwise must not go on waiting. A race
 	// does the same for its losers when it ends.
-	if s.lost(ctx) {
-		s.peek = true
-	} else if !waited || s.wait == nil && s.asks == nil && s.review == nil {
-		return o, err
-	} else if s.peek, _ = s.finish(&ending{withdraw: true}); !s.peek {
+	ended := false
+	if !s.lost(ctx) && waited && (s.wait != nil || s.asks != nil || s.review != nil) {
+		ended, _ = s.finish(&ending{withdraw: true})
+	}
+	// Nor may the workflow go on past a dead owner's guarded attempt.
+	mayBeUncertain := s.guarded && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+	if s.peek = s.lost(ctx) || ended || mayBeUncertain; !s.peek {
 		return o, err
 	}
 	rest, stop := s.x.outlast(ctx)
@@ -123,7 +125,7 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 				notDone = v.Uncertain.GetAttempt()
 			}
 		default:
-			if s.peek {
+			if s.peek && !verdict.GetWaiting().GetUncertain() {
 				err = errUnrecorded
 			} else if waited = true; verdict.GetWaiting() != nil {
 				s.x.progress.goLive()

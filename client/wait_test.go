@@ -67,7 +67,7 @@ func unless(want, err error) error {
 	if errors.Is(err, want) {
 		return nil
 	}
-	return errors.Join(fmt.Errorf("want %q", want), err)
+	return errors.Join(fmt.Errorf("want %q", want.Error()), err)
 }
 
 func TestWaitsWithNoTimeLeftEndAtOnce(t *testing.T) {

@@ -117,7 +117,8 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 // with no crash counted. It then returns nil. To drain on SIGTERM, pass a context
 // from signal.NotifyContext.
 //
-// A panic in a workflow is logged, and counts as a crash of that workflow alone.
+// A panic in a workflow is logged, and counts as a crash of that workflow alone. So
+// does returning the error of a step that the workflow's own context cut off.
 func (w *Worker) Serve(ctx context.Context) error {
 	w.mu.Lock()
 	w.serving = true

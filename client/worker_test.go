@@ -334,3 +334,41 @@ func TestServeReportsMistakesInRegistering(t *testing.T) {
 	wantIs(t, w.Serve(t.Context()), client.ErrInvalid, "Concurrency")
 	equal(t, "the panic", recovered(func() { client.Register(w, "late", fn) }), "client.Register was called after Serve")
 }
+
+func TestAWorkflowThatKeepsCuttingItsOwnStepOffParks(t *testing.T) {
+	f := start(t)
+	var count counter
+	f.work(func(ctx context.Context) error {
+		ctx, giveUp := context.WithCancel(ctx)
+		defer giveUp()
+		return client.Do(ctx, "llm", func(ctx context.Context) error {
+			count.Add(1)
+			giveUp()
+			return ctx.Err()
+		})
+	})
+	wantIs(t, f.await(id), client.ErrParked)
+	count.want(t, 3)
+}
+
+func TestADrainOrHaltThatABodyMeetsThroughAnOuterContextIsNotItsFailure(t *testing.T) {
+	for _, stop := range []string{"drain", "pause"} {
+		t.Run(stop, func(t *testing.T) {
+			f := start(t)
+			began, stopping := make(chan struct{}), make(chan struct{})
+			begin, drain := f.work(func(outer context.Context) error {
+				return client.Do(outer, "work", func(context.Context) error {
+					close(began)
+					<-stopping
+					return client.Do(outer, "inner", forbidden(t))
+				})
+			})
+			<-began
+			map[string]func(){"drain": begin, "pause": f.pause}[stop]()
+			close(stopping)
+			eventually(t, "it is released", func() bool { return f.workflow().GetOwner() == "" })
+			must(t, drain())
+			f.wantStep("work", pb.StepState_STEP_STATE_READY)
+		})
+	}
+}
