@@ -314,13 +314,22 @@ func (tx *Tx) rearmedByParent(step *storedv1.Step) bool {
 		return false
 	}
 	seen := map[string]bool{"": true} // callers name the parents, so they may form a cycle
-	for id := step.GetClaim().GetParentStepId(); !seen[id]; id = cmp.Or(tx.step(id).GetClaim(), tx.claims[id]).GetParentStepId() {
+	for id := step.GetClaim().GetParentStepId(); !seen[id]; id = tx.parentOf(id) {
 		if tx.step(id).GetRetrySequence() > step.GetPayloadSequence() {
 			return true
 		}
 		seen[id] = true
 	}
 	return false
+}
+
+// parentOf returns what encloses a step. A parent that has no record, as a race
+// under way has not, is enclosed by the scope that its ID names.
+func (tx *Tx) parentOf(id string) string {
+	if claim := cmp.Or(tx.step(id).GetClaim(), tx.claims[id]); claim != nil {
+		return claim.GetParentStepId()
+	}
+	return id[:max(0, strings.LastIndexByte(id, '/'))]
 }
 
 // differ describes how a request departs from a recorded claim, if it does.
