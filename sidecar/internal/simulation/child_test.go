@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"slices"
+	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
@@ -26,6 +27,9 @@ func init() {
 				return false
 			}
 			w.send(message{request: &pb.CancelWorkflowRequest{WorkflowId: parent.id}})
+			if w.chance(50) { // before the child ends of its own accord
+				w.catchUp(5 * time.Second)
+			}
 			return true
 		}}},
 		moves: []move{

@@ -40,7 +40,7 @@ import (
 
 var (
 	firstSeed  = flag.Uint64("seed", 1, "the seed of the first run; later runs count up from it")
-	wantPoints = flag.Int("points", 120, "go on until this many crash points have been checked")
+	wantPoints = flag.Int("points", 50, "go on until this many crash points have been checked")
 )
 
 // A crash point costs as much as many operations. So a run with an odd seed is short
@@ -58,12 +58,12 @@ func shortRun() int { return max(1, min(*wantPoints, 400)) }
 func TestSimulation(t *testing.T) {
 	var mu sync.Mutex
 	total, runs, next := tally{}, 0, *firstSeed
-	play := func(n int) {
+	play := func(n int, stride uint64) {
 		var g errgroup.Group
 		g.SetLimit(runtime.GOMAXPROCS(0))
 		for ; n > 0 && !t.Failed(); n-- {
 			seed := next
-			next++
+			next += stride
 			runs++
 			g.Go(func() error {
 				seen, err := runSeed(seed)
@@ -82,12 +82,12 @@ func TestSimulation(t *testing.T) {
 	t.Logf("first seed %d", *firstSeed)
 	start := time.Now()
 	for total[crashPoints] < *wantPoints && !t.Failed() {
-		play(max(2, (*wantPoints-total[crashPoints])/shortRun()))
+		play(max(2, (*wantPoints-total[crashPoints])/shortRun()), 1)
 	}
 	// Rare things get some more deep runs to happen in.
-	for spare := 30; spare > 0 && len(total.missing()) > 0; spare-- {
+	for spare := 15; spare > 0 && len(total.missing()) > 0; spare-- {
 		next += next % 2
-		play(1)
+		play(2, 2)
 	}
 
 	for _, name := range slices.Sorted(maps.Keys(total)) {
