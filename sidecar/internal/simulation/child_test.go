@@ -21,10 +21,12 @@ const (
 
 func init() {
 	register(feature{
-		operations: []operation{{"an operator cancels a parent", 15, func(w *world) bool {
+		operations: []operation{{"an operator cancels a parent", 60, func(w *world) bool {
 			parent := part[birth](w.lives[childID].parts).parent
 			if parent == nil || w.lives[parent.id] != parent || part[fate](w.lives[childID].parts).ended {
 				return false
+			} else if !part[family](parent.parts).detached && w.chance(85) {
+				return false // most live to get their child's outcome
 			}
 			w.send(message{request: &pb.CancelWorkflowRequest{WorkflowId: parent.id}})
 			if w.chance(50) { // before the child ends of its own accord

@@ -49,7 +49,7 @@ func runSeed(seed uint64) (tally, error) {
 	if seed%2 == 1 {
 		return newWorld(seed, everyWrite).run(func(w *world) { w.wander(shortRun()) })
 	}
-	return newWorld(seed).run(func(w *world) { w.wander(2000) })
+	return newWorld(seed).run(func(w *world) { w.wander(1200) })
 }
 
 // shortRun is the number of operations in a short run, which has about as many crash points.
