@@ -79,7 +79,7 @@ func Ask[T any](ctx context.Context, step string, question any, opts ...Approval
 func decodeAnswer[T any](v value) (T, error) {
 	out, err := decode[T](v)
 	if err != nil && v.json {
-		plain, _ := canonical(json.RawMessage(v.bytes)) // if it fails, so does decode
+		plain, _ := canonicalJSON(json.RawMessage(v.bytes)) // if it fails, so does decode
 		if out, again := decode[T](value{plain, true}); again == nil {
 			return out, nil
 		}
@@ -121,7 +121,7 @@ func (t *terms) bind(step string, inputHash []byte) (_ []byte, err error) {
 	if err := checkType("its action", reflect.TypeOf(t.action)); err != nil {
 		return nil, invalid("step %q: %v", step, err)
 	}
-	if t.shown, err = canonical(t.action); err != nil {
+	if t.shown, err = canonicalJSON(t.action); err != nil {
 		return nil, invalid("the action of step %q cannot be encoded: %v", step, err)
 	}
 	action := sha256.Sum256(t.shown)

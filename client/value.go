@@ -79,8 +79,8 @@ func decode[T any](v value) (T, error) {
 	// Nothing is lost if it encodes as it was, as when MarshalJSON adds a field.
 	out = zero
 	if decodeJSON(v.bytes, &out, false) == nil {
-		recorded, err := canonical(json.RawMessage(v.bytes))
-		if again, _ := canonical(&out); err == nil && bytes.Equal(again, recorded) {
+		recorded, err := canonicalJSON(json.RawMessage(v.bytes))
+		if again, _ := canonicalJSON(&out); err == nil && bytes.Equal(again, recorded) {
 			return out, nil
 		}
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/canonical"
 )
 
 func (c *cli) startCommand() *cobra.Command {
@@ -40,6 +42,14 @@ repeat. With another name or input it is refused.`,
 			}
 			if request.Input, err = r.optionalJSON(ctx, request.GetWorkflowId(), data); err != nil {
 				return err
+			}
+			if data != nil { // so that the same input attaches however it is spelled, from an SDK too
+				spelled, err := canonical.JSON(data)
+				if err != nil {
+					return fmt.Errorf("the input cannot be compared with others: %w", err)
+				}
+				hash := sha256.Sum256(spelled)
+				request.InputHash = hash[:]
 			}
 			reply, err := r.agent.StartWorkflow(ctx, request)
 			if err != nil {

@@ -38,7 +38,7 @@ func (s *State) Summary() *pb.Workflow {
 		Budgets:          r.GetBudgets(),
 	}
 	if s.Owned() {
-		w.Owner = s.opened().GetOwner()
+		w.Owner = cmp.Or(s.opened().GetOwner(), "unnamed")
 	}
 	return w
 }
