@@ -316,7 +316,8 @@ type Workflow struct {
 	Executions uint32 `protobuf:"varint,11,opt,name=executions,proto3" json:"executions,omitempty"`
 	// How many of them died.
 	Crashes uint32 `protobuf:"varint,12,opt,name=crashes,proto3" json:"crashes,omitempty"`
-	// How the holder of the lease described itself. Empty if there is none.
+	// How the holder of the lease described itself, or "unnamed". Empty if nobody
+	// holds it.
 	Owner string `protobuf:"bytes,13,opt,name=owner,proto3" json:"owner,omitempty"`
 	// How many steps it has.
 	Steps uint32 `protobuf:"varint,14,opt,name=steps,proto3" json:"steps,omitempty"`
