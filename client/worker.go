@@ -100,8 +100,8 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 		checked(limit.ID("the name of a registered workflow", name, limit.Name)),
 		checkType("the input of "+name, reflect.TypeFor[In]()), checkType("the result of "+name, reflect.TypeFor[Out]()))
 	// The sidecar would say so only when a workflow is opened, where nobody hears it.
-	if ttl := f.leaseTTL.AsDuration(); f.leaseTTL != nil && (ttl < 100*time.Millisecond || ttl > 24*time.Hour) {
-		w.err = cmp.Or(w.err, invalid("workflow %q has a LeaseTTL of %v, which must be from 100ms to 24h", name, ttl))
+	if ttl := f.leaseTTL.AsDuration(); f.leaseTTL != nil && (ttl < limit.MinLeaseTTL || ttl > limit.MaxLeaseTTL) {
+		w.err = cmp.Or(w.err, invalid("workflow %q has a LeaseTTL of %v, which must be from %v to %v", name, ttl, limit.MinLeaseTTL, limit.MaxLeaseTTL))
 	}
 	if slices.ContainsFunc(w.functions, func(g *function) bool { return g.name == name && g.version == f.version }) {
 		w.err = cmp.Or(w.err, invalid("workflow %q is registered twice for version %q", name, f.version))

@@ -5,6 +5,7 @@ package limit
 import (
 	"cmp"
 	"strings"
+	"time"
 	"unicode"
 	"unicode/utf8"
 
@@ -28,6 +29,12 @@ const (
 	Inline = 3 << 20
 	// BlobPart is how much of a larger value one message carries.
 	BlobPart = 1 << 20
+)
+
+// The bounds of a lease's TTL.
+const (
+	MinLeaseTTL = 100 * time.Millisecond
+	MaxLeaseTTL = 24 * time.Hour
 )
 
 // Counts.

@@ -13,11 +13,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-const (
-	minLeaseTTL = 100 * time.Millisecond
-	maxLeaseTTL = 24 * time.Hour
-	maxDuration = 100 * 365 * 24 * time.Hour
-)
+const maxDuration = 100 * 365 * 24 * time.Hour
 
 func invalid(format string, args ...any) error {
 	return refusal.New(pb.Reason_REASON_INVALID, format, args...)
@@ -30,7 +26,7 @@ func validate(request any) error {
 	switch req := request.(type) {
 	case *pb.OpenWorkflowRequest:
 		return cmp.Or(workflowID(req), requestID(req), limit.Text("name", req.GetName(), limit.Name), limit.Text("owner", req.GetOwner(), limit.Name),
-			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), minLeaseTTL, maxLeaseTTL),
+			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), limit.MinLeaseTTL, limit.MaxLeaseTTL),
 			limit.Versions(req.GetVersion(), req.GetUpgradeFrom()), limit.Budgets(req.GetBudgets()))
 	case *pb.BeginStepRequest:
 		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req))
