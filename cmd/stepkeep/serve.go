@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/dustin/go-humanize"
@@ -99,6 +100,10 @@ func webhookSecret(file string) (string, error) {
 func (c *cli) serve(ctx context.Context, config sidecar.Config) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	// The live heap is a few megabytes, so the collector would run every few
+	// hundred steps. These pages count as heap but are never touched, and unlike a
+	// higher GOGC they do not multiply the memory that a large heap takes.
+	defer runtime.KeepAlive(make([]byte, 12<<20))
 	s, err := sidecar.Start(config)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"log"
 	"net"
 	"os"
+	"runtime"
 
 	"github.com/stepkeep/stepkeep/bench/internal/floor"
 )
@@ -17,5 +18,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	log.Fatal(floor.Serve(l, os.Args[2]))
+	ballast := make([]byte, 12<<20) // as stepkeep serve has
+	err = floor.Serve(l, os.Args[2])
+	runtime.KeepAlive(ballast)
+	log.Fatal(err)
 }
