@@ -21,6 +21,7 @@ var zeros [stride]byte
 // record as the end of the log.
 type FS struct{ vfs.FS }
 
+// Create implements [vfs.FS].
 func (z FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	f, err := z.FS.Create(name, category)
 	if err != nil || !strings.HasSuffix(name, ".log") {
@@ -29,6 +30,7 @@ func (z FS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error
 	return &file{File: f}, nil
 }
 
+// Unwrap implements [vfs.FS].
 func (z FS) Unwrap() vfs.FS { return z.FS }
 
 type file struct {

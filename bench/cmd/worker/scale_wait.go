@@ -71,6 +71,9 @@ func (s *sidecar) cpuTime() (total time.Duration) {
 	for _, file := range threadFiles(s.cmd.Process.Pid, "schedstat") {
 		total += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(file))))[0], 10, 64)))
 	}
+	if total == 0 {
+		fail("this kernel does not count CPU time in schedstat")
+	}
 	return total
 }
 
