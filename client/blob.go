@@ -4,17 +4,14 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
-	"io"
-	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/blob"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
@@ -33,50 +30,31 @@ func (c *Client) send(ctx context.Context, workflowID string, v value) (*pb.Valu
 	} else if len(v.bytes) <= maxInline {
 		return &pb.Value{Kind: &pb.Value_Data{Data: v.bytes}}, nil
 	}
-	var resp *pb.WriteBlobResponse
-	err := c.transfer(ctx, func(ctx context.Context) error {
-		stream, err := c.agent.WriteBlob(ctx, grpc.WaitForReady(true))
-		if err != nil {
-			return err
-		}
-		req := &pb.WriteBlobRequest{WorkflowId: workflowID, Json: v.json}
-		for req.Data = range slices.Chunk(v.bytes, limit.BlobPart) {
-			if stream.Send(req) != nil {
-				break // CloseAndRecv has the reason
-			}
-			req = &pb.WriteBlobRequest{}
-		}
-		resp, err = stream.CloseAndRecv()
+	var stored *pb.Value
+	err := c.transfer(ctx, func(ctx context.Context) (err error) {
+		stored, err = blob.Write(ctx, c.agent, workflowID, v.bytes, v.json, grpc.WaitForReady(true))
 		return err
 	})
-	return &pb.Value{Kind: &pb.Value_Blob{Blob: resp.GetBlob()}}, err
+	return stored, err
 }
 
 // fetch returns the bytes of v, after downloading them if it is large.
 func (c *Client) fetch(ctx context.Context, workflowID string, v *pb.Value) (value, error) {
-	blob := v.GetBlob()
+	ref := v.GetBlob()
 	if document, ok := v.GetKind().(*pb.Value_Json); ok {
 		return value{[]byte(document.Json), true}, nil
-	} else if blob == nil {
+	} else if ref == nil {
 		return value{v.GetData(), false}, nil
 	}
 	var b []byte
-	err := c.transfer(ctx, func(ctx context.Context) error {
-		stream, err := c.agent.ReadBlob(ctx, &pb.ReadBlobRequest{WorkflowId: workflowID, Blob: blob}, grpc.WaitForReady(true))
-		for b = make([]byte, 0, min(blob.GetSize(), limit.Value)); err == nil; {
-			var part *pb.ReadBlobResponse
-			part, err = stream.Recv()
-			b = append(b, part.GetData()...)
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
+	err := c.transfer(ctx, func(ctx context.Context) (err error) {
+		b, err = blob.Read(ctx, c.agent, workflowID, ref, grpc.WaitForReady(true))
 		return err
 	})
-	if sum := sha256.Sum256(b); err == nil && !bytes.Equal(sum[:], blob.GetSha256()) {
+	if sum := sha256.Sum256(b); err == nil && !bytes.Equal(sum[:], ref.GetSha256()) {
 		err = fmt.Errorf("%w: a value of workflow %q arrived with another digest", ErrDamaged, workflowID)
 	}
-	return value{b, blob.GetJson()}, err
+	return value{b, ref.GetJson()}, err
 }
 
 // transfer runs a transfer until the sidecar has taken it whole. It waits out a

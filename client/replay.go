@@ -5,14 +5,11 @@ import (
 	"sync"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-const (
-	// maxReplayBytes bounds the outcomes that are read ahead of the code.
-	maxReplayBytes = 16 << 20
-	// maxPagedResult is the largest result that a page is taken to carry.
-	maxPagedResult = 64 << 10
-)
+// maxReplayBytes bounds the outcomes that are read ahead of the code.
+const maxReplayBytes = 16 << 20
 
 // A replay reads recorded outcomes ahead of the code, a page at a time, so that
 // a replayed step costs no call. It is only a cache: for a step that it lacks,
@@ -106,7 +103,7 @@ func (r *replay) take(ctx context.Context, id string) (found *pb.RecordedStep) {
 // pages may leave out is no sign of that.
 func (r *replay) fellBehind(missed *pb.Outcome) {
 	v := missed.GetResult()
-	if r == nil || v == nil || v.GetBlob() != nil || len(v.GetJson())+len(v.GetData()) > maxPagedResult {
+	if r == nil || v == nil || v.GetBlob() != nil || len(v.GetJson())+len(v.GetData()) > limit.PagedValue {
 		return
 	}
 	r.mu.Lock()

@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
-	"io"
-	"slices"
 	"strings"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -19,22 +17,7 @@ func (r *remote) makeValue(ctx context.Context, workflowID string, data []byte, 
 	} else if len(data) <= limit.Inline {
 		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Data{Data: data}}, nil
 	}
-	stream, err := r.agent.WriteBlob(ctx)
-	if err != nil {
-		return nil, err
-	}
-	request := &stepkeepv1.WriteBlobRequest{WorkflowId: workflowID, Json: isJSON}
-	for part := range slices.Chunk(data, limit.BlobPart) {
-		request.Data = part
-		if err := stream.Send(request); errors.Is(err, io.EOF) {
-			break // The reply has the reason.
-		} else if err != nil {
-			return nil, err
-		}
-		request = &stepkeepv1.WriteBlobRequest{}
-	}
-	reply, err := stream.CloseAndRecv()
-	return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Blob{Blob: reply.GetBlob()}}, err
+	return blob.Write(ctx, r.agent, workflowID, data, isJSON)
 }
 
 // readValue returns all of a value's bytes.
@@ -42,16 +25,7 @@ func (r *remote) readValue(ctx context.Context, workflowID string, v *stepkeepv1
 	if v.GetBlob() == nil {
 		return append([]byte(v.GetJson()), v.GetData()...), nil
 	}
-	stream, err := r.agent.ReadBlob(ctx, &stepkeepv1.ReadBlobRequest{WorkflowId: workflowID, Blob: v.GetBlob()})
-	if err != nil {
-		return nil, err
-	}
-	data := make([]byte, 0, min(v.GetBlob().GetSize(), limit.Value))
-	err = receive(stream, func(part *stepkeepv1.ReadBlobResponse) error {
-		data = append(data, part.GetData()...)
-		return nil
-	})
-	return data, err
+	return blob.Read(ctx, r.agent, workflowID, v.GetBlob())
 }
 
 // printValue writes a value's exact bytes, or none if it cannot read them all.

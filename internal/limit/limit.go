@@ -29,6 +29,9 @@ const (
 	Inline = 3 << 20
 	// BlobPart is how much of a larger value one message carries.
 	BlobPart = 1 << 20
+	// PagedValue is the largest value in a page of outcomes. Larger ones are left to
+	// BeginStep, so that a page is never mostly one that the replay does not ask for.
+	PagedValue = 64 << 10
 )
 
 // The bounds of a lease's TTL.

@@ -26,11 +26,11 @@ const (
 type cursor struct {
 	agenda   workflow.Agenda
 	earliest atomic.Int64
-	roused   chan struct{}
+	bell
 }
 
 func newCursor(agenda workflow.Agenda) *cursor {
-	return &cursor{agenda: agenda, roused: make(chan struct{}, 1)}
+	return &cursor{agenda: agenda, bell: newBell()}
 }
 
 // lower notes that the agenda may have a key at time t, and reports if that is news.
@@ -45,9 +45,14 @@ func (c *cursor) lower(t int64) bool {
 	}
 }
 
-func (c *cursor) rouse() {
+// A bell rouses one waiter, and keeps one ring for a waiter that is not yet there.
+type bell chan struct{}
+
+func newBell() bell { return make(bell, 1) }
+
+func (b bell) rouse() {
 	select {
-	case c.roused <- struct{}{}:
+	case b <- struct{}{}:
 	default:
 	}
 }

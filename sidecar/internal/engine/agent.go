@@ -6,6 +6,7 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -122,12 +123,10 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 	return resp, nil
 }
 
-// The bounds of a page of outcomes. Larger values are left to BeginStep, so that
-// a page is never mostly one that the replay does not ask for.
+// The bounds of a page of outcomes.
 const (
 	outcomePageBytes  = 256 << 10
 	outcomePageEvents = 10_000
-	maxPagedValue     = 64 << 10
 )
 
 // ReadOutcomes returns a page of recorded outcomes.
@@ -155,7 +154,7 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 				break
 			}
 			claim := tx.Replayable(event.Event)
-			if claim == nil || event.Payload.Size > maxPagedValue {
+			if claim == nil || event.Payload.Size > limit.PagedValue {
 				continue
 			}
 			payload, err := src.payload(event.record)

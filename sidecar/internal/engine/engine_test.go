@@ -197,9 +197,9 @@ func TestPagesOfOutcomesLeaveOutOnlyLargeValues(t *testing.T) {
 	lease := r.open(Caller{}, "w")
 	var want, got []string
 	for i := range 12 {
-		id, size := fmt.Sprint(i), maxPagedValue+1
+		id, size := fmt.Sprint(i), limit.PagedValue+1
 		if i != 3 {
-			want, size = append(want, id), maxPagedValue
+			want, size = append(want, id), limit.PagedValue
 		}
 		r.check(nil, r.finish(lease, id, &pb.Value{Kind: &pb.Value_Data{Data: make([]byte, size)}}))
 	}

@@ -30,7 +30,7 @@ func (e *Engine) repeat(ctx context.Context, c *cursor, round func(context.Conte
 	for ctx.Err() == nil {
 		select {
 		case <-e.after(round(ctx)):
-		case <-c.roused:
+		case <-c.bell:
 		case <-ctx.Done():
 		}
 	}

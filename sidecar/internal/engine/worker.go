@@ -50,7 +50,7 @@ type sharedCursor struct {
 type worker struct {
 	registrations []*pb.Registration
 	lanes         []lane
-	roused        chan struct{}
+	bell
 }
 
 // A lane is an agenda that a worker takes from.
@@ -74,7 +74,7 @@ func (e *Engine) AwaitWork(ctx context.Context, c Caller, req *pb.AwaitWorkReque
 			return &pb.AwaitWorkResponse{Offers: offers}, explain("", err)
 		}
 		select {
-		case <-w.roused:
+		case <-w.bell:
 		case <-e.after(retry):
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -83,7 +83,7 @@ func (e *Engine) AwaitWork(ctx context.Context, c Caller, req *pb.AwaitWorkReque
 }
 
 func (d *dispatch) join(req *pb.AwaitWorkRequest) *worker {
-	w := &worker{registrations: req.GetRegistrations(), roused: make(chan struct{}, 1)}
+	w := &worker{registrations: req.GetRegistrations(), bell: newBell()}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.workers == nil {
@@ -128,13 +128,6 @@ func (d *dispatch) announce(a workflow.Appointment) {
 				w.rouse()
 			}
 		}
-	}
-}
-
-func (w *worker) rouse() {
-	select {
-	case w.roused <- struct{}{}:
-	default:
 	}
 }
 
