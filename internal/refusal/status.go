@@ -32,6 +32,8 @@ var statusCodes = map[pb.Reason]codes.Code{
 	pb.Reason_REASON_DAMAGED:     codes.DataLoss,
 	pb.Reason_REASON_UNAVAILABLE: codes.Unavailable,
 	pb.Reason_REASON_INTERNAL:    codes.Internal,
+	pb.Reason_REASON_REWOUND:     codes.Aborted,
+	pb.Reason_REASON_RESTORING:   codes.FailedPrecondition,
 }
 
 // GRPCStatus is how gRPC sends e.

@@ -72,7 +72,7 @@ type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Replies to earlier calls.
 	Replies []*Reply `protobuf:"bytes,1,rep,name=replies,proto3" json:"replies,omitempty"`
-	// Leases whose workflow was canceled or taken over. Renew each to learn which.
+	// Leases whose workflow was canceled, rewound or taken over. Renew each to learn which.
 	ChangedLeases []string `protobuf:"bytes,2,rep,name=changed_leases,json=changedLeases,proto3" json:"changed_leases,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -145,6 +145,11 @@ type Call struct {
 	//	*Call_AwaitWork
 	//	*Call_SignalWorkflow
 	//	*Call_RecordSpend
+	//	*Call_SaveCheckpoint
+	//	*Call_LoadCheckpoint
+	//	*Call_DeclarePlan
+	//	*Call_Rewind
+	//	*Call_RecordRestore
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -320,6 +325,51 @@ func (x *Call) GetRecordSpend() *RecordSpendRequest {
 	return nil
 }
 
+func (x *Call) GetSaveCheckpoint() *SaveCheckpointRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_SaveCheckpoint); ok {
+			return x.SaveCheckpoint
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetLoadCheckpoint() *LoadCheckpointRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_LoadCheckpoint); ok {
+			return x.LoadCheckpoint
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetDeclarePlan() *DeclarePlanRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_DeclarePlan); ok {
+			return x.DeclarePlan
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetRewind() *RewindRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_Rewind); ok {
+			return x.Rewind
+		}
+	}
+	return nil
+}
+
+func (x *Call) GetRecordRestore() *RecordRestoreRequest {
+	if x != nil {
+		if x, ok := x.Request.(*Call_RecordRestore); ok {
+			return x.RecordRestore
+		}
+	}
+	return nil
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -394,6 +444,31 @@ type Call_RecordSpend struct {
 	RecordSpend *RecordSpendRequest `protobuf:"bytes,15,opt,name=record_spend,json=recordSpend,proto3,oneof"`
 }
 
+type Call_SaveCheckpoint struct {
+	// See AgentService.SaveCheckpoint.
+	SaveCheckpoint *SaveCheckpointRequest `protobuf:"bytes,16,opt,name=save_checkpoint,json=saveCheckpoint,proto3,oneof"`
+}
+
+type Call_LoadCheckpoint struct {
+	// See AgentService.LoadCheckpoint.
+	LoadCheckpoint *LoadCheckpointRequest `protobuf:"bytes,17,opt,name=load_checkpoint,json=loadCheckpoint,proto3,oneof"`
+}
+
+type Call_DeclarePlan struct {
+	// See AgentService.DeclarePlan.
+	DeclarePlan *DeclarePlanRequest `protobuf:"bytes,18,opt,name=declare_plan,json=declarePlan,proto3,oneof"`
+}
+
+type Call_Rewind struct {
+	// See AgentService.Rewind.
+	Rewind *RewindRequest `protobuf:"bytes,19,opt,name=rewind,proto3,oneof"`
+}
+
+type Call_RecordRestore struct {
+	// See AgentService.RecordRestore.
+	RecordRestore *RecordRestoreRequest `protobuf:"bytes,20,opt,name=record_restore,json=recordRestore,proto3,oneof"`
+}
+
 func (*Call_Abandon) isCall_Request() {}
 
 func (*Call_OpenWorkflow) isCall_Request() {}
@@ -422,6 +497,16 @@ func (*Call_SignalWorkflow) isCall_Request() {}
 
 func (*Call_RecordSpend) isCall_Request() {}
 
+func (*Call_SaveCheckpoint) isCall_Request() {}
+
+func (*Call_LoadCheckpoint) isCall_Request() {}
+
+func (*Call_DeclarePlan) isCall_Request() {}
+
+func (*Call_Rewind) isCall_Request() {}
+
+func (*Call_RecordRestore) isCall_Request() {}
+
 // A Reply answers one Call.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -445,6 +530,11 @@ type Reply struct {
 	//	*Reply_AwaitWork
 	//	*Reply_SignalWorkflow
 	//	*Reply_RecordSpend
+	//	*Reply_SaveCheckpoint
+	//	*Reply_LoadCheckpoint
+	//	*Reply_DeclarePlan
+	//	*Reply_Rewind
+	//	*Reply_RecordRestore
 	Response      isReply_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -620,6 +710,51 @@ func (x *Reply) GetRecordSpend() *RecordSpendResponse {
 	return nil
 }
 
+func (x *Reply) GetSaveCheckpoint() *SaveCheckpointResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_SaveCheckpoint); ok {
+			return x.SaveCheckpoint
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetLoadCheckpoint() *LoadCheckpointResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_LoadCheckpoint); ok {
+			return x.LoadCheckpoint
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetDeclarePlan() *DeclarePlanResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_DeclarePlan); ok {
+			return x.DeclarePlan
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetRewind() *RewindResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_Rewind); ok {
+			return x.Rewind
+		}
+	}
+	return nil
+}
+
+func (x *Reply) GetRecordRestore() *RecordRestoreResponse {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_RecordRestore); ok {
+			return x.RecordRestore
+		}
+	}
+	return nil
+}
+
 type isReply_Response interface {
 	isReply_Response()
 }
@@ -694,6 +829,31 @@ type Reply_RecordSpend struct {
 	RecordSpend *RecordSpendResponse `protobuf:"bytes,15,opt,name=record_spend,json=recordSpend,proto3,oneof"`
 }
 
+type Reply_SaveCheckpoint struct {
+	// See AgentService.SaveCheckpoint.
+	SaveCheckpoint *SaveCheckpointResponse `protobuf:"bytes,16,opt,name=save_checkpoint,json=saveCheckpoint,proto3,oneof"`
+}
+
+type Reply_LoadCheckpoint struct {
+	// See AgentService.LoadCheckpoint.
+	LoadCheckpoint *LoadCheckpointResponse `protobuf:"bytes,17,opt,name=load_checkpoint,json=loadCheckpoint,proto3,oneof"`
+}
+
+type Reply_DeclarePlan struct {
+	// See AgentService.DeclarePlan.
+	DeclarePlan *DeclarePlanResponse `protobuf:"bytes,18,opt,name=declare_plan,json=declarePlan,proto3,oneof"`
+}
+
+type Reply_Rewind struct {
+	// See AgentService.Rewind.
+	Rewind *RewindResponse `protobuf:"bytes,19,opt,name=rewind,proto3,oneof"`
+}
+
+type Reply_RecordRestore struct {
+	// See AgentService.RecordRestore.
+	RecordRestore *RecordRestoreResponse `protobuf:"bytes,20,opt,name=record_restore,json=recordRestore,proto3,oneof"`
+}
+
 func (*Reply_Refusal) isReply_Response() {}
 
 func (*Reply_OpenWorkflow) isReply_Response() {}
@@ -721,6 +881,16 @@ func (*Reply_AwaitWork) isReply_Response() {}
 func (*Reply_SignalWorkflow) isReply_Response() {}
 
 func (*Reply_RecordSpend) isReply_Response() {}
+
+func (*Reply_SaveCheckpoint) isReply_Response() {}
+
+func (*Reply_LoadCheckpoint) isReply_Response() {}
+
+func (*Reply_DeclarePlan) isReply_Response() {}
+
+func (*Reply_Rewind) isReply_Response() {}
+
+func (*Reply_RecordRestore) isReply_Response() {}
 
 // A Refusal is an error on an Attach stream.
 type Refusal struct {
@@ -790,12 +960,13 @@ var File_stepkeep_v1_agent_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/agent.proto\x12\vstepkeep.v1\x1a\x18stepkeep/v1/budget.proto\x1a\x18stepkeep/v1/reason.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x18stepkeep/v1/worker.proto\x1a\x1astepkeep/v1/workflow.proto\"8\n" +
+	"\x17stepkeep/v1/agent.proto\x12\vstepkeep.v1\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/reason.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x18stepkeep/v1/worker.proto\x1a\x1astepkeep/v1/workflow.proto\"8\n" +
 	"\rAttachRequest\x12'\n" +
 	"\x05calls\x18\x01 \x03(\v2\x11.stepkeep.v1.CallR\x05calls\"e\n" +
 	"\x0eAttachResponse\x12,\n" +
 	"\areplies\x18\x01 \x03(\v2\x12.stepkeep.v1.ReplyR\areplies\x12%\n" +
-	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xdd\a\n" +
+	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xc3\n" +
+	"\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
 	"\aabandon\x18\x02 \x01(\bH\x00R\aabandon\x12G\n" +
@@ -817,8 +988,14 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"await_work\x18\r \x01(\v2\x1d.stepkeep.v1.AwaitWorkRequestH\x00R\tawaitWork\x12M\n" +
 	"\x0fsignal_workflow\x18\x0e \x01(\v2\".stepkeep.v1.SignalWorkflowRequestH\x00R\x0esignalWorkflow\x12D\n" +
-	"\frecord_spend\x18\x0f \x01(\v2\x1f.stepkeep.v1.RecordSpendRequestH\x00R\vrecordSpendB\t\n" +
-	"\arequest\"\x82\b\n" +
+	"\frecord_spend\x18\x0f \x01(\v2\x1f.stepkeep.v1.RecordSpendRequestH\x00R\vrecordSpend\x12M\n" +
+	"\x0fsave_checkpoint\x18\x10 \x01(\v2\".stepkeep.v1.SaveCheckpointRequestH\x00R\x0esaveCheckpoint\x12M\n" +
+	"\x0fload_checkpoint\x18\x11 \x01(\v2\".stepkeep.v1.LoadCheckpointRequestH\x00R\x0eloadCheckpoint\x12D\n" +
+	"\fdeclare_plan\x18\x12 \x01(\v2\x1f.stepkeep.v1.DeclarePlanRequestH\x00R\vdeclarePlan\x124\n" +
+	"\x06rewind\x18\x13 \x01(\v2\x1a.stepkeep.v1.RewindRequestH\x00R\x06rewind\x12J\n" +
+	"\x0erecord_restore\x18\x14 \x01(\v2!.stepkeep.v1.RecordRestoreRequestH\x00R\rrecordRestoreB\t\n" +
+	"\arequest\"\xed\n" +
+	"\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.stepkeep.v1.RefusalH\x00R\arefusal\x12H\n" +
@@ -840,15 +1017,19 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"await_work\x18\r \x01(\v2\x1e.stepkeep.v1.AwaitWorkResponseH\x00R\tawaitWork\x12N\n" +
 	"\x0fsignal_workflow\x18\x0e \x01(\v2#.stepkeep.v1.SignalWorkflowResponseH\x00R\x0esignalWorkflow\x12E\n" +
-	"\frecord_spend\x18\x0f \x01(\v2 .stepkeep.v1.RecordSpendResponseH\x00R\vrecordSpendB\n" +
+	"\frecord_spend\x18\x0f \x01(\v2 .stepkeep.v1.RecordSpendResponseH\x00R\vrecordSpend\x12N\n" +
+	"\x0fsave_checkpoint\x18\x10 \x01(\v2#.stepkeep.v1.SaveCheckpointResponseH\x00R\x0esaveCheckpoint\x12N\n" +
+	"\x0fload_checkpoint\x18\x11 \x01(\v2#.stepkeep.v1.LoadCheckpointResponseH\x00R\x0eloadCheckpoint\x12E\n" +
+	"\fdeclare_plan\x18\x12 \x01(\v2 .stepkeep.v1.DeclarePlanResponseH\x00R\vdeclarePlan\x125\n" +
+	"\x06rewind\x18\x13 \x01(\v2\x1b.stepkeep.v1.RewindResponseH\x00R\x06rewind\x12K\n" +
+	"\x0erecord_restore\x18\x14 \x01(\v2\".stepkeep.v1.RecordRestoreResponseH\x00R\rrecordRestoreB\n" +
 	"\n" +
 	"\bresponse\"\x8a\x01\n" +
 	"\aRefusal\x12+\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x13.stepkeep.v1.ReasonR\x06reason\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x128\n" +
 	"\vpark_reason\x18\x03 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\n" +
-	"parkReason2\xaa\n" +
-	"\n" +
+	"parkReason2\xcd\r\n" +
 	"\fAgentService\x12S\n" +
 	"\fOpenWorkflow\x12 .stepkeep.v1.OpenWorkflowRequest\x1a!.stepkeep.v1.OpenWorkflowResponse\x12J\n" +
 	"\tBeginStep\x12\x1d.stepkeep.v1.BeginStepRequest\x1a\x1e.stepkeep.v1.BeginStepResponse\x12M\n" +
@@ -864,7 +1045,12 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\rStartWorkflow\x12!.stepkeep.v1.StartWorkflowRequest\x1a\".stepkeep.v1.StartWorkflowResponse\x12J\n" +
 	"\tAwaitWork\x12\x1d.stepkeep.v1.AwaitWorkRequest\x1a\x1e.stepkeep.v1.AwaitWorkResponse\x12Y\n" +
 	"\x0eSignalWorkflow\x12\".stepkeep.v1.SignalWorkflowRequest\x1a#.stepkeep.v1.SignalWorkflowResponse\x12P\n" +
-	"\vRecordSpend\x12\x1f.stepkeep.v1.RecordSpendRequest\x1a .stepkeep.v1.RecordSpendResponse\x12L\n" +
+	"\vRecordSpend\x12\x1f.stepkeep.v1.RecordSpendRequest\x1a .stepkeep.v1.RecordSpendResponse\x12Y\n" +
+	"\x0eSaveCheckpoint\x12\".stepkeep.v1.SaveCheckpointRequest\x1a#.stepkeep.v1.SaveCheckpointResponse\x12Y\n" +
+	"\x0eLoadCheckpoint\x12\".stepkeep.v1.LoadCheckpointRequest\x1a#.stepkeep.v1.LoadCheckpointResponse\x12P\n" +
+	"\vDeclarePlan\x12\x1f.stepkeep.v1.DeclarePlanRequest\x1a .stepkeep.v1.DeclarePlanResponse\x12A\n" +
+	"\x06Rewind\x12\x1a.stepkeep.v1.RewindRequest\x1a\x1b.stepkeep.v1.RewindResponse\x12V\n" +
+	"\rRecordRestore\x12!.stepkeep.v1.RecordRestoreRequest\x1a\".stepkeep.v1.RecordRestoreResponse\x12L\n" +
 	"\tWriteBlob\x12\x1d.stepkeep.v1.WriteBlobRequest\x1a\x1e.stepkeep.v1.WriteBlobResponse(\x01\x12I\n" +
 	"\bReadBlob\x12\x1c.stepkeep.v1.ReadBlobRequest\x1a\x1d.stepkeep.v1.ReadBlobResponse0\x01\x12E\n" +
 	"\x06Attach\x12\x1a.stepkeep.v1.AttachRequest\x1a\x1b.stepkeep.v1.AttachResponse(\x010\x01B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
@@ -901,25 +1087,35 @@ var file_stepkeep_v1_agent_proto_goTypes = []any{
 	(*AwaitWorkRequest)(nil),       // 15: stepkeep.v1.AwaitWorkRequest
 	(*SignalWorkflowRequest)(nil),  // 16: stepkeep.v1.SignalWorkflowRequest
 	(*RecordSpendRequest)(nil),     // 17: stepkeep.v1.RecordSpendRequest
-	(*OpenWorkflowResponse)(nil),   // 18: stepkeep.v1.OpenWorkflowResponse
-	(*BeginStepResponse)(nil),      // 19: stepkeep.v1.BeginStepResponse
-	(*FinishStepResponse)(nil),     // 20: stepkeep.v1.FinishStepResponse
-	(*CloseWorkflowResponse)(nil),  // 21: stepkeep.v1.CloseWorkflowResponse
-	(*RenewLeaseResponse)(nil),     // 22: stepkeep.v1.RenewLeaseResponse
-	(*ReportProgressResponse)(nil), // 23: stepkeep.v1.ReportProgressResponse
-	(*ReadOutcomesResponse)(nil),   // 24: stepkeep.v1.ReadOutcomesResponse
-	(*AwaitStepResponse)(nil),      // 25: stepkeep.v1.AwaitStepResponse
-	(*AwaitWorkflowResponse)(nil),  // 26: stepkeep.v1.AwaitWorkflowResponse
-	(*StartWorkflowResponse)(nil),  // 27: stepkeep.v1.StartWorkflowResponse
-	(*AwaitWorkResponse)(nil),      // 28: stepkeep.v1.AwaitWorkResponse
-	(*SignalWorkflowResponse)(nil), // 29: stepkeep.v1.SignalWorkflowResponse
-	(*RecordSpendResponse)(nil),    // 30: stepkeep.v1.RecordSpendResponse
-	(Reason)(0),                    // 31: stepkeep.v1.Reason
-	(ParkReason)(0),                // 32: stepkeep.v1.ParkReason
-	(*WriteBlobRequest)(nil),       // 33: stepkeep.v1.WriteBlobRequest
-	(*ReadBlobRequest)(nil),        // 34: stepkeep.v1.ReadBlobRequest
-	(*WriteBlobResponse)(nil),      // 35: stepkeep.v1.WriteBlobResponse
-	(*ReadBlobResponse)(nil),       // 36: stepkeep.v1.ReadBlobResponse
+	(*SaveCheckpointRequest)(nil),  // 18: stepkeep.v1.SaveCheckpointRequest
+	(*LoadCheckpointRequest)(nil),  // 19: stepkeep.v1.LoadCheckpointRequest
+	(*DeclarePlanRequest)(nil),     // 20: stepkeep.v1.DeclarePlanRequest
+	(*RewindRequest)(nil),          // 21: stepkeep.v1.RewindRequest
+	(*RecordRestoreRequest)(nil),   // 22: stepkeep.v1.RecordRestoreRequest
+	(*OpenWorkflowResponse)(nil),   // 23: stepkeep.v1.OpenWorkflowResponse
+	(*BeginStepResponse)(nil),      // 24: stepkeep.v1.BeginStepResponse
+	(*FinishStepResponse)(nil),     // 25: stepkeep.v1.FinishStepResponse
+	(*CloseWorkflowResponse)(nil),  // 26: stepkeep.v1.CloseWorkflowResponse
+	(*RenewLeaseResponse)(nil),     // 27: stepkeep.v1.RenewLeaseResponse
+	(*ReportProgressResponse)(nil), // 28: stepkeep.v1.ReportProgressResponse
+	(*ReadOutcomesResponse)(nil),   // 29: stepkeep.v1.ReadOutcomesResponse
+	(*AwaitStepResponse)(nil),      // 30: stepkeep.v1.AwaitStepResponse
+	(*AwaitWorkflowResponse)(nil),  // 31: stepkeep.v1.AwaitWorkflowResponse
+	(*StartWorkflowResponse)(nil),  // 32: stepkeep.v1.StartWorkflowResponse
+	(*AwaitWorkResponse)(nil),      // 33: stepkeep.v1.AwaitWorkResponse
+	(*SignalWorkflowResponse)(nil), // 34: stepkeep.v1.SignalWorkflowResponse
+	(*RecordSpendResponse)(nil),    // 35: stepkeep.v1.RecordSpendResponse
+	(*SaveCheckpointResponse)(nil), // 36: stepkeep.v1.SaveCheckpointResponse
+	(*LoadCheckpointResponse)(nil), // 37: stepkeep.v1.LoadCheckpointResponse
+	(*DeclarePlanResponse)(nil),    // 38: stepkeep.v1.DeclarePlanResponse
+	(*RewindResponse)(nil),         // 39: stepkeep.v1.RewindResponse
+	(*RecordRestoreResponse)(nil),  // 40: stepkeep.v1.RecordRestoreResponse
+	(Reason)(0),                    // 41: stepkeep.v1.Reason
+	(ParkReason)(0),                // 42: stepkeep.v1.ParkReason
+	(*WriteBlobRequest)(nil),       // 43: stepkeep.v1.WriteBlobRequest
+	(*ReadBlobRequest)(nil),        // 44: stepkeep.v1.ReadBlobRequest
+	(*WriteBlobResponse)(nil),      // 45: stepkeep.v1.WriteBlobResponse
+	(*ReadBlobResponse)(nil),       // 46: stepkeep.v1.ReadBlobResponse
 }
 var file_stepkeep_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: stepkeep.v1.AttachRequest.calls:type_name -> stepkeep.v1.Call
@@ -937,59 +1133,79 @@ var file_stepkeep_v1_agent_proto_depIdxs = []int32{
 	15, // 12: stepkeep.v1.Call.await_work:type_name -> stepkeep.v1.AwaitWorkRequest
 	16, // 13: stepkeep.v1.Call.signal_workflow:type_name -> stepkeep.v1.SignalWorkflowRequest
 	17, // 14: stepkeep.v1.Call.record_spend:type_name -> stepkeep.v1.RecordSpendRequest
-	4,  // 15: stepkeep.v1.Reply.refusal:type_name -> stepkeep.v1.Refusal
-	18, // 16: stepkeep.v1.Reply.open_workflow:type_name -> stepkeep.v1.OpenWorkflowResponse
-	19, // 17: stepkeep.v1.Reply.begin_step:type_name -> stepkeep.v1.BeginStepResponse
-	20, // 18: stepkeep.v1.Reply.finish_step:type_name -> stepkeep.v1.FinishStepResponse
-	21, // 19: stepkeep.v1.Reply.close_workflow:type_name -> stepkeep.v1.CloseWorkflowResponse
-	22, // 20: stepkeep.v1.Reply.renew_lease:type_name -> stepkeep.v1.RenewLeaseResponse
-	23, // 21: stepkeep.v1.Reply.report_progress:type_name -> stepkeep.v1.ReportProgressResponse
-	24, // 22: stepkeep.v1.Reply.read_outcomes:type_name -> stepkeep.v1.ReadOutcomesResponse
-	25, // 23: stepkeep.v1.Reply.await_step:type_name -> stepkeep.v1.AwaitStepResponse
-	26, // 24: stepkeep.v1.Reply.await_workflow:type_name -> stepkeep.v1.AwaitWorkflowResponse
-	27, // 25: stepkeep.v1.Reply.start_workflow:type_name -> stepkeep.v1.StartWorkflowResponse
-	28, // 26: stepkeep.v1.Reply.await_work:type_name -> stepkeep.v1.AwaitWorkResponse
-	29, // 27: stepkeep.v1.Reply.signal_workflow:type_name -> stepkeep.v1.SignalWorkflowResponse
-	30, // 28: stepkeep.v1.Reply.record_spend:type_name -> stepkeep.v1.RecordSpendResponse
-	31, // 29: stepkeep.v1.Refusal.reason:type_name -> stepkeep.v1.Reason
-	32, // 30: stepkeep.v1.Refusal.park_reason:type_name -> stepkeep.v1.ParkReason
-	5,  // 31: stepkeep.v1.AgentService.OpenWorkflow:input_type -> stepkeep.v1.OpenWorkflowRequest
-	6,  // 32: stepkeep.v1.AgentService.BeginStep:input_type -> stepkeep.v1.BeginStepRequest
-	7,  // 33: stepkeep.v1.AgentService.FinishStep:input_type -> stepkeep.v1.FinishStepRequest
-	8,  // 34: stepkeep.v1.AgentService.CloseWorkflow:input_type -> stepkeep.v1.CloseWorkflowRequest
-	9,  // 35: stepkeep.v1.AgentService.RenewLease:input_type -> stepkeep.v1.RenewLeaseRequest
-	10, // 36: stepkeep.v1.AgentService.ReportProgress:input_type -> stepkeep.v1.ReportProgressRequest
-	11, // 37: stepkeep.v1.AgentService.ReadOutcomes:input_type -> stepkeep.v1.ReadOutcomesRequest
-	12, // 38: stepkeep.v1.AgentService.AwaitStep:input_type -> stepkeep.v1.AwaitStepRequest
-	13, // 39: stepkeep.v1.AgentService.AwaitWorkflow:input_type -> stepkeep.v1.AwaitWorkflowRequest
-	14, // 40: stepkeep.v1.AgentService.StartWorkflow:input_type -> stepkeep.v1.StartWorkflowRequest
-	15, // 41: stepkeep.v1.AgentService.AwaitWork:input_type -> stepkeep.v1.AwaitWorkRequest
-	16, // 42: stepkeep.v1.AgentService.SignalWorkflow:input_type -> stepkeep.v1.SignalWorkflowRequest
-	17, // 43: stepkeep.v1.AgentService.RecordSpend:input_type -> stepkeep.v1.RecordSpendRequest
-	33, // 44: stepkeep.v1.AgentService.WriteBlob:input_type -> stepkeep.v1.WriteBlobRequest
-	34, // 45: stepkeep.v1.AgentService.ReadBlob:input_type -> stepkeep.v1.ReadBlobRequest
-	0,  // 46: stepkeep.v1.AgentService.Attach:input_type -> stepkeep.v1.AttachRequest
-	18, // 47: stepkeep.v1.AgentService.OpenWorkflow:output_type -> stepkeep.v1.OpenWorkflowResponse
-	19, // 48: stepkeep.v1.AgentService.BeginStep:output_type -> stepkeep.v1.BeginStepResponse
-	20, // 49: stepkeep.v1.AgentService.FinishStep:output_type -> stepkeep.v1.FinishStepResponse
-	21, // 50: stepkeep.v1.AgentService.CloseWorkflow:output_type -> stepkeep.v1.CloseWorkflowResponse
-	22, // 51: stepkeep.v1.AgentService.RenewLease:output_type -> stepkeep.v1.RenewLeaseResponse
-	23, // 52: stepkeep.v1.AgentService.ReportProgress:output_type -> stepkeep.v1.ReportProgressResponse
-	24, // 53: stepkeep.v1.AgentService.ReadOutcomes:output_type -> stepkeep.v1.ReadOutcomesResponse
-	25, // 54: stepkeep.v1.AgentService.AwaitStep:output_type -> stepkeep.v1.AwaitStepResponse
-	26, // 55: stepkeep.v1.AgentService.AwaitWorkflow:output_type -> stepkeep.v1.AwaitWorkflowResponse
-	27, // 56: stepkeep.v1.AgentService.StartWorkflow:output_type -> stepkeep.v1.StartWorkflowResponse
-	28, // 57: stepkeep.v1.AgentService.AwaitWork:output_type -> stepkeep.v1.AwaitWorkResponse
-	29, // 58: stepkeep.v1.AgentService.SignalWorkflow:output_type -> stepkeep.v1.SignalWorkflowResponse
-	30, // 59: stepkeep.v1.AgentService.RecordSpend:output_type -> stepkeep.v1.RecordSpendResponse
-	35, // 60: stepkeep.v1.AgentService.WriteBlob:output_type -> stepkeep.v1.WriteBlobResponse
-	36, // 61: stepkeep.v1.AgentService.ReadBlob:output_type -> stepkeep.v1.ReadBlobResponse
-	1,  // 62: stepkeep.v1.AgentService.Attach:output_type -> stepkeep.v1.AttachResponse
-	47, // [47:63] is the sub-list for method output_type
-	31, // [31:47] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	18, // 15: stepkeep.v1.Call.save_checkpoint:type_name -> stepkeep.v1.SaveCheckpointRequest
+	19, // 16: stepkeep.v1.Call.load_checkpoint:type_name -> stepkeep.v1.LoadCheckpointRequest
+	20, // 17: stepkeep.v1.Call.declare_plan:type_name -> stepkeep.v1.DeclarePlanRequest
+	21, // 18: stepkeep.v1.Call.rewind:type_name -> stepkeep.v1.RewindRequest
+	22, // 19: stepkeep.v1.Call.record_restore:type_name -> stepkeep.v1.RecordRestoreRequest
+	4,  // 20: stepkeep.v1.Reply.refusal:type_name -> stepkeep.v1.Refusal
+	23, // 21: stepkeep.v1.Reply.open_workflow:type_name -> stepkeep.v1.OpenWorkflowResponse
+	24, // 22: stepkeep.v1.Reply.begin_step:type_name -> stepkeep.v1.BeginStepResponse
+	25, // 23: stepkeep.v1.Reply.finish_step:type_name -> stepkeep.v1.FinishStepResponse
+	26, // 24: stepkeep.v1.Reply.close_workflow:type_name -> stepkeep.v1.CloseWorkflowResponse
+	27, // 25: stepkeep.v1.Reply.renew_lease:type_name -> stepkeep.v1.RenewLeaseResponse
+	28, // 26: stepkeep.v1.Reply.report_progress:type_name -> stepkeep.v1.ReportProgressResponse
+	29, // 27: stepkeep.v1.Reply.read_outcomes:type_name -> stepkeep.v1.ReadOutcomesResponse
+	30, // 28: stepkeep.v1.Reply.await_step:type_name -> stepkeep.v1.AwaitStepResponse
+	31, // 29: stepkeep.v1.Reply.await_workflow:type_name -> stepkeep.v1.AwaitWorkflowResponse
+	32, // 30: stepkeep.v1.Reply.start_workflow:type_name -> stepkeep.v1.StartWorkflowResponse
+	33, // 31: stepkeep.v1.Reply.await_work:type_name -> stepkeep.v1.AwaitWorkResponse
+	34, // 32: stepkeep.v1.Reply.signal_workflow:type_name -> stepkeep.v1.SignalWorkflowResponse
+	35, // 33: stepkeep.v1.Reply.record_spend:type_name -> stepkeep.v1.RecordSpendResponse
+	36, // 34: stepkeep.v1.Reply.save_checkpoint:type_name -> stepkeep.v1.SaveCheckpointResponse
+	37, // 35: stepkeep.v1.Reply.load_checkpoint:type_name -> stepkeep.v1.LoadCheckpointResponse
+	38, // 36: stepkeep.v1.Reply.declare_plan:type_name -> stepkeep.v1.DeclarePlanResponse
+	39, // 37: stepkeep.v1.Reply.rewind:type_name -> stepkeep.v1.RewindResponse
+	40, // 38: stepkeep.v1.Reply.record_restore:type_name -> stepkeep.v1.RecordRestoreResponse
+	41, // 39: stepkeep.v1.Refusal.reason:type_name -> stepkeep.v1.Reason
+	42, // 40: stepkeep.v1.Refusal.park_reason:type_name -> stepkeep.v1.ParkReason
+	5,  // 41: stepkeep.v1.AgentService.OpenWorkflow:input_type -> stepkeep.v1.OpenWorkflowRequest
+	6,  // 42: stepkeep.v1.AgentService.BeginStep:input_type -> stepkeep.v1.BeginStepRequest
+	7,  // 43: stepkeep.v1.AgentService.FinishStep:input_type -> stepkeep.v1.FinishStepRequest
+	8,  // 44: stepkeep.v1.AgentService.CloseWorkflow:input_type -> stepkeep.v1.CloseWorkflowRequest
+	9,  // 45: stepkeep.v1.AgentService.RenewLease:input_type -> stepkeep.v1.RenewLeaseRequest
+	10, // 46: stepkeep.v1.AgentService.ReportProgress:input_type -> stepkeep.v1.ReportProgressRequest
+	11, // 47: stepkeep.v1.AgentService.ReadOutcomes:input_type -> stepkeep.v1.ReadOutcomesRequest
+	12, // 48: stepkeep.v1.AgentService.AwaitStep:input_type -> stepkeep.v1.AwaitStepRequest
+	13, // 49: stepkeep.v1.AgentService.AwaitWorkflow:input_type -> stepkeep.v1.AwaitWorkflowRequest
+	14, // 50: stepkeep.v1.AgentService.StartWorkflow:input_type -> stepkeep.v1.StartWorkflowRequest
+	15, // 51: stepkeep.v1.AgentService.AwaitWork:input_type -> stepkeep.v1.AwaitWorkRequest
+	16, // 52: stepkeep.v1.AgentService.SignalWorkflow:input_type -> stepkeep.v1.SignalWorkflowRequest
+	17, // 53: stepkeep.v1.AgentService.RecordSpend:input_type -> stepkeep.v1.RecordSpendRequest
+	18, // 54: stepkeep.v1.AgentService.SaveCheckpoint:input_type -> stepkeep.v1.SaveCheckpointRequest
+	19, // 55: stepkeep.v1.AgentService.LoadCheckpoint:input_type -> stepkeep.v1.LoadCheckpointRequest
+	20, // 56: stepkeep.v1.AgentService.DeclarePlan:input_type -> stepkeep.v1.DeclarePlanRequest
+	21, // 57: stepkeep.v1.AgentService.Rewind:input_type -> stepkeep.v1.RewindRequest
+	22, // 58: stepkeep.v1.AgentService.RecordRestore:input_type -> stepkeep.v1.RecordRestoreRequest
+	43, // 59: stepkeep.v1.AgentService.WriteBlob:input_type -> stepkeep.v1.WriteBlobRequest
+	44, // 60: stepkeep.v1.AgentService.ReadBlob:input_type -> stepkeep.v1.ReadBlobRequest
+	0,  // 61: stepkeep.v1.AgentService.Attach:input_type -> stepkeep.v1.AttachRequest
+	23, // 62: stepkeep.v1.AgentService.OpenWorkflow:output_type -> stepkeep.v1.OpenWorkflowResponse
+	24, // 63: stepkeep.v1.AgentService.BeginStep:output_type -> stepkeep.v1.BeginStepResponse
+	25, // 64: stepkeep.v1.AgentService.FinishStep:output_type -> stepkeep.v1.FinishStepResponse
+	26, // 65: stepkeep.v1.AgentService.CloseWorkflow:output_type -> stepkeep.v1.CloseWorkflowResponse
+	27, // 66: stepkeep.v1.AgentService.RenewLease:output_type -> stepkeep.v1.RenewLeaseResponse
+	28, // 67: stepkeep.v1.AgentService.ReportProgress:output_type -> stepkeep.v1.ReportProgressResponse
+	29, // 68: stepkeep.v1.AgentService.ReadOutcomes:output_type -> stepkeep.v1.ReadOutcomesResponse
+	30, // 69: stepkeep.v1.AgentService.AwaitStep:output_type -> stepkeep.v1.AwaitStepResponse
+	31, // 70: stepkeep.v1.AgentService.AwaitWorkflow:output_type -> stepkeep.v1.AwaitWorkflowResponse
+	32, // 71: stepkeep.v1.AgentService.StartWorkflow:output_type -> stepkeep.v1.StartWorkflowResponse
+	33, // 72: stepkeep.v1.AgentService.AwaitWork:output_type -> stepkeep.v1.AwaitWorkResponse
+	34, // 73: stepkeep.v1.AgentService.SignalWorkflow:output_type -> stepkeep.v1.SignalWorkflowResponse
+	35, // 74: stepkeep.v1.AgentService.RecordSpend:output_type -> stepkeep.v1.RecordSpendResponse
+	36, // 75: stepkeep.v1.AgentService.SaveCheckpoint:output_type -> stepkeep.v1.SaveCheckpointResponse
+	37, // 76: stepkeep.v1.AgentService.LoadCheckpoint:output_type -> stepkeep.v1.LoadCheckpointResponse
+	38, // 77: stepkeep.v1.AgentService.DeclarePlan:output_type -> stepkeep.v1.DeclarePlanResponse
+	39, // 78: stepkeep.v1.AgentService.Rewind:output_type -> stepkeep.v1.RewindResponse
+	40, // 79: stepkeep.v1.AgentService.RecordRestore:output_type -> stepkeep.v1.RecordRestoreResponse
+	45, // 80: stepkeep.v1.AgentService.WriteBlob:output_type -> stepkeep.v1.WriteBlobResponse
+	46, // 81: stepkeep.v1.AgentService.ReadBlob:output_type -> stepkeep.v1.ReadBlobResponse
+	1,  // 82: stepkeep.v1.AgentService.Attach:output_type -> stepkeep.v1.AttachResponse
+	62, // [62:83] is the sub-list for method output_type
+	41, // [41:62] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_agent_proto_init() }
@@ -998,7 +1214,11 @@ func file_stepkeep_v1_agent_proto_init() {
 		return
 	}
 	file_stepkeep_v1_budget_proto_init()
+	file_stepkeep_v1_checkpoint_proto_init()
+	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_reason_proto_init()
+	file_stepkeep_v1_restore_proto_init()
+	file_stepkeep_v1_rewind_proto_init()
 	file_stepkeep_v1_signal_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()
@@ -1019,6 +1239,11 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Call_AwaitWork)(nil),
 		(*Call_SignalWorkflow)(nil),
 		(*Call_RecordSpend)(nil),
+		(*Call_SaveCheckpoint)(nil),
+		(*Call_LoadCheckpoint)(nil),
+		(*Call_DeclarePlan)(nil),
+		(*Call_Rewind)(nil),
+		(*Call_RecordRestore)(nil),
 	}
 	file_stepkeep_v1_agent_proto_msgTypes[3].OneofWrappers = []any{
 		(*Reply_Refusal)(nil),
@@ -1035,6 +1260,11 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Reply_AwaitWork)(nil),
 		(*Reply_SignalWorkflow)(nil),
 		(*Reply_RecordSpend)(nil),
+		(*Reply_SaveCheckpoint)(nil),
+		(*Reply_LoadCheckpoint)(nil),
+		(*Reply_DeclarePlan)(nil),
+		(*Reply_Rewind)(nil),
+		(*Reply_RecordRestore)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -32,6 +32,11 @@ const (
 	AgentService_AwaitWork_FullMethodName      = "/stepkeep.v1.AgentService/AwaitWork"
 	AgentService_SignalWorkflow_FullMethodName = "/stepkeep.v1.AgentService/SignalWorkflow"
 	AgentService_RecordSpend_FullMethodName    = "/stepkeep.v1.AgentService/RecordSpend"
+	AgentService_SaveCheckpoint_FullMethodName = "/stepkeep.v1.AgentService/SaveCheckpoint"
+	AgentService_LoadCheckpoint_FullMethodName = "/stepkeep.v1.AgentService/LoadCheckpoint"
+	AgentService_DeclarePlan_FullMethodName    = "/stepkeep.v1.AgentService/DeclarePlan"
+	AgentService_Rewind_FullMethodName         = "/stepkeep.v1.AgentService/Rewind"
+	AgentService_RecordRestore_FullMethodName  = "/stepkeep.v1.AgentService/RecordRestore"
 	AgentService_WriteBlob_FullMethodName      = "/stepkeep.v1.AgentService/WriteBlob"
 	AgentService_ReadBlob_FullMethodName       = "/stepkeep.v1.AgentService/ReadBlob"
 	AgentService_Attach_FullMethodName         = "/stepkeep.v1.AgentService/Attach"
@@ -73,6 +78,16 @@ type AgentServiceClient interface {
 	SignalWorkflow(ctx context.Context, in *SignalWorkflowRequest, opts ...grpc.CallOption) (*SignalWorkflowResponse, error)
 	// Adds to what a workflow has spent.
 	RecordSpend(ctx context.Context, in *RecordSpendRequest, opts ...grpc.CallOption) (*RecordSpendResponse, error)
+	// Saves a checkpoint, or returns the one that its step has saved.
+	SaveCheckpoint(ctx context.Context, in *SaveCheckpointRequest, opts ...grpc.CallOption) (*SaveCheckpointResponse, error)
+	// Returns the state to go on from.
+	LoadCheckpoint(ctx context.Context, in *LoadCheckpointRequest, opts ...grpc.CallOption) (*LoadCheckpointResponse, error)
+	// Says what a workflow is for, and which checkpoints it must have verified.
+	DeclarePlan(ctx context.Context, in *DeclarePlanRequest, opts ...grpc.CallOption) (*DeclarePlanResponse, error)
+	// Takes the caller's workflow back to a checkpoint.
+	Rewind(ctx context.Context, in *RewindRequest, opts ...grpc.CallOption) (*RewindResponse, error)
+	// Records how far a restore is.
+	RecordRestore(ctx context.Context, in *RecordRestoreRequest, opts ...grpc.CallOption) (*RecordRestoreResponse, error)
 	// Stores a value that is too large for one message.
 	WriteBlob(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBlobRequest, WriteBlobResponse], error)
 	// Reads a value that is too large for one message.
@@ -220,6 +235,56 @@ func (c *agentServiceClient) RecordSpend(ctx context.Context, in *RecordSpendReq
 	return out, nil
 }
 
+func (c *agentServiceClient) SaveCheckpoint(ctx context.Context, in *SaveCheckpointRequest, opts ...grpc.CallOption) (*SaveCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(SaveCheckpointResponse)
+	err := c.cc.Invoke(ctx, AgentService_SaveCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) LoadCheckpoint(ctx context.Context, in *LoadCheckpointRequest, opts ...grpc.CallOption) (*LoadCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LoadCheckpointResponse)
+	err := c.cc.Invoke(ctx, AgentService_LoadCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) DeclarePlan(ctx context.Context, in *DeclarePlanRequest, opts ...grpc.CallOption) (*DeclarePlanResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(DeclarePlanResponse)
+	err := c.cc.Invoke(ctx, AgentService_DeclarePlan_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) Rewind(ctx context.Context, in *RewindRequest, opts ...grpc.CallOption) (*RewindResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RewindResponse)
+	err := c.cc.Invoke(ctx, AgentService_Rewind_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *agentServiceClient) RecordRestore(ctx context.Context, in *RecordRestoreRequest, opts ...grpc.CallOption) (*RecordRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordRestoreResponse)
+	err := c.cc.Invoke(ctx, AgentService_RecordRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *agentServiceClient) WriteBlob(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[WriteBlobRequest, WriteBlobResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &AgentService_ServiceDesc.Streams[0], AgentService_WriteBlob_FullMethodName, cOpts...)
@@ -301,6 +366,16 @@ type AgentServiceServer interface {
 	SignalWorkflow(context.Context, *SignalWorkflowRequest) (*SignalWorkflowResponse, error)
 	// Adds to what a workflow has spent.
 	RecordSpend(context.Context, *RecordSpendRequest) (*RecordSpendResponse, error)
+	// Saves a checkpoint, or returns the one that its step has saved.
+	SaveCheckpoint(context.Context, *SaveCheckpointRequest) (*SaveCheckpointResponse, error)
+	// Returns the state to go on from.
+	LoadCheckpoint(context.Context, *LoadCheckpointRequest) (*LoadCheckpointResponse, error)
+	// Says what a workflow is for, and which checkpoints it must have verified.
+	DeclarePlan(context.Context, *DeclarePlanRequest) (*DeclarePlanResponse, error)
+	// Takes the caller's workflow back to a checkpoint.
+	Rewind(context.Context, *RewindRequest) (*RewindResponse, error)
+	// Records how far a restore is.
+	RecordRestore(context.Context, *RecordRestoreRequest) (*RecordRestoreResponse, error)
 	// Stores a value that is too large for one message.
 	WriteBlob(grpc.ClientStreamingServer[WriteBlobRequest, WriteBlobResponse]) error
 	// Reads a value that is too large for one message.
@@ -356,6 +431,21 @@ func (UnimplementedAgentServiceServer) SignalWorkflow(context.Context, *SignalWo
 }
 func (UnimplementedAgentServiceServer) RecordSpend(context.Context, *RecordSpendRequest) (*RecordSpendResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RecordSpend not implemented")
+}
+func (UnimplementedAgentServiceServer) SaveCheckpoint(context.Context, *SaveCheckpointRequest) (*SaveCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method SaveCheckpoint not implemented")
+}
+func (UnimplementedAgentServiceServer) LoadCheckpoint(context.Context, *LoadCheckpointRequest) (*LoadCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LoadCheckpoint not implemented")
+}
+func (UnimplementedAgentServiceServer) DeclarePlan(context.Context, *DeclarePlanRequest) (*DeclarePlanResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method DeclarePlan not implemented")
+}
+func (UnimplementedAgentServiceServer) Rewind(context.Context, *RewindRequest) (*RewindResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Rewind not implemented")
+}
+func (UnimplementedAgentServiceServer) RecordRestore(context.Context, *RecordRestoreRequest) (*RecordRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordRestore not implemented")
 }
 func (UnimplementedAgentServiceServer) WriteBlob(grpc.ClientStreamingServer[WriteBlobRequest, WriteBlobResponse]) error {
 	return status.Error(codes.Unimplemented, "method WriteBlob not implemented")
@@ -621,6 +711,96 @@ func _AgentService_RecordSpend_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _AgentService_SaveCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(SaveCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).SaveCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_SaveCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).SaveCheckpoint(ctx, req.(*SaveCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_LoadCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LoadCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).LoadCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_LoadCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).LoadCheckpoint(ctx, req.(*LoadCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_DeclarePlan_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(DeclarePlanRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).DeclarePlan(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_DeclarePlan_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).DeclarePlan(ctx, req.(*DeclarePlanRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_Rewind_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RewindRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).Rewind(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_Rewind_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).Rewind(ctx, req.(*RewindRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _AgentService_RecordRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(AgentServiceServer).RecordRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: AgentService_RecordRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(AgentServiceServer).RecordRestore(ctx, req.(*RecordRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _AgentService_WriteBlob_Handler(srv interface{}, stream grpc.ServerStream) error {
 	return srv.(AgentServiceServer).WriteBlob(&grpc.GenericServerStream[WriteBlobRequest, WriteBlobResponse]{ServerStream: stream})
 }
@@ -704,6 +884,26 @@ var AgentService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RecordSpend",
 			Handler:    _AgentService_RecordSpend_Handler,
+		},
+		{
+			MethodName: "SaveCheckpoint",
+			Handler:    _AgentService_SaveCheckpoint_Handler,
+		},
+		{
+			MethodName: "LoadCheckpoint",
+			Handler:    _AgentService_LoadCheckpoint_Handler,
+		},
+		{
+			MethodName: "DeclarePlan",
+			Handler:    _AgentService_DeclarePlan_Handler,
+		},
+		{
+			MethodName: "Rewind",
+			Handler:    _AgentService_Rewind_Handler,
+		},
+		{
+			MethodName: "RecordRestore",
+			Handler:    _AgentService_RecordRestore_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -37,6 +37,9 @@ const (
 	ApprovalKind_APPROVAL_KIND_REVIEW ApprovalKind = 3
 	// A step of its own, whose result is a person's answer.
 	ApprovalKind_APPROVAL_KIND_QUESTION ApprovalKind = 4
+	// A write to a governed namespace. Its action is a JSON object with namespace,
+	// key, base_version, delete and diff: a list of op, path, old and value.
+	ApprovalKind_APPROVAL_KIND_MEMORY ApprovalKind = 5
 )
 
 // Enum value maps for ApprovalKind.
@@ -47,6 +50,7 @@ var (
 		2: "APPROVAL_KIND_GATE",
 		3: "APPROVAL_KIND_REVIEW",
 		4: "APPROVAL_KIND_QUESTION",
+		5: "APPROVAL_KIND_MEMORY",
 	}
 	ApprovalKind_value = map[string]int32{
 		"APPROVAL_KIND_UNSPECIFIED": 0,
@@ -54,6 +58,7 @@ var (
 		"APPROVAL_KIND_GATE":        2,
 		"APPROVAL_KIND_REVIEW":      3,
 		"APPROVAL_KIND_QUESTION":    4,
+		"APPROVAL_KIND_MEMORY":      5,
 	}
 )
 
@@ -100,7 +105,8 @@ const (
 	ApprovalState_APPROVAL_STATE_EXPIRED ApprovalState = 4
 	// The workflow stopped waiting for it.
 	ApprovalState_APPROVAL_STATE_WITHDRAWN ApprovalState = 5
-	// It was approved too long before its step began, and was asked for again.
+	// It was approved too long before its step began, and was asked for again. Or
+	// it was a write to memory whose key had changed when the yes came.
 	ApprovalState_APPROVAL_STATE_STALE ApprovalState = 6
 )
 
@@ -309,7 +315,9 @@ type Approval struct {
 	// Who decided.
 	DecidedBy string `protobuf:"bytes,11,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	// Why.
-	Reason        string `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,12,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Whether a rewind has set it aside, so that it serves no step.
+	SetAside      bool `protobuf:"varint,13,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -426,6 +434,13 @@ func (x *Approval) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *Approval) GetSetAside() bool {
+	if x != nil {
+		return x.SetAside
+	}
+	return false
 }
 
 // Asks for a page of pending approvals, oldest first.
@@ -816,7 +831,7 @@ const file_stepkeep_v1_approval_proto_rawDesc = "" +
 	"expires_in\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\texpiresIn\x126\n" +
 	"\tvalid_for\x18\x03 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\x12\x1f\n" +
 	"\vschema_json\x18\x04 \x01(\tR\n" +
-	"schemaJson\"\x94\x04\n" +
+	"schemaJson\"\xb1\x04\n" +
 	"\bApproval\x12\x1f\n" +
 	"\vapproval_id\x18\x01 \x01(\tR\n" +
 	"approvalId\x12\x1f\n" +
@@ -837,7 +852,8 @@ const file_stepkeep_v1_approval_proto_rawDesc = "" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\tstaleTime\x12\x1d\n" +
 	"\n" +
 	"decided_by\x18\v \x01(\tR\tdecidedBy\x12\x16\n" +
-	"\x06reason\x18\f \x01(\tR\x06reason\"s\n" +
+	"\x06reason\x18\f \x01(\tR\x06reason\x12\x1b\n" +
+	"\tset_aside\x18\r \x01(\bR\bsetAside\"s\n" +
 	"\x14ListApprovalsRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1b\n" +
@@ -866,13 +882,14 @@ const file_stepkeep_v1_approval_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tR\x06reason\x12*\n" +
 	"\x06answer\x18\x05 \x01(\v2\x12.stepkeep.v1.ValueR\x06answer\"K\n" +
 	"\x16DecideApprovalResponse\x121\n" +
-	"\bapproval\x18\x01 \x01(\v2\x15.stepkeep.v1.ApprovalR\bapproval*\x96\x01\n" +
+	"\bapproval\x18\x01 \x01(\v2\x15.stepkeep.v1.ApprovalR\bapproval*\xb0\x01\n" +
 	"\fApprovalKind\x12\x1d\n" +
 	"\x19APPROVAL_KIND_UNSPECIFIED\x10\x00\x12\x19\n" +
 	"\x15APPROVAL_KIND_REQUEST\x10\x01\x12\x16\n" +
 	"\x12APPROVAL_KIND_GATE\x10\x02\x12\x18\n" +
 	"\x14APPROVAL_KIND_REVIEW\x10\x03\x12\x1a\n" +
-	"\x16APPROVAL_KIND_QUESTION\x10\x04*\xd7\x01\n" +
+	"\x16APPROVAL_KIND_QUESTION\x10\x04\x12\x18\n" +
+	"\x14APPROVAL_KIND_MEMORY\x10\x05*\xd7\x01\n" +
 	"\rApprovalState\x12\x1e\n" +
 	"\x1aAPPROVAL_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16APPROVAL_STATE_PENDING\x10\x01\x12\x1b\n" +

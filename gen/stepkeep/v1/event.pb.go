@@ -96,6 +96,8 @@ const (
 	CloseCause_CLOSE_CAUSE_EXPIRED CloseCause = 4
 	// It was unloaded while it waited.
 	CloseCause_CLOSE_CAUSE_SUSPENDED CloseCause = 5
+	// The workflow was rewound.
+	CloseCause_CLOSE_CAUSE_REWOUND CloseCause = 6
 )
 
 // Enum value maps for CloseCause.
@@ -107,6 +109,7 @@ var (
 		3: "CLOSE_CAUSE_DISCONNECTED",
 		4: "CLOSE_CAUSE_EXPIRED",
 		5: "CLOSE_CAUSE_SUSPENDED",
+		6: "CLOSE_CAUSE_REWOUND",
 	}
 	CloseCause_value = map[string]int32{
 		"CLOSE_CAUSE_UNSPECIFIED":  0,
@@ -115,6 +118,7 @@ var (
 		"CLOSE_CAUSE_DISCONNECTED": 3,
 		"CLOSE_CAUSE_EXPIRED":      4,
 		"CLOSE_CAUSE_SUSPENDED":    5,
+		"CLOSE_CAUSE_REWOUND":      6,
 	}
 )
 
@@ -365,6 +369,22 @@ type Change struct {
 	//	*Change_BudgetSet
 	//	*Change_ErrandQueued
 	//	*Change_ErrandTried
+	//	*Change_CheckpointSaved
+	//	*Change_SnapshotTaken
+	//	*Change_EvidenceGiven
+	//	*Change_CheckpointAudited
+	//	*Change_PlanDeclared
+	//	*Change_StepsSetAside
+	//	*Change_EffectKept
+	//	*Change_EffectMet
+	//	*Change_NoteLeft
+	//	*Change_Rewound
+	//	*Change_RestoreOpened
+	//	*Change_EnvironmentRestored
+	//	*Change_ForkCopied
+	//	*Change_WriteStaged
+	//	*Change_MemoryWritten
+	//	*Change_GovernanceSet
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -632,6 +652,150 @@ func (x *Change) GetErrandTried() *ErrandTried {
 	return nil
 }
 
+func (x *Change) GetCheckpointSaved() *CheckpointSaved {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CheckpointSaved); ok {
+			return x.CheckpointSaved
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetSnapshotTaken() *SnapshotTaken {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_SnapshotTaken); ok {
+			return x.SnapshotTaken
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetEvidenceGiven() *EvidenceGiven {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EvidenceGiven); ok {
+			return x.EvidenceGiven
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetCheckpointAudited() *CheckpointAudited {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CheckpointAudited); ok {
+			return x.CheckpointAudited
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetPlanDeclared() *Plan {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_PlanDeclared); ok {
+			return x.PlanDeclared
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetStepsSetAside() *StepsSetAside {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_StepsSetAside); ok {
+			return x.StepsSetAside
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetEffectKept() *EffectKept {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EffectKept); ok {
+			return x.EffectKept
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetEffectMet() *EffectMet {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EffectMet); ok {
+			return x.EffectMet
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetNoteLeft() *NoteLeft {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_NoteLeft); ok {
+			return x.NoteLeft
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRewound() *Rewound {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_Rewound); ok {
+			return x.Rewound
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetRestoreOpened() *RestoreOpened {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_RestoreOpened); ok {
+			return x.RestoreOpened
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetEnvironmentRestored() *EnvironmentRestored {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EnvironmentRestored); ok {
+			return x.EnvironmentRestored
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetForkCopied() *ForkCopied {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_ForkCopied); ok {
+			return x.ForkCopied
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetWriteStaged() *WriteStaged {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_WriteStaged); ok {
+			return x.WriteStaged
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetMemoryWritten() *MemoryWritten {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_MemoryWritten); ok {
+			return x.MemoryWritten
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetGovernanceSet() *GovernanceSet {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_GovernanceSet); ok {
+			return x.GovernanceSet
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -761,6 +925,86 @@ type Change_ErrandTried struct {
 	ErrandTried *ErrandTried `protobuf:"bytes,26,opt,name=errand_tried,json=errandTried,proto3,oneof"`
 }
 
+type Change_CheckpointSaved struct {
+	// A checkpoint was saved.
+	CheckpointSaved *CheckpointSaved `protobuf:"bytes,27,opt,name=checkpoint_saved,json=checkpointSaved,proto3,oneof"`
+}
+
+type Change_SnapshotTaken struct {
+	// An environment was saved.
+	SnapshotTaken *SnapshotTaken `protobuf:"bytes,28,opt,name=snapshot_taken,json=snapshotTaken,proto3,oneof"`
+}
+
+type Change_EvidenceGiven struct {
+	// The executor offered evidence for a checkpoint.
+	EvidenceGiven *EvidenceGiven `protobuf:"bytes,29,opt,name=evidence_given,json=evidenceGiven,proto3,oneof"`
+}
+
+type Change_CheckpointAudited struct {
+	// A checkpoint was verified or rejected.
+	CheckpointAudited *CheckpointAudited `protobuf:"bytes,30,opt,name=checkpoint_audited,json=checkpointAudited,proto3,oneof"`
+}
+
+type Change_PlanDeclared struct {
+	// The plan became this.
+	PlanDeclared *Plan `protobuf:"bytes,31,opt,name=plan_declared,json=planDeclared,proto3,oneof"`
+}
+
+type Change_StepsSetAside struct {
+	// A rewind set steps aside.
+	StepsSetAside *StepsSetAside `protobuf:"bytes,32,opt,name=steps_set_aside,json=stepsSetAside,proto3,oneof"`
+}
+
+type Change_EffectKept struct {
+	// A rewind or a fork kept an effect.
+	EffectKept *EffectKept `protobuf:"bytes,33,opt,name=effect_kept,json=effectKept,proto3,oneof"`
+}
+
+type Change_EffectMet struct {
+	// A step met an effect that was kept.
+	EffectMet *EffectMet `protobuf:"bytes,34,opt,name=effect_met,json=effectMet,proto3,oneof"`
+}
+
+type Change_NoteLeft struct {
+	// A rewind left a note.
+	NoteLeft *NoteLeft `protobuf:"bytes,35,opt,name=note_left,json=noteLeft,proto3,oneof"`
+}
+
+type Change_Rewound struct {
+	// The workflow went back to a checkpoint, and a generation began.
+	Rewound *Rewound `protobuf:"bytes,36,opt,name=rewound,proto3,oneof"`
+}
+
+type Change_RestoreOpened struct {
+	// Environments are to be restored.
+	RestoreOpened *RestoreOpened `protobuf:"bytes,37,opt,name=restore_opened,json=restoreOpened,proto3,oneof"`
+}
+
+type Change_EnvironmentRestored struct {
+	// An environment was restored.
+	EnvironmentRestored *EnvironmentRestored `protobuf:"bytes,38,opt,name=environment_restored,json=environmentRestored,proto3,oneof"`
+}
+
+type Change_ForkCopied struct {
+	// A fork has been given more of the original.
+	ForkCopied *ForkCopied `protobuf:"bytes,39,opt,name=fork_copied,json=forkCopied,proto3,oneof"`
+}
+
+type Change_WriteStaged struct {
+	// A write to a governed namespace was staged.
+	WriteStaged *WriteStaged `protobuf:"bytes,40,opt,name=write_staged,json=writeStaged,proto3,oneof"`
+}
+
+type Change_MemoryWritten struct {
+	// In a namespace's history, a key changed.
+	MemoryWritten *MemoryWritten `protobuf:"bytes,41,opt,name=memory_written,json=memoryWritten,proto3,oneof"`
+}
+
+type Change_GovernanceSet struct {
+	// In a namespace's history, its governance was set.
+	GovernanceSet *GovernanceSet `protobuf:"bytes,42,opt,name=governance_set,json=governanceSet,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -811,6 +1055,38 @@ func (*Change_ErrandQueued) isChange_Kind() {}
 
 func (*Change_ErrandTried) isChange_Kind() {}
 
+func (*Change_CheckpointSaved) isChange_Kind() {}
+
+func (*Change_SnapshotTaken) isChange_Kind() {}
+
+func (*Change_EvidenceGiven) isChange_Kind() {}
+
+func (*Change_CheckpointAudited) isChange_Kind() {}
+
+func (*Change_PlanDeclared) isChange_Kind() {}
+
+func (*Change_StepsSetAside) isChange_Kind() {}
+
+func (*Change_EffectKept) isChange_Kind() {}
+
+func (*Change_EffectMet) isChange_Kind() {}
+
+func (*Change_NoteLeft) isChange_Kind() {}
+
+func (*Change_Rewound) isChange_Kind() {}
+
+func (*Change_RestoreOpened) isChange_Kind() {}
+
+func (*Change_EnvironmentRestored) isChange_Kind() {}
+
+func (*Change_ForkCopied) isChange_Kind() {}
+
+func (*Change_WriteStaged) isChange_Kind() {}
+
+func (*Change_MemoryWritten) isChange_Kind() {}
+
+func (*Change_GovernanceSet) isChange_Kind() {}
+
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -827,7 +1103,11 @@ type WorkflowCreated struct {
 	// When it is to start, if not at once.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// The workflow that started it, if one did.
-	Parent        *Parent `protobuf:"bytes,7,opt,name=parent,proto3" json:"parent,omitempty"`
+	Parent *Parent `protobuf:"bytes,7,opt,name=parent,proto3" json:"parent,omitempty"`
+	// What it is a copy of, if it is a fork.
+	Origin *Origin `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	// Whether it only holds a staged write to memory, and ends with that.
+	HoldsWrite    bool `protobuf:"varint,9,opt,name=holds_write,json=holdsWrite,proto3" json:"holds_write,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -909,6 +1189,20 @@ func (x *WorkflowCreated) GetParent() *Parent {
 		return x.Parent
 	}
 	return nil
+}
+
+func (x *WorkflowCreated) GetOrigin() *Origin {
+	if x != nil {
+		return x.Origin
+	}
+	return nil
+}
+
+func (x *WorkflowCreated) GetHoldsWrite() bool {
+	if x != nil {
+		return x.HoldsWrite
+	}
+	return false
 }
 
 // An execution took the lease.
@@ -1112,115 +1406,6 @@ func (*ExecutionReattached) Descriptor() ([]byte, []int) {
 	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{5}
 }
 
-// A Claim describes an attempt as it began.
-type Claim struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// The step.
-	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
-	// What sort of step it is.
-	Kind StepKind `protobuf:"varint,2,opt,name=kind,proto3,enum=stepkeep.v1.StepKind" json:"kind,omitempty"`
-	// The attempt's number.
-	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
-	// The hash of the step's input, if it has one.
-	InputHash []byte `protobuf:"bytes,4,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
-	// The step inside whose body it runs, if any.
-	ParentStepId string `protobuf:"bytes,5,opt,name=parent_step_id,json=parentStepId,proto3" json:"parent_step_id,omitempty"`
-	// When the attempt began, in nanoseconds since 1970.
-	BeginUnixNanos int64 `protobuf:"varint,6,opt,name=begin_unix_nanos,json=beginUnixNanos,proto3" json:"begin_unix_nanos,omitempty"`
-	// The sequence number of the newest event at that time.
-	BeginSequence uint64 `protobuf:"varint,7,opt,name=begin_sequence,json=beginSequence,proto3" json:"begin_sequence,omitempty"`
-	// Whether its parent's retry re-armed it, which resets its failures.
-	Rearmed       bool `protobuf:"varint,8,opt,name=rearmed,proto3" json:"rearmed,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Claim) Reset() {
-	*x = Claim{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[6]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Claim) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Claim) ProtoMessage() {}
-
-func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[6]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
-func (*Claim) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{6}
-}
-
-func (x *Claim) GetStepId() string {
-	if x != nil {
-		return x.StepId
-	}
-	return ""
-}
-
-func (x *Claim) GetKind() StepKind {
-	if x != nil {
-		return x.Kind
-	}
-	return StepKind_STEP_KIND_UNSPECIFIED
-}
-
-func (x *Claim) GetAttempt() uint32 {
-	if x != nil {
-		return x.Attempt
-	}
-	return 0
-}
-
-func (x *Claim) GetInputHash() []byte {
-	if x != nil {
-		return x.InputHash
-	}
-	return nil
-}
-
-func (x *Claim) GetParentStepId() string {
-	if x != nil {
-		return x.ParentStepId
-	}
-	return ""
-}
-
-func (x *Claim) GetBeginUnixNanos() int64 {
-	if x != nil {
-		return x.BeginUnixNanos
-	}
-	return 0
-}
-
-func (x *Claim) GetBeginSequence() uint64 {
-	if x != nil {
-		return x.BeginSequence
-	}
-	return 0
-}
-
-func (x *Claim) GetRearmed() bool {
-	if x != nil {
-		return x.Rearmed
-	}
-	return false
-}
-
 // An attempt began. A plain attempt that ends quickly has no such event.
 type StepBegan struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1236,7 +1421,7 @@ type StepBegan struct {
 
 func (x *StepBegan) Reset() {
 	*x = StepBegan{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1248,7 +1433,7 @@ func (x *StepBegan) String() string {
 func (*StepBegan) ProtoMessage() {}
 
 func (x *StepBegan) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1261,7 +1446,7 @@ func (x *StepBegan) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepBegan.ProtoReflect.Descriptor instead.
 func (*StepBegan) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StepBegan) GetClaim() *Claim {
@@ -1299,14 +1484,16 @@ type StepFinished struct {
 	// For a step that took a signal, the event that sent it.
 	SignalSequence uint64 `protobuf:"varint,5,opt,name=signal_sequence,json=signalSequence,proto3" json:"signal_sequence,omitempty"`
 	// Whether it is the record of a race, which has no body.
-	Race          bool `protobuf:"varint,6,opt,name=race,proto3" json:"race,omitempty"`
+	Race bool `protobuf:"varint,6,opt,name=race,proto3" json:"race,omitempty"`
+	// How long its body took, unless that is unknown or part of another body's time.
+	TookNanos     int64 `protobuf:"varint,7,opt,name=took_nanos,json=tookNanos,proto3" json:"took_nanos,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *StepFinished) Reset() {
 	*x = StepFinished{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1505,7 @@ func (x *StepFinished) String() string {
 func (*StepFinished) ProtoMessage() {}
 
 func (x *StepFinished) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1518,7 @@ func (x *StepFinished) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepFinished.ProtoReflect.Descriptor instead.
 func (*StepFinished) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *StepFinished) GetClaim() *Claim {
@@ -1376,6 +1563,13 @@ func (x *StepFinished) GetRace() bool {
 	return false
 }
 
+func (x *StepFinished) GetTookNanos() int64 {
+	if x != nil {
+		return x.TookNanos
+	}
+	return 0
+}
+
 // An attempt ended with no outcome. Any payload says why.
 type StepInterrupted struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1395,7 +1589,7 @@ type StepInterrupted struct {
 
 func (x *StepInterrupted) Reset() {
 	*x = StepInterrupted{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1601,7 @@ func (x *StepInterrupted) String() string {
 func (*StepInterrupted) ProtoMessage() {}
 
 func (x *StepInterrupted) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1614,7 @@ func (x *StepInterrupted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepInterrupted.ProtoReflect.Descriptor instead.
 func (*StepInterrupted) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *StepInterrupted) GetStepId() string {
@@ -1477,7 +1671,7 @@ type StepResolved struct {
 
 func (x *StepResolved) Reset() {
 	*x = StepResolved{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1489,7 +1683,7 @@ func (x *StepResolved) String() string {
 func (*StepResolved) ProtoMessage() {}
 
 func (x *StepResolved) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1502,7 +1696,7 @@ func (x *StepResolved) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepResolved.ProtoReflect.Descriptor instead.
 func (*StepResolved) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StepResolved) GetStepId() string {
@@ -1553,7 +1747,7 @@ type LateOutcome struct {
 
 func (x *LateOutcome) Reset() {
 	*x = LateOutcome{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1565,7 +1759,7 @@ func (x *LateOutcome) String() string {
 func (*LateOutcome) ProtoMessage() {}
 
 func (x *LateOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1578,7 +1772,7 @@ func (x *LateOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateOutcome.ProtoReflect.Descriptor instead.
 func (*LateOutcome) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *LateOutcome) GetStepId() string {
@@ -1604,7 +1798,7 @@ type PauseRequested struct {
 
 func (x *PauseRequested) Reset() {
 	*x = PauseRequested{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1616,7 +1810,7 @@ func (x *PauseRequested) String() string {
 func (*PauseRequested) ProtoMessage() {}
 
 func (x *PauseRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1629,7 +1823,7 @@ func (x *PauseRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequested.ProtoReflect.Descriptor instead.
 func (*PauseRequested) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 // A parked, pausing or failed workflow was let go on.
@@ -1643,7 +1837,7 @@ type WorkflowResumed struct {
 
 func (x *WorkflowResumed) Reset() {
 	*x = WorkflowResumed{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1655,7 +1849,7 @@ func (x *WorkflowResumed) String() string {
 func (*WorkflowResumed) ProtoMessage() {}
 
 func (x *WorkflowResumed) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1668,7 +1862,7 @@ func (x *WorkflowResumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowResumed.ProtoReflect.Descriptor instead.
 func (*WorkflowResumed) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *WorkflowResumed) GetRequestId() string {
@@ -1691,7 +1885,7 @@ type WorkflowEnded struct {
 
 func (x *WorkflowEnded) Reset() {
 	*x = WorkflowEnded{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1703,7 +1897,7 @@ func (x *WorkflowEnded) String() string {
 func (*WorkflowEnded) ProtoMessage() {}
 
 func (x *WorkflowEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1716,7 +1910,7 @@ func (x *WorkflowEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowEnded.ProtoReflect.Descriptor instead.
 func (*WorkflowEnded) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *WorkflowEnded) GetState() WorkflowState {
@@ -1748,7 +1942,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1760,7 +1954,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1773,7 +1967,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Parent) GetWorkflowId() string {
@@ -1806,7 +2000,7 @@ type WorkflowDue struct {
 
 func (x *WorkflowDue) Reset() {
 	*x = WorkflowDue{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1818,7 +2012,7 @@ func (x *WorkflowDue) String() string {
 func (*WorkflowDue) ProtoMessage() {}
 
 func (x *WorkflowDue) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1831,7 +2025,7 @@ func (x *WorkflowDue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowDue.ProtoReflect.Descriptor instead.
 func (*WorkflowDue) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 // A step began to wait. Any payload is an approval's action or a child's input.
@@ -1856,7 +2050,7 @@ type StepWaiting struct {
 
 func (x *StepWaiting) Reset() {
 	*x = StepWaiting{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1868,7 +2062,7 @@ func (x *StepWaiting) String() string {
 func (*StepWaiting) ProtoMessage() {}
 
 func (x *StepWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1881,7 +2075,7 @@ func (x *StepWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepWaiting.ProtoReflect.Descriptor instead.
 func (*StepWaiting) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *StepWaiting) GetClaim() *Claim {
@@ -1990,7 +2184,7 @@ type ApprovalOpened struct {
 
 func (x *ApprovalOpened) Reset() {
 	*x = ApprovalOpened{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2002,7 +2196,7 @@ func (x *ApprovalOpened) String() string {
 func (*ApprovalOpened) ProtoMessage() {}
 
 func (x *ApprovalOpened) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2015,7 +2209,7 @@ func (x *ApprovalOpened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalOpened.ProtoReflect.Descriptor instead.
 func (*ApprovalOpened) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *ApprovalOpened) GetApprovalId() string {
@@ -2067,7 +2261,7 @@ type ChildRequested struct {
 
 func (x *ChildRequested) Reset() {
 	*x = ChildRequested{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2079,7 +2273,7 @@ func (x *ChildRequested) String() string {
 func (*ChildRequested) ProtoMessage() {}
 
 func (x *ChildRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2092,7 +2286,7 @@ func (x *ChildRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildRequested.ProtoReflect.Descriptor instead.
 func (*ChildRequested) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *ChildRequested) GetWorkflowId() string {
@@ -2148,7 +2342,7 @@ type StepDue struct {
 
 func (x *StepDue) Reset() {
 	*x = StepDue{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2160,7 +2354,7 @@ func (x *StepDue) String() string {
 func (*StepDue) ProtoMessage() {}
 
 func (x *StepDue) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2173,7 +2367,7 @@ func (x *StepDue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepDue.ProtoReflect.Descriptor instead.
 func (*StepDue) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *StepDue) GetStepId() string {
@@ -2194,7 +2388,7 @@ type WaitWithdrawn struct {
 
 func (x *WaitWithdrawn) Reset() {
 	*x = WaitWithdrawn{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2206,7 +2400,7 @@ func (x *WaitWithdrawn) String() string {
 func (*WaitWithdrawn) ProtoMessage() {}
 
 func (x *WaitWithdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2219,7 +2413,7 @@ func (x *WaitWithdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitWithdrawn.ProtoReflect.Descriptor instead.
 func (*WaitWithdrawn) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *WaitWithdrawn) GetStepId() string {
@@ -2242,7 +2436,7 @@ type SignalSent struct {
 
 func (x *SignalSent) Reset() {
 	*x = SignalSent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2254,7 +2448,7 @@ func (x *SignalSent) String() string {
 func (*SignalSent) ProtoMessage() {}
 
 func (x *SignalSent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2267,7 +2461,7 @@ func (x *SignalSent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalSent.ProtoReflect.Descriptor instead.
 func (*SignalSent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *SignalSent) GetSignal() string {
@@ -2301,7 +2495,7 @@ type ApprovalSettled struct {
 
 func (x *ApprovalSettled) Reset() {
 	*x = ApprovalSettled{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2313,7 +2507,7 @@ func (x *ApprovalSettled) String() string {
 func (*ApprovalSettled) ProtoMessage() {}
 
 func (x *ApprovalSettled) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2326,7 +2520,7 @@ func (x *ApprovalSettled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalSettled.ProtoReflect.Descriptor instead.
 func (*ApprovalSettled) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ApprovalSettled) GetApprovalId() string {
@@ -2372,7 +2566,7 @@ type ChildChanged struct {
 
 func (x *ChildChanged) Reset() {
 	*x = ChildChanged{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +2578,7 @@ func (x *ChildChanged) String() string {
 func (*ChildChanged) ProtoMessage() {}
 
 func (x *ChildChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +2591,7 @@ func (x *ChildChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildChanged.ProtoReflect.Descriptor instead.
 func (*ChildChanged) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ChildChanged) GetWorkflowId() string {
@@ -2438,7 +2632,7 @@ type Spent struct {
 
 func (x *Spent) Reset() {
 	*x = Spent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2450,7 +2644,7 @@ func (x *Spent) String() string {
 func (*Spent) ProtoMessage() {}
 
 func (x *Spent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2463,7 +2657,7 @@ func (x *Spent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spent.ProtoReflect.Descriptor instead.
 func (*Spent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *Spent) GetStepId() string {
@@ -2507,7 +2701,7 @@ type BudgetSet struct {
 
 func (x *BudgetSet) Reset() {
 	*x = BudgetSet{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2519,7 +2713,7 @@ func (x *BudgetSet) String() string {
 func (*BudgetSet) ProtoMessage() {}
 
 func (x *BudgetSet) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2532,7 +2726,7 @@ func (x *BudgetSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BudgetSet.ProtoReflect.Descriptor instead.
 func (*BudgetSet) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *BudgetSet) GetUnit() string {
@@ -2568,7 +2762,7 @@ type Errand struct {
 
 func (x *Errand) Reset() {
 	*x = Errand{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2580,7 +2774,7 @@ func (x *Errand) String() string {
 func (*Errand) ProtoMessage() {}
 
 func (x *Errand) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2593,7 +2787,7 @@ func (x *Errand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Errand.ProtoReflect.Descriptor instead.
 func (*Errand) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Errand) GetKind() isErrand_Kind {
@@ -2686,7 +2880,7 @@ type ErrandTried struct {
 
 func (x *ErrandTried) Reset() {
 	*x = ErrandTried{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2698,7 +2892,7 @@ func (x *ErrandTried) String() string {
 func (*ErrandTried) ProtoMessage() {}
 
 func (x *ErrandTried) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2711,7 +2905,7 @@ func (x *ErrandTried) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrandTried.ProtoReflect.Descriptor instead.
 func (*ErrandTried) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *ErrandTried) GetErrandSequence() uint64 {
@@ -2739,7 +2933,7 @@ var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
+	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x1estepkeep/v1/memory_event.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -2749,7 +2943,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xf9\f\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\x9d\x15\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -2779,8 +2973,27 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"budget_set\x18\x18 \x01(\v2\x16.stepkeep.v1.BudgetSetH\x00R\tbudgetSet\x12:\n" +
 	"\rerrand_queued\x18\x19 \x01(\v2\x13.stepkeep.v1.ErrandH\x00R\ferrandQueued\x12=\n" +
-	"\ferrand_tried\x18\x1a \x01(\v2\x18.stepkeep.v1.ErrandTriedH\x00R\verrandTriedB\x06\n" +
-	"\x04kind\"\xe5\x02\n" +
+	"\ferrand_tried\x18\x1a \x01(\v2\x18.stepkeep.v1.ErrandTriedH\x00R\verrandTried\x12I\n" +
+	"\x10checkpoint_saved\x18\x1b \x01(\v2\x1c.stepkeep.v1.CheckpointSavedH\x00R\x0fcheckpointSaved\x12C\n" +
+	"\x0esnapshot_taken\x18\x1c \x01(\v2\x1a.stepkeep.v1.SnapshotTakenH\x00R\rsnapshotTaken\x12C\n" +
+	"\x0eevidence_given\x18\x1d \x01(\v2\x1a.stepkeep.v1.EvidenceGivenH\x00R\revidenceGiven\x12O\n" +
+	"\x12checkpoint_audited\x18\x1e \x01(\v2\x1e.stepkeep.v1.CheckpointAuditedH\x00R\x11checkpointAudited\x128\n" +
+	"\rplan_declared\x18\x1f \x01(\v2\x11.stepkeep.v1.PlanH\x00R\fplanDeclared\x12D\n" +
+	"\x0fsteps_set_aside\x18  \x01(\v2\x1a.stepkeep.v1.StepsSetAsideH\x00R\rstepsSetAside\x12:\n" +
+	"\veffect_kept\x18! \x01(\v2\x17.stepkeep.v1.EffectKeptH\x00R\n" +
+	"effectKept\x127\n" +
+	"\n" +
+	"effect_met\x18\" \x01(\v2\x16.stepkeep.v1.EffectMetH\x00R\teffectMet\x124\n" +
+	"\tnote_left\x18# \x01(\v2\x15.stepkeep.v1.NoteLeftH\x00R\bnoteLeft\x120\n" +
+	"\arewound\x18$ \x01(\v2\x14.stepkeep.v1.RewoundH\x00R\arewound\x12C\n" +
+	"\x0erestore_opened\x18% \x01(\v2\x1a.stepkeep.v1.RestoreOpenedH\x00R\rrestoreOpened\x12U\n" +
+	"\x14environment_restored\x18& \x01(\v2 .stepkeep.v1.EnvironmentRestoredH\x00R\x13environmentRestored\x12:\n" +
+	"\vfork_copied\x18' \x01(\v2\x17.stepkeep.v1.ForkCopiedH\x00R\n" +
+	"forkCopied\x12=\n" +
+	"\fwrite_staged\x18( \x01(\v2\x18.stepkeep.v1.WriteStagedH\x00R\vwriteStaged\x12C\n" +
+	"\x0ememory_written\x18) \x01(\v2\x1a.stepkeep.v1.MemoryWrittenH\x00R\rmemoryWritten\x12C\n" +
+	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSetB\x06\n" +
+	"\x04kind\"\xb3\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
 	"\x06labels\x18\x02 \x03(\v2(.stepkeep.v1.WorkflowCreated.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -2790,7 +3003,10 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\aversion\x18\x05 \x01(\tR\aversion\x129\n" +
 	"\n" +
 	"start_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12+\n" +
-	"\x06parent\x18\a \x01(\v2\x13.stepkeep.v1.ParentR\x06parent\x1a9\n" +
+	"\x06parent\x18\a \x01(\v2\x13.stepkeep.v1.ParentR\x06parent\x12+\n" +
+	"\x06origin\x18\b \x01(\v2\x13.stepkeep.v1.OriginR\x06origin\x12\x1f\n" +
+	"\vholds_write\x18\t \x01(\bR\n" +
+	"holdsWrite\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
@@ -2808,22 +3024,12 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0fExecutionClosed\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.stepkeep.v1.CloseCauseR\x05cause\x12\x14\n" +
 	"\x05crash\x18\x02 \x01(\bR\x05crash\"\x15\n" +
-	"\x13ExecutionReattached\"\x95\x02\n" +
-	"\x05Claim\x12\x17\n" +
-	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
-	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x18\n" +
-	"\aattempt\x18\x03 \x01(\rR\aattempt\x12\x1d\n" +
-	"\n" +
-	"input_hash\x18\x04 \x01(\fR\tinputHash\x12$\n" +
-	"\x0eparent_step_id\x18\x05 \x01(\tR\fparentStepId\x12(\n" +
-	"\x10begin_unix_nanos\x18\x06 \x01(\x03R\x0ebeginUnixNanos\x12%\n" +
-	"\x0ebegin_sequence\x18\a \x01(\x04R\rbeginSequence\x12\x18\n" +
-	"\arearmed\x18\b \x01(\bR\arearmed\"\x8b\x01\n" +
+	"\x13ExecutionReattached\"\x8b\x01\n" +
 	"\tStepBegan\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xeb\x01\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x8a\x02\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -2833,7 +3039,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"reconciled\x18\x04 \x01(\bR\n" +
 	"reconciled\x12'\n" +
 	"\x0fsignal_sequence\x18\x05 \x01(\x04R\x0esignalSequence\x12\x12\n" +
-	"\x04race\x18\x06 \x01(\bR\x04race\"\x93\x01\n" +
+	"\x04race\x18\x06 \x01(\bR\x04race\x12\x1d\n" +
+	"\n" +
+	"took_nanos\x18\a \x01(\x03R\ttookNanos\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
@@ -2942,7 +3150,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x18PAYLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PAYLOAD_KIND_JSON\x10\x01\x12\x15\n" +
 	"\x11PAYLOAD_KIND_DATA\x10\x02\x12\x16\n" +
-	"\x12PAYLOAD_KIND_ERROR\x10\x03*\xae\x01\n" +
+	"\x12PAYLOAD_KIND_ERROR\x10\x03*\xc7\x01\n" +
 	"\n" +
 	"CloseCause\x12\x1b\n" +
 	"\x17CLOSE_CAUSE_UNSPECIFIED\x10\x00\x12\x18\n" +
@@ -2950,7 +3158,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x13CLOSE_CAUSE_CRASHED\x10\x02\x12\x1c\n" +
 	"\x18CLOSE_CAUSE_DISCONNECTED\x10\x03\x12\x17\n" +
 	"\x13CLOSE_CAUSE_EXPIRED\x10\x04\x12\x19\n" +
-	"\x15CLOSE_CAUSE_SUSPENDED\x10\x05*\xb3\x01\n" +
+	"\x15CLOSE_CAUSE_SUSPENDED\x10\x05\x12\x17\n" +
+	"\x13CLOSE_CAUSE_REWOUND\x10\x06*\xb3\x01\n" +
 	"\n" +
 	"Resolution\x12\x1a\n" +
 	"\x16RESOLUTION_UNSPECIFIED\x10\x00\x12\x13\n" +
@@ -2974,7 +3183,7 @@ func file_stepkeep_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
 var file_stepkeep_v1_event_proto_goTypes = []any{
 	(PayloadKind)(0),              // 0: stepkeep.v1.PayloadKind
 	(CloseCause)(0),               // 1: stepkeep.v1.CloseCause
@@ -2985,99 +3194,131 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*ExecutionOpened)(nil),       // 6: stepkeep.v1.ExecutionOpened
 	(*ExecutionClosed)(nil),       // 7: stepkeep.v1.ExecutionClosed
 	(*ExecutionReattached)(nil),   // 8: stepkeep.v1.ExecutionReattached
-	(*Claim)(nil),                 // 9: stepkeep.v1.Claim
-	(*StepBegan)(nil),             // 10: stepkeep.v1.StepBegan
-	(*StepFinished)(nil),          // 11: stepkeep.v1.StepFinished
-	(*StepInterrupted)(nil),       // 12: stepkeep.v1.StepInterrupted
-	(*StepResolved)(nil),          // 13: stepkeep.v1.StepResolved
-	(*LateOutcome)(nil),           // 14: stepkeep.v1.LateOutcome
-	(*PauseRequested)(nil),        // 15: stepkeep.v1.PauseRequested
-	(*WorkflowResumed)(nil),       // 16: stepkeep.v1.WorkflowResumed
-	(*WorkflowEnded)(nil),         // 17: stepkeep.v1.WorkflowEnded
-	(*Parent)(nil),                // 18: stepkeep.v1.Parent
-	(*WorkflowDue)(nil),           // 19: stepkeep.v1.WorkflowDue
-	(*StepWaiting)(nil),           // 20: stepkeep.v1.StepWaiting
-	(*ApprovalOpened)(nil),        // 21: stepkeep.v1.ApprovalOpened
-	(*ChildRequested)(nil),        // 22: stepkeep.v1.ChildRequested
-	(*StepDue)(nil),               // 23: stepkeep.v1.StepDue
-	(*WaitWithdrawn)(nil),         // 24: stepkeep.v1.WaitWithdrawn
-	(*SignalSent)(nil),            // 25: stepkeep.v1.SignalSent
-	(*ApprovalSettled)(nil),       // 26: stepkeep.v1.ApprovalSettled
-	(*ChildChanged)(nil),          // 27: stepkeep.v1.ChildChanged
-	(*Spent)(nil),                 // 28: stepkeep.v1.Spent
-	(*BudgetSet)(nil),             // 29: stepkeep.v1.BudgetSet
-	(*Errand)(nil),                // 30: stepkeep.v1.Errand
-	(*ErrandTried)(nil),           // 31: stepkeep.v1.ErrandTried
-	nil,                           // 32: stepkeep.v1.WorkflowCreated.LabelsEntry
-	nil,                           // 33: stepkeep.v1.ChildRequested.LabelsEntry
-	nil,                           // 34: stepkeep.v1.ChildRequested.BudgetsEntry
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*Progress)(nil),              // 36: stepkeep.v1.Progress
-	(*Park)(nil),                  // 37: stepkeep.v1.Park
-	(*durationpb.Duration)(nil),   // 38: google.protobuf.Duration
-	(StepKind)(0),                 // 39: stepkeep.v1.StepKind
-	(WorkflowState)(0),            // 40: stepkeep.v1.WorkflowState
-	(ApprovalKind)(0),             // 41: stepkeep.v1.ApprovalKind
-	(ApprovalState)(0),            // 42: stepkeep.v1.ApprovalState
+	(*StepBegan)(nil),             // 9: stepkeep.v1.StepBegan
+	(*StepFinished)(nil),          // 10: stepkeep.v1.StepFinished
+	(*StepInterrupted)(nil),       // 11: stepkeep.v1.StepInterrupted
+	(*StepResolved)(nil),          // 12: stepkeep.v1.StepResolved
+	(*LateOutcome)(nil),           // 13: stepkeep.v1.LateOutcome
+	(*PauseRequested)(nil),        // 14: stepkeep.v1.PauseRequested
+	(*WorkflowResumed)(nil),       // 15: stepkeep.v1.WorkflowResumed
+	(*WorkflowEnded)(nil),         // 16: stepkeep.v1.WorkflowEnded
+	(*Parent)(nil),                // 17: stepkeep.v1.Parent
+	(*WorkflowDue)(nil),           // 18: stepkeep.v1.WorkflowDue
+	(*StepWaiting)(nil),           // 19: stepkeep.v1.StepWaiting
+	(*ApprovalOpened)(nil),        // 20: stepkeep.v1.ApprovalOpened
+	(*ChildRequested)(nil),        // 21: stepkeep.v1.ChildRequested
+	(*StepDue)(nil),               // 22: stepkeep.v1.StepDue
+	(*WaitWithdrawn)(nil),         // 23: stepkeep.v1.WaitWithdrawn
+	(*SignalSent)(nil),            // 24: stepkeep.v1.SignalSent
+	(*ApprovalSettled)(nil),       // 25: stepkeep.v1.ApprovalSettled
+	(*ChildChanged)(nil),          // 26: stepkeep.v1.ChildChanged
+	(*Spent)(nil),                 // 27: stepkeep.v1.Spent
+	(*BudgetSet)(nil),             // 28: stepkeep.v1.BudgetSet
+	(*Errand)(nil),                // 29: stepkeep.v1.Errand
+	(*ErrandTried)(nil),           // 30: stepkeep.v1.ErrandTried
+	nil,                           // 31: stepkeep.v1.WorkflowCreated.LabelsEntry
+	nil,                           // 32: stepkeep.v1.ChildRequested.LabelsEntry
+	nil,                           // 33: stepkeep.v1.ChildRequested.BudgetsEntry
+	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
+	(*Progress)(nil),              // 35: stepkeep.v1.Progress
+	(*Park)(nil),                  // 36: stepkeep.v1.Park
+	(*CheckpointSaved)(nil),       // 37: stepkeep.v1.CheckpointSaved
+	(*SnapshotTaken)(nil),         // 38: stepkeep.v1.SnapshotTaken
+	(*EvidenceGiven)(nil),         // 39: stepkeep.v1.EvidenceGiven
+	(*CheckpointAudited)(nil),     // 40: stepkeep.v1.CheckpointAudited
+	(*Plan)(nil),                  // 41: stepkeep.v1.Plan
+	(*StepsSetAside)(nil),         // 42: stepkeep.v1.StepsSetAside
+	(*EffectKept)(nil),            // 43: stepkeep.v1.EffectKept
+	(*EffectMet)(nil),             // 44: stepkeep.v1.EffectMet
+	(*NoteLeft)(nil),              // 45: stepkeep.v1.NoteLeft
+	(*Rewound)(nil),               // 46: stepkeep.v1.Rewound
+	(*RestoreOpened)(nil),         // 47: stepkeep.v1.RestoreOpened
+	(*EnvironmentRestored)(nil),   // 48: stepkeep.v1.EnvironmentRestored
+	(*ForkCopied)(nil),            // 49: stepkeep.v1.ForkCopied
+	(*WriteStaged)(nil),           // 50: stepkeep.v1.WriteStaged
+	(*MemoryWritten)(nil),         // 51: stepkeep.v1.MemoryWritten
+	(*GovernanceSet)(nil),         // 52: stepkeep.v1.GovernanceSet
+	(*Origin)(nil),                // 53: stepkeep.v1.Origin
+	(*durationpb.Duration)(nil),   // 54: google.protobuf.Duration
+	(*Claim)(nil),                 // 55: stepkeep.v1.Claim
+	(WorkflowState)(0),            // 56: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 57: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 58: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
-	35, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	34, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	4,  // 1: stepkeep.v1.Event.change:type_name -> stepkeep.v1.Change
 	0,  // 2: stepkeep.v1.Event.payload_kind:type_name -> stepkeep.v1.PayloadKind
 	5,  // 3: stepkeep.v1.Change.workflow_created:type_name -> stepkeep.v1.WorkflowCreated
 	6,  // 4: stepkeep.v1.Change.execution_opened:type_name -> stepkeep.v1.ExecutionOpened
 	7,  // 5: stepkeep.v1.Change.execution_closed:type_name -> stepkeep.v1.ExecutionClosed
 	8,  // 6: stepkeep.v1.Change.execution_reattached:type_name -> stepkeep.v1.ExecutionReattached
-	10, // 7: stepkeep.v1.Change.step_began:type_name -> stepkeep.v1.StepBegan
-	11, // 8: stepkeep.v1.Change.step_finished:type_name -> stepkeep.v1.StepFinished
-	12, // 9: stepkeep.v1.Change.step_interrupted:type_name -> stepkeep.v1.StepInterrupted
-	13, // 10: stepkeep.v1.Change.step_resolved:type_name -> stepkeep.v1.StepResolved
-	14, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
-	36, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
-	15, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
-	37, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
-	16, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
-	17, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
-	19, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
-	20, // 18: stepkeep.v1.Change.step_waiting:type_name -> stepkeep.v1.StepWaiting
-	23, // 19: stepkeep.v1.Change.step_due:type_name -> stepkeep.v1.StepDue
-	24, // 20: stepkeep.v1.Change.wait_withdrawn:type_name -> stepkeep.v1.WaitWithdrawn
-	25, // 21: stepkeep.v1.Change.signal_sent:type_name -> stepkeep.v1.SignalSent
-	26, // 22: stepkeep.v1.Change.approval_settled:type_name -> stepkeep.v1.ApprovalSettled
-	27, // 23: stepkeep.v1.Change.child_changed:type_name -> stepkeep.v1.ChildChanged
-	28, // 24: stepkeep.v1.Change.spent:type_name -> stepkeep.v1.Spent
-	29, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
-	30, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
-	31, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
-	32, // 28: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	35, // 29: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
-	18, // 30: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
-	38, // 31: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	1,  // 32: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	39, // 33: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	9,  // 34: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	35, // 35: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	9,  // 36: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	35, // 37: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 38: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	9,  // 39: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
-	40, // 40: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	9,  // 41: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	35, // 42: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	21, // 43: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	22, // 44: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	41, // 45: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	38, // 46: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	33, // 47: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	34, // 48: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	42, // 49: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	40, // 50: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	35, // 51: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	52, // [52:52] is the sub-list for method output_type
-	52, // [52:52] is the sub-list for method input_type
-	52, // [52:52] is the sub-list for extension type_name
-	52, // [52:52] is the sub-list for extension extendee
-	0,  // [0:52] is the sub-list for field type_name
+	9,  // 7: stepkeep.v1.Change.step_began:type_name -> stepkeep.v1.StepBegan
+	10, // 8: stepkeep.v1.Change.step_finished:type_name -> stepkeep.v1.StepFinished
+	11, // 9: stepkeep.v1.Change.step_interrupted:type_name -> stepkeep.v1.StepInterrupted
+	12, // 10: stepkeep.v1.Change.step_resolved:type_name -> stepkeep.v1.StepResolved
+	13, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
+	35, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
+	14, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
+	36, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
+	15, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
+	16, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
+	18, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
+	19, // 18: stepkeep.v1.Change.step_waiting:type_name -> stepkeep.v1.StepWaiting
+	22, // 19: stepkeep.v1.Change.step_due:type_name -> stepkeep.v1.StepDue
+	23, // 20: stepkeep.v1.Change.wait_withdrawn:type_name -> stepkeep.v1.WaitWithdrawn
+	24, // 21: stepkeep.v1.Change.signal_sent:type_name -> stepkeep.v1.SignalSent
+	25, // 22: stepkeep.v1.Change.approval_settled:type_name -> stepkeep.v1.ApprovalSettled
+	26, // 23: stepkeep.v1.Change.child_changed:type_name -> stepkeep.v1.ChildChanged
+	27, // 24: stepkeep.v1.Change.spent:type_name -> stepkeep.v1.Spent
+	28, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
+	29, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
+	30, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
+	37, // 28: stepkeep.v1.Change.checkpoint_saved:type_name -> stepkeep.v1.CheckpointSaved
+	38, // 29: stepkeep.v1.Change.snapshot_taken:type_name -> stepkeep.v1.SnapshotTaken
+	39, // 30: stepkeep.v1.Change.evidence_given:type_name -> stepkeep.v1.EvidenceGiven
+	40, // 31: stepkeep.v1.Change.checkpoint_audited:type_name -> stepkeep.v1.CheckpointAudited
+	41, // 32: stepkeep.v1.Change.plan_declared:type_name -> stepkeep.v1.Plan
+	42, // 33: stepkeep.v1.Change.steps_set_aside:type_name -> stepkeep.v1.StepsSetAside
+	43, // 34: stepkeep.v1.Change.effect_kept:type_name -> stepkeep.v1.EffectKept
+	44, // 35: stepkeep.v1.Change.effect_met:type_name -> stepkeep.v1.EffectMet
+	45, // 36: stepkeep.v1.Change.note_left:type_name -> stepkeep.v1.NoteLeft
+	46, // 37: stepkeep.v1.Change.rewound:type_name -> stepkeep.v1.Rewound
+	47, // 38: stepkeep.v1.Change.restore_opened:type_name -> stepkeep.v1.RestoreOpened
+	48, // 39: stepkeep.v1.Change.environment_restored:type_name -> stepkeep.v1.EnvironmentRestored
+	49, // 40: stepkeep.v1.Change.fork_copied:type_name -> stepkeep.v1.ForkCopied
+	50, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
+	51, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
+	52, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
+	31, // 44: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	34, // 45: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	17, // 46: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	53, // 47: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
+	54, // 48: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	1,  // 49: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	55, // 50: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	34, // 51: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	55, // 52: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	34, // 53: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 54: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	55, // 55: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	56, // 56: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	55, // 57: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	34, // 58: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	20, // 59: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	21, // 60: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	57, // 61: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	54, // 62: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	32, // 63: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	33, // 64: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	58, // 65: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	56, // 66: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	34, // 67: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	68, // [68:68] is the sub-list for method output_type
+	68, // [68:68] is the sub-list for method input_type
+	68, // [68:68] is the sub-list for extension type_name
+	68, // [68:68] is the sub-list for extension extendee
+	0,  // [0:68] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -3086,6 +3327,9 @@ func file_stepkeep_v1_event_proto_init() {
 		return
 	}
 	file_stepkeep_v1_approval_proto_init()
+	file_stepkeep_v1_checkpoint_event_proto_init()
+	file_stepkeep_v1_memory_event_proto_init()
+	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_workflow_proto_init()
 	file_stepkeep_v1_event_proto_msgTypes[1].OneofWrappers = []any{
@@ -3114,14 +3358,30 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_BudgetSet)(nil),
 		(*Change_ErrandQueued)(nil),
 		(*Change_ErrandTried)(nil),
+		(*Change_CheckpointSaved)(nil),
+		(*Change_SnapshotTaken)(nil),
+		(*Change_EvidenceGiven)(nil),
+		(*Change_CheckpointAudited)(nil),
+		(*Change_PlanDeclared)(nil),
+		(*Change_StepsSetAside)(nil),
+		(*Change_EffectKept)(nil),
+		(*Change_EffectMet)(nil),
+		(*Change_NoteLeft)(nil),
+		(*Change_Rewound)(nil),
+		(*Change_RestoreOpened)(nil),
+		(*Change_EnvironmentRestored)(nil),
+		(*Change_ForkCopied)(nil),
+		(*Change_WriteStaged)(nil),
+		(*Change_MemoryWritten)(nil),
+		(*Change_GovernanceSet)(nil),
 	}
-	file_stepkeep_v1_event_proto_msgTypes[17].OneofWrappers = []any{
+	file_stepkeep_v1_event_proto_msgTypes[16].OneofWrappers = []any{
 		(*StepWaiting_Signal)(nil),
 		(*StepWaiting_Approval)(nil),
 		(*StepWaiting_StartChild)(nil),
 		(*StepWaiting_AwaitChild)(nil),
 	}
-	file_stepkeep_v1_event_proto_msgTypes[27].OneofWrappers = []any{
+	file_stepkeep_v1_event_proto_msgTypes[26].OneofWrappers = []any{
 		(*Errand_StartChild)(nil),
 		(*Errand_CancelChild)(nil),
 		(*Errand_TellParent)(nil),
@@ -3133,7 +3393,7 @@ func file_stepkeep_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_event_proto_rawDesc), len(file_stepkeep_v1_event_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   32,
+			NumMessages:   31,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

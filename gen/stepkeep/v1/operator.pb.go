@@ -305,9 +305,11 @@ type ListStepsRequest struct {
 	// The most steps to return: by default 100, and never over 1,000.
 	PageSize uint32 `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Also those that a rewind has set aside.
+	IncludeSetAside bool `protobuf:"varint,5,opt,name=include_set_aside,json=includeSetAside,proto3" json:"include_set_aside,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ListStepsRequest) Reset() {
@@ -366,6 +368,13 @@ func (x *ListStepsRequest) GetPageToken() string {
 		return x.PageToken
 	}
 	return ""
+}
+
+func (x *ListStepsRequest) GetIncludeSetAside() bool {
+	if x != nil {
+		return x.IncludeSetAside
+	}
+	return false
 }
 
 // A page of steps. It can be short, or empty, without being the last.
@@ -429,7 +438,10 @@ type GetStepRequest struct {
 	// The workflow.
 	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
 	// The step.
-	StepId        string `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	StepId string `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// Asks for the step of this ID that first began in this generation, even if a
+	// rewind has set it aside.
+	Generation    *uint32 `protobuf:"varint,3,opt,name=generation,proto3,oneof" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -476,6 +488,13 @@ func (x *GetStepRequest) GetStepId() string {
 		return x.StepId
 	}
 	return ""
+}
+
+func (x *GetStepRequest) GetGeneration() uint32 {
+	if x != nil && x.Generation != nil {
+		return *x.Generation
+	}
+	return 0
 }
 
 // One step with its values.
@@ -1385,7 +1404,7 @@ func (*DeleteWorkflowResponse) Descriptor() ([]byte, []int) {
 // Asks for a check of the journal.
 type VerifyRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The workflow to check. Empty checks them all.
+	// The workflow to check. Empty checks them all, and every namespace of memory.
 	WorkflowId    string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -1428,7 +1447,7 @@ func (x *VerifyRequest) GetWorkflowId() string {
 	return ""
 }
 
-// The finding for one workflow.
+// The finding for one workflow or namespace.
 type VerifyResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow. Empty if the damage belongs to none that can be named.
@@ -1441,8 +1460,10 @@ type VerifyResponse struct {
 	Damage string `protobuf:"bytes,4,opt,name=damage,proto3" json:"damage,omitempty"`
 	// The first damaged event, or 0 if the damage is not in an event.
 	DamagedSequence uint64 `protobuf:"varint,5,opt,name=damaged_sequence,json=damagedSequence,proto3" json:"damaged_sequence,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The namespace, if the finding is for one.
+	Namespace     string `protobuf:"bytes,6,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *VerifyResponse) Reset() {
@@ -1510,11 +1531,18 @@ func (x *VerifyResponse) GetDamagedSequence() uint64 {
 	return 0
 }
 
+func (x *VerifyResponse) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
 var File_stepkeep_v1_operator_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n" +
+	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n" +
 	"\x14ListWorkflowsRequest\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12E\n" +
@@ -1538,21 +1566,26 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\x06result\x18\x03 \x01(\v2\x12.stepkeep.v1.ValueR\x06result\x12(\n" +
 	"\x05error\x18\x04 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\x120\n" +
 	"\n" +
-	"open_steps\x18\x05 \x03(\v2\x11.stepkeep.v1.StepR\topenSteps\"\x9d\x01\n" +
+	"open_steps\x18\x05 \x03(\v2\x11.stepkeep.v1.StepR\topenSteps\"\xc9\x01\n" +
 	"\x10ListStepsRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12\x1b\n" +
 	"\tpage_size\x18\x03 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tR\tpageToken\"d\n" +
+	"page_token\x18\x04 \x01(\tR\tpageToken\x12*\n" +
+	"\x11include_set_aside\x18\x05 \x01(\bR\x0fincludeSetAside\"d\n" +
 	"\x11ListStepsResponse\x12'\n" +
 	"\x05steps\x18\x01 \x03(\v2\x11.stepkeep.v1.StepR\x05steps\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"J\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n" +
 	"\x0eGetStepRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x17\n" +
-	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\xc7\x01\n" +
+	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12#\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\rH\x00R\n" +
+	"generation\x88\x01\x01B\r\n" +
+	"\v_generation\"\xc7\x01\n" +
 	"\x0fGetStepResponse\x12%\n" +
 	"\x04step\x18\x01 \x01(\v2\x11.stepkeep.v1.StepR\x04step\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueR\x06result\x12(\n" +
@@ -1616,15 +1649,15 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\x16DeleteWorkflowResponse\"0\n" +
 	"\rVerifyRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
-	"workflowId\"\xad\x01\n" +
+	"workflowId\"\xcb\x01\n" +
 	"\x0eVerifyResponse\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1a\n" +
 	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1b\n" +
 	"\thead_hash\x18\x03 \x01(\fR\bheadHash\x12\x16\n" +
 	"\x06damage\x18\x04 \x01(\tR\x06damage\x12)\n" +
-	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence2\xc7\n" +
-	"\n" +
+	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence\x12\x1c\n" +
+	"\tnamespace\x18\x06 \x01(\tR\tnamespace2\xa0\x0f\n" +
 	"\x0fOperatorService\x12V\n" +
 	"\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n" +
 	"\vGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n" +
@@ -1642,7 +1675,15 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rListApprovals\x12!.stepkeep.v1.ListApprovalsRequest\x1a\".stepkeep.v1.ListApprovalsResponse\x12P\n" +
 	"\vGetApproval\x12\x1f.stepkeep.v1.GetApprovalRequest\x1a .stepkeep.v1.GetApprovalResponse\x12Y\n" +
 	"\x0eDecideApproval\x12\".stepkeep.v1.DecideApprovalRequest\x1a#.stepkeep.v1.DecideApprovalResponse\x12J\n" +
-	"\tSetBudget\x12\x1d.stepkeep.v1.SetBudgetRequest\x1a\x1e.stepkeep.v1.SetBudgetResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\tSetBudget\x12\x1d.stepkeep.v1.SetBudgetRequest\x1a\x1e.stepkeep.v1.SetBudgetResponse\x12J\n" +
+	"\tGetLedger\x12\x1d.stepkeep.v1.GetLedgerRequest\x1a\x1e.stepkeep.v1.GetLedgerResponse\x12\\\n" +
+	"\x0fListCheckpoints\x12#.stepkeep.v1.ListCheckpointsRequest\x1a$.stepkeep.v1.ListCheckpointsResponse\x12\\\n" +
+	"\x0fAuditCheckpoint\x12#.stepkeep.v1.AuditCheckpointRequest\x1a$.stepkeep.v1.AuditCheckpointResponse\x12Y\n" +
+	"\x0eRewindWorkflow\x12\".stepkeep.v1.RewindWorkflowRequest\x1a#.stepkeep.v1.RewindWorkflowResponse\x12S\n" +
+	"\fForkWorkflow\x12 .stepkeep.v1.ForkWorkflowRequest\x1a!.stepkeep.v1.ForkWorkflowResponse\x12M\n" +
+	"\n" +
+	"GetRestore\x12\x1e.stepkeep.v1.GetRestoreRequest\x1a\x1f.stepkeep.v1.GetRestoreResponse\x12P\n" +
+	"\vUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_operator_proto_rawDescOnce sync.Once
@@ -1658,47 +1699,61 @@ func file_stepkeep_v1_operator_proto_rawDescGZIP() []byte {
 
 var file_stepkeep_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_stepkeep_v1_operator_proto_goTypes = []any{
-	(*ListWorkflowsRequest)(nil),   // 0: stepkeep.v1.ListWorkflowsRequest
-	(*ListWorkflowsResponse)(nil),  // 1: stepkeep.v1.ListWorkflowsResponse
-	(*GetWorkflowRequest)(nil),     // 2: stepkeep.v1.GetWorkflowRequest
-	(*GetWorkflowResponse)(nil),    // 3: stepkeep.v1.GetWorkflowResponse
-	(*ListStepsRequest)(nil),       // 4: stepkeep.v1.ListStepsRequest
-	(*ListStepsResponse)(nil),      // 5: stepkeep.v1.ListStepsResponse
-	(*GetStepRequest)(nil),         // 6: stepkeep.v1.GetStepRequest
-	(*GetStepResponse)(nil),        // 7: stepkeep.v1.GetStepResponse
-	(*ListEventsRequest)(nil),      // 8: stepkeep.v1.ListEventsRequest
-	(*ListEventsResponse)(nil),     // 9: stepkeep.v1.ListEventsResponse
-	(*WatchWorkflowRequest)(nil),   // 10: stepkeep.v1.WatchWorkflowRequest
-	(*WatchWorkflowResponse)(nil),  // 11: stepkeep.v1.WatchWorkflowResponse
-	(*ResolveStepRequest)(nil),     // 12: stepkeep.v1.ResolveStepRequest
-	(*ResolveStepResponse)(nil),    // 13: stepkeep.v1.ResolveStepResponse
-	(*ResumeWorkflowRequest)(nil),  // 14: stepkeep.v1.ResumeWorkflowRequest
-	(*ResumeWorkflowResponse)(nil), // 15: stepkeep.v1.ResumeWorkflowResponse
-	(*PauseWorkflowRequest)(nil),   // 16: stepkeep.v1.PauseWorkflowRequest
-	(*PauseWorkflowResponse)(nil),  // 17: stepkeep.v1.PauseWorkflowResponse
-	(*CancelWorkflowRequest)(nil),  // 18: stepkeep.v1.CancelWorkflowRequest
-	(*CancelWorkflowResponse)(nil), // 19: stepkeep.v1.CancelWorkflowResponse
-	(*DeleteWorkflowRequest)(nil),  // 20: stepkeep.v1.DeleteWorkflowRequest
-	(*DeleteWorkflowResponse)(nil), // 21: stepkeep.v1.DeleteWorkflowResponse
-	(*VerifyRequest)(nil),          // 22: stepkeep.v1.VerifyRequest
-	(*VerifyResponse)(nil),         // 23: stepkeep.v1.VerifyResponse
-	nil,                            // 24: stepkeep.v1.ListWorkflowsRequest.LabelsEntry
-	(WorkflowState)(0),             // 25: stepkeep.v1.WorkflowState
-	(*Workflow)(nil),               // 26: stepkeep.v1.Workflow
-	(*Value)(nil),                  // 27: stepkeep.v1.Value
-	(*Error)(nil),                  // 28: stepkeep.v1.Error
-	(*Step)(nil),                   // 29: stepkeep.v1.Step
-	(StepState)(0),                 // 30: stepkeep.v1.StepState
-	(*Outcome)(nil),                // 31: stepkeep.v1.Outcome
-	(*Event)(nil),                  // 32: stepkeep.v1.Event
-	(*ListApprovalsRequest)(nil),   // 33: stepkeep.v1.ListApprovalsRequest
-	(*GetApprovalRequest)(nil),     // 34: stepkeep.v1.GetApprovalRequest
-	(*DecideApprovalRequest)(nil),  // 35: stepkeep.v1.DecideApprovalRequest
-	(*SetBudgetRequest)(nil),       // 36: stepkeep.v1.SetBudgetRequest
-	(*ListApprovalsResponse)(nil),  // 37: stepkeep.v1.ListApprovalsResponse
-	(*GetApprovalResponse)(nil),    // 38: stepkeep.v1.GetApprovalResponse
-	(*DecideApprovalResponse)(nil), // 39: stepkeep.v1.DecideApprovalResponse
-	(*SetBudgetResponse)(nil),      // 40: stepkeep.v1.SetBudgetResponse
+	(*ListWorkflowsRequest)(nil),    // 0: stepkeep.v1.ListWorkflowsRequest
+	(*ListWorkflowsResponse)(nil),   // 1: stepkeep.v1.ListWorkflowsResponse
+	(*GetWorkflowRequest)(nil),      // 2: stepkeep.v1.GetWorkflowRequest
+	(*GetWorkflowResponse)(nil),     // 3: stepkeep.v1.GetWorkflowResponse
+	(*ListStepsRequest)(nil),        // 4: stepkeep.v1.ListStepsRequest
+	(*ListStepsResponse)(nil),       // 5: stepkeep.v1.ListStepsResponse
+	(*GetStepRequest)(nil),          // 6: stepkeep.v1.GetStepRequest
+	(*GetStepResponse)(nil),         // 7: stepkeep.v1.GetStepResponse
+	(*ListEventsRequest)(nil),       // 8: stepkeep.v1.ListEventsRequest
+	(*ListEventsResponse)(nil),      // 9: stepkeep.v1.ListEventsResponse
+	(*WatchWorkflowRequest)(nil),    // 10: stepkeep.v1.WatchWorkflowRequest
+	(*WatchWorkflowResponse)(nil),   // 11: stepkeep.v1.WatchWorkflowResponse
+	(*ResolveStepRequest)(nil),      // 12: stepkeep.v1.ResolveStepRequest
+	(*ResolveStepResponse)(nil),     // 13: stepkeep.v1.ResolveStepResponse
+	(*ResumeWorkflowRequest)(nil),   // 14: stepkeep.v1.ResumeWorkflowRequest
+	(*ResumeWorkflowResponse)(nil),  // 15: stepkeep.v1.ResumeWorkflowResponse
+	(*PauseWorkflowRequest)(nil),    // 16: stepkeep.v1.PauseWorkflowRequest
+	(*PauseWorkflowResponse)(nil),   // 17: stepkeep.v1.PauseWorkflowResponse
+	(*CancelWorkflowRequest)(nil),   // 18: stepkeep.v1.CancelWorkflowRequest
+	(*CancelWorkflowResponse)(nil),  // 19: stepkeep.v1.CancelWorkflowResponse
+	(*DeleteWorkflowRequest)(nil),   // 20: stepkeep.v1.DeleteWorkflowRequest
+	(*DeleteWorkflowResponse)(nil),  // 21: stepkeep.v1.DeleteWorkflowResponse
+	(*VerifyRequest)(nil),           // 22: stepkeep.v1.VerifyRequest
+	(*VerifyResponse)(nil),          // 23: stepkeep.v1.VerifyResponse
+	nil,                             // 24: stepkeep.v1.ListWorkflowsRequest.LabelsEntry
+	(WorkflowState)(0),              // 25: stepkeep.v1.WorkflowState
+	(*Workflow)(nil),                // 26: stepkeep.v1.Workflow
+	(*Value)(nil),                   // 27: stepkeep.v1.Value
+	(*Error)(nil),                   // 28: stepkeep.v1.Error
+	(*Step)(nil),                    // 29: stepkeep.v1.Step
+	(StepState)(0),                  // 30: stepkeep.v1.StepState
+	(*Outcome)(nil),                 // 31: stepkeep.v1.Outcome
+	(*Event)(nil),                   // 32: stepkeep.v1.Event
+	(*ListApprovalsRequest)(nil),    // 33: stepkeep.v1.ListApprovalsRequest
+	(*GetApprovalRequest)(nil),      // 34: stepkeep.v1.GetApprovalRequest
+	(*DecideApprovalRequest)(nil),   // 35: stepkeep.v1.DecideApprovalRequest
+	(*SetBudgetRequest)(nil),        // 36: stepkeep.v1.SetBudgetRequest
+	(*GetLedgerRequest)(nil),        // 37: stepkeep.v1.GetLedgerRequest
+	(*ListCheckpointsRequest)(nil),  // 38: stepkeep.v1.ListCheckpointsRequest
+	(*AuditCheckpointRequest)(nil),  // 39: stepkeep.v1.AuditCheckpointRequest
+	(*RewindWorkflowRequest)(nil),   // 40: stepkeep.v1.RewindWorkflowRequest
+	(*ForkWorkflowRequest)(nil),     // 41: stepkeep.v1.ForkWorkflowRequest
+	(*GetRestoreRequest)(nil),       // 42: stepkeep.v1.GetRestoreRequest
+	(*UndoRestoreRequest)(nil),      // 43: stepkeep.v1.UndoRestoreRequest
+	(*ListApprovalsResponse)(nil),   // 44: stepkeep.v1.ListApprovalsResponse
+	(*GetApprovalResponse)(nil),     // 45: stepkeep.v1.GetApprovalResponse
+	(*DecideApprovalResponse)(nil),  // 46: stepkeep.v1.DecideApprovalResponse
+	(*SetBudgetResponse)(nil),       // 47: stepkeep.v1.SetBudgetResponse
+	(*GetLedgerResponse)(nil),       // 48: stepkeep.v1.GetLedgerResponse
+	(*ListCheckpointsResponse)(nil), // 49: stepkeep.v1.ListCheckpointsResponse
+	(*AuditCheckpointResponse)(nil), // 50: stepkeep.v1.AuditCheckpointResponse
+	(*RewindWorkflowResponse)(nil),  // 51: stepkeep.v1.RewindWorkflowResponse
+	(*ForkWorkflowResponse)(nil),    // 52: stepkeep.v1.ForkWorkflowResponse
+	(*GetRestoreResponse)(nil),      // 53: stepkeep.v1.GetRestoreResponse
+	(*UndoRestoreResponse)(nil),     // 54: stepkeep.v1.UndoRestoreResponse
 }
 var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	25, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
@@ -1742,24 +1797,38 @@ var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	34, // 38: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
 	35, // 39: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
 	36, // 40: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
-	1,  // 41: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
-	3,  // 42: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
-	5,  // 43: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
-	7,  // 44: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
-	9,  // 45: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
-	11, // 46: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
-	13, // 47: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
-	15, // 48: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
-	17, // 49: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
-	19, // 50: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
-	21, // 51: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
-	23, // 52: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
-	37, // 53: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
-	38, // 54: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
-	39, // 55: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
-	40, // 56: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
-	41, // [41:57] is the sub-list for method output_type
-	25, // [25:41] is the sub-list for method input_type
+	37, // 41: stepkeep.v1.OperatorService.GetLedger:input_type -> stepkeep.v1.GetLedgerRequest
+	38, // 42: stepkeep.v1.OperatorService.ListCheckpoints:input_type -> stepkeep.v1.ListCheckpointsRequest
+	39, // 43: stepkeep.v1.OperatorService.AuditCheckpoint:input_type -> stepkeep.v1.AuditCheckpointRequest
+	40, // 44: stepkeep.v1.OperatorService.RewindWorkflow:input_type -> stepkeep.v1.RewindWorkflowRequest
+	41, // 45: stepkeep.v1.OperatorService.ForkWorkflow:input_type -> stepkeep.v1.ForkWorkflowRequest
+	42, // 46: stepkeep.v1.OperatorService.GetRestore:input_type -> stepkeep.v1.GetRestoreRequest
+	43, // 47: stepkeep.v1.OperatorService.UndoRestore:input_type -> stepkeep.v1.UndoRestoreRequest
+	1,  // 48: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
+	3,  // 49: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
+	5,  // 50: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
+	7,  // 51: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
+	9,  // 52: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
+	11, // 53: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
+	13, // 54: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
+	15, // 55: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
+	17, // 56: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
+	19, // 57: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
+	21, // 58: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
+	23, // 59: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
+	44, // 60: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
+	45, // 61: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
+	46, // 62: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
+	47, // 63: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
+	48, // 64: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
+	49, // 65: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
+	50, // 66: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
+	51, // 67: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
+	52, // 68: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
+	53, // 69: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
+	54, // 70: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
+	48, // [48:71] is the sub-list for method output_type
+	25, // [25:48] is the sub-list for method input_type
 	25, // [25:25] is the sub-list for extension type_name
 	25, // [25:25] is the sub-list for extension extendee
 	0,  // [0:25] is the sub-list for field type_name
@@ -1772,10 +1841,15 @@ func file_stepkeep_v1_operator_proto_init() {
 	}
 	file_stepkeep_v1_approval_proto_init()
 	file_stepkeep_v1_budget_proto_init()
+	file_stepkeep_v1_checkpoint_proto_init()
 	file_stepkeep_v1_event_proto_init()
+	file_stepkeep_v1_ledger_proto_init()
+	file_stepkeep_v1_restore_proto_init()
+	file_stepkeep_v1_rewind_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_workflow_proto_init()
+	file_stepkeep_v1_operator_proto_msgTypes[6].OneofWrappers = []any{}
 	file_stepkeep_v1_operator_proto_msgTypes[12].OneofWrappers = []any{
 		(*ResolveStepRequest_Done)(nil),
 		(*ResolveStepRequest_Retry)(nil),

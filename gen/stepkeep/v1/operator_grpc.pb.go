@@ -19,22 +19,29 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	OperatorService_ListWorkflows_FullMethodName  = "/stepkeep.v1.OperatorService/ListWorkflows"
-	OperatorService_GetWorkflow_FullMethodName    = "/stepkeep.v1.OperatorService/GetWorkflow"
-	OperatorService_ListSteps_FullMethodName      = "/stepkeep.v1.OperatorService/ListSteps"
-	OperatorService_GetStep_FullMethodName        = "/stepkeep.v1.OperatorService/GetStep"
-	OperatorService_ListEvents_FullMethodName     = "/stepkeep.v1.OperatorService/ListEvents"
-	OperatorService_WatchWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/WatchWorkflow"
-	OperatorService_ResolveStep_FullMethodName    = "/stepkeep.v1.OperatorService/ResolveStep"
-	OperatorService_ResumeWorkflow_FullMethodName = "/stepkeep.v1.OperatorService/ResumeWorkflow"
-	OperatorService_PauseWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/PauseWorkflow"
-	OperatorService_CancelWorkflow_FullMethodName = "/stepkeep.v1.OperatorService/CancelWorkflow"
-	OperatorService_DeleteWorkflow_FullMethodName = "/stepkeep.v1.OperatorService/DeleteWorkflow"
-	OperatorService_Verify_FullMethodName         = "/stepkeep.v1.OperatorService/Verify"
-	OperatorService_ListApprovals_FullMethodName  = "/stepkeep.v1.OperatorService/ListApprovals"
-	OperatorService_GetApproval_FullMethodName    = "/stepkeep.v1.OperatorService/GetApproval"
-	OperatorService_DecideApproval_FullMethodName = "/stepkeep.v1.OperatorService/DecideApproval"
-	OperatorService_SetBudget_FullMethodName      = "/stepkeep.v1.OperatorService/SetBudget"
+	OperatorService_ListWorkflows_FullMethodName   = "/stepkeep.v1.OperatorService/ListWorkflows"
+	OperatorService_GetWorkflow_FullMethodName     = "/stepkeep.v1.OperatorService/GetWorkflow"
+	OperatorService_ListSteps_FullMethodName       = "/stepkeep.v1.OperatorService/ListSteps"
+	OperatorService_GetStep_FullMethodName         = "/stepkeep.v1.OperatorService/GetStep"
+	OperatorService_ListEvents_FullMethodName      = "/stepkeep.v1.OperatorService/ListEvents"
+	OperatorService_WatchWorkflow_FullMethodName   = "/stepkeep.v1.OperatorService/WatchWorkflow"
+	OperatorService_ResolveStep_FullMethodName     = "/stepkeep.v1.OperatorService/ResolveStep"
+	OperatorService_ResumeWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/ResumeWorkflow"
+	OperatorService_PauseWorkflow_FullMethodName   = "/stepkeep.v1.OperatorService/PauseWorkflow"
+	OperatorService_CancelWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/CancelWorkflow"
+	OperatorService_DeleteWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/DeleteWorkflow"
+	OperatorService_Verify_FullMethodName          = "/stepkeep.v1.OperatorService/Verify"
+	OperatorService_ListApprovals_FullMethodName   = "/stepkeep.v1.OperatorService/ListApprovals"
+	OperatorService_GetApproval_FullMethodName     = "/stepkeep.v1.OperatorService/GetApproval"
+	OperatorService_DecideApproval_FullMethodName  = "/stepkeep.v1.OperatorService/DecideApproval"
+	OperatorService_SetBudget_FullMethodName       = "/stepkeep.v1.OperatorService/SetBudget"
+	OperatorService_GetLedger_FullMethodName       = "/stepkeep.v1.OperatorService/GetLedger"
+	OperatorService_ListCheckpoints_FullMethodName = "/stepkeep.v1.OperatorService/ListCheckpoints"
+	OperatorService_AuditCheckpoint_FullMethodName = "/stepkeep.v1.OperatorService/AuditCheckpoint"
+	OperatorService_RewindWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/RewindWorkflow"
+	OperatorService_ForkWorkflow_FullMethodName    = "/stepkeep.v1.OperatorService/ForkWorkflow"
+	OperatorService_GetRestore_FullMethodName      = "/stepkeep.v1.OperatorService/GetRestore"
+	OperatorService_UndoRestore_FullMethodName     = "/stepkeep.v1.OperatorService/UndoRestore"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -76,6 +83,20 @@ type OperatorServiceClient interface {
 	DecideApproval(ctx context.Context, in *DecideApprovalRequest, opts ...grpc.CallOption) (*DecideApprovalResponse, error)
 	// Sets a workflow's limit for one unit.
 	SetBudget(ctx context.Context, in *SetBudgetRequest, opts ...grpc.CallOption) (*SetBudgetResponse, error)
+	// Says where a workflow stands, what can be trusted, and what to do next.
+	GetLedger(ctx context.Context, in *GetLedgerRequest, opts ...grpc.CallOption) (*GetLedgerResponse, error)
+	// Lists a workflow's checkpoints, newest first.
+	ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error)
+	// Verifies or rejects a checkpoint.
+	AuditCheckpoint(ctx context.Context, in *AuditCheckpointRequest, opts ...grpc.CallOption) (*AuditCheckpointResponse, error)
+	// Takes a workflow back to a checkpoint.
+	RewindWorkflow(ctx context.Context, in *RewindWorkflowRequest, opts ...grpc.CallOption) (*RewindWorkflowResponse, error)
+	// Copies a workflow up to a checkpoint, under a new ID.
+	ForkWorkflow(ctx context.Context, in *ForkWorkflowRequest, opts ...grpc.CallOption) (*ForkWorkflowResponse, error)
+	// Returns one restore, with what it saved.
+	GetRestore(ctx context.Context, in *GetRestoreRequest, opts ...grpc.CallOption) (*GetRestoreResponse, error)
+	// Opens a restore that takes back the file changes of an earlier one.
+	UndoRestore(ctx context.Context, in *UndoRestoreRequest, opts ...grpc.CallOption) (*UndoRestoreResponse, error)
 }
 
 type operatorServiceClient struct {
@@ -264,6 +285,76 @@ func (c *operatorServiceClient) SetBudget(ctx context.Context, in *SetBudgetRequ
 	return out, nil
 }
 
+func (c *operatorServiceClient) GetLedger(ctx context.Context, in *GetLedgerRequest, opts ...grpc.CallOption) (*GetLedgerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetLedgerResponse)
+	err := c.cc.Invoke(ctx, OperatorService_GetLedger_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) ListCheckpoints(ctx context.Context, in *ListCheckpointsRequest, opts ...grpc.CallOption) (*ListCheckpointsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListCheckpointsResponse)
+	err := c.cc.Invoke(ctx, OperatorService_ListCheckpoints_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) AuditCheckpoint(ctx context.Context, in *AuditCheckpointRequest, opts ...grpc.CallOption) (*AuditCheckpointResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AuditCheckpointResponse)
+	err := c.cc.Invoke(ctx, OperatorService_AuditCheckpoint_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) RewindWorkflow(ctx context.Context, in *RewindWorkflowRequest, opts ...grpc.CallOption) (*RewindWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RewindWorkflowResponse)
+	err := c.cc.Invoke(ctx, OperatorService_RewindWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) ForkWorkflow(ctx context.Context, in *ForkWorkflowRequest, opts ...grpc.CallOption) (*ForkWorkflowResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ForkWorkflowResponse)
+	err := c.cc.Invoke(ctx, OperatorService_ForkWorkflow_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) GetRestore(ctx context.Context, in *GetRestoreRequest, opts ...grpc.CallOption) (*GetRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetRestoreResponse)
+	err := c.cc.Invoke(ctx, OperatorService_GetRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *operatorServiceClient) UndoRestore(ctx context.Context, in *UndoRestoreRequest, opts ...grpc.CallOption) (*UndoRestoreResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndoRestoreResponse)
+	err := c.cc.Invoke(ctx, OperatorService_UndoRestore_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OperatorServiceServer is the server API for OperatorService service.
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
@@ -303,6 +394,20 @@ type OperatorServiceServer interface {
 	DecideApproval(context.Context, *DecideApprovalRequest) (*DecideApprovalResponse, error)
 	// Sets a workflow's limit for one unit.
 	SetBudget(context.Context, *SetBudgetRequest) (*SetBudgetResponse, error)
+	// Says where a workflow stands, what can be trusted, and what to do next.
+	GetLedger(context.Context, *GetLedgerRequest) (*GetLedgerResponse, error)
+	// Lists a workflow's checkpoints, newest first.
+	ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error)
+	// Verifies or rejects a checkpoint.
+	AuditCheckpoint(context.Context, *AuditCheckpointRequest) (*AuditCheckpointResponse, error)
+	// Takes a workflow back to a checkpoint.
+	RewindWorkflow(context.Context, *RewindWorkflowRequest) (*RewindWorkflowResponse, error)
+	// Copies a workflow up to a checkpoint, under a new ID.
+	ForkWorkflow(context.Context, *ForkWorkflowRequest) (*ForkWorkflowResponse, error)
+	// Returns one restore, with what it saved.
+	GetRestore(context.Context, *GetRestoreRequest) (*GetRestoreResponse, error)
+	// Opens a restore that takes back the file changes of an earlier one.
+	UndoRestore(context.Context, *UndoRestoreRequest) (*UndoRestoreResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }
 
@@ -360,6 +465,27 @@ func (UnimplementedOperatorServiceServer) DecideApproval(context.Context, *Decid
 }
 func (UnimplementedOperatorServiceServer) SetBudget(context.Context, *SetBudgetRequest) (*SetBudgetResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method SetBudget not implemented")
+}
+func (UnimplementedOperatorServiceServer) GetLedger(context.Context, *GetLedgerRequest) (*GetLedgerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetLedger not implemented")
+}
+func (UnimplementedOperatorServiceServer) ListCheckpoints(context.Context, *ListCheckpointsRequest) (*ListCheckpointsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListCheckpoints not implemented")
+}
+func (UnimplementedOperatorServiceServer) AuditCheckpoint(context.Context, *AuditCheckpointRequest) (*AuditCheckpointResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AuditCheckpoint not implemented")
+}
+func (UnimplementedOperatorServiceServer) RewindWorkflow(context.Context, *RewindWorkflowRequest) (*RewindWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RewindWorkflow not implemented")
+}
+func (UnimplementedOperatorServiceServer) ForkWorkflow(context.Context, *ForkWorkflowRequest) (*ForkWorkflowResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ForkWorkflow not implemented")
+}
+func (UnimplementedOperatorServiceServer) GetRestore(context.Context, *GetRestoreRequest) (*GetRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetRestore not implemented")
+}
+func (UnimplementedOperatorServiceServer) UndoRestore(context.Context, *UndoRestoreRequest) (*UndoRestoreResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UndoRestore not implemented")
 }
 func (UnimplementedOperatorServiceServer) mustEmbedUnimplementedOperatorServiceServer() {}
 func (UnimplementedOperatorServiceServer) testEmbeddedByValue()                         {}
@@ -656,6 +782,132 @@ func _OperatorService_SetBudget_Handler(srv interface{}, ctx context.Context, de
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OperatorService_GetLedger_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetLedgerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).GetLedger(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_GetLedger_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).GetLedger(ctx, req.(*GetLedgerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_ListCheckpoints_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListCheckpointsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).ListCheckpoints(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_ListCheckpoints_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).ListCheckpoints(ctx, req.(*ListCheckpointsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_AuditCheckpoint_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AuditCheckpointRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).AuditCheckpoint(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_AuditCheckpoint_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).AuditCheckpoint(ctx, req.(*AuditCheckpointRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_RewindWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RewindWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).RewindWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_RewindWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).RewindWorkflow(ctx, req.(*RewindWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_ForkWorkflow_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ForkWorkflowRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).ForkWorkflow(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_ForkWorkflow_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).ForkWorkflow(ctx, req.(*ForkWorkflowRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_GetRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).GetRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_GetRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).GetRestore(ctx, req.(*GetRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _OperatorService_UndoRestore_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndoRestoreRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).UndoRestore(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_UndoRestore_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).UndoRestore(ctx, req.(*UndoRestoreRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OperatorService_ServiceDesc is the grpc.ServiceDesc for OperatorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -718,6 +970,34 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "SetBudget",
 			Handler:    _OperatorService_SetBudget_Handler,
+		},
+		{
+			MethodName: "GetLedger",
+			Handler:    _OperatorService_GetLedger_Handler,
+		},
+		{
+			MethodName: "ListCheckpoints",
+			Handler:    _OperatorService_ListCheckpoints_Handler,
+		},
+		{
+			MethodName: "AuditCheckpoint",
+			Handler:    _OperatorService_AuditCheckpoint_Handler,
+		},
+		{
+			MethodName: "RewindWorkflow",
+			Handler:    _OperatorService_RewindWorkflow_Handler,
+		},
+		{
+			MethodName: "ForkWorkflow",
+			Handler:    _OperatorService_ForkWorkflow_Handler,
+		},
+		{
+			MethodName: "GetRestore",
+			Handler:    _OperatorService_GetRestore_Handler,
+		},
+		{
+			MethodName: "UndoRestore",
+			Handler:    _OperatorService_UndoRestore_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

@@ -60,6 +60,10 @@ const (
 	Reason_REASON_UNAVAILABLE Reason = 14
 	// INTERNAL: a fault in the sidecar.
 	Reason_REASON_INTERNAL Reason = 15
+	// ABORTED: the workflow was rewound. Stop working, and open it again.
+	Reason_REASON_REWOUND Reason = 16
+	// FAILED_PRECONDITION: environments must be restored before a step begins.
+	Reason_REASON_RESTORING Reason = 17
 )
 
 // Enum value maps for Reason.
@@ -81,6 +85,8 @@ var (
 		13: "REASON_DAMAGED",
 		14: "REASON_UNAVAILABLE",
 		15: "REASON_INTERNAL",
+		16: "REASON_REWOUND",
+		17: "REASON_RESTORING",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED": 0,
@@ -99,6 +105,8 @@ var (
 		"REASON_DAMAGED":     13,
 		"REASON_UNAVAILABLE": 14,
 		"REASON_INTERNAL":    15,
+		"REASON_REWOUND":     16,
+		"REASON_RESTORING":   17,
 	}
 )
 
@@ -133,7 +141,7 @@ var File_stepkeep_v1_reason_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\n" +
-	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\xda\x02\n" +
+	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\x84\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x10\n" +
@@ -151,7 +159,9 @@ const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\x0fREASON_NO_SPACE\x10\f\x12\x12\n" +
 	"\x0eREASON_DAMAGED\x10\r\x12\x16\n" +
 	"\x12REASON_UNAVAILABLE\x10\x0e\x12\x13\n" +
-	"\x0fREASON_INTERNAL\x10\x0fB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x0fREASON_INTERNAL\x10\x0f\x12\x12\n" +
+	"\x0eREASON_REWOUND\x10\x10\x12\x14\n" +
+	"\x10REASON_RESTORING\x10\x11B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_reason_proto_rawDescOnce sync.Once

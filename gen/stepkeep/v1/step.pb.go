@@ -45,31 +45,43 @@ const (
 	StepKind_STEP_KIND_START_CHILD StepKind = 7
 	// It waits for a child workflow to end.
 	StepKind_STEP_KIND_AWAIT_CHILD StepKind = 8
+	// It saves a checkpoint.
+	StepKind_STEP_KIND_CHECKPOINT StepKind = 9
+	// It is plain, and only looks at checkpoints or at the world.
+	StepKind_STEP_KIND_INSPECT StepKind = 10
+	// It writes to memory.
+	StepKind_STEP_KIND_WRITE_MEMORY StepKind = 11
 )
 
 // Enum value maps for StepKind.
 var (
 	StepKind_name = map[int32]string{
-		0: "STEP_KIND_UNSPECIFIED",
-		1: "STEP_KIND_PLAIN",
-		2: "STEP_KIND_GUARDED",
-		3: "STEP_KIND_SLEEP",
-		4: "STEP_KIND_RECEIVE",
-		5: "STEP_KIND_APPROVAL",
-		6: "STEP_KIND_QUESTION",
-		7: "STEP_KIND_START_CHILD",
-		8: "STEP_KIND_AWAIT_CHILD",
+		0:  "STEP_KIND_UNSPECIFIED",
+		1:  "STEP_KIND_PLAIN",
+		2:  "STEP_KIND_GUARDED",
+		3:  "STEP_KIND_SLEEP",
+		4:  "STEP_KIND_RECEIVE",
+		5:  "STEP_KIND_APPROVAL",
+		6:  "STEP_KIND_QUESTION",
+		7:  "STEP_KIND_START_CHILD",
+		8:  "STEP_KIND_AWAIT_CHILD",
+		9:  "STEP_KIND_CHECKPOINT",
+		10: "STEP_KIND_INSPECT",
+		11: "STEP_KIND_WRITE_MEMORY",
 	}
 	StepKind_value = map[string]int32{
-		"STEP_KIND_UNSPECIFIED": 0,
-		"STEP_KIND_PLAIN":       1,
-		"STEP_KIND_GUARDED":     2,
-		"STEP_KIND_SLEEP":       3,
-		"STEP_KIND_RECEIVE":     4,
-		"STEP_KIND_APPROVAL":    5,
-		"STEP_KIND_QUESTION":    6,
-		"STEP_KIND_START_CHILD": 7,
-		"STEP_KIND_AWAIT_CHILD": 8,
+		"STEP_KIND_UNSPECIFIED":  0,
+		"STEP_KIND_PLAIN":        1,
+		"STEP_KIND_GUARDED":      2,
+		"STEP_KIND_SLEEP":        3,
+		"STEP_KIND_RECEIVE":      4,
+		"STEP_KIND_APPROVAL":     5,
+		"STEP_KIND_QUESTION":     6,
+		"STEP_KIND_START_CHILD":  7,
+		"STEP_KIND_AWAIT_CHILD":  8,
+		"STEP_KIND_CHECKPOINT":   9,
+		"STEP_KIND_INSPECT":      10,
+		"STEP_KIND_WRITE_MEMORY": 11,
 	}
 )
 
@@ -208,8 +220,12 @@ type Step struct {
 	ApprovalId string `protobuf:"bytes,15,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	// The child that it starts or waits for.
 	ChildWorkflowId string `protobuf:"bytes,16,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How often the workflow had been rewound when it first began.
+	Generation uint32 `protobuf:"varint,17,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Whether a rewind has set it aside.
+	SetAside      bool `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -354,6 +370,20 @@ func (x *Step) GetChildWorkflowId() string {
 	return ""
 }
 
+func (x *Step) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Step) GetSetAside() bool {
+	if x != nil {
+		return x.SetAside
+	}
+	return false
+}
+
 // An Outcome is what a step ended with.
 type Outcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -488,13 +518,18 @@ type BeginStepRequest struct {
 	//	*BeginStepRequest_Question
 	//	*BeginStepRequest_StartChild
 	//	*BeginStepRequest_AwaitChild
+	//	*BeginStepRequest_WriteMemory
 	Wait isBeginStepRequest_Wait `protobuf_oneof:"wait"`
 	// Lets the body run only once this action is approved. With a gate, an
 	// approval or a question, the hash on record is the SHA-256 of input_hash
 	// followed by the SHA-256 of the action.
 	Gate *ApprovalTerms `protobuf:"bytes,16,opt,name=gate,proto3" json:"gate,omitempty"`
 	// Begins no attempt and no wait: where one would begin, the verdict is unset.
-	Peek          bool `protobuf:"varint,17,opt,name=peek,proto3" json:"peek,omitempty"`
+	Peek bool `protobuf:"varint,17,opt,name=peek,proto3" json:"peek,omitempty"`
+	// The body only looks, as an audit does, so it may run although the newest
+	// checkpoint is rejected or stale. A checkpoint's own audit has the ID of that
+	// checkpoint's step with "/#audit" added.
+	Inspect       bool `protobuf:"varint,19,opt,name=inspect,proto3" json:"inspect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -653,6 +688,15 @@ func (x *BeginStepRequest) GetAwaitChild() *AwaitChild {
 	return nil
 }
 
+func (x *BeginStepRequest) GetWriteMemory() *MemoryWrite {
+	if x != nil {
+		if x, ok := x.Wait.(*BeginStepRequest_WriteMemory); ok {
+			return x.WriteMemory
+		}
+	}
+	return nil
+}
+
 func (x *BeginStepRequest) GetGate() *ApprovalTerms {
 	if x != nil {
 		return x.Gate
@@ -663,6 +707,13 @@ func (x *BeginStepRequest) GetGate() *ApprovalTerms {
 func (x *BeginStepRequest) GetPeek() bool {
 	if x != nil {
 		return x.Peek
+	}
+	return false
+}
+
+func (x *BeginStepRequest) GetInspect() bool {
+	if x != nil {
+		return x.Inspect
 	}
 	return false
 }
@@ -703,6 +754,11 @@ type BeginStepRequest_AwaitChild struct {
 	AwaitChild *AwaitChild `protobuf:"bytes,15,opt,name=await_child,json=awaitChild,proto3,oneof"`
 }
 
+type BeginStepRequest_WriteMemory struct {
+	// Writes to memory, or in a governed namespace waits for approval to.
+	WriteMemory *MemoryWrite `protobuf:"bytes,18,opt,name=write_memory,json=writeMemory,proto3,oneof"`
+}
+
 func (*BeginStepRequest_Sleep) isBeginStepRequest_Wait() {}
 
 func (*BeginStepRequest_Receive) isBeginStepRequest_Wait() {}
@@ -714,6 +770,8 @@ func (*BeginStepRequest_Question) isBeginStepRequest_Wait() {}
 func (*BeginStepRequest_StartChild) isBeginStepRequest_Wait() {}
 
 func (*BeginStepRequest_AwaitChild) isBeginStepRequest_Wait() {}
+
+func (*BeginStepRequest_WriteMemory) isBeginStepRequest_Wait() {}
 
 // What to do about a step.
 type BeginStepResponse struct {
@@ -1026,6 +1084,7 @@ type FinishStepRequest struct {
 	//	*FinishStepRequest_Error
 	//	*FinishStepRequest_Interrupted
 	//	*FinishStepRequest_Uncertain
+	//	*FinishStepRequest_Audit
 	Outcome isFinishStepRequest_Outcome `protobuf_oneof:"outcome"`
 	// With error or interrupted: the attempt surely had no effect. Only then
 	// may a guarded step run again.
@@ -1138,6 +1197,15 @@ func (x *FinishStepRequest) GetUncertain() string {
 	return ""
 }
 
+func (x *FinishStepRequest) GetAudit() *Audit {
+	if x != nil {
+		if x, ok := x.Outcome.(*FinishStepRequest_Audit); ok {
+			return x.Audit
+		}
+	}
+	return nil
+}
+
 func (x *FinishStepRequest) GetNotDone() bool {
 	if x != nil {
 		return x.NotDone
@@ -1213,6 +1281,11 @@ type FinishStepRequest_Uncertain struct {
 	Uncertain string `protobuf:"bytes,6,opt,name=uncertain,proto3,oneof"`
 }
 
+type FinishStepRequest_Audit struct {
+	// It was begun with inspect, and audited a checkpoint. BeginStep then has its outcome.
+	Audit *Audit `protobuf:"bytes,14,opt,name=audit,proto3,oneof"`
+}
+
 func (*FinishStepRequest_Result) isFinishStepRequest_Outcome() {}
 
 func (*FinishStepRequest_Error) isFinishStepRequest_Outcome() {}
@@ -1220,6 +1293,8 @@ func (*FinishStepRequest_Error) isFinishStepRequest_Outcome() {}
 func (*FinishStepRequest_Interrupted) isFinishStepRequest_Outcome() {}
 
 func (*FinishStepRequest_Uncertain) isFinishStepRequest_Outcome() {}
+
+func (*FinishStepRequest_Audit) isFinishStepRequest_Outcome() {}
 
 // A RetryPolicy bounds and spaces the attempts of a failing step.
 type RetryPolicy struct {
@@ -1507,7 +1582,8 @@ func (x *ReadOutcomesRequest) GetFromSequence() uint64 {
 }
 
 // One page of outcomes, in the order in which they were recorded. It leaves
-// out large values and failures that may yet be re-armed: BeginStep has those.
+// out checkpoints, large values and failures that may yet be re-armed: SaveCheckpoint
+// and BeginStep have those.
 type ReadOutcomesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The outcomes.
@@ -1645,11 +1721,129 @@ func (x *RecordedStep) GetOutcome() *Outcome {
 	return nil
 }
 
+// A Claim describes an attempt as it began.
+type Claim struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// What sort of step it is.
+	Kind StepKind `protobuf:"varint,2,opt,name=kind,proto3,enum=stepkeep.v1.StepKind" json:"kind,omitempty"`
+	// The attempt's number.
+	Attempt uint32 `protobuf:"varint,3,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The hash of the step's input, if it has one.
+	InputHash []byte `protobuf:"bytes,4,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
+	// The step inside whose body it runs, if any.
+	ParentStepId string `protobuf:"bytes,5,opt,name=parent_step_id,json=parentStepId,proto3" json:"parent_step_id,omitempty"`
+	// When the attempt began, in nanoseconds since 1970.
+	BeginUnixNanos int64 `protobuf:"varint,6,opt,name=begin_unix_nanos,json=beginUnixNanos,proto3" json:"begin_unix_nanos,omitempty"`
+	// The sequence number of the newest event at that time.
+	BeginSequence uint64 `protobuf:"varint,7,opt,name=begin_sequence,json=beginSequence,proto3" json:"begin_sequence,omitempty"`
+	// Whether its parent's retry re-armed it, which resets its failures.
+	Rearmed bool `protobuf:"varint,8,opt,name=rearmed,proto3" json:"rearmed,omitempty"`
+	// How often the workflow had been rewound when the step first began.
+	Generation    uint32 `protobuf:"varint,9,opt,name=generation,proto3" json:"generation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Claim) Reset() {
+	*x = Claim{}
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Claim) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Claim) ProtoMessage() {}
+
+func (x *Claim) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Claim.ProtoReflect.Descriptor instead.
+func (*Claim) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Claim) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *Claim) GetKind() StepKind {
+	if x != nil {
+		return x.Kind
+	}
+	return StepKind_STEP_KIND_UNSPECIFIED
+}
+
+func (x *Claim) GetAttempt() uint32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *Claim) GetInputHash() []byte {
+	if x != nil {
+		return x.InputHash
+	}
+	return nil
+}
+
+func (x *Claim) GetParentStepId() string {
+	if x != nil {
+		return x.ParentStepId
+	}
+	return ""
+}
+
+func (x *Claim) GetBeginUnixNanos() int64 {
+	if x != nil {
+		return x.BeginUnixNanos
+	}
+	return 0
+}
+
+func (x *Claim) GetBeginSequence() uint64 {
+	if x != nil {
+		return x.BeginSequence
+	}
+	return 0
+}
+
+func (x *Claim) GetRearmed() bool {
+	if x != nil {
+		return x.Rearmed
+	}
+	return false
+}
+
+func (x *Claim) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 var File_stepkeep_v1_step_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
-	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xe8\x04\n" +
+	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/memory.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xa5\x05\n" +
 	"\x04Step\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12,\n" +
@@ -1670,12 +1864,16 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x06signal\x18\x0e \x01(\tR\x06signal\x12\x1f\n" +
 	"\vapproval_id\x18\x0f \x01(\tR\n" +
 	"approvalId\x12*\n" +
-	"\x11child_workflow_id\x18\x10 \x01(\tR\x0fchildWorkflowId\"\x87\x01\n" +
+	"\x11child_workflow_id\x18\x10 \x01(\tR\x0fchildWorkflowId\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x11 \x01(\rR\n" +
+	"generation\x12\x1b\n" +
+	"\tset_aside\x18\x12 \x01(\bR\bsetAside\"\x87\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequenceB\x06\n" +
-	"\x04kind\"\xe0\x05\n" +
+	"\x04kind\"\xb9\x06\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1696,9 +1894,11 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\vstart_child\x18\x0e \x01(\v2\x17.stepkeep.v1.StartChildH\x00R\n" +
 	"startChild\x12:\n" +
 	"\vawait_child\x18\x0f \x01(\v2\x17.stepkeep.v1.AwaitChildH\x00R\n" +
-	"awaitChild\x12.\n" +
+	"awaitChild\x12=\n" +
+	"\fwrite_memory\x18\x12 \x01(\v2\x18.stepkeep.v1.MemoryWriteH\x00R\vwriteMemory\x12.\n" +
 	"\x04gate\x18\x10 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x04gate\x12\x12\n" +
-	"\x04peek\x18\x11 \x01(\bR\x04peekB\x06\n" +
+	"\x04peek\x18\x11 \x01(\bR\x04peek\x12\x18\n" +
+	"\ainspect\x18\x13 \x01(\bR\ainspectB\x06\n" +
 	"\x04wait\"\xee\x01\n" +
 	"\x11BeginStepResponse\x120\n" +
 	"\aexecute\x18\x01 \x01(\v2\x14.stepkeep.v1.AttemptH\x00R\aexecute\x122\n" +
@@ -1715,14 +1915,15 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xea\x03\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x96\x04\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
 	"\x06result\x18\x03 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x04 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\"\n" +
 	"\vinterrupted\x18\x05 \x01(\bH\x00R\vinterrupted\x12\x1e\n" +
-	"\tuncertain\x18\x06 \x01(\tH\x00R\tuncertain\x12\x19\n" +
+	"\tuncertain\x18\x06 \x01(\tH\x00R\tuncertain\x12*\n" +
+	"\x05audit\x18\x0e \x01(\v2\x12.stepkeep.v1.AuditH\x00R\x05audit\x12\x19\n" +
 	"\bnot_done\x18\a \x01(\bR\anotDone\x12.\n" +
 	"\x05retry\x18\b \x01(\v2\x18.stepkeep.v1.RetryPolicyR\x05retry\x12\x18\n" +
 	"\aattempt\x18\t \x01(\rR\aattempt\x12\x1d\n" +
@@ -1761,7 +1962,20 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"input_hash\x18\x03 \x01(\fR\tinputHash\x12$\n" +
 	"\x0eparent_step_id\x18\x04 \x01(\tR\fparentStepId\x12.\n" +
-	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome*\xe3\x01\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome\"\xb5\x02\n" +
+	"\x05Claim\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
+	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x18\n" +
+	"\aattempt\x18\x03 \x01(\rR\aattempt\x12\x1d\n" +
+	"\n" +
+	"input_hash\x18\x04 \x01(\fR\tinputHash\x12$\n" +
+	"\x0eparent_step_id\x18\x05 \x01(\tR\fparentStepId\x12(\n" +
+	"\x10begin_unix_nanos\x18\x06 \x01(\x03R\x0ebeginUnixNanos\x12%\n" +
+	"\x0ebegin_sequence\x18\a \x01(\x04R\rbeginSequence\x12\x18\n" +
+	"\arearmed\x18\b \x01(\bR\arearmed\x12\x1e\n" +
+	"\n" +
+	"generation\x18\t \x01(\rR\n" +
+	"generation*\xb0\x02\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTEP_KIND_PLAIN\x10\x01\x12\x15\n" +
@@ -1771,7 +1985,11 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x12STEP_KIND_APPROVAL\x10\x05\x12\x16\n" +
 	"\x12STEP_KIND_QUESTION\x10\x06\x12\x19\n" +
 	"\x15STEP_KIND_START_CHILD\x10\a\x12\x19\n" +
-	"\x15STEP_KIND_AWAIT_CHILD\x10\b*\xd1\x01\n" +
+	"\x15STEP_KIND_AWAIT_CHILD\x10\b\x12\x18\n" +
+	"\x14STEP_KIND_CHECKPOINT\x10\t\x12\x15\n" +
+	"\x11STEP_KIND_INSPECT\x10\n" +
+	"\x12\x1a\n" +
+	"\x16STEP_KIND_WRITE_MEMORY\x10\v*\xd1\x01\n" +
 	"\tStepState\x12\x1a\n" +
 	"\x16STEP_STATE_UNSPECIFIED\x10\x00\x12\x16\n" +
 	"\x12STEP_STATE_RUNNING\x10\x01\x12\x18\n" +
@@ -1795,7 +2013,7 @@ func file_stepkeep_v1_step_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_step_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_stepkeep_v1_step_proto_goTypes = []any{
 	(StepKind)(0),                 // 0: stepkeep.v1.StepKind
 	(StepState)(0),                // 1: stepkeep.v1.StepState
@@ -1814,51 +2032,57 @@ var file_stepkeep_v1_step_proto_goTypes = []any{
 	(*ReadOutcomesRequest)(nil),   // 14: stepkeep.v1.ReadOutcomesRequest
 	(*ReadOutcomesResponse)(nil),  // 15: stepkeep.v1.ReadOutcomesResponse
 	(*RecordedStep)(nil),          // 16: stepkeep.v1.RecordedStep
-	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
-	(*Value)(nil),                 // 18: stepkeep.v1.Value
-	(*Error)(nil),                 // 19: stepkeep.v1.Error
-	(*durationpb.Duration)(nil),   // 20: google.protobuf.Duration
-	(*Receive)(nil),               // 21: stepkeep.v1.Receive
-	(*ApprovalTerms)(nil),         // 22: stepkeep.v1.ApprovalTerms
-	(*StartChild)(nil),            // 23: stepkeep.v1.StartChild
-	(*AwaitChild)(nil),            // 24: stepkeep.v1.AwaitChild
+	(*Claim)(nil),                 // 17: stepkeep.v1.Claim
+	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
+	(*Value)(nil),                 // 19: stepkeep.v1.Value
+	(*Error)(nil),                 // 20: stepkeep.v1.Error
+	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
+	(*Receive)(nil),               // 22: stepkeep.v1.Receive
+	(*ApprovalTerms)(nil),         // 23: stepkeep.v1.ApprovalTerms
+	(*StartChild)(nil),            // 24: stepkeep.v1.StartChild
+	(*AwaitChild)(nil),            // 25: stepkeep.v1.AwaitChild
+	(*MemoryWrite)(nil),           // 26: stepkeep.v1.MemoryWrite
+	(*Audit)(nil),                 // 27: stepkeep.v1.Audit
 }
 var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.Step.kind:type_name -> stepkeep.v1.StepKind
 	1,  // 1: stepkeep.v1.Step.state:type_name -> stepkeep.v1.StepState
-	17, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
-	17, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	17, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
-	18, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
-	19, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
-	20, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
-	20, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
-	21, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
-	22, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
-	22, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
-	23, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
-	24, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
-	22, // 14: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
-	6,  // 15: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
-	3,  // 16: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
-	7,  // 17: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
-	8,  // 18: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
-	17, // 19: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
-	18, // 20: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
-	19, // 21: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
-	10, // 22: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
-	22, // 23: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
-	20, // 24: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	20, // 25: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 26: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	16, // 27: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 28: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	3,  // 29: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	18, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
+	18, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	18, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
+	19, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
+	20, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
+	21, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
+	21, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
+	22, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
+	23, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
+	23, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
+	24, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
+	25, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
+	26, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
+	23, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
+	6,  // 16: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
+	3,  // 17: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
+	7,  // 18: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
+	8,  // 19: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
+	18, // 20: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
+	19, // 21: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
+	20, // 22: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
+	27, // 23: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
+	10, // 24: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
+	23, // 25: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
+	21, // 26: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	21, // 27: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 28: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	16, // 29: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 30: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	3,  // 31: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	0,  // 32: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }
@@ -1868,6 +2092,8 @@ func file_stepkeep_v1_step_proto_init() {
 	}
 	file_stepkeep_v1_approval_proto_init()
 	file_stepkeep_v1_child_proto_init()
+	file_stepkeep_v1_memory_proto_init()
+	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_signal_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_step_proto_msgTypes[1].OneofWrappers = []any{
@@ -1881,6 +2107,7 @@ func file_stepkeep_v1_step_proto_init() {
 		(*BeginStepRequest_Question)(nil),
 		(*BeginStepRequest_StartChild)(nil),
 		(*BeginStepRequest_AwaitChild)(nil),
+		(*BeginStepRequest_WriteMemory)(nil),
 	}
 	file_stepkeep_v1_step_proto_msgTypes[3].OneofWrappers = []any{
 		(*BeginStepResponse_Execute)(nil),
@@ -1893,6 +2120,7 @@ func file_stepkeep_v1_step_proto_init() {
 		(*FinishStepRequest_Error)(nil),
 		(*FinishStepRequest_Interrupted)(nil),
 		(*FinishStepRequest_Uncertain)(nil),
+		(*FinishStepRequest_Audit)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1900,7 +2128,7 @@ func file_stepkeep_v1_step_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_step_proto_rawDesc), len(file_stepkeep_v1_step_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

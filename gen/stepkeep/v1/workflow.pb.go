@@ -112,6 +112,12 @@ const (
 	ParkReason_PARK_REASON_PAUSED ParkReason = 4
 	// It has spent a budget.
 	ParkReason_PARK_REASON_BUDGET ParkReason = 5
+	// Its newest checkpoint is rejected or stale, or a required one is not verified.
+	ParkReason_PARK_REASON_UNVERIFIED ParkReason = 6
+	// An environment is missing, or could not be restored.
+	ParkReason_PARK_REASON_ENVIRONMENT ParkReason = 7
+	// It asked for a rewind that was refused.
+	ParkReason_PARK_REASON_REWIND ParkReason = 8
 )
 
 // Enum value maps for ParkReason.
@@ -123,6 +129,9 @@ var (
 		3: "PARK_REASON_CRASH_LOOP",
 		4: "PARK_REASON_PAUSED",
 		5: "PARK_REASON_BUDGET",
+		6: "PARK_REASON_UNVERIFIED",
+		7: "PARK_REASON_ENVIRONMENT",
+		8: "PARK_REASON_REWIND",
 	}
 	ParkReason_value = map[string]int32{
 		"PARK_REASON_UNSPECIFIED": 0,
@@ -131,6 +140,9 @@ var (
 		"PARK_REASON_CRASH_LOOP":  3,
 		"PARK_REASON_PAUSED":      4,
 		"PARK_REASON_BUDGET":      5,
+		"PARK_REASON_UNVERIFIED":  6,
+		"PARK_REASON_ENVIRONMENT": 7,
+		"PARK_REASON_REWIND":      8,
 	}
 )
 
@@ -343,7 +355,13 @@ type Workflow struct {
 	// What it has spent, by unit.
 	Spent map[string]float64 `protobuf:"bytes,24,rep,name=spent,proto3" json:"spent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// The limits on that, by unit.
-	Budgets       map[string]float64 `protobuf:"bytes,25,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Budgets map[string]float64 `protobuf:"bytes,25,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// How often it has been rewound.
+	Generation uint32 `protobuf:"varint,26,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The number of its newest checkpoint that is not set aside, if it has one.
+	Checkpoint uint32 `protobuf:"varint,27,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// The workflow that it is a fork of, if it is one.
+	ForkedFrom    string `protobuf:"bytes,28,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -553,6 +571,27 @@ func (x *Workflow) GetBudgets() map[string]float64 {
 	return nil
 }
 
+func (x *Workflow) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Workflow) GetCheckpoint() uint32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+func (x *Workflow) GetForkedFrom() string {
+	if x != nil {
+		return x.ForkedFrom
+	}
+	return ""
+}
+
 // Creates a workflow if need be, and takes its lease.
 type OpenWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -586,7 +625,9 @@ type OpenWorkflowRequest struct {
 	Budgets map[string]float64 `protobuf:"bytes,13,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// Takes up an offer from AwaitWork: the input is returned, not compared, and
 	// the call fails with BUSY unless the workflow is still ready for a worker.
-	Offered       bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
+	Offered bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
+	// Declares a plan, as DeclarePlan does.
+	Plan          *Plan `protobuf:"bytes,15,opt,name=plan,proto3" json:"plan,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -717,6 +758,13 @@ func (x *OpenWorkflowRequest) GetOffered() bool {
 		return x.Offered
 	}
 	return false
+}
+
+func (x *OpenWorkflowRequest) GetPlan() *Plan {
+	if x != nil {
+		return x.Plan
+	}
+	return nil
 }
 
 // Either a lease, or the outcome of a workflow that has ended.
@@ -851,6 +899,7 @@ type CloseWorkflowRequest struct {
 	//	*CloseWorkflowRequest_Mismatch
 	//	*CloseWorkflowRequest_Crashed
 	//	*CloseWorkflowRequest_Suspend
+	//	*CloseWorkflowRequest_EnvironmentFault
 	Outcome isCloseWorkflowRequest_Outcome `protobuf_oneof:"outcome"`
 	// With an error, the steps whose failure caused it, for ResumeWorkflow to
 	// re-arm. At most 1,000.
@@ -948,6 +997,15 @@ func (x *CloseWorkflowRequest) GetSuspend() *Suspension {
 	return nil
 }
 
+func (x *CloseWorkflowRequest) GetEnvironmentFault() *EnvironmentFault {
+	if x != nil {
+		if x, ok := x.Outcome.(*CloseWorkflowRequest_EnvironmentFault); ok {
+			return x.EnvironmentFault
+		}
+	}
+	return nil
+}
+
 func (x *CloseWorkflowRequest) GetFailedStepIds() []string {
 	if x != nil {
 		return x.FailedStepIds
@@ -984,6 +1042,11 @@ type CloseWorkflowRequest_Suspend struct {
 	Suspend *Suspension `protobuf:"bytes,7,opt,name=suspend,proto3,oneof"`
 }
 
+type CloseWorkflowRequest_EnvironmentFault struct {
+	// Parks the workflow, because an environment is not as a checkpoint needs it.
+	EnvironmentFault *EnvironmentFault `protobuf:"bytes,8,opt,name=environment_fault,json=environmentFault,proto3,oneof"`
+}
+
 func (*CloseWorkflowRequest_Result) isCloseWorkflowRequest_Outcome() {}
 
 func (*CloseWorkflowRequest_Error) isCloseWorkflowRequest_Outcome() {}
@@ -993,6 +1056,8 @@ func (*CloseWorkflowRequest_Mismatch) isCloseWorkflowRequest_Outcome() {}
 func (*CloseWorkflowRequest_Crashed) isCloseWorkflowRequest_Outcome() {}
 
 func (*CloseWorkflowRequest_Suspend) isCloseWorkflowRequest_Outcome() {}
+
+func (*CloseWorkflowRequest_EnvironmentFault) isCloseWorkflowRequest_Outcome() {}
 
 // A Suspension lists the waits that an execution was blocked on. If one has
 // ended already, the workflow is offered again at once.
@@ -1041,6 +1106,61 @@ func (x *Suspension) GetStepIds() []string {
 	return nil
 }
 
+// An EnvironmentFault reports an environment that is missing or cannot be restored.
+type EnvironmentFault struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The number of the checkpoint.
+	Checkpoint uint32 `protobuf:"varint,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// What is wrong, in at most 1 KiB.
+	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EnvironmentFault) Reset() {
+	*x = EnvironmentFault{}
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EnvironmentFault) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EnvironmentFault) ProtoMessage() {}
+
+func (x *EnvironmentFault) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EnvironmentFault.ProtoReflect.Descriptor instead.
+func (*EnvironmentFault) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *EnvironmentFault) GetCheckpoint() uint32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+func (x *EnvironmentFault) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // A Mismatch reports a recorded result that the code cannot use.
 type Mismatch struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1054,7 +1174,7 @@ type Mismatch struct {
 
 func (x *Mismatch) Reset() {
 	*x = Mismatch{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1066,7 +1186,7 @@ func (x *Mismatch) String() string {
 func (*Mismatch) ProtoMessage() {}
 
 func (x *Mismatch) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1079,7 +1199,7 @@ func (x *Mismatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mismatch.ProtoReflect.Descriptor instead.
 func (*Mismatch) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Mismatch) GetStepId() string {
@@ -1107,7 +1227,7 @@ type CloseWorkflowResponse struct {
 
 func (x *CloseWorkflowResponse) Reset() {
 	*x = CloseWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1119,7 +1239,7 @@ func (x *CloseWorkflowResponse) String() string {
 func (*CloseWorkflowResponse) ProtoMessage() {}
 
 func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1132,7 +1252,7 @@ func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*CloseWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CloseWorkflowResponse) GetState() WorkflowState {
@@ -1153,7 +1273,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1165,7 +1285,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1178,7 +1298,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RenewLeaseRequest) GetLease() string {
@@ -1199,7 +1319,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1211,7 +1331,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1224,7 +1344,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenewLeaseResponse) GetState() WorkflowState {
@@ -1247,7 +1367,7 @@ type AwaitWorkflowRequest struct {
 
 func (x *AwaitWorkflowRequest) Reset() {
 	*x = AwaitWorkflowRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1259,7 +1379,7 @@ func (x *AwaitWorkflowRequest) String() string {
 func (*AwaitWorkflowRequest) ProtoMessage() {}
 
 func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1272,7 +1392,7 @@ func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AwaitWorkflowRequest) GetWorkflowId() string {
@@ -1304,7 +1424,7 @@ type AwaitWorkflowResponse struct {
 
 func (x *AwaitWorkflowResponse) Reset() {
 	*x = AwaitWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1316,7 +1436,7 @@ func (x *AwaitWorkflowResponse) String() string {
 func (*AwaitWorkflowResponse) ProtoMessage() {}
 
 func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1329,7 +1449,7 @@ func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AwaitWorkflowResponse) GetState() WorkflowState {
@@ -1366,7 +1486,7 @@ type ReportProgressRequest struct {
 
 func (x *ReportProgressRequest) Reset() {
 	*x = ReportProgressRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1378,7 +1498,7 @@ func (x *ReportProgressRequest) String() string {
 func (*ReportProgressRequest) ProtoMessage() {}
 
 func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1391,7 +1511,7 @@ func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressRequest.ProtoReflect.Descriptor instead.
 func (*ReportProgressRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReportProgressRequest) GetLease() string {
@@ -1417,7 +1537,7 @@ type ReportProgressResponse struct {
 
 func (x *ReportProgressResponse) Reset() {
 	*x = ReportProgressResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1429,7 +1549,7 @@ func (x *ReportProgressResponse) String() string {
 func (*ReportProgressResponse) ProtoMessage() {}
 
 func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1442,14 +1562,14 @@ func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressResponse.ProtoReflect.Descriptor instead.
 func (*ReportProgressResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{15}
 }
 
 var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\"j\n" +
+	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x17stepkeep/v1/value.proto\"j\n" +
 	"\x04Park\x12/\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1457,7 +1577,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
-	"\x04note\x18\x03 \x01(\tR\x04note\"\xb7\t\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\x98\n" +
+	"\n" +
 	"\bWorkflow\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x12\n" +
@@ -1490,7 +1611,15 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x12parent_workflow_id\x18\x16 \x01(\tR\x10parentWorkflowId\x12%\n" +
 	"\x0equeued_signals\x18\x17 \x01(\rR\rqueuedSignals\x126\n" +
 	"\x05spent\x18\x18 \x03(\v2 .stepkeep.v1.Workflow.SpentEntryR\x05spent\x12<\n" +
-	"\abudgets\x18\x19 \x03(\v2\".stepkeep.v1.Workflow.BudgetsEntryR\abudgets\x1a9\n" +
+	"\abudgets\x18\x19 \x03(\v2\".stepkeep.v1.Workflow.BudgetsEntryR\abudgets\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x1a \x01(\rR\n" +
+	"generation\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x1b \x01(\rR\n" +
+	"checkpoint\x12\x1f\n" +
+	"\vforked_from\x18\x1c \x01(\tR\n" +
+	"forkedFrom\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1500,7 +1629,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa3\x05\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xca\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1520,7 +1649,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\aversion\x18\v \x01(\tR\aversion\x12!\n" +
 	"\fupgrade_from\x18\f \x03(\tR\vupgradeFrom\x12G\n" +
 	"\abudgets\x18\r \x03(\v2-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\abudgets\x12\x18\n" +
-	"\aoffered\x18\x0e \x01(\bR\aoffered\x1a9\n" +
+	"\aoffered\x18\x0e \x01(\bR\aoffered\x12%\n" +
+	"\x04plan\x18\x0f \x01(\v2\x11.stepkeep.v1.PlanR\x04plan\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -1536,19 +1666,25 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\texecution\x18\x06 \x01(\rR\texecution\x12%\n" +
 	"\x0erecorded_steps\x18\a \x01(\rR\rrecordedSteps\x12'\n" +
 	"\x0fstarted_version\x18\b \x01(\tR\x0estartedVersion\x12(\n" +
-	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\"\xbf\x02\n" +
+	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\"\x8d\x03\n" +
 	"\x14CloseWorkflowRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x03 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x123\n" +
 	"\bmismatch\x18\x04 \x01(\v2\x15.stepkeep.v1.MismatchH\x00R\bmismatch\x12\x1a\n" +
 	"\acrashed\x18\x05 \x01(\bH\x00R\acrashed\x123\n" +
-	"\asuspend\x18\a \x01(\v2\x17.stepkeep.v1.SuspensionH\x00R\asuspend\x12&\n" +
+	"\asuspend\x18\a \x01(\v2\x17.stepkeep.v1.SuspensionH\x00R\asuspend\x12L\n" +
+	"\x11environment_fault\x18\b \x01(\v2\x1d.stepkeep.v1.EnvironmentFaultH\x00R\x10environmentFault\x12&\n" +
 	"\x0ffailed_step_ids\x18\x06 \x03(\tR\rfailedStepIdsB\t\n" +
 	"\aoutcome\"'\n" +
 	"\n" +
 	"Suspension\x12\x19\n" +
-	"\bstep_ids\x18\x01 \x03(\tR\astepIds\"=\n" +
+	"\bstep_ids\x18\x01 \x03(\tR\astepIds\"L\n" +
+	"\x10EnvironmentFault\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x01 \x01(\rR\n" +
+	"checkpoint\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"=\n" +
 	"\bMismatch\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\"I\n" +
@@ -1579,7 +1715,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x15WORKFLOW_STATE_PARKED\x10\x04\x12\x1c\n" +
 	"\x18WORKFLOW_STATE_COMPLETED\x10\x05\x12\x19\n" +
 	"\x15WORKFLOW_STATE_FAILED\x10\x06\x12\x1b\n" +
-	"\x17WORKFLOW_STATE_CANCELED\x10\a*\xaa\x01\n" +
+	"\x17WORKFLOW_STATE_CANCELED\x10\a*\xfb\x01\n" +
 	"\n" +
 	"ParkReason\x12\x1b\n" +
 	"\x17PARK_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -1587,7 +1723,10 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x14PARK_REASON_MISMATCH\x10\x02\x12\x1a\n" +
 	"\x16PARK_REASON_CRASH_LOOP\x10\x03\x12\x16\n" +
 	"\x12PARK_REASON_PAUSED\x10\x04\x12\x16\n" +
-	"\x12PARK_REASON_BUDGET\x10\x05B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x12PARK_REASON_BUDGET\x10\x05\x12\x1a\n" +
+	"\x16PARK_REASON_UNVERIFIED\x10\x06\x12\x1b\n" +
+	"\x17PARK_REASON_ENVIRONMENT\x10\a\x12\x16\n" +
+	"\x12PARK_REASON_REWIND\x10\bB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_workflow_proto_rawDescOnce sync.Once
@@ -1602,7 +1741,7 @@ func file_stepkeep_v1_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
 var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(WorkflowState)(0),             // 0: stepkeep.v1.WorkflowState
 	(ParkReason)(0),                // 1: stepkeep.v1.ParkReason
@@ -1613,59 +1752,63 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(*OpenWorkflowResponse)(nil),   // 6: stepkeep.v1.OpenWorkflowResponse
 	(*CloseWorkflowRequest)(nil),   // 7: stepkeep.v1.CloseWorkflowRequest
 	(*Suspension)(nil),             // 8: stepkeep.v1.Suspension
-	(*Mismatch)(nil),               // 9: stepkeep.v1.Mismatch
-	(*CloseWorkflowResponse)(nil),  // 10: stepkeep.v1.CloseWorkflowResponse
-	(*RenewLeaseRequest)(nil),      // 11: stepkeep.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),     // 12: stepkeep.v1.RenewLeaseResponse
-	(*AwaitWorkflowRequest)(nil),   // 13: stepkeep.v1.AwaitWorkflowRequest
-	(*AwaitWorkflowResponse)(nil),  // 14: stepkeep.v1.AwaitWorkflowResponse
-	(*ReportProgressRequest)(nil),  // 15: stepkeep.v1.ReportProgressRequest
-	(*ReportProgressResponse)(nil), // 16: stepkeep.v1.ReportProgressResponse
-	nil,                            // 17: stepkeep.v1.Workflow.LabelsEntry
-	nil,                            // 18: stepkeep.v1.Workflow.SpentEntry
-	nil,                            // 19: stepkeep.v1.Workflow.BudgetsEntry
-	nil,                            // 20: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	nil,                            // 21: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	(*timestamppb.Timestamp)(nil),  // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 23: google.protobuf.Duration
-	(*Value)(nil),                  // 24: stepkeep.v1.Value
-	(*Error)(nil),                  // 25: stepkeep.v1.Error
+	(*EnvironmentFault)(nil),       // 9: stepkeep.v1.EnvironmentFault
+	(*Mismatch)(nil),               // 10: stepkeep.v1.Mismatch
+	(*CloseWorkflowResponse)(nil),  // 11: stepkeep.v1.CloseWorkflowResponse
+	(*RenewLeaseRequest)(nil),      // 12: stepkeep.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),     // 13: stepkeep.v1.RenewLeaseResponse
+	(*AwaitWorkflowRequest)(nil),   // 14: stepkeep.v1.AwaitWorkflowRequest
+	(*AwaitWorkflowResponse)(nil),  // 15: stepkeep.v1.AwaitWorkflowResponse
+	(*ReportProgressRequest)(nil),  // 16: stepkeep.v1.ReportProgressRequest
+	(*ReportProgressResponse)(nil), // 17: stepkeep.v1.ReportProgressResponse
+	nil,                            // 18: stepkeep.v1.Workflow.LabelsEntry
+	nil,                            // 19: stepkeep.v1.Workflow.SpentEntry
+	nil,                            // 20: stepkeep.v1.Workflow.BudgetsEntry
+	nil,                            // 21: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	nil,                            // 22: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	(*timestamppb.Timestamp)(nil),  // 23: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 24: google.protobuf.Duration
+	(*Value)(nil),                  // 25: stepkeep.v1.Value
+	(*Plan)(nil),                   // 26: stepkeep.v1.Plan
+	(*Error)(nil),                  // 27: stepkeep.v1.Error
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
-	17, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
+	18, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
 	0,  // 2: stepkeep.v1.Workflow.state:type_name -> stepkeep.v1.WorkflowState
 	2,  // 3: stepkeep.v1.Workflow.park:type_name -> stepkeep.v1.Park
 	3,  // 4: stepkeep.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	22, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	22, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
-	22, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
-	18, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
-	19, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
-	23, // 10: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
-	24, // 11: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
-	20, // 12: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	21, // 13: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	0,  // 14: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	24, // 15: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	25, // 16: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	23, // 17: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
-	24, // 18: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	24, // 19: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	25, // 20: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	9,  // 21: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	8,  // 22: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	0,  // 23: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 24: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 25: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	24, // 26: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	25, // 27: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 28: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	29, // [29:29] is the sub-list for method output_type
-	29, // [29:29] is the sub-list for method input_type
-	29, // [29:29] is the sub-list for extension type_name
-	29, // [29:29] is the sub-list for extension extendee
-	0,  // [0:29] is the sub-list for field type_name
+	23, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	23, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
+	23, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
+	19, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
+	20, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
+	24, // 10: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
+	25, // 11: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
+	21, // 12: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	22, // 13: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	26, // 14: stepkeep.v1.OpenWorkflowRequest.plan:type_name -> stepkeep.v1.Plan
+	0,  // 15: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	25, // 16: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	27, // 17: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	24, // 18: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
+	25, // 19: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	25, // 20: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	27, // 21: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	10, // 22: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	8,  // 23: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	9,  // 24: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 25: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 26: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 27: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	25, // 28: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	27, // 29: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 30: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1673,6 +1816,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 	if File_stepkeep_v1_workflow_proto != nil {
 		return
 	}
+	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_workflow_proto_msgTypes[5].OneofWrappers = []any{
 		(*CloseWorkflowRequest_Result)(nil),
@@ -1680,6 +1824,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 		(*CloseWorkflowRequest_Mismatch)(nil),
 		(*CloseWorkflowRequest_Crashed)(nil),
 		(*CloseWorkflowRequest_Suspend)(nil),
+		(*CloseWorkflowRequest_EnvironmentFault)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1687,7 +1832,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_workflow_proto_rawDesc), len(file_stepkeep_v1_workflow_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   21,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

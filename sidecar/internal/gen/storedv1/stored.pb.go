@@ -97,7 +97,39 @@ type Workflow struct {
 	// The time of the newest of them, which keeps them in order.
 	ErrandTime int64 `protobuf:"varint,33,opt,name=errand_time,json=errandTime,proto3" json:"errand_time,omitempty"`
 	// The most crashes that count against it under either rule.
-	Strikes       uint32 `protobuf:"varint,34,opt,name=strikes,proto3" json:"strikes,omitempty"`
+	Strikes uint32 `protobuf:"varint,34,opt,name=strikes,proto3" json:"strikes,omitempty"`
+	// How often it has been rewound.
+	Generation uint32 `protobuf:"varint,35,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The highest number that a checkpoint has had.
+	LastCheckpoint uint32 `protobuf:"varint,36,opt,name=last_checkpoint,json=lastCheckpoint,proto3" json:"last_checkpoint,omitempty"`
+	// Its newest checkpoint that is not set aside.
+	Checkpoint uint32 `protobuf:"varint,37,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// From when that one cannot be resumed from, if ever.
+	DoubtTime int64 `protobuf:"varint,38,opt,name=doubt_time,json=doubtTime,proto3" json:"doubt_time,omitempty"`
+	// The newest such checkpoint that has environments.
+	SnapshotCheckpoint uint32 `protobuf:"varint,39,opt,name=snapshot_checkpoint,json=snapshotCheckpoint,proto3" json:"snapshot_checkpoint,omitempty"`
+	// The checkpoint whose environments an operator has let it go on without.
+	ExcusedCheckpoint uint32 `protobuf:"varint,40,opt,name=excused_checkpoint,json=excusedCheckpoint,proto3" json:"excused_checkpoint,omitempty"`
+	// The highest number that a restore has had.
+	LastRestore uint32 `protobuf:"varint,41,opt,name=last_restore,json=lastRestore,proto3" json:"last_restore,omitempty"`
+	// Whether that restore is incomplete.
+	Restoring bool `protobuf:"varint,42,opt,name=restoring,proto3" json:"restoring,omitempty"`
+	// The event of the newest result since its newest checkpoint.
+	ResultSequence uint64 `protobuf:"varint,43,opt,name=result_sequence,json=resultSequence,proto3" json:"result_sequence,omitempty"`
+	// The highest begin_sequence of any attempt with a body.
+	BodySequence uint64 `protobuf:"varint,44,opt,name=body_sequence,json=bodySequence,proto3" json:"body_sequence,omitempty"`
+	// How many kept effects no step has met.
+	KeptEffects uint32 `protobuf:"varint,45,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
+	// What the bodies of its recorded steps cost.
+	RecordedCost *Cost `protobuf:"bytes,46,opt,name=recorded_cost,json=recordedCost,proto3" json:"recorded_cost,omitempty"`
+	// The sum of that cost over every time that it was opened.
+	SavedCost *Cost `protobuf:"bytes,47,opt,name=saved_cost,json=savedCost,proto3" json:"saved_cost,omitempty"`
+	// For a fork, how far the copy is.
+	Copied *v1.ForkCopied `protobuf:"bytes,48,opt,name=copied,proto3" json:"copied,omitempty"`
+	// Set if this is the record of a namespace of memory, and not of a workflow.
+	Namespace *Namespace `protobuf:"bytes,49,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Whether it has a plan.
+	Planned       bool `protobuf:"varint,50,opt,name=planned,proto3" json:"planned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -370,6 +402,118 @@ func (x *Workflow) GetStrikes() uint32 {
 	return 0
 }
 
+func (x *Workflow) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
+func (x *Workflow) GetLastCheckpoint() uint32 {
+	if x != nil {
+		return x.LastCheckpoint
+	}
+	return 0
+}
+
+func (x *Workflow) GetCheckpoint() uint32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+func (x *Workflow) GetDoubtTime() int64 {
+	if x != nil {
+		return x.DoubtTime
+	}
+	return 0
+}
+
+func (x *Workflow) GetSnapshotCheckpoint() uint32 {
+	if x != nil {
+		return x.SnapshotCheckpoint
+	}
+	return 0
+}
+
+func (x *Workflow) GetExcusedCheckpoint() uint32 {
+	if x != nil {
+		return x.ExcusedCheckpoint
+	}
+	return 0
+}
+
+func (x *Workflow) GetLastRestore() uint32 {
+	if x != nil {
+		return x.LastRestore
+	}
+	return 0
+}
+
+func (x *Workflow) GetRestoring() bool {
+	if x != nil {
+		return x.Restoring
+	}
+	return false
+}
+
+func (x *Workflow) GetResultSequence() uint64 {
+	if x != nil {
+		return x.ResultSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetBodySequence() uint64 {
+	if x != nil {
+		return x.BodySequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetKeptEffects() uint32 {
+	if x != nil {
+		return x.KeptEffects
+	}
+	return 0
+}
+
+func (x *Workflow) GetRecordedCost() *Cost {
+	if x != nil {
+		return x.RecordedCost
+	}
+	return nil
+}
+
+func (x *Workflow) GetSavedCost() *Cost {
+	if x != nil {
+		return x.SavedCost
+	}
+	return nil
+}
+
+func (x *Workflow) GetCopied() *v1.ForkCopied {
+	if x != nil {
+		return x.Copied
+	}
+	return nil
+}
+
+func (x *Workflow) GetNamespace() *Namespace {
+	if x != nil {
+		return x.Namespace
+	}
+	return nil
+}
+
+func (x *Workflow) GetPlanned() bool {
+	if x != nil {
+		return x.Planned
+	}
+	return false
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -384,6 +528,8 @@ type Execution struct {
 	Fenced bool `protobuf:"varint,4,opt,name=fenced,proto3" json:"fenced,omitempty"`
 	// The event that closed it.
 	CloseSequence uint64 `protobuf:"varint,5,opt,name=close_sequence,json=closeSequence,proto3" json:"close_sequence,omitempty"`
+	// When it began.
+	OpenTime      int64 `protobuf:"varint,6,opt,name=open_time,json=openTime,proto3" json:"open_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -453,6 +599,13 @@ func (x *Execution) GetCloseSequence() uint64 {
 	return 0
 }
 
+func (x *Execution) GetOpenTime() int64 {
+	if x != nil {
+		return x.OpenTime
+	}
+	return 0
+}
+
 // A Step is the entry of the step index. Times are nanoseconds since 1970.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -506,7 +659,15 @@ type Step struct {
 	// Whether its body has run, and the result has yet to pass review.
 	Held bool `protobuf:"varint,24,opt,name=held,proto3" json:"held,omitempty"`
 	// Whether it is the record of a race.
-	Race          bool `protobuf:"varint,25,opt,name=race,proto3" json:"race,omitempty"`
+	Race bool `protobuf:"varint,25,opt,name=race,proto3" json:"race,omitempty"`
+	// What the body of its newest attempt cost.
+	Cost *Cost `protobuf:"bytes,26,opt,name=cost,proto3" json:"cost,omitempty"`
+	// If an operator has replaced its result, the event of the first one.
+	ReplacedSequence uint64 `protobuf:"varint,27,opt,name=replaced_sequence,json=replacedSequence,proto3" json:"replaced_sequence,omitempty"`
+	// The checkpoint that it is.
+	Checkpoint uint32 `protobuf:"varint,28,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
+	// Whether it has met a kept effect with no input hash, and waits for an operator.
+	Blocked       bool `protobuf:"varint,29,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +877,34 @@ func (x *Step) GetRace() bool {
 	return false
 }
 
+func (x *Step) GetCost() *Cost {
+	if x != nil {
+		return x.Cost
+	}
+	return nil
+}
+
+func (x *Step) GetReplacedSequence() uint64 {
+	if x != nil {
+		return x.ReplacedSequence
+	}
+	return 0
+}
+
+func (x *Step) GetCheckpoint() uint32 {
+	if x != nil {
+		return x.Checkpoint
+	}
+	return 0
+}
+
+func (x *Step) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
+}
+
 // A LostAttempt is a guarded attempt whose owner went away.
 type LostAttempt struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -864,6 +1053,8 @@ type Child struct {
 	OutcomeSequence uint64 `protobuf:"varint,3,opt,name=outcome_sequence,json=outcomeSequence,proto3" json:"outcome_sequence,omitempty"`
 	// The newest of its own events that has been reported.
 	ChildSequence uint64 `protobuf:"varint,4,opt,name=child_sequence,json=childSequence,proto3" json:"child_sequence,omitempty"`
+	// The generation of that step.
+	Generation    uint32 `protobuf:"varint,5,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -922,6 +1113,13 @@ func (x *Child) GetOutcomeSequence() uint64 {
 func (x *Child) GetChildSequence() uint64 {
 	if x != nil {
 		return x.ChildSequence
+	}
+	return 0
+}
+
+func (x *Child) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
 	}
 	return 0
 }
@@ -990,11 +1188,348 @@ func (x *Errand) GetFailures() uint32 {
 	return 0
 }
 
+// A Cost is what running bodies took.
+type Cost struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time, in nanoseconds.
+	Nanos int64 `protobuf:"varint,1,opt,name=nanos,proto3" json:"nanos,omitempty"`
+	// The spending, by unit.
+	Spent         map[string]float64 `protobuf:"bytes,2,rep,name=spent,proto3" json:"spent,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Cost) Reset() {
+	*x = Cost{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Cost) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Cost) ProtoMessage() {}
+
+func (x *Cost) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Cost.ProtoReflect.Descriptor instead.
+func (*Cost) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *Cost) GetNanos() int64 {
+	if x != nil {
+		return x.Nanos
+	}
+	return 0
+}
+
+func (x *Cost) GetSpent() map[string]float64 {
+	if x != nil {
+		return x.Spent
+	}
+	return nil
+}
+
+// A Checkpoint is the entry of one checkpoint.
+type Checkpoint struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How it was saved.
+	Saved *v1.CheckpointSaved `protobuf:"bytes,1,opt,name=saved,proto3" json:"saved,omitempty"`
+	// The event that saved it, which holds its state.
+	Sequence uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// When that was.
+	CreateTime int64 `protobuf:"varint,3,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The length of its state.
+	Size uint64 `protobuf:"varint,4,opt,name=size,proto3" json:"size,omitempty"`
+	// The checkpoint that was the newest before it.
+	Previous uint32 `protobuf:"varint,5,opt,name=previous,proto3" json:"previous,omitempty"`
+	// The same among those of its name.
+	PreviousOfName uint32 `protobuf:"varint,6,opt,name=previous_of_name,json=previousOfName,proto3" json:"previous_of_name,omitempty"`
+	// The same among those of its loop.
+	PreviousOfLoop uint32 `protobuf:"varint,7,opt,name=previous_of_loop,json=previousOfLoop,proto3" json:"previous_of_loop,omitempty"`
+	// The same among those with environments.
+	PreviousWithSnapshots uint32 `protobuf:"varint,8,opt,name=previous_with_snapshots,json=previousWithSnapshots,proto3" json:"previous_with_snapshots,omitempty"`
+	// Its environments.
+	Snapshots []*v1.Snapshot `protobuf:"bytes,9,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	// The event that holds the executor's evidence.
+	EvidenceSequence uint64 `protobuf:"varint,10,opt,name=evidence_sequence,json=evidenceSequence,proto3" json:"evidence_sequence,omitempty"`
+	// The keys of that evidence.
+	EvidenceKeys []string `protobuf:"bytes,11,rep,name=evidence_keys,json=evidenceKeys,proto3" json:"evidence_keys,omitempty"`
+	// Its last audit.
+	Audit *v1.CheckpointAudited `protobuf:"bytes,12,opt,name=audit,proto3" json:"audit,omitempty"`
+	// The event of that audit.
+	AuditSequence uint64 `protobuf:"varint,13,opt,name=audit_sequence,json=auditSequence,proto3" json:"audit_sequence,omitempty"`
+	// How often the workflow has been rewound to it.
+	Rewinds uint32 `protobuf:"varint,14,opt,name=rewinds,proto3" json:"rewinds,omitempty"`
+	// The events that hold its newest notes.
+	NoteSequences []uint64 `protobuf:"varint,15,rep,packed,name=note_sequences,json=noteSequences,proto3" json:"note_sequences,omitempty"`
+	// Whether a rewind has set it aside.
+	SetAside      bool `protobuf:"varint,16,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Checkpoint) Reset() {
+	*x = Checkpoint{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Checkpoint) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Checkpoint) ProtoMessage() {}
+
+func (x *Checkpoint) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Checkpoint.ProtoReflect.Descriptor instead.
+func (*Checkpoint) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *Checkpoint) GetSaved() *v1.CheckpointSaved {
+	if x != nil {
+		return x.Saved
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetCreateTime() int64 {
+	if x != nil {
+		return x.CreateTime
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetSize() uint64 {
+	if x != nil {
+		return x.Size
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetPrevious() uint32 {
+	if x != nil {
+		return x.Previous
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetPreviousOfName() uint32 {
+	if x != nil {
+		return x.PreviousOfName
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetPreviousOfLoop() uint32 {
+	if x != nil {
+		return x.PreviousOfLoop
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetPreviousWithSnapshots() uint32 {
+	if x != nil {
+		return x.PreviousWithSnapshots
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetSnapshots() []*v1.Snapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetEvidenceSequence() uint64 {
+	if x != nil {
+		return x.EvidenceSequence
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetEvidenceKeys() []string {
+	if x != nil {
+		return x.EvidenceKeys
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetAudit() *v1.CheckpointAudited {
+	if x != nil {
+		return x.Audit
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetAuditSequence() uint64 {
+	if x != nil {
+		return x.AuditSequence
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetRewinds() uint32 {
+	if x != nil {
+		return x.Rewinds
+	}
+	return 0
+}
+
+func (x *Checkpoint) GetNoteSequences() []uint64 {
+	if x != nil {
+		return x.NoteSequences
+	}
+	return nil
+}
+
+func (x *Checkpoint) GetSetAside() bool {
+	if x != nil {
+		return x.SetAside
+	}
+	return false
+}
+
+// Snapshots are those that were taken last, one for each environment.
+type Snapshots struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The snapshots, oldest first.
+	Snapshots     []*v1.Snapshot `protobuf:"bytes,1,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Snapshots) Reset() {
+	*x = Snapshots{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Snapshots) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Snapshots) ProtoMessage() {}
+
+func (x *Snapshots) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Snapshots.ProtoReflect.Descriptor instead.
+func (*Snapshots) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *Snapshots) GetSnapshots() []*v1.Snapshot {
+	if x != nil {
+		return x.Snapshots
+	}
+	return nil
+}
+
+// A Namespace is everything about a namespace but its keys.
+type Namespace struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether writes need approval.
+	Governed bool `protobuf:"varint,1,opt,name=governed,proto3" json:"governed,omitempty"`
+	// How many keys have a value.
+	Keys          uint64 `protobuf:"varint,2,opt,name=keys,proto3" json:"keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Namespace) Reset() {
+	*x = Namespace{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Namespace) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Namespace) ProtoMessage() {}
+
+func (x *Namespace) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
+func (*Namespace) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *Namespace) GetGoverned() bool {
+	if x != nil {
+		return x.Governed
+	}
+	return false
+}
+
+func (x *Namespace) GetKeys() uint64 {
+	if x != nil {
+		return x.Keys
+	}
+	return 0
+}
+
 var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/event.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xc5\v\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xdf\x10\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1036,20 +1571,43 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\aerrands\x18  \x01(\rR\aerrands\x12\x1f\n" +
 	"\verrand_time\x18! \x01(\x03R\n" +
 	"errandTime\x12\x18\n" +
-	"\astrikes\x18\" \x01(\rR\astrikes\x1a8\n" +
+	"\astrikes\x18\" \x01(\rR\astrikes\x12\x1e\n" +
+	"\n" +
+	"generation\x18# \x01(\rR\n" +
+	"generation\x12'\n" +
+	"\x0flast_checkpoint\x18$ \x01(\rR\x0elastCheckpoint\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18% \x01(\rR\n" +
+	"checkpoint\x12\x1d\n" +
+	"\n" +
+	"doubt_time\x18& \x01(\x03R\tdoubtTime\x12/\n" +
+	"\x13snapshot_checkpoint\x18' \x01(\rR\x12snapshotCheckpoint\x12-\n" +
+	"\x12excused_checkpoint\x18( \x01(\rR\x11excusedCheckpoint\x12!\n" +
+	"\flast_restore\x18) \x01(\rR\vlastRestore\x12\x1c\n" +
+	"\trestoring\x18* \x01(\bR\trestoring\x12'\n" +
+	"\x0fresult_sequence\x18+ \x01(\x04R\x0eresultSequence\x12#\n" +
+	"\rbody_sequence\x18, \x01(\x04R\fbodySequence\x12!\n" +
+	"\fkept_effects\x18- \x01(\rR\vkeptEffects\x12=\n" +
+	"\rrecorded_cost\x18. \x01(\v2\x18.stepkeep.stored.v1.CostR\frecordedCost\x127\n" +
+	"\n" +
+	"saved_cost\x18/ \x01(\v2\x18.stepkeep.stored.v1.CostR\tsavedCost\x12/\n" +
+	"\x06copied\x180 \x01(\v2\x17.stepkeep.v1.ForkCopiedR\x06copied\x12;\n" +
+	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\x12\x18\n" +
+	"\aplanned\x182 \x01(\bR\aplanned\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xd2\x01\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xef\x01\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
-	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\"\xe8\x06\n" +
+	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\x12\x1b\n" +
+	"\topen_time\x18\x06 \x01(\x03R\bopenTime\"\xfd\a\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -1077,7 +1635,13 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"approvalId\x12*\n" +
 	"\x11child_workflow_id\x18\x17 \x01(\tR\x0fchildWorkflowId\x12\x12\n" +
 	"\x04held\x18\x18 \x01(\bR\x04held\x12\x12\n" +
-	"\x04race\x18\x19 \x01(\bR\x04race\"J\n" +
+	"\x04race\x18\x19 \x01(\bR\x04race\x12,\n" +
+	"\x04cost\x18\x1a \x01(\v2\x18.stepkeep.stored.v1.CostR\x04cost\x12+\n" +
+	"\x11replaced_sequence\x18\x1b \x01(\x04R\x10replacedSequence\x12\x1e\n" +
+	"\n" +
+	"checkpoint\x18\x1c \x01(\rR\n" +
+	"checkpoint\x12\x18\n" +
+	"\ablocked\x18\x1d \x01(\bR\ablocked\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +
@@ -1087,16 +1651,51 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\ropen_sequence\x18\x03 \x01(\x04R\fopenSequence\x12'\n" +
 	"\x0fanswer_sequence\x18\x04 \x01(\x04R\x0eanswerSequence\x12\x1d\n" +
 	"\n" +
-	"input_hash\x18\x05 \x01(\fR\tinputHash\"\x8e\x01\n" +
+	"input_hash\x18\x05 \x01(\fR\tinputHash\"\xae\x01\n" +
 	"\x05Child\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x1a\n" +
 	"\bdetached\x18\x02 \x01(\bR\bdetached\x12)\n" +
 	"\x10outcome_sequence\x18\x03 \x01(\x04R\x0foutcomeSequence\x12%\n" +
-	"\x0echild_sequence\x18\x04 \x01(\x04R\rchildSequence\"l\n" +
+	"\x0echild_sequence\x18\x04 \x01(\x04R\rchildSequence\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x05 \x01(\rR\n" +
+	"generation\"l\n" +
 	"\x06Errand\x12+\n" +
 	"\x06errand\x18\x01 \x01(\v2\x13.stepkeep.v1.ErrandR\x06errand\x12\x19\n" +
 	"\bdue_time\x18\x02 \x01(\x03R\adueTime\x12\x1a\n" +
-	"\bfailures\x18\x03 \x01(\rR\bfailuresBAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"
+	"\bfailures\x18\x03 \x01(\rR\bfailures\"\x91\x01\n" +
+	"\x04Cost\x12\x14\n" +
+	"\x05nanos\x18\x01 \x01(\x03R\x05nanos\x129\n" +
+	"\x05spent\x18\x02 \x03(\v2#.stepkeep.stored.v1.Cost.SpentEntryR\x05spent\x1a8\n" +
+	"\n" +
+	"SpentEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xfb\x04\n" +
+	"\n" +
+	"Checkpoint\x122\n" +
+	"\x05saved\x18\x01 \x01(\v2\x1c.stepkeep.v1.CheckpointSavedR\x05saved\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\x12\x1f\n" +
+	"\vcreate_time\x18\x03 \x01(\x03R\n" +
+	"createTime\x12\x12\n" +
+	"\x04size\x18\x04 \x01(\x04R\x04size\x12\x1a\n" +
+	"\bprevious\x18\x05 \x01(\rR\bprevious\x12(\n" +
+	"\x10previous_of_name\x18\x06 \x01(\rR\x0epreviousOfName\x12(\n" +
+	"\x10previous_of_loop\x18\a \x01(\rR\x0epreviousOfLoop\x126\n" +
+	"\x17previous_with_snapshots\x18\b \x01(\rR\x15previousWithSnapshots\x123\n" +
+	"\tsnapshots\x18\t \x03(\v2\x15.stepkeep.v1.SnapshotR\tsnapshots\x12+\n" +
+	"\x11evidence_sequence\x18\n" +
+	" \x01(\x04R\x10evidenceSequence\x12#\n" +
+	"\revidence_keys\x18\v \x03(\tR\fevidenceKeys\x124\n" +
+	"\x05audit\x18\f \x01(\v2\x1e.stepkeep.v1.CheckpointAuditedR\x05audit\x12%\n" +
+	"\x0eaudit_sequence\x18\r \x01(\x04R\rauditSequence\x12\x18\n" +
+	"\arewinds\x18\x0e \x01(\rR\arewinds\x12%\n" +
+	"\x0enote_sequences\x18\x0f \x03(\x04R\rnoteSequences\x12\x1b\n" +
+	"\tset_aside\x18\x10 \x01(\bR\bsetAside\"@\n" +
+	"\tSnapshots\x123\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x15.stepkeep.v1.SnapshotR\tsnapshots\";\n" +
+	"\tNamespace\x12\x1a\n" +
+	"\bgoverned\x18\x01 \x01(\bR\bgoverned\x12\x12\n" +
+	"\x04keys\x18\x02 \x01(\x04R\x04keysBAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"
 
 var (
 	file_stepkeep_stored_v1_stored_proto_rawDescOnce sync.Once
@@ -1110,50 +1709,69 @@ func file_stepkeep_stored_v1_stored_proto_rawDescGZIP() []byte {
 	return file_stepkeep_stored_v1_stored_proto_rawDescData
 }
 
-var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
-	(*Workflow)(nil),           // 0: stepkeep.stored.v1.Workflow
-	(*Execution)(nil),          // 1: stepkeep.stored.v1.Execution
-	(*Step)(nil),               // 2: stepkeep.stored.v1.Step
-	(*LostAttempt)(nil),        // 3: stepkeep.stored.v1.LostAttempt
-	(*Approval)(nil),           // 4: stepkeep.stored.v1.Approval
-	(*Child)(nil),              // 5: stepkeep.stored.v1.Child
-	(*Errand)(nil),             // 6: stepkeep.stored.v1.Errand
-	nil,                        // 7: stepkeep.stored.v1.Workflow.SpentEntry
-	nil,                        // 8: stepkeep.stored.v1.Workflow.BudgetsEntry
-	(*v1.WorkflowCreated)(nil), // 9: stepkeep.v1.WorkflowCreated
-	(*v1.WorkflowEnded)(nil),   // 10: stepkeep.v1.WorkflowEnded
-	(*v1.Park)(nil),            // 11: stepkeep.v1.Park
-	(*v1.Progress)(nil),        // 12: stepkeep.v1.Progress
-	(*v1.ExecutionOpened)(nil), // 13: stepkeep.v1.ExecutionOpened
-	(*v1.ExecutionClosed)(nil), // 14: stepkeep.v1.ExecutionClosed
-	(*v1.Claim)(nil),           // 15: stepkeep.v1.Claim
-	(v1.StepState)(0),          // 16: stepkeep.v1.StepState
-	(*v1.Approval)(nil),        // 17: stepkeep.v1.Approval
-	(*v1.ApprovalOpened)(nil),  // 18: stepkeep.v1.ApprovalOpened
-	(*v1.Errand)(nil),          // 19: stepkeep.v1.Errand
+	(*Workflow)(nil),             // 0: stepkeep.stored.v1.Workflow
+	(*Execution)(nil),            // 1: stepkeep.stored.v1.Execution
+	(*Step)(nil),                 // 2: stepkeep.stored.v1.Step
+	(*LostAttempt)(nil),          // 3: stepkeep.stored.v1.LostAttempt
+	(*Approval)(nil),             // 4: stepkeep.stored.v1.Approval
+	(*Child)(nil),                // 5: stepkeep.stored.v1.Child
+	(*Errand)(nil),               // 6: stepkeep.stored.v1.Errand
+	(*Cost)(nil),                 // 7: stepkeep.stored.v1.Cost
+	(*Checkpoint)(nil),           // 8: stepkeep.stored.v1.Checkpoint
+	(*Snapshots)(nil),            // 9: stepkeep.stored.v1.Snapshots
+	(*Namespace)(nil),            // 10: stepkeep.stored.v1.Namespace
+	nil,                          // 11: stepkeep.stored.v1.Workflow.SpentEntry
+	nil,                          // 12: stepkeep.stored.v1.Workflow.BudgetsEntry
+	nil,                          // 13: stepkeep.stored.v1.Cost.SpentEntry
+	(*v1.WorkflowCreated)(nil),   // 14: stepkeep.v1.WorkflowCreated
+	(*v1.WorkflowEnded)(nil),     // 15: stepkeep.v1.WorkflowEnded
+	(*v1.Park)(nil),              // 16: stepkeep.v1.Park
+	(*v1.Progress)(nil),          // 17: stepkeep.v1.Progress
+	(*v1.ForkCopied)(nil),        // 18: stepkeep.v1.ForkCopied
+	(*v1.ExecutionOpened)(nil),   // 19: stepkeep.v1.ExecutionOpened
+	(*v1.ExecutionClosed)(nil),   // 20: stepkeep.v1.ExecutionClosed
+	(*v1.Claim)(nil),             // 21: stepkeep.v1.Claim
+	(v1.StepState)(0),            // 22: stepkeep.v1.StepState
+	(*v1.Approval)(nil),          // 23: stepkeep.v1.Approval
+	(*v1.ApprovalOpened)(nil),    // 24: stepkeep.v1.ApprovalOpened
+	(*v1.Errand)(nil),            // 25: stepkeep.v1.Errand
+	(*v1.CheckpointSaved)(nil),   // 26: stepkeep.v1.CheckpointSaved
+	(*v1.Snapshot)(nil),          // 27: stepkeep.v1.Snapshot
+	(*v1.CheckpointAudited)(nil), // 28: stepkeep.v1.CheckpointAudited
 }
 var file_stepkeep_stored_v1_stored_proto_depIdxs = []int32{
-	9,  // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
+	14, // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
 	1,  // 1: stepkeep.stored.v1.Workflow.execution:type_name -> stepkeep.stored.v1.Execution
-	10, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
-	11, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
-	12, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	7,  // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
-	8,  // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
-	13, // 7: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
-	14, // 8: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
-	15, // 9: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
-	16, // 10: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
-	3,  // 11: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
-	17, // 12: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
-	18, // 13: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
-	19, // 14: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
-	15, // [15:15] is the sub-list for method output_type
-	15, // [15:15] is the sub-list for method input_type
-	15, // [15:15] is the sub-list for extension type_name
-	15, // [15:15] is the sub-list for extension extendee
-	0,  // [0:15] is the sub-list for field type_name
+	15, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
+	16, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
+	17, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
+	11, // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
+	12, // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
+	7,  // 7: stepkeep.stored.v1.Workflow.recorded_cost:type_name -> stepkeep.stored.v1.Cost
+	7,  // 8: stepkeep.stored.v1.Workflow.saved_cost:type_name -> stepkeep.stored.v1.Cost
+	18, // 9: stepkeep.stored.v1.Workflow.copied:type_name -> stepkeep.v1.ForkCopied
+	10, // 10: stepkeep.stored.v1.Workflow.namespace:type_name -> stepkeep.stored.v1.Namespace
+	19, // 11: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
+	20, // 12: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
+	21, // 13: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
+	22, // 14: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
+	3,  // 15: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
+	7,  // 16: stepkeep.stored.v1.Step.cost:type_name -> stepkeep.stored.v1.Cost
+	23, // 17: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
+	24, // 18: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
+	25, // 19: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
+	13, // 20: stepkeep.stored.v1.Cost.spent:type_name -> stepkeep.stored.v1.Cost.SpentEntry
+	26, // 21: stepkeep.stored.v1.Checkpoint.saved:type_name -> stepkeep.v1.CheckpointSaved
+	27, // 22: stepkeep.stored.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
+	28, // 23: stepkeep.stored.v1.Checkpoint.audit:type_name -> stepkeep.v1.CheckpointAudited
+	27, // 24: stepkeep.stored.v1.Snapshots.snapshots:type_name -> stepkeep.v1.Snapshot
+	25, // [25:25] is the sub-list for method output_type
+	25, // [25:25] is the sub-list for method input_type
+	25, // [25:25] is the sub-list for extension type_name
+	25, // [25:25] is the sub-list for extension extendee
+	0,  // [0:25] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_stored_v1_stored_proto_init() }
@@ -1167,7 +1785,7 @@ func file_stepkeep_stored_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_stored_v1_stored_proto_rawDesc), len(file_stepkeep_stored_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
