@@ -1,0 +1,43 @@
+package workspace
+
+import "fmt"
+
+// A Change is one thing that a restore does, or declines to do.
+type Change struct {
+	// Path is relative to the directory, with forward slashes. It holds the
+	// name's own bytes, so quote it before it goes to a terminal.
+	Path string
+	Kind ChangeKind
+	// Reason says why a path is left alone. It is empty for the other kinds.
+	Reason string
+}
+
+// A ChangeKind says what happens to a path.
+type ChangeKind int
+
+// The kinds of change.
+const (
+	// Create makes a path that is absent.
+	Create ChangeKind = iota + 1
+	// Modify gives a path other content, another mode or another type.
+	Modify
+	// Remove deletes a path that the snapshot does not have.
+	Remove
+	// Leave keeps a path as it is, although it may differ from the snapshot.
+	Leave
+)
+
+// String returns "create", "modify", "remove" or "leave".
+func (k ChangeKind) String() string {
+	switch k {
+	case Create:
+		return "create"
+	case Modify:
+		return "modify"
+	case Remove:
+		return "remove"
+	case Leave:
+		return "leave"
+	}
+	return fmt.Sprintf("ChangeKind(%d)", int(k))
+}
