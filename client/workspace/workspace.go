@@ -1,53 +1,301 @@
 // Package workspace takes incremental snapshots of a directory, and restores
-// them without losing a byte. It must not import package client.
+// them without losing a byte. docs/workspace.md is its manual.
+//
+// Every operation walks the directory once (scan.go) and reads the files whose
+// content it does not know (pack.go). A restore then compares that tree with
+// its target (plan.go), checks the parts that it needs (fetch.go), and makes
+// the changes (apply.go).
+//
+// Package client imports this one, which reaches the sidecar only through a Store.
 package workspace
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
 // A Store holds one workflow's blobs. It must be safe for concurrent use.
 type Store interface {
+	// Put returns once data is durable.
 	Put(ctx context.Context, data []byte) (*pb.BlobRef, error)
+	// Get returns the bytes that were put, or an error.
 	Get(ctx context.Context, ref *pb.BlobRef) ([]byte, error)
 }
 
+// transfers is how many parts move at once.
+const transfers = 4
+
 type caps struct{ file, tree int64 }
 
-// An Option sets a cap.
+// An Option sets a cap for Snapshot. The snapshot records its caps, and Plan
+// and Restore use those.
 type Option func(*caps)
 
-// MaxFileSize sets the size in bytes above which a file is left alone.
+// MaxFileSize sets the size in bytes above which a file is neither saved nor
+// touched. The default is 64 MiB.
 func MaxFileSize(n int64) Option { return func(c *caps) { c.file = n } }
 
-// MaxSize sets the total size in bytes above which a directory is refused.
+// MaxSize sets how many bytes of files a snapshot may hold. A larger directory
+// is refused before anything is uploaded. The default is 1 GiB.
 func MaxSize(n int64) Option { return func(c *caps) { c.tree = n } }
 
-// A Dir is a directory and the store that holds its snapshots.
-type Dir struct{}
+// A Dir is a directory and the store that holds its snapshots. It caches the
+// last few manifests that it read or wrote. Its methods are safe for concurrent
+// use, but nothing else may restore or snapshot a directory during a Restore.
+type Dir struct {
+	store Store
+	path  string
+	caps  caps
+	// fault, which tests set, is asked before each write to the directory.
+	fault func(op, path string) error
 
-// Open returns the Dir at dir. It does no IO.
-func Open(store Store, dir string, opts ...Option) *Dir { return &Dir{} }
-
-// Snapshot saves the directory.
-func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (*pb.BlobRef, error) {
-	return nil, errors.ErrUnsupported
+	mu     sync.Mutex
+	recent []*manifest // newest first
 }
 
-// Plan lists what Restore would do.
-func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) ([]Change, error) {
-	return nil, errors.ErrUnsupported
+// Open returns the Dir at dir, which may be a symlink or absent. It does no IO.
+func Open(store Store, dir string, opts ...Option) *Dir {
+	d := &Dir{store: store, path: dir, caps: caps{file: 64 << 20, tree: 1 << 30}}
+	for _, opt := range opts {
+		opt(&d.caps)
+	}
+	return d
 }
 
-// Restore makes the directory match target.
-func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *pb.BlobRef) error) error {
-	return errors.ErrUnsupported
+// Snapshot saves the directory, and returns a blob that holds a pb.SnapshotData.
+//
+// base is the workflow's last snapshot, or nil. It only saves work, so it may be
+// of another directory or unreadable. The new snapshot shares its parts without
+// reading them: pass nil if one is known to be damaged.
+func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, err error) {
+	defer d.explain("snapshot", &err)
+	if d.caps.file <= 0 || d.caps.tree <= 0 {
+		return nil, fmt.Errorf("MaxFileSize is %d and MaxSize is %d, but both must be positive", d.caps.file, d.caps.tree)
+	}
+	root, err := openRoot(d.path)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	previous := d.loadIfAble(ctx, base)
+	s := scanner{caps: d.caps, base: previous.tree(), hint: d.hint(previous).tree()}
+	tree, err := s.scan(ctx, root)
+	if err != nil {
+		return nil, err
+	}
+	p := packer{root: root, caps: d.caps, store: d.store}
+	if len(s.unread) > 0 {
+		p.stored = previous.tree().piecesBySum()
+	}
+	if err := p.pack(ctx, s.unread); err != nil {
+		return nil, err
+	}
+	return d.save(ctx, &manifest{caps: d.caps, root: tree}, previous)
 }
 
-// Missing reports whether the directory is absent, or empty although snapshot is not.
-func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (bool, error) {
-	return false, errors.ErrUnsupported
+// Plan lists what Restore would do, in the order of the paths. It writes
+// nothing, to the directory or to the store.
+func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err error) {
+	defer d.explain("plan the restore of", &err)
+	p, err := d.survey(ctx, target, nil)
+	if err != nil {
+		return nil, err
+	}
+	return p.changes, nil
 }
+
+// Restore makes the directory match target, apart from what Plan leaves alone,
+// and creates it if it is absent.
+//
+// Before it changes anything it checks the parts of target that it needs, takes
+// a snapshot of the present state, and passes that to saved, which must record it
+// durably. If nothing would change, saved is not called. When Restore returns nil
+// the changes are durable. After an error or a kill, call it again to finish.
+func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *pb.BlobRef) error) (err error) {
+	defer d.explain("restore", &err)
+	p, err := d.survey(ctx, target, d.store)
+	if err != nil {
+		return err
+	}
+	content, err := prefetch(ctx, d.store, p.writes, prefetchBudget)
+	if err != nil {
+		return err
+	}
+	a := applier{plan: p, content: content, fault: d.fault}
+	if slices.ContainsFunc(p.changes, func(c Change) bool { return c.Kind != Leave }) {
+		if a.undo, err = d.save(ctx, p.present, nil); err != nil {
+			return err
+		}
+		if err := saved(a.undo); err != nil {
+			return err
+		}
+	}
+	return a.apply(ctx, d.path)
+}
+
+// Missing reports whether the directory is absent, or is empty although the
+// snapshot is not.
+func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (_ bool, err error) {
+	defer d.explain("look for", &err)
+	root, err := openRoot(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	} else if err != nil {
+		return false, err
+	}
+	defer root.Close()
+	if _, err := names(root, 1); !errors.Is(err, io.EOF) {
+		return false, err
+	}
+	m, err := d.load(ctx, snapshot)
+	if err != nil {
+		return false, err
+	}
+	return slices.ContainsFunc(m.root.children, (*node).saved), nil
+}
+
+// survey compares the directory with a snapshot. If uploads is not nil, the
+// content that the restore would destroy is put there.
+//
+// That content is always read and uploaded afresh, even if another snapshot
+// has it: the only copy must not rest on a timestamp or on an unchecked part.
+func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan, error) {
+	target, err := d.load(ctx, ref)
+	if err != nil {
+		return nil, err
+	}
+	p := &plan{target: target, present: &manifest{caps: target.caps, undoes: ref}}
+	root, err := openRoot(d.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		p.present.root = &node{kind: directory, mode: target.root.mode | ownerAll}
+		p.make()
+		return p, nil
+	} else if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	if err := d.findMarkers(ctx, root, p); err != nil {
+		return nil, err
+	}
+	s := scanner{caps: target.caps, base: target.root, hint: d.hint(target).tree()}
+	for _, m := range []*manifest{target, d.loadIfAble(ctx, target.undoes), p.first} {
+		if m != nil {
+			s.guides = append(s.guides, m.root)
+			s.decided = s.decided || m.undoes != nil
+		}
+	}
+	if p.present.root, err = s.scan(ctx, root); err != nil {
+		return nil, err
+	}
+	if err := (&packer{root: root, caps: target.caps, store: uploads}).pack(ctx, s.unread); err != nil {
+		return nil, err
+	}
+	p.make()
+	return p, nil
+}
+
+// findMarkers tells p of the restores that were cut off.
+func (d *Dir) findMarkers(ctx context.Context, root *os.Root, p *plan) error {
+	all, err := names(root, -1)
+	for _, name := range all {
+		if undo := parseMarker(name); undo != nil {
+			p.markers = append(p.markers, name)
+			if m := d.loadIfAble(ctx, undo); m != nil && sameBlob(m.undoes, p.target.ref) {
+				p.first = m
+			}
+		}
+	}
+	return err
+}
+
+// load returns a snapshot's manifest.
+func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
+	if ref == nil {
+		return nil, errors.New("no snapshot was given")
+	}
+	m := d.recall(func(m *manifest) bool { return sameBlob(m.ref, ref) })
+	if m == nil {
+		blob, err := d.store.Get(ctx, ref)
+		if err != nil {
+			return nil, fmt.Errorf("cannot read the snapshot: %w", err)
+		}
+		if !sameBlob(refOf(blob), ref) {
+			return nil, fmt.Errorf("%w: its manifest has another digest", errDamaged)
+		}
+		if m, err = decode(blob); err != nil {
+			return nil, err
+		}
+		m.ref, m.blob = ref, blob
+	}
+	d.remember(m)
+	return m, nil
+}
+
+// loadIfAble returns a manifest that the caller can do without, or nil.
+func (d *Dir) loadIfAble(ctx context.Context, ref *pb.BlobRef) *manifest {
+	m, _ := d.load(ctx, ref)
+	return m
+}
+
+// save stores m, unless it is the same as previous.
+func (d *Dir) save(ctx context.Context, m, previous *manifest) (_ *pb.BlobRef, err error) {
+	if m.blob, err = m.encode(); err != nil {
+		return nil, err
+	}
+	if previous != nil && bytes.Equal(m.blob, previous.blob) {
+		return previous.ref, nil
+	}
+	if m.ref, err = d.store.Put(ctx, m.blob); err != nil {
+		return nil, err
+	}
+	d.remember(m)
+	return m.ref, nil
+}
+
+// hint returns a second source of stamps, which may be newer than base's.
+func (d *Dir) hint(base *manifest) *manifest {
+	return d.recall(func(m *manifest) bool { return m != base })
+}
+
+func (d *Dir) recall(match func(*manifest) bool) *manifest {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if i := slices.IndexFunc(d.recent, match); i >= 0 {
+		return d.recent[i]
+	}
+	return nil
+}
+
+// remember keeps m and the one before it: a restore's target and its undo.
+func (d *Dir) remember(m *manifest) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.recent) == 0 {
+		d.recent = []*manifest{m}
+	} else if d.recent[0] != m {
+		d.recent = []*manifest{m, d.recent[0]}
+	}
+}
+
+func (d *Dir) explain(verb string, err *error) {
+	if *err != nil {
+		*err = fmt.Errorf("cannot %s the workspace %q: %w", verb, d.path, *err)
+	}
+}
+
+func refOf(blob []byte) *pb.BlobRef {
+	sum := sha256.Sum256(blob)
+	return &pb.BlobRef{Sha256: sum[:], Size: uint64(len(blob))}
+}
+
+func sameBlob(a, b *pb.BlobRef) bool { return bytes.Equal(a.GetSha256(), b.GetSha256()) }

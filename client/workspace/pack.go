@@ -1,0 +1,163 @@
+package workspace
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// readTries is how often a file that changes is read before it becomes a gap.
+const readTries = 3
+
+// A packer reads files, and uploads their new pieces in parts of at most pieceSize.
+// Parts follow the order of the paths, so a restore of one directory needs few.
+type packer struct {
+	root  *os.Root
+	caps  caps
+	store Store // if nil, pieces are only hashed
+	// stored are pieces that need no upload, beside those in each file's base.
+	stored map[[sha256.Size]byte]*piece
+
+	mu     sync.Mutex
+	failed map[*unread]error
+}
+
+// A slot is one piece of a file.
+type slot struct {
+	*unread
+	index int
+}
+
+// pack gives each file its pieces, or makes it a gap, or drops it if it has gone.
+func (p *packer) pack(ctx context.Context, files []*unread) error {
+	for try := 1; len(files) > 0; try++ {
+		p.failed = map[*unread]error{}
+		if err := p.readAll(ctx, files); err != nil {
+			return err
+		}
+		var again []*unread
+		for _, f := range files {
+			err := p.failed[f]
+			if errors.Is(err, errChanged) {
+				if err = p.lookAgain(f); errors.Is(err, fs.ErrNotExist) {
+					f.parent.children = slices.DeleteFunc(f.parent.children, func(n *node) bool { return n == f.node })
+					continue
+				} else if err == nil && f.seen.size > p.caps.file {
+					f.node.leave(tooLarge)
+					continue
+				} else if err == nil && try < readTries {
+					again = append(again, f)
+					continue
+				} else if err == nil {
+					err = errChanged
+				}
+			}
+			if err != nil {
+				if err := miss(f.node, f.path, err); err != nil {
+					return err
+				}
+			}
+		}
+		files = again
+	}
+	return nil
+}
+
+func (p *packer) lookAgain(f *unread) error {
+	parent, name := split(f.path)
+	return within(p.root, parent, func(dir *os.Root) error {
+		info, err := dir.Lstat(name)
+		if err != nil {
+			return err
+		} else if !info.Mode().IsRegular() {
+			return errChanged
+		}
+		f.seen = statusOf(info)
+		return nil
+	})
+}
+
+func (p *packer) readAll(ctx context.Context, files []*unread) error {
+	now := time.Now()
+	var (
+		batches [][]slot
+		size    int
+	)
+	for _, f := range files {
+		n := f.node
+		n.mode, n.size, n.stamp = f.seen.mode.Perm(), f.seen.size, stamp{}
+		if f.seen.settled(now) {
+			n.stamp = f.seen.stamp
+		}
+		n.pieces = make([]piece, pieceCount(n.size))
+		for i := range n.pieces {
+			if size += n.pieceLen(i); size > pieceSize || batches == nil {
+				batches, size = append(batches, nil), n.pieceLen(i)
+			}
+			batches[len(batches)-1] = append(batches[len(batches)-1], slot{f, i})
+		}
+	}
+	return inParallel(ctx, transfers, batches, p.packBatch)
+}
+
+// packBatch uploads at most one part.
+func (p *packer) packBatch(ctx context.Context, batch []slot) error {
+	size := 0
+	for _, s := range batch {
+		size += s.node.pieceLen(s.index)
+	}
+	part := make([]byte, 0, size)
+	var fresh []*piece
+	for _, s := range batch {
+		data := part[len(part) : len(part)+s.node.pieceLen(s.index)]
+		err := readFile(p.root, s.path, s.seen, func(f *os.File) error {
+			_, err := f.ReadAt(data, int64(s.index)*pieceSize)
+			return err
+		})
+		if err != nil {
+			p.mu.Lock()
+			p.failed[s.unread] = err
+			p.mu.Unlock()
+			continue
+		}
+		sum, into := sha256.Sum256(data), &s.node.pieces[s.index]
+		if s.base != nil && s.index < len(s.base.pieces) && s.base.pieces[s.index].sum == sum {
+			*into = s.base.pieces[s.index]
+		} else if stored := p.stored[sum]; stored != nil {
+			*into = *stored
+		} else {
+			*into = piece{sum: sum, offset: len(part), size: len(data)}
+			part, fresh = part[:len(part)+len(data)], append(fresh, into)
+		}
+	}
+	if p.store == nil || len(fresh) == 0 {
+		return nil
+	}
+	ref, err := p.store.Put(ctx, part)
+	for _, piece := range fresh {
+		piece.part = ref
+	}
+	return err
+}
+
+// inParallel calls fn for each job, until one fails or ctx ends.
+func inParallel[Job any](ctx context.Context, limit int, jobs []Job, fn func(context.Context, Job) error) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(limit)
+	for _, job := range jobs {
+		group.Go(func() error {
+			if ctx.Err() != nil {
+				return context.Cause(ctx)
+			}
+			return fn(ctx, job)
+		})
+	}
+	return group.Wait()
+}

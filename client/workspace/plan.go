@@ -1,0 +1,144 @@
+package workspace
+
+import (
+	"io/fs"
+	"slices"
+	"strings"
+)
+
+// A plan is what turns the present tree into the target. Making one does no IO.
+type plan struct {
+	target, present *manifest
+	// markers are those of restores that were cut off. If one had this target,
+	// first is its undo snapshot.
+	markers []string
+	first   *manifest
+
+	changes []Change
+	// The work, in the order in which it is done.
+	unlocks     []dirMode // read-only subdirectories whose entries change
+	temporaries []string
+	removals    []edit    // children first
+	mkdirs      []string  // parents first
+	writes      []edit    // of files and symlinks
+	seals       []dirMode // directories to give their mode and sync, children first
+}
+
+// An edit replaces one node with another. Either may be nil.
+type edit struct {
+	path       string
+	have, want *node
+}
+
+type dirMode struct {
+	path string
+	mode fs.FileMode
+}
+
+func (p *plan) make() {
+	p.entries("", p.present.root, p.target.root)
+	slices.SortFunc(p.changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+}
+
+// entries plans the inside of a directory. It reports whether any entry is
+// added, replaced or removed, and whether any of the present ones stays.
+func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
+	if have != nil {
+		for _, name := range have.temporaries {
+			p.temporaries, touched = append(p.temporaries, join(path, name)), true
+		}
+	}
+	haves, wants := have.entries(), want.entries()
+	for len(haves) > 0 || len(wants) > 0 {
+		var h, w *node
+		var name string
+		if len(wants) == 0 || len(haves) > 0 && haves[0].name <= wants[0].name {
+			h, name, haves = haves[0], haves[0].name, haves[1:]
+		}
+		if len(wants) > 0 && (h == nil || wants[0].name == name) {
+			w, name, wants = wants[0], wants[0].name, wants[1:]
+		}
+		changed := !same(h, w) && p.entry(edit{join(path, name), h, w})
+		touched, occupied = touched || changed, occupied || h != nil && !changed
+	}
+	if touched && path != "" && have != nil && have.mode&ownerAll != ownerAll {
+		p.unlocks = append(p.unlocks, dirMode{path, have.mode})
+	}
+	return touched, occupied
+}
+
+// same reports whether two nodes are equal files or equal symlinks.
+func same(a, b *node) bool {
+	return a.sameContent(b) && a.mode == b.mode || a.is(symlink) && b.is(symlink) && a.link == b.link
+}
+
+// entry plans one path, and reports whether its directory's entry for it changes.
+func (p *plan) entry(e edit) bool {
+	switch {
+	case e.have.is(gap) || e.want.is(gap):
+		p.gap(e)
+		return false
+
+	case e.have.is(directory) && e.want.is(directory):
+		touched, _ := p.entries(e.path, e.have, e.want)
+		if e.have.mode != e.want.mode {
+			p.changes = append(p.changes, Change{Path: e.path, Kind: Modify})
+		}
+		p.finish(e.path, e.want.mode, touched || e.have.mode != e.want.mode)
+		return false
+
+	case e.have.is(directory):
+		if touched, occupied := p.entries(e.path, e.have, nil); occupied {
+			p.changes = append(p.changes, Change{e.path, Leave, "holds paths that are left alone"})
+			p.finish(e.path, p.ownMode(e.path, e.have), touched)
+			return false
+		}
+	}
+
+	change := Change{Path: e.path, Kind: Modify}
+	if e.have == nil {
+		change.Kind = Create
+	} else if e.want == nil {
+		change.Kind = Remove
+	}
+	p.changes = append(p.changes, change)
+	// A rename replaces a file or a symlink, but neither replaces nor makes a directory.
+	if e.have != nil && (e.want == nil || e.have.is(directory) || e.want.is(directory)) {
+		p.removals = append(p.removals, e)
+		e.have = nil
+	}
+	if e.want.is(directory) {
+		p.mkdirs = append(p.mkdirs, e.path)
+		p.entries(e.path, nil, e.want)
+		p.finish(e.path, e.want.mode, true)
+	} else if e.want != nil {
+		p.writes = append(p.writes, e)
+	}
+	return true
+}
+
+// gap reports a path that one side did not save.
+func (p *plan) gap(e edit) {
+	if e.want.is(gap) && !e.want.why.expected() {
+		p.changes = append(p.changes, Change{e.path, Leave, "not in the snapshot: it was " + reasons[e.want.why]})
+	} else if e.have.is(gap) && (e.want.saved() || !e.have.why.expected()) {
+		p.changes = append(p.changes, Change{e.path, Leave, reasons[e.have.why]})
+	}
+}
+
+// finish seals a directory that changes. After a restore was cut off it seals
+// them all, since that may have changed any of them without a sync.
+func (p *plan) finish(path string, mode fs.FileMode, changed bool) {
+	if changed || len(p.markers) > 0 {
+		p.seals = append(p.seals, dirMode{path, mode})
+	}
+}
+
+// ownMode returns the mode that a directory keeps when the target gives it
+// none. A restore that was cut off may have left it unlocked.
+func (p *plan) ownMode(path string, dir *node) fs.FileMode {
+	if was := p.first.tree().find(path); was.is(directory) && was.mode|ownerAll == dir.mode {
+		return was.mode
+	}
+	return dir.mode
+}

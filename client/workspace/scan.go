@@ -1,0 +1,253 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// A scanner walks a directory once, in parallel, and reads only its ignore files.
+type scanner struct {
+	caps caps
+	// base supplies the pieces of each file that a stamp, its own or hint's,
+	// shows to be the same as there. Either may be nil.
+	base, hint *node
+	// guides are the snapshots whose rules and gaps a restore honours, beside
+	// the rules on disk. They are its target and, where there is one, the
+	// snapshot that the target undoes and the undo of a try that was cut off.
+	guides []*node
+	// decided means that this restore finishes or undoes an earlier one. That has
+	// settled which of the guides' paths to leave, and recorded them as gaps. The
+	// rules on disk get no say in those, since it may have half replaced them.
+	decided bool
+
+	group          *errgroup.Group
+	bytes, entries atomic.Int64
+	mu             sync.Mutex
+	unread         []*unread // by path, once scan returns
+}
+
+// An unread is a file whose content is not known yet.
+type unread struct {
+	path         string
+	seen         status
+	node, parent *node
+	base         *node // at the same path, or nil
+}
+
+// A place is a directory, with its counterparts in the scanner's snapshots.
+type place struct {
+	path       string
+	depth      int
+	node       *node
+	rules      *rules
+	base, hint *node
+	guides     []guide
+}
+
+type guide struct {
+	node  *node // nil if the snapshot has no such path
+	rules *rules
+}
+
+func (s *scanner) scan(ctx context.Context, root *os.Root) (*node, error) {
+	info, err := root.Stat(".")
+	if err != nil {
+		return nil, err
+	}
+	top := place{node: &node{kind: directory, mode: info.Mode().Perm()}, base: s.base, hint: s.hint}
+	for _, n := range s.guides {
+		top.guides = append(top.guides, guide{n, (*rules)(nil).with("", n.ignoreFiles)})
+	}
+	s.group, ctx = errgroup.WithContext(ctx)
+	s.group.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
+	s.group.Go(func() error { return s.walk(ctx, root, top) })
+	if err := s.group.Wait(); err != nil {
+		return nil, err
+	}
+	slices.SortFunc(s.unread, func(a, b *unread) int { return strings.Compare(a.path, b.path) })
+	return top.node, nil
+}
+
+// walk fills in a directory's node.
+func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	listing, err := list(dir)
+	if err == nil && isDataDir(listing) {
+		if at.path == "" {
+			return errors.New("it is a sidecar's data directory; give the sidecar a directory of its own")
+		}
+		at.node.leave(dataDir)
+		return nil
+	}
+	if err == nil {
+		at.node.ignoreFiles, err = readIgnoreFiles(dir, listing)
+	}
+	if err != nil {
+		return miss(at.node, at.path, err)
+	}
+	at.rules = at.rules.with(at.path, at.node.ignoreFiles)
+	nodes := make([]node, len(listing))
+	at.node.children = make([]*node, 0, len(listing))
+	for i, info := range listing {
+		n := &nodes[i]
+		n.name = info.Name()
+		path := join(at.path, n.name)
+		if isScratch(n.name) && !info.IsDir() {
+			if at.path != "" || parseMarker(n.name) == nil {
+				at.node.temporaries = append(at.node.temporaries, n.name)
+			}
+			continue
+		}
+		if why := s.excluded(&at, path, info); why == 0 {
+			err = s.visit(ctx, dir, &at, n, path, info)
+		} else if len(s.guides) > 0 {
+			n.leave(why)
+		} else {
+			continue // the snapshot's rules say as much
+		}
+		if err != nil {
+			return err
+		}
+		at.node.children = append(at.node.children, n)
+	}
+	if s.entries.Add(int64(len(at.node.children))) > maxEntries {
+		return fmt.Errorf("it has over %d entries; list what need not be saved in .stepkeepignore", maxEntries)
+	}
+	return nil
+}
+
+// excluded returns why a path is not to be looked at, or 0.
+func (s *scanner) excluded(at *place, path string, info fs.FileInfo) reason {
+	if isGit(info.Name()) {
+		return repository
+	}
+	var listed, byOldRules bool
+	for _, g := range at.guides {
+		n := g.node.child(info.Name())
+		if n.is(gap) {
+			return n.why
+		}
+		listed = listed || n != nil
+		if n == nil || n.is(directory) != info.IsDir() {
+			byOldRules = byOldRules || g.rules.exclude(path, info.IsDir())
+		}
+	}
+	if (!s.decided || !listed) && (byOldRules || at.rules.exclude(path, info.IsDir())) {
+		return ignored
+	}
+	return 0
+}
+
+// visit fills in the node of one entry of a directory.
+func (s *scanner) visit(ctx context.Context, dir *os.Root, at *place, n *node, path string, info fs.FileInfo) (err error) {
+	switch mode := info.Mode(); {
+	case mode.IsRegular() && info.Size() > s.caps.file:
+		n.leave(tooLarge)
+	case mode.IsRegular():
+		return s.file(at, n, path, statusOf(info))
+	case mode.Type() == fs.ModeSymlink:
+		n.kind = symlink
+		if n.link, err = dir.Readlink(n.name); err != nil {
+			return miss(n, path, orChanged(err, dir, n.name, fs.ModeSymlink))
+		}
+	case !mode.IsDir():
+		n.leave(special)
+	case at.depth == maxDepth:
+		n.leave(tooDeep)
+	default:
+		n.kind, n.mode = directory, mode.Perm()
+		sub, err := enter(dir, info)
+		if err != nil {
+			return miss(n, path, err)
+		}
+		below := at.below(n, path)
+		walk := func() error {
+			defer sub.Close()
+			return s.walk(ctx, sub, below)
+		}
+		if !s.group.TryGo(walk) {
+			return walk()
+		}
+	}
+	return nil
+}
+
+func (s *scanner) file(at *place, n *node, path string, seen status) error {
+	if s.bytes.Add(seen.size) > s.caps.tree {
+		return fmt.Errorf("its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or raise workspace.MaxSize", s.caps.tree)
+	}
+	n.kind, n.mode, n.size = file, seen.mode.Perm(), seen.size
+	base := at.base.child(n.name)
+	vouches := func(o *node) bool {
+		return o.is(file) && o.stamp == seen.stamp && o.stamp != stamp{} && o.size == seen.size && o.sameContent(base)
+	}
+	if vouches(base) || vouches(at.hint.child(n.name)) {
+		n.pieces, n.stamp = base.pieces, seen.stamp
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.unread = append(s.unread, &unread{path: path, seen: seen, node: n, parent: at.node, base: base})
+	return nil
+}
+
+func (at *place) below(n *node, path string) place {
+	below := place{path: path, depth: at.depth + 1, node: n, rules: at.rules, base: at.base.child(n.name), hint: at.hint.child(n.name)}
+	for _, g := range at.guides {
+		if g.node = g.node.child(n.name); g.node != nil {
+			g.rules = g.rules.with(path, g.node.ignoreFiles)
+		}
+		below.guides = append(below.guides, g)
+	}
+	return below
+}
+
+// miss records a path that could not be read as a gap, or returns an error.
+func miss(n *node, path string, err error) error {
+	switch {
+	case path != "" && errors.Is(err, fs.ErrPermission):
+		n.leave(unreadable)
+	case path != "" && (errors.Is(err, errChanged) || errors.Is(err, fs.ErrNotExist)):
+		n.leave(unsteady)
+	default:
+		return failure("read", path, err)
+	}
+	return nil
+}
+
+// list returns a directory's entries by name, as Lstat describes them.
+func list(dir *os.Root) ([]fs.FileInfo, error) {
+	f, err := dir.Open(".")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	listing, err := f.Readdir(-1)
+	slices.SortFunc(listing, func(a, b fs.FileInfo) int { return strings.Compare(a.Name(), b.Name()) })
+	// An entry that is replaced during the listing may be in it twice.
+	return slices.CompactFunc(listing, func(a, b fs.FileInfo) bool { return a.Name() == b.Name() }), err
+}
+
+// isDataDir recognises a Pebble store. It must open no file: closing LOCK would
+// release the lock of a sidecar that runs in this process.
+func isDataDir(listing []fs.FileInfo) bool {
+	var lock, marker bool
+	for _, info := range listing {
+		name := info.Name()
+		lock = lock || name == "LOCK"
+		marker = marker || strings.HasPrefix(name, "marker.manifest.") || strings.HasPrefix(name, "marker.format-version.")
+	}
+	return lock && marker
+}

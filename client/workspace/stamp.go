@@ -1,0 +1,44 @@
+package workspace
+
+import (
+	"io/fs"
+	"time"
+)
+
+// A stamp tells, with its size, whether a file has changed without reading it.
+type stamp struct {
+	mtime, ctime int64 // in Unix nanoseconds
+	inode        uint64
+}
+
+// A status is what stat says of a file.
+type status struct {
+	stamp
+	size int64
+	mode fs.FileMode
+}
+
+func statusOf(info fs.FileInfo) status {
+	ctime, inode := identity(info)
+	return status{stamp{info.ModTime().UnixNano(), ctime, inode}, info.Size(), info.Mode()}
+}
+
+// describes reports whether info is of the same file, unchanged. A ctime of zero matches any.
+func (s status) describes(info fs.FileInfo) bool {
+	now := statusOf(info)
+	if s.ctime == 0 {
+		now.ctime = 0
+	}
+	return now == s
+}
+
+// settled reports whether any write after now is sure to change the stamp. One
+// in the same tick of the file system's clock as the last would not, so a file
+// that new is read again next time. Some file systems tick every two seconds.
+func (s stamp) settled(now time.Time) bool {
+	tick := 50 * time.Millisecond
+	if s.ctime%int64(time.Second) == 0 {
+		tick += 2 * time.Second
+	}
+	return max(s.mtime, s.ctime) < now.Add(-tick).UnixNano()
+}

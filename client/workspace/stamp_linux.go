@@ -1,0 +1,11 @@
+package workspace
+
+import (
+	"io/fs"
+	"syscall"
+)
+
+func identity(info fs.FileInfo) (ctime int64, inode uint64) {
+	stat := info.Sys().(*syscall.Stat_t)
+	return stat.Ctim.Nano(), stat.Ino
+}

@@ -1,0 +1,8 @@
+//go:build !linux && !darwin
+
+package workspace
+
+import "io/fs"
+
+// identity has only the time of the last write to go by.
+func identity(info fs.FileInfo) (ctime int64, inode uint64) { return info.ModTime().UnixNano(), 0 }
