@@ -45,24 +45,24 @@ func (p *packer) pack(ctx context.Context, files []*unread) error {
 		var again []*unread
 		for _, f := range files {
 			err := p.failed[f]
-			if errors.Is(err, errChanged) {
-				if err = p.lookAgain(f); errors.Is(err, fs.ErrNotExist) {
-					f.parent.children = slices.DeleteFunc(f.parent.children, func(n *node) bool { return n == f.node })
-					continue
-				} else if err == nil && f.seen.size > p.caps.file {
-					f.node.leave(tooLarge)
-					continue
-				} else if err == nil && try < readTries {
-					again = append(again, f)
-					continue
-				} else if err == nil {
-					err = errChanged
-				}
+			if err == nil {
+				continue
+			} else if errors.Is(err, errChanged) {
+				err = p.lookAgain(f)
 			}
-			if err != nil {
+			switch {
+			case errors.Is(err, fs.ErrNotExist):
+				f.parent.children = slices.DeleteFunc(f.parent.children, func(n *node) bool { return n == f.node })
+			case err != nil:
 				if err := miss(f.node, f.path, err); err != nil {
 					return err
 				}
+			case f.seen.size > p.caps.file:
+				f.node.leave(tooLarge)
+			case try == readTries:
+				f.node.leave(unsteady)
+			default:
+				again = append(again, f)
 			}
 		}
 		files = again

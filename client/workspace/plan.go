@@ -15,6 +15,7 @@ type plan struct {
 	first   *manifest
 
 	changes []Change
+	err     error // why the restore cannot go ahead now
 	// The work, in the order in which it is done.
 	unlocks     []dirMode // read-only subdirectories whose entries change
 	temporaries []string
@@ -35,9 +36,10 @@ type dirMode struct {
 	mode fs.FileMode
 }
 
-func (p *plan) make() {
+func (p *plan) make() error {
 	p.entries("", p.present.root, p.target.root)
 	slices.SortFunc(p.changes, func(a, b Change) int { return strings.Compare(a.Path, b.Path) })
+	return p.err
 }
 
 // entries plans the inside of a directory. It reports whether any entry is
@@ -119,9 +121,12 @@ func (p *plan) entry(e edit) bool {
 
 // gap reports a path that one side did not save.
 func (p *plan) gap(e edit) {
-	if e.want.is(gap) && !e.want.why.expected() {
+	switch {
+	case e.want.saved() && e.have.why == unsteady:
+		p.err = failure("read", e.path, errChanged)
+	case e.want.is(gap) && !e.want.why.expected():
 		p.changes = append(p.changes, Change{e.path, Leave, "not in the snapshot: it was " + reasons[e.want.why]})
-	} else if e.have.is(gap) && (e.want.saved() || !e.have.why.expected()) {
+	case e.have.is(gap) && (e.want.saved() || !e.have.why.expected()):
 		p.changes = append(p.changes, Change{e.path, Leave, reasons[e.have.why]})
 	}
 }

@@ -178,8 +178,7 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 	root, err := openRoot(d.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		p.present.root = &node{kind: directory, mode: target.root.mode | ownerAll}
-		p.make()
-		return p, nil
+		return p, p.make()
 	} else if err != nil {
 		return nil, err
 	}
@@ -200,8 +199,7 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 	if err := (&packer{root: root, caps: target.caps, store: uploads}).pack(ctx, s.unread); err != nil {
 		return nil, err
 	}
-	p.make()
-	return p, nil
+	return p, p.make()
 }
 
 // findMarkers tells p of the restores that were cut off.
