@@ -1,9 +1,11 @@
 package workspace
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -11,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
 // readTries is how often a file that changes is read before it becomes a gap.
@@ -145,6 +149,25 @@ func (p *packer) packBatch(ctx context.Context, batch []slot) error {
 		piece.part = ref
 	}
 	return err
+}
+
+// A readBack is a Store for what is about to be the only copy. The sidecar keeps
+// a chunk that it already has, so a new blob can inherit old damage.
+type readBack struct{ Store }
+
+func (r readBack) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
+	ref, err := r.Store.Put(ctx, data)
+	if err != nil {
+		return nil, err
+	}
+	stored, err := r.Get(ctx, ref)
+	if err == nil && !bytes.Equal(stored, data) {
+		err = errDamaged
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its present state was saved but cannot be read back (if the store is damaged, move the changed files away first): %w", err)
+	}
+	return ref, nil
 }
 
 // inParallel calls fn for each job, until one fails or ctx ends.

@@ -3,6 +3,8 @@
 package workspace_test
 
 import (
+	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net"
@@ -83,7 +85,7 @@ func TestARestoreMovesOnlyWhatItNeeds(t *testing.T) {
 	f.write("c=changed")
 	puts := f.puts.Load()
 	must(t, d.Restore(t.Context(), ref, func(*pb.BlobRef) error { return nil }))
-	equal(t, "the downloads", f.gets.Load(), 1)
+	equal(t, "the downloads", f.gets.Load(), 1+2) // and the undo, read back
 	equal(t, "the uploads", f.puts.Load()-puts, 2)
 }
 
@@ -281,6 +283,29 @@ func TestAnUndoDoesNotRestOnAnOlderPart(t *testing.T) {
 	}))
 	f.restore(undo)
 	f.holds("a=2", "b=3")
+}
+
+// A sharing store, like the sidecar, keeps what it has in place of a second copy.
+type sharing struct{ *memory }
+
+func (s sharing) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
+	sum := sha256.Sum256(data)
+	if _, ok := s.blobs.Load(string(sum[:])); ok {
+		return &pb.BlobRef{Sha256: sum[:], Size: uint64(len(data))}, nil
+	}
+	return s.memory.Put(ctx, data)
+}
+
+func TestAnUndoThatInheritsDamageStopsTheRestore(t *testing.T) {
+	f := start(t, "a=1")
+	f.store = sharing{f.memory}
+	first := f.snapshot()
+	f.write("a=2")
+	f.damage(f.data(f.snapshot()).GetParts()[0])
+	f.refuses(first, "cannot be read back")
+	f.remove("a")
+	f.restore(first)
+	f.holds("a=1")
 }
 
 func TestFilesAreSyncedBeforeTheirRenameAndDirectoriesAfter(t *testing.T) {

@@ -100,7 +100,13 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 	if err := p.pack(ctx, s.unread); err != nil {
 		return nil, err
 	}
-	return d.save(ctx, &manifest{caps: d.caps, root: tree}, previous)
+	m := &manifest{caps: d.caps, root: tree}
+	if m.blob, err = m.encode(); err != nil {
+		return nil, err
+	} else if previous != nil && bytes.Equal(m.blob, previous.blob) {
+		return previous.ref, nil
+	}
+	return d.save(ctx, d.store, m)
 }
 
 // Plan lists what Restore would do, in the order of the paths. It writes
@@ -123,7 +129,7 @@ func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err err
 // the changes are durable. After an error or a kill, call it again to finish.
 func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *pb.BlobRef) error) (err error) {
 	defer d.explain("restore", &err)
-	p, err := d.survey(ctx, target, d.store)
+	p, err := d.survey(ctx, target, readBack{d.store})
 	if err != nil {
 		return err
 	}
@@ -133,7 +139,10 @@ func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *
 	}
 	a := applier{plan: p, content: content, fault: d.fault}
 	if slices.ContainsFunc(p.changes, func(c Change) bool { return c.Kind != Leave }) {
-		if a.undo, err = d.save(ctx, p.present, nil); err != nil {
+		if p.present.blob, err = p.present.encode(); err != nil {
+			return err
+		}
+		if a.undo, err = d.save(ctx, readBack{d.store}, p.present); err != nil {
 			return err
 		}
 		if err := saved(a.undo); err != nil {
@@ -245,15 +254,9 @@ func (d *Dir) loadIfAble(ctx context.Context, ref *pb.BlobRef) *manifest {
 	return m
 }
 
-// save stores m, unless it is the same as previous.
-func (d *Dir) save(ctx context.Context, m, previous *manifest) (_ *pb.BlobRef, err error) {
-	if m.blob, err = m.encode(); err != nil {
-		return nil, err
-	}
-	if previous != nil && bytes.Equal(m.blob, previous.blob) {
-		return previous.ref, nil
-	}
-	if m.ref, err = d.store.Put(ctx, m.blob); err != nil {
+// save stores a manifest that has been encoded.
+func (d *Dir) save(ctx context.Context, store Store, m *manifest) (_ *pb.BlobRef, err error) {
+	if m.ref, err = store.Put(ctx, m.blob); err != nil {
 		return nil, err
 	}
 	d.remember(m)
