@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 )
 
 // A Ref describes a value.
@@ -39,6 +40,24 @@ func ReadPayload(ctx context.Context, r Reader, log string, e *Event) ([]byte, e
 	whole.Grow(int(min(e.Payload.Size, 4<<20)))
 	err := e.checkPayload(ctx, r, log, &whole)
 	return whole.Bytes(), err
+}
+
+// CheckPayload is ReadPayload for a caller that wants only the error.
+func CheckPayload(ctx context.Context, r Reader, log string, e *Event) error {
+	return e.checkPayload(ctx, r, log, io.Discard)
+}
+
+// HasValues returns ErrNotFound unless a [ValueWriter] has stored each of the values.
+func HasValues(ctx context.Context, r Reader, log string, refs ...Ref) error {
+	keys := make([]string, len(refs))
+	for i, ref := range refs {
+		keys[i] = rootKey(ref)
+	}
+	stored, err := r.Has(ctx, log, Chunks, keys)
+	if i := slices.Index(stored, false); err == nil && i >= 0 {
+		return fmt.Errorf("value %x: %w", refs[i].SHA256[:8], ErrNotFound)
+	}
+	return err
 }
 
 // checkPayload checks e's payload, and copies it to w if it is chunked.

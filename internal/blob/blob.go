@@ -21,7 +21,11 @@ func Write(ctx context.Context, agent pb.AgentServiceClient, workflowID string, 
 		return nil, err
 	}
 	req := &pb.WriteBlobRequest{WorkflowId: workflowID, Json: json}
-	for part := range slices.Chunk(data, limit.BlobPart) {
+	parts := slices.Chunk(data, limit.BlobPart)
+	if len(data) == 0 { // the first message names the workflow, so there must be one
+		parts = slices.Values([][]byte{nil})
+	}
+	for part := range parts {
 		req.Data = part
 		if err := stream.Send(req); errors.Is(err, io.EOF) {
 			break // CloseAndRecv has the reason

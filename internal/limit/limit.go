@@ -9,6 +9,8 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
@@ -23,6 +25,10 @@ const (
 	ErrorMessage = 16 << 10
 	ErrorDetails = 64 << 10
 	Schema       = 16 << 10
+	Evidence     = 64 << 10 // of one checkpoint or audit; also a plan
+	MemoryKey    = 1 << 10
+	MemoryValue  = 1 << 20
+	Directory    = 4 << 10
 	Value        = 256 << 20
 	// Inline is the largest value that travels in a message, which leaves room
 	// for the rest of the message within gRPC's default of 4 MiB.
@@ -49,6 +55,10 @@ const (
 	Units         = 16     // of spending
 	Upgrades      = 16
 	Registrations = 256
+	EvidenceKeys  = 32
+	Planned       = 100 // checkpoints
+	Environments  = 16
+	Notes         = 100 // that a checkpoint returns
 )
 
 // Size refuses something that is over its limit.
@@ -123,4 +133,45 @@ func Versions(version string, upgradeFrom []string) error {
 		err = cmp.Or(err, Text("a version to upgrade from", old, Name))
 	}
 	return err
+}
+
+// Trusted stands for the newest checkpoint that can be trusted.
+const Trusted = "@trusted"
+
+// CheckpointName refuses a malformed name, or one that would be read as something else.
+func CheckpointName(name string) error {
+	if name == Trusted || name != "" && strings.Trim(name, "0123456789") == "" {
+		return refusal.New(pb.Reason_REASON_INVALID, "the checkpoint name %q would be taken for another checkpoint; add a letter", name)
+	}
+	return ID("a checkpoint's name", name, Name)
+}
+
+// EvidenceSet refuses too much evidence, or malformed evidence.
+func EvidenceSet(evidence map[string]string) error {
+	err, size := Count("keys of evidence", len(evidence), EvidenceKeys), 0
+	for key, value := range evidence {
+		err, size = cmp.Or(err, ID("a key of evidence", key, Name)), size+len(key)+len(value)
+	}
+	return cmp.Or(err, Size("the evidence", size, Evidence))
+}
+
+// MemoryPlace refuses a malformed namespace or key.
+func MemoryPlace(namespace, key string) error {
+	return cmp.Or(ID("namespace", namespace, Name), ID("key", key, MemoryKey))
+}
+
+// Plan refuses a plan that is too large, or has malformed text.
+func Plan(p *pb.Plan) error {
+	err, seen := cmp.Or(Size("objective", len(p.GetObjective()), Note), Count("planned checkpoints", len(p.GetCheckpoints()), Planned)), map[string]bool{}
+	for _, c := range p.GetCheckpoints() {
+		if seen[c.GetName()] && err == nil {
+			err = refusal.New(pb.Reason_REASON_INVALID, "the plan has checkpoint %q twice", c.GetName())
+		}
+		seen[c.GetName()] = true
+		err = cmp.Or(err, CheckpointName(c.GetName()), Text("fingerprint", c.GetFingerprint(), Name), Count("keys of required evidence", len(c.GetRequiredEvidence()), EvidenceKeys))
+		for _, key := range c.GetRequiredEvidence() {
+			err = cmp.Or(err, ID("a key of required evidence", key, Name))
+		}
+	}
+	return cmp.Or(err, Size("the plan", proto.Size(p), Evidence))
 }

@@ -91,7 +91,8 @@ func (CheckpointState) EnumDescriptor() ([]byte, []int) {
 // A Checkpoint is the summary of one checkpoint, without its state.
 //
 // Where a request names a checkpoint with a string, that is its number, or a name,
-// which means the newest of that name, or the ID of its step.
+// which means the newest of that name, or the ID of its step, or "@trusted", which
+// means the one that the ledger trusts.
 type Checkpoint struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its number, counted from 1 and never used again. A planned one has none.
@@ -409,7 +410,7 @@ type SaveCheckpointRequest struct {
 	// At most 16 environments. They are refused while a step's body runs.
 	Snapshots []*Snapshot `protobuf:"bytes,11,rep,name=snapshots,proto3" json:"snapshots,omitempty"`
 	// With snapshots, the sequence from the peek before they were taken. They are
-	// refused if a body has begun since.
+	// refused if a body has run since.
 	SinceSequence uint64 `protobuf:"varint,12,opt,name=since_sequence,json=sinceSequence,proto3" json:"since_sequence,omitempty"`
 	// The turn of a loop that it ends, if it does.
 	Turn *Turn `protobuf:"bytes,13,opt,name=turn,proto3" json:"turn,omitempty"`

@@ -326,7 +326,9 @@ type CheckpointAudited struct {
 	// When they looked, which in a fork is before this event.
 	AuditTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=audit_time,json=auditTime,proto3" json:"audit_time,omitempty"`
 	// The request that did it.
-	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// The step that looked, if the workflow audited itself.
+	StepId        string `protobuf:"bytes,8,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -406,6 +408,13 @@ func (x *CheckpointAudited) GetAuditTime() *timestamppb.Timestamp {
 func (x *CheckpointAudited) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
+	}
+	return ""
+}
+
+func (x *CheckpointAudited) GetStepId() string {
+	if x != nil {
+		return x.StepId
 	}
 	return ""
 }
@@ -529,8 +538,7 @@ func (x *EffectKept) GetReview() *ApprovalTerms {
 	return nil
 }
 
-// A step met a kept effect, which answers it. If that effect has no input hash,
-// the step waits for an operator instead.
+// A step met a kept effect, which answers it unless it is blocked.
 type EffectMet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The step.
@@ -539,8 +547,10 @@ type EffectMet struct {
 	KeptSequence uint64 `protobuf:"varint,2,opt,name=kept_sequence,json=keptSequence,proto3" json:"kept_sequence,omitempty"`
 	// The child that the effect started, if it did.
 	ChildWorkflowId string `protobuf:"bytes,3,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Whether that effect has no input hash, so that the step waits for an operator.
+	Blocked       bool `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EffectMet) Reset() {
@@ -592,6 +602,13 @@ func (x *EffectMet) GetChildWorkflowId() string {
 		return x.ChildWorkflowId
 	}
 	return ""
+}
+
+func (x *EffectMet) GetBlocked() bool {
+	if x != nil {
+		return x.Blocked
+	}
+	return false
 }
 
 // A rewind left a note. The payload is its text.
@@ -975,7 +992,7 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\rR\n" +
 	"checkpoint\x12\x12\n" +
-	"\x04keys\x18\x02 \x03(\tR\x04keys\"\xfa\x01\n" +
+	"\x04keys\x18\x02 \x03(\tR\x04keys\"\x93\x02\n" +
 	"\x11CheckpointAudited\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\rR\n" +
@@ -988,7 +1005,8 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"\n" +
 	"audit_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tauditTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\a \x01(\tR\trequestId\"M\n" +
+	"request_id\x18\a \x01(\tR\trequestId\x12\x17\n" +
+	"\astep_id\x18\b \x01(\tR\x06stepId\"M\n" +
 	"\rStepsSetAside\x12\x19\n" +
 	"\bstep_ids\x18\x01 \x03(\tR\astepIds\x12!\n" +
 	"\fapproval_ids\x18\x02 \x03(\tR\vapprovalIds\"\x96\x01\n" +
@@ -996,11 +1014,12 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"EffectKept\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12*\n" +
 	"\x11child_workflow_id\x18\x02 \x01(\tR\x0fchildWorkflowId\x122\n" +
-	"\x06review\x18\x03 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\"\x86\x01\n" +
+	"\x06review\x18\x03 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\"\xa0\x01\n" +
 	"\tEffectMet\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12#\n" +
 	"\rkept_sequence\x18\x02 \x01(\x04R\fkeptSequence\x12*\n" +
-	"\x11child_workflow_id\x18\x03 \x01(\tR\x0fchildWorkflowId\"*\n" +
+	"\x11child_workflow_id\x18\x03 \x01(\tR\x0fchildWorkflowId\x12\x18\n" +
+	"\ablocked\x18\x04 \x01(\bR\ablocked\"*\n" +
 	"\bNoteLeft\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\rR\n" +

@@ -1830,7 +1830,9 @@ func (*PauseRequested) Descriptor() ([]byte, []int) {
 type WorkflowResumed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The request that did it.
-	RequestId     string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// Whether an operator let it go on without an environment that is missing.
+	Excused       bool `protobuf:"varint,2,opt,name=excused,proto3" json:"excused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1870,6 +1872,13 @@ func (x *WorkflowResumed) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *WorkflowResumed) GetExcused() bool {
+	if x != nil {
+		return x.Excused
+	}
+	return false
 }
 
 // The workflow ended. The payload is its result or error.
@@ -1935,7 +1944,9 @@ type Parent struct {
 	// That workflow's incarnation.
 	Incarnation []byte `protobuf:"bytes,2,opt,name=incarnation,proto3" json:"incarnation,omitempty"`
 	// The step.
-	StepId        string `protobuf:"bytes,3,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	StepId string `protobuf:"bytes,3,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// The generation in which that step first began.
+	Generation    uint32 `protobuf:"varint,4,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1989,6 +2000,13 @@ func (x *Parent) GetStepId() string {
 		return x.StepId
 	}
 	return ""
+}
+
+func (x *Parent) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
 }
 
 // The time came for the workflow to start.
@@ -3060,18 +3078,22 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\vLateOutcome\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\"\x10\n" +
-	"\x0ePauseRequested\"0\n" +
+	"\x0ePauseRequested\"J\n" +
 	"\x0fWorkflowResumed\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x01 \x01(\tR\trequestId\"i\n" +
+	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
+	"\aexcused\x18\x02 \x01(\bR\aexcused\"i\n" +
 	"\rWorkflowEnded\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12&\n" +
-	"\x0ffailed_step_ids\x18\x02 \x03(\tR\rfailedStepIds\"d\n" +
+	"\x0ffailed_step_ids\x18\x02 \x03(\tR\rfailedStepIds\"\x84\x01\n" +
 	"\x06Parent\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12 \n" +
 	"\vincarnation\x18\x02 \x01(\fR\vincarnation\x12\x17\n" +
-	"\astep_id\x18\x03 \x01(\tR\x06stepId\"\r\n" +
+	"\astep_id\x18\x03 \x01(\tR\x06stepId\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x04 \x01(\rR\n" +
+	"generation\"\r\n" +
 	"\vWorkflowDue\"\xb1\x02\n" +
 	"\vStepWaiting\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +

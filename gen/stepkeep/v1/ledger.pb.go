@@ -149,7 +149,7 @@ type GetLedgerResponse struct {
 	// and then those that are only planned.
 	Checkpoints []*Checkpoint `protobuf:"bytes,3,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	// The newest one that is whole, fresh and not rejected, and verified if the
-	// plan has it. Unset if the last 1,000 have none.
+	// plan has it or its own audit has begun. Unset if the last 1,000 have none.
 	Trusted *Checkpoint `protobuf:"bytes,4,opt,name=trusted,proto3" json:"trusted,omitempty"`
 	// The first 100 steps that may or may not have had their effect.
 	UncertainSteps []*Step `protobuf:"bytes,5,rep,name=uncertain_steps,json=uncertainSteps,proto3" json:"uncertain_steps,omitempty"`

@@ -502,7 +502,7 @@ type GetStepResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The summary.
 	Step *Step `protobuf:"bytes,1,opt,name=step,proto3" json:"step,omitempty"`
-	// Its result, if it has succeeded.
+	// Its result, if it has succeeded. For one that is parked at a kept effect, that effect's.
 	Result *Value `protobuf:"bytes,2,opt,name=result,proto3" json:"result,omitempty"`
 	// The error of its newest attempt, or why that attempt is uncertain.
 	Error *Error `protobuf:"bytes,3,opt,name=error,proto3" json:"error,omitempty"`

@@ -625,9 +625,7 @@ type OpenWorkflowRequest struct {
 	Budgets map[string]float64 `protobuf:"bytes,13,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// Takes up an offer from AwaitWork: the input is returned, not compared, and
 	// the call fails with BUSY unless the workflow is still ready for a worker.
-	Offered bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
-	// Declares a plan, as DeclarePlan does.
-	Plan          *Plan `protobuf:"bytes,15,opt,name=plan,proto3" json:"plan,omitempty"`
+	Offered       bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -758,13 +756,6 @@ func (x *OpenWorkflowRequest) GetOffered() bool {
 		return x.Offered
 	}
 	return false
-}
-
-func (x *OpenWorkflowRequest) GetPlan() *Plan {
-	if x != nil {
-		return x.Plan
-	}
-	return nil
 }
 
 // Either a lease, or the outcome of a workflow that has ended.
@@ -1106,10 +1097,10 @@ func (x *Suspension) GetStepIds() []string {
 	return nil
 }
 
-// An EnvironmentFault reports an environment that is missing or cannot be restored.
+// An EnvironmentFault reports an environment that is missing, or cannot be saved or restored.
 type EnvironmentFault struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The number of the checkpoint.
+	// If it is missing, the number of the checkpoint that has it.
 	Checkpoint uint32 `protobuf:"varint,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// What is wrong, in at most 1 KiB.
 	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
@@ -1569,7 +1560,7 @@ var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x17stepkeep/v1/value.proto\"j\n" +
+	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\"j\n" +
 	"\x04Park\x12/\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1629,7 +1620,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xca\x05\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa3\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1649,8 +1640,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\aversion\x18\v \x01(\tR\aversion\x12!\n" +
 	"\fupgrade_from\x18\f \x03(\tR\vupgradeFrom\x12G\n" +
 	"\abudgets\x18\r \x03(\v2-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\abudgets\x12\x18\n" +
-	"\aoffered\x18\x0e \x01(\bR\aoffered\x12%\n" +
-	"\x04plan\x18\x0f \x01(\v2\x11.stepkeep.v1.PlanR\x04plan\x1a9\n" +
+	"\aoffered\x18\x0e \x01(\bR\aoffered\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
@@ -1769,8 +1759,7 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil),  // 23: google.protobuf.Timestamp
 	(*durationpb.Duration)(nil),    // 24: google.protobuf.Duration
 	(*Value)(nil),                  // 25: stepkeep.v1.Value
-	(*Plan)(nil),                   // 26: stepkeep.v1.Plan
-	(*Error)(nil),                  // 27: stepkeep.v1.Error
+	(*Error)(nil),                  // 26: stepkeep.v1.Error
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
@@ -1787,28 +1776,27 @@ var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	25, // 11: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
 	21, // 12: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
 	22, // 13: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	26, // 14: stepkeep.v1.OpenWorkflowRequest.plan:type_name -> stepkeep.v1.Plan
-	0,  // 15: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	25, // 16: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	27, // 17: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	24, // 18: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
-	25, // 19: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	25, // 20: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	27, // 21: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	10, // 22: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	8,  // 23: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	9,  // 24: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
-	0,  // 25: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 26: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 27: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	25, // 28: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	27, // 29: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 30: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	0,  // 14: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	25, // 15: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	26, // 16: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	24, // 17: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
+	25, // 18: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	25, // 19: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	26, // 20: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	10, // 21: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	8,  // 22: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	9,  // 23: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 24: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 25: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 26: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	25, // 27: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	26, // 28: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 29: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	30, // [30:30] is the sub-list for method output_type
+	30, // [30:30] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1816,7 +1804,6 @@ func file_stepkeep_v1_workflow_proto_init() {
 	if File_stepkeep_v1_workflow_proto != nil {
 		return
 	}
-	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_workflow_proto_msgTypes[5].OneofWrappers = []any{
 		(*CloseWorkflowRequest_Result)(nil),

@@ -153,6 +153,10 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 				resp.NextSequence = event.Sequence
 				break
 			}
+			if next := tx.ResumesAt(event.Event); next > event.Sequence+1 {
+				resp.NextSequence = next
+				break
+			}
 			claim := tx.Replayable(event.Event)
 			if claim == nil || event.Payload.Size > limit.PagedValue {
 				continue

@@ -40,7 +40,11 @@ func (e *Engine) carry(ctx context.Context, from, to string, p workflow.Payload)
 		return nil
 	}
 	src := newSource(ctx, e.store, e.store, from, sidecar)
-	_, err := e.upload(ctx, sidecar, to, p.Kind, func(add func([]byte) error) error { return src.copyValue(refOf(p), partWriter(add)) })
+	return e.copyBlob(ctx, &src, to, refOf(p))
+}
+
+func (e *Engine) copyBlob(ctx context.Context, from *source, to string, ref journal.Ref) error {
+	_, err := e.upload(ctx, sidecar, to, pb.PayloadKind(ref.Type), func(add func([]byte) error) error { return from.copyValue(ref, partWriter(add)) })
 	return err
 }
 
@@ -96,6 +100,5 @@ func (e *Engine) ReadBlob(ctx context.Context, req *pb.ReadBlobRequest, w io.Wri
 		return explain(req.GetWorkflowId(), err)
 	}
 	defer snapshot.Close()
-	ref := refOf(workflow.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: req.GetBlob()}}))
-	return explain(req.GetWorkflowId(), journal.ReadValue(ctx, snapshot, req.GetWorkflowId(), ref, w))
+	return explain(req.GetWorkflowId(), journal.ReadValue(ctx, snapshot, req.GetWorkflowId(), refOfBlob(req.GetBlob()), w))
 }

@@ -15,7 +15,6 @@ import (
 	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -98,10 +97,6 @@ type Caller struct {
 
 var sidecar = Caller{Actor: workflow.SidecarActor}
 
-// maxConflicts bounds how often a command is decided again because another
-// sidecar got in first.
-const maxConflicts = 100
-
 // decide runs a rule in the workflow's turn, and returns once what it decided
 // is durable. A rule may run more than once, so it must have no other effect.
 func decide[R any](ctx context.Context, e *Engine, c Caller, id string, rule func(*workflow.Tx) (R, error)) (R, error) {
@@ -135,160 +130,6 @@ func leased[R any](ctx context.Context, e *Engine, c Caller, token string, rule 
 	return reply, nil
 }
 
-// A turn is one try at a command.
-type turn struct {
-	source
-	tx *workflow.Tx
-	// lease is the caller's, if it has one.
-	lease workflow.Lease
-	// upload holds chunks to store, if the command is an upload.
-	upload *journal.ValueWriter
-	// quiet keeps the workflow's next timer from the cursor.
-	quiet bool
-}
-
-func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*turn) error) error {
-	s := e.acquire(id)
-	defer e.release(s)
-	select {
-	case s.turn <- struct{}{}:
-	default: // the common case above needs no look at ctx
-		select {
-		case s.turn <- struct{}{}:
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	defer func() { <-s.turn }()
-
-	for range maxConflicts {
-		t := &turn{source: newSource(ctx, e.store, e.store, id, c)}
-		now := e.store.Now()
-		if err := e.load(ctx, s, &t.source, now); err != nil {
-			return explain(id, err)
-		}
-		t.tx = s.state.Begin(&t.source, now, c.Actor)
-		refused := rule(t)
-		if e.notify != nil {
-			t.tx.QueueNotifications()
-		}
-		err := e.commit(ctx, s, t)
-		if err == nil {
-			e.settle(s, c, t)
-			return explain(id, refused)
-		}
-		t.tx.Abort()
-		s.stale = true
-		if !errors.Is(err, journal.ErrConflict) {
-			if len(t.tx.Events) > 0 { // the append may have landed all the same
-				e.schedule(s, now.Add(retryAfter))
-			}
-			if due := s.state.Due(); !due.IsZero() {
-				e.schedule(s, due)
-			}
-			return explain(id, err)
-		}
-	}
-	return refusal.New(pb.Reason_REASON_UNAVAILABLE, "workflow %q keeps changing through another sidecar; send the call again", id)
-}
-
-// load brings the slot's state up to date, as far as the engine can know.
-func (e *Engine) load(ctx context.Context, s *slot, src *source, now time.Time) error {
-	// A lease that looks expired may have been renewed through another sidecar.
-	if s.state != nil && !s.stale && (!s.state.Owned() || now.Before(s.state.Expiry)) {
-		return nil
-	}
-	tip, err := e.store.Tip(ctx, s.id)
-	if err != nil {
-		return err
-	}
-	state, err := workflow.Load(s.id, src, s.state)
-	if err != nil {
-		return err
-	}
-	if state.Owned() {
-		state.Expiry = cmp.Or(tip.LeaseExpiry, now.Add(state.Grace()))
-	}
-	s.state, s.tip, s.stale = state, tip, false
-	if state.Sequence() == tip.Head.Sequence {
-		return nil
-	}
-	s.stale = true
-	if again, err := e.store.Tip(ctx, s.id); err != nil {
-		return err
-	} else if again.Head != tip.Head {
-		return e.load(ctx, s, src, now)
-	}
-	return errDisagrees
-}
-
-var errDisagrees = errors.Join(journal.ErrDamaged, errors.New("its record disagrees with its history"))
-
-// commit makes a decision durable, or if it has no events checks that it was
-// made on the newest state.
-func (e *Engine) commit(ctx context.Context, s *slot, t *turn) error {
-	tx := t.tx
-	if err := tx.Err(); err != nil {
-		return err
-	}
-	if len(tx.Events) == 0 && !tx.Dropped() && t.upload == nil {
-		return e.confirm(ctx, s)
-	}
-
-	a := journal.NewAppend(s.id, s.tip.Head)
-	a.LeaseExpiry = tx.Expiry
-	if tx.Dropped() {
-		a.Drop, a.Head = true, journal.Head{}
-	}
-	if t.upload != nil {
-		if err := a.AddChunks(ctx, e.store, t.upload); err != nil {
-			return err
-		}
-	}
-	for _, event := range tx.Events {
-		if err := a.AddEvent(ctx, e.store, encodeEvent(event), event.Payload.Bytes); err != nil {
-			return err
-		}
-	}
-	if len(tx.Events) > 0 || tx.Dropped() {
-		for _, w := range tx.Writes() {
-			a.Writes = append(a.Writes, journal.Write{Space: space(w), Key: w.Key, Value: w.Value, Delete: w.Delete, SetOnce: w.Index})
-		}
-	}
-	if err := e.store.Append(ctx, a); err != nil {
-		return err
-	}
-	s.tip = journal.Tip{Head: a.Head, LeaseExpiry: a.LeaseExpiry}
-	return nil
-}
-
-func (e *Engine) confirm(ctx context.Context, s *slot) error {
-	if !s.state.Expiry.Equal(s.tip.LeaseExpiry) {
-		s.tip.LeaseExpiry = s.state.Expiry
-		return e.store.Renew(ctx, s.id, s.tip)
-	}
-	tip, err := e.store.Tip(ctx, s.id)
-	if err == nil && tip.Head != s.tip.Head {
-		return journal.ErrConflict
-	}
-	return err
-}
-
-// settle does what follows from a decision that stands.
-func (e *Engine) settle(s *slot, c Caller, t *turn) {
-	s.claimed.Store(s.state.HasClaims())
-	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped())
-	e.announce(s.state, t.quiet)
-	e.schedule(s, s.state.Due())
-}
-
-func space(w workflow.Write) journal.Space {
-	if w.Index {
-		return journal.Index
-	}
-	return journal.Entries
-}
-
 // explain turns a store's error into a refusal, and passes others on.
 func explain(id string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
@@ -299,7 +140,7 @@ func explain(id string, err error) error {
 	}
 	subject, verify := "the list of workflows", shell.Command("verify")
 	if id != "" {
-		subject, verify = "workflow "+quote(id), shell.Command("verify", id)
+		subject, verify = workflow.Subject(id)
 	}
 	switch {
 	case errors.Is(err, journal.ErrDamaged):

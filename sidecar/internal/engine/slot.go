@@ -47,6 +47,21 @@ func (e *Engine) acquire(id string) *slot {
 	return s
 }
 
+// take waits for the slot's turn.
+func (s *slot) take(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+		return nil // the common case needs no look at ctx
+	default:
+	}
+	select {
+	case s.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
 func (e *Engine) release(s *slot) {
 	e.mu.Lock()
 	defer e.mu.Unlock()

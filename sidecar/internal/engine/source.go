@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"iter"
-	"strconv"
 
 	"google.golang.org/protobuf/proto"
 
@@ -32,12 +31,22 @@ type source struct {
 }
 
 func newSource(ctx context.Context, store journal.Store, reader journal.Reader, id string, c Caller) source {
-	s := source{ctx, store, reader, id, limit.Inline}
-	if c.Session != nil {
-		s.inline = streamInline
-	}
-	return s
+	return source{ctx, store, reader, id, inlineFor(c)}
 }
+
+func inlineFor(c Caller) uint64 {
+	if c.Session != nil {
+		return streamInline
+	}
+	return limit.Inline
+}
+
+func (s *source) Reserve(bytes int) { s.inline -= min(s.inline, uint64(bytes)) }
+
+func (s *source) IsDamage(err error) bool { return errors.Is(err, journal.ErrDamaged) }
+
+// Namespace is for a turn alone.
+func (s *source) Namespace(string) (*workflow.Tx, error) { return nil, errors.ErrUnsupported }
 
 func (s *source) Entry(key string) ([]byte, error) {
 	b, err := s.reader.Get(s.ctx, s.id, journal.Entries, key)
@@ -71,6 +80,32 @@ func (s *source) Event(sequence uint64) (workflow.Event, error) {
 		e.Payload, err = s.payload(record)
 	}
 	return e, err
+}
+
+func (s *source) Changes(first, last uint64) iter.Seq2[workflow.Event, error] {
+	return func(yield func(workflow.Event, error) bool) {
+		for e, err := range s.events(first, last) {
+			if !yield(e.Event, err) {
+				return
+			}
+		}
+	}
+}
+
+func (s *source) Read(sequence uint64) ([]byte, error) {
+	record, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
+	if err != nil {
+		return nil, err
+	}
+	return journal.ReadPayload(s.ctx, s.reader, s.id, record)
+}
+
+func (s *source) Check(sequence uint64) error {
+	record, err := journal.ReadEvent(s.ctx, s.reader, s.id, sequence)
+	if err != nil {
+		return err
+	}
+	return journal.CheckPayload(s.ctx, s.reader, s.id, record)
 }
 
 // payload returns an event's payload, with its bytes unless they are in chunks.
@@ -161,6 +196,10 @@ func refOf(p workflow.Payload) journal.Ref {
 	return journal.Ref{Type: byte(p.Kind), SHA256: p.SHA256, Size: p.Size}
 }
 
+func refOfBlob(b *pb.BlobRef) journal.Ref {
+	return refOf(workflow.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: b}}))
+}
+
 func payloadOf(r journal.Ref) workflow.Payload {
 	return workflow.Payload{Kind: pb.PayloadKind(r.Type), SHA256: r.SHA256, Size: r.Size}
 }
@@ -168,5 +207,3 @@ func payloadOf(r journal.Ref) workflow.Payload {
 func blobRef(r journal.Ref) *pb.BlobRef {
 	return &pb.BlobRef{Sha256: r.SHA256[:], Size: r.Size, Json: pb.PayloadKind(r.Type) == pb.PayloadKind_PAYLOAD_KIND_JSON}
 }
-
-func quote(s string) string { return strconv.Quote(s) }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -35,36 +34,48 @@ func (e *Engine) Verify(ctx context.Context, req *pb.VerifyRequest, send func(*p
 	if id := req.GetWorkflowId(); id != "" {
 		return report(e.verify(ctx, snapshot, id, ""))
 	}
-	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
-		prefix := workflow.All.Prefix(state)
+	each := func(prefix string, idOf func(rest string) string) error {
 		for pair, err := range snapshot.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
 			finding := &pb.VerifyResponse{}
 			if err != nil {
 				err = fmt.Errorf("the list of workflows: %w", err)
 			} else {
-				finding, err = e.verify(ctx, snapshot, workflow.PlacedID(pair.Key[len(prefix):]), pair.Key)
+				finding, err = e.verify(ctx, snapshot, idOf(pair.Key[len(prefix):]), pair.Key)
 			}
 			if err := report(finding, err); err != nil {
 				return err
 			}
 		}
+		return nil
 	}
-	return nil
+	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
+		if err := each(workflow.All.Prefix(state), workflow.PlacedID); err != nil {
+			return err
+		}
+	}
+	return each(workflow.NamespacePrefix, workflow.NamespaceID)
 }
 
 // verify checks a workflow's history, then rebuilds what is derived from it and
 // compares. listedAs is the index key that led to the workflow, if one did.
 func (e *Engine) verify(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, error) {
 	finding := &pb.VerifyResponse{WorkflowId: id}
+	if name, ok := workflow.NamespaceOf(id); ok {
+		finding = &pb.VerifyResponse{Namespace: name}
+	}
+	src, checked := newSource(ctx, e.store, r, id, sidecar), map[journal.Ref]bool{}
 	head, err := r.Head(ctx, id)
 	if err != nil {
 		return finding, err
 	}
 	finding.Sequence, finding.HeadHash = head.Sequence, head.Hash[:]
 
-	tx := (&workflow.State{ID: id}).Begin(emptySource{}, e.store.Now(), "")
+	tx := (&workflow.State{ID: id}).Begin(workflow.NoSource{}, e.store.Now(), "")
 	err = journal.Verify(ctx, r, id, head, func(record *journal.Event) error {
 		event, err := decodeEvent(record)
+		if event.Change.GetSnapshotTaken() != nil {
+			err = src.checkParts(record.Payload, checked)
+		}
 		if err == nil {
 			tx.Apply(event)
 		}
@@ -117,13 +128,4 @@ func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []
 		return disagrees("entry", slices.Min(slices.Collect(maps.Keys(entries))))
 	}
 	return nil
-}
-
-// An emptySource is what a rebuild starts from. Folding in events reads only entries.
-type emptySource struct{ workflow.Source }
-
-func (emptySource) Entry(string) ([]byte, error) { return nil, nil }
-
-func (emptySource) Keys(_, _ string) iter.Seq2[string, error] {
-	return func(func(string, error) bool) {}
 }

@@ -106,7 +106,7 @@ func (e *Engine) GetWorkflow(ctx context.Context, _ Caller, req *pb.GetWorkflowR
 
 // GetStep returns a step with its values.
 func (e *Engine) GetStep(ctx context.Context, _ Caller, req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetStepResponse, error) { return tx.GetStep(req.GetStepId()) })
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetStepResponse, error) { return tx.GetStep(req) })
 }
 
 // ListSteps returns a page of steps. It walks the history, which has their order.
@@ -122,7 +122,7 @@ func (e *Engine) ListSteps(ctx context.Context, _ Caller, req *pb.ListStepsReque
 				return nil, err
 			}
 			step := tx.FirstRecordedBy(event.Event)
-			listed := step != nil && step.GetState() == cmp.Or(req.GetState(), step.GetState())
+			listed := step != nil && step.GetState() == cmp.Or(req.GetState(), step.GetState()) && (req.GetIncludeSetAside() || !step.GetSetAside())
 			if listed && p.full() || event.Sequence-first >= maxPageScan {
 				resp.NextPageToken = strconv.FormatUint(event.Sequence, 10)
 				break

@@ -62,3 +62,23 @@ func (s agentService) RecordSpend(ctx context.Context, req *pb.RecordSpendReques
 func (s agentService) AwaitWork(ctx context.Context, req *pb.AwaitWorkRequest) (*pb.AwaitWorkResponse, error) {
 	return await(ctx, s.Server, agent, req, s.engine.AwaitWork)
 }
+
+func (s agentService) SaveCheckpoint(ctx context.Context, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
+	return call(ctx, agent, req, s.engine.SaveCheckpoint)
+}
+
+func (s agentService) LoadCheckpoint(ctx context.Context, req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
+	return call(ctx, agent, req, s.engine.LoadCheckpoint)
+}
+
+func (s agentService) DeclarePlan(ctx context.Context, req *pb.DeclarePlanRequest) (*pb.DeclarePlanResponse, error) {
+	return call(ctx, agent, req, s.engine.DeclarePlan)
+}
+
+func (s agentService) Rewind(ctx context.Context, req *pb.RewindRequest) (*pb.RewindResponse, error) {
+	return call(ctx, agent, req, s.engine.Rewind)
+}
+
+func (s agentService) RecordRestore(ctx context.Context, req *pb.RecordRestoreRequest) (*pb.RecordRestoreResponse, error) {
+	return call(ctx, agent, req, s.engine.RecordRestore)
+}

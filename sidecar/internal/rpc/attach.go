@@ -231,6 +231,26 @@ func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
 		r := &pb.Reply_RecordSpend{}
 		r.RecordSpend, err = call(ctx, a.caller, req.RecordSpend, a.engine.RecordSpend)
 		reply.Response = r
+	case *pb.Call_SaveCheckpoint:
+		r := &pb.Reply_SaveCheckpoint{}
+		r.SaveCheckpoint, err = call(ctx, a.caller, req.SaveCheckpoint, a.engine.SaveCheckpoint)
+		reply.Response = r
+	case *pb.Call_LoadCheckpoint:
+		r := &pb.Reply_LoadCheckpoint{}
+		r.LoadCheckpoint, err = call(ctx, a.caller, req.LoadCheckpoint, a.engine.LoadCheckpoint)
+		reply.Response = r
+	case *pb.Call_DeclarePlan:
+		r := &pb.Reply_DeclarePlan{}
+		r.DeclarePlan, err = call(ctx, a.caller, req.DeclarePlan, a.engine.DeclarePlan)
+		reply.Response = r
+	case *pb.Call_Rewind:
+		r := &pb.Reply_Rewind{}
+		r.Rewind, err = call(ctx, a.caller, req.Rewind, a.engine.Rewind)
+		reply.Response = r
+	case *pb.Call_RecordRestore:
+		r := &pb.Reply_RecordRestore{}
+		r.RecordRestore, err = call(ctx, a.caller, req.RecordRestore, a.engine.RecordRestore)
+		reply.Response = r
 	default:
 		err = invalid("the call has no request that this sidecar knows")
 	}

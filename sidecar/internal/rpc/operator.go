@@ -80,3 +80,31 @@ func (s operatorService) DecideApproval(ctx context.Context, req *pb.DecideAppro
 func (s operatorService) SetBudget(ctx context.Context, req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
 	return call(ctx, operator, req, s.engine.SetBudget)
 }
+
+func (s operatorService) GetLedger(ctx context.Context, req *pb.GetLedgerRequest) (*pb.GetLedgerResponse, error) {
+	return call(ctx, operator, req, s.engine.GetLedger)
+}
+
+func (s operatorService) ListCheckpoints(ctx context.Context, req *pb.ListCheckpointsRequest) (*pb.ListCheckpointsResponse, error) {
+	return call(ctx, operator, req, s.engine.ListCheckpoints)
+}
+
+func (s operatorService) AuditCheckpoint(ctx context.Context, req *pb.AuditCheckpointRequest) (*pb.AuditCheckpointResponse, error) {
+	return call(ctx, operator, req, s.engine.AuditCheckpoint)
+}
+
+func (s operatorService) RewindWorkflow(ctx context.Context, req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.RewindWorkflow)
+}
+
+func (s operatorService) ForkWorkflow(ctx context.Context, req *pb.ForkWorkflowRequest) (*pb.ForkWorkflowResponse, error) {
+	return call(ctx, operator, req, s.engine.ForkWorkflow)
+}
+
+func (s operatorService) GetRestore(ctx context.Context, req *pb.GetRestoreRequest) (*pb.GetRestoreResponse, error) {
+	return call(ctx, operator, req, s.engine.GetRestore)
+}
+
+func (s operatorService) UndoRestore(ctx context.Context, req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, error) {
+	return call(ctx, operator, req, s.engine.UndoRestore)
+}

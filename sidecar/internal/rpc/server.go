@@ -60,6 +60,7 @@ func NewServer(e *engine.Engine) (*Server, error) {
 	)
 	pb.RegisterAgentServiceServer(s.grpc, agentService{Server: s})
 	pb.RegisterOperatorServiceServer(s.grpc, operatorService{Server: s})
+	pb.RegisterMemoryServiceServer(s.grpc, memoryService{Server: s})
 	for name := range s.grpc.GetServiceInfo() {
 		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
 	}

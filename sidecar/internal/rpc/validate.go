@@ -31,17 +31,18 @@ func validate(request any) error {
 	case *pb.BeginStepRequest:
 		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req))
 	case *pb.FinishStepRequest:
-		if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" {
-			return invalid("the outcome is missing; set one of result, error, interrupted and uncertain")
+		if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" && req.GetAudit() == nil {
+			return invalid("the outcome is missing; set one of result, error, interrupted, uncertain and audit")
 		}
 		return cmp.Or(stepID(req), inputHash(req), parentID(req), value("result", req.GetResult()), failure(req.GetError()),
-			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()), review(req),
+			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()), review(req), audit(req.GetAudit()),
 			limit.Text("race_winner", req.GetRaceWinner(), limit.StepID))
 	case *pb.CloseWorkflowRequest:
 		if m := req.GetMismatch(); m != nil {
 			return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
 		}
-		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()), stepIDs(req.GetSuspend().GetStepIds()))
+		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()), stepIDs(req.GetSuspend().GetStepIds()),
+			note("the fault's message", req.GetEnvironmentFault().GetMessage()))
 	case *pb.ReportProgressRequest:
 		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
 	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest:
@@ -89,10 +90,10 @@ func validate(request any) error {
 	case *pb.VerifyRequest:
 		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
 	case *pb.AwaitWorkflowRequest, *pb.WriteBlobRequest, *pb.GetWorkflowRequest, *pb.ListEventsRequest, *pb.WatchWorkflowRequest,
-		*pb.PauseWorkflowRequest, *pb.DeleteWorkflowRequest:
+		*pb.PauseWorkflowRequest, *pb.DeleteWorkflowRequest, *pb.GetLedgerRequest, *pb.GetRestoreRequest:
 		return workflowID(req.(interface{ GetWorkflowId() string }))
 	}
-	return refusal.New(pb.Reason_REASON_INTERNAL, "%T has no validation", request)
+	return validateCheckpoints(request)
 }
 
 func workflowID(req interface{ GetWorkflowId() string }) error {

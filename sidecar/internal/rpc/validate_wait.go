@@ -19,6 +19,9 @@ func wait(req *pb.BeginStepRequest) error {
 	if req.GetWait() != nil && (req.GetGuarded() || req.GetGate() != nil) {
 		return invalid("a step that waits has no body, so it cannot be guarded or have a gate")
 	}
+	if req.GetInspect() && (req.GetWait() != nil || req.GetGuarded() || req.GetGate() != nil) {
+		return invalid("a step that inspects is plain, so it cannot wait, be guarded or have a gate")
+	}
 	if terms := cmp.Or(req.GetGate(), req.GetApproval(), req.GetQuestion()); terms != nil {
 		if terms.GetAction().GetKind() == nil {
 			return invalid("the action is missing; say what a person is to decide on")
@@ -34,6 +37,8 @@ func wait(req *pb.BeginStepRequest) error {
 		return cmp.Or(limit.Text("workflow ID", w.StartChild.GetWorkflowId(), limit.WorkflowID), newWorkflow(w.StartChild))
 	case *pb.BeginStepRequest_AwaitChild:
 		return workflowID(w.AwaitChild)
+	case *pb.BeginStepRequest_WriteMemory:
+		return memoryWrite(w.WriteMemory)
 	}
 	return nil
 }

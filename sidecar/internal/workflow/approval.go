@@ -27,6 +27,8 @@ const (
 	gate     = pb.ApprovalKind_APPROVAL_KIND_GATE
 	review   = pb.ApprovalKind_APPROVAL_KIND_REVIEW
 	question = pb.ApprovalKind_APPROVAL_KIND_QUESTION
+
+	memoryWrite = pb.ApprovalKind_APPROVAL_KIND_MEMORY
 )
 
 // approval returns an approval's entry, or nil.
@@ -75,15 +77,14 @@ func (tx *Tx) applyHeld(e Event, id string, step *storedv1.Step) {
 	tx.applyFruit()
 }
 
-// reviewAgain reopens the review of a held result, whose approval was withdrawn.
-func (tx *Tx) reviewAgain(id string) {
-	step := tx.step(id)
+// reviewTerms returns the terms on which a held result is reviewed again.
+func (tx *Tx) reviewTerms(step *storedv1.Step) *pb.ApprovalTerms {
 	before := tx.approval(step.GetApprovalId())
 	terms := &pb.ApprovalTerms{SchemaJson: before.GetOpened().GetSchemaJson()}
 	if s := before.GetSummary(); s.GetExpireTime() != nil {
 		terms.ExpiresIn = durationpb.New(s.GetExpireTime().AsTime().Sub(s.GetCreateTime().AsTime()))
 	}
-	tx.ask(copyClaim(step.GetClaim(), id), review, terms, tx.event(step.GetPayloadSequence()).Payload)
+	return terms
 }
 
 // passGate reports whether the step has a fresh yes for this very action, and
@@ -114,6 +115,8 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	a := tx.approval(id)
 	if a == nil {
 		return nil, NoApproval(id)
+	} else if a.GetSummary().GetSetAside() {
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "approval %s was set aside by a rewind of workflow %q; see the pending ones with: stepkeep approvals", id, tx.ID)
 	}
 	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.actor), Reason: req.GetReason()}
 	if req.GetDecision() == pb.Decision_DECISION_APPROVE {
@@ -128,6 +131,10 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 		}
 	} else if err := checkAnswer(a, settled.GetState(), req.GetAnswer()); err != nil {
 		return nil, err
+	} else if a.GetSummary().GetKind() == memoryWrite && settled.GetState() == approved {
+		if err := tx.approveWrite(a, settled); err != nil {
+			return nil, err
+		}
 	} else {
 		tx.emitSettled(settled, answer)
 		tx.followDecision(tx.approval(id), answer)
@@ -201,6 +208,7 @@ func (tx *Tx) followDecision(a *storedv1.Approval, answer Payload) {
 	default:
 		tx.settle(id, newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
 	}
+	tx.endHolder()
 }
 
 func (tx *Tx) emitSettled(settled *pb.ApprovalSettled, answer Payload) {

@@ -48,6 +48,9 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 		}
 		return tx.execute(id, claim.GetAttempt()), nil
 	}
+	if step.GetBlocked() && !req.GetPeek() {
+		return nil, tx.parkBlocked(id)
+	}
 	asked.Rearmed = tx.rearmedByParent(step) && mayRerun(step)
 	if step != nil && !step.GetUnbound() && !asked.GetRearmed() {
 		if difference := differ(step.GetClaim(), asked); difference != "" {
@@ -158,8 +161,8 @@ func (tx *Tx) stops(parent string) bool {
 }
 
 // admit refuses to go on with a step if the workflow is parked or should park.
-func (tx *Tx) admit(req *pb.BeginStepRequest) error {
-	if !tx.stops(req.GetParentStepId()) {
+func (tx *Tx) admit(parent string) error {
+	if !tx.stops(parent) {
 		return nil
 	}
 	tx.parkIfPaused()
@@ -168,11 +171,39 @@ func (tx *Tx) admit(req *pb.BeginStepRequest) error {
 
 func (tx *Tx) wait(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 	if !req.GetPeek() {
-		if err := tx.admit(req); err != nil {
+		if err := tx.admit(req.GetParentStepId()); err != nil {
 			return nil, err
 		}
 	}
 	return tx.verdict(req.GetStepId()), nil
+}
+
+// admitNew refuses new work, and parks the workflow if that is why. Work that
+// builds on the newest checkpoint needs that to be in no doubt.
+func (tx *Tx) admitNew(parent string, step *storedv1.Step, builds bool) error {
+	if err := tx.restored(); err != nil {
+		return err
+	}
+	if len(tx.record.GetBudgets()) > 0 && !tx.inGuardedBody(parent) {
+		tx.parkIfSpent()
+	}
+	if builds && tx.record.GetDoubtTime() != 0 && !tx.inBody(parent) {
+		tx.parkIfInDoubt()
+	}
+	if err := cmp.Or(tx.admit(parent), tx.roomForStep(step)); err != nil {
+		return err
+	}
+	if err := tx.source.Room(); err != nil && !tx.inBody(parent) {
+		return err
+	}
+	return nil
+}
+
+func (s *State) roomForStep(step *storedv1.Step) error {
+	if step == nil && s.atStepLimit() {
+		return refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", s.ID, limit.Steps)
+	}
+	return nil
 }
 
 // start begins a new attempt or a wait.
@@ -182,23 +213,19 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	if req.GetPeek() {
 		return &pb.BeginStepResponse{}, nil
 	}
-	if len(tx.record.GetBudgets()) > 0 && !tx.inGuardedBody(req.GetParentStepId()) {
-		tx.parkIfSpent()
-	}
-	if err := tx.admit(req); err != nil {
-		return nil, err
-	}
-	if step == nil && tx.atStepLimit() {
-		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", tx.ID, limit.Steps)
-	}
-	if err := tx.source.Room(); err != nil && !tx.inBody(req.GetParentStepId()) {
+	if err := tx.admitNew(req.GetParentStepId(), step, !req.GetInspect()); err != nil {
 		return nil, err
 	}
 
 	tx.stamp(claim, step)
 	switch {
 	case step.GetHeld():
-		tx.reviewAgain(id)
+		tx.ask(copyClaim(step.GetClaim(), id), review, tx.reviewTerms(step), tx.event(step.GetPayloadSequence()).Payload)
+		return tx.verdict(id), nil
+	case tx.meetKept(claim):
+		if tx.step(id).GetBlocked() {
+			return nil, tx.parkBlocked(id)
+		}
 		return tx.verdict(id), nil
 	case req.GetWait() != nil:
 		err := tx.beginWait(req, claim)
@@ -207,7 +234,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return tx.verdict(id), nil
 	case req.GetGuarded():
 		tx.journalClaim(claim, req)
-	case step.GetWaitSequence() != 0: // the history shows when an approval was acted on
+	case step.GetWaitSequence() != 0, req.GetInspect(): // the history shows when an approval was acted on, and a lost claim would pass for plain
 		tx.journalClaim(claim, nil)
 	default:
 		if tx.claims == nil {
@@ -222,7 +249,7 @@ func (s *State) atStepLimit() bool { return int(s.record.GetSteps())+len(s.claim
 
 // stamp makes claim the step's next attempt.
 func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
-	claim.Attempt = step.GetClaim().GetAttempt() + 1
+	claim.Attempt, claim.Generation = step.GetClaim().GetAttempt()+1, tx.generation(step)
 	claim.BeginUnixNanos, claim.BeginSequence = tx.now.UnixNano(), tx.record.GetSequence()
 }
 
@@ -232,10 +259,18 @@ func (tx *Tx) execute(id string, attempt uint32) *pb.BeginStepResponse {
 	}}
 }
 
-// idempotencyKey hashes the incarnation, the generation in which the step first
-// began, and its ID. Only a rewind would start a generation after the first.
-func (s *State) idempotencyKey(stepID string) string {
-	const generation = 0
+// generation returns the generation in which a step first began, or would.
+func (s *State) generation(step *storedv1.Step) uint32 {
+	if step != nil {
+		return step.GetClaim().GetGeneration()
+	}
+	return s.record.GetGeneration()
+}
+
+func (tx *Tx) idempotencyKey(id string) string { return tx.keyIn(tx.generation(tx.step(id)), id) }
+
+// keyIn hashes the incarnation, the generation in which a step first began, and its ID.
+func (s *State) keyIn(generation uint32, stepID string) string {
 	b := append(make([]byte, 0, 128), s.record.GetCreated().GetIncarnation()...)
 	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(b, generation), stepID...))
 	return hex.EncodeToString(sum[:16])
@@ -292,19 +327,22 @@ func (tx *Tx) applyBegan(began *pb.StepBegan) {
 func (tx *Tx) applyClaim(step *storedv1.Step, claim *pb.Claim) {
 	delete(tx.claims, claim.GetStepId())
 	if claim.GetAttempt() != step.GetClaim().GetAttempt() {
-		step.Execution, step.Unbound = tx.opened().GetExecution(), false
+		step.Execution, step.Unbound, step.Cost = tx.opened().GetExecution(), false, nil
 		if claim.GetRearmed() {
 			step.Failures = 0
 		}
 	}
 	step.Claim, step.Lapsed = copyClaim(claim, ""), false
 	tx.record.LastBeginSequence = max(tx.record.GetLastBeginSequence(), claim.GetBeginSequence())
+	if hasBody(claim) {
+		tx.record.BodySequence = tx.Sequence()
+	}
 }
 
 func copyClaim(c *pb.Claim, id string) *pb.Claim {
 	return &pb.Claim{
 		StepId: id, Kind: c.GetKind(), Attempt: c.GetAttempt(), InputHash: c.GetInputHash(), ParentStepId: c.GetParentStepId(),
-		BeginUnixNanos: c.GetBeginUnixNanos(), BeginSequence: c.GetBeginSequence(), Rearmed: c.GetRearmed(),
+		BeginUnixNanos: c.GetBeginUnixNanos(), BeginSequence: c.GetBeginSequence(), Rearmed: c.GetRearmed(), Generation: c.GetGeneration(),
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
 // RecordSpend adds to a total. It is never refused for the budget or for the
@@ -18,6 +19,9 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 		return nil, err
 	}
 	if !tx.served(spending, req.GetRequestId()) {
+		if claim := tx.claim(req.GetStepId()); claim != nil { // so that the step has an entry to count it in
+			tx.journalClaim(claim, nil)
+		}
 		spent := &pb.Spent{StepId: req.GetStepId(), Unit: req.GetUnit(), Amount: req.GetAmount(), RequestId: req.GetRequestId()}
 		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
 	}
@@ -26,9 +30,17 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 
 func (tx *Tx) applySpent(spent *pb.Spent) {
 	tx.noteServed(spending, spent.GetRequestId())
-	// Rounding makes ten times 0.1 reach a limit of 1.
-	total := math.Round((tx.record.GetSpent()[spent.GetUnit()]+spent.GetAmount())*1e9) / 1e9
-	tx.record.Spent = with(tx.record.GetSpent(), spent.GetUnit(), total)
+	tx.record.Spent = plus(tx.record.GetSpent(), spent.GetUnit(), spent.GetAmount())
+	if tx.step(spent.GetStepId()).GetState() == running {
+		tx.changeStep(spent.GetStepId(), func(step *storedv1.Step) {
+			step.Cost = &storedv1.Cost{Spent: plus(step.GetCost().GetSpent(), spent.GetUnit(), spent.GetAmount())}
+		})
+	}
+}
+
+// plus rounds, which makes ten times 0.1 reach a limit of 1.
+func plus(m map[string]float64, unit string, amount float64) map[string]float64 {
+	return with(m, unit, max(0, math.Round((m[unit]+amount)*1e9)/1e9))
 }
 
 // with copies the map, which a reply may still be reading.

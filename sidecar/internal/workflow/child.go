@@ -37,7 +37,7 @@ func (tx *Tx) childID(stepID string) string {
 func (tx *Tx) startChild(claim *pb.Claim, start *pb.StartChild) {
 	id := cmp.Or(start.GetWorkflowId(), tx.childID(claim.GetStepId()))
 	if known := tx.child(id); known != nil {
-		tx.emitFinished(&pb.StepFinished{Claim: claim}, startOutcome(id, known.GetStepId() == claim.GetStepId()))
+		tx.emitFinished(&pb.StepFinished{Claim: claim}, startOutcome(id, known.GetStepId() == claim.GetStepId() && known.GetGeneration() == claim.GetGeneration()))
 		return
 	}
 	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_StartChild{StartChild: &pb.ChildRequested{
@@ -56,7 +56,7 @@ func startOutcome(child string, started bool) Payload {
 
 // applyStartFailed forgets a child that this step could not start.
 func (tx *Tx) applyStartFailed(id string, step *storedv1.Step) {
-	if child := step.GetChildWorkflowId(); child != "" && tx.child(child).GetStepId() == id {
+	if child := step.GetChildWorkflowId(); child != "" && tx.child(child).GetStepId() == id && tx.child(child).GetGeneration() == step.GetClaim().GetGeneration() {
 		tx.put(childPrefix+child, nil)
 	}
 }
@@ -76,7 +76,8 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 	if step := tx.step(id); step.GetState() != waiting || step.GetWaitSequence() != sequence {
 		return nil
 	}
-	return &ChildStart{&pb.Parent{WorkflowId: tx.ID, Incarnation: tx.record.GetCreated().GetIncarnation(), StepId: id}, w.GetStartChild(), e.Payload}
+	parent := &pb.Parent{WorkflowId: tx.ID, Incarnation: tx.record.GetCreated().GetIncarnation(), StepId: id, Generation: w.GetClaim().GetGeneration()}
+	return &ChildStart{parent, w.GetStartChild(), e.Payload}
 }
 
 // CreateChild creates this workflow as a child, and reports whether it is that child.
@@ -91,7 +92,7 @@ func (tx *Tx) CreateChild(start *ChildStart, incarnation []byte) bool {
 
 // ChildStarted settles the step that waits for a start, if it still does.
 func (tx *Tx) ChildStarted(parent *pb.Parent, started bool) {
-	if step := tx.step(parent.GetStepId()); tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+	if step, aside := tx.stepIn(parent.GetGeneration(), parent.GetStepId()); !aside && tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 		tx.settle(parent.GetStepId(), startOutcome(step.GetChildWorkflowId(), started))
 	}
 }

@@ -20,9 +20,15 @@ import (
 //	'a' approval_id            -> storedv1.Approval
 //	'c' workflow_id            -> storedv1.Child
 //	'e' sequence:8             -> storedv1.Errand
-//	'u' call request_id        -> nothing; the request has been served
+//	'k' ^number:8              -> storedv1.Checkpoint
+//	'n' name, 'l' loop_id      -> number:8, of the newest checkpoint that is not set aside
+//	'p'                        -> pb.Plan
+//	'b'                        -> storedv1.Snapshots
+//	'r' number:8               -> pb.Restore
+//	'z' generation:8 step_id   -> storedv1.Step that is set aside
+//	'u' call request_id        -> nothing, or the number:8 that it made; the request has been served
 //
-//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's'
+//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'm'
 //
 // 'q' and 'h' are for queues.
 const (
@@ -33,6 +39,14 @@ const (
 	childPrefix    = "c"
 	errandPrefix   = "e"
 	servedPrefix   = "u"
+
+	checkpointPrefix = "k"
+	namePrefix       = "n"
+	loopPrefix       = "l"
+	planKey          = "p"
+	basesKey         = "b"
+	restorePrefix    = "r"
+	asidePrefix      = "z"
 )
 
 // The calls whose request IDs are kept for good, since a repeat, however late, would do harm.
@@ -41,6 +55,11 @@ const (
 	resolving = "r"
 	resuming  = "w"
 	spending  = "s"
+	saving    = "k"
+	auditing  = "a"
+	rewinding = "z"
+	undoing   = "u"
+	writing   = "m"
 )
 
 // A Write sets or deletes an entry of the workflow or a key of the shared index.
@@ -61,7 +80,7 @@ func Load(id string, source Source, earlier *State) (*State, error) {
 		return s, err
 	}
 	s.record = &storedv1.Workflow{}
-	if err := proto.Unmarshal(b, s.record); err != nil || s.record.GetCreated() == nil {
+	if err := proto.Unmarshal(b, s.record); err != nil || s.record.GetCreated() == nil && s.record.GetNamespace() == nil {
 		return nil, damaged(id, "its record")
 	}
 	if earlier != nil && s.Owned() && proto.Equal(earlier.opened(), s.opened()) {
@@ -71,7 +90,8 @@ func Load(id string, source Source, earlier *State) (*State, error) {
 }
 
 func damaged(id, what string) error {
-	return refusal.New(pb.Reason_REASON_DAMAGED, "workflow %q: %s is damaged; see: %s", id, what, command("verify", id))
+	subject, verify := Subject(id)
+	return refusal.New(pb.Reason_REASON_DAMAGED, "%s: %s is damaged; see: %s", subject, what, verify)
 }
 
 // A stepEntry is a step as a Tx has read and perhaps changed it.
@@ -121,12 +141,15 @@ func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n--
 	}
-	state := entry.step.GetState()
+	state, cost := entry.step.GetState(), recordedCost(entry.step)
 	timer, place := memberships(id, entry.step)
 	change(entry.step)
 	newTimer, newPlace := memberships(id, entry.step)
 	tx.move(timer, newTimer)
 	tx.move(place, newPlace)
+	if now := recordedCost(entry.step); now != cost {
+		tx.record.RecordedCost = addCost(addCost(tx.record.GetRecordedCost(), cost, -1), now, +1)
+	}
 	tx.record.Woken = tx.record.GetWoken() || entry.step.GetState() != state
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n++
@@ -151,10 +174,10 @@ func (tx *Tx) counter(state pb.StepState) *uint32 {
 	}
 }
 
-// isOpen reports whether the end of an execution, or its return, concerns a step.
+// isOpen reports whether the end of an execution, its return or a rewind concerns a step.
 func isOpen(step *storedv1.Step) bool {
 	state := step.GetState()
-	return state == running || state == uncertain || isWaiting(step) || step.GetLapsed()
+	return state == running || state == uncertain || isWaiting(step) || step.GetLapsed() || step.GetHeld() || step.GetBlocked()
 }
 
 // openSteps returns the IDs of the open steps, in order.
@@ -248,7 +271,7 @@ func (tx *Tx) Writes() []Write {
 		if !entry.changed {
 			continue
 		}
-		writes = append(writes, Write{Key: stepPrefix + id, Value: marshal(entry.step)})
+		writes = append(writes, Write{Key: stepPrefix + id, Value: marshal(entry.step), Delete: entry.step == nil})
 		if open := isOpen(entry.step); open != entry.wasOpen {
 			writes = append(writes, Write{Key: openPrefix + id, Delete: !open})
 		}

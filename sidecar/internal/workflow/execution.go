@@ -45,13 +45,13 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	}
 	resumes := req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked)
 	if resumes || !tx.Ended() && !tx.Owned() {
-		if err := cmp.Or(tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
+		if err := cmp.Or(tx.runnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
 			return nil, err
 		}
 	}
 	if resumes {
 		ids, _ := tx.stepsToRearm() // if none can be, new code may yet handle the error
-		tx.resume(ids, "")
+		tx.resume(ids, &pb.WorkflowResumed{})
 	}
 
 	switch {
@@ -81,6 +81,17 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	}}}, Payload{})
 	tx.addBudgets(req.GetBudgets())
 	return tx.leased(req, lease), tx.hold(lease)
+}
+
+// runnable refuses a workflow that no agent may take up as it is.
+func (tx *Tx) runnable() error {
+	switch {
+	case tx.record.GetCreated().GetHoldsWrite():
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q only holds a write to memory; write again with: stepkeep memory put", tx.ID)
+	case tx.record.GetUndoing():
+		return tx.restored()
+	}
+	return tx.copied()
 }
 
 // create makes the workflow, or checks that its ID is bound to the same work.
@@ -122,11 +133,12 @@ func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowR
 	return resp
 }
 
-func (tx *Tx) applyOpened(opened *pb.ExecutionOpened) {
-	if tx.opened() == nil {
+func (tx *Tx) applyOpened(e Event, opened *pb.ExecutionOpened) {
+	if tx.opened() == nil && tx.record.GetCreated().GetOrigin() == nil {
 		tx.record.StartedVersion = opened.GetVersion()
 	}
-	tx.record.Execution = &storedv1.Execution{Opened: opened}
+	tx.record.Execution = &storedv1.Execution{Opened: opened, OpenTime: e.Time.UnixNano()}
+	tx.record.SavedCost = addCost(tx.record.GetSavedCost(), tx.record.GetRecordedCost(), +1)
 	tx.record.Park = nil
 	tx.setStartTime(0)
 }
@@ -152,7 +164,7 @@ func (tx *Tx) CloseWorkflow(lease Lease, req *pb.CloseWorkflowRequest) (*pb.Clos
 	case tx.Status() == stateParked:
 		return nil, tx.parkRefusal()
 	case !tx.Ended() || len(tx.Events) == 0 && !tx.recordedAs(tx.record.GetEndSequence(), payload):
-		return nil, tx.leaseLost()
+		return nil, tx.leaseLost(lease)
 	}
 	return &pb.CloseWorkflowResponse{State: tx.Status()}, nil
 }
@@ -169,22 +181,38 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 	if m := req.GetMismatch(); m != nil {
 		_ = tx.parkMismatch(m.GetStepId(), m.GetMessage()) // the caller is the one who said so
 	}
+	if fault := req.GetEnvironmentFault(); fault != nil {
+		tx.parkEnvironment(fault)
+	}
 	if !ends {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
 		return
 	}
 	tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_RELEASED)
-	if id, ok := tx.firstUncertain(); ok {
-		tx.parkUncertain(id)
-	}
-	if tx.Ended() || tx.record.GetPark() != nil {
-		return
-	}
 	ended := &pb.WorkflowEnded{State: stateCompleted}
 	if payload.failure() {
 		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
 	}
-	tx.end(ended, payload)
+	tx.conclude(ended, payload)
+}
+
+// conclude ends the workflow on its agent's word, or parks it if that will not do.
+func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload) {
+	if id, ok := tx.firstUncertain(); ok {
+		tx.parkUncertain(id)
+	}
+	if ended.GetState() == stateCompleted {
+		if tx.record.GetRestoring() {
+			tx.parkEnvironment(&pb.EnvironmentFault{Message: "the code ended without reaching it"})
+		}
+		tx.parkIfInDoubt()
+		if c := tx.firstUnverified(); c != nil {
+			tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.doubtMessage(c, "cannot complete"))
+		}
+	}
+	if !tx.Ended() && tx.record.GetPark() == nil {
+		tx.end(ended, outcome)
+	}
 }
 
 // end ends the workflow, which then waits for nothing and asks nobody.
@@ -302,7 +330,7 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 }
 
 func orderly(cause pb.CloseCause) bool {
-	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED
+	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED || cause == pb.CloseCause_CLOSE_CAUSE_REWOUND
 }
 
 func (tx *Tx) parkCrashLoop(diedIn []string) {

@@ -66,11 +66,20 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		}
 		tx.parkUncertain(id)
 	default:
+		if req.GetAudit() != nil {
+			var err error
+			if payload, err = tx.auditAsStep(claim, req.GetAudit()); err != nil {
+				return nil, err
+			}
+		}
 		if req.GetReview() != nil {
 			tx.ask(claim, review, req.GetReview(), payload)
 			break
 		}
 		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain, Race: req.GetRaceWinner() != ""}
+		if !finished.GetReconciled() && !tx.inBody(claim.GetParentStepId()) {
+			finished.TookNanos = max(0, tx.now.UnixNano()-claim.GetBeginUnixNanos())
+		}
 		if payload.failure() {
 			finished.NotDone = req.GetNotDone()
 			failures := step.GetFailures() + 1
@@ -110,7 +119,7 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	// A plain claim that was only in memory is lost with the sidecar.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
 	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
-	if step.GetWaitSequence() != 0 {
+	if step.GetWaitSequence() != 0 || step.GetBlocked() || tx.record.GetRestoring() {
 		couldBegin = false // the sidecar settles a wait, and journals every attempt after one
 	}
 	if !couldBegin || step == nil && tx.atStepLimit() || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
@@ -169,6 +178,9 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
 		step.NotDone, step.Race, step.Crashes = finished.GetNotDone(), finished.GetRace(), 0
+		if took := finished.GetTookNanos(); took != 0 {
+			step.Cost = &storedv1.Cost{Nanos: took, Spent: step.GetCost().GetSpent()}
+		}
 		tx.applyTaken(step, finished.GetSignalSequence())
 		if step.GetState() == failed && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 			tx.applyStartFailed(id, step)
@@ -182,11 +194,18 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 
 // applyFruit notes that the workflow has moved on, so it is in no crash loop.
 func (tx *Tx) applyFruit() {
-	tx.record.Execution.Fruitful, tx.record.FruitlessCrashes = true, 0
+	if tx.record.GetExecution() != nil {
+		tx.record.Execution.Fruitful, tx.record.FruitlessCrashes = true, 0
+	}
 }
 
 // applyOutcome makes the event's payload the step's outcome.
 func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
+	if step.GetState() == succeeded {
+		step.ReplacedSequence = endSequence(step)
+	} else if step.ReplacedSequence = 0; !e.Payload.failure() && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_INSPECT {
+		tx.record.ResultSequence = e.Sequence
+	}
 	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
 	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
 	step.Held, tx.record.LastFailedStepId = false, ""
@@ -206,7 +225,7 @@ func (tx *Tx) interrupt(how *pb.StepInterrupted, why Payload) {
 func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 	tx.changeStep(interrupted.GetStepId(), func(step *storedv1.Step) {
 		if step.GetState() == running {
-			step.EndTime, step.Lapsed = e.Time.UnixNano(), tx.lapsed()
+			step.EndTime, step.Lapsed, tx.record.BodySequence = e.Time.UnixNano(), tx.lapsed(), e.Sequence
 			if interrupted.GetUncertain() {
 				lost := &storedv1.LostAttempt{Attempt: interrupted.GetAttempt(), LeaseSha256: tx.opened().GetLeaseSha256()}
 				step.LostAttempts = append(step.LostAttempts[max(0, len(step.GetLostAttempts())+1-maxLostAttempts):], lost)

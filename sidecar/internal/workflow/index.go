@@ -18,6 +18,7 @@ import (
 //	't' time:8 workflow_id                          its earliest timer or errand
 //	'n' time:8 workflow_id                          its earliest notification
 //	'r' work last_chance:1 time:8 workflow_id       it has been ready for a worker since
+//	'm' name                                        a namespace of memory
 //	'a' approval_id -> workflow_id                  an approval
 //	'p' create_time:8 approval_id -> workflow_id    a pending approval
 //

@@ -84,13 +84,16 @@ func (tx *Tx) hold(lease Lease) error {
 		tx.emit(&pb.Change{Kind: &pb.Change_ExecutionReattached{ExecutionReattached: &pb.ExecutionReattached{}}}, Payload{})
 	}
 	if !tx.HeldBy(lease) {
-		return tx.leaseLost()
+		return tx.leaseLost(lease)
 	}
 	tx.Expiry = tx.now.Add(tx.opened().GetLeaseTtl().AsDuration())
 	return nil
 }
 
-func (s *State) leaseLost() error {
+func (s *State) leaseLost(lease Lease) error {
+	if s.issued(lease) && s.record.GetExecution().GetClosed().GetCause() == pb.CloseCause_CLOSE_CAUSE_REWOUND {
+		return refusal.New(pb.Reason_REASON_REWOUND, "workflow %q was rewound; stop its work and open the workflow again", s.ID)
+	}
 	return refusal.New(pb.Reason_REASON_LEASE_LOST,
 		"this lease on workflow %q was replaced, released or never issued; stop its work and open the workflow again", s.ID)
 }
@@ -140,7 +143,7 @@ func (tx *Tx) applyReattached() {
 // Issued refuses a lease other than that of the newest execution.
 func (s *State) Issued(lease Lease) error {
 	if !s.issued(lease) {
-		return s.leaseLost()
+		return s.leaseLost(lease)
 	}
 	return nil
 }

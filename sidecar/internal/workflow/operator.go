@@ -28,7 +28,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	}
 	step, payload := tx.step(id), outcomePayload(req.GetDone(), req.GetFail())
 	park := tx.record.GetPark()
-	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id
+	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked()
 
 	resent := tx.served(resolving+text(id), req.GetRequestId())
 	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
@@ -54,6 +54,11 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismatched bool) error {
 	id, state := req.GetStepId(), step.GetState()
 	switch {
+	case step.GetCheckpoint() != 0:
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is a checkpoint, which has no other outcome; run the code that saved it, or go back before it with: %s CHECKPOINT",
+			id, tx.ID, command("rewind", tx.ID))
+	case tx.record.GetCreated().GetHoldsWrite() && state != waiting:
+		return tx.runnable()
 	case state == waiting && step.GetApprovalId() != "" && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
 			id, tx.ID, command("approve", step.GetApprovalId()), command("deny", step.GetApprovalId()))
@@ -94,8 +99,8 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 			tx.record.ResolveSequence = e.Sequence
 		}
 		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
-		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id {
-			step.Unbound = true
+		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked() {
+			step.Unbound, step.Blocked = true, false
 		}
 		switch resolved.GetResolution() {
 		case pb.Resolution_RESOLUTION_RETRY:
@@ -130,6 +135,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 
 	if tx.parkedForBudget() {
 		return nil, tx.parkRefusal()
+	} else if tx.Ended() && tx.record.GetCreated().GetHoldsWrite() {
+		return nil, tx.runnable()
 	}
 
 	var ids []string
@@ -154,7 +161,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		}
 	}
 
-	tx.resume(ids, req.GetRequestId())
+	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: tx.parkedForMissing()})
 	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
 	for _, id := range ids[:min(len(ids), maxListedSteps)] {
 		resp.RearmedSteps = append(resp.RearmedSteps, tx.stepSummary(id))
@@ -190,7 +197,7 @@ func (tx *Tx) stepsToRearm() ([]string, error) {
 
 // resume re-arms steps and lets the workflow go on. A guarded step that may
 // have had its effect becomes uncertain instead.
-func (tx *Tx) resume(ids []string, requestID string) {
+func (tx *Tx) resume(ids []string, resumed *pb.WorkflowResumed) {
 	for _, id := range ids {
 		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}
 		if mayRerun(tx.step(id)) {
@@ -199,7 +206,7 @@ func (tx *Tx) resume(ids []string, requestID string) {
 		tx.resolve(resolved, Payload{})
 	}
 	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
-		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: &pb.WorkflowResumed{RequestId: requestID}}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: resumed}}, Payload{})
 		if wasFailed {
 			tx.tellParent()
 		}
@@ -211,6 +218,9 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
 	r.Strikes, r.Woken = 0, true
 	r.FruitlessCrashes, r.ResumeSequence = 0, e.Sequence
+	if resumed.GetExcused() {
+		r.ExcusedCheckpoint = r.GetSnapshotCheckpoint()
+	}
 	tx.noteServed(resuming, resumed.GetRequestId())
 }
 

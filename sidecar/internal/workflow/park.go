@@ -36,7 +36,8 @@ func (s *State) needsPerson() bool {
 	switch s.record.GetPark().GetReason() {
 	case pb.ParkReason_PARK_REASON_UNSPECIFIED:
 		return false
-	case pb.ParkReason_PARK_REASON_UNCERTAIN, pb.ParkReason_PARK_REASON_MISMATCH:
+	case pb.ParkReason_PARK_REASON_UNCERTAIN, pb.ParkReason_PARK_REASON_MISMATCH,
+		pb.ParkReason_PARK_REASON_UNVERIFIED, pb.ParkReason_PARK_REASON_ENVIRONMENT, pb.ParkReason_PARK_REASON_REWIND:
 		return s.record.GetPauseRequested()
 	default:
 		return true

@@ -112,6 +112,5 @@ func mayHaveActed(step *storedv1.Step) bool {
 	} else if step.GetState() != ready {
 		return true
 	}
-	hasBody := isGuarded(step) || claim.GetKind() == pb.StepKind_STEP_KIND_PLAIN
-	return hasBody && (claim.GetAttempt() > 1 || claim.GetAttempt() == 1 && !step.GetNotDone())
+	return hasBody(claim) && (claim.GetAttempt() > 1 || claim.GetAttempt() == 1 && !step.GetNotDone())
 }

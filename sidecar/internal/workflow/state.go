@@ -116,3 +116,8 @@ func timestamp(nanos int64) *timestamppb.Timestamp {
 }
 
 func nanos(t *timestamppb.Timestamp) int64 { return t.AsTime().UnixNano() }
+
+func hasBody(claim *pb.Claim) bool {
+	kind := claim.GetKind()
+	return kind == pb.StepKind_STEP_KIND_PLAIN || kind == pb.StepKind_STEP_KIND_GUARDED || kind == pb.StepKind_STEP_KIND_INSPECT
+}

@@ -4,6 +4,8 @@ import (
 	"cmp"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
 // maxListedSteps bounds the steps in a reply that is not a page.
@@ -36,6 +38,9 @@ func (s *State) Summary() *pb.Workflow {
 		QueuedSignals:    r.GetQueuedSignals(),
 		Spent:            r.GetSpent(),
 		Budgets:          r.GetBudgets(),
+		Generation:       r.GetGeneration(),
+		Checkpoint:       r.GetCheckpoint(),
+		ForkedFrom:       r.GetCreated().GetOrigin().GetWorkflowId(),
 	}
 	if s.Owned() {
 		w.Owner = cmp.Or(s.opened().GetOwner(), "unnamed")
@@ -62,8 +67,9 @@ func (tx *Tx) GetWorkflow() (*pb.GetWorkflowResponse, error) {
 	return resp, nil
 }
 
-func (tx *Tx) stepSummary(id string) *pb.Step {
-	step := tx.step(id)
+func (tx *Tx) stepSummary(id string) *pb.Step { return tx.describe(id, tx.step(id), false) }
+
+func (s *State) describe(id string, step *storedv1.Step, aside bool) *pb.Step {
 	claim := step.GetClaim()
 	summary := &pb.Step{
 		StepId:          id,
@@ -71,7 +77,7 @@ func (tx *Tx) stepSummary(id string) *pb.Step {
 		State:           step.GetState(),
 		Attempt:         claim.GetAttempt(),
 		Failures:        step.GetFailures(),
-		IdempotencyKey:  tx.idempotencyKey(id),
+		IdempotencyKey:  s.keyIn(claim.GetGeneration(), id),
 		InputHash:       claim.GetInputHash(),
 		ParentStepId:    claim.GetParentStepId(),
 		BeginTime:       timestamp(claim.GetBeginUnixNanos()),
@@ -81,6 +87,8 @@ func (tx *Tx) stepSummary(id string) *pb.Step {
 		Signal:          step.GetSignal(),
 		ApprovalId:      step.GetApprovalId(),
 		ChildWorkflowId: step.GetChildWorkflowId(),
+		Generation:      claim.GetGeneration(),
+		SetAside:        aside,
 	}
 	if isRecorded(step) {
 		summary.Size = step.GetPayloadSize()
@@ -89,14 +97,20 @@ func (tx *Tx) stepSummary(id string) *pb.Step {
 }
 
 // GetStep describes a step with its values.
-func (tx *Tx) GetStep(id string) (*pb.GetStepResponse, error) {
-	if err := tx.stepExists(id); err != nil {
+func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
+	id := req.GetStepId()
+	step, aside := tx.step(id), false
+	if req.Generation != nil {
+		if step, aside = tx.stepIn(req.GetGeneration(), id); step == nil {
+			return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no step %q of generation %d; see those it has with: %s",
+				tx.ID, id, req.GetGeneration(), command("steps", tx.ID)+" --all")
+		}
+	} else if err := tx.stepExists(id); err != nil {
 		return nil, err
 	}
-	step := tx.step(id)
 	outcome := tx.outcome(step.GetPayloadSequence())
-	resp := &pb.GetStepResponse{Step: tx.stepSummary(id), Error: outcome.GetError(), LateOutcome: tx.outcome(step.GetLateSequence())}
-	if step.GetState() == succeeded {
+	resp := &pb.GetStepResponse{Step: tx.describe(id, step, aside), Error: outcome.GetError(), LateOutcome: tx.outcome(step.GetLateSequence())}
+	if step.GetState() == succeeded || step.GetBlocked() {
 		resp.Result = outcome.GetResult()
 	}
 	return resp, nil
@@ -104,18 +118,19 @@ func (tx *Tx) GetStep(id string) (*pb.GetStepResponse, error) {
 
 // FirstRecordedBy describes the step that an event is the first to name, if any.
 func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
-	claim := cmp.Or(e.Change.GetStepBegan().GetClaim(), e.Change.GetStepFinished().GetClaim(), e.Change.GetStepWaiting().GetClaim())
+	claim := claimIn(e.Change)
 	if claim == nil {
 		return nil
 	}
 	id := claim.GetStepId()
-	if tx.step(id) == nil {
+	step, aside := tx.stepIn(claim.GetGeneration(), id)
+	if step == nil {
 		tx.spoil(damaged(tx.ID, "the entry of step "+quote(id)))
 	}
-	if tx.step(id).GetFirstSequence() != e.Sequence {
+	if step.GetFirstSequence() != e.Sequence {
 		return nil
 	}
-	return tx.stepSummary(id)
+	return tx.describe(id, step, aside)
 }
 
 // Replayable returns the claim of the step whose outcome an event holds, if no
@@ -125,7 +140,7 @@ func (tx *Tx) Replayable(e Event) *pb.Claim {
 	if claim == nil {
 		return nil
 	}
-	// Only a resolution replaces a result, so most need no look at their entry.
+	// Only a resolution or a rewind takes a result away, so most need no look at their entry.
 	if !e.Payload.failure() && e.Sequence > tx.record.GetResolveSequence() {
 		return claim
 	}

@@ -31,10 +31,34 @@ type Source interface {
 	Keys(prefix, from string) iter.Seq2[string, error]
 	// Event returns an event. Its payload has no Bytes if it is large.
 	Event(sequence uint64) (Event, error)
+	// Changes yields the events first to last, with no Bytes in their payloads.
+	Changes(first, last uint64) iter.Seq2[Event, error]
+	// Read returns all the bytes of an event's payload.
+	Read(sequence uint64) ([]byte, error)
+	// Check is Read for a caller that wants only the error.
+	Check(sequence uint64) error
+	// IsDamage reports whether an error of the Source's means that a record is damaged.
+	IsDamage(error) bool
+	// Reserve takes room in the reply away from the values that follow.
+	Reserve(bytes int)
 	// Outcome returns a payload as a reply carries it.
 	Outcome(p Payload) (*pb.Outcome, error)
 	// Room returns an error if the store can take no new work.
 	Room() error
+	// Namespace begins a decision on a namespace of memory, which is committed
+	// together with this one. A decision has at most one.
+	Namespace(name string) (*Tx, error)
+}
+
+// NoSource has no entries. A rebuild starts from it, since folding in events reads nothing else.
+type NoSource struct{ Source }
+
+// Entry implements [Source].
+func (NoSource) Entry(string) ([]byte, error) { return nil, nil }
+
+// Keys implements [Source].
+func (NoSource) Keys(_, _ string) iter.Seq2[string, error] {
+	return func(func(string, error) bool) {}
 }
 
 // An Event is something that happened to a workflow.
@@ -67,6 +91,8 @@ type Tx struct {
 	Events []Event
 
 	source       Source
+	stored       uint64 // the newest event that the source has
+	thePlan      *pb.Plan
 	now          time.Time
 	actor        string
 	err          error
@@ -81,7 +107,7 @@ type Tx struct {
 
 // Begin starts a decision.
 func (s *State) Begin(source Source, now time.Time, actor string) *Tx {
-	return &Tx{State: s, source: source, now: now, actor: actor, indexed: s.indexing()}
+	return &Tx{State: s, source: source, stored: s.Sequence(), now: now, actor: actor, indexed: s.indexing()}
 }
 
 // Err returns the first failed read. If there is one, the decision is void.
@@ -114,12 +140,12 @@ func (tx *Tx) Apply(e Event) {
 
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:
-		tx.record.Created = kind.WorkflowCreated
+		tx.record.Created, tx.record.StartedVersion = kind.WorkflowCreated, kind.WorkflowCreated.GetOrigin().GetStartedVersion()
 		tx.setStartTime(nanos(kind.WorkflowCreated.GetStartTime()))
 	case *pb.Change_WorkflowDue:
 		tx.setStartTime(0)
 	case *pb.Change_ExecutionOpened:
-		tx.applyOpened(kind.ExecutionOpened)
+		tx.applyOpened(e, kind.ExecutionOpened)
 	case *pb.Change_ExecutionClosed:
 		tx.applyClosed(kind.ExecutionClosed)
 	case *pb.Change_ExecutionReattached:
@@ -164,6 +190,36 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyErrandQueued(e, kind.ErrandQueued)
 	case *pb.Change_ErrandTried:
 		tx.applyErrandTried(kind.ErrandTried)
+	case *pb.Change_CheckpointSaved:
+		tx.applyCheckpoint(e, kind.CheckpointSaved)
+	case *pb.Change_SnapshotTaken:
+		tx.applySnapshot(e, kind.SnapshotTaken)
+	case *pb.Change_EvidenceGiven:
+		tx.applyEvidence(e, kind.EvidenceGiven)
+	case *pb.Change_CheckpointAudited:
+		tx.applyAudited(e, kind.CheckpointAudited)
+	case *pb.Change_PlanDeclared:
+		tx.applyPlan(kind.PlanDeclared)
+	case *pb.Change_StepsSetAside:
+		tx.applySetAside(kind.StepsSetAside)
+	case *pb.Change_EffectKept:
+		tx.applyKept(e, kind.EffectKept)
+	case *pb.Change_EffectMet:
+		tx.applyMet(kind.EffectMet)
+	case *pb.Change_NoteLeft:
+		tx.applyNote(e, kind.NoteLeft)
+	case *pb.Change_Rewound:
+		tx.applyRewound(e, kind.Rewound)
+	case *pb.Change_RestoreOpened:
+		tx.applyRestoreOpened(kind.RestoreOpened)
+	case *pb.Change_EnvironmentRestored:
+		tx.applyRestored(kind.EnvironmentRestored)
+	case *pb.Change_ForkCopied:
+		tx.record.Copied = kind.ForkCopied
+	case *pb.Change_MemoryWritten:
+		tx.applyWritten(e, kind.MemoryWritten)
+	case *pb.Change_GovernanceSet:
+		tx.namespaceRecord().Governed = kind.GovernanceSet.GetGoverned()
 	}
 	tx.updateSchedule(e.Time)
 }
@@ -206,6 +262,32 @@ func (tx *Tx) event(sequence uint64) Event {
 	e, err := tx.source.Event(sequence)
 	tx.spoil(err)
 	return e
+}
+
+// changesFrom yields the history from an event on, this decision's included.
+func (tx *Tx) changesFrom(first uint64) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		for e, err := range tx.source.Changes(first, tx.stored) {
+			if !yield(e, err) {
+				return
+			}
+		}
+		for _, e := range tx.Events {
+			if e.Sequence >= first && !yield(e, nil) {
+				return
+			}
+		}
+	}
+}
+
+// read returns the bytes of a payload that came in a message, and so is small.
+func (tx *Tx) read(sequence uint64) []byte {
+	if sequence > tx.stored {
+		return tx.event(sequence).Payload.Bytes
+	}
+	b, err := tx.source.Read(sequence)
+	tx.spoil(err)
+	return b
 }
 
 // outcome returns the payload of an event, or nil if it has none.

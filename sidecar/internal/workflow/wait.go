@@ -32,6 +32,11 @@ func stepKind(req *pb.BeginStepRequest) pb.StepKind {
 		return pb.StepKind_STEP_KIND_START_CHILD
 	case *pb.BeginStepRequest_AwaitChild:
 		return pb.StepKind_STEP_KIND_AWAIT_CHILD
+	case *pb.BeginStepRequest_WriteMemory:
+		return pb.StepKind_STEP_KIND_WRITE_MEMORY
+	}
+	if req.GetInspect() {
+		return pb.StepKind_STEP_KIND_INSPECT
 	}
 	if req.GetGuarded() {
 		return pb.StepKind_STEP_KIND_GUARDED
@@ -70,6 +75,8 @@ func (tx *Tx) beginWait(req *pb.BeginStepRequest, claim *pb.Claim) error {
 		tx.startChild(claim, wait.StartChild)
 	case *pb.BeginStepRequest_AwaitChild:
 		return tx.awaitChild(claim, wait.AwaitChild.GetWorkflowId())
+	case *pb.BeginStepRequest_WriteMemory:
+		tx.writeMemory(claim, wait.WriteMemory)
 	}
 	return nil
 }
@@ -120,10 +127,13 @@ func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
 		step.Signal, step.ApprovalId = w.GetSignal(), w.GetApproval().GetApprovalId()
 		step.ChildWorkflowId = cmp.Or(w.GetStartChild().GetWorkflowId(), w.GetAwaitChild())
 	})
+	if tx.record.GetCreated().GetHoldsWrite() { // no execution will come to act on it
+		tx.record.Woken = false
+	}
 	if w.GetApproval() != nil {
 		tx.applyApprovalOpened(e, w)
 	} else if child := w.GetStartChild(); child != nil {
-		tx.putMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Detached: child.GetDetached()})
+		tx.putMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Generation: w.GetClaim().GetGeneration(), Detached: child.GetDetached()})
 	}
 }
 
@@ -223,7 +233,7 @@ func (tx *Tx) applyWithdrawn(e Event, withdrawn *pb.WaitWithdrawn) {
 // no event will mark the end of its wait.
 func (tx *Tx) AwaitStep(lease Lease, id string) (still bool, until time.Time, err error) {
 	if !tx.issued(lease) || !tx.Owned() && !tx.lapsed() {
-		return false, noTime, tx.leaseLost()
+		return false, noTime, tx.leaseLost(lease)
 	}
 	step := tx.step(id)
 	switch {

@@ -64,7 +64,8 @@ func (s *State) checkVersion(req *pb.OpenWorkflowRequest) error {
 func (s *State) isReady() bool {
 	r := s.record
 	asleep := r.GetExecution().GetClosed().GetCause() == pb.CloseCause_CLOSE_CAUSE_SUSPENDED && !r.GetWoken()
-	return r.GetCreated().GetName() != "" && !s.Owned() && !s.Ended() && r.GetPark() == nil && r.GetStartTime() == 0 && !asleep
+	return r.GetCreated().GetName() != "" && !s.Owned() && !s.Ended() && r.GetPark() == nil && r.GetStartTime() == 0 && !asleep &&
+		!s.copying() && !r.GetUndoing()
 }
 
 // lastChance reports whether one more crash would park a workflow that has crashed.

@@ -116,7 +116,7 @@ type Workflow struct {
 	Restoring bool `protobuf:"varint,42,opt,name=restoring,proto3" json:"restoring,omitempty"`
 	// The event of the newest result since its newest checkpoint.
 	ResultSequence uint64 `protobuf:"varint,43,opt,name=result_sequence,json=resultSequence,proto3" json:"result_sequence,omitempty"`
-	// The highest begin_sequence of any attempt with a body.
+	// The newest event that began or ended a body.
 	BodySequence uint64 `protobuf:"varint,44,opt,name=body_sequence,json=bodySequence,proto3" json:"body_sequence,omitempty"`
 	// How many kept effects no step has met.
 	KeptEffects uint32 `protobuf:"varint,45,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
@@ -129,7 +129,9 @@ type Workflow struct {
 	// Set if this is the record of a namespace of memory, and not of a workflow.
 	Namespace *Namespace `protobuf:"bytes,49,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Whether it has a plan.
-	Planned       bool `protobuf:"varint,50,opt,name=planned,proto3" json:"planned,omitempty"`
+	Planned bool `protobuf:"varint,50,opt,name=planned,proto3" json:"planned,omitempty"`
+	// Whether the restore that is incomplete is an undo.
+	Undoing       bool `protobuf:"varint,51,opt,name=undoing,proto3" json:"undoing,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -510,6 +512,13 @@ func (x *Workflow) GetNamespace() *Namespace {
 func (x *Workflow) GetPlanned() bool {
 	if x != nil {
 		return x.Planned
+	}
+	return false
+}
+
+func (x *Workflow) GetUndoing() bool {
+	if x != nil {
+		return x.Undoing
 	}
 	return false
 }
@@ -1529,7 +1538,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xdf\x10\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xf9\x10\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1593,7 +1602,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"saved_cost\x18/ \x01(\v2\x18.stepkeep.stored.v1.CostR\tsavedCost\x12/\n" +
 	"\x06copied\x180 \x01(\v2\x17.stepkeep.v1.ForkCopiedR\x06copied\x12;\n" +
 	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\x12\x18\n" +
-	"\aplanned\x182 \x01(\bR\aplanned\x1a8\n" +
+	"\aplanned\x182 \x01(\bR\aplanned\x12\x18\n" +
+	"\aundoing\x183 \x01(\bR\aundoing\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

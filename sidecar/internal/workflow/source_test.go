@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"errors"
 	"iter"
 	"maps"
 	"slices"
@@ -81,3 +82,19 @@ func (m *memory) Room() error {
 	}
 	return nil
 }
+
+func (m *memory) Changes(first, last uint64) iter.Seq2[Event, error] {
+	return func(yield func(Event, error) bool) {
+		for n := first; n <= last && yield(m.events[n-1], nil); n++ {
+			continue
+		}
+	}
+}
+
+func (m *memory) Read(sequence uint64) ([]byte, error) {
+	return m.events[sequence-1].Payload.Bytes, nil
+}
+func (m *memory) Check(uint64) error            { return nil }
+func (m *memory) IsDamage(error) bool           { return false }
+func (m *memory) Reserve(int)                   {}
+func (m *memory) Namespace(string) (*Tx, error) { return nil, errors.ErrUnsupported }

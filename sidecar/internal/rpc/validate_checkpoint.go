@@ -1,0 +1,162 @@
+package rpc
+
+import (
+	"cmp"
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// validateCheckpoints is validate for checkpoints, rewinds and memory.
+func validateCheckpoints(request any) error {
+	switch req := request.(type) {
+	case *pb.SaveCheckpointRequest:
+		return cmp.Or(leaseOrID(req), save(req))
+	case *pb.LoadCheckpointRequest:
+		if req.GetCheckpoint() != "" && req.GetLoopId() != "" {
+			return invalid("checkpoint and loop_id each choose a checkpoint; set one at most")
+		}
+		return cmp.Or(workflowID(req), limit.Text("checkpoint", req.GetCheckpoint(), limit.StepID), limit.Text("loop_id", req.GetLoopId(), limit.StepID))
+	case *pb.ListCheckpointsRequest:
+		return cmp.Or(workflowID(req), limit.Text("name_prefix", req.GetNamePrefix(), limit.Name))
+	case *pb.DeclarePlanRequest:
+		return cmp.Or(leaseOrID(req), plan(req.GetPlan()))
+	case *pb.AuditCheckpointRequest:
+		return cmp.Or(workflowID(req), checkpoint(req), requestID(req), finding(req.GetFinding()), limit.Text("audited_by", req.GetAuditedBy(), limit.Name))
+	case *pb.RewindRequest:
+		return rewindTerms(req.GetTerms())
+	case *pb.RewindWorkflowRequest:
+		return cmp.Or(workflowID(req), rewindTerms(req.GetTerms()))
+	case *pb.ForkWorkflowRequest:
+		return cmp.Or(workflowID(req), checkpoint(req), limit.ID("fork_id", req.GetForkId(), limit.WorkflowID), limit.Text("version", req.GetVersion(), limit.Name),
+			choices(req.GetEffects()))
+	case *pb.RecordRestoreRequest:
+		if req.GetRestore() == 0 {
+			return invalid("restore is missing; pass the number of the restore")
+		} else if req.GetSaved() != nil {
+			return cmp.Or(leaseOrID(req), snapshots(req.GetSaved()))
+		}
+		return cmp.Or(leaseOrID(req), limit.ID("restored", req.GetRestored(), limit.Name))
+	case *pb.UndoRestoreRequest:
+		return cmp.Or(workflowID(req), requestID(req))
+
+	case *pb.GetMemoryRequest:
+		return limit.MemoryPlace(req.GetNamespace(), req.GetKey())
+	case *pb.ListMemoryVersionsRequest:
+		return limit.MemoryPlace(req.GetNamespace(), req.GetKey())
+	case *pb.ListMemoryRequest:
+		return cmp.Or(namespace(req), limit.Text("prefix", req.GetPrefix(), limit.MemoryKey))
+	case *pb.WriteMemoryRequest:
+		return cmp.Or(memoryWrite(req.GetWrite()), requestID(req))
+	case *pb.WatchMemoryRequest:
+		return namespace(req)
+	case *pb.GovernNamespaceRequest:
+		if req.Governed == nil {
+			return invalid("governed is missing; set it to true or false")
+		}
+		return namespace(req)
+	case *pb.ListNamespacesRequest:
+		return nil
+	}
+	return refusal.New(pb.Reason_REASON_INTERNAL, "%T has no validation", request)
+}
+
+func leaseOrID(req interface {
+	GetLease() string
+	GetWorkflowId() string
+},
+) error {
+	if (req.GetLease() == "") == (req.GetWorkflowId() == "") {
+		return invalid("set exactly one of lease and workflow_id")
+	}
+	return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
+}
+
+func checkpoint(req interface{ GetCheckpoint() string }) error {
+	return limit.ID("checkpoint", req.GetCheckpoint(), limit.StepID)
+}
+
+func namespace(req interface{ GetNamespace() string }) error {
+	return limit.ID("namespace", req.GetNamespace(), limit.Name)
+}
+
+func save(req *pb.SaveCheckpointRequest) error {
+	var err error
+	if req.GetLease() == "" {
+		if req.GetStepId() != "" || req.GetParentStepId() != "" || req.GetTurn() != nil {
+			err = invalid("step_id, parent_step_id and turn need a lease; name the step that is done in last_completed_step")
+		}
+	} else if err = cmp.Or(stepID(req), parentID(req)); req.IfNewest != nil || req.GetComplete() || req.GetVersion() != "" || req.GetRequestId() != "" {
+		err = invalid("version, if_newest, complete and request_id are for a call with no lease")
+	}
+	if req.GetTurn() != nil {
+		err = cmp.Or(err, limit.ID("loop_id", req.GetTurn().GetLoopId(), limit.StepID))
+	}
+	return cmp.Or(err, limit.CheckpointName(cmp.Or(req.GetName(), "checkpoint")), value("state", req.GetState()), requestID(req),
+		limit.Text("last_completed_step", req.GetLastCompletedStep(), limit.StepID), limit.Text("version", req.GetVersion(), limit.Name),
+		limit.EvidenceSet(req.GetEvidence()), duration("valid_for", req.GetValidFor(), 0, maxDuration), snapshots(req.GetSnapshots()...))
+}
+
+func snapshots(all ...*pb.Snapshot) error {
+	err, seen := limit.Count("environments", len(all), limit.Environments), map[string]bool{}
+	for _, s := range all {
+		if seen[s.GetEnvironment()] || s.GetBlob().GetJson() {
+			err = cmp.Or(err, invalid("environment %q is given twice, or its blob is marked as JSON", s.GetEnvironment()))
+		}
+		seen[s.GetEnvironment()] = true
+		err = cmp.Or(err, limit.ID("environment", s.GetEnvironment(), limit.Name), blob("a snapshot's blob", s.GetBlob()),
+			limit.Size("directory", len(s.GetDirectory()), limit.Directory))
+	}
+	return err
+}
+
+func plan(p *pb.Plan) error {
+	err := limit.Plan(p)
+	for _, c := range p.GetCheckpoints() {
+		err = cmp.Or(err, enum("type", c.GetType(), pb.CheckpointType_name), duration("valid_for", c.GetValidFor(), 0, maxDuration))
+	}
+	return err
+}
+
+func finding(f *pb.Finding) error {
+	if f == nil {
+		return invalid("finding is missing; say whether the checkpoint passed")
+	}
+	return cmp.Or(limit.Size("reason", len(f.GetReason()), limit.ErrorMessage), limit.EvidenceSet(f.GetEvidence()))
+}
+
+func audit(a *pb.Audit) error {
+	if a == nil {
+		return nil
+	}
+	return finding(a.GetFinding())
+}
+
+func rewindTerms(t *pb.RewindTerms) error {
+	return cmp.Or(checkpoint(t), requestID(t), limit.Size("note", len(t.GetNote()), limit.ErrorMessage), choices(t.GetEffects()))
+}
+
+func choices(c *pb.EffectChoices) error {
+	if err := cmp.Or(stepIDs(c.GetKeep()), stepIDs(c.GetRedo()), enum("others", c.GetOthers(), pb.EffectChoice_name)); err != nil {
+		return err
+	}
+	for _, id := range c.GetKeep() {
+		if slices.Contains(c.GetRedo(), id) {
+			return invalid("step %q is both to keep and to redo; choose one", id)
+		}
+	}
+	return nil
+}
+
+func memoryWrite(w *pb.MemoryWrite) error {
+	err := cmp.Or(limit.MemoryPlace(w.GetNamespace(), w.GetKey()), duration("expires_in", w.GetExpiresIn(), 0, maxDuration),
+		limit.Size("the value", len(w.GetJson()), limit.MemoryValue))
+	if _, puts := w.GetChange().(*pb.MemoryWrite_Json); err == nil && puts {
+		return checkJSON("the value", w.GetJson())
+	} else if err == nil && !w.GetDelete() && w.GetRevertTo() == 0 {
+		return invalid("the change is missing; set one of json, delete and revert_to")
+	}
+	return err
+}

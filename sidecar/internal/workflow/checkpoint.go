@@ -1,0 +1,282 @@
+package workflow
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// The checkpoints that are not set aside form chains, newest first: one of all,
+// one for each name, one for each loop and one of those with environments. A
+// rewind shortens them, so no lookup passes over what was abandoned.
+
+// checkpointKey sorts the newest first.
+func checkpointKey(n uint32) string { return checkpointPrefix + number(^uint64(n)) }
+
+// checkpoint returns a checkpoint's entry, or nil.
+func (tx *Tx) checkpoint(n uint32) *storedv1.Checkpoint {
+	c := &storedv1.Checkpoint{}
+	if n == 0 || !tx.getMessage(checkpointKey(n), c) {
+		return nil
+	}
+	return c
+}
+
+func numberOf(c *storedv1.Checkpoint) uint32 { return c.GetSaved().GetCheckpoint() }
+
+func (tx *Tx) changeCheckpoint(n uint32, change func(*storedv1.Checkpoint)) {
+	c := tx.checkpoint(n)
+	if c == nil {
+		tx.spoil(damaged(tx.ID, fmt.Sprintf("the entry of checkpoint %d", n)))
+		return
+	}
+	change(c)
+	tx.putMessage(checkpointKey(n), c)
+}
+
+// head returns the number that an entry holds, or 0.
+func (tx *Tx) head(key string) uint32 {
+	n, _ := split(string(tx.get(key)))
+	return uint32(n)
+}
+
+func (tx *Tx) setHead(key string, n uint32) {
+	if n == 0 {
+		tx.put(key, nil)
+	} else {
+		tx.put(key, []byte(number(uint64(n))))
+	}
+}
+
+// findCheckpoint takes a number, a name, a step's ID or limit.Trusted.
+func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
+	n, err := strconv.ParseUint(ref, 10, 32)
+	if ref == limit.Trusted {
+		c, _ := tx.newest("", tx.trustworthy)
+		n = uint64(numberOf(c))
+	} else if err != nil {
+		n = uint64(cmp.Or(tx.head(namePrefix+ref), tx.step(ref).GetCheckpoint()))
+	}
+	if c := tx.checkpoint(uint32(n)); c != nil {
+		return c, nil
+	}
+	return nil, cmp.Or[error](tx.Exists(), refusal.New(pb.Reason_REASON_NOT_FOUND,
+		"workflow %q has no checkpoint %q; see those it has with: %s", tx.ID, ref, command("checkpoint", "list", tx.ID)))
+}
+
+// liveCheckpoint is findCheckpoint for one that is not set aside.
+func (tx *Tx) liveCheckpoint(ref string) (*storedv1.Checkpoint, error) {
+	c, err := tx.findCheckpoint(ref)
+	if c.GetSetAside() {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "checkpoint %s of workflow %q was set aside by a rewind; see the others with: %s",
+			ref, tx.ID, command("checkpoint", "list", tx.ID))
+	}
+	return c, err
+}
+
+// SaveCheckpoint saves a checkpoint as a step, or returns the one on record.
+func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
+	if err := tx.hold(lease); err != nil {
+		return nil, err
+	} else if tx.Ended() {
+		return nil, tx.canceled()
+	}
+	id := req.GetStepId()
+	asked := &pb.Claim{StepId: id, Kind: pb.StepKind_STEP_KIND_CHECKPOINT, ParentStepId: req.GetParentStepId()}
+	if tx.inBody(req.GetParentStepId()) {
+		return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %q of workflow %q is inside a step's body; save it between steps", id, tx.ID)
+	}
+	step := tx.step(id)
+	if recorded := cmp.Or(tx.claim(id), step.GetClaim()); recorded != nil && (step.GetState() != ready || !step.GetUnbound()) {
+		if difference := differ(recorded, asked); difference != "" {
+			return nil, tx.parkMismatch(id, difference)
+		}
+		return tx.saved(step.GetCheckpoint()), nil
+	}
+
+	if err := tx.admitNew(req.GetParentStepId(), step, true); err != nil {
+		return nil, err
+	}
+	if req.GetPeek() {
+		return tx.peeked(), nil
+	}
+	if len(req.GetSnapshots()) > 0 {
+		if err := tx.atRest(id, req.GetSinceSequence()); err != nil {
+			return nil, err
+		}
+	}
+	return tx.saved(tx.save(req, asked, tx.Version())), nil
+}
+
+// atRest refuses snapshots that a body may have run during, since the files and
+// the journal would disagree.
+func (tx *Tx) atRest(id string, since uint64) error {
+	tx.JournalClaims()
+	if tx.record.GetRunningSteps() > 0 || since != 0 && tx.record.GetBodySequence() > since {
+		return refusal.New(pb.Reason_REASON_INVALID,
+			"checkpoint %q of workflow %q takes a snapshot while a step's body runs; wait for the other steps first", id, tx.ID)
+	}
+	return nil
+}
+
+// unowned readies the workflow for a call that has no lease. It creates the
+// workflow if it is given an incarnation.
+func (tx *Tx) unowned(incarnation []byte) error {
+	if tx.record == nil && incarnation != nil {
+		return tx.create(&pb.WorkflowCreated{Incarnation: incarnation}, nil)
+	}
+	if err := cmp.Or(tx.operate(), tx.copied()); err != nil {
+		return err
+	} else if tx.Owned() {
+		return tx.ownedRefusal()
+	}
+	return nil
+}
+
+func (s *State) notEnded(what string) error {
+	if s.Ended() {
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so it takes no %s; use another ID, or see: %s", s.ID, s.stateName(), what, command("status", s.ID))
+	}
+	return nil
+}
+
+// SaveState saves a checkpoint for an agent that holds no lease and replays nothing.
+func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.SaveCheckpointResponse, error) {
+	n := tx.head(servedPrefix + saving + req.GetRequestId())
+	if n == 0 {
+		if newest := tx.record.GetCheckpoint(); req.IfNewest != nil && req.GetIfNewest() != newest {
+			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "the newest checkpoint of workflow %q is %d, not %d; load it again with: %s",
+				tx.ID, newest, req.GetIfNewest(), command("checkpoint", "load", tx.ID))
+		}
+		if req.GetPeek() {
+			return tx.peeked(), nil
+		}
+		if err := cmp.Or(tx.unowned(incarnation), tx.notEnded("checkpoint"), tx.runnable(), tx.restored(), tx.roomForStep(nil), tx.source.Room()); err != nil {
+			return nil, err
+		}
+		claim := &pb.Claim{StepId: fmt.Sprintf("#%d", tx.record.GetLastCheckpoint()+1), Kind: pb.StepKind_STEP_KIND_CHECKPOINT}
+		if tx.step(claim.GetStepId()) != nil {
+			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has a step %q, which is the ID that this checkpoint needs; use another workflow", tx.ID, claim.GetStepId())
+		}
+		n = tx.save(req, claim, req.GetVersion())
+	}
+	if req.GetComplete() && tx.Status() != stateCompleted {
+		if err := cmp.Or(tx.unowned(nil), tx.notEnded("result")); err != nil {
+			return nil, err
+		}
+		if tx.conclude(&pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.checkpoint(n).GetSequence()).Payload); !tx.Ended() {
+			return nil, tx.parkRefusal()
+		}
+	}
+	return tx.saved(n), nil
+}
+
+// save emits a checkpoint. Its snapshots are the events that follow it at once.
+func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version string) uint32 {
+	n, name := tx.record.GetLastCheckpoint()+1, cmp.Or(req.GetName(), "checkpoint")
+	tx.stamp(claim, tx.step(claim.GetStepId()))
+	saved := &pb.CheckpointSaved{
+		Claim: claim, Checkpoint: n, Name: name, LastCompletedStep: cmp.Or(req.GetLastCompletedStep(), tx.lastCompletedStep()), Version: version,
+		ValidFor: req.GetValidFor(), Fingerprint: tx.planned(name).GetFingerprint(), RequestId: req.GetRequestId(),
+	}
+	if t := req.GetTurn(); t != nil {
+		saved.Turn = &pb.Turn{LoopId: t.GetLoopId(), Number: t.GetNumber(), Last: t.GetLast()}
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, ValuePayload(req.GetState()))
+	for _, s := range req.GetSnapshots() {
+		tx.emitSnapshot(s, &pb.SnapshotTaken{Purpose: &pb.SnapshotTaken_Checkpoint{Checkpoint: n}})
+	}
+	tx.giveEvidence(n, req.GetEvidence())
+	return n
+}
+
+func (tx *Tx) lastCompletedStep() string {
+	if n := tx.record.GetResultSequence(); n != 0 {
+		for e, err := range tx.changesFrom(n) {
+			tx.spoil(err)
+			return stepNamedBy(e.Change)
+		}
+	}
+	return tx.checkpoint(tx.record.GetCheckpoint()).GetSaved().GetLastCompletedStep()
+}
+
+func (tx *Tx) applyCheckpoint(e Event, saved *pb.CheckpointSaved) {
+	r, n, id := tx.record, saved.GetCheckpoint(), saved.GetClaim().GetStepId()
+	c := &storedv1.Checkpoint{
+		Saved: saved, Sequence: e.Sequence, CreateTime: cmp.Or(nanos(saved.GetCreateTime()), e.Time.UnixNano()), Size: e.Payload.Size,
+		Previous: r.GetCheckpoint(), PreviousOfName: tx.head(namePrefix + saved.GetName()), PreviousWithSnapshots: r.GetSnapshotCheckpoint(),
+	}
+	tx.setHead(namePrefix+saved.GetName(), n)
+	if turn := saved.GetTurn(); turn != nil {
+		c.PreviousOfLoop = tx.head(loopPrefix + turn.GetLoopId())
+		tx.setHead(loopPrefix+turn.GetLoopId(), n)
+	}
+	if saved.GetRequestId() != "" {
+		tx.setHead(servedPrefix+saving+saved.GetRequestId(), n)
+	}
+	tx.putMessage(checkpointKey(n), c)
+	tx.changeStep(id, func(step *storedv1.Step) {
+		tx.applyClaim(step, saved.GetClaim())
+		tx.applyOutcome(e, id, step)
+		step.Checkpoint = n
+	})
+	r.LastCheckpoint, r.Checkpoint, r.ResultSequence = n, n, 0
+	tx.updateDoubt()
+	tx.applyFruit()
+}
+
+// unchain takes the newest checkpoint off its chains.
+func (tx *Tx) unchain(c *storedv1.Checkpoint) {
+	tx.setHead(namePrefix+c.GetSaved().GetName(), c.GetPreviousOfName())
+	if turn := c.GetSaved().GetTurn(); turn != nil {
+		tx.setHead(loopPrefix+turn.GetLoopId(), c.GetPreviousOfLoop())
+	}
+	tx.record.Checkpoint, tx.record.SnapshotCheckpoint, c.SetAside = c.GetPrevious(), c.GetPreviousWithSnapshots(), true
+}
+
+func (tx *Tx) peeked() *pb.SaveCheckpointResponse {
+	return &pb.SaveCheckpointResponse{Sequence: tx.Sequence(), Bases: tx.bases()}
+}
+
+func (tx *Tx) saved(n uint32) *pb.SaveCheckpointResponse {
+	c, r := tx.checkpoint(n), tx.record
+	resp := &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c), Notes: tx.notes(c)}
+	if restore := tx.pendingRestore(); restore.GetCheckpoint() == n {
+		resp.Restore = restore
+	}
+	inherited := c.GetSequence() <= tx.stored && !r.GetRestoring()
+	resp.ResumedFrom = inherited && n == r.GetSnapshotCheckpoint() && n != r.GetExcusedCheckpoint()
+	return resp
+}
+
+func (tx *Tx) notes(c *storedv1.Checkpoint) (notes []string) {
+	for _, sequence := range c.GetNoteSequences() {
+		notes = append(notes, string(tx.read(sequence)))
+	}
+	return notes
+}
+
+func (tx *Tx) applyNote(e Event, left *pb.NoteLeft) {
+	tx.changeCheckpoint(left.GetCheckpoint(), func(c *storedv1.Checkpoint) {
+		c.NoteSequences = append(c.GetNoteSequences()[max(0, len(c.GetNoteSequences())+1-limit.Notes):], e.Sequence)
+	})
+}
+
+// checkpointSummary describes a checkpoint without reading any payload.
+func (tx *Tx) checkpointSummary(c *storedv1.Checkpoint) *pb.Checkpoint {
+	saved := c.GetSaved()
+	planned := tx.planned(saved.GetName())
+	return &pb.Checkpoint{
+		Number: saved.GetCheckpoint(), Name: saved.GetName(), StepId: saved.GetClaim().GetStepId(), Type: planned.GetType(), State: tx.trust(c),
+		LastCompletedStep: saved.GetLastCompletedStep(), Version: saved.GetVersion(), CreateTime: timestamp(c.GetCreateTime()),
+		StaleTime: timestamp(expiry(c, planned)), MissingEvidence: missingEvidence(planned, c.GetEvidenceKeys(), c.GetAudit().GetKeys()),
+		Required: planned != nil && !planned.GetOptional(), AuditedBy: c.GetAudit().GetAuditedBy(), Snapshots: slices.Clip(c.GetSnapshots()),
+		Size: c.GetSize(), Rewinds: c.GetRewinds(), SetAside: c.GetSetAside(), Turn: saved.GetTurn(), Sequence: c.GetSequence(),
+	}
+}

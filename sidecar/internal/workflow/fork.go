@@ -1,0 +1,158 @@
+package workflow
+
+import (
+	"bytes"
+	"cmp"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// A fork has a history of its own, in which each step before the cut is recorded
+// once, in the order of the original. It can take several commits, and until the
+// last of them nobody may run or change it.
+
+// A Fork is what a workflow, as of one moment, gives to a copy of itself.
+type Fork struct {
+	// Cut is what the copy leaves out.
+	Cut *pb.Cut
+	// Input is the original's.
+	Input Payload
+
+	original *Tx
+	cut      *cut
+	after    map[string]bool
+	created  *pb.WorkflowCreated
+}
+
+// Fork works out a copy. It changes nothing.
+func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, error) {
+	checkpoint, err := tx.liveCheckpoint(req.GetCheckpoint())
+	if err := cmp.Or(tx.copied(), err); err != nil {
+		return nil, err
+	} else if err := tx.whole(checkpoint); err != nil {
+		return nil, err
+	}
+	c, err := tx.cutAt(checkpoint, req.GetEffects())
+	if err != nil {
+		return nil, err
+	}
+	source := tx.record.GetCreated()
+	f := &Fork{Cut: c.report, Input: tx.event(1).Payload, original: tx, cut: c, after: map[string]bool{}, created: &pb.WorkflowCreated{
+		Name: source.GetName(), Labels: source.GetLabels(), InputHash: source.GetInputHash(), Incarnation: incarnation, Version: cmp.Or(req.GetVersion(), tx.Version()),
+		Origin: &pb.Origin{WorkflowId: tx.ID, Incarnation: source.GetIncarnation(), Checkpoint: numberOf(checkpoint), StartedVersion: tx.record.GetStartedVersion()},
+	}}
+	for _, id := range c.steps {
+		f.after[id] = true
+	}
+	return f, nil
+}
+
+// Copy returns what one event of the original becomes in the fork.
+func (f *Fork) Copy(e Event) (copies []Event) {
+	tx := f.original
+	copied := func(n uint32) bool { return n <= numberOf(f.cut.checkpoint) && !tx.checkpoint(n).GetSetAside() }
+	switch kind := e.Change.GetKind().(type) {
+	case *pb.Change_CheckpointSaved:
+		if !copied(kind.CheckpointSaved.GetCheckpoint()) {
+			return nil
+		}
+		c, saved := tx.checkpoint(kind.CheckpointSaved.GetCheckpoint()), proto.CloneOf(kind.CheckpointSaved)
+		saved.Claim, saved.CreateTime, saved.RequestId = forked(saved.GetClaim(), saved.GetClaim().GetStepId()), timestamp(c.GetCreateTime()), ""
+		copies = []Event{{Change: &pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, Payload: tx.event(e.Sequence).Payload}}
+		for i := range c.GetSnapshots() {
+			copies = append(copies, tx.event(e.Sequence+1+uint64(i)))
+		}
+		for _, sequence := range append([]uint64{c.GetEvidenceSequence(), c.GetAuditSequence()}, c.GetNoteSequences()...) {
+			if sequence != 0 {
+				copies = append(copies, tx.event(sequence))
+			}
+		}
+	case *pb.Change_EffectKept:
+		if tx.get(keptLike(kind.EffectKept.GetClaim()).prefix()+number(e.Sequence)) != nil { // no step has met it
+			copies = []Event{tx.event(e.Sequence)}
+		}
+	case *pb.Change_StepFinished, *pb.Change_StepResolved:
+		id := stepNamedBy(e.Change)
+		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
+			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
+			copies = []Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.event(step.GetPayloadSequence()).Payload}}
+		}
+	}
+	return copies
+}
+
+// Kept returns the events with which the fork keeps effects of the cut.
+func (f *Fork) Kept() (events []Event) {
+	for _, id := range f.cut.kept {
+		events = append(events, f.original.keeping(id))
+	}
+	return events
+}
+
+func forked(claim *pb.Claim, id string) *pb.Claim {
+	c := copyClaim(claim, id)
+	c.BeginSequence, c.Generation, c.Rearmed = 0, 0, false
+	return c
+}
+
+// BeginFork creates this workflow as the fork, or finds it so. It returns how far the copy is.
+func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
+	if tx.record == nil {
+		if err := cmp.Or(f.cut.refusal(), tx.source.Room()); err != nil {
+			return nil, err
+		}
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: f.created}}, f.Input)
+		tx.addBudgets(f.original.record.GetBudgets())
+		if plan := f.original.plan(); plan != nil {
+			tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: plan}}, Payload{})
+		}
+	}
+	has, wants := tx.record.GetCreated().GetOrigin(), f.created.GetOrigin()
+	switch {
+	case !bytes.Equal(has.GetIncarnation(), wants.GetIncarnation()) || has.GetCheckpoint() != wants.GetCheckpoint():
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists, and is no fork of checkpoint %d of %q; use another ID", tx.ID, wants.GetCheckpoint(), wants.GetWorkflowId())
+	case tx.copying():
+		return tx.record.GetCopied(), cmp.Or(tx.notEnded("copy"), f.cut.refusal(), tx.source.Room())
+	}
+	return tx.record.GetCopied(), nil
+}
+
+// ExtendFork adds the copies of the original's events that follow from.
+func (tx *Tx) ExtendFork(f *Fork, from uint64, copies []Event, to *pb.ForkCopied) error {
+	if err := tx.Exists(); err != nil {
+		return err
+	}
+	if now, err := tx.BeginFork(f); err != nil {
+		return err
+	} else if now.GetThroughSequence() != from || now.GetComplete() {
+		return refusal.New(pb.Reason_REASON_UNAVAILABLE, "another call is making fork %q; send this one again", tx.ID)
+	}
+	for _, e := range copies {
+		tx.emit(e.Change, e.Payload)
+	}
+	if to.GetComplete() {
+		tx.restoreTo(f.cut.checkpoint)
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_ForkCopied{ForkCopied: to}}, Payload{})
+	return nil
+}
+
+func (s *State) copying() bool {
+	return s.record.GetCreated().GetOrigin() != nil && !s.record.GetCopied().GetComplete()
+}
+
+// copied refuses a fork that was cut off.
+func (s *State) copied() error {
+	if s.copying() {
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is a fork that is not complete; finish it with: %s", s.ID, command(s.forkWords()...))
+	}
+	return nil
+}
+
+func (s *State) forkWords() []string {
+	origin := s.record.GetCreated().GetOrigin()
+	return []string{"fork", origin.GetWorkflowId(), decimal(origin.GetCheckpoint()), s.ID}
+}

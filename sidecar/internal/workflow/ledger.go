@@ -1,0 +1,196 @@
+package workflow
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+const (
+	ledgerCheckpoints = 20
+	ledgerText        = 200
+)
+
+// addCost returns a with sign times b added. It changes neither, since a reply may be reading them.
+func addCost(a, b *storedv1.Cost, sign int64) *storedv1.Cost {
+	if b == nil {
+		return a
+	}
+	sum := &storedv1.Cost{Nanos: a.GetNanos() + sign*b.GetNanos(), Spent: a.GetSpent()}
+	for unit, amount := range b.GetSpent() {
+		sum.Spent = plus(sum.GetSpent(), unit, float64(sign)*amount)
+	}
+	return sum
+}
+
+// recordedCost is what a replay of the step saves.
+func recordedCost(step *storedv1.Step) *storedv1.Cost {
+	if !isRecorded(step) {
+		return nil
+	}
+	return step.GetCost()
+}
+
+// Ledger says where the workflow stands, what can be trusted and what to do next.
+func (tx *Tx) Ledger() *pb.GetLedgerResponse {
+	saved := tx.record.GetSavedCost()
+	l := &pb.GetLedgerResponse{
+		Workflow: tx.Summary(), Objective: tx.plan().GetObjective(), UncertainSteps: tx.uncertainSteps(), Restore: tx.pendingRestore(),
+		SavedTime: durationpb.New(time.Duration(saved.GetNanos())), SavedSpend: saved.GetSpent(),
+	}
+	if tx.record.GetWaitingSteps() > 0 {
+		for _, id := range tx.openSteps() {
+			if a := tx.approval(tx.step(id).GetApprovalId()); a.GetSummary().GetState() == pending && len(l.GetOpenApprovals()) < maxListedSteps {
+				l.OpenApprovals = append(l.OpenApprovals, tx.approvalSummary(a))
+			}
+		}
+	}
+	tx.listInLedger(l)
+	var next []string
+	l.Decision, l.Reason, next = tx.decision(l)
+	l.NextCommand = command(next...)
+	return l
+}
+
+func (tx *Tx) listInLedger(l *pb.GetLedgerResponse) {
+	listed := map[uint32]*pb.Checkpoint{}
+	for n, c := range tx.chain("") {
+		if len(listed) == ledgerCheckpoints {
+			break
+		} else if c == nil {
+			listed[n] = tx.examine(n, nil)
+		} else {
+			listed[n] = brief(tx.withEvidence(c))
+		}
+	}
+	var unreached []*pb.Checkpoint
+	for _, p := range tx.plan().GetCheckpoints() {
+		if n := tx.head(namePrefix + p.GetName()); n == 0 {
+			unreached = append(unreached, tx.plannedSummary(p))
+		} else if listed[n] == nil {
+			listed[n] = brief(tx.withEvidence(tx.checkpoint(n)))
+		}
+	}
+	trusted, skipped := tx.newest("", tx.trustworthy)
+	if trusted != nil {
+		l.Trusted = brief(tx.withEvidence(trusted))
+	}
+	for _, c := range skipped {
+		if same := listed[c.GetNumber()]; same != nil {
+			same.Damage = cmp.Or(same.GetDamage(), c.GetDamage())
+		}
+	}
+	for _, n := range slices.Sorted(maps.Keys(listed)) {
+		l.Checkpoints = append(l.Checkpoints, listed[n])
+	}
+	l.Checkpoints = append(l.Checkpoints, unreached...)
+}
+
+// brief cuts a checkpoint's texts, so that the ledger fits in a message.
+func brief(c *pb.Checkpoint) *pb.Checkpoint {
+	cut := func(s string) string {
+		if len(s) <= ledgerText {
+			return s
+		}
+		return strings.ToValidUTF8(s[:ledgerText-3], "") + "..."
+	}
+	c.AuditReason = cut(c.GetAuditReason())
+	for key, value := range c.GetEvidence() {
+		c.Evidence[key] = cut(value)
+	}
+	return c
+}
+
+// decision never suggests a command that asserts something of the world, such as
+// an approval: it shows the thing, and the reason has the ways to settle it.
+func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason string, next []string) {
+	park := tx.record.GetPark()
+	var newest *pb.Checkpoint
+	for _, c := range l.GetCheckpoints() {
+		if c.GetNumber() != 0 && c.GetNumber() == tx.record.GetCheckpoint() {
+			newest = c
+		}
+	}
+	resumesFromDoubt := newest.GetState() == rejected || newest.GetState() == stale && !tx.Owned()
+
+	switch {
+	case len(l.GetUncertainSteps()) > 0:
+		id := l.GetUncertainSteps()[0].GetStepId()
+		return pb.ResumeDecision_RESUME_DECISION_RECONCILE, tx.uncertainMessage(id), []string{"steps", tx.ID, id}
+	case tx.Ended() && tx.Status() != stateFailed:
+		return pb.ResumeDecision_RESUME_DECISION_DONE, "it is " + tx.stateName(), []string{"steps", tx.ID}
+	case tx.copying():
+		return needsPerson, tx.copied().Error(), tx.forkWords()
+	case tx.record.GetUndoing():
+		return needsPerson, tx.restoringMessage(), []string{"workspace", "restore", tx.ID}
+	case resumesFromDoubt && (l.GetRestore() == nil || park != nil):
+		return reverify, tx.doubtMessage(newest, "cannot go on"), tx.lookAt(newest, l.GetTrusted())
+	case park.GetReason() == pb.ParkReason_PARK_REASON_UNVERIFIED:
+		return reverify, park.GetMessage(), tx.lookAt(tx.firstUnverified(), l.GetTrusted())
+	case tx.Status() == stateFailed && tx.record.GetCreated().GetHoldsWrite():
+		return pb.ResumeDecision_RESUME_DECISION_DONE, "its write did not take effect", []string{"steps", tx.ID}
+	case tx.Status() == stateFailed:
+		return needsPerson, "it has failed; fix the cause, then let it go on", []string{"resume", tx.ID}
+	case park != nil:
+		return needsPerson, park.GetMessage(), tx.afterPark(park)
+	case len(l.GetOpenApprovals()) > 0:
+		id := l.GetOpenApprovals()[0].GetApprovalId()
+		return pb.ResumeDecision_RESUME_DECISION_AWAIT_APPROVAL,
+			fmt.Sprintf("it waits for approval %s; decide with: %s, or: %s", id, command("approve", id), command("deny", id)), []string{"approvals", id}
+	case tx.Owned():
+		return resume, "it is being executed", []string{"watch", tx.ID}
+	}
+
+	reason, next = "nothing stands in the way; run its agent, or a worker", []string{"watch", tx.ID}
+	if strings.HasPrefix(newest.GetStepId(), "#") { // it was saved with no lease
+		reason, next = "its agent goes on from the state that it loads", []string{"checkpoint", "load", tx.ID}
+		if l.GetRestore() != nil {
+			next = []string{"workspace", "restore", tx.ID}
+		}
+	}
+	if l.GetRestore() != nil {
+		reason = tx.restoringMessage()
+	} else if newest.GetDamage() != "" {
+		reason = fmt.Sprintf("checkpoint %d is %s, and a resume falls back to an earlier one", newest.GetNumber(), condition(newest))
+	}
+	return resume, reason, next
+}
+
+const (
+	resume      = pb.ResumeDecision_RESUME_DECISION_RESUME
+	reverify    = pb.ResumeDecision_RESUME_DECISION_REVERIFY
+	needsPerson = pb.ResumeDecision_RESUME_DECISION_NEEDS_PERSON
+)
+
+// lookAt returns the command that shows a doubtful checkpoint, or the way back from a rejected one.
+func (tx *Tx) lookAt(c, trusted *pb.Checkpoint) []string {
+	switch {
+	case c.GetNumber() == 0:
+		return []string{"checkpoint", "list", tx.ID}
+	case c.GetState() == rejected && trusted != nil && trusted.GetNumber() < c.GetNumber():
+		return []string{"rewind", tx.ID, decimal(trusted.GetNumber()), "--dry-run"}
+	}
+	return []string{"checkpoint", "show", tx.ID, decimal(c.GetNumber())}
+}
+
+func (tx *Tx) afterPark(park *pb.Park) []string {
+	switch reason := park.GetReason(); {
+	case reason == pb.ParkReason_PARK_REASON_BUDGET:
+		return []string{"budget", tx.ID}
+	case reason == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() != "":
+		return []string{"steps", tx.ID, park.GetStepId()}
+	case tx.parkedForMissing():
+		return []string{"rewind", tx.ID, decimal(tx.record.GetSnapshotCheckpoint()), "--dry-run"}
+	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
+		return []string{"resume", tx.ID}
+	}
+	return []string{"history", tx.ID}
+}

@@ -1,0 +1,204 @@
+package workflow
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// maxPassedOver bounds the search for a checkpoint that can be trusted.
+const maxPassedOver = 1000
+
+// chain yields the checkpoints that are not set aside, newest first: all of them,
+// or a loop's. For one whose entry is damaged it yields only the number, and goes
+// on by counting down.
+func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
+	return func(yield func(uint32, *storedv1.Checkpoint) bool) {
+		n, previous := tx.record.GetCheckpoint(), (*storedv1.Checkpoint).GetPrevious
+		if loopID != "" {
+			n, previous = tx.head(loopPrefix+loopID), (*storedv1.Checkpoint).GetPreviousOfLoop
+		}
+		for linked := true; n != 0 && tx.err == nil; {
+			c := &storedv1.Checkpoint{}
+			b, err := tx.source.Entry(checkpointKey(n))
+			switch {
+			case tx.damage(err) != "" || proto.Unmarshal(b, c) != nil || linked && numberOf(c) != n:
+				if !yield(n, nil) {
+					return
+				}
+				n, linked = n-1, false
+			case b == nil || c.GetSetAside() || loopID != "" && c.GetSaved().GetTurn().GetLoopId() != loopID:
+				n--
+			case !yield(n, c):
+				return
+			default:
+				n, linked = min(previous(c), n-1), true
+			}
+		}
+	}
+}
+
+// damage describes an error that is damage. Any other spoils the Tx.
+func (tx *Tx) damage(err error) string {
+	if err != nil && tx.source.IsDamage(err) {
+		return strings.ToValidUTF8(err.Error(), "\uFFFD")
+	}
+	tx.spoil(err)
+	return ""
+}
+
+// firstDamage reads the payloads of events, and describes the first that is damaged.
+func (tx *Tx) firstDamage(sequences ...uint64) string {
+	for _, sequence := range sequences {
+		if sequence == 0 || sequence > tx.stored {
+			continue
+		} else if damage := tx.damage(tx.source.Check(sequence)); damage != "" {
+			return damage
+		}
+	}
+	return ""
+}
+
+// examine describes a checkpoint that chain has yielded, with any damage to what
+// a resume would read of it.
+func (tx *Tx) examine(n uint32, c *storedv1.Checkpoint) *pb.Checkpoint {
+	if c == nil {
+		return &pb.Checkpoint{Number: n, Damage: "its entry cannot be read"}
+	}
+	payloads := append([]uint64{c.GetSequence(), c.GetEvidenceSequence(), c.GetAuditSequence()}, c.GetNoteSequences()...)
+	for i := range c.GetSnapshots() {
+		payloads = append(payloads, c.GetSequence()+1+uint64(i))
+	}
+	summary := tx.checkpointSummary(c)
+	summary.Damage = tx.firstDamage(payloads...)
+	return summary
+}
+
+// whole refuses a checkpoint that is damaged.
+func (tx *Tx) whole(c *storedv1.Checkpoint) error {
+	if damage := tx.examine(numberOf(c), c).GetDamage(); damage != "" {
+		return refusal.New(pb.Reason_REASON_DAMAGED, "checkpoint %d of workflow %q cannot be used: %s; choose an earlier one from: %s",
+			numberOf(c), tx.ID, damage, command("checkpoint", "list", tx.ID))
+	}
+	return nil
+}
+
+// newest returns the first whole checkpoint of a chain that will do, and the ones before it.
+func (tx *Tx) newest(loopID string, willDo func(*storedv1.Checkpoint) bool) (_ *storedv1.Checkpoint, skipped []*pb.Checkpoint) {
+	for n, c := range tx.chain(loopID) {
+		if len(skipped) == maxPassedOver {
+			break
+		} else if c != nil && !willDo(c) {
+			skipped = append(skipped, tx.checkpointSummary(c))
+		} else if summary := tx.examine(n, c); summary.GetDamage() != "" {
+			skipped = append(skipped, summary)
+		} else {
+			return c, skipped
+		}
+	}
+	return nil, skipped
+}
+
+// LoadCheckpoint returns a state to go on from.
+func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
+	if err := cmp.Or(tx.Exists(), tx.copied()); err != nil {
+		return nil, err
+	}
+	var c *storedv1.Checkpoint
+	var skipped []*pb.Checkpoint
+	var err error
+	switch {
+	case req.GetCheckpoint() != "":
+		if c, err = tx.findCheckpoint(req.GetCheckpoint()); err == nil {
+			err = tx.whole(c)
+		}
+	case req.GetLoopId() != "": // freshness never changes a replay
+		c, skipped = tx.newest(req.GetLoopId(), func(*storedv1.Checkpoint) bool { return true })
+	default:
+		if c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) }); c == nil {
+			err = tx.nothingToLoad(skipped)
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+	resp := &pb.LoadCheckpointResponse{Skipped: skipped[:min(len(skipped), maxListedSteps)], UncertainSteps: tx.uncertainSteps()}
+	if c != nil {
+		resp.Checkpoint, resp.Notes = tx.withEvidence(c), tx.notes(c)
+		tx.source.Reserve(proto.Size(resp))
+		resp.State = tx.outcome(c.GetSequence()).GetResult()
+	}
+	return resp, nil
+}
+
+// nothingToLoad keeps NOT_FOUND for a job that has not begun, since a caller will
+// take it as leave to start afresh.
+func (tx *Tx) nothingToLoad(skipped []*pb.Checkpoint) error {
+	if len(skipped) == 0 {
+		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no checkpoint; save one with: %s --state FILE", tx.ID, command("checkpoint", "save", tx.ID))
+	}
+	reason := pb.Reason_REASON_WRONG_STATE
+	if !slices.ContainsFunc(skipped, func(c *pb.Checkpoint) bool { return c.GetDamage() == "" }) {
+		reason = pb.Reason_REASON_DAMAGED
+	}
+	return refusal.New(reason, "workflow %q has no checkpoint that can be trusted: the newest, %d, is %s; see them with: %s",
+		tx.ID, skipped[0].GetNumber(), condition(skipped[0]), command("checkpoint", "list", tx.ID))
+}
+
+func condition(c *pb.Checkpoint) string {
+	if c.GetDamage() != "" {
+		return fmt.Sprintf("damaged (%s)", c.GetDamage())
+	}
+	return trustName(c.GetState())
+}
+
+func (tx *Tx) uncertainSteps() (steps []*pb.Step) {
+	if tx.record.GetUncertainSteps() == 0 {
+		return nil
+	}
+	for _, id := range tx.openSteps() {
+		if tx.step(id).GetState() == uncertain && len(steps) < maxListedSteps {
+			steps = append(steps, tx.stepSummary(id))
+		}
+	}
+	return steps
+}
+
+// Checkpoints yields the numbers from one down, or from the newest if that is 0,
+// each with its description if the request lets it through.
+func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2[uint32, *pb.Checkpoint] {
+	return func(yield func(uint32, *pb.Checkpoint) bool) {
+		for key, err := range tx.source.Keys(checkpointPrefix, checkpointKey(cmp.Or(from, tx.record.GetLastCheckpoint()))) {
+			if tx.spoil(err); err != nil {
+				return
+			}
+			n, _ := split(key[len(checkpointPrefix):])
+			var listed *pb.Checkpoint
+			c := tx.checkpoint(uint32(^n))
+			if (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
+				listed = tx.withEvidence(c)
+			}
+			if !yield(uint32(^n), listed) {
+				return
+			}
+		}
+	}
+}
+
+// ResumesAt returns the event that a replay goes on from after e, if e begins a
+// loop whose turns it need not read. Otherwise it returns 0.
+func (tx *Tx) ResumesAt(e Event) uint64 {
+	saved := e.Change.GetCheckpointSaved()
+	if saved.GetTurn() == nil || saved.GetTurn().GetNumber() != 0 || tx.checkpoint(saved.GetCheckpoint()).GetSetAside() {
+		return 0
+	}
+	return max(e.Sequence, tx.checkpoint(tx.head(loopPrefix+saved.GetTurn().GetLoopId())).GetSequence()) + 1
+}

@@ -1,0 +1,120 @@
+package workflow
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// heldStep is the one step of a workflow that only holds a staged write.
+const heldStep = "write"
+
+// join brings a namespace into this decision: both are committed, or neither.
+func (tx *Tx) join(name string) *Tx {
+	ns, err := tx.source.Namespace(name)
+	if tx.spoil(err); err != nil {
+		return (&State{ID: NamespaceID(name)}).Begin(NoSource{}, tx.now, tx.actor)
+	}
+	return ns
+}
+
+func versionPayload(version uint64) Payload {
+	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, fmt.Appendf(nil, `{"version":%d}`, version))
+}
+
+func refusalPayload(r *refusal.Error) Payload {
+	return errorPayload(&pb.Error{Code: word(r.Reason.String(), "REASON_"), Message: r.Message})
+}
+
+// writeMemory writes and records the step in one commit, or stages the write.
+func (tx *Tx) writeMemory(claim *pb.Claim, w *pb.MemoryWrite) {
+	ns := tx.join(w.GetNamespace())
+	switch d, refused := ns.draft(w); {
+	case refused != nil:
+		tx.emitFinished(&pb.StepFinished{Claim: claim}, refusalPayload(refused))
+	case ns.stages(d):
+		action := describeWrite(d, ns.WithValue(ns.memory(w.GetKey(), 0)).GetJson())
+		tx.emit(&pb.Change{Kind: &pb.Change_WriteStaged{WriteStaged: d.WriteStaged}}, d.value)
+		tx.ask(claim, memoryWrite, &pb.ApprovalTerms{ExpiresIn: w.GetExpiresIn()}, action)
+	default:
+		tx.emitFinished(&pb.StepFinished{Claim: claim}, tx.writeAs(ns, d, claim.GetStepId(), ""))
+	}
+}
+
+// writeAs makes a draft take effect for a step, and returns the step's result.
+func (tx *Tx) writeAs(ns *Tx, d *draft, stepID, approvalID string) Payload {
+	request := ""
+	if tx.record.GetCreated().GetHoldsWrite() {
+		request = tx.ID
+	}
+	return versionPayload(ns.write(d, &pb.Memory{WorkflowId: tx.ID, StepId: stepID, ApprovalId: approvalID}, request))
+}
+
+// approveWrite lets a staged write take effect, if its base still stands. The
+// person saw a diff against that base, and against no other.
+func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) error {
+	defer tx.endHolder()
+	id, staged := a.GetSummary().GetStepId(), tx.event(a.GetOpenSequence()-1)
+	d := &draft{WriteStaged: staged.Change.GetWriteStaged()}
+	ns := tx.join(d.GetNamespace())
+	if ns.memory(d.GetKey(), 0).GetVersion() != d.GetBaseVersion() {
+		refused := ns.movedOn(d.GetKey(), d.GetBaseVersion())
+		settled.State = pb.ApprovalState_APPROVAL_STATE_STALE
+		tx.emitSettled(settled, Payload{})
+		tx.settle(id, refusalPayload(refused))
+		return refused
+	}
+	if staged.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		d.value = newPayload(staged.Payload.Kind, tx.read(staged.Sequence))
+	}
+	tx.emitSettled(settled, Payload{})
+	tx.settle(id, tx.writeAs(ns, d, id, settled.GetApprovalId()))
+	return nil
+}
+
+// HolderID names the workflow that would hold a write from outside any workflow.
+// It is the same for a resend.
+func HolderID(w *pb.MemoryWrite, requestID string) string {
+	sum := sha256.Sum256([]byte(text(w.GetNamespace()) + text(w.GetKey()) + requestID))
+	stem, suffix := "memory/"+w.GetNamespace(), fmt.Sprintf("/%x", sum[:10])
+	return strings.ToValidUTF8(stem[:min(len(stem), limit.WorkflowID-len(suffix))], "") + suffix
+}
+
+// HoldWrite creates this workflow to hold a write until a person decides on it, so
+// that its approval is like any other.
+func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryResponse, error) {
+	if tx.record == nil {
+		if err := tx.create(&pb.WorkflowCreated{Incarnation: incarnation, HoldsWrite: true, Labels: map[string]string{"memory": w.GetNamespace()}}, nil); err != nil {
+			return nil, err
+		}
+		claim := &pb.Claim{StepId: heldStep, Kind: pb.StepKind_STEP_KIND_WRITE_MEMORY}
+		tx.stamp(claim, nil)
+		tx.writeMemory(claim, w)
+		tx.endHolder()
+	}
+	switch step := tx.step(heldStep); {
+	case !tx.record.GetCreated().GetHoldsWrite():
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "another workflow has the ID %q, which this write needs; send it with another request_id", tx.ID)
+	case step.GetApprovalId() == "":
+		return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
+	default:
+		return &pb.WriteMemoryResponse{ApprovalId: step.GetApprovalId(), WorkflowId: tx.ID}, nil
+	}
+}
+
+// endHolder ends a workflow that only holds a write, once that has an outcome.
+func (tx *Tx) endHolder() {
+	if !tx.record.GetCreated().GetHoldsWrite() || tx.Ended() || !isRecorded(tx.step(heldStep)) {
+		return
+	}
+	ended, outcome := &pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.step(heldStep).GetPayloadSequence()).Payload
+	if outcome.failure() {
+		ended.State = stateFailed
+	}
+	tx.end(ended, outcome)
+}

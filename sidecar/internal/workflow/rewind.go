@@ -1,0 +1,188 @@
+package workflow
+
+import (
+	"cmp"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+const (
+	defaultMaxRewinds = 3
+	// maxSetAside bounds the IDs in one event, so that a page of history has room for it.
+	maxSetAside = 100
+)
+
+// Rewind takes a workflow back for its own agent. That has stopped its work by
+// now, so unless this is a dry run a refusal parks the workflow.
+func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, error) {
+	terms := req.GetTerms()
+	if tx.served(rewinding, terms.GetRequestId()) {
+		return &pb.RewindResponse{}, nil
+	} else if err := tx.hold(lease); err != nil {
+		return nil, err
+	} else if tx.Ended() {
+		return nil, tx.canceled()
+	}
+	tx.JournalClaims()
+	c, err := tx.rewindCut(terms)
+	if most := cmp.Or(req.GetMaxRewinds(), defaultMaxRewinds); err == nil && c.checkpoint.GetRewinds() >= most {
+		c.obstruct(pb.Obstacle_OBSTACLE_LIMIT, "workflow %q has been rewound to checkpoint %d as often as it may, which is %d", tx.ID, numberOf(c.checkpoint), most)
+	}
+	if terms.GetDryRun() {
+		return &pb.RewindResponse{Cut: c.reported()}, err
+	}
+	if err == nil {
+		err = c.refusal()
+	}
+	if err != nil {
+		tx.park(pb.ParkReason_PARK_REASON_REWIND, "", "workflow %q could not be rewound: %v; see what a rewind would do with: %s",
+			tx.ID, err, command("rewind", tx.ID, terms.GetCheckpoint(), "--dry-run"))
+		return nil, tx.parkRefusal()
+	}
+	tx.rewind(c, terms)
+	return &pb.RewindResponse{Cut: c.report}, nil
+}
+
+// RewindWorkflow takes a workflow back on an operator's word.
+func (tx *Tx) RewindWorkflow(terms *pb.RewindTerms) (*pb.RewindWorkflowResponse, error) {
+	if err := cmp.Or(tx.operate(), tx.copied()); err != nil {
+		return nil, err
+	}
+	resp := &pb.RewindWorkflowResponse{}
+	if !tx.served(rewinding, terms.GetRequestId()) {
+		c, err := tx.rewindCut(terms)
+		if err != nil {
+			return nil, err
+		}
+		if tx.Ended() && tx.Status() != stateFailed {
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "workflow %q is %s, which is final; go on from the checkpoint under a new ID with: %s NEW_ID",
+				tx.ID, tx.stateName(), command("fork", tx.ID, terms.GetCheckpoint()))
+		} else if tx.record.GetRunningSteps() > 0 {
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "a step of workflow %q is running; wait until it ends, or first: %s", tx.ID, command("pause", tx.ID))
+		}
+		if resp.Cut = c.report; !terms.GetDryRun() {
+			if err := c.refusal(); err != nil {
+				return nil, err
+			}
+			tx.rewind(c, terms)
+		}
+	}
+	resp.Workflow, resp.Restore = tx.Summary(), tx.pendingRestore()
+	return resp, nil
+}
+
+func (c *cut) reported() *pb.Cut {
+	if c == nil {
+		return nil
+	}
+	return c.report
+}
+
+func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
+	checkpoint, err := tx.liveCheckpoint(terms.GetCheckpoint())
+	if err != nil {
+		return nil, err
+	} else if err := tx.whole(checkpoint); err != nil {
+		return nil, err
+	}
+	c, err := tx.cutAt(checkpoint, terms.GetEffects())
+	// Only another restore of the same environments makes up for half of one.
+	begun := tx.pendingRestore()
+	for _, s := range begun.GetPending() {
+		if slices.ContainsFunc(begun.GetSaved(), sameEnvironment(s)) && !slices.ContainsFunc(checkpoint.GetSnapshots(), sameEnvironment(s)) {
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "environment %q of workflow %q is half restored, and checkpoint %d has no snapshot of it; first: %s, or: %s",
+				s.GetEnvironment(), tx.ID, numberOf(checkpoint), command("workspace", "restore", tx.ID), command("workspace", "undo", tx.ID))
+		}
+	}
+	return c, err
+}
+
+// rewind ends the execution, which fences its lease, and sets the cut aside.
+func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
+	n := numberOf(c.checkpoint)
+	if tx.Owned() {
+		tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_REWOUND)
+	} else if tx.Ended() {
+		tx.resume(nil, &pb.WorkflowResumed{})
+	}
+	for _, id := range c.kept {
+		kept := tx.keeping(id)
+		tx.emit(kept.Change, kept.Payload)
+	}
+	for _, id := range c.steps {
+		tx.withdraw(id)
+	}
+	for ids := range slices.Chunk(c.steps, maxSetAside) {
+		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids}}}, Payload{})
+	}
+	for ids := range slices.Chunk(c.approvals, maxSetAside) {
+		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{ApprovalIds: ids}}}, Payload{})
+	}
+	rewound := &pb.Rewound{Checkpoint: n, Generation: tx.record.GetGeneration() + 1, RequestId: terms.GetRequestId()}
+	tx.emit(&pb.Change{Kind: &pb.Change_Rewound{Rewound: rewound}}, Payload{})
+	if note := terms.GetNote(); note != "" {
+		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}}, newPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
+	}
+	tx.restoreTo(c.checkpoint)
+	tx.parkIfPaused()
+}
+
+func asideKey(generation uint32, id string) string {
+	return asidePrefix + number(uint64(generation)) + id
+}
+
+// stepIn returns the step of an ID that first began in a generation, or nil.
+func (tx *Tx) stepIn(generation uint32, id string) (step *storedv1.Step, aside bool) {
+	if step = tx.step(id); step != nil && step.GetClaim().GetGeneration() == generation {
+		return step, false
+	}
+	if step = (&storedv1.Step{}); !tx.getMessage(asideKey(generation, id), step) {
+		return nil, false
+	}
+	return step, true
+}
+
+func (tx *Tx) applySetAside(aside *pb.StepsSetAside) {
+	for _, id := range aside.GetStepIds() {
+		tx.changeStep(id, func(step *storedv1.Step) {
+			tx.putMessage(asideKey(step.GetClaim().GetGeneration(), id), step)
+			if sent := step.GetSignalSequence(); sent != 0 {
+				tx.enqueueSignal(step.GetSignal(), sent)
+			}
+			proto.Reset(step) // which takes it out of every count and queue
+		})
+		tx.entry(id).step = nil
+		tx.record.Steps--
+	}
+	for _, id := range aside.GetApprovalIds() {
+		if a := tx.approval(id); a.GetSummary() != nil {
+			a.Summary.SetAside = true
+			tx.putMessage(approvalPrefix+id, a)
+		}
+	}
+}
+
+func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
+	r := tx.record
+	for r.GetCheckpoint() > rewound.GetCheckpoint() && tx.err == nil {
+		tx.changeCheckpoint(r.GetCheckpoint(), tx.unchain)
+	}
+	tx.changeCheckpoint(rewound.GetCheckpoint(), func(c *storedv1.Checkpoint) { c.Rewinds++ })
+	tx.updateDoubt()
+	tx.noteServed(rewinding, rewound.GetRequestId())
+
+	r.Generation, r.ResolveSequence, r.Woken = rewound.GetGeneration(), e.Sequence, true
+	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""
+	r.Restoring, r.Undoing, r.ExcusedCheckpoint = false, false, 0
+	r.Strikes, r.FruitlessCrashes = 0, 0
+	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET {
+		r.Park = nil
+	}
+	if tx.lapsed() {
+		r.Execution.Fenced = true
+	}
+}
