@@ -139,6 +139,8 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 		req.Outcome = &pb.FinishStepRequest_Interrupted{Interrupted: true}
 	case end.outcome.failure != nil:
 		req.Outcome = &pb.FinishStepRequest_Error{Error: end.outcome.failure}
+	case end.outcome.audit != nil:
+		req.Outcome = &pb.FinishStepRequest_Audit{Audit: end.outcome.audit}
 	default:
 		result, err := s.x.c.send(ctx, s.x.id, end.outcome.value)
 		if err != nil {
@@ -167,6 +169,6 @@ func (s *step) finish(end *ending) (final bool, err error) {
 		s.x.madeHeadway()
 		end.outcome.sequence = reply.GetFinishStep().GetSequence()
 		reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw // a person may have edited it already
-		return !reviewed && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil
+		return !reviewed && end.outcome.audit == nil && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil
 	}
 }

@@ -60,13 +60,27 @@ func (c *Client) fetch(ctx context.Context, workflowID string, v *pb.Value) (val
 // transfer runs a transfer until the sidecar has taken it whole. It waits out a
 // full disk too, since the value may be the only record of an effect.
 func (c *Client) transfer(ctx context.Context, try func(context.Context) error) error {
-	if _, err := c.connect(ctx); err != nil {
-		return err
-	}
 	if err := c.transfers.Acquire(ctx, 1); err != nil {
 		return context.Cause(ctx)
 	}
 	defer c.transfers.Release(1)
+	return c.persist(ctx, try)
+}
+
+// unary makes a call that the shared stream does not carry.
+func unary[Req, Resp any](ctx context.Context, c *Client, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (resp Resp, err error) {
+	err = c.persist(ctx, func(ctx context.Context) (err error) {
+		resp, err = method(ctx, req, grpc.WaitForReady(true))
+		return err
+	})
+	return resp, err
+}
+
+// persist calls try until the sidecar has answered it.
+func (c *Client) persist(ctx context.Context, try func(context.Context) error) error {
+	if _, err := c.connect(ctx); err != nil {
+		return err
+	}
 	for told := false; ; told = true {
 		err := try(ctx)
 		r := refusal.FromStatus(err)
@@ -84,7 +98,7 @@ func (c *Client) transfer(ctx context.Context, try func(context.Context) error) 
 			return err
 		}
 		if !told {
-			c.settings.log.Warn("waiting for the Stepkeep sidecar to move a large value", "addr", c.addr, "reason", status.Convert(err).Message())
+			c.settings.log.Warn("waiting for the Stepkeep sidecar", "addr", c.addr, "reason", status.Convert(err).Message())
 		}
 		if err := sleep(ctx, 4*resendDelay); err != nil {
 			return err

@@ -27,6 +27,9 @@ var (
 	// ErrSuspended means that a worker is unloading the workflow, because it has
 	// only been waiting or because the worker is stopping. It goes on later.
 	ErrSuspended = errors.New("the workflow is being unloaded")
+	// ErrRewound means that the workflow is going back to a checkpoint. [Execute]
+	// does not return it, but calls the workflow function again.
+	ErrRewound = errors.New("the workflow is being rewound")
 	// ErrNoSpace means that the sidecar's disk is too full to begin a step.
 	ErrNoSpace = errors.New("the sidecar's disk is nearly full")
 	// ErrDamaged means that a record that the workflow needs is damaged.
@@ -39,9 +42,10 @@ var (
 var (
 	// ErrBusy is what [Execute] returns with [NoWait] if the workflow has an owner.
 	ErrBusy = errors.New("another execution owns the workflow")
-	// ErrConflict means that the workflow ID is bound to another name or input.
+	// ErrConflict means that the workflow ID is bound to another name or input, or
+	// that a write counted on a version that is gone.
 	ErrConflict = errors.New("the workflow ID is bound to other work")
-	// ErrNotFound means that there is no such workflow.
+	// ErrNotFound means that there is no such workflow, checkpoint or key.
 	ErrNotFound = errors.New("not found")
 	// ErrNoSidecar means that the client has never reached a sidecar.
 	ErrNoSidecar = errors.New("no Stepkeep sidecar answers")
@@ -54,7 +58,16 @@ var (
 	ErrDenied = errors.New("the approval was denied")
 	// ErrExpired matches the recorded error of a step on which nobody decided in time.
 	ErrExpired = errors.New("the approval expired")
+	// ErrRejected matches the recorded error of an [Audit] that failed its checkpoint.
+	ErrRejected = errors.New("the checkpoint was rejected")
+	// ErrEffects matches the recorded error of a [Rewind] that has to be told what
+	// becomes of the steps that [Effects] returns.
+	ErrEffects = errors.New("there have been effects since the checkpoint")
+	// ErrRewindLimit matches the recorded error of a [Rewind] past [MaxRewinds].
+	ErrRewindLimit = errors.New("the workflow has been rewound too often")
 )
+
+var errRestoring = errors.New("a restore must come first")
 
 var reasons = map[pb.Reason]error{
 	pb.Reason_REASON_INVALID:    ErrInvalid,
@@ -69,6 +82,8 @@ var reasons = map[pb.Reason]error{
 	pb.Reason_REASON_CANCELED:   ErrCanceled,
 	pb.Reason_REASON_NO_SPACE:   ErrNoSpace,
 	pb.Reason_REASON_DAMAGED:    ErrDamaged,
+	pb.Reason_REASON_REWOUND:    ErrRewound,
+	pb.Reason_REASON_RESTORING:  errRestoring,
 }
 
 var parkReasons = map[pb.ParkReason]error{

@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"reflect"
 
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -20,7 +22,7 @@ import (
 //
 // An error from fn fails the workflow, and is returned as a [*WorkflowError].
 // A done ctx, a panic and the halts, such as [ErrUncertain], are not outcomes:
-// they leave the workflow for a later Execute.
+// they leave the workflow for a later Execute. After a rewind, fn is called again.
 //
 // fn should wait for the goroutines that it starts. Execute waits for any step
 // that is still running when fn returns.
@@ -54,14 +56,20 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 	if err != nil {
 		return value{}, err
 	}
-	opened, err := c.open(ctx, req, s.noWait)
-	switch {
-	case err != nil:
-		return value{}, err
-	case opened.GetLease() == "":
-		return c.ended(ctx, id, opened)
+	for {
+		opened, err := c.open(ctx, req, s.noWait)
+		switch {
+		case err != nil:
+			return value{}, err
+		case opened.GetLease() == "":
+			return c.ended(ctx, id, opened)
+		}
+		if v, err := c.newExecution(ctx, id, opened, nil).run(fn); !errors.Is(err, ErrRewound) {
+			return v, err
+		}
+		req = proto.CloneOf(req) // the last one may still be on its way
+		req.RequestId, req.ResumeFailed = rand.Text(), false
 	}
-	return c.newExecution(ctx, id, opened, nil).run(fn)
 }
 
 // A workflowEnd is how a workflow ended, as the sidecar reports it.
@@ -99,13 +107,8 @@ func (c *Client) sendInput(ctx context.Context, id string, input any) (*pb.Value
 
 // sendAny is send for a value whose type is known only at run time.
 func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value, error) {
-	raw, isRaw := v.([]byte)
-	encoded, err := value{bytes: raw}, checkType(what, reflect.TypeOf(v))
-	if err == nil && (!isRaw || raw == nil) {
-		encoded.json = true
-		encoded.bytes, err = encodeJSON(v)
-	}
-	if err := cmp.Or(err, limit.Size("it", len(encoded.bytes), limit.Value)); err != nil {
+	encoded, err := encodeAny(what, v)
+	if err != nil {
 		return nil, invalid("%s of workflow %q cannot be recorded: %v", what, id, err)
 	}
 	return c.send(ctx, id, encoded)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -24,6 +25,7 @@ type execution struct {
 	shelf          *shelf
 	startedVersion string
 
+	caller context.Context
 	// ctx is the function's. It is done with the caller's, and after abort.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -34,10 +36,14 @@ type execution struct {
 	background sync.WaitGroup
 	replay     *replay
 	progress   progress
+	// restores counts those that are under way.
+	restores atomic.Int32
 
 	mu         sync.Mutex
 	halting    error
 	mismatched *pb.Mismatch
+	faulted    *pb.EnvironmentFault
+	rewinding  *pb.RewindRequest
 	panicked   bool
 	returned   bool
 	awaits     map[*step]context.CancelCauseFunc
@@ -46,7 +52,7 @@ type execution struct {
 
 func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, shelf *shelf) *execution {
 	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration(), shelf: shelf, startedVersion: opened.GetStartedVersion()}
-	x.root = &frame{x: x}
+	x.root, x.caller = &frame{x: x}, ctx
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.held, x.giveUp = context.WithCancel(context.Background())
 	x.progress.x, x.progress.live = x, opened.GetRecordedSteps() == 0
@@ -76,6 +82,9 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	x.endAwaits()
 	x.root.close()
 	x.progress.flush()
+	if err := x.rewind(); err != nil {
+		return value{}, err
+	}
 
 	// A function that saw its context done may have stopped early, whatever it returned.
 	halt := cmp.Or(x.halted(), x.drained(), x.ctx.Err())
@@ -140,6 +149,8 @@ func (x *execution) release(why error) {
 		req.Outcome = &pb.CloseWorkflowRequest_Crashed{Crashed: true}
 	case x.mismatched != nil:
 		req.Outcome = &pb.CloseWorkflowRequest_Mismatch{Mismatch: x.mismatched}
+	case x.faulted != nil:
+		req.Outcome = &pb.CloseWorkflowRequest_EnvironmentFault{EnvironmentFault: x.faulted}
 	case x.shelf != nil && x.shelf.suspension != nil:
 		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.shelf.suspension}
 	}
@@ -214,7 +225,7 @@ func (x *execution) spawn(fn func()) {
 func (x *execution) renew() {
 	x.spawn(func() {
 		reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
-		if errors.Is(err, ErrLeaseLost) {
+		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) {
 			x.abort(err)
 			return
 		} else if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
@@ -250,10 +261,15 @@ func (x *execution) halt(err error) error {
 		end(first)
 	}
 	x.mu.Unlock()
-	if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrCanceled) || errors.Is(err, ErrClosed) {
+	if isFenced(err) {
 		x.cancel(err)
 	}
 	return first
+}
+
+// isFenced reports whether an error means that the execution may do no more.
+func isFenced(err error) bool {
+	return errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrCanceled) || errors.Is(err, ErrClosed) || errors.Is(err, ErrRewound)
 }
 
 func (x *execution) abort(err error) { _ = x.halt(err) }
@@ -283,7 +299,7 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	x.awaits[s] = end
 	if x.halting != nil {
 		end(x.halting)
-	} else if x.returned && !s.frame.inBody() {
+	} else if (x.returned || s.frame.returned) && !s.frame.inBody() {
 		end(s.leftBehind())
 	} else if err := s.frame.draining(); err != nil {
 		end(err)
@@ -311,6 +327,18 @@ func (x *execution) endAwaits() {
 	x.endOuterAwaits((*step).leftBehind)
 }
 
+// endAwaitsIn is endAwaits for a turn of a Loop.
+func (x *execution) endAwaitsIn(f *frame) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	f.returned = true
+	for s, end := range x.awaits {
+		if s.frame == f {
+			end(s.leftBehind())
+		}
+	}
+}
+
 // endOuterAwaits is called with x.mu held.
 func (x *execution) endOuterAwaits(why func(*step) error) {
 	for s, end := range x.awaits {
@@ -321,7 +349,7 @@ func (x *execution) endOuterAwaits(why func(*step) error) {
 }
 
 func (s *step) leftBehind() error {
-	return invalid("step %q was still waiting when the workflow function returned", s.id)
+	return invalid("step %q was still waiting when its function returned", s.id)
 }
 
 // recorded returns an outcome that the sidecar sent.

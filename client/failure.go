@@ -20,6 +20,8 @@ const (
 	codeTimeout     = "timeout"
 	codeUnencodable = "unencodable"
 	codeTooLarge    = "too_large"
+	codeEffects     = "effects"
+	codeRewindLimit = "rewind_limit"
 )
 
 // A StepError is the recorded error of a step. [Run] returns one on the first
@@ -99,6 +101,7 @@ var registry = struct {
 	all []registration
 }{all: []registration{
 	{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}, {"denied", ErrDenied}, {"expired", ErrExpired}, {"conflict", ErrConflict},
+	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeRewindLimit, ErrRewindLimit},
 }}
 
 // RegisterError makes a sentinel survive recording: an error that wraps it is

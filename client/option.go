@@ -126,6 +126,7 @@ type stepSettings struct {
 	timeout   time.Duration
 	reconcile *reconciler
 	wait      *wait
+	inspect   bool
 	// asks is the approval that comes before the body, or that is the wait.
 	asks   *terms
 	review *terms

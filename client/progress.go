@@ -59,6 +59,12 @@ func (p *progress) update(change func(*progress)) {
 	}
 }
 
+func (p *progress) isLive() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.live
+}
+
 func (p *progress) goLive() { p.update(func(p *progress) { p.live = true }) }
 
 // flush sends the last report, before the workflow is closed. That of a replay

@@ -72,6 +72,8 @@ func newStepSettings(opts []StepOption) *stepSettings {
 type outcome struct {
 	value   value
 	failure *pb.Error
+	// audit is set if the sidecar is to work the outcome out from a finding.
+	audit *pb.Audit
 	// sequence is the event that holds it, once there is one.
 	sequence uint64
 }

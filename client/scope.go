@@ -32,7 +32,7 @@ func (p *position) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, positionKey{}, p)
 }
 
-// A frame is one run of the workflow function, a step's body, a Map or a race's branch.
+// A frame is one run of the workflow function, a step's body, a Map, a race's branch or a turn.
 // Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
 type frame struct {
 	x *execution
@@ -47,6 +47,8 @@ type frame struct {
 	// halted is set once a Run in the frame has returned a halt. What the body
 	// returns after that is not its outcome.
 	halted atomic.Bool
+	// returned is set, under the execution's mutex, once a turn has returned.
+	returned bool
 
 	mu    sync.Mutex
 	names map[string]nameUse

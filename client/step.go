@@ -35,6 +35,8 @@ func (s *step) kind() pb.StepKind {
 	switch {
 	case s.wait != nil:
 		return s.wait.kind
+	case s.inspect:
+		return pb.StepKind_STEP_KIND_INSPECT
 	case s.guarded:
 		return pb.StepKind_STEP_KIND_GUARDED
 	}
@@ -102,7 +104,11 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 		}
 		var verdict *pb.BeginStepResponse
 		var sent time.Time
-		if verdict, sent, err = s.begin(ctx, notDone); err != nil {
+		err = s.whenRestored(ctx, func() (err error) {
+			verdict, sent, err = s.begin(ctx, notDone)
+			return err
+		})
+		if err != nil {
 			continue
 		}
 		notDone = 0
@@ -170,7 +176,7 @@ func (s *step) unsettled(ctx context.Context, err error) error {
 // describe returns what all the step's BeginStep calls have in common.
 func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err error) {
 	req = &pb.BeginStepRequest{
-		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.frame.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil,
+		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.frame.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
 	}
 	if s.guarded && s.timeout > 0 {
 		req.Timeout = durationpb.New(s.timeout)

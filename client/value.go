@@ -2,6 +2,7 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"encoding"
 	"encoding/json"
 	"errors"
@@ -38,6 +39,17 @@ func encode[T any](v T) (value, *pb.Error) {
 		return value{}, &pb.Error{Code: codeTooLarge, Message: err.Error()}
 	}
 	return out, nil
+}
+
+// encodeAny is encode for a value whose type is known only at run time.
+func encodeAny(what string, v any) (value, error) {
+	raw, isRaw := v.([]byte)
+	encoded, err := value{bytes: raw}, checkType(what, reflect.TypeOf(v))
+	if err == nil && (!isRaw || raw == nil) {
+		encoded.json = true
+		encoded.bytes, err = encodeJSON(v)
+	}
+	return encoded, cmp.Or(err, limit.Size("it", len(encoded.bytes), limit.Value))
 }
 
 func encodeJSON(v any) ([]byte, error) {

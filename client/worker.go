@@ -266,7 +266,7 @@ func summarize(err error) string {
 // isTrouble reports whether a workflow that ended an execution with this error
 // would be offered again at once, only to end in the same way.
 func isTrouble(err error) bool {
-	for _, expected := range []error{nil, ErrSuspended, ErrParked, ErrLeaseLost, ErrCanceled, ErrBusy, ErrClosed, errPanicked} {
+	for _, expected := range []error{nil, ErrSuspended, ErrParked, ErrLeaseLost, ErrCanceled, ErrBusy, ErrClosed, ErrRewound, errPanicked} {
 		if errors.Is(err, expected) {
 			return false
 		}

@@ -1,0 +1,176 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"reflect"
+	"strconv"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// A Mark is a checkpoint that the workflow has passed.
+type Mark struct {
+	// Number counts from 1, and is never used again in the workflow.
+	Number int
+	Name   string
+	// Notes are those of the rewinds to this checkpoint, oldest first: what the
+	// abandoned tries have to tell this one.
+	Notes []string
+}
+
+// ID names this very checkpoint to [Rewind]. Its Name means the newest of that name.
+func (m Mark) ID() string { return strconv.Itoa(m.Number) }
+
+// A CheckpointOption adjusts [Checkpoint] or [Loop].
+type CheckpointOption func(*checkpointSettings)
+
+type checkpointSettings struct {
+	environments []environment
+	evidence     map[string]string
+	validFor     time.Duration
+	audit        *auditor
+	err          error
+}
+
+// Evidence records what the executor offers in support of a checkpoint: a string
+// as it is, and any other v as JSON. It verifies nothing. See [Audit].
+func Evidence(key string, v any) CheckpointOption {
+	return func(s *checkpointSettings) {
+		text, ok := v.(string)
+		if !ok {
+			b, err := encodeJSON(v)
+			if text = string(b); err != nil {
+				s.err = invalid("the evidence %q cannot be encoded: %v", key, err)
+			}
+		}
+		s.evidence[key] = clip(text, limit.Value)
+	}
+}
+
+// ValidFor makes a checkpoint stale d after it is saved or last verified. A
+// workflow that would resume from it then parks until it is verified or rewound.
+func ValidFor(d time.Duration) CheckpointOption {
+	return func(s *checkpointSettings) { s.validFor = max(d, 1) }
+}
+
+func newCheckpointSettings(ctx context.Context, name string, state reflect.Type, opts []CheckpointOption) (*checkpointSettings, error) {
+	s := &checkpointSettings{evidence: map[string]string{}}
+	for _, opt := range opts {
+		opt(s)
+	}
+	switch p := positionOf(ctx); {
+	case p != nil && p.frame.inBody():
+		return nil, invalid("checkpoint %q is inside step %q, which a rewind could not enter halfway; save it between steps", name, p.frame.step.ID)
+	case s.audit != nil && state != nil && !state.AssignableTo(s.audit.state):
+		return nil, invalid("checkpoint %q has a state of type %v, but its Audit takes %v", name, state, s.audit.state)
+	case s.validFor > century:
+		return nil, invalid("checkpoint %q would be valid for more than a hundred years", name)
+	}
+	return s, cmp.Or(s.err, checkType("the state of checkpoint "+strconv.Quote(name), state),
+		checked(cmp.Or(limit.CheckpointName(name), limit.EvidenceSet(s.evidence), checkEnvironments(s.environments))))
+}
+
+// Checkpoint saves state, and with [Workspace] a directory, as a point that the
+// workflow can go back to. It is a step, and is numbered like one if its name is
+// used again. A replay gets the same Mark and saves nothing.
+//
+// After a [Rewind], reaching the checkpoint is what restores its environments,
+// and no step begins before that.
+func Checkpoint(ctx context.Context, name string, state any, opts ...CheckpointOption) (Mark, error) {
+	settings, err := newCheckpointSettings(ctx, name, reflect.TypeOf(state), opts)
+	if err != nil {
+		return Mark{}, err
+	}
+	encoded, err := encodeAny("its state", state)
+	if err != nil {
+		return Mark{}, invalid("checkpoint %q cannot be saved: %v", name, err)
+	}
+	s, err := newStep(ctx, name, &stepSettings{}, nil)
+	if err != nil {
+		return Mark{}, err
+	}
+	defer s.leave()
+	return (&checkpoint{step: s, checkpointSettings: settings, name: name, state: encoded}).pass(ctx)
+}
+
+// A checkpoint is one call of Checkpoint, or the end of one turn of a Loop.
+type checkpoint struct {
+	*step
+	*checkpointSettings
+	name  string
+	state value
+	turn  *pb.Turn
+}
+
+// pass saves or replays the checkpoint, and then audits it.
+func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
+	var saved *pb.SaveCheckpointResponse
+	err := c.whenRestored(ctx, func() (err error) {
+		saved, err = c.save(ctx)
+		return err
+	})
+	if err == nil {
+		err = c.takeUp(ctx, saved)
+	}
+	if err != nil {
+		return Mark{}, c.unsettled(ctx, err)
+	}
+	c.frame.branch.saw(saved.GetCheckpoint().GetSequence())
+	mark := Mark{int(saved.GetCheckpoint().GetNumber()), c.name, saved.GetNotes()}
+	if c.audit == nil || c.turn != nil && c.turn.GetNumber() == 0 {
+		return mark, nil
+	}
+	return mark, c.runAudit(ctx, saved.GetCheckpoint().GetNumber())
+}
+
+func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, error) {
+	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.frame.parent, Name: c.name, Turn: c.turn}
+	send := func(req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
+		if err := c.stopped(ctx); err != nil {
+			return nil, err
+		}
+		reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
+		return reply.GetSaveCheckpoint(), err
+	}
+	if len(c.environments) > 0 || !c.x.progress.isLive() {
+		peek := proto.CloneOf(req)
+		peek.Peek = true
+		found, err := send(peek)
+		if err != nil || found.GetCheckpoint() != nil {
+			return found, err
+		}
+		c.x.progress.goLive()
+		if req.Snapshots, err = c.snapshots(ctx, found.GetBases()); err != nil {
+			return nil, err
+		}
+		req.SinceSequence = found.GetSequence()
+	}
+	var err error
+	if req.State, err = c.x.c.send(ctx, c.x.id, c.state); err != nil {
+		return nil, err
+	}
+	req.Evidence, req.ValidFor = c.evidence, optional(c.validFor)
+	saved, err := send(req)
+	if err == nil {
+		c.x.madeHeadway()
+	}
+	return saved, err
+}
+
+func optional(d time.Duration) *durationpb.Duration {
+	if d == 0 {
+		return nil
+	}
+	return durationpb.New(d)
+}
+
+// part returns a step that belongs to s, under an ID that no name could have taken.
+func (s *step) part(id string, settings *stepSettings) *step {
+	return &step{named: named{frame: s.frame, id: s.id + "/" + id}, stepSettings: settings, x: s.x}
+}

@@ -1,0 +1,260 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+// restorePatience is how long a step waits for the code to reach, in another
+// goroutine, the checkpoint that has to be restored first.
+const restorePatience = 10 * time.Second
+
+// An Environment is something outside the journal, such as a database, that goes
+// back with the workflow when it is rewound.
+type Environment interface {
+	// Snapshot returns what Restore needs, in at most 256 MiB: the state itself, or
+	// the name of a copy that is kept elsewhere.
+	Snapshot(ctx context.Context) ([]byte, error)
+	// Restore brings that state back. If it is cut off, it is called again.
+	Restore(ctx context.Context, snapshot []byte) error
+}
+
+// An environment is a directory or an Environment, under its name.
+type environment struct {
+	name    string
+	dir     string
+	options []workspace.Option
+	custom  Environment
+	open    *workspace.Dir
+}
+
+// Include saves env with the checkpoint, under a name of its own.
+func Include(name string, env Environment) CheckpointOption {
+	return func(s *checkpointSettings) {
+		if s.environments = append(s.environments, environment{name: name, custom: env}); env == nil {
+			s.err = invalid("environment %q is nil", name)
+		}
+	}
+}
+
+// Workspace saves a directory with the checkpoint, less what .gitignore and
+// .stepkeepignore exclude. It is refused while any step's body runs. A restore
+// goes to the directory that the code names then, wherever it was before.
+//
+// A workflow that resumes where the directory is missing parks, and so does one
+// whose directory cannot be saved or restored.
+func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
+	return func(s *checkpointSettings) {
+		name := "workspace"
+		for n := 2; slices.ContainsFunc(s.environments, func(e environment) bool { return e.name == name }); n++ {
+			name = "workspace#" + strconv.Itoa(n)
+		}
+		abs, err := filepath.Abs(dir)
+		if dir == "" || err != nil {
+			s.err = invalid("the directory %q of a Workspace has no absolute path", dir)
+		}
+		s.environments = append(s.environments, environment{name: name, dir: abs, options: opts})
+	}
+}
+
+func checkEnvironments(all []environment) error {
+	err := limit.Count("environments", len(all), limit.Environments)
+	for i, e := range all {
+		if slices.ContainsFunc(all[:i], func(other environment) bool { return other.name == e.name }) {
+			err = cmp.Or(err, invalid("two environments have the name %q", e.name))
+		}
+		err = cmp.Or(err, limit.ID("an environment's name", e.name, limit.Name))
+	}
+	return err
+}
+
+// blobs is a workflow's store of large values.
+type blobs struct {
+	c  *Client
+	id string
+}
+
+func (b blobs) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
+	var stored *pb.Value
+	err := b.c.transfer(ctx, func(ctx context.Context) (err error) {
+		stored, err = blob.Write(ctx, b.c.agent, b.id, data, false, grpc.WaitForReady(true))
+		return err
+	})
+	return stored.GetBlob(), err
+}
+
+func (b blobs) Get(ctx context.Context, ref *pb.BlobRef) ([]byte, error) {
+	v, err := b.c.fetch(ctx, b.id, &pb.Value{Kind: &pb.Value_Blob{Blob: ref}})
+	return v.bytes, err
+}
+
+// directory returns a workspace. The checkpoints of a Loop share one, with its cache.
+func (c *checkpoint) directory(e *environment) *workspace.Dir {
+	if e.open == nil {
+		e.open = workspace.Open(blobs{c.x.c, c.x.id}, e.dir, e.options...)
+	}
+	return e.open
+}
+
+func (e *environment) snapshot(ref *pb.BlobRef) *pb.Snapshot {
+	return &pb.Snapshot{Environment: e.name, Blob: ref, Directory: []byte(e.dir)}
+}
+
+// in returns the blob of the environment's snapshot, or nil.
+func (e *environment) in(snapshots []*pb.Snapshot) *pb.BlobRef {
+	for _, s := range snapshots {
+		if s.GetEnvironment() == e.name {
+			return s.GetBlob()
+		}
+	}
+	return nil
+}
+
+func (c *checkpoint) snapshots(ctx context.Context, bases []*pb.Snapshot) (taken []*pb.Snapshot, _ error) {
+	for i := range c.environments {
+		e := &c.environments[i]
+		ref, err := c.snapshot(ctx, e, e.in(bases))
+		if err != nil {
+			return nil, c.x.faultUnlessStopped(ctx, err, "environment %q cannot be saved with checkpoint %q", e.name, c.id)
+		}
+		taken = append(taken, e.snapshot(ref))
+	}
+	return taken, nil
+}
+
+func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.BlobRef) (*pb.BlobRef, error) {
+	if e.custom == nil {
+		return c.directory(e).Snapshot(ctx, base)
+	}
+	data, err := e.custom.Snapshot(ctx)
+	if err == nil {
+		data, err = proto.Marshal(&pb.SnapshotData{Data: data})
+	}
+	if err != nil {
+		return nil, err
+	}
+	return blobs{c.x.c, c.x.id}.Put(ctx, data)
+}
+
+// takeUp makes sure of the environments of a checkpoint that is replayed.
+func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointResponse) error {
+	if restore := saved.GetRestore(); restore != nil {
+		return c.restoreAll(ctx, restore)
+	}
+	for i := range c.environments {
+		e := &c.environments[i]
+		ref := e.in(saved.GetCheckpoint().GetSnapshots())
+		if !saved.GetResumedFrom() || e.custom != nil || ref == nil {
+			continue
+		}
+		if missing, err := c.directory(e).Missing(ctx, ref); err != nil {
+			return c.x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", e.dir)
+		} else if missing {
+			return c.x.fault(saved.GetCheckpoint().GetNumber(), fmt.Sprintf("directory %q is missing or empty", e.dir))
+		}
+	}
+	return nil
+}
+
+func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error {
+	c.x.restores.Add(1)
+	defer c.x.restores.Add(-1)
+	record := func(req *pb.RecordRestoreRequest) error {
+		req.Lease, req.Restore = c.x.lease, restore.GetNumber()
+		_, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordRestore{RecordRestore: req}})
+		return err
+	}
+	for _, s := range restore.GetPending() {
+		i := slices.IndexFunc(c.environments, func(e environment) bool {
+			return e.name == s.GetEnvironment() && (e.custom == nil) == (len(s.GetDirectory()) > 0)
+		})
+		if i < 0 {
+			return c.x.fault(0, fmt.Sprintf("it has the environment %q, which the code no longer gives it", s.GetEnvironment()))
+		}
+		e := &c.environments[i]
+		err := c.restore(ctx, e, s.GetBlob(), func(undo *pb.BlobRef) error {
+			return record(&pb.RecordRestoreRequest{Stage: &pb.RecordRestoreRequest_Saved{Saved: e.snapshot(undo)}})
+		})
+		if err == nil {
+			err = record(&pb.RecordRestoreRequest{Stage: &pb.RecordRestoreRequest_Restored{Restored: e.name}})
+		}
+		if err != nil {
+			return c.x.faultUnlessStopped(ctx, err, "environment %q cannot be restored", e.name)
+		}
+	}
+	return nil
+}
+
+func (c *checkpoint) restore(ctx context.Context, e *environment, ref *pb.BlobRef, saved func(*pb.BlobRef) error) error {
+	if e.custom == nil {
+		return c.directory(e).Restore(ctx, ref, saved)
+	}
+	snapshot := &pb.SnapshotData{}
+	b, err := blobs{c.x.c, c.x.id}.Get(ctx, ref)
+	if err := cmp.Or(err, proto.Unmarshal(b, snapshot)); err != nil {
+		return err
+	}
+	return e.custom.Restore(ctx, snapshot.GetData())
+}
+
+// whenRestored calls try, again and again while a restore stands in its way.
+func (s *step) whenRestored(ctx context.Context, try func() error) error {
+	var since time.Time
+	for {
+		if err := try(); !errors.Is(err, errRestoring) {
+			return err
+		}
+		if since.IsZero() || s.x.restores.Load() > 0 {
+			since = time.Now()
+		} else if time.Since(since) > restorePatience {
+			return s.x.fault(0, fmt.Sprintf("the code went on to step %q without reaching that checkpoint", s.id))
+		}
+		if err := cmp.Or(sleep(ctx, resendDelay), s.stopped(ctx)); err != nil {
+			return err
+		}
+	}
+}
+
+// faultUnlessStopped is fault for an error that may only say that the work was stopped.
+func (x *execution) faultUnlessStopped(ctx context.Context, err error, format string, args ...any) error {
+	if isFenced(err) {
+		return err
+	}
+	if stopped := cmp.Or(x.halted(), ctx.Err()); stopped != nil {
+		return stopped
+	}
+	return x.fault(0, fmt.Sprintf(format, args...)+": "+err.Error())
+}
+
+// fault returns the halt that parks the workflow for an environment. missingAt is
+// the checkpoint that a rewind could bring it back from, if that is the trouble.
+func (x *execution) fault(missingAt uint32, message string) error {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if x.faulted == nil {
+		x.faulted = &pb.EnvironmentFault{Checkpoint: missingAt, Message: clip(message, limit.Note)}
+	}
+	next := "fix the cause, then run it again"
+	if missingAt != 0 {
+		next = "bring it back with: " + shell.Command("rewind", x.id, strconv.Itoa(int(missingAt)))
+	}
+	return refused(&refusal.Error{
+		Reason: pb.Reason_REASON_PARKED, Park: pb.ParkReason_PARK_REASON_ENVIRONMENT, Message: fmt.Sprintf("workflow %q is parked: %s; %s", x.id, message, next),
+	})
+}

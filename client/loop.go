@@ -1,0 +1,98 @@
+package client
+
+import (
+	"context"
+	"reflect"
+	"slices"
+	"strconv"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Loop calls turn until it says done, and returns the last state. It saves a
+// checkpoint of the given name before the first turn and after each, and resumes
+// at the newest without replaying the turns before it. So all that one turn passes
+// to the next must be in S, which comes through its recorded form like a result.
+//
+// Turn n has the scope name/n, counted from 1. An error from turn ends the loop and
+// is returned as it is. The options hold for every checkpoint, except that the one
+// before the first turn has no [Audit]. If the newest checkpoint is damaged, Loop
+// logs that, goes back to one that is whole, and replays from there.
+func Loop[S any](ctx context.Context, name string, initial S, turn func(context.Context, S) (next S, done bool, err error), opts ...CheckpointOption) (S, error) {
+	var none S
+	settings, err := newCheckpointSettings(ctx, name, reflect.TypeFor[S](), opts)
+	if err != nil {
+		return none, err
+	}
+	s, err := newStep(ctx, name, &stepSettings{}, nil)
+	if err != nil {
+		return none, err
+	}
+	defer s.leave()
+	at, encoded, err := s.newestTurn(ctx)
+	if err != nil {
+		return none, s.unsettled(ctx, err)
+	}
+
+	for state := initial; ; encoded = nil {
+		c := &checkpoint{step: s.part(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}), checkpointSettings: settings, name: name, turn: at}
+		var failure *pb.Error
+		if encoded != nil {
+			c.state = *encoded
+		} else if c.state, failure = encode(state); failure != nil {
+			return none, invalid("turn %d of loop %q cannot be saved: %s", at.GetNumber(), s.id, failure.GetMessage())
+		}
+		if state, err = decode[S](c.state); err != nil {
+			return none, c.unsettled(ctx, s.x.mismatch(c.id, err))
+		}
+		mark, err := c.pass(ctx)
+		if err != nil {
+			return none, err
+		} else if at.GetLast() {
+			return state, nil
+		}
+
+		at = &pb.Turn{LoopId: s.id, Number: at.GetNumber() + 1}
+		s.runTurn(context.WithValue(ctx, notesKey{}, mark.Notes), at, func(ctx context.Context) { state, at.Last, err = turn(ctx, state) })
+		if err != nil {
+			return none, err
+		}
+	}
+}
+
+// newestTurn returns the turn that a loop resumes after, with its state. For a
+// loop with nothing to resume from, that is turn 0 with no state.
+func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
+	first := &pb.Turn{LoopId: s.id}
+	if err := s.stopped(ctx); err != nil || s.x.replay == nil {
+		return first, nil, err
+	}
+	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{WorkflowId: s.x.id, LoopId: s.id}}})
+	loaded := reply.GetLoadCheckpoint()
+	s.x.c.reportSkipped(s.x.id, loaded)
+	if loaded.GetCheckpoint() == nil {
+		return first, nil, err
+	}
+	state, err := s.x.c.fetch(ctx, s.x.id, loaded.GetState())
+	return loaded.GetCheckpoint().GetTurn(), &state, err
+}
+
+// runTurn gives each turn a frame of its own, so that a long loop holds on to nothing.
+func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
+	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
+	defer s.x.activity(+1)
+	f := &frame{x: s.x, parent: s.frame.parent, branch: s.frame.branch}
+	path := s.id + "/" + strconv.FormatUint(turn.GetNumber(), 10) + "/"
+	run((&position{frame: f, path: path, strand: positionOf(ctx).strand}).in(ctx))
+	s.x.endAwaitsIn(f)
+	s.rejoin(f)
+}
+
+type notesKey struct{}
+
+// Notes returns, in a turn of a [Loop], the notes of the rewinds to the checkpoint
+// that the turn began from, oldest first.
+func Notes(ctx context.Context) []string {
+	notes, _ := ctx.Value(notesKey{}).([]string)
+	return slices.Clone(notes)
+}

@@ -1,0 +1,234 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"reflect"
+	"time"
+
+	"google.golang.org/grpc"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+)
+
+// Memory is one namespace of versioned JSON, which outlives workflows.
+//
+// Given a workflow's context, each call but Watch is a step, named as in
+// "memory.put:namespace:key": a replay reads what the first run read, and a write
+// commits with its step, exactly once. Given any other, it acts at once.
+//
+// If an operator has governed the namespace, a write waits for a person to approve
+// its diff. It then fails with [ErrDenied], or with [ErrConflict] if the key has
+// changed meanwhile.
+type Memory struct {
+	c         *Client
+	namespace string
+}
+
+// Memory returns a namespace, which need not exist yet.
+func (c *Client) Memory(namespace string) *Memory { return &Memory{c, namespace} }
+
+// A MemoryVersion is one version of one key.
+type MemoryVersion struct {
+	Key string `json:"key"`
+	// Version counts from 1 for each key. A deletion is a version too.
+	Version int64 `json:"version"`
+	Deleted bool  `json:"deleted"`
+	// Sequence is its place among the namespace's changes.
+	Sequence int64     `json:"sequence"`
+	Time     time.Time `json:"time"`
+	// Workflow wrote it, unless it is empty.
+	Workflow string `json:"workflow"`
+	// Value is set only by [Memory.Watch].
+	Value json.RawMessage `json:"value,omitempty"`
+}
+
+func memoryVersion(m *pb.Memory) MemoryVersion {
+	v := MemoryVersion{m.GetKey(), int64(m.GetVersion()), m.GetDeleted(), int64(m.GetSequence()), m.GetTime().AsTime(), m.GetWorkflowId(), nil}
+	if m.GetJson() != "" {
+		v.Value = json.RawMessage(m.GetJson())
+	}
+	return v
+}
+
+// read asks the sidecar, as a step if ctx is a workflow's.
+func read[T any](ctx context.Context, m *Memory, verb, key string, question func(context.Context, *Client, pb.MemoryServiceClient) (T, error)) (T, error) {
+	if err := checked(cmp.Or(limit.ID("namespace", m.namespace, limit.Name), limit.Text("key", key, limit.MemoryKey))); err != nil {
+		var none T
+		return none, err
+	}
+	if p := positionOf(ctx); p == nil || p.frame.reconciling {
+		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.conn))
+	}
+	return ask(ctx, m.stepName(verb, key), func(ctx context.Context, x *execution) (T, error) {
+		return question(ctx, x.c, pb.NewMemoryServiceClient(x.c.conn))
+	}, Input([]string{m.namespace, key}))
+}
+
+func (m *Memory) stepName(verb, key string) string {
+	return "memory." + verb + ":" + m.namespace + ":" + key
+}
+
+// Get decodes a key's value into out, a pointer, and returns its version. If it has
+// none, the version is 0 and the error matches [ErrNotFound].
+func (m *Memory) Get(ctx context.Context, key string, out any) (version int64, err error) {
+	type found struct {
+		Version int64           `json:"version"`
+		Value   json.RawMessage `json:"value"`
+	}
+	got, err := read(ctx, m, "get", key, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) (found, error) {
+		resp, err := unary(ctx, c, memory.GetMemory, &pb.GetMemoryRequest{Namespace: m.namespace, Key: key})
+		if errors.Is(err, ErrNotFound) {
+			err = nil
+		}
+		return found{int64(resp.GetMemory().GetVersion()), memoryVersion(resp.GetMemory()).Value}, err
+	})
+	if err != nil {
+		return 0, err
+	} else if got.Version == 0 {
+		return 0, refused(refusal.New(pb.Reason_REASON_NOT_FOUND, "key %q of namespace %q has no value", key, m.namespace))
+	}
+	if err := decodeJSON(got.Value, out, false); err != nil {
+		return 0, invalid("key %q of namespace %q does not fit %T: %v", key, m.namespace, out, err)
+	}
+	return got.Version, nil
+}
+
+// A memoryPage is a page of keys or of versions.
+type memoryPage interface {
+	GetMemories() []*pb.Memory
+	GetNextPageToken() string
+}
+
+func allPages(get func(token string) (memoryPage, error)) (all []MemoryVersion, _ error) {
+	for token := ""; ; {
+		page, err := get(token)
+		if err != nil {
+			return nil, err
+		}
+		for _, m := range page.GetMemories() {
+			all = append(all, memoryVersion(m))
+		}
+		if token = page.GetNextPageToken(); token == "" {
+			return all, nil
+		}
+	}
+}
+
+// List returns the keys that start with prefix and have a value, in order.
+func (m *Memory) List(ctx context.Context, prefix string) ([]MemoryVersion, error) {
+	return read(ctx, m, "list", prefix, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
+		return allPages(func(token string) (memoryPage, error) {
+			return unary(ctx, c, memory.ListMemory, &pb.ListMemoryRequest{Namespace: m.namespace, Prefix: prefix, PageSize: 1000, PageToken: token})
+		})
+	})
+}
+
+// History returns a key's versions, newest first.
+func (m *Memory) History(ctx context.Context, key string) ([]MemoryVersion, error) {
+	return read(ctx, m, "history", key, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
+		return allPages(func(token string) (memoryPage, error) {
+			return unary(ctx, c, memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{Namespace: m.namespace, Key: key, PageSize: 1000, PageToken: token})
+		})
+	})
+}
+
+// A MemoryOption adjusts a write.
+type MemoryOption func(*memorySettings)
+
+type memorySettings struct {
+	ifVersion *uint64
+	expiresIn time.Duration
+}
+
+// IfVersion fails the write with [ErrConflict] unless the key is at the version that
+// [Memory.Get] returned, where 0 stands for having no value.
+func IfVersion(version int64) MemoryOption {
+	return func(s *memorySettings) { s.ifVersion = new(uint64(version)) }
+}
+
+// ApproveWithin fails a write to a governed namespace with [ErrExpired] if nobody
+// decides on it within d.
+func ApproveWithin(d time.Duration) MemoryOption {
+	return func(s *memorySettings) { s.expiresIn = max(d, 1) }
+}
+
+// Put sets a key to v, as JSON of at most 1 MiB, and returns its new version.
+func (m *Memory) Put(ctx context.Context, key string, v any, opts ...MemoryOption) (version int64, err error) {
+	document, err := encodeJSON(v)
+	if err := cmp.Or(checkType("it", reflect.TypeOf(v)), err, limit.Size("it", len(document), limit.MemoryValue)); err != nil {
+		return 0, invalid("the value of key %q cannot be kept: %v", key, err)
+	}
+	return m.write(ctx, "put", json.RawMessage(document), &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_Json{Json: string(document)}}, opts)
+}
+
+// Delete takes a key's value away, if it has one, and returns its version. Its
+// history stays.
+func (m *Memory) Delete(ctx context.Context, key string, opts ...MemoryOption) (version int64, err error) {
+	return m.write(ctx, "delete", nil, &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_Delete{Delete: true}}, opts)
+}
+
+// Revert gives a key what it had at an earlier version, and returns its new version.
+func (m *Memory) Revert(ctx context.Context, key string, to int64, opts ...MemoryOption) (version int64, err error) {
+	return m.write(ctx, "revert", to, &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_RevertTo{RevertTo: uint64(to)}}, opts)
+}
+
+func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.MemoryWrite, opts []MemoryOption) (int64, error) {
+	var s memorySettings
+	for _, opt := range opts {
+		opt(&s)
+	}
+	w.Namespace, w.IfVersion, w.ExpiresIn = m.namespace, s.ifVersion, optional(s.expiresIn)
+	if err := limit.MemoryPlace(m.namespace, w.GetKey()); err != nil {
+		return 0, checked(err)
+	}
+	type written struct {
+		Version int64 `json:"version"`
+	}
+	if positionOf(ctx) != nil {
+		write := waitFor(pb.StepKind_STEP_KIND_WRITE_MEMORY, func(req *pb.BeginStepRequest) { req.Wait = &pb.BeginStepRequest_WriteMemory{WriteMemory: w} })
+		settings := &stepSettings{wait: write, input: new(any([]any{m.namespace, w.GetKey(), change}))}
+		result, err := runWait(ctx, m.stepName(verb, w.GetKey()), settings, decodeSignal[written])
+		return result.Version, err
+	}
+	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.conn).WriteMemory, &pb.WriteMemoryRequest{Write: w, RequestId: rand.Text()})
+	if resp.GetApprovalId() == "" {
+		return int64(resp.GetVersion()), err
+	}
+	m.c.settings.log.Info("waiting for the approval of a write to memory", "namespace", m.namespace, "approval", resp.GetApprovalId())
+	result, err := Await[written](ctx, m.c, resp.GetWorkflowId())
+	return result.Version, err
+}
+
+// Watch calls changed with each change whose Sequence is above after, in order and
+// with none left out, until ctx is done or changed returns an error. To keep an index
+// current, store the Sequence with it and pass that as after when starting again.
+func (m *Memory) Watch(ctx context.Context, after int64, changed func(MemoryVersion) error) error {
+	if err := limit.ID("namespace", m.namespace, limit.Name); err != nil {
+		return checked(err)
+	}
+	var stopped error
+	err := m.c.persist(ctx, func(ctx context.Context) error {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		req := &pb.WatchMemoryRequest{Namespace: m.namespace, AfterSequence: uint64(after), Follow: true}
+		stream, err := pb.NewMemoryServiceClient(m.c.conn).WatchMemory(ctx, req, grpc.WaitForReady(true))
+		for err == nil {
+			var news *pb.WatchMemoryResponse
+			news, err = stream.Recv()
+			for _, change := range news.GetChanges() {
+				if stopped = changed(memoryVersion(change)); stopped != nil {
+					return nil
+				}
+				after = int64(change.GetSequence())
+			}
+		}
+		return err
+	})
+	return cmp.Or(stopped, err)
+}
