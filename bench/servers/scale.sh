@@ -2,4 +2,4 @@
 # shellcheck source-path=SCRIPTDIR source=stepkeep.sh
 source "$bench/servers/stepkeep.sh"
 unset -f serve # these workloads start their own sidecars
-workloads=(long many open large waiting wake takeover)
+workloads=(long many open large waiting wake takeover loop workspace)

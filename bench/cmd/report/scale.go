@@ -34,6 +34,11 @@ func contrasts() []contrast {
 		contrast{"wake", "unloaded", "ms", "the same for a workflow that a worker has unloaded, ms", atMost(5)},
 		contrast{"takeover", "p50", "ms", "100 ms, and p50 from killing a worker until its step runs in another, ms", atMost(1)},
 		contrast{"takeover", "slowest", "ms", "100 ms, and the slowest of those, ms", atMost(1)},
+		contrast{"loop", "resume", "ms", "p50 of resuming a Loop at turn 10, and at turn n, ms", atMost(1.5)},
+		contrast{"loop", "first", "ms", "the first of those after a restart of the sidecar, ms", bound{}},
+		contrast{"workspace", "snapshot", "ms", "p50 of git add and commit, and of a checkpoint, with one file changed, ms", atMost(2)},
+		contrast{"workspace", "restore", "ms", "p50 of git reset --hard, and of a rewind, with one file changed, ms", atMost(2)},
+		contrast{"workspace", "first", "ms", "the first commit of the tree, and its first checkpoint, ms", bound{}},
 	)
 }
 

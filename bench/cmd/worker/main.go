@@ -69,6 +69,9 @@ var workloads = map[string]workload{
 	"takeover": {size: 21, run: takeover, only: "scale"},
 	"holder":   {run: holder, only: "scale"}, // the process that takeover kills
 
+	"loop":      {size: 100_000, run: loop, only: "scale"},
+	"workspace": {size: 15, run: snapshots, only: "scale"},
+
 	"hardware":  {size: 1, run: hardware, only: "machine"},
 	"overwrite": {size: 2000, run: overwrite, only: "machine"},
 	"append":    {size: 2000, run: appendOnly, only: "machine"},
