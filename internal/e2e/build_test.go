@@ -83,7 +83,7 @@ func grpcurlBinary(t *testing.T) string {
 	})
 }
 
-// shellPath returns a setting of PATH that has bash, jq and grpcurl.
+// shellPath returns a setting of PATH that has bash, jq, grpcurl and stepkeep.
 func shellPath(t *testing.T) string {
 	t.Helper()
 	for _, name := range []string{"bash", "jq"} {
@@ -93,6 +93,7 @@ func shellPath(t *testing.T) string {
 			t.Skipf("install %s to run this test", name)
 		}
 	}
+	binary(t, "cmd/stepkeep") // beside grpcurl
 	return "PATH=" + filepath.Dir(grpcurlBinary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH")
 }
 
@@ -103,6 +104,19 @@ func writeFiles(t *testing.T, dir string, files map[string]string) {
 		check(t, os.MkdirAll(filepath.Dir(path), 0o700))
 		check(t, os.WriteFile(path, []byte(content), 0o600))
 	}
+}
+
+// readFiles is the inverse of writeFiles.
+func readFiles(t *testing.T, dir string) map[string]string {
+	t.Helper()
+	files := map[string]string{}
+	check(t, fs.WalkDir(os.DirFS(dir), ".", func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() {
+			files[name] = readFile(t, filepath.Join(dir, name))
+		}
+		return err
+	}))
+	return files
 }
 
 // otherModule returns a module that uses this clone. It starts with the clone's

@@ -20,14 +20,7 @@ import (
 
 func TestMigrationPrintsWhatTheReadmeShows(t *testing.T) {
 	t.Parallel()
-	got := example(t, "migration").exits(0)
-	for _, b := range readPage(t, root+"/README.md").blocks("text") {
-		if strings.Contains(b.text, "A worker migrates") {
-			wantEqual(t, "the output", got, strings.TrimSpace(b.text))
-			return
-		}
-	}
-	t.Error("the README does not show the migration's output")
+	wantInReadme(t, "A worker migrates", example(t, "migration").exits(0))
 }
 
 func TestMigrationLeavesTheDecisionToTheCommandThatItPrints(t *testing.T) {

@@ -82,3 +82,15 @@ func (p page) anchors() (anchors []string) {
 	}
 	return anchors
 }
+
+// wantInReadme compares an example's output with the README's block that starts with opening.
+func wantInReadme(t *testing.T, opening, got string) {
+	t.Helper()
+	for _, b := range readPage(t, root+"/README.md").blocks("text") {
+		if strings.HasPrefix(b.text, opening) {
+			wantEqual(t, "the output", got, strings.TrimSpace(b.text))
+			return
+		}
+	}
+	t.Errorf("the README shows no output that starts with %q", opening)
+}
