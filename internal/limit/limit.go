@@ -140,15 +140,19 @@ const Trusted = "@trusted"
 
 // CheckpointName refuses a malformed name, or one that would be read as something else.
 func CheckpointName(name string) error {
-	if name == Trusted || name != "" && strings.Trim(name, "0123456789") == "" {
+	err := ID("a checkpoint's name", name, Name)
+	if err == nil && (name == Trusted || strings.Trim(name, "0123456789") == "") {
 		return refusal.New(pb.Reason_REASON_INVALID, "the checkpoint name %q would be taken for another checkpoint; add a letter", name)
 	}
-	return ID("a checkpoint's name", name, Name)
+	return err
 }
 
 // EvidenceSet refuses too much evidence, or malformed evidence.
 func EvidenceSet(evidence map[string]string) error {
 	err, size := Count("keys of evidence", len(evidence), EvidenceKeys), 0
+	if err != nil {
+		return err
+	}
 	for key, value := range evidence {
 		err, size = cmp.Or(err, ID("a key of evidence", key, Name)), size+len(key)+len(value)
 	}
@@ -162,16 +166,28 @@ func MemoryPlace(namespace, key string) error {
 
 // Plan refuses a plan that is too large, or has malformed text.
 func Plan(p *pb.Plan) error {
-	err, seen := cmp.Or(Size("objective", len(p.GetObjective()), Note), Count("planned checkpoints", len(p.GetCheckpoints()), Planned)), map[string]bool{}
+	if err := cmp.Or(Size("objective", len(p.GetObjective()), Note), Count("planned checkpoints", len(p.GetCheckpoints()), Planned)); err != nil {
+		return err
+	}
+	seen := map[string]bool{}
 	for _, c := range p.GetCheckpoints() {
-		if seen[c.GetName()] && err == nil {
-			err = refusal.New(pb.Reason_REASON_INVALID, "the plan has checkpoint %q twice", c.GetName())
+		if err := plannedCheckpoint(c); err != nil {
+			return err
+		} else if seen[c.GetName()] {
+			return refusal.New(pb.Reason_REASON_INVALID, "the plan has checkpoint %q twice", c.GetName())
 		}
 		seen[c.GetName()] = true
-		err = cmp.Or(err, CheckpointName(c.GetName()), Text("fingerprint", c.GetFingerprint(), Name), Count("keys of required evidence", len(c.GetRequiredEvidence()), EvidenceKeys))
-		for _, key := range c.GetRequiredEvidence() {
-			err = cmp.Or(err, ID("a key of required evidence", key, Name))
-		}
 	}
-	return cmp.Or(err, Size("the plan", proto.Size(p), Evidence))
+	return Size("the plan", proto.Size(p), Evidence)
+}
+
+func plannedCheckpoint(c *pb.PlannedCheckpoint) error {
+	err := cmp.Or(CheckpointName(c.GetName()), Text("fingerprint", c.GetFingerprint(), Name), Count("keys of required evidence", len(c.GetRequiredEvidence()), EvidenceKeys))
+	for _, key := range c.GetRequiredEvidence() {
+		if err != nil {
+			break
+		}
+		err = ID("a key of required evidence", key, Name)
+	}
+	return err
 }

@@ -118,7 +118,10 @@ func parentID(req interface {
 func stepIDs(ids []string) error {
 	err := limit.Count("step IDs", len(ids), limit.FailedSteps)
 	for _, id := range ids {
-		err = cmp.Or(err, limit.ID("step ID", id, limit.StepID))
+		if err != nil {
+			break
+		}
+		err = limit.ID("step ID", id, limit.StepID)
 	}
 	return err
 }

@@ -33,12 +33,7 @@ func validateCheckpoints(request any) error {
 		return cmp.Or(workflowID(req), checkpoint(req), limit.ID("fork_id", req.GetForkId(), limit.WorkflowID), limit.Text("version", req.GetVersion(), limit.Name),
 			choices(req.GetEffects()))
 	case *pb.RecordRestoreRequest:
-		if req.GetRestore() == 0 {
-			return invalid("restore is missing; pass the number of the restore")
-		} else if req.GetSaved() != nil {
-			return cmp.Or(leaseOrID(req), snapshots(req.GetSaved()))
-		}
-		return cmp.Or(leaseOrID(req), limit.ID("restored", req.GetRestored(), limit.Name))
+		return cmp.Or(leaseOrID(req), restoreStage(req))
 	case *pb.UndoRestoreRequest:
 		return cmp.Or(workflowID(req), requestID(req))
 
@@ -100,20 +95,46 @@ func save(req *pb.SaveCheckpointRequest) error {
 }
 
 func snapshots(all ...*pb.Snapshot) error {
-	err, seen := limit.Count("environments", len(all), limit.Environments), map[string]bool{}
-	for _, s := range all {
-		if seen[s.GetEnvironment()] || s.GetBlob().GetJson() {
-			err = cmp.Or(err, invalid("environment %q is given twice, or its blob is marked as JSON", s.GetEnvironment()))
-		}
-		seen[s.GetEnvironment()] = true
-		err = cmp.Or(err, limit.ID("environment", s.GetEnvironment(), limit.Name), blob("a snapshot's blob", s.GetBlob()),
-			limit.Size("directory", len(s.GetDirectory()), limit.Directory))
+	if err := limit.Count("environments", len(all), limit.Environments); err != nil {
+		return err
 	}
-	return err
+	seen := map[string]bool{}
+	for _, s := range all {
+		name := s.GetEnvironment()
+		err := cmp.Or(limit.ID("environment", name, limit.Name), blob("a snapshot's blob", s.GetBlob()), limit.Size("directory", len(s.GetDirectory()), limit.Directory))
+		switch {
+		case err != nil:
+			return err
+		case seen[name]:
+			return invalid("environment %q is given twice", name)
+		case s.GetBlob().GetJson():
+			return invalid("the snapshot of %q is marked as JSON; upload an encoded SnapshotData as raw bytes", name)
+		}
+		seen[name] = true
+	}
+	return nil
+}
+
+func restoreStage(req *pb.RecordRestoreRequest) error {
+	switch {
+	case req.GetRestore() == 0:
+		return invalid("restore is missing; pass the number of the restore")
+	case req.GetSaved() != nil:
+		return snapshots(req.GetSaved())
+	case req.GetRestored() == "":
+		return invalid("the stage is missing; set one of saved and restored")
+	}
+	return limit.Text("restored", req.GetRestored(), limit.Name)
 }
 
 func plan(p *pb.Plan) error {
+	if p == nil {
+		return invalid("plan is missing; give it an objective or checkpoints")
+	}
 	err := limit.Plan(p)
+	if err != nil {
+		return err
+	}
 	for _, c := range p.GetCheckpoints() {
 		err = cmp.Or(err, enum("type", c.GetType(), pb.CheckpointType_name), duration("valid_for", c.GetValidFor(), 0, maxDuration))
 	}
@@ -130,11 +151,16 @@ func finding(f *pb.Finding) error {
 func audit(a *pb.Audit) error {
 	if a == nil {
 		return nil
+	} else if a.GetCheckpoint() == 0 {
+		return invalid("the audit's checkpoint is missing; pass its number")
 	}
 	return finding(a.GetFinding())
 }
 
 func rewindTerms(t *pb.RewindTerms) error {
+	if t == nil {
+		return invalid("terms is missing; name the checkpoint in it")
+	}
 	return cmp.Or(checkpoint(t), requestID(t), limit.Size("note", len(t.GetNote()), limit.ErrorMessage), choices(t.GetEffects()))
 }
 
@@ -151,12 +177,15 @@ func choices(c *pb.EffectChoices) error {
 }
 
 func memoryWrite(w *pb.MemoryWrite) error {
+	if w == nil {
+		return invalid("write is missing; give it a namespace, a key and a change")
+	}
 	err := cmp.Or(limit.MemoryPlace(w.GetNamespace(), w.GetKey()), duration("expires_in", w.GetExpiresIn(), 0, maxDuration),
 		limit.Size("the value", len(w.GetJson()), limit.MemoryValue))
 	if _, puts := w.GetChange().(*pb.MemoryWrite_Json); err == nil && puts {
 		return checkJSON("the value", w.GetJson())
 	} else if err == nil && !w.GetDelete() && w.GetRevertTo() == 0 {
-		return invalid("the change is missing; set one of json, delete and revert_to")
+		return invalid("the change is missing; set one of json, delete and revert_to, whose versions count from 1")
 	}
 	return err
 }
