@@ -86,7 +86,8 @@ func describe(n *workflow.Notification) message {
 		d.StepID, d.ApprovalID, d.ApprovalKind = w.GetClaim().GetStepId(), w.GetApproval().GetApprovalId(), w.GetApproval().GetKind().String()
 	} else if park := n.Event.Change.GetWorkflowParked(); park != nil {
 		d.StepID, d.ParkReason = park.GetStepId(), park.GetReason().String()
-		if park.GetReason() != pb.ParkReason_PARK_REASON_MISMATCH { // the agent's words for one may quote a value
+		// These two have the agent's own words, which may quote a value.
+		if reason := park.GetReason(); reason != pb.ParkReason_PARK_REASON_MISMATCH && reason != pb.ParkReason_PARK_REASON_ENVIRONMENT {
 			d.Message = park.GetMessage()
 		}
 	}
