@@ -14,18 +14,25 @@ import (
 // deletes it if value is nil.
 func (r *rig) overwrite(space journal.Space, key string, value []byte) {
 	r.Helper()
-	head, err := r.store.Head(r.ctx, "w")
+	r.overwriteIn("w", space, key, value)
+}
+
+func (r *rig) overwriteIn(log string, space journal.Space, key string, value []byte) {
+	r.Helper()
+	head, err := r.store.Head(r.ctx, log)
 	r.ok(err)
-	a := journal.NewAppend("w", head)
+	a := journal.NewAppend(log, head)
 	a.Writes = []journal.Write{{Space: space, Key: key, Value: value, Delete: value == nil}}
 	r.ok(r.store.Append(r.ctx, a))
 }
+
+func eventKey(sequence uint64) string { return string(binary.BigEndian.AppendUint64(nil, sequence)) }
 
 func TestDamageFailsOnlyTheReadsThatTouchIt(t *testing.T) {
 	const victimEvent = 13 // after the workflow's first two, and ten steps
 	value := func(step int) []byte { return noise(uint64(step), 4000) }
 	large := noise(100, 100<<10)
-	event := string(binary.BigEndian.AppendUint64(nil, victimEvent))
+	event := eventKey(victimEvent)
 	rot := func(marker []byte) func(*rig) {
 		return func(r *rig) {
 			r.stop()
@@ -119,7 +126,7 @@ func TestHistoryIsListedUpToItsDamage(t *testing.T) {
 	lease := r.open("w")
 	r.record(lease, "a", jsonValue("1"))
 	r.record(lease, "b", jsonValue("2"))
-	r.overwrite(journal.Events, string(binary.BigEndian.AppendUint64(nil, 3)), nil)
+	r.overwrite(journal.Events, eventKey(3), nil)
 
 	page := must(r, r.operator.ListEvents, &pb.ListEventsRequest{WorkflowId: "w"})
 	r.equal(len(page.GetEvents()), 2)

@@ -9,12 +9,18 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// hiddenUntilSynced blocks the sync of a write, and checks that neither it nor
+// hiddenUntilSynced blocks the sync of a write to "w", and checks that neither it nor
 // any of the reads is answered until the sync is let through. Each read must
 // then report that it saw the write.
 func hiddenUntilSynced(r *rig, write func() error, reads map[string]func() (saw bool, err error)) {
 	r.Helper()
-	before, err := r.store.Head(r.ctx, "w")
+	hiddenInLog(r, "w", write, reads)
+}
+
+// hiddenInLog is hiddenUntilSynced for a write to any log.
+func hiddenInLog(r *rig, log string, write func() error, reads map[string]func() (saw bool, err error)) {
+	r.Helper()
+	before, err := r.store.Head(r.ctx, log)
 	r.ok(err)
 	held, release := r.disk.HoldSyncs(r.T)
 	answered := make(chan string, 1+len(reads))
@@ -29,7 +35,7 @@ func hiddenUntilSynced(r *rig, write func() error, reads map[string]func() (saw 
 	r.eventually("the store has applied the write", func() bool {
 		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 		defer cancel()
-		head, err := r.store.Head(ctx, "w")
+		head, err := r.store.Head(ctx, log)
 		return err != nil || head != before
 	})
 	for name, read := range reads {

@@ -50,6 +50,14 @@ func TestEveryCallRefusesABadID(t *testing.T) {
 				try(r, r.operator.PauseWorkflow, &pb.PauseWorkflowRequest{WorkflowId: id}),
 				try(r, r.operator.CancelWorkflow, &pb.CancelWorkflowRequest{WorkflowId: id}),
 				try(r, r.operator.DeleteWorkflow, &pb.DeleteWorkflowRequest{WorkflowId: id}),
+				try(r, r.agent.LoadCheckpoint, loading(id)),
+				try(r, r.operator.GetLedger, &pb.GetLedgerRequest{WorkflowId: id}),
+				try(r, r.operator.ListCheckpoints, &pb.ListCheckpointsRequest{WorkflowId: id}),
+				try(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{WorkflowId: id}),
+				try(r, r.operator.RewindWorkflow, &pb.RewindWorkflowRequest{WorkflowId: id}),
+				try(r, r.operator.ForkWorkflow, &pb.ForkWorkflowRequest{WorkflowId: id}),
+				try(r, r.operator.GetRestore, &pb.GetRestoreRequest{WorkflowId: id}),
+				try(r, r.operator.UndoRestore, &pb.UndoRestoreRequest{WorkflowId: id}),
 			}
 		}
 		byStep := func(id string) []error {
@@ -95,6 +103,10 @@ func TestEveryCallRefusesALeaseThatWasNotIssued(t *testing.T) {
 				try(r, r.agent.ReportProgress, &pb.ReportProgressRequest{Lease: bad, Progress: &pb.Progress{Done: 1}}),
 				try(r, r.agent.ReadOutcomes, &pb.ReadOutcomesRequest{Lease: bad}),
 				try(r, r.agent.AwaitStep, &pb.AwaitStepRequest{Lease: bad, StepId: "s"}),
+				try(r, r.agent.SaveCheckpoint, marking(bad, "c")),
+				try(r, r.agent.DeclarePlan, &pb.DeclarePlanRequest{Lease: bad, Plan: &pb.Plan{Objective: "ship"}}),
+				try(r, r.agent.Rewind, &pb.RewindRequest{Lease: bad, Terms: &pb.RewindTerms{Checkpoint: "c"}}),
+				try(r, r.agent.RecordRestore, restored(bad, 1, "dir")),
 			} {
 				r.refused(err, want, "lease")
 			}

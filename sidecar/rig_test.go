@@ -45,12 +45,15 @@ type rig struct {
 	clock atomic.Int64 // since epoch
 	// config has any further settings for the next start.
 	config sidecar.Config
+	// wrap, if set, comes between the sidecar and its store from the next start.
+	wrap func(journal.Store) journal.Store
 
 	store    *countingStore
 	sidecar  *sidecar.Sidecar
 	conn     *grpc.ClientConn
 	agent    pb.AgentServiceClient
 	operator pb.OperatorServiceClient
+	memory   pb.MemoryServiceClient
 	stop     func()
 }
 
@@ -75,6 +78,9 @@ func (r *rig) start() {
 	})
 	r.ok(err)
 	r.store = &countingStore{Store: store}
+	if r.wrap != nil {
+		r.store.Store = r.wrap(store)
+	}
 	config := r.config
 	if config.Listen, config.Store = "127.0.0.1:0", r.store; config.Logger == nil {
 		config.Logger = quiet
@@ -82,7 +88,7 @@ func (r *rig) start() {
 	r.sidecar, err = sidecar.Start(config)
 	r.ok(err)
 	r.conn = dial(r.T, r.sidecar.Addr())
-	r.agent, r.operator = pb.NewAgentServiceClient(r.conn), pb.NewOperatorServiceClient(r.conn)
+	r.agent, r.operator, r.memory = pb.NewAgentServiceClient(r.conn), pb.NewOperatorServiceClient(r.conn), pb.NewMemoryServiceClient(r.conn)
 	r.stop = sync.OnceFunc(func() { r.ok(errors.Join(r.sidecar.Close(), store.Close())) })
 }
 
@@ -155,6 +161,8 @@ var (
 	parked      = refusalKind{codes.FailedPrecondition, pb.Reason_REASON_PARKED}
 	canceled    = refusalKind{codes.FailedPrecondition, pb.Reason_REASON_CANCELED}
 	wrongState  = refusalKind{codes.FailedPrecondition, pb.Reason_REASON_WRONG_STATE}
+	rewound     = refusalKind{codes.Aborted, pb.Reason_REASON_REWOUND}
+	restoring   = refusalKind{codes.FailedPrecondition, pb.Reason_REASON_RESTORING}
 	noSpace     = refusalKind{codes.ResourceExhausted, pb.Reason_REASON_NO_SPACE}
 	damaged     = refusalKind{codes.DataLoss, pb.Reason_REASON_DAMAGED}
 	unavailable = refusalKind{codes.Unavailable, pb.Reason_REASON_UNAVAILABLE}

@@ -140,12 +140,53 @@ func TestWebhookHearsOfEachTypeOfEventAndOfNoValue(t *testing.T) {
 	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Mismatch{Mismatch: &pb.Mismatch{StepId: "s", Message: `"private" is no time`}}})
 	want("workflow.parked", "c", map[string]any{"step_id": "s", "park_reason": "PARK_REASON_MISMATCH"})
 
+	must(r, r.agent.CloseWorkflow, faulting(open("no files"), 0, "the database said: private"))
+	want("workflow.parked", "no files", map[string]any{"park_reason": "PARK_REASON_ENVIRONMENT"})
+
+	lease = open("w")
+	r.save(&pb.SaveCheckpointRequest{Lease: lease, StepId: "c", State: value, Evidence: map[string]string{"k": "private"}})
+	must(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{WorkflowId: "w", Checkpoint: "c", Finding: &pb.Finding{Reason: "private"}})
+	r.refused(try(r, r.agent.BeginStep, plain(lease, "s")), parked)
+	message = r.workflow("w").GetPark().GetMessage()
+	r.equal(strings.Contains(message, "private"), false)
+	want("workflow.parked", "w", map[string]any{"step_id": "c", "park_reason": "PARK_REASON_UNVERIFIED", "message": message})
+
+	lease = open("no way back")
+	r.refused(try(r, r.agent.Rewind, &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "c", Note: "private"}}), parked)
+	message = r.workflow("no way back").GetPark().GetMessage()
+	r.equal(strings.Contains(message, "private"), false)
+	want("workflow.parked", "no way back", map[string]any{"park_reason": "PARK_REASON_REWIND", "message": message})
+
+	r.govern(true)
+	must(r, r.agent.BeginStep, writing(open("m"), "s", put("k", `"private"`)))
+	want("approval.opened", "m", map[string]any{"step_id": "s", "approval_id": r.approvalOf("m", "s"), "approval_kind": "APPROVAL_KIND_MEMORY"})
+
 	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: open("d"), Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: "private"}}})
 	want("workflow.failed", "d", map[string]any{})
 	must(r, r.agent.CloseWorkflow, completion(open("e"), value))
 	want("workflow.completed", "e", map[string]any{})
 	r.equal(r.tried("e", 1).GetFailure(), "")
 	r.wantWhole()
+}
+
+func TestWebhookHearsOfAWriteThatIsStagedOutsideAnyWorkflow(t *testing.T) {
+	r := newRig(t)
+	e := r.listenForWebhook(nil)
+	r.write(put("k", "1"))
+	r.govern(true)
+	staged := r.write(put("k", "2"))
+	hears := func(kind string, mentions ...string) {
+		t.Helper()
+		body := e.next().Body
+		for _, text := range append(mentions, `"type":"`+kind+`"`, staged.GetWorkflowId(), `"labels":{"memory":"ns"}`) {
+			if !strings.Contains(body, text) {
+				t.Errorf("%s does not have %s", body, text)
+			}
+		}
+	}
+	hears("approval.opened", staged.GetApprovalId(), "APPROVAL_KIND_MEMORY")
+	must(r, r.operator.DecideApproval, deciding(staged.GetApprovalId(), yes))
+	hears("workflow.completed")
 }
 
 func TestWebhookIsRetriedOnScheduleWithTheSameIDAndBodyThenGivenUp(t *testing.T) {
