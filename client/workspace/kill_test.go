@@ -14,6 +14,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/stepkeep/stepkeep/client/workspace"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
@@ -50,6 +51,36 @@ func TestARepeatOfACompleteRestoreSavesWhatTheRulesNoLongerExclude(t *testing.T)
 	f.restore(ref)
 	f.holds("a=1", "private=2")
 	f.roundTrip(ref, want)
+}
+
+func TestARepeatThatKnowsOfTheFirstTryLeavesWhatThatLeft(t *testing.T) {
+	f := start(t, "a=1")
+	ref := f.snapshot()
+	f.write(".gitignore=private*", "private=2", "sub/private.key=2")
+	undo := f.restore(ref)
+	repeat := func(dir string) {
+		record := &pb.Restore{Saved: []*pb.Snapshot{{Blob: undo, Directory: []byte(dir)}}}
+		must(t, f.open(workspace.Continuing(record)).Restore(t.Context(), ref, func(*pb.BlobRef) error { return nil }))
+	}
+	f.write("a=3", "late=3")
+	repeat(f.dir)
+	f.holds("a=1", "private=2", "sub/private.key=2")
+	repeat(t.TempDir()) // a try on another directory says nothing of this one
+	f.holds("a=1")
+}
+
+func TestATryThatNeverBeganDoesNotOverruleThePresentRules(t *testing.T) {
+	f := start(t, "a=1")
+	ref := f.snapshot()
+	f.write("private=2")
+	record := &pb.Restore{}
+	wantError(t, f.open().Restore(t.Context(), ref, func(undo *pb.BlobRef) error {
+		record.Saved = []*pb.Snapshot{{Blob: undo, Directory: []byte(f.dir)}}
+		return errors.New("the reply was lost")
+	}), "lost")
+	f.write(".gitignore=private")
+	must(t, f.open(workspace.Continuing(record)).Restore(t.Context(), ref, func(*pb.BlobRef) error { return nil }))
+	f.holds("a=1", "private=2")
 }
 
 func TestWhatACutOffRestoreLeavesIsNeverCaptured(t *testing.T) {

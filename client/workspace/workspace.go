@@ -37,17 +37,29 @@ const transfers = 4
 
 type caps struct{ file, tree int64 }
 
-// An Option sets a cap for Snapshot. The snapshot records its caps, and Plan
-// and Restore use those.
-type Option func(*caps)
+type settings struct {
+	caps caps
+	// tries are what the earlier tries of a restore saved.
+	tries []*pb.Snapshot
+}
+
+// An Option adjusts a Dir. A snapshot records its caps, and Plan and Restore use those.
+type Option func(*settings)
 
 // MaxFileSize sets the size in bytes above which a file is neither saved nor
 // touched. The default is 64 MiB.
-func MaxFileSize(n int64) Option { return func(c *caps) { c.file = n } }
+func MaxFileSize(n int64) Option { return func(s *settings) { s.caps.file = n } }
 
 // MaxSize sets how many bytes of files a snapshot may hold. A larger directory
 // is refused before anything is uploaded. The default is 1 GiB.
-func MaxSize(n int64) Option { return func(c *caps) { c.tree = n } }
+func MaxSize(n int64) Option { return func(s *settings) { s.caps.tree = n } }
+
+// Continuing tells Plan and Restore of the sidecar's record of the restore. If an
+// earlier try on this directory finished but was not recorded as complete, they then
+// still leave the paths whose ignore rules that try took away.
+func Continuing(restore *pb.Restore) Option {
+	return func(s *settings) { s.tries = restore.GetSaved() }
+}
 
 // A Dir is a directory and the store that holds its snapshots. It caches the
 // last few manifests that it read or wrote. Its methods are safe for concurrent
@@ -55,7 +67,7 @@ func MaxSize(n int64) Option { return func(c *caps) { c.tree = n } }
 type Dir struct {
 	store Store
 	path  string
-	caps  caps
+	settings
 	// fault, which tests set, is asked before each write to the directory.
 	fault func(op, path string) error
 
@@ -65,9 +77,9 @@ type Dir struct {
 
 // Open returns the Dir at dir, which may be a symlink or absent. It does no IO.
 func Open(store Store, dir string, opts ...Option) *Dir {
-	d := &Dir{store: store, path: dir, caps: caps{file: 64 << 20, tree: 1 << 30}}
+	d := &Dir{store: store, path: dir, settings: settings{caps: caps{file: 64 << 20, tree: 1 << 30}}}
 	for _, opt := range opts {
-		opt(&d.caps)
+		opt(&d.settings)
 	}
 	return d
 }
@@ -202,6 +214,13 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 			s.decided = s.decided || m.undoes != nil
 		}
 	}
+	// A try that left no marker either finished or never began. The rules on disk
+	// are then whole, so it decides nothing and only adds to what is left alone.
+	if p.first == nil {
+		if m := d.firstTry(ctx, ref); m != nil {
+			s.guides = append(s.guides, m.root)
+		}
+	}
 	if p.present.root, err = s.scan(ctx, root); err != nil {
 		return nil, err
 	}
@@ -223,6 +242,25 @@ func (d *Dir) findMarkers(ctx context.Context, root *os.Root, p *plan) error {
 		}
 	}
 	return err
+}
+
+// firstTry returns the oldest undo snapshot on record for this directory and target, or nil.
+func (d *Dir) firstTry(ctx context.Context, target *pb.BlobRef) *manifest {
+	for _, try := range d.tries {
+		if !sameDirectory(d.path, string(try.GetDirectory())) {
+			continue
+		}
+		if m := d.loadIfAble(ctx, try.GetBlob()); m != nil && sameBlob(m.undoes, target) {
+			return m
+		}
+	}
+	return nil
+}
+
+func sameDirectory(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
 }
 
 // load returns a snapshot's manifest.
