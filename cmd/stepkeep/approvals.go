@@ -89,6 +89,9 @@ func (c *cli) printApprovals(ctx context.Context, r *remote, workflowID string) 
 		// Lists carry no values.
 		reply, err := r.operator.GetApproval(ctx, &stepkeepv1.GetApprovalRequest{ApprovalId: a.GetApprovalId()})
 		action, _ := display.Value(reply.GetAction())
+		if diff := display.MemoryDiff(a, []byte(reply.GetAction().GetJson())); diff != nil {
+			action = diff[0]
+		}
 		switch status.Code(err) {
 		case codes.OK:
 		case codes.NotFound: // its workflow has just been deleted
@@ -114,7 +117,9 @@ type approval struct {
 func (r *remote) readApproval(ctx context.Context, reply *stepkeepv1.GetApprovalResponse) (approval, error) {
 	lines := func(v *stepkeepv1.Value) ([]string, error) {
 		data, err := r.readValue(ctx, reply.GetApproval().GetWorkflowId(), v)
-		if v.GetKind() == nil || v.GetJson() != "" || v.GetBlob().GetJson() {
+		if diff := display.MemoryDiff(reply.GetApproval(), data); diff != nil {
+			return diff, err
+		} else if v.GetKind() == nil || holdsJSON(v) {
 			return display.JSONLines(data), err
 		}
 		return []string{display.Raw(data)}, err
@@ -135,7 +140,7 @@ func (c *cli) fillApproval(t *display.Table, a approval) {
 	t.Field("Opened", display.Time(a.GetCreateTime()))
 	t.Field("Action", a.action...)
 	t.Field("Schema", a.schema...)
-	t.Field("State", display.Enum(a.GetState()))
+	t.Field("State", display.SetAside(display.Enum(a.GetState()), a.GetSetAside()))
 	t.Field("By", a.GetDecidedBy())
 	t.Field("Reason", a.GetReason())
 	t.Field("Settled", display.Time(a.GetDecideTime()))

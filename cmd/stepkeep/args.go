@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -10,10 +11,28 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// argNames returns the arguments of a command's Use line, up to any --.
+func argNames(cmd *cobra.Command) []string {
+	own, _, _ := strings.Cut(cmd.Use, " -- ")
+	return strings.Fields(own)[1:]
+}
+
+func optionalArg(args []string, i int) string {
+	if i < len(args) {
+		return args[i]
+	}
+	return ""
+}
+
+// isOwn says whether cmd does something, and is not one that cobra adds.
+func isOwn(cmd *cobra.Command) bool {
+	return !cmd.HasSubCommands() && (cmd.GroupID != "" || cmd.Parent().GroupID != "")
+}
+
 // argsOfUse checks a command's arguments against its Use line, in which those
 // that may be left out are in brackets.
 func argsOfUse(cmd *cobra.Command, args []string) error {
-	names := strings.Fields(cmd.Use)[1:]
+	names := argNames(cmd)
 	if len(args) > len(names) {
 		return fmt.Errorf("unexpected argument %q; usage: %s", args[len(names)], cmd.UseLine())
 	}
@@ -39,15 +58,21 @@ func argsOfUse(cmd *cobra.Command, args []string) error {
 // dash. It parses the flags and returns the words before them. Words that could
 // be arguments are never taken for flags.
 func takeTrailingFlags(root *cobra.Command, words []string) (*cobra.Command, []string, error) {
-	if len(words) < 2 || words[1] != "--" {
+	dash := slices.Index(words, "--")
+	if dash < 0 {
 		return root, words, nil
 	}
-	cmd, _, err := root.Find(words[:1])
-	end := 1 + len(strings.Fields(cmd.Use))
-	if err != nil || cmd.GroupID == "" || len(words) <= end {
+	cmd, before, err := root.Find(words[:dash])
+	end := dash + 1 + len(argNames(cmd))
+	if err != nil || !isOwn(cmd) || len(words) <= end {
 		return root, words, nil
 	}
 	cmd.InitDefaultHelpFlag()
+	if err := cmd.Flags().ParseAll(before, func(*pflag.Flag, string) error { return nil }); err != nil || cmd.Flags().NArg() > 0 {
+		return root, words, nil
+	}
+	// The flags of a command that this one runs are its own.
+	cmd.Flags().SetInterspersed(!strings.Contains(cmd.Use, " -- "))
 	if err := cmd.ParseFlags(words[end:]); err != nil {
 		return cmd, nil, explainFlagError(cmd, err)
 	}

@@ -52,7 +52,7 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 				for _, line := range display.Spending(reply.GetWorkflow()) {
 					t.Row("spent " + line)
 				}
-				c.fillChange(t, reply.GetWorkflow())
+				c.fillChange(ctx, r, t, reply.GetWorkflow())
 			})
 		}),
 	}

@@ -24,7 +24,7 @@ and it cannot be resumed. To stop one for a while, use "stepkeep pause".`,
 			if err != nil {
 				return err
 			}
-			return c.printChange(reply, reply.GetWorkflow())
+			return c.printChange(ctx, r, reply, reply.GetWorkflow())
 		}),
 	}
 	cmd.Flags().Var(&reason, "reason", "`TEXT` that becomes the workflow's error")

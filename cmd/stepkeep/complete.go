@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
@@ -21,7 +23,7 @@ const (
 // completeArgs completes the arguments of a command's Use line that the sidecar knows.
 func (c *cli) completeArgs(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	var name string
-	if names := strings.Fields(cmd.Use)[1:]; len(args) < len(names) {
+	if names := argNames(cmd); len(args) < len(names) {
 		name = strings.Trim(names[len(args)], "[]")
 	}
 	switch {
@@ -29,6 +31,28 @@ func (c *cli) completeArgs(cmd *cobra.Command, args []string, prefix string) ([]
 		return c.completeWorkflows(cmd, args, prefix)
 	case name == "STEP":
 		return c.completeSteps(cmd, args[0], stepkeepv1.StepState_STEP_STATE_UNSPECIFIED, prefix)
+	case name == "FILE":
+		return nil, cobra.ShellCompDirectiveDefault
+	case name == "on|off":
+		return []cobra.Completion{"on", "off"}, cobra.ShellCompDirectiveNoFileComp
+	case name == "CHECKPOINT":
+		return c.completeCheckpoints(cmd, args[0], prefix)
+	case name == "NAMESPACE":
+		return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+			all, err := r.listNamespaces(ctx)
+			for _, n := range all.GetNamespaces() {
+				offer(n.GetName(), display.Count(n.GetKeys(), "key"))
+			}
+			return err
+		})
+	case name == "KEY" || name == "PREFIX":
+		return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+			all, err := r.listMemory(ctx, args[0], prefix)
+			for _, m := range all.GetMemories() {
+				offer(m.GetKey(), fmt.Sprint("version ", m.GetVersion()))
+			}
+			return err
+		})
 	case name == "APPROVAL":
 		return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
 			all, err := r.listApprovals(ctx, "")
@@ -63,6 +87,33 @@ func (c *cli) completeWorkflows(cmd *cobra.Command, _ []string, prefix string) (
 	})
 }
 
+func (c *cli) completeCheckpoints(cmd *cobra.Command, id, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+		offer(limit.Trusted, "the latest trustworthy one")
+		named := map[string]bool{"": true}
+		return r.eachCheckpoint(ctx, &stepkeepv1.ListCheckpointsRequest{WorkflowId: id}, func(checkpoint *stepkeepv1.Checkpoint) bool {
+			offer(numberOf(checkpoint), display.Trust(checkpoint))
+			if name := checkpoint.GetName(); !named[name] {
+				named[name] = true
+				offer(name, display.Trust(checkpoint))
+			}
+			return true
+		})
+	})
+}
+
+// completeEffects offers the effects that lie after the checkpoint of a rewind or a fork.
+func (c *cli) completeEffects(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
+		terms := &stepkeepv1.RewindTerms{Checkpoint: optionalArg(args, 1), DryRun: true}
+		trial, err := r.operator.RewindWorkflow(ctx, &stepkeepv1.RewindWorkflowRequest{WorkflowId: optionalArg(args, 0), Terms: terms})
+		for _, e := range trial.GetCut().GetEffects() {
+			offer(e.GetStep().GetStepId(), display.Enum(e.GetStep().GetKind()))
+		}
+		return err
+	})
+}
+
 func (c *cli) completeFailedSteps(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	if len(args) == 0 {
 		return nil, cobra.ShellCompDirectiveNoFileComp
@@ -72,7 +123,7 @@ func (c *cli) completeFailedSteps(cmd *cobra.Command, args []string, prefix stri
 
 func (c *cli) completeSteps(cmd *cobra.Command, id string, state stepkeepv1.StepState, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 	return c.complete(cmd, prefix, func(ctx context.Context, r *remote, offer func(id, state string)) error {
-		all, err := r.listSteps(ctx, id, state)
+		all, err := r.listSteps(ctx, &stepkeepv1.ListStepsRequest{WorkflowId: id, State: state})
 		for _, s := range all.GetSteps() {
 			offer(s.GetStepId(), display.Enum(s.GetState()))
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os/user"
 
@@ -46,10 +47,7 @@ func (c *cli) decideCommand(decision stepkeepv1.Decision, answer *document, cmd 
 	cmd.Args, cmd.ValidArgsFunction = argsOfUse, c.completeArgs
 	cmd.RunE = c.withRemote(func(ctx context.Context, r *remote, args []string) error {
 		request.ApprovalId = args[0]
-		// For a user with no name, as in a container, the sidecar records its own default.
-		if me, err := user.Current(); err == nil && request.GetDecidedBy() == "" {
-			request.DecidedBy = me.Username
-		}
+		request.DecidedBy = cmp.Or(request.GetDecidedBy(), userName())
 		data, err := answer.read()
 		if err != nil {
 			return err
@@ -79,4 +77,12 @@ func (c *cli) decideCommand(decision stepkeepv1.Decision, answer *document, cmd 
 	cmd.Flags().Var((*textFlag)(&request.Reason), "reason", "`TEXT` that says why, for the workflow and its history")
 	filledFlag(cmd, &request.DecidedBy, "by", "the `NAME` of who decides (default the user who runs this)")
 	return cmd
+}
+
+// userName is "" for a user with no name, as in a container. The sidecar then records its own default.
+func userName() string {
+	if me, err := user.Current(); err == nil {
+		return me.Username
+	}
+	return ""
 }

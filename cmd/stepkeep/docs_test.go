@@ -41,9 +41,10 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 	root := newRoot()
 	addFlags("", root.PersistentFlags())
 	visitCommands(root, func(cmd *cobra.Command) {
-		if cmd.GroupID != "" {
-			want = append(want, cmd.Use)
-			addFlags(cmd.Use, cmd.LocalNonPersistentFlags())
+		if isOwn(cmd) {
+			use := strings.TrimPrefix(cmd.Parent().CommandPath()+" "+cmd.Use, "stepkeep ")
+			want = append(want, use)
+			addFlags(use, cmd.LocalNonPersistentFlags())
 		}
 	})
 
@@ -74,7 +75,7 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 func TestExamplesAreValidCommandLines(t *testing.T) {
 	text := readManual(t)
 	visitCommands(newRoot(), func(cmd *cobra.Command) {
-		if cmd.GroupID != "" && cmd.Example == "" {
+		if isOwn(cmd) && cmd.Example == "" {
 			t.Errorf("%s has no example", cmd.Name())
 		}
 		text += cmd.Example + "\n"

@@ -33,6 +33,11 @@ func readJSONFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return fileJSON(path, text)
+}
+
+// fileJSON is compactJSON for the text of a file.
+func fileJSON(path string, text []byte) (_ []byte, err error) {
 	if text, err = compactJSON(text); err != nil {
 		return nil, fmt.Errorf("%s is not JSON: %w", fileName(path), err)
 	}

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf8"
 
@@ -97,11 +98,39 @@ func pairFlag[V comparable](cmd *cobra.Command, pairs map[string]V, name, form, 
 		}
 		value, err := parse(text)
 		if other, ok := pairs[key]; err == nil && ok && other != value {
-			return fmt.Errorf("%q is already %#v, and a %s has one value", key, other, name)
+			return fmt.Errorf("%q is already %#v, and a key of --%s has one value", key, other, name)
 		}
 		pairs[key] = value
 		return err
 	})
+}
+
+// pathsFlag adds a flag that can be repeated, for directories.
+func pathsFlag(cmd *cobra.Command, paths *[]string, name, usage string) {
+	cmd.Flags().Func(name, usage+" (can be repeated)", func(path string) error {
+		if *paths = append(*paths, path); path == "" {
+			return errors.New("it is empty")
+		}
+		return nil
+	})
+	must(cmd.MarkFlagDirname(name))
+}
+
+// numberFlag adds a flag that passes a whole number to set.
+func numberFlag[N uint32 | uint64](cmd *cobra.Command, name string, least N, usage string, set func(N)) {
+	cmd.Flags().Func(name, usage, func(s string) error {
+		n, err := parseNumber(s, least)
+		set(n)
+		return err
+	})
+}
+
+func parseNumber[N uint32 | uint64](s string, least N) (N, error) {
+	n, err := strconv.ParseUint(s, 10, 64)
+	if err != nil || n < uint64(least) || n != uint64(N(n)) {
+		return 0, fmt.Errorf("write a whole number from %d to %d", least, ^N(0))
+	}
+	return N(n), nil
 }
 
 func asText(s string) (string, error) { return s, nil }

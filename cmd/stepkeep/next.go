@@ -1,8 +1,8 @@
 package main
 
 import (
+	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -15,91 +15,58 @@ import (
 // suggest gives a command that can be pasted into a shell. The command's name
 // may be followed by flags, which are taken as they are. The args are quoted.
 func (c *cli) suggest(command string, args ...string) string {
-	name, flags, _ := strings.Cut(command, " ")
 	if c.addrTyped {
-		flags += " --addr " + quote(c.addr)
+		command += " --addr " + shell.Quote(c.addr)
 	}
-	var quoted []string
-	for _, arg := range args {
-		quoted = append(quoted, quote(arg))
-	}
-	words := []string{"stepkeep", name, strings.Join(quoted, " "), strings.TrimSpace(flags)}
-	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
-		words = []string{"stepkeep", name, strings.TrimSpace(flags), "--", strings.Join(quoted, " ")}
-	}
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
+	return shell.Command(append([]string{command}, args...)...)
 }
 
-// quote quotes a word for a shell. One that could not be shown as it is gets
-// the $'...' form, so that it still means the same when it is pasted.
-func quote(word string) string {
-	if display.Escape(word) == word {
-		return shell.Quote(word)
-	}
-	var b strings.Builder
-	for _, char := range []byte(word) {
-		if char < ' ' || char > '~' || char == '\'' || char == '\\' {
-			fmt.Fprintf(&b, `\%03o`, char)
-		} else {
-			b.WriteByte(char)
-		}
-	}
-	return "$'" + b.String() + "'"
+func (r *remote) ledger(ctx context.Context, id string) (*stepkeepv1.GetLedgerResponse, error) {
+	return r.operator.GetLedger(ctx, &stepkeepv1.GetLedgerRequest{WorkflowId: id})
 }
 
-// nextForWorkflow says what an operator can do about a workflow.
-func (c *cli) nextForWorkflow(w *stepkeepv1.Workflow) []string {
-	id := w.GetWorkflowId()
-	switch w.GetState() {
-	case stepkeepv1.WorkflowState_WORKFLOW_STATE_RUNNING:
-		return []string{c.suggest("watch", id)}
-	case stepkeepv1.WorkflowState_WORKFLOW_STATE_PARKED:
-		return c.nextForParked(w)
-	case stepkeepv1.WorkflowState_WORKFLOW_STATE_FAILED:
-		return []string{"fix the cause, then: " + c.suggest("resume", id)}
+// nextInLedger gives the ledger's next command, or "" if nothing is left to do.
+func (c *cli) nextInLedger(l *stepkeepv1.GetLedgerResponse) string {
+	w, next := l.GetWorkflow(), l.GetNextCommand()
+	if next == "" || l.GetDecision() == stepkeepv1.ResumeDecision_RESUME_DECISION_DONE {
+		return ""
 	}
-	var next []string
-	switch {
-	case hasEnded(w):
-	case w.GetNoWorker() && w.GetExecutions() == 0:
-		next = append(next, "start such a worker, then: "+c.suggest("watch", id))
-	case w.GetNoWorker():
-		next = append(next, "start such a worker or run its agent again, then: "+c.suggest("watch", id))
-	case w.GetName() == "" && w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_PENDING:
-		next = append(next, "run its agent again, then: "+c.suggest("watch", id))
-	case w.GetName() == "" && w.GetOwner() == "": // an owner need not describe itself
-		next = append(next, "run its agent unless it is running, then: "+c.suggest("watch", id))
-	default:
-		next = append(next, c.suggest("watch", id))
-	}
-	if w.GetUncertainSteps() > 0 {
-		next = append(next, "see what may have had its effect: "+c.suggest("steps --state uncertain", id))
+	if next == shell.Command("watch", w.GetWorkflowId()) {
+		return runnerNeeded(w) + c.suggest("watch", w.GetWorkflowId())
+	} else if c.addrTyped {
+		return strings.Replace(next, " ", " --addr "+shell.Quote(c.addr)+" ", 1)
 	}
 	return next
 }
 
-func (c *cli) nextForParked(w *stepkeepv1.Workflow) []string {
-	id, park := w.GetWorkflowId(), w.GetPark()
-	switch park.GetReason() {
-	case stepkeepv1.ParkReason_PARK_REASON_BUDGET:
-		var next []string
-		for _, unit := range display.Units(w) {
-			if most, ok := w.GetBudgets()[unit]; ok && w.GetSpent()[unit] >= most {
-				next = append(next, "raise its budget: "+c.suggest("budget", id, unit, "LIMIT"))
-			}
-		}
-		return next
-	case stepkeepv1.ParkReason_PARK_REASON_UNCERTAIN:
-		return append([]string{"get its idempotency key: " + c.suggest("steps", id, park.GetStepId())}, c.nextForUncertain(id, park.GetStepId())...)
-	case stepkeepv1.ParkReason_PARK_REASON_MISMATCH:
-		return []string{
-			"see the record, and run code that matches it: " + c.suggest("steps", id, park.GetStepId()),
-			"or replace the record: " + c.suggest("resolve --done JSON", id, park.GetStepId()),
-		}
-	case stepkeepv1.ParkReason_PARK_REASON_CRASH_LOOP:
-		return []string{"see where it died: " + c.suggest("history", id), "fix the cause, then: " + c.suggest("resume", id)}
+// runnerNeeded says what must be started before there is anything to watch.
+func runnerNeeded(w *stepkeepv1.Workflow) string {
+	switch {
+	case w.GetNoWorker() && w.GetExecutions() == 0:
+		return "start such a worker, then: "
+	case w.GetNoWorker():
+		return "start such a worker or run its agent again, then: "
+	case w.GetName() != "" || w.GetOwner() != "":
+		return ""
+	case w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_PENDING && w.GetExecutions() > 0:
+		return "run its agent again, then: "
 	}
-	return []string{c.suggest("resume", id)}
+	return "run its agent unless it is running, then: "
+}
+
+// nextAfterChange says what stands in a workflow's way, and what to do next. The
+// change is made by now, so a ledger that cannot be read only leaves that out.
+func (c *cli) nextAfterChange(ctx context.Context, r *remote, w *stepkeepv1.Workflow) []string {
+	l, _ := r.ledger(ctx, w.GetWorkflowId())
+	next := c.nextInLedger(l)
+	if next == "" {
+		return nil
+	} else if l.GetDecision() == stepkeepv1.ResumeDecision_RESUME_DECISION_RESUME {
+		return []string{next}
+	} else if strings.HasSuffix(l.GetReason(), next) {
+		return []string{l.GetReason()}
+	}
+	return []string{l.GetReason(), next}
 }
 
 func (c *cli) nextForUncertain(id, step string) []string {
@@ -135,18 +102,18 @@ func (c *cli) nextForApproval(id string, isQuestion bool) []string {
 }
 
 // printChange reports a command that changed a workflow and some of its steps.
-func (c *cli) printChange(reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step) error {
+func (c *cli) printChange(ctx context.Context, r *remote, reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step) error {
 	return c.print(reply, func(t *display.Table) {
 		for _, s := range steps {
 			t.Row(sentence("step", s.GetStepId(), display.Enum(s.GetState())))
 		}
-		c.fillChange(t, w)
+		c.fillChange(ctx, r, t, w)
 	})
 }
 
-func (c *cli) fillChange(t *display.Table, w *stepkeepv1.Workflow) {
+func (c *cli) fillChange(ctx context.Context, r *remote, t *display.Table, w *stepkeepv1.Workflow) {
 	t.Row(stateSentence(w))
-	for _, next := range c.nextForWorkflow(w) {
+	for _, next := range c.nextAfterChange(ctx, r, w) {
 		t.Row("  " + next)
 	}
 }

@@ -22,7 +22,7 @@ Steps that are running finish and are recorded. "stepkeep resume" undoes it.`,
 			if err != nil {
 				return err
 			}
-			return c.printChange(reply, reply.GetWorkflow())
+			return c.printChange(ctx, r, reply, reply.GetWorkflow())
 		}),
 	}
 }

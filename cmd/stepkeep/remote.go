@@ -17,14 +17,19 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/address"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
 // A remote is a connection to the sidecar, with the services on it.
 type remote struct {
 	operator stepkeepv1.OperatorServiceClient
 	agent    stepkeepv1.AgentServiceClient
+	memory   stepkeepv1.MemoryServiceClient
 	health   healthv1.HealthClient
 	addr     string
+	// explain words a gRPC error, and returns any other as it is.
+	explain func(error) error
 	// patientAgent is for a call that may rightly take any length of time.
 	patientAgent stepkeepv1.AgentServiceClient
 }
@@ -42,12 +47,14 @@ func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string
 		r := &remote{
 			operator: stepkeepv1.NewOperatorServiceClient(conn),
 			agent:    stepkeepv1.NewAgentServiceClient(conn),
+			memory:   stepkeepv1.NewMemoryServiceClient(conn),
 			health:   healthv1.NewHealthClient(conn),
 			addr:     sdk.Addr(),
+			explain:  func(err error) error { return c.explain(err, sdk.Addr()) },
 
 			patientAgent: stepkeepv1.NewAgentServiceClient(sdk.Conn()),
 		}
-		return c.explain(body(cmd.Context(), r, args), r.addr)
+		return r.explain(body(cmd.Context(), r, args))
 	}
 }
 
@@ -69,7 +76,7 @@ func (c *cli) explain(err error, addr string) error {
 		}
 		serve := "stepkeep serve"
 		if addr != address.Default {
-			serve += " --listen " + quote(addr)
+			serve += " --listen " + shell.Quote(addr)
 		}
 		return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", addr, cause, serve)
 	case codes.DeadlineExceeded:
@@ -78,6 +85,18 @@ func (c *cli) explain(err error, addr string) error {
 		return fmt.Errorf("the server at %s is not a sidecar, or is older than this command (%s); check --addr", addr, s.Message())
 	}
 	return fmt.Errorf("the call to %s failed (%v): %s", addr, s.Code(), s.Message())
+}
+
+// isRefusal says whether the sidecar itself refused a call for this reason.
+func isRefusal(err error, reason stepkeepv1.Reason) bool {
+	r := refusal.FromStatus(err)
+	return r != nil && r.Reason == reason
+}
+
+// isLoss says whether a stream that should have gone on ended because the sidecar went away.
+func isLoss(err error) bool {
+	code := status.Code(err)
+	return code == codes.OK || code == codes.Unavailable || code == codes.DeadlineExceeded
 }
 
 // A promptConn does not keep a person waiting, as an agent's connection would:

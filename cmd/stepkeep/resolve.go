@@ -48,7 +48,7 @@ with one of --done, --done-file, --done-bytes, --retry and --fail.`,
 			if err != nil {
 				return err
 			}
-			return c.printChange(reply, reply.GetWorkflow(), reply.GetStep())
+			return c.printChange(ctx, r, reply, reply.GetWorkflow(), reply.GetStep())
 		}),
 	}
 	decide := func(flag string) func(string) error {

@@ -32,7 +32,7 @@ run again until it is reconciled or resolved.`,
 			if err != nil {
 				return err
 			}
-			return c.printChange(reply, reply.GetWorkflow(), reply.GetRearmedSteps()...)
+			return c.printChange(ctx, r, reply, reply.GetWorkflow(), reply.GetRearmedSteps()...)
 		}),
 	}
 	eachText(cmd, "step", "re-arm this failed `STEP` (can be repeated)", func(step string) error {

@@ -52,6 +52,8 @@ func (c *cli) rootCommand() *cobra.Command {
 	addGroup(root, "Answer", c.signalCommand(), c.approvalsCommand(), c.approveCommand(), c.denyCommand(), c.budgetCommand())
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 
+	addGroup(root, "Keep", c.checkpointCommand(), c.rewindCommand(), c.forkCommand(), c.workspaceCommand(), c.memoryCommand())
+
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()
 	refuseUnknownCommands(root)
@@ -61,7 +63,7 @@ func (c *cli) rootCommand() *cobra.Command {
 func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 	root.AddGroup(&cobra.Group{ID: title, Title: title + ":"})
 	for _, cmd := range commands {
-		cmd.GroupID = title
+		cmd.GroupID, cmd.SuggestionsMinimumDistance = title, root.SuggestionsMinimumDistance
 		root.AddCommand(cmd)
 	}
 }
@@ -69,8 +71,20 @@ func addGroup(root *cobra.Command, title string, commands ...*cobra.Command) {
 // A usageError is a mistake in the command line that only running it reveals.
 type usageError struct{ error }
 
-// run returns the exit status: 2 for a mistake in the command line, 1 for any
-// other error.
+// The exit statuses of answers that a script must tell from a failure.
+const (
+	exitAbsent   = 3
+	exitRejected = 4
+)
+
+// An exitError has an exit status of its own.
+type exitError struct {
+	status int
+	error
+}
+
+// run returns the exit status: 2 for a mistake in the command line, and 1 for any
+// other error but an exitError.
 func run(args []string) int {
 	cobra.EnableCommandSorting = false
 	c := &cli{stdout: &output{file: os.Stdout}, stderr: os.Stderr}
@@ -96,11 +110,14 @@ func run(args []string) int {
 	if err == nil {
 		err = c.stdout.err
 	}
-	if err != nil {
-		c.warn("%v", err)
-		return 1
+	if err == nil {
+		return 0
 	}
-	return 0
+	c.warn("%v", err)
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return exit.status
+	}
+	return 1
 }
 
 func execute(root *cobra.Command, args []string) (*cobra.Command, error) {
@@ -124,10 +141,10 @@ func (c *cli) warn(format string, args ...any) {
 	display.Line(c.stderr, "stepkeep: "+format, args...)
 }
 
-// print writes reply if JSON was asked for, and otherwise the table that fill makes.
-func (c *cli) print(reply proto.Message, fill func(*display.Table)) error {
+// print writes reply and the members if JSON was asked for, and otherwise the table that fill makes.
+func (c *cli) print(reply proto.Message, fill func(*display.Table), members ...display.Member) error {
 	if c.json {
-		return display.JSON(c.stdout, reply)
+		return display.JSON(c.stdout, reply, members...)
 	}
 	var t display.Table
 	fill(&t)

@@ -59,7 +59,7 @@ repeat. With another name or input it is refused.`,
 			if !wait {
 				return c.print(reply, func(t *display.Table) {
 					t.Row(startSentence(reply))
-					c.fillChange(t, w)
+					c.fillChange(ctx, r, t, w)
 				})
 			}
 			// Standard output is kept for the result.

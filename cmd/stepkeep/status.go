@@ -3,15 +3,21 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// maxOpenSteps is how many running, waiting or uncertain steps status names.
+// maxOpenSteps is how many steps or approvals of one sort status names.
 const maxOpenSteps = 10
+
+// ledgerCheckpoints is how many of the newest checkpoints a ledger has.
+const ledgerCheckpoints = 20
 
 func (c *cli) statusCommand() *cobra.Command {
 	var input, result bool
@@ -38,7 +44,17 @@ func (c *cli) statusCommand() *cobra.Command {
 			case result:
 				return c.printValue(ctx, r, id, reply.GetResult())
 			}
-			return c.print(reply, func(t *display.Table) { c.fillStatus(t, reply) })
+			// What is whole of a damaged workflow is still worth seeing.
+			ledger, err := r.ledger(ctx, id)
+			if isRefusal(err, stepkeepv1.Reason_REASON_DAMAGED) {
+				c.warn("the ledger cannot be read: %v", r.explain(err))
+			} else if err != nil {
+				return err
+			}
+			return c.print(reply, func(t *display.Table) {
+				c.fillStatus(t, reply, ledger)
+				c.fillLedger(t, reply, ledger)
+			}, display.Member{Name: "ledger", Value: ledger})
 		}),
 	}
 	cmd.Flags().BoolVar(&input, "input", false, "write only its whole input")
@@ -47,16 +63,18 @@ func (c *cli) statusCommand() *cobra.Command {
 	return cmd
 }
 
-func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse) {
+func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse, l *stepkeepv1.GetLedgerResponse) {
 	w := reply.GetWorkflow()
 	id := w.GetWorkflowId()
 	t.Field("Workflow", id)
 	t.Field("Name", w.GetName())
+	t.Field("Objective", l.GetObjective())
 	t.Field("Version", w.GetVersion())
 	if w.GetStartedVersion() != w.GetVersion() {
 		t.Field("Started as", w.GetStartedVersion())
 	}
 	t.Field("Parent", w.GetParentWorkflowId())
+	t.Field("Fork of", w.GetForkedFrom())
 	t.Field("Labels", display.Labels(w.GetLabels()))
 	t.Field("State", display.State(w))
 	t.Field("Why", w.GetPark().GetMessage(), display.NoWorker(w))
@@ -68,15 +86,18 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	t.Field("Executions", fmt.Sprintf("%d (%d crashed)", w.GetExecutions(), w.GetCrashes()))
 	t.Field("Steps", fmt.Sprintf("%d (%d recorded, %d uncertain)", w.GetSteps(), w.GetRecordedSteps(), w.GetUncertainSteps()))
 	t.Field("Spent", display.Spending(w)...)
+	t.Field("Replay saved", display.Saved(l))
+	if n := w.GetGeneration(); n > 0 {
+		t.Field("Rewound", display.Count(n, "time"))
+	}
 	if n := w.GetQueuedSignals(); n > 0 {
 		t.Field("Queued", display.Count(n, "signal"))
 	}
 
 	var open []string
 	for _, s := range reply.GetOpenSteps() {
-		if len(open) == maxOpenSteps {
-			open = append(open, "and more: "+c.suggest("steps", id))
-			break
+		if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN && l != nil {
+			continue
 		}
 		if wait := display.Wait(s); wait != "" {
 			open = append(open, fmt.Sprintf("%s (waiting %s)", s.GetStepId(), wait))
@@ -84,10 +105,59 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 		}
 		open = append(open, fmt.Sprintf("%s (%s, attempt %d)", s.GetStepId(), display.Enum(s.GetState()), s.GetAttempt()))
 	}
-	t.Field("Open steps", open...)
+	t.Field("Open steps", firstFew(open, c.suggest("steps", id))...)
 
 	valueField(t, "Input", reply.GetInput(), c.suggest("status --input", id))
 	valueField(t, "Result", reply.GetResult(), c.suggest("status --result", id))
 	t.Field("Error", display.Error(reply.GetError()))
-	t.Field("Next", append(c.nextForWaits(id, reply.GetOpenSteps()...), c.nextForWorkflow(w)...)...)
+}
+
+// fillLedger adds what can be trusted, what is in doubt and what to do next.
+func (c *cli) fillLedger(t *display.Table, reply *stepkeepv1.GetWorkflowResponse, l *stepkeepv1.GetLedgerResponse) {
+	w := reply.GetWorkflow()
+	id, checkpoints := w.GetWorkflowId(), l.GetCheckpoints()
+	if len(checkpoints) > 0 {
+		t.Break()
+		display.FillCheckpoints(t, checkpoints)
+		if len(checkpoints) >= ledgerCheckpoints {
+			t.Row("all of them: " + c.suggest("checkpoint list", id))
+		}
+		t.Break()
+		trusted := "none"
+		if l.GetTrusted() != nil {
+			trusted = "checkpoint " + display.Checkpoint(l.GetTrusted())
+		}
+		t.Field("Trusted", trusted)
+	}
+	if l.GetRestore() != nil {
+		t.Field("Pending", display.Restore(l.GetRestore()))
+	}
+	var uncertain, approvals []string
+	for _, s := range l.GetUncertainSteps() {
+		uncertain = append(uncertain, s.GetStepId())
+	}
+	for _, a := range l.GetOpenApprovals() {
+		approvals = append(approvals, fmt.Sprintf("%s (%s, step %q)", a.GetApprovalId(), display.Enum(a.GetKind()), a.GetStepId()))
+	}
+	t.Field("Uncertain", firstFew(uncertain, c.suggest("steps --state uncertain", id))...)
+	t.Field("Approvals", firstFew(approvals, c.suggest("approvals --workflow "+shell.Quote(id)))...)
+
+	decision := display.Enum(l.GetDecision())
+	if reason := l.GetReason(); reason != w.GetPark().GetMessage() && reason != "" {
+		decision += ": " + reason
+	}
+	t.Field("Decision", decision)
+	next := c.nextForWaits(id, reply.GetOpenSteps()...)
+	if command := c.nextInLedger(l); !slices.ContainsFunc(next, func(line string) bool { return strings.HasSuffix(line, command) }) {
+		next = append(next, command)
+	}
+	t.Field("Next", next...)
+}
+
+// firstFew cuts a list short, and then ends it with the command that has the rest.
+func firstFew(lines []string, command string) []string {
+	if len(lines) <= maxOpenSteps {
+		return lines
+	}
+	return append(lines[:maxOpenSteps], "and more: "+command)
 }

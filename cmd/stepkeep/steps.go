@@ -14,13 +14,15 @@ import (
 
 func (c *cli) stepsCommand() *cobra.Command {
 	var state stepkeepv1.StepState
-	var result, lateResult bool
+	var generation *uint32
+	var result, lateResult, setAside bool
 	cmd := &cobra.Command{
 		Use:   "steps ID [STEP]",
 		Short: "List a workflow's steps, or show one with its outcome",
 		Example: `  stepkeep steps order-7
   stepkeep steps order-7 --state uncertain
   stepkeep steps order-7 charge
+  stepkeep steps order-7 charge --generation 0
   stepkeep steps order-7 'llm#2' --result > reply.json`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
@@ -29,20 +31,24 @@ func (c *cli) stepsCommand() *cobra.Command {
 				return errors.New("STEP is missing: a result belongs to one step")
 			} else if len(args) == 2 && state != 0 {
 				return errors.New("--state filters the list, so leave out STEP")
+			} else if len(args) == 2 && setAside {
+				return errors.New("--all is for the list; for one STEP, give --generation")
+			} else if len(args) == 1 && generation != nil {
+				return errors.New("STEP is missing: --generation picks one step, and --all lists every generation")
 			}
 			return nil
 		},
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
 			id := args[0]
 			if len(args) == 1 {
-				all, err := r.listSteps(ctx, id, state)
+				all, err := r.listSteps(ctx, &stepkeepv1.ListStepsRequest{WorkflowId: id, State: state, IncludeSetAside: setAside})
 				if err != nil {
 					return err
 				}
-				return c.print(all, func(t *display.Table) { fillSteps(t, all.GetSteps()) })
+				return c.print(all, func(t *display.Table) { fillSteps(t, all.GetSteps(), setAside) })
 			}
 			step := args[1]
-			reply, err := r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: id, StepId: step})
+			reply, err := r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: id, StepId: step, Generation: generation})
 			switch {
 			case err != nil:
 				return err
@@ -59,35 +65,41 @@ func (c *cli) stepsCommand() *cobra.Command {
 		}),
 	}
 	enumFlag(cmd, &state, "state", "only those in this `STATE`")
+	cmd.Flags().BoolVar(&setAside, "all", false, "also those that a rewind has set aside")
+	numberFlag(cmd, "generation", 0, "the STEP that began after `N` rewinds, even if it is set aside", func(n uint32) { generation = &n })
 	cmd.Flags().BoolVar(&result, "result", false, "write only the whole result of STEP")
 	cmd.Flags().BoolVar(&lateResult, "late-result", false, "write only the whole result that a replaced owner reported for STEP")
 	cmd.MarkFlagsMutuallyExclusive("result", "late-result")
 	return cmd
 }
 
-func (r *remote) listSteps(ctx context.Context, id string, state stepkeepv1.StepState) (*stepkeepv1.ListStepsResponse, error) {
+func (r *remote) listSteps(ctx context.Context, request *stepkeepv1.ListStepsRequest) (*stepkeepv1.ListStepsResponse, error) {
 	all := &stepkeepv1.ListStepsResponse{}
 	err := eachPage(func(token string) (string, error) {
-		page, err := r.operator.ListSteps(ctx, &stepkeepv1.ListStepsRequest{WorkflowId: id, State: state, PageSize: maxPageSize, PageToken: token})
+		request.PageSize, request.PageToken = maxPageSize, token
+		page, err := r.operator.ListSteps(ctx, request)
 		all.Steps = append(all.Steps, page.GetSteps()...)
 		return page.GetNextPageToken(), err
 	})
 	return all, err
 }
 
-func fillSteps(t *display.Table, steps []*stepkeepv1.Step) {
-	t.Row("STEP", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE", "WAITS")
+func fillSteps(t *display.Table, steps []*stepkeepv1.Step, generations bool) {
+	t.Row("STEP", "GENERATION", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE", "WAITS")
 	for _, s := range steps {
-		state, size := display.Enum(s.GetState()), ""
+		state, size, generation := display.SetAside(display.Enum(s.GetState()), s.GetSetAside()), "", ""
+		if generations {
+			generation = fmt.Sprint(s.GetGeneration())
+		}
 		if s.GetHasLateOutcome() {
 			state += " (late outcome)"
 		}
 		if s.GetSize() > 0 {
 			size = display.Size(s.GetSize())
 		}
-		t.Row(s.GetStepId(), display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size, display.Wait(s))
+		t.Row(s.GetStepId(), generation, display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size, display.Wait(s))
 	}
-	t.DropIfEmpty("WAITS")
+	t.DropIfEmpty("GENERATION", "WAITS")
 }
 
 func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepResponse) {
@@ -96,7 +108,14 @@ func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepRes
 	t.Field("Step", step)
 	t.Field("Inside", s.GetParentStepId())
 	t.Field("Kind", display.Enum(s.GetKind()))
-	t.Field("State", display.Enum(s.GetState()))
+	t.Field("State", display.SetAside(display.Enum(s.GetState()), s.GetSetAside()))
+	steps := "steps"
+	if s.GetSetAside() {
+		steps += fmt.Sprint(" --generation ", s.GetGeneration())
+	}
+	if s.GetSetAside() || s.GetGeneration() > 0 {
+		t.Field("Generation", fmt.Sprint(s.GetGeneration()))
+	}
 	t.Field("Signal", s.GetSignal())
 	t.Field("Approval", s.GetApprovalId())
 	t.Field("Child", s.GetChildWorkflowId())
@@ -106,11 +125,13 @@ func (c *cli) fillStep(t *display.Table, id string, reply *stepkeepv1.GetStepRes
 	t.Field("Began", display.Time(s.GetBeginTime()))
 	t.Field("Took", took(s))
 	t.Field("Due", display.Time(s.GetDueTime()))
-	valueField(t, "Result", reply.GetResult(), c.suggest("steps --result", id, step))
+	valueField(t, "Result", reply.GetResult(), c.suggest(steps+" --result", id, step))
 	t.Field("Error", display.Error(reply.GetError()))
-	valueField(t, "Late result", reply.GetLateOutcome().GetResult(), c.suggest("steps --late-result", id, step))
+	valueField(t, "Late result", reply.GetLateOutcome().GetResult(), c.suggest(steps+" --late-result", id, step))
 	t.Field("Late error", display.Error(reply.GetLateOutcome().GetError()))
-	if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
+	if s.GetSetAside() {
+		return
+	} else if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
 		t.Field("Next", c.nextForUncertain(id, step)...)
 	}
 	t.Field("Next", c.nextForWaits(id, s)...)

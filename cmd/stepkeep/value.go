@@ -53,3 +53,5 @@ func valueField(t *display.Table, name string, v *stepkeepv1.Value, command stri
 		t.Field(name, text, "all of it: "+command)
 	}
 }
+
+func holdsJSON(v *stepkeepv1.Value) bool { return v.GetJson() != "" || v.GetBlob().GetJson() }

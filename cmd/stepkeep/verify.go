@@ -16,8 +16,8 @@ func (c *cli) verifyCommand() *cobra.Command {
 		SuggestFor: []string{"check", "fsck"},
 		Short:      "Check one workflow, or all, for damage",
 		Long: `Check the hash chain, the values and the derived entries of one workflow, or of
-all. It names the first damaged event of each, and exits with status 1 if
-anything is damaged.
+all and of every namespace of memory. It names the first damaged event of each,
+and exits with status 1 if anything is damaged.
 
 A head hash vouches for a workflow's whole history. Keep it elsewhere to tell
 later whether that history was rewritten.`,
@@ -34,21 +34,30 @@ later whether that history was rewritten.`,
 			if err != nil {
 				return err
 			}
-			var checked, damaged int
+			var workflows, namespaces, damaged int
 			err = receive(stream, func(finding *stepkeepv1.VerifyResponse) error {
-				if checked++; finding.GetDamage() != "" {
+				if finding.GetNamespace() != "" {
+					namespaces++
+				} else {
+					workflows++
+				}
+				if finding.GetDamage() != "" {
 					damaged++
 				}
-				return c.printFinding(finding, checked == 1)
+				return c.printFinding(finding, workflows+namespaces == 1)
 			})
+			checked := display.Count(workflows, "workflow")
+			if namespaces > 0 {
+				checked += " and " + display.Count(namespaces, "namespace")
+			}
 			switch {
 			case err != nil:
 				return err
 			case damaged > 0:
 				return fmt.Errorf("found damage in %d of %s; check the disk, keep a copy of the data directory, and see what can still be read: %s",
-					damaged, display.Count(checked, "workflow"), c.suggest("history", "ID"))
+					damaged, checked, c.suggest("history", "ID"))
 			case !c.json:
-				display.Line(c.stdout, "checked %s: no damage", display.Count(checked, "workflow"))
+				display.Line(c.stdout, "checked %s: no damage", checked)
 			}
 			return nil
 		}),
@@ -69,7 +78,11 @@ func (c *cli) printFinding(finding *stepkeepv1.VerifyResponse, first bool) error
 		// The hash of a damaged history is not one to keep.
 		result, head = "DAMAGED", "-"
 	}
-	display.Line(c.stdout, row, result, finding.GetSequence(), head, finding.GetWorkflowId())
+	name := finding.GetWorkflowId()
+	if finding.GetNamespace() != "" {
+		name = fmt.Sprintf("(namespace %q)", finding.GetNamespace())
+	}
+	display.Line(c.stdout, row, result, finding.GetSequence(), head, name)
 	if sequence := finding.GetDamagedSequence(); sequence > 0 {
 		display.Line(c.stdout, "  first damaged event: %d", sequence)
 	}

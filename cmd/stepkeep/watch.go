@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
@@ -60,9 +58,7 @@ func (w *watcher) watch(ctx context.Context, r *remote, id string) error {
 			w.summarize()
 			return nil
 		}
-		code := status.Code(err)
-		lost := code == codes.OK || code == codes.Unavailable || code == codes.DeadlineExceeded
-		if !lost || w.workflow == nil {
+		if !isLoss(err) || w.workflow == nil {
 			return err
 		}
 		if !w.away {

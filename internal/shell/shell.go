@@ -3,19 +3,48 @@
 package shell
 
 import (
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 var bare = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
 
-// Quote returns s as one word, in quotes only if it needs them.
+// Quote returns s as one word, in quotes only if it needs them. One that a
+// terminal could not show as it is gets the $'...' form.
 func Quote(s string) string {
 	if bare.MatchString(s) {
 		return s
+	} else if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !Visible(r) }) {
+		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+	var b strings.Builder
+	for _, char := range []byte(s) {
+		if char < ' ' || char > '~' || char == '\'' || char == '\\' {
+			fmt.Fprintf(&b, `\%03o`, char)
+		} else {
+			b.WriteByte(char)
+		}
+	}
+	return "$'" + b.String() + "'"
+}
+
+// Visible says whether a terminal can be given r as it is.
+func Visible(r rune) bool {
+	// The two joiners are part of how Persian, Indic scripts and emoji are spelled.
+	return unicode.IsGraphic(r) || r == '\u200c' || r == '\u200d'
+}
+
+// Join quotes each word, and puts a space between them.
+func Join(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = Quote(word)
+	}
+	return strings.Join(quoted, " ")
 }
 
 // groups are the commands whose second word is a part of their name.
@@ -26,22 +55,24 @@ var arguments = map[string]int{"resume": 1, "rewind": 2, "checkpoint verify": 2}
 
 // Command returns the stepkeep command with the given arguments. If one starts with
 // a dash, -- goes before them all. Flags may be appended either way: stepkeep
-// reads flags again once a command has all its arguments.
+// reads flags again once a command has all its arguments, optional ones included.
+//
+// The first word may go on with flags, as in "steps --all". They are taken as they
+// are, and are put where they cannot pass for an argument.
 func Command(words ...string) string {
-	name := 1
-	if slices.Contains(groups, words[0]) {
-		name = min(2, len(words))
+	name, flags, args := words[0], "", words[1:]
+	if i := strings.Index(name, " -"); i >= 0 {
+		name, flags = name[:i], name[i:]
 	}
-	args := words[name:]
-	if n, ok := arguments[strings.Join(words[:name], " ")]; ok {
-		args = args[:min(n, len(args))]
+	if slices.Contains(groups, name) && len(args) > 0 {
+		name, args = name+" "+args[0], args[1:]
 	}
-	if slices.ContainsFunc(args, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
-		words = slices.Concat(words[:name], []string{"--"}, words[name:])
+	own := args
+	if n, ok := arguments[name]; ok {
+		own = args[:min(n, len(args))]
 	}
-	command := "stepkeep"
-	for _, word := range words {
-		command += " " + Quote(word)
+	if slices.ContainsFunc(own, func(arg string) bool { return strings.HasPrefix(arg, "-") }) {
+		return "stepkeep " + name + flags + " -- " + Join(args)
 	}
-	return command
+	return strings.TrimSuffix("stepkeep "+name+" "+Join(args), " ") + flags
 }

@@ -1,6 +1,7 @@
 package display
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"strings"
@@ -11,10 +12,12 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// Event writes one line for e. Its columns have fixed widths, so that lines
-// written at different times align.
+// eventLine has columns of fixed widths, so that lines written at different times align.
+const eventLine = "%5d  %s  %-8s  %s"
+
+// Event writes one line for e.
 func Event(w io.Writer, e *stepkeepv1.Event) {
-	Line(w, "%5d  %s  %-8s  %s", e.GetSequence(), Time(e.GetTime()), e.GetActor(), describe(e))
+	Line(w, eventLine, e.GetSequence(), Time(e.GetTime()), e.GetActor(), describe(e))
 }
 
 // describe words an event. A kind needs a case only to read better than
@@ -24,7 +27,9 @@ func describe(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_WorkflowCreated:
 		c := kind.WorkflowCreated
 		return "workflow created" + aside(named("name", c.GetName()), named("version", c.GetVersion()), Labels(c.GetLabels()), payload("input", e),
-			named("child of", quoted(c.GetParent().GetWorkflowId())), named("starts at", Time(c.GetStartTime())))
+			named("child of", quoted(c.GetParent().GetWorkflowId())), named("starts at", Time(c.GetStartTime())),
+			named("fork of", join(" at checkpoint ", quoted(c.GetOrigin().GetWorkflowId()), nonzero(c.GetOrigin().GetCheckpoint()))),
+			when(c.GetHoldsWrite(), "holds a write to memory"))
 	case *stepkeepv1.Change_ExecutionOpened:
 		c := kind.ExecutionOpened
 		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner()) + aside(named("version", c.GetVersion()))
@@ -60,12 +65,12 @@ func describe(e *stepkeepv1.Event) string {
 		c := kind.WorkflowParked
 		return join(": ", "workflow parked"+aside(Enum(c.GetReason())), c.GetMessage())
 	case *stepkeepv1.Change_WorkflowResumed:
-		return "workflow resumed"
+		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "without its missing environment"))
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
 		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
 	}
-	if text := describeWait(e); text != "" {
+	if text := cmp.Or(describeWait(e), describeCheckpoint(e), describeMemory(e)); text != "" {
 		return text
 	}
 	return describeAny(e.GetChange().ProtoReflect())

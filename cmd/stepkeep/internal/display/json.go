@@ -9,22 +9,63 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
+
+	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// JSON writes m as one indented document.
-func JSON(w io.Writer, m proto.Message) error {
-	return writeJSON(w, m, func(dst *bytes.Buffer, src []byte) error { return json.Indent(dst, src, "", "  ") })
+// A Member is a part of a JSON object that no reply has. Its Value is a message,
+// or anything that encoding/json takes.
+type Member struct {
+	Name  string
+	Value any
+}
+
+// JSON writes one indented object: the fields of m, unless it is nil, then the members.
+func JSON(w io.Writer, m proto.Message, members ...Member) error {
+	return writeJSON(w, m, members, func(dst *bytes.Buffer, src []byte) error { return json.Indent(dst, src, "", "  ") })
 }
 
 // JSONLine writes m on one line.
 func JSONLine(w io.Writer, m proto.Message) error {
-	return writeJSON(w, m, json.Compact)
+	return writeJSON(w, m, nil, json.Compact)
 }
 
-// writeJSON lays the text out afresh because protojson varies its whitespace on
-// purpose. Empty lists and zeros are written, so a script needs no defaults.
-func writeJSON(w io.Writer, m proto.Message, layOut func(*bytes.Buffer, []byte) error) error {
-	text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+// marshal writes empty lists and zeros, so a script needs no defaults.
+func marshal(v any) ([]byte, error) {
+	if m, ok := v.(proto.Message); ok {
+		return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+	}
+	var b bytes.Buffer
+	encoder := json.NewEncoder(&b)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(v)
+	return b.Bytes(), err
+}
+
+func object(m proto.Message, members []Member) ([]byte, error) {
+	var parts [][]byte
+	if m != nil {
+		text, err := marshal(m)
+		if err != nil {
+			return nil, err
+		}
+		if fields := text[1 : len(text)-1]; len(fields) > 0 {
+			parts = append(parts, fields)
+		}
+	}
+	for _, member := range members {
+		text, err := marshal(member.Value)
+		if err != nil {
+			return nil, err
+		}
+		parts = append(parts, fmt.Appendf(nil, "%q:%s", member.Name, text))
+	}
+	return fmt.Appendf(nil, "{%s}", bytes.Join(parts, []byte(","))), nil
+}
+
+// writeJSON lays the text out afresh because protojson varies its whitespace on purpose.
+func writeJSON(w io.Writer, m proto.Message, members []Member, layOut func(*bytes.Buffer, []byte) error) error {
+	text, err := object(m, members)
 	if err != nil {
 		return err
 	}
@@ -34,7 +75,7 @@ func writeJSON(w io.Writer, m proto.Message, layOut func(*bytes.Buffer, []byte) 
 	}
 	// JSON lets a string hold C1 and bidirectional controls as they are.
 	for _, r := range laidOut.String() + "\n" {
-		if r == '\n' || visible(r) {
+		if r == '\n' || shell.Visible(r) {
 			escaped.WriteRune(r)
 			continue
 		}

@@ -17,9 +17,18 @@ const maxColumnWidth = 64
 type Table struct {
 	rows   [][]string
 	widths []int
+	// above is what came before the last Break.
+	above *Table
 }
 
-// Row adds a row. An empty cell is shown as a dash.
+// Break leaves a blank line, after which columns align afresh.
+func (t *Table) Break() {
+	if len(t.rows) > 0 {
+		*t = Table{above: new(*t)}
+	}
+}
+
+// Row adds a row. An empty cell is shown as a dash, and a lone one widens no column.
 func (t *Table) Row(cells ...string) {
 	row := make([]string, len(cells))
 	for i, cell := range cells {
@@ -30,7 +39,7 @@ func (t *Table) Row(cells ...string) {
 		if i == len(t.widths) {
 			t.widths = append(t.widths, 0)
 		}
-		if width := uniseg.StringWidth(row[i]); width <= maxColumnWidth {
+		if width := uniseg.StringWidth(row[i]); width <= maxColumnWidth && len(cells) > 1 {
 			t.widths[i] = max(t.widths[i], width)
 		}
 	}
@@ -64,6 +73,10 @@ func (t *Table) DropIfEmpty(headings ...string) {
 // Write writes the table.
 func (t *Table) Write(w io.Writer) error {
 	b := bufio.NewWriter(w)
+	if t.above != nil {
+		_ = t.above.Write(b) // b keeps the error
+		_ = b.WriteByte('\n')
+	}
 	for _, row := range t.rows {
 		last := len(row) - 1
 		for i, cell := range row[:last] {

@@ -11,8 +11,9 @@ import (
 	"io"
 	"strconv"
 	"strings"
-	"unicode"
 	"unicode/utf8"
+
+	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
 // Line writes one formatted line, escaped.
@@ -26,7 +27,7 @@ func Escape(s string) string {
 	var b strings.Builder
 	for len(s) > 0 {
 		r, size := utf8.DecodeRuneInString(s)
-		if visible(r) && (r != utf8.RuneError || size > 1) {
+		if shell.Visible(r) && (r != utf8.RuneError || size > 1) {
 			b.WriteString(s[:size])
 		} else {
 			quoted := strconv.QuoteToASCII(s[:size])
@@ -35,11 +36,6 @@ func Escape(s string) string {
 		s = s[size:]
 	}
 	return b.String()
-}
-
-func visible(r rune) bool {
-	// The two joiners are part of how Persian, Indic scripts and emoji are spelled.
-	return unicode.IsGraphic(r) || r == '\u200c' || r == '\u200d'
 }
 
 // Abbreviate cuts s to at most limit characters, and marks the cut.
@@ -59,4 +55,12 @@ func Count[N int | uint32 | uint64](n N, noun string) string {
 		return "1 " + noun
 	}
 	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+// YesNo gives "yes" or "no".
+func YesNo(yes bool) string {
+	if yes {
+		return "yes"
+	}
+	return "no"
 }

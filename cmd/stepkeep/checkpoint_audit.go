@@ -1,0 +1,132 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+const (
+	// auditOutput is how much of the end of a command's output becomes evidence.
+	auditOutput = 16 << 10
+	// auditLinger is how long what a command leaves running may hold its output open.
+	auditLinger = time.Second
+)
+
+func (c *cli) checkpointAuditCommand() *cobra.Command {
+	key := "output"
+	cmd := &cobra.Command{
+		Use:   "audit ID CHECKPOINT -- COMMAND...",
+		Short: "Run a command that looks at the world, and record what it finds",
+		Long: `Run a command that looks at the world, and record what it finds. If it exits
+with status 0 the checkpoint is verified, and otherwise rejected. Its output is
+the evidence. It gets the checkpoint's state on standard input.
+
+A command that cannot start, or that a signal ends, has found nothing.
+The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
+		Example: `  stepkeep checkpoint audit job-1 built --evidence-key tests -- go test ./...`,
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash != 0 && dash != 2 || len(commandIn(args)) == 0 {
+				return fmt.Errorf("give ID and CHECKPOINT, then -- and the command; usage: %s", strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+			}
+			return argsOfUse(cmd, args[:2])
+		},
+		ValidArgsFunction: c.completeArgs,
+	}
+	request := auditFlags(cmd)
+	filledFlag(cmd, &key, "evidence-key", "keep its output as the evidence `KEY` (default \"output\")")
+	cmd.RunE = c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+		id, finding := args[0], request.GetFinding()
+		if _, given := finding.GetEvidence()[key]; given {
+			return usageError{fmt.Errorf("both --evidence and the command's output give the evidence %q; keep one", key)}
+		}
+		loaded, err := r.loadCheckpoint(ctx, id, args[1])
+		if err != nil {
+			return err
+		}
+		request.WorkflowId, request.Checkpoint = id, numberOf(loaded.GetCheckpoint())
+		// A long command must not run only to have its pass refused.
+		for _, missing := range loaded.GetCheckpoint().GetMissingEvidence() {
+			if missing != key && finding.GetEvidence()[missing] == "" {
+				return fmt.Errorf("the plan requires the evidence %q of checkpoint %s; add --evidence-key %s if that is the command's output, or else --evidence %s",
+					missing, request.GetCheckpoint(), shell.Quote(missing), shell.Quote(missing+"=..."))
+			}
+		}
+		state, err := r.readValue(ctx, id, loaded.GetState())
+		if err != nil {
+			return err
+		}
+		if err := look(ctx, commandIn(args), state, key, finding); err != nil {
+			return fmt.Errorf("%w; that is no finding, so checkpoint %s is as it was", err, request.GetCheckpoint())
+		}
+		if err := c.recordFinding(ctx, r, request); err != nil || finding.GetPassed() {
+			return err
+		}
+		return exitError{exitRejected, fmt.Errorf("checkpoint %s of workflow %q is rejected", request.GetCheckpoint(), id)}
+	})
+	return cmd
+}
+
+// commandIn returns what follows ID and CHECKPOINT. If those came after a -- of
+// their own, the second one is still there.
+func commandIn(args []string) []string {
+	words := args[min(2, len(args)):]
+	if len(words) > 0 && words[0] == "--" {
+		return words[1:]
+	}
+	return words
+}
+
+// look runs a command and fills in what it found.
+func look(ctx context.Context, words []string, state []byte, key string, finding *stepkeepv1.Finding) error {
+	var out tail
+	process := exec.CommandContext(ctx, words[0], words[1:]...)
+	process.Stdin, process.Stdout, process.Stderr, process.WaitDelay = bytes.NewReader(state), &out, &out, auditLinger
+	err := process.Run()
+	if process.ProcessState == nil {
+		return fmt.Errorf("the command cannot start: %w", err)
+	}
+	code := process.ProcessState.ExitCode()
+	switch code {
+	case -1:
+		return fmt.Errorf("the command was ended (%w)", err)
+	case 126, 127: // how a shell or env says that it could not start a program
+		return fmt.Errorf("the command could not start a program (%w: %s)", err, display.Abbreviate(out.text(), limit.Note))
+	}
+	finding.Passed, finding.Evidence[key] = code == 0, out.text()
+	finding.Reason = fmt.Sprintf("%s exited with status %d", display.Abbreviate(shell.Join(words), limit.Note), code)
+	return nil
+}
+
+// A tail keeps the end of what is written to it.
+type tail struct {
+	end []byte
+	cut bool
+}
+
+func (t *tail) Write(p []byte) (int, error) {
+	if t.end = append(t.end, p...); len(t.end) > auditOutput {
+		t.end, t.cut = t.end[len(t.end)-auditOutput:], true
+	}
+	return len(p), nil
+}
+
+// text is never blank, since blank evidence counts as missing.
+func (t *tail) text() string {
+	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "?"))
+	if t.cut {
+		return "…" + text
+	}
+	return cmp.Or(text, "(no output)")
+}

@@ -1,0 +1,62 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) forkCommand() *cobra.Command {
+	request := &stepkeepv1.ForkWorkflowRequest{}
+	cmd := &cobra.Command{
+		Use:        "fork ID CHECKPOINT NEW_ID",
+		SuggestFor: []string{"copy", "clone", "branch"},
+		Short:      "Copy a workflow up to a checkpoint, to try another path or version",
+		Long: `Copy a workflow up to a checkpoint, to try another path or version. The original
+is left as it is. The copy has new idempotency keys, so it must be told to keep
+or redo each effect that the original has had since the checkpoint.
+
+Repeating the command finishes a copy that was cut off.`,
+		Example: `  stepkeep fork job-1 3 job-1b --dry-run
+  stepkeep fork job-1 3 job-1b --version v2 --keep-effects`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id, fork := args[0], args[2]
+			request.WorkflowId, request.Checkpoint, request.ForkId = id, args[1], fork
+			reply, err := r.operator.ForkWorkflow(ctx, request)
+			if isRefusal(err, stepkeepv1.Reason_REASON_WRONG_STATE) && !request.GetDryRun() {
+				request.DryRun = true
+				trial, _ := r.operator.ForkWorkflow(ctx, request) // it only adds to the refusal
+				return cmp.Or(c.refuseCut(trial.GetCut()), err)
+			} else if err != nil {
+				return err
+			}
+			cut := reply.GetCut()
+			return c.print(reply, func(t *display.Table) {
+				if request.GetDryRun() {
+					t.Row(fmt.Sprintf("would fork workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
+					t.Row("  would leave out " + display.Cut(cut))
+					display.FillCut(t, cut)
+					fillVerdict(t, cut)
+					return
+				}
+				t.Row(fmt.Sprintf("forked workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
+				t.Row("  left out " + display.Cut(cut))
+				if hasWorkspace(cut.GetCheckpoint()) {
+					t.Row("  it gets its files when its agent reaches the checkpoint, or now with: " + c.suggest("workspace restore --dir DIR", fork))
+				}
+				c.fillChange(ctx, r, t, reply.GetWorkflow())
+			})
+		}),
+	}
+	filledFlag(cmd, &request.Version, "version", "the `VERSION` of the code that is to run the copy (default the original's)")
+	request.Effects = c.effectFlags(cmd)
+	cmd.Flags().BoolVar(&request.DryRun, "dry-run", false, "change nothing, and show the steps and effects that would be left out")
+	return cmd
+}

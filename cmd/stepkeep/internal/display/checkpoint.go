@@ -1,0 +1,214 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// listedEvidence is how many characters of each piece of evidence a list shows.
+const listedEvidence = 30
+
+// Checkpoint gives a checkpoint's number, and what else tells it from others.
+func Checkpoint(c *stepkeepv1.Checkpoint) string {
+	return checkpointName(c.GetNumber(), c.GetName()) + aside(named("after step", quoted(c.GetLastCompletedStep())), named("version", c.GetVersion()))
+}
+
+// checkpointName leaves out the name that a checkpoint has by default.
+func checkpointName(number uint32, name string) string {
+	return join(" ", fmt.Sprint(number), when(name != "checkpoint", quoted(name)))
+}
+
+// Trust gives a checkpoint's state, with whatever else bars its use.
+func Trust(c *stepkeepv1.Checkpoint) string {
+	if c.GetDamage() != "" {
+		return "damaged"
+	}
+	return SetAside(Enum(c.GetState()), c.GetSetAside())
+}
+
+// SetAside marks the state of something that a rewind has set aside.
+func SetAside(state string, is bool) string { return state + aside(when(is, "set aside")) }
+
+// InDoubt says whether a checkpoint is rejected, stale or set aside.
+func InDoubt(c *stepkeepv1.Checkpoint) bool {
+	return c.GetSetAside() || c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_REJECTED || c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_STALE
+}
+
+// FillCheckpoints adds a row for each checkpoint.
+func FillCheckpoints(t *Table, checkpoints []*stepkeepv1.Checkpoint) {
+	t.Row("CHECKPOINT", "NAME", "TYPE", "STATE", "REQUIRED", "SAVED", "AFTER STEP", "VERSION", "SNAPSHOTS", "REWINDS", "EVIDENCE")
+	for _, c := range checkpoints {
+		var environments, evidence []string
+		for _, s := range c.GetSnapshots() {
+			environments = append(environments, s.GetEnvironment())
+		}
+		for _, key := range slices.Sorted(maps.Keys(c.GetEvidence())) {
+			evidence = append(evidence, key+"="+Abbreviate(c.GetEvidence()[key], listedEvidence))
+		}
+		t.Row(nonzero(c.GetNumber()), c.GetName(), Enum(c.GetType()), Trust(c), when(c.GetRequired(), "yes"), Time(c.GetCreateTime()), c.GetLastCompletedStep(), c.GetVersion(),
+			join(", ", environments...), nonzero(c.GetRewinds()), join("; ", join(", ", evidence...), named("needs", strings.Join(c.GetMissingEvidence(), ", "))))
+	}
+	t.DropIfEmpty("TYPE", "REQUIRED", "AFTER STEP", "VERSION", "SNAPSHOTS", "REWINDS", "EVIDENCE")
+}
+
+// FillCheckpoint adds the fields of one checkpoint, with its evidence in full.
+func FillCheckpoint(t *Table, c *stepkeepv1.Checkpoint) {
+	t.Field("Checkpoint", nonzero(c.GetNumber()))
+	t.Field("Name", c.GetName())
+	t.Field("Type", join(", ", Enum(c.GetType()), when(c.GetRequired(), "required")))
+	t.Field("State", Trust(c))
+	t.Field("Saved", Time(c.GetCreateTime()))
+	t.Field("Stale at", Time(c.GetStaleTime()))
+	t.Field("After step", c.GetLastCompletedStep())
+	t.Field("Version", c.GetVersion())
+	t.Field("Audited by", c.GetAuditedBy())
+	t.Field("Reason", lines(c.GetAuditReason())...)
+	var evidence, snapshots []string
+	for _, key := range slices.Sorted(maps.Keys(c.GetEvidence())) {
+		// The indent keeps a line of one value from passing for another key.
+		text := lines(c.GetEvidence()[key])
+		if len(text) == 1 {
+			evidence = append(evidence, key+"="+text[0])
+			continue
+		}
+		evidence = append(evidence, key+"=")
+		for _, line := range text {
+			evidence = append(evidence, "  "+line)
+		}
+	}
+	t.Field("Evidence", evidence...)
+	t.Field("Needs", strings.Join(c.GetMissingEvidence(), ", "))
+	for _, s := range c.GetSnapshots() {
+		snapshots = append(snapshots, join(": ", s.GetEnvironment(), string(s.GetDirectory())))
+	}
+	t.Field("Snapshots", snapshots...)
+	t.Field("Rewinds", nonzero(c.GetRewinds()))
+}
+
+// lines splits a program's output, and widens its tabs so that they need no escape.
+func lines(text string) []string {
+	return strings.Split(strings.NewReplacer("\r\n", "\n", "\t", "  ").Replace(text), "\n")
+}
+
+// FillPlan adds a plan's objective and a row for each of its checkpoints.
+func FillPlan(t *Table, plan *stepkeepv1.Plan) {
+	t.Field("Objective", plan.GetObjective())
+	t.Break()
+	t.Row("NAME", "TYPE", "REQUIRED", "VALID FOR", "FINGERPRINT", "EVIDENCE")
+	for _, p := range plan.GetCheckpoints() {
+		t.Row(p.GetName(), Enum(p.GetType()), YesNo(!p.GetOptional()), when(p.GetValidFor() != nil, p.GetValidFor().AsDuration().String()),
+			p.GetFingerprint(), strings.Join(p.GetRequiredEvidence(), ", "))
+	}
+	t.DropIfEmpty("VALID FOR", "FINGERPRINT")
+}
+
+// Saved gives the time and the spending that replays have saved, or "".
+func Saved(l *stepkeepv1.GetLedgerResponse) string {
+	d := l.GetSavedTime().AsDuration().Round(time.Millisecond)
+	parts := []string{when(d > 0, d.String())}
+	for _, unit := range slices.Sorted(maps.Keys(l.GetSavedSpend())) {
+		if amount := l.GetSavedSpend()[unit]; amount > 0 {
+			parts = append(parts, Number(amount)+" "+unit)
+		}
+	}
+	return join(", ", parts...)
+}
+
+// Restore gives a restore's number and where it goes.
+func Restore(r *stepkeepv1.Restore) string {
+	return fmt.Sprint("restore ", r.GetNumber()) + aside(named("to checkpoint", nonzero(r.GetCheckpoint())), named("undoes restore", nonzero(r.GetUndoes())))
+}
+
+// Cut counts the steps and the effects after a checkpoint.
+func Cut(cut *stepkeepv1.Cut) string {
+	return Count(cut.GetStepCount(), "step") + when(cut.GetEffectCount() > 0, ", with "+Count(cut.GetEffectCount(), "effect"))
+}
+
+// FillCut lists the steps and the effects after a checkpoint.
+func FillCut(t *Table, cut *stepkeepv1.Cut) {
+	if cut.GetStepCount() > 0 {
+		t.Break()
+		t.Row("STEP", "KIND", "STATE")
+		for _, s := range cut.GetSteps() {
+			t.Row(s.GetStepId(), Enum(s.GetKind()), Enum(s.GetState()))
+		}
+		fillRest(t, int(cut.GetStepCount())-len(cut.GetSteps()))
+	}
+	if cut.GetEffectCount() > 0 {
+		t.Break()
+		FillEffects(t, cut)
+	}
+}
+
+// FillEffects lists the effects after a checkpoint, and what becomes of each.
+func FillEffects(t *Table, cut *stepkeepv1.Cut) {
+	t.Row("EFFECT", "KIND", "STATE", "CHOICE")
+	for _, e := range cut.GetEffects() {
+		s := e.GetStep()
+		t.Row(s.GetStepId(), Enum(s.GetKind()), Enum(s.GetState()), cmp.Or(when(e.GetUnsettled(), "settle it first"), Enum(e.GetChoice()), "none yet"))
+	}
+	fillRest(t, int(cut.GetEffectCount())-len(cut.GetEffects()))
+}
+
+func fillRest(t *Table, n int) {
+	if n > 0 {
+		t.Row(fmt.Sprintf("and %d more", n))
+	}
+}
+
+func nonzero[N uint32 | uint64](n N) string { return when(n != 0, fmt.Sprint(n)) }
+
+// describeCheckpoint words the events of checkpoints, rewinds and forks, and gives "" for others.
+func describeCheckpoint(e *stepkeepv1.Event) string {
+	switch kind := e.GetChange().GetKind().(type) {
+	case *stepkeepv1.Change_CheckpointSaved:
+		c := kind.CheckpointSaved
+		return "checkpoint " + checkpointName(c.GetCheckpoint(), c.GetName()) + " saved" + aside(payload("state", e), named("after step", quoted(c.GetLastCompletedStep())),
+			when(c.GetTurn() != nil, fmt.Sprintf("turn %d of %s", c.GetTurn().GetNumber(), quoted(c.GetTurn().GetLoopId()))), named("version", c.GetVersion()))
+	case *stepkeepv1.Change_SnapshotTaken:
+		c := kind.SnapshotTaken
+		return join(" ", "environment", quoted(c.GetEnvironment()), "saved", named("with checkpoint", nonzero(c.GetCheckpoint())),
+			named("before restore", nonzero(c.GetRestore()))) + aside(string(c.GetDirectory()))
+	case *stepkeepv1.Change_EvidenceGiven:
+		c := kind.EvidenceGiven
+		return fmt.Sprintf("checkpoint %d was given evidence", c.GetCheckpoint()) + aside(few(c.GetKeys()))
+	case *stepkeepv1.Change_CheckpointAudited:
+		c := kind.CheckpointAudited
+		return join(" ", fmt.Sprint("checkpoint ", c.GetCheckpoint()), cmp.Or(when(c.GetPassed(), "verified"), "rejected"), named("by", c.GetAuditedBy())) +
+			aside(named("in step", quoted(c.GetStepId())), named("evidence", few(c.GetKeys())))
+	case *stepkeepv1.Change_PlanDeclared:
+		c := kind.PlanDeclared
+		return join(": ", "plan declared"+aside(Count(len(c.GetCheckpoints()), "checkpoint")), c.GetObjective())
+	case *stepkeepv1.Change_StepsSetAside:
+		c := kind.StepsSetAside
+		return "set aside " + join(" and ", named(Count(len(c.GetStepIds()), "step")+":", few(c.GetStepIds())), named(Count(len(c.GetApprovalIds()), "approval")+":", few(c.GetApprovalIds())))
+	case *stepkeepv1.Change_EffectKept:
+		c := kind.EffectKept
+		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + aside(named("child", quoted(c.GetChildWorkflowId())))
+	case *stepkeepv1.Change_EffectMet:
+		c := kind.EffectMet
+		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) + aside(when(c.GetBlocked(), "no input shows that it is the same"))
+	case *stepkeepv1.Change_NoteLeft:
+		return fmt.Sprintf("a note was left at checkpoint %d", kind.NoteLeft.GetCheckpoint()) + aside(Size(e.GetPayloadSize()))
+	case *stepkeepv1.Change_Rewound:
+		return fmt.Sprintf("workflow rewound to checkpoint %d (generation %d begins)", kind.Rewound.GetCheckpoint(), kind.Rewound.GetGeneration())
+	case *stepkeepv1.Change_RestoreOpened:
+		return Restore(kind.RestoreOpened.GetRestore()) + " opened"
+	case *stepkeepv1.Change_EnvironmentRestored:
+		c := kind.EnvironmentRestored
+		return fmt.Sprintf("environment %s restored (restore %d)", quoted(c.GetEnvironment()), c.GetRestore())
+	case *stepkeepv1.Change_ForkCopied:
+		c := kind.ForkCopied
+		return fmt.Sprint("copied the original up to its event ", c.GetThroughSequence()) + aside(when(c.GetComplete(), "complete"))
+	}
+	return ""
+}
+
+// few gives the start of a list.
+func few(items []string) string { return Abbreviate(strings.Join(items, ", "), valueLimit) }

@@ -1,0 +1,96 @@
+package display
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// FillMemories adds a row for each version of a key.
+func FillMemories(t *Table, memories []*stepkeepv1.Memory) {
+	t.Row("KEY", "VERSION", "CHANGE", "SIZE", "WRITTEN", "BY", "WORKFLOW", "APPROVAL")
+	for _, m := range memories {
+		t.Row(m.GetKey(), fmt.Sprint(m.GetVersion()), memoryVerb(m), when(!m.GetDeleted(), Size(m.GetSize())), Time(m.GetTime()), m.GetActor(), m.GetWorkflowId(), m.GetApprovalId())
+	}
+	t.DropIfEmpty("WORKFLOW", "APPROVAL")
+}
+
+// MemoryChange writes one line for a change, in the columns of Event.
+func MemoryChange(w io.Writer, m *stepkeepv1.Memory) {
+	Line(w, eventLine, m.GetSequence(), Time(m.GetTime()), m.GetActor(), join(": ", memoryChange(m), Abbreviate(compact(m.GetJson()), valueLimit)))
+}
+
+func memoryChange(m *stepkeepv1.Memory) string {
+	return fmt.Sprintf("key %s version %d", quoted(m.GetKey()), m.GetVersion()) + aside(memoryVerb(m))
+}
+
+func memoryVerb(m *stepkeepv1.Memory) string {
+	return cmp.Or(join(", ", when(m.GetDeleted(), "delete"), named("revert to", nonzero(m.GetRevertsTo()))), "put")
+}
+
+// Governance says whether a namespace is governed, and what follows.
+func Governance(governed bool) string {
+	if governed {
+		return "governed: writes wait for approval"
+	}
+	return "not governed: writes take effect at once"
+}
+
+// MemoryDiff gives all of a memory approval's action: a heading, then what goes
+// and what comes at each path. It returns nil for any other action.
+func MemoryDiff(a *stepkeepv1.Approval, action []byte) []string {
+	var write struct {
+		Namespace, Key string
+		BaseVersion    uint64 `json:"base_version"`
+		Delete         bool
+		Diff           []struct {
+			Op, Path   string
+			Old, Value json.RawMessage
+		}
+	}
+	decoder := json.NewDecoder(bytes.NewReader(action))
+	decoder.DisallowUnknownFields()
+	if a.GetKind() != stepkeepv1.ApprovalKind_APPROVAL_KIND_MEMORY || decoder.Decode(&write) != nil {
+		return nil
+	}
+	text := []string{fmt.Sprintf("%s key %q in namespace %q", cmp.Or(when(write.Delete, "delete"), "write"), write.Key, write.Namespace) +
+		aside(cmp.Or(named("now at version", nonzero(write.BaseVersion)), "new"), when(len(write.Diff) == 0, "the same value"))}
+	add := func(sign, path string, value json.RawMessage) {
+		if value == nil {
+			return
+		}
+		for _, line := range JSONLines(value) {
+			text, path = append(text, sign+" "+when(path != "", path+": ")+line), ""
+		}
+	}
+	for _, edit := range write.Diff {
+		// A key must not be able to pass for a path and its value.
+		if strings.ContainsAny(edit.Path, ` :"`) {
+			edit.Path = strconv.Quote(edit.Path)
+		}
+		add("-", edit.Path, edit.Old)
+		add("+", edit.Path, edit.Value)
+	}
+	return text
+}
+
+// describeMemory words the events of memory, and gives "" for others.
+func describeMemory(e *stepkeepv1.Event) string {
+	switch kind := e.GetChange().GetKind().(type) {
+	case *stepkeepv1.Change_WriteStaged:
+		c := kind.WriteStaged
+		return fmt.Sprintf("a write to key %s in namespace %s was staged", quoted(c.GetKey()), quoted(c.GetNamespace())) +
+			aside(named("against version", nonzero(c.GetBaseVersion())), named("revert to", nonzero(c.GetRevertsTo())), payload("value", e))
+	case *stepkeepv1.Change_MemoryWritten:
+		return memoryChange(kind.MemoryWritten.GetMemory())
+	case *stepkeepv1.Change_GovernanceSet:
+		return "namespace is " + Governance(kind.GovernanceSet.GetGoverned())
+	}
+	return ""
+}

@@ -1,0 +1,36 @@
+package main
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) memoryGovernCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "govern NAMESPACE on|off",
+		Short: "Say whether writes to a namespace need approval",
+		Long: `Say whether writes to a namespace need approval. In a governed namespace a write
+is staged as a diff, and takes effect only if it is approved while its key is
+unchanged. Turning this off leaves staged writes staged.`,
+		Example:           `  stepkeep memory govern policies on`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			if args[1] != "on" && args[1] != "off" {
+				return usageError{fmt.Errorf("write on or off, not %q", args[1])}
+			}
+			reply, err := r.memory.GovernNamespace(ctx, &stepkeepv1.GovernNamespaceRequest{Namespace: args[0], Governed: new(args[1] == "on")})
+			if err != nil {
+				return err
+			}
+			return c.print(reply, func(t *display.Table) {
+				t.Row(fmt.Sprintf("namespace %q is %s", args[0], display.Governance(reply.GetNamespace().GetGoverned())))
+			})
+		}),
+	}
+}

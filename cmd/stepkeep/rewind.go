@@ -1,0 +1,108 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) rewindCommand() *cobra.Command {
+	terms := &stepkeepv1.RewindTerms{}
+	var dirs dirFlag
+	var restore bool
+	cmd := &cobra.Command{
+		Use:        "rewind ID CHECKPOINT",
+		SuggestFor: []string{"rollback", "revert", "reset"},
+		Short:      "Take a workflow, and its files, back to a checkpoint",
+		Long: `Take a workflow back to a checkpoint. The steps since are set aside, and stay
+readable. Its files go back when its agent next reaches the checkpoint, or at
+once with --restore.
+
+A rewind undoes no effect: a guarded step, a child or a write to memory. It is
+refused until it is told to keep or redo each.`,
+		Example: `  stepkeep rewind job-1 @trusted --dry-run
+  stepkeep rewind job-1 3 --note 'the migration drops a column' --keep send-email --restore`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id, dryRun := args[0], terms.GetDryRun()
+			if len(dirs) > 0 && !dryRun && !restore {
+				return usageError{errors.New("--dir needs --restore or --dry-run: an agent restores into the directory that its code names")}
+			}
+			// A dry run finds whatever would stop the rewind or the restore before either begins.
+			terms.Checkpoint, terms.DryRun = args[1], true
+			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: id, Terms: terms}
+			trial, err := r.operator.RewindWorkflow(ctx, request)
+			if err != nil {
+				return err
+			}
+			checkpoint := trial.GetCut().GetCheckpoint()
+			sites, err := dirs.locate(checkpoint.GetSnapshots())
+			if err != nil {
+				return err
+			} else if dryRun {
+				return c.printRewindTrial(ctx, r, trial, sites)
+			}
+			err = c.refuseCut(trial.GetCut())
+			if err == nil && restore {
+				err = c.checkSites(ctx, r, trial.GetWorkflow(), sites)
+			}
+			if err != nil {
+				return err
+			}
+			terms.Checkpoint, terms.DryRun, terms.RequestId = numberOf(checkpoint), false, rand.Text()
+			reply, err := r.operator.RewindWorkflow(ctx, request)
+			if err != nil {
+				return err
+			}
+			if restore && reply.GetRestore() != nil {
+				if reply.Restore, err = c.restore(ctx, r, id, reply.GetRestore(), sites); err != nil {
+					return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
+				}
+			}
+			return c.print(reply, func(t *display.Table) {
+				t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
+				t.Row("  set aside " + display.Cut(reply.GetCut()))
+				if restore && len(sites) == 0 {
+					t.Row("  it has no workspace, so no file was changed")
+				}
+				c.fillRestore(t, id, reply.GetRestore(), sites)
+				c.fillChange(ctx, r, t, reply.GetWorkflow())
+			}, sites.member())
+		}),
+	}
+	cmd.Flags().Var((*textFlag)(&terms.Note), "note", "`TEXT` that says what went wrong, for the next try to read")
+	terms.Effects = c.effectFlags(cmd)
+	cmd.Flags().BoolVar(&terms.DryRun, "dry-run", false, "change nothing, and show the steps, effects and files that would change")
+	cmd.Flags().BoolVar(&restore, "restore", false, "restore its files now, on this machine")
+	dirs.add(cmd)
+	return cmd
+}
+
+func (c *cli) printRewindTrial(ctx context.Context, r *remote, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {
+	id, cut := trial.GetWorkflow().GetWorkflowId(), trial.GetCut()
+	if err := sites.compare(ctx, blobs{r, id}); err != nil {
+		return err
+	}
+	return c.print(trial, func(t *display.Table) {
+		t.Row(fmt.Sprintf("would rewind workflow %q to checkpoint %s", id, display.Checkpoint(cut.GetCheckpoint())))
+		t.Row("  would set aside " + display.Cut(cut))
+		if n := cut.GetSignalCount(); n > 0 {
+			t.Row("  would return " + display.Count(n, "signal") + " to the queue")
+		}
+		for _, s := range cut.GetCheckpoint().GetSnapshots() {
+			if !isWorkspace(s) {
+				t.Row(fmt.Sprintf("  its agent would restore the environment %q", s.GetEnvironment()))
+			}
+		}
+		display.FillCut(t, cut)
+		sites.fillPlans(t)
+		fillVerdict(t, cut)
+	}, sites.member())
+}

@@ -1,0 +1,68 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) workspaceDiffCommand() *cobra.Command {
+	var dirs dirFlag
+	cmd := &cobra.Command{
+		Use:   "diff ID [CHECKPOINT]",
+		Short: "List the files that going back to a checkpoint would change",
+		Long: `List the files that going back to a checkpoint would change. The default is the
+newest checkpoint that has a workspace. Nothing is written.`,
+		Example: `  stepkeep workspace diff job-1
+  stepkeep workspace diff job-1 3 --dir ./copy`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id := args[0]
+			checkpoint, err := r.findWorkspace(ctx, id, optionalArg(args, 1))
+			if err != nil {
+				return err
+			} else if !hasWorkspace(checkpoint) {
+				return fmt.Errorf("workflow %q has no such checkpoint with a workspace; see: %s", id, c.suggest("checkpoint list", id))
+			}
+			sites, err := dirs.locate(checkpoint.GetSnapshots())
+			if err != nil {
+				return err
+			}
+			if err := sites.present(); err != nil {
+				return err
+			}
+			if err := sites.compare(ctx, blobs{r, id}); err != nil {
+				return err
+			}
+			return c.print(nil, func(t *display.Table) {
+				t.Row("to go back to checkpoint " + display.Checkpoint(checkpoint))
+				sites.fillPlans(t)
+			}, display.Member{Name: "checkpoint", Value: checkpoint}, sites.member())
+		}),
+	}
+	dirs.add(cmd)
+	return cmd
+}
+
+func hasWorkspace(checkpoint *stepkeepv1.Checkpoint) bool {
+	return slices.ContainsFunc(checkpoint.GetSnapshots(), isWorkspace)
+}
+
+// findWorkspace returns the named checkpoint, or else the newest with a workspace if there is one.
+func (r *remote) findWorkspace(ctx context.Context, id, named string) (found *stepkeepv1.Checkpoint, err error) {
+	if named != "" {
+		loaded, err := r.loadCheckpoint(ctx, id, named)
+		return loaded.GetCheckpoint(), err
+	}
+	err = r.eachCheckpoint(ctx, &stepkeepv1.ListCheckpointsRequest{WorkflowId: id}, func(checkpoint *stepkeepv1.Checkpoint) bool {
+		found = checkpoint
+		return !hasWorkspace(found)
+	})
+	return found, err
+}

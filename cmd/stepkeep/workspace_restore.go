@@ -1,0 +1,151 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+func (c *cli) workspaceRestoreCommand() *cobra.Command {
+	var dirs dirFlag
+	cmd := &cobra.Command{
+		Use:   "restore ID",
+		Short: "Carry out the restore that a rewind, a fork or an undo has left pending",
+		Long: `Carry out the restore that a rewind, a fork or an undo has left pending. What the
+directory holds is saved first, for "stepkeep workspace undo". If this is cut
+off, run it again.`,
+		Example: `  stepkeep workspace restore job-1
+  stepkeep workspace restore job-1b --dir ./second-try`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id := args[0]
+			ledger, err := r.ledger(ctx, id)
+			if err != nil {
+				return err
+			}
+			w, pending := ledger.GetWorkflow(), ledger.GetRestore()
+			if pending == nil {
+				return fmt.Errorf("workflow %q has no restore pending; to take its files back to a checkpoint: %s", id, c.suggest("rewind --restore", id, "CHECKPOINT"))
+			}
+			sites, err := dirs.locate(pending.GetPending())
+			if err != nil {
+				return err
+			} else if len(sites) == 0 {
+				return fmt.Errorf("environment %q of workflow %q is not a directory, so only its agent can restore it; run that", pending.GetPending()[0].GetEnvironment(), id)
+			}
+			if err := c.checkSites(ctx, r, w, sites); err != nil {
+				return err
+			}
+			return c.printRestore(ctx, r, id, pending, sites)
+		}),
+	}
+	dirs.add(cmd)
+	return cmd
+}
+
+// checkSites refuses a restore that would race an agent or miss its files. It is
+// recorded as done, so the agent would take the wrong files for the right ones.
+func (c *cli) checkSites(ctx context.Context, r *remote, w *stepkeepv1.Workflow, sites sites) error {
+	id := w.GetWorkflowId()
+	if w.GetOwner() != "" && len(sites) > 0 {
+		return fmt.Errorf("workflow %q is being executed, and its agent restores its own files; to do that from here, first: %s", id, c.suggest("pause", id))
+	} else if err := sites.present(); err != nil || w.GetForkedFrom() == "" {
+		return err
+	}
+	// A fork's checkpoints name the original's directories.
+	original, err := r.findWorkspace(ctx, w.GetForkedFrom(), "")
+	if err != nil && !isRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
+		return err
+	}
+	for _, s := range sites {
+		if !s.typed && slices.ContainsFunc(original.GetSnapshots(), func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }) {
+			return fmt.Errorf("workflow %q is a fork, and %q is the directory of its original, %q; say where its files go with --dir", id, s.Directory, w.GetForkedFrom())
+		}
+	}
+	return nil
+}
+
+func (c *cli) printRestore(ctx context.Context, r *remote, id string, pending *stepkeepv1.Restore, sites sites) error {
+	restore, err := c.restore(ctx, r, id, pending, sites)
+	if err != nil {
+		return err
+	}
+	return c.print(&stepkeepv1.RecordRestoreResponse{Restore: restore}, func(t *display.Table) {
+		t.Row(fmt.Sprintf("workflow %q, %s", id, display.Restore(restore)))
+		c.fillRestore(t, id, restore, sites)
+	}, sites.member())
+}
+
+// restore carries out the part of a restore that is at these sites, and returns it as it then stands.
+func (c *cli) restore(ctx context.Context, r *remote, id string, restore *stepkeepv1.Restore, sites sites) (*stepkeepv1.Restore, error) {
+	record := func(request *stepkeepv1.RecordRestoreRequest) error {
+		request.WorkflowId, request.Restore = id, restore.GetNumber()
+		reply, err := r.agent.RecordRestore(ctx, request)
+		restore = reply.GetRestore()
+		return r.explain(err)
+	}
+	for _, s := range sites {
+		if !s.typed {
+			c.warn("writing to %s, the directory on record", s.Directory)
+		}
+		dir := workspace.Open(blobs{r, id}, s.Directory)
+		err := s.compare(ctx, dir)
+		if err == nil {
+			err = dir.Restore(ctx, s.snapshot, func(undo *stepkeepv1.BlobRef) error {
+				saved := &stepkeepv1.Snapshot{Environment: s.Environment, Blob: undo, Directory: []byte(s.Directory)}
+				return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Saved{Saved: saved}})
+			})
+		}
+		if err == nil {
+			err = record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Restored{Restored: s.Environment}})
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.suggest("workspace restore"+sites.flags(), id))
+		}
+		s.Restored = true
+	}
+	return restore, nil
+}
+
+// flags gives the --dir flags of the sites that are still to be restored.
+func (all sites) flags() (flags string) {
+	for _, s := range all {
+		if s.typed && !s.Restored {
+			flags += " --dir " + shell.Quote(s.Environment+"="+s.Directory)
+		}
+	}
+	return flags
+}
+
+// fillRestore says which files have gone back, and when the others will.
+func (c *cli) fillRestore(t *display.Table, id string, restore *stepkeepv1.Restore, sites sites) {
+	for _, s := range sites {
+		if !s.Restored {
+			t.Row(fmt.Sprintf("  the files in %s are unchanged: they go back when its agent next reaches the checkpoint, or now with: %s", s.Directory, c.suggest("workspace restore", id)))
+			continue
+		}
+		t.Row(fmt.Sprintf("  restored %s: %s", s.Directory, cmp.Or(s.tally("created", "modified", "removed"), "no file had to change")))
+		for _, change := range s.Changes {
+			if change.Kind == workspace.Leave.String() {
+				t.Row(fmt.Sprintf("    left alone: %s (%s)", change.Path, change.Reason))
+			}
+		}
+	}
+	for _, s := range restore.GetPending() {
+		if !isWorkspace(s) {
+			t.Row(fmt.Sprintf("  environment %q goes back when its agent next reaches the checkpoint", s.GetEnvironment()))
+		}
+	}
+	if len(restore.GetSaved()) > 0 {
+		t.Row("  to get back what was there: " + c.suggest(fmt.Sprint("workspace undo --restore ", restore.GetNumber()), id))
+	}
+}

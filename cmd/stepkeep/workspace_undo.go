@@ -1,0 +1,79 @@
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func (c *cli) workspaceUndoCommand() *cobra.Command {
+	request := &stepkeepv1.UndoRestoreRequest{Saved: 1}
+	var dirs dirFlag
+	var dryRun bool
+	cmd := &cobra.Command{
+		Use:   "undo ID",
+		Short: "Give directories back what they held before a restore",
+		Long: `Give directories back what they held before a restore. Only files change: the
+workflow stays rewound. An undo is itself a restore, and can be undone.`,
+		Example: `  stepkeep workspace undo job-1 --dry-run
+  stepkeep workspace undo job-1 --restore 2`,
+		Args:              argsOfUse,
+		ValidArgsFunction: c.completeArgs,
+		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
+			id := args[0]
+			earlier, err := r.operator.GetRestore(ctx, &stepkeepv1.GetRestoreRequest{WorkflowId: id, Restore: request.GetRestore()})
+			if err != nil {
+				return err
+			}
+			request.WorkflowId, request.Restore, request.RequestId = id, earlier.GetRestore().GetNumber(), rand.Text()
+			saved := savedStates(earlier.GetRestore(), request.GetSaved())
+			if len(saved) == 0 {
+				return fmt.Errorf("restore %d of workflow %q saved no such state, so there is nothing to undo; a restore saves one when it changes a file; see them in: %s",
+					request.GetRestore(), id, c.suggest("history", id))
+			}
+			sites, err := dirs.locate(saved)
+			if err != nil {
+				return err
+			} else if dryRun {
+				if err := sites.compare(ctx, blobs{r, id}); err != nil {
+					return err
+				}
+				return c.print(earlier, func(t *display.Table) {
+					t.Row(fmt.Sprintf("would undo restore %d of workflow %q", request.GetRestore(), id))
+					sites.fillPlans(t)
+					fillVerdict(t, nil)
+				}, sites.member())
+			}
+			// An open undo holds the workflow up, so it must be one that can be carried out.
+			if err := sites.present(); err != nil {
+				return err
+			}
+			reply, err := r.operator.UndoRestore(ctx, request)
+			if err != nil {
+				return err
+			}
+			return c.printRestore(ctx, r, id, reply.GetRestore(), sites)
+		}),
+	}
+	numberFlag(cmd, "restore", 1, "undo restore number `N` (default the newest)", func(n uint32) { request.Restore = n })
+	numberFlag(cmd, "saved", 1, "if it was cut off and begun again, go back to what try `N` found (default 1)", func(n uint32) { request.Saved = n })
+	dirs.add(cmd)
+	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and show the files that would change")
+	return cmd
+}
+
+// savedStates returns the nth state that a restore saved of each directory.
+func savedStates(restore *stepkeepv1.Restore, n uint32) (states []*stepkeepv1.Snapshot) {
+	seen := map[string]uint32{}
+	for _, s := range restore.GetSaved() {
+		if seen[s.GetEnvironment()]++; seen[s.GetEnvironment()] == n {
+			states = append(states, s)
+		}
+	}
+	return states
+}
