@@ -22,14 +22,18 @@ const checkedID = "check-crashes"
 // CheckCrashes fails the test unless a workflow has the same result, error and
 // effects however it is crashed. It runs the workflow undisturbed, and then once
 // for each crash point of that run: before each step begins, before its body,
-// between its body and the record of its outcome, while it waits, and before the
-// workflow's own outcome is recorded. It reports the first point that makes a difference.
+// between its body and the record of its outcome, while it waits, before each
+// checkpoint and rewind, between a restore and its record, and before the workflow's
+// own outcome is recorded. It reports the first point that makes a difference.
 //
 // setup is called for each run. It makes a fresh world, such as a fake payment
 // service, and returns the workflow that acts on it and a function that reports
 // what has been done to it. Leave out of both what differs between two good runs:
 // idempotency keys, the order of parallel effects, and calls that are harmless to
 // repeat. [client.Now] and [client.NewID] give the same values in every run.
+//
+// Each run starts with no [client.Memory], and must leave the same keys, versions and
+// values in it. Inside the workflow, a Memory from any client is the check's own.
 //
 // If a guarded step with no Reconcile is uncertain, the check is an operator who
 // knows the truth: it resolves the step with the outcome that the crash lost, or
@@ -44,18 +48,19 @@ const checkedID = "check-crashes"
 // moment to end, and then every Run returns an error.
 func CheckCrashes[T any](t testing.TB, setup func() (workflow func(context.Context) (T, error), effects func() any), opts ...client.WorkflowOption) {
 	t.Helper()
-	c := &check[T]{sidecar: Start(t), setup: setup, opts: append(slices.Clone(opts), client.MaxCrashes(math.MaxInt))}
+	c := &check[T]{t: t, sidecar: Start(t), setup: setup, opts: append(slices.Clone(opts), client.MaxCrashes(math.MaxInt))}
 	if err := c.run(t.Context()); err != nil {
 		t.Errorf("%v", err)
 	}
 }
 
 type check[T any] struct {
+	t       testing.TB
 	sidecar *Sidecar
 	setup   func() (func(context.Context) (T, error), func() any)
 	opts    []client.WorkflowOption
-	// pinned holds the results of Now and NewID in the first run, by step ID.
-	pinned map[string]*pb.Value
+	// pinned holds the results of Now and NewID in the first run.
+	pinned pins
 }
 
 // A run is what two runs must agree on.
@@ -63,6 +68,7 @@ type run[T any] struct {
 	Result  T
 	Error   string
 	Effects any
+	Memory  []remembered
 }
 
 func (c *check[T]) run(ctx context.Context) error {
@@ -70,7 +76,7 @@ func (c *check[T]) run(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("with no crash, %w", err)
 	}
-	c.pinned = first.pins()
+	c.pinned = first.chosen
 	// A second undisturbed run keeps a crash from being blamed for chance.
 	for _, p := range append([]point{{}}, first.passed...) {
 		got, _, err := c.trial(ctx, p)
@@ -99,6 +105,13 @@ func (c *check[T]) trial(ctx context.Context, p point) (got run[T], first *tap, 
 		return got, nil, fmt.Errorf("the workflow does not end: %w", err)
 	}
 	got.Effects = effects()
+	if got.Memory, err = c.sidecar.memory(ctx); err != nil {
+		return got, nil, fmt.Errorf("its memory cannot be read: %w", err)
+	} else if got.Memory != nil { // which outlives the workflow, and has a history that nothing deletes
+		c.sidecar.close()
+		c.sidecar = Start(c.t)
+		return got, first, nil
+	}
 	if _, err := c.sidecar.Operator().DeleteWorkflow(ctx, &pb.DeleteWorkflowRequest{WorkflowId: checkedID}); err != nil {
 		return got, nil, fmt.Errorf("the workflow cannot be deleted for the next run: %w", err)
 	}
@@ -147,7 +160,7 @@ func (c *check[T]) resume(ctx context.Context, crashed *tap, workflow func(conte
 			}
 		}
 	}
-	return c.execute(ctx, newTap(point{}, c.pinned), workflow)
+	return c.execute(ctx, crashed.successor(), workflow)
 }
 
 type moment int
@@ -158,13 +171,22 @@ const (
 	beforeBody
 	afterBody
 	whileWaiting
+	beforeCheckpoint
+	beforeRewind
+	afterRestore
 	beforeClose
 )
 
+// A place is a step, or an environment, between two rewinds.
+type place struct {
+	generation int
+	step       string
+}
+
 // A point is where an execution can crash.
 type point struct {
-	when    moment
-	step    string
+	when moment
+	place
 	attempt uint32
 }
 
@@ -173,25 +195,35 @@ func (p point) String() string {
 	if p.attempt > 1 {
 		step += fmt.Sprintf(" (attempt %d)", p.attempt)
 	}
+	since := ""
+	if p.generation > 0 {
+		since = fmt.Sprintf(", following rewind %d", p.generation)
+	}
 	return map[moment]string{
-		never:        "on a second run with no crash",
-		beforeBegin:  "after a crash before " + step + " began",
-		beforeBody:   "after a crash between the claim on " + step + " and its body",
-		afterBody:    "after a crash between the body of " + step + " and the record of its outcome",
-		whileWaiting: "after a crash while " + step + " waited",
-		beforeClose:  "after a crash before the workflow's outcome was recorded",
-	}[p.when]
+		never:            "on a second run with no crash",
+		beforeBegin:      "after a crash before " + step + " began",
+		beforeBody:       "after a crash between the claim on " + step + " and its body",
+		afterBody:        "after a crash between the body of " + step + " and the record of its outcome",
+		whileWaiting:     "after a crash while " + step + " waited",
+		beforeCheckpoint: fmt.Sprintf("after a crash before checkpoint %q", p.step),
+		beforeRewind:     "after a crash before a rewind",
+		afterRestore:     fmt.Sprintf("after a crash between the restore of %q and its record", p.step),
+		beforeClose:      "after a crash before the workflow's outcome was recorded",
+	}[p.when] + since
 }
 
 // advice names the likely cause, given that every earlier point passed.
 func (p point) advice() string {
-	const outside = "code outside steps runs again on resume: it must have no effect, and depend only on the input and on step results"
+	const outside = "code outside steps runs again on resume: it must have no effect, and depend only on the input and on step results; a turn of a Loop passes on only its state"
 	return map[moment]string{
-		never:        "the result or the effects depend on chance, on the time, or on state that setup does not make afresh",
-		beforeBegin:  outside,
-		beforeBody:   "a Reconcile function must not report an effect that did not happen",
-		afterBody:    "a plain step runs again, so give the destination its idempotency key or guard it; a Reconcile function must find the effect and return the body's result",
-		whileWaiting: outside,
-		beforeClose:  outside,
+		never:            "the result or the effects depend on chance, on the time, or on state that setup does not make afresh",
+		beforeBegin:      outside,
+		beforeBody:       "a Reconcile function must not report an effect that did not happen",
+		afterBody:        "a plain step runs again, so give the destination its idempotency key or guard it; a Reconcile function must find the effect and return the body's result",
+		whileWaiting:     outside,
+		beforeCheckpoint: outside,
+		beforeRewind:     outside,
+		afterRestore:     "an Environment's Restore is called again, and must give the same state",
+		beforeClose:      outside,
 	}[p.when]
 }

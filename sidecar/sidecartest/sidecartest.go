@@ -45,20 +45,25 @@ func Start(t testing.TB) *Sidecar {
 	if s.addr, err = s.serve("127.0.0.1:0"); err != nil {
 		t.Fatalf("cannot start a sidecar: %v", err)
 	}
-	t.Cleanup(func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		if err := s.stop(); err != nil {
-			t.Errorf("cannot stop the sidecar: %v", err)
-		}
-	})
+	t.Cleanup(s.close)
 	// A call that follows Restart waits for the connection to come back.
 	patient := client.GRPCOptions(grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 	if s.client, err = client.Dial(s.addr, client.Logger(s.log), patient); err != nil {
 		t.Fatalf("cannot dial the sidecar: %v", err)
 	}
-	t.Cleanup(func() { _ = s.client.Close() })
 	return s
+}
+
+// close may be called again.
+func (s *Sidecar) close() {
+	if s.client != nil {
+		_ = s.client.Close()
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err := s.stop(); err != nil {
+		s.t.Errorf("cannot stop the sidecar: %v", err)
+	}
 }
 
 func (s *Sidecar) serve(listen string) (addr string, err error) {

@@ -30,7 +30,7 @@ var pinnable = regexp.MustCompile(`(^|/)(now|new-id)(#\d+)?$`)
 // every call, and the execution unwinds.
 type tap struct {
 	crashAt point
-	pinned  map[string]*pb.Value
+	pinned  pins
 	// unwind cancels the execution's context.
 	unwind context.CancelFunc
 	// traffic flashes for each batch of calls or replies.
@@ -40,8 +40,15 @@ type tap struct {
 	dead       bool
 	passed     []point
 	unanswered map[uint64]*pb.Call
+	// generation counts the workflow's rewinds, and steps are those since the last.
+	generation int
 	steps      map[string]*tappedStep
+	// chosen holds the results that Now and NewID have come up with.
+	chosen pins
 }
+
+// pins are the results of Now and NewID.
+type pins map[place]*pb.Value
 
 type tappedStep struct {
 	attempt    uint32
@@ -50,8 +57,8 @@ type tappedStep struct {
 	finish     *pb.FinishStepRequest
 }
 
-func newTap(crashAt point, pinned map[string]*pb.Value) *tap {
-	return &tap{crashAt: crashAt, pinned: pinned, unanswered: map[uint64]*pb.Call{}, steps: map[string]*tappedStep{}}
+func newTap(crashAt point, pinned pins) *tap {
+	return &tap{crashAt: crashAt, pinned: pinned, unanswered: map[uint64]*pb.Call{}, steps: map[string]*tappedStep{}, chosen: pins{}}
 }
 
 func (t *tap) step(id string) *tappedStep {
@@ -61,7 +68,8 @@ func (t *tap) step(id string) *tappedStep {
 	return t.steps[id]
 }
 
-func (t *tap) pass(p point) {
+func (t *tap) pass(when moment, step string, attempt uint32) {
+	p := point{when, place{t.generation, step}, attempt}
 	if !slices.Contains(t.passed, p) {
 		t.passed = append(t.passed, p)
 	}
@@ -88,15 +96,28 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 			step.reconciles = req.BeginStep.GetCanReconcile()
 			// No request outlives a crash here, so there is no deadline to wait out.
 			req.BeginStep.Timeout = nil
-			t.pass(point{beforeBegin, req.BeginStep.GetStepId(), step.attempt + 1})
+			t.pass(beforeBegin, req.BeginStep.GetStepId(), step.attempt+1)
 		case *pb.Call_FinishStep:
 			step := t.step(req.FinishStep.GetStepId())
 			step.running, step.finish = false, req.FinishStep
-			t.pass(point{afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt()})
+			t.pass(afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt())
+			if id := req.FinishStep.GetStepId(); pinnable.MatchString(id) {
+				t.chosen[place{t.generation, id}] = req.FinishStep.GetResult()
+			}
 		case *pb.Call_AwaitStep:
-			t.pass(point{when: whileWaiting, step: req.AwaitStep.GetStepId()})
+			t.pass(whileWaiting, req.AwaitStep.GetStepId(), 0)
+		case *pb.Call_SaveCheckpoint:
+			t.pass(beforeCheckpoint, req.SaveCheckpoint.GetStepId(), 0)
+		case *pb.Call_RecordRestore:
+			if environment := req.RecordRestore.GetRestored(); environment != "" {
+				t.pass(afterRestore, environment, 0)
+			}
+		case *pb.Call_Rewind:
+			if !req.Rewind.GetTerms().GetDryRun() {
+				t.rewind()
+			}
 		case *pb.Call_CloseWorkflow:
-			t.pass(point{when: beforeClose})
+			t.pass(beforeClose, "", 0)
 		}
 		t.unanswered[call.GetId()] = call
 	}
@@ -104,23 +125,46 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 	return !t.dead
 }
 
-// incoming notes a batch of replies, and reports whether it may be delivered.
-func (t *tap) incoming(replies []*pb.Reply) bool {
+// rewind notes a rewind that is about to be sent. Nothing else is under way by then.
+func (t *tap) rewind() {
+	if t.pass(beforeRewind, "", 0); !t.dead {
+		t.generation++
+		clear(t.steps)
+	}
+}
+
+// successor returns the tap for the execution that follows a crash.
+func (t *tap) successor() *tap {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	next := newTap(point{}, t.pinned)
+	next.generation = t.generation
+	return next
+}
+
+// incoming notes a batch of replies, and reports whether it may be delivered. The
+// caller must first record the outcomes of the steps that it has pinned.
+func (t *tap) incoming(replies []*pb.Reply) (pinned []*pb.FinishStepRequest, deliver bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	var claimed []*tappedStep
 	for _, reply := range replies {
-		id, claim := t.unanswered[reply.GetId()].GetBeginStep().GetStepId(), reply.GetBeginStep().GetExecute()
-		if pin := t.pinned[id]; claim != nil && pin != nil {
+		begin, claim := t.unanswered[reply.GetId()].GetBeginStep(), reply.GetBeginStep().GetExecute()
+		id := begin.GetStepId()
+		if pin := t.pinned[place{t.generation, id}]; claim != nil && pin != nil {
+			pinned = append(pinned, &pb.FinishStepRequest{
+				Lease: begin.GetLease(), StepId: id, Attempt: claim.GetAttempt(), InputHash: begin.GetInputHash(), ParentStepId: begin.GetParentStepId(),
+				Outcome: &pb.FinishStepRequest_Result{Result: pin},
+			})
 			reply.GetBeginStep().Verdict = &pb.BeginStepResponse_Recorded{Recorded: &pb.Outcome{Kind: &pb.Outcome_Result{Result: pin}}}
 		} else if claim != nil {
 			t.step(id).attempt = claim.GetAttempt()
 			claimed = append(claimed, t.step(id))
-			t.pass(point{beforeBody, id, claim.GetAttempt()})
+			t.pass(beforeBody, id, claim.GetAttempt())
 		}
 	}
 	if t.dead {
-		return false
+		return nil, false
 	}
 	for _, step := range claimed {
 		step.running = true
@@ -129,7 +173,7 @@ func (t *tap) incoming(replies []*pb.Reply) bool {
 		delete(t.unanswered, reply.GetId())
 	}
 	t.traffic.flash()
-	return true
+	return pinned, true
 }
 
 // onlyWaits reports whether the execution lives, and does nothing but wait.
@@ -180,19 +224,6 @@ func (t *tap) refuseAll() (replies []*pb.Reply) {
 	return replies
 }
 
-// pins returns the results of Now and NewID.
-func (t *tap) pins() map[string]*pb.Value {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	pins := map[string]*pb.Value{}
-	for id, step := range t.steps {
-		if pinnable.MatchString(id) {
-			pins[id] = step.finish.GetResult()
-		}
-	}
-	return pins
-}
-
 // truth returns how to resolve an uncertain step, or nil if its Reconcile must.
 func (t *tap) truth(uncertain *pb.Step) *pb.ResolveStepRequest {
 	t.mu.Lock()
@@ -221,12 +252,13 @@ func (t *tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.C
 		cut()
 		return nil, err
 	}
-	return &tappedStream{ClientStream: stream, tap: t, ctx: ctx, cut: cut}, nil
+	return &tappedStream{ClientStream: stream, tap: t, agent: pb.NewAgentServiceClient(conn), ctx: ctx, cut: cut}, nil
 }
 
 type tappedStream struct {
 	grpc.ClientStream
-	tap *tap
+	tap   *tap
+	agent pb.AgentServiceClient
 	// ctx outlasts the stream to the sidecar, which cut breaks.
 	ctx       context.Context
 	cut       context.CancelFunc
@@ -247,7 +279,11 @@ func (s *tappedStream) SendMsg(m any) error {
 func (s *tappedStream) RecvMsg(m any) error {
 	resp := m.(*pb.AttachResponse)
 	if !s.unwinding {
-		if err := s.ClientStream.RecvMsg(resp); s.tap.incoming(resp.GetReplies()) {
+		err := s.ClientStream.RecvMsg(resp)
+		if pinned, deliver := s.tap.incoming(resp.GetReplies()); deliver {
+			for _, outcome := range pinned { // a claim left open would pass for a body that runs
+				_, _ = s.agent.FinishStep(s.ctx, outcome) // after a crash, the next execution pins it again
+			}
 			return err
 		}
 		s.cut()
