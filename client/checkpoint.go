@@ -111,13 +111,16 @@ type checkpoint struct {
 // pass saves or replays the checkpoint, and then audits it.
 func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
 	var saved *pb.SaveCheckpointResponse
-	err := c.whenRestored(ctx, func() (err error) {
-		saved, err = c.save(ctx)
-		return err
+	err := c.evenIfLost(ctx, func(ctx context.Context) error {
+		err := c.whenRestored(ctx, func() (err error) {
+			saved, err = c.save(ctx)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		return c.takeUp(ctx, saved)
 	})
-	if err == nil {
-		err = c.takeUp(ctx, saved)
-	}
 	if err != nil {
 		return Mark{}, c.unsettled(ctx, err)
 	}
@@ -138,12 +141,14 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
 		return reply.GetSaveCheckpoint(), err
 	}
-	if len(c.environments) > 0 || !c.x.progress.isLive() {
+	if c.peek || len(c.environments) > 0 || !c.x.progress.isLive() {
 		peek := proto.CloneOf(req)
 		peek.Peek = true
 		found, err := send(peek)
 		if err != nil || found.GetCheckpoint() != nil {
 			return found, err
+		} else if c.peek {
+			return nil, errUnrecorded
 		}
 		c.x.progress.goLive()
 		if req.Snapshots, err = c.snapshots(ctx, found.GetBases()); err != nil {

@@ -26,7 +26,8 @@ import (
 const restorePatience = 10 * time.Second
 
 // An Environment is something outside the journal, such as a database, that goes
-// back with the workflow when it is rewound.
+// back with the workflow when it is rewound. The context that its methods get is not
+// a workflow's, so they run no steps.
 type Environment interface {
 	// Snapshot returns what Restore needs, in at most 256 MiB: the state itself, or
 	// the name of a copy that is kept elsewhere.
@@ -142,7 +143,7 @@ func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.Blob
 	if e.custom == nil {
 		return c.directory(e).Snapshot(ctx, base)
 	}
-	data, err := e.custom.Snapshot(ctx)
+	data, err := e.custom.Snapshot(outside(ctx))
 	if err == nil {
 		data, err = proto.Marshal(&pb.SnapshotData{Data: data})
 	}
@@ -188,6 +189,7 @@ func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error 
 			return c.x.fault(0, fmt.Sprintf("it has the environment %q, which the code no longer gives it", s.GetEnvironment()))
 		}
 		e := &c.environments[i]
+		e.open, e.options = nil, append(slices.Clip(e.options), workspace.Continuing(restore))
 		err := c.restore(ctx, e, s.GetBlob(), func(undo *pb.BlobRef) error {
 			return record(&pb.RecordRestoreRequest{Stage: &pb.RecordRestoreRequest_Saved{Saved: e.snapshot(undo)}})
 		})
@@ -210,7 +212,7 @@ func (c *checkpoint) restore(ctx context.Context, e *environment, ref *pb.BlobRe
 	if err := cmp.Or(err, proto.Unmarshal(b, snapshot)); err != nil {
 		return err
 	}
-	return e.custom.Restore(ctx, snapshot.GetData())
+	return e.custom.Restore(outside(ctx), snapshot.GetData())
 }
 
 // whenRestored calls try, again and again while a restore stands in its way.
@@ -250,9 +252,10 @@ func (x *execution) fault(missingAt uint32, message string) error {
 	if x.faulted == nil {
 		x.faulted = &pb.EnvironmentFault{Checkpoint: missingAt, Message: clip(message, limit.Note)}
 	}
-	next := "fix the cause, then run it again"
+	resume := shell.Command("resume", x.id)
+	next := "fix the cause, then: " + resume
 	if missingAt != 0 {
-		next = "bring it back with: " + shell.Command("rewind", x.id, strconv.Itoa(int(missingAt)))
+		next = "bring it back with: " + shell.Command("rewind", x.id, strconv.Itoa(int(missingAt))) + "; or go on as things are with: " + resume
 	}
 	return refused(&refusal.Error{
 		Reason: pb.Reason_REASON_PARKED, Park: pb.ParkReason_PARK_REASON_ENVIRONMENT, Message: fmt.Sprintf("workflow %q is parked: %s; %s", x.id, message, next),

@@ -44,7 +44,7 @@ var (
 	ErrBusy = errors.New("another execution owns the workflow")
 	// ErrConflict means that the workflow ID is bound to another name or input, or
 	// that a write counted on a version that is gone.
-	ErrConflict = errors.New("the workflow ID is bound to other work")
+	ErrConflict = errors.New("the request conflicts with what is on record")
 	// ErrNotFound means that there is no such workflow, checkpoint or key.
 	ErrNotFound = errors.New("not found")
 	// ErrNoSidecar means that the client has never reached a sidecar.

@@ -299,7 +299,7 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	x.awaits[s] = end
 	if x.halting != nil {
 		end(x.halting)
-	} else if (x.returned || s.frame.returned) && !s.frame.inBody() {
+	} else if (x.returned || s.frame.pastItsTurn()) && !s.frame.inBody() {
 		end(s.leftBehind())
 	} else if err := s.frame.draining(); err != nil {
 		end(err)
@@ -333,7 +333,7 @@ func (x *execution) endAwaitsIn(f *frame) {
 	defer x.mu.Unlock()
 	f.returned = true
 	for s, end := range x.awaits {
-		if s.frame == f {
+		if s.frame.pastItsTurn() && !s.frame.inBody() {
 			end(s.leftBehind())
 		}
 	}
@@ -348,9 +348,19 @@ func (x *execution) endOuterAwaits(why func(*step) error) {
 	}
 }
 
+// leftBehind is called with x.mu held.
 func (s *step) leftBehind() error {
-	return invalid("step %q was still waiting when its function returned", s.id)
+	err := invalid("step %q was still waiting when its function returned", s.id)
+	if s.frame.pastItsTurn() {
+		return leftInTurnError{err}
+	}
+	return err
 }
+
+// A leftInTurnError ends a wait that the workflow goes on without.
+type leftInTurnError struct{ error }
+
+func (e leftInTurnError) Unwrap() error { return e.error }
 
 // recorded returns an outcome that the sidecar sent.
 func (x *execution) recorded(ctx context.Context, o *pb.Outcome) (outcome, error) {

@@ -18,6 +18,10 @@ import (
 // is returned as it is. The options hold for every checkpoint, except that the one
 // before the first turn has no [Audit]. If the newest checkpoint is damaged, Loop
 // logs that, goes back to one that is whole, and replays from there.
+//
+// A turn must run its steps with the context that it is given, and should wait for
+// the goroutines that it starts. Loop waits for any step that is still running when
+// turn returns, and withdraws any wait.
 func Loop[S any](ctx context.Context, name string, initial S, turn func(context.Context, S) (next S, done bool, err error), opts ...CheckpointOption) (S, error) {
 	var none S
 	settings, err := newCheckpointSettings(ctx, name, reflect.TypeFor[S](), opts)
@@ -29,7 +33,12 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		return none, err
 	}
 	defer s.leave()
-	at, encoded, err := s.newestTurn(ctx)
+	var at *pb.Turn
+	var encoded *value
+	err = s.evenIfLost(ctx, func(ctx context.Context) (err error) {
+		at, encoded, err = s.newestTurn(ctx)
+		return err
+	})
 	if err != nil {
 		return none, s.unsettled(ctx, err)
 	}
@@ -81,7 +90,7 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
 	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
 	defer s.x.activity(+1)
-	f := &frame{x: s.x, parent: s.frame.parent, branch: s.frame.branch}
+	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch}
 	path := s.id + "/" + strconv.FormatUint(turn.GetNumber(), 10) + "/"
 	run((&position{frame: f, path: path, strand: positionOf(ctx).strand}).in(ctx))
 	s.x.endAwaitsIn(f)

@@ -88,7 +88,7 @@ func (s *step) look(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
 
 // below returns a frame for the functions of a Map or a Race. Pass it to rejoin.
 func (s *step) below(b *branch) *frame {
-	return &frame{x: s.x, step: s.frame.step, parent: s.id, branch: b}
+	return &frame{x: s.x, step: s.frame.step, parent: s.id, outer: s.frame, branch: b}
 }
 
 func (s *step) rejoin(f *frame) {

@@ -58,9 +58,13 @@ func memoryVersion(m *pb.Memory) MemoryVersion {
 
 // read asks the sidecar, as a step if ctx is a workflow's.
 func read[T any](ctx context.Context, m *Memory, verb, key string, question func(context.Context, *Client, pb.MemoryServiceClient) (T, error)) (T, error) {
-	if err := checked(cmp.Or(limit.ID("namespace", m.namespace, limit.Name), limit.Text("key", key, limit.MemoryKey))); err != nil {
+	err := limit.MemoryPlace(m.namespace, key)
+	if key == "" && verb == "list" { // which takes a prefix
+		err = limit.ID("namespace", m.namespace, limit.Name)
+	}
+	if err != nil {
 		var none T
-		return none, err
+		return none, checked(err)
 	}
 	if p := positionOf(ctx); p == nil || p.frame.reconciling {
 		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.conn))
@@ -142,14 +146,14 @@ func (m *Memory) History(ctx context.Context, key string) ([]MemoryVersion, erro
 type MemoryOption func(*memorySettings)
 
 type memorySettings struct {
-	ifVersion *uint64
+	ifVersion *int64
 	expiresIn time.Duration
 }
 
 // IfVersion fails the write with [ErrConflict] unless the key is at the version that
 // [Memory.Get] returned, where 0 stands for having no value.
 func IfVersion(version int64) MemoryOption {
-	return func(s *memorySettings) { s.ifVersion = new(uint64(version)) }
+	return func(s *memorySettings) { s.ifVersion = &version }
 }
 
 // ApproveWithin fails a write to a governed namespace with [ErrExpired] if nobody
@@ -175,6 +179,9 @@ func (m *Memory) Delete(ctx context.Context, key string, opts ...MemoryOption) (
 
 // Revert gives a key what it had at an earlier version, and returns its new version.
 func (m *Memory) Revert(ctx context.Context, key string, to int64, opts ...MemoryOption) (version int64, err error) {
+	if to < 1 {
+		return 0, invalid("key %q cannot be reverted to version %d, since versions count from 1", key, to)
+	}
 	return m.write(ctx, "revert", to, &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_RevertTo{RevertTo: uint64(to)}}, opts)
 }
 
@@ -183,7 +190,12 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 	for _, opt := range opts {
 		opt(&s)
 	}
-	w.Namespace, w.IfVersion, w.ExpiresIn = m.namespace, s.ifVersion, optional(s.expiresIn)
+	w.Namespace, w.ExpiresIn = m.namespace, optional(s.expiresIn)
+	if s.ifVersion != nil && *s.ifVersion < 0 {
+		return 0, invalid("IfVersion is %d, but no key has a negative version", *s.ifVersion)
+	} else if s.ifVersion != nil {
+		w.IfVersion = new(uint64(*s.ifVersion))
+	}
 	if err := limit.MemoryPlace(m.namespace, w.GetKey()); err != nil {
 		return 0, checked(err)
 	}
@@ -216,7 +228,7 @@ func (m *Memory) Watch(ctx context.Context, after int64, changed func(MemoryVers
 	err := m.c.persist(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		req := &pb.WatchMemoryRequest{Namespace: m.namespace, AfterSequence: uint64(after), Follow: true}
+		req := &pb.WatchMemoryRequest{Namespace: m.namespace, AfterSequence: uint64(max(after, 0)), Follow: true}
 		stream, err := pb.NewMemoryServiceClient(m.c.conn).WatchMemory(ctx, req, grpc.WaitForReady(true))
 		for err == nil {
 			var news *pb.WatchMemoryResponse

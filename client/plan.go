@@ -108,9 +108,10 @@ type auditor struct {
 // which is only the executor's claim: check should run the tests or read the files.
 //
 // A pass with the evidence that the plan requires verifies the checkpoint. Anything
-// else rejects it: the error then matches [ErrRejected] and has the reason as its
-// message, and any further step parks the workflow unless it is rewound. An error
-// from check is no finding, and leaves the checkpoint as it was.
+// else rejects it: the error then matches [ErrRejected], and is a [*StepError] whose
+// Message is the reason. Any further step parks the workflow unless it is rewound. So
+// does the end of a [Map] or a [Race], so inside one call [Rewind] there. An error from
+// check is no finding, and leaves the checkpoint as it was.
 func Audit[S any](check func(ctx context.Context, state S) (Finding, error), opts ...StepOption) CheckpointOption {
 	a := &auditor{state: reflect.TypeFor[S](), settings: newStepSettings(opts), bind: func(v value) (func(context.Context) (Finding, error), error) {
 		state, err := decode[S](v)

@@ -151,6 +151,22 @@ func (s *step) lost(ctx context.Context) bool {
 	return s.frame.branch != nil && errors.Is(context.Cause(ctx), errRaceLost) && s.x.ctx.Err() == nil
 }
 
+// evenIfLost calls try. If a lost race cuts that off, it calls it again to replay
+// only, since the branch may have ended first.
+func (s *step) evenIfLost(ctx context.Context, try func(context.Context) error) error {
+	err := try(ctx)
+	if !errors.Is(err, context.Canceled) || !s.lost(ctx) {
+		return err
+	}
+	rest, stop := s.x.outlast(ctx)
+	defer stop()
+	s.peek = true
+	if err = try(rest); errors.Is(err, errUnrecorded) {
+		return ctx.Err()
+	}
+	return err
+}
+
 // shield returns a context for guarded code, which a lost race does not cancel.
 func (s *step) shield(ctx context.Context) (context.Context, func()) {
 	if !s.guarded || s.frame.branch == nil {

@@ -156,11 +156,18 @@ func ask[T any](ctx context.Context, step string, question func(context.Context,
 	return Run(ctx, step, func(ctx context.Context) (T, error) {
 		x := positionOf(ctx).frame.x
 		answer, err := question(ctx, x)
-		if isFenced(err) || errors.Is(err, ErrDamaged) {
+		if err != nil && ctx.Err() == nil && !isAnswer(err) {
 			err = x.halt(err)
 		}
 		return answer, err
 	}, opts...)
+}
+
+// isAnswer reports whether an error is about the question, and so is fit to record.
+func isAnswer(err error) bool {
+	_, obstacle := errors.AsType[*codedError](err)
+	r, _ := errors.AsType[refusedError](err)
+	return obstacle || errors.Is(err, ErrInvalid) || errors.Is(err, ErrNotFound) || r.refusal != nil && r.refusal.Reason == pb.Reason_REASON_WRONG_STATE
 }
 
 // Checkpoints returns what the workflow could be rewound to: its 100 newest

@@ -32,6 +32,9 @@ func (p *position) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, positionKey{}, p)
 }
 
+// outside returns ctx without its workflow.
+func outside(ctx context.Context) context.Context { return (*position)(nil).in(ctx) }
+
 // A frame is one run of the workflow function, a step's body, a Map, a race's branch or a turn.
 // Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
 type frame struct {
@@ -40,6 +43,8 @@ type frame struct {
 	step StepInfo
 	// parent is the ID of that step, or of the Map or race that this is part of.
 	parent string
+	// outer is the frame that a Map, a race or a Loop was called in.
+	outer *frame
 	// branch is the innermost branch of a race that the frame is in, if any.
 	branch *branch
 	// reconciling is set in a Reconcile function, where no step may run.
@@ -57,6 +62,10 @@ type frame struct {
 }
 
 func (f *frame) inBody() bool { return f.step.ID != "" }
+
+// pastItsTurn reports whether the frame is, or is part of, a turn that has returned.
+// It is called with the execution's mutex held.
+func (f *frame) pastItsTurn() bool { return f != nil && (f.returned || f.outer.pastItsTurn()) }
 
 type nameUse struct {
 	count  int

@@ -46,6 +46,13 @@ func (s *step) kind() pb.StepKind {
 // settle returns the step's recorded outcome, or why it has none.
 func (s *step) settle(ctx context.Context) (outcome, error) {
 	o, waited, err := s.pursue(ctx)
+	waits := s.wait != nil || s.asks != nil || s.review != nil
+	if _, left := errors.AsType[leftInTurnError](err); left && waits { // it would take a later turn's signal
+		if ended, _ := s.finish(&ending{withdraw: true}); ended {
+			o, _, err = s.pursue(ctx)
+		}
+		return o, err
+	}
 	if err == nil || ctx.Err() == nil || s.x.ctx.Err() != nil || s.x.halted() != nil || errors.Is(err, errDraining) {
 		return o, err
 	}
@@ -53,7 +60,7 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	// perhaps by taking a signal, and otherwise must not go on waiting. A race
 	// does the same for its losers when it ends.
 	ended := false
-	if !s.lost(ctx) && waited && (s.wait != nil || s.asks != nil || s.review != nil) {
+	if !s.lost(ctx) && waited && waits {
 		ended, _ = s.finish(&ending{withdraw: true})
 	}
 	// Nor may the workflow go on past a dead owner's guarded attempt.

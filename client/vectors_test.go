@@ -29,7 +29,18 @@ type vectorCall struct {
 	AwaitID                           string `json:"await_id"`
 	Branches                          [][]vectorCall
 	Inside                            []vectorCall
-	Items                             [][]vectorCall
+	Items, Turns                      [][]vectorCall
+
+	Checkpoint, Loop, Rewind      string
+	Audit, Checkpoints            bool
+	Memory, Namespace, Key, Value string
+	To                            int64
+	Records                       []vectorRecord
+}
+
+type vectorRecord struct {
+	ID, Kind, Parent string
+	InputSHA256      string `json:"input_sha256"`
 }
 
 func readVectors(t *testing.T) (v vectors) {
@@ -63,10 +74,59 @@ func (f *fixture) playRace(ctx context.Context, c vectorCall) {
 	f.wantHash(c.ID, c.InputSHA256)
 }
 
+func (f *fixture) playMemory(ctx context.Context, c vectorCall) error {
+	switch m := f.Client().Memory(c.Namespace); c.Memory {
+	case "put":
+		return errOf(m.Put(ctx, c.Key, json.RawMessage(c.Value)))
+	case "delete":
+		return errOf(m.Delete(ctx, c.Key))
+	case "revert":
+		return errOf(m.Revert(ctx, c.Key, c.To))
+	case "get":
+		return errOf(m.Get(ctx, c.Key, new(any)))
+	case "list":
+		return errOf(m.List(ctx, c.Key))
+	default:
+		return errOf(m.History(ctx, c.Key))
+	}
+}
+
+func (f *fixture) wantRecords(records []vectorRecord) {
+	claims := map[string]vectorRecord{}
+	for _, e := range f.events() {
+		change := e.GetChange()
+		for _, c := range []*pb.Claim{change.GetStepBegan().GetClaim(), change.GetStepFinished().GetClaim(), change.GetCheckpointSaved().GetClaim()} {
+			if _, seen := claims[c.GetStepId()]; !seen {
+				claims[c.GetStepId()] = vectorRecord{c.GetStepId(), c.GetKind().String(), c.GetParentStepId(), hex.EncodeToString(c.GetInputHash())}
+			}
+		}
+	}
+	for _, want := range records {
+		equal(f.t, "the record", claims[want.ID], want)
+	}
+}
+
 func (f *fixture) play(ctx context.Context, calls []vectorCall) {
 	t := f.t
 	for _, c := range calls {
+		var opts []client.CheckpointOption
+		if c.Audit {
+			opts = append(opts, finding[int](new(counter), pass))
+		}
 		switch {
+		case c.Checkpoint != "":
+			ok(t, errOf(client.Checkpoint(ctx, c.Checkpoint, 0, opts...)))
+		case c.Loop != "":
+			ok(t, errOf(client.Loop(ctx, c.Loop, 0, func(ctx context.Context, n int) (int, bool, error) {
+				f.play(ctx, c.Turns[n])
+				return n + 1, n+1 == len(c.Turns), nil
+			}, opts...)))
+		case c.Rewind != "":
+			wantIs(t, client.Rewind(ctx, c.Rewind, ""), client.ErrNotFound)
+		case c.Checkpoints:
+			ok(t, errOf(client.Checkpoints(ctx)))
+		case c.Memory != "":
+			ok(t, f.playMemory(ctx, c))
 		case c.Scope != "":
 			f.play(client.Scope(ctx, c.Scope), c.Inside)
 		case c.Race != "":
@@ -90,6 +150,7 @@ func (f *fixture) play(ctx context.Context, calls []vectorCall) {
 			ok(t, err)
 			equal(t, "the step's ID", got, c.ID)
 		}
+		f.wantRecords(c.Records)
 	}
 }
 
