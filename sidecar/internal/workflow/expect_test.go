@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -12,17 +13,24 @@ import (
 )
 
 // mismatches checks a reply against words of the form PATH=VALUE. A path is field
-// names and list positions, joined by dots. An enum is written without its prefix,
+// names, list positions and map keys, joined by dots. An enum is written without its prefix,
 // a time as the duration since the story began, a list as its length, and a message
 // as "set" or "unset". A bare PATH is short for PATH=set.
-func mismatches(reply proto.Message, want string) error {
+func (s *story) mismatches(reply proto.Message, want string) error {
 	var errs []error
 	for word := range strings.FieldsSeq(want) {
 		path, value, ok := strings.Cut(word, "=")
 		if !ok {
 			value = "set"
 		}
-		if got := lookUp(reply.ProtoReflect(), path); got != value {
+		got := lookUp(reply.ProtoReflect(), path)
+		if name, ok := strings.CutPrefix(value, "$"); ok {
+			s.names[name] = cmp.Or(s.names[name], got)
+			value = s.names[name]
+		} else if name, ok := strings.CutPrefix(value, "!"); ok && s.names[name] != "" && got != s.names[name] && got != "" {
+			continue
+		}
+		if got != value {
 			errs = append(errs, fmt.Errorf("got %s=%s in %v", path, got, reply))
 		}
 	}
@@ -36,7 +44,9 @@ func lookUp(m protoreflect.Message, path string) string {
 		return "(no such field)"
 	}
 	value := m.Get(field)
-	if field.IsList() {
+	if field.IsMap() {
+		return value.Map().Get(protoreflect.ValueOfString(rest).MapKey()).String()
+	} else if field.IsList() {
 		position, after, _ := strings.Cut(rest, ".")
 		i, err := strconv.Atoi(position)
 		if err != nil || i >= value.List().Len() {

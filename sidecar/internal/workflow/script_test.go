@@ -2,12 +2,14 @@ package workflow
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -32,15 +34,19 @@ import (
 //	ready => yes|no              whether a worker would be offered the workflow
 //	restart                      the sidecar dies, and forgets what is not journaled
 //	disk full|free
+//	damage STEP                  the outcome of a step can no longer be read
+//	in ID                        the lines that follow are about another workflow
 //	events [=> KIND...]          the events since the last such line
 //	replayable => STEP...        the steps that ReadOutcomes would return
 //
 // WHO keeps the lease that OpenWorkflow gave it, and its requests carry that. A
 // call must succeed unless WANT is "refused REASON", which a part of the message
-// may follow. For the rest of WANT see [mismatches]. The approval_id "#2" stands for
-// the second approval that was opened.
+// may follow. For the rest of WANT see [story.mismatches]. The approval_id "#2" stands for
+// the workflow's second approval, and blob:WORD for a blob whose digest is made of WORD.
+// A value of the form $NAME is whatever the story first finds there, and !NAME any other.
 //
 // An RPC needs nothing here if its rule is a method of [Tx] by the same name.
+// The rest are in [story.serve].
 // After every line, the entries must be those that a replay of the events gives.
 func TestScripts(t *testing.T) {
 	paths, err := filepath.Glob("testdata/*.txt")
@@ -70,21 +76,37 @@ func TestScripts(t *testing.T) {
 
 var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-// A story does the engine's part for one workflow.
-type story struct {
-	store  *memory
-	state  *State
-	now    time.Time
-	leases map[string]Lease
-	opens  byte
+// A record is one workflow or namespace.
+type record struct {
+	store *memory
+	state *State
 	// told is how many events the script has been shown.
 	told int
 	// earlierSteps is how many steps the workflow is taken to have that no event names.
 	earlierSteps uint32
 }
 
+// A story does the engine's part.
+type story struct {
+	*record
+	records map[string]*record
+	now     time.Time
+	leases  map[string]Lease
+	opens   byte
+	names   map[string]string
+}
+
 func newStory() *story {
-	return &story{store: newMemory(), state: &State{ID: "order"}, now: start, leases: map[string]Lease{}}
+	s := &story{records: map[string]*record{}, now: start, leases: map[string]Lease{}, names: map[string]string{}}
+	s.record = s.find("order")
+	return s
+}
+
+func (s *story) find(id string) *record {
+	if s.records[id] == nil {
+		s.records[id] = &record{store: newMemory(), state: &State{ID: id}}
+	}
+	return s.records[id]
 }
 
 func (s *story) play(line string) error {
@@ -121,6 +143,12 @@ func (s *story) play(line string) error {
 		return s.restart()
 	case "disk":
 		s.store.full = rest == "full"
+		return nil
+	case "damage":
+		s.store.damaged[s.state.Begin(s.store, s.now, "").step(rest).GetPayloadSequence()] = true
+		return nil
+	case "in":
+		s.record = s.find(rest)
 		return nil
 	case "events":
 		for _, e := range s.store.events[s.told:] {
@@ -189,31 +217,51 @@ func (s *story) restart() (err error) {
 	return err
 }
 
-// decide runs a rule, commits what it decided, and checks it against a replay.
-func (s *story) decide(rule func(*Tx)) error {
-	tx := s.state.Begin(s.store, s.now, "script")
-	if rule(tx); tx.Err() != nil {
-		return tx.Err()
+func (s *story) decide(rule func(*Tx)) error { return s.decideOn(s.record, rule) }
+
+// decideOn runs a rule, and commits what it decided, in a namespace too if it joined one.
+func (s *story) decideOn(r *record, rule func(*Tx)) error {
+	txs := map[*record]*Tx{r: r.state.Begin(r.store, s.now, "script")}
+	r.store.join = func(name string) *Tx {
+		ns := s.find(NamespaceID(name))
+		txs[ns] = ns.state.Begin(ns.store, s.now, "script")
+		return txs[ns]
 	}
+	rule(txs[r])
+	var errs []error
+	for r, tx := range txs {
+		errs = append(errs, tx.Err(), r.commit(tx))
+	}
+	return errors.Join(errs...)
+}
+
+// commit stores a decision, and checks it against a replay.
+func (r *record) commit(tx *Tx) error {
 	if tx.Dropped() {
-		s.told = 0
+		r.told = 0
 	}
-	s.store.commit(tx)
+	r.store.commit(tx)
 
 	rebuilt := newMemory()
-	replay := (&State{ID: s.state.ID}).Begin(rebuilt, s.now, "")
-	for _, e := range s.store.events {
+	replay := (&State{ID: r.state.ID}).Begin(rebuilt, tx.now, "")
+	for _, e := range r.store.events {
 		e.Change = proto.CloneOf(e.Change)
 		replay.Apply(e)
 	}
-	if s.earlierSteps > 0 {
-		replay.record.Steps += s.earlierSteps
+	if r.earlierSteps > 0 {
+		replay.record.Steps += r.earlierSteps
 	}
 	rebuilt.write(replay.Writes())
-	if !maps.EqualFunc(s.store.entries, rebuilt.entries, bytes.Equal) || !maps.EqualFunc(s.store.index, rebuilt.index, bytes.Equal) {
-		return fmt.Errorf("stored %q %q\nreplay %q %q", s.store.entries, s.store.index, rebuilt.entries, rebuilt.index)
+	if !maps.EqualFunc(r.store.entries, rebuilt.entries, bytes.Equal) || !maps.EqualFunc(r.store.index, rebuilt.index, bytes.Equal) {
+		return fmt.Errorf("stored %q %q\nreplay %q %q", r.store.entries, r.store.index, rebuilt.entries, rebuilt.index)
 	}
 	return nil
+}
+
+var blobWord = regexp.MustCompile(`blob:\w+`)
+
+func spellBlob(word string) string {
+	return fmt.Sprintf(`blob{sha256:"%s"}`, strings.Repeat(strings.TrimPrefix(word, "blob:"), sha256.Size)[:sha256.Size])
 }
 
 func (s *story) call(who, text, want string) error {
@@ -223,11 +271,18 @@ func (s *story) call(who, text, want string) error {
 		return fmt.Errorf("%s: %w", rpc, err)
 	}
 	request := kind.New().Interface()
-	if err := prototext.Unmarshal([]byte(text), request); err != nil {
+	if err := prototext.Unmarshal([]byte(blobWord.ReplaceAllStringFunc(text, spellBlob)), request); err != nil {
 		return err
 	}
 	if decision, ok := request.(*pb.DecideApprovalRequest); ok {
 		decision.ApprovalId = s.approvalID(decision.GetApprovalId())
+	}
+
+	if reply, err := s.serve(who, request); !errors.Is(err, errors.ErrUnsupported) {
+		if err != nil || strings.HasPrefix(want, "refused ") {
+			return checkRefusal(err, want)
+		}
+		return s.mismatches(reply, want)
 	}
 
 	var out []reflect.Value
@@ -251,7 +306,7 @@ func (s *story) call(who, text, want string) error {
 		}
 	}
 	if reply, ok := out[0].Interface().(proto.Message); ok {
-		return mismatches(reply, want)
+		return s.mismatches(reply, want)
 	} else if got := fmt.Sprint(out[0]); got != want {
 		return fmt.Errorf("got %s", got)
 	}

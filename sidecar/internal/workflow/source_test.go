@@ -18,9 +18,17 @@ type memory struct {
 	events         []Event
 	entries, index map[string][]byte
 	full           bool
+	// damaged holds the events whose payload cannot be read.
+	damaged map[uint64]bool
+	// join begins a decision on a namespace.
+	join func(name string) *Tx
 }
 
-func newMemory() *memory { return &memory{entries: map[string][]byte{}, index: map[string][]byte{}} }
+var errDamaged = errors.New("a payload is damaged")
+
+func newMemory() *memory {
+	return &memory{entries: map[string][]byte{}, index: map[string][]byte{}, damaged: map[uint64]bool{}}
+}
 
 func (m *memory) commit(tx *Tx) {
 	if tx.Dropped() {
@@ -92,9 +100,16 @@ func (m *memory) Changes(first, last uint64) iter.Seq2[Event, error] {
 }
 
 func (m *memory) Read(sequence uint64) ([]byte, error) {
-	return m.events[sequence-1].Payload.Bytes, nil
+	return m.events[sequence-1].Payload.Bytes, m.Check(sequence)
 }
-func (m *memory) Check(uint64) error            { return nil }
-func (m *memory) IsDamage(error) bool           { return false }
-func (m *memory) Reserve(int)                   {}
-func (m *memory) Namespace(string) (*Tx, error) { return nil, errors.ErrUnsupported }
+
+func (m *memory) Check(sequence uint64) error {
+	if m.damaged[sequence] {
+		return errDamaged
+	}
+	return nil
+}
+
+func (m *memory) IsDamage(err error) bool            { return errors.Is(err, errDamaged) }
+func (m *memory) Reserve(int)                        {}
+func (m *memory) Namespace(name string) (*Tx, error) { return m.join(name), nil }
