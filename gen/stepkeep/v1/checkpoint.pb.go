@@ -422,7 +422,9 @@ type SaveCheckpointRequest struct {
 	// Without a lease: also completes the workflow, with the state as its result.
 	Complete bool `protobuf:"varint,16,opt,name=complete,proto3" json:"complete,omitempty"`
 	// Without a lease, a random string. A resend with the same one saves nothing.
-	RequestId     string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// An audit is to follow, so the ledger does not trust it until it is verified.
+	Audited       bool `protobuf:"varint,18,opt,name=audited,proto3" json:"audited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -576,10 +578,18 @@ func (x *SaveCheckpointRequest) GetRequestId() string {
 	return ""
 }
 
+func (x *SaveCheckpointRequest) GetAudited() bool {
+	if x != nil {
+		return x.Audited
+	}
+	return false
+}
+
 // The reply to SaveCheckpoint.
 type SaveCheckpointResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The checkpoint, less its evidence and the reason of its audit.
+	// The checkpoint, less its evidence and the reason of its audit. If it has
+	// damage, notes may be missing.
 	Checkpoint *Checkpoint `protobuf:"bytes,1,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// The notes of the last 100 rewinds to it, oldest first.
 	Notes []string `protobuf:"bytes,2,rep,name=notes,proto3" json:"notes,omitempty"`
@@ -743,7 +753,7 @@ type LoadCheckpointResponse struct {
 	// The state, exactly as it was saved.
 	State *Value `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
 	// The first 100 of the newer ones that were passed over, newest first and less
-	// their evidence.
+	// their evidence and snapshots.
 	Skipped []*Checkpoint `protobuf:"bytes,3,rep,name=skipped,proto3" json:"skipped,omitempty"`
 	// The first 100 steps that may or may not have had their effect.
 	UncertainSteps []*Step `protobuf:"bytes,4,rep,name=uncertain_steps,json=uncertainSteps,proto3" json:"uncertain_steps,omitempty"`
@@ -1131,7 +1141,7 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\x04Turn\x12\x17\n" +
 	"\aloop_id\x18\x01 \x01(\tR\x06loopId\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x12\n" +
-	"\x04last\x18\x03 \x01(\bR\x04last\"\xda\x05\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"\xf4\x05\n" +
 	"\x15SaveCheckpointRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x1f\n" +
 	"\vworkflow_id\x18\x02 \x01(\tR\n" +
@@ -1152,7 +1162,8 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\tif_newest\x18\x0f \x01(\rH\x00R\bifNewest\x88\x01\x01\x12\x1a\n" +
 	"\bcomplete\x18\x10 \x01(\bR\bcomplete\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x11 \x01(\tR\trequestId\x1a;\n" +
+	"request_id\x18\x11 \x01(\tR\trequestId\x12\x18\n" +
+	"\aaudited\x18\x12 \x01(\bR\aaudited\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +

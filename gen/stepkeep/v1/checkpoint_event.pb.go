@@ -45,7 +45,9 @@ type CheckpointSaved struct {
 	// The request that saved it.
 	RequestId string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// In a fork, when the original saved it.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,10,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Whether an audit is to follow.
+	Audited       bool `protobuf:"varint,11,opt,name=audited,proto3" json:"audited,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -148,6 +150,13 @@ func (x *CheckpointSaved) GetCreateTime() *timestamppb.Timestamp {
 		return x.CreateTime
 	}
 	return nil
+}
+
+func (x *CheckpointSaved) GetAudited() bool {
+	if x != nil {
+		return x.Audited
+	}
+	return false
 }
 
 // An environment was saved. The payload is its SnapshotData.
@@ -425,7 +434,9 @@ type StepsSetAside struct {
 	// The steps.
 	StepIds []string `protobuf:"bytes,1,rep,name=step_ids,json=stepIds,proto3" json:"step_ids,omitempty"`
 	// Approvals that they had.
-	ApprovalIds   []string `protobuf:"bytes,2,rep,name=approval_ids,json=approvalIds,proto3" json:"approval_ids,omitempty"`
+	ApprovalIds []string `protobuf:"bytes,2,rep,name=approval_ids,json=approvalIds,proto3" json:"approval_ids,omitempty"`
+	// Whether the signals that they took stay taken, since a kept effect has acted on them.
+	SignalsStay   bool `protobuf:"varint,3,opt,name=signals_stay,json=signalsStay,proto3" json:"signals_stay,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,6 +485,13 @@ func (x *StepsSetAside) GetApprovalIds() []string {
 	return nil
 }
 
+func (x *StepsSetAside) GetSignalsStay() bool {
+	if x != nil {
+		return x.SignalsStay
+	}
+	return false
+}
+
 // A rewind or a fork kept an effect. The payload is its outcome.
 type EffectKept struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -482,7 +500,11 @@ type EffectKept struct {
 	// The child that it started, if it did.
 	ChildWorkflowId string `protobuf:"bytes,2,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
 	// The review that its result has yet to pass, if there is one.
-	Review        *ApprovalTerms `protobuf:"bytes,3,opt,name=review,proto3" json:"review,omitempty"`
+	Review *ApprovalTerms `protobuf:"bytes,3,opt,name=review,proto3" json:"review,omitempty"`
+	// If it was nested in a kept step that may run again, that step's idempotency key.
+	WithinKey string `protobuf:"bytes,4,opt,name=within_key,json=withinKey,proto3" json:"within_key,omitempty"`
+	// What then follows that step's ID in its own.
+	RelativeId    string `protobuf:"bytes,5,opt,name=relative_id,json=relativeId,proto3" json:"relative_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -538,6 +560,66 @@ func (x *EffectKept) GetReview() *ApprovalTerms {
 	return nil
 }
 
+func (x *EffectKept) GetWithinKey() string {
+	if x != nil {
+		return x.WithinKey
+	}
+	return ""
+}
+
+func (x *EffectKept) GetRelativeId() string {
+	if x != nil {
+		return x.RelativeId
+	}
+	return ""
+}
+
+// A kept effect that no step had met is to be redone after all.
+type EffectDropped struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The event that kept it.
+	KeptSequence  uint64 `protobuf:"varint,1,opt,name=kept_sequence,json=keptSequence,proto3" json:"kept_sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EffectDropped) Reset() {
+	*x = EffectDropped{}
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EffectDropped) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EffectDropped) ProtoMessage() {}
+
+func (x *EffectDropped) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EffectDropped.ProtoReflect.Descriptor instead.
+func (*EffectDropped) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *EffectDropped) GetKeptSequence() uint64 {
+	if x != nil {
+		return x.KeptSequence
+	}
+	return 0
+}
+
 // A step met a kept effect, which answers it unless it is blocked.
 type EffectMet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -545,17 +627,15 @@ type EffectMet struct {
 	Claim *Claim `protobuf:"bytes,1,opt,name=claim,proto3" json:"claim,omitempty"`
 	// The event that kept the effect.
 	KeptSequence uint64 `protobuf:"varint,2,opt,name=kept_sequence,json=keptSequence,proto3" json:"kept_sequence,omitempty"`
-	// The child that the effect started, if it did.
-	ChildWorkflowId string `protobuf:"bytes,3,opt,name=child_workflow_id,json=childWorkflowId,proto3" json:"child_workflow_id,omitempty"`
 	// Whether that effect has no input hash, so that the step waits for an operator.
-	Blocked       bool `protobuf:"varint,4,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	Blocked       bool `protobuf:"varint,3,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *EffectMet) Reset() {
 	*x = EffectMet{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -567,7 +647,7 @@ func (x *EffectMet) String() string {
 func (*EffectMet) ProtoMessage() {}
 
 func (x *EffectMet) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -580,7 +660,7 @@ func (x *EffectMet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EffectMet.ProtoReflect.Descriptor instead.
 func (*EffectMet) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *EffectMet) GetClaim() *Claim {
@@ -595,13 +675,6 @@ func (x *EffectMet) GetKeptSequence() uint64 {
 		return x.KeptSequence
 	}
 	return 0
-}
-
-func (x *EffectMet) GetChildWorkflowId() string {
-	if x != nil {
-		return x.ChildWorkflowId
-	}
-	return ""
 }
 
 func (x *EffectMet) GetBlocked() bool {
@@ -622,7 +695,7 @@ type NoteLeft struct {
 
 func (x *NoteLeft) Reset() {
 	*x = NoteLeft{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -634,7 +707,7 @@ func (x *NoteLeft) String() string {
 func (*NoteLeft) ProtoMessage() {}
 
 func (x *NoteLeft) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -647,7 +720,7 @@ func (x *NoteLeft) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NoteLeft.ProtoReflect.Descriptor instead.
 func (*NoteLeft) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *NoteLeft) GetCheckpoint() uint32 {
@@ -672,7 +745,7 @@ type Rewound struct {
 
 func (x *Rewound) Reset() {
 	*x = Rewound{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -684,7 +757,7 @@ func (x *Rewound) String() string {
 func (*Rewound) ProtoMessage() {}
 
 func (x *Rewound) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -697,7 +770,7 @@ func (x *Rewound) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Rewound.ProtoReflect.Descriptor instead.
 func (*Rewound) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Rewound) GetCheckpoint() uint32 {
@@ -721,7 +794,8 @@ func (x *Rewound) GetRequestId() string {
 	return ""
 }
 
-// Environments are to be restored. This replaces a restore that is not complete.
+// Environments are to be restored. This replaces a restore that is not complete,
+// and with none pending it only gives that one up.
 type RestoreOpened struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The restore.
@@ -734,7 +808,7 @@ type RestoreOpened struct {
 
 func (x *RestoreOpened) Reset() {
 	*x = RestoreOpened{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -746,7 +820,7 @@ func (x *RestoreOpened) String() string {
 func (*RestoreOpened) ProtoMessage() {}
 
 func (x *RestoreOpened) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -759,7 +833,7 @@ func (x *RestoreOpened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RestoreOpened.ProtoReflect.Descriptor instead.
 func (*RestoreOpened) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *RestoreOpened) GetRestore() *Restore {
@@ -789,7 +863,7 @@ type EnvironmentRestored struct {
 
 func (x *EnvironmentRestored) Reset() {
 	*x = EnvironmentRestored{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -801,7 +875,7 @@ func (x *EnvironmentRestored) String() string {
 func (*EnvironmentRestored) ProtoMessage() {}
 
 func (x *EnvironmentRestored) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -814,7 +888,7 @@ func (x *EnvironmentRestored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvironmentRestored.ProtoReflect.Descriptor instead.
 func (*EnvironmentRestored) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *EnvironmentRestored) GetRestore() uint32 {
@@ -848,7 +922,7 @@ type Origin struct {
 
 func (x *Origin) Reset() {
 	*x = Origin{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -860,7 +934,7 @@ func (x *Origin) String() string {
 func (*Origin) ProtoMessage() {}
 
 func (x *Origin) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -873,7 +947,7 @@ func (x *Origin) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Origin.ProtoReflect.Descriptor instead.
 func (*Origin) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Origin) GetWorkflowId() string {
@@ -917,7 +991,7 @@ type ForkCopied struct {
 
 func (x *ForkCopied) Reset() {
 	*x = ForkCopied{}
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -929,7 +1003,7 @@ func (x *ForkCopied) String() string {
 func (*ForkCopied) ProtoMessage() {}
 
 func (x *ForkCopied) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_checkpoint_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -942,7 +1016,7 @@ func (x *ForkCopied) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ForkCopied.ProtoReflect.Descriptor instead.
 func (*ForkCopied) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ForkCopied) GetThroughSequence() uint64 {
@@ -963,7 +1037,7 @@ var File_stepkeep_v1_checkpoint_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"\n" +
-	"\"stepkeep/v1/checkpoint_event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\"\x96\x03\n" +
+	"\"stepkeep/v1/checkpoint_event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\"\xb0\x03\n" +
 	"\x0fCheckpointSaved\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x1e\n" +
 	"\n" +
@@ -979,7 +1053,8 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"request_id\x18\t \x01(\tR\trequestId\x12;\n" +
 	"\vcreate_time\x18\n" +
 	" \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"\x98\x01\n" +
+	"createTime\x12\x18\n" +
+	"\aaudited\x18\v \x01(\bR\aaudited\"\x98\x01\n" +
 	"\rSnapshotTaken\x12 \n" +
 	"\venvironment\x18\x01 \x01(\tR\venvironment\x12\x1c\n" +
 	"\tdirectory\x18\x02 \x01(\fR\tdirectory\x12 \n" +
@@ -1006,20 +1081,26 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"audit_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\tauditTime\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\a \x01(\tR\trequestId\x12\x17\n" +
-	"\astep_id\x18\b \x01(\tR\x06stepId\"M\n" +
+	"\astep_id\x18\b \x01(\tR\x06stepId\"p\n" +
 	"\rStepsSetAside\x12\x19\n" +
 	"\bstep_ids\x18\x01 \x03(\tR\astepIds\x12!\n" +
-	"\fapproval_ids\x18\x02 \x03(\tR\vapprovalIds\"\x96\x01\n" +
+	"\fapproval_ids\x18\x02 \x03(\tR\vapprovalIds\x12!\n" +
+	"\fsignals_stay\x18\x03 \x01(\bR\vsignalsStay\"\xd6\x01\n" +
 	"\n" +
 	"EffectKept\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12*\n" +
 	"\x11child_workflow_id\x18\x02 \x01(\tR\x0fchildWorkflowId\x122\n" +
-	"\x06review\x18\x03 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\"\xa0\x01\n" +
+	"\x06review\x18\x03 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\x12\x1d\n" +
+	"\n" +
+	"within_key\x18\x04 \x01(\tR\twithinKey\x12\x1f\n" +
+	"\vrelative_id\x18\x05 \x01(\tR\n" +
+	"relativeId\"4\n" +
+	"\rEffectDropped\x12#\n" +
+	"\rkept_sequence\x18\x01 \x01(\x04R\fkeptSequence\"t\n" +
 	"\tEffectMet\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12#\n" +
-	"\rkept_sequence\x18\x02 \x01(\x04R\fkeptSequence\x12*\n" +
-	"\x11child_workflow_id\x18\x03 \x01(\tR\x0fchildWorkflowId\x12\x18\n" +
-	"\ablocked\x18\x04 \x01(\bR\ablocked\"*\n" +
+	"\rkept_sequence\x18\x02 \x01(\x04R\fkeptSequence\x12\x18\n" +
+	"\ablocked\x18\x03 \x01(\bR\ablocked\"*\n" +
 	"\bNoteLeft\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\rR\n" +
@@ -1065,7 +1146,7 @@ func file_stepkeep_v1_checkpoint_event_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_checkpoint_event_proto_rawDescData
 }
 
-var file_stepkeep_v1_checkpoint_event_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_stepkeep_v1_checkpoint_event_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_stepkeep_v1_checkpoint_event_proto_goTypes = []any{
 	(*CheckpointSaved)(nil),       // 0: stepkeep.v1.CheckpointSaved
 	(*SnapshotTaken)(nil),         // 1: stepkeep.v1.SnapshotTaken
@@ -1073,30 +1154,31 @@ var file_stepkeep_v1_checkpoint_event_proto_goTypes = []any{
 	(*CheckpointAudited)(nil),     // 3: stepkeep.v1.CheckpointAudited
 	(*StepsSetAside)(nil),         // 4: stepkeep.v1.StepsSetAside
 	(*EffectKept)(nil),            // 5: stepkeep.v1.EffectKept
-	(*EffectMet)(nil),             // 6: stepkeep.v1.EffectMet
-	(*NoteLeft)(nil),              // 7: stepkeep.v1.NoteLeft
-	(*Rewound)(nil),               // 8: stepkeep.v1.Rewound
-	(*RestoreOpened)(nil),         // 9: stepkeep.v1.RestoreOpened
-	(*EnvironmentRestored)(nil),   // 10: stepkeep.v1.EnvironmentRestored
-	(*Origin)(nil),                // 11: stepkeep.v1.Origin
-	(*ForkCopied)(nil),            // 12: stepkeep.v1.ForkCopied
-	(*Claim)(nil),                 // 13: stepkeep.v1.Claim
-	(*durationpb.Duration)(nil),   // 14: google.protobuf.Duration
-	(*Turn)(nil),                  // 15: stepkeep.v1.Turn
-	(*timestamppb.Timestamp)(nil), // 16: google.protobuf.Timestamp
-	(*ApprovalTerms)(nil),         // 17: stepkeep.v1.ApprovalTerms
-	(*Restore)(nil),               // 18: stepkeep.v1.Restore
+	(*EffectDropped)(nil),         // 6: stepkeep.v1.EffectDropped
+	(*EffectMet)(nil),             // 7: stepkeep.v1.EffectMet
+	(*NoteLeft)(nil),              // 8: stepkeep.v1.NoteLeft
+	(*Rewound)(nil),               // 9: stepkeep.v1.Rewound
+	(*RestoreOpened)(nil),         // 10: stepkeep.v1.RestoreOpened
+	(*EnvironmentRestored)(nil),   // 11: stepkeep.v1.EnvironmentRestored
+	(*Origin)(nil),                // 12: stepkeep.v1.Origin
+	(*ForkCopied)(nil),            // 13: stepkeep.v1.ForkCopied
+	(*Claim)(nil),                 // 14: stepkeep.v1.Claim
+	(*durationpb.Duration)(nil),   // 15: google.protobuf.Duration
+	(*Turn)(nil),                  // 16: stepkeep.v1.Turn
+	(*timestamppb.Timestamp)(nil), // 17: google.protobuf.Timestamp
+	(*ApprovalTerms)(nil),         // 18: stepkeep.v1.ApprovalTerms
+	(*Restore)(nil),               // 19: stepkeep.v1.Restore
 }
 var file_stepkeep_v1_checkpoint_event_proto_depIdxs = []int32{
-	13, // 0: stepkeep.v1.CheckpointSaved.claim:type_name -> stepkeep.v1.Claim
-	14, // 1: stepkeep.v1.CheckpointSaved.valid_for:type_name -> google.protobuf.Duration
-	15, // 2: stepkeep.v1.CheckpointSaved.turn:type_name -> stepkeep.v1.Turn
-	16, // 3: stepkeep.v1.CheckpointSaved.create_time:type_name -> google.protobuf.Timestamp
-	16, // 4: stepkeep.v1.CheckpointAudited.audit_time:type_name -> google.protobuf.Timestamp
-	13, // 5: stepkeep.v1.EffectKept.claim:type_name -> stepkeep.v1.Claim
-	17, // 6: stepkeep.v1.EffectKept.review:type_name -> stepkeep.v1.ApprovalTerms
-	13, // 7: stepkeep.v1.EffectMet.claim:type_name -> stepkeep.v1.Claim
-	18, // 8: stepkeep.v1.RestoreOpened.restore:type_name -> stepkeep.v1.Restore
+	14, // 0: stepkeep.v1.CheckpointSaved.claim:type_name -> stepkeep.v1.Claim
+	15, // 1: stepkeep.v1.CheckpointSaved.valid_for:type_name -> google.protobuf.Duration
+	16, // 2: stepkeep.v1.CheckpointSaved.turn:type_name -> stepkeep.v1.Turn
+	17, // 3: stepkeep.v1.CheckpointSaved.create_time:type_name -> google.protobuf.Timestamp
+	17, // 4: stepkeep.v1.CheckpointAudited.audit_time:type_name -> google.protobuf.Timestamp
+	14, // 5: stepkeep.v1.EffectKept.claim:type_name -> stepkeep.v1.Claim
+	18, // 6: stepkeep.v1.EffectKept.review:type_name -> stepkeep.v1.ApprovalTerms
+	14, // 7: stepkeep.v1.EffectMet.claim:type_name -> stepkeep.v1.Claim
+	19, // 8: stepkeep.v1.RestoreOpened.restore:type_name -> stepkeep.v1.Restore
 	9,  // [9:9] is the sub-list for method output_type
 	9,  // [9:9] is the sub-list for method input_type
 	9,  // [9:9] is the sub-list for extension type_name
@@ -1123,7 +1205,7 @@ func file_stepkeep_v1_checkpoint_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_checkpoint_event_proto_rawDesc), len(file_stepkeep_v1_checkpoint_event_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

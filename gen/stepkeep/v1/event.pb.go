@@ -385,6 +385,7 @@ type Change struct {
 	//	*Change_WriteStaged
 	//	*Change_MemoryWritten
 	//	*Change_GovernanceSet
+	//	*Change_EffectDropped
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -796,6 +797,15 @@ func (x *Change) GetGovernanceSet() *GovernanceSet {
 	return nil
 }
 
+func (x *Change) GetEffectDropped() *EffectDropped {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EffectDropped); ok {
+			return x.EffectDropped
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -1005,6 +1015,11 @@ type Change_GovernanceSet struct {
 	GovernanceSet *GovernanceSet `protobuf:"bytes,42,opt,name=governance_set,json=governanceSet,proto3,oneof"`
 }
 
+type Change_EffectDropped struct {
+	// A kept effect was dropped.
+	EffectDropped *EffectDropped `protobuf:"bytes,43,opt,name=effect_dropped,json=effectDropped,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -1086,6 +1101,8 @@ func (*Change_WriteStaged) isChange_Kind() {}
 func (*Change_MemoryWritten) isChange_Kind() {}
 
 func (*Change_GovernanceSet) isChange_Kind() {}
+
+func (*Change_EffectDropped) isChange_Kind() {}
 
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
@@ -1486,7 +1503,9 @@ type StepFinished struct {
 	// Whether it is the record of a race, which has no body.
 	Race bool `protobuf:"varint,6,opt,name=race,proto3" json:"race,omitempty"`
 	// How long its body took, unless that is unknown or part of another body's time.
-	TookNanos     int64 `protobuf:"varint,7,opt,name=took_nanos,json=tookNanos,proto3" json:"took_nanos,omitempty"`
+	TookNanos int64 `protobuf:"varint,7,opt,name=took_nanos,json=tookNanos,proto3" json:"took_nanos,omitempty"`
+	// In a fork, the name of the signal that the original took, which is the payload.
+	CopiedSignal  string `protobuf:"bytes,8,opt,name=copied_signal,json=copiedSignal,proto3" json:"copied_signal,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1568,6 +1587,13 @@ func (x *StepFinished) GetTookNanos() int64 {
 		return x.TookNanos
 	}
 	return 0
+}
+
+func (x *StepFinished) GetCopiedSignal() string {
+	if x != nil {
+		return x.CopiedSignal
+	}
+	return ""
 }
 
 // An attempt ended with no outcome. Any payload says why.
@@ -1740,7 +1766,9 @@ type LateOutcome struct {
 	// The step.
 	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	// The attempt that the owner had begun.
-	Attempt       uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// The generation in which the step first began.
+	Generation    uint32 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1789,6 +1817,13 @@ func (x *LateOutcome) GetAttempt() uint32 {
 	return 0
 }
 
+func (x *LateOutcome) GetGeneration() uint32 {
+	if x != nil {
+		return x.Generation
+	}
+	return 0
+}
+
 // An operator asked for a pause.
 type PauseRequested struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1831,7 +1866,8 @@ type WorkflowResumed struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The request that did it.
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
-	// Whether an operator let it go on without an environment that is missing.
+	// Whether an operator let it go on without an environment that is missing, or as
+	// a fork in its original's directory.
 	Excused       bool `protobuf:"varint,2,opt,name=excused,proto3" json:"excused,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2961,7 +2997,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\x9d\x15\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xe2\x15\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -3010,7 +3046,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"forkCopied\x12=\n" +
 	"\fwrite_staged\x18( \x01(\v2\x18.stepkeep.v1.WriteStagedH\x00R\vwriteStaged\x12C\n" +
 	"\x0ememory_written\x18) \x01(\v2\x1a.stepkeep.v1.MemoryWrittenH\x00R\rmemoryWritten\x12C\n" +
-	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSetB\x06\n" +
+	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSet\x12C\n" +
+	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDroppedB\x06\n" +
 	"\x04kind\"\xb3\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -3047,7 +3084,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\x8a\x02\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\xaf\x02\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -3059,7 +3096,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0fsignal_sequence\x18\x05 \x01(\x04R\x0esignalSequence\x12\x12\n" +
 	"\x04race\x18\x06 \x01(\bR\x04race\x12\x1d\n" +
 	"\n" +
-	"took_nanos\x18\a \x01(\x03R\ttookNanos\"\x93\x01\n" +
+	"took_nanos\x18\a \x01(\x03R\ttookNanos\x12#\n" +
+	"\rcopied_signal\x18\b \x01(\tR\fcopiedSignal\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
@@ -3074,10 +3112,13 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12(\n" +
-	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\"@\n" +
+	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\"`\n" +
 	"\vLateOutcome\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
-	"\aattempt\x18\x02 \x01(\rR\aattempt\"\x10\n" +
+	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1e\n" +
+	"\n" +
+	"generation\x18\x03 \x01(\rR\n" +
+	"generation\"\x10\n" +
 	"\x0ePauseRequested\"J\n" +
 	"\x0fWorkflowResumed\x12\x1d\n" +
 	"\n" +
@@ -3260,12 +3301,13 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*WriteStaged)(nil),           // 50: stepkeep.v1.WriteStaged
 	(*MemoryWritten)(nil),         // 51: stepkeep.v1.MemoryWritten
 	(*GovernanceSet)(nil),         // 52: stepkeep.v1.GovernanceSet
-	(*Origin)(nil),                // 53: stepkeep.v1.Origin
-	(*durationpb.Duration)(nil),   // 54: google.protobuf.Duration
-	(*Claim)(nil),                 // 55: stepkeep.v1.Claim
-	(WorkflowState)(0),            // 56: stepkeep.v1.WorkflowState
-	(ApprovalKind)(0),             // 57: stepkeep.v1.ApprovalKind
-	(ApprovalState)(0),            // 58: stepkeep.v1.ApprovalState
+	(*EffectDropped)(nil),         // 53: stepkeep.v1.EffectDropped
+	(*Origin)(nil),                // 54: stepkeep.v1.Origin
+	(*durationpb.Duration)(nil),   // 55: google.protobuf.Duration
+	(*Claim)(nil),                 // 56: stepkeep.v1.Claim
+	(WorkflowState)(0),            // 57: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 58: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 59: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	34, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -3312,35 +3354,36 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	50, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
 	51, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
 	52, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
-	31, // 44: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	34, // 45: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
-	17, // 46: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
-	53, // 47: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
-	54, // 48: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	1,  // 49: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	55, // 50: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	34, // 51: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	55, // 52: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	34, // 53: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 54: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	55, // 55: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
-	56, // 56: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	55, // 57: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	34, // 58: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	20, // 59: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	21, // 60: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	57, // 61: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	54, // 62: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	32, // 63: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	33, // 64: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	58, // 65: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	56, // 66: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	34, // 67: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	68, // [68:68] is the sub-list for method output_type
-	68, // [68:68] is the sub-list for method input_type
-	68, // [68:68] is the sub-list for extension type_name
-	68, // [68:68] is the sub-list for extension extendee
-	0,  // [0:68] is the sub-list for field type_name
+	53, // 44: stepkeep.v1.Change.effect_dropped:type_name -> stepkeep.v1.EffectDropped
+	31, // 45: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	34, // 46: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	17, // 47: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	54, // 48: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
+	55, // 49: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	1,  // 50: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	56, // 51: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	34, // 52: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	56, // 53: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	34, // 54: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 55: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	56, // 56: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	57, // 57: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	56, // 58: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	34, // 59: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	20, // 60: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	21, // 61: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	58, // 62: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	55, // 63: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	32, // 64: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	33, // 65: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	59, // 66: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	57, // 67: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	34, // 68: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	69, // [69:69] is the sub-list for method output_type
+	69, // [69:69] is the sub-list for method input_type
+	69, // [69:69] is the sub-list for extension type_name
+	69, // [69:69] is the sub-list for extension extendee
+	0,  // [0:69] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -3396,6 +3439,7 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_WriteStaged)(nil),
 		(*Change_MemoryWritten)(nil),
 		(*Change_GovernanceSet)(nil),
+		(*Change_EffectDropped)(nil),
 	}
 	file_stepkeep_v1_event_proto_msgTypes[16].OneofWrappers = []any{
 		(*StepWaiting_Signal)(nil),

@@ -138,7 +138,8 @@ func (x *GetLedgerRequest) GetWorkflowId() string {
 }
 
 // The ledger: what whoever takes up a workflow needs to know, as of one moment.
-// Evidence and reasons are cut to 200 bytes each. ListCheckpoints has them whole.
+// Evidence and reasons are cut to 200 bytes each, and past 2 MiB the oldest
+// checkpoints lose their evidence and snapshots. ListCheckpoints has them whole.
 type GetLedgerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The summary, with the progress.
@@ -149,7 +150,8 @@ type GetLedgerResponse struct {
 	// and then those that are only planned.
 	Checkpoints []*Checkpoint `protobuf:"bytes,3,rep,name=checkpoints,proto3" json:"checkpoints,omitempty"`
 	// The newest one that is whole, fresh and not rejected, and verified if the
-	// plan has it or its own audit has begun. Unset if the last 1,000 have none.
+	// plan has it or it was saved as audited. Turn 0 of a loop claims no work, and
+	// needs no audit. Unset if the last 1,000 have none.
 	Trusted *Checkpoint `protobuf:"bytes,4,opt,name=trusted,proto3" json:"trusted,omitempty"`
 	// The first 100 steps that may or may not have had their effect.
 	UncertainSteps []*Step `protobuf:"bytes,5,rep,name=uncertain_steps,json=uncertainSteps,proto3" json:"uncertain_steps,omitempty"`

@@ -486,7 +486,8 @@ func (x *GetRestoreResponse) GetRestore() *Restore {
 }
 
 // Opens a restore that gives directories what they held before an earlier one.
-// The caller carries it out, and until then the workflow cannot be opened.
+// The caller carries it out, and until then the workflow cannot be opened. A pending
+// restore that has touched no directory is given up, and the new one is complete.
 type UndoRestoreRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow, which nobody may own.

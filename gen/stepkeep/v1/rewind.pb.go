@@ -28,7 +28,8 @@ const (
 	// No choice, which refuses the rewind or the fork.
 	EffectChoice_EFFECT_CHOICE_UNSPECIFIED EffectChoice = 0
 	// Its outcome answers one later step of the same kind, name and input hash. If
-	// it has no input hash, reaching its step ID again parks the workflow.
+	// it has no input hash, reaching its step ID again parks the workflow. Its
+	// idempotency key and the steps nested in it go with it.
 	EffectChoice_EFFECT_CHOICE_KEEP EffectChoice = 1
 	// It is forgotten, and a step that asks for it does it again under a new key.
 	EffectChoice_EFFECT_CHOICE_REDO EffectChoice = 2
@@ -87,7 +88,7 @@ const (
 	Obstacle_OBSTACLE_UNSETTLED Obstacle = 2
 	// The agent has used up its rewinds to this checkpoint.
 	Obstacle_OBSTACLE_LIMIT Obstacle = 3
-	// The workflow has ended for good, or a body or a restore is under way.
+	// The workflow has ended for good, or a body, a restore or a child is under way.
 	Obstacle_OBSTACLE_STATE Obstacle = 4
 )
 
@@ -208,7 +209,10 @@ type Effect struct {
 	// What the request makes of it.
 	Choice EffectChoice `protobuf:"varint,2,opt,name=choice,proto3,enum=stepkeep.v1.EffectChoice" json:"choice,omitempty"`
 	// Whether it is under way or uncertain, so that no choice can be made yet.
-	Unsettled     bool `protobuf:"varint,3,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	Unsettled bool `protobuf:"varint,3,opt,name=unsettled,proto3" json:"unsettled,omitempty"`
+	// Whether an earlier rewind kept it, and no step has met it. It stays kept unless
+	// redo names it, or it was kept after the checkpoint and others says to redo.
+	KeptBefore    bool `protobuf:"varint,4,opt,name=kept_before,json=keptBefore,proto3" json:"kept_before,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -264,6 +268,13 @@ func (x *Effect) GetUnsettled() bool {
 	return false
 }
 
+func (x *Effect) GetKeptBefore() bool {
+	if x != nil {
+		return x.KeptBefore
+	}
+	return false
+}
+
 // A Cut is what lies after a checkpoint.
 type Cut struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -273,7 +284,7 @@ type Cut struct {
 	StepCount uint32 `protobuf:"varint,2,opt,name=step_count,json=stepCount,proto3" json:"step_count,omitempty"`
 	// The first 100 of them.
 	Steps []*Step `protobuf:"bytes,3,rep,name=steps,proto3" json:"steps,omitempty"`
-	// How many of them are effects.
+	// How many effects there are.
 	EffectCount uint32 `protobuf:"varint,4,opt,name=effect_count,json=effectCount,proto3" json:"effect_count,omitempty"`
 	// The first 100 effects, starting with those that still need a choice.
 	Effects []*Effect `protobuf:"bytes,5,rep,name=effects,proto3" json:"effects,omitempty"`
@@ -282,9 +293,12 @@ type Cut struct {
 	// In a dry run, why the real call would be refused, if it would.
 	Obstacle Obstacle `protobuf:"varint,7,opt,name=obstacle,proto3,enum=stepkeep.v1.Obstacle" json:"obstacle,omitempty"`
 	// The same in words, with what to do next.
-	Message       string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Message string `protobuf:"bytes,8,opt,name=message,proto3" json:"message,omitempty"`
+	// The environments that other checkpoints have and this one lacks, so that they
+	// do not go back.
+	EnvironmentsLeft []string `protobuf:"bytes,9,rep,name=environments_left,json=environmentsLeft,proto3" json:"environments_left,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *Cut) Reset() {
@@ -371,6 +385,13 @@ func (x *Cut) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Cut) GetEnvironmentsLeft() []string {
+	if x != nil {
+		return x.EnvironmentsLeft
+	}
+	return nil
 }
 
 // RewindTerms say where a rewind goes.
@@ -842,11 +863,13 @@ const file_stepkeep_v1_rewind_proto_rawDesc = "" +
 	"\rEffectChoices\x12\x12\n" +
 	"\x04keep\x18\x01 \x03(\tR\x04keep\x12\x12\n" +
 	"\x04redo\x18\x02 \x03(\tR\x04redo\x121\n" +
-	"\x06others\x18\x03 \x01(\x0e2\x19.stepkeep.v1.EffectChoiceR\x06others\"\x80\x01\n" +
+	"\x06others\x18\x03 \x01(\x0e2\x19.stepkeep.v1.EffectChoiceR\x06others\"\xa1\x01\n" +
 	"\x06Effect\x12%\n" +
 	"\x04step\x18\x01 \x01(\v2\x11.stepkeep.v1.StepR\x04step\x121\n" +
 	"\x06choice\x18\x02 \x01(\x0e2\x19.stepkeep.v1.EffectChoiceR\x06choice\x12\x1c\n" +
-	"\tunsettled\x18\x03 \x01(\bR\tunsettled\"\xc8\x02\n" +
+	"\tunsettled\x18\x03 \x01(\bR\tunsettled\x12\x1f\n" +
+	"\vkept_before\x18\x04 \x01(\bR\n" +
+	"keptBefore\"\xf5\x02\n" +
 	"\x03Cut\x127\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x17.stepkeep.v1.CheckpointR\n" +
@@ -858,7 +881,8 @@ const file_stepkeep_v1_rewind_proto_rawDesc = "" +
 	"\aeffects\x18\x05 \x03(\v2\x13.stepkeep.v1.EffectR\aeffects\x12!\n" +
 	"\fsignal_count\x18\x06 \x01(\rR\vsignalCount\x121\n" +
 	"\bobstacle\x18\a \x01(\x0e2\x15.stepkeep.v1.ObstacleR\bobstacle\x12\x18\n" +
-	"\amessage\x18\b \x01(\tR\amessage\"\xaf\x01\n" +
+	"\amessage\x18\b \x01(\tR\amessage\x12+\n" +
+	"\x11environments_left\x18\t \x03(\tR\x10environmentsLeft\"\xaf\x01\n" +
 	"\vRewindTerms\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\tR\n" +

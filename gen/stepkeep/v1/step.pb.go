@@ -1741,7 +1741,11 @@ type Claim struct {
 	// Whether its parent's retry re-armed it, which resets its failures.
 	Rearmed bool `protobuf:"varint,8,opt,name=rearmed,proto3" json:"rearmed,omitempty"`
 	// How often the workflow had been rewound when the step first began.
-	Generation    uint32 `protobuf:"varint,9,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation uint32 `protobuf:"varint,9,opt,name=generation,proto3" json:"generation,omitempty"`
+	// The key that it has taken over from a kept effect, or from a fork's original.
+	IdempotencyKey string `protobuf:"bytes,10,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// For a write to memory, a digest of the namespace and key.
+	MemoryTarget  []byte `protobuf:"bytes,11,opt,name=memory_target,json=memoryTarget,proto3" json:"memory_target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1837,6 +1841,20 @@ func (x *Claim) GetGeneration() uint32 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *Claim) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *Claim) GetMemoryTarget() []byte {
+	if x != nil {
+		return x.MemoryTarget
+	}
+	return nil
 }
 
 var File_stepkeep_v1_step_proto protoreflect.FileDescriptor
@@ -1962,7 +1980,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"input_hash\x18\x03 \x01(\fR\tinputHash\x12$\n" +
 	"\x0eparent_step_id\x18\x04 \x01(\tR\fparentStepId\x12.\n" +
-	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome\"\xb5\x02\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome\"\x83\x03\n" +
 	"\x05Claim\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x18\n" +
@@ -1975,7 +1993,10 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\arearmed\x18\b \x01(\bR\arearmed\x12\x1e\n" +
 	"\n" +
 	"generation\x18\t \x01(\rR\n" +
-	"generation*\xb0\x02\n" +
+	"generation\x12'\n" +
+	"\x0fidempotency_key\x18\n" +
+	" \x01(\tR\x0eidempotencyKey\x12#\n" +
+	"\rmemory_target\x18\v \x01(\fR\fmemoryTarget*\xb0\x02\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTEP_KIND_PLAIN\x10\x01\x12\x15\n" +

@@ -361,7 +361,9 @@ type Workflow struct {
 	// The number of its newest checkpoint that is not set aside, if it has one.
 	Checkpoint uint32 `protobuf:"varint,27,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// The workflow that it is a fork of, if it is one.
-	ForkedFrom    string `protobuf:"bytes,28,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	ForkedFrom string `protobuf:"bytes,28,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
+	// How many kept effects no step has met yet. A dry run of a rewind lists them.
+	KeptEffects   uint32 `protobuf:"varint,29,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -590,6 +592,13 @@ func (x *Workflow) GetForkedFrom() string {
 		return x.ForkedFrom
 	}
 	return ""
+}
+
+func (x *Workflow) GetKeptEffects() uint32 {
+	if x != nil {
+		return x.KeptEffects
+	}
+	return 0
 }
 
 // Creates a workflow if need be, and takes its lease.
@@ -1568,7 +1577,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
-	"\x04note\x18\x03 \x01(\tR\x04note\"\x98\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\xbb\n" +
 	"\n" +
 	"\bWorkflow\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
@@ -1610,7 +1619,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"checkpoint\x18\x1b \x01(\rR\n" +
 	"checkpoint\x12\x1f\n" +
 	"\vforked_from\x18\x1c \x01(\tR\n" +
-	"forkedFrom\x1a9\n" +
+	"forkedFrom\x12!\n" +
+	"\fkept_effects\x18\x1d \x01(\rR\vkeptEffects\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

@@ -77,7 +77,7 @@ func (f *forking) copyAll(ctx context.Context) error {
 			batch, size = nil, 0
 		}
 	}
-	return f.commit(ctx, append(batch, f.fork.Kept()...), &pb.ForkCopied{ThroughSequence: f.original.Sequence(), Complete: true})
+	return f.commit(ctx, append(batch, f.fork.Closing()...), &pb.ForkCopied{ThroughSequence: f.original.Sequence(), Complete: true})
 }
 
 func (f *forking) commit(ctx context.Context, batch []workflow.Event, to *pb.ForkCopied) error {

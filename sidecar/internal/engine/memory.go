@@ -41,7 +41,11 @@ func (t *turn) leave() {
 func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryRequest) (*pb.WriteMemoryResponse, error) {
 	w, random := req.GetWrite(), e.randomBytes()
 	holder := workflow.HolderID(w, cmp.Or(req.GetRequestId(), string(random)))
-	resp, err := decide(ctx, e, c, workflow.NamespaceID(w.GetNamespace()), func(tx *workflow.Tx) (*pb.WriteMemoryResponse, error) { return tx.WriteMemory(w, holder) })
+	held, err := view(ctx, e, holder, func(tx *workflow.Tx, _ *source) (bool, error) { return tx.HoldsWrite(), nil })
+	if err != nil {
+		return nil, err
+	}
+	resp, err := decide(ctx, e, c, workflow.NamespaceID(w.GetNamespace()), func(tx *workflow.Tx) (*pb.WriteMemoryResponse, error) { return tx.WriteMemory(w, holder, held) })
 	if resp != nil || err != nil {
 		return resp, err
 	}

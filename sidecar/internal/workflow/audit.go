@@ -73,10 +73,12 @@ func (tx *Tx) trust(c *storedv1.Checkpoint) pb.CheckpointState {
 	return captured
 }
 
-// trustworthy takes the executor's word only where no audit is called for.
+// trustworthy takes the executor's word only where no audit is called for. The
+// start of a loop claims no work, and has none.
 func (tx *Tx) trustworthy(c *storedv1.Checkpoint) bool {
 	state, saved := tx.trust(c), c.GetSaved()
-	return state == verified || state == captured && tx.planned(saved.GetName()) == nil && tx.step(saved.GetClaim().GetStepId()+auditSuffix) == nil
+	startsLoop := saved.GetTurn() != nil && saved.GetTurn().GetNumber() == 0
+	return state == verified || state == captured && (startsLoop || tx.planned(saved.GetName()) == nil && !saved.GetAudited())
 }
 
 // parkIfInDoubt parks a workflow that would build on a rejected checkpoint, or on
@@ -193,8 +195,8 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (Payload, error) {
 	if lack := tx.lacks(c, f); lack != "" {
 		f = &pb.Finding{Reason: "the audit passed, but " + lack, Evidence: f.GetEvidence()}
 	}
-	if isRejected(c) && c.GetAudit().GetStepId() == "" { // the workflow does not overrule an outsider
-		f = &pb.Finding{Reason: tx.withEvidence(c).GetAuditReason()}
+	if state := tx.trust(c); c.GetAudit().GetStepId() == "" && (state == rejected || state == verified) { // the workflow does not overrule an outsider
+		f = &pb.Finding{Passed: state == verified, Reason: tx.withEvidence(c).GetAuditReason()}
 	} else {
 		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: tx.actor, StepId: claim.GetStepId()})
 	}

@@ -250,6 +250,7 @@ func (s *State) atStepLimit() bool { return int(s.record.GetSteps())+len(s.claim
 // stamp makes claim the step's next attempt.
 func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
 	claim.Attempt, claim.Generation = step.GetClaim().GetAttempt()+1, tx.generation(step)
+	claim.IdempotencyKey = step.GetClaim().GetIdempotencyKey()
 	claim.BeginUnixNanos, claim.BeginSequence = tx.now.UnixNano(), tx.record.GetSequence()
 }
 
@@ -267,12 +268,16 @@ func (s *State) generation(step *storedv1.Step) uint32 {
 	return s.record.GetGeneration()
 }
 
-func (tx *Tx) idempotencyKey(id string) string { return tx.keyIn(tx.generation(tx.step(id)), id) }
+func (tx *Tx) idempotencyKey(id string) string { return tx.keyOf(id, tx.step(id)) }
 
-// keyIn hashes the incarnation, the generation in which a step first began, and its ID.
-func (s *State) keyIn(generation uint32, stepID string) string {
+// keyOf hashes the incarnation, the generation in which a step first began, and its
+// ID, unless the step has taken a key over.
+func (s *State) keyOf(stepID string, step *storedv1.Step) string {
+	if key := step.GetClaim().GetIdempotencyKey(); key != "" {
+		return key
+	}
 	b := append(make([]byte, 0, 128), s.record.GetCreated().GetIncarnation()...)
-	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(b, generation), stepID...))
+	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(b, s.generation(step)), stepID...))
 	return hex.EncodeToString(sum[:16])
 }
 
@@ -343,6 +348,7 @@ func copyClaim(c *pb.Claim, id string) *pb.Claim {
 	return &pb.Claim{
 		StepId: id, Kind: c.GetKind(), Attempt: c.GetAttempt(), InputHash: c.GetInputHash(), ParentStepId: c.GetParentStepId(),
 		BeginUnixNanos: c.GetBeginUnixNanos(), BeginSequence: c.GetBeginSequence(), Rearmed: c.GetRearmed(), Generation: c.GetGeneration(),
+		IdempotencyKey: c.GetIdempotencyKey(), MemoryTarget: c.GetMemoryTarget(),
 	}
 }
 

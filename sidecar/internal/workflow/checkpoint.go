@@ -63,8 +63,12 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	} else if err != nil {
 		n = uint64(cmp.Or(tx.head(namePrefix+ref), tx.step(ref).GetCheckpoint()))
 	}
-	if c := tx.checkpoint(uint32(n)); c != nil {
+	c, absent := tx.readable(uint32(n))
+	saved := n != 0 && n <= uint64(tx.record.GetLastCheckpoint()) && tx.record.GetCreated().GetOrigin() == nil // a fork's numbers have gaps
+	if c != nil {
 		return c, nil
+	} else if !absent || saved {
+		return nil, damaged(tx.ID, fmt.Sprintf("the entry of checkpoint %d", n))
 	}
 	return nil, cmp.Or[error](tx.Exists(), refusal.New(pb.Reason_REASON_NOT_FOUND,
 		"workflow %q has no checkpoint %q; see those it has with: %s", tx.ID, ref, command("checkpoint", "list", tx.ID)))
@@ -167,14 +171,32 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		n = tx.save(req, claim, req.GetVersion())
 	}
 	if req.GetComplete() && tx.Status() != stateCompleted {
-		if err := cmp.Or(tx.unowned(nil), tx.notEnded("result")); err != nil {
+		if err := cmp.Or(tx.unowned(nil), tx.notEnded("result"), tx.mayComplete(n)); err != nil {
 			return nil, err
 		}
-		if tx.conclude(&pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.checkpoint(n).GetSequence()).Payload); !tx.Ended() {
-			return nil, tx.parkRefusal()
-		}
+		tx.end(&pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.checkpoint(n).GetSequence()).Payload)
 	}
 	return tx.saved(n), nil
+}
+
+// mayComplete refuses what conclude would park for. An agent with no lease is there
+// to hear it, and no execution will come to lift a park.
+func (tx *Tx) mayComplete(n uint32) error {
+	if n != tx.record.GetCheckpoint() || isRejected(tx.checkpoint(n)) { // only a resend can find it so
+		return refusal.New(pb.Reason_REASON_CONFLICT, "checkpoint %d of workflow %q has since been superseded or rejected, so it cannot be its result; see: %s",
+			n, tx.ID, command("checkpoint", "list", tx.ID))
+	}
+	var why string
+	if id, ok := tx.firstUncertain(); ok {
+		why = tx.uncertainMessage(id)
+	} else if c := tx.firstUnverified(); c != nil {
+		if why = tx.doubtMessage(c, "cannot complete"); c.GetNumber() == n {
+			why += "; then complete it with a checkpoint of a name that the plan does not have"
+		}
+	} else if why = tx.record.GetPark().GetMessage(); why == "" {
+		return nil
+	}
+	return refusal.New(pb.Reason_REASON_WRONG_STATE, "checkpoint %d is saved, but %s", n, why)
 }
 
 // save emits a checkpoint. Its snapshots are the events that follow it at once.
@@ -183,7 +205,7 @@ func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version strin
 	tx.stamp(claim, tx.step(claim.GetStepId()))
 	saved := &pb.CheckpointSaved{
 		Claim: claim, Checkpoint: n, Name: name, LastCompletedStep: cmp.Or(req.GetLastCompletedStep(), tx.lastCompletedStep()), Version: version,
-		ValidFor: req.GetValidFor(), Fingerprint: tx.planned(name).GetFingerprint(), RequestId: req.GetRequestId(),
+		ValidFor: req.GetValidFor(), Fingerprint: tx.planned(name).GetFingerprint(), RequestId: req.GetRequestId(), Audited: req.GetAudited(),
 	}
 	if t := req.GetTurn(); t != nil {
 		saved.Turn = &pb.Turn{LoopId: t.GetLoopId(), Number: t.GetNumber(), Last: t.GetLast()}
@@ -203,7 +225,8 @@ func (tx *Tx) lastCompletedStep() string {
 			return stepNamedBy(e.Change)
 		}
 	}
-	return tx.checkpoint(tx.record.GetCheckpoint()).GetSaved().GetLastCompletedStep()
+	c, _ := tx.readable(tx.record.GetCheckpoint())
+	return c.GetSaved().GetLastCompletedStep()
 }
 
 func (tx *Tx) applyCheckpoint(e Event, saved *pb.CheckpointSaved) {
@@ -245,8 +268,14 @@ func (tx *Tx) peeked() *pb.SaveCheckpointResponse {
 }
 
 func (tx *Tx) saved(n uint32) *pb.SaveCheckpointResponse {
-	c, r := tx.checkpoint(n), tx.record
-	resp := &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c), Notes: tx.notes(c)}
+	c, _ := tx.readable(n)
+	if c == nil { // a loop that has fallen back must get past it
+		return &pb.SaveCheckpointResponse{Checkpoint: tx.examine(n, nil)}
+	}
+	r, resp := tx.record, &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c)}
+	if resp.Checkpoint.Damage = tx.firstDamage(c.GetNoteSequences()...); resp.GetCheckpoint().GetDamage() == "" {
+		resp.Notes = tx.notes(c)
+	}
 	if restore := tx.pendingRestore(); restore.GetCheckpoint() == n {
 		resp.Restore = restore
 	}

@@ -17,8 +17,11 @@ type cut struct {
 	checkpoint *storedv1.Checkpoint
 	steps      []string
 	approvals  []string
-	kept       []string
-	report     *pb.Cut
+	// chosen has the choice for each step that is an effect.
+	chosen map[string]pb.EffectChoice
+	// dropped are the effects that were kept before, and are now to be redone.
+	dropped []uint64
+	report  *pb.Cut
 }
 
 // auditSuffix follows a checkpoint's step ID in that of its own audit.
@@ -31,7 +34,12 @@ func endSequence(step *storedv1.Step) uint64 {
 
 // cutAt reads the history from the checkpoint on, so its cost follows what is cut.
 func (tx *Tx) cutAt(checkpoint *storedv1.Checkpoint, choices *pb.EffectChoices) (*cut, error) {
-	c := &cut{checkpoint: checkpoint, report: &pb.Cut{Checkpoint: tx.withEvidence(checkpoint)}}
+	c := &cut{checkpoint: checkpoint, chosen: map[string]pb.EffectChoice{}, report: &pb.Cut{Checkpoint: tx.withEvidence(checkpoint)}}
+	for _, s := range tx.bases() {
+		if !slices.ContainsFunc(checkpoint.GetSnapshots(), sameEnvironment(s)) {
+			c.report.EnvironmentsLeft = append(c.report.EnvironmentsLeft, s.GetEnvironment())
+		}
+	}
 	// An audit that stands belongs to its checkpoint. Any other is made again.
 	audit := checkpoint.GetSaved().GetClaim().GetStepId() + auditSuffix
 	stands := tx.trust(checkpoint) == verified && tx.step(audit).GetState() == succeeded
@@ -82,46 +90,101 @@ func effectOf(step *storedv1.Step) (effect, unsettled bool) {
 	}
 }
 
+const (
+	keep = pb.EffectChoice_EFFECT_CHOICE_KEEP
+	redo = pb.EffectChoice_EFFECT_CHOICE_REDO
+)
+
+// keptAbove returns the outermost kept step that encloses a step and matches, or "".
+func (c *cut) keptAbove(id string, match func(string) bool) (outer string) {
+	anyScope(id, func(scope string) bool {
+		if c.chosen[scope] == keep && match(scope) {
+			outer = scope
+		}
+		return outer != ""
+	})
+	return outer
+}
+
+// toKeep returns the steps whose effects are kept. One that is nested in a kept
+// result has no need: that body will not run again, and it must answer no other.
+func (tx *Tx) toKeep(c *cut) (ids []string) {
+	done := func(id string) bool { return tx.step(id).GetState() == succeeded }
+	for _, id := range c.steps {
+		if c.chosen[id] == keep && c.keptAbove(id, done) == "" {
+			ids = append(ids, id)
+		}
+	}
+	// Writes to one key must be kept in the order in which they were made.
+	slices.SortFunc(ids, func(a, b string) int {
+		return cmp.Compare(tx.step(a).GetPayloadSequence(), tx.step(b).GetPayloadSequence())
+	})
+	return ids
+}
+
+// signalStays reports whether a step took a signal that a kept body has acted on.
+func (tx *Tx) signalStays(c *cut, id string) bool {
+	return tx.step(id).GetSignalSequence() != 0 && c.keptAbove(id, func(outer string) bool { return tx.step(outer).GetState() != failed }) != ""
+}
+
 // choose applies the choices to the effects, and fills in the report.
 func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
-	chosen := map[string]pb.EffectChoice{}
+	named, used := map[string]pb.EffectChoice{}, map[string]bool{}
 	for _, id := range choices.GetKeep() {
-		chosen[id] = pb.EffectChoice_EFFECT_CHOICE_KEEP
+		named[id] = keep
 	}
 	for _, id := range choices.GetRedo() {
-		chosen[id] = pb.EffectChoice_EFFECT_CHOICE_REDO
+		named[id] = redo
 	}
-	r := c.report
+	for _, id := range c.steps {
+		if isEffect, _ := effectOf(tx.step(id)); isEffect {
+			c.chosen[id], used[id] = cmp.Or(named[id], choices.GetOthers()), true
+		}
+	}
+	r, n := c.report, numberOf(c.checkpoint)
 	var unsettled, undecided, decided []*pb.Effect
 	for _, id := range c.steps {
 		if r.StepCount++; len(r.GetSteps()) < maxListedSteps {
 			r.Steps = append(r.Steps, tx.stepSummary(id))
 		}
-		if tx.step(id).GetSignalSequence() != 0 {
+		if tx.step(id).GetSignalSequence() != 0 && !tx.signalStays(c, id) {
 			r.SignalCount++
 		}
-		isEffect, open := effectOf(tx.step(id))
-		if !isEffect {
+		if !used[id] {
 			continue
 		}
-		effect := &pb.Effect{Step: tx.stepSummary(id), Choice: cmp.Or(chosen[id], choices.GetOthers()), Unsettled: open}
-		delete(chosen, id)
-		switch r.EffectCount++; {
-		case open:
-			unsettled = append(unsettled, effect)
-		case effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED:
-			undecided = append(undecided, effect)
-		default:
-			if decided = append(decided, effect); effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_KEEP {
-				c.kept = append(c.kept, id)
+		if outer := c.keptAbove(id, func(string) bool { return true }); outer != "" {
+			if c.chosen[id] = keep; named[id] == redo {
+				return refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q cannot be redone, since it is nested in %q, which is kept; choose the same for both", id, tx.ID, outer)
 			}
 		}
+		effect := &pb.Effect{Step: tx.stepSummary(id), Choice: c.chosen[id]}
+		if _, effect.Unsettled = effectOf(tx.step(id)); effect.GetUnsettled() {
+			unsettled = append(unsettled, effect)
+		} else if effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED {
+			undecided = append(undecided, effect)
+		} else {
+			decided = append(decided, effect)
+		}
 	}
-	r.Effects = slices.Concat(unsettled, undecided, decided)[:min(r.GetEffectCount(), maxListedSteps)]
+	for _, sequence := range tx.unmet() {
+		kept := tx.kept(sequence)
+		id := kept.GetClaim().GetStepId()
+		step := &storedv1.Step{Claim: kept.GetClaim(), ChildWorkflowId: kept.GetChildWorkflowId()}
+		effect := &pb.Effect{Step: tx.describe(id, step, true), Choice: named[id], KeptBefore: true}
+		if sequence > c.checkpoint.GetSequence() {
+			effect.Choice = cmp.Or(effect.GetChoice(), choices.GetOthers())
+		}
+		if effect.Choice = cmp.Or(effect.GetChoice(), keep); effect.GetChoice() == redo {
+			c.dropped = append(c.dropped, sequence)
+		}
+		decided, used[id] = append(decided, effect), true
+	}
+	r.Effects = slices.Concat(unsettled, undecided, decided)
+	r.Effects, r.EffectCount = r.GetEffects()[:min(len(r.GetEffects()), maxListedSteps)], uint32(len(r.GetEffects()))
 
-	n := numberOf(c.checkpoint)
 	for _, id := range slices.Concat(choices.GetKeep(), choices.GetRedo()) {
-		if _, unused := chosen[id]; unused { // a slip of the pen must not leave the real one to the default
+		if !used[id] { // a slip of the pen must not leave the real one to the default
 			return refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q is no effect after checkpoint %d; see those there are with: %s",
 				id, tx.ID, n, command("rewind", tx.ID, decimal(n), "--dry-run"))
 		}

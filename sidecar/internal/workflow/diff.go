@@ -3,6 +3,7 @@ package workflow
 import (
 	"bytes"
 	"encoding/json"
+	"unicode/utf8"
 
 	"github.com/wI2L/jsondiff"
 
@@ -46,7 +47,7 @@ func diff(before, after []byte) []edit {
 	}
 	whole := []edit{{Op: jsondiff.OperationReplace, Old: old, Value: value}}
 	from, to := decodeExactly(before), decodeExactly(after)
-	if pathBytes(from, 0)+pathBytes(to, 0) > maxPathBytes || !faithful(after, to) {
+	if pathBytes(from, 0)+pathBytes(to, 0) > maxPathBytes || !faithful(before, from) || !faithful(after, to) {
 		return whole
 	}
 	patch, err := jsondiff.CompareWithoutMarshal(from, to)
@@ -78,7 +79,8 @@ func decodeExactly(document []byte) (v any) {
 }
 
 // faithful reports whether v has every token of its document. It has not if a key
-// is repeated, which would hide a value from the approver.
+// is repeated, which would hide a value from the approver, and may not have if it
+// holds U+FFFD, which is what every lone surrogate decodes to.
 func faithful(document []byte, v any) bool {
 	tokens := func(document []byte) (n int) {
 		d := json.NewDecoder(bytes.NewReader(document))
@@ -89,7 +91,7 @@ func faithful(document []byte, v any) bool {
 		return n
 	}
 	again, err := json.Marshal(v)
-	return err == nil && tokens(again) == tokens(document)
+	return err == nil && !bytes.ContainsRune(again, utf8.RuneError) && tokens(again) == tokens(document)
 }
 
 // pathBytes sums the lengths of the paths of v, whose own is n long, and of all in it.

@@ -1,39 +1,136 @@
 package workflow
 
 import (
+	"cmp"
+	"crypto/sha256"
+	"slices"
 	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
-// keptLike returns the queue of the kept effects that a step would meet. Its
-// items are the sequence:8 of the events that kept them.
-func keptLike(claim *pb.Claim) queue {
-	id := claim.GetStepId()
-	if len(claim.GetInputHash()) == 0 {
+// A kept effect has an entry, and a place in the queue of those that the same steps
+// would meet, until one does or it is dropped. The items are the sequence:8 of the
+// events that kept them.
+
+// keptQueue takes the key of the kept step that the effect was nested in, if any.
+// The claim's ID is then relative to that step, whose body alone can meet it.
+func keptQueue(claim *pb.Claim, within string) queue {
+	id, sort := claim.GetStepId(), string([]byte{byte(claim.GetKind())})+text(string(claim.GetInputHash()))
+	if within != "" {
+		return queue("j" + text(within) + text(id) + sort)
+	} else if len(claim.GetInputHash()) == 0 {
 		return queue("i" + text(id))
 	}
 	name := id[strings.LastIndexByte(id, '/')+1:]
 	if stem := strings.TrimRight(name, "0123456789"); stem != name && strings.HasSuffix(stem, "#") {
 		name = stem[:len(stem)-1]
 	}
-	return queue("f" + string([]byte{byte(claim.GetKind())}) + text(name) + text(string(claim.GetInputHash())))
+	return queue("f" + text(name) + sort)
 }
 
-// keeping returns the event that keeps a step's effect.
-func (tx *Tx) keeping(id string) Event {
+func queueOf(kept *pb.EffectKept) queue {
+	claim := copyClaim(kept.GetClaim(), cmp.Or(kept.GetRelativeId(), kept.GetClaim().GetStepId()))
+	return keptQueue(claim, kept.GetWithinKey())
+}
+
+// kept returns a kept effect that no step has met, or nil.
+func (tx *Tx) kept(sequence uint64) *pb.EffectKept {
+	kept := &pb.EffectKept{}
+	if !tx.getMessage(keptPrefix+number(sequence), kept) {
+		return nil
+	}
+	return kept
+}
+
+// unmet returns the events that kept those effects, up to the start of this decision.
+func (tx *Tx) unmet() (sequences []uint64) {
+	if tx.record.GetKeptEffects() == 0 {
+		return nil
+	}
+	for _, rest := range tx.storedUnder(keptPrefix) {
+		if sequence, _ := split(rest); tx.kept(sequence) != nil {
+			sequences = append(sequences, sequence)
+		}
+	}
+	return sequences
+}
+
+// keeping returns the event that keeps a step's effect. A guarded step keeps its
+// key, under which the destination knows it.
+func (tx *Tx) keeping(c *cut, id string) Event {
 	step := tx.step(id)
 	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), id), ChildWorkflowId: step.GetChildWorkflowId()}
+	if isGuarded(step) {
+		kept.Claim.IdempotencyKey = tx.idempotencyKey(id)
+	}
 	if step.GetHeld() {
 		kept.Review = tx.reviewTerms(step)
+	}
+	if outer := c.keptAbove(id, func(string) bool { return true }); outer != "" {
+		kept.WithinKey, kept.RelativeId = tx.idempotencyKey(outer), id[len(outer):]
 	}
 	return Event{Change: &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, Payload: tx.event(step.GetPayloadSequence()).Payload}
 }
 
 func (tx *Tx) applyKept(e Event, kept *pb.EffectKept) {
-	tx.push(keptLike(kept.GetClaim()), number(e.Sequence))
+	tx.putMessage(keptPrefix+number(e.Sequence), kept)
+	tx.push(queueOf(kept), number(e.Sequence))
 	tx.record.KeptEffects++
+}
+
+func (tx *Tx) dropKept(sequence uint64) {
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectDropped{EffectDropped: &pb.EffectDropped{KeptSequence: sequence}}}, Payload{})
+}
+
+// applyUnkept takes a kept effect away, and returns it.
+func (tx *Tx) applyUnkept(sequence uint64) *pb.EffectKept {
+	kept := tx.kept(sequence)
+	if kept == nil {
+		tx.spoil(damaged(tx.ID, "one of its kept effects"))
+		return nil
+	}
+	tx.put(keptPrefix+number(sequence), nil)
+	tx.remove(queueOf(kept), number(sequence))
+	tx.record.KeptEffects--
+	return kept
+}
+
+// memoryTarget stands for a key of memory in a claim.
+func memoryTarget(namespace, key string) []byte {
+	sum := sha256.Sum256([]byte(text(namespace) + key))
+	return sum[:16]
+}
+
+// supersede drops the writes to a key that were kept before an event. The key no
+// longer has what they wrote, so a step that asks for one must write again.
+func (tx *Tx) supersede(target []byte, before uint64) {
+	for _, sequence := range tx.unmet() {
+		if sequence < before && len(target) > 0 && slices.Equal(tx.kept(sequence).GetClaim().GetMemoryTarget(), target) {
+			tx.dropKept(sequence)
+		}
+	}
+}
+
+// findKept returns the effect that a step meets, or 0, and whether that answers it.
+func (tx *Tx) findKept(claim *pb.Claim) (sequence uint64, answers bool) {
+	id := claim.GetStepId()
+	found := func(q queue) bool {
+		sequence, _ = split(tx.first(q))
+		return sequence != 0
+	}
+	within := func(outer string) bool {
+		key := tx.step(outer).GetClaim().GetIdempotencyKey()
+		return key != "" && found(keptQueue(copyClaim(claim, id[len(outer):]), key))
+	}
+	if anyScope(id, within) {
+		return sequence, true
+	} else if found(keptQueue(&pb.Claim{StepId: id}, "")) {
+		return sequence, false
+	}
+	found(keptQueue(claim, ""))
+	return sequence, true
 }
 
 // meetKept lets a kept effect answer a step that is about to begin, and reports
@@ -42,18 +139,17 @@ func (tx *Tx) meetKept(claim *pb.Claim) bool {
 	if tx.record.GetKeptEffects() == 0 {
 		return false
 	}
-	sequence, _ := split(tx.first(keptLike(&pb.Claim{StepId: claim.GetStepId()})))
-	answers := sequence == 0
-	if answers {
-		sequence, _ = split(tx.first(keptLike(claim)))
-	}
+	sequence, answers := tx.findKept(claim)
 	if sequence == 0 {
 		return false
 	}
 	e := tx.event(sequence)
 	kept := e.Change.GetEffectKept()
-	met := &pb.EffectMet{Claim: claim, KeptSequence: sequence, ChildWorkflowId: kept.GetChildWorkflowId(), Blocked: !answers}
-	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: met}}, Payload{})
+	if answers {
+		claim.IdempotencyKey, claim.MemoryTarget = kept.GetClaim().GetIdempotencyKey(), kept.GetClaim().GetMemoryTarget()
+		tx.supersede(claim.GetMemoryTarget(), sequence)
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{Claim: claim, KeptSequence: sequence, Blocked: !answers}}}, Payload{})
 	if answers && kept.GetReview() != nil {
 		tx.ask(claim, review, kept.GetReview(), e.Payload)
 	} else if answers {
@@ -63,15 +159,10 @@ func (tx *Tx) meetKept(claim *pb.Claim) bool {
 }
 
 func (tx *Tx) applyMet(met *pb.EffectMet) {
-	like := met.GetClaim()
-	if met.GetBlocked() {
-		like = &pb.Claim{StepId: like.GetStepId()}
-	}
-	tx.remove(keptLike(like), number(met.GetKeptSequence()))
-	tx.record.KeptEffects--
+	kept := tx.applyUnkept(met.GetKeptSequence())
 	tx.changeStep(met.GetClaim().GetStepId(), func(step *storedv1.Step) {
 		tx.applyClaim(step, met.GetClaim())
-		step.State, step.DueTime, step.ChildWorkflowId = ready, 0, met.GetChildWorkflowId()
+		step.State, step.DueTime, step.ChildWorkflowId = ready, 0, kept.GetChildWorkflowId()
 		if step.Blocked = met.GetBlocked(); step.GetBlocked() {
 			step.PayloadSequence = met.GetKeptSequence()
 		}

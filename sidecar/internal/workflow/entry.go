@@ -25,6 +25,7 @@ import (
 //	'p'                        -> pb.Plan
 //	'b'                        -> storedv1.Snapshots
 //	'r' number:8               -> pb.Restore
+//	'd' sequence:8             -> pb.EffectKept that no step has met
 //	'z' generation:8 step_id   -> storedv1.Step that is set aside
 //	'u' call request_id        -> nothing, or the number:8 that it made; the request has been served
 //
@@ -47,6 +48,7 @@ const (
 	basesKey         = "b"
 	restorePrefix    = "r"
 	asidePrefix      = "z"
+	keptPrefix       = "d"
 )
 
 // The calls whose request IDs are kept for good, since a repeat, however late, would do harm.

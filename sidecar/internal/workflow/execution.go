@@ -86,7 +86,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 // runnable refuses a workflow that no agent may take up as it is.
 func (tx *Tx) runnable() error {
 	switch {
-	case tx.record.GetCreated().GetHoldsWrite():
+	case tx.HoldsWrite():
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q only holds a write to memory; write again with: stepkeep memory put", tx.ID)
 	case tx.record.GetUndoing():
 		return tx.restored()

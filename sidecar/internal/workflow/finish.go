@@ -182,6 +182,9 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 			step.Cost = &storedv1.Cost{Nanos: took, Spent: step.GetCost().GetSpent()}
 		}
 		tx.applyTaken(step, finished.GetSignalSequence())
+		if name := finished.GetCopiedSignal(); name != "" {
+			step.Signal, step.SignalSequence = name, e.Sequence
+		}
 		if step.GetState() == failed && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 			tx.applyStartFailed(id, step)
 		}
@@ -258,24 +261,34 @@ func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload Pa
 	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		return
 	}
-	id, attempt := req.GetStepId(), req.GetAttempt()
-	step := tx.step(id)
-	if attempt == 0 && tx.recordedAs(step.GetLateSequence(), payload) {
-		return // with no attempt to go by, it is taken for a resend
-	}
-	for _, lost := range slices.Backward(step.GetLostAttempts()) {
-		if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
-			tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt()}}}, payload)
-			return
+	const maxLookBack = 100 // generations, since a rewind may have set the step aside
+	id, attempt, newest := req.GetStepId(), req.GetAttempt(), tx.record.GetGeneration()
+	for back := range min(newest+1, maxLookBack) {
+		step, _ := tx.stepIn(newest-back, id)
+		if attempt == 0 && tx.recordedAs(step.GetLateSequence(), payload) {
+			return // with no attempt to go by, it is taken for a resend
+		}
+		for _, lost := range slices.Backward(step.GetLostAttempts()) {
+			if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
+				late := &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt(), Generation: newest - back}
+				tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: late}}, payload)
+				return
+			}
 		}
 	}
 }
 
 func (tx *Tx) applyLate(e Event, late *pb.LateOutcome) {
-	tx.changeStep(late.GetStepId(), func(step *storedv1.Step) {
+	note := func(step *storedv1.Step) {
 		step.LateSequence = e.Sequence
 		forgetLost(step, late.GetAttempt())
-	})
+	}
+	if step, aside := tx.stepIn(late.GetGeneration(), late.GetStepId()); aside {
+		note(step)
+		tx.putMessage(asideKey(late.GetGeneration(), late.GetStepId()), step)
+	} else {
+		tx.changeStep(late.GetStepId(), note)
+	}
 }
 
 func forgetLost(step *storedv1.Step, attempt uint32) {

@@ -3,6 +3,7 @@ package workflow
 import (
 	"bytes"
 	"cmp"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -47,6 +48,14 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 	for _, id := range c.steps {
 		f.after[id] = true
 	}
+	// A child reports to the original alone, so the fork could wait for it in vain.
+	for _, id := range tx.storedUnder(childPrefix) {
+		child := tx.child(id)
+		redone := f.after[child.GetStepId()] && c.chosen[child.GetStepId()] != keep
+		if child.GetOutcomeSequence() == 0 && !child.GetDetached() && !redone && !tx.Ended() && c.refusal() == nil {
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "child %q of workflow %q has not ended, and a fork takes over only a child's outcome; wait for it with: %s", id, tx.ID, command("watch", id))
+		}
+	}
 	return f, nil
 }
 
@@ -70,24 +79,39 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 				copies = append(copies, tx.event(sequence))
 			}
 		}
-	case *pb.Change_EffectKept:
-		if tx.get(keptLike(kind.EffectKept.GetClaim()).prefix()+number(e.Sequence)) != nil { // no step has met it
-			copies = []Event{tx.event(e.Sequence)}
-		}
 	case *pb.Change_StepFinished, *pb.Change_StepResolved:
 		id := stepNamedBy(e.Change)
 		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
 			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
+			if !mayRerun(step) && step.GetState() == failed { // it may yet be reconciled, under the key that it went out with
+				finished.Claim.IdempotencyKey = tx.idempotencyKey(id)
+			}
+			if step.GetSignalSequence() != 0 {
+				finished.CopiedSignal = step.GetSignal()
+			}
 			copies = []Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.event(step.GetPayloadSequence()).Payload}}
 		}
 	}
 	return copies
 }
 
-// Kept returns the events with which the fork keeps effects of the cut.
-func (f *Fork) Kept() (events []Event) {
-	for _, id := range f.cut.kept {
-		events = append(events, f.original.keeping(id))
+// Closing returns the last events of the copy: the effects that it keeps, and the
+// outcomes of the original's children. They go in one commit, since a step of the
+// original can meet a kept effect while a copy lies cut off.
+func (f *Fork) Closing() (events []Event) {
+	tx := f.original
+	for _, sequence := range tx.unmet() {
+		if !slices.Contains(f.cut.dropped, sequence) {
+			events = append(events, tx.event(sequence))
+		}
+	}
+	for _, id := range tx.toKeep(f.cut) {
+		events = append(events, tx.keeping(f.cut, id))
+	}
+	for _, id := range tx.storedUnder(childPrefix) {
+		if sequence := tx.child(id).GetOutcomeSequence(); sequence != 0 {
+			events = append(events, tx.event(sequence))
+		}
 	}
 	return events
 }

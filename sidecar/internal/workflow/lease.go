@@ -70,6 +70,14 @@ func (s *State) lapsed() bool {
 		(cause == pb.CloseCause_CLOSE_CAUSE_DISCONNECTED || cause == pb.CloseCause_CLOSE_CAUSE_EXPIRED)
 }
 
+// fenceLapsed is for apply: it keeps an execution from coming back to a workflow
+// that has been changed under it.
+func (tx *Tx) fenceLapsed() {
+	if tx.lapsed() {
+		tx.record.Execution.Fenced = true
+	}
+}
+
 // Grace is how long the holder has to come back when its lease record is lost.
 func (s *State) Grace() time.Duration {
 	if s.opened().GetLocal() {

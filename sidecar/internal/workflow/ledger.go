@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -17,6 +18,7 @@ import (
 const (
 	ledgerCheckpoints = 20
 	ledgerText        = 200
+	ledgerBytes       = 2 << 20
 )
 
 // addCost returns a with sign times b added. It changes neither, since a reply may be reading them.
@@ -62,13 +64,9 @@ func (tx *Tx) Ledger() *pb.GetLedgerResponse {
 
 func (tx *Tx) listInLedger(l *pb.GetLedgerResponse) {
 	listed := map[uint32]*pb.Checkpoint{}
-	for n, c := range tx.chain("") {
-		if len(listed) == ledgerCheckpoints {
+	for n := range tx.chain("") {
+		if listed[n] = brief(tx.listed(n)); len(listed) == ledgerCheckpoints {
 			break
-		} else if c == nil {
-			listed[n] = tx.examine(n, nil)
-		} else {
-			listed[n] = brief(tx.withEvidence(c))
 		}
 	}
 	var unreached []*pb.Checkpoint
@@ -76,7 +74,7 @@ func (tx *Tx) listInLedger(l *pb.GetLedgerResponse) {
 		if n := tx.head(namePrefix + p.GetName()); n == 0 {
 			unreached = append(unreached, tx.plannedSummary(p))
 		} else if listed[n] == nil {
-			listed[n] = brief(tx.withEvidence(tx.checkpoint(n)))
+			listed[n] = brief(tx.listed(n))
 		}
 	}
 	trusted, skipped := tx.newest("", tx.trustworthy)
@@ -92,6 +90,14 @@ func (tx *Tx) listInLedger(l *pb.GetLedgerResponse) {
 		l.Checkpoints = append(l.Checkpoints, listed[n])
 	}
 	l.Checkpoints = append(l.Checkpoints, unreached...)
+	over := proto.Size(l) - ledgerBytes
+	for _, c := range l.GetCheckpoints() {
+		if over > 0 {
+			over -= proto.Size(c)
+			c.Evidence, c.Snapshots = nil, nil
+			over += proto.Size(c)
+		}
+	}
 }
 
 // brief cuts a checkpoint's texts, so that the ledger fits in a message.
@@ -135,7 +141,7 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 		return reverify, tx.doubtMessage(newest, "cannot go on"), tx.lookAt(newest, l.GetTrusted())
 	case park.GetReason() == pb.ParkReason_PARK_REASON_UNVERIFIED:
 		return reverify, park.GetMessage(), tx.lookAt(tx.firstUnverified(), l.GetTrusted())
-	case tx.Status() == stateFailed && tx.record.GetCreated().GetHoldsWrite():
+	case tx.Status() == stateFailed && tx.HoldsWrite():
 		return pb.ResumeDecision_RESUME_DECISION_DONE, "its write did not take effect", []string{"steps", tx.ID}
 	case tx.Status() == stateFailed:
 		return needsPerson, "it has failed; fix the cause, then let it go on", []string{"resume", tx.ID}

@@ -27,15 +27,13 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 			n, previous = tx.head(loopPrefix+loopID), (*storedv1.Checkpoint).GetPreviousOfLoop
 		}
 		for linked := true; n != 0 && tx.err == nil; {
-			c := &storedv1.Checkpoint{}
-			b, err := tx.source.Entry(checkpointKey(n))
-			switch {
-			case tx.damage(err) != "" || proto.Unmarshal(b, c) != nil || linked && numberOf(c) != n:
+			switch c, absent := tx.readable(n); {
+			case c == nil && (linked || !absent):
 				if !yield(n, nil) {
 					return
 				}
 				n, linked = n-1, false
-			case b == nil || c.GetSetAside() || loopID != "" && c.GetSaved().GetTurn().GetLoopId() != loopID:
+			case absent || c.GetSetAside() || loopID != "" && c.GetSaved().GetTurn().GetLoopId() != loopID:
 				n--
 			case !yield(n, c):
 				return
@@ -44,6 +42,30 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 			}
 		}
 	}
+}
+
+// readable returns a checkpoint's entry, or nil if that is absent or damaged.
+func (tx *Tx) readable(n uint32) (_ *storedv1.Checkpoint, absent bool) {
+	if tx.others[checkpointKey(n)] == nil {
+		b, err := tx.source.Entry(checkpointKey(n))
+		if tx.damage(err); err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
+			return nil, false
+		}
+		tx.remember(checkpointKey(n), &otherEntry{value: b})
+	}
+	c := tx.checkpoint(n)
+	if numberOf(c) != n {
+		return nil, c == nil
+	}
+	return c, c == nil
+}
+
+// listed describes a checkpoint with its evidence, or with the damage to its entry.
+func (tx *Tx) listed(n uint32) *pb.Checkpoint {
+	if c, _ := tx.readable(n); c != nil {
+		return tx.withEvidence(c)
+	}
+	return tx.examine(n, nil)
 }
 
 // damage describes an error that is damage. Any other spoils the Tx.
@@ -130,6 +152,9 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	if err != nil {
 		return nil, err
 	}
+	for _, c := range skipped {
+		c.Snapshots, c.MissingEvidence = nil, nil
+	}
 	resp := &pb.LoadCheckpointResponse{Skipped: skipped[:min(len(skipped), maxListedSteps)], UncertainSteps: tx.uncertainSteps()}
 	if c != nil {
 		resp.Checkpoint, resp.Notes = tx.withEvidence(c), tx.notes(c)
@@ -182,9 +207,9 @@ func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2
 			}
 			n, _ := split(key[len(checkpointPrefix):])
 			var listed *pb.Checkpoint
-			c := tx.checkpoint(uint32(^n))
-			if (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
-				listed = tx.withEvidence(c)
+			c, _ := tx.readable(uint32(^n))
+			if c == nil || (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
+				listed = tx.listed(uint32(^n))
 			}
 			if !yield(uint32(^n), listed) {
 				return

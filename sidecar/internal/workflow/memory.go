@@ -34,24 +34,30 @@ func refusalPayload(r *refusal.Error) Payload {
 // writeMemory writes and records the step in one commit, or stages the write.
 func (tx *Tx) writeMemory(claim *pb.Claim, w *pb.MemoryWrite) {
 	ns := tx.join(w.GetNamespace())
+	claim.MemoryTarget = memoryTarget(w.GetNamespace(), w.GetKey())
 	switch d, refused := ns.draft(w); {
 	case refused != nil:
 		tx.emitFinished(&pb.StepFinished{Claim: claim}, refusalPayload(refused))
 	case ns.stages(d):
-		action := describeWrite(d, ns.WithValue(ns.memory(w.GetKey(), 0)).GetJson())
-		tx.emit(&pb.Change{Kind: &pb.Change_WriteStaged{WriteStaged: d.WriteStaged}}, d.value)
-		tx.ask(claim, memoryWrite, &pb.ApprovalTerms{ExpiresIn: w.GetExpiresIn()}, action)
+		tx.stage(claim, ns, d, w)
 	default:
 		tx.emitFinished(&pb.StepFinished{Claim: claim}, tx.writeAs(ns, d, claim.GetStepId(), ""))
 	}
 }
 
+func (tx *Tx) stage(claim *pb.Claim, ns *Tx, d *draft, w *pb.MemoryWrite) {
+	action := describeWrite(d, ns.WithValue(ns.memory(w.GetKey(), 0)).GetJson())
+	tx.emit(&pb.Change{Kind: &pb.Change_WriteStaged{WriteStaged: d.WriteStaged}}, d.value)
+	tx.ask(claim, memoryWrite, &pb.ApprovalTerms{ExpiresIn: w.GetExpiresIn()}, action)
+}
+
 // writeAs makes a draft take effect for a step, and returns the step's result.
 func (tx *Tx) writeAs(ns *Tx, d *draft, stepID, approvalID string) Payload {
 	request := ""
-	if tx.record.GetCreated().GetHoldsWrite() {
+	if tx.HoldsWrite() {
 		request = tx.ID
 	}
+	tx.supersede(memoryTarget(d.GetNamespace(), d.GetKey()), tx.Sequence()+1)
 	return versionPayload(ns.write(d, &pb.Memory{WorkflowId: tx.ID, StepId: stepID, ApprovalId: approvalID}, request))
 }
 
@@ -89,27 +95,32 @@ func HolderID(w *pb.MemoryWrite, requestID string) string {
 // that its approval is like any other.
 func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryResponse, error) {
 	if tx.record == nil {
+		ns := tx.join(w.GetNamespace())
+		d, refused := ns.draft(w)
+		if refused != nil {
+			return nil, refused
+		} else if !ns.stages(d) || ns.served(writing, tx.ID) {
+			return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
+		}
 		if err := tx.create(&pb.WorkflowCreated{Incarnation: incarnation, HoldsWrite: true, Labels: map[string]string{"memory": w.GetNamespace()}}, nil); err != nil {
 			return nil, err
 		}
 		claim := &pb.Claim{StepId: heldStep, Kind: pb.StepKind_STEP_KIND_WRITE_MEMORY}
 		tx.stamp(claim, nil)
-		tx.writeMemory(claim, w)
-		tx.endHolder()
+		tx.stage(claim, ns, d, w)
 	}
-	switch step := tx.step(heldStep); {
-	case !tx.record.GetCreated().GetHoldsWrite():
+	if !tx.HoldsWrite() {
 		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "another workflow has the ID %q, which this write needs; send it with another request_id", tx.ID)
-	case step.GetApprovalId() == "":
-		return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
-	default:
-		return &pb.WriteMemoryResponse{ApprovalId: step.GetApprovalId(), WorkflowId: tx.ID}, nil
 	}
+	return &pb.WriteMemoryResponse{ApprovalId: tx.step(heldStep).GetApprovalId(), WorkflowId: tx.ID}, nil
 }
+
+// HoldsWrite reports whether the workflow was created by HoldWrite.
+func (s *State) HoldsWrite() bool { return s.record.GetCreated().GetHoldsWrite() }
 
 // endHolder ends a workflow that only holds a write, once that has an outcome.
 func (tx *Tx) endHolder() {
-	if !tx.record.GetCreated().GetHoldsWrite() || tx.Ended() || !isRecorded(tx.step(heldStep)) {
+	if !tx.HoldsWrite() || tx.Ended() || !isRecorded(tx.step(heldStep)) {
 		return
 	}
 	ended, outcome := &pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.step(heldStep).GetPayloadSequence()).Payload

@@ -227,10 +227,13 @@ func (tx *Tx) write(d *draft, by *pb.Memory, requestID string) uint64 {
 func (tx *Tx) stages(d *draft) bool { return tx.record.GetNamespace().GetGoverned() && !d.idle }
 
 // WriteMemory writes from outside any workflow. holder stands for the request, and
-// is the ID of the workflow that would hold it. If one must, the reply is nil.
-func (tx *Tx) WriteMemory(w *pb.MemoryWrite, holder string) (*pb.WriteMemoryResponse, error) {
+// is the ID of the workflow that would hold it. If one must, the reply is nil. So it
+// is if one has held it before: a resend does not get past a no, whatever the namespace allows now.
+func (tx *Tx) WriteMemory(w *pb.MemoryWrite, holder string, held bool) (*pb.WriteMemoryResponse, error) {
 	if version, _ := split(string(tx.get(servedPrefix + writing + holder))); version != 0 {
 		return &pb.WriteMemoryResponse{Version: version}, nil
+	} else if held {
+		return nil, nil
 	}
 	d, refused := tx.draft(w)
 	if refused != nil {

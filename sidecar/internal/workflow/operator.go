@@ -57,7 +57,7 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 	case step.GetCheckpoint() != 0:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is a checkpoint, which has no other outcome; run the code that saved it, or go back before it with: %s CHECKPOINT",
 			id, tx.ID, command("rewind", tx.ID))
-	case tx.record.GetCreated().GetHoldsWrite() && state != waiting:
+	case tx.HoldsWrite() && state != waiting:
 		return tx.runnable()
 	case state == waiting && step.GetApprovalId() != "" && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
@@ -99,6 +99,9 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 			tx.record.ResolveSequence = e.Sequence
 		}
 		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
+		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
+			step.SignalSequence = 0
+		}
 		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked() {
 			step.Unbound, step.Blocked = true, false
 		}
@@ -115,9 +118,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 	})
 	tx.noteServed(resolving+text(id), resolved.GetRequestId())
 	tx.unparkAt(id)
-	if tx.lapsed() {
-		tx.record.Execution.Fenced = true // what it would report is no longer news to trust
-	}
+	tx.fenceLapsed()
 }
 
 // ResumeWorkflow reopens a parked or failed workflow.
@@ -135,7 +136,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 
 	if tx.parkedForBudget() {
 		return nil, tx.parkRefusal()
-	} else if tx.Ended() && tx.record.GetCreated().GetHoldsWrite() {
+	} else if tx.Ended() && tx.HoldsWrite() {
 		return nil, tx.runnable()
 	}
 
@@ -161,7 +162,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		}
 	}
 
-	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: tx.parkedForMissing()})
+	excused := tx.parkedForMissing() || tx.forkMovesIn() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
+	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused})
 	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
 	for _, id := range ids[:min(len(ids), maxListedSteps)] {
 		resp.RearmedSteps = append(resp.RearmedSteps, tx.stepSummary(id))

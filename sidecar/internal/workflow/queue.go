@@ -25,7 +25,7 @@ const (
 // signals holds the sequence:8 of each event whose signal no step has taken.
 func signals(name string) queue { return queue("g" + text(name)) }
 
-// keptLike has the queues 'f' and 'i'.
+// keptQueue has the queues 'f', 'i' and 'j'.
 
 // receivers and childWaiters hold sequence:8 step_id for each waiting step.
 func receivers(signal string) queue   { return queue("r" + text(signal)) }

@@ -1,6 +1,7 @@
 package workflow
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -106,7 +107,11 @@ func (tx *Tx) openRestore(r *pb.Restore, requestID string) {
 func (tx *Tx) applyRestoreOpened(opened *pb.RestoreOpened) {
 	n := opened.GetRestore().GetNumber()
 	tx.record.LastRestore, tx.record.Restoring, tx.record.Undoing = n, true, opened.GetRestore().GetUndoes() != 0
+	if len(opened.GetRestore().GetPending()) == 0 {
+		tx.applyRestoreOver()
+	}
 	tx.putMessage(restoreKey(n), opened.GetRestore())
+	tx.fenceLapsed()
 	if opened.GetRequestId() != "" {
 		tx.setHead(servedPrefix+undoing+opened.GetRequestId(), n)
 	}
@@ -135,6 +140,11 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
+	case lease != nil && tx.forkMovesIn() && slices.ContainsFunc(r.GetPending(), func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), saved.GetDirectory()) }):
+		tx.park(pb.ParkReason_PARK_REASON_ENVIRONMENT, "",
+			"fork %q would change the files in %q, which its original %q works in; give it a directory of its own, or let it have that one with: %s",
+			tx.ID, saved.GetDirectory(), tx.record.GetCreated().GetOrigin().GetWorkflowId(), command("resume", tx.ID))
+		return nil, tx.parkRefusal()
 	case !slices.ContainsFunc(r.GetSaved(), func(s *pb.Snapshot) bool { return proto.Equal(s, saved) }):
 		tx.emitSnapshot(saved, &pb.SnapshotTaken{Purpose: &pb.SnapshotTaken_Restore{Restore: n}})
 	}
@@ -143,14 +153,24 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 
 func (tx *Tx) applyRestored(restored *pb.EnvironmentRestored) {
 	tx.changeRestore(restored.GetRestore(), func(r *pb.Restore) {
-		if r.Pending = slices.DeleteFunc(r.GetPending(), named(restored.GetEnvironment())); len(r.GetPending()) > 0 {
-			return
-		}
-		tx.record.Restoring, tx.record.Undoing = false, false
-		if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT {
-			tx.record.Park, tx.record.Woken = nil, true
+		if r.Pending = slices.DeleteFunc(r.GetPending(), named(restored.GetEnvironment())); len(r.GetPending()) == 0 {
+			tx.applyRestoreOver()
 		}
 	})
+}
+
+func (tx *Tx) applyRestoreOver() {
+	tx.record.Restoring, tx.record.Undoing = false, false
+	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT {
+		tx.record.Park, tx.record.Woken = nil, true
+	}
+}
+
+// forkMovesIn reports whether the workflow is a fork whose first restore is pending,
+// and no operator has yet let it have the original's directories.
+func (s *State) forkMovesIn() bool {
+	r := s.record
+	return r.GetCreated().GetOrigin() != nil && r.GetRestoring() && r.GetGeneration() == 0 && !r.GetUndoing() && r.GetExcusedCheckpoint() == 0
 }
 
 // GetRestore describes a restore.
@@ -178,7 +198,8 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 			undo.Pending = append(undo.Pending, s)
 		}
 	}
-	if len(undo.GetPending()) == 0 {
+	givesUp := len(counts) == 0 && tx.pendingRestore().GetNumber() == undo.GetUndoes()
+	if len(undo.GetPending()) == 0 && !givesUp {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "restore %d of workflow %q saved no such state, so there is nothing to undo; a restore that changes no file saves none",
 			undo.GetUndoes(), tx.ID)
 	}
@@ -194,8 +215,8 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 func (tx *Tx) parkEnvironment(fault *pb.EnvironmentFault) {
 	const reason = pb.ParkReason_PARK_REASON_ENVIRONMENT
 	if r := tx.pendingRestore(); r != nil {
-		tx.park(reason, "", "workflow %q runs no step until it is restored to checkpoint %d: %s; fix the cause, then: %s",
-			tx.ID, r.GetCheckpoint(), fault.GetMessage(), command("resume", tx.ID))
+		tx.park(reason, "", "workflow %q runs no step until it is restored to checkpoint %d: %s; fix the cause, then: %s; or give the restore up with: %s",
+			tx.ID, r.GetCheckpoint(), fault.GetMessage(), command("resume", tx.ID), command("workspace", "undo", tx.ID))
 	} else if c := tx.checkpoint(fault.GetCheckpoint()); c != nil {
 		tx.park(reason, c.GetSaved().GetClaim().GetStepId(),
 			"workflow %q cannot go on: %s; bring it back, and run the steps since again, with: %s; or go on as things are with: %s",

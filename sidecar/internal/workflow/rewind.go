@@ -109,15 +109,23 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 	} else if tx.Ended() {
 		tx.resume(nil, &pb.WorkflowResumed{})
 	}
-	for _, id := range c.kept {
-		kept := tx.keeping(id)
+	for _, sequence := range c.dropped {
+		tx.dropKept(sequence)
+	}
+	for _, id := range tx.toKeep(c) {
+		kept := tx.keeping(c, id)
 		tx.emit(kept.Change, kept.Payload)
 	}
+	steps := map[bool][]string{} // by whether their signals stay taken
 	for _, id := range c.steps {
 		tx.withdraw(id)
+		stays := tx.signalStays(c, id)
+		steps[stays] = append(steps[stays], id)
 	}
-	for ids := range slices.Chunk(c.steps, maxSetAside) {
-		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids}}}, Payload{})
+	for _, stay := range []bool{true, false} {
+		for ids := range slices.Chunk(steps[stay], maxSetAside) {
+			tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids, SignalsStay: stay}}}, Payload{})
+		}
 	}
 	for ids := range slices.Chunk(c.approvals, maxSetAside) {
 		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{ApprovalIds: ids}}}, Payload{})
@@ -150,7 +158,7 @@ func (tx *Tx) applySetAside(aside *pb.StepsSetAside) {
 	for _, id := range aside.GetStepIds() {
 		tx.changeStep(id, func(step *storedv1.Step) {
 			tx.putMessage(asideKey(step.GetClaim().GetGeneration(), id), step)
-			if sent := step.GetSignalSequence(); sent != 0 {
+			if sent := step.GetSignalSequence(); sent != 0 && !aside.GetSignalsStay() {
 				tx.enqueueSignal(step.GetSignal(), sent)
 			}
 			proto.Reset(step) // which takes it out of every count and queue
@@ -182,7 +190,5 @@ func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
 	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET {
 		r.Park = nil
 	}
-	if tx.lapsed() {
-		r.Execution.Fenced = true
-	}
+	tx.fenceLapsed()
 }

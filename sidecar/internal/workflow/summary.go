@@ -39,6 +39,7 @@ func (s *State) Summary() *pb.Workflow {
 		Spent:            r.GetSpent(),
 		Budgets:          r.GetBudgets(),
 		Generation:       r.GetGeneration(),
+		KeptEffects:      r.GetKeptEffects(),
 		Checkpoint:       r.GetCheckpoint(),
 		ForkedFrom:       r.GetCreated().GetOrigin().GetWorkflowId(),
 	}
@@ -77,7 +78,7 @@ func (s *State) describe(id string, step *storedv1.Step, aside bool) *pb.Step {
 		State:           step.GetState(),
 		Attempt:         claim.GetAttempt(),
 		Failures:        step.GetFailures(),
-		IdempotencyKey:  s.keyIn(claim.GetGeneration(), id),
+		IdempotencyKey:  s.keyOf(id, step),
 		InputHash:       claim.GetInputHash(),
 		ParentStepId:    claim.GetParentStepId(),
 		BeginTime:       timestamp(claim.GetBeginUnixNanos()),

@@ -127,7 +127,7 @@ func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
 		step.Signal, step.ApprovalId = w.GetSignal(), w.GetApproval().GetApprovalId()
 		step.ChildWorkflowId = cmp.Or(w.GetStartChild().GetWorkflowId(), w.GetAwaitChild())
 	})
-	if tx.record.GetCreated().GetHoldsWrite() { // no execution will come to act on it
+	if tx.HoldsWrite() { // no execution will come to act on it
 		tx.record.Woken = false
 	}
 	if w.GetApproval() != nil {
