@@ -158,7 +158,7 @@ func (tx *Tx) ExtendFork(f *Fork, from uint64, copies []Event, to *pb.ForkCopied
 		tx.emit(e.Change, e.Payload)
 	}
 	if to.GetComplete() {
-		tx.restoreTo(f.cut.checkpoint)
+		tx.restoreTo(f.cut.checkpoint, nil)
 	}
 	tx.emit(&pb.Change{Kind: &pb.Change_ForkCopied{ForkCopied: to}}, Payload{})
 	return nil

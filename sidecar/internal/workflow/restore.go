@@ -92,10 +92,11 @@ func (tx *Tx) restored() error {
 	return nil
 }
 
-// restoreTo opens the restore of a checkpoint's environments, if it has any.
-func (tx *Tx) restoreTo(c *storedv1.Checkpoint) {
+// restoreTo opens the restore of a checkpoint's environments, if it has any. It takes
+// over what a restore that was cut off had saved, so that an undo goes back past both.
+func (tx *Tx) restoreTo(c *storedv1.Checkpoint, cutOff *pb.Restore) {
 	if len(c.GetSnapshots()) > 0 {
-		tx.openRestore(&pb.Restore{Checkpoint: numberOf(c), Pending: c.GetSnapshots()}, "")
+		tx.openRestore(&pb.Restore{Checkpoint: numberOf(c), Pending: c.GetSnapshots(), Saved: cutOff.GetSaved()}, "")
 	}
 }
 

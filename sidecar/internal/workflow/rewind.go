@@ -103,7 +103,7 @@ func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
 
 // rewind ends the execution, which fences its lease, and sets the cut aside.
 func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
-	n := numberOf(c.checkpoint)
+	n, cutOff := numberOf(c.checkpoint), tx.pendingRestore()
 	if tx.Owned() {
 		tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_REWOUND)
 	} else if tx.Ended() {
@@ -135,7 +135,7 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 	if note := terms.GetNote(); note != "" {
 		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}}, newPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
 	}
-	tx.restoreTo(c.checkpoint)
+	tx.restoreTo(c.checkpoint, cutOff)
 	tx.parkIfPaused()
 }
 
