@@ -36,6 +36,7 @@ func TestEveryCallAboutCheckpointsIsSafeToRepeat(t *testing.T) {
 	// The resend of a rewind has no cut, so its reply is not compared.
 	rewind := &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "files", Note: "once", Effects: keepAll, RequestId: "rewind 1"}}
 	r.equal(must(r, r.agent.Rewind, rewind).GetCut().GetEffectCount(), uint32(1))
+	r.refused(r.renew(lease), rewound)
 	lease = r.open("w")
 	r.equal(repeat(r, &r.agent, agent.Rewind, rewind), &pb.RewindResponse{})
 	r.equal(repeat(r, &r.agent, agent.SaveCheckpoint, marking(lease, "files")).GetNotes(), []string{"once"})

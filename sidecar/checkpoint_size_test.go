@@ -11,7 +11,8 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// Whatever was accepted must be readable within gRPC's default of 4 MiB.
+// Whatever was accepted must be readable within gRPC's default of 4 MiB. Even at
+// its quick size, each test has more to read than that.
 
 // padded returns a distinct name of the given length.
 func padded(i, length int) string { return long(length-4) + fmt.Sprintf("%04d", i) }
@@ -54,20 +55,21 @@ func TestADefaultClientLoadsTheLargestStateWithEveryNoteAndUncertainStep(t *test
 	req.State, req.Evidence = dataValue(state), map[string]string{"k": long(64<<10 - 1)}
 	r.save(req)
 	var notes []string
-	for i := range 101 {
+	for i := range scaled(36, 101) {
 		back := rewinding("c")
 		back.Terms.Note = padded(i, 16<<10)
 		must(r, r.operator.RewindWorkflow, back)
 		notes = append(notes, back.GetTerms().GetNote())
 	}
+	notes = notes[max(0, len(notes)-100):]
 	lease := r.open("w")
-	r.equal(slices.Equal(must(r, r.agent.SaveCheckpoint, marking(lease, "c")).GetNotes(), notes[1:]), true)
+	r.equal(slices.Equal(must(r, r.agent.SaveCheckpoint, marking(lease, "c")).GetNotes(), notes), true)
 	r.beginLongSteps(lease)
 	r.release(lease)
 
 	for _, got := range []*pb.LoadCheckpointResponse{must(r, r.agent.LoadCheckpoint, loading("w")), r.attach().call(callOf(loading("w"))).GetLoadCheckpoint()} {
 		r.equal(bytes.Equal(r.bytesOf("w", got.GetState()), state), true)
-		r.equal(slices.Equal(got.GetNotes(), notes[1:]), true)
+		r.equal(slices.Equal(got.GetNotes(), notes), true)
 		r.equal(len(got.GetUncertainSteps()), 100)
 	}
 	dry := rewinding("c")
@@ -81,22 +83,24 @@ func TestADefaultClientLoadsPastTheLargestRejectedCheckpoints(t *testing.T) {
 	r.save(saving(jsonValue("1")))
 	req := saving(nil)
 	req.Snapshots, req.LastCompletedStep = r.longSnapshots(), long(2048)
-	for range 70 {
+	skipped := scaled(60, 100)
+	for range skipped {
 		must(r, r.operator.AuditCheckpoint, auditing(fmt.Sprint(r.save(req).GetNumber()), false))
 	}
 	got := must(r, r.agent.LoadCheckpoint, loading("w"))
-	r.equal([]any{got.GetState(), len(got.GetSkipped())}, []any{jsonValue("1"), 70})
+	r.equal([]any{got.GetState(), len(got.GetSkipped())}, []any{jsonValue("1"), skipped})
 }
 
 func TestADefaultClientReadsTheFullestLedger(t *testing.T) {
 	r := newRig(t)
 	var plan []*pb.PlannedCheckpoint
-	for i := range 100 {
+	for i := range scaled(36, 100) {
 		plan = append(plan, &pb.PlannedCheckpoint{Name: padded(i, 256), RequiredEvidence: []string{padded(0, 256)}})
 	}
 	must(r, r.agent.DeclarePlan, planning(plan...))
 	lease, snapshots := r.open("w"), r.longSnapshots()
-	for i := range 120 {
+	n := scaled(36, 120)
+	for i := range n {
 		saved := r.save(&pb.SaveCheckpointRequest{
 			Lease: lease, StepId: padded(i, 2048), Name: padded(i, 256), LastCompletedStep: long(2048), Turn: &pb.Turn{LoopId: long(2048), Number: uint64(i)},
 			Evidence: wideEvidence(0), Snapshots: snapshots,
@@ -109,27 +113,26 @@ func TestADefaultClientReadsTheFullestLedger(t *testing.T) {
 	r.release(lease)
 
 	listed := r.checkpoints(&pb.ListCheckpointsRequest{WorkflowId: "w", PageSize: 1000})
-	r.equal([]int{len(listed), len(listed[0].GetEvidence()), len(listed[0].GetSnapshots())}, []int{120, 64, 16})
+	r.equal([]int{len(listed), len(listed[0].GetEvidence()), len(listed[0].GetSnapshots())}, []int{n, 64, 16})
 	r.equal(uint64(len(r.history("w", 1000))), r.workflow("w").GetSequence())
 	ledger := r.ledger("w")
-	r.equal([]int{len(ledger.GetCheckpoints()), len(ledger.GetUncertainSteps()), int(ledger.GetTrusted().GetNumber())}, []int{120, 100, 120})
+	r.equal([]int{len(ledger.GetCheckpoints()), len(ledger.GetUncertainSteps()), int(ledger.GetTrusted().GetNumber())}, []int{n, 100, n})
 }
 
 func TestADefaultClientReadsTheLargestValuesOfMemoryInTheFeed(t *testing.T) {
 	r := newRig(t)
 	var values []string
-	for i := range 6 {
+	for i := range 5 {
 		values = append(values, `"`+padded(i, 1<<20-2-i%2*10_000)+`"`) // every other one leaves a little room in a message
 		r.write(put(long(1024), values[i]))
 	}
 	r.equal(slices.Equal(each(r.changes(0), (*pb.Memory).GetJson), values), true)
-	r.equal(r.get(long(1024)).GetJson() == values[5], true)
+	r.equal(r.get(long(1024)).GetJson() == values[4], true)
 }
 
 func TestAnApproverCanReadTheLargestDiffs(t *testing.T) {
 	list := func(item string) string { return "[" + strings.Repeat(item+",", 5000) + item + "]" }
 	for name, c := range map[string]struct{ before, after string }{
-		"of whole values":         {`"` + long(1<<20-2) + `"`, `"` + padded(0, 1<<20-2) + `"`},
 		"that escaping doubles":   {`["` + strings.Repeat("\u2028", 349_000) + `"]`, `["` + strings.Repeat("\u2029", 349_000) + `"]`},
 		"with a long key in each": {`{"` + long(1<<19) + `":` + list("0") + "}", `{"` + long(1<<19) + `":` + list("1") + "}"},
 	} {

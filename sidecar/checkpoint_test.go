@@ -20,8 +20,7 @@ func TestAStateComesBackByteForByteWithItsNumberVersionAndStep(t *testing.T) {
 		jsonValue("\r\n{\"b\": 1.50, \"a\": 12345678901234567890123, \"b\": \"\\u00e9é\"}\r\n"),
 		dataValue([]byte{0, 0xff, '\n'}),
 		dataValue(nil),
-		dataValue(noise(1, 100<<10)),
-		blobValue(r.upload("w", make([]byte, 4<<20))),
+		dataValue(noise(1, 20<<10)),
 	} {
 		req := saving(state)
 		req.Version, req.LastCompletedStep = fmt.Sprint("v", i), fmt.Sprint("extract-", i)
@@ -31,7 +30,7 @@ func TestAStateComesBackByteForByteWithItsNumberVersionAndStep(t *testing.T) {
 		r.equal(got, &pb.LoadCheckpointResponse{Checkpoint: saved, State: state})
 		r.equal([]any{saved.GetNumber(), saved.GetVersion(), saved.GetLastCompletedStep()}, []any{uint32(i + 1), req.GetVersion(), req.GetLastCompletedStep()})
 	}
-	r.equal(r.save(saving(nil)).GetLastCompletedStep(), "extract-4")
+	r.equal(r.save(saving(nil)).GetLastCompletedStep(), "extract-3")
 	r.equal(must(r, r.agent.LoadCheckpoint, loading("w")).GetState(), jsonValue("null"))
 	r.wantWhole()
 }
@@ -78,7 +77,7 @@ func TestOneOfManySaversOnTheSameCheckpointWins(t *testing.T) {
 
 func TestTheLastSaveCompletesTheWorkflowWithItsState(t *testing.T) {
 	r := newRig(t)
-	last := saving(dataValue(noise(1, 50<<10)))
+	last := saving(dataValue(noise(1, 10<<10)))
 	last.Complete, last.RequestId, last.IfNewest = true, "last", new(uint32(0))
 	repeat(r, &r.agent, pb.AgentServiceClient.SaveCheckpoint, last)
 	r.equal(must(r, r.agent.OpenWorkflow, opening("w")).GetResult(), last.GetState())

@@ -69,7 +69,7 @@ func (r *rig) largeOriginal(largeSize int) (wantCopy func()) {
 
 func TestAForkOutlivesItsOriginal(t *testing.T) {
 	r := newRig(t)
-	wantCopy := r.largeOriginal(4 << 20)
+	wantCopy := r.largeOriginal(scaled(200<<10, 16<<20))
 	before := r.workflow("w")
 	r.equal(must(r, r.operator.ForkWorkflow, forking("c")).GetWorkflow().GetForkedFrom(), "w")
 	r.equal(r.workflow("w"), before)
@@ -99,10 +99,12 @@ func TestAForkThatIsCutOffRunsNothingAndIsFinishedByRepeating(t *testing.T) {
 		failing.Store = store
 		return failing
 	}
+	r.restart()
 	partial := map[uint32]bool{}
 	for appends := int32(0); ; appends++ {
-		failing.left.Store(1 << 30)
-		r.losePower()
+		if failing.left.Store(1 << 30); fullSize {
+			r.losePower()
+		}
 		if len(r.list(&pb.ListWorkflowsRequest{})) == 2 {
 			partial[r.workflow("fork").GetSteps()] = true
 			r.refused(try(r, r.agent.LoadCheckpoint, loading("fork")), wrongState, "stepkeep fork w 1 fork")

@@ -17,6 +17,14 @@ import (
 
 var fullSize = os.Getenv("STEPKEEP_LONG") == "1"
 
+// scaled returns full with STEPKEEP_LONG=1, and otherwise quick.
+func scaled(quick, full int) int {
+	if fullSize {
+		return full
+	}
+	return quick
+}
+
 // diskUsed restarts the sidecar, and returns the size of its files while it is stopped.
 func (r *rig) diskUsed() (tables, all int64) {
 	r.stop()
@@ -33,10 +41,7 @@ func (r *rig) diskUsed() (tables, all int64) {
 
 func TestAGrowingTranscriptTakesLinearSpace(t *testing.T) {
 	const turnSize = 5000
-	turns := 40
-	if fullSize {
-		turns = 1000
-	}
+	turns := scaled(40, 1000)
 	text := []byte(base64.StdEncoding.EncodeToString(noise(1, 2*turns*turnSize)))
 	tablesAfter := func(turns int) int64 {
 		r := newRig(t)
@@ -64,10 +69,7 @@ func TestAGrowingTranscriptTakesLinearSpace(t *testing.T) {
 }
 
 func TestFirstPagesReadNoMoreAsFinishedWorkflowsPileUp(t *testing.T) {
-	few, many := 30, 300
-	if fullSize {
-		few, many = 1000, 100_000
-	}
+	few, many := scaled(30, 1000), scaled(300, 100_000)
 	r := newRig(t)
 	label := map[string]string{"team": "billing"}
 	open := func(id string) (*pb.OpenWorkflowResponse, error) {
