@@ -56,7 +56,7 @@ func runAgent(ctx context.Context, addr, dir, killAt string) error {
 		return err
 	}
 	cmd := exec.CommandContext(ctx, self, "-agent", dir)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "STEPKEEP_ADDR="+addr, stageVariable+"=1"), os.Stderr
+	cmd.Env, cmd.Stderr = append(os.Environ(), "STEPKEEP_ADDR="+addr, "GOTMPDIR="+filepath.Dir(dir), stageVariable+"=1"), os.Stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(os.Interrupt) } // so that it stops its go test
 	cue, err := cmd.StdinPipe()
 	if err != nil {

@@ -78,12 +78,21 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 	}
 }
 
-// The sh blocks run in order in one shell. Each must print the text block that
-// follows it, where ... stands for anything, or nothing if none follows.
-func TestRecipesOfTheProtocolPagePrintWhatItShows(t *testing.T) {
+func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
+	for _, name := range []string{"protocol.md", "checkpoints.md", "rewind.md", "memory.md"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			checkRecipes(t, name)
+		})
+	}
+}
+
+// checkRecipes runs a page's sh blocks in order in one shell. Each must print the text
+// block that follows it, where ... stands for anything, or nothing if none follows.
+func checkRecipes(t *testing.T, name string) {
 	const separator = "=== end of the recipe ==="
-	blocks := readPage(t, root+"/docs/protocol.md").fenced
+	blocks := readPage(t, root+"/docs/"+name).fenced
 	script := "exec 2>&1\n"
 	var recipes, shown []block
 	for i, b := range blocks {
@@ -110,7 +119,7 @@ func TestRecipesOfTheProtocolPagePrintWhatItShows(t *testing.T) {
 	for i, recipe := range recipes {
 		got, want := strings.TrimSpace(printed[i]), strings.TrimSpace(shown[i].text)
 		if !regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(want), `\.\.\.`, `.+`) + `$`).MatchString(got) {
-			t.Errorf("protocol.md:%d printed:\n%s\nbut the page shows:\n%s", recipe.line, got, want)
+			t.Errorf("%s:%d printed:\n%s\nbut the page shows:\n%s", name, recipe.line, got, want)
 		}
 	}
 }

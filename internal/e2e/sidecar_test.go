@@ -64,7 +64,7 @@ func (s *sidecar) stepkeep(args ...string) string {
 
 func (s *sidecar) read(reply proto.Message, args ...string) {
 	s.t.Helper()
-	check(s.t, protojson.Unmarshal([]byte(s.stepkeep(append(args, "--json")...)), reply))
+	check(s.t, protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal([]byte(s.stepkeep(append(args, "--json")...)), reply))
 }
 
 func (s *sidecar) workflow() *pb.Workflow {
