@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -88,7 +89,7 @@ func (a *agent) call(w *world, request proto.Message, then func(*delivery)) bool
 		then(d)
 	}
 	switch reason(d.err) {
-	case pb.Reason_REASON_LEASE_LOST:
+	case pb.Reason_REASON_LEASE_LOST, pb.Reason_REASON_REWOUND:
 		if a.lease == "" || len(*part[attempts](a.parts)) == 0 || w.chance(20) { // bodies under way still report
 			a.lease = ""
 		}
@@ -120,8 +121,8 @@ func (a *agent) disconnect(w *world) bool {
 
 func (a *agent) open(w *world) bool {
 	id := pick(w, w.ids...)
-	if id == childID && w.lives[id].head.Sequence == 0 {
-		return false // it is left for a parent to start
+	if isReserved(id) && w.lives[id].head.Sequence == 0 {
+		return false
 	}
 	if p := part[posting](w.lives[id].parts); (p.start != nil || p.suspendedOn != nil) && w.chance(95) {
 		return false // it is left for a worker
@@ -147,7 +148,7 @@ func (w *world) opening(id string) *pb.OpenWorkflowRequest {
 	return &pb.OpenWorkflowRequest{
 		Version: code.GetVersion(), UpgradeFrom: code.GetUpgradeFrom(), Owner: "agent", Budgets: w.someBudgets(),
 		WorkflowId: id, RequestId: w.unique(), Name: workflowName, Labels: map[string]string{"shop": pick(w, "north", "south")},
-		Input:        inputOf(id),
+		Input:        inputOf(cmp.Or(part[origin](w.lives[id].parts).input, id)),
 		LeaseTtl:     durationpb.New(pick(w, time.Second, 3*time.Second, 30*time.Second)),
 		MaxCrashes:   pick[uint32](w, 0, 0, 1),
 		ResumeFailed: w.chance(20),

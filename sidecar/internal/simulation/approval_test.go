@@ -22,6 +22,8 @@ const (
 	gate   = pb.ApprovalKind_APPROVAL_KIND_GATE
 	review = pb.ApprovalKind_APPROVAL_KIND_REVIEW
 
+	memoryWrite = pb.ApprovalKind_APPROVAL_KIND_MEMORY
+
 	gatePassed    = "a gated body runs"
 	reviewResumed = "a held result is reviewed again"
 	overruled     = "a second decision is refused"
@@ -64,6 +66,7 @@ type approval struct {
 	state          pb.ApprovalState
 	action, answer journal.Hash
 	decided        time.Time
+	setAside       bool
 }
 
 type (
@@ -131,7 +134,7 @@ func witnessApproval(w *world, l *life, e workflow.Event) {
 			want = cmp.Or(a.answer, a.action)
 		}
 		if e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR {
-			if a.state != denied && a.state != expired {
+			if a.state != denied && a.state != expired && (a.state != stale || a.GetApproval().GetKind() != memoryWrite) {
 				w.fail(consent, "step %q failed, and its approval is %v", step, a.state)
 			}
 		} else if a.state != approved || cmp.Or(want, e.Payload.SHA256) != e.Payload.SHA256 {
@@ -166,7 +169,9 @@ func witnessSettled(w *world, e workflow.Event, a *approval) {
 	state, from := e.Change.GetApprovalSettled().GetState(), pending
 	switch state {
 	case stale:
-		from = approved
+		if a.GetApproval().GetKind() != memoryWrite { // whose yes is used at once, or never
+			from = approved
+		}
 	case expired:
 		w.fires(e, a.GetDueTime())
 	case approved, denied:
@@ -201,7 +206,7 @@ func judgeApproval(w *world, d *delivery) {
 		if req.GetAnswer() != nil {
 			answer = digest(req.GetAnswer(), nil)
 		}
-		stands := a.state == want && a.answer == answer
+		stands := a.state == want && a.answer == answer && !a.setAside
 		if d.err == nil && !stands || reason(d.err) == pb.Reason_REASON_CONFLICT && (stands || a.state == pending) {
 			w.fail(consent, "the decision was %v, the reply %v, and the approval is %v", want, d.err, a.state)
 		} else if reason(d.err) == pb.Reason_REASON_CONFLICT {

@@ -57,6 +57,14 @@ func witnessBudget(w *world, l *life, e workflow.Event) {
 	}
 }
 
+// begins reports whether a request has recorded new work. A resend records an
+// attempt again if that moves its deadline.
+func begins(d *delivery, req *pb.BeginStepRequest) bool {
+	return d.wrote(func(c *pb.Change) bool {
+		return c.GetStepWaiting() != nil || c.GetStepFinished() != nil || c.GetStepBegan() != nil && req.GetTimeout() == nil
+	})
+}
+
 func judgeBudget(w *world, d *delivery) {
 	switch req := d.request.(type) {
 	case *pb.RecordSpendRequest:
@@ -68,11 +76,7 @@ func judgeBudget(w *world, d *delivery) {
 			w.fail(accounted, "the reply has %v, and the ledger is %+v", reply.GetSpent(), *b)
 		}
 	case *pb.BeginStepRequest:
-		// A resend records an attempt again if that moves its deadline.
-		begins := func(c *pb.Change) bool {
-			return c.GetStepWaiting() != nil || c.GetStepBegan() != nil && req.GetTimeout() == nil
-		}
-		if part[ledger](d.life.parts).exhausted() && d.wrote(begins) {
+		if part[ledger](d.life.parts).exhausted() && begins(d, req) {
 			w.fail(accounted, "step %q begins with the budget spent", req.GetStepId())
 		}
 	}

@@ -12,6 +12,8 @@ import (
 // childID is the one ID that every parent wants for its child.
 const childID = "child"
 
+const spawnStep = "spawn"
+
 const (
 	childAwaited  = "a parent gets its child's outcome"
 	childRefused  = "a child's ID is taken"
@@ -37,13 +39,14 @@ func init() {
 		moves: []move{
 			{"an agent starts a child", 30, func(w *world, a *agent) bool {
 				free := w.lives[childID].head.Sequence == 0
-				return (free || w.chance(5)) && a.wait(w, "spawn", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{
+				return (free || w.chance(5)) && a.wait(w, spawnStep, &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{
 					WorkflowId: childID, Name: workflowName, Input: inputOf(childID), Detached: w.chance(40), Budgets: w.someBudgets(),
 				}}})
 			}},
 			{"a child comes to its end", 20, func(w *world, a *agent) bool { return a.life.id == childID && closeWorkflow(w, a) }},
 			{"an agent awaits a child", 20, func(w *world, a *agent) bool {
-				return part[family](a.life.parts).child != nil &&
+				f := part[family](a.life.parts)
+				return (f.child != nil || f.heard != journal.Hash{}) &&
 					a.wait(w, "join", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: childID}}})
 			}},
 		},
@@ -57,6 +60,8 @@ func init() {
 type family struct {
 	child    *life
 	detached bool
+	// disowned is whether a rewind has set aside the step that started the child.
+	disowned bool
 	// heard is the child's outcome as it was last reported.
 	heard journal.Hash
 }
@@ -89,7 +94,11 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 	case *pb.Change_StepFinished:
 		witnessChildStep(w, l, e)
 	case *pb.Change_ChildChanged:
-		if f.heard = e.Payload.SHA256; f.child == nil || f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
+		if o := part[origin](l.parts); o.copying {
+			if f.heard = e.Payload.SHA256; f.heard != part[family](o.original(w).parts).heard {
+				w.fail(faithful, "the fork hears of an outcome that its original has not")
+			}
+		} else if f.heard = e.Payload.SHA256; f.child == nil || f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
 			w.fail(kinship, "workflow %q hears of an outcome that no child of its own had", l.id)
 		}
 	case *pb.Change_WorkflowResumed:
@@ -99,7 +108,7 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 		if kind.WorkflowEnded.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 			end.canceled = w.turn
 		}
-		if parent := part[birth](l.parts).parent; e.Actor == workflow.SidecarActor {
+		if parent := part[birth](l.parts).parent; e.Actor == workflow.SidecarActor && !slices.Contains(w.holders, l.id) {
 			if w.saw(childCanceled); parent == nil || part[fate](parent.parts).canceled == 0 || part[family](parent.parts).detached {
 				w.fail(kinship, "the sidecar ended workflow %q, which no canceled parent holds", l.id)
 			}
@@ -112,7 +121,7 @@ func witnessChildStep(w *world, l *life, e workflow.Event) {
 	switch e.Change.GetStepFinished().GetClaim().GetKind() {
 	case pb.StepKind_STEP_KIND_START_CHILD:
 		failed := e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR
-		if failed != (f.child == nil) {
+		if failed != (f.child == nil || f.disowned) {
 			w.fail(kinship, "the start in workflow %q has failed: %t; it has a child: %t", l.id, failed, f.child != nil)
 		} else if failed {
 			w.saw(childRefused)

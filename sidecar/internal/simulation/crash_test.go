@@ -72,9 +72,10 @@ func (w *world) checkCrashPoint(point crashPoint, deleting string) {
 		failRead.Store(false)
 	}
 
-	for _, id := range w.ids {
+	for _, id := range w.logs() {
 		w.keeps(durable, store, w.lives[id], deleting)
 	}
+	w.checkUnread(store, deleting)
 	for _, shown := range point.shown {
 		if !w.holds(store, shown.log, shown.head) {
 			w.fail(durable, "a reader saw event %d of workflow %q before it was synced", shown.head.Sequence, shown.log)

@@ -16,7 +16,21 @@ type effects struct {
 	count int
 	// repeats is how many of them beyond the first an operator has asked for.
 	repeats int
-	key     string
+	// key is what the step's attempts are given, and under what its effect went out with.
+	key, under string
+}
+
+// inherit makes the effect of another step this one's, and its key too if the claim takes that over.
+func (w *world) inherit(l *life, claim *pb.Claim, from effects) {
+	e := effectsOf(l, claim.GetStepId())
+	if from.count > from.repeats {
+		e.count, e.under = e.repeats+1, from.under
+	}
+	if key := claim.GetIdempotencyKey(); key != "" {
+		if e.key = key; from.key != "" && from.key != key {
+			w.fail(protocol, "step %q takes over the key %s from an effect that had %s", claim.GetStepId(), key, from.key)
+		}
+	}
 }
 
 type destination map[string]*effects
@@ -50,6 +64,9 @@ func judgeIntent(w *world, d *delivery) {
 		}
 	case *pb.BeginStepRequest:
 		reply, _ := d.reply.(*pb.BeginStepResponse)
+		if u, e := reply.GetUncertain(), effectsOf(d.life, req.GetStepId()); u != nil && e.count > e.repeats && e.under != "" && u.GetIdempotencyKey() != e.under {
+			w.fail(neverBlind, "step %q had its effect under the key %s, and is to be looked up under %s", req.GetStepId(), e.under, u.GetIdempotencyKey())
+		}
 		execute := reply.GetExecute()
 		if execute == nil {
 			return
@@ -71,5 +88,5 @@ func judgeKey(w *world, e *effects, key string) {
 	} else if e.key != "" && e.key != key {
 		w.fail(protocol, "an idempotency key changed from %s to %s", e.key, key)
 	}
-	e.key, used[key] = key, true
+	e.key, e.under, used[key] = key, key, true
 }

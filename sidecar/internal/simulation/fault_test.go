@@ -80,6 +80,8 @@ func (w *world) perform(deleting string, act func()) result {
 	}
 	var p plan
 	switch store := w.store; {
+	case w.cutOff:
+		w.cutOff, store.countdown, store.writesOnly, store.lands = false, 2, true, false
 	case w.fault(50):
 		store.countdown, store.writesOnly = 1+w.random.IntN(4), false
 	case w.fault(40):

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -17,6 +18,9 @@ type feature struct {
 	moves []move
 	// witness sees every event once, in order, before the call that caused it is judged.
 	witness func(*world, *life, workflow.Event)
+	// unread sees each store that may have events which the model has not read, at a
+	// crash point or after a call. That call may have deleted the named workflow.
+	unread func(w *world, r journal.Reader, deleting string)
 	// summary sees every summary of a workflow that a caller is shown.
 	summary func(*world, *life, *pb.Workflow)
 	// caughtUp checks that nothing is left undone, when the sidecar has had its time.

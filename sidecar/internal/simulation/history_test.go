@@ -70,7 +70,8 @@ func (w *world) observe(deleting string, restarted bool) {
 	if restarted {
 		p = durable
 	}
-	for _, id := range w.ids {
+	w.checkUnread(w.store.Store, deleting)
+	for _, id := range w.logs() {
 		l := w.lives[id]
 		head := w.keeps(p, w.store.Store, l, deleting)
 		if head.Sequence < l.head.Sequence {
@@ -88,12 +89,30 @@ func (w *world) observe(deleting string, restarted bool) {
 			kind := e.Change.ProtoReflect().WhichOneof(changeKinds).Name()
 			w.saw("event: " + string(kind))
 			w.note("    %s gains event %d, %s", id, e.Sequence, kind)
-			for _, f := range features {
-				if f.witness != nil {
-					f.witness(w, l, e)
-				}
-			}
-			trackWaits(l, e) // last, so that a witness sees the wait that an event ends
+			w.witness(l, e)
+		}
+	}
+}
+
+func (w *world) witness(l *life, e workflow.Event) {
+	// These come last, so that a witness sees the step as the event found it.
+	defer trackWaits(l, e)
+	defer trackSpans(l, e)
+	if part[origin](l.parts).copying && e.Change.GetStepFinished() != nil {
+		witnessCopy(w, l, e)
+		return
+	}
+	for _, f := range features {
+		if f.witness != nil {
+			f.witness(w, l, e)
+		}
+	}
+}
+
+func (w *world) checkUnread(r journal.Reader, deleting string) {
+	for _, f := range features {
+		if f.unread != nil {
+			f.unread(w, r, deleting)
 		}
 	}
 }
@@ -127,7 +146,7 @@ func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq
 
 // verifyAll runs the engine's own check of chains, values and entries.
 func (w *world) verifyAll(e *engine.Engine) error {
-	for _, id := range w.ids {
+	for _, id := range w.logs() {
 		err := e.Verify(w.ctx, &pb.VerifyRequest{WorkflowId: id}, func(finding *pb.VerifyResponse) error {
 			if finding.GetDamage() != "" {
 				return errors.New(finding.GetDamage())
@@ -145,7 +164,7 @@ func (w *world) verifyAll(e *engine.Engine) error {
 func (w *world) verify(e *engine.Engine, r journal.Reader) {
 	w.must(derived, w.verifyAll(e))
 	rebuilt, stored := map[string]string{}, map[string]string{}
-	for _, id := range w.ids {
+	for _, id := range w.logs() {
 		head, err := r.Head(w.ctx, id)
 		w.must(derived, err)
 		tx := (&workflow.State{ID: id}).Begin(nothing{}, w.now, "")

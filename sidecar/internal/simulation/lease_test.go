@@ -106,10 +106,15 @@ func judgeLease(w *world, d *delivery) {
 	case d.err == nil:
 		renew()
 	}
+	if d.wrote(func(c *pb.Change) bool { return c.GetRewound() != nil || c.GetRestoreOpened() != nil }) {
+		o.safeUntil, o.released = time.Time{}, true
+	}
 }
 
 func judgeStale(w *world, d *delivery) {
-	if reason(d.err) != pb.Reason_REASON_LEASE_LOST && !d.unknown() {
+	rewind, _ := d.request.(*pb.RewindRequest) // which gave up the lease that its resend has
+	resent := rewind != nil && table[applied](d.life.parts)[rewind.GetTerms().GetRequestId()]
+	if r := reason(d.err); r != pb.Reason_REASON_LEASE_LOST && r != pb.Reason_REASON_REWOUND && !d.unknown() && !resent {
 		w.fail(oneOwner, "a lease that is not the owner's got: %v %v", d.reply, d.err)
 	}
 	if slices.ContainsFunc(d.changes, func(c *pb.Change) bool { return c.GetLateOutcome() == nil }) {

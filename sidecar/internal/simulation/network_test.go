@@ -102,14 +102,17 @@ func deliverStray(w *world) bool {
 func (w *world) deliver(m message) *delivery {
 	d := &delivery{request: m.request}
 	switch req := m.request.(type) {
-	case interface{ GetLease() string }:
-		lease, err := workflow.ParseLease(req.GetLease())
-		w.must(protocol, err)
-		d.lease, d.life = lease.Token, w.lives[lease.WorkflowID]
+	case *pb.WriteMemoryRequest:
+		w.expectHolder(req)
 	case interface{ GetWorkflowId() string }:
 		d.life = w.lives[req.GetWorkflowId()]
 	case interface{ GetApprovalId() string }:
 		d.life = table[approvals](w.parts)[req.GetApprovalId()].life
+	}
+	if req, ok := m.request.(interface{ GetLease() string }); ok && req.GetLease() != "" {
+		lease, err := workflow.ParseLease(req.GetLease())
+		w.must(protocol, err)
+		d.lease, d.life = lease.Token, w.lives[lease.WorkflowID]
 	}
 	deleting, known := "", 0
 	if req, ok := m.request.(*pb.DeleteWorkflowRequest); ok {
@@ -165,10 +168,34 @@ func invoke(ctx context.Context, e *engine.Engine, c engine.Caller, request prot
 	return out[0].Interface().(proto.Message), nil
 }
 
+// mayBeInvalid reports whether a request's validity rests on the state that it finds.
+func mayBeInvalid(request proto.Message) bool {
+	names := func(c *pb.EffectChoices) bool { return len(c.GetKeep())+len(c.GetRedo()) > 0 }
+	switch req := request.(type) {
+	case *pb.SaveCheckpointRequest:
+		return len(req.GetSnapshots()) > 0
+	case *pb.RecordRestoreRequest:
+		return req.GetSaved() != nil
+	case *pb.AuditCheckpointRequest:
+		return req.GetFinding().GetPassed() && len(req.GetFinding().GetEvidence()) == 0
+	case *pb.RewindWorkflowRequest:
+		return names(req.GetTerms().GetEffects())
+	case *pb.RewindRequest:
+		return names(req.GetTerms().GetEffects())
+	case *pb.ForkWorkflowRequest:
+		return names(req.GetEffects())
+	}
+	return false
+}
+
 func judgeRefusal(w *world, d *delivery) {
 	switch reason(d.err) {
-	case pb.Reason_REASON_UNSPECIFIED, pb.Reason_REASON_DAMAGED, pb.Reason_REASON_INTERNAL, pb.Reason_REASON_INVALID:
+	case pb.Reason_REASON_UNSPECIFIED, pb.Reason_REASON_DAMAGED, pb.Reason_REASON_INTERNAL:
 		w.must(protocol, d.err)
+	case pb.Reason_REASON_INVALID:
+		if !mayBeInvalid(d.request) {
+			w.must(protocol, d.err)
+		}
 	case pb.Reason_REASON_UNAVAILABLE, pb.Reason_REASON_NO_SPACE:
 		if !d.faulted && !d.crashed {
 			w.fail(protocol, "with no fault: %v", d.err)

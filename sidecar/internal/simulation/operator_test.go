@@ -33,7 +33,7 @@ func init() {
 				return &pb.GetStepRequest{WorkflowId: id, StepId: pick(w, program...).id}
 			}),
 			on("lists events", 3, func(_ *world, id string) proto.Message { return &pb.ListEventsRequest{WorkflowId: id} }),
-			on("lists workflows", 5, func(*world, string) proto.Message { return &pb.ListWorkflowsRequest{} }),
+			on("lists workflows", 5, func(*world, string) proto.Message { return &pb.ListWorkflowsRequest{PageSize: 1000} }),
 		},
 		witness: witnessRequest,
 		judge:   judgeWorkflow,
@@ -85,7 +85,8 @@ type applied map[string]bool
 
 func witnessRequest(w *world, l *life, e workflow.Event) {
 	c := e.Change
-	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId())
+	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId(),
+		c.GetCheckpointSaved().GetRequestId(), c.GetCheckpointAudited().GetRequestId(), c.GetRewound().GetRequestId(), c.GetRestoreOpened().GetRequestId())
 	if id != "" && table[applied](l.parts)[id] {
 		w.fail(protocol, "a resent request was applied again: %v", c)
 	}
@@ -138,7 +139,8 @@ func (w *world) showSummary(summary *pb.Workflow) {
 
 func judgeWorkflow(w *world, d *delivery) {
 	l := d.life
-	if reply, ok := d.reply.(interface{ GetWorkflow() *pb.Workflow }); ok {
+	fork, _ := d.request.(*pb.ForkWorkflowRequest)
+	if reply, ok := d.reply.(interface{ GetWorkflow() *pb.Workflow }); ok && !fork.GetDryRun() {
 		w.showSummary(reply.GetWorkflow())
 	}
 	switch reply := d.reply.(type) {
@@ -161,7 +163,7 @@ func judgeWorkflow(w *world, d *delivery) {
 			}
 		}
 	case *pb.ListWorkflowsResponse:
-		existing := slices.DeleteFunc(slices.Clone(w.ids), func(id string) bool { return w.lives[id].head.Sequence == 0 })
+		existing := slices.DeleteFunc(w.workflows(), func(id string) bool { return w.lives[id].head.Sequence == 0 })
 		if len(reply.GetWorkflows()) != len(existing) || len(reply.GetDamagedWorkflowIds()) > 0 {
 			w.fail(derived, "the workflows are %q, and the list is %v", existing, reply)
 		}

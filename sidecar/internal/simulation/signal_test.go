@@ -102,17 +102,27 @@ func witnessSignal(w *world, l *life, e workflow.Event) {
 		box.queued = slices.Delete(box.queued, i, i+1)
 		w.saw(signalTaken)
 	case *pb.Change_StepResolved:
-		delete(taken, kind.StepResolved.GetStepId())
+		if r := kind.StepResolved.GetResolution(); r != pb.Resolution_RESOLUTION_DONE && r != pb.Resolution_RESOLUTION_BOUND {
+			delete(taken, kind.StepResolved.GetStepId())
+		}
 	case *pb.Change_WaitWithdrawn:
-		step := kind.WaitWithdrawn.GetStepId()
-		if s, ok := taken[step]; ok {
-			delete(taken, step)
-			box.queued = append(box.queued, s)
-			slices.SortFunc(box.queued, func(a, b signal) int { return cmp.Compare(a.sequence, b.sequence) })
+		if step := kind.WaitWithdrawn.GetStepId(); giveBack(l, step) {
 			outcomeOf(l, step).resolved = w.turn
 			w.saw(signalReturned)
 		}
 	}
+}
+
+// giveBack returns a step's signal to its place in the queue, and reports whether it had one.
+func giveBack(l *life, step string) bool {
+	box, taken := part[mailbox](l.parts), table[takings](l.parts)
+	s, ok := taken[step]
+	if ok {
+		delete(taken, step)
+		box.queued = append(box.queued, s)
+		slices.SortFunc(box.queued, func(a, b signal) int { return cmp.Compare(a.sequence, b.sequence) })
+	}
+	return ok
 }
 
 func judgeSignal(w *world, d *delivery) {

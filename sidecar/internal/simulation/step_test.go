@@ -34,11 +34,15 @@ type stepSpec struct {
 	guarded, reconciles bool
 	gated, reviewed     bool
 	timeout             *durationpb.Duration
+	// bare is whether it has no input.
+	bare bool
 }
 
 var program = []stepSpec{
 	{id: "fetch"},
 	{id: "pay", guarded: true},
+	{id: "pay#2", guarded: true},
+	{id: "text", guarded: true, reconciles: true, bare: true},
 	{id: "mail", guarded: true, reconciles: true, timeout: durationpb.New(time.Second)},
 	{id: "wire", guarded: true, reconciles: true, gated: true},
 	{id: "post", gated: true, reviewed: true},
@@ -65,8 +69,10 @@ func (open attempts) has(id string) bool {
 	return slices.ContainsFunc(open, func(at attempt) bool { return at.id == id })
 }
 
-func beginStep(w *world, a *agent) bool {
-	spec, open := pick(w, program...), part[attempts](a.parts)
+func beginStep(w *world, a *agent) bool { return beginSpec(w, a, pick(w, program...)) }
+
+func beginSpec(w *world, a *agent, spec stepSpec) bool {
+	open := part[attempts](a.parts)
 	if open.has(spec.id) || spec.parent != "" && !open.has(spec.parent) {
 		return false
 	}
@@ -76,6 +82,8 @@ func beginStep(w *world, a *agent) bool {
 	input := []byte{1}
 	if w.fault(15) {
 		input = []byte{2}
+	} else if spec.bare {
+		input = nil
 	}
 	return a.begin(w, attempt{stepSpec: spec, input: input}, 0)
 }

@@ -67,7 +67,13 @@ func (w *world) upload(id string) *pb.Value {
 	if w.costly && w.seen[uploadedLong] == 0 {
 		size = limit.BlobPart + 1000
 	}
-	data := w.data(size).GetData()
+	if ref := w.writeBlob(id, w.data(size).GetData()); ref != nil {
+		return &pb.Value{Kind: &pb.Value_Blob{Blob: ref}}
+	}
+	return nil
+}
+
+func (w *world) writeBlob(id string, data []byte) *pb.BlobRef {
 	rest := bytes.NewBuffer(data)
 	var ref *pb.BlobRef
 	var err error
@@ -90,12 +96,12 @@ func (w *world) upload(id string) *pb.Value {
 	if journal.Hash(ref.GetSha256()) != sha256.Sum256(data) {
 		w.fail(protocol, "an upload was given the digest of other bytes")
 	}
-	if w.saw(uploaded); size > limit.BlobPart {
+	if w.saw(uploaded); len(data) > limit.BlobPart {
 		w.saw(uploadedLong)
 	}
 	acknowledged := part[uploads](w.lives[id].parts)
 	*acknowledged = append(*acknowledged, ref)
-	return &pb.Value{Kind: &pb.Value_Blob{Blob: ref}}
+	return ref
 }
 
 func auditUploads(w *world, l *life) {

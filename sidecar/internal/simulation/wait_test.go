@@ -123,7 +123,7 @@ func witnessWait(w *world, l *life, e workflow.Event) {
 			w.fires(e, wait.due)
 			w.saw(timedOut)
 		}
-		if wait.StepWaiting != nil || claim.GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+		if wait.StepWaiting != nil || claim.GetKind() == pb.StepKind_STEP_KIND_START_CHILD || claim.GetKind() == pb.StepKind_STEP_KIND_WRITE_MEMORY {
 			w.offer(l, claim.GetStepId(), e.Payload.SHA256) // the feature of its kind checks the payload
 		}
 	}
@@ -136,7 +136,7 @@ func judgeDeadline(w *world, d *delivery) {
 	}
 	terms := cmp.Or(req.GetGate(), req.GetApproval(), req.GetQuestion())
 	var want *timestamppb.Timestamp
-	if asked := cmp.Or(req.GetSleep(), req.GetReceive().GetTimeout(), terms.GetExpiresIn()).AsDuration(); asked > 0 {
+	if asked := cmp.Or(req.GetSleep(), req.GetReceive().GetTimeout(), terms.GetExpiresIn(), req.GetWriteMemory().GetExpiresIn()).AsDuration(); asked > 0 {
 		want = timestamppb.New(w.now.Add(asked))
 	}
 	for _, c := range d.changes {

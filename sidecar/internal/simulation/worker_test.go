@@ -29,7 +29,7 @@ func init() {
 	register(feature{
 		operations: []operation{
 			{"a workflow is started", 300, func(w *world) bool {
-				id := pick(w, w.ids[1:]...)
+				id := pick(w, w.ids[2:]...)
 				if w.lives[id].head.Sequence > 0 && w.chance(97) {
 					return false
 				}
@@ -63,6 +63,8 @@ type posting struct {
 	pinned, wasPinned bool
 	start             *timestamppb.Timestamp
 	owned             bool
+	// nameless is whether it was created for no worker to run.
+	nameless bool
 	// suspendedOn are the waits that the last execution left for.
 	suspendedOn []string
 	// offered is the turn of its newest offer.
@@ -155,13 +157,18 @@ func (w *world) serveAll() {
 	}
 }
 
+// withheld reports whether no worker may have a workflow, whatever its state.
+func withheld(l *life) bool {
+	return part[posting](l.parts).nameless || part[origin](l.parts).copying || part[restoration](l.parts).undoing
+}
+
 func checkServed(w *world, l *life) {
 	reply, _ := w.deliver(message{request: &pb.GetWorkflowRequest{WorkflowId: l.id}}).reply.(*pb.GetWorkflowResponse)
 	p, state := part[posting](l.parts), reply.GetWorkflow().GetState()
 	if p.start != nil && !p.start.AsTime().After(w.now) {
 		w.fail(onTime, "workflow %q was to start at %v", l.id, p.start.AsTime())
 	}
-	if p.owned || p.start != nil || state != pb.WorkflowState_WORKFLOW_STATE_PENDING && state != pb.WorkflowState_WORKFLOW_STATE_WAITING {
+	if p.owned || p.start != nil || withheld(l) || state != pb.WorkflowState_WORKFLOW_STATE_PENDING && state != pb.WorkflowState_WORKFLOW_STATE_WAITING {
 		return
 	}
 	woken := slices.ContainsFunc(p.suspendedOn, func(step string) bool { return !slices.Contains(waitingSteps(l), step) })
@@ -180,7 +187,7 @@ func witnessPosting(w *world, l *life, e workflow.Event) {
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:
 		p.version, p.start = kind.WorkflowCreated.GetVersion(), kind.WorkflowCreated.GetStartTime()
-		p.pinned = p.version != ""
+		p.pinned, p.nameless = p.version != "", kind.WorkflowCreated.GetName() == ""
 	case *pb.Change_WorkflowDue:
 		w.fires(e, p.start)
 		p.start = nil
@@ -210,7 +217,7 @@ func judgeWork(w *world, d *delivery) {
 		for _, offer := range reply.GetOffers() {
 			l := w.lives[offer.GetWorkflowId()]
 			p := part[posting](l.parts)
-			if p.owned || p.start != nil || part[fate](l.parts).ended || p.pinned && !accepts(req.GetRegistrations()[offer.GetRegistration()], p.version) {
+			if p.owned || p.start != nil || withheld(l) || part[fate](l.parts).ended || p.pinned && !accepts(req.GetRegistrations()[offer.GetRegistration()], p.version) {
 				w.fail(served, "workflow %q is offered, and is %+v", l.id, *p)
 			}
 			if p.offered = w.turn; req.GetLastChance() {

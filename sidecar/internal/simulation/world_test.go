@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 // A promise is what a failure is a breach of.
@@ -34,6 +36,11 @@ const (
 	accounted  promise = "spending is counted once, and stops at its limit"
 	served     promise = "a ready workflow reaches a worker that accepts it"
 	notified   promise = "the webhook hears of all that is committed, and of nothing else"
+	resumable  promise = "a checkpoint comes back as it was saved"
+	earned     promise = "only an audit earns trust"
+	undone     promise = "a rewind takes back what came after its checkpoint, and no effect"
+	faithful   promise = "a fork is its original up to the checkpoint"
+	remembered promise = "each write to memory is one version, and commits with its step"
 	protocol   promise = "a reply means what the API says"
 )
 
@@ -53,6 +60,8 @@ type world struct {
 	upsets int
 	// calm is whether faults are held off.
 	calm bool
+	// cutOff is whether the next call's second append is to fail.
+	cutOff bool
 	// costly is whether the run has long uploads and failures of the log. A store
 	// cannot be closed after one, as its process would have ended, so each leaks.
 	costly bool
@@ -73,7 +82,9 @@ type world struct {
 	// streams are the open sessions.
 	streams map[*engine.Session]bool
 
-	ids   []string
+	// ids are the workflows that callers pick from, and holders those that may hold a write to memory.
+	ids, holders []string
+
 	lives map[string]*life
 	parts parts
 	seen  tally
@@ -109,7 +120,7 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 		survivals: []int{0, 0, 50, 90},
 		mount:     func(fs vfs.FS) vfs.FS { return fs },
 		recovered: func(*engine.Engine, *time.Time) {},
-		ids:       []string{childID, "order", "order-1", "注文"}, // one is a prefix of another
+		ids:       []string{childID, forkID, "order", "order-1", "注文"}, // one is a prefix of another
 		dismiss:   func() {},
 		lives:     map[string]*life{},
 		parts:     parts{},
@@ -117,7 +128,7 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 		seen:      tally{},
 	}
 	w.random = rand.New(w.bytes)
-	for _, id := range w.ids {
+	for _, id := range w.logs() {
 		w.lives[id] = newLife(id)
 	}
 	for _, option := range options {
@@ -125,6 +136,10 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 	}
 	return w
 }
+
+func (w *world) workflows() []string { return slices.Concat(w.ids, w.holders) }
+
+func (w *world) logs() []string { return append(w.workflows(), workflow.NamespaceID(namespace)) }
 
 type breach struct{ error }
 
@@ -237,7 +252,7 @@ func (w *world) catchUp(d time.Duration) {
 		}
 	}
 	w.serveAll()
-	for _, id := range w.ids {
+	for _, id := range w.workflows() {
 		for _, f := range features {
 			if f.caughtUp != nil {
 				f.caughtUp(w, w.lives[id])

@@ -80,7 +80,7 @@ func (s *story) fork(who string, req *pb.ForkWorkflowRequest) (*pb.ForkWorkflowR
 		extend(f.Copy(e), &pb.ForkCopied{ThroughSequence: e.Sequence})
 	}
 	if who != "dying" {
-		extend(f.Kept(), &pb.ForkCopied{ThroughSequence: s.state.Sequence(), Complete: true})
+		extend(f.Closing(), &pb.ForkCopied{ThroughSequence: s.state.Sequence(), Complete: true})
 	}
 	return &pb.ForkWorkflowResponse{Cut: f.Cut, Workflow: to.state.Summary()}, err
 }
