@@ -38,6 +38,12 @@ Repeating the command finishes a copy that was cut off.`,
 				return err
 			}
 			cut := reply.GetCut()
+			for _, s := range cut.GetCheckpoint().GetSnapshots() {
+				if isWorkspace(s) {
+					c.warn("%s is the original's directory, so give the fork's agent another; it gets its files at the checkpoint, or with: %s",
+						s.GetDirectory(), c.suggest("workspace restore --dir DIR", fork))
+				}
+			}
 			return c.print(reply, func(t *display.Table) {
 				if request.GetDryRun() {
 					t.Row(fmt.Sprintf("would fork workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
@@ -48,9 +54,6 @@ Repeating the command finishes a copy that was cut off.`,
 				}
 				t.Row(fmt.Sprintf("forked workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
 				t.Row("  left out " + display.Cut(cut))
-				if hasWorkspace(cut.GetCheckpoint()) {
-					t.Row("  it gets its files when its agent reaches the checkpoint, or now with: " + c.suggest("workspace restore --dir DIR", fork))
-				}
 				c.fillChange(ctx, r, t, reply.GetWorkflow())
 			})
 		}),

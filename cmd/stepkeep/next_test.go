@@ -1,7 +1,6 @@
 package main
 
 import (
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -11,13 +10,10 @@ import (
 )
 
 func TestSuggestedCommandMeansTheSameWhenPasted(t *testing.T) {
-	if _, err := exec.LookPath("bash"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("install bash to run this test")
-	}
 	c := &cli{addr: "unix:///my sockets/s", addrTyped: true}
 	for _, id := range []string{"order-7", "llm#2", "it's", "a b", "$(echo x)`echo y`;*", "-7", "--retry", "注文", "a\u202e'\\1b"} {
 		shown := display.Escape(c.suggest("steps --result", id, id))
-		out, err := exec.Command("bash", "-c", `stepkeep() { printf '%s\n' "$@"; }; `+shown).Output()
+		out, err := exec.Command("sh", "-c", `stepkeep() { printf '%s\n' "$@"; }; `+shown).Output()
 		if err != nil {
 			t.Fatalf("%s: %v", shown, err)
 		}

@@ -46,7 +46,11 @@ refused until it is told to keep or redo each.`,
 			sites, err := dirs.locate(checkpoint.GetSnapshots())
 			if err != nil {
 				return err
-			} else if dryRun {
+			}
+			if len(sites) == 0 {
+				c.warnOfFiles(ctx, r, id, checkpoint)
+			}
+			if dryRun {
 				return c.printRewindTrial(ctx, r, trial, sites)
 			}
 			err = c.refuseCut(trial.GetCut())
@@ -70,7 +74,7 @@ refused until it is told to keep or redo each.`,
 				t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
 				t.Row("  set aside " + display.Cut(reply.GetCut()))
 				if restore && len(sites) == 0 {
-					t.Row("  it has no workspace, so no file was changed")
+					t.Row("  the checkpoint has no workspace, so no file was changed")
 				}
 				c.fillRestore(t, id, reply.GetRestore(), sites)
 				c.fillChange(ctx, r, t, reply.GetWorkflow())
@@ -83,6 +87,14 @@ refused until it is told to keep or redo each.`,
 	cmd.Flags().BoolVar(&restore, "restore", false, "restore its files now, on this machine")
 	dirs.add(cmd)
 	return cmd
+}
+
+// warnOfFiles is for a rewind that takes no files back, in a workflow that has some.
+func (c *cli) warnOfFiles(ctx context.Context, r *remote, id string, to *stepkeepv1.Checkpoint) {
+	if other, _ := r.findWorkspace(ctx, id, ""); hasWorkspace(other) {
+		c.warn("checkpoint %d has no workspace, so no file goes back with it; checkpoint %d has one; see: %s",
+			to.GetNumber(), other.GetNumber(), c.suggest("checkpoint list", id))
+	}
 }
 
 func (c *cli) printRewindTrial(ctx context.Context, r *remote, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {

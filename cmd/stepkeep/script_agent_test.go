@@ -8,7 +8,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -75,10 +77,15 @@ func open(ts *testscript.TestScript, args []string) {
 }
 
 // record STEP JSON runs a plain step that has this result.
-func record(ts *testscript.TestScript, args []string) {
-	mustCallAgent(ts, "BeginStep", &stepkeepv1.BeginStepRequest{StepId: args[0]})
-	result := &stepkeepv1.Value{Kind: &stepkeepv1.Value_Json{Json: args[1]}}
-	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{StepId: args[0], Outcome: &stepkeepv1.FinishStepRequest_Result{Result: result}})
+func record(ts *testscript.TestScript, args []string) { runStep(ts, args[0], args[1], false) }
+
+// effect STEP JSON runs a guarded step that has this result.
+func effect(ts *testscript.TestScript, args []string) { runStep(ts, args[0], args[1], true) }
+
+func runStep(ts *testscript.TestScript, id, text string, guarded bool) {
+	mustCallAgent(ts, "BeginStep", &stepkeepv1.BeginStepRequest{StepId: id, Guarded: guarded})
+	result := &stepkeepv1.Value{Kind: &stepkeepv1.Value_Json{Json: text}}
+	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{StepId: id, Outcome: &stepkeepv1.FinishStepRequest_Result{Result: result}})
 }
 
 // doubt ID STEP leaves a workflow parked, with no owner, on an uncertain step.
@@ -144,9 +151,45 @@ func bigJSON(ts *testscript.TestScript, args []string) {
 	ts.Check(os.WriteFile(ts.MkAbs(args[0]), append(text[:size-1], '"'), 0o600))
 }
 
-// decodes MESSAGE FILE checks that a file is one such message, in protojson.
+// decodes MESSAGE FILE [MEMBER MESSAGE]... checks that a file is one such message,
+// in protojson, with these further members and no other.
 func decodes(ts *testscript.TestScript, args []string) {
-	newMessage(ts, args[0], ts.ReadFile(args[1]))
+	var members map[string]json.RawMessage
+	ts.Check(json.Unmarshal([]byte(ts.ReadFile(args[1])), &members))
+	for pair := range slices.Chunk(args[2:], 2) {
+		newMessage(ts, pair[1], string(members[pair[0]]))
+		delete(members, pair[0])
+	}
+	rest, err := json.Marshal(members)
+	ts.Check(err)
+	newMessage(ts, args[0], string(rest))
+}
+
+// json FILE PATH JSON checks what a document has at a path such as steps.0.state.
+// If JSON starts with < it is in that file.
+func jsonAt(ts *testscript.TestScript, args []string) {
+	decode := func(text string) (v any) {
+		decoder := json.NewDecoder(strings.NewReader(text))
+		decoder.UseNumber()
+		ts.Check(decoder.Decode(&v))
+		return v
+	}
+	got, want := decode(ts.ReadFile(args[0])), args[2]
+	for part := range strings.SplitSeq(args[1], ".") {
+		if list, ok := got.([]any); ok && number(ts, part) < len(list) {
+			got = list[number(ts, part)]
+		} else if object, _ := got.(map[string]any); object[part] != nil {
+			got = object[part]
+		} else {
+			ts.Fatalf("%s has no %s", args[1], part)
+		}
+	}
+	if file, ok := strings.CutPrefix(want, "<"); ok {
+		want = ts.ReadFile(file)
+	}
+	if !reflect.DeepEqual(got, decode(want)) {
+		ts.Fatalf("%s is %.200v, want %.200s", args[1], got, want)
+	}
 }
 
 // sequences FILE checks that the output of watch --json has every event once,

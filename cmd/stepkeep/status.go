@@ -151,6 +151,9 @@ func (c *cli) fillLedger(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	if command := c.nextInLedger(l); !slices.ContainsFunc(next, func(line string) bool { return strings.HasSuffix(line, command) }) {
 		next = append(next, command)
 	}
+	if len(uncertain) > 0 && !hasEnded(w) {
+		next = append(next, c.nextForUncertain(id, uncertain[0])...)
+	}
 	t.Field("Next", next...)
 }
 

@@ -28,7 +28,11 @@ newest checkpoint that has a workspace. Nothing is written.`,
 			if err != nil {
 				return err
 			} else if !hasWorkspace(checkpoint) {
-				return fmt.Errorf("workflow %q has no such checkpoint with a workspace; see: %s", id, c.suggest("checkpoint list", id))
+				which := "no checkpoint has a"
+				if len(args) > 1 {
+					which = "checkpoint " + numberOf(checkpoint) + " has no"
+				}
+				return fmt.Errorf("in workflow %q, %s workspace; see: %s", id, which, c.suggest("checkpoint list", id))
 			}
 			sites, err := dirs.locate(checkpoint.GetSnapshots())
 			if err != nil {

@@ -13,23 +13,30 @@ import (
 
 var bare = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
 
-// Quote returns s as one word, in quotes only if it needs them. One that a
-// terminal could not show as it is gets the $'...' form.
+// Quote returns s as one word, in quotes only if it needs them. What a terminal
+// could not show is left to printf, but for a line break, which a shell would drop.
 func Quote(s string) string {
 	if bare.MatchString(s) {
 		return s
-	} else if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !Visible(r) }) {
-		return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 	}
 	var b strings.Builder
-	for _, char := range []byte(s) {
-		if char < ' ' || char > '~' || char == '\'' || char == '\\' {
-			fmt.Fprintf(&b, `\%03o`, char)
-		} else {
-			b.WriteByte(char)
+	for len(s) > 0 {
+		r, size := utf8.DecodeRuneInString(s)
+		switch {
+		case r == '\'':
+			b.WriteString(`'\''`)
+		case r == '\n' || Visible(r) && r != utf8.RuneError:
+			b.WriteRune(r)
+		default:
+			b.WriteString(`'"$(printf '`)
+			for _, char := range []byte(s[:size]) {
+				fmt.Fprintf(&b, `\%03o`, char)
+			}
+			b.WriteString(`')"'`)
 		}
+		s = s[size:]
 	}
-	return "$'" + b.String() + "'"
+	return "'" + b.String() + "'"
 }
 
 // Visible says whether a terminal can be given r as it is.

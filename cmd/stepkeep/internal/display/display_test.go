@@ -72,6 +72,9 @@ func TestEveryKindOfEventHasWords(t *testing.T) {
 		if other, ok := seen[text]; ok || text == "" {
 			t.Errorf("%s reads %q, as does %q", kinds.Get(i).Name(), text, other)
 		}
+		if change.GetPauseRequested() == nil && change.GetExecutionReattached() == nil && text == describeAny(change.ProtoReflect()) && kinds.Get(i).Message().Fields().Len() > 1 {
+			t.Errorf("%s has no wording of its own", kinds.Get(i).Name())
+		}
 		seen[text] = kinds.Get(i).Name()
 	}
 }
