@@ -49,7 +49,8 @@ func TestLoadNamesTheUncertainSteps(t *testing.T) {
 	r.equal(each(got.GetUncertainSteps(), (*pb.Step).GetIdempotencyKey), []string{key})
 	last := saving(nil)
 	last.Complete = true
-	r.refused(try(r, r.agent.SaveCheckpoint, last), parked, "stepkeep resolve w pay")
+	r.refused(try(r, r.agent.SaveCheckpoint, last), wrongState, "checkpoint 2 is saved", "stepkeep resolve w pay")
+	r.equal(r.workflow("w").GetState(), statePending)
 }
 
 func TestOneOfManySaversOnTheSameCheckpointWins(t *testing.T) {
@@ -301,5 +302,18 @@ func TestAFullDiskRefusesNewCheckpointsAndMemoryAndKeepsTheWayBackOpen(t *testin
 	for _, err := range newWork() {
 		r.ok(err)
 	}
+	r.wantWhole()
+}
+
+func TestARestoreThatHasTouchedNothingCanBeGivenUp(t *testing.T) {
+	r := newRig(t)
+	r.save(marking(r.open("w"), "c", r.snapshot("dir")))
+	must(r, r.operator.RewindWorkflow, rewinding("c"))
+	must(r, r.agent.CloseWorkflow, faulting(r.open("w"), 0, "a part is damaged"))
+	undo := repeat(r, &r.operator, pb.OperatorServiceClient.UndoRestore, &pb.UndoRestoreRequest{WorkflowId: "w", RequestId: "once"})
+	r.equal(undo.GetRestore(), &pb.Restore{Number: 2, Undoes: 1})
+	r.equal(must(r, r.operator.GetRestore, &pb.GetRestoreRequest{WorkflowId: "w"}).GetRestore(), undo.GetRestore())
+	r.refused(try(r, r.operator.GetRestore, &pb.GetRestoreRequest{WorkflowId: "w", Restore: 3}), notFound)
+	r.record(r.open("w"), "next", jsonValue("1"))
 	r.wantWhole()
 }

@@ -156,3 +156,16 @@ func TestAForkThatIsRefusedOrDryLeavesNothing(t *testing.T) {
 	r.refused(try(r, r.operator.ForkWorkflow, req), conflict, "use another ID")
 	r.equal(r.list(&pb.ListWorkflowsRequest{}), []string{"w"})
 }
+
+func TestAForkDoesNotChangeTheDirectoryOfItsOriginalUnasked(t *testing.T) {
+	r := newRig(t)
+	dir := r.snapshot("dir")
+	r.save(marking(r.open("w"), "c", dir))
+	must(r, r.operator.ForkWorkflow, forking("c"))
+	lease := r.open("fork")
+	r.refused(try(r, r.agent.RecordRestore, savedForUndo(lease, 1, dir)), parked, `"/dir"`, "stepkeep resume fork")
+	r.release(lease)
+	must(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "fork"})
+	r.equal(must(r, r.agent.RecordRestore, savedForUndo(r.open("fork"), 1, dir)).GetRestore().GetSaved(), []*pb.Snapshot{dir})
+	r.wantWhole()
+}

@@ -126,6 +126,10 @@ func TestTheLedgerTrustsOnlyWhatIsVerifiedAndFreshIfThePlanHasIt(t *testing.T) {
 	want(1, rejected)
 	must(r, r.operator.AuditCheckpoint, auditing("1", false))
 	want(0, rejected)
+	r.save(&pb.SaveCheckpointRequest{WorkflowId: "w", Audited: true})
+	want(0, rejected)
+	must(r, r.operator.AuditCheckpoint, auditing("3", true))
+	want(3, rejected)
 }
 
 func TestTheLedgerCountsExactlyWhatEachReplaySaved(t *testing.T) {
