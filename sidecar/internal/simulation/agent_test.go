@@ -150,7 +150,7 @@ func (w *world) opening(id string) *pb.OpenWorkflowRequest {
 		WorkflowId: id, RequestId: w.unique(), Name: workflowName, Labels: map[string]string{"shop": pick(w, "north", "south")},
 		Input:        inputOf(cmp.Or(part[origin](w.lives[id].parts).input, id)),
 		LeaseTtl:     durationpb.New(pick(w, time.Second, 3*time.Second, 30*time.Second)),
-		MaxCrashes:   pick[uint32](w, 0, 0, 1),
+		MaxCrashes:   pick[uint32](w, 0, 0, 1, 2, 2),
 		ResumeFailed: w.chance(20),
 	}
 }

@@ -34,13 +34,14 @@ func init() {
 			}},
 		},
 		moves: []move{
-			{"an agent declares a plan", 3, func(w *world, a *agent) bool {
+			{"an agent declares a plan", 6, func(w *world, a *agent) bool {
 				planned := &pb.PlannedCheckpoint{Name: milestone, Optional: w.chance(30), Fingerprint: pick(w, "", "", "v1", "v2"), RequiredEvidence: pick(w, nil, []string{proof})}
 				return a.call(w, &pb.DeclarePlanRequest{Lease: a.lease, Plan: &pb.Plan{Checkpoints: []*pb.PlannedCheckpoint{planned}}}, nil)
 			}},
 			{"an agent audits", 8, auditAsStep},
-			{"an agent ends its plan", 4, func(w *world, a *agent) bool {
-				return part[terms](a.life.parts).required && a.call(w, &pb.CloseWorkflowRequest{Lease: a.lease, Outcome: &pb.CloseWorkflowRequest_Result{Result: w.value()}}, a.leave)
+			{"an agent ends its plan", 60, func(w *world, a *agent) bool {
+				due := part[terms](a.life.parts).required && (w.trust(a.life, newestMilestone(a.life)) == verified || w.chance(5))
+				return due && a.call(w, &pb.CloseWorkflowRequest{Lease: a.lease, Outcome: &pb.CloseWorkflowRequest_Result{Result: w.value()}}, a.leave)
 			}},
 		},
 		witness: witnessAudit,
@@ -82,6 +83,10 @@ func (w *world) trust(l *life, c *checkpoint) pb.CheckpointState {
 		return captured
 	}
 	return verified
+}
+
+func newestMilestone(l *life) *checkpoint {
+	return part[checkpoints](l.parts).last(func(c *checkpoint) bool { return c.GetName() == milestone })
 }
 
 func auditFromOutside(w *world) bool {
@@ -143,7 +148,7 @@ func witnessAudit(w *world, l *life, e workflow.Event) {
 		} else if w.trust(l, all.newest()) == rejected {
 			w.fail(earned, "workflow %q completes on a rejected checkpoint", l.id)
 		} else if part[terms](l.parts).required {
-			if w.saw(planFulfilled); w.trust(l, all.last(func(c *checkpoint) bool { return c.GetName() == milestone })) != verified {
+			if w.saw(planFulfilled); w.trust(l, newestMilestone(l)) != verified {
 				w.fail(earned, "workflow %q completes with its milestone not verified", l.id)
 			}
 		}

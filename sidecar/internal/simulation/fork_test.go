@@ -62,7 +62,7 @@ func fork(w *world) bool {
 	} else {
 		return false
 	}
-	w.cutOff = !w.calm && w.chance(25)
+	w.cutOff = !w.calm && w.chance(50)
 	w.send(message{request: &pb.ForkWorkflowRequest{WorkflowId: l.id, Checkpoint: c.ref(), ForkId: forkID, Effects: w.choices(l, c), DryRun: w.chance(5)}})
 	w.cutOff = false
 	return true

@@ -28,13 +28,13 @@ const (
 func init() {
 	register(feature{
 		operations: []operation{
-			{"memory is written from outside", 20, func(w *world) bool {
+			{"memory is written from outside", 16, func(w *world) bool {
 				write := w.someWrite(w.chance(15))
 				w.send(message{request: &pb.WriteMemoryRequest{Write: write, RequestId: w.unique()}})
 				return true
 			}},
-			{"an operator governs memory", 8, func(w *world) bool {
-				w.send(message{request: &pb.GovernNamespaceRequest{Namespace: namespace, Governed: new(w.chance(50))}})
+			{"an operator governs memory", 12, func(w *world) bool {
+				w.send(message{request: &pb.GovernNamespaceRequest{Namespace: namespace, Governed: new(w.chance(60))}})
 				return true
 			}},
 			{"memory is read", 8, func(w *world) bool {

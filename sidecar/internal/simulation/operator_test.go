@@ -24,6 +24,7 @@ func init() {
 	register(feature{
 		operations: []operation{
 			{"an operator resolves a step", 40, resolveStep},
+			{"an operator re-arms a step", 250, rearmStep},
 			on("resumes", 35, resumeRequest),
 			on("pauses", 5, func(_ *world, id string) proto.Message { return &pb.PauseWorkflowRequest{WorkflowId: id} }),
 			on("cancels", 3, func(_ *world, id string) proto.Message { return &pb.CancelWorkflowRequest{WorkflowId: id} }),
@@ -67,6 +68,16 @@ func resolveStep(w *world) bool {
 		req.Resolution = &pb.ResolveStepRequest_Retry{Retry: true}
 	}
 	w.send(message{request: req})
+	return true
+}
+
+func rearmStep(w *world) bool {
+	l := w.lives[pick(w, w.ids...)]
+	step := pick(w, program...).id
+	if o := outcomeOf(l, step); !o.failed || !o.stands() || part[posting](l.parts).owned {
+		return false
+	}
+	w.send(message{request: &pb.ResumeWorkflowRequest{WorkflowId: l.id, StepIds: []string{step}, RequestId: w.unique()}})
 	return true
 }
 

@@ -114,7 +114,9 @@ func (w *world) restoring(l *life) *pb.RecordRestoreRequest {
 
 func witnessRestore(w *world, l *life, e workflow.Event) {
 	r, c := part[restoration](l.parts), e.Change
-	moves := c.GetStepBegan() != nil || c.GetStepWaiting() != nil || c.GetStepFinished() != nil || c.GetCheckpointSaved() != nil || c.GetExecutionReattached() != nil && r.undoing
+	_, waited := table[waits](l.parts)[c.GetStepFinished().GetClaim().GetStepId()] // an undo sets no wait aside
+	moves := c.GetStepBegan() != nil || c.GetStepWaiting() != nil || c.GetStepFinished() != nil && !waited ||
+		c.GetCheckpointSaved() != nil || c.GetExecutionReattached() != nil && r.undoing
 	if len(r.pending) > 0 && (moves || c.GetWorkflowEnded().GetState() == pb.WorkflowState_WORKFLOW_STATE_COMPLETED && !r.undoing) {
 		w.fail(undone, "workflow %q goes on before it is restored: %v", l.id, c)
 	}

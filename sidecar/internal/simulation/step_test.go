@@ -21,6 +21,7 @@ func init() {
 	register(feature{
 		moves: []move{
 			{"an agent begins a step", 80, beginStep},
+			{"an agent returns to a step", 60, returnToStep},
 			{"an agent finishes a step", 80, finishStep},
 			{"an agent reads outcomes", 3, func(w *world, a *agent) bool { return a.call(w, &pb.ReadOutcomesRequest{Lease: a.lease}, nil) }},
 		},
@@ -70,6 +71,19 @@ func (open attempts) has(id string) bool {
 }
 
 func beginStep(w *world, a *agent) bool { return beginSpec(w, a, pick(w, program...)) }
+
+// returnToStep begins one that has been re-armed, or whose review was called off.
+func returnToStep(w *world, a *agent) bool {
+	for _, spec := range program {
+		_, isHeld := table[held](a.life.parts)[spec.id]
+		_, waiting := table[waits](a.life.parts)[spec.id]
+		rearmed := outcomeOf(a.life, spec.id).failed && !spec.guarded && table[timeline](a.life.parts)[spec.id].ended == 0
+		if (isHeld || rearmed) && !waiting && beginSpec(w, a, spec) {
+			return true
+		}
+	}
+	return false
+}
 
 func beginSpec(w *world, a *agent, spec stepSpec) bool {
 	open := part[attempts](a.parts)

@@ -28,12 +28,15 @@ func init() {
 					Wait: &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(pick(w, 100*time.Millisecond, 2*time.Second, time.Minute))},
 				})
 			}},
-			{"an agent stops waiting", 2, func(w *world, a *agent) bool {
-				ids := waitingSteps(a.life)
-				return len(ids) > 0 && table[waits](a.life.parts)[ids[0]].StepWaiting != nil && a.call(w, &pb.FinishStepRequest{
-					Lease: a.lease, StepId: ids[0], Attempt: table[waits](a.life.parts)[ids[0]].GetClaim().GetAttempt(),
-					Outcome: &pb.FinishStepRequest_Interrupted{Interrupted: true},
-				}, nil)
+			{"an agent stops waiting", 30, func(w *world, a *agent) bool {
+				for _, step := range waitingSteps(a.life) {
+					if wait := table[waits](a.life.parts)[step]; wait.StepWaiting != nil && (wait.GetApproval().GetKind() == review || w.chance(4)) {
+						return a.call(w, &pb.FinishStepRequest{
+							Lease: a.lease, StepId: step, Attempt: wait.GetClaim().GetAttempt(), Outcome: &pb.FinishStepRequest_Interrupted{Interrupted: true},
+						}, nil)
+					}
+				}
+				return false
 			}},
 		},
 		witness: witnessWait,
