@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -92,11 +93,29 @@ func compactJSON(text []byte) ([]byte, error) {
 		if r, _ := utf8.DecodeRune(text[offset:]); r >= utf8.RuneSelf && r != utf8.RuneError {
 			return nil, fmt.Errorf("%s: invalid character %q (%U)", position(text, offset), r, r)
 		}
-		return nil, fmt.Errorf("%s: %w", position(text, offset), syntax)
+		return nil, fmt.Errorf("%s: %w%s", position(text, offset), syntax, likelyCause(text[:offset], text[offset:]))
 	}
 	var compact bytes.Buffer
 	err := json.Compact(&compact, text)
 	return compact.Bytes(), err
+}
+
+// likelyCause names the usual ways in which what people and models write is not JSON.
+func likelyCause(before, rest []byte) string {
+	starts := func(prefixes ...string) bool {
+		return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(rest, []byte(prefix)) })
+	}
+	switch {
+	case starts("}", "]") && bytes.HasSuffix(bytes.TrimSpace(before), []byte(",")):
+		return "; remove the comma before it"
+	case starts("//", "/*"):
+		return "; JSON has no comments"
+	case starts("```"):
+		return "; remove the Markdown fence"
+	case starts("NaN", "Infinity"):
+		return "; JSON has no NaN or Infinity"
+	}
+	return ""
 }
 
 func position(text []byte, offset int) string {

@@ -47,6 +47,10 @@ func TestBadJSONIsRefusedWithItsPlace(t *testing.T) {
 	for text, want := range map[string]string{
 		"{\r\n  \"é\": 1,\r\n}":  "line 3, column 1: invalid character '}'",
 		"{\"支払い\": nope}":        "line 1, column 10: invalid character 'o'",
+		"[1,\n]":                 "line 2, column 1: invalid character ']' looking for beginning of value; remove the comma",
+		"```json\n1\n```":        "line 1, column 1: invalid character '`' looking for beginning of value; remove the Markdown fence",
+		"// a\n1":                "line 1, column 1: invalid character '/' looking for beginning of value; JSON has no comments",
+		"[NaN]":                  "line 1, column 2: invalid character 'N' looking for beginning of value; JSON has no NaN",
 		"{\"a\": [1":             "line 1, column 8: unexpected end",
 		"{}\n{}":                 "line 2, column 1: invalid character '{' after top-level value",
 		"{\n\"a\": \"Zo\xeb\"}":  "line 2, column 9: byte 0xEB is not UTF-8 text",

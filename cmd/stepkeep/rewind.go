@@ -47,8 +47,9 @@ refused until it is told to keep or redo each.`,
 			if err != nil {
 				return err
 			}
-			if len(sites) == 0 {
-				c.warnOfFiles(ctx, r, id, checkpoint)
+			if left := trial.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
+				c.warn("checkpoint %d has no snapshot of %q, which does not go back with it; for those that have one, see: %s",
+					checkpoint.GetNumber(), left, c.suggest("checkpoint list", id))
 			}
 			if dryRun {
 				return c.printRewindTrial(ctx, r, trial, sites)
@@ -87,14 +88,6 @@ refused until it is told to keep or redo each.`,
 	cmd.Flags().BoolVar(&restore, "restore", false, "restore its files now, on this machine")
 	dirs.add(cmd)
 	return cmd
-}
-
-// warnOfFiles is for a rewind that takes no files back, in a workflow that has some.
-func (c *cli) warnOfFiles(ctx context.Context, r *remote, id string, to *stepkeepv1.Checkpoint) {
-	if other, _ := r.findWorkspace(ctx, id, ""); hasWorkspace(other) {
-		c.warn("checkpoint %d has no workspace, so no file goes back with it; checkpoint %d has one; see: %s",
-			to.GetNumber(), other.GetNumber(), c.suggest("checkpoint list", id))
-	}
 }
 
 func (c *cli) printRewindTrial(ctx context.Context, r *remote, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {

@@ -140,6 +140,9 @@ func (c *cli) fillLedger(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 		approvals = append(approvals, fmt.Sprintf("%s (%s, step %q)", a.GetApprovalId(), display.Enum(a.GetKind()), a.GetStepId()))
 	}
 	t.Field("Uncertain", firstFew(uncertain, c.suggest("steps --state uncertain", id))...)
+	if n := w.GetKeptEffects(); n > 0 {
+		t.Field("Kept", fmt.Sprintf("%s that no step has met yet; see: %s", display.Count(n, "effect"), c.suggest("rewind --dry-run", id, fmt.Sprint(w.GetCheckpoint()))))
+	}
 	t.Field("Approvals", firstFew(approvals, c.suggest("approvals --workflow "+shell.Quote(id)))...)
 
 	decision := display.Enum(l.GetDecision())

@@ -19,7 +19,10 @@ func (c *cli) workspaceUndoCommand() *cobra.Command {
 		Use:   "undo ID",
 		Short: "Give directories back what they held before a restore",
 		Long: `Give directories back what they held before a restore. Only files change: the
-workflow stays rewound. An undo is itself a restore, and can be undone.`,
+workflow stays rewound. An undo is itself a restore, and can be undone.
+
+A pending restore that has not touched a file is given up, and the workflow goes
+on with its files as they are.`,
 		Example: `  stepkeep workspace undo job-1 --dry-run
   stepkeep workspace undo job-1 --restore 2`,
 		Args:              argsOfUse,
@@ -32,7 +35,9 @@ workflow stays rewound. An undo is itself a restore, and can be undone.`,
 			}
 			request.WorkflowId, request.Restore, request.RequestId = id, earlier.GetRestore().GetNumber(), rand.Text()
 			saved := savedStates(earlier.GetRestore(), request.GetSaved())
-			if len(saved) == 0 {
+			if restore := earlier.GetRestore(); len(restore.GetSaved()) == 0 && len(restore.GetPending()) > 0 {
+				return c.giveUpRestore(ctx, r, request, earlier, dryRun)
+			} else if len(saved) == 0 {
 				return fmt.Errorf("restore %d of workflow %q saved no such state, so there is nothing to undo; a restore saves one when it changes a file; see them in: %s",
 					request.GetRestore(), id, c.suggest("history", id))
 			}
@@ -65,6 +70,25 @@ workflow stays rewound. An undo is itself a restore, and can be undone.`,
 	dirs.add(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and show the files that would change")
 	return cmd
+}
+
+// giveUpRestore undoes a restore that has yet to touch a file.
+func (c *cli) giveUpRestore(ctx context.Context, r *remote, request *stepkeepv1.UndoRestoreRequest, earlier *stepkeepv1.GetRestoreResponse, dryRun bool) error {
+	what := fmt.Sprintf("%s of workflow %q, which has touched no file", display.Restore(earlier.GetRestore()), request.GetWorkflowId())
+	if dryRun {
+		return c.print(earlier, func(t *display.Table) {
+			t.Row("would give up " + what)
+			fillVerdict(t, nil)
+		}, sites{}.member())
+	}
+	reply, err := r.operator.UndoRestore(ctx, request)
+	if err != nil {
+		return err
+	}
+	return c.print(reply, func(t *display.Table) {
+		t.Row("gave up " + what)
+		t.Row("  the workflow stays rewound, and goes on with its files as they are")
+	}, sites{}.member())
 }
 
 // savedStates returns the nth state that a restore saved of each directory.

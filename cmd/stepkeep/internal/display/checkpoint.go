@@ -127,7 +127,7 @@ func Restore(r *stepkeepv1.Restore) string {
 
 // Cut counts the steps and the effects after a checkpoint.
 func Cut(cut *stepkeepv1.Cut) string {
-	return Count(cut.GetStepCount(), "step") + when(cut.GetEffectCount() > 0, ", with "+Count(cut.GetEffectCount(), "effect"))
+	return Count(cut.GetStepCount(), "step") + aside(when(cut.GetEffectCount() > 0, Count(cut.GetEffectCount(), "effect")))
 }
 
 // FillCut lists the steps and the effects after a checkpoint.
@@ -151,7 +151,8 @@ func FillEffects(t *Table, cut *stepkeepv1.Cut) {
 	t.Row("EFFECT", "KIND", "STATE", "CHOICE")
 	for _, e := range cut.GetEffects() {
 		s := e.GetStep()
-		t.Row(s.GetStepId(), Enum(s.GetKind()), Enum(s.GetState()), cmp.Or(when(e.GetUnsettled(), "settle it first"), Enum(e.GetChoice()), "none yet"))
+		state := cmp.Or(when(e.GetKeptBefore(), "kept before"), Enum(s.GetState()))
+		t.Row(s.GetStepId(), Enum(s.GetKind()), state, cmp.Or(when(e.GetUnsettled(), "settle it first"), Enum(e.GetChoice()), "none yet"))
 	}
 	fillRest(t, int(cut.GetEffectCount())-len(cut.GetEffects()))
 }
@@ -191,6 +192,8 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_EffectKept:
 		c := kind.EffectKept
 		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + aside(named("child", quoted(c.GetChildWorkflowId())))
+	case *stepkeepv1.Change_EffectDropped:
+		return fmt.Sprintf("the effect kept at event %d was dropped, and is to be redone", kind.EffectDropped.GetKeptSequence())
 	case *stepkeepv1.Change_EffectMet:
 		c := kind.EffectMet
 		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) + aside(when(c.GetBlocked(), "no input shows that it is the same"))
@@ -199,7 +202,11 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_Rewound:
 		return fmt.Sprintf("workflow rewound to checkpoint %d (generation %d begins)", kind.Rewound.GetCheckpoint(), kind.Rewound.GetGeneration())
 	case *stepkeepv1.Change_RestoreOpened:
-		return Restore(kind.RestoreOpened.GetRestore()) + " opened"
+		r := kind.RestoreOpened.GetRestore()
+		if len(r.GetPending()) == 0 {
+			return fmt.Sprintf("restore %d was given up", r.GetUndoes())
+		}
+		return Restore(r) + " opened"
 	case *stepkeepv1.Change_EnvironmentRestored:
 		c := kind.EnvironmentRestored
 		return fmt.Sprintf("environment %s restored (restore %d)", quoted(c.GetEnvironment()), c.GetRestore())

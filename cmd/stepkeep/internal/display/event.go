@@ -65,7 +65,7 @@ func describe(e *stepkeepv1.Event) string {
 		c := kind.WorkflowParked
 		return join(": ", "workflow parked"+aside(Enum(c.GetReason())), c.GetMessage())
 	case *stepkeepv1.Change_WorkflowResumed:
-		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "without its missing environment"))
+		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"))
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
 		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
