@@ -18,6 +18,8 @@ type effects struct {
 	repeats int
 	// key is what the step's attempts are given, and under what its effect went out with.
 	key, under string
+	// blocked is whether a person has yet to say if it is the effect that was kept.
+	blocked bool
 }
 
 // inherit makes the effect of another step this one's, and its key too if the claim takes that over.
@@ -58,13 +60,19 @@ type keys map[string]bool
 func judgeIntent(w *world, d *delivery) {
 	switch req := d.request.(type) {
 	case *pb.ResolveStepRequest:
-		if req.GetRetry() && d.wrote(func(c *pb.Change) bool { return c.GetStepResolved() != nil }) {
-			e := effectsOf(d.life, req.GetStepId())
-			e.repeats = e.count // its word stands, even if it is out of date
+		if !d.wrote(func(c *pb.Change) bool { return c.GetStepResolved() != nil }) {
+			return
 		}
+		e := effectsOf(d.life, req.GetStepId())
+		if req.GetRetry() {
+			if e.repeats = e.count; e.blocked { // its word stands, even if it is out of date
+				e.key = ""
+			}
+		}
+		e.blocked = false
 	case *pb.BeginStepRequest:
 		reply, _ := d.reply.(*pb.BeginStepResponse)
-		if u, e := reply.GetUncertain(), effectsOf(d.life, req.GetStepId()); u != nil && e.count > e.repeats && e.under != "" && u.GetIdempotencyKey() != e.under {
+		if u, e := reply.GetUncertain(), effectsOf(d.life, req.GetStepId()); u != nil && e.count > e.repeats && u.GetIdempotencyKey() != e.under {
 			w.fail(neverBlind, "step %q had its effect under the key %s, and is to be looked up under %s", req.GetStepId(), e.under, u.GetIdempotencyKey())
 		}
 		execute := reply.GetExecute()

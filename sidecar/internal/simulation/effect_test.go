@@ -146,7 +146,7 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 		k, step := (*all)[i], met.GetClaim().GetStepId()
 		*all = slices.Delete(*all, i, i+1)
 		if w.inherit(l, met.GetClaim(), k.effects); met.GetBlocked() {
-			effectsOf(l, step).under = "" // from here on a person answers for it
+			effectsOf(l, step).blocked = true
 			w.saw(keptBlocks)
 		} else {
 			w.saw(keptAnswers)

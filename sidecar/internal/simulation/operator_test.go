@@ -24,7 +24,7 @@ func init() {
 	register(feature{
 		operations: []operation{
 			{"an operator resolves a step", 40, resolveStep},
-			{"an operator re-arms a step", 250, rearmStep},
+			{"an operator re-arms a step", 150, rearmStep},
 			on("resumes", 35, resumeRequest),
 			on("pauses", 5, func(_ *world, id string) proto.Message { return &pb.PauseWorkflowRequest{WorkflowId: id} }),
 			on("cancels", 3, func(_ *world, id string) proto.Message { return &pb.CancelWorkflowRequest{WorkflowId: id} }),
@@ -73,11 +73,11 @@ func resolveStep(w *world) bool {
 
 func rearmStep(w *world) bool {
 	l := w.lives[pick(w, w.ids...)]
-	step := pick(w, program...).id
-	if o := outcomeOf(l, step); !o.failed || !o.stands() || part[posting](l.parts).owned {
+	i := slices.IndexFunc(program, func(s stepSpec) bool { return !s.guarded && outcomeOf(l, s.id).failed && outcomeOf(l, s.id).stands() })
+	if i < 0 || part[posting](l.parts).owned {
 		return false
 	}
-	w.send(message{request: &pb.ResumeWorkflowRequest{WorkflowId: l.id, StepIds: []string{step}, RequestId: w.unique()}})
+	w.send(message{request: &pb.ResumeWorkflowRequest{WorkflowId: l.id, StepIds: []string{program[i].id}, RequestId: w.unique()}})
 	return true
 }
 

@@ -67,8 +67,10 @@ func witnessRewind(w *world, l *life, e workflow.Event) {
 			}
 		}
 	case *pb.Change_NoteLeft:
-		c.note = part[checkpoints](l.parts).numbered(kind.NoteLeft.GetCheckpoint())
-		c.note.notes = append(c.note.notes, e.Payload.SHA256)
+		at := part[checkpoints](l.parts).numbered(kind.NoteLeft.GetCheckpoint())
+		if at.notes = append(at.notes, e.Payload.SHA256); !part[origin](l.parts).copying {
+			c.note = at
+		}
 	case *pb.Change_Rewound:
 		all := part[checkpoints](l.parts)
 		to := all.numbered(kind.Rewound.GetCheckpoint())

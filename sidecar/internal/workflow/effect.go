@@ -145,8 +145,8 @@ func (tx *Tx) meetKept(claim *pb.Claim) bool {
 	}
 	e := tx.event(sequence)
 	kept := e.Change.GetEffectKept()
-	if answers {
-		claim.IdempotencyKey, claim.MemoryTarget = kept.GetClaim().GetIdempotencyKey(), kept.GetClaim().GetMemoryTarget()
+	if claim.IdempotencyKey = kept.GetClaim().GetIdempotencyKey(); answers {
+		claim.MemoryTarget = kept.GetClaim().GetMemoryTarget()
 		tx.supersede(claim.GetMemoryTarget(), sequence)
 	}
 	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{Claim: claim, KeptSequence: sequence, Blocked: !answers}}}, Payload{})

@@ -102,6 +102,9 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
 			step.SignalSequence = 0
 		}
+		if step.GetBlocked() && resolved.GetResolution() == pb.Resolution_RESOLUTION_RETRY { // it is another effect than the kept one
+			step.Claim.IdempotencyKey = ""
+		}
 		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked() {
 			step.Unbound, step.Blocked = true, false
 		}

@@ -141,7 +141,8 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
-	case lease != nil && tx.forkMovesIn() && slices.ContainsFunc(r.GetPending(), func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), saved.GetDirectory()) }):
+	case lease != nil && tx.forkMovesIn() && len(saved.GetDirectory()) > 0 &&
+		slices.ContainsFunc(r.GetPending(), func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), saved.GetDirectory()) }):
 		tx.park(pb.ParkReason_PARK_REASON_ENVIRONMENT, "",
 			"fork %q would change the files in %q, which its original %q works in; give it a directory of its own, or let it have that one with: %s",
 			tx.ID, saved.GetDirectory(), tx.record.GetCreated().GetOrigin().GetWorkflowId(), command("resume", tx.ID))

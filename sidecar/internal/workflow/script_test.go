@@ -35,6 +35,7 @@ import (
 //	restart                      the sidecar dies, and forgets what is not journaled
 //	disk full|free
 //	damage STEP                  the outcome of a step can no longer be read
+//	child starts|ends            the child "kid" of step "start" does so, and its parent hears
 //	in ID                        the lines that follow are about another workflow
 //	events [=> KIND...]          the events since the last such line
 //	replayable => STEP...        the steps that ReadOutcomes would return
@@ -147,6 +148,8 @@ func (s *story) play(line string) error {
 	case "damage":
 		s.store.damaged[s.state.Begin(s.store, s.now, "").step(rest).GetPayloadSequence()] = true
 		return nil
+	case "child":
+		return s.child(rest)
 	case "in":
 		s.record = s.find(rest)
 		return nil

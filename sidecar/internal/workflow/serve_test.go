@@ -52,6 +52,15 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 	return nil, errors.ErrUnsupported
 }
 
+func (s *story) child(does string) error {
+	return s.decide(func(tx *Tx) {
+		parent := &pb.Parent{Incarnation: []byte(tx.Incarnation()), StepId: "start"}
+		if tx.ChildStarted(parent, true); does == "ends" {
+			tx.Hear(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, ValuePayload(nil)})
+		}
+	})
+}
+
 func answer[R any](s *story, r *record, rule func(*Tx) (R, error)) (reply R, refused error) {
 	if err := s.decideOn(r, func(tx *Tx) { reply, refused = rule(tx) }); err != nil {
 		return reply, err

@@ -104,7 +104,7 @@ func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
 	if req.Generation != nil {
 		if step, aside = tx.stepIn(req.GetGeneration(), id); step == nil {
 			return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no step %q of generation %d; see those it has with: %s",
-				tx.ID, id, req.GetGeneration(), command("steps", tx.ID)+" --all")
+				tx.ID, id, req.GetGeneration(), command("steps --all", tx.ID))
 		}
 	} else if err := tx.stepExists(id); err != nil {
 		return nil, err
