@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -44,8 +46,11 @@ func (c *cli) nextForCheckpoint(id string, checkpoint *stepkeepv1.Checkpoint) []
 	if verified || checkpoint.GetSetAside() || !checkpoint.GetRequired() && !display.InDoubt(checkpoint) {
 		return nil
 	}
-	verify := "checkpoint verify"
-	for _, key := range checkpoint.GetMissingEvidence() {
+	verify, keys := "checkpoint verify", checkpoint.GetMissingEvidence()
+	if checkpoint.GetAuditedBy() != "" { // what the last audit saw does not count for the next
+		keys = slices.Concat(keys, slices.Sorted(maps.Keys(checkpoint.GetEvidence())))
+	}
+	for _, key := range keys {
 		verify += " --evidence " + shell.Quote(key+"=...")
 	}
 	next := []string{"if the world bears it out: " + c.suggest(verify, id, numberOf(checkpoint))}

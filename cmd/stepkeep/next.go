@@ -59,11 +59,12 @@ func runnerNeeded(w *stepkeepv1.Workflow) string {
 func (c *cli) nextAfterChange(ctx context.Context, r *remote, w *stepkeepv1.Workflow) []string {
 	l, _ := r.ledger(ctx, w.GetWorkflowId())
 	next := c.nextInLedger(l)
-	if next == "" {
+	switch {
+	case next == "":
 		return nil
-	} else if l.GetDecision() == stepkeepv1.ResumeDecision_RESUME_DECISION_RESUME {
+	case l.GetDecision() == stepkeepv1.ResumeDecision_RESUME_DECISION_RESUME:
 		return []string{next}
-	} else if strings.HasSuffix(l.GetReason(), next) {
+	case strings.HasSuffix(l.GetReason(), next):
 		return []string{l.GetReason()}
 	}
 	return []string{l.GetReason(), next}

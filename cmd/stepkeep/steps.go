@@ -27,14 +27,15 @@ func (c *cli) stepsCommand() *cobra.Command {
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		PreRunE: func(_ *cobra.Command, args []string) error {
-			if len(args) == 1 && (result || lateResult) {
+			switch {
+			case len(args) == 1 && (result || lateResult):
 				return errors.New("STEP is missing: a result belongs to one step")
-			} else if len(args) == 2 && state != 0 {
-				return errors.New("--state filters the list, so leave out STEP")
-			} else if len(args) == 2 && setAside {
-				return errors.New("--all is for the list; for one STEP, give --generation")
-			} else if len(args) == 1 && generation != nil {
+			case len(args) == 1 && generation != nil:
 				return errors.New("STEP is missing: --generation picks one step, and --all lists every generation")
+			case len(args) == 2 && state != 0:
+				return errors.New("--state filters the list, so leave out STEP")
+			case len(args) == 2 && setAside:
+				return errors.New("--all is for the list; for one STEP, give --generation")
 			}
 			return nil
 		},
