@@ -102,7 +102,7 @@ func (f *forking) carryPayload(ctx context.Context, event workflow.Event) error 
 		if err != nil {
 			return err
 		}
-		refs = append(parts, ref)
+		refs = append(append(refs, parts...), ref)
 	} else if ref.Chunked() {
 		refs = append(refs, ref)
 	}

@@ -145,7 +145,8 @@ func witnessAudit(w *world, l *life, e workflow.Event) {
 	case *pb.Change_WorkflowEnded:
 		if kind.WorkflowEnded.GetState() != pb.WorkflowState_WORKFLOW_STATE_COMPLETED {
 			return
-		} else if w.trust(l, all.newest()) == rejected {
+		}
+		if w.trust(l, all.newest()) == rejected {
 			w.fail(earned, "workflow %q completes on a rejected checkpoint", l.id)
 		} else if part[terms](l.parts).required {
 			if w.saw(planFulfilled); w.trust(l, newestMilestone(l)) != verified {

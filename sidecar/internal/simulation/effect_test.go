@@ -24,7 +24,7 @@ const (
 
 func init() {
 	register(feature{
-		moves: []move{{"an agent reaches a kept effect", 25, func(w *world, a *agent) bool {
+		moves: []move{{"an agent reaches a kept effect", 50, func(w *world, a *agent) bool {
 			for _, k := range *part[keptEffects](a.life.parts) {
 				i := slices.IndexFunc(program, func(s stepSpec) bool { return s.id == k.claim.GetStepId() })
 				if i >= 0 && beginSpec(w, a, program[i]) {
@@ -92,6 +92,9 @@ func (w *world) choices(l *life, c *checkpoint) *pb.EffectChoices {
 		if list := pick(w, &choices.Keep, &choices.Redo); w.chance(30) {
 			*list = append(*list, step)
 		}
+	}
+	if unmet := *part[keptEffects](l.parts); len(unmet) > 0 && len(choices.GetKeep()) == 0 && w.chance(40) {
+		choices.Redo = append(choices.Redo, unmet[0].claim.GetStepId())
 	}
 	return choices
 }

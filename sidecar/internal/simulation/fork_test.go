@@ -55,11 +55,12 @@ func fork(w *world) bool {
 	l, o := w.lives[pick(w, w.ids...)], part[origin](w.lives[forkID].parts)
 	all := *part[checkpoints](l.parts)
 	var c *checkpoint
-	if o.copying {
+	switch {
+	case o.copying:
 		l, c = o.original(w), o.checkpoint(w)
-	} else if len(all) > 0 && (w.lives[forkID].head.Sequence == 0 || w.chance(3)) {
+	case len(all) > 0 && (w.lives[forkID].head.Sequence == 0 || w.chance(3)):
 		c = pick(w, all...)
-	} else {
+	default:
 		return false
 	}
 	w.cutOff = !w.calm && w.chance(50)
@@ -111,7 +112,8 @@ func judgeFork(w *world, d *delivery) {
 		w.fail(faithful, "a fork has changed its original: %v", d.changes)
 	} else if d.err == nil && !req.GetDryRun() && o.completed == 0 || req.GetDryRun() && max(o.begun, o.completed) == w.turn {
 		w.fail(faithful, "the reply is %v, and the fork is %+v", d.reply, *o)
-	} else if o.completed != w.turn {
+	}
+	if o.completed != w.turn {
 		return
 	}
 

@@ -46,7 +46,7 @@ func init() {
 			step := pick(w, "note", "note#2", forgetStep)
 			return a.wait(w, step, &pb.BeginStepRequest{InputHash: []byte{1}, Wait: &pb.BeginStepRequest_WriteMemory{WriteMemory: w.someWrite(step == forgetStep)}})
 		}}},
-		witness: func(w *world, l *life, e workflow.Event) {
+		witness: func(w *world, _ *life, e workflow.Event) {
 			if m := part[memory](w.parts); e.Change.GetGovernanceSet() != nil {
 				m.governed = e.Change.GetGovernanceSet().GetGoverned()
 			} else if e.Change.GetMemoryWritten() != nil {

@@ -32,7 +32,7 @@ func init() {
 				w.send(message{request: req})
 				return true
 			}},
-			{"an operator undoes a restore", 25, func(w *world) bool {
+			{"an operator undoes a restore", 50, func(w *world) bool {
 				l := w.lives[pick(w, w.ids...)]
 				restores := slices.Sorted(maps.Keys(table[saves](l.parts)))
 				if r := part[restoration](l.parts); len(r.pending) > 0 {

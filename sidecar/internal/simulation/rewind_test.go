@@ -49,7 +49,7 @@ func (w *world) rewindTerms(l *life) *pb.RewindTerms {
 		return nil
 	}
 	c := pick(w, all[0], pick(w, all...))
-	if len(w.effectsAfter(l, c)) == 0 && w.chance(75) {
+	if len(w.effectsAfter(l, c))+len(*part[keptEffects](l.parts)) == 0 && w.chance(75) {
 		return nil
 	}
 	return &pb.RewindTerms{Checkpoint: c.ref(), Note: pick(w, "", w.unique()), Effects: w.choices(l, c), DryRun: w.chance(10), RequestId: w.unique()}

@@ -293,7 +293,7 @@ func (tx *Tx) notes(c *storedv1.Checkpoint) (notes []string) {
 
 func (tx *Tx) applyNote(e Event, left *pb.NoteLeft) {
 	tx.changeCheckpoint(left.GetCheckpoint(), func(c *storedv1.Checkpoint) {
-		c.NoteSequences = append(c.GetNoteSequences()[max(0, len(c.GetNoteSequences())+1-limit.Notes):], e.Sequence)
+		c.NoteSequences = append(c.NoteSequences[max(0, len(c.GetNoteSequences())+1-limit.Notes):], e.Sequence)
 	})
 }
 

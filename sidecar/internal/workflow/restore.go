@@ -37,7 +37,7 @@ func (tx *Tx) applySnapshot(e Event, taken *pb.SnapshotTaken) {
 		tx.putMessage(basesKey, &storedv1.Snapshots{Snapshots: bases[max(0, len(bases)-limit.Environments):]})
 		return
 	}
-	tx.changeRestore(taken.GetRestore(), func(r *pb.Restore) { r.Saved = append(r.GetSaved()[:min(len(r.GetSaved()), maxSaved-1)], s) })
+	tx.changeRestore(taken.GetRestore(), func(r *pb.Restore) { r.Saved = append(r.Saved[:min(len(r.GetSaved()), maxSaved-1)], s) })
 }
 
 func (tx *Tx) bases() []*pb.Snapshot {
