@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -154,6 +156,8 @@ func (f *fixture) edit(edits []edit) {
 	}
 }
 
+var inTheWay = regexp.MustCompile(`("[^"]+") is in the snapshot, but is now a directory`)
+
 // A restore with kills must match one without, on a twin of the directory.
 func TestRandomTreesRoundTripThroughKills(t *testing.T) {
 	for name, value := range map[string]string{"rapid.seed": "1", "rapid.nofailfile": "true"} {
@@ -176,8 +180,23 @@ func TestRandomTreesRoundTripThroughKills(t *testing.T) {
 		target, original := f.snapshot(), f.state()
 		f.edit(second)
 		twin.edit(second)
+		for moved := map[string]bool{}; ; {
+			_, err := twin.try(target, nil)
+			blocked := inTheWay.FindStringSubmatch(fmt.Sprint(err))
+			if blocked == nil || !withRules || moved[blocked[1]] {
+				must(t, err)
+				break
+			}
+			moved[blocked[1]] = true
+			path, err := strconv.Unquote(blocked[1])
+			must(t, err)
+			equal(t, "the twin after a refusal", twin.state(), f.state())
+			for _, w := range []*fixture{f, twin} {
+				w.unlockAll()
+				w.remove(path)
+			}
+		}
 		edited := f.state()
-		twin.restore(target)
 		if !withRules {
 			equal(t, "the restore", twin.state(), original)
 		}

@@ -57,7 +57,8 @@ func TestUnreadableIsNotAbsent(t *testing.T) {
 	lock(true)
 	gaps := f.snapshot()
 	f.plans(whole, "leave dir: unreadable", "leave file: unreadable", "leave listed: unreadable", "leave rules: unreadable")
-	f.restore(whole)
+	_, err := f.try(whole, nil)
+	wantError(t, err, `"dir" is in the snapshot, but is now unreadable`)
 	lock(false)
 	const was = ": not in the snapshot: it was unreadable"
 	f.plans(gaps, "leave dir"+was, "leave file"+was, "leave listed"+was, "leave rules"+was)
@@ -65,7 +66,7 @@ func TestUnreadableIsNotAbsent(t *testing.T) {
 	equal(t, "the directory", f.state(), want)
 
 	f.chmod(".", 0)
-	_, err := f.open().Snapshot(t.Context(), nil)
+	_, err = f.open().Snapshot(t.Context(), nil)
 	wantError(t, err, "permission denied")
 	_, err = f.open().Missing(t.Context(), whole)
 	wantError(t, err, "permission denied")

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"fmt"
 	"io/fs"
 	"slices"
 	"strings"
@@ -16,6 +17,8 @@ type plan struct {
 
 	changes []Change
 	err     error // why the restore cannot go ahead now
+	// blocked names a path that is left alone although the target has content for it.
+	blocked error
 	// The work, in the order in which it is done.
 	unlocks     []dirMode // read-only subdirectories whose entries change
 	temporaries []string
@@ -92,6 +95,7 @@ func (p *plan) entry(e edit) bool {
 	case e.have.is(directory):
 		if touched, occupied := p.entries(e.path, e.have, nil); occupied {
 			p.changes = append(p.changes, Change{e.path, Leave, "holds paths that are left alone"})
+			p.block(e, "a directory with paths that cannot be saved first")
 			p.finish(e.path, p.ownMode(e.path, e.have), touched)
 			return false
 		}
@@ -128,6 +132,16 @@ func (p *plan) gap(e edit) {
 		p.changes = append(p.changes, Change{e.path, Leave, "not in the snapshot: it was " + reasons[e.want.why]})
 	case e.have.is(gap) && (e.want.saved() || !e.have.why.expected()):
 		p.changes = append(p.changes, Change{e.path, Leave, reasons[e.have.why]})
+		if !e.have.why.expected() {
+			p.block(e, reasons[e.have.why]+" and cannot be saved first")
+		}
+	}
+}
+
+// block keeps a restore that cannot bring a path back from passing for complete.
+func (p *plan) block(e edit, is string) {
+	if e.want.saved() && p.blocked == nil {
+		p.blocked = fmt.Errorf("%q is in the snapshot, but is now %s; move it away", e.path, is)
 	}
 }
 

@@ -106,10 +106,19 @@ func TestAFileOverTheCapIsLeftAlone(t *testing.T) {
 	f.write("ordinary=1", "new/big=123456", "grows=123456", "shrinks=1", "at=54321")
 	f.plans(ref, "modify at", "leave grows: over the size cap", "leave new: holds paths that are left alone", "leave new/big: over the size cap",
 		"remove ordinary", "leave shrinks: not in the snapshot: it was over the size cap")
+	f.refuses(ref, `"grows" is in the snapshot, but is now over the size cap`)
+	f.remove("grows")
 	undo := f.restore(ref)
-	f.holds("new/big=123456", "grows=123456", "shrinks=1", "at=12345")
+	f.holds("new/big=123456", "grows=1", "shrinks=1", "at=12345")
 	f.restore(undo)
-	f.holds("ordinary=1", "new/big=123456", "grows=123456", "shrinks=1", "at=54321")
+	f.holds("ordinary=1", "new/big=123456", "shrinks=1", "at=54321")
+}
+
+func TestARestoreOfATreeThatOutgrewItsCapSaysWhatHelps(t *testing.T) {
+	f := start(t, "a=1")
+	ref := f.snapshot(workspace.MaxSize(5))
+	f.write("b=123456")
+	f.refuses(ref, "or move it away")
 }
 
 func TestFilesDirectoriesAndSymlinksSwap(t *testing.T) {
@@ -133,8 +142,7 @@ func TestADirectoryWithUnsavedPathsIsNotReplaced(t *testing.T) {
 	f.remove("x")
 	f.write("x/.env=secret", "x/saved=1")
 	f.plans(ref, "leave x: holds paths that are left alone", "remove x/saved")
-	f.restore(ref)
-	f.holds("x/.env=secret")
+	f.refuses(ref, `"x" is in the snapshot, but is now a directory`)
 }
 
 func TestTheRootMayBeASymlink(t *testing.T) {
@@ -210,8 +218,11 @@ func TestAFIFOIsLeftAlone(t *testing.T) {
 	must(t, syscall.Mkfifo(f.path("becomes"), 0o600))
 	f.write("added=1")
 	f.plans(ref, "remove added", "leave becomes: a socket, FIFO or device", "leave was: not in the snapshot: it was a socket, FIFO or device")
+	f.refuses(ref, `"becomes" is in the snapshot, but is now a socket, FIFO or device`)
+	f.remove("becomes")
 	f.restore(ref)
-	equal(t, "the directory", f.state(), map[string]string{"was": "prw------- ", "becomes": "prw------- "})
+	equal(t, "the FIFO", f.state()["was"], "prw------- ")
+	equal(t, "whether the file is back", f.stat("becomes").Mode().IsRegular(), true)
 }
 
 func TestASocketIsLeftAlone(t *testing.T) {

@@ -186,7 +186,11 @@ func (s *scanner) visit(ctx context.Context, dir *os.Root, at *place, n *node, p
 
 func (s *scanner) file(at *place, n *node, path string, seen status) error {
 	if s.bytes.Add(seen.size) > s.caps.tree {
-		return fmt.Errorf("its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or raise workspace.MaxSize", s.caps.tree)
+		or := "raise workspace.MaxSize"
+		if len(s.guides) > 0 { // a restore has its snapshot's caps
+			or = "move it away"
+		}
+		return fmt.Errorf("its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or %s", s.caps.tree, or)
 	}
 	n.kind, n.mode, n.size = file, seen.mode.Perm(), seen.size
 	base := at.base.child(n.name)

@@ -133,7 +133,8 @@ func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err err
 }
 
 // Restore makes the directory match target, apart from what Plan leaves alone,
-// and creates it if it is absent.
+// and creates it if it is absent. It refuses if it would have to leave a path that
+// target has content for, unless that is ignored, git's own or a data directory.
 //
 // Before it changes anything it checks the parts of target that it needs, takes
 // a snapshot of the present state, and passes that to saved, which must record it
@@ -144,6 +145,8 @@ func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *
 	p, err := d.survey(ctx, target, readBack{d.store})
 	if err != nil {
 		return err
+	} else if p.blocked != nil {
+		return p.blocked
 	}
 	content, err := prefetch(ctx, d.store, p.writes, prefetchBudget)
 	if err != nil {
