@@ -106,6 +106,8 @@ type checkpoint struct {
 	name  string
 	state value
 	turn  *pb.Turn
+	// replayed is set if a look found it on record, perhaps with another state.
+	replayed bool
 }
 
 // pass saves or replays the checkpoint, and then audits it.
@@ -126,14 +128,21 @@ func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
 	}
 	c.frame.branch.saw(saved.GetCheckpoint().GetSequence())
 	mark := Mark{int(saved.GetCheckpoint().GetNumber()), c.name, saved.GetNotes()}
-	if c.audit == nil || c.turn != nil && c.turn.GetNumber() == 0 {
+	if damage := saved.GetCheckpoint().GetDamage(); damage != "" {
+		c.x.c.settings.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
+	}
+	if !c.audited() {
 		return mark, nil
 	}
 	return mark, c.runAudit(ctx, saved.GetCheckpoint().GetNumber())
 }
 
+func (c *checkpoint) audited() bool {
+	return c.audit != nil && (c.turn == nil || c.turn.GetNumber() > 0)
+}
+
 func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, error) {
-	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.frame.parent, Name: c.name, Turn: c.turn}
+	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.frame.parent, Name: c.name, Turn: c.turn, Audited: c.audited()}
 	send := func(req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
 		if err := c.stopped(ctx); err != nil {
 			return nil, err
@@ -141,11 +150,11 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
 		return reply.GetSaveCheckpoint(), err
 	}
-	if c.peek || len(c.environments) > 0 || !c.x.progress.isLive() {
+	if c.peek || len(c.environments) > 0 || c.audit != nil && c.turn == nil || !c.x.progress.isLive() {
 		peek := proto.CloneOf(req)
 		peek.Peek = true
 		found, err := send(peek)
-		if err != nil || found.GetCheckpoint() != nil {
+		if c.replayed = found.GetCheckpoint() != nil; err != nil || c.replayed {
 			return found, err
 		} else if c.peek {
 			return nil, errUnrecorded

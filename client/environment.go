@@ -56,10 +56,13 @@ func Include(name string, env Environment) CheckpointOption {
 
 // Workspace saves a directory with the checkpoint, less what .gitignore and
 // .stepkeepignore exclude. It is refused while any step's body runs. A restore
-// goes to the directory that the code names then, wherever it was before.
+// goes to the directory that the code names then, wherever it was before, so a fork
+// needs a directory of its own.
 //
-// A workflow that resumes where the directory is missing parks, and so does one
-// whose directory cannot be saved or restored.
+// A workflow parks if its directory cannot be saved or restored. It also parks if the
+// directory is missing when a replay passes the newest checkpoint with a snapshot.
+// A replay does not enter a finished turn or [Race], so give Workspace to the [Loop]
+// itself, and name every directory in each checkpoint.
 func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
 	return func(s *checkpointSettings) {
 		name := "workspace"
@@ -235,7 +238,7 @@ func (s *step) whenRestored(ctx context.Context, try func() error) error {
 
 // faultUnlessStopped is fault for an error that may only say that the work was stopped.
 func (x *execution) faultUnlessStopped(ctx context.Context, err error, format string, args ...any) error {
-	if isFenced(err) {
+	if isFenced(err) || errors.Is(err, ErrParked) {
 		return err
 	}
 	if stopped := cmp.Or(x.halted(), ctx.Err()); stopped != nil {

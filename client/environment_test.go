@@ -242,6 +242,28 @@ func TestAnEnvironmentRunsNoStepsAndUsesMemoryAtOnce(t *testing.T) {
 	db.restores.want(t, 1)
 }
 
+func TestAForkParksBeforeItTouchesItsOriginalsDirectory(t *testing.T) {
+	f := start(t)
+	d := newFolder(t, files{"a": "1"})
+	workflow := tries(d.saved(), d.editing(files{"a": "2"}))
+	must(t, f.execute(workflow))
+	must(t, errOf(f.Operator().ForkWorkflow(t.Context(), &pb.ForkWorkflowRequest{WorkflowId: id, Checkpoint: "start", ForkId: "fork"})))
+	_, err := client.Execute(t.Context(), f.Client(), "fork", func(ctx context.Context) (any, error) { return nil, tries(d.saved(), forbidden(t))(ctx) })
+	wantIs(t, err, client.ErrParked)
+	wantSays(t, err, f.getOther("fork").GetWorkflow().GetPark().GetMessage(), "its original")
+	d.holds(files{"a": "2"})
+}
+
+func TestARewindThatLeavesFilesAsTheyAreSaysSo(t *testing.T) {
+	f := start(t)
+	var log logbook
+	must(t, execute(t.Context(), f.dial(client.Logger(log.logger())), func(ctx context.Context) error {
+		ok(t, errOf(client.Checkpoint(ctx, "files", nil, client.Workspace(t.TempDir()))))
+		return tries(nil, thenBack(nothing), nothing)(ctx)
+	}))
+	log.await(t, "environments=[workspace]")
+}
+
 func TestAForkOfALoopIsRestoredIntoAnotherDirectory(t *testing.T) {
 	f := start(t)
 	in := func(d folder, text string) func(context.Context) (int, error) {

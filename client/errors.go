@@ -63,6 +63,9 @@ var (
 	// ErrEffects matches the recorded error of a [Rewind] that has to be told what
 	// becomes of the steps that [Effects] returns.
 	ErrEffects = errors.New("there have been effects since the checkpoint")
+	// ErrUnsettled matches the recorded error of a [Rewind] past a step that may or
+	// may not have had its effect.
+	ErrUnsettled = errors.New("an effect since the checkpoint is unsettled")
 	// ErrRewindLimit matches the recorded error of a [Rewind] past [MaxRewinds].
 	ErrRewindLimit = errors.New("the workflow has been rewound too often")
 )

@@ -49,7 +49,7 @@ func ExampleRewind() {
 		log.Print(err)
 		return
 	}
-	defer os.RemoveAll(dir)
+	defer func() { _ = os.RemoveAll(dir) }()
 	config := filepath.Join(dir, "config")
 
 	fmt.Println(client.Execute(context.Background(), c, "tune-1", func(ctx context.Context) (string, error) {

@@ -21,6 +21,7 @@ const (
 	codeUnencodable = "unencodable"
 	codeTooLarge    = "too_large"
 	codeEffects     = "effects"
+	codeUnsettled   = "unsettled"
 	codeRewindLimit = "rewind_limit"
 )
 
@@ -101,7 +102,7 @@ var registry = struct {
 	all []registration
 }{all: []registration{
 	{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}, {"denied", ErrDenied}, {"expired", ErrExpired}, {"conflict", ErrConflict},
-	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeRewindLimit, ErrRewindLimit},
+	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeUnsettled, ErrUnsettled}, {codeRewindLimit, ErrRewindLimit},
 }}
 
 // RegisterError makes a sentinel survive recording: an error that wraps it is

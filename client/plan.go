@@ -133,6 +133,16 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	}
 	s := c.part("#audit", c.audit.settings)
 	s.body = func(ctx context.Context) (outcome, error) {
+		if c.replayed && c.turn == nil { // a loop goes on from the recorded state anyway
+			state, err := c.recordedState(ctx, number)
+			if err != nil && ctx.Err() != nil {
+				return outcome{}, err
+			} else if err != nil {
+				return outcome{}, c.x.halt(err)
+			} else if check, err = c.audit.bind(state); err != nil {
+				return outcome{}, c.x.halt(c.x.mismatch(c.id, err))
+			}
+		}
 		found, err := check(ctx)
 		if err != nil {
 			return outcome{}, err
@@ -144,10 +154,26 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	return s.conclude(ctx, o, err, func(value) error { return nil })
 }
 
+// recordedState returns the state that a pass would vouch for.
+func (c *checkpoint) recordedState(ctx context.Context, number uint32) (value, error) {
+	req := &pb.LoadCheckpointRequest{WorkflowId: c.x.id, Checkpoint: Mark{Number: int(number)}.ID()}
+	reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: req}})
+	if err != nil {
+		return value{}, err
+	}
+	return c.x.c.fetch(ctx, c.x.id, reply.GetLoadCheckpoint().GetState())
+}
+
 // AuditCheckpoint verifies or rejects a checkpoint from outside its workflow, for a
 // process that has looked at the world. by says who did. A pass is refused with
 // [ErrInvalid] while evidence that the plan requires is missing.
+//
+// It refuses the workflow's own context. That stops a slip and no more: the sidecar
+// has no roles, so whoever can reach it can audit.
 func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by string, found Finding) (CheckpointInfo, error) {
+	if p := positionOf(ctx); p != nil && p.frame.x.id == workflowID {
+		return CheckpointInfo{}, invalid("workflow %q cannot audit its own checkpoint from outside; give the checkpoint a client.Audit", workflowID)
+	}
 	finding, err := found.proto()
 	if err := cmp.Or(err, checked(cmp.Or(limit.ID("workflow ID", workflowID, limit.WorkflowID), limit.ID("checkpoint", checkpoint, limit.StepID)))); err != nil {
 		return CheckpointInfo{}, err

@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"testing"
 	"time"
 
@@ -114,6 +115,32 @@ func TestAnAuditThatCannotLookIsRetriedAndFindsNothing(t *testing.T) {
 	}))
 	tries.want(t, 2)
 	nested.want(t, 1)
+	f.wantTrust(pb.CheckpointState_CHECKPOINT_STATE_CAPTURED)
+}
+
+func TestAnAuditLooksAtTheStateOnRecord(t *testing.T) {
+	f := start(t)
+	var seen []int
+	claiming := func(state int) func(context.Context) error {
+		return func(ctx context.Context) error {
+			_ = client.Do(ctx, fmt.Sprint("new in ", state), nothing) // which ends the replay
+			return errOf(client.Checkpoint(ctx, "c", state, client.Audit(func(_ context.Context, s int) (client.Finding, error) {
+				seen = append(seen, s)
+				return pass, nil
+			})))
+		}
+	}
+	f.dieAt(func(c *pb.Call) bool { return c.GetBeginStep().GetStepId() == "c/#audit" }, claiming(1))
+	wantSays(t, f.rewind(client.Trusted, ""), "no checkpoint") // its audit is still to come
+	must(t, f.execute(claiming(2)))
+	equal(t, "the states that were audited", seen, []int{1})
+}
+
+func TestAWorkflowCannotPoseAsItsOwnOutsideAuditor(t *testing.T) {
+	f := start(t)
+	must(t, f.execute(tries(nil, func(ctx context.Context) error {
+		return unless(client.ErrInvalid, errOf(f.Client().AuditCheckpoint(ctx, id, "start", "me", pass)))
+	})))
 	f.wantTrust(pb.CheckpointState_CHECKPOINT_STATE_CAPTURED)
 }
 

@@ -1,20 +1,28 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
+	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
 // Trusted names, to [Rewind], the newest checkpoint that is whole, fresh and not
-// rejected, and verified if it is planned or has an [Audit].
+// rejected, and verified if it is planned or has an [Audit]. The one before the first
+// turn of a [Loop] claims no work, and needs no audit.
 const Trusted = limit.Trusted
+
+// effectPatience is how long Rewind waits for effects that are under way.
+const effectPatience = time.Minute
 
 // A RewindOption adjusts [Rewind].
 type RewindOption func(*rewindSettings)
@@ -53,7 +61,7 @@ func RedoEffects() RewindOption {
 func MaxRewinds(n int) RewindOption { return func(s *rewindSettings) { s.most = count(n) } }
 
 var obstacleCodes = map[pb.Obstacle]string{
-	pb.Obstacle_OBSTACLE_EFFECTS: codeEffects, pb.Obstacle_OBSTACLE_UNSETTLED: "unsettled", pb.Obstacle_OBSTACLE_LIMIT: codeRewindLimit,
+	pb.Obstacle_OBSTACLE_EFFECTS: codeEffects, pb.Obstacle_OBSTACLE_UNSETTLED: codeUnsettled, pb.Obstacle_OBSTACLE_LIMIT: codeRewindLimit,
 }
 
 // Rewind takes the workflow back to a checkpoint: a [Mark.ID], a name, or [Trusted].
@@ -62,12 +70,15 @@ var obstacleCodes = map[pb.Obstacle]string{
 // If that matches [ErrRewound], running bodies are canceled and awaited, what ended
 // after the checkpoint is set aside, and [Execute] calls the function again. The
 // checkpoint then returns note, of which the first 16 KiB are kept, in [Mark.Notes].
-// Spending is never rewound.
+// Spending is never rewound, and only the environments that this very checkpoint saved
+// go back: files stay as they are if it has no [Workspace].
 //
 // Otherwise the rewind was refused, the workflow may go on, and the error is the
 // recorded one of a step named "rewind". A rewind undoes no guarded step, child or
 // write to memory: until an option says what becomes of each, the error matches
-// [ErrEffects]. Past [MaxRewinds] it matches [ErrRewindLimit].
+// [ErrEffects]. Past [MaxRewinds] it matches [ErrRewindLimit]. It gives a guarded body
+// in another goroutine a minute to end, and matches [ErrUnsettled] if that does not, if
+// it is called inside one, or if a step is uncertain.
 func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) error {
 	var s rewindSettings
 	for _, opt := range opts {
@@ -83,10 +94,11 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 		return &pb.RewindRequest{Lease: x.lease, Terms: terms, MaxRewinds: s.most}
 	}
 	number, err := ask(ctx, "rewind", func(ctx context.Context, x *execution) (uint32, error) {
-		reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: request(x, &pb.RewindTerms{Checkpoint: checkpoint, DryRun: true})}})
-		cut := reply.GetRewind().GetCut()
+		cut, err := x.settledCut(ctx, request(x, &pb.RewindTerms{Checkpoint: checkpoint, DryRun: true}))
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSPECIFIED {
 			err = NewError(obstacleCodes[cut.GetObstacle()], cut.GetMessage(), undecided(cut))
+		} else if left := cut.GetEnvironmentsLeft(); len(left) > 0 {
+			x.c.settings.log.Warn("the rewind leaves environments as they are", "workflow", x.id, "checkpoint", cut.GetCheckpoint().GetNumber(), "environments", left)
 		}
 		return cut.GetCheckpoint().GetNumber(), err
 	}, inspecting)
@@ -105,6 +117,26 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 	x.mu.Unlock()
 	p.frame.halted.Store(true)
 	return x.halt(halt)
+}
+
+// settledCut makes a dry run, and again while effects that are under way obstruct it.
+// They are not canceled, since that would leave them uncertain.
+func (x *execution) settledCut(ctx context.Context, dryRun *pb.RewindRequest) (*pb.Cut, error) {
+	for deadline := time.Now().Add(effectPatience); ; {
+		reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: dryRun}})
+		cut := reply.GetRewind().GetCut()
+		hopeless := slices.ContainsFunc(cut.GetEffects(), func(e *pb.Effect) bool {
+			state := e.GetStep().GetState()
+			underWay := state == pb.StepState_STEP_STATE_RUNNING || state == pb.StepState_STEP_STATE_WAITING
+			return e.GetUnsettled() && (!underWay || strings.HasPrefix(Step(ctx).ID, e.GetStep().GetStepId()+"/"))
+		})
+		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSETTLED || hopeless || time.Now().After(deadline) {
+			return cut, err
+		}
+		if err := cmp.Or(sleep(ctx, resendDelay), x.halted()); err != nil {
+			return nil, err
+		}
+	}
 }
 
 // undecided returns as many IDs as the details of an error have room for.

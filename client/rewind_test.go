@@ -159,10 +159,43 @@ func TestAnUnsettledIntentRefusesARewind(t *testing.T) {
 	f := start(t)
 	must(t, f.execute(tries(nil, func(ctx context.Context) error {
 		return client.Do(ctx, "pay", func(body context.Context) error {
-			wantSays(t, client.Rewind(ctx, "start", "again", client.RedoEffects()), `"pay"`, "may or may not")
+			wantIs(t, client.Rewind(body, "start", "again", client.RedoEffects()), client.ErrUnsettled, `"pay"`, "may or may not")
 			return body.Err()
 		}, client.AtMostOnce())
 	}, forbidden(t))))
+}
+
+func TestAnUncertainStepRefusesARewindAtOnce(t *testing.T) {
+	f := start(t)
+	f.crash(func(ctx context.Context, die func()) error {
+		return tries(nil, func(ctx context.Context) error { return dieIn("pay", answering(true, nil))(ctx, die) })(ctx)
+	})
+	wantSays(t, f.rewind("start", ""), `"pay"`, "stepkeep resolve")
+	f.partly(func(ctx context.Context) {
+		wantIs(t, tries(nil, thenBack(nothing, client.RedoEffects()))(ctx), client.ErrUnsettled, "stepkeep resolve")
+	})
+}
+
+func TestARewindLetsAGuardedBodyInAnotherGoroutineEnd(t *testing.T) {
+	f := start(t)
+	var dryRuns, paid counter
+	c := f.dial(wire{reply: func(r *pb.Reply) bool { return r.GetRewind() != nil && dryRuns.Add(1) < 0 }}.option())
+	entered := make(chan bool, 2)
+	pay := func(ctx context.Context) error {
+		return client.Do(ctx, "pay", func(ctx context.Context) error {
+			entered <- true
+			eventually(t, "the rewind has met the step", func() bool { return dryRuns.Load() > 0 })
+			paid.Add(1)
+			return ctx.Err()
+		}, client.AtMostOnce(), client.Input(1))
+	}
+	must(t, execute(t.Context(), c, tries(nil, func(ctx context.Context) error {
+		return together(func() error { return pay(ctx) }, func() error {
+			<-entered
+			return client.Rewind(ctx, "start", "again", client.KeepEffects())
+		})
+	}, pay)))
+	paid.want(t, 1)
 }
 
 func TestAnEffectThatSlipsInAheadOfTheRewindParksTheWorkflow(t *testing.T) {
