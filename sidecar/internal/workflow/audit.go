@@ -97,7 +97,9 @@ func (tx *Tx) doubtMessage(c *pb.Checkpoint, consequence string) string {
 			tx.ID, consequence, c.GetName(), command("cancel", tx.ID))
 	}
 	verify := []string{"checkpoint", "verify", tx.ID, decimal(c.GetNumber())}
-	for _, key := range c.GetMissingEvidence()[:min(len(c.GetMissingEvidence()), 3)] {
+	entry, _ := tx.readable(c.GetNumber())
+	needed := missingEvidence(tx.planned(c.GetName()), entry.GetEvidenceKeys()) // a new audit takes the place of the last, evidence and all
+	for _, key := range needed[:min(len(needed), 3)] {
 		verify = append(verify, "--evidence", key+"=...")
 	}
 	state := trustName(c.GetState())
