@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -47,7 +48,9 @@ func (r *rig) largeOriginal(largeSize int) (wantCopy func()) {
 		}
 		r.wantWhole()
 		r.equal(r.workflow("fork").GetRecordedSteps(), uint32(steps+4))
-		loaded := must(r, r.agent.LoadCheckpoint, loading("fork"))
+		_, err := r.agent.LoadCheckpoint(r.Context(), loading("fork"))
+		r.equal(refusal.FromStatus(err).Reason, pb.Reason_REASON_RESTORING)
+		loaded := must(r, r.agent.LoadCheckpoint, &pb.LoadCheckpointRequest{WorkflowId: "fork", Checkpoint: "1"})
 		same(loaded.GetState(), state)
 		r.equal(loaded.GetCheckpoint().GetEvidence(), c.GetEvidence())
 		same(blobValue(refOf(part)), part)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"github.com/spf13/cobra"
 
@@ -34,11 +33,6 @@ agent must not start afresh.`,
 			} else if err != nil {
 				return err
 			}
-			if named == "" {
-				if err := c.checkRestored(ctx, r, id); err != nil {
-					return err
-				}
-			}
 			c.warnOfLoad(id, reply)
 			if c.json {
 				return c.printLoaded(ctx, r, id, reply)
@@ -50,17 +44,6 @@ agent must not start afresh.`,
 			return c.printValue(ctx, r, id, reply.GetState())
 		}),
 	}
-}
-
-// checkRestored keeps an agent from going on with a state that has been rewound and files that have not.
-func (c *cli) checkRestored(ctx context.Context, r *remote, id string) error {
-	ledger, err := r.ledger(ctx, id)
-	if err != nil && !isRefusal(err, stepkeepv1.Reason_REASON_DAMAGED) {
-		return err
-	} else if slices.ContainsFunc(ledger.GetRestore().GetPending(), isWorkspace) {
-		return fmt.Errorf("the files of workflow %q do not match its state yet; first: %s", id, c.suggest("workspace restore", id))
-	}
-	return nil
 }
 
 // warnOfLoad says what an agent should know before it builds on a state.

@@ -14,6 +14,7 @@ import (
 const (
 	domain       = "stepkeep"
 	reasonPrefix = "REASON_"
+	parkKey      = "park_reason"
 )
 
 var statusCodes = map[pb.Reason]codes.Code{
@@ -40,6 +41,9 @@ var statusCodes = map[pb.Reason]codes.Code{
 func (e *Error) GRPCStatus() *status.Status {
 	s := status.New(cmp.Or(statusCodes[e.Reason], codes.Unknown), strings.ToValidUTF8(e.Message, "\uFFFD"))
 	info := &errdetails.ErrorInfo{Domain: domain, Reason: strings.TrimPrefix(e.Reason.String(), reasonPrefix)}
+	if e.Park != pb.ParkReason_PARK_REASON_UNSPECIFIED {
+		info.Metadata = map[string]string{parkKey: e.Park.String()}
+	}
 	if detailed, err := s.WithDetails(info); err == nil {
 		return detailed
 	}
@@ -52,7 +56,8 @@ func FromStatus(err error) *Error {
 	s := status.Convert(err)
 	for _, detail := range s.Details() {
 		if info, ok := detail.(*errdetails.ErrorInfo); ok && info.GetDomain() == domain {
-			return &Error{Reason: pb.Reason(pb.Reason_value[reasonPrefix+info.GetReason()]), Message: s.Message()}
+			park := pb.ParkReason(pb.ParkReason_value[info.GetMetadata()[parkKey]])
+			return &Error{Reason: pb.Reason(pb.Reason_value[reasonPrefix+info.GetReason()]), Message: s.Message(), Park: park}
 		}
 	}
 	return nil

@@ -679,8 +679,8 @@ func (x *SaveCheckpointResponse) GetBases() []*Snapshot {
 }
 
 // Asks for a checkpoint's state. With neither checkpoint nor loop_id, that is the
-// newest one that is not damaged, rejected or stale. Only a workflow that has no
-// checkpoint gives NOT_FOUND.
+// newest one that is not damaged, rejected or stale, and a pending restore gives
+// RESTORING. Only a workflow that has no checkpoint gives NOT_FOUND.
 type LoadCheckpointRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.

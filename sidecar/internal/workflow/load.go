@@ -144,6 +144,8 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 		}
 	case req.GetLoopId() != "": // freshness never changes a replay
 		c, skipped = tx.newest(req.GetLoopId(), func(*storedv1.Checkpoint) bool { return true })
+	case tx.record.GetRestoring(): // its state has gone back, and its files have not
+		err = tx.restored()
 	default:
 		if c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) }); c == nil {
 			err = tx.nothingToLoad(skipped)
