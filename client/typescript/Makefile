@@ -1,0 +1,33 @@
+# Needs Node 20 or later. The tests need `stepkeep` on PATH, and the stubs need Go.
+
+BIN := node_modules/.bin
+INSTALLED := node_modules/.package-lock.json
+
+# Generates into a scratch directory, $$out, which goes when the recipe's line ends.
+define generate-into-scratch
+out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
+(cd ../.. && go tool -modfile=tools/go.mod buf generate --template client/typescript/buf.gen.yaml --output "$$out")
+endef
+
+.PHONY: env generate build test lint
+
+env: $(INSTALLED)
+
+$(INSTALLED): package-lock.json
+	npm ci --no-audit --no-fund
+
+generate: env
+	@$(generate-into-scratch) && rm -rf src/gen && cp -R "$$out/gen" src/gen
+
+build: env
+	rm -rf dist tsconfig.tsbuildinfo
+	$(BIN)/tsc
+
+test: build
+	node --test --test-concurrency=2 --test-reporter=spec test/*.test.js
+
+lint: env
+	$(BIN)/tsc --noEmit --incremental false --tsBuildInfoFile null
+	$(BIN)/eslint .
+	@$(generate-into-scratch) && \
+	diff -rq "$$out/gen" src/gen || { echo "src/gen is not what proto/ generates; run: make generate"; exit 1; }
