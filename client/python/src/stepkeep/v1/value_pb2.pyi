@@ -1,0 +1,75 @@
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Value(_message.Message):
+    __slots__ = ("json", "data", "blob")
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    data: bytes
+    blob: BlobRef
+    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+
+class BlobRef(_message.Message):
+    __slots__ = ("sha256", "size", "json")
+    SHA256_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    sha256: bytes
+    size: int
+    json: bool
+    def __init__(self, sha256: _Optional[bytes] = ..., size: _Optional[int] = ..., json: bool = ...) -> None: ...
+
+class Error(_message.Message):
+    __slots__ = ("code", "message", "details_json", "cause")
+    CODE_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DETAILS_JSON_FIELD_NUMBER: _ClassVar[int]
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    code: str
+    message: str
+    details_json: str
+    cause: StepError
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., details_json: _Optional[str] = ..., cause: _Optional[_Union[StepError, _Mapping]] = ...) -> None: ...
+
+class StepError(_message.Message):
+    __slots__ = ("step_id", "error")
+    STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    step_id: str
+    error: Error
+    def __init__(self, step_id: _Optional[str] = ..., error: _Optional[_Union[Error, _Mapping]] = ...) -> None: ...
+
+class WriteBlobRequest(_message.Message):
+    __slots__ = ("workflow_id", "json", "data")
+    WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    workflow_id: str
+    json: bool
+    data: bytes
+    def __init__(self, workflow_id: _Optional[str] = ..., json: bool = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class WriteBlobResponse(_message.Message):
+    __slots__ = ("blob",)
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    blob: BlobRef
+    def __init__(self, blob: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+
+class ReadBlobRequest(_message.Message):
+    __slots__ = ("workflow_id", "blob")
+    WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
+    BLOB_FIELD_NUMBER: _ClassVar[int]
+    workflow_id: str
+    blob: BlobRef
+    def __init__(self, workflow_id: _Optional[str] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+
+class ReadBlobResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
