@@ -53,6 +53,24 @@ func argsOfUse(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
+// argsAndCommand is argsOfUse for two arguments, then -- and a command.
+func argsAndCommand(cmd *cobra.Command, args []string) error {
+	if dash := cmd.ArgsLenAtDash(); dash != 0 && dash != 2 || len(commandIn(args)) == 0 {
+		return fmt.Errorf("give %s, then -- and the command; usage: %s", strings.Join(argNames(cmd), " and "), strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+	}
+	return argsOfUse(cmd, args[:2])
+}
+
+// commandIn returns what follows the two arguments. If those came after a -- of
+// their own, the second one is still there.
+func commandIn(args []string) []string {
+	words := args[min(2, len(args)):]
+	if len(words) > 0 && words[0] == "--" {
+		return words[1:]
+	}
+	return words
+}
+
 // takeTrailingFlags lets flags follow the arguments of "COMMAND -- ARGUMENT...",
 // the form in which the sidecar suggests a command for an ID that starts with a
 // dash. It parses the flags and returns the words before them. Words that could

@@ -35,13 +35,8 @@ the evidence. It gets the checkpoint's state on standard input.
 
 A command that cannot start, or that a signal ends, has found nothing.
 The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
-		Example: `  stepkeep checkpoint audit job-1 built --evidence-key tests -- go test ./...`,
-		Args: func(cmd *cobra.Command, args []string) error {
-			if dash := cmd.ArgsLenAtDash(); dash != 0 && dash != 2 || len(commandIn(args)) == 0 {
-				return fmt.Errorf("give ID and CHECKPOINT, then -- and the command; usage: %s", strings.TrimSuffix(cmd.UseLine(), " [flags]"))
-			}
-			return argsOfUse(cmd, args[:2])
-		},
+		Example:           `  stepkeep checkpoint audit job-1 built --evidence-key tests -- go test ./...`,
+		Args:              argsAndCommand,
 		ValidArgsFunction: c.completeArgs,
 	}
 	request := auditFlags(cmd)
@@ -76,16 +71,6 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 		return exitError{exitRejected, fmt.Errorf("checkpoint %s of workflow %q is rejected", request.GetCheckpoint(), id)}
 	})
 	return cmd
-}
-
-// commandIn returns what follows ID and CHECKPOINT. If those came after a -- of
-// their own, the second one is still there.
-func commandIn(args []string) []string {
-	words := args[min(2, len(args)):]
-	if len(words) > 0 && words[0] == "--" {
-		return words[1:]
-	}
-	return words
 }
 
 // look runs a command and fills in what it found.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"log/slog"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,15 +31,16 @@ type remote struct {
 	addr     string
 	// explain words a gRPC error, and returns any other as it is.
 	explain func(error) error
-	// patientAgent is for a call that may rightly take any length of time.
-	patientAgent stepkeepv1.AgentServiceClient
+	// patient is for a call that may rightly take any length of time.
+	patient grpc.ClientConnInterface
+	sdk     *client.Client
 }
 
 // withRemote makes the body of a command that calls the sidecar. It words the
 // gRPC errors that body returns.
 func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
-		sdk, err := client.Dial(c.addr)
+		sdk, err := client.Dial(c.addr, client.Logger(slog.New(notices{slog.DiscardHandler, c})))
 		if err != nil {
 			return usageError{err}
 		}
@@ -52,7 +54,8 @@ func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string
 			addr:     sdk.Addr(),
 			explain:  func(err error) error { return c.explain(err, sdk.Addr()) },
 
-			patientAgent: stepkeepv1.NewAgentServiceClient(sdk.Conn()),
+			patient: sdk.Conn(),
+			sdk:     sdk,
 		}
 		return r.explain(body(cmd.Context(), r, args))
 	}
@@ -149,4 +152,17 @@ func eachPage(fetch func(token string) (next string, err error)) error {
 		token, err = fetch(token)
 	}
 	return err
+}
+
+// notices shows what the SDK waits for, as a line of the command's own.
+type notices struct {
+	slog.Handler
+	*cli
+}
+
+func (n notices) Enabled(context.Context, slog.Level) bool { return true }
+
+func (n notices) Handle(_ context.Context, r slog.Record) error {
+	n.warn("%s", r.Message)
+	return nil
 }

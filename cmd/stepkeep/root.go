@@ -47,7 +47,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
 	markSettings(flags, "addr", "json", "timeout")
 
-	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.startCommand())
+	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.startCommand(), c.stepCommand())
 	addGroup(root, "Inspect", c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
 	addGroup(root, "Answer", c.signalCommand(), c.approvalsCommand(), c.approveCommand(), c.denyCommand(), c.budgetCommand())
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
@@ -83,6 +83,8 @@ type exitError struct {
 	error
 }
 
+func (e exitError) Unwrap() error { return e.error }
+
 // run returns the exit status: 2 for a mistake in the command line, and 1 for any
 // other error but an exitError.
 func run(args []string) int {
@@ -113,7 +115,9 @@ func run(args []string) int {
 	if err == nil {
 		return 0
 	}
-	c.warn("%v", err)
+	if !errors.Is(err, errSilent) {
+		c.warn("%v", err)
+	}
 	if exit, ok := errors.AsType[exitError](err); ok {
 		return exit.status
 	}

@@ -143,7 +143,7 @@ func createFile(ts *testscript.TestScript, name string) io.Writer {
 func start(ts *testscript.TestScript, args []string) {
 	p := &process{cmd: exec.Command("stepkeep", args[1:]...), done: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = ts.MkAbs("."), createFile(ts, args[0]+".out"), createFile(ts, args[0]+".err")
-	for _, name := range []string{"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "STEPKEEP_WEBHOOK_SECRET", "GORACE", "GOCOVERDIR", "TZ"} {
+	for _, name := range []string{"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "STEPKEEP_WEBHOOK_SECRET", "GORACE", "GOCOVERDIR", "TZ", "PATH"} {
 		p.cmd.Env = append(p.cmd.Env, name+"="+ts.Getenv(name))
 	}
 	ts.Check(p.cmd.Start())

@@ -114,13 +114,13 @@ func startSentence(reply *stepkeepv1.StartWorkflowResponse) string {
 // awaitResult writes a workflow's result, and fails if it parks or ends with none.
 func (c *cli) awaitResult(ctx context.Context, r *remote, id string) error {
 	request := &stepkeepv1.AwaitWorkflowRequest{WorkflowId: id, UntilEnded: true}
-	end, err := r.patientAgent.AwaitWorkflow(ctx, request)
+	end, err := stepkeepv1.NewAgentServiceClient(r.patient).AwaitWorkflow(ctx, request)
 	if status.Code(err) == codes.Unavailable {
 		c.warnLost(r)
 	}
 	for status.Code(err) == codes.Unavailable {
 		time.Sleep(reconnectDelay)
-		end, err = r.patientAgent.AwaitWorkflow(ctx, request)
+		end, err = stepkeepv1.NewAgentServiceClient(r.patient).AwaitWorkflow(ctx, request)
 	}
 	completed := end.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_COMPLETED
 	if err == nil && c.json {

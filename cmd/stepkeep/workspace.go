@@ -12,6 +12,6 @@ func (c *cli) workspaceCommand() *cobra.Command {
 		Example: `  stepkeep workspace diff job-1
   stepkeep workspace restore job-1`,
 	}
-	cmd.AddCommand(c.workspaceDiffCommand(), c.workspaceRestoreCommand(), c.workspaceUndoCommand())
+	cmd.AddCommand(c.workspaceDiffCommand(), c.workspaceRestoreCommand(), c.workspaceUndoCommand(), c.workspaceSDKCommand())
 	return cmd
 }

@@ -100,13 +100,7 @@ func (c *cli) restore(ctx context.Context, r *remote, id string, restore *stepke
 		dir := workspace.Open(blobs{r, id}, s.Directory, workspace.Continuing(restore))
 		err := s.compare(ctx, dir)
 		if err == nil {
-			err = dir.Restore(ctx, s.snapshot, func(undo *stepkeepv1.BlobRef) error {
-				saved := &stepkeepv1.Snapshot{Environment: s.Environment, Blob: undo, Directory: []byte(s.Directory)}
-				return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Saved{Saved: saved}})
-			})
-		}
-		if err == nil {
-			err = record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Restored{Restored: s.Environment}})
+			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.suggest("workspace restore"+sites.flags(), id))
@@ -114,6 +108,18 @@ func (c *cli) restore(ctx context.Context, r *remote, id string, restore *stepke
 		s.Restored = true
 	}
 	return restore, nil
+}
+
+// restoreAndRecord takes dir to target, and passes each stage to record.
+func restoreAndRecord(ctx context.Context, dir *workspace.Dir, target *stepkeepv1.Snapshot, record func(*stepkeepv1.RecordRestoreRequest) error) error {
+	err := dir.Restore(ctx, target.GetBlob(), func(undo *stepkeepv1.BlobRef) error {
+		saved := &stepkeepv1.Snapshot{Environment: target.GetEnvironment(), Blob: undo, Directory: target.GetDirectory()}
+		return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Saved{Saved: saved}})
+	})
+	if err != nil {
+		return err
+	}
+	return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Restored{Restored: target.GetEnvironment()}})
 }
 
 // flags gives the --dir flags of the sites that are still to be restored.

@@ -77,3 +77,17 @@ func TestBashAgentStopsAtAnUncertainStepUntilItIsResolved(t *testing.T) {
 	bashAgent(t, s, workflowID, "hello", outbox).exits(0)
 	wantEqual(t, "the outbox", sentTexts(t, outbox), []string{"hello"})
 }
+
+func TestShellExampleBuildsAndSendsOnceAcrossItsCrash(t *testing.T) {
+	t.Parallel()
+	s, dir := startSidecar(t), t.TempDir()
+	release := func() *process {
+		cmd := command(append(s.env(), shellPath(t)), root+"/examples/shell/release.sh")
+		cmd.Dir = dir
+		return start(t, cmd)
+	}
+	build, _, _ := strings.Cut(strings.TrimPrefix(release().exits(-1), "have "), "\n")
+	want := "have " + build + "\nannounced " + build + "\nbuilt\nsent"
+	wantEqual(t, "the second run", release().exits(0), want)
+	wantEqual(t, "the third run", release().exits(0), want)
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stepkeep/stepkeep/client"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
+)
+
+func sendErrand(t *testing.T, c *client.Client, e errand) (map[string]any, error) {
+	t.Helper()
+	in, open := io.Pipe()
+	defer open.Close()
+	go func() { _ = json.NewEncoder(open).Encode(e) }()
+	return serveErrand(t.Context(), &remote{patient: c.Conn()}, bufio.NewReader(in))
+}
+
+func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
+	s, ctx, dir := sidecartest.Start(t), t.Context(), t.TempDir()
+	agent, file := pb.NewAgentServiceClient(s.Client().Conn()), filepath.Join(dir, "file")
+	check := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	open := func() string {
+		opened, err := agent.OpenWorkflow(ctx, &pb.OpenWorkflowRequest{WorkflowId: "w"})
+		check(err)
+		return opened.GetLease()
+	}
+	e := errand{Operation: "snapshot", WorkflowID: "w", Lease: open(), Environment: "workspace", Directory: dir, Restore: 1}
+	check(os.WriteFile(file, []byte("good"), 0o600))
+	reply, err := sendErrand(t, s.Client(), e)
+	check(err)
+	e.Snapshot = new(reply["snapshot"].(blobName))
+	saved := &pb.Snapshot{Environment: e.Environment, Directory: []byte(dir), Blob: &pb.BlobRef{Sha256: e.Snapshot.SHA256, Size: e.Snapshot.Size}}
+	_, err = agent.SaveCheckpoint(ctx, &pb.SaveCheckpointRequest{Lease: e.Lease, StepId: "c", Snapshots: []*pb.Snapshot{saved}})
+	check(err)
+
+	check(os.Remove(file))
+	e.Operation = "missing"
+	if reply, err := sendErrand(t, s.Client(), e); err != nil || reply["missing"] != true {
+		t.Fatalf("an emptied directory gave %v, %v", reply, err)
+	}
+	_, err = agent.Rewind(ctx, &pb.RewindRequest{Lease: e.Lease, Terms: &pb.RewindTerms{Checkpoint: "1"}})
+	check(err)
+	e.Operation = "restore"
+	if _, err := sendErrand(t, s.Client(), e); err == nil || !strings.Contains(err.Error(), "was rewound") {
+		t.Fatalf("a fenced lease gave %v", err)
+	} else if _, err := os.Stat(file); err == nil {
+		t.Fatal("a fenced lease changed the directory")
+	}
+	e.Lease = open()
+	_, err = sendErrand(t, s.Client(), e)
+	check(err)
+	if got, _ := os.ReadFile(file); string(got) != "good" {
+		t.Errorf("the file holds %q", got)
+	}
+	_, err = agent.BeginStep(ctx, &pb.BeginStepRequest{Lease: e.Lease, StepId: "next"})
+	check(err)
+}
+
+func TestAnErrandStopsWhenItsAgentIsGone(t *testing.T) {
+	c, err := client.Dial("unix://" + filepath.Join(t.TempDir(), "nobody"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	line, _ := json.Marshal(errand{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
+	_, err = serveErrand(context.Background(), &remote{patient: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
+	if err == nil || !strings.Contains(err.Error(), "standard input was closed") {
+		t.Errorf("got %v", err)
+	}
+}
