@@ -1,5 +1,6 @@
-# Needs Go, make and a C compiler (for the race detector). `make lint` also
-# needs shellcheck. Go builds every other tool from tools/go.mod.
+# Needs Go, make, a C compiler (for the race detector), Python and Node. `make lint`
+# also needs shellcheck. Go builds its tools from tools/go.mod, and each SDK installs
+# its own inside its directory.
 
 TOOL := go tool -modfile=tools/go.mod
 
@@ -11,7 +12,15 @@ GENERATED := gen sidecar/internal/gen $(API_IMAGE)
 # The API as it was last released, which later ones must not break.
 RELEASED := proto/released.binpb
 
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod))
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod client/llm/libraries/go.mod))
+SDKS := client/python client/typescript
+
+# The packages whose tests share memory between goroutines. The others drive processes
+# or run one call at a time, and the race detector makes them ten times as slow.
+RACED := client client/llm client/workspace internal/batch journal/pebblestore sidecar sidecar/internal/engine sidecar/sidecartest
+
+# The SDKs' tests start the sidecar that was just built.
+export PATH := $(CURDIR)/bin:$(PATH)
 
 # Generates into a scratch directory, $$out, which goes when the recipe's line ends.
 define generate-into-scratch
@@ -21,10 +30,25 @@ mkdir -p "$$out/$(dir $(API_IMAGE))" && \
 $(TOOL) buf build --path proto/stepkeep/v1 --as-file-descriptor-set -o "$$out/$(API_IMAGE)"
 endef
 
-.PHONY: test build generate release-api lint lint-go lint-tidy lint-proto lint-generated lint-shell
+.PHONY: test test-go test-sdks test-race sdks build generate release-api lint lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks
 
-test:
-	go test -race ./...
+test: test-go test-sdks
+
+# The conformance suite and the manual's tests need the SDKs.
+test-go: sdks
+	go test -race $(RACED:%=./%)
+	go test $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
+	go test -C client/llm/libraries ./...
+
+test-sdks: sdks
+	for sdk in $(SDKS); do $(MAKE) -C $$sdk test || exit 1; done
+
+test-race: sdks
+	go test -race -timeout 30m ./...
+
+sdks: build
+	$(MAKE) -C client/python env
+	$(MAKE) -C client/typescript build
 
 build:
 	go build -o bin/stepkeep ./cmd/stepkeep
@@ -34,11 +58,15 @@ generate:
 	for path in $(GENERATED); do \
 		rm -rf $$path && mkdir -p $$(dirname $$path) && cp -R "$$out/$$path" $$path || exit 1; \
 	done
+	for sdk in $(SDKS); do $(MAKE) -C $$sdk generate || exit 1; done
 
 release-api:
 	$(TOOL) buf build --exclude-source-info -o $(RELEASED)
 
-lint: lint-go lint-tidy lint-proto lint-generated lint-shell
+lint: lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks
+
+lint-sdks:
+	for sdk in $(SDKS); do $(MAKE) -C $$sdk lint || exit 1; done
 
 lint-go:
 	linter=$$($(TOOL) -n golangci-lint) && for module in $(MODULES); do \

@@ -2,6 +2,8 @@ module github.com/stepkeep/stepkeep
 
 go 1.26.0
 
+ignore node_modules
+
 require (
 	github.com/cockroachdb/pebble/v2 v2.1.7
 	github.com/dustin/go-humanize v1.1.0
@@ -23,6 +25,8 @@ require (
 	google.golang.org/protobuf v1.36.12
 	pgregory.net/rapid v1.3.0
 )
+
+require go.yaml.in/yaml/v3 v3.0.4 // indirect
 
 require (
 	github.com/DataDog/zstd v1.5.7 // indirect

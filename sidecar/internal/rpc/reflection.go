@@ -2,6 +2,7 @@ package rpc
 
 import (
 	_ "embed" // for api.binpb
+	"sync"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
 	"google.golang.org/grpc"
@@ -12,6 +13,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protodesc"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/descriptorpb"
 )
 
@@ -20,10 +22,11 @@ import (
 //go:embed api.binpb
 var api []byte
 
-func registerReflection(s *grpc.Server) error {
+// descriptors is parsed once, since a test binary starts many sidecars.
+var descriptors = sync.OnceValues(func() (*protoregistry.Files, error) {
 	set := &descriptorpb.FileDescriptorSet{}
 	if err := proto.Unmarshal(api, set); err != nil {
-		return err
+		return nil, err
 	}
 	for _, file := range []protoreflect.FileDescriptor{
 		grpc_health_v1.File_grpc_health_v1_health_proto,
@@ -33,7 +36,11 @@ func registerReflection(s *grpc.Server) error {
 	} {
 		set.File = append(set.File, protodesc.ToFileDescriptorProto(file))
 	}
-	files, err := protodesc.NewFiles(set)
+	return protodesc.NewFiles(set)
+})
+
+func registerReflection(s *grpc.Server) error {
+	files, err := descriptors()
 	if err != nil {
 		return err
 	}
