@@ -1,0 +1,59 @@
+package conformance
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+)
+
+// An sdk is known to the suite by the command that starts its agent.
+type sdk struct {
+	name    string
+	command []string
+	// programs must be runnable, and trees, which the agent loads, must exist.
+	programs, trees []string
+}
+
+func sdks() []sdk {
+	const python = "../python/.venv/bin/python"
+	pythonTrees := []string{"../python/src", "../python/.venv/lib", "agents"}
+	all := []sdk{
+		{name: "go", command: []string{os.Args[0], goAgentArgument}},
+		{"python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees},
+		{"asyncio", []string{python, "-B", "agents/agent_asyncio.py"}, []string{python, "stepkeep"}, pythonTrees},
+		{"typescript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}},
+	}
+	if command := os.Getenv("STEPKEEP_CONFORMANCE_AGENT"); command != "" {
+		all = append(all, sdk{name: "other", command: []string{"sh", "-c", "exec " + command}})
+	}
+	return all
+}
+
+// require skips the test unless the agent can run. It also looks at all that the agent
+// will load, since the cache of go test knows only the files that the test itself opens.
+func (s sdk) require(t *testing.T) {
+	t.Helper()
+	need := func(err error) {
+		t.Helper()
+		if err != nil && os.Getenv("CI") == "true" {
+			t.Fatalf("the %s agent cannot run; `make test` sets it up: %v", s.name, err)
+		} else if err != nil {
+			t.Skipf("the %s agent cannot run; `make test` sets it up: %v", s.name, err)
+		}
+	}
+	for _, program := range s.programs {
+		_, err := exec.LookPath(program)
+		need(err)
+	}
+	for _, tree := range s.trees {
+		need(filepath.WalkDir(tree, func(path string, entry fs.DirEntry, err error) error {
+			// Installing a package changes the directory that holds them, so its files need no look.
+			if parent := filepath.Base(filepath.Dir(path)); err == nil && entry.IsDir() && (parent == "site-packages" || parent == "node_modules") {
+				return fs.SkipDir
+			}
+			return err
+		}))
+	}
+}
