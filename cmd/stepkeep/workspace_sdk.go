@@ -49,7 +49,8 @@ func (c *cli) workspaceSDKCommand() *cobra.Command {
 		Long: `Save or restore a directory for an SDK in another language. It reads one line of
 JSON and answers with one, waits out a sidecar that is away, and stops as soon as
 its standard input is closed. docs/writing-an-sdk.md has the format.`,
-		Args: argsOfUse,
+		Example: "  stepkeep workspace sdk --addr 127.0.0.1:7420",
+		Args:    argsOfUse,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.withRemote(func(ctx context.Context, r *remote, _ []string) error {
 				reply, err := serveErrand(ctx, r, bufio.NewReader(cmd.InOrStdin()))

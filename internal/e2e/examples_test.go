@@ -82,7 +82,7 @@ func TestShellExampleBuildsAndSendsOnceAcrossItsCrash(t *testing.T) {
 	t.Parallel()
 	s, dir := startSidecar(t), t.TempDir()
 	release := func() *process {
-		cmd := command(append(s.env(), shellPath(t)), root+"/examples/shell/release.sh")
+		cmd := command(append(s.env(), shellPath(t)), "sh", "-c", readFile(t, root+"/examples/shell/release.sh"))
 		cmd.Dir = dir
 		return start(t, cmd)
 	}

@@ -192,6 +192,11 @@ func judgeLoad(w *world, d *delivery, req *pb.LoadCheckpointRequest) {
 	l, all := d.life, part[checkpoints](d.life.parts)
 	if d.unknown() || part[origin](l.parts).copying {
 		return
+	} else if len(part[restoration](l.parts).pending) > 0 && req.GetLoopId() == "" {
+		if reason(d.err) != pb.Reason_REASON_RESTORING {
+			w.fail(resumable, "workflow %q has yet to be restored, and a load gives %v", l.id, d.err)
+		}
+		return
 	}
 	want := all.last(func(c *checkpoint) bool {
 		if req.GetLoopId() != "" {
