@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"math"
 	"os"
 	"slices"
@@ -16,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/cockroachdb/pebble/v2/wal"
 
 	"github.com/stepkeep/stepkeep/internal/zerofill"
 	"github.com/stepkeep/stepkeep/journal"
@@ -224,10 +226,30 @@ func (s *Store) Close() error {
 	if err == nil {
 		select {
 		case <-flushed:
+			if err = s.db.Close(); err == nil {
+				s.removeFlushedWALs()
+			}
+			return errors.Join(err, s.lock.Close())
 		case <-time.After(2 * time.Second):
 		}
 	}
 	return errors.Join(err, s.db.Close(), s.lock.Close())
+}
+
+// removeFlushedWALs removes all but the newest, once a flush has made them obsolete.
+// Pebble keeps them for recycling, and would remove them when it is next opened.
+func (s *Store) removeFlushedWALs() {
+	names, _ := s.disk.fs.List(s.disk.dir) // what is left here does no harm
+	wals := map[wal.NumWAL]string{}
+	for _, name := range names {
+		if number, _, ok := wal.ParseLogFilename(name); ok {
+			wals[number] = name
+		}
+	}
+	numbers := slices.Sorted(maps.Keys(wals))
+	for _, number := range numbers[:max(0, len(numbers)-1)] {
+		_ = s.disk.fs.Remove(s.disk.fs.PathJoin(s.disk.dir, wals[number]))
+	}
 }
 
 type logger struct {

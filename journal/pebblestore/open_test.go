@@ -57,6 +57,29 @@ func TestALockedDirectoryIsRefusedUntilItIsClosed(t *testing.T) {
 	ok(t, second.Close())
 }
 
+func TestAClosedStoreKeepsOneWALAndAllItsRecords(t *testing.T) {
+	dir := t.TempDir()
+	s, err := Open(dir, Options{})
+	ok(t, err)
+	logs := []string{"a", "b", "c", "d"}
+	for _, log := range logs {
+		ok(t, s.db.Flush())
+		ok(t, s.Append(t.Context(), change(log, journal.Head{}, nil)))
+	}
+	ok(t, s.Close())
+	if wals, _ := filepath.Glob(dir + "/*.log"); len(wals) != 1 {
+		t.Errorf("it keeps %q", wals)
+	}
+	s, err = Open(dir, Options{})
+	ok(t, err)
+	defer s.Close()
+	for _, log := range logs {
+		if head, err := s.Head(t.Context(), log); err != nil || head.Sequence == 0 {
+			t.Errorf("log %q has the head %v, %v", log, head, err)
+		}
+	}
+}
+
 // The errors are injected because root may write anywhere.
 func TestAnUnwritableDirectoryIsRefused(t *testing.T) {
 	disk := faultdisk.New()
