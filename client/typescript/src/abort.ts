@@ -1,0 +1,160 @@
+import { Abort, asError } from "./errors.js";
+
+const listeners = new WeakMap<AbortSignal, Set<() => void>>();
+
+/**
+ * Calls `listener` once the signal is aborted, which may be now, and returns what cancels that. A signal gets
+ * one listener however many wait for it, since Node warns of a leak past ten.
+ */
+export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
+  if (signal?.aborted) listener();
+  if (!signal || signal.aborted) return () => undefined;
+  const all = listeners.get(signal) ?? new Set();
+  if (!listeners.has(signal)) {
+    listeners.set(signal, all);
+    signal.addEventListener("abort", () => {
+      for (const each of all) each();
+    });
+  }
+  all.add(listener);
+  return () => all.delete(listener);
+}
+
+/** Returns the reason of a signal that the SDK made, if it is aborted. */
+export function why(signal: AbortSignal | undefined): Error | undefined {
+  return signal?.aborted ? asError(signal.reason) : undefined;
+}
+
+/** A controller that follows other signals until it is released. `AbortSignal.any` never lets go on Node 20. */
+export class Follower extends AbortController {
+  readonly #releases: (() => void)[] = [];
+
+  /** Follows a signal that the SDK made, and passes its reason on as it is. */
+  follow(signal: AbortSignal | undefined, unless?: (reason: unknown) => boolean): this {
+    this.#releases.push(onAbort(signal, () => {
+      if (!unless?.(signal?.reason)) this.abort(signal?.reason);
+    }));
+    return this;
+  }
+
+  /** Follows a user's signal, whose reason may be anything. */
+  followUser(signal: AbortSignal | undefined): this {
+    this.#releases.push(onAbort(signal, () => {
+      this.abort(new Abort(asError(signal?.reason).message, signal?.reason));
+    }));
+    return this;
+  }
+
+  abortIn(ms: number, reason: () => Error): this {
+    this.#releases.push(after(ms, () => {
+      this.abort(reason());
+    }));
+    return this;
+  }
+
+  release(): void {
+    for (const release of this.#releases.splice(0)) release();
+  }
+
+  /** Runs code with the signal, and then releases it. */
+  async during<T>(code: (signal: AbortSignal) => Promise<T>): Promise<T> {
+    try {
+      return await code(this.signal);
+    } finally {
+      this.release();
+    }
+  }
+}
+
+/** Is `setTimeout` for any delay: that one fires at once past 24 days. It returns what cancels it. */
+export function after(ms: number, then: () => void): () => void {
+  const longest = 2 ** 31 - 1;
+  let timer: NodeJS.Timeout;
+  const arm = (left: number): void => {
+    timer = left > longest ? setTimeout(arm, longest, left - longest) : setTimeout(then, Math.max(left, 0));
+  };
+  arm(ms);
+  return () => {
+    clearTimeout(timer);
+  };
+}
+
+/** Waits for what `start` begins, unless the signal is aborted first. Then it calls what `start` returned. */
+export async function abortable<T>(signal: AbortSignal | undefined, start: (resolve: (value: T) => void) => () => void): Promise<T> {
+  signal?.throwIfAborted();
+  let release = (): void => undefined;
+  try {
+    return await new Promise<T>((resolve, reject) => {
+      const cancel = start(resolve);
+      release = onAbort(signal, () => {
+        cancel();
+        reject(asError(signal?.reason));
+      });
+    });
+  } finally {
+    release();
+  }
+}
+
+export function delay(ms: number, signal?: AbortSignal): Promise<void> {
+  return abortable(signal, (resolve) => after(ms, resolve));
+}
+
+/** Lets code wait until something has become true. */
+export class Condition {
+  readonly #waiters = new Set<() => void>();
+
+  async until(holds: () => boolean, signal?: AbortSignal): Promise<void> {
+    while (!holds()) {
+      await abortable<undefined>(signal, (resolve) => {
+        const wake = (): void => {
+          resolve(undefined);
+        };
+        this.#waiters.add(wake);
+        return () => this.#waiters.delete(wake);
+      });
+    }
+  }
+
+  changed(): void {
+    for (const wake of this.#waiters) wake();
+    this.#waiters.clear();
+  }
+}
+
+/** A number of places, each of which one holder can take. */
+export class Places {
+  readonly #freed = new Condition();
+
+  constructor(public free: number) {}
+
+  awaitRoom(signal?: AbortSignal): Promise<void> {
+    return this.#freed.until(() => this.free > 0, signal);
+  }
+
+  /** Returns what gives the place back, which may be called more than once. */
+  async take(signal?: AbortSignal): Promise<() => void> {
+    while (this.free < 1) await this.awaitRoom(signal);
+    this.free--;
+    let held = true;
+    return () => {
+      if (held) this.free++;
+      held = false;
+      this.#freed.changed();
+    };
+  }
+}
+
+/** How long the sidecar gets to take finished work once the caller has aborted. */
+export const shutdownGraceMs = 5000;
+
+/** Makes a call whose outcome matters even after an abort. It is then sent once more, with time to spare for `size` bytes. */
+export async function patiently<T>(signal: AbortSignal, size: number, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  try {
+    if (!why(signal)) return await call(signal);
+  } catch (error) {
+    if (!why(signal)) throw error;
+  }
+  const slowestBytesPerMs = 10 << 10;
+  return new Follower().abortIn(shutdownGraceMs + size / slowestBytesPerMs, () => asError(signal.reason)).during(call);
+}

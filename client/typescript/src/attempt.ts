@@ -1,0 +1,131 @@
+import { Follower, patiently, why } from "./abort.js";
+import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.js";
+import { isTimeout, marksOf, record, type Outcome } from "./failure.js";
+import { StepState } from "./gen/stepkeep/v1/step_pb.js";
+import { clip, limit } from "./limit.js";
+import type { Request } from "./link.js";
+import { policyAfter, type SentPolicy } from "./retry.js";
+import { Frame, positions, type StepInfo } from "./scope.js";
+import { Draining } from "./shelf.js";
+import { raceLost, raceOff, unrecorded, type Body, type Step } from "./step.js";
+import { sizeOf } from "./value.js";
+
+/** What to report of an attempt: one of an outcome, an interruption and a doubt. */
+export interface Ending {
+  attempt: number;
+  outcome?: Outcome;
+  /** Why the attempt was stopped. */
+  interrupted?: Error;
+  /** Why nobody can tell whether it had its effect. */
+  doubt?: string;
+  notDone?: boolean;
+  retry?: SentPolicy;
+  /** Ends a wait, and no attempt. */
+  withdraw?: boolean;
+}
+
+interface Claim {
+  attempt: number;
+  idempotencyKey: string;
+}
+
+interface Entered<T> {
+  end: Ended<T>;
+  /** Whether a step inside threw a halt. */
+  halted: boolean;
+  /** Why it was aborted, unless that was by its own timeout. */
+  stopped: Error | undefined;
+  overdue: boolean;
+}
+
+/** Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code. */
+async function enter<T>(step: Step, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
+  const { x, id, settings: { timeoutMs = Infinity } } = step;
+  const shielded = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
+  const own = new Follower().follow(signal, shielded).follow(x.signal);
+  const left = (): number => start + timeoutMs - performance.now();
+  const timeUp = (): Error => new DOMException(`step ${quote(id)} took more than ${timeoutMs} ms`, "TimeoutError");
+  // A claim that took so long to arrive gives the body no time: another owner may soon reconcile it.
+  if (left() <= 0) own.abort(timeUp());
+  else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
+
+  const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
+  const frame = new Frame(x, { step: info, parent: id, branch: step.frame.within.branch, reconciling });
+  const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, strand: step.position.strand }, code, info));
+  const overdue = own.signal.aborted || left() <= 0;
+  await frame.close();
+  own.release();
+  return { end, halted: frame.halted, overdue, stopped: shielded(signal.reason) ? why(x.signal) : why(signal) };
+}
+
+/** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
+export async function attempt(step: Step, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
+  const { x, guarded, settings } = step;
+  const { attempt } = claim;
+  const early = x.halted ?? why(signal);
+  // A peek can meet a claim that an abandoned call left behind.
+  if (early || step.peek || !body) return { attempt, interrupted: early ?? unrecorded, notDone: true };
+
+  const { end: { value, error }, halted, stopped, overdue } = await enter(step, claim, sentAt, signal, false, body);
+  if (!error && !halted) return { attempt, outcome: value };
+
+  const marks = marksOf(error);
+  let { notDone = false } = marks;
+  // A halt can reach the body without passing its frame, as from spend.
+  if (!error || halted || chain(error).some((e) => e === x.halted || e instanceof Draining)) {
+    return { attempt, notDone, interrupted: x.halted ?? new Draining() };
+  }
+  if (stopped) {
+    // Unless the whole execution is stopping, the workflow would go on without knowing whether the effect happened.
+    const doubt = guarded && !notDone && !x.signal.aborted ? `it was aborted before it ended: ${error.message}` : undefined;
+    return { attempt, notDone, interrupted: stopped, doubt };
+  }
+
+  if (!notDone && settings.reconcile) {
+    const answer = await askDestination(step, claim, signal);
+    if (answer) return { ...answer, doubt: answer.doubt && `it failed: ${error.message}; then ${answer.doubt}` };
+    notDone = true;
+  }
+  const timedOut = overdue || isTimeout(error);
+  if (guarded && !notDone && timedOut) return { attempt, doubt: `it timed out: ${error.message}` };
+  const failure = record(error);
+  if (timedOut) failure.code ||= "timeout";
+  return { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };
+}
+
+/** Runs the `reconcile` function. It returns undefined if the attempt had no effect. */
+export async function askDestination(step: Step, claim: Claim, signal: AbortSignal): Promise<Ending | undefined> {
+  const { attempt } = claim;
+  const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
+  if (!error) return value && { attempt, outcome: value };
+  const interrupted = why(step.x.signal);
+  return interrupted ? { attempt, interrupted } : { attempt, doubt: `the destination could not be asked: ${error.message}` };
+}
+
+async function describe(step: Step, { outcome, doubt }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
+  if (doubt) return { case: "uncertain", value: clip(doubt, limit.errorMessage) };
+  if (!outcome) return { case: "interrupted", value: true };
+  if (outcome.failure) return { case: "error", value: outcome.failure };
+  if (outcome.audit) return { case: "audit", value: outcome.audit };
+  return { case: "result", value: await step.x.send(outcome.value ?? "null", signal) };
+}
+
+/** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
+export async function finish(step: Step, ending: Ending): Promise<Outcome | undefined> {
+  const { x } = step;
+  const { attempt, outcome, notDone, retry, doubt, interrupted } = ending;
+  const hasResult = outcome?.value !== undefined;
+  const review = hasResult ? step.settings.review : undefined;
+  const { value: reply, error } = await ended(() => patiently(x.signal, sizeOf(outcome?.value), async (signal) => x.link.call("finishStep", {
+    lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner,
+    attempt, notDone, retry, review, outcome: await describe(step, ending, signal),
+  }, signal)));
+  if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
+  if (error) throw error;
+  if (doubt) throw uncertain(`${reply.message} (${clip(doubt, limit.note)})`);
+  if (interrupted) throw interrupted;
+  x.madeHeadway();
+  // A person may have edited a result under review already.
+  const final = !review && !outcome?.audit && (reply.state === StepState.SUCCEEDED || reply.state === StepState.FAILED);
+  return final ? { ...outcome, sequence: reply.sequence } : undefined;
+}

@@ -1,0 +1,226 @@
+import { durationMs } from "@bufbuild/protobuf/wkt";
+
+import { delay, Follower, patiently, shutdownGraceMs, why } from "./abort.js";
+import { fetchValue, sendValue } from "./blob.js";
+import { Abort, asError, command, ended, hasReason, isFenced, isInterruption, quote, StepkeepError } from "./errors.js";
+import { failedSteps, record, workflowError, type Outcome } from "./failure.js";
+import type { Outcome as SentOutcome } from "./gen/stepkeep/v1/step_pb.js";
+import { WorkflowState } from "./gen/stepkeep/v1/workflow_pb.js";
+import { clip, limit } from "./limit.js";
+import type { Link, Request, Response } from "./link.js";
+import { Reporter } from "./progress.js";
+import { Replay } from "./replay.js";
+import { Frame, positions, type WorkflowInfo } from "./scope.js";
+import { Draining, type Shelf } from "./shelf.js";
+import type { Step } from "./step.js";
+import { sizeOf, type Encoded } from "./value.js";
+
+/** Keeps a worker from taking at once what it has just had to give up. */
+export const troubleDelayMs = 2000;
+
+/** Reports whether a workflow whose execution ended with this error would be offered again, only to end in the same way. */
+export function isTrouble(error: Error): boolean {
+  return !(isFenced(error) || hasReason(error, "suspended", "busy") || (error instanceof StepkeepError && error.parkReason !== undefined));
+}
+
+/** Ends a wait that its function has returned without. */
+export class LeftBehind extends StepkeepError {
+  /** Whether that function is a turn, so that the workflow goes on. */
+  readonly inTurn: boolean;
+
+  constructor(step: Step) {
+    super("invalid", `step ${quote(step.id)} was still waiting when its function returned`);
+    this.inTurn = step.frame.pastItsTurn;
+  }
+}
+
+type Closing = NonNullable<Request<"closeWorkflow">["outcome"]>;
+
+/** One run of a workflow function under one lease. */
+export class Execution {
+  readonly lease: string;
+  readonly info: WorkflowInfo;
+  /** The function's. It is aborted with the caller's, and once the execution is fenced. */
+  readonly signal: AbortSignal;
+  /** Aborted once the lease is given up. */
+  readonly held: AbortSignal;
+  readonly replay: Replay | undefined;
+  readonly progress: Reporter;
+  /** The steps that are blocked in a wait, each with what ends that. */
+  readonly awaits = new Map<Step, AbortController>();
+  /** The first halt, which stands whatever the code catches. */
+  halted: Error | undefined;
+  returned = false;
+  /** The rewind that the function asked for. */
+  rewinding: Request<"rewind"> | undefined;
+  /** Counts the restores that are under way. */
+  restores = 0;
+  readonly #control: Follower;
+  readonly #holding = new AbortController();
+  readonly #stopRenewing: () => void;
+  /** What parks the workflow when it is released. */
+  #parking: Closing | undefined;
+
+  /** @param shelf Given if a worker runs it. */
+  constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly shelf?: Shelf) {
+    this.lease = opened.lease;
+    this.#control = new Follower().follow(caller);
+    this.signal = this.#control.signal;
+    this.held = this.#holding.signal;
+    this.info = { id, startedVersion: opened.startedVersion, signal: this.signal };
+    this.progress = new Reporter(this, opened.recordedSteps === 0);
+    this.replay = opened.recordedSteps > 0 ? new Replay(link, this.lease, this.held) : undefined;
+    this.#stopRenewing = link.keep(this.lease, (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3, (answer) => {
+      if (answer instanceof Error) {
+        if (isFenced(answer)) this.halt(answer);
+      } else if (answer.state === WorkflowState.CANCELED) {
+        this.halt(new StepkeepError("canceled", `workflow ${quote(id)} was canceled`));
+      }
+    });
+  }
+
+  /** Calls the workflow function, closes the workflow, and returns its result. */
+  async run(fn: () => Promise<Outcome>): Promise<Encoded> {
+    try {
+      const root = new Frame(this);
+      const { value, error } = await ended(() => positions.run({ frame: root, path: "", signal: this.signal }, fn));
+      this.returned = true;
+      this.endAwaits();
+      await root.close();
+      await this.progress.flush();
+      if (this.rewinding) await this.#rewind(this.rewinding);
+
+      // A function that saw its signal aborted may have stopped early, whatever it returned.
+      const halt = this.halted ?? this.shelf?.drained ?? why(this.signal) ?? (isInterruption(error) ? error : undefined);
+      if (halt) return await this.#release(halt);
+      return await (error ? this.#fail(error) : this.#end(value));
+    } finally {
+      this.#stopRenewing();
+      this.shelf?.stopTimer();
+      const over = new Abort(`the execution of workflow ${quote(this.id)} is over`);
+      this.#holding.abort(over);
+      this.#control.abort(over);
+      this.#control.release();
+    }
+  }
+
+  /** Makes the rewind, now that no body is running. It always throws. */
+  async #rewind(request: Request<"rewind">): Promise<never> {
+    const { error } = await ended(() => patiently(this.caller, 0, (signal) => this.link.call("rewind", request, signal)));
+    if (error) return this.#release(error);
+    throw asError(this.halted);
+  }
+
+  #fail(error: Error): Promise<Encoded> {
+    const causes = failedSteps(error).slice(0, limit.failedSteps);
+    const [first] = causes;
+    const cause = first && { stepId: first.step, error: record(first, first.message) };
+    return this.#end({ failure: { ...record(error), cause } }, causes.map((e) => e.step));
+  }
+
+  async #end({ value = "null", failure }: Outcome, failedStepIds: string[] = []): Promise<Encoded> {
+    const { error } = await ended(() => patiently(this.signal, sizeOf(value), async (signal) => {
+      const outcome: Closing = failure ? { case: "error", value: failure } : { case: "result", value: await this.send(value, signal) };
+      await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds }, signal);
+    }));
+    if (hasReason(error, "invalid") && !failure) return this.#end({ failure: { code: "unencodable", message: error.message } });
+    if (error) return this.#release(error);
+    if (failure) throw workflowError(this.id, failure);
+    return value;
+  }
+
+  /** Gives the workflow up with no outcome, and throws the reason. If the call fails, the lease lapses. */
+  async #release(reason: Error): Promise<never> {
+    const { shelf } = this;
+    // A worker would run it again for ever, into the same timeout of its own.
+    const cutItselfOff = shelf && isInterruption(reason) && !this.signal.aborted;
+    if (shelf && isTrouble(reason) && !cutItselfOff) await ended(() => delay(troubleDelayMs, shelf.open));
+    const outcome: Closing | undefined = cutItselfOff
+      ? { case: "crashed", value: true }
+      : (this.#parking ?? (shelf?.suspension && { case: "suspend", value: { stepIds: shelf.suspension } }));
+    await ended(() => new Follower().abortIn(shutdownGraceMs, () => reason).during((signal) =>
+      this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal)));
+    throw reason;
+  }
+
+  /**
+   * Stops new steps and ends waits, and returns the first halt. Running bodies go on, so that they can be recorded,
+   * unless the workflow is no longer theirs to work on.
+   */
+  halt(error: Error): Error {
+    this.halted ??= error;
+    this.endAwaits();
+    if (isFenced(error)) this.#control.abort(error);
+    return this.halted;
+  }
+
+  /** Returns the halt for a record that the code cannot use. With no step, that is the workflow's input. */
+  mismatch(stepId: string, cause: Error): Error {
+    this.#parking ??= { case: "mismatch", value: { stepId, message: clip(cause.message, limit.note) } };
+    const message = stepId
+      ? `step ${quote(stepId)} of workflow ${quote(this.id)} does not match its record: ${cause.message}; run the code that recorded it`
+      : `the input of workflow ${quote(this.id)} does not fit its code: ${cause.message}`;
+    return new StepkeepError("mismatch", message, { parkReason: "mismatch", cause });
+  }
+
+  /** Returns the halt for an environment. `missingAt` is the checkpoint that could bring it back, if that is the trouble. */
+  fault(message: string, missingAt = 0): Error {
+    this.#parking ??= { case: "environmentFault", value: { checkpoint: missingAt, message: clip(message, limit.note) } };
+    const resume = command("resume", this.id);
+    const next = missingAt
+      ? `bring it back with: ${command("rewind", this.id, String(missingAt))}; or go on as things are with: ${resume}`
+      : `fix the cause, then: ${resume}`;
+    return new StepkeepError("parked", `workflow ${quote(this.id)} is parked: ${message}; ${next}`, { parkReason: "environment" });
+  }
+
+  /** Returns why a step of this frame may not go on, if that is because its worker is stopping. */
+  draining(frame: Frame): Error | undefined {
+    return this.shelf?.open.aborted && !frame.inBody ? new Draining() : undefined;
+  }
+
+  activity(change: number): void {
+    this.shelf?.activity(this, change);
+  }
+
+  madeHeadway(): void {
+    if (this.shelf) this.shelf.headway = true;
+  }
+
+  /** Waits until it is worth asking about a waiting step again. */
+  async awaitStep(step: Step, signal: AbortSignal): Promise<void> {
+    const end = new Follower().follow(signal);
+    this.awaits.set(step, end);
+    this.#endIfDue(step, end);
+    step.position.strand?.wait(1);
+    this.activity(-1);
+    try {
+      await this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal);
+    } finally {
+      end.release();
+      this.activity(1);
+      this.awaits.delete(step);
+      step.position.strand?.wait(-1);
+    }
+  }
+
+  /** Ends the waits that may not go on. But for a halt, one inside a running body does, since that body is waited for. */
+  endAwaits(): void {
+    for (const [step, end] of this.awaits) this.#endIfDue(step, end);
+  }
+
+  #endIfDue(step: Step, end: AbortController): void {
+    const left = (this.returned || step.frame.pastItsTurn) && !step.frame.inBody;
+    const reason = this.halted ?? (left ? new LeftBehind(step) : this.draining(step.frame));
+    if (reason) end.abort(reason);
+  }
+
+  send(value: Encoded, signal: AbortSignal): ReturnType<typeof sendValue> {
+    return sendValue(this.link, this.id, value, signal);
+  }
+
+  /** Returns an outcome that the sidecar sent. */
+  async recorded(outcome: SentOutcome, signal: AbortSignal): Promise<Outcome> {
+    const { kind, sequence } = outcome;
+    return kind.case === "error" ? { failure: kind.value, sequence } : { value: await fetchValue(this.link, this.id, kind.value, signal), sequence };
+  }
+}

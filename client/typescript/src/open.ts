@@ -1,0 +1,62 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+
+import { patiently } from "./abort.js";
+import { fetchValue } from "./blob.js";
+import { ended, hasReason, quote, StepkeepError } from "./errors.js";
+import { workflowError } from "./failure.js";
+import { WorkflowState } from "./gen/stepkeep/v1/workflow_pb.js";
+import { count, duration, printable } from "./limit.js";
+import type { Link, Request, Response } from "./link.js";
+import type { Encoded } from "./value.js";
+
+/** The options of whatever runs a workflow function. */
+export interface RunnerOptions {
+  /** Names the version of the code. A workflow that another version ran is a mismatch, and a worker is not offered it. */
+  version?: string;
+  /** Older versions whose workflows this code can take over. */
+  upgradeFrom?: string[];
+  /** How long a frozen or cut-off owner keeps the workflow: 100 ms to 24 hours, by default 30 s. It does not limit a step. */
+  leaseTtlMs?: number;
+  /** How many executions may die in a row with no new outcome, or in one step, before the workflow parks. The default is 3. */
+  maxCrashes?: number;
+  /** Limits on what it may `spend`, by unit. At one, it parks until an operator raises it. A unit that has a limit keeps it. */
+  budgets?: Record<string, number>;
+}
+
+export const runnerOptions = ["version", "upgradeFrom", "leaseTtlMs", "maxCrashes", "budgets"];
+
+export type Opening = Exclude<Request<"openWorkflow">, { $typeName: string }>;
+
+export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets }: RunnerOptions): Opening {
+  return {
+    version, upgradeFrom, budgets, leaseTtl: duration("leaseTtlMs", leaseTtlMs), maxCrashes: count("maxCrashes", maxCrashes),
+    owner: printable(`pid ${process.pid} on ${hostname()}`),
+  };
+}
+
+/** Takes the lease, waiting for any other owner, or learns the outcome. */
+export async function open(link: Link, workflowId: string, terms: Opening, noWait: boolean, signal: AbortSignal): Promise<Response<"openWorkflow">> {
+  const request = { ...terms, workflowId, requestId: randomUUID() };
+  for (let told = false; ; told = true) {
+    // Once it is sent, only the reply tells whether there is a lease to release.
+    await link.connect(signal);
+    signal.throwIfAborted();
+    const { value, error } = await ended(() => patiently(signal, 0, (until) => link.call("openWorkflow", request, until)));
+    if (!error) return value;
+    if (noWait || !hasReason(error, "busy")) throw error;
+    if (!told) link.warn(`waiting for another owner: ${error.message}`);
+    await link.call("awaitWorkflow", { workflowId }, signal);
+  }
+}
+
+/** Returns the result of a workflow that has ended, or throws its error. */
+export function outcomeOf(link: Link, id: string, end: Response<"openWorkflow" | "awaitWorkflow">, signal: AbortSignal): Promise<Encoded> {
+  if (end.state === WorkflowState.CANCELED) throw new StepkeepError("canceled", `workflow ${quote(id)} was canceled: ${end.error?.message ?? ""}`);
+  if (end.error) throw workflowError(id, end.error);
+  return fetchValue(link, id, end.result, signal);
+}
+
+export async function awaitOutcome(link: Link, workflowId: string, signal: AbortSignal): Promise<Encoded> {
+  return outcomeOf(link, workflowId, await link.call("awaitWorkflow", { workflowId, untilEnded: true }, signal), signal);
+}

@@ -1,0 +1,146 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+
+import { Condition } from "./abort.js";
+import { invalid, quote } from "./errors.js";
+import type { Execution } from "./execution.js";
+import { checkId, checkSize, limit } from "./limit.js";
+import type { Strand } from "./shelf.js";
+
+/** The attempt that a body or a `reconcile` function works on. */
+export interface StepInfo {
+  /** The step's ID, with its scopes and number. */
+  readonly id: string;
+  /** Counts from 1. */
+  readonly attempt: number;
+  /** The same for every attempt of this step, and for no other step. Pass it to the destination. */
+  readonly idempotencyKey: string;
+  /** Aborted when the attempt should stop. Pass it to whatever the body waits for. */
+  readonly signal: AbortSignal;
+}
+
+/** The workflow that some code runs in. */
+export interface WorkflowInfo {
+  readonly id: string;
+  /** The version of the code that first ran the workflow. Code that upgrades from an older one can branch on it. */
+  readonly startedVersion: string;
+  /** Aborted when the execution should stop. */
+  readonly signal: AbortSignal;
+}
+
+/** Where in a workflow some code is. */
+export interface Position {
+  frame: Frame;
+  /** The start of the ID of a step here: empty, or ending in a slash. */
+  path: string;
+  signal: AbortSignal;
+  strand?: Strand;
+}
+
+export const positions = new AsyncLocalStorage<Position | undefined>();
+
+export function here(what: string): Position {
+  const position = positions.getStore();
+  if (!position) throw invalid(`${what} is outside any workflow; call it from the function that execute runs`);
+  return position;
+}
+
+/** One function of a race. */
+export class Branch {
+  /** The sequence number of the latest outcome that it has used. */
+  last = 0n;
+  /** Set if one of its steps was interrupted. */
+  cut = false;
+
+  saw(sequence = 0n): void {
+    if (sequence > this.last) this.last = sequence;
+  }
+}
+
+interface Lineage {
+  /** The step whose body this is, or is part of. */
+  step?: StepInfo;
+  /** The ID of that step, or of the map or race that this is part of. */
+  parent?: string;
+  /** The frame that a map, a race or a loop was called in. */
+  outer?: Frame;
+  branch?: Branch;
+  /** Set in a `reconcile` function, where no step may run. */
+  reconciling?: boolean;
+}
+
+function escape(name: string): string {
+  return name.replace(/[%/#]/g, encodeURIComponent);
+}
+
+/**
+ * One run of the workflow function, a step's body, a map, a race's branch or a turn. Each counts names afresh,
+ * so a nested step has the same ID on every attempt of its parent.
+ */
+export class Frame {
+  /** Set once a step in the frame has thrown a halt. What the body returns after that is not its outcome. */
+  halted = false;
+  /** Set once a turn has returned. */
+  returned = false;
+  readonly #uses = new Map<string, number>();
+  readonly #active = new Set<string>();
+  readonly #released = new Condition();
+  #over = false;
+
+  constructor(readonly x: Execution, readonly within: Lineage = {}) {}
+
+  get inBody(): boolean {
+    return this.within.step !== undefined;
+  }
+
+  get pastItsTurn(): boolean {
+    return this.returned || !!this.within.outer?.pastItsTurn;
+  }
+
+  /** Gives a name its ID, and holds the name until `release` is called. */
+  take(path: string, name: string, mustBeNew: boolean): { id: string; release: () => void } {
+    if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
+    checkId("the name of a step", name, limit.stepId);
+    const key = path + escape(name);
+    const uses = this.#uses.get(key) ?? 0;
+    const id = uses === 0 ? key : `${key}#${uses + 1}`;
+    if (this.#over) throw invalid(`step ${quote(key)} began after the function that it belongs to had returned; await everything that runs steps`);
+    if (this.#active.has(key)) throw invalid(`step ${quote(key)} is already running, so a replay could not tell the two apart; give each its own name or scope`);
+    if (uses > 0 && mustBeNew) throw invalid(`guarded step ${quote(key)} is used again with no input, so a replay could take one effect for another; give it an input or a scope`);
+    checkSize("the step's ID", Buffer.byteLength(id), limit.stepId);
+    this.#uses.set(key, uses + 1);
+    this.#active.add(key);
+    return {
+      id,
+      release: () => {
+        this.#active.delete(key);
+        if (this.#active.size === 0) this.#released.changed();
+      },
+    };
+  }
+
+  /** Refuses further steps, and waits for those under way. */
+  close(): Promise<void> {
+    this.#over = true;
+    return this.#released.until(() => this.#active.size === 0);
+  }
+}
+
+/**
+ * Calls `fn`, whose steps have the name and a slash before their IDs. Give each piece of concurrent work a scope
+ * of its own, named for that work. Scopes are never numbered: the same name gives the same scope.
+ */
+export function scope<T>(name: string, fn: () => T): T {
+  const position = positions.getStore();
+  checkId("the name of a scope", name, limit.stepId);
+  return position ? positions.run({ ...position, path: `${position.path}${escape(name)}/` }, fn) : fn();
+}
+
+/** Describes the step whose body or `reconcile` function is the caller, if there is one. */
+export function currentStep(): StepInfo | undefined {
+  return positions.getStore()?.frame.within.step;
+}
+
+/** Describes the workflow that the caller runs in, if there is one. */
+export function currentWorkflow(): WorkflowInfo | undefined {
+  return positions.getStore()?.frame.x.info;
+}

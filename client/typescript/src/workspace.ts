@@ -1,0 +1,62 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { text } from "node:stream/consumers";
+
+import { onAbort } from "./abort.js";
+import { asError, quote, refused } from "./errors.js";
+import type { Execution } from "./execution.js";
+
+export interface Blob {
+  sha256: Uint8Array;
+  size: bigint;
+}
+
+interface Reply {
+  snapshot?: { sha256: string; size: number };
+  missing?: boolean;
+  error?: { message: string; reason?: string };
+}
+
+/** A directory that the `stepkeep` binary saves and restores, so that the code for that exists once. */
+export class Directory {
+  constructor(readonly name: string, readonly path: string, readonly limits: { maxFileSize?: number; maxSize?: number }) {}
+
+  async snapshot(x: Execution, base: Blob | undefined, signal: AbortSignal): Promise<Blob> {
+    const { snapshot } = await this.#ask(x, "snapshot", base, signal);
+    if (!snapshot) throw new Error("the stepkeep binary gave no snapshot");
+    return { sha256: Buffer.from(snapshot.sha256, "base64"), size: BigInt(snapshot.size) };
+  }
+
+  async missing(x: Execution, snapshot: Blob, signal: AbortSignal): Promise<boolean> {
+    return (await this.#ask(x, "missing", snapshot, signal)).missing ?? false;
+  }
+
+  /** The binary records both stages of the restore itself. */
+  async restore(x: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
+    await this.#ask(x, "restore", snapshot, signal, restore);
+  }
+
+  async #ask(x: Execution, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
+    const binary = process.env.STEPKEEP_BIN?.trim() ? process.env.STEPKEEP_BIN : "stepkeep";
+    const child = spawn(binary, ["workspace", "sdk", "--addr", x.link.address]);
+    try {
+      await once(child, "spawn");
+    } catch (cause) {
+      throw new Error(`${quote(binary)} cannot be run (${asError(cause).message}); put stepkeep on PATH, or name it in STEPKEEP_BIN`, { cause });
+    }
+    child.stdin.on("error", () => undefined); // its output says why it has gone
+    // Its input stays open, since it stops when that closes: on an abort, or when this process dies.
+    child.stdin.write(JSON.stringify({
+      operation, restore, workflow_id: x.id, lease: x.lease, environment: this.name, directory: this.path,
+      snapshot: blob && { sha256: Buffer.from(blob.sha256).toString("base64"), size: Number(blob.size) },
+      max_file_size: this.limits.maxFileSize, max_size: this.limits.maxSize,
+    }) + "\n");
+    const release = onAbort(signal, () => child.stdin.end());
+    const [output, complaint] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]).finally(release);
+    if (!output.startsWith("{")) throw new Error(`${quote(binary)} gave no answer: ${complaint.trim()}`);
+    const reply = JSON.parse(output) as Reply;
+    if (!reply.error) return reply;
+    const { reason, message } = reply.error;
+    throw reason ? refused(reason, message, reason === "PARKED" ? "ENVIRONMENT" : undefined) : new Error(message);
+  }
+}
