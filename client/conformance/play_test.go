@@ -97,7 +97,7 @@ func (s *statement) has(field string) bool {
 }
 
 func (s *statement) expects() bool {
-	return s.has("want") || s.has("like") || s.has("error") || actions[s.verb] != nil
+	return s.has("want") || s.has("error") || actions[s.verb] != nil
 }
 
 // run plays statements until one ends the function, which it returns.
@@ -195,7 +195,7 @@ func (p *play) noteBody(field string, seen object) {
 }
 
 // driverFields are those of a call that its agent does not get.
-var driverFields = []string{"agent", "when", "meanwhile", "want", "like", "error", "raise"}
+var driverFields = []string{"agent", "when", "meanwhile", "want", "error", "raise"}
 
 func (p *play) order(s *statement) object {
 	p.mu.Lock()
@@ -302,8 +302,6 @@ func (p *play) judge(s *statement, r report, outside bool) (err error) {
 		err = fmt.Errorf("it gave the value %.400s, want the error %.400s", encode(r.Value), encode(s.fields["error"]))
 	case r.Error == nil && s.has("want"):
 		err = equal("its value", r.Value, p.expand(s.fields["want"]))
-	case r.Error == nil && s.has("like"):
-		err = like("its value", r.Value, p.expand(s.fields["like"]))
 	case r.Error != nil && s.has("error"):
 		err = like("its error", r.Error, p.expand(s.fields["error"]))
 	case r.Error != nil:
