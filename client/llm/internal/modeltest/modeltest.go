@@ -1,0 +1,102 @@
+// Package modeltest is a stand-in for a model's API, for the tests of package llm.
+// It plays the replies of testdata/vectors.json, which every SDK's tests share.
+package modeltest
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync/atomic"
+	"testing"
+)
+
+// A Request is a request with the Input of its step, and the hash of that.
+type Request struct {
+	Name, Method, URL, Body, Input, SHA256 string
+	ContentType                            string `json:"content_type"`
+}
+
+// A Reply is what the stand-in sends, and what must come of it.
+type Reply struct {
+	Status  int
+	Headers map[string]string
+	Events  []string
+	// Breaks drops the connection after the events.
+	Breaks bool
+	// Code is that of the recorded failure, or empty.
+	Code   string
+	Tokens float64
+	// Seen is how many of the events reach the caller.
+	Seen int
+	// Base64 is set if the body is recorded that way.
+	Base64 bool
+}
+
+// Vectors are the cases that every SDK must agree on.
+type Vectors struct {
+	Requests []Request
+	Replies  map[string]Reply
+}
+
+// Load reads the vectors.
+func Load(path string) (v Vectors) {
+	document, err := os.ReadFile(path)
+	if err == nil {
+		err = json.Unmarshal(document, &v)
+	}
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+func (r Reply) ServeHTTP(w http.ResponseWriter, req *http.Request) {
+	r.Pausing(-1, nil).ServeHTTP(w, req)
+}
+
+// Pausing sends n events, and the others once resume is closed.
+func (r Reply) Pausing(n int, resume <-chan struct{}) http.HandlerFunc {
+	return func(w http.ResponseWriter, req *http.Request) {
+		for name, value := range r.Headers {
+			w.Header().Set(name, value)
+		}
+		w.WriteHeader(r.Status)
+		for i, event := range r.Events {
+			if i == n {
+				select {
+				case <-resume:
+				case <-req.Context().Done():
+					return
+				}
+			}
+			_, _ = io.WriteString(w, event)
+			_ = http.NewResponseController(w).Flush()
+		}
+		if r.Breaks {
+			panic(http.ErrAbortHandler)
+		}
+	}
+}
+
+// Serve answers each request with the next handler, and returns its URL. The test
+// fails unless there is exactly one request for each.
+func Serve(t *testing.T, script ...http.Handler) string {
+	var requests atomic.Int32
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		_, _ = io.Copy(io.Discard, req.Body) // only then does the server notice a caller that leaves
+		if n := int(requests.Add(1)); n <= len(script) {
+			script[n-1].ServeHTTP(w, req)
+		} else {
+			http.Error(w, "the script has no more replies", http.StatusTeapot)
+		}
+	}))
+	t.Cleanup(func() {
+		server.Close()
+		if got := int(requests.Load()); got != len(script) {
+			t.Errorf("the model got %d requests, want %d", got, len(script))
+		}
+	})
+	return server.URL
+}

@@ -1,0 +1,106 @@
+package llm
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/stepkeep/stepkeep/client"
+)
+
+// The codes of a call's recorded failures.
+const (
+	// codeReply is for a whole reply that reports an error.
+	codeReply      = "llm_reply"
+	codeConnection = "llm_connection"
+	codeTimeout    = "llm_timeout"
+	// codeDeadline makes the failure match context.DeadlineExceeded.
+	codeDeadline = "timeout"
+)
+
+const (
+	// maxFailureBody leaves room, in the details of an error, for JSON's escapes.
+	maxFailureBody = 16 << 10
+	// maxRetryDelay is the longest Retry-After that every library waits for.
+	maxRetryDelay = time.Minute
+)
+
+// A reply is the recorded form of a response, which docs/llm.md describes: the
+// result of a step, or the details of its error.
+type reply struct {
+	Status  int               `json:"status"`
+	Headers map[string]string `json:"headers"`
+	Text    string            `json:"body,omitempty"`
+	Data    []byte            `json:"body_base64,omitempty"`
+}
+
+// keptHeader is a list of what may be kept, since any other header might be a credential.
+var keptHeader = regexp.MustCompile(`^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$`)
+
+func headOf(resp *http.Response, s secrets) reply {
+	r := reply{Status: resp.StatusCode, Headers: map[string]string{}}
+	for name, values := range resp.Header {
+		if name = strings.ToLower(name); keptHeader.MatchString(name) {
+			r.Headers[name] = string(s.hide([]byte(strings.Join(values, ", ")), inError))
+		}
+	}
+	// A library that gave up at a long delay would try again once skipDelay had removed it.
+	if r.Status >= 400 && r.delay() > maxRetryDelay.Seconds() {
+		r.Headers["x-should-retry"] = "false"
+	}
+	return r
+}
+
+// delay returns the seconds that the reply asks its caller to wait.
+func (r reply) delay() float64 {
+	if ms, err := strconv.ParseFloat(r.Headers["retry-after-ms"], 64); err == nil {
+		return ms / 1000
+	} else if t, err := http.ParseTime(r.Headers["retry-after"]); err == nil {
+		return time.Until(t).Seconds()
+	}
+	seconds, _ := strconv.ParseFloat(r.Headers["retry-after"], 64)
+	return seconds
+}
+
+// skipDelay has a library retry at once. Some take a delay of 0 for none given.
+func (r reply) skipDelay() {
+	if r.Status >= 400 && r.Headers["x-should-retry"] != "false" {
+		r.Headers["retry-after-ms"], r.Headers["retry-after"] = "1", "0"
+	}
+}
+
+func (r reply) with(body []byte) reply {
+	isControl := func(c rune) bool { return c < ' ' && c != '\t' && c != '\n' && c != '\r' }
+	if utf8.Valid(body) && !bytes.ContainsFunc(body, isControl) {
+		r.Text = string(body)
+	} else {
+		r.Data = body
+	}
+	return r
+}
+
+func (r reply) bytes() []byte { return append([]byte(r.Text), r.Data...) }
+
+// replyIn returns the reply that a failure holds, if it holds one.
+func replyIn(failed *client.StepError) (r reply, ok bool) {
+	ok = json.Unmarshal(failed.Details, &r) == nil && r.Status != 0 && r.Headers != nil
+	return r, ok
+}
+
+func (r reply) response(req *http.Request, body io.ReadCloser) *http.Response {
+	header := http.Header{}
+	for name, value := range r.Headers {
+		header.Set(name, value)
+	}
+	return &http.Response{
+		Status: fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status)), StatusCode: r.Status,
+		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, Body: body, ContentLength: -1, Request: req,
+	}
+}

@@ -1,0 +1,55 @@
+package llm
+
+import (
+	"bytes"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// credential matches the name of a header or a query parameter that may hold one.
+// It leaves page_token and the like, which say what is asked for.
+var credential = regexp.MustCompile(`(?i)auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$`)
+
+// The length from which a secret is hidden. A local server is often given a word
+// for a key, and a model's answer must not lose that word.
+const (
+	inError  = 8
+	inResult = 20
+)
+
+// secrets are the credentials of a request, longest first.
+type secrets []string
+
+var separator = regexp.MustCompile(`[\s;,="]+`)
+
+func secretsOf(req *http.Request) (s secrets) {
+	for name, values := range req.Header {
+		if credential.MatchString(name) { // the words of "Bearer KEY" or "a=KEY; b=KEY"
+			s = append(s, separator.Split(strings.Join(values, " "), -1)...)
+		}
+	}
+	for name, values := range req.URL.Query() {
+		if credential.MatchString(name) {
+			for _, value := range values {
+				s = append(s, value, url.QueryEscape(value))
+			}
+		}
+	}
+	if _, password, ok := req.BasicAuth(); ok {
+		s = append(s, password)
+	}
+	slices.SortFunc(s, func(a, b string) int { return len(b) - len(a) })
+	return s
+}
+
+func (s secrets) hide(text []byte, shortest int) []byte {
+	for _, secret := range s {
+		if len(secret) >= shortest && bytes.Contains(text, []byte(secret)) {
+			text = bytes.ReplaceAll(text, []byte(secret), []byte("[hidden]"))
+		}
+	}
+	return text
+}

@@ -1,0 +1,141 @@
+package llm
+
+import (
+	"bytes"
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"mime"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/internal/limit"
+)
+
+// send is the step's body. With an error it returns what the caller has been
+// given of a stream, if anything.
+func (c *call) send(ctx context.Context) (reply, error) {
+	upstream, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(c.req.Context(), cancel)()
+	resp, err := c.base.RoundTrip(c.outgoing(upstream))
+	if err != nil {
+		return reply{}, c.broken(err, reply{})
+	}
+	defer resp.Body.Close()
+	body, err := decoded(resp)
+	if err != nil {
+		return reply{}, c.broken(err, reply{})
+	}
+
+	r, spent := headOf(resp, c.secrets), usage{}
+	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
+	if lines := mediaType == "application/x-ndjson"; r.Status < 300 && (lines || mediaType == "text/event-stream") {
+		c.streaming <- r
+		r, err = c.relay(r, &stream{lines: lines, usage: spent}, body)
+	} else {
+		r, err = c.readWhole(r, spent, body)
+	}
+	// A GET reports the usage of a reply that was made earlier.
+	if tokens := spent.tokens(); tokens > 0 && c.req.Method == http.MethodPost {
+		if err := client.Spend(ctx, "tokens", tokens); err != nil {
+			return reply{}, err
+		}
+	}
+	return r, err
+}
+
+func (c *call) outgoing(ctx context.Context) *http.Request {
+	out := c.req.Clone(ctx)
+	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
+	out.Header.Set("Accept-Encoding", "gzip")
+	out.Body, out.GetBody, out.ContentLength = nil, nil, int64(len(c.body))
+	if len(c.body) > 0 {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(c.body)), nil }
+		out.Body, _ = out.GetBody()
+	}
+	return out
+}
+
+// decoded returns a response's plain body, up to the most that a step can record.
+func decoded(resp *http.Response) (_ io.Reader, err error) {
+	body := resp.Body
+	switch encoding := strings.ToLower(resp.Header.Get("Content-Encoding")); encoding {
+	case "", "identity":
+	case "gzip":
+		if body, err = gzip.NewReader(body); errors.Is(err, io.EOF) { // as for HEAD
+			return http.NoBody, nil
+		}
+	default:
+		err = fmt.Errorf("the reply has the encoding %q, which was not asked for", encoding)
+	}
+	return http.MaxBytesReader(nil, body, limit.Value), err
+}
+
+func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
+	whole, err := io.ReadAll(body)
+	if err != nil {
+		return reply{}, c.broken(err, reply{})
+	}
+	if r.Status >= 400 {
+		whole = c.secrets.hide(whole, inError)
+		r = r.with(whole[:min(len(whole), maxFailureBody)])
+		return reply{}, c.failure(codeReply, fmt.Sprintf("the reply has status %d", r.Status), r)
+	}
+	if m, ok := parse(whole); ok {
+		spent.note(m)
+	}
+	return r.with(c.secrets.hide(whole, inResult)), nil
+}
+
+// relay passes a stream on as it arrives, but for its end. It never waits for the
+// caller, so a stream that nobody reads is recorded all the same.
+func (c *call) relay(head reply, s *stream, body io.Reader) (reply, error) {
+	var passed [][]byte
+	last, err := s.read(body, func(event []byte) {
+		event = c.secrets.hide(event, inResult)
+		passed = append(passed, event)
+		c.feed.write(event)
+	})
+	if err == nil && !s.failed {
+		c.held = c.secrets.hide(last, inResult)
+		return head.with(bytes.Join(append(passed, c.held), nil)), nil
+	}
+	if c.held = c.secrets.hide(last, inError); len(c.held) > maxFailureBody {
+		c.held, err = nil, errors.New("the stream ended with an error event that is too large to record")
+	}
+	var kept []byte
+	for _, event := range passed {
+		if len(kept)+len(event)+len(c.held) > maxFailureBody {
+			break
+		}
+		kept = append(kept, event...)
+	}
+	r := head.with(append(kept, c.held...))
+	if err != nil {
+		return r, c.broken(err, r)
+	}
+	return r, c.failure(codeReply, "the stream ended with an error event", r)
+}
+
+// broken returns the failure of a reply that did not arrive whole.
+func (c *call) broken(err error, seen reply) error {
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return c.failure("too_large", fmt.Sprintf("the reply is over the limit of %d MiB", limit.Value>>20), seen)
+	} else if t, ok := errors.AsType[net.Error](err); ok && t.Timeout() {
+		return c.failure(codeTimeout, err.Error(), seen)
+	}
+	return c.failure(codeConnection, err.Error(), seen)
+}
+
+func (c *call) failure(code, message string, seen reply) error {
+	var details any
+	if seen.Status != 0 {
+		details = seen
+	}
+	return client.NewError(code, string(c.secrets.hide([]byte(message), inError)), details)
+}

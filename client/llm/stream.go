@@ -1,0 +1,111 @@
+package llm
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"slices"
+	"strings"
+)
+
+var errCut = errors.New("the stream ended before its last event")
+
+// A stream finds the end of a reply that comes as server-sent events, or as lines
+// of JSON. In the formats of OpenAI and Anthropic an event says that it is the
+// last. In any other, each event waits for the next, since it may be.
+type stream struct {
+	lines bool
+	usage usage
+	// known is set once an event has shown one of those formats.
+	known bool
+	// begun is set by the first event that is more than a sign of life.
+	begun bool
+	// failed is set if the last event reports an error.
+	failed bool
+}
+
+// read calls pass with every event but the last, which it returns.
+func (s *stream) read(body io.Reader, pass func([]byte)) (last []byte, err error) {
+	var held []byte
+	for r := bufio.NewReader(body); ; {
+		event, data, err := s.next(r)
+		atEnd := errors.Is(err, io.EOF)
+		if err != nil && !atEnd {
+			return nil, err
+		}
+		m, whole := parse(data)
+		done := string(data) == "[DONE]"
+		if len(data) > 0 && m["type"] != "ping" {
+			if atEnd && !whole && !done {
+				return nil, errCut
+			}
+			pass(held)
+			held, s.begun = nil, true
+		}
+		if held = append(held, event...); s.isLast(m) || done {
+			return held, nil
+		} else if atEnd && (s.known || !s.begun) {
+			return nil, errCut
+		} else if atEnd {
+			return held, nil
+		} else if s.known || !s.begun {
+			pass(held)
+			held = nil
+		}
+	}
+}
+
+// next returns an event as it was sent, and its data.
+func (s *stream) next(r *bufio.Reader) (event, data []byte, err error) {
+	for {
+		line, err := r.ReadBytes('\n')
+		event = append(event, line...)
+		if rest, ok := bytes.CutPrefix(line, []byte("data:")); ok || s.lines {
+			data = append(data, rest...)
+		}
+		if err != nil || s.lines || len(bytes.TrimSpace(line)) == 0 {
+			return event, bytes.TrimSpace(data), err
+		}
+	}
+}
+
+func (s *stream) isLast(m message) bool {
+	s.usage.note(m)
+	kind, _ := m["type"].(string)
+	s.known = s.known || !s.lines && (m["choices"] != nil || kind == "message_start" || strings.HasPrefix(kind, "response."))
+	s.failed = m["error"] != nil || kind == "error" || kind == "response.failed"
+	return s.failed || slices.Contains([]string{"message_stop", "response.completed", "response.incomplete"}, kind)
+}
+
+// A message is the JSON object in a reply or an event.
+type message = map[string]any
+
+func parse(data []byte) (m message, ok bool) {
+	ok = json.Unmarshal(data, &m) == nil
+	return m, ok
+}
+
+// A usage has the newest of each count of tokens: a stream reports running totals.
+type usage map[string]float64
+
+func (u usage) note(m message) {
+	for _, holder := range []any{m, m["message"], m["response"]} {
+		holder, _ := holder.(message)
+		counts, _ := holder["usage"].(message)
+		for name, count := range counts {
+			if n, ok := count.(float64); ok {
+				u[name] = n
+			}
+		}
+	}
+}
+
+func (u usage) tokens() float64 {
+	if total, ok := u["total_tokens"]; ok {
+		return total
+	}
+	return u["prompt_tokens"] + u["completion_tokens"] +
+		u["input_tokens"] + u["output_tokens"] + u["cache_creation_input_tokens"] + u["cache_read_input_tokens"]
+}

@@ -1,0 +1,160 @@
+// Package llm makes every HTTP call to a model a step, so that a workflow that
+// resumes gets the replies that it has already paid for:
+//
+//	model := openai.NewClient(option.WithHTTPClient(&http.Client{Transport: &llm.Transport{}}))
+//
+// It is built on what package client exports, and imports no model's library.
+package llm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/stepkeep/stepkeep/client"
+)
+
+// A Transport runs each request as a step of the workflow in the request's
+// context, and refuses one that has no workflow. The zero value is ready to use.
+//
+// A streamed reply arrives as it is sent, but for its last event, which waits
+// until the whole reply is recorded. Closing it early waits for that too.
+//
+// A status of 400 or more, a broken connection and a request's deadline are
+// recorded failures, which a replay sees again. Canceling the request's context
+// leaves the step with no outcome. The tokens that a reply reports are spent from
+// the [client.Budget] for "tokens".
+type Transport struct {
+	// Base sends the requests. The default is [http.DefaultTransport].
+	Base http.RoundTripper
+	// Step names the steps. The default, "llm", gives llm, llm#2 and so on.
+	Step string
+}
+
+// RoundTrip implements [http.RoundTripper].
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	body, err := readBody(req)
+	if err != nil {
+		return nil, err
+	}
+	c := &call{
+		base: cmp.Or(t.Base, http.DefaultTransport), req: req, body: body, secrets: secretsOf(req),
+		feed: newFeed(), streaming: make(chan reply, 1),
+	}
+	var recorded reply
+	go func() {
+		recorded, err = c.run(cmp.Or(t.Step, "llm"))
+		c.end(err)
+		close(c.streaming)
+	}()
+	if head, ok := <-c.streaming; ok {
+		return head.response(req, c.feed), nil
+	}
+	return c.answer(recorded, err)
+}
+
+// A call is one request, and the step that it is.
+type call struct {
+	base    http.RoundTripper
+	req     *http.Request
+	body    []byte
+	secrets secrets
+	// sent is false on a replay.
+	sent atomic.Bool
+	// streaming gets the head of a live stream, whose events then go to feed.
+	streaming chan reply
+	feed      *feed
+	// held is the end of that stream, which waits for the record.
+	held []byte
+}
+
+// run settles the step. Its context ends with the request's, except that a
+// deadline which cuts off the request is left for send to record.
+func (c *call) run(name string) (reply, error) {
+	asked := c.req.Context()
+	ctx, cancel := context.WithCancel(context.WithoutCancel(asked))
+	defer cancel()
+	defer context.AfterFunc(asked, func() {
+		if !c.sent.Load() || !errors.Is(asked.Err(), context.DeadlineExceeded) {
+			cancel()
+		}
+	})()
+	if asked.Err() != nil { // AfterFunc would come a moment late
+		ctx = asked
+	}
+	return client.Run(ctx, name, func(ctx context.Context) (reply, error) {
+		c.sent.Store(true)
+		r, err := c.send(ctx)
+		switch {
+		case err == nil || asked.Err() == nil:
+			return r, err
+		case errors.Is(asked.Err(), context.DeadlineExceeded):
+			haltIfStopping(ctx)
+			return r, c.failure(codeDeadline, "the request's deadline passed", r)
+		}
+		cancel()
+		return r, err
+	}, client.Input(fingerprint(c.req, c.body)))
+}
+
+// haltIfStopping keeps the deadline of a whole execution from being recorded as
+// that of a request. A step whose context is done never begins, but in an
+// execution that is stopping it halts, and the body around it has no outcome.
+func haltIfStopping(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, 0)
+	defer cancel()
+	_ = client.Do(ctx, "deadline", func(context.Context) error { return nil })
+}
+
+// end lets a live stream finish as its step did.
+func (c *call) end(err error) {
+	if failed, ok := errors.AsType[*client.StepError](err); err == nil || ok && failed.Code == codeReply {
+		c.feed.write(c.held)
+		err = nil
+	}
+	c.feed.end(err)
+}
+
+// answer gives the caller an outcome in its recorded form.
+func (c *call) answer(r reply, err error) (*http.Response, error) {
+	if failed, ok := errors.AsType[*client.StepError](err); ok {
+		switch r, ok = replyIn(failed); {
+		case !ok && (failed.Code == codeConnection || failed.Code == codeTimeout):
+			return nil, err
+		case !ok && failed.Code == codeDeadline:
+			c.awaitDeadline()
+			return nil, err
+		case !ok:
+			return c.refuse(err)
+		case failed.Code == codeReply:
+			err = nil
+		}
+		if !c.sent.Load() {
+			r.skipDelay()
+		}
+	} else if err != nil {
+		return c.refuse(err)
+	}
+	return r.response(c.req, ended(r.bytes(), err)), nil
+}
+
+// awaitDeadline lets a request's deadline pass again on a replay. A library decides
+// whether to retry by which of its contexts is done, and must decide as it first did.
+func (c *call) awaitDeadline() {
+	if _, ok := c.req.Context().Deadline(); ok {
+		<-c.req.Context().Done()
+	}
+}
+
+// refuse returns an error that must not be retried: a second try at an overlapping
+// call, for one, might pass and take an ID that no replay would give it. The
+// libraries that send this header retry every error, but obey a response.
+func (c *call) refuse(err error) (*http.Response, error) {
+	if c.req.Header.Get("X-Stainless-Retry-Count") == "" {
+		return nil, err
+	}
+	r := reply{Status: http.StatusBadRequest, Headers: map[string]string{"x-should-retry": "false"}}
+	return r.response(c.req, ended(nil, err)), nil
+}

@@ -1,0 +1,137 @@
+package llm_test
+
+import (
+	"compress/gzip"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/client/llm"
+	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
+)
+
+// silent answers only once its caller has left.
+var silent = http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
+
+func TestRequestOutsideAWorkflowIsNeverSent(t *testing.T) {
+	err := post(t.Context(), modeltest.Serve(t)).err
+	want(t, fmt.Sprintf("whether %v says why", err), errors.Is(err, client.ErrInvalid) && strings.Contains(err.Error(), "outside any workflow"), true)
+}
+
+func TestOverlappingCallsNeedScopesOrNames(t *testing.T) {
+	resume := make(chan struct{})
+	w, url := workflow(t), modeltest.Serve(t, stream.Pausing(1, resume), chat, chat)
+	w.Visit(func(ctx context.Context, _ func()) {
+		defer begin(ctx, t, url).Close()
+		defer close(resume)
+		want(t, "whether it points to scopes", strings.Contains(fmt.Sprint(post(ctx, url).err), "client.Scope"), true)
+		want(t, "in a scope", post(client.Scope(ctx, "b"), url).err, nil)
+		want(t, "with a name", do(&http.Client{Transport: &llm.Transport{Step: "judge"}}, request(ctx, "POST", url, "")).err, nil)
+	})
+	w.Want(30, "b/llm", "judge", "llm")
+}
+
+func TestOnlyWhatIsAskedMustMatchOnReplay(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, chat)
+	for _, host := range []string{url, modeltest.Serve(t)} {
+		w.Visit(func(ctx context.Context, _ func()) {
+			want(t, "the reply", do(durable, request(ctx, "POST", host+"?key="+host, "{}", "Idempotency-Key", host)).body, chat.Events[0])
+		})
+	}
+	err := w.Execute(func(ctx context.Context) error {
+		do(durable, request(ctx, "POST", url, `{"other": 1}`))
+		return nil
+	})
+	want(t, "whether another body is a mismatch", errors.Is(err, client.ErrMismatch), true)
+}
+
+func TestReplayedFailureAsksForNoDelayUnlessItWasTooLongToRetry(t *testing.T) {
+	for delay, retried := range map[string]bool{"30": true, "3600": false, "Fri, 01 Jan 2100 00:00:00 GMT": false} {
+		t.Run(delay, func(t *testing.T) {
+			w, url := workflow(t), modeltest.Serve(t, modeltest.Reply{Status: 429, Headers: map[string]string{"retry-after": delay}})
+			for _, replay := range []bool{false, true} {
+				w.Visit(func(ctx context.Context, _ func()) {
+					got := post(ctx, url).header
+					want(t, "whether it forbids a retry", got.Get("X-Should-Retry") == "false", !retried)
+					want(t, "whether the delay stands", got.Get("Retry-After") == delay, !replay || !retried)
+					want(t, "whether it is skipped", got.Get("Retry-After-Ms") == "1", replay && retried)
+				})
+			}
+		})
+	}
+}
+
+func TestBrokenConnectionsAndDeadlinesReplayAsTheSameErrors(t *testing.T) {
+	half := chat
+	half.Breaks = true
+	w, url := workflow(t), modeltest.Serve(t, half)
+	hangs := &http.Client{Transport: &llm.Transport{Base: roundTripper(func(req *http.Request) (*http.Response, error) {
+		<-req.Context().Done()
+		return nil, req.Context().Err()
+	})}}
+	for range 2 {
+		w.Visit(func(ctx context.Context, _ func()) {
+			got := post(ctx, url)
+			failed, _ := errors.AsType[*client.StepError](got.err)
+			want(t, "whether the step's error is all there is", failed != nil && got.status == 0, true)
+			ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
+			defer cancel()
+			want(t, "whether it timed out", errors.Is(do(hangs, request(ctx, "POST", url, "")).err, context.DeadlineExceeded), true)
+		})
+	}
+	w.Want(0, "llm llm_connection", "llm#2 timeout")
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func TestDeadlineOfTheWholeExecutionIsNoOutcome(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, silent)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+	defer cancel()
+	_, err := client.Execute(ctx, w.Client, t.Name(), func(ctx context.Context) (bool, error) { return true, post(ctx, url).err })
+	want(t, "whether it timed out", errors.Is(err, context.DeadlineExceeded), true)
+	w.Want(0)
+}
+
+func TestTokensReachTheBudgetButNotThoseOfAGet(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, chat, chat, stream)
+	err := w.Execute(func(ctx context.Context) error {
+		do(durable, request(ctx, "GET", url, ""))
+		for range 3 {
+			post(ctx, url)
+		}
+		return nil
+	}, client.Budget("tokens", 15))
+	want(t, "whether it parked", errors.Is(err, client.ErrParked), true)
+	w.Want(20, "llm", "llm#2", "llm#3")
+}
+
+func TestCompressedRepliesAreRecordedPlain(t *testing.T) {
+	for name, v := range map[string]modeltest.Reply{"whole": chat, "streamed": stream} {
+		t.Run(name, func(t *testing.T) {
+			w, url := workflow(t), modeltest.Serve(t, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+				want(t, "the encodings asked for", req.Header.Get("Accept-Encoding"), "gzip")
+				w.Header().Set("Content-Type", v.Headers["content-type"])
+				w.Header().Set("Content-Encoding", "gzip")
+				z := gzip.NewWriter(w)
+				defer z.Close()
+				_, _ = io.WriteString(z, join(v.Events))
+			}))
+			for range 2 {
+				w.Visit(func(ctx context.Context, _ func()) {
+					got := do(durable, request(ctx, "POST", url, "{}", "Accept-Encoding", "br, gzip"))
+					want(t, "the body", got.header.Get("Content-Encoding")+got.body, join(v.Events))
+				})
+			}
+			w.Want(10, "llm")
+		})
+	}
+}
