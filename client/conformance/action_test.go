@@ -17,6 +17,8 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
 	"google.golang.org/protobuf/types/dynamicpb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
 // actions are the verbs that the driver carries out itself.
@@ -63,10 +65,14 @@ func (p *play) outlive(f *frame, _ any, _ object) error {
 }
 
 // owned checks again and again, for a time, that the lease has not lapsed.
-func (p *play) owned(f *frame, duration any, _ object) error {
+func (p *play) owned(_ *frame, duration any, _ object) error {
 	d, err := time.ParseDuration(fmt.Sprint(duration))
 	for end := time.Now().Add(d); err == nil && time.Now().Before(end); time.Sleep(d / 20) {
-		err = p.rpc(f, "GetWorkflow", object{"like": object{"workflow": object{"state": "WORKFLOW_STATE_RUNNING"}}})
+		var reply *pb.GetWorkflowResponse
+		reply, err = p.sidecar.Operator().GetWorkflow(p.ctx, &pb.GetWorkflowRequest{WorkflowId: p.id})
+		if err == nil && reply.GetWorkflow().GetOwner() == "" {
+			err = errors.New("the lease has lapsed")
+		}
 	}
 	return err
 }

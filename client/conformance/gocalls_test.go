@@ -130,6 +130,7 @@ func runAs[T any](ctx context.Context, a *goAgent, o order) (any, error) {
 		given(o, "input", client.Input(o["input"])),
 		given(o, "at_most_once", client.AtMostOnce()),
 		given(o, "retry", client.Retry(retry)),
+		given(o, "timeout", client.Timeout(o.seconds("timeout"))),
 		given(o, "approval", client.RequireApproval(o.part("approval")["action"])),
 		given(o, "review", client.RequireReview()),
 		given(o, "reconcile", client.Reconcile(func(ctx context.Context) (T, bool, error) {

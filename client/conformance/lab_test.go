@@ -3,6 +3,7 @@ package conformance
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -29,16 +30,20 @@ func newLab(t *testing.T) *lab {
 	return l
 }
 
-// agent returns an SDK's agent, which it starts if none is alive.
-func (l *lab) agent(s sdk) (a *agent, err error) {
+// agent returns an SDK's agent, which it starts if none is alive, and puts it at p's service.
+func (l *lab) agent(s sdk, p *play) (a *agent, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if a = l.agents[s.name]; a == nil || a.isDead() {
-		if a, err = startAgent(s, l.sidecar.Addr()); err == nil {
-			l.agents[s.name] = a
+		if a, err = startAgent(s, l.sidecar.Addr(), p); err != nil {
+			return nil, err
 		}
+		l.agents[s.name] = a
 	}
-	return a, err
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.play = p
+	return a, nil
 }
 
 // killAgents returns what they wrote to their standard error.
@@ -78,12 +83,12 @@ type agent struct {
 
 	mu     sync.Mutex
 	frames map[string]chan report
-	enter  func(*frame, report)
+	play   *play // the one that it serves now
 	killed bool
 }
 
-func startAgent(s sdk, addr string) (*agent, error) {
-	a := &agent{cmd: exec.Command(s.command[0], s.command[1:]...), dead: make(chan struct{}), frames: map[string]chan report{}}
+func startAgent(s sdk, addr string, p *play) (*agent, error) {
+	a := &agent{cmd: exec.Command(s.command[0], s.command[1:]...), dead: make(chan struct{}), frames: map[string]chan report{}, play: p}
 	a.cmd.Env = append(os.Environ(), "STEPKEEP_ADDR="+addr, "GORACE=halt_on_error=1")
 	a.cmd.Stderr, a.cmd.WaitDelay = &a.log, time.Second
 	reports, err := a.cmd.StdoutPipe()
@@ -100,9 +105,15 @@ func startAgent(s sdk, addr string) (*agent, error) {
 		defer close(a.dead)
 		why := a.listen(reports)
 		_ = a.cmd.Process.Kill() // it may have ended
-		_ = a.cmd.Wait()         // a scenario that did not kill it fails
+		_ = a.cmd.Wait()         // its log says why
 		if why != io.EOF {       //nolint:errorlint // a Decoder does not wrap it
 			fmt.Fprintln(&a.log, "its output is not a report:", why)
+		}
+		a.mu.Lock()
+		p, killed := a.play, a.killed
+		a.mu.Unlock()
+		if !killed {
+			p.fail(errors.New("the agent has died"))
 		}
 	}()
 	return a, nil
@@ -118,10 +129,10 @@ func (a *agent) listen(reports io.Reader) error {
 			return err
 		}
 		a.mu.Lock()
-		inbox, enter := a.frames[r.Frame], a.enter
+		inbox, p := a.frames[r.Frame], a.play
 		a.mu.Unlock()
 		if r.Enter != 0 {
-			enter(a.open(r.Frame), r)
+			p.enter(a.open(r.Frame), r)
 			continue
 		}
 		select {

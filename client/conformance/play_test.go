@@ -23,9 +23,10 @@ type play struct {
 	first, second sdk
 	id, dir       string
 	ctx           context.Context
-	// fail reports an error, and stops the play.
-	fail   func(error)
-	frames sync.WaitGroup
+	stop          context.CancelFunc
+	// failures has room for the first few.
+	failures chan error
+	frames   sync.WaitGroup
 
 	mu        sync.Mutex
 	over      bool
@@ -64,16 +65,11 @@ func (l *lab) play(t *testing.T, sc scenario, first, second sdk) {
 	l.plays++
 	p := &play{
 		lab: l, scenario: sc, first: first, second: second, id: fmt.Sprintf("w%d", l.plays), dir: t.TempDir(),
-		reached: map[*statement]int{}, checked: map[*statement]bool{}, keys: map[string]any{}, meetings: map[any]int{},
+		reached: map[*statement]int{}, checked: map[*statement]bool{}, keys: map[string]any{}, meetings: map[any]int{}, failures: make(chan error, 4),
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
-	p.ctx, p.fail = ctx, func(err error) {
-		if !errors.Is(err, context.Canceled) { // which only follows from another
-			t.Error(err)
-		}
-		cancel()
-	}
+	p.ctx, p.stop = ctx, cancel
 	if _, err := p.run(&frame{}, sc.Script); err != nil {
 		p.fail(err)
 	}
@@ -81,6 +77,9 @@ func (l *lab) play(t *testing.T, sc scenario, first, second sdk) {
 	p.over = true
 	p.mu.Unlock()
 	p.frames.Wait()
+	for len(p.failures) > 0 {
+		t.Error(<-p.failures)
+	}
 	if t.Failed() {
 		t.Fatal(l.killAgents())
 	}
@@ -89,6 +88,17 @@ func (l *lab) play(t *testing.T, sc scenario, first, second sdk) {
 			t.Errorf("%s: what it expects was never seen", s.where)
 		}
 	})
+}
+
+// fail stops the play. Whatever is cut short by that has nothing to add.
+func (p *play) fail(err error) {
+	if !errors.Is(err, context.Canceled) {
+		select {
+		case p.failures <- err:
+		default:
+		}
+	}
+	p.stop()
 }
 
 func (s *statement) has(field string) bool {
@@ -237,13 +247,10 @@ func (p *play) outside(s *statement) (*frame, error) {
 	if s.fields["agent"] == "second" {
 		who = p.second
 	}
-	a, err := p.agent(who)
+	a, err := p.agent(who, p)
 	if err != nil {
 		return nil, err
 	}
-	a.mu.Lock()
-	a.enter = p.enter
-	a.mu.Unlock()
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.calls++
@@ -278,10 +285,8 @@ func (p *play) call(f *frame, s *statement) (err error) {
 	select {
 	case r = <-f.inbox:
 	case <-f.agent.dead:
-		f.agent.mu.Lock()
-		defer f.agent.mu.Unlock()
-		if !f.agent.killed {
-			return errors.New("the agent has died")
+		if err := p.ctx.Err(); err != nil { // it died by itself, which has been reported
+			return err
 		}
 		r = report{Left: !outside, Error: object{"kind": "killed"}}
 	case <-p.ctx.Done():

@@ -70,3 +70,12 @@
     - execute: $id
       body: [{run: outer, body: [{run: charge, at_most_once: true, error: {kind: step, code: refused, message: the bank said no}}]}]
     - {ran: [outer @2]}
+
+- name: a timeout fails a plain step, and leaves a guarded one uncertain
+  script:
+    - execute: $id
+      error: {kind: uncertain}
+      body:
+        - {run: plain, timeout: 0.05, body: &late [{block: 0.1}, {fail: {message: gave up}}], error: {kind: step, code: timeout}}
+        - {run: charge, at_most_once: true, timeout: 0.05, body: *late}
+    - {step: charge, like: {state: STEP_STATE_UNCERTAIN, attempt: 1}}

@@ -34,3 +34,13 @@
     - {step: plain, like: {attempt: 1, result: {json: 3}}}
     - {step: gated/inner, like: {attempt: 1, parent_step_id: gated}}
     - {rpc: GetWorkflow, like: {workflow: {executions: 2, crashes: 0, spent: {usd: 1}}}}
+
+- name: a second execution runs nothing, and gets the owner's result
+  script:
+    - execute: $id
+      body: [{run: a, returns: 1}, {receive: go}, {return: first}]
+      want: first
+      meanwhile:
+        - {waiting: go}
+        - {execute: $id, agent: second, body: [{return: second}], meanwhile: [{owned: 100ms}, {signal: go, workflow_id: $id, value: 1}], want: first}
+    - {ran: [a]}
