@@ -25,7 +25,7 @@ $(BIN)/uv:
 	$(BIN)/pip install --quiet uv==0.13.15
 
 .venv/installed: requirements-dev.txt pyproject.toml | $(BIN)/uv
-	$(UV) pip install --python $(BIN)/python --requirements requirements-dev.txt
+	$(UV) pip install --python $(BIN)/python --compile-bytecode --requirements requirements-dev.txt
 	$(UV) pip install --python $(BIN)/python --no-deps --no-build-isolation --editable .
 	touch $@
 

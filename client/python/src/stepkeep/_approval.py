@@ -1,0 +1,82 @@
+"""Steps that wait for a person."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._limit import Seconds
+from stepkeep._step import Spec, perform
+from stepkeep._value import Codec, Value, canonical_json, codec
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a person said of an approval."""
+
+    approval_id: str
+    by: str
+    reason: str
+    time: datetime
+
+
+@dataclass(frozen=True)
+class Approval:
+    """Lets a step's body run only once a person has approved this exact action.
+
+    The sidecar checks that before every attempt, and asks again if one would begin
+    more than `stale_after` after the yes.
+    """
+
+    action: Any
+    expires_in: Seconds | None = None
+    stale_after: Seconds | None = None
+
+
+@dataclass(frozen=True)
+class Review:
+    """Holds a step's result until a person accepts, edits or rejects it."""
+
+    expires_in: Seconds | None = None
+
+
+def terms(
+    expires_in: Seconds | None, stale_after: Seconds | None = None, answer: Codec | None = None
+) -> pb.ApprovalTerms:
+    return pb.ApprovalTerms(
+        expires_in=limit.time_limit("expires_in", expires_in),
+        valid_for=limit.time_limit("stale_after", stale_after),
+        schema_json=answer.schema() if answer else "",
+    )
+
+
+def asking(name: str, field: str, asked: pb.ApprovalTerms, action: Any) -> dict[str, Any]:
+    """Returns the fields of a Spec that show a person an action, in this field of BeginStep."""
+    shown = canonical_json(f"the action of step {name!r}", action)
+    request = pb.BeginStepRequest()
+    getattr(request, field).MergeFrom(asked)
+    return {"request": request, "action": shown, "payload": (Value(shown, True), getattr(request, field).action)}
+
+
+async def request_approval(name: str, action: Any, *, expires_in: Seconds | None = None) -> Decision:
+    """Waits for a person to approve `action`, which they are shown as JSON.
+
+    Only a yes returns; otherwise it raises Denied or Expired. A replay with another
+    action is a mismatch. To have the decision checked at the moment of the effect,
+    give `run` an Approval.
+    """
+    fields = asking(name, "approval", terms(expires_in), action)
+    spec = Spec(kind=pb.STEP_KIND_APPROVAL, codec=codec("a decision", Decision), **fields)
+    decision: Decision = await perform(name, spec, foreign=True)
+    return decision
+
+
+async def ask(name: str, question: Any, answer_type: type[T], *, expires_in: Seconds | None = None) -> T:
+    """Waits for a person to answer `question`. An answer that does not fit the type is refused when it is given."""
+    answers = codec(f"the answer to {name!r}", answer_type)
+    fields = asking(name, "question", terms(expires_in, answer=answers), question)
+    answer: T = await perform(name, Spec(kind=pb.STEP_KIND_QUESTION, codec=answers, **fields))
+    return answer

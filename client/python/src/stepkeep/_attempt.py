@@ -1,0 +1,165 @@
+"""Runs a step's body, and works out what may truthfully be said of how it ended."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from stepkeep import _pb as pb
+from stepkeep._cutoff import CutOff
+from stepkeep._drive import NEVER, Call, Ended, NeedsAsyncio
+from stepkeep._errors import Draining, Halt, Invalid, NotFound, StepkeepError, WrongState
+from stepkeep._failure import Failure, NotDone, Outcome, describe, is_timeout, record, retry_policy
+from stepkeep._position import Frame, Position, RaceLost, StepInfo, context_at
+
+if TYPE_CHECKING:
+    from stepkeep._step import Step
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Done(Generic[T_co]):
+    """What a reconcile function returns if the destination has the effect, and a turn to end its loop."""
+
+    result: T_co
+
+
+@dataclass
+class Ending:
+    """What to report of an attempt: one of an outcome, a stop and a doubt."""
+
+    attempt: int
+    outcome: Outcome = field(default_factory=Outcome)
+    # Why it was stopped with no outcome.
+    stopped: BaseException | None = None
+    # Why nobody can tell whether it had its effect.
+    doubt: str = ""
+    not_done: bool = False
+    retry: pb.RetryPolicy | None = None
+    # Ends a wait, and no attempt.
+    withdraw: bool = False
+
+    def has_result(self) -> bool:
+        other = self.doubt or self.withdraw or self.stopped is not None
+        return not other and self.outcome.failure is None and self.outcome.audit is None
+
+
+def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
+    """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
+    spec, outer = step.spec, step.position
+    deadline = min(
+        NEVER if step.outlasting else outer.deadline, start + spec.timeout.total_seconds() if spec.timeout else NEVER
+    )
+    frame = Frame(step.execution, parent=step.id, branch=step.frame.branch)
+    races = () if spec.guarded or step.outlasting else outer.races
+    position = replace(outer, frame=frame, path=step.id + "/", deadline=deadline, races=races)
+    frame.step = StepInfo(step.id, claim.attempt, claim.idempotency_key, position.cutoff(step.execution.fenced))
+    return position
+
+
+async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
+    """Calls the user's code. Anything but an Exception that it raises is no outcome, and the step hears of it."""
+    execution = step.execution
+
+    def interrupted(interruption: BaseException) -> bool:
+        step.note(interruption)
+        return not (step.spec.guarded and step.beaten())
+
+    cutoff = position.cutoff(execution.fenced)
+    ended = await Call(fn, context_at(position), cutoff, interrupted)
+    error = ended.error
+    if isinstance(error, asyncio.CancelledError) and cutoff.over():
+        if not any(cutoff.latches):
+            return Ended(error=TimeoutError("it ran out of time").with_traceback(error.__traceback__))
+    elif error is not None and not is_halt(error) and not isinstance(error, Exception):
+        step.note(error)
+    return ended
+
+
+async def _consult(step: Step) -> Ended:
+    """Asks the sidecar. Trouble with the execution or the journal is a halt, and not the answer."""
+    assert step.spec.question is not None
+    try:
+        return Ended(await step.promptly(step.spec.question()))
+    except (Failure, Invalid, NotFound, WrongState, CutOff) as error:
+        return Ended(error=error)
+    except StepkeepError as error:
+        return Ended(error=Halt(step.execution.halt(error)))
+    except BaseException as error:
+        step.note(error)
+        return Ended(error=error)
+
+
+def is_halt(error: BaseException) -> bool:
+    """Reports whether an error is a halt, or a task group's wrapping of one."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Halt) is not None
+    return isinstance(error, Halt)
+
+
+async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
+    """Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar thinks."""
+    execution, spec = step.execution, step.spec
+    if execution.halted or step.cut_off() or step.peek:
+        return Ending(claim.attempt, stopped=CutOff(), not_done=True)
+
+    position = _enter(step, claim, sent)
+    ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
+    error, late = ended.error, time.monotonic() >= position.deadline
+    ending = Ending(claim.attempt, not_done=isinstance(error, NotDone | NeedsAsyncio))
+    if error is None:
+        ending.outcome = spec.outcome_of(ended.value)
+    await step.rejoin(position.frame)
+
+    if position.frame.halted or (error is not None and execution.fenced):
+        return replace(ending, stopped=CutOff())
+    if error is None:
+        return ending
+    if isinstance(error, NeedsAsyncio):
+        return replace(ending, stopped=error)
+    if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
+        return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
+    shielded = spec.guarded and step.beaten()
+    if not isinstance(error, Exception) or (step.cut_off() and not shielded):
+        if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
+            step.note(error)  # another workflow's, which is no outcome of this one
+        if spec.guarded and not ending.not_done and not execution.fenced:
+            # The workflow would go on without knowing whether the effect happened.
+            return replace(ending, doubt=f"it was cut off before it ended: {describe(error)}")
+        return replace(ending, stopped=CutOff())
+    return await _failed(step, claim, error, late or is_timeout(error))
+
+
+async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
+    """A guarded body's error is no proof that nothing happened: the connection may have dropped after the charge."""
+    spec, not_done = step.spec, isinstance(error, NotDone)
+    if spec.reconcile is not None and not not_done:
+        if answer := await ask_destination(step, claim):
+            return replace(answer, doubt=answer.doubt and f"it failed: {describe(error)}; then {answer.doubt}")
+        not_done = True
+    if spec.guarded and not not_done and timed_out:
+        return Ending(claim.attempt, doubt=f"it timed out: {describe(error)}")
+    outcome = Outcome(failure=record(error, timed_out=timed_out), raised=error)
+    return Ending(claim.attempt, outcome, not_done=not_done, retry=retry_policy(spec.retry, error))
+
+
+async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Ending | None:
+    """Runs the reconcile function. It returns None if the attempt had no effect."""
+    assert step.spec.reconcile is not None
+    position = _enter(step, claim, time.monotonic())
+    position.frame.reconciling = True
+    ended = await _call(step, step.spec.reconcile, position)
+    if isinstance(ended.value, Done):
+        return Ending(claim.attempt, step.spec.outcome_of(ended.value.result))
+    if isinstance(ended.value, NotDone):
+        return None
+    if ended.error is None:
+        returned = type(ended.value).__name__
+        return Ending(claim.attempt, doubt=f"its reconcile function returned {returned}, not Done(result) or NotDone()")
+    if step.execution.fenced:
+        return Ending(claim.attempt, stopped=CutOff())
+    return Ending(claim.attempt, doubt=f"the destination could not be asked: {describe(ended.error)}")

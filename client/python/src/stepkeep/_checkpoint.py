@@ -1,0 +1,216 @@
+"""Points that a workflow can go back to, and the loop that resumes at its newest."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypedDict, Unpack
+
+import pydantic
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._attempt import Done
+from stepkeep._connection import log
+from stepkeep._drive import Call, Wait
+from stepkeep._environment import Environment, Environments, OneWorkspace
+from stepkeep._errors import Invalid
+from stepkeep._failure import Outcome, record
+from stepkeep._limit import Seconds
+from stepkeep._plan import Audit, Finding, evidence_text, finding_message
+from stepkeep._position import Frame, context_at, required
+from stepkeep._save import report_skipped
+from stepkeep._step import Spec, Step, Unrecorded, named
+from stepkeep._value import ABSENT, Codec, Value, annotation, codec, encode
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A checkpoint that the workflow has passed. `notes` are those of the rewinds to it, oldest first."""
+
+    number: int
+    name: str
+    notes: list[str]
+
+
+class CheckpointOptions(TypedDict, total=False):
+    workspace: OneWorkspace | Sequence[OneWorkspace] | None
+    environments: Mapping[str, Environment] | None
+    evidence: Mapping[str, Any] | None
+    valid_for: Seconds | None
+    audit: Audit | None
+
+
+def _state_codec(name: str, reader: Callable[..., Any], example: Any, kind: Any = ABSENT) -> Codec:
+    """A state has the type that the function which reads it takes, or else the class that it came in."""
+    what = f"the state of {name!r}"
+    if kind is ABSENT:
+        kind = annotation(what, reader, 0)
+    if kind is Any and (dataclasses.is_dataclass(example) or isinstance(example, pydantic.BaseModel)):
+        kind = type(example)
+    return codec(what, kind)
+
+
+class _Saver:
+    """Saves or replays one checkpoint, or each of a loop's."""
+
+    def __init__(
+        self,
+        name: str,
+        example: Any,
+        *,
+        workspace: OneWorkspace | Sequence[OneWorkspace] | None = None,
+        environments: Mapping[str, Environment] | None = None,
+        evidence: Mapping[str, Any] | None = None,
+        valid_for: Seconds | None = None,
+        audit: Audit | None = None,
+    ) -> None:
+        if body := required(f"checkpoint {name!r}").frame.step:
+            raise Invalid(
+                f'checkpoint {name!r} is inside step "{body.id}", which a rewind could not enter halfway; '
+                "save it between steps"
+            )
+        if not isinstance(audit, Audit | None):
+            raise Invalid(f"checkpoint {name!r} needs a stepkeep.Audit for audit")
+        self._name = limit.check_id("a checkpoint's name", name)
+        self._environments = Environments(() if workspace is None else workspace, environments or {})
+        self._terms = pb.SaveCheckpointRequest(
+            evidence=evidence_text(evidence), valid_for=limit.time_limit("valid_for", valid_for)
+        )
+        self._audit = audit and (audit, _state_codec(name, audit.check, example))
+        self._audit_timeout = limit.time_limit("timeout", audit.timeout) if audit else None
+
+    async def save(self, step: Step, state: Value, turn: pb.Turn | None = None) -> Mark:
+        execution = step.execution
+        audit = self._audit if turn is None or turn.number > 0 else None
+        request = pb.SaveCheckpointRequest(
+            lease=execution.lease,
+            step_id=step.id,
+            parent_step_id=step.frame.parent,
+            name=self._name,
+            turn=turn,
+            audited=audit is not None,
+        )
+
+        async def reach() -> tuple[pb.SaveCheckpointResponse, bool]:
+            saved, replayed = await step.when_restored(lambda: self._send(step, request, state))
+            await self._environments.take_up(step, saved)
+            return saved, replayed
+
+        with step.reporting():
+            saved, replayed = await step.even_if_lost(reach)
+        found = saved.checkpoint
+        step.saw(found.sequence)
+        if found.damage:
+            log.warning(
+                "checkpoint %d of %r is damaged, and may lack notes: %s", found.number, execution.id, found.damage
+            )
+        if audit is not None:
+            # A loop goes on from the recorded state anyway.
+            await self._run_audit(step, *audit, found.number, None if replayed and turn is None else state)
+        return Mark(found.number, self._name, list(saved.notes))
+
+    async def _send(
+        self, step: Step, common: pb.SaveCheckpointRequest, state: Value
+    ) -> tuple[pb.SaveCheckpointResponse, bool]:
+        """Also reports whether a look found it on record, perhaps with another state."""
+        execution, request = step.execution, pb.SaveCheckpointRequest()
+        request.CopyFrom(common)
+        if step.peek or self._environments or (self._audit and not common.turn.loop_id) or not execution.progress.live:
+            request.peek = True
+            found: pb.SaveCheckpointResponse = await step.call(request)
+            if found.HasField("checkpoint"):
+                return found, True
+            if step.peek:
+                raise Unrecorded
+            execution.progress.go_live()
+            request.peek, request.since_sequence = False, found.sequence
+            request.snapshots.extend(await self._environments.snapshot(step, found.bases))
+        request.state.MergeFrom(await step.promptly(execution.connection.send(execution.id, state)))
+        request.MergeFrom(self._terms)
+        saved = await step.call(request)
+        execution.shelf.headway = True
+        return saved, False
+
+    async def _run_audit(self, owner: Step, audit: Audit, states: Codec, number: int, state: Value | None) -> None:
+        """Without a state, it checks the one on record, which is what a pass would vouch for."""
+
+        def outcome_of(finding: Finding) -> Outcome:
+            try:
+                return Outcome(audit=pb.Audit(checkpoint=number, finding=finding_message(finding)))
+            except Invalid as error:
+                return Outcome(failure=record(error))
+
+        execution = owner.execution
+        spec = Spec(kind=pb.STEP_KIND_INSPECT, convert=outcome_of, retry=audit.retry, timeout=self._audit_timeout)
+        step = owner.part("#audit", spec)
+        with step.reporting():
+            outcome = await step.look() if state is None else None
+            if outcome is None:
+                if state is None:
+                    loaded = await step.call(pb.LoadCheckpointRequest(workflow_id=execution.id, checkpoint=str(number)))
+                    state = await step.promptly(execution.connection.fetch(execution.id, loaded.state))
+                spec.body = functools.partial(audit.check, owner.decode(states, state))
+                outcome = await step.settle()
+        step.judge(outcome)
+
+
+async def checkpoint(name: str, state: Any = None, **options: Unpack[CheckpointOptions]) -> Mark:
+    """Saves a state, and any workspace and environments, as a point that the workflow can go back to.
+
+    It is a step, and a replay saves nothing. After a rewind, reaching it is what restores its environments.
+    """
+    saver = _Saver(name, state, **options)
+    encoded = encode(f"the state of checkpoint {name!r}", state)
+    with named(name, Spec()) as step:
+        return await saver.save(step, encoded)
+
+
+async def loop(name: str, initial: Any, turn: Callable[[Any], Any], state_type: Any, options: CheckpointOptions) -> Any:
+    saver, states = _Saver(name, initial, **options), _state_codec(name, turn, initial, state_type)
+    with named(name, Spec()) as step:
+        with step.reporting():
+            at, encoded = await step.even_if_lost(lambda: _newest_turn(step))
+        state = initial
+        while True:
+            encoded = encoded or encode(f'the state after turn {at.number} of loop "{step.id}"', state, states)
+            part = step.part(str(at.number), Spec())
+            state = part.decode(states, encoded)
+            mark = await saver.save(part, encoded, at)
+            if at.last:
+                return state
+            state = await _run_turn(step, at.number + 1, mark, functools.partial(turn, state))
+            at, encoded = pb.Turn(loop_id=step.id, number=at.number + 1, last=isinstance(state, Done)), None
+            if at.last:
+                state = state.result
+
+
+async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
+    """Returns the turn that a loop resumes after, with its state, or else turn 0 with none."""
+    execution = step.execution
+    step.check()
+    if execution.resumed:
+        loaded = await step.call(pb.LoadCheckpointRequest(workflow_id=execution.id, loop_id=step.id))
+        report_skipped(execution.id, loaded)
+        if loaded.HasField("checkpoint"):
+            return loaded.checkpoint.turn, await step.promptly(execution.connection.fetch(execution.id, loaded.state))
+    return pb.Turn(loop_id=step.id), None
+
+
+async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]) -> Any:
+    """Each turn has a frame of its own, so that a long loop holds on to nothing."""
+    frame = Frame(step.execution, parent=step.frame.parent, outer=step.frame, branch=step.frame.branch)
+    position = replace(step.position, frame=frame, path=f"{step.id}/{number}/", notes=tuple(mark.notes))
+    with step.bodiless(), step.reporting():
+        ended = await Call(turn, context_at(position), Wait(), step.note)
+        frame.returned = True
+        for turn_over, waiter in step.execution.waits.copy().items():
+            if waiter.past_its_turn():
+                turn_over.set(None)
+        await step.rejoin(frame)
+    return ended.unwrap()
+
+
+def notes() -> list[str]:
+    """Returns, in a turn of a loop, the notes of the rewinds to the checkpoint that the turn began from."""
+    return list(required("notes").notes)

@@ -1,0 +1,299 @@
+"""Runs the SDK's rules, which are written once, with or without an event loop.
+
+A rule is a coroutine that awaits only other rules and the three requests here:
+Wait, Call and Spawn. `block` serves them with threads, and `drive` with asyncio.
+Whatever interrupts a Wait, such as KeyboardInterrupt or CancelledError, is raised
+in the rule that made it.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import inspect
+import math
+import queue
+import threading
+import time
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
+
+from stepkeep._errors import Invalid
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Rule: TypeAlias = Coroutine[Any, Any, T]
+
+NEVER = math.inf
+
+
+class Latch(Generic[T]):
+    """A value that is set once. It takes no lock, so a signal handler may set it."""
+
+    def __init__(self) -> None:
+        self._values: list[T] = []
+        self.wakers: set[Callable[[], object]] = set()
+
+    def __bool__(self) -> bool:
+        return bool(self._values)
+
+    @property
+    def value(self) -> T:
+        return self._values[0]
+
+    def set(self, value: T) -> None:
+        if not self._values:
+            self._values.append(value)
+            for wake in self.wakers.copy():
+                wake()
+
+
+class _Request(Generic[T]):
+    def __await__(self) -> Generator[Any, T, T]:
+        return (yield self)
+
+    def block(self) -> T:
+        raise NotImplementedError
+
+    async def drive(self) -> T:
+        raise NotImplementedError
+
+
+class Wait(_Request[None]):
+    """Waits until one of the latches is set, or until a time of time.monotonic."""
+
+    def __init__(self, *latches: Latch[Any], until: float = NEVER) -> None:
+        self.latches = latches
+        self.until = until
+
+    def over(self) -> bool:
+        return any(self.latches) or time.monotonic() >= self.until
+
+    def _nap(self) -> float:
+        return min(max(self.until - time.monotonic(), 0), 3600)
+
+    @contextlib.contextmanager
+    def _waking(self, wake: Callable[[], object]) -> Iterator[None]:
+        try:
+            for latch in self.latches:
+                latch.wakers.add(wake)
+            yield
+        finally:
+            for latch in self.latches:
+                latch.wakers.discard(wake)
+
+    def block(self) -> None:
+        woken: queue.SimpleQueue[None] = queue.SimpleQueue()
+        with self._waking(lambda: woken.put(None)):
+            while not self.over():
+                with contextlib.suppress(queue.Empty):
+                    woken.get(timeout=self._nap())
+
+    async def drive(self) -> None:
+        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake() -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(woken.set)
+
+        with self._waking(wake):
+            while not self.over():
+                timer = None if self.until == NEVER else loop.call_later(self._nap(), woken.set)
+                try:
+                    await woken.wait()
+                finally:
+                    woken.clear()
+                    if timer:
+                        timer.cancel()
+
+
+def pause(seconds: float, *latches: Latch[Any]) -> Wait:
+    return Wait(*latches, until=time.monotonic() + seconds)
+
+
+@dataclass
+class Ended:
+    """What a function returned or raised."""
+
+    value: Any = None
+    error: BaseException | None = None
+
+    @classmethod
+    def of(cls, fn: Callable[[], Any]) -> "Ended":
+        try:
+            return cls(fn())
+        except BaseException as error:
+            return cls(error=error)
+
+    def unwrap(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.value
+
+
+class NeedsAsyncio(Invalid):
+    """A coroutine was given to the blocking API. None of its code has run."""
+
+
+@dataclass(eq=False)
+class Call(_Request[Ended]):
+    """Calls the user's code, and always waits for it to end.
+
+    Under asyncio the code has a task of its own, which is cancelled once `cutoff`
+    is over. If the caller is cancelled, `interrupted` hears of it first and says
+    whether to pass that on. A thread cannot be cancelled.
+    """
+
+    fn: Callable[[], Any]
+    context: contextvars.Context
+    cutoff: Wait
+    interrupted: Callable[[BaseException], bool]
+
+    def block(self) -> Ended:
+        ended = Ended.of(lambda: self.context.run(self.fn))
+        if inspect.iscoroutine(ended.value):
+            ended.value.close()
+            return Ended(error=NeedsAsyncio("an async function was given to the blocking API; use stepkeep.aio"))
+        return ended
+
+    async def _run(self) -> Ended:
+        try:
+            value = self.fn()
+            return Ended(await value if inspect.isawaitable(value) else value)
+        except BaseException as error:  # from a task, KeyboardInterrupt would stop the loop
+            return Ended(error=error)
+
+    async def drive(self) -> Ended:
+        task = asyncio.create_task(self._run(), context=self.context)
+        done: Latch[object] = Latch()
+        task.add_done_callback(done.set)
+        wait = Wait(done, *self.cutoff.latches, until=self.cutoff.until)
+        while not done:
+            try:
+                await wait.drive()
+                wait = Wait(done)
+                task.cancel()
+            except asyncio.CancelledError as error:
+                if self.interrupted(error):
+                    wait = Wait(done)
+                    task.cancel()
+        return Ended.of(task.result) if task.cancelled() else task.result()
+
+
+@dataclass
+class Spawned:
+    ended: Latch[Ended]
+    cancel: Callable[[], object]
+
+
+def in_thread(fn: Callable[[], Any]) -> Latch[Ended]:
+    ended: Latch[Ended] = Latch()
+    context = contextvars.copy_context()
+    threading.Thread(target=lambda: ended.set(context.run(Ended.of, fn)), name="stepkeep", daemon=True).start()
+    return ended
+
+
+async def offload(fn: Callable[[], T]) -> T:
+    """Runs blocking code of the SDK's own in a thread."""
+    ended = in_thread(fn)
+    await Wait(ended)
+    result: T = ended.value.unwrap()
+    return result
+
+
+# An event loop holds its tasks weakly.
+_tasks: set[asyncio.Task[None]] = set()
+
+
+@dataclass
+class Spawn(_Request[Spawned]):
+    """Starts a rule beside this one, in a thread or in a task."""
+
+    rule: Rule[Any]
+
+    def block(self) -> Spawned:
+        return Spawned(in_thread(lambda: block(self.rule)), lambda: None)
+
+    async def drive(self) -> Spawned:
+        ended: Latch[Ended] = Latch()
+
+        async def run() -> None:
+            try:
+                ended.set(Ended(await drive(self.rule)))
+            except BaseException as error:
+                ended.set(Ended(error=error))
+
+        task = asyncio.create_task(run())
+        _tasks.add(task)
+        task.add_done_callback(_tasks.discard)
+        task.add_done_callback(lambda _: ended.set(Ended(error=asyncio.CancelledError())))  # if it never started
+        return Spawned(ended, functools.partial(task.get_loop().call_soon, task.cancel))
+
+
+class WatchCaller(_Request[Callable[[], bool]]):
+    """Gives a test of whether the caller has been cancelled, which holds even before the caller wakes."""
+
+    def block(self) -> Callable[[], bool]:
+        return lambda: False
+
+    async def drive(self) -> Callable[[], bool]:
+        task = asyncio.current_task()
+        assert task is not None
+        before = task.cancelling()
+        return lambda: task.cancelling() > before
+
+
+def resume(rule: Rule[Any], answer: Ended) -> Any:
+    """Runs a rule up to its next request, or raises StopIteration."""
+    return rule.send(answer.value) if answer.error is None else rule.throw(answer.error)
+
+
+def block(rule: Rule[T]) -> T:
+    """Runs a rule in this thread."""
+    answer = Ended()
+    while True:
+        try:
+            request = resume(rule, answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        answer = Ended.of(request.block)
+
+
+async def relay(rule: Rule[T], serve: Callable[[Any], Rule[Any]]) -> T:
+    """Runs a rule, and has `serve` answer its requests."""
+    answer = Ended()
+    while True:
+        try:
+            request = resume(rule, answer)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        try:
+            answer = Ended(await serve(request))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            answer = Ended(error=error)
+
+
+async def drive(rule: Rule[T]) -> T:
+    """Runs a rule on the running event loop."""
+    return await relay(rule, lambda request: request.drive())
+
+
+def blocking(rule: Callable[P, Rule[T]]) -> Callable[P, T]:
+    @functools.wraps(rule)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return block(rule(*args, **kwargs))
+
+    return call
+
+
+def awaitable(rule: Callable[P, Rule[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(rule)
+    async def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        return await drive(rule(*args, **kwargs))
+
+    return call

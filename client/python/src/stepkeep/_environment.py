@@ -1,0 +1,200 @@
+"""What goes back with a workflow when it is rewound: directories, and the user's own environments."""
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._cutoff import CutOff
+from stepkeep._drive import Call, offload
+from stepkeep._errors import Invalid, Parked, refused
+from stepkeep._execution import FENCES
+from stepkeep._failure import describe
+from stepkeep._position import context_at
+from stepkeep._step import Step
+from stepkeep._value import Value
+
+
+class Environment(Protocol):
+    """Something outside the journal, such as a database. Its methods run no steps, and under asyncio may be async."""
+
+    def snapshot(self) -> bytes | Awaitable[bytes]:
+        """Returns what `restore` needs: the state itself, or the name of a copy that is kept elsewhere."""
+
+    def restore(self, snapshot: bytes, /) -> Awaitable[None] | None:
+        """Brings that state back. If it is cut off, it is called again."""
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A directory, less what .gitignore and .stepkeepignore exclude. The sizes, in bytes, replace the default caps."""
+
+    directory: str | os.PathLike[str]
+    max_file_size: int | None = None
+    max_size: int | None = None
+
+
+OneWorkspace: TypeAlias = str | os.PathLike[str] | Workspace
+
+
+class _Directory:
+    """The stepkeep binary does the work, so that code which must never lose a byte exists once."""
+
+    def __init__(self, name: str, workspace: Workspace) -> None:
+        if not os.fspath(workspace.directory):
+            raise Invalid("the directory of a workspace is empty")
+        self.name = name
+        self.directory = os.path.abspath(os.path.expanduser(workspace.directory))
+        if limit.utf8(self.directory).decode() != self.directory:
+            raise Invalid(f"the path of the workspace {self.directory!r} is not valid UTF-8")
+        self._caps = {"max_file_size": workspace.max_file_size, "max_size": workspace.max_size}
+
+    async def snapshot(self, step: Step, base: pb.BlobRef | None) -> pb.BlobRef:
+        taken = (await self._errand(step, "snapshot", base))["snapshot"]
+        return pb.BlobRef(sha256=base64.b64decode(taken["sha256"]), size=taken["size"])
+
+    async def missing(self, step: Step, snapshot: pb.BlobRef) -> bool:
+        return bool((await self._errand(step, "missing", snapshot))["missing"])
+
+    async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
+        await self._errand(step, "restore", snapshot, number)
+
+    async def _errand(self, step: Step, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
+        execution = step.execution
+        request = self._caps | {
+            "operation": operation,
+            "workflow_id": execution.id,
+            "lease": execution.lease,
+            "environment": self.name,
+            "directory": self.directory,
+            "snapshot": snapshot and {"sha256": base64.b64encode(snapshot.sha256).decode(), "size": snapshot.size},
+            "restore": restore,
+        }
+        binary = os.environ.get("STEPKEEP_BIN") or "stepkeep"
+        command = [binary, "workspace", "sdk", "--addr", execution.connection.address]
+        pipe = subprocess.PIPE
+        try:
+            # In a session of its own, it misses the Ctrl-C that only begins a worker's drain.
+            process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+        except OSError as error:
+            raise OSError(f"{binary} cannot be run ({error.strerror}); put it on PATH, or set STEPKEEP_BIN") from None
+        stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
+        assert stdin and stdout and stderr
+
+        def converse() -> tuple[bytes, bytes]:
+            with process:
+                with contextlib.suppress(BrokenPipeError):  # its own words follow
+                    stdin.write(json.dumps(request).encode() + b"\n")
+                return stdout.read(), stderr.read()
+
+        try:
+            answer, complaint = await step.promptly(offload(converse))
+        finally:
+            stdin.close()  # which stops it
+        if not answer:
+            raise OSError(f"{binary} gave no answer: {complaint.decode(errors='replace').strip()}")
+        reply = json.loads(answer)
+        if "error" in reply:
+            raise refused(reply["error"]["reason"], reply["error"]["message"])
+        return reply
+
+
+class _Custom:
+    directory = ""
+
+    def __init__(self, name: str, environment: Environment) -> None:
+        self.name = limit.check_id("an environment's name", name)
+        self._environment = environment
+
+    async def snapshot(self, step: Step, base: pb.BlobRef | None) -> pb.BlobRef:
+        data = pb.SnapshotData(data=await _outside(step, lambda: self._environment.snapshot()) or b"")
+        blob = Value(data.SerializeToString(), False)
+        return await step.promptly(step.execution.connection.write_blob(step.execution.id, blob))
+
+    async def missing(self, step: Step, snapshot: pb.BlobRef) -> bool:
+        return False
+
+    async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
+        execution = step.execution
+        blob = await step.promptly(execution.connection.fetch(execution.id, pb.Value(blob=snapshot)))
+        await _outside(step, lambda: self._environment.restore(pb.SnapshotData.FromString(blob.data).data))
+        await step.call(pb.RecordRestoreRequest(lease=execution.lease, restore=number, restored=self.name))
+
+
+async def _outside(step: Step, fn: Callable[[], Any]) -> Any:
+    ended = await Call(fn, context_at(None), step.position.cutoff(step.execution.fenced), step.note)
+    if ended.error is not None:
+        step.check()
+    return ended.unwrap()
+
+
+@contextlib.contextmanager
+def _parking(step: Step, trouble: str) -> Iterator[None]:
+    """Parks the workflow for an error, unless that only says that the work was stopped."""
+    try:
+        yield
+    except (*FENCES, Parked, CutOff):
+        raise
+    except Exception as error:
+        step.check()
+        raise step.execution.fault(f"{trouble}: {describe(error)}") from None
+
+
+class Environments:
+    """Those of one checkpoint, or of all the checkpoints of a loop."""
+
+    def __init__(self, workspace: OneWorkspace | Sequence[OneWorkspace], custom: Mapping[str, Environment]) -> None:
+        self._all: dict[str, _Directory | _Custom] = {}
+        for n, one in enumerate([workspace] if isinstance(workspace, str | os.PathLike | Workspace) else workspace, 1):
+            name = "workspace" if n == 1 else f"workspace#{n}"
+            self._all[name] = _Directory(name, one if isinstance(one, Workspace) else Workspace(one))
+        for name, environment in custom.items():
+            if name in self._all:
+                raise Invalid(f"two environments have the name {name!r}")
+            self._all[name] = _Custom(name, environment)
+
+    def __bool__(self) -> bool:
+        return bool(self._all)
+
+    async def snapshot(self, step: Step, bases: Sequence[pb.Snapshot]) -> list[pb.Snapshot]:
+        blobs, taken = {base.environment: base.blob for base in bases}, []
+        for name, environment in self._all.items():
+            with _parking(step, f'environment "{name}" cannot be saved with checkpoint "{step.id}"'):
+                blob = await environment.snapshot(step, blobs.get(name))
+            taken.append(pb.Snapshot(environment=name, blob=blob, directory=environment.directory.encode()))
+        return taken
+
+    async def take_up(self, step: Step, saved: pb.SaveCheckpointResponse) -> None:
+        """Makes sure of the environments of a checkpoint that is replayed."""
+        if saved.HasField("restore"):
+            step.execution.restores.add(step)
+            try:
+                await self._restore(step, saved.restore)
+            finally:
+                step.execution.restores.discard(step)
+        elif saved.resumed_from:
+            for snapshot in saved.checkpoint.snapshots:
+                if environment := self._of(snapshot):
+                    with _parking(step, f'directory "{environment.directory}" cannot be checked'):
+                        missing = await environment.missing(step, snapshot.blob)
+                    if missing:
+                        trouble = f'directory "{environment.directory}" is missing or empty'
+                        raise step.execution.fault(trouble, saved.checkpoint.number)
+
+    def _of(self, snapshot: pb.Snapshot) -> _Directory | _Custom | None:
+        environment = self._all.get(snapshot.environment)
+        return environment if environment and bool(environment.directory) == bool(snapshot.directory) else None
+
+    async def _restore(self, step: Step, restore: pb.Restore) -> None:
+        for snapshot in restore.pending:
+            name, environment = snapshot.environment, self._of(snapshot)
+            if environment is None:
+                raise step.execution.fault(f'it has the environment "{name}", which the code no longer gives it')
+            with _parking(step, f'environment "{name}" cannot be restored'):
+                await environment.restore(step, snapshot.blob, restore.number)

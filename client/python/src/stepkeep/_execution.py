@@ -1,0 +1,243 @@
+"""One run of a workflow function under one lease."""
+
+import asyncio
+import contextlib
+import itertools
+import shlex
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._connection import Connection
+from stepkeep._cutoff import GRACE, CutOff, patiently, within
+from stepkeep._drive import NEVER, Call, Latch, NeedsAsyncio, Rule, Wait, WatchCaller, pause
+from stepkeep._errors import (
+    Busy,
+    Canceled,
+    Closed,
+    Draining,
+    Halt,
+    Interrupted,
+    Invalid,
+    LeaseLost,
+    Parked,
+    ParkedMismatch,
+    Rewound,
+    StepError,
+    StepkeepError,
+    Suspended,
+)
+from stepkeep._failure import Failure, Outcome, chain, record, result_of, traced, unrecordable, workflow_error
+from stepkeep._position import Frame, Position, context_at
+from stepkeep._progress import Reporter
+from stepkeep._replay import Replay
+from stepkeep._shelf import Shelf
+from stepkeep._value import Codec, Value
+
+T = TypeVar("T")
+
+# Keeps a worker from taking at once what it has just had to give up.
+TROUBLE_DELAY = 2.0
+
+# After these, the workflow is no longer the execution's to work on.
+FENCES = (LeaseLost, Canceled, Closed, Rewound, Interrupted)
+
+
+def is_trouble(error: BaseException) -> bool:
+    """Reports whether a workflow that ended so would be offered again at once, only to end in the same way."""
+    return isinstance(error, StepkeepError) and not isinstance(error, (*FENCES, Suspended, Parked, Busy))
+
+
+class Execution:
+    def __init__(
+        self, connection: Connection, workflow_id: str, opened: pb.OpenWorkflowResponse, shelf: Shelf | None = None
+    ) -> None:
+        self.connection = connection
+        self.id = workflow_id
+        self.lease = opened.lease
+        self.started_version = opened.started_version
+        self.resumed = opened.recorded_steps > 0
+        self.shelf = shelf or Shelf()
+        self.root = Frame(self)
+
+        # No step begins, and waits end. Running bodies go on, so that they can be recorded.
+        self.halted: Latch[StepkeepError] = Latch()
+        # Running bodies are cancelled as well.
+        self.fenced: Latch[StepkeepError] = Latch()
+        # The caller wants to leave, so nothing is waited for beyond a grace period.
+        self.interrupted: Latch[BaseException] = Latch()
+        self.returned: Latch[None] = Latch()
+        self.released: Latch[None] = Latch()
+
+        self.replay = Replay(connection, self.lease, empty=not self.resumed)
+        self.progress = Reporter(connection, self.lease, self.released, live=not self.resumed)
+        # The rewinds that the code has asked for. Only one whose halt came first is made.
+        self.rewinds: dict[StepkeepError, pb.RewindRequest] = {}
+        self.restores: set[object] = set()
+        # The waits under way outside any body, each with its frame.
+        self.waits: dict[Latch[None], Frame] = {}
+        # Whether the code has cancelled a step of its own.
+        self.cut_off_a_step = False
+
+        self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
+        self._renewal: Latch[None] = Latch()
+        self._parting = pb.CloseWorkflowRequest(lease=self.lease)
+        self._caller_cancelled: Callable[[], bool] = lambda: False
+
+    def halt(self, reason: StepkeepError) -> StepkeepError:
+        """Returns the first halt, which stands."""
+        self.halted.set(reason)
+        if isinstance(reason, FENCES):
+            self.fenced.set(reason)
+        return self.halted.value
+
+    def interrupt(self, interruption: BaseException) -> bool:
+        self.interrupted.set(interruption)
+        self.halt(Interrupted(f'workflow "{self.id}" was interrupted by {type(interruption).__name__}'))
+        return True
+
+    def note(self, interruption: BaseException) -> None:
+        """Stops the execution, unless the workflow's own code has only cancelled one of its calls."""
+        if not isinstance(interruption, asyncio.CancelledError) or self._caller_cancelled():
+            self.interrupt(interruption)
+
+    def mismatch(self, step_id: str, why: Exception) -> StepkeepError:
+        """Returns the halt for a record that the code cannot use."""
+        if self._parting.WhichOneof("outcome") is None:
+            self._parting.mismatch.MergeFrom(pb.Mismatch(step_id=step_id, message=limit.clip(str(why), limit.NOTE)))
+        if not step_id:
+            return ParkedMismatch(f'the input of workflow "{self.id}" does not fit its code: {why}')
+        return ParkedMismatch(
+            f'step "{step_id}" of workflow "{self.id}" does not match its record: {why}; run the code that recorded it'
+        )
+
+    def fault(self, message: str, missing_at: int = 0) -> StepkeepError:
+        """Returns the halt for an environment. `missing_at` is a checkpoint that could bring it back."""
+        if self._parting.WhichOneof("outcome") is None:
+            fault = pb.EnvironmentFault(checkpoint=missing_at, message=limit.clip(message, limit.NOTE))
+            self._parting.environment_fault.MergeFrom(fault)
+        argument = ("-- " if self.id.startswith("-") else "") + shlex.quote(self.id)
+        advice = "fix the cause, then"
+        if missing_at:
+            advice = f"bring it back with: stepkeep rewind {argument} {missing_at}; or go on as things are with"
+        return Parked(f'workflow "{self.id}" is parked: {message}; {advice}: stepkeep resume {argument}')
+
+    def renew_soon(self) -> None:
+        self._renewal.set(None)
+
+    async def _keep_lease(self) -> None:
+        """Renews the lease, which is also how the execution learns that it must stop."""
+        while True:
+            await pause(self._ttl / 3, self._renewal)
+            self._renewal = Latch()
+            try:
+                renewed = await self.connection.call(pb.RenewLeaseRequest(lease=self.lease))
+                if renewed.state == pb.WORKFLOW_STATE_CANCELED:
+                    self.halt(Canceled(f'workflow "{self.id}" was canceled'))
+            except FENCES as fence:
+                self.halt(fence)
+                return
+            except StepkeepError:
+                continue
+
+    def _suspend(self) -> bool:
+        suspended = Suspended(f'workflow "{self.id}" is being unloaded while it waits')
+        return not self.returned and self.halt(suspended) is suspended
+
+    async def run(self, bind: Callable[[], Rule[Callable[[], Any]]], codec: Codec) -> Value:
+        """Calls the function that `bind` gives, closes the workflow, and returns its result."""
+        self._caller_cancelled = await WatchCaller()
+        self.connection.holders[self.lease] = self
+        try:
+            self.connection.background(self._keep_lease, self.released)
+            if self._has_worker():
+                self.connection.background(lambda: self.shelf.watch(self._suspend), self.released)
+            try:
+                outcome = await self._call(await within(Wait(self.fenced), bind()), codec)
+                outcome = await self._patiently(self._end(outcome), len(outcome.value.data))
+            except BaseException as error:
+                if not isinstance(error, Rewound):
+                    await self._release(error)
+                raise
+        except (StepkeepError, CutOff) as error:
+            if not self.interrupted:
+                raise self.halted.value if isinstance(error, CutOff) else error from error.__cause__
+        finally:
+            del self.connection.holders[self.lease]
+            self.released.set(None)
+        if self.interrupted:
+            raise self.interrupted.value
+        if outcome.failure is not None:
+            raise traced(workflow_error(self.id, outcome.failure), outcome.raised)
+        return outcome.value
+
+    def _has_worker(self) -> bool:
+        return self.shelf.idle_time != NEVER
+
+    async def _patiently(self, rule: Rule[T], size: int = 0) -> T:
+        return await patiently(rule, self.interrupted, self.interrupt, size)
+
+    async def _call(self, fn: Callable[[], Any], codec: Codec) -> Outcome:
+        """Returns the function's outcome, or raises why it has none."""
+        if self.halted:
+            raise self.halted.value
+        ended = await Call(fn, context_at(Position(self.root)), Wait(self.interrupted), self.interrupt)
+        error = ended.error
+        outcome = result_of(codec, ended.value) if error is None else Outcome(failure=record(error), raised=error)
+        if error is not None and not isinstance(error, Exception):
+            # A halt of this execution's own making is not news, nor is the cancelling that a halt sets off.
+            own = (Halt, asyncio.CancelledError) if self.halted or self.shelf.drained else ()
+            _, foreign = BaseExceptionGroup("", [error]).split(lambda e: isinstance(e, (Exception, *own)))
+            if foreign is not None:
+                self.interrupt(error)
+
+        self.returned.set(None)
+        await self._patiently(self.root.close())
+        if self.progress.live or not self.halted:
+            await self._patiently(self.progress.flush())
+        if self.halted:
+            if (rewind := self.rewinds.get(self.halted.value)) is not None:
+                await self._patiently(self.connection.call(rewind))
+            raise self.halted.value
+        if self.shelf.drained:
+            raise Draining("its worker is stopping")
+        if error is not None and (isinstance(error, NeedsAsyncio) or self.is_cut_off(error)):
+            raise error
+        return outcome
+
+    def is_cut_off(self, error: BaseException) -> bool:
+        """Reports whether an error, as from asyncio.timeout, only says that a step was left without an outcome."""
+        return self.cut_off_a_step and any(isinstance(link.__cause__, asyncio.CancelledError) for link in chain(error))
+
+    async def _end(self, outcome: Outcome) -> Outcome:
+        request = pb.CloseWorkflowRequest(lease=self.lease, error=outcome.failure)
+        if outcome.raised is not None:
+            causes = (link for link in chain(outcome.raised) if isinstance(link, StepError) and link.step_id)
+            for cause in itertools.islice(causes, limit.LISTED_STEPS):
+                if not request.failed_step_ids:
+                    as_recorded = record(Failure(cause.message, code=cause.code, details=cause.details))
+                    request.error.cause.MergeFrom(pb.StepError(step_id=cause.step_id, error=as_recorded))
+                request.failed_step_ids.append(cause.step_id)
+        try:
+            if outcome.failure is None:
+                request.result.MergeFrom(await self.connection.send(self.id, outcome.value))
+            await self.connection.call(request)
+        except Invalid as error:
+            if outcome.failure is not None:
+                raise
+            return await self._end(unrecordable(str(error)))
+        return outcome if outcome.failure is None else outcome._replace(failure=request.error)
+
+    async def _release(self, why: BaseException) -> None:
+        """Gives the workflow up with no outcome. If that fails, the lease lapses."""
+        cause = self.interrupted.value if self.interrupted else why
+        orderly = isinstance(cause, StepkeepError | CutOff | KeyboardInterrupt) or self._caller_cancelled()
+        if self._has_worker() and is_trouble(cause):
+            await pause(TROUBLE_DELAY, self.shelf.draining)
+        if self._has_worker() and not orderly:  # or the worker would run it into the same end for ever
+            self._parting.crashed = True
+        elif self.shelf.suspended_in and self._parting.WhichOneof("outcome") is None:
+            self._parting.suspend.step_ids.extend(self.shelf.suspended_in)
+        with contextlib.suppress(StepkeepError, CutOff):
+            await self._patiently(within(pause(GRACE), self.connection.call(self._parting)))

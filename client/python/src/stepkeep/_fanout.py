@@ -1,0 +1,174 @@
+"""Functions that run side by side: a map and a race."""
+
+import functools
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar, Union
+
+from stepkeep._cutoff import patiently
+from stepkeep._drive import Call, Ended, Latch, NeedsAsyncio, Rule, Spawn, Wait
+from stepkeep._errors import Invalid
+from stepkeep._failure import Outcome
+from stepkeep._position import Branch, Frame, Position, RaceLost, RaceOff, context_at
+from stepkeep._shelf import Strand
+from stepkeep._step import Spec, Step, named
+from stepkeep._value import Codec, annotation, codec, input_hash, result_codec
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Won(Generic[T]):
+    winner: int
+    result: T
+
+
+def _below(step: Step, branch: Branch | None) -> Frame:
+    return Frame(step.execution, step=step.frame.step, parent=step.id, outer=step.frame, branch=branch)
+
+
+async def _call(fn: Callable[[], Any], position: Position) -> Ended:
+    return await Call(fn, context_at(position), Wait(), lambda _: True)
+
+
+async def _together(step: Step, rules: Sequence[Rule[None]]) -> None:
+    """Runs rules side by side to their ends. If the caller is cancelled, so are they."""
+    spawned = [await Spawn(rule) for rule in rules]
+
+    def noted(interruption: BaseException) -> None:
+        step.note(interruption)
+        for one in spawned:
+            one.cancel()
+
+    async def join() -> None:
+        for one in spawned:
+            await Wait(one.ended)
+        for one in spawned:
+            one.ended.value.unwrap()
+
+    await patiently(join(), step.execution.interrupted, noted)
+
+
+def _is_outcome(step: Step, ended: Ended) -> bool:
+    error = ended.error
+    if error is None:
+        return True
+    return isinstance(error, Exception) and not isinstance(error, NeedsAsyncio) and not step.execution.is_cut_off(error)
+
+
+async def _record(step: Step, ended: Ended) -> Outcome:
+    step.spec.body = ended.unwrap
+    with step.reporting():
+        return await step.settle()
+
+
+async def map_items(name: str, fn: Callable[[Any], Any], items: Iterable[Any], concurrency: int) -> Any:
+    if concurrency < 1 or isinstance(items, set | frozenset):
+        raise Invalid(f"map {name!r} needs a concurrency of at least 1, and items in a fixed order, which a set lacks")
+    listed = list(items)
+    with named(name, Spec(input_hash=input_hash("a map", {"map": len(listed)}))) as step:
+        with step.reporting():
+            outcome = await step.look()
+        if outcome is None:
+            with step.reporting():
+                ends = await _run_items(step, fn, listed, concurrency)
+            failed = next((ended for ended in ends if ended.error is not None), None)
+            if failed is None:
+                return [ended.value for ended in ends]
+            for ended in ends:
+                if isinstance(ended.error, KeyboardInterrupt | SystemExit):
+                    ended.unwrap()
+            outcome = await _record(step, failed) if _is_outcome(step, failed) else failed.unwrap()
+        step.judge(outcome)
+        what = f"the result of map {name!r}"  # only an operator gives the step a result
+        return step.decode(codec(what, _list_of(annotation(what, fn))), outcome.value)
+
+
+def _list_of(kind: Any) -> Any:
+    return list[kind]
+
+
+async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], concurrency: int) -> list[Ended]:
+    shelf, frame = step.execution.shelf, _below(step, step.frame.branch)
+    ends, indexes, failed = [Ended()] * len(items), itertools.count(), Latch[None]()
+
+    async def work(strand: Strand) -> None:
+        try:
+            while not failed and step.interruption is None and (index := next(indexes)) < len(items):
+                position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", strand=strand)
+                ends[index] = await _call(functools.partial(fn, items[index]), position)
+                if ends[index].error is not None:
+                    failed.set(None)
+        finally:
+            shelf.end(strand)
+
+    strands = [shelf.fork(step.position.strand) for _ in range(min(concurrency, len(items)))]
+    with step.bodiless():
+        await _together(step, [work(strand) for strand in strands])
+        await step.rejoin(frame)
+    return ends
+
+
+def _won_codec(name: str, branches: Sequence[Callable[[], Any]], result_type: Any) -> Codec:
+    kinds = [result_codec(f"race {name!r}", branch, result_type).kind for branch in branches]
+    either: Any = Any if Any in kinds else Union[tuple(kinds)]  # noqa: UP007
+    return codec(f"the result of race {name!r}", _Won[either])
+
+
+async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: Any) -> tuple[int, Any]:
+    if not branches:
+        raise Invalid(f"race {name!r} has no branch")
+    spec = Spec(input_hash=input_hash("a race", {"race": len(branches)}), codec=_won_codec(name, branches, result_type))
+    with named(name, spec) as step:
+        with step.reporting():
+            outcome = await step.look()
+        if outcome is None:
+            with step.reporting():
+                winner, ended, won_at = await _run_branches(step, branches)
+            if not _is_outcome(step, ended):
+                if step.frame.branch is not None:
+                    step.frame.branch.cut = True
+                ended.unwrap()
+            # The winner may hold a signal, so it stands even if a race around this one is lost.
+            step.outlasting, spec.race_winner = won_at > 0, str(winner)
+            outcome = await _record(step, replace(ended, value=_Won(winner, ended.value)))
+            outcome = outcome._replace(sequence=won_at or outcome.sequence)  # it ended when its winner did
+        won = step.conclude(outcome)
+        return won.winner, won.result
+
+
+async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[int, Ended, int]:
+    """Returns the winner, how it ended, and the sequence of its last outcome, or 0 if it had none or was cut off."""
+    shelf, decided = step.execution.shelf, Latch[RaceLost]()
+    branches, strands = [Branch() for _ in fns], [shelf.fork(step.position.strand) for _ in fns]
+    ends: dict[int, Ended] = {}  # in the order in which they ended
+
+    async def run(index: int) -> None:
+        frame, races = _below(step, branches[index]), (*step.position.races, decided)
+        position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", strand=strands[index], races=races)
+        ended = ends[index] = await _call(fns[index], position)
+        if not (branches[index].cut and shelf.drained):  # a drain lets the bodies in other branches finish
+            stands = _is_outcome(step, ended) or step.lost()
+            decided.set(RaceLost("another branch won the race") if stands else RaceOff("the race was cut off"))
+        await step.rejoin(frame)
+
+    try:
+        with step.bodiless():
+            await _together(step, [run(index) for index in range(len(fns))])
+    finally:
+        for strand in strands:  # the winner's keeps the workflow loaded while the losers stop
+            shelf.end(strand)
+
+    def whole(index: int) -> bool:
+        return branches[index].last > 0 and not branches[index].cut and _is_outcome(step, ends[index])
+
+    # Several may have ended while the workflow was away. The history has their order.
+    winner = next(iter(ends))
+    for index in filter(whole, range(len(fns))):
+        if branches[index].last < branches[winner].last or not _is_outcome(step, ends[winner]):
+            winner = index
+    for ended in ends.values():
+        if isinstance(ended.error, KeyboardInterrupt | SystemExit):
+            ended.unwrap()
+    return winner, ends[winner], branches[winner].last if whole(winner) else 0

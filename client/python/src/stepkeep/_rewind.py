@@ -1,0 +1,108 @@
+"""Takes a workflow back to a checkpoint."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Literal, NoReturn
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._checkpoint import Mark
+from stepkeep._connection import RESEND_DELAY, log
+from stepkeep._drive import pause
+from stepkeep._errors import Halt, Invalid, Rewound
+from stepkeep._failure import Failure
+from stepkeep._position import Frame, required
+from stepkeep._save import CheckpointInfo, info
+from stepkeep._step import Spec, perform
+from stepkeep._value import codec
+
+# How long a rewind waits for effects that are under way.
+_EFFECT_PATIENCE = 60.0
+_MOST_LISTED = 100
+
+_CHOICES = {None: pb.EFFECT_CHOICE_UNSPECIFIED, "keep": pb.EFFECT_CHOICE_KEEP, "redo": pb.EFFECT_CHOICE_REDO}
+_OBSTACLES = {pb.OBSTACLE_EFFECTS: "effects", pb.OBSTACLE_UNSETTLED: "unsettled", pb.OBSTACLE_LIMIT: "rewind_limit"}
+
+
+async def rewind(
+    checkpoint: Mark | CheckpointInfo | str | int,
+    note: str = "",
+    *,
+    keep: Sequence[str] = (),
+    redo: Sequence[str] = (),
+    effects: Literal["keep", "redo"] | None = None,
+    max_rewinds: int = 3,
+) -> NoReturn:
+    """Goes back to a checkpoint, which may be a name, a number or "@trusted", and calls the function again.
+
+    The checkpoint then has `note` among its notes. A rewind undoes no guarded step,
+    child or write to memory: `keep` and `redo` say by step ID what becomes of each,
+    and `effects` says it of the rest. A refusal is the StepError of a step named
+    "rewind", with the code "effects" (and their IDs as details), "unsettled" or "rewind_limit".
+    """
+    frame = required("rewind").frame
+    execution = frame.execution
+    if effects not in _CHOICES or isinstance(keep, str) or isinstance(redo, str):
+        raise Invalid('a rewind takes lists of step IDs for keep and redo, and "keep" or "redo" for effects')
+    target = str(checkpoint.number if isinstance(checkpoint, Mark | CheckpointInfo) else checkpoint)
+    terms = pb.RewindTerms(
+        checkpoint=limit.check_id("the checkpoint of a rewind", target, limit.STEP_ID),
+        effects=pb.EffectChoices(keep=keep, redo=redo, others=_CHOICES[effects]),
+        dry_run=True,
+    )
+    request = pb.RewindRequest(lease=execution.lease, terms=terms, max_rewinds=max(max_rewinds, 1))
+    spec = Spec(kind=pb.STEP_KIND_INSPECT, question=lambda: _dry_run(frame, request), codec=codec("a number", int))
+    number = await perform("rewind", spec)
+
+    request.terms.checkpoint, request.terms.note = str(number), limit.clip(note, limit.ERROR_MESSAGE)
+    request.terms.dry_run, request.terms.request_id = False, secrets.token_hex(16)
+    rewound = Rewound(f"the workflow is being rewound to checkpoint {number}")
+    frame.halted = True
+    execution.rewinds[rewound] = request
+    raise Halt(execution.halt(rewound))
+
+
+async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
+    """Waits for effects that are under way. They are not cancelled, since that would leave them uncertain."""
+    execution, patience = frame.execution, pause(_EFFECT_PATIENCE)
+    inside = f"{frame.step.id}/" if frame.step else ""
+    while True:
+        cut: pb.Cut = (await execution.connection.call(request)).cut
+        may_settle = all(
+            effect.step.state in (pb.STEP_STATE_RUNNING, pb.STEP_STATE_WAITING)
+            and not inside.startswith(f"{effect.step.step_id}/")
+            for effect in cut.effects
+            if effect.unsettled
+        )
+        if cut.obstacle != pb.OBSTACLE_UNSETTLED or not may_settle or patience.over():
+            break
+        await pause(RESEND_DELAY)
+        if execution.halted:
+            raise execution.halted.value
+    if cut.obstacle:
+        undecided = [effect.step.step_id for effect in cut.effects if effect.unsettled or not effect.choice]
+        while len("".join(undecided).encode()) >= limit.ERROR_DETAILS // 4:
+            undecided.pop()
+        raise Failure(cut.message, code=_OBSTACLES.get(cut.obstacle, ""), details=undecided or None)
+    if cut.environments_left:
+        log.warning("the rewind of %r leaves environments as they are: %s", execution.id, cut.environments_left)
+    return cut.checkpoint.number
+
+
+async def checkpoints() -> list[CheckpointInfo]:
+    """Returns the 100 newest checkpoints that a rewind could go to, newest first. It is a step named "checkpoints"."""
+    execution = required("checkpoints").frame.execution
+
+    async def newest() -> list[CheckpointInfo]:
+        found: list[CheckpointInfo] = []
+        request = pb.ListCheckpointsRequest(workflow_id=execution.id)
+        while True:
+            request.page_size = _MOST_LISTED - len(found)
+            page = await execution.connection.call(request)
+            found += map(info, page.checkpoints)
+            request.page_token = page.next_page_token
+            if not request.page_token or len(found) == _MOST_LISTED:
+                return found
+
+    lists = codec("checkpoints", list[CheckpointInfo] | None)
+    return await perform("checkpoints", Spec(kind=pb.STEP_KIND_INSPECT, question=newest, codec=lists)) or []

@@ -1,0 +1,130 @@
+"""Steps with a body, and what a body can report."""
+
+import functools
+import secrets
+import uuid
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, TypedDict, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._approval import Approval, Review, asking, terms
+from stepkeep._cutoff import CutOff, patiently
+from stepkeep._errors import Halt, Invalid, StepkeepError
+from stepkeep._execution import Execution
+from stepkeep._failure import Retry
+from stepkeep._limit import Seconds
+from stepkeep._position import required
+from stepkeep._step import Spec, perform
+from stepkeep._value import ABSENT, input_hash, result_codec
+
+T = TypeVar("T")
+
+
+class StepOptions(TypedDict, total=False):
+    input: Any
+    at_most_once: bool
+    retry: Retry | None
+    timeout: Seconds | None
+    approval: Approval | None
+    review: Review | None
+    result_type: Any
+
+
+def step_spec(
+    name: str,
+    fn: Callable[..., Any],
+    args: tuple[Any, ...] = (),
+    *,
+    input: Any = ABSENT,
+    at_most_once: bool = False,
+    reconcile: Callable[[], Any] | None = None,
+    retry: Retry | None = None,
+    timeout: Seconds | None = None,
+    approval: Approval | None = None,
+    review: Review | None = None,
+    result_type: Any = ABSENT,
+) -> Spec:
+    # A mistake here would otherwise show only after the body had had its effect.
+    if not isinstance(retry, Retry | None) or not (reconcile is None or callable(reconcile)):
+        raise Invalid(f"step {name!r} needs a stepkeep.Retry for retry, and a function for reconcile")
+    results = result_codec(f"step {name!r}", fn, result_type)
+    gate = asking(name, "gate", terms(approval.expires_in, approval.stale_after), approval.action) if approval else {}
+    return Spec(
+        kind=pb.STEP_KIND_GUARDED if at_most_once or reconcile is not None else pb.STEP_KIND_PLAIN,
+        body=functools.partial(fn, *args),
+        codec=results,
+        input_hash=input_hash(f"the input of step {name!r}", input),
+        reconcile=reconcile,
+        retry=retry,
+        timeout=limit.time_limit("timeout", timeout),
+        review=terms(review.expires_in, answer=results) if review else None,
+        **gate,
+    )
+
+
+async def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **options: Any) -> Any:
+    return await perform(name, step_spec(name, fn, args, **options))
+
+
+async def now() -> datetime:
+    """Returns the time at which it first ran, in UTC. It is a step named "now"."""
+    recorded: datetime = await run("now", lambda: datetime.now(UTC), result_type=datetime)
+    return recorded
+
+
+async def new_id() -> str:
+    """Returns a random UUID that a replay gets too. It is a step named "new-id"."""
+    recorded: str = await run("new-id", lambda: str(uuid.uuid4()), result_type=str)
+    return recorded
+
+
+def progress(done: int, total: int = 0, note: str = "") -> None:
+    """Reports that `done` of `total` units are done, for status and watch to show.
+
+    It does not block. Of reports in quick succession or during a replay only the last is recorded.
+    """
+    report = pb.Progress(done=max(done, 0), total=max(total, 0), note=limit.clip(note, limit.NAME))
+    required("progress").frame.execution.progress.report(report)
+
+
+async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
+    """Makes a call that is no step. Trouble with it is a halt, and no failure of the caller's."""
+    interruptions: list[BaseException] = []
+
+    def noted(interruption: BaseException) -> None:
+        interruptions.append(interruption)
+        execution.note(interruption)
+
+    try:
+        await patiently(execution.connection.call(request), execution.fenced, noted)
+    except Invalid:
+        raise
+    except (StepkeepError, CutOff) as error:
+        reason = execution.halt(error) if isinstance(error, StepkeepError) else execution.halted.value
+        raise Halt(reason) from None
+    finally:
+        if interruptions:
+            raise interruptions[0]
+
+
+async def spend_in(execution: Execution, step_id: str, unit: str, amount: float) -> None:
+    limit.check_id("a unit", unit)
+    request_id = secrets.token_hex(16)
+    await tell(
+        execution,
+        pb.RecordSpendRequest(lease=execution.lease, step_id=step_id, unit=unit, amount=amount, request_id=request_id),
+    )
+
+
+async def spend(unit: str, amount: float) -> None:
+    """Adds to the workflow's total for a unit, and returns once that is on disk.
+
+    Call it in a step's body as soon as the cost is known: it then counts even if the
+    attempt fails, and a replay does not count it again.
+    """
+    frame = required("spend").frame
+    if frame.step is None:
+        raise Invalid("spend is outside any step, where every replay would count it again; call it in a step's body")
+    await spend_in(frame.execution, frame.step.id, unit, amount)

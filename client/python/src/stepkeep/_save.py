@@ -1,0 +1,145 @@
+"""Checkpoints from outside a workflow, for an agent that replays nothing."""
+
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Annotated, Any, Generic, TypeVar
+
+import pydantic
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._connection import log
+from stepkeep._errors import Invalid, Mismatch, NotFound
+from stepkeep._limit import Seconds
+from stepkeep._plan import Finding, evidence_text, finding_message
+from stepkeep._position import current
+from stepkeep._value import Unfit, codec, encode
+from stepkeep._workflow import BaseClient
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    """Describes a checkpoint. `trust` is "captured", "verified", "rejected" or "stale"."""
+
+    number: int
+    name: str
+    type: str
+    trust: str
+    last_completed_step: str
+    version: str
+    time: datetime
+    evidence: Annotated[dict[str, str], pydantic.BeforeValidator(lambda recorded: recorded or {})]
+    rewinds: int
+    damage: str
+
+
+@dataclass(frozen=True)
+class Loaded(Generic[T]):
+    """A state to go on from. Settle any `uncertain_steps` first."""
+
+    state: T
+    checkpoint: CheckpointInfo
+    # The newer checkpoints that were damaged, rejected or stale.
+    skipped: list[CheckpointInfo]
+    uncertain_steps: list[str]
+    notes: list[str]
+
+
+def info(checkpoint: pb.Checkpoint) -> CheckpointInfo:
+    def word(field: str) -> str:
+        number, kind = getattr(checkpoint, field), pb.Checkpoint.DESCRIPTOR.fields_by_name[field].enum_type
+        known = kind.values_by_number.get(number) if number and kind else None
+        return known.name.removeprefix(f"CHECKPOINT_{field.upper()}_").lower() if known else ""
+
+    return CheckpointInfo(
+        number=checkpoint.number,
+        name=checkpoint.name,
+        type=word("type"),
+        trust=word("state"),
+        last_completed_step=checkpoint.last_completed_step,
+        version=checkpoint.version,
+        time=checkpoint.create_time.ToDatetime(UTC),
+        evidence=dict(checkpoint.evidence),
+        rewinds=checkpoint.rewinds,
+        damage=checkpoint.damage,
+    )
+
+
+def report_skipped(workflow_id: str, loaded: pb.LoadCheckpointResponse) -> list[CheckpointInfo]:
+    skipped = [info(checkpoint) for checkpoint in loaded.skipped]
+    for one in skipped:
+        log.warning("passing over checkpoint %d of workflow %r: %s", one.number, workflow_id, one.damage or one.trust)
+    return skipped
+
+
+async def save_checkpoint(
+    self: BaseClient,
+    workflow_id: str,
+    state: Any,
+    *,
+    last_completed_step: str = "",
+    name: str = "",
+    version: str = "",
+    evidence: Mapping[str, Any] | None = None,
+    valid_for: Seconds | None = None,
+    if_newest: int | None = None,
+    complete: bool = False,
+) -> CheckpointInfo:
+    """Saves a state to pick up from, and creates the workflow if need be. Inside a workflow, use `checkpoint`.
+
+    With `if_newest` it raises Conflict unless the newest checkpoint has that number, or
+    with 0 unless there is none. `complete` also ends the workflow, with the state as its result.
+    """
+    request = pb.SaveCheckpointRequest(
+        workflow_id=limit.check_id("the workflow ID", workflow_id),
+        name=name,
+        last_completed_step=last_completed_step,
+        version=version,
+        evidence=evidence_text(evidence),
+        valid_for=limit.time_limit("valid_for", valid_for),
+        if_newest=if_newest,
+        complete=complete,
+        request_id=secrets.token_hex(16),
+        state=await self._connection.send(workflow_id, encode("the state", state)),
+    )
+    return info((await self._connection.call(request)).checkpoint)
+
+
+async def load_checkpoint(self: BaseClient, workflow_id: str, state_type: type[T]) -> Loaded[T] | None:
+    """Returns the newest checkpoint that is not damaged, rejected or stale.
+
+    It returns None only if there is no checkpoint at all, which is when an agent should start afresh.
+    """
+    states = codec("the state", state_type)
+    request = pb.LoadCheckpointRequest(workflow_id=limit.check_id("the workflow ID", workflow_id))
+    try:
+        loaded: pb.LoadCheckpointResponse = await self._connection.call(request)
+    except NotFound:
+        return None
+    skipped = report_skipped(workflow_id, loaded)
+    try:
+        state = states.decode(await self._connection.fetch(workflow_id, loaded.state))
+    except Unfit as why:
+        raise Mismatch(f'checkpoint {loaded.checkpoint.number} of workflow "{workflow_id}": {why}') from None
+    uncertain = [step.step_id for step in loaded.uncertain_steps]
+    return Loaded(state, info(loaded.checkpoint), skipped, uncertain, list(loaded.notes))
+
+
+async def audit_checkpoint(
+    self: BaseClient, workflow_id: str, checkpoint: str | int, finding: Finding, *, by: str = ""
+) -> CheckpointInfo:
+    """Verifies or rejects a checkpoint, by its name or number, for a process that has looked at the world."""
+    if (position := current()) and position.frame.execution.id == workflow_id:
+        raise Invalid(f'workflow "{workflow_id}" cannot audit itself from outside; give its checkpoint an Audit')
+    request = pb.AuditCheckpointRequest(
+        workflow_id=limit.check_id("the workflow ID", workflow_id),
+        checkpoint=str(checkpoint),
+        finding=finding_message(finding),
+        audited_by=limit.printable(by),
+        request_id=secrets.token_hex(16),
+    )
+    return info((await self._connection.call(request)).checkpoint)

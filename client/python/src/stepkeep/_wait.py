@@ -1,0 +1,84 @@
+"""Steps with no body, which the sidecar settles: sleeps, signals and children."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._limit import Seconds
+from stepkeep._step import Spec, perform
+from stepkeep._value import codec, encode, input_hash
+
+T = TypeVar("T")
+
+
+async def sleep(name: str, seconds: Seconds) -> None:
+    """Waits until so long after this step was first reached. A restart neither shortens nor lengthens it."""
+    request = pb.BeginStepRequest(sleep=limit.duration("a sleep", seconds))
+    await perform(name, Spec(kind=pb.STEP_KIND_SLEEP, request=request, codec=codec("a sleep", None)))
+
+
+async def receive(name: str, value_type: type[T], *, timeout: Seconds | None = None) -> T:
+    """Returns the next signal of a name, which may have been sent long before. It is a step of that name.
+
+    After `timeout` it raises TimedOut, on every replay too. Fields that the type lacks
+    are ignored, since others write the signal. `object` takes any value.
+    """
+    wait = pb.Receive(signal=limit.check_id("a signal's name", name), timeout=limit.time_limit("timeout", timeout))
+    values = codec(f"signal {name!r}", value_type)
+    spec = Spec(kind=pb.STEP_KIND_RECEIVE, request=pb.BeginStepRequest(receive=wait), codec=values)
+    value: T = await perform(name, spec, foreign=True)
+    return value
+
+
+@dataclass(frozen=True)
+class Child:
+    """A workflow that this one has started."""
+
+    workflow_id: str
+    _step: str = field(repr=False)
+
+
+async def start_child(
+    step: str,
+    name: str,
+    input: Any = None,
+    *,
+    workflow_id: str = "",
+    detached: bool = False,
+    labels: Mapping[str, str] | None = None,
+    version: str = "",
+    budgets: Mapping[str, float] | None = None,
+) -> Child:
+    """Starts a workflow of this name for a worker to run, exactly once however often the parent is replayed.
+
+    It is canceled with its parent unless it is `detached`, and outlives a parent that completes or fails.
+    """
+    what = f"the input of child {step!r}"
+    child = pb.StartChild(
+        name=name, workflow_id=workflow_id, detached=detached, labels=labels, version=version, budgets=budgets
+    )
+    request = pb.BeginStepRequest(start_child=child)
+    spec = Spec(
+        kind=pb.STEP_KIND_START_CHILD,
+        request=request,
+        payload=None if input is None else (encode(what, input), request.start_child.input),
+        input_hash=input_hash(what, [name, workflow_id, input]),
+    )
+    return Child(await perform(step, spec), step)
+
+
+async def child_result(child: Child, result_type: type[T]) -> T:
+    """Waits for a child to end. Its error comes as a StepError with the same code, or the code "canceled".
+
+    It is a step, named as the one that started the child with ".result" added.
+    """
+    spec = Spec(
+        kind=pb.STEP_KIND_AWAIT_CHILD,
+        request=pb.BeginStepRequest(await_child=pb.AwaitChild(workflow_id=child.workflow_id)),
+        codec=codec(f"the result of child {child._step!r}", result_type),
+        input_hash=input_hash("a child's ID", child.workflow_id),
+    )
+    result: T = await perform(f"{child._step}.result", spec)
+    return result

@@ -1,0 +1,223 @@
+"""What a client does with whole workflows."""
+
+import contextlib
+import functools
+import inspect
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._connection import Connection, log
+from stepkeep._cutoff import GRACE, patiently, within
+from stepkeep._drive import Latch, pause
+from stepkeep._errors import Busy, Canceled, Invalid, Mismatch, Rewound
+from stepkeep._execution import Execution
+from stepkeep._failure import workflow_error
+from stepkeep._limit import Seconds
+from stepkeep._value import ABSENT, Codec, Unfit, Value, codec, encode, input_hash, result_codec
+
+T = TypeVar("T")
+
+
+class BaseClient:
+    """What the blocking and the asyncio client share."""
+
+    def __init__(self, address: str | None = None, *, first_contact: Seconds = 3) -> None:
+        self._connection = Connection(address, first_contact)
+
+    @property
+    def address(self) -> str:
+        return self._connection.address
+
+
+class CodeOptions(TypedDict, total=False):
+    version: str
+    upgrade_from: Sequence[str]
+    lease_ttl: Seconds | None
+    max_crashes: int
+    budgets: Mapping[str, float] | None
+    result_type: Any
+
+
+class ExecuteOptions(CodeOptions, total=False):
+    name: str
+    labels: Mapping[str, str] | None
+    wait: bool
+    resume_failed: bool
+
+
+def open_request(
+    *,
+    name: str = "",
+    labels: Mapping[str, str] | None = None,
+    resume_failed: bool = False,
+    version: str = "",
+    upgrade_from: Sequence[str] = (),
+    lease_ttl: Seconds | None = None,
+    max_crashes: int = 3,
+    budgets: Mapping[str, float] | None = None,
+) -> pb.OpenWorkflowRequest:
+    ttl = limit.time_limit("lease_ttl", lease_ttl)
+    if ttl is not None and not 0.1 <= ttl.total_seconds() <= 24 * 3600:
+        raise Invalid(f"lease_ttl is {lease_ttl}, and must be from 0.1 seconds to 24 hours")
+    return pb.OpenWorkflowRequest(
+        name=name,
+        labels=labels,
+        resume_failed=resume_failed,
+        version=version,
+        upgrade_from=[upgrade_from] if isinstance(upgrade_from, str) else upgrade_from,
+        lease_ttl=ttl,
+        max_crashes=max(max_crashes, 1),
+        budgets=budgets,
+    )
+
+
+async def _bind_input(
+    connection: Connection, request: pb.OpenWorkflowRequest | pb.StartWorkflowRequest, workflow_id: str, input: Any
+) -> None:
+    request.workflow_id = limit.check_id("the workflow ID", workflow_id)
+    if input is not ABSENT:
+        what = f'the input of workflow "{workflow_id}"'
+        request.input_hash = input_hash(what, input)
+        request.input.MergeFrom(await connection.send(workflow_id, encode(what, input)))
+
+
+async def open_workflow(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
+    """Once the request is sent, only the reply tells whether there is a lease to release."""
+    request.owner, request.request_id = connection.owner, secrets.token_hex(16)
+    await connection.connect()
+    interrupted: Latch[BaseException] = Latch()
+    try:
+        opened: pb.OpenWorkflowResponse = await patiently(connection.call(request), interrupted, interrupted.set)
+        if interrupted and opened.lease:
+            await within(pause(GRACE), connection.call(pb.CloseWorkflowRequest(lease=opened.lease)))
+    finally:
+        if interrupted:
+            raise interrupted.value from None
+    return opened
+
+
+async def _ended(
+    connection: Connection, workflow_id: str, end: pb.OpenWorkflowResponse | pb.AwaitWorkflowResponse
+) -> Value:
+    if end.state == pb.WORKFLOW_STATE_CANCELED:
+        raise Canceled(f'workflow "{workflow_id}" was canceled: {end.error.message}')
+    if end.HasField("error"):
+        raise workflow_error(workflow_id, end.error)
+    return await connection.fetch(workflow_id, end.result)
+
+
+def _decode(workflow_id: str, results: Codec, value: Value) -> Any:
+    try:
+        return results.decode(value)
+    except Unfit as why:
+        raise Mismatch(f'workflow "{workflow_id}" has completed with a result, but {why}') from None
+
+
+async def execute(
+    connection: Connection,
+    workflow_id: str,
+    fn: Callable[..., Any],
+    input: Any,
+    *,
+    wait: bool = True,
+    result_type: Any = ABSENT,
+    **options: Any,
+) -> Any:
+    results = result_codec(f"workflow {workflow_id!r}", fn, result_type)
+    check_arity(f"workflow {workflow_id!r}", fn, 0 if input is ABSENT else 1)
+    request = open_request(**options)
+    await _bind_input(connection, request, workflow_id, input)
+
+    async def bind() -> Callable[[], Any]:
+        return fn if input is ABSENT else functools.partial(fn, input)
+
+    told = False
+    while True:
+        try:
+            opened = await open_workflow(connection, request)
+        except Busy as busy:
+            if not wait:
+                raise
+            if not told:
+                told = True
+                log.warning("waiting for another owner: %s", busy)
+        else:
+            if not opened.lease:
+                return _decode(workflow_id, results, await _ended(connection, workflow_id, opened))
+            with contextlib.suppress(Rewound):
+                return _decode(
+                    workflow_id, results, await Execution(connection, workflow_id, opened).run(bind, results)
+                )
+            request.resume_failed = False
+            continue
+        await connection.call(pb.AwaitWorkflowRequest(workflow_id=workflow_id))
+
+
+def takes(fn: Callable[..., Any], count: int) -> bool:
+    """Reports whether fn can be called with so many arguments."""
+    try:
+        inspect.signature(fn).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # some builtins have no signature
+        pass
+    return True
+
+
+def check_arity(what: str, fn: Callable[..., Any], count: int) -> None:
+    """Refuses a slip that would otherwise be recorded as the workflow's failure."""
+    if not takes(fn, count):
+        raise Invalid(
+            f"the function of {what} must take {'its input' if count else 'no argument, or be given an input'}"
+        )
+
+
+async def start(
+    self: BaseClient,
+    name: str,
+    workflow_id: str,
+    input: Any = ABSENT,
+    *,
+    start_at: datetime | None = None,
+    labels: Mapping[str, str] | None = None,
+    version: str = "",
+    budgets: Mapping[str, float] | None = None,
+) -> None:
+    """Creates a workflow for a worker to run, and returns once it is on disk.
+
+    If it exists with the same name and input, nothing changes; with others it raises Conflict.
+    """
+    due = start_at.astimezone() if start_at else None  # a naive time is local, as elsewhere in Python
+    request = pb.StartWorkflowRequest(name=name, labels=labels, version=version, budgets=budgets, start_time=due)
+    await _bind_input(self._connection, request, workflow_id, ABSENT if input is None else input)
+    await self._connection.call(request)
+
+
+async def await_result(connection: Connection, workflow_id: str, result_type: Any) -> Any:
+    results = codec(f"the result of workflow {workflow_id!r}", result_type)
+    request = pb.AwaitWorkflowRequest(workflow_id=limit.check_id("the workflow ID", workflow_id), until_ended=True)
+    return _decode(workflow_id, results, await _ended(connection, workflow_id, await connection.call(request)))
+
+
+async def result(self: BaseClient, workflow_id: str, result_type: type[T]) -> T:
+    """Waits for a workflow to end and returns its outcome as `execute` would, but never runs it."""
+    value: T = await await_result(self._connection, workflow_id, result_type)
+    return value
+
+
+async def signal(self: BaseClient, workflow_id: str, name: str, value: Any = None, *, dedup_id: str = "") -> None:
+    """Sends a signal, and returns once it is on disk. It waits there, in order, for a `receive`.
+
+    It is dropped if the workflow has had one of the same name and `dedup_id`. Inside a
+    step, pass the step's idempotency key.
+    """
+    limit.check_id("the workflow ID", workflow_id)
+    sent = await self._connection.send(workflow_id, encode(f"signal {name!r}", value))
+    dedup_id = dedup_id or secrets.token_hex(16)  # or a resend would be a second signal
+    await self._connection.call(
+        pb.SignalWorkflowRequest(workflow_id=workflow_id, signal=name, value=sent, dedup_id=dedup_id)
+    )
