@@ -24,10 +24,11 @@ build: env
 	$(BIN)/tsc
 
 test: build
-	node --test --test-concurrency=2 --test-reporter=spec test/*.test.js
+	node --test --test-timeout=120000 --test-concurrency=2 --test-reporter=spec test/*.test.js
 
 lint: env
 	$(BIN)/tsc --noEmit --incremental false --tsBuildInfoFile null
 	$(BIN)/eslint .
+	cd ../.. && client/typescript/$(BIN)/eslint --config client/typescript/eslint.config.js examples/typescript/agent.ts
 	@$(generate-into-scratch) && \
 	diff -rq "$$out/gen" src/gen || { echo "src/gen is not what proto/ generates; run: make generate"; exit 1; }

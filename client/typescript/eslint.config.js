@@ -7,6 +7,7 @@ export default defineConfig(
   { ignores: ["dist", "src/gen"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  { files: ["examples/**/*.ts"], extends: [ts.configs.strict] },
   {
     files: ["src/**/*.ts"],
     extends: [ts.configs.strictTypeChecked],

@@ -36,7 +36,7 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
     const signal = wonAt ? x.signal : step.signal;
     step.raceWinner = String(winner);
     return step.conclude(async () => {
-      const outcome = await step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result }))), signal);
+      const outcome = await step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal);
       return { ...outcome, sequence: wonAt ?? outcome.sequence }; // for an enclosing race, it ended when its winner did
     }, signal);
   }) as Promise<Won<B>>;

@@ -7,7 +7,7 @@ import type { Recorded } from "./value.js";
 /** Waits until `ms` after the time at which this step was first reached. A restart neither shortens nor lengthens it. */
 export async function sleep(name: string, ms: number, options: { signal?: AbortSignal } = {}): Promise<void> {
   checkOptions("sleep", options, ["signal"]);
-  const value = duration("the length of a sleep", Number(ms as unknown));
+  const value = duration("the length of a sleep", typeof ms === "number" ? ms : NaN);
   await runStep(name, { kind: StepKind.SLEEP, signal: options.signal, describe: () => ({ wait: { case: "sleep", value } }) });
 }
 
