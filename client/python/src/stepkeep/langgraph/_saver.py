@@ -1,0 +1,244 @@
+"""LangGraph's checkpointer interface, in terms of threads and their records."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    WRITES_IDX_MAP,
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    PendingWrite,
+    get_checkpoint_id,
+    get_checkpoint_metadata,
+    writes_sort_key,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from stepkeep._connection import Connection
+from stepkeep._drive import Rule, block, drive
+from stepkeep._errors import Invalid
+from stepkeep.langgraph import _record
+from stepkeep.langgraph._record import Record, Serialized
+from stepkeep.langgraph._thread import Thread, thread_ids
+
+_Change = tuple[Thread, Callable[[], Rule[None]]]
+
+
+class StepkeepSaver(BaseCheckpointSaver[int]):
+    """Keeps each LangGraph thread in the workflow "langgraph/THREAD_ID" of a Stepkeep sidecar.
+
+    One saver serves sync and async graphs, from any thread or event loop. What it has saved is
+    on disk when the call returns. The address defaults to $STEPKEEP_ADDR, else 127.0.0.1:7420.
+    """
+
+    def __init__(self, address: str | None = None, *, serde: SerializerProtocol | None = None) -> None:
+        super().__init__(serde=serde)
+        # LangGraph makes shallow copies with another serde, which share all of these.
+        self._connection = Connection(address)
+        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._loop_locks: WeakValueDictionary[tuple[str, object], asyncio.Lock] = WeakValueDictionary()
+
+    def close(self) -> None:
+        """Closes the connection. Calls that still wait for the sidecar raise Closed."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await asyncio.to_thread(self.close)
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return block(self._get(config))
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await drive(self._get(config))
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        history = block(self._history(config, filter or {}, before, limit))
+        while found := block(history()):
+            yield found
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        history = await drive(self._history(config, filter or {}, before, limit))
+        while found := await drive(history()):
+            yield found
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        self._change(*self._putting(config, checkpoint, metadata))
+        return _config(*self._place(config), checkpoint["id"])
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        await self._achange(*self._putting(config, checkpoint, metadata))
+        return _config(*self._place(config), checkpoint["id"])
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        self._change(*self._writing(config, writes, task_id, task_path))
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await self._achange(*self._writing(config, writes, task_id, task_path))
+
+    def delete_thread(self, thread_id: str) -> None:
+        thread = self._thread(thread_id)
+        self._change(thread, thread.delete)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        thread = self._thread(thread_id)
+        await self._achange(thread, thread.delete)
+
+    # Safety does not rest on these locks: they spare parallel tasks from losing races to each
+    # other. An event loop has its own, so a blocking call made on it never waits for its tasks.
+
+    def _change(self, thread: Thread, change: Callable[[], Rule[None]]) -> None:
+        with self._locks.setdefault(thread.id, threading.Lock()):
+            block(change())
+
+    async def _achange(self, thread: Thread, change: Callable[[], Rule[None]]) -> None:
+        async with self._loop_locks.setdefault((thread.id, asyncio.get_running_loop()), asyncio.Lock()):
+            await drive(change())
+
+    def _putting(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> _Change:
+        """Serializes before any wait, during which a node could change the values."""
+        thread, namespace = self._place(config)
+        record = Record(
+            {"namespace": namespace, "id": checkpoint["id"], "parent": get_checkpoint_id(config)},
+            [self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)), self.serde.dumps_typed(checkpoint)],
+        )
+        note = _record.note(f"superstep {metadata.get('step')} ({metadata.get('source')})")
+        return thread, partial(thread.add_checkpoint, namespace, checkpoint["id"], record, note)
+
+    def _writing(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
+    ) -> _Change:
+        thread, namespace = self._place(config)
+        channels = [channel for channel, _ in writes]
+        record = Record(
+            {"task_id": task_id, "task_path": task_path, "channels": channels},
+            [self.serde.dumps_typed(value) for _, value in writes],
+        )
+        # The path of a node's task ends with its name. An interrupt or an error shows beside it.
+        words = [task_path.removeprefix("~__pregel_pull, ") or task_id, *sorted(WRITES_IDX_MAP.keys() & channels)]
+        checkpoint_id = config["configurable"]["checkpoint_id"]
+        return thread, partial(thread.add_writes, namespace, checkpoint_id, record, _record.note(" ".join(words)))
+
+    async def _get(self, config: RunnableConfig) -> CheckpointTuple | None:
+        thread, namespace = self._place(config)
+        if not await thread.exists():
+            return None
+        if checkpoint_id := get_checkpoint_id(config):
+            record = await thread.checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
+        elif checkpoint_id := await thread.newest_id(namespace):
+            record = await thread.known_checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
+        else:
+            return None
+        return await self._tuple(thread, record) if record else None
+
+    async def _history(
+        self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
+    ) -> Callable[[], Rule[CheckpointTuple | None]]:
+        """Lists checkpoints by descending ID, and returns a rule that loads the next one that is wanted."""
+        chosen = (config or {}).get("configurable", {})
+        ids = [chosen["thread_id"]] if "thread_id" in chosen else await thread_ids(self._connection)
+        only, bound = chosen.get("checkpoint_id"), get_checkpoint_id(before) if before else None
+        listed = []
+        for thread in map(self._thread, ids):
+            for name in await thread.checkpoint_names(chosen.get("checkpoint_ns")) if await thread.exists() else ():
+                checkpoint_id = _record.checkpoint_id_in(name)
+                if (not only or checkpoint_id == only) and (not bound or checkpoint_id < bound):
+                    listed.append((checkpoint_id, name, thread))
+        listed.sort(key=lambda entry: entry[:2])
+        left = len(listed) if limit is None else limit
+
+        async def load_next() -> CheckpointTuple | None:
+            nonlocal left
+            while listed and left > 0:
+                _, name, thread = listed.pop()
+                record = await thread.known_checkpoint(name)
+                metadata = self.serde.loads_typed(record.values[0])
+                if all(metadata.get(key) == value for key, value in wanted.items()):
+                    left -= 1
+                    return await self._tuple(thread, record)
+            return None
+
+        return load_next
+
+    async def _tuple(self, thread: Thread, record: Record) -> CheckpointTuple:
+        namespace, checkpoint_id, parent = (record.header[key] for key in ("namespace", "id", "parent"))
+        metadata, checkpoint = map(self.serde.loads_typed, record.values)
+        return CheckpointTuple(
+            _config(thread, namespace, checkpoint_id),
+            checkpoint,
+            metadata,
+            _config(thread, namespace, parent) if parent else None,
+            [*self._pending_writes(await thread.writes(namespace, checkpoint_id))],
+        )
+
+    def _pending_writes(self, records: Sequence[Record]) -> Iterator[PendingWrite]:
+        """Merges by LangGraph's rule: a task's first write at a position stands, but its last error or interrupt."""
+        merged: dict[tuple[str, int], tuple[tuple[str, str, int], str, str, Serialized]] = {}
+        for record in records:
+            task_id, task_path = record.header["task_id"], record.header["task_path"]
+            for position, (channel, value) in enumerate(zip(record.header["channels"], record.values, strict=True)):
+                index = WRITES_IDX_MAP.get(channel, position)
+                if index < 0 or (task_id, index) not in merged:
+                    merged[task_id, index] = writes_sort_key(task_path, task_id, index), task_id, channel, value
+        for _, task_id, channel, value in sorted(merged.values()):
+            yield task_id, channel, self.serde.loads_typed(value)
+
+    def _place(self, config: RunnableConfig) -> tuple[Thread, str]:
+        chosen = config["configurable"]
+        return self._thread(chosen["thread_id"]), chosen.get("checkpoint_ns") or ""
+
+    def _thread(self, thread_id: object) -> Thread:
+        """LangGraph itself takes an ID that is not a string, such as a UUID, as its str()."""
+        if thread_id is None:
+            raise Invalid("thread_id is None; give each thread an ID of its own")
+        return Thread(self._connection, str(thread_id))
+
+
+def _config(thread: Thread, namespace: str, checkpoint_id: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread.id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}}
