@@ -88,7 +88,7 @@ func (a *goAgent) report(r object) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if err := a.reports.Encode(r); err != nil {
-		log.Fatal(err)
+		panic(err)
 	}
 }
 

@@ -22,7 +22,7 @@ func sdks() []sdk {
 	all := []sdk{
 		{name: "go", command: []string{os.Args[0], goAgentArgument}},
 		{"python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees},
-		{"asyncio", []string{python, "-B", "agents/agent_asyncio.py"}, []string{python, "stepkeep"}, pythonTrees},
+		{"asyncio", []string{python, "-B", "agents/agent.py", "asyncio"}, []string{python, "stepkeep"}, pythonTrees},
 		{"typescript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}},
 	}
 	if command := os.Getenv("STEPKEEP_CONFORMANCE_AGENT"); command != "" {

@@ -4,7 +4,7 @@
     - {memory: get, namespace: $id, key: a/b, want: null}
     - {memory: list, namespace: $id, key: "", want: []}
     - {memory: put, namespace: $id, key: a/b, value: {n: 9007199254740993}, if_version: 0, want: 1}
-    - {memory: put, namespace: $id, key: a/b, value: stale, if_version: 0, error: {kind: step, code: conflict}}
+    - {memory: put, namespace: $id, key: a/b, value: stale, if_version: 0, error: {message: {$contains: nothing was written}}}
     - {memory: get, namespace: $id, key: a/b, want: {version: 1, value: {n: 9007199254740993}}}
     - {memory: put, namespace: $id, key: c, value: null, want: 1}
     - {memory: get, namespace: $id, key: c, want: {version: 1, value: null}}
@@ -14,6 +14,7 @@
     - {memory: revert, namespace: $id, key: a/b, to: 1, want: 3}
   journal:
     - {rpc: GetMemory, namespace: $id, key: a/b, like: {memory: {version: "3", json: {n: 9007199254740993}, workflow_id: $id}}}
+    - {step: "memory.put:$id:a%2Fb#2", like: {error: {code: conflict}}}
     - {step: "memory.get:$id:c", like: {result: {json: {version: 1, value: null}}}}
 
 - name: outside a workflow a call acts at once
