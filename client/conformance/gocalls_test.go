@@ -127,7 +127,7 @@ func runAs[T any](ctx context.Context, a *goAgent, o order) (any, error) {
 		result, _ := v.(T)
 		return result, err
 	}, slices.Concat(
-		given(o, "input", client.Input(o["input"])),
+		given(o, "input", client.Input(o.value("input"))),
 		given(o, "at_most_once", client.AtMostOnce()),
 		given(o, "retry", client.Retry(retry)),
 		given(o, "timeout", client.Timeout(o.seconds("timeout"))),

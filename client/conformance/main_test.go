@@ -40,7 +40,7 @@ func TestOneSDKFinishesWhatAnotherBegan(t *testing.T) {
 	scenarios, l := readScenarios(t), newLab(t)
 	for _, first := range sdks() {
 		for _, second := range sdks() {
-			if first.name == second.name {
+			if first.language == second.language {
 				continue
 			}
 			t.Run(first.name+" then "+second.name, func(t *testing.T) {

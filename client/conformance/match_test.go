@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -50,6 +51,9 @@ func rewrite(key string, v any, change func(key string, v any) any) any {
 
 // equal compares two values as JSON, in which 1.0 is 1 but no integer is rounded.
 func equal(path string, got, want any) error {
+	if reflect.DeepEqual(got, want) { // which spares a large value the rest
+		return nil
+	}
 	g, err := canonical.JSON(encode(got))
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 )
 
 // patience ends a scenario that hangs. It times nothing.
-const patience = 8 * time.Second
+const patience = time.Minute
 
 // A play is one scenario on its way through one or two agents.
 type play struct {

@@ -17,7 +17,7 @@ type object = map[string]any
 
 type scenario struct {
 	Name string
-	// Pairs has it played by every two SDKs as well.
+	// Pairs has it played by every two languages as well.
 	Pairs    bool
 	Workflow function
 	// Script says what happens. Without one, the workflow runs and is then replayed.

@@ -10,8 +10,8 @@ import (
 
 // An sdk is known to the suite by the command that starts its agent.
 type sdk struct {
-	name    string
-	command []string
+	name, language string
+	command        []string
 	// programs must be runnable, and trees, which the agent loads, must exist.
 	programs, trees []string
 }
@@ -20,13 +20,13 @@ func sdks() []sdk {
 	const python = "../python/.venv/bin/python"
 	pythonTrees := []string{"../python/src", "../python/.venv/lib", "agents"}
 	all := []sdk{
-		{name: "go", command: []string{os.Args[0], goAgentArgument}},
-		{"python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees},
-		{"asyncio", []string{python, "-B", "agents/agent.py", "asyncio"}, []string{python, "stepkeep"}, pythonTrees},
-		{"typescript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}},
+		{name: "go", language: "Go", command: []string{os.Args[0], goAgentArgument}},
+		{"python", "Python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees},
+		{"asyncio", "Python", []string{python, "-B", "agents/agent.py", "asyncio"}, []string{python, "stepkeep"}, pythonTrees},
+		{"typescript", "TypeScript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}},
 	}
 	if command := os.Getenv("STEPKEEP_CONFORMANCE_AGENT"); command != "" {
-		all = append(all, sdk{name: "other", command: []string{"sh", "-c", "exec " + command}})
+		all = append(all, sdk{name: "other", language: "other", command: []string{"sh", "-c", "exec " + command}})
 	}
 	return all
 }

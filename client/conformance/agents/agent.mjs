@@ -82,7 +82,7 @@ const calls = {
     version: o.version, upgradeFrom: o.upgrade_from, budgets: o.budgets,
   }),
   run: (name, o) => stepkeep.run(name, () => enter(o.body), {
-    input: o.input, atMostOnce: o.at_most_once, timeoutMs: ms(o.timeout), approval: o.approval, review: o.review && {},
+    input: valueOf(o.input), atMostOnce: o.at_most_once, timeoutMs: ms(o.timeout), approval: o.approval, review: o.review && {},
     retry: o.retry && { maxAttempts: o.retry.max_attempts, initialDelayMs: ms(o.retry.initial_delay) },
     reconcile: o.reconcile && (() => enter(o.reconcile)),
   }),

@@ -156,7 +156,7 @@ def step_options(o: Order) -> dict[str, Any]:
     def reconciled(answer: Order) -> Any:
         return stepkeep.Done(answer["result"]) if answer["happened"] else stepkeep.NotDone()
 
-    return given(o, "input", "at_most_once", "timeout") | {
+    return {option: value_of(value) for option, value in given(o, "input", "at_most_once", "timeout").items()} | {
         "result_type": bytes if "bytes" in o else Any,
         "retry": o.get("retry") and stepkeep.Retry(**o["retry"]),
         "approval": o.get("approval") and stepkeep.Approval(**o["approval"]),

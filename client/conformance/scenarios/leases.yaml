@@ -1,15 +1,15 @@
 - name: the lease outlasts a body that blocks its thread
   script:
     - execute: $id
-      lease_ttl: 1.5
+      lease_ttl: 3
       want: mine
       body:
         - run: slow
           at_most_once: true
           want: 1
           body:
-            - block: 2.5
-              meanwhile: [{owned: 2s}]
+            - block: 4
+              meanwhile: [{owned: 3.8s}]
             - {execute: $id, agent: second, no_wait: true, error: {kind: busy}}
             - {return: 1}
         - {return: mine}

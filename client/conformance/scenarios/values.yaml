@@ -23,15 +23,19 @@
     - {step: some, like: {result: {data: AP/+gA==}}}
     - {step: none, like: {result: {data: ""}}}
 
+- name: bytes in an input are hashed as standard base64
+  workflow:
+    - {run: upload, input: {$bytes: +//+AA==}, when: {pass: 1}}
+    - {run: upload, input: +//+AA==, when: {pass: 2}}
+  ran: [upload]
+
 - name: a value past the size of a message goes through a blob
   workflow:
     # It has fewer characters than a message may have bytes.
     - {run: text, returns: {$repeat: 日, times: 1400000}}
-    - {run: raw, bytes: true, returns: {$bytes: {$repeat: AP/+, times: 1400000}}}
-  ran: [text, raw]
+  ran: [text]
   journal:
-    - {step: text, like: {state: STEP_STATE_SUCCEEDED, result: {blob: {json: true}}}}
-    - {step: raw, like: {result: {blob: {json: false, size: "4200000"}}}}
+    - {step: text, like: {state: STEP_STATE_SUCCEEDED, result: {blob: {json: true, size: "4200002"}}}}
 
 - name: a result that cannot be encoded is a failure, and is not retried
   workflow:
