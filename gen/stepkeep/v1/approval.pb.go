@@ -698,7 +698,7 @@ type DecideApprovalRequest struct {
 	ApprovalId string `protobuf:"bytes,1,opt,name=approval_id,json=approvalId,proto3" json:"approval_id,omitempty"`
 	// The decision.
 	Decision Decision `protobuf:"varint,2,opt,name=decision,proto3,enum=stepkeep.v1.Decision" json:"decision,omitempty"`
-	// Who decides, in at most 256 bytes. The default is the caller's actor.
+	// Who decides, in at most 256 bytes. With a token it is always that token's name.
 	DecidedBy string `protobuf:"bytes,3,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	// Why, in at most 1 KiB.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`

@@ -975,7 +975,7 @@ type AuditCheckpointRequest struct {
 	Checkpoint string `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// What the audit found.
 	Finding *Finding `protobuf:"bytes,3,opt,name=finding,proto3" json:"finding,omitempty"`
-	// Who looked, in at most 256 bytes. The default is the caller's actor.
+	// Who looked, in at most 256 bytes. With a token it is always that token's name.
 	AuditedBy string `protobuf:"bytes,4,opt,name=audited_by,json=auditedBy,proto3" json:"audited_by,omitempty"`
 	// A random string. A resend with the same one changes nothing.
 	RequestId     string `protobuf:"bytes,5,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`

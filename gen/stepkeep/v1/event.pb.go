@@ -386,6 +386,7 @@ type Change struct {
 	//	*Change_MemoryWritten
 	//	*Change_GovernanceSet
 	//	*Change_EffectDropped
+	//	*Change_BackupRestored
 	Kind          isChange_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -806,6 +807,15 @@ func (x *Change) GetEffectDropped() *EffectDropped {
 	return nil
 }
 
+func (x *Change) GetBackupRestored() *BackupRestored {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_BackupRestored); ok {
+			return x.BackupRestored
+		}
+	}
+	return nil
+}
+
 type isChange_Kind interface {
 	isChange_Kind()
 }
@@ -1020,6 +1030,11 @@ type Change_EffectDropped struct {
 	EffectDropped *EffectDropped `protobuf:"bytes,43,opt,name=effect_dropped,json=effectDropped,proto3,oneof"`
 }
 
+type Change_BackupRestored struct {
+	// The workflow was restored from a backup.
+	BackupRestored *BackupRestored `protobuf:"bytes,44,opt,name=backup_restored,json=backupRestored,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -1103,6 +1118,8 @@ func (*Change_MemoryWritten) isChange_Kind() {}
 func (*Change_GovernanceSet) isChange_Kind() {}
 
 func (*Change_EffectDropped) isChange_Kind() {}
+
+func (*Change_BackupRestored) isChange_Kind() {}
 
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
@@ -1868,7 +1885,9 @@ type WorkflowResumed struct {
 	RequestId string `protobuf:"bytes,1,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// Whether an operator let it go on without an environment that is missing, or as
 	// a fork in its original's directory.
-	Excused       bool `protobuf:"varint,2,opt,name=excused,proto3" json:"excused,omitempty"`
+	Excused bool `protobuf:"varint,2,opt,name=excused,proto3" json:"excused,omitempty"`
+	// Whether an operator said that it has done nothing since the backup.
+	CaughtUp      bool `protobuf:"varint,3,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1913,6 +1932,13 @@ func (x *WorkflowResumed) GetRequestId() string {
 func (x *WorkflowResumed) GetExcused() bool {
 	if x != nil {
 		return x.Excused
+	}
+	return false
+}
+
+func (x *WorkflowResumed) GetCaughtUp() bool {
+	if x != nil {
+		return x.CaughtUp
 	}
 	return false
 }
@@ -2983,6 +3009,43 @@ func (x *ErrandTried) GetRetryTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// The workflow was restored from a backup, so its history may lack what it did next.
+type BackupRestored struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BackupRestored) Reset() {
+	*x = BackupRestored{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BackupRestored) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BackupRestored) ProtoMessage() {}
+
+func (x *BackupRestored) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BackupRestored.ProtoReflect.Descriptor instead.
+func (*BackupRestored) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
+}
+
 var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_event_proto_rawDesc = "" +
@@ -2997,7 +3060,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xe2\x15\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xaa\x16\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -3047,7 +3110,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\fwrite_staged\x18( \x01(\v2\x18.stepkeep.v1.WriteStagedH\x00R\vwriteStaged\x12C\n" +
 	"\x0ememory_written\x18) \x01(\v2\x1a.stepkeep.v1.MemoryWrittenH\x00R\rmemoryWritten\x12C\n" +
 	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSet\x12C\n" +
-	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDroppedB\x06\n" +
+	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDropped\x12F\n" +
+	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestoredB\x06\n" +
 	"\x04kind\"\xb3\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -3119,11 +3183,12 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x03 \x01(\rR\n" +
 	"generation\"\x10\n" +
-	"\x0ePauseRequested\"J\n" +
+	"\x0ePauseRequested\"g\n" +
 	"\x0fWorkflowResumed\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x01 \x01(\tR\trequestId\x12\x18\n" +
-	"\aexcused\x18\x02 \x01(\bR\aexcused\"i\n" +
+	"\aexcused\x18\x02 \x01(\bR\aexcused\x12\x1b\n" +
+	"\tcaught_up\x18\x03 \x01(\bR\bcaughtUp\"i\n" +
 	"\rWorkflowEnded\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12&\n" +
 	"\x0ffailed_step_ids\x18\x02 \x03(\tR\rfailedStepIds\"\x84\x01\n" +
@@ -3208,7 +3273,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0ferrand_sequence\x18\x01 \x01(\x04R\x0eerrandSequence\x12\x18\n" +
 	"\afailure\x18\x02 \x01(\tR\afailure\x129\n" +
 	"\n" +
-	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime*q\n" +
+	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\"\x10\n" +
+	"\x0eBackupRestored*q\n" +
 	"\vPayloadKind\x12\x1c\n" +
 	"\x18PAYLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PAYLOAD_KIND_JSON\x10\x01\x12\x15\n" +
@@ -3246,7 +3312,7 @@ func file_stepkeep_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 31)
+var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
 var file_stepkeep_v1_event_proto_goTypes = []any{
 	(PayloadKind)(0),              // 0: stepkeep.v1.PayloadKind
 	(CloseCause)(0),               // 1: stepkeep.v1.CloseCause
@@ -3279,38 +3345,39 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*BudgetSet)(nil),             // 28: stepkeep.v1.BudgetSet
 	(*Errand)(nil),                // 29: stepkeep.v1.Errand
 	(*ErrandTried)(nil),           // 30: stepkeep.v1.ErrandTried
-	nil,                           // 31: stepkeep.v1.WorkflowCreated.LabelsEntry
-	nil,                           // 32: stepkeep.v1.ChildRequested.LabelsEntry
-	nil,                           // 33: stepkeep.v1.ChildRequested.BudgetsEntry
-	(*timestamppb.Timestamp)(nil), // 34: google.protobuf.Timestamp
-	(*Progress)(nil),              // 35: stepkeep.v1.Progress
-	(*Park)(nil),                  // 36: stepkeep.v1.Park
-	(*CheckpointSaved)(nil),       // 37: stepkeep.v1.CheckpointSaved
-	(*SnapshotTaken)(nil),         // 38: stepkeep.v1.SnapshotTaken
-	(*EvidenceGiven)(nil),         // 39: stepkeep.v1.EvidenceGiven
-	(*CheckpointAudited)(nil),     // 40: stepkeep.v1.CheckpointAudited
-	(*Plan)(nil),                  // 41: stepkeep.v1.Plan
-	(*StepsSetAside)(nil),         // 42: stepkeep.v1.StepsSetAside
-	(*EffectKept)(nil),            // 43: stepkeep.v1.EffectKept
-	(*EffectMet)(nil),             // 44: stepkeep.v1.EffectMet
-	(*NoteLeft)(nil),              // 45: stepkeep.v1.NoteLeft
-	(*Rewound)(nil),               // 46: stepkeep.v1.Rewound
-	(*RestoreOpened)(nil),         // 47: stepkeep.v1.RestoreOpened
-	(*EnvironmentRestored)(nil),   // 48: stepkeep.v1.EnvironmentRestored
-	(*ForkCopied)(nil),            // 49: stepkeep.v1.ForkCopied
-	(*WriteStaged)(nil),           // 50: stepkeep.v1.WriteStaged
-	(*MemoryWritten)(nil),         // 51: stepkeep.v1.MemoryWritten
-	(*GovernanceSet)(nil),         // 52: stepkeep.v1.GovernanceSet
-	(*EffectDropped)(nil),         // 53: stepkeep.v1.EffectDropped
-	(*Origin)(nil),                // 54: stepkeep.v1.Origin
-	(*durationpb.Duration)(nil),   // 55: google.protobuf.Duration
-	(*Claim)(nil),                 // 56: stepkeep.v1.Claim
-	(WorkflowState)(0),            // 57: stepkeep.v1.WorkflowState
-	(ApprovalKind)(0),             // 58: stepkeep.v1.ApprovalKind
-	(ApprovalState)(0),            // 59: stepkeep.v1.ApprovalState
+	(*BackupRestored)(nil),        // 31: stepkeep.v1.BackupRestored
+	nil,                           // 32: stepkeep.v1.WorkflowCreated.LabelsEntry
+	nil,                           // 33: stepkeep.v1.ChildRequested.LabelsEntry
+	nil,                           // 34: stepkeep.v1.ChildRequested.BudgetsEntry
+	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
+	(*Progress)(nil),              // 36: stepkeep.v1.Progress
+	(*Park)(nil),                  // 37: stepkeep.v1.Park
+	(*CheckpointSaved)(nil),       // 38: stepkeep.v1.CheckpointSaved
+	(*SnapshotTaken)(nil),         // 39: stepkeep.v1.SnapshotTaken
+	(*EvidenceGiven)(nil),         // 40: stepkeep.v1.EvidenceGiven
+	(*CheckpointAudited)(nil),     // 41: stepkeep.v1.CheckpointAudited
+	(*Plan)(nil),                  // 42: stepkeep.v1.Plan
+	(*StepsSetAside)(nil),         // 43: stepkeep.v1.StepsSetAside
+	(*EffectKept)(nil),            // 44: stepkeep.v1.EffectKept
+	(*EffectMet)(nil),             // 45: stepkeep.v1.EffectMet
+	(*NoteLeft)(nil),              // 46: stepkeep.v1.NoteLeft
+	(*Rewound)(nil),               // 47: stepkeep.v1.Rewound
+	(*RestoreOpened)(nil),         // 48: stepkeep.v1.RestoreOpened
+	(*EnvironmentRestored)(nil),   // 49: stepkeep.v1.EnvironmentRestored
+	(*ForkCopied)(nil),            // 50: stepkeep.v1.ForkCopied
+	(*WriteStaged)(nil),           // 51: stepkeep.v1.WriteStaged
+	(*MemoryWritten)(nil),         // 52: stepkeep.v1.MemoryWritten
+	(*GovernanceSet)(nil),         // 53: stepkeep.v1.GovernanceSet
+	(*EffectDropped)(nil),         // 54: stepkeep.v1.EffectDropped
+	(*Origin)(nil),                // 55: stepkeep.v1.Origin
+	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
+	(*Claim)(nil),                 // 57: stepkeep.v1.Claim
+	(WorkflowState)(0),            // 58: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 59: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 60: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
-	34, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	35, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	4,  // 1: stepkeep.v1.Event.change:type_name -> stepkeep.v1.Change
 	0,  // 2: stepkeep.v1.Event.payload_kind:type_name -> stepkeep.v1.PayloadKind
 	5,  // 3: stepkeep.v1.Change.workflow_created:type_name -> stepkeep.v1.WorkflowCreated
@@ -3322,9 +3389,9 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	11, // 9: stepkeep.v1.Change.step_interrupted:type_name -> stepkeep.v1.StepInterrupted
 	12, // 10: stepkeep.v1.Change.step_resolved:type_name -> stepkeep.v1.StepResolved
 	13, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
-	35, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
+	36, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
 	14, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
-	36, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
+	37, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
 	15, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
 	16, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
 	18, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
@@ -3338,52 +3405,53 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	28, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
 	29, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
 	30, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
-	37, // 28: stepkeep.v1.Change.checkpoint_saved:type_name -> stepkeep.v1.CheckpointSaved
-	38, // 29: stepkeep.v1.Change.snapshot_taken:type_name -> stepkeep.v1.SnapshotTaken
-	39, // 30: stepkeep.v1.Change.evidence_given:type_name -> stepkeep.v1.EvidenceGiven
-	40, // 31: stepkeep.v1.Change.checkpoint_audited:type_name -> stepkeep.v1.CheckpointAudited
-	41, // 32: stepkeep.v1.Change.plan_declared:type_name -> stepkeep.v1.Plan
-	42, // 33: stepkeep.v1.Change.steps_set_aside:type_name -> stepkeep.v1.StepsSetAside
-	43, // 34: stepkeep.v1.Change.effect_kept:type_name -> stepkeep.v1.EffectKept
-	44, // 35: stepkeep.v1.Change.effect_met:type_name -> stepkeep.v1.EffectMet
-	45, // 36: stepkeep.v1.Change.note_left:type_name -> stepkeep.v1.NoteLeft
-	46, // 37: stepkeep.v1.Change.rewound:type_name -> stepkeep.v1.Rewound
-	47, // 38: stepkeep.v1.Change.restore_opened:type_name -> stepkeep.v1.RestoreOpened
-	48, // 39: stepkeep.v1.Change.environment_restored:type_name -> stepkeep.v1.EnvironmentRestored
-	49, // 40: stepkeep.v1.Change.fork_copied:type_name -> stepkeep.v1.ForkCopied
-	50, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
-	51, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
-	52, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
-	53, // 44: stepkeep.v1.Change.effect_dropped:type_name -> stepkeep.v1.EffectDropped
-	31, // 45: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	34, // 46: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
-	17, // 47: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
-	54, // 48: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
-	55, // 49: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	1,  // 50: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	56, // 51: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	34, // 52: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	56, // 53: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	34, // 54: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 55: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	56, // 56: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
-	57, // 57: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	56, // 58: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	34, // 59: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	20, // 60: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	21, // 61: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	58, // 62: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	55, // 63: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	32, // 64: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	33, // 65: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	59, // 66: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	57, // 67: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	34, // 68: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	69, // [69:69] is the sub-list for method output_type
-	69, // [69:69] is the sub-list for method input_type
-	69, // [69:69] is the sub-list for extension type_name
-	69, // [69:69] is the sub-list for extension extendee
-	0,  // [0:69] is the sub-list for field type_name
+	38, // 28: stepkeep.v1.Change.checkpoint_saved:type_name -> stepkeep.v1.CheckpointSaved
+	39, // 29: stepkeep.v1.Change.snapshot_taken:type_name -> stepkeep.v1.SnapshotTaken
+	40, // 30: stepkeep.v1.Change.evidence_given:type_name -> stepkeep.v1.EvidenceGiven
+	41, // 31: stepkeep.v1.Change.checkpoint_audited:type_name -> stepkeep.v1.CheckpointAudited
+	42, // 32: stepkeep.v1.Change.plan_declared:type_name -> stepkeep.v1.Plan
+	43, // 33: stepkeep.v1.Change.steps_set_aside:type_name -> stepkeep.v1.StepsSetAside
+	44, // 34: stepkeep.v1.Change.effect_kept:type_name -> stepkeep.v1.EffectKept
+	45, // 35: stepkeep.v1.Change.effect_met:type_name -> stepkeep.v1.EffectMet
+	46, // 36: stepkeep.v1.Change.note_left:type_name -> stepkeep.v1.NoteLeft
+	47, // 37: stepkeep.v1.Change.rewound:type_name -> stepkeep.v1.Rewound
+	48, // 38: stepkeep.v1.Change.restore_opened:type_name -> stepkeep.v1.RestoreOpened
+	49, // 39: stepkeep.v1.Change.environment_restored:type_name -> stepkeep.v1.EnvironmentRestored
+	50, // 40: stepkeep.v1.Change.fork_copied:type_name -> stepkeep.v1.ForkCopied
+	51, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
+	52, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
+	53, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
+	54, // 44: stepkeep.v1.Change.effect_dropped:type_name -> stepkeep.v1.EffectDropped
+	31, // 45: stepkeep.v1.Change.backup_restored:type_name -> stepkeep.v1.BackupRestored
+	32, // 46: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	35, // 47: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	17, // 48: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	55, // 49: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
+	56, // 50: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	1,  // 51: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	57, // 52: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	35, // 53: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	57, // 54: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	35, // 55: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 56: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	57, // 57: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	58, // 58: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	57, // 59: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	35, // 60: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	20, // 61: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	21, // 62: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	59, // 63: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	56, // 64: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	33, // 65: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	34, // 66: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	60, // 67: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	58, // 68: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	35, // 69: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	70, // [70:70] is the sub-list for method output_type
+	70, // [70:70] is the sub-list for method input_type
+	70, // [70:70] is the sub-list for extension type_name
+	70, // [70:70] is the sub-list for extension extendee
+	0,  // [0:70] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -3440,6 +3508,7 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_MemoryWritten)(nil),
 		(*Change_GovernanceSet)(nil),
 		(*Change_EffectDropped)(nil),
+		(*Change_BackupRestored)(nil),
 	}
 	file_stepkeep_v1_event_proto_msgTypes[16].OneofWrappers = []any{
 		(*StepWaiting_Signal)(nil),
@@ -3459,7 +3528,7 @@ func file_stepkeep_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_event_proto_rawDesc), len(file_stepkeep_v1_event_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   31,
+			NumMessages:   32,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -33,7 +33,9 @@ type ListWorkflowsRequest struct {
 	// The most workflows to return: by default 100, and never over 1,000.
 	PageSize uint32 `protobuf:"varint,4,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	// next_page_token of the page before.
-	PageToken     string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only workflows whose ID has this in it.
+	IdContains    string `protobuf:"bytes,6,opt,name=id_contains,json=idContains,proto3" json:"id_contains,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -99,6 +101,13 @@ func (x *ListWorkflowsRequest) GetPageSize() uint32 {
 func (x *ListWorkflowsRequest) GetPageToken() string {
 	if x != nil {
 		return x.PageToken
+	}
+	return ""
+}
+
+func (x *ListWorkflowsRequest) GetIdContains() string {
+	if x != nil {
+		return x.IdContains
 	}
 	return ""
 }
@@ -1006,7 +1015,10 @@ type ResumeWorkflowRequest struct {
 	// Re-arm nothing: the code will see the same errors again.
 	KeepFailures bool `protobuf:"varint,3,opt,name=keep_failures,json=keepFailures,proto3" json:"keep_failures,omitempty"`
 	// A random string. A resend with the same one changes nothing.
-	RequestId     string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// For a workflow that was restored from a backup: it has done nothing that its
+	// history lacks, so its guarded steps may run without a look at the destination.
+	CaughtUp      bool `protobuf:"varint,5,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1067,6 +1079,13 @@ func (x *ResumeWorkflowRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *ResumeWorkflowRequest) GetCaughtUp() bool {
+	if x != nil {
+		return x.CaughtUp
+	}
+	return false
 }
 
 // The reply to ResumeWorkflow.
@@ -1538,18 +1557,121 @@ func (x *VerifyResponse) GetNamespace() string {
 	return ""
 }
 
+// Asks who the caller is taken for.
+type GetCallerRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerRequest) Reset() {
+	*x = GetCallerRequest{}
+	mi := &file_stepkeep_v1_operator_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerRequest) ProtoMessage() {}
+
+func (x *GetCallerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_operator_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerRequest.ProtoReflect.Descriptor instead.
+func (*GetCallerRequest) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_operator_proto_rawDescGZIP(), []int{24}
+}
+
+// The caller. A sidecar with no tokens takes everyone for an admin.
+type GetCallerResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The token's name, which is the actor in events.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// One of viewer, approver, agent and admin.
+	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
+	// What the workflow IDs and namespaces that it may use start with.
+	Prefix        string `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetCallerResponse) Reset() {
+	*x = GetCallerResponse{}
+	mi := &file_stepkeep_v1_operator_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetCallerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetCallerResponse) ProtoMessage() {}
+
+func (x *GetCallerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_operator_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetCallerResponse.ProtoReflect.Descriptor instead.
+func (*GetCallerResponse) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_operator_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *GetCallerResponse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *GetCallerResponse) GetRole() string {
+	if x != nil {
+		return x.Role
+	}
+	return ""
+}
+
+func (x *GetCallerResponse) GetPrefix() string {
+	if x != nil {
+		return x.Prefix
+	}
+	return ""
+}
+
 var File_stepkeep_v1_operator_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n" +
+	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/backup.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xbb\x02\n" +
 	"\x14ListWorkflowsRequest\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12E\n" +
 	"\x06labels\x18\x03 \x03(\v2-.stepkeep.v1.ListWorkflowsRequest.LabelsEntryR\x06labels\x12\x1b\n" +
 	"\tpage_size\x18\x04 \x01(\rR\bpageSize\x12\x1d\n" +
 	"\n" +
-	"page_token\x18\x05 \x01(\tR\tpageToken\x1a9\n" +
+	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x1f\n" +
+	"\vid_contains\x18\x06 \x01(\tR\n" +
+	"idContains\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
@@ -1621,14 +1743,15 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"resolution\"o\n" +
 	"\x13ResolveStepResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12%\n" +
-	"\x04step\x18\x02 \x01(\v2\x11.stepkeep.v1.StepR\x04step\"\x97\x01\n" +
+	"\x04step\x18\x02 \x01(\v2\x11.stepkeep.v1.StepR\x04step\"\xb4\x01\n" +
 	"\x15ResumeWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x19\n" +
 	"\bstep_ids\x18\x02 \x03(\tR\astepIds\x12#\n" +
 	"\rkeep_failures\x18\x03 \x01(\bR\fkeepFailures\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x04 \x01(\tR\trequestId\"\x83\x01\n" +
+	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1b\n" +
+	"\tcaught_up\x18\x05 \x01(\bR\bcaughtUp\"\x83\x01\n" +
 	"\x16ResumeWorkflowResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x126\n" +
 	"\rrearmed_steps\x18\x02 \x03(\v2\x11.stepkeep.v1.StepR\frearmedSteps\"7\n" +
@@ -1657,7 +1780,12 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\thead_hash\x18\x03 \x01(\fR\bheadHash\x12\x16\n" +
 	"\x06damage\x18\x04 \x01(\tR\x06damage\x12)\n" +
 	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence\x12\x1c\n" +
-	"\tnamespace\x18\x06 \x01(\tR\tnamespace2\xa0\x0f\n" +
+	"\tnamespace\x18\x06 \x01(\tR\tnamespace\"\x12\n" +
+	"\x10GetCallerRequest\"S\n" +
+	"\x11GetCallerResponse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
+	"\x04role\x18\x02 \x01(\tR\x04role\x12\x16\n" +
+	"\x06prefix\x18\x03 \x01(\tR\x06prefix2\xeb\x11\n" +
 	"\x0fOperatorService\x12V\n" +
 	"\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n" +
 	"\vGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n" +
@@ -1683,7 +1811,11 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\fForkWorkflow\x12 .stepkeep.v1.ForkWorkflowRequest\x1a!.stepkeep.v1.ForkWorkflowResponse\x12M\n" +
 	"\n" +
 	"GetRestore\x12\x1e.stepkeep.v1.GetRestoreRequest\x1a\x1f.stepkeep.v1.GetRestoreResponse\x12P\n" +
-	"\vUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\vUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponse\x12[\n" +
+	"\x0eExportWorkflow\x12\".stepkeep.v1.ExportWorkflowRequest\x1a#.stepkeep.v1.ExportWorkflowResponse0\x01\x12[\n" +
+	"\x0eImportWorkflow\x12\".stepkeep.v1.ImportWorkflowRequest\x1a#.stepkeep.v1.ImportWorkflowResponse(\x01\x12C\n" +
+	"\x06Backup\x12\x1a.stepkeep.v1.BackupRequest\x1a\x1b.stepkeep.v1.BackupResponse0\x01\x12J\n" +
+	"\tGetCaller\x12\x1d.stepkeep.v1.GetCallerRequest\x1a\x1e.stepkeep.v1.GetCallerResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_operator_proto_rawDescOnce sync.Once
@@ -1697,7 +1829,7 @@ func file_stepkeep_v1_operator_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_operator_proto_rawDescData
 }
 
-var file_stepkeep_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
+var file_stepkeep_v1_operator_proto_msgTypes = make([]protoimpl.MessageInfo, 27)
 var file_stepkeep_v1_operator_proto_goTypes = []any{
 	(*ListWorkflowsRequest)(nil),    // 0: stepkeep.v1.ListWorkflowsRequest
 	(*ListWorkflowsResponse)(nil),   // 1: stepkeep.v1.ListWorkflowsResponse
@@ -1723,64 +1855,72 @@ var file_stepkeep_v1_operator_proto_goTypes = []any{
 	(*DeleteWorkflowResponse)(nil),  // 21: stepkeep.v1.DeleteWorkflowResponse
 	(*VerifyRequest)(nil),           // 22: stepkeep.v1.VerifyRequest
 	(*VerifyResponse)(nil),          // 23: stepkeep.v1.VerifyResponse
-	nil,                             // 24: stepkeep.v1.ListWorkflowsRequest.LabelsEntry
-	(WorkflowState)(0),              // 25: stepkeep.v1.WorkflowState
-	(*Workflow)(nil),                // 26: stepkeep.v1.Workflow
-	(*Value)(nil),                   // 27: stepkeep.v1.Value
-	(*Error)(nil),                   // 28: stepkeep.v1.Error
-	(*Step)(nil),                    // 29: stepkeep.v1.Step
-	(StepState)(0),                  // 30: stepkeep.v1.StepState
-	(*Outcome)(nil),                 // 31: stepkeep.v1.Outcome
-	(*Event)(nil),                   // 32: stepkeep.v1.Event
-	(*ListApprovalsRequest)(nil),    // 33: stepkeep.v1.ListApprovalsRequest
-	(*GetApprovalRequest)(nil),      // 34: stepkeep.v1.GetApprovalRequest
-	(*DecideApprovalRequest)(nil),   // 35: stepkeep.v1.DecideApprovalRequest
-	(*SetBudgetRequest)(nil),        // 36: stepkeep.v1.SetBudgetRequest
-	(*GetLedgerRequest)(nil),        // 37: stepkeep.v1.GetLedgerRequest
-	(*ListCheckpointsRequest)(nil),  // 38: stepkeep.v1.ListCheckpointsRequest
-	(*AuditCheckpointRequest)(nil),  // 39: stepkeep.v1.AuditCheckpointRequest
-	(*RewindWorkflowRequest)(nil),   // 40: stepkeep.v1.RewindWorkflowRequest
-	(*ForkWorkflowRequest)(nil),     // 41: stepkeep.v1.ForkWorkflowRequest
-	(*GetRestoreRequest)(nil),       // 42: stepkeep.v1.GetRestoreRequest
-	(*UndoRestoreRequest)(nil),      // 43: stepkeep.v1.UndoRestoreRequest
-	(*ListApprovalsResponse)(nil),   // 44: stepkeep.v1.ListApprovalsResponse
-	(*GetApprovalResponse)(nil),     // 45: stepkeep.v1.GetApprovalResponse
-	(*DecideApprovalResponse)(nil),  // 46: stepkeep.v1.DecideApprovalResponse
-	(*SetBudgetResponse)(nil),       // 47: stepkeep.v1.SetBudgetResponse
-	(*GetLedgerResponse)(nil),       // 48: stepkeep.v1.GetLedgerResponse
-	(*ListCheckpointsResponse)(nil), // 49: stepkeep.v1.ListCheckpointsResponse
-	(*AuditCheckpointResponse)(nil), // 50: stepkeep.v1.AuditCheckpointResponse
-	(*RewindWorkflowResponse)(nil),  // 51: stepkeep.v1.RewindWorkflowResponse
-	(*ForkWorkflowResponse)(nil),    // 52: stepkeep.v1.ForkWorkflowResponse
-	(*GetRestoreResponse)(nil),      // 53: stepkeep.v1.GetRestoreResponse
-	(*UndoRestoreResponse)(nil),     // 54: stepkeep.v1.UndoRestoreResponse
+	(*GetCallerRequest)(nil),        // 24: stepkeep.v1.GetCallerRequest
+	(*GetCallerResponse)(nil),       // 25: stepkeep.v1.GetCallerResponse
+	nil,                             // 26: stepkeep.v1.ListWorkflowsRequest.LabelsEntry
+	(WorkflowState)(0),              // 27: stepkeep.v1.WorkflowState
+	(*Workflow)(nil),                // 28: stepkeep.v1.Workflow
+	(*Value)(nil),                   // 29: stepkeep.v1.Value
+	(*Error)(nil),                   // 30: stepkeep.v1.Error
+	(*Step)(nil),                    // 31: stepkeep.v1.Step
+	(StepState)(0),                  // 32: stepkeep.v1.StepState
+	(*Outcome)(nil),                 // 33: stepkeep.v1.Outcome
+	(*Event)(nil),                   // 34: stepkeep.v1.Event
+	(*ListApprovalsRequest)(nil),    // 35: stepkeep.v1.ListApprovalsRequest
+	(*GetApprovalRequest)(nil),      // 36: stepkeep.v1.GetApprovalRequest
+	(*DecideApprovalRequest)(nil),   // 37: stepkeep.v1.DecideApprovalRequest
+	(*SetBudgetRequest)(nil),        // 38: stepkeep.v1.SetBudgetRequest
+	(*GetLedgerRequest)(nil),        // 39: stepkeep.v1.GetLedgerRequest
+	(*ListCheckpointsRequest)(nil),  // 40: stepkeep.v1.ListCheckpointsRequest
+	(*AuditCheckpointRequest)(nil),  // 41: stepkeep.v1.AuditCheckpointRequest
+	(*RewindWorkflowRequest)(nil),   // 42: stepkeep.v1.RewindWorkflowRequest
+	(*ForkWorkflowRequest)(nil),     // 43: stepkeep.v1.ForkWorkflowRequest
+	(*GetRestoreRequest)(nil),       // 44: stepkeep.v1.GetRestoreRequest
+	(*UndoRestoreRequest)(nil),      // 45: stepkeep.v1.UndoRestoreRequest
+	(*ExportWorkflowRequest)(nil),   // 46: stepkeep.v1.ExportWorkflowRequest
+	(*ImportWorkflowRequest)(nil),   // 47: stepkeep.v1.ImportWorkflowRequest
+	(*BackupRequest)(nil),           // 48: stepkeep.v1.BackupRequest
+	(*ListApprovalsResponse)(nil),   // 49: stepkeep.v1.ListApprovalsResponse
+	(*GetApprovalResponse)(nil),     // 50: stepkeep.v1.GetApprovalResponse
+	(*DecideApprovalResponse)(nil),  // 51: stepkeep.v1.DecideApprovalResponse
+	(*SetBudgetResponse)(nil),       // 52: stepkeep.v1.SetBudgetResponse
+	(*GetLedgerResponse)(nil),       // 53: stepkeep.v1.GetLedgerResponse
+	(*ListCheckpointsResponse)(nil), // 54: stepkeep.v1.ListCheckpointsResponse
+	(*AuditCheckpointResponse)(nil), // 55: stepkeep.v1.AuditCheckpointResponse
+	(*RewindWorkflowResponse)(nil),  // 56: stepkeep.v1.RewindWorkflowResponse
+	(*ForkWorkflowResponse)(nil),    // 57: stepkeep.v1.ForkWorkflowResponse
+	(*GetRestoreResponse)(nil),      // 58: stepkeep.v1.GetRestoreResponse
+	(*UndoRestoreResponse)(nil),     // 59: stepkeep.v1.UndoRestoreResponse
+	(*ExportWorkflowResponse)(nil),  // 60: stepkeep.v1.ExportWorkflowResponse
+	(*ImportWorkflowResponse)(nil),  // 61: stepkeep.v1.ImportWorkflowResponse
+	(*BackupResponse)(nil),          // 62: stepkeep.v1.BackupResponse
 }
 var file_stepkeep_v1_operator_proto_depIdxs = []int32{
-	25, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
-	24, // 1: stepkeep.v1.ListWorkflowsRequest.labels:type_name -> stepkeep.v1.ListWorkflowsRequest.LabelsEntry
-	26, // 2: stepkeep.v1.ListWorkflowsResponse.workflows:type_name -> stepkeep.v1.Workflow
-	26, // 3: stepkeep.v1.GetWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	27, // 4: stepkeep.v1.GetWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	27, // 5: stepkeep.v1.GetWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	28, // 6: stepkeep.v1.GetWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	29, // 7: stepkeep.v1.GetWorkflowResponse.open_steps:type_name -> stepkeep.v1.Step
-	30, // 8: stepkeep.v1.ListStepsRequest.state:type_name -> stepkeep.v1.StepState
-	29, // 9: stepkeep.v1.ListStepsResponse.steps:type_name -> stepkeep.v1.Step
-	29, // 10: stepkeep.v1.GetStepResponse.step:type_name -> stepkeep.v1.Step
-	27, // 11: stepkeep.v1.GetStepResponse.result:type_name -> stepkeep.v1.Value
-	28, // 12: stepkeep.v1.GetStepResponse.error:type_name -> stepkeep.v1.Error
-	31, // 13: stepkeep.v1.GetStepResponse.late_outcome:type_name -> stepkeep.v1.Outcome
-	32, // 14: stepkeep.v1.ListEventsResponse.events:type_name -> stepkeep.v1.Event
-	26, // 15: stepkeep.v1.WatchWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	32, // 16: stepkeep.v1.WatchWorkflowResponse.events:type_name -> stepkeep.v1.Event
-	27, // 17: stepkeep.v1.ResolveStepRequest.done:type_name -> stepkeep.v1.Value
-	28, // 18: stepkeep.v1.ResolveStepRequest.fail:type_name -> stepkeep.v1.Error
-	26, // 19: stepkeep.v1.ResolveStepResponse.workflow:type_name -> stepkeep.v1.Workflow
-	29, // 20: stepkeep.v1.ResolveStepResponse.step:type_name -> stepkeep.v1.Step
-	26, // 21: stepkeep.v1.ResumeWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	29, // 22: stepkeep.v1.ResumeWorkflowResponse.rearmed_steps:type_name -> stepkeep.v1.Step
-	26, // 23: stepkeep.v1.PauseWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	26, // 24: stepkeep.v1.CancelWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	27, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
+	26, // 1: stepkeep.v1.ListWorkflowsRequest.labels:type_name -> stepkeep.v1.ListWorkflowsRequest.LabelsEntry
+	28, // 2: stepkeep.v1.ListWorkflowsResponse.workflows:type_name -> stepkeep.v1.Workflow
+	28, // 3: stepkeep.v1.GetWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	29, // 4: stepkeep.v1.GetWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	29, // 5: stepkeep.v1.GetWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	30, // 6: stepkeep.v1.GetWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	31, // 7: stepkeep.v1.GetWorkflowResponse.open_steps:type_name -> stepkeep.v1.Step
+	32, // 8: stepkeep.v1.ListStepsRequest.state:type_name -> stepkeep.v1.StepState
+	31, // 9: stepkeep.v1.ListStepsResponse.steps:type_name -> stepkeep.v1.Step
+	31, // 10: stepkeep.v1.GetStepResponse.step:type_name -> stepkeep.v1.Step
+	29, // 11: stepkeep.v1.GetStepResponse.result:type_name -> stepkeep.v1.Value
+	30, // 12: stepkeep.v1.GetStepResponse.error:type_name -> stepkeep.v1.Error
+	33, // 13: stepkeep.v1.GetStepResponse.late_outcome:type_name -> stepkeep.v1.Outcome
+	34, // 14: stepkeep.v1.ListEventsResponse.events:type_name -> stepkeep.v1.Event
+	28, // 15: stepkeep.v1.WatchWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	34, // 16: stepkeep.v1.WatchWorkflowResponse.events:type_name -> stepkeep.v1.Event
+	29, // 17: stepkeep.v1.ResolveStepRequest.done:type_name -> stepkeep.v1.Value
+	30, // 18: stepkeep.v1.ResolveStepRequest.fail:type_name -> stepkeep.v1.Error
+	28, // 19: stepkeep.v1.ResolveStepResponse.workflow:type_name -> stepkeep.v1.Workflow
+	31, // 20: stepkeep.v1.ResolveStepResponse.step:type_name -> stepkeep.v1.Step
+	28, // 21: stepkeep.v1.ResumeWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	31, // 22: stepkeep.v1.ResumeWorkflowResponse.rearmed_steps:type_name -> stepkeep.v1.Step
+	28, // 23: stepkeep.v1.PauseWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	28, // 24: stepkeep.v1.CancelWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
 	0,  // 25: stepkeep.v1.OperatorService.ListWorkflows:input_type -> stepkeep.v1.ListWorkflowsRequest
 	2,  // 26: stepkeep.v1.OperatorService.GetWorkflow:input_type -> stepkeep.v1.GetWorkflowRequest
 	4,  // 27: stepkeep.v1.OperatorService.ListSteps:input_type -> stepkeep.v1.ListStepsRequest
@@ -1793,42 +1933,50 @@ var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	18, // 34: stepkeep.v1.OperatorService.CancelWorkflow:input_type -> stepkeep.v1.CancelWorkflowRequest
 	20, // 35: stepkeep.v1.OperatorService.DeleteWorkflow:input_type -> stepkeep.v1.DeleteWorkflowRequest
 	22, // 36: stepkeep.v1.OperatorService.Verify:input_type -> stepkeep.v1.VerifyRequest
-	33, // 37: stepkeep.v1.OperatorService.ListApprovals:input_type -> stepkeep.v1.ListApprovalsRequest
-	34, // 38: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
-	35, // 39: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
-	36, // 40: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
-	37, // 41: stepkeep.v1.OperatorService.GetLedger:input_type -> stepkeep.v1.GetLedgerRequest
-	38, // 42: stepkeep.v1.OperatorService.ListCheckpoints:input_type -> stepkeep.v1.ListCheckpointsRequest
-	39, // 43: stepkeep.v1.OperatorService.AuditCheckpoint:input_type -> stepkeep.v1.AuditCheckpointRequest
-	40, // 44: stepkeep.v1.OperatorService.RewindWorkflow:input_type -> stepkeep.v1.RewindWorkflowRequest
-	41, // 45: stepkeep.v1.OperatorService.ForkWorkflow:input_type -> stepkeep.v1.ForkWorkflowRequest
-	42, // 46: stepkeep.v1.OperatorService.GetRestore:input_type -> stepkeep.v1.GetRestoreRequest
-	43, // 47: stepkeep.v1.OperatorService.UndoRestore:input_type -> stepkeep.v1.UndoRestoreRequest
-	1,  // 48: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
-	3,  // 49: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
-	5,  // 50: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
-	7,  // 51: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
-	9,  // 52: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
-	11, // 53: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
-	13, // 54: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
-	15, // 55: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
-	17, // 56: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
-	19, // 57: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
-	21, // 58: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
-	23, // 59: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
-	44, // 60: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
-	45, // 61: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
-	46, // 62: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
-	47, // 63: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
-	48, // 64: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
-	49, // 65: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
-	50, // 66: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
-	51, // 67: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
-	52, // 68: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
-	53, // 69: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
-	54, // 70: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
-	48, // [48:71] is the sub-list for method output_type
-	25, // [25:48] is the sub-list for method input_type
+	35, // 37: stepkeep.v1.OperatorService.ListApprovals:input_type -> stepkeep.v1.ListApprovalsRequest
+	36, // 38: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
+	37, // 39: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
+	38, // 40: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
+	39, // 41: stepkeep.v1.OperatorService.GetLedger:input_type -> stepkeep.v1.GetLedgerRequest
+	40, // 42: stepkeep.v1.OperatorService.ListCheckpoints:input_type -> stepkeep.v1.ListCheckpointsRequest
+	41, // 43: stepkeep.v1.OperatorService.AuditCheckpoint:input_type -> stepkeep.v1.AuditCheckpointRequest
+	42, // 44: stepkeep.v1.OperatorService.RewindWorkflow:input_type -> stepkeep.v1.RewindWorkflowRequest
+	43, // 45: stepkeep.v1.OperatorService.ForkWorkflow:input_type -> stepkeep.v1.ForkWorkflowRequest
+	44, // 46: stepkeep.v1.OperatorService.GetRestore:input_type -> stepkeep.v1.GetRestoreRequest
+	45, // 47: stepkeep.v1.OperatorService.UndoRestore:input_type -> stepkeep.v1.UndoRestoreRequest
+	46, // 48: stepkeep.v1.OperatorService.ExportWorkflow:input_type -> stepkeep.v1.ExportWorkflowRequest
+	47, // 49: stepkeep.v1.OperatorService.ImportWorkflow:input_type -> stepkeep.v1.ImportWorkflowRequest
+	48, // 50: stepkeep.v1.OperatorService.Backup:input_type -> stepkeep.v1.BackupRequest
+	24, // 51: stepkeep.v1.OperatorService.GetCaller:input_type -> stepkeep.v1.GetCallerRequest
+	1,  // 52: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
+	3,  // 53: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
+	5,  // 54: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
+	7,  // 55: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
+	9,  // 56: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
+	11, // 57: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
+	13, // 58: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
+	15, // 59: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
+	17, // 60: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
+	19, // 61: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
+	21, // 62: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
+	23, // 63: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
+	49, // 64: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
+	50, // 65: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
+	51, // 66: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
+	52, // 67: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
+	53, // 68: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
+	54, // 69: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
+	55, // 70: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
+	56, // 71: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
+	57, // 72: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
+	58, // 73: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
+	59, // 74: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
+	60, // 75: stepkeep.v1.OperatorService.ExportWorkflow:output_type -> stepkeep.v1.ExportWorkflowResponse
+	61, // 76: stepkeep.v1.OperatorService.ImportWorkflow:output_type -> stepkeep.v1.ImportWorkflowResponse
+	62, // 77: stepkeep.v1.OperatorService.Backup:output_type -> stepkeep.v1.BackupResponse
+	25, // 78: stepkeep.v1.OperatorService.GetCaller:output_type -> stepkeep.v1.GetCallerResponse
+	52, // [52:79] is the sub-list for method output_type
+	25, // [25:52] is the sub-list for method input_type
 	25, // [25:25] is the sub-list for extension type_name
 	25, // [25:25] is the sub-list for extension extendee
 	0,  // [0:25] is the sub-list for field type_name
@@ -1840,6 +1988,7 @@ func file_stepkeep_v1_operator_proto_init() {
 		return
 	}
 	file_stepkeep_v1_approval_proto_init()
+	file_stepkeep_v1_backup_proto_init()
 	file_stepkeep_v1_budget_proto_init()
 	file_stepkeep_v1_checkpoint_proto_init()
 	file_stepkeep_v1_event_proto_init()
@@ -1861,7 +2010,7 @@ func file_stepkeep_v1_operator_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_operator_proto_rawDesc), len(file_stepkeep_v1_operator_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   25,
+			NumMessages:   27,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -42,6 +42,10 @@ const (
 	OperatorService_ForkWorkflow_FullMethodName    = "/stepkeep.v1.OperatorService/ForkWorkflow"
 	OperatorService_GetRestore_FullMethodName      = "/stepkeep.v1.OperatorService/GetRestore"
 	OperatorService_UndoRestore_FullMethodName     = "/stepkeep.v1.OperatorService/UndoRestore"
+	OperatorService_ExportWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/ExportWorkflow"
+	OperatorService_ImportWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/ImportWorkflow"
+	OperatorService_Backup_FullMethodName          = "/stepkeep.v1.OperatorService/Backup"
+	OperatorService_GetCaller_FullMethodName       = "/stepkeep.v1.OperatorService/GetCaller"
 )
 
 // OperatorServiceClient is the client API for OperatorService service.
@@ -97,6 +101,14 @@ type OperatorServiceClient interface {
 	GetRestore(ctx context.Context, in *GetRestoreRequest, opts ...grpc.CallOption) (*GetRestoreResponse, error)
 	// Opens a restore that takes back the file changes of an earlier one.
 	UndoRestore(ctx context.Context, in *UndoRestoreRequest, opts ...grpc.CallOption) (*UndoRestoreResponse, error)
+	// Sends a workflow with its hash chain and values.
+	ExportWorkflow(ctx context.Context, in *ExportWorkflowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportWorkflowResponse], error)
+	// Takes in what ExportWorkflow sent, once all of it has been verified.
+	ImportWorkflow(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportWorkflowRequest, ImportWorkflowResponse], error)
+	// Sends everything, as of one moment, while the sidecar goes on serving.
+	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
+	// Says who the caller is taken for.
+	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 }
 
 type operatorServiceClient struct {
@@ -355,6 +367,67 @@ func (c *operatorServiceClient) UndoRestore(ctx context.Context, in *UndoRestore
 	return out, nil
 }
 
+func (c *operatorServiceClient) ExportWorkflow(ctx context.Context, in *ExportWorkflowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExportWorkflowResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[2], OperatorService_ExportWorkflow_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExportWorkflowRequest, ExportWorkflowResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_ExportWorkflowClient = grpc.ServerStreamingClient[ExportWorkflowResponse]
+
+func (c *operatorServiceClient) ImportWorkflow(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportWorkflowRequest, ImportWorkflowResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[3], OperatorService_ImportWorkflow_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ImportWorkflowRequest, ImportWorkflowResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_ImportWorkflowClient = grpc.ClientStreamingClient[ImportWorkflowRequest, ImportWorkflowResponse]
+
+func (c *operatorServiceClient) Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &OperatorService_ServiceDesc.Streams[4], OperatorService_Backup_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[BackupRequest, BackupResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
+
+func (c *operatorServiceClient) GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetCallerResponse)
+	err := c.cc.Invoke(ctx, OperatorService_GetCaller_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // OperatorServiceServer is the server API for OperatorService service.
 // All implementations must embed UnimplementedOperatorServiceServer
 // for forward compatibility.
@@ -408,6 +481,14 @@ type OperatorServiceServer interface {
 	GetRestore(context.Context, *GetRestoreRequest) (*GetRestoreResponse, error)
 	// Opens a restore that takes back the file changes of an earlier one.
 	UndoRestore(context.Context, *UndoRestoreRequest) (*UndoRestoreResponse, error)
+	// Sends a workflow with its hash chain and values.
+	ExportWorkflow(*ExportWorkflowRequest, grpc.ServerStreamingServer[ExportWorkflowResponse]) error
+	// Takes in what ExportWorkflow sent, once all of it has been verified.
+	ImportWorkflow(grpc.ClientStreamingServer[ImportWorkflowRequest, ImportWorkflowResponse]) error
+	// Sends everything, as of one moment, while the sidecar goes on serving.
+	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
+	// Says who the caller is taken for.
+	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
 }
 
@@ -486,6 +567,18 @@ func (UnimplementedOperatorServiceServer) GetRestore(context.Context, *GetRestor
 }
 func (UnimplementedOperatorServiceServer) UndoRestore(context.Context, *UndoRestoreRequest) (*UndoRestoreResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method UndoRestore not implemented")
+}
+func (UnimplementedOperatorServiceServer) ExportWorkflow(*ExportWorkflowRequest, grpc.ServerStreamingServer[ExportWorkflowResponse]) error {
+	return status.Error(codes.Unimplemented, "method ExportWorkflow not implemented")
+}
+func (UnimplementedOperatorServiceServer) ImportWorkflow(grpc.ClientStreamingServer[ImportWorkflowRequest, ImportWorkflowResponse]) error {
+	return status.Error(codes.Unimplemented, "method ImportWorkflow not implemented")
+}
+func (UnimplementedOperatorServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
+	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedOperatorServiceServer) GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetCaller not implemented")
 }
 func (UnimplementedOperatorServiceServer) mustEmbedUnimplementedOperatorServiceServer() {}
 func (UnimplementedOperatorServiceServer) testEmbeddedByValue()                         {}
@@ -908,6 +1001,53 @@ func _OperatorService_UndoRestore_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _OperatorService_ExportWorkflow_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExportWorkflowRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OperatorServiceServer).ExportWorkflow(m, &grpc.GenericServerStream[ExportWorkflowRequest, ExportWorkflowResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_ExportWorkflowServer = grpc.ServerStreamingServer[ExportWorkflowResponse]
+
+func _OperatorService_ImportWorkflow_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(OperatorServiceServer).ImportWorkflow(&grpc.GenericServerStream[ImportWorkflowRequest, ImportWorkflowResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_ImportWorkflowServer = grpc.ClientStreamingServer[ImportWorkflowRequest, ImportWorkflowResponse]
+
+func _OperatorService_Backup_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(BackupRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(OperatorServiceServer).Backup(m, &grpc.GenericServerStream[BackupRequest, BackupResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type OperatorService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
+
+func _OperatorService_GetCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetCallerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).GetCaller(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_GetCaller_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).GetCaller(ctx, req.(*GetCallerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // OperatorService_ServiceDesc is the grpc.ServiceDesc for OperatorService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -999,6 +1139,10 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "UndoRestore",
 			Handler:    _OperatorService_UndoRestore_Handler,
 		},
+		{
+			MethodName: "GetCaller",
+			Handler:    _OperatorService_GetCaller_Handler,
+		},
 	},
 	Streams: []grpc.StreamDesc{
 		{
@@ -1009,6 +1153,21 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			StreamName:    "Verify",
 			Handler:       _OperatorService_Verify_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ExportWorkflow",
+			Handler:       _OperatorService_ExportWorkflow_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "ImportWorkflow",
+			Handler:       _OperatorService_ImportWorkflow_Handler,
+			ClientStreams: true,
+		},
+		{
+			StreamName:    "Backup",
+			Handler:       _OperatorService_Backup_Handler,
 			ServerStreams: true,
 		},
 	},

@@ -64,6 +64,10 @@ const (
 	Reason_REASON_REWOUND Reason = 16
 	// FAILED_PRECONDITION: environments must be restored before a step begins.
 	Reason_REASON_RESTORING Reason = 17
+	// UNAUTHENTICATED: the call has no token that the sidecar knows.
+	Reason_REASON_UNAUTHENTICATED Reason = 18
+	// PERMISSION_DENIED: the token's role or prefix does not allow the call.
+	Reason_REASON_DENIED Reason = 19
 )
 
 // Enum value maps for Reason.
@@ -87,26 +91,30 @@ var (
 		15: "REASON_INTERNAL",
 		16: "REASON_REWOUND",
 		17: "REASON_RESTORING",
+		18: "REASON_UNAUTHENTICATED",
+		19: "REASON_DENIED",
 	}
 	Reason_value = map[string]int32{
-		"REASON_UNSPECIFIED": 0,
-		"REASON_INVALID":     1,
-		"REASON_LIMIT":       2,
-		"REASON_NOT_FOUND":   3,
-		"REASON_CONFLICT":    4,
-		"REASON_BUSY":        5,
-		"REASON_LEASE_LOST":  6,
-		"REASON_PARKED":      7,
-		"REASON_UNCERTAIN":   8,
-		"REASON_MISMATCH":    9,
-		"REASON_CANCELED":    10,
-		"REASON_WRONG_STATE": 11,
-		"REASON_NO_SPACE":    12,
-		"REASON_DAMAGED":     13,
-		"REASON_UNAVAILABLE": 14,
-		"REASON_INTERNAL":    15,
-		"REASON_REWOUND":     16,
-		"REASON_RESTORING":   17,
+		"REASON_UNSPECIFIED":     0,
+		"REASON_INVALID":         1,
+		"REASON_LIMIT":           2,
+		"REASON_NOT_FOUND":       3,
+		"REASON_CONFLICT":        4,
+		"REASON_BUSY":            5,
+		"REASON_LEASE_LOST":      6,
+		"REASON_PARKED":          7,
+		"REASON_UNCERTAIN":       8,
+		"REASON_MISMATCH":        9,
+		"REASON_CANCELED":        10,
+		"REASON_WRONG_STATE":     11,
+		"REASON_NO_SPACE":        12,
+		"REASON_DAMAGED":         13,
+		"REASON_UNAVAILABLE":     14,
+		"REASON_INTERNAL":        15,
+		"REASON_REWOUND":         16,
+		"REASON_RESTORING":       17,
+		"REASON_UNAUTHENTICATED": 18,
+		"REASON_DENIED":          19,
 	}
 )
 
@@ -141,7 +149,7 @@ var File_stepkeep_v1_reason_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\n" +
-	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\x84\x03\n" +
+	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\xb3\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x10\n" +
@@ -161,7 +169,9 @@ const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\x12REASON_UNAVAILABLE\x10\x0e\x12\x13\n" +
 	"\x0fREASON_INTERNAL\x10\x0f\x12\x12\n" +
 	"\x0eREASON_REWOUND\x10\x10\x12\x14\n" +
-	"\x10REASON_RESTORING\x10\x11B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x10REASON_RESTORING\x10\x11\x12\x1a\n" +
+	"\x16REASON_UNAUTHENTICATED\x10\x12\x12\x11\n" +
+	"\rREASON_DENIED\x10\x13B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_reason_proto_rawDescOnce sync.Once

@@ -118,6 +118,8 @@ const (
 	ParkReason_PARK_REASON_ENVIRONMENT ParkReason = 7
 	// It asked for a rewind that was refused.
 	ParkReason_PARK_REASON_REWIND ParkReason = 8
+	// It was restored from a backup, and may have done more since.
+	ParkReason_PARK_REASON_RESTORED ParkReason = 9
 )
 
 // Enum value maps for ParkReason.
@@ -132,6 +134,7 @@ var (
 		6: "PARK_REASON_UNVERIFIED",
 		7: "PARK_REASON_ENVIRONMENT",
 		8: "PARK_REASON_REWIND",
+		9: "PARK_REASON_RESTORED",
 	}
 	ParkReason_value = map[string]int32{
 		"PARK_REASON_UNSPECIFIED": 0,
@@ -143,6 +146,7 @@ var (
 		"PARK_REASON_UNVERIFIED":  6,
 		"PARK_REASON_ENVIRONMENT": 7,
 		"PARK_REASON_REWIND":      8,
+		"PARK_REASON_RESTORED":    9,
 	}
 )
 
@@ -363,7 +367,10 @@ type Workflow struct {
 	// The workflow that it is a fork of, if it is one.
 	ForkedFrom string `protobuf:"bytes,28,opt,name=forked_from,json=forkedFrom,proto3" json:"forked_from,omitempty"`
 	// How many kept effects no step has met yet. A dry run of a rewind lists them.
-	KeptEffects   uint32 `protobuf:"varint,29,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
+	KeptEffects uint32 `protobuf:"varint,29,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
+	// Whether it was restored from a backup and no operator has said that it has
+	// caught up, so that each guarded step is first taken as uncertain.
+	Behind        bool `protobuf:"varint,30,opt,name=behind,proto3" json:"behind,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -599,6 +606,13 @@ func (x *Workflow) GetKeptEffects() uint32 {
 		return x.KeptEffects
 	}
 	return 0
+}
+
+func (x *Workflow) GetBehind() bool {
+	if x != nil {
+		return x.Behind
+	}
+	return false
 }
 
 // Creates a workflow if need be, and takes its lease.
@@ -1577,7 +1591,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
-	"\x04note\x18\x03 \x01(\tR\x04note\"\xbb\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\xd3\n" +
 	"\n" +
 	"\bWorkflow\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
@@ -1620,7 +1634,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"checkpoint\x12\x1f\n" +
 	"\vforked_from\x18\x1c \x01(\tR\n" +
 	"forkedFrom\x12!\n" +
-	"\fkept_effects\x18\x1d \x01(\rR\vkeptEffects\x1a9\n" +
+	"\fkept_effects\x18\x1d \x01(\rR\vkeptEffects\x12\x16\n" +
+	"\x06behind\x18\x1e \x01(\bR\x06behind\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +
@@ -1715,7 +1730,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x15WORKFLOW_STATE_PARKED\x10\x04\x12\x1c\n" +
 	"\x18WORKFLOW_STATE_COMPLETED\x10\x05\x12\x19\n" +
 	"\x15WORKFLOW_STATE_FAILED\x10\x06\x12\x1b\n" +
-	"\x17WORKFLOW_STATE_CANCELED\x10\a*\xfb\x01\n" +
+	"\x17WORKFLOW_STATE_CANCELED\x10\a*\x95\x02\n" +
 	"\n" +
 	"ParkReason\x12\x1b\n" +
 	"\x17PARK_REASON_UNSPECIFIED\x10\x00\x12\x19\n" +
@@ -1726,7 +1741,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x12PARK_REASON_BUDGET\x10\x05\x12\x1a\n" +
 	"\x16PARK_REASON_UNVERIFIED\x10\x06\x12\x1b\n" +
 	"\x17PARK_REASON_ENVIRONMENT\x10\a\x12\x16\n" +
-	"\x12PARK_REASON_REWIND\x10\bB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x12PARK_REASON_REWIND\x10\b\x12\x18\n" +
+	"\x14PARK_REASON_RESTORED\x10\tB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_workflow_proto_rawDescOnce sync.Once

@@ -131,9 +131,11 @@ type Workflow struct {
 	// Whether it has a plan.
 	Planned bool `protobuf:"varint,50,opt,name=planned,proto3" json:"planned,omitempty"`
 	// Whether the restore that is incomplete is an undo.
-	Undoing       bool `protobuf:"varint,51,opt,name=undoing,proto3" json:"undoing,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Undoing bool `protobuf:"varint,51,opt,name=undoing,proto3" json:"undoing,omitempty"`
+	// The event that restored it from a backup, until it has caught up.
+	BehindSequence uint64 `protobuf:"varint,52,opt,name=behind_sequence,json=behindSequence,proto3" json:"behind_sequence,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -523,6 +525,13 @@ func (x *Workflow) GetUndoing() bool {
 	return false
 }
 
+func (x *Workflow) GetBehindSequence() uint64 {
+	if x != nil {
+		return x.BehindSequence
+	}
+	return 0
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -676,9 +685,11 @@ type Step struct {
 	// The checkpoint that it is.
 	Checkpoint uint32 `protobuf:"varint,28,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// Whether it has met a kept effect with no input hash, and waits for an operator.
-	Blocked       bool `protobuf:"varint,29,opt,name=blocked,proto3" json:"blocked,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Blocked bool `protobuf:"varint,29,opt,name=blocked,proto3" json:"blocked,omitempty"`
+	// While its workflow is behind, the event that last found it to have had no effect.
+	ClearedSequence uint64 `protobuf:"varint,30,opt,name=cleared_sequence,json=clearedSequence,proto3" json:"cleared_sequence,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -912,6 +923,13 @@ func (x *Step) GetBlocked() bool {
 		return x.Blocked
 	}
 	return false
+}
+
+func (x *Step) GetClearedSequence() uint64 {
+	if x != nil {
+		return x.ClearedSequence
+	}
+	return 0
 }
 
 // A LostAttempt is a guarded attempt whose owner went away.
@@ -1538,7 +1556,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xf9\x10\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xa2\x11\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1603,7 +1621,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x06copied\x180 \x01(\v2\x17.stepkeep.v1.ForkCopiedR\x06copied\x12;\n" +
 	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\x12\x18\n" +
 	"\aplanned\x182 \x01(\bR\aplanned\x12\x18\n" +
-	"\aundoing\x183 \x01(\bR\aundoing\x1a8\n" +
+	"\aundoing\x183 \x01(\bR\aundoing\x12'\n" +
+	"\x0fbehind_sequence\x184 \x01(\x04R\x0ebehindSequence\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1617,7 +1636,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
 	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\x12\x1b\n" +
-	"\topen_time\x18\x06 \x01(\x03R\bopenTime\"\xfd\a\n" +
+	"\topen_time\x18\x06 \x01(\x03R\bopenTime\"\xa8\b\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -1651,7 +1670,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x1c \x01(\rR\n" +
 	"checkpoint\x12\x18\n" +
-	"\ablocked\x18\x1d \x01(\bR\ablocked\"J\n" +
+	"\ablocked\x18\x1d \x01(\bR\ablocked\x12)\n" +
+	"\x10cleared_sequence\x18\x1e \x01(\x04R\x0fclearedSequence\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +
