@@ -13,8 +13,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/address"
 )
 
-// listenAddress refuses an address that another machine could reach.
-func listenAddress(listen string) (network, addr string, err error) {
+// listenAddress refuses an address that another machine could reach, unless that is allowed.
+func listenAddress(listen string, beyondLoopback bool) (network, addr string, err error) {
 	network, addr, err = address.Parse(listen)
 	if err != nil {
 		return "", "", err
@@ -27,9 +27,9 @@ func listenAddress(listen string) (network, addr string, err error) {
 	if host == "localhost" {
 		return network, net.JoinHostPort("127.0.0.1", port), nil
 	}
-	if !net.ParseIP(host).IsLoopback() {
-		return "", "", fmt.Errorf("cannot listen on %s: the sidecar has no TLS or tokens, so it serves only this machine; "+
-			"use a loopback address such as %s, or unix:///path", listen, address.Default)
+	if !net.ParseIP(host).IsLoopback() && !beyondLoopback {
+		return "", "", fmt.Errorf("cannot listen on %s: other machines could reach it, so it needs TLS and tokens; give --tls-cert, --tls-key and --tokens, "+
+			"or say --insecure, or use a loopback address such as %s, or unix:///path", listen, address.Default)
 	}
 	return network, addr, nil
 }

@@ -59,7 +59,7 @@ func TestAddressesThatOthersCouldReachAreRefusedBeforeAnythingIsCreated(t *testi
 		t.Fatal(err)
 	}
 	for _, listen := range []string{"0.0.0.0:0", "[::]:0", "192.0.2.1:0", "sidecar.invalid:0"} {
-		wantNoStart(t, file, listen, "no TLS or tokens")
+		wantNoStart(t, file, listen, "needs TLS and tokens")
 	}
 	wantNoStart(t, file, "7420", "is not an address")
 }

@@ -5,11 +5,15 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/stepkeep/stepkeep/internal/address"
+	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
@@ -21,9 +25,19 @@ import (
 type Config struct {
 	// DataDir holds the journal. The default is ./.stepkeep.
 	DataDir string
-	// Listen is a loopback host:port, where port 0 picks a free one, or
-	// unix:///path. The default is 127.0.0.1:7420.
+	// Listen is host:port, where port 0 picks a free one, or unix:///path. The
+	// default is 127.0.0.1:7420. Beyond loopback it needs TLS and Tokens, or Insecure.
 	Listen string
+	// TLS, if set, is served in place of plain text. Set its ClientAuth for mutual TLS.
+	TLS *tls.Config
+	// Tokens is the content of a file from "stepkeep token add". Without it, every
+	// caller is an admin.
+	Tokens []byte
+	// Insecure lets other machines connect without TLS or without tokens.
+	Insecure bool
+	// Retain, if set, deletes a workflow that has ended once it has had no event for
+	// this long, unless something still needs it. Its ID can then run again.
+	Retain time.Duration
 	// MinFree is the free disk space in bytes below which no new step begins.
 	// The default is 512 MiB, or a tenth of the volume if that is less, but at
 	// least 32 MiB.
@@ -42,8 +56,9 @@ type Config struct {
 
 // A Sidecar is a running server.
 type Sidecar struct {
-	addr  string
-	close func() error
+	addr   string
+	server *rpc.Server
+	close  func() error
 }
 
 // Start opens the journal and serves it until [Sidecar.Close] is called.
@@ -52,11 +67,17 @@ type Sidecar struct {
 // the disk is then in a state that only a restart can establish.
 func Start(cfg Config) (_ *Sidecar, err error) {
 	log := cmp.Or(cfg.Logger, slog.Default())
-	network, addr, err := listenAddress(cmp.Or(cfg.Listen, address.Default))
+	network, addr, err := listenAddress(cmp.Or(cfg.Listen, address.Default), cfg.Insecure || cfg.TLS != nil && cfg.Tokens != nil)
 	if err != nil {
 		return nil, err
 	}
-	settings, closeWebhook := engine.Config{Logger: log}, func() {}
+	var tokens *token.File
+	if cfg.Tokens != nil {
+		if tokens, err = parseTokens(cfg.Tokens); err != nil {
+			return nil, err
+		}
+	}
+	settings, closeWebhook := engine.Config{Logger: log, Retain: cfg.Retain}, func() {}
 	if cfg.WebhookURL != "" {
 		sender, err := webhook.New(cfg.WebhookURL, cfg.WebhookSecret)
 		if err != nil {
@@ -66,7 +87,11 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	}
 	store, closeStore := cfg.Store, func() error { return nil }
 	if store == nil {
-		if store, err = pebblestore.Open(cmp.Or(cfg.DataDir, ".stepkeep"), pebblestore.Options{MinFree: cfg.MinFree, Logger: log}); err != nil {
+		dir := cmp.Or(cfg.DataDir, ".stepkeep")
+		if isRestoring(dir) {
+			return nil, fmt.Errorf("a restore into %q is under way or was cut off; let it finish, or run it again", dir)
+		}
+		if store, err = pebblestore.Open(dir, pebblestore.Options{MinFree: cfg.MinFree, Logger: log}); err != nil {
 			return nil, err
 		}
 		closeStore = store.Close
@@ -82,7 +107,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := rpc.NewServer(e)
+	server, err := rpc.NewServer(e, cfg.TLS, tokens)
 	if err != nil {
 		e.Close(context.Background())
 		return nil, err
@@ -94,6 +119,9 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		return nil, err
 	}
 
+	if cfg.TLS != nil && network == "tcp" {
+		dialable = address.TLS + dialable
+	}
 	timers, stopTimers := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { e.Run(timers) })
@@ -102,7 +130,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 			log.Error("the sidecar has stopped accepting connections", "error", err)
 		}
 	})
-	return &Sidecar{addr: dialable, close: sync.OnceValue(func() error {
+	return &Sidecar{addr: dialable, server: server, close: sync.OnceValue(func() error {
 		stopTimers()
 		server.Stop()
 		running.Wait()
@@ -110,6 +138,24 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		e.Close(context.Background())
 		return closeStore()
 	})}, nil
+}
+
+func parseTokens(document []byte) (*token.File, error) {
+	file, err := token.Parse(document)
+	if err != nil {
+		return nil, fmt.Errorf("the tokens cannot be used: %w", err)
+	}
+	return &file, nil
+}
+
+// SetTokens replaces [Config.Tokens], and ends the streams of any token that is gone
+// or has changed. After an error the old ones stand.
+func (s *Sidecar) SetTokens(document []byte) error {
+	tokens, err := parseTokens(document)
+	if err == nil {
+		s.server.SetTokens(tokens)
+	}
+	return err
 }
 
 // Addr returns the address to dial.

@@ -13,6 +13,9 @@ import (
 // Default is where a sidecar listens unless it is told otherwise.
 const Default = "127.0.0.1:7420"
 
+// TLS starts the address of a sidecar that serves TLS.
+const TLS = "tls://"
+
 // Parse returns the network and address for package net. It takes host:port,
 // :port for the loopback address, and unix:///path or unix:path.
 func Parse(addr string) (network, address string, err error) {

@@ -17,9 +17,9 @@ import (
 )
 
 // workflowOf returns the ID of the workflow that has an approval.
-func (e *Engine) workflowOf(ctx context.Context, approvalID string) (string, error) {
+func (e *Engine) workflowOf(ctx context.Context, c Caller, approvalID string) (string, error) {
 	id, err := e.store.Get(ctx, "", journal.Index, workflow.ApprovalKey(approvalID))
-	if errors.Is(err, journal.ErrNotFound) {
+	if errors.Is(err, journal.ErrNotFound) || err == nil && c.MayUse(string(id)) != nil {
 		return "", workflow.NoApproval(approvalID)
 	}
 	return string(id), explain("", err)
@@ -27,24 +27,26 @@ func (e *Engine) workflowOf(ctx context.Context, approvalID string) (string, err
 
 // DecideApproval approves or denies.
 func (e *Engine) DecideApproval(ctx context.Context, c Caller, req *pb.DecideApprovalRequest) (*pb.DecideApprovalResponse, error) {
-	id, err := e.workflowOf(ctx, req.GetApprovalId())
+	id, err := e.workflowOf(ctx, c, req.GetApprovalId())
 	if err != nil {
 		return nil, err
+	}
+	if req = proto.CloneOf(req); c.Named {
+		req.DecidedBy = c.Actor
 	}
 	if blob := req.GetAnswer().GetBlob(); blob.GetJson() && blob.GetSize() <= limit.Inline { // the rules check its text
 		var text strings.Builder
 		if err := e.ReadBlob(ctx, &pb.ReadBlobRequest{WorkflowId: id, Blob: blob}, &text); err != nil {
 			return nil, err
 		}
-		req = proto.CloneOf(req)
 		req.Answer.Kind = &pb.Value_Json{Json: text.String()}
 	}
 	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.DecideApprovalResponse, error) { return tx.DecideApproval(req) })
 }
 
 // GetApproval returns an approval with its values.
-func (e *Engine) GetApproval(ctx context.Context, _ Caller, req *pb.GetApprovalRequest) (*pb.GetApprovalResponse, error) {
-	id, err := e.workflowOf(ctx, req.GetApprovalId())
+func (e *Engine) GetApproval(ctx context.Context, c Caller, req *pb.GetApprovalRequest) (*pb.GetApprovalResponse, error) {
+	id, err := e.workflowOf(ctx, c, req.GetApprovalId())
 	if err != nil {
 		return nil, err
 	}
@@ -54,7 +56,7 @@ func (e *Engine) GetApproval(ctx context.Context, _ Caller, req *pb.GetApprovalR
 }
 
 // ListApprovals returns a page of pending approvals.
-func (e *Engine) ListApprovals(ctx context.Context, _ Caller, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
+func (e *Engine) ListApprovals(ctx context.Context, c Caller, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
 	from, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
 	if err != nil {
 		return nil, badToken()
@@ -69,6 +71,9 @@ func (e *Engine) ListApprovals(ctx context.Context, _ Caller, req *pb.ListApprov
 	for pair, err := range e.pending(ctx, snapshot, req.GetWorkflowId(), string(from)) {
 		if err != nil {
 			return nil, explain("", err)
+		}
+		if c.MayUse(string(pair.Value)) != nil {
+			continue
 		}
 		if p.full() || len(resp.GetDamagedWorkflowIds()) == maxPageSize {
 			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(pair.Key))

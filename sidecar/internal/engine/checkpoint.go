@@ -42,6 +42,9 @@ func (e *Engine) DeclarePlan(ctx context.Context, c Caller, req *pb.DeclarePlanR
 
 // AuditCheckpoint verifies or rejects a checkpoint.
 func (e *Engine) AuditCheckpoint(ctx context.Context, c Caller, req *pb.AuditCheckpointRequest) (*pb.AuditCheckpointResponse, error) {
+	if c.Named {
+		req.AuditedBy = c.Actor
+	}
 	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.AuditCheckpointResponse, error) { return tx.AuditCheckpoint(req) })
 }
 

@@ -13,8 +13,10 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -35,6 +37,8 @@ type Config struct {
 	// Parallel is how many workflows are served at once when no caller drives
 	// them, as when their timers fire. A simulation sets it to 1.
 	Parallel int
+	// Retain, if set, is how long a workflow is kept after it has ended.
+	Retain time.Duration
 }
 
 // An Engine serves the workflows of one store.
@@ -43,6 +47,8 @@ type Engine struct {
 	log         *slog.Logger
 	random      io.Reader
 	parallel    int
+	retain      time.Duration
+	sweeps      bell
 	notify      func(context.Context, *workflow.Notification) error
 	stopNotice  func()
 	dispatch    dispatch
@@ -63,6 +69,8 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		random:   cmp.Or(cfg.Random, rand.Reader),
 		parallel: cmp.Or(cfg.Parallel, 64),
 		notify:   cfg.Notify,
+		retain:   cfg.Retain,
+		sweeps:   newBell(),
 		due:      newCursor(workflow.Timers),
 		outbox:   newCursor(workflow.Outbox),
 		slots:    map[string]*slot{},
@@ -91,8 +99,20 @@ func (e *Engine) Close(ctx context.Context) {
 type Caller struct {
 	// Actor is recorded in the events.
 	Actor string
+	// Named says that a token vouches for Actor, so that no other name stands in for it.
+	Named bool
+	// Prefix starts every workflow ID and namespace that it may use.
+	Prefix string
 	// Session is nil for a unary call.
 	Session *Session
+}
+
+// MayUse refuses a workflow or a namespace that is outside the caller's prefix.
+func (c Caller) MayUse(name string) error {
+	if !strings.HasPrefix(name, c.Prefix) {
+		return refusal.New(pb.Reason_REASON_DENIED, "token %q may use only the workflows and namespaces that start with %q, which %q does not", c.Actor, c.Prefix, name)
+	}
+	return nil
 }
 
 var sidecar = Caller{Actor: workflow.SidecarActor}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -15,7 +16,7 @@ import (
 
 // ListWorkflows returns a page of workflows. The state and one other filter
 // pick a range of the index, and any further ones are checked workflow by workflow.
-func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkflowsRequest) (*pb.ListWorkflowsResponse, error) {
+func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkflowsRequest) (*pb.ListWorkflowsResponse, error) {
 	from, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
 	if err != nil {
 		return nil, badToken()
@@ -29,7 +30,7 @@ func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkfl
 	p := newPage(req.GetPageSize())
 	list, exact := chooseList(req)
 	most := p.room
-	if !exact {
+	if !exact || c.Prefix != "" || req.GetIdContains() != "" {
 		most = maxPageScan
 	}
 	places, err := firstPlaces(ctx, snapshot, list, states(req.GetState()), string(from), most+1)
@@ -40,10 +41,13 @@ func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkfl
 	resp := &pb.ListWorkflowsResponse{}
 	for i, place := range places {
 		if i == most || p.full() {
-			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(place))
+			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(c.veil(place, places[i-1])))
 			break
 		}
 		id := workflow.PlacedID(place)
+		if c.MayUse(id) != nil || !strings.Contains(id, req.GetIdContains()) {
+			continue
+		}
 		w, err := viewIn(ctx, e, snapshot, id, func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
 		switch {
 		case isDamage(err):
@@ -57,6 +61,17 @@ func (e *Engine) ListWorkflows(ctx context.Context, _ Caller, req *pb.ListWorkfl
 		}
 	}
 	return resp, nil
+}
+
+// veil returns where to go on from, without the ID of a workflow that the caller may
+// not see, unless the one before was created at the same instant.
+func (c Caller) veil(place, before string) string {
+	if id := workflow.PlacedID(place); c.MayUse(id) != nil {
+		if instant := place[:len(place)-len(id)]; instant > before {
+			return instant
+		}
+	}
+	return place
 }
 
 // isDamage reports whether a record that the index names cannot be read.

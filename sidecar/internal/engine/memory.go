@@ -16,6 +16,9 @@ import (
 // Namespace takes a namespace's turn until this one is over. A namespace never
 // takes a workflow's, so the two cannot deadlock.
 func (t *turn) Namespace(name string) (*workflow.Tx, error) {
+	if err := t.caller.MayUse(name); err != nil {
+		return nil, err
+	}
 	e, id := t.engine, workflow.NamespaceID(name)
 	s := e.acquire(id)
 	if err := s.take(t.ctx); err != nil {
@@ -23,7 +26,7 @@ func (t *turn) Namespace(name string) (*workflow.Tx, error) {
 		return nil, err
 	}
 	t.joined = &turn{source: newSource(t.ctx, e.store, e.store, id, sidecar), engine: e, slot: s}
-	err := t.joined.begin(t.now, t.actor)
+	err := t.joined.begin(t.now, t.caller)
 	return t.joined.tx, explain(id, err)
 }
 
@@ -104,13 +107,13 @@ func (e *Engine) ListMemoryVersions(ctx context.Context, _ Caller, req *pb.ListM
 }
 
 // ListNamespaces returns a page of namespaces.
-func (e *Engine) ListNamespaces(ctx context.Context, _ Caller, req *pb.ListNamespacesRequest) (*pb.ListNamespacesResponse, error) {
+func (e *Engine) ListNamespaces(ctx context.Context, c Caller, req *pb.ListNamespacesRequest) (*pb.ListNamespacesResponse, error) {
 	from, err := base64.RawURLEncoding.DecodeString(req.GetPageToken())
 	if err != nil {
 		return nil, badToken()
 	}
 	resp, p := &pb.ListNamespacesResponse{}, newPage(req.GetPageSize())
-	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: workflow.NamespacePrefix, From: workflow.NamespacePrefix + string(from)}) {
+	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: workflow.NamespacePrefix + c.Prefix, From: workflow.NamespacePrefix + string(from)}) {
 		if err != nil {
 			return nil, explain("", err)
 		}

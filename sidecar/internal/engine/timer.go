@@ -15,22 +15,33 @@ const (
 	maxSleep = time.Minute
 )
 
-// Run fires timers, does errands and sends notifications until ctx is done.
+// Run fires timers, does errands, sends notifications and applies retention until ctx is done.
 func (e *Engine) Run(ctx context.Context) {
-	var outbox sync.WaitGroup
-	defer outbox.Wait()
-	if e.notify != nil { // apart, so that a slow webhook delays no timer
-		outbox.Go(func() { e.repeat(ctx, e.outbox, e.Notify) })
+	var apart sync.WaitGroup // so that neither delays a timer
+	defer apart.Wait()
+	if e.notify != nil {
+		apart.Go(func() { e.repeat(ctx, e.outbox.bell, e.Notify) })
 	}
-	e.repeat(ctx, e.due, e.Tick)
+	if e.retain > 0 {
+		var next time.Time
+		apart.Go(func() {
+			e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
+				if now := e.store.Now(); !now.Before(next) || next.Sub(now) > maxSweep {
+					next = e.Sweep(ctx)
+				}
+				return next
+			})
+		})
+	}
+	e.repeat(ctx, e.due.bell, e.Tick)
 }
 
-// repeat calls round at the time that it last returned, and when c is roused.
-func (e *Engine) repeat(ctx context.Context, c *cursor, round func(context.Context) time.Time) {
+// repeat calls round at the time that it last returned, and when b rings.
+func (e *Engine) repeat(ctx context.Context, b bell, round func(context.Context) time.Time) {
 	for ctx.Err() == nil {
 		select {
 		case <-e.after(round(ctx)):
-		case <-c.bell:
+		case <-b:
 		case <-ctx.Done():
 		}
 	}
@@ -74,6 +85,7 @@ func (e *Engine) lookAgain() {
 	e.mu.Unlock()
 	e.due.rouse()
 	e.outbox.rouse()
+	e.sweeps.rouse()
 }
 
 // after fires by the time t of the store's clock, or never if t is zero.

@@ -22,7 +22,7 @@ type turn struct {
 	engine *Engine
 	slot   *slot
 	now    time.Time
-	actor  string
+	caller Caller
 	tx     *workflow.Tx
 	// joined is the turn of a namespace that is committed with this one.
 	joined *turn
@@ -45,7 +45,7 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 	for range maxConflicts {
 		t := &turn{source: newSource(ctx, e.store, e.store, id, c), engine: e, slot: s}
 		now := e.store.Now()
-		if err := t.begin(now, c.Actor); err != nil {
+		if err := t.begin(now, c); err != nil {
 			return explain(id, err)
 		}
 		refused := rule(t)
@@ -73,11 +73,11 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 	return refusal.New(pb.Reason_REASON_UNAVAILABLE, "workflow %q keeps changing through another sidecar; send the call again", id)
 }
 
-func (t *turn) begin(now time.Time, actor string) error {
+func (t *turn) begin(now time.Time, c Caller) error {
 	if err := t.engine.load(t.ctx, t.slot, &t.source, now); err != nil {
 		return err
 	}
-	t.now, t.actor, t.tx = now, actor, t.slot.state.Begin(t, now, actor)
+	t.now, t.caller, t.tx = now, c, t.slot.state.Begin(t, now, c.Actor)
 	return nil
 }
 

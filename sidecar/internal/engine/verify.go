@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -16,44 +17,82 @@ import (
 
 // Verify checks one workflow or all of them, as of one moment, and sends a
 // finding for each. Damage is a finding, not an error.
-func (e *Engine) Verify(ctx context.Context, req *pb.VerifyRequest, send func(*pb.VerifyResponse) error) error {
+func (e *Engine) Verify(ctx context.Context, c Caller, req *pb.VerifyRequest, send func(*pb.VerifyResponse) error) error {
+	id := req.GetWorkflowId()
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
-		return explain(req.GetWorkflowId(), err)
+		return explain(id, err)
 	}
 	defer snapshot.Close()
-
-	report := func(finding *pb.VerifyResponse, err error) error {
-		if errors.Is(err, journal.ErrDamaged) {
-			finding.Damage = strings.ToValidUTF8(strings.Replace(err.Error(), journal.ErrDamaged.Error()+": ", "", 1), "\uFFFD")
-		} else if err != nil {
-			return explain(finding.GetWorkflowId(), err)
+	if id != "" {
+		finding, err := found(e.verify(ctx, snapshot, id, ""))
+		if err != nil {
+			return err
 		}
 		return send(finding)
 	}
-	if id := req.GetWorkflowId(); id != "" {
-		return report(e.verify(ctx, snapshot, id, ""))
-	}
-	each := func(prefix string, idOf func(rest string) string) error {
-		for pair, err := range snapshot.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
-			finding := &pb.VerifyResponse{}
-			if err != nil {
-				err = fmt.Errorf("the list of workflows: %w", err)
-			} else {
-				finding, err = e.verify(ctx, snapshot, idOf(pair.Key[len(prefix):]), pair.Key)
-			}
-			if err := report(finding, err); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
-		if err := each(workflow.All.Prefix(state), workflow.PlacedID); err != nil {
+	for finding, err := range e.findings(ctx, snapshot, c.Prefix) {
+		if err != nil {
+			return err
+		} else if err := send(finding); err != nil {
 			return err
 		}
 	}
-	return each(workflow.NamespacePrefix, workflow.NamespaceID)
+	return nil
+}
+
+// A listing is a log, and the key of the index that names it.
+type listing struct{ id, key string }
+
+// listed yields every workflow and namespace. It goes on after an error.
+func listed(ctx context.Context, r journal.Reader) iter.Seq2[listing, error] {
+	return func(yield func(listing, error) bool) {
+		each := func(prefix string, idOf func(rest string) string) bool {
+			for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
+				if !yield(listing{idOf(strings.TrimPrefix(pair.Key, prefix)), pair.Key}, err) {
+					return false
+				}
+			}
+			return true
+		}
+		for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
+			if !each(workflow.All.Prefix(state), workflow.PlacedID) {
+				return
+			}
+		}
+		each(workflow.NamespacePrefix, workflow.NamespaceID)
+	}
+}
+
+// findings verifies the workflows and namespaces that have a prefix.
+func (e *Engine) findings(ctx context.Context, r journal.Reader, prefix string) iter.Seq2[*pb.VerifyResponse, error] {
+	return func(yield func(*pb.VerifyResponse, error) bool) {
+		for log, err := range listed(ctx, r) {
+			finding := &pb.VerifyResponse{}
+			if name, _ := workflow.NamespaceOf(log.id); err != nil {
+				err = fmt.Errorf("the list of workflows: %w", err)
+			} else if !strings.HasPrefix(name, prefix) {
+				continue
+			} else {
+				finding, err = e.verify(ctx, r, log.id, log.key)
+			}
+			if !yield(found(finding, err)) {
+				return
+			}
+		}
+	}
+}
+
+// found makes damage a part of the finding, and explains any other error.
+func found(finding *pb.VerifyResponse, err error) (*pb.VerifyResponse, error) {
+	if errors.Is(err, journal.ErrDamaged) {
+		finding.Damage, err = damageIn(err), nil
+	}
+	return finding, explain(finding.GetWorkflowId(), err)
+}
+
+func damageIn(err error) string {
+	return strings.ToValidUTF8(strings.Replace(err.Error(), journal.ErrDamaged.Error()+": ", "", 1), "\uFFFD")
 }
 
 // verify checks a workflow's history, then rebuilds what is derived from it and
@@ -63,24 +102,12 @@ func (e *Engine) verify(ctx context.Context, r journal.Reader, id, listedAs stri
 	if name, ok := workflow.NamespaceOf(id); ok {
 		finding = &pb.VerifyResponse{Namespace: name}
 	}
-	src, checked := newSource(ctx, e.store, r, id, sidecar), map[journal.Ref]bool{}
 	head, err := r.Head(ctx, id)
 	if err != nil {
 		return finding, err
 	}
 	finding.Sequence, finding.HeadHash = head.Sequence, head.Hash[:]
-
-	tx := (&workflow.State{ID: id}).Begin(workflow.NoSource{}, e.store.Now(), "")
-	err = journal.Verify(ctx, r, id, head, func(record *journal.Event) error {
-		event, err := decodeEvent(record)
-		if event.Change.GetSnapshotTaken() != nil {
-			err = src.checkParts(record.Payload, checked)
-		}
-		if err == nil {
-			tx.Apply(event)
-		}
-		return errors.Join(err, ctx.Err())
-	})
+	tx, err := e.rebuild(ctx, r, id, head)
 	if err != nil {
 		finding.DamagedSequence = tx.Sequence() + 1
 		return finding, err
@@ -89,6 +116,34 @@ func (e *Engine) verify(ctx context.Context, r journal.Reader, id, listedAs stri
 		return finding, err
 	}
 	return finding, tx.Exists()
+}
+
+// rebuild checks a history with its values, and folds it. After an error it has
+// folded the events before the damaged one.
+func (e *Engine) rebuild(ctx context.Context, r journal.Reader, id string, head journal.Head) (*workflow.Tx, error) {
+	src, checked := newSource(ctx, e.store, r, id, sidecar), map[journal.Ref]bool{}
+	tx := (&workflow.State{ID: id}).Begin(workflow.NoSource{}, e.store.Now(), "")
+	return tx, journal.Verify(ctx, r, id, head, func(record *journal.Event) error {
+		event, err := decodeEvent(record)
+		if event.Change.GetSnapshotTaken() != nil {
+			err = src.checkParts(record.Payload, checked)
+		}
+		if err == nil {
+			err = fold(tx, event)
+		}
+		return errors.Join(err, ctx.Err())
+	})
+}
+
+// fold survives an event that no sidecar could have written there, as an import may have.
+func fold(tx *workflow.Tx, event workflow.Event) (err error) {
+	defer func() {
+		if recover() != nil {
+			err = fmt.Errorf("%w: event %d does not follow from those before it", journal.ErrDamaged, event.Sequence)
+		}
+	}()
+	tx.Apply(event)
+	return nil
 }
 
 func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []workflow.Write, listedAs string) error {

@@ -161,20 +161,25 @@ func (s *source) listEvents(first, last uint64, p *page) ([]*pb.Event, error) {
 		} else if err != nil {
 			break
 		}
-		hash := e.record.Head().Hash
-		listed := &pb.Event{
-			Sequence: e.Sequence, Time: timestamppb.New(e.Time), Actor: e.Actor, Version: e.Version, Hash: hash[:],
-			Change: workflow.Listed(e.Change), PayloadKind: e.Payload.Kind, PayloadSize: e.Payload.Size,
-		}
-		if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
-			listed.PayloadSha256 = e.Payload.SHA256[:]
-		}
+		listed := e.listed()
 		events = append(events, listed)
 		if p.add(listed); p.full() {
 			break
 		}
 	}
 	return events, nil
+}
+
+func (e storedEvent) listed() *pb.Event {
+	hash := e.record.Head().Hash
+	listed := &pb.Event{
+		Sequence: e.Sequence, Time: timestamppb.New(e.Time), Actor: e.Actor, Version: e.Version, Hash: hash[:],
+		Change: workflow.Listed(e.Change), PayloadKind: e.Payload.Kind, PayloadSize: e.Payload.Size,
+	}
+	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		listed.PayloadSha256 = e.Payload.SHA256[:]
+	}
+	return listed
 }
 
 // WatchWorkflow sends a workflow's news until it ends. A slow watcher holds up

@@ -172,7 +172,9 @@ func (e *Engine) choose(ctx context.Context, c Caller, w *worker, limit int) (of
 		room := limit
 		err := l.scan(ctx, e.store, func(since int64, id string) bool {
 			l.lower(since) // it stays in the agenda until it is opened
-			if o, ok := taken[id]; ok {
+			if c.MayUse(id) != nil {
+				return true
+			} else if o, ok := taken[id]; ok {
 				if retry.IsZero() || o.expiry.Before(retry) {
 					retry = o.expiry
 				}

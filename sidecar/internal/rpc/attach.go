@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"strings"
 	"sync"
 
 	"google.golang.org/grpc/peer"
@@ -27,6 +28,7 @@ const (
 type attachment struct {
 	*Server
 	ctx     context.Context
+	visit   *visit
 	caller  engine.Caller
 	replies *batch.Queue[*pb.Reply]
 
@@ -45,7 +47,7 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	a := &attachment{Server: s.Server, ctx: ctx, caller: agent, calls: make(chan *pb.Call), awaits: map[uint64]context.CancelFunc{}}
+	a := &attachment{Server: s.Server, ctx: ctx, visit: visitOf(ctx), caller: visitOf(ctx).caller(), calls: make(chan *pb.Call), awaits: map[uint64]context.CancelFunc{}}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
 		a.mu.Lock()
 		changed := a.changed
@@ -77,6 +79,8 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	select {
 	case err = <-received:
 	case <-s.stopping.Done():
+	case <-ctx.Done(): // as when its token is revoked
+		err = ctx.Err()
 	}
 
 	intake.Lock()
@@ -175,9 +179,22 @@ func (a *attachment) abandonAll() {
 	}
 }
 
+var callRequest = (*pb.Call)(nil).ProtoReflect().Descriptor().Oneofs().ByName("request")
+
+// permits applies the rule of a call's unary form, whose request it has.
+func (a *attachment) permits(c *pb.Call) error {
+	if field := c.ProtoReflect().WhichOneof(callRequest); field != nil {
+		return a.visit.may(strings.TrimSuffix(string(field.Message().Name()), "Request"))
+	}
+	return nil
+}
+
 func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
 	reply := &pb.Reply{Id: c.GetId()}
-	var err error
+	err := a.permits(c)
+	if err != nil {
+		return refuse(c, err)
+	}
 	switch req := c.GetRequest().(type) {
 	case *pb.Call_OpenWorkflow:
 		r := &pb.Reply_OpenWorkflow{}

@@ -45,6 +45,7 @@ func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wir
 
 func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
+		caller := visitOf(ctx).caller()
 		var req *pb.WriteBlobRequest
 		receive := func() (err error) {
 			req, err = stream.Recv()
@@ -52,13 +53,13 @@ func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 		}
 		if err := wire(receive); err != nil && !errors.Is(err, io.EOF) {
 			return err
-		} else if err := validate(req); err != nil {
+		} else if err := check(caller, req); err != nil {
 			return err
 		}
 
 		json, size, first := req.GetJson(), 0, true
 		var checker jsonChecker
-		ref, err := s.engine.WriteBlob(ctx, agent, req.GetWorkflowId(), json, func() ([]byte, error) {
+		ref, err := s.engine.WriteBlob(ctx, caller, req.GetWorkflowId(), json, func() ([]byte, error) {
 			if !first {
 				if err := wire(receive); errors.Is(err, io.EOF) && json {
 					return nil, cmp.Or(notJSON("the value", checker.end()), io.EOF)
@@ -80,7 +81,7 @@ func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 }
 
 func (s agentService) ReadBlob(req *pb.ReadBlobRequest, stream pb.AgentService_ReadBlobServer) error {
-	if err := validate(req); err != nil {
+	if err := check(visitOf(stream.Context()).caller(), req); err != nil {
 		return err
 	}
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {

@@ -12,32 +12,29 @@ type memoryService struct {
 }
 
 func (s memoryService) WatchMemory(req *pb.WatchMemoryRequest, stream pb.MemoryService_WatchMemoryServer) error {
-	if err := validate(req); err != nil {
-		return err
-	}
-	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.WatchMemory(ctx, req, stream.Send) })
+	return s.stream(stream.Context(), req, func(ctx context.Context) error { return s.engine.WatchMemory(ctx, req, stream.Send) })
 }
 
 func (s memoryService) GetMemory(ctx context.Context, req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
-	return call(ctx, operator, req, s.engine.GetMemory)
+	return unary(ctx, req, s.engine.GetMemory)
 }
 
 func (s memoryService) ListMemory(ctx context.Context, req *pb.ListMemoryRequest) (*pb.ListMemoryResponse, error) {
-	return call(ctx, operator, req, s.engine.ListMemory)
+	return unary(ctx, req, s.engine.ListMemory)
 }
 
 func (s memoryService) WriteMemory(ctx context.Context, req *pb.WriteMemoryRequest) (*pb.WriteMemoryResponse, error) {
-	return call(ctx, operator, req, s.engine.WriteMemory)
+	return unary(ctx, req, s.engine.WriteMemory)
 }
 
 func (s memoryService) ListMemoryVersions(ctx context.Context, req *pb.ListMemoryVersionsRequest) (*pb.ListMemoryVersionsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListMemoryVersions)
+	return unary(ctx, req, s.engine.ListMemoryVersions)
 }
 
 func (s memoryService) ListNamespaces(ctx context.Context, req *pb.ListNamespacesRequest) (*pb.ListNamespacesResponse, error) {
-	return call(ctx, operator, req, s.engine.ListNamespaces)
+	return unary(ctx, req, s.engine.ListNamespaces)
 }
 
 func (s memoryService) GovernNamespace(ctx context.Context, req *pb.GovernNamespaceRequest) (*pb.GovernNamespaceResponse, error) {
-	return call(ctx, operator, req, s.engine.GovernNamespace)
+	return unary(ctx, req, s.engine.GovernNamespace)
 }

@@ -12,99 +12,93 @@ type operatorService struct {
 }
 
 func (s operatorService) ListWorkflows(ctx context.Context, req *pb.ListWorkflowsRequest) (*pb.ListWorkflowsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListWorkflows)
+	return unary(ctx, req, s.engine.ListWorkflows)
 }
 
 func (s operatorService) GetWorkflow(ctx context.Context, req *pb.GetWorkflowRequest) (*pb.GetWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.GetWorkflow)
+	return unary(ctx, req, s.engine.GetWorkflow)
 }
 
 func (s operatorService) ListSteps(ctx context.Context, req *pb.ListStepsRequest) (*pb.ListStepsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListSteps)
+	return unary(ctx, req, s.engine.ListSteps)
 }
 
 func (s operatorService) GetStep(ctx context.Context, req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
-	return call(ctx, operator, req, s.engine.GetStep)
+	return unary(ctx, req, s.engine.GetStep)
 }
 
 func (s operatorService) ListEvents(ctx context.Context, req *pb.ListEventsRequest) (*pb.ListEventsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListEvents)
+	return unary(ctx, req, s.engine.ListEvents)
 }
 
 func (s operatorService) ResolveStep(ctx context.Context, req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
-	return call(ctx, operator, req, s.engine.ResolveStep)
+	return unary(ctx, req, s.engine.ResolveStep)
 }
 
 func (s operatorService) ResumeWorkflow(ctx context.Context, req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.ResumeWorkflow)
+	return unary(ctx, req, s.engine.ResumeWorkflow)
 }
 
 func (s operatorService) PauseWorkflow(ctx context.Context, req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.PauseWorkflow)
+	return unary(ctx, req, s.engine.PauseWorkflow)
 }
 
 func (s operatorService) CancelWorkflow(ctx context.Context, req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.CancelWorkflow)
+	return unary(ctx, req, s.engine.CancelWorkflow)
 }
 
 func (s operatorService) DeleteWorkflow(ctx context.Context, req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.DeleteWorkflow)
+	return unary(ctx, req, s.engine.DeleteWorkflow)
 }
 
 func (s operatorService) WatchWorkflow(req *pb.WatchWorkflowRequest, stream pb.OperatorService_WatchWorkflowServer) error {
-	if err := validate(req); err != nil {
-		return err
-	}
-	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.WatchWorkflow(ctx, req, stream.Send) })
+	return s.stream(stream.Context(), req, func(ctx context.Context) error { return s.engine.WatchWorkflow(ctx, req, stream.Send) })
 }
 
 func (s operatorService) Verify(req *pb.VerifyRequest, stream pb.OperatorService_VerifyServer) error {
-	if err := validate(req); err != nil {
-		return err
-	}
-	return s.untilStop(stream.Context(), func(ctx context.Context) error { return s.engine.Verify(ctx, req, stream.Send) })
+	return s.stream(stream.Context(), req, func(ctx context.Context) error { return s.engine.Verify(ctx, visitOf(ctx).caller(), req, stream.Send) })
 }
 
 func (s operatorService) ListApprovals(ctx context.Context, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListApprovals)
+	return unary(ctx, req, s.engine.ListApprovals)
 }
 
 func (s operatorService) GetApproval(ctx context.Context, req *pb.GetApprovalRequest) (*pb.GetApprovalResponse, error) {
-	return call(ctx, operator, req, s.engine.GetApproval)
+	return unary(ctx, req, s.engine.GetApproval)
 }
 
 func (s operatorService) DecideApproval(ctx context.Context, req *pb.DecideApprovalRequest) (*pb.DecideApprovalResponse, error) {
-	return call(ctx, operator, req, s.engine.DecideApproval)
+	return unary(ctx, req, s.engine.DecideApproval)
 }
 
 func (s operatorService) SetBudget(ctx context.Context, req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
-	return call(ctx, operator, req, s.engine.SetBudget)
+	return unary(ctx, req, s.engine.SetBudget)
 }
 
 func (s operatorService) GetLedger(ctx context.Context, req *pb.GetLedgerRequest) (*pb.GetLedgerResponse, error) {
-	return call(ctx, operator, req, s.engine.GetLedger)
+	return unary(ctx, req, s.engine.GetLedger)
 }
 
 func (s operatorService) ListCheckpoints(ctx context.Context, req *pb.ListCheckpointsRequest) (*pb.ListCheckpointsResponse, error) {
-	return call(ctx, operator, req, s.engine.ListCheckpoints)
+	return unary(ctx, req, s.engine.ListCheckpoints)
 }
 
 func (s operatorService) AuditCheckpoint(ctx context.Context, req *pb.AuditCheckpointRequest) (*pb.AuditCheckpointResponse, error) {
-	return call(ctx, operator, req, s.engine.AuditCheckpoint)
+	return unary(ctx, req, s.engine.AuditCheckpoint)
 }
 
 func (s operatorService) RewindWorkflow(ctx context.Context, req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.RewindWorkflow)
+	return unary(ctx, req, s.engine.RewindWorkflow)
 }
 
 func (s operatorService) ForkWorkflow(ctx context.Context, req *pb.ForkWorkflowRequest) (*pb.ForkWorkflowResponse, error) {
-	return call(ctx, operator, req, s.engine.ForkWorkflow)
+	return unary(ctx, req, s.engine.ForkWorkflow)
 }
 
 func (s operatorService) GetRestore(ctx context.Context, req *pb.GetRestoreRequest) (*pb.GetRestoreResponse, error) {
-	return call(ctx, operator, req, s.engine.GetRestore)
+	return unary(ctx, req, s.engine.GetRestore)
 }
 
 func (s operatorService) UndoRestore(ctx context.Context, req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, error) {
-	return call(ctx, operator, req, s.engine.UndoRestore)
+	return unary(ctx, req, s.engine.UndoRestore)
 }

@@ -1,19 +1,25 @@
-// Package rpc serves the engine over gRPC. It validates requests, and holds no
-// rule of its own: a unary call and the same call on a stream meet in one method.
+// Package rpc serves the engine over gRPC. It checks callers and requests, and holds no
+// rule of a workflow: a unary call and the same call on a stream meet in one method.
 //
 // It imports the engine and never the journal.
 package rpc
 
 import (
+	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"runtime"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -21,6 +27,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 )
 
@@ -43,13 +50,33 @@ type Server struct {
 	stopping  context.Context
 	stop      context.CancelFunc
 	transfers *semaphore.Weighted
+
+	attached, watchers, requests quota
+	// tokens points to nil if there are none to check.
+	tokens atomic.Pointer[map[string]token.Token]
+	mu     sync.Mutex
+	// visits are the RPCs that last, each with what ends it.
+	visits map[*visit]context.CancelCauseFunc
 }
 
-// NewServer returns a server with health and reflection.
-func NewServer(e *engine.Engine) (*Server, error) {
-	s := &Server{engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers)}
+// NewServer returns a server with health and reflection. Either of tlsConfig and tokens may be nil.
+func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Server, error) {
+	s := &Server{
+		engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
+		attached: newQuota("Attach streams", maxAttached), watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
+	}
+	s.SetTokens(tokens)
 	s.stopping, s.stop = context.WithCancel(context.Background())
+	transport := insecure.NewCredentials()
+	if tlsConfig != nil {
+		transport = credentials.NewTLS(tlsConfig)
+	}
 	s.grpc = grpc.NewServer(
+		grpc.Creds(transport),
+		grpc.UnaryInterceptor(s.admitUnary),
+		grpc.StreamInterceptor(s.admitStream),
+		// A peer on another machine can vanish without a word, and would hold its places for hours.
+		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: 5 * time.Minute}),
 		grpc.WaitForHandlers(true),        // the store is closed after Stop
 		grpc.ConnectionTimeout(drainTime), // Stop waits for a peer that connects and says nothing
 		grpc.MaxConcurrentStreams(maxStreams),
@@ -73,7 +100,7 @@ func NewServer(e *engine.Engine) (*Server, error) {
 
 // Serve answers calls until Stop is called.
 func (s *Server) Serve(l net.Listener) error {
-	if err := s.grpc.Serve(l); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := s.grpc.Serve(boundedListener{l, semaphore.NewWeighted(maxConnections)}); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil
@@ -112,29 +139,38 @@ func toStatus(err error) error {
 	return err
 }
 
-// Until callers have names, an event's actor is the service that it came through.
-var (
-	agent    = engine.Caller{Actor: "agent"}
-	operator = engine.Caller{Actor: "operator"}
-)
-
 // A method is the engine's side of a unary RPC.
 type method[Req, Resp any] func(context.Context, engine.Caller, Req) (*Resp, error)
 
-// call validates a request and serves it.
+// check refuses a request that is malformed, or outside the caller's prefix.
+func check(c engine.Caller, req any) error { return cmp.Or(validate(req), within(c, req)) }
+
+// call checks a request and serves it.
 func call[Req, Resp any](ctx context.Context, c engine.Caller, req Req, serve method[Req, Resp]) (*Resp, error) {
-	if err := validate(req); err != nil {
+	if err := check(c, req); err != nil {
 		return nil, err
 	}
 	resp, err := serve(ctx, c, req)
 	return resp, toStatus(err)
 }
 
-// await is call for an RPC that blocks.
-func await[Req, Resp any](ctx context.Context, s *Server, c engine.Caller, req Req, serve method[Req, Resp]) (resp *Resp, err error) {
+func unary[Req, Resp any](ctx context.Context, req Req, serve method[Req, Resp]) (*Resp, error) {
+	return call(ctx, visitOf(ctx).caller(), req, serve)
+}
+
+// await is unary for an RPC that blocks.
+func await[Req, Resp any](ctx context.Context, s *Server, req Req, serve method[Req, Resp]) (resp *Resp, err error) {
 	err = s.untilStop(ctx, func(ctx context.Context) error {
-		resp, err = call(ctx, c, req, serve)
+		resp, err = unary(ctx, req, serve)
 		return err
 	})
 	return resp, err
+}
+
+// stream checks a request, and serves the stream that answers it.
+func (s *Server) stream(ctx context.Context, req any, serve func(context.Context) error) error {
+	if err := check(visitOf(ctx).caller(), req); err != nil {
+		return err
+	}
+	return s.untilStop(ctx, serve)
 }

@@ -45,7 +45,7 @@ func validate(request any) error {
 			note("the fault's message", req.GetEnvironmentFault().GetMessage()))
 	case *pb.ReportProgressRequest:
 		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
-	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest:
+	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest, *pb.BackupRequest:
 		return nil
 	case *pb.AwaitStepRequest:
 		return stepID(req)
@@ -62,7 +62,8 @@ func validate(request any) error {
 		return cmp.Or(workflowID(req), blob("blob", req.GetBlob()))
 
 	case *pb.ListWorkflowsRequest:
-		return cmp.Or(enum("state", req.GetState(), pb.WorkflowState_name), limit.Text("name", req.GetName(), limit.Name), limit.LabelSet(req.GetLabels()))
+		return cmp.Or(enum("state", req.GetState(), pb.WorkflowState_name), limit.Text("name", req.GetName(), limit.Name), limit.LabelSet(req.GetLabels()),
+			limit.Text("id_contains", req.GetIdContains(), limit.WorkflowID))
 	case *pb.ListStepsRequest:
 		return cmp.Or(workflowID(req), enum("state", req.GetState(), pb.StepState_name))
 	case *pb.GetStepRequest:
@@ -90,7 +91,7 @@ func validate(request any) error {
 	case *pb.VerifyRequest:
 		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
 	case *pb.AwaitWorkflowRequest, *pb.WriteBlobRequest, *pb.GetWorkflowRequest, *pb.ListEventsRequest, *pb.WatchWorkflowRequest,
-		*pb.PauseWorkflowRequest, *pb.DeleteWorkflowRequest, *pb.GetLedgerRequest, *pb.GetRestoreRequest:
+		*pb.PauseWorkflowRequest, *pb.DeleteWorkflowRequest, *pb.GetLedgerRequest, *pb.GetRestoreRequest, *pb.ExportWorkflowRequest:
 		return workflowID(req.(interface{ GetWorkflowId() string }))
 	}
 	return validateCheckpoints(request)

@@ -147,7 +147,7 @@ func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq
 // verifyAll runs the engine's own check of chains, values and entries.
 func (w *world) verifyAll(e *engine.Engine) error {
 	for _, id := range w.logs() {
-		err := e.Verify(w.ctx, &pb.VerifyRequest{WorkflowId: id}, func(finding *pb.VerifyResponse) error {
+		err := e.Verify(w.ctx, engine.Caller{}, &pb.VerifyRequest{WorkflowId: id}, func(finding *pb.VerifyResponse) error {
 			if finding.GetDamage() != "" {
 				return errors.New(finding.GetDamage())
 			}

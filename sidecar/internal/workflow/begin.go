@@ -232,6 +232,9 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return tx.verdict(id), err
 	case req.GetGate() != nil && !tx.passGate(claim, req.GetGate()):
 		return tx.verdict(id), nil
+	case req.GetGuarded() && tx.mayHaveRun(step):
+		tx.doubt(claim)
+		return tx.beginUncertain(req, copyClaim(claim, id))
 	case req.GetGuarded():
 		tx.journalClaim(claim, req)
 	case step.GetWaitSequence() != 0, req.GetInspect(): // the history shows when an approval was acted on, and a lost claim would pass for plain

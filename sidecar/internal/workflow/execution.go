@@ -43,7 +43,8 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	if req.GetOffered() && (!tx.isReady() || tx.record.GetCreated().GetName() != req.GetName()) {
 		return nil, tx.notReady()
 	}
-	resumes := req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked)
+	resumes := req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked) &&
+		tx.record.GetPark().GetReason() != pb.ParkReason_PARK_REASON_RESTORED
 	if resumes || !tx.Ended() && !tx.Owned() {
 		if err := cmp.Or(tx.runnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
 			return nil, err

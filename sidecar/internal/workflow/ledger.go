@@ -195,7 +195,7 @@ func (tx *Tx) afterPark(park *pb.Park) []string {
 		return []string{"steps", tx.ID, park.GetStepId()}
 	case tx.parkedForMissing():
 		return []string{"rewind", tx.ID, decimal(tx.record.GetSnapshotCheckpoint()), "--dry-run"}
-	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
+	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_RESTORED || reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
 		return []string{"resume", tx.ID}
 	}
 	return []string{"history", tx.ID}

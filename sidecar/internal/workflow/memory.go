@@ -84,10 +84,10 @@ func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) er
 }
 
 // HolderID names the workflow that would hold a write from outside any workflow.
-// It is the same for a resend.
+// It is the same for a resend, and starts with the namespace, as a token's prefix must.
 func HolderID(w *pb.MemoryWrite, requestID string) string {
 	sum := sha256.Sum256([]byte(text(w.GetNamespace()) + text(w.GetKey()) + requestID))
-	stem, suffix := "memory/"+w.GetNamespace(), fmt.Sprintf("/%x", sum[:10])
+	stem, suffix := w.GetNamespace(), fmt.Sprintf("/memory-write-%x", sum[:10])
 	return strings.ToValidUTF8(stem[:min(len(stem), limit.WorkflowID-len(suffix))], "") + suffix
 }
 

@@ -98,6 +98,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 		if step.GetState() == succeeded {
 			tx.record.ResolveSequence = e.Sequence
 		}
+		tx.applyCleared(e, step)
 		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
 		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
 			step.SignalSequence = 0
@@ -166,7 +167,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	}
 
 	excused := tx.parkedForMissing() || tx.forkMovesIn() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
-	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused})
+	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused, CaughtUp: req.GetCaughtUp() && tx.record.GetBehindSequence() != 0})
 	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
 	for _, id := range ids[:min(len(ids), maxListedSteps)] {
 		resp.RearmedSteps = append(resp.RearmedSteps, tx.stepSummary(id))
@@ -210,7 +211,7 @@ func (tx *Tx) resume(ids []string, resumed *pb.WorkflowResumed) {
 		}
 		tx.resolve(resolved, Payload{})
 	}
-	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
+	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || resumed.GetCaughtUp() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: resumed}}, Payload{})
 		if wasFailed {
 			tx.tellParent()
@@ -223,6 +224,9 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
 	r.Strikes, r.Woken = 0, true
 	r.FruitlessCrashes, r.ResumeSequence = 0, e.Sequence
+	if resumed.GetCaughtUp() {
+		r.BehindSequence = 0
+	}
 	if resumed.GetExcused() {
 		r.ExcusedCheckpoint = r.GetSnapshotCheckpoint()
 	}

@@ -187,7 +187,8 @@ func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
 	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""
 	r.Restoring, r.Undoing, r.ExcusedCheckpoint = false, false, 0
 	r.Strikes, r.FruitlessCrashes = 0, 0
-	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET {
+	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET &&
+		reason != pb.ParkReason_PARK_REASON_RESTORED {
 		r.Park = nil
 	}
 	tx.fenceLapsed()

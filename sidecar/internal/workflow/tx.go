@@ -206,6 +206,8 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyKept(e, kind.EffectKept)
 	case *pb.Change_EffectMet:
 		tx.applyMet(kind.EffectMet)
+	case *pb.Change_BackupRestored:
+		tx.applyBackupRestored(e)
 	case *pb.Change_EffectDropped:
 		tx.applyUnkept(kind.EffectDropped.GetKeptSequence())
 	case *pb.Change_NoteLeft:

@@ -1,0 +1,224 @@
+package engine
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// Records returns the next record of a file, or io.EOF.
+type Records func() (*pb.Record, error)
+
+func badFile(format string, args ...any) error {
+	return refusal.New(pb.Reason_REASON_INVALID, "the file cannot be used: %s", fmt.Sprintf(format, args...))
+}
+
+func (next Records) required() (*pb.Record, error) {
+	r, err := next()
+	if errors.Is(err, io.EOF) {
+		return nil, badFile("it is cut short")
+	}
+	return r, err
+}
+
+func (next Records) manifest() (*pb.Manifest, error) {
+	r, err := next.required()
+	if m := r.GetManifest(); err == nil && m == nil {
+		return nil, badFile("it does not start with a manifest, so it is no export or backup")
+	} else if err == nil && m.GetFormat() != exportFormat {
+		return nil, badFile("it has format %d, and this version reads format %d; upgrade stepkeep", m.GetFormat(), exportFormat)
+	}
+	return r.GetManifest(), err
+}
+
+func (next Records) end() error {
+	if r, err := next.required(); err != nil {
+		return err
+	} else if !r.GetEnd() {
+		return badFile("it has more than its manifest says")
+	}
+	if _, err := next(); !errors.Is(err, io.EOF) {
+		return cmp.Or(err, badFile("it goes on after its end"))
+	}
+	return nil
+}
+
+// ImportWorkflow takes in an export. Nothing of it shows until all has been verified.
+func (e *Engine) ImportWorkflow(ctx context.Context, c Caller, next Records) (*pb.ImportWorkflowResponse, error) {
+	m, err := next.manifest()
+	if err != nil {
+		return nil, err
+	}
+	r, err := next.required()
+	if err != nil {
+		return nil, err
+	}
+	id := r.GetBegin().GetWorkflowId()
+	if m.GetLogs() != 1 || id == "" {
+		return nil, badFile("it is not the export of one workflow; for a backup, use: stepkeep restore")
+	} else if err := c.MayUse(id); err != nil {
+		return nil, err
+	}
+	isNew, err := e.importLog(ctx, r.GetBegin(), next, next.end)
+	if err != nil {
+		return nil, err
+	}
+	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.ImportWorkflowResponse, error) {
+		if isNew {
+			tx.Moved()
+		}
+		return &pb.ImportWorkflowResponse{Workflow: tx.Summary()}, tx.Exists()
+	})
+}
+
+// Restore takes a backup into an engine that is not running and has no logs. It
+// calls done with each log, or with what the backup says of one that it lacks.
+func (e *Engine) Restore(ctx context.Context, next Records, done func(logs uint64, r *pb.Record)) error {
+	m, err := next.manifest()
+	if err != nil {
+		return err
+	}
+	for range m.GetLogs() {
+		r, err := next.required()
+		if err != nil {
+			return err
+		}
+		if r.GetDamaged() == nil {
+			if isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return nil }); err != nil {
+				return err
+			} else if !isNew {
+				return badFile("it has %q twice", logID(r.GetBegin()))
+			}
+		}
+		if id := r.GetBegin().GetWorkflowId(); id != "" {
+			if err := e.apply(ctx, id, (*workflow.Tx).RestoredFromBackup); err != nil {
+				return err
+			}
+		}
+		done(m.GetLogs(), r)
+	}
+	return next.end()
+}
+
+// importLog holds the log's turn throughout. It stores the records beside a head
+// that says there are none, and moves the head only when they verify and complete
+// has agreed. So a crash leaves nothing that counts.
+func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records, complete func() error) (isNew bool, err error) {
+	id := logID(begin)
+	if limit.ID("", begin.GetWorkflowId()+begin.GetNamespace(), limit.WorkflowID) != nil || begin.GetSequence() == 0 || len(begin.GetHeadHash()) != len(journal.Hash{}) {
+		return false, badFile("a log does not start with its name and head")
+	}
+	head := journal.Head{Sequence: begin.GetSequence(), Hash: journal.Hash(begin.GetHeadHash())}
+	s := e.acquire(id)
+	defer e.release(s)
+	if err := s.take(ctx); err != nil {
+		return false, err
+	}
+	defer func() { s.stale = true; <-s.turn }()
+	if there, err := e.holds(ctx, id, head); there || err != nil {
+		return false, explain(id, err)
+	}
+
+	a, err := e.stage(ctx, id, head, next)
+	if err == nil {
+		err = complete()
+	}
+	if err == nil {
+		err = e.publish(ctx, a, head)
+	}
+	if err != nil { // if this fails too, what is left is never read
+		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Drop: true})
+	}
+	if errors.Is(err, journal.ErrDamaged) {
+		subject, _ := workflow.Subject(id)
+		return false, badFile("%s: %s", subject, damageIn(err))
+	}
+	return true, explain(id, err)
+}
+
+// holds reports whether the log has this history already, and refuses any other.
+func (e *Engine) holds(ctx context.Context, id string, head journal.Head) (bool, error) {
+	has, err := e.store.Head(ctx, id)
+	if err != nil || has.Sequence == 0 {
+		return false, cmp.Or(err, e.store.Room())
+	}
+	if has.Sequence >= head.Sequence {
+		if event, err := journal.ReadEvent(ctx, e.store, id, head.Sequence); err != nil || event.Head() == head {
+			return err == nil, err
+		}
+	}
+	subject, _ := workflow.Subject(id)
+	return false, refusal.New(pb.Reason_REASON_CONFLICT, "%s exists here with another history; delete it first", subject)
+}
+
+// stage stores a log's records, and returns an empty append to go on with.
+func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next Records) (*journal.Append, error) {
+	a, size := journal.NewAppend(id, journal.Head{}), 0
+	for sequence := uint64(0); sequence < head.Sequence; {
+		r, err := next.required()
+		if err != nil {
+			return nil, err
+		}
+		switch kind := r.GetKind().(type) {
+		case *pb.Record_Chunk:
+			err = a.AddPiece(journal.Piece{Chunk: kind.Chunk})
+		case *pb.Record_Root:
+			root := kind.Root
+			if len(root.GetSha256()) != len(journal.Hash{}) || len(root.GetChunk()) != len(journal.Hash{}) {
+				return nil, badFile("the root of a value is malformed")
+			}
+			value := journal.Ref{Type: byte(root.GetKind()), SHA256: journal.Hash(root.GetSha256()), Size: root.GetSize()}
+			err = a.AddPiece(journal.Piece{Root: &journal.Root{Value: value, Height: byte(root.GetHeight()), Chunk: journal.Hash(root.GetChunk())}})
+		case *pb.Record_Event:
+			sequence++
+			err = a.AddChained(sequence, kind.Event.GetChained(), append([]byte(kind.Event.GetJson()), kind.Event.GetData()...))
+		default:
+			err = fmt.Errorf("%w: it has %d of its %d events", journal.ErrDamaged, sequence, head.Sequence)
+		}
+		if size += proto.Size(r); err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
+			err = e.store.Append(ctx, a)
+			a, size = journal.NewAppend(id, journal.Head{}), 0
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return a, nil
+}
+
+// publish makes the staged records the log, with all that is derived from them.
+func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.Head) error {
+	tx, err := e.rebuild(ctx, e.store, a.Log, head)
+	if err != nil {
+		return err
+	} else if tx.Err() != nil || !tx.Founded() {
+		return fmt.Errorf("%w: its events do not make up its history", journal.ErrDamaged)
+	}
+	var keys []string
+	for _, w := range tx.Writes() {
+		if !w.Delete {
+			a.Writes = append(a.Writes, journal.Write{Space: space(w), Key: w.Key, Value: w.Value})
+			if w.Index {
+				keys = append(keys, w.Key)
+			}
+		}
+	}
+	if taken, err := e.store.Has(ctx, "", journal.Index, keys); err != nil {
+		return err
+	} else if slices.Contains(taken, true) {
+		return refusal.New(pb.Reason_REASON_CONFLICT, "the approvals of workflow %q are here already, under another ID", a.Log)
+	}
+	a.Head = head
+	return e.store.Append(ctx, a)
+}

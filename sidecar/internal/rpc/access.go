@@ -1,0 +1,155 @@
+package rpc
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/metadata"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/token"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// Who may make a call, besides an admin.
+var (
+	anyone    = []token.Role{token.Viewer, token.Approver, token.Agent}
+	agents    = []token.Role{token.Agent}
+	approvers = []token.Role{token.Approver}
+	admins    = []token.Role{}
+)
+
+// rules has every RPC of the API by name, which no two services share. One that is
+// missing here is denied to everyone. The calls on an Attach stream have the rules
+// of their unary forms.
+var rules = map[string][]token.Role{
+	"OpenWorkflow": agents, "BeginStep": agents, "FinishStep": agents, "CloseWorkflow": agents, "RenewLease": agents, "ReportProgress": agents,
+	"ReadOutcomes": agents, "AwaitStep": agents, "StartWorkflow": agents, "AwaitWork": agents, "SignalWorkflow": agents, "RecordSpend": agents,
+	"SaveCheckpoint": agents, "DeclarePlan": agents, "Rewind": agents, "RecordRestore": agents, "WriteMemory": agents,
+
+	"Attach": anyone, "AwaitWorkflow": anyone, "LoadCheckpoint": anyone, "ReadBlob": anyone, "GetCaller": anyone,
+	"ListWorkflows": anyone, "GetWorkflow": anyone, "ListSteps": anyone, "GetStep": anyone, "ListEvents": anyone, "WatchWorkflow": anyone,
+	"ListApprovals": anyone, "GetApproval": anyone, "GetLedger": anyone, "ListCheckpoints": anyone, "GetRestore": anyone,
+	"GetMemory": anyone, "ListMemory": anyone, "ListMemoryVersions": anyone, "WatchMemory": anyone, "ListNamespaces": anyone,
+	"ServerReflectionInfo": anyone,
+
+	"DecideApproval": approvers, "AuditCheckpoint": approvers,
+	"WriteBlob": {token.Agent, token.Approver}, // an answer can be large
+
+	"ResolveStep": admins, "ResumeWorkflow": admins, "PauseWorkflow": admins, "CancelWorkflow": admins, "DeleteWorkflow": admins, "SetBudget": admins,
+	"RewindWorkflow": admins, "ForkWorkflow": admins, "UndoRestore": admins, "GovernNamespace": admins,
+	"Verify": admins, "ExportWorkflow": admins, "ImportWorkflow": admins, "Backup": admins,
+}
+
+// healthService is open to all, since a probe has no token. It tells nothing else.
+const healthService = "/grpc.health.v1.Health/"
+
+// SetTokens makes these the only tokens that are accepted, on open streams too. With
+// nil, every caller is an admin.
+func (s *Server) SetTokens(file *token.File) {
+	var byDigest map[string]token.Token
+	if file != nil {
+		byDigest = map[string]token.Token{}
+		for _, t := range file.Tokens {
+			byDigest[t.SHA256] = t
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.tokens.Store(&byDigest)
+	for v, end := range s.visits {
+		if byDigest != nil && byDigest[v.SHA256] != v.Token {
+			end(errUnknownToken)
+		}
+	}
+}
+
+var errUnknownToken = refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
+	"this sidecar needs a token that it knows; set STEPKEEP_TOKEN to one from: stepkeep token add")
+
+// A visit is one RPC, with who makes it.
+type visit struct {
+	token.Token
+	method string
+}
+
+type visitKey struct{}
+
+func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
+
+// authenticate finds the caller of an RPC. Without tokens, its name is its service's.
+func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, error) {
+	service, method, _ := strings.Cut(fullMethod[1:], "/")
+	v := &visit{token.Token{Name: "operator", Role: token.Admin}, method}
+	if service == pb.AgentService_ServiceDesc.ServiceName {
+		v.Name = "agent"
+	}
+	if tokens := *s.tokens.Load(); tokens != nil {
+		headers := metadata.ValueFromIncomingContext(ctx, "authorization")
+		if len(headers) != 1 {
+			return nil, errUnknownToken
+		}
+		scheme, secret, _ := strings.Cut(headers[0], " ")
+		// The lookup's timing can tell only of the digest.
+		if v.Token = tokens[token.Digest(strings.TrimSpace(secret))]; v.Name == "" || !strings.EqualFold(scheme, "bearer") {
+			return nil, errUnknownToken
+		}
+	}
+	return v, v.may(method)
+}
+
+func (v *visit) may(method string) error {
+	if roles, ok := rules[method]; !ok || v.Role != token.Admin && !slices.Contains(roles, v.Role) {
+		return refusal.New(pb.Reason_REASON_DENIED, "token %q has the role %s, which may not call %s; use one with any of the roles %q",
+			v.Name, v.Role, method, append(slices.Clip(roles), token.Admin))
+	}
+	return nil
+}
+
+func (v *visit) caller() engine.Caller {
+	return engine.Caller{Actor: v.Name, Named: v.SHA256 != "", Prefix: v.Prefix}
+}
+
+// within refuses a request that names anything outside the caller's prefix. What a
+// request leaves to the engine to find, such as a list or an approval, the engine checks.
+func within(c engine.Caller, request any) error {
+	if c.Prefix == "" {
+		return nil
+	}
+	var names []string
+	if r, ok := request.(interface{ GetWorkflowId() string }); ok {
+		names = append(names, r.GetWorkflowId())
+	}
+	if r, ok := request.(interface{ GetNamespace() string }); ok {
+		names = append(names, r.GetNamespace())
+	}
+	if r, ok := request.(interface{ GetLease() string }); ok {
+		lease, _ := workflow.ParseLease(r.GetLease()) // the engine refuses a malformed one
+		names = append(names, lease.WorkflowID)
+	}
+	switch r := request.(type) {
+	case *pb.BeginStepRequest:
+		names = append(names, r.GetStartChild().GetWorkflowId(), r.GetWriteMemory().GetNamespace())
+	case *pb.WriteMemoryRequest:
+		names = append(names, r.GetWrite().GetNamespace())
+	case *pb.ForkWorkflowRequest:
+		names = append(names, r.GetForkId())
+	case *pb.BackupRequest:
+		return refusal.New(pb.Reason_REASON_DENIED, "token %q is limited to a prefix, and a backup has everything; use one that is not", c.Actor)
+	}
+	for _, name := range names {
+		if err := c.MayUse(name); name != "" && err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// GetCaller says who the caller is taken for.
+func (operatorService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
+	v := visitOf(ctx)
+	return &pb.GetCallerResponse{Name: v.Name, Role: string(v.Role), Prefix: v.Prefix}, nil
+}

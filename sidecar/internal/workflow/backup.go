@@ -1,0 +1,60 @@
+package workflow
+
+import (
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// Founded reports whether a history began as that of a workflow or a namespace must.
+func (s *State) Founded() bool {
+	_, isNamespace := NamespaceOf(s.ID)
+	return isNamespace == (s.record.GetNamespace() != nil) && isNamespace == (s.record.GetCreated() == nil)
+}
+
+// Moved ends the execution that a workflow had where it came from.
+func (tx *Tx) Moved() {
+	if tx.Owned() {
+		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
+	}
+}
+
+// RestoredFromBackup marks a workflow that may have gone on after its history
+// stops, and parks it. A failed one may have been resumed.
+func (tx *Tx) RestoredFromBackup() {
+	if tx.Moved(); tx.Ended() && tx.Status() != stateFailed || tx.HoldsWrite() {
+		return
+	}
+	tx.emit(&pb.Change{Kind: &pb.Change_BackupRestored{BackupRestored: &pb.BackupRestored{}}}, Payload{})
+	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
+		"workflow %q was restored from a backup, and may have done more since; to go on with each guarded step taken as uncertain: %s; or if it surely did nothing more: %s",
+		tx.ID, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
+}
+
+func (tx *Tx) applyBackupRestored(e Event) {
+	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
+		tx.record.PauseRequested = true
+	}
+	tx.record.BehindSequence, tx.record.Park = e.Sequence, nil
+	tx.fenceLapsed()
+}
+
+// mayHaveRun reports whether a guarded step may have had its effect in the part of
+// the history that a backup lacks. Once somebody has looked, it has not.
+func (s *State) mayHaveRun(step *storedv1.Step) bool {
+	return step.GetClearedSequence() < s.record.GetBehindSequence()
+}
+
+// doubt records the attempt that the history may lack, as one with no outcome.
+func (tx *Tx) doubt(claim *pb.Claim) {
+	tx.journalClaim(claim, nil)
+	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored from a backup, and this step may have run after that was taken"}
+	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))
+}
+
+// applyCleared notes that an operator or the destination has said that a step has
+// had no effect.
+func (tx *Tx) applyCleared(e Event, step *storedv1.Step) {
+	if tx.record.GetBehindSequence() != 0 && step.GetState() == uncertain {
+		step.ClearedSequence = e.Sequence
+	}
+}
