@@ -14,12 +14,14 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
 	"net"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -27,7 +29,6 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/keepalive"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -60,6 +61,9 @@ type dialSettings struct {
 	log          *slog.Logger
 	firstContact time.Duration
 	grpc         []grpc.DialOption
+	token        string
+	tls          *tls.Config
+	insecure     bool
 }
 
 // A DialOption adjusts a [Client].
@@ -79,13 +83,14 @@ func GRPCOptions(opts ...grpc.DialOption) DialOption {
 	return func(s *dialSettings) { s.grpc = append(s.grpc, opts...) }
 }
 
-// Dial returns a client for the sidecar at addr, which is host:port or
+// Dial returns a client for the sidecar at addr, which is host:port, tls://host:port or
 // unix:///path. If addr is empty it is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
 //
-// Dial fails only if addr is malformed. The first call makes the connection.
+// Dial fails only if addr, a token or a certificate is malformed. The first call makes the connection.
 func Dial(addr string, opts ...DialOption) (*Client, error) {
 	addr = cmp.Or(addr, os.Getenv("STEPKEEP_ADDR"), address.Default)
-	network, target, err := address.Parse(addr)
+	bare, wantsTLS := strings.CutPrefix(strings.TrimSpace(addr), address.TLS)
+	network, target, err := address.Parse(bare)
 	if err != nil {
 		return nil, err
 	}
@@ -95,16 +100,19 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 	}
 	settings.log = cmp.Or(settings.log, slog.Default())
 
+	access, err := settings.access(network, target, wantsTLS)
+	if err != nil {
+		return nil, err
+	}
 	authority := target
 	if network == "unix" {
 		authority = "localhost"
 	}
-	conn, err := grpc.NewClient("passthrough:///sidecar", append([]grpc.DialOption{
+	conn, err := grpc.NewClient("passthrough:///sidecar", slices.Concat([]grpc.DialOption{
 		grpc.WithAuthority(authority),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, network, target)
 		}),
-		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		// A restarted sidecar keeps a local stream's leases for only two seconds.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
@@ -113,7 +121,7 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
 		grpc.WithStaticStreamWindowSize(1 << 20),
 		grpc.WithStaticConnWindowSize(4 << 20),
-	}, settings.grpc...)...)
+	}, access, settings.grpc)...)
 	if err != nil {
 		return nil, fmt.Errorf("cannot dial %s: %w", addr, err)
 	}

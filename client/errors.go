@@ -34,6 +34,9 @@ var (
 	ErrNoSpace = errors.New("the sidecar's disk is nearly full")
 	// ErrDamaged means that a record that the workflow needs is damaged.
 	ErrDamaged = errors.New("the journal is damaged")
+	// ErrForbidden means that the sidecar does not know the token, or that its role or
+	// prefix does not allow the call.
+	ErrForbidden = errors.New("the token does not allow this")
 	// ErrClosed means that the client was closed.
 	ErrClosed = errors.New("the Stepkeep client is closed")
 )
@@ -73,20 +76,22 @@ var (
 var errRestoring = errors.New("a restore must come first")
 
 var reasons = map[pb.Reason]error{
-	pb.Reason_REASON_INVALID:    ErrInvalid,
-	pb.Reason_REASON_LIMIT:      ErrInvalid,
-	pb.Reason_REASON_NOT_FOUND:  ErrNotFound,
-	pb.Reason_REASON_CONFLICT:   ErrConflict,
-	pb.Reason_REASON_BUSY:       ErrBusy,
-	pb.Reason_REASON_LEASE_LOST: ErrLeaseLost,
-	pb.Reason_REASON_PARKED:     ErrParked,
-	pb.Reason_REASON_UNCERTAIN:  ErrUncertain,
-	pb.Reason_REASON_MISMATCH:   ErrMismatch,
-	pb.Reason_REASON_CANCELED:   ErrCanceled,
-	pb.Reason_REASON_NO_SPACE:   ErrNoSpace,
-	pb.Reason_REASON_DAMAGED:    ErrDamaged,
-	pb.Reason_REASON_REWOUND:    ErrRewound,
-	pb.Reason_REASON_RESTORING:  errRestoring,
+	pb.Reason_REASON_INVALID:         ErrInvalid,
+	pb.Reason_REASON_LIMIT:           ErrInvalid,
+	pb.Reason_REASON_NOT_FOUND:       ErrNotFound,
+	pb.Reason_REASON_CONFLICT:        ErrConflict,
+	pb.Reason_REASON_BUSY:            ErrBusy,
+	pb.Reason_REASON_LEASE_LOST:      ErrLeaseLost,
+	pb.Reason_REASON_PARKED:          ErrParked,
+	pb.Reason_REASON_UNCERTAIN:       ErrUncertain,
+	pb.Reason_REASON_MISMATCH:        ErrMismatch,
+	pb.Reason_REASON_CANCELED:        ErrCanceled,
+	pb.Reason_REASON_NO_SPACE:        ErrNoSpace,
+	pb.Reason_REASON_DAMAGED:         ErrDamaged,
+	pb.Reason_REASON_REWOUND:         ErrRewound,
+	pb.Reason_REASON_UNAUTHENTICATED: ErrForbidden,
+	pb.Reason_REASON_DENIED:          ErrForbidden,
+	pb.Reason_REASON_RESTORING:       errRestoring,
 }
 
 var parkReasons = map[pb.ParkReason]error{

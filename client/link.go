@@ -103,9 +103,9 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 			giveUp()
 		}
 	})
-	stream, err := c.greet(ctx, contacted)
+	stream, err := c.greet(ctx)
 	for !contacted && status.Code(err) == codes.Unavailable && sleep(ctx, resendDelay) == nil {
-		stream, err = c.greet(ctx, contacted)
+		stream, err = c.greet(ctx)
 	}
 	patience.Stop()
 	if waited := !notice.Stop(); waited && err == nil {
@@ -117,6 +117,8 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 	switch {
 	case c.life.Err() != nil:
 		return nil, ErrClosed
+	case status.Code(err) == codes.Unauthenticated && refusal.FromStatus(err) != nil:
+		return nil, refused(refusal.FromStatus(err))
 	case err != nil && !contacted:
 		return nil, fmt.Errorf("%w at %s; start one with: stepkeep serve (%s)", ErrNoSidecar, c.addr, status.Convert(err).Message())
 	case err != nil:
@@ -126,10 +128,10 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 	return stream, nil
 }
 
-// greet opens a stream, and on first contact checks that a sidecar has answered.
-func (c *Client) greet(ctx context.Context, contacted bool) (pb.AgentService_AttachClient, error) {
+// greet opens a stream, and checks that a sidecar has let it in.
+func (c *Client) greet(ctx context.Context) (pb.AgentService_AttachClient, error) {
 	stream, err := c.agent.Attach(ctx, grpc.WaitForReady(true))
-	if err == nil && !contacted {
+	if err == nil {
 		// Only a sidecar sends headers; another gRPC server ends the stream.
 		if header, _ := stream.Header(); header == nil {
 			_, err = stream.Recv()

@@ -46,12 +46,10 @@ func fileJSON(path string, text []byte) (_ []byte, err error) {
 }
 
 func readFile(path string, decoder transform.Transformer) ([]byte, error) {
-	file := os.Stdin
-	if path != "-" {
-		var err error
-		if file, err = os.Open(path); err != nil {
-			return nil, err
-		}
+	file, err := openInput(path)
+	if err != nil {
+		return nil, err
+	} else if file != os.Stdin {
 		defer file.Close()
 	}
 	tooLarge := fmt.Errorf("%s is over the limit of %s for a value", fileName(path), display.Size(limit.Value))
@@ -64,6 +62,13 @@ func readFile(path string, decoder transform.Transformer) ([]byte, error) {
 		return nil, tooLarge
 	}
 	return data, err
+}
+
+func openInput(path string) (*os.File, error) {
+	if path == "-" {
+		return os.Stdin, nil
+	}
+	return os.Open(path)
 }
 
 func fileName(path string) string {

@@ -40,6 +40,7 @@ run again until it is reconciled or resolved.`,
 		return nil
 	})
 	cmd.Flags().BoolVar(&request.KeepFailures, "keep-failures", false, "re-arm nothing, so that the code sees the same errors again")
+	cmd.Flags().BoolVar(&request.CaughtUp, "caught-up", false, "after a restore: it did nothing that the backup lacks, so its guarded steps may run")
 	cmd.MarkFlagsMutuallyExclusive("step", "keep-failures")
 	must(cmd.RegisterFlagCompletionFunc("step", c.completeFailedSteps))
 	return cmd

@@ -42,10 +42,14 @@ func (c *cli) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port or unix:///path")
+	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port, tls://host:port or unix:///path")
 	flags.BoolVar(&c.json, "json", false, "write JSON")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
-	markSettings(flags, "addr", "json", "timeout")
+	flags.String("token-file", "", "the `FILE` with your token, in place of $STEPKEEP_TOKEN")
+	flags.String("tls-ca", "", "use TLS, and trust the authorities in this `FILE` in place of the system's")
+	flags.String("client-cert", "", "use TLS, and show the certificate in this `FILE`")
+	flags.String("client-key", "", "the `FILE` with that certificate's key")
+	markSettings(flags, append([]string{"addr", "json", "timeout"}, credentialFlags...)...)
 
 	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.startCommand(), c.stepCommand())
 	addGroup(root, "Inspect", c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
@@ -53,6 +57,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 
 	addGroup(root, "Keep", c.checkpointCommand(), c.rewindCommand(), c.forkCommand(), c.workspaceCommand(), c.memoryCommand())
+	addGroup(root, "Operate", c.tokenCommand(), c.backupCommand(), c.restoreCommand(), c.exportCommand(), c.importCommand())
 
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()

@@ -8,7 +8,10 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"strconv"
+	"strings"
 	"syscall"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
@@ -22,6 +25,7 @@ func (c *cli) serveCommand() *cobra.Command {
 	var config sidecar.Config
 	var level slog.Level
 	var secretFile string
+	var access access
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the sidecar",
@@ -29,6 +33,7 @@ func (c *cli) serveCommand() *cobra.Command {
 It logs to standard error, as JSON with --json.
 
 SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.
+SIGHUP makes it read its tokens and certificates again.
 
 A webhook needs a secret, from --webhook-secret-file or else
 $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
@@ -45,7 +50,7 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 				return errors.New("--webhook-secret-file needs --webhook-url")
 			}
 			_, _, err := address.Parse(config.Listen)
-			return err
+			return errors.Join(err, access.check())
 		},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if config.WebhookURL != "" {
@@ -53,17 +58,28 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 					return err
 				}
 			}
+			if config.TLS, err = access.readTLS(); err != nil {
+				return err
+			} else if config.Tokens, err = access.readTokens(); err != nil {
+				return err
+			}
 			options := &slog.HandlerOptions{Level: level}
 			config.Logger = slog.New(slog.NewTextHandler(c.stderr, options))
 			if c.json {
 				config.Logger = slog.New(slog.NewJSONHandler(c.stderr, options))
 			}
-			return c.serve(cmd.Context(), config)
+			return c.serve(cmd.Context(), config, &access)
 		},
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&config.DataDir, "data", "./.stepkeep", "the `DIR` that holds the journal")
-	flags.StringVar(&config.Listen, "listen", address.Default, "a loopback `ADDR` (port 0 picks a free one) or unix:///path")
+	flags.StringVar(&config.Listen, "listen", address.Default, "the `ADDR`: host:port, where port 0 picks a free one, or unix:///path")
+	access.addFlags(cmd)
+	flags.BoolVar(&config.Insecure, "insecure", false, "let other machines connect without TLS or without tokens")
+	flags.Func("retain", "delete a workflow this `AGE` after it has ended, such as 30d or 12h (default never)", func(s string) (err error) {
+		config.Retain, err = parseAge(s)
+		return err
+	})
 	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, or a tenth of the volume if that is less, but at least 32MiB)", func(s string) (err error) {
 		// The sidecar would take zero to mean its default.
 		if config.MinFree, err = humanize.ParseBytes(s); err != nil || config.MinFree == 0 {
@@ -80,10 +96,24 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		}
 		return nil
 	})
-	markSettings(flags, "data", "listen", "min-free", "log-level", "webhook-url", "webhook-secret-file")
+	markSettings(flags, "data", "listen", "min-free", "retain", "log-level", "webhook-url", "webhook-secret-file")
 	must(cmd.MarkFlagDirname("data"))
 	must(cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd
+}
+
+// parseAge takes a duration, or a whole number of days.
+func parseAge(s string) (time.Duration, error) {
+	age, err := time.ParseDuration(s)
+	if days, ok := strings.CutSuffix(s, "d"); ok {
+		var n uint64
+		n, err = strconv.ParseUint(days, 10, 16)
+		age = time.Duration(n) * 24 * time.Hour
+	}
+	if err != nil || age <= 0 {
+		return 0, errors.New("give an age above zero, such as 30d or 12h")
+	}
+	return age, nil
 }
 
 func webhookSecret(file string) (string, error) {
@@ -97,7 +127,7 @@ func webhookSecret(file string) (string, error) {
 	return "", usageError{errors.New("a webhook needs a secret, in $STEPKEEP_WEBHOOK_SECRET or --webhook-secret-file; make one with: echo whsec_$(openssl rand -base64 32)")}
 }
 
-func (c *cli) serve(ctx context.Context, config sidecar.Config) error {
+func (c *cli) serve(ctx context.Context, config sidecar.Config, access *access) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// The live heap is a few megabytes, so the collector would run every few
@@ -108,6 +138,7 @@ func (c *cli) serve(ctx context.Context, config sidecar.Config) error {
 	if err != nil {
 		return err
 	}
+	access.reloadOnHangup(ctx, config.Logger, s.SetTokens)
 	display.Line(c.stdout, "stepkeep listening on %s", s.Addr())
 	<-ctx.Done()
 	// A second signal ends the process at once, which loses nothing either.

@@ -1,0 +1,93 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+// Token sets the bearer token. The default is $STEPKEEP_TOKEN, or else what is in
+// the file $STEPKEEP_TOKEN_FILE.
+func Token(secret string) DialOption { return func(s *dialSettings) { s.token = secret } }
+
+// TLS connects over TLS. By default a client does if its address starts with tls://,
+// or if $STEPKEEP_TLS_CA names a file of the authorities to trust in place of the
+// system's, or $STEPKEEP_CLIENT_CERT and $STEPKEEP_CLIENT_KEY name a certificate of its own.
+func TLS(config *tls.Config) DialOption { return func(s *dialSettings) { s.tls = config } }
+
+// Insecure lets a token go to another machine without TLS, as $STEPKEEP_INSECURE=true does.
+func Insecure() DialOption { return func(s *dialSettings) { s.insecure = true } }
+
+// access returns how a client proves itself and checks the sidecar.
+func (s *dialSettings) access(network, target string, wantsTLS bool) (_ []grpc.DialOption, err error) {
+	if s.tls == nil {
+		if s.tls, err = tlsFromEnvironment(wantsTLS); err != nil {
+			return nil, err
+		}
+	}
+	options := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}
+	if s.tls != nil {
+		options[0] = grpc.WithTransportCredentials(credentials.NewTLS(s.tls))
+	}
+	secret := cmp.Or(s.token, os.Getenv("STEPKEEP_TOKEN"))
+	if file := os.Getenv("STEPKEEP_TOKEN_FILE"); secret == "" && file != "" {
+		b, err := os.ReadFile(file)
+		if err != nil {
+			return nil, fmt.Errorf("$STEPKEEP_TOKEN_FILE: %w", err)
+		}
+		secret = strings.TrimPrefix(string(b), "\uFEFF")
+	}
+	host, _, _ := net.SplitHostPort(target)
+	local := network == "unix" || host == "localhost" || net.ParseIP(host).IsLoopback()
+	switch secret = strings.TrimSpace(secret); {
+	case secret == "":
+		return options, nil
+	case strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }):
+		return nil, errors.New("the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed")
+	case s.tls == nil && !local && !s.insecure && os.Getenv("STEPKEEP_INSECURE") != "true":
+		return nil, fmt.Errorf("the token would cross the network in the clear; use the address tls://%s, or set STEPKEEP_INSECURE=true", target)
+	}
+	return append(options, grpc.WithPerRPCCredentials(bearer{"authorization": "Bearer " + secret})), nil
+}
+
+// tlsFromEnvironment returns nil if nothing asks for TLS.
+func tlsFromEnvironment(wanted bool) (*tls.Config, error) {
+	ca, cert, key := os.Getenv("STEPKEEP_TLS_CA"), os.Getenv("STEPKEEP_CLIENT_CERT"), os.Getenv("STEPKEEP_CLIENT_KEY")
+	if !wanted && ca+cert+key == "" {
+		return nil, nil
+	}
+	config := &tls.Config{}
+	if ca != "" {
+		pem, err := os.ReadFile(ca)
+		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
+			return nil, fmt.Errorf("$STEPKEEP_TLS_CA: %w", cmp.Or(err, fmt.Errorf("%s has no certificate in PEM", ca)))
+		}
+	}
+	if cert+key != "" {
+		pair, err := tls.LoadX509KeyPair(cert, key)
+		if err != nil {
+			return nil, fmt.Errorf("$STEPKEEP_CLIENT_CERT and $STEPKEEP_CLIENT_KEY: %w", err)
+		}
+		config.Certificates = []tls.Certificate{pair}
+	}
+	return config, nil
+}
+
+type bearer map[string]string
+
+func (b bearer) GetRequestMetadata(context.Context, ...string) (map[string]string, error) {
+	return b, nil
+}
+
+// RequireTransportSecurity is false because access has checked that already.
+func (bearer) RequireTransportSecurity() bool { return false }

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/internal/shell"
+	"github.com/stepkeep/stepkeep/sidecar"
+)
+
+func (c *cli) restoreCommand() *cobra.Command {
+	var dir string
+	cmd := &cobra.Command{
+		Use:   "restore FILE",
+		Short: "Make a new data directory from a backup",
+		Long: `Make a new data directory from a backup, in a file or, for -, on standard input. It
+calls no sidecar. Every history is verified, and no sidecar opens the directory
+until all have been.
+
+The world has moved on since the backup. So each workflow that had not ended is
+parked, and once it is resumed each guarded step is first taken as uncertain.`,
+		Example: `  stepkeep restore stepkeep-2030-01-31.jsonl --data /var/lib/stepkeep`,
+		Args:    argsOfUse,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			file, err := openInput(args[0])
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			advance := c.progress("workflows and namespaces restored")
+			restored, err := sidecar.Restore(ctx, dir, file, func(r sidecar.Restored) { advance(r.Done, r.Total) })
+			if err != nil {
+				return fmt.Errorf("nothing was restored from %s: %w", fileName(args[0]), err)
+			}
+			err = c.reportCopied("restored and verified", "into", dir, restored.Done, restored.Missing)
+			if !c.json {
+				display.Line(c.stdout, "  serve it with: stepkeep serve --data %s", shell.Quote(dir))
+				display.Line(c.stdout, "  then see what had not ended with: stepkeep list --state parked")
+			}
+			return err
+		},
+	}
+	cmd.Flags().StringVar(&dir, "data", "./.stepkeep", "the `DIR` to make, which must be absent or empty")
+	markSettings(cmd.Flags(), "data")
+	must(cmd.MarkFlagDirname("data"))
+	return cmd
+}
