@@ -1,0 +1,235 @@
+"""One request, and the step that it is. It is written once, as coroutines that only suspend under asyncio."""
+
+import collections
+import json
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Protocol, TypeVar
+
+import httpx2
+
+from stepkeep import _held
+from stepkeep import _limit as limit
+from stepkeep._drive import Rule
+from stepkeep._errors import Invalid, StepError, StepkeepError
+from stepkeep._failure import Failure
+from stepkeep._position import Position
+from stepkeep._value import Value
+from stepkeep.llm._reply import MAX_FAILURE_BODY, Reply, head_of, reply_in
+from stepkeep.llm._request import IN_ERROR, IN_RESULT, Secrets, fingerprint
+from stepkeep.llm._stream import Stream, Usage, parse
+
+T = TypeVar("T")
+
+# The code of a whole reply that reports an error.
+_REPLY = "llm_reply"
+# What a caller gets for the other codes. "timeout" is from the Go SDK.
+_ERRORS: dict[str, Callable[[str], Exception]] = {
+    "llm_connection": httpx2.NetworkError,
+    "llm_timeout": httpx2.ReadTimeout,
+    "timeout": httpx2.ReadTimeout,
+}
+
+
+class Wire(Protocol):
+    """The blocking or the asyncio way to make one request."""
+
+    async def run(self, rule: Rule[T]) -> T: ...
+
+    async def send(self, request: httpx2.Request) -> httpx2.Response: ...
+
+    async def receive(self) -> bytes | None:
+        """Returns the next of the decoded body, or None at its end."""
+
+    async def hang_up(self) -> None: ...
+
+
+class Call:
+    """Its response is `head`, then `unread`, then `error`. While it is `live`, `pull` adds to those."""
+
+    def __init__(self, wire: Wire, request: httpx2.Request) -> None:
+        self.head: Reply | None = None
+        self.unread: collections.deque[bytes] = collections.deque()
+        self.error: BaseException | None = None
+        self._wire = wire
+        self._request = request
+        self._secrets = Secrets(request)
+        self._usage = Usage()
+        self._stream: Stream | None = None
+        self._passed: list[bytes] = []
+        self._size = 0
+        self._ending = False
+        self._ended = False
+
+    async def begin(self, name: str, position: Position) -> None:
+        self._frame = position.frame
+        try:
+            self._held = await self._wire.run(_held.begin(name, input=fingerprint(self._request)))
+        except StepkeepError as error:
+            self.failed(error)
+            self.head = self.head and self.head.without_delay()
+            return
+        if self._held.step is None:
+            self._answer(self._held.result)
+        else:
+            await self._advance(self._send())
+
+    def live(self) -> bool:
+        if self._stream is None or self._held.step is None or self._ended:
+            return False
+        # A step that is still open when its function returns has been given up.
+        return self._ending or self._held.step.id in self._frame.held
+
+    async def pull(self) -> None:
+        if self.live():
+            await self._advance(self._relay())
+
+    async def leave(self) -> None:
+        """Leaves a stream's step with no outcome, unless it has one."""
+        if self._stream is not None and not self._ending:
+            self._ending = self._ended = True
+            self.error = Invalid("the stream was given up, or its function has returned")
+            await self._wire.run(self._held.abandon())
+            await self._wire.hang_up()
+
+    async def _abandon(self) -> None:
+        """The frame holds this, and so keeps a stream that its caller has dropped for the next call to finish."""
+        await self._held.abandon()
+
+    def failed(self, error: StepkeepError) -> None:
+        """Sets the response for a failure that is recorded, or for a call that was refused."""
+        code, seen = (error.code, reply_in(error.details)) if isinstance(error, StepError) else ("", None)
+        if code in _ERRORS:
+            self.error = _ERRORS[code](str(error))
+            self.error.__cause__ = error
+        elif code != _REPLY or seen is None:
+            self.error = error
+        if seen is None and self.head is None and self.error is error:
+            seen = self._refusal(error)
+            self.error = None if seen else error
+        if seen is not None and self.head is None:
+            self.head = seen
+            self.unread.append(seen.body)
+
+    def _refusal(self, error: StepkeepError) -> Reply | None:
+        """The libraries that send this header retry every error, but obey a response.
+
+        A second try at an overlapping call, for one, might pass and take an ID that no replay would give it.
+        """
+        if "x-stainless-retry-count" not in self._request.headers:
+            return None
+        body = json.dumps({"error": {"type": "stepkeep", "message": str(error)}}).encode()
+        return Reply(400, {"content-type": "application/json", "x-should-retry": "false"}, body)
+
+    def _answer(self, result: Value) -> None:
+        self.head = reply_in(parse(result.data))
+        if self.head is None:
+            self.failed(Invalid("the recorded result of a model call is not a reply; give the transport another step"))
+        else:
+            self.unread.append(self.head.body)
+
+    async def _advance(self, work: Rule[Reply | None]) -> None:
+        """Ends the step if `work` returns a reply or raises."""
+        ending: Reply | BaseException | None
+        try:
+            ending = await work
+        except Failure as failure:
+            ending = failure
+        except Exception as error:
+            ending = self._broken(error)
+        except BaseException as interruption:
+            ending = interruption
+        if ending is not None:
+            try:
+                await self._end(ending)
+            except BaseException as error:
+                self.error = error
+                raise
+            finally:
+                self._ended = True
+                await self._wire.hang_up()
+
+    async def _end(self, ending: Reply | BaseException) -> None:
+        self._ending = True
+        run, stream = self._wire.run, self._stream
+        try:
+            # A GET reports the usage of a reply that was made earlier.
+            if (tokens := self._usage.tokens()) > 0 and self._request.method == "POST":
+                await run(self._held.spend("tokens", tokens))
+        except BaseException as halt:
+            ending = halt
+        try:
+            if isinstance(ending, BaseException):
+                await run(self._held.fail(ending))
+            else:
+                result = await run(self._held.succeed(Value(json.dumps(ending.document()).encode(), True)))
+                if stream is None:
+                    self._answer(result)
+        except StepkeepError as error:
+            self.failed(error)
+        if stream is not None and self.error is None:
+            self.unread.append(self._last())
+
+    async def _read(self) -> bytes | None:
+        assert self._held.step is not None
+        self._held.step.check()
+        chunk = await self._wire.receive()
+        self._size += len(chunk or b"")
+        if self._size > limit.VALUE:
+            raise self._failure("too_large", f"the reply is over the limit of {limit.VALUE >> 20} MiB", self._seen())
+        return chunk
+
+    async def _send(self) -> Reply | None:
+        response = await self._wire.send(self._request)
+        head = head_of(response, self._secrets)
+        media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
+        lines = media_type == "application/x-ndjson"
+        if head.status < 300 and (lines or media_type == "text/event-stream"):
+            self.head, self._stream = head, Stream(self._usage, lines=lines)
+            assert self._held.step is not None
+            self._frame.held[self._held.step.id] = self._abandon
+            return None
+        chunks = []
+        while (chunk := await self._read()) is not None:
+            chunks.append(chunk)
+        body = b"".join(chunks)
+        if head.status >= 400:
+            seen = replace(head, body=self._secrets.hide(body, IN_ERROR)[:MAX_FAILURE_BODY])
+            raise self._failure(_REPLY, f"the reply has status {head.status}", seen)
+        self._usage.note(parse(body) or {})
+        return replace(head, body=self._secrets.hide(body, IN_RESULT))
+
+    async def _relay(self) -> Reply | None:
+        assert self._stream is not None and self.head is not None
+        for event in self._stream.feed(await self._read()):
+            self._passed.append(self._secrets.hide(event, IN_RESULT))
+            self.unread.append(self._passed[-1])
+        if self._stream.last is None:
+            return None
+        last = self._last()
+        if not self._stream.failed:
+            return replace(self.head, body=b"".join(self._passed) + last)
+        if len(last) > MAX_FAILURE_BODY:
+            raise EOFError("the stream ended with an error event that is too large to record")
+        raise self._failure(_REPLY, "the stream ended with an error event", self._seen(last))
+
+    def _last(self) -> bytes:
+        assert self._stream is not None
+        return self._secrets.hide(self._stream.last or b"", IN_ERROR if self._stream.failed else IN_RESULT)
+
+    def _seen(self, last: bytes = b"") -> Reply | None:
+        """Returns as much as a failure can hold of what the caller has been given."""
+        kept = b""
+        for event in self._passed:
+            if len(kept) + len(event) + len(last) > MAX_FAILURE_BODY:
+                break
+            kept += event
+        return self.head and replace(self.head, body=kept + last)
+
+    def _broken(self, error: Exception) -> Failure:
+        code = "llm_timeout" if isinstance(error, httpx2.TimeoutException | TimeoutError) else "llm_connection"
+        return self._failure(code, f"{type(error).__name__}: {error}", self._seen())
+
+    def _failure(self, code: str, message: str, seen: Reply | None) -> Failure:
+        details: Any = seen and seen.document()
+        return Failure(self._secrets.hide_in(message), code=code, details=details)

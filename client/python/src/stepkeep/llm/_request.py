@@ -1,0 +1,79 @@
+"""What identifies a request, and what of it must never be stored."""
+
+import base64
+import contextlib
+import hashlib
+import json
+import re
+from typing import Any
+from urllib.parse import quote_plus
+
+import httpx2
+
+# The name of a header or a query parameter that may hold a credential. It leaves
+# page_token and the like, which say what is asked for.
+_CREDENTIAL = re.compile(
+    r"auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$",
+    re.IGNORECASE,
+)
+
+# The length from which a secret is hidden. A local server is often given a word
+# for a key, and a model's answer must not lose that word.
+IN_ERROR = 8
+IN_RESULT = 20
+
+
+class Secrets:
+    def __init__(self, request: httpx2.Request) -> None:
+        found: list[bytes] = []
+        for name, value in request.headers.raw:
+            if _CREDENTIAL.search(name.decode()):  # the words of "Bearer KEY" or "a=KEY; b=KEY"
+                found += re.split(rb'[\s;,="]+', value)
+                if value.startswith(b"Basic "):
+                    with contextlib.suppress(ValueError):
+                        found.append(base64.b64decode(value[6:]).partition(b":")[2])
+        for parameter, text in request.url.params.multi_items():
+            if _CREDENTIAL.search(parameter):
+                found += [text.encode(), quote_plus(text).encode()]
+        self._longest_first = sorted(found, key=len, reverse=True)
+
+    def hide(self, text: bytes, shortest: int) -> bytes:
+        for secret in self._longest_first:
+            if len(secret) >= shortest:
+                text = text.replace(secret, b"[hidden]")
+        return text
+
+    def hide_in(self, message: str) -> str:
+        return self.hide(message.encode(errors="replace"), IN_ERROR).decode(errors="replace")
+
+
+def fingerprint(request: httpx2.Request) -> dict[str, Any]:
+    """Returns the input of a request's step. The host, the headers and credentials may change between executions."""
+    params = request.url.params
+    return {
+        "method": request.method,
+        "path": request.url.raw_path.partition(b"?")[0].decode(),
+        "query": {name: params.get_list(name) for name in params if not _CREDENTIAL.search(name)},
+        **_body(request.content, request.headers.get("content-type", "")),
+    }
+
+
+def _body(body: bytes, content_type: str) -> dict[str, Any]:
+    with contextlib.suppress(ValueError):
+        text = json.dumps(json.loads(body.decode()), ensure_ascii=False, allow_nan=False)
+        return {"json": json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))}
+    if boundary := re.search(r'boundary="?([^";]+)', content_type):
+        return {"parts": _parts(body, boundary[1].encode())}
+    return {"sha256": hashlib.sha256(body).hexdigest()}
+
+
+def _parts(body: bytes, boundary: bytes) -> dict[str, list[str]]:
+    """The order of fields, and the names and types of files, differ between libraries and between runs."""
+    fields: dict[str, list[str]] = {}
+    for part in body.split(b"--" + boundary):
+        head, blank, content = part.partition(b"\r\n\r\n")
+        if blank:
+            name = re.search(r'; *name="([^"]*)"', head.decode(errors="replace"), re.IGNORECASE)
+            digest = hashlib.sha256(content.removesuffix(b"\r\n")).hexdigest()
+            fields.setdefault(name[1] if name else "", []).append(digest)
+    return fields

@@ -1,0 +1,103 @@
+"""Finds the last event of a streamed reply, and the tokens that a reply reports."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+_COUNTS = (
+    "prompt_tokens",
+    "completion_tokens",
+    "input_tokens",
+    "output_tokens",
+    "cache_creation_input_tokens",
+    "cache_read_input_tokens",
+)
+
+
+def parse(data: bytes) -> dict[str, Any] | None:
+    """Returns the JSON object in a reply or an event, if that is what it holds."""
+    with contextlib.suppress(ValueError):
+        if isinstance(message := json.loads(data), dict):
+            return message
+    return None
+
+
+class Usage:
+    """Has the newest of each count: a stream reports running totals."""
+
+    def __init__(self) -> None:
+        self._counts: dict[str, float] = {}
+
+    def note(self, message: dict[str, Any]) -> None:
+        for holder in (message, message.get("message"), message.get("response")):
+            match holder:
+                case {"usage": dict(counts)}:
+                    self._counts |= {name: n for name, n in counts.items() if isinstance(n, int | float)}
+
+    def tokens(self) -> float:
+        return self._counts.get("total_tokens", sum(self._counts.get(name, 0) for name in _COUNTS))
+
+
+class Stream:
+    """Server-sent events, or `lines` of JSON.
+
+    In the formats of OpenAI and Anthropic an event says that it is the last. In any
+    other, each event waits for the next, since it may be.
+    """
+
+    def __init__(self, usage: Usage, *, lines: bool) -> None:
+        # The last event, once it is known to be that, and whether it reports an error.
+        self.last: bytes | None = None
+        self.failed = False
+        self._usage = usage
+        self._lines = lines
+        self._known = False
+        # Whether an event has been more than a sign of life.
+        self._begun = False
+        self._line = bytearray()
+        self._event: list[bytes] = []
+        self._held = b""
+
+    def feed(self, chunk: bytes | None) -> Iterator[bytes]:
+        """Yields the events that may now be passed on. None is the end of the body."""
+        if chunk is None:
+            self._event.append(bytes(self._line))
+            yield from self._take(at_end=True)
+            if self.last is None:
+                raise EOFError("the stream ended before its last event")
+            return
+        for piece in chunk.splitlines(keepends=True):
+            self._line += piece
+            if piece.endswith(b"\n") and self.last is None:
+                self._event.append(bytes(self._line))
+                self._line.clear()
+                if self._lines or self._event[-1].isspace():
+                    yield from self._take(at_end=False)
+
+    def _take(self, *, at_end: bool) -> Iterator[bytes]:
+        lines, self._event = self._event, []
+        data = b"".join(
+            line.removeprefix(b"data:") for line in lines if self._lines or line.startswith(b"data:")
+        ).strip()
+        message, done = parse(data), data == b"[DONE]"
+        if data and (message or {}).get("type") != "ping":
+            if at_end and message is None and not done:
+                return
+            yield self._held
+            self._held, self._begun = b"", True
+        self._held += b"".join(lines)
+        ends, lags = self._is_last(message or {}) or done, self._begun and not self._known
+        if ends or (at_end and lags):
+            self.last = self._held
+        elif not at_end and not lags:
+            yield self._held
+            self._held = b""
+
+    def _is_last(self, message: dict[str, Any]) -> bool:
+        self._usage.note(message)
+        kind = str(message.get("type"))
+        shown = message.get("choices") is not None or kind == "message_start" or kind.startswith("response.")
+        self._known |= shown and not self._lines
+        self.failed = message.get("error") is not None or kind in ("error", "response.failed")
+        return self.failed or kind in ("message_stop", "response.completed", "response.incomplete")

@@ -1,0 +1,183 @@
+"""The transports for httpx2, and the bodies of their responses."""
+
+import abc
+import asyncio
+import sys
+import threading
+import weakref
+from collections.abc import AsyncIterator, Iterator
+from typing import TypeVar
+
+import httpx2
+
+from stepkeep._drive import Rule, block, drive
+from stepkeep._errors import Invalid
+from stepkeep._position import Frame, required
+from stepkeep.llm._call import Call, Wire
+
+T = TypeVar("T")
+
+# The streams that are being recorded, by where their steps began.
+_streams: weakref.WeakValueDictionary[tuple[Frame, str], "_Exchange"] = weakref.WeakValueDictionary()
+
+
+class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream, abc.ABC):
+    """Both ends of a call: the wire to the model, and the body that its caller reads."""
+
+    def __init__(self, request: httpx2.Request, caller: object) -> None:
+        self._call = Call(self, request)
+        self._caller = caller
+        self._closing = False
+
+    @abc.abstractmethod
+    async def _pull(self) -> None:
+        """Reads on, or waits for whoever is doing so."""
+
+    async def open(self, name: str) -> httpx2.Response:
+        call = self._call
+        try:
+            position = required(f"step {name!r}")
+            place = position.frame, position.key("a step", name)
+        except Invalid as error:
+            call.failed(error)
+        else:
+            # A loop that breaks leaves its stream open, but one thread or task still makes its calls in order.
+            if (earlier := _streams.get(place)) and (earlier._caller is self._caller or earlier._closing):
+                await earlier._drain()
+            await call.begin(name, position)
+            if call.live():
+                _streams[place] = self
+        if call.head is None:
+            assert call.error is not None
+            raise call.error
+        headers = [(header.encode(), value.encode()) for header, value in call.head.headers.items()]
+        return httpx2.Response(call.head.status, headers=headers, stream=self)
+
+    async def _next(self) -> bytes | None:
+        call = self._call
+        while not call.unread and call.live():
+            await self._pull()
+        if call.unread:
+            return call.unread.popleft()
+        await call.leave()
+        if call.error is not None:
+            raise call.error
+        return None
+
+    async def _drain(self) -> None:
+        self._closing = True
+        while self._call.live():
+            await self._pull()
+
+    async def _close(self) -> None:
+        """Records the rest, so that the caller goes on only from what is recorded, unless it is being interrupted."""
+        if not self._closing:
+            if isinstance(sys.exception(), Exception | GeneratorExit | None):
+                await self._drain()
+            await self._call.leave()
+
+
+class _Blocking(_Exchange):
+    def __init__(self, base: httpx2.BaseTransport, request: httpx2.Request) -> None:
+        super().__init__(request, threading.current_thread())
+        self._base = base
+        self._lock = threading.Lock()
+        self._response: httpx2.Response | None = None
+
+    async def run(self, rule: Rule[T]) -> T:
+        return block(rule)
+
+    async def send(self, request: httpx2.Request) -> httpx2.Response:
+        self._response = self._base.handle_request(request)
+        self._chunks = self._response.iter_bytes()
+        return self._response
+
+    async def receive(self) -> bytes | None:
+        return next(self._chunks, None)
+
+    async def hang_up(self) -> None:
+        if self._response is not None:
+            self._response.close()
+
+    async def _pull(self) -> None:
+        with self._lock:
+            await self._call.pull()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while (chunk := block(self._next())) is not None:
+            yield chunk
+
+    def close(self) -> None:
+        block(self._close())
+
+
+class _Async(_Exchange):
+    def __init__(self, base: httpx2.AsyncBaseTransport, request: httpx2.Request) -> None:
+        super().__init__(request, asyncio.current_task())
+        self._base = base
+        self._lock = asyncio.Lock()
+        self._response: httpx2.Response | None = None
+
+    async def run(self, rule: Rule[T]) -> T:
+        return await drive(rule)
+
+    async def send(self, request: httpx2.Request) -> httpx2.Response:
+        self._response = await self._base.handle_async_request(request)
+        self._chunks = self._response.aiter_bytes()
+        return self._response
+
+    async def receive(self) -> bytes | None:
+        return await anext(self._chunks, None)
+
+    async def hang_up(self) -> None:
+        if self._response is not None:
+            await self._response.aclose()
+
+    async def _pull(self) -> None:
+        async with self._lock:
+            await self._call.pull()
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        while (chunk := await self._next()) is not None:
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._close()
+
+
+class Transport(httpx2.BaseTransport):
+    """Runs each request as a step of the current workflow, and refuses one outside a workflow.
+
+    `base` sends the requests. `step` names the steps: llm, llm#2 and so on.
+
+    A streamed reply arrives as it is sent, but for its last event, which waits until
+    the whole reply is recorded. Closing it early reads and records the rest. A status
+    of 400 or more, a broken connection and a timeout are recorded failures, which a
+    replay sees again. The tokens that a reply reports are spent as "tokens".
+    """
+
+    def __init__(self, base: httpx2.BaseTransport | None = None, *, step: str = "llm") -> None:
+        self._base = base or httpx2.HTTPTransport()
+        self._step = step
+
+    def handle_request(self, request: httpx2.Request) -> httpx2.Response:
+        request.read()
+        return block(_Blocking(self._base, request).open(self._step))
+
+    def close(self) -> None:
+        self._base.close()
+
+
+class AsyncTransport(httpx2.AsyncBaseTransport):
+    """Is Transport for asyncio. A call that is cancelled leaves its step with no outcome."""
+
+    def __init__(self, base: httpx2.AsyncBaseTransport | None = None, *, step: str = "llm") -> None:
+        self._base = base or httpx2.AsyncHTTPTransport()
+        self._step = step
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        await request.aread()
+        return await _Async(self._base, request).open(self._step)
+
+    async def aclose(self) -> None:
+        await self._base.aclose()

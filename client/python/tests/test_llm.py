@@ -1,0 +1,369 @@
+import asyncio
+import base64
+import contextlib
+import gzip
+import json
+import re
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from urllib.parse import unquote
+
+import httpx2
+import llm_fixture
+import openai
+import pytest
+from llm_fixture import PIECES, REPLIES, VECTORS, Way, each, got, pausing, serving
+
+import stepkeep
+from stepkeep import _pb as pb
+from stepkeep import aio
+from stepkeep._connection import Connection
+from stepkeep._drive import block
+
+CHAT, STREAM, LIMITED = REPLIES["chat"], REPLIES["chat stream"], REPLIES["rate limit"]
+
+
+class Workflow:
+    def __init__(self, way, address, workflow_id):
+        self.way, self.address, self.id = way, address, workflow_id
+        self.connection = Connection(address)
+
+    def execute(self, fn, **options):
+        return self.way.execute(self.address, self.id, fn, **options)
+
+    def visit(self, fn):
+        """Runs `fn` and then shuts down, so that the next execution replays."""
+        ended = []
+
+        async def until_shutdown():
+            try:
+                ended.append(await fn())
+            except (Exception, pytest.fail.Exception) as error:
+                ended.append(error)
+            raise SystemExit
+
+        with pytest.raises(SystemExit):
+            self.execute(until_shutdown)
+        if ended and isinstance(ended[0], BaseException):
+            raise ended[0]
+
+    def twice(self, fn):
+        self.visit(fn)
+        self.visit(fn)
+
+    def step(self, step_id):
+        return block(self.connection.call(pb.GetStepRequest(workflow_id=self.id, step_id=step_id)))
+
+    def recorded(self):
+        """Returns the tokens spent, and the steps that have an outcome, each with a failure's code after a space."""
+        listed = block(self.connection.call(pb.ListStepsRequest(workflow_id=self.id))).steps
+        steps = [self.step(step.step_id) for step in listed]
+        ended = [f"{s.step.step_id} {s.error.code}".strip() for s in steps if s.HasField("result") or s.error.code]
+        spent = block(self.connection.call(pb.GetWorkflowRequest(workflow_id=self.id))).workflow.spent
+        return spent.get("tokens", 0), *sorted(ended)
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def way(request):
+    return Way(request.param == "blocking")
+
+
+@pytest.fixture
+def w(way, sidecar, request):
+    workflow = Workflow(way, sidecar.address, request.node.name)
+    yield workflow
+    workflow.connection.close()
+
+
+async def post(way, url, **options):
+    return await got(way.http().post(url, content="{}", **options))
+
+
+async def assert_next(chunks, events):
+    seen = b""
+    while len(seen) < len("".join(events).encode()):
+        seen += await anext(chunks)
+    assert seen.decode() == "".join(events)
+
+
+@pytest.mark.parametrize("way", [Way(True)], ids=[""])
+@pytest.mark.parametrize("v", VECTORS["requests"], ids=lambda v: v["name"])
+def test_requests_have_the_input_hashes_of_every_sdk(w, way, v):
+    headers = {"content-type": v["content_type"]}
+    with serving(CHAT) as url:
+        w.visit(lambda: got(way.http().request(v["method"], url + v["url"], content=v["body"], headers=headers)))
+    assert w.step("llm").step.input_hash.hex() == v["sha256"], v["input"]
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_replies_are_recorded_as_in_every_sdk_and_replay_alike(w, way, name):
+    v = REPLIES[name]
+    seen = "".join(v["events"][: v["seen"]])
+
+    async def call():
+        response, body = await way.open(url), b""
+        with pytest.raises(httpx2.NetworkError) if v["code"] == "llm_connection" else contextlib.nullcontext():
+            async for chunk in way.chunks(response):
+                body += chunk
+        assert (response.status_code, body.decode()) == (v["status"], seen)
+
+    with serving(v) as url:
+        w.twice(call)
+    step = w.step("llm")
+    body = {"body_base64": base64.b64encode(seen.encode()).decode()} if v.get("base64") else {"body": seen}
+    record = {"status": v["status"], "headers": v["headers"], **(body if seen else {})}
+    assert json.loads(step.result.json or step.error.details_json) == record
+    assert w.recorded() == (v["tokens"], f"llm {v['code']}".strip())
+
+
+@pytest.mark.parametrize(
+    ("name", "lag"), [("chat stream", 0), ("responses stream", 0), ("messages stream", 0), ("other stream", 1)]
+)
+def test_events_arrive_as_sent_and_the_last_only_once_recorded(w, way, name, lag):
+    v, resume = REPLIES[name], threading.Event()
+
+    async def call():
+        chunks = way.chunks(await way.open(url))
+        await assert_next(chunks, v["events"][: -1 - lag])
+        assert w.recorded() == (0,)
+        resume.set()
+        await assert_next(chunks, v["events"][-1 - lag :])
+        assert w.recorded() == (v["tokens"], "llm")
+
+    with serving(pausing(v, len(v["events"]) - 1, resume)) as url:
+        w.visit(call)
+
+
+def test_a_shutdown_in_a_stream_stores_nothing_and_spends_no_retry(w, way):
+    def turn(hear):
+        retry = stepkeep.Retry(max_attempts=2)
+        return way.run("turn", lambda: way.ask("chat stream", url, "hello", hear), retry=retry)
+
+    with serving(pausing(STREAM, 1), pausing(STREAM, 1), STREAM) as url:
+        w.twice(lambda: turn(sys.exit))
+        assert w.recorded() == (0,)
+        assert w.execute(lambda: turn(str)) == "xyz"
+    assert w.recorded() == (10, "turn", "turn/llm")
+
+
+@pytest.mark.parametrize("way", [Way(False)], ids=[""])
+def test_cancelling_an_execution_that_waits_in_a_stream_stores_nothing(w, way):
+    async def cancelled():
+        heard = asyncio.Event()
+        async with aio.Client(w.address) as client:
+            task = asyncio.create_task(
+                client.execute(w.id, lambda: way.ask("chat stream", url, "", lambda _: heard.set()))
+            )
+            await heard.wait()
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+
+    with serving(pausing(STREAM, 1), STREAM) as url:
+        asyncio.run(cancelled())
+        assert w.recorded() == (0,)
+        assert w.execute(lambda: way.ask("chat stream", url, "")) == "xyz"
+
+
+@pytest.mark.parametrize("closes", [True, False])
+@pytest.mark.parametrize("call", ["chat stream", "messages stream"])
+def test_a_stream_that_is_left_early_is_recorded_whole_before_the_next_call(w, way, call, closes):
+    resume = threading.Event()
+
+    async def leave():
+        stream = await way.create(call, url, "first")
+        await anext(each(stream))
+        resume.set()
+        if closes:
+            await got(stream.close())
+            assert w.recorded() == (10, "llm")
+        assert await way.ask(call, url, "second") == "xyz"
+
+    async def replay():
+        assert await way.ask(call, url, "first") == "xyz"
+
+    with serving(pausing(REPLIES[call], 1, resume), REPLIES[call]) as url:
+        w.visit(leave)
+        w.visit(replay)
+    assert w.recorded() == (20, "llm", "llm#2")
+
+
+@pytest.mark.parametrize("way", [Way(False)], ids=[""])
+def test_overlapping_calls_are_not_retried_and_need_scopes_or_names(w, way):
+    async def overlap():
+        first = await asyncio.create_task(way.open(url))
+        with pytest.raises(openai.BadRequestError, match=r"stepkeep\.scope") as refused:
+            await way.ask("chat", url, "second")
+        assert refused.value.request.headers["x-stainless-retry-count"] == "0"
+        with stepkeep.scope("b"):
+            await post(way, url)
+        await way.http(step="judge").post(url)
+        await first.aread()
+
+    with serving(STREAM, CHAT, CHAT) as url:
+        w.visit(overlap)
+    assert w.recorded() == (30, "b/llm", "judge", "llm")
+
+
+def test_a_request_outside_a_workflow_is_never_sent(way):
+    with serving() as url:
+        with pytest.raises(stepkeep.Invalid, match="outside any workflow"):
+            way.complete(post(way, url))
+        for call in ("chat", "messages"):
+            with pytest.raises(Exception, match="outside any workflow"):
+                way.complete(way.ask(call, url, "first"))
+
+
+@pytest.mark.parametrize(
+    ("delay", "retried"), [("30", True), ("3600", False), ("Fri, 01 Jan 2100 00:00:00 GMT", False)]
+)
+def test_a_replay_skips_a_delay_only_if_it_was_short_enough_to_retry(w, way, delay, retried):
+    seen = []
+
+    async def call():
+        seen.append(dict((await post(way, url)).headers))
+
+    with serving({"status": 429, "headers": {"retry-after": delay}}) as url:
+        w.twice(call)
+    if retried:
+        assert seen == [{"retry-after": delay}, {"retry-after": "0", "retry-after-ms": "1"}]
+    else:
+        assert seen == [{"retry-after": delay, "x-should-retry": "false"}] * 2
+
+
+def test_broken_connections_and_timeouts_replay_as_the_same_errors(w, way):
+    async def calls():
+        with pytest.raises(httpx2.NetworkError):
+            await post(way, url)
+        with pytest.raises(httpx2.ReadTimeout):
+            await post(way, url, timeout=httpx2.Timeout(None, read=0.5))
+
+    with serving({**CHAT, "breaks": True}, None) as url:
+        w.twice(calls)
+    assert w.recorded() == (0, "llm llm_connection", "llm#2 llm_timeout")
+
+
+def test_tokens_reach_the_budget_but_not_those_of_a_get(w, way):
+    async def calls():
+        await got(way.http().get(url))
+        for _ in range(3):
+            await post(way, url)
+
+    with serving(CHAT, CHAT, STREAM) as url, pytest.raises(stepkeep.Parked, match="budget"):
+        w.execute(calls, budgets={"tokens": 15})
+    assert w.recorded() == (20, "llm", "llm#2", "llm#3")
+
+
+@pytest.mark.parametrize("name", ["chat", "chat stream"])
+def test_compressed_replies_are_recorded_plain(w, way, name):
+    plain = "".join(REPLIES[name]["events"]).encode()
+    headers = {**REPLIES[name]["headers"], "content-encoding": "gzip"}
+
+    async def call():
+        assert (await post(way, url)).content == plain
+
+    with serving({"status": 200, "headers": headers, "events": [gzip.compress(plain)]}) as url:
+        w.twice(call)
+    assert w.recorded() == (10, "llm")
+
+
+def test_credentials_are_nowhere_in_the_store(w, way, sidecar):
+    query = "?key=LLMSECRET%2Fof-the-query"
+    headers = {
+        "authorization": "Bearer LLMSECRET-of-the-bearer",
+        "x-api-key": "LLMSECRET-of-the-header",
+        "cookie": "a=b; id=LLMSECRET-of-the-cookie",
+    }
+    mark = f"ECHO{way.blocking}"
+    echo = f"{mark} {query} {unquote(query)} {' '.join(headers.values())}"
+
+    def echoes(status, media_type, body=echo):
+        leaks = {"set-cookie": "id=LLMSECRET-new", "x-request-id": headers["x-api-key"]}
+        return {"status": status, "headers": {"content-type": media_type, **leaks}, "events": [body]}
+
+    def fail(_):
+        raise httpx2.ConnectError(echo)
+
+    async def calls():
+        for _ in range(3):
+            assert "Bearer [hidden]" in (await post(way, url + query, headers=headers)).text
+        with pytest.raises(httpx2.NetworkError):
+            await got(way.http(httpx2.MockTransport(fail)).post(url + query, headers=headers))
+
+    events = f'data: {echo}\n\ndata: {{"error": "{echo}"}}\n\n'
+    with serving(echoes(200, "text/plain"), echoes(401, "text/plain"), echoes(200, "text/event-stream", events)) as url:
+        w.visit(calls)
+    # Values this small and this new are in the log, uncompressed: the echoes show it.
+    stored = b"".join(path.read_bytes() for path in Path(sidecar.data).rglob("*.log"))
+    assert stored.count(mark.encode()) >= 4
+    assert b"LLMSECRET" not in stored
+
+
+@pytest.mark.parametrize("way", [Way(False)], ids=[""])
+def test_a_killed_agent_keeps_its_retry_and_redoes_only_its_cut_stream(w, way):
+    cut = REPLIES["chat stream that ends early"]
+
+    async def resumed():
+        assert await llm_fixture.agent(way, url) == ["xyz", "xyz"]
+
+    with serving(LIMITED, CHAT, pausing({**cut, "events": [*cut["events"], ""]}, 2), STREAM) as url:
+        command = [sys.executable, llm_fixture.__file__, w.address, w.id, url]
+        with subprocess.Popen(command, stdout=subprocess.PIPE) as doomed:
+            heard = doomed.stdout.read(4)
+            doomed.kill()
+        assert heard == b"a\nb\n"
+        w.twice(resumed)
+    assert w.recorded() == (20, "llm llm_reply", "llm#2", "llm#3")
+
+
+@pytest.mark.timeout(45)
+@pytest.mark.parametrize("call", PIECES)
+def test_library_retries_replay_at_once_and_no_later_call_shifts(w, way, call):
+    async def gives_up():  # so that only a replay could wait for the second failure's delay
+        with pytest.raises(Exception, match="503"):
+            await way.ask(call, url, "first", max_retries=1)
+
+    async def goes_on():
+        assert [await way.ask(call, url, prompt) for prompt in ("first", "second")] == ["xyz", "xyz"]
+
+    with serving(LIMITED, {"status": 503, "headers": {"retry-after": "59"}}, REPLIES[call], REPLIES[call]) as url:
+        w.visit(gives_up)
+        w.twice(goes_on)
+    assert w.recorded() == (20, "llm llm_reply", "llm#2 llm_reply", "llm#3", "llm#4")
+
+
+@pytest.mark.parametrize("call", ["chat", "messages stream"])
+def test_resume_repeats_the_last_try_of_the_call_that_failed_the_workflow(w, way, call):
+    with serving(LIMITED, LIMITED, LIMITED, REPLIES[call]) as url:
+        with pytest.raises(stepkeep.WorkflowError, match="429"):
+            w.execute(lambda: way.ask(call, url, "first"))
+        assert w.execute(lambda: way.ask(call, url, "first"), resume_failed=True) == "xyz"
+
+
+@pytest.mark.parametrize("call", ["chat", "messages stream"])
+def test_a_halt_passes_through_a_library_and_reaches_execute(w, way, call):
+    async def another():
+        with pytest.raises(stepkeep.Halt):
+            await way.ask(call, url, "another")
+        passed.append(True)
+
+    passed = []
+    with serving(REPLIES[call]) as url:
+        w.visit(lambda: way.ask(call, url, "first"))
+        with pytest.raises(stepkeep.Mismatch):
+            w.execute(another)
+    assert passed
+
+
+@pytest.mark.parametrize("way", [Way(True)], ids=[""])
+def test_the_code_in_the_docs_runs(w, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs/llm.md").read_text()
+    [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    with serving(CHAT) as url:
+        for name, value in {"STEPKEEP_ADDR": w.address, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "stand-in"}.items():
+            monkeypatch.setenv(name, value)
+        exec(code.replace('"greeting"', repr(w.id)), {})
+    assert capsys.readouterr().out == "xyz\n"
+    assert w.recorded() == (10, "llm")

@@ -1,0 +1,37 @@
+/**
+ * Makes every HTTP call to a model a step, so that a workflow that resumes gets the replies it has paid for:
+ *
+ *     const model = new OpenAI({ fetch: durableFetch() });
+ * @module
+ */
+import { checkOptions } from "./limit.js";
+import { Call } from "./llm/call.js";
+
+export interface DurableFetchOptions {
+  /** Sends the requests. The default is the global `fetch`. */
+  fetch?: typeof fetch;
+  /** Names the steps. The default, "llm", gives llm, llm#2 and so on. */
+  step?: string;
+}
+
+/**
+ * Returns a `fetch` that runs each request as a step of the current workflow, and refuses one outside a workflow.
+ *
+ * A streamed reply arrives as it is sent, but for its last event, which waits until the whole reply is recorded.
+ * Leaving it early reads and records the rest. A status of 400 or more, a broken connection and a timeout are
+ * recorded failures, which a replay sees again. The tokens that a reply reports are spent as "tokens".
+ */
+export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
+  checkOptions("durableFetch", options, ["fetch", "step"]);
+  return async (input, init) => {
+    const { fetch: base = fetch, step = "llm" } = options;
+    // A library fetches this once in a process to find the Response class. As a step, it would shift the others.
+    if (input === "data:,") return base(input, init);
+    const request = new Request(input, init);
+    const body = Buffer.from(await request.arrayBuffer());
+    const { method, headers, redirect, url } = request;
+    const send = (signal: AbortSignal): Promise<Response> =>
+      base(url, { ...init, method, headers, redirect, signal, body: request.body && body });
+    return new Call(request, body, send).answer(step);
+  };
+}

@@ -1,0 +1,179 @@
+import { Follower, onAbort } from "../abort.js";
+import { asError, chain, ended, type Ended } from "../errors.js";
+import { Failure, isTimeout, StepError } from "../failure.js";
+import { limit } from "../limit.js";
+import { run, spend } from "../run.js";
+import { positions, type Frame } from "../scope.js";
+import { Feed } from "./feed.js";
+import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
+import { fingerprint, inError, inResult, Secrets } from "./request.js";
+import { messageIn, readStream, Usage } from "./stream.js";
+
+/** The code of a whole reply that reports an error. */
+const codeReply = "llm_reply";
+/** The code of a request that its own signal cut off in time. */
+const codeDeadline = "timeout";
+
+/** The streams that their callers have left, and that are still being recorded, by their steps' names. */
+const leftStreams = new WeakMap<Frame, Map<string, Promise<unknown>>>();
+
+/** One request, and the step that it is. */
+export class Call {
+  readonly #request: Request;
+  readonly #input: object;
+  readonly #fetch: (signal: AbortSignal) => Promise<Response>;
+  readonly #secrets: Secrets;
+  readonly #usage = new Usage();
+  readonly #feed = new Feed();
+  /** Ends the step with no outcome. */
+  readonly #interrupt = new AbortController();
+  /** Ends the request with a recorded failure. */
+  readonly #deadline = new AbortController();
+  #sent = false;
+  /** A live stream's head, the events that it has passed on, and its end, which waits for the record. */
+  #head: Reply | undefined;
+  readonly #passed: Buffer[] = [];
+  #held: Buffer = Buffer.alloc(0);
+
+  constructor(request: Request, body: Buffer, fetch: (signal: AbortSignal) => Promise<Response>) {
+    this.#request = request;
+    this.#input = fingerprint(request, body);
+    this.#fetch = fetch;
+    this.#secrets = new Secrets(request);
+  }
+
+  /** The libraries that send this header retry every error but obey a response, and abort a request that takes too long. */
+  get #fromLibrary(): boolean {
+    return this.#request.headers.has("x-stainless-retry-count");
+  }
+
+  async answer(name: string): Promise<Response> {
+    const { signal, url } = this.#request;
+    const position = positions.getStore();
+    const left = (position && leftStreams.get(position.frame)) ?? new Map<string, Promise<unknown>>();
+    const key = `${position?.path}\n${name}`;
+    if (position) leftStreams.set(position.frame, left);
+    await left.get(key);
+
+    return new Promise((resolve) => {
+      const leave = async (): Promise<void> => {
+        if (!over) left.set(key, settled);
+        await settled;
+      };
+      const unhook = onAbort(signal, () => {
+        const reason = asError(signal.reason);
+        if (this.#sent && (reason.name === "TimeoutError" || (this.#fromLibrary && !this.#head))) {
+          this.#deadline.abort();
+        } else if (this.#head) { // which is also how a library closes a stream
+          this.#feed.end(reason);
+          void leave();
+        } else {
+          this.#interrupt.abort(reason);
+        }
+      });
+      const streaming = (head: Reply): void => {
+        resolve(responseOf(head, url, this.#feed.stream(leave)));
+      };
+      let over = false;
+      const options = { input: this.#input, signal: this.#interrupt.signal, validate: isReply };
+      const settled = ended(() => run(name, (step) => this.#send(step.signal, streaming), options)).then((outcome) => {
+        over = true;
+        unhook();
+        if (left.get(key) === settled) left.delete(key);
+        if (this.#head) this.#finish(this.#held, outcome.error);
+        else resolve(this.#recorded(outcome));
+      });
+    });
+  }
+
+  #finish(rest: Buffer, error: Error | undefined): void {
+    const whole = !error || (error instanceof StepError && error.code === codeReply);
+    if (whole || !this.#head) this.#feed.write(rest);
+    this.#feed.end(whole ? undefined : error);
+  }
+
+  /** Gives the caller an outcome in its recorded form. */
+  async #recorded({ value, error }: Ended<Reply>): Promise<Response> {
+    const { code = "", details = value } = error instanceof StepError ? error : {};
+    if (isReply(details)) {
+      this.#finish(bodyOf(details), error);
+      return responseOf(this.#sent ? details : withoutDelay(details), this.#request.url, this.#feed.stream(() => Promise.resolve()));
+    }
+    if (code === codeDeadline) await this.#awaitDeadline();
+    const failure = asError(error);
+    if (!this.#fromLibrary || [codeDeadline, "llm_connection", "llm_timeout"].includes(code) || this.#request.signal.aborted) throw failure;
+    // This must not be retried: a second try at an overlapping call, for one, might pass and take an ID that no replay would give it.
+    return Response.json({ error: { type: "stepkeep", message: failure.message } }, { status: 400, headers: { "x-should-retry": "false" } });
+  }
+
+  /** Lets a request's time run out again on a replay. A library decides whether to retry by which signal is aborted. */
+  async #awaitDeadline(): Promise<void> {
+    if (!this.#fromLibrary) return;
+    const either = new Follower().follow(this.#request.signal).follow(positions.getStore()?.signal);
+    await either.during((signal) => new Promise<void>((resolve) => onAbort(signal, resolve)));
+  }
+
+  /** The step's body. */
+  async #send(stop: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
+    this.#sent = true;
+    const either = new Follower().follow(stop).follow(this.#deadline.signal);
+    const { value, error } = await ended(() => either.during(async (signal) => this.#read(await this.#fetch(signal), streaming)));
+    // A GET reports the usage of a reply that was made earlier.
+    if (this.#usage.tokens > 0 && this.#request.method === "POST") await spend("tokens", this.#usage.tokens);
+    if (!error) return value;
+    if (error instanceof Failure) throw error;
+    if (this.#deadline.signal.aborted) throw this.#failure(codeDeadline, "the request timed out", this.#seen());
+    throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), this.#seen());
+  }
+
+  async #read(response: Response, streaming: (head: Reply) => void): Promise<Reply> {
+    const head = headOf(response, this.#secrets);
+    const mediaType = response.headers.get("content-type")?.split(";")[0]?.trim().toLowerCase();
+    const ndjson = mediaType === "application/x-ndjson";
+    if (head.status < 300 && (ndjson || mediaType === "text/event-stream")) {
+      streaming((this.#head = head));
+      return this.#relay(head, this.#chunks(response), ndjson);
+    }
+    const chunks: Uint8Array[] = [];
+    for await (const chunk of this.#chunks(response)) chunks.push(chunk);
+    const body = Buffer.concat(chunks);
+    if (head.status >= 400) {
+      throw this.#failure(codeReply, `the reply has status ${head.status}`, withBody(head, this.#secrets.hide(body, inError).subarray(0, maxFailureBody)));
+    }
+    this.#usage.note(messageIn(body.toString()));
+    return withBody(head, this.#secrets.hide(body, inResult));
+  }
+
+  async *#chunks(response: Response): AsyncGenerator<Uint8Array> {
+    let size = 0;
+    for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
+      if ((size += chunk.length) > limit.value) throw this.#failure("too_large", `the reply is over the limit of ${limit.value >> 20} MiB`, this.#seen());
+      yield chunk;
+    }
+  }
+
+  /** It never waits for the caller, so a stream that nobody reads is recorded all the same. */
+  async #relay(head: Reply, body: AsyncIterable<Uint8Array>, ndjson: boolean): Promise<Reply> {
+    const { last, failed } = await readStream(body, ndjson, this.#usage, (event) => {
+      const clean = this.#secrets.hide(event, inResult);
+      this.#passed.push(clean);
+      this.#feed.write(clean);
+    });
+    const held = this.#secrets.hide(last, failed ? inError : inResult);
+    if (failed && held.length > maxFailureBody) throw new Error("the stream ended with an error event that is too large to record");
+    this.#held = held;
+    if (failed) throw this.#failure(codeReply, "the stream ended with an error event", this.#seen());
+    return withBody(head, Buffer.concat([...this.#passed, held]));
+  }
+
+  /** Returns as much as a failure can hold of what the caller has been given. */
+  #seen(): Reply | undefined {
+    let size = this.#held.length;
+    const kept = this.#passed.filter((event) => (size += event.length) <= maxFailureBody);
+    return this.#head && withBody(this.#head, Buffer.concat([...kept, this.#held]));
+  }
+
+  #failure(code: string, message: string, seen: Reply | undefined): Failure {
+    return new Failure(code, this.#secrets.hideIn(message), seen);
+  }
+}

@@ -1,0 +1,72 @@
+// What identifies a request, and what of it must never be stored.
+import { canonical, parse } from "../json.js";
+import { sha256 } from "../value.js";
+
+/** The name of a header or a query parameter that may hold a credential. It leaves page_token and the like, which say what is asked for. */
+const credential = /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
+
+/** The length from which a secret is hidden. A local server is often given a word for a key, and a model's answer must not lose that word. */
+export const inError = 8;
+export const inResult = 20;
+
+export class Secrets {
+  /** Each is a string of bytes, and the longest is first. */
+  readonly #all: string[] = [];
+
+  constructor(request: Request) {
+    for (const [name, value] of request.headers) {
+      if (!credential.test(name)) continue;
+      this.#all.push(...value.split(/[\s;,="]+/)); // the words of "Bearer KEY" or "a=KEY; b=KEY"
+      if (value.startsWith("Basic ")) this.#all.push(Buffer.from(value.slice(6), "base64").toString("latin1").replace(/^[^:]*:/, ""));
+    }
+    for (const [name, value] of new URL(request.url).searchParams) {
+      if (credential.test(name)) this.#all.push(Buffer.from(value).toString("latin1"), encodeURIComponent(value));
+    }
+    this.#all.sort((a, b) => b.length - a.length);
+  }
+
+  hide(bytes: Buffer, shortest: number): Buffer {
+    for (const secret of this.#all) {
+      if (secret.length >= shortest && bytes.includes(secret, 0, "latin1")) {
+        bytes = Buffer.from(bytes.toString("latin1").replaceAll(secret, "[hidden]"), "latin1");
+      }
+    }
+    return bytes;
+  }
+
+  hideIn(message: string): string {
+    return this.hide(Buffer.from(message), inError).toString();
+  }
+}
+
+/** Returns the input of a request's step. The host, the headers and credentials may change between executions. */
+export function fingerprint(request: Request, body: Buffer): object {
+  const { pathname, searchParams } = new URL(request.url);
+  const names = [...searchParams.keys()].filter((name) => !credential.test(name));
+  const query = Object.fromEntries(names.map((name) => [name, searchParams.getAll(name)]));
+  return { method: request.method, path: pathname, query, ...describe(body, request.headers.get("content-type") ?? "") };
+}
+
+function describe(body: Buffer, contentType: string): object {
+  try {
+    const text = canonical(parse(new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(body)));
+    // Only half of a surrogate pair is written as such an escape, and other languages cannot hold one.
+    return { json: parse(text.replace(/\\(?:(ud[89a-f]..)|.)/g, (escape, half) => (half ? "\ufffd" : escape))) };
+  } catch {
+    const boundary = /boundary="?([^";]+)/.exec(contentType)?.[1];
+    return boundary ? { parts: parts(body, boundary) } : { sha256: sha256(body).toString("hex") };
+  }
+}
+
+/** The order of fields, and the names and types of files, differ between libraries and between runs. */
+function parts(body: Buffer, boundary: string): object {
+  const fields = new Map<string, string[]>();
+  for (const part of body.toString("latin1").split(`--${boundary}`)) {
+    const blank = part.indexOf("\r\n\r\n");
+    if (blank < 0) continue;
+    const name = /; *name="([^"]*)"/i.exec(Buffer.from(part.slice(0, blank), "latin1").toString())?.[1] ?? "";
+    const content = Buffer.from(part.slice(blank + 4).replace(/\r\n$/, ""), "latin1");
+    fields.set(name, [...(fields.get(name) ?? []), sha256(content).toString("hex")]);
+  }
+  return Object.fromEntries(fields);
+}

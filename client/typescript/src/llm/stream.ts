@@ -1,0 +1,91 @@
+// Finds the last event of a streamed reply, and the tokens that a reply reports.
+
+type Message = Record<string, unknown>;
+
+function fieldsOf(value: unknown): Message {
+  return Object(value) as Message;
+}
+
+/** Returns the JSON object in a reply or an event, if that is what it holds. */
+export function messageIn(data: string): Message | undefined {
+  try {
+    return /^\s*\{/.test(data) ? (JSON.parse(data) as Message) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+const counts = ["prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
+
+/** Has the newest of each count: a stream reports running totals. */
+export class Usage {
+  readonly #counts = new Map<string, number>();
+
+  note(message: Message = {}): void {
+    for (const holder of [message, message.message, message.response]) {
+      for (const [name, n] of Object.entries(fieldsOf(fieldsOf(holder).usage))) if (typeof n === "number") this.#counts.set(name, n);
+    }
+  }
+
+  get tokens(): number {
+    return this.#counts.get("total_tokens") ?? counts.reduce((sum, name) => sum + (this.#counts.get(name) ?? 0), 0);
+  }
+}
+
+interface Event {
+  raw: Buffer;
+  data: string;
+  /** Set for whatever follows the last whole event. */
+  atEnd: boolean;
+}
+
+async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): AsyncGenerator<Event> {
+  const pieces: Uint8Array[] = [];
+  const lines: Buffer[] = [];
+  const take = (atEnd: boolean): Event => ({
+    data: lines.map(String).map((line) => (line.startsWith("data:") ? line.slice(5) : ndjson ? line : "")).join("").trim(),
+    raw: Buffer.concat(lines.splice(0)),
+    atEnd,
+  });
+  for await (let chunk of body) {
+    for (let end; (end = chunk.indexOf(10) + 1) > 0; chunk = chunk.subarray(end)) {
+      const line = Buffer.concat([...pieces.splice(0), chunk.subarray(0, end)]);
+      lines.push(line);
+      if (ndjson || line.every((c) => c <= 32)) yield take(false);
+    }
+    pieces.push(chunk);
+  }
+  lines.push(Buffer.concat(pieces));
+  yield take(true);
+}
+
+/**
+ * Calls `pass` with every event but the last, which it returns. In the formats of OpenAI and Anthropic an event says
+ * that it is the last. In any other, each event waits for the next, since it may be.
+ */
+export async function readStream(
+  body: AsyncIterable<Uint8Array>, ndjson: boolean, usage: Usage, pass: (event: Buffer) => void,
+): Promise<{ last: Buffer; failed: boolean }> {
+  const held: Buffer[] = [];
+  let known = false;
+  let begun = false; // whether an event has been more than a sign of life
+  for await (const { raw, data, atEnd } of eventsIn(body, ndjson)) {
+    const message = messageIn(data);
+    const [kind, done] = [String(message?.type), data === "[DONE]"];
+    if (data && kind !== "ping") {
+      if (atEnd && !message && !done) break;
+      held.splice(0).forEach(pass);
+      begun = true;
+    }
+    held.push(raw);
+    usage.note(message);
+    known ||= !ndjson && (message?.choices != null || kind === "message_start" || kind.startsWith("response."));
+    const failed = message?.error != null || kind === "error" || kind === "response.failed";
+    const lags = begun && !known;
+    if (failed || done || ["message_stop", "response.completed", "response.incomplete"].includes(kind) || (atEnd && lags)) {
+      return { last: Buffer.concat(held), failed };
+    }
+    if (!atEnd && !lags) held.splice(0).forEach(pass);
+  }
+  throw new Error("the stream ended before its last event");
+}
