@@ -1,6 +1,6 @@
 import { Follower, patiently, why } from "./abort.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.js";
-import { isTimeout, marksOf, record, type Outcome } from "./failure.js";
+import { isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
 import { StepState } from "./gen/stepkeep/v1/step_pb.js";
 import { clip, limit } from "./limit.js";
 import type { Request } from "./link.js";
@@ -87,7 +87,8 @@ export async function attempt(step: Step, body: Body | undefined, claim: Claim, 
     notDone = true;
   }
   const timedOut = overdue || isTimeout(error);
-  if (guarded && !notDone && timedOut) return { attempt, doubt: `it timed out: ${error.message}` };
+  // A body's own timeout is often a plain abort, and its request may have arrived all the same.
+  if (guarded && !notDone && (timedOut || isAbort(error))) return { attempt, doubt: `it ${timedOut ? "timed out" : "gave up a call"}: ${error.message}` };
   const failure = record(error);
   if (timedOut) failure.code ||= "timeout";
   return { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };

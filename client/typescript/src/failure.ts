@@ -82,6 +82,11 @@ export function isTimeout(error: Error): boolean {
   return chain(error).some((e) => `${e.name} ${e.constructor.name}`.includes("Timeout") || /^(timeout|E\w*TIMEDOUT|\w+_TIMEOUT)$/.test(codeOf(e)));
 }
 
+/** Reports whether an error says that some call was given up, in the words of fetch, Node, axios or a model's client. */
+export function isAbort(error: Error | undefined): boolean {
+  return chain(error).some((e) => `${e.name} ${e.constructor.name}`.includes("Abort") || ["ECONNABORTED", "ERR_CANCELED"].includes(codeOf(e)));
+}
+
 /** An error as the journal has it. */
 export interface RecordedError {
   code: string;

@@ -1,6 +1,6 @@
 import { Follower } from "./abort.js";
-import { chain, ended, invalid, isInterruption, quote, type Ended } from "./errors.js";
-import { resultOf } from "./failure.js";
+import { ended, invalid, isInterruption, quote, type Ended } from "./errors.js";
+import { isAbort, resultOf } from "./failure.js";
 import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { Branch, positions } from "./scope.js";
 import { Strand } from "./shelf.js";
@@ -68,7 +68,7 @@ async function runBranches(step: Step, runners: readonly Runner[]): Promise<Fini
   // Several may have ended while the workflow was away. The history has their order.
   return finishers
     .map((f) => {
-      const whole = f.branch.last > 0n && !f.branch.cut && !chain(f.end.error).some((e) => e.name === "AbortError" || e.constructor.name.includes("Abort"));
+      const whole = f.branch.last > 0n && !f.branch.cut && !isAbort(f.end.error);
       return { ...f, wonAt: whole ? f.branch.last : undefined };
     })
     .reduce((best, f) => (f.wonAt !== undefined && (f.wonAt < best.branch.last || isInterruption(best.end.error)) ? f : best));

@@ -17,7 +17,7 @@ export function fromStatus({ message, unavailable, status }: NonNullable<RpcEnd[
   const [info] = fields(detail, 2);
   if (!info) return new StepkeepError(unavailable ? "unavailable" : "internal", message);
   const park = fields(info, 3).find((entry) => text(entry, 1) === "park_reason");
-  return refused(text(info, 1), message, text(park, 2));
+  return refused(text(info, 1), message, text(park, 2)?.replace("PARK_REASON_", ""));
 }
 
 function fields(message: Uint8Array | undefined, number: number): Uint8Array[] {

@@ -66,7 +66,7 @@ test("a frozen owner that wakes is aborted, and neither records nor begins a ste
   assert.equal(await owner.line(), "lease_lost");
 });
 
-test("a sidecar that is killed inside a body, an upload or a wait costs no second run", async () => {
+test("a sidecar that is killed while a body runs and a step waits costs no second run", async () => {
   let runs = 0;
   const restarts = [];
   const body = (result) => async () => {

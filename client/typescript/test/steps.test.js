@@ -221,6 +221,13 @@ describe("a guarded step", () => {
     await assert.rejects(attempt("no-answer", () => undefined), { reason: "uncertain" });
   });
 
+  test("that gives up a call by itself is uncertain, and not a failure", async () => {
+    const errors = [AbortSignal.abort().reason, { code: "ECONNABORTED" }, { code: "ERR_CANCELED" }, new TypeError("fetch failed", { cause: Object.assign(new Error(), { code: "UND_ERR_HEADERS_TIMEOUT" }) })];
+    for (const [i, error] of errors.entries()) {
+      await assert.rejects(f.client.execute(`gave-up-${i}`, () => run("charge", fail(error), { atMostOnce: true }).catch(() => "unpaid")), { reason: "uncertain" });
+    }
+  });
+
   test("that its own signal cuts off halts the workflow, even if that is caught", async () => {
     const stop = new AbortController();
     const charge = () => run("charge", ({ signal }) => (stop.abort(), aborted(signal)), { atMostOnce: true, signal: stop.signal });
