@@ -24,7 +24,7 @@ const (
 	exitOwn = 125
 	// codeExit is the code of the recorded failure of a command.
 	codeExit = "exit"
-	// stepLinger is how long a command has to stop, and what it leaves running to let go of its output.
+	// stepLinger is how long a command has to stop.
 	stepLinger = 5 * time.Second
 
 	workflowVariable = "STEPKEEP_WORKFLOW_ID"
@@ -68,13 +68,27 @@ workflow run one at a time, so do not join two of them with a pipe.`,
 		return s.run(ctx)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		interrupts := make(chan os.Signal, 1)
+		signal.Notify(interrupts, os.Interrupt)
 		err := run(cmd, args)
+		if len(interrupts) > 0 {
+			dieOfInterrupt()
+		}
 		if _, hasStatus := errors.AsType[exitError](err); err == nil || hasStatus {
 			return err
 		}
 		return exitError{exitOwn, err}
 	}
 	return cmd
+}
+
+// dieOfInterrupt ends the process as Ctrl-C would have. A shell goes on with its
+// script after a command that exits in any other way.
+func dieOfInterrupt() {
+	signal.Reset(os.Interrupt)
+	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(os.Interrupt) == nil {
+		time.Sleep(time.Second)
+	}
 }
 
 func (s *shellStep) run(ctx context.Context) error {
@@ -91,7 +105,7 @@ func (s *shellStep) run(ctx context.Context) error {
 	case s.unstarted != nil:
 		return s.unstarted
 	case err != nil && (s.ran == nil || s.ran.ExitStatus == 0 || s.atMostOnce):
-		if ctx.Err() != nil {
+		if errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("step %q was interrupted; see where it stands with: %s", s.name, s.suggest("status", s.id))
 		}
 		return err
@@ -164,7 +178,7 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 	process := exec.CommandContext(ctx, s.words[0], s.words[1:]...)
 	process.Env = append(os.Environ(), workflowVariable+"="+s.id, "STEPKEEP_STEP_ID="+info.ID,
 		"STEPKEEP_ATTEMPT="+strconv.Itoa(info.Attempt), "STEPKEEP_IDEMPOTENCY_KEY="+info.IdempotencyKey)
-	process.Stdin, process.Stdout, process.Stderr, process.WaitDelay = os.Stdin, &out.stdout, &out.stderr, stepLinger
+	process.Stdin, process.Stdout, process.Stderr = os.Stdin, &out.stdout, &out.stderr
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 
 	if s.unstarted = s.checkCertain(ctx); s.unstarted == nil {
@@ -174,14 +188,36 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 		interrupt()
 		return transcript{}, client.NotDone(s.unstarted)
 	}
-	_ = process.Wait() // its state says how it ended
+	if !outlived(ctx, process) {
+		return transcript{}, ctx.Err()
+	}
 	s.ran = out.transcript(s.words, exitStatus(process.ProcessState))
 	if s.ran.ExitStatus == 0 {
 		return *s.ran, nil
-	} else if !s.atMostOnce {
+	} else if !s.atMostOnce || !process.ProcessState.Exited() { // one that a signal has ended may have had its effect
 		interrupt()
 	}
 	return transcript{}, client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", s.ran.ExitStatus), s.ran.shortened())
+}
+
+// outlived waits until a command has ended and all its output has been passed on,
+// however slow the reader. If ctx is done and that takes too long, it kills the
+// command and returns false.
+func outlived(ctx context.Context, process *exec.Cmd) bool {
+	ended := make(chan error, 1)
+	go func() { ended <- process.Wait() }() // its state says how it ended
+	select {
+	case <-ended:
+		return true
+	case <-ctx.Done():
+	}
+	select {
+	case <-ended:
+		return true
+	case <-time.After(stepLinger):
+		_ = process.Process.Kill() // it may have ended, and left its output open
+		return false
+	}
 }
 
 // checkCertain stops a script that has gone on past an uncertain step.
