@@ -39,6 +39,8 @@ type Config struct {
 	Parallel int
 	// Retain, if set, is how long a workflow is kept after it has ended.
 	Retain time.Duration
+	// Observer, if set, sees each durable decision.
+	Observer Observer
 }
 
 // An Engine serves the workflows of one store.
@@ -50,6 +52,7 @@ type Engine struct {
 	retain      time.Duration
 	sweeps      bell
 	notify      func(context.Context, *workflow.Notification) error
+	observer    Observer
 	stopNotice  func()
 	dispatch    dispatch
 	due, outbox *cursor
@@ -69,6 +72,7 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		random:   cmp.Or(cfg.Random, rand.Reader),
 		parallel: cmp.Or(cfg.Parallel, 64),
 		notify:   cfg.Notify,
+		observer: cfg.Observer,
 		retain:   cfg.Retain,
 		sweeps:   newBell(),
 		due:      newCursor(workflow.Timers),

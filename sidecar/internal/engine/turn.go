@@ -32,9 +32,19 @@ type turn struct {
 	upload *journal.ValueWriter
 	// quiet keeps the workflow's next timer from the cursor.
 	quiet bool
+	// before is the workflow as the turn found it, if the observer counts.
+	before *pb.Workflow
 }
 
 func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*turn) error) error {
+	err := e.takeTurn(ctx, c, id, rule)
+	if err != nil && e.observer.Refused != nil {
+		e.observer.Refused(err)
+	}
+	return err
+}
+
+func (e *Engine) takeTurn(ctx context.Context, c Caller, id string, rule func(*turn) error) error {
 	s := e.acquire(id)
 	defer e.release(s)
 	if err := s.take(ctx); err != nil {
@@ -78,6 +88,9 @@ func (t *turn) begin(now time.Time, c Caller) error {
 		return err
 	}
 	t.now, t.caller, t.tx = now, c, t.slot.state.Begin(t, now, c.Actor)
+	if t.engine.observer.Counts {
+		t.before = t.tx.Summary()
+	}
 	return nil
 }
 
@@ -130,7 +143,7 @@ func (e *Engine) commit(ctx context.Context, t *turn) error {
 		}
 		appends = append(appends, a)
 	}
-	if err := e.store.Append(ctx, appends...); err != nil {
+	if err := e.appendDecision(ctx, t, appends); err != nil {
 		return err
 	}
 	t.slot.tip = journal.Tip{Head: appends[0].Head, LeaseExpiry: appends[0].LeaseExpiry}

@@ -1,0 +1,57 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// Census calls count with each workflow in r. Of one that has ended or is damaged it
+// gives the state alone, which is in the index. count must not keep its argument.
+func (e *Engine) Census(ctx context.Context, r journal.Reader, count func(*pb.Workflow)) error {
+	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
+		prefix, bare := workflow.All.Prefix(state), &pb.Workflow{State: state}
+		for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
+			if err != nil {
+				return err
+			} else if ctx.Err() != nil {
+				return ctx.Err()
+			} else if HasEnded(state) {
+				count(bare)
+				continue
+			}
+			w, err := viewIn(ctx, e, r, workflow.PlacedID(pair.Key[len(prefix):]),
+				func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+			if isDamage(err) {
+				w = bare
+			} else if err != nil {
+				return err
+			}
+			count(w)
+		}
+	}
+	return nil
+}
+
+// HasEnded reports whether a state is completed, failed or canceled.
+func HasEnded(state pb.WorkflowState) bool {
+	return state == pb.WorkflowState_WORKFLOW_STATE_COMPLETED || state == pb.WorkflowState_WORKFLOW_STATE_FAILED ||
+		state == pb.WorkflowState_WORKFLOW_STATE_CANCELED
+}
+
+// PendingApprovals returns how many there are, and how long the oldest has waited.
+func (e *Engine) PendingApprovals(ctx context.Context) (n int, oldest time.Duration, _ error) {
+	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: string(workflow.Pending)}) {
+		if err != nil {
+			return 0, 0, err
+		}
+		if n++; n == 1 {
+			opened, _ := workflow.Pending.Parse(pair.Key)
+			oldest = max(0, e.store.Now().Sub(time.Unix(0, opened)))
+		}
+	}
+	return n, oldest, nil
+}

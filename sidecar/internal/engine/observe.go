@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"context"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+// An Observer sees what an engine does, and changes none of it. Its zero value sees nothing.
+type Observer struct {
+	// Decided gets each decision once it is durable. It is called in the workflow's
+	// turn, so in order, and must not wait.
+	Decided func(Decision)
+	// Refused gets the error of each command that took a turn and failed.
+	Refused func(error)
+	// Counts and Traces ask for the parts of a Decision that take work to fill in.
+	Counts, Traces bool
+}
+
+// A Decision is a durable change to one workflow or namespace.
+type Decision struct {
+	// Tx has its events and the state that they left. It is good only during the call.
+	Tx *workflow.Tx
+	// Before, for Counts, is the workflow as it was, or nil if it has been imported.
+	Before *pb.Workflow
+	// Commit, for Counts, is how long the store took, or zero after an import.
+	Commit time.Duration
+	// Record, for Traces, is the workflow's record as it was, or nil if it is new.
+	Record *storedv1.Workflow
+	// Lapse, for Traces, is when the execution in Record last lost its lease, if it has.
+	Lapse time.Time
+}
+
+// recordKey is the entry that holds a workflow's record.
+const recordKey = "w"
+
+// appendDecision makes a decision durable and shows it to the observer.
+func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal.Append) error {
+	if e.observer.Decided == nil || len(t.tx.Events) == 0 && !t.tx.Dropped() {
+		return e.store.Append(ctx, appends...)
+	}
+	d, start := Decision{Tx: t.tx, Before: t.before}, time.Time{}
+	if e.observer.Traces {
+		t.ctx = context.WithoutCancel(ctx) // the observer reads through it, even if the caller has gone
+		d.Record, d.Lapse = t.storedRecord()
+	}
+	if e.observer.Counts {
+		start = time.Now()
+	}
+	if err := e.store.Append(ctx, appends...); err != nil {
+		return err
+	}
+	if e.observer.Counts {
+		d.Commit = time.Since(start)
+	}
+	e.observer.Decided(d)
+	return nil
+}
+
+// storedRecord gives what it can read, since no decision may fail for the sake of a trace.
+func (t *turn) storedRecord() (record *storedv1.Workflow, lapse time.Time) {
+	record = &storedv1.Workflow{}
+	if b, err := t.Entry(recordKey); b == nil || err != nil || proto.Unmarshal(b, record) != nil {
+		return nil, lapse
+	}
+	if sequence := record.GetExecution().GetCloseSequence(); sequence != 0 {
+		closed, _ := t.Event(sequence)
+		lapse = closed.Time
+	}
+	return record, lapse
+}
+
+// appendImport makes a workflow from elsewhere durable. The observer hears of no
+// event, as they all happened there.
+func (e *Engine) appendImport(ctx context.Context, tx *workflow.Tx, a *journal.Append) error {
+	err := e.store.Append(ctx, a)
+	if err == nil && e.observer.Decided != nil {
+		e.observer.Decided(Decision{Tx: tx})
+	}
+	return err
+}
