@@ -119,11 +119,15 @@ func (w *world) checkUnread(r journal.Reader, deleting string) {
 
 var changeKinds = (&pb.Change{}).ProtoReflect().Descriptor().Oneofs().ByName("kind")
 
-// Every kind of event must happen, those of later features included.
+// Every kind of event must happen, those of later features included. A restore is
+// the exception: it loses acknowledged history, which this model exists to forbid.
+// The stories of the rules and the tests of package sidecar cover it.
 func init() {
 	var f feature
 	for i := range changeKinds.Fields().Len() {
-		f.expects = append(f.expects, "event: "+string(changeKinds.Fields().Get(i).Name()))
+		if name := changeKinds.Fields().Get(i).Name(); name != "backup_restored" {
+			f.expects = append(f.expects, "event: "+string(name))
+		}
 	}
 	register(f)
 }
