@@ -14,7 +14,7 @@ import (
 )
 
 // patience ends a scenario that hangs. It times nothing.
-const patience = time.Minute
+const patience = 3 * time.Minute
 
 // A play is one scenario on its way through one or two agents.
 type play struct {

@@ -29,13 +29,13 @@
     - {run: upload, input: +//+AA==, when: {pass: 2}}
   ran: [upload]
 
-- name: a value past the size of a message goes through a blob
+- name: a value over 3 MiB goes through a blob
   workflow:
-    # It has fewer characters than a message may have bytes.
-    - {run: text, returns: {$repeat: 日, times: 1400000}}
+    # With its quotes it is two bytes over, and far under in characters.
+    - {run: text, returns: {$repeat: 日, times: 1048576}}
   ran: [text]
   journal:
-    - {step: text, like: {state: STEP_STATE_SUCCEEDED, result: {blob: {json: true, size: "4200002"}}}}
+    - {step: text, like: {state: STEP_STATE_SUCCEEDED, result: {blob: {json: true, size: "3145730"}}}}
 
 - name: a result that cannot be encoded is a failure, and is not retried
   workflow:
