@@ -44,13 +44,14 @@ func (s *stream) read(body io.Reader, pass func([]byte)) (last []byte, err error
 			pass(held)
 			held, s.begun = nil, true
 		}
-		if held = append(held, event...); s.isLast(m) || done {
+		held = append(held, event...)
+		ends := s.isLast(m) || done
+		switch lags := s.begun && !s.known; {
+		case ends || atEnd && lags:
 			return held, nil
-		} else if atEnd && (s.known || !s.begun) {
+		case atEnd:
 			return nil, errCut
-		} else if atEnd {
-			return held, nil
-		} else if s.known || !s.begun {
+		case !lags:
 			pass(held)
 			held = nil
 		}

@@ -74,7 +74,8 @@ type call struct {
 // deadline which cuts off the request is left for send to record.
 func (c *call) run(name string) (reply, error) {
 	asked := c.req.Context()
-	ctx, cancel := context.WithCancel(context.WithoutCancel(asked))
+	ctx, stop := context.WithCancelCause(context.WithoutCancel(asked))
+	cancel := func() { stop(context.Cause(asked)) } // the cause tells a step that it has lost a race
 	defer cancel()
 	defer context.AfterFunc(asked, func() {
 		if !c.sent.Load() || !errors.Is(asked.Err(), context.DeadlineExceeded) {

@@ -9,15 +9,36 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/client/llm"
 	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
 )
 
-// silent answers only once its caller has left.
-var silent = http.HandlerFunc(func(_ http.ResponseWriter, req *http.Request) { <-req.Context().Done() })
+// silence closes asked, and never answers.
+func silence(asked chan struct{}) http.HandlerFunc {
+	return func(_ http.ResponseWriter, req *http.Request) {
+		close(asked)
+		<-req.Context().Done()
+	}
+}
+
+// An expiring context's deadline passes when the test says.
+type expiring struct {
+	context.Context
+	late chan struct{}
+}
+
+func (e expiring) Done() <-chan struct{} { return e.late }
+
+func (e expiring) Err() error {
+	select {
+	case <-e.late:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
 
 func TestRequestOutsideAWorkflowIsNeverSent(t *testing.T) {
 	err := post(t.Context(), modeltest.Serve(t)).err
@@ -70,19 +91,15 @@ func TestReplayedFailureAsksForNoDelayUnlessItWasTooLongToRetry(t *testing.T) {
 func TestBrokenConnectionsAndDeadlinesReplayAsTheSameErrors(t *testing.T) {
 	half := chat
 	half.Breaks = true
-	w, url := workflow(t), modeltest.Serve(t, half)
-	hangs := &http.Client{Transport: &llm.Transport{Base: roundTripper(func(req *http.Request) (*http.Response, error) {
-		<-req.Context().Done()
-		return nil, req.Context().Err()
-	})}}
+	late := make(chan struct{})
+	w, url := workflow(t), modeltest.Serve(t, half, silence(late))
 	for range 2 {
 		w.Visit(func(ctx context.Context, _ func()) {
 			got := post(ctx, url)
 			failed, _ := errors.AsType[*client.StepError](got.err)
 			want(t, "whether the step's error is all there is", failed != nil && got.status == 0, true)
-			ctx, cancel := context.WithTimeout(ctx, 500*time.Millisecond)
-			defer cancel()
-			want(t, "whether it timed out", errors.Is(do(hangs, request(ctx, "POST", url, "")).err, context.DeadlineExceeded), true)
+			want(t, "whether it timed out", errors.Is(post(expiring{ctx, late}, url).err, context.DeadlineExceeded), true)
+			late = nil
 		})
 	}
 	w.Want(0, "llm llm_connection", "llm#2 timeout")
@@ -93,12 +110,43 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
 
 func TestDeadlineOfTheWholeExecutionIsNoOutcome(t *testing.T) {
-	w, url := workflow(t), modeltest.Serve(t, silent)
-	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
-	defer cancel()
-	_, err := client.Execute(ctx, w.Client, t.Name(), func(ctx context.Context) (bool, error) { return true, post(ctx, url).err })
+	late := make(chan struct{})
+	w, url := workflow(t), modeltest.Serve(t, silence(late))
+	_, err := client.Execute(expiring{t.Context(), late}, w.Client, t.Name(), func(ctx context.Context) (bool, error) { return true, post(ctx, url).err })
 	want(t, "whether it timed out", errors.Is(err, context.DeadlineExceeded), true)
 	w.Want(0)
+}
+
+func TestCallThatLosesARaceHasNoOutcomeAndIsNotMadeAgain(t *testing.T) {
+	asked := make(chan struct{})
+	w, slow, fast := workflow(t), modeltest.Serve(t, silence(asked)), modeltest.Serve(t, stream)
+	for range 2 {
+		w.Visit(func(ctx context.Context, _ func()) {
+			winner, _, err := client.Race(ctx, "race",
+				func(ctx context.Context) (bool, error) { return true, post(ctx, slow).err },
+				func(ctx context.Context) (bool, error) {
+					<-asked
+					return true, post(ctx, fast).err
+				})
+			want(t, "the error", err, nil)
+			want(t, "the winner", winner, 1)
+		})
+	}
+	w.Want(10, "race", "race/1/llm")
+}
+
+func TestCallsThatShiftInARetriedStepParkAndGetNoOtherReply(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, vectors.Replies["rate limit"], chat, chat)
+	err := w.Execute(func(ctx context.Context) error {
+		return client.Do(ctx, "turn", func(ctx context.Context) error {
+			if post(ctx, url).status != http.StatusOK {
+				post(ctx, url)
+				return errors.New("a tool failed")
+			}
+			return do(durable, request(ctx, "POST", url, `"next"`)).err
+		}, client.Retry(client.RetryPolicy{InitialDelay: 1}))
+	})
+	want(t, "whether it is a mismatch", errors.Is(err, client.ErrMismatch), true)
 }
 
 func TestTokensReachTheBudgetButNotThoseOfAGet(t *testing.T) {

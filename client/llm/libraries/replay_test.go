@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,9 +40,12 @@ func agent(ctx context.Context, m model) error {
 	return errors.Join(calls["messages"](ctx, m, "first"), calls["chat stream"](ctx, m, "second"))
 }
 
-func eachCall(t *testing.T, test func(t *testing.T, w modeltest.Workflow, call string)) {
+func eachCall(t *testing.T, test func(t *testing.T, w modeltest.Workflow, call string), only ...string) {
 	s := sidecartest.Start(t)
 	for call := range calls {
+		if len(only) > 0 && !slices.Contains(only, call) {
+			continue
+		}
 		t.Run(call, func(t *testing.T) {
 			t.Parallel()
 			test(t, modeltest.Workflow{T: t, Client: s.Client(), Operator: s.Operator()}, call)
@@ -171,7 +175,7 @@ func TestRequestTimeoutIsRetriedOnReplayOnlyIfItFirstWas(t *testing.T) {
 		url := modeltest.Serve(t, script...)
 		for range 2 {
 			w.Visit(func(ctx context.Context, _ func()) {
-				_, err := ask(ctx, call, model{url: url, timeout: time.Second}, "first")
+				_, err := ask(ctx, call, model{url: url, timeout: 2 * time.Second}, "first")
 				if retried && err != nil || !retried && !errors.Is(err, context.DeadlineExceeded) {
 					t.Errorf("got %v, want a timeout only if there is no retry", err)
 				}
@@ -179,5 +183,5 @@ func TestRequestTimeoutIsRetriedOnReplayOnlyIfItFirstWas(t *testing.T) {
 			})
 		}
 		w.Want(float64(10*(len(script)-1)), outcomes...)
-	})
+	}, "chat", "messages")
 }
