@@ -1,8 +1,13 @@
+import asyncio
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from apis import Api, Blocking
 from processes import Sidecar
+
+import stepkeep
 
 
 @pytest.fixture(scope="session")
@@ -20,3 +25,32 @@ def sidecar(binary, tmp_path_factory):
     running = Sidecar(tmp_path_factory.mktemp("data"))
     yield running
     running.kill()
+
+
+@pytest.fixture(scope="session")
+def client(sidecar):
+    with stepkeep.Client(sidecar.address) as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def aio_client(sidecar):
+    connected = stepkeep.aio.Client(sidecar.address)
+    yield connected
+    asyncio.run(connected.close())
+
+
+@pytest.fixture(params=["blocking", "asyncio"])
+def sk(request, client, aio_client):
+    """Either API, so that a test runs once with each."""
+    return Api(Blocking(stepkeep), Blocking(client)) if request.param == "blocking" else Api(stepkeep.aio, aio_client)
+
+
+@pytest.fixture
+def meanwhile():
+    """Runs a function beside the test, which fails if that does."""
+    futures = []
+    with ThreadPoolExecutor() as pool:
+        yield lambda fn: futures.append(pool.submit(fn)) or futures[-1]
+    for future in futures:
+        future.result()

@@ -48,11 +48,16 @@ class Ending:
         return not other and self.outcome.failure is None and self.outcome.audit is None
 
 
+class _Cancelled(TimeoutError):
+    """A body was cancelled at its timeout. A thread that it was waiting for, as in asyncio.to_thread, goes on."""
+
+
 def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
     """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
     spec, outer = step.spec, step.position
     deadline = min(
-        NEVER if step.outlasting else outer.deadline, start + spec.timeout.total_seconds() if spec.timeout else NEVER
+        NEVER if step.outlasting else outer.deadline,
+        start + spec.timeout.ToNanoseconds() / 1e9 if spec.timeout else NEVER,
     )
     frame = Frame(step.execution, parent=step.id, branch=step.frame.branch)
     races = () if spec.guarded or step.outlasting else outer.races
@@ -70,11 +75,11 @@ async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
         return not (step.spec.guarded and step.beaten())
 
     cutoff = position.cutoff(execution.fenced)
-    ended = await Call(fn, context_at(position), cutoff, interrupted)
+    ended = await Call(fn, context_at(position), cutoff, interrupted, exhaust=True)
     error = ended.error
     if isinstance(error, asyncio.CancelledError) and cutoff.over():
         if not any(cutoff.latches):
-            return Ended(error=TimeoutError("it ran out of time").with_traceback(error.__traceback__))
+            return Ended(error=_Cancelled("it ran out of time").with_traceback(error.__traceback__))
     elif error is not None and not is_halt(error) and not isinstance(error, Exception):
         step.note(error)
     return ended
@@ -110,7 +115,7 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
     position = _enter(step, claim, sent)
     ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
     error, late = ended.error, time.monotonic() >= position.deadline
-    ending = Ending(claim.attempt, not_done=isinstance(error, NotDone | NeedsAsyncio))
+    ending = Ending(claim.attempt, not_done=isinstance(error, NotDone))
     if error is None:
         ending.outcome = spec.outcome_of(ended.value)
     await step.rejoin(position.frame)
@@ -120,7 +125,7 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
     if error is None:
         return ending
     if isinstance(error, NeedsAsyncio):
-        return replace(ending, stopped=error)
+        return replace(ending, stopped=error, doubt=describe(error) if spec.guarded else "")
     if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
         return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
     shielded = spec.guarded and step.beaten()
@@ -140,7 +145,7 @@ async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bo
     if spec.reconcile is not None and not not_done:
         if answer := await ask_destination(step, claim):
             return replace(answer, doubt=answer.doubt and f"it failed: {describe(error)}; then {answer.doubt}")
-        not_done = True
+        not_done = not isinstance(error, _Cancelled)  # or it may be about to happen
     if spec.guarded and not not_done and timed_out:
         return Ending(claim.attempt, doubt=f"it timed out: {describe(error)}")
     outcome = Outcome(failure=record(error, timed_out=timed_out), raised=error)

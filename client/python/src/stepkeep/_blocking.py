@@ -6,7 +6,7 @@ from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 from stepkeep import _approval, _checkpoint, _fanout, _memory, _plan, _rewind, _run, _save, _wait, _workflow
 from stepkeep._attempt import Done
 from stepkeep._checkpoint import CheckpointOptions
-from stepkeep._drive import block, blocking
+from stepkeep._drive import block, blocking, refuse_async
 from stepkeep._failure import NotDone
 from stepkeep._memory import BaseMemory, MemoryVersion
 from stepkeep._run import StepOptions
@@ -98,6 +98,7 @@ class Worker(BaseWorker):
         Running bodies get `drain_time` to finish, no new step begins, and each workflow
         is released for another worker with no crash counted.
         """
+        refuse_async(*(function.fn for function in self._functions))
         block(self._serve())
 
 
@@ -118,6 +119,7 @@ def run(
     destination about an attempt in doubt. `input` records a hash of what the step acts
     on, so that a replay with another one is a mismatch.
     """
+    refuse_async(fn, reconcile)
     result: T = block(_run.run(name, fn, args, reconcile=reconcile, **options))
     return result
 

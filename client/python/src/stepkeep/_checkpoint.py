@@ -77,7 +77,7 @@ class _Saver:
         self._terms = pb.SaveCheckpointRequest(
             evidence=evidence_text(evidence), valid_for=limit.time_limit("valid_for", valid_for)
         )
-        self._audit = audit and (audit, _state_codec(name, audit.check, example))
+        self._audit = (audit, _state_codec(name, audit.check, example)) if audit else None
         self._audit_timeout = limit.time_limit("timeout", audit.timeout) if audit else None
 
     async def save(self, step: Step, state: Value, turn: pb.Turn | None = None) -> Mark:

@@ -106,7 +106,7 @@ class Connection:
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
         self._target = _target(self.address)
-        self._first_contact = limit.duration("first_contact", first_contact).total_seconds()
+        self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
         self._link = Link()
         self._transfers = threading.Semaphore(_MAX_TRANSFERS)
@@ -197,11 +197,11 @@ class Connection:
         raise Closed("the Stepkeep client is closed")
 
     async def _persist(self, attempt: Callable[[Link], Rule[T]], *passing: type[StepkeepError]) -> T:
-        told = False
+        told, passing = False, (Unavailable, *passing)
         while True:
             try:
                 return await attempt(await self.connect())
-            except (Unavailable, *passing) as error:
+            except passing as error:
                 if not told and str(error) and not self.closed:
                     told = True
                     log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, error)

@@ -133,7 +133,15 @@ class Ended:
 
 
 class NeedsAsyncio(Invalid):
-    """A coroutine was given to the blocking API. None of its code has run."""
+    """A slip in the code, and so no outcome."""
+
+    def __str__(self) -> str:
+        return "an async function was given to the blocking API; use stepkeep.aio"
+
+
+def refuse_async(*functions: object) -> None:
+    if any(map(inspect.iscoroutinefunction, functions)):
+        raise NeedsAsyncio
 
 
 @dataclass(eq=False)
@@ -149,18 +157,23 @@ class Call(_Request[Ended]):
     context: contextvars.Context
     cutoff: Wait
     interrupted: Callable[[BaseException], bool]
+    # Makes a list of an iterator that it returns, whose work would otherwise happen after the call.
+    exhaust: bool = False
+
+    def _whole(self, value: Any) -> Any:
+        return list(value) if self.exhaust and isinstance(value, Iterator) else value
 
     def block(self) -> Ended:
-        ended = Ended.of(lambda: self.context.run(self.fn))
+        ended = Ended.of(lambda: self.context.run(lambda: self._whole(self.fn())))
         if inspect.iscoroutine(ended.value):
             ended.value.close()
-            return Ended(error=NeedsAsyncio("an async function was given to the blocking API; use stepkeep.aio"))
+            return Ended(error=NeedsAsyncio())
         return ended
 
     async def _run(self) -> Ended:
         try:
             value = self.fn()
-            return Ended(await value if inspect.isawaitable(value) else value)
+            return Ended(self._whole(await value if inspect.isawaitable(value) else value))
         except BaseException as error:  # from a task, KeyboardInterrupt would stop the loop
             return Ended(error=error)
 

@@ -77,6 +77,8 @@ class Execution:
         self.restores: set[object] = set()
         # The waits under way outside any body, each with its frame.
         self.waits: dict[Latch[None], Frame] = {}
+        # One for each guarded step under way, which is set when that ends.
+        self.guarded_steps: set[Latch[None]] = set()
         # Whether the code has cancelled a step of its own.
         self.cut_off_a_step = False
 
@@ -182,7 +184,7 @@ class Execution:
         """Returns the function's outcome, or raises why it has none."""
         if self.halted:
             raise self.halted.value
-        ended = await Call(fn, context_at(Position(self.root)), Wait(self.interrupted), self.interrupt)
+        ended = await Call(fn, context_at(Position(self.root)), Wait(self.interrupted), self.interrupt, exhaust=True)
         error = ended.error
         outcome = result_of(codec, ended.value) if error is None else Outcome(failure=record(error), raised=error)
         if error is not None and not isinstance(error, Exception):
@@ -229,8 +231,16 @@ class Execution:
             return await self._end(unrecordable(str(error)))
         return outcome if outcome.failure is None else outcome._replace(failure=request.error)
 
+    async def guarded_steps_ended(self) -> None:
+        while pending := self.guarded_steps.copy():
+            await Wait(pending.pop())
+
     async def _release(self, why: BaseException) -> None:
         """Gives the workflow up with no outcome. If that fails, the lease lapses."""
+        # The next owner must not ask the destination while another thread is still acting on it.
+        while self.guarded_steps:
+            with contextlib.suppress(asyncio.CancelledError):
+                await self.guarded_steps_ended()
         cause = self.interrupted.value if self.interrupted else why
         orderly = isinstance(cause, StepkeepError | CutOff | KeyboardInterrupt) or self._caller_cancelled()
         if self._has_worker() and is_trouble(cause):

@@ -1,6 +1,7 @@
 """Errors on their way into the record and out of it."""
 
 import json
+import sys
 import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,11 +10,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._errors import Denied, Expired, Invalid, Rejected, StepError, TimedOut, WorkflowError
+from stepkeep._errors import Conflict, Denied, Expired, Invalid, NotFound, Rejected, StepError, TimedOut, WorkflowError
 from stepkeep._limit import Seconds
 from stepkeep._value import NULL, Codec, Unfit, Value, document
 
 E = TypeVar("E", bound=BaseException)
+
+_MINUTE = timedelta(minutes=1)
 
 
 class Failure(Exception):
@@ -74,7 +77,9 @@ def retry_policy(retry: Retry | None, error: BaseException) -> pb.RetryPolicy | 
         delay = limit.duration("retry_after", min(limit.CENTURY.total_seconds() / 10, seconds))
         return pb.RetryPolicy(max_attempts=retry.max_attempts, initial_delay=delay, multiplier=1)
     first = limit.duration("initial_delay", retry.initial_delay)
-    most = limit.time_limit("max_delay", retry.max_delay) or max(first, timedelta(minutes=1))
+    most = limit.time_limit("max_delay", retry.max_delay) or limit.duration(
+        "max_delay", max(first.ToTimedelta(), _MINUTE)
+    )
     return pb.RetryPolicy(
         max_attempts=retry.max_attempts, initial_delay=first, multiplier=retry.multiplier, max_delay=most
     )
@@ -115,7 +120,9 @@ def describe(error: BaseException) -> str:
 def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
     """Returns the recorded form of an error, cut to fit the limits."""
     message, code, details = describe(error), "", b""
-    if isinstance(error, Failure | StepError):
+    if isinstance(error, NotFound | Conflict):
+        code = "not_found" if isinstance(error, NotFound) else "conflict"
+    elif isinstance(error, Failure | StepError):
         code = str(error.code)
         try:
             encoded = b"" if error.details is None else document("they", error.details)
@@ -131,8 +138,8 @@ def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:
-    """Yields an error and all that led to it, as its traceback would show them."""
-    pending, seen = [error], set()
+    """Yields an error and all that led to it, short of any that the caller of the SDK is handling."""
+    pending, seen = [error], {id(sys.exception())} - {id(error)}
     while pending:
         link = pending.pop()
         if id(link) in seen:

@@ -4,6 +4,8 @@ import re
 from datetime import timedelta
 from typing import TypeAlias
 
+from google.protobuf.duration_pb2 import Duration
+
 from stepkeep._errors import Invalid
 
 NAME = 256
@@ -61,14 +63,20 @@ def printable(text: str) -> str:
     return clip(_UNPRINTABLE.sub("\ufffd", text), NAME)
 
 
-def duration(what: str, length: Seconds) -> timedelta:
+def seconds(what: str, length: Seconds) -> float:
     """Returns a length of time, where one that is negative has passed already."""
-    seconds = length.total_seconds() if isinstance(length, timedelta) else length
-    if not seconds <= CENTURY.total_seconds():
+    count = length.total_seconds() if isinstance(length, timedelta) else length
+    if not count <= CENTURY.total_seconds():
         raise Invalid(f"{what} is {length}, and must be at most a hundred years")
-    return timedelta(seconds=max(seconds, 0))
+    return max(count, 0)
 
 
-def time_limit(what: str, length: Seconds | None) -> timedelta | None:
+def duration(what: str, length: Seconds) -> Duration:
+    message = Duration()
+    message.FromTimedelta(timedelta(seconds=seconds(what, length)))
+    return message
+
+
+def time_limit(what: str, length: Seconds | None) -> Duration | None:
     """Is `duration` for a field in which the sidecar would take zero to mean for ever."""
-    return None if length is None else max(duration(what, length), timedelta.resolution)
+    return None if length is None else duration(what, max(seconds(what, length), 1e-6))

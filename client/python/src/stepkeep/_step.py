@@ -10,9 +10,9 @@ import secrets
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from datetime import timedelta
 from typing import Any, TypeVar
 
+from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
 from stepkeep import _limit as limit
@@ -54,7 +54,7 @@ class Spec:
     input_hash: bytes = b""
     reconcile: Callable[[], Any] | None = None
     retry: Retry | None = None
-    timeout: timedelta | None = None
+    timeout: Duration | None = None
     # The wait or the gate, as BeginStep takes it.
     request: pb.BeginStepRequest = field(default_factory=pb.BeginStepRequest)
     # A value that is sent only if the step is not replayed, and the field of `request` that it goes in.
@@ -89,11 +89,16 @@ def named(name: str, spec: Spec) -> Iterator[Step]:
         )
     key = position.key("a step", name)
     step_id = frame.take(key, must_be_new=spec.guarded and not spec.bound_hash)
+    ended: Latch[None] = Latch()
     try:
         shelf.activity(+1)
+        if spec.guarded:
+            frame.execution.guarded_steps.add(ended)
         yield Step(position, step_id, spec)
     finally:
         shelf.activity(-1)
+        frame.execution.guarded_steps.discard(ended)
+        ended.set(None)
         frame.release(key)
 
 
@@ -124,6 +129,7 @@ class Step:
 
     def note(self, interruption: BaseException) -> bool:
         self.interruption = self.interruption or interruption
+        self.execution.cut_off_a_step = True
         self.execution.note(interruption)
         return True
 
@@ -186,7 +192,6 @@ class Step:
             self.frame.halted = True
             return self.interruption or Halt(execution.halted.value)
         if self.interruption is not None:
-            execution.cut_off_a_step = True
             return self.interruption
         if isinstance(error, Draining | RaceLost):
             return Halt(error)
@@ -366,13 +371,12 @@ class Step:
         def sending() -> None:
             self._sent = time.monotonic()
 
-        verdict: pb.BeginStepResponse
+        exchange: Callable[[], Rule[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
         if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and self.frame.branch is None:
-            verdict = await self.promptly(connection.call(request, sending))
-        else:  # once it is sent, only the reply tells whether an intent or a wait was recorded
-            await self.promptly(connection.connect())
-            verdict = await self.patiently(connection.call(request, sending))
-        return verdict
+            return await self.promptly(exchange())
+        # Once it is sent, only the reply tells whether an intent or a wait was recorded.
+        await self.promptly(connection.connect())
+        return await self.patiently(exchange())
 
     async def _wait(self) -> None:
         """Blocks until it is worth asking about the step again."""

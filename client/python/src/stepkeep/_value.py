@@ -9,6 +9,7 @@ import hashlib
 import inspect
 import json
 import math
+import re
 import typing
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
@@ -18,6 +19,7 @@ import pydantic
 from stepkeep import _limit as limit
 from stepkeep._canonical import canonical
 from stepkeep._errors import Invalid
+from stepkeep._schema import inlined
 
 
 class Absent(enum.Enum):
@@ -50,6 +52,8 @@ class TooLarge(Unfit):
 
 
 _CONFIG = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_SECRETS = (pydantic.Secret, pydantic.SecretStr, pydantic.SecretBytes)
+_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,}(?![\d.eE])")
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
@@ -65,13 +69,21 @@ class Codec:
     def document(self, value: Any, *, ordered: bool = False) -> bytes:
         """Returns JSON. If it must be `ordered`, it is the same in every process."""
         try:
-            dump = functools.partial(self._adapter.dump_python, [value], by_alias=True, round_trip=True, warnings=False)
-            text = _dumps(dump(mode="json")[0])
-            if ordered or "null" in text:  # which is what a model makes of NaN
-                _check_leaves(dump(mode="python"), ordered)
+            try:
+                tree = self._tree(value, ordered)
+            except UnicodeEncodeError:
+                tree = self._tree(_with_valid_keys(value), ordered)
+            return limit.utf8(_dumps(tree))
         except Exception as error:  # a serializer of the user's can raise anything
             raise Unfit(f"cannot be encoded: {error}") from error
-        return limit.utf8(text)
+
+    def _tree(self, value: Any, ordered: bool) -> Any:
+        dump = functools.partial(self._adapter.dump_python, [value], by_alias=True, round_trip=True, warnings=False)
+        source = dump(mode="python", serialize_as_any=True)
+        try:
+            return _faithful(dump(mode="json"), source, ordered)[0]
+        except _Narrowed:  # the record must be whole, even if the declared type then does not fit it
+            return _faithful(dump(mode="json", serialize_as_any=True), source, ordered)[0]
 
     def encode(self, value: Any) -> Value:
         raw = isinstance(value, bytes | bytearray | memoryview)
@@ -91,7 +103,9 @@ class Codec:
                 return json.loads(value.data)
             if self.kind is bytes:
                 raise ValueError("it is JSON")
-            return self._decode_json(value.data, foreign)
+            decoded = self._decode_json(value.data, foreign)
+            self._check_digits(value.data, decoded)
+            return decoded
         except pydantic.ValidationError as error:
             first = error.errors()[0]  # its full text would quote the user's data
             place = ".".join(map(str, first["loc"][1:]))
@@ -111,6 +125,14 @@ class Codec:
                     return lenient
             raise
 
+    def _check_digits(self, document: bytes, decoded: Any) -> None:
+        """Even in its strict mode, pydantic rounds an integer to make a float of it."""
+        inexact = {digits for digits in _LONG_INTEGER.findall(document) if f"{float(digits):.0f}".encode() != digits}
+        again = self.document(decoded) if inexact else b""
+        for digits in inexact:
+            if digits not in again and repr(float(digits)).encode() in again:
+                raise ValueError(f"{digits.decode()} would be rounded")
+
     def schema(self) -> str:
         """Returns a JSON Schema for what a person may enter, or nothing if there is none that fits."""
         if self.kind in (Any, None, bytes):
@@ -119,25 +141,47 @@ class Codec:
             outer = self._adapter.json_schema()
         except pydantic.PydanticUserError:
             return ""
-        definitions = outer.get("$defs", {})
-        for definition in definitions.values():
-            if "properties" in definition:
-                definition.setdefault("additionalProperties", False)  # as decode has it
-        text = _dumps(outer["items"] | ({"$defs": definitions} if definitions else {}))
+        text = _dumps(inlined(outer["items"], outer.get("$defs", {})))
         return text if len(limit.utf8(text)) <= limit.SCHEMA else ""
 
     def __str__(self) -> str:
         return self.kind.__name__ if isinstance(self.kind, type) else str(self.kind)
 
 
-def _check_leaves(tree: Any, ordered: bool) -> None:
-    if isinstance(tree, float) and not math.isfinite(tree):
-        raise ValueError(f"JSON has no {tree}")
-    if ordered and isinstance(tree, set | frozenset):
-        raise ValueError("a set has another order in each process; use a sorted list")
-    if isinstance(tree, dict | list | tuple | set | frozenset):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            _check_leaves(branch, ordered)
+class _Narrowed(ValueError):
+    pass
+
+
+def _faithful(tree: Any, source: Any, ordered: bool) -> Any:
+    """Checks a JSON tree against the Python one, for what pydantic would change in silence."""
+    if isinstance(source, str | None):
+        return tree
+    if isinstance(source, dict) and isinstance(tree, dict):
+        if len(tree) < len(source):
+            raise _Narrowed("two of its keys are the same in JSON")
+        if len(tree) == len(source):
+            pairs = zip(tree.items(), source.values(), strict=True)
+            return {key: _faithful(part, origin, ordered) for (key, part), origin in pairs}
+    elif isinstance(source, list | tuple | set | frozenset) and isinstance(tree, list) and len(tree) == len(source):
+        if ordered and isinstance(source, set | frozenset):
+            raise ValueError("a set has another order in each process; use a sorted list")
+        return [_faithful(part, origin, ordered) for part, origin in zip(tree, source, strict=True)]
+    elif isinstance(source, float) and not math.isfinite(source) and not isinstance(tree, str):
+        raise ValueError(f"JSON has no {source}")
+    elif isinstance(source, int) and isinstance(tree, float) and tree != source:
+        raise _Narrowed(f"{source} would be rounded")
+    elif isinstance(source, bytes | bytearray) and tree == base64.urlsafe_b64encode(source).decode():
+        return base64.b64encode(source).decode()  # the alphabet of the other SDKs
+    elif isinstance(source, _SECRETS) and tree == str(source):
+        raise ValueError("a secret would be recorded as asterisks")
+    return tree
+
+
+def _with_valid_keys(value: Any) -> Any:
+    if isinstance(value, dict):
+        valid = {limit.utf8(k).decode() if isinstance(k, str) else k: _with_valid_keys(v) for k, v in value.items()}
+        return valid if len(valid) == len(value) else value
+    return [_with_valid_keys(part) for part in value] if isinstance(value, list) else value
 
 
 def _keeps(again: Any, recorded: Any, foreign: bool) -> bool:
@@ -200,6 +244,8 @@ def annotation(what: str, fn: Callable[..., Any], parameter: int | None = None) 
 def result_codec(what: str, fn: Callable[..., Any], kind: Any) -> Codec:
     if not callable(fn):
         raise Invalid(f"{what} needs a function, not {type(fn).__name__}; pass the function without calling it")
+    if inspect.isgeneratorfunction(fn) or inspect.isasyncgenfunction(fn):
+        raise Invalid(f"the function of {what} is a generator, which cannot be recorded; return a list")
     what = f"the result of {what}"
     return codec(what, annotation(what, fn) if kind is ABSENT else kind)
 
@@ -220,8 +266,6 @@ def document(what: str, value: Any, *, ordered: bool = False) -> bytes:
 
 
 def canonical_json(what: str, value: Any) -> bytes:
-    if isinstance(value, bytes):  # in the alphabet of the other SDKs
-        value = base64.b64encode(value).decode()
     return canonical(json.loads(document(what, value, ordered=True))).encode()
 
 

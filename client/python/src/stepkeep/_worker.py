@@ -75,8 +75,8 @@ class BaseWorker:
         if concurrency < 1:
             raise Invalid("a worker needs a concurrency of at least 1")
         self._connection = client._connection
-        self._idle_time = limit.duration("idle_time", idle_time).total_seconds()
-        self._drain_time = limit.duration("drain_time", drain_time).total_seconds()
+        self._idle_time = limit.seconds("idle_time", idle_time)
+        self._drain_time = limit.seconds("drain_time", drain_time)
         self._places = _Places(concurrency)
         self._functions: list[_Function] = []
         self._serving = False
@@ -139,6 +139,8 @@ class BaseWorker:
         with contextlib.suppress(CutOff):
             await within(pause(self._drain_time), self._join())
         self._give_up()
+        for execution in self._executions.copy():
+            await execution.guarded_steps_ended()
         await within(pause(2 * GRACE), self._join())  # a blocking body cannot be made to end
 
     def _give_up(self) -> None:

@@ -60,8 +60,7 @@ def open_request(
     max_crashes: int = 3,
     budgets: Mapping[str, float] | None = None,
 ) -> pb.OpenWorkflowRequest:
-    ttl = limit.time_limit("lease_ttl", lease_ttl)
-    if ttl is not None and not 0.1 <= ttl.total_seconds() <= 24 * 3600:
+    if lease_ttl is not None and not 0.1 <= limit.seconds("lease_ttl", lease_ttl) <= 24 * 3600:
         raise Invalid(f"lease_ttl is {lease_ttl}, and must be from 0.1 seconds to 24 hours")
     return pb.OpenWorkflowRequest(
         name=name,
@@ -69,7 +68,7 @@ def open_request(
         resume_failed=resume_failed,
         version=version,
         upgrade_from=[upgrade_from] if isinstance(upgrade_from, str) else upgrade_from,
-        lease_ttl=ttl,
+        lease_ttl=limit.time_limit("lease_ttl", lease_ttl),
         max_crashes=max(max_crashes, 1),
         budgets=budgets,
     )
@@ -171,9 +170,8 @@ def takes(fn: Callable[..., Any], count: int) -> bool:
 def check_arity(what: str, fn: Callable[..., Any], count: int) -> None:
     """Refuses a slip that would otherwise be recorded as the workflow's failure."""
     if not takes(fn, count):
-        raise Invalid(
-            f"the function of {what} must take {'its input' if count else 'no argument, or be given an input'}"
-        )
+        wanted = "its input" if count else "no argument, or be given an input"
+        raise Invalid(f"the function of {what} must take {wanted}")
 
 
 async def start(
@@ -191,8 +189,9 @@ async def start(
 
     If it exists with the same name and input, nothing changes; with others it raises Conflict.
     """
-    due = start_at.astimezone() if start_at else None  # a naive time is local, as elsewhere in Python
-    request = pb.StartWorkflowRequest(name=name, labels=labels, version=version, budgets=budgets, start_time=due)
+    request = pb.StartWorkflowRequest(name=name, labels=labels, version=version, budgets=budgets)
+    if start_at is not None:
+        request.start_time.FromDatetime(start_at.astimezone())  # a naive time is local, as elsewhere in Python
     await _bind_input(self._connection, request, workflow_id, ABSENT if input is None else input)
     await self._connection.call(request)
 
