@@ -49,5 +49,6 @@ lint: env .venv/protoc/installed
 	$(BIN)/ruff check --config pyproject.toml $(SOURCES)
 	$(BIN)/ruff format --config pyproject.toml --check $(SOURCES)
 	$(BIN)/mypy
+	$(BIN)/mypy ../../examples/python
 	@$(generate-into-scratch) && diff -rq -x __init__.py -x __pycache__ "$$out/stepkeep/v1" src/stepkeep/v1 || \
 		{ echo "src/stepkeep/v1 is not what proto/ generates; run: make generate"; exit 1; }
