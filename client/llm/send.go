@@ -88,6 +88,8 @@ func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
 	}
 	if m, ok := parse(whole); ok {
 		spent.note(m)
+	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
+		return reply{}, c.broken(errors.New("the reply's JSON is not whole"), reply{})
 	}
 	return r.with(c.secrets.hide(whole, inResult)), nil
 }

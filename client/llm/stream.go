@@ -13,8 +13,8 @@ import (
 var errCut = errors.New("the stream ended before its last event")
 
 // A stream finds the end of a reply that comes as server-sent events, or as lines
-// of JSON. In the formats of OpenAI and Anthropic an event says that it is the
-// last. In any other, each event waits for the next, since it may be.
+// of JSON. In the formats of OpenAI, Anthropic and Ollama an event says that it
+// is the last. In any other, each event waits for the next, since it may be.
 type stream struct {
 	lines bool
 	usage usage
@@ -76,8 +76,9 @@ func (s *stream) isLast(m message) bool {
 	s.usage.note(m)
 	kind, _ := m["type"].(string)
 	s.known = s.known || !s.lines && (m["choices"] != nil || kind == "message_start" || strings.HasPrefix(kind, "response."))
+	s.known = s.known || s.lines && m["done"] == false
 	s.failed = m["error"] != nil || kind == "error" || kind == "response.failed"
-	return s.failed || slices.Contains([]string{"message_stop", "response.completed", "response.incomplete"}, kind)
+	return s.failed || s.lines && m["done"] == true || slices.Contains([]string{"message_stop", "response.completed", "response.incomplete"}, kind)
 }
 
 // A message is the JSON object in a reply or an event.

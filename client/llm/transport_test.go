@@ -91,18 +91,21 @@ func TestReplayedFailureAsksForNoDelayUnlessItWasTooLongToRetry(t *testing.T) {
 func TestBrokenConnectionsAndDeadlinesReplayAsTheSameErrors(t *testing.T) {
 	half := chat
 	half.Breaks = true
+	clipped := modeltest.Reply{Status: 200, Headers: chat.Headers, Events: []string{`{"id"`}}
 	late := make(chan struct{})
-	w, url := workflow(t), modeltest.Serve(t, half, silence(late))
+	w, url := workflow(t), modeltest.Serve(t, half, clipped, silence(late))
 	for range 2 {
 		w.Visit(func(ctx context.Context, _ func()) {
-			got := post(ctx, url)
-			failed, _ := errors.AsType[*client.StepError](got.err)
-			want(t, "whether the step's error is all there is", failed != nil && got.status == 0, true)
+			for range 2 {
+				got := post(ctx, url)
+				failed, _ := errors.AsType[*client.StepError](got.err)
+				want(t, "whether the step's error is all there is", failed != nil && got.status == 0, true)
+			}
 			want(t, "whether it timed out", errors.Is(post(expiring{ctx, late}, url).err, context.DeadlineExceeded), true)
 			late = nil
 		})
 	}
-	w.Want(0, "llm llm_connection", "llm#2 timeout")
+	w.Want(0, "llm llm_connection", "llm#2 llm_connection", "llm#3 timeout")
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

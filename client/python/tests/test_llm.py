@@ -207,6 +207,19 @@ def test_overlapping_calls_are_not_retried_and_need_scopes_or_names(w, way):
     assert w.recorded() == (30, "b/llm", "judge", "llm")
 
 
+def test_a_stream_that_nobody_reads_is_recorded_all_the_same(w, way):
+    resume = threading.Event()
+
+    async def leave():
+        await way.open(url)
+        await way.run("act", lambda: got(None))
+        resume.set()
+
+    with serving(pausing(STREAM, 1, resume)) as url:
+        w.execute(leave)
+    assert w.recorded() == (10, "act", "llm")
+
+
 def test_a_request_outside_a_workflow_is_never_sent(way):
     with serving() as url:
         with pytest.raises(stepkeep.Invalid, match="outside any workflow"):
@@ -235,14 +248,15 @@ def test_a_replay_skips_a_delay_only_if_it_was_short_enough_to_retry(w, way, del
 
 def test_broken_connections_and_timeouts_replay_as_the_same_errors(w, way):
     async def calls():
-        with pytest.raises(httpx2.NetworkError):
-            await post(way, url)
+        for _ in range(2):
+            with pytest.raises(httpx2.NetworkError):
+                await post(way, url)
         with pytest.raises(httpx2.ReadTimeout):
             await post(way, url, timeout=httpx2.Timeout(None, read=0.5))
 
-    with serving({**CHAT, "breaks": True}, None) as url:
+    with serving({**CHAT, "breaks": True}, {**CHAT, "events": ['{"id"']}, None) as url:
         w.twice(calls)
-    assert w.recorded() == (0, "llm llm_connection", "llm#2 llm_timeout")
+    assert w.recorded() == (0, "llm llm_connection", "llm#2 llm_connection", "llm#3 llm_timeout")
 
 
 def test_tokens_reach_the_budget_but_not_those_of_a_get(w, way):

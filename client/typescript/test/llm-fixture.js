@@ -41,7 +41,7 @@ export async function serve(t, ...script) {
 
 const settings = (baseURL, more) => ({ baseURL, apiKey: "stand-in", fetch: durableFetch(), ...more });
 export const openai = (url, more) => new OpenAI(settings(url, more));
-const anthropic = (url, more) => new Anthropic(settings(url, more));
+export const anthropic = (url, more) => new Anthropic(settings(url, more));
 const asking = (content, stream) => ({ model: "m", max_tokens: 9, messages: [{ role: "user", content }], stream });
 
 /** A call for each reply of that name, which yields the pieces of its answer. */

@@ -9,7 +9,7 @@ import { run, scope } from "stepkeep";
 import { durableFetch } from "stepkeep/llm";
 
 import { exec, latch, partly, shared, start } from "./fixture.js";
-import { ask, assertRecorded, calls, openai, play, replies, requests, serve } from "./llm-fixture.js";
+import { anthropic, ask, assertRecorded, calls, openai, play, replies, requests, serve } from "./llm-fixture.js";
 
 const f = shared();
 const durable = durableFetch();
@@ -134,13 +134,13 @@ describe("fetch", { concurrency: 4 }, () => {
 
   test("broken connections and timeouts replay as the same errors, and an abort is no outcome", async (t) => {
     let stop;
-    const url = await serve(t, { ...chat, breaks: true }, () => stop.abort(new DOMException("late", "TimeoutError")), () => stop.abort(), () => stop.abort());
+    const url = await serve(t, { ...chat, breaks: true }, { ...chat, events: ['{"id"'] }, () => stop.abort(new DOMException("late", "TimeoutError")), () => stop.abort(), () => stop.abort());
     await twice(t, async () => {
-      for (const error of [{ code: "llm_connection" }, { code: "timeout" }, { name: "AbortError" }]) {
+      for (const error of [{ code: "llm_connection" }, { code: "llm_connection" }, { code: "timeout" }, { name: "AbortError" }]) {
         await assert.rejects(post(url, { signal: (stop = new AbortController()).signal }), error);
       }
     });
-    await recorded(t, 0, "llm llm_connection", "llm#2 timeout");
+    await recorded(t, 0, "llm llm_connection", "llm#2 llm_connection", "llm#3 timeout");
   });
 
   test("tokens reach the budget, but not those of a GET", async (t) => {
@@ -201,6 +201,18 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
     assert.equal(stdout, "xyz\n");
     await assertRecorded(f.sidecar, "greeting", 10, ["llm"]);
   });
+
+  for (const [name, create] of Object.entries({
+    OpenAI: (url, ...request) => openai(url).chat.completions.create(...request),
+    Anthropic: (url, ...request) => anthropic(url).messages.create(...request),
+  })) {
+    test(`a user's abort of a call to ${name} is no outcome`, async (t) => {
+      const stop = new AbortController();
+      const url = await serve(t, () => stop.abort());
+      await visit(t, () => assert.rejects(create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: stop.signal, timeout: 60_000 }), /aborted/));
+      await recorded(t, 0);
+    });
+  }
 
   test("an upload is one step, and replays whatever its boundary", async (t) => {
     const url = await serve(t, { ...chat, events: ['{"text": "xyz"}'] });

@@ -29,6 +29,7 @@ export class Call {
   readonly #interrupt = new AbortController();
   /** Ends the request with a recorded failure. */
   readonly #deadline = new AbortController();
+  readonly #began = performance.now();
   #sent = false;
   /** A live stream's head, the events that it has passed on, and its end, which waits for the record. */
   #head: Reply | undefined;
@@ -47,6 +48,11 @@ export class Call {
     return this.#request.headers.has("x-stainless-retry-count");
   }
 
+  /** Only the time tells a library's abort from its user's. The library's timer began a moment before the call. */
+  get #libraryTimeIsUp(): boolean {
+    return this.#fromLibrary && performance.now() - this.#began >= 900 * Number(this.#request.headers.get("x-stainless-timeout"));
+  }
+
   async answer(name: string): Promise<Response> {
     const { signal, url } = this.#request;
     const position = positions.getStore();
@@ -62,7 +68,7 @@ export class Call {
       };
       const unhook = onAbort(signal, () => {
         const reason = asError(signal.reason);
-        if (this.#sent && (reason.name === "TimeoutError" || (this.#fromLibrary && !this.#head))) {
+        if (this.#sent && (reason.name === "TimeoutError" || (!this.#head && this.#libraryTimeIsUp))) {
           this.#deadline.abort();
         } else if (this.#head) { // which is also how a library closes a stream
           this.#feed.end(reason);
@@ -140,7 +146,10 @@ export class Call {
     if (head.status >= 400) {
       throw this.#failure(codeReply, `the reply has status ${head.status}`, withBody(head, this.#secrets.hide(body, inError).subarray(0, maxFailureBody)));
     }
-    this.#usage.note(messageIn(body.toString()));
+    const text = body.toString();
+    const message = messageIn(text);
+    if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) throw new Error("the reply's JSON is not whole");
+    this.#usage.note(message);
     return withBody(head, this.#secrets.hide(body, inResult));
   }
 

@@ -60,8 +60,8 @@ async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): Asyn
 }
 
 /**
- * Calls `pass` with every event but the last, which it returns. In the formats of OpenAI and Anthropic an event says
- * that it is the last. In any other, each event waits for the next, since it may be.
+ * Calls `pass` with every event but the last, which it returns. In the formats of OpenAI, Anthropic and Ollama an event
+ * says that it is the last. In any other, each event waits for the next, since it may be.
  */
 export async function readStream(
   body: AsyncIterable<Uint8Array>, ndjson: boolean, usage: Usage, pass: (event: Buffer) => void,
@@ -71,7 +71,7 @@ export async function readStream(
   let begun = false; // whether an event has been more than a sign of life
   for await (const { raw, data, atEnd } of eventsIn(body, ndjson)) {
     const message = messageIn(data);
-    const [kind, done] = [String(message?.type), data === "[DONE]"];
+    const [kind, done] = [String(message?.type), data === "[DONE]" || (ndjson && message?.done === true)];
     if (data && kind !== "ping") {
       if (atEnd && !message && !done) break;
       held.splice(0).forEach(pass);
@@ -79,7 +79,7 @@ export async function readStream(
     }
     held.push(raw);
     usage.note(message);
-    known ||= !ndjson && (message?.choices != null || kind === "message_start" || kind.startsWith("response."));
+    known ||= ndjson ? message?.done === false : message?.choices != null || kind === "message_start" || kind.startsWith("response.");
     const failed = message?.error != null || kind === "error" || kind === "response.failed";
     const lags = begun && !known;
     if (failed || done || ["message_stop", "response.completed", "response.incomplete"].includes(kind) || (atEnd && lags)) {

@@ -1,6 +1,7 @@
 """One request, and the step that it is. It is written once, as coroutines that only suspend under asyncio."""
 
 import collections
+import contextlib
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,8 +11,8 @@ import httpx2
 
 from stepkeep import _held
 from stepkeep import _limit as limit
-from stepkeep._drive import Rule
-from stepkeep._errors import Invalid, StepError, StepkeepError
+from stepkeep._drive import Latch, Rule, Wait
+from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
 from stepkeep._failure import Failure
 from stepkeep._position import Position
 from stepkeep._value import Value
@@ -43,9 +44,12 @@ class Wire(Protocol):
 
     async def hang_up(self) -> None: ...
 
+    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+        """Runs `work` beside the caller, and returns what cancels it, where that can be done."""
+
 
 class Call:
-    """Its response is `head`, then `unread`, then `error`. While it is `live`, `pull` adds to those."""
+    """Its response is `head`, then `unread`, then `error`. While it is `live`, more may come."""
 
     def __init__(self, wire: Wire, request: httpx2.Request) -> None:
         self.head: Reply | None = None
@@ -59,7 +63,8 @@ class Call:
         self._passed: list[bytes] = []
         self._size = 0
         self._ending = False
-        self._ended = False
+        self._ended: Latch[None] = Latch()
+        self._changed: Latch[None] = Latch()
 
     async def begin(self, name: str, position: Position) -> None:
         self._frame = position.frame
@@ -73,28 +78,50 @@ class Call:
             self._answer(self._held.result)
         else:
             await self._advance(self._send())
+        if self.live():
+            assert self._held.step is not None
+            self._frame.held[self._held.step.id] = self._outlast
+            self._cancel = self._wire.spawn(self._pump())
 
     def live(self) -> bool:
-        if self._stream is None or self._held.step is None or self._ended:
-            return False
-        # A step that is still open when its function returns has been given up.
-        return self._ending or self._held.step.id in self._frame.held
+        return self._stream is not None and not self._ended
 
-    async def pull(self) -> None:
-        if self.live():
-            await self._advance(self._relay())
-
-    async def leave(self) -> None:
-        """Leaves a stream's step with no outcome, unless it has one."""
-        if self._stream is not None and not self._ending:
-            self._ending = self._ended = True
-            self.error = Invalid("the stream was given up, or its function has returned")
-            await self._wire.run(self._held.abandon())
+    async def _pump(self) -> None:
+        """Never waits for the caller, so a stream that nobody reads is recorded all the same."""
+        with contextlib.suppress(BaseException):  # it is in self.error
+            while self.live():
+                await self._advance(self._relay())
+                changed, self._changed = self._changed, Latch()
+                changed.set(None)
             await self._wire.hang_up()
 
-    async def _abandon(self) -> None:
-        """The frame holds this, and so keeps a stream that its caller has dropped for the next call to finish."""
-        await self._held.abandon()
+    async def wait(self, *, to_the_end: bool) -> None:
+        """A rule that waits for something to read, or for the step to end. An interruption gives the stream up."""
+        try:
+            while self.live():
+                changed = Latch() if to_the_end else self._changed
+                if self.unread and not to_the_end:
+                    return
+                assert self._held.step is not None
+                cutoff = self._held.step._cutoff
+                await Wait(self._ended, changed, *cutoff.latches, until=cutoff.until)
+                self._held.step.check()
+        except BaseException:
+            await self.leave()
+            raise
+
+    async def leave(self) -> None:
+        """A rule that leaves a stream's step with no outcome, unless it has one."""
+        if self.live() and not self._ending:
+            self.error = Invalid("the stream was given up")
+            self._ended.set(None)
+            self._cancel()
+            await self._held.abandon()
+
+    async def _outlast(self) -> None:
+        """Is called if the stream is still open when its function returns."""
+        with contextlib.suppress(Halt, TimeoutError):
+            await self.wait(to_the_end=True)
 
     def failed(self, error: StepkeepError) -> None:
         """Sets the response for a failure that is recorded, or for a call that was refused."""
@@ -146,7 +173,7 @@ class Call:
                 self.error = error
                 raise
             finally:
-                self._ended = True
+                self._ended.set(None)
                 await self._wire.hang_up()
 
     async def _end(self, ending: Reply | BaseException) -> None:
@@ -186,8 +213,6 @@ class Call:
         lines = media_type == "application/x-ndjson"
         if head.status < 300 and (lines or media_type == "text/event-stream"):
             self.head, self._stream = head, Stream(self._usage, lines=lines)
-            assert self._held.step is not None
-            self._frame.held[self._held.step.id] = self._abandon
             return None
         chunks = []
         while (chunk := await self._read()) is not None:
@@ -196,7 +221,10 @@ class Call:
         if head.status >= 400:
             seen = replace(head, body=self._secrets.hide(body, IN_ERROR)[:MAX_FAILURE_BODY])
             raise self._failure(_REPLY, f"the reply has status {head.status}", seen)
-        self._usage.note(parse(body) or {})
+        message = parse(body)
+        if message is None and self._request.method == "POST" and media_type == "application/json" and body[:1] == b"{":
+            raise EOFError("the reply's JSON is not whole")
+        self._usage.note(message or {})
         return replace(head, body=self._secrets.hide(body, IN_RESULT))
 
     async def _relay(self) -> Reply | None:

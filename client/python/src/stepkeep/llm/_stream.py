@@ -42,8 +42,8 @@ class Usage:
 class Stream:
     """Server-sent events, or `lines` of JSON.
 
-    In the formats of OpenAI and Anthropic an event says that it is the last. In any
-    other, each event waits for the next, since it may be.
+    In the formats of OpenAI, Anthropic and Ollama an event says that it is the last.
+    In any other, each event waits for the next, since it may be.
     """
 
     def __init__(self, usage: Usage, *, lines: bool) -> None:
@@ -98,6 +98,7 @@ class Stream:
         self._usage.note(message)
         kind = str(message.get("type"))
         shown = message.get("choices") is not None or kind == "message_start" or kind.startswith("response.")
-        self._known |= shown and not self._lines
+        self._known |= message.get("done") is False if self._lines else shown
         self.failed = message.get("error") is not None or kind in ("error", "response.failed")
-        return self.failed or kind in ("message_stop", "response.completed", "response.incomplete")
+        done = self._lines and message.get("done") is True
+        return self.failed or done or kind in ("message_stop", "response.completed", "response.incomplete")

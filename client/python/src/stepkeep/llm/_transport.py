@@ -1,16 +1,15 @@
 """The transports for httpx2, and the bodies of their responses."""
 
-import abc
 import asyncio
 import sys
 import threading
 import weakref
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TypeVar
 
 import httpx2
 
-from stepkeep._drive import Rule, block, drive
+from stepkeep._drive import Rule, block, drive, in_thread
 from stepkeep._errors import Invalid
 from stepkeep._position import Frame, required
 from stepkeep.llm._call import Call, Wire
@@ -21,17 +20,13 @@ T = TypeVar("T")
 _streams: weakref.WeakValueDictionary[tuple[Frame, str], "_Exchange"] = weakref.WeakValueDictionary()
 
 
-class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream, abc.ABC):
+class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """Both ends of a call: the wire to the model, and the body that its caller reads."""
 
     def __init__(self, request: httpx2.Request, caller: object) -> None:
         self._call = Call(self, request)
         self._caller = caller
         self._closing = False
-
-    @abc.abstractmethod
-    async def _pull(self) -> None:
-        """Reads on, or waits for whoever is doing so."""
 
     async def open(self, name: str) -> httpx2.Response:
         call = self._call
@@ -43,7 +38,7 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream, abc.ABC):
         else:
             # A loop that breaks leaves its stream open, but one thread or task still makes its calls in order.
             if (earlier := _streams.get(place)) and (earlier._caller is self._caller or earlier._closing):
-                await earlier._drain()
+                await self.run(earlier._call.wait(to_the_end=True))
             await call.begin(name, position)
             if call.live():
                 _streams[place] = self
@@ -55,33 +50,27 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream, abc.ABC):
 
     async def _next(self) -> bytes | None:
         call = self._call
-        while not call.unread and call.live():
-            await self._pull()
+        if not call.unread:
+            await self.run(call.wait(to_the_end=False))
         if call.unread:
             return call.unread.popleft()
-        await call.leave()
         if call.error is not None:
             raise call.error
         return None
 
-    async def _drain(self) -> None:
-        self._closing = True
-        while self._call.live():
-            await self._pull()
-
     async def _close(self) -> None:
-        """Records the rest, so that the caller goes on only from what is recorded, unless it is being interrupted."""
-        if not self._closing:
-            if isinstance(sys.exception(), Exception | GeneratorExit | None):
-                await self._drain()
-            await self._call.leave()
+        """Waits for the record, so that the caller goes on only from that, unless it is being interrupted."""
+        self._closing = True
+        if isinstance(sys.exception(), Exception | None):
+            await self.run(self._call.wait(to_the_end=True))
+        elif not isinstance(sys.exception(), GeneratorExit):  # the collector, on a thread that the record may need
+            await self.run(self._call.leave())
 
 
 class _Blocking(_Exchange):
     def __init__(self, base: httpx2.BaseTransport, request: httpx2.Request) -> None:
         super().__init__(request, threading.current_thread())
         self._base = base
-        self._lock = threading.Lock()
         self._response: httpx2.Response | None = None
 
     async def run(self, rule: Rule[T]) -> T:
@@ -99,9 +88,9 @@ class _Blocking(_Exchange):
         if self._response is not None:
             self._response.close()
 
-    async def _pull(self) -> None:
-        with self._lock:
-            await self._call.pull()
+    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+        in_thread(lambda: block(work))
+        return lambda: None  # it stops at its next chunk
 
     def __iter__(self) -> Iterator[bytes]:
         while (chunk := block(self._next())) is not None:
@@ -115,7 +104,6 @@ class _Async(_Exchange):
     def __init__(self, base: httpx2.AsyncBaseTransport, request: httpx2.Request) -> None:
         super().__init__(request, asyncio.current_task())
         self._base = base
-        self._lock = asyncio.Lock()
         self._response: httpx2.Response | None = None
 
     async def run(self, rule: Rule[T]) -> T:
@@ -133,9 +121,9 @@ class _Async(_Exchange):
         if self._response is not None:
             await self._response.aclose()
 
-    async def _pull(self) -> None:
-        async with self._lock:
-            await self._call.pull()
+    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+        self._task = asyncio.create_task(work)
+        return self._task.cancel
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while (chunk := await self._next()) is not None:
