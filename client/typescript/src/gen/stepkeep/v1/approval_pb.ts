@@ -322,7 +322,7 @@ export type DecideApprovalRequest = Message<"stepkeep.v1.DecideApprovalRequest">
   decision: Decision;
 
   /**
-   * Who decides, in at most 256 bytes. The default is the caller's actor.
+   * Who decides, in at most 256 bytes. With a token it is always that token's name.
    *
    * @generated from field: string decided_by = 3;
    */

@@ -620,7 +620,7 @@ export type AuditCheckpointRequest = Message<"stepkeep.v1.AuditCheckpointRequest
   finding?: Finding | undefined;
 
   /**
-   * Who looked, in at most 256 bytes. The default is the caller's actor.
+   * Who looked, in at most 256 bytes. With a token it is always that token's name.
    *
    * @generated from field: string audited_by = 4;
    */
