@@ -82,7 +82,7 @@ class Event(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., actor: _Optional[str] = ..., version: _Optional[str] = ..., hash: _Optional[bytes] = ..., change: _Optional[_Union[Change, _Mapping]] = ..., payload_sha256: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., payload_kind: _Optional[_Union[PayloadKind, str]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped")
+    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped", "backup_restored")
     WORKFLOW_CREATED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_OPENED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_CLOSED_FIELD_NUMBER: _ClassVar[int]
@@ -125,6 +125,7 @@ class Change(_message.Message):
     MEMORY_WRITTEN_FIELD_NUMBER: _ClassVar[int]
     GOVERNANCE_SET_FIELD_NUMBER: _ClassVar[int]
     EFFECT_DROPPED_FIELD_NUMBER: _ClassVar[int]
+    BACKUP_RESTORED_FIELD_NUMBER: _ClassVar[int]
     workflow_created: WorkflowCreated
     execution_opened: ExecutionOpened
     execution_closed: ExecutionClosed
@@ -167,7 +168,8 @@ class Change(_message.Message):
     memory_written: _memory_event_pb2.MemoryWritten
     governance_set: _memory_event_pb2.GovernanceSet
     effect_dropped: _checkpoint_event_pb2.EffectDropped
-    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ...) -> None: ...
+    backup_restored: BackupRestored
+    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ..., backup_restored: _Optional[_Union[BackupRestored, _Mapping]] = ...) -> None: ...
 
 class WorkflowCreated(_message.Message):
     __slots__ = ("name", "labels", "input_hash", "incarnation", "version", "start_time", "parent", "origin", "holds_write")
@@ -303,12 +305,14 @@ class PauseRequested(_message.Message):
     def __init__(self) -> None: ...
 
 class WorkflowResumed(_message.Message):
-    __slots__ = ("request_id", "excused")
+    __slots__ = ("request_id", "excused", "caught_up")
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     EXCUSED_FIELD_NUMBER: _ClassVar[int]
+    CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     request_id: str
     excused: bool
-    def __init__(self, request_id: _Optional[str] = ..., excused: bool = ...) -> None: ...
+    caught_up: bool
+    def __init__(self, request_id: _Optional[str] = ..., excused: bool = ..., caught_up: bool = ...) -> None: ...
 
 class WorkflowEnded(_message.Message):
     __slots__ = ("state", "failed_step_ids")
@@ -475,3 +479,9 @@ class ErrandTried(_message.Message):
     failure: str
     retry_time: _timestamp_pb2.Timestamp
     def __init__(self, errand_sequence: _Optional[int] = ..., failure: _Optional[str] = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
+
+class BackupRestored(_message.Message):
+    __slots__ = ("new_keys",)
+    NEW_KEYS_FIELD_NUMBER: _ClassVar[int]
+    new_keys: bool
+    def __init__(self, new_keys: bool = ...) -> None: ...

@@ -23,6 +23,7 @@ _sym_db = _symbol_database.Default()
 
 
 from stepkeep.v1 import approval_pb2 as stepkeep_dot_v1_dot_approval__pb2
+from stepkeep.v1 import backup_pb2 as stepkeep_dot_v1_dot_backup__pb2
 from stepkeep.v1 import budget_pb2 as stepkeep_dot_v1_dot_budget__pb2
 from stepkeep.v1 import checkpoint_pb2 as stepkeep_dot_v1_dot_checkpoint__pb2
 from stepkeep.v1 import event_pb2 as stepkeep_dot_v1_dot_event__pb2
@@ -34,7 +35,7 @@ from stepkeep.v1 import value_pb2 as stepkeep_dot_v1_dot_value__pb2
 from stepkeep.v1 import workflow_pb2 as stepkeep_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepkeep/v1/operator.proto\x12\x0bstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x9a\x02\n\x14ListWorkflowsRequest\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.stepkeep.v1.ListWorkflowsRequest.LabelsEntryR\x06labels\x12\x1b\n\tpage_size\x18\x04 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xa6\x01\n\x15ListWorkflowsResponse\x12\x33\n\tworkflows\x18\x01 \x03(\x0b\x32\x15.stepkeep.v1.WorkflowR\tworkflows\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x30\n\x14\x64\x61maged_workflow_ids\x18\x03 \x03(\tR\x12\x64\x61magedWorkflowIds\"5\n\x12GetWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xfa\x01\n\x13GetWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12(\n\x05input\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x30\n\nopen_steps\x18\x05 \x03(\x0b\x32\x11.stepkeep.v1.StepR\topenSteps\"\xc9\x01\n\x10ListStepsRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12,\n\x05state\x18\x02 \x01(\x0e\x32\x16.stepkeep.v1.StepStateR\x05state\x12\x1b\n\tpage_size\x18\x03 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x04 \x01(\tR\tpageToken\x12*\n\x11include_set_aside\x18\x05 \x01(\x08R\x0fincludeSetAside\"d\n\x11ListStepsResponse\x12\'\n\x05steps\x18\x01 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x05steps\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n\x0eGetStepRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12#\n\ngeneration\x18\x03 \x01(\rH\x00R\ngeneration\x88\x01\x01\x42\r\n\x0b_generation\"\xc7\x01\n\x0fGetStepResponse\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x11.stepkeep.v1.StepR\x04step\x12*\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x37\n\x0clate_outcome\x18\x04 \x01(\x0b\x32\x14.stepkeep.v1.OutcomeR\x0blateOutcome\"p\n\x11ListEventsRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1b\n\tpage_size\x18\x02 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x03 \x01(\tR\tpageToken\"h\n\x12ListEventsResponse\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.stepkeep.v1.EventR\x06\x65vents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\\\n\x14WatchWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12#\n\rfrom_sequence\x18\x02 \x01(\x04R\x0c\x66romSequence\"v\n\x15WatchWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12*\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x12.stepkeep.v1.EventR\x06\x65vents\"\xfb\x01\n\x12ResolveStepRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12(\n\x04\x64one\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueH\x00R\x04\x64one\x12\x16\n\x05retry\x18\x04 \x01(\x08H\x00R\x05retry\x12(\n\x04\x66\x61il\x18\x05 \x01(\x0b\x32\x12.stepkeep.v1.ErrorH\x00R\x04\x66\x61il\x12\x12\n\x04note\x18\x06 \x01(\tR\x04note\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestIdB\x0c\n\nresolution\"o\n\x13ResolveStepResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12%\n\x04step\x18\x02 \x01(\x0b\x32\x11.stepkeep.v1.StepR\x04step\"\x97\x01\n\x15ResumeWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x19\n\x08step_ids\x18\x02 \x03(\tR\x07stepIds\x12#\n\rkeep_failures\x18\x03 \x01(\x08R\x0ckeepFailures\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\"\x83\x01\n\x16ResumeWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x36\n\rrearmed_steps\x18\x02 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x0crearmedSteps\"7\n\x14PauseWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"J\n\x15PauseWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\"P\n\x15\x43\x61ncelWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"K\n\x16\x43\x61ncelWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\"8\n\x15\x44\x65leteWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\x18\n\x16\x44\x65leteWorkflowResponse\"0\n\rVerifyRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xcb\x01\n\x0eVerifyResponse\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1b\n\thead_hash\x18\x03 \x01(\x0cR\x08headHash\x12\x16\n\x06\x64\x61mage\x18\x04 \x01(\tR\x06\x64\x61mage\x12)\n\x10\x64\x61maged_sequence\x18\x05 \x01(\x04R\x0f\x64\x61magedSequence\x12\x1c\n\tnamespace\x18\x06 \x01(\tR\tnamespace2\xa0\x0f\n\x0fOperatorService\x12V\n\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n\x0bGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n\tListSteps\x12\x1d.stepkeep.v1.ListStepsRequest\x1a\x1e.stepkeep.v1.ListStepsResponse\x12\x44\n\x07GetStep\x12\x1b.stepkeep.v1.GetStepRequest\x1a\x1c.stepkeep.v1.GetStepResponse\x12M\n\nListEvents\x12\x1e.stepkeep.v1.ListEventsRequest\x1a\x1f.stepkeep.v1.ListEventsResponse\x12X\n\rWatchWorkflow\x12!.stepkeep.v1.WatchWorkflowRequest\x1a\".stepkeep.v1.WatchWorkflowResponse0\x01\x12P\n\x0bResolveStep\x12\x1f.stepkeep.v1.ResolveStepRequest\x1a .stepkeep.v1.ResolveStepResponse\x12Y\n\x0eResumeWorkflow\x12\".stepkeep.v1.ResumeWorkflowRequest\x1a#.stepkeep.v1.ResumeWorkflowResponse\x12V\n\rPauseWorkflow\x12!.stepkeep.v1.PauseWorkflowRequest\x1a\".stepkeep.v1.PauseWorkflowResponse\x12Y\n\x0e\x43\x61ncelWorkflow\x12\".stepkeep.v1.CancelWorkflowRequest\x1a#.stepkeep.v1.CancelWorkflowResponse\x12Y\n\x0e\x44\x65leteWorkflow\x12\".stepkeep.v1.DeleteWorkflowRequest\x1a#.stepkeep.v1.DeleteWorkflowResponse\x12\x43\n\x06Verify\x12\x1a.stepkeep.v1.VerifyRequest\x1a\x1b.stepkeep.v1.VerifyResponse0\x01\x12V\n\rListApprovals\x12!.stepkeep.v1.ListApprovalsRequest\x1a\".stepkeep.v1.ListApprovalsResponse\x12P\n\x0bGetApproval\x12\x1f.stepkeep.v1.GetApprovalRequest\x1a .stepkeep.v1.GetApprovalResponse\x12Y\n\x0e\x44\x65\x63ideApproval\x12\".stepkeep.v1.DecideApprovalRequest\x1a#.stepkeep.v1.DecideApprovalResponse\x12J\n\tSetBudget\x12\x1d.stepkeep.v1.SetBudgetRequest\x1a\x1e.stepkeep.v1.SetBudgetResponse\x12J\n\tGetLedger\x12\x1d.stepkeep.v1.GetLedgerRequest\x1a\x1e.stepkeep.v1.GetLedgerResponse\x12\\\n\x0fListCheckpoints\x12#.stepkeep.v1.ListCheckpointsRequest\x1a$.stepkeep.v1.ListCheckpointsResponse\x12\\\n\x0f\x41uditCheckpoint\x12#.stepkeep.v1.AuditCheckpointRequest\x1a$.stepkeep.v1.AuditCheckpointResponse\x12Y\n\x0eRewindWorkflow\x12\".stepkeep.v1.RewindWorkflowRequest\x1a#.stepkeep.v1.RewindWorkflowResponse\x12S\n\x0c\x46orkWorkflow\x12 .stepkeep.v1.ForkWorkflowRequest\x1a!.stepkeep.v1.ForkWorkflowResponse\x12M\n\nGetRestore\x12\x1e.stepkeep.v1.GetRestoreRequest\x1a\x1f.stepkeep.v1.GetRestoreResponse\x12P\n\x0bUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepkeep/v1/operator.proto\x12\x0bstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/backup.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xbb\x02\n\x14ListWorkflowsRequest\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x45\n\x06labels\x18\x03 \x03(\x0b\x32-.stepkeep.v1.ListWorkflowsRequest.LabelsEntryR\x06labels\x12\x1b\n\tpage_size\x18\x04 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x05 \x01(\tR\tpageToken\x12\x1f\n\x0bid_contains\x18\x06 \x01(\tR\nidContains\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xa6\x01\n\x15ListWorkflowsResponse\x12\x33\n\tworkflows\x18\x01 \x03(\x0b\x32\x15.stepkeep.v1.WorkflowR\tworkflows\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12\x30\n\x14\x64\x61maged_workflow_ids\x18\x03 \x03(\tR\x12\x64\x61magedWorkflowIds\"5\n\x12GetWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xfa\x01\n\x13GetWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12(\n\x05input\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x30\n\nopen_steps\x18\x05 \x03(\x0b\x32\x11.stepkeep.v1.StepR\topenSteps\"\xc9\x01\n\x10ListStepsRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12,\n\x05state\x18\x02 \x01(\x0e\x32\x16.stepkeep.v1.StepStateR\x05state\x12\x1b\n\tpage_size\x18\x03 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x04 \x01(\tR\tpageToken\x12*\n\x11include_set_aside\x18\x05 \x01(\x08R\x0fincludeSetAside\"d\n\x11ListStepsResponse\x12\'\n\x05steps\x18\x01 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x05steps\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"~\n\x0eGetStepRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12#\n\ngeneration\x18\x03 \x01(\rH\x00R\ngeneration\x88\x01\x01\x42\r\n\x0b_generation\"\xc7\x01\n\x0fGetStepResponse\x12%\n\x04step\x18\x01 \x01(\x0b\x32\x11.stepkeep.v1.StepR\x04step\x12*\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x37\n\x0clate_outcome\x18\x04 \x01(\x0b\x32\x14.stepkeep.v1.OutcomeR\x0blateOutcome\"p\n\x11ListEventsRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1b\n\tpage_size\x18\x02 \x01(\rR\x08pageSize\x12\x1d\n\npage_token\x18\x03 \x01(\tR\tpageToken\"h\n\x12ListEventsResponse\x12*\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x12.stepkeep.v1.EventR\x06\x65vents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\\\n\x14WatchWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12#\n\rfrom_sequence\x18\x02 \x01(\x04R\x0c\x66romSequence\"v\n\x15WatchWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12*\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x12.stepkeep.v1.EventR\x06\x65vents\"\xfb\x01\n\x12ResolveStepRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12(\n\x04\x64one\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueH\x00R\x04\x64one\x12\x16\n\x05retry\x18\x04 \x01(\x08H\x00R\x05retry\x12(\n\x04\x66\x61il\x18\x05 \x01(\x0b\x32\x12.stepkeep.v1.ErrorH\x00R\x04\x66\x61il\x12\x12\n\x04note\x18\x06 \x01(\tR\x04note\x12\x1d\n\nrequest_id\x18\x07 \x01(\tR\trequestIdB\x0c\n\nresolution\"o\n\x13ResolveStepResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12%\n\x04step\x18\x02 \x01(\x0b\x32\x11.stepkeep.v1.StepR\x04step\"\xb4\x01\n\x15ResumeWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x19\n\x08step_ids\x18\x02 \x03(\tR\x07stepIds\x12#\n\rkeep_failures\x18\x03 \x01(\x08R\x0ckeepFailures\x12\x1d\n\nrequest_id\x18\x04 \x01(\tR\trequestId\x12\x1b\n\tcaught_up\x18\x05 \x01(\x08R\x08\x63\x61ughtUp\"\x83\x01\n\x16ResumeWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x36\n\rrearmed_steps\x18\x02 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x0crearmedSteps\"7\n\x14PauseWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"J\n\x15PauseWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\"P\n\x15\x43\x61ncelWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\"K\n\x16\x43\x61ncelWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\"8\n\x15\x44\x65leteWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\x18\n\x16\x44\x65leteWorkflowResponse\"0\n\rVerifyRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xcb\x01\n\x0eVerifyResponse\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\x12\x1b\n\thead_hash\x18\x03 \x01(\x0cR\x08headHash\x12\x16\n\x06\x64\x61mage\x18\x04 \x01(\tR\x06\x64\x61mage\x12)\n\x10\x64\x61maged_sequence\x18\x05 \x01(\x04R\x0f\x64\x61magedSequence\x12\x1c\n\tnamespace\x18\x06 \x01(\tR\tnamespace\"\x12\n\x10GetCallerRequest\"S\n\x11GetCallerResponse\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n\x04role\x18\x02 \x01(\tR\x04role\x12\x16\n\x06prefix\x18\x03 \x01(\tR\x06prefix2\xeb\x11\n\x0fOperatorService\x12V\n\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n\x0bGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n\tListSteps\x12\x1d.stepkeep.v1.ListStepsRequest\x1a\x1e.stepkeep.v1.ListStepsResponse\x12\x44\n\x07GetStep\x12\x1b.stepkeep.v1.GetStepRequest\x1a\x1c.stepkeep.v1.GetStepResponse\x12M\n\nListEvents\x12\x1e.stepkeep.v1.ListEventsRequest\x1a\x1f.stepkeep.v1.ListEventsResponse\x12X\n\rWatchWorkflow\x12!.stepkeep.v1.WatchWorkflowRequest\x1a\".stepkeep.v1.WatchWorkflowResponse0\x01\x12P\n\x0bResolveStep\x12\x1f.stepkeep.v1.ResolveStepRequest\x1a .stepkeep.v1.ResolveStepResponse\x12Y\n\x0eResumeWorkflow\x12\".stepkeep.v1.ResumeWorkflowRequest\x1a#.stepkeep.v1.ResumeWorkflowResponse\x12V\n\rPauseWorkflow\x12!.stepkeep.v1.PauseWorkflowRequest\x1a\".stepkeep.v1.PauseWorkflowResponse\x12Y\n\x0e\x43\x61ncelWorkflow\x12\".stepkeep.v1.CancelWorkflowRequest\x1a#.stepkeep.v1.CancelWorkflowResponse\x12Y\n\x0e\x44\x65leteWorkflow\x12\".stepkeep.v1.DeleteWorkflowRequest\x1a#.stepkeep.v1.DeleteWorkflowResponse\x12\x43\n\x06Verify\x12\x1a.stepkeep.v1.VerifyRequest\x1a\x1b.stepkeep.v1.VerifyResponse0\x01\x12V\n\rListApprovals\x12!.stepkeep.v1.ListApprovalsRequest\x1a\".stepkeep.v1.ListApprovalsResponse\x12P\n\x0bGetApproval\x12\x1f.stepkeep.v1.GetApprovalRequest\x1a .stepkeep.v1.GetApprovalResponse\x12Y\n\x0e\x44\x65\x63ideApproval\x12\".stepkeep.v1.DecideApprovalRequest\x1a#.stepkeep.v1.DecideApprovalResponse\x12J\n\tSetBudget\x12\x1d.stepkeep.v1.SetBudgetRequest\x1a\x1e.stepkeep.v1.SetBudgetResponse\x12J\n\tGetLedger\x12\x1d.stepkeep.v1.GetLedgerRequest\x1a\x1e.stepkeep.v1.GetLedgerResponse\x12\\\n\x0fListCheckpoints\x12#.stepkeep.v1.ListCheckpointsRequest\x1a$.stepkeep.v1.ListCheckpointsResponse\x12\\\n\x0f\x41uditCheckpoint\x12#.stepkeep.v1.AuditCheckpointRequest\x1a$.stepkeep.v1.AuditCheckpointResponse\x12Y\n\x0eRewindWorkflow\x12\".stepkeep.v1.RewindWorkflowRequest\x1a#.stepkeep.v1.RewindWorkflowResponse\x12S\n\x0c\x46orkWorkflow\x12 .stepkeep.v1.ForkWorkflowRequest\x1a!.stepkeep.v1.ForkWorkflowResponse\x12M\n\nGetRestore\x12\x1e.stepkeep.v1.GetRestoreRequest\x1a\x1f.stepkeep.v1.GetRestoreResponse\x12P\n\x0bUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponse\x12[\n\x0e\x45xportWorkflow\x12\".stepkeep.v1.ExportWorkflowRequest\x1a#.stepkeep.v1.ExportWorkflowResponse0\x01\x12[\n\x0eImportWorkflow\x12\".stepkeep.v1.ImportWorkflowRequest\x1a#.stepkeep.v1.ImportWorkflowResponse(\x01\x12\x43\n\x06\x42\x61\x63kup\x12\x1a.stepkeep.v1.BackupRequest\x1a\x1b.stepkeep.v1.BackupResponse0\x01\x12J\n\tGetCaller\x12\x1d.stepkeep.v1.GetCallerRequest\x1a\x1e.stepkeep.v1.GetCallerResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,56 +45,60 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
   _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._loaded_options = None
   _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=309
-  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=591
-  _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._serialized_start=534
-  _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._serialized_end=591
-  _globals['_LISTWORKFLOWSRESPONSE']._serialized_start=594
-  _globals['_LISTWORKFLOWSRESPONSE']._serialized_end=760
-  _globals['_GETWORKFLOWREQUEST']._serialized_start=762
-  _globals['_GETWORKFLOWREQUEST']._serialized_end=815
-  _globals['_GETWORKFLOWRESPONSE']._serialized_start=818
-  _globals['_GETWORKFLOWRESPONSE']._serialized_end=1068
-  _globals['_LISTSTEPSREQUEST']._serialized_start=1071
-  _globals['_LISTSTEPSREQUEST']._serialized_end=1272
-  _globals['_LISTSTEPSRESPONSE']._serialized_start=1274
-  _globals['_LISTSTEPSRESPONSE']._serialized_end=1374
-  _globals['_GETSTEPREQUEST']._serialized_start=1376
-  _globals['_GETSTEPREQUEST']._serialized_end=1502
-  _globals['_GETSTEPRESPONSE']._serialized_start=1505
-  _globals['_GETSTEPRESPONSE']._serialized_end=1704
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1706
-  _globals['_LISTEVENTSREQUEST']._serialized_end=1818
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=1820
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=1924
-  _globals['_WATCHWORKFLOWREQUEST']._serialized_start=1926
-  _globals['_WATCHWORKFLOWREQUEST']._serialized_end=2018
-  _globals['_WATCHWORKFLOWRESPONSE']._serialized_start=2020
-  _globals['_WATCHWORKFLOWRESPONSE']._serialized_end=2138
-  _globals['_RESOLVESTEPREQUEST']._serialized_start=2141
-  _globals['_RESOLVESTEPREQUEST']._serialized_end=2392
-  _globals['_RESOLVESTEPRESPONSE']._serialized_start=2394
-  _globals['_RESOLVESTEPRESPONSE']._serialized_end=2505
-  _globals['_RESUMEWORKFLOWREQUEST']._serialized_start=2508
-  _globals['_RESUMEWORKFLOWREQUEST']._serialized_end=2659
-  _globals['_RESUMEWORKFLOWRESPONSE']._serialized_start=2662
-  _globals['_RESUMEWORKFLOWRESPONSE']._serialized_end=2793
-  _globals['_PAUSEWORKFLOWREQUEST']._serialized_start=2795
-  _globals['_PAUSEWORKFLOWREQUEST']._serialized_end=2850
-  _globals['_PAUSEWORKFLOWRESPONSE']._serialized_start=2852
-  _globals['_PAUSEWORKFLOWRESPONSE']._serialized_end=2926
-  _globals['_CANCELWORKFLOWREQUEST']._serialized_start=2928
-  _globals['_CANCELWORKFLOWREQUEST']._serialized_end=3008
-  _globals['_CANCELWORKFLOWRESPONSE']._serialized_start=3010
-  _globals['_CANCELWORKFLOWRESPONSE']._serialized_end=3085
-  _globals['_DELETEWORKFLOWREQUEST']._serialized_start=3087
-  _globals['_DELETEWORKFLOWREQUEST']._serialized_end=3143
-  _globals['_DELETEWORKFLOWRESPONSE']._serialized_start=3145
-  _globals['_DELETEWORKFLOWRESPONSE']._serialized_end=3169
-  _globals['_VERIFYREQUEST']._serialized_start=3171
-  _globals['_VERIFYREQUEST']._serialized_end=3219
-  _globals['_VERIFYRESPONSE']._serialized_start=3222
-  _globals['_VERIFYRESPONSE']._serialized_end=3425
-  _globals['_OPERATORSERVICE']._serialized_start=3428
-  _globals['_OPERATORSERVICE']._serialized_end=5380
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_start=335
+  _globals['_LISTWORKFLOWSREQUEST']._serialized_end=650
+  _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._serialized_start=593
+  _globals['_LISTWORKFLOWSREQUEST_LABELSENTRY']._serialized_end=650
+  _globals['_LISTWORKFLOWSRESPONSE']._serialized_start=653
+  _globals['_LISTWORKFLOWSRESPONSE']._serialized_end=819
+  _globals['_GETWORKFLOWREQUEST']._serialized_start=821
+  _globals['_GETWORKFLOWREQUEST']._serialized_end=874
+  _globals['_GETWORKFLOWRESPONSE']._serialized_start=877
+  _globals['_GETWORKFLOWRESPONSE']._serialized_end=1127
+  _globals['_LISTSTEPSREQUEST']._serialized_start=1130
+  _globals['_LISTSTEPSREQUEST']._serialized_end=1331
+  _globals['_LISTSTEPSRESPONSE']._serialized_start=1333
+  _globals['_LISTSTEPSRESPONSE']._serialized_end=1433
+  _globals['_GETSTEPREQUEST']._serialized_start=1435
+  _globals['_GETSTEPREQUEST']._serialized_end=1561
+  _globals['_GETSTEPRESPONSE']._serialized_start=1564
+  _globals['_GETSTEPRESPONSE']._serialized_end=1763
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1765
+  _globals['_LISTEVENTSREQUEST']._serialized_end=1877
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=1879
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=1983
+  _globals['_WATCHWORKFLOWREQUEST']._serialized_start=1985
+  _globals['_WATCHWORKFLOWREQUEST']._serialized_end=2077
+  _globals['_WATCHWORKFLOWRESPONSE']._serialized_start=2079
+  _globals['_WATCHWORKFLOWRESPONSE']._serialized_end=2197
+  _globals['_RESOLVESTEPREQUEST']._serialized_start=2200
+  _globals['_RESOLVESTEPREQUEST']._serialized_end=2451
+  _globals['_RESOLVESTEPRESPONSE']._serialized_start=2453
+  _globals['_RESOLVESTEPRESPONSE']._serialized_end=2564
+  _globals['_RESUMEWORKFLOWREQUEST']._serialized_start=2567
+  _globals['_RESUMEWORKFLOWREQUEST']._serialized_end=2747
+  _globals['_RESUMEWORKFLOWRESPONSE']._serialized_start=2750
+  _globals['_RESUMEWORKFLOWRESPONSE']._serialized_end=2881
+  _globals['_PAUSEWORKFLOWREQUEST']._serialized_start=2883
+  _globals['_PAUSEWORKFLOWREQUEST']._serialized_end=2938
+  _globals['_PAUSEWORKFLOWRESPONSE']._serialized_start=2940
+  _globals['_PAUSEWORKFLOWRESPONSE']._serialized_end=3014
+  _globals['_CANCELWORKFLOWREQUEST']._serialized_start=3016
+  _globals['_CANCELWORKFLOWREQUEST']._serialized_end=3096
+  _globals['_CANCELWORKFLOWRESPONSE']._serialized_start=3098
+  _globals['_CANCELWORKFLOWRESPONSE']._serialized_end=3173
+  _globals['_DELETEWORKFLOWREQUEST']._serialized_start=3175
+  _globals['_DELETEWORKFLOWREQUEST']._serialized_end=3231
+  _globals['_DELETEWORKFLOWRESPONSE']._serialized_start=3233
+  _globals['_DELETEWORKFLOWRESPONSE']._serialized_end=3257
+  _globals['_VERIFYREQUEST']._serialized_start=3259
+  _globals['_VERIFYREQUEST']._serialized_end=3307
+  _globals['_VERIFYRESPONSE']._serialized_start=3310
+  _globals['_VERIFYRESPONSE']._serialized_end=3513
+  _globals['_GETCALLERREQUEST']._serialized_start=3515
+  _globals['_GETCALLERREQUEST']._serialized_end=3533
+  _globals['_GETCALLERRESPONSE']._serialized_start=3535
+  _globals['_GETCALLERRESPONSE']._serialized_end=3618
+  _globals['_OPERATORSERVICE']._serialized_start=3621
+  _globals['_OPERATORSERVICE']._serialized_end=5904
 # @@protoc_insertion_point(module_scope)

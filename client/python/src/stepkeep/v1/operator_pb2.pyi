@@ -1,4 +1,5 @@
 from stepkeep.v1 import approval_pb2 as _approval_pb2
+from stepkeep.v1 import backup_pb2 as _backup_pb2
 from stepkeep.v1 import budget_pb2 as _budget_pb2
 from stepkeep.v1 import checkpoint_pb2 as _checkpoint_pb2
 from stepkeep.v1 import event_pb2 as _event_pb2
@@ -16,7 +17,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ListWorkflowsRequest(_message.Message):
-    __slots__ = ("state", "name", "labels", "page_size", "page_token")
+    __slots__ = ("state", "name", "labels", "page_size", "page_token", "id_contains")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -29,12 +30,14 @@ class ListWorkflowsRequest(_message.Message):
     LABELS_FIELD_NUMBER: _ClassVar[int]
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
+    ID_CONTAINS_FIELD_NUMBER: _ClassVar[int]
     state: _workflow_pb2.WorkflowState
     name: str
     labels: _containers.ScalarMap[str, str]
     page_size: int
     page_token: str
-    def __init__(self, state: _Optional[_Union[_workflow_pb2.WorkflowState, str]] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ...) -> None: ...
+    id_contains: str
+    def __init__(self, state: _Optional[_Union[_workflow_pb2.WorkflowState, str]] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., id_contains: _Optional[str] = ...) -> None: ...
 
 class ListWorkflowsResponse(_message.Message):
     __slots__ = ("workflows", "next_page_token", "damaged_workflow_ids")
@@ -171,16 +174,18 @@ class ResolveStepResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., step: _Optional[_Union[_step_pb2.Step, _Mapping]] = ...) -> None: ...
 
 class ResumeWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "step_ids", "keep_failures", "request_id")
+    __slots__ = ("workflow_id", "step_ids", "keep_failures", "request_id", "caught_up")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_IDS_FIELD_NUMBER: _ClassVar[int]
     KEEP_FAILURES_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     step_ids: _containers.RepeatedScalarFieldContainer[str]
     keep_failures: bool
     request_id: str
-    def __init__(self, workflow_id: _Optional[str] = ..., step_ids: _Optional[_Iterable[str]] = ..., keep_failures: bool = ..., request_id: _Optional[str] = ...) -> None: ...
+    caught_up: bool
+    def __init__(self, workflow_id: _Optional[str] = ..., step_ids: _Optional[_Iterable[str]] = ..., keep_failures: bool = ..., request_id: _Optional[str] = ..., caught_up: bool = ...) -> None: ...
 
 class ResumeWorkflowResponse(_message.Message):
     __slots__ = ("workflow", "rearmed_steps")
@@ -247,3 +252,17 @@ class VerifyResponse(_message.Message):
     damaged_sequence: int
     namespace: str
     def __init__(self, workflow_id: _Optional[str] = ..., sequence: _Optional[int] = ..., head_hash: _Optional[bytes] = ..., damage: _Optional[str] = ..., damaged_sequence: _Optional[int] = ..., namespace: _Optional[str] = ...) -> None: ...
+
+class GetCallerRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class GetCallerResponse(_message.Message):
+    __slots__ = ("name", "role", "prefix")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    ROLE_FIELD_NUMBER: _ClassVar[int]
+    PREFIX_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    role: str
+    prefix: str
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., prefix: _Optional[str] = ...) -> None: ...

@@ -24,6 +24,8 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_INTERNAL: _ClassVar[Reason]
     REASON_REWOUND: _ClassVar[Reason]
     REASON_RESTORING: _ClassVar[Reason]
+    REASON_UNAUTHENTICATED: _ClassVar[Reason]
+    REASON_DENIED: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 REASON_INVALID: Reason
 REASON_LIMIT: Reason
@@ -42,3 +44,5 @@ REASON_UNAVAILABLE: Reason
 REASON_INTERNAL: Reason
 REASON_REWOUND: Reason
 REASON_RESTORING: Reason
+REASON_UNAUTHENTICATED: Reason
+REASON_DENIED: Reason

@@ -31,6 +31,7 @@ class ParkReason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PARK_REASON_UNVERIFIED: _ClassVar[ParkReason]
     PARK_REASON_ENVIRONMENT: _ClassVar[ParkReason]
     PARK_REASON_REWIND: _ClassVar[ParkReason]
+    PARK_REASON_RESTORED: _ClassVar[ParkReason]
 WORKFLOW_STATE_UNSPECIFIED: WorkflowState
 WORKFLOW_STATE_RUNNING: WorkflowState
 WORKFLOW_STATE_PENDING: WorkflowState
@@ -48,6 +49,7 @@ PARK_REASON_BUDGET: ParkReason
 PARK_REASON_UNVERIFIED: ParkReason
 PARK_REASON_ENVIRONMENT: ParkReason
 PARK_REASON_REWIND: ParkReason
+PARK_REASON_RESTORED: ParkReason
 
 class Park(_message.Message):
     __slots__ = ("reason", "step_id", "message")
@@ -70,7 +72,7 @@ class Progress(_message.Message):
     def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Workflow(_message.Message):
-    __slots__ = ("workflow_id", "name", "labels", "state", "park", "pause_requested", "progress", "create_time", "update_time", "sequence", "executions", "crashes", "owner", "steps", "recorded_steps", "uncertain_steps", "waiting_steps", "version", "started_version", "start_time", "no_worker", "parent_workflow_id", "queued_signals", "spent", "budgets", "generation", "checkpoint", "forked_from", "kept_effects")
+    __slots__ = ("workflow_id", "name", "labels", "state", "park", "pause_requested", "progress", "create_time", "update_time", "sequence", "executions", "crashes", "owner", "steps", "recorded_steps", "uncertain_steps", "waiting_steps", "version", "started_version", "start_time", "no_worker", "parent_workflow_id", "queued_signals", "spent", "budgets", "generation", "checkpoint", "forked_from", "kept_effects", "behind")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +123,7 @@ class Workflow(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     FORKED_FROM_FIELD_NUMBER: _ClassVar[int]
     KEPT_EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    BEHIND_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     name: str
     labels: _containers.ScalarMap[str, str]
@@ -150,7 +153,8 @@ class Workflow(_message.Message):
     checkpoint: int
     forked_from: str
     kept_effects: int
-    def __init__(self, workflow_id: _Optional[str] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., park: _Optional[_Union[Park, _Mapping]] = ..., pause_requested: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., executions: _Optional[int] = ..., crashes: _Optional[int] = ..., owner: _Optional[str] = ..., steps: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., uncertain_steps: _Optional[int] = ..., waiting_steps: _Optional[int] = ..., version: _Optional[str] = ..., started_version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., no_worker: bool = ..., parent_workflow_id: _Optional[str] = ..., queued_signals: _Optional[int] = ..., spent: _Optional[_Mapping[str, float]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., generation: _Optional[int] = ..., checkpoint: _Optional[int] = ..., forked_from: _Optional[str] = ..., kept_effects: _Optional[int] = ...) -> None: ...
+    behind: bool
+    def __init__(self, workflow_id: _Optional[str] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., park: _Optional[_Union[Park, _Mapping]] = ..., pause_requested: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., executions: _Optional[int] = ..., crashes: _Optional[int] = ..., owner: _Optional[str] = ..., steps: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., uncertain_steps: _Optional[int] = ..., waiting_steps: _Optional[int] = ..., version: _Optional[str] = ..., started_version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., no_worker: bool = ..., parent_workflow_id: _Optional[str] = ..., queued_signals: _Optional[int] = ..., spent: _Optional[_Mapping[str, float]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., generation: _Optional[int] = ..., checkpoint: _Optional[int] = ..., forked_from: _Optional[str] = ..., kept_effects: _Optional[int] = ..., behind: bool = ...) -> None: ...
 
 class OpenWorkflowRequest(_message.Message):
     __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered")
