@@ -42,13 +42,21 @@ type Config struct {
 	// The default is 512 MiB, or a tenth of the volume if that is less, but at
 	// least 32 MiB.
 	MinFree uint64
-	// Logger gets what goes wrong, never a value. The default is slog.Default.
+	// Logger gets what an operator needs to know, never a value. The default is slog.Default.
 	Logger *slog.Logger
 	// WebhookURL, if set, gets a POST when an approval opens or a workflow parks
 	// or ends, signed as Standard Webhooks describes.
 	WebhookURL string
 	// WebhookSecret signs them: at least 24 bytes in base64, after an optional "whsec_".
 	WebhookSecret string
+	// Metrics, if set, is an address like Listen, where /metrics is served to Prometheus
+	// over plain HTTP. Beyond loopback it needs MetricsPublic or Insecure.
+	Metrics string
+	// MetricsPublic lets other machines read the metrics.
+	MetricsPublic bool
+	// OTLPEndpoint, if set, is the URL of a collector that takes OpenTelemetry spans
+	// over HTTP. Its headers come from $OTEL_EXPORTER_OTLP_HEADERS.
+	OTLPEndpoint string
 	// Store, if set, is used in place of DataDir. The caller closes it, after
 	// the sidecar.
 	Store journal.Store
@@ -102,7 +110,17 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		}
 	}()
 
-	settings.Store = store
+	observer, metricsAddr, err := openTelemetry(cfg, store, log)
+	if err != nil {
+		return nil, err
+	}
+	defer func() {
+		if err != nil {
+			observer.Close()
+		}
+	}()
+
+	settings.Store, settings.Observer = store, observer.Observer()
 	e, err := engine.New(context.Background(), settings)
 	if err != nil {
 		return nil, err
@@ -122,6 +140,8 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	if cfg.TLS != nil && network == "tcp" {
 		dialable = address.TLS + dialable
 	}
+	observer.Start(e)
+	log.Info("the sidecar has started", "address", dialable, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
 	timers, stopTimers := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { e.Run(timers) })
@@ -136,6 +156,8 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		running.Wait()
 		closeWebhook()
 		e.Close(context.Background())
+		observer.Close()
+		defer log.Info("the sidecar has stopped")
 		return closeStore()
 	})}, nil
 }

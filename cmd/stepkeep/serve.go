@@ -46,6 +46,9 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 			if c.addrTyped {
 				return errors.New("--addr is for the commands that call a sidecar; serve takes --listen")
 			}
+			if config.MetricsPublic && config.Metrics == "" {
+				return errors.New("--metrics-public needs --metrics")
+			}
 			if secretFile != "" && config.WebhookURL == "" {
 				return errors.New("--webhook-secret-file needs --webhook-url")
 			}
@@ -89,6 +92,10 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 	})
 	flags.StringVar(&config.WebhookURL, "webhook-url", "", "the `URL` to tell when an approval opens or a workflow parks or ends")
 	flags.StringVar(&secretFile, "webhook-secret-file", "", "the `FILE` with the secret that signs those notifications")
+	flags.StringVar(&config.Metrics, "metrics", "", "serve Prometheus metrics at /metrics on this `ADDR`, such as 127.0.0.1:9464")
+	flags.BoolVar(&config.MetricsPublic, "metrics-public", false, "let other machines read the metrics, with no TLS and no token")
+	flags.StringVar(&config.OTLPEndpoint, "otlp-endpoint", "", "send OpenTelemetry spans over HTTP to the collector at this `URL`")
+	markSettings(flags, "metrics", "metrics-public", "otlp-endpoint")
 	levels := []string{"debug", "info", "warn", "error"}
 	flags.Func("log-level", "the least `LEVEL` to log: debug, info, warn or error (default info)", func(s string) error {
 		if level.UnmarshalText([]byte(s)) != nil {

@@ -33,8 +33,8 @@ type Decision struct {
 	Commit time.Duration
 	// Record, for Traces, is the workflow's record as it was, or nil if it is new.
 	Record *storedv1.Workflow
-	// Lapse, for Traces, is when the execution in Record last lost its lease, if it has.
-	Lapse time.Time
+	// History, for Traces, reads its events. It too is good only during the call.
+	History workflow.Source
 }
 
 // recordKey is the entry that holds a workflow's record.
@@ -48,7 +48,7 @@ func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal
 	d, start := Decision{Tx: t.tx, Before: t.before}, time.Time{}
 	if e.observer.Traces {
 		t.ctx = context.WithoutCancel(ctx) // the observer reads through it, even if the caller has gone
-		d.Record, d.Lapse = t.storedRecord()
+		d.Record, d.History = t.storedRecord(), t
 	}
 	if e.observer.Counts {
 		start = time.Now()
@@ -64,16 +64,12 @@ func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal
 }
 
 // storedRecord gives what it can read, since no decision may fail for the sake of a trace.
-func (t *turn) storedRecord() (record *storedv1.Workflow, lapse time.Time) {
-	record = &storedv1.Workflow{}
+func (t *turn) storedRecord() *storedv1.Workflow {
+	record := &storedv1.Workflow{}
 	if b, err := t.Entry(recordKey); b == nil || err != nil || proto.Unmarshal(b, record) != nil {
-		return nil, lapse
+		return nil
 	}
-	if sequence := record.GetExecution().GetCloseSequence(); sequence != 0 {
-		closed, _ := t.Event(sequence)
-		lapse = closed.Time
-	}
-	return record, lapse
+	return record
 }
 
 // appendImport makes a workflow from elsewhere durable. The observer hears of no

@@ -1,0 +1,138 @@
+package telemetry
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+)
+
+var (
+	workflowsGauge = prometheus.NewDesc("stepkeep_workflows", "Workflows in the store.", []string{"state"}, nil)
+	parkedGauge    = prometheus.NewDesc("stepkeep_parked_workflows", "Workflows that need a person.", []string{"reason"}, nil)
+	uncertainGauge = prometheus.NewDesc("stepkeep_uncertain_steps", "Uncertain steps of workflows that have not ended.", nil, nil)
+	approvalsGauge = prometheus.NewDesc("stepkeep_pending_approvals", "Approvals that wait for a decision.", nil, nil)
+	oldestGauge    = prometheus.NewDesc("stepkeep_oldest_approval_age_seconds", "How long the oldest pending approval has waited, or 0.", nil, nil)
+	usedGauge      = prometheus.NewDesc("stepkeep_disk_used_bytes", "What the store takes on disk.", nil, nil)
+	freeGauge      = prometheus.NewDesc("stepkeep_disk_free_bytes", "Free space on the store's volume.", nil, nil)
+	floorGauge     = prometheus.NewDesc("stepkeep_disk_floor_bytes", "The free space below which no new work begins.", nil, nil)
+)
+
+// A volume is a store that is on a local disk.
+type volume interface {
+	Space() (used, free, floor uint64)
+}
+
+// gauges counts the workflows once, in the background, from a snapshot that is
+// older than any decision, and adds what each decision changes. So a scrape reads no workflow.
+type gauges struct {
+	log    *slog.Logger
+	store  journal.Store
+	origin journal.Snapshot
+	// release closes origin, once.
+	release func()
+	engine  *engine.Engine
+
+	mu      sync.Mutex
+	counts  map[standing]int
+	counted bool
+}
+
+// A standing is all that the gauges know of a workflow.
+type standing struct {
+	state     pb.WorkflowState
+	reason    pb.ParkReason
+	uncertain uint32
+}
+
+func standingOf(w *pb.Workflow) standing {
+	if engine.HasEnded(w.GetState()) {
+		return standing{state: w.GetState()}
+	}
+	return standing{w.GetState(), w.GetPark().GetReason(), w.GetUncertainSteps()}
+}
+
+func newGauges(cfg Config, origin journal.Snapshot) *gauges {
+	return &gauges{log: cfg.Logger, store: cfg.Store, origin: origin, release: sync.OnceFunc(origin.Close), counts: map[standing]int{}}
+}
+
+func (g *gauges) takeCensus(ctx context.Context) {
+	defer g.release()
+	counts := map[standing]int{}
+	if err := g.engine.Census(ctx, g.origin, func(w *pb.Workflow) { counts[standingOf(w)]++ }); err != nil {
+		if ctx.Err() == nil {
+			g.log.Error("cannot count the workflows, so their gauges are left out; run stepkeep verify", "error", err)
+		}
+		return
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for s, n := range counts {
+		g.counts[s] += n
+	}
+	g.counted = true
+}
+
+// move notes a change. A workflow that does not exist has no state, which no gauge shows.
+func (g *gauges) move(before, after *pb.Workflow) {
+	if from, to := standingOf(before), standingOf(after); from != to {
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.counts[from]--
+		g.counts[to]++
+	}
+}
+
+// Describe implements [prometheus.Collector].
+func (*gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, d := range []*prometheus.Desc{workflowsGauge, parkedGauge, uncertainGauge, approvalsGauge, oldestGauge, usedGauge, freeGauge, floorGauge} {
+		out <- d
+	}
+}
+
+// Collect implements [prometheus.Collector]. It leaves out a gauge that it does not know.
+func (g *gauges) Collect(out chan<- prometheus.Metric) {
+	set := func(d *prometheus.Desc, value float64, labels ...string) {
+		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	g.mu.Lock()
+	counts, counted := maps.Clone(g.counts), g.counted
+	g.mu.Unlock()
+	if counted {
+		states, reasons, uncertain := map[pb.WorkflowState]int{}, map[pb.ParkReason]int{}, 0
+		for s, n := range counts {
+			states[s.state] += n
+			reasons[s.reason] += n
+			uncertain += n * int(s.uncertain)
+		}
+		for _, state := range each[pb.WorkflowState]() {
+			set(workflowsGauge, float64(states[state]), word(state))
+		}
+		for _, reason := range each[pb.ParkReason]() {
+			set(parkedGauge, float64(reasons[reason]), word(reason))
+		}
+		set(uncertainGauge, float64(uncertain))
+	}
+
+	// A stalled disk holds this read up, and that is when the other metrics matter most.
+	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout/5)
+	defer cancel()
+	if n, oldest, err := g.engine.PendingApprovals(ctx); err == nil {
+		set(approvalsGauge, float64(n))
+		set(oldestGauge, oldest.Seconds())
+	} else {
+		g.log.Warn("cannot count the pending approvals", "error", err)
+	}
+	if v, ok := g.store.(volume); ok {
+		used, free, floor := v.Space()
+		set(usedGauge, float64(used))
+		set(freeGauge, float64(free))
+		set(floorGauge, float64(floor))
+	}
+}

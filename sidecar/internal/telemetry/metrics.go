@@ -1,0 +1,170 @@
+package telemetry
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+)
+
+const (
+	maxScrapes    = 4
+	scrapeTimeout = 10 * time.Second
+)
+
+// metrics has a registry of its own, so that a program that embeds sidecars keeps its default one.
+type metrics struct {
+	log      *slog.Logger
+	listener net.Listener
+	server   *http.Server
+	gauges   *gauges
+
+	commits                         prometheus.Histogram
+	steps                           map[stepSeries]prometheus.Observer
+	ended, crashes, parks, refusals *prometheus.CounterVec
+	created, reattached, late       prometheus.Counter
+}
+
+type stepSeries struct {
+	kind   pb.StepKind
+	failed bool
+}
+
+func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
+	origin, err := cfg.Store.Snapshot(ctx)
+	if err != nil {
+		return nil, err
+	}
+	registry := prometheus.NewRegistry()
+	add := promauto.With(registry)
+	counter := func(name, help string) prometheus.Counter {
+		return add.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	// Each series is there from the start, or rate would miss its first increase.
+	counters := func(name, help, label string, values []string) *prometheus.CounterVec {
+		vec := add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+		for _, value := range values {
+			vec.WithLabelValues(value)
+		}
+		return vec
+	}
+	m := &metrics{
+		log: cfg.Logger, listener: cfg.Metrics, gauges: newGauges(cfg, origin), steps: map[stepSeries]prometheus.Observer{},
+		commits: add.NewHistogram(prometheus.HistogramOpts{
+			Name: "stepkeep_commit_duration_seconds", Help: "How long the store took to make a decision durable.",
+			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5},
+		}),
+		created: counter("stepkeep_workflows_created_total", "Workflows created."),
+		ended: counters("stepkeep_workflows_ended_total", "Workflows that ended.", "state",
+			[]string{"completed", "failed", "canceled"}),
+		crashes: counters("stepkeep_crashes_total", "Executions that died or lost their lease while at work.", "cause",
+			[]string{"crashed", "disconnected", "expired"}),
+		reattached: counter("stepkeep_reattachments_total", "Executions that came back to a lease that had lapsed."),
+		late:       counter("stepkeep_late_outcomes_total", "Outcomes of guarded steps that a replaced owner reported."),
+		parks:      counters("stepkeep_parks_total", "Times that a workflow parked.", "reason", words(each[pb.ParkReason]())),
+		refusals:   counters("stepkeep_refusals_total", "Commands that the rules or the store refused.", "reason", words(each[pb.Reason]())),
+	}
+	steps := add.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "stepkeep_step_duration_seconds", Help: "How long an attempt's body took to reach an outcome.",
+		Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600},
+	}, []string{"kind", "outcome"})
+	for _, kind := range []pb.StepKind{pb.StepKind_STEP_KIND_PLAIN, pb.StepKind_STEP_KIND_GUARDED} {
+		m.steps[stepSeries{kind, false}] = steps.WithLabelValues(word(kind), "succeeded")
+		m.steps[stepSeries{kind, true}] = steps.WithLabelValues(word(kind), "failed")
+	}
+	registry.MustRegister(m.gauges, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	if x := cfg.Exporter; x != nil {
+		add.NewCounterFunc(prometheus.CounterOpts{Name: "stepkeep_spans_dropped_total", Help: "Spans that the collector did not take in time, or refused."},
+			func() float64 { return float64(x.dropped.Load()) })
+	}
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapes}))
+	m.server = &http.Server{
+		Handler: mux, ReadTimeout: scrapeTimeout, WriteTimeout: scrapeTimeout, IdleTimeout: 5 * time.Minute, MaxHeaderBytes: 16 << 10,
+		ErrorLog: slog.NewLogLogger(cfg.Logger.Handler(), slog.LevelDebug),
+	}
+	return m, nil
+}
+
+func words[E protoreflect.Enum](values []E) (all []string) {
+	for _, value := range values {
+		all = append(all, word(value))
+	}
+	return all
+}
+
+func (m *metrics) serve() {
+	if err := m.server.Serve(m.listener); !errors.Is(err, http.ErrServerClosed) {
+		m.log.Error("the sidecar has stopped serving metrics", "error", err)
+	}
+}
+
+func (m *metrics) close() {
+	_ = m.server.Close()
+	_ = m.listener.Close() // the server has it only once it serves
+}
+
+func (m *metrics) refused(err error) {
+	if r, ok := errors.AsType[*refusal.Error](err); ok {
+		m.refusals.WithLabelValues(word(r.Reason)).Inc()
+	}
+}
+
+func (m *metrics) committed(d engine.Decision) {
+	if d.Commit > 0 {
+		m.commits.Observe(d.Commit.Seconds())
+	}
+}
+
+func (m *metrics) count(d engine.Decision) {
+	m.committed(d)
+	m.gauges.move(d.Before, d.Tx.Summary())
+	ran := !isCopy(d.Tx.Events)
+	for i, e := range d.Tx.Events {
+		switch kind := e.Change.GetKind().(type) {
+		case *pb.Change_StepFinished:
+			if f := kind.StepFinished; ran && !f.GetReconciled() && !f.GetRace() && !followsApproval(d.Tx, i) {
+				m.observeStep(e, f.GetClaim())
+			}
+		case *pb.Change_WorkflowCreated:
+			m.created.Inc()
+		case *pb.Change_WorkflowEnded:
+			m.ended.WithLabelValues(word(kind.WorkflowEnded.GetState())).Inc()
+		case *pb.Change_ExecutionClosed:
+			if kind.ExecutionClosed.GetCrash() {
+				m.crashes.WithLabelValues(word(kind.ExecutionClosed.GetCause())).Inc()
+			}
+		case *pb.Change_ExecutionReattached:
+			m.reattached.Inc()
+		case *pb.Change_LateOutcome:
+			m.late.Inc()
+		case *pb.Change_WorkflowParked:
+			m.parks.WithLabelValues(word(kind.WorkflowParked.GetReason())).Inc()
+		}
+	}
+}
+
+func (m *metrics) observeStep(e workflow.Event, claim *pb.Claim) {
+	if series := m.steps[stepSeries{claim.GetKind(), e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR}]; series != nil {
+		series.Observe(max(0, e.Time.Sub(time.Unix(0, claim.GetBeginUnixNanos())).Seconds()))
+	}
+}
+
+// followsApproval reports whether an event only carries out the settling of an approval, the event before it.
+func followsApproval(tx *workflow.Tx, i int) bool {
+	return i > 0 && tx.Events[i-1].Change.GetApprovalSettled() != nil
+}

@@ -1,0 +1,35 @@
+package sidecar
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/telemetry"
+)
+
+// openTelemetry also returns the address of the metrics, if there is one.
+func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *telemetry.Telemetry, metricsAddr string, err error) {
+	settings := telemetry.Config{Logger: log, Store: store}
+	if cfg.OTLPEndpoint != "" {
+		if settings.Exporter, err = telemetry.NewExporter(cfg.OTLPEndpoint, log); err != nil {
+			return nil, "", err
+		}
+	}
+	if cfg.Metrics != "" {
+		network, addr, err := listenAddress(cfg.Metrics, true)
+		if err != nil {
+			return nil, "", fmt.Errorf("metrics: %w", err)
+		}
+		if _, _, err := listenAddress(cfg.Metrics, cfg.MetricsPublic || cfg.Insecure); err != nil {
+			return nil, "", fmt.Errorf("cannot serve metrics on %s: other machines could read them, with no TLS and no token; "+
+				"say --metrics-public, or use a loopback address such as 127.0.0.1:9464", cfg.Metrics)
+		}
+		if settings.Metrics, metricsAddr, err = listen(network, addr); err != nil {
+			return nil, "", fmt.Errorf("metrics: %w", err)
+		}
+	}
+	t, err := telemetry.New(context.Background(), settings)
+	return t, metricsAddr, err
+}
