@@ -73,6 +73,29 @@ func TestGaugesCountWhatChangesDuringTheCensusOnce(t *testing.T) {
 	r.hasMetrics(map[string]float64{`workflows{state="running"}`: 0, `workflows{state="completed"}`: n})
 }
 
+func TestGaugesCountAnImportedWorkflow(t *testing.T) {
+	from, to := newRig(t), newRig(t)
+	from.parkUncertain("unsure")
+	export := must(from.operator.ExportWorkflow(t.Context(), &pb.ExportWorkflowRequest{WorkflowId: "unsure"}))
+	upload := must(to.operator.ImportWorkflow(t.Context()))
+	for part, err := export.Recv(); err == nil; part, err = export.Recv() {
+		if err := upload.Send(&pb.ImportWorkflowRequest{Records: part.GetRecords()}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	must(upload.CloseAndRecv())
+	to.hasMetrics(map[string]float64{`workflows{state="parked"}`: 1, "uncertain_steps": 1, `parks_total{reason="uncertain"}`: 0})
+	to.hasTraces("")
+}
+
+func TestDiskGaugesShowTheVolumeAndTheFloor(t *testing.T) {
+	r := newRig(t)
+	r.complete(r.open("order"))
+	if got := r.scrape(); got["disk_used_bytes"] == 0 || got["disk_free_bytes"] <= floor || got["disk_floor_bytes"] != floor {
+		t.Errorf("used %v, free %v, floor %v", got["disk_used_bytes"], got["disk_free_bytes"], got["disk_floor_bytes"])
+	}
+}
+
 func TestCountersAndHistogramsFollowEventsAndNotReplays(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.config.OTLPEndpoint = "" })
 	lease := r.open("order")
