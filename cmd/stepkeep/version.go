@@ -1,0 +1,52 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+)
+
+// storeFormat is what serve stamps a data directory with. A test holds the two together.
+const storeFormat = 1
+
+func (c *cli) versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "version",
+		Short:   "Show this binary's version, and the store format that it writes",
+		Example: `  stepkeep version --json`,
+		Args:    argsOfUse,
+		RunE: func(*cobra.Command, []string) error {
+			build, ok := debug.ReadBuildInfo()
+			if !ok {
+				return errors.New("this binary does not record how it was built; build it with: make build")
+			}
+			return c.printVersion(build)
+		},
+	}
+}
+
+func (c *cli) printVersion(build *debug.BuildInfo) error {
+	settings := map[string]string{}
+	for _, s := range build.Settings {
+		settings[s.Key] = s.Value
+	}
+	version, commit, platform := cmp.Or(build.Main.Version, "(devel)"), settings["vcs.revision"], runtime.GOOS+"/"+runtime.GOARCH
+	return c.print(nil, func(t *display.Table) {
+		t.Field("Version", version)
+		t.Field("Commit", cmp.Or(commit, "unknown"))
+		t.Field("Store format", strconv.Itoa(storeFormat))
+		t.Field("Go", build.GoVersion)
+		t.Field("Platform", platform)
+	},
+		display.Member{Name: "version", Value: version},
+		display.Member{Name: "commit", Value: commit},
+		display.Member{Name: "store_format", Value: storeFormat},
+		display.Member{Name: "go", Value: build.GoVersion},
+		display.Member{Name: "platform", Value: platform})
+}
