@@ -12,7 +12,8 @@ GENERATED := gen sidecar/internal/gen $(API_IMAGE)
 # The API as it was last released, which later ones must not break.
 RELEASED := proto/released.binpb
 
-MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod client/llm/libraries/go.mod))
+CONSOLE := cmd/stepkeep/internal/console
+MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod client/llm/libraries/go.mod $(CONSOLE)/browser/go.mod))
 SDKS := client/python client/typescript
 
 # The packages whose tests share memory between goroutines. The others drive processes
@@ -30,15 +31,16 @@ mkdir -p "$$out/$(dir $(API_IMAGE))" && \
 $(TOOL) buf build --path proto/stepkeep/v1 --as-file-descriptor-set -o "$$out/$(API_IMAGE)"
 endef
 
-.PHONY: test test-go test-sdks test-race sdks build generate release-api lint lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks
+.PHONY: test test-go test-sdks test-race sdks build dist fixture generate release-api lint lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks lint-console
 
 test: test-go test-sdks
 
-# The conformance suite and the manual's tests need the SDKs.
+# The conformance suite and the manual's tests need the SDKs, and the console's need Chromium.
 test-go: sdks
 	go test -race $(RACED:%=./%)
 	go test $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
 	go test -C client/llm/libraries ./...
+	go test -C $(CONSOLE)/browser -count=1 ./...
 
 test-sdks: sdks
 	for sdk in $(SDKS); do $(MAKE) -C $$sdk test || exit 1; done
@@ -53,6 +55,19 @@ sdks: build
 build:
 	go build -o bin/stepkeep ./cmd/stepkeep
 
+PLATFORMS := linux-amd64 linux-arm64 darwin-amd64 darwin-arm64 windows-amd64 windows-arm64
+
+dist:
+	rm -rf dist
+	for platform in $(PLATFORMS); do \
+		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} sh -c \
+			'go build -trimpath -ldflags "-s -w" -o dist/stepkeep-$$GOOS-$$GOARCH$$(go env GOEXE) ./cmd/stepkeep' || exit 1; \
+	done
+	cd dist && shasum -a 256 stepkeep-* > SHA256SUMS
+
+fixture:
+	go test ./internal/compat -count 1 -run TestANewFixture -write
+
 generate:
 	@$(generate-into-scratch) && \
 	for path in $(GENERATED); do \
@@ -63,10 +78,16 @@ generate:
 release-api:
 	$(TOOL) buf build --exclude-source-info -o $(RELEASED)
 
-lint: lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks
+lint: lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks lint-console
 
 lint-sdks:
 	for sdk in $(SDKS); do $(MAKE) -C $$sdk lint || exit 1; done
+
+# The console's page borrows the tools of the TypeScript SDK.
+lint-console:
+	$(MAKE) -C client/typescript env
+	client/typescript/node_modules/.bin/tsc -p $(CONSOLE)
+	client/typescript/node_modules/.bin/eslint --config client/typescript/eslint.config.js $(CONSOLE)/web
 
 lint-go:
 	linter=$$($(TOOL) -n golangci-lint) && for module in $(MODULES); do \
