@@ -11,6 +11,8 @@ import (
 	"os"
 	"strings"
 
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
@@ -43,13 +45,16 @@ func (s *dialSettings) access(network, target string, wantsTLS bool) (_ []grpc.D
 	if file := os.Getenv("STEPKEEP_TOKEN_FILE"); secret == "" && file != "" {
 		b, err := os.ReadFile(file)
 		if err != nil {
-			return nil, fmt.Errorf("$STEPKEEP_TOKEN_FILE: %w", err)
+			return nil, fmt.Errorf("the token file: %w", err)
 		}
-		secret = strings.TrimPrefix(string(b), "\uFEFF")
+		secret, _, _ = transform.String(unicode.BOMOverride(transform.Nop), string(b)) // what is not text is refused below
+		if strings.TrimSpace(secret) == "" {
+			return nil, fmt.Errorf("the token file %s is empty", file)
+		}
 	}
 	host, _, _ := net.SplitHostPort(target)
 	local := network == "unix" || host == "localhost" || net.ParseIP(host).IsLoopback()
-	switch secret = strings.TrimSpace(secret); {
+	switch secret = strings.TrimSpace(strings.TrimPrefix(secret, "\uFEFF")); {
 	case secret == "":
 		return options, nil
 	case strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }):

@@ -228,6 +228,10 @@ func (x *execution) renew() {
 		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) {
 			x.abort(err)
 			return
+		} else if errors.Is(err, ErrForbidden) { // the lease will pass to another, so bodies must stop
+			x.abort(err)
+			x.cancel(err)
+			return
 		} else if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 			x.abort(refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled", x.id)))
 		}

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/batch"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
@@ -104,8 +105,16 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 		}
 	})
 	stream, err := c.greet(ctx)
-	for !contacted && status.Code(err) == codes.Unavailable && sleep(ctx, resendDelay) == nil {
-		stream, err = c.greet(ctx)
+	for told := false; status.Code(err) == codes.Unavailable; stream, err = c.greet(ctx) {
+		full := refusal.FromStatus(err)
+		if full != nil && !told { // it is a sidecar, so it is worth waiting for
+			patience.Stop()
+			c.settings.log.Warn("waiting for the Stepkeep sidecar", "addr", c.addr, "reason", full.Message)
+			told = true
+		}
+		if contacted && full == nil || sleep(ctx, resendDelay) != nil {
+			break
+		}
 	}
 	patience.Stop()
 	if waited := !notice.Stop(); waited && err == nil {
@@ -120,6 +129,9 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 	case status.Code(err) == codes.Unauthenticated && refusal.FromStatus(err) != nil:
 		return nil, refused(refusal.FromStatus(err))
 	case err != nil && !contacted:
+		if cause := address.Diagnose(c.addr, status.Convert(err).Message()); cause != "" {
+			return nil, fmt.Errorf("%w: %s", ErrNoSidecar, cause)
+		}
 		return nil, fmt.Errorf("%w at %s; start one with: stepkeep serve (%s)", ErrNoSidecar, c.addr, status.Convert(err).Message())
 	case err != nil:
 		return brokenStream{err: err}, nil

@@ -1,6 +1,7 @@
 package sidecar_test
 
 import (
+	"crypto/tls"
 	"io/fs"
 	"net"
 	"os"
@@ -62,6 +63,30 @@ func TestAddressesThatOthersCouldReachAreRefusedBeforeAnythingIsCreated(t *testi
 		wantNoStart(t, file, listen, "needs TLS and tokens")
 	}
 	wantNoStart(t, file, "7420", "is not an address")
+}
+
+func TestBeyondLoopbackNeedsBothTLSAndTokensOrInsecure(t *testing.T) {
+	// As above, a start that passes the guard fails at the data directory.
+	file := filepath.Join(t.TempDir(), "file")
+	if err := os.WriteFile(file, nil, 0o600); err != nil {
+		t.Fatal(err)
+	}
+	tokens := []byte(`{"tokens": []}`)
+	for _, c := range []struct {
+		config sidecar.Config
+		cause  string
+	}{
+		{sidecar.Config{TLS: &tls.Config{}}, "needs TLS and tokens"},
+		{sidecar.Config{Tokens: tokens}, "needs TLS and tokens"},
+		{sidecar.Config{TLS: &tls.Config{}, Tokens: []byte{}}, "it is empty"},
+		{sidecar.Config{TLS: &tls.Config{}, Tokens: tokens}, file},
+		{sidecar.Config{Insecure: true}, file},
+	} {
+		c.config.DataDir, c.config.Listen, c.config.Logger = file, "192.0.2.1:0", quiet
+		if _, err := sidecar.Start(c.config); err == nil || !strings.Contains(err.Error(), c.cause) {
+			t.Errorf("got %v, want %q", err, c.cause)
+		}
+	}
 }
 
 func TestAPortAloneOrLocalhostMeansLoopback(t *testing.T) {

@@ -73,7 +73,11 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 }
 
 func TestExamplesAreValidCommandLines(t *testing.T) {
-	text := readManual(t)
+	security, err := os.ReadFile("../../docs/security.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	text := readManual(t) + string(security)
 	visitCommands(newRoot(), func(cmd *cobra.Command) {
 		if isOwn(cmd) && cmd.Example == "" {
 			t.Errorf("%s has no example", cmd.Name())

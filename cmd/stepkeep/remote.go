@@ -72,6 +72,9 @@ func (c *cli) explain(err error, addr string) error {
 	}
 	switch s.Code() {
 	case codes.Unavailable:
+		if cause := address.Diagnose(addr, s.Message()); cause != "" {
+			return errors.New(cause)
+		}
 		// The last part of gRPC's message is the cause, such as "connection refused".
 		cause := strings.Trim(s.Message()[strings.LastIndex(s.Message(), ":")+1:], ` "`)
 		if cause == fs.ErrPermission.Error() {

@@ -84,6 +84,7 @@ func TestScripts(t *testing.T) {
 			"paste":     command(paste),
 			"worker":    command(worker),
 			"webhook":   command(webhook),
+			"certify":   command(certify),
 			"tamper":    command(tamper),
 		},
 	})
@@ -166,7 +167,7 @@ func serve(ts *testscript.TestScript, args []string) {
 
 // signal NAME SIGNAL signals a started process.
 func sendSignal(ts *testscript.TestScript, args []string) {
-	signals := map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": syscall.SIGINT, "KILL": syscall.SIGKILL, "STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT}
+	signals := map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": syscall.SIGINT, "KILL": syscall.SIGKILL, "STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT, "HUP": syscall.SIGHUP}
 	p := processes(ts)[args[0]].cmd.Process
 	ts.Check(p.Signal(signals[args[1]]))
 	if args[1] == "STOP" {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -47,7 +48,8 @@ func (a *access) readTLS() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{pair}}
+	// A resumed session would outlast the authority that admitted it.
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 	if a.clientCA != "" {
 		pem, err := os.ReadFile(a.clientCA)
 		if config.ClientCAs, config.ClientAuth = x509.NewCertPool(), tls.RequireAndVerifyClientCert; !config.ClientCAs.AppendCertsFromPEM(pem) {
@@ -63,14 +65,15 @@ func (a *access) readTokens() ([]byte, error) {
 	if a.tokens == "" {
 		return nil, nil
 	}
-	return readJSONFile(a.tokens)
+	file, err := tokenFile(a.tokens).read()
+	if err != nil {
+		return nil, fmt.Errorf("--tokens: %w", err)
+	}
+	return json.Marshal(file)
 }
 
 // reloadOnHangup reads the files again at each SIGHUP, until ctx is done.
 func (a *access) reloadOnHangup(ctx context.Context, log *slog.Logger, setTokens func([]byte) error) {
-	if a.cert == "" && a.tokens == "" {
-		return
-	}
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	context.AfterFunc(ctx, func() {

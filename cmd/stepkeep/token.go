@@ -1,11 +1,13 @@
 package main
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -55,7 +57,9 @@ func (f tokenFile) read() (token.File, error) {
 }
 
 func (f tokenFile) write(file token.File) error {
-	return replaceFile(string(f), func(w io.Writer) error { return writeTokens(w, file) }, nil)
+	// Replacing a link would leave the tokens that a sidecar reads through another as they were.
+	path, _ := filepath.EvalSymlinks(string(f))
+	return replaceFile(cmp.Or(path, string(f)), func(w io.Writer) error { return writeTokens(w, file) }, nil)
 }
 
 func writeTokens(w io.Writer, file token.File) error {

@@ -11,7 +11,9 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"slices"
+	"strings"
 
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
@@ -52,14 +54,21 @@ func NewSecret() string { return "stepkeep_" + rand.Text() }
 // Digest returns what the file holds of a secret.
 func Digest(secret string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(secret))) }
 
+// maxPrefix leaves room for what the sidecar adds to make the ID of a child or of a
+// staged write, so that cutting such an ID to length never cuts into the prefix.
+const maxPrefix = 128
+
 // Parse refuses a field that it does not know, since a mistyped prefix would grant everything.
 func Parse(document []byte) (File, error) {
 	var f File
-	d := json.NewDecoder(bytes.NewReader(document))
+	d := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(document, []byte("\uFEFF"))))
 	d.DisallowUnknownFields()
-	if err := d.Decode(&f); err != nil {
-		return f, err
-	} else if d.More() {
+	err := d.Decode(&f)
+	if errors.Is(err, io.EOF) {
+		return f, errors.New("it is empty")
+	} else if err != nil {
+		return f, fmt.Errorf(`%w; the form is {"tokens": [{"name": ..., "role": ..., "prefix": ..., "sha256": ...}]}`, err)
+	} else if _, err := d.Token(); !errors.Is(err, io.EOF) {
 		return f, errors.New("there is more after the list of tokens")
 	}
 	return f, f.Check()
@@ -70,7 +79,7 @@ func (f File) Check() error {
 	seen := map[string]bool{}
 	for i, t := range f.Tokens {
 		digest, notHex := hex.DecodeString(t.SHA256)
-		err := cmp.Or(limit.ID("its name", t.Name, limit.Name), limit.Text("its prefix", t.Prefix, limit.WorkflowID))
+		err := cmp.Or(limit.ID("its name", t.Name, limit.Name), limit.Text("its prefix", t.Prefix, maxPrefix))
 		switch {
 		case err != nil:
 		case t.Name == "sidecar":
@@ -79,6 +88,10 @@ func (f File) Check() error {
 			err = fmt.Errorf("its role %q is none of %q", t.Role, Roles)
 		case notHex != nil || len(digest) != sha256.Size || hex.EncodeToString(digest) != t.SHA256:
 			err = errors.New("its sha256 is not 64 lower-case hex digits")
+		case strings.HasSuffix(t.Prefix, "*"):
+			err = errors.New("its prefix is no pattern; leave out the *")
+		case t.SHA256 == Digest(""):
+			err = errors.New("its sha256 is that of an empty secret")
 		case seen[t.SHA256]:
 			err = errors.New("an earlier token has the same secret")
 		}

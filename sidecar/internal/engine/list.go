@@ -64,11 +64,13 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 }
 
 // veil returns where to go on from, without the ID of a workflow that the caller may
-// not see, unless the one before was created at the same instant.
+// not see, unless the one before is such a one too and was created at the same instant.
 func (c Caller) veil(place, before string) string {
 	if id := workflow.PlacedID(place); c.MayUse(id) != nil {
 		if instant := place[:len(place)-len(id)]; instant > before {
 			return instant
+		} else if c.MayUse(workflow.PlacedID(before)) == nil {
+			return before + "\x00"
 		}
 	}
 	return place

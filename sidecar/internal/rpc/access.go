@@ -34,7 +34,7 @@ var rules = map[string][]token.Role{
 	"ListWorkflows": anyone, "GetWorkflow": anyone, "ListSteps": anyone, "GetStep": anyone, "ListEvents": anyone, "WatchWorkflow": anyone,
 	"ListApprovals": anyone, "GetApproval": anyone, "GetLedger": anyone, "ListCheckpoints": anyone, "GetRestore": anyone,
 	"GetMemory": anyone, "ListMemory": anyone, "ListMemoryVersions": anyone, "WatchMemory": anyone, "ListNamespaces": anyone,
-	"ServerReflectionInfo": anyone,
+	"ServerReflectionInfo": anyone, "List": anyone, "Watch": anyone, // the last two are of health, whose Check needs no token
 
 	"DecideApproval": approvers, "AuditCheckpoint": approvers,
 	"WriteBlob": {token.Agent, token.Approver}, // an answer can be large
@@ -43,9 +43,6 @@ var rules = map[string][]token.Role{
 	"RewindWorkflow": admins, "ForkWorkflow": admins, "UndoRestore": admins, "GovernNamespace": admins,
 	"Verify": admins, "ExportWorkflow": admins, "ImportWorkflow": admins, "Backup": admins,
 }
-
-// healthService is open to all, since a probe has no token. It tells nothing else.
-const healthService = "/grpc.health.v1.Health/"
 
 // SetTokens makes these the only tokens that are accepted, on open streams too. With
 // nil, every caller is an admin.
@@ -102,7 +99,9 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 }
 
 func (v *visit) may(method string) error {
-	if roles, ok := rules[method]; !ok || v.Role != token.Admin && !slices.Contains(roles, v.Role) {
+	if roles, ok := rules[method]; !ok {
+		return refusal.New(pb.Reason_REASON_DENIED, "no token may call %s", method)
+	} else if v.Role != token.Admin && !slices.Contains(roles, v.Role) {
 		return refusal.New(pb.Reason_REASON_DENIED, "token %q has the role %s, which may not call %s; use one with any of the roles %q",
 			v.Name, v.Role, method, append(slices.Clip(roles), token.Admin))
 	}

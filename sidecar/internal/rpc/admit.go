@@ -2,12 +2,12 @@ package rpc
 
 import (
 	"context"
-	"net"
+	"errors"
 	"strings"
-	"sync"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -40,8 +40,10 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	} else if lasts {
 		q = s.watchers
 	}
-	if strings.HasPrefix(fullMethod, healthService) {
+	if fullMethod == grpc_health_v1.Health_Check_FullMethodName { // a probe has no token, and must not fail for load
 		return ctx, func() {}, nil
+	} else if isSurplus(ctx) {
+		return nil, nil, s.connections.full
 	}
 	if lasts { // so that no revocation falls between the check and the entry in visits
 		s.mu.Lock()
@@ -82,16 +84,21 @@ func (s *Server) admitStream(service any, stream grpc.ServerStream, info *grpc.S
 		return err
 	}
 	defer leave()
-	return orRevoked(ctx, serve(service, admitted{stream, ctx}))
+	stream = admitted{stream, ctx}
+	if info.IsClientStream && info.FullMethod != pb.AgentService_Attach_FullMethodName { // which reads in a goroutine of its own
+		stream = interruptible{stream}
+	}
+	return orRevoked(ctx, serve(service, stream))
 }
 
 func orRevoked(ctx context.Context, err error) error {
-	if err != nil && context.Cause(ctx) == errUnknownToken { //nolint:errorlint // it is that very value
+	if errors.Is(context.Cause(ctx), errUnknownToken) {
 		return errUnknownToken
 	}
 	return err
 }
 
+// An admitted stream sends nothing once its token is revoked.
 type admitted struct {
 	grpc.ServerStream
 	ctx context.Context
@@ -99,31 +106,23 @@ type admitted struct {
 
 func (a admitted) Context() context.Context { return a.ctx }
 
-// A boundedListener closes a connection that is over the limit, which its client
-// takes for a sidecar that is away.
-type boundedListener struct {
-	net.Listener
-	room *semaphore.Weighted
-}
-
-func (l boundedListener) Accept() (net.Conn, error) {
-	for {
-		conn, err := l.Listener.Accept()
-		if err != nil {
-			return nil, err
-		} else if l.room.TryAcquire(1) {
-			return boundedConn{conn, sync.OnceFunc(func() { l.room.Release(1) })}, nil
-		}
-		_ = conn.Close()
+func (a admitted) SendMsg(m any) error {
+	if err := a.ctx.Err(); err != nil {
+		return toStatus(err)
 	}
+	return a.ServerStream.SendMsg(m)
 }
 
-type boundedConn struct {
-	net.Conn
-	release func()
-}
+// An interruptible stream does not wait for a silent peer once its token is revoked.
+type interruptible struct{ grpc.ServerStream }
 
-func (c boundedConn) Close() error {
-	defer c.release()
-	return c.Conn.Close()
+func (i interruptible) RecvMsg(m any) error {
+	received := make(chan error, 1)
+	go func() { received <- i.ServerStream.RecvMsg(m) }() // at the latest it ends with the RPC
+	select {
+	case err := <-received:
+		return err
+	case <-i.Context().Done():
+		return toStatus(i.Context().Err())
+	}
 }

@@ -51,7 +51,7 @@ type Server struct {
 	stop      context.CancelFunc
 	transfers *semaphore.Weighted
 
-	attached, watchers, requests quota
+	connections, attached, watchers, requests quota
 	// tokens points to nil if there are none to check.
 	tokens atomic.Pointer[map[string]token.Token]
 	mu     sync.Mutex
@@ -63,7 +63,8 @@ type Server struct {
 func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Server, error) {
 	s := &Server{
 		engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
-		attached: newQuota("Attach streams", maxAttached), watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
+		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
+		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
 	s.SetTokens(tokens)
 	s.stopping, s.stop = context.WithCancel(context.Background())
@@ -100,7 +101,7 @@ func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Se
 
 // Serve answers calls until Stop is called.
 func (s *Server) Serve(l net.Listener) error {
-	if err := s.grpc.Serve(boundedListener{l, semaphore.NewWeighted(maxConnections)}); !errors.Is(err, grpc.ErrServerStopped) {
+	if err := s.grpc.Serve(boundedListener{l, s.connections.Weighted, semaphore.NewWeighted(maxSurplus)}); !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil
