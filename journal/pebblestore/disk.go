@@ -2,7 +2,6 @@ package pebblestore
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -19,8 +18,6 @@ const (
 	measureEvery   = 5 * time.Millisecond
 	// flushRoom is enough for a new WAL and the tables of two memtables.
 	flushRoom = 14 << 20
-	// reclaimTime bounds how long a deletion waits for its space to come back.
-	reclaimTime = 2 * time.Second
 )
 
 // A disk keeps Pebble from a full volume, which is fatal to its WAL.
@@ -97,16 +94,15 @@ func (d *disk) canFlush() error {
 	return nil
 }
 
-// reclaim frees the space of a dropped log if the disk is short of it. Pebble
-// would get to it only after more writes, which a full disk turns away.
-func (s *Store) reclaim(ctx context.Context, log string) {
-	if s.disk.room() == nil || s.disk.canFlush() != nil {
-		return
+// Space returns the bytes that the store takes, those free on its volume, and the
+// floor below which no new work begins.
+func (s *Store) Space() (used, free, floor uint64) {
+	if s.enter() != nil {
+		return 0, 0, 0
 	}
-	ctx, cancel := context.WithTimeout(ctx, reclaimTime)
-	defer cancel()
-	start := logPrefix(nil, log)
-	_ = s.db.Compact(ctx, start, prefixEnd(start), false) // the log is gone either way, and a failure is logged
+	defer s.users.Done()
+	free, floor = s.disk.measure(measureEvery)
+	return s.db.Metrics().DiskSpaceUsage(), free, floor
 }
 
 // admit refuses an upload, which is an append with no event, when the space

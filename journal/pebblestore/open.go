@@ -82,6 +82,7 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	s.reader = reader{store: s}
 	s.disk.measure(0)
+	s.startReclaimer()
 	return s, nil
 }
 
@@ -214,6 +215,7 @@ func (s *Store) Close() error {
 	if closed {
 		return nil
 	}
+	s.reclaimer.stop()
 	s.users.Wait()
 	s.disk.releaseReserve()
 	if s.disk.canFlush() != nil {

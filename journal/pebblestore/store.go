@@ -32,6 +32,8 @@ type Store struct {
 	now   func() time.Time
 	users sync.WaitGroup // calls and snapshots; a closed Pebble panics
 
+	reclaimer reclaimer
+
 	mu      sync.Mutex
 	closed  bool
 	busy    map[string]chan struct{} // closed when the log's commit is durable
