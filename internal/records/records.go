@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -35,25 +36,35 @@ func Write(w io.Writer, r *pb.Record) error {
 // Read returns a function that gives the next record, or io.EOF. The text may be as
 // a Windows shell saves it.
 func Read(r io.Reader) func() (*pb.Record, error) {
-	lines, n := bufio.NewScanner(transform.NewReader(r, unicode.BOMOverride(transform.Nop))), 0
-	lines.Buffer(nil, maxLine)
+	// A bufio.Scanner would search a long line again after every read.
+	text := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
+	lines, n := bufio.NewReader(text), 0
 	return func() (*pb.Record, error) {
-		for lines.Scan() {
-			if n++; len(bytes.TrimSpace(lines.Bytes())) == 0 {
-				continue
+		for {
+			n, text.N = n+1, maxLine
+			line, err := lines.ReadBytes('\n')
+			switch {
+			case text.N == 0:
+				return nil, fmt.Errorf("line %d is over the limit of %d bytes", n, maxLine)
+			case err != nil && !errors.Is(err, io.EOF):
+				return nil, err
+			case len(bytes.TrimSpace(line)) > 0:
+				return parse(n, line)
+			case err != nil:
+				return nil, io.EOF
 			}
-			record := &pb.Record{}
-			// What a later version adds to an event is still in its chained bytes.
-			if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(lines.Bytes(), record); err != nil {
-				return nil, fmt.Errorf("line %d is cut short, or is no record of an export or a backup", n)
-			}
-			return record, nil
 		}
-		if errors.Is(lines.Err(), bufio.ErrTooLong) {
-			return nil, fmt.Errorf("line %d is over the limit of %d bytes", n+1, maxLine)
-		} else if lines.Err() != nil {
-			return nil, lines.Err()
-		}
-		return nil, io.EOF
 	}
+}
+
+func parse(n int, line []byte) (*pb.Record, error) {
+	if !utf8.Valid(line) {
+		return nil, fmt.Errorf("line %d is cut short or is not UTF-8 text; if the file is compressed, pipe it in through gunzip or the like", n)
+	}
+	record := &pb.Record{}
+	// What a later version adds to an event is still in its chained bytes.
+	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(line, record); err != nil {
+		return nil, fmt.Errorf("line %d is cut short, or is no record of an export or a backup", n)
+	}
+	return record, nil
 }
