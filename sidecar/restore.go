@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -76,18 +77,31 @@ func emptyForRestore(dir string) error {
 		return err
 	}
 	for _, entry := range entries {
-		if name := entry.Name(); name != "lost+found" && name != restoringName {
+		switch name := entry.Name(); {
+		case name == "lost+found" || name == restoringName:
+		case isRestoring(dir):
+			return fmt.Errorf("a restore into %q was cut off as it put its files in place; empty the directory, or give it a new one", dir)
+		default:
 			return fmt.Errorf("%q is not empty, and a restore overwrites nothing; give it a new directory", dir)
 		}
 	}
 	if !isRestoring(dir) {
 		return nil
 	}
-	store, err := pebblestore.Open(filepath.Join(dir, restoringName), pebblestore.Options{}) // which fails if another restore is at work, or it is no store
+	// Only the lock is taken, since what a killed restore left may be no store that opens.
+	unfinished := filepath.Join(dir, restoringName)
+	lock, err := pebble.LockDirectory(unfinished, vfs.Default)
 	if err != nil {
+		return fmt.Errorf("another restore into %q may be under way: %w", dir, err)
+	} else if err := lock.Close(); err != nil {
 		return err
 	}
-	return errors.Join(store.Close(), os.RemoveAll(filepath.Join(dir, restoringName)))
+	// The directory stays, and keeps a sidecar out meanwhile.
+	entries, err = os.ReadDir(unfinished)
+	for _, entry := range entries {
+		err = cmp.Or(err, os.Remove(filepath.Join(unfinished, entry.Name())))
+	}
+	return err
 }
 
 // moveUp moves a directory's files to its parent, and removes it once that is durable.

@@ -200,7 +200,9 @@ type Manifest struct {
 	// The version of the format, which is 1.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// How many logs follow, the damaged ones included.
-	Logs          uint64 `protobuf:"varint,2,opt,name=logs,proto3" json:"logs,omitempty"`
+	Logs uint64 `protobuf:"varint,2,opt,name=logs,proto3" json:"logs,omitempty"`
+	// Whether it is a backup, which only a restore takes in.
+	Backup        bool `protobuf:"varint,3,opt,name=backup,proto3" json:"backup,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -249,6 +251,13 @@ func (x *Manifest) GetLogs() uint64 {
 	return 0
 }
 
+func (x *Manifest) GetBackup() bool {
+	if x != nil {
+		return x.Backup
+	}
+	return false
+}
+
 // The start of a history.
 type LogBegin struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -259,7 +268,9 @@ type LogBegin struct {
 	// The number of its last event.
 	Sequence uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// That event's hash, which vouches for the whole history.
-	HeadHash      []byte `protobuf:"bytes,4,opt,name=head_hash,json=headHash,proto3" json:"head_hash,omitempty"`
+	HeadHash []byte `protobuf:"bytes,4,opt,name=head_hash,json=headHash,proto3" json:"head_hash,omitempty"`
+	// The SHA-256 of head_hash and then the name, since no event holds the name.
+	NameHash      []byte `protobuf:"bytes,5,opt,name=name_hash,json=nameHash,proto3" json:"name_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -318,6 +329,13 @@ func (x *LogBegin) GetSequence() uint64 {
 func (x *LogBegin) GetHeadHash() []byte {
 	if x != nil {
 		return x.HeadHash
+	}
+	return nil
+}
+
+func (x *LogBegin) GetNameHash() []byte {
+	if x != nil {
+		return x.NameHash
 	}
 	return nil
 }
@@ -573,7 +591,7 @@ func (x *LogDamaged) GetDamage() string {
 	return ""
 }
 
-// Asks for one workflow, as of one moment. A damaged one is refused.
+// Asks for one workflow, as of one moment. One whose history is damaged is refused.
 type ExportWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
@@ -854,16 +872,18 @@ const file_stepkeep_v1_backup_proto_rawDesc = "" +
 	"\x05event\x18\x05 \x01(\v2\x19.stepkeep.v1.ChainedEventH\x00R\x05event\x123\n" +
 	"\adamaged\x18\x06 \x01(\v2\x17.stepkeep.v1.LogDamagedH\x00R\adamaged\x12\x12\n" +
 	"\x03end\x18\a \x01(\bH\x00R\x03endB\x06\n" +
-	"\x04kind\"6\n" +
+	"\x04kind\"N\n" +
 	"\bManifest\x12\x16\n" +
 	"\x06format\x18\x01 \x01(\rR\x06format\x12\x12\n" +
-	"\x04logs\x18\x02 \x01(\x04R\x04logs\"\x82\x01\n" +
+	"\x04logs\x18\x02 \x01(\x04R\x04logs\x12\x16\n" +
+	"\x06backup\x18\x03 \x01(\bR\x06backup\"\x9f\x01\n" +
 	"\bLogBegin\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12\x1b\n" +
-	"\thead_hash\x18\x04 \x01(\fR\bheadHash\"\x93\x01\n" +
+	"\thead_hash\x18\x04 \x01(\fR\bheadHash\x12\x1b\n" +
+	"\tname_hash\x18\x05 \x01(\fR\bnameHash\"\x93\x01\n" +
 	"\tValueRoot\x12,\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\x04kind\x12\x16\n" +
 	"\x06sha256\x18\x02 \x01(\fR\x06sha256\x12\x12\n" +

@@ -3010,8 +3010,12 @@ func (x *ErrandTried) GetRetryTime() *timestamppb.Timestamp {
 }
 
 // The workflow was restored from a backup, so its history may lack what it did next.
+// A fork or a new child of one that is behind begins with this event too.
 type BackupRestored struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether its idempotency keys differ from those of the history that was lost, as a
+	// fork's do. The destination then cannot settle a step, and an operator must.
+	NewKeys       bool `protobuf:"varint,1,opt,name=new_keys,json=newKeys,proto3" json:"new_keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3044,6 +3048,13 @@ func (x *BackupRestored) ProtoReflect() protoreflect.Message {
 // Deprecated: Use BackupRestored.ProtoReflect.Descriptor instead.
 func (*BackupRestored) Descriptor() ([]byte, []int) {
 	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *BackupRestored) GetNewKeys() bool {
+	if x != nil {
+		return x.NewKeys
+	}
+	return false
 }
 
 var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
@@ -3273,8 +3284,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0ferrand_sequence\x18\x01 \x01(\x04R\x0eerrandSequence\x12\x18\n" +
 	"\afailure\x18\x02 \x01(\tR\afailure\x129\n" +
 	"\n" +
-	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\"\x10\n" +
-	"\x0eBackupRestored*q\n" +
+	"retry_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\tretryTime\"+\n" +
+	"\x0eBackupRestored\x12\x19\n" +
+	"\bnew_keys\x18\x01 \x01(\bR\anewKeys*q\n" +
 	"\vPayloadKind\x12\x1c\n" +
 	"\x18PAYLOAD_KIND_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11PAYLOAD_KIND_JSON\x10\x01\x12\x15\n" +

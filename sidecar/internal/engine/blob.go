@@ -60,6 +60,11 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 	deleted := refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted during the upload", id)
 	store := func() error {
 		defer w.Stored()
+		defer func() {
+			if incarnation == "" {
+				e.collected.Store(false)
+			}
+		}()
 		return e.transact(ctx, c, id, func(t *turn) error {
 			if incarnation != "" && incarnation != t.tx.Incarnation() {
 				return deleted

@@ -57,6 +57,8 @@ type Engine struct {
 	dispatch    dispatch
 	due, outbox *cursor
 	sessions    atomic.Uint64
+	// collected says that no upload is marked, so that an idle engine need not look.
+	collected atomic.Bool
 
 	mu     sync.Mutex
 	slots  map[string]*slot

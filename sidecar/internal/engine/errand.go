@@ -53,11 +53,11 @@ func (e *Engine) serveDue(ctx context.Context, id string) error {
 }
 
 func (e *Engine) startChild(ctx context.Context, start *workflow.ChildStart) (started bool, err error) {
-	child, incarnation := start.Request.GetWorkflowId(), e.randomBytes()
+	child := start.Request.GetWorkflowId()
 	if err := e.carry(ctx, start.Parent.GetWorkflowId(), child, start.Input); err != nil {
 		return false, err
 	}
-	err = e.apply(ctx, child, func(tx *workflow.Tx) { started = tx.CreateChild(start, incarnation) })
+	err = e.apply(ctx, child, func(tx *workflow.Tx) { started = tx.CreateChild(start) })
 	return started, err
 }
 

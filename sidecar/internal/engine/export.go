@@ -1,9 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"iter"
+	"slices"
+	"unicode/utf8"
 
 	"google.golang.org/protobuf/proto"
 
@@ -32,8 +36,8 @@ func (b *batcher) add(r *pb.Record) error {
 	return b.send(records)
 }
 
-func manifest(logs uint64) *pb.Record {
-	return &pb.Record{Kind: &pb.Record_Manifest{Manifest: &pb.Manifest{Format: exportFormat, Logs: logs}}}
+func manifest(logs uint64, backup bool) *pb.Record {
+	return &pb.Record{Kind: &pb.Record_Manifest{Manifest: &pb.Manifest{Format: exportFormat, Logs: logs, Backup: backup}}}
 }
 
 func endRecord() *pb.Record { return &pb.Record{Kind: &pb.Record_End{End: true}} }
@@ -41,20 +45,43 @@ func endRecord() *pb.Record { return &pb.Record{Kind: &pb.Record_End{End: true}}
 // ExportWorkflow sends one workflow, once it has been verified.
 func (e *Engine) ExportWorkflow(ctx context.Context, req *pb.ExportWorkflowRequest, send func([]*pb.Record) error) error {
 	id, out := req.GetWorkflowId(), &batcher{send: send}
-	_, err := inspect(ctx, e, id, func(_ *workflow.Tx, src *source) (bool, error) {
-		finding, err := e.verify(ctx, src.reader, id, "")
-		if err == nil {
-			err = out.add(manifest(1))
-		}
-		if err == nil {
-			err = src.export(finding, out)
-		}
-		return true, err
-	})
+	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
+		return explain(id, err)
+	}
+	defer snapshot.Close()
+	finding, err := e.exportable(ctx, snapshot, id, "")
+	if err != nil {
+		return explain(id, err)
+	} else if err := out.add(manifest(1, false)); err != nil {
 		return err
 	}
+	src := newSource(ctx, e.store, snapshot, id, sidecar)
+	if err := src.export(finding, out); err != nil {
+		return explain(id, err)
+	}
 	return out.add(endRecord())
+}
+
+// exportable checks all that an export reads. Damage to what is derived does not
+// count, since an import derives it again.
+func (e *Engine) exportable(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, error) {
+	finding, tx, err := e.verifyHistory(ctx, r, id, listedAs)
+	if err != nil {
+		return finding, err
+	}
+	for _, err := range r.Scan(ctx, journal.Range{Log: id, Space: journal.Chunks}) { // even those that no event needs
+		if err != nil {
+			return finding, err
+		}
+	}
+	return finding, cmp.Or(tx.Exists(), coherent(tx))
+}
+
+// nameHash ties a log's name to its history, so that it cannot come back under another by accident.
+func nameHash(begin *pb.LogBegin) []byte {
+	sum := sha256.Sum256(slices.Concat(begin.GetHeadHash(), []byte(begin.GetWorkflowId()+begin.GetNamespace())))
+	return sum[:]
 }
 
 // Backup sends every log as of one moment, each once it has been verified. A
@@ -70,10 +97,10 @@ func (e *Engine) Backup(ctx context.Context, send func([]*pb.Record) error) erro
 		logs++
 	}
 	out := &batcher{send: send}
-	if err := out.add(manifest(logs)); err != nil {
+	if err := out.add(manifest(logs, true)); err != nil {
 		return err
 	}
-	for finding, err := range e.findings(ctx, snapshot, "") {
+	for finding, err := range findings(ctx, snapshot, "", e.exportable) {
 		if err != nil {
 			return err
 		}
@@ -116,6 +143,7 @@ func (s *source) export(f *pb.VerifyResponse, out *batcher) error {
 func (s *source) records(f *pb.VerifyResponse) iter.Seq2[*pb.Record, error] {
 	return func(yield func(*pb.Record, error) bool) {
 		begin := &pb.LogBegin{WorkflowId: f.GetWorkflowId(), Namespace: f.GetNamespace(), Sequence: f.GetSequence(), HeadHash: f.GetHeadHash()}
+		begin.NameHash = nameHash(begin)
 		if !yield(&pb.Record{Kind: &pb.Record_Begin{Begin: begin}}, nil) {
 			return
 		}
@@ -139,7 +167,7 @@ func (s *source) records(f *pb.VerifyResponse) iter.Seq2[*pb.Record, error] {
 				return
 			}
 			chained := &pb.ChainedEvent{Chained: e.record.Chained(), Event: e.listed()}
-			if b := e.Payload.Bytes; len(b) > 0 && e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_JSON {
+			if b := e.Payload.Bytes; len(b) > 0 && e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_JSON && utf8.Valid(b) {
 				chained.Payload = &pb.ChainedEvent_Json{Json: string(b)}
 			} else if len(b) > 0 {
 				chained.Payload = &pb.ChainedEvent_Data{Data: b}

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -28,8 +29,10 @@ func (next Records) required() (*pb.Record, error) {
 	r, err := next()
 	if errors.Is(err, io.EOF) {
 		return nil, badFile("it is cut short")
+	} else if err != nil {
+		return nil, badFile("%v", err)
 	}
-	return r, err
+	return r, nil
 }
 
 func (next Records) manifest() (*pb.Manifest, error) {
@@ -49,7 +52,7 @@ func (next Records) end() error {
 		return badFile("it has more than its manifest says")
 	}
 	if _, err := next(); !errors.Is(err, io.EOF) {
-		return cmp.Or(err, badFile("it goes on after its end"))
+		return badFile("it goes on after its end")
 	}
 	return nil
 }
@@ -65,21 +68,41 @@ func (e *Engine) ImportWorkflow(ctx context.Context, c Caller, next Records) (*p
 		return nil, err
 	}
 	id := r.GetBegin().GetWorkflowId()
-	if m.GetLogs() != 1 || id == "" {
+	if m.GetBackup() || m.GetLogs() != 1 || id == "" || r.GetBegin().GetNamespace() != "" {
 		return nil, badFile("it is not the export of one workflow; for a backup, use: stepkeep restore")
 	} else if err := c.MayUse(id); err != nil {
 		return nil, err
 	}
-	isNew, err := e.importLog(ctx, r.GetBegin(), next, next.end)
+	isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return cmp.Or(next.end(), e.mayRelate(ctx, c, r.GetBegin())) })
 	if err != nil {
 		return nil, err
 	}
-	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.ImportWorkflowResponse, error) {
+	// This also sets its timers, so it is done even if the caller has gone.
+	return decide(context.WithoutCancel(ctx), e, c, id, func(tx *workflow.Tx) (*pb.ImportWorkflowResponse, error) {
 		if isNew {
 			tx.Moved()
 		}
 		return &pb.ImportWorkflowResponse{Workflow: tx.Summary()}, tx.Exists()
 	})
+}
+
+// mayRelate refuses a staged history with a parent or child outside the caller's
+// prefix, since the sidecar would write to those on its behalf.
+func (e *Engine) mayRelate(ctx context.Context, c Caller, log *pb.LogBegin) error {
+	if c.Prefix == "" {
+		return nil
+	}
+	for record, err := range journal.ReadEvents(ctx, e.store, log.GetWorkflowId(), 1, log.GetSequence()) {
+		if err != nil {
+			return err
+		}
+		event, err := decodeEvent(record)
+		parent, child := event.Change.GetWorkflowCreated().GetParent(), event.Change.GetStepWaiting().GetStartChild()
+		if err := cmp.Or(err, c.MayUse(cmp.Or(parent.GetWorkflowId(), child.GetWorkflowId(), c.Prefix))); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // Restore takes a backup into an engine that is not running and has no logs. It
@@ -118,6 +141,8 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 	id := logID(begin)
 	if limit.ID("", begin.GetWorkflowId()+begin.GetNamespace(), limit.WorkflowID) != nil || begin.GetSequence() == 0 || len(begin.GetHeadHash()) != len(journal.Hash{}) {
 		return false, badFile("a log does not start with its name and head")
+	} else if !bytes.Equal(begin.GetNameHash(), nameHash(begin)) || begin.GetWorkflowId() != "" && begin.GetNamespace() != "" {
+		return false, badFile("the name or the head of %q was changed", begin.GetWorkflowId()+begin.GetNamespace())
 	}
 	head := journal.Head{Sequence: begin.GetSequence(), Hash: journal.Hash(begin.GetHeadHash())}
 	s := e.acquire(id)
@@ -130,6 +155,7 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 		return false, explain(id, err)
 	}
 
+	defer e.collected.Store(false)
 	a, err := e.stage(ctx, id, head, next)
 	if err == nil {
 		err = complete()
@@ -137,8 +163,8 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 	if err == nil {
 		err = e.publish(ctx, a, head)
 	}
-	if err != nil { // if this fails too, what is left is never read
-		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Drop: true})
+	if err != nil { // if this fails too, what is left is never read, and is collected
+		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Drop: true, Writes: []journal.Write{unmarkUpload(id)}})
 	}
 	if errors.Is(err, journal.ErrDamaged) {
 		subject, _ := workflow.Subject(id)
@@ -187,6 +213,7 @@ func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next R
 			err = fmt.Errorf("%w: it has %d of its %d events", journal.ErrDamaged, sequence, head.Sequence)
 		}
 		if size += proto.Size(r); err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
+			a.Writes = append(a.Writes, markUpload(id, e.store.Now()))
 			err = e.store.Append(ctx, a)
 			a, size = journal.NewAppend(id, journal.Head{}), 0
 		}
@@ -200,10 +227,8 @@ func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next R
 // publish makes the staged records the log, with all that is derived from them.
 func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.Head) error {
 	tx, err := e.rebuild(ctx, e.store, a.Log, head)
-	if err != nil {
+	if err := cmp.Or(err, coherent(tx)); err != nil {
 		return err
-	} else if tx.Err() != nil || !tx.Founded() {
-		return fmt.Errorf("%w: its events do not make up its history", journal.ErrDamaged)
 	}
 	var keys []string
 	for _, w := range tx.Writes() {
@@ -219,6 +244,14 @@ func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.He
 	} else if slices.Contains(taken, true) {
 		return refusal.New(pb.Reason_REASON_CONFLICT, "the approvals of workflow %q are here already, under another ID", a.Log)
 	}
-	a.Head = head
-	return e.store.Append(ctx, a)
+	a.Head, a.Writes = head, append(a.Writes, unmarkUpload(a.Log))
+	return e.appendImport(ctx, tx, a)
+}
+
+// coherent refuses a rebuilt history whose links hold but whose events make no sense.
+func coherent(tx *workflow.Tx) error {
+	if tx.Err() != nil || !tx.Founded() {
+		return fmt.Errorf("%w: its events do not make up its history", journal.ErrDamaged)
+	}
+	return nil
 }

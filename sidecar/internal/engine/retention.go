@@ -14,11 +14,14 @@ const (
 	maxSweep = time.Hour
 )
 
+// sweepReport is how often a long sweep logs how far it is.
+const sweepReport = 5 * time.Second
+
 // Sweep deletes the workflows that have been over for the retention age and that
 // nothing needs. It returns when to sweep again.
 func (e *Engine) Sweep(ctx context.Context) time.Time {
 	now := e.store.Now()
-	cutoff, deleted := now.Add(-e.retain), 0
+	cutoff, reported, examined, deleted := now.Add(-e.retain), now, 0, 0
 	for _, state := range workflow.EndStates {
 		// One that was created after the cutoff cannot have ended before it.
 		for from := workflow.CreatedBy(cutoff); ctx.Err() == nil; {
@@ -32,11 +35,14 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 					gone <- true
 				}
 			})
-			if deleted += len(gone); len(places) < maxRound {
+			if examined, deleted = examined+len(places), deleted+len(gone); len(places) < maxRound {
 				break
 			}
 			from = places[len(places)-1] + "\x00"
-			e.log.Info("deleting ended workflows", "deleted", deleted)
+			if e.store.Now().Sub(reported) >= sweepReport {
+				reported = e.store.Now()
+				e.log.Info("deleting ended workflows", "examined", examined, "deleted", deleted)
+			}
 		}
 	}
 	if deleted > 0 {

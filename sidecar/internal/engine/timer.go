@@ -22,17 +22,17 @@ func (e *Engine) Run(ctx context.Context) {
 	if e.notify != nil {
 		apart.Go(func() { e.repeat(ctx, e.outbox.bell, e.Notify) })
 	}
-	if e.retain > 0 {
+	apart.Go(func() {
 		var next time.Time
-		apart.Go(func() {
-			e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
-				if now := e.store.Now(); !now.Before(next) || next.Sub(now) > maxSweep {
+		e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
+			if now := e.store.Now(); !now.Before(next) || next.Sub(now) > maxSweep {
+				if next = e.collect(ctx); e.retain > 0 {
 					next = e.Sweep(ctx)
 				}
-				return next
-			})
+			}
+			return next
 		})
-	}
+	})
 	e.repeat(ctx, e.due.bell, e.Tick)
 }
 

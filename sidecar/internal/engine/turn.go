@@ -30,6 +30,8 @@ type turn struct {
 	lease workflow.Lease
 	// upload holds chunks to store, if the command is an upload.
 	upload *journal.ValueWriter
+	// collect ends the wait for a workflow to claim the log's uploads.
+	collect bool
 	// quiet keeps the workflow's next timer from the cursor.
 	quiet bool
 	// before is the workflow as the turn found it, if the observer counts.
@@ -132,7 +134,7 @@ func (e *Engine) commit(ctx context.Context, t *turn) error {
 	if err := t.tx.Err(); err != nil {
 		return err
 	}
-	if len(t.tx.Events) == 0 && !t.tx.Dropped() && t.upload == nil {
+	if len(t.tx.Events) == 0 && !t.tx.Dropped() && t.upload == nil && !t.collect {
 		return e.confirm(ctx, t.slot)
 	}
 	var appends []*journal.Append
@@ -163,7 +165,13 @@ func (t *turn) appending() (*journal.Append, error) {
 	if tx.Dropped() {
 		a.Drop, a.Head = true, journal.Head{}
 	}
+	if t.collect {
+		a.Drop, a.Writes = a.Head.Sequence == 0, append(a.Writes, unmarkUpload(t.id))
+	}
 	if t.upload != nil {
+		if a.Head.Sequence == 0 {
+			a.Writes = append(a.Writes, markUpload(t.id, t.now))
+		}
 		if err := a.AddChunks(t.ctx, t.store, t.upload); err != nil {
 			return nil, err
 		}

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,7 +32,7 @@ func (e *Engine) Verify(ctx context.Context, c Caller, req *pb.VerifyRequest, se
 		}
 		return send(finding)
 	}
-	for finding, err := range e.findings(ctx, snapshot, c.Prefix) {
+	for finding, err := range findings(ctx, snapshot, c.Prefix, e.verify) {
 		if err != nil {
 			return err
 		} else if err := send(finding); err != nil {
@@ -64,8 +65,11 @@ func listed(ctx context.Context, r journal.Reader) iter.Seq2[listing, error] {
 	}
 }
 
-// findings verifies the workflows and namespaces that have a prefix.
-func (e *Engine) findings(ctx context.Context, r journal.Reader, prefix string) iter.Seq2[*pb.VerifyResponse, error] {
+// A check looks for damage in one log. listedAs is the index key that led to it, if one did.
+type check func(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, error)
+
+// findings checks the workflows and namespaces that have a prefix.
+func findings(ctx context.Context, r journal.Reader, prefix string, check check) iter.Seq2[*pb.VerifyResponse, error] {
 	return func(yield func(*pb.VerifyResponse, error) bool) {
 		for log, err := range listed(ctx, r) {
 			finding := &pb.VerifyResponse{}
@@ -74,7 +78,7 @@ func (e *Engine) findings(ctx context.Context, r journal.Reader, prefix string) 
 			} else if !strings.HasPrefix(name, prefix) {
 				continue
 			} else {
-				finding, err = e.verify(ctx, r, log.id, log.key)
+				finding, err = check(ctx, r, log.id, log.key)
 			}
 			if !yield(found(finding, err)) {
 				return
@@ -96,26 +100,32 @@ func damageIn(err error) string {
 }
 
 // verify checks a workflow's history, then rebuilds what is derived from it and
-// compares. listedAs is the index key that led to the workflow, if one did.
+// compares.
 func (e *Engine) verify(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, error) {
+	finding, tx, err := e.verifyHistory(ctx, r, id, listedAs)
+	if err != nil {
+		return finding, err
+	}
+	return finding, cmp.Or(compareDerived(ctx, r, id, tx.Writes()), tx.Exists())
+}
+
+func (e *Engine) verifyHistory(ctx context.Context, r journal.Reader, id, listedAs string) (*pb.VerifyResponse, *workflow.Tx, error) {
 	finding := &pb.VerifyResponse{WorkflowId: id}
 	if name, ok := workflow.NamespaceOf(id); ok {
 		finding = &pb.VerifyResponse{Namespace: name}
 	}
 	head, err := r.Head(ctx, id)
 	if err != nil {
-		return finding, err
+		return finding, nil, err
 	}
 	finding.Sequence, finding.HeadHash = head.Sequence, head.Hash[:]
 	tx, err := e.rebuild(ctx, r, id, head)
 	if err != nil {
 		finding.DamagedSequence = tx.Sequence() + 1
-		return finding, err
+	} else if listedAs != "" && !slices.ContainsFunc(tx.Writes(), func(w workflow.Write) bool { return w.Index && !w.Delete && w.Key == listedAs }) {
+		err = disagrees("index key", listedAs)
 	}
-	if err := compareDerived(ctx, r, id, tx.Writes(), listedAs); err != nil {
-		return finding, err
-	}
-	return finding, tx.Exists()
+	return finding, tx, err
 }
 
 // rebuild checks a history with its values, and folds it. After an error it has
@@ -146,11 +156,12 @@ func fold(tx *workflow.Tx, event workflow.Event) (err error) {
 	return nil
 }
 
-func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []workflow.Write, listedAs string) error {
-	disagrees := func(what, key string) error {
-		return fmt.Errorf("%w: %s %q disagrees with the history", journal.ErrDamaged, what, key)
-	}
-	entries, listed := map[string][]byte{}, listedAs == ""
+func disagrees(what, key string) error {
+	return fmt.Errorf("%w: %s %q disagrees with the history", journal.ErrDamaged, what, key)
+}
+
+func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []workflow.Write) error {
+	entries := map[string][]byte{}
 	for _, w := range rebuilt {
 		if w.Delete && !w.Index {
 			continue
@@ -158,7 +169,6 @@ func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []
 			entries[w.Key] = w.Value
 			continue
 		}
-		listed = listed || w.Key == listedAs
 		value, err := r.Get(ctx, "", journal.Index, w.Key)
 		absent := errors.Is(err, journal.ErrNotFound)
 		if err != nil && !absent {
@@ -166,9 +176,6 @@ func compareDerived(ctx context.Context, r journal.Reader, id string, rebuilt []
 		} else if absent != w.Delete || !bytes.Equal(value, w.Value) {
 			return disagrees("index key", w.Key)
 		}
-	}
-	if !listed {
-		return disagrees("index key", listedAs)
 	}
 	for pair, err := range r.Scan(ctx, journal.Range{Log: id, Space: journal.Entries}) {
 		if err != nil {

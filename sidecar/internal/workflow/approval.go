@@ -48,7 +48,8 @@ func NoApproval(id string) error {
 // ask opens an approval, for which the step then waits. Its identifier comes
 // from the event that opens it, so an approval that is asked for again is new.
 func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms, action Payload) {
-	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + number(tx.Sequence()+1)))
+	// After a restore an event's number comes again, and an old link must not decide a new request.
+	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + number(tx.Sequence()+1) + number(tx.now.UnixNano())))
 	opened := &pb.ApprovalOpened{ApprovalId: fmt.Sprintf("ap-%x", sum[:10]), Kind: kind, ValidFor: terms.GetValidFor(), SchemaJson: terms.GetSchemaJson()}
 	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(terms.GetExpiresIn()), Subject: &pb.StepWaiting_Approval{Approval: opened}}, action)
 }

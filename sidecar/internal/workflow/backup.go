@@ -24,13 +24,38 @@ func (tx *Tx) RestoredFromBackup() {
 	if tx.Moved(); tx.Ended() && tx.Status() != stateFailed || tx.HoldsWrite() {
 		return
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_BackupRestored{BackupRestored: &pb.BackupRestored{}}}, Payload{})
+	tx.fallBehind(&pb.BackupRestored{})
+	// A gate may have been passed since, so a no or an expiry would deny an effect that
+	// has happened. It asks again if the step turns out not to have run.
+	for _, id := range tx.openSteps() {
+		if step := tx.step(id); isGuarded(step) && step.GetState() == waiting && !step.GetHeld() {
+			tx.withdraw(id)
+		}
+	}
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
 		"workflow %q was restored from a backup, and may have done more since; to go on with each guarded step taken as uncertain: %s; or if it surely did nothing more: %s",
 		tx.ID, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
-func (tx *Tx) applyBackupRestored(e Event) {
+func (tx *Tx) fallBehind(how *pb.BackupRestored) {
+	tx.emit(&pb.Change{Kind: &pb.Change_BackupRestored{BackupRestored: how}}, Payload{})
+}
+
+func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
+
+// forkBehind is for the fork of a workflow that is behind, whose cut could not list
+// the effects that the backup lacks.
+func (tx *Tx) forkBehind(original string) {
+	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
+	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
+		"workflow %q is a fork of %q, which was restored from a backup and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
+		tx.ID, original, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
+}
+
+func (tx *Tx) applyCaughtUp() { tx.record.BehindSequence, tx.record.NewKeys = 0, false }
+
+func (tx *Tx) applyBackupRestored(e Event, how *pb.BackupRestored) {
+	tx.record.NewKeys = tx.record.GetNewKeys() || how.GetNewKeys()
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
 		tx.record.PauseRequested = true
 	}
@@ -51,10 +76,18 @@ func (tx *Tx) doubt(claim *pb.Claim) {
 	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))
 }
 
+// parkForNewKey keeps a step from asking the destination, which would know its effect
+// by another key and say that it has not happened.
+func (tx *Tx) parkForNewKey(id string) error {
+	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
+		"after a restore and then a rewind or a fork, the destination would know this step by another idempotency key: %s", tx.uncertainMessage(id))
+	return tx.parkRefusal()
+}
+
 // applyCleared notes that an operator or the destination has said that a step has
 // had no effect.
 func (tx *Tx) applyCleared(e Event, step *storedv1.Step) {
-	if tx.record.GetBehindSequence() != 0 && step.GetState() == uncertain {
+	if tx.behind() && step.GetState() == uncertain {
 		step.ClearedSequence = e.Sequence
 	}
 }

@@ -113,6 +113,8 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	switch {
 	case !req.GetCanReconcile() && !notDone:
 		tx.parkUncertain(id)
+	case tx.record.GetNewKeys() && tx.mayHaveRun(step):
+		return nil, tx.parkForNewKey(id)
 	case tx.early(step):
 		return tx.wait(req) // its request may still be in flight
 	case notDone:
@@ -230,11 +232,11 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	case req.GetWait() != nil:
 		err := tx.beginWait(req, claim)
 		return tx.verdict(id), err
-	case req.GetGate() != nil && !tx.passGate(claim, req.GetGate()):
-		return tx.verdict(id), nil
-	case req.GetGuarded() && tx.mayHaveRun(step):
+	case req.GetGuarded() && tx.mayHaveRun(step): // before its gate, so that nobody is asked to allow what has happened
 		tx.doubt(claim)
 		return tx.beginUncertain(req, copyClaim(claim, id))
+	case req.GetGate() != nil && !tx.passGate(claim, req.GetGate()):
+		return tx.verdict(id), nil
 	case req.GetGuarded():
 		tx.journalClaim(claim, req)
 	case step.GetWaitSequence() != 0, req.GetInspect(): // the history shows when an approval was acted on, and a lost claim would pass for plain

@@ -3,6 +3,7 @@ package workflow
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -66,6 +67,8 @@ type ChildStart struct {
 	Parent  *pb.Parent
 	Request *pb.ChildRequested
 	Input   Payload
+	// behind is set if a history that was lost may have started it already.
+	behind *pb.BackupRestored
 }
 
 // ChildToStart returns the start that an event asked for, or nil if it is done.
@@ -77,15 +80,25 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 		return nil
 	}
 	parent := &pb.Parent{WorkflowId: tx.ID, Incarnation: tx.record.GetCreated().GetIncarnation(), StepId: id, Generation: w.GetClaim().GetGeneration()}
-	return &ChildStart{parent, w.GetStartChild(), e.Payload}
+	start := &ChildStart{Parent: parent, Request: w.GetStartChild(), Input: e.Payload}
+	if tx.behind() {
+		start.behind = &pb.BackupRestored{NewKeys: tx.record.GetNewKeys()}
+	}
+	return start
 }
 
 // CreateChild creates this workflow as a child, and reports whether it is that child.
-func (tx *Tx) CreateChild(start *ChildStart, incarnation []byte) bool {
-	if r := start.Request; tx.record == nil {
-		created := &pb.WorkflowCreated{Name: r.GetName(), Labels: r.GetLabels(), Version: r.GetVersion(), Incarnation: incarnation, Parent: start.Parent}
+// Its incarnation follows from the step that starts it, so that one which is started
+// again after a restore has the idempotency keys that it had.
+func (tx *Tx) CreateChild(start *ChildStart) bool {
+	if r, p := start.Request, start.Parent; tx.record == nil {
+		sum := sha256.Sum256([]byte("child" + string(p.GetIncarnation()) + number(uint64(p.GetGeneration())) + text(p.GetStepId()) + tx.ID))
+		created := &pb.WorkflowCreated{Name: r.GetName(), Labels: r.GetLabels(), Version: r.GetVersion(), Incarnation: sum[:16], Parent: p}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, start.Input)
 		tx.addBudgets(r.GetBudgets())
+		if start.behind != nil {
+			tx.fallBehind(start.behind)
+		}
 	}
 	return proto.Equal(tx.record.GetCreated().GetParent(), start.Parent)
 }

@@ -160,6 +160,6 @@ func (tx *Tx) DueNotification() *Notification {
 		return nil
 	}
 	e := tx.event(errand.GetNotify())
-	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + number(e.Sequence)))
+	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + number(e.Sequence) + number(e.Time.UnixNano()))) // a restore uses numbers again
 	return &Notification{fmt.Sprintf("msg_%x", sum[:16]), notificationType(e.Change), e, tx.Summary(), errand.Sequence}
 }

@@ -230,6 +230,9 @@ func (tx *Tx) end(ended *pb.WorkflowEnded, outcome Payload) {
 func (tx *Tx) applyEnded(e Event, ended *pb.WorkflowEnded) {
 	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
 	tx.record.Park, tx.record.PauseRequested = nil, false
+	if ended.GetState() == stateCompleted {
+		tx.applyCaughtUp()
+	}
 	tx.setStartTime(0)
 }
 

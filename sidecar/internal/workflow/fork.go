@@ -133,6 +133,9 @@ func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 		if plan := f.original.plan(); plan != nil {
 			tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: plan}}, Payload{})
 		}
+		if f.original.behind() {
+			tx.forkBehind(f.original.ID)
+		}
 	}
 	has, wants := tx.record.GetCreated().GetOrigin(), f.created.GetOrigin()
 	switch {

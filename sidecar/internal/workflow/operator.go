@@ -167,7 +167,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	}
 
 	excused := tx.parkedForMissing() || tx.forkMovesIn() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
-	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused, CaughtUp: req.GetCaughtUp() && tx.record.GetBehindSequence() != 0})
+	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused, CaughtUp: req.GetCaughtUp() && tx.behind()})
 	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
 	for _, id := range ids[:min(len(ids), maxListedSteps)] {
 		resp.RearmedSteps = append(resp.RearmedSteps, tx.stepSummary(id))
@@ -225,7 +225,7 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	r.Strikes, r.Woken = 0, true
 	r.FruitlessCrashes, r.ResumeSequence = 0, e.Sequence
 	if resumed.GetCaughtUp() {
-		r.BehindSequence = 0
+		tx.applyCaughtUp()
 	}
 	if resumed.GetExcused() {
 		r.ExcusedCheckpoint = r.GetSnapshotCheckpoint()

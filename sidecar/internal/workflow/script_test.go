@@ -33,9 +33,12 @@ import (
 //	skip DURATION                time passes, and every timer is late
 //	ready => yes|no              whether a worker would be offered the workflow
 //	restart                      the sidecar dies, and forgets what is not journaled
+//	restore                      the history so far is restored from a backup
+//	expired DURATION => yes|no   whether retention of that age would delete it
 //	disk full|free
 //	damage STEP                  the outcome of a step can no longer be read
 //	child starts|ends            the child "kid" of step "start" does so, and its parent hears
+//	child is created             "kid" comes to be, as its parent's errand asks
 //	in ID                        the lines that follow are about another workflow
 //	events [=> KIND...]          the events since the last such line
 //	replayable => STEP...        the steps that ReadOutcomes would return
@@ -142,6 +145,15 @@ func (s *story) play(line string) error {
 		}
 	case "restart":
 		return s.restart()
+	case "restore":
+		return errors.Join(s.restart(), s.decide((*Tx).RestoredFromBackup))
+	case "expired":
+		age, err := time.ParseDuration(rest)
+		if got = []string{"no"}; err != nil {
+			return err
+		} else if s.state.Expired(s.now.Add(-age), false) {
+			got = []string{"yes"}
+		}
 	case "disk":
 		s.store.full = rest == "full"
 		return nil

@@ -53,6 +53,11 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 }
 
 func (s *story) child(does string) error {
+	if does == "is created" {
+		parent := s.state.Begin(s.store, s.now, "script")
+		start := parent.ChildToStart(parent.DueErrand().GetStartChild())
+		return s.decideOn(s.find("kid"), func(tx *Tx) { tx.CreateChild(start) })
+	}
 	return s.decide(func(tx *Tx) {
 		parent := &pb.Parent{Incarnation: []byte(tx.Incarnation()), StepId: "start"}
 		if tx.ChildStarted(parent, true); does == "ends" {

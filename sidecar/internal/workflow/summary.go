@@ -40,7 +40,7 @@ func (s *State) Summary() *pb.Workflow {
 		Budgets:          r.GetBudgets(),
 		Generation:       r.GetGeneration(),
 		KeptEffects:      r.GetKeptEffects(),
-		Behind:           r.GetBehindSequence() != 0,
+		Behind:           s.behind(),
 		Checkpoint:       r.GetCheckpoint(),
 		ForkedFrom:       r.GetCreated().GetOrigin().GetWorkflowId(),
 	}

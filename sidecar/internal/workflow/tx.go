@@ -207,7 +207,7 @@ func (tx *Tx) Apply(e Event) {
 	case *pb.Change_EffectMet:
 		tx.applyMet(kind.EffectMet)
 	case *pb.Change_BackupRestored:
-		tx.applyBackupRestored(e)
+		tx.applyBackupRestored(e, kind.BackupRestored)
 	case *pb.Change_EffectDropped:
 		tx.applyUnkept(kind.EffectDropped.GetKeptSequence())
 	case *pb.Change_NoteLeft:

@@ -134,8 +134,10 @@ type Workflow struct {
 	Undoing bool `protobuf:"varint,51,opt,name=undoing,proto3" json:"undoing,omitempty"`
 	// The event that restored it from a backup, until it has caught up.
 	BehindSequence uint64 `protobuf:"varint,52,opt,name=behind_sequence,json=behindSequence,proto3" json:"behind_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Whether, being behind, it has other idempotency keys than the history that was lost.
+	NewKeys       bool `protobuf:"varint,53,opt,name=new_keys,json=newKeys,proto3" json:"new_keys,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -530,6 +532,13 @@ func (x *Workflow) GetBehindSequence() uint64 {
 		return x.BehindSequence
 	}
 	return 0
+}
+
+func (x *Workflow) GetNewKeys() bool {
+	if x != nil {
+		return x.NewKeys
+	}
+	return false
 }
 
 // An Execution is one holding of the lease.
@@ -1556,7 +1565,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xa2\x11\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xbd\x11\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1622,7 +1631,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\x12\x18\n" +
 	"\aplanned\x182 \x01(\bR\aplanned\x12\x18\n" +
 	"\aundoing\x183 \x01(\bR\aundoing\x12'\n" +
-	"\x0fbehind_sequence\x184 \x01(\x04R\x0ebehindSequence\x1a8\n" +
+	"\x0fbehind_sequence\x184 \x01(\x04R\x0ebehindSequence\x12\x19\n" +
+	"\bnew_keys\x185 \x01(\bR\anewKeys\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
