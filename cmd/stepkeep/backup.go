@@ -47,7 +47,10 @@ A damaged workflow is left out and named, and the exit status is then 1.`,
 				return cmp.Or(err, out.Flush())
 			}
 			if path == "-" {
-				return cmp.Or(write(c.stdout), c.reportDamaged(out.damaged))
+				if err := write(c.stdout); err != nil {
+					return err
+				}
+				return c.reportDamaged(out.damaged)
 			} else if _, err := os.Lstat(path); err == nil {
 				return fmt.Errorf("%s exists, and a backup overwrites nothing; give it a new name", path)
 			}
@@ -61,25 +64,31 @@ A damaged workflow is left out and named, and the exit status is then 1.`,
 			if err != nil {
 				return err
 			}
-			return c.reportCopied("saved and verified", "in", path, out.done, out.damaged)
+			return c.reportCopied("saved", path, out.done, out.damaged)
 		}),
 	}
 }
 
 // reportCopied ends a backup or a restore.
-func (c *cli) reportCopied(did, preposition, path string, logs uint64, damaged []*stepkeepv1.LogDamaged) error {
+func (c *cli) reportCopied(did, path string, logs uint64, damaged []*stepkeepv1.LogDamaged) error {
 	whole := logs - uint64(len(damaged))
 	if c.json {
 		_ = json.NewEncoder(c.stdout).Encode(map[string]any{"path": path, "logs": whole, "damaged": len(damaged)}) // an output remembers its failure
 	} else {
-		display.Line(c.stdout, "%s %d workflows and namespaces %s %s", did, whole, preposition, path)
+		display.Line(c.stdout, "%s and verified %s (workflows and namespaces: %d)", did, path, whole)
 	}
 	return c.reportDamaged(damaged)
 }
 
 func (c *cli) reportDamaged(damaged []*stepkeepv1.LogDamaged) error {
 	for _, d := range damaged {
-		c.warn("left out %q: %s", d.GetWorkflowId()+d.GetNamespace(), d.GetDamage())
+		what := "an unknown number of workflows"
+		if d.GetNamespace() != "" {
+			what = fmt.Sprintf("namespace %q", d.GetNamespace())
+		} else if d.GetWorkflowId() != "" {
+			what = fmt.Sprintf("workflow %q", d.GetWorkflowId())
+		}
+		c.warn("left out %s: %s", what, d.GetDamage())
 	}
 	if len(damaged) > 0 {
 		return fmt.Errorf("the backup lacks %d that were damaged when it was taken, and has all the others; look for them in an earlier one", len(damaged))

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/signal"
@@ -29,6 +30,7 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
+			context.AfterFunc(ctx, stop) // a second signal ends a wait for standard input
 			file, err := openInput(args[0])
 			if err != nil {
 				return err
@@ -39,7 +41,7 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 			if err != nil {
 				return fmt.Errorf("nothing was restored from %s: %w", fileName(args[0]), err)
 			}
-			err = c.reportCopied("restored and verified", "into", dir, restored.Done, restored.Missing)
+			err = c.reportCopied("restored", dir, restored.Done, restored.Missing)
 			if !c.json {
 				display.Line(c.stdout, "  serve it with: stepkeep serve --data %s", shell.Quote(dir))
 				display.Line(c.stdout, "  then see what had not ended with: stepkeep list --state parked")

@@ -78,6 +78,13 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	t.Field("Labels", display.Labels(w.GetLabels()))
 	t.Field("State", display.State(w))
 	t.Field("Why", w.GetPark().GetMessage(), display.NoWorker(w))
+	if w.GetBehind() {
+		behind := []string{"its history is from a backup and may lack what it did next, so each guarded step is first taken as uncertain"}
+		if w.GetState() != stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED {
+			behind = append(behind, "once it is past all that it had done: "+c.suggest("resume --caught-up", id))
+		}
+		t.Field("Behind", behind...)
+	}
 	t.Field("Starts", display.Time(w.GetStartTime()))
 	t.Field("Progress", display.Progress(w.GetProgress()))
 	t.Field("Owner", w.GetOwner())

@@ -35,6 +35,7 @@ later whether that history was rewritten.`,
 				return err
 			}
 			var workflows, namespaces, damaged int
+			advance := c.progress("workflows and namespaces checked")
 			err = receive(stream, func(finding *stepkeepv1.VerifyResponse) error {
 				if finding.GetNamespace() != "" {
 					namespaces++
@@ -44,6 +45,7 @@ later whether that history was rewritten.`,
 				if finding.GetDamage() != "" {
 					damaged++
 				}
+				advance(uint64(workflows+namespaces), 0)
 				return c.printFinding(finding, workflows+namespaces == 1)
 			})
 			checked := display.Count(workflows, "workflow")

@@ -80,7 +80,7 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 
 func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"protocol.md", "checkpoints.md", "rewind.md", "memory.md", "shell.md"} {
+	for _, name := range []string{"protocol.md", "checkpoints.md", "rewind.md", "memory.md", "shell.md", "backup.md"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			checkRecipes(t, name)

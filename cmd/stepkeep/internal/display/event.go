@@ -17,12 +17,12 @@ const eventLine = "%5d  %s  %-8s  %s"
 
 // Event writes one line for e.
 func Event(w io.Writer, e *stepkeepv1.Event) {
-	Line(w, eventLine, e.GetSequence(), Time(e.GetTime()), e.GetActor(), describe(e))
+	Line(w, eventLine, e.GetSequence(), Time(e.GetTime()), e.GetActor(), Describe(e))
 }
 
-// describe words an event. A kind needs a case only to read better than
+// Describe words an event. A kind needs a case only to read better than
 // describeAny makes it.
-func describe(e *stepkeepv1.Event) string {
+func Describe(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowCreated:
 		c := kind.WorkflowCreated
@@ -65,7 +65,7 @@ func describe(e *stepkeepv1.Event) string {
 		c := kind.WorkflowParked
 		return join(": ", "workflow parked"+aside(Enum(c.GetReason())), c.GetMessage())
 	case *stepkeepv1.Change_WorkflowResumed:
-		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"))
+		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"), when(kind.WorkflowResumed.GetCaughtUp(), "caught up"))
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
 		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
