@@ -6,7 +6,18 @@ import ts from "typescript-eslint";
 export default defineConfig(
   { ignores: ["dist", "src/gen"] },
   js.configs.recommended,
-  { languageOptions: { globals: globals.node } },
+  { ignores: ["cmd/**"], languageOptions: { globals: globals.node } },
+  {
+    files: ["cmd/stepkeep/internal/console/web/*.js"],
+    languageOptions: { globals: globals.browser },
+    rules: {
+      eqeqeq: "error",
+      "no-restricted-properties": [
+        "error",
+        ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property, message: "Agents' text stays text: use dom.js." })),
+      ],
+    },
+  },
   { files: ["examples/**/*.ts"], extends: [ts.configs.strict] },
   {
     files: ["src/**/*.ts"],

@@ -51,8 +51,8 @@ func (c *cli) rootCommand() *cobra.Command {
 	flags.String("client-key", "", "the `FILE` with that certificate's key")
 	markSettings(flags, append([]string{"addr", "json", "timeout"}, credentialFlags...)...)
 
-	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.startCommand(), c.stepCommand())
-	addGroup(root, "Inspect", c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
+	addGroup(root, "Run", c.serveCommand(), c.healthCommand(), c.versionCommand(), c.startCommand(), c.stepCommand())
+	addGroup(root, "Inspect", c.consoleCommand(), c.listCommand(), c.statusCommand(), c.stepsCommand(), c.historyCommand(), c.watchCommand(), c.verifyCommand())
 	addGroup(root, "Answer", c.signalCommand(), c.approvalsCommand(), c.approveCommand(), c.denyCommand(), c.budgetCommand())
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 

@@ -68,7 +68,7 @@ func TestEveryKindOfEventHasWords(t *testing.T) {
 	for i := range kinds.Len() {
 		change := &stepkeepv1.Change{}
 		change.ProtoReflect().Mutable(kinds.Get(i))
-		text := describe(&stepkeepv1.Event{Change: change})
+		text := Describe(&stepkeepv1.Event{Change: change})
 		if other, ok := seen[text]; ok || text == "" {
 			t.Errorf("%s reads %q, as does %q", kinds.Get(i).Name(), text, other)
 		}
@@ -85,7 +85,7 @@ func TestEventWithNoWordingShowsItsKindAndFields(t *testing.T) {
 	if got, want := describeAny(change.ProtoReflect()), `late outcome {"step_id":"charge","attempt":2}`; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	if got := describe(&stepkeepv1.Event{}); !strings.Contains(got, "newer stepkeep") {
+	if got := Describe(&stepkeepv1.Event{}); !strings.Contains(got, "newer stepkeep") {
 		t.Errorf("an unknown kind reads %q", got)
 	}
 	if got := Enum(stepkeepv1.WorkflowState(99)); got != "unknown (99)" {

@@ -1,0 +1,92 @@
+// Calls the sidecar, through the console's own server.
+
+/** A call that failed. Its status is that of HTTP, or 0 if the console did not answer. */
+export class CallError extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+
+  /** Whether nobody answered, so that the call may or may not have been acted on. */
+  get away() {
+    return this.status === 0 || this.status === 503;
+  }
+}
+
+/** @param {unknown} error */
+export function messageOf(error) {
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** Moves the launch token out of the address, to where only this host and port can read it. */
+export function takeToken() {
+  const token = /^#token=(\w+)/.exec(location.hash)?.[1];
+  if (!token) return;
+  localStorage.setItem("token", token);
+  history.replaceState(null, "", "#/");
+}
+
+/** @param {string} method @param {object} request */
+async function post(method, request) {
+  const headers = { Authorization: `Bearer ${localStorage.getItem("token")}`, "Content-Type": "application/json" };
+  const response = await fetch(`api/${method}`, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => {
+    throw new CallError(0, "The console does not answer. Run stepkeep console again, and open its new link.");
+  });
+  if (!response.ok) throw new CallError(response.status, (await response.json()).message);
+  return response;
+}
+
+/**
+ * @template {keyof Api.Replies} Method
+ * @param {Method} method
+ * @param {object} request
+ * @returns {Promise<Api.Replies[Method]>}
+ */
+export async function call(method, request) {
+  return (await post(method, request)).json();
+}
+
+/** @param {string} workflowId @param {Api.BlobRef} blob */
+export async function readBlob(workflowId, blob) {
+  return (await post("ReadBlob", { workflow_id: workflowId, blob })).blob();
+}
+
+/** How many pages one listing reads, since a filter may leave each of them empty. */
+const maxPages = 20;
+
+/**
+ * Reads pages until it has the wanted number of items.
+ * @template {"ListWorkflows" | "ListApprovals"} Method
+ * @template Item
+ * @param {Method} method
+ * @param {object} request
+ * @param {(page: Api.Replies[Method]) => Item[]} itemsOf
+ * @param {number} wanted
+ */
+export async function list(method, request, itemsOf, wanted, next = "") {
+  const items = [], damaged = [];
+  for (let pages = 0; pages < maxPages && items.length < wanted; pages++) {
+    /** @type {Api.Replies[Method]} */
+    const page = await call(method, { ...request, page_size: wanted - items.length, page_token: next });
+    items.push(...itemsOf(page));
+    damaged.push(...(page.damaged_workflow_ids ?? []));
+    next = page.next_page_token;
+    if (!next) break;
+  }
+  return { items, damaged, next };
+}
+
+let role = "";
+
+export async function identify() {
+  const caller = await call("GetCaller", {});
+  role = caller.role;
+  return caller;
+}
+
+/** What to offer. It is the sidecar that enforces it. */
+export const may = {
+  decide: () => role === "admin" || role === "approver",
+  steer: () => role === "admin",
+};

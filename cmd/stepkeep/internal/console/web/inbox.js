@@ -1,0 +1,99 @@
+// The first page: what needs a person.
+import { call, list, may } from "./api.js";
+import { approvalCards } from "./approval.js";
+import { opener, requestRefresh } from "./dialog.js";
+import { h, sync } from "./dom.js";
+import { advice, steerButtons } from "./steer.js";
+import { uncertainCard } from "./step.js";
+import { badge, damagePart, relative, word, workflowLink } from "./words.js";
+
+/** How many approvals, and how many parked workflows, are shown before a person asks for more. */
+const batch = 20;
+
+// A workflow with an uncertain step parks only when it is next opened. No list has the
+// others, so the newest of each of these states are looked through, now and then.
+const unparked = ["PENDING", "WAITING", "FAILED", "CANCELED"];
+const lookDepth = 250, lookInterval = 10e3;
+
+/** @param {string} state @param {number} wanted */
+function inState(state, wanted) {
+  return list("ListWorkflows", { state: `WORKFLOW_STATE_${state}` }, (page) => page.workflows, wanted);
+}
+
+/** @param {string} title */
+function section(title) {
+  const tally = h("span", { class: "tally" }), cards = h("div", { class: "cards" });
+  const node = h("section", { hidden: true }, h("h2", {}, title, tally), cards);
+  return {
+    node,
+    /** @param {import("./dom.js").Part[]} parts @param {false | (() => void)} more */
+    set(parts, more) {
+      node.hidden = parts.length === 0 && !more;
+      tally.textContent = `${parts.length}${more ? "+" : ""}`;
+      sync(cards, [...parts, more && { key: "more", build: () => opener("Show more", () => { more(); requestRefresh(); }) }]);
+    },
+  };
+}
+
+/** @returns {View} */
+export function inboxView() {
+  const approvals = section("Approvals"), uncertain = section("Uncertain steps"), parked = section("Parked workflows");
+  const remarks = h("div"), cardsOf = approvalCards();
+  let approvalsWanted = batch, parkedWanted = batch, doubtedWanted = batch, lookedAt = -Infinity, lookedAtAll = true;
+  /** @type {Api.Workflow[]} */
+  let doubted = [];
+  /** @type {Map<string, Api.Ledger>} */
+  let ledgers = new Map();
+
+  async function look() {
+    const found = await Promise.all(unparked.map((state) => inState(state, lookDepth)));
+    doubted = found.flatMap(({ items }) => items).filter((w) => w.uncertain_steps > 0);
+    lookedAtAll = found.every(({ next }) => !next);
+    lookedAt = performance.now();
+  }
+
+  /** @param {Api.Workflow} workflow */
+  function ledgerOf({ workflow_id, sequence, create_time }) {
+    const known = ledgers.get(workflow_id);
+    return known?.workflow.sequence === sequence && known.workflow.create_time === create_time ? known : call("GetLedger", { workflow_id });
+  }
+
+  async function refresh() {
+    const [pending, halted] = await Promise.all([
+      list("ListApprovals", {}, (page) => page.approvals, approvalsWanted),
+      inState("PARKED", parkedWanted),
+      (doubted.length > 0 || performance.now() - lookedAt > lookInterval) && look(),
+    ]);
+    const [cards, read] = await Promise.all([cardsOf(pending.items), Promise.all([...halted.items, ...doubted.slice(0, doubtedWanted)].map(ledgerOf))]);
+    ledgers = new Map(read.map((ledger) => [ledger.workflow.workflow_id, ledger]));
+    const all = [...ledgers.values()];
+    const steps = all.flatMap((ledger) => ledger.uncertain_steps.map((step) => uncertainCard(ledger.workflow.workflow_id, step)));
+    const others = all.filter(({ workflow: { park }, uncertain_steps }) => park && (word(park.reason) !== "uncertain" || uncertain_steps.length === 0));
+
+    approvals.set(cards, !!pending.next && (() => (approvalsWanted += batch)));
+    uncertain.set(steps, doubted.length > doubtedWanted && (() => (doubtedWanted += batch)));
+    parked.set(others.map(parkedCard), !!halted.next && (() => (parkedWanted += batch)));
+    sync(remarks, [
+      damagePart([...new Set([...pending.damaged, ...halted.damaged])]),
+      [approvals, uncertain, parked].every(({ node }) => node.hidden) && { key: "empty", build: empty },
+      !lookedAtAll && { key: "depth", build: () => h("p", { class: "muted remark" }, `Among workflows that are not parked, only the newest ${lookDepth} of each state were searched for uncertain steps.`) },
+    ]);
+  }
+
+  return { title: "Needs you", refresh, node: h("div", {}, h("h1", {}, "Needs you"), approvals.node, uncertain.node, parked.node, remarks) };
+}
+
+function empty() {
+  return h("div", { class: "empty" }, h("strong", {}, "Nothing needs you"),
+    h("p", {}, "Approvals, uncertain steps and parked workflows appear here. ", h("a", { href: "#/workflows" }, "See all workflows")));
+}
+
+/** @param {Api.Ledger} ledger @returns {import("./dom.js").Part} */
+function parkedCard(ledger) {
+  const { workflow } = ledger;
+  const build = () => h("article", { class: "card" },
+    h("header", {}, badge(word(workflow.park?.reason ?? ""), "warn"), h("h3", {}, workflowLink(workflow.workflow_id)), h("span", { class: "when" }, relative(workflow.update_time))),
+    advice(ledger),
+    h("footer", {}, steerButtons(workflow)));
+  return { key: workflow.workflow_id, state: [workflow, may.steer()], build };
+}

@@ -1,0 +1,83 @@
+// What an admin can do to a whole workflow, and what the ledger advises.
+import { call, may } from "./api.js";
+import { choice, confirm, noteField, onlyFor, opener, textBox } from "./dialog.js";
+import { h } from "./dom.js";
+import { rewind } from "./rewind.js";
+import { resolve } from "./step.js";
+import { name, word } from "./words.js";
+
+/** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow */
+export function steerButtons(workflow) {
+  const state = word(workflow.state), { workflow_id: id, park } = workflow;
+  if (!may.steer() || state === "completed" || state === "canceled") return [];
+  const halted = state === "parked" || state === "failed" || workflow.pause_requested;
+  return [
+    (halted || workflow.behind) && opener("Resume…", () => resume(workflow), halted && !workflow.uncertain_steps ? "primary" : ""),
+    park?.step_id && word(park.reason) === "mismatch" && opener("Resolve…", () => resolve(id, park.step_id)),
+    !halted && opener("Pause…", () => pause(id)),
+    workflow.checkpoint > 0 && opener("Rewind…", () => rewind(id)),
+    state !== "failed" && opener("Cancel…", () => cancel(id)),
+  ];
+}
+
+/** @param {Api.Ledger} ledger */
+export function advice({ reason, next_command }) {
+  return [
+    h("p", { class: "reason" }, reason),
+    next_command && !reason.endsWith(next_command) && h("p", {}, h("span", { class: "muted" }, "Next: "), h("code", {}, next_command)),
+  ];
+}
+
+/** @param {Api.Workflow} workflow */
+function resume({ workflow_id, state, park, behind }) {
+  const steps = h("fieldset", {}, textBox("Their IDs, one on each line", "steps"));
+  const form = confirm({
+    title: ["Resume ", name(workflow_id)],
+    verb: "Resume",
+    body: [
+      park && h("p", { class: "callout warn" }, park.message),
+      h("p", {}, "It keeps every recorded result, and goes on when its agent or a worker next takes it."),
+      word(state) === "failed" && h("fieldset", {}, h("legend", {}, "Which failed steps run again?"),
+        choice("rearm", "last", "Those whose error ended it"),
+        choice("rearm", "named", "Those that I name"),
+        choice("rearm", "none", "None", "The code sees the same errors again.")),
+      steps,
+      behind && h("fieldset", {}, h("legend", {}, "It was restored from a backup. Has it done more since?"),
+        choice("backup", "behind", "It may have", "Each guarded step is first taken as uncertain."),
+        choice("backup", "caught up", "No, its history is complete", "Guarded steps run unchecked. If this is wrong, they may happen twice.")),
+    ],
+    async act({ rearm, steps = "", backup }, request_id) {
+      const step_ids = steps.split(/\r?\n/).filter(Boolean);
+      await call("ResumeWorkflow", { workflow_id, step_ids, keep_failures: rearm === "none", caught_up: backup === "caught up", request_id });
+      return ["Resumed ", name(workflow_id)];
+    },
+  });
+  onlyFor(form, "rearm", "named", steps);
+}
+
+/** @param {string} workflow_id */
+function pause(workflow_id) {
+  confirm({
+    title: ["Pause ", name(workflow_id)],
+    verb: "Pause",
+    body: h("p", {}, "It parks at its next step, until it is resumed."),
+    async act() {
+      await call("PauseWorkflow", { workflow_id });
+      return ["Asked ", name(workflow_id), " to pause"];
+    },
+  });
+}
+
+/** @param {string} workflow_id */
+function cancel(workflow_id) {
+  confirm({
+    title: ["Cancel ", name(workflow_id)],
+    verb: "Cancel the workflow",
+    danger: true,
+    body: [h("p", { class: "callout bad" }, "This is final: it can never be resumed. Its running steps are stopped, and no effect is undone."), noteField("Reason", "reason")],
+    async act({ reason }) {
+      await call("CancelWorkflow", { workflow_id, reason });
+      return ["Canceled ", name(workflow_id)];
+    },
+  });
+}
