@@ -10,10 +10,9 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// keyKinds are the first letters of the keys in docs/storage.md. The queue 'x' is not
-// among them: a running sidecar empties it at once.
+// keyKinds are the first letters of the keys in docs/storage.md.
 var keyKinds = map[string]string{
-	"entry ": "wsoaceknlpbrdzuqh", "entry q": "tngrkfij", "entry u": "grwskaz",
+	"entry ": "wsoaceknlpbrdzuqh", "entry q": "txngrkfij", "entry u": "grwskaz",
 	"memory ": "wmvxu", "index ": "wotnrapm", "index w": "anl", "chunk ": "cv",
 }
 

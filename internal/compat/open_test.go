@@ -143,6 +143,7 @@ func (r *rig) carryOn() {
 	check(r.T, err)
 	r.equal("the limit and its version", []int{limit, int(version)}, []int{200, 2})
 
+	r.await("WORKFLOW_STATE_PENDING", "GetWorkflow", of("child-3"))
 	r.await(`"due"`, "AwaitWork", `registrations{name:"nightly"} limit:10`)
 	r.verify()
 }

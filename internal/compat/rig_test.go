@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -78,6 +79,15 @@ type store struct {
 	journal.Store
 	now     atomic.Int64
 	changed func(log string)
+	// held is a log whose appends fail.
+	held atomic.Value
+}
+
+func (s *store) Append(ctx context.Context, appends ...*journal.Append) error {
+	if slices.ContainsFunc(appends, func(a *journal.Append) bool { return s.held.Load() == a.Log }) {
+		return errors.New("the log is held back")
+	}
+	return s.Store.Append(ctx, appends...)
 }
 
 func (s *store) Now() time.Time { return time.Unix(0, s.now.Load()) }

@@ -57,6 +57,15 @@ func writeStore(t *testing.T) (dir string) {
 	check(t, err)
 	r.stop()
 
+	// An errand stays queued only if it fails at first, and is not due at any later start.
+	r = serve(t, dir, opened.Add(time.Hour), sidecar.Config{})
+	r.store.held.Store("child-3")
+	r.play(`== starting
+		A: OpenWorkflow
+		A: BeginStep step_id:"start" start_child{name:"part" workflow_id:"child-3"}
+		A: CloseWorkflow`)
+	r.stop()
+
 	r = serve(t, dir, begun, sidecar.Config{})
 	calls, err := os.ReadFile("testdata/calls.txt")
 	check(t, err)
