@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"time"
 
@@ -15,10 +16,8 @@ func (e *Engine) Census(ctx context.Context, r journal.Reader, count func(*pb.Wo
 	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
 		prefix, bare := workflow.All.Prefix(state), &pb.Workflow{State: state}
 		for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
-			if err != nil {
+			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
-			} else if ctx.Err() != nil {
-				return ctx.Err()
 			} else if HasEnded(state) {
 				count(bare)
 				continue

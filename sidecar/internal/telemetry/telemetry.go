@@ -23,7 +23,7 @@ import (
 type Config struct {
 	Logger *slog.Logger
 	Store  journal.Store
-	// Metrics, if set, is where they are served. It is closed with the Telemetry, or if New fails.
+	// Metrics, if set, is where they are served. The Telemetry closes it, as does a New that fails.
 	Metrics net.Listener
 	// Exporter, if set, takes the spans.
 	Exporter *Exporter

@@ -161,7 +161,8 @@ func (t *tracer) lastReopened() (reopened time.Time) {
 	for e, err := range t.History.Changes(1, t.Record.GetResumeSequence()) {
 		if err != nil {
 			break
-		} else if e.Change.GetWorkflowEnded() != nil {
+		}
+		if e.Change.GetWorkflowEnded() != nil {
 			ended = true
 		} else if ended && e.Change.GetWorkflowResumed() != nil {
 			ended, reopened = false, e.Time
