@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 
 import { Follower } from "./abort.js";
+import { access, accessOptions, type AccessOptions } from "./access.js";
 import { sendValue } from "./blob.js";
 import { ended, hasReason, invalid, quote } from "./errors.js";
 import { Execution } from "./execution.js";
@@ -18,7 +19,7 @@ import { currentWorkflow, type WorkflowInfo } from "./scope.js";
 import { decode, encode, encodeArgument, inputHash, type Recorded } from "./value.js";
 import { Worker, type WorkerOptions } from "./worker.js";
 
-export interface ClientOptions {
+export interface ClientOptions extends AccessOptions {
   /** Where the client says that it is waiting, for the sidecar or for another owner. The default is `console`. */
   logger?: Logger;
   /** How long to wait for a sidecar that has never answered. The default is 3 s. One that has is waited for until an abort. */
@@ -54,14 +55,14 @@ export class Client {
 
   /**
    * The first call makes the connection.
-   * @param address host:port or unix:///path. The default is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
+   * @param address host:port, tls://host:port or unix:///path. The default is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
    */
   constructor(address?: string, options: ClientOptions = {}) {
-    checkOptions("Client", options, ["logger", "firstContactMs"]);
+    checkOptions("Client", options, ["logger", "firstContactMs", ...accessOptions]);
     const { logger = console, firstContactMs = 3000 } = options;
     duration("firstContactMs", firstContactMs);
-    const given = [address, process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean);
-    this.#link = new Link(given ?? "127.0.0.1:7420", logger, firstContactMs);
+    const given = [address, process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean) ?? "127.0.0.1:7420";
+    this.#link = new Link(given, logger, firstContactMs, access(given, options));
   }
 
   get address(): string {

@@ -2,11 +2,11 @@ import { inspect, types } from "node:util";
 
 /**
  * Why Stepkeep refused or stopped something. These are halts: `parked`, `uncertain`, `mismatch`, `lease_lost`,
- * `canceled`, `suspended`, `rewound`, `no_space`, `damaged` and `closed`. After one, every later step throws it,
+ * `canceled`, `suspended`, `rewound`, `no_space`, `damaged`, `forbidden` and `closed`. After one, every later step throws it,
  * and `execute` acts on it even if the workflow function caught it. Later versions may add reasons.
  */
 export type Reason =
-  | "parked" | "uncertain" | "mismatch" | "lease_lost" | "canceled" | "suspended" | "rewound" | "no_space" | "damaged" | "closed"
+  | "parked" | "uncertain" | "mismatch" | "lease_lost" | "canceled" | "suspended" | "rewound" | "no_space" | "damaged" | "forbidden" | "closed"
   | "interrupted" | "invalid" | "busy" | "conflict" | "not_found" | "no_sidecar" | "wrong_state" | "restoring" | "unavailable" | "internal";
 
 /** Why a workflow needs a person. */
@@ -59,6 +59,7 @@ export function refused(reason: string | undefined, message: string, park?: stri
   const parkReason = park && park !== "UNSPECIFIED" ? (park.toLowerCase() as ParkReason) : undefined;
   let word = (reason ?? "internal").toLowerCase();
   if (word === "limit") word = "invalid";
+  if (word === "unauthenticated" || word === "denied") word = "forbidden";
   if (word === "parked" && (parkReason === "uncertain" || parkReason === "mismatch")) word = parkReason;
   return new StepkeepError(word as Reason, message, { parkReason });
 }

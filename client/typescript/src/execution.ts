@@ -72,7 +72,9 @@ export class Execution {
     this.replay = opened.recordedSteps > 0 ? new Replay(link, this.lease, this.held) : undefined;
     this.#stopRenewing = link.keep(this.lease, (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3, (answer) => {
       if (answer instanceof Error) {
-        if (isFenced(answer)) this.halt(answer);
+        if (!isFenced(answer) && !hasReason(answer, "forbidden")) return;
+        this.halt(answer);
+        this.#control.abort(answer); // a lease that cannot be renewed passes to another
       } else if (answer.state === WorkflowState.CANCELED) {
         this.halt(new StepkeepError("canceled", `workflow ${quote(id)} was canceled`));
       }

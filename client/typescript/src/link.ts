@@ -3,7 +3,8 @@ import { Worker } from "node:worker_threads";
 import { create, fromBinary, toBinary, type DescMessage, type DescMethod, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
 
 import { abortable, after, Condition, delay, Follower, Places } from "./abort.js";
-import { asError, hasReason, invalid, quote, StepkeepError } from "./errors.js";
+import { advice, type Access } from "./access.js";
+import { asError, hasReason, invalid, StepkeepError } from "./errors.js";
 import { AttachRequestSchema, AttachResponseSchema, type AgentService, type Call, type Reply } from "./gen/stepkeep/v1/agent_pb.js";
 import { checkSize } from "./limit.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
@@ -27,14 +28,6 @@ const quietMs = 500;
 /** Together these keep a batch under gRPC's 4 MiB, past which the stream would break at every resend. */
 const batchBytes = 1 << 20;
 const callBytes = 2 << 20;
-
-function target(address: string): string {
-  const path = /^unix:(?:\/\/)?(.*)$/s.exec(address)?.[1];
-  if (path) return `unix:${path}`;
-  const [, host, port] = /^(\[[^\]/]+\]|[^:/\s]*):(\d+)$/.exec(address) ?? [];
-  if (host === undefined || Number(port) > 65535) throw invalid(`${quote(address)} is not an address; use host:port, as in 127.0.0.1:7420, or unix:///path`);
-  return `dns:${host || "127.0.0.1"}:${Number(port)}`;
-}
 
 function encodeRequest<D extends DescMessage>(schema: D, request: MessageInitShape<D>): Uint8Array {
   let bytes: Uint8Array;
@@ -61,7 +54,6 @@ interface Lease {
 export class Link {
   /** Bounds the large values that move at once. */
   readonly transfers = new Places(4);
-  readonly #target: string;
   readonly #changed = new Condition();
   /** Each gets undefined if the stream breaks first. */
   readonly #replies = new Map<bigint, (reply: Reply | undefined) => void>();
@@ -74,6 +66,9 @@ export class Link {
   #stream = 0;
   #contacted = false;
   #trouble = "";
+  /** The sidecar's last refusal of the token. The thread then waits to be told to try again. */
+  #forbidden: StepkeepError | undefined;
+  #stopped = false;
   #toldAt = -Infinity;
   #closed: Error | undefined;
   #ids = 0n;
@@ -81,9 +76,7 @@ export class Link {
   #batch: Uint8Array[] = [];
   #batchSize = 0;
 
-  constructor(readonly address: string, readonly logger: Logger, readonly firstContactMs: number) {
-    this.#target = target(address);
-  }
+  constructor(readonly address: string, readonly logger: Logger, readonly firstContactMs: number, readonly access: Access) {}
 
   warn(message: string): void {
     this.logger.warn(`stepkeep: ${message}`);
@@ -99,7 +92,7 @@ export class Link {
 
   #start(): void {
     // The flags of the main thread, such as --input-type, may not suit this one.
-    this.#thread = new Worker(new URL("./wire.js", import.meta.url), { workerData: this.#target, execArgv: [] });
+    this.#thread = new Worker(new URL("./wire.js", import.meta.url), { workerData: this.access, execArgv: [] });
     this.#thread.on("message", (notice: Notice) => { this.#hear(notice); });
     this.#thread.on("error", (cause) => {
       void this.close(new StepkeepError("closed", `the thread of the Stepkeep client failed: ${cause.message}; if the program is bundled, leave stepkeep out of the bundle`, { cause }));
@@ -128,10 +121,24 @@ export class Link {
         this.#contacted = true;
         break;
       case "down":
-        this.#trouble = ` (${notice.message})`;
+        this.#trouble = notice.message;
         this.#break();
+        break;
+      case "refused":
+        this.#refused(fromStatus(notice.error));
     }
     this.#changed.changed();
+  }
+
+  #refused(refusal: StepkeepError): void {
+    this.#contacted = true;
+    if (refusal.reason !== "forbidden") {
+      this.#sayWaiting(`: ${refusal.message}`);
+      return;
+    }
+    this.#forbidden = refusal;
+    this.#stopped = true;
+    for (const lease of this.#leases.values()) lease.heard(refusal);
   }
 
   #break(): void {
@@ -177,6 +184,9 @@ export class Link {
   async connect(signal?: AbortSignal): Promise<void> {
     if (this.#stream) return;
     if (!this.#thread && !this.#closed) this.#start();
+    if (this.#stopped) this.#order({ kind: "attach" });
+    this.#stopped = false;
+    const forbidden = this.#forbidden;
     const release = this.#hold();
     const patience = new Follower().follow(signal);
     let cancelNotice: (() => void) | undefined;
@@ -185,10 +195,12 @@ export class Link {
       cancelNotice = after(quietMs, () => { this.#sayWaiting(); });
       if (!this.#contacted) {
         patience.abortIn(this.firstContactMs, () =>
-          new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${this.address}; start one with: stepkeep serve${this.#trouble}`));
+          new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${this.address}; ${advice(this.access, this.#trouble)} (${this.#trouble || "no reply"})`));
       }
-      await this.#changed.until(() => this.#stream > 0 || !!this.#closed, patience.signal);
+      await this.#changed.until(() => this.#contacted || !!this.#closed, patience.signal);
+      await this.#changed.until(() => this.#stream > 0 || !!this.#closed || this.#forbidden !== forbidden, signal);
       if (this.#closed) throw this.#closed;
+      if (this.#forbidden && this.#forbidden !== forbidden) throw this.#forbidden;
     } finally {
       cancelNotice?.();
       patience.release();

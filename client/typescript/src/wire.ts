@@ -1,8 +1,12 @@
 // The thread that owns a client's connection. It renews leases, answers the sidecar's pings and reconnects,
 // none of which may wait for a step that blocks the main event loop. It moves bytes, and reads none of them.
+import { isIP } from "node:net";
+import { checkServerIdentity } from "node:tls";
 import { parentPort, workerData } from "node:worker_threads";
 
-import { Client, credentials, Metadata, status, type ClientDuplexStream, type StatusObject } from "@grpc/grpc-js";
+import { Client, credentials, Metadata, status, type ClientDuplexStream, type StatusObject, type VerifyOptions } from "@grpc/grpc-js";
+
+import type { Access } from "./access.js";
 
 /** What the main thread sends. */
 export type Order =
@@ -12,6 +16,8 @@ export type Order =
   | { kind: "repeat"; id: bigint; bytes: Uint8Array; everyMs: number }
   /** A call on a stream of its own. With `firstOnly` it ends at the first response. */
   | { kind: "rpc"; id: bigint; path: string; requests: Uint8Array[]; firstOnly: boolean }
+  /** Tries a token again that was refused. */
+  | { kind: "attach" }
   /** Ends a repeat or an rpc. */
   | { kind: "cancel"; id: bigint };
 
@@ -25,6 +31,8 @@ export type Notice =
   | { kind: "started" }
   | { kind: "up"; stream: number }
   | { kind: "down"; message: string }
+  /** The sidecar has not let a stream in. */
+  | { kind: "refused"; error: NonNullable<RpcEnd["error"]> }
   | { kind: "batch"; bytes: Uint8Array }
   | ({ kind: "rpc"; id: bigint } & RpcEnd);
 
@@ -32,7 +40,15 @@ type Stream = ClientDuplexStream<Uint8Array, Uint8Array>;
 
 const reopenMs = 50;
 
-const channel = new Client(workerData as string, credentials.createInsecure(), {
+const { target, token, tls } = workerData as Access;
+const pem = (text: string | undefined): Buffer | null => (text ? Buffer.from(text) : null);
+
+// TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the address.
+const host = /^dns:\[?(.*?)]?:\d+$/.exec(target)?.[1] ?? "localhost";
+const verify: VerifyOptions = { checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate) };
+
+const channel = new Client(target, tls ? credentials.createSsl(pem(tls.ca), pem(tls.key), pem(tls.cert), verify) : credentials.createInsecure(), {
+  ...(tls && isIP(host) > 0 && { "grpc.ssl_target_name_override": "sidecar" }),
   // A restarted sidecar keeps a local stream's leases for only two seconds.
   "grpc.initial_reconnect_backoff_ms": 50,
   "grpc.max_reconnect_backoff_ms": 250,
@@ -58,7 +74,10 @@ function tell(notice: Notice): void {
 /** On the wire every kind of call is a two-way stream. */
 function open(path: string, onResponse: (bytes: Uint8Array) => void, onEnd: (end: StatusObject) => void): Stream {
   const serialize = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-  const stream = channel.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, serialize, (bytes) => bytes, new Metadata({ waitForReady: true }));
+  // Until the first contact a failure must show, since it names the cause.
+  const metadata = new Metadata({ waitForReady: streams > 0 });
+  if (token) metadata.set("authorization", `Bearer ${token}`);
+  const stream = channel.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, serialize, (bytes) => bytes, metadata);
   stream.on("data", onResponse);
   stream.on("error", onEnd);
   stream.on("status", (end: StatusObject) => {
@@ -69,13 +88,22 @@ function open(path: string, onResponse: (bytes: Uint8Array) => void, onEnd: (end
   return stream;
 }
 
+function errorOf(end: StatusObject): NonNullable<RpcEnd["error"]> {
+  const details = end.metadata.get("grpc-status-details-bin")[0] as Buffer | undefined;
+  // A sidecar that dies in the middle of a call shows as any of these.
+  const unavailable = !details && [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL].includes(end.code);
+  return { message: end.details, unavailable, status: details };
+}
+
 function attach(): void {
   const stream = open("/stepkeep.v1.AgentService/Attach", (bytes) => {
     if (attached === stream) tell({ kind: "batch", bytes });
   }, (end) => {
+    const error = errorOf(end);
+    const refused = attached !== stream && error.status !== undefined;
     attached = undefined;
-    tell({ kind: "down", message: end.details });
-    setTimeout(attach, reopenMs);
+    tell(refused ? { kind: "refused", error } : { kind: "down", message: end.details });
+    if (!refused || end.code === status.UNAVAILABLE) setTimeout(attach, reopenMs);
   });
   // Only a sidecar sends headers; another gRPC server ends the stream.
   stream.on("metadata", () => {
@@ -96,10 +124,7 @@ function rpc({ id, path, requests, firstOnly }: Order & { kind: "rpc" }): void {
     finish();
     stream.cancel();
   }, (end) => {
-    const details = end.metadata.get("grpc-status-details-bin")[0] as Buffer | undefined;
-    // A sidecar that dies in the middle of a call shows as any of these.
-    const unavailable = !details && [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL].includes(end.code);
-    finish(end.code === status.OK ? undefined : { message: end.details, unavailable, status: details });
+    finish(end.code === status.OK ? undefined : errorOf(end));
   });
   cancels.set(id, () => { stream.cancel(); });
   for (const request of requests) stream.write(request);
@@ -119,6 +144,9 @@ parentPort?.on("message", (order: Order) => {
     }
     case "rpc":
       rpc(order);
+      break;
+    case "attach":
+      attach();
       break;
     case "cancel":
       cancels.get(order.id)?.();

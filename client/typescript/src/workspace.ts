@@ -38,7 +38,7 @@ export class Directory {
 
   async #ask(x: Execution, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
     const binary = process.env.STEPKEEP_BIN?.trim() ? process.env.STEPKEEP_BIN : "stepkeep";
-    const child = spawn(binary, ["workspace", "sdk", "--addr", x.link.address]);
+    const child = spawn(binary, ["workspace", "sdk", "--addr", x.link.address], { env: { ...process.env, ...x.link.access.variables } });
     try {
       await once(child, "spawn");
     } catch (cause) {

@@ -46,13 +46,14 @@ export function start(command, args, env = {}) {
 export class Sidecar {
   data = directory();
 
-  constructor(address = "127.0.0.1:0") {
+  constructor(address = "127.0.0.1:0", flags = []) {
     this.address = address;
+    this.flags = flags;
   }
 
   /** A restart has the same data and address. */
   async start() {
-    this.process = start("stepkeep", ["serve", "--data", this.data, "--listen", this.address]);
+    this.process = start("stepkeep", ["serve", "--data", this.data, "--listen", this.address, ...this.flags]);
     await once(this.process.child, "spawn").catch(() => assert.fail("stepkeep is not on PATH; run make test at the root, or put its bin there"));
     this.address = (await this.process.line()).replace("stepkeep listening on ", "");
     return this;
