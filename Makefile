@@ -61,7 +61,7 @@ dist:
 	rm -rf dist
 	for platform in $(PLATFORMS); do \
 		CGO_ENABLED=0 GOOS=$${platform%-*} GOARCH=$${platform#*-} sh -c \
-			'go build -trimpath -ldflags "-s -w" -o dist/stepkeep-$$GOOS-$$GOARCH$$(go env GOEXE) ./cmd/stepkeep' || exit 1; \
+			'go build -trimpath -buildvcs=auto -ldflags "-s -w" -o dist/stepkeep-$$GOOS-$$GOARCH$$(go env GOEXE) ./cmd/stepkeep' || exit 1; \
 	done
 	cd dist && shasum -a 256 stepkeep-* > SHA256SUMS
 
