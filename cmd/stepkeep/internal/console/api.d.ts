@@ -83,6 +83,7 @@ declare namespace Api {
     DecideApproval: { approval: Approval };
     ResolveStep: object;
     ResumeWorkflow: object;
+    SetBudget: object;
     PauseWorkflow: object;
     CancelWorkflow: object;
     RewindWorkflow: { cut: Cut };

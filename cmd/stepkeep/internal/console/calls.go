@@ -47,6 +47,7 @@ func (c Config) calls() map[string]call {
 		"DecideApproval": decoded(c.decideApproval),
 		"ResolveStep":    unary(o.ResolveStep),
 		"ResumeWorkflow": unary(o.ResumeWorkflow),
+		"SetBudget":      unary(o.SetBudget),
 		"PauseWorkflow":  unary(o.PauseWorkflow),
 		"CancelWorkflow": unary(o.CancelWorkflow),
 		"RewindWorkflow": unary(o.RewindWorkflow),

@@ -7,6 +7,13 @@ export function requestRefresh() {
   dispatchEvent(new Event("refresh"));
 }
 
+// The second half of a double click lands on whatever the first half has opened or uncovered.
+addEventListener("click", (event) => {
+  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("a, button:not(.pager *), .choice")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}, { capture: true });
+
 let noticeTimer = 0;
 
 /** @param {Content} content */
@@ -54,12 +61,6 @@ export function show(title, body, buttons) {
     h("footer", {}, h("button", { type: "button", click: () => dialog.close() }, "Close"), buttons));
   const dialog = h("dialog", { "aria-labelledby": "dialog-title" }, h("h2", { id: "dialog-title", tabindex: "-1", autofocus: true }, title), form);
   dialog.addEventListener("close", () => dialog.remove());
-  // The second half of a double click lands on whatever the first half has opened.
-  dialog.addEventListener("click", (event) => {
-    if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("button, label:has([type=radio], [type=checkbox])")) return;
-    event.preventDefault();
-    event.stopPropagation();
-  }, { capture: true });
   document.body.append(dialog);
   dialog.showModal();
   return { dialog, form };

@@ -1,6 +1,6 @@
 // What an admin can do to a whole workflow, and what the ledger advises.
 import { call, may } from "./api.js";
-import { choice, confirm, noteField, onlyFor, opener, textBox } from "./dialog.js";
+import { choice, confirm, field, noteField, onlyFor, opener, textBox } from "./dialog.js";
 import { h } from "./dom.js";
 import { rewind } from "./rewind.js";
 import { resolve } from "./step.js";
@@ -11,9 +11,12 @@ export function steerButtons(workflow) {
   const state = word(workflow.state), { workflow_id: id, park } = workflow;
   if (!may.steer() || state === "completed" || state === "canceled") return [];
   const halted = state === "parked" || state === "failed" || workflow.pause_requested;
+  const reason = word(park?.reason ?? "");
+  const resumeIsNext = halted && !workflow.uncertain_steps && ["", "paused", "crash loop", "restored"].includes(reason);
   return [
-    (halted || workflow.behind) && opener("Resume…", () => resume(workflow), halted && !workflow.uncertain_steps ? "primary" : ""),
-    park?.step_id && word(park.reason) === "mismatch" && opener("Resolve…", () => resolve(id, park.step_id)),
+    reason === "budget" && opener("Raise the budget…", () => raiseBudget(workflow), "primary"),
+    (halted || workflow.behind) && reason !== "budget" && opener("Resume…", () => resume(workflow), resumeIsNext ? "primary" : ""),
+    park?.step_id && reason === "mismatch" && opener("Resolve…", () => resolve(id, park.step_id)),
     !halted && opener("Pause…", () => pause(id)),
     workflow.checkpoint > 0 && opener("Rewind…", () => rewind(id)),
     state !== "failed" && opener("Cancel…", () => cancel(id)),
@@ -53,6 +56,22 @@ function resume({ workflow_id, state, park, behind }) {
     },
   });
   onlyFor(form, "rearm", "named", steps);
+}
+
+/** @param {Api.Workflow} workflow */
+function raiseBudget({ workflow_id, spent, budgets }) {
+  const used = new Map(Object.entries(spent));
+  const units = Object.entries(budgets).filter(([unit, limit]) => (used.get(unit) ?? 0) >= limit);
+  confirm({
+    title: ["Raise the budget of ", name(workflow_id)],
+    verb: "Raise",
+    body: units.map(([unit, limit], i) => field(["The new limit for ", name(unit), `, of which it has spent ${used.get(unit) ?? 0} of ${limit}`],
+      h("input", { type: "number", name: `limit-${i}`, min: String(used.get(unit) ?? 0), step: "any", required: true }))),
+    async act(fields) {
+      for (const [i, [unit]] of units.entries()) await call("SetBudget", { workflow_id, unit, limit: Number(fields[`limit-${i}`]) });
+      return ["Raised the budget of ", name(workflow_id)];
+    },
+  });
 }
 
 /** @param {string} workflow_id */

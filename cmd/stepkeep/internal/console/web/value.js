@@ -93,7 +93,7 @@ export function failureBlock(error) {
 /** @param {string[]} lines a heading, and then lines that start with - or + */
 export function diffBlock([heading, ...lines]) {
   return h("pre", { class: "value diff" }, h("span", { class: "muted" }, heading),
-    lines.map((line) => h(line.startsWith("-") ? "del" : "ins", {}, line)));
+    lines.map((line) => h(line.startsWith("-") ? "del" : "ins", {}, line.replaceAll("\n", "\\n"))));
 }
 
 /** Returns what a person typed, untouched, if it is JSON. @param {string} json @returns {Api.Value} */
