@@ -6,13 +6,13 @@ import time
 
 
 class Sidecar:
-    def __init__(self, data):
-        self.data = data
+    def __init__(self, data, *flags):
+        self.data, self.flags = data, flags
         self.address = "127.0.0.1:0"
         self.start()
 
     def start(self):
-        command = ["stepkeep", "serve", "--data", self.data, "--listen", self.address]
+        command = ["stepkeep", "serve", "--data", self.data, "--listen", self.address, *self.flags]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         line = self.process.stdout.readline()
         assert line.startswith("stepkeep listening on "), line

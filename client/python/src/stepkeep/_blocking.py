@@ -44,7 +44,10 @@ class Memory(BaseMemory):
 class Client(BaseClient):
     """A connection to a sidecar, which any thread may use. One is enough for a whole program.
 
-    `address` is host:port or unix:///path, by default $STEPKEEP_ADDR or else 127.0.0.1:7420.
+    `address` is host:port, tls://host:port or unix:///path, by default $STEPKEEP_ADDR or else
+    127.0.0.1:7420. `token`, `tls_ca`, `client_cert`, `client_key` and `insecure` default to
+    their STEPKEEP_* variables.
+
     A sidecar that has not answered within `first_contact` gives NoSidecar. Once it has,
     the client waits for it for as long as it takes.
     """

@@ -4,15 +4,15 @@ import asyncio
 import atexit
 import contextlib
 import contextvars
+import functools
 import hashlib
 import logging
 import os
-import re
 import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, Unpack
 
 import grpc
 from google.protobuf import message_factory
@@ -21,11 +21,13 @@ from google.rpc import error_details_pb2, status_pb2
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._access import Access, AccessOptions
 from stepkeep._cutoff import CutOff, within
 from stepkeep._drive import NEVER, Latch, Rule, Wait, drive, offload, pause
 from stepkeep._errors import (
     Closed,
     Damaged,
+    Forbidden,
     Invalid,
     NoSidecar,
     NoSpace,
@@ -77,19 +79,14 @@ class Holder(Protocol):
     def halt(self, reason: StepkeepError) -> StepkeepError: ...
 
 
-def _target(address: str) -> str:
-    if path := re.fullmatch(r"unix:(?://)?+(.+)", address):
-        return f"unix:{path[1]}"
-    tcp = re.fullmatch(r"(\[[^]/]+]|[^:/\s]*):([0-9]{1,5})", address)
-    if not tcp or int(tcp[2]) > 65535:
-        raise Invalid(f"{address!r} is not an address; use host:port, as in 127.0.0.1:7420, or unix:///path")
-    return f"dns:///{tcp[1] or '127.0.0.1'}:{tcp[2]}"
+def _trailers(error: grpc.RpcError) -> dict[str, Any]:
+    trailers: Any = error.trailing_metadata() or ()
+    return dict(trailers)
 
 
 def _from_status(error: grpc.RpcError) -> StepkeepError:
     message = error.details() or error.code().name
-    trailers: Any = error.trailing_metadata() or ()
-    for detail in status_pb2.Status.FromString(dict(trailers).get("grpc-status-details-bin", b"")).details:
+    for detail in status_pb2.Status.FromString(_trailers(error).get("grpc-status-details-bin", b"")).details:
         info = error_details_pb2.ErrorInfo()
         if detail.Unpack(info) and info.domain == "stepkeep":
             return refused(info.reason, message, info.metadata.get("park_reason", ""))
@@ -100,14 +97,19 @@ def _from_status(error: grpc.RpcError) -> StepkeepError:
 class Connection:
     """Connects on first use. Every method is safe in any thread and on any event loop."""
 
-    def __init__(self, address: str | None = None, first_contact: limit.Seconds = 3) -> None:
+    def __init__(
+        self, address: str | None = None, first_contact: limit.Seconds = 3, **access: Unpack[AccessOptions]
+    ) -> None:
         self.address = (address or os.environ.get("STEPKEEP_ADDR") or "127.0.0.1:7420").strip()
         self.owner = limit.printable(f"pid {os.getpid()} on {socket.gethostname()}")
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
-        self._target = _target(self.address)
+        self.access = Access(self.address, access)
         self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
+        self._trouble = ""
+        # Set by a call that waits for the link. After a token is refused, only that tries it again.
+        self._wanted = threading.Event()
         self._link = Link()
         self._transfers = threading.Semaphore(_MAX_TRANSFERS)
         self._lock = threading.Lock()
@@ -119,7 +121,7 @@ class Connection:
             if self._threads or self.closed:
                 return
             self._pid = os.getpid()
-            self._channel = grpc.insecure_channel(self._target, _OPTIONS)
+            self._channel = self.access.channel(_OPTIONS)
             self._loop = asyncio.new_event_loop()
             jobs = (self._keep_linked, self._do_chores)
             self._threads = [threading.Thread(target=job, name="stepkeep", daemon=True) for job in jobs]
@@ -132,6 +134,7 @@ class Connection:
             if self.closed:
                 return
             self.closed.set(None)
+            self._wanted.set()
         for holder in self.holders.copy().values():
             holder.halt(Closed("the Stepkeep client is closed"))
         if self._threads and self._pid == os.getpid():
@@ -143,13 +146,31 @@ class Connection:
     def _keep_linked(self) -> None:
         while not self.closed:
             link, spacing = self._link, pause(RESEND_DELAY, self.closed)
-            link.serve(self._channel, self._renew)
+            # Until the first contact a failure must show, since it names the cause.
+            error = link.serve(self._channel, self._renew, self.access.metadata, patient=self._contacted)
+            if error and not link.up:
+                self._note(link, error)
             self._link = Link()
             self._link.awaited = link.awaited and not link.up
             link.broken.set(None)
             for lease in self.holders.copy():
                 self._renew(lease)  # to claim it on the next stream
             spacing.block()
+            if link.forbidden and not self.closed:
+                self._wanted.wait()
+
+    def _note(self, link: Link, error: grpc.RpcError) -> None:
+        """Takes in why a stream did not come up."""
+        refusal = _from_status(error)
+        self._trouble = str(refusal)
+        if isinstance(refusal, Forbidden):
+            self._wanted.clear()
+            link.forbidden = str(refusal)
+        elif "grpc-status-details-bin" in _trailers(error):  # a sidecar at a limit is worth waiting for
+            self._contacted = True
+            if not link.awaited:
+                link.awaited = True
+                log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, refusal)
 
     def _renew(self, lease: str) -> None:
         if holder := self.holders.get(lease):
@@ -188,12 +209,16 @@ class Connection:
                 self._contacted = True
                 return link
             if not self._contacted and waited >= self._first_contact:
-                raise NoSidecar(f"no Stepkeep sidecar answers at {self.address}; start one with: stepkeep serve")
+                advice = f"{self.access.advice(self._trouble)} ({self._trouble or 'no reply'})"
+                raise NoSidecar(f"no Stepkeep sidecar answers at {self.address}; {advice}")
             if waited >= _QUIET_WAIT and not link.awaited:
                 link.awaited = True
                 log.warning("waiting for the Stepkeep sidecar at %s", self.address)
             longest = min(NEVER if link.awaited else _QUIET_WAIT, NEVER if self._contacted else self._first_contact)
+            self._wanted.set()
             await Wait(link.up, link.broken, self.closed, until=began + longest)
+            if link.forbidden:
+                raise Forbidden(link.forbidden)
         raise Closed("the Stepkeep client is closed")
 
     async def _persist(self, attempt: Callable[[Link], Rule[T]], *passing: type[StepkeepError]) -> T:
@@ -231,11 +256,12 @@ class Connection:
         """Returns the gRPC callable that takes requests of this type."""
         method = _METHODS[request.DESCRIPTOR.name]
         shape = "_".join("stream" if many else "unary" for many in (method.client_streaming, method.server_streaming))
-        return getattr(self._channel, shape)(
+        call = getattr(self._channel, shape)(
             f"/{method.containing_service.full_name}/{method.name}",
             type(request).SerializeToString,
             message_factory.GetMessageClass(method.output_type).FromString,
         )
+        return functools.partial(call, metadata=self.access.metadata)
 
     async def _aside(self, rpc: Callable[[], T]) -> T:
         """Makes a call that the link does not carry.

@@ -78,10 +78,12 @@ class _Directory:
         }
         binary = os.environ.get("STEPKEEP_BIN") or "stepkeep"
         command = [binary, "workspace", "sdk", "--addr", execution.connection.address]
-        pipe = subprocess.PIPE
+        pipe, env = subprocess.PIPE, os.environ | execution.connection.access.variables
         try:
             # In a session of its own, it misses the Ctrl-C that only begins a worker's drain.
-            process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True)
+            process = subprocess.Popen(
+                command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
+            )
         except OSError as error:
             raise OSError(f"{binary} cannot be run ({error.strerror}); put it on PATH, or set STEPKEEP_BIN") from None
         stdin, stdout, stderr = process.stdin, process.stdout, process.stderr

@@ -61,6 +61,10 @@ class Damaged(StepkeepError):
     """A record that the call needs is damaged."""
 
 
+class Forbidden(StepkeepError):
+    """The sidecar does not know the token, or its role or prefix does not allow the call."""
+
+
 class Closed(StepkeepError):
     """The client was closed."""
 
@@ -172,6 +176,8 @@ _BY_REASON: dict[str, type[StepkeepError]] = {
     "UNAVAILABLE": Unavailable,
     "REWOUND": Rewound,
     "RESTORING": Restoring,
+    "UNAUTHENTICATED": Forbidden,
+    "DENIED": Forbidden,
 }
 _BY_PARK_REASON: dict[str, type[StepkeepError]] = {"UNCERTAIN": Uncertain, "MISMATCH": ParkedMismatch}
 

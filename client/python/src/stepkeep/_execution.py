@@ -17,6 +17,7 @@ from stepkeep._errors import (
     Canceled,
     Closed,
     Draining,
+    Forbidden,
     Halt,
     Interrupted,
     Invalid,
@@ -137,8 +138,9 @@ class Execution:
                 renewed = await self.connection.call(pb.RenewLeaseRequest(lease=self.lease))
                 if renewed.state == pb.WORKFLOW_STATE_CANCELED:
                     self.halt(Canceled(f'workflow "{self.id}" was canceled'))
-            except FENCES as fence:
+            except (*FENCES, Forbidden) as fence:  # a lease that cannot be renewed passes to another
                 self.halt(fence)
+                self.fenced.set(fence)
                 return
             except StepkeepError:
                 continue

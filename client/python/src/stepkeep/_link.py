@@ -22,11 +22,20 @@ class Link:
         self.broken: Latch[None] = Latch()
         # Whether the client has said that it waits for this link.
         self.awaited = False
+        # The sidecar's words, if it did not let the token in.
+        self.forbidden = ""
         self._ids = itertools.count(1)
         self._outbox: queue.SimpleQueue[pb.Call | None] = queue.SimpleQueue()
         self._replies: dict[int, Latch[pb.Reply]] = {}
 
-    def serve(self, channel: grpc.Channel, changed: Callable[[str], None]) -> None:
+    def serve(
+        self,
+        channel: grpc.Channel,
+        changed: Callable[[str], None],
+        metadata: tuple[tuple[str, str], ...],
+        *,
+        patient: bool,
+    ) -> grpc.RpcError | None:
         """Runs the stream until it breaks, and tells `changed` of the leases that the sidecar names."""
         # Only a sidecar answers this, though with a refusal.
         self._outbox.put(pb.Call(id=next(self._ids), renew_lease=pb.RenewLeaseRequest()))
@@ -34,17 +43,20 @@ class Link:
             attach: grpc.StreamStreamMultiCallable[pb.AttachRequest, pb.AttachResponse] = channel.stream_stream(
                 "/stepkeep.v1.AgentService/Attach", pb.AttachRequest.SerializeToString, pb.AttachResponse.FromString
             )
-            for response in attach(self._batches(), wait_for_ready=True):
+            for response in attach(self._batches(), metadata=metadata, wait_for_ready=patient):
                 self.up.set(None)
                 for reply in response.replies:
                     if (caller := self._replies.get(reply.id)) is not None:
                         caller.set(reply)
                 for lease in response.changed_leases:
                     changed(lease)
-        except (grpc.RpcError, ValueError):  # a closed channel raises the second
+        except grpc.RpcError as error:
+            return error
+        except ValueError:  # the channel is closed
             pass
         finally:
             self._outbox.put(None)
+        return None
 
     def _batches(self) -> Iterator[pb.AttachRequest]:
         calls, size = [], 0

@@ -6,10 +6,11 @@ import inspect
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict, TypeVar, Unpack
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._access import AccessOptions
 from stepkeep._connection import Connection, log
 from stepkeep._cutoff import GRACE, patiently, within
 from stepkeep._drive import Latch, pause
@@ -25,8 +26,10 @@ T = TypeVar("T")
 class BaseClient:
     """What the blocking and the asyncio client share."""
 
-    def __init__(self, address: str | None = None, *, first_contact: Seconds = 3) -> None:
-        self._connection = Connection(address, first_contact)
+    def __init__(
+        self, address: str | None = None, *, first_contact: Seconds = 3, **access: Unpack[AccessOptions]
+    ) -> None:
+        self._connection = Connection(address, first_contact, **access)
 
     @property
     def address(self) -> str:

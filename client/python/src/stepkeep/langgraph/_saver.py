@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
@@ -22,6 +22,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
+from stepkeep._access import AccessOptions
 from stepkeep._connection import Connection
 from stepkeep._drive import Rule, block, drive
 from stepkeep._errors import Invalid
@@ -37,12 +38,15 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
 
     One saver serves sync and async graphs, from any thread or event loop. What it has saved is
     on disk when the call returns. The address defaults to $STEPKEEP_ADDR, else 127.0.0.1:7420.
+    A token and certificates are given as to a Client.
     """
 
-    def __init__(self, address: str | None = None, *, serde: SerializerProtocol | None = None) -> None:
+    def __init__(
+        self, address: str | None = None, *, serde: SerializerProtocol | None = None, **access: Unpack[AccessOptions]
+    ) -> None:
         super().__init__(serde=serde)
         # LangGraph makes shallow copies with another serde, which share all of these.
-        self._connection = Connection(address)
+        self._connection = Connection(address, **access)
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._loop_locks: WeakValueDictionary[tuple[str, object], asyncio.Lock] = WeakValueDictionary()
 

@@ -1,0 +1,129 @@
+"""Where a client connects, how it proves itself, and how it checks the sidecar."""
+
+import codecs
+import ipaddress
+import os
+import re
+import ssl
+from pathlib import Path
+from typing import Any, TypedDict
+
+import grpc
+
+from stepkeep._errors import Invalid
+
+_File = str | os.PathLike[str] | None
+
+
+class AccessOptions(TypedDict, total=False):
+    """Each defaults to its variable, as `tls_ca` does to $STEPKEEP_TLS_CA. Any of the three files turns TLS on."""
+
+    token: str | None
+    tls_ca: _File
+    client_cert: _File
+    client_key: _File
+    insecure: bool
+
+
+def _target(address: str) -> tuple[str, bool]:
+    """Returns gRPC's name for an address, and whether that is on this machine."""
+    if path := re.fullmatch(r"unix:(?://)?+(.+)", address):
+        return f"unix:{path[1]}", True
+    tcp = re.fullmatch(r"(?:tls://)?(\[[^]/]+]|[^:/\s]*):([0-9]{1,5})", address)
+    if not tcp or int(tcp[2]) > 65535:
+        raise Invalid(
+            f"{address!r} is not an address; use host:port, as in 127.0.0.1:7420, tls://host:port or unix:///path"
+        )
+    host = tcp[1] or "127.0.0.1"
+    try:
+        local = ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        local = host == "localhost"
+    return f"dns:///{host}:{tcp[2]}", local
+
+
+def _read(path: str) -> str:
+    try:
+        data = Path(path).read_bytes()
+    except OSError as error:
+        raise Invalid(f"{path} cannot be read: {error.strerror}") from None
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    if text := data.decode("utf-16" if wide else "utf-8-sig", "replace").strip():
+        return text
+    raise Invalid(f"{path} is empty")
+
+
+def _credentials(ca: str, cert: str, key: str) -> grpc.ChannelCredentials:
+    if bool(cert) != bool(key):
+        raise Invalid("a client certificate needs both STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY, or their options")
+    pems = [_read(path).encode() if path else None for path in (ca, key, cert)]
+    # gRPC would take what is malformed, and only fail to connect.
+    check = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    try:
+        problem = f"{ca} has no certificate in PEM"
+        if ca:
+            check.load_verify_locations(ca)
+        problem = f"{cert} and {key} are no certificate and key"
+        if cert:
+            check.load_cert_chain(cert, key, password="")
+    except ssl.SSLError as error:
+        raise Invalid(f"{problem}: {error}") from None
+    return grpc.ssl_channel_credentials(*pems)
+
+
+class Access:
+    """Refuses what is malformed, and a token that would cross the network in the clear."""
+
+    def __init__(self, address: str, options: AccessOptions) -> None:
+        if unknown := options.keys() - AccessOptions.__optional_keys__:
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        self._target, local = _target(address)
+        files = {}
+        for name in ("tls_ca", "client_cert", "client_key"):
+            variable = f"STEPKEEP_{name.upper()}"
+            path: Any = options.get(name) or os.environ.get(variable)
+            files[variable] = os.path.abspath(path) if path else ""
+        self._tls = _credentials(*files.values()) if address.startswith("tls://") or any(files.values()) else None
+
+        token = options.get("token") or os.environ.get("STEPKEEP_TOKEN", "")
+        if not token and (file := os.environ.get("STEPKEEP_TOKEN_FILE")):
+            token = _read(file)
+        token = token.removeprefix("\ufeff").strip()
+        insecure = options.get("insecure", os.environ.get("STEPKEEP_INSECURE") == "true") is True
+        if re.search("[^!-~]", token):
+            raise Invalid(
+                "the token has a space, or a character that is not ASCII; "
+                "give the one word that stepkeep token add printed"
+            )
+        if token and not (self._tls or local or insecure):
+            raise Invalid(
+                "the token would cross the network in the clear; "
+                f"use the address tls://{address}, or set STEPKEEP_INSECURE=true"
+            )
+        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        # The same for the stepkeep binary, whose arguments other users could see.
+        self.variables = files | {
+            "STEPKEEP_TOKEN": token,
+            "STEPKEEP_TOKEN_FILE": "",
+            "STEPKEEP_INSECURE": str(insecure).lower(),
+        }
+
+    def channel(self, options: list[tuple[str, int]]) -> grpc.Channel:
+        if self._tls:
+            return grpc.secure_channel(self._target, self._tls, options)
+        return grpc.insecure_channel(self._target, options)
+
+    def advice(self, trouble: str) -> str:
+        """Says what to do about a failed first contact, from gRPC's message, which is all it keeps of the cause."""
+        if "WRONG_VERSION_NUMBER" in trouble:
+            return "it does not serve TLS; leave out tls:// and the certificates"
+        if re.search("CERTIFICATE_VERIFY_FAILED|verification|Peer name", trouble, re.IGNORECASE):
+            return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name it has"
+        if not re.search("ALERT|closed|reset|Broken pipe|TSI_|wrap failed|End of", trouble):
+            return "start one with: stepkeep serve"
+        if self._tls:
+            return (
+                "it hung up, and probably wants a valid client certificate; "
+                "set STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY"
+            )
+        return "it hung up, and probably serves TLS; use tls://, and a client certificate if it needs one"
