@@ -225,12 +225,9 @@ func (x *execution) spawn(fn func()) {
 func (x *execution) renew() {
 	x.spawn(func() {
 		reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
-		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) {
+		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) || errors.Is(err, ErrForbidden) {
 			x.abort(err)
-			return
-		} else if errors.Is(err, ErrForbidden) { // the lease will pass to another, so bodies must stop
-			x.abort(err)
-			x.cancel(err)
+			x.cancel(err) // a lease that cannot be renewed passes to another
 			return
 		} else if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 			x.abort(refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled", x.id)))

@@ -26,7 +26,7 @@ func TestAMistakeInAFileIsRefusedWithItsCause(t *testing.T) {
 	digest := Digest("s")
 	good := entry("ada", "agent", "", digest)
 	for document, cause := range map[string]string{
-		" \n":                   "it is empty",
+		"":                      "it is empty",
 		"[" + good + "]":        "the form is",
 		good:                    `unknown field "name"`,
 		file(good) + file(good): "more after",
