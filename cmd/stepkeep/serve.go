@@ -137,6 +137,7 @@ func webhookSecret(file string) (string, error) {
 func (c *cli) serve(ctx context.Context, config sidecar.Config, access *access) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	signal.Ignore(syscall.SIGPIPE) // it must outlive the reader of its log
 	// The live heap is a few megabytes, so the collector would run every few
 	// hundred steps. These pages count as heap but are never touched, and unlike a
 	// higher GOGC they do not multiply the memory that a large heap takes.

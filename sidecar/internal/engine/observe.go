@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"runtime/debug"
 	"time"
 
 	"google.golang.org/protobuf/proto"
@@ -59,8 +60,18 @@ func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal
 	if e.observer.Counts {
 		d.Commit = time.Since(start)
 	}
-	e.observer.Decided(d)
+	e.observe(d)
 	return nil
+}
+
+// observe keeps a fault in the observer from ending the sidecar.
+func (e *Engine) observe(d Decision) {
+	defer func() {
+		if recover() != nil {
+			e.log.Error("telemetry has missed a change", "workflow", d.Tx.ID, "stack", string(debug.Stack()))
+		}
+	}()
+	e.observer.Decided(d)
 }
 
 // storedRecord gives what it can read, since no decision may fail for the sake of a trace.
@@ -77,7 +88,7 @@ func (t *turn) storedRecord() *storedv1.Workflow {
 func (e *Engine) appendImport(ctx context.Context, tx *workflow.Tx, a *journal.Append) error {
 	err := e.store.Append(ctx, a)
 	if err == nil && e.observer.Decided != nil {
-		e.observer.Decided(Decision{Tx: tx})
+		e.observe(Decision{Tx: tx})
 	}
 	return err
 }
