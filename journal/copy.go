@@ -51,7 +51,8 @@ func Pieces(ctx context.Context, r Reader, log string) iter.Seq2[Piece, error] {
 func (a *Append) AddPiece(p Piece) error {
 	if len(p.Chunk) > maxChunk {
 		return damaged("a chunk has %d bytes", len(p.Chunk))
-	} else if p.Root == nil {
+	}
+	if p.Root == nil {
 		a.Writes = append(a.Writes, Write{Space: Chunks, Key: chunkKey(sha256.Sum256(p.Chunk)), Value: encodeChunk(p.Chunk)})
 	} else {
 		a.Writes = append(a.Writes, Write{Space: Chunks, Key: rootKey(p.Root.Value), Value: append([]byte{p.Root.Height}, p.Root.Chunk[:]...)})
@@ -71,7 +72,8 @@ func (a *Append) AddChained(sequence uint64, chained, payload []byte) error {
 		e, err := decodeEvent(sequence, append(record, codecRaw))
 		if err != nil {
 			return err
-		} else if e.Payload.Chunked() {
+		}
+		if e.Payload.Chunked() {
 			record = append(record, codecChunked)
 		} else {
 			record = append(append(record, codecRaw), payload...)

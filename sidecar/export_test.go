@@ -2,6 +2,7 @@ package sidecar_test
 
 import (
 	"bytes"
+	"context"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -13,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/records"
 	"github.com/stepkeep/stepkeep/journal"
@@ -128,6 +130,18 @@ func TestATranscriptsExportIsLinearInSize(t *testing.T) {
 	if t.Logf("%d turns, %d bytes of text: an export of %d bytes", turns, turns*turnSize, size); size > 5*turns*turnSize {
 		t.Error("that is over five times the text")
 	}
+}
+
+func TestAStepsInputIsInNoExport(t *testing.T) {
+	r := newRig(t)
+	_, err := client.Execute(r.ctx, r.sdk(), "w", func(ctx context.Context) (string, error) {
+		return client.Run(ctx, "pay", func(context.Context) (string, error) { return "a receipt", nil }, client.Input("a secret"), client.AtMostOnce())
+	})
+	r.ok(err)
+	raw, err := proto.Marshal(&pb.BackupResponse{Records: slices.Concat(r.export("w"), r.backup())}) // where base64 hides nothing
+	r.ok(err)
+	r.equal(bytes.Contains(raw, []byte("a receipt")), true)
+	r.equal(bytes.Contains(raw, []byte("a secret")), false)
 }
 
 func TestAnExportThatWasTamperedWithIsRefusedAndLeavesNothing(t *testing.T) {

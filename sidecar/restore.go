@@ -39,7 +39,7 @@ func Restore(ctx context.Context, dir string, backup io.Reader, progress func(Re
 	if err := emptyForRestore(dir); err != nil {
 		return r, err
 	}
-	store, err := pebblestore.Open(unfinished, pebblestore.Options{})
+	store, err := pebblestore.Open(unfinished, pebblestore.Options{FS: unsyncedFS{vfs.Default}})
 	if err != nil {
 		return r, err
 	}
@@ -104,20 +104,60 @@ func emptyForRestore(dir string) error {
 	return err
 }
 
-// moveUp moves a directory's files to its parent, and removes it once that is durable.
+// An unsyncedFS spares a restore its fsyncs, of which each workflow would cost a few.
+// Nothing that it writes counts until moveUp has synced it.
+type unsyncedFS struct{ vfs.FS }
+
+func (u unsyncedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return unsynced(u.FS.Create(name, category))
+}
+
+func (u unsyncedFS) ReuseForWrite(from, to string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	return unsynced(u.FS.ReuseForWrite(from, to, category))
+}
+
+func unsynced(f vfs.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return unsyncedFile{f}, nil
+}
+
+type unsyncedFile struct{ vfs.File }
+
+func (unsyncedFile) Sync() error     { return nil }
+func (unsyncedFile) SyncData() error { return nil }
+
+// moveUp syncs a directory's files and moves them to its parent, and removes it once
+// that is durable.
 func moveUp(dir string) error {
 	parent := filepath.Dir(dir)
 	entries, err := os.ReadDir(dir)
-	for _, entry := range entries {
-		err = cmp.Or(err, os.Rename(filepath.Join(dir, entry.Name()), filepath.Join(parent, entry.Name())))
-	}
 	if err != nil {
 		return err
+	}
+	for _, entry := range entries {
+		if err := syncFile(filepath.Join(dir, entry.Name())); err != nil {
+			return err
+		}
+	}
+	for _, entry := range entries {
+		if err := os.Rename(filepath.Join(dir, entry.Name()), filepath.Join(parent, entry.Name())); err != nil {
+			return err
+		}
 	}
 	if err := syncDir(parent); err != nil {
 		return err
 	}
 	return cmp.Or(os.Remove(dir), syncDir(parent))
+}
+
+func syncFile(path string) error {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
 }
 
 func syncDir(dir string) error {

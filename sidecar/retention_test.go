@@ -50,10 +50,10 @@ func TestRetentionDeletesOnlyWhatNobodyNeeds(t *testing.T) {
 	r.write(put("key", "7"))
 
 	all := r.workflowIDs()
-	r.upload("orphan", noise(1, 10))
-	r.pass(1000 * time.Hour)
-	r.restart()
-	r.eventually("a round without retention is over", func() bool { return !r.hasChunks("orphan") })
+	for range 2 { // a round that would sweep begins by collecting uploads
+		r.upload("orphan", noise(1, 10))
+		r.eventually("a round begins", func() bool { r.skip(1000 * time.Hour); return !r.hasChunks("orphan") })
+	}
 	r.equal(r.workflowIDs(), all)
 
 	r.config.Retain = time.Hour
@@ -88,7 +88,7 @@ func TestRetentionWaitsUntilTheWebhookHasHeard(t *testing.T) {
 	r.pass(time.Hour)
 	r.restart()
 	r.eventually("the other is deleted", func() bool { return !r.holdsAnyOf("told nobody") })
-	r.restart() // which waits for the sweep
+	r.restart()
 	r.equal(r.workflowIDs(), []string{"w"})
 	close(heard)
 	r.eventually("it is deleted", func() bool { r.skip(time.Hour); return !r.holdsAnyOf("w") })

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -39,7 +40,7 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 			advance := c.progress("workflows and namespaces restored")
 			restored, err := sidecar.Restore(ctx, dir, file, func(r sidecar.Restored) { advance(r.Done, r.Total) })
 			if err != nil {
-				return fmt.Errorf("nothing was restored from %s: %w", fileName(args[0]), err)
+				return fmt.Errorf("nothing was restored from %s: %w", fileName(args[0]), cmp.Or(context.Cause(ctx), err))
 			}
 			err = c.reportCopied("restored", dir, restored.Done, restored.Missing)
 			if !c.json {

@@ -64,7 +64,7 @@ func parse(n int, line []byte) (*pb.Record, error) {
 	record := &pb.Record{}
 	// What a later version adds to an event is still in its chained bytes.
 	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(line, record); err != nil {
-		return nil, fmt.Errorf("line %d is cut short, or is no record of an export or a backup", n)
+		return nil, fmt.Errorf("line %d is cut short, or is no record of an export or a backup (%.200s)", n, err.Error())
 	}
 	return record, nil
 }

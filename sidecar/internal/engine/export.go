@@ -93,7 +93,7 @@ func (e *Engine) Backup(ctx context.Context, send func([]*pb.Record) error) erro
 	}
 	defer snapshot.Close()
 	var logs uint64
-	for range listed(ctx, snapshot) {
+	for range listed(ctx, snapshot) { //nolint:errcheck // damage takes the place of a log, and any other error comes again below
 		logs++
 	}
 	out := &batcher{send: send}

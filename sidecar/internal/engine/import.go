@@ -28,7 +28,7 @@ func badFile(format string, args ...any) error {
 func (next Records) required() (*pb.Record, error) {
 	r, err := next()
 	if errors.Is(err, io.EOF) {
-		return nil, badFile("it is cut short")
+		return nil, badFile("it is cut short or empty")
 	} else if err != nil {
 		return nil, badFile("%v", err)
 	}
@@ -37,7 +37,7 @@ func (next Records) required() (*pb.Record, error) {
 
 func (next Records) manifest() (*pb.Manifest, error) {
 	r, err := next.required()
-	if m := r.GetManifest(); err == nil && m == nil {
+	if m := r.GetManifest(); err == nil && m.GetFormat() == 0 {
 		return nil, badFile("it does not start with a manifest, so it is no export or backup")
 	} else if err == nil && m.GetFormat() != exportFormat {
 		return nil, badFile("it has format %d, and this version reads format %d; upgrade stepkeep", m.GetFormat(), exportFormat)
@@ -86,8 +86,8 @@ func (e *Engine) ImportWorkflow(ctx context.Context, c Caller, next Records) (*p
 	})
 }
 
-// mayRelate refuses a staged history with a parent or child outside the caller's
-// prefix, since the sidecar would write to those on its behalf.
+// mayRelate refuses a staged history with a parent, a child or a staged write outside
+// the caller's prefix, since the sidecar would write to those on its behalf.
 func (e *Engine) mayRelate(ctx context.Context, c Caller, log *pb.LogBegin) error {
 	if c.Prefix == "" {
 		return nil
@@ -97,8 +97,11 @@ func (e *Engine) mayRelate(ctx context.Context, c Caller, log *pb.LogBegin) erro
 			return err
 		}
 		event, err := decodeEvent(record)
-		parent, child := event.Change.GetWorkflowCreated().GetParent(), event.Change.GetStepWaiting().GetStartChild()
-		if err := cmp.Or(err, c.MayUse(cmp.Or(parent.GetWorkflowId(), child.GetWorkflowId(), c.Prefix))); err != nil {
+		change := event.Change
+		named := cmp.Or(change.GetWorkflowCreated().GetParent().GetWorkflowId(), change.GetStepWaiting().GetStartChild().GetWorkflowId(),
+			change.GetChildChanged().GetWorkflowId(), change.GetEffectKept().GetChildWorkflowId(), change.GetErrandQueued().GetCancelChild(),
+			change.GetWriteStaged().GetNamespace(), c.Prefix)
+		if err := cmp.Or(err, c.MayUse(named)); err != nil {
 			return err
 		}
 	}
