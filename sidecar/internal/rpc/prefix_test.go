@@ -158,6 +158,8 @@ func TestAnImportStaysInsideThePrefix(t *testing.T) {
 		step := &pb.BeginStepRequest{Lease: from.open(id), StepId: "s", Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "n", WorkflowId: child}}}
 		from.eventually("the child has started", func() bool { return must(from, from.BeginStep, step).GetRecorded() != nil })
 	}
+	must(from, from.GovernNamespace, &pb.GovernNamespaceRequest{Namespace: "b/rules", Governed: proto.Bool(true)})
+	must(from, from.BeginStep, &pb.BeginStepRequest{Lease: from.open("a/writer"), StepId: "w", Wait: &pb.BeginStepRequest_WriteMemory{WriteMemory: put("b/rules")}})
 	move := func(id, namespace string) error {
 		batches, err := drain(must(from, from.ExportWorkflow, &pb.ExportWorkflowRequest{WorkflowId: id}))
 		from.ok(err)
@@ -177,6 +179,7 @@ func TestAnImportStaysInsideThePrefix(t *testing.T) {
 	to.refused(move("a/parent", ""), denied, "b/child")
 	to.refused(move("a/orphan", ""), denied, "b/parent")
 	to.refused(move("a/plain", "b/rules"), pb.Reason_REASON_INVALID, "not the export of one workflow")
+	to.refused(move("a/writer", ""), denied, "b/rules")
 	to.ok(move("a/plain", ""))
 	to.equal(each(must(to, to.ListWorkflows, &pb.ListWorkflowsRequest{}).GetWorkflows(), (*pb.Workflow).GetWorkflowId), "a/plain")
 }
