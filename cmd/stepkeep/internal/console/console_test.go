@@ -1,6 +1,7 @@
 package console
 
 import (
+	"bytes"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -22,7 +23,7 @@ func start(t *testing.T) (http.Handler, *sidecartest.Sidecar) {
 	if err := s.Client().Start(t.Context(), "work", "job", nil); err != nil {
 		t.Fatal(err)
 	}
-	return New(Config{Operator: s.Operator(), Explain: func(err error) error { return err }, LaunchToken: "secret"}), s
+	return New(Config{Operator: s.Operator(), Agent: pb.NewAgentServiceClient(s.Client().Conn()), Explain: func(err error) error { return err }, LaunchToken: "secret"}), s
 }
 
 // post makes a call as the page would, unless change alters it.
@@ -105,6 +106,24 @@ func TestWindowOfALiveWorkflowDoesNotWaitForMore(t *testing.T) {
 		if err := json.Unmarshal(got.Body.Bytes(), &entries); err != nil || len(entries) != want {
 			t.Errorf("from %s: got %s (%v), want %d events", from, got.Body, err, want)
 		}
+	}
+}
+
+func TestLargeValueDownloadsWhole(t *testing.T) {
+	h, s := start(t)
+	input := bytes.Repeat([]byte("<large>"), 500_000)
+	if err := s.Client().Start(t.Context(), "work", "large", input); err != nil {
+		t.Fatal(err)
+	}
+	var workflow struct {
+		Input struct{ Blob json.RawMessage }
+	}
+	if err := json.Unmarshal(post(h, "GetWorkflow", `{"workflow_id": "large"}`, nil).Body.Bytes(), &workflow); err != nil {
+		t.Fatal(err)
+	}
+	got := post(h, "ReadBlob", `{"workflow_id": "large", "blob": `+string(workflow.Input.Blob)+`}`, nil)
+	if kind := got.Header().Get("Content-Type"); !bytes.Equal(got.Body.Bytes(), input) || kind != "application/octet-stream" {
+		t.Errorf("got %d bytes of %s: %.100s", got.Body.Len(), kind, got.Body)
 	}
 }
 

@@ -129,8 +129,21 @@ func TestAdminResolvesRewindsAndSteers(t *testing.T) {
 		}
 		return errors.Join(err, stop())
 	}
+	s.interrupt("release", func(ctx context.Context, stop func() error) error {
+		_, err := client.Checkpoint(ctx, "built", 1)
+		return errors.Join(err, stop())
+	})
+	p.visit("#/workflow?id=release&tab=ledger")
+	p.click("button", "Its state")
+	p.see("dialog .value", "1")
+	p.press(kb.Escape)
+	p.click("button", "Rewind to here…")
+	p.see("dialog", "set aside 0 steps")
 	s.interrupt("release", release)
+	p.click("dialog [type=submit]", "")
+	p.see("dialog [role=alert]", "has changed since this dry run")
 	p.visit("#/workflow?id=release")
+	p.see(".step", "deploy")
 	p.click("button", "Rewind…")
 	p.click("dialog button", "Dry run", 2)
 	p.see("dialog", "set aside 2 steps")
@@ -163,6 +176,21 @@ func TestAdminResolvesRewindsAndSteers(t *testing.T) {
 		p.confirm(change.notice)
 		p.see(".heading .badge", change.state)
 	}
+
+	flaky := func(outcome error) error {
+		_, err := execute(s, "flaky", func(ctx context.Context) (any, error) {
+			return nil, client.Do(ctx, "fetch", func(context.Context) error { return outcome })
+		})()
+		return err
+	}
+	if flaky(errors.New("down")) == nil {
+		t.Fatal("the workflow did not fail")
+	}
+	p.visit("#/workflow?id=flaky")
+	p.click("button", "Resume…")
+	p.click("dialog label", "Those whose error ended it")
+	p.confirm("Resumed flaky")
+	s.must(flaky(nil))
 
 	_, err = execute(s, "research", func(ctx context.Context) (any, error) {
 		spent := client.Do(ctx, "search", func(ctx context.Context) error { return client.Spend(ctx, "usd", 6) })

@@ -19,6 +19,12 @@ export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
 }
 
+/** Gives a refusal as a value, so that one damaged record does not hide the others. @param {unknown} error */
+export function refusal(error) {
+  if (error instanceof CallError && !error.away) return error;
+  throw error;
+}
+
 /** Moves the launch token out of the address, to where only this host and port can read it. */
 export function takeToken() {
   const token = /^#token=(\w+)/.exec(location.hash)?.[1];

@@ -1,10 +1,10 @@
 // Approvals. An approval's ID is bound to one action for good, so a yes that names the
 // ID is for what was loaded with it. No yes is offered unless all of that is shown.
-import { call, may } from "./api.js";
+import { call, may, refusal } from "./api.js";
 import { confirm, noteField, opener, show, textBox } from "./dialog.js";
 import { escapeUnseen, h } from "./dom.js";
 import { diffBlock, fits, layOut, previewLimit, typedValue, valueBlock } from "./value.js";
-import { badge, name, relative, word, workflowLink } from "./words.js";
+import { badge, errorPart, name, relative, word, workflowLink } from "./words.js";
 
 /** @type {Record<string, {label: string, yes: string, done: string}>} */
 const kinds = {
@@ -23,9 +23,10 @@ export function approvalCards() {
   /** @type {Map<string, Api.ApprovalDetail>} */
   let loaded = new Map();
   return async (/** @type {Api.Approval[]} */ approvals) => {
-    const details = await Promise.all(approvals.map(({ approval_id }) => loaded.get(approval_id) ?? call("GetApproval", { approval_id })));
+    const read = await Promise.all(approvals.map(({ approval_id }) => loaded.get(approval_id) ?? call("GetApproval", { approval_id }).catch(refusal)));
+    const details = read.filter((detail) => "reply" in detail);
     loaded = new Map(details.map((detail) => [detail.reply.approval.approval_id, detail]));
-    return details.map((detail) => ({ key: detail.reply.approval.approval_id, state: may.decide(), build: () => card(detail) }));
+    return read.map((detail) => ("reply" in detail ? { key: detail.reply.approval.approval_id, state: may.decide(), build: () => card(detail) } : errorPart(detail)));
   };
 }
 

@@ -1,11 +1,11 @@
 // The first page: what needs a person.
-import { call, list, may } from "./api.js";
+import { call, list, may, refusal } from "./api.js";
 import { approvalCards } from "./approval.js";
 import { opener, requestRefresh } from "./dialog.js";
 import { h, sync } from "./dom.js";
 import { advice, steerButtons } from "./steer.js";
 import { uncertainCard } from "./step.js";
-import { badge, damagePart, relative, word, workflowLink } from "./words.js";
+import { badge, damagePart, errorPart, relative, word, workflowLink } from "./words.js";
 
 /** How many approvals, and how many parked workflows, are shown before a person asks for more. */
 const batch = 20;
@@ -53,19 +53,20 @@ export function inboxView() {
   }
 
   /** @param {Api.Workflow} workflow */
-  function ledgerOf({ workflow_id, sequence, create_time }) {
-    const known = ledgers.get(workflow_id);
-    return known?.workflow.sequence === sequence && known.workflow.create_time === create_time ? known : call("GetLedger", { workflow_id });
+  function ledgerOf({ workflow_id, sequence, create_time, park }) {
+    // Only a parked workflow's summary is of this moment.
+    const known = park && ledgers.get(workflow_id);
+    return known?.workflow.sequence === sequence && known.workflow.create_time === create_time ? known : call("GetLedger", { workflow_id }).catch(refusal);
   }
 
   async function refresh() {
     const [pending, halted] = await Promise.all([
       list("ListApprovals", {}, (page) => page.approvals, approvalsWanted),
       inState("PARKED", parkedWanted),
-      (doubted.length > 0 || performance.now() - lookedAt > lookInterval) && look(),
+      performance.now() - lookedAt > lookInterval && look(),
     ]);
     const [cards, read] = await Promise.all([cardsOf(pending.items), Promise.all([...halted.items, ...doubted.slice(0, doubtedWanted)].map(ledgerOf))]);
-    ledgers = new Map(read.map((ledger) => [ledger.workflow.workflow_id, ledger]));
+    ledgers = new Map(read.filter((ledger) => "workflow" in ledger).map((ledger) => [ledger.workflow.workflow_id, ledger]));
     const all = [...ledgers.values()];
     const steps = all.flatMap((ledger) => ledger.uncertain_steps.map((step) => uncertainCard(ledger.workflow.workflow_id, step)));
     const others = all.filter(({ workflow: { park }, uncertain_steps }) => park && (word(park.reason) !== "uncertain" || uncertain_steps.length === 0));
@@ -75,6 +76,7 @@ export function inboxView() {
     parked.set(others.map(parkedCard), !!halted.next && (() => (parkedWanted += batch)));
     sync(remarks, [
       damagePart([...new Set([...pending.damaged, ...halted.damaged])]),
+      ...read.filter((ledger) => ledger instanceof Error).map(errorPart),
       [approvals, uncertain, parked].every(({ node }) => node.hidden) && { key: "empty", build: empty },
       !lookedAtAll && { key: "depth", build: () => h("p", { class: "muted remark" }, `Among workflows that are not parked, only the newest ${lookDepth} of each state were searched for uncertain steps.`) },
     ]);

@@ -98,6 +98,11 @@ export function facts(terms) {
   return h("dl", { class: "facts" }, Object.entries(terms).map(([term, content]) => content && h("div", {}, h("dt", {}, term), h("dd", {}, content))));
 }
 
+/** @param {Error} error @returns {import("./dom.js").Part} */
+export function errorPart({ message }) {
+  return { key: `error ${message}`, build: () => h("p", { class: "callout bad" }, message) };
+}
+
 /** @param {string[]} ids @returns {import("./dom.js").Part | false} */
 export function damagePart(ids) {
   return ids.length > 0 && {
