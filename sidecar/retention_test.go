@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/faultdisk"
+	"github.com/stepkeep/stepkeep/journal"
 )
 
 func (r *rig) workflowIDs() []string {
@@ -69,6 +70,26 @@ func TestRetentionDeletesOnlyWhatNobodyNeeds(t *testing.T) {
 	r.equal(r.workflowIDs(), []string{"paused", "pending", "waiting"})
 	r.wantWhole()
 	r.equal(r.begin(plain(r.open("completed"), "step")).GetIdempotencyKey() == key, false)
+}
+
+func TestRetentionKeepsTheOriginalOfAForkThatWasCutOff(t *testing.T) {
+	r, failing := newRig(t), &failingStore{}
+	lease := r.open("w")
+	r.save(marking(lease, "c"))
+	r.complete(lease)
+	r.config.Retain = time.Hour
+	r.wrap = func(store journal.Store) journal.Store {
+		failing.Store = store
+		return failing
+	}
+	r.restart()
+	failing.left.Store(1)
+	r.refused(try(r, r.operator.ForkWorkflow, forking("c")), unavailable)
+	failing.left.Store(1 << 30)
+	r.sweep()
+	must(r, r.operator.ForkWorkflow, forking("c"))
+	r.sweep()
+	r.equal(r.workflowIDs(), []string{"fork"})
 }
 
 func TestRetentionWaitsUntilTheWebhookHasHeard(t *testing.T) {

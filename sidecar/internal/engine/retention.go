@@ -2,6 +2,8 @@ package engine
 
 import (
 	"context"
+	"math"
+	"sync"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -22,6 +24,7 @@ const sweepReport = 5 * time.Second
 func (e *Engine) Sweep(ctx context.Context) time.Time {
 	now := e.store.Now()
 	cutoff, reported, examined, deleted := now.Add(-e.retain), now, 0, 0
+	originals := sync.OnceValues(func() (map[string]bool, error) { return e.originals(ctx) })
 	for _, state := range workflow.EndStates {
 		// One that was created after the cutoff cannot have ended before it.
 		for from := workflow.CreatedBy(cutoff); ctx.Err() == nil; {
@@ -31,7 +34,7 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 			}
 			gone := make(chan bool, len(places))
 			e.inParallel(places, func(place string) {
-				if e.expire(ctx, workflow.PlacedID(place), cutoff) {
+				if e.expire(ctx, workflow.PlacedID(place), cutoff, originals) {
 					gone <- true
 				}
 			})
@@ -51,11 +54,32 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 	return now.Add(min(max(e.retain/10, minSweep), maxSweep))
 }
 
-func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time) (deleted bool) {
+// originals returns the workflows from which a fork has yet to be completed. Such a
+// fork cannot have run, so it is pending or parked.
+func (e *Engine) originals(ctx context.Context) (map[string]bool, error) {
+	idle := []pb.WorkflowState{pb.WorkflowState_WORKFLOW_STATE_PENDING, pb.WorkflowState_WORKFLOW_STATE_PARKED}
+	places, err := firstPlaces(ctx, e.store, workflow.All, idle, "", math.MaxInt)
+	originals := map[string]bool{}
+	for _, place := range places {
+		original, err := view(ctx, e, workflow.PlacedID(place), func(tx *workflow.Tx, _ *source) (string, error) { return tx.Original(), nil })
+		if err != nil && !isDamage(err) {
+			return nil, err
+		}
+		originals[original] = true
+	}
+	return originals, err
+}
+
+func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time, originals func() (map[string]bool, error)) (deleted bool) {
 	err := e.transact(ctx, sidecar, id, func(t *turn) error {
 		deleted = false
 		if !t.tx.Expired(cutoff, e.notify != nil) {
 			return nil
+		}
+		if t.tx.Summary().GetCheckpoint() != 0 { // no other can be forked
+			if needed, err := originals(); needed[id] || err != nil {
+				return err
+			}
 		}
 		if parent := t.tx.Parent(); parent != nil {
 			needed, err := view(ctx, e, parent.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (bool, error) { return tx.Needs(parent), nil })

@@ -86,8 +86,8 @@ func (tx *Tx) parkForNewKey(id string) error {
 
 // applyCleared notes that an operator or the destination has said that a step has
 // had no effect.
-func (tx *Tx) applyCleared(e Event, step *storedv1.Step) {
-	if tx.behind() && step.GetState() == uncertain {
+func (tx *Tx) applyCleared(e Event, how pb.Resolution, step *storedv1.Step) {
+	if tx.behind() && step.GetState() == uncertain && (how == pb.Resolution_RESOLUTION_RETRY || how == pb.Resolution_RESOLUTION_NOT_DONE) {
 		step.ClearedSequence = e.Sequence
 	}
 }

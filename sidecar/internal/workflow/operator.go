@@ -98,7 +98,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 		if step.GetState() == succeeded {
 			tx.record.ResolveSequence = e.Sequence
 		}
-		tx.applyCleared(e, step)
+		tx.applyCleared(e, resolved.GetResolution(), step)
 		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
 		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
 			step.SignalSequence = 0
@@ -142,6 +142,9 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		return nil, tx.parkRefusal()
 	} else if tx.Ended() && tx.HoldsWrite() {
 		return nil, tx.runnable()
+	}
+	if id, ok := tx.firstUncertain(); ok && req.GetCaughtUp() && tx.record.GetNewKeys() { // the destination would then be asked under the wrong key
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "it has not caught up while %s", tx.uncertainMessage(id))
 	}
 
 	var ids []string

@@ -27,3 +27,11 @@ func (s *State) Parent() *pb.Parent { return s.record.GetCreated().GetParent() }
 func (s *State) Needs(parent *pb.Parent) bool {
 	return s.is(parent) && (!s.Ended() || s.Status() == stateFailed)
 }
+
+// Original returns the workflow that an incomplete fork still needs, or "".
+func (s *State) Original() string {
+	if !s.copying() {
+		return ""
+	}
+	return s.record.GetCreated().GetOrigin().GetWorkflowId()
+}
