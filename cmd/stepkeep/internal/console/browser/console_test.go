@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -207,6 +209,48 @@ func TestAdminResolvesRewindsAndSteers(t *testing.T) {
 	if w := s.workflow("research"); w.GetBudgets()["usd"] != 7.5 || w.GetPark() != nil {
 		t.Errorf("after its budget was raised it is %v", w)
 	}
+}
+
+func TestResolveShowsALateOutcomeAndWarnsAfterARestore(t *testing.T) {
+	s := start(t)
+	agent := pb.NewAgentServiceClient(s.client.Conn())
+	open := func() string {
+		_, err := agent.AwaitWorkflow(t.Context(), &pb.AwaitWorkflowRequest{WorkflowId: "order"})
+		s.must(err)
+		opened, err := agent.OpenWorkflow(t.Context(), &pb.OpenWorkflowRequest{WorkflowId: "order"})
+		s.must(err)
+		return opened.GetLease()
+	}
+	frozen, err := agent.OpenWorkflow(t.Context(), &pb.OpenWorkflowRequest{WorkflowId: "order", LeaseTtl: durationpb.New(100 * time.Millisecond)})
+	s.must(err)
+	_, err = agent.BeginStep(t.Context(), &pb.BeginStepRequest{Lease: frozen.GetLease(), StepId: "charge", Guarded: true})
+	s.must(err)
+	_, err = agent.CloseWorkflow(t.Context(), &pb.CloseWorkflowRequest{Lease: open()})
+	s.must(err)
+
+	p := s.open(token.Admin)
+	p.click("button", "Resolve…")
+	p.click("dialog label", "It did not happen")
+	late := &pb.FinishStepRequest_Result{Result: &pb.Value{Kind: &pb.Value_Json{Json: `"charged"`}}}
+	if _, err := agent.FinishStep(t.Context(), &pb.FinishStepRequest{Lease: frozen.GetLease(), StepId: "charge", Attempt: 1, Outcome: late}); err == nil {
+		t.Fatal("the replaced owner's outcome was accepted")
+	}
+	p.click("dialog [type=submit]", "")
+	p.see("dialog [role=alert]", "has changed")
+	p.press(kb.Escape)
+	p.click("button", "Resolve…")
+	p.see("dialog .value", "charged")
+	p.press(kb.Escape)
+
+	backup := filepath.Join(s.dir, "backup.jsonl")
+	s.run("backup", backup, "--addr", s.addr)
+	s.stop()
+	s.must(os.RemoveAll(filepath.Join(s.dir, "data")))
+	s.run("restore", backup, "--data", filepath.Join(s.dir, "data"))
+	s.serve()
+	p.hurry(".card", "may have run under another key")
+	p.click("button", "Resolve…")
+	p.see("dialog", "may have run under another key")
 }
 
 func TestViewerSeesHostileTextAsTextAndOutlastsTheSidecar(t *testing.T) {

@@ -24,8 +24,8 @@ import (
 var pictures = flag.String("pictures", "", "the directory to save screenshots in")
 
 // work is a step that takes a while, so that it has a bar to show.
-func work(ctx context.Context, step string, ms time.Duration, opts ...client.StepOption) error {
-	return client.Do(ctx, step, func(context.Context) error { time.Sleep(ms * time.Millisecond); return nil }, opts...)
+func work(ctx context.Context, step string, ms int, opts ...client.StepOption) error {
+	return client.Do(ctx, step, func(context.Context) error { time.Sleep(time.Duration(ms) * time.Millisecond); return nil }, opts...)
 }
 
 // reconcile crashes once and is rewound once, and then waits for an approval.

@@ -89,6 +89,14 @@ func (s *stack) spawn(role token.Role, args ...string) (word string, stop func()
 	return strings.TrimSpace(line[strings.LastIndex(line, " "):]), stop
 }
 
+// run runs stepkeep to its end, as an admin.
+func (s *stack) run(args ...string) {
+	s.Helper()
+	cmd := exec.Command("stepkeep", args...)
+	cmd.Env, cmd.Stderr = append(os.Environ(), "STEPKEEP_TOKEN="+string(token.Admin)), s.Output()
+	s.must(cmd.Run())
+}
+
 func (s *stack) dial(role token.Role) *client.Client {
 	c, err := client.Dial(s.addr, client.Token(string(role)), client.Logger(slog.New(slog.DiscardHandler)))
 	s.must(err)

@@ -68,7 +68,7 @@ export function inboxView() {
     const [cards, read] = await Promise.all([cardsOf(pending.items), Promise.all([...halted.items, ...doubted.slice(0, doubtedWanted)].map(ledgerOf))]);
     ledgers = new Map(read.filter((ledger) => "workflow" in ledger).map((ledger) => [ledger.workflow.workflow_id, ledger]));
     const all = [...ledgers.values()];
-    const steps = all.flatMap((ledger) => ledger.uncertain_steps.map((step) => uncertainCard(ledger.workflow.workflow_id, step)));
+    const steps = all.flatMap((ledger) => ledger.uncertain_steps.map((step) => uncertainCard(ledger.workflow, step)));
     const others = all.filter(({ workflow: { park }, uncertain_steps }) => park && (word(park.reason) !== "uncertain" || uncertain_steps.length === 0));
 
     approvals.set(cards, !!pending.next && (() => (approvalsWanted += batch)));

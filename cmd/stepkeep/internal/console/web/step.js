@@ -45,22 +45,31 @@ function lateOutcome(workflowId, { late_outcome: late }) {
   ];
 }
 
-/** @param {string} workflowId @param {Api.Step} step @returns {import("./dom.js").Part} */
-export function uncertainCard(workflowId, step) {
+/** After a restore, finding nothing under a step's key proves nothing. @param {Api.Workflow} workflow */
+function backupWarning({ behind, park }) {
+  return behind && h("p", { class: "callout warn" },
+    "This workflow was restored from a backup, so the step may have run under another key. Look for the effect itself, and not only for the key.",
+    park && ["\n\n", park.message]);
+}
+
+/** @param {Api.Workflow} workflow @param {Api.Step} step @returns {import("./dom.js").Part} */
+export function uncertainCard(workflow, step) {
+  const workflowId = workflow.workflow_id;
   const build = () => h("article", { class: "card" },
     h("header", {}, badge("uncertain"), h("h3", {}, name(step.step_id), " in ", workflowLink(workflowId)),
       h("span", { class: "when" }, step.begin_time && relative(step.begin_time))),
     h("p", {}, "It may or may not have had its effect. Look at the destination for the key ", h("code", {}, step.idempotency_key), "."),
+    backupWarning(workflow),
     h("footer", {},
       may.steer() && opener("Resolve…", () => resolve(workflowId, step.step_id), "primary"),
       opener("Details", () => showStep(workflowId, step.step_id))));
-  return { key: JSON.stringify([workflowId, step.step_id]), state: [step, may.steer()], build };
+  return { key: JSON.stringify([workflowId, step.step_id]), state: [step, workflow.behind, workflow.park, may.steer()], build };
 }
 
 /** @param {string} workflowId @param {string} stepId */
 export async function resolve(workflowId, stepId) {
   const target = { workflow_id: workflowId, step_id: stepId };
-  const shown = await call("GetStep", target);
+  const [shown, { workflow }] = await Promise.all([call("GetStep", target), call("GetWorkflow", { workflow_id: workflowId })]);
   const done = h("fieldset", {}, textBox("Its result, as JSON", "result"));
   const fail = h("fieldset", {}, field("The error's message", h("input", { name: "message", required: true, autocomplete: "off" })));
   const form = confirm({
@@ -68,6 +77,7 @@ export async function resolve(workflowId, stepId) {
     verb: "Resolve",
     body: [
       facts({ State: badge(word(shown.step.state)), Attempt: String(shown.step.attempt), "Idempotency key": h("code", {}, shown.step.idempotency_key) }),
+      backupWarning(workflow),
       shown.error && failureBlock(shown.error),
       lateOutcome(workflowId, shown),
       h("fieldset", {}, h("legend", {}, "What did you find at the destination?"),
@@ -78,10 +88,9 @@ export async function resolve(workflowId, stepId) {
     ],
     async act({ found, result = "", message, note }, request_id) {
       const resolution = found === "done" ? { done: typedValue(result) } : found === "retry" ? { retry: true } : { fail: { message } };
-      // What was found of one attempt says nothing of a later one.
-      const { step } = await call("GetStep", target);
-      if (step.attempt !== shown.step.attempt || step.state !== shown.step.state || step.generation !== shown.step.generation) {
-        throw new Error(`The step has changed since this dialog opened: attempt ${step.attempt} is ${word(step.state)}. Close it, and look again.`);
+      // A later attempt, or a late report from a replaced owner, may overturn what was found.
+      if (JSON.stringify(await call("GetStep", target)) !== JSON.stringify(shown)) {
+        throw new Error("The step has changed since this dialog opened. Close it, and look again.");
       }
       await call("ResolveStep", { ...target, ...resolution, note, request_id });
       return ["Resolved ", name(stepId)];

@@ -33,7 +33,7 @@ export function workflowView(query) {
     sync(standing, [{ key: "facts", state: w, build: () => summary(w) }]);
     sync(needs, [
       (decision === "needs person" || decision === "reverify") && { key: "advice", state: [ledger.reason, ledger.next_command], build: () => h("div", { class: "callout warn" }, advice(ledger)) },
-      ...ledger.uncertain_steps.map((step) => uncertainCard(id, step)),
+      ...ledger.uncertain_steps.map((step) => uncertainCard(w, step)),
       ...approvals,
     ]);
     await tab.refresh(detail, ledger);
