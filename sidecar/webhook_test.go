@@ -10,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -329,7 +330,8 @@ func TestWebhooksURLAndSecretAreInNoLogOrHistory(t *testing.T) {
 		r.tried("w", 1)
 		history := fmt.Sprint(r.history("w", 0))
 		r.stop()
-		for _, text := range []string{seen.String(), history} {
+		logged := regexp.MustCompile(`.*the sidecar has started.*`).ReplaceAllString(seen.String(), "") // it has the sidecar's own address
+		for _, text := range []string{logged, history} {
 			if !strings.Contains(text, cause) || strings.Contains(text, "127.0.0.1") || strings.Contains(text, webhookToken) || strings.Contains(text, webhookKey) {
 				t.Errorf("want %q and none of the settings in: %s", cause, text)
 			}

@@ -99,6 +99,9 @@ all of it has been verified, and importing it twice changes nothing.`,
 			if err != nil {
 				return err
 			}
+			if w := reply.GetWorkflow(); w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_PENDING || w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_WAITING {
+				c.warn("it was not paused, so whatever it did after the export will be done again; if it may have gone on: %s", c.suggest("pause", w.GetWorkflowId()))
+			}
 			return c.printChange(ctx, r, reply, reply.GetWorkflow())
 		}),
 	}
