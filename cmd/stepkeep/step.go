@@ -204,8 +204,11 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 // however slow the reader. If ctx is done and that takes too long, it kills the
 // command and returns false.
 func outlived(ctx context.Context, process *exec.Cmd) bool {
-	ended := make(chan error, 1)
-	go func() { ended <- process.Wait() }() // its state says how it ended
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = process.Wait() // its state says how it ended
+	}()
 	select {
 	case <-ended:
 		return true
