@@ -18,7 +18,8 @@ SDKS := client/python client/typescript
 
 # The packages whose tests share memory between goroutines. The others drive processes
 # or run one call at a time, and the race detector makes them ten times as slow.
-RACED := client client/llm client/workspace internal/batch journal/pebblestore sidecar sidecar/internal/engine sidecar/sidecartest
+# Here and below the slowest comes first, so that the others run beside it.
+RACED := sidecar client journal/pebblestore sidecar/sidecartest client/workspace client/llm sidecar/internal/engine internal/batch
 
 # The SDKs' tests start the sidecar that was just built.
 export PATH := $(CURDIR)/bin:$(PATH)
@@ -38,7 +39,7 @@ test: test-go test-sdks
 # The conformance suite and the manual's tests need the SDKs, and the console's need Chromium.
 test-go: sdks
 	go test -race $(RACED:%=./%)
-	go test $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
+	go test ./internal/e2e $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
 	go test -C client/llm/libraries ./...
 	go test -C $(CONSOLE)/browser -count=1 ./...
 

@@ -34,6 +34,19 @@ func markSettings(flags *pflag.FlagSet, names ...string) {
 // credentialFlags reach the SDK through their variables, so that it alone reads such files.
 var credentialFlags = []string{"token-file", "tls-ca", "client-cert", "client-key"}
 
+// exportCredentials sets the variables of the credentialFlags that were typed.
+func exportCredentials(flags *pflag.FlagSet) (err error) {
+	for _, name := range credentialFlags {
+		if flag := flags.Lookup(name); flag.Changed {
+			err = errors.Join(err, os.Setenv(flag.Annotations[variableAnnotation][0], flag.Value.String()))
+		}
+	}
+	if flags.Changed("token-file") {
+		err = errors.Join(err, os.Unsetenv("STEPKEEP_TOKEN"))
+	}
+	return err
+}
+
 // configure fills the settings that were not typed from their variables.
 func (c *cli) configure(cmd *cobra.Command) error {
 	var err error
@@ -48,13 +61,8 @@ func (c *cli) configure(cmd *cobra.Command) error {
 			}
 		} else if flag.Changed && flag.Value.Type() == "string" && flag.Value.String() == "" {
 			err = fmt.Errorf("--%s is empty", flag.Name)
-		} else if flag.Changed && slices.Contains(credentialFlags, flag.Name) {
-			err = os.Setenv(variable[0], flag.Value.String())
 		}
 	})
-	if cmd.Flags().Changed("token-file") {
-		err = errors.Join(err, os.Unsetenv("STEPKEEP_TOKEN"))
-	}
 	if err == nil && c.timeout < 0 {
 		err = fmt.Errorf("the timeout %v is negative; use 0 for no limit", c.timeout)
 	}

@@ -40,6 +40,9 @@ type remote struct {
 // gRPC errors that body returns.
 func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
+		if err := exportCredentials(cmd.Flags()); err != nil {
+			return err
+		}
 		sdk, err := client.Dial(c.addr, client.Logger(slog.New(notices{slog.DiscardHandler, c})))
 		if err != nil {
 			return usageError{err}
