@@ -93,7 +93,8 @@ func (p page) await(script string, args ...any) {
 }
 
 // find is a script for the first element that matches a selector and has a text in it.
-const find = "[...document.querySelectorAll(%s)].find((e) => e.textContent.includes(%s))"
+// A dialog that has closed stays in the document for a moment, and does not count.
+const find = `[...document.querySelectorAll(%s)].find((e) => !e.closest("dialog:not([open])") && e.textContent.includes(%s))`
 
 func (p page) see(selector string, texts ...string) {
 	p.Helper()
@@ -121,12 +122,13 @@ func (p page) visit(address string) {
 // click presses the mouse on an element, once or several times in quick succession.
 func (p page) click(selector, text string, more ...int) {
 	p.Helper()
-	p.hurry(selector, text)
-	at := eval[[2]float64](p, `{
-		const e = `+find+`;
-		e.scrollIntoView({block: "nearest"});
-		const r = e.getClientRects()[0];
-		[r.x + r.width / 2, r.y + r.height / 2] }`, selector, text)
+	// One script finds and measures it, as a refresh may replace it between two.
+	p.await(`((e) => {
+		e?.scrollIntoView({block: "nearest"});
+		const r = e?.getClientRects()[0];
+		return r ? (window.clickAt = [r.x + r.width / 2, r.y + r.height / 2]) : !dispatchEvent(new Event("refresh"));
+	})(`+find+`)`, selector, text)
+	at := eval[[2]float64](p, "window.clickAt")
 	for _, n := range append([]int{1}, more...) {
 		p.do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(n)))
 	}

@@ -55,7 +55,10 @@ export async function launch(open) {
  * @param {Content} buttons
  */
 export function show(title, body, buttons) {
-  for (const other of document.querySelectorAll("dialog")) other.close();
+  for (const other of document.querySelectorAll("dialog")) {
+    other.close();
+    other.remove(); // its close event comes later, and until then two titles would have one ID
+  }
   /** @type {HTMLFormElement} */
   const form = h("form", { submit: (event) => event.preventDefault() }, body,
     h("footer", {}, h("button", { type: "button", click: () => dialog.close() }, "Close"), buttons));
