@@ -206,10 +206,16 @@ func readRoot(ctx context.Context, r Reader, log string, ref Ref) (node, error) 
 // walk visits the data chunks under n in order.
 func walk(ctx context.Context, r Reader, log string, n node, visit func(data []byte) error) error {
 	stored, err := r.Get(ctx, log, Chunks, chunkKey(n.hash))
-	if errors.Is(err, ErrNotFound) {
-		return damaged("chunk %x is missing", n.hash[:8])
-	} else if err != nil {
+	if err != nil && !errors.Is(err, ErrNotFound) {
 		return fmt.Errorf("chunk %x: %w", n.hash[:8], err)
+	}
+	return walkStored(ctx, r, log, n, stored, visit)
+}
+
+// walkStored is walk for a chunk that has been read, and is nil if it is missing.
+func walkStored(ctx context.Context, r Reader, log string, n node, stored []byte, visit func(data []byte) error) error {
+	if stored == nil {
+		return damaged("chunk %x is missing", n.hash[:8])
 	}
 	chunk, err := decodeChunk(n.hash, stored)
 	if err != nil {
@@ -221,8 +227,23 @@ func walk(ctx context.Context, r Reader, log string, n node, visit func(data []b
 	if len(chunk)%hashSize != 0 {
 		return damaged("chunk %x is not a list", n.hash[:8])
 	}
+	var keys []string
 	for h := range slices.Chunk(chunk, hashSize) {
-		if err := walk(ctx, r, log, node{n.height - 1, Hash(h)}, visit); err != nil {
+		keys = append(keys, chunkKey(Hash(h)))
+	}
+	var below [][]byte
+	if bulk, ok := r.(BulkReader); ok {
+		if below, err = bulk.GetAll(ctx, log, Chunks, keys); err != nil {
+			return fmt.Errorf("the chunks under %x: %w", n.hash[:8], err)
+		}
+	}
+	for i := range keys {
+		if child := (node{n.height - 1, Hash(chunk[i*hashSize:])}); below != nil {
+			err = walkStored(ctx, r, log, child, below[i], visit)
+		} else {
+			err = walk(ctx, r, log, child, visit)
+		}
+		if err != nil {
 			return err
 		}
 	}

@@ -58,7 +58,9 @@ func NewAppend(log string, head Head) *Append {
 // [ValueWriter] has already stored them in this log. r is read to leave out
 // chunks that the log has.
 func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byte) error {
-	e.Sequence, e.Previous = a.Head.Sequence+1, a.Head.Hash
+	if e.Sequence, e.Previous = a.Head.Sequence+1, a.Head.Hash; e.Sequence == 1 {
+		e.Previous = Hash{}
+	}
 	codec := byte(codecRaw)
 	if e.Payload.Size > inlineLimit {
 		if err := a.addValue(ctx, r, e.Payload, payload); err != nil {

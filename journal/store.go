@@ -17,8 +17,8 @@ import (
 var (
 	// ErrNotFound means that the key is surely absent. Damage is never this.
 	ErrNotFound = errors.New("not found")
-	// ErrConflict means that a log's head was not the expected one, and that
-	// nothing was written.
+	// ErrConflict means that a log's head or lease record was not the expected one,
+	// and that nothing was written.
 	ErrConflict = errors.New("the log has changed")
 	// ErrDamaged means that stored bytes failed a check.
 	ErrDamaged = errors.New("the journal is damaged")
@@ -31,9 +31,12 @@ var (
 // A Hash is a SHA-256 digest.
 type Hash [32]byte
 
-// A Head names the newest event of a log. The zero Head is that of a log with
-// no events. Heads compare by hash, so a log that was deleted and written again
-// never has a head that it had before.
+// A Head names the newest event of a log. Heads compare by hash, so a log that was
+// deleted and written again never has a head that it had before.
+//
+// The zero Head is that of a log with nothing in it. One that has records but no
+// event yet has Sequence 0 and any Hash, which its writer changes with each write
+// so that it notices another.
 type Head struct {
 	Sequence uint64
 	Hash     Hash
@@ -58,6 +61,9 @@ const (
 	Chunks  Space = 'c'
 	Index   Space = 'i'
 )
+
+// MaxKey is how many bytes the name of a log and one of its keys may have together.
+const MaxKey = 2640
 
 // A Write sets or deletes one key.
 type Write struct {
@@ -84,6 +90,9 @@ type Append struct {
 	Writes []Write
 	// LeaseExpiry replaces the log's lease record. Zero removes it.
 	LeaseExpiry time.Time
+	// LeaseSeen, if set, is a second condition: the lease record must be no later.
+	// It keeps a writer from undoing a renewal that it has not heard of.
+	LeaseSeen time.Time
 }
 
 // A Range selects the keys of one space that start with Prefix and are not
@@ -104,14 +113,14 @@ type Pair struct {
 // A Reader reads a store. It never shows a write that could still be lost.
 // The caller owns the bytes that it returns.
 type Reader interface {
-	// Head returns the log's head, which is zero if it has no events.
+	// Head returns the log's head.
 	Head(ctx context.Context, log string) (Head, error)
 	// Get returns one value, or ErrNotFound.
 	Get(ctx context.Context, log string, space Space, key string) ([]byte, error)
 	// Has reports which keys can be read. A damaged one cannot.
 	Has(ctx context.Context, log string, space Space, keys []string) ([]bool, error)
-	// Scan yields pairs in key order, all as of one moment, and stops after an
-	// error. Other reads may be made while it runs.
+	// Scan yields pairs in key order, and stops after an error. Other reads may be
+	// made while it runs. Outside a snapshot, a write made meanwhile may show or not.
 	Scan(ctx context.Context, r Range) iter.Seq2[Pair, error]
 }
 
@@ -136,19 +145,21 @@ type Store interface {
 
 	// Tip returns the log's head and lease record.
 	Tip(ctx context.Context, log string) (Tip, error)
-	// Renew replaces the log's lease record if its head is tip.Head, and
-	// otherwise returns ErrConflict. It adds no event and need not be durable.
-	Renew(ctx context.Context, log string, tip Tip) error
+	// Renew replaces the log's lease record on the conditions of an append: that its
+	// head is seen.Head, and that it has not been renewed since seen.LeaseExpiry, if
+	// that is set. It adds no event, gives no notice and need not be durable.
+	Renew(ctx context.Context, log string, seen Tip, expiry time.Time) error
 
 	// Now reads the clock that all users of the store share.
 	Now() time.Time
-	// Notify calls changed, which must not block, after a log has changed, until
-	// stop is called. Notices of another process's appends can be lost. An empty
-	// name means that any log, or the clock, may have changed.
+	// Notify calls changed, which must not block, after this process has changed a
+	// log, until stop is called. An empty name means that the clock has been set.
 	Notify(changed func(log string)) (stop func())
 	// Room returns ErrNoSpace if no new work should begin. The store still
 	// takes appends then, so that work under way can be recorded.
 	Room() error
+	// Sharing returns nil if no other process can have the store open.
+	Sharing() Sharing
 
 	// Close waits for calls under way and open snapshots, and releases the store.
 	Close() error

@@ -53,7 +53,7 @@ func TestNothingIsVisibleWhileItsSyncIsBlocked(t *testing.T) {
 		"Has":        func(ctx context.Context) error { return errorOf(s.Has(ctx, "log", journal.Entries, []string{"k"})) },
 		"Scan":       scan(journal.Range{Log: "log", Space: journal.Entries}),
 		"Scan index": scan(journal.Range{Space: journal.Index, Prefix: "log"}),
-		"Renew":      func(ctx context.Context) error { return s.Renew(ctx, "log", journal.Tip{Head: a.Head}) },
+		"Renew":      func(ctx context.Context) error { return s.Renew(ctx, "log", journal.Tip{Head: a.Head}, time.Time{}) },
 		"Snapshot": func(ctx context.Context) error {
 			view, err := s.Snapshot(ctx)
 			if err == nil {

@@ -126,7 +126,7 @@ func (s *Store) commit(appends []*journal.Append) error {
 		if err != nil {
 			return err
 		}
-		if tip.Head != a.Expect {
+		if !allows(tip, journal.Tip{Head: a.Expect, LeaseExpiry: a.LeaseSeen}) {
 			return journal.ErrConflict
 		}
 		if err := addAppend(batch, a); err != nil {
@@ -134,6 +134,11 @@ func (s *Store) commit(appends []*journal.Append) error {
 		}
 	}
 	return batch.Commit(pebble.Sync)
+}
+
+// allows reports whether a log with this tip meets the conditions of a write.
+func allows(tip, seen journal.Tip) bool {
+	return tip.Head == seen.Head && (seen.LeaseExpiry.IsZero() || !tip.LeaseExpiry.After(seen.LeaseExpiry))
 }
 
 func addAppend(batch *pebble.Batch, a *journal.Append) (err error) {
@@ -156,8 +161,11 @@ func addAppend(batch *pebble.Batch, a *journal.Append) (err error) {
 			return err
 		}
 	}
-	if a.Head.Sequence == 0 {
-		return nil
+	if a.Head == (journal.Head{}) {
+		if a.Drop || a.Expect == a.Head {
+			return nil
+		}
+		return batch.Delete(appendKey(key[:0], a.Log, headSpace, ""), nil)
 	}
 	return batch.Set(appendKey(key[:0], a.Log, headSpace, ""), encodeHead(a.Head), nil)
 }
@@ -192,9 +200,10 @@ func (s *Store) Tip(ctx context.Context, log string) (tip journal.Tip, err error
 }
 
 // Renew implements [journal.Store].
-func (s *Store) Renew(ctx context.Context, log string, tip journal.Tip) error {
+func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry time.Time) error {
+	tip := journal.Tip{Head: seen.Head, LeaseExpiry: expiry}
 	s.mu.Lock()
-	if known, ok := s.leased[log]; ok && known.Head == tip.Head && s.busy[log] == nil && !s.closed {
+	if known, ok := s.leased[log]; ok && allows(known, seen) && s.busy[log] == nil && !s.closed {
 		s.setTip(log, tip)
 		s.mu.Unlock()
 		return nil
@@ -211,7 +220,7 @@ func (s *Store) Renew(ctx context.Context, log string, tip journal.Tip) error {
 	}
 	defer close(done)
 	known, err := s.tip(log)
-	if err == nil && known.Head != tip.Head {
+	if err == nil && !allows(known, seen) {
 		err = journal.ErrConflict
 	}
 	s.mu.Lock()
@@ -259,7 +268,10 @@ func (s *Store) Now() time.Time { return s.now() }
 // Room implements [journal.Store].
 func (s *Store) Room() error { return s.disk.room() }
 
-// Notify implements [journal.Store]. It loses no notice.
+// Sharing implements [journal.Store].
+func (s *Store) Sharing() journal.Sharing { return nil }
+
+// Notify implements [journal.Store].
 func (s *Store) Notify(changed func(log string)) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,6 +1,7 @@
 package storetest
 
 import (
+	"crypto/rand"
 	"errors"
 	"strconv"
 	"sync"
@@ -152,7 +153,7 @@ func dropRemovesOneLogAndSparesTheIndex(f *fixture) {
 			heads[log] = f.write(log, set(space, "\xff\xff", log), set(journal.Index, log, log))
 		}
 	}
-	f.ok(f.store.Renew(f.ctx, "log", journal.Tip{Head: heads["log"], LeaseExpiry: f.later(1)}))
+	f.ok(f.store.Renew(f.ctx, "log", journal.Tip{Head: heads["log"]}, f.later(1)))
 	f.ok(f.store.Append(f.ctx, &journal.Append{Log: "log", Expect: heads["log"], Drop: true}))
 	f.wantTip("log", journal.Tip{})
 	for log := range heads {
@@ -183,6 +184,29 @@ func headsCompareByHash(f *fixture) {
 		f.Fatalf("the new log starts at %d", head.Sequence)
 	}
 	f.fails("an append on the head of the dropped log", f.store.Append(f.ctx, next("log", old)), journal.ErrConflict)
-	f.fails("a renewal on it", f.store.Renew(f.ctx, "log", journal.Tip{Head: old, LeaseExpiry: f.later(1)}), journal.ErrConflict)
+	f.fails("a renewal on it", f.store.Renew(f.ctx, "log", journal.Tip{Head: old}, f.later(1)), journal.ErrConflict)
 	f.wantTip("log", journal.Tip{Head: head})
+}
+
+func aLogWithNoEventCanHaveAHead(f *fixture) {
+	first, second := journal.Head{Hash: journal.Hash{1}}, journal.Head{Hash: journal.Hash{2}}
+	move := func(from, to journal.Head) error {
+		return f.store.Append(f.ctx, &journal.Append{Log: "log", Expect: from, Head: to})
+	}
+	f.ok(move(journal.Head{}, first))
+	f.wantHead(f.store, "log", first)
+	f.fails("a write that takes it for empty", move(journal.Head{}, second), journal.ErrConflict)
+	f.ok(move(first, second))
+	f.fails("a write that missed another", move(first, second), journal.ErrConflict)
+	f.ok(move(second, journal.Head{}))
+	f.wantHead(f.store, "log", journal.Head{})
+}
+
+func theLongestKeysFit(f *fixture) {
+	noise := make([]byte, journal.MaxKey)
+	_, _ = rand.Read(noise) // it cannot fail
+	log, key := string(noise[:257]), string(noise[257:])
+	f.write(log, set(journal.Entries, key, "entry"), set(journal.Index, string(noise), "index"))
+	f.wantValue(f.store, log, journal.Entries, key, "entry")
+	f.wantValue(f.store, "", journal.Index, string(noise), "index")
 }

@@ -34,10 +34,25 @@ func renewNeedsTheHead(f *fixture) {
 	old, head := f.write("log"), f.write("log")
 	for _, expiry := range []time.Time{f.later(1), f.later(2), {}} {
 		tip := journal.Tip{Head: head, LeaseExpiry: expiry}
-		f.ok(f.store.Renew(f.ctx, "log", tip))
-		f.fails("a stale renewal", f.store.Renew(f.ctx, "log", journal.Tip{Head: old, LeaseExpiry: f.later(3)}), journal.ErrConflict)
+		f.ok(f.store.Renew(f.ctx, "log", journal.Tip{Head: head}, expiry))
+		f.fails("a stale renewal", f.store.Renew(f.ctx, "log", journal.Tip{Head: old}, f.later(3)), journal.ErrConflict)
 		f.wantTip("log", tip)
 	}
-	f.fails("a renewal of no log", f.store.Renew(f.ctx, "other", journal.Tip{Head: head, LeaseExpiry: f.later(1)}), journal.ErrConflict)
+	f.fails("a renewal of no log", f.store.Renew(f.ctx, "other", journal.Tip{Head: head}, f.later(1)), journal.ErrConflict)
 	f.ok(f.store.Append(f.ctx, next("log", head)))
+}
+
+func aRenewalIsNotUndoneUnseen(f *fixture) {
+	head, first, second := f.write("log"), f.later(1), f.later(2)
+	f.ok(f.store.Renew(f.ctx, "log", journal.Tip{Head: head}, first))
+	seen := journal.Tip{Head: head, LeaseExpiry: first}
+	f.ok(f.store.Renew(f.ctx, "log", seen, second))
+
+	a := next("log", head)
+	a.LeaseSeen, a.LeaseExpiry = first, f.later(3)
+	f.fails("an append that missed a renewal", f.store.Append(f.ctx, a), journal.ErrConflict)
+	f.fails("a renewal that missed one", f.store.Renew(f.ctx, "log", seen, f.later(3)), journal.ErrConflict)
+	f.wantTip("log", journal.Tip{Head: head, LeaseExpiry: second})
+	a.LeaseSeen = second
+	f.ok(f.store.Append(f.ctx, a))
 }

@@ -59,11 +59,11 @@ func reopeningKeepsEverything(f *fixture) {
 
 func aClosedStoreRefusesCalls(f *fixture) {
 	tip := journal.Tip{Head: f.write("log"), LeaseExpiry: f.later(1)}
-	f.ok(f.store.Renew(f.ctx, "log", tip))
+	f.ok(f.store.Renew(f.ctx, "log", tip, tip.LeaseExpiry))
 	f.ok(f.store.Close())
 
 	f.fails("Append", f.store.Append(f.ctx, next("log", tip.Head)), journal.ErrClosed)
-	f.fails("Renew", f.store.Renew(f.ctx, "log", tip), journal.ErrClosed)
+	f.fails("Renew", f.store.Renew(f.ctx, "log", tip, tip.LeaseExpiry), journal.ErrClosed)
 	_, err := f.store.Head(f.ctx, "log")
 	f.fails("Head", err, journal.ErrClosed)
 	_, err = f.store.Tip(f.ctx, "log")

@@ -74,29 +74,35 @@ func scansFollowByteOrder(f *fixture) {
 	}
 }
 
-func aScanSeesOneMoment(f *fixture) {
-	const n = 2500 // more than a back end is likely to fetch at once
+func aLongScanYieldsEachKeyOnce(f *fixture) {
+	keys := make([]string, 2500) // more than a back end is likely to fetch at once
 	fill := func(value string) {
-		writes := make([]journal.Write, n)
+		writes := make([]journal.Write, len(keys))
 		for i := range writes {
-			writes[i] = set(journal.Entries, fmt.Sprintf("%04d", i), value)
+			keys[i] = fmt.Sprintf("%04d", i)
+			writes[i] = set(journal.Entries, keys[i], value)
 		}
-		f.write("log", append(writes, set(journal.Entries, "only "+value, value))...)
+		f.write("log", writes...)
 	}
 	fill("old")
-	seen := 0
-	for pair, err := range f.store.Scan(f.ctx, journal.Range{Log: "log", Space: journal.Entries}) {
-		f.ok(err)
-		if seen++; seen == 1 {
-			fill("new")
-			f.wantValue(f.store, "log", journal.Entries, "0001", "new")
+	view, err := f.store.Snapshot(f.ctx)
+	f.ok(err)
+	defer view.Close()
+	for _, r := range []journal.Reader{f.store, view} {
+		var seen []string
+		for pair, err := range r.Scan(f.ctx, journal.Range{Log: "log", Space: journal.Entries}) {
+			f.ok(err)
+			if seen = append(seen, pair.Key); len(seen) == 1 {
+				fill("new")
+				f.wantValue(f.store, "log", journal.Entries, "0001", "new")
+			}
+			if r == view && string(pair.Value) != "old" {
+				f.Fatalf("the scan of a snapshot saw a later write to %q", pair.Key)
+			}
 		}
-		if string(pair.Value) != "old" {
-			f.Fatalf("the scan saw a later write to %q", pair.Key)
+		if !slices.Equal(seen, keys) {
+			f.Errorf("the scan yielded %d keys, and not each of %d in order", len(seen), len(keys))
 		}
-	}
-	if seen != n+1 {
-		f.Errorf("the scan saw %d keys of %d", seen, n+1)
 	}
 }
 

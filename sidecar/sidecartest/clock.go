@@ -97,14 +97,14 @@ func (s skippingStore) Append(ctx context.Context, appends ...*journal.Append) e
 	unshifted := make([]*journal.Append, len(appends))
 	for i, a := range appends {
 		unshifted[i] = new(*a)
-		unshifted[i].LeaseExpiry = unshift(a.LeaseExpiry)
+		unshifted[i].LeaseExpiry, unshifted[i].LeaseSeen = unshift(a.LeaseExpiry), unshift(a.LeaseSeen)
 	}
 	return s.Store.Append(ctx, unshifted...)
 }
 
-func (s skippingStore) Renew(ctx context.Context, log string, tip journal.Tip) error {
-	tip.LeaseExpiry = unshift(tip.LeaseExpiry)
-	return s.Store.Renew(ctx, log, tip)
+func (s skippingStore) Renew(ctx context.Context, log string, seen journal.Tip, expiry time.Time) error {
+	seen.LeaseExpiry = unshift(seen.LeaseExpiry)
+	return s.Store.Renew(ctx, log, seen, unshift(expiry))
 }
 
 func (s skippingStore) Tip(ctx context.Context, log string) (journal.Tip, error) {

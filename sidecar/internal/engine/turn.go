@@ -191,8 +191,9 @@ func (t *turn) appending() (*journal.Append, error) {
 
 func (e *Engine) confirm(ctx context.Context, s *slot) error {
 	if !s.state.Expiry.Equal(s.tip.LeaseExpiry) {
+		seen := s.tip
 		s.tip.LeaseExpiry = s.state.Expiry
-		return e.store.Renew(ctx, s.id, s.tip)
+		return e.store.Renew(ctx, s.id, seen, s.state.Expiry)
 	}
 	tip, err := e.store.Tip(ctx, s.id)
 	if err == nil && tip.Head != s.tip.Head {

@@ -93,11 +93,11 @@ func (s *faultyStore) peek(appends []*journal.Append) (shown []logHead) {
 	return shown
 }
 
-func (s *faultyStore) Renew(ctx context.Context, log string, tip journal.Tip) error {
+func (s *faultyStore) Renew(ctx context.Context, log string, seen journal.Tip, expiry time.Time) error {
 	if err := s.strike(renewalFails); err != nil {
 		return err
 	}
-	return s.Store.Renew(ctx, log, tip)
+	return s.Store.Renew(ctx, log, seen, expiry)
 }
 
 func (s *faultyStore) Tip(ctx context.Context, log string) (journal.Tip, error) {
