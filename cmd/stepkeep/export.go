@@ -76,7 +76,8 @@ func (c *cli) importCommand() *cobra.Command {
 		Short: "Take in a workflow that export wrote",
 		Long: `Take in a workflow that export wrote, from a file or, for -, standard input. It
 keeps its ID, its hash chain and its idempotency keys. Nothing of it shows until
-all of it has been verified, and importing it twice changes nothing.`,
+all of it has been verified, and importing it twice changes nothing. One that was
+not paused, parked or ended may have gone on, so it is parked as after a restore.`,
 		Example: `  stepkeep import order-7.jsonl`,
 		Args:    argsOfUse,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
@@ -98,9 +99,6 @@ all of it has been verified, and importing it twice changes nothing.`,
 			reply, err := stream.CloseAndRecv()
 			if err != nil {
 				return err
-			}
-			if w := reply.GetWorkflow(); w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_PENDING || w.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_WAITING {
-				c.warn("it was not paused, so whatever it did after the export will be done again; if it may have gone on: %s", c.suggest("pause", w.GetWorkflowId()))
 			}
 			return c.printChange(ctx, r, reply, reply.GetWorkflow())
 		}),

@@ -73,15 +73,12 @@ func (e *Engine) ImportWorkflow(ctx context.Context, c Caller, next Records) (*p
 	} else if err := c.MayUse(id); err != nil {
 		return nil, err
 	}
-	isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return cmp.Or(next.end(), e.mayRelate(ctx, c, r.GetBegin())) })
-	if err != nil {
+	complete := func() error { return cmp.Or(next.end(), e.mayRelate(ctx, c, r.GetBegin())) }
+	if _, err := e.importLog(ctx, r.GetBegin(), next, complete, (*workflow.Tx).Imported); err != nil {
 		return nil, err
 	}
 	// This also sets its timers, so it is done even if the caller has gone.
 	return decide(context.WithoutCancel(ctx), e, c, id, func(tx *workflow.Tx) (*pb.ImportWorkflowResponse, error) {
-		if isNew {
-			tx.Moved()
-		}
 		return &pb.ImportWorkflowResponse{Workflow: tx.Summary()}, tx.Exists()
 	})
 }
@@ -121,15 +118,10 @@ func (e *Engine) Restore(ctx context.Context, next Records, done func(logs uint6
 			return err
 		}
 		if r.GetDamaged() == nil {
-			if isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return nil }); err != nil {
+			if isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return nil }, (*workflow.Tx).RestoredFromBackup); err != nil {
 				return err
 			} else if !isNew {
 				return badFile("it has %q twice", logID(r.GetBegin()))
-			}
-		}
-		if id := r.GetBegin().GetWorkflowId(); id != "" {
-			if err := e.apply(ctx, id, (*workflow.Tx).RestoredFromBackup); err != nil {
-				return err
 			}
 		}
 		done(m.GetLogs(), r)
@@ -140,7 +132,7 @@ func (e *Engine) Restore(ctx context.Context, next Records, done func(logs uint6
 // importLog holds the log's turn throughout. It stores the records beside a head
 // that says there are none, and moves the head only when they verify and complete
 // has agreed. So a crash leaves nothing that counts.
-func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records, complete func() error) (isNew bool, err error) {
+func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records, complete func() error, arrive func(*workflow.Tx)) (isNew bool, err error) {
 	id := logID(begin)
 	if limit.ID("", begin.GetWorkflowId()+begin.GetNamespace(), limit.WorkflowID) != nil || begin.GetSequence() == 0 || len(begin.GetHeadHash()) != len(journal.Hash{}) {
 		return false, badFile("a log does not start with its name and head")
@@ -164,7 +156,7 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 		err = complete()
 	}
 	if err == nil {
-		err = e.publish(ctx, a, head)
+		err = e.publish(ctx, a, head, arrive)
 	}
 	if err != nil { // if this fails too, what is left is never read, and is collected
 		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Drop: true, Writes: []journal.Write{unmarkUpload(id)}})
@@ -227,11 +219,21 @@ func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next R
 	return a, nil
 }
 
-// publish makes the staged records the log, with all that is derived from them.
-func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.Head) error {
+// publish makes the staged records the log, with all that is derived from them. What
+// arrive decides is in the same commit, so nobody can take the workflow up before it.
+func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.Head, arrive func(*workflow.Tx)) error {
 	tx, err := e.rebuild(ctx, e.store, a.Log, head)
 	if err := cmp.Or(err, coherent(tx)); err != nil {
 		return err
+	}
+	if arrive(tx); tx.Err() != nil {
+		return tx.Err()
+	}
+	a.Head = head
+	for _, event := range tx.Events {
+		if err := a.AddEvent(ctx, e.store, encodeEvent(event), event.Payload.Bytes); err != nil {
+			return err
+		}
 	}
 	var keys []string
 	for _, w := range tx.Writes() {
@@ -247,7 +249,7 @@ func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.He
 	} else if slices.Contains(taken, true) {
 		return refusal.New(pb.Reason_REASON_CONFLICT, "the approvals of workflow %q are here already, under another ID", a.Log)
 	}
-	a.Head, a.Writes = head, append(a.Writes, unmarkUpload(a.Log))
+	tx.Events, a.Writes = nil, append(a.Writes, unmarkUpload(a.Log))
 	return e.appendImport(ctx, tx, a)
 }
 

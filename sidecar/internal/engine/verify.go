@@ -132,7 +132,7 @@ func (e *Engine) verifyHistory(ctx context.Context, r journal.Reader, id, listed
 // folded the events before the damaged one.
 func (e *Engine) rebuild(ctx context.Context, r journal.Reader, id string, head journal.Head) (*workflow.Tx, error) {
 	src, checked := newSource(ctx, e.store, r, id, sidecar), map[journal.Ref]bool{}
-	tx := (&workflow.State{ID: id}).Begin(workflow.NoSource{}, e.store.Now(), "")
+	tx := (&workflow.State{ID: id}).Begin(workflow.NoSource{Source: &src}, e.store.Now(), workflow.SidecarActor)
 	return tx, journal.Verify(ctx, r, id, head, func(record *journal.Event) error {
 		event, err := decodeEvent(record)
 		if event.Change.GetSnapshotTaken() != nil {

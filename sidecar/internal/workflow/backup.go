@@ -11,17 +11,33 @@ func (s *State) Founded() bool {
 	return isNamespace == (s.record.GetNamespace() != nil) && isNamespace == (s.record.GetCreated() == nil)
 }
 
-// Moved ends the execution that a workflow had where it came from.
-func (tx *Tx) Moved() {
+// Imported takes in a workflow from an export. Unless it had come to rest there, it
+// may have gone on. A body that was running may have, even in a parked workflow.
+func (tx *Tx) Imported() {
+	atRest := tx.Ended() || tx.record.GetPark() != nil && tx.record.GetRunningSteps() == 0
+	if tx.moved(); !atRest {
+		tx.parkBehind("was exported while it could still run")
+	}
+}
+
+// RestoredFromBackup takes in a workflow or a namespace from a backup. Any
+// workflow may have gone on that could be resumed, as a failed one can.
+func (tx *Tx) RestoredFromBackup() {
+	if tx.moved(); tx.record.GetCreated() != nil && (!tx.Ended() || tx.Status() == stateFailed) {
+		tx.parkBehind("was restored from a backup")
+	}
+}
+
+// moved ends the execution that a workflow had where it came from.
+func (tx *Tx) moved() {
 	if tx.Owned() {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
 	}
 }
 
-// RestoredFromBackup marks a workflow that may have gone on after its history
-// stops, and parks it. A failed one may have been resumed.
-func (tx *Tx) RestoredFromBackup() {
-	if tx.Moved(); tx.Ended() && tx.Status() != stateFailed || tx.HoldsWrite() {
+// parkBehind marks a workflow that may have gone on after its history stops, and parks it.
+func (tx *Tx) parkBehind(why string) {
+	if tx.HoldsWrite() {
 		return
 	}
 	tx.fallBehind(&pb.BackupRestored{})
@@ -33,8 +49,8 @@ func (tx *Tx) RestoredFromBackup() {
 		}
 	}
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q was restored from a backup, and may have done more since; to go on with each guarded step taken as uncertain: %s; or if it surely did nothing more: %s",
-		tx.ID, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
+		"workflow %q %s, and may have done more since; to go on with each guarded step taken as uncertain: %s; or if it surely did nothing more: %s",
+		tx.ID, why, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
 func (tx *Tx) fallBehind(how *pb.BackupRestored) {
@@ -48,7 +64,7 @@ func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
 func (tx *Tx) forkBehind(original string) {
 	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q is a fork of %q, which was restored from a backup and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
+		"workflow %q is a fork of %q, which was restored from a backup or an export and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
 		tx.ID, original, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
@@ -72,7 +88,7 @@ func (s *State) mayHaveRun(step *storedv1.Step) bool {
 // doubt records the attempt that the history may lack, as one with no outcome.
 func (tx *Tx) doubt(claim *pb.Claim) {
 	tx.journalClaim(claim, nil)
-	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored from a backup, and this step may have run after that was taken"}
+	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored from a backup or an export, and this step may have run after that was taken"}
 	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))
 }
 

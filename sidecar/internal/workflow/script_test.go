@@ -34,6 +34,7 @@ import (
 //	ready => yes|no              whether a worker would be offered the workflow
 //	restart                      the sidecar dies, and forgets what is not journaled
 //	restore                      the history so far is restored from a backup
+//	import                       the history so far is imported from an export
 //	expired DURATION => yes|no   whether retention of that age would delete it
 //	disk full|free
 //	damage STEP                  the outcome of a step can no longer be read
@@ -147,6 +148,8 @@ func (s *story) play(line string) error {
 		return s.restart()
 	case "restore":
 		return errors.Join(s.restart(), s.decide((*Tx).RestoredFromBackup))
+	case "import":
+		return errors.Join(s.restart(), s.decide((*Tx).Imported))
 	case "expired":
 		age, err := time.ParseDuration(rest)
 		if got = []string{"no"}; err != nil {

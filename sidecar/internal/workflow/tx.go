@@ -50,7 +50,8 @@ type Source interface {
 	Namespace(name string) (*Tx, error)
 }
 
-// NoSource has no entries. A rebuild starts from it, since folding in events reads nothing else.
+// NoSource has no entries. A rebuild starts from it, since folding in events reads
+// nothing else. A rule that follows the rebuild reads events from the Source within.
 type NoSource struct{ Source }
 
 // Entry implements [Source].
