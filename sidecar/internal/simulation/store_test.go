@@ -5,6 +5,7 @@ import (
 	"errors"
 	"iter"
 	"runtime"
+	"time"
 
 	"github.com/stepkeep/stepkeep/journal"
 )

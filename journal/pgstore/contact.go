@@ -1,0 +1,189 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+const (
+	// beatEvery is how often the database is asked for the time, and retryEvery how
+	// often while it is out of reach.
+	beatEvery  = 500 * time.Millisecond
+	retryEvery = 100 * time.Millisecond
+	// beatTimeout is how long a silent database still counts as within reach.
+	beatTimeout = 3 * time.Second
+)
+
+// contact is what one connection, which does little else, knows of the database: its
+// clock, and whether it can be used.
+type contact struct {
+	spell atomic.Pointer[spell]
+	clock atomic.Pointer[reading]
+	fake  func() time.Time
+	poke  chan struct{}
+}
+
+// A spell is a time of unbroken contact. Its context ends with it, and so does every
+// statement under way. Until the next spell, each fails at once.
+type spell struct {
+	ctx   context.Context
+	end   context.CancelCauseFunc
+	since time.Time
+}
+
+// A reading is the database's time at a moment of this machine's monotonic clock.
+type reading struct {
+	theirs, ours time.Time
+	// resumed is the database's time after the last long gap between two readings,
+	// as when this process was frozen.
+	resumed time.Time
+}
+
+func (r *reading) at(ours time.Time) time.Time { return r.theirs.Add(ours.Sub(r.ours)) }
+
+func (c *contact) now() time.Time {
+	if c.fake != nil {
+		return c.fake()
+	}
+	return c.clock.Load().at(time.Now())
+}
+
+// doubt has the next beat come at once.
+func (c *contact) doubt() {
+	select {
+	case c.poke <- struct{}{}:
+	default:
+	}
+}
+
+const longGap = beatEvery + beatTimeout
+
+func (c *contact) since() (time.Time, error) {
+	spell, last := c.spell.Load(), c.clock.Load()
+	switch {
+	case spell.ctx.Err() != nil:
+		return time.Time{}, context.Cause(spell.ctx)
+	case time.Since(last.ours) > longGap:
+		return c.now(), nil
+	case last.resumed.After(spell.since):
+		return last.resumed, nil
+	}
+	return spell.since, nil
+}
+
+// read notes that the database gave its time between asked and answered. The clock
+// is moved only as far as that requires, so that it does not jitter with the network.
+func (c *contact) read(theirs, asked, answered time.Time) {
+	next := &reading{theirs: theirs, ours: answered}
+	if last := c.clock.Load(); last != nil {
+		if guess, latest := last.at(answered), theirs.Add(answered.Sub(asked)); guess.After(latest) {
+			next.theirs = latest
+		} else if guess.After(theirs) {
+			next.theirs = guess
+		}
+		if next.resumed = last.resumed; answered.Sub(last.ours) > longGap {
+			if next.resumed = next.theirs; c.fake != nil {
+				next.resumed = c.fake()
+			}
+		}
+	}
+	c.clock.Store(next)
+}
+
+// beat reads the clock, and begins a spell if there is none.
+func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
+	var theirs time.Time
+	var durable bool
+	asked := time.Now()
+	if err := conn.QueryRow(ctx, "SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off'").Scan(&theirs, &durable); err != nil {
+		return err
+	} else if !durable {
+		return errNotDurable
+	}
+	s.contact.read(theirs, asked, time.Now())
+	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {
+		next := &spell{since: s.contact.now()}
+		next.ctx, next.end = context.WithCancelCause(context.Background())
+		if s.contact.spell.Store(next); last != nil {
+			s.log.Info("PostgreSQL is back")
+		}
+	}
+	return nil
+}
+
+// keepContact beats and sends notices until life ends.
+func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
+	for life.Err() == nil {
+		var err error
+		if conn == nil {
+			ctx, cancel := context.WithTimeout(life, callTimeout)
+			conn, err = s.connect(ctx, true)
+			cancel()
+		}
+		if err == nil {
+			err = s.converse(life, conn)
+		}
+		if err != nil && life.Err() == nil {
+			s.lose(err)
+		}
+		if conn != nil {
+			hangUp(conn)
+			conn = nil
+		}
+		pause(life, retryEvery)
+	}
+}
+
+// converse uses a connection until it fails or life ends.
+func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
+	within := func(talk func(context.Context, *pgx.Conn) error) error {
+		ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
+		defer cancel()
+		err := talk(ctx, conn)
+		if err != nil && ctx.Err() != nil {
+			return errSilent
+		}
+		return err
+	}
+	beats := time.NewTicker(beatEvery)
+	defer beats.Stop()
+	for err := within(s.beat); ; pause(life, noticeGap) {
+		if err != nil {
+			return err
+		}
+		select {
+		case <-beats.C:
+			err = within(s.beat)
+		case <-s.contact.poke:
+			err = within(s.beat)
+		case <-s.outgoing.ready:
+			err = within(s.sendNotices)
+		case <-life.Done():
+			return within(s.sendNotices)
+		}
+	}
+}
+
+var errSilent = errors.New("it does not answer")
+
+// lose ends the spell. The connections of the pools have most likely gone with it.
+func (s *Store) lose(cause error) {
+	if spell := s.contact.spell.Load(); spell.ctx.Err() == nil {
+		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
+		spell.end(fmt.Errorf("PostgreSQL is out of reach: %s", cause.Error()))
+		s.pool.Reset()
+		s.snapshots.Reset()
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}

@@ -1,0 +1,89 @@
+package pgstore
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"hash/crc32"
+	"io/fs"
+	"strings"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// The file schema/N.sql takes a store from format N-1 to format N. A released one
+// never changes.
+//
+//go:embed schema
+var migrations embed.FS
+
+// A schema is the name of the one that holds a store.
+type schema string
+
+// sql points a statement, which is written for the default schema, at this one.
+func (s schema) sql(statement string) string {
+	return strings.ReplaceAll(statement, "stepkeep.", pgx.Identifier{string(s)}.Sanitize()+".")
+}
+
+// An advisory lock is named by one of these and a hash of the schema.
+const (
+	migrationLock int32 = 0x736b0001 // held while the schema is looked at or changed
+	useLock       int32 = 0x736b0002 // shared by every connection, unless one process has the store to itself
+)
+
+func (s schema) lockKey() int32 { return int32(crc32.ChecksumIEEE([]byte(s))) }
+
+// migrate brings the schema to the format of the last of steps, in one transaction.
+// Processes that start together take turns, and all but the first find nothing to do.
+func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (format int, _ error) {
+	files, err := fs.ReadDir(steps, "schema")
+	if err != nil {
+		return 0, err
+	}
+	return len(files), pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1, $2)", migrationLock, s.lockKey()); err != nil {
+			return err
+		}
+		has, err := s.found(ctx, tx)
+		if err != nil {
+			return err
+		} else if has > len(files) {
+			return s.newer(has, len(files))
+		}
+		for ; has < len(files); has++ {
+			step, err := fs.ReadFile(steps, fmt.Sprintf("schema/%d.sql", has+1))
+			if err != nil {
+				return err
+			}
+			if _, err := tx.Exec(ctx, s.sql(string(step)+"; UPDATE stepkeep.store SET format = format + 1")); err != nil {
+				return fmt.Errorf("bringing schema %q to format %d: %w", s, has+1, err)
+			}
+		}
+		return nil
+	})
+}
+
+// found returns the format of the store, after founding one of format 0 if there is none.
+func (s schema) found(ctx context.Context, tx pgx.Tx) (format int, err error) {
+	var hasSchema, hasStore bool
+	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1),
+		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'store')`, string(s)).Scan(&hasSchema, &hasStore)
+	if err != nil {
+		return 0, err
+	} else if hasStore {
+		err = tx.QueryRow(ctx, s.sql("SELECT format FROM stepkeep.store")).Scan(&format)
+		return format, err
+	}
+	create := s.sql("CREATE TABLE stepkeep.store (format integer NOT NULL, seal text NOT NULL); INSERT INTO stepkeep.store VALUES (0, '')")
+	if !hasSchema { // IF NOT EXISTS would need the right to create one even so
+		create = "CREATE SCHEMA " + pgx.Identifier{string(s)}.Sanitize() + "; " + create
+	}
+	if _, err := tx.Exec(ctx, create); err != nil {
+		return 0, fmt.Errorf("creating schema %q: %w", s, err)
+	}
+	return 0, nil
+}
+
+func (s schema) newer(has, reads int) error {
+	return fmt.Errorf("schema %q has format %d, and this version reads format %d; upgrade stepkeep", s, has, reads)
+}

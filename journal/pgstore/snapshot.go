@@ -1,0 +1,85 @@
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+// snapshotWait bounds the wait for a connection. Those who have them may each be
+// waiting for a second one.
+const snapshotWait = 10 * time.Second
+
+// A snapshot is a read-only transaction.
+type snapshot struct {
+	reader
+	store *Store
+
+	mu   sync.Mutex
+	conn *pgxpool.Conn // nil once it is closed
+}
+
+// Snapshot implements [journal.Store].
+func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
+	if err := s.enter(ctx); err != nil {
+		return nil, err
+	}
+	v := &snapshot{store: s}
+	v.reader = reader{s.sql, v.queryConn, func(ctx context.Context, l *lookup) { s.lookUpBy(ctx, v.queryConn, []*lookup{l}) }}
+	err := s.attempt(callTimeout, func(attempt context.Context) (err error) {
+		wait, cancel := context.WithTimeout(attempt, snapshotWait)
+		defer cancel()
+		defer context.AfterFunc(ctx, cancel)()
+		if v.conn, err = s.snapshots.Acquire(wait); errors.Is(err, context.DeadlineExceeded) {
+			return errors.New("all connections for reading are in use; raise pool_max_conns in the store's URL if this goes on")
+		} else if err != nil {
+			return err
+		}
+		// The moment is that of the first query.
+		_, err = v.conn.Exec(attempt, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT")
+		return err
+	})
+	if err == nil {
+		return v, nil
+	} else if v.conn != nil {
+		v.conn.Release()
+	}
+	s.users.Done()
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	return nil, err
+}
+
+func (v *snapshot) queryConn(ctx context.Context, statement string, args, columns []any, row func() error) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.conn == nil {
+		return journal.ErrClosed
+	} else if err := ctx.Err(); err != nil {
+		return err
+	}
+	return v.store.queryOn(v.conn, statement, args, columns, row)
+}
+
+// Close implements [journal.Snapshot].
+func (v *snapshot) Close() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.conn == nil {
+		return
+	}
+	// If this fails, the pool drops the connection, which is still in its transaction.
+	_ = v.store.attempt(callTimeout, func(ctx context.Context) error {
+		_, err := v.conn.Exec(ctx, "ROLLBACK")
+		return err
+	})
+	v.conn.Release()
+	v.conn = nil
+	v.store.users.Done()
+}

@@ -1,0 +1,33 @@
+package pgstore
+
+// statements are those of one schema.
+type statements struct {
+	append, appendTogether, reserve, tip, lookUp, expired string
+	// The first of each pair is for a log's own spaces, and the second for the index,
+	// which ignores the log in $1.
+	values, has, page [2]string
+}
+
+func newStatements(s schema) *statements {
+	const parameters = "($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)"
+	both := func(before, after string) [2]string {
+		return [2]string{
+			s.sql(before + " FROM stepkeep.records WHERE log = $1 AND " + after),
+			s.sql(before + " FROM stepkeep.listings WHERE $1::bytea IS NOT NULL AND " + after),
+		}
+	}
+	const forEachKey = "key = q.wanted) FROM unnest($2::bytea[]) WITH ORDINALITY AS q (wanted, n) ORDER BY n"
+	return &statements{
+		append:         s.sql("SELECT stepkeep.append" + parameters),
+		appendTogether: s.sql("SELECT stepkeep.append_together" + parameters),
+		reserve: s.sql(`UPDATE stepkeep.logs SET reserved_by = $2, reserved_until = clock_timestamp() + $3
+			WHERE log = $1 AND (reserved_by IS NULL OR reserved_by = $2 OR reserved_until < clock_timestamp())`),
+		tip: s.sql("SELECT head, lease_expiry, NULL::bytea FROM stepkeep.logs WHERE log = $1"),
+		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key)
+			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n) LEFT JOIN stepkeep.logs l USING (log) ORDER BY n`),
+		expired: s.sql("SELECT log FROM stepkeep.logs WHERE leased AND lease_expiry <= $1"),
+		values:  both("SELECT (SELECT value", forEachKey),
+		has:     both("SELECT (SELECT ''::bytea", forEachKey),
+		page:    both("SELECT key, value", "key >= $2 AND key < $3 ORDER BY key LIMIT $4"),
+	}
+}

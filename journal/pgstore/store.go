@@ -1,0 +1,161 @@
+// Package pgstore is the [journal.Store] on PostgreSQL, which several processes can share.
+//
+// Every change is one statement that commits by itself. So a process that is frozen
+// or cut off holds no lock that another would wait for.
+package pgstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/stepkeep/stepkeep/journal"
+)
+
+// A Store is a [journal.Store] in one schema of a PostgreSQL database.
+type Store struct {
+	reader
+	config    *pgxpool.Config
+	schema    schema
+	format    int
+	log       *slog.Logger
+	id        int64 // tells this process's notices and reservations from those of others
+	exclusive bool
+
+	// A caller holds a connection of pool for one statement, and one of snapshots for
+	// as long as it likes. They are apart so that a slow reader holds up no commit.
+	pool, snapshots *pgxpool.Pool
+	appends         batcher[*change]
+	lookups         batcher[*lookup]
+	contact         contact
+	outgoing        outgoing
+	local           listeners[string]
+	fullUntil       atomic.Int64
+
+	life       context.Context
+	end        context.CancelFunc
+	background sync.WaitGroup
+	users      sync.WaitGroup // calls and snapshots
+
+	mu     sync.Mutex
+	closed bool
+}
+
+var (
+	_ journal.Store      = (*Store)(nil)
+	_ journal.BulkReader = (*Store)(nil)
+)
+
+const (
+	// callTimeout ends a statement whose connection alone has gone silent.
+	callTimeout = 20 * time.Second
+	// bulkTimeout is that of a statement that may touch millions of rows.
+	bulkTimeout = 10 * time.Minute
+	// fullTime is how long the store counts as full after a write has found it so.
+	fullTime = 10 * time.Second
+)
+
+// enter keeps the store open until s.users.Done is called.
+func (s *Store) enter(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed {
+		return journal.ErrClosed
+	} else if err := ctx.Err(); err != nil {
+		return err
+	}
+	s.users.Add(1)
+	return nil
+}
+
+// call is attempt for a caller that has not entered.
+func (s *Store) call(ctx context.Context, timeout time.Duration, statement func(context.Context) error) error {
+	if err := s.enter(ctx); err != nil {
+		return err
+	}
+	defer s.users.Done()
+	return s.attempt(timeout, statement)
+}
+
+// attempt runs a statement until it ends, times out or contact is lost. A caller's
+// context does not stop it: that would cost the connection, and leave a commit in doubt.
+func (s *Store) attempt(timeout time.Duration, statement func(context.Context) error) error {
+	spell := s.contact.spell.Load()
+	if spell.ctx.Err() != nil {
+		return notSent{context.Cause(spell.ctx)}
+	}
+	ctx, cancel := context.WithTimeout(spell.ctx, timeout)
+	defer cancel()
+	err := statement(ctx)
+	if err == nil {
+		return nil
+	}
+	switch refused, _ := errors.AsType[*pgconn.PgError](err); {
+	case spell.ctx.Err() != nil:
+		return context.Cause(spell.ctx)
+	case ctx.Err() != nil: // not wrapped, or it would pass for the caller's own deadline
+		return fmt.Errorf("PostgreSQL has not answered for %v", timeout)
+	case refused == nil:
+		s.contact.doubt()
+		return plain(err)
+	case refused.Code == "SK001":
+		s.contact.doubt()
+		return notSent{errNotDurable}
+	case refused.Code == "53100":
+		s.fullUntil.Store(time.Now().Add(fullTime).UnixNano())
+	case refused.Code == "XX001", refused.Code == "XX002":
+		return fmt.Errorf("%w: %w", journal.ErrDamaged, err)
+	}
+	return err
+}
+
+// plain keeps only the text of a connection's error, which may wrap a context's.
+func plain(err error) error { return errors.New(err.Error()) }
+
+// A notSent is the error of a statement that surely had no effect.
+type notSent struct{ error }
+
+var errNotDurable = errors.New("synchronous_commit is off, so a commit could be lost after it was acknowledged; " +
+	"turn it on for this role, or add synchronous_commit=on to the URL")
+
+// Now implements [journal.Store]. It follows the database's clock, not this machine's.
+func (s *Store) Now() time.Time { return s.contact.now() }
+
+// Room implements [journal.Store]. PostgreSQL does not tell how much space it has, so
+// the store knows only when a write has just failed for the lack of it.
+func (s *Store) Room() error {
+	if time.Now().UnixNano() < s.fullUntil.Load() {
+		return fmt.Errorf("%w: PostgreSQL could not extend a file", journal.ErrNoSpace)
+	}
+	return nil
+}
+
+// Notify implements [journal.Store].
+func (s *Store) Notify(changed func(log string)) (stop func()) { return s.local.add(changed) }
+
+// Sharing implements [journal.Store].
+func (s *Store) Sharing() journal.Sharing { return sharing{s} }
+
+// Close implements [journal.Store].
+func (s *Store) Close() error {
+	s.mu.Lock()
+	closed := s.closed
+	s.closed = true
+	s.mu.Unlock()
+	if closed {
+		return journal.ErrClosed
+	}
+	s.users.Wait()
+	s.end()
+	s.background.Wait()
+	s.pool.Close()
+	s.snapshots.Close()
+	return nil
+}
