@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -16,6 +15,9 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/stepkeep/stepkeep/internal/address"
+	"github.com/stepkeep/stepkeep/internal/authority"
 )
 
 // Token sets the bearer token. The default is $STEPKEEP_TOKEN, or else what is in
@@ -31,15 +33,16 @@ func TLS(config *tls.Config) DialOption { return func(s *dialSettings) { s.tls =
 func Insecure() DialOption { return func(s *dialSettings) { s.insecure = true } }
 
 // access returns how a client proves itself and checks the sidecar.
-func (s *dialSettings) access(network, target string, wantsTLS bool) (_ []grpc.DialOption, err error) {
-	if s.tls == nil {
-		if s.tls, err = tlsFromEnvironment(wantsTLS); err != nil {
+func (s *dialSettings) access(a address.Sidecar) (_ []grpc.DialOption, err error) {
+	config := s.tls
+	if config == nil {
+		if config, err = tlsFromEnvironment(a.TLS); err != nil {
 			return nil, err
 		}
 	}
 	options := []grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}
-	if s.tls != nil {
-		options[0] = grpc.WithTransportCredentials(credentials.NewTLS(s.tls))
+	if config != nil {
+		options[0] = grpc.WithTransportCredentials(credentials.NewTLS(config))
 	}
 	secret := cmp.Or(s.token, os.Getenv("STEPKEEP_TOKEN"))
 	if file := os.Getenv("STEPKEEP_TOKEN_FILE"); secret == "" && file != "" {
@@ -52,30 +55,29 @@ func (s *dialSettings) access(network, target string, wantsTLS bool) (_ []grpc.D
 			return nil, fmt.Errorf("the token file %s is empty", file)
 		}
 	}
-	host, _, _ := net.SplitHostPort(target)
-	local := network == "unix" || host == "localhost" || net.ParseIP(host).IsLoopback()
+	host, _, _ := net.SplitHostPort(a.Target)
+	local := a.Network == "unix" || host == "localhost" || net.ParseIP(host).IsLoopback()
 	switch secret = strings.TrimSpace(strings.TrimPrefix(secret, "\uFEFF")); {
 	case secret == "":
 		return options, nil
 	case strings.ContainsFunc(secret, func(r rune) bool { return r <= ' ' || r > '~' }):
 		return nil, errors.New("the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed")
-	case s.tls == nil && !local && !s.insecure && os.Getenv("STEPKEEP_INSECURE") != "true":
-		return nil, fmt.Errorf("the token would cross the network in the clear; use the address tls://%s, or set STEPKEEP_INSECURE=true", target)
+	case config == nil && !local && !s.insecure && os.Getenv("STEPKEEP_INSECURE") != "true":
+		return nil, fmt.Errorf("the token would cross the network in the clear; use the address tls://%s, or set STEPKEEP_INSECURE=true", a.Target)
 	}
 	return append(options, grpc.WithPerRPCCredentials(bearer{"authorization": "Bearer " + secret})), nil
 }
 
 // tlsFromEnvironment returns nil if nothing asks for TLS.
-func tlsFromEnvironment(wanted bool) (*tls.Config, error) {
+func tlsFromEnvironment(wanted bool) (_ *tls.Config, err error) {
 	ca, cert, key := os.Getenv("STEPKEEP_TLS_CA"), os.Getenv("STEPKEEP_CLIENT_CERT"), os.Getenv("STEPKEEP_CLIENT_KEY")
 	if !wanted && ca+cert+key == "" {
 		return nil, nil
 	}
 	config := &tls.Config{}
 	if ca != "" {
-		pem, err := os.ReadFile(ca)
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("$STEPKEEP_TLS_CA: %w", cmp.Or(err, fmt.Errorf("%s has no certificate in PEM", ca)))
+		if config.RootCAs, err = authority.Read(ca); err != nil {
+			return nil, fmt.Errorf("$STEPKEEP_TLS_CA: %w", err)
 		}
 	}
 	if cert+key != "" {

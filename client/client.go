@@ -41,7 +41,9 @@ type Client struct {
 	addr      string
 	owner     string
 	settings  dialSettings
-	conn      *grpc.ClientConn
+	only      *grpc.ClientConn // with one address
+	ring      *ring            // with several
+	conn      grpc.ClientConnInterface
 	agent     pb.AgentServiceClient
 	transfers *semaphore.Weighted
 	calls     atomic.Uint64
@@ -75,7 +77,8 @@ func Logger(log *slog.Logger) DialOption { return func(s *dialSettings) { s.log 
 
 // FirstContact sets how long the client waits for a sidecar that it has never
 // reached before it returns [ErrNoSidecar]. The default is 3 seconds. Once it
-// has reached one, it waits for as long as the caller's context allows.
+// has reached one, it waits for as long as the caller's context allows. Of several
+// addresses it tries each at least once, however long that takes.
 func FirstContact(d time.Duration) DialOption { return func(s *dialSettings) { s.firstContact = d } }
 
 // GRPCOptions adds options to the gRPC connection, such as interceptors.
@@ -86,11 +89,14 @@ func GRPCOptions(opts ...grpc.DialOption) DialOption {
 // Dial returns a client for the sidecar at addr, which is host:port, tls://host:port or
 // unix:///path. If addr is empty it is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
 //
+// Sidecars that share a store are given as a list, with commas between them. The client
+// begins with the first, and goes on with the next when the one in use breaks, is silent
+// for two seconds or cannot use the store. If such a client dies, its workflows are taken
+// over only when their leases expire.
+//
 // Dial fails only if addr, a token or a certificate is malformed. The first call makes the connection.
 func Dial(addr string, opts ...DialOption) (*Client, error) {
-	addr = cmp.Or(addr, os.Getenv("STEPKEEP_ADDR"), address.Default)
-	bare, wantsTLS := strings.CutPrefix(strings.TrimSpace(addr), address.TLS)
-	network, target, err := address.Parse(bare)
+	addrs, err := address.ParseList(cmp.Or(addr, os.Getenv("STEPKEEP_ADDR"), address.Default))
 	if err != nil {
 		return nil, err
 	}
@@ -100,19 +106,54 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 	}
 	settings.log = cmp.Or(settings.log, slog.Default())
 
-	access, err := settings.access(network, target, wantsTLS)
-	if err != nil {
-		return nil, err
+	var endpoints []endpoint
+	var names []string
+	for _, a := range addrs {
+		access, err := settings.access(a)
+		if err != nil {
+			return nil, err
+		}
+		endpoints, names = append(endpoints, endpoint{a, slices.Concat(access, settings.grpc)}), append(names, a.Text)
 	}
-	authority := target
-	if network == "unix" {
+
+	host, _ := os.Hostname() // it only describes this process to operators
+	c := &Client{
+		addr:       strings.Join(names, ","),
+		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
+		settings:   settings,
+		transfers:  semaphore.NewWeighted(maxTransfers),
+		executions: map[string]*execution{},
+	}
+	if len(endpoints) > 1 {
+		c.conn, c.ring = following{c}, &ring{endpoints: endpoints}
+	} else if c.only, err = endpoints[0].open(endpoints[0].dial); err != nil {
+		return nil, err
+	} else {
+		c.conn = c.only
+	}
+	c.agent = pb.NewAgentServiceClient(c.conn)
+	c.life, c.end = context.WithCancel(context.Background())
+	return c, nil
+}
+
+// An endpoint is a sidecar's address, with the options for reaching it.
+type endpoint struct {
+	address.Sidecar
+	options []grpc.DialOption
+}
+
+func (e endpoint) dial(ctx context.Context, _ string) (net.Conn, error) {
+	return new(net.Dialer).DialContext(ctx, e.Network, e.Target)
+}
+
+func (e endpoint) open(dial func(context.Context, string) (net.Conn, error)) (*grpc.ClientConn, error) {
+	authority := e.Target
+	if e.Network == "unix" {
 		authority = "localhost"
 	}
-	conn, err := grpc.NewClient("passthrough:///sidecar", slices.Concat([]grpc.DialOption{
+	conn, err := grpc.NewClient("passthrough:///sidecar", append([]grpc.DialOption{
 		grpc.WithAuthority(authority),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, network, target)
-		}),
+		grpc.WithContextDialer(dial),
 		// A restarted sidecar keeps a local stream's leases for only two seconds.
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
@@ -121,34 +162,25 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
 		grpc.WithStaticStreamWindowSize(1 << 20),
 		grpc.WithStaticConnWindowSize(4 << 20),
-	}, access, settings.grpc)...)
+	}, e.options...)...)
 	if err != nil {
-		return nil, fmt.Errorf("cannot dial %s: %w", addr, err)
+		return nil, fmt.Errorf("cannot dial %s: %w", e.Text, err)
 	}
-
-	host, _ := os.Hostname() // it only describes this process to operators
-	c := &Client{
-		addr:       addr,
-		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
-		settings:   settings,
-		conn:       conn,
-		agent:      pb.NewAgentServiceClient(conn),
-		transfers:  semaphore.NewWeighted(maxTransfers),
-		executions: map[string]*execution{},
-	}
-	c.life, c.end = context.WithCancel(context.Background())
-	return c, nil
+	return conn, nil
 }
 
-// Addr returns the address that the client dials.
+// Addr returns the address that the client dials, or the list of them.
 func (c *Client) Addr() string { return c.addr }
 
 // Conn returns the connection, for use with the generated OperatorService client.
+//
+// With several addresses, a call goes to the sidecar in use. One that is under way when
+// the client leaves that sidecar fails with codes.Unavailable, and can be made again.
 func (c *Client) Conn() grpc.ClientConnInterface { return c.conn }
 
 // Close drops the connection. To the sidecar, workflows that are still being
 // executed have crashed: cancel their contexts and let Execute return first.
-func (c *Client) Close() error {
+func (c *Client) Close() (err error) {
 	c.mu.Lock()
 	closed := c.life.Err() != nil
 	c.end()
@@ -159,7 +191,9 @@ func (c *Client) Close() error {
 	for _, x := range c.running() {
 		x.abort(ErrClosed)
 	}
-	err := c.conn.Close()
+	if c.only != nil {
+		err = c.only.Close()
+	}
 	c.goroutines.Wait()
 	return err
 }

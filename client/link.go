@@ -29,24 +29,37 @@ type link struct {
 	calls *batch.Queue[*pb.Call]
 	err   error // set if waiting for the sidecar is pointless
 
+	// With several addresses:
+	stay      *stay         // set with calls
+	vain      chan struct{} // closed once each has been tried in vain, and troubles is set
+	troubles  error
+	forbidden error // set with err: the refusal of the token, as gRPC gave it
+
 	mu      sync.Mutex
 	replies map[uint64]chan *pb.Reply // nil once the stream has broken
 }
 
-// connect returns the link, once it is up.
-func (c *Client) connect(ctx context.Context) (*link, error) {
+// currentLink returns the link, which may not be up yet.
+func (c *Client) currentLink() (*link, error) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.life.Err() != nil {
-		c.mu.Unlock()
 		return nil, ErrClosed
 	}
-	l := c.link
-	if l == nil {
-		l = &link{ready: make(chan struct{}), replies: map[uint64]chan *pb.Reply{}}
+	if c.link == nil {
+		l := &link{ready: make(chan struct{}), vain: make(chan struct{}), replies: map[uint64]chan *pb.Reply{}}
 		c.link = l
 		c.goroutines.Go(func() { c.runLink(l) })
 	}
-	c.mu.Unlock()
+	return c.link, nil
+}
+
+// connect returns the link, once it is up.
+func (c *Client) connect(ctx context.Context) (*link, error) {
+	l, err := c.currentLink()
+	if err != nil {
+		return nil, err
+	}
 	select {
 	case <-l.ready:
 	default:
@@ -62,11 +75,20 @@ func (c *Client) connect(ctx context.Context) (*link, error) {
 func (c *Client) runLink(l *link) {
 	ctx, cancel := context.WithCancel(c.life)
 	defer cancel()
-	stream, err := c.attach(ctx, cancel)
+	var stream pb.AgentService_AttachClient
+	var err error
+	if c.ring == nil {
+		stream, err = c.attach(ctx, cancel)
+	} else if l.stay, err = c.search(ctx, l); err == nil {
+		stream = l.stay
+	}
 	if err == nil {
 		opened := time.Now()
 		l.calls = batch.NewQueue(func(calls []*pb.Call) error { return stream.Send(&pb.AttachRequest{Calls: calls}) })
 		close(l.ready)
+		if l.stay != nil {
+			c.goroutines.Go(func() { l.stay.ping(l.calls) })
+		}
 		c.receive(l, stream)
 		cancel()
 		l.calls.Close()
@@ -104,8 +126,8 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 			giveUp()
 		}
 	})
-	stream, err := c.greet(ctx)
-	for told := false; status.Code(err) == codes.Unavailable; stream, err = c.greet(ctx) {
+	stream, err := greet(ctx, c.agent, true)
+	for told := false; status.Code(err) == codes.Unavailable; stream, err = greet(ctx, c.agent, true) {
 		full := refusal.FromStatus(err)
 		if full != nil && !told { // it is a sidecar, so it is worth waiting for
 			patience.Stop()
@@ -141,8 +163,8 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 }
 
 // greet opens a stream, and checks that a sidecar has let it in.
-func (c *Client) greet(ctx context.Context) (pb.AgentService_AttachClient, error) {
-	stream, err := c.agent.Attach(ctx, grpc.WaitForReady(true))
+func greet(ctx context.Context, agent pb.AgentServiceClient, wait bool) (pb.AgentService_AttachClient, error) {
+	stream, err := agent.Attach(ctx, grpc.WaitForReady(wait))
 	if err == nil {
 		// Only a sidecar sends headers; another gRPC server ends the stream.
 		if header, _ := stream.Header(); header == nil {

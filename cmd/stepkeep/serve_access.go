@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -15,6 +13,8 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/internal/authority"
 )
 
 // An access is the files that say who may call a sidecar. SIGHUP reads them again.
@@ -51,9 +51,9 @@ func (a *access) readTLS() (*tls.Config, error) {
 	// A resumed session would outlast the authority that admitted it.
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 	if a.clientCA != "" {
-		pem, err := os.ReadFile(a.clientCA)
-		if config.ClientCAs, config.ClientAuth = x509.NewCertPool(), tls.RequireAndVerifyClientCert; !config.ClientCAs.AppendCertsFromPEM(pem) {
-			return nil, fmt.Errorf("--tls-client-ca: %w", cmp.Or(err, fmt.Errorf("%s has no certificate in PEM", a.clientCA)))
+		config.ClientAuth = tls.RequireAndVerifyClientCert
+		if config.ClientCAs, err = authority.Read(a.clientCA); err != nil {
+			return nil, fmt.Errorf("--tls-client-ca: %w", err)
 		}
 	}
 	a.current.Store(config)

@@ -24,8 +24,12 @@ func Parse(addr string) (network, address string, err error) {
 		return "unix", strings.TrimPrefix(path, "//"), nil
 	}
 	host, port, err := net.SplitHostPort(addr)
-	if _, notPort := strconv.ParseUint(port, 10, 16); err != nil || notPort != nil || strings.Contains(host, "/") {
-		return "", "", fmt.Errorf("%q is not an address; use host:port, as in %s, or unix:///path", addr, Default)
+	if _, notPort := strconv.ParseUint(port, 10, 16); err != nil || notPort != nil || strings.ContainsAny(host, "/, \t") {
+		return "", "", malformed(addr)
 	}
 	return "tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil
+}
+
+func malformed(addr string) error {
+	return fmt.Errorf("%q is not an address; use host:port, as in %s, or unix:///path", addr, Default)
 }

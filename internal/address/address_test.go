@@ -28,3 +28,25 @@ func TestWhatIsNoAddressIsRefusedWithAnExample(t *testing.T) {
 		}
 	}
 }
+
+func TestListsParseAsPeopleTypeThem(t *testing.T) {
+	for list, want := range map[string]string{
+		"a:1":                           "a:1",
+		" a:1 ,\tb:2,, ":                "a:1|b:2",
+		":1,127.0.0.1:1,tls://:1":       ":1|tls://:1",
+		"unix:///a, b/s,c:1,unix:/d,e,": "unix:///a, b/s|c:1|unix:/d,e",
+		"a:1,b,c:3":                     `"b" is not an address`,
+		"a:1 b:2":                       `"a:1 b:2" is not an address`,
+		"a:1;b:2":                       `"a:1;b:2" is not an address`,
+		" , ":                           `" , " is not an address`,
+	} {
+		sidecars, err := ParseList(list)
+		var got []string
+		for _, s := range sidecars {
+			got = append(got, s.Text)
+		}
+		if err != nil && !strings.HasPrefix(err.Error(), want+"; use") || err == nil && strings.Join(got, "|") != want {
+			t.Errorf("%q is %q, %v; want %s", list, got, err, want)
+		}
+	}
+}

@@ -30,3 +30,8 @@ func Diagnose(addr, message string) string {
 	}
 	return ""
 }
+
+// Cause returns the last part of gRPC's message about a connection, such as "connection refused".
+func Cause(message string) string {
+	return strings.Trim(message[strings.LastIndex(message, ":")+1:], ` "`)
+}

@@ -67,7 +67,7 @@ func (x *AttachRequest) GetCalls() []*Call {
 	return nil
 }
 
-// A batch of replies and notices.
+// A batch of replies and notices. It may be empty.
 type AttachResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Replies to earlier calls.
@@ -150,6 +150,7 @@ type Call struct {
 	//	*Call_DeclarePlan
 	//	*Call_Rewind
 	//	*Call_RecordRestore
+	//	*Call_Ping
 	Request       isCall_Request `protobuf_oneof:"request"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -370,6 +371,15 @@ func (x *Call) GetRecordRestore() *RecordRestoreRequest {
 	return nil
 }
 
+func (x *Call) GetPing() bool {
+	if x != nil {
+		if x, ok := x.Request.(*Call_Ping); ok {
+			return x.Ping
+		}
+	}
+	return false
+}
+
 type isCall_Request interface {
 	isCall_Request()
 }
@@ -469,6 +479,14 @@ type Call_RecordRestore struct {
 	RecordRestore *RecordRestoreRequest `protobuf:"bytes,20,opt,name=record_restore,json=recordRestore,proto3,oneof"`
 }
 
+type Call_Ping struct {
+	// Asks whether the sidecar can serve. It answers at once, without using its
+	// store, and refuses with UNAVAILABLE while that is out of reach. While a
+	// "stepkeep-failover" stream has too many calls in service to be read, a
+	// sidecar that can serve sends an empty batch twice a second instead.
+	Ping bool `protobuf:"varint,21,opt,name=ping,proto3,oneof"`
+}
+
 func (*Call_Abandon) isCall_Request() {}
 
 func (*Call_OpenWorkflow) isCall_Request() {}
@@ -507,6 +525,8 @@ func (*Call_Rewind) isCall_Request() {}
 
 func (*Call_RecordRestore) isCall_Request() {}
 
+func (*Call_Ping) isCall_Request() {}
+
 // A Reply answers one Call.
 type Reply struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -535,6 +555,7 @@ type Reply struct {
 	//	*Reply_DeclarePlan
 	//	*Reply_Rewind
 	//	*Reply_RecordRestore
+	//	*Reply_Ping
 	Response      isReply_Response `protobuf_oneof:"response"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -755,6 +776,15 @@ func (x *Reply) GetRecordRestore() *RecordRestoreResponse {
 	return nil
 }
 
+func (x *Reply) GetPing() bool {
+	if x != nil {
+		if x, ok := x.Response.(*Reply_Ping); ok {
+			return x.Ping
+		}
+	}
+	return false
+}
+
 type isReply_Response interface {
 	isReply_Response()
 }
@@ -854,6 +884,11 @@ type Reply_RecordRestore struct {
 	RecordRestore *RecordRestoreResponse `protobuf:"bytes,20,opt,name=record_restore,json=recordRestore,proto3,oneof"`
 }
 
+type Reply_Ping struct {
+	// The answer to a ping, if the sidecar can serve.
+	Ping bool `protobuf:"varint,21,opt,name=ping,proto3,oneof"`
+}
+
 func (*Reply_Refusal) isReply_Response() {}
 
 func (*Reply_OpenWorkflow) isReply_Response() {}
@@ -891,6 +926,8 @@ func (*Reply_DeclarePlan) isReply_Response() {}
 func (*Reply_Rewind) isReply_Response() {}
 
 func (*Reply_RecordRestore) isReply_Response() {}
+
+func (*Reply_Ping) isReply_Response() {}
 
 // A Refusal is an error on an Attach stream.
 type Refusal struct {
@@ -965,7 +1002,7 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\x05calls\x18\x01 \x03(\v2\x11.stepkeep.v1.CallR\x05calls\"e\n" +
 	"\x0eAttachResponse\x12,\n" +
 	"\areplies\x18\x01 \x03(\v2\x12.stepkeep.v1.ReplyR\areplies\x12%\n" +
-	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xc3\n" +
+	"\x0echanged_leases\x18\x02 \x03(\tR\rchangedLeases\"\xd9\n" +
 	"\n" +
 	"\x04Call\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x1a\n" +
@@ -993,9 +1030,9 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\x0fload_checkpoint\x18\x11 \x01(\v2\".stepkeep.v1.LoadCheckpointRequestH\x00R\x0eloadCheckpoint\x12D\n" +
 	"\fdeclare_plan\x18\x12 \x01(\v2\x1f.stepkeep.v1.DeclarePlanRequestH\x00R\vdeclarePlan\x124\n" +
 	"\x06rewind\x18\x13 \x01(\v2\x1a.stepkeep.v1.RewindRequestH\x00R\x06rewind\x12J\n" +
-	"\x0erecord_restore\x18\x14 \x01(\v2!.stepkeep.v1.RecordRestoreRequestH\x00R\rrecordRestoreB\t\n" +
-	"\arequest\"\xed\n" +
-	"\n" +
+	"\x0erecord_restore\x18\x14 \x01(\v2!.stepkeep.v1.RecordRestoreRequestH\x00R\rrecordRestore\x12\x14\n" +
+	"\x04ping\x18\x15 \x01(\bH\x00R\x04pingB\t\n" +
+	"\arequest\"\x83\v\n" +
 	"\x05Reply\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x120\n" +
 	"\arefusal\x18\x02 \x01(\v2\x14.stepkeep.v1.RefusalH\x00R\arefusal\x12H\n" +
@@ -1022,7 +1059,8 @@ const file_stepkeep_v1_agent_proto_rawDesc = "" +
 	"\x0fload_checkpoint\x18\x11 \x01(\v2#.stepkeep.v1.LoadCheckpointResponseH\x00R\x0eloadCheckpoint\x12E\n" +
 	"\fdeclare_plan\x18\x12 \x01(\v2 .stepkeep.v1.DeclarePlanResponseH\x00R\vdeclarePlan\x125\n" +
 	"\x06rewind\x18\x13 \x01(\v2\x1b.stepkeep.v1.RewindResponseH\x00R\x06rewind\x12K\n" +
-	"\x0erecord_restore\x18\x14 \x01(\v2\".stepkeep.v1.RecordRestoreResponseH\x00R\rrecordRestoreB\n" +
+	"\x0erecord_restore\x18\x14 \x01(\v2\".stepkeep.v1.RecordRestoreResponseH\x00R\rrecordRestore\x12\x14\n" +
+	"\x04ping\x18\x15 \x01(\bH\x00R\x04pingB\n" +
 	"\n" +
 	"\bresponse\"\x8a\x01\n" +
 	"\aRefusal\x12+\n" +
@@ -1244,6 +1282,7 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Call_DeclarePlan)(nil),
 		(*Call_Rewind)(nil),
 		(*Call_RecordRestore)(nil),
+		(*Call_Ping)(nil),
 	}
 	file_stepkeep_v1_agent_proto_msgTypes[3].OneofWrappers = []any{
 		(*Reply_Refusal)(nil),
@@ -1265,6 +1304,7 @@ func file_stepkeep_v1_agent_proto_init() {
 		(*Reply_DeclarePlan)(nil),
 		(*Reply_Rewind)(nil),
 		(*Reply_RecordRestore)(nil),
+		(*Reply_Ping)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

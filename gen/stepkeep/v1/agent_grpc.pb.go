@@ -93,7 +93,9 @@ type AgentServiceClient interface {
 	// Reads a value that is too large for one message.
 	ReadBlob(ctx context.Context, in *ReadBlobRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReadBlobResponse], error)
 	// Carries the unary calls in batches. When the stream of a peer on the same
-	// machine breaks, the leases that it used are free at once.
+	// machine breaks, the leases that it used are free at once, unless it was
+	// opened with the metadata "stepkeep-failover: true". That says that the peer
+	// has other sidecars to go on with, so its leases run to their expiry.
 	Attach(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[AttachRequest, AttachResponse], error)
 }
 
@@ -381,7 +383,9 @@ type AgentServiceServer interface {
 	// Reads a value that is too large for one message.
 	ReadBlob(*ReadBlobRequest, grpc.ServerStreamingServer[ReadBlobResponse]) error
 	// Carries the unary calls in batches. When the stream of a peer on the same
-	// machine breaks, the leases that it used are free at once.
+	// machine breaks, the leases that it used are free at once, unless it was
+	// opened with the metadata "stepkeep-failover: true". That says that the peer
+	// has other sidecars to go on with, so its leases run to their expiry.
 	Attach(grpc.BidiStreamingServer[AttachRequest, AttachResponse]) error
 	mustEmbedUnimplementedAgentServiceServer()
 }

@@ -68,10 +68,7 @@ var errUnknownToken = refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
 	"this sidecar needs a token that it knows; set STEPKEEP_TOKEN to one from: stepkeep token add")
 
 // A visit is one RPC, with who makes it.
-type visit struct {
-	token.Token
-	method string
-}
+type visit struct{ token.Token }
 
 type visitKey struct{}
 
@@ -80,7 +77,7 @@ func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit)
 // authenticate finds the caller of an RPC. Without tokens, its name is its service's.
 func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, error) {
 	service, method, _ := strings.Cut(fullMethod[1:], "/")
-	v := &visit{token.Token{Name: "operator", Role: token.Admin}, method}
+	v := &visit{token.Token{Name: "operator", Role: token.Admin}}
 	if service == pb.AgentService_ServiceDesc.ServiceName {
 		v.Name = "agent"
 	}

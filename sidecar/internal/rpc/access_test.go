@@ -56,7 +56,7 @@ func TestEveryRPCAndEveryCallOnAttachIsDeniedToAllWhoHaveNoRuleForIt(t *testing.
 				}
 			}
 		}
-		if want := callRequest.Fields().Len() - 1; attached != want { // all but abandon
+		if want := callRequest.Fields().Len() - 2; attached != want { // all but abandon and ping
 			t.Errorf("tried %d of the %d calls on Attach", attached, want)
 		}
 	}

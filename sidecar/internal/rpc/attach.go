@@ -5,12 +5,16 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 	"sync"
+	"time"
 
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/peer"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/batch"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
@@ -22,6 +26,8 @@ const (
 	maxCalls = 256
 	// maxAwaits is how many blocking calls a stream may have open.
 	maxAwaits = 100_000
+	// pulse is how often a peer that is held back hears that the sidecar lives.
+	pulse = 500 * time.Millisecond
 )
 
 // An attachment is one Attach stream.
@@ -31,6 +37,8 @@ type attachment struct {
 	visit   *visit
 	caller  engine.Caller
 	replies *batch.Queue[*pb.Reply]
+	// failsOver says that the peer leaves for another sidecar if this one is silent.
+	failsOver bool
 
 	calls    chan *pb.Call // to idle goroutines, whose stacks have grown already
 	servants int
@@ -55,7 +63,8 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 		a.mu.Unlock()
 		return stream.Send(&pb.AttachResponse{Replies: replies, ChangedLeases: changed})
 	})
-	a.caller.Session = s.engine.Attach(isLocal(ctx), a.notify)
+	a.failsOver = slices.Contains(metadata.ValueFromIncomingContext(ctx, address.FailoverKey), "true")
+	a.caller.Session = s.engine.Attach(isLocal(ctx) && !a.failsOver, a.notify)
 
 	// Recv returns only when the handler has, if the server is what stops.
 	var intake sync.Mutex
@@ -127,6 +136,13 @@ func (a *attachment) dispatch(call *pb.Call) {
 		}
 		a.mu.Unlock()
 		return
+	case *pb.Call_Ping:
+		reply := &pb.Reply{Id: call.GetId(), Response: &pb.Reply_Ping{Ping: true}}
+		if err := a.ready(); err != nil {
+			reply = refuse(call, err)
+		}
+		a.replies.Add(reply)
+		return
 	case *pb.Call_AwaitStep, *pb.Call_AwaitWorkflow, *pb.Call_AwaitWork:
 		a.await(call)
 		return
@@ -137,7 +153,7 @@ func (a *attachment) dispatch(call *pb.Call) {
 	default:
 	}
 	if a.servants == maxCalls {
-		a.calls <- call
+		a.holdBack(call)
 		return
 	}
 	a.servants++
@@ -146,6 +162,22 @@ func (a *attachment) dispatch(call *pb.Call) {
 			a.replies.Add(a.serve(a.ctx, call))
 		}
 	})
+}
+
+// holdBack waits for a free servant. The peer's pings go unread meanwhile, and if it took
+// that for a frozen sidecar, a slow store would have it leave each one with nothing done.
+func (a *attachment) holdBack(call *pb.Call) {
+	for a.failsOver {
+		select {
+		case a.calls <- call:
+			return
+		case <-time.After(pulse):
+			if a.ready() == nil {
+				a.replies.Poke()
+			}
+		}
+	}
+	a.calls <- call
 }
 
 func (a *attachment) await(call *pb.Call) {

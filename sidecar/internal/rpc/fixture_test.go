@@ -57,13 +57,14 @@ type fixture struct {
 	*testing.T
 	ctx    context.Context
 	server *Server
+	disk   *faultdisk.Disk
 	addr   string
 }
 
 func start(t *testing.T, tlsConfig *tls.Config, adjust ...func(*Server)) *fixture {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
-	f, now := &fixture{T: t, ctx: ctx}, time.Now()
-	store, err := pebblestore.Open("/data", pebblestore.Options{FS: faultdisk.New(), Logger: quiet, Now: func() time.Time { return now }})
+	f, now := &fixture{T: t, ctx: ctx, disk: faultdisk.New()}, time.Now()
+	store, err := pebblestore.Open("/data", pebblestore.Options{FS: f.disk, Logger: quiet, Now: func() time.Time { return now }})
 	f.ok(err)
 	e, err := engine.New(ctx, engine.Config{Store: store, Logger: quiet})
 	f.ok(err)

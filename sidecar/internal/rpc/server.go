@@ -10,8 +10,10 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,7 +22,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
-	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
@@ -44,8 +45,9 @@ const (
 // A Server is the gRPC face of one engine.
 type Server struct {
 	engine *engine.Engine
+	ready  func() error
 	grpc   *grpc.Server
-	health *health.Server
+	health *healthService
 	// stopping is done once Stop is called. Waits and streams end with it.
 	stopping  context.Context
 	stop      context.CancelFunc
@@ -62,7 +64,7 @@ type Server struct {
 // NewServer returns a server with health and reflection. Either of tlsConfig and tokens may be nil.
 func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Server, error) {
 	s := &Server{
-		engine: e, health: health.NewServer(), transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
+		engine: e, ready: e.Ready, transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
 		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
 		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
@@ -89,9 +91,7 @@ func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Se
 	pb.RegisterAgentServiceServer(s.grpc, agentService{Server: s})
 	pb.RegisterOperatorServiceServer(s.grpc, operatorService{Server: s})
 	pb.RegisterMemoryServiceServer(s.grpc, memoryService{Server: s})
-	for name := range s.grpc.GetServiceInfo() {
-		s.health.SetServingStatus(name, grpc_health_v1.HealthCheckResponse_SERVING)
-	}
+	s.health = newHealthService(func() error { return s.ready() }, slices.Collect(maps.Keys(s.grpc.GetServiceInfo())))
 	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
 	if err := registerReflection(s.grpc); err != nil {
 		return nil, fmt.Errorf("the embedded API descriptors: %w", err)

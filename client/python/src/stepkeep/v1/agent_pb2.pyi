@@ -31,7 +31,7 @@ class AttachResponse(_message.Message):
     def __init__(self, replies: _Optional[_Iterable[_Union[Reply, _Mapping]]] = ..., changed_leases: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("id", "abandon", "open_workflow", "begin_step", "finish_step", "close_workflow", "renew_lease", "report_progress", "read_outcomes", "await_step", "await_workflow", "start_workflow", "await_work", "signal_workflow", "record_spend", "save_checkpoint", "load_checkpoint", "declare_plan", "rewind", "record_restore")
+    __slots__ = ("id", "abandon", "open_workflow", "begin_step", "finish_step", "close_workflow", "renew_lease", "report_progress", "read_outcomes", "await_step", "await_workflow", "start_workflow", "await_work", "signal_workflow", "record_spend", "save_checkpoint", "load_checkpoint", "declare_plan", "rewind", "record_restore", "ping")
     ID_FIELD_NUMBER: _ClassVar[int]
     ABANDON_FIELD_NUMBER: _ClassVar[int]
     OPEN_WORKFLOW_FIELD_NUMBER: _ClassVar[int]
@@ -52,6 +52,7 @@ class Call(_message.Message):
     DECLARE_PLAN_FIELD_NUMBER: _ClassVar[int]
     REWIND_FIELD_NUMBER: _ClassVar[int]
     RECORD_RESTORE_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
     id: int
     abandon: bool
     open_workflow: _workflow_pb2.OpenWorkflowRequest
@@ -72,10 +73,11 @@ class Call(_message.Message):
     declare_plan: _plan_pb2.DeclarePlanRequest
     rewind: _rewind_pb2.RewindRequest
     record_restore: _restore_pb2.RecordRestoreRequest
-    def __init__(self, id: _Optional[int] = ..., abandon: bool = ..., open_workflow: _Optional[_Union[_workflow_pb2.OpenWorkflowRequest, _Mapping]] = ..., begin_step: _Optional[_Union[_step_pb2.BeginStepRequest, _Mapping]] = ..., finish_step: _Optional[_Union[_step_pb2.FinishStepRequest, _Mapping]] = ..., close_workflow: _Optional[_Union[_workflow_pb2.CloseWorkflowRequest, _Mapping]] = ..., renew_lease: _Optional[_Union[_workflow_pb2.RenewLeaseRequest, _Mapping]] = ..., report_progress: _Optional[_Union[_workflow_pb2.ReportProgressRequest, _Mapping]] = ..., read_outcomes: _Optional[_Union[_step_pb2.ReadOutcomesRequest, _Mapping]] = ..., await_step: _Optional[_Union[_step_pb2.AwaitStepRequest, _Mapping]] = ..., await_workflow: _Optional[_Union[_workflow_pb2.AwaitWorkflowRequest, _Mapping]] = ..., start_workflow: _Optional[_Union[_worker_pb2.StartWorkflowRequest, _Mapping]] = ..., await_work: _Optional[_Union[_worker_pb2.AwaitWorkRequest, _Mapping]] = ..., signal_workflow: _Optional[_Union[_signal_pb2.SignalWorkflowRequest, _Mapping]] = ..., record_spend: _Optional[_Union[_budget_pb2.RecordSpendRequest, _Mapping]] = ..., save_checkpoint: _Optional[_Union[_checkpoint_pb2.SaveCheckpointRequest, _Mapping]] = ..., load_checkpoint: _Optional[_Union[_checkpoint_pb2.LoadCheckpointRequest, _Mapping]] = ..., declare_plan: _Optional[_Union[_plan_pb2.DeclarePlanRequest, _Mapping]] = ..., rewind: _Optional[_Union[_rewind_pb2.RewindRequest, _Mapping]] = ..., record_restore: _Optional[_Union[_restore_pb2.RecordRestoreRequest, _Mapping]] = ...) -> None: ...
+    ping: bool
+    def __init__(self, id: _Optional[int] = ..., abandon: bool = ..., open_workflow: _Optional[_Union[_workflow_pb2.OpenWorkflowRequest, _Mapping]] = ..., begin_step: _Optional[_Union[_step_pb2.BeginStepRequest, _Mapping]] = ..., finish_step: _Optional[_Union[_step_pb2.FinishStepRequest, _Mapping]] = ..., close_workflow: _Optional[_Union[_workflow_pb2.CloseWorkflowRequest, _Mapping]] = ..., renew_lease: _Optional[_Union[_workflow_pb2.RenewLeaseRequest, _Mapping]] = ..., report_progress: _Optional[_Union[_workflow_pb2.ReportProgressRequest, _Mapping]] = ..., read_outcomes: _Optional[_Union[_step_pb2.ReadOutcomesRequest, _Mapping]] = ..., await_step: _Optional[_Union[_step_pb2.AwaitStepRequest, _Mapping]] = ..., await_workflow: _Optional[_Union[_workflow_pb2.AwaitWorkflowRequest, _Mapping]] = ..., start_workflow: _Optional[_Union[_worker_pb2.StartWorkflowRequest, _Mapping]] = ..., await_work: _Optional[_Union[_worker_pb2.AwaitWorkRequest, _Mapping]] = ..., signal_workflow: _Optional[_Union[_signal_pb2.SignalWorkflowRequest, _Mapping]] = ..., record_spend: _Optional[_Union[_budget_pb2.RecordSpendRequest, _Mapping]] = ..., save_checkpoint: _Optional[_Union[_checkpoint_pb2.SaveCheckpointRequest, _Mapping]] = ..., load_checkpoint: _Optional[_Union[_checkpoint_pb2.LoadCheckpointRequest, _Mapping]] = ..., declare_plan: _Optional[_Union[_plan_pb2.DeclarePlanRequest, _Mapping]] = ..., rewind: _Optional[_Union[_rewind_pb2.RewindRequest, _Mapping]] = ..., record_restore: _Optional[_Union[_restore_pb2.RecordRestoreRequest, _Mapping]] = ..., ping: bool = ...) -> None: ...
 
 class Reply(_message.Message):
-    __slots__ = ("id", "refusal", "open_workflow", "begin_step", "finish_step", "close_workflow", "renew_lease", "report_progress", "read_outcomes", "await_step", "await_workflow", "start_workflow", "await_work", "signal_workflow", "record_spend", "save_checkpoint", "load_checkpoint", "declare_plan", "rewind", "record_restore")
+    __slots__ = ("id", "refusal", "open_workflow", "begin_step", "finish_step", "close_workflow", "renew_lease", "report_progress", "read_outcomes", "await_step", "await_workflow", "start_workflow", "await_work", "signal_workflow", "record_spend", "save_checkpoint", "load_checkpoint", "declare_plan", "rewind", "record_restore", "ping")
     ID_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     OPEN_WORKFLOW_FIELD_NUMBER: _ClassVar[int]
@@ -96,6 +98,7 @@ class Reply(_message.Message):
     DECLARE_PLAN_FIELD_NUMBER: _ClassVar[int]
     REWIND_FIELD_NUMBER: _ClassVar[int]
     RECORD_RESTORE_FIELD_NUMBER: _ClassVar[int]
+    PING_FIELD_NUMBER: _ClassVar[int]
     id: int
     refusal: Refusal
     open_workflow: _workflow_pb2.OpenWorkflowResponse
@@ -116,7 +119,8 @@ class Reply(_message.Message):
     declare_plan: _plan_pb2.DeclarePlanResponse
     rewind: _rewind_pb2.RewindResponse
     record_restore: _restore_pb2.RecordRestoreResponse
-    def __init__(self, id: _Optional[int] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., open_workflow: _Optional[_Union[_workflow_pb2.OpenWorkflowResponse, _Mapping]] = ..., begin_step: _Optional[_Union[_step_pb2.BeginStepResponse, _Mapping]] = ..., finish_step: _Optional[_Union[_step_pb2.FinishStepResponse, _Mapping]] = ..., close_workflow: _Optional[_Union[_workflow_pb2.CloseWorkflowResponse, _Mapping]] = ..., renew_lease: _Optional[_Union[_workflow_pb2.RenewLeaseResponse, _Mapping]] = ..., report_progress: _Optional[_Union[_workflow_pb2.ReportProgressResponse, _Mapping]] = ..., read_outcomes: _Optional[_Union[_step_pb2.ReadOutcomesResponse, _Mapping]] = ..., await_step: _Optional[_Union[_step_pb2.AwaitStepResponse, _Mapping]] = ..., await_workflow: _Optional[_Union[_workflow_pb2.AwaitWorkflowResponse, _Mapping]] = ..., start_workflow: _Optional[_Union[_worker_pb2.StartWorkflowResponse, _Mapping]] = ..., await_work: _Optional[_Union[_worker_pb2.AwaitWorkResponse, _Mapping]] = ..., signal_workflow: _Optional[_Union[_signal_pb2.SignalWorkflowResponse, _Mapping]] = ..., record_spend: _Optional[_Union[_budget_pb2.RecordSpendResponse, _Mapping]] = ..., save_checkpoint: _Optional[_Union[_checkpoint_pb2.SaveCheckpointResponse, _Mapping]] = ..., load_checkpoint: _Optional[_Union[_checkpoint_pb2.LoadCheckpointResponse, _Mapping]] = ..., declare_plan: _Optional[_Union[_plan_pb2.DeclarePlanResponse, _Mapping]] = ..., rewind: _Optional[_Union[_rewind_pb2.RewindResponse, _Mapping]] = ..., record_restore: _Optional[_Union[_restore_pb2.RecordRestoreResponse, _Mapping]] = ...) -> None: ...
+    ping: bool
+    def __init__(self, id: _Optional[int] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., open_workflow: _Optional[_Union[_workflow_pb2.OpenWorkflowResponse, _Mapping]] = ..., begin_step: _Optional[_Union[_step_pb2.BeginStepResponse, _Mapping]] = ..., finish_step: _Optional[_Union[_step_pb2.FinishStepResponse, _Mapping]] = ..., close_workflow: _Optional[_Union[_workflow_pb2.CloseWorkflowResponse, _Mapping]] = ..., renew_lease: _Optional[_Union[_workflow_pb2.RenewLeaseResponse, _Mapping]] = ..., report_progress: _Optional[_Union[_workflow_pb2.ReportProgressResponse, _Mapping]] = ..., read_outcomes: _Optional[_Union[_step_pb2.ReadOutcomesResponse, _Mapping]] = ..., await_step: _Optional[_Union[_step_pb2.AwaitStepResponse, _Mapping]] = ..., await_workflow: _Optional[_Union[_workflow_pb2.AwaitWorkflowResponse, _Mapping]] = ..., start_workflow: _Optional[_Union[_worker_pb2.StartWorkflowResponse, _Mapping]] = ..., await_work: _Optional[_Union[_worker_pb2.AwaitWorkResponse, _Mapping]] = ..., signal_workflow: _Optional[_Union[_signal_pb2.SignalWorkflowResponse, _Mapping]] = ..., record_spend: _Optional[_Union[_budget_pb2.RecordSpendResponse, _Mapping]] = ..., save_checkpoint: _Optional[_Union[_checkpoint_pb2.SaveCheckpointResponse, _Mapping]] = ..., load_checkpoint: _Optional[_Union[_checkpoint_pb2.LoadCheckpointResponse, _Mapping]] = ..., declare_plan: _Optional[_Union[_plan_pb2.DeclarePlanResponse, _Mapping]] = ..., rewind: _Optional[_Union[_rewind_pb2.RewindResponse, _Mapping]] = ..., record_restore: _Optional[_Union[_restore_pb2.RecordRestoreResponse, _Mapping]] = ..., ping: bool = ...) -> None: ...
 
 class Refusal(_message.Message):
     __slots__ = ("reason", "message", "park_reason")
