@@ -15,7 +15,6 @@ import (
 	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/rpc"
 	"github.com/stepkeep/stepkeep/sidecar/internal/webhook"
@@ -25,6 +24,10 @@ import (
 type Config struct {
 	// DataDir holds the journal. The default is ./.stepkeep.
 	DataDir string
+	// StoreURL, if set, keeps the journal in PostgreSQL, where several sidecars can share
+	// it: postgres://USER@HOST/DATABASE, with libpq's parameters and variables. The parameter
+	// schema is stepkeep by default. It cannot go with DataDir or MinFree.
+	StoreURL string
 	// Listen is host:port, where port 0 picks a free one, or unix:///path. The
 	// default is 127.0.0.1:7420. Beyond loopback it needs TLS and Tokens, or Insecure.
 	Listen string
@@ -57,8 +60,8 @@ type Config struct {
 	// OTLPEndpoint, if set, is the URL of a collector that takes OpenTelemetry spans
 	// over HTTP. Its headers come from $OTEL_EXPORTER_OTLP_HEADERS.
 	OTLPEndpoint string
-	// Store, if set, is used in place of DataDir. The caller closes it, after
-	// the sidecar.
+	// Store, if set, is used in place of DataDir or StoreURL. The caller closes it,
+	// after the sidecar.
 	Store journal.Store
 }
 
@@ -93,13 +96,9 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		}
 		settings.Notify, closeWebhook = sender.Send, sender.Close
 	}
-	store, closeStore := cfg.Store, func() error { return nil }
+	store, storeName, closeStore := cfg.Store, "the program's own", func() error { return nil }
 	if store == nil {
-		dir := cmp.Or(cfg.DataDir, ".stepkeep")
-		if isRestoring(dir) {
-			return nil, fmt.Errorf("a restore into %q is under way or was cut off; let it finish, or run it again", dir)
-		}
-		if store, err = pebblestore.Open(dir, pebblestore.Options{MinFree: cfg.MinFree, Logger: log}); err != nil {
+		if store, storeName, err = openStore(cfg, log); err != nil {
 			return nil, err
 		}
 		closeStore = store.Close
@@ -141,7 +140,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		dialable = address.TLS + dialable
 	}
 	observer.Start(e)
-	log.Info("the sidecar has started", "address", dialable, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
+	log.Info("the sidecar has started", "address", dialable, "store", storeName, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
 	timers, stopTimers := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { e.Run(timers) })

@@ -35,14 +35,18 @@ It logs to standard error, as JSON with --json.
 SIGTERM or SIGINT makes it finish the calls under way and exit with status 0.
 SIGHUP makes it read its tokens and certificates again.
 
+With --store, several sidecars can share one journal. Give the password in
+$PGPASSWORD or ~/.pgpass, or the whole URL in $STEPKEEP_STORE.
+
 A webhook needs a secret, from --webhook-secret-file or else
 $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		Example: `  stepkeep serve
   stepkeep serve --data /var/lib/stepkeep --listen unix:///run/stepkeep.sock
+  stepkeep serve --store postgres://stepkeep@db.example.com/agents
   stepkeep serve --listen 127.0.0.1:0 --min-free 2GiB
   stepkeep serve --webhook-url https://hooks.example.com/stepkeep --webhook-secret-file webhook.secret`,
 		Args: argsOfUse,
-		PreRunE: func(*cobra.Command, []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			if c.addrTyped {
 				return errors.New("--addr is for the commands that call a sidecar; serve takes --listen")
 			}
@@ -51,6 +55,11 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 			}
 			if secretFile != "" && config.WebhookURL == "" {
 				return errors.New("--webhook-secret-file needs --webhook-url")
+			}
+			if err := chooseStore(cmd, &config.DataDir, &config.StoreURL); err != nil {
+				return err
+			} else if config.StoreURL != "" {
+				config.MinFree = 0
 			}
 			_, _, err := address.Parse(config.Listen)
 			return errors.Join(err, access.check())
@@ -76,6 +85,7 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&config.DataDir, "data", "./.stepkeep", "the `DIR` that holds the journal")
+	flags.StringVar(&config.StoreURL, "store", "", "keep the journal in the PostgreSQL database at this `URL`, in place of --data")
 	flags.StringVar(&config.Listen, "listen", address.Default, "the `ADDR`: host:port, where port 0 picks a free one, or unix:///path")
 	access.addFlags(cmd)
 	flags.BoolVar(&config.Insecure, "insecure", false, "let other machines connect without TLS or without tokens")
@@ -103,7 +113,7 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		}
 		return nil
 	})
-	markSettings(flags, "data", "listen", "min-free", "retain", "log-level", "webhook-url", "webhook-secret-file")
+	markSettings(flags, "data", "store", "listen", "min-free", "retain", "log-level", "webhook-url", "webhook-secret-file")
 	must(cmd.MarkFlagDirname("data"))
 	must(cmd.RegisterFlagCompletionFunc("log-level", cobra.FixedCompletions(levels, cobra.ShellCompDirectiveNoFileComp)))
 	return cmd

@@ -1,0 +1,32 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/internal/location"
+)
+
+// chooseStore checks --data and --store, and leaves only the one that counts. $STEPKEEP_DATA
+// gives way to a store, since the image and the unit file set it.
+func chooseStore(cmd *cobra.Command, dir, url *string) error {
+	switch {
+	case *url == "" && location.IsURL(*dir):
+		return errors.New("--data takes a directory; for PostgreSQL use --store or $STEPKEEP_STORE")
+	case *url == "":
+		return nil
+	case !location.IsURL(*url):
+		return errors.New("--store and $STEPKEEP_STORE take a URL, as in postgres://USER@HOST:PORT/DATABASE; for a directory use --data")
+	case cmd.Flags().Changed("data"):
+		return errors.New("--data cannot go with --store or $STEPKEEP_STORE: the journal is in one place or the other. To move it, see: stepkeep migrate --help")
+	case cmd.Flags().Changed("min-free"):
+		return errors.New("--min-free cannot go with --store or $STEPKEEP_STORE: PostgreSQL does not tell how much space it has")
+	}
+	if _, err := location.URL(*url); err != nil {
+		return fmt.Errorf("the URL in --store or $STEPKEEP_STORE cannot be used: %w", err)
+	}
+	*dir = ""
+	return nil
+}

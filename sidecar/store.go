@@ -1,0 +1,42 @@
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/stepkeep/stepkeep/internal/location"
+	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/journal/pebblestore"
+	"github.com/stepkeep/stepkeep/journal/pgstore"
+)
+
+// openTimeout bounds the wait for a database that takes a connection and then stalls.
+const openTimeout = time.Minute
+
+// openStore opens the journal to serve, and also returns its name for the log.
+func openStore(cfg Config, log *slog.Logger) (journal.Store, string, error) {
+	if cfg.StoreURL != "" {
+		url, err := location.URL(cfg.StoreURL)
+		if err != nil {
+			return nil, "", fmt.Errorf("StoreURL cannot be used: %w", err)
+		} else if cfg.DataDir != "" || cfg.MinFree != 0 {
+			return nil, "", errors.New("StoreURL cannot go with DataDir or MinFree, which are for a journal on this machine's disk")
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), openTimeout)
+		defer cancel()
+		store, err := pgstore.Open(ctx, url, pgstore.Options{Logger: log})
+		return store, location.Show(url), err
+	}
+	dir := cmp.Or(cfg.DataDir, ".stepkeep")
+	if location.IsURL(dir) {
+		return nil, "", errors.New("DataDir names a database; that goes in StoreURL")
+	} else if isRestoring(dir) {
+		return nil, "", fmt.Errorf("a restore into %q is under way or was cut off; let it finish, or run it again", dir)
+	}
+	store, err := pebblestore.Open(dir, pebblestore.Options{MinFree: cfg.MinFree, Logger: log})
+	return store, dir, err
+}
