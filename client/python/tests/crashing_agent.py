@@ -7,6 +7,7 @@ import sys
 import stepkeep
 
 address, workflow_id, signal_name, victim = sys.argv[1:]
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits it ignored
 
 
 def effect():
