@@ -37,7 +37,7 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 	for patient, told := r.last != nil, false; ; {
 		var troubles []string
 		var forbidden *refusal.Error
-		passing := false
+		passing, silent := false, false
 		for range r.endpoints {
 			s := c.visit(ctx, r.endpoints[r.next])
 			r.next = (r.next + 1) % len(r.endpoints)
@@ -55,6 +55,7 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 			if troubles = append(troubles, s.Text+": "+s.trouble()); why == "" {
 				why = s.trouble()
 			}
+			silent = silent || errors.Is(context.Cause(s.ctx), errSilent)
 			if no := refusal.FromStatus(context.Cause(s.ctx)); no != nil && status.Code(no) == codes.Unauthenticated {
 				forbidden = no
 			} else if no != nil { // it is a sidecar, so it is worth waiting for
@@ -64,6 +65,7 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 
 		all := strings.Join(troubles, "; ")
 		switch {
+		case silent: // it may only be slow
 		case forbidden != nil && !passing:
 			l.forbidden = forbidden
 			return nil, refused(forbidden)
@@ -108,8 +110,8 @@ func (a allAway) GRPCStatus() *status.Status { return status.New(codes.Unavailab
 // sidecar that the link is with.
 type following struct{ c *Client }
 
-// stay waits for a working sidecar. Like gRPC, it gives up once each address has failed,
-// unless the call has WaitForReady.
+// stay waits for a working sidecar. Like gRPC, it gives up once each address has failed
+// outright, unless the call has WaitForReady.
 func (f following) stay(ctx context.Context, opts []grpc.CallOption) (*stay, error) {
 	wait := false
 	for _, opt := range opts {

@@ -60,7 +60,7 @@ func (c *cli) serveConsole(ctx context.Context, r *remote, listener net.Listener
 	defer stop()
 	secret := rand.Text()
 	server := &http.Server{
-		Handler:           console.New(console.Config{Operator: r.operator, Agent: r.agent, Explain: r.explain, LaunchToken: secret, User: userName()}),
+		Handler:           console.New(console.Config{Operator: r.operator, ReadBlob: r.readBlob, Explain: r.explain, LaunchToken: secret, User: userName()}),
 		ReadHeaderTimeout: 10 * time.Second,
 	}
 	defer context.AfterFunc(ctx, func() { server.Close() })()

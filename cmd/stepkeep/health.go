@@ -1,39 +1,113 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/spf13/cobra"
 	healthv1 "google.golang.org/grpc/health/grpc_health_v1"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
 )
 
 func (c *cli) healthCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "health",
 		Short: "Check that a sidecar is serving",
+		Long: `Check that a sidecar is serving, which it is not while its store is out of reach.
+With several addresses it checks each, and exits with status 1 unless all serve.`,
 		Example: `  stepkeep health
   stepkeep health --addr unix:///run/stepkeep.sock --timeout 2s`,
 		Args: argsOfUse,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, _ []string) error {
-			// Naming a service tells a sidecar from any other gRPC server.
-			reply, err := r.health.Check(ctx, &healthv1.HealthCheckRequest{Service: stepkeepv1.OperatorService_ServiceDesc.ServiceName})
-			if err != nil {
-				return err
+			if r.failsOver {
+				return c.checkEach(ctx, r.addr)
 			}
-			serving := reply.GetStatus() == healthv1.HealthCheckResponse_SERVING
-			err = c.print(reply, func(t *display.Table) {
-				if serving {
-					t.Row("the sidecar at " + r.addr + " is serving")
+			reply, trouble := r.checkHealth(ctx)
+			if reply == nil {
+				return trouble
+			}
+			return cmp.Or(trouble, c.print(reply, func(t *display.Table) {
+				if trouble == nil {
+					t.Row(isServing(r.addr))
 				}
-			})
-			if !serving {
-				return fmt.Errorf("the sidecar at %s is not serving; its log says why", r.addr)
-			}
-			return err
+			}))
 		}),
 	}
+}
+
+func isServing(addr string) string { return "the sidecar at " + addr + " is serving" }
+
+// checkHealth returns an error unless the sidecar serves, and its reply if it gave one.
+func (r *remote) checkHealth(ctx context.Context) (*healthv1.HealthCheckResponse, error) {
+	// Naming a service tells a sidecar from any other gRPC server.
+	reply, err := r.health.Check(ctx, &healthv1.HealthCheckRequest{Service: stepkeepv1.OperatorService_ServiceDesc.ServiceName})
+	if err != nil || reply.GetStatus() == healthv1.HealthCheckResponse_SERVING {
+		return reply, r.explain(err)
+	} else if cause := r.whyNotServing(ctx); cause != "" {
+		return reply, fmt.Errorf("the sidecar at %s is not serving: %s", r.addr, cause)
+	}
+	return reply, fmt.Errorf("the sidecar at %s is not serving; its log says why", r.addr)
+}
+
+// whyNotServing returns the refusal of a ping, if it gets one. Unlike the check, that needs a token.
+func (r *remote) whyNotServing(ctx context.Context) string {
+	ctx, cancel := r.limit(ctx)
+	defer cancel()
+	stream, err := r.agent.Attach(ctx)
+	if err != nil {
+		return ""
+	}
+	_ = stream.Send(&stepkeepv1.AttachRequest{Calls: []*stepkeepv1.Call{{Request: &stepkeepv1.Call_Ping{Ping: true}}}})
+	if batch, _ := stream.Recv(); len(batch.GetReplies()) > 0 {
+		return batch.GetReplies()[0].GetRefusal().GetMessage()
+	}
+	return ""
+}
+
+// A checkup is the health of one sidecar of several.
+type checkup struct {
+	Addr   string `json:"addr"`
+	Status string `json:"status"`
+	Error  string `json:"error"`
+}
+
+func (c *cli) checkEach(ctx context.Context, list string) error {
+	sidecars, err := address.ParseList(list)
+	if err != nil {
+		return err
+	}
+	all := make([]checkup, len(sidecars))
+	var checks sync.WaitGroup
+	for i, sidecar := range sidecars {
+		checks.Go(func() {
+			var reply *healthv1.HealthCheckResponse
+			r, err := c.dial(sidecar.Text)
+			if err == nil {
+				defer r.sdk.Close()
+				reply, err = r.checkHealth(ctx)
+			}
+			if all[i] = (checkup{Addr: sidecar.Text, Status: reply.GetStatus().String()}); err != nil {
+				all[i].Error = err.Error()
+			}
+		})
+	}
+	checks.Wait()
+
+	var trouble error
+	for _, one := range all {
+		if one.Error != "" {
+			trouble = errors.New("not every sidecar is serving")
+		}
+	}
+	return cmp.Or(c.print(nil, func(t *display.Table) {
+		for _, one := range all {
+			t.Row(cmp.Or(one.Error, isServing(one.Addr)))
+		}
+	}, display.Member{Name: "sidecars", Value: all}), trouble)
 }

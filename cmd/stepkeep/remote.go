@@ -7,7 +7,7 @@ import (
 	"io"
 	"io/fs"
 	"log/slog"
-	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -24,6 +24,7 @@ import (
 
 // A remote is a connection to the sidecar, with the services on it.
 type remote struct {
+	promptConn
 	operator stepkeepv1.OperatorServiceClient
 	agent    stepkeepv1.AgentServiceClient
 	memory   stepkeepv1.MemoryServiceClient
@@ -43,25 +44,38 @@ func (c *cli) withRemote(body func(ctx context.Context, r *remote, args []string
 		if err := exportCredentials(cmd.Flags()); err != nil {
 			return err
 		}
-		sdk, err := client.Dial(c.addr, client.Logger(slog.New(notices{slog.DiscardHandler, c})))
+		r, err := c.dial(c.addr)
 		if err != nil {
-			return usageError{err}
+			return err
 		}
-		defer sdk.Close()
-		conn := promptConn{sdk.Conn(), c}
-		r := &remote{
-			operator: stepkeepv1.NewOperatorServiceClient(conn),
-			agent:    stepkeepv1.NewAgentServiceClient(conn),
-			memory:   stepkeepv1.NewMemoryServiceClient(conn),
-			health:   healthv1.NewHealthClient(conn),
-			addr:     sdk.Addr(),
-			explain:  func(err error) error { return c.explain(err, sdk.Addr()) },
-
-			patient: sdk.Conn(),
-			sdk:     sdk,
-		}
+		defer r.sdk.Close()
 		return r.explain(body(cmd.Context(), r, args))
 	}
+}
+
+func (c *cli) dial(addr string) (*remote, error) {
+	sdk, err := client.Dial(addr, client.Logger(slog.New(notices{slog.DiscardHandler, c})))
+	if err != nil {
+		return nil, usageError{err}
+	}
+	conn := promptConn{sdk.Conn(), c.timeout, isList(sdk.Addr())}
+	return &remote{
+		promptConn: conn,
+		operator:   stepkeepv1.NewOperatorServiceClient(conn),
+		agent:      stepkeepv1.NewAgentServiceClient(conn),
+		memory:     stepkeepv1.NewMemoryServiceClient(conn),
+		health:     healthv1.NewHealthClient(conn),
+		addr:       sdk.Addr(),
+		explain:    func(err error) error { return c.explain(err, sdk.Addr()) },
+
+		patient: sdk.Conn(),
+		sdk:     sdk,
+	}, nil
+}
+
+func isList(addr string) bool {
+	sidecars, _ := address.ParseList(addr)
+	return len(sidecars) > 1
 }
 
 func (c *cli) explain(err error, addr string) error {
@@ -75,11 +89,15 @@ func (c *cli) explain(err error, addr string) error {
 	}
 	switch s.Code() {
 	case codes.Unavailable:
+		if errors.Is(err, client.ErrNoSidecar) {
+			return fmt.Errorf("%s; check --addr", s.Message())
+		} else if isList(addr) {
+			return fmt.Errorf("%s; it may have acted on the call, so check that, and run the command again", s.Message())
+		}
 		if cause := address.Diagnose(addr, s.Message()); cause != "" {
 			return errors.New(cause)
 		}
-		// The last part of gRPC's message is the cause, such as "connection refused".
-		cause := strings.Trim(s.Message()[strings.LastIndex(s.Message(), ":")+1:], ` "`)
+		cause := address.Cause(s.Message())
 		if cause == fs.ErrPermission.Error() {
 			return fmt.Errorf("cannot connect to %s (%s); run this as the user that runs the sidecar", addr, cause)
 		}
@@ -111,17 +129,42 @@ func isLoss(err error) bool {
 // A promptConn does not keep a person waiting, as an agent's connection would:
 // it fails at once if there is no sidecar, and after the timeout if one is stuck.
 type promptConn struct {
-	conn grpc.ClientConnInterface
-	cli  *cli
+	conn      grpc.ClientConnInterface
+	timeout   time.Duration
+	failsOver bool
+}
+
+// limit applies the timeout, if there is one.
+func (p promptConn) limit(ctx context.Context) (context.Context, context.CancelFunc) {
+	if p.timeout > 0 {
+		return context.WithTimeout(ctx, p.timeout)
+	}
+	return context.WithCancel(ctx)
 }
 
 func (p promptConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
-	if p.cli.timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, p.cli.timeout)
-		defer cancel()
+	ctx, cancel := p.limit(ctx)
+	defer cancel()
+	try := func() error {
+		return p.conn.Invoke(ctx, method, request, reply, append(opts, grpc.WaitForReady(false))...)
 	}
-	return p.conn.Invoke(ctx, method, request, reply, append(opts, grpc.WaitForReady(false))...)
+	// A second deletion could take a new workflow that has the same ID.
+	if method == stepkeepv1.OperatorService_DeleteWorkflow_FullMethodName {
+		return try()
+	}
+	return p.resend(ctx, try)
+}
+
+// resend calls try, which must be safe to repeat. With several addresses it does so
+// again while there is a sidecar left to try, for as long as the timeout allows.
+func (p promptConn) resend(ctx context.Context, try func() error) error {
+	err := try()
+	for lost := time.Now(); p.failsOver && status.Code(err) == codes.Unavailable && !errors.Is(err, client.ErrNoSidecar); err = try() {
+		if time.Sleep(reconnectDelay); ctx.Err() != nil || p.timeout > 0 && time.Since(lost) > p.timeout {
+			break
+		}
+	}
+	return err
 }
 
 // NewStream applies the timeout to a first contact, since a stream may rightly
@@ -169,6 +212,14 @@ type notices struct {
 func (n notices) Enabled(context.Context, slog.Level) bool { return true }
 
 func (n notices) Handle(_ context.Context, r slog.Record) error {
-	n.warn("%s", r.Message)
+	attrs := map[string]any{}
+	for attr := range r.Attrs {
+		attrs[attr.Key] = attr.Value
+	}
+	if attrs["from"] != nil {
+		n.warn("moved to the sidecar at %v from %v (%v)", attrs["addr"], attrs["from"], attrs["reason"])
+	} else {
+		n.warn("%s", r.Message)
+	}
 	return nil
 }

@@ -42,7 +42,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	root.SetFlagErrorFunc(explainFlagError)
 
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port, tls://host:port or unix:///path")
+	flags.StringVar(&c.addr, "addr", address.Default, "the sidecar's `ADDR`: host:port, tls://host:port or unix:///path, or several with commas")
 	flags.BoolVar(&c.json, "json", false, "write JSON")
 	flags.DurationVar(&c.timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
 	flags.String("token-file", "", "the `FILE` with your token, in place of $STEPKEEP_TOKEN")
@@ -57,7 +57,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 
 	addGroup(root, "Keep", c.checkpointCommand(), c.rewindCommand(), c.forkCommand(), c.workspaceCommand(), c.memoryCommand())
-	addGroup(root, "Operate", c.tokenCommand(), c.backupCommand(), c.restoreCommand(), c.exportCommand(), c.importCommand())
+	addGroup(root, "Operate", c.tokenCommand(), c.backupCommand(), c.restoreCommand(), c.migrateCommand(), c.exportCommand(), c.importCommand())
 
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()

@@ -85,6 +85,7 @@ func TestScripts(t *testing.T) {
 			"worker":    command(worker),
 			"webhook":   command(webhook),
 			"certify":   command(certify),
+			"lossy":     command(lossy),
 			"tamper":    command(tamper),
 		},
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 
@@ -39,10 +40,16 @@ Signals of one name queue in order until a step takes them.`,
 			if request.Value, err = r.optionalJSON(ctx, id, data); err != nil {
 				return err
 			}
+			// Without an ID, a resend to the next sidecar would be a second signal.
+			unnamed := r.failsOver && request.GetDedupId() == ""
+			if unnamed {
+				request.DedupId = rand.Text()
+			}
 			reply, err := r.agent.SignalWorkflow(ctx, request)
 			if err != nil {
 				return err
 			}
+			reply.Duplicate = reply.GetDuplicate() && !unnamed
 			return c.print(reply, func(t *display.Table) {
 				if reply.GetDuplicate() {
 					t.Row(fmt.Sprintf("workflow %q has had a signal %q with this --dedup-id, so this one was dropped", id, name))

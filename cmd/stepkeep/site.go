@@ -16,7 +16,6 @@ import (
 	"github.com/stepkeep/stepkeep/client/workspace"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/blob"
 )
 
 // blobs is a workflow's store of large values.
@@ -26,12 +25,12 @@ type blobs struct {
 }
 
 func (b blobs) Put(ctx context.Context, data []byte) (*stepkeepv1.BlobRef, error) {
-	stored, err := blob.Write(ctx, b.r.agent, b.id, data, false)
+	stored, err := b.r.writeBlob(ctx, b.id, data, false)
 	return stored.GetBlob(), b.r.explain(err)
 }
 
 func (b blobs) Get(ctx context.Context, ref *stepkeepv1.BlobRef) ([]byte, error) {
-	data, err := blob.Read(ctx, b.r.agent, b.id, ref)
+	data, err := b.r.readBlob(ctx, b.id, ref)
 	return data, b.r.explain(err)
 }
 

@@ -17,7 +17,23 @@ func (r *remote) makeValue(ctx context.Context, workflowID string, data []byte, 
 	} else if len(data) <= limit.Inline {
 		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Data{Data: data}}, nil
 	}
-	return blob.Write(ctx, r.agent, workflowID, data, isJSON)
+	return r.writeBlob(ctx, workflowID, data, isJSON)
+}
+
+func (r *remote) writeBlob(ctx context.Context, workflowID string, data []byte, isJSON bool) (stored *stepkeepv1.Value, err error) {
+	err = r.resend(ctx, func() error {
+		stored, err = blob.Write(ctx, r.agent, workflowID, data, isJSON)
+		return err
+	})
+	return stored, err
+}
+
+func (r *remote) readBlob(ctx context.Context, workflowID string, ref *stepkeepv1.BlobRef) (data []byte, err error) {
+	err = r.resend(ctx, func() error {
+		data, err = blob.Read(ctx, r.agent, workflowID, ref)
+		return err
+	})
+	return data, err
 }
 
 // readValue returns all of a value's bytes.
@@ -25,7 +41,7 @@ func (r *remote) readValue(ctx context.Context, workflowID string, v *stepkeepv1
 	if v.GetBlob() == nil {
 		return append([]byte(v.GetJson()), v.GetData()...), nil
 	}
-	return blob.Read(ctx, r.agent, workflowID, v.GetBlob())
+	return r.readBlob(ctx, workflowID, v.GetBlob())
 }
 
 // printValue writes a value's exact bytes, or none if it cannot read them all.

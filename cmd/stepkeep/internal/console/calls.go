@@ -16,7 +16,6 @@ import (
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/blob"
 )
 
 const (
@@ -129,7 +128,7 @@ func (c Config) decideApproval(ctx context.Context, request *pb.DecideApprovalRe
 }
 
 func (c Config) readBlob(ctx context.Context, request *pb.ReadBlobRequest) (any, error) {
-	return blob.Read(ctx, c.Agent, request.GetWorkflowId(), request.GetBlob())
+	return c.ReadBlob(ctx, request.GetWorkflowId(), request.GetBlob())
 }
 
 // window gives the events that exist from a sequence number on, up to windowSize, each

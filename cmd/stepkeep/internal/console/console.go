@@ -11,6 +11,7 @@
 package console
 
 import (
+	"context"
 	"crypto/subtle"
 	"embed"
 	"encoding/json"
@@ -29,8 +30,8 @@ var embedded embed.FS
 // Config is what a console needs.
 type Config struct {
 	Operator pb.OperatorServiceClient
-	// Agent is used only to read large values.
-	Agent pb.AgentServiceClient
+	// ReadBlob returns all of a large value.
+	ReadBlob func(ctx context.Context, workflowID string, ref *pb.BlobRef) ([]byte, error)
 	// Explain words the error of a call to the sidecar.
 	Explain func(error) error
 	// LaunchToken is the secret that the page must send with every call.

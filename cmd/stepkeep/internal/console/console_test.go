@@ -2,6 +2,7 @@ package console
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"net/http"
 	"net/http/httptest"
@@ -11,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
@@ -23,7 +25,10 @@ func start(t *testing.T) (http.Handler, *sidecartest.Sidecar) {
 	if err := s.Client().Start(t.Context(), "work", "job", nil); err != nil {
 		t.Fatal(err)
 	}
-	return New(Config{Operator: s.Operator(), Agent: pb.NewAgentServiceClient(s.Client().Conn()), Explain: func(err error) error { return err }, LaunchToken: "secret"}), s
+	readBlob := func(ctx context.Context, workflowID string, ref *pb.BlobRef) ([]byte, error) {
+		return blob.Read(ctx, pb.NewAgentServiceClient(s.Client().Conn()), workflowID, ref)
+	}
+	return New(Config{Operator: s.Operator(), ReadBlob: readBlob, Explain: func(err error) error { return err }, LaunchToken: "secret"}), s
 }
 
 // post makes a call as the page would, unless change alters it.
