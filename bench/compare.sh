@@ -4,7 +4,7 @@
 # shellcheck source-path=SCRIPTDIR source=harness.sh
 source "$(dirname "$0")/harness.sh"
 
-all_peers="stepkeep floor restate dbos-postgres dbos-sqlite-full stepkeep-guarded stepkeep-unary temporal-tuned"
+all_peers="stepkeep floor restate stepkeep-postgres dbos-postgres dbos-sqlite-full stepkeep-guarded stepkeep-unary temporal-tuned"
 all_workloads="seq conc short chat replay"
 out=${OUT:-$bench/results}
 

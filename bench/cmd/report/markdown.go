@@ -55,7 +55,7 @@ func figureTable(rs results) string {
 }
 
 func targetTable(rs results) string {
-	if !slices.ContainsFunc(rs, func(r result) bool { return r.Peer == stepkeep.name }) {
+	if !slices.ContainsFunc(rs, func(r result) bool { return r.Peer == stepkeep.name || r.Peer == shared.name }) {
 		return ""
 	}
 	var rows [][]string

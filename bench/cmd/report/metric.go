@@ -15,6 +15,7 @@ var (
 	stepkeep     = peer{"stepkeep", "Stepkeep", "plain"}
 	guarded      = peer{"stepkeep-guarded", "Stepkeep, guarded", "variant"}
 	unary        = peer{"stepkeep-unary", "Stepkeep, unary", "variant"}
+	shared       = peer{"stepkeep-postgres", "Stepkeep, PostgreSQL", "variant"}
 	floor        = peer{"floor", "Floor", "floor"}
 	restate      = peer{"restate", "Restate", "rival"}
 	dbosPostgres = peer{"dbos-postgres", "DBOS, PostgreSQL", "rival"}
@@ -25,7 +26,7 @@ var (
 
 	// rivals are the other products, set up so that every step is fsynced.
 	rivals   = []peer{restate, dbosPostgres, dbosSQLite, temporal}
-	compared = slices.Concat([]peer{stepkeep, guarded, unary, floor}, rivals)
+	compared = slices.Concat([]peer{stepkeep, guarded, unary, shared, floor}, rivals)
 )
 
 // A metric is one field of one workload's results.
@@ -44,8 +45,10 @@ var (
 	chatTime  = metric{"chat", "wall_ms", "transcript, ms", false}
 	chatDisk  = metric{"chat", "growth_mb", "transcript, disk growth, MB", false}
 	memory    = metric{"conc", "server_pss_mb", "server memory after load, MB", false}
+	walBytes  = metric{"conc", "wal_bytes_per_step", "PostgreSQL's WAL, bytes a step", false}
+	rowBytes  = metric{"conc", "stored_bytes_per_step", "PostgreSQL's tables, bytes a step", false}
 
-	metrics = []metric{latency, tail, steps, workflows, resumed, chatTime, chatDisk, memory}
+	metrics = []metric{latency, tail, steps, workflows, resumed, chatTime, chatDisk, memory, walBytes, rowBytes}
 )
 
 func (m metric) better(a, b figure) bool {

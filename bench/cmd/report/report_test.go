@@ -61,6 +61,7 @@ func TestEveryTargetIsJudgedFromTheFigures(t *testing.T) {
 		runs(stepkeep, chatDisk, 2), runs(restate, chatDisk, 30), runs(temporal, chatDisk, 42),
 		runs(stepkeep, chatTime, 900), runs(restate, chatTime, 900),
 		runs(stepkeep, memory, 50), runs(restate, memory, 300), runs(dbosPostgres, memory, 40),
+		runs(shared, latency, 1), runs(shared, steps, 10000),
 	)
 	wantText(t, targetTable(rs),
 		"| 0.500 | Restate: 1.00 | 2.00x | ≥ 2x: met |  |",
@@ -72,6 +73,8 @@ func TestEveryTargetIsJudgedFromTheFigures(t *testing.T) {
 		"| 15.00x | ≥ 10x: met | ≥ 20x: **missed** |",
 		"| 1.00x | > 1x: **missed** |",
 		"| 50.0 | Restate: 300 | 6.00x | ≥ 3x: met | ≥ 5x: met |",
+		"| 1.00 | DBOS, PostgreSQL: 0.900 | 0.90x | ≥ 1x: **missed** |  |",
+		"| 10,000 | DBOS, PostgreSQL: 4,000 | 2.50x | ≥ 2x: met |  |",
 	)
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"math"
 	"slices"
 	"strconv"
@@ -60,6 +61,7 @@ func times(ratio float64, bounds ...bound) string {
 type target struct {
 	title     string
 	metric    metric
+	of        peer // if it is not Stepkeep on Pebble
 	against   []peer
 	must, aim bound
 	// cost makes the ratio say how many times worse Stepkeep is, not better.
@@ -76,6 +78,8 @@ var targets = []target{
 	{title: "disk growth, times less than the best peer's", metric: chatDisk, against: rivals, must: atLeast(10), aim: atLeast(20)},
 	{title: "time, times faster than Restate", metric: chatTime, against: []peer{restate}, must: over(1)},
 	{title: "server memory, times less than Restate's", metric: memory, against: []peer{restate}, must: atLeast(3), aim: atLeast(5)},
+	{title: "p50, times faster than DBOS, both on PostgreSQL", metric: latency, of: shared, against: []peer{dbosPostgres}, must: atLeast(1)},
+	{title: "steps/s, times DBOS's, both on PostgreSQL", metric: steps, of: shared, against: []peer{dbosPostgres}, must: atLeast(2)},
 }
 
 // A standing is how Stepkeep did on a target.
@@ -86,7 +90,7 @@ type standing struct {
 }
 
 func (t target) judge(rs results) standing {
-	s := standing{ours: rs.figure(stepkeep, t.metric.workload, t.metric.field), ratio: math.NaN()}
+	s := standing{ours: rs.figure(cmp.Or(t.of, stepkeep), t.metric.workload, t.metric.field), ratio: math.NaN()}
 	for _, p := range t.against {
 		switch f := rs.figure(p, t.metric.workload, t.metric.field); {
 		case !f.measured():

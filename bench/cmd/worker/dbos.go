@@ -10,14 +10,11 @@ import (
 	_ "github.com/dbos-inc/dbos-transact-golang/dbos/driver/sqlite"
 )
 
-// postgresAddr matches servers/dbos.sh.
-const postgresAddr = "127.0.0.1:15432"
-
 func openDBOSPostgres() (runFunc, error) {
 	if err := listening(postgresAddr); err != nil {
 		return nil, err
 	}
-	return openDBOS(dbos.Config{DatabaseURL: "postgres://bench@" + postgresAddr + "/postgres?sslmode=disable"})
+	return openDBOS(dbos.Config{DatabaseURL: postgresURL})
 }
 
 // The default is a WAL with synchronous=NORMAL, so a commit is not fsynced.

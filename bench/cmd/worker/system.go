@@ -31,17 +31,18 @@ const (
 var errParked = errors.New("the workflow is parked")
 
 var systems = map[string]system{
-	"stepkeep":         {open: openPlain, recovery: whenAsked, syncsPerStep: 1},
-	"stepkeep-guarded": {open: openGuarded, recovery: whenAsked, syncsPerStep: 2},
-	"stepkeep-unary":   {open: openUnary, recovery: whenAsked, syncsPerStep: 1},
-	"floor":            {open: openFloor, recovery: never, syncsPerStep: 1},
-	"restate":          {open: openRestate},
-	"dbos-postgres":    {open: openDBOSPostgres},
-	"dbos-sqlite":      {open: openDBOSSQLite},
-	"dbos-sqlite-full": {open: openDBOSSQLiteFull},
-	"temporal":         {open: openTemporalDefault},
-	"temporal-tuned":   {open: openTemporalTuned},
-	"temporal-local":   {open: openTemporalLocal},
+	"stepkeep":          {open: openPlain, recovery: whenAsked, syncsPerStep: 1},
+	"stepkeep-guarded":  {open: openGuarded, recovery: whenAsked, syncsPerStep: 2},
+	"stepkeep-unary":    {open: openUnary, recovery: whenAsked, syncsPerStep: 1},
+	"stepkeep-postgres": {open: openPlain, recovery: whenAsked},
+	"floor":             {open: openFloor, recovery: never, syncsPerStep: 1},
+	"restate":           {open: openRestate},
+	"dbos-postgres":     {open: openDBOSPostgres},
+	"dbos-sqlite":       {open: openDBOSSQLite},
+	"dbos-sqlite-full":  {open: openDBOSSQLiteFull},
+	"temporal":          {open: openTemporalDefault},
+	"temporal-tuned":    {open: openTemporalTuned},
+	"temporal-local":    {open: openTemporalLocal},
 }
 
 func chosen() system {

@@ -80,8 +80,10 @@ func seq(n int) result {
 }
 
 func conc(n int) result {
-	wall := runAll(warm(), "conc", callers, spec{Steps: n})
-	return withMemory(result{"steps_per_s": float64(callers*n) / wall.Seconds()})
+	run := warm()
+	withGrowth := postgresGrowth()
+	wall := runAll(run, "conc", callers, spec{Steps: n})
+	return withGrowth(withMemory(result{"steps_per_s": float64(callers*n) / wall.Seconds()}), callers*n)
 }
 
 func short(n int) result {
