@@ -34,8 +34,6 @@ func openStore(cfg Config, log *slog.Logger) (journal.Store, string, error) {
 	dir := cmp.Or(cfg.DataDir, ".stepkeep")
 	if location.IsURL(dir) {
 		return nil, "", errors.New("DataDir names a database; that goes in StoreURL")
-	} else if isRestoring(dir) {
-		return nil, "", fmt.Errorf("a restore into %q is under way or was cut off; let it finish, or run it again", dir)
 	}
 	store, err := pebblestore.Open(dir, pebblestore.Options{MinFree: cfg.MinFree, Logger: log})
 	return store, dir, err

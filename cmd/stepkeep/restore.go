@@ -11,23 +11,25 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
-	"github.com/stepkeep/stepkeep/internal/shell"
+	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
 func (c *cli) restoreCommand() *cobra.Command {
-	var dir string
+	var dir, url string
 	cmd := &cobra.Command{
 		Use:   "restore FILE",
-		Short: "Make a new data directory from a backup",
-		Long: `Make a new data directory from a backup, in a file or, for -, on standard input. It
-calls no sidecar. Every history is verified, and no sidecar opens the directory
+		Short: "Make a new journal from a backup, in a data directory or in PostgreSQL",
+		Long: `Make a new journal from a backup, in a file or, for -, on standard input. It
+calls no sidecar. Every history is verified, and no sidecar opens the journal
 until all have been.
 
 The world has moved on since the backup. So each workflow that had not ended is
 parked, and once it is resumed each guarded step is first taken as uncertain.`,
-		Example: `  stepkeep restore stepkeep-2030-01-31.jsonl --data /var/lib/stepkeep`,
+		Example: `  stepkeep restore stepkeep-2030-01-31.jsonl --data /var/lib/stepkeep
+  stepkeep restore stepkeep-2030-01-31.jsonl --store postgres://stepkeep@db.example.com/agents`,
 		Args:    argsOfUse,
+		PreRunE: func(cmd *cobra.Command, _ []string) error { return chooseStore(cmd, &dir, &url) },
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
@@ -37,21 +39,23 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 				return err
 			}
 			defer file.Close()
+			to := cmp.Or(url, dir)
 			advance := c.progress("workflows and namespaces restored")
-			restored, err := sidecar.Restore(ctx, dir, file, func(r sidecar.Restored) { advance(r.Done, r.Total) })
+			restored, err := sidecar.Restore(ctx, to, file, func(r sidecar.Restored) { advance(r.Done, r.Total) })
 			if err != nil {
 				return fmt.Errorf("nothing was restored from %s: %w", fileName(args[0]), cmp.Or(context.Cause(ctx), err))
 			}
-			err = c.reportCopied("restored", dir, restored.Done, restored.Missing)
+			err = c.reportCopied("restored", location.Show(to), restored.Done, restored.Missing)
 			if !c.json {
-				display.Line(c.stdout, "  serve it with: stepkeep serve --data %s", shell.Quote(dir))
+				display.Line(c.stdout, "  serve it with: %s", serveLine(to))
 				display.Line(c.stdout, "  then see what had not ended with: stepkeep list --state parked")
 			}
 			return err
 		},
 	}
 	cmd.Flags().StringVar(&dir, "data", "./.stepkeep", "the `DIR` to make, which must be absent or empty")
-	markSettings(cmd.Flags(), "data")
+	cmd.Flags().StringVar(&url, "store", "", "the `URL` of the PostgreSQL store to make, in place of --data")
+	markSettings(cmd.Flags(), "data", "store")
 	must(cmd.MarkFlagDirname("data"))
 	return cmd
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/internal/location"
+	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
 // chooseStore checks --data and --store, and leaves only the one that counts. $STEPKEEP_DATA
@@ -29,4 +30,12 @@ func chooseStore(cmd *cobra.Command, dir, url *string) error {
 	}
 	*dir = ""
 	return nil
+}
+
+// serveLine returns the command that serves a directory or a URL, less any password.
+func serveLine(where string) string {
+	if location.IsURL(where) {
+		return "stepkeep serve --store " + shell.Quote(location.Show(where))
+	}
+	return "stepkeep serve --data " + shell.Quote(where)
 }

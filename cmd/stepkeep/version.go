@@ -12,13 +12,16 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 )
 
-// storeFormat is what serve stamps a data directory with. A test holds the two together.
-const storeFormat = 1
+// The formats that serve gives a data directory and a schema. Tests hold them to that.
+const (
+	storeFormat    = 1
+	postgresFormat = 1
+)
 
 func (c *cli) versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
-		Short:   "Show this binary's version, and the store format that it writes",
+		Short:   "Show this binary's version, and the store formats that it writes",
 		Example: `  stepkeep version --json`,
 		Args:    argsOfUse,
 		RunE: func(*cobra.Command, []string) error {
@@ -41,12 +44,14 @@ func (c *cli) printVersion(build *debug.BuildInfo) error {
 		t.Field("Version", version)
 		t.Field("Commit", cmp.Or(commit, "unknown"))
 		t.Field("Store format", strconv.Itoa(storeFormat))
+		t.Field("PostgreSQL format", strconv.Itoa(postgresFormat))
 		t.Field("Go", build.GoVersion)
 		t.Field("Platform", platform)
 	},
 		display.Member{Name: "version", Value: version},
 		display.Member{Name: "commit", Value: commit},
 		display.Member{Name: "store_format", Value: storeFormat},
+		display.Member{Name: "postgres_format", Value: postgresFormat},
 		display.Member{Name: "go", Value: build.GoVersion},
 		display.Member{Name: "platform", Value: platform})
 }

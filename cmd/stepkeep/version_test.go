@@ -37,12 +37,18 @@ func TestVersionComesFromTheBuild(t *testing.T) {
 	if err := json.Unmarshal(printed(true), &got); err != nil {
 		t.Fatal(err)
 	}
-	want := map[string]any{"version": "v1.2.3", "commit": "c0ffee", "store_format": float64(storeFormat), "go": "go1.26.1", "platform": runtime.GOOS + "/" + runtime.GOARCH}
+	want := map[string]any{"version": "v1.2.3", "commit": "c0ffee", "store_format": float64(storeFormat), "postgres_format": float64(postgresFormat), "go": "go1.26.1", "platform": runtime.GOOS + "/" + runtime.GOARCH}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
 	if table := string(printed(false)); !strings.Contains(table, "v1.2.3") || !strings.Contains(table, "c0ffee") {
 		t.Errorf("the table lacks the version or the commit:\n%s", table)
+	}
+}
+
+func TestVersionNamesTheFormatOfTheLastSchemaFile(t *testing.T) {
+	if files, err := os.ReadDir("../../journal/pgstore/schema"); err != nil || len(files) != postgresFormat {
+		t.Errorf("a new schema has format %d (%v), and version says %d", len(files), err, postgresFormat)
 	}
 }
 

@@ -1,10 +1,11 @@
 package pebblestore
 
 import (
-	"errors"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/stepkeep/stepkeep/internal/datadir"
 )
 
 // An orderedFS syncs the directory before a marker file is created or removed.
@@ -34,13 +35,5 @@ func (o orderedFS) order(name string) error {
 	if !strings.HasPrefix(o.PathBase(name), "marker.") {
 		return nil
 	}
-	return syncDir(o.FS, o.PathDir(name))
-}
-
-func syncDir(files vfs.FS, dir string) error {
-	f, err := files.OpenDir(dir)
-	if err != nil {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return datadir.Sync(o.FS, o.PathDir(name))
 }

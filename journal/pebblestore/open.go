@@ -19,6 +19,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
 
+	"github.com/stepkeep/stepkeep/internal/datadir"
 	"github.com/stepkeep/stepkeep/internal/zerofill"
 	"github.com/stepkeep/stepkeep/journal"
 )
@@ -54,10 +55,16 @@ func Open(dir string, opts Options) (*Store, error) {
 	}
 	opts.Logger = cmp.Or(opts.Logger, slog.Default())
 
-	if err := makeDir(opts.FS, dir); err != nil {
+	if err := datadir.Make(opts.FS, dir); err != nil {
 		return nil, fmt.Errorf("cannot create the data directory %q: %w", dir, err)
 	}
 	lock, err := pebble.LockDirectory(dir, opts.FS)
+	// Whoever seals a directory holds its lock, so a look before that would prove nothing.
+	if sealed := checkSeal(opts.FS, dir); sealed != nil && err == nil {
+		return nil, errors.Join(sealed, lock.Close())
+	} else if sealed != nil {
+		return nil, sealed
+	}
 	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
 		return nil, fmt.Errorf("cannot write to the data directory %q: %w", dir, err)
 	} else if err != nil {
@@ -86,24 +93,15 @@ func Open(dir string, opts Options) (*Store, error) {
 	return s, nil
 }
 
-// makeDir creates dir and syncs each directory that gains an entry. Pebble
-// would do that only for directories that it creates, and with a wider mode.
-func makeDir(files vfs.FS, dir string) error {
-	if info, err := files.Stat(dir); err == nil && !info.IsDir() {
-		return errors.New("it is a file")
-	} else if err == nil {
-		return nil
+// checkSeal refuses a directory whose journal has moved away, or has yet to arrive.
+func checkSeal(files vfs.FS, dir string) error {
+	seal, err := datadir.Sealed(files, dir)
+	if err != nil {
+		return fmt.Errorf("cannot write to the data directory %q: %w", dir, err)
+	} else if reason, _, _ := strings.Cut(seal, "\n"); seal != "" {
+		return fmt.Errorf("the data directory %q is sealed: %s", dir, reason)
 	}
-	parent := files.PathDir(dir)
-	if parent != dir {
-		if err := makeDir(files, parent); err != nil {
-			return err
-		}
-	}
-	if err := files.MkdirAll(dir, 0o700); err != nil {
-		return err
-	}
-	return syncDir(files, parent)
+	return nil
 }
 
 func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {

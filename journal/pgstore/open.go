@@ -22,6 +22,8 @@ type Options struct {
 	// Exclusive keeps every other process out, and fails if one has the store open.
 	// It opens a sealed store too.
 	Exclusive bool
+	// MustExist fails with [ErrNoStore] where a store would be created.
+	MustExist bool
 	// Now replaces the database's clock, for tests.
 	Now func() time.Time
 }
@@ -54,7 +56,7 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	s.outgoing.ready = make(chan struct{}, 1)
 	s.config.AfterConnect = s.setUp
 
-	conn, err := s.establish(ctx)
+	conn, err := s.establish(ctx, o.MustExist)
 	if err != nil {
 		c := s.config.ConnConfig
 		return nil, fmt.Errorf("cannot use PostgreSQL (host %s, port %d, database %q): %w", c.Host, c.Port, cmp.Or(c.Database, c.User), err)
@@ -100,7 +102,7 @@ func parseFault(err error) string {
 }
 
 // establish makes the first connection, and checks all that a store relies on.
-func (s *Store) establish(ctx context.Context) (conn *pgx.Conn, err error) {
+func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, err error) {
 	if conn, err = pgx.ConnectConfig(ctx, s.config.ConnConfig); err != nil {
 		return nil, err
 	}
@@ -112,6 +114,9 @@ func (s *Store) establish(ctx context.Context) (conn *pgx.Conn, err error) {
 	}
 	if err == nil {
 		_, err = conn.Exec(ctx, session)
+	}
+	if err == nil && mustExist {
+		err = s.schema.exists(ctx, conn)
 	}
 	if err == nil {
 		s.format, err = s.schema.migrate(ctx, conn, migrations)

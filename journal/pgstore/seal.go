@@ -4,27 +4,32 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
 
+// leaveTime is how long the server gets to notice that a process has gone, and to free its locks.
+const leaveTime = 2 * time.Second
+
 // admit decides whether a new connection may use the store. Each takes a shared lock
-// before it looks for a seal, and a seal is set only under the exclusive lock. So no
+// before it looks for a seal, and a store is sealed only under the exclusive lock. So no
 // process uses a sealed store, not even one that was cut off or frozen meanwhile.
 //
 // Of a process that has the store to itself, only the first connection takes a lock.
 func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
-	lock, taken := "SELECT pg_try_advisory_lock_shared($1, $2)", "it is being migrated or restored; try again when that has ended"
-	if s.exclusive && !first {
+	var err error
+	switch {
+	case s.exclusive && !first:
 		return nil
-	} else if s.exclusive {
-		lock, taken = "SELECT pg_try_advisory_lock($1, $2)", "another process has it open; stop every sidecar that uses it"
+	case s.exclusive:
+		err = s.exclude(ctx, conn)
+	default:
+		err = s.tryLock(ctx, conn, "SELECT pg_try_advisory_lock_shared($1, $2)", errExcluded)
 	}
-	var got bool
-	if err := conn.QueryRow(ctx, lock, useLock, s.schema.lockKey()).Scan(&got); err != nil {
+	if err != nil {
 		return err
-	} else if !got {
-		return fmt.Errorf("schema %q: %s", s.schema, taken)
 	}
 	var format int
 	var seal string
@@ -34,19 +39,115 @@ func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	case format != s.format:
 		return s.schema.newer(format, s.format)
 	case seal != "" && !s.exclusive:
-		return fmt.Errorf("schema %q: %s", s.schema, seal)
+		reason, _, _ := strings.Cut(seal, "\n")
+		return fmt.Errorf("schema %q is sealed: %s", s.schema, reason)
 	}
 	return nil
 }
 
-// Seal makes every later Open that is not exclusive fail with the given reason, or with
-// none lifts the seal. The store must have been opened with [Options.Exclusive].
-func (s *Store) Seal(ctx context.Context, reason string) error {
-	if !s.exclusive {
-		return errors.New("only a process that has the store to itself can seal it")
-	}
-	return s.call(ctx, callTimeout, func(ctx context.Context) error {
-		_, err := s.pool.Exec(ctx, s.schema.sql("UPDATE stepkeep.store SET seal = $1"), reason)
+var (
+	errExcluded = errors.New("a move or a restore is under way; try again when that has ended")
+	errShared   = errors.New("a sidecar, a move or a restore has it open; stop every one of them")
+)
+
+func (s *Store) tryLock(ctx context.Context, conn *pgx.Conn, lock string, taken error) error {
+	var got bool
+	if err := conn.QueryRow(ctx, lock, useLock, s.schema.lockKey()).Scan(&got); err != nil || got {
 		return err
+	}
+	return fmt.Errorf("schema %q is in use: %w", s.schema, taken)
+}
+
+// exclude takes the exclusive lock. It polls, since a waiter would keep the new
+// connections of running sidecars out.
+//
+// The lock goes with its connection, and another process may get in before it is taken
+// again. So the connection that Open makes also locks s.id: while that is held, the
+// exclusive lock has been held all along.
+func (s *Store) exclude(ctx context.Context, conn *pgx.Conn) error {
+	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
+		err := s.tryLock(ctx, conn, "SELECT pg_try_advisory_lock($1, $2)", errShared)
+		if err == nil && s.contact.spell.Load() == nil {
+			_, err = conn.Exec(ctx, "SELECT pg_advisory_lock($1)", s.id)
+		}
+		if !errors.Is(err, errShared) || time.Now().After(giveUp) {
+			return err
+		}
+	}
+}
+
+// ErrNoStore is the error of an Open with [Options.MustExist] that finds none.
+var ErrNoStore = errors.New("it holds no store")
+
+// exists refuses a schema that has no store.
+func (s schema) exists(ctx context.Context, conn *pgx.Conn) error {
+	var has bool
+	if err := conn.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.sql("stepkeep.store")).Scan(&has); err != nil || has {
+		return err
+	}
+	return fmt.Errorf("schema %q: %w", s, ErrNoStore)
+}
+
+// Sealed returns the store's seal, or nothing if it has none.
+func (s *Store) Sealed(ctx context.Context) (seal string, _ error) {
+	err := s.query(ctx, s.schema.sql("SELECT seal FROM stepkeep.store"), nil, []any{&seal}, func() error { return nil })
+	return seal, err
+}
+
+// Reseal replaces the store's seal on condition that it is old. An empty one is none. While
+// there is one, an Open that is not [Options.Exclusive] fails with its first line. A store
+// gets its first seal only if no other process can have used it since it was opened.
+func (s *Store) Reseal(ctx context.Context, old, seal string) error {
+	update := func(old, seal string) error {
+		return s.whileSealed(ctx, old, s.schema.sql("UPDATE stepkeep.store SET seal = $1"), seal)
+	}
+	if old != "" {
+		return update(old, seal)
+	} else if err := s.alone(ctx); err != nil {
+		return err
+	} else if err := update("", seal); err != nil {
+		return err
+	}
+	err := s.alone(ctx)
+	if errors.Is(err, errNotAlone) { // somebody may have got in just before the commit
+		return errors.Join(err, update(seal, ""))
+	}
+	return err
+}
+
+var errNotAlone = errors.New("the connection that kept other processes out of PostgreSQL has broken; try again")
+
+func (s *Store) alone(ctx context.Context) error {
+	var broken bool
+	err := s.query(ctx, "SELECT pg_try_advisory_xact_lock_shared($1)", []any{s.id}, []any{&broken}, func() error { return nil })
+	if err == nil && broken {
+		return errNotAlone
+	}
+	return err
+}
+
+// Erase deletes all that the store holds, on condition that it has this seal, which stays.
+func (s *Store) Erase(ctx context.Context, seal string) error {
+	if seal == "" {
+		return errors.New("only a sealed store can be erased")
+	}
+	return s.whileSealed(ctx, seal, s.schema.sql("TRUNCATE stepkeep.logs, stepkeep.records, stepkeep.listings"))
+}
+
+func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ...any) error {
+	if !s.exclusive {
+		return errors.New("only a process that has the store to itself can seal or erase it")
+	}
+	return s.call(ctx, bulkTimeout, func(ctx context.Context) error {
+		return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+			var same bool
+			if err := tx.QueryRow(ctx, s.schema.sql("SELECT seal = $1 FROM stepkeep.store FOR UPDATE"), seal).Scan(&same); err != nil {
+				return err
+			} else if !same {
+				return fmt.Errorf("somebody else has changed the seal of schema %q", s.schema)
+			}
+			_, err := tx.Exec(ctx, statement, args...)
+			return err
+		})
 	})
 }

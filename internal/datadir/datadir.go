@@ -1,0 +1,79 @@
+// Package datadir makes a data directory, and keeps the seal that stops it from being
+// served. It is what the store on Pebble shares with restore and migrate.
+package datadir
+
+import (
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+)
+
+const (
+	// SealFile keeps every sidecar out of its directory. Its first line says why.
+	SealFile = "SEALED"
+	// NextSealFile is a seal that is being written, and counts for nothing.
+	NextSealFile = SealFile + ".new"
+)
+
+// Make creates dir and syncs each directory that gains an entry. Pebble
+// would do that only for directories that it creates, and with a wider mode.
+func Make(files vfs.FS, dir string) error {
+	if info, err := files.Stat(dir); err == nil && !info.IsDir() {
+		return errors.New("it is a file")
+	} else if err == nil {
+		return nil
+	}
+	parent := files.PathDir(dir)
+	if parent != dir {
+		if err := Make(files, parent); err != nil {
+			return err
+		}
+	}
+	if err := files.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return Sync(files, parent)
+}
+
+// Sync makes a directory's entries durable.
+func Sync(files vfs.FS, dir string) error {
+	f, err := files.OpenDir(dir)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}
+
+// Sealed returns a directory's seal, which is empty only if it has none.
+func Sealed(files vfs.FS, dir string) (string, error) {
+	f, err := files.Open(files.PathJoin(dir, SealFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	seal, err := io.ReadAll(io.LimitReader(f, 64<<10))
+	return cmp.Or(string(seal), "it has a file named "+SealFile), err
+}
+
+// Seal replaces a directory's seal, or with none lifts it, atomically and durably. The
+// caller holds the directory's lock.
+func Seal(files vfs.FS, dir, seal string) error {
+	path, next := files.PathJoin(dir, SealFile), files.PathJoin(dir, NextSealFile)
+	if seal == "" {
+		return cmp.Or(files.Remove(path), Sync(files, dir))
+	}
+	f, err := files.Create(next, vfs.WriteCategoryUnspecified)
+	if err != nil {
+		return err
+	}
+	_, err = f.Write([]byte(seal))
+	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+		return err
+	}
+	return cmp.Or(files.Rename(next, path), Sync(files, dir))
+}
