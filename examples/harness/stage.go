@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"log/slog"
 	"maps"
 	"os"
 	"os/exec"
@@ -27,6 +28,7 @@ func stage(ctx context.Context) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
+	slog.SetLogLoggerLevel(slog.LevelWarn) // the sidecar's routine lines would break up the output
 	s, err := sidecar.Start(sidecar.Config{DataDir: filepath.Join(dir, "journal"), Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err

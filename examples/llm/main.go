@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"log/slog"
 	"net/http"
 	"os"
 
@@ -76,6 +77,7 @@ func run() error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
+	slog.SetLogLoggerLevel(slog.LevelWarn) // the sidecar's routine lines would break up the output
 	s, err := sidecar.Start(sidecar.Config{DataDir: dir, Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"net/http/httptest"
 	"os"
 	"path"
@@ -29,6 +30,7 @@ func stage(ctx context.Context, manual bool) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
+	slog.SetLogLoggerLevel(slog.LevelWarn) // the sidecar's routine lines would break up the output
 	s, err := sidecar.Start(sidecar.Config{DataDir: dir, Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err

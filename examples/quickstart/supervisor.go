@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http/httptest"
 	"os"
 	"os/exec"
@@ -31,7 +32,8 @@ func supervise(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	defer os.RemoveAll(data) //nolint:errcheck // it is a temporary directory
+	defer os.RemoveAll(data)               //nolint:errcheck // it is a temporary directory
+	slog.SetLogLoggerLevel(slog.LevelWarn) // the sidecar's routine lines would break up the output
 	side, err := sidecar.Start(sidecar.Config{DataDir: data, Listen: "127.0.0.1:0"})
 	if err != nil {
 		return err

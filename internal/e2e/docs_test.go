@@ -135,6 +135,15 @@ func TestProtocolPageHasEveryReasonWithItsStatus(t *testing.T) {
 	}
 }
 
+func TestReadmesTableHasEveryPage(t *testing.T) {
+	_, table, _ := strings.Cut(readFile(t, root+"/README.md"), "\n## Docs\n")
+	for _, p := range manual(t) {
+		if name := filepath.Base(p.path); name != "README.md" && !strings.Contains(table, "(docs/"+name+")") {
+			t.Errorf("the README's table has no link to %s", name)
+		}
+	}
+}
+
 func TestRelativeLinksOfTheManualResolve(t *testing.T) {
 	links := 0
 	for _, p := range manual(t) {

@@ -21,12 +21,12 @@ type block struct {
 	line int
 }
 
-// manual returns the README and every page of docs.
+// manual returns the README, that of the examples and every page of docs.
 func manual(t *testing.T) (pages []page) {
 	t.Helper()
 	paths, err := filepath.Glob(root + "/docs/*.md")
 	check(t, err)
-	for _, path := range append(paths, root+"/README.md") {
+	for _, path := range append(paths, root+"/README.md", root+"/examples/README.md") {
 		pages = append(pages, readPage(t, path))
 	}
 	return pages
@@ -83,10 +83,10 @@ func (p page) anchors() (anchors []string) {
 	return anchors
 }
 
-// wantInReadme compares an example's output with the README's block that starts with opening.
+// wantInReadme compares an example's output with the block of the examples' README that starts with opening.
 func wantInReadme(t *testing.T, opening, got string) {
 	t.Helper()
-	for _, b := range readPage(t, root+"/README.md").blocks("text") {
+	for _, b := range readPage(t, root+"/examples/README.md").blocks("text") {
 		if strings.HasPrefix(b.text, opening) {
 			wantEqual(t, "the output", got, strings.TrimSpace(b.text))
 			return

@@ -31,7 +31,11 @@ func example(t *testing.T, name string, args ...string) *process {
 
 func TestQuickstartPrintsWhatTheReadmeShows(t *testing.T) {
 	t.Parallel()
-	got := quickstart(t).exits(0)
+	p := quickstart(t)
+	got := p.exits(0)
+	if logged := p.stderr.String(); strings.Contains(logged, "the sidecar has started") {
+		t.Errorf("the sidecar's routine lines, which the README does not show, are in the output:\n%s", logged)
+	}
 	for _, b := range readPage(t, root+"/README.md").blocks("text") {
 		if strings.Contains(b.text, "run 1:") {
 			wantEqual(t, "the output", variable.ReplaceAllString(got, "N"), variable.ReplaceAllString(strings.TrimSpace(b.text), "N"))
