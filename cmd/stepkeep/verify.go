@@ -56,8 +56,8 @@ later whether that history was rewritten.`,
 			case err != nil:
 				return err
 			case damaged > 0:
-				return fmt.Errorf("found damage in %d of %s; check the disk, keep a copy of the data directory, and see what can still be read: %s",
-					damaged, checked, c.suggest("history", "ID"))
+				return fmt.Errorf("found damage in %d of %s; check the disk and keep a copy of the store; see what can still be read with: %s; save all that is whole with: %s",
+					damaged, checked, c.suggest("history", "ID"), c.suggest("backup", "FILE"))
 			case !c.json:
 				display.Line(c.stdout, "checked %s: no damage", checked)
 			}
