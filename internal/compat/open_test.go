@@ -39,14 +39,28 @@ func TestTheKeptStoresHaveEveryKindOfRecordBetweenThem(t *testing.T) {
 
 func TestAKeptStoreReadsAsItDidAndItsWorkflowsGoOn(t *testing.T) {
 	t.Parallel()
-	forEachFixture(t, func(t *testing.T, fixture string) {
-		r := serve(t, unpack(t, fixture), opened, sidecar.Config{})
-		r.verify()
-		for _, want := range readings(t, fixture) {
-			r.equal(want.Method+" "+want.Request, known(r.document(r.call(want.Method, want.Request)), want.Reply), want.Reply)
-		}
-		r.carryOn()
-	})
+	for name, open := range map[string]func(t *testing.T, fixture string) string{
+		"Pebble":     unpack,
+		"PostgreSQL": load,
+		"moved": func(t *testing.T, fixture string) string {
+			dir := t.TempDir()
+			_, err := sidecar.Migrate(t.Context(), load(t, fixture), dir, nil)
+			check(t, err)
+			return dir
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			forEachFixture(t, func(t *testing.T, fixture string) {
+				r := serve(t, open(t, fixture), opened, sidecar.Config{})
+				r.verify()
+				for _, want := range readings(t, fixture) {
+					r.equal(want.Method+" "+want.Request, known(r.document(r.call(want.Method, want.Request)), want.Reply), want.Reply)
+				}
+				r.carryOn()
+			})
+		})
+	}
 }
 
 func TestAKeptBackupRestoresAndItsWorkflowsGoOn(t *testing.T) {

@@ -23,12 +23,21 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/location"
+	"github.com/stepkeep/stepkeep/internal/pgtest"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
+	"github.com/stepkeep/stepkeep/journal/pgstore"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	m.Run()
+	pgtest.StopShared()
+	if err := goleak.Find(); err != nil {
+		panic(err)
+	}
+}
 
 var (
 	quiet = slog.New(slog.DiscardHandler)
@@ -37,7 +46,7 @@ var (
 	opened = time.Date(2100, 1, 1, 0, 0, 0, 0, time.UTC)
 )
 
-// A rig is a sidecar on a data directory, whose clock moves only when it is told to.
+// A rig is a sidecar on a data directory or a URL, whose clock moves only when it is told to.
 type rig struct {
 	*testing.T
 	ctx    context.Context
@@ -55,13 +64,19 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func serve(t *testing.T, dir string, now time.Time, config sidecar.Config) *rig {
+func serve(t *testing.T, where string, now time.Time, config sidecar.Config) *rig {
 	t.Helper()
-	disk, err := pebblestore.Open(dir, pebblestore.Options{MinFree: 1, Logger: quiet})
-	check(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
-	r := &rig{T: t, ctx: ctx, store: &store{Store: disk}, leases: map[string]string{}}
+	r := &rig{T: t, ctx: ctx, store: &store{}, leases: map[string]string{}}
 	r.store.now.Store(now.UnixNano())
+	var err error
+	if location.IsURL(where) {
+		// Its own clock stands still, so that no stall of the machine gives a lease new grace after a skip.
+		r.store.Store, err = pgstore.Open(ctx, where, pgstore.Options{Logger: quiet, Now: func() time.Time { return now }})
+	} else {
+		r.store.Store, err = pebblestore.Open(where, pebblestore.Options{MinFree: 1, Logger: quiet})
+	}
+	check(t, err)
 	config.Store, config.Listen, config.Logger = r.store, "127.0.0.1:0", quiet
 	server, err := sidecar.Start(config)
 	check(t, err)
@@ -69,7 +84,7 @@ func serve(t *testing.T, dir string, now time.Time, config sidecar.Config) *rig 
 	check(t, err)
 	r.stop = sync.OnceFunc(func() {
 		cancel()
-		check(t, errors.Join(r.client.Close(), server.Close(), disk.Close()))
+		check(t, errors.Join(r.client.Close(), server.Close(), r.store.Close()))
 	})
 	t.Cleanup(r.stop)
 	return r

@@ -25,6 +25,7 @@ var keep = flag.Bool("write", false, "keep the new fixture as testdata/next")
 // The files of a fixture.
 const (
 	storeFile   = "store.zip"
+	dumpFile    = "postgres.sql.gz"
 	backupFile  = "backup.jsonl"
 	repliesFile = "replies.jsonl"
 )
@@ -36,6 +37,7 @@ func TestANewFixtureHasEveryKindOfRecordAndNothingOfTheMachine(t *testing.T) {
 	r := serve(t, unpack(t, fixture), opened, sidecar.Config{})
 	check(t, os.WriteFile(filepath.Join(fixture, backupFile), r.backup(), 0o600))
 	check(t, os.WriteFile(filepath.Join(fixture, repliesFile), r.describe(), 0o600))
+	check(t, os.WriteFile(filepath.Join(fixture, dumpFile), dump(t, unpack(t, fixture)), 0o600))
 
 	wantEveryKind(t, r.kinds())
 	host, err := os.Hostname()
