@@ -10,10 +10,10 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// Census calls count with each workflow in r. Of one that has ended or is damaged it
-// gives the state alone, which is in the index. count must not keep its argument.
-func (e *Engine) Census(ctx context.Context, r journal.Reader, count func(*pb.Workflow)) error {
-	for _, state := range states(pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) {
+// Census calls count with each workflow in r, or each in a state if that is given. Of one that has
+// ended, is damaged or has gone it gives the state alone, which is in the index. count must not keep its argument.
+func (e *Engine) Census(ctx context.Context, r journal.Reader, only pb.WorkflowState, count func(*pb.Workflow)) error {
+	for _, state := range states(only) {
 		prefix, bare := workflow.All.Prefix(state), &pb.Workflow{State: state}
 		for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
 			if err := cmp.Or(err, ctx.Err()); err != nil {

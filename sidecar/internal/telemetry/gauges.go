@@ -3,8 +3,6 @@ package telemetry
 import (
 	"context"
 	"log/slog"
-	"maps"
-	"sync"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -14,6 +12,7 @@ import (
 )
 
 var (
+	upGauge        = prometheus.NewDesc("stepkeep_store_up", "1 if the sidecar can use its store, or else 0.", nil, nil)
 	workflowsGauge = prometheus.NewDesc("stepkeep_workflows", "Workflows in the store.", []string{"state"}, nil)
 	parkedGauge    = prometheus.NewDesc("stepkeep_parked_workflows", "Workflows that need a person.", []string{"reason"}, nil)
 	uncertainGauge = prometheus.NewDesc("stepkeep_uncertain_steps", "Uncertain steps of workflows that have not ended.", nil, nil)
@@ -29,69 +28,17 @@ type volume interface {
 	Space() (used, free, floor uint64)
 }
 
-// gauges counts the workflows once, in the background, from a snapshot that is
-// older than any decision, and adds what each decision changes. So a scrape reads no workflow.
+// gauges describe the store as a whole.
 type gauges struct {
+	census
 	log    *slog.Logger
 	store  journal.Store
-	origin journal.Snapshot
-	// release closes origin, once.
-	release func()
-	engine  *engine.Engine
-
-	mu      sync.Mutex
-	counts  map[standing]int
-	counted bool
-}
-
-// A standing is all that the gauges know of a workflow.
-type standing struct {
-	state     pb.WorkflowState
-	reason    pb.ParkReason
-	uncertain uint32
-}
-
-func standingOf(w *pb.Workflow) standing {
-	if engine.HasEnded(w.GetState()) {
-		return standing{state: w.GetState()}
-	}
-	return standing{w.GetState(), w.GetPark().GetReason(), w.GetUncertainSteps()}
-}
-
-func newGauges(cfg Config, origin journal.Snapshot) *gauges {
-	return &gauges{log: cfg.Logger, store: cfg.Store, origin: origin, release: sync.OnceFunc(origin.Close), counts: map[standing]int{}}
-}
-
-func (g *gauges) takeCensus(ctx context.Context) {
-	defer g.release()
-	counts := map[standing]int{}
-	if err := g.engine.Census(ctx, g.origin, func(w *pb.Workflow) { counts[standingOf(w)]++ }); err != nil {
-		if ctx.Err() == nil {
-			g.log.Error("cannot count the workflows, so their gauges are left out; run stepkeep verify", "error", err)
-		}
-		return
-	}
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	for s, n := range counts {
-		g.counts[s] += n
-	}
-	g.counted = true
-}
-
-// move notes a change. A workflow that does not exist has no state, which no gauge shows.
-func (g *gauges) move(before, after *pb.Workflow) {
-	if from, to := standingOf(before), standingOf(after); from != to {
-		g.mu.Lock()
-		defer g.mu.Unlock()
-		g.counts[from]--
-		g.counts[to]++
-	}
+	engine *engine.Engine
 }
 
 // Describe implements [prometheus.Collector].
 func (*gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{workflowsGauge, parkedGauge, uncertainGauge, approvalsGauge, oldestGauge, usedGauge, freeGauge, floorGauge} {
+	for _, d := range []*prometheus.Desc{upGauge, workflowsGauge, parkedGauge, uncertainGauge, approvalsGauge, oldestGauge, usedGauge, freeGauge, floorGauge} {
 		out <- d
 	}
 }
@@ -101,10 +48,12 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	set := func(d *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
 	}
-	g.mu.Lock()
-	counts, counted := maps.Clone(g.counts), g.counted
-	g.mu.Unlock()
-	if counted {
+	if g.engine.Ready() != nil {
+		set(upGauge, 0)
+		return
+	}
+	set(upGauge, 1)
+	if counts := g.counts(); counts != nil {
 		states, reasons, uncertain := map[pb.WorkflowState]int{}, map[pb.ParkReason]int{}, 0
 		for s, n := range counts {
 			states[s.state] += n

@@ -31,7 +31,7 @@ func TestWithTelemetryOffTheLogHasWhatNeedsAnOperatorAndNothingIsSent(t *testing
 	}
 	const id = `workflow="a\" level=ERROR \u202e"`
 	want := []string{
-		`msg="the sidecar has started" address=127.0.0.1 metrics="" traces=false`,
+		`msg="the sidecar has started" address=127.0.0.1 store="the program's own" metrics="" traces=false`,
 		`msg="an execution crashed" ` + id + ` step=charge cause=crashed`,
 		`msg="a step is uncertain" ` + id + ` step=charge attempt=1`,
 		`msg="a workflow parked" ` + id + ` step=charge reason=uncertain`,

@@ -44,7 +44,7 @@ type stepSeries struct {
 }
 
 func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
-	origin, err := cfg.Store.Snapshot(ctx)
+	census, err := newCensus(ctx, cfg)
 	if err != nil {
 		return nil, err
 	}
@@ -62,7 +62,7 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 		return vec
 	}
 	m := &metrics{
-		log: cfg.Logger, listener: cfg.Metrics, gauges: newGauges(cfg, origin), steps: map[stepSeries]prometheus.Observer{},
+		log: cfg.Logger, listener: cfg.Metrics, gauges: &gauges{census: census, log: cfg.Logger, store: cfg.Store}, steps: map[stepSeries]prometheus.Observer{},
 		commits: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "stepkeep_commit_duration_seconds", Help: "How long the store took to make a decision durable.",
 			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5},

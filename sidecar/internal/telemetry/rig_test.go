@@ -24,11 +24,20 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
+	"github.com/stepkeep/stepkeep/journal/pgstore"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	m.Run()
+	pgtest.StopShared()
+	if err := goleak.Find(); err != nil {
+		panic(err)
+	}
+}
 
 const (
 	// marker is in every payload that these tests write.
@@ -50,7 +59,8 @@ type rig struct {
 	*testing.T
 	config    sidecar.Config
 	disk      *faultdisk.Disk
-	clock     atomic.Int64
+	url       string // if set, the store is there and not on disk
+	clock     *atomic.Int64
 	log       logBuffer
 	collector *collector
 	agent     pb.AgentServiceClient
@@ -59,7 +69,7 @@ type rig struct {
 }
 
 func newRig(t *testing.T, adjust ...func(*rig)) *rig {
-	r := &rig{T: t, disk: faultdisk.New(), collector: newCollector(t)}
+	r := &rig{T: t, disk: faultdisk.New(), clock: new(atomic.Int64), collector: newCollector(t)}
 	r.config = sidecar.Config{
 		Listen: "127.0.0.1:0", Metrics: "127.0.0.1:0", OTLPEndpoint: r.collector.URL,
 		Logger: slog.New(slog.NewTextHandler(&r.log, &slog.HandlerOptions{Level: slog.LevelDebug})),
@@ -84,10 +94,16 @@ func (r *rig) isClean(what, text string) {
 	}
 }
 
+func (r *rig) openStore() journal.Store {
+	now := func() time.Time { return epoch.Add(time.Duration(r.clock.Add(1000))) }
+	if r.url != "" {
+		return must(pgstore.Open(r.Context(), r.url, pgstore.Options{Logger: r.config.Logger, Now: now}))
+	}
+	return must(pebblestore.Open("/data", pebblestore.Options{FS: r.disk, MinFree: floor, Logger: r.config.Logger, Now: now}))
+}
+
 func (r *rig) start() {
-	store := must(pebblestore.Open("/data", pebblestore.Options{
-		FS: r.disk, MinFree: floor, Logger: r.config.Logger, Now: func() time.Time { return epoch.Add(time.Duration(r.clock.Add(1000))) },
-	}))
+	store := r.openStore()
 	r.config.Store = store
 	s := must(sidecar.Start(r.config))
 	conn := must(grpc.NewClient(s.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy()))
@@ -208,18 +224,22 @@ func (r *rig) decide(id string, decision pb.Decision) {
 	}))
 }
 
-// page returns the metrics, once the workflows have been counted.
-func (r *rig) page() (page string) {
+func (r *rig) fetch() string {
 	starts := scrapeURL.FindAllStringSubmatch(r.log.String(), -1)
 	address := starts[len(starts)-1][1]
 	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
+	resp, err := client.Get("http://127.0.0.1" + address[strings.LastIndexByte(address, ':'):] + "/metrics")
+	if err != nil {
+		r.Fatal(err)
+	}
+	defer resp.Body.Close()
+	return string(must(io.ReadAll(resp.Body)))
+}
+
+// page returns the metrics, once the workflows have been counted.
+func (r *rig) page() (page string) {
 	r.eventually("the workflows are counted", func() bool {
-		resp, err := client.Get("http://127.0.0.1" + address[strings.LastIndexByte(address, ':'):] + "/metrics")
-		if err != nil {
-			r.Fatal(err)
-		}
-		defer resp.Body.Close()
-		page = string(must(io.ReadAll(resp.Body)))
+		page = r.fetch()
 		return strings.Contains(page, "\nstepkeep_uncertain_steps ")
 	})
 	r.isClean("a metric", page)

@@ -38,7 +38,7 @@ type Telemetry struct {
 	running  sync.WaitGroup
 }
 
-// New must be called before anything writes to the store, since the gauges are a
+// New must be called before anything writes to the store, since the gauges may be a
 // count of what it holds now plus each decision from now on.
 func New(ctx context.Context, cfg Config) (_ *Telemetry, err error) {
 	t := &Telemetry{log: cfg.Logger, exporter: cfg.Exporter, stop: func() {}}
@@ -66,7 +66,7 @@ func (t *Telemetry) Start(e *engine.Engine) {
 	ctx, t.stop = context.WithCancel(context.Background())
 	if t.metrics != nil {
 		t.metrics.gauges.engine = e
-		t.running.Go(func() { t.metrics.gauges.takeCensus(ctx) })
+		t.running.Go(func() { t.metrics.gauges.run(ctx, e) })
 		t.running.Go(t.metrics.serve)
 	}
 	if t.exporter != nil {
@@ -83,7 +83,7 @@ func (t *Telemetry) Close() {
 	}
 	t.running.Wait()
 	if t.metrics != nil {
-		t.metrics.gauges.release()
+		t.metrics.gauges.close()
 	}
 }
 
