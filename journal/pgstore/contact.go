@@ -17,15 +17,18 @@ const (
 	retryEvery = 100 * time.Millisecond
 	// beatTimeout is how long a silent database still counts as within reach.
 	beatTimeout = 3 * time.Second
+	// logEvery is how often the reason is logged while it stays out of reach.
+	logEvery = 10 * time.Second
 )
 
 // contact is what one connection, which does little else, knows of the database: its
 // clock, and whether it can be used.
 type contact struct {
-	spell atomic.Pointer[spell]
-	clock atomic.Pointer[reading]
-	fake  func() time.Time
-	poke  chan struct{}
+	spell  atomic.Pointer[spell]
+	clock  atomic.Pointer[reading]
+	fake   func() time.Time
+	poke   chan struct{}
+	logged time.Time
 }
 
 // A spell is a time of unbroken contact. Its context ends with it, and so does every
@@ -69,7 +72,7 @@ func (c *contact) since() (time.Time, error) {
 	case spell.ctx.Err() != nil:
 		return time.Time{}, context.Cause(spell.ctx)
 	case time.Since(last.ours) > longGap:
-		return c.now(), nil
+		return time.Time{}, errors.New("PostgreSQL has not been heard from lately")
 	case last.resumed.After(spell.since):
 		return last.resumed, nil
 	}
@@ -171,11 +174,19 @@ func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
 
 var errSilent = errors.New("it does not answer")
 
-// lose ends the spell. The connections of the pools have most likely gone with it.
+// lose ends the spell, and the connections of the pools have most likely gone with it.
+// If it has ended already, this is the newer reason why there is no other.
 func (s *Store) lose(cause error) {
-	if spell := s.contact.spell.Load(); spell.ctx.Err() == nil {
+	ended := &spell{}
+	ended.ctx, ended.end = context.WithCancelCause(context.Background())
+	ended.end(fmt.Errorf("PostgreSQL is out of reach: %s", cause.Error()))
+	last := s.contact.spell.Swap(ended)
+	if last.ctx.Err() == nil || time.Since(s.contact.logged) >= logEvery {
 		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
-		spell.end(fmt.Errorf("PostgreSQL is out of reach: %s", cause.Error()))
+		s.contact.logged = time.Now()
+	}
+	if last.ctx.Err() == nil {
+		last.end(context.Cause(ended.ctx))
 		s.pool.Reset()
 		s.snapshots.Reset()
 	}

@@ -2,6 +2,7 @@ package pgstore
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"iter"
 	"time"
@@ -132,10 +133,10 @@ func (r reader) Get(ctx context.Context, log string, space journal.Space, key st
 	} else {
 		l.value = values[0]
 	}
-	if l.err == nil && l.value == nil {
-		return nil, journal.ErrNotFound
+	if l.err != nil || l.value == nil {
+		return nil, cmp.Or(l.err, journal.ErrNotFound)
 	}
-	return l.value, l.err
+	return l.value, nil
 }
 
 // GetAll implements [journal.BulkReader].
@@ -166,7 +167,10 @@ func (r reader) each(ctx context.Context, statement, log string, space journal.S
 		values = append(values, value)
 		return nil
 	})
-	return values, err
+	if err != nil {
+		return nil, err
+	}
+	return values, nil
 }
 
 func table(space journal.Space) int {

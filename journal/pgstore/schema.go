@@ -41,6 +41,10 @@ func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (forma
 		return 0, err
 	}
 	return len(files), pgx.BeginFunc(ctx, conn, func(tx pgx.Tx) error {
+		// The others must not wait long for a process that freezes with the lock.
+		if _, err := tx.Exec(ctx, "SET LOCAL idle_in_transaction_session_timeout = '10s'"); err != nil {
+			return err
+		}
 		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1, $2)", migrationLock, s.lockKey()); err != nil {
 			return err
 		}

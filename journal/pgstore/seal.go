@@ -19,16 +19,9 @@ const leaveTime = 2 * time.Second
 //
 // Of a process that has the store to itself, only the first connection takes a lock.
 func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
-	var err error
-	switch {
-	case s.exclusive && !first:
+	if s.exclusive && !first {
 		return nil
-	case s.exclusive:
-		err = s.exclude(ctx, conn)
-	default:
-		err = s.tryLock(ctx, conn, "SELECT pg_try_advisory_lock_shared($1, $2)", errExcluded)
-	}
-	if err != nil {
+	} else if err := s.lock(ctx, conn); err != nil {
 		return err
 	}
 	var format int
@@ -45,33 +38,28 @@ func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	return nil
 }
 
-var (
-	errExcluded = errors.New("a move or a restore is under way; try again when that has ended")
-	errShared   = errors.New("a sidecar, a move or a restore has it open; stop every one of them")
-)
-
-func (s *Store) tryLock(ctx context.Context, conn *pgx.Conn, lock string, taken error) error {
-	var got bool
-	if err := conn.QueryRow(ctx, lock, useLock, s.schema.lockKey()).Scan(&got); err != nil || got {
-		return err
-	}
-	return fmt.Errorf("schema %q is in use: %w", s.schema, taken)
-}
-
-// exclude takes the exclusive lock. It polls, since a waiter would keep the new
-// connections of running sidecars out.
+// lock takes the shared or the exclusive lock. Open gives a process that has just gone time
+// to let go. It polls, since a waiter would keep the new connections of running sidecars out.
 //
-// The lock goes with its connection, and another process may get in before it is taken
-// again. So the connection that Open makes also locks s.id: while that is held, the
+// The exclusive lock goes with its connection, and another process may get in before it is
+// taken again. So the connection that Open makes also locks s.id: while that is held, the
 // exclusive lock has been held all along.
-func (s *Store) exclude(ctx context.Context, conn *pgx.Conn) error {
+func (s *Store) lock(ctx context.Context, conn *pgx.Conn) error {
+	try, taken := "SELECT pg_try_advisory_lock_shared($1, $2)", "a move or a restore is under way; try again when that has ended"
+	if s.exclusive {
+		try, taken = "SELECT pg_try_advisory_lock($1, $2)", "a sidecar, a move or a restore has it open; stop every one of them"
+	}
+	opening := s.contact.spell.Load() == nil
 	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
-		err := s.tryLock(ctx, conn, "SELECT pg_try_advisory_lock($1, $2)", errShared)
-		if err == nil && s.contact.spell.Load() == nil {
+		var got bool
+		switch err := conn.QueryRow(ctx, try, useLock, s.schema.lockKey()).Scan(&got); {
+		case err == nil && got && opening && s.exclusive:
 			_, err = conn.Exec(ctx, "SELECT pg_advisory_lock($1)", s.id)
-		}
-		if !errors.Is(err, errShared) || time.Now().After(giveUp) {
 			return err
+		case err != nil || got:
+			return err
+		case !opening || time.Now().After(giveUp):
+			return fmt.Errorf("schema %q is in use: %s", s.schema, taken)
 		}
 	}
 }

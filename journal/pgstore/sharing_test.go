@@ -91,7 +91,13 @@ func TestReadsAtAHeadFailOnceItHasGone(t *testing.T) {
 	ctx, head := t.Context(), write(t, a, "log", journal.Head{})
 	r := a.Sharing().At("log", head)
 	reads := map[string]func() error{
-		"Get": func() error { _, err := r.Get(ctx, "log", journal.Entries, "k"); return err },
+		"Get": func() error {
+			value, err := r.Get(ctx, "log", journal.Entries, "k")
+			if err != nil && value != nil {
+				t.Errorf("the newer value %q came with the error", value)
+			}
+			return err
+		},
 		"Has": func() error { _, err := r.Has(ctx, "log", journal.Entries, []string{"k"}); return err },
 		"Scan": func() error {
 			for _, err := range r.Scan(ctx, journal.Range{Log: "log", Space: journal.Entries}) {

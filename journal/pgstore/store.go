@@ -102,7 +102,7 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 		return context.Cause(spell.ctx)
 	case ctx.Err() != nil: // not wrapped, or it would pass for the caller's own deadline
 		return fmt.Errorf("PostgreSQL has not answered for %v", timeout)
-	case refused == nil:
+	case refused == nil || refused.SeverityUnlocalized != "ERROR": // the connection has ended
 		s.contact.doubt()
 		return plain(err)
 	case refused.Code == "SK001":

@@ -100,7 +100,7 @@ func (e *Engine) takeDue(ctx context.Context, c *cursor, now time.Time) (ids []s
 		return true
 	})
 	if err != nil && ctx.Err() == nil {
-		e.log.Error("cannot read what is due", "error", err)
+		e.complain("cannot read what is due", err)
 	}
 	return ids, err != nil
 }

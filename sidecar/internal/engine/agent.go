@@ -67,7 +67,7 @@ func (e *Engine) RenewLease(ctx context.Context, c Caller, req *pb.RenewLeaseReq
 // ReportProgress records progress.
 func (e *Engine) ReportProgress(ctx context.Context, c Caller, req *pb.ReportProgressRequest) (*pb.ReportProgressResponse, error) {
 	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.ReportProgressResponse, error) {
-		return tx.ReportProgress(lease, req.GetProgress())
+		return tx.ReportProgress(lease, req)
 	})
 }
 
@@ -105,16 +105,22 @@ func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepReque
 // AwaitWorkflow blocks while another execution owns a workflow, or until it ends.
 func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkflowRequest) (*pb.AwaitWorkflowResponse, error) {
 	resp := &pb.AwaitWorkflowResponse{}
+	check := func(tx *workflow.Tx) (busy bool, err error) {
+		if req.GetUntilEnded() {
+			resp, err = tx.AwaitEnd()
+			return resp == nil, err
+		}
+		resp.State = tx.Status()
+		return tx.Busy(), tx.Exists()
+	}
 	err := e.await(ctx, req.GetWorkflowId(), func() (bool, time.Time, error) {
-		busy, err := decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (bool, error) {
-			if req.GetUntilEnded() {
-				var err error
-				resp, err = tx.AwaitEnd()
-				return resp == nil, err
+		// A turn would contend with an owner on another sidecar, and one entry tells enough.
+		if e.shared != nil {
+			if busy, _ := viewIn(ctx, e, e.store, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (bool, error) { return check(tx) }); busy {
+				return true, time.Time{}, nil
 			}
-			resp.State = tx.Status()
-			return tx.Busy(), tx.Exists()
-		})
+		}
+		busy, err := decide(ctx, e, c, req.GetWorkflowId(), check)
 		return busy, time.Time{}, err
 	})
 	if err != nil {

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -100,6 +101,14 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 
 // ReadBlob copies a value to w. After an error, nothing that w got may be used.
 func (e *Engine) ReadBlob(ctx context.Context, req *pb.ReadBlobRequest, w io.Writer) error {
+	if e.shared != nil { // a slow reader would keep one of few connections from the others
+		id, ref := req.GetWorkflowId(), refOfBlob(req.GetBlob())
+		err := journal.ReadValue(ctx, e.store, id, ref, w)
+		if errors.Is(err, journal.ErrDamaged) { // or deleted meanwhile
+			err = cmp.Or(journal.HasValues(ctx, e.store, id, ref), err)
+		}
+		return explain(id, err)
+	}
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
 		return explain(req.GetWorkflowId(), err)

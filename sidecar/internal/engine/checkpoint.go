@@ -36,7 +36,7 @@ func (e *Engine) DeclarePlan(ctx context.Context, c Caller, req *pb.DeclarePlanR
 		})
 	}
 	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.DeclarePlanResponse, error) {
-		return tx.DeclarePlan(lease, req.GetPlan())
+		return tx.DeclarePlan(lease, req)
 	})
 }
 

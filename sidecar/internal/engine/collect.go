@@ -19,8 +19,17 @@ const (
 	uploadAge = 24 * time.Hour
 )
 
-func markUpload(id string, now time.Time) journal.Write {
-	return journal.Write{Space: journal.Index, Key: uploadPrefix + id, Value: binary.BigEndian.AppendUint64(nil, uint64(now.UnixNano()))}
+// markUpload also gives the log a new head, so that whoever else is staging or
+// collecting it notices this write.
+func (e *Engine) markUpload(a *journal.Append) {
+	mark := binary.BigEndian.AppendUint64(nil, uint64(e.store.Now().UnixNano()))
+	a.Head, a.Writes = e.eventlessHead(), append(a.Writes, journal.Write{Space: journal.Index, Key: uploadPrefix + a.Log, Value: mark})
+}
+
+// eventlessHead returns a head that no log has had, for one with no events.
+func (e *Engine) eventlessHead() (head journal.Head) {
+	copy(head.Hash[:], e.randomBytes())
+	return head
 }
 
 func unmarkUpload(id string) journal.Write {
@@ -34,7 +43,7 @@ func isOldMark(mark []byte, now time.Time) bool {
 // collect deletes the logs that never became workflows. It returns when to look again.
 func (e *Engine) collect(ctx context.Context) time.Time {
 	now := e.store.Now()
-	if e.collected.Swap(true) {
+	if e.collected.Swap(true) && e.shared == nil {
 		return now.Add(maxSweep)
 	}
 	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: uploadPrefix}) {
@@ -50,8 +59,20 @@ func (e *Engine) collect(ctx context.Context) time.Time {
 		if e.collected.Store(false); ctx.Err() != nil {
 			break
 		} else if err != nil {
-			e.log.Error("cannot collect an upload that has no workflow", "error", err)
+			e.complain("cannot collect an upload that has no workflow", err)
 		}
 	}
 	return now.Add(maxSweep)
+}
+
+// An emptyLog reads a log that has no head. Any chunk that the store shows there
+// belongs to another sidecar's upload, and may be dropped with it before the commit.
+type emptyLog struct{ journal.Reader }
+
+func (emptyLog) Get(context.Context, string, journal.Space, string) ([]byte, error) {
+	return nil, journal.ErrNotFound
+}
+
+func (emptyLog) Has(_ context.Context, _ string, _ journal.Space, keys []string) ([]bool, error) {
+	return make([]bool, len(keys)), nil
 }

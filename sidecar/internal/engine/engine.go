@@ -18,6 +18,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/shell"
@@ -46,6 +48,9 @@ type Config struct {
 // An Engine serves the workflows of one store.
 type Engine struct {
 	store       journal.Store
+	shared      journal.Sharing // nil unless other sidecars use the store too
+	presence    presence
+	longReads   *semaphore.Weighted
 	log         *slog.Logger
 	random      io.Reader
 	parallel    int
@@ -69,29 +74,40 @@ type Engine struct {
 // last closed. Timers fire only while [Engine.Run] runs.
 func New(ctx context.Context, cfg Config) (*Engine, error) {
 	e := &Engine{
-		store:    cfg.Store,
-		log:      cmp.Or(cfg.Logger, slog.Default()),
-		random:   cmp.Or(cfg.Random, rand.Reader),
-		parallel: cmp.Or(cfg.Parallel, 64),
-		notify:   cfg.Notify,
-		observer: cfg.Observer,
-		retain:   cfg.Retain,
-		sweeps:   newBell(),
-		due:      newCursor(workflow.Timers),
-		outbox:   newCursor(workflow.Outbox),
-		slots:    map[string]*slot{},
+		store:     cfg.Store,
+		shared:    cfg.Store.Sharing(),
+		longReads: semaphore.NewWeighted(maxLongReads),
+		log:       cmp.Or(cfg.Logger, slog.Default()),
+		random:    cmp.Or(cfg.Random, rand.Reader),
+		parallel:  cmp.Or(cfg.Parallel, 64),
+		notify:    cfg.Notify,
+		observer:  cfg.Observer,
+		retain:    cfg.Retain,
+		sweeps:    newBell(),
+		due:       newCursor(workflow.Timers),
+		outbox:    newCursor(workflow.Outbox),
+		slots:     map[string]*slot{},
 	}
+	if e.shared == nil { // a shared store keeps its lease records, and is polled for them
+		if err := e.takeUpLeases(ctx); err != nil {
+			return nil, err
+		}
+	}
+	e.stopNotice = e.store.Notify(e.changed)
+	return e, nil
+}
+
+func (e *Engine) takeUpLeases(ctx context.Context) error {
 	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: workflow.OwnedPrefix}) {
 		if errors.Is(err, journal.ErrDamaged) {
 			e.log.Error("the list of leases is damaged; each is taken up when its workflow is next used", "error", err)
 			break
 		} else if err != nil {
-			return nil, err
+			return err
 		}
 		e.background(ctx, pair.Key[len(workflow.OwnedPrefix):], func(*workflow.Tx) {})
 	}
-	e.stopNotice = e.store.Notify(e.changed)
-	return e, nil
+	return nil
 }
 
 // Close journals the claims that are only in memory. Leases are left as they
@@ -161,7 +177,9 @@ func explain(id string, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
-	if r, ok := errors.AsType[*refusal.Error](err); ok {
+	if c, ok := errors.AsType[contested](err); ok {
+		return c
+	} else if r, ok := errors.AsType[*refusal.Error](err); ok {
 		return r
 	}
 	subject, verify := "the list of workflows", shell.Command("verify")
@@ -169,6 +187,8 @@ func explain(id string, err error) error {
 		subject, verify = workflow.Subject(id)
 	}
 	switch {
+	case errors.Is(err, journal.ErrConflict):
+		return contested{refusal.New(pb.Reason_REASON_UNAVAILABLE, "%s is being changed through another sidecar; send the call again", subject)}
 	case errors.Is(err, journal.ErrDamaged):
 		return refusal.New(pb.Reason_REASON_DAMAGED, "%s: %v; see how much with: %s", subject, err, verify)
 	case errors.Is(err, journal.ErrNoSpace):
@@ -178,3 +198,8 @@ func explain(id string, err error) error {
 	}
 	return refusal.New(pb.Reason_REASON_UNAVAILABLE, "%s: the store failed: %v; send the call again", subject, err)
 }
+
+// contested is a refusal that is still a conflict, so that a turn can try again.
+type contested struct{ error }
+
+func (c contested) Unwrap() []error { return []error{c.error, journal.ErrConflict} }

@@ -1,10 +1,13 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -32,16 +35,18 @@ func (e *Engine) serveDue(ctx context.Context, id string) error {
 		return err
 	}
 
-	started := false
+	r, started := errandRun{e, id, incarnation, errand.Sequence}, false
 	switch child, cancels := errand.GetKind().(*pb.Errand_CancelChild); {
 	case start != nil:
-		started, err = e.startChild(ctx, start)
+		started, err = r.startChild(ctx, start)
 	case report != nil:
-		err = e.tellParent(ctx, report)
+		err = r.tellParent(ctx, report)
 	case cancels:
-		err = e.apply(ctx, child.CancelChild, func(tx *workflow.Tx) { tx.CancelAsChild(id, incarnation) })
+		err = r.deliver(ctx, child.CancelChild, func(tx *workflow.Tx) { tx.CancelAsChild(id, incarnation) })
 	}
-	if err != nil {
+	if errors.Is(err, errErrandDone) {
+		return e.apply(ctx, id, func(*workflow.Tx) {}) // for the cursor to hear of the next
+	} else if err != nil {
 		return err
 	}
 	return e.apply(ctx, id, func(tx *workflow.Tx) {
@@ -52,16 +57,40 @@ func (e *Engine) serveDue(ctx context.Context, id string) error {
 	})
 }
 
-func (e *Engine) startChild(ctx context.Context, start *workflow.ChildStart) (started bool, err error) {
+// An errandRun is one try of a workflow's errand to another.
+type errandRun struct {
+	*Engine
+	from, incarnation string
+	sequence          uint64
+}
+
+var errErrandDone error = refusal.New(pb.Reason_REASON_WRONG_STATE, "another sidecar has done the errand")
+
+// deliver applies the errand, unless another sidecar has done it, and perhaps later
+// ones. It looks within the receiver's turn, so that one done after the look is a conflict.
+func (e errandRun) deliver(ctx context.Context, to string, rule func(*workflow.Tx)) error {
+	return e.transact(ctx, sidecar, to, func(t *turn) error {
+		if e.shared != nil {
+			queued, err := viewIn(ctx, e.Engine, e.store, e.from, func(tx *workflow.Tx, _ *source) (bool, error) { return tx.HasErrand(e.incarnation, e.sequence), nil })
+			if err != nil || !queued {
+				return cmp.Or(err, errErrandDone)
+			}
+		}
+		rule(t.tx)
+		return nil
+	})
+}
+
+func (e errandRun) startChild(ctx context.Context, start *workflow.ChildStart) (started bool, err error) {
 	child := start.Request.GetWorkflowId()
 	if err := e.carry(ctx, start.Parent.GetWorkflowId(), child, start.Input); err != nil {
 		return false, err
 	}
-	err = e.apply(ctx, child, func(tx *workflow.Tx) { started = tx.CreateChild(start) })
+	err = e.deliver(ctx, child, func(tx *workflow.Tx) { started = tx.CreateChild(start) })
 	return started, err
 }
 
-func (e *Engine) tellParent(ctx context.Context, report *workflow.ChildReport) error {
+func (e errandRun) tellParent(ctx context.Context, report *workflow.ChildReport) error {
 	parent := report.Parent.GetWorkflowId()
 	if report.Outcome.Bytes == nil { // a large outcome is copied only if it is wanted
 		wanted := false
@@ -73,7 +102,7 @@ func (e *Engine) tellParent(ctx context.Context, report *workflow.ChildReport) e
 			return err
 		}
 	}
-	return e.apply(ctx, parent, func(tx *workflow.Tx) { tx.Hear(report) })
+	return e.deliver(ctx, parent, func(tx *workflow.Tx) { tx.Hear(report) })
 }
 
 // Notify sends the next notification of each workflow that has one due. It
@@ -86,6 +115,13 @@ func (e *Engine) Notify(ctx context.Context) time.Time {
 }
 
 func (e *Engine) sendNotification(ctx context.Context, id string) error {
+	if e.shared != nil {
+		release, err := e.claimOutbox(ctx, id)
+		if release == nil { // the next poll finds it again, if it is still due
+			return err
+		}
+		defer release()
+	}
 	var incarnation string
 	n, err := view(ctx, e, id, func(tx *workflow.Tx, _ *source) (*workflow.Notification, error) {
 		incarnation = tx.Incarnation()

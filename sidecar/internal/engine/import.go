@@ -105,33 +105,10 @@ func (e *Engine) mayRelate(ctx context.Context, c Caller, log *pb.LogBegin) erro
 	return nil
 }
 
-// Restore takes a backup into an engine that is not running and has no logs. It
-// calls done with each log, or with what the backup says of one that it lacks.
-func (e *Engine) Restore(ctx context.Context, next Records, done func(logs uint64, r *pb.Record)) error {
-	m, err := next.manifest()
-	if err != nil {
-		return err
-	}
-	for range m.GetLogs() {
-		r, err := next.required()
-		if err != nil {
-			return err
-		}
-		if r.GetDamaged() == nil {
-			if isNew, err := e.importLog(ctx, r.GetBegin(), next, func() error { return nil }, (*workflow.Tx).RestoredFromBackup); err != nil {
-				return err
-			} else if !isNew {
-				return badFile("it has %q twice", logID(r.GetBegin()))
-			}
-		}
-		done(m.GetLogs(), r)
-	}
-	return next.end()
-}
-
 // importLog holds the log's turn throughout. It stores the records beside a head
 // that says there are none, and moves the head only when they verify and complete
-// has agreed. So a crash leaves nothing that counts.
+// has agreed. So a crash leaves nothing that counts, and a write through another
+// sidecar meanwhile is a conflict.
 func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records, complete func() error, arrive func(*workflow.Tx)) (isNew bool, err error) {
 	id := logID(begin)
 	if limit.ID("", begin.GetWorkflowId()+begin.GetNamespace(), limit.WorkflowID) != nil || begin.GetSequence() == 0 || len(begin.GetHeadHash()) != len(journal.Hash{}) {
@@ -145,21 +122,23 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 	if err := s.take(ctx); err != nil {
 		return false, err
 	}
-	defer func() { s.stale = true; <-s.turn }()
-	if there, err := e.holds(ctx, id, head); there || err != nil {
+	defer func() { s.stale.Store(true); <-s.turn }()
+	staged, err := e.store.Head(ctx, id)
+	if err != nil {
+		return false, explain(id, err)
+	} else if there, err := e.holds(ctx, id, staged, head); there || err != nil {
 		return false, explain(id, err)
 	}
 
 	defer e.collected.Store(false)
-	a, err := e.stage(ctx, id, head, next)
-	if err == nil {
+	if staged, err = e.stage(ctx, id, staged, head, next); err == nil {
 		err = complete()
 	}
 	if err == nil {
-		err = e.publish(ctx, a, head, arrive)
+		err = e.publish(ctx, journal.NewAppend(id, staged), head, arrive)
 	}
 	if err != nil { // if this fails too, what is left is never read, and is collected
-		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Drop: true, Writes: []journal.Write{unmarkUpload(id)}})
+		_ = e.store.Append(context.WithoutCancel(ctx), &journal.Append{Log: id, Expect: staged, Drop: true, Writes: []journal.Write{unmarkUpload(id)}})
 	}
 	if errors.Is(err, journal.ErrDamaged) {
 		subject, _ := workflow.Subject(id)
@@ -169,10 +148,9 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 }
 
 // holds reports whether the log has this history already, and refuses any other.
-func (e *Engine) holds(ctx context.Context, id string, head journal.Head) (bool, error) {
-	has, err := e.store.Head(ctx, id)
-	if err != nil || has.Sequence == 0 {
-		return false, cmp.Or(err, e.store.Room())
+func (e *Engine) holds(ctx context.Context, id string, has, head journal.Head) (bool, error) {
+	if has.Sequence == 0 {
+		return false, e.store.Room()
 	}
 	if has.Sequence >= head.Sequence {
 		if event, err := journal.ReadEvent(ctx, e.store, id, head.Sequence); err != nil || event.Head() == head {
@@ -183,13 +161,13 @@ func (e *Engine) holds(ctx context.Context, id string, head journal.Head) (bool,
 	return false, refusal.New(pb.Reason_REASON_CONFLICT, "%s exists here with another history; delete it first", subject)
 }
 
-// stage stores a log's records, and returns an empty append to go on with.
-func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next Records) (*journal.Append, error) {
-	a, size := journal.NewAppend(id, journal.Head{}), 0
+// stage stores a log's records, and returns the head that it has left, even with an error.
+func (e *Engine) stage(ctx context.Context, id string, staged, head journal.Head, next Records) (journal.Head, error) {
+	a, size := journal.NewAppend(id, staged), 0
 	for sequence := uint64(0); sequence < head.Sequence; {
 		r, err := next.required()
 		if err != nil {
-			return nil, err
+			return staged, err
 		}
 		switch kind := r.GetKind().(type) {
 		case *pb.Record_Chunk:
@@ -197,7 +175,7 @@ func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next R
 		case *pb.Record_Root:
 			root := kind.Root
 			if len(root.GetSha256()) != len(journal.Hash{}) || len(root.GetChunk()) != len(journal.Hash{}) {
-				return nil, badFile("the root of a value is malformed")
+				return staged, badFile("the root of a value is malformed")
 			}
 			value := journal.Ref{Type: byte(root.GetKind()), SHA256: journal.Hash(root.GetSha256()), Size: root.GetSize()}
 			err = a.AddPiece(journal.Piece{Root: &journal.Root{Value: value, Height: byte(root.GetHeight()), Chunk: journal.Hash(root.GetChunk())}})
@@ -208,21 +186,23 @@ func (e *Engine) stage(ctx context.Context, id string, head journal.Head, next R
 			err = fmt.Errorf("%w: it has %d of its %d events", journal.ErrDamaged, sequence, head.Sequence)
 		}
 		if size += proto.Size(r); err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
-			a.Writes = append(a.Writes, markUpload(id, e.store.Now()))
-			err = e.store.Append(ctx, a)
-			a, size = journal.NewAppend(id, journal.Head{}), 0
+			e.markUpload(a)
+			if err = e.store.Append(ctx, a); err == nil {
+				staged = a.Head
+			}
+			a, size = journal.NewAppend(id, staged), 0
 		}
 		if err != nil {
-			return nil, err
+			return staged, err
 		}
 	}
-	return a, nil
+	return staged, nil
 }
 
 // publish makes the staged records the log, with all that is derived from them. What
 // arrive decides is in the same commit, so nobody can take the workflow up before it.
 func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.Head, arrive func(*workflow.Tx)) error {
-	tx, err := e.rebuild(ctx, e.store, a.Log, head)
+	tx, err := e.rebuild(ctx, e.at(a.Log, a.Expect), a.Log, head)
 	if err := cmp.Or(err, coherent(tx)); err != nil {
 		return err
 	}

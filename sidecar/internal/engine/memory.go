@@ -26,6 +26,7 @@ func (t *turn) Namespace(name string) (*workflow.Tx, error) {
 		return nil, err
 	}
 	t.joined = &turn{source: newSource(t.ctx, e.store, e.store, id, sidecar), engine: e, slot: s}
+	s.stale.Store(true) // a decision that only reads it is not checked against its head
 	err := t.joined.begin(t.now, t.caller)
 	return t.joined.tx, explain(id, err)
 }
@@ -34,7 +35,7 @@ func (t *turn) Namespace(name string) (*workflow.Tx, error) {
 func (t *turn) leave() {
 	if t.joined != nil {
 		s := t.joined.slot
-		s.stale = true // whether or not it was committed
+		s.stale.Store(true) // whether or not it was committed
 		<-s.turn
 		t.engine.release(s)
 	}
@@ -57,7 +58,7 @@ func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryR
 
 // GovernNamespace says whether writes need approval.
 func (e *Engine) GovernNamespace(ctx context.Context, c Caller, req *pb.GovernNamespaceRequest) (*pb.GovernNamespaceResponse, error) {
-	return decide(ctx, e, c, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req.GetGoverned()) })
+	return decide(ctx, e, c, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
 }
 
 // GetMemory returns a value.

@@ -38,9 +38,6 @@ type Decision struct {
 	History workflow.Source
 }
 
-// recordKey is the entry that holds a workflow's record.
-const recordKey = "w"
-
 // appendDecision makes a decision durable and shows it to the observer.
 func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal.Append) error {
 	if e.observer.Decided == nil || len(t.tx.Events) == 0 && !t.tx.Dropped() {
@@ -57,6 +54,7 @@ func (e *Engine) appendDecision(ctx context.Context, t *turn, appends []*journal
 	if err := e.store.Append(ctx, appends...); err != nil {
 		return err
 	}
+	t.reader = e.store // the head that its reads were held to has gone
 	if e.observer.Counts {
 		d.Commit = time.Since(start)
 	}
@@ -77,7 +75,7 @@ func (e *Engine) observe(d Decision) {
 // storedRecord gives what it can read, since no decision may fail for the sake of a trace.
 func (t *turn) storedRecord() *storedv1.Workflow {
 	record := &storedv1.Workflow{}
-	if b, err := t.Entry(recordKey); b == nil || err != nil || proto.Unmarshal(b, record) != nil {
+	if b, err := t.Entry(workflow.RecordKey); b == nil || err != nil || proto.Unmarshal(b, record) != nil {
 		return nil
 	}
 	return record

@@ -19,17 +19,17 @@ func (e *Engine) ResumeWorkflow(ctx context.Context, c Caller, req *pb.ResumeWor
 
 // PauseWorkflow parks a workflow at its next step.
 func (e *Engine) PauseWorkflow(ctx context.Context, c Caller, req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
-	return decide(ctx, e, c, req.GetWorkflowId(), (*workflow.Tx).PauseWorkflow)
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.PauseWorkflowResponse, error) { return tx.PauseWorkflow(req) })
 }
 
 // CancelWorkflow ends a workflow for good.
 func (e *Engine) CancelWorkflow(ctx context.Context, c Caller, req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowResponse, error) {
-	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.CancelWorkflowResponse, error) { return tx.CancelWorkflow(req.GetReason()) })
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.CancelWorkflowResponse, error) { return tx.CancelWorkflow(req) })
 }
 
 // DeleteWorkflow removes an ended workflow.
 func (e *Engine) DeleteWorkflow(ctx context.Context, c Caller, req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
-	return decide(ctx, e, c, req.GetWorkflowId(), (*workflow.Tx).DeleteWorkflow)
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.DeleteWorkflowResponse, error) { return tx.DeleteWorkflow(req) })
 }
 
 // SetBudget sets a limit on a workflow's spending.

@@ -30,7 +30,7 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 		for from := workflow.CreatedBy(cutoff); ctx.Err() == nil; {
 			places, err := firstPlaces(ctx, e.store, workflow.All, []pb.WorkflowState{state}, from, maxRound)
 			if err != nil && ctx.Err() == nil {
-				e.log.Error("cannot list the workflows to delete", "error", err)
+				e.complain("cannot list the workflows to delete", err)
 			}
 			gone := make(chan bool, len(places))
 			e.inParallel(places, func(place string) {
@@ -87,12 +87,12 @@ func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time, origin
 				return err
 			}
 		}
-		_, err := t.tx.DeleteWorkflow()
+		_, err := t.tx.DeleteWorkflow(nil)
 		deleted = err == nil
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
-		e.log.Error("cannot delete an ended workflow", "workflow", id, "error", err)
+		e.complain("cannot delete an ended workflow", err, "workflow", id)
 	}
 	return deleted && err == nil
 }

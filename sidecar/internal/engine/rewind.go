@@ -14,7 +14,7 @@ func (e *Engine) Rewind(ctx context.Context, c Caller, req *pb.RewindRequest) (*
 
 // RewindWorkflow takes a workflow back on an operator's word.
 func (e *Engine) RewindWorkflow(ctx context.Context, c Caller, req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowResponse, error) {
-	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.RewindWorkflowResponse, error) { return tx.RewindWorkflow(req.GetTerms()) })
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.RewindWorkflowResponse, error) { return tx.RewindWorkflow(req) })
 }
 
 // RecordRestore notes how far a restore is.

@@ -37,7 +37,7 @@ func (e *Engine) Detach(ctx context.Context, session *Session) {
 	e.each(ctx, ids, func(tx *workflow.Tx) {
 		s := e.acquire(tx.ID)
 		defer e.release(s)
-		if h := s.holder.Load(); h.of(session) { // it has not come back on a new stream
+		if h := s.holder.Load(); h.of(session) && !e.renewedElsewhere(s) { // it has not come back on a new stream
 			tx.Disconnect(h.lease)
 		}
 	})
@@ -46,10 +46,14 @@ func (e *Engine) Detach(ctx context.Context, session *Session) {
 func (h *holder) of(session *Session) bool { return h != nil && h.session == session }
 
 // bind notes which session holds the lease after a command, and tells the holder
-// if somebody else's command has changed what it may do.
-func (s *slot) bind(session *Session, lease workflow.Lease, changed bool) {
+// if somebody else has changed what it may do: by this command, or through another
+// sidecar if the command has brought news of that.
+func (s *slot) bind(session *Session, lease workflow.Lease, changed, news bool) {
 	h := s.holder.Load()
-	if h != nil && changed && h.lease != lease && (!s.state.HeldBy(h.lease) || s.state.Ended()) {
+	switch {
+	case h == nil:
+	case s.state.HeldBy(h.lease) && !s.state.Ended():
+	case h.lease != lease && (changed || news), news && s.state.HeldBy(h.lease):
 		h.session.notify(h.lease.Token)
 	}
 	if h != nil && !s.state.HeldBy(h.lease) {

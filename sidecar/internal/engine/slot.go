@@ -22,13 +22,18 @@ type slot struct {
 	due      time.Time // zero if it is not in the heap
 	position int       // in the heap
 	changed  chan struct{}
+	seen     *journal.Head // in a shared store, the last head that its waiters were woken for
 
 	// turn is held from before a command is decided until it is durable, and
 	// guards the three fields below.
 	turn  chan struct{}
 	state *workflow.State
 	tip   journal.Tip
-	stale bool
+	// renewed is the lease record as the holder's last call to this sidecar left it.
+	renewed time.Time
+
+	// stale says that state must be loaded again. Anyone may set it.
+	stale atomic.Bool
 
 	// Written in the turn, and read outside it.
 	claimed atomic.Bool
@@ -157,7 +162,7 @@ func (e *Engine) retryIfFailed(ctx context.Context, id string, err error) {
 	if err != nil && ctx.Err() == nil {
 		s := e.acquire(id)
 		defer e.release(s)
-		e.log.Error("cannot update a workflow", "workflow", id, "error", err)
+		e.complain("cannot update a workflow", err, "workflow", id)
 		e.schedule(s, e.store.Now().Add(retryAfter))
 	}
 }

@@ -28,10 +28,12 @@ type source struct {
 	id     string
 	// inline is how many more bytes of values the reply has room for.
 	inline uint64
+	// entryRead says that an entry has been asked of the reader.
+	entryRead bool
 }
 
 func newSource(ctx context.Context, store journal.Store, reader journal.Reader, id string, c Caller) source {
-	return source{ctx, store, reader, id, inlineFor(c)}
+	return source{ctx: ctx, store: store, reader: reader, id: id, inline: inlineFor(c)}
 }
 
 func inlineFor(c Caller) uint64 {
@@ -49,13 +51,16 @@ func (s *source) IsDamage(err error) bool { return errors.Is(err, journal.ErrDam
 func (s *source) Namespace(string) (*workflow.Tx, error) { return nil, errors.ErrUnsupported }
 
 func (s *source) Entry(key string) ([]byte, error) {
+	s.entryRead = true
 	b, err := s.reader.Get(s.ctx, s.id, journal.Entries, key)
 	if errors.Is(err, journal.ErrNotFound) {
 		return nil, nil
-	} else if err == nil && b == nil {
+	} else if err != nil {
+		return nil, err
+	} else if b == nil {
 		b = []byte{}
 	}
-	return b, err
+	return b, nil
 }
 
 func (s *source) Keys(prefix, from string) iter.Seq2[string, error] {

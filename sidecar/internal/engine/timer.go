@@ -15,10 +15,14 @@ const (
 	maxSleep = time.Minute
 )
 
-// Run fires timers, does errands, sends notifications and applies retention until ctx is done.
+// Run fires timers, does errands, sends notifications, applies retention and follows
+// other sidecars until ctx is done.
 func (e *Engine) Run(ctx context.Context) {
 	var apart sync.WaitGroup // so that neither delays a timer
 	defer apart.Wait()
+	if e.shared != nil {
+		apart.Go(func() { e.follow(ctx) })
+	}
 	if e.notify != nil {
 		apart.Go(func() { e.repeat(ctx, e.outbox.bell, e.Notify) })
 	}

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
@@ -34,6 +33,8 @@ type turn struct {
 	collect bool
 	// quiet keeps the workflow's next timer from the cursor.
 	quiet bool
+	// loaded says that the state came from the store, and not from memory.
+	loaded bool
 	// before is the workflow as the turn found it, if the observer counts.
 	before *pb.Workflow
 }
@@ -54,39 +55,54 @@ func (e *Engine) takeTurn(ctx context.Context, c Caller, id string, rule func(*t
 	}
 	defer func() { <-s.turn }()
 
-	for range maxConflicts {
+	var reserved reservation
+	defer reserved.release(ctx, e)
+	for conflicts := 1; ; conflicts++ {
 		t := &turn{source: newSource(ctx, e.store, e.store, id, c), engine: e, slot: s}
-		now := e.store.Now()
-		if err := t.begin(now, c); err != nil {
+		refused, err := t.try(c, rule)
+		if err == nil {
+			return explain(id, refused)
+		} else if !errors.Is(err, journal.ErrConflict) || conflicts == maxConflicts {
 			return explain(id, err)
 		}
-		refused := rule(t)
+		reserved.extend(ctx, t, conflicts)
+	}
+}
+
+// try decides and commits. It returns the rule's refusal, or else why no decision stands.
+func (t *turn) try(c Caller, rule func(*turn) error) (refused, err error) {
+	e, s := t.engine, t.slot
+	if err := t.begin(e.store.Now(), c); err != nil {
+		return nil, err
+	}
+	if refused = rule(t); errors.Is(refused, journal.ErrConflict) {
+		err = refused
+	} else {
 		if e.notify != nil {
 			t.tx.QueueNotifications()
 		}
-		err := e.commit(ctx, t)
-		t.leave()
-		if err == nil {
-			e.settle(s, c, t)
-			return explain(id, refused)
+		err = e.commit(t.ctx, t)
+	}
+	t.leave()
+	if err == nil {
+		e.settle(s, c, t)
+		return refused, nil
+	}
+	t.tx.Abort()
+	s.stale.Store(true)
+	if !errors.Is(err, journal.ErrConflict) {
+		if len(t.tx.Events) > 0 { // the append may have landed all the same
+			e.schedule(s, t.now.Add(retryAfter))
 		}
-		t.tx.Abort()
-		s.stale = true
-		if !errors.Is(err, journal.ErrConflict) {
-			if len(t.tx.Events) > 0 { // the append may have landed all the same
-				e.schedule(s, now.Add(retryAfter))
-			}
-			if due := s.state.Due(); !due.IsZero() {
-				e.schedule(s, due)
-			}
-			return explain(id, err)
+		if due := s.state.Due(); !due.IsZero() {
+			e.schedule(s, due)
 		}
 	}
-	return refusal.New(pb.Reason_REASON_UNAVAILABLE, "workflow %q keeps changing through another sidecar; send the call again", id)
+	return nil, err
 }
 
 func (t *turn) begin(now time.Time, c Caller) error {
-	if err := t.engine.load(t.ctx, t.slot, &t.source, now); err != nil {
+	if err := t.load(now); err != nil {
 		return err
 	}
 	t.now, t.caller, t.tx = now, c, t.slot.state.Begin(t, now, c.Actor)
@@ -96,34 +112,43 @@ func (t *turn) begin(now time.Time, c Caller) error {
 	return nil
 }
 
-// load brings the slot's state up to date, as far as the engine can know.
-func (e *Engine) load(ctx context.Context, s *slot, src *source, now time.Time) error {
+// load brings the slot's state up to date, as far as the engine can know, and holds
+// the turn's reads to that state.
+func (t *turn) load(now time.Time) error {
+	e, s := t.engine, t.slot
 	// A lease that looks expired may have been renewed through another sidecar.
-	if s.state != nil && !s.stale && (!s.state.Owned() || now.Before(s.state.Expiry)) {
+	if !s.stale.Swap(false) && s.state != nil && (!s.state.Owned() || now.Before(s.state.Expiry)) {
+		t.reader = e.at(s.id, s.tip.Head)
 		return nil
 	}
-	tip, err := e.store.Tip(ctx, s.id)
+	tip, state, err := t.read(now)
 	if err != nil {
+		s.stale.Store(true)
 		return err
 	}
-	state, err := workflow.Load(s.id, src, s.state)
+	s.state, s.tip, t.loaded = state, tip, true
+	return nil
+}
+
+func (t *turn) read(now time.Time) (journal.Tip, *workflow.State, error) {
+	e, s := t.engine, t.slot
+	tip, err := e.store.Tip(t.ctx, s.id)
 	if err != nil {
-		return err
+		return tip, nil, err
 	}
-	if state.Owned() {
-		state.Expiry = cmp.Or(tip.LeaseExpiry, now.Add(state.Grace()))
+	t.reader = e.at(s.id, tip.Head)
+	state, err := workflow.Load(s.id, &t.source, s.state)
+	if err != nil {
+		return tip, nil, err
+	} else if state.Sequence() != tip.Head.Sequence {
+		if again, err := e.store.Tip(t.ctx, s.id); err != nil || again.Head != tip.Head {
+			return tip, nil, cmp.Or(err, journal.ErrConflict)
+		}
+		return tip, nil, errDisagrees
+	} else if state.Owned() {
+		state.Expiry, err = e.expiry(state, tip, now)
 	}
-	s.state, s.tip, s.stale = state, tip, false
-	if state.Sequence() == tip.Head.Sequence {
-		return nil
-	}
-	s.stale = true
-	if again, err := e.store.Tip(ctx, s.id); err != nil {
-		return err
-	} else if again.Head != tip.Head {
-		return e.load(ctx, s, src, now)
-	}
-	return errDisagrees
+	return tip, state, err
 }
 
 var errDisagrees = errors.Join(journal.ErrDamaged, errors.New("its record disagrees with its history"))
@@ -135,7 +160,7 @@ func (e *Engine) commit(ctx context.Context, t *turn) error {
 		return err
 	}
 	if len(t.tx.Events) == 0 && !t.tx.Dropped() && t.upload == nil && !t.collect {
-		return e.confirm(ctx, t.slot)
+		return e.confirm(ctx, t)
 	}
 	var appends []*journal.Append
 	for part := t; part != nil; part = part.joined {
@@ -161,23 +186,29 @@ func (t *turn) appending() (*journal.Append, error) {
 		return nil, err
 	}
 	a := journal.NewAppend(t.id, t.slot.tip.Head)
-	a.LeaseExpiry = tx.Expiry
+	chunks := journal.Reader(t.store)
+	if a.Expect == (journal.Head{}) {
+		chunks = emptyLog{chunks}
+	}
+	a.LeaseSeen, a.LeaseExpiry = t.slot.tip.LeaseExpiry, t.leaseRecord()
 	if tx.Dropped() {
 		a.Drop, a.Head = true, journal.Head{}
 	}
 	if t.collect {
-		a.Drop, a.Writes = a.Head.Sequence == 0, append(a.Writes, unmarkUpload(t.id))
+		if a.Writes = append(a.Writes, unmarkUpload(t.id)); a.Head.Sequence == 0 {
+			a.Drop, a.Head = true, journal.Head{}
+		}
 	}
 	if t.upload != nil {
 		if a.Head.Sequence == 0 {
-			a.Writes = append(a.Writes, markUpload(t.id, t.now))
+			t.engine.markUpload(a)
 		}
-		if err := a.AddChunks(t.ctx, t.store, t.upload); err != nil {
+		if err := a.AddChunks(t.ctx, chunks, t.upload); err != nil {
 			return nil, err
 		}
 	}
 	for _, event := range tx.Events {
-		if err := a.AddEvent(t.ctx, t.store, encodeEvent(event), event.Payload.Bytes); err != nil {
+		if err := a.AddEvent(t.ctx, chunks, encodeEvent(event), event.Payload.Bytes); err != nil {
 			return nil, err
 		}
 	}
@@ -189,11 +220,18 @@ func (t *turn) appending() (*journal.Append, error) {
 	return a, nil
 }
 
-func (e *Engine) confirm(ctx context.Context, s *slot) error {
-	if !s.state.Expiry.Equal(s.tip.LeaseExpiry) {
-		seen := s.tip
-		s.tip.LeaseExpiry = s.state.Expiry
-		return e.store.Renew(ctx, s.id, seen, s.state.Expiry)
+// confirm is the commit of a decision with nothing to write but perhaps a lease record.
+func (e *Engine) confirm(ctx context.Context, t *turn) error {
+	s := t.slot
+	if expiry := t.leaseRecord(); !expiry.Equal(s.tip.LeaseExpiry) && !t.skipRenewal() {
+		if err := e.store.Renew(ctx, s.id, s.tip, expiry); err != nil {
+			return err
+		}
+		s.tip.LeaseExpiry = expiry
+		return nil
+	}
+	if e.shared != nil && t.entryRead { // that read was on condition of the head
+		return nil
 	}
 	tip, err := e.store.Tip(ctx, s.id)
 	if err == nil && tip.Head != s.tip.Head {
@@ -204,10 +242,19 @@ func (e *Engine) confirm(ctx context.Context, s *slot) error {
 
 // settle does what follows from a decision that stands.
 func (e *Engine) settle(s *slot, c Caller, t *turn) {
+	if s.state.HeldBy(t.lease) {
+		s.renewed = s.tip.LeaseExpiry
+	}
 	s.claimed.Store(s.state.HasClaims())
-	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped())
+	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped(), t.loaded && e.shared != nil)
+	if e.renewedElsewhere(s) { // its holder has failed over, and is told of changes there
+		s.holder.Store(nil)
+	}
 	e.announce(s.state, t.quiet)
 	e.schedule(s, s.state.Due())
+	if e.shared != nil {
+		e.see(s, s.tip.Head)
+	}
 }
 
 func space(w workflow.Write) journal.Space {

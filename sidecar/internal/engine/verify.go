@@ -20,7 +20,7 @@ import (
 // finding for each. Damage is a finding, not an error.
 func (e *Engine) Verify(ctx context.Context, c Caller, req *pb.VerifyRequest, send func(*pb.VerifyResponse) error) error {
 	id := req.GetWorkflowId()
-	snapshot, err := e.store.Snapshot(ctx)
+	snapshot, err := e.longSnapshot(ctx)
 	if err != nil {
 		return explain(id, err)
 	}

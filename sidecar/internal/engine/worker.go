@@ -39,6 +39,9 @@ type dispatch struct {
 	cursors map[workflow.Agenda]*sharedCursor
 	workers map[*worker]bool
 	offers  map[string]offer
+	// served has each registration of a worker that has left since it was last cleared.
+	// It is nil unless the store is shared.
+	served map[string]*pb.Registration
 }
 
 type sharedCursor struct {
@@ -111,6 +114,9 @@ func (d *dispatch) leave(w *worker) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	delete(d.workers, w)
+	if d.served != nil {
+		w.addTo(d.served)
+	}
 	maps.DeleteFunc(d.cursors, func(_ workflow.Agenda, c *sharedCursor) bool {
 		delete(c.waiting, w)
 		return len(c.waiting) == 0
@@ -122,11 +128,24 @@ func (d *dispatch) announce(a workflow.Appointment) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if c := d.cursors[a.Agenda]; c != nil {
-		c.lower(a.Time)
-		for w, takes := range c.waiting {
-			if takes {
-				w.rouse()
-			}
+		c.announce(a.Time)
+	}
+}
+
+// lookAgain has the workers look for what has become ready through other sidecars.
+func (d *dispatch) lookAgain() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, c := range d.cursors {
+		c.announce(0)
+	}
+}
+
+func (c *sharedCursor) announce(t int64) {
+	c.lower(t)
+	for w, takes := range c.waiting {
+		if takes {
+			w.rouse()
 		}
 	}
 }
@@ -207,10 +226,14 @@ func (e *Engine) noteWorkers(w *pb.Workflow) {
 	if w.GetName() == "" || w.GetOwner() != "" || state != pb.WorkflowState_WORKFLOW_STATE_PENDING && state != pb.WorkflowState_WORKFLOW_STATE_WAITING {
 		return
 	}
+	serves := func(r *pb.Registration) bool { return workflow.Serves(r, w) }
+	if elsewhere := e.presence.elsewhere.Load(); elsewhere != nil && slices.ContainsFunc(*elsewhere, serves) {
+		return
+	}
 	e.dispatch.mu.Lock()
 	defer e.dispatch.mu.Unlock()
 	for worker := range e.dispatch.workers {
-		if slices.ContainsFunc(worker.registrations, func(r *pb.Registration) bool { return workflow.Serves(r, w) }) {
+		if slices.ContainsFunc(worker.registrations, serves) {
 			return
 		}
 	}

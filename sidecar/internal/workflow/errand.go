@@ -80,6 +80,11 @@ func (tx *Tx) DueErrand() *Errand {
 	return tx.due(errands)
 }
 
+// HasErrand reports whether an errand of the given incarnation is still to be done.
+func (tx *Tx) HasErrand(incarnation string, sequence uint64) bool {
+	return incarnation == tx.Incarnation() && tx.errand(sequence) != nil
+}
+
 // Tried records a try of an errand of the given incarnation. Only a notification
 // can have a failure: the others are tried until they are done.
 func (tx *Tx) Tried(incarnation string, sequence uint64, failure error) {

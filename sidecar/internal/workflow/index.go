@@ -73,10 +73,13 @@ func (a Agenda) Parse(key string) (t int64, id string) {
 	return int64(n), id
 }
 
+// ReadyPrefix starts every agenda of workflows that are ready for a worker.
+const ReadyPrefix = "r"
+
 func readyAgenda(name, version string, pinned, lastChance bool) Agenda {
-	key := "r" + text(name) + "\x00"
+	key := ReadyPrefix + text(name) + "\x00"
 	if pinned {
-		key = "r" + text(name) + "\x01" + text(version)
+		key = ReadyPrefix + text(name) + "\x01" + text(version)
 	}
 	if lastChance {
 		return Agenda(key + "\x01")

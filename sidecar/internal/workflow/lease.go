@@ -83,8 +83,11 @@ func (s *State) Grace() time.Duration {
 	if s.opened().GetLocal() {
 		return localGrace
 	}
-	return s.opened().GetLeaseTtl().AsDuration()
+	return s.LeaseTTL()
 }
+
+// LeaseTTL is how long a call keeps the lease of the newest execution.
+func (s *State) LeaseTTL() time.Duration { return s.opened().GetLeaseTtl().AsDuration() }
 
 // hold checks a lease and renews it.
 func (tx *Tx) hold(lease Lease) error {
@@ -94,7 +97,7 @@ func (tx *Tx) hold(lease Lease) error {
 	if !tx.HeldBy(lease) {
 		return tx.leaseLost(lease)
 	}
-	tx.Expiry = tx.now.Add(tx.opened().GetLeaseTtl().AsDuration())
+	tx.Expiry = tx.now.Add(tx.LeaseTTL())
 	return nil
 }
 
