@@ -54,6 +54,16 @@ def test_a_token_and_certificates_reach_the_sidecar_and_the_binary_that_saves_a_
         assert client.execute("langgraph/strays", lambda: "not failed") == "not failed"
 
 
+def test_each_address_of_a_list_has_its_own_tls_and_a_token_that_none_knows_is_an_error(guarded):
+    addresses = [guarded.address.replace("127.0.0.1", "localhost"), guarded.address]
+    with stepkeep.Client(addresses, first_contact=30, token=guarded.kept, **guarded.tls) as client:
+        assert client.execute("langgraph/listed", lambda: 1) == 1
+    with stepkeep.Client(addresses, first_contact=30, token="unknown", **guarded.tls) as client:
+        for _ in range(2):
+            with pytest.raises(stepkeep.Forbidden):
+                client.execute("langgraph/listed", lambda: 1)
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_the_variables_serve_as_well_with_a_token_file_as_windows_saves_it(guarded, monkeypatch, tmp_path, encoding):
     (tmp_path / "token").write_text(guarded.kept + "\r\n", encoding)

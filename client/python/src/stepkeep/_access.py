@@ -5,12 +5,17 @@ import ipaddress
 import os
 import re
 import ssl
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import grpc
 
 from stepkeep._errors import Invalid
+
+# One address, or several: in a list, or with commas between them.
+Addresses: TypeAlias = str | Sequence[str] | None
 
 _File = str | os.PathLike[str] | None
 
@@ -23,6 +28,21 @@ class AccessOptions(TypedDict, total=False):
     client_cert: _File
     client_key: _File
     insecure: bool
+
+
+def _split(addresses: str) -> list[str]:
+    """Every address has a colon, so what follows a unix path and has none is more of that path."""
+    found: list[str] = []
+    in_path = False
+    for part in addresses.split(","):
+        if not part.strip():
+            in_path = False
+        elif in_path and ":" not in part:
+            found[-1] += "," + part
+        else:
+            found.append(part)
+            in_path = part.strip().startswith("unix:")
+    return [address.strip() for address in found] or [addresses]
 
 
 def _target(address: str) -> tuple[str, bool]:
@@ -71,19 +91,49 @@ def _credentials(ca: str, cert: str, key: str) -> grpc.ChannelCredentials:
     return grpc.ssl_channel_credentials(*pems)
 
 
+@dataclass
+class Endpoint:
+    """One sidecar's address, as it was written and as gRPC takes it."""
+
+    address: str
+    target: str
+    tls: grpc.ChannelCredentials | None
+
+    def channel(self, options: list[tuple[str, int]]) -> grpc.Channel:
+        if self.tls:
+            return grpc.secure_channel(self.target, self.tls, options)
+        return grpc.insecure_channel(self.target, options)
+
+    def advice(self, trouble: str) -> str:
+        """Says what to do if gRPC's message about a failed connection points to TLS. It keeps no more of the cause."""
+        if "WRONG_VERSION_NUMBER" in trouble:
+            return "it does not serve TLS; leave out tls:// and the certificates"
+        if re.search("CERTIFICATE_VERIFY_FAILED|verification|Peer name", trouble, re.IGNORECASE):
+            return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name it has"
+        if not re.search("ALERT|closed|reset|Broken pipe|TSI_|wrap failed|End of", trouble):
+            return ""
+        if self.tls:
+            return (
+                "it hung up, and probably wants a valid client certificate; "
+                "set STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY"
+            )
+        return "it hung up, and probably serves TLS; use tls://, and a client certificate if it needs one"
+
+
 class Access:
     """Refuses what is malformed, and a token that would cross the network in the clear."""
 
-    def __init__(self, address: str, options: AccessOptions) -> None:
+    def __init__(self, addresses: Addresses, options: AccessOptions) -> None:
         if unknown := options.keys() - AccessOptions.__optional_keys__:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
-        self._target, local = _target(address)
+        if not isinstance(addresses, str):
+            addresses = ",".join(addresses or ())
+        given = _split(addresses or os.environ.get("STEPKEEP_ADDR") or "127.0.0.1:7420")
         files = {}
         for name in ("tls_ca", "client_cert", "client_key"):
             variable = f"STEPKEEP_{name.upper()}"
             path: Any = options.get(name) or os.environ.get(variable)
             files[variable] = os.path.abspath(path) if path else ""
-        self._tls = _credentials(*files.values()) if address.startswith("tls://") or any(files.values()) else None
 
         token = options.get("token") or os.environ.get("STEPKEEP_TOKEN", "")
         if not token and (file := os.environ.get("STEPKEEP_TOKEN_FILE")):
@@ -95,11 +145,17 @@ class Access:
                 "the token has a space, or a character that is not ASCII; "
                 "give the one word that stepkeep token add printed"
             )
-        if token and not (self._tls or local or insecure):
-            raise Invalid(
-                "the token would cross the network in the clear; "
-                f"use the address tls://{address}, or set STEPKEEP_INSECURE=true"
-            )
+        endpoints: dict[tuple[str, bool], Endpoint] = {}
+        for address in given:
+            (target, local), named_tls = _target(address), address.startswith("tls://")
+            tls = _credentials(*files.values()) if named_tls or any(files.values()) else None
+            if token and not (tls or local or insecure):
+                raise Invalid(
+                    "the token would cross the network in the clear; "
+                    f"use the address tls://{address}, or set STEPKEEP_INSECURE=true"
+                )
+            endpoints.setdefault((target, named_tls), Endpoint(address, target, tls))
+        self.endpoints = list(endpoints.values())
         self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
         # The same for the stepkeep binary, whose arguments other users could see.
         self.variables = files | {
@@ -107,23 +163,3 @@ class Access:
             "STEPKEEP_TOKEN_FILE": "",
             "STEPKEEP_INSECURE": str(insecure).lower(),
         }
-
-    def channel(self, options: list[tuple[str, int]]) -> grpc.Channel:
-        if self._tls:
-            return grpc.secure_channel(self._target, self._tls, options)
-        return grpc.insecure_channel(self._target, options)
-
-    def advice(self, trouble: str) -> str:
-        """Says what to do about a failed first contact, from gRPC's message, which is all it keeps of the cause."""
-        if "WRONG_VERSION_NUMBER" in trouble:
-            return "it does not serve TLS; leave out tls:// and the certificates"
-        if re.search("CERTIFICATE_VERIFY_FAILED|verification|Peer name", trouble, re.IGNORECASE):
-            return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name it has"
-        if not re.search("ALERT|closed|reset|Broken pipe|TSI_|wrap failed|End of", trouble):
-            return "start one with: stepkeep serve"
-        if self._tls:
-            return (
-                "it hung up, and probably wants a valid client certificate; "
-                "set STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY"
-            )
-        return "it hung up, and probably serves TLS; use tls://, and a client certificate if it needs one"

@@ -48,6 +48,9 @@ class Client(BaseClient):
     127.0.0.1:7420. `token`, `tls_ca`, `client_cert`, `client_key` and `insecure` default to
     their STEPKEEP_* variables.
 
+    Sidecars that share a store are given as a list, or with commas between them. The client
+    goes on with the next when the one in use breaks, is silent or cannot use the store.
+
     A sidecar that has not answered within `first_contact` gives NoSidecar. Once it has,
     the client waits for it for as long as it takes.
     """

@@ -17,13 +17,12 @@ from typing import Any, Protocol, TypeVar, Unpack
 import grpc
 from google.protobuf import message_factory
 from google.protobuf.message import Message
-from google.rpc import error_details_pb2, status_pb2
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._access import Access, AccessOptions
+from stepkeep._access import Access, AccessOptions, Addresses
 from stepkeep._cutoff import CutOff, within
-from stepkeep._drive import NEVER, Latch, Rule, Wait, drive, offload, pause
+from stepkeep._drive import NEVER, Latch, Rule, Wait, drive, in_thread, pause
 from stepkeep._errors import (
     Closed,
     Damaged,
@@ -34,9 +33,9 @@ from stepkeep._errors import (
     StepkeepError,
     Unavailable,
     from_refusal,
-    refused,
 )
-from stepkeep._link import MAX_CALL, Link
+from stepkeep._failover import Ring
+from stepkeep._link import MAX_CALL, Link, Route, from_status
 from stepkeep._value import Value
 from stepkeep.v1 import agent_pb2, memory_pb2, operator_pb2
 
@@ -46,22 +45,11 @@ log = logging.getLogger("stepkeep")
 
 RESEND_DELAY = 0.05
 _QUIET_WAIT = 0.5
+# Spaces the lines that say that calls are sent again, however many are.
+_REMINDER_DELAY = 10
 # A larger value would hold up the other calls on the shared stream.
 _MAX_INLINE = 512 << 10
 _BLOB_PART = 1 << 20
-_MAX_TRANSFERS = 4
-
-_OPTIONS = [
-    # A restarted sidecar keeps a local stream's leases for only two seconds.
-    ("grpc.initial_reconnect_backoff_ms", 100),
-    ("grpc.max_reconnect_backoff_ms", 250),
-    ("grpc.use_local_subchannel_pool", 1),
-    ("grpc.keepalive_time_ms", 20_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.enable_http_proxy", 0),
-    ("grpc.max_metadata_size", 1 << 20),
-]
 
 _CALL_FIELDS = {field.message_type.name: field.name for field in pb.Call.DESCRIPTOR.fields if field.message_type}
 _METHODS = {
@@ -79,39 +67,25 @@ class Holder(Protocol):
     def halt(self, reason: StepkeepError) -> StepkeepError: ...
 
 
-def _trailers(error: grpc.RpcError) -> dict[str, Any]:
-    trailers: Any = error.trailing_metadata() or ()
-    return dict(trailers)
-
-
-def _from_status(error: grpc.RpcError) -> StepkeepError:
-    message = error.details() or error.code().name
-    for detail in status_pb2.Status.FromString(_trailers(error).get("grpc-status-details-bin", b"")).details:
-        info = error_details_pb2.ErrorInfo()
-        if detail.Unpack(info) and info.domain == "stepkeep":
-            return refused(info.reason, message, info.metadata.get("park_reason", ""))
-    cut_off = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-    return Unavailable(message) if cut_off else StepkeepError(message)
-
-
 class Connection:
     """Connects on first use. Every method is safe in any thread and on any event loop."""
 
     def __init__(
-        self, address: str | None = None, first_contact: limit.Seconds = 3, **access: Unpack[AccessOptions]
+        self, address: Addresses = None, first_contact: limit.Seconds = 3, **access: Unpack[AccessOptions]
     ) -> None:
-        self.address = (address or os.environ.get("STEPKEEP_ADDR") or "127.0.0.1:7420").strip()
+        self.access = Access(address, access)
+        self.address = ",".join(endpoint.address for endpoint in self.access.endpoints)
         self.owner = limit.printable(f"pid {os.getpid()} on {socket.gethostname()}")
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
-        self.access = Access(self.address, access)
+        self._ring = Ring(self.access, self._renew, self.closed) if len(self.access.endpoints) > 1 else None
         self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
         self._trouble = ""
+        self._quiet_until = -NEVER
         # Set by a call that waits for the link. After a token is refused, only that tries it again.
         self._wanted = threading.Event()
         self._link = Link()
-        self._transfers = threading.Semaphore(_MAX_TRANSFERS)
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
         self._chores: set[asyncio.Task[None]] = set()
@@ -121,7 +95,8 @@ class Connection:
             if self._threads or self.closed:
                 return
             self._pid = os.getpid()
-            self._channel = self.access.channel(_OPTIONS)
+            if not self._ring:
+                self._route = Route(self.access.endpoints[0])
             self._loop = asyncio.new_event_loop()
             jobs = (self._keep_linked, self._do_chores)
             self._threads = [threading.Thread(target=job, name="stepkeep", daemon=True) for job in jobs]
@@ -139,17 +114,24 @@ class Connection:
             holder.halt(Closed("the Stepkeep client is closed"))
         if self._threads and self._pid == os.getpid():
             atexit.unregister(self.close)
-            self._channel.close()
+            if not self._ring:
+                self._route.channel.close()
             for thread in self._threads:
                 thread.join()
 
     def _keep_linked(self) -> None:
         while not self.closed:
-            link, spacing = self._link, pause(RESEND_DELAY, self.closed)
-            # Until the first contact a failure must show, since it names the cause.
-            error = link.serve(self._channel, self._renew, self.access.metadata, patient=self._contacted)
-            if error and not link.up:
-                self._note(link, error)
+            link = self._link
+            if self._ring:
+                spacing = self._ring.visit(link)
+                if link.forbidden:
+                    self._wanted.clear()
+            else:
+                spacing = pause(RESEND_DELAY, self.closed)
+                # Until the first contact a failure must show, since it names the cause.
+                ended = link.serve(self._route, self._renew, self.access.metadata, patient=self._contacted)
+                if not link.up:
+                    self._note(link, ended)
             self._link = Link()
             self._link.awaited = link.awaited and not link.up
             link.broken.set(None)
@@ -159,14 +141,13 @@ class Connection:
             if link.forbidden and not self.closed:
                 self._wanted.wait()
 
-    def _note(self, link: Link, error: grpc.RpcError) -> None:
+    def _note(self, link: Link, refusal: StepkeepError | str) -> None:
         """Takes in why a stream did not come up."""
-        refusal = _from_status(error)
         self._trouble = str(refusal)
         if isinstance(refusal, Forbidden):
             self._wanted.clear()
             link.forbidden = str(refusal)
-        elif "grpc-status-details-bin" in _trailers(error):  # a sidecar at a limit is worth waiting for
+        elif isinstance(refusal, StepkeepError):  # a sidecar at a limit is worth waiting for
             self._contacted = True
             if not link.awaited:
                 link.awaited = True
@@ -208,27 +189,33 @@ class Connection:
             if link.up:
                 self._contacted = True
                 return link
-            if not self._contacted and waited >= self._first_contact:
-                advice = f"{self.access.advice(self._trouble)} ({self._trouble or 'no reply'})"
-                raise NoSidecar(f"no Stepkeep sidecar answers at {self.address}; {advice}")
-            if waited >= _QUIET_WAIT and not link.awaited:
-                link.awaited = True
-                log.warning("waiting for the Stepkeep sidecar at %s", self.address)
-            longest = min(NEVER if link.awaited else _QUIET_WAIT, NEVER if self._contacted else self._first_contact)
+            if self._ring:  # which ends a link at each try, and says itself that it waits
+                self._ring.give_up(late=waited >= self._first_contact)
+            longest = NEVER if self._ring else self._patience(link, waited)
             self._wanted.set()
             await Wait(link.up, link.broken, self.closed, until=began + longest)
             if link.forbidden:
                 raise Forbidden(link.forbidden)
         raise Closed("the Stepkeep client is closed")
 
+    def _patience(self, link: Link, waited: float) -> float:
+        """Gives up on the one sidecar or says that it waits, when that is due. Returns when the next is due."""
+        if not self._contacted and waited >= self._first_contact:
+            advice = self.access.endpoints[0].advice(self._trouble) or "start one with: stepkeep serve"
+            raise NoSidecar(f"no Stepkeep sidecar answers at {self.address}; {advice} ({self._trouble or 'no reply'})")
+        if waited >= _QUIET_WAIT and not link.awaited:
+            link.awaited = True
+            log.warning("waiting for the Stepkeep sidecar at %s", self.address)
+        return min(NEVER if link.awaited else _QUIET_WAIT, NEVER if self._contacted else self._first_contact)
+
     async def _persist(self, attempt: Callable[[Link], Rule[T]], *passing: type[StepkeepError]) -> T:
-        told, passing = False, (Unavailable, *passing)
+        passing = (Unavailable, *passing)
         while True:
             try:
                 return await attempt(await self.connect())
             except passing as error:
-                if not told and str(error) and not self.closed:
-                    told = True
+                if str(error) and not self.closed and time.monotonic() >= self._quiet_until:
+                    self._quiet_until = time.monotonic() + _REMINDER_DELAY
                     log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, error)
             await pause(RESEND_DELAY, self.closed)
 
@@ -237,7 +224,7 @@ class Connection:
         limit.check_size("the request", request.ByteSize(), MAX_CALL)
         field = _CALL_FIELDS.get(request.DESCRIPTOR.name)
         if field is None:
-            return await self._aside(lambda: self.method(request)(request))
+            return await self._aside(lambda route: self._method(route, request)(request))
 
         async def exchange(link: Link) -> Any:
             call = pb.Call()
@@ -252,45 +239,51 @@ class Connection:
 
         return await self._persist(exchange)
 
-    def method(self, request: Message) -> Any:
+    def _method(self, route: Route, request: Message) -> Any:
         """Returns the gRPC callable that takes requests of this type."""
         method = _METHODS[request.DESCRIPTOR.name]
         shape = "_".join("stream" if many else "unary" for many in (method.client_streaming, method.server_streaming))
-        call = getattr(self._channel, shape)(
+        call = getattr(route.channel, shape)(
             f"/{method.containing_service.full_name}/{method.name}",
             type(request).SerializeToString,
             message_factory.GetMessageClass(method.output_type).FromString,
         )
         return functools.partial(call, metadata=self.access.metadata)
 
-    async def _aside(self, rpc: Callable[[], T]) -> T:
+    async def _beside(self, route: Route, rpc: Callable[[], T]) -> T:
+        """Runs gRPC's blocking code. It is not waited for once its sidecar is left, since a write may be stuck."""
+        ended = in_thread(rpc)
+        await Wait(ended, route.left)
+        if not ended or (ended.value.error and (route.left or self.closed)):
+            raise Unavailable
+        try:
+            result: T = ended.value.unwrap()
+        except grpc.RpcError as error:
+            raise from_status(error) from None
+        return result
+
+    async def _aside(self, rpc: Callable[[Route], T]) -> T:
         """Makes a call that the link does not carry.
 
         It waits out a full disk too, since a value may be the only record of an effect.
         """
 
-        def attempt() -> T:
-            try:
-                with self._transfers:
-                    return rpc()
-            except grpc.RpcError as error:
-                raise _from_status(error) from None
-            except ValueError:
-                if self.closed:
-                    raise Unavailable from None
-                raise
+        def attempt(route: Route) -> T:
+            with route.transfers:
+                return rpc(route)
 
-        return await self._persist(lambda _: offload(attempt), NoSpace)
+        return await self._persist(lambda link: self._beside(link.route, lambda: attempt(link.route)), NoSpace)
 
     async def first_reply(self, request: Message) -> Any:
         """Returns the first message of a stream that may be silent for long."""
 
-        async def attempt(_: Link) -> Any:
-            stream = self.method(request)(request)
+        async def attempt(link: Link) -> Any:
             try:
-                return await offload(lambda: next(stream))
-            except grpc.RpcError as error:
-                raise _from_status(error) from None
+                stream = self._method(link.route, request)(request)
+            except ValueError:  # the channel is closed
+                raise Unavailable from None
+            try:
+                return await self._beside(link.route, lambda: next(stream))
             finally:
                 stream.cancel()
 
@@ -304,7 +297,7 @@ class Connection:
             for start in range(0, len(value.data), _BLOB_PART):
                 yield pb.WriteBlobRequest(data=value.data[start : start + _BLOB_PART])
 
-        written: pb.WriteBlobResponse = await self._aside(lambda: self.method(first)(parts()))
+        written: pb.WriteBlobResponse = await self._aside(lambda route: self._method(route, first)(parts()))
         return written.blob
 
     async def send(self, workflow_id: str, value: Value) -> pb.Value:
@@ -321,8 +314,8 @@ class Connection:
             return Value(value.data, False)
         request = pb.ReadBlobRequest(workflow_id=workflow_id, blob=value.blob)
 
-        def read() -> Value:
-            data = b"".join(part.data for part in self.method(request)(request))
+        def read(route: Route) -> Value:
+            data = b"".join(part.data for part in self._method(route, request)(request))
             if hashlib.sha256(data).digest() != value.blob.sha256:
                 raise Damaged(f'a value of workflow "{workflow_id}" arrived with another digest')
             return Value(data, value.blob.json)

@@ -2,20 +2,67 @@
 
 import itertools
 import queue
+import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import grpc
+from google.rpc import error_details_pb2, status_pb2
 
 from stepkeep import _pb as pb
+from stepkeep._access import Endpoint
 from stepkeep._drive import Latch, Wait
+from stepkeep._errors import StepkeepError, Unavailable, from_refusal, refused
 
 # With the largest call on top, a batch stays under gRPC's 4 MiB.
 MAX_CALL = 2 << 20
 _FULL_BATCH = 1 << 20
+_MAX_TRANSFERS = 4
+# The ID of every ping, and of no other call.
+_PING = 0
+
+_OPTIONS = [
+    # A restarted sidecar keeps a local stream's leases for only two seconds.
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 250),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.keepalive_time_ms", 20_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.max_metadata_size", 1 << 20),
+]
+
+
+def _refusal(error: grpc.RpcError) -> StepkeepError | None:
+    trailers: Any = error.trailing_metadata() or ()
+    for detail in status_pb2.Status.FromString(dict(trailers).get("grpc-status-details-bin", b"")).details:
+        info = error_details_pb2.ErrorInfo()
+        if detail.Unpack(info) and info.domain == "stepkeep":
+            return refused(info.reason, error.details() or "", info.metadata.get("park_reason", ""))
+    return None
+
+
+def from_status(error: grpc.RpcError) -> StepkeepError:
+    message = error.details() or error.code().name
+    cut_off = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
+    return _refusal(error) or (Unavailable(message) if cut_off else StepkeepError(message))
+
+
+class Route:
+    """A channel to one sidecar, which the link and the calls beside it share."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.channel = endpoint.channel(_OPTIONS)
+        self.transfers = threading.Semaphore(_MAX_TRANSFERS)
+        # Set when the client goes on with another sidecar.
+        self.left: Latch[None] = Latch()
 
 
 class Link:
     """One stream. Its own threads serve it, so nothing that the caller does can stall it."""
+
+    route: Route  # set before it is up
 
     def __init__(self) -> None:
         self.up: Latch[None] = Latch()
@@ -24,19 +71,23 @@ class Link:
         self.awaited = False
         # The sidecar's words, if it did not let the token in.
         self.forbidden = ""
+        # Set by each batch that arrives.
+        self.heard = False
         self._ids = itertools.count(1)
         self._outbox: queue.SimpleQueue[pb.Call | None] = queue.SimpleQueue()
         self._replies: dict[int, Latch[pb.Reply]] = {}
 
+    def ping(self) -> None:
+        self._outbox.put(pb.Call(id=_PING, ping=True))
+
     def serve(
-        self,
-        channel: grpc.Channel,
-        changed: Callable[[str], None],
-        metadata: tuple[tuple[str, str], ...],
-        *,
-        patient: bool,
-    ) -> grpc.RpcError | None:
-        """Runs the stream until it breaks, and tells `changed` of the leases that the sidecar names."""
+        self, route: Route, changed: Callable[[str], None], metadata: tuple[tuple[str, str], ...], *, patient: bool
+    ) -> StepkeepError | str:
+        """Runs the stream, and tells `changed` of the leases that the sidecar names.
+
+        It returns the sidecar's refusal of the stream or of a ping, or else why the stream broke.
+        """
+        self.route, channel = route, route.channel
         # Only a sidecar answers this, though with a refusal.
         self._outbox.put(pb.Call(id=next(self._ids), renew_lease=pb.RenewLeaseRequest()))
         try:
@@ -44,19 +95,22 @@ class Link:
                 "/stepkeep.v1.AgentService/Attach", pb.AttachRequest.SerializeToString, pb.AttachResponse.FromString
             )
             for response in attach(self._batches(), metadata=metadata, wait_for_ready=patient):
-                self.up.set(None)
+                self.heard = True
                 for reply in response.replies:
+                    if reply.id == _PING and reply.HasField("refusal"):
+                        return from_refusal(reply.refusal)
                     if (caller := self._replies.get(reply.id)) is not None:
                         caller.set(reply)
+                self.up.set(None)
                 for lease in response.changed_leases:
                     changed(lease)
         except grpc.RpcError as error:
-            return error
+            return _refusal(error) or str(from_status(error))
         except ValueError:  # the channel is closed
             pass
         finally:
             self._outbox.put(None)
-        return None
+        return "the stream ended"
 
     def _batches(self) -> Iterator[pb.AttachRequest]:
         calls, size = [], 0

@@ -22,7 +22,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from stepkeep._access import AccessOptions
+from stepkeep._access import AccessOptions, Addresses
 from stepkeep._connection import Connection
 from stepkeep._drive import Rule, block, drive
 from stepkeep._errors import Invalid
@@ -42,7 +42,7 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
     """
 
     def __init__(
-        self, address: str | None = None, *, serde: SerializerProtocol | None = None, **access: Unpack[AccessOptions]
+        self, address: Addresses = None, *, serde: SerializerProtocol | None = None, **access: Unpack[AccessOptions]
     ) -> None:
         super().__init__(serde=serde)
         # LangGraph makes shallow copies with another serde, which share all of these.
