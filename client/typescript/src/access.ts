@@ -22,13 +22,36 @@ export interface AccessOptions {
 
 export const accessOptions = ["token", "tlsCa", "clientCert", "clientKey", "insecure"] as const;
 
+/** One sidecar's address, as it was written and as gRPC takes it. */
+export interface Endpoint {
+  address: string;
+  target: string;
+  tls: { ca: string | undefined; cert: string | undefined; key: string | undefined } | undefined;
+}
+
 /** What the thread of a connection needs to make it. */
 export interface Access {
-  target: string;
+  endpoints: [Endpoint, ...Endpoint[]];
   token: string;
-  tls: { ca: string | undefined; cert: string | undefined; key: string | undefined } | undefined;
   /** The same for the `stepkeep` binary, whose arguments other users could see. */
   variables: Record<string, string>;
+}
+
+/** Every address has a colon, so what follows a unix path and has none is more of that path. */
+function split(addresses: string): string[] {
+  const found: string[] = [];
+  let inPath = false;
+  for (const part of addresses.split(",")) {
+    if (!part.trim()) {
+      inPath = false;
+    } else if (inPath && !part.includes(":")) {
+      found.push(`${found.pop() ?? ""},${part}`);
+    } else {
+      found.push(part);
+      inPath = part.trim().startsWith("unix:");
+    }
+  }
+  return found.length > 0 ? found.map((address) => address.trim()) : [addresses];
 }
 
 function parse(address: string): { target: string; local: boolean } {
@@ -62,37 +85,42 @@ function first(...values: (string | undefined)[]): string {
 }
 
 /** Refuses what is malformed, and a token that would cross the network in the clear. */
-export function access(address: string, options: AccessOptions): Access {
+export function access(addresses: string, options: AccessOptions): Access {
   const { env } = process;
-  const { target, local } = parse(address);
+  const given = split(addresses).map((address) => ({ address, ...parse(address), namesTls: address.startsWith("tls://") }));
   const [ca = "", cert = "", key = ""] = [
     first(options.tlsCa, env.STEPKEEP_TLS_CA), first(options.clientCert, env.STEPKEEP_CLIENT_CERT), first(options.clientKey, env.STEPKEEP_CLIENT_KEY),
   ].map((path) => path && resolve(path));
   if (!cert !== !key) throw invalid("a client certificate needs both STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY, or clientCert and clientKey");
   const pem = (path: string): string | undefined => (path ? read(path) : undefined);
-  const tls = address.startsWith("tls://") || ca || cert ? { ca: pem(ca), cert: pem(cert), key: pem(key) } : undefined;
-  if (ca) attempt(`${quote(ca)} has no certificate in PEM`, () => new X509Certificate(tls?.ca ?? ""));
-  if (cert) attempt(`${quote(cert)} and ${quote(key)} are no certificate and key`, () => createSecureContext(tls));
+  const pems = { ca: pem(ca), cert: pem(cert), key: pem(key) };
+  if (ca) attempt(`${quote(ca)} has no certificate in PEM`, () => new X509Certificate(pems.ca ?? ""));
+  if (cert) attempt(`${quote(cert)} and ${quote(key)} are no certificate and key`, () => createSecureContext(pems));
 
   const token = (first(options.token, env.STEPKEEP_TOKEN) || (env.STEPKEEP_TOKEN_FILE ? read(env.STEPKEEP_TOKEN_FILE) : "")).trim();
   const insecure = options.insecure ?? env.STEPKEEP_INSECURE === "true";
   if (/[^!-~]/.test(token)) throw invalid("the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed");
-  if (token && !tls && !local && !insecure) {
-    throw invalid(`the token would cross the network in the clear; use the address tls://${address}, or set STEPKEEP_INSECURE=true`);
-  }
+  const endpoints = given.filter((one, i) => i === given.findIndex(({ target, namesTls }) => target === one.target && namesTls === one.namesTls))
+    .map(({ address, target, local, namesTls }) => {
+      const tls = namesTls || ca || cert ? pems : undefined;
+      if (token && !tls && !local && !insecure) {
+        throw invalid(`the token would cross the network in the clear; use the address tls://${address}, or set STEPKEEP_INSECURE=true`);
+      }
+      return { address, target, tls };
+    });
   return {
-    target, token, tls,
+    endpoints: endpoints as Access["endpoints"], token,
     variables: {
       STEPKEEP_TOKEN: token, STEPKEEP_TOKEN_FILE: "", STEPKEEP_TLS_CA: ca, STEPKEEP_CLIENT_CERT: cert, STEPKEEP_CLIENT_KEY: key, STEPKEEP_INSECURE: String(insecure),
     },
   };
 }
 
-/** Says what to do about a first contact that failed, from gRPC's message, which is all that it keeps of the cause. */
-export function advice({ tls }: Access, trouble: string): string {
+/** Says what to do if gRPC's message about a failed connection points to TLS. It keeps no more of the cause. */
+export function advice({ tls }: Endpoint, trouble: string): string | undefined {
   if (/wrong version number|packet length too long/i.test(trouble)) return "it does not serve TLS; leave out tls:// and the certificates";
   if (!/alert/i.test(trouble) && /certificate|altnames/i.test(trouble)) return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has";
-  if (!/alert|ECONNRESET|EPIPE|closed|Failed to connect|Last error: null/i.test(trouble)) return "start one with: stepkeep serve";
+  if (!/alert|ECONNRESET|EPIPE|closed|Failed to connect|Last error: null/i.test(trouble)) return undefined;
   return tls
     ? "it hung up, and probably wants a valid client certificate; set STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY"
     : "it hung up, and probably serves TLS; use an address with tls://, and a client certificate if it needs one";

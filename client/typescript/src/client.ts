@@ -56,13 +56,15 @@ export class Client {
   /**
    * The first call makes the connection.
    * @param address host:port, tls://host:port or unix:///path. The default is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
+   *   Sidecars that share a store are given as an array, or with commas between them. The client goes on with the next when
+   *   the one in use breaks, is silent or cannot use the store.
    */
-  constructor(address?: string, options: ClientOptions = {}) {
+  constructor(address?: string | readonly string[], options: ClientOptions = {}) {
     checkOptions("Client", options, ["logger", "firstContactMs", ...accessOptions]);
     const { logger = console, firstContactMs = 3000 } = options;
     duration("firstContactMs", firstContactMs);
-    const given = [address, process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean) ?? "127.0.0.1:7420";
-    this.#link = new Link(given, logger, firstContactMs, access(given, options));
+    const given = [typeof address === "string" ? address : address?.join(","), process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean) ?? "127.0.0.1:7420";
+    this.#link = new Link(logger, firstContactMs, access(given, options));
   }
 
   get address(): string {

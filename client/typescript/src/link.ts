@@ -16,7 +16,7 @@ export interface Logger {
 }
 
 type Methods = typeof AgentService.method;
-type Carried = Exclude<Call["request"]["case"], "abandon" | undefined>;
+type Carried = Exclude<Call["request"]["case"], "abandon" | "ping" | undefined>;
 export type Request<K extends Carried> = MessageInitShape<Methods[K]["input"]>;
 export type Response<K extends Carried> = MessageShape<Methods[K]["output"]>;
 type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
@@ -76,7 +76,11 @@ export class Link {
   #batch: Uint8Array[] = [];
   #batchSize = 0;
 
-  constructor(readonly address: string, readonly logger: Logger, readonly firstContactMs: number, readonly access: Access) {}
+  constructor(readonly logger: Logger, readonly firstContactMs: number, readonly access: Access) {}
+
+  get address(): string {
+    return this.access.endpoints.map(({ address }) => address).join(",");
+  }
 
   warn(message: string): void {
     this.logger.warn(`stepkeep: ${message}`);
@@ -123,6 +127,10 @@ export class Link {
       case "down":
         this.#trouble = notice.message;
         this.#break();
+        break;
+      case "news":
+        this.#contacted = true;
+        this.warn(notice.message);
         break;
       case "refused":
         this.#refused(fromStatus(notice.error));
@@ -180,6 +188,12 @@ export class Link {
     this.warn(`waiting for the sidecar at ${this.address}${reason}`);
   }
 
+  #noSidecar(): StepkeepError {
+    const [first, ...others] = this.access.endpoints;
+    const where = others.length > 0 ? "any address" : `${first.address}; ${advice(first, this.#trouble) ?? "start one with: stepkeep serve"}`;
+    return new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${where} (${this.#trouble || "no reply"})`);
+  }
+
   /** Returns once the stream is up. Only a sidecar that has never answered is given up on. */
   async connect(signal?: AbortSignal): Promise<void> {
     if (this.#stream) return;
@@ -192,11 +206,11 @@ export class Link {
     let cancelNotice: (() => void) | undefined;
     try {
       await this.#changed.until(() => this.#started || !!this.#closed, signal);
+      const began = performance.now();
       cancelNotice = after(quietMs, () => { this.#sayWaiting(); });
-      if (!this.#contacted) {
-        patience.abortIn(this.firstContactMs, () =>
-          new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${this.address}; ${advice(this.access, this.#trouble)} (${this.#trouble || "no reply"})`));
-      }
+      // Of several addresses each is tried, however long that takes.
+      if (this.access.endpoints.length > 1) await this.#changed.until(() => this.#contacted || !!this.#closed || !!this.#trouble, signal);
+      if (!this.#contacted) patience.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
       await this.#changed.until(() => this.#contacted || !!this.#closed, patience.signal);
       await this.#changed.until(() => this.#stream > 0 || !!this.#closed || this.#forbidden !== forbidden, signal);
       if (this.#closed) throw this.#closed;

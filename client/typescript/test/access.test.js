@@ -39,6 +39,13 @@ test("a token and certificates reach the sidecar, and the binary that saves a wo
   await assert.rejects(client.memory("b/notes").list(), { reason: "forbidden" });
 });
 
+test("each address of a list has its own TLS, and a token that none knows is an error", async (t) => {
+  const addresses = [sidecar.address.replace("127.0.0.1", "localhost"), sidecar.address];
+  await connect(t, { ...tls, token: tokens.kept }, addresses).start("n", "a/listed");
+  const stranger = connect(t, { ...tls, token: "unknown" }, addresses);
+  for (let i = 0; i < 2; i++) await assert.rejects(stranger.start("n", "a/listed"), { reason: "forbidden" });
+});
+
 test("the variables serve as well, with a token file as Windows saves it", async (t) => {
   const variables = { STEPKEEP_TOKEN_FILE: file("token"), STEPKEEP_TLS_CA: tls.tlsCa, STEPKEEP_CLIENT_CERT: tls.clientCert, STEPKEEP_CLIENT_KEY: tls.clientKey };
   Object.assign(process.env, variables);
