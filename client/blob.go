@@ -81,7 +81,7 @@ func (c *Client) persist(ctx context.Context, try func(context.Context) error) e
 	if _, err := c.connect(ctx); err != nil {
 		return err
 	}
-	for told := false; ; told = true {
+	for {
 		err := try(ctx)
 		r := refusal.FromStatus(err)
 		switch {
@@ -97,9 +97,7 @@ func (c *Client) persist(ctx context.Context, try func(context.Context) error) e
 		default:
 			return err
 		}
-		if !told {
-			c.settings.log.Warn("waiting for the Stepkeep sidecar", "addr", c.addr, "reason", status.Convert(err).Message())
-		}
+		c.sayWaiting(status.Convert(err).Message())
 		if err := sleep(ctx, 4*resendDelay); err != nil {
 			return err
 		}

@@ -53,10 +53,11 @@ type Client struct {
 	end        context.CancelFunc
 	goroutines sync.WaitGroup
 
-	mu         sync.Mutex
-	link       *link // nil until it is needed, and after it breaks
-	contacted  bool  // whether the sidecar has ever answered
-	executions map[string]*execution
+	mu          sync.Mutex
+	link        *link // nil until it is needed, and after it breaks
+	contacted   bool  // whether the sidecar has ever answered
+	saidWaiting time.Time
+	executions  map[string]*execution
 }
 
 type dialSettings struct {

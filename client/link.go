@@ -21,6 +21,8 @@ const (
 	resendDelay = 50 * time.Millisecond
 	// quietWait is how long the client waits for the sidecar before it says so.
 	quietWait = 500 * time.Millisecond
+	// reminderDelay spaces the lines that say so, however many calls wait.
+	reminderDelay = 10 * time.Second
 )
 
 // A link is one Attach stream, which all of a client's calls share.
@@ -242,7 +244,7 @@ func (c *Client) call(ctx context.Context, call *pb.Call) (*pb.Reply, error) {
 // timedCall also returns when the call was last sent.
 func (c *Client) timedCall(ctx context.Context, call *pb.Call) (reply *pb.Reply, sent time.Time, err error) {
 	call.Id = c.calls.Add(1)
-	for told := false; ; {
+	for {
 		l, err := c.connect(ctx)
 		if err != nil {
 			return nil, sent, err
@@ -258,13 +260,25 @@ func (c *Client) timedCall(ctx context.Context, call *pb.Call) (reply *pb.Reply,
 			return reply, sent, nil
 		case r.GetReason() != pb.Reason_REASON_UNAVAILABLE:
 			return nil, sent, refused(refusal.FromProto(r))
-		case !told:
-			c.settings.log.Warn("waiting for the Stepkeep sidecar", "addr", c.addr, "reason", r.GetMessage())
-			told = true
+		default:
+			c.sayWaiting(r.GetMessage())
 		}
 		if err := sleep(ctx, resendDelay); err != nil {
 			return nil, sent, err
 		}
+	}
+}
+
+// sayWaiting logs that a call must be sent again, unless that was said lately of any call.
+func (c *Client) sayWaiting(reason string) {
+	c.mu.Lock()
+	due := time.Since(c.saidWaiting) >= reminderDelay
+	if due {
+		c.saidWaiting = time.Now()
+	}
+	c.mu.Unlock()
+	if due {
+		c.settings.log.Warn("waiting for the Stepkeep sidecar", "addr", c.addr, "reason", reason)
 	}
 }
 

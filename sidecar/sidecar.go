@@ -124,7 +124,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := rpc.NewServer(e, cfg.TLS, tokens)
+	server, err := rpc.NewServer(e, cfg.TLS, tokens, settings.Observer.Refused)
 	if err != nil {
 		e.Close(context.Background())
 		return nil, err

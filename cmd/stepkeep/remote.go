@@ -90,7 +90,7 @@ func (c *cli) explain(err error, addr string) error {
 	switch s.Code() {
 	case codes.Unavailable:
 		if errors.Is(err, client.ErrNoSidecar) {
-			return fmt.Errorf("%s; check --addr", s.Message())
+			return fmt.Errorf("%s; try: %s", s.Message(), c.suggest("health"))
 		} else if isList(addr) {
 			return fmt.Errorf("%s; it may have acted on the call, so check that, and run the command again", s.Message())
 		}

@@ -95,6 +95,13 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 	return v, v.may(method)
 }
 
+func (s *Server) turnAway(why error) error {
+	if s.turnedAway != nil {
+		s.turnedAway(why)
+	}
+	return why
+}
+
 func (v *visit) may(method string) error {
 	if roles, ok := rules[method]; !ok {
 		return refusal.New(pb.Reason_REASON_DENIED, "no token may call %s", method)

@@ -290,3 +290,13 @@ func TestTheSDKStopsWhenItsTokenIsRevoked(t *testing.T) {
 		}
 	}
 }
+
+func TestCallsThatAreTurnedAwayAreReported(t *testing.T) {
+	reasons := make(chan string, 3)
+	f := start(t, nil, func(s *Server) { s.turnedAway = func(err error) { reasons <- reasonOf(err).String() } })
+	stranger, viewer := f.as("stranger"), f.as("viewer")
+	must(viewer, viewer.GetCaller, &pb.GetCallerRequest{})
+	_, _ = stranger.GetCaller(f.ctx, &pb.GetCallerRequest{})
+	_, _ = viewer.sendAttached(&pb.OpenWorkflowRequest{})
+	f.equal([]string{<-reasons, <-reasons}, denied.String(), unknown.String())
+}

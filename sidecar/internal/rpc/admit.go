@@ -51,7 +51,7 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	}
 	v, err := s.authenticate(ctx, fullMethod)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, s.turnAway(err)
 	} else if !q.TryAcquire(1) {
 		return nil, nil, q.full
 	}

@@ -225,7 +225,7 @@ func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
 	reply := &pb.Reply{Id: c.GetId()}
 	err := a.permits(c)
 	if err != nil {
-		return refuse(c, err)
+		return refuse(c, a.turnAway(err))
 	}
 	switch req := c.GetRequest().(type) {
 	case *pb.Call_OpenWorkflow:

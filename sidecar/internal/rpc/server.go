@@ -55,16 +55,18 @@ type Server struct {
 
 	connections, attached, watchers, requests quota
 	// tokens points to nil if there are none to check.
-	tokens atomic.Pointer[map[string]token.Token]
-	mu     sync.Mutex
+	tokens     atomic.Pointer[map[string]token.Token]
+	turnedAway func(error)
+	mu         sync.Mutex
 	// visits are the RPCs that last, each with what ends it.
 	visits map[*visit]context.CancelCauseFunc
 }
 
-// NewServer returns a server with health and reflection. Either of tlsConfig and tokens may be nil.
-func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File) (*Server, error) {
+// NewServer returns a server with health and reflection. It tells turnedAway of each call that is
+// refused for its token or its role. That, tlsConfig and tokens may each be nil.
+func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File, turnedAway func(error)) (*Server, error) {
 	s := &Server{
-		engine: e, ready: e.Ready, transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
+		engine: e, ready: e.Ready, turnedAway: turnedAway, transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
 		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
 		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
