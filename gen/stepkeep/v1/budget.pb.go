@@ -157,7 +157,9 @@ type SetBudgetRequest struct {
 	// The unit.
 	Unit string `protobuf:"bytes,2,opt,name=unit,proto3" json:"unit,omitempty"`
 	// The new limit on the total, from 0 to 10^15.
-	Limit         float64 `protobuf:"fixed64,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	Limit float64 `protobuf:"fixed64,3,opt,name=limit,proto3" json:"limit,omitempty"`
+	// If set, refuses the call if this limit has been set since.
+	Seen          *Seen `protobuf:"bytes,4,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -211,6 +213,13 @@ func (x *SetBudgetRequest) GetLimit() float64 {
 		return x.Limit
 	}
 	return 0
+}
+
+func (x *SetBudgetRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
 }
 
 // The reply to SetBudget.
@@ -272,12 +281,13 @@ const file_stepkeep_v1_budget_proto_rawDesc = "" +
 	"\n" +
 	"request_id\x18\x05 \x01(\tR\trequestId\"+\n" +
 	"\x13RecordSpendResponse\x12\x14\n" +
-	"\x05spent\x18\x01 \x01(\x01R\x05spent\"]\n" +
+	"\x05spent\x18\x01 \x01(\x01R\x05spent\"\x84\x01\n" +
 	"\x10SetBudgetRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x12\n" +
 	"\x04unit\x18\x02 \x01(\tR\x04unit\x12\x14\n" +
-	"\x05limit\x18\x03 \x01(\x01R\x05limit\"F\n" +
+	"\x05limit\x18\x03 \x01(\x01R\x05limit\x12%\n" +
+	"\x04seen\x18\x04 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"F\n" +
 	"\x11SetBudgetResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflowB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
@@ -299,15 +309,17 @@ var file_stepkeep_v1_budget_proto_goTypes = []any{
 	(*RecordSpendResponse)(nil), // 1: stepkeep.v1.RecordSpendResponse
 	(*SetBudgetRequest)(nil),    // 2: stepkeep.v1.SetBudgetRequest
 	(*SetBudgetResponse)(nil),   // 3: stepkeep.v1.SetBudgetResponse
-	(*Workflow)(nil),            // 4: stepkeep.v1.Workflow
+	(*Seen)(nil),                // 4: stepkeep.v1.Seen
+	(*Workflow)(nil),            // 5: stepkeep.v1.Workflow
 }
 var file_stepkeep_v1_budget_proto_depIdxs = []int32{
-	4, // 0: stepkeep.v1.SetBudgetResponse.workflow:type_name -> stepkeep.v1.Workflow
-	1, // [1:1] is the sub-list for method output_type
-	1, // [1:1] is the sub-list for method input_type
-	1, // [1:1] is the sub-list for extension type_name
-	1, // [1:1] is the sub-list for extension extendee
-	0, // [0:1] is the sub-list for field type_name
+	4, // 0: stepkeep.v1.SetBudgetRequest.seen:type_name -> stepkeep.v1.Seen
+	5, // 1: stepkeep.v1.SetBudgetResponse.workflow:type_name -> stepkeep.v1.Workflow
+	2, // [2:2] is the sub-list for method output_type
+	2, // [2:2] is the sub-list for method input_type
+	2, // [2:2] is the sub-list for extension type_name
+	2, // [2:2] is the sub-list for extension extendee
+	0, // [0:2] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_budget_proto_init() }

@@ -758,7 +758,11 @@ type LoadCheckpointResponse struct {
 	// The first 100 steps that may or may not have had their effect.
 	UncertainSteps []*Step `protobuf:"bytes,4,rep,name=uncertain_steps,json=uncertainSteps,proto3" json:"uncertain_steps,omitempty"`
 	// The notes of the last 100 rewinds to it, oldest first.
-	Notes         []string `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
+	Notes []string `protobuf:"bytes,5,rep,name=notes,proto3" json:"notes,omitempty"`
+	// For a loop, the checkpoint whose environments the workflow resumes from, if that
+	// is in a turn that is not replayed. The caller should report a recorded directory
+	// that is missing.
+	ResumedFrom   *Checkpoint `protobuf:"bytes,6,opt,name=resumed_from,json=resumedFrom,proto3" json:"resumed_from,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -824,6 +828,13 @@ func (x *LoadCheckpointResponse) GetUncertainSteps() []*Step {
 func (x *LoadCheckpointResponse) GetNotes() []string {
 	if x != nil {
 		return x.Notes
+	}
+	return nil
+}
+
+func (x *LoadCheckpointResponse) GetResumedFrom() *Checkpoint {
+	if x != nil {
+		return x.ResumedFrom
 	}
 	return nil
 }
@@ -1184,7 +1195,7 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\tR\n" +
 	"checkpoint\x12\x17\n" +
-	"\aloop_id\x18\x03 \x01(\tR\x06loopId\"\x80\x02\n" +
+	"\aloop_id\x18\x03 \x01(\tR\x06loopId\"\xbc\x02\n" +
 	"\x16LoadCheckpointResponse\x127\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x17.stepkeep.v1.CheckpointR\n" +
@@ -1192,7 +1203,8 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\x05state\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueR\x05state\x121\n" +
 	"\askipped\x18\x03 \x03(\v2\x17.stepkeep.v1.CheckpointR\askipped\x12:\n" +
 	"\x0funcertain_steps\x18\x04 \x03(\v2\x11.stepkeep.v1.StepR\x0euncertainSteps\x12\x14\n" +
-	"\x05notes\x18\x05 \x03(\tR\x05notes\"\xc2\x01\n" +
+	"\x05notes\x18\x05 \x03(\tR\x05notes\x12:\n" +
+	"\fresumed_from\x18\x06 \x01(\v2\x17.stepkeep.v1.CheckpointR\vresumedFrom\"\xc2\x01\n" +
 	"\x16ListCheckpointsRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1f\n" +
@@ -1287,15 +1299,16 @@ var file_stepkeep_v1_checkpoint_proto_depIdxs = []int32{
 	16, // 16: stepkeep.v1.LoadCheckpointResponse.state:type_name -> stepkeep.v1.Value
 	1,  // 17: stepkeep.v1.LoadCheckpointResponse.skipped:type_name -> stepkeep.v1.Checkpoint
 	19, // 18: stepkeep.v1.LoadCheckpointResponse.uncertain_steps:type_name -> stepkeep.v1.Step
-	1,  // 19: stepkeep.v1.ListCheckpointsResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
-	20, // 20: stepkeep.v1.AuditCheckpointRequest.finding:type_name -> stepkeep.v1.Finding
-	1,  // 21: stepkeep.v1.AuditCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
-	21, // 22: stepkeep.v1.AuditCheckpointResponse.workflow:type_name -> stepkeep.v1.Workflow
-	23, // [23:23] is the sub-list for method output_type
-	23, // [23:23] is the sub-list for method input_type
-	23, // [23:23] is the sub-list for extension type_name
-	23, // [23:23] is the sub-list for extension extendee
-	0,  // [0:23] is the sub-list for field type_name
+	1,  // 19: stepkeep.v1.LoadCheckpointResponse.resumed_from:type_name -> stepkeep.v1.Checkpoint
+	1,  // 20: stepkeep.v1.ListCheckpointsResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
+	20, // 21: stepkeep.v1.AuditCheckpointRequest.finding:type_name -> stepkeep.v1.Finding
+	1,  // 22: stepkeep.v1.AuditCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
+	21, // 23: stepkeep.v1.AuditCheckpointResponse.workflow:type_name -> stepkeep.v1.Workflow
+	24, // [24:24] is the sub-list for method output_type
+	24, // [24:24] is the sub-list for method input_type
+	24, // [24:24] is the sub-list for extension type_name
+	24, // [24:24] is the sub-list for extension extendee
+	0,  // [0:24] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_checkpoint_proto_init() }

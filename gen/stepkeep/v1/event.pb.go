@@ -387,7 +387,9 @@ type Change struct {
 	//	*Change_GovernanceSet
 	//	*Change_EffectDropped
 	//	*Change_BackupRestored
-	Kind          isChange_Kind `protobuf_oneof:"kind"`
+	Kind isChange_Kind `protobuf_oneof:"kind"`
+	// The serial of the call that was about this step, progress or plan, if it had one.
+	Serial        uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -814,6 +816,13 @@ func (x *Change) GetBackupRestored() *BackupRestored {
 		}
 	}
 	return nil
+}
+
+func (x *Change) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
 }
 
 type isChange_Kind interface {
@@ -1257,7 +1266,9 @@ type ExecutionOpened struct {
 	// What the secret is derived from, with the request ID. Never listed.
 	LeaseSalt []byte `protobuf:"bytes,7,opt,name=lease_salt,json=leaseSalt,proto3" json:"lease_salt,omitempty"`
 	// The version of its code.
-	Version       string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	Version string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
+	// The start of the SHA-256 of its request ID, if it had one. Never listed.
+	RequestDigest []byte `protobuf:"bytes,9,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1346,6 +1357,13 @@ func (x *ExecutionOpened) GetVersion() string {
 		return x.Version
 	}
 	return ""
+}
+
+func (x *ExecutionOpened) GetRequestDigest() []byte {
+	if x != nil {
+		return x.RequestDigest
+	}
+	return nil
 }
 
 // An execution gave up or lost the lease.
@@ -1522,7 +1540,10 @@ type StepFinished struct {
 	// How long its body took, unless that is unknown or part of another body's time.
 	TookNanos int64 `protobuf:"varint,7,opt,name=took_nanos,json=tookNanos,proto3" json:"took_nanos,omitempty"`
 	// In a fork, the name of the signal that the original took, which is the payload.
-	CopiedSignal  string `protobuf:"bytes,8,opt,name=copied_signal,json=copiedSignal,proto3" json:"copied_signal,omitempty"`
+	CopiedSignal string `protobuf:"bytes,8,opt,name=copied_signal,json=copiedSignal,proto3" json:"copied_signal,omitempty"`
+	// In a fork, that an operator gave the outcome after a mismatch, so that it belongs
+	// to the kind and input that next ask for it.
+	Unbound       bool `protobuf:"varint,9,opt,name=unbound,proto3" json:"unbound,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1611,6 +1632,13 @@ func (x *StepFinished) GetCopiedSignal() string {
 		return x.CopiedSignal
 	}
 	return ""
+}
+
+func (x *StepFinished) GetUnbound() bool {
+	if x != nil {
+		return x.Unbound
+	}
+	return false
 }
 
 // An attempt ended with no outcome. Any payload says why.
@@ -3071,7 +3099,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xaa\x16\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xc2\x16\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -3122,7 +3150,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0ememory_written\x18) \x01(\v2\x1a.stepkeep.v1.MemoryWrittenH\x00R\rmemoryWritten\x12C\n" +
 	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSet\x12C\n" +
 	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDropped\x12F\n" +
-	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestoredB\x06\n" +
+	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestored\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serialB\x06\n" +
 	"\x04kind\"\xb3\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -3139,7 +3168,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"holdsWrite\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x90\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x02\n" +
 	"\x0fExecutionOpened\x12\x1c\n" +
 	"\texecution\x18\x01 \x01(\rR\texecution\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x126\n" +
@@ -3150,7 +3179,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\flease_sha256\x18\x06 \x01(\fR\vleaseSha256\x12\x1d\n" +
 	"\n" +
 	"lease_salt\x18\a \x01(\fR\tleaseSalt\x12\x18\n" +
-	"\aversion\x18\b \x01(\tR\aversion\"V\n" +
+	"\aversion\x18\b \x01(\tR\aversion\x12%\n" +
+	"\x0erequest_digest\x18\t \x01(\fR\rrequestDigest\"V\n" +
 	"\x0fExecutionClosed\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.stepkeep.v1.CloseCauseR\x05cause\x12\x14\n" +
 	"\x05crash\x18\x02 \x01(\bR\x05crash\"\x15\n" +
@@ -3159,7 +3189,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xaf\x02\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\xc9\x02\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -3172,7 +3202,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x04race\x18\x06 \x01(\bR\x04race\x12\x1d\n" +
 	"\n" +
 	"took_nanos\x18\a \x01(\x03R\ttookNanos\x12#\n" +
-	"\rcopied_signal\x18\b \x01(\tR\fcopiedSignal\"\x93\x01\n" +
+	"\rcopied_signal\x18\b \x01(\tR\fcopiedSignal\x12\x18\n" +
+	"\aunbound\x18\t \x01(\bR\aunbound\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +

@@ -1102,7 +1102,9 @@ type GovernNamespaceRequest struct {
 	// The namespace, which need not exist yet.
 	Namespace string `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Whether writes need approval. It must be set.
-	Governed      *bool `protobuf:"varint,2,opt,name=governed,proto3,oneof" json:"governed,omitempty"`
+	Governed *bool `protobuf:"varint,2,opt,name=governed,proto3,oneof" json:"governed,omitempty"`
+	// A random string. A resend with the same one changes nothing.
+	RequestId     string `protobuf:"bytes,3,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1149,6 +1151,13 @@ func (x *GovernNamespaceRequest) GetGoverned() bool {
 		return *x.Governed
 	}
 	return false
+}
+
+func (x *GovernNamespaceRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 // The reply to GovernNamespace.
@@ -1285,10 +1294,12 @@ const file_stepkeep_v1_memory_proto_rawDesc = "" +
 	"\n" +
 	"namespaces\x18\x01 \x03(\v2\x16.stepkeep.v1.NamespaceR\n" +
 	"namespaces\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"d\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x83\x01\n" +
 	"\x16GovernNamespaceRequest\x12\x1c\n" +
 	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x1f\n" +
-	"\bgoverned\x18\x02 \x01(\bH\x00R\bgoverned\x88\x01\x01B\v\n" +
+	"\bgoverned\x18\x02 \x01(\bH\x00R\bgoverned\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x03 \x01(\tR\trequestIdB\v\n" +
 	"\t_governed\"O\n" +
 	"\x17GovernNamespaceResponse\x124\n" +
 	"\tnamespace\x18\x01 \x01(\v2\x16.stepkeep.v1.NamespaceR\tnamespace2\xf0\x04\n" +

@@ -98,10 +98,13 @@ func (x *WriteStaged) GetRevertsTo() uint64 {
 // A key changed. The payload is its value, and with none it was deleted.
 type MemoryWritten struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The key, its version and who wrote it.
+	// The key, its version and who wrote it. Unset if the request found nothing to
+	// delete, and is recorded only so that a resend deletes nothing either.
 	Memory *Memory `protobuf:"bytes,1,opt,name=memory,proto3" json:"memory,omitempty"`
 	// The request that did it.
-	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// With no memory, the version that the key had.
+	FoundVersion  uint64 `protobuf:"varint,3,opt,name=found_version,json=foundVersion,proto3" json:"found_version,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -150,11 +153,20 @@ func (x *MemoryWritten) GetRequestId() string {
 	return ""
 }
 
+func (x *MemoryWritten) GetFoundVersion() uint64 {
+	if x != nil {
+		return x.FoundVersion
+	}
+	return 0
+}
+
 // A namespace's governance was set.
 type GovernanceSet struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Whether writes need approval.
-	Governed      bool `protobuf:"varint,1,opt,name=governed,proto3" json:"governed,omitempty"`
+	Governed bool `protobuf:"varint,1,opt,name=governed,proto3" json:"governed,omitempty"`
+	// The request that did it.
+	RequestId     string `protobuf:"bytes,2,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -196,6 +208,13 @@ func (x *GovernanceSet) GetGoverned() bool {
 	return false
 }
 
+func (x *GovernanceSet) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 var File_stepkeep_v1_memory_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_memory_event_proto_rawDesc = "" +
@@ -206,13 +225,16 @@ const file_stepkeep_v1_memory_event_proto_rawDesc = "" +
 	"\x03key\x18\x02 \x01(\tR\x03key\x12!\n" +
 	"\fbase_version\x18\x03 \x01(\x04R\vbaseVersion\x12\x1d\n" +
 	"\n" +
-	"reverts_to\x18\x04 \x01(\x04R\trevertsTo\"[\n" +
+	"reverts_to\x18\x04 \x01(\x04R\trevertsTo\"\x80\x01\n" +
 	"\rMemoryWritten\x12+\n" +
 	"\x06memory\x18\x01 \x01(\v2\x13.stepkeep.v1.MemoryR\x06memory\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x02 \x01(\tR\trequestId\"+\n" +
+	"request_id\x18\x02 \x01(\tR\trequestId\x12#\n" +
+	"\rfound_version\x18\x03 \x01(\x04R\ffoundVersion\"J\n" +
 	"\rGovernanceSet\x12\x1a\n" +
-	"\bgoverned\x18\x01 \x01(\bR\bgovernedB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\bgoverned\x18\x01 \x01(\bR\bgoverned\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\x02 \x01(\tR\trequestIdB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_memory_event_proto_rawDescOnce sync.Once

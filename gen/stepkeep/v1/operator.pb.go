@@ -826,7 +826,9 @@ type ResolveStepRequest struct {
 	// An optional note for the history, of at most 1 KiB.
 	Note string `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
 	// A random string. A resend with the same one changes nothing.
-	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	RequestId string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// If set, refuses the call if the step has had another attempt or outcome since.
+	Seen          *Seen `protobuf:"bytes,8,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -921,6 +923,13 @@ func (x *ResolveStepRequest) GetRequestId() string {
 		return x.RequestId
 	}
 	return ""
+}
+
+func (x *ResolveStepRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
 }
 
 type isResolveStepRequest_Resolution interface {
@@ -1018,7 +1027,9 @@ type ResumeWorkflowRequest struct {
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// For a workflow that was restored from a backup: it has done nothing that its
 	// history lacks, so its guarded steps may run without a look at the destination.
-	CaughtUp      bool `protobuf:"varint,5,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	CaughtUp bool `protobuf:"varint,5,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	// If set, refuses the call if it has been stopped or resumed since.
+	Seen          *Seen `protobuf:"bytes,6,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1088,6 +1099,13 @@ func (x *ResumeWorkflowRequest) GetCaughtUp() bool {
 	return false
 }
 
+func (x *ResumeWorkflowRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
+}
+
 // The reply to ResumeWorkflow.
 type ResumeWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1148,7 +1166,9 @@ func (x *ResumeWorkflowResponse) GetRearmedSteps() []*Step {
 type PauseWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
-	WorkflowId    string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// If set, refuses the call if it has been resumed since.
+	Seen          *Seen `protobuf:"bytes,2,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1188,6 +1208,13 @@ func (x *PauseWorkflowRequest) GetWorkflowId() string {
 		return x.WorkflowId
 	}
 	return ""
+}
+
+func (x *PauseWorkflowRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
 }
 
 // The reply to PauseWorkflow.
@@ -1242,7 +1269,9 @@ type CancelWorkflowRequest struct {
 	// The workflow.
 	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
 	// Why, in at most 1 KiB. It becomes the workflow's error.
-	Reason        string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	Reason string `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// If set, refuses the call if the ID has been used again since.
+	Seen          *Seen `protobuf:"bytes,3,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1289,6 +1318,13 @@ func (x *CancelWorkflowRequest) GetReason() string {
 		return x.Reason
 	}
 	return ""
+}
+
+func (x *CancelWorkflowRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
 }
 
 // The reply to CancelWorkflow.
@@ -1341,7 +1377,9 @@ func (x *CancelWorkflowResponse) GetWorkflow() *Workflow {
 type DeleteWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
-	WorkflowId    string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
+	// If set, refuses the call if the ID has been used again since.
+	Seen          *Seen `protobuf:"bytes,2,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1381,6 +1419,13 @@ func (x *DeleteWorkflowRequest) GetWorkflowId() string {
 		return x.WorkflowId
 	}
 	return ""
+}
+
+func (x *DeleteWorkflowRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
+	}
+	return nil
 }
 
 // The reply to DeleteWorkflow.
@@ -1728,7 +1773,7 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rfrom_sequence\x18\x02 \x01(\x04R\ffromSequence\"v\n" +
 	"\x15WatchWorkflowResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12*\n" +
-	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xfb\x01\n" +
+	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xa2\x02\n" +
 	"\x12ResolveStepRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x17\n" +
@@ -1738,12 +1783,13 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\x04fail\x18\x05 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x04fail\x12\x12\n" +
 	"\x04note\x18\x06 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\a \x01(\tR\trequestIdB\f\n" +
+	"request_id\x18\a \x01(\tR\trequestId\x12%\n" +
+	"\x04seen\x18\b \x01(\v2\x11.stepkeep.v1.SeenR\x04seenB\f\n" +
 	"\n" +
 	"resolution\"o\n" +
 	"\x13ResolveStepResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12%\n" +
-	"\x04step\x18\x02 \x01(\v2\x11.stepkeep.v1.StepR\x04step\"\xb4\x01\n" +
+	"\x04step\x18\x02 \x01(\v2\x11.stepkeep.v1.StepR\x04step\"\xdb\x01\n" +
 	"\x15ResumeWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x19\n" +
@@ -1751,24 +1797,28 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rkeep_failures\x18\x03 \x01(\bR\fkeepFailures\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12\x1b\n" +
-	"\tcaught_up\x18\x05 \x01(\bR\bcaughtUp\"\x83\x01\n" +
+	"\tcaught_up\x18\x05 \x01(\bR\bcaughtUp\x12%\n" +
+	"\x04seen\x18\x06 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"\x83\x01\n" +
 	"\x16ResumeWorkflowResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x126\n" +
-	"\rrearmed_steps\x18\x02 \x03(\v2\x11.stepkeep.v1.StepR\frearmedSteps\"7\n" +
+	"\rrearmed_steps\x18\x02 \x03(\v2\x11.stepkeep.v1.StepR\frearmedSteps\"^\n" +
 	"\x14PauseWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
-	"workflowId\"J\n" +
+	"workflowId\x12%\n" +
+	"\x04seen\x18\x02 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"J\n" +
 	"\x15PauseWorkflowResponse\x121\n" +
-	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\"P\n" +
+	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\"w\n" +
 	"\x15CancelWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"K\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12%\n" +
+	"\x04seen\x18\x03 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"K\n" +
 	"\x16CancelWorkflowResponse\x121\n" +
-	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\"8\n" +
+	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\"_\n" +
 	"\x15DeleteWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
-	"workflowId\"\x18\n" +
+	"workflowId\x12%\n" +
+	"\x04seen\x18\x02 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"\x18\n" +
 	"\x16DeleteWorkflowResponse\"0\n" +
 	"\rVerifyRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
@@ -1866,34 +1916,35 @@ var file_stepkeep_v1_operator_proto_goTypes = []any{
 	(StepState)(0),                  // 32: stepkeep.v1.StepState
 	(*Outcome)(nil),                 // 33: stepkeep.v1.Outcome
 	(*Event)(nil),                   // 34: stepkeep.v1.Event
-	(*ListApprovalsRequest)(nil),    // 35: stepkeep.v1.ListApprovalsRequest
-	(*GetApprovalRequest)(nil),      // 36: stepkeep.v1.GetApprovalRequest
-	(*DecideApprovalRequest)(nil),   // 37: stepkeep.v1.DecideApprovalRequest
-	(*SetBudgetRequest)(nil),        // 38: stepkeep.v1.SetBudgetRequest
-	(*GetLedgerRequest)(nil),        // 39: stepkeep.v1.GetLedgerRequest
-	(*ListCheckpointsRequest)(nil),  // 40: stepkeep.v1.ListCheckpointsRequest
-	(*AuditCheckpointRequest)(nil),  // 41: stepkeep.v1.AuditCheckpointRequest
-	(*RewindWorkflowRequest)(nil),   // 42: stepkeep.v1.RewindWorkflowRequest
-	(*ForkWorkflowRequest)(nil),     // 43: stepkeep.v1.ForkWorkflowRequest
-	(*GetRestoreRequest)(nil),       // 44: stepkeep.v1.GetRestoreRequest
-	(*UndoRestoreRequest)(nil),      // 45: stepkeep.v1.UndoRestoreRequest
-	(*ExportWorkflowRequest)(nil),   // 46: stepkeep.v1.ExportWorkflowRequest
-	(*ImportWorkflowRequest)(nil),   // 47: stepkeep.v1.ImportWorkflowRequest
-	(*BackupRequest)(nil),           // 48: stepkeep.v1.BackupRequest
-	(*ListApprovalsResponse)(nil),   // 49: stepkeep.v1.ListApprovalsResponse
-	(*GetApprovalResponse)(nil),     // 50: stepkeep.v1.GetApprovalResponse
-	(*DecideApprovalResponse)(nil),  // 51: stepkeep.v1.DecideApprovalResponse
-	(*SetBudgetResponse)(nil),       // 52: stepkeep.v1.SetBudgetResponse
-	(*GetLedgerResponse)(nil),       // 53: stepkeep.v1.GetLedgerResponse
-	(*ListCheckpointsResponse)(nil), // 54: stepkeep.v1.ListCheckpointsResponse
-	(*AuditCheckpointResponse)(nil), // 55: stepkeep.v1.AuditCheckpointResponse
-	(*RewindWorkflowResponse)(nil),  // 56: stepkeep.v1.RewindWorkflowResponse
-	(*ForkWorkflowResponse)(nil),    // 57: stepkeep.v1.ForkWorkflowResponse
-	(*GetRestoreResponse)(nil),      // 58: stepkeep.v1.GetRestoreResponse
-	(*UndoRestoreResponse)(nil),     // 59: stepkeep.v1.UndoRestoreResponse
-	(*ExportWorkflowResponse)(nil),  // 60: stepkeep.v1.ExportWorkflowResponse
-	(*ImportWorkflowResponse)(nil),  // 61: stepkeep.v1.ImportWorkflowResponse
-	(*BackupResponse)(nil),          // 62: stepkeep.v1.BackupResponse
+	(*Seen)(nil),                    // 35: stepkeep.v1.Seen
+	(*ListApprovalsRequest)(nil),    // 36: stepkeep.v1.ListApprovalsRequest
+	(*GetApprovalRequest)(nil),      // 37: stepkeep.v1.GetApprovalRequest
+	(*DecideApprovalRequest)(nil),   // 38: stepkeep.v1.DecideApprovalRequest
+	(*SetBudgetRequest)(nil),        // 39: stepkeep.v1.SetBudgetRequest
+	(*GetLedgerRequest)(nil),        // 40: stepkeep.v1.GetLedgerRequest
+	(*ListCheckpointsRequest)(nil),  // 41: stepkeep.v1.ListCheckpointsRequest
+	(*AuditCheckpointRequest)(nil),  // 42: stepkeep.v1.AuditCheckpointRequest
+	(*RewindWorkflowRequest)(nil),   // 43: stepkeep.v1.RewindWorkflowRequest
+	(*ForkWorkflowRequest)(nil),     // 44: stepkeep.v1.ForkWorkflowRequest
+	(*GetRestoreRequest)(nil),       // 45: stepkeep.v1.GetRestoreRequest
+	(*UndoRestoreRequest)(nil),      // 46: stepkeep.v1.UndoRestoreRequest
+	(*ExportWorkflowRequest)(nil),   // 47: stepkeep.v1.ExportWorkflowRequest
+	(*ImportWorkflowRequest)(nil),   // 48: stepkeep.v1.ImportWorkflowRequest
+	(*BackupRequest)(nil),           // 49: stepkeep.v1.BackupRequest
+	(*ListApprovalsResponse)(nil),   // 50: stepkeep.v1.ListApprovalsResponse
+	(*GetApprovalResponse)(nil),     // 51: stepkeep.v1.GetApprovalResponse
+	(*DecideApprovalResponse)(nil),  // 52: stepkeep.v1.DecideApprovalResponse
+	(*SetBudgetResponse)(nil),       // 53: stepkeep.v1.SetBudgetResponse
+	(*GetLedgerResponse)(nil),       // 54: stepkeep.v1.GetLedgerResponse
+	(*ListCheckpointsResponse)(nil), // 55: stepkeep.v1.ListCheckpointsResponse
+	(*AuditCheckpointResponse)(nil), // 56: stepkeep.v1.AuditCheckpointResponse
+	(*RewindWorkflowResponse)(nil),  // 57: stepkeep.v1.RewindWorkflowResponse
+	(*ForkWorkflowResponse)(nil),    // 58: stepkeep.v1.ForkWorkflowResponse
+	(*GetRestoreResponse)(nil),      // 59: stepkeep.v1.GetRestoreResponse
+	(*UndoRestoreResponse)(nil),     // 60: stepkeep.v1.UndoRestoreResponse
+	(*ExportWorkflowResponse)(nil),  // 61: stepkeep.v1.ExportWorkflowResponse
+	(*ImportWorkflowResponse)(nil),  // 62: stepkeep.v1.ImportWorkflowResponse
+	(*BackupResponse)(nil),          // 63: stepkeep.v1.BackupResponse
 }
 var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	27, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
@@ -1915,71 +1966,76 @@ var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	34, // 16: stepkeep.v1.WatchWorkflowResponse.events:type_name -> stepkeep.v1.Event
 	29, // 17: stepkeep.v1.ResolveStepRequest.done:type_name -> stepkeep.v1.Value
 	30, // 18: stepkeep.v1.ResolveStepRequest.fail:type_name -> stepkeep.v1.Error
-	28, // 19: stepkeep.v1.ResolveStepResponse.workflow:type_name -> stepkeep.v1.Workflow
-	31, // 20: stepkeep.v1.ResolveStepResponse.step:type_name -> stepkeep.v1.Step
-	28, // 21: stepkeep.v1.ResumeWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	31, // 22: stepkeep.v1.ResumeWorkflowResponse.rearmed_steps:type_name -> stepkeep.v1.Step
-	28, // 23: stepkeep.v1.PauseWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	28, // 24: stepkeep.v1.CancelWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	0,  // 25: stepkeep.v1.OperatorService.ListWorkflows:input_type -> stepkeep.v1.ListWorkflowsRequest
-	2,  // 26: stepkeep.v1.OperatorService.GetWorkflow:input_type -> stepkeep.v1.GetWorkflowRequest
-	4,  // 27: stepkeep.v1.OperatorService.ListSteps:input_type -> stepkeep.v1.ListStepsRequest
-	6,  // 28: stepkeep.v1.OperatorService.GetStep:input_type -> stepkeep.v1.GetStepRequest
-	8,  // 29: stepkeep.v1.OperatorService.ListEvents:input_type -> stepkeep.v1.ListEventsRequest
-	10, // 30: stepkeep.v1.OperatorService.WatchWorkflow:input_type -> stepkeep.v1.WatchWorkflowRequest
-	12, // 31: stepkeep.v1.OperatorService.ResolveStep:input_type -> stepkeep.v1.ResolveStepRequest
-	14, // 32: stepkeep.v1.OperatorService.ResumeWorkflow:input_type -> stepkeep.v1.ResumeWorkflowRequest
-	16, // 33: stepkeep.v1.OperatorService.PauseWorkflow:input_type -> stepkeep.v1.PauseWorkflowRequest
-	18, // 34: stepkeep.v1.OperatorService.CancelWorkflow:input_type -> stepkeep.v1.CancelWorkflowRequest
-	20, // 35: stepkeep.v1.OperatorService.DeleteWorkflow:input_type -> stepkeep.v1.DeleteWorkflowRequest
-	22, // 36: stepkeep.v1.OperatorService.Verify:input_type -> stepkeep.v1.VerifyRequest
-	35, // 37: stepkeep.v1.OperatorService.ListApprovals:input_type -> stepkeep.v1.ListApprovalsRequest
-	36, // 38: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
-	37, // 39: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
-	38, // 40: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
-	39, // 41: stepkeep.v1.OperatorService.GetLedger:input_type -> stepkeep.v1.GetLedgerRequest
-	40, // 42: stepkeep.v1.OperatorService.ListCheckpoints:input_type -> stepkeep.v1.ListCheckpointsRequest
-	41, // 43: stepkeep.v1.OperatorService.AuditCheckpoint:input_type -> stepkeep.v1.AuditCheckpointRequest
-	42, // 44: stepkeep.v1.OperatorService.RewindWorkflow:input_type -> stepkeep.v1.RewindWorkflowRequest
-	43, // 45: stepkeep.v1.OperatorService.ForkWorkflow:input_type -> stepkeep.v1.ForkWorkflowRequest
-	44, // 46: stepkeep.v1.OperatorService.GetRestore:input_type -> stepkeep.v1.GetRestoreRequest
-	45, // 47: stepkeep.v1.OperatorService.UndoRestore:input_type -> stepkeep.v1.UndoRestoreRequest
-	46, // 48: stepkeep.v1.OperatorService.ExportWorkflow:input_type -> stepkeep.v1.ExportWorkflowRequest
-	47, // 49: stepkeep.v1.OperatorService.ImportWorkflow:input_type -> stepkeep.v1.ImportWorkflowRequest
-	48, // 50: stepkeep.v1.OperatorService.Backup:input_type -> stepkeep.v1.BackupRequest
-	24, // 51: stepkeep.v1.OperatorService.GetCaller:input_type -> stepkeep.v1.GetCallerRequest
-	1,  // 52: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
-	3,  // 53: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
-	5,  // 54: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
-	7,  // 55: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
-	9,  // 56: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
-	11, // 57: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
-	13, // 58: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
-	15, // 59: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
-	17, // 60: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
-	19, // 61: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
-	21, // 62: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
-	23, // 63: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
-	49, // 64: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
-	50, // 65: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
-	51, // 66: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
-	52, // 67: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
-	53, // 68: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
-	54, // 69: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
-	55, // 70: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
-	56, // 71: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
-	57, // 72: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
-	58, // 73: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
-	59, // 74: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
-	60, // 75: stepkeep.v1.OperatorService.ExportWorkflow:output_type -> stepkeep.v1.ExportWorkflowResponse
-	61, // 76: stepkeep.v1.OperatorService.ImportWorkflow:output_type -> stepkeep.v1.ImportWorkflowResponse
-	62, // 77: stepkeep.v1.OperatorService.Backup:output_type -> stepkeep.v1.BackupResponse
-	25, // 78: stepkeep.v1.OperatorService.GetCaller:output_type -> stepkeep.v1.GetCallerResponse
-	52, // [52:79] is the sub-list for method output_type
-	25, // [25:52] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	35, // 19: stepkeep.v1.ResolveStepRequest.seen:type_name -> stepkeep.v1.Seen
+	28, // 20: stepkeep.v1.ResolveStepResponse.workflow:type_name -> stepkeep.v1.Workflow
+	31, // 21: stepkeep.v1.ResolveStepResponse.step:type_name -> stepkeep.v1.Step
+	35, // 22: stepkeep.v1.ResumeWorkflowRequest.seen:type_name -> stepkeep.v1.Seen
+	28, // 23: stepkeep.v1.ResumeWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	31, // 24: stepkeep.v1.ResumeWorkflowResponse.rearmed_steps:type_name -> stepkeep.v1.Step
+	35, // 25: stepkeep.v1.PauseWorkflowRequest.seen:type_name -> stepkeep.v1.Seen
+	28, // 26: stepkeep.v1.PauseWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	35, // 27: stepkeep.v1.CancelWorkflowRequest.seen:type_name -> stepkeep.v1.Seen
+	28, // 28: stepkeep.v1.CancelWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	35, // 29: stepkeep.v1.DeleteWorkflowRequest.seen:type_name -> stepkeep.v1.Seen
+	0,  // 30: stepkeep.v1.OperatorService.ListWorkflows:input_type -> stepkeep.v1.ListWorkflowsRequest
+	2,  // 31: stepkeep.v1.OperatorService.GetWorkflow:input_type -> stepkeep.v1.GetWorkflowRequest
+	4,  // 32: stepkeep.v1.OperatorService.ListSteps:input_type -> stepkeep.v1.ListStepsRequest
+	6,  // 33: stepkeep.v1.OperatorService.GetStep:input_type -> stepkeep.v1.GetStepRequest
+	8,  // 34: stepkeep.v1.OperatorService.ListEvents:input_type -> stepkeep.v1.ListEventsRequest
+	10, // 35: stepkeep.v1.OperatorService.WatchWorkflow:input_type -> stepkeep.v1.WatchWorkflowRequest
+	12, // 36: stepkeep.v1.OperatorService.ResolveStep:input_type -> stepkeep.v1.ResolveStepRequest
+	14, // 37: stepkeep.v1.OperatorService.ResumeWorkflow:input_type -> stepkeep.v1.ResumeWorkflowRequest
+	16, // 38: stepkeep.v1.OperatorService.PauseWorkflow:input_type -> stepkeep.v1.PauseWorkflowRequest
+	18, // 39: stepkeep.v1.OperatorService.CancelWorkflow:input_type -> stepkeep.v1.CancelWorkflowRequest
+	20, // 40: stepkeep.v1.OperatorService.DeleteWorkflow:input_type -> stepkeep.v1.DeleteWorkflowRequest
+	22, // 41: stepkeep.v1.OperatorService.Verify:input_type -> stepkeep.v1.VerifyRequest
+	36, // 42: stepkeep.v1.OperatorService.ListApprovals:input_type -> stepkeep.v1.ListApprovalsRequest
+	37, // 43: stepkeep.v1.OperatorService.GetApproval:input_type -> stepkeep.v1.GetApprovalRequest
+	38, // 44: stepkeep.v1.OperatorService.DecideApproval:input_type -> stepkeep.v1.DecideApprovalRequest
+	39, // 45: stepkeep.v1.OperatorService.SetBudget:input_type -> stepkeep.v1.SetBudgetRequest
+	40, // 46: stepkeep.v1.OperatorService.GetLedger:input_type -> stepkeep.v1.GetLedgerRequest
+	41, // 47: stepkeep.v1.OperatorService.ListCheckpoints:input_type -> stepkeep.v1.ListCheckpointsRequest
+	42, // 48: stepkeep.v1.OperatorService.AuditCheckpoint:input_type -> stepkeep.v1.AuditCheckpointRequest
+	43, // 49: stepkeep.v1.OperatorService.RewindWorkflow:input_type -> stepkeep.v1.RewindWorkflowRequest
+	44, // 50: stepkeep.v1.OperatorService.ForkWorkflow:input_type -> stepkeep.v1.ForkWorkflowRequest
+	45, // 51: stepkeep.v1.OperatorService.GetRestore:input_type -> stepkeep.v1.GetRestoreRequest
+	46, // 52: stepkeep.v1.OperatorService.UndoRestore:input_type -> stepkeep.v1.UndoRestoreRequest
+	47, // 53: stepkeep.v1.OperatorService.ExportWorkflow:input_type -> stepkeep.v1.ExportWorkflowRequest
+	48, // 54: stepkeep.v1.OperatorService.ImportWorkflow:input_type -> stepkeep.v1.ImportWorkflowRequest
+	49, // 55: stepkeep.v1.OperatorService.Backup:input_type -> stepkeep.v1.BackupRequest
+	24, // 56: stepkeep.v1.OperatorService.GetCaller:input_type -> stepkeep.v1.GetCallerRequest
+	1,  // 57: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
+	3,  // 58: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
+	5,  // 59: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
+	7,  // 60: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
+	9,  // 61: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
+	11, // 62: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
+	13, // 63: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
+	15, // 64: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
+	17, // 65: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
+	19, // 66: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
+	21, // 67: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
+	23, // 68: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
+	50, // 69: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
+	51, // 70: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
+	52, // 71: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
+	53, // 72: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
+	54, // 73: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
+	55, // 74: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
+	56, // 75: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
+	57, // 76: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
+	58, // 77: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
+	59, // 78: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
+	60, // 79: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
+	61, // 80: stepkeep.v1.OperatorService.ExportWorkflow:output_type -> stepkeep.v1.ExportWorkflowResponse
+	62, // 81: stepkeep.v1.OperatorService.ImportWorkflow:output_type -> stepkeep.v1.ImportWorkflowResponse
+	63, // 82: stepkeep.v1.OperatorService.Backup:output_type -> stepkeep.v1.BackupResponse
+	25, // 83: stepkeep.v1.OperatorService.GetCaller:output_type -> stepkeep.v1.GetCallerResponse
+	57, // [57:84] is the sub-list for method output_type
+	30, // [30:57] is the sub-list for method input_type
+	30, // [30:30] is the sub-list for extension type_name
+	30, // [30:30] is the sub-list for extension extendee
+	0,  // [0:30] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_operator_proto_init() }

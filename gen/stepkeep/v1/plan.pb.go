@@ -244,7 +244,10 @@ type DeclarePlanRequest struct {
 	// In place of a lease, a workflow that nobody owns. It is created if need be.
 	WorkflowId string `protobuf:"bytes,2,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
 	// The plan.
-	Plan          *Plan `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
+	Plan *Plan `protobuf:"bytes,3,opt,name=plan,proto3" json:"plan,omitempty"`
+	// With a lease, as in BeginStep: a plan that arrives after a later one replaces
+	// nothing of it.
+	Serial        uint64 `protobuf:"varint,4,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -298,6 +301,13 @@ func (x *DeclarePlanRequest) GetPlan() *Plan {
 		return x.Plan
 	}
 	return nil
+}
+
+func (x *DeclarePlanRequest) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
 }
 
 // The reply to DeclarePlan.
@@ -481,12 +491,13 @@ const file_stepkeep_v1_plan_proto_rawDesc = "" +
 	"\x11required_evidence\x18\x03 \x03(\tR\x10requiredEvidence\x126\n" +
 	"\tvalid_for\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bvalidFor\x12 \n" +
 	"\vfingerprint\x18\x05 \x01(\tR\vfingerprint\x12\x1a\n" +
-	"\boptional\x18\x06 \x01(\bR\boptional\"r\n" +
+	"\boptional\x18\x06 \x01(\bR\boptional\"\x8a\x01\n" +
 	"\x12DeclarePlanRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x1f\n" +
 	"\vworkflow_id\x18\x02 \x01(\tR\n" +
 	"workflowId\x12%\n" +
-	"\x04plan\x18\x03 \x01(\v2\x11.stepkeep.v1.PlanR\x04plan\"<\n" +
+	"\x04plan\x18\x03 \x01(\v2\x11.stepkeep.v1.PlanR\x04plan\x12\x16\n" +
+	"\x06serial\x18\x04 \x01(\x04R\x06serial\"<\n" +
 	"\x13DeclarePlanResponse\x12%\n" +
 	"\x04plan\x18\x01 \x01(\v2\x11.stepkeep.v1.PlanR\x04plan\"\xb6\x01\n" +
 	"\aFinding\x12\x16\n" +

@@ -594,7 +594,9 @@ type RewindWorkflowRequest struct {
 	// The workflow.
 	WorkflowId string `protobuf:"bytes,1,opt,name=workflow_id,json=workflowId,proto3" json:"workflow_id,omitempty"`
 	// Where to.
-	Terms         *RewindTerms `protobuf:"bytes,2,opt,name=terms,proto3" json:"terms,omitempty"`
+	Terms *RewindTerms `protobuf:"bytes,2,opt,name=terms,proto3" json:"terms,omitempty"`
+	// If set, refuses the call if it has been rewound since.
+	Seen          *Seen `protobuf:"bytes,3,opt,name=seen,proto3" json:"seen,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -639,6 +641,13 @@ func (x *RewindWorkflowRequest) GetWorkflowId() string {
 func (x *RewindWorkflowRequest) GetTerms() *RewindTerms {
 	if x != nil {
 		return x.Terms
+	}
+	return nil
+}
+
+func (x *RewindWorkflowRequest) GetSeen() *Seen {
+	if x != nil {
+		return x.Seen
 	}
 	return nil
 }
@@ -898,11 +907,12 @@ const file_stepkeep_v1_rewind_proto_rawDesc = "" +
 	"\vmax_rewinds\x18\x03 \x01(\rR\n" +
 	"maxRewinds\"4\n" +
 	"\x0eRewindResponse\x12\"\n" +
-	"\x03cut\x18\x01 \x01(\v2\x10.stepkeep.v1.CutR\x03cut\"h\n" +
+	"\x03cut\x18\x01 \x01(\v2\x10.stepkeep.v1.CutR\x03cut\"\x8f\x01\n" +
 	"\x15RewindWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12.\n" +
-	"\x05terms\x18\x02 \x01(\v2\x18.stepkeep.v1.RewindTermsR\x05terms\"\x9f\x01\n" +
+	"\x05terms\x18\x02 \x01(\v2\x18.stepkeep.v1.RewindTermsR\x05terms\x12%\n" +
+	"\x04seen\x18\x03 \x01(\v2\x11.stepkeep.v1.SeenR\x04seen\"\x9f\x01\n" +
 	"\x16RewindWorkflowResponse\x12\"\n" +
 	"\x03cut\x18\x01 \x01(\v2\x10.stepkeep.v1.CutR\x03cut\x121\n" +
 	"\bworkflow\x18\x02 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12.\n" +
@@ -960,8 +970,9 @@ var file_stepkeep_v1_rewind_proto_goTypes = []any{
 	(*ForkWorkflowResponse)(nil),   // 11: stepkeep.v1.ForkWorkflowResponse
 	(*Step)(nil),                   // 12: stepkeep.v1.Step
 	(*Checkpoint)(nil),             // 13: stepkeep.v1.Checkpoint
-	(*Workflow)(nil),               // 14: stepkeep.v1.Workflow
-	(*Restore)(nil),                // 15: stepkeep.v1.Restore
+	(*Seen)(nil),                   // 14: stepkeep.v1.Seen
+	(*Workflow)(nil),               // 15: stepkeep.v1.Workflow
+	(*Restore)(nil),                // 16: stepkeep.v1.Restore
 }
 var file_stepkeep_v1_rewind_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.EffectChoices.others:type_name -> stepkeep.v1.EffectChoice
@@ -975,17 +986,18 @@ var file_stepkeep_v1_rewind_proto_depIdxs = []int32{
 	5,  // 8: stepkeep.v1.RewindRequest.terms:type_name -> stepkeep.v1.RewindTerms
 	4,  // 9: stepkeep.v1.RewindResponse.cut:type_name -> stepkeep.v1.Cut
 	5,  // 10: stepkeep.v1.RewindWorkflowRequest.terms:type_name -> stepkeep.v1.RewindTerms
-	4,  // 11: stepkeep.v1.RewindWorkflowResponse.cut:type_name -> stepkeep.v1.Cut
-	14, // 12: stepkeep.v1.RewindWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	15, // 13: stepkeep.v1.RewindWorkflowResponse.restore:type_name -> stepkeep.v1.Restore
-	2,  // 14: stepkeep.v1.ForkWorkflowRequest.effects:type_name -> stepkeep.v1.EffectChoices
-	4,  // 15: stepkeep.v1.ForkWorkflowResponse.cut:type_name -> stepkeep.v1.Cut
-	14, // 16: stepkeep.v1.ForkWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
-	17, // [17:17] is the sub-list for method output_type
-	17, // [17:17] is the sub-list for method input_type
-	17, // [17:17] is the sub-list for extension type_name
-	17, // [17:17] is the sub-list for extension extendee
-	0,  // [0:17] is the sub-list for field type_name
+	14, // 11: stepkeep.v1.RewindWorkflowRequest.seen:type_name -> stepkeep.v1.Seen
+	4,  // 12: stepkeep.v1.RewindWorkflowResponse.cut:type_name -> stepkeep.v1.Cut
+	15, // 13: stepkeep.v1.RewindWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	16, // 14: stepkeep.v1.RewindWorkflowResponse.restore:type_name -> stepkeep.v1.Restore
+	2,  // 15: stepkeep.v1.ForkWorkflowRequest.effects:type_name -> stepkeep.v1.EffectChoices
+	4,  // 16: stepkeep.v1.ForkWorkflowResponse.cut:type_name -> stepkeep.v1.Cut
+	15, // 17: stepkeep.v1.ForkWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	18, // [18:18] is the sub-list for method output_type
+	18, // [18:18] is the sub-list for method input_type
+	18, // [18:18] is the sub-list for extension type_name
+	18, // [18:18] is the sub-list for extension extendee
+	0,  // [0:18] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_rewind_proto_init() }

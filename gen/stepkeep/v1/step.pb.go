@@ -529,7 +529,11 @@ type BeginStepRequest struct {
 	// The body only looks, as an audit does, so it may run although the newest
 	// checkpoint is rejected or stale. A checkpoint's own audit has the ID of that
 	// checkpoint's step with "/#audit" added.
-	Inspect       bool `protobuf:"varint,19,opt,name=inspect,proto3" json:"inspect,omitempty"`
+	Inspect bool `protobuf:"varint,19,opt,name=inspect,proto3" json:"inspect,omitempty"`
+	// Counts up with the calls made under this lease, and stays the same in a resend.
+	// A copy that arrives after a later call has changed the step, or a step around
+	// it, changes nothing. 0 gives no order.
+	Serial        uint64 `protobuf:"varint,20,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -716,6 +720,13 @@ func (x *BeginStepRequest) GetInspect() bool {
 		return x.Inspect
 	}
 	return false
+}
+
+func (x *BeginStepRequest) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
 }
 
 type isBeginStepRequest_Wait interface {
@@ -1105,7 +1116,9 @@ type FinishStepRequest struct {
 	// its ID, and names the scope that won. Waits in the others are withdrawn,
 	// and a signal that one took returns to the queue, unless a step's body took
 	// it or the branch went on to do something.
-	RaceWinner    string `protobuf:"bytes,13,opt,name=race_winner,json=raceWinner,proto3" json:"race_winner,omitempty"`
+	RaceWinner string `protobuf:"bytes,13,opt,name=race_winner,json=raceWinner,proto3" json:"race_winner,omitempty"`
+	// As in BeginStep.
+	Serial        uint64 `protobuf:"varint,15,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1253,6 +1266,13 @@ func (x *FinishStepRequest) GetRaceWinner() string {
 		return x.RaceWinner
 	}
 	return ""
+}
+
+func (x *FinishStepRequest) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
 }
 
 type isFinishStepRequest_Outcome interface {
@@ -1891,7 +1911,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequenceB\x06\n" +
-	"\x04kind\"\xb9\x06\n" +
+	"\x04kind\"\xd1\x06\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1916,7 +1936,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\fwrite_memory\x18\x12 \x01(\v2\x18.stepkeep.v1.MemoryWriteH\x00R\vwriteMemory\x12.\n" +
 	"\x04gate\x18\x10 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x04gate\x12\x12\n" +
 	"\x04peek\x18\x11 \x01(\bR\x04peek\x12\x18\n" +
-	"\ainspect\x18\x13 \x01(\bR\ainspectB\x06\n" +
+	"\ainspect\x18\x13 \x01(\bR\ainspect\x12\x16\n" +
+	"\x06serial\x18\x14 \x01(\x04R\x06serialB\x06\n" +
 	"\x04wait\"\xee\x01\n" +
 	"\x11BeginStepResponse\x120\n" +
 	"\aexecute\x18\x01 \x01(\v2\x14.stepkeep.v1.AttemptH\x00R\aexecute\x122\n" +
@@ -1933,7 +1954,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x96\x04\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xae\x04\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -1951,7 +1972,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x0eparent_step_id\x18\v \x01(\tR\fparentStepId\x122\n" +
 	"\x06review\x18\f \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\x12\x1f\n" +
 	"\vrace_winner\x18\r \x01(\tR\n" +
-	"raceWinnerB\t\n" +
+	"raceWinner\x12\x16\n" +
+	"\x06serial\x18\x0f \x01(\x04R\x06serialB\t\n" +
 	"\aoutcome\"\xc8\x01\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12>\n" +

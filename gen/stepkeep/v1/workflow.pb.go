@@ -615,6 +615,63 @@ func (x *Workflow) GetBehind() bool {
 	return false
 }
 
+// Seen is a workflow as an operator read it before giving a command. With it, a
+// command that arrives late is refused with CONFLICT, if the ID has been used again
+// or what the command would change has been changed since.
+type Seen struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The workflow's create_time.
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Its sequence.
+	Sequence      uint64 `protobuf:"varint,2,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Seen) Reset() {
+	*x = Seen{}
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Seen) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Seen) ProtoMessage() {}
+
+func (x *Seen) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Seen.ProtoReflect.Descriptor instead.
+func (*Seen) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Seen) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Seen) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
 // Creates a workflow if need be, and takes its lease.
 type OpenWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -633,11 +690,13 @@ type OpenWorkflowRequest struct {
 	Labels map[string]string `protobuf:"bytes,6,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	// How many fruitless crashes park the workflow. The default is 3.
 	MaxCrashes uint32 `protobuf:"varint,7,opt,name=max_crashes,json=maxCrashes,proto3" json:"max_crashes,omitempty"`
-	// Reopens the workflow if it is failed or parked, as ResumeWorkflow does.
+	// Reopens the workflow if it is failed or parked, as ResumeWorkflow does, unless
+	// an operator has paused it or it is parked by a restore.
 	ResumeFailed bool `protobuf:"varint,8,opt,name=resume_failed,json=resumeFailed,proto3" json:"resume_failed,omitempty"`
 	// Describes the caller to operators, such as a host and a process ID.
 	Owner string `protobuf:"bytes,9,opt,name=owner,proto3" json:"owner,omitempty"`
-	// A random string. A resend with the same one gets the same lease.
+	// A random string. A resend with the same one gets the same lease, or once that
+	// is over LEASE_LOST: it opens no second execution.
 	RequestId string `protobuf:"bytes,10,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// The version of the caller's code, in at most 256 bytes. A workflow that
 	// another version ran is refused with MISMATCH, unless upgrade_from has it.
@@ -655,7 +714,7 @@ type OpenWorkflowRequest struct {
 
 func (x *OpenWorkflowRequest) Reset() {
 	*x = OpenWorkflowRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -667,7 +726,7 @@ func (x *OpenWorkflowRequest) String() string {
 func (*OpenWorkflowRequest) ProtoMessage() {}
 
 func (x *OpenWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -680,7 +739,7 @@ func (x *OpenWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*OpenWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{3}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *OpenWorkflowRequest) GetWorkflowId() string {
@@ -808,7 +867,7 @@ type OpenWorkflowResponse struct {
 
 func (x *OpenWorkflowResponse) Reset() {
 	*x = OpenWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -820,7 +879,7 @@ func (x *OpenWorkflowResponse) String() string {
 func (*OpenWorkflowResponse) ProtoMessage() {}
 
 func (x *OpenWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -833,7 +892,7 @@ func (x *OpenWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OpenWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*OpenWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{4}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *OpenWorkflowResponse) GetLease() string {
@@ -924,7 +983,7 @@ type CloseWorkflowRequest struct {
 
 func (x *CloseWorkflowRequest) Reset() {
 	*x = CloseWorkflowRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -936,7 +995,7 @@ func (x *CloseWorkflowRequest) String() string {
 func (*CloseWorkflowRequest) ProtoMessage() {}
 
 func (x *CloseWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -949,7 +1008,7 @@ func (x *CloseWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*CloseWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{5}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *CloseWorkflowRequest) GetLease() string {
@@ -1085,7 +1144,7 @@ type Suspension struct {
 
 func (x *Suspension) Reset() {
 	*x = Suspension{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1097,7 +1156,7 @@ func (x *Suspension) String() string {
 func (*Suspension) ProtoMessage() {}
 
 func (x *Suspension) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1110,7 +1169,7 @@ func (x *Suspension) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Suspension.ProtoReflect.Descriptor instead.
 func (*Suspension) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Suspension) GetStepIds() []string {
@@ -1133,7 +1192,7 @@ type EnvironmentFault struct {
 
 func (x *EnvironmentFault) Reset() {
 	*x = EnvironmentFault{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1145,7 +1204,7 @@ func (x *EnvironmentFault) String() string {
 func (*EnvironmentFault) ProtoMessage() {}
 
 func (x *EnvironmentFault) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1158,7 +1217,7 @@ func (x *EnvironmentFault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnvironmentFault.ProtoReflect.Descriptor instead.
 func (*EnvironmentFault) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *EnvironmentFault) GetCheckpoint() uint32 {
@@ -1188,7 +1247,7 @@ type Mismatch struct {
 
 func (x *Mismatch) Reset() {
 	*x = Mismatch{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1200,7 +1259,7 @@ func (x *Mismatch) String() string {
 func (*Mismatch) ProtoMessage() {}
 
 func (x *Mismatch) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1213,7 +1272,7 @@ func (x *Mismatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mismatch.ProtoReflect.Descriptor instead.
 func (*Mismatch) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Mismatch) GetStepId() string {
@@ -1241,7 +1300,7 @@ type CloseWorkflowResponse struct {
 
 func (x *CloseWorkflowResponse) Reset() {
 	*x = CloseWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1253,7 +1312,7 @@ func (x *CloseWorkflowResponse) String() string {
 func (*CloseWorkflowResponse) ProtoMessage() {}
 
 func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1266,7 +1325,7 @@ func (x *CloseWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*CloseWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *CloseWorkflowResponse) GetState() WorkflowState {
@@ -1287,7 +1346,7 @@ type RenewLeaseRequest struct {
 
 func (x *RenewLeaseRequest) Reset() {
 	*x = RenewLeaseRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1299,7 +1358,7 @@ func (x *RenewLeaseRequest) String() string {
 func (*RenewLeaseRequest) ProtoMessage() {}
 
 func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1312,7 +1371,7 @@ func (x *RenewLeaseRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseRequest.ProtoReflect.Descriptor instead.
 func (*RenewLeaseRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *RenewLeaseRequest) GetLease() string {
@@ -1333,7 +1392,7 @@ type RenewLeaseResponse struct {
 
 func (x *RenewLeaseResponse) Reset() {
 	*x = RenewLeaseResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1345,7 +1404,7 @@ func (x *RenewLeaseResponse) String() string {
 func (*RenewLeaseResponse) ProtoMessage() {}
 
 func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1358,7 +1417,7 @@ func (x *RenewLeaseResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RenewLeaseResponse.ProtoReflect.Descriptor instead.
 func (*RenewLeaseResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *RenewLeaseResponse) GetState() WorkflowState {
@@ -1381,7 +1440,7 @@ type AwaitWorkflowRequest struct {
 
 func (x *AwaitWorkflowRequest) Reset() {
 	*x = AwaitWorkflowRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1452,7 @@ func (x *AwaitWorkflowRequest) String() string {
 func (*AwaitWorkflowRequest) ProtoMessage() {}
 
 func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1465,7 @@ func (x *AwaitWorkflowRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowRequest.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *AwaitWorkflowRequest) GetWorkflowId() string {
@@ -1438,7 +1497,7 @@ type AwaitWorkflowResponse struct {
 
 func (x *AwaitWorkflowResponse) Reset() {
 	*x = AwaitWorkflowResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1450,7 +1509,7 @@ func (x *AwaitWorkflowResponse) String() string {
 func (*AwaitWorkflowResponse) ProtoMessage() {}
 
 func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1463,7 +1522,7 @@ func (x *AwaitWorkflowResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitWorkflowResponse.ProtoReflect.Descriptor instead.
 func (*AwaitWorkflowResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *AwaitWorkflowResponse) GetState() WorkflowState {
@@ -1493,14 +1552,16 @@ type ReportProgressRequest struct {
 	// The lease, from OpenWorkflow.
 	Lease string `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
 	// The report.
-	Progress      *Progress `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	Progress *Progress `protobuf:"bytes,2,opt,name=progress,proto3" json:"progress,omitempty"`
+	// As in BeginStep: a report that arrives after a later one is dropped.
+	Serial        uint64 `protobuf:"varint,3,opt,name=serial,proto3" json:"serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ReportProgressRequest) Reset() {
 	*x = ReportProgressRequest{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1512,7 +1573,7 @@ func (x *ReportProgressRequest) String() string {
 func (*ReportProgressRequest) ProtoMessage() {}
 
 func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1525,7 +1586,7 @@ func (x *ReportProgressRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressRequest.ProtoReflect.Descriptor instead.
 func (*ReportProgressRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReportProgressRequest) GetLease() string {
@@ -1542,6 +1603,13 @@ func (x *ReportProgressRequest) GetProgress() *Progress {
 	return nil
 }
 
+func (x *ReportProgressRequest) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
 // The reply to ReportProgress.
 type ReportProgressResponse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -1551,7 +1619,7 @@ type ReportProgressResponse struct {
 
 func (x *ReportProgressResponse) Reset() {
 	*x = ReportProgressResponse{}
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1631,7 @@ func (x *ReportProgressResponse) String() string {
 func (*ReportProgressResponse) ProtoMessage() {}
 
 func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_workflow_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_workflow_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1644,7 @@ func (x *ReportProgressResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReportProgressResponse.ProtoReflect.Descriptor instead.
 func (*ReportProgressResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{15}
+	return file_stepkeep_v1_workflow_proto_rawDescGZIP(), []int{16}
 }
 
 var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
@@ -1645,7 +1713,11 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa3\x05\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"_\n" +
+	"\x04Seen\x12;\n" +
+	"\vcreate_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12\x1a\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xa3\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1717,10 +1789,11 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x15AwaitWorkflowResponse\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueR\x06result\x12(\n" +
-	"\x05error\x18\x03 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\"`\n" +
+	"\x05error\x18\x03 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\"x\n" +
 	"\x15ReportProgressRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x121\n" +
-	"\bprogress\x18\x02 \x01(\v2\x15.stepkeep.v1.ProgressR\bprogress\"\x18\n" +
+	"\bprogress\x18\x02 \x01(\v2\x15.stepkeep.v1.ProgressR\bprogress\x12\x16\n" +
+	"\x06serial\x18\x03 \x01(\x04R\x06serial\"\x18\n" +
 	"\x16ReportProgressResponse*\xf4\x01\n" +
 	"\rWorkflowState\x12\x1e\n" +
 	"\x1aWORKFLOW_STATE_UNSPECIFIED\x10\x00\x12\x1a\n" +
@@ -1757,72 +1830,74 @@ func file_stepkeep_v1_workflow_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_workflow_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 21)
+var file_stepkeep_v1_workflow_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(WorkflowState)(0),             // 0: stepkeep.v1.WorkflowState
 	(ParkReason)(0),                // 1: stepkeep.v1.ParkReason
 	(*Park)(nil),                   // 2: stepkeep.v1.Park
 	(*Progress)(nil),               // 3: stepkeep.v1.Progress
 	(*Workflow)(nil),               // 4: stepkeep.v1.Workflow
-	(*OpenWorkflowRequest)(nil),    // 5: stepkeep.v1.OpenWorkflowRequest
-	(*OpenWorkflowResponse)(nil),   // 6: stepkeep.v1.OpenWorkflowResponse
-	(*CloseWorkflowRequest)(nil),   // 7: stepkeep.v1.CloseWorkflowRequest
-	(*Suspension)(nil),             // 8: stepkeep.v1.Suspension
-	(*EnvironmentFault)(nil),       // 9: stepkeep.v1.EnvironmentFault
-	(*Mismatch)(nil),               // 10: stepkeep.v1.Mismatch
-	(*CloseWorkflowResponse)(nil),  // 11: stepkeep.v1.CloseWorkflowResponse
-	(*RenewLeaseRequest)(nil),      // 12: stepkeep.v1.RenewLeaseRequest
-	(*RenewLeaseResponse)(nil),     // 13: stepkeep.v1.RenewLeaseResponse
-	(*AwaitWorkflowRequest)(nil),   // 14: stepkeep.v1.AwaitWorkflowRequest
-	(*AwaitWorkflowResponse)(nil),  // 15: stepkeep.v1.AwaitWorkflowResponse
-	(*ReportProgressRequest)(nil),  // 16: stepkeep.v1.ReportProgressRequest
-	(*ReportProgressResponse)(nil), // 17: stepkeep.v1.ReportProgressResponse
-	nil,                            // 18: stepkeep.v1.Workflow.LabelsEntry
-	nil,                            // 19: stepkeep.v1.Workflow.SpentEntry
-	nil,                            // 20: stepkeep.v1.Workflow.BudgetsEntry
-	nil,                            // 21: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	nil,                            // 22: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	(*timestamppb.Timestamp)(nil),  // 23: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 24: google.protobuf.Duration
-	(*Value)(nil),                  // 25: stepkeep.v1.Value
-	(*Error)(nil),                  // 26: stepkeep.v1.Error
+	(*Seen)(nil),                   // 5: stepkeep.v1.Seen
+	(*OpenWorkflowRequest)(nil),    // 6: stepkeep.v1.OpenWorkflowRequest
+	(*OpenWorkflowResponse)(nil),   // 7: stepkeep.v1.OpenWorkflowResponse
+	(*CloseWorkflowRequest)(nil),   // 8: stepkeep.v1.CloseWorkflowRequest
+	(*Suspension)(nil),             // 9: stepkeep.v1.Suspension
+	(*EnvironmentFault)(nil),       // 10: stepkeep.v1.EnvironmentFault
+	(*Mismatch)(nil),               // 11: stepkeep.v1.Mismatch
+	(*CloseWorkflowResponse)(nil),  // 12: stepkeep.v1.CloseWorkflowResponse
+	(*RenewLeaseRequest)(nil),      // 13: stepkeep.v1.RenewLeaseRequest
+	(*RenewLeaseResponse)(nil),     // 14: stepkeep.v1.RenewLeaseResponse
+	(*AwaitWorkflowRequest)(nil),   // 15: stepkeep.v1.AwaitWorkflowRequest
+	(*AwaitWorkflowResponse)(nil),  // 16: stepkeep.v1.AwaitWorkflowResponse
+	(*ReportProgressRequest)(nil),  // 17: stepkeep.v1.ReportProgressRequest
+	(*ReportProgressResponse)(nil), // 18: stepkeep.v1.ReportProgressResponse
+	nil,                            // 19: stepkeep.v1.Workflow.LabelsEntry
+	nil,                            // 20: stepkeep.v1.Workflow.SpentEntry
+	nil,                            // 21: stepkeep.v1.Workflow.BudgetsEntry
+	nil,                            // 22: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	nil,                            // 23: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	(*timestamppb.Timestamp)(nil),  // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 25: google.protobuf.Duration
+	(*Value)(nil),                  // 26: stepkeep.v1.Value
+	(*Error)(nil),                  // 27: stepkeep.v1.Error
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
-	18, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
+	19, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
 	0,  // 2: stepkeep.v1.Workflow.state:type_name -> stepkeep.v1.WorkflowState
 	2,  // 3: stepkeep.v1.Workflow.park:type_name -> stepkeep.v1.Park
 	3,  // 4: stepkeep.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	23, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	23, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
-	23, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
-	19, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
-	20, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
-	24, // 10: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
-	25, // 11: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
-	21, // 12: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	22, // 13: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	0,  // 14: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	25, // 15: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	26, // 16: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	24, // 17: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
-	25, // 18: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	25, // 19: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	26, // 20: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	10, // 21: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	8,  // 22: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	9,  // 23: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
-	0,  // 24: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 25: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 26: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	25, // 27: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	26, // 28: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 29: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	30, // [30:30] is the sub-list for method output_type
-	30, // [30:30] is the sub-list for method input_type
-	30, // [30:30] is the sub-list for extension type_name
-	30, // [30:30] is the sub-list for extension extendee
-	0,  // [0:30] is the sub-list for field type_name
+	24, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	24, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
+	24, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
+	20, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
+	21, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
+	24, // 10: stepkeep.v1.Seen.create_time:type_name -> google.protobuf.Timestamp
+	25, // 11: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
+	26, // 12: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
+	22, // 13: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	23, // 14: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	0,  // 15: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	26, // 16: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	27, // 17: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	25, // 18: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
+	26, // 19: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	26, // 20: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	27, // 21: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	11, // 22: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	9,  // 23: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	10, // 24: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 25: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 26: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 27: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	26, // 28: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	27, // 29: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 30: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	31, // [31:31] is the sub-list for method output_type
+	31, // [31:31] is the sub-list for method input_type
+	31, // [31:31] is the sub-list for extension type_name
+	31, // [31:31] is the sub-list for extension extendee
+	0,  // [0:31] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1831,7 +1906,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 		return
 	}
 	file_stepkeep_v1_value_proto_init()
-	file_stepkeep_v1_workflow_proto_msgTypes[5].OneofWrappers = []any{
+	file_stepkeep_v1_workflow_proto_msgTypes[6].OneofWrappers = []any{
 		(*CloseWorkflowRequest_Result)(nil),
 		(*CloseWorkflowRequest_Error)(nil),
 		(*CloseWorkflowRequest_Mismatch)(nil),
@@ -1845,7 +1920,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_workflow_proto_rawDesc), len(file_stepkeep_v1_workflow_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   21,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -51,7 +51,7 @@ func validateCheckpoints(request any) error {
 		if req.Governed == nil {
 			return invalid("governed is missing; set it to true or false")
 		}
-		return namespace(req)
+		return cmp.Or(namespace(req), requestID(req))
 	case *pb.ListNamespacesRequest:
 		return nil
 	}

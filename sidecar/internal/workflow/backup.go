@@ -75,7 +75,7 @@ func (tx *Tx) applyBackupRestored(e Event, how *pb.BackupRestored) {
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
 		tx.record.PauseRequested = true
 	}
-	tx.record.BehindSequence, tx.record.Park = e.Sequence, nil
+	tx.record.BehindSequence, tx.record.StopSequence, tx.record.Park = e.Sequence, e.Sequence, nil
 	tx.fenceLapsed()
 }
 

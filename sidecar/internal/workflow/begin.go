@@ -34,9 +34,15 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 	if tx.Ended() {
 		return nil, tx.canceled()
 	}
+	if tx.call = (call{req.GetSerial(), id}); tx.overtaken(step) {
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "a later call has overtaken this one for step %q of workflow %q; give each new call a higher serial", id, tx.ID)
+	}
 	// A resend does not get past a gate whose yes has gone stale. Nor does it show
 	// that the body never started: it may be the first copy, arriving late.
 	overdue := req.GetGate() != nil && step.GetState() == running && tx.isStale(tx.approval(step.GetApprovalId()))
+	if tx.repeats(step) && (overdue || step.GetState() == ready) { // a caller that is still there asks again
+		return tx.verdict(id), nil
+	}
 	if req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId() && !isRecorded(step) && step.GetState() != uncertain && !overdue {
 		return tx.beginAgain(req, step)
 	}
@@ -242,10 +248,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	case step.GetWaitSequence() != 0, req.GetInspect(): // the history shows when an approval was acted on, and a lost claim would pass for plain
 		tx.journalClaim(claim, nil)
 	default:
-		if tx.claims == nil {
-			tx.claims = map[string]*pb.Claim{}
-		}
-		tx.claims[id], tx.claimed = claim, id
+		tx.setClaim(id, claim)
 	}
 	return tx.execute(id, claim.GetAttempt()), nil
 }
@@ -290,9 +293,28 @@ func (s *State) keyOf(stepID string, step *storedv1.Step) string {
 // it: the attempt may have been recorded through another sidecar.
 func (tx *Tx) claim(id string) *pb.Claim {
 	if claim := tx.claims[id]; claim != nil && claim.GetAttempt() != tx.step(id).GetClaim().GetAttempt()+1 {
-		delete(tx.claims, id)
+		tx.setClaim(id, nil)
 	}
 	return tx.claims[id]
+}
+
+// setClaim keeps a claim in memory, or with nil drops it, in a way that Abort can undo.
+func (tx *Tx) setClaim(id string, claim *pb.Claim) {
+	was := tx.claims[id]
+	if was == claim {
+		return
+	} else if tx.claimsWere == nil {
+		tx.claimsWere = map[string]*pb.Claim{}
+	}
+	if _, changed := tx.claimsWere[id]; !changed {
+		tx.claimsWere[id] = was
+	}
+	if tx.claims == nil {
+		tx.claims = map[string]*pb.Claim{}
+	}
+	if tx.claims[id] = claim; claim == nil {
+		delete(tx.claims, id)
+	}
 }
 
 // JournalClaims records the claims that are only in memory.
@@ -335,7 +357,7 @@ func (tx *Tx) applyBegan(began *pb.StepBegan) {
 
 // applyClaim makes claim the step's newest attempt.
 func (tx *Tx) applyClaim(step *storedv1.Step, claim *pb.Claim) {
-	delete(tx.claims, claim.GetStepId())
+	tx.setClaim(claim.GetStepId(), nil)
 	if claim.GetAttempt() != step.GetClaim().GetAttempt() {
 		step.Execution, step.Unbound, step.Cost = tx.opened().GetExecution(), false, nil
 		if claim.GetRearmed() {

@@ -44,8 +44,8 @@ func plus(m map[string]float64, unit string, amount float64) map[string]float64 
 }
 
 // with copies the map, which a reply may still be reading.
-func with(m map[string]float64, unit string, amount float64) map[string]float64 {
-	changed := map[string]float64{}
+func with[N any](m map[string]N, unit string, amount N) map[string]N {
+	changed := map[string]N{}
 	maps.Copy(changed, m)
 	changed[unit] = amount
 	return changed
@@ -76,10 +76,13 @@ func (tx *Tx) setBudget(unit string, most float64) {
 
 // SetBudget sets a limit on an operator's word.
 func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
-	if err := cmp.Or(tx.operate(), tx.roomForUnits(req.GetUnit())); err != nil {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.roomForUnits(req.GetUnit())); err != nil {
 		return nil, err
 	}
 	if most, ok := tx.record.GetBudgets()[req.GetUnit()]; !ok || most != req.GetLimit() {
+		if err := tx.unchanged(req.GetSeen(), tx.record.GetBudgetSequences()[req.GetUnit()], "another limit has been set"); err != nil {
+			return nil, err
+		}
 		wasParked := tx.parkedForBudget()
 		tx.setBudget(req.GetUnit(), req.GetLimit())
 		if wasParked {
@@ -94,6 +97,7 @@ func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error)
 
 func (tx *Tx) applyBudgetSet(set *pb.BudgetSet) {
 	tx.record.Budgets = with(tx.record.GetBudgets(), set.GetUnit(), set.GetLimit())
+	tx.record.BudgetSequences = with(tx.record.GetBudgetSequences(), set.GetUnit(), tx.Sequence())
 	if tx.parkedForBudget() {
 		tx.record.Park, tx.record.Woken = nil, true
 	}

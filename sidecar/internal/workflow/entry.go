@@ -29,11 +29,11 @@ import (
 //	'z' generation:8 step_id   -> storedv1.Step that is set aside
 //	'u' call request_id        -> nothing, or the number:8 that it made; the request has been served
 //
-//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'm'
+//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'm' | 'o' | 'v'
 //
 // 'q' and 'h' are for queues.
 const (
-	workflowKey    = "w"
+	RecordKey      = "w"
 	stepPrefix     = "s"
 	openPrefix     = "o"
 	approvalPrefix = "a"
@@ -62,6 +62,8 @@ const (
 	rewinding = "z"
 	undoing   = "u"
 	writing   = "m"
+	opening   = "o"
+	governing = "v"
 )
 
 // A Write sets or deletes an entry of the workflow or a key of the shared index.
@@ -77,7 +79,7 @@ type Write struct {
 // earlier State of the same execution, if it is given one.
 func Load(id string, source Source, earlier *State) (*State, error) {
 	s := &State{ID: id}
-	b, err := source.Entry(workflowKey)
+	b, err := source.Entry(RecordKey)
 	if err != nil || b == nil {
 		return s, err
 	}
@@ -267,7 +269,7 @@ func (tx *Tx) Writes() []Write {
 	if tx.record == nil {
 		return writes
 	}
-	writes = append(writes, Write{Key: workflowKey, Value: marshal(tx.record)})
+	writes = append(writes, Write{Key: RecordKey, Value: marshal(tx.record)})
 	for _, id := range slices.Sorted(maps.Keys(tx.steps)) {
 		entry := tx.steps[id]
 		if !entry.changed {

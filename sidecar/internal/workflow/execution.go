@@ -40,11 +40,15 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		}
 	}
 	tx.Tick()
+	digest := requestDigest(req.GetRequestId())
+	spent := tx.served(opening, string(digest))
+	if spent && !tx.Ended() {
+		return nil, refusal.New(pb.Reason_REASON_LEASE_LOST, "the execution that this request began on workflow %q is over; open it again with a new request_id", tx.ID)
+	}
 	if req.GetOffered() && (!tx.isReady() || tx.record.GetCreated().GetName() != req.GetName()) {
 		return nil, tx.notReady()
 	}
-	resumes := req.GetResumeFailed() && !tx.Owned() && (tx.Status() == stateFailed || tx.Status() == stateParked) &&
-		tx.record.GetPark().GetReason() != pb.ParkReason_PARK_REASON_RESTORED
+	resumes := req.GetResumeFailed() && !spent && !tx.Owned() && !tx.onHold() && (tx.Status() == stateFailed || tx.Status() == stateParked)
 	if resumes || !tx.Ended() && !tx.Owned() {
 		if err := cmp.Or(tx.runnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
 			return nil, err
@@ -71,14 +75,15 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	}
 	lease := newLease(tx.ID, o.Salt, req.GetRequestId())
 	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionOpened{ExecutionOpened: &pb.ExecutionOpened{
-		Execution:   tx.opened().GetExecution() + 1,
-		Owner:       req.GetOwner(),
-		LeaseTtl:    durationpb.New(cmp.Or(req.GetLeaseTtl().AsDuration(), defaultLeaseTTL)),
-		MaxCrashes:  cmp.Or(req.GetMaxCrashes(), defaultMaxCrashes),
-		Local:       o.Local,
-		LeaseSha256: lease.digest[:],
-		LeaseSalt:   o.Salt,
-		Version:     req.GetVersion(),
+		Execution:     tx.opened().GetExecution() + 1,
+		Owner:         req.GetOwner(),
+		LeaseTtl:      durationpb.New(cmp.Or(req.GetLeaseTtl().AsDuration(), defaultLeaseTTL)),
+		MaxCrashes:    cmp.Or(req.GetMaxCrashes(), defaultMaxCrashes),
+		Local:         o.Local,
+		LeaseSha256:   lease.digest[:],
+		LeaseSalt:     o.Salt,
+		Version:       req.GetVersion(),
+		RequestDigest: digest,
 	}}}, Payload{})
 	tx.addBudgets(req.GetBudgets())
 	return tx.leased(req, lease), tx.hold(lease)
@@ -141,6 +146,7 @@ func (tx *Tx) applyOpened(e Event, opened *pb.ExecutionOpened) {
 	tx.record.Execution = &storedv1.Execution{Opened: opened, OpenTime: e.Time.UnixNano()}
 	tx.record.SavedCost = addCost(tx.record.GetSavedCost(), tx.record.GetRecordedCost(), +1)
 	tx.record.Park = nil
+	tx.noteServed(opening, string(opened.GetRequestDigest()))
 	tx.setStartTime(0)
 }
 
@@ -229,7 +235,10 @@ func (tx *Tx) end(ended *pb.WorkflowEnded, outcome Payload) {
 
 func (tx *Tx) applyEnded(e Event, ended *pb.WorkflowEnded) {
 	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
-	tx.record.Park, tx.record.PauseRequested = nil, false
+	tx.record.Park, tx.record.StopSequence = nil, e.Sequence
+	if ended.GetState() != stateFailed { // or an agent could fail its way out of a pause
+		tx.record.PauseRequested = false
+	}
 	if ended.GetState() == stateCompleted {
 		tx.applyCaughtUp()
 	}
@@ -356,13 +365,15 @@ func (tx *Tx) parkCrashLoop(diedIn []string) {
 	}
 }
 
-// ReportProgress records progress, unless it is what is recorded already.
-func (tx *Tx) ReportProgress(lease Lease, progress *pb.Progress) (*pb.ReportProgressResponse, error) {
+// ReportProgress records progress, unless it is what is recorded already, or older.
+func (tx *Tx) ReportProgress(lease Lease, req *pb.ReportProgressRequest) (*pb.ReportProgressResponse, error) {
 	if err := tx.hold(lease); err != nil {
 		return nil, err
 	}
+	progress := req.GetProgress()
+	tx.call = call{serial: req.GetSerial()}
 	known := &pb.Progress{Done: progress.GetDone(), Total: progress.GetTotal(), Note: progress.GetNote()}
-	if !tx.Ended() && !proto.Equal(known, tx.record.GetProgress()) {
+	if !tx.Ended() && !proto.Equal(known, tx.record.GetProgress()) && !tx.call.before(tx.record.GetExecution().GetProgressSerial()) {
 		tx.emit(&pb.Change{Kind: &pb.Change_Progress{Progress: known}}, Payload{})
 	}
 	return &pb.ReportProgressResponse{}, nil

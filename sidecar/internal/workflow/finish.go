@@ -29,13 +29,15 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		tx.keepLateOutcome(lease, req, payload)
 		return nil, err
 	}
-	if req.GetInterrupted() && tx.step(id).GetState() == waiting {
+	tx.call = call{req.GetSerial(), id}
+	done := tx.repeats(tx.step(id)) || tx.call.before(tx.serialOf(tx.step(id)))
+	if req.GetInterrupted() && tx.step(id).GetState() == waiting && !done {
 		tx.withdraw(id)
 		return tx.finished(id), nil
 	}
 	claim := tx.finishing(req)
 	step := tx.step(id)
-	if claim == nil {
+	if claim == nil || done {
 		resp, err := tx.finishAgain(req, step, payload)
 		if err != nil {
 			tx.keepLateOutcome(lease, req, payload)
@@ -178,6 +180,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
 		step.NotDone, step.Race, step.Crashes = finished.GetNotDone(), finished.GetRace(), 0
+		step.Unbound = step.GetUnbound() || finished.GetUnbound()
 		if took := finished.GetTookNanos(); took != 0 {
 			step.Cost = &storedv1.Cost{Nanos: took, Spent: step.GetCost().GetSpent()}
 		}

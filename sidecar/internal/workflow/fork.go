@@ -83,6 +83,7 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 		id := stepNamedBy(e.Change)
 		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
 			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
+			finished.Unbound = step.GetUnbound()
 			if !mayRerun(step) && step.GetState() == failed { // it may yet be reconciled, under the key that it went out with
 				finished.Claim.IdempotencyKey = tx.idempotencyKey(id)
 			}

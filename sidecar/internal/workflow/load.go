@@ -160,10 +160,25 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	resp := &pb.LoadCheckpointResponse{Skipped: skipped[:min(len(skipped), maxListedSteps)], UncertainSteps: tx.uncertainSteps()}
 	if c != nil {
 		resp.Checkpoint, resp.Notes = tx.withEvidence(c), tx.notes(c)
+		resp.ResumedFrom = tx.snapshotSkipped(req.GetLoopId(), numberOf(c))
 		tx.source.Reserve(proto.Size(resp))
 		resp.State = tx.outcome(c.GetSequence()).GetResult()
 	}
 	return resp, nil
+}
+
+// snapshotSkipped returns the checkpoint whose environments the workflow resumes from,
+// if a loop that goes on from checkpoint n leaves it out of the replay.
+func (tx *Tx) snapshotSkipped(loopID string, n uint32) *pb.Checkpoint {
+	r := tx.record
+	m := r.GetSnapshotCheckpoint()
+	if loopID == "" || m == 0 || m >= n || m == r.GetExcusedCheckpoint() || r.GetRestoring() {
+		return nil
+	}
+	if c, _ := tx.readable(m); strings.HasPrefix(c.GetSaved().GetClaim().GetStepId(), loopID+"/") {
+		return tx.checkpointSummary(c)
+	}
+	return nil
 }
 
 // nothingToLoad keeps NOT_FOUND for a job that has not begun, since a caller will

@@ -53,10 +53,12 @@ func (s *State) Namespace() *pb.Namespace {
 	return &pb.Namespace{Name: s.namespace(), Governed: n.GetGoverned(), Keys: n.GetKeys(), Sequence: s.Sequence()}
 }
 
-// Govern says whether writes to the namespace need approval.
-func (tx *Tx) Govern(governed bool) (*pb.GovernNamespaceResponse, error) {
-	if governed != tx.record.GetNamespace().GetGoverned() {
-		tx.emit(&pb.Change{Kind: &pb.Change_GovernanceSet{GovernanceSet: &pb.GovernanceSet{Governed: governed}}}, Payload{})
+// Govern says whether writes to the namespace need approval. A request with an ID is
+// recorded even if it changes nothing, so that a late copy changes nothing either.
+func (tx *Tx) Govern(req *pb.GovernNamespaceRequest) (*pb.GovernNamespaceResponse, error) {
+	set := &pb.GovernanceSet{Governed: req.GetGoverned(), RequestId: req.GetRequestId()}
+	if !tx.served(governing, set.GetRequestId()) && (set.GetRequestId() != "" || set.GetGoverned() != tx.record.GetNamespace().GetGoverned()) {
+		tx.emit(&pb.Change{Kind: &pb.Change_GovernanceSet{GovernanceSet: set}}, Payload{})
 	}
 	return &pb.GovernNamespaceResponse{Namespace: tx.Namespace()}, nil
 }
@@ -120,6 +122,10 @@ func (tx *Tx) WithValue(m *pb.Memory) *pb.Memory {
 
 func (tx *Tx) applyWritten(e Event, written *pb.MemoryWritten) {
 	n, m := tx.namespaceRecord(), tx.Written(e)
+	if m == nil {
+		tx.put(servedPrefix+writing+written.GetRequestId(), []byte(number(written.GetFoundVersion())))
+		return
+	}
 	if had := hasValue(tx.memory(m.GetKey(), 0)); had && m.GetDeleted() {
 		tx.put(presentPrefix+m.GetKey(), nil)
 		n.Keys--
@@ -217,6 +223,9 @@ func (tx *Tx) movedOn(key string, base uint64) *refusal.Error {
 // write makes a draft take effect, and returns the key's version. by says who wrote it.
 func (tx *Tx) write(d *draft, by *pb.Memory, requestID string) uint64 {
 	if d.idle {
+		if requestID != "" {
+			tx.emit(&pb.Change{Kind: &pb.Change_MemoryWritten{MemoryWritten: &pb.MemoryWritten{RequestId: requestID, FoundVersion: d.GetBaseVersion()}}}, Payload{})
+		}
 		return d.GetBaseVersion()
 	}
 	by.Key, by.Version, by.RevertsTo = d.GetKey(), d.GetBaseVersion()+1, d.GetRevertsTo()
@@ -230,7 +239,8 @@ func (tx *Tx) stages(d *draft) bool { return tx.record.GetNamespace().GetGoverne
 // is the ID of the workflow that would hold it. If one must, the reply is nil. So it
 // is if one has held it before: a resend does not get past a no, whatever the namespace allows now.
 func (tx *Tx) WriteMemory(w *pb.MemoryWrite, holder string, held bool) (*pb.WriteMemoryResponse, error) {
-	if version, _ := split(string(tx.get(servedPrefix + writing + holder))); version != 0 {
+	if tx.served(writing, holder) {
+		version, _ := split(string(tx.get(servedPrefix + writing + holder)))
 		return &pb.WriteMemoryResponse{Version: version}, nil
 	} else if held {
 		return nil, nil

@@ -23,7 +23,7 @@ func (tx *Tx) operate() error {
 // ResolveStep settles a step on an operator's word.
 func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
-	if err := cmp.Or(tx.operate(), tx.stepExists(id)); err != nil {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.stepExists(id)); err != nil {
 		return nil, err
 	}
 	step, payload := tx.step(id), outcomePayload(req.GetDone(), req.GetFail())
@@ -33,7 +33,8 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	resent := tx.served(resolving+text(id), req.GetRequestId())
 	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
 	if !resent && !standing {
-		if err := tx.resolvable(req, step, mismatched); err != nil {
+		changed := max(step.GetClaim().GetBeginSequence()+1, step.GetRetrySequence(), step.GetPayloadSequence())
+		if err := cmp.Or(tx.unchanged(req.GetSeen(), changed, "step "+quote(id)+" has moved on"), tx.resolvable(req, step, mismatched)); err != nil {
 			return nil, err
 		}
 		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_DONE, Note: req.GetNote(), RequestId: req.GetRequestId()}
@@ -127,11 +128,14 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 
 // ResumeWorkflow reopens a parked or failed workflow.
 func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
-	if err := tx.operate(); err != nil {
+	changed := max(tx.record.GetStopSequence(), tx.record.GetResumeSequence()) // before this call finds a lease expired
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
 		return nil, err
 	}
 	if tx.served(resuming, req.GetRequestId()) {
 		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
+	} else if err := tx.unchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
+		return nil, err
 	}
 	if tx.Ended() && tx.Status() != stateFailed {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, which is final; to use its ID again, first: %s",
@@ -237,8 +241,8 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 }
 
 // PauseWorkflow parks the workflow at its next step, or now if it has no owner.
-func (tx *Tx) PauseWorkflow() (*pb.PauseWorkflowResponse, error) {
-	if err := tx.operate(); err != nil {
+func (tx *Tx) PauseWorkflow(req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.unchanged(req.GetSeen(), tx.record.GetResumeSequence(), "the workflow has been resumed")); err != nil {
 		return nil, err
 	}
 	if tx.Ended() {
@@ -255,12 +259,12 @@ func (tx *Tx) PauseWorkflow() (*pb.PauseWorkflowResponse, error) {
 
 // CancelWorkflow ends the workflow for good. An owner keeps its lease, to record
 // the steps under way.
-func (tx *Tx) CancelWorkflow(reason string) (*pb.CancelWorkflowResponse, error) {
-	if err := tx.operate(); err != nil {
+func (tx *Tx) CancelWorkflow(req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowResponse, error) {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
 		return nil, err
 	}
 	if !tx.Ended() {
-		tx.cancel(cmp.Or(reason, "no reason was given"))
+		tx.cancel(cmp.Or(req.GetReason(), "no reason was given"))
 	} else if tx.Status() != stateCanceled {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is already %s, so there is nothing to cancel", tx.ID, tx.stateName())
 	}
@@ -273,8 +277,8 @@ func (tx *Tx) cancel(reason string) {
 }
 
 // DeleteWorkflow removes an ended workflow.
-func (tx *Tx) DeleteWorkflow() (*pb.DeleteWorkflowResponse, error) {
-	if err := tx.Exists(); err != nil {
+func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
+	if err := tx.sameAs(req.GetSeen()); err != nil {
 		return nil, err
 	}
 	if !tx.Ended() {

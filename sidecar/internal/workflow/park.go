@@ -27,7 +27,15 @@ func (tx *Tx) applyParked(park *pb.Park) {
 	tx.record.Park = park
 	if park.GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
 		tx.record.PauseRequested = false
+	} else {
+		tx.record.StopSequence = tx.Sequence()
 	}
+}
+
+// onHold reports whether only an operator may let the workflow go on.
+func (s *State) onHold() bool {
+	reason := s.record.GetPark().GetReason()
+	return s.record.GetPauseRequested() || reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_RESTORED
 }
 
 // needsPerson reports whether the workflow is parked for a reason that new code

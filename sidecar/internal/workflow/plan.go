@@ -34,13 +34,14 @@ func plannedIn(plan *pb.Plan, name string) *pb.PlannedCheckpoint {
 }
 
 // DeclarePlan declares a plan for the holder of the lease.
-func (tx *Tx) DeclarePlan(lease Lease, plan *pb.Plan) (*pb.DeclarePlanResponse, error) {
+func (tx *Tx) DeclarePlan(lease Lease, req *pb.DeclarePlanRequest) (*pb.DeclarePlanResponse, error) {
 	if err := tx.hold(lease); err != nil {
 		return nil, err
 	} else if tx.Ended() {
 		return nil, tx.canceled()
 	}
-	return tx.declare(plan)
+	tx.call = call{serial: req.GetSerial()}
+	return tx.declare(req.GetPlan())
 }
 
 // DeclarePlanUnowned declares a plan for an agent that holds no lease.
@@ -65,16 +66,17 @@ func (tx *Tx) declare(plan *pb.Plan) (*pb.DeclarePlanResponse, error) {
 // merged returns the plan with more added. The executor declares it, so nothing
 // that it declares later can lower the bar.
 func (tx *Tx) merged(more *pb.Plan) *pb.Plan {
+	late := tx.call.before(tx.record.GetExecution().GetPlanSerial())
 	plan := &pb.Plan{}
 	proto.Merge(plan, tx.plan())
-	plan.Objective = cmp.Or(more.GetObjective(), plan.GetObjective())
+	plan.Objective = newer(late, more.GetObjective(), plan.GetObjective())
 	for _, add := range more.GetCheckpoints() {
 		p := plannedIn(plan, add.GetName())
 		if p == nil {
 			p = &pb.PlannedCheckpoint{Name: add.GetName(), Optional: true}
 			plan.Checkpoints = append(plan.Checkpoints, p)
 		}
-		p.Type, p.Fingerprint = cmp.Or(add.GetType(), p.GetType()), cmp.Or(add.GetFingerprint(), p.GetFingerprint())
+		p.Type, p.Fingerprint = newer(late, add.GetType(), p.GetType()), newer(late, add.GetFingerprint(), p.GetFingerprint())
 		p.Optional = p.GetOptional() && add.GetOptional()
 		p.RequiredEvidence = slices.Compact(slices.Sorted(slices.Values(slices.Concat(p.GetRequiredEvidence(), add.GetRequiredEvidence()))))
 		if d := shortest(p.GetValidFor(), add.GetValidFor()); d != 0 {
@@ -82,6 +84,14 @@ func (tx *Tx) merged(more *pb.Plan) *pb.Plan {
 		}
 	}
 	return plan
+}
+
+// newer prefers what is given to what the plan has, unless it has come late.
+func newer[T comparable](late bool, given, has T) T {
+	if late {
+		return cmp.Or(has, given)
+	}
+	return cmp.Or(given, has)
 }
 
 // shortest takes zero for no limit.

@@ -48,14 +48,14 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 }
 
 // RewindWorkflow takes a workflow back on an operator's word.
-func (tx *Tx) RewindWorkflow(terms *pb.RewindTerms) (*pb.RewindWorkflowResponse, error) {
-	if err := cmp.Or(tx.operate(), tx.copied()); err != nil {
+func (tx *Tx) RewindWorkflow(req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowResponse, error) {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.copied()); err != nil {
 		return nil, err
 	}
-	resp := &pb.RewindWorkflowResponse{}
+	resp, terms := &pb.RewindWorkflowResponse{}, req.GetTerms()
 	if !tx.served(rewinding, terms.GetRequestId()) {
 		c, err := tx.rewindCut(terms)
-		if err != nil {
+		if err := cmp.Or(tx.unchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"), err); err != nil {
 			return nil, err
 		}
 		if tx.Ended() && tx.Status() != stateFailed {
@@ -183,7 +183,7 @@ func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
 	tx.updateDoubt()
 	tx.noteServed(rewinding, rewound.GetRequestId())
 
-	r.Generation, r.ResolveSequence, r.Woken = rewound.GetGeneration(), e.Sequence, true
+	r.Generation, r.ResolveSequence, r.RewindSequence, r.Woken = rewound.GetGeneration(), e.Sequence, e.Sequence, true
 	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""
 	r.Restoring, r.Undoing, r.ExcusedCheckpoint = false, false, 0
 	r.Strikes, r.FruitlessCrashes, r.NewKeys = 0, 0, tx.behind()

@@ -20,7 +20,7 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 	case *pb.DeclarePlanRequest:
 		return answer(s, s.record, func(tx *Tx) (*pb.DeclarePlanResponse, error) {
 			if leased {
-				return tx.DeclarePlan(lease, req.GetPlan())
+				return tx.DeclarePlan(lease, req)
 			}
 			return tx.DeclarePlanUnowned(req.GetPlan(), []byte(tx.ID))
 		})
@@ -36,7 +36,7 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 	case *pb.ForkWorkflowRequest:
 		return s.fork(who, req)
 	case *pb.GovernNamespaceRequest:
-		return answer(s, s.find(NamespaceID(req.GetNamespace())), func(tx *Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req.GetGoverned()) })
+		return answer(s, s.find(NamespaceID(req.GetNamespace())), func(tx *Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
 	case *pb.GetMemoryRequest:
 		return answer(s, s.find(NamespaceID(req.GetNamespace())), func(tx *Tx) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
 	case *pb.WriteMemoryRequest: // its request_id is the ID of the workflow that would hold it

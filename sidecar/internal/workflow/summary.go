@@ -158,7 +158,7 @@ func (tx *Tx) Replayable(e Event) *pb.Claim {
 // them work out a lease.
 func Listed(change *pb.Change) *pb.Change {
 	if opened := change.GetExecutionOpened(); opened != nil {
-		opened.LeaseSha256, opened.LeaseSalt = nil, nil
+		opened.LeaseSha256, opened.LeaseSalt, opened.RequestDigest = nil, nil, nil
 	}
 	return change
 }

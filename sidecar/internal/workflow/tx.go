@@ -96,13 +96,14 @@ type Tx struct {
 	thePlan      *pb.Plan
 	now          time.Time
 	actor        string
+	call         call
 	err          error
 	indexed      indexing
 	steps        map[string]*stepEntry
 	others       map[string]*otherEntry
 	queues       map[queue]*queueChanges
-	indexChanges map[string][]byte // nil deletes
-	claimed      string            // the step whose claim this Tx added
+	indexChanges map[string][]byte    // nil deletes
+	claimsWere   map[string]*pb.Claim // of the steps whose claim this Tx has changed
 	dropped      bool
 }
 
@@ -115,7 +116,11 @@ func (s *State) Begin(source Source, now time.Time, actor string) *Tx {
 func (tx *Tx) Err() error { return tx.err }
 
 // Abort takes back what [Load] would otherwise keep of a void decision.
-func (tx *Tx) Abort() { delete(tx.claims, tx.claimed) }
+func (tx *Tx) Abort() {
+	for id, claim := range tx.claimsWere {
+		tx.setClaim(id, claim)
+	}
+}
 
 func (tx *Tx) spoil(err error) {
 	if tx.err == nil {
@@ -125,6 +130,7 @@ func (tx *Tx) spoil(err error) {
 
 // emit adds an event and folds it in.
 func (tx *Tx) emit(change *pb.Change, payload Payload) {
+	change.Serial = tx.call.serialFor(change)
 	e := Event{Sequence: tx.record.GetSequence() + 1, Time: tx.now, Actor: tx.actor, Change: change, Payload: payload}
 	tx.Apply(e)
 	e.Version = tx.Version()
@@ -164,7 +170,7 @@ func (tx *Tx) Apply(e Event) {
 	case *pb.Change_Progress:
 		tx.record.Progress = kind.Progress
 	case *pb.Change_PauseRequested:
-		tx.record.PauseRequested = true
+		tx.record.PauseRequested, tx.record.StopSequence = true, e.Sequence
 	case *pb.Change_WorkflowParked:
 		tx.applyParked(kind.WorkflowParked)
 	case *pb.Change_WorkflowResumed:
@@ -225,7 +231,9 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyWritten(e, kind.MemoryWritten)
 	case *pb.Change_GovernanceSet:
 		tx.namespaceRecord().Governed = kind.GovernanceSet.GetGoverned()
+		tx.noteServed(governing, kind.GovernanceSet.GetRequestId())
 	}
+	tx.applySerial(e.Change)
 	tx.updateSchedule(e.Time)
 }
 

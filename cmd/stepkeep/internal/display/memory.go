@@ -88,6 +88,9 @@ func describeMemory(e *stepkeepv1.Event) string {
 		return fmt.Sprintf("a write to key %s in namespace %s was staged", quoted(c.GetKey()), quoted(c.GetNamespace())) +
 			aside(named("against version", nonzero(c.GetBaseVersion())), named("revert to", nonzero(c.GetRevertsTo())), payload("value", e))
 	case *stepkeepv1.Change_MemoryWritten:
+		if kind.MemoryWritten.GetMemory() == nil {
+			return "a request found nothing to delete"
+		}
 		return memoryChange(kind.MemoryWritten.GetMemory())
 	case *stepkeepv1.Change_GovernanceSet:
 		return "namespace is " + Governance(kind.GovernanceSet.GetGoverned())

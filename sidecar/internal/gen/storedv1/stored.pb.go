@@ -135,9 +135,15 @@ type Workflow struct {
 	// The event that restored it from a backup, until it has caught up.
 	BehindSequence uint64 `protobuf:"varint,52,opt,name=behind_sequence,json=behindSequence,proto3" json:"behind_sequence,omitempty"`
 	// Whether, being behind, it has other idempotency keys than the history that was lost.
-	NewKeys       bool `protobuf:"varint,53,opt,name=new_keys,json=newKeys,proto3" json:"new_keys,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	NewKeys bool `protobuf:"varint,53,opt,name=new_keys,json=newKeys,proto3" json:"new_keys,omitempty"`
+	// The newest event that stopped it, or asked it to stop.
+	StopSequence uint64 `protobuf:"varint,54,opt,name=stop_sequence,json=stopSequence,proto3" json:"stop_sequence,omitempty"`
+	// The event that last rewound it.
+	RewindSequence uint64 `protobuf:"varint,55,opt,name=rewind_sequence,json=rewindSequence,proto3" json:"rewind_sequence,omitempty"`
+	// The event that last set each limit.
+	BudgetSequences map[string]uint64 `protobuf:"bytes,56,rep,name=budget_sequences,json=budgetSequences,proto3" json:"budget_sequences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -541,6 +547,27 @@ func (x *Workflow) GetNewKeys() bool {
 	return false
 }
 
+func (x *Workflow) GetStopSequence() uint64 {
+	if x != nil {
+		return x.StopSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetRewindSequence() uint64 {
+	if x != nil {
+		return x.RewindSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetBudgetSequences() map[string]uint64 {
+	if x != nil {
+		return x.BudgetSequences
+	}
+	return nil
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -556,7 +583,11 @@ type Execution struct {
 	// The event that closed it.
 	CloseSequence uint64 `protobuf:"varint,5,opt,name=close_sequence,json=closeSequence,proto3" json:"close_sequence,omitempty"`
 	// When it began.
-	OpenTime      int64 `protobuf:"varint,6,opt,name=open_time,json=openTime,proto3" json:"open_time,omitempty"`
+	OpenTime int64 `protobuf:"varint,6,opt,name=open_time,json=openTime,proto3" json:"open_time,omitempty"`
+	// The serial of its newest report of progress.
+	ProgressSerial uint64 `protobuf:"varint,7,opt,name=progress_serial,json=progressSerial,proto3" json:"progress_serial,omitempty"`
+	// The serial of its newest plan.
+	PlanSerial    uint64 `protobuf:"varint,8,opt,name=plan_serial,json=planSerial,proto3" json:"plan_serial,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -633,6 +664,20 @@ func (x *Execution) GetOpenTime() int64 {
 	return 0
 }
 
+func (x *Execution) GetProgressSerial() uint64 {
+	if x != nil {
+		return x.ProgressSerial
+	}
+	return 0
+}
+
+func (x *Execution) GetPlanSerial() uint64 {
+	if x != nil {
+		return x.PlanSerial
+	}
+	return 0
+}
+
 // A Step is the entry of the step index. Times are nanoseconds since 1970.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -697,6 +742,10 @@ type Step struct {
 	Blocked bool `protobuf:"varint,29,opt,name=blocked,proto3" json:"blocked,omitempty"`
 	// While its workflow is behind, the event that last found it to have had no effect.
 	ClearedSequence uint64 `protobuf:"varint,30,opt,name=cleared_sequence,json=clearedSequence,proto3" json:"cleared_sequence,omitempty"`
+	// The serial of the newest call that changed it.
+	Serial uint64 `protobuf:"varint,31,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The execution that made that call.
+	SerialExecution uint32 `protobuf:"varint,32,opt,name=serial_execution,json=serialExecution,proto3" json:"serial_execution,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -937,6 +986,20 @@ func (x *Step) GetBlocked() bool {
 func (x *Step) GetClearedSequence() uint64 {
 	if x != nil {
 		return x.ClearedSequence
+	}
+	return 0
+}
+
+func (x *Step) GetSerial() uint64 {
+	if x != nil {
+		return x.Serial
+	}
+	return 0
+}
+
+func (x *Step) GetSerialExecution() uint32 {
+	if x != nil {
+		return x.SerialExecution
 	}
 	return 0
 }
@@ -1565,7 +1628,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xbd\x11\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xad\x13\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1632,21 +1695,30 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\aplanned\x182 \x01(\bR\aplanned\x12\x18\n" +
 	"\aundoing\x183 \x01(\bR\aundoing\x12'\n" +
 	"\x0fbehind_sequence\x184 \x01(\x04R\x0ebehindSequence\x12\x19\n" +
-	"\bnew_keys\x185 \x01(\bR\anewKeys\x1a8\n" +
+	"\bnew_keys\x185 \x01(\bR\anewKeys\x12#\n" +
+	"\rstop_sequence\x186 \x01(\x04R\fstopSequence\x12'\n" +
+	"\x0frewind_sequence\x187 \x01(\x04R\x0erewindSequence\x12\\\n" +
+	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xef\x01\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1aB\n" +
+	"\x14BudgetSequencesEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xb9\x02\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
 	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
 	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\x12\x1b\n" +
-	"\topen_time\x18\x06 \x01(\x03R\bopenTime\"\xa8\b\n" +
+	"\topen_time\x18\x06 \x01(\x03R\bopenTime\x12'\n" +
+	"\x0fprogress_serial\x18\a \x01(\x04R\x0eprogressSerial\x12\x1f\n" +
+	"\vplan_serial\x18\b \x01(\x04R\n" +
+	"planSerial\"\xeb\b\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -1681,7 +1753,9 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"checkpoint\x18\x1c \x01(\rR\n" +
 	"checkpoint\x12\x18\n" +
 	"\ablocked\x18\x1d \x01(\bR\ablocked\x12)\n" +
-	"\x10cleared_sequence\x18\x1e \x01(\x04R\x0fclearedSequence\"J\n" +
+	"\x10cleared_sequence\x18\x1e \x01(\x04R\x0fclearedSequence\x12\x16\n" +
+	"\x06serial\x18\x1f \x01(\x04R\x06serial\x12)\n" +
+	"\x10serial_execution\x18  \x01(\rR\x0fserialExecution\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +
@@ -1749,7 +1823,7 @@ func file_stepkeep_stored_v1_stored_proto_rawDescGZIP() []byte {
 	return file_stepkeep_stored_v1_stored_proto_rawDescData
 }
 
-var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
+var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
 	(*Workflow)(nil),             // 0: stepkeep.stored.v1.Workflow
 	(*Execution)(nil),            // 1: stepkeep.stored.v1.Execution
@@ -1764,54 +1838,56 @@ var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
 	(*Namespace)(nil),            // 10: stepkeep.stored.v1.Namespace
 	nil,                          // 11: stepkeep.stored.v1.Workflow.SpentEntry
 	nil,                          // 12: stepkeep.stored.v1.Workflow.BudgetsEntry
-	nil,                          // 13: stepkeep.stored.v1.Cost.SpentEntry
-	(*v1.WorkflowCreated)(nil),   // 14: stepkeep.v1.WorkflowCreated
-	(*v1.WorkflowEnded)(nil),     // 15: stepkeep.v1.WorkflowEnded
-	(*v1.Park)(nil),              // 16: stepkeep.v1.Park
-	(*v1.Progress)(nil),          // 17: stepkeep.v1.Progress
-	(*v1.ForkCopied)(nil),        // 18: stepkeep.v1.ForkCopied
-	(*v1.ExecutionOpened)(nil),   // 19: stepkeep.v1.ExecutionOpened
-	(*v1.ExecutionClosed)(nil),   // 20: stepkeep.v1.ExecutionClosed
-	(*v1.Claim)(nil),             // 21: stepkeep.v1.Claim
-	(v1.StepState)(0),            // 22: stepkeep.v1.StepState
-	(*v1.Approval)(nil),          // 23: stepkeep.v1.Approval
-	(*v1.ApprovalOpened)(nil),    // 24: stepkeep.v1.ApprovalOpened
-	(*v1.Errand)(nil),            // 25: stepkeep.v1.Errand
-	(*v1.CheckpointSaved)(nil),   // 26: stepkeep.v1.CheckpointSaved
-	(*v1.Snapshot)(nil),          // 27: stepkeep.v1.Snapshot
-	(*v1.CheckpointAudited)(nil), // 28: stepkeep.v1.CheckpointAudited
+	nil,                          // 13: stepkeep.stored.v1.Workflow.BudgetSequencesEntry
+	nil,                          // 14: stepkeep.stored.v1.Cost.SpentEntry
+	(*v1.WorkflowCreated)(nil),   // 15: stepkeep.v1.WorkflowCreated
+	(*v1.WorkflowEnded)(nil),     // 16: stepkeep.v1.WorkflowEnded
+	(*v1.Park)(nil),              // 17: stepkeep.v1.Park
+	(*v1.Progress)(nil),          // 18: stepkeep.v1.Progress
+	(*v1.ForkCopied)(nil),        // 19: stepkeep.v1.ForkCopied
+	(*v1.ExecutionOpened)(nil),   // 20: stepkeep.v1.ExecutionOpened
+	(*v1.ExecutionClosed)(nil),   // 21: stepkeep.v1.ExecutionClosed
+	(*v1.Claim)(nil),             // 22: stepkeep.v1.Claim
+	(v1.StepState)(0),            // 23: stepkeep.v1.StepState
+	(*v1.Approval)(nil),          // 24: stepkeep.v1.Approval
+	(*v1.ApprovalOpened)(nil),    // 25: stepkeep.v1.ApprovalOpened
+	(*v1.Errand)(nil),            // 26: stepkeep.v1.Errand
+	(*v1.CheckpointSaved)(nil),   // 27: stepkeep.v1.CheckpointSaved
+	(*v1.Snapshot)(nil),          // 28: stepkeep.v1.Snapshot
+	(*v1.CheckpointAudited)(nil), // 29: stepkeep.v1.CheckpointAudited
 }
 var file_stepkeep_stored_v1_stored_proto_depIdxs = []int32{
-	14, // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
+	15, // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
 	1,  // 1: stepkeep.stored.v1.Workflow.execution:type_name -> stepkeep.stored.v1.Execution
-	15, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
-	16, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
-	17, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
+	16, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
+	17, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
+	18, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
 	11, // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
 	12, // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
 	7,  // 7: stepkeep.stored.v1.Workflow.recorded_cost:type_name -> stepkeep.stored.v1.Cost
 	7,  // 8: stepkeep.stored.v1.Workflow.saved_cost:type_name -> stepkeep.stored.v1.Cost
-	18, // 9: stepkeep.stored.v1.Workflow.copied:type_name -> stepkeep.v1.ForkCopied
+	19, // 9: stepkeep.stored.v1.Workflow.copied:type_name -> stepkeep.v1.ForkCopied
 	10, // 10: stepkeep.stored.v1.Workflow.namespace:type_name -> stepkeep.stored.v1.Namespace
-	19, // 11: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
-	20, // 12: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
-	21, // 13: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
-	22, // 14: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
-	3,  // 15: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
-	7,  // 16: stepkeep.stored.v1.Step.cost:type_name -> stepkeep.stored.v1.Cost
-	23, // 17: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
-	24, // 18: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
-	25, // 19: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
-	13, // 20: stepkeep.stored.v1.Cost.spent:type_name -> stepkeep.stored.v1.Cost.SpentEntry
-	26, // 21: stepkeep.stored.v1.Checkpoint.saved:type_name -> stepkeep.v1.CheckpointSaved
-	27, // 22: stepkeep.stored.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
-	28, // 23: stepkeep.stored.v1.Checkpoint.audit:type_name -> stepkeep.v1.CheckpointAudited
-	27, // 24: stepkeep.stored.v1.Snapshots.snapshots:type_name -> stepkeep.v1.Snapshot
-	25, // [25:25] is the sub-list for method output_type
-	25, // [25:25] is the sub-list for method input_type
-	25, // [25:25] is the sub-list for extension type_name
-	25, // [25:25] is the sub-list for extension extendee
-	0,  // [0:25] is the sub-list for field type_name
+	13, // 11: stepkeep.stored.v1.Workflow.budget_sequences:type_name -> stepkeep.stored.v1.Workflow.BudgetSequencesEntry
+	20, // 12: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
+	21, // 13: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
+	22, // 14: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
+	23, // 15: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
+	3,  // 16: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
+	7,  // 17: stepkeep.stored.v1.Step.cost:type_name -> stepkeep.stored.v1.Cost
+	24, // 18: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
+	25, // 19: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
+	26, // 20: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
+	14, // 21: stepkeep.stored.v1.Cost.spent:type_name -> stepkeep.stored.v1.Cost.SpentEntry
+	27, // 22: stepkeep.stored.v1.Checkpoint.saved:type_name -> stepkeep.v1.CheckpointSaved
+	28, // 23: stepkeep.stored.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
+	29, // 24: stepkeep.stored.v1.Checkpoint.audit:type_name -> stepkeep.v1.CheckpointAudited
+	28, // 25: stepkeep.stored.v1.Snapshots.snapshots:type_name -> stepkeep.v1.Snapshot
+	26, // [26:26] is the sub-list for method output_type
+	26, // [26:26] is the sub-list for method input_type
+	26, // [26:26] is the sub-list for extension type_name
+	26, // [26:26] is the sub-list for extension extendee
+	0,  // [0:26] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_stored_v1_stored_proto_init() }
@@ -1825,7 +1901,7 @@ func file_stepkeep_stored_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_stored_v1_stored_proto_rawDesc), len(file_stepkeep_stored_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   14,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stepkeep.v1 import workflow_pb2 as stepkeep_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/budget.proto\x12\x0bstepkeep.v1\x1a\x1astepkeep/v1/workflow.proto\"\x8e\x01\n\x12RecordSpendRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12\x12\n\x04unit\x18\x03 \x01(\tR\x04unit\x12\x16\n\x06\x61mount\x18\x04 \x01(\x01R\x06\x61mount\x12\x1d\n\nrequest_id\x18\x05 \x01(\tR\trequestId\"+\n\x13RecordSpendResponse\x12\x14\n\x05spent\x18\x01 \x01(\x01R\x05spent\"]\n\x10SetBudgetRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04unit\x18\x02 \x01(\tR\x04unit\x12\x14\n\x05limit\x18\x03 \x01(\x01R\x05limit\"F\n\x11SetBudgetResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflowB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/budget.proto\x12\x0bstepkeep.v1\x1a\x1astepkeep/v1/workflow.proto\"\x8e\x01\n\x12RecordSpendRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12\x12\n\x04unit\x18\x03 \x01(\tR\x04unit\x12\x16\n\x06\x61mount\x18\x04 \x01(\x01R\x06\x61mount\x12\x1d\n\nrequest_id\x18\x05 \x01(\tR\trequestId\"+\n\x13RecordSpendResponse\x12\x14\n\x05spent\x18\x01 \x01(\x01R\x05spent\"\x84\x01\n\x10SetBudgetRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04unit\x18\x02 \x01(\tR\x04unit\x12\x14\n\x05limit\x18\x03 \x01(\x01R\x05limit\x12%\n\x04seen\x18\x04 \x01(\x0b\x32\x11.stepkeep.v1.SeenR\x04seen\"F\n\x11SetBudgetResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflowB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,8 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RECORDSPENDREQUEST']._serialized_end=212
   _globals['_RECORDSPENDRESPONSE']._serialized_start=214
   _globals['_RECORDSPENDRESPONSE']._serialized_end=257
-  _globals['_SETBUDGETREQUEST']._serialized_start=259
-  _globals['_SETBUDGETREQUEST']._serialized_end=352
-  _globals['_SETBUDGETRESPONSE']._serialized_start=354
-  _globals['_SETBUDGETRESPONSE']._serialized_end=424
+  _globals['_SETBUDGETREQUEST']._serialized_start=260
+  _globals['_SETBUDGETREQUEST']._serialized_end=392
+  _globals['_SETBUDGETRESPONSE']._serialized_start=394
+  _globals['_SETBUDGETRESPONSE']._serialized_end=464
 # @@protoc_insertion_point(module_scope)

@@ -26,14 +26,16 @@ class RecordSpendResponse(_message.Message):
     def __init__(self, spent: _Optional[float] = ...) -> None: ...
 
 class SetBudgetRequest(_message.Message):
-    __slots__ = ("workflow_id", "unit", "limit")
+    __slots__ = ("workflow_id", "unit", "limit", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     UNIT_FIELD_NUMBER: _ClassVar[int]
     LIMIT_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     unit: str
     limit: float
-    def __init__(self, workflow_id: _Optional[str] = ..., unit: _Optional[str] = ..., limit: _Optional[float] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., unit: _Optional[str] = ..., limit: _Optional[float] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class SetBudgetResponse(_message.Message):
     __slots__ = ("workflow",)

@@ -165,18 +165,20 @@ class LoadCheckpointRequest(_message.Message):
     def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., loop_id: _Optional[str] = ...) -> None: ...
 
 class LoadCheckpointResponse(_message.Message):
-    __slots__ = ("checkpoint", "state", "skipped", "uncertain_steps", "notes")
+    __slots__ = ("checkpoint", "state", "skipped", "uncertain_steps", "notes", "resumed_from")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_STEPS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
+    RESUMED_FROM_FIELD_NUMBER: _ClassVar[int]
     checkpoint: Checkpoint
     state: _value_pb2.Value
     skipped: _containers.RepeatedCompositeFieldContainer[Checkpoint]
     uncertain_steps: _containers.RepeatedCompositeFieldContainer[_step_pb2.Step]
     notes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ...) -> None: ...
+    resumed_from: Checkpoint
+    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., resumed_from: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
 
 class ListCheckpointsRequest(_message.Message):
     __slots__ = ("workflow_id", "name_prefix", "include_set_aside", "page_size", "page_token")

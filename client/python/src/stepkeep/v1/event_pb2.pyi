@@ -82,7 +82,7 @@ class Event(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., actor: _Optional[str] = ..., version: _Optional[str] = ..., hash: _Optional[bytes] = ..., change: _Optional[_Union[Change, _Mapping]] = ..., payload_sha256: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., payload_kind: _Optional[_Union[PayloadKind, str]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped", "backup_restored")
+    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped", "backup_restored", "serial")
     WORKFLOW_CREATED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_OPENED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_CLOSED_FIELD_NUMBER: _ClassVar[int]
@@ -126,6 +126,7 @@ class Change(_message.Message):
     GOVERNANCE_SET_FIELD_NUMBER: _ClassVar[int]
     EFFECT_DROPPED_FIELD_NUMBER: _ClassVar[int]
     BACKUP_RESTORED_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     workflow_created: WorkflowCreated
     execution_opened: ExecutionOpened
     execution_closed: ExecutionClosed
@@ -169,7 +170,8 @@ class Change(_message.Message):
     governance_set: _memory_event_pb2.GovernanceSet
     effect_dropped: _checkpoint_event_pb2.EffectDropped
     backup_restored: BackupRestored
-    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ..., backup_restored: _Optional[_Union[BackupRestored, _Mapping]] = ...) -> None: ...
+    serial: int
+    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ..., backup_restored: _Optional[_Union[BackupRestored, _Mapping]] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class WorkflowCreated(_message.Message):
     __slots__ = ("name", "labels", "input_hash", "incarnation", "version", "start_time", "parent", "origin", "holds_write")
@@ -201,7 +203,7 @@ class WorkflowCreated(_message.Message):
     def __init__(self, name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., input_hash: _Optional[bytes] = ..., incarnation: _Optional[bytes] = ..., version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., origin: _Optional[_Union[_checkpoint_event_pb2.Origin, _Mapping]] = ..., holds_write: bool = ...) -> None: ...
 
 class ExecutionOpened(_message.Message):
-    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version")
+    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version", "request_digest")
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_FIELD_NUMBER: _ClassVar[int]
@@ -210,6 +212,7 @@ class ExecutionOpened(_message.Message):
     LEASE_SHA256_FIELD_NUMBER: _ClassVar[int]
     LEASE_SALT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_DIGEST_FIELD_NUMBER: _ClassVar[int]
     execution: int
     owner: str
     lease_ttl: _duration_pb2.Duration
@@ -218,7 +221,8 @@ class ExecutionOpened(_message.Message):
     lease_sha256: bytes
     lease_salt: bytes
     version: str
-    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ...) -> None: ...
+    request_digest: bytes
+    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ..., request_digest: _Optional[bytes] = ...) -> None: ...
 
 class ExecutionClosed(_message.Message):
     __slots__ = ("cause", "crash")
@@ -243,7 +247,7 @@ class StepBegan(_message.Message):
     def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class StepFinished(_message.Message):
-    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal")
+    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal", "unbound")
     CLAIM_FIELD_NUMBER: _ClassVar[int]
     NOT_DONE_FIELD_NUMBER: _ClassVar[int]
     RETRY_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -252,6 +256,7 @@ class StepFinished(_message.Message):
     RACE_FIELD_NUMBER: _ClassVar[int]
     TOOK_NANOS_FIELD_NUMBER: _ClassVar[int]
     COPIED_SIGNAL_FIELD_NUMBER: _ClassVar[int]
+    UNBOUND_FIELD_NUMBER: _ClassVar[int]
     claim: _step_pb2.Claim
     not_done: bool
     retry_time: _timestamp_pb2.Timestamp
@@ -260,7 +265,8 @@ class StepFinished(_message.Message):
     race: bool
     took_nanos: int
     copied_signal: str
-    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ...) -> None: ...
+    unbound: bool
+    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ..., unbound: bool = ...) -> None: ...
 
 class StepInterrupted(_message.Message):
     __slots__ = ("step_id", "attempt", "uncertain", "crash", "not_done")

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from stepkeep.v1 import memory_pb2 as stepkeep_dot_v1_dot_memory__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1estepkeep/v1/memory_event.proto\x12\x0bstepkeep.v1\x1a\x18stepkeep/v1/memory.proto\"\x7f\n\x0bWriteStaged\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12!\n\x0c\x62\x61se_version\x18\x03 \x01(\x04R\x0b\x62\x61seVersion\x12\x1d\n\nreverts_to\x18\x04 \x01(\x04R\trevertsTo\"[\n\rMemoryWritten\x12+\n\x06memory\x18\x01 \x01(\x0b\x32\x13.stepkeep.v1.MemoryR\x06memory\x12\x1d\n\nrequest_id\x18\x02 \x01(\tR\trequestId\"+\n\rGovernanceSet\x12\x1a\n\x08governed\x18\x01 \x01(\x08R\x08governedB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1estepkeep/v1/memory_event.proto\x12\x0bstepkeep.v1\x1a\x18stepkeep/v1/memory.proto\"\x7f\n\x0bWriteStaged\x12\x1c\n\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x10\n\x03key\x18\x02 \x01(\tR\x03key\x12!\n\x0c\x62\x61se_version\x18\x03 \x01(\x04R\x0b\x62\x61seVersion\x12\x1d\n\nreverts_to\x18\x04 \x01(\x04R\trevertsTo\"\x80\x01\n\rMemoryWritten\x12+\n\x06memory\x18\x01 \x01(\x0b\x32\x13.stepkeep.v1.MemoryR\x06memory\x12\x1d\n\nrequest_id\x18\x02 \x01(\tR\trequestId\x12#\n\rfound_version\x18\x03 \x01(\x04R\x0c\x66oundVersion\"J\n\rGovernanceSet\x12\x1a\n\x08governed\x18\x01 \x01(\x08R\x08governed\x12\x1d\n\nrequest_id\x18\x02 \x01(\tR\trequestIdB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,8 +35,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
   _globals['_WRITESTAGED']._serialized_start=73
   _globals['_WRITESTAGED']._serialized_end=200
-  _globals['_MEMORYWRITTEN']._serialized_start=202
-  _globals['_MEMORYWRITTEN']._serialized_end=293
-  _globals['_GOVERNANCESET']._serialized_start=295
-  _globals['_GOVERNANCESET']._serialized_end=338
+  _globals['_MEMORYWRITTEN']._serialized_start=203
+  _globals['_MEMORYWRITTEN']._serialized_end=331
+  _globals['_GOVERNANCESET']._serialized_start=333
+  _globals['_GOVERNANCESET']._serialized_end=407
 # @@protoc_insertion_point(module_scope)

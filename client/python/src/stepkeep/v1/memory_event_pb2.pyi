@@ -18,15 +18,19 @@ class WriteStaged(_message.Message):
     def __init__(self, namespace: _Optional[str] = ..., key: _Optional[str] = ..., base_version: _Optional[int] = ..., reverts_to: _Optional[int] = ...) -> None: ...
 
 class MemoryWritten(_message.Message):
-    __slots__ = ("memory", "request_id")
+    __slots__ = ("memory", "request_id", "found_version")
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    FOUND_VERSION_FIELD_NUMBER: _ClassVar[int]
     memory: _memory_pb2.Memory
     request_id: str
-    def __init__(self, memory: _Optional[_Union[_memory_pb2.Memory, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
+    found_version: int
+    def __init__(self, memory: _Optional[_Union[_memory_pb2.Memory, _Mapping]] = ..., request_id: _Optional[str] = ..., found_version: _Optional[int] = ...) -> None: ...
 
 class GovernanceSet(_message.Message):
-    __slots__ = ("governed",)
+    __slots__ = ("governed", "request_id")
     GOVERNED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     governed: bool
-    def __init__(self, governed: bool = ...) -> None: ...
+    request_id: str
+    def __init__(self, governed: bool = ..., request_id: _Optional[str] = ...) -> None: ...

@@ -174,12 +174,14 @@ class ListNamespacesResponse(_message.Message):
     def __init__(self, namespaces: _Optional[_Iterable[_Union[Namespace, _Mapping]]] = ..., next_page_token: _Optional[str] = ...) -> None: ...
 
 class GovernNamespaceRequest(_message.Message):
-    __slots__ = ("namespace", "governed")
+    __slots__ = ("namespace", "governed", "request_id")
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     GOVERNED_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     namespace: str
     governed: bool
-    def __init__(self, namespace: _Optional[str] = ..., governed: bool = ...) -> None: ...
+    request_id: str
+    def __init__(self, namespace: _Optional[str] = ..., governed: bool = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class GovernNamespaceResponse(_message.Message):
     __slots__ = ("namespace",)

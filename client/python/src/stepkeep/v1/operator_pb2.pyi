@@ -148,7 +148,7 @@ class WatchWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ...) -> None: ...
 
 class ResolveStepRequest(_message.Message):
-    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "note", "request_id")
+    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "note", "request_id", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
@@ -156,6 +156,7 @@ class ResolveStepRequest(_message.Message):
     FAIL_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     step_id: str
     done: _value_pb2.Value
@@ -163,7 +164,8 @@ class ResolveStepRequest(_message.Message):
     fail: _value_pb2.Error
     note: str
     request_id: str
-    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class ResolveStepResponse(_message.Message):
     __slots__ = ("workflow", "step")
@@ -174,18 +176,20 @@ class ResolveStepResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., step: _Optional[_Union[_step_pb2.Step, _Mapping]] = ...) -> None: ...
 
 class ResumeWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "step_ids", "keep_failures", "request_id", "caught_up")
+    __slots__ = ("workflow_id", "step_ids", "keep_failures", "request_id", "caught_up", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_IDS_FIELD_NUMBER: _ClassVar[int]
     KEEP_FAILURES_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     step_ids: _containers.RepeatedScalarFieldContainer[str]
     keep_failures: bool
     request_id: str
     caught_up: bool
-    def __init__(self, workflow_id: _Optional[str] = ..., step_ids: _Optional[_Iterable[str]] = ..., keep_failures: bool = ..., request_id: _Optional[str] = ..., caught_up: bool = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., step_ids: _Optional[_Iterable[str]] = ..., keep_failures: bool = ..., request_id: _Optional[str] = ..., caught_up: bool = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class ResumeWorkflowResponse(_message.Message):
     __slots__ = ("workflow", "rearmed_steps")
@@ -196,10 +200,12 @@ class ResumeWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., rearmed_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ...) -> None: ...
 
 class PauseWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id",)
+    __slots__ = ("workflow_id", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
-    def __init__(self, workflow_id: _Optional[str] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class PauseWorkflowResponse(_message.Message):
     __slots__ = ("workflow",)
@@ -208,12 +214,14 @@ class PauseWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ...) -> None: ...
 
 class CancelWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "reason")
+    __slots__ = ("workflow_id", "reason", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     reason: str
-    def __init__(self, workflow_id: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., reason: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class CancelWorkflowResponse(_message.Message):
     __slots__ = ("workflow",)
@@ -222,10 +230,12 @@ class CancelWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ...) -> None: ...
 
 class DeleteWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id",)
+    __slots__ = ("workflow_id", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
-    def __init__(self, workflow_id: _Optional[str] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class DeleteWorkflowResponse(_message.Message):
     __slots__ = ()

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepkeep/v1/plan.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\"f\n\x04Plan\x12\x1c\n\tobjective\x18\x01 \x01(\tR\tobjective\x12@\n\x0b\x63heckpoints\x18\x02 \x03(\x0b\x32\x1e.stepkeep.v1.PlannedCheckpointR\x0b\x63heckpoints\"\xfb\x01\n\x11PlannedCheckpoint\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12/\n\x04type\x18\x02 \x01(\x0e\x32\x1b.stepkeep.v1.CheckpointTypeR\x04type\x12+\n\x11required_evidence\x18\x03 \x03(\tR\x10requiredEvidence\x12\x36\n\tvalid_for\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08validFor\x12 \n\x0b\x66ingerprint\x18\x05 \x01(\tR\x0b\x66ingerprint\x12\x1a\n\x08optional\x18\x06 \x01(\x08R\x08optional\"r\n\x12\x44\x65\x63larePlanRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x1f\n\x0bworkflow_id\x18\x02 \x01(\tR\nworkflowId\x12%\n\x04plan\x18\x03 \x01(\x0b\x32\x11.stepkeep.v1.PlanR\x04plan\"<\n\x13\x44\x65\x63larePlanResponse\x12%\n\x04plan\x18\x01 \x01(\x0b\x32\x11.stepkeep.v1.PlanR\x04plan\"\xb6\x01\n\x07\x46inding\x12\x16\n\x06passed\x18\x01 \x01(\x08R\x06passed\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12>\n\x08\x65vidence\x18\x03 \x03(\x0b\x32\".stepkeep.v1.Finding.EvidenceEntryR\x08\x65vidence\x1a;\n\rEvidenceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"W\n\x05\x41udit\x12\x1e\n\ncheckpoint\x18\x01 \x01(\rR\ncheckpoint\x12.\n\x07\x66inding\x18\x02 \x01(\x0b\x32\x14.stepkeep.v1.FindingR\x07\x66inding*\xd5\x01\n\x0e\x43heckpointType\x12\x1f\n\x1b\x43HECKPOINT_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43HECKPOINT_TYPE_BASELINE\x10\x01\x12 \n\x1c\x43HECKPOINT_TYPE_STATE_COMMIT\x10\x02\x12\x1c\n\x18\x43HECKPOINT_TYPE_APPROVAL\x10\x03\x12$\n CHECKPOINT_TYPE_POST_SIDE_EFFECT\x10\x04\x12\x1e\n\x1a\x43HECKPOINT_TYPE_COMPLETION\x10\x05\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16stepkeep/v1/plan.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\"f\n\x04Plan\x12\x1c\n\tobjective\x18\x01 \x01(\tR\tobjective\x12@\n\x0b\x63heckpoints\x18\x02 \x03(\x0b\x32\x1e.stepkeep.v1.PlannedCheckpointR\x0b\x63heckpoints\"\xfb\x01\n\x11PlannedCheckpoint\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12/\n\x04type\x18\x02 \x01(\x0e\x32\x1b.stepkeep.v1.CheckpointTypeR\x04type\x12+\n\x11required_evidence\x18\x03 \x03(\tR\x10requiredEvidence\x12\x36\n\tvalid_for\x18\x04 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08validFor\x12 \n\x0b\x66ingerprint\x18\x05 \x01(\tR\x0b\x66ingerprint\x12\x1a\n\x08optional\x18\x06 \x01(\x08R\x08optional\"\x8a\x01\n\x12\x44\x65\x63larePlanRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x1f\n\x0bworkflow_id\x18\x02 \x01(\tR\nworkflowId\x12%\n\x04plan\x18\x03 \x01(\x0b\x32\x11.stepkeep.v1.PlanR\x04plan\x12\x16\n\x06serial\x18\x04 \x01(\x04R\x06serial\"<\n\x13\x44\x65\x63larePlanResponse\x12%\n\x04plan\x18\x01 \x01(\x0b\x32\x11.stepkeep.v1.PlanR\x04plan\"\xb6\x01\n\x07\x46inding\x12\x16\n\x06passed\x18\x01 \x01(\x08R\x06passed\x12\x16\n\x06reason\x18\x02 \x01(\tR\x06reason\x12>\n\x08\x65vidence\x18\x03 \x03(\x0b\x32\".stepkeep.v1.Finding.EvidenceEntryR\x08\x65vidence\x1a;\n\rEvidenceEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"W\n\x05\x41udit\x12\x1e\n\ncheckpoint\x18\x01 \x01(\rR\ncheckpoint\x12.\n\x07\x66inding\x18\x02 \x01(\x0b\x32\x14.stepkeep.v1.FindingR\x07\x66inding*\xd5\x01\n\x0e\x43heckpointType\x12\x1f\n\x1b\x43HECKPOINT_TYPE_UNSPECIFIED\x10\x00\x12\x1c\n\x18\x43HECKPOINT_TYPE_BASELINE\x10\x01\x12 \n\x1c\x43HECKPOINT_TYPE_STATE_COMMIT\x10\x02\x12\x1c\n\x18\x43HECKPOINT_TYPE_APPROVAL\x10\x03\x12$\n CHECKPOINT_TYPE_POST_SIDE_EFFECT\x10\x04\x12\x1e\n\x1a\x43HECKPOINT_TYPE_COMPLETION\x10\x05\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -35,20 +35,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
   _globals['_FINDING_EVIDENCEENTRY']._loaded_options = None
   _globals['_FINDING_EVIDENCEENTRY']._serialized_options = b'8\001'
-  _globals['_CHECKPOINTTYPE']._serialized_start=882
-  _globals['_CHECKPOINTTYPE']._serialized_end=1095
+  _globals['_CHECKPOINTTYPE']._serialized_start=907
+  _globals['_CHECKPOINTTYPE']._serialized_end=1120
   _globals['_PLAN']._serialized_start=71
   _globals['_PLAN']._serialized_end=173
   _globals['_PLANNEDCHECKPOINT']._serialized_start=176
   _globals['_PLANNEDCHECKPOINT']._serialized_end=427
-  _globals['_DECLAREPLANREQUEST']._serialized_start=429
-  _globals['_DECLAREPLANREQUEST']._serialized_end=543
-  _globals['_DECLAREPLANRESPONSE']._serialized_start=545
-  _globals['_DECLAREPLANRESPONSE']._serialized_end=605
-  _globals['_FINDING']._serialized_start=608
-  _globals['_FINDING']._serialized_end=790
-  _globals['_FINDING_EVIDENCEENTRY']._serialized_start=731
-  _globals['_FINDING_EVIDENCEENTRY']._serialized_end=790
-  _globals['_AUDIT']._serialized_start=792
-  _globals['_AUDIT']._serialized_end=879
+  _globals['_DECLAREPLANREQUEST']._serialized_start=430
+  _globals['_DECLAREPLANREQUEST']._serialized_end=568
+  _globals['_DECLAREPLANRESPONSE']._serialized_start=570
+  _globals['_DECLAREPLANRESPONSE']._serialized_end=630
+  _globals['_FINDING']._serialized_start=633
+  _globals['_FINDING']._serialized_end=815
+  _globals['_FINDING_EVIDENCEENTRY']._serialized_start=756
+  _globals['_FINDING_EVIDENCEENTRY']._serialized_end=815
+  _globals['_AUDIT']._serialized_start=817
+  _globals['_AUDIT']._serialized_end=904
 # @@protoc_insertion_point(module_scope)

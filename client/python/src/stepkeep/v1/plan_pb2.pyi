@@ -47,14 +47,16 @@ class PlannedCheckpoint(_message.Message):
     def __init__(self, name: _Optional[str] = ..., type: _Optional[_Union[CheckpointType, str]] = ..., required_evidence: _Optional[_Iterable[str]] = ..., valid_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., fingerprint: _Optional[str] = ..., optional: bool = ...) -> None: ...
 
 class DeclarePlanRequest(_message.Message):
-    __slots__ = ("lease", "workflow_id", "plan")
+    __slots__ = ("lease", "workflow_id", "plan", "serial")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     lease: str
     workflow_id: str
     plan: Plan
-    def __init__(self, lease: _Optional[str] = ..., workflow_id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
+    serial: int
+    def __init__(self, lease: _Optional[str] = ..., workflow_id: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class DeclarePlanResponse(_message.Message):
     __slots__ = ("plan",)

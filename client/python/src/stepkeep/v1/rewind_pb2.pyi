@@ -107,12 +107,14 @@ class RewindResponse(_message.Message):
     def __init__(self, cut: _Optional[_Union[Cut, _Mapping]] = ...) -> None: ...
 
 class RewindWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "terms")
+    __slots__ = ("workflow_id", "terms", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
+    SEEN_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     terms: RewindTerms
-    def __init__(self, workflow_id: _Optional[str] = ..., terms: _Optional[_Union[RewindTerms, _Mapping]] = ...) -> None: ...
+    seen: _workflow_pb2.Seen
+    def __init__(self, workflow_id: _Optional[str] = ..., terms: _Optional[_Union[RewindTerms, _Mapping]] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class RewindWorkflowResponse(_message.Message):
     __slots__ = ("cut", "workflow", "restore")

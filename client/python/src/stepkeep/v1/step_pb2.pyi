@@ -111,7 +111,7 @@ class Outcome(_message.Message):
     def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class BeginStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect")
+    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     GUARDED_FIELD_NUMBER: _ClassVar[int]
@@ -131,6 +131,7 @@ class BeginStepRequest(_message.Message):
     GATE_FIELD_NUMBER: _ClassVar[int]
     PEEK_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     guarded: bool
@@ -150,7 +151,8 @@ class BeginStepRequest(_message.Message):
     gate: _approval_pb2.ApprovalTerms
     peek: bool
     inspect: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ...) -> None: ...
+    serial: int
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ...) -> None: ...
 
 class BeginStepResponse(_message.Message):
     __slots__ = ("execute", "recorded", "uncertain", "waiting")
@@ -191,7 +193,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -206,6 +208,7 @@ class FinishStepRequest(_message.Message):
     PARENT_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     REVIEW_FIELD_NUMBER: _ClassVar[int]
     RACE_WINNER_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     result: _value_pb2.Value
@@ -220,7 +223,8 @@ class FinishStepRequest(_message.Message):
     parent_step_id: str
     review: _approval_pb2.ApprovalTerms
     race_winner: str
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ...) -> None: ...
+    serial: int
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "initial_delay", "multiplier", "max_delay")

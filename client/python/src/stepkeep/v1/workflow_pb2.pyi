@@ -156,6 +156,14 @@ class Workflow(_message.Message):
     behind: bool
     def __init__(self, workflow_id: _Optional[str] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., park: _Optional[_Union[Park, _Mapping]] = ..., pause_requested: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., executions: _Optional[int] = ..., crashes: _Optional[int] = ..., owner: _Optional[str] = ..., steps: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., uncertain_steps: _Optional[int] = ..., waiting_steps: _Optional[int] = ..., version: _Optional[str] = ..., started_version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., no_worker: bool = ..., parent_workflow_id: _Optional[str] = ..., queued_signals: _Optional[int] = ..., spent: _Optional[_Mapping[str, float]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., generation: _Optional[int] = ..., checkpoint: _Optional[int] = ..., forked_from: _Optional[str] = ..., kept_effects: _Optional[int] = ..., behind: bool = ...) -> None: ...
 
+class Seen(_message.Message):
+    __slots__ = ("create_time", "sequence")
+    CREATE_TIME_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    create_time: _timestamp_pb2.Timestamp
+    sequence: int
+    def __init__(self, create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+
 class OpenWorkflowRequest(_message.Message):
     __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered")
     class LabelsEntry(_message.Message):
@@ -303,12 +311,14 @@ class AwaitWorkflowResponse(_message.Message):
     def __init__(self, state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ...) -> None: ...
 
 class ReportProgressRequest(_message.Message):
-    __slots__ = ("lease", "progress")
+    __slots__ = ("lease", "progress", "serial")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
+    SERIAL_FIELD_NUMBER: _ClassVar[int]
     lease: str
     progress: Progress
-    def __init__(self, lease: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ...) -> None: ...
+    serial: int
+    def __init__(self, lease: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., serial: _Optional[int] = ...) -> None: ...
 
 class ReportProgressResponse(_message.Message):
     __slots__ = ()

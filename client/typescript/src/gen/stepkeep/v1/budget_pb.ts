@@ -4,7 +4,7 @@
 
 import type { GenFile, GenMessage } from "@bufbuild/protobuf/codegenv2";
 import { fileDesc, messageDesc } from "@bufbuild/protobuf/codegenv2";
-import type { Workflow } from "./workflow_pb.js";
+import type { Seen, Workflow } from "./workflow_pb.js";
 import { file_stepkeep_v1_workflow } from "./workflow_pb.js";
 import type { Message } from "@bufbuild/protobuf";
 
@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/budget.proto.
  */
 export const file_stepkeep_v1_budget: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGVwa2VlcC92MS9idWRnZXQucHJvdG8SC3N0ZXBrZWVwLnYxImYKElJlY29yZFNwZW5kUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEgwKBHVuaXQYAyABKAkSDgoGYW1vdW50GAQgASgBEhIKCnJlcXVlc3RfaWQYBSABKAkiJAoTUmVjb3JkU3BlbmRSZXNwb25zZRINCgVzcGVudBgBIAEoASJEChBTZXRCdWRnZXRSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBHVuaXQYAiABKAkSDQoFbGltaXQYAyABKAEiPAoRU2V0QnVkZ2V0UmVzcG9uc2USJwoId29ya2Zsb3cYASABKAsyFS5zdGVwa2VlcC52MS5Xb3JrZmxvd0I+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_stepkeep_v1_workflow]);
+  fileDesc("ChhzdGVwa2VlcC92MS9idWRnZXQucHJvdG8SC3N0ZXBrZWVwLnYxImYKElJlY29yZFNwZW5kUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEgwKBHVuaXQYAyABKAkSDgoGYW1vdW50GAQgASgBEhIKCnJlcXVlc3RfaWQYBSABKAkiJAoTUmVjb3JkU3BlbmRSZXNwb25zZRINCgVzcGVudBgBIAEoASJlChBTZXRCdWRnZXRSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBHVuaXQYAiABKAkSDQoFbGltaXQYAyABKAESHwoEc2VlbhgEIAEoCzIRLnN0ZXBrZWVwLnYxLlNlZW4iPAoRU2V0QnVkZ2V0UmVzcG9uc2USJwoId29ya2Zsb3cYASABKAsyFS5zdGVwa2VlcC52MS5Xb3JrZmxvd0I+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_stepkeep_v1_workflow]);
 
 /**
  * Adds to what a workflow has spent. It counts even if the attempt then fails.
@@ -110,6 +110,13 @@ export type SetBudgetRequest = Message<"stepkeep.v1.SetBudgetRequest"> & {
    * @generated from field: double limit = 3;
    */
   limit: number;
+
+  /**
+   * If set, refuses the call if this limit has been set since.
+   *
+   * @generated from field: stepkeep.v1.Seen seen = 4;
+   */
+  seen?: Seen | undefined;
 };
 
 /**

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/memory_event.proto.
  */
 export const file_stepkeep_v1_memory_event: GenFile = /*@__PURE__*/
-  fileDesc("Ch5zdGVwa2VlcC92MS9tZW1vcnlfZXZlbnQucHJvdG8SC3N0ZXBrZWVwLnYxIlcKC1dyaXRlU3RhZ2VkEhEKCW5hbWVzcGFjZRgBIAEoCRILCgNrZXkYAiABKAkSFAoMYmFzZV92ZXJzaW9uGAMgASgEEhIKCnJldmVydHNfdG8YBCABKAQiSAoNTWVtb3J5V3JpdHRlbhIjCgZtZW1vcnkYASABKAsyEy5zdGVwa2VlcC52MS5NZW1vcnkSEgoKcmVxdWVzdF9pZBgCIAEoCSIhCg1Hb3Zlcm5hbmNlU2V0EhAKCGdvdmVybmVkGAEgASgIQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z", [file_stepkeep_v1_memory]);
+  fileDesc("Ch5zdGVwa2VlcC92MS9tZW1vcnlfZXZlbnQucHJvdG8SC3N0ZXBrZWVwLnYxIlcKC1dyaXRlU3RhZ2VkEhEKCW5hbWVzcGFjZRgBIAEoCRILCgNrZXkYAiABKAkSFAoMYmFzZV92ZXJzaW9uGAMgASgEEhIKCnJldmVydHNfdG8YBCABKAQiXwoNTWVtb3J5V3JpdHRlbhIjCgZtZW1vcnkYASABKAsyEy5zdGVwa2VlcC52MS5NZW1vcnkSEgoKcmVxdWVzdF9pZBgCIAEoCRIVCg1mb3VuZF92ZXJzaW9uGAMgASgEIjUKDUdvdmVybmFuY2VTZXQSEAoIZ292ZXJuZWQYASABKAgSEgoKcmVxdWVzdF9pZBgCIAEoCUI+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_stepkeep_v1_memory]);
 
 /**
  * A write to a governed namespace was staged. Any payload is the new value, and
@@ -64,7 +64,8 @@ export const WriteStagedSchema: GenMessage<WriteStaged> = /*@__PURE__*/
  */
 export type MemoryWritten = Message<"stepkeep.v1.MemoryWritten"> & {
   /**
-   * The key, its version and who wrote it.
+   * The key, its version and who wrote it. Unset if the request found nothing to
+   * delete, and is recorded only so that a resend deletes nothing either.
    *
    * @generated from field: stepkeep.v1.Memory memory = 1;
    */
@@ -76,6 +77,13 @@ export type MemoryWritten = Message<"stepkeep.v1.MemoryWritten"> & {
    * @generated from field: string request_id = 2;
    */
   requestId: string;
+
+  /**
+   * With no memory, the version that the key had.
+   *
+   * @generated from field: uint64 found_version = 3;
+   */
+  foundVersion: bigint;
 };
 
 /**
@@ -97,6 +105,13 @@ export type GovernanceSet = Message<"stepkeep.v1.GovernanceSet"> & {
    * @generated from field: bool governed = 1;
    */
   governed: boolean;
+
+  /**
+   * The request that did it.
+   *
+   * @generated from field: string request_id = 2;
+   */
+  requestId: string;
 };
 
 /**

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/workflow.proto.
  */
 export const file_stepkeep_v1_workflow: GenFile = /*@__PURE__*/
-  fileDesc("ChpzdGVwa2VlcC92MS93b3JrZmxvdy5wcm90bxILc3RlcGtlZXAudjEiUQoEUGFyaxInCgZyZWFzb24YASABKA4yFy5zdGVwa2VlcC52MS5QYXJrUmVhc29uEg8KB3N0ZXBfaWQYAiABKAkSDwoHbWVzc2FnZRgDIAEoCSI1CghQcm9ncmVzcxIMCgRkb25lGAEgASgEEg0KBXRvdGFsGAIgASgEEgwKBG5vdGUYAyABKAki5AcKCFdvcmtmbG93EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBG5hbWUYAiABKAkSMQoGbGFiZWxzGAMgAygLMiEuc3RlcGtlZXAudjEuV29ya2Zsb3cuTGFiZWxzRW50cnkSKQoFc3RhdGUYBCABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlEh8KBHBhcmsYBSABKAsyES5zdGVwa2VlcC52MS5QYXJrEhcKD3BhdXNlX3JlcXVlc3RlZBgGIAEoCBInCghwcm9ncmVzcxgHIAEoCzIVLnN0ZXBrZWVwLnYxLlByb2dyZXNzEi8KC2NyZWF0ZV90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIc2VxdWVuY2UYCiABKAQSEgoKZXhlY3V0aW9ucxgLIAEoDRIPCgdjcmFzaGVzGAwgASgNEg0KBW93bmVyGA0gASgJEg0KBXN0ZXBzGA4gASgNEhYKDnJlY29yZGVkX3N0ZXBzGA8gASgNEhcKD3VuY2VydGFpbl9zdGVwcxgQIAEoDRIVCg13YWl0aW5nX3N0ZXBzGBEgASgNEg8KB3ZlcnNpb24YEiABKAkSFwoPc3RhcnRlZF92ZXJzaW9uGBMgASgJEi4KCnN0YXJ0X3RpbWUYFCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCW5vX3dvcmtlchgVIAEoCBIaChJwYXJlbnRfd29ya2Zsb3dfaWQYFiABKAkSFgoOcXVldWVkX3NpZ25hbHMYFyABKA0SLwoFc3BlbnQYGCADKAsyIC5zdGVwa2VlcC52MS5Xb3JrZmxvdy5TcGVudEVudHJ5EjMKB2J1ZGdldHMYGSADKAsyIi5zdGVwa2VlcC52MS5Xb3JrZmxvdy5CdWRnZXRzRW50cnkSEgoKZ2VuZXJhdGlvbhgaIAEoDRISCgpjaGVja3BvaW50GBsgASgNEhMKC2ZvcmtlZF9mcm9tGBwgASgJEhQKDGtlcHRfZWZmZWN0cxgdIAEoDRIOCgZiZWhpbmQYHiABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARosCgpTcGVudEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEigQQKE09wZW5Xb3JrZmxvd1JlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSLAoJbGVhc2VfdHRsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgwKBG5hbWUYAyABKAkSIQoFaW5wdXQYBCABKAsyEi5zdGVwa2VlcC52MS5WYWx1ZRISCgppbnB1dF9oYXNoGAUgASgMEjwKBmxhYmVscxgGIAMoCzIsLnN0ZXBrZWVwLnYxLk9wZW5Xb3JrZmxvd1JlcXVlc3QuTGFiZWxzRW50cnkSEwoLbWF4X2NyYXNoZXMYByABKA0SFQoNcmVzdW1lX2ZhaWxlZBgIIAEoCBINCgVvd25lchgJIAEoCRISCgpyZXF1ZXN0X2lkGAogASgJEg8KB3ZlcnNpb24YCyABKAkSFAoMdXBncmFkZV9mcm9tGAwgAygJEj4KB2J1ZGdldHMYDSADKAsyLS5zdGVwa2VlcC52MS5PcGVuV29ya2Zsb3dSZXF1ZXN0LkJ1ZGdldHNFbnRyeRIPCgdvZmZlcmVkGA4gASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEirAIKFE9wZW5Xb3JrZmxvd1Jlc3BvbnNlEg0KBWxlYXNlGAEgASgJEikKBXN0YXRlGAIgASgOMhouc3RlcGtlZXAudjEuV29ya2Zsb3dTdGF0ZRIiCgZyZXN1bHQYAyABKAsyEi5zdGVwa2VlcC52MS5WYWx1ZRIhCgVlcnJvchgEIAEoCzISLnN0ZXBrZWVwLnYxLkVycm9yEiwKCWxlYXNlX3R0bBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIRCglleGVjdXRpb24YBiABKA0SFgoOcmVjb3JkZWRfc3RlcHMYByABKA0SFwoPc3RhcnRlZF92ZXJzaW9uGAggASgJEiEKBWlucHV0GAkgASgLMhIuc3RlcGtlZXAudjEuVmFsdWUiugIKFENsb3NlV29ya2Zsb3dSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEiQKBnJlc3VsdBgCIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYAyABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEikKCG1pc21hdGNoGAQgASgLMhUuc3RlcGtlZXAudjEuTWlzbWF0Y2hIABIRCgdjcmFzaGVkGAUgASgISAASKgoHc3VzcGVuZBgHIAEoCzIXLnN0ZXBrZWVwLnYxLlN1c3BlbnNpb25IABI6ChFlbnZpcm9ubWVudF9mYXVsdBgIIAEoCzIdLnN0ZXBrZWVwLnYxLkVudmlyb25tZW50RmF1bHRIABIXCg9mYWlsZWRfc3RlcF9pZHMYBiADKAlCCQoHb3V0Y29tZSIeCgpTdXNwZW5zaW9uEhAKCHN0ZXBfaWRzGAEgAygJIjcKEEVudmlyb25tZW50RmF1bHQSEgoKY2hlY2twb2ludBgBIAEoDRIPCgdtZXNzYWdlGAIgASgJIiwKCE1pc21hdGNoEg8KB3N0ZXBfaWQYASABKAkSDwoHbWVzc2FnZRgCIAEoCSJCChVDbG9zZVdvcmtmbG93UmVzcG9uc2USKQoFc3RhdGUYASABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlIiIKEVJlbmV3TGVhc2VSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJIj8KElJlbmV3TGVhc2VSZXNwb25zZRIpCgVzdGF0ZRgBIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUiQAoUQXdhaXRXb3JrZmxvd1JlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSEwoLdW50aWxfZW5kZWQYAiABKAgiiQEKFUF3YWl0V29ya2Zsb3dSZXNwb25zZRIpCgVzdGF0ZRgBIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUSIgoGcmVzdWx0GAIgASgLMhIuc3RlcGtlZXAudjEuVmFsdWUSIQoFZXJyb3IYAyABKAsyEi5zdGVwa2VlcC52MS5FcnJvciJPChVSZXBvcnRQcm9ncmVzc1JlcXVlc3QSDQoFbGVhc2UYASABKAkSJwoIcHJvZ3Jlc3MYAiABKAsyFS5zdGVwa2VlcC52MS5Qcm9ncmVzcyIYChZSZXBvcnRQcm9ncmVzc1Jlc3BvbnNlKvQBCg1Xb3JrZmxvd1N0YXRlEh4KGldPUktGTE9XX1NUQVRFX1VOU1BFQ0lGSUVEEAASGgoWV09SS0ZMT1dfU1RBVEVfUlVOTklORxABEhoKFldPUktGTE9XX1NUQVRFX1BFTkRJTkcQAhIaChZXT1JLRkxPV19TVEFURV9XQUlUSU5HEAMSGQoVV09SS0ZMT1dfU1RBVEVfUEFSS0VEEAQSHAoYV09SS0ZMT1dfU1RBVEVfQ09NUExFVEVEEAUSGQoVV09SS0ZMT1dfU1RBVEVfRkFJTEVEEAYSGwoXV09SS0ZMT1dfU1RBVEVfQ0FOQ0VMRUQQByqVAgoKUGFya1JlYXNvbhIbChdQQVJLX1JFQVNPTl9VTlNQRUNJRklFRBAAEhkKFVBBUktfUkVBU09OX1VOQ0VSVEFJThABEhgKFFBBUktfUkVBU09OX01JU01BVENIEAISGgoWUEFSS19SRUFTT05fQ1JBU0hfTE9PUBADEhYKElBBUktfUkVBU09OX1BBVVNFRBAEEhYKElBBUktfUkVBU09OX0JVREdFVBAFEhoKFlBBUktfUkVBU09OX1VOVkVSSUZJRUQQBhIbChdQQVJLX1JFQVNPTl9FTlZJUk9OTUVOVBAHEhYKElBBUktfUkVBU09OX1JFV0lORBAIEhgKFFBBUktfUkVBU09OX1JFU1RPUkVEEAlCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_value]);
+  fileDesc("ChpzdGVwa2VlcC92MS93b3JrZmxvdy5wcm90bxILc3RlcGtlZXAudjEiUQoEUGFyaxInCgZyZWFzb24YASABKA4yFy5zdGVwa2VlcC52MS5QYXJrUmVhc29uEg8KB3N0ZXBfaWQYAiABKAkSDwoHbWVzc2FnZRgDIAEoCSI1CghQcm9ncmVzcxIMCgRkb25lGAEgASgEEg0KBXRvdGFsGAIgASgEEgwKBG5vdGUYAyABKAki5AcKCFdvcmtmbG93EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBG5hbWUYAiABKAkSMQoGbGFiZWxzGAMgAygLMiEuc3RlcGtlZXAudjEuV29ya2Zsb3cuTGFiZWxzRW50cnkSKQoFc3RhdGUYBCABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlEh8KBHBhcmsYBSABKAsyES5zdGVwa2VlcC52MS5QYXJrEhcKD3BhdXNlX3JlcXVlc3RlZBgGIAEoCBInCghwcm9ncmVzcxgHIAEoCzIVLnN0ZXBrZWVwLnYxLlByb2dyZXNzEi8KC2NyZWF0ZV90aW1lGAggASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgt1cGRhdGVfdGltZRgJIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIc2VxdWVuY2UYCiABKAQSEgoKZXhlY3V0aW9ucxgLIAEoDRIPCgdjcmFzaGVzGAwgASgNEg0KBW93bmVyGA0gASgJEg0KBXN0ZXBzGA4gASgNEhYKDnJlY29yZGVkX3N0ZXBzGA8gASgNEhcKD3VuY2VydGFpbl9zdGVwcxgQIAEoDRIVCg13YWl0aW5nX3N0ZXBzGBEgASgNEg8KB3ZlcnNpb24YEiABKAkSFwoPc3RhcnRlZF92ZXJzaW9uGBMgASgJEi4KCnN0YXJ0X3RpbWUYFCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhEKCW5vX3dvcmtlchgVIAEoCBIaChJwYXJlbnRfd29ya2Zsb3dfaWQYFiABKAkSFgoOcXVldWVkX3NpZ25hbHMYFyABKA0SLwoFc3BlbnQYGCADKAsyIC5zdGVwa2VlcC52MS5Xb3JrZmxvdy5TcGVudEVudHJ5EjMKB2J1ZGdldHMYGSADKAsyIi5zdGVwa2VlcC52MS5Xb3JrZmxvdy5CdWRnZXRzRW50cnkSEgoKZ2VuZXJhdGlvbhgaIAEoDRISCgpjaGVja3BvaW50GBsgASgNEhMKC2ZvcmtlZF9mcm9tGBwgASgJEhQKDGtlcHRfZWZmZWN0cxgdIAEoDRIOCgZiZWhpbmQYHiABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARosCgpTcGVudEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiSQoEU2VlbhIvCgtjcmVhdGVfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEAoIc2VxdWVuY2UYAiABKAQigQQKE09wZW5Xb3JrZmxvd1JlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSLAoJbGVhc2VfdHRsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEgwKBG5hbWUYAyABKAkSIQoFaW5wdXQYBCABKAsyEi5zdGVwa2VlcC52MS5WYWx1ZRISCgppbnB1dF9oYXNoGAUgASgMEjwKBmxhYmVscxgGIAMoCzIsLnN0ZXBrZWVwLnYxLk9wZW5Xb3JrZmxvd1JlcXVlc3QuTGFiZWxzRW50cnkSEwoLbWF4X2NyYXNoZXMYByABKA0SFQoNcmVzdW1lX2ZhaWxlZBgIIAEoCBINCgVvd25lchgJIAEoCRISCgpyZXF1ZXN0X2lkGAogASgJEg8KB3ZlcnNpb24YCyABKAkSFAoMdXBncmFkZV9mcm9tGAwgAygJEj4KB2J1ZGdldHMYDSADKAsyLS5zdGVwa2VlcC52MS5PcGVuV29ya2Zsb3dSZXF1ZXN0LkJ1ZGdldHNFbnRyeRIPCgdvZmZlcmVkGA4gASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEirAIKFE9wZW5Xb3JrZmxvd1Jlc3BvbnNlEg0KBWxlYXNlGAEgASgJEikKBXN0YXRlGAIgASgOMhouc3RlcGtlZXAudjEuV29ya2Zsb3dTdGF0ZRIiCgZyZXN1bHQYAyABKAsyEi5zdGVwa2VlcC52MS5WYWx1ZRIhCgVlcnJvchgEIAEoCzISLnN0ZXBrZWVwLnYxLkVycm9yEiwKCWxlYXNlX3R0bBgFIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIRCglleGVjdXRpb24YBiABKA0SFgoOcmVjb3JkZWRfc3RlcHMYByABKA0SFwoPc3RhcnRlZF92ZXJzaW9uGAggASgJEiEKBWlucHV0GAkgASgLMhIuc3RlcGtlZXAudjEuVmFsdWUiugIKFENsb3NlV29ya2Zsb3dSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEiQKBnJlc3VsdBgCIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYAyABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEikKCG1pc21hdGNoGAQgASgLMhUuc3RlcGtlZXAudjEuTWlzbWF0Y2hIABIRCgdjcmFzaGVkGAUgASgISAASKgoHc3VzcGVuZBgHIAEoCzIXLnN0ZXBrZWVwLnYxLlN1c3BlbnNpb25IABI6ChFlbnZpcm9ubWVudF9mYXVsdBgIIAEoCzIdLnN0ZXBrZWVwLnYxLkVudmlyb25tZW50RmF1bHRIABIXCg9mYWlsZWRfc3RlcF9pZHMYBiADKAlCCQoHb3V0Y29tZSIeCgpTdXNwZW5zaW9uEhAKCHN0ZXBfaWRzGAEgAygJIjcKEEVudmlyb25tZW50RmF1bHQSEgoKY2hlY2twb2ludBgBIAEoDRIPCgdtZXNzYWdlGAIgASgJIiwKCE1pc21hdGNoEg8KB3N0ZXBfaWQYASABKAkSDwoHbWVzc2FnZRgCIAEoCSJCChVDbG9zZVdvcmtmbG93UmVzcG9uc2USKQoFc3RhdGUYASABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlIiIKEVJlbmV3TGVhc2VSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJIj8KElJlbmV3TGVhc2VSZXNwb25zZRIpCgVzdGF0ZRgBIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUiQAoUQXdhaXRXb3JrZmxvd1JlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSEwoLdW50aWxfZW5kZWQYAiABKAgiiQEKFUF3YWl0V29ya2Zsb3dSZXNwb25zZRIpCgVzdGF0ZRgBIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUSIgoGcmVzdWx0GAIgASgLMhIuc3RlcGtlZXAudjEuVmFsdWUSIQoFZXJyb3IYAyABKAsyEi5zdGVwa2VlcC52MS5FcnJvciJfChVSZXBvcnRQcm9ncmVzc1JlcXVlc3QSDQoFbGVhc2UYASABKAkSJwoIcHJvZ3Jlc3MYAiABKAsyFS5zdGVwa2VlcC52MS5Qcm9ncmVzcxIOCgZzZXJpYWwYAyABKAQiGAoWUmVwb3J0UHJvZ3Jlc3NSZXNwb25zZSr0AQoNV29ya2Zsb3dTdGF0ZRIeChpXT1JLRkxPV19TVEFURV9VTlNQRUNJRklFRBAAEhoKFldPUktGTE9XX1NUQVRFX1JVTk5JTkcQARIaChZXT1JLRkxPV19TVEFURV9QRU5ESU5HEAISGgoWV09SS0ZMT1dfU1RBVEVfV0FJVElORxADEhkKFVdPUktGTE9XX1NUQVRFX1BBUktFRBAEEhwKGFdPUktGTE9XX1NUQVRFX0NPTVBMRVRFRBAFEhkKFVdPUktGTE9XX1NUQVRFX0ZBSUxFRBAGEhsKF1dPUktGTE9XX1NUQVRFX0NBTkNFTEVEEAcqlQIKClBhcmtSZWFzb24SGwoXUEFSS19SRUFTT05fVU5TUEVDSUZJRUQQABIZChVQQVJLX1JFQVNPTl9VTkNFUlRBSU4QARIYChRQQVJLX1JFQVNPTl9NSVNNQVRDSBACEhoKFlBBUktfUkVBU09OX0NSQVNIX0xPT1AQAxIWChJQQVJLX1JFQVNPTl9QQVVTRUQQBBIWChJQQVJLX1JFQVNPTl9CVURHRVQQBRIaChZQQVJLX1JFQVNPTl9VTlZFUklGSUVEEAYSGwoXUEFSS19SRUFTT05fRU5WSVJPTk1FTlQQBxIWChJQQVJLX1JFQVNPTl9SRVdJTkQQCBIYChRQQVJLX1JFQVNPTl9SRVNUT1JFRBAJQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_value]);
 
 /**
  * A Park says why a workflow needs a person.
@@ -314,6 +314,36 @@ export const WorkflowSchema: GenMessage<Workflow> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_workflow, 2);
 
 /**
+ * Seen is a workflow as an operator read it before giving a command. With it, a
+ * command that arrives late is refused with CONFLICT, if the ID has been used again
+ * or what the command would change has been changed since.
+ *
+ * @generated from message stepkeep.v1.Seen
+ */
+export type Seen = Message<"stepkeep.v1.Seen"> & {
+  /**
+   * The workflow's create_time.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 1;
+   */
+  createTime?: Timestamp | undefined;
+
+  /**
+   * Its sequence.
+   *
+   * @generated from field: uint64 sequence = 2;
+   */
+  sequence: bigint;
+};
+
+/**
+ * Describes the message stepkeep.v1.Seen.
+ * Use `create(SeenSchema)` to create a new message.
+ */
+export const SeenSchema: GenMessage<Seen> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_workflow, 3);
+
+/**
  * Creates a workflow if need be, and takes its lease.
  *
  * @generated from message stepkeep.v1.OpenWorkflowRequest
@@ -370,7 +400,8 @@ export type OpenWorkflowRequest = Message<"stepkeep.v1.OpenWorkflowRequest"> & {
   maxCrashes: number;
 
   /**
-   * Reopens the workflow if it is failed or parked, as ResumeWorkflow does.
+   * Reopens the workflow if it is failed or parked, as ResumeWorkflow does, unless
+   * an operator has paused it or it is parked by a restore.
    *
    * @generated from field: bool resume_failed = 8;
    */
@@ -384,7 +415,8 @@ export type OpenWorkflowRequest = Message<"stepkeep.v1.OpenWorkflowRequest"> & {
   owner: string;
 
   /**
-   * A random string. A resend with the same one gets the same lease.
+   * A random string. A resend with the same one gets the same lease, or once that
+   * is over LEASE_LOST: it opens no second execution.
    *
    * @generated from field: string request_id = 10;
    */
@@ -426,7 +458,7 @@ export type OpenWorkflowRequest = Message<"stepkeep.v1.OpenWorkflowRequest"> & {
  * Use `create(OpenWorkflowRequestSchema)` to create a new message.
  */
 export const OpenWorkflowRequestSchema: GenMessage<OpenWorkflowRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 3);
+  messageDesc(file_stepkeep_v1_workflow, 4);
 
 /**
  * Either a lease, or the outcome of a workflow that has ended.
@@ -503,7 +535,7 @@ export type OpenWorkflowResponse = Message<"stepkeep.v1.OpenWorkflowResponse"> &
  * Use `create(OpenWorkflowResponseSchema)` to create a new message.
  */
 export const OpenWorkflowResponseSchema: GenMessage<OpenWorkflowResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 4);
+  messageDesc(file_stepkeep_v1_workflow, 5);
 
 /**
  * Ends an execution. With no outcome it releases the workflow for another.
@@ -587,7 +619,7 @@ export type CloseWorkflowRequest = Message<"stepkeep.v1.CloseWorkflowRequest"> &
  * Use `create(CloseWorkflowRequestSchema)` to create a new message.
  */
 export const CloseWorkflowRequestSchema: GenMessage<CloseWorkflowRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 5);
+  messageDesc(file_stepkeep_v1_workflow, 6);
 
 /**
  * A Suspension lists the waits that an execution was blocked on. If one has
@@ -609,7 +641,7 @@ export type Suspension = Message<"stepkeep.v1.Suspension"> & {
  * Use `create(SuspensionSchema)` to create a new message.
  */
 export const SuspensionSchema: GenMessage<Suspension> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 6);
+  messageDesc(file_stepkeep_v1_workflow, 7);
 
 /**
  * An EnvironmentFault reports an environment that is missing, or cannot be saved or restored.
@@ -637,7 +669,7 @@ export type EnvironmentFault = Message<"stepkeep.v1.EnvironmentFault"> & {
  * Use `create(EnvironmentFaultSchema)` to create a new message.
  */
 export const EnvironmentFaultSchema: GenMessage<EnvironmentFault> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 7);
+  messageDesc(file_stepkeep_v1_workflow, 8);
 
 /**
  * A Mismatch reports a recorded result that the code cannot use.
@@ -665,7 +697,7 @@ export type Mismatch = Message<"stepkeep.v1.Mismatch"> & {
  * Use `create(MismatchSchema)` to create a new message.
  */
 export const MismatchSchema: GenMessage<Mismatch> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 8);
+  messageDesc(file_stepkeep_v1_workflow, 9);
 
 /**
  * The reply to CloseWorkflow.
@@ -686,7 +718,7 @@ export type CloseWorkflowResponse = Message<"stepkeep.v1.CloseWorkflowResponse">
  * Use `create(CloseWorkflowResponseSchema)` to create a new message.
  */
 export const CloseWorkflowResponseSchema: GenMessage<CloseWorkflowResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 9);
+  messageDesc(file_stepkeep_v1_workflow, 10);
 
 /**
  * Keeps a lease while no other call does.
@@ -707,7 +739,7 @@ export type RenewLeaseRequest = Message<"stepkeep.v1.RenewLeaseRequest"> & {
  * Use `create(RenewLeaseRequestSchema)` to create a new message.
  */
 export const RenewLeaseRequestSchema: GenMessage<RenewLeaseRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 10);
+  messageDesc(file_stepkeep_v1_workflow, 11);
 
 /**
  * The reply to RenewLease.
@@ -728,7 +760,7 @@ export type RenewLeaseResponse = Message<"stepkeep.v1.RenewLeaseResponse"> & {
  * Use `create(RenewLeaseResponseSchema)` to create a new message.
  */
 export const RenewLeaseResponseSchema: GenMessage<RenewLeaseResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 11);
+  messageDesc(file_stepkeep_v1_workflow, 12);
 
 /**
  * Waits until it is worth calling OpenWorkflow again, or for the outcome.
@@ -756,7 +788,7 @@ export type AwaitWorkflowRequest = Message<"stepkeep.v1.AwaitWorkflowRequest"> &
  * Use `create(AwaitWorkflowRequestSchema)` to create a new message.
  */
 export const AwaitWorkflowRequestSchema: GenMessage<AwaitWorkflowRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 12);
+  messageDesc(file_stepkeep_v1_workflow, 13);
 
 /**
  * The reply to AwaitWorkflow.
@@ -791,7 +823,7 @@ export type AwaitWorkflowResponse = Message<"stepkeep.v1.AwaitWorkflowResponse">
  * Use `create(AwaitWorkflowResponseSchema)` to create a new message.
  */
 export const AwaitWorkflowResponseSchema: GenMessage<AwaitWorkflowResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 13);
+  messageDesc(file_stepkeep_v1_workflow, 14);
 
 /**
  * Reports how far the workflow is.
@@ -812,6 +844,13 @@ export type ReportProgressRequest = Message<"stepkeep.v1.ReportProgressRequest">
    * @generated from field: stepkeep.v1.Progress progress = 2;
    */
   progress?: Progress | undefined;
+
+  /**
+   * As in BeginStep: a report that arrives after a later one is dropped.
+   *
+   * @generated from field: uint64 serial = 3;
+   */
+  serial: bigint;
 };
 
 /**
@@ -819,7 +858,7 @@ export type ReportProgressRequest = Message<"stepkeep.v1.ReportProgressRequest">
  * Use `create(ReportProgressRequestSchema)` to create a new message.
  */
 export const ReportProgressRequestSchema: GenMessage<ReportProgressRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 14);
+  messageDesc(file_stepkeep_v1_workflow, 15);
 
 /**
  * The reply to ReportProgress.
@@ -834,7 +873,7 @@ export type ReportProgressResponse = Message<"stepkeep.v1.ReportProgressResponse
  * Use `create(ReportProgressResponseSchema)` to create a new message.
  */
 export const ReportProgressResponseSchema: GenMessage<ReportProgressResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_workflow, 15);
+  messageDesc(file_stepkeep_v1_workflow, 16);
 
 /**
  * Where a workflow stands.
