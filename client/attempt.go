@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/credential"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -130,11 +131,11 @@ func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
 func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 	req := &pb.FinishStepRequest{
 		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.frame.parent,
-		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner,
+		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1),
 	}
 	switch {
 	case end.doubt != "":
-		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: clip(end.doubt, limit.ErrorMessage)}
+		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: clip(credential.HideInURLs(end.doubt), limit.ErrorMessage)}
 	case end.interrupted != nil || end.withdraw:
 		req.Outcome = &pb.FinishStepRequest_Interrupted{Interrupted: true}
 	case end.outcome.failure != nil:

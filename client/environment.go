@@ -61,8 +61,8 @@ func Include(name string, env Environment) CheckpointOption {
 //
 // A workflow parks if its directory cannot be saved or restored. It also parks if the
 // directory is missing when a replay passes the newest checkpoint with a snapshot.
-// A replay does not enter a finished turn or [Race], so give Workspace to the [Loop]
-// itself, and name every directory in each checkpoint.
+// If that is in a finished turn of a [Loop], the directory is looked for where it was.
+// A replay does not enter a finished [Race]. Name every directory in each checkpoint.
 func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
 	return func(s *checkpointSettings) {
 		name := "workspace"
@@ -167,11 +167,31 @@ func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointRespons
 		if !saved.GetResumedFrom() || e.custom != nil || ref == nil {
 			continue
 		}
-		if missing, err := c.directory(e).Missing(ctx, ref); err != nil {
-			return c.x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", e.dir)
-		} else if missing {
-			return c.x.fault(saved.GetCheckpoint().GetNumber(), fmt.Sprintf("directory %q is missing or empty", e.dir))
+		if err := c.x.checkPresent(ctx, e.dir, ref, saved.GetCheckpoint()); err != nil {
+			return err
 		}
+	}
+	return nil
+}
+
+// checkSkipped is takeUp for a checkpoint that the replay leaves out. The code that
+// names its directories does not run, so they are looked for where they were.
+func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) error {
+	for _, s := range skipped.GetSnapshots() {
+		if dir := string(s.GetDirectory()); dir != "" {
+			if err := x.checkPresent(ctx, dir, s.GetBlob(), skipped); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (x *execution) checkPresent(ctx context.Context, dir string, snapshot *pb.BlobRef, of *pb.Checkpoint) error {
+	if missing, err := workspace.Open(blobs{x.c, x.id}, dir).Missing(ctx, snapshot); err != nil {
+		return x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", dir)
+	} else if missing {
+		return x.fault(of.GetNumber(), fmt.Sprintf("directory %q is missing or empty", dir))
 	}
 	return nil
 }

@@ -124,7 +124,11 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 		reply, err := patiently(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 			return c.call(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
 		})
-		if noWait || !errors.Is(err, ErrBusy) {
+		if errors.Is(err, ErrLeaseLost) { // a first copy took a lease, which has lapsed unheard of
+			req = proto.CloneOf(req)
+			req.RequestId = rand.Text()
+			continue
+		} else if noWait || !errors.Is(err, ErrBusy) {
 			return reply.GetOpenWorkflow(), err
 		}
 		if !told {

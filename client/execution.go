@@ -38,6 +38,8 @@ type execution struct {
 	progress   progress
 	// restores counts those that are under way.
 	restores atomic.Int32
+	// serials numbers its calls, so that the sidecar can tell one that arrives late.
+	serials atomic.Uint64
 
 	mu         sync.Mutex
 	halting    error

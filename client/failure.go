@@ -12,6 +12,7 @@ import (
 	"unicode"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/credential"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -185,7 +186,7 @@ type coder interface {
 
 // record returns the recorded form of an error, cut to fit the limits.
 func record(err error) *pb.Error {
-	e := &pb.Error{Message: clip(err.Error(), limit.ErrorMessage)}
+	e := &pb.Error{Message: clip(credential.HideInURLs(err.Error()), limit.ErrorMessage)}
 	if c, ok := errors.AsType[coder](err); ok {
 		e.Code = printable(c.ErrorCode(), limit.Name)
 		if d, ok := c.(interface{ ErrorDetails() any }); ok && d.ErrorDetails() != nil {

@@ -82,6 +82,9 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	if loaded.GetCheckpoint() == nil {
 		return first, nil, err
 	}
+	if err := s.x.checkSkipped(ctx, loaded.GetResumedFrom()); err != nil {
+		return nil, nil, err
+	}
 	state, err := s.x.c.fetch(ctx, s.x.id, loaded.GetState())
 	return loaded.GetCheckpoint().GetTurn(), &state, err
 }

@@ -113,7 +113,7 @@ func NoWait() WorkflowOption { return func(s *workflowSettings) { s.noWait = tru
 
 // ResumeFailed reopens the workflow if it is failed or parked. Recorded results
 // are kept. The step whose error ended it runs again, unless another step began
-// after that failure.
+// after that failure. It does not lift an operator's pause.
 func ResumeFailed() WorkflowOption { return func(s *workflowSettings) { s.resumeFailed = true } }
 
 // A StepOption adjusts [Run] or [Do].

@@ -67,7 +67,7 @@ func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) 
 	if err := cmp.Or(x.halted(), checked(limit.Plan(plan))); err != nil {
 		return err
 	}
-	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: &pb.DeclarePlanRequest{Lease: x.lease, Plan: plan}}})
+	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: &pb.DeclarePlanRequest{Lease: x.lease, Plan: plan, Serial: x.serials.Add(1)}}})
 	if err != nil && !errors.Is(err, ErrInvalid) {
 		return x.halt(err)
 	}

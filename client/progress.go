@@ -93,7 +93,7 @@ func (p *progress) send() {
 	p.wire.Lock()
 	defer p.wire.Unlock()
 	p.mu.Lock()
-	req := &pb.ReportProgressRequest{Lease: p.x.lease, Progress: p.latest}
+	req := &pb.ReportProgressRequest{Lease: p.x.lease, Progress: p.latest, Serial: p.x.serials.Add(1)}
 	p.latest = nil
 	p.mu.Unlock()
 	if req.GetProgress() != nil {

@@ -203,7 +203,7 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 	} else if req, err = s.describe(ctx); err != nil {
 		return nil, sent, err
 	}
-	s.request, req.NotDoneAttempt, req.Peek = req, notDone, s.peek
+	s.request, req.NotDoneAttempt, req.Peek, req.Serial = req, notDone, s.peek, s.x.serials.Add(1)
 	if s.guarded {
 		req.RequestId = rand.Text()
 	}

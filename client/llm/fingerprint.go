@@ -14,6 +14,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/stepkeep/stepkeep/internal/canonical"
+	"github.com/stepkeep/stepkeep/internal/credential"
 )
 
 func readBody(req *http.Request) ([]byte, error) {
@@ -29,7 +30,7 @@ func readBody(req *http.Request) ([]byte, error) {
 func fingerprint(req *http.Request, body []byte) map[string]any {
 	query := url.Values{}
 	for name, values := range req.URL.Query() {
-		if !credential.MatchString(name) {
+		if !credential.Named(name) {
 			query[name] = values
 		}
 	}

@@ -7,11 +7,9 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-)
 
-// credential matches the name of a header or a query parameter that may hold one.
-// It leaves page_token and the like, which say what is asked for.
-var credential = regexp.MustCompile(`(?i)auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$`)
+	"github.com/stepkeep/stepkeep/internal/credential"
+)
 
 // The length from which a secret is hidden. A local server is often given a word
 // for a key, and a model's answer must not lose that word.
@@ -27,12 +25,12 @@ var separator = regexp.MustCompile(`[\s;,="]+`)
 
 func secretsOf(req *http.Request) (s secrets) {
 	for name, values := range req.Header {
-		if credential.MatchString(name) { // the words of "Bearer KEY" or "a=KEY; b=KEY"
+		if credential.Named(name) { // the words of "Bearer KEY" or "a=KEY; b=KEY"
 			s = append(s, separator.Split(strings.Join(values, " "), -1)...)
 		}
 	}
 	for name, values := range req.URL.Query() {
-		if credential.MatchString(name) {
+		if credential.Named(name) {
 			for _, value := range values {
 				s = append(s, value, url.QueryEscape(value))
 			}
@@ -48,8 +46,11 @@ func secretsOf(req *http.Request) (s secrets) {
 func (s secrets) hide(text []byte, shortest int) []byte {
 	for _, secret := range s {
 		if len(secret) >= shortest && bytes.Contains(text, []byte(secret)) {
-			text = bytes.ReplaceAll(text, []byte(secret), []byte("[hidden]"))
+			text = bytes.ReplaceAll(text, []byte(secret), []byte(credential.Mask))
 		}
+	}
+	if shortest == inError { // in an answer, a signed link is what was asked for
+		text = []byte(credential.HideInURLs(string(text)))
 	}
 	return text
 }

@@ -75,3 +75,36 @@ func TestWordUsedAsAKeyStaysInAnAnswerButNotInAnError(t *testing.T) {
 		}
 	})
 }
+
+func TestAnErrorIsRecordedWithoutTheCredentialsOfItsURLs(t *testing.T) {
+	workflow(t).Visit(func(ctx context.Context, _ func()) {
+		for _, v := range vectors.Errors {
+			failed, _ := errors.AsType[*client.StepError](client.Do(ctx, "fail", func(context.Context) error { return errors.New(v.Raised) }))
+			want(t, "the message", failed.Message, v.Recorded)
+		}
+	})
+}
+
+func TestASignedLocationIsFollowedButNotRecorded(t *testing.T) {
+	redirects := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		http.Redirect(w, req, "/file?se=1&sig=SECRET", http.StatusFound)
+	})
+	checks := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, req.URL.Query().Get("sig") == "SECRET") })
+	w, url := workflow(t), modeltest.Serve(t, redirects, checks)
+	for range 2 {
+		w.Visit(func(ctx context.Context, _ func()) { want(t, "the body", do(durable, request(ctx, "GET", url, "")).body, "true") })
+	}
+	record := w.Step("llm").GetResult().GetJson()
+	want(t, "the masks in "+record, strings.Count(record, "sig=[hidden]"), 2)
+}
+
+func TestWhyAStepIsUncertainIsRecordedWithoutCredentials(t *testing.T) {
+	w := workflow(t)
+	err := w.Execute(func(ctx context.Context) error {
+		return client.Do(ctx, "pay", func(context.Context) error {
+			return fmt.Errorf("https://bank/pay?key=SECRET : %w", context.DeadlineExceeded)
+		}, client.AtMostOnce())
+	})
+	want(t, "whether it is uncertain", errors.Is(err, client.ErrUncertain), true)
+	want(t, "why", w.Step("pay").GetError().GetMessage(), "it timed out: https://bank/pay?key=[hidden] : context deadline exceeded")
+}

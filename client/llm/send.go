@@ -32,6 +32,7 @@ func (c *call) send(ctx context.Context) (reply, error) {
 		return reply{}, c.broken(err, reply{})
 	}
 
+	c.location = resp.Header.Get("Location")
 	r, spent := headOf(resp, c.secrets), usage{}
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	if lines := mediaType == "application/x-ndjson"; r.Status < 300 && (lines || mediaType == "text/event-stream") {
@@ -85,6 +86,9 @@ func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
 		whole = c.secrets.hide(whole, inError)
 		r = r.with(whole[:min(len(whole), maxFailureBody)])
 		return reply{}, c.failure(codeReply, fmt.Sprintf("the reply has status %d", r.Status), r)
+	}
+	if r.Status >= 300 { // its body may repeat its location
+		return r.with(c.secrets.hide(whole, inError)), nil
 	}
 	if m, ok := parse(whole); ok {
 		spent.note(m)

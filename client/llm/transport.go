@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io"
 	"net/http"
 	"sync/atomic"
 
@@ -50,7 +51,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		close(c.streaming)
 	}()
 	if head, ok := <-c.streaming; ok {
-		return head.response(req, c.feed), nil
+		return c.response(head, c.feed), nil
 	}
 	return c.answer(recorded, err)
 }
@@ -68,6 +69,8 @@ type call struct {
 	feed      *feed
 	// held is the end of that stream, which waits for the record.
 	held []byte
+	// location is that of a live reply. Unlike the recorded one it can be followed.
+	location string
 }
 
 // run settles the step. Its context ends with the request's, except that a
@@ -138,7 +141,15 @@ func (c *call) answer(r reply, err error) (*http.Response, error) {
 	} else if err != nil {
 		return c.refuse(err)
 	}
-	return r.response(c.req, ended(r.bytes(), err)), nil
+	return c.response(r, ended(r.bytes(), err)), nil
+}
+
+func (c *call) response(r reply, body io.ReadCloser) *http.Response {
+	resp := r.response(c.req, body)
+	if c.location != "" {
+		resp.Header.Set("Location", c.location)
+	}
+	return resp
 }
 
 // awaitDeadline lets a request's deadline pass again on a replay. A library decides

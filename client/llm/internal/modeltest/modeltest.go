@@ -36,6 +36,7 @@ type Reply struct {
 
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
+	Errors   []struct{ Raised, Recorded string }
 	Requests []Request
 	Replies  map[string]Reply
 }

@@ -1,0 +1,29 @@
+// Package credential knows a credential by its name, so that none is recorded.
+package credential
+
+import "regexp"
+
+// Mask stands where a credential was.
+const Mask = "[hidden]"
+
+var (
+	// name leaves page_token and the like, which say what is asked for.
+	name = regexp.MustCompile(`(?i)auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$`)
+	// parameter takes in an ampersand as HTML and JSON escape it.
+	parameter = regexp.MustCompile(`([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+`)
+	password  = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/?#"]+@`)
+)
+
+// Named reports whether a header or a query parameter of this name may hold one.
+func Named(s string) bool { return name.MatchString(s) }
+
+// HideInURLs hides the passwords and credentials of the URLs in a text. They stay URLs,
+// which is why a password gets no brackets.
+func HideInURLs(text string) string {
+	return parameter.ReplaceAllStringFunc(password.ReplaceAllString(text, "${1}hidden@"), func(match string) string {
+		if m := parameter.FindStringSubmatch(match); Named(m[2]) {
+			return m[1] + m[2] + "=" + Mask
+		}
+		return match
+	})
+}
