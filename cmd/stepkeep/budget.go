@@ -43,7 +43,11 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 				}
 				return c.print(reply, func(t *display.Table) { fillBudgets(t, reply.GetWorkflow()) })
 			}
-			reply, err := r.operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{WorkflowId: args[0], Unit: args[1], Limit: most})
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			reply, err := r.operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{WorkflowId: args[0], Unit: args[1], Limit: most, Seen: seen})
 			if err != nil {
 				return err
 			}

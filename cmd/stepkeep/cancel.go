@@ -20,7 +20,11 @@ and it cannot be resumed. To stop one for a while, use "stepkeep pause".`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
-			reply, err := r.operator.CancelWorkflow(ctx, &stepkeepv1.CancelWorkflowRequest{WorkflowId: args[0], Reason: string(reason)})
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			reply, err := r.operator.CancelWorkflow(ctx, &stepkeepv1.CancelWorkflowRequest{WorkflowId: args[0], Reason: string(reason), Seen: seen})
 			if err != nil {
 				return err
 			}

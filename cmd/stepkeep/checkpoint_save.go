@@ -116,7 +116,7 @@ func (r *remote) snapshot(ctx context.Context, request *stepkeepv1.SaveCheckpoin
 			}
 		}
 		s.Directory = []byte(dir)
-		if s.Blob, err = workspace.Open(blobs{r, request.GetWorkflowId()}, dir).Snapshot(ctx, base); err != nil {
+		if s.Blob, err = workspace.Open(r.blobs(request.GetWorkflowId()), dir).Snapshot(ctx, base); err != nil {
 			return err
 		}
 		request.Snapshots = append(request.Snapshots, s)

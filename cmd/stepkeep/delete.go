@@ -23,7 +23,11 @@ idempotency keys, and runs every step again.`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
-			reply, err := r.operator.DeleteWorkflow(ctx, &stepkeepv1.DeleteWorkflowRequest{WorkflowId: args[0]})
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			reply, err := r.operator.DeleteWorkflow(ctx, &stepkeepv1.DeleteWorkflowRequest{WorkflowId: args[0], Seen: seen})
 			if err != nil {
 				return err
 			}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,8 @@ unchanged. Turning this off leaves staged writes staged.`,
 			if args[1] != "on" && args[1] != "off" {
 				return usageError{fmt.Errorf("write on or off, not %q", args[1])}
 			}
-			reply, err := r.memory.GovernNamespace(ctx, &stepkeepv1.GovernNamespaceRequest{Namespace: args[0], Governed: new(args[1] == "on")})
+			request := &stepkeepv1.GovernNamespaceRequest{Namespace: args[0], Governed: new(args[1] == "on"), RequestId: rand.Text()}
+			reply, err := r.memory.GovernNamespace(ctx, request)
 			if err != nil {
 				return err
 			}

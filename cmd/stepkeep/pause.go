@@ -18,7 +18,11 @@ Steps that are running finish and are recorded. "stepkeep resume" undoes it.`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
-			reply, err := r.operator.PauseWorkflow(ctx, &stepkeepv1.PauseWorkflowRequest{WorkflowId: args[0]})
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			reply, err := r.operator.PauseWorkflow(ctx, &stepkeepv1.PauseWorkflowRequest{WorkflowId: args[0], Seen: seen})
 			if err != nil {
 				return err
 			}

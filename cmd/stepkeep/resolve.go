@@ -44,6 +44,11 @@ with one of --done, --done-file, --done-bytes, --retry and --fail.`,
 			if err := decisions[0].fill(ctx, r, request); err != nil {
 				return err
 			}
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			request.Seen = seen
 			reply, err := r.operator.ResolveStep(ctx, request)
 			if err != nil {
 				return err

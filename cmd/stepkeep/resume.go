@@ -27,7 +27,11 @@ run again until it is reconciled or resolved.`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
-			request.WorkflowId, request.RequestId = args[0], rand.Text()
+			seen, err := r.see(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			request.WorkflowId, request.RequestId, request.Seen = args[0], rand.Text(), seen
 			reply, err := r.operator.ResumeWorkflow(ctx, request)
 			if err != nil {
 				return err

@@ -62,6 +62,7 @@ refused until it is told to keep or redo each.`,
 				return err
 			}
 			terms.Checkpoint, terms.DryRun, terms.RequestId = numberOf(checkpoint), false, rand.Text()
+			request.Seen = seenAs(trial.GetWorkflow())
 			reply, err := r.operator.RewindWorkflow(ctx, request)
 			if err != nil {
 				return err
@@ -92,7 +93,7 @@ refused until it is told to keep or redo each.`,
 
 func (c *cli) printRewindTrial(ctx context.Context, r *remote, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {
 	id, cut := trial.GetWorkflow().GetWorkflowId(), trial.GetCut()
-	if err := sites.compare(ctx, blobs{r, id}); err != nil {
+	if err := sites.compare(ctx, r.blobs(id)); err != nil {
 		return err
 	}
 	return c.print(trial, func(t *display.Table) {

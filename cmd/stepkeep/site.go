@@ -16,22 +16,13 @@ import (
 	"github.com/stepkeep/stepkeep/client/workspace"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
 )
 
-// blobs is a workflow's store of large values.
-type blobs struct {
-	r  *remote
-	id string
-}
-
-func (b blobs) Put(ctx context.Context, data []byte) (*stepkeepv1.BlobRef, error) {
-	stored, err := b.r.writeBlob(ctx, b.id, data, false)
-	return stored.GetBlob(), b.r.explain(err)
-}
-
-func (b blobs) Get(ctx context.Context, ref *stepkeepv1.BlobRef) ([]byte, error) {
-	data, err := b.r.readBlob(ctx, b.id, ref)
-	return data, b.r.explain(err)
+func (r *remote) blobs(workflowID string) blob.Store {
+	return blob.Store{Agent: r.agent, WorkflowID: workflowID, Transfer: func(ctx context.Context, try func(context.Context) error) error {
+		return r.explain(r.resend(ctx, func() error { return try(ctx) }))
+	}}
 }
 
 // A site is the directory that a workspace's snapshot is compared with, or restored into.

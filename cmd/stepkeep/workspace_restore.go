@@ -97,7 +97,7 @@ func (c *cli) restore(ctx context.Context, r *remote, id string, restore *stepke
 		if !s.typed {
 			c.warn("writing to %s, the directory on record", s.Directory)
 		}
-		dir := workspace.Open(blobs{r, id}, s.Directory, workspace.Continuing(restore))
+		dir := workspace.Open(r.blobs(id), s.Directory, workspace.Continuing(restore))
 		err := s.compare(ctx, dir)
 		if err == nil {
 			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)

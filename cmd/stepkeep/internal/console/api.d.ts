@@ -86,7 +86,7 @@ declare namespace Api {
     SetBudget: object;
     PauseWorkflow: object;
     CancelWorkflow: object;
-    RewindWorkflow: { cut: Cut };
+    RewindWorkflow: { cut: Cut; workflow: Workflow };
   }
 }
 

@@ -96,3 +96,6 @@ export const may = {
   decide: () => role === "admin" || role === "approver",
   steer: () => role === "admin",
 };
+
+/** What lets the sidecar refuse a command that reaches it late. @param {Api.Workflow} workflow */
+export const seenAs = ({ create_time, sequence }) => ({ create_time, sequence });

@@ -1,5 +1,5 @@
 // Rewinding: pick a checkpoint, see the dry run, and choose for each effect.
-import { call } from "./api.js";
+import { call, seenAs } from "./api.js";
 import { choice, confirm, field, launch, noteField, show } from "./dialog.js";
 import { h } from "./dom.js";
 import { badge, count, name, word } from "./words.js";
@@ -21,13 +21,13 @@ export async function rewind(workflow_id) {
 }
 
 /** @param {string} workflow_id @param {string} checkpoint */
-async function dryRun(workflow_id, checkpoint) {
-  return (await call("RewindWorkflow", { workflow_id, terms: { checkpoint, dry_run: true } })).cut;
+function dryRun(workflow_id, checkpoint) {
+  return call("RewindWorkflow", { workflow_id, terms: { checkpoint, dry_run: true } });
 }
 
 /** @param {string} workflow_id @param {string} wanted */
 export async function rewindTo(workflow_id, wanted) {
-  const cut = await dryRun(workflow_id, wanted), checkpoint = String(cut.checkpoint.number);
+  const { cut, workflow } = await dryRun(workflow_id, wanted), checkpoint = String(cut.checkpoint.number);
   const title = ["Rewind ", name(workflow_id), ` to checkpoint ${checkpoint}, `, name(cut.checkpoint.name)];
   if (cut.obstacle !== "OBSTACLE_UNSPECIFIED" && cut.obstacle !== "OBSTACLE_EFFECTS") {
     show(title, h("p", { class: "callout warn" }, "It cannot be rewound now: ", cut.message), null);
@@ -50,8 +50,8 @@ export async function rewindTo(workflow_id, wanted) {
       const chosen = (/** @type {string} */ verb) => cut.effects.filter((_, i) => fields[`effect-${i}`] === verb).map(({ step }) => step.step_id);
       const effects = { keep: chosen("keep"), redo: chosen("redo"), others: fields.others && `EFFECT_CHOICE_${fields.others.toUpperCase()}` };
       const gist = (/** @type {Api.Cut} */ c) => JSON.stringify([c.step_count, c.effect_count, c.effects, c.checkpoint]);
-      if (gist(await dryRun(workflow_id, checkpoint)) !== gist(cut)) throw new Error("The workflow has changed since this dry run. Close it, and look again.");
-      await call("RewindWorkflow", { workflow_id, terms: { checkpoint, effects, note: fields.note, request_id } });
+      if (gist((await dryRun(workflow_id, checkpoint)).cut) !== gist(cut)) throw new Error("The workflow has changed since this dry run. Close it, and look again.");
+      await call("RewindWorkflow", { workflow_id, terms: { checkpoint, effects, note: fields.note, request_id }, seen: seenAs(workflow) });
       return ["Rewound ", name(workflow_id), ` to checkpoint ${checkpoint}`];
     },
   });

@@ -6,20 +6,20 @@ import { rewind } from "./rewind.js";
 import { resolve } from "./step.js";
 import { name, word } from "./words.js";
 
-/** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow */
-export function steerButtons(workflow) {
+/** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow @param {() => object} seen */
+export function steerButtons(workflow, seen) {
   const state = word(workflow.state), { workflow_id: id, park } = workflow;
   if (!may.steer() || state === "completed" || state === "canceled") return [];
   const halted = state === "parked" || state === "failed" || workflow.pause_requested;
   const reason = word(park?.reason ?? "");
   const resumeIsNext = halted && !workflow.uncertain_steps && ["", "paused", "crash loop", "restored"].includes(reason);
   return [
-    reason === "budget" && opener("Raise the budget…", () => raiseBudget(workflow), "primary"),
-    (halted || workflow.behind) && reason !== "budget" && opener("Resume…", () => resume(workflow), resumeIsNext ? "primary" : ""),
+    reason === "budget" && opener("Raise the budget…", () => raiseBudget(workflow, seen()), "primary"),
+    (halted || workflow.behind) && reason !== "budget" && opener("Resume…", () => resume(workflow, seen()), resumeIsNext ? "primary" : ""),
     park?.step_id && reason === "mismatch" && opener("Resolve…", () => resolve(id, park.step_id)),
-    !halted && opener("Pause…", () => pause(id)),
+    !halted && opener("Pause…", () => pause(id, seen())),
     workflow.checkpoint > 0 && opener("Rewind…", () => rewind(id)),
-    state !== "failed" && opener("Cancel…", () => cancel(id)),
+    state !== "failed" && opener("Cancel…", () => cancel(id, seen())),
   ];
 }
 
@@ -31,8 +31,8 @@ export function advice({ reason, next_command }) {
   ];
 }
 
-/** @param {Api.Workflow} workflow */
-function resume({ workflow_id, state, park, behind }) {
+/** @param {Api.Workflow} workflow @param {object} seen */
+function resume({ workflow_id, state, park, behind }, seen) {
   const steps = h("fieldset", {}, textBox("Their IDs, one on each line", "steps"));
   const form = confirm({
     title: ["Resume ", name(workflow_id)],
@@ -51,15 +51,15 @@ function resume({ workflow_id, state, park, behind }) {
     ],
     async act({ rearm, steps = "", backup }, request_id) {
       const step_ids = steps.split(/\r?\n/).filter(Boolean);
-      await call("ResumeWorkflow", { workflow_id, step_ids, keep_failures: rearm === "none", caught_up: backup === "caught up", request_id });
+      await call("ResumeWorkflow", { workflow_id, step_ids, keep_failures: rearm === "none", caught_up: backup === "caught up", request_id, seen });
       return ["Resumed ", name(workflow_id)];
     },
   });
   onlyFor(form, "rearm", "named", steps);
 }
 
-/** @param {Api.Workflow} workflow */
-function raiseBudget({ workflow_id, spent, budgets }) {
+/** @param {Api.Workflow} workflow @param {object} seen */
+function raiseBudget({ workflow_id, spent, budgets }, seen) {
   const used = new Map(Object.entries(spent));
   const units = Object.entries(budgets).filter(([unit, limit]) => (used.get(unit) ?? 0) >= limit);
   confirm({
@@ -68,34 +68,34 @@ function raiseBudget({ workflow_id, spent, budgets }) {
     body: units.map(([unit, limit], i) => field(["The new limit for ", name(unit), `, of which it has spent ${used.get(unit) ?? 0} of ${limit}`],
       h("input", { type: "number", name: `limit-${i}`, min: String(used.get(unit) ?? 0), step: "any", required: true }))),
     async act(fields) {
-      for (const [i, [unit]] of units.entries()) await call("SetBudget", { workflow_id, unit, limit: Number(fields[`limit-${i}`]) });
+      for (const [i, [unit]] of units.entries()) await call("SetBudget", { workflow_id, unit, limit: Number(fields[`limit-${i}`]), seen });
       return ["Raised the budget of ", name(workflow_id)];
     },
   });
 }
 
-/** @param {string} workflow_id */
-function pause(workflow_id) {
+/** @param {string} workflow_id @param {object} seen */
+function pause(workflow_id, seen) {
   confirm({
     title: ["Pause ", name(workflow_id)],
     verb: "Pause",
     body: h("p", {}, "It parks at its next step, until it is resumed."),
     async act() {
-      await call("PauseWorkflow", { workflow_id });
+      await call("PauseWorkflow", { workflow_id, seen });
       return ["Asked ", name(workflow_id), " to pause"];
     },
   });
 }
 
-/** @param {string} workflow_id */
-function cancel(workflow_id) {
+/** @param {string} workflow_id @param {object} seen */
+function cancel(workflow_id, seen) {
   confirm({
     title: ["Cancel ", name(workflow_id)],
     verb: "Cancel the workflow",
     danger: true,
     body: [h("p", { class: "callout bad" }, "This is final: it can never be resumed. Its running steps are stopped, and no effect is undone."), noteField("Reason", "reason")],
     async act({ reason }) {
-      await call("CancelWorkflow", { workflow_id, reason });
+      await call("CancelWorkflow", { workflow_id, reason, seen });
       return ["Canceled ", name(workflow_id)];
     },
   });

@@ -1,5 +1,5 @@
 // One step: its values, and resolving it.
-import { call, may } from "./api.js";
+import { call, may, seenAs } from "./api.js";
 import { actionBlock } from "./approval.js";
 import { choice, confirm, field, noteField, onlyFor, opener, show, textBox } from "./dialog.js";
 import { h } from "./dom.js";
@@ -92,7 +92,7 @@ export async function resolve(workflowId, stepId) {
       if (JSON.stringify(await call("GetStep", target)) !== JSON.stringify(shown)) {
         throw new Error("The step has changed since this dialog opened. Close it, and look again.");
       }
-      await call("ResolveStep", { ...target, ...resolution, note, request_id });
+      await call("ResolveStep", { ...target, ...resolution, note, request_id, seen: seenAs(workflow) });
       return ["Resolved ", name(stepId)];
     },
   });

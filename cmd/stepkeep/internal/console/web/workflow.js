@@ -1,5 +1,5 @@
 // One workflow: where it stands, what it needs, and a tab for each way to look at it.
-import { call, may } from "./api.js";
+import { call, may, seenAs } from "./api.js";
 import { approvalCards } from "./approval.js";
 import { h, sync } from "./dom.js";
 import { ledgerTab } from "./ledger.js";
@@ -22,13 +22,17 @@ export function workflowView(query) {
   const tab = makeTab(id), cardsOf = approvalCards();
   const state = h("span"), buttons = h("div", { class: "steer" }), standing = h("div"), needs = h("div", { class: "cards" });
 
+  /** The newest that was read, since the buttons outlast most changes. @type {Api.Workflow} */
+  let shown;
+
   async function refresh() {
     const [detail, ledger] = await Promise.all([call("GetWorkflow", { workflow_id: id }), call("GetLedger", { workflow_id: id })]);
     const { workflow: w } = detail, approvals = await cardsOf(ledger.open_approvals), decision = word(ledger.decision);
+    shown = w;
     sync(state, [{ key: "state", state: w.state, build: () => badge(word(w.state)) }]);
     sync(buttons, [{
       key: "buttons", state: [w.state, w.park, w.pause_requested, w.behind, w.checkpoint > 0, w.uncertain_steps, may.steer()],
-      build: () => h("span", { class: "buttons" }, steerButtons(w)),
+      build: () => h("span", { class: "buttons" }, steerButtons(w, () => seenAs(shown))),
     }]);
     sync(standing, [{ key: "facts", state: w, build: () => summary(w) }]);
     sync(needs, [
