@@ -10,7 +10,6 @@ import (
 	"strconv"
 	"time"
 
-	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/stepkeep/stepkeep/client/workspace"
@@ -88,30 +87,14 @@ func checkEnvironments(all []environment) error {
 	return err
 }
 
-// blobs is a workflow's store of large values.
-type blobs struct {
-	c  *Client
-	id string
-}
-
-func (b blobs) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
-	var stored *pb.Value
-	err := b.c.transfer(ctx, func(ctx context.Context) (err error) {
-		stored, err = blob.Write(ctx, b.c.agent, b.id, data, false, grpc.WaitForReady(true))
-		return err
-	})
-	return stored.GetBlob(), err
-}
-
-func (b blobs) Get(ctx context.Context, ref *pb.BlobRef) ([]byte, error) {
-	v, err := b.c.fetch(ctx, b.id, &pb.Value{Kind: &pb.Value_Blob{Blob: ref}})
-	return v.bytes, err
+func (x *execution) blobs() blob.Store {
+	return blob.Store{Agent: x.c.agent, WorkflowID: x.id, Transfer: x.c.transfer}
 }
 
 // directory returns a workspace. The checkpoints of a Loop share one, with its cache.
 func (c *checkpoint) directory(e *environment) *workspace.Dir {
 	if e.open == nil {
-		e.open = workspace.Open(blobs{c.x.c, c.x.id}, e.dir, e.options...)
+		e.open = workspace.Open(c.x.blobs(), e.dir, e.options...)
 	}
 	return e.open
 }
@@ -153,7 +136,7 @@ func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.Blob
 	if err != nil {
 		return nil, err
 	}
-	return blobs{c.x.c, c.x.id}.Put(ctx, data)
+	return c.x.blobs().Put(ctx, data)
 }
 
 // takeUp makes sure of the environments of a checkpoint that is replayed.
@@ -188,7 +171,7 @@ func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) er
 }
 
 func (x *execution) checkPresent(ctx context.Context, dir string, snapshot *pb.BlobRef, of *pb.Checkpoint) error {
-	if missing, err := workspace.Open(blobs{x.c, x.id}, dir).Missing(ctx, snapshot); err != nil {
+	if missing, err := workspace.Open(x.blobs(), dir).Missing(ctx, snapshot); err != nil {
 		return x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", dir)
 	} else if missing {
 		return x.fault(of.GetNumber(), fmt.Sprintf("directory %q is missing or empty", dir))
@@ -231,8 +214,8 @@ func (c *checkpoint) restore(ctx context.Context, e *environment, ref *pb.BlobRe
 		return c.directory(e).Restore(ctx, ref, saved)
 	}
 	snapshot := &pb.SnapshotData{}
-	b, err := blobs{c.x.c, c.x.id}.Get(ctx, ref)
-	if err := cmp.Or(err, proto.Unmarshal(b, snapshot)); err != nil {
+	v, err := c.x.c.fetch(ctx, c.x.id, &pb.Value{Kind: &pb.Value_Blob{Blob: ref}})
+	if err := cmp.Or(err, proto.Unmarshal(v.bytes, snapshot)); err != nil {
 		return err
 	}
 	return e.custom.Restore(outside(ctx), snapshot.GetData())

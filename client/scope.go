@@ -3,11 +3,11 @@ package client
 import (
 	"context"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
 // A position is where in a workflow a context is.
@@ -72,8 +72,6 @@ type nameUse struct {
 	active bool
 }
 
-var escaper = strings.NewReplacer("%", "%25", "/", "%2F", "#", "%23")
-
 // Scope returns a context whose steps have name and a slash before their IDs.
 // Give each goroutine that runs steps a scope of its own, named for its work.
 //
@@ -84,7 +82,7 @@ func Scope(ctx context.Context, name string) context.Context {
 	if p == nil {
 		return ctx
 	}
-	scoped := &position{p.frame, p.path + escaper.Replace(name) + "/", p.err, p.strand}
+	scoped := &position{p.frame, p.path + stepid.Of(name) + "/", p.err, p.strand}
 	if p.err == nil {
 		scoped.err = checked(limit.ID("the name of a scope", name, limit.StepID))
 	}
@@ -133,7 +131,7 @@ func take(ctx context.Context, name string, mustBeNew bool) (named, error) {
 		return named{}, checked(err)
 	}
 
-	f, key := p.frame, p.path+escaper.Replace(name)
+	f, key := p.frame, p.path+stepid.Of(name)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	use, id := f.names[key], key

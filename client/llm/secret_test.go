@@ -92,7 +92,9 @@ func TestASignedLocationIsFollowedButNotRecorded(t *testing.T) {
 	checks := http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) { fmt.Fprint(w, req.URL.Query().Get("sig") == "SECRET") })
 	w, url := workflow(t), modeltest.Serve(t, redirects, checks)
 	for range 2 {
-		w.Visit(func(ctx context.Context, _ func()) { want(t, "the body", do(durable, request(ctx, "GET", url, "")).body, "true") })
+		w.Visit(func(ctx context.Context, _ func()) {
+			want(t, "the body", do(durable, request(ctx, "GET", url, "")).body, "true")
+		})
 	}
 	record := w.Step("llm").GetResult().GetJson()
 	want(t, "the masks in "+record, strings.Count(record, "sig=[hidden]"), 2)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
 const (
@@ -155,7 +156,7 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 
 // fromCompleted lets a script that has come to its end be run again.
 func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ error) {
-	id := strings.NewReplacer("%", "%25", "#", "%23").Replace(s.name)
+	id := stepid.Of(strings.Split(s.name, "/")...)
 	step, err := s.r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: id})
 	if failure := step.GetError(); step.GetStep().GetState() == stepkeepv1.StepState_STEP_STATE_FAILED {
 		return failedTranscript(failure.GetCode(), []byte(failure.GetDetailsJson()), errors.New(failure.GetMessage()))

@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -22,8 +21,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// An errand is what an SDK in another language asks to have done to a directory.
-type errand struct {
+// A dirJob is what an SDK in another language asks to have done to a directory.
+type dirJob struct {
 	Operation   string    `json:"operation"`
 	WorkflowID  string    `json:"workflow_id"`
 	Lease       string    `json:"lease"`
@@ -53,7 +52,7 @@ its standard input is closed. docs/writing-an-sdk.md has the format.`,
 		Args:    argsOfUse,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.withRemote(func(ctx context.Context, r *remote, _ []string) error {
-				reply, err := serveErrand(ctx, r, bufio.NewReader(cmd.InOrStdin()))
+				reply, err := serveDirJob(ctx, r, bufio.NewReader(cmd.InOrStdin()))
 				if err != nil {
 					failure := map[string]string{"message": err.Error(), "reason": ""}
 					if refused, ok := errors.AsType[*refusal.Error](err); ok {
@@ -67,12 +66,12 @@ its standard input is closed. docs/writing-an-sdk.md has the format.`,
 	}
 }
 
-func serveErrand(ctx context.Context, r *remote, in *bufio.Reader) (map[string]any, error) {
-	e := &errand{r: r}
+func serveDirJob(ctx context.Context, r *remote, in *bufio.Reader) (map[string]any, error) {
+	job := &dirJob{r: r}
 	line, _ := in.ReadBytes('\n') // what is cut short does not parse
-	if err := json.Unmarshal(line, e); err != nil {
+	if err := json.Unmarshal(line, job); err != nil {
 		return nil, fmt.Errorf("the request is not one line of JSON: %w", err)
-	} else if !filepath.IsAbs(e.Directory) || e.Snapshot == nil && e.Operation != "snapshot" {
+	} else if !filepath.IsAbs(job.Directory) || job.Snapshot == nil && job.Operation != "snapshot" {
 		return nil, errors.New("the request needs an absolute directory, and a snapshot unless it takes one")
 	}
 	// An agent that has died must not have its files changed under the next one.
@@ -82,26 +81,26 @@ func serveErrand(ctx context.Context, r *remote, in *bufio.Reader) (map[string]a
 		_, _ = io.Copy(io.Discard, in)
 		stop(errors.New("standard input was closed; keep it open until the reply"))
 	}()
-	reply, err := e.do(ctx)
+	reply, err := job.do(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return reply, err
 }
 
-func (e *errand) do(ctx context.Context) (map[string]any, error) {
+func (job *dirJob) do(ctx context.Context) (map[string]any, error) {
 	var snapshot *stepkeepv1.BlobRef
-	if e.Snapshot != nil {
-		snapshot = &stepkeepv1.BlobRef{Sha256: e.Snapshot.SHA256, Size: e.Snapshot.Size}
+	if job.Snapshot != nil {
+		snapshot = &stepkeepv1.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}
 	}
 	var options []workspace.Option
-	if e.MaxFileSize != 0 {
-		options = append(options, workspace.MaxFileSize(e.MaxFileSize))
+	if job.MaxFileSize != 0 {
+		options = append(options, workspace.MaxFileSize(job.MaxFileSize))
 	}
-	if e.MaxSize != 0 {
-		options = append(options, workspace.MaxSize(e.MaxSize))
+	if job.MaxSize != 0 {
+		options = append(options, workspace.MaxSize(job.MaxSize))
 	}
-	switch dir := workspace.Open(e, e.Directory, options...); e.Operation {
+	switch dir := job.open(options...); job.Operation {
 	case "snapshot":
 		taken, err := dir.Snapshot(ctx, snapshot)
 		return map[string]any{"snapshot": blobName{taken.GetSha256(), taken.GetSize()}}, err
@@ -109,51 +108,49 @@ func (e *errand) do(ctx context.Context) (map[string]any, error) {
 		missing, err := dir.Missing(ctx, snapshot)
 		return map[string]any{"missing": missing}, err
 	case "restore":
-		return map[string]any{}, e.restore(ctx, snapshot)
+		return map[string]any{}, job.restore(ctx, snapshot)
 	}
-	return nil, fmt.Errorf("the operation %q is none of snapshot, missing and restore", e.Operation)
+	return nil, fmt.Errorf("the operation %q is none of snapshot, missing and restore", job.Operation)
 }
 
-func (e *errand) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef) error {
-	begun, err := insist(ctx, func() (*stepkeepv1.GetRestoreResponse, error) {
-		return stepkeepv1.NewOperatorServiceClient(e.r.patient).GetRestore(ctx, &stepkeepv1.GetRestoreRequest{WorkflowId: e.WorkflowID, Restore: e.Restore})
+func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef) error {
+	var begun *stepkeepv1.GetRestoreResponse
+	err := insist(ctx, func(ctx context.Context) (err error) {
+		begun, err = stepkeepv1.NewOperatorServiceClient(job.r.patient).GetRestore(ctx, &stepkeepv1.GetRestoreRequest{WorkflowId: job.WorkflowID, Restore: job.Restore})
+		return err
 	})
 	if err != nil {
 		return err
 	}
-	dir := workspace.Open(e, e.Directory, workspace.Continuing(begun.GetRestore()))
-	target := &stepkeepv1.Snapshot{Environment: e.Environment, Blob: snapshot, Directory: []byte(e.Directory)}
+	dir := job.open(workspace.Continuing(begun.GetRestore()))
+	target := &stepkeepv1.Snapshot{Environment: job.Environment, Blob: snapshot, Directory: []byte(job.Directory)}
 	return restoreAndRecord(ctx, dir, target, func(request *stepkeepv1.RecordRestoreRequest) error {
-		request.Lease, request.Restore = e.Lease, e.Restore
-		_, err := insist(ctx, func() (*stepkeepv1.RecordRestoreResponse, error) { return e.agent().RecordRestore(ctx, request) })
-		return err
+		request.Lease, request.Restore = job.Lease, job.Restore
+		return insist(ctx, func(ctx context.Context) error {
+			_, err := job.agent().RecordRestore(ctx, request)
+			return err
+		})
 	})
 }
 
-func (e *errand) agent() stepkeepv1.AgentServiceClient {
-	return stepkeepv1.NewAgentServiceClient(e.r.patient)
+func (job *dirJob) agent() stepkeepv1.AgentServiceClient {
+	return stepkeepv1.NewAgentServiceClient(job.r.patient)
 }
 
-func (e *errand) Put(ctx context.Context, data []byte) (*stepkeepv1.BlobRef, error) {
-	stored, err := insist(ctx, func() (*stepkeepv1.Value, error) {
-		return blob.Write(ctx, e.agent(), e.WorkflowID, data, false, grpc.WaitForReady(true))
-	})
-	return stored.GetBlob(), err
+func (job *dirJob) open(options ...workspace.Option) *workspace.Dir {
+	return workspace.Open(blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: insist}, job.Directory, options...)
 }
 
-func (e *errand) Get(ctx context.Context, ref *stepkeepv1.BlobRef) ([]byte, error) {
-	return insist(ctx, func() ([]byte, error) { return blob.Read(ctx, e.agent(), e.WorkflowID, ref, grpc.WaitForReady(true)) })
-}
-
-// insist makes a call until the sidecar answers it, and returns a refusal as itself.
-func insist[R any](ctx context.Context, call func() (R, error)) (R, error) {
+// insist calls try until the sidecar answers it, and returns a refusal as itself. Unlike
+// the SDK it does not wait out a full disk: the SDK that runs it parks the workflow.
+func insist(ctx context.Context, try func(context.Context) error) error {
 	for {
-		reply, err := call()
+		err := try(ctx)
 		if status.Code(err) != codes.Unavailable || ctx.Err() != nil {
 			if refused := refusal.FromStatus(err); refused != nil {
-				return reply, refused
+				return refused
 			}
-			return reply, err
+			return err
 		}
 		time.Sleep(100 * time.Millisecond)
 	}

@@ -15,12 +15,12 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
-func sendErrand(t *testing.T, c *client.Client, e errand) (map[string]any, error) {
+func sendDirJob(t *testing.T, c *client.Client, job dirJob) (map[string]any, error) {
 	t.Helper()
 	in, open := io.Pipe()
 	defer open.Close()
-	go func() { _ = json.NewEncoder(open).Encode(e) }()
-	return serveErrand(t.Context(), &remote{patient: c.Conn()}, bufio.NewReader(in))
+	go func() { _ = json.NewEncoder(open).Encode(job) }()
+	return serveDirJob(t.Context(), &remote{patient: c.Conn()}, bufio.NewReader(in))
 }
 
 func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
@@ -37,46 +37,46 @@ func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
 		check(err)
 		return opened.GetLease()
 	}
-	e := errand{Operation: "snapshot", WorkflowID: "w", Lease: open(), Environment: "workspace", Directory: dir, Restore: 1}
+	job := dirJob{Operation: "snapshot", WorkflowID: "w", Lease: open(), Environment: "workspace", Directory: dir, Restore: 1}
 	check(os.WriteFile(file, []byte("good"), 0o600))
-	reply, err := sendErrand(t, s.Client(), e)
+	reply, err := sendDirJob(t, s.Client(), job)
 	check(err)
-	e.Snapshot = new(reply["snapshot"].(blobName))
-	saved := &pb.Snapshot{Environment: e.Environment, Directory: []byte(dir), Blob: &pb.BlobRef{Sha256: e.Snapshot.SHA256, Size: e.Snapshot.Size}}
-	_, err = agent.SaveCheckpoint(ctx, &pb.SaveCheckpointRequest{Lease: e.Lease, StepId: "c", Snapshots: []*pb.Snapshot{saved}})
+	job.Snapshot = new(reply["snapshot"].(blobName))
+	saved := &pb.Snapshot{Environment: job.Environment, Directory: []byte(dir), Blob: &pb.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}}
+	_, err = agent.SaveCheckpoint(ctx, &pb.SaveCheckpointRequest{Lease: job.Lease, StepId: "c", Snapshots: []*pb.Snapshot{saved}})
 	check(err)
 
 	check(os.Remove(file))
-	e.Operation = "missing"
-	if reply, err := sendErrand(t, s.Client(), e); err != nil || reply["missing"] != true {
+	job.Operation = "missing"
+	if reply, err := sendDirJob(t, s.Client(), job); err != nil || reply["missing"] != true {
 		t.Fatalf("an emptied directory gave %v, %v", reply, err)
 	}
-	_, err = agent.Rewind(ctx, &pb.RewindRequest{Lease: e.Lease, Terms: &pb.RewindTerms{Checkpoint: "1"}})
+	_, err = agent.Rewind(ctx, &pb.RewindRequest{Lease: job.Lease, Terms: &pb.RewindTerms{Checkpoint: "1"}})
 	check(err)
-	e.Operation = "restore"
-	if _, err := sendErrand(t, s.Client(), e); err == nil || !strings.Contains(err.Error(), "was rewound") {
+	job.Operation = "restore"
+	if _, err := sendDirJob(t, s.Client(), job); err == nil || !strings.Contains(err.Error(), "was rewound") {
 		t.Fatalf("a fenced lease gave %v", err)
 	} else if _, err := os.Stat(file); err == nil {
 		t.Fatal("a fenced lease changed the directory")
 	}
-	e.Lease = open()
-	_, err = sendErrand(t, s.Client(), e)
+	job.Lease = open()
+	_, err = sendDirJob(t, s.Client(), job)
 	check(err)
 	if got, _ := os.ReadFile(file); string(got) != "good" {
 		t.Errorf("the file holds %q", got)
 	}
-	_, err = agent.BeginStep(ctx, &pb.BeginStepRequest{Lease: e.Lease, StepId: "next"})
+	_, err = agent.BeginStep(ctx, &pb.BeginStepRequest{Lease: job.Lease, StepId: "next"})
 	check(err)
 }
 
-func TestAnErrandStopsWhenItsAgentIsGone(t *testing.T) {
+func TestAJobForAnSDKStopsWhenItsAgentIsGone(t *testing.T) {
 	c, err := client.Dial("unix://" + filepath.Join(t.TempDir(), "nobody"))
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	line, _ := json.Marshal(errand{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
-	_, err = serveErrand(context.Background(), &remote{patient: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
+	line, _ := json.Marshal(dirJob{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
+	_, err = serveDirJob(context.Background(), &remote{patient: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
 	if err == nil || !strings.Contains(err.Error(), "standard input was closed") {
 		t.Errorf("got %v", err)
 	}

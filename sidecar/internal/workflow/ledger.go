@@ -180,7 +180,7 @@ const (
 func (tx *Tx) lookAt(c, trusted *pb.Checkpoint) []string {
 	switch {
 	case c.GetNumber() == 0:
-		return []string{"checkpoint", "list", tx.ID}
+		return []string{"steps", tx.ID} // it has not been reached
 	case c.GetState() == rejected && trusted != nil && trusted.GetNumber() < c.GetNumber():
 		return []string{"rewind", tx.ID, decimal(trusted.GetNumber()), "--dry-run"}
 	}
