@@ -79,7 +79,7 @@ func TestWithEverySidecarAwayAWorkerWaitsAndGoesOnWithTheFirstThatIsBack(t *test
 	p := startPair(t)
 	var count counter
 	serveOn(t, job(p.c, func(ctx context.Context) error {
-		return client.Do(ctx, "pay", func(ctx context.Context) error {
+		return client.Do(ctx, "pay", func(context.Context) error {
 			if count.Add(1) == 1 {
 				p.first.Cut()
 			}
