@@ -132,7 +132,7 @@ func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
 			err = s.converse(life, conn)
 		}
 		if err != nil && life.Err() == nil {
-			s.lose(err)
+			s.lose(plain(err))
 		}
 		if conn != nil {
 			hangUp(conn)
@@ -179,7 +179,7 @@ var errSilent = errors.New("it does not answer")
 func (s *Store) lose(cause error) {
 	ended := &spell{}
 	ended.ctx, ended.end = context.WithCancelCause(context.Background())
-	ended.end(fmt.Errorf("PostgreSQL is out of reach: %s", cause.Error()))
+	ended.end(fmt.Errorf("PostgreSQL is out of reach: %w", cause))
 	last := s.contact.spell.Swap(ended)
 	if last.ctx.Err() == nil || time.Since(s.contact.logged) >= logEvery {
 		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)

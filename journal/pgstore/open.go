@@ -8,6 +8,8 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"regexp"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -59,6 +61,9 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	conn, err := s.establish(ctx, o.MustExist)
 	if err != nil {
 		c := s.config.ConnConfig
+		if errors.As(err, new(*pgconn.ConnectError)) {
+			err = plain(err)
+		}
 		return nil, fmt.Errorf("cannot use PostgreSQL (host %s, port %d, database %q): %w", c.Host, c.Port, cmp.Or(c.Database, c.User), err)
 	}
 	life, end := context.WithCancel(context.Background())
@@ -101,9 +106,20 @@ func parseFault(err error) string {
 	return fault
 }
 
+// dial puts its error on one line. The driver gives one to each try, and tries a host with TLS and without.
+func (s *Store) dial(ctx context.Context) (*pgx.Conn, error) {
+	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
+	if err == nil {
+		return conn, nil
+	} else if who, tries, several := strings.Cut(err.Error(), "\n\t"); several {
+		return nil, errors.New(who + " " + strings.Join(slices.Compact(strings.Split(tries, "\n\t")), "; "))
+	}
+	return nil, err
+}
+
 // establish makes the first connection, and checks all that a store relies on.
 func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, err error) {
-	if conn, err = pgx.ConnectConfig(ctx, s.config.ConnConfig); err != nil {
+	if conn, err = s.dial(ctx); err != nil {
 		return nil, err
 	}
 	var fsync bool
@@ -139,7 +155,7 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 
 // connect makes a connection outside the pools.
 func (s *Store) connect(ctx context.Context, first bool) (*pgx.Conn, error) {
-	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
+	conn, err := s.dial(ctx)
 	if err != nil {
 		return nil, err
 	}

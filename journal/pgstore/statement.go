@@ -21,7 +21,7 @@ func newStatements(s schema) *statements {
 		append:         s.sql("SELECT stepkeep.append" + parameters),
 		appendTogether: s.sql("SELECT stepkeep.append_together" + parameters),
 		reserve: s.sql(`UPDATE stepkeep.logs SET reserved_by = $2, reserved_until = clock_timestamp() + $3
-			WHERE log = $1 AND (reserved_by IS NULL OR reserved_by = $2 OR reserved_until < clock_timestamp())`),
+			WHERE log = $1 AND (reserved_by = $2 OR $3 > '0'::interval AND (reserved_by IS NULL OR reserved_until < clock_timestamp()))`),
 		tip: s.sql("SELECT head, lease_expiry, NULL::bytea FROM stepkeep.logs WHERE log = $1"),
 		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key)
 			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n) LEFT JOIN stepkeep.logs l USING (log) ORDER BY n`),

@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -116,8 +118,15 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 	return err
 }
 
-// plain keeps only the text of a connection's error, which may wrap a context's.
-func plain(err error) error { return errors.New(err.Error()) }
+// plain keeps only the text of a connection's error, which may wrap a context's. One
+// that could not be made has a line for each try, and those are often the same.
+func plain(err error) error {
+	var tries []string
+	for line := range strings.Lines(err.Error()) {
+		tries = append(tries, strings.TrimSpace(line))
+	}
+	return errors.New(strings.Join(slices.Compact(tries), " "))
+}
 
 // A notSent is the error of a statement that surely had no effect.
 type notSent struct{ error }

@@ -39,11 +39,8 @@ func (e *Engine) claimOutbox(ctx context.Context, id string) (release func(), _ 
 	}, nil
 }
 
-// The bounds of a reservation, which doubles with each conflict.
-const (
-	minReservation = 10 * time.Millisecond
-	maxReservation = time.Second
-)
+// reservationTime bounds what others lose if this sidecar dies or freezes with one.
+const reservationTime = time.Second
 
 // A reservation holds other sidecars back from the logs of a command that keeps losing
 // to them. A workflow that runs steps without pause could otherwise never be canceled
@@ -51,13 +48,15 @@ const (
 type reservation struct{ own, joined string }
 
 func (r *reservation) extend(ctx context.Context, t *turn, conflicts int) {
-	if t.engine.shared == nil || conflicts < 2 { // the first only shows that memory was out of date
+	if t.engine.shared == nil {
 		return
+	} else if conflicts > 1 { // the first may only show that memory was out of date
+		r.own = t.id
 	}
-	if r.own = t.id; t.joined != nil {
+	if t.joined != nil {
 		r.joined = cmp.Or(r.joined, t.joined.id)
 	}
-	r.set(ctx, t.engine, min(minReservation<<min(conflicts-2, 10), maxReservation))
+	r.set(ctx, t.engine, reservationTime)
 }
 
 func (r *reservation) release(ctx context.Context, e *Engine) { r.set(ctx, e, 0) }

@@ -13,34 +13,6 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// Namespace takes a namespace's turn until this one is over. A namespace never
-// takes a workflow's, so the two cannot deadlock.
-func (t *turn) Namespace(name string) (*workflow.Tx, error) {
-	if err := t.caller.MayUse(name); err != nil {
-		return nil, err
-	}
-	e, id := t.engine, workflow.NamespaceID(name)
-	s := e.acquire(id)
-	if err := s.take(t.ctx); err != nil {
-		e.release(s)
-		return nil, err
-	}
-	t.joined = &turn{source: newSource(t.ctx, e.store, e.store, id, sidecar), engine: e, slot: s}
-	s.stale.Store(true) // a decision that only reads it is not checked against its head
-	err := t.joined.begin(t.now, t.caller)
-	return t.joined.tx, explain(id, err)
-}
-
-// leave gives up the turn of a namespace that was joined.
-func (t *turn) leave() {
-	if t.joined != nil {
-		s := t.joined.slot
-		s.stale.Store(true) // whether or not it was committed
-		<-s.turn
-		t.engine.release(s)
-	}
-}
-
 // WriteMemory writes from outside any workflow.
 func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryRequest) (*pb.WriteMemoryResponse, error) {
 	w, random := req.GetWrite(), e.randomBytes()

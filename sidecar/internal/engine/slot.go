@@ -52,12 +52,20 @@ func (e *Engine) acquire(id string) *slot {
 	return s
 }
 
-// take waits for the slot's turn.
-func (s *slot) take(ctx context.Context) error {
+// tryTake takes the slot's turn if it is free.
+func (s *slot) tryTake() bool {
 	select {
 	case s.turn <- struct{}{}:
-		return nil // the common case needs no look at ctx
+		return true
 	default:
+		return false
+	}
+}
+
+// take waits for the slot's turn.
+func (s *slot) take(ctx context.Context) error {
+	if s.tryTake() { // the common case needs no look at ctx
+		return nil
 	}
 	select {
 	case s.turn <- struct{}{}:

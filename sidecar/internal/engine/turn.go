@@ -24,7 +24,8 @@ type turn struct {
 	caller Caller
 	tx     *workflow.Tx
 	// joined is the turn of a namespace that is committed with this one.
-	joined *turn
+	joined    *turn
+	namespace *namespaceTurn
 	// lease is the caller's, if it has one.
 	lease workflow.Lease
 	// upload holds chunks to store, if the command is an upload.
@@ -50,28 +51,36 @@ func (e *Engine) transact(ctx context.Context, c Caller, id string, rule func(*t
 func (e *Engine) takeTurn(ctx context.Context, c Caller, id string, rule func(*turn) error) error {
 	s := e.acquire(id)
 	defer e.release(s)
-	if err := s.take(ctx); err != nil {
-		return err
-	}
-	defer func() { <-s.turn }()
-
+	var namespace namespaceTurn
+	defer namespace.leave(e)
 	var reserved reservation
 	defer reserved.release(ctx, e)
-	for conflicts := 1; ; conflicts++ {
-		t := &turn{source: newSource(ctx, e.store, e.store, id, c), engine: e, slot: s}
+	for conflicts := 0; ; {
+		t := &turn{source: newSource(ctx, e.store, e.store, id, c), engine: e, slot: s, namespace: &namespace}
 		refused, err := t.try(c, rule)
-		if err == nil {
+		switch {
+		case err == nil:
 			return explain(id, refused)
-		} else if !errors.Is(err, journal.ErrConflict) || conflicts == maxConflicts {
+		case namespace.wanted():
+			if err := namespace.await(ctx); err != nil {
+				return err
+			}
+		case !errors.Is(err, journal.ErrConflict) || conflicts == maxConflicts:
 			return explain(id, err)
+		default:
+			conflicts++
+			reserved.extend(ctx, t, conflicts)
 		}
-		reserved.extend(ctx, t, conflicts)
 	}
 }
 
 // try decides and commits. It returns the rule's refusal, or else why no decision stands.
 func (t *turn) try(c Caller, rule func(*turn) error) (refused, err error) {
 	e, s := t.engine, t.slot
+	if err := s.take(t.ctx); err != nil {
+		return nil, err
+	}
+	defer func() { <-s.turn }()
 	if err := t.begin(e.store.Now(), c); err != nil {
 		return nil, err
 	}
@@ -83,7 +92,6 @@ func (t *turn) try(c Caller, rule func(*turn) error) (refused, err error) {
 		}
 		err = e.commit(t.ctx, t)
 	}
-	t.leave()
 	if err == nil {
 		e.settle(s, c, t)
 		return refused, nil
