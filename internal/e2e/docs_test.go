@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/pgtest"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
@@ -88,9 +89,15 @@ func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	}
 }
 
+func TestRecipesForPostgreSQLPrintWhatTheirPageShows(t *testing.T) {
+	t.Parallel()
+	database := pgtest.Start(t)
+	checkRecipes(t, "postgres.md", "DB="+database.Addr, "ADMIN=postgres://test@"+database.Addr+"/postgres")
+}
+
 // checkRecipes runs a page's sh blocks in order in one shell. Each must print the text
 // block that follows it, where ... stands for anything, or nothing if none follows.
-func checkRecipes(t *testing.T, name string) {
+func checkRecipes(t *testing.T, name string, env ...string) {
 	const separator = "=== end of the recipe ==="
 	blocks := readPage(t, root+"/docs/"+name).fenced
 	script := "exec 2>&1\n"
@@ -110,7 +117,7 @@ func checkRecipes(t *testing.T, name string) {
 	}
 
 	s := startSidecarAt(t, "127.0.0.1:0")
-	cmd := command(append(s.env(), shellPath(t)), "bash", "-c", script)
+	cmd := command(slices.Concat(s.env(), env, []string{shellPath(t)}), "bash", "-c", script)
 	cmd.Dir = t.TempDir()
 	printed := strings.Split(start(t, cmd).exits(0), separator)
 	if len(printed) != len(recipes)+1 {
