@@ -2,6 +2,7 @@ package transfer
 
 import (
 	"io"
+	"sync"
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -21,6 +22,11 @@ func TestARestoreIntoPostgreSQLIsServedOnlyWhenItIsWhole(t *testing.T) {
 			return nil
 		}))
 	})
+	meanwhile := sync.OnceFunc(func() {
+		if store, err := pgstore.Open(t.Context(), named(to), pgstore.Options{Logger: quiet}); err == nil {
+			t.Errorf("it was opened meanwhile (%v)", store.Close())
+		}
+	})
 	restore := func(records []*pb.Record) error {
 		released(t, to)
 		return Restore(t.Context(), named(to), func() (r *pb.Record, _ error) {
@@ -29,11 +35,7 @@ func TestARestoreIntoPostgreSQLIsServedOnlyWhenItIsWhole(t *testing.T) {
 			}
 			r, records = records[0], records[1:]
 			return r, nil
-		}, func(uint64, *pb.Record) {
-			if store, err := pgstore.Open(t.Context(), named(to), pgstore.Options{Logger: quiet}); err == nil {
-				t.Errorf("it was opened meanwhile (%v)", store.Close())
-			}
-		})
+		}, func(uint64, *pb.Record) { meanwhile() })
 	}
 
 	refused(t, restore(backup[:len(backup)-1]), "cut short")
