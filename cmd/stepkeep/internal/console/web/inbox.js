@@ -1,5 +1,5 @@
 // The first page: what needs a person.
-import { call, list, may, refusal } from "./api.js";
+import { call, list, may, refusal, seenAs } from "./api.js";
 import { approvalCards } from "./approval.js";
 import { opener, requestRefresh } from "./dialog.js";
 import { h, sync } from "./dom.js";
@@ -96,6 +96,6 @@ function parkedCard(ledger) {
   const build = () => h("article", { class: "card" },
     h("header", {}, badge(word(workflow.park?.reason ?? ""), "warn"), h("h3", {}, workflowLink(workflow.workflow_id)), h("span", { class: "when" }, relative(workflow.update_time))),
     advice(ledger),
-    h("footer", {}, steerButtons(workflow)));
+    h("footer", {}, steerButtons(workflow, () => seenAs(workflow))));
   return { key: workflow.workflow_id, state: [workflow, may.steer()], build };
 }
