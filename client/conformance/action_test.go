@@ -89,6 +89,9 @@ func (p *play) skip(_ *frame, duration any, _ object) error {
 }
 
 func (p *play) write(_ *frame, name any, fields object) error {
+	if fields["text"] == nil {
+		return os.Remove(filepath.Join(p.dir, name.(string)))
+	}
 	return os.WriteFile(filepath.Join(p.dir, name.(string)), []byte(fields["text"].(string)), 0o600)
 }
 

@@ -111,3 +111,29 @@
   script:
     - {execute: $id, want: done}
     - {ran: [think, think]}
+
+- name: a missing directory is noticed although its snapshot is in a turn that the resume skips
+  script:
+    - {write: notes, text: first}
+    - execute: $id
+      error: {kind: workflow, code: stop}
+      body:
+        - loop: l
+          state: 0
+          error: {}
+          raise: true
+          body:
+            - {checkpoint: files, state: 0, workspace: $dir, when: {argument: 0}}
+            - {return: {state: 1}, when: {argument: 0}}
+            - {fail: {code: stop, message: midway}}
+    - {write: notes, text: null}
+    - execute: $id
+      resume_failed: true
+      error: {kind: parked, message: {$contains: is missing or empty}}
+      body:
+        - {loop: l, state: 0, body: [{return: {state: 2, done: true}}]}
+    - {rpc: GetWorkflow, like: {workflow: {park: {reason: PARK_REASON_ENVIRONMENT, step_id: l/1/files}}}}
+    - {rpc: ResumeWorkflow}
+    - execute: $id
+      body:
+        - {loop: l, state: 0, want: 2, body: [{return: {state: 2, done: true}}]}

@@ -44,3 +44,11 @@
         - {waiting: go}
         - {execute: $id, agent: second, body: [{return: second}], meanwhile: [{owned: 100ms}, {signal: go, workflow_id: $id, value: 1}], want: first}
     - {ran: [a]}
+
+- name: an execution numbers its calls, so that the sidecar can tell a late one
+  script:
+    - execute: $id
+      body:
+        - {run: pay, at_most_once: true, returns: 1}
+    - rpc: ListEvents
+      like: {events: [{}, {}, {change: {step_began: {}, serial: "1"}}, {change: {step_finished: {}, serial: "2"}}, {}, {}]}

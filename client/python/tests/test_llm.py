@@ -283,6 +283,34 @@ def test_compressed_replies_are_recorded_plain(w, way, name):
     assert w.recorded() == (10, "llm")
 
 
+def test_an_error_is_recorded_without_the_credentials_of_its_urls(w, way):
+    async def steps():
+        for v in VECTORS["errors"]:
+
+            async def fail(message=v["raised"]):
+                raise RuntimeError(message)
+
+            with pytest.raises(stepkeep.StepError) as failed:
+                await way.run("fail", fail)
+            assert failed.value.message == v["recorded"]
+
+    w.visit(steps)
+
+
+def test_a_signed_location_is_followed_but_not_recorded(w, way):
+    def serve(request):
+        if request.url.path == "/file":
+            return httpx2.Response(200, text=str(request.url.params["sig"] == "SECRET"))
+        return httpx2.Response(302, headers={"location": "/file?sig=SECRET"}, text="see /file?sig=SECRET")
+
+    async def call():
+        http = way.http(httpx2.MockTransport(serve))
+        assert (await got(http.get("http://model.test/", follow_redirects=True))).text == "True"
+
+    w.twice(call)
+    assert w.step("llm").result.json.count("sig=[hidden]") == 2
+
+
 def test_credentials_are_nowhere_in_the_store(w, way, sidecar):
     query = "?key=LLMSECRET%2Fof-the-query"
     headers = {

@@ -1,4 +1,5 @@
 import { Follower, patiently, why } from "./abort.js";
+import { hideInUrls } from "./credential.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.js";
 import { isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
 import { StepState } from "./gen/stepkeep/v1/step_pb.js";
@@ -104,7 +105,7 @@ export async function askDestination(step: Step, claim: Claim, signal: AbortSign
 }
 
 async function describe(step: Step, { outcome, doubt }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
-  if (doubt) return { case: "uncertain", value: clip(doubt, limit.errorMessage) };
+  if (doubt) return { case: "uncertain", value: clip(hideInUrls(doubt), limit.errorMessage) };
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
   if (outcome.audit) return { case: "audit", value: outcome.audit };
@@ -119,7 +120,7 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   const review = hasResult ? step.settings.review : undefined;
   const { value: reply, error } = await ended(() => patiently(x.signal, sizeOf(outcome?.value), async (signal) => x.link.call("finishStep", {
     lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner,
-    attempt, notDone, retry, review, outcome: await describe(step, ending, signal),
+    attempt, notDone, retry, review, serial: ++x.serial, outcome: await describe(step, ending, signal),
   }, signal)));
   if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
   if (error) throw error;

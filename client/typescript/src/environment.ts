@@ -39,6 +39,19 @@ async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, co
   throw x.halted ?? why(signal) ?? x.fault(`${trouble}: ${error.message}`);
 }
 
+async function checkPresent(x: Execution, e: Directory, blob: Blob, checkpoint: number, signal: AbortSignal): Promise<void> {
+  if (await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.missing(x, blob, signal))) {
+    throw x.fault(`directory ${quote(e.path)} is missing or empty`, checkpoint);
+  }
+}
+
+/** Looks for the directories of a checkpoint that the replay leaves out, where they were. */
+export async function checkSkipped(x: Execution, { snapshots, number }: { snapshots: Snapshot[]; number: number }, signal: AbortSignal): Promise<void> {
+  for (const { environment, directory, blob } of snapshots) {
+    if (blob && directory.length > 0) await checkPresent(x, new Directory(environment, Buffer.from(directory).toString(), {}), blob, number, signal);
+  }
+}
+
 /** The environments of a checkpoint. */
 export class Environments {
   readonly #all = new Map<string, Directory | Environment>();
@@ -89,9 +102,7 @@ export class Environments {
     if (!resumedFrom || !checkpoint) return;
     for (const { environment, blob } of checkpoint.snapshots) {
       const e = this.#all.get(environment);
-      if (e instanceof Directory && blob && (await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.missing(x, blob, signal)))) {
-        throw x.fault(`directory ${quote(e.path)} is missing or empty`, checkpoint.number);
-      }
+      if (e instanceof Directory && blob) await checkPresent(x, e, blob, checkpoint.number, signal);
     }
   }
 

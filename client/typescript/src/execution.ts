@@ -55,6 +55,8 @@ export class Execution {
   rewinding: Request<"rewind"> | undefined;
   /** Counts the restores that are under way. */
   restores = 0;
+  /** Numbers its calls, so that the sidecar can tell one that arrives late. */
+  serial = 0n;
   readonly #control: Follower;
   readonly #holding = new AbortController();
   readonly #stopRenewing: () => void;

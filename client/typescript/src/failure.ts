@@ -1,3 +1,4 @@
+import { hideInUrls } from "./credential.js";
 import { asError, chain, hasReason, quote } from "./errors.js";
 import { parse, stringify } from "./json.js";
 import { checkSize, clip, limit, printable } from "./limit.js";
@@ -146,7 +147,7 @@ export function record(error: Error, message = describe(error)): RecordedError {
   } catch (refusal) {
     remark = ` (its details were left out: ${asError(refusal).message})`;
   }
-  return { code: coded ? printable(codeOf(coded)) : "", message: clip(message + remark, limit.errorMessage), detailsJson };
+  return { code: coded ? printable(codeOf(coded)) : "", message: clip(hideInUrls(message) + remark, limit.errorMessage), detailsJson };
 }
 
 function detailsOf(e: RecordedError): unknown {

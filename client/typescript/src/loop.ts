@@ -1,5 +1,6 @@
 import { fetchValue } from "./blob.js";
 import { Saver, type CheckpointOptions, type Turn } from "./checkpoint.js";
+import { checkSkipped } from "./environment.js";
 import { ended, invalid, quote } from "./errors.js";
 import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { reportSkipped } from "./save.js";
@@ -59,6 +60,7 @@ async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; 
   if (!replay) return undefined;
   const loaded = await link.call("loadCheckpoint", { workflowId: id, loopId: step.id }, signal);
   reportSkipped(link, id, loaded.skipped);
+  if (loaded.resumedFrom) await checkSkipped(step.x, loaded.resumedFrom, signal);
   const at = loaded.checkpoint?.turn;
   return at && { at, state: await fetchValue(link, id, loaded.state, signal) };
 }

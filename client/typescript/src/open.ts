@@ -37,13 +37,17 @@ export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets 
 
 /** Takes the lease, waiting for any other owner, or learns the outcome. */
 export async function open(link: Link, workflowId: string, terms: Opening, noWait: boolean, signal: AbortSignal): Promise<Response<"openWorkflow">> {
-  const request = { ...terms, workflowId, requestId: randomUUID() };
+  let request = { ...terms, workflowId, requestId: randomUUID() };
   for (let told = false; ; told = true) {
     // Once it is sent, only the reply tells whether there is a lease to release.
     await link.connect(signal);
     signal.throwIfAborted();
     const { value, error } = await ended(() => patiently(signal, 0, (until) => link.call("openWorkflow", request, until)));
     if (!error) return value;
+    if (hasReason(error, "lease_lost")) { // a first copy took a lease, which has lapsed unheard of
+      request = { ...request, requestId: randomUUID() };
+      continue;
+    }
     if (noWait || !hasReason(error, "busy")) throw error;
     if (!told) link.warn(`waiting for another owner: ${error.message}`);
     await link.call("awaitWorkflow", { workflowId }, signal);

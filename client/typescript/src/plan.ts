@@ -47,7 +47,8 @@ export async function declarePlan(objective: string, planned: Planned[]): Promis
     return { name, type, requiredEvidence: evidence, validFor: duration("validForMs", validForMs), fingerprint, optional };
   });
   if (x.halted) throw x.halted;
-  const { error } = await ended(() => x.link.call("declarePlan", { lease: x.lease, plan: { objective: clip(objective, limit.note), checkpoints } }, x.signal));
+  const request = { lease: x.lease, serial: ++x.serial, plan: { objective: clip(objective, limit.note), checkpoints } };
+  const { error } = await ended(() => x.link.call("declarePlan", request, x.signal));
   if (error) throw hasReason(error, "invalid") ? error : x.halt(error);
 }
 

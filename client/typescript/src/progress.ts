@@ -51,7 +51,7 @@ export class Reporter {
     for (let report = this.#latest; report; report = this.#latest) {
       this.#latest = undefined;
       // Whatever refuses this will refuse the next step too.
-      await ended(() => link.call("reportProgress", { lease, progress: report }, held));
+      await ended(() => link.call("reportProgress", { lease, progress: report, serial: ++this.x.serial }, held));
       await ended(() => delay(everyMs, this.#hurry.signal));
     }
     this.#sending = false;

@@ -275,7 +275,7 @@ export class Step {
     this.#described ??= await settings.describe?.(x, signal);
     const request: Begin = {
       lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt, peek: this.peek,
-      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT,
+      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial,
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,
     };

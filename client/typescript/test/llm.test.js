@@ -9,7 +9,7 @@ import { run, scope } from "stepkeep";
 import { durableFetch } from "stepkeep/llm";
 
 import { exec, latch, partly, shared, start } from "./fixture.js";
-import { anthropic, ask, assertRecorded, calls, openai, play, replies, requests, serve } from "./llm-fixture.js";
+import { anthropic, ask, assertRecorded, calls, errors, openai, play, replies, requests, serve } from "./llm-fixture.js";
 
 const f = shared();
 const durable = durableFetch();
@@ -158,6 +158,19 @@ describe("fetch", { concurrency: 4 }, () => {
       for (const v of [chat, stream]) assert.equal(await text(url), v.events.join(""));
     });
     await recorded(t, 20, "llm", "llm#2");
+  });
+
+  test("an error is recorded without the credentials of its URLs", (t) => visit(t, async () => {
+    for (const v of errors) await assert.rejects(run("fail", () => Promise.reject(new Error(v.raised))), { message: v.recorded });
+  }));
+
+  test("a signed location reaches the caller but not the record", async (t) => {
+    const url = await serve(t, (_, response) => response.writeHead(302, { location: "/file?sig=SECRET" }).end("see /file?sig=SECRET"));
+    await twice(t, async (replaying) => {
+      const response = await post(url, { redirect: "manual" });
+      assert.equal(response.headers.get("location"), replaying ? "/file?sig=[hidden]" : "/file?sig=SECRET");
+      assert.equal(await response.text(), "see /file?sig=[hidden]");
+    });
   });
 
   test("credentials are nowhere in the store", async (t) => {

@@ -13,7 +13,7 @@ from stepkeep import _pb as pb
 from stepkeep._attempt import Done
 from stepkeep._connection import log
 from stepkeep._drive import Call, Wait
-from stepkeep._environment import Environment, Environments, OneWorkspace
+from stepkeep._environment import Environment, Environments, OneWorkspace, check_skipped
 from stepkeep._errors import Invalid
 from stepkeep._failure import Outcome, record
 from stepkeep._limit import Seconds
@@ -192,6 +192,7 @@ async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
     if execution.resumed:
         loaded = await step.call(pb.LoadCheckpointRequest(workflow_id=execution.id, loop_id=step.id))
         report_skipped(execution.id, loaded)
+        await check_skipped(step, loaded.resumed_from)
         if loaded.HasField("checkpoint"):
             return loaded.checkpoint.turn, await step.promptly(execution.connection.fetch(execution.id, loaded.state))
     return pb.Turn(loop_id=step.id), None

@@ -56,16 +56,16 @@ class _Directory:
         self._caps = {"max_file_size": workspace.max_file_size, "max_size": workspace.max_size}
 
     async def snapshot(self, step: Step, base: pb.BlobRef | None) -> pb.BlobRef:
-        taken = (await self._errand(step, "snapshot", base))["snapshot"]
+        taken = (await self._ask(step, "snapshot", base))["snapshot"]
         return pb.BlobRef(sha256=base64.b64decode(taken["sha256"]), size=taken["size"])
 
     async def missing(self, step: Step, snapshot: pb.BlobRef) -> bool:
-        return bool((await self._errand(step, "missing", snapshot))["missing"])
+        return bool((await self._ask(step, "missing", snapshot))["missing"])
 
     async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
-        await self._errand(step, "restore", snapshot, number)
+        await self._ask(step, "restore", snapshot, number)
 
-    async def _errand(self, step: Step, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
+    async def _ask(self, step: Step, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
         execution = step.execution
         request = self._caps | {
             "operation": operation,
@@ -148,6 +148,21 @@ def _parking(step: Step, trouble: str) -> Iterator[None]:
         raise step.execution.fault(f"{trouble}: {describe(error)}") from None
 
 
+async def _check_present(step: Step, environment: _Directory | _Custom, its: pb.Snapshot, of: pb.Checkpoint) -> None:
+    with _parking(step, f'directory "{environment.directory}" cannot be checked'):
+        missing = await environment.missing(step, its.blob)
+    if missing:
+        raise step.execution.fault(f'directory "{environment.directory}" is missing or empty', of.number)
+
+
+async def check_skipped(step: Step, skipped: pb.Checkpoint) -> None:
+    """Looks for the directories of a checkpoint that the replay leaves out, where they were."""
+    for snapshot in skipped.snapshots:
+        if snapshot.directory:
+            directory = _Directory(snapshot.environment, Workspace(os.fsdecode(snapshot.directory)))
+            await _check_present(step, directory, snapshot, skipped)
+
+
 class Environments:
     """Those of one checkpoint, or of all the checkpoints of a loop."""
 
@@ -183,11 +198,7 @@ class Environments:
         elif saved.resumed_from:
             for snapshot in saved.checkpoint.snapshots:
                 if environment := self._of(snapshot):
-                    with _parking(step, f'directory "{environment.directory}" cannot be checked'):
-                        missing = await environment.missing(step, snapshot.blob)
-                    if missing:
-                        trouble = f'directory "{environment.directory}" is missing or empty'
-                        raise step.execution.fault(trouble, saved.checkpoint.number)
+                    await _check_present(step, environment, snapshot, saved.checkpoint)
 
     def _of(self, snapshot: pb.Snapshot) -> _Directory | _Custom | None:
         environment = self._all.get(snapshot.environment)

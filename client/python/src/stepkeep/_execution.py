@@ -71,8 +71,10 @@ class Execution:
         self.returned: Latch[None] = Latch()
         self.released: Latch[None] = Latch()
 
+        # Numbers its calls, so that the sidecar can tell one that arrives late.
+        self.serials = itertools.count(1)
         self.replay = Replay(connection, self.lease, empty=not self.resumed)
-        self.progress = Reporter(connection, self.lease, self.released, live=not self.resumed)
+        self.progress = Reporter(connection, self.lease, self.serials, self.released, live=not self.resumed)
         # The rewinds that the code has asked for. Only one whose halt came first is made.
         self.rewinds: dict[StepkeepError, pb.RewindRequest] = {}
         self.restores: set[object] = set()

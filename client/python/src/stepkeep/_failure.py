@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._credential import hide_in_urls
 from stepkeep._errors import Conflict, Denied, Expired, Invalid, NotFound, Rejected, StepError, TimedOut, WorkflowError
 from stepkeep._limit import Seconds
 from stepkeep._value import NULL, Codec, Unfit, Value, document
@@ -112,7 +113,7 @@ def unrecordable(why: str, code: str = Unfit.code) -> Outcome:
 
 def describe(error: BaseException) -> str:
     try:
-        return str(error) or type(error).__name__
+        return hide_in_urls(str(error)) or type(error).__name__
     except Exception:  # a broken __str__ must not cost the step its outcome
         return type(error).__name__
 

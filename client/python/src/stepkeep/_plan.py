@@ -98,4 +98,4 @@ async def declare_plan(objective: str, *checkpoints: Planned) -> None:
         )
     if execution.halted:
         raise Halt(execution.halted.value)
-    await tell(execution, pb.DeclarePlanRequest(lease=execution.lease, plan=plan))
+    await tell(execution, pb.DeclarePlanRequest(lease=execution.lease, plan=plan, serial=next(execution.serials)))

@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+from collections.abc import Iterator
 
 from stepkeep import _pb as pb
 from stepkeep._connection import Connection
@@ -12,11 +13,14 @@ _SPACING = 0.1
 
 
 class Reporter:
-    def __init__(self, connection: Connection, lease: str, released: Latch[None], live: bool) -> None:
+    def __init__(
+        self, connection: Connection, lease: str, serials: Iterator[int], released: Latch[None], live: bool
+    ) -> None:
         # Whether the replay is over. A report from before that is older than the one on record.
         self.live = live
         self._connection = connection
         self._lease = lease
+        self._serials = serials
         self._released = released
         self._lock = threading.Lock()
         self._latest: pb.Progress | None = None
@@ -55,6 +59,7 @@ class Reporter:
                     sending.set(None)
                     return
             with contextlib.suppress(StepkeepError):  # whatever refuses this will refuse the next step too
-                await self._connection.call(pb.ReportProgressRequest(lease=self._lease, progress=latest))
+                request = pb.ReportProgressRequest(lease=self._lease, progress=latest, serial=next(self._serials))
+                await self._connection.call(request)
             sent = latest
             await pause(_SPACING, self._flushing)

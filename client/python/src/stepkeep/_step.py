@@ -365,6 +365,7 @@ class Step:
             peek=self.peek,
             timeout=spec.timeout if spec.guarded else None,
             request_id=secrets.token_hex(16) if spec.guarded else "",
+            serial=next(self.execution.serials),
         )
         request.MergeFrom(spec.request)
 
@@ -411,6 +412,7 @@ class Step:
             not_done=ending.not_done,
             retry=ending.retry,
             race_winner=self.spec.race_winner,
+            serial=next(execution.serials),
         )
         if ending.doubt:
             request.uncertain = limit.clip(ending.doubt, limit.ERROR_MESSAGE)

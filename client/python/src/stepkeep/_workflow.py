@@ -10,11 +10,11 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._access import AccessOptions
+from stepkeep._access import AccessOptions, Addresses
 from stepkeep._connection import Connection, log
 from stepkeep._cutoff import GRACE, patiently, within
 from stepkeep._drive import Latch, pause
-from stepkeep._errors import Busy, Canceled, Invalid, Mismatch, Rewound
+from stepkeep._errors import Busy, Canceled, Invalid, LeaseLost, Mismatch, Rewound
 from stepkeep._execution import Execution
 from stepkeep._failure import workflow_error
 from stepkeep._limit import Seconds
@@ -27,7 +27,7 @@ class BaseClient:
     """What the blocking and the asyncio client share."""
 
     def __init__(
-        self, address: str | None = None, *, first_contact: Seconds = 3, **access: Unpack[AccessOptions]
+        self, address: Addresses = None, *, first_contact: Seconds = 3, **access: Unpack[AccessOptions]
     ) -> None:
         self._connection = Connection(address, first_contact, **access)
 
@@ -87,13 +87,25 @@ async def _bind_input(
         request.input.MergeFrom(await connection.send(workflow_id, encode(what, input)))
 
 
+async def take_lease(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
+    """The request keeps its ID from one try to the next, so that a late copy of any of them opens nothing."""
+    request.owner = connection.owner
+    while True:
+        request.request_id = request.request_id or secrets.token_hex(16)
+        try:
+            opened: pb.OpenWorkflowResponse = await connection.call(request)
+        except LeaseLost:  # an earlier copy took a lease, which is over
+            request.request_id = ""
+        else:
+            return opened
+
+
 async def open_workflow(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
     """Once the request is sent, only the reply tells whether there is a lease to release."""
-    request.owner, request.request_id = connection.owner, secrets.token_hex(16)
     await connection.connect()
     interrupted: Latch[BaseException] = Latch()
     try:
-        opened: pb.OpenWorkflowResponse = await patiently(connection.call(request), interrupted, interrupted.set)
+        opened = await patiently(take_lease(connection, request), interrupted, interrupted.set)
         if interrupted and opened.lease:
             await within(pause(GRACE), connection.call(pb.CloseWorkflowRequest(lease=opened.lease)))
     finally:
@@ -154,7 +166,7 @@ async def execute(
                 return _decode(
                     workflow_id, results, await Execution(connection, workflow_id, opened).run(bind, results)
                 )
-            request.resume_failed = False
+            request.resume_failed, request.request_id = False, ""
             continue
         await connection.call(pb.AwaitWorkflowRequest(workflow_id=workflow_id))
 

@@ -31,6 +31,8 @@ export class Call {
   readonly #deadline = new AbortController();
   readonly #began = performance.now();
   #sent = false;
+  /** That of a live reply. Unlike the recorded one it can be followed. */
+  #location: string | null = null;
   /** A live stream's head, the events that it has passed on, and its end, which waits for the record. */
   #head: Reply | undefined;
   readonly #passed: Buffer[] = [];
@@ -54,7 +56,7 @@ export class Call {
   }
 
   async answer(name: string): Promise<Response> {
-    const { signal, url } = this.#request;
+    const { signal } = this.#request;
     const position = positions.getStore();
     const left = (position && leftStreams.get(position.frame)) ?? new Map<string, Promise<unknown>>();
     const key = `${position?.path}\n${name}`;
@@ -78,7 +80,7 @@ export class Call {
         }
       });
       const streaming = (head: Reply): void => {
-        resolve(responseOf(head, url, this.#feed.stream(leave)));
+        resolve(this.#response(head, this.#feed.stream(leave)));
       };
       let over = false;
       const options = { input: this.#input, signal: this.#interrupt.signal, validate: isReply };
@@ -92,6 +94,12 @@ export class Call {
     });
   }
 
+  #response(reply: Reply, body: ReadableStream<Uint8Array>): Response {
+    const response = responseOf(reply, this.#request.url, body);
+    if (this.#location !== null) response.headers.set("location", this.#location);
+    return response;
+  }
+
   #finish(rest: Buffer, error: Error | undefined): void {
     const whole = !error || (error instanceof StepError && error.code === codeReply);
     if (whole || !this.#head) this.#feed.write(rest);
@@ -103,7 +111,7 @@ export class Call {
     const { code = "", details = value } = error instanceof StepError ? error : {};
     if (isReply(details)) {
       this.#finish(bodyOf(details), error);
-      return responseOf(this.#sent ? details : withoutDelay(details), this.#request.url, this.#feed.stream(() => Promise.resolve()));
+      return this.#response(this.#sent ? details : withoutDelay(details), this.#feed.stream(() => Promise.resolve()));
     }
     if (code === codeDeadline) await this.#awaitDeadline();
     const failure = asError(error);
@@ -134,6 +142,7 @@ export class Call {
 
   async #read(response: Response, streaming: (head: Reply) => void): Promise<Reply> {
     const head = headOf(response, this.#secrets);
+    this.#location = response.headers.get("location");
     const mediaType = response.headers.get("content-type")?.split(";")[0]?.trim().toLowerCase();
     const ndjson = mediaType === "application/x-ndjson";
     if (head.status < 300 && (ndjson || mediaType === "text/event-stream")) {
@@ -146,6 +155,7 @@ export class Call {
     if (head.status >= 400) {
       throw this.#failure(codeReply, `the reply has status ${head.status}`, withBody(head, this.#secrets.hide(body, inError).subarray(0, maxFailureBody)));
     }
+    if (head.status >= 300) return withBody(head, this.#secrets.hide(body, inError)); // it may repeat its location
     const text = body.toString();
     const message = messageIn(text);
     if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) throw new Error("the reply's JSON is not whole");

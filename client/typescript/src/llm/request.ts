@@ -1,9 +1,7 @@
 // What identifies a request, and what of it must never be stored.
+import { credential, hideInUrls, mask } from "../credential.js";
 import { canonical, parse } from "../json.js";
 import { sha256 } from "../value.js";
-
-/** The name of a header or a query parameter that may hold a credential. It leaves page_token and the like, which say what is asked for. */
-const credential = /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
 
 /** The length from which a secret is hidden. A local server is often given a word for a key, and a model's answer must not lose that word. */
 export const inError = 8;
@@ -28,10 +26,11 @@ export class Secrets {
   hide(bytes: Buffer, shortest: number): Buffer {
     for (const secret of this.#all) {
       if (secret.length >= shortest && bytes.includes(secret, 0, "latin1")) {
-        bytes = Buffer.from(bytes.toString("latin1").replaceAll(secret, "[hidden]"), "latin1");
+        bytes = Buffer.from(bytes.toString("latin1").replaceAll(secret, mask), "latin1");
       }
     }
-    return bytes;
+    // In an answer, a signed link is what was asked for.
+    return shortest === inError ? Buffer.from(hideInUrls(bytes.toString("latin1")), "latin1") : bytes;
   }
 
   hideIn(message: string): string {

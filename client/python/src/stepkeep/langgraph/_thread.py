@@ -14,6 +14,7 @@ from stepkeep._connection import RESEND_DELAY, Connection
 from stepkeep._drive import NEVER, Rule, pause
 from stepkeep._errors import Busy, Conflict, Damaged, LeaseLost, NotFound, WrongState
 from stepkeep._value import Value
+from stepkeep._workflow import take_lease
 from stepkeep.langgraph import _record
 from stepkeep.langgraph._record import FORMAT, Record
 
@@ -167,12 +168,10 @@ class Thread:
             input=identity,
             labels=_LABELS,
             version=FORMAT,
-            owner=self._connection.owner,
             lease_ttl=Duration(seconds=_LEASE_SECONDS),
             resume_failed=True,  # or three creators that died would park it as a crash loop
-            request_id=secrets.token_urlsafe(12),
         )
-        opened: pb.OpenWorkflowResponse = await self._connection.call(request)
+        opened = await take_lease(self._connection, request)
         if not opened.lease:
             raise WrongState(f"workflow {self._workflow_id!r} has ended; delete the thread to use its ID again")
         first = pb.SaveCheckpointRequest(lease=opened.lease, step_id="thread", name="thread", state=identity)

@@ -55,6 +55,8 @@ class Call:
         self.head: Reply | None = None
         self.unread: collections.deque[bytes] = collections.deque()
         self.error: BaseException | None = None
+        # That of a live reply. Unlike the recorded one it can be followed.
+        self.location: dict[str, str] = {}
         self._wire = wire
         self._request = request
         self._secrets = Secrets(request)
@@ -209,6 +211,8 @@ class Call:
     async def _send(self) -> Reply | None:
         response = await self._wire.send(self._request)
         head = head_of(response, self._secrets)
+        if "location" in response.headers:
+            self.location = {"location": response.headers["location"]}
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         lines = media_type == "application/x-ndjson"
         if head.status < 300 and (lines or media_type == "text/event-stream"):
@@ -221,6 +225,8 @@ class Call:
         if head.status >= 400:
             seen = replace(head, body=self._secrets.hide(body, IN_ERROR)[:MAX_FAILURE_BODY])
             raise self._failure(_REPLY, f"the reply has status {head.status}", seen)
+        if head.status >= 300:  # its body may repeat its location
+            return replace(head, body=self._secrets.hide(body, IN_ERROR))
         message = parse(body)
         if message is None and self._request.method == "POST" and media_type == "application/json" and body[:1] == b"{":
             raise EOFError("the reply's JSON is not whole")

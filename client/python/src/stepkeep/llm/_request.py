@@ -10,12 +10,7 @@ from urllib.parse import quote_plus
 
 import httpx2
 
-# The name of a header or a query parameter that may hold a credential. It leaves
-# page_token and the like, which say what is asked for.
-_CREDENTIAL = re.compile(
-    r"auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$",
-    re.IGNORECASE,
-)
+from stepkeep._credential import CREDENTIAL, MASK, hide_in_urls
 
 # The length from which a secret is hidden. A local server is often given a word
 # for a key, and a model's answer must not lose that word.
@@ -27,20 +22,22 @@ class Secrets:
     def __init__(self, request: httpx2.Request) -> None:
         found: list[bytes] = []
         for name, value in request.headers.raw:
-            if _CREDENTIAL.search(name.decode()):  # the words of "Bearer KEY" or "a=KEY; b=KEY"
+            if CREDENTIAL.search(name.decode()):  # the words of "Bearer KEY" or "a=KEY; b=KEY"
                 found += re.split(rb'[\s;,="]+', value)
                 if value.startswith(b"Basic "):
                     with contextlib.suppress(ValueError):
                         found.append(base64.b64decode(value[6:]).partition(b":")[2])
         for parameter, text in request.url.params.multi_items():
-            if _CREDENTIAL.search(parameter):
+            if CREDENTIAL.search(parameter):
                 found += [text.encode(), quote_plus(text).encode()]
         self._longest_first = sorted(found, key=len, reverse=True)
 
     def hide(self, text: bytes, shortest: int) -> bytes:
         for secret in self._longest_first:
             if len(secret) >= shortest:
-                text = text.replace(secret, b"[hidden]")
+                text = text.replace(secret, MASK.encode())
+        if shortest == IN_ERROR:  # in an answer, a signed link is what was asked for
+            text = hide_in_urls(text.decode("latin-1")).encode("latin-1")
         return text
 
     def hide_in(self, message: str) -> str:
@@ -53,7 +50,7 @@ def fingerprint(request: httpx2.Request) -> dict[str, Any]:
     return {
         "method": request.method,
         "path": request.url.raw_path.partition(b"?")[0].decode(),
-        "query": {name: params.get_list(name) for name in params if not _CREDENTIAL.search(name)},
+        "query": {name: params.get_list(name) for name in params if not CREDENTIAL.search(name)},
         **_body(request.content, request.headers.get("content-type", "")),
     }
 

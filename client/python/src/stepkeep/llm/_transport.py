@@ -45,7 +45,7 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
         if call.head is None:
             assert call.error is not None
             raise call.error
-        headers = [(header.encode(), value.encode()) for header, value in call.head.headers.items()]
+        headers = [(header.encode(), value.encode()) for header, value in (call.head.headers | call.location).items()]
         return httpx2.Response(call.head.status, headers=headers, stream=self)
 
     async def _next(self) -> bytes | None:

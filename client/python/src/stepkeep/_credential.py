@@ -1,0 +1,21 @@
+"""Knows a credential by its name, so that none is recorded."""
+
+import re
+
+MASK = "[hidden]"
+
+# The name of a header or a query parameter that may hold a credential. It leaves
+# page_token and the like, which say what is asked for.
+CREDENTIAL = re.compile(
+    r"auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$",
+    re.IGNORECASE,
+)
+# It takes in an ampersand as HTML and JSON escape it.
+_PARAMETER = re.compile(r"""([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+""", re.ASCII)
+_PASSWORD = re.compile(r'(://[^\s/:@]*:)[^\s/?#"]+@', re.ASCII)
+
+
+def hide_in_urls(text: str) -> str:
+    """The URLs stay URLs, which is why a password gets no brackets."""
+    text = _PASSWORD.sub(r"\1hidden@", text)
+    return _PARAMETER.sub(lambda m: f"{m[1]}{m[2]}={MASK}" if CREDENTIAL.search(m[2]) else m[0], text)

@@ -1,0 +1,14 @@
+// Knows a credential by its name, so that none is recorded.
+
+export const mask = "[hidden]";
+
+/** The name of a header or a query parameter that may hold a credential. It leaves page_token and the like, which say what is asked for. */
+export const credential = /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
+/** It takes in an ampersand as HTML and JSON escape it. */
+const parameter = /([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+/g;
+const password = /(:\/\/[^\s/:@]*:)[^\s/?#"]+@/g;
+
+/** The URLs stay URLs, which is why a password gets no brackets. */
+export function hideInUrls(text: string): string {
+  return text.replace(password, "$1hidden@").replace(parameter, (match, before: string, name: string) => (credential.test(name) ? `${before}${name}=${mask}` : match));
+}
