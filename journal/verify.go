@@ -10,6 +10,9 @@ import (
 // It passes each event to visit once the next link has vouched for it. After an
 // error, the event that follows the last one visited is the first damaged one.
 func Verify(ctx context.Context, r Reader, log string, head Head, visit func(*Event) error) error {
+	if head.Sequence == 0 {
+		return nil
+	}
 	var last *Event
 	vouch := func(hash Hash) error {
 		if last == nil && hash != (Hash{}) {

@@ -36,7 +36,7 @@ func checkManifest(files vfs.FS, path string) error {
 		return err
 	}
 	if manifestDamaged(manifest) {
-		return fmt.Errorf("%w: %s fails its checksum; restore the whole directory", journal.ErrDamaged, files.PathBase(path))
+		return fmt.Errorf("%w: %s fails its checksum; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR", journal.ErrDamaged, files.PathBase(path))
 	}
 	return nil
 }

@@ -144,7 +144,7 @@ func checkFiles(dir string, options *pebble.Options) error {
 	if !desc.Exists { // Pebble would start afresh and delete the tables
 		names, err := options.FS.List(dir)
 		if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {
-			return fmt.Errorf("%w: it has tables but no marker of their manifest; restore the whole directory", journal.ErrDamaged)
+			return fmt.Errorf("%w: it has tables but no marker of their manifest; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR", journal.ErrDamaged)
 		}
 		return err
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"strings"
 	"sync"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -138,7 +139,8 @@ func readError(err error) error {
 	case errors.Is(err, pebble.ErrNotFound):
 		return journal.ErrNotFound
 	case pebble.IsCorruptionError(err):
-		return fmt.Errorf("%w: %w", journal.ErrDamaged, err)
+		cause, _, _ := strings.Cut(err.Error(), "\n") // the next line is for Pebble's own use
+		return fmt.Errorf("%w: %s", journal.ErrDamaged, cause)
 	}
 	return err
 }
