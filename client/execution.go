@@ -157,9 +157,16 @@ func (x *execution) release(why error) {
 		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.shelf.suspension}
 	}
 	x.mu.Unlock()
+	send := func(ctx context.Context) (*pb.Reply, error) {
+		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+	}
+	if x.shelf != nil { // no caller waits, and a lapse would count as a crash
+		_, _ = patiently(x.shelf.open, 0, send)
+		return
+	}
 	ctx, cancel := context.WithTimeout(x.held, shutdownGrace)
 	defer cancel()
-	_, _ = x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+	_, _ = send(ctx)
 }
 
 var errPanicked = errors.New("a step of the workflow panicked")

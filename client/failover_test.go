@@ -103,6 +103,23 @@ func TestWithEverySidecarAwayAWorkerWaitsAndGoesOnWithTheFirstThatIsBack(t *test
 	p.wantOneMove()
 }
 
+func TestAWorkerUnloadsAWorkflowHoweverLongTheSidecarsAreAway(t *testing.T) {
+	p := startPair(t)
+	cut := make(chan struct{})
+	w := client.NewWorker(p.c, atOnce)
+	client.Register(w, "job", func(ctx context.Context, _ any) (any, error) {
+		defer close(cut)
+		defer p.first.Cut()
+		return nil, client.Sleep(ctx, "nap", day)
+	}, client.LeaseTTL(time.Hour))
+	must(t, p.Client().Start(t.Context(), "job", id, nil))
+	serveOn(t, w)
+	<-cut
+	time.Sleep(5500 * time.Millisecond) // longer than a worker that is stopping would wait
+	p.second.Mend()
+	p.awaitUnloaded()
+}
+
 func TestAWatchFollowsToTheNextSidecar(t *testing.T) {
 	p := startPair(t)
 	put := func(key string) { ok(t, errOf(p.Client().Memory("notes").Put(t.Context(), key, 1))) }

@@ -148,7 +148,7 @@ func (p promptConn) Invoke(ctx context.Context, method string, request, reply an
 	try := func() error {
 		return p.conn.Invoke(ctx, method, request, reply, append(opts, grpc.WaitForReady(false))...)
 	}
-	// A second deletion could take a new workflow that has the same ID.
+	// If the first deletion took effect, a second would say that there is no such workflow.
 	if method == stepkeepv1.OperatorService_DeleteWorkflow_FullMethodName {
 		return try()
 	}

@@ -21,7 +21,7 @@ class Relay:
             while True:
                 near, _ = self._listener.accept()
                 with self._lock:
-                    if self._cut:
+                    if self.is_cut:
                         near.close()
                         continue
                     far = socket.create_connection(self._target)
@@ -42,7 +42,7 @@ class Relay:
     def cut(self):
         """Ends every connection, and each new one until it is mended."""
         with self._lock:
-            self._cut = True
+            self.is_cut = True
             for each in self._sockets:
                 with contextlib.suppress(OSError):
                     each.shutdown(socket.SHUT_RDWR)
@@ -52,7 +52,7 @@ class Relay:
         self._allowance = after
 
     def mend(self):
-        self._cut, self._allowance = False, math.inf
+        self.is_cut, self._allowance = False, math.inf
 
     def close(self):
         self.cut()

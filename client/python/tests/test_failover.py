@@ -90,6 +90,33 @@ def test_with_every_sidecar_away_a_worker_waits_and_goes_on_with_the_first_that_
     assert (effect.count, moves(caplog, second.address)) == (2, 1)
 
 
+def test_a_worker_unloads_a_workflow_however_long_the_sidecars_are_away(
+    relays, client, sidecar, caplog, meanwhile, monkeypatch
+):
+    monkeypatch.setattr("stepkeep._execution.GRACE", 0)  # how long a worker that is stopping would wait
+    first, second = relays
+
+    def nap(_):
+        try:
+            stepkeep.sleep("nap", 3600)
+        finally:
+            caplog.clear()
+            first.cut()
+
+    with stepkeep.Client([first.address, second.address], first_contact=30) as failing_over:
+        worker = stepkeep.Worker(failing_over, idle_time=0.01)
+        worker.register("napper", nap, lease_ttl=3600)
+        serving = meanwhile(worker.serve)
+        try:
+            client.start("napper", "napper", None)
+            eventually(lambda: first.is_cut and any("waiting for a Stepkeep" in m for m in caplog.messages))
+            second.mend()
+            eventually(lambda: not sidecar.cli("status", "napper")["workflow"]["owner"])
+        finally:
+            worker.stop()
+            serving.result()
+
+
 @pytest.fixture
 def storeless():
     """A stand-in for a sidecar whose store goes away at the first call of a workflow, and the metadata that it got."""

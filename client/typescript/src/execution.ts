@@ -142,8 +142,9 @@ export class Execution {
     const outcome: Closing | undefined = cutItselfOff
       ? { case: "crashed", value: true }
       : (this.#parking ?? (shelf?.suspension && { case: "suspend", value: { stepIds: shelf.suspension } }));
-    await ended(() => new Follower().abortIn(shutdownGraceMs, () => reason).during((signal) =>
-      this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal)));
+    const send = (signal: AbortSignal): Promise<unknown> => this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
+    // No caller waits for a worker's workflow, and a lapse would count as a crash.
+    await ended(() => (shelf ? patiently(shelf.open, 0, send) : new Follower().abortIn(shutdownGraceMs, () => reason).during(send)));
     throw reason;
   }
 

@@ -1,14 +1,15 @@
 import assert from "node:assert/strict";
 import { describe, test } from "node:test";
+import { setTimeout } from "node:timers/promises";
 import { promisify } from "node:util";
 
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
-import { checkpoint, Client, run } from "stepkeep";
+import { checkpoint, Client, run, sleep } from "stepkeep";
 
 import { AttachRequestSchema, AttachResponseSchema } from "../dist/gen/stepkeep/v1/agent_pb.js";
 import { Reason } from "../dist/gen/stepkeep/v1/reason_pb.js";
-import { directory, eventually, never, quiet, shared } from "./fixture.js";
+import { directory, eventually, latch, never, quiet, shared } from "./fixture.js";
 import { Relay } from "./relay.js";
 
 const f = shared();
@@ -81,6 +82,20 @@ describe("a client with several addresses", { concurrency: true }, () => {
     stop.abort();
     await served;
     assert.deepEqual([count, movesTo(second.address)], [2, 1]);
+  });
+
+  test("has a worker unload a workflow however long all are away", async (t) => {
+    const [first, second] = await relays(t);
+    const [stop, cut] = [new AbortController(), latch()];
+    const served = connect(t, [first.address, second.address]).client.worker({ idleMs: 1 })
+      .register("napper", () => sleep("nap", 3_600_000).finally(() => cut.open(first.cut())), { leaseTtlMs: 3_600_000 }).serve({ signal: stop.signal });
+    await f.client.start("napper", "napper");
+    await cut;
+    await setTimeout(5500); // longer than a worker that is stopping would wait
+    second.mend();
+    await eventually(async () => (await f.sidecar.json("status", "napper")).workflow.owner === "");
+    stop.abort();
+    await served;
   });
 
   test("leaves a sidecar whose store is away", async (t) => {

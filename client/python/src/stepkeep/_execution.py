@@ -254,4 +254,13 @@ class Execution:
         elif self.shelf.suspended_in and self._parting.WhichOneof("outcome") is None:
             self._parting.suspend.step_ids.extend(self.shelf.suspended_in)
         with contextlib.suppress(StepkeepError, CutOff):
-            await self._patiently(within(pause(GRACE), self.connection.call(self._parting)))
+            await self._patiently(self._part())
+
+    async def _part(self) -> None:
+        # No caller waits for a worker's workflow, and a lapse would count as a crash.
+        stopping = Wait(self.shelf.draining, self.interrupted)
+        if self._has_worker() and not stopping.over():
+            with contextlib.suppress(CutOff):
+                await within(stopping, self.connection.call(self._parting))
+                return
+        await within(pause(GRACE), self.connection.call(self._parting))
