@@ -37,9 +37,10 @@ endef
 test: test-go test-sdks
 
 # The conformance suite and the manual's tests need the SDKs, and the console's need Chromium.
+# Package sidecar runs once on each store.
 test-go: sdks
-	go test -race $(RACED:%=./%)
-	go test ./internal/e2e $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
+	STEPKEEP_TEST_STORE=pebble go test -race $(RACED:%=./%)
+	STEPKEEP_TEST_STORE=postgres go test ./internal/e2e ./sidecar $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
 	go test -C client/llm/libraries ./...
 	go test -C $(CONSOLE)/browser -count=1 ./...
 

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -55,6 +56,14 @@ type bank struct {
 	reconciled int
 }
 
+func newBank() *bank { return &bank{byKey: map[string]bool{}, payments: map[string]int{}} }
+
+func (b *bank) made() map[string]int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return maps.Clone(b.payments)
+}
+
 func (b *bank) pay(ctx context.Context, step string, opts ...client.StepOption) error {
 	_, err := client.Run(ctx, step, func(ctx context.Context) (bool, error) {
 		b.mu.Lock()
@@ -74,7 +83,7 @@ func (b *bank) pay(ctx context.Context, step string, opts ...client.StepOption) 
 }
 
 func TestABackupUnderLoadRestoresWithEveryEffectOnce(t *testing.T) {
-	agents, b := scaled(4, 64), &bank{byKey: map[string]bool{}, payments: map[string]int{}}
+	agents, b := scaled(4, 64), newBank()
 	r := newRig(t)
 	var started sync.WaitGroup
 	started.Add(agents)
@@ -209,14 +218,14 @@ func TestARestoreThatFailsLeavesNothingAndOverwritesNothing(t *testing.T) {
 		"after its end":     r.asFile(slices.Concat(good, good)),
 	} {
 		_, err := sidecar.Restore(r.ctx, dir, bad, nil)
-		if left, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 0 {
-			t.Errorf("got %v and %v, want %q and nothing", err, left, mention)
+		if left, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 1 {
+			t.Errorf("got %v and %v, want %q and nothing but the lock", err, left, mention)
 		}
 	}
 
 	// What a kill leaves may be no store at all.
-	r.ok(os.Mkdir(filepath.Join(dir, "restoring"), 0o700))
-	r.ok(os.WriteFile(filepath.Join(dir, "restoring", "000007.sst"), []byte("torn"), 0o600))
+	r.ok(os.WriteFile(filepath.Join(dir, "SEALED"), []byte("a restore was cut off\n"+`{"stage":"filling"}`), 0o600))
+	r.ok(os.WriteFile(filepath.Join(dir, "000007.sst"), []byte("torn"), 0o600))
 	wantNoStart(t, dir, "127.0.0.1:0", "cut off")
 	_, err := sidecar.Restore(r.ctx, dir, r.asFile(good), func(sidecar.Restored) {
 		wantNoStart(t, dir, "127.0.0.1:0", "under way")

@@ -171,3 +171,12 @@ func TestAnUploadPastTheLimitIsRefused(t *testing.T) {
 	_, err := r.writeBlob("w", false, append(slices.Repeat([][]byte{make([]byte, 1<<20)}, 256), []byte{0})...)
 	r.refused(err, overLimit, "268435457 bytes, over the limit of 268435456")
 }
+
+func TestAnUploadThatHasNoWorkflowYetIsNotTakenForDamage(t *testing.T) {
+	r := newRig(t)
+	r.upload("w", noise(1, 10<<10))
+	_, err := drain(must(r, r.operator.Verify, &pb.VerifyRequest{WorkflowId: "w"}))
+	r.refused(err, notFound)
+	_, err = drain(must(r, r.operator.ExportWorkflow, &pb.ExportWorkflowRequest{WorkflowId: "w"}))
+	r.refused(err, notFound)
+}

@@ -264,6 +264,7 @@ func TestVerifyFindsADamagedPartOfASnapshot(t *testing.T) {
 }
 
 func TestAFullDiskRefusesNewCheckpointsAndMemoryAndKeepsTheWayBackOpen(t *testing.T) {
+	onlyOnPebble(t, fillsTheDisk)
 	r := newRig(t)
 	first := saving(jsonValue("1"))
 	first.RequestId = "first"

@@ -61,9 +61,9 @@ func TestCloseLetsACallUnderWayFinishAndCountsNoCrash(t *testing.T) {
 	watch := must(r, r.operator.WatchWorkflow, &pb.WatchWorkflowRequest{WorkflowId: "w"})
 	r.news(watch)
 
-	held, release := r.disk.HoldSyncs(t)
+	held, release := r.holdSyncs()
 	s.send(finishCall(3, success(lease, "pay", jsonValue("1"))))
-	<-held
+	held()
 	closed := make(chan error, 1)
 	go func() { closed <- r.sidecar.Close() }()
 	_, err := drain(watch)

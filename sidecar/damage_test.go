@@ -35,6 +35,7 @@ func TestDamageFailsOnlyTheReadsThatTouchIt(t *testing.T) {
 	event := eventKey(victimEvent)
 	rot := func(marker []byte) func(*rig) {
 		return func(r *rig) {
+			onlyOnPebble(r.T, readsTheFiles)
 			r.stop()
 			r.disk.Rot(r.T, dataDir, ".sst", marker)
 			r.start()

@@ -11,6 +11,7 @@ import (
 )
 
 func TestAFullDiskRefusesNewWorkAndFinishesTheRest(t *testing.T) {
+	onlyOnPebble(t, fillsTheDisk)
 	r := newRig(t)
 	old := r.open("old")
 	r.record(old, "large", dataValue(noise(1, 1<<20)))
@@ -51,6 +52,7 @@ func TestAFullDiskRefusesNewWorkAndFinishesTheRest(t *testing.T) {
 }
 
 func TestACrashAtAnyPointOfADeletionLeavesAllOrNothing(t *testing.T) {
+	onlyOnPebble(t, crashesAtEachWrite)
 	r := newRig(t)
 	value := noise(1, 20<<10)
 	open := &pb.OpenWorkflowRequest{WorkflowId: "w", Name: "old", Labels: map[string]string{"k": "v"}}

@@ -22,7 +22,7 @@ func hiddenInLog(r *rig, log string, write func() error, reads map[string]func()
 	r.Helper()
 	before, err := r.store.Head(r.ctx, log)
 	r.ok(err)
-	held, release := r.disk.HoldSyncs(r.T)
+	held, release := r.holdSyncs()
 	answered := make(chan string, 1+len(reads))
 	var calls sync.WaitGroup
 	calls.Go(func() {
@@ -31,12 +31,12 @@ func hiddenInLog(r *rig, log string, write func() error, reads map[string]func()
 		}
 		answered <- "the write"
 	})
-	<-held
+	held()
 	r.eventually("the store has applied the write", func() bool {
 		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 		defer cancel()
 		head, err := r.store.Head(ctx, log)
-		return err != nil || head != before
+		return err != nil || head != before || onPostgres() // which applies it with the sync
 	})
 	for name, read := range reads {
 		calls.Go(func() {
@@ -145,7 +145,7 @@ func TestAGuardedBodyMayNotStartBeforeItsIntentIsSynced(t *testing.T) {
 func TestAPlainBodyStartsWithNoSync(t *testing.T) {
 	r := newRig(t)
 	lease := r.open("w")
-	r.disk.HoldSyncs(t)
+	r.holdSyncs()
 	r.equal(r.begin(plain(lease, "s")).GetAttempt(), uint32(1))
 }
 

@@ -207,11 +207,9 @@ func TestACrashDuringAnImportLeavesNoWorkflow(t *testing.T) {
 		r.ok(err)
 		r.ok(stream.Send(&pb.ImportWorkflowRequest{Records: exported[:len(exported)-1]}))
 		r.eventually("its records are staged", func() bool { return r.holdsAnyOf("w") })
-		disk := r.disk.AfterPowerLoss()
+		r.cutPower()
 		r.ok(stream.CloseSend())
-		r.stop()
-		r.disk = disk
-		r.start()
+		r.restart()
 		r.equal(r.holdsAnyOf("w"), true)
 		r.refused(try(r, r.operator.GetWorkflow, &pb.GetWorkflowRequest{WorkflowId: "w"}), notFound)
 		r.equal(len(r.list(&pb.ListWorkflowsRequest{})), 0)

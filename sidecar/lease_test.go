@@ -69,7 +69,7 @@ func TestALeaseExpiresWithNobodyAsking(t *testing.T) {
 	r.eventually("it is listed as pending", func() bool { return len(r.list(&pb.ListWorkflowsRequest{State: statePending})) == 1 })
 }
 
-func TestAfterARestartStreamsGetTwoSecondsAndOthersOneTTL(t *testing.T) {
+func TestAfterARestartHoldersGetTimeToComeBack(t *testing.T) {
 	for name, restart := range map[string]func(*rig){"orderly": (*rig).restart, "power loss": (*rig).losePower} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)
@@ -80,16 +80,27 @@ func TestAfterARestartStreamsGetTwoSecondsAndOthersOneTTL(t *testing.T) {
 			r.pass(29 * time.Second)
 			restart(r)
 
-			r.pass(1900 * time.Millisecond)
+			const ttl, moment = 30 * time.Second, 100 * time.Millisecond
+			forStreams := 2 * time.Second
+			if onPostgres() { // a stream may have gone on to another sidecar
+				forStreams = ttl
+			}
+			restarted := r.clock.Load()
+			after := func(d time.Duration) { r.clock.Store(restarted + int64(d)) }
+
+			after(forStreams - moment)
 			r.refused(try(r, r.agent.OpenWorkflow, opening("gone")), busy)
-			r.ok(r.renew(returning))
-			r.pass(100 * time.Millisecond)
-			r.open("gone")
-			r.refused(try(r, r.agent.OpenWorkflow, opening("returning")), busy)
-			r.pass(27 * time.Second)
 			r.refused(try(r, r.agent.OpenWorkflow, opening("unary")), busy)
-			r.pass(time.Second)
+			r.ok(r.renew(returning))
+			after(forStreams)
+			r.open("gone")
+			if forStreams < ttl {
+				after(ttl - moment)
+				r.refused(try(r, r.agent.OpenWorkflow, opening("unary")), busy)
+				after(ttl)
+			}
 			r.open("unary")
+			r.refused(try(r, r.agent.OpenWorkflow, opening("returning")), busy)
 		})
 	}
 }

@@ -116,6 +116,7 @@ func TestRetentionWaitsUntilTheWebhookHasHeard(t *testing.T) {
 }
 
 func TestACrashDuringASweepLeavesEachWorkflowWholeOrGone(t *testing.T) {
+	onlyOnPebble(t, crashesAtEachWrite)
 	r := newRig(t)
 	for i := range 3 {
 		lease := r.open(fmt.Sprint("ended-", i))
@@ -158,6 +159,7 @@ func TestACrashDuringASweepLeavesEachWorkflowWholeOrGone(t *testing.T) {
 }
 
 func TestRetentionShrinksTheDirectoryOfAnIdleSidecar(t *testing.T) {
+	onlyOnPebble(t, readsTheFiles)
 	r, workflows := newRig(t), scaled(4, 800)
 	for i := range workflows {
 		lease := r.open(fmt.Sprint(i))

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"io"
-	"iter"
 	"log/slog"
 	"math/rand/v2"
 	"strings"
@@ -15,7 +14,6 @@ import (
 	"time"
 
 	"github.com/google/go-cmp/cmp"
-	"go.uber.org/goleak"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
@@ -26,23 +24,20 @@ import (
 	"github.com/stepkeep/stepkeep/internal/faultdisk"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
-
-const dataDir = "/data"
-
 var quiet = slog.New(slog.DiscardHandler)
 
-// A rig is a sidecar on Pebble, with clients that have gRPC's default limits.
-// Its disk is in memory, and its clock moves only when a test moves it.
+// A rig is a sidecar with clients that have gRPC's default limits. Its clock moves
+// only when a test moves it.
 type rig struct {
 	*testing.T
-	ctx   context.Context
+	ctx context.Context
+	// Its store is Pebble on this disk in memory, or else PostgreSQL at url.
 	disk  *faultdisk.Disk
-	clock atomic.Int64 // since epoch
+	url   string
+	clock *atomic.Int64 // since epoch; with none, the time is the store's own
 	// config has any further settings for the next start.
 	config sidecar.Config
 	// wrap, if set, comes between the sidecar and its store from the next start.
@@ -59,23 +54,31 @@ type rig struct {
 
 var epoch = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
-func newRig(t *testing.T) *rig { return newRigOn(t, faultdisk.New()) }
+// newRig starts a sidecar on an empty store of the back end that is being tested.
+func newRig(t *testing.T) *rig {
+	if !onPostgres() {
+		return newRigOn(t, faultdisk.New())
+	}
+	t.Log("on PostgreSQL")
+	return launch(&rig{T: t, url: postgres(t).NewURL(), clock: new(atomic.Int64)})
+}
 
 func newRigOn(t *testing.T, disk *faultdisk.Disk) *rig {
-	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
-	t.Cleanup(cancel)
-	r := &rig{T: t, ctx: ctx, disk: disk}
+	return launch(&rig{T: t, disk: disk, clock: new(atomic.Int64)})
+}
+
+func launch(r *rig) *rig {
+	ctx, cancel := context.WithTimeout(r.Context(), 5*time.Minute)
+	r.Cleanup(cancel)
+	r.ctx = ctx
 	r.start()
-	t.Cleanup(func() { r.stop() })
+	r.Cleanup(func() { r.stop() })
 	return r
 }
 
 func (r *rig) start() {
 	r.Helper()
-	store, err := pebblestore.Open(dataDir, pebblestore.Options{
-		FS: r.disk, Logger: quiet, Fatal: func(err error) { panic(err) },
-		Now: func() time.Time { return epoch.Add(time.Duration(r.clock.Load())) },
-	})
+	store, err := r.openStore()
 	r.ok(err)
 	r.store = &countingStore{Store: store}
 	if r.wrap != nil {
@@ -84,6 +87,9 @@ func (r *rig) start() {
 	config := r.config
 	if config.Listen, config.Store = "127.0.0.1:0", r.store; config.Logger == nil {
 		config.Logger = quiet
+	}
+	if bulk, ok := store.(journal.BulkReader); ok {
+		config.Store = bulkStore{r.store, bulk}
 	}
 	r.sidecar, err = sidecar.Start(config)
 	r.ok(err)
@@ -107,11 +113,17 @@ func (r *rig) restart() {
 	r.start()
 }
 
-// losePower restarts the sidecar with only what it had synced.
+// kill stops the sidecar, and leaves the store with only what it had synced.
+func (r *rig) kill() {
+	r.Helper()
+	r.cutPower()
+	r.stop()
+}
+
 func (r *rig) losePower() {
 	r.Helper()
-	r.disk = r.disk.AfterPowerLoss()
-	r.restart()
+	r.kill()
+	r.start()
 }
 
 func (r *rig) pass(d time.Duration) { r.clock.Add(int64(d)) }
@@ -218,41 +230,4 @@ func noise(seed uint64, n int) []byte {
 	b := make([]byte, n)
 	_, _ = rand.NewChaCha8(key).Read(b)
 	return b
-}
-
-// A countingStore counts the values that are read through its snapshots.
-type countingStore struct {
-	journal.Store
-	reads   atomic.Int64
-	changed func(log string)
-}
-
-func (s *countingStore) Notify(changed func(log string)) (stop func()) {
-	s.changed = changed
-	return s.Store.Notify(changed)
-}
-
-func (s *countingStore) Snapshot(ctx context.Context) (journal.Snapshot, error) {
-	view, err := s.Store.Snapshot(ctx)
-	return countingSnapshot{view, &s.reads}, err
-}
-
-type countingSnapshot struct {
-	journal.Snapshot
-	reads *atomic.Int64
-}
-
-func (s countingSnapshot) Get(ctx context.Context, log string, space journal.Space, key string) ([]byte, error) {
-	s.reads.Add(1)
-	return s.Snapshot.Get(ctx, log, space, key)
-}
-
-func (s countingSnapshot) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.Pair, error] {
-	return func(yield func(journal.Pair, error) bool) {
-		for pair, err := range s.Snapshot.Scan(ctx, span) {
-			if s.reads.Add(1); !yield(pair, err) {
-				return
-			}
-		}
-	}
 }

@@ -26,7 +26,13 @@ func scaled(quick, full int) int {
 }
 
 // diskUsed restarts the sidecar, and returns the size of its files while it is stopped.
+// On PostgreSQL both are the size of its rows, as dead ones go only with a vacuum.
 func (r *rig) diskUsed() (tables, all int64) {
+	if r.disk == nil {
+		query := "SELECT sum(pg_column_size(log) + pg_column_size(key) + pg_column_size(value)) FROM " + r.table("records")
+		r.ok(postgres(r.T).Connect(r.T).QueryRow(r.ctx, query).Scan(&tables))
+		return tables, tables
+	}
 	r.stop()
 	defer r.start()
 	for _, path := range r.disk.Files(r.T, dataDir, "") {

@@ -219,7 +219,7 @@ func TestWebhookOutlastsARestartAndAPowerLossAndThenIsSentOnce(t *testing.T) {
 	r.tried("w", 2)
 	r.losePower()
 	e.status.Store(http.StatusOK)
-	r.skip(2 * time.Second)
+	r.skip(time.Minute) // on PostgreSQL, the power may have gone before the sidecar gave up its claim
 	r.equal(e.next(), first)
 	r.equal(r.tried("w", 3).GetFailure(), "")
 
@@ -237,7 +237,9 @@ func TestWebhookThatWasInFlightAtAPowerLossIsSentAgain(t *testing.T) {
 	e := r.listenForWebhook(hang)
 	r.complete(r.open("w"))
 	first := e.next()
-	r.losePower()
+	if r.losePower(); onPostgres() {
+		r.skip(20 * time.Second) // until then, another sidecar might still be sending it
+	}
 	r.equal(e.next(), first)
 }
 
