@@ -75,9 +75,9 @@ func (a *agent) act(w *world) bool {
 
 // call sends a request. then, if not nil, gets the answer, now or after a resend.
 func (a *agent) call(w *world, request proto.Message, then func(*delivery)) bool {
-	if !w.streams[a.stream] {
+	if w.streams[a.stream] == nil {
 		a.stream = w.engine.Attach(a.local, func(string) {})
-		w.streams[a.stream] = true
+		w.streams[a.stream] = w.engine
 	}
 	a.unanswered, a.then = request, then
 	d := w.send(message{request, a.stream})
@@ -105,15 +105,16 @@ func (a *agent) call(w *world, request proto.Message, then func(*delivery)) bool
 func (a *agent) leave(*delivery) { a.lease = "" }
 
 func (a *agent) disconnect(w *world) bool {
-	if !w.streams[a.stream] {
+	if w.streams[a.stream] == nil {
 		return false
 	}
 	w.note("a stream breaks")
+	e := w.streams[a.stream]
 	delete(w.streams, a.stream)
 	if a.local {
 		w.upsets++
 	}
-	if w.perform("", func() { w.engine.Detach(w.ctx, a.stream) }).crashed {
+	if w.perform("", func() { e.Detach(w.ctx, a.stream) }).crashed {
 		w.audit()
 	}
 	return true
@@ -134,7 +135,7 @@ func (a *agent) open(w *world) bool {
 }
 
 func (a *agent) take(w *world, req *pb.OpenWorkflowRequest) bool {
-	if !w.streams[a.stream] {
+	if w.streams[a.stream] == nil {
 		a.local = w.chance(60)
 	}
 	return a.call(w, req, func(d *delivery) {

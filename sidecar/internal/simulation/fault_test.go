@@ -147,7 +147,9 @@ func (w *world) crash(survival int) {
 func (w *world) restart() bool {
 	w.note("the sidecar restarts")
 	w.dismiss()
-	w.engine.Close(w.ctx)
+	for _, e := range w.engines {
+		e.Close(w.ctx)
+	}
 	w.disk.locked(func() { w.disk.tableFaults = w.random.IntN(2) })
 	w.must(durable, w.store.Close())
 	w.disk.locked(func() {

@@ -183,7 +183,9 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 	}
 	for pair, err := range r.Scan(w.ctx, journal.Range{Space: journal.Index}) {
 		w.must(derived, err)
-		stored[pair.Key] = string(pair.Value)
+		if w.sidecars == 1 || pair.Key[0] != presenceKey {
+			stored[pair.Key] = string(pair.Value)
+		}
 	}
 	if !maps.Equal(stored, rebuilt) {
 		w.fail(derived, "the index is %q, and a rebuild gives %q", stored, rebuilt)

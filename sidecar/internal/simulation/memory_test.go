@@ -49,8 +49,10 @@ func init() {
 		witness: func(w *world, _ *life, e workflow.Event) {
 			if m := part[memory](w.parts); e.Change.GetGovernanceSet() != nil {
 				m.governed = e.Change.GetGovernanceSet().GetGoverned()
-			} else if e.Change.GetMemoryWritten() != nil {
+			} else if written := e.Change.GetMemoryWritten(); written.GetMemory() != nil {
 				m.unexplained = append(m.unexplained, e)
+			} else if written != nil {
+				m.noted = true
 			}
 		},
 		judge:  judgeMemory,
@@ -77,6 +79,8 @@ type memory struct {
 	feed     []version
 	// unexplained are the writes that no request has yet been found to have asked for.
 	unexplained []workflow.Event
+	// noted is whether the latest request was recorded although it changed nothing.
+	noted bool
 }
 
 type (
@@ -198,8 +202,10 @@ func judgeDirect(w *world, d *delivery, req *pb.WriteMemoryRequest) {
 	idle := allowed && v.json == "" && m.value(v.key) == ""
 	wrote, staged := judgeWrite(w, req.GetWrite())
 	switch again := seen[req.GetRequestId()]; {
-	case again && (wrote || staged):
+	case again && (wrote || staged || m.noted):
 		w.fail(remembered, "a resent write was applied again")
+	case m.noted && !idle:
+		w.fail(remembered, "a write was recorded as changing nothing")
 	case wrote:
 		if reply, ok := d.reply.(*pb.WriteMemoryResponse); ok && int(reply.GetVersion()) != v.base+1 {
 			w.fail(remembered, "version %d was written, and the reply is %v", v.base+1, reply)
@@ -214,7 +220,7 @@ func judgeDirect(w *world, d *delivery, req *pb.WriteMemoryRequest) {
 			w.fail(remembered, "a write that may be made, or has been, is refused: %v", d.err)
 		}
 	}
-	seen[req.GetRequestId()] = seen[req.GetRequestId()] || wrote || staged
+	seen[req.GetRequestId()], m.noted = seen[req.GetRequestId()] || wrote || staged || m.noted, false
 }
 
 func judgeStaged(w *world, d *delivery, req *pb.DecideApprovalRequest) {

@@ -121,13 +121,13 @@ func (w *world) deliver(m message) *delivery {
 	if d.life != nil {
 		known = len(d.life.changes)
 	}
-	caller := engine.Caller{Actor: "simulation"}
-	if w.streams[m.stream] {
-		caller.Session = m.stream
+	caller, e := engine.Caller{Actor: "simulation"}, w.engine
+	if w.streams[m.stream] != nil && !w.takesDetour() {
+		caller.Session, e = m.stream, w.streams[m.stream]
 	}
 
 	d.result = w.perform(deleting, func() {
-		d.reply, d.err = invoke(w.ctx, w.engine, caller, proto.Clone(m.request))
+		d.reply, d.err = invoke(w.ctx, e, caller, proto.Clone(m.request))
 		w.note("%s %s", rpcName(m.request), m.request)
 		if d.err != nil {
 			w.note("    %v: %v", reason(d.err), d.err)

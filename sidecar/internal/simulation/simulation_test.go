@@ -20,6 +20,7 @@
 //
 //	go test ./sidecar/internal/simulation -run TestSimulation -v -seed 7
 //	go test ./sidecar/internal/simulation -run TestSimulation -v -timeout 0 -points 100000
+//	go test ./sidecar/internal/simulation -run TestSidecarsThatShare -v -timeout 0 -runs 1000
 //
 // A feature of the sidecar adds one file, which registers a [feature].
 package simulation

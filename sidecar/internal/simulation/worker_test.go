@@ -126,9 +126,11 @@ func (w *world) standBy() {
 		_, _ = e.AwaitWork(watchedContext{ctx, sync.OnceFunc(func() { close(blocked) })}, engine.Caller{}, &pb.AwaitWorkRequest{Registrations: everyVersion()})
 	})
 	<-blocked
+	others := w.dismiss
 	w.dismiss = func() {
 		cancel()
 		call.Wait()
+		others()
 	}
 }
 

@@ -74,13 +74,18 @@ type world struct {
 	// recovered is given the sidecar that starts at each crash point, and its clock.
 	recovered func(*engine.Engine, *time.Time)
 
-	disk   *disk
-	store  *faultyStore
+	// sidecars is how many share the store.
+	sidecars int
+
+	disk    *disk
+	store   *faultyStore
+	engines []*engine.Engine
+	// engine is the one that new streams, unary calls and rounds of timers go to.
 	engine *engine.Engine
 	// dismiss ends the call of the worker that stands by.
 	dismiss func()
-	// streams are the open sessions.
-	streams map[*engine.Session]bool
+	// streams are the open sessions, each with its sidecar.
+	streams map[*engine.Session]*engine.Engine
 
 	// ids are the workflows that callers pick from, and holders those that may hold a write to memory.
 	ids, holders []string
@@ -121,6 +126,7 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 		mount:     func(fs vfs.FS) vfs.FS { return fs },
 		recovered: func(*engine.Engine, *time.Time) {},
 		ids:       []string{childID, forkID, "order", "order-1", "注文"}, // one is a prefix of another
+		sidecars:  1,
 		dismiss:   func() {},
 		lives:     map[string]*life{},
 		parts:     parts{},
@@ -191,6 +197,7 @@ func (w *world) wander(n int) {
 	for n > 0 {
 		if o := choose(w, operations); o.try(w) {
 			w.saw(o.name)
+			w.moveOn()
 			n--
 		}
 	}
@@ -203,10 +210,14 @@ func (w *world) start() {
 	})
 	w.must(durable, err)
 	w.store = newFaultyStore(store, w.disk)
-	w.engine, err = engine.New(w.ctx, engine.Config{Store: w.store, Logger: quiet, Random: w.bytes, Parallel: 1, Notify: w.webhook})
-	w.must(durable, err)
-	w.standBy()
-	w.streams = map[*engine.Session]bool{}
+	w.engines, w.dismiss = nil, func() {}
+	for range w.sidecars {
+		w.engine, err = engine.New(w.ctx, engine.Config{Store: w.enginesStore(), Logger: quiet, Random: w.bytes, Parallel: 1, Notify: w.webhook})
+		w.must(durable, err)
+		w.engines = append(w.engines, w.engine)
+		w.standBy()
+	}
+	w.streams = map[*engine.Session]*engine.Engine{}
 	w.upsets++
 }
 
@@ -243,14 +254,19 @@ func (w *world) catchUp(d time.Duration) {
 	if w.latest.After(w.now) {
 		w.now = w.latest
 	}
+	if w.sidecars > 1 {
+		d = max(d, claimTime)
+	}
 	w.now = w.now.Add(d)
 	for _, round := range []func() time.Time{w.fire, w.notify} {
+		w.poll()
 		for rounds, next := 0, w.now; !next.IsZero() && !next.After(w.now); rounds++ {
 			if next = round(); rounds > 100 {
 				w.fail(onTime, "something is still due after %d rounds", rounds)
 			}
 		}
 	}
+	w.poll()
 	w.serveAll()
 	for _, id := range w.workflows() {
 		for _, f := range features {
@@ -268,8 +284,14 @@ func (w *world) settle() {
 	for range 2 { // a lease that is taken up late has its grace to come
 		w.catchUp(24 * time.Hour)
 	}
-	if n := w.engine.Loaded(); n > 0 {
-		w.fail(lean, "%d workflows are loaded with every lease run out", n)
+	for _, e := range w.engines {
+		if e != w.engine {
+			w.engine = e
+			w.catchUp(24 * time.Hour)
+		}
+		if n := e.Loaded(); n > 0 {
+			w.fail(lean, "%d workflows are loaded with every lease run out", n)
+		}
 	}
 	running, err := w.engine.ListWorkflows(w.ctx, engine.Caller{}, &pb.ListWorkflowsRequest{State: pb.WorkflowState_WORKFLOW_STATE_RUNNING})
 	w.must(protocol, err)
