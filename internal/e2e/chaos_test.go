@@ -65,12 +65,13 @@ func setting(t *testing.T, variable string, fallback uint64) uint64 {
 	return n
 }
 
+func upTo(r *rand.Rand, d time.Duration) time.Duration { return time.Duration(r.Int64N(int64(d))) }
+
 // The seed fixes the victims and the delays. Where each kill lands is up to the scheduler.
 func TestRandomKillsLeaveEveryEffectDoneOnce(t *testing.T) {
 	kills, seed := setting(t, "STEPKEEP_KILLS", 20), setting(t, "STEPKEEP_SEED", 1)
 	w := newWorld(t)
 	random, network := rand.New(rand.NewPCG(seed, 0)), rand.New(rand.NewPCG(seed, 1))
-	upTo := func(r *rand.Rand, d time.Duration) time.Duration { return time.Duration(r.Int64N(int64(d))) }
 	// A slow request can land after its sender's successor has started, or miss its deadline.
 	w.destination.locked(func() {
 		w.destination.transit = func() time.Duration {

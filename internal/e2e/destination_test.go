@@ -19,6 +19,9 @@ import (
 // An effect is what one attempt of a step did at the destination.
 type effect struct {
 	client.StepInfo
+	Workflow string
+	// Process is the ID of the process that ran it.
+	Process int
 	// Deadline is when the attempt times out, if it does.
 	Deadline time.Time
 	Time     time.Time
@@ -73,11 +76,11 @@ func (d *destination) act(ctx context.Context, e effect) *effect {
 		return nil
 	}
 	d.done = append(d.done, e)
-	held := d.holds(e)
+	held, release := d.holds(e), d.release
 	d.mu.Unlock()
 	if held {
 		select {
-		case <-d.release:
+		case <-release:
 		case <-ctx.Done():
 		}
 	}
@@ -125,7 +128,7 @@ func (d *destination) attempts(step string) (numbers []int) {
 // callDestination is the agent's side. The effect is nil if there is none.
 func callDestination(ctx context.Context, path string) (e *effect, err error) {
 	deadline, _ := ctx.Deadline()
-	body, err := json.Marshal(effect{StepInfo: client.Step(ctx), Deadline: deadline})
+	body, err := json.Marshal(effect{StepInfo: client.Step(ctx), Workflow: client.WorkflowID(ctx), Process: os.Getpid(), Deadline: deadline})
 	if err != nil {
 		return nil, err
 	}

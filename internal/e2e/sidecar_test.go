@@ -19,10 +19,10 @@ const (
 // isOver reports whether a workflow is parked or has ended, which are the last states.
 func isOver(w *pb.Workflow) bool { return w.GetState() >= parked }
 
-// A sidecar is the stepkeep binary serving one data directory.
+// A sidecar is the stepkeep binary serving one data directory, or a store in PostgreSQL.
 type sidecar struct {
 	*process
-	data, addr string
+	data, store, addr string
 }
 
 // startSidecar listens on a unix socket: while a sidecar is down, another
@@ -44,7 +44,11 @@ func startSidecarAt(t *testing.T, addr string) *sidecar {
 // serve starts the sidecar, or starts it again, and waits until it is ready.
 func (s *sidecar) serve() {
 	s.t.Helper()
-	s.process = s.cli("serve", "--data", s.data, "--listen", s.addr, "--log-level", "debug")
+	if s.store != "" {
+		s.process = s.cli("serve", "--store", s.store, "--listen", s.addr)
+	} else {
+		s.process = s.cli("serve", "--data", s.data, "--listen", s.addr, "--log-level", "debug")
+	}
 	s.await("the sidecar's address", func() bool { return strings.HasSuffix(s.stdout.String(), "\n") })
 	s.addr = strings.TrimSpace(strings.TrimPrefix(s.stdout.String(), "stepkeep listening on "))
 }
