@@ -59,7 +59,8 @@ Give a password in $PGPASSWORD or ~/.pgpass, as other users can see flags.`,
 			if c.json {
 				return display.JSON(c.stdout, nil, display.Member{Name: "from", Value: source}, display.Member{Name: "to", Value: destination},
 					display.Member{Name: "logs", Value: m.Total}, display.Member{Name: "already_moved", Value: m.Already})
-			} else if m.Already {
+			}
+			if m.Already {
 				display.Line(c.stdout, "the journal had already moved to %s", destination)
 			} else {
 				display.Line(c.stdout, "moved and verified the journal (workflows and namespaces: %d)", m.Total)

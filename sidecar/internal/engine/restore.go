@@ -97,12 +97,10 @@ func (e *Engine) restoreLog(ctx context.Context, begin *pb.LogBegin, next Record
 		arrive(tx)
 		held = tx.Owned()
 	})
-	if err != nil {
-		return err
-	} else if !isNew {
+	if err == nil && !isNew {
 		return badFile("it has %q twice", id)
-	} else if !held {
-		return nil
+	} else if err != nil || !held {
+		return err
 	}
 	head, err := e.store.Head(ctx, id)
 	if err != nil {

@@ -8,9 +8,12 @@ import (
 	"log/slog"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
+	"github.com/jackc/pgx/v5"
 	"go.uber.org/goleak"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -23,7 +26,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	m.Run()
+	if m.Run(); admin.conn != nil {
+		_ = admin.conn.Close(context.Background())
+	}
 	pgtest.StopShared()
 	if err := goleak.Find(); err != nil {
 		panic(err)
@@ -60,6 +65,12 @@ func eachWay(t *testing.T, test func(t *testing.T, newSource, newDestination fun
 	t.Run("to Pebble", func(t *testing.T) { t.Parallel(); test(t, newURL, newDir) })
 }
 
+// admin is one connection for all the tests, since making one costs more than most of them.
+var admin struct {
+	sync.Mutex
+	conn *pgx.Conn
+}
+
 // released waits until PostgreSQL has noticed that every user of a store has gone.
 func released(t *testing.T, where string) {
 	t.Helper()
@@ -67,10 +78,15 @@ func released(t *testing.T, where string) {
 		return
 	}
 	_, schema, _ := strings.Cut(where, "schema=")
-	conn := pgtest.Shared(t).Connect(t)
-	defer conn.Close(t.Context())
-	for users := 1; users > 0; {
-		ok(t, conn.QueryRow(t.Context(), "SELECT count(*) FROM pg_stat_activity, pg_sleep(0.001) WHERE application_name = $1", schema).Scan(&users))
+	admin.Lock()
+	defer admin.Unlock()
+	if admin.conn == nil {
+		var err error
+		admin.conn, err = pgx.Connect(t.Context(), "postgres://test@"+pgtest.Shared(t).Addr+"/postgres?sslmode=disable")
+		ok(t, err)
+	}
+	for users := 1; users > 0; time.Sleep(time.Millisecond) {
+		ok(t, admin.conn.QueryRow(t.Context(), "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1", schema).Scan(&users))
 	}
 }
 
