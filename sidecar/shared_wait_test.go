@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/journal"
 )
 
 func (r *rig) suspend(lease string, steps ...string) {
@@ -27,20 +28,20 @@ func TestEachTimerFiresOnceWhicheverSidecarSetIt(t *testing.T) {
 		all := []*rig{a, a.peer(), a.peer()}
 		must(all[1], all[1].agent.BeginStep, sleeping(all[1].open("far"), "nap", 24*time.Hour)) // it must not sleep until then
 		for i := range workflows {
-			r := all[i%3]
+			r, d := all[i%3], time.Duration(1+i%3)*time.Second // those of a come before any that the others know of
 			lease := r.open(fmt.Sprint(i))
-			wait := []*pb.BeginStepRequest{sleeping(lease, "s", time.Minute), receiving(lease, "s", "go"), asking(lease, "s")}[i/3]
+			wait := []*pb.BeginStepRequest{sleeping(lease, "s", d), receiving(lease, "s", "go"), asking(lease, "s")}[i/3]
 			if receive := wait.GetReceive(); receive != nil {
-				receive.Timeout = durationpb.New(time.Minute)
+				receive.Timeout = durationpb.New(d)
 			} else if terms := wait.GetApproval(); terms != nil {
-				terms.ExpiresIn = durationpb.New(time.Minute)
+				terms.ExpiresIn = durationpb.New(d)
 			}
 			must(r, r.agent.BeginStep, wait)
 			r.suspend(lease, "s")
 		}
 		a.kill()
 		b := all[1]
-		b.pass(time.Minute)
+		b.pass(3 * time.Second)
 		for i := range workflows {
 			b.awaitListed(fmt.Sprint(i), statePending)
 		}
@@ -120,11 +121,24 @@ func TestAReviewIsDecidedThroughASidecarThatRemembersAnOlderState(t *testing.T) 
 	})
 }
 
+// A distantStore is so slow to commit that steps elsewhere get in first, unless they are held back.
+type distantStore struct {
+	journal.Store
+	steps *atomic.Int32
+}
+
+func (s distantStore) Append(ctx context.Context, appends ...*journal.Append) error {
+	for before, giveUp := s.steps.Load(), time.Now().Add(100*time.Millisecond); s.steps.Load() < before+2 && time.Now().Before(giveUp); {
+		time.Sleep(time.Millisecond)
+	}
+	return s.Store.Append(ctx, appends...)
+}
+
 func TestAWorkflowThatNeverPausesCanBeSignaledAndCanceledThroughAnotherSidecar(t *testing.T) {
 	acrossSidecars(t, func(a *rig) {
-		const signals = 5
-		b, c := a.peer(), a.sdk()
+		const signals = 2
 		var steps atomic.Int32
+		b, c := launch(&rig{T: a.T, url: a.url, clock: a.clock, wrap: func(s journal.Store) journal.Store { return distantStore{s, &steps} }}), a.sdk()
 		ended := make(chan error, 1)
 		go func() {
 			_, err := client.Execute(a.ctx, c, "w", func(ctx context.Context) (bool, error) {
