@@ -121,7 +121,7 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 
 // keepContact beats and sends notices until life ends.
 func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
-	for life.Err() == nil {
+	for conn != nil || life.Err() == nil { // a store that is closed at once must still hang up
 		var err error
 		if conn == nil {
 			ctx, cancel := context.WithTimeout(life, callTimeout)
