@@ -171,6 +171,9 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 	for _, id := range w.logs() {
 		head, err := r.Head(w.ctx, id)
 		w.must(derived, err)
+		if mark, err := r.Get(w.ctx, "", journal.Index, "u"+id); err == nil {
+			rebuilt["u"+id] = string(mark) // of an upload that came before its workflow; it goes in a later round
+		}
 		tx := (&workflow.State{ID: id}).Begin(nothing{}, w.now, "")
 		for _, e := range w.events(r, id, 1, head.Sequence) {
 			tx.Apply(e)

@@ -123,7 +123,7 @@ type readerAt struct {
 }
 
 func (r readerAt) check(ctx context.Context) error {
-	head, err := r.Store.Head(ctx, r.log)
+	head, err := r.Head(ctx, r.log)
 	if err == nil && head != r.head {
 		r.w.saw(staleRead)
 		return journal.ErrConflict
