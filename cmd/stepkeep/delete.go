@@ -28,7 +28,9 @@ idempotency keys, and runs every step again.`,
 				return err
 			}
 			reply, err := r.operator.DeleteWorkflow(ctx, &stepkeepv1.DeleteWorkflowRequest{WorkflowId: args[0], Seen: seen})
-			if err != nil {
+			if isRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) { // it was just seen, so a first copy has deleted it
+				reply = &stepkeepv1.DeleteWorkflowResponse{}
+			} else if err != nil {
 				return err
 			}
 			return c.print(reply, func(t *display.Table) { t.Row(fmt.Sprintf("workflow %q is deleted", args[0])) })

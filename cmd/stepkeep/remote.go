@@ -145,14 +145,9 @@ func (p promptConn) limit(ctx context.Context) (context.Context, context.CancelF
 func (p promptConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	ctx, cancel := p.limit(ctx)
 	defer cancel()
-	try := func() error {
+	return p.resend(ctx, func() error {
 		return p.conn.Invoke(ctx, method, request, reply, append(opts, grpc.WaitForReady(false))...)
-	}
-	// If the first deletion took effect, a second would say that there is no such workflow.
-	if method == stepkeepv1.OperatorService_DeleteWorkflow_FullMethodName {
-		return try()
-	}
-	return p.resend(ctx, try)
+	})
 }
 
 // resend calls try, which must be safe to repeat. With several addresses it does so
