@@ -205,6 +205,25 @@ func TestAnEffectThatSlipsInAheadOfTheRewindParksTheWorkflow(t *testing.T) {
 	f.dieAt(func(c *pb.Call) bool { return c.GetRewind() != nil && !c.GetRewind().GetTerms().GetDryRun() }, tries(nil, asked))
 	wantIs(t, f.execute(tries(nil, thenBack(o.sending("ann")), forbidden(t))), client.ErrParked, `"email"`)
 	f.wantParked(pb.ParkReason_PARK_REASON_REWIND)
+	equal(t, "the next command", f.nextCommand(), "stepkeep rewind w 1 --dry-run")
+}
+
+func (f *fixture) nextCommand() string {
+	f.t.Helper()
+	ledger, err := f.Operator().GetLedger(f.t.Context(), &pb.GetLedgerRequest{WorkflowId: id})
+	must(f.t, err)
+	return ledger.GetNextCommand()
+}
+
+func TestAWorkflowThatFailsForAnUndecidedEffectPointsToTheRewindThatItAskedFor(t *testing.T) {
+	f := start(t)
+	var o outbox
+	wantIs(t, f.execute(tries(nil, func(ctx context.Context) error {
+		must(t, errOf(client.Checkpoint(ctx, "later", nil)))
+		must(t, o.sending("ann")(ctx))
+		return fmt.Errorf("giving up: %w", client.Rewind(ctx, "start", "again"))
+	})), client.ErrEffects)
+	equal(t, "the next command", f.nextCommand(), "stepkeep rewind w 1 --dry-run")
 }
 
 func TestARewindWhoseReplyIsLostHappensOnce(t *testing.T) {

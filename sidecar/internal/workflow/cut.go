@@ -3,6 +3,7 @@ package workflow
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -202,6 +203,10 @@ func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
 	}
 	return nil
 }
+
+// effectsSince finds the checkpoint in the message of OBSTACLE_EFFECTS. A dry run writes
+// no event, so for a workflow that failed with that message it is the only record.
+var effectsSince = regexp.MustCompile(`has had effects since checkpoint (\d+), which`)
 
 func nameEffects(effects []*pb.Effect) string {
 	const most = 5

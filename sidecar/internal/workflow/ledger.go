@@ -144,7 +144,8 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 	case tx.Status() == stateFailed && tx.HoldsWrite():
 		return pb.ResumeDecision_RESUME_DECISION_DONE, "its write did not take effect", []string{"steps", tx.ID}
 	case tx.Status() == stateFailed:
-		return needsPerson, "it has failed; fix the cause, then let it go on", []string{"resume", tx.ID}
+		reason, next = tx.afterFailure()
+		return needsPerson, reason, next
 	case park != nil:
 		return needsPerson, park.GetMessage(), tx.afterPark(park)
 	case len(l.GetOpenApprovals()) > 0:
@@ -182,9 +183,21 @@ func (tx *Tx) lookAt(c, trusted *pb.Checkpoint) []string {
 	case c.GetNumber() == 0:
 		return []string{"steps", tx.ID} // it has not been reached
 	case c.GetState() == rejected && trusted != nil && trusted.GetNumber() < c.GetNumber():
-		return []string{"rewind", tx.ID, decimal(trusted.GetNumber()), "--dry-run"}
+		return tx.tryRewind(decimal(trusted.GetNumber()))
 	}
 	return []string{"checkpoint", "show", tx.ID, decimal(c.GetNumber())}
+}
+
+func (tx *Tx) tryRewind(checkpoint string) []string {
+	return []string{"rewind", tx.ID, checkpoint, "--dry-run"}
+}
+
+func (tx *Tx) afterFailure() (reason string, next []string) {
+	failure := tx.outcome(tx.record.GetEndSequence()).GetError()
+	if since := effectsSince.FindStringSubmatch(failure.GetMessage()); since != nil && failure.GetCode() == "effects" {
+		return "it has failed, since it asked for a rewind with no choice for an effect; a resume would fail the same way", tx.tryRewind(since[1])
+	}
+	return "it has failed; fix the cause, then let it go on", []string{"resume", tx.ID}
 }
 
 func (tx *Tx) afterPark(park *pb.Park) []string {
@@ -194,7 +207,9 @@ func (tx *Tx) afterPark(park *pb.Park) []string {
 	case reason == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() != "":
 		return []string{"steps", tx.ID, park.GetStepId()}
 	case tx.parkedForMissing():
-		return []string{"rewind", tx.ID, decimal(tx.record.GetSnapshotCheckpoint()), "--dry-run"}
+		return tx.tryRewind(decimal(tx.record.GetSnapshotCheckpoint()))
+	case reason == pb.ParkReason_PARK_REASON_REWIND && park.GetStepId() != "":
+		return tx.tryRewind(decimal(tx.step(park.GetStepId()).GetCheckpoint()))
 	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_RESTORED || reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
 		return []string{"resume", tx.ID}
 	}

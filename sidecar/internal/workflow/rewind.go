@@ -39,7 +39,7 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 		err = c.refusal()
 	}
 	if err != nil {
-		tx.park(pb.ParkReason_PARK_REASON_REWIND, "", "workflow %q could not be rewound: %v; see what a rewind would do with: %s",
+		tx.park(pb.ParkReason_PARK_REASON_REWIND, c.checkpointStep(), "workflow %q could not be rewound: %v; see what a rewind would do with: %s",
 			tx.ID, err, command("rewind", tx.ID, terms.GetCheckpoint(), "--dry-run"))
 		return nil, tx.parkRefusal()
 	}
@@ -80,6 +80,14 @@ func (c *cut) reported() *pb.Cut {
 		return nil
 	}
 	return c.report
+}
+
+// checkpointStep returns the ID of the step that the cut goes back to, if one was found.
+func (c *cut) checkpointStep() string {
+	if c == nil {
+		return ""
+	}
+	return c.checkpoint.GetSaved().GetClaim().GetStepId()
 }
 
 func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
