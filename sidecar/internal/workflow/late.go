@@ -93,6 +93,8 @@ func requestDigest(requestID string) []byte {
 func (s *State) sameAs(seen *pb.Seen) error {
 	if err := s.Exists(); err != nil || seen == nil || nanos(seen.GetCreateTime()) == s.record.GetCreateTime() {
 		return err
+	} else if seen.GetCreateTime() == nil {
+		return refusal.New(pb.Reason_REASON_INVALID, "seen has no create_time; copy that and sequence from GetWorkflow, or leave seen out")
 	}
 	return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has been deleted and made anew since this command was given; see: %s", s.ID, command("status", s.ID))
 }
