@@ -45,11 +45,11 @@ func endRecord() *pb.Record { return &pb.Record{Kind: &pb.Record_End{End: true}}
 // ExportWorkflow sends one workflow, once it has been verified.
 func (e *Engine) ExportWorkflow(ctx context.Context, req *pb.ExportWorkflowRequest, send func([]*pb.Record) error) error {
 	id, out := req.GetWorkflowId(), &batcher{send: send}
-	snapshot, err := e.longSnapshot(ctx)
+	snapshot, release, err := e.longSnapshot(ctx)
 	if err != nil {
 		return explain(id, err)
 	}
-	defer snapshot.Close()
+	defer release()
 	finding, err := e.exportable(ctx, snapshot, id, "")
 	if err != nil {
 		return explain(id, err)
@@ -87,11 +87,11 @@ func nameHash(begin *pb.LogBegin) []byte {
 // Backup sends every log as of one moment, each once it has been verified. A
 // damaged one is named and left out, so that it does not cost the others their backup.
 func (e *Engine) Backup(ctx context.Context, send func([]*pb.Record) error) error {
-	snapshot, err := e.longSnapshot(ctx)
+	snapshot, release, err := e.longSnapshot(ctx)
 	if err != nil {
 		return explain("", err)
 	}
-	defer snapshot.Close()
+	defer release()
 	var logs uint64
 	for range listed(ctx, snapshot) { //nolint:errcheck // damage takes the place of a log, and any other error comes again below
 		logs++

@@ -147,26 +147,18 @@ const maxLongReads = 3
 
 // longSnapshot is for a call that keeps one while it sends. In a shared store each
 // is one of few connections, and slow callers must leave some for the others.
-func (e *Engine) longSnapshot(ctx context.Context) (journal.Snapshot, error) {
-	if e.shared == nil {
-		return e.store.Snapshot(ctx)
-	} else if err := e.longReads.Acquire(ctx, 1); err != nil {
-		return nil, err
+func (e *Engine) longSnapshot(ctx context.Context) (_ journal.Reader, release func(), _ error) {
+	leave := func() {}
+	if e.shared != nil {
+		if err := e.longReads.Acquire(ctx, 1); err != nil {
+			return nil, nil, err
+		}
+		leave = func() { e.longReads.Release(1) }
 	}
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
-		e.longReads.Release(1)
-		return nil, err
+		leave()
+		return nil, nil, err
 	}
-	return longRead{snapshot, e}, nil
-}
-
-type longRead struct {
-	journal.Snapshot
-	engine *Engine
-}
-
-func (r longRead) Close() {
-	r.Snapshot.Close()
-	r.engine.longReads.Release(1)
+	return snapshot, func() { snapshot.Close(); leave() }, nil
 }

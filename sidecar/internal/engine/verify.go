@@ -20,11 +20,11 @@ import (
 // finding for each. Damage is a finding, not an error.
 func (e *Engine) Verify(ctx context.Context, c Caller, req *pb.VerifyRequest, send func(*pb.VerifyResponse) error) error {
 	id := req.GetWorkflowId()
-	snapshot, err := e.longSnapshot(ctx)
+	snapshot, release, err := e.longSnapshot(ctx)
 	if err != nil {
 		return explain(id, err)
 	}
-	defer snapshot.Close()
+	defer release()
 	if id != "" {
 		finding, err := found(e.verify(ctx, snapshot, id, ""))
 		if err != nil {
