@@ -101,10 +101,13 @@ func (c *contact) read(theirs, asked, answered time.Time) {
 // beat reads the clock, and begins a spell if there is none.
 func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	var theirs time.Time
-	var durable bool
+	var durable, readOnly bool
 	asked := time.Now()
-	if err := conn.QueryRow(ctx, "SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off'").Scan(&theirs, &durable); err != nil {
+	const ask = "SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off', current_setting('transaction_read_only')::boolean"
+	if err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly); err != nil {
 		return err
+	} else if readOnly { // as a primary is made before a switchover
+		return errors.New("it has become read only")
 	} else if !durable {
 		return errNotDurable
 	}

@@ -36,10 +36,12 @@ const defaultPool = 8
 
 // session is run on each connection. Every statement here walks a primary key, and
 // the planner is kept from choosing otherwise while the tables are still small. A
-// frozen process must not hold back vacuuming for long with a snapshot.
+// frozen process must not hold back vacuuming for long with a snapshot, nor may a
+// machine that has vanished keep its locks and connections for the system's two hours.
 const session = `SET default_transaction_isolation = 'read committed'; SET plan_cache_mode = force_generic_plan;
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-	SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; SET idle_in_transaction_session_timeout = '10min'`
+	SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; SET idle_in_transaction_session_timeout = '10min';
+	SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; SET tcp_user_timeout = '30s'`
 
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 

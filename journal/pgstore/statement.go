@@ -23,8 +23,10 @@ func newStatements(s schema) *statements {
 		reserve: s.sql(`UPDATE stepkeep.logs SET reserved_by = $2, reserved_until = clock_timestamp() + $3
 			WHERE log = $1 AND (reserved_by = $2 OR $3 > '0'::interval AND (reserved_by IS NULL OR reserved_until < clock_timestamp()))`),
 		tip: s.sql("SELECT head, lease_expiry, NULL::bytea FROM stepkeep.logs WHERE log = $1"),
+		// The LIMIT keeps this from being planned as a join, which walks a table that was once small.
 		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key)
-			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n) LEFT JOIN stepkeep.logs l USING (log) ORDER BY n`),
+			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n)
+			LEFT JOIN LATERAL (SELECT head, lease_expiry FROM stepkeep.logs WHERE log = q.log LIMIT 1) l ON true ORDER BY n`),
 		expired: s.sql("SELECT log FROM stepkeep.logs WHERE leased AND lease_expiry <= $1"),
 		values:  both("SELECT (SELECT value", forEachKey),
 		has:     both("SELECT (SELECT ''::bytea", forEachKey),

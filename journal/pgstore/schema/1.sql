@@ -38,6 +38,7 @@ CREATE FUNCTION stepkeep.append(
 DECLARE
     verdicts integer[];
     tip record;
+    gone record;
 BEGIN
     -- Setting it holds it until the commit, even if the configuration is reloaded.
     IF set_config('synchronous_commit', current_setting('synchronous_commit'), true) = 'off' THEN
@@ -60,6 +61,11 @@ BEGIN
                 WHEN coalesce(tip.head, '') = heads[i] THEN 3
                 ELSE 1
             END;
+            -- The commit that left this head may have been cut off in its wait for a
+            -- synchronous standby. Locking the row is a write, so this one waits instead.
+            IF verdicts[i] = 3 THEN
+                PERFORM FROM stepkeep.logs WHERE log = names[i] FOR UPDATE;
+            END IF;
             CONTINUE;
         END IF;
         verdicts[i] := 0;
@@ -71,6 +77,7 @@ BEGIN
         END IF;
     END LOOP;
 
+    -- No statement joins a table: a plan made while it was small would walk all of it.
     IF cardinality(record_of) > 0 THEN
         INSERT INTO stepkeep.records
         SELECT names[w.i], w.key, w.value FROM unnest(record_of, record_keys, record_values) AS w (i, key, value)
@@ -78,8 +85,12 @@ BEGIN
         ON CONFLICT (log, key) DO UPDATE SET value = excluded.value;
     END IF;
     IF array_position(record_values, NULL) IS NOT NULL THEN
-        DELETE FROM stepkeep.records r USING unnest(record_of, record_keys, record_values) AS w (i, key, value)
-        WHERE verdicts[w.i] = 0 AND w.value IS NULL AND r.log = names[w.i] AND r.key = w.key;
+        FOR gone IN
+            SELECT names[w.i] AS log, w.key FROM unnest(record_of, record_keys, record_values) AS w (i, key, value)
+            WHERE verdicts[w.i] = 0 AND w.value IS NULL
+        LOOP
+            DELETE FROM stepkeep.records WHERE log = gone.log AND key = gone.key;
+        END LOOP;
     END IF;
     IF cardinality(listing_of) > 0 THEN
         INSERT INTO stepkeep.listings
@@ -88,8 +99,9 @@ BEGIN
         ON CONFLICT (key) DO UPDATE SET value = excluded.value;
     END IF;
     IF array_position(listing_values, NULL) IS NOT NULL THEN
-        DELETE FROM stepkeep.listings l USING unnest(listing_of, listing_keys, listing_values) AS w (i, key, value)
-        WHERE verdicts[w.i] = 0 AND w.value IS NULL AND l.key = w.key;
+        DELETE FROM stepkeep.listings WHERE key = ANY (ARRAY(
+            SELECT w.key FROM unnest(listing_of, listing_keys, listing_values) AS w (i, key, value)
+            WHERE verdicts[w.i] = 0 AND w.value IS NULL));
     END IF;
     RETURN verdicts;
 END
