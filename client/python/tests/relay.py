@@ -33,9 +33,10 @@ class Relay:
         with contextlib.suppress(OSError):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 15):
-                self._allowance -= len(data)
-                if self._allowance < 0:
-                    return
+                with self._lock:
+                    self._allowance -= len(data)
+                    if self._allowance < 0:
+                        return
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
 
@@ -49,7 +50,8 @@ class Relay:
 
     def stall(self, after=0):
         """Lets so many more bytes pass, and is then like a frozen process."""
-        self._allowance = after
+        with self._lock:
+            self._allowance = after
 
     def mend(self):
         self.is_cut, self._allowance = False, math.inf

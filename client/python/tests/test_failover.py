@@ -58,9 +58,10 @@ async def test_a_guarded_body_runs_once_when_its_sidecar_is_lost(relays, caplog,
 
     try:
         assert await sk.execute(order) is True
-        assert (receipt.count, sk.workflow().executions, moves(caplog, second.address)) == (1, 1, 1)
+        assert (receipt.count, sk.workflow().executions) == (1, 1)
     finally:
         await sk.client.close()
+    assert moves(caplog, second.address) == 1  # the thread that logs it has ended only now
 
 
 def test_with_every_sidecar_away_a_worker_waits_and_goes_on_with_the_first_that_is_back(
