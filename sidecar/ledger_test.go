@@ -70,7 +70,7 @@ func TestTheLedgerSaysWhatToDoNext(t *testing.T) {
 		"refused a rewind": {func(r *rig, lease string) {
 			r.effect(lease, "pay")
 			r.refused(try(r, r.agent.Rewind, &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "first"}}), parked)
-		}, "NEEDS_PERSON", "stepkeep rewind w first --dry-run", "history w"},
+		}, "NEEDS_PERSON", "stepkeep rewind w first --dry-run", "rewind w 1 --dry-run"},
 		"completed": {(*rig).complete, "DONE", "completed", "steps w"},
 		"canceled":  {func(r *rig, _ string) { r.cancel("w") }, "DONE", "canceled", "steps w"},
 	} {
