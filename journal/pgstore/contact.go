@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 )
 
 const (
@@ -29,6 +30,10 @@ type contact struct {
 	fake   func() time.Time
 	poke   chan struct{}
 	logged time.Time
+	// waiter is when the oldest statement that waits for a standby began, and
+	// waiterSeen when a beat first found it so. After stallTime that is a stall.
+	waiter, waiterSeen time.Time
+	stallTime          time.Duration
 }
 
 // A spell is a time of unbroken contact. Its context ends with it, and so does every
@@ -43,8 +48,10 @@ type spell struct {
 type reading struct {
 	theirs, ours time.Time
 	// resumed is the database's time after the last long gap between two readings,
-	// as when this process was frozen.
+	// as when this process was frozen, or after the last stall.
 	resumed time.Time
+	// stalled says that commits are waiting for a synchronous standby in vain.
+	stalled bool
 }
 
 func (r *reading) at(ours time.Time) time.Time { return r.theirs.Add(ours.Sub(r.ours)) }
@@ -73,6 +80,8 @@ func (c *contact) since() (time.Time, error) {
 		return time.Time{}, context.Cause(spell.ctx)
 	case time.Since(last.ours) > longGap:
 		return time.Time{}, errors.New("PostgreSQL has not been heard from lately")
+	case last.stalled:
+		return time.Time{}, errNoStandby
 	case last.resumed.After(spell.since):
 		return last.resumed, nil
 	}
@@ -82,14 +91,14 @@ func (c *contact) since() (time.Time, error) {
 // read notes that the database gave its time between asked and answered. The clock
 // is moved only as far as that requires, so that it does not jitter with the network.
 func (c *contact) read(theirs, asked, answered time.Time) {
-	next := &reading{theirs: theirs, ours: answered}
+	next := &reading{theirs: theirs, ours: answered, stalled: !c.waiter.IsZero() && asked.Sub(c.waiterSeen) > c.stallTime}
 	if last := c.clock.Load(); last != nil {
 		if guess, latest := last.at(answered), theirs.Add(answered.Sub(asked)); guess.After(latest) {
 			next.theirs = latest
 		} else if guess.After(theirs) {
 			next.theirs = guess
 		}
-		if next.resumed = last.resumed; answered.Sub(last.ours) > longGap {
+		if next.resumed = last.resumed; last.stalled || answered.Sub(last.ours) > longGap {
 			if next.resumed = next.theirs; c.fake != nil {
 				next.resumed = c.fake()
 			}
@@ -103,15 +112,22 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	var theirs time.Time
 	var durable, readOnly bool
 	asked := time.Now()
-	const ask = "SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off', current_setting('transaction_read_only')::boolean"
-	if err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly); err != nil {
+	var waiter pgtype.Timestamptz
+	const ask = `SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off', current_setting('transaction_read_only')::boolean,
+		(SELECT min(query_start) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = session_user)`
+	if err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly, &waiter); err != nil {
 		return err
 	} else if readOnly { // as a primary is made before a switchover
 		return errors.New("it has become read only")
 	} else if !durable {
 		return errNotDurable
 	}
-	s.contact.read(theirs, asked, time.Now())
+	if !waiter.Time.Equal(s.contact.waiter) {
+		s.contact.waiter, s.contact.waiterSeen = waiter.Time, time.Now()
+	}
+	if s.contact.read(theirs, asked, time.Now()); s.contact.clock.Load().stalled {
+		s.complain(errNoStandby, false)
+	}
 	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {
 		next := &spell{since: s.contact.now()}
 		next.ctx, next.end = context.WithCancelCause(context.Background())
@@ -175,7 +191,18 @@ func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
 	}
 }
 
-var errSilent = errors.New("it does not answer")
+var (
+	errSilent    = errors.New("it does not answer")
+	errNoStandby = errors.New("PostgreSQL does not finish commits, most likely as its synchronous standby does not answer")
+)
+
+// complain logs why the store cannot be used, if that is news or was last said long ago.
+func (s *Store) complain(cause error, news bool) {
+	if news || time.Since(s.contact.logged) >= logEvery {
+		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
+		s.contact.logged = time.Now()
+	}
+}
 
 // lose ends the spell, and the connections of the pools have most likely gone with it.
 // If it has ended already, this is the newer reason why there is no other.
@@ -184,10 +211,7 @@ func (s *Store) lose(cause error) {
 	ended.ctx, ended.end = context.WithCancelCause(context.Background())
 	ended.end(fmt.Errorf("PostgreSQL is out of reach: %w", cause))
 	last := s.contact.spell.Swap(ended)
-	if last.ctx.Err() == nil || time.Since(s.contact.logged) >= logEvery {
-		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
-		s.contact.logged = time.Now()
-	}
+	s.complain(cause, last.ctx.Err() == nil)
 	if last.ctx.Err() == nil {
 		last.end(context.Cause(ended.ctx))
 		s.pool.Reset()

@@ -88,7 +88,8 @@ func (s *Store) sendNotices(ctx context.Context, conn *pgx.Conn) error {
 		}
 		notices[len(notices)-1] += " " + word.EncodeToString([]byte(log))
 	}
-	_, err := conn.Exec(ctx, "SELECT pg_notify($1, unnest($2::text[]))", string(s.schema), notices)
+	const send = "SELECT set_config('synchronous_commit', 'local', true), pg_notify($1, unnest($2::text[]))" // it waits for no standby
+	_, err := conn.Exec(ctx, send, string(s.schema), notices)
 	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && undone(refused) {
 		return nil // as when the queue is full: they are lost, and contact is not
 	}

@@ -28,6 +28,8 @@ type Options struct {
 	MustExist bool
 	// Now replaces the database's clock, for tests.
 	Now func() time.Time
+
+	stallTime time.Duration
 }
 
 // defaultPool is how many connections each of the two pools may have, unless the URL
@@ -43,6 +45,11 @@ const session = `SET default_transaction_isolation = 'read committed'; SET plan_
 	SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; SET idle_in_transaction_session_timeout = '10min';
 	SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; SET tcp_user_timeout = '30s'`
 
+// session also puts the schema first in the search path, for its functions.
+func (s schema) session() string {
+	return fmt.Sprintf(`%s; SELECT set_config('search_path', concat_ws(', ', '"%s"', nullif(current_setting('search_path'), '')), false)`, session, s)
+}
+
 var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
 
 // Open connects to the database at url, and creates or migrates the store's schema.
@@ -55,7 +62,7 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 		return nil, err
 	}
 	s.reader = reader{newStatements(s.schema), s.queryPool, s.findInBatch}
-	s.contact.fake, s.contact.poke = o.Now, make(chan struct{}, 1)
+	s.contact.fake, s.contact.poke, s.contact.stallTime = o.Now, make(chan struct{}, 1), cmp.Or(o.stallTime, beatTimeout)
 	s.appends.run, s.appends.fits, s.lookups.run = s.commit, fits, s.lookUp
 	s.outgoing.ready = make(chan struct{}, 1)
 	s.config.AfterConnect = s.setUp
@@ -131,7 +138,7 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 		err = errors.New("it is older than version 14")
 	}
 	if err == nil {
-		_, err = conn.Exec(ctx, session)
+		_, err = conn.Exec(ctx, s.schema.session())
 	}
 	if err == nil && mustExist {
 		err = s.schema.exists(ctx, conn)
@@ -161,7 +168,7 @@ func (s *Store) connect(ctx context.Context, first bool) (*pgx.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if _, err = conn.Exec(ctx, session); err == nil {
+	if _, err = conn.Exec(ctx, s.schema.session()); err == nil {
 		err = s.admit(ctx, conn, first)
 	}
 	if err != nil {
@@ -172,7 +179,7 @@ func (s *Store) connect(ctx context.Context, first bool) (*pgx.Conn, error) {
 }
 
 func (s *Store) setUp(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := conn.Exec(ctx, session); err != nil {
+	if _, err := conn.Exec(ctx, s.schema.session()); err != nil {
 		return err
 	}
 	return s.admit(ctx, conn, false)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -208,7 +209,7 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 			if len(page) < rows {
 				return
 			}
-			from, rows = append(key, 0), max(1, min(8*rows, maxPage, maxPageBytes*rows/size))
+			from, rows = slices.Concat(key, []byte{0}), max(1, min(8*rows, maxPage, maxPageBytes*rows/size))
 		}
 	}
 }

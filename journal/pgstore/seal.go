@@ -18,6 +18,9 @@ const leaveTime = 2 * time.Second
 // process uses a sealed store, not even one that was cut off or frozen meanwhile.
 //
 // Of a process that has the store to itself, only the first connection takes a lock.
+//
+// The first connection also locks the store's row, which is a write. So a spell begins only
+// once a synchronous standby has all that the primary shows, which after a restart it may lack.
 func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	if s.exclusive && !first {
 		return nil
@@ -26,7 +29,15 @@ func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	}
 	var format int
 	var seal string
-	switch err := conn.QueryRow(ctx, s.schema.sql("SELECT format, seal FROM stepkeep.store")).Scan(&format, &seal); {
+	look := s.schema.sql("SELECT format, seal FROM stepkeep.store")
+	if first {
+		look += " FOR SHARE"
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	switch err := conn.QueryRow(ctx, look).Scan(&format, &seal); {
+	case first && errors.Is(err, context.DeadlineExceeded):
+		return errNoStandby
 	case err != nil:
 		return err
 	case format != s.format:

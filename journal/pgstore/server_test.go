@@ -1,8 +1,12 @@
 package pgstore
 
 import (
+	"context"
+	"crypto/rand"
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stepkeep/stepkeep/internal/pgtest"
 	"github.com/stepkeep/stepkeep/journal"
@@ -11,47 +15,82 @@ import (
 func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 	t.Parallel()
 	server, ctx := pgtest.Start(t), t.Context()
-	url := server.NewURL()
-	head := write(t, open(t, url), "log", journal.Head{})
-	_, err := server.Connect(t).Exec(ctx, "ALTER SYSTEM SET synchronous_standby_names = 'absent'")
+	s, err := Open(ctx, server.NewURL(), Options{Logger: quiet.Logger, stallTime: time.Millisecond})
 	ok(t, err)
-	server.Restart(t)
-	s, conn := open(t, url), server.Connect(t)
+	defer s.Close()
+	defer server.Crash() // or else a failure would leave the store waiting
+	conn := server.Connect(t)
 	configure := func(setting string) {
 		for _, statement := range []string{"ALTER SYSTEM SET " + setting, "SELECT pg_reload_conf()"} {
 			_, err := conn.Exec(ctx, statement)
 			ok(t, err)
 		}
 	}
-
-	t.Run("a resend waits for the standby as the commit did", func(t *testing.T) {
-		done := make(chan error, 1)
-		go func() { done <- s.Append(ctx, next("log", head, "v")) }()
-		waiter := func(after int) (pid int) {
-			eventually(t, "a commit waits for the standby", func() bool {
-				if len(done) > 0 {
-					t.Fatalf("with no standby the append gave %v", <-done)
-				}
-				ok(t, conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid <> $1", after).Scan(&pid))
-				return pid != 0
-			})
-			return pid
-		}
-		first := waiter(0)
-		_, err := conn.Exec(ctx, "SELECT pg_terminate_backend($1)", first) // which leaves it on the primary alone
-		ok(t, err)
-		waiter(first)
-		configure("synchronous_standby_names = ''")
-		ok(t, <-done)
-	})
-
-	t.Run("a primary that stops taking writes is left", func(t *testing.T) {
-		configure("default_transaction_read_only = on")
-		eventually(t, "contact is given up", func() bool {
+	waiter := func(but int) (pid int) {
+		ok(t, conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid <> $1", but).Scan(&pid))
+		return pid
+	}
+	refuses := func(why string) func() bool {
+		return func() bool {
 			_, err := s.Sharing().Contact()
-			return err != nil && strings.Contains(err.Error(), "read only")
-		})
+			return err != nil && strings.Contains(err.Error(), why)
+		}
+	}
+
+	configure("synchronous_standby_names = 'absent'")
+	done, first := make(chan error, 1), 0
+	done <- nil
+	appending, giveUp := context.WithCancel(ctx)
+	defer giveUp()
+	eventually(t, "a commit waits for the standby", func() bool {
+		if len(done) > 0 { // the setting had yet to take effect
+			ok(t, <-done)
+			go func() { done <- s.Append(appending, next(rand.Text(), journal.Head{}, "v")) }()
+		}
+		first = waiter(0)
+		return first != 0
 	})
+	eventually(t, "the stall is noticed", refuses("standby"))
+	ok(t, s.attempt(time.Millisecond, func(ctx context.Context) error {
+		_, err := s.pool.Exec(ctx, "SELECT pg_sleep(0.05)") // nothing times out meanwhile
+		return err
+	}))
+
+	_, err = conn.Exec(ctx, "SELECT pg_terminate_backend($1)", first) // which leaves it on the primary alone
+	ok(t, err)
+	eventually(t, "the resend waits too", func() bool { return len(done) > 0 || waiter(first) != 0 })
+	server.Crash()
+	eventually(t, "the crash is noticed", refuses("out of reach"))
+	giveUp()
+	server.Restart(t)
+	conn = server.Connect(t)
+	eventually(t, "the new connection waits for the standby", func() bool { return inContact(s) || waiter(0) != 0 })
+	if inContact(s) {
+		t.Error("it uses a primary that shows what its standby lacks")
+	} else if err := <-done; err == nil {
+		t.Error("an append was acknowledged with no standby")
+	}
+	configure("synchronous_standby_names = ''")
+	eventually(t, "it is back", func() bool { return inContact(s) })
+
+	configure("default_transaction_read_only = on")
+	eventually(t, "a primary that takes no writes is left", refuses("read only"))
+}
+
+func TestASchemaCanBeRenamed(t *testing.T) {
+	t.Parallel()
+	server := pgtest.Shared(t)
+	url := server.NewURL()
+	old := open(t, url)
+	head := write(t, old, "log", journal.Head{})
+	ok(t, old.Close())
+	_, err := server.Connect(t).Exec(t.Context(), fmt.Sprintf("ALTER SCHEMA %s RENAME TO %[1]s_new", old.schema))
+	ok(t, err)
+	successor, renamed := open(t, url), open(t, url+"_new")
+	ok(t, renamed.Append(t.Context(), next("log", head, "v"), next("other", journal.Head{}, "v")))
+	if got, err := successor.Head(t.Context(), "other"); got != (journal.Head{}) || err != nil {
+		t.Errorf("the schema that took its name has %v, %v", got, err)
+	}
 }
 
 // A plan is kept for long after the tables have grown.
@@ -75,7 +114,7 @@ func TestNoPlanWalksATableThatWasOnceSmall(t *testing.T) {
 		exec(s.sql.lookUp, [][]byte{[]byte("none")}, [][]byte{[]byte("k")})
 	}
 	exec("INSERT INTO stepkeep.listings VALUES ('', ''); ANALYZE stepkeep.logs, stepkeep.records, stepkeep.listings")
-	exec(session)
+	exec(s.schema.session())
 	exec("BEGIN")
 	use()
 	exec(`INSERT INTO stepkeep.logs SELECT int4send(i), '', 0, false FROM generate_series(1, 100) i;

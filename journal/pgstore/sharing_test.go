@@ -206,14 +206,14 @@ func TestTheClockMovesOnlyAsFarAsAReadingRequires(t *testing.T) {
 	var c contact
 	start, theirs := time.Now(), time.Unix(1000, 0)
 	c.read(theirs, start, start)
-	for i, r := range []struct{ reads, want time.Duration }{
+	for i, r := range []struct{ reads, want int64 }{
 		{990, 1000},  // within the round trip of 20
 		{2500, 2500}, // set forward
 		{3000, 3020}, // set back
 	} {
 		answered := start.Add(time.Duration(i+1) * time.Second)
-		c.read(theirs.Add(r.reads*time.Millisecond), answered.Add(-20*time.Millisecond), answered)
-		if got := c.clock.Load().at(answered).Sub(theirs); got != r.want*time.Millisecond {
+		c.read(theirs.Add(time.Duration(r.reads)*time.Millisecond), answered.Add(-20*time.Millisecond), answered)
+		if got := c.clock.Load().at(answered).Sub(theirs); got != time.Duration(r.want)*time.Millisecond {
 			t.Errorf("reading %d gave %v", i, got)
 		}
 	}

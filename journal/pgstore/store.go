@@ -88,13 +88,22 @@ func (s *Store) call(ctx context.Context, timeout time.Duration, statement func(
 
 // attempt runs a statement until it ends, times out or contact is lost. A caller's
 // context does not stop it: that would cost the connection, and leave a commit in doubt.
+//
+// Nothing times out while commits wait for a standby: to cancel one would show it to
+// readers, though the primary alone has it.
 func (s *Store) attempt(timeout time.Duration, statement func(context.Context) error) error {
 	spell := s.contact.spell.Load()
 	if spell.ctx.Err() != nil {
 		return notSent{context.Cause(spell.ctx)}
 	}
-	ctx, cancel := context.WithTimeout(spell.ctx, timeout)
+	ctx, cancel := context.WithCancel(spell.ctx)
 	defer cancel()
+	defer time.AfterFunc(timeout, func() {
+		for ctx.Err() == nil && s.contact.clock.Load().stalled {
+			pause(ctx, beatEvery)
+		}
+		cancel()
+	}).Stop()
 	err := statement(ctx)
 	if err == nil {
 		return nil

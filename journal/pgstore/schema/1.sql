@@ -30,6 +30,8 @@ CREATE TABLE stepkeep.listings (
 -- 1 in conflict, 2 reserved by another process, 3 in conflict because the log already
 -- has the new head. An empty head is none, and a null value deletes its key. Callers
 -- sort the logs, so that they take their locks in one order.
+--
+-- The bodies find their tables by the session's search_path, so the schema can be renamed.
 CREATE FUNCTION stepkeep.append(
     caller bigint, names bytea[], expected bytea[], heads bytea[], seen bigint[], expiries bigint[], drops boolean[],
     record_of integer[], record_keys bytea[], record_values bytea[],
@@ -47,15 +49,15 @@ BEGIN
 
     FOR i IN 1 .. cardinality(names) LOOP
         IF expected[i] = '' THEN
-            INSERT INTO stepkeep.logs VALUES (names[i], heads[i], expiries[i], expiries[i] <> 0) ON CONFLICT DO NOTHING;
+            INSERT INTO logs VALUES (names[i], heads[i], expiries[i], expiries[i] <> 0) ON CONFLICT DO NOTHING;
         ELSE
-            UPDATE stepkeep.logs
+            UPDATE logs
             SET head = heads[i], lease_expiry = expiries[i], leased = expiries[i] <> 0, reserved_by = NULL, reserved_until = NULL
             WHERE log = names[i] AND head = expected[i] AND lease_expiry <= seen[i]
                 AND (reserved_by IS NULL OR reserved_by = caller OR reserved_until < clock_timestamp());
         END IF;
         IF NOT FOUND THEN
-            SELECT * INTO tip FROM stepkeep.logs WHERE log = names[i];
+            SELECT * INTO tip FROM logs WHERE log = names[i];
             verdicts[i] := CASE
                 WHEN tip.head = expected[i] THEN CASE WHEN tip.lease_expiry <= seen[i] THEN 2 ELSE 1 END
                 WHEN coalesce(tip.head, '') = heads[i] THEN 3
@@ -64,22 +66,22 @@ BEGIN
             -- The commit that left this head may have been cut off in its wait for a
             -- synchronous standby. Locking the row is a write, so this one waits instead.
             IF verdicts[i] = 3 THEN
-                PERFORM FROM stepkeep.logs WHERE log = names[i] FOR UPDATE;
+                PERFORM FROM logs WHERE log = names[i] FOR UPDATE;
             END IF;
             CONTINUE;
         END IF;
         verdicts[i] := 0;
         IF drops[i] THEN
-            DELETE FROM stepkeep.records WHERE log = names[i];
+            DELETE FROM records WHERE log = names[i];
         END IF;
         IF heads[i] = '' THEN
-            DELETE FROM stepkeep.logs WHERE log = names[i];
+            DELETE FROM logs WHERE log = names[i];
         END IF;
     END LOOP;
 
     -- No statement joins a table: a plan made while it was small would walk all of it.
     IF cardinality(record_of) > 0 THEN
-        INSERT INTO stepkeep.records
+        INSERT INTO records
         SELECT names[w.i], w.key, w.value FROM unnest(record_of, record_keys, record_values) AS w (i, key, value)
         WHERE verdicts[w.i] = 0 AND w.value IS NOT NULL
         ON CONFLICT (log, key) DO UPDATE SET value = excluded.value;
@@ -89,17 +91,17 @@ BEGIN
             SELECT names[w.i] AS log, w.key FROM unnest(record_of, record_keys, record_values) AS w (i, key, value)
             WHERE verdicts[w.i] = 0 AND w.value IS NULL
         LOOP
-            DELETE FROM stepkeep.records WHERE log = gone.log AND key = gone.key;
+            DELETE FROM records WHERE log = gone.log AND key = gone.key;
         END LOOP;
     END IF;
     IF cardinality(listing_of) > 0 THEN
-        INSERT INTO stepkeep.listings
+        INSERT INTO listings
         SELECT w.key, w.value FROM unnest(listing_of, listing_keys, listing_values) AS w (i, key, value)
         WHERE verdicts[w.i] = 0 AND w.value IS NOT NULL
         ON CONFLICT (key) DO UPDATE SET value = excluded.value;
     END IF;
     IF array_position(listing_values, NULL) IS NOT NULL THEN
-        DELETE FROM stepkeep.listings WHERE key = ANY (ARRAY(
+        DELETE FROM listings WHERE key = ANY (ARRAY(
             SELECT w.key FROM unnest(listing_of, listing_keys, listing_values) AS w (i, key, value)
             WHERE verdicts[w.i] = 0 AND w.value IS NULL));
     END IF;
@@ -114,7 +116,7 @@ CREATE FUNCTION stepkeep.append_together(
 DECLARE
     verdicts integer[];
 BEGIN
-    verdicts := stepkeep.append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13);
+    verdicts := append($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13);
     IF 0 <> ANY (verdicts) THEN
         RAISE USING ERRCODE = 'SK002';
     END IF;

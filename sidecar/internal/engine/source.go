@@ -53,11 +53,12 @@ func (s *source) Namespace(string) (*workflow.Tx, error) { return nil, errors.Er
 func (s *source) Entry(key string) ([]byte, error) {
 	s.entryRead = true
 	b, err := s.reader.Get(s.ctx, s.id, journal.Entries, key)
-	if errors.Is(err, journal.ErrNotFound) {
+	switch {
+	case errors.Is(err, journal.ErrNotFound):
 		return nil, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
-	} else if b == nil {
+	case b == nil:
 		b = []byte{}
 	}
 	return b, nil

@@ -146,14 +146,15 @@ func (t *turn) read(now time.Time) (journal.Tip, *workflow.State, error) {
 	}
 	t.reader = e.at(s.id, tip.Head)
 	state, err := workflow.Load(s.id, &t.source, s.state)
-	if err != nil {
+	switch {
+	case err != nil:
 		return tip, nil, err
-	} else if state.Sequence() != tip.Head.Sequence {
+	case state.Sequence() != tip.Head.Sequence:
 		if again, err := e.store.Tip(t.ctx, s.id); err != nil || again.Head != tip.Head {
 			return tip, nil, cmp.Or(err, journal.ErrConflict)
 		}
 		return tip, nil, errDisagrees
-	} else if state.Owned() {
+	case state.Owned():
 		state.Expiry, err = e.expiry(state, tip, now)
 	}
 	return tip, state, err
