@@ -25,7 +25,12 @@ type ring struct {
 	endpoints []endpoint
 	next      int
 	last      *stay // the latest that worked, or nil
+	brief     int   // how many of those in a row soon fell silent
 }
+
+// patience doubles with each round in which every sidecar worked and soon fell silent.
+// The cause is then a slow network, with a large value ahead of the answers to pings.
+func (r *ring) patience() int { return minPatience << min(r.brief/len(r.endpoints), 5) }
 
 // search goes round the addresses until a sidecar works.
 func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
@@ -33,13 +38,16 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 	from, why := r.endpoints[0].Text, ""
 	if r.last != nil {
 		from, why = r.last.Text, r.last.trouble()
+		if r.brief++; !r.last.brief.Load() {
+			r.brief = 0
+		}
 	}
 	for patient, told := r.last != nil, false; ; {
 		var troubles []string
 		var forbidden *refusal.Error
 		passing, silent := false, false
 		for range r.endpoints {
-			s := c.visit(ctx, r.endpoints[r.next])
+			s := c.visit(ctx, r.endpoints[r.next], r.patience())
 			r.next = (r.next + 1) % len(r.endpoints)
 			if s.ctx.Err() == nil {
 				if s.Text != from {

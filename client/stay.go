@@ -20,14 +20,14 @@ import (
 
 const (
 	pingInterval = 500 * time.Millisecond
-	// maxSilence is for how many intervals in a row a sidecar may say nothing. They are
+	// minPatience is for how many intervals in a row a sidecar may say nothing. They are
 	// counted and not timed, so that a pause of this process counts as one at most.
-	maxSilence = 4
+	minPatience = 4
 	// pingID is the ID of every ping, and of no other call.
 	pingID = 0
 )
 
-var errSilent = fmt.Errorf("it was silent for %v", maxSilence*pingInterval)
+var errSilent = errors.New("it was silent")
 
 // A stay is the time that a client with several addresses spends with one sidecar, and
 // its Attach stream. It has a connection of its own, so that its end cuts off every call.
@@ -40,15 +40,17 @@ type stay struct {
 	leave   context.CancelCauseFunc
 	greeted bool
 	heard   atomic.Bool
+	// brief says that it ended in silence within twice its patience.
+	brief atomic.Bool
 }
 
 // visit returns a stay whose sidecar has answered a ping, or else one that has ended.
-func (c *Client) visit(ctx context.Context, e endpoint) *stay {
+func (c *Client) visit(ctx context.Context, e endpoint, patience int) *stay {
 	s := &stay{endpoint: e}
 	s.ctx, s.leave = context.WithCancelCause(ctx)
 	var err error
 	if s.conn, err = e.open(s.dial); err == nil {
-		c.goroutines.Go(s.watch)
+		c.goroutines.Go(func() { s.watch(patience) })
 		err = s.greet()
 	}
 	if err != nil {
@@ -84,13 +86,14 @@ func (s *stay) greet() (err error) {
 }
 
 // watch ends the stay if the sidecar is silent, and closes the connection when it has ended.
-func (s *stay) watch() {
+func (s *stay) watch(patience int) {
 	defer s.conn.Close()
-	for silence := 0; sleep(s.ctx, pingInterval) == nil; {
+	for age, silence := 1, 0; sleep(s.ctx, pingInterval) == nil; age++ {
 		if silence++; s.heard.Swap(false) {
 			silence = 0
-		} else if silence == maxSilence {
-			s.leave(errSilent)
+		} else if silence == patience {
+			s.brief.Store(age <= 2*patience)
+			s.leave(fmt.Errorf("%w for %v", errSilent, time.Duration(patience)*pingInterval))
 		}
 	}
 }

@@ -13,7 +13,7 @@ import type { Notice, RpcEnd } from "./wire.js";
 
 const pingMs = 500;
 /** For how many intervals in a row a sidecar may say nothing. They are counted and not timed, so that a pause of this process counts as one at most. */
-const maxSilence = 4;
+const minPatience = 4;
 /** The ID of every ping, and of no other call. */
 const pingId = 0n;
 const ping = toBinary(AttachRequestSchema, create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }));
@@ -43,6 +43,8 @@ export class Ring {
   /** How each visit has ended since a sidecar worked, or since the last whole round. */
   readonly #round = new Map<string, End>();
   #told = false;
+  /** How many sidecars in a row worked and soon fell silent. */
+  #brief = 0;
 
   constructor(readonly endpoints: Access["endpoints"], readonly headers: Record<string, string>, readonly wire: Wire) {
     [this.#last] = endpoints;
@@ -78,12 +80,15 @@ export class Ring {
   /** Stays with a sidecar for as long as it works, on a connection that ends with the stay. */
   async #visit(endpoint: Endpoint): Promise<void> {
     const channel = new Channel(endpoint, { ...this.headers, "stepkeep-failover": "true" });
-    const stay = { worked: false, ended: false, silence: 0 };
+    const stay = { worked: false, ended: false, silence: 0, age: 0 };
+    // After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+    const patience = minPatience << Math.min(Math.floor(this.#brief / this.endpoints.length), 5);
     await new Promise<void>((resolve) => {
       const leave = (end: End): void => {
         if (stay.ended) return;
         stay.ended = true;
         this.#why ||= end.why;
+        if (stay.worked) this.#brief = end.kind === "silent" && stay.age <= 2 * patience ? this.#brief + 1 : 0;
         if (stay.worked) this.wire.left(end.why);
         else this.#round.set(endpoint.address, end);
         clearInterval(watch);
@@ -111,8 +116,9 @@ export class Ring {
         leave(error.status && end.code === status.UNAUTHENTICATED ? { kind: "forbidden", why, error } : { kind: error.status ? "refused" : "broken", why });
       });
       const watch = setInterval(() => {
-        if (++stay.silence < maxSilence) stream.write(ping);
-        else leave({ kind: "silent", why: `it was silent for ${maxSilence * pingMs / 1000}s` });
+        stay.age++;
+        if (++stay.silence < patience) stream.write(ping);
+        else leave({ kind: "silent", why: `it was silent for ${patience * pingMs / 1000}s` });
       }, pingMs);
       stream.write(ping);
     });

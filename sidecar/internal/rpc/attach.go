@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc/metadata"
@@ -26,7 +27,7 @@ const (
 	maxCalls = 256
 	// maxAwaits is how many blocking calls a stream may have open.
 	maxAwaits = 100_000
-	// pulse is how often a peer that is held back hears that the sidecar lives.
+	// pulse is how often a peer that fails over hears that the sidecar lives.
 	pulse = 500 * time.Millisecond
 )
 
@@ -37,8 +38,7 @@ type attachment struct {
 	visit   *visit
 	caller  engine.Caller
 	replies *batch.Queue[*pb.Reply]
-	// failsOver says that the peer leaves for another sidecar if this one is silent.
-	failsOver bool
+	pinged  atomic.Bool // since the last beat
 
 	calls    chan *pb.Call // to idle goroutines, whose stacks have grown already
 	servants int
@@ -63,8 +63,12 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 		a.mu.Unlock()
 		return stream.Send(&pb.AttachResponse{Replies: replies, ChangedLeases: changed})
 	})
-	a.failsOver = slices.Contains(metadata.ValueFromIncomingContext(ctx, address.FailoverKey), "true")
-	a.caller.Session = s.engine.Attach(isLocal(ctx) && !a.failsOver, a.notify)
+	failsOver := slices.Contains(metadata.ValueFromIncomingContext(ctx, address.FailoverKey), "true")
+	a.caller.Session = s.engine.Attach(isLocal(ctx) && !failsOver, a.notify)
+	var beating sync.WaitGroup
+	if failsOver {
+		beating.Go(a.beat)
+	}
 
 	// Recv returns only when the handler has, if the server is what stops.
 	var intake sync.Mutex
@@ -98,6 +102,7 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	a.busy.Wait()
 	cancel()
 	intake.Unlock()
+	beating.Wait()
 	a.replies.Close()
 
 	// The peer of a stopping sidecar is alive, and comes back for its leases.
@@ -137,6 +142,7 @@ func (a *attachment) dispatch(call *pb.Call) {
 		a.mu.Unlock()
 		return
 	case *pb.Call_Ping:
+		a.pinged.Store(true)
 		reply := &pb.Reply{Id: call.GetId(), Response: &pb.Reply_Ping{Ping: true}}
 		if err := a.ready(); err != nil {
 			reply = refuse(call, err)
@@ -153,7 +159,7 @@ func (a *attachment) dispatch(call *pb.Call) {
 	default:
 	}
 	if a.servants == maxCalls {
-		a.holdBack(call)
+		a.calls <- call
 		return
 	}
 	a.servants++
@@ -164,20 +170,20 @@ func (a *attachment) dispatch(call *pb.Call) {
 	})
 }
 
-// holdBack waits for a free servant. The peer's pings go unread meanwhile, and if it took
-// that for a frozen sidecar, a slow store would have it leave each one with nothing done.
-func (a *attachment) holdBack(call *pb.Call) {
-	for a.failsOver {
+// beat stands in for the answers to pings that have not been read: they may wait behind
+// calls that are held back, or behind a large value on a slow network. A peer that took
+// that for a frozen sidecar would leave each one with nothing done.
+func (a *attachment) beat() {
+	for {
 		select {
-		case a.calls <- call:
-			return
 		case <-time.After(pulse):
-			if a.ready() == nil {
-				a.replies.Poke()
-			}
+		case <-a.ctx.Done():
+			return
+		}
+		if !a.pinged.Swap(false) && a.ready() == nil {
+			a.replies.Poke()
 		}
 	}
-	a.calls <- call
 }
 
 func (a *attachment) await(call *pb.Call) {

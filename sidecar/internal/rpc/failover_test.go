@@ -61,8 +61,11 @@ func TestWhileTheStoreIsAwayPingsAreRefusedAndOnlyLivenessHolds(t *testing.T) {
 		u.equal([]string{must(u, health.Check, &healthv1.HealthCheckRequest{}).GetStatus().String()}, "SERVING")
 
 		u.ok(stream.Send(&pb.AttachRequest{Calls: []*pb.Call{{Id: 9, Request: &pb.Call_Ping{Ping: true}}}}))
-		batch, err := stream.Recv()
-		u.ok(err)
+		var batch *pb.AttachResponse
+		for len(batch.GetReplies()) == 0 {
+			batch, err = stream.Recv()
+			u.ok(err)
+		}
 		if reply := batch.GetReplies()[0]; reply.GetId() != 9 || reply.GetPing() == away.Load() || (reply.GetRefusal().GetMessage() == "the store is away") != away.Load() {
 			t.Errorf("while %s the answer to a ping is %v", want, reply)
 		}
@@ -120,5 +123,15 @@ func TestAStreamThatIsHeldBackByASlowStoreStillHearsFromTheSidecar(t *testing.T)
 		batch, err := stream.Recv()
 		u.ok(err)
 		answered += len(batch.GetReplies())
+	}
+}
+
+func TestAStreamWhosePingsAreStuckInTheNetworkStillHearsFromTheSidecar(t *testing.T) {
+	t.Parallel()
+	u := start(t, nil).as("agent")
+	stream, err := u.Attach(metadata.AppendToOutgoingContext(u.ctx, address.FailoverKey, "true"))
+	u.ok(err)
+	if batch, err := stream.Recv(); err != nil || len(batch.GetReplies()) > 0 {
+		t.Errorf("got %v, %v; want an empty batch", batch, err)
 	}
 }

@@ -15,8 +15,8 @@ log = logging.getLogger("stepkeep")
 _PING_INTERVAL = 0.5
 # For how many intervals in a row a sidecar may say nothing. They are counted and not
 # timed, so that a pause of this process counts as one at most.
-_MAX_SILENCE = 4
-_SILENT = "it was silent for 2s"
+_MIN_PATIENCE = 4
+_SILENT = "it was silent"
 # Spaces the rounds of a client that finds no sidecar working.
 _ROUND_DELAY = 0.25
 _VISIT_DELAY = 0.05
@@ -32,6 +32,8 @@ class Ring:
         self._metadata = (*access.metadata, ("stepkeep-failover", "true"))
         self._visits = 0
         self._contacted = False
+        # How many sidecars in a row worked and soon fell silent.
+        self._brief = 0
         # The sidecar that last worked, and why it was left.
         self._last, self._why = self._endpoints[0], ""
         # How each visit of this round has ended, and the last whole round in words.
@@ -54,11 +56,15 @@ class Ring:
         route = Route(endpoint)
         link.ping()
         served = in_thread(lambda: link.serve(route, self._changed, self._metadata, patient=False))
-        self._watch(link, served, link.up)
+        # After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+        patience = _MIN_PATIENCE << min(self._brief // len(self._endpoints), 5)
+        self._watch(link, patience, served, link.up)
         if worked := bool(link.up):
             self._arrive(endpoint)
-            self._watch(link, served)
-        ended: StepkeepError | str = served.value.unwrap() if served else _SILENT
+            age = self._watch(link, patience, served)
+            self._brief = self._brief + 1 if not served and age <= 2 * patience else 0
+        silent = f"{_SILENT} for {patience * _PING_INTERVAL:g}s"
+        ended: StepkeepError | str = served.value.unwrap() if served else silent
         route.left.set(None)
         closing = in_thread(route.channel.close)  # which blocks while a write is stuck
         if self._closed:
@@ -74,17 +80,18 @@ class Ring:
         self._end_round(link)
         return pause(_ROUND_DELAY, self._closed)
 
-    def _watch(self, link: Link, *ends: Latch[Any]) -> None:
-        """Pings until one of the latches is set, or the sidecar has been silent for too long."""
-        silence = 0
-        while silence < _MAX_SILENCE:
+    def _watch(self, link: Link, patience: int, *ends: Latch[Any]) -> int:
+        """Pings until a latch is set, or the sidecar has been silent for too long. Returns how often it did."""
+        age = silence = 0
+        while silence < patience:
             pause(_PING_INTERVAL, self._closed, *ends).block()
             if self._closed or any(ends):
-                return
-            silence += 1
+                break
+            age, silence = age + 1, silence + 1
             if link.heard:
                 link.heard, silence = False, 0
             link.ping()
+        return age
 
     def _arrive(self, endpoint: Endpoint) -> None:
         if endpoint is not self._last:
@@ -99,7 +106,7 @@ class Ring:
         refusals = [end for end in ends.values() if isinstance(end, StepkeepError)]
         if not all(isinstance(refusal, Forbidden) for refusal in refusals):  # a sidecar is worth waiting for
             self._contacted = True
-        elif refusals and _SILENT not in ends.values():  # a silent one may only be slow
+        elif refusals and not any(str(end).startswith(_SILENT) for end in ends.values()):  # that one may only be slow
             link.forbidden, self._searching_since = str(refusals[0]), None
             return
         self._troubles = "; ".join(f"{address}: {end}" for address, end in ends.items())

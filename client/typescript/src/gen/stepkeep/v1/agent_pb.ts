@@ -256,9 +256,9 @@ export type Call = Message<"stepkeep.v1.Call"> & {
   } | {
     /**
      * Asks whether the sidecar can serve. It answers at once, without using its
-     * store, and refuses with UNAVAILABLE while that is out of reach. While a
-     * "stepkeep-failover" stream has too many calls in service to be read, a
-     * sidecar that can serve sends an empty batch twice a second instead.
+     * store, and refuses with UNAVAILABLE while that is out of reach. While no ping
+     * of a "stepkeep-failover" stream gets through to it, a sidecar that can
+     * serve sends an empty batch twice a second instead.
      *
      * @generated from field: bool ping = 21;
      */
