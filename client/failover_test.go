@@ -155,6 +155,20 @@ func TestALeaseIsRenewedAtOnceOnTheNextSidecarAndOutlastsItsClient(t *testing.T)
 	wantIs(t, p.execute(forbidden(t), client.NoWait()), client.ErrBusy)
 }
 
+func TestAReplyThatTakesLongerThanASidecarMayBeSilentGetsThrough(t *testing.T) {
+	p, want := startPair(t), noise(240_000)
+	report := func(context.Context) ([]byte, error) { return want, nil }
+	ok(t, errOf(client.Execute(t.Context(), p.Client(), id, report)))
+	p.first.Slow(len(want) / 3)
+	p.second.Slow(len(want) / 3)
+	p.second.Mend()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	got, err := client.Execute(ctx, p.c, id, report)
+	must(t, err)
+	equal(t, "whether the result is the recorded one", bytes.Equal(got, want), true)
+}
+
 func TestTheFirstContactTriesEveryAddressHoweverShortItsPatience(t *testing.T) {
 	f := start(t)
 	dead, frozen := socket(t), relay.Start(t, f.Addr())

@@ -1,5 +1,5 @@
 // Package relay gives a test another loopback address for a server, which it can
-// cut or stall.
+// cut, stall or slow down.
 package relay
 
 import (
@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 )
 
 // A Relay passes TCP connections on to one server.
@@ -15,6 +16,7 @@ type Relay struct {
 	listener net.Listener
 	// allowance is how many more bytes pass, in both directions together.
 	allowance atomic.Int64
+	perByte   atomic.Int64 // nanoseconds
 
 	mu    sync.Mutex
 	cut   bool
@@ -66,6 +68,7 @@ func (r *Relay) pass(from, to net.Conn) {
 		if r.allowance.Add(-int64(n)) < 0 {
 			return // and leave both open
 		} else if err == nil {
+			time.Sleep(time.Duration(int64(n) * r.perByte.Load()))
 			_, err = to.Write(buffer[:n])
 		}
 		if err != nil {
@@ -94,6 +97,9 @@ func (r *Relay) StallAfter(bytes int) { r.allowance.Store(int64(bytes)) }
 
 // Stalled reports whether the relay has held back any bytes.
 func (r *Relay) Stalled() bool { return r.allowance.Load() < 0 }
+
+// Slow holds each direction of each connection to a rate.
+func (r *Relay) Slow(bytesPerSecond int) { r.perByte.Store(int64(time.Second) / int64(bytesPerSecond)) }
 
 // Mend lets new connections through again.
 func (r *Relay) Mend() {

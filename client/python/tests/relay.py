@@ -1,9 +1,10 @@
-"""Other loopback addresses for a sidecar, which a test can cut or stall."""
+"""Other loopback addresses for a sidecar, which a test can cut, stall or slow down."""
 
 import contextlib
 import math
 import socket
 import threading
+import time
 
 
 class Relay:
@@ -13,6 +14,7 @@ class Relay:
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"127.0.0.1:{self._listener.getsockname()[1]}"
         self._lock, self._sockets = threading.Lock(), []
+        self.bytes_per_second = math.inf
         self.mend()
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -37,6 +39,7 @@ class Relay:
                     self._allowance -= len(data)
                     if self._allowance < 0:
                         return
+                time.sleep(len(data) / self.bytes_per_second)
                 sink.sendall(data)
             sink.shutdown(socket.SHUT_RDWR)
 

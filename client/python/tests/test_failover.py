@@ -118,6 +118,16 @@ def test_a_worker_unloads_a_workflow_however_long_the_sidecars_are_away(
             serving.result()
 
 
+def test_a_reply_that_takes_longer_than_a_sidecar_may_be_silent_gets_through(relays, client):
+    report = os.urandom(240_000)
+    client.execute("slow-network", lambda: report)
+    for relay in relays:
+        relay.bytes_per_second = len(report) / 3
+        relay.mend()
+    with stepkeep.Client([relay.address for relay in relays], first_contact=30) as failing_over:
+        assert failing_over.result("slow-network", bytes) == report
+
+
 @pytest.fixture
 def storeless():
     """A stand-in for a sidecar whose store goes away at the first call of a workflow, and the metadata that it got."""

@@ -98,6 +98,16 @@ describe("a client with several addresses", { concurrency: true }, () => {
     await served;
   });
 
+  test("gets a reply that takes longer than a sidecar may be silent", async (t) => {
+    const [report, both] = ["r".repeat(240_000), await relays(t)];
+    await f.client.execute("slow-network", () => report);
+    for (const relay of both) {
+      relay.bytesPerSecond = report.length / 3;
+      relay.mend();
+    }
+    assert.equal(await connect(t, both.map(({ address }) => address)).client.result("slow-network"), report);
+  });
+
   test("leaves a sidecar whose store is away", async (t) => {
     const [[, second], first] = [await relays(t), await storeless(t)];
     const result = connect(t, [first.address, second.address]).client.execute("store-away", () => 7);

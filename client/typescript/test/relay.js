@@ -1,11 +1,13 @@
 import { once } from "node:events";
 import { connect, createServer } from "node:net";
+import { setTimeout } from "node:timers";
 
-/** Another loopback address for a sidecar, which a test can cut or stall. */
+/** Another loopback address for a sidecar, which a test can cut, stall or slow down. */
 export class Relay {
   #sockets = new Set();
   #cut = false;
   #allowance = Infinity;
+  bytesPerSecond = Infinity;
 
   async start(t, target) {
     const [host, port] = target.split(":");
@@ -26,7 +28,12 @@ export class Relay {
 
   #pass(from, to) {
     this.#sockets.add(from);
-    from.on("data", (bytes) => ((this.#allowance -= bytes.length) < 0 ? from.pause() : to.write(bytes)));
+    from.on("data", (bytes) => {
+      if ((this.#allowance -= bytes.length) < 0) return from.pause();
+      if (this.bytesPerSecond === Infinity) return to.write(bytes);
+      from.pause();
+      setTimeout(() => to.write(bytes, () => from.resume()), 1000 * bytes.length / this.bytesPerSecond);
+    });
     from.on("error", () => to.destroy());
     from.on("close", () => to.destroy());
   }
