@@ -152,6 +152,9 @@ func (s *Store) commit(batch []*change) {
 	}
 	var verdicts []int32
 	err := s.attempt(timeout, func(ctx context.Context) error {
+		if done, err := s.extend(ctx, &args); done || err != nil {
+			return err
+		}
 		return s.pool.QueryRow(ctx, statement, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
 			args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values).Scan(&verdicts)
 	})
@@ -164,6 +167,19 @@ func (s *Store) commit(batch []*change) {
 			c.verdict = verdict
 		}
 	}
+}
+
+// extend is a short cut for the usual step of a lone workflow, which only sets keys of a
+// log that exists: it takes the database half as long as the function append. Whatever it
+// does not apply, it leaves untouched for that function to judge.
+func (s *Store) extend(ctx context.Context, args *arguments) (done bool, _ error) {
+	sets := len(args.records.keys) > 0 && !slices.ContainsFunc(args.records.values, func(v []byte) bool { return v == nil })
+	if !sets || len(args.logs) > 1 || len(args.listings.keys) > 0 || len(args.expected[0]) == 0 || len(args.heads[0]) == 0 || args.drops[0] {
+		return false, nil
+	}
+	tag, err := s.pool.Exec(ctx, s.sql.extend, args.logs[0], args.expected[0], args.heads[0], args.seen[0], args.expiries[0],
+		args.records.keys, args.records.values)
+	return tag.RowsAffected() > 0, err
 }
 
 // arguments are those of the function append.

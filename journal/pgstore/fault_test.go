@@ -117,11 +117,17 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 	configure("off")
 	eventually(t, "the setting is noticed", func() bool { return !inContact(s) })
 	_, opening := Open(ctx, url, quiet)
-	_, direct := conn.Exec(ctx, "SET synchronous_commit = off; "+s.schema.sql("SELECT stepkeep.append(0, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')"))
+	_, err := conn.Exec(ctx, "SET synchronous_commit = off")
+	ok(t, err)
+	_, direct := conn.Exec(ctx, s.schema.sql("SELECT stepkeep.append(0, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')"))
 	for what, err := range map[string]error{"Open": opening, "Append": s.Append(ctx, next("log", head, "v")), "the function itself": direct} {
 		if err == nil || !strings.Contains(err.Error(), "synchronous_commit is off") {
 			t.Errorf("%s gave %v", what, err)
 		}
+	}
+	tag, err := conn.Exec(ctx, s.sql.extend, []byte("log"), encodeHead(head), []byte{1}, 0, 0, [][]byte{{1}}, [][]byte{{1}})
+	if err != nil || tag.RowsAffected() > 0 {
+		t.Fatalf("the short cut gave %v, %v", tag, err)
 	}
 	write(t, open(t, url+"&synchronous_commit=on"), "other", journal.Head{}) // as the message advises
 	configure("on")

@@ -111,6 +111,7 @@ func TestNoPlanWalksATableThatWasOnceSmall(t *testing.T) {
 		args.add(a)
 		exec(s.sql.append, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
 			args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values)
+		exec(s.sql.extend, []byte("none"), []byte{1}, []byte{2}, 0, 0, [][]byte{{1}}, [][]byte{{1}})
 		exec(s.sql.lookUp, [][]byte{[]byte("none")}, [][]byte{[]byte("k")})
 	}
 	exec("INSERT INTO stepkeep.listings VALUES ('', ''); ANALYZE stepkeep.logs, stepkeep.records, stepkeep.listings")

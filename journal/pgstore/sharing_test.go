@@ -144,8 +144,11 @@ func TestExpiredListsOnlyLeasesThatHaveRunOut(t *testing.T) {
 	for log, expiry := range map[string]time.Time{"none": {}, "past": now.Add(-1), "now": now, "future": now.Add(1)} {
 		ok(t, a.Renew(t.Context(), log, journal.Tip{Head: write(t, a, log, journal.Head{})}, expiry))
 	}
+	granted := next("granted", write(t, a, "granted", journal.Head{}), "v")
+	granted.LeaseExpiry = now
+	ok(t, a.Append(t.Context(), granted))
 	got, err := b.Sharing().Expired(t.Context(), now)
-	if slices.Sort(got); err != nil || !slices.Equal(got, []string{"now", "past"}) {
+	if slices.Sort(got); err != nil || !slices.Equal(got, []string{"granted", "now", "past"}) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

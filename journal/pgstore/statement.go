@@ -2,7 +2,7 @@ package pgstore
 
 // statements are those of one schema.
 type statements struct {
-	append, appendTogether, reserve, tip, lookUp, expired string
+	append, appendTogether, extend, reserve, tip, lookUp, expired string
 	// The first of each pair is for a log's own spaces, and the second for the index,
 	// which ignores the log in $1.
 	values, has, page [2]string
@@ -20,6 +20,14 @@ func newStatements(s schema) *statements {
 	return &statements{
 		append:         s.sql("SELECT stepkeep.append" + parameters),
 		appendTogether: s.sql("SELECT stepkeep.append_together" + parameters),
+		// Its conditions are those of the function append, or stricter.
+		extend: s.sql(`WITH moved AS (
+				UPDATE stepkeep.logs SET head = $3, lease_expiry = $5, leased = $5::bigint <> 0
+				WHERE log = $1 AND head = $2 AND lease_expiry <= $4 AND reserved_by IS NULL
+					AND set_config('synchronous_commit', current_setting('synchronous_commit'), true) <> 'off'
+				RETURNING log)
+			INSERT INTO stepkeep.records SELECT log, unnest($6::bytea[]), unnest($7::bytea[]) FROM moved
+			ON CONFLICT (log, key) DO UPDATE SET value = excluded.value`),
 		reserve: s.sql(`UPDATE stepkeep.logs SET reserved_by = $2, reserved_until = clock_timestamp() + $3
 			WHERE log = $1 AND (reserved_by = $2 OR $3 > '0'::interval AND (reserved_by IS NULL OR reserved_until < clock_timestamp()))`),
 		tip: s.sql("SELECT head, lease_expiry, NULL::bytea FROM stepkeep.logs WHERE log = $1"),

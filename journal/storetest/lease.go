@@ -21,7 +21,7 @@ func (f *fixture) wantTip(log string, want journal.Tip) {
 func anAppendReplacesTheLease(f *fixture) {
 	var head journal.Head
 	for _, expiry := range []time.Time{f.later(2), f.later(1), {}, f.later(-1)} {
-		a := next("log", head)
+		a := next("log", head, set(journal.Entries, "k", "v"))
 		a.LeaseExpiry = expiry
 		f.ok(f.store.Append(f.ctx, a))
 		f.fails("a stale append", f.store.Append(f.ctx, next("log", head)), journal.ErrConflict)
@@ -48,7 +48,7 @@ func aRenewalIsNotUndoneUnseen(f *fixture) {
 	seen := journal.Tip{Head: head, LeaseExpiry: first}
 	f.ok(f.store.Renew(f.ctx, "log", seen, second))
 
-	a := next("log", head)
+	a := next("log", head, set(journal.Entries, "k", "v"))
 	a.LeaseSeen, a.LeaseExpiry = first, f.later(3)
 	f.fails("an append that missed a renewal", f.store.Append(f.ctx, a), journal.ErrConflict)
 	f.fails("a renewal that missed one", f.store.Renew(f.ctx, "log", seen, f.later(3)), journal.ErrConflict)
