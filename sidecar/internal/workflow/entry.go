@@ -111,9 +111,11 @@ func (tx *Tx) entry(id string) *stepEntry {
 	}
 	entry := &stepEntry{}
 	var b []byte
-	if !tx.known.rulesOut(id) {
+	if id != tx.absent && !tx.known.rulesOut(id) {
 		var err error
-		b, err = tx.source.Entry(stepPrefix + id)
+		if b, err = tx.source.Entry(stepPrefix + id); b == nil && err == nil {
+			tx.absent = id
+		}
 		tx.spoil(err)
 	}
 	if b != nil {
@@ -141,6 +143,7 @@ func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 		entry.step = &storedv1.Step{Claim: &pb.Claim{}, FirstSequence: tx.record.GetSequence()}
 		tx.record.Steps++
 		tx.known.add(id)
+		tx.absent = ""
 	}
 	if n := tx.counter(entry.step.GetState()); n != nil {
 		*n--

@@ -82,6 +82,9 @@ type State struct {
 	record *storedv1.Workflow // nil until the workflow is created
 	claims map[string]*pb.Claim
 	known  *knownSteps
+	// absent is the last step that was looked for in vain, so that finishing a step
+	// does not repeat the read of its beginning.
+	absent string
 }
 
 // A Tx is one decision. It changes its State as it goes, so if its events are
