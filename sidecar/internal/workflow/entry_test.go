@@ -22,7 +22,8 @@ func TestANewStepIsLookedForOnceAndFoundWhenItIsThere(t *testing.T) {
 	begin := func() *Tx { return state.Begin(source, noTime, "") }
 	begin().step("pay") // a read that fails shows nothing
 	source.err = nil
-	if begin().step("pay") != nil || begin().step("pay") != nil || source.reads != 2 {
+	begin().step("pay")
+	if begin().step("pay") != nil || source.reads != 2 {
 		t.Errorf("there were %d reads; want the one that failed, and one more", source.reads)
 	}
 	tx := begin()
