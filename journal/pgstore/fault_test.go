@@ -21,6 +21,13 @@ func inContact(s *Store) bool {
 	return err == nil
 }
 
+func refuses(s *Store, why string) func() bool {
+	return func() bool {
+		_, err := s.Sharing().Contact()
+		return err != nil && strings.Contains(err.Error(), why)
+	}
+}
+
 func TestACommitWhoseConnectionBreaksIsSettled(t *testing.T) {
 	for name, c := range map[string]struct {
 		delivered bool
@@ -97,6 +104,8 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 	url := server.NewURL()
 	s := open(t, url)
 	head := write(t, s, "log", journal.Head{})
+	server.Crash()
+	eventually(t, "the crash is noticed", refuses(s, "out of reach"))
 	server.Restart(t)
 	readable := func() bool {
 		got, err := s.Head(ctx, "log")
@@ -115,7 +124,7 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 		}
 	}
 	configure("off")
-	eventually(t, "the setting is noticed", func() bool { return !inContact(s) })
+	eventually(t, "the setting is noticed", refuses(s, "synchronous_commit is off"))
 	_, opening := Open(ctx, url, quiet)
 	_, err := conn.Exec(ctx, "SET synchronous_commit = off")
 	ok(t, err)

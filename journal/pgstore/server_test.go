@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"strings"
 	"testing"
 	"time"
 
@@ -30,12 +29,6 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 		ok(t, conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid <> $1", but).Scan(&pid))
 		return pid
 	}
-	refuses := func(why string) func() bool {
-		return func() bool {
-			_, err := s.Sharing().Contact()
-			return err != nil && strings.Contains(err.Error(), why)
-		}
-	}
 
 	configure("synchronous_standby_names = 'absent'")
 	done, first := make(chan error, 1), 0
@@ -50,7 +43,7 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 		first = waiter(0)
 		return first != 0
 	})
-	eventually(t, "the stall is noticed", refuses("standby"))
+	eventually(t, "the stall is noticed", refuses(s, "standby"))
 	ok(t, s.attempt(time.Millisecond, func(ctx context.Context) error {
 		_, err := s.pool.Exec(ctx, "SELECT pg_sleep(0.05)") // nothing times out meanwhile
 		return err
@@ -60,7 +53,7 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 	ok(t, err)
 	eventually(t, "the resend waits too", func() bool { return len(done) > 0 || waiter(first) != 0 })
 	server.Crash()
-	eventually(t, "the crash is noticed", refuses("out of reach"))
+	eventually(t, "the crash is noticed", refuses(s, "out of reach"))
 	giveUp()
 	server.Restart(t)
 	conn = server.Connect(t)
@@ -74,7 +67,7 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 	eventually(t, "it is back", func() bool { return inContact(s) })
 
 	configure("default_transaction_read_only = on")
-	eventually(t, "a primary that takes no writes is left", refuses("read only"))
+	eventually(t, "a primary that takes no writes is left", refuses(s, "read only"))
 }
 
 func TestASchemaCanBeRenamed(t *testing.T) {
