@@ -170,8 +170,8 @@ func (s *Store) commit(batch []*change) {
 }
 
 // extend is a short cut for the usual step of a lone workflow, which only sets keys of a
-// log that exists: it takes the database half as long as the function append. Whatever it
-// does not apply, it leaves untouched for that function to judge.
+// log that exists: entering the function append costs about as much as its statements.
+// Whatever it does not apply, it leaves untouched for that function to judge.
 func (s *Store) extend(ctx context.Context, args *arguments) (done bool, _ error) {
 	sets := len(args.records.keys) > 0 && !slices.ContainsFunc(args.records.values, func(v []byte) bool { return v == nil })
 	if !sets || len(args.logs) > 1 || len(args.listings.keys) > 0 || len(args.expected[0]) == 0 || len(args.heads[0]) == 0 || args.drops[0] {
