@@ -37,7 +37,12 @@ A damaged workflow is left out and named, and the exit status is then 1.`,
 			defer stop()
 			path, written := args[0], sha256.New()
 			out := &recordWriter{logs: c.progress("workflows and namespaces saved")}
-			write := func(w io.Writer) error {
+			write := func(w io.Writer) (err error) {
+				defer func() {
+					if err != nil && ctx.Err() != nil {
+						err = fmt.Errorf("the backup was not finished: %w", context.Cause(ctx))
+					}
+				}()
 				stream, err := r.operator.Backup(ctx, &stepkeepv1.BackupRequest{})
 				if err != nil {
 					return err

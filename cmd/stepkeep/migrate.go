@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -52,7 +53,9 @@ Give a password in $PGPASSWORD or ~/.pgpass, as other users can see flags.`,
 					verified(m.Verified, m.Total)
 				}
 			})
-			if err != nil {
+			if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
+				return fmt.Errorf("%w; run the same command again to finish the move", cause)
+			} else if err != nil {
 				return err
 			}
 			source, destination := location.Show(from), location.Show(to)

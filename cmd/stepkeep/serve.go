@@ -147,6 +147,8 @@ func webhookSecret(file string) (string, error) {
 func (c *cli) serve(ctx context.Context, config sidecar.Config, access *access) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	// A second signal ends the process at once, even while it starts, which loses nothing either.
+	context.AfterFunc(ctx, stop)
 	signal.Ignore(syscall.SIGPIPE) // it must outlive the reader of its log
 	// The live heap is a few megabytes, so the collector would run every few
 	// hundred steps. These pages count as heap but are never touched, and unlike a
@@ -159,8 +161,6 @@ func (c *cli) serve(ctx context.Context, config sidecar.Config, access *access) 
 	access.reloadOnHangup(ctx, config.Logger, s.SetTokens)
 	display.Line(c.stdout, "stepkeep listening on %s", s.Addr())
 	<-ctx.Done()
-	// A second signal ends the process at once, which loses nothing either.
-	stop()
 	if err := s.Close(); err != nil {
 		return fmt.Errorf("stopping the sidecar: %w", err)
 	}

@@ -13,6 +13,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -37,9 +38,14 @@ func main() {
 	}
 }
 
-func run(dir string) error {
+func run(dir string) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	defer func() {
+		if err != nil { // after a signal, whatever failed did so because of it
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+	}()
 	if _, err := exec.LookPath("go"); err != nil {
 		return fmt.Errorf("the audit needs the go command: %w", err)
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -43,7 +42,7 @@ func stage(ctx context.Context) error {
 		{},
 	} {
 		if err := runAgent(ctx, s.Addr(), work, run.killAt); err != nil {
-			return cmp.Or(context.Cause(ctx), err)
+			return err
 		} else if run.killAt != "" {
 			fmt.Printf("-------- SIGKILL %s; the agent starts again\n", run.when)
 		}

@@ -12,6 +12,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -37,9 +38,14 @@ func main() {
 	}
 }
 
-func run(url string, manual bool) error {
+func run(url string, manual bool) (err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	defer func() {
+		if err != nil { // after a signal, whatever failed did so because of it
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+	}()
 	if url == "" {
 		return stage(ctx, manual)
 	}

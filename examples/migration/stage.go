@@ -60,8 +60,7 @@ func stage(ctx context.Context, manual bool) error {
 		written, err = client.Await[int](running, c, workflowID)
 		return err
 	})
-	err = g.Wait()
-	if err := cmp.Or(context.Cause(ctx), err, d.check(totalRows)); err != nil {
+	if err := cmp.Or(g.Wait(), d.check(totalRows)); err != nil {
 		return err
 	}
 	fmt.Printf("\nThe workflow reports %d rows, and the destination has each of them once.\n", written)

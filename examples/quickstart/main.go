@@ -10,6 +10,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -51,6 +52,11 @@ func run(dir string) (err error) {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	defer func() {
+		if err != nil { // after a signal, whatever failed did so because of it
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+	}()
 	if dir == "" {
 		if dir, err = defaultDir(ctx); err != nil {
 			return err

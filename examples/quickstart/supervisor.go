@@ -130,8 +130,6 @@ func (s supervisor) execute(ctx context.Context, wantKill bool) (standing, error
 		err = exit
 	}
 	switch {
-	case ctx.Err() != nil:
-		return standing{}, context.Cause(ctx)
 	case err != nil:
 		return standing{}, fmt.Errorf("the agent failed: %w", err)
 	case killed != wantKill:
