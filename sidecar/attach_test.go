@@ -3,11 +3,16 @@ package sidecar_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/metadata"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
 )
 
 // A stream is an Attach stream for one goroutine.
@@ -156,4 +161,23 @@ func TestAHalfClosedStreamIsAnsweredFirst(t *testing.T) {
 	r.ok(err)
 	r.equal(rest[0].GetReplies()[0].GetFinishStep().GetState(), pb.StepState_STEP_STATE_SUCCEEDED)
 	r.equal(r.workflow("w").GetState(), statePending)
+}
+
+func TestOnlyAnUnsharedStoreWarnsOfClientsWithSeveralAddressesAndOnlyOnce(t *testing.T) {
+	r := newRig(t)
+	several := metadata.AppendToOutgoingContext(r.ctx, address.FailoverKey, "true")
+	warnings := map[context.Context]int{r.ctx: 0, several: 1}
+	if onPostgres() {
+		warnings[several] = 0
+	}
+	for ctx, want := range warnings {
+		var seen strings.Builder
+		r.ctx, r.config.Logger = ctx, slog.New(slog.NewTextHandler(&seen, nil))
+		r.restart()
+		for range 2 {
+			r.attach().batch(&pb.Call{Id: 1, Request: &pb.Call_Ping{Ping: true}})
+		}
+		r.stop()
+		r.equal(strings.Count(seen.String(), "a client has several addresses"), want)
+	}
 }

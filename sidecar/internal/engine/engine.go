@@ -64,6 +64,8 @@ type Engine struct {
 	sessions    atomic.Uint64
 	// collected says that no upload is marked, so that an idle engine need not look.
 	collected atomic.Bool
+	// unshared is the warning of NoteFailover.
+	unshared sync.Once
 
 	mu     sync.Mutex
 	slots  map[string]*slot

@@ -29,6 +29,17 @@ func (e *Engine) Ready() error {
 	return nil
 }
 
+// NoteFailover hears of a client that has several addresses. If no other sidecar can
+// have this store, they had better all lead here.
+func (e *Engine) NoteFailover() {
+	if e.shared == nil {
+		e.unshared.Do(func() {
+			e.log.Warn("a client has several addresses, but no other sidecar shares this data directory: " +
+				"at another, its workflows would run again from the start; give it one address, or serve one PostgreSQL with --store")
+		})
+	}
+}
+
 // complain logs a failure of background work, unless the store is out of reach and
 // has said so itself.
 func (e *Engine) complain(message string, err error, attributes ...any) {

@@ -67,6 +67,7 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	a.caller.Session = s.engine.Attach(isLocal(ctx) && !failsOver, a.notify)
 	var beating sync.WaitGroup
 	if failsOver {
+		s.engine.NoteFailover()
 		beating.Go(a.beat)
 	}
 
