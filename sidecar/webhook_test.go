@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/port"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
@@ -306,8 +307,11 @@ func TestQueuedNotificationsWaitForAURLAndGoWithTheirWorkflow(t *testing.T) {
 }
 
 func TestWebhooksURLAndSecretAreInNoLogOrHistory(t *testing.T) {
-	closed := httptest.NewServer(nil)
-	closed.Close()
+	closed, release, err := port.Hold()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer release()
 	untrusted := httptest.NewUnstartedServer(nil)
 	untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
 	untrusted.StartTLS()
@@ -319,9 +323,9 @@ func TestWebhooksURLAndSecretAreInNoLogOrHistory(t *testing.T) {
 	defer echo.Close()
 
 	for server, cause := range map[string]string{
-		closed.URL:    "connection refused",
-		untrusted.URL: "certificate",
-		echo.URL:      "no valid HTTP answer",
+		"http://" + closed: "connection refused",
+		untrusted.URL:      "certificate",
+		echo.URL:           "no valid HTTP answer",
 		strings.Replace(echo.URL, "http", "https", 1): "HTTP response to HTTPS client",
 	} {
 		r := newRig(t)

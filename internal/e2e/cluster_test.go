@@ -17,6 +17,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/port"
 )
 
 // A scale is how much the cluster goes through.
@@ -123,8 +124,9 @@ func startCluster(t *testing.T, size scale, seed uint64) *cluster {
 	})
 	url := c.database.NewURL() + "&connect_timeout=60" // or a busy machine could keep a sidecar from starting
 	for i := range 3 {
-		addr, err := pgtest.FreeAddr()
+		addr, release, err := port.Hold()
 		check(t, err)
+		t.Cleanup(release)
 		link := c.database.Link(t)
 		n := &node{sidecar: &sidecar{process: &process{t: t}, store: link.Through(url), addr: addr}, name: fmt.Sprint("sidecar-", i), link: link}
 		c.nodes = append(c.nodes, n)

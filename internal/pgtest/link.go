@@ -1,25 +1,11 @@
 package pgtest
 
 import (
-	"fmt"
-	"math/rand/v2"
 	"net"
 	"strings"
 	"sync"
 	"testing"
 )
-
-// FreeAddr returns a free address on loopback. Its port is below those that the
-// system hands out, so no connection takes it while its server is down.
-func FreeAddr() (addr string, err error) {
-	for range 100 {
-		var l net.Listener
-		if l, err = net.Listen("tcp", fmt.Sprintf("127.0.0.1:%d", 20_000+rand.IntN(12_000))); err == nil {
-			return l.Addr().String(), l.Close()
-		}
-	}
-	return "", err
-}
 
 // A Fault is how a [Link] treats its connections.
 type Fault int

@@ -18,6 +18,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/stepkeep/stepkeep/internal/port"
 )
 
 // A Server is one PostgreSQL, which listens on loopback and trusts the user "test".
@@ -26,6 +28,7 @@ type Server struct {
 	Addr string
 
 	bin, dir string
+	release  func() // of the port
 	process  *exec.Cmd
 	exited   chan struct{}
 }
@@ -110,14 +113,10 @@ func create(bin string) (_ *Server, err error) {
 	} else if output, err := initdb.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 	}
-	for range 5 { // another process may take the port first
-		if s.Addr, err = FreeAddr(); err == nil {
-			if err = s.start(); err == nil {
-				break
-			}
-		}
+	if s.Addr, s.release, err = port.Hold(); err != nil {
+		return nil, err
 	}
-	return s, err
+	return s, s.start()
 }
 
 func (s *Server) command(program string, args ...string) (*exec.Cmd, error) {
@@ -128,8 +127,8 @@ func (s *Server) command(program string, args ...string) (*exec.Cmd, error) {
 }
 
 func (s *Server) start() error {
-	_, port, _ := net.SplitHostPort(s.Addr)
-	cmd, err := s.command("postgres", "-D", "data", "-p", port, "-c", "listen_addresses=127.0.0.1",
+	_, number, _ := net.SplitHostPort(s.Addr)
+	cmd, err := s.command("postgres", "-D", "data", "-p", number, "-c", "listen_addresses=127.0.0.1",
 		"-c", "unix_socket_directories=", "-c", "max_connections=300")
 	if err != nil {
 		return err
@@ -205,5 +204,8 @@ func (s *Server) Log() string {
 
 func (s *Server) remove() {
 	s.Crash()
+	if s.release != nil {
+		s.release()
+	}
 	_ = os.RemoveAll(s.dir) // it is temporary
 }

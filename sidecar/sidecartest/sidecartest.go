@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/port"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
@@ -40,9 +41,13 @@ type Sidecar struct {
 // directory, listens on a free loopback port, and logs to t.
 func Start(t testing.TB) *Sidecar {
 	t.Helper()
-	s := &Sidecar{t: t, log: slog.New(slog.NewTextHandler(t.Output(), nil)), dir: t.TempDir()}
-	var err error
-	if s.addr, err = s.serve("127.0.0.1:0"); err != nil {
+	addr, release, err := port.Hold() // or another test could get it during a restart
+	if err != nil {
+		t.Fatalf("cannot find a port for a sidecar: %v", err)
+	}
+	t.Cleanup(release)
+	s := &Sidecar{t: t, log: slog.New(slog.NewTextHandler(t.Output(), nil)), dir: t.TempDir(), addr: addr}
+	if err := s.serve(); err != nil {
 		t.Fatalf("cannot start a sidecar: %v", err)
 	}
 	t.Cleanup(s.close)
@@ -66,18 +71,18 @@ func (s *Sidecar) close() {
 	}
 }
 
-func (s *Sidecar) serve(listen string) (addr string, err error) {
+func (s *Sidecar) serve() error {
 	// A test should not depend on how full the machine's disk is.
 	store, err := pebblestore.Open(s.dir, pebblestore.Options{MinFree: 1, Logger: s.log})
 	if err != nil {
-		return "", err
+		return err
 	}
-	server, err := sidecar.Start(sidecar.Config{Store: skippingStore{store, &s.clock, s.appends.flash}, Listen: listen, Logger: s.log})
+	server, err := sidecar.Start(sidecar.Config{Store: skippingStore{store, &s.clock, s.appends.flash}, Listen: s.addr, Logger: s.log})
 	if err != nil {
-		return "", errors.Join(err, store.Close())
+		return errors.Join(err, store.Close())
 	}
 	s.stop = sync.OnceValue(func() error { return errors.Join(server.Close(), store.Close()) })
-	return server.Addr(), nil
+	return nil
 }
 
 // Addr returns the address to dial, for a further client or another process.
@@ -100,7 +105,7 @@ func (s *Sidecar) Restart() {
 	defer s.mu.Unlock()
 	err := s.stop()
 	if err == nil {
-		_, err = s.serve(s.addr)
+		err = s.serve()
 	}
 	if err != nil {
 		s.t.Errorf("cannot restart the sidecar: %v", err)

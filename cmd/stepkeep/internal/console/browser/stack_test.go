@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/port"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
@@ -46,7 +47,10 @@ func start(t *testing.T) *stack {
 	t.Helper()
 	need(t, "chromium", "install the package chromium")
 	need(t, "stepkeep", "run make build, and add bin to PATH")
-	s := &stack{T: t, dir: t.TempDir(), addr: "127.0.0.1:0"}
+	addr, release, err := port.Hold()
+	s := &stack{T: t, dir: t.TempDir(), addr: addr}
+	s.must(err)
+	t.Cleanup(release)
 	var file token.File
 	for role, name := range tokenNames {
 		file.Tokens = append(file.Tokens, token.Token{Name: name, Role: role, SHA256: token.Digest(string(role))})
@@ -68,7 +72,7 @@ func (s *stack) must(err error) {
 }
 
 func (s *stack) serve() {
-	s.addr, s.stop = s.spawn("", "serve", "--listen", s.addr, "--data", filepath.Join(s.dir, "data"), "--tokens", filepath.Join(s.dir, "tokens.json"))
+	_, s.stop = s.spawn("", "serve", "--listen", s.addr, "--data", filepath.Join(s.dir, "data"), "--tokens", filepath.Join(s.dir, "tokens.json"))
 }
 
 // spawn runs stepkeep until the test ends, and returns the last word of its first line.
