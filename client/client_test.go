@@ -125,6 +125,7 @@ func TestTheClientSaysThatItWaitsForTheSidecarAndGoesOnWhenItIsBack(t *testing.T
 		})
 	})
 	log.await(t, "waiting for the Stepkeep sidecar")
+	must(t, s.Close()) // which waits for the first
 	serve(t, cfg)
 	must(t, wait())
 	count.want(t, 1)

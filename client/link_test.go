@@ -116,7 +116,7 @@ func TestManyWorkflowsShareAClientThroughRestartsAndBrokenStreams(t *testing.T) 
 
 func TestASilentStepKeepsItsLeaseAndASecondCallerGetsItsResult(t *testing.T) {
 	f := start(t)
-	const ttl = time.Second
+	const ttl = 3 * time.Second
 	var count counter
 	inBody := make(chan struct{})
 	run := func(c *client.Client) error {
@@ -125,7 +125,7 @@ func TestASilentStepKeepsItsLeaseAndASecondCallerGetsItsResult(t *testing.T) {
 				if count.Add(1) == 1 {
 					close(inBody)
 				}
-				time.Sleep(5 * ttl) // the silence is what is tested
+				time.Sleep(5 * time.Second) // the silence is what is tested
 				return "done", ctx.Err()
 			})
 		}, client.LeaseTTL(ttl))

@@ -48,11 +48,16 @@ func defineWorker(name string, register func(w *client.Worker, args []string)) a
 func (a agent) serve(c *client.Client) error {
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
-	context.AfterFunc(ctx, func() { fmt.Println("draining") })
+	serving, drain := context.WithCancel(context.Background())
+	defer drain()
+	context.AfterFunc(ctx, func() {
+		drain()
+		fmt.Println("draining")
+	})
 	w := client.NewWorker(c, client.IdleTime(100*time.Millisecond), client.DrainTime(patience))
 	a.register(w, os.Args[1:])
 	fmt.Println("serving")
-	return w.Serve(ctx)
+	return w.Serve(serving)
 }
 
 func (a agent) execute(c *client.Client) error {

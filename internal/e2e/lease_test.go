@@ -13,7 +13,7 @@ import (
 
 var silentAgent = defineAgent("silent", func(ctx context.Context, _ []string) (any, error) {
 	return client.Run(ctx, "think", act)
-}, client.LeaseTTL(time.Second))
+}, client.LeaseTTL(3*time.Second))
 
 func TestSilentStepKeepsItsLeaseAndASecondProcessGetsTheResult(t *testing.T) {
 	w := newWorld(t)

@@ -56,7 +56,8 @@ func TestAnIdleStoreGivesBackTheSpaceOfScatteredLogs(t *testing.T) {
 				ok(t, s.Close())
 				s = open(t, disk)
 			}
-			eventually(t, "the tables shrink", func() bool { return tableBytes(t, disk) < before/3 })
+			// A compaction shortly before the last drop leaves less than is worth another.
+			eventually(t, "the tables shrink", func() bool { return tableBytes(t, disk) < before/3+minGain })
 			s.want("kept", []byte("kept"))
 		})
 	}

@@ -60,6 +60,8 @@ def test_a_sidecar_restart_during_a_body_reruns_nothing_and_closing_leaves_no_th
     own, restarts, before = Sidecar(tmp_path), [], set(threading.enumerate())
 
     def body(size):
+        for restart in restarts:  # a sidecar serves a moment before it prints its address
+            restart.join()
         own.kill()
         restarts.append(threading.Thread(target=own.start))
         restarts[-1].start()

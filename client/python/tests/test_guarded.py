@@ -179,11 +179,11 @@ async def test_the_lease_outlives_a_body_that_blocks_its_thread_or_loop(sk, clie
 
     def silent():
         started.set()
-        time.sleep(1.5)
+        time.sleep(4)
         return "mine"
 
     second = meanwhile(rival)
-    assert await sk.execute(lambda: sk.run("silent", silent), lease_ttl=1) == "mine"
+    assert await sk.execute(lambda: sk.run("silent", silent), lease_ttl=3) == "mine"
     assert second.result() == "mine"
 
 

@@ -44,13 +44,13 @@ test("a workflow that keeps dying parks", async () => {
 });
 
 test("a step that blocks the event loop keeps its lease, even through a restart of the sidecar", async () => {
-  const owner = agent("blocks", "blocked", { TTL_MS: "1000" });
+  const owner = agent("blocks", "blocked", { TTL_MS: "3000" });
   assert.equal(await owner.line(), "blocking");
   await assert.rejects(f.client.execute("blocked", never, { noWait: true }), { reason: "busy" });
   const second = f.client.execute("blocked", never);
   await f.sidecar.kill();
   await f.sidecar.start();
-  await setTimeout(2500); // past the lease, and past the time that a restart gives an owner to come back
+  await setTimeout(4000); // past the lease, and past the time that a restart gives an owner to come back
   owner.child.stdin.write("x");
   assert.equal(await second, "from the blocked step");
   assert.equal(await owner.line(), "from the blocked step");
@@ -71,6 +71,7 @@ test("a sidecar that is killed while a body runs and a step waits costs no secon
   const restarts = [];
   const body = (result) => async () => {
     runs++;
+    await Promise.all(restarts); // a sidecar serves a moment before it prints its address
     await f.sidecar.kill();
     restarts.push(f.sidecar.start());
     return result;

@@ -125,12 +125,18 @@ func (p page) click(selector, text string, more ...int) {
 	// One script finds and measures it, as a refresh may replace it between two.
 	p.await(`((e) => {
 		e?.scrollIntoView({block: "nearest"});
+		window.unclicked = e;
+		e?.addEventListener("click", () => (window.unclicked = null));
 		const r = e?.getClientRects()[0];
 		return r ? (window.clickAt = [r.x + r.width / 2, r.y + r.height / 2]) : !dispatchEvent(new Event("refresh"));
 	})(`+find+`)`, selector, text)
 	at := eval[[2]float64](p, "window.clickAt")
 	for _, n := range append([]int{1}, more...) {
 		p.do(chromedp.MouseClickXY(at[0], at[1], chromedp.ClickCount(n)))
+	}
+	// A refresh that replaces it between press and release takes the click away.
+	if eval[bool](p, "window.unclicked?.isConnected === false") {
+		p.click(selector, text, more...)
 	}
 }
 
