@@ -3,6 +3,7 @@ package pebblestore
 import (
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -62,13 +63,30 @@ type scheduler struct {
 func (s *scheduler) Register(_ int, db pebble.DBForCompaction) {
 	s.running.Go(func() {
 		for receive(s.stop, s.wanted) {
-			for db.Schedule(s) {
+			for s.schedule(db) {
 				if !receive(s.stop, s.ended) || s.failed.Swap(false) && !receive(s.stop, time.After(compactionRest)) {
 					return
 				}
 			}
 		}
 	})
+}
+
+// schedule starts a compaction, if one is waiting.
+//
+// Pebble 2.1.7 remembers the compaction that it picked, even if the call of Compact that
+// asked for it has been canceled, and then panics here. By then it has forgotten the
+// pick and changed nothing else, and it unlocks on the way out, so it can pick again.
+func (s *scheduler) schedule(db pebble.DBForCompaction) (started bool) {
+	defer func() {
+		cause := recover()
+		if err, _ := cause.(error); err != nil && strings.HasPrefix(err.Error(), "did not find manual compaction") {
+			started = s.schedule(db)
+		} else if cause != nil {
+			panic(cause)
+		}
+	}()
+	return db.Schedule(s)
 }
 
 func (s *scheduler) Unregister() {
