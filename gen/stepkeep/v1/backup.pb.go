@@ -197,7 +197,7 @@ func (*Record_End) isRecord_Kind() {}
 // A Manifest says what a file holds.
 type Manifest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The version of the format, which is 1.
+	// The version of the format, which is 2. Format 1 can be read too.
 	Format uint32 `protobuf:"varint,1,opt,name=format,proto3" json:"format,omitempty"`
 	// How many logs follow, the damaged ones included.
 	Logs uint64 `protobuf:"varint,2,opt,name=logs,proto3" json:"logs,omitempty"`

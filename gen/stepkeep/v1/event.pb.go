@@ -387,9 +387,13 @@ type Change struct {
 	//	*Change_GovernanceSet
 	//	*Change_EffectDropped
 	//	*Change_BackupRestored
+	//	*Change_CutOffSet
+	//	*Change_StepMatched
 	Kind isChange_Kind `protobuf_oneof:"kind"`
 	// The serial of the call that was about this step, progress or plan, if it had one.
-	Serial        uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The hints of the payload, if that is a value with any. Never listed.
+	ValueHints    []byte `protobuf:"bytes,47,opt,name=value_hints,json=valueHints,proto3" json:"value_hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -818,11 +822,36 @@ func (x *Change) GetBackupRestored() *BackupRestored {
 	return nil
 }
 
+func (x *Change) GetCutOffSet() *CutOffSet {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_CutOffSet); ok {
+			return x.CutOffSet
+		}
+	}
+	return nil
+}
+
+func (x *Change) GetStepMatched() *StepMatched {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_StepMatched); ok {
+			return x.StepMatched
+		}
+	}
+	return nil
+}
+
 func (x *Change) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
 	}
 	return 0
+}
+
+func (x *Change) GetValueHints() []byte {
+	if x != nil {
+		return x.ValueHints
+	}
+	return nil
 }
 
 type isChange_Kind interface {
@@ -1044,6 +1073,16 @@ type Change_BackupRestored struct {
 	BackupRestored *BackupRestored `protobuf:"bytes,44,opt,name=backup_restored,json=backupRestored,proto3,oneof"`
 }
 
+type Change_CutOffSet struct {
+	// A timer of the workflow's own was put round a waiting step, or taken away.
+	CutOffSet *CutOffSet `protobuf:"bytes,45,opt,name=cut_off_set,json=cutOffSet,proto3,oneof"`
+}
+
+type Change_StepMatched struct {
+	// An operator said how a recorded step relates to the code.
+	StepMatched *StepMatched `protobuf:"bytes,46,opt,name=step_matched,json=stepMatched,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -1129,6 +1168,10 @@ func (*Change_GovernanceSet) isChange_Kind() {}
 func (*Change_EffectDropped) isChange_Kind() {}
 
 func (*Change_BackupRestored) isChange_Kind() {}
+
+func (*Change_CutOffSet) isChange_Kind() {}
+
+func (*Change_StepMatched) isChange_Kind() {}
 
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
@@ -1269,6 +1312,8 @@ type ExecutionOpened struct {
 	Version string `protobuf:"bytes,8,opt,name=version,proto3" json:"version,omitempty"`
 	// The start of the SHA-256 of its request ID, if it had one. Never listed.
 	RequestDigest []byte `protobuf:"bytes,9,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
+	// The steps that its code has renamed or removed.
+	Changes       *CodeChanges `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1362,6 +1407,13 @@ func (x *ExecutionOpened) GetVersion() string {
 func (x *ExecutionOpened) GetRequestDigest() []byte {
 	if x != nil {
 		return x.RequestDigest
+	}
+	return nil
+}
+
+func (x *ExecutionOpened) GetChanges() *CodeChanges {
+	if x != nil {
+		return x.Changes
 	}
 	return nil
 }
@@ -1543,7 +1595,9 @@ type StepFinished struct {
 	CopiedSignal string `protobuf:"bytes,8,opt,name=copied_signal,json=copiedSignal,proto3" json:"copied_signal,omitempty"`
 	// In a fork, that an operator gave the outcome after a mismatch, so that it belongs
 	// to the kind and input that next ask for it.
-	Unbound       bool `protobuf:"varint,9,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	Unbound bool `protobuf:"varint,9,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	// Whether the workflow's own code cut it off.
+	CutOff        bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1637,6 +1691,13 @@ func (x *StepFinished) GetCopiedSignal() string {
 func (x *StepFinished) GetUnbound() bool {
 	if x != nil {
 		return x.Unbound
+	}
+	return false
+}
+
+func (x *StepFinished) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
 	}
 	return false
 }
@@ -1735,7 +1796,9 @@ type StepResolved struct {
 	// The request that did it.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// What it is bound to, if that is the resolution.
-	Claim         *Claim `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
+	Claim *Claim `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
+	// Whether it is an effect that is bound to another input than it had.
+	InputReplaced bool `protobuf:"varint,6,opt,name=input_replaced,json=inputReplaced,proto3" json:"input_replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1805,6 +1868,233 @@ func (x *StepResolved) GetClaim() *Claim {
 	return nil
 }
 
+func (x *StepResolved) GetInputReplaced() bool {
+	if x != nil {
+		return x.InputReplaced
+	}
+	return false
+}
+
+// An operator said how a step relates to the code, after a mismatch.
+type StepMatched struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// How.
+	//
+	// Types that are valid to be assigned to How:
+	//
+	//	*StepMatched_Answers
+	//	*StepMatched_Added
+	//	*StepMatched_Removed
+	//	*StepMatched_Kept
+	//	*StepMatched_Redone
+	How isStepMatched_How `protobuf_oneof:"how"`
+	// The operator's note.
+	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
+	// The request that did it.
+	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StepMatched) Reset() {
+	*x = StepMatched{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StepMatched) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StepMatched) ProtoMessage() {}
+
+func (x *StepMatched) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StepMatched.ProtoReflect.Descriptor instead.
+func (*StepMatched) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *StepMatched) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *StepMatched) GetHow() isStepMatched_How {
+	if x != nil {
+		return x.How
+	}
+	return nil
+}
+
+func (x *StepMatched) GetAnswers() *Claim {
+	if x != nil {
+		if x, ok := x.How.(*StepMatched_Answers); ok {
+			return x.Answers
+		}
+	}
+	return nil
+}
+
+func (x *StepMatched) GetAdded() *Claim {
+	if x != nil {
+		if x, ok := x.How.(*StepMatched_Added); ok {
+			return x.Added
+		}
+	}
+	return nil
+}
+
+func (x *StepMatched) GetRemoved() bool {
+	if x != nil {
+		if x, ok := x.How.(*StepMatched_Removed); ok {
+			return x.Removed
+		}
+	}
+	return false
+}
+
+func (x *StepMatched) GetKept() bool {
+	if x != nil {
+		if x, ok := x.How.(*StepMatched_Kept); ok {
+			return x.Kept
+		}
+	}
+	return false
+}
+
+func (x *StepMatched) GetRedone() bool {
+	if x != nil {
+		if x, ok := x.How.(*StepMatched_Redone); ok {
+			return x.Redone
+		}
+	}
+	return false
+}
+
+func (x *StepMatched) GetNote() string {
+	if x != nil {
+		return x.Note
+	}
+	return ""
+}
+
+func (x *StepMatched) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
+type isStepMatched_How interface {
+	isStepMatched_How()
+}
+
+type StepMatched_Answers struct {
+	// The step answers this call, whose ID, input or parent may differ from its own.
+	Answers *Claim `protobuf:"bytes,2,opt,name=answers,proto3,oneof"`
+}
+
+type StepMatched_Added struct {
+	// The step is new. It has this claim, and runs when it is reached.
+	Added *Claim `protobuf:"bytes,3,opt,name=added,proto3,oneof"`
+}
+
+type StepMatched_Removed struct {
+	// No replay need reach the step.
+	Removed bool `protobuf:"varint,4,opt,name=removed,proto3,oneof"`
+}
+
+type StepMatched_Kept struct {
+	// The step keeps its outcome, whatever input next asks for it.
+	Kept bool `protobuf:"varint,5,opt,name=kept,proto3,oneof"`
+}
+
+type StepMatched_Redone struct {
+	// The step runs again. With another input, it has another idempotency key.
+	Redone bool `protobuf:"varint,6,opt,name=redone,proto3,oneof"`
+}
+
+func (*StepMatched_Answers) isStepMatched_How() {}
+
+func (*StepMatched_Added) isStepMatched_How() {}
+
+func (*StepMatched_Removed) isStepMatched_How() {}
+
+func (*StepMatched_Kept) isStepMatched_How() {}
+
+func (*StepMatched_Redone) isStepMatched_How() {}
+
+// A timer of the workflow's own was put round a waiting step, or taken away.
+type CutOffSet struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The step.
+	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
+	// When the step is cut off. Unset, it no longer is.
+	Time          *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CutOffSet) Reset() {
+	*x = CutOffSet{}
+	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CutOffSet) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CutOffSet) ProtoMessage() {}
+
+func (x *CutOffSet) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CutOffSet.ProtoReflect.Descriptor instead.
+func (*CutOffSet) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *CutOffSet) GetStepId() string {
+	if x != nil {
+		return x.StepId
+	}
+	return ""
+}
+
+func (x *CutOffSet) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
 // A replaced owner reported an outcome, which is the payload.
 type LateOutcome struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1820,7 +2110,7 @@ type LateOutcome struct {
 
 func (x *LateOutcome) Reset() {
 	*x = LateOutcome{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1832,7 +2122,7 @@ func (x *LateOutcome) String() string {
 func (*LateOutcome) ProtoMessage() {}
 
 func (x *LateOutcome) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1845,7 +2135,7 @@ func (x *LateOutcome) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LateOutcome.ProtoReflect.Descriptor instead.
 func (*LateOutcome) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *LateOutcome) GetStepId() string {
@@ -1878,7 +2168,7 @@ type PauseRequested struct {
 
 func (x *PauseRequested) Reset() {
 	*x = PauseRequested{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1890,7 +2180,7 @@ func (x *PauseRequested) String() string {
 func (*PauseRequested) ProtoMessage() {}
 
 func (x *PauseRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1903,7 +2193,7 @@ func (x *PauseRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PauseRequested.ProtoReflect.Descriptor instead.
 func (*PauseRequested) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 // A parked, pausing or failed workflow was let go on.
@@ -1922,7 +2212,7 @@ type WorkflowResumed struct {
 
 func (x *WorkflowResumed) Reset() {
 	*x = WorkflowResumed{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1934,7 +2224,7 @@ func (x *WorkflowResumed) String() string {
 func (*WorkflowResumed) ProtoMessage() {}
 
 func (x *WorkflowResumed) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1947,7 +2237,7 @@ func (x *WorkflowResumed) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowResumed.ProtoReflect.Descriptor instead.
 func (*WorkflowResumed) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *WorkflowResumed) GetRequestId() string {
@@ -1984,7 +2274,7 @@ type WorkflowEnded struct {
 
 func (x *WorkflowEnded) Reset() {
 	*x = WorkflowEnded{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1996,7 +2286,7 @@ func (x *WorkflowEnded) String() string {
 func (*WorkflowEnded) ProtoMessage() {}
 
 func (x *WorkflowEnded) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2009,7 +2299,7 @@ func (x *WorkflowEnded) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowEnded.ProtoReflect.Descriptor instead.
 func (*WorkflowEnded) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *WorkflowEnded) GetState() WorkflowState {
@@ -2043,7 +2333,7 @@ type Parent struct {
 
 func (x *Parent) Reset() {
 	*x = Parent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2055,7 +2345,7 @@ func (x *Parent) String() string {
 func (*Parent) ProtoMessage() {}
 
 func (x *Parent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2068,7 +2358,7 @@ func (x *Parent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Parent.ProtoReflect.Descriptor instead.
 func (*Parent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Parent) GetWorkflowId() string {
@@ -2108,7 +2398,7 @@ type WorkflowDue struct {
 
 func (x *WorkflowDue) Reset() {
 	*x = WorkflowDue{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2120,7 +2410,7 @@ func (x *WorkflowDue) String() string {
 func (*WorkflowDue) ProtoMessage() {}
 
 func (x *WorkflowDue) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2133,7 +2423,7 @@ func (x *WorkflowDue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WorkflowDue.ProtoReflect.Descriptor instead.
 func (*WorkflowDue) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 // A step began to wait. Any payload is an approval's action or a child's input.
@@ -2158,7 +2448,7 @@ type StepWaiting struct {
 
 func (x *StepWaiting) Reset() {
 	*x = StepWaiting{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2170,7 +2460,7 @@ func (x *StepWaiting) String() string {
 func (*StepWaiting) ProtoMessage() {}
 
 func (x *StepWaiting) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2183,7 +2473,7 @@ func (x *StepWaiting) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepWaiting.ProtoReflect.Descriptor instead.
 func (*StepWaiting) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *StepWaiting) GetClaim() *Claim {
@@ -2292,7 +2582,7 @@ type ApprovalOpened struct {
 
 func (x *ApprovalOpened) Reset() {
 	*x = ApprovalOpened{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2304,7 +2594,7 @@ func (x *ApprovalOpened) String() string {
 func (*ApprovalOpened) ProtoMessage() {}
 
 func (x *ApprovalOpened) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[17]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2317,7 +2607,7 @@ func (x *ApprovalOpened) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalOpened.ProtoReflect.Descriptor instead.
 func (*ApprovalOpened) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *ApprovalOpened) GetApprovalId() string {
@@ -2369,7 +2659,7 @@ type ChildRequested struct {
 
 func (x *ChildRequested) Reset() {
 	*x = ChildRequested{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2381,7 +2671,7 @@ func (x *ChildRequested) String() string {
 func (*ChildRequested) ProtoMessage() {}
 
 func (x *ChildRequested) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[18]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2394,7 +2684,7 @@ func (x *ChildRequested) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildRequested.ProtoReflect.Descriptor instead.
 func (*ChildRequested) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *ChildRequested) GetWorkflowId() string {
@@ -2450,7 +2740,7 @@ type StepDue struct {
 
 func (x *StepDue) Reset() {
 	*x = StepDue{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2462,7 +2752,7 @@ func (x *StepDue) String() string {
 func (*StepDue) ProtoMessage() {}
 
 func (x *StepDue) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[19]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2475,7 +2765,7 @@ func (x *StepDue) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepDue.ProtoReflect.Descriptor instead.
 func (*StepDue) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *StepDue) GetStepId() string {
@@ -2496,7 +2786,7 @@ type WaitWithdrawn struct {
 
 func (x *WaitWithdrawn) Reset() {
 	*x = WaitWithdrawn{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2508,7 +2798,7 @@ func (x *WaitWithdrawn) String() string {
 func (*WaitWithdrawn) ProtoMessage() {}
 
 func (x *WaitWithdrawn) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[20]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2521,7 +2811,7 @@ func (x *WaitWithdrawn) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WaitWithdrawn.ProtoReflect.Descriptor instead.
 func (*WaitWithdrawn) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *WaitWithdrawn) GetStepId() string {
@@ -2544,7 +2834,7 @@ type SignalSent struct {
 
 func (x *SignalSent) Reset() {
 	*x = SignalSent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2556,7 +2846,7 @@ func (x *SignalSent) String() string {
 func (*SignalSent) ProtoMessage() {}
 
 func (x *SignalSent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[21]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2569,7 +2859,7 @@ func (x *SignalSent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalSent.ProtoReflect.Descriptor instead.
 func (*SignalSent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *SignalSent) GetSignal() string {
@@ -2603,7 +2893,7 @@ type ApprovalSettled struct {
 
 func (x *ApprovalSettled) Reset() {
 	*x = ApprovalSettled{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2615,7 +2905,7 @@ func (x *ApprovalSettled) String() string {
 func (*ApprovalSettled) ProtoMessage() {}
 
 func (x *ApprovalSettled) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[22]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2628,7 +2918,7 @@ func (x *ApprovalSettled) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApprovalSettled.ProtoReflect.Descriptor instead.
 func (*ApprovalSettled) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{22}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ApprovalSettled) GetApprovalId() string {
@@ -2674,7 +2964,7 @@ type ChildChanged struct {
 
 func (x *ChildChanged) Reset() {
 	*x = ChildChanged{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2686,7 +2976,7 @@ func (x *ChildChanged) String() string {
 func (*ChildChanged) ProtoMessage() {}
 
 func (x *ChildChanged) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[23]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2699,7 +2989,7 @@ func (x *ChildChanged) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildChanged.ProtoReflect.Descriptor instead.
 func (*ChildChanged) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{23}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ChildChanged) GetWorkflowId() string {
@@ -2740,7 +3030,7 @@ type Spent struct {
 
 func (x *Spent) Reset() {
 	*x = Spent{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2752,7 +3042,7 @@ func (x *Spent) String() string {
 func (*Spent) ProtoMessage() {}
 
 func (x *Spent) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[24]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2765,7 +3055,7 @@ func (x *Spent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Spent.ProtoReflect.Descriptor instead.
 func (*Spent) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{24}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Spent) GetStepId() string {
@@ -2809,7 +3099,7 @@ type BudgetSet struct {
 
 func (x *BudgetSet) Reset() {
 	*x = BudgetSet{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2821,7 +3111,7 @@ func (x *BudgetSet) String() string {
 func (*BudgetSet) ProtoMessage() {}
 
 func (x *BudgetSet) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[25]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2834,7 +3124,7 @@ func (x *BudgetSet) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BudgetSet.ProtoReflect.Descriptor instead.
 func (*BudgetSet) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{25}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *BudgetSet) GetUnit() string {
@@ -2870,7 +3160,7 @@ type Errand struct {
 
 func (x *Errand) Reset() {
 	*x = Errand{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2882,7 +3172,7 @@ func (x *Errand) String() string {
 func (*Errand) ProtoMessage() {}
 
 func (x *Errand) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[26]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2895,7 +3185,7 @@ func (x *Errand) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Errand.ProtoReflect.Descriptor instead.
 func (*Errand) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{26}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Errand) GetKind() isErrand_Kind {
@@ -2988,7 +3278,7 @@ type ErrandTried struct {
 
 func (x *ErrandTried) Reset() {
 	*x = ErrandTried{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3000,7 +3290,7 @@ func (x *ErrandTried) String() string {
 func (*ErrandTried) ProtoMessage() {}
 
 func (x *ErrandTried) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[27]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3013,7 +3303,7 @@ func (x *ErrandTried) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrandTried.ProtoReflect.Descriptor instead.
 func (*ErrandTried) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{27}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ErrandTried) GetErrandSequence() uint64 {
@@ -3050,7 +3340,7 @@ type BackupRestored struct {
 
 func (x *BackupRestored) Reset() {
 	*x = BackupRestored{}
-	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3352,7 @@ func (x *BackupRestored) String() string {
 func (*BackupRestored) ProtoMessage() {}
 
 func (x *BackupRestored) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_event_proto_msgTypes[28]
+	mi := &file_stepkeep_v1_event_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3365,7 @@ func (x *BackupRestored) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BackupRestored.ProtoReflect.Descriptor instead.
 func (*BackupRestored) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{28}
+	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *BackupRestored) GetNewKeys() bool {
@@ -3089,7 +3379,7 @@ var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x1estepkeep/v1/memory_event.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
+	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x1estepkeep/v1/memory_event.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -3099,7 +3389,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xc2\x16\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xdc\x17\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -3150,8 +3440,12 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0ememory_written\x18) \x01(\v2\x1a.stepkeep.v1.MemoryWrittenH\x00R\rmemoryWritten\x12C\n" +
 	"\x0egovernance_set\x18* \x01(\v2\x1a.stepkeep.v1.GovernanceSetH\x00R\rgovernanceSet\x12C\n" +
 	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDropped\x12F\n" +
-	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestored\x12\x16\n" +
-	"\x06serial\x18\x01 \x01(\x04R\x06serialB\x06\n" +
+	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestored\x128\n" +
+	"\vcut_off_set\x18- \x01(\v2\x16.stepkeep.v1.CutOffSetH\x00R\tcutOffSet\x12=\n" +
+	"\fstep_matched\x18. \x01(\v2\x18.stepkeep.v1.StepMatchedH\x00R\vstepMatched\x12\x16\n" +
+	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x1f\n" +
+	"\vvalue_hints\x18/ \x01(\fR\n" +
+	"valueHintsB\x06\n" +
 	"\x04kind\"\xb3\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
@@ -3168,7 +3462,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"holdsWrite\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xb7\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x02\n" +
 	"\x0fExecutionOpened\x12\x1c\n" +
 	"\texecution\x18\x01 \x01(\rR\texecution\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x126\n" +
@@ -3180,7 +3474,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"lease_salt\x18\a \x01(\fR\tleaseSalt\x12\x18\n" +
 	"\aversion\x18\b \x01(\tR\aversion\x12%\n" +
-	"\x0erequest_digest\x18\t \x01(\fR\rrequestDigest\"V\n" +
+	"\x0erequest_digest\x18\t \x01(\fR\rrequestDigest\x122\n" +
+	"\achanges\x18\n" +
+	" \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\"V\n" +
 	"\x0fExecutionClosed\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.stepkeep.v1.CloseCauseR\x05cause\x12\x14\n" +
 	"\x05crash\x18\x02 \x01(\bR\x05crash\"\x15\n" +
@@ -3189,7 +3485,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xc9\x02\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\xe2\x02\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -3203,13 +3499,15 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"took_nanos\x18\a \x01(\x03R\ttookNanos\x12#\n" +
 	"\rcopied_signal\x18\b \x01(\tR\fcopiedSignal\x12\x18\n" +
-	"\aunbound\x18\t \x01(\bR\aunbound\"\x93\x01\n" +
+	"\aunbound\x18\t \x01(\bR\aunbound\x12\x17\n" +
+	"\acut_off\x18\n" +
+	" \x01(\bR\x06cutOff\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
 	"\tuncertain\x18\x03 \x01(\bR\tuncertain\x12\x14\n" +
 	"\x05crash\x18\x04 \x01(\bR\x05crash\x12\x19\n" +
-	"\bnot_done\x18\x05 \x01(\bR\anotDone\"\xbd\x01\n" +
+	"\bnot_done\x18\x05 \x01(\bR\anotDone\"\xe4\x01\n" +
 	"\fStepResolved\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x127\n" +
 	"\n" +
@@ -3218,7 +3516,22 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12(\n" +
-	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\"`\n" +
+	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12%\n" +
+	"\x0einput_replaced\x18\x06 \x01(\bR\rinputReplaced\"\x88\x02\n" +
+	"\vStepMatched\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12.\n" +
+	"\aanswers\x18\x02 \x01(\v2\x12.stepkeep.v1.ClaimH\x00R\aanswers\x12*\n" +
+	"\x05added\x18\x03 \x01(\v2\x12.stepkeep.v1.ClaimH\x00R\x05added\x12\x1a\n" +
+	"\aremoved\x18\x04 \x01(\bH\x00R\aremoved\x12\x14\n" +
+	"\x04kept\x18\x05 \x01(\bH\x00R\x04kept\x12\x18\n" +
+	"\x06redone\x18\x06 \x01(\bH\x00R\x06redone\x12\x12\n" +
+	"\x04note\x18\a \x01(\tR\x04note\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\b \x01(\tR\trequestIdB\x05\n" +
+	"\x03how\"T\n" +
+	"\tCutOffSet\x12\x17\n" +
+	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12.\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"`\n" +
 	"\vLateOutcome\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1e\n" +
@@ -3355,7 +3668,7 @@ func file_stepkeep_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 32)
+var file_stepkeep_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 34)
 var file_stepkeep_v1_event_proto_goTypes = []any{
 	(PayloadKind)(0),              // 0: stepkeep.v1.PayloadKind
 	(CloseCause)(0),               // 1: stepkeep.v1.CloseCause
@@ -3370,57 +3683,60 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*StepFinished)(nil),          // 10: stepkeep.v1.StepFinished
 	(*StepInterrupted)(nil),       // 11: stepkeep.v1.StepInterrupted
 	(*StepResolved)(nil),          // 12: stepkeep.v1.StepResolved
-	(*LateOutcome)(nil),           // 13: stepkeep.v1.LateOutcome
-	(*PauseRequested)(nil),        // 14: stepkeep.v1.PauseRequested
-	(*WorkflowResumed)(nil),       // 15: stepkeep.v1.WorkflowResumed
-	(*WorkflowEnded)(nil),         // 16: stepkeep.v1.WorkflowEnded
-	(*Parent)(nil),                // 17: stepkeep.v1.Parent
-	(*WorkflowDue)(nil),           // 18: stepkeep.v1.WorkflowDue
-	(*StepWaiting)(nil),           // 19: stepkeep.v1.StepWaiting
-	(*ApprovalOpened)(nil),        // 20: stepkeep.v1.ApprovalOpened
-	(*ChildRequested)(nil),        // 21: stepkeep.v1.ChildRequested
-	(*StepDue)(nil),               // 22: stepkeep.v1.StepDue
-	(*WaitWithdrawn)(nil),         // 23: stepkeep.v1.WaitWithdrawn
-	(*SignalSent)(nil),            // 24: stepkeep.v1.SignalSent
-	(*ApprovalSettled)(nil),       // 25: stepkeep.v1.ApprovalSettled
-	(*ChildChanged)(nil),          // 26: stepkeep.v1.ChildChanged
-	(*Spent)(nil),                 // 27: stepkeep.v1.Spent
-	(*BudgetSet)(nil),             // 28: stepkeep.v1.BudgetSet
-	(*Errand)(nil),                // 29: stepkeep.v1.Errand
-	(*ErrandTried)(nil),           // 30: stepkeep.v1.ErrandTried
-	(*BackupRestored)(nil),        // 31: stepkeep.v1.BackupRestored
-	nil,                           // 32: stepkeep.v1.WorkflowCreated.LabelsEntry
-	nil,                           // 33: stepkeep.v1.ChildRequested.LabelsEntry
-	nil,                           // 34: stepkeep.v1.ChildRequested.BudgetsEntry
-	(*timestamppb.Timestamp)(nil), // 35: google.protobuf.Timestamp
-	(*Progress)(nil),              // 36: stepkeep.v1.Progress
-	(*Park)(nil),                  // 37: stepkeep.v1.Park
-	(*CheckpointSaved)(nil),       // 38: stepkeep.v1.CheckpointSaved
-	(*SnapshotTaken)(nil),         // 39: stepkeep.v1.SnapshotTaken
-	(*EvidenceGiven)(nil),         // 40: stepkeep.v1.EvidenceGiven
-	(*CheckpointAudited)(nil),     // 41: stepkeep.v1.CheckpointAudited
-	(*Plan)(nil),                  // 42: stepkeep.v1.Plan
-	(*StepsSetAside)(nil),         // 43: stepkeep.v1.StepsSetAside
-	(*EffectKept)(nil),            // 44: stepkeep.v1.EffectKept
-	(*EffectMet)(nil),             // 45: stepkeep.v1.EffectMet
-	(*NoteLeft)(nil),              // 46: stepkeep.v1.NoteLeft
-	(*Rewound)(nil),               // 47: stepkeep.v1.Rewound
-	(*RestoreOpened)(nil),         // 48: stepkeep.v1.RestoreOpened
-	(*EnvironmentRestored)(nil),   // 49: stepkeep.v1.EnvironmentRestored
-	(*ForkCopied)(nil),            // 50: stepkeep.v1.ForkCopied
-	(*WriteStaged)(nil),           // 51: stepkeep.v1.WriteStaged
-	(*MemoryWritten)(nil),         // 52: stepkeep.v1.MemoryWritten
-	(*GovernanceSet)(nil),         // 53: stepkeep.v1.GovernanceSet
-	(*EffectDropped)(nil),         // 54: stepkeep.v1.EffectDropped
-	(*Origin)(nil),                // 55: stepkeep.v1.Origin
-	(*durationpb.Duration)(nil),   // 56: google.protobuf.Duration
-	(*Claim)(nil),                 // 57: stepkeep.v1.Claim
-	(WorkflowState)(0),            // 58: stepkeep.v1.WorkflowState
-	(ApprovalKind)(0),             // 59: stepkeep.v1.ApprovalKind
-	(ApprovalState)(0),            // 60: stepkeep.v1.ApprovalState
+	(*StepMatched)(nil),           // 13: stepkeep.v1.StepMatched
+	(*CutOffSet)(nil),             // 14: stepkeep.v1.CutOffSet
+	(*LateOutcome)(nil),           // 15: stepkeep.v1.LateOutcome
+	(*PauseRequested)(nil),        // 16: stepkeep.v1.PauseRequested
+	(*WorkflowResumed)(nil),       // 17: stepkeep.v1.WorkflowResumed
+	(*WorkflowEnded)(nil),         // 18: stepkeep.v1.WorkflowEnded
+	(*Parent)(nil),                // 19: stepkeep.v1.Parent
+	(*WorkflowDue)(nil),           // 20: stepkeep.v1.WorkflowDue
+	(*StepWaiting)(nil),           // 21: stepkeep.v1.StepWaiting
+	(*ApprovalOpened)(nil),        // 22: stepkeep.v1.ApprovalOpened
+	(*ChildRequested)(nil),        // 23: stepkeep.v1.ChildRequested
+	(*StepDue)(nil),               // 24: stepkeep.v1.StepDue
+	(*WaitWithdrawn)(nil),         // 25: stepkeep.v1.WaitWithdrawn
+	(*SignalSent)(nil),            // 26: stepkeep.v1.SignalSent
+	(*ApprovalSettled)(nil),       // 27: stepkeep.v1.ApprovalSettled
+	(*ChildChanged)(nil),          // 28: stepkeep.v1.ChildChanged
+	(*Spent)(nil),                 // 29: stepkeep.v1.Spent
+	(*BudgetSet)(nil),             // 30: stepkeep.v1.BudgetSet
+	(*Errand)(nil),                // 31: stepkeep.v1.Errand
+	(*ErrandTried)(nil),           // 32: stepkeep.v1.ErrandTried
+	(*BackupRestored)(nil),        // 33: stepkeep.v1.BackupRestored
+	nil,                           // 34: stepkeep.v1.WorkflowCreated.LabelsEntry
+	nil,                           // 35: stepkeep.v1.ChildRequested.LabelsEntry
+	nil,                           // 36: stepkeep.v1.ChildRequested.BudgetsEntry
+	(*timestamppb.Timestamp)(nil), // 37: google.protobuf.Timestamp
+	(*Progress)(nil),              // 38: stepkeep.v1.Progress
+	(*Park)(nil),                  // 39: stepkeep.v1.Park
+	(*CheckpointSaved)(nil),       // 40: stepkeep.v1.CheckpointSaved
+	(*SnapshotTaken)(nil),         // 41: stepkeep.v1.SnapshotTaken
+	(*EvidenceGiven)(nil),         // 42: stepkeep.v1.EvidenceGiven
+	(*CheckpointAudited)(nil),     // 43: stepkeep.v1.CheckpointAudited
+	(*Plan)(nil),                  // 44: stepkeep.v1.Plan
+	(*StepsSetAside)(nil),         // 45: stepkeep.v1.StepsSetAside
+	(*EffectKept)(nil),            // 46: stepkeep.v1.EffectKept
+	(*EffectMet)(nil),             // 47: stepkeep.v1.EffectMet
+	(*NoteLeft)(nil),              // 48: stepkeep.v1.NoteLeft
+	(*Rewound)(nil),               // 49: stepkeep.v1.Rewound
+	(*RestoreOpened)(nil),         // 50: stepkeep.v1.RestoreOpened
+	(*EnvironmentRestored)(nil),   // 51: stepkeep.v1.EnvironmentRestored
+	(*ForkCopied)(nil),            // 52: stepkeep.v1.ForkCopied
+	(*WriteStaged)(nil),           // 53: stepkeep.v1.WriteStaged
+	(*MemoryWritten)(nil),         // 54: stepkeep.v1.MemoryWritten
+	(*GovernanceSet)(nil),         // 55: stepkeep.v1.GovernanceSet
+	(*EffectDropped)(nil),         // 56: stepkeep.v1.EffectDropped
+	(*Origin)(nil),                // 57: stepkeep.v1.Origin
+	(*durationpb.Duration)(nil),   // 58: google.protobuf.Duration
+	(*CodeChanges)(nil),           // 59: stepkeep.v1.CodeChanges
+	(*Claim)(nil),                 // 60: stepkeep.v1.Claim
+	(WorkflowState)(0),            // 61: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 62: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 63: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
-	35, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
+	37, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
 	4,  // 1: stepkeep.v1.Event.change:type_name -> stepkeep.v1.Change
 	0,  // 2: stepkeep.v1.Event.payload_kind:type_name -> stepkeep.v1.PayloadKind
 	5,  // 3: stepkeep.v1.Change.workflow_created:type_name -> stepkeep.v1.WorkflowCreated
@@ -3431,70 +3747,76 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	10, // 8: stepkeep.v1.Change.step_finished:type_name -> stepkeep.v1.StepFinished
 	11, // 9: stepkeep.v1.Change.step_interrupted:type_name -> stepkeep.v1.StepInterrupted
 	12, // 10: stepkeep.v1.Change.step_resolved:type_name -> stepkeep.v1.StepResolved
-	13, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
-	36, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
-	14, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
-	37, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
-	15, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
-	16, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
-	18, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
-	19, // 18: stepkeep.v1.Change.step_waiting:type_name -> stepkeep.v1.StepWaiting
-	22, // 19: stepkeep.v1.Change.step_due:type_name -> stepkeep.v1.StepDue
-	23, // 20: stepkeep.v1.Change.wait_withdrawn:type_name -> stepkeep.v1.WaitWithdrawn
-	24, // 21: stepkeep.v1.Change.signal_sent:type_name -> stepkeep.v1.SignalSent
-	25, // 22: stepkeep.v1.Change.approval_settled:type_name -> stepkeep.v1.ApprovalSettled
-	26, // 23: stepkeep.v1.Change.child_changed:type_name -> stepkeep.v1.ChildChanged
-	27, // 24: stepkeep.v1.Change.spent:type_name -> stepkeep.v1.Spent
-	28, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
-	29, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
-	30, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
-	38, // 28: stepkeep.v1.Change.checkpoint_saved:type_name -> stepkeep.v1.CheckpointSaved
-	39, // 29: stepkeep.v1.Change.snapshot_taken:type_name -> stepkeep.v1.SnapshotTaken
-	40, // 30: stepkeep.v1.Change.evidence_given:type_name -> stepkeep.v1.EvidenceGiven
-	41, // 31: stepkeep.v1.Change.checkpoint_audited:type_name -> stepkeep.v1.CheckpointAudited
-	42, // 32: stepkeep.v1.Change.plan_declared:type_name -> stepkeep.v1.Plan
-	43, // 33: stepkeep.v1.Change.steps_set_aside:type_name -> stepkeep.v1.StepsSetAside
-	44, // 34: stepkeep.v1.Change.effect_kept:type_name -> stepkeep.v1.EffectKept
-	45, // 35: stepkeep.v1.Change.effect_met:type_name -> stepkeep.v1.EffectMet
-	46, // 36: stepkeep.v1.Change.note_left:type_name -> stepkeep.v1.NoteLeft
-	47, // 37: stepkeep.v1.Change.rewound:type_name -> stepkeep.v1.Rewound
-	48, // 38: stepkeep.v1.Change.restore_opened:type_name -> stepkeep.v1.RestoreOpened
-	49, // 39: stepkeep.v1.Change.environment_restored:type_name -> stepkeep.v1.EnvironmentRestored
-	50, // 40: stepkeep.v1.Change.fork_copied:type_name -> stepkeep.v1.ForkCopied
-	51, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
-	52, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
-	53, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
-	54, // 44: stepkeep.v1.Change.effect_dropped:type_name -> stepkeep.v1.EffectDropped
-	31, // 45: stepkeep.v1.Change.backup_restored:type_name -> stepkeep.v1.BackupRestored
-	32, // 46: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	35, // 47: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
-	17, // 48: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
-	55, // 49: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
-	56, // 50: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	1,  // 51: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	57, // 52: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	35, // 53: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	57, // 54: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	35, // 55: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 56: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	57, // 57: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
-	58, // 58: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	57, // 59: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	35, // 60: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	20, // 61: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	21, // 62: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	59, // 63: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	56, // 64: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	33, // 65: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	34, // 66: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	60, // 67: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	58, // 68: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	35, // 69: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	70, // [70:70] is the sub-list for method output_type
-	70, // [70:70] is the sub-list for method input_type
-	70, // [70:70] is the sub-list for extension type_name
-	70, // [70:70] is the sub-list for extension extendee
-	0,  // [0:70] is the sub-list for field type_name
+	15, // 11: stepkeep.v1.Change.late_outcome:type_name -> stepkeep.v1.LateOutcome
+	38, // 12: stepkeep.v1.Change.progress:type_name -> stepkeep.v1.Progress
+	16, // 13: stepkeep.v1.Change.pause_requested:type_name -> stepkeep.v1.PauseRequested
+	39, // 14: stepkeep.v1.Change.workflow_parked:type_name -> stepkeep.v1.Park
+	17, // 15: stepkeep.v1.Change.workflow_resumed:type_name -> stepkeep.v1.WorkflowResumed
+	18, // 16: stepkeep.v1.Change.workflow_ended:type_name -> stepkeep.v1.WorkflowEnded
+	20, // 17: stepkeep.v1.Change.workflow_due:type_name -> stepkeep.v1.WorkflowDue
+	21, // 18: stepkeep.v1.Change.step_waiting:type_name -> stepkeep.v1.StepWaiting
+	24, // 19: stepkeep.v1.Change.step_due:type_name -> stepkeep.v1.StepDue
+	25, // 20: stepkeep.v1.Change.wait_withdrawn:type_name -> stepkeep.v1.WaitWithdrawn
+	26, // 21: stepkeep.v1.Change.signal_sent:type_name -> stepkeep.v1.SignalSent
+	27, // 22: stepkeep.v1.Change.approval_settled:type_name -> stepkeep.v1.ApprovalSettled
+	28, // 23: stepkeep.v1.Change.child_changed:type_name -> stepkeep.v1.ChildChanged
+	29, // 24: stepkeep.v1.Change.spent:type_name -> stepkeep.v1.Spent
+	30, // 25: stepkeep.v1.Change.budget_set:type_name -> stepkeep.v1.BudgetSet
+	31, // 26: stepkeep.v1.Change.errand_queued:type_name -> stepkeep.v1.Errand
+	32, // 27: stepkeep.v1.Change.errand_tried:type_name -> stepkeep.v1.ErrandTried
+	40, // 28: stepkeep.v1.Change.checkpoint_saved:type_name -> stepkeep.v1.CheckpointSaved
+	41, // 29: stepkeep.v1.Change.snapshot_taken:type_name -> stepkeep.v1.SnapshotTaken
+	42, // 30: stepkeep.v1.Change.evidence_given:type_name -> stepkeep.v1.EvidenceGiven
+	43, // 31: stepkeep.v1.Change.checkpoint_audited:type_name -> stepkeep.v1.CheckpointAudited
+	44, // 32: stepkeep.v1.Change.plan_declared:type_name -> stepkeep.v1.Plan
+	45, // 33: stepkeep.v1.Change.steps_set_aside:type_name -> stepkeep.v1.StepsSetAside
+	46, // 34: stepkeep.v1.Change.effect_kept:type_name -> stepkeep.v1.EffectKept
+	47, // 35: stepkeep.v1.Change.effect_met:type_name -> stepkeep.v1.EffectMet
+	48, // 36: stepkeep.v1.Change.note_left:type_name -> stepkeep.v1.NoteLeft
+	49, // 37: stepkeep.v1.Change.rewound:type_name -> stepkeep.v1.Rewound
+	50, // 38: stepkeep.v1.Change.restore_opened:type_name -> stepkeep.v1.RestoreOpened
+	51, // 39: stepkeep.v1.Change.environment_restored:type_name -> stepkeep.v1.EnvironmentRestored
+	52, // 40: stepkeep.v1.Change.fork_copied:type_name -> stepkeep.v1.ForkCopied
+	53, // 41: stepkeep.v1.Change.write_staged:type_name -> stepkeep.v1.WriteStaged
+	54, // 42: stepkeep.v1.Change.memory_written:type_name -> stepkeep.v1.MemoryWritten
+	55, // 43: stepkeep.v1.Change.governance_set:type_name -> stepkeep.v1.GovernanceSet
+	56, // 44: stepkeep.v1.Change.effect_dropped:type_name -> stepkeep.v1.EffectDropped
+	33, // 45: stepkeep.v1.Change.backup_restored:type_name -> stepkeep.v1.BackupRestored
+	14, // 46: stepkeep.v1.Change.cut_off_set:type_name -> stepkeep.v1.CutOffSet
+	13, // 47: stepkeep.v1.Change.step_matched:type_name -> stepkeep.v1.StepMatched
+	34, // 48: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	37, // 49: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	19, // 50: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	57, // 51: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
+	58, // 52: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	59, // 53: stepkeep.v1.ExecutionOpened.changes:type_name -> stepkeep.v1.CodeChanges
+	1,  // 54: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	60, // 55: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	37, // 56: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	60, // 57: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	37, // 58: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 59: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	60, // 60: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	60, // 61: stepkeep.v1.StepMatched.answers:type_name -> stepkeep.v1.Claim
+	60, // 62: stepkeep.v1.StepMatched.added:type_name -> stepkeep.v1.Claim
+	37, // 63: stepkeep.v1.CutOffSet.time:type_name -> google.protobuf.Timestamp
+	61, // 64: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	60, // 65: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	37, // 66: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	22, // 67: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	23, // 68: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	62, // 69: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	58, // 70: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	35, // 71: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	36, // 72: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	63, // 73: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	61, // 74: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	37, // 75: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	76, // [76:76] is the sub-list for method output_type
+	76, // [76:76] is the sub-list for method input_type
+	76, // [76:76] is the sub-list for extension type_name
+	76, // [76:76] is the sub-list for extension extendee
+	0,  // [0:76] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -3506,6 +3828,7 @@ func file_stepkeep_v1_event_proto_init() {
 	file_stepkeep_v1_checkpoint_event_proto_init()
 	file_stepkeep_v1_memory_event_proto_init()
 	file_stepkeep_v1_plan_proto_init()
+	file_stepkeep_v1_replay_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_workflow_proto_init()
 	file_stepkeep_v1_event_proto_msgTypes[1].OneofWrappers = []any{
@@ -3552,14 +3875,23 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_GovernanceSet)(nil),
 		(*Change_EffectDropped)(nil),
 		(*Change_BackupRestored)(nil),
+		(*Change_CutOffSet)(nil),
+		(*Change_StepMatched)(nil),
 	}
-	file_stepkeep_v1_event_proto_msgTypes[16].OneofWrappers = []any{
+	file_stepkeep_v1_event_proto_msgTypes[10].OneofWrappers = []any{
+		(*StepMatched_Answers)(nil),
+		(*StepMatched_Added)(nil),
+		(*StepMatched_Removed)(nil),
+		(*StepMatched_Kept)(nil),
+		(*StepMatched_Redone)(nil),
+	}
+	file_stepkeep_v1_event_proto_msgTypes[18].OneofWrappers = []any{
 		(*StepWaiting_Signal)(nil),
 		(*StepWaiting_Approval)(nil),
 		(*StepWaiting_StartChild)(nil),
 		(*StepWaiting_AwaitChild)(nil),
 	}
-	file_stepkeep_v1_event_proto_msgTypes[26].OneofWrappers = []any{
+	file_stepkeep_v1_event_proto_msgTypes[28].OneofWrappers = []any{
 		(*Errand_StartChild)(nil),
 		(*Errand_CancelChild)(nil),
 		(*Errand_TellParent)(nil),
@@ -3571,7 +3903,7 @@ func file_stepkeep_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_event_proto_rawDesc), len(file_stepkeep_v1_event_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   32,
+			NumMessages:   34,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

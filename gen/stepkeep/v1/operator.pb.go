@@ -808,7 +808,7 @@ func (x *WatchWorkflowResponse) GetEvents() []*Event {
 	return nil
 }
 
-// Settles an uncertain or failed step, after a look at the destination.
+// Settles an uncertain or failed step, after a look at the destination, or a mismatch.
 type ResolveStepRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
@@ -822,6 +822,11 @@ type ResolveStepRequest struct {
 	//	*ResolveStepRequest_Done
 	//	*ResolveStepRequest_Retry
 	//	*ResolveStepRequest_Fail
+	//	*ResolveStepRequest_RenamedFrom
+	//	*ResolveStepRequest_New
+	//	*ResolveStepRequest_Removed
+	//	*ResolveStepRequest_Keep
+	//	*ResolveStepRequest_Redo
 	Resolution isResolveStepRequest_Resolution `protobuf_oneof:"resolution"`
 	// An optional note for the history, of at most 1 KiB.
 	Note string `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
@@ -911,6 +916,51 @@ func (x *ResolveStepRequest) GetFail() *Error {
 	return nil
 }
 
+func (x *ResolveStepRequest) GetRenamedFrom() string {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_RenamedFrom); ok {
+			return x.RenamedFrom
+		}
+	}
+	return ""
+}
+
+func (x *ResolveStepRequest) GetNew() bool {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_New); ok {
+			return x.New
+		}
+	}
+	return false
+}
+
+func (x *ResolveStepRequest) GetRemoved() bool {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_Removed); ok {
+			return x.Removed
+		}
+	}
+	return false
+}
+
+func (x *ResolveStepRequest) GetKeep() bool {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_Keep); ok {
+			return x.Keep
+		}
+	}
+	return false
+}
+
+func (x *ResolveStepRequest) GetRedo() bool {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_Redo); ok {
+			return x.Redo
+		}
+	}
+	return false
+}
+
 func (x *ResolveStepRequest) GetNote() string {
 	if x != nil {
 		return x.Note
@@ -951,11 +1001,48 @@ type ResolveStepRequest_Fail struct {
 	Fail *Error `protobuf:"bytes,5,opt,name=fail,proto3,oneof"`
 }
 
+type ResolveStepRequest_RenamedFrom struct {
+	// For the step at which a replay strayed: it is this recorded step, renamed.
+	RenamedFrom string `protobuf:"bytes,9,opt,name=renamed_from,json=renamedFrom,proto3,oneof"`
+}
+
+type ResolveStepRequest_New struct {
+	// For the step at which a replay strayed: it is a new step, and may run.
+	New bool `protobuf:"varint,10,opt,name=new,proto3,oneof"`
+}
+
+type ResolveStepRequest_Removed struct {
+	// For a recorded step that a replay did not reach: it is no longer needed.
+	Removed bool `protobuf:"varint,11,opt,name=removed,proto3,oneof"`
+}
+
+type ResolveStepRequest_Keep struct {
+	// For a step that was asked for with another input: its outcome stands. If it is
+	// plain, so do those of the later plain steps of its name, whatever their inputs.
+	Keep bool `protobuf:"varint,12,opt,name=keep,proto3,oneof"`
+}
+
+type ResolveStepRequest_Redo struct {
+	// For a plain step that was asked for with another input: it runs again, and so
+	// does every plain step that began after it.
+	Redo bool `protobuf:"varint,13,opt,name=redo,proto3,oneof"`
+}
+
 func (*ResolveStepRequest_Done) isResolveStepRequest_Resolution() {}
 
 func (*ResolveStepRequest_Retry) isResolveStepRequest_Resolution() {}
 
 func (*ResolveStepRequest_Fail) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_RenamedFrom) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_New) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_Removed) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_Keep) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_Redo) isResolveStepRequest_Resolution() {}
 
 // The reply to ResolveStep.
 type ResolveStepResponse struct {
@@ -1014,7 +1101,8 @@ func (x *ResolveStepResponse) GetStep() *Step {
 
 // Reopens a parked or failed workflow. The steps whose error ended it are
 // re-armed, unless a step began after they failed: then the call is refused
-// until it names the steps or sets keep_failures.
+// until it names the steps or sets keep_failures. The steps that the workflow
+// cut off as it failed are re-armed with them.
 type ResumeWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The workflow.
@@ -1773,14 +1861,20 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rfrom_sequence\x18\x02 \x01(\x04R\ffromSequence\"v\n" +
 	"\x15WatchWorkflowResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12*\n" +
-	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xa2\x02\n" +
+	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xa3\x03\n" +
 	"\x12ResolveStepRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12(\n" +
 	"\x04done\x18\x03 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x04done\x12\x16\n" +
 	"\x05retry\x18\x04 \x01(\bH\x00R\x05retry\x12(\n" +
-	"\x04fail\x18\x05 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x04fail\x12\x12\n" +
+	"\x04fail\x18\x05 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x04fail\x12#\n" +
+	"\frenamed_from\x18\t \x01(\tH\x00R\vrenamedFrom\x12\x12\n" +
+	"\x03new\x18\n" +
+	" \x01(\bH\x00R\x03new\x12\x1a\n" +
+	"\aremoved\x18\v \x01(\bH\x00R\aremoved\x12\x14\n" +
+	"\x04keep\x18\f \x01(\bH\x00R\x04keep\x12\x14\n" +
+	"\x04redo\x18\r \x01(\bH\x00R\x04redo\x12\x12\n" +
 	"\x04note\x18\x06 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\a \x01(\tR\trequestId\x12%\n" +
@@ -2059,6 +2153,11 @@ func file_stepkeep_v1_operator_proto_init() {
 		(*ResolveStepRequest_Done)(nil),
 		(*ResolveStepRequest_Retry)(nil),
 		(*ResolveStepRequest_Fail)(nil),
+		(*ResolveStepRequest_RenamedFrom)(nil),
+		(*ResolveStepRequest_New)(nil),
+		(*ResolveStepRequest_Removed)(nil),
+		(*ResolveStepRequest_Keep)(nil),
+		(*ResolveStepRequest_Redo)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

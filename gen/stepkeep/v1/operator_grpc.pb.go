@@ -67,7 +67,7 @@ type OperatorServiceClient interface {
 	ListEvents(ctx context.Context, in *ListEventsRequest, opts ...grpc.CallOption) (*ListEventsResponse, error)
 	// Follows a workflow until it ends.
 	WatchWorkflow(ctx context.Context, in *WatchWorkflowRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchWorkflowResponse], error)
-	// Settles an uncertain or failed step.
+	// Settles an uncertain, failed or mismatched step.
 	ResolveStep(ctx context.Context, in *ResolveStepRequest, opts ...grpc.CallOption) (*ResolveStepResponse, error)
 	// Reopens a parked or failed workflow, and keeps every recorded result.
 	ResumeWorkflow(ctx context.Context, in *ResumeWorkflowRequest, opts ...grpc.CallOption) (*ResumeWorkflowResponse, error)
@@ -447,7 +447,7 @@ type OperatorServiceServer interface {
 	ListEvents(context.Context, *ListEventsRequest) (*ListEventsResponse, error)
 	// Follows a workflow until it ends.
 	WatchWorkflow(*WatchWorkflowRequest, grpc.ServerStreamingServer[WatchWorkflowResponse]) error
-	// Settles an uncertain or failed step.
+	// Settles an uncertain, failed or mismatched step.
 	ResolveStep(context.Context, *ResolveStepRequest) (*ResolveStepResponse, error)
 	// Reopens a parked or failed workflow, and keeps every recorded result.
 	ResumeWorkflow(context.Context, *ResumeWorkflowRequest) (*ResumeWorkflowResponse, error)

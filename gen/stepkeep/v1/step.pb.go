@@ -395,9 +395,12 @@ type Outcome struct {
 	//	*Outcome_Error
 	Kind isOutcome_Kind `protobuf_oneof:"kind"`
 	// The event that holds it, which orders it among the workflow's outcomes.
-	Sequence      uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Sequence uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// If the request had a seen_sequence, the step whose outcome came last between
+	// that and this one. If the code waits for it too, give it that outcome first.
+	PreviousStepId string `protobuf:"bytes,4,opt,name=previous_step_id,json=previousStepId,proto3" json:"previous_step_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Outcome) Reset() {
@@ -460,6 +463,13 @@ func (x *Outcome) GetSequence() uint64 {
 		return x.Sequence
 	}
 	return 0
+}
+
+func (x *Outcome) GetPreviousStepId() string {
+	if x != nil {
+		return x.PreviousStepId
+	}
+	return ""
 }
 
 type isOutcome_Kind interface {
@@ -533,7 +543,38 @@ type BeginStepRequest struct {
 	// Counts up with the calls made under this lease, and stays the same in a resend.
 	// A copy that arrives after a later call has changed the step, or a step around
 	// it, changes nothing. 0 gives no order.
-	Serial        uint64 `protobuf:"varint,20,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,20,opt,name=serial,proto3" json:"serial,omitempty"`
+	// The workflow's own code has given the step up, as with a timeout round it. Unless
+	// the step has an outcome or is uncertain, this error becomes its outcome. Its code
+	// is "timeout" or "canceled".
+	CutOff *Error `protobuf:"bytes,21,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// With cut_off: the code will not see an outcome that the step has. If that is a
+	// signal, it returns to the queue and the step is cut off all the same.
+	Unseen bool `protobuf:"varint,22,opt,name=unseen,proto3" json:"unseen,omitempty"`
+	// How long until a timer of the workflow's own cuts the step off. If the step is
+	// still waiting then, the sidecar cuts it off, whether or not the workflow is loaded.
+	// The time counts from the first call that has one, and a call with none lifts it.
+	CutOffIn *durationpb.Duration `protobuf:"bytes,23,opt,name=cut_off_in,json=cutOffIn,proto3" json:"cut_off_in,omitempty"`
+	// Tells the step from others of its name if it has no input_hash, in at most 64
+	// bytes. ReadOutcomes returns it. Unlike input_hash, it never causes a mismatch.
+	MatchHash []byte `protobuf:"bytes,24,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
+	// At most 128 parts of the input, for the message of a mismatch.
+	InputFields []*InputField `protobuf:"bytes,25,rep,name=input_fields,json=inputFields,proto3" json:"input_fields,omitempty"`
+	// For a guarded step, the start of a child or a write to memory: where it is called.
+	CallSite *CallSite `protobuf:"bytes,26,opt,name=call_site,json=callSite,proto3" json:"call_site,omitempty"`
+	// For the same steps: the first 100 of the effect_step_ids from ReadOutcomes that the
+	// code has not reached. If they show that the replay has strayed, the step does not begin.
+	UnreachedStepIds []string `protobuf:"bytes,27,rep,name=unreached_step_ids,json=unreachedStepIds,proto3" json:"unreached_step_ids,omitempty"`
+	// The caller has had the verdict catch_up and has waited, so a stray step parks the workflow.
+	CaughtUp bool `protobuf:"varint,28,opt,name=caught_up,json=caughtUp,proto3" json:"caught_up,omitempty"`
+	// The highest sequence number among the outcomes that the code had been given when it
+	// made this call, or 0 for none. The step builds on no later one.
+	SeenSequence *uint64 `protobuf:"varint,29,opt,name=seen_sequence,json=seenSequence,proto3,oneof" json:"seen_sequence,omitempty"`
+	// Calls of this name could get their numbers in another order after a crash. The claims
+	// of this step and of all that are running are then on disk before its body runs.
+	ClaimFirst bool `protobuf:"varint,30,opt,name=claim_first,json=claimFirst,proto3" json:"claim_first,omitempty"`
+	// A plain step that has failed runs again, unless another step began after that failure.
+	RetryIfLast   bool `protobuf:"varint,31,opt,name=retry_if_last,json=retryIfLast,proto3" json:"retry_if_last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -729,6 +770,83 @@ func (x *BeginStepRequest) GetSerial() uint64 {
 	return 0
 }
 
+func (x *BeginStepRequest) GetCutOff() *Error {
+	if x != nil {
+		return x.CutOff
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetUnseen() bool {
+	if x != nil {
+		return x.Unseen
+	}
+	return false
+}
+
+func (x *BeginStepRequest) GetCutOffIn() *durationpb.Duration {
+	if x != nil {
+		return x.CutOffIn
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetMatchHash() []byte {
+	if x != nil {
+		return x.MatchHash
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetInputFields() []*InputField {
+	if x != nil {
+		return x.InputFields
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetCallSite() *CallSite {
+	if x != nil {
+		return x.CallSite
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetUnreachedStepIds() []string {
+	if x != nil {
+		return x.UnreachedStepIds
+	}
+	return nil
+}
+
+func (x *BeginStepRequest) GetCaughtUp() bool {
+	if x != nil {
+		return x.CaughtUp
+	}
+	return false
+}
+
+func (x *BeginStepRequest) GetSeenSequence() uint64 {
+	if x != nil && x.SeenSequence != nil {
+		return *x.SeenSequence
+	}
+	return 0
+}
+
+func (x *BeginStepRequest) GetClaimFirst() bool {
+	if x != nil {
+		return x.ClaimFirst
+	}
+	return false
+}
+
+func (x *BeginStepRequest) GetRetryIfLast() bool {
+	if x != nil {
+		return x.RetryIfLast
+	}
+	return false
+}
+
 type isBeginStepRequest_Wait interface {
 	isBeginStepRequest_Wait()
 }
@@ -795,6 +913,7 @@ type BeginStepResponse struct {
 	//	*BeginStepResponse_Recorded
 	//	*BeginStepResponse_Uncertain
 	//	*BeginStepResponse_Waiting
+	//	*BeginStepResponse_CatchUp
 	Verdict       isBeginStepResponse_Verdict `protobuf_oneof:"verdict"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -873,6 +992,15 @@ func (x *BeginStepResponse) GetWaiting() *Waiting {
 	return nil
 }
 
+func (x *BeginStepResponse) GetCatchUp() bool {
+	if x != nil {
+		if x, ok := x.Verdict.(*BeginStepResponse_CatchUp); ok {
+			return x.CatchUp
+		}
+	}
+	return false
+}
+
 type isBeginStepResponse_Verdict interface {
 	isBeginStepResponse_Verdict()
 }
@@ -897,6 +1025,11 @@ type BeginStepResponse_Waiting struct {
 	Waiting *Waiting `protobuf:"bytes,4,opt,name=waiting,proto3,oneof"`
 }
 
+type BeginStepResponse_CatchUp struct {
+	// Let parallel branches reach their recorded steps, then ask again with caught_up.
+	CatchUp bool `protobuf:"varint,5,opt,name=catch_up,json=catchUp,proto3,oneof"`
+}
+
 func (*BeginStepResponse_Execute) isBeginStepResponse_Verdict() {}
 
 func (*BeginStepResponse_Recorded) isBeginStepResponse_Verdict() {}
@@ -904,6 +1037,8 @@ func (*BeginStepResponse_Recorded) isBeginStepResponse_Verdict() {}
 func (*BeginStepResponse_Uncertain) isBeginStepResponse_Verdict() {}
 
 func (*BeginStepResponse_Waiting) isBeginStepResponse_Verdict() {}
+
+func (*BeginStepResponse_CatchUp) isBeginStepResponse_Verdict() {}
 
 // An Attempt is one run of a step's body.
 type Attempt struct {
@@ -1118,7 +1253,11 @@ type FinishStepRequest struct {
 	// it or the branch went on to do something.
 	RaceWinner string `protobuf:"bytes,13,opt,name=race_winner,json=raceWinner,proto3" json:"race_winner,omitempty"`
 	// As in BeginStep.
-	Serial        uint64 `protobuf:"varint,15,opt,name=serial,proto3" json:"serial,omitempty"`
+	Serial uint64 `protobuf:"varint,15,opt,name=serial,proto3" json:"serial,omitempty"`
+	// As in BeginStep.
+	SeenSequence *uint64 `protobuf:"varint,16,opt,name=seen_sequence,json=seenSequence,proto3,oneof" json:"seen_sequence,omitempty"`
+	// As in BeginStep. It is used only if the claim was lost.
+	MatchHash     []byte `protobuf:"bytes,17,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1275,6 +1414,20 @@ func (x *FinishStepRequest) GetSerial() uint64 {
 	return 0
 }
 
+func (x *FinishStepRequest) GetSeenSequence() uint64 {
+	if x != nil && x.SeenSequence != nil {
+		return *x.SeenSequence
+	}
+	return 0
+}
+
+func (x *FinishStepRequest) GetMatchHash() []byte {
+	if x != nil {
+		return x.MatchHash
+	}
+	return nil
+}
+
 type isFinishStepRequest_Outcome interface {
 	isFinishStepRequest_Outcome()
 }
@@ -1398,9 +1551,11 @@ type FinishStepResponse struct {
 	// For an uncertain step, what happened and what to do next.
 	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
 	// The event that holds its outcome, if it has one.
-	Sequence      uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Sequence uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// As in Outcome.
+	PreviousStepId string `protobuf:"bytes,4,opt,name=previous_step_id,json=previousStepId,proto3" json:"previous_step_id,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *FinishStepResponse) Reset() {
@@ -1452,6 +1607,13 @@ func (x *FinishStepResponse) GetSequence() uint64 {
 		return x.Sequence
 	}
 	return 0
+}
+
+func (x *FinishStepResponse) GetPreviousStepId() string {
+	if x != nil {
+		return x.PreviousStepId
+	}
+	return ""
 }
 
 // Waits until it is worth calling BeginStep again.
@@ -1552,9 +1714,12 @@ type ReadOutcomesRequest struct {
 	// The lease, from OpenWorkflow.
 	Lease string `protobuf:"bytes,1,opt,name=lease,proto3" json:"lease,omitempty"`
 	// Where to go on from: 0, or next_sequence of the page before.
-	FromSequence  uint64 `protobuf:"varint,2,opt,name=from_sequence,json=fromSequence,proto3" json:"from_sequence,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	FromSequence uint64 `protobuf:"varint,2,opt,name=from_sequence,json=fromSequence,proto3" json:"from_sequence,omitempty"`
+	// The replay_sequence from OpenWorkflow. With it, the pages also list the steps whose
+	// outcome they do not carry, so that the caller knows every step that it could reach.
+	ThroughSequence uint64 `protobuf:"varint,3,opt,name=through_sequence,json=throughSequence,proto3" json:"through_sequence,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReadOutcomesRequest) Reset() {
@@ -1601,15 +1766,26 @@ func (x *ReadOutcomesRequest) GetFromSequence() uint64 {
 	return 0
 }
 
-// One page of outcomes, in the order in which they were recorded. It leaves
-// out checkpoints, large values and failures that may yet be re-armed: SaveCheckpoint
-// and BeginStep have those.
+func (x *ReadOutcomesRequest) GetThroughSequence() uint64 {
+	if x != nil {
+		return x.ThroughSequence
+	}
+	return 0
+}
+
+// One page of steps, in the order in which they ended. It leaves out the earlier turns
+// of a loop, and steps inside one that has succeeded. It carries no outcome for
+// checkpoints, large values and failures that may yet be re-armed: SaveCheckpoint and
+// BeginStep have those.
 type ReadOutcomesResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The outcomes.
+	// The steps.
 	Steps []*RecordedStep `protobuf:"bytes,1,rep,name=steps,proto3" json:"steps,omitempty"`
 	// Where the next page starts, or 0 if this is the last.
-	NextSequence  uint64 `protobuf:"varint,2,opt,name=next_sequence,json=nextSequence,proto3" json:"next_sequence,omitempty"`
+	NextSequence uint64 `protobuf:"varint,2,opt,name=next_sequence,json=nextSequence,proto3" json:"next_sequence,omitempty"`
+	// The steps that a replay must reach, since they have had an effect or enclose one that
+	// has. Each is in steps, here or on a later page, and may be named more than once.
+	EffectStepIds []string `protobuf:"bytes,3,rep,name=effect_step_ids,json=effectStepIds,proto3" json:"effect_step_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1658,6 +1834,13 @@ func (x *ReadOutcomesResponse) GetNextSequence() uint64 {
 	return 0
 }
 
+func (x *ReadOutcomesResponse) GetEffectStepIds() []string {
+	if x != nil {
+		return x.EffectStepIds
+	}
+	return nil
+}
+
 // A RecordedStep is an outcome together with what a replay must match. If
 // anything differs, call BeginStep, which reports the mismatch.
 type RecordedStep struct {
@@ -1670,8 +1853,26 @@ type RecordedStep struct {
 	InputHash []byte `protobuf:"bytes,3,opt,name=input_hash,json=inputHash,proto3" json:"input_hash,omitempty"`
 	// The step inside whose body it ran, if any.
 	ParentStepId string `protobuf:"bytes,4,opt,name=parent_step_id,json=parentStepId,proto3" json:"parent_step_id,omitempty"`
-	// What it ended with.
-	Outcome       *Outcome `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// What it ended with, if the page carries that.
+	Outcome *Outcome `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	// If it was renamed, the ID that the code now gives it. That call goes on under
+	// step_id and parent_step_id.
+	CallId string `protobuf:"bytes,6,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// As in BeginStep.
+	MatchHash []byte `protobuf:"bytes,7,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
+	// Its place among the outcomes, or 0 if it has none.
+	Sequence uint64 `protobuf:"varint,8,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// The newest event when it began. It ran beside every step that ended after that.
+	BeginSequence uint64 `protobuf:"varint,9,opt,name=begin_sequence,json=beginSequence,proto3" json:"begin_sequence,omitempty"`
+	// The newest outcome that the code could have seen when it made the call.
+	SeenSequence uint64 `protobuf:"varint,10,opt,name=seen_sequence,json=seenSequence,proto3" json:"seen_sequence,omitempty"`
+	// The innermost step around it that has a record, if any. A map or a race has none
+	// while it is under way.
+	BodyStepId string `protobuf:"bytes,11,opt,name=body_step_id,json=bodyStepId,proto3" json:"body_step_id,omitempty"`
+	// Whether it may be asked for with another input.
+	Unbound bool `protobuf:"varint,12,opt,name=unbound,proto3" json:"unbound,omitempty"`
+	// Whether it was declared removed. A call with another input is then a new step.
+	Removed       bool `protobuf:"varint,13,opt,name=removed,proto3" json:"removed,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1741,6 +1942,62 @@ func (x *RecordedStep) GetOutcome() *Outcome {
 	return nil
 }
 
+func (x *RecordedStep) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *RecordedStep) GetMatchHash() []byte {
+	if x != nil {
+		return x.MatchHash
+	}
+	return nil
+}
+
+func (x *RecordedStep) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *RecordedStep) GetBeginSequence() uint64 {
+	if x != nil {
+		return x.BeginSequence
+	}
+	return 0
+}
+
+func (x *RecordedStep) GetSeenSequence() uint64 {
+	if x != nil {
+		return x.SeenSequence
+	}
+	return 0
+}
+
+func (x *RecordedStep) GetBodyStepId() string {
+	if x != nil {
+		return x.BodyStepId
+	}
+	return ""
+}
+
+func (x *RecordedStep) GetUnbound() bool {
+	if x != nil {
+		return x.Unbound
+	}
+	return false
+}
+
+func (x *RecordedStep) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
 // A Claim describes an attempt as it began.
 type Claim struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1765,7 +2022,18 @@ type Claim struct {
 	// The key that it has taken over from a kept effect, or from a fork's original.
 	IdempotencyKey string `protobuf:"bytes,10,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// For a write to memory, a digest of the namespace and key.
-	MemoryTarget  []byte `protobuf:"bytes,11,opt,name=memory_target,json=memoryTarget,proto3" json:"memory_target,omitempty"`
+	MemoryTarget []byte `protobuf:"bytes,11,opt,name=memory_target,json=memoryTarget,proto3" json:"memory_target,omitempty"`
+	// As in BeginStep.
+	MatchHash []byte `protobuf:"bytes,12,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
+	// Three bytes for each InputField.
+	InputFields []byte `protobuf:"bytes,13,opt,name=input_fields,json=inputFields,proto3" json:"input_fields,omitempty"`
+	// As in BeginStep.
+	CallSite *CallSite `protobuf:"bytes,14,opt,name=call_site,json=callSite,proto3" json:"call_site,omitempty"`
+	// As in BeginStep.
+	SeenSequence *uint64 `protobuf:"varint,15,opt,name=seen_sequence,json=seenSequence,proto3,oneof" json:"seen_sequence,omitempty"`
+	// Whether it began before recorded effects were reached, as the item of a loop that
+	// goes in another order.
+	OutOfOrder    bool `protobuf:"varint,16,opt,name=out_of_order,json=outOfOrder,proto3" json:"out_of_order,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1877,11 +2145,46 @@ func (x *Claim) GetMemoryTarget() []byte {
 	return nil
 }
 
+func (x *Claim) GetMatchHash() []byte {
+	if x != nil {
+		return x.MatchHash
+	}
+	return nil
+}
+
+func (x *Claim) GetInputFields() []byte {
+	if x != nil {
+		return x.InputFields
+	}
+	return nil
+}
+
+func (x *Claim) GetCallSite() *CallSite {
+	if x != nil {
+		return x.CallSite
+	}
+	return nil
+}
+
+func (x *Claim) GetSeenSequence() uint64 {
+	if x != nil && x.SeenSequence != nil {
+		return *x.SeenSequence
+	}
+	return 0
+}
+
+func (x *Claim) GetOutOfOrder() bool {
+	if x != nil {
+		return x.OutOfOrder
+	}
+	return false
+}
+
 var File_stepkeep_v1_step_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
-	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/memory.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xa5\x05\n" +
+	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/memory.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xa5\x05\n" +
 	"\x04Step\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12,\n" +
@@ -1906,12 +2209,14 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x11 \x01(\rR\n" +
 	"generation\x12\x1b\n" +
-	"\tset_aside\x18\x12 \x01(\bR\bsetAside\"\x87\x01\n" +
+	"\tset_aside\x18\x12 \x01(\bR\bsetAside\"\xb1\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequenceB\x06\n" +
-	"\x04kind\"\xd1\x06\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
+	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepIdB\x06\n" +
+	"\x04kind\"\xaa\n" +
+	"\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1937,13 +2242,29 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x04gate\x18\x10 \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x04gate\x12\x12\n" +
 	"\x04peek\x18\x11 \x01(\bR\x04peek\x12\x18\n" +
 	"\ainspect\x18\x13 \x01(\bR\ainspect\x12\x16\n" +
-	"\x06serial\x18\x14 \x01(\x04R\x06serialB\x06\n" +
-	"\x04wait\"\xee\x01\n" +
+	"\x06serial\x18\x14 \x01(\x04R\x06serial\x12+\n" +
+	"\acut_off\x18\x15 \x01(\v2\x12.stepkeep.v1.ErrorR\x06cutOff\x12\x16\n" +
+	"\x06unseen\x18\x16 \x01(\bR\x06unseen\x127\n" +
+	"\n" +
+	"cut_off_in\x18\x17 \x01(\v2\x19.google.protobuf.DurationR\bcutOffIn\x12\x1d\n" +
+	"\n" +
+	"match_hash\x18\x18 \x01(\fR\tmatchHash\x12:\n" +
+	"\finput_fields\x18\x19 \x03(\v2\x17.stepkeep.v1.InputFieldR\vinputFields\x122\n" +
+	"\tcall_site\x18\x1a \x01(\v2\x15.stepkeep.v1.CallSiteR\bcallSite\x12,\n" +
+	"\x12unreached_step_ids\x18\x1b \x03(\tR\x10unreachedStepIds\x12\x1b\n" +
+	"\tcaught_up\x18\x1c \x01(\bR\bcaughtUp\x12(\n" +
+	"\rseen_sequence\x18\x1d \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1f\n" +
+	"\vclaim_first\x18\x1e \x01(\bR\n" +
+	"claimFirst\x12\"\n" +
+	"\rretry_if_last\x18\x1f \x01(\bR\vretryIfLastB\x06\n" +
+	"\x04waitB\x10\n" +
+	"\x0e_seen_sequence\"\x8b\x02\n" +
 	"\x11BeginStepResponse\x120\n" +
 	"\aexecute\x18\x01 \x01(\v2\x14.stepkeep.v1.AttemptH\x00R\aexecute\x122\n" +
 	"\brecorded\x18\x02 \x01(\v2\x14.stepkeep.v1.OutcomeH\x00R\brecorded\x126\n" +
 	"\tuncertain\x18\x03 \x01(\v2\x16.stepkeep.v1.UncertainH\x00R\tuncertain\x120\n" +
-	"\awaiting\x18\x04 \x01(\v2\x14.stepkeep.v1.WaitingH\x00R\awaitingB\t\n" +
+	"\awaiting\x18\x04 \x01(\v2\x14.stepkeep.v1.WaitingH\x00R\awaiting\x12\x1b\n" +
+	"\bcatch_up\x18\x05 \x01(\bH\x00R\acatchUpB\t\n" +
 	"\averdict\"L\n" +
 	"\aAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12'\n" +
@@ -1954,7 +2275,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xae\x04\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x89\x05\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -1973,36 +2294,54 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x06review\x18\f \x01(\v2\x1a.stepkeep.v1.ApprovalTermsR\x06review\x12\x1f\n" +
 	"\vrace_winner\x18\r \x01(\tR\n" +
 	"raceWinner\x12\x16\n" +
-	"\x06serial\x18\x0f \x01(\x04R\x06serialB\t\n" +
-	"\aoutcome\"\xc8\x01\n" +
+	"\x06serial\x18\x0f \x01(\x04R\x06serial\x12(\n" +
+	"\rseen_sequence\x18\x10 \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1d\n" +
+	"\n" +
+	"match_hash\x18\x11 \x01(\fR\tmatchHashB\t\n" +
+	"\aoutcomeB\x10\n" +
+	"\x0e_seen_sequence\"\xc8\x01\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12>\n" +
 	"\rinitial_delay\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\finitialDelay\x12\x1e\n" +
 	"\n" +
 	"multiplier\x18\x03 \x01(\x01R\n" +
 	"multiplier\x126\n" +
-	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"x\n" +
+	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xa2\x01\n" +
 	"\x12FinishStepResponse\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
-	"\bsequence\x18\x03 \x01(\x04R\bsequence\"A\n" +
+	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
+	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepId\"A\n" +
 	"\x10AwaitStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\x13\n" +
-	"\x11AwaitStepResponse\"P\n" +
+	"\x11AwaitStepResponse\"{\n" +
 	"\x13ReadOutcomesRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12#\n" +
-	"\rfrom_sequence\x18\x02 \x01(\x04R\ffromSequence\"l\n" +
+	"\rfrom_sequence\x18\x02 \x01(\x04R\ffromSequence\x12)\n" +
+	"\x10through_sequence\x18\x03 \x01(\x04R\x0fthroughSequence\"\x94\x01\n" +
 	"\x14ReadOutcomesResponse\x12/\n" +
 	"\x05steps\x18\x01 \x03(\v2\x19.stepkeep.v1.RecordedStepR\x05steps\x12#\n" +
-	"\rnext_sequence\x18\x02 \x01(\x04R\fnextSequence\"\xc7\x01\n" +
+	"\rnext_sequence\x18\x02 \x01(\x04R\fnextSequence\x12&\n" +
+	"\x0feffect_step_ids\x18\x03 \x03(\tR\reffectStepIds\"\xbd\x03\n" +
 	"\fRecordedStep\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x1d\n" +
 	"\n" +
 	"input_hash\x18\x03 \x01(\fR\tinputHash\x12$\n" +
 	"\x0eparent_step_id\x18\x04 \x01(\tR\fparentStepId\x12.\n" +
-	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome\"\x83\x03\n" +
+	"\aoutcome\x18\x05 \x01(\v2\x14.stepkeep.v1.OutcomeR\aoutcome\x12\x17\n" +
+	"\acall_id\x18\x06 \x01(\tR\x06callId\x12\x1d\n" +
+	"\n" +
+	"match_hash\x18\a \x01(\fR\tmatchHash\x12\x1a\n" +
+	"\bsequence\x18\b \x01(\x04R\bsequence\x12%\n" +
+	"\x0ebegin_sequence\x18\t \x01(\x04R\rbeginSequence\x12#\n" +
+	"\rseen_sequence\x18\n" +
+	" \x01(\x04R\fseenSequence\x12 \n" +
+	"\fbody_step_id\x18\v \x01(\tR\n" +
+	"bodyStepId\x12\x18\n" +
+	"\aunbound\x18\f \x01(\bR\aunbound\x12\x18\n" +
+	"\aremoved\x18\r \x01(\bR\aremoved\"\xd7\x04\n" +
 	"\x05Claim\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x18\n" +
@@ -2018,7 +2357,15 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"generation\x12'\n" +
 	"\x0fidempotency_key\x18\n" +
 	" \x01(\tR\x0eidempotencyKey\x12#\n" +
-	"\rmemory_target\x18\v \x01(\fR\fmemoryTarget*\xb0\x02\n" +
+	"\rmemory_target\x18\v \x01(\fR\fmemoryTarget\x12\x1d\n" +
+	"\n" +
+	"match_hash\x18\f \x01(\fR\tmatchHash\x12!\n" +
+	"\finput_fields\x18\r \x01(\fR\vinputFields\x122\n" +
+	"\tcall_site\x18\x0e \x01(\v2\x15.stepkeep.v1.CallSiteR\bcallSite\x12(\n" +
+	"\rseen_sequence\x18\x0f \x01(\x04H\x00R\fseenSequence\x88\x01\x01\x12 \n" +
+	"\fout_of_order\x18\x10 \x01(\bR\n" +
+	"outOfOrderB\x10\n" +
+	"\x0e_seen_sequence*\xb0\x02\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fSTEP_KIND_PLAIN\x10\x01\x12\x15\n" +
@@ -2085,7 +2432,9 @@ var file_stepkeep_v1_step_proto_goTypes = []any{
 	(*StartChild)(nil),            // 24: stepkeep.v1.StartChild
 	(*AwaitChild)(nil),            // 25: stepkeep.v1.AwaitChild
 	(*MemoryWrite)(nil),           // 26: stepkeep.v1.MemoryWrite
-	(*Audit)(nil),                 // 27: stepkeep.v1.Audit
+	(*InputField)(nil),            // 27: stepkeep.v1.InputField
+	(*CallSite)(nil),              // 28: stepkeep.v1.CallSite
+	(*Audit)(nil),                 // 29: stepkeep.v1.Audit
 }
 var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.Step.kind:type_name -> stepkeep.v1.StepKind
@@ -2104,28 +2453,33 @@ var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	25, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
 	26, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
 	23, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
-	6,  // 16: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
-	3,  // 17: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
-	7,  // 18: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
-	8,  // 19: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
-	18, // 20: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
-	19, // 21: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
-	20, // 22: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
-	27, // 23: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
-	10, // 24: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
-	23, // 25: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
-	21, // 26: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	21, // 27: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 28: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	16, // 29: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 30: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	3,  // 31: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	0,  // 32: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	20, // 16: stepkeep.v1.BeginStepRequest.cut_off:type_name -> stepkeep.v1.Error
+	21, // 17: stepkeep.v1.BeginStepRequest.cut_off_in:type_name -> google.protobuf.Duration
+	27, // 18: stepkeep.v1.BeginStepRequest.input_fields:type_name -> stepkeep.v1.InputField
+	28, // 19: stepkeep.v1.BeginStepRequest.call_site:type_name -> stepkeep.v1.CallSite
+	6,  // 20: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
+	3,  // 21: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
+	7,  // 22: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
+	8,  // 23: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
+	18, // 24: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
+	19, // 25: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
+	20, // 26: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
+	29, // 27: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
+	10, // 28: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
+	23, // 29: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
+	21, // 30: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	21, // 31: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 32: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	16, // 33: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 34: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	3,  // 35: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	0,  // 36: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	28, // 37: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
+	38, // [38:38] is the sub-list for method output_type
+	38, // [38:38] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }
@@ -2137,6 +2491,7 @@ func file_stepkeep_v1_step_proto_init() {
 	file_stepkeep_v1_child_proto_init()
 	file_stepkeep_v1_memory_proto_init()
 	file_stepkeep_v1_plan_proto_init()
+	file_stepkeep_v1_replay_proto_init()
 	file_stepkeep_v1_signal_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_step_proto_msgTypes[1].OneofWrappers = []any{
@@ -2157,6 +2512,7 @@ func file_stepkeep_v1_step_proto_init() {
 		(*BeginStepResponse_Recorded)(nil),
 		(*BeginStepResponse_Uncertain)(nil),
 		(*BeginStepResponse_Waiting)(nil),
+		(*BeginStepResponse_CatchUp)(nil),
 	}
 	file_stepkeep_v1_step_proto_msgTypes[7].OneofWrappers = []any{
 		(*FinishStepRequest_Result)(nil),
@@ -2165,6 +2521,7 @@ func file_stepkeep_v1_step_proto_init() {
 		(*FinishStepRequest_Uncertain)(nil),
 		(*FinishStepRequest_Audit)(nil),
 	}
+	file_stepkeep_v1_step_proto_msgTypes[15].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{

@@ -32,7 +32,10 @@ type Value struct {
 	//	*Value_Json
 	//	*Value_Data
 	//	*Value_Blob
-	Kind          isValue_Kind `protobuf_oneof:"kind"`
+	Kind isValue_Kind `protobuf_oneof:"kind"`
+	// What an SDK needs to rebuild the value and JSON loses, such as its concrete types,
+	// in at most 256 KiB. It is stored and returned with the value. Others ignore it.
+	Hints         []byte `protobuf:"bytes,4,opt,name=hints,proto3" json:"hints,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -97,6 +100,13 @@ func (x *Value) GetBlob() *BlobRef {
 		if x, ok := x.Kind.(*Value_Blob); ok {
 			return x.Blob
 		}
+	}
+	return nil
+}
+
+func (x *Value) GetHints() []byte {
+	if x != nil {
+		return x.Hints
 	}
 	return nil
 }
@@ -200,7 +210,11 @@ type Error struct {
 	// An optional JSON document of at most 64 KiB.
 	DetailsJson string `protobuf:"bytes,3,opt,name=details_json,json=detailsJson,proto3" json:"details_json,omitempty"`
 	// For a workflow's error, the failure of a step that it wraps, if any.
-	Cause         *StepError `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
+	Cause *StepError `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
+	// The error as its language had it, and then its causes. At most 16 links and 64 KiB.
+	Chain []*ErrorLink `protobuf:"bytes,5,rep,name=chain,proto3" json:"chain,omitempty"`
+	// Whether the workflow's own code cut the step off. Only the sidecar sets it.
+	CutOff        bool `protobuf:"varint,6,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -263,6 +277,84 @@ func (x *Error) GetCause() *StepError {
 	return nil
 }
 
+func (x *Error) GetChain() []*ErrorLink {
+	if x != nil {
+		return x.Chain
+	}
+	return nil
+}
+
+func (x *Error) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+// An ErrorLink is what is kept of one error value, so that a replay can match its type.
+type ErrorLink struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The name of its type, and then those of the types that it derives from.
+	Types []string `protobuf:"bytes,1,rep,name=types,proto3" json:"types,omitempty"`
+	// Its message.
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// An optional JSON object with its scalar fields.
+	FieldsJson    string `protobuf:"bytes,3,opt,name=fields_json,json=fieldsJson,proto3" json:"fields_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ErrorLink) Reset() {
+	*x = ErrorLink{}
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ErrorLink) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ErrorLink) ProtoMessage() {}
+
+func (x *ErrorLink) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ErrorLink.ProtoReflect.Descriptor instead.
+func (*ErrorLink) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ErrorLink) GetTypes() []string {
+	if x != nil {
+		return x.Types
+	}
+	return nil
+}
+
+func (x *ErrorLink) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *ErrorLink) GetFieldsJson() string {
+	if x != nil {
+		return x.FieldsJson
+	}
+	return ""
+}
+
 // A StepError is the recorded failure of one step.
 type StepError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -276,7 +368,7 @@ type StepError struct {
 
 func (x *StepError) Reset() {
 	*x = StepError{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -288,7 +380,7 @@ func (x *StepError) String() string {
 func (*StepError) ProtoMessage() {}
 
 func (x *StepError) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -301,7 +393,7 @@ func (x *StepError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepError.ProtoReflect.Descriptor instead.
 func (*StepError) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *StepError) GetStepId() string {
@@ -335,7 +427,7 @@ type WriteBlobRequest struct {
 
 func (x *WriteBlobRequest) Reset() {
 	*x = WriteBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -347,7 +439,7 @@ func (x *WriteBlobRequest) String() string {
 func (*WriteBlobRequest) ProtoMessage() {}
 
 func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -360,7 +452,7 @@ func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobRequest.ProtoReflect.Descriptor instead.
 func (*WriteBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *WriteBlobRequest) GetWorkflowId() string {
@@ -395,7 +487,7 @@ type WriteBlobResponse struct {
 
 func (x *WriteBlobResponse) Reset() {
 	*x = WriteBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -407,7 +499,7 @@ func (x *WriteBlobResponse) String() string {
 func (*WriteBlobResponse) ProtoMessage() {}
 
 func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -420,7 +512,7 @@ func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobResponse.ProtoReflect.Descriptor instead.
 func (*WriteBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *WriteBlobResponse) GetBlob() *BlobRef {
@@ -443,7 +535,7 @@ type ReadBlobRequest struct {
 
 func (x *ReadBlobRequest) Reset() {
 	*x = ReadBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -455,7 +547,7 @@ func (x *ReadBlobRequest) String() string {
 func (*ReadBlobRequest) ProtoMessage() {}
 
 func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -468,7 +560,7 @@ func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobRequest.ProtoReflect.Descriptor instead.
 func (*ReadBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ReadBlobRequest) GetWorkflowId() string {
@@ -496,7 +588,7 @@ type ReadBlobResponse struct {
 
 func (x *ReadBlobResponse) Reset() {
 	*x = ReadBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -508,7 +600,7 @@ func (x *ReadBlobResponse) String() string {
 func (*ReadBlobResponse) ProtoMessage() {}
 
 func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -521,7 +613,7 @@ func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobResponse.ProtoReflect.Descriptor instead.
 func (*ReadBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ReadBlobResponse) GetData() []byte {
@@ -535,21 +627,29 @@ var File_stepkeep_v1_value_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_value_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/value.proto\x12\vstepkeep.v1\"g\n" +
+	"\x17stepkeep/v1/value.proto\x12\vstepkeep.v1\"}\n" +
 	"\x05Value\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x12*\n" +
-	"\x04blob\x18\x03 \x01(\v2\x14.stepkeep.v1.BlobRefH\x00R\x04blobB\x06\n" +
+	"\x04blob\x18\x03 \x01(\v2\x14.stepkeep.v1.BlobRefH\x00R\x04blob\x12\x14\n" +
+	"\x05hints\x18\x04 \x01(\fR\x05hintsB\x06\n" +
 	"\x04kind\"I\n" +
 	"\aBlobRef\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\fR\x06sha256\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n" +
-	"\x04json\x18\x03 \x01(\bR\x04json\"\x86\x01\n" +
+	"\x04json\x18\x03 \x01(\bR\x04json\"\xcd\x01\n" +
 	"\x05Error\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\tR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12!\n" +
 	"\fdetails_json\x18\x03 \x01(\tR\vdetailsJson\x12,\n" +
-	"\x05cause\x18\x04 \x01(\v2\x16.stepkeep.v1.StepErrorR\x05cause\"N\n" +
+	"\x05cause\x18\x04 \x01(\v2\x16.stepkeep.v1.StepErrorR\x05cause\x12,\n" +
+	"\x05chain\x18\x05 \x03(\v2\x16.stepkeep.v1.ErrorLinkR\x05chain\x12\x17\n" +
+	"\acut_off\x18\x06 \x01(\bR\x06cutOff\"\\\n" +
+	"\tErrorLink\x12\x14\n" +
+	"\x05types\x18\x01 \x03(\tR\x05types\x12\x18\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1f\n" +
+	"\vfields_json\x18\x03 \x01(\tR\n" +
+	"fieldsJson\"N\n" +
 	"\tStepError\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12(\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\"[\n" +
@@ -579,28 +679,30 @@ func file_stepkeep_v1_value_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_value_proto_rawDescData
 }
 
-var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_stepkeep_v1_value_proto_goTypes = []any{
 	(*Value)(nil),             // 0: stepkeep.v1.Value
 	(*BlobRef)(nil),           // 1: stepkeep.v1.BlobRef
 	(*Error)(nil),             // 2: stepkeep.v1.Error
-	(*StepError)(nil),         // 3: stepkeep.v1.StepError
-	(*WriteBlobRequest)(nil),  // 4: stepkeep.v1.WriteBlobRequest
-	(*WriteBlobResponse)(nil), // 5: stepkeep.v1.WriteBlobResponse
-	(*ReadBlobRequest)(nil),   // 6: stepkeep.v1.ReadBlobRequest
-	(*ReadBlobResponse)(nil),  // 7: stepkeep.v1.ReadBlobResponse
+	(*ErrorLink)(nil),         // 3: stepkeep.v1.ErrorLink
+	(*StepError)(nil),         // 4: stepkeep.v1.StepError
+	(*WriteBlobRequest)(nil),  // 5: stepkeep.v1.WriteBlobRequest
+	(*WriteBlobResponse)(nil), // 6: stepkeep.v1.WriteBlobResponse
+	(*ReadBlobRequest)(nil),   // 7: stepkeep.v1.ReadBlobRequest
+	(*ReadBlobResponse)(nil),  // 8: stepkeep.v1.ReadBlobResponse
 }
 var file_stepkeep_v1_value_proto_depIdxs = []int32{
 	1, // 0: stepkeep.v1.Value.blob:type_name -> stepkeep.v1.BlobRef
-	3, // 1: stepkeep.v1.Error.cause:type_name -> stepkeep.v1.StepError
-	2, // 2: stepkeep.v1.StepError.error:type_name -> stepkeep.v1.Error
-	1, // 3: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
-	1, // 4: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	4, // 1: stepkeep.v1.Error.cause:type_name -> stepkeep.v1.StepError
+	3, // 2: stepkeep.v1.Error.chain:type_name -> stepkeep.v1.ErrorLink
+	2, // 3: stepkeep.v1.StepError.error:type_name -> stepkeep.v1.Error
+	1, // 4: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
+	1, // 5: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_value_proto_init() }
@@ -619,7 +721,7 @@ func file_stepkeep_v1_value_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_value_proto_rawDesc), len(file_stepkeep_v1_value_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -185,7 +185,12 @@ type Park struct {
 	// The step concerned, if there is one.
 	StepId string `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	// What happened and what to do next.
-	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	// For a mismatch, the recorded step that the replay did not reach, if that is the cause.
+	// It is step_id itself if that is an effect, and was asked for with another input.
+	UnreachedStepId string `protobuf:"bytes,4,opt,name=unreached_step_id,json=unreachedStepId,proto3" json:"unreached_step_id,omitempty"`
+	// For a mismatch at a step, what the code asked for.
+	Asked         *Claim `protobuf:"bytes,5,opt,name=asked,proto3" json:"asked,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -239,6 +244,20 @@ func (x *Park) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Park) GetUnreachedStepId() string {
+	if x != nil {
+		return x.UnreachedStepId
+	}
+	return ""
+}
+
+func (x *Park) GetAsked() *Claim {
+	if x != nil {
+		return x.Asked
+	}
+	return nil
 }
 
 // Progress is the agent's own account of how far it is, such as 40 of 60.
@@ -707,7 +726,9 @@ type OpenWorkflowRequest struct {
 	Budgets map[string]float64 `protobuf:"bytes,13,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
 	// Takes up an offer from AwaitWork: the input is returned, not compared, and
 	// the call fails with BUSY unless the workflow is still ready for a worker.
-	Offered       bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
+	Offered bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
+	// The steps that the caller's code has renamed or removed.
+	Changes       *CodeChanges `protobuf:"bytes,15,opt,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -840,6 +861,13 @@ func (x *OpenWorkflowRequest) GetOffered() bool {
 	return false
 }
 
+func (x *OpenWorkflowRequest) GetChanges() *CodeChanges {
+	if x != nil {
+		return x.Changes
+	}
+	return nil
+}
+
 // Either a lease, or the outcome of a workflow that has ended.
 type OpenWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -860,9 +888,11 @@ type OpenWorkflowResponse struct {
 	// The version of the code that first ran it.
 	StartedVersion string `protobuf:"bytes,8,opt,name=started_version,json=startedVersion,proto3" json:"started_version,omitempty"`
 	// Its input, if offered was set and it has one.
-	Input         *Value `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Input *Value `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
+	// If it has steps, the through_sequence for ReadOutcomes.
+	ReplaySequence uint64 `protobuf:"varint,10,opt,name=replay_sequence,json=replaySequence,proto3" json:"replay_sequence,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *OpenWorkflowResponse) Reset() {
@@ -958,6 +988,13 @@ func (x *OpenWorkflowResponse) GetInput() *Value {
 	return nil
 }
 
+func (x *OpenWorkflowResponse) GetReplaySequence() uint64 {
+	if x != nil {
+		return x.ReplaySequence
+	}
+	return 0
+}
+
 // Ends an execution. With no outcome it releases the workflow for another.
 type CloseWorkflowRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -977,8 +1014,10 @@ type CloseWorkflowRequest struct {
 	// With an error, the steps whose failure caused it, for ResumeWorkflow to
 	// re-arm. At most 1,000.
 	FailedStepIds []string `protobuf:"bytes,6,rep,name=failed_step_ids,json=failedStepIds,proto3" json:"failed_step_ids,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// With a result, as in BeginStep. If one of them still counts, the workflow parks.
+	UnreachedStepIds []string `protobuf:"bytes,9,rep,name=unreached_step_ids,json=unreachedStepIds,proto3" json:"unreached_step_ids,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *CloseWorkflowRequest) Reset() {
@@ -1082,6 +1121,13 @@ func (x *CloseWorkflowRequest) GetEnvironmentFault() *EnvironmentFault {
 func (x *CloseWorkflowRequest) GetFailedStepIds() []string {
 	if x != nil {
 		return x.FailedStepIds
+	}
+	return nil
+}
+
+func (x *CloseWorkflowRequest) GetUnreachedStepIds() []string {
+	if x != nil {
+		return x.UnreachedStepIds
 	}
 	return nil
 }
@@ -1240,7 +1286,10 @@ type Mismatch struct {
 	// The step, or nothing for the workflow's input.
 	StepId string `protobuf:"bytes,1,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	// What the code expected, in at most 1 KiB.
-	Message       string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	Message string `protobuf:"bytes,2,opt,name=message,proto3" json:"message,omitempty"`
+	// The trouble is not the record: nothing tells two calls of this step apart, and the
+	// message says how to change the code.
+	Ambiguous     bool `protobuf:"varint,3,opt,name=ambiguous,proto3" json:"ambiguous,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1287,6 +1336,13 @@ func (x *Mismatch) GetMessage() string {
 		return x.Message
 	}
 	return ""
+}
+
+func (x *Mismatch) GetAmbiguous() bool {
+	if x != nil {
+		return x.Ambiguous
+	}
+	return false
 }
 
 // The reply to CloseWorkflow.
@@ -1651,11 +1707,13 @@ var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\"j\n" +
+	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\"\xc0\x01\n" +
 	"\x04Park\x12/\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
-	"\amessage\x18\x03 \x01(\tR\amessage\"H\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12*\n" +
+	"\x11unreached_step_id\x18\x04 \x01(\tR\x0funreachedStepId\x12(\n" +
+	"\x05asked\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05asked\"H\n" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
@@ -1717,7 +1775,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x04Seen\x12;\n" +
 	"\vcreate_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xa3\x05\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xd7\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1737,13 +1795,14 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\aversion\x18\v \x01(\tR\aversion\x12!\n" +
 	"\fupgrade_from\x18\f \x03(\tR\vupgradeFrom\x12G\n" +
 	"\abudgets\x18\r \x03(\v2-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\abudgets\x12\x18\n" +
-	"\aoffered\x18\x0e \x01(\bR\aoffered\x1a9\n" +
+	"\aoffered\x18\x0e \x01(\bR\aoffered\x122\n" +
+	"\achanges\x18\x0f \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\x84\x03\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xad\x03\n" +
 	"\x14OpenWorkflowResponse\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
@@ -1753,7 +1812,9 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\texecution\x18\x06 \x01(\rR\texecution\x12%\n" +
 	"\x0erecorded_steps\x18\a \x01(\rR\rrecordedSteps\x12'\n" +
 	"\x0fstarted_version\x18\b \x01(\tR\x0estartedVersion\x12(\n" +
-	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\"\x8d\x03\n" +
+	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\x12'\n" +
+	"\x0freplay_sequence\x18\n" +
+	" \x01(\x04R\x0ereplaySequence\"\xbb\x03\n" +
 	"\x14CloseWorkflowRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
@@ -1762,7 +1823,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\acrashed\x18\x05 \x01(\bH\x00R\acrashed\x123\n" +
 	"\asuspend\x18\a \x01(\v2\x17.stepkeep.v1.SuspensionH\x00R\asuspend\x12L\n" +
 	"\x11environment_fault\x18\b \x01(\v2\x1d.stepkeep.v1.EnvironmentFaultH\x00R\x10environmentFault\x12&\n" +
-	"\x0ffailed_step_ids\x18\x06 \x03(\tR\rfailedStepIdsB\t\n" +
+	"\x0ffailed_step_ids\x18\x06 \x03(\tR\rfailedStepIds\x12,\n" +
+	"\x12unreached_step_ids\x18\t \x03(\tR\x10unreachedStepIdsB\t\n" +
 	"\aoutcome\"'\n" +
 	"\n" +
 	"Suspension\x12\x19\n" +
@@ -1771,10 +1833,11 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\rR\n" +
 	"checkpoint\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"=\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"[\n" +
 	"\bMismatch\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"I\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1c\n" +
+	"\tambiguous\x18\x03 \x01(\bR\tambiguous\"I\n" +
 	"\x15CloseWorkflowResponse\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\")\n" +
 	"\x11RenewLeaseRequest\x12\x14\n" +
@@ -1856,48 +1919,52 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	nil,                            // 21: stepkeep.v1.Workflow.BudgetsEntry
 	nil,                            // 22: stepkeep.v1.OpenWorkflowRequest.LabelsEntry
 	nil,                            // 23: stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	(*timestamppb.Timestamp)(nil),  // 24: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),    // 25: google.protobuf.Duration
-	(*Value)(nil),                  // 26: stepkeep.v1.Value
-	(*Error)(nil),                  // 27: stepkeep.v1.Error
+	(*Claim)(nil),                  // 24: stepkeep.v1.Claim
+	(*timestamppb.Timestamp)(nil),  // 25: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),    // 26: google.protobuf.Duration
+	(*Value)(nil),                  // 27: stepkeep.v1.Value
+	(*CodeChanges)(nil),            // 28: stepkeep.v1.CodeChanges
+	(*Error)(nil),                  // 29: stepkeep.v1.Error
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
-	19, // 1: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
-	0,  // 2: stepkeep.v1.Workflow.state:type_name -> stepkeep.v1.WorkflowState
-	2,  // 3: stepkeep.v1.Workflow.park:type_name -> stepkeep.v1.Park
-	3,  // 4: stepkeep.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	24, // 5: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
-	24, // 6: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
-	24, // 7: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
-	20, // 8: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
-	21, // 9: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
-	24, // 10: stepkeep.v1.Seen.create_time:type_name -> google.protobuf.Timestamp
-	25, // 11: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
-	26, // 12: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
-	22, // 13: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
-	23, // 14: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
-	0,  // 15: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	26, // 16: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	27, // 17: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	25, // 18: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
-	26, // 19: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	26, // 20: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	27, // 21: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	11, // 22: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	9,  // 23: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	10, // 24: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
-	0,  // 25: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 26: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 27: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	26, // 28: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	27, // 29: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 30: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	31, // [31:31] is the sub-list for method output_type
-	31, // [31:31] is the sub-list for method input_type
-	31, // [31:31] is the sub-list for extension type_name
-	31, // [31:31] is the sub-list for extension extendee
-	0,  // [0:31] is the sub-list for field type_name
+	24, // 1: stepkeep.v1.Park.asked:type_name -> stepkeep.v1.Claim
+	19, // 2: stepkeep.v1.Workflow.labels:type_name -> stepkeep.v1.Workflow.LabelsEntry
+	0,  // 3: stepkeep.v1.Workflow.state:type_name -> stepkeep.v1.WorkflowState
+	2,  // 4: stepkeep.v1.Workflow.park:type_name -> stepkeep.v1.Park
+	3,  // 5: stepkeep.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
+	25, // 6: stepkeep.v1.Workflow.create_time:type_name -> google.protobuf.Timestamp
+	25, // 7: stepkeep.v1.Workflow.update_time:type_name -> google.protobuf.Timestamp
+	25, // 8: stepkeep.v1.Workflow.start_time:type_name -> google.protobuf.Timestamp
+	20, // 9: stepkeep.v1.Workflow.spent:type_name -> stepkeep.v1.Workflow.SpentEntry
+	21, // 10: stepkeep.v1.Workflow.budgets:type_name -> stepkeep.v1.Workflow.BudgetsEntry
+	25, // 11: stepkeep.v1.Seen.create_time:type_name -> google.protobuf.Timestamp
+	26, // 12: stepkeep.v1.OpenWorkflowRequest.lease_ttl:type_name -> google.protobuf.Duration
+	27, // 13: stepkeep.v1.OpenWorkflowRequest.input:type_name -> stepkeep.v1.Value
+	22, // 14: stepkeep.v1.OpenWorkflowRequest.labels:type_name -> stepkeep.v1.OpenWorkflowRequest.LabelsEntry
+	23, // 15: stepkeep.v1.OpenWorkflowRequest.budgets:type_name -> stepkeep.v1.OpenWorkflowRequest.BudgetsEntry
+	28, // 16: stepkeep.v1.OpenWorkflowRequest.changes:type_name -> stepkeep.v1.CodeChanges
+	0,  // 17: stepkeep.v1.OpenWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	27, // 18: stepkeep.v1.OpenWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	29, // 19: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	26, // 20: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
+	27, // 21: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
+	27, // 22: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	29, // 23: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	11, // 24: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	9,  // 25: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	10, // 26: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 27: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 28: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 29: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	27, // 30: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	29, // 31: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 32: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	33, // [33:33] is the sub-list for method output_type
+	33, // [33:33] is the sub-list for method input_type
+	33, // [33:33] is the sub-list for extension type_name
+	33, // [33:33] is the sub-list for extension extendee
+	0,  // [0:33] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1905,6 +1972,8 @@ func file_stepkeep_v1_workflow_proto_init() {
 	if File_stepkeep_v1_workflow_proto != nil {
 		return
 	}
+	file_stepkeep_v1_replay_proto_init()
+	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_workflow_proto_msgTypes[6].OneofWrappers = []any{
 		(*CloseWorkflowRequest_Result)(nil),

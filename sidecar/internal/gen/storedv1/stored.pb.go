@@ -142,8 +142,12 @@ type Workflow struct {
 	RewindSequence uint64 `protobuf:"varint,55,opt,name=rewind_sequence,json=rewindSequence,proto3" json:"rewind_sequence,omitempty"`
 	// The event that last set each limit.
 	BudgetSequences map[string]uint64 `protobuf:"bytes,56,rep,name=budget_sequences,json=budgetSequences,proto3" json:"budget_sequences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// The newest event at which a step began out of order.
+	ReorderSequence uint64 `protobuf:"varint,57,opt,name=reorder_sequence,json=reorderSequence,proto3" json:"reorder_sequence,omitempty"`
+	// Whether one of its effects has been bound to another input than it had.
+	InputsReplaced bool `protobuf:"varint,58,opt,name=inputs_replaced,json=inputsReplaced,proto3" json:"inputs_replaced,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -568,6 +572,20 @@ func (x *Workflow) GetBudgetSequences() map[string]uint64 {
 	return nil
 }
 
+func (x *Workflow) GetReorderSequence() uint64 {
+	if x != nil {
+		return x.ReorderSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetInputsReplaced() bool {
+	if x != nil {
+		return x.InputsReplaced
+	}
+	return false
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -746,8 +764,18 @@ type Step struct {
 	Serial uint64 `protobuf:"varint,31,opt,name=serial,proto3" json:"serial,omitempty"`
 	// The execution that made that call.
 	SerialExecution uint32 `protobuf:"varint,32,opt,name=serial_execution,json=serialExecution,proto3" json:"serial_execution,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// When a timer of the workflow's own cuts it off, if it is still waiting.
+	CutOffTime int64 `protobuf:"varint,33,opt,name=cut_off_time,json=cutOffTime,proto3" json:"cut_off_time,omitempty"`
+	// Whether its outcome is that the workflow cut it off.
+	CutOff bool `protobuf:"varint,34,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// The ID that the code gives it, if an operator has said that it was renamed.
+	CallId string `protobuf:"bytes,35,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// Whether an operator has said that no replay need reach it.
+	Removed bool `protobuf:"varint,36,opt,name=removed,proto3" json:"removed,omitempty"`
+	// Whether its next attempt has another idempotency key if it has another input.
+	Redone        bool `protobuf:"varint,37,opt,name=redone,proto3" json:"redone,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Step) Reset() {
@@ -1002,6 +1030,41 @@ func (x *Step) GetSerialExecution() uint32 {
 		return x.SerialExecution
 	}
 	return 0
+}
+
+func (x *Step) GetCutOffTime() int64 {
+	if x != nil {
+		return x.CutOffTime
+	}
+	return 0
+}
+
+func (x *Step) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+func (x *Step) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *Step) GetRemoved() bool {
+	if x != nil {
+		return x.Removed
+	}
+	return false
+}
+
+func (x *Step) GetRedone() bool {
+	if x != nil {
+		return x.Redone
+	}
+	return false
 }
 
 // A LostAttempt is a guarded attempt whose owner went away.
@@ -1628,7 +1691,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xad\x13\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x81\x14\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1698,7 +1761,9 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\bnew_keys\x185 \x01(\bR\anewKeys\x12#\n" +
 	"\rstop_sequence\x186 \x01(\x04R\fstopSequence\x12'\n" +
 	"\x0frewind_sequence\x187 \x01(\x04R\x0erewindSequence\x12\\\n" +
-	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x1a8\n" +
+	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x12)\n" +
+	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x12'\n" +
+	"\x0finputs_replaced\x18: \x01(\bR\x0einputsReplaced\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1718,7 +1783,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\topen_time\x18\x06 \x01(\x03R\bopenTime\x12'\n" +
 	"\x0fprogress_serial\x18\a \x01(\x04R\x0eprogressSerial\x12\x1f\n" +
 	"\vplan_serial\x18\b \x01(\x04R\n" +
-	"planSerial\"\xeb\b\n" +
+	"planSerial\"\xf1\t\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +
@@ -1755,7 +1820,13 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\ablocked\x18\x1d \x01(\bR\ablocked\x12)\n" +
 	"\x10cleared_sequence\x18\x1e \x01(\x04R\x0fclearedSequence\x12\x16\n" +
 	"\x06serial\x18\x1f \x01(\x04R\x06serial\x12)\n" +
-	"\x10serial_execution\x18  \x01(\rR\x0fserialExecution\"J\n" +
+	"\x10serial_execution\x18  \x01(\rR\x0fserialExecution\x12 \n" +
+	"\fcut_off_time\x18! \x01(\x03R\n" +
+	"cutOffTime\x12\x17\n" +
+	"\acut_off\x18\" \x01(\bR\x06cutOff\x12\x17\n" +
+	"\acall_id\x18# \x01(\tR\x06callId\x12\x18\n" +
+	"\aremoved\x18$ \x01(\bR\aremoved\x12\x16\n" +
+	"\x06redone\x18% \x01(\bR\x06redone\"J\n" +
 	"\vLostAttempt\x12\x18\n" +
 	"\aattempt\x18\x01 \x01(\rR\aattempt\x12!\n" +
 	"\flease_sha256\x18\x02 \x01(\fR\vleaseSha256\"\xdd\x01\n" +

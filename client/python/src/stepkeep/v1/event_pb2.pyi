@@ -4,6 +4,7 @@ from stepkeep.v1 import approval_pb2 as _approval_pb2
 from stepkeep.v1 import checkpoint_event_pb2 as _checkpoint_event_pb2
 from stepkeep.v1 import memory_event_pb2 as _memory_event_pb2
 from stepkeep.v1 import plan_pb2 as _plan_pb2
+from stepkeep.v1 import replay_pb2 as _replay_pb2
 from stepkeep.v1 import step_pb2 as _step_pb2
 from stepkeep.v1 import workflow_pb2 as _workflow_pb2
 from google.protobuf.internal import containers as _containers
@@ -82,7 +83,7 @@ class Event(_message.Message):
     def __init__(self, sequence: _Optional[int] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., actor: _Optional[str] = ..., version: _Optional[str] = ..., hash: _Optional[bytes] = ..., change: _Optional[_Union[Change, _Mapping]] = ..., payload_sha256: _Optional[bytes] = ..., payload_size: _Optional[int] = ..., payload_kind: _Optional[_Union[PayloadKind, str]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped", "backup_restored", "serial")
+    __slots__ = ("workflow_created", "execution_opened", "execution_closed", "execution_reattached", "step_began", "step_finished", "step_interrupted", "step_resolved", "late_outcome", "progress", "pause_requested", "workflow_parked", "workflow_resumed", "workflow_ended", "workflow_due", "step_waiting", "step_due", "wait_withdrawn", "signal_sent", "approval_settled", "child_changed", "spent", "budget_set", "errand_queued", "errand_tried", "checkpoint_saved", "snapshot_taken", "evidence_given", "checkpoint_audited", "plan_declared", "steps_set_aside", "effect_kept", "effect_met", "note_left", "rewound", "restore_opened", "environment_restored", "fork_copied", "write_staged", "memory_written", "governance_set", "effect_dropped", "backup_restored", "cut_off_set", "step_matched", "serial", "value_hints")
     WORKFLOW_CREATED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_OPENED_FIELD_NUMBER: _ClassVar[int]
     EXECUTION_CLOSED_FIELD_NUMBER: _ClassVar[int]
@@ -126,7 +127,10 @@ class Change(_message.Message):
     GOVERNANCE_SET_FIELD_NUMBER: _ClassVar[int]
     EFFECT_DROPPED_FIELD_NUMBER: _ClassVar[int]
     BACKUP_RESTORED_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_SET_FIELD_NUMBER: _ClassVar[int]
+    STEP_MATCHED_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
+    VALUE_HINTS_FIELD_NUMBER: _ClassVar[int]
     workflow_created: WorkflowCreated
     execution_opened: ExecutionOpened
     execution_closed: ExecutionClosed
@@ -170,8 +174,11 @@ class Change(_message.Message):
     governance_set: _memory_event_pb2.GovernanceSet
     effect_dropped: _checkpoint_event_pb2.EffectDropped
     backup_restored: BackupRestored
+    cut_off_set: CutOffSet
+    step_matched: StepMatched
     serial: int
-    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ..., backup_restored: _Optional[_Union[BackupRestored, _Mapping]] = ..., serial: _Optional[int] = ...) -> None: ...
+    value_hints: bytes
+    def __init__(self, workflow_created: _Optional[_Union[WorkflowCreated, _Mapping]] = ..., execution_opened: _Optional[_Union[ExecutionOpened, _Mapping]] = ..., execution_closed: _Optional[_Union[ExecutionClosed, _Mapping]] = ..., execution_reattached: _Optional[_Union[ExecutionReattached, _Mapping]] = ..., step_began: _Optional[_Union[StepBegan, _Mapping]] = ..., step_finished: _Optional[_Union[StepFinished, _Mapping]] = ..., step_interrupted: _Optional[_Union[StepInterrupted, _Mapping]] = ..., step_resolved: _Optional[_Union[StepResolved, _Mapping]] = ..., late_outcome: _Optional[_Union[LateOutcome, _Mapping]] = ..., progress: _Optional[_Union[_workflow_pb2.Progress, _Mapping]] = ..., pause_requested: _Optional[_Union[PauseRequested, _Mapping]] = ..., workflow_parked: _Optional[_Union[_workflow_pb2.Park, _Mapping]] = ..., workflow_resumed: _Optional[_Union[WorkflowResumed, _Mapping]] = ..., workflow_ended: _Optional[_Union[WorkflowEnded, _Mapping]] = ..., workflow_due: _Optional[_Union[WorkflowDue, _Mapping]] = ..., step_waiting: _Optional[_Union[StepWaiting, _Mapping]] = ..., step_due: _Optional[_Union[StepDue, _Mapping]] = ..., wait_withdrawn: _Optional[_Union[WaitWithdrawn, _Mapping]] = ..., signal_sent: _Optional[_Union[SignalSent, _Mapping]] = ..., approval_settled: _Optional[_Union[ApprovalSettled, _Mapping]] = ..., child_changed: _Optional[_Union[ChildChanged, _Mapping]] = ..., spent: _Optional[_Union[Spent, _Mapping]] = ..., budget_set: _Optional[_Union[BudgetSet, _Mapping]] = ..., errand_queued: _Optional[_Union[Errand, _Mapping]] = ..., errand_tried: _Optional[_Union[ErrandTried, _Mapping]] = ..., checkpoint_saved: _Optional[_Union[_checkpoint_event_pb2.CheckpointSaved, _Mapping]] = ..., snapshot_taken: _Optional[_Union[_checkpoint_event_pb2.SnapshotTaken, _Mapping]] = ..., evidence_given: _Optional[_Union[_checkpoint_event_pb2.EvidenceGiven, _Mapping]] = ..., checkpoint_audited: _Optional[_Union[_checkpoint_event_pb2.CheckpointAudited, _Mapping]] = ..., plan_declared: _Optional[_Union[_plan_pb2.Plan, _Mapping]] = ..., steps_set_aside: _Optional[_Union[_checkpoint_event_pb2.StepsSetAside, _Mapping]] = ..., effect_kept: _Optional[_Union[_checkpoint_event_pb2.EffectKept, _Mapping]] = ..., effect_met: _Optional[_Union[_checkpoint_event_pb2.EffectMet, _Mapping]] = ..., note_left: _Optional[_Union[_checkpoint_event_pb2.NoteLeft, _Mapping]] = ..., rewound: _Optional[_Union[_checkpoint_event_pb2.Rewound, _Mapping]] = ..., restore_opened: _Optional[_Union[_checkpoint_event_pb2.RestoreOpened, _Mapping]] = ..., environment_restored: _Optional[_Union[_checkpoint_event_pb2.EnvironmentRestored, _Mapping]] = ..., fork_copied: _Optional[_Union[_checkpoint_event_pb2.ForkCopied, _Mapping]] = ..., write_staged: _Optional[_Union[_memory_event_pb2.WriteStaged, _Mapping]] = ..., memory_written: _Optional[_Union[_memory_event_pb2.MemoryWritten, _Mapping]] = ..., governance_set: _Optional[_Union[_memory_event_pb2.GovernanceSet, _Mapping]] = ..., effect_dropped: _Optional[_Union[_checkpoint_event_pb2.EffectDropped, _Mapping]] = ..., backup_restored: _Optional[_Union[BackupRestored, _Mapping]] = ..., cut_off_set: _Optional[_Union[CutOffSet, _Mapping]] = ..., step_matched: _Optional[_Union[StepMatched, _Mapping]] = ..., serial: _Optional[int] = ..., value_hints: _Optional[bytes] = ...) -> None: ...
 
 class WorkflowCreated(_message.Message):
     __slots__ = ("name", "labels", "input_hash", "incarnation", "version", "start_time", "parent", "origin", "holds_write")
@@ -203,7 +210,7 @@ class WorkflowCreated(_message.Message):
     def __init__(self, name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., input_hash: _Optional[bytes] = ..., incarnation: _Optional[bytes] = ..., version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., origin: _Optional[_Union[_checkpoint_event_pb2.Origin, _Mapping]] = ..., holds_write: bool = ...) -> None: ...
 
 class ExecutionOpened(_message.Message):
-    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version", "request_digest")
+    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version", "request_digest", "changes")
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_FIELD_NUMBER: _ClassVar[int]
@@ -213,6 +220,7 @@ class ExecutionOpened(_message.Message):
     LEASE_SALT_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     execution: int
     owner: str
     lease_ttl: _duration_pb2.Duration
@@ -222,7 +230,8 @@ class ExecutionOpened(_message.Message):
     lease_salt: bytes
     version: str
     request_digest: bytes
-    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ..., request_digest: _Optional[bytes] = ...) -> None: ...
+    changes: _replay_pb2.CodeChanges
+    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ..., request_digest: _Optional[bytes] = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ...) -> None: ...
 
 class ExecutionClosed(_message.Message):
     __slots__ = ("cause", "crash")
@@ -247,7 +256,7 @@ class StepBegan(_message.Message):
     def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class StepFinished(_message.Message):
-    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal", "unbound")
+    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal", "unbound", "cut_off")
     CLAIM_FIELD_NUMBER: _ClassVar[int]
     NOT_DONE_FIELD_NUMBER: _ClassVar[int]
     RETRY_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -257,6 +266,7 @@ class StepFinished(_message.Message):
     TOOK_NANOS_FIELD_NUMBER: _ClassVar[int]
     COPIED_SIGNAL_FIELD_NUMBER: _ClassVar[int]
     UNBOUND_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_FIELD_NUMBER: _ClassVar[int]
     claim: _step_pb2.Claim
     not_done: bool
     retry_time: _timestamp_pb2.Timestamp
@@ -266,7 +276,8 @@ class StepFinished(_message.Message):
     took_nanos: int
     copied_signal: str
     unbound: bool
-    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ..., unbound: bool = ...) -> None: ...
+    cut_off: bool
+    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ..., unbound: bool = ..., cut_off: bool = ...) -> None: ...
 
 class StepInterrupted(_message.Message):
     __slots__ = ("step_id", "attempt", "uncertain", "crash", "not_done")
@@ -283,18 +294,48 @@ class StepInterrupted(_message.Message):
     def __init__(self, step_id: _Optional[str] = ..., attempt: _Optional[int] = ..., uncertain: bool = ..., crash: bool = ..., not_done: bool = ...) -> None: ...
 
 class StepResolved(_message.Message):
-    __slots__ = ("step_id", "resolution", "note", "request_id", "claim")
+    __slots__ = ("step_id", "resolution", "note", "request_id", "claim", "input_replaced")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     CLAIM_FIELD_NUMBER: _ClassVar[int]
+    INPUT_REPLACED_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     resolution: Resolution
     note: str
     request_id: str
     claim: _step_pb2.Claim
-    def __init__(self, step_id: _Optional[str] = ..., resolution: _Optional[_Union[Resolution, str]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ...) -> None: ...
+    input_replaced: bool
+    def __init__(self, step_id: _Optional[str] = ..., resolution: _Optional[_Union[Resolution, str]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., input_replaced: bool = ...) -> None: ...
+
+class StepMatched(_message.Message):
+    __slots__ = ("step_id", "answers", "added", "removed", "kept", "redone", "note", "request_id")
+    STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FIELD_NUMBER: _ClassVar[int]
+    ADDED_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    REDONE_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    step_id: str
+    answers: _step_pb2.Claim
+    added: _step_pb2.Claim
+    removed: bool
+    kept: bool
+    redone: bool
+    note: str
+    request_id: str
+    def __init__(self, step_id: _Optional[str] = ..., answers: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., added: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., removed: bool = ..., kept: bool = ..., redone: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+
+class CutOffSet(_message.Message):
+    __slots__ = ("step_id", "time")
+    STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    step_id: str
+    time: _timestamp_pb2.Timestamp
+    def __init__(self, step_id: _Optional[str] = ..., time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ...) -> None: ...
 
 class LateOutcome(_message.Message):
     __slots__ = ("step_id", "attempt", "generation")

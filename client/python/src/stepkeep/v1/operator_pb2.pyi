@@ -148,12 +148,17 @@ class WatchWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ...) -> None: ...
 
 class ResolveStepRequest(_message.Message):
-    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "note", "request_id", "seen")
+    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "renamed_from", "new", "removed", "keep", "redo", "note", "request_id", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     FAIL_FIELD_NUMBER: _ClassVar[int]
+    RENAMED_FROM_FIELD_NUMBER: _ClassVar[int]
+    NEW_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    REDO_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
@@ -162,10 +167,15 @@ class ResolveStepRequest(_message.Message):
     done: _value_pb2.Value
     retry: bool
     fail: _value_pb2.Error
+    renamed_from: str
+    new: bool
+    removed: bool
+    keep: bool
+    redo: bool
     note: str
     request_id: str
     seen: _workflow_pb2.Seen
-    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
+    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., renamed_from: _Optional[str] = ..., new: bool = ..., removed: bool = ..., keep: bool = ..., redo: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class ResolveStepResponse(_message.Message):
     __slots__ = ("workflow", "step")

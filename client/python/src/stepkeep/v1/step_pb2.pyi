@@ -4,6 +4,7 @@ from stepkeep.v1 import approval_pb2 as _approval_pb2
 from stepkeep.v1 import child_pb2 as _child_pb2
 from stepkeep.v1 import memory_pb2 as _memory_pb2
 from stepkeep.v1 import plan_pb2 as _plan_pb2
+from stepkeep.v1 import replay_pb2 as _replay_pb2
 from stepkeep.v1 import signal_pb2 as _signal_pb2
 from stepkeep.v1 import value_pb2 as _value_pb2
 from google.protobuf.internal import containers as _containers
@@ -101,17 +102,19 @@ class Step(_message.Message):
     def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., attempt: _Optional[int] = ..., failures: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., size: _Optional[int] = ..., has_late_outcome: bool = ..., signal: _Optional[str] = ..., approval_id: _Optional[str] = ..., child_workflow_id: _Optional[str] = ..., generation: _Optional[int] = ..., set_aside: bool = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("result", "error", "sequence")
+    __slots__ = ("result", "error", "sequence", "previous_step_id")
     RESULT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     result: _value_pb2.Value
     error: _value_pb2.Error
     sequence: int
-    def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
+    previous_step_id: str
+    def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
 
 class BeginStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial")
+    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     GUARDED_FIELD_NUMBER: _ClassVar[int]
@@ -132,6 +135,17 @@ class BeginStepRequest(_message.Message):
     PEEK_FIELD_NUMBER: _ClassVar[int]
     INSPECT_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_FIELD_NUMBER: _ClassVar[int]
+    UNSEEN_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_IN_FIELD_NUMBER: _ClassVar[int]
+    MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    CALL_SITE_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_STEP_IDS_FIELD_NUMBER: _ClassVar[int]
+    CAUGHT_UP_FIELD_NUMBER: _ClassVar[int]
+    SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    CLAIM_FIRST_FIELD_NUMBER: _ClassVar[int]
+    RETRY_IF_LAST_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     guarded: bool
@@ -152,19 +166,32 @@ class BeginStepRequest(_message.Message):
     peek: bool
     inspect: bool
     serial: int
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ...) -> None: ...
+    cut_off: _value_pb2.Error
+    unseen: bool
+    cut_off_in: _duration_pb2.Duration
+    match_hash: bytes
+    input_fields: _containers.RepeatedCompositeFieldContainer[_replay_pb2.InputField]
+    call_site: _replay_pb2.CallSite
+    unreached_step_ids: _containers.RepeatedScalarFieldContainer[str]
+    caught_up: bool
+    seen_sequence: int
+    claim_first: bool
+    retry_if_last: bool
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ...) -> None: ...
 
 class BeginStepResponse(_message.Message):
-    __slots__ = ("execute", "recorded", "uncertain", "waiting")
+    __slots__ = ("execute", "recorded", "uncertain", "waiting", "catch_up")
     EXECUTE_FIELD_NUMBER: _ClassVar[int]
     RECORDED_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
+    CATCH_UP_FIELD_NUMBER: _ClassVar[int]
     execute: Attempt
     recorded: Outcome
     uncertain: Uncertain
     waiting: Waiting
-    def __init__(self, execute: _Optional[_Union[Attempt, _Mapping]] = ..., recorded: _Optional[_Union[Outcome, _Mapping]] = ..., uncertain: _Optional[_Union[Uncertain, _Mapping]] = ..., waiting: _Optional[_Union[Waiting, _Mapping]] = ...) -> None: ...
+    catch_up: bool
+    def __init__(self, execute: _Optional[_Union[Attempt, _Mapping]] = ..., recorded: _Optional[_Union[Outcome, _Mapping]] = ..., uncertain: _Optional[_Union[Uncertain, _Mapping]] = ..., waiting: _Optional[_Union[Waiting, _Mapping]] = ..., catch_up: bool = ...) -> None: ...
 
 class Attempt(_message.Message):
     __slots__ = ("attempt", "idempotency_key")
@@ -193,7 +220,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -209,6 +236,8 @@ class FinishStepRequest(_message.Message):
     REVIEW_FIELD_NUMBER: _ClassVar[int]
     RACE_WINNER_FIELD_NUMBER: _ClassVar[int]
     SERIAL_FIELD_NUMBER: _ClassVar[int]
+    SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     result: _value_pb2.Value
@@ -224,7 +253,9 @@ class FinishStepRequest(_message.Message):
     review: _approval_pb2.ApprovalTerms
     race_winner: str
     serial: int
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ...) -> None: ...
+    seen_sequence: int
+    match_hash: bytes
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "initial_delay", "multiplier", "max_delay")
@@ -239,14 +270,16 @@ class RetryPolicy(_message.Message):
     def __init__(self, max_attempts: _Optional[int] = ..., initial_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., multiplier: _Optional[float] = ..., max_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class FinishStepResponse(_message.Message):
-    __slots__ = ("state", "message", "sequence")
+    __slots__ = ("state", "message", "sequence", "previous_step_id")
     STATE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    PREVIOUS_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     state: StepState
     message: str
     sequence: int
-    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
+    previous_step_id: str
+    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
 
 class AwaitStepRequest(_message.Message):
     __slots__ = ("lease", "step_id")
@@ -261,37 +294,57 @@ class AwaitStepResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ReadOutcomesRequest(_message.Message):
-    __slots__ = ("lease", "from_sequence")
+    __slots__ = ("lease", "from_sequence", "through_sequence")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     FROM_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    THROUGH_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     lease: str
     from_sequence: int
-    def __init__(self, lease: _Optional[str] = ..., from_sequence: _Optional[int] = ...) -> None: ...
+    through_sequence: int
+    def __init__(self, lease: _Optional[str] = ..., from_sequence: _Optional[int] = ..., through_sequence: _Optional[int] = ...) -> None: ...
 
 class ReadOutcomesResponse(_message.Message):
-    __slots__ = ("steps", "next_sequence")
+    __slots__ = ("steps", "next_sequence", "effect_step_ids")
     STEPS_FIELD_NUMBER: _ClassVar[int]
     NEXT_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    EFFECT_STEP_IDS_FIELD_NUMBER: _ClassVar[int]
     steps: _containers.RepeatedCompositeFieldContainer[RecordedStep]
     next_sequence: int
-    def __init__(self, steps: _Optional[_Iterable[_Union[RecordedStep, _Mapping]]] = ..., next_sequence: _Optional[int] = ...) -> None: ...
+    effect_step_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, steps: _Optional[_Iterable[_Union[RecordedStep, _Mapping]]] = ..., next_sequence: _Optional[int] = ..., effect_step_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RecordedStep(_message.Message):
-    __slots__ = ("step_id", "kind", "input_hash", "parent_step_id", "outcome")
+    __slots__ = ("step_id", "kind", "input_hash", "parent_step_id", "outcome", "call_id", "match_hash", "sequence", "begin_sequence", "seen_sequence", "body_step_id", "unbound", "removed")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     INPUT_HASH_FIELD_NUMBER: _ClassVar[int]
     PARENT_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
+    MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BEGIN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BODY_STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    UNBOUND_FIELD_NUMBER: _ClassVar[int]
+    REMOVED_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     kind: StepKind
     input_hash: bytes
     parent_step_id: str
     outcome: Outcome
-    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ...) -> None: ...
+    call_id: str
+    match_hash: bytes
+    sequence: int
+    begin_sequence: int
+    seen_sequence: int
+    body_step_id: str
+    unbound: bool
+    removed: bool
+    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., call_id: _Optional[str] = ..., match_hash: _Optional[bytes] = ..., sequence: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., body_step_id: _Optional[str] = ..., unbound: bool = ..., removed: bool = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("step_id", "kind", "attempt", "input_hash", "parent_step_id", "begin_unix_nanos", "begin_sequence", "rearmed", "generation", "idempotency_key", "memory_target")
+    __slots__ = ("step_id", "kind", "attempt", "input_hash", "parent_step_id", "begin_unix_nanos", "begin_sequence", "rearmed", "generation", "idempotency_key", "memory_target", "match_hash", "input_fields", "call_site", "seen_sequence", "out_of_order")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
@@ -303,6 +356,11 @@ class Claim(_message.Message):
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     IDEMPOTENCY_KEY_FIELD_NUMBER: _ClassVar[int]
     MEMORY_TARGET_FIELD_NUMBER: _ClassVar[int]
+    MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    CALL_SITE_FIELD_NUMBER: _ClassVar[int]
+    SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    OUT_OF_ORDER_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     kind: StepKind
     attempt: int
@@ -314,4 +372,9 @@ class Claim(_message.Message):
     generation: int
     idempotency_key: str
     memory_target: bytes
-    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_unix_nanos: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., rearmed: bool = ..., generation: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., memory_target: _Optional[bytes] = ...) -> None: ...
+    match_hash: bytes
+    input_fields: bytes
+    call_site: _replay_pb2.CallSite
+    seen_sequence: int
+    out_of_order: bool
+    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_unix_nanos: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., rearmed: bool = ..., generation: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., memory_target: _Optional[bytes] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[bytes] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., seen_sequence: _Optional[int] = ..., out_of_order: bool = ...) -> None: ...

@@ -1,18 +1,21 @@
+from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
-from typing import ClassVar as _ClassVar, Mapping as _Mapping, Optional as _Optional, Union as _Union
+from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Mapping, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Value(_message.Message):
-    __slots__ = ("json", "data", "blob")
+    __slots__ = ("json", "data", "blob", "hints")
     JSON_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
+    HINTS_FIELD_NUMBER: _ClassVar[int]
     json: str
     data: bytes
     blob: BlobRef
-    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ...) -> None: ...
+    hints: bytes
+    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ..., hints: _Optional[bytes] = ...) -> None: ...
 
 class BlobRef(_message.Message):
     __slots__ = ("sha256", "size", "json")
@@ -25,16 +28,30 @@ class BlobRef(_message.Message):
     def __init__(self, sha256: _Optional[bytes] = ..., size: _Optional[int] = ..., json: bool = ...) -> None: ...
 
 class Error(_message.Message):
-    __slots__ = ("code", "message", "details_json", "cause")
+    __slots__ = ("code", "message", "details_json", "cause", "chain", "cut_off")
     CODE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DETAILS_JSON_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    CHAIN_FIELD_NUMBER: _ClassVar[int]
+    CUT_OFF_FIELD_NUMBER: _ClassVar[int]
     code: str
     message: str
     details_json: str
     cause: StepError
-    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., details_json: _Optional[str] = ..., cause: _Optional[_Union[StepError, _Mapping]] = ...) -> None: ...
+    chain: _containers.RepeatedCompositeFieldContainer[ErrorLink]
+    cut_off: bool
+    def __init__(self, code: _Optional[str] = ..., message: _Optional[str] = ..., details_json: _Optional[str] = ..., cause: _Optional[_Union[StepError, _Mapping]] = ..., chain: _Optional[_Iterable[_Union[ErrorLink, _Mapping]]] = ..., cut_off: bool = ...) -> None: ...
+
+class ErrorLink(_message.Message):
+    __slots__ = ("types", "message", "fields_json")
+    TYPES_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    FIELDS_JSON_FIELD_NUMBER: _ClassVar[int]
+    types: _containers.RepeatedScalarFieldContainer[str]
+    message: str
+    fields_json: str
+    def __init__(self, types: _Optional[_Iterable[str]] = ..., message: _Optional[str] = ..., fields_json: _Optional[str] = ...) -> None: ...
 
 class StepError(_message.Message):
     __slots__ = ("step_id", "error")

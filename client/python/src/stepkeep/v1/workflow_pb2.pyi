@@ -1,5 +1,7 @@
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
+from stepkeep.v1 import replay_pb2 as _replay_pb2
+from stepkeep.v1 import step_pb2 as _step_pb2
 from stepkeep.v1 import value_pb2 as _value_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -52,14 +54,18 @@ PARK_REASON_REWIND: ParkReason
 PARK_REASON_RESTORED: ParkReason
 
 class Park(_message.Message):
-    __slots__ = ("reason", "step_id", "message")
+    __slots__ = ("reason", "step_id", "message", "unreached_step_id", "asked")
     REASON_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    ASKED_FIELD_NUMBER: _ClassVar[int]
     reason: ParkReason
     step_id: str
     message: str
-    def __init__(self, reason: _Optional[_Union[ParkReason, str]] = ..., step_id: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+    unreached_step_id: str
+    asked: _step_pb2.Claim
+    def __init__(self, reason: _Optional[_Union[ParkReason, str]] = ..., step_id: _Optional[str] = ..., message: _Optional[str] = ..., unreached_step_id: _Optional[str] = ..., asked: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("done", "total", "note")
@@ -165,7 +171,7 @@ class Seen(_message.Message):
     def __init__(self, create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class OpenWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered")
+    __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered", "changes")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -194,6 +200,7 @@ class OpenWorkflowRequest(_message.Message):
     UPGRADE_FROM_FIELD_NUMBER: _ClassVar[int]
     BUDGETS_FIELD_NUMBER: _ClassVar[int]
     OFFERED_FIELD_NUMBER: _ClassVar[int]
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     lease_ttl: _duration_pb2.Duration
     name: str
@@ -208,10 +215,11 @@ class OpenWorkflowRequest(_message.Message):
     upgrade_from: _containers.RepeatedScalarFieldContainer[str]
     budgets: _containers.ScalarMap[str, float]
     offered: bool
-    def __init__(self, workflow_id: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., input_hash: _Optional[bytes] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_crashes: _Optional[int] = ..., resume_failed: bool = ..., owner: _Optional[str] = ..., request_id: _Optional[str] = ..., version: _Optional[str] = ..., upgrade_from: _Optional[_Iterable[str]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., offered: bool = ...) -> None: ...
+    changes: _replay_pb2.CodeChanges
+    def __init__(self, workflow_id: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., input_hash: _Optional[bytes] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_crashes: _Optional[int] = ..., resume_failed: bool = ..., owner: _Optional[str] = ..., request_id: _Optional[str] = ..., version: _Optional[str] = ..., upgrade_from: _Optional[_Iterable[str]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., offered: bool = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ...) -> None: ...
 
 class OpenWorkflowResponse(_message.Message):
-    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input")
+    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input", "replay_sequence")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -221,6 +229,7 @@ class OpenWorkflowResponse(_message.Message):
     RECORDED_STEPS_FIELD_NUMBER: _ClassVar[int]
     STARTED_VERSION_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     lease: str
     state: WorkflowState
     result: _value_pb2.Value
@@ -230,10 +239,11 @@ class OpenWorkflowResponse(_message.Message):
     recorded_steps: int
     started_version: str
     input: _value_pb2.Value
-    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
+    replay_sequence: int
+    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., replay_sequence: _Optional[int] = ...) -> None: ...
 
 class CloseWorkflowRequest(_message.Message):
-    __slots__ = ("lease", "result", "error", "mismatch", "crashed", "suspend", "environment_fault", "failed_step_ids")
+    __slots__ = ("lease", "result", "error", "mismatch", "crashed", "suspend", "environment_fault", "failed_step_ids", "unreached_step_ids")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     ERROR_FIELD_NUMBER: _ClassVar[int]
@@ -242,6 +252,7 @@ class CloseWorkflowRequest(_message.Message):
     SUSPEND_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FAULT_FIELD_NUMBER: _ClassVar[int]
     FAILED_STEP_IDS_FIELD_NUMBER: _ClassVar[int]
+    UNREACHED_STEP_IDS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     result: _value_pb2.Value
     error: _value_pb2.Error
@@ -250,7 +261,8 @@ class CloseWorkflowRequest(_message.Message):
     suspend: Suspension
     environment_fault: EnvironmentFault
     failed_step_ids: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, lease: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., mismatch: _Optional[_Union[Mismatch, _Mapping]] = ..., crashed: bool = ..., suspend: _Optional[_Union[Suspension, _Mapping]] = ..., environment_fault: _Optional[_Union[EnvironmentFault, _Mapping]] = ..., failed_step_ids: _Optional[_Iterable[str]] = ...) -> None: ...
+    unreached_step_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, lease: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., mismatch: _Optional[_Union[Mismatch, _Mapping]] = ..., crashed: bool = ..., suspend: _Optional[_Union[Suspension, _Mapping]] = ..., environment_fault: _Optional[_Union[EnvironmentFault, _Mapping]] = ..., failed_step_ids: _Optional[_Iterable[str]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Suspension(_message.Message):
     __slots__ = ("step_ids",)
@@ -267,12 +279,14 @@ class EnvironmentFault(_message.Message):
     def __init__(self, checkpoint: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
 class Mismatch(_message.Message):
-    __slots__ = ("step_id", "message")
+    __slots__ = ("step_id", "message", "ambiguous")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    AMBIGUOUS_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     message: str
-    def __init__(self, step_id: _Optional[str] = ..., message: _Optional[str] = ...) -> None: ...
+    ambiguous: bool
+    def __init__(self, step_id: _Optional[str] = ..., message: _Optional[str] = ..., ambiguous: bool = ...) -> None: ...
 
 class CloseWorkflowResponse(_message.Message):
     __slots__ = ("state",)

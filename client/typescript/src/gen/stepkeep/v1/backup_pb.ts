@@ -101,7 +101,7 @@ export const RecordSchema: GenMessage<Record> = /*@__PURE__*/
  */
 export type Manifest = Message<"stepkeep.v1.Manifest"> & {
   /**
-   * The version of the format, which is 1.
+   * The version of the format, which is 2. Format 1 can be read too.
    *
    * @generated from field: uint32 format = 1;
    */

@@ -14,6 +14,8 @@ import type { GovernanceSet, MemoryWritten, WriteStaged } from "./memory_event_p
 import { file_stepkeep_v1_memory_event } from "./memory_event_pb.js";
 import type { Plan } from "./plan_pb.js";
 import { file_stepkeep_v1_plan } from "./plan_pb.js";
+import type { CodeChanges } from "./replay_pb.js";
+import { file_stepkeep_v1_replay } from "./replay_pb.js";
 import type { Claim } from "./step_pb.js";
 import { file_stepkeep_v1_step } from "./step_pb.js";
 import type { Park, Progress, WorkflowState } from "./workflow_pb.js";
@@ -24,7 +26,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/event.proto.
  */
 export const file_stepkeep_v1_event: GenFile = /*@__PURE__*/
-  fileDesc("ChdzdGVwa2VlcC92MS9ldmVudC5wcm90bxILc3RlcGtlZXAudjEi9AEKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgEEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAMgASgJEg8KB3ZlcnNpb24YBCABKAkSDAoEaGFzaBgFIAEoDBIjCgZjaGFuZ2UYBiABKAsyEy5zdGVwa2VlcC52MS5DaGFuZ2USFgoOcGF5bG9hZF9zaGEyNTYYByABKAwSFAoMcGF5bG9hZF9zaXplGAggASgEEi4KDHBheWxvYWRfa2luZBgJIAEoDjIYLnN0ZXBrZWVwLnYxLlBheWxvYWRLaW5kItYRCgZDaGFuZ2USOAoQd29ya2Zsb3dfY3JlYXRlZBgCIAEoCzIcLnN0ZXBrZWVwLnYxLldvcmtmbG93Q3JlYXRlZEgAEjgKEGV4ZWN1dGlvbl9vcGVuZWQYAyABKAsyHC5zdGVwa2VlcC52MS5FeGVjdXRpb25PcGVuZWRIABI4ChBleGVjdXRpb25fY2xvc2VkGAQgASgLMhwuc3RlcGtlZXAudjEuRXhlY3V0aW9uQ2xvc2VkSAASQAoUZXhlY3V0aW9uX3JlYXR0YWNoZWQYBSABKAsyIC5zdGVwa2VlcC52MS5FeGVjdXRpb25SZWF0dGFjaGVkSAASLAoKc3RlcF9iZWdhbhgGIAEoCzIWLnN0ZXBrZWVwLnYxLlN0ZXBCZWdhbkgAEjIKDXN0ZXBfZmluaXNoZWQYByABKAsyGS5zdGVwa2VlcC52MS5TdGVwRmluaXNoZWRIABI4ChBzdGVwX2ludGVycnVwdGVkGAggASgLMhwuc3RlcGtlZXAudjEuU3RlcEludGVycnVwdGVkSAASMgoNc3RlcF9yZXNvbHZlZBgJIAEoCzIZLnN0ZXBrZWVwLnYxLlN0ZXBSZXNvbHZlZEgAEjAKDGxhdGVfb3V0Y29tZRgKIAEoCzIYLnN0ZXBrZWVwLnYxLkxhdGVPdXRjb21lSAASKQoIcHJvZ3Jlc3MYCyABKAsyFS5zdGVwa2VlcC52MS5Qcm9ncmVzc0gAEjYKD3BhdXNlX3JlcXVlc3RlZBgMIAEoCzIbLnN0ZXBrZWVwLnYxLlBhdXNlUmVxdWVzdGVkSAASLAoPd29ya2Zsb3dfcGFya2VkGA0gASgLMhEuc3RlcGtlZXAudjEuUGFya0gAEjgKEHdvcmtmbG93X3Jlc3VtZWQYDiABKAsyHC5zdGVwa2VlcC52MS5Xb3JrZmxvd1Jlc3VtZWRIABI0Cg53b3JrZmxvd19lbmRlZBgPIAEoCzIaLnN0ZXBrZWVwLnYxLldvcmtmbG93RW5kZWRIABIwCgx3b3JrZmxvd19kdWUYECABKAsyGC5zdGVwa2VlcC52MS5Xb3JrZmxvd0R1ZUgAEjAKDHN0ZXBfd2FpdGluZxgRIAEoCzIYLnN0ZXBrZWVwLnYxLlN0ZXBXYWl0aW5nSAASKAoIc3RlcF9kdWUYEiABKAsyFC5zdGVwa2VlcC52MS5TdGVwRHVlSAASNAoOd2FpdF93aXRoZHJhd24YEyABKAsyGi5zdGVwa2VlcC52MS5XYWl0V2l0aGRyYXduSAASLgoLc2lnbmFsX3NlbnQYFCABKAsyFy5zdGVwa2VlcC52MS5TaWduYWxTZW50SAASOAoQYXBwcm92YWxfc2V0dGxlZBgVIAEoCzIcLnN0ZXBrZWVwLnYxLkFwcHJvdmFsU2V0dGxlZEgAEjIKDWNoaWxkX2NoYW5nZWQYFiABKAsyGS5zdGVwa2VlcC52MS5DaGlsZENoYW5nZWRIABIjCgVzcGVudBgXIAEoCzISLnN0ZXBrZWVwLnYxLlNwZW50SAASLAoKYnVkZ2V0X3NldBgYIAEoCzIWLnN0ZXBrZWVwLnYxLkJ1ZGdldFNldEgAEiwKDWVycmFuZF9xdWV1ZWQYGSABKAsyEy5zdGVwa2VlcC52MS5FcnJhbmRIABIwCgxlcnJhbmRfdHJpZWQYGiABKAsyGC5zdGVwa2VlcC52MS5FcnJhbmRUcmllZEgAEjgKEGNoZWNrcG9pbnRfc2F2ZWQYGyABKAsyHC5zdGVwa2VlcC52MS5DaGVja3BvaW50U2F2ZWRIABI0Cg5zbmFwc2hvdF90YWtlbhgcIAEoCzIaLnN0ZXBrZWVwLnYxLlNuYXBzaG90VGFrZW5IABI0Cg5ldmlkZW5jZV9naXZlbhgdIAEoCzIaLnN0ZXBrZWVwLnYxLkV2aWRlbmNlR2l2ZW5IABI8ChJjaGVja3BvaW50X2F1ZGl0ZWQYHiABKAsyHi5zdGVwa2VlcC52MS5DaGVja3BvaW50QXVkaXRlZEgAEioKDXBsYW5fZGVjbGFyZWQYHyABKAsyES5zdGVwa2VlcC52MS5QbGFuSAASNQoPc3RlcHNfc2V0X2FzaWRlGCAgASgLMhouc3RlcGtlZXAudjEuU3RlcHNTZXRBc2lkZUgAEi4KC2VmZmVjdF9rZXB0GCEgASgLMhcuc3RlcGtlZXAudjEuRWZmZWN0S2VwdEgAEiwKCmVmZmVjdF9tZXQYIiABKAsyFi5zdGVwa2VlcC52MS5FZmZlY3RNZXRIABIqCglub3RlX2xlZnQYIyABKAsyFS5zdGVwa2VlcC52MS5Ob3RlTGVmdEgAEicKB3Jld291bmQYJCABKAsyFC5zdGVwa2VlcC52MS5SZXdvdW5kSAASNAoOcmVzdG9yZV9vcGVuZWQYJSABKAsyGi5zdGVwa2VlcC52MS5SZXN0b3JlT3BlbmVkSAASQAoUZW52aXJvbm1lbnRfcmVzdG9yZWQYJiABKAsyIC5zdGVwa2VlcC52MS5FbnZpcm9ubWVudFJlc3RvcmVkSAASLgoLZm9ya19jb3BpZWQYJyABKAsyFy5zdGVwa2VlcC52MS5Gb3JrQ29waWVkSAASMAoMd3JpdGVfc3RhZ2VkGCggASgLMhguc3RlcGtlZXAudjEuV3JpdGVTdGFnZWRIABI0Cg5tZW1vcnlfd3JpdHRlbhgpIAEoCzIaLnN0ZXBrZWVwLnYxLk1lbW9yeVdyaXR0ZW5IABI0Cg5nb3Zlcm5hbmNlX3NldBgqIAEoCzIaLnN0ZXBrZWVwLnYxLkdvdmVybmFuY2VTZXRIABI0Cg5lZmZlY3RfZHJvcHBlZBgrIAEoCzIaLnN0ZXBrZWVwLnYxLkVmZmVjdERyb3BwZWRIABI2Cg9iYWNrdXBfcmVzdG9yZWQYLCABKAsyGy5zdGVwa2VlcC52MS5CYWNrdXBSZXN0b3JlZEgAEg4KBnNlcmlhbBgBIAEoBEIGCgRraW5kItECCg9Xb3JrZmxvd0NyZWF0ZWQSDAoEbmFtZRgBIAEoCRI4CgZsYWJlbHMYAiADKAsyKC5zdGVwa2VlcC52MS5Xb3JrZmxvd0NyZWF0ZWQuTGFiZWxzRW50cnkSEgoKaW5wdXRfaGFzaBgDIAEoDBITCgtpbmNhcm5hdGlvbhgEIAEoDBIPCgd2ZXJzaW9uGAUgASgJEi4KCnN0YXJ0X3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiMKBnBhcmVudBgHIAEoCzITLnN0ZXBrZWVwLnYxLlBhcmVudBIjCgZvcmlnaW4YCCABKAsyEy5zdGVwa2VlcC52MS5PcmlnaW4SEwoLaG9sZHNfd3JpdGUYCSABKAgaLQoLTGFiZWxzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASLYAQoPRXhlY3V0aW9uT3BlbmVkEhEKCWV4ZWN1dGlvbhgBIAEoDRINCgVvd25lchgCIAEoCRIsCglsZWFzZV90dGwYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLbWF4X2NyYXNoZXMYBCABKA0SDQoFbG9jYWwYBSABKAgSFAoMbGVhc2Vfc2hhMjU2GAYgASgMEhIKCmxlYXNlX3NhbHQYByABKAwSDwoHdmVyc2lvbhgIIAEoCRIWCg5yZXF1ZXN0X2RpZ2VzdBgJIAEoDCJICg9FeGVjdXRpb25DbG9zZWQSJgoFY2F1c2UYASABKA4yFy5zdGVwa2VlcC52MS5DbG9zZUNhdXNlEg0KBWNyYXNoGAIgASgIIhUKE0V4ZWN1dGlvblJlYXR0YWNoZWQicAoJU3RlcEJlZ2FuEiEKBWNsYWltGAEgASgLMhIuc3RlcGtlZXAudjEuQ2xhaW0SLAoIZHVlX3RpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnJlcXVlc3RfaWQYAyABKAki6gEKDFN0ZXBGaW5pc2hlZBIhCgVjbGFpbRgBIAEoCzISLnN0ZXBrZWVwLnYxLkNsYWltEhAKCG5vdF9kb25lGAIgASgIEi4KCnJldHJ5X3RpbWUYAyABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEhIKCnJlY29uY2lsZWQYBCABKAgSFwoPc2lnbmFsX3NlcXVlbmNlGAUgASgEEgwKBHJhY2UYBiABKAgSEgoKdG9va19uYW5vcxgHIAEoAxIVCg1jb3BpZWRfc2lnbmFsGAggASgJEg8KB3VuYm91bmQYCSABKAgiZwoPU3RlcEludGVycnVwdGVkEg8KB3N0ZXBfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoDRIRCgl1bmNlcnRhaW4YAyABKAgSDQoFY3Jhc2gYBCABKAgSEAoIbm90X2RvbmUYBSABKAgikQEKDFN0ZXBSZXNvbHZlZBIPCgdzdGVwX2lkGAEgASgJEisKCnJlc29sdXRpb24YAiABKA4yFy5zdGVwa2VlcC52MS5SZXNvbHV0aW9uEgwKBG5vdGUYAyABKAkSEgoKcmVxdWVzdF9pZBgEIAEoCRIhCgVjbGFpbRgFIAEoCzISLnN0ZXBrZWVwLnYxLkNsYWltIkMKC0xhdGVPdXRjb21lEg8KB3N0ZXBfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoDRISCgpnZW5lcmF0aW9uGAMgASgNIhAKDlBhdXNlUmVxdWVzdGVkIkkKD1dvcmtmbG93UmVzdW1lZBISCgpyZXF1ZXN0X2lkGAEgASgJEg8KB2V4Y3VzZWQYAiABKAgSEQoJY2F1Z2h0X3VwGAMgASgIIlMKDVdvcmtmbG93RW5kZWQSKQoFc3RhdGUYASABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlEhcKD2ZhaWxlZF9zdGVwX2lkcxgCIAMoCSJXCgZQYXJlbnQSEwoLd29ya2Zsb3dfaWQYASABKAkSEwoLaW5jYXJuYXRpb24YAiABKAwSDwoHc3RlcF9pZBgDIAEoCRISCgpnZW5lcmF0aW9uGAQgASgNIg0KC1dvcmtmbG93RHVlIvcBCgtTdGVwV2FpdGluZxIhCgVjbGFpbRgBIAEoCzISLnN0ZXBrZWVwLnYxLkNsYWltEiwKCGR1ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCgZzaWduYWwYAyABKAlIABIvCghhcHByb3ZhbBgEIAEoCzIbLnN0ZXBrZWVwLnYxLkFwcHJvdmFsT3BlbmVkSAASMgoLc3RhcnRfY2hpbGQYBSABKAsyGy5zdGVwa2VlcC52MS5DaGlsZFJlcXVlc3RlZEgAEhUKC2F3YWl0X2NoaWxkGAYgASgJSABCCQoHc3ViamVjdCKRAQoOQXBwcm92YWxPcGVuZWQSEwoLYXBwcm92YWxfaWQYASABKAkSJwoEa2luZBgCIAEoDjIZLnN0ZXBrZWVwLnYxLkFwcHJvdmFsS2luZBIsCgl2YWxpZF9mb3IYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLc2NoZW1hX2pzb24YBCABKAkiqQIKDkNoaWxkUmVxdWVzdGVkEhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBG5hbWUYAiABKAkSEAoIZGV0YWNoZWQYAyABKAgSNwoGbGFiZWxzGAQgAygLMicuc3RlcGtlZXAudjEuQ2hpbGRSZXF1ZXN0ZWQuTGFiZWxzRW50cnkSDwoHdmVyc2lvbhgFIAEoCRI5CgdidWRnZXRzGAYgAygLMiguc3RlcGtlZXAudjEuQ2hpbGRSZXF1ZXN0ZWQuQnVkZ2V0c0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiGgoHU3RlcER1ZRIPCgdzdGVwX2lkGAEgASgJIiAKDVdhaXRXaXRoZHJhd24SDwoHc3RlcF9pZBgBIAEoCSIuCgpTaWduYWxTZW50Eg4KBnNpZ25hbBgBIAEoCRIQCghkZWR1cF9pZBgCIAEoCSJ1Cg9BcHByb3ZhbFNldHRsZWQSEwoLYXBwcm92YWxfaWQYASABKAkSKQoFc3RhdGUYAiABKA4yGi5zdGVwa2VlcC52MS5BcHByb3ZhbFN0YXRlEhIKCmRlY2lkZWRfYnkYAyABKAkSDgoGcmVhc29uGAQgASgJImYKDENoaWxkQ2hhbmdlZBITCgt3b3JrZmxvd19pZBgBIAEoCRIWCg5jaGlsZF9zZXF1ZW5jZRgCIAEoBBIpCgVzdGF0ZRgDIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUiSgoFU3BlbnQSDwoHc3RlcF9pZBgBIAEoCRIMCgR1bml0GAIgASgJEg4KBmFtb3VudBgDIAEoARISCgpyZXF1ZXN0X2lkGAQgASgJIigKCUJ1ZGdldFNldBIMCgR1bml0GAEgASgJEg0KBWxpbWl0GAIgASgBImgKBkVycmFuZBIVCgtzdGFydF9jaGlsZBgBIAEoBEgAEhYKDGNhbmNlbF9jaGlsZBgCIAEoCUgAEhUKC3RlbGxfcGFyZW50GAMgASgISAASEAoGbm90aWZ5GAQgASgESABCBgoEa2luZCJnCgtFcnJhbmRUcmllZBIXCg9lcnJhbmRfc2VxdWVuY2UYASABKAQSDwoHZmFpbHVyZRgCIAEoCRIuCgpyZXRyeV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCIiCg5CYWNrdXBSZXN0b3JlZBIQCghuZXdfa2V5cxgBIAEoCCpxCgtQYXlsb2FkS2luZBIcChhQQVlMT0FEX0tJTkRfVU5TUEVDSUZJRUQQABIVChFQQVlMT0FEX0tJTkRfSlNPThABEhUKEVBBWUxPQURfS0lORF9EQVRBEAISFgoSUEFZTE9BRF9LSU5EX0VSUk9SEAMqxwEKCkNsb3NlQ2F1c2USGwoXQ0xPU0VfQ0FVU0VfVU5TUEVDSUZJRUQQABIYChRDTE9TRV9DQVVTRV9SRUxFQVNFRBABEhcKE0NMT1NFX0NBVVNFX0NSQVNIRUQQAhIcChhDTE9TRV9DQVVTRV9ESVNDT05ORUNURUQQAxIXChNDTE9TRV9DQVVTRV9FWFBJUkVEEAQSGQoVQ0xPU0VfQ0FVU0VfU1VTUEVOREVEEAUSFwoTQ0xPU0VfQ0FVU0VfUkVXT1VORBAGKrMBCgpSZXNvbHV0aW9uEhoKFlJFU09MVVRJT05fVU5TUEVDSUZJRUQQABITCg9SRVNPTFVUSU9OX0RPTkUQARIUChBSRVNPTFVUSU9OX1JFVFJZEAISFQoRUkVTT0xVVElPTl9GQUlMRUQQAxIXChNSRVNPTFVUSU9OX05PVF9ET05FEAQSGAoUUkVTT0xVVElPTl9VTkNFUlRBSU4QBRIUChBSRVNPTFVUSU9OX0JPVU5EEAZCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_checkpoint_event, file_stepkeep_v1_memory_event, file_stepkeep_v1_plan, file_stepkeep_v1_step, file_stepkeep_v1_workflow]);
+  fileDesc("ChdzdGVwa2VlcC92MS9ldmVudC5wcm90bxILc3RlcGtlZXAudjEi9AEKBUV2ZW50EhAKCHNlcXVlbmNlGAEgASgEEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEg0KBWFjdG9yGAMgASgJEg8KB3ZlcnNpb24YBCABKAkSDAoEaGFzaBgFIAEoDBIjCgZjaGFuZ2UYBiABKAsyEy5zdGVwa2VlcC52MS5DaGFuZ2USFgoOcGF5bG9hZF9zaGEyNTYYByABKAwSFAoMcGF5bG9hZF9zaXplGAggASgEEi4KDHBheWxvYWRfa2luZBgJIAEoDjIYLnN0ZXBrZWVwLnYxLlBheWxvYWRLaW5kIswSCgZDaGFuZ2USOAoQd29ya2Zsb3dfY3JlYXRlZBgCIAEoCzIcLnN0ZXBrZWVwLnYxLldvcmtmbG93Q3JlYXRlZEgAEjgKEGV4ZWN1dGlvbl9vcGVuZWQYAyABKAsyHC5zdGVwa2VlcC52MS5FeGVjdXRpb25PcGVuZWRIABI4ChBleGVjdXRpb25fY2xvc2VkGAQgASgLMhwuc3RlcGtlZXAudjEuRXhlY3V0aW9uQ2xvc2VkSAASQAoUZXhlY3V0aW9uX3JlYXR0YWNoZWQYBSABKAsyIC5zdGVwa2VlcC52MS5FeGVjdXRpb25SZWF0dGFjaGVkSAASLAoKc3RlcF9iZWdhbhgGIAEoCzIWLnN0ZXBrZWVwLnYxLlN0ZXBCZWdhbkgAEjIKDXN0ZXBfZmluaXNoZWQYByABKAsyGS5zdGVwa2VlcC52MS5TdGVwRmluaXNoZWRIABI4ChBzdGVwX2ludGVycnVwdGVkGAggASgLMhwuc3RlcGtlZXAudjEuU3RlcEludGVycnVwdGVkSAASMgoNc3RlcF9yZXNvbHZlZBgJIAEoCzIZLnN0ZXBrZWVwLnYxLlN0ZXBSZXNvbHZlZEgAEjAKDGxhdGVfb3V0Y29tZRgKIAEoCzIYLnN0ZXBrZWVwLnYxLkxhdGVPdXRjb21lSAASKQoIcHJvZ3Jlc3MYCyABKAsyFS5zdGVwa2VlcC52MS5Qcm9ncmVzc0gAEjYKD3BhdXNlX3JlcXVlc3RlZBgMIAEoCzIbLnN0ZXBrZWVwLnYxLlBhdXNlUmVxdWVzdGVkSAASLAoPd29ya2Zsb3dfcGFya2VkGA0gASgLMhEuc3RlcGtlZXAudjEuUGFya0gAEjgKEHdvcmtmbG93X3Jlc3VtZWQYDiABKAsyHC5zdGVwa2VlcC52MS5Xb3JrZmxvd1Jlc3VtZWRIABI0Cg53b3JrZmxvd19lbmRlZBgPIAEoCzIaLnN0ZXBrZWVwLnYxLldvcmtmbG93RW5kZWRIABIwCgx3b3JrZmxvd19kdWUYECABKAsyGC5zdGVwa2VlcC52MS5Xb3JrZmxvd0R1ZUgAEjAKDHN0ZXBfd2FpdGluZxgRIAEoCzIYLnN0ZXBrZWVwLnYxLlN0ZXBXYWl0aW5nSAASKAoIc3RlcF9kdWUYEiABKAsyFC5zdGVwa2VlcC52MS5TdGVwRHVlSAASNAoOd2FpdF93aXRoZHJhd24YEyABKAsyGi5zdGVwa2VlcC52MS5XYWl0V2l0aGRyYXduSAASLgoLc2lnbmFsX3NlbnQYFCABKAsyFy5zdGVwa2VlcC52MS5TaWduYWxTZW50SAASOAoQYXBwcm92YWxfc2V0dGxlZBgVIAEoCzIcLnN0ZXBrZWVwLnYxLkFwcHJvdmFsU2V0dGxlZEgAEjIKDWNoaWxkX2NoYW5nZWQYFiABKAsyGS5zdGVwa2VlcC52MS5DaGlsZENoYW5nZWRIABIjCgVzcGVudBgXIAEoCzISLnN0ZXBrZWVwLnYxLlNwZW50SAASLAoKYnVkZ2V0X3NldBgYIAEoCzIWLnN0ZXBrZWVwLnYxLkJ1ZGdldFNldEgAEiwKDWVycmFuZF9xdWV1ZWQYGSABKAsyEy5zdGVwa2VlcC52MS5FcnJhbmRIABIwCgxlcnJhbmRfdHJpZWQYGiABKAsyGC5zdGVwa2VlcC52MS5FcnJhbmRUcmllZEgAEjgKEGNoZWNrcG9pbnRfc2F2ZWQYGyABKAsyHC5zdGVwa2VlcC52MS5DaGVja3BvaW50U2F2ZWRIABI0Cg5zbmFwc2hvdF90YWtlbhgcIAEoCzIaLnN0ZXBrZWVwLnYxLlNuYXBzaG90VGFrZW5IABI0Cg5ldmlkZW5jZV9naXZlbhgdIAEoCzIaLnN0ZXBrZWVwLnYxLkV2aWRlbmNlR2l2ZW5IABI8ChJjaGVja3BvaW50X2F1ZGl0ZWQYHiABKAsyHi5zdGVwa2VlcC52MS5DaGVja3BvaW50QXVkaXRlZEgAEioKDXBsYW5fZGVjbGFyZWQYHyABKAsyES5zdGVwa2VlcC52MS5QbGFuSAASNQoPc3RlcHNfc2V0X2FzaWRlGCAgASgLMhouc3RlcGtlZXAudjEuU3RlcHNTZXRBc2lkZUgAEi4KC2VmZmVjdF9rZXB0GCEgASgLMhcuc3RlcGtlZXAudjEuRWZmZWN0S2VwdEgAEiwKCmVmZmVjdF9tZXQYIiABKAsyFi5zdGVwa2VlcC52MS5FZmZlY3RNZXRIABIqCglub3RlX2xlZnQYIyABKAsyFS5zdGVwa2VlcC52MS5Ob3RlTGVmdEgAEicKB3Jld291bmQYJCABKAsyFC5zdGVwa2VlcC52MS5SZXdvdW5kSAASNAoOcmVzdG9yZV9vcGVuZWQYJSABKAsyGi5zdGVwa2VlcC52MS5SZXN0b3JlT3BlbmVkSAASQAoUZW52aXJvbm1lbnRfcmVzdG9yZWQYJiABKAsyIC5zdGVwa2VlcC52MS5FbnZpcm9ubWVudFJlc3RvcmVkSAASLgoLZm9ya19jb3BpZWQYJyABKAsyFy5zdGVwa2VlcC52MS5Gb3JrQ29waWVkSAASMAoMd3JpdGVfc3RhZ2VkGCggASgLMhguc3RlcGtlZXAudjEuV3JpdGVTdGFnZWRIABI0Cg5tZW1vcnlfd3JpdHRlbhgpIAEoCzIaLnN0ZXBrZWVwLnYxLk1lbW9yeVdyaXR0ZW5IABI0Cg5nb3Zlcm5hbmNlX3NldBgqIAEoCzIaLnN0ZXBrZWVwLnYxLkdvdmVybmFuY2VTZXRIABI0Cg5lZmZlY3RfZHJvcHBlZBgrIAEoCzIaLnN0ZXBrZWVwLnYxLkVmZmVjdERyb3BwZWRIABI2Cg9iYWNrdXBfcmVzdG9yZWQYLCABKAsyGy5zdGVwa2VlcC52MS5CYWNrdXBSZXN0b3JlZEgAEi0KC2N1dF9vZmZfc2V0GC0gASgLMhYuc3RlcGtlZXAudjEuQ3V0T2ZmU2V0SAASMAoMc3RlcF9tYXRjaGVkGC4gASgLMhguc3RlcGtlZXAudjEuU3RlcE1hdGNoZWRIABIOCgZzZXJpYWwYASABKAQSEwoLdmFsdWVfaGludHMYLyABKAxCBgoEa2luZCLRAgoPV29ya2Zsb3dDcmVhdGVkEgwKBG5hbWUYASABKAkSOAoGbGFiZWxzGAIgAygLMiguc3RlcGtlZXAudjEuV29ya2Zsb3dDcmVhdGVkLkxhYmVsc0VudHJ5EhIKCmlucHV0X2hhc2gYAyABKAwSEwoLaW5jYXJuYXRpb24YBCABKAwSDwoHdmVyc2lvbhgFIAEoCRIuCgpzdGFydF90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIjCgZwYXJlbnQYByABKAsyEy5zdGVwa2VlcC52MS5QYXJlbnQSIwoGb3JpZ2luGAggASgLMhMuc3RlcGtlZXAudjEuT3JpZ2luEhMKC2hvbGRzX3dyaXRlGAkgASgIGi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEigwIKD0V4ZWN1dGlvbk9wZW5lZBIRCglleGVjdXRpb24YASABKA0SDQoFb3duZXIYAiABKAkSLAoJbGVhc2VfdHRsGAMgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhMKC21heF9jcmFzaGVzGAQgASgNEg0KBWxvY2FsGAUgASgIEhQKDGxlYXNlX3NoYTI1NhgGIAEoDBISCgpsZWFzZV9zYWx0GAcgASgMEg8KB3ZlcnNpb24YCCABKAkSFgoOcmVxdWVzdF9kaWdlc3QYCSABKAwSKQoHY2hhbmdlcxgKIAEoCzIYLnN0ZXBrZWVwLnYxLkNvZGVDaGFuZ2VzIkgKD0V4ZWN1dGlvbkNsb3NlZBImCgVjYXVzZRgBIAEoDjIXLnN0ZXBrZWVwLnYxLkNsb3NlQ2F1c2USDQoFY3Jhc2gYAiABKAgiFQoTRXhlY3V0aW9uUmVhdHRhY2hlZCJwCglTdGVwQmVnYW4SIQoFY2xhaW0YASABKAsyEi5zdGVwa2VlcC52MS5DbGFpbRIsCghkdWVfdGltZRgCIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKcmVxdWVzdF9pZBgDIAEoCSL7AQoMU3RlcEZpbmlzaGVkEiEKBWNsYWltGAEgASgLMhIuc3RlcGtlZXAudjEuQ2xhaW0SEAoIbm90X2RvbmUYAiABKAgSLgoKcmV0cnlfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEgoKcmVjb25jaWxlZBgEIAEoCBIXCg9zaWduYWxfc2VxdWVuY2UYBSABKAQSDAoEcmFjZRgGIAEoCBISCgp0b29rX25hbm9zGAcgASgDEhUKDWNvcGllZF9zaWduYWwYCCABKAkSDwoHdW5ib3VuZBgJIAEoCBIPCgdjdXRfb2ZmGAogASgIImcKD1N0ZXBJbnRlcnJ1cHRlZBIPCgdzdGVwX2lkGAEgASgJEg8KB2F0dGVtcHQYAiABKA0SEQoJdW5jZXJ0YWluGAMgASgIEg0KBWNyYXNoGAQgASgIEhAKCG5vdF9kb25lGAUgASgIIqkBCgxTdGVwUmVzb2x2ZWQSDwoHc3RlcF9pZBgBIAEoCRIrCgpyZXNvbHV0aW9uGAIgASgOMhcuc3RlcGtlZXAudjEuUmVzb2x1dGlvbhIMCgRub3RlGAMgASgJEhIKCnJlcXVlc3RfaWQYBCABKAkSIQoFY2xhaW0YBSABKAsyEi5zdGVwa2VlcC52MS5DbGFpbRIWCg5pbnB1dF9yZXBsYWNlZBgGIAEoCCLIAQoLU3RlcE1hdGNoZWQSDwoHc3RlcF9pZBgBIAEoCRIlCgdhbnN3ZXJzGAIgASgLMhIuc3RlcGtlZXAudjEuQ2xhaW1IABIjCgVhZGRlZBgDIAEoCzISLnN0ZXBrZWVwLnYxLkNsYWltSAASEQoHcmVtb3ZlZBgEIAEoCEgAEg4KBGtlcHQYBSABKAhIABIQCgZyZWRvbmUYBiABKAhIABIMCgRub3RlGAcgASgJEhIKCnJlcXVlc3RfaWQYCCABKAlCBQoDaG93IkYKCUN1dE9mZlNldBIPCgdzdGVwX2lkGAEgASgJEigKBHRpbWUYAiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIkMKC0xhdGVPdXRjb21lEg8KB3N0ZXBfaWQYASABKAkSDwoHYXR0ZW1wdBgCIAEoDRISCgpnZW5lcmF0aW9uGAMgASgNIhAKDlBhdXNlUmVxdWVzdGVkIkkKD1dvcmtmbG93UmVzdW1lZBISCgpyZXF1ZXN0X2lkGAEgASgJEg8KB2V4Y3VzZWQYAiABKAgSEQoJY2F1Z2h0X3VwGAMgASgIIlMKDVdvcmtmbG93RW5kZWQSKQoFc3RhdGUYASABKA4yGi5zdGVwa2VlcC52MS5Xb3JrZmxvd1N0YXRlEhcKD2ZhaWxlZF9zdGVwX2lkcxgCIAMoCSJXCgZQYXJlbnQSEwoLd29ya2Zsb3dfaWQYASABKAkSEwoLaW5jYXJuYXRpb24YAiABKAwSDwoHc3RlcF9pZBgDIAEoCRISCgpnZW5lcmF0aW9uGAQgASgNIg0KC1dvcmtmbG93RHVlIvcBCgtTdGVwV2FpdGluZxIhCgVjbGFpbRgBIAEoCzISLnN0ZXBrZWVwLnYxLkNsYWltEiwKCGR1ZV90aW1lGAIgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIQCgZzaWduYWwYAyABKAlIABIvCghhcHByb3ZhbBgEIAEoCzIbLnN0ZXBrZWVwLnYxLkFwcHJvdmFsT3BlbmVkSAASMgoLc3RhcnRfY2hpbGQYBSABKAsyGy5zdGVwa2VlcC52MS5DaGlsZFJlcXVlc3RlZEgAEhUKC2F3YWl0X2NoaWxkGAYgASgJSABCCQoHc3ViamVjdCKRAQoOQXBwcm92YWxPcGVuZWQSEwoLYXBwcm92YWxfaWQYASABKAkSJwoEa2luZBgCIAEoDjIZLnN0ZXBrZWVwLnYxLkFwcHJvdmFsS2luZBIsCgl2YWxpZF9mb3IYAyABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEwoLc2NoZW1hX2pzb24YBCABKAkiqQIKDkNoaWxkUmVxdWVzdGVkEhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBG5hbWUYAiABKAkSEAoIZGV0YWNoZWQYAyABKAgSNwoGbGFiZWxzGAQgAygLMicuc3RlcGtlZXAudjEuQ2hpbGRSZXF1ZXN0ZWQuTGFiZWxzRW50cnkSDwoHdmVyc2lvbhgFIAEoCRI5CgdidWRnZXRzGAYgAygLMiguc3RlcGtlZXAudjEuQ2hpbGRSZXF1ZXN0ZWQuQnVkZ2V0c0VudHJ5Gi0KC0xhYmVsc0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAEaLgoMQnVkZ2V0c0VudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEiGgoHU3RlcER1ZRIPCgdzdGVwX2lkGAEgASgJIiAKDVdhaXRXaXRoZHJhd24SDwoHc3RlcF9pZBgBIAEoCSIuCgpTaWduYWxTZW50Eg4KBnNpZ25hbBgBIAEoCRIQCghkZWR1cF9pZBgCIAEoCSJ1Cg9BcHByb3ZhbFNldHRsZWQSEwoLYXBwcm92YWxfaWQYASABKAkSKQoFc3RhdGUYAiABKA4yGi5zdGVwa2VlcC52MS5BcHByb3ZhbFN0YXRlEhIKCmRlY2lkZWRfYnkYAyABKAkSDgoGcmVhc29uGAQgASgJImYKDENoaWxkQ2hhbmdlZBITCgt3b3JrZmxvd19pZBgBIAEoCRIWCg5jaGlsZF9zZXF1ZW5jZRgCIAEoBBIpCgVzdGF0ZRgDIAEoDjIaLnN0ZXBrZWVwLnYxLldvcmtmbG93U3RhdGUiSgoFU3BlbnQSDwoHc3RlcF9pZBgBIAEoCRIMCgR1bml0GAIgASgJEg4KBmFtb3VudBgDIAEoARISCgpyZXF1ZXN0X2lkGAQgASgJIigKCUJ1ZGdldFNldBIMCgR1bml0GAEgASgJEg0KBWxpbWl0GAIgASgBImgKBkVycmFuZBIVCgtzdGFydF9jaGlsZBgBIAEoBEgAEhYKDGNhbmNlbF9jaGlsZBgCIAEoCUgAEhUKC3RlbGxfcGFyZW50GAMgASgISAASEAoGbm90aWZ5GAQgASgESABCBgoEa2luZCJnCgtFcnJhbmRUcmllZBIXCg9lcnJhbmRfc2VxdWVuY2UYASABKAQSDwoHZmFpbHVyZRgCIAEoCRIuCgpyZXRyeV90aW1lGAMgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCIiCg5CYWNrdXBSZXN0b3JlZBIQCghuZXdfa2V5cxgBIAEoCCpxCgtQYXlsb2FkS2luZBIcChhQQVlMT0FEX0tJTkRfVU5TUEVDSUZJRUQQABIVChFQQVlMT0FEX0tJTkRfSlNPThABEhUKEVBBWUxPQURfS0lORF9EQVRBEAISFgoSUEFZTE9BRF9LSU5EX0VSUk9SEAMqxwEKCkNsb3NlQ2F1c2USGwoXQ0xPU0VfQ0FVU0VfVU5TUEVDSUZJRUQQABIYChRDTE9TRV9DQVVTRV9SRUxFQVNFRBABEhcKE0NMT1NFX0NBVVNFX0NSQVNIRUQQAhIcChhDTE9TRV9DQVVTRV9ESVNDT05ORUNURUQQAxIXChNDTE9TRV9DQVVTRV9FWFBJUkVEEAQSGQoVQ0xPU0VfQ0FVU0VfU1VTUEVOREVEEAUSFwoTQ0xPU0VfQ0FVU0VfUkVXT1VORBAGKrMBCgpSZXNvbHV0aW9uEhoKFlJFU09MVVRJT05fVU5TUEVDSUZJRUQQABITCg9SRVNPTFVUSU9OX0RPTkUQARIUChBSRVNPTFVUSU9OX1JFVFJZEAISFQoRUkVTT0xVVElPTl9GQUlMRUQQAxIXChNSRVNPTFVUSU9OX05PVF9ET05FEAQSGAoUUkVTT0xVVElPTl9VTkNFUlRBSU4QBRIUChBSRVNPTFVUSU9OX0JPVU5EEAZCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_checkpoint_event, file_stepkeep_v1_memory_event, file_stepkeep_v1_plan, file_stepkeep_v1_replay, file_stepkeep_v1_step, file_stepkeep_v1_workflow]);
 
 /**
  * An Event is one entry of a workflow's append-only history.
@@ -458,6 +460,22 @@ export type Change = Message<"stepkeep.v1.Change"> & {
      */
     value: BackupRestored;
     case: "backupRestored";
+  } | {
+    /**
+     * A timer of the workflow's own was put round a waiting step, or taken away.
+     *
+     * @generated from field: stepkeep.v1.CutOffSet cut_off_set = 45;
+     */
+    value: CutOffSet;
+    case: "cutOffSet";
+  } | {
+    /**
+     * An operator said how a recorded step relates to the code.
+     *
+     * @generated from field: stepkeep.v1.StepMatched step_matched = 46;
+     */
+    value: StepMatched;
+    case: "stepMatched";
   } | { case: undefined; value?: undefined };
 
   /**
@@ -466,6 +484,13 @@ export type Change = Message<"stepkeep.v1.Change"> & {
    * @generated from field: uint64 serial = 1;
    */
   serial: bigint;
+
+  /**
+   * The hints of the payload, if that is a value with any. Never listed.
+   *
+   * @generated from field: bytes value_hints = 47;
+   */
+  valueHints: Uint8Array;
 };
 
 /**
@@ -620,6 +645,13 @@ export type ExecutionOpened = Message<"stepkeep.v1.ExecutionOpened"> & {
    * @generated from field: bytes request_digest = 9;
    */
   requestDigest: Uint8Array;
+
+  /**
+   * The steps that its code has renamed or removed.
+   *
+   * @generated from field: stepkeep.v1.CodeChanges changes = 10;
+   */
+  changes?: CodeChanges | undefined;
 };
 
 /**
@@ -776,6 +808,13 @@ export type StepFinished = Message<"stepkeep.v1.StepFinished"> & {
    * @generated from field: bool unbound = 9;
    */
   unbound: boolean;
+
+  /**
+   * Whether the workflow's own code cut it off.
+   *
+   * @generated from field: bool cut_off = 10;
+   */
+  cutOff: boolean;
 };
 
 /**
@@ -874,6 +913,13 @@ export type StepResolved = Message<"stepkeep.v1.StepResolved"> & {
    * @generated from field: stepkeep.v1.Claim claim = 5;
    */
   claim?: Claim | undefined;
+
+  /**
+   * Whether it is an effect that is bound to another input than it had.
+   *
+   * @generated from field: bool input_replaced = 6;
+   */
+  inputReplaced: boolean;
 };
 
 /**
@@ -882,6 +928,116 @@ export type StepResolved = Message<"stepkeep.v1.StepResolved"> & {
  */
 export const StepResolvedSchema: GenMessage<StepResolved> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_event, 9);
+
+/**
+ * An operator said how a step relates to the code, after a mismatch.
+ *
+ * @generated from message stepkeep.v1.StepMatched
+ */
+export type StepMatched = Message<"stepkeep.v1.StepMatched"> & {
+  /**
+   * The step.
+   *
+   * @generated from field: string step_id = 1;
+   */
+  stepId: string;
+
+  /**
+   * How.
+   *
+   * @generated from oneof stepkeep.v1.StepMatched.how
+   */
+  how: {
+    /**
+     * The step answers this call, whose ID, input or parent may differ from its own.
+     *
+     * @generated from field: stepkeep.v1.Claim answers = 2;
+     */
+    value: Claim;
+    case: "answers";
+  } | {
+    /**
+     * The step is new. It has this claim, and runs when it is reached.
+     *
+     * @generated from field: stepkeep.v1.Claim added = 3;
+     */
+    value: Claim;
+    case: "added";
+  } | {
+    /**
+     * No replay need reach the step.
+     *
+     * @generated from field: bool removed = 4;
+     */
+    value: boolean;
+    case: "removed";
+  } | {
+    /**
+     * The step keeps its outcome, whatever input next asks for it.
+     *
+     * @generated from field: bool kept = 5;
+     */
+    value: boolean;
+    case: "kept";
+  } | {
+    /**
+     * The step runs again. With another input, it has another idempotency key.
+     *
+     * @generated from field: bool redone = 6;
+     */
+    value: boolean;
+    case: "redone";
+  } | { case: undefined; value?: undefined };
+
+  /**
+   * The operator's note.
+   *
+   * @generated from field: string note = 7;
+   */
+  note: string;
+
+  /**
+   * The request that did it.
+   *
+   * @generated from field: string request_id = 8;
+   */
+  requestId: string;
+};
+
+/**
+ * Describes the message stepkeep.v1.StepMatched.
+ * Use `create(StepMatchedSchema)` to create a new message.
+ */
+export const StepMatchedSchema: GenMessage<StepMatched> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_event, 10);
+
+/**
+ * A timer of the workflow's own was put round a waiting step, or taken away.
+ *
+ * @generated from message stepkeep.v1.CutOffSet
+ */
+export type CutOffSet = Message<"stepkeep.v1.CutOffSet"> & {
+  /**
+   * The step.
+   *
+   * @generated from field: string step_id = 1;
+   */
+  stepId: string;
+
+  /**
+   * When the step is cut off. Unset, it no longer is.
+   *
+   * @generated from field: google.protobuf.Timestamp time = 2;
+   */
+  time?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message stepkeep.v1.CutOffSet.
+ * Use `create(CutOffSetSchema)` to create a new message.
+ */
+export const CutOffSetSchema: GenMessage<CutOffSet> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_event, 11);
 
 /**
  * A replaced owner reported an outcome, which is the payload.
@@ -916,7 +1072,7 @@ export type LateOutcome = Message<"stepkeep.v1.LateOutcome"> & {
  * Use `create(LateOutcomeSchema)` to create a new message.
  */
 export const LateOutcomeSchema: GenMessage<LateOutcome> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 10);
+  messageDesc(file_stepkeep_v1_event, 12);
 
 /**
  * An operator asked for a pause.
@@ -931,7 +1087,7 @@ export type PauseRequested = Message<"stepkeep.v1.PauseRequested"> & {
  * Use `create(PauseRequestedSchema)` to create a new message.
  */
 export const PauseRequestedSchema: GenMessage<PauseRequested> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 11);
+  messageDesc(file_stepkeep_v1_event, 13);
 
 /**
  * A parked, pausing or failed workflow was let go on.
@@ -967,7 +1123,7 @@ export type WorkflowResumed = Message<"stepkeep.v1.WorkflowResumed"> & {
  * Use `create(WorkflowResumedSchema)` to create a new message.
  */
 export const WorkflowResumedSchema: GenMessage<WorkflowResumed> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 12);
+  messageDesc(file_stepkeep_v1_event, 14);
 
 /**
  * The workflow ended. The payload is its result or error.
@@ -995,7 +1151,7 @@ export type WorkflowEnded = Message<"stepkeep.v1.WorkflowEnded"> & {
  * Use `create(WorkflowEndedSchema)` to create a new message.
  */
 export const WorkflowEndedSchema: GenMessage<WorkflowEnded> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 13);
+  messageDesc(file_stepkeep_v1_event, 15);
 
 /**
  * A Parent is the step that started a child workflow.
@@ -1037,7 +1193,7 @@ export type Parent = Message<"stepkeep.v1.Parent"> & {
  * Use `create(ParentSchema)` to create a new message.
  */
 export const ParentSchema: GenMessage<Parent> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 14);
+  messageDesc(file_stepkeep_v1_event, 16);
 
 /**
  * The time came for the workflow to start.
@@ -1052,7 +1208,7 @@ export type WorkflowDue = Message<"stepkeep.v1.WorkflowDue"> & {
  * Use `create(WorkflowDueSchema)` to create a new message.
  */
 export const WorkflowDueSchema: GenMessage<WorkflowDue> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 15);
+  messageDesc(file_stepkeep_v1_event, 17);
 
 /**
  * A step began to wait. Any payload is an approval's action or a child's input.
@@ -1119,7 +1275,7 @@ export type StepWaiting = Message<"stepkeep.v1.StepWaiting"> & {
  * Use `create(StepWaitingSchema)` to create a new message.
  */
 export const StepWaitingSchema: GenMessage<StepWaiting> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 16);
+  messageDesc(file_stepkeep_v1_event, 18);
 
 /**
  * An approval was opened.
@@ -1161,7 +1317,7 @@ export type ApprovalOpened = Message<"stepkeep.v1.ApprovalOpened"> & {
  * Use `create(ApprovalOpenedSchema)` to create a new message.
  */
 export const ApprovalOpenedSchema: GenMessage<ApprovalOpened> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 17);
+  messageDesc(file_stepkeep_v1_event, 19);
 
 /**
  * A child is to be started.
@@ -1217,7 +1373,7 @@ export type ChildRequested = Message<"stepkeep.v1.ChildRequested"> & {
  * Use `create(ChildRequestedSchema)` to create a new message.
  */
 export const ChildRequestedSchema: GenMessage<ChildRequested> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 18);
+  messageDesc(file_stepkeep_v1_event, 20);
 
 /**
  * The time came for a step's next attempt.
@@ -1238,7 +1394,7 @@ export type StepDue = Message<"stepkeep.v1.StepDue"> & {
  * Use `create(StepDueSchema)` to create a new message.
  */
 export const StepDueSchema: GenMessage<StepDue> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 19);
+  messageDesc(file_stepkeep_v1_event, 21);
 
 /**
  * A step stopped waiting with no outcome, or gave back a signal that it took.
@@ -1259,7 +1415,7 @@ export type WaitWithdrawn = Message<"stepkeep.v1.WaitWithdrawn"> & {
  * Use `create(WaitWithdrawnSchema)` to create a new message.
  */
 export const WaitWithdrawnSchema: GenMessage<WaitWithdrawn> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 20);
+  messageDesc(file_stepkeep_v1_event, 22);
 
 /**
  * A signal arrived. The payload is its value.
@@ -1287,7 +1443,7 @@ export type SignalSent = Message<"stepkeep.v1.SignalSent"> & {
  * Use `create(SignalSentSchema)` to create a new message.
  */
 export const SignalSentSchema: GenMessage<SignalSent> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 21);
+  messageDesc(file_stepkeep_v1_event, 23);
 
 /**
  * An approval was settled. Any payload is the answer or the edited result.
@@ -1329,7 +1485,7 @@ export type ApprovalSettled = Message<"stepkeep.v1.ApprovalSettled"> & {
  * Use `create(ApprovalSettledSchema)` to create a new message.
  */
 export const ApprovalSettledSchema: GenMessage<ApprovalSettled> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 22);
+  messageDesc(file_stepkeep_v1_event, 24);
 
 /**
  * A child ended, and the payload is its outcome. With none it was reopened.
@@ -1364,7 +1520,7 @@ export type ChildChanged = Message<"stepkeep.v1.ChildChanged"> & {
  * Use `create(ChildChangedSchema)` to create a new message.
  */
 export const ChildChangedSchema: GenMessage<ChildChanged> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 23);
+  messageDesc(file_stepkeep_v1_event, 25);
 
 /**
  * A step spent something.
@@ -1406,7 +1562,7 @@ export type Spent = Message<"stepkeep.v1.Spent"> & {
  * Use `create(SpentSchema)` to create a new message.
  */
 export const SpentSchema: GenMessage<Spent> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 24);
+  messageDesc(file_stepkeep_v1_event, 26);
 
 /**
  * A budget was set.
@@ -1434,7 +1590,7 @@ export type BudgetSet = Message<"stepkeep.v1.BudgetSet"> & {
  * Use `create(BudgetSetSchema)` to create a new message.
  */
 export const BudgetSetSchema: GenMessage<BudgetSet> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 25);
+  messageDesc(file_stepkeep_v1_event, 27);
 
 /**
  * An Errand is something outside the workflow that the sidecar is to do. It is
@@ -1488,7 +1644,7 @@ export type Errand = Message<"stepkeep.v1.Errand"> & {
  * Use `create(ErrandSchema)` to create a new message.
  */
 export const ErrandSchema: GenMessage<Errand> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 26);
+  messageDesc(file_stepkeep_v1_event, 28);
 
 /**
  * An errand was done, or tried in vain.
@@ -1523,7 +1679,7 @@ export type ErrandTried = Message<"stepkeep.v1.ErrandTried"> & {
  * Use `create(ErrandTriedSchema)` to create a new message.
  */
 export const ErrandTriedSchema: GenMessage<ErrandTried> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 27);
+  messageDesc(file_stepkeep_v1_event, 29);
 
 /**
  * The workflow was restored from a backup, so its history may lack what it did next.
@@ -1546,7 +1702,7 @@ export type BackupRestored = Message<"stepkeep.v1.BackupRestored"> & {
  * Use `create(BackupRestoredSchema)` to create a new message.
  */
 export const BackupRestoredSchema: GenMessage<BackupRestored> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_event, 28);
+  messageDesc(file_stepkeep_v1_event, 30);
 
 /**
  * What sort of payload an event has.

@@ -14,6 +14,8 @@ import type { MemoryWrite } from "./memory_pb.js";
 import { file_stepkeep_v1_memory } from "./memory_pb.js";
 import type { Audit } from "./plan_pb.js";
 import { file_stepkeep_v1_plan } from "./plan_pb.js";
+import type { CallSite, InputField } from "./replay_pb.js";
+import { file_stepkeep_v1_replay } from "./replay_pb.js";
 import type { Receive } from "./signal_pb.js";
 import { file_stepkeep_v1_signal } from "./signal_pb.js";
 import type { Error, Value } from "./value_pb.js";
@@ -24,7 +26,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/step.proto.
  */
 export const file_stepkeep_v1_step: GenFile = /*@__PURE__*/
-  fileDesc("ChZzdGVwa2VlcC92MS9zdGVwLnByb3RvEgtzdGVwa2VlcC52MSLmAwoEU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBIlCgVzdGF0ZRgDIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdhdHRlbXB0GAQgASgNEhAKCGZhaWx1cmVzGAUgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRISCgppbnB1dF9oYXNoGAcgASgMEhYKDnBhcmVudF9zdGVwX2lkGAggASgJEi4KCmJlZ2luX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghkdWVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEc2l6ZRgMIAEoBBIYChBoYXNfbGF0ZV9vdXRjb21lGA0gASgIEg4KBnNpZ25hbBgOIAEoCRITCgthcHByb3ZhbF9pZBgPIAEoCRIZChFjaGlsZF93b3JrZmxvd19pZBgQIAEoCRISCgpnZW5lcmF0aW9uGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCCJuCgdPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhAKCHNlcXVlbmNlGAMgASgEQgYKBGtpbmQiiAUKEEJlZ2luU3RlcFJlcXVlc3QSDQoFbGVhc2UYASABKAkSDwoHc3RlcF9pZBgCIAEoCRIPCgdndWFyZGVkGAMgASgIEhIKCmlucHV0X2hhc2gYBCABKAwSFgoOcGFyZW50X3N0ZXBfaWQYBSABKAkSFQoNY2FuX3JlY29uY2lsZRgGIAEoCBIYChBub3RfZG9uZV9hdHRlbXB0GAcgASgNEioKB3RpbWVvdXQYCCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKcmVxdWVzdF9pZBgJIAEoCRIqCgVzbGVlcBgKIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEicKB3JlY2VpdmUYCyABKAsyFC5zdGVwa2VlcC52MS5SZWNlaXZlSAASLgoIYXBwcm92YWwYDCABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zSAASLgoIcXVlc3Rpb24YDSABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zSAASLgoLc3RhcnRfY2hpbGQYDiABKAsyFy5zdGVwa2VlcC52MS5TdGFydENoaWxkSAASLgoLYXdhaXRfY2hpbGQYDyABKAsyFy5zdGVwa2VlcC52MS5Bd2FpdENoaWxkSAASMAoMd3JpdGVfbWVtb3J5GBIgASgLMhguc3RlcGtlZXAudjEuTWVtb3J5V3JpdGVIABIoCgRnYXRlGBAgASgLMhouc3RlcGtlZXAudjEuQXBwcm92YWxUZXJtcxIMCgRwZWVrGBEgASgIEg8KB2luc3BlY3QYEyABKAgSDgoGc2VyaWFsGBQgASgEQgYKBHdhaXQixwEKEUJlZ2luU3RlcFJlc3BvbnNlEicKB2V4ZWN1dGUYASABKAsyFC5zdGVwa2VlcC52MS5BdHRlbXB0SAASKAoIcmVjb3JkZWQYAiABKAsyFC5zdGVwa2VlcC52MS5PdXRjb21lSAASKwoJdW5jZXJ0YWluGAMgASgLMhYuc3RlcGtlZXAudjEuVW5jZXJ0YWluSAASJwoHd2FpdGluZxgEIAEoCzIULnN0ZXBrZWVwLnYxLldhaXRpbmdIAEIJCgd2ZXJkaWN0IjMKB0F0dGVtcHQSDwoHYXR0ZW1wdBgBIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiRgoJVW5jZXJ0YWluEg8KB2F0dGVtcHQYASABKA0SFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkiSgoHV2FpdGluZxIsCghkdWVfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdW5jZXJ0YWluGAIgASgIIqMDChFGaW5pc2hTdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEiQKBnJlc3VsdBgDIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYBCABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhUKC2ludGVycnVwdGVkGAUgASgISAASEwoJdW5jZXJ0YWluGAYgASgJSAASIwoFYXVkaXQYDiABKAsyEi5zdGVwa2VlcC52MS5BdWRpdEgAEhAKCG5vdF9kb25lGAcgASgIEicKBXJldHJ5GAggASgLMhguc3RlcGtlZXAudjEuUmV0cnlQb2xpY3kSDwoHYXR0ZW1wdBgJIAEoDRISCgppbnB1dF9oYXNoGAogASgMEhYKDnBhcmVudF9zdGVwX2lkGAsgASgJEioKBnJldmlldxgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXMSEwoLcmFjZV93aW5uZXIYDSABKAkSDgoGc2VyaWFsGA8gASgEQgkKB291dGNvbWUilwEKC1JldHJ5UG9saWN5EhQKDG1heF9hdHRlbXB0cxgBIAEoDRIwCg1pbml0aWFsX2RlbGF5GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCm11bHRpcGxpZXIYAyABKAESLAoJbWF4X2RlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIl4KEkZpbmlzaFN0ZXBSZXNwb25zZRIlCgVzdGF0ZRgBIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdtZXNzYWdlGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEIjIKEEF3YWl0U3RlcFJlcXVlc3QSDQoFbGVhc2UYASABKAkSDwoHc3RlcF9pZBgCIAEoCSITChFBd2FpdFN0ZXBSZXNwb25zZSI7ChNSZWFkT3V0Y29tZXNSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEhUKDWZyb21fc2VxdWVuY2UYAiABKAQiVwoUUmVhZE91dGNvbWVzUmVzcG9uc2USKAoFc3RlcHMYASADKAsyGS5zdGVwa2VlcC52MS5SZWNvcmRlZFN0ZXASFQoNbmV4dF9zZXF1ZW5jZRgCIAEoBCKXAQoMUmVjb3JkZWRTdGVwEg8KB3N0ZXBfaWQYASABKAkSIwoEa2luZBgCIAEoDjIVLnN0ZXBrZWVwLnYxLlN0ZXBLaW5kEhIKCmlucHV0X2hhc2gYAyABKAwSFgoOcGFyZW50X3N0ZXBfaWQYBCABKAkSJQoHb3V0Y29tZRgFIAEoCzIULnN0ZXBrZWVwLnYxLk91dGNvbWUigQIKBUNsYWltEg8KB3N0ZXBfaWQYASABKAkSIwoEa2luZBgCIAEoDjIVLnN0ZXBrZWVwLnYxLlN0ZXBLaW5kEg8KB2F0dGVtcHQYAyABKA0SEgoKaW5wdXRfaGFzaBgEIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgFIAEoCRIYChBiZWdpbl91bml4X25hbm9zGAYgASgDEhYKDmJlZ2luX3NlcXVlbmNlGAcgASgEEg8KB3JlYXJtZWQYCCABKAgSEgoKZ2VuZXJhdGlvbhgJIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYCiABKAkSFQoNbWVtb3J5X3RhcmdldBgLIAEoDCqwAgoIU3RlcEtpbmQSGQoVU1RFUF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPU1RFUF9LSU5EX1BMQUlOEAESFQoRU1RFUF9LSU5EX0dVQVJERUQQAhITCg9TVEVQX0tJTkRfU0xFRVAQAxIVChFTVEVQX0tJTkRfUkVDRUlWRRAEEhYKElNURVBfS0lORF9BUFBST1ZBTBAFEhYKElNURVBfS0lORF9RVUVTVElPThAGEhkKFVNURVBfS0lORF9TVEFSVF9DSElMRBAHEhkKFVNURVBfS0lORF9BV0FJVF9DSElMRBAIEhgKFFNURVBfS0lORF9DSEVDS1BPSU5UEAkSFQoRU1RFUF9LSU5EX0lOU1BFQ1QQChIaChZTVEVQX0tJTkRfV1JJVEVfTUVNT1JZEAsq0QEKCVN0ZXBTdGF0ZRIaChZTVEVQX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFURV9SVU5OSU5HEAESGAoUU1RFUF9TVEFURV9TVUNDRUVERUQQAhIVChFTVEVQX1NUQVRFX0ZBSUxFRBADEhgKFFNURVBfU1RBVEVfVU5DRVJUQUlOEAQSFAoQU1RFUF9TVEFURV9SRUFEWRAFEhcKE1NURVBfU1RBVEVfUkVUUllJTkcQBhIWChJTVEVQX1NUQVRFX1dBSVRJTkcQB0I+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_child, file_stepkeep_v1_memory, file_stepkeep_v1_plan, file_stepkeep_v1_signal, file_stepkeep_v1_value]);
+  fileDesc("ChZzdGVwa2VlcC92MS9zdGVwLnByb3RvEgtzdGVwa2VlcC52MSLmAwoEU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBIlCgVzdGF0ZRgDIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdhdHRlbXB0GAQgASgNEhAKCGZhaWx1cmVzGAUgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRISCgppbnB1dF9oYXNoGAcgASgMEhYKDnBhcmVudF9zdGVwX2lkGAggASgJEi4KCmJlZ2luX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghkdWVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEc2l6ZRgMIAEoBBIYChBoYXNfbGF0ZV9vdXRjb21lGA0gASgIEg4KBnNpZ25hbBgOIAEoCRITCgthcHByb3ZhbF9pZBgPIAEoCRIZChFjaGlsZF93b3JrZmxvd19pZBgQIAEoCRISCgpnZW5lcmF0aW9uGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCCKIAQoHT3V0Y29tZRIkCgZyZXN1bHQYASABKAsyEi5zdGVwa2VlcC52MS5WYWx1ZUgAEiMKBWVycm9yGAIgASgLMhIuc3RlcGtlZXAudjEuRXJyb3JIABIQCghzZXF1ZW5jZRgDIAEoBBIYChBwcmV2aW91c19zdGVwX2lkGAQgASgJQgYKBGtpbmQi4gcKEEJlZ2luU3RlcFJlcXVlc3QSDQoFbGVhc2UYASABKAkSDwoHc3RlcF9pZBgCIAEoCRIPCgdndWFyZGVkGAMgASgIEhIKCmlucHV0X2hhc2gYBCABKAwSFgoOcGFyZW50X3N0ZXBfaWQYBSABKAkSFQoNY2FuX3JlY29uY2lsZRgGIAEoCBIYChBub3RfZG9uZV9hdHRlbXB0GAcgASgNEioKB3RpbWVvdXQYCCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKcmVxdWVzdF9pZBgJIAEoCRIqCgVzbGVlcBgKIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbkgAEicKB3JlY2VpdmUYCyABKAsyFC5zdGVwa2VlcC52MS5SZWNlaXZlSAASLgoIYXBwcm92YWwYDCABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zSAASLgoIcXVlc3Rpb24YDSABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zSAASLgoLc3RhcnRfY2hpbGQYDiABKAsyFy5zdGVwa2VlcC52MS5TdGFydENoaWxkSAASLgoLYXdhaXRfY2hpbGQYDyABKAsyFy5zdGVwa2VlcC52MS5Bd2FpdENoaWxkSAASMAoMd3JpdGVfbWVtb3J5GBIgASgLMhguc3RlcGtlZXAudjEuTWVtb3J5V3JpdGVIABIoCgRnYXRlGBAgASgLMhouc3RlcGtlZXAudjEuQXBwcm92YWxUZXJtcxIMCgRwZWVrGBEgASgIEg8KB2luc3BlY3QYEyABKAgSDgoGc2VyaWFsGBQgASgEEiMKB2N1dF9vZmYYFSABKAsyEi5zdGVwa2VlcC52MS5FcnJvchIOCgZ1bnNlZW4YFiABKAgSLQoKY3V0X29mZl9pbhgXIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgptYXRjaF9oYXNoGBggASgMEi0KDGlucHV0X2ZpZWxkcxgZIAMoCzIXLnN0ZXBrZWVwLnYxLklucHV0RmllbGQSKAoJY2FsbF9zaXRlGBogASgLMhUuc3RlcGtlZXAudjEuQ2FsbFNpdGUSGgoSdW5yZWFjaGVkX3N0ZXBfaWRzGBsgAygJEhEKCWNhdWdodF91cBgcIAEoCBIaCg1zZWVuX3NlcXVlbmNlGB0gASgESAGIAQESEwoLY2xhaW1fZmlyc3QYHiABKAgSFQoNcmV0cnlfaWZfbGFzdBgfIAEoCEIGCgR3YWl0QhAKDl9zZWVuX3NlcXVlbmNlItsBChFCZWdpblN0ZXBSZXNwb25zZRInCgdleGVjdXRlGAEgASgLMhQuc3RlcGtlZXAudjEuQXR0ZW1wdEgAEigKCHJlY29yZGVkGAIgASgLMhQuc3RlcGtlZXAudjEuT3V0Y29tZUgAEisKCXVuY2VydGFpbhgDIAEoCzIWLnN0ZXBrZWVwLnYxLlVuY2VydGFpbkgAEicKB3dhaXRpbmcYBCABKAsyFC5zdGVwa2VlcC52MS5XYWl0aW5nSAASEgoIY2F0Y2hfdXAYBSABKAhIAEIJCgd2ZXJkaWN0IjMKB0F0dGVtcHQSDwoHYXR0ZW1wdBgBIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiRgoJVW5jZXJ0YWluEg8KB2F0dGVtcHQYASABKA0SFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkiSgoHV2FpdGluZxIsCghkdWVfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdW5jZXJ0YWluGAIgASgIIuUDChFGaW5pc2hTdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEiQKBnJlc3VsdBgDIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYBCABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhUKC2ludGVycnVwdGVkGAUgASgISAASEwoJdW5jZXJ0YWluGAYgASgJSAASIwoFYXVkaXQYDiABKAsyEi5zdGVwa2VlcC52MS5BdWRpdEgAEhAKCG5vdF9kb25lGAcgASgIEicKBXJldHJ5GAggASgLMhguc3RlcGtlZXAudjEuUmV0cnlQb2xpY3kSDwoHYXR0ZW1wdBgJIAEoDRISCgppbnB1dF9oYXNoGAogASgMEhYKDnBhcmVudF9zdGVwX2lkGAsgASgJEioKBnJldmlldxgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXMSEwoLcmFjZV93aW5uZXIYDSABKAkSDgoGc2VyaWFsGA8gASgEEhoKDXNlZW5fc2VxdWVuY2UYECABKARIAYgBARISCgptYXRjaF9oYXNoGBEgASgMQgkKB291dGNvbWVCEAoOX3NlZW5fc2VxdWVuY2UilwEKC1JldHJ5UG9saWN5EhQKDG1heF9hdHRlbXB0cxgBIAEoDRIwCg1pbml0aWFsX2RlbGF5GAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCm11bHRpcGxpZXIYAyABKAESLAoJbWF4X2RlbGF5GAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIngKEkZpbmlzaFN0ZXBSZXNwb25zZRIlCgVzdGF0ZRgBIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdtZXNzYWdlGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEEhgKEHByZXZpb3VzX3N0ZXBfaWQYBCABKAkiMgoQQXdhaXRTdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJIhMKEUF3YWl0U3RlcFJlc3BvbnNlIlUKE1JlYWRPdXRjb21lc1JlcXVlc3QSDQoFbGVhc2UYASABKAkSFQoNZnJvbV9zZXF1ZW5jZRgCIAEoBBIYChB0aHJvdWdoX3NlcXVlbmNlGAMgASgEInAKFFJlYWRPdXRjb21lc1Jlc3BvbnNlEigKBXN0ZXBzGAEgAygLMhkuc3RlcGtlZXAudjEuUmVjb3JkZWRTdGVwEhUKDW5leHRfc2VxdWVuY2UYAiABKAQSFwoPZWZmZWN0X3N0ZXBfaWRzGAMgAygJIrUCCgxSZWNvcmRlZFN0ZXASDwoHc3RlcF9pZBgBIAEoCRIjCgRraW5kGAIgASgOMhUuc3RlcGtlZXAudjEuU3RlcEtpbmQSEgoKaW5wdXRfaGFzaBgDIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgEIAEoCRIlCgdvdXRjb21lGAUgASgLMhQuc3RlcGtlZXAudjEuT3V0Y29tZRIPCgdjYWxsX2lkGAYgASgJEhIKCm1hdGNoX2hhc2gYByABKAwSEAoIc2VxdWVuY2UYCCABKAQSFgoOYmVnaW5fc2VxdWVuY2UYCSABKAQSFQoNc2Vlbl9zZXF1ZW5jZRgKIAEoBBIUCgxib2R5X3N0ZXBfaWQYCyABKAkSDwoHdW5ib3VuZBgMIAEoCBIPCgdyZW1vdmVkGA0gASgIIpkDCgVDbGFpbRIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBIPCgdhdHRlbXB0GAMgASgNEhIKCmlucHV0X2hhc2gYBCABKAwSFgoOcGFyZW50X3N0ZXBfaWQYBSABKAkSGAoQYmVnaW5fdW5peF9uYW5vcxgGIAEoAxIWCg5iZWdpbl9zZXF1ZW5jZRgHIAEoBBIPCgdyZWFybWVkGAggASgIEhIKCmdlbmVyYXRpb24YCSABKA0SFwoPaWRlbXBvdGVuY3lfa2V5GAogASgJEhUKDW1lbW9yeV90YXJnZXQYCyABKAwSEgoKbWF0Y2hfaGFzaBgMIAEoDBIUCgxpbnB1dF9maWVsZHMYDSABKAwSKAoJY2FsbF9zaXRlGA4gASgLMhUuc3RlcGtlZXAudjEuQ2FsbFNpdGUSGgoNc2Vlbl9zZXF1ZW5jZRgPIAEoBEgAiAEBEhQKDG91dF9vZl9vcmRlchgQIAEoCEIQCg5fc2Vlbl9zZXF1ZW5jZSqwAgoIU3RlcEtpbmQSGQoVU1RFUF9LSU5EX1VOU1BFQ0lGSUVEEAASEwoPU1RFUF9LSU5EX1BMQUlOEAESFQoRU1RFUF9LSU5EX0dVQVJERUQQAhITCg9TVEVQX0tJTkRfU0xFRVAQAxIVChFTVEVQX0tJTkRfUkVDRUlWRRAEEhYKElNURVBfS0lORF9BUFBST1ZBTBAFEhYKElNURVBfS0lORF9RVUVTVElPThAGEhkKFVNURVBfS0lORF9TVEFSVF9DSElMRBAHEhkKFVNURVBfS0lORF9BV0FJVF9DSElMRBAIEhgKFFNURVBfS0lORF9DSEVDS1BPSU5UEAkSFQoRU1RFUF9LSU5EX0lOU1BFQ1QQChIaChZTVEVQX0tJTkRfV1JJVEVfTUVNT1JZEAsq0QEKCVN0ZXBTdGF0ZRIaChZTVEVQX1NUQVRFX1VOU1BFQ0lGSUVEEAASFgoSU1RFUF9TVEFURV9SVU5OSU5HEAESGAoUU1RFUF9TVEFURV9TVUNDRUVERUQQAhIVChFTVEVQX1NUQVRFX0ZBSUxFRBADEhgKFFNURVBfU1RBVEVfVU5DRVJUQUlOEAQSFAoQU1RFUF9TVEFURV9SRUFEWRAFEhcKE1NURVBfU1RBVEVfUkVUUllJTkcQBhIWChJTVEVQX1NUQVRFX1dBSVRJTkcQB0I+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_child, file_stepkeep_v1_memory, file_stepkeep_v1_plan, file_stepkeep_v1_replay, file_stepkeep_v1_signal, file_stepkeep_v1_value]);
 
 /**
  * A Step is the summary of one step, without its values.
@@ -201,6 +203,14 @@ export type Outcome = Message<"stepkeep.v1.Outcome"> & {
    * @generated from field: uint64 sequence = 3;
    */
   sequence: bigint;
+
+  /**
+   * If the request had a seen_sequence, the step whose outcome came last between
+   * that and this one. If the code waits for it too, give it that outcome first.
+   *
+   * @generated from field: string previous_step_id = 4;
+   */
+  previousStepId: string;
 };
 
 /**
@@ -384,6 +394,92 @@ export type BeginStepRequest = Message<"stepkeep.v1.BeginStepRequest"> & {
    * @generated from field: uint64 serial = 20;
    */
   serial: bigint;
+
+  /**
+   * The workflow's own code has given the step up, as with a timeout round it. Unless
+   * the step has an outcome or is uncertain, this error becomes its outcome. Its code
+   * is "timeout" or "canceled".
+   *
+   * @generated from field: stepkeep.v1.Error cut_off = 21;
+   */
+  cutOff?: Error | undefined;
+
+  /**
+   * With cut_off: the code will not see an outcome that the step has. If that is a
+   * signal, it returns to the queue and the step is cut off all the same.
+   *
+   * @generated from field: bool unseen = 22;
+   */
+  unseen: boolean;
+
+  /**
+   * How long until a timer of the workflow's own cuts the step off. If the step is
+   * still waiting then, the sidecar cuts it off, whether or not the workflow is loaded.
+   * The time counts from the first call that has one, and a call with none lifts it.
+   *
+   * @generated from field: google.protobuf.Duration cut_off_in = 23;
+   */
+  cutOffIn?: Duration | undefined;
+
+  /**
+   * Tells the step from others of its name if it has no input_hash, in at most 64
+   * bytes. ReadOutcomes returns it. Unlike input_hash, it never causes a mismatch.
+   *
+   * @generated from field: bytes match_hash = 24;
+   */
+  matchHash: Uint8Array;
+
+  /**
+   * At most 128 parts of the input, for the message of a mismatch.
+   *
+   * @generated from field: repeated stepkeep.v1.InputField input_fields = 25;
+   */
+  inputFields: InputField[];
+
+  /**
+   * For a guarded step, the start of a child or a write to memory: where it is called.
+   *
+   * @generated from field: stepkeep.v1.CallSite call_site = 26;
+   */
+  callSite?: CallSite | undefined;
+
+  /**
+   * For the same steps: the first 100 of the effect_step_ids from ReadOutcomes that the
+   * code has not reached. If they show that the replay has strayed, the step does not begin.
+   *
+   * @generated from field: repeated string unreached_step_ids = 27;
+   */
+  unreachedStepIds: string[];
+
+  /**
+   * The caller has had the verdict catch_up and has waited, so a stray step parks the workflow.
+   *
+   * @generated from field: bool caught_up = 28;
+   */
+  caughtUp: boolean;
+
+  /**
+   * The highest sequence number among the outcomes that the code had been given when it
+   * made this call, or 0 for none. The step builds on no later one.
+   *
+   * @generated from field: optional uint64 seen_sequence = 29;
+   */
+  seenSequence?: bigint | undefined;
+
+  /**
+   * Calls of this name could get their numbers in another order after a crash. The claims
+   * of this step and of all that are running are then on disk before its body runs.
+   *
+   * @generated from field: bool claim_first = 30;
+   */
+  claimFirst: boolean;
+
+  /**
+   * A plain step that has failed runs again, unless another step began after that failure.
+   *
+   * @generated from field: bool retry_if_last = 31;
+   */
+  retryIfLast: boolean;
 };
 
 /**
@@ -436,6 +532,14 @@ export type BeginStepResponse = Message<"stepkeep.v1.BeginStepResponse"> & {
      */
     value: Waiting;
     case: "waiting";
+  } | {
+    /**
+     * Let parallel branches reach their recorded steps, then ask again with caught_up.
+     *
+     * @generated from field: bool catch_up = 5;
+     */
+    value: boolean;
+    case: "catchUp";
   } | { case: undefined; value?: undefined };
 };
 
@@ -668,6 +772,20 @@ export type FinishStepRequest = Message<"stepkeep.v1.FinishStepRequest"> & {
    * @generated from field: uint64 serial = 15;
    */
   serial: bigint;
+
+  /**
+   * As in BeginStep.
+   *
+   * @generated from field: optional uint64 seen_sequence = 16;
+   */
+  seenSequence?: bigint | undefined;
+
+  /**
+   * As in BeginStep. It is used only if the claim was lost.
+   *
+   * @generated from field: bytes match_hash = 17;
+   */
+  matchHash: Uint8Array;
 };
 
 /**
@@ -746,6 +864,13 @@ export type FinishStepResponse = Message<"stepkeep.v1.FinishStepResponse"> & {
    * @generated from field: uint64 sequence = 3;
    */
   sequence: bigint;
+
+  /**
+   * As in Outcome.
+   *
+   * @generated from field: string previous_step_id = 4;
+   */
+  previousStepId: string;
 };
 
 /**
@@ -817,6 +942,14 @@ export type ReadOutcomesRequest = Message<"stepkeep.v1.ReadOutcomesRequest"> & {
    * @generated from field: uint64 from_sequence = 2;
    */
   fromSequence: bigint;
+
+  /**
+   * The replay_sequence from OpenWorkflow. With it, the pages also list the steps whose
+   * outcome they do not carry, so that the caller knows every step that it could reach.
+   *
+   * @generated from field: uint64 through_sequence = 3;
+   */
+  throughSequence: bigint;
 };
 
 /**
@@ -827,15 +960,16 @@ export const ReadOutcomesRequestSchema: GenMessage<ReadOutcomesRequest> = /*@__P
   messageDesc(file_stepkeep_v1_step, 12);
 
 /**
- * One page of outcomes, in the order in which they were recorded. It leaves
- * out checkpoints, large values and failures that may yet be re-armed: SaveCheckpoint
- * and BeginStep have those.
+ * One page of steps, in the order in which they ended. It leaves out the earlier turns
+ * of a loop, and steps inside one that has succeeded. It carries no outcome for
+ * checkpoints, large values and failures that may yet be re-armed: SaveCheckpoint and
+ * BeginStep have those.
  *
  * @generated from message stepkeep.v1.ReadOutcomesResponse
  */
 export type ReadOutcomesResponse = Message<"stepkeep.v1.ReadOutcomesResponse"> & {
   /**
-   * The outcomes.
+   * The steps.
    *
    * @generated from field: repeated stepkeep.v1.RecordedStep steps = 1;
    */
@@ -847,6 +981,14 @@ export type ReadOutcomesResponse = Message<"stepkeep.v1.ReadOutcomesResponse"> &
    * @generated from field: uint64 next_sequence = 2;
    */
   nextSequence: bigint;
+
+  /**
+   * The steps that a replay must reach, since they have had an effect or enclose one that
+   * has. Each is in steps, here or on a later page, and may be named more than once.
+   *
+   * @generated from field: repeated string effect_step_ids = 3;
+   */
+  effectStepIds: string[];
 };
 
 /**
@@ -892,11 +1034,69 @@ export type RecordedStep = Message<"stepkeep.v1.RecordedStep"> & {
   parentStepId: string;
 
   /**
-   * What it ended with.
+   * What it ended with, if the page carries that.
    *
    * @generated from field: stepkeep.v1.Outcome outcome = 5;
    */
   outcome?: Outcome | undefined;
+
+  /**
+   * If it was renamed, the ID that the code now gives it. That call goes on under
+   * step_id and parent_step_id.
+   *
+   * @generated from field: string call_id = 6;
+   */
+  callId: string;
+
+  /**
+   * As in BeginStep.
+   *
+   * @generated from field: bytes match_hash = 7;
+   */
+  matchHash: Uint8Array;
+
+  /**
+   * Its place among the outcomes, or 0 if it has none.
+   *
+   * @generated from field: uint64 sequence = 8;
+   */
+  sequence: bigint;
+
+  /**
+   * The newest event when it began. It ran beside every step that ended after that.
+   *
+   * @generated from field: uint64 begin_sequence = 9;
+   */
+  beginSequence: bigint;
+
+  /**
+   * The newest outcome that the code could have seen when it made the call.
+   *
+   * @generated from field: uint64 seen_sequence = 10;
+   */
+  seenSequence: bigint;
+
+  /**
+   * The innermost step around it that has a record, if any. A map or a race has none
+   * while it is under way.
+   *
+   * @generated from field: string body_step_id = 11;
+   */
+  bodyStepId: string;
+
+  /**
+   * Whether it may be asked for with another input.
+   *
+   * @generated from field: bool unbound = 12;
+   */
+  unbound: boolean;
+
+  /**
+   * Whether it was declared removed. A call with another input is then a new step.
+   *
+   * @generated from field: bool removed = 13;
+   */
+  removed: boolean;
 };
 
 /**
@@ -988,6 +1188,42 @@ export type Claim = Message<"stepkeep.v1.Claim"> & {
    * @generated from field: bytes memory_target = 11;
    */
   memoryTarget: Uint8Array;
+
+  /**
+   * As in BeginStep.
+   *
+   * @generated from field: bytes match_hash = 12;
+   */
+  matchHash: Uint8Array;
+
+  /**
+   * Three bytes for each InputField.
+   *
+   * @generated from field: bytes input_fields = 13;
+   */
+  inputFields: Uint8Array;
+
+  /**
+   * As in BeginStep.
+   *
+   * @generated from field: stepkeep.v1.CallSite call_site = 14;
+   */
+  callSite?: CallSite | undefined;
+
+  /**
+   * As in BeginStep.
+   *
+   * @generated from field: optional uint64 seen_sequence = 15;
+   */
+  seenSequence?: bigint | undefined;
+
+  /**
+   * Whether it began before recorded effects were reached, as the item of a loop that
+   * goes in another order.
+   *
+   * @generated from field: bool out_of_order = 16;
+   */
+  outOfOrder: boolean;
 };
 
 /**

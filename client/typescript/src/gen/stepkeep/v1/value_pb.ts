@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/value.proto.
  */
 export const file_stepkeep_v1_value: GenFile = /*@__PURE__*/
-  fileDesc("ChdzdGVwa2VlcC92MS92YWx1ZS5wcm90bxILc3RlcGtlZXAudjEiVQoFVmFsdWUSDgoEanNvbhgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIkCgRibG9iGAMgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZkgAQgYKBGtpbmQiNQoHQmxvYlJlZhIOCgZzaGEyNTYYASABKAwSDAoEc2l6ZRgCIAEoBBIMCgRqc29uGAMgASgIImMKBUVycm9yEgwKBGNvZGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRIUCgxkZXRhaWxzX2pzb24YAyABKAkSJQoFY2F1c2UYBCABKAsyFi5zdGVwa2VlcC52MS5TdGVwRXJyb3IiPwoJU3RlcEVycm9yEg8KB3N0ZXBfaWQYASABKAkSIQoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvciJDChBXcml0ZUJsb2JSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBGpzb24YAiABKAgSDAoEZGF0YRgDIAEoDCI3ChFXcml0ZUJsb2JSZXNwb25zZRIiCgRibG9iGAEgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZiJKCg9SZWFkQmxvYlJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSIgoEYmxvYhgCIAEoCzIULnN0ZXBrZWVwLnYxLkJsb2JSZWYiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z");
+  fileDesc("ChdzdGVwa2VlcC92MS92YWx1ZS5wcm90bxILc3RlcGtlZXAudjEiZAoFVmFsdWUSDgoEanNvbhgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIkCgRibG9iGAMgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZkgAEg0KBWhpbnRzGAQgASgMQgYKBGtpbmQiNQoHQmxvYlJlZhIOCgZzaGEyNTYYASABKAwSDAoEc2l6ZRgCIAEoBBIMCgRqc29uGAMgASgIIpsBCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSFAoMZGV0YWlsc19qc29uGAMgASgJEiUKBWNhdXNlGAQgASgLMhYuc3RlcGtlZXAudjEuU3RlcEVycm9yEiUKBWNoYWluGAUgAygLMhYuc3RlcGtlZXAudjEuRXJyb3JMaW5rEg8KB2N1dF9vZmYYBiABKAgiQAoJRXJyb3JMaW5rEg0KBXR5cGVzGAEgAygJEg8KB21lc3NhZ2UYAiABKAkSEwoLZmllbGRzX2pzb24YAyABKAkiPwoJU3RlcEVycm9yEg8KB3N0ZXBfaWQYASABKAkSIQoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvciJDChBXcml0ZUJsb2JSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBGpzb24YAiABKAgSDAoEZGF0YRgDIAEoDCI3ChFXcml0ZUJsb2JSZXNwb25zZRIiCgRibG9iGAEgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZiJKCg9SZWFkQmxvYlJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSIgoEYmxvYhgCIAEoCzIULnN0ZXBrZWVwLnYxLkJsb2JSZWYiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z");
 
 /**
  * A Value is an input or a result, of at most 256 MiB. The sidecar stores its
@@ -49,6 +49,14 @@ export type Value = Message<"stepkeep.v1.Value"> & {
     value: BlobRef;
     case: "blob";
   } | { case: undefined; value?: undefined };
+
+  /**
+   * What an SDK needs to rebuild the value and JSON loses, such as its concrete types,
+   * in at most 256 KiB. It is stored and returned with the value. Others ignore it.
+   *
+   * @generated from field: bytes hints = 4;
+   */
+  hints: Uint8Array;
 };
 
 /**
@@ -126,6 +134,20 @@ export type Error = Message<"stepkeep.v1.Error"> & {
    * @generated from field: stepkeep.v1.StepError cause = 4;
    */
   cause?: StepError | undefined;
+
+  /**
+   * The error as its language had it, and then its causes. At most 16 links and 64 KiB.
+   *
+   * @generated from field: repeated stepkeep.v1.ErrorLink chain = 5;
+   */
+  chain: ErrorLink[];
+
+  /**
+   * Whether the workflow's own code cut the step off. Only the sidecar sets it.
+   *
+   * @generated from field: bool cut_off = 6;
+   */
+  cutOff: boolean;
 };
 
 /**
@@ -134,6 +156,41 @@ export type Error = Message<"stepkeep.v1.Error"> & {
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_value, 2);
+
+/**
+ * An ErrorLink is what is kept of one error value, so that a replay can match its type.
+ *
+ * @generated from message stepkeep.v1.ErrorLink
+ */
+export type ErrorLink = Message<"stepkeep.v1.ErrorLink"> & {
+  /**
+   * The name of its type, and then those of the types that it derives from.
+   *
+   * @generated from field: repeated string types = 1;
+   */
+  types: string[];
+
+  /**
+   * Its message.
+   *
+   * @generated from field: string message = 2;
+   */
+  message: string;
+
+  /**
+   * An optional JSON object with its scalar fields.
+   *
+   * @generated from field: string fields_json = 3;
+   */
+  fieldsJson: string;
+};
+
+/**
+ * Describes the message stepkeep.v1.ErrorLink.
+ * Use `create(ErrorLinkSchema)` to create a new message.
+ */
+export const ErrorLinkSchema: GenMessage<ErrorLink> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_value, 3);
 
 /**
  * A StepError is the recorded failure of one step.
@@ -161,7 +218,7 @@ export type StepError = Message<"stepkeep.v1.StepError"> & {
  * Use `create(StepErrorSchema)` to create a new message.
  */
 export const StepErrorSchema: GenMessage<StepError> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 3);
+  messageDesc(file_stepkeep_v1_value, 4);
 
 /**
  * One part of a value on its way to the sidecar.
@@ -198,7 +255,7 @@ export type WriteBlobRequest = Message<"stepkeep.v1.WriteBlobRequest"> & {
  * Use `create(WriteBlobRequestSchema)` to create a new message.
  */
 export const WriteBlobRequestSchema: GenMessage<WriteBlobRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 4);
+  messageDesc(file_stepkeep_v1_value, 5);
 
 /**
  * The reply to WriteBlob.
@@ -219,7 +276,7 @@ export type WriteBlobResponse = Message<"stepkeep.v1.WriteBlobResponse"> & {
  * Use `create(WriteBlobResponseSchema)` to create a new message.
  */
 export const WriteBlobResponseSchema: GenMessage<WriteBlobResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 5);
+  messageDesc(file_stepkeep_v1_value, 6);
 
 /**
  * Asks for the bytes of a large value.
@@ -247,7 +304,7 @@ export type ReadBlobRequest = Message<"stepkeep.v1.ReadBlobRequest"> & {
  * Use `create(ReadBlobRequestSchema)` to create a new message.
  */
 export const ReadBlobRequestSchema: GenMessage<ReadBlobRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 6);
+  messageDesc(file_stepkeep_v1_value, 7);
 
 /**
  * One part of a value on its way from the sidecar.
@@ -268,5 +325,5 @@ export type ReadBlobResponse = Message<"stepkeep.v1.ReadBlobResponse"> & {
  * Use `create(ReadBlobResponseSchema)` to create a new message.
  */
 export const ReadBlobResponseSchema: GenMessage<ReadBlobResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 7);
+  messageDesc(file_stepkeep_v1_value, 8);
 
