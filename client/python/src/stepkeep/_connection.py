@@ -303,21 +303,23 @@ class Connection:
     async def send(self, workflow_id: str, value: Value) -> pb.Value:
         """Returns a value as a message carries it, after uploading it if it is large."""
         if len(value.data) > _MAX_INLINE:
-            return pb.Value(blob=await self.write_blob(workflow_id, value))
-        return pb.Value(json=value.data.decode()) if value.json else pb.Value(data=value.data)
+            return pb.Value(blob=await self.write_blob(workflow_id, value), hints=value.hints)
+        if value.json:
+            return pb.Value(json=value.data.decode(), hints=value.hints)
+        return pb.Value(data=value.data, hints=value.hints)
 
     async def fetch(self, workflow_id: str, value: pb.Value) -> Value:
         """Returns the bytes of a value, after downloading them if it is large."""
         if value.HasField("json"):
-            return Value(value.json.encode(), True)
+            return Value(value.json.encode(), True, value.hints)
         if not value.HasField("blob"):
-            return Value(value.data, False)
+            return Value(value.data, False, value.hints)
         request = pb.ReadBlobRequest(workflow_id=workflow_id, blob=value.blob)
 
         def read(route: Route) -> Value:
             data = b"".join(part.data for part in self._method(route, request)(request))
             if hashlib.sha256(data).digest() != value.blob.sha256:
                 raise Damaged(f'a value of workflow "{workflow_id}" arrived with another digest')
-            return Value(data, value.blob.json)
+            return Value(data, value.blob.json, value.hints)
 
         return await self._aside(read)

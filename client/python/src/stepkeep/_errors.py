@@ -115,6 +115,9 @@ class StepError(StepkeepError):
     `code` and `details` are those of a Failure. Any other exception leaves only its message.
     """
 
+    # The record that it was made from, if any.
+    _recorded: pb.Error | None = None
+
     def __init__(self, step_id: str, code: str, message: str, details: Any = None) -> None:
         super().__init__(step_id, code, message, details)
         self.step_id = step_id

@@ -172,8 +172,26 @@ def parts(error: pb.Error) -> tuple[str, str, Any]:
     return error.code, error.message, json.loads(error.details_json or "null")
 
 
+def recorded_error(step_id: str, error: pb.Error) -> StepError:
+    """Returns the exception that a step's recorded error is raised as."""
+    raised = step_error(step_id, *parts(error))
+    raised._recorded = error
+    return raised
+
+
+def cause_of(error: StepError) -> pb.Error:
+    """Returns the recorded form of a step's error, as the cause of a workflow's error."""
+    if error._recorded is None:
+        return record(Failure(error.message, code=error.code, details=error.details))
+    cause = pb.Error()
+    cause.CopyFrom(error._recorded)
+    cause.ClearField("cause")
+    cause.ClearField("cut_off")  # only the sidecar sets it
+    return cause
+
+
 def workflow_error(workflow_id: str, error: pb.Error) -> WorkflowError:
-    cause = step_error(error.cause.step_id, *parts(error.cause.error)) if error.HasField("cause") else None
+    cause = recorded_error(error.cause.step_id, error.cause.error) if error.HasField("cause") else None
     return WorkflowError(workflow_id, *parts(error), cause)
 
 

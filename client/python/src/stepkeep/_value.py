@@ -36,6 +36,8 @@ class Value(NamedTuple):
 
     data: bytes
     json: bool
+    # What JSON loses of the value, such as its concrete classes.
+    hints: bytes = b""
 
 
 NULL = Value(b"null", True)
