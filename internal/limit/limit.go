@@ -24,6 +24,8 @@ const (
 	Note         = 1 << 10
 	ErrorMessage = 16 << 10
 	ErrorDetails = 64 << 10
+	ErrorChain   = 64 << 10
+	Hints        = 256 << 10
 	Schema       = 16 << 10
 	Evidence     = 64 << 10 // of one checkpoint or audit; also a plan
 	MemoryKey    = 1 << 10
@@ -59,6 +61,11 @@ const (
 	Planned       = 100 // checkpoints
 	Environments  = 16
 	Notes         = 100 // that a checkpoint returns
+	ErrorLinks    = 16
+	InputFields   = 128
+	CallFrames    = 8
+	Unreached     = 100 // steps that one call reports
+	Changes       = 64  // renames and removals that code declares
 )
 
 // Size refuses something that is over its limit.
@@ -188,6 +195,31 @@ func plannedCheckpoint(c *pb.PlannedCheckpoint) error {
 			break
 		}
 		err = ID("a key of required evidence", key, Name)
+	}
+	return err
+}
+
+// LinkSize returns what a link counts towards [ErrorChain].
+func LinkSize(link *pb.ErrorLink) int {
+	size := len(link.GetMessage()) + len(link.GetFieldsJson())
+	for _, name := range link.GetTypes() {
+		size += max(len(name), 1)
+	}
+	return size
+}
+
+// CodeChanges refuses too many renames and removals, or one that is malformed.
+func CodeChanges(changes *pb.CodeChanges) error {
+	err := Count("renamed and removed steps", len(changes.GetRenamed())+len(changes.GetRemoved()), Changes)
+	for _, name := range changes.GetRemoved() {
+		err = cmp.Or(err, ID("the name of a removed step", name, Name))
+	}
+	for _, rename := range changes.GetRenamed() {
+		from, to := rename.GetFrom(), rename.GetTo()
+		err = cmp.Or(err, ID("the old name of a renamed step", from, Name), ID("the new name of a renamed step", to, Name))
+		if err == nil && strings.Count(from, "*") != strings.Count(to, "*") {
+			err = refusal.New(pb.Reason_REASON_INVALID, "%q is renamed to %q, which does not have as many *", from, to)
+		}
 	}
 	return err
 }

@@ -25,7 +25,8 @@ import (
 )
 
 // format is the version of everything in the store: keys, records and entries.
-const format = 1
+// Format 2 adds events and fields to format 1, whose stores need only the new stamp.
+const format = 2
 
 // Options adjust a Store. The zero value is right for production.
 type Options struct {
@@ -164,7 +165,7 @@ func checkFiles(dir string, options *pebble.Options) error {
 	return errors.Join(checkEmpty(db), db.Close())
 }
 
-// checkFormat refuses a store that this release cannot read, and stamps a new one.
+// checkFormat refuses a store that this release cannot read, and stamps a new or an older one.
 func checkFormat(db *pebble.DB) error {
 	stamp, err := get(db, []byte(formatKey))
 	if errors.Is(err, journal.ErrNotFound) {
@@ -172,10 +173,18 @@ func checkFormat(db *pebble.DB) error {
 	} else if err != nil {
 		return err
 	}
-	if version, err := strconv.Atoi(string(stamp)); err != nil || version != format {
+	version, err := strconv.Atoi(string(stamp))
+	switch {
+	case err != nil || version < 1 || version > format:
 		return fmt.Errorf("it has format %q and this release reads format %d; use the newer stepkeep that wrote it", stamp, format)
+	case version < format:
+		return setFormat(db)
 	}
 	return nil
+}
+
+func setFormat(db *pebble.DB) error {
+	return db.Set([]byte(formatKey), []byte(strconv.Itoa(format)), pebble.Sync)
 }
 
 func checkEmpty(db *pebble.DB) error {
@@ -201,7 +210,7 @@ func stampFormat(db *pebble.DB) error {
 	if err := db.Flush(); err != nil {
 		return err
 	}
-	return db.Set([]byte(formatKey), []byte(strconv.Itoa(format)), pebble.Sync)
+	return setFormat(db)
 }
 
 // Close implements [journal.Store].

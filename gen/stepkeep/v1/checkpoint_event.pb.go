@@ -504,7 +504,10 @@ type EffectKept struct {
 	// If it was nested in a kept step that may run again, that step's idempotency key.
 	WithinKey string `protobuf:"bytes,4,opt,name=within_key,json=withinKey,proto3" json:"within_key,omitempty"`
 	// What then follows that step's ID in its own.
-	RelativeId    string `protobuf:"bytes,5,opt,name=relative_id,json=relativeId,proto3" json:"relative_id,omitempty"`
+	RelativeId string `protobuf:"bytes,5,opt,name=relative_id,json=relativeId,proto3" json:"relative_id,omitempty"`
+	// Whether it is kept because an operator gave its step to a call with another input.
+	// It then answers no step, and one that meets it parks the workflow.
+	Replaced      bool `protobuf:"varint,6,opt,name=replaced,proto3" json:"replaced,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -572,6 +575,13 @@ func (x *EffectKept) GetRelativeId() string {
 		return x.RelativeId
 	}
 	return ""
+}
+
+func (x *EffectKept) GetReplaced() bool {
+	if x != nil {
+		return x.Replaced
+	}
+	return false
 }
 
 // A kept effect that no step had met is to be redone after all.
@@ -1085,7 +1095,7 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"\rStepsSetAside\x12\x19\n" +
 	"\bstep_ids\x18\x01 \x03(\tR\astepIds\x12!\n" +
 	"\fapproval_ids\x18\x02 \x03(\tR\vapprovalIds\x12!\n" +
-	"\fsignals_stay\x18\x03 \x01(\bR\vsignalsStay\"\xd6\x01\n" +
+	"\fsignals_stay\x18\x03 \x01(\bR\vsignalsStay\"\xf2\x01\n" +
 	"\n" +
 	"EffectKept\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12*\n" +
@@ -1094,7 +1104,8 @@ const file_stepkeep_v1_checkpoint_event_proto_rawDesc = "" +
 	"\n" +
 	"within_key\x18\x04 \x01(\tR\twithinKey\x12\x1f\n" +
 	"\vrelative_id\x18\x05 \x01(\tR\n" +
-	"relativeId\"4\n" +
+	"relativeId\x12\x1a\n" +
+	"\breplaced\x18\x06 \x01(\bR\breplaced\"4\n" +
 	"\rEffectDropped\x12#\n" +
 	"\rkept_sequence\x18\x01 \x01(\x04R\fkeptSequence\"t\n" +
 	"\tEffectMet\x12(\n" +

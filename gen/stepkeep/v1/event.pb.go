@@ -1796,9 +1796,7 @@ type StepResolved struct {
 	// The request that did it.
 	RequestId string `protobuf:"bytes,4,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// What it is bound to, if that is the resolution.
-	Claim *Claim `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
-	// Whether it is an effect that is bound to another input than it had.
-	InputReplaced bool `protobuf:"varint,6,opt,name=input_replaced,json=inputReplaced,proto3" json:"input_replaced,omitempty"`
+	Claim         *Claim `protobuf:"bytes,5,opt,name=claim,proto3" json:"claim,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1868,13 +1866,6 @@ func (x *StepResolved) GetClaim() *Claim {
 	return nil
 }
 
-func (x *StepResolved) GetInputReplaced() bool {
-	if x != nil {
-		return x.InputReplaced
-	}
-	return false
-}
-
 // An operator said how a step relates to the code, after a mismatch.
 type StepMatched struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1892,8 +1883,10 @@ type StepMatched struct {
 	How isStepMatched_How `protobuf_oneof:"how"`
 	// The operator's note.
 	Note string `protobuf:"bytes,7,opt,name=note,proto3" json:"note,omitempty"`
-	// The request that did it.
-	RequestId     string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// In the first event of a resolution, the request that made it.
+	RequestId string `protobuf:"bytes,8,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
+	// In the same event, the step that the request named.
+	RequestStepId string `protobuf:"bytes,9,opt,name=request_step_id,json=requestStepId,proto3" json:"request_step_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1997,6 +1990,13 @@ func (x *StepMatched) GetNote() string {
 func (x *StepMatched) GetRequestId() string {
 	if x != nil {
 		return x.RequestId
+	}
+	return ""
+}
+
+func (x *StepMatched) GetRequestStepId() string {
+	if x != nil {
+		return x.RequestStepId
 	}
 	return ""
 }
@@ -3507,7 +3507,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +
 	"\tuncertain\x18\x03 \x01(\bR\tuncertain\x12\x14\n" +
 	"\x05crash\x18\x04 \x01(\bR\x05crash\x12\x19\n" +
-	"\bnot_done\x18\x05 \x01(\bR\anotDone\"\xe4\x01\n" +
+	"\bnot_done\x18\x05 \x01(\bR\anotDone\"\xbd\x01\n" +
 	"\fStepResolved\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x127\n" +
 	"\n" +
@@ -3516,8 +3516,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x04note\x18\x03 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x04 \x01(\tR\trequestId\x12(\n" +
-	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12%\n" +
-	"\x0einput_replaced\x18\x06 \x01(\bR\rinputReplaced\"\x88\x02\n" +
+	"\x05claim\x18\x05 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\"\xb0\x02\n" +
 	"\vStepMatched\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12.\n" +
 	"\aanswers\x18\x02 \x01(\v2\x12.stepkeep.v1.ClaimH\x00R\aanswers\x12*\n" +
@@ -3527,7 +3526,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06redone\x18\x06 \x01(\bH\x00R\x06redone\x12\x12\n" +
 	"\x04note\x18\a \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\b \x01(\tR\trequestIdB\x05\n" +
+	"request_id\x18\b \x01(\tR\trequestId\x12&\n" +
+	"\x0frequest_step_id\x18\t \x01(\tR\rrequestStepIdB\x05\n" +
 	"\x03how\"T\n" +
 	"\tCutOffSet\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12.\n" +

@@ -549,7 +549,8 @@ type BeginStepRequest struct {
 	// is "timeout" or "canceled".
 	CutOff *Error `protobuf:"bytes,21,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	// With cut_off: the code will not see an outcome that the step has. If that is a
-	// signal, it returns to the queue and the step is cut off all the same.
+	// signal, it returns to the queue and the step is cut off all the same. For a race,
+	// every branch has lost, as with race_winner.
 	Unseen bool `protobuf:"varint,22,opt,name=unseen,proto3" json:"unseen,omitempty"`
 	// How long until a timer of the workflow's own cuts the step off. If the step is
 	// still waiting then, the sidecar cuts it off, whether or not the workflow is loaded.

@@ -6,7 +6,6 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -129,58 +128,3 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 	return resp, nil
 }
 
-// The bounds of a page of outcomes.
-const (
-	outcomePageBytes  = 256 << 10
-	outcomePageEvents = 10_000
-)
-
-// ReadOutcomes returns a page of recorded outcomes.
-func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
-	id, err := leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (string, error) {
-		_, err := tx.RenewLease(lease)
-		return tx.ID, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return view(ctx, e, id, func(tx *workflow.Tx, src *source) (*pb.ReadOutcomesResponse, error) {
-		lease, _ := workflow.ParseLease(req.GetLease())
-		if err := tx.Issued(lease); err != nil { // the ID may have been reused since
-			return nil, err
-		}
-		resp := &pb.ReadOutcomesResponse{}
-		size, events := 0, 0
-		for event, err := range src.events(req.GetFromSequence(), tx.Sequence()) {
-			if err != nil {
-				return nil, err
-			}
-			if events++; size >= outcomePageBytes || events > outcomePageEvents {
-				resp.NextSequence = event.Sequence
-				break
-			}
-			if next := tx.ResumesAt(event.Event); next > event.Sequence+1 {
-				resp.NextSequence = next
-				break
-			}
-			claim := tx.Replayable(event.Event)
-			if claim == nil || event.Payload.Size > limit.PagedValue {
-				continue
-			}
-			payload, err := src.payload(event.record)
-			if err != nil {
-				return nil, err
-			}
-			outcome, err := src.Outcome(payload)
-			if err != nil {
-				return nil, err
-			}
-			outcome.Sequence = event.Sequence
-			resp.Steps = append(resp.Steps, &pb.RecordedStep{
-				StepId: claim.GetStepId(), Kind: claim.GetKind(), InputHash: claim.GetInputHash(), ParentStepId: claim.GetParentStepId(), Outcome: outcome,
-			})
-			size += len(event.record.Body) + int(event.Payload.Size)
-		}
-		return resp, nil
-	})
-}

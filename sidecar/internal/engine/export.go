@@ -16,8 +16,9 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// exportFormat is the version of the records of an export or a backup.
-const exportFormat = 1
+// exportFormat is the version of the records of an export or a backup. Each format
+// only adds to the one before, so all of them can be read.
+const exportFormat = 2
 
 // A batcher sends records a page at a time.
 type batcher struct {

@@ -39,7 +39,7 @@ func (next Records) manifest() (*pb.Manifest, error) {
 	r, err := next.required()
 	if m := r.GetManifest(); err == nil && m.GetFormat() == 0 {
 		return nil, badFile("it does not start with a manifest, so it is no export or backup")
-	} else if err == nil && m.GetFormat() != exportFormat {
+	} else if err == nil && m.GetFormat() > exportFormat {
 		return nil, badFile("it has format %d, and this version reads format %d; upgrade stepkeep", m.GetFormat(), exportFormat)
 	}
 	return r.GetManifest(), err

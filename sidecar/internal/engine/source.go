@@ -84,6 +84,7 @@ func (s *source) Event(sequence uint64) (workflow.Event, error) {
 	e, err := decodeEvent(record)
 	if err == nil {
 		e.Payload, err = s.payload(record)
+		e.Payload.Hints = e.Change.GetValueHints()
 	}
 	return e, err
 }
@@ -125,6 +126,7 @@ func (s *source) payload(e *journal.Event) (p workflow.Payload, err error) {
 // Outcome returns a payload, as a blob if the reply has no room for it.
 func (s *source) Outcome(p workflow.Payload) (*pb.Outcome, error) {
 	ref, b := refOf(p), p.Bytes
+	s.Reserve(len(p.Hints))
 	if p.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR && ref.Chunked() && p.Size > s.inline {
 		return result(&pb.Value{Kind: &pb.Value_Blob{Blob: blobRef(ref)}}), nil
 	}

@@ -27,22 +27,23 @@ func validate(request any) error {
 	case *pb.OpenWorkflowRequest:
 		return cmp.Or(workflowID(req), requestID(req), limit.Text("name", req.GetName(), limit.Name), limit.Text("owner", req.GetOwner(), limit.Name),
 			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), limit.MinLeaseTTL, limit.MaxLeaseTTL),
-			limit.Versions(req.GetVersion(), req.GetUpgradeFrom()), limit.Budgets(req.GetBudgets()))
+			limit.Versions(req.GetVersion(), req.GetUpgradeFrom()), limit.Budgets(req.GetBudgets()), limit.CodeChanges(req.GetChanges()))
 	case *pb.BeginStepRequest:
-		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req))
+		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req),
+			replayEvidence(req), cutOff(req))
 	case *pb.FinishStepRequest:
 		if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" && req.GetAudit() == nil {
 			return invalid("the outcome is missing; set one of result, error, interrupted, uncertain and audit")
 		}
 		return cmp.Or(stepID(req), inputHash(req), parentID(req), value("result", req.GetResult()), failure(req.GetError()),
 			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()), review(req), audit(req.GetAudit()),
-			limit.Text("race_winner", req.GetRaceWinner(), limit.StepID))
+			limit.Text("race_winner", req.GetRaceWinner(), limit.StepID), matchHash(req))
 	case *pb.CloseWorkflowRequest:
 		if m := req.GetMismatch(); m != nil {
 			return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
 		}
 		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()), stepIDs(req.GetSuspend().GetStepIds()),
-			note("the fault's message", req.GetEnvironmentFault().GetMessage()))
+			note("the fault's message", req.GetEnvironmentFault().GetMessage()), unreached(req))
 	case *pb.ReportProgressRequest:
 		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
 	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest, *pb.BackupRequest:
@@ -69,10 +70,7 @@ func validate(request any) error {
 	case *pb.GetStepRequest:
 		return cmp.Or(workflowID(req), stepID(req))
 	case *pb.ResolveStepRequest:
-		if req.GetDone() == nil && req.GetFail() == nil && !req.GetRetry() {
-			return invalid("the resolution is missing; set one of done, retry and fail")
-		}
-		return cmp.Or(workflowID(req), stepID(req), requestID(req), value("done", req.GetDone()), failure(req.GetFail()), note("note", req.GetNote()))
+		return cmp.Or(resolution(req), workflowID(req), stepID(req), requestID(req), note("note", req.GetNote()))
 	case *pb.ResumeWorkflowRequest:
 		if req.GetKeepFailures() && len(req.GetStepIds()) > 0 {
 			return invalid("keep_failures re-arms no step, so it cannot go with step_ids")
@@ -163,6 +161,9 @@ func value(field string, v *pb.Value) error {
 	if err := limit.Size(field, size, limit.Inline); err != nil {
 		return refusal.New(pb.Reason_REASON_LIMIT, "%v for one message; send it with WriteBlob", err)
 	}
+	if err := limit.Size(field+".hints", len(v.GetHints()), limit.Hints); err != nil {
+		return err
+	}
 	switch kind := v.GetKind().(type) {
 	case *pb.Value_Json:
 		return checkJSON(field+".json", kind.Json)
@@ -184,7 +185,7 @@ func blob(field string, b *pb.BlobRef) error {
 
 func failure(e *pb.Error) error {
 	err := cmp.Or(limit.Text("the error's code", e.GetCode(), limit.Name), limit.Size("the error's message", len(e.GetMessage()), limit.ErrorMessage),
-		limit.Size("details_json", len(e.GetDetailsJson()), limit.ErrorDetails))
+		limit.Size("details_json", len(e.GetDetailsJson()), limit.ErrorDetails), errorChain(e.GetChain()))
 	if cause := e.GetCause(); cause.GetError().GetCause() != nil {
 		return invalid("an error's cause cannot have a cause of its own")
 	} else if cause != nil {

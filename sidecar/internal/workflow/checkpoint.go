@@ -98,8 +98,8 @@ func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.Sa
 	}
 	step := tx.step(id)
 	if recorded := cmp.Or(tx.claim(id), step.GetClaim()); recorded != nil && (step.GetState() != ready || !step.GetUnbound()) {
-		if difference := differ(recorded, asked); difference != "" {
-			return nil, tx.parkMismatch(id, difference)
+		if err := tx.checkMatch(recorded, asked, nil); err != nil {
+			return nil, err
 		}
 		return tx.saved(step.GetCheckpoint()), nil
 	}

@@ -235,10 +235,12 @@ func (c *cut) refusal() error {
 
 // claimIn returns the claim in a change, if it has one.
 func claimIn(c *pb.Change) *pb.Claim {
-	return cmp.Or(c.GetStepBegan().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepWaiting().GetClaim(), c.GetCheckpointSaved().GetClaim(), c.GetEffectMet().GetClaim())
+	return cmp.Or(c.GetStepBegan().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepWaiting().GetClaim(),
+		c.GetCheckpointSaved().GetClaim(), c.GetEffectMet().GetClaim(), c.GetStepMatched().GetAdded())
 }
 
 // stepNamedBy returns the step whose state a change moves, if it names one.
 func stepNamedBy(c *pb.Change) string {
-	return cmp.Or(claimIn(c).GetStepId(), c.GetStepInterrupted().GetStepId(), c.GetStepResolved().GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId())
+	return cmp.Or(claimIn(c).GetStepId(), c.GetStepInterrupted().GetStepId(), c.GetStepResolved().GetStepId(),
+		c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId(), c.GetStepMatched().GetStepId(), c.GetCutOffSet().GetStepId())
 }

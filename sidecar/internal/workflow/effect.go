@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"slices"
-	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
@@ -23,11 +22,7 @@ func keptQueue(claim *pb.Claim, within string) queue {
 	} else if len(claim.GetInputHash()) == 0 {
 		return queue("i" + text(id))
 	}
-	name := id[strings.LastIndexByte(id, '/')+1:]
-	if stem := strings.TrimRight(name, "0123456789"); stem != name && strings.HasSuffix(stem, "#") {
-		name = stem[:len(stem)-1]
-	}
-	return queue("f" + text(name) + sort)
+	return queue("f" + text(nameOf(id)) + sort)
 }
 
 func queueOf(kept *pb.EffectKept) queue {
@@ -130,7 +125,7 @@ func (tx *Tx) findKept(claim *pb.Claim) (sequence uint64, answers bool) {
 		return sequence, false
 	}
 	found(keptQueue(claim, ""))
-	return sequence, true
+	return sequence, !tx.kept(sequence).GetReplaced()
 }
 
 // meetKept lets a kept effect answer a step that is about to begin, and reports
@@ -171,8 +166,13 @@ func (tx *Tx) applyMet(met *pb.EffectMet) {
 
 // parkBlocked parks at a step that nothing can tell from a kept effect.
 func (tx *Tx) parkBlocked(id string) error {
+	why := "had an effect that was kept, and has no input to tell whether this is the same one"
+	kept := tx.event(tx.step(id).GetPayloadSequence()).Change.GetEffectKept()
+	if kept.GetReplaced() {
+		why = "has the input with which step " + quote(kept.GetClaim().GetStepId()) + " had its effect, before an operator gave that step to another call"
+	}
 	tx.park(pb.ParkReason_PARK_REASON_MISMATCH, id,
-		"step %q of workflow %q had an effect that was kept, and has no input to tell whether this is the same one; see its outcome with: %s; then: %s --done JSON | --retry",
-		id, tx.ID, command("steps", tx.ID, id), command("resolve", tx.ID, id))
+		"step %q of workflow %q %s; see its outcome with: %s; then, if it is that effect: %s --done JSON; or, only if a second one is wanted: %s",
+		id, tx.ID, why, command("steps", tx.ID, id), command("resolve", tx.ID, id), command("resolve", tx.ID, id, "--retry"))
 	return tx.parkRefusal()
 }

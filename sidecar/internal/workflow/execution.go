@@ -84,6 +84,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		LeaseSalt:     o.Salt,
 		Version:       req.GetVersion(),
 		RequestDigest: digest,
+		Changes:       knownChanges(req.GetChanges()),
 	}}}, Payload{})
 	tx.addBudgets(req.GetBudgets())
 	return tx.leased(req, lease), tx.hold(lease)
@@ -132,6 +133,9 @@ func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowR
 		Execution:      tx.opened().GetExecution(),
 		RecordedSteps:  tx.record.GetRecordedSteps(),
 		StartedVersion: tx.record.GetStartedVersion(),
+	}
+	if tx.record.GetSteps() > 0 {
+		resp.ReplaySequence = tx.Sequence()
 	}
 	if req.GetOffered() {
 		resp.Input = tx.outcome(1).GetResult()
@@ -186,7 +190,7 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 		return
 	}
 	if m := req.GetMismatch(); m != nil {
-		_ = tx.parkMismatch(m.GetStepId(), m.GetMessage()) // the caller is the one who said so
+		tx.parkUnfit(m)
 	}
 	if fault := req.GetEnvironmentFault(); fault != nil {
 		tx.parkEnvironment(fault)
@@ -200,11 +204,11 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 	if payload.failure() {
 		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
 	}
-	tx.conclude(ended, payload)
+	tx.conclude(ended, payload, req.GetUnreachedStepIds())
 }
 
 // conclude ends the workflow on its agent's word, or parks it if that will not do.
-func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload) {
+func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload, unreached []string) {
 	if id, ok := tx.firstUncertain(); ok {
 		tx.parkUncertain(id)
 	}
@@ -212,6 +216,7 @@ func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload) {
 		if tx.record.GetRestoring() {
 			tx.parkEnvironment(&pb.EnvironmentFault{Message: "the code ended without reaching it"})
 		}
+		tx.parkIfUnreached(unreached)
 		tx.parkIfInDoubt()
 		if c := tx.firstUnverified(); c != nil {
 			tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.doubtMessage(c, "cannot complete"))

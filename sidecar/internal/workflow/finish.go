@@ -29,7 +29,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		tx.keepLateOutcome(lease, req, payload)
 		return nil, err
 	}
-	tx.call = call{req.GetSerial(), id}
+	tx.call = call{serial: req.GetSerial(), stepID: id, seen: req.SeenSequence}
 	done := tx.repeats(tx.step(id)) || tx.call.before(tx.serialOf(tx.step(id)))
 	if req.GetInterrupted() && tx.step(id).GetState() == waiting && !done {
 		tx.withdraw(id)
@@ -129,6 +129,7 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	}
 	claim = &pb.Claim{
 		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
+		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence,
 	}
 	tx.stamp(claim, step)
 	return claim
@@ -154,7 +155,7 @@ func (tx *Tx) finished(id string) *pb.FinishStepResponse {
 	if resp.GetState() == uncertain {
 		resp.Message = tx.uncertainMessage(id)
 	} else if isRecorded(tx.step(id)) {
-		resp.Sequence = tx.step(id).GetPayloadSequence()
+		resp.Sequence, resp.PreviousStepId = endSequence(tx.step(id)), tx.previousStep(tx.step(id))
 	}
 	return resp
 }
@@ -170,6 +171,7 @@ func retryDelay(policy *pb.RetryPolicy, failures uint32) time.Duration {
 
 func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 	id := finished.GetClaim().GetStepId()
+	lastBegin, lastFailed := tx.record.GetLastBeginSequence(), tx.record.GetLastFailedStepId()
 	tx.changeStep(id, func(step *storedv1.Step) {
 		if step.GetState() == uncertain {
 			tx.unparkAt(id)
@@ -194,6 +196,11 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		if finished.GetRetryTime() != nil {
 			step.State, step.DueTime = retrying, nanos(finished.GetRetryTime())
 		}
+		if finished.GetCutOff() {
+			// A cut-off builds on nothing, and may only follow from the failure before it.
+			step.CutOff, step.Unbound = true, finished.GetUnbound()
+			tx.record.LastBeginSequence, tx.record.LastFailedStepId = lastBegin, cmp.Or(lastFailed, id)
+		}
 	})
 	tx.applyFruit()
 }
@@ -215,6 +222,7 @@ func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
 	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
 	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
 	step.Held, tx.record.LastFailedStepId = false, ""
+	step.CutOff, step.CutOffTime = false, 0
 	if e.Payload.failure() {
 		step.State, step.RetrySequence = failed, e.Sequence
 		step.Failures++

@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
 // A fork has a history of its own, in which each step before the cut is recorded
@@ -83,7 +84,7 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 		id := stepNamedBy(e.Change)
 		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
 			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
-			finished.Unbound = step.GetUnbound()
+			finished.Unbound, finished.CutOff = step.GetUnbound(), step.GetCutOff()
 			if !mayRerun(step) && step.GetState() == failed { // it may yet be reconciled, under the key that it went out with
 				finished.Claim.IdempotencyKey = tx.idempotencyKey(id)
 			}
@@ -91,9 +92,24 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 				finished.CopiedSignal = step.GetSignal()
 			}
 			copies = []Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.event(step.GetPayloadSequence()).Payload}}
+			copies = append(copies, matchesOf(id, step)...)
 		}
 	}
 	return copies
+}
+
+// matchesOf returns the events that give a copied step what operators have said of it.
+func matchesOf(id string, step *storedv1.Step) (events []Event) {
+	add := func(matched *pb.StepMatched) {
+		events = append(events, Event{Change: &pb.Change{Kind: &pb.Change_StepMatched{StepMatched: matched}}})
+	}
+	if step.GetCallId() != "" {
+		add(&pb.StepMatched{StepId: id, How: &pb.StepMatched_Answers{Answers: forked(step.GetClaim(), step.GetCallId())}})
+	}
+	if step.GetRemoved() {
+		add(&pb.StepMatched{StepId: id, How: &pb.StepMatched_Removed{Removed: true}})
+	}
+	return events
 }
 
 // Closing returns the last events of the copy: the effects that it keeps, and the
@@ -120,6 +136,7 @@ func (f *Fork) Closing() (events []Event) {
 func forked(claim *pb.Claim, id string) *pb.Claim {
 	c := copyClaim(claim, id)
 	c.BeginSequence, c.Generation, c.Rearmed = 0, 0, false
+	c.SeenSequence, c.OutOfOrder = nil, false
 	return c
 }
 

@@ -22,6 +22,8 @@ type call struct {
 	serial uint64
 	// stepID is the step that it is about, if any.
 	stepID string
+	// seen is the newest outcome that the caller's code had been given, if the caller says.
+	seen *uint64
 }
 
 // serialFor returns the serial that a change carries. A change to another step is a

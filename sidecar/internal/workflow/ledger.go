@@ -204,6 +204,8 @@ func (tx *Tx) afterPark(park *pb.Park) []string {
 	switch reason := park.GetReason(); {
 	case reason == pb.ParkReason_PARK_REASON_BUDGET:
 		return []string{"budget", tx.ID}
+	case park.GetUnreachedStepId() != "":
+		return []string{"steps", tx.ID, park.GetUnreachedStepId()}
 	case reason == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() != "":
 		return []string{"steps", tx.ID, park.GetStepId()}
 	case tx.parkedForMissing():

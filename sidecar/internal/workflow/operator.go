@@ -23,7 +23,13 @@ func (tx *Tx) operate() error {
 // ResolveStep settles a step on an operator's word.
 func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.stepExists(id)); err != nil {
+	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
+		return nil, err
+	}
+	if isMatching(req) {
+		return tx.resolveMismatch(req)
+	}
+	if err := tx.stepExists(id); err != nil {
 		return nil, err
 	}
 	step, payload := tx.step(id), outcomePayload(req.GetDone(), req.GetFail())
@@ -68,8 +74,9 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 	case state == running || state != uncertain && state != failed && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
 			id, tx.ID, stepStateName(state), command("steps", tx.ID, id))
-	case (state == succeeded || step.GetHeld()) && isGuarded(step) && req.GetDone() == nil:
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "guarded step %q of workflow %q has had its effect, so it can only be given another result, with --done", id, tx.ID)
+	case (state == succeeded || step.GetHeld()) && isEffect(step) && req.GetDone() == nil:
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has had its effect, so it cannot run again or fail; see what can be done with: %s",
+			id, tx.ID, command("status", tx.ID))
 	case tx.Status() == stateCompleted || tx.Status() == stateCanceled && (state != uncertain || req.GetRetry()):
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so step %q will not be reached again", tx.ID, tx.stateName(), id)
 	case tx.Status() != stateParked && tx.Busy():
@@ -89,9 +96,7 @@ func (tx *Tx) resolve(resolved *pb.StepResolved, payload Payload) {
 func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 	id := resolved.GetStepId()
 	if to := resolved.GetClaim(); to != nil {
-		tx.changeStep(id, func(step *storedv1.Step) {
-			step.Claim.Kind, step.Claim.InputHash, step.Claim.ParentStepId, step.Unbound = to.GetKind(), to.GetInputHash(), to.GetParentStepId(), false
-		})
+		tx.changeStep(id, func(step *storedv1.Step) { bind(step, to) })
 		return
 	}
 	park := tx.record.GetPark()
@@ -101,6 +106,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 		}
 		tx.applyCleared(e, resolved.GetResolution(), step)
 		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
+		step.CutOff, step.CutOffTime = false, 0
 		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
 			step.SignalSequence = 0
 		}
@@ -171,6 +177,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		if ids, err = tx.stepsToRearm(); err != nil {
 			return nil, err
 		}
+	} else if !req.GetKeepFailures() {
+		ids = tx.withCutOffs(ids)
 	}
 
 	excused := tx.parkedForMissing() || tx.forkMovesIn() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
@@ -198,14 +206,28 @@ func (tx *Tx) stepsToRearm() ([]string, error) {
 		if step.GetState() != failed || slices.Contains(ids, id) {
 			continue
 		}
-		if tx.record.GetLastBeginSequence() >= step.GetPayloadSequence() {
+		if tx.isBuiltOn(step) {
 			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
 				"other steps of workflow %q began after step %q failed, and may depend on that failure; to run it again all the same: %s; or to keep its error: %s",
 				tx.ID, id, command("resume", tx.ID, "--step", id), command("resume", tx.ID, "--keep-failures"))
 		}
 		ids = append(ids, id)
 	}
-	return ids, nil
+	return tx.withCutOffs(ids), nil
+}
+
+// withCutOffs adds to the steps to re-arm those that the workflow cut off as it failed.
+func (tx *Tx) withCutOffs(ids []string) []string {
+	if tx.Status() != stateFailed {
+		return ids
+	}
+	named := ids
+	for _, id := range tx.trailingCutOffs() {
+		if !slices.Contains(named, id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids
 }
 
 // resume re-arms steps and lets the workflow go on. A guarded step that may

@@ -13,14 +13,16 @@ func command(words ...string) string { return shell.Command(words...) }
 
 func quote(s string) string { return strconv.Quote(s) }
 
-// park parks the workflow, unless it has ended or is parked already: the first
-// reason stands. An owner keeps its lease, to record the steps under way.
 func (tx *Tx) park(reason pb.ParkReason, stepID, format string, args ...any) {
-	if tx.Ended() || tx.record.GetPark() != nil {
-		return
+	tx.emitPark(&pb.Park{Reason: reason, StepId: stepID, Message: fmt.Sprintf(format, args...)})
+}
+
+// emitPark parks the workflow, unless it has ended or is parked already: the first
+// reason stands. An owner keeps its lease, to record the steps under way.
+func (tx *Tx) emitPark(park *pb.Park) {
+	if !tx.Ended() && tx.record.GetPark() == nil {
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowParked{WorkflowParked: park}}, Payload{})
 	}
-	park := &pb.Park{Reason: reason, StepId: stepID, Message: fmt.Sprintf(format, args...)}
-	tx.emit(&pb.Change{Kind: &pb.Change_WorkflowParked{WorkflowParked: park}}, Payload{})
 }
 
 func (tx *Tx) applyParked(park *pb.Park) {
@@ -81,19 +83,6 @@ func (tx *Tx) firstUncertain() (id string, ok bool) {
 	}
 	tx.spoil(damaged(tx.ID, "its list of open steps"))
 	return "", false
-}
-
-// parkMismatch parks the workflow and returns the refusal that says why.
-func (tx *Tx) parkMismatch(stepID, difference string) *refusal.Error {
-	r := refusal.New(pb.Reason_REASON_MISMATCH,
-		"step %q of workflow %q does not match its record: %s; run the code that recorded it, or replace its result with: %s --done JSON",
-		stepID, tx.ID, difference, command("resolve", tx.ID, stepID))
-	if stepID == "" {
-		r.Message = fmt.Sprintf("the input of workflow %q does not fit its code: %s; run code that it fits, then: %s", tx.ID, difference, command("resume", tx.ID))
-	}
-	tx.park(pb.ParkReason_PARK_REASON_MISMATCH, stepID, "%s", r.Message)
-	r.Park = tx.record.GetPark().GetReason()
-	return r
 }
 
 // parkIfPaused honours a pause, now that no step is about to begin.

@@ -16,6 +16,8 @@ type Payload struct {
 	Size   uint64
 	// Bytes is nil for a value that is in the workflow's chunks already.
 	Bytes []byte
+	// Hints are those of a Value. They are stored in the event's change.
+	Hints []byte
 }
 
 func newPayload(kind pb.PayloadKind, b []byte) Payload {
@@ -24,6 +26,12 @@ func newPayload(kind pb.PayloadKind, b []byte) Payload {
 
 // ValuePayload returns the payload of a valid Value. An empty Value is JSON null.
 func ValuePayload(v *pb.Value) Payload {
+	payload := contentOf(v)
+	payload.Hints = v.GetHints()
+	return payload
+}
+
+func contentOf(v *pb.Value) Payload {
 	switch kind := v.GetKind().(type) {
 	case *pb.Value_Json:
 		return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, []byte(kind.Json))
@@ -43,14 +51,19 @@ func BlobKind(json bool) pb.PayloadKind {
 	return pb.PayloadKind_PAYLOAD_KIND_DATA
 }
 
-// errorPayload stores the known fields alone, which are the ones with limits.
-func errorPayload(e *pb.Error) Payload {
-	known := func(e *pb.Error) *pb.Error {
-		return &pb.Error{Code: e.GetCode(), Message: e.GetMessage(), DetailsJson: e.GetDetailsJson()}
+// knownError returns the fields of an error that have limits, without its cause.
+func knownError(e *pb.Error) *pb.Error {
+	known := &pb.Error{Code: e.GetCode(), Message: e.GetMessage(), DetailsJson: e.GetDetailsJson()}
+	for _, link := range e.GetChain() {
+		known.Chain = append(known.Chain, &pb.ErrorLink{Types: link.GetTypes(), Message: link.GetMessage(), FieldsJson: link.GetFieldsJson()})
 	}
-	stored := known(e)
+	return known
+}
+
+func errorPayload(e *pb.Error) Payload {
+	stored := knownError(e)
 	if cause := e.GetCause(); cause != nil {
-		stored.Cause = &pb.StepError{StepId: cause.GetStepId(), Error: known(cause.GetError())}
+		stored.Cause = &pb.StepError{StepId: cause.GetStepId(), Error: knownError(cause.GetError())}
 	}
 	return newPayload(pb.PayloadKind_PAYLOAD_KIND_ERROR, marshal(stored))
 }

@@ -42,7 +42,9 @@ import (
 //	child is created             "kid" comes to be, as its parent's errand asks
 //	in ID                        the lines that follow are about another workflow
 //	events [=> KIND...]          the events since the last such line
-//	replayable => STEP...        the steps that ReadOutcomes would return
+//	replayable => STEP...        the steps whose outcomes ReadOutcomes would carry
+//	listed => STEP[>CALL]...     all the steps that it would list, and the calls that renamed ones answer
+//	effects => STEP...           those that a replay must reach
 //
 // WHO keeps the lease that OpenWorkflow gave it, and its requests carry that. A
 // call must succeed unless WANT is "refused REASON", which a part of the message
@@ -175,12 +177,14 @@ func (s *story) play(line string) error {
 		}
 		s.told = len(s.store.events)
 	case "replayable":
-		tx := s.state.Begin(s.store, s.now, "")
+		page := s.state.Begin(s.store, s.now, "").ReplayPage(s.state.Sequence())
 		for _, e := range s.store.events {
-			if claim := tx.Replayable(e); claim != nil {
-				got = append(got, claim.GetStepId())
+			if step := page.Add(e); step != nil {
+				got = append(got, step.GetStepId())
 			}
 		}
+	case "listed", "effects":
+		got = s.listed(verb == "effects")
 	default:
 		return fmt.Errorf("unknown command %q", verb)
 	}
@@ -188,6 +192,22 @@ func (s *story) play(line string) error {
 		return fmt.Errorf("got %s", strings.Join(got, " "))
 	}
 	return nil
+}
+
+// listed returns the steps of a replay's pages, or those that it must reach.
+func (s *story) listed(effectsOnly bool) (ids []string) {
+	page := s.state.Begin(s.store, s.now, "").ReplayPage(s.state.Sequence())
+	for _, e := range s.store.events {
+		page.Add(e)
+	}
+	steps, effects := page.Steps()
+	if effectsOnly {
+		return effects
+	}
+	for _, step := range steps {
+		ids = append(ids, strings.TrimSuffix(step.GetStepId()+">"+step.GetCallId(), ">"))
+	}
+	return ids
 }
 
 // due returns the time of the next lease, claim or stored timer, or zero.

@@ -73,7 +73,7 @@ func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
 
 // endRace clears up after the branches of a race, which are the scopes below
 // its ID. A loser gives back a signal that it took, unless it may have acted on
-// it: in the body that took it, or in a step that began later.
+// it: in the body that took it, or in a step that was called after it had been seen.
 func (tx *Tx) endRace(raceID, winner string) {
 	branchOf := func(id string) string {
 		branch, _, _ := strings.Cut(id[len(raceID)+1:], "/")
@@ -83,8 +83,9 @@ func (tx *Tx) endRace(raceID, winner string) {
 	ids := tx.stepsUnder(raceID + "/")
 	lastActed := map[string]uint64{}
 	for _, id := range ids {
-		if tx.withdraw(id); mayHaveActed(tx.step(id)) {
-			lastActed[branchOf(id)] = max(lastActed[branchOf(id)], tx.step(id).GetClaim().GetBeginSequence())
+		tx.withdraw(id)
+		if mayHaveActed(tx.step(id)) {
+			lastActed[branchOf(id)] = max(lastActed[branchOf(id)], seenSequence(tx.step(id).GetClaim()))
 		}
 	}
 	isBody := func(id string) bool { return len(id) > len(raceID) && tx.step(id) != nil && !tx.step(id).GetRace() }
@@ -103,13 +104,16 @@ func (tx *Tx) endRace(raceID, winner string) {
 	}
 }
 
-// mayHaveActed is false for the record of a race, a wait that came to nothing,
-// and a body that never started.
+// mayHaveActed is false for the record of a race, a step that only waits for a time, a
+// signal or a child, an approval that came to nothing, and a body that never started.
 func mayHaveActed(step *storedv1.Step) bool {
 	claim := step.GetClaim()
-	if step.GetRace() {
+	switch kind := claim.GetKind(); {
+	case step.GetRace(), kind == pb.StepKind_STEP_KIND_SLEEP, kind == pb.StepKind_STEP_KIND_RECEIVE, kind == pb.StepKind_STEP_KIND_AWAIT_CHILD:
 		return false
-	} else if step.GetState() != ready {
+	case step.GetCutOff():
+		return hasBody(claim) && claim.GetAttempt() > 0
+	case step.GetState() != ready:
 		return true
 	}
 	return hasBody(claim) && (claim.GetAttempt() > 1 || claim.GetAttempt() == 1 && !step.GetNotDone())

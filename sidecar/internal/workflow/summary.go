@@ -135,28 +135,10 @@ func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
 	return tx.describe(id, step, aside)
 }
 
-// Replayable returns the claim of the step whose outcome an event holds, if no
-// call of the present execution can change that outcome.
-func (tx *Tx) Replayable(e Event) *pb.Claim {
-	claim := e.Change.GetStepFinished().GetClaim()
-	if claim == nil {
-		return nil
-	}
-	// Only a resolution or a rewind takes a result away, so most need no look at their entry.
-	if !e.Payload.failure() && e.Sequence > tx.record.GetResolveSequence() {
-		return claim
-	}
-	step := tx.step(claim.GetStepId())
-	mayBeRearmed := step.GetState() == failed && claim.GetParentStepId() != ""
-	if !isRecorded(step) || step.GetPayloadSequence() != e.Sequence || mayBeRearmed {
-		return nil
-	}
-	return claim
-}
-
 // Listed returns a stored change as callers see it, without what would let
-// them work out a lease.
+// them work out a lease, and without the hints, which belong to the payload.
 func Listed(change *pb.Change) *pb.Change {
+	change.ValueHints = nil
 	if opened := change.GetExecutionOpened(); opened != nil {
 		opened.LeaseSha256, opened.LeaseSalt, opened.RequestDigest = nil, nil, nil
 	}

@@ -133,7 +133,7 @@ func (tx *Tx) spoil(err error) {
 
 // emit adds an event and folds it in.
 func (tx *Tx) emit(change *pb.Change, payload Payload) {
-	change.Serial = tx.call.serialFor(change)
+	change.Serial, change.ValueHints = tx.call.serialFor(change), payload.Hints
 	e := Event{Sequence: tx.record.GetSequence() + 1, Time: tx.now, Actor: tx.actor, Change: change, Payload: payload}
 	tx.Apply(e)
 	e.Version = tx.Version()
@@ -168,6 +168,10 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyInterrupted(e, kind.StepInterrupted)
 	case *pb.Change_StepResolved:
 		tx.applyResolved(e, kind.StepResolved)
+	case *pb.Change_StepMatched:
+		tx.applyMatched(e, kind.StepMatched)
+	case *pb.Change_CutOffSet:
+		tx.applyCutOffSet(kind.CutOffSet)
 	case *pb.Change_LateOutcome:
 		tx.applyLate(e, kind.LateOutcome)
 	case *pb.Change_Progress:
@@ -315,6 +319,9 @@ func (tx *Tx) outcome(sequence uint64) *pb.Outcome {
 	outcome, err := tx.source.Outcome(p)
 	if tx.spoil(err); err == nil {
 		outcome.Sequence = sequence
+		if result := outcome.GetResult(); result != nil {
+			result.Hints = p.Hints
+		}
 	}
 	return outcome
 }

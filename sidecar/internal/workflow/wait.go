@@ -93,7 +93,11 @@ func (tx *Tx) deadline(d *durationpb.Duration) *timestamppb.Timestamp {
 func (tx *Tx) verdict(id string) *pb.BeginStepResponse {
 	step := tx.step(id)
 	if isRecorded(step) {
-		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: tx.outcome(step.GetPayloadSequence())}}
+		outcome := tx.outcome(step.GetPayloadSequence())
+		if outcome != nil { // It is nil only if the read failed.
+			outcome.Sequence, outcome.PreviousStepId = endSequence(step), tx.previousStep(step)
+		}
+		return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Recorded{Recorded: outcome}}
 	}
 	wait := &pb.Waiting{DueTime: timestamp(step.GetDueTime()), Uncertain: step.GetState() == uncertain}
 	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: wait}}
@@ -140,8 +144,12 @@ func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
 // memberships returns the queues that a step is in: its timer, and its place
 // among those that wait for the same thing.
 func memberships(id string, step *storedv1.Step) (timer, place membership) {
-	if isWaiting(step) && step.GetDueTime() > step.GetEndTime() { // a retry with no delay needs none
-		timer = membership{timers, number(step.GetDueTime()) + id}
+	due := step.GetCutOffTime()
+	if step.GetDueTime() > step.GetEndTime() { // a retry with no delay needs none
+		due = min(step.GetDueTime(), cmp.Or(due, step.GetDueTime()))
+	}
+	if isWaiting(step) && due != 0 {
+		timer = membership{timers, number(due) + id}
 	}
 	if step.GetState() != waiting {
 		return timer, place
@@ -182,6 +190,8 @@ func (tx *Tx) fireTimers() {
 			return true
 		}
 		switch step := tx.step(id); {
+		case isWaiting(step) && step.GetCutOffTime() == int64(due):
+			tx.cutOffByTimer(id)
 		case step.GetState() == retrying:
 			tx.emit(&pb.Change{Kind: &pb.Change_StepDue{StepDue: &pb.StepDue{StepId: id}}}, Payload{})
 		case step.GetState() != waiting: // drain reports it
@@ -226,6 +236,7 @@ func (tx *Tx) applyWithdrawn(e Event, withdrawn *pb.WaitWithdrawn) {
 			step.SignalSequence, step.PayloadSequence, step.PayloadSize = 0, 0, 0
 		}
 		step.State, step.DueTime, step.EndTime = ready, 0, e.Time.UnixNano()
+		step.CutOffTime = 0
 	})
 }
 

@@ -144,10 +144,8 @@ type Workflow struct {
 	BudgetSequences map[string]uint64 `protobuf:"bytes,56,rep,name=budget_sequences,json=budgetSequences,proto3" json:"budget_sequences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The newest event at which a step began out of order.
 	ReorderSequence uint64 `protobuf:"varint,57,opt,name=reorder_sequence,json=reorderSequence,proto3" json:"reorder_sequence,omitempty"`
-	// Whether one of its effects has been bound to another input than it had.
-	InputsReplaced bool `protobuf:"varint,58,opt,name=inputs_replaced,json=inputsReplaced,proto3" json:"inputs_replaced,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -577,13 +575,6 @@ func (x *Workflow) GetReorderSequence() uint64 {
 		return x.ReorderSequence
 	}
 	return 0
-}
-
-func (x *Workflow) GetInputsReplaced() bool {
-	if x != nil {
-		return x.InputsReplaced
-	}
-	return false
 }
 
 // An Execution is one holding of the lease.
@@ -1691,7 +1682,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x81\x14\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xd8\x13\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1762,8 +1753,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\rstop_sequence\x186 \x01(\x04R\fstopSequence\x12'\n" +
 	"\x0frewind_sequence\x187 \x01(\x04R\x0erewindSequence\x12\\\n" +
 	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x12)\n" +
-	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x12'\n" +
-	"\x0finputs_replaced\x18: \x01(\bR\x0einputsReplaced\x1a8\n" +
+	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

@@ -88,18 +88,20 @@ class StepsSetAside(_message.Message):
     def __init__(self, step_ids: _Optional[_Iterable[str]] = ..., approval_ids: _Optional[_Iterable[str]] = ..., signals_stay: bool = ...) -> None: ...
 
 class EffectKept(_message.Message):
-    __slots__ = ("claim", "child_workflow_id", "review", "within_key", "relative_id")
+    __slots__ = ("claim", "child_workflow_id", "review", "within_key", "relative_id", "replaced")
     CLAIM_FIELD_NUMBER: _ClassVar[int]
     CHILD_WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     REVIEW_FIELD_NUMBER: _ClassVar[int]
     WITHIN_KEY_FIELD_NUMBER: _ClassVar[int]
     RELATIVE_ID_FIELD_NUMBER: _ClassVar[int]
+    REPLACED_FIELD_NUMBER: _ClassVar[int]
     claim: _step_pb2.Claim
     child_workflow_id: str
     review: _approval_pb2.ApprovalTerms
     within_key: str
     relative_id: str
-    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., child_workflow_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., within_key: _Optional[str] = ..., relative_id: _Optional[str] = ...) -> None: ...
+    replaced: bool
+    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., child_workflow_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., within_key: _Optional[str] = ..., relative_id: _Optional[str] = ..., replaced: bool = ...) -> None: ...
 
 class EffectDropped(_message.Message):
     __slots__ = ("kept_sequence",)

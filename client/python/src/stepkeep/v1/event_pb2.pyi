@@ -294,23 +294,21 @@ class StepInterrupted(_message.Message):
     def __init__(self, step_id: _Optional[str] = ..., attempt: _Optional[int] = ..., uncertain: bool = ..., crash: bool = ..., not_done: bool = ...) -> None: ...
 
 class StepResolved(_message.Message):
-    __slots__ = ("step_id", "resolution", "note", "request_id", "claim", "input_replaced")
+    __slots__ = ("step_id", "resolution", "note", "request_id", "claim")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESOLUTION_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     CLAIM_FIELD_NUMBER: _ClassVar[int]
-    INPUT_REPLACED_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     resolution: Resolution
     note: str
     request_id: str
     claim: _step_pb2.Claim
-    input_replaced: bool
-    def __init__(self, step_id: _Optional[str] = ..., resolution: _Optional[_Union[Resolution, str]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., input_replaced: bool = ...) -> None: ...
+    def __init__(self, step_id: _Optional[str] = ..., resolution: _Optional[_Union[Resolution, str]] = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ...) -> None: ...
 
 class StepMatched(_message.Message):
-    __slots__ = ("step_id", "answers", "added", "removed", "kept", "redone", "note", "request_id")
+    __slots__ = ("step_id", "answers", "added", "removed", "kept", "redone", "note", "request_id", "request_step_id")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FIELD_NUMBER: _ClassVar[int]
     ADDED_FIELD_NUMBER: _ClassVar[int]
@@ -319,6 +317,7 @@ class StepMatched(_message.Message):
     REDONE_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     answers: _step_pb2.Claim
     added: _step_pb2.Claim
@@ -327,7 +326,8 @@ class StepMatched(_message.Message):
     redone: bool
     note: str
     request_id: str
-    def __init__(self, step_id: _Optional[str] = ..., answers: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., added: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., removed: bool = ..., kept: bool = ..., redone: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ...) -> None: ...
+    request_step_id: str
+    def __init__(self, step_id: _Optional[str] = ..., answers: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., added: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., removed: bool = ..., kept: bool = ..., redone: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., request_step_id: _Optional[str] = ...) -> None: ...
 
 class CutOffSet(_message.Message):
     __slots__ = ("step_id", "time")

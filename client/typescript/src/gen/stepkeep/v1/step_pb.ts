@@ -406,7 +406,8 @@ export type BeginStepRequest = Message<"stepkeep.v1.BeginStepRequest"> & {
 
   /**
    * With cut_off: the code will not see an outcome that the step has. If that is a
-   * signal, it returns to the queue and the step is cut off all the same.
+   * signal, it returns to the queue and the step is cut off all the same. For a race,
+   * every branch has lost, as with race_winner.
    *
    * @generated from field: bool unseen = 22;
    */

@@ -1,0 +1,235 @@
+package workflow
+
+import (
+	"cmp"
+	"iter"
+	"maps"
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// A ReplayPage lists the steps that an execution found when it opened, from a run of
+// events. Each step is listed at one event: that of its outcome, or else the first that
+// names it. So the pages have the outcomes in the order in which the code must see them.
+type ReplayPage struct {
+	tx *Tx
+	// through is the newest event at the open.
+	through     uint64
+	first, last uint64
+	steps       []placedStep
+	effects     []string
+	// begun has the steps that began in this page, and have not been listed yet.
+	begun map[string]bool
+}
+
+type placedStep struct {
+	place uint64
+	step  *pb.RecordedStep
+}
+
+// ReplayPage starts a page for an execution that opened at an event.
+func (tx *Tx) ReplayPage(through uint64) *ReplayPage {
+	return &ReplayPage{tx: tx, through: through, begun: map[string]bool{}}
+}
+
+// Add takes the next event. If the event's payload is an outcome that no call of this
+// execution can change, it returns the listed step, for the caller to attach that to.
+func (p *ReplayPage) Add(e Event) *pb.RecordedStep {
+	p.first, p.last = cmp.Or(p.first, e.Sequence), e.Sequence
+	id, finished := stepNamedBy(e.Change), e.Change.GetStepFinished()
+	var step *storedv1.Step
+	switch {
+	case id == "":
+		return nil
+	case e.Change.GetCheckpointSaved().GetTurn() != nil:
+		p.listLoop(e)
+		return nil
+	case finished != nil && p.tx.stands(e):
+		step = &storedv1.Step{Claim: finished.GetClaim(), State: succeeded, PayloadSequence: e.Sequence, Unbound: finished.GetUnbound()}
+	case finished == nil && e.Change.GetStepResolved() == nil:
+		// Most steps end in the page in which they begin, so their entries are not read.
+		p.begun[id] = true
+		return nil
+	default:
+		step = p.tx.step(id)
+		if step == nil || p.placeOf(step) != e.Sequence {
+			return nil
+		}
+	}
+	delete(p.begun, id)
+	listed := p.list(id, step)
+	if listed.GetSequence() != step.GetPayloadSequence() || listed.GetUnbound() || mayBeRearmed(step) {
+		return nil
+	}
+	return listed
+}
+
+// Steps ends the page. It returns its steps, and the IDs of those that a replay must reach.
+func (p *ReplayPage) Steps() (steps []*pb.RecordedStep, effects []string) {
+	for _, id := range slices.Sorted(maps.Keys(p.begun)) {
+		step := p.tx.step(id)
+		if step == nil {
+			continue
+		}
+		place := p.placeOf(step)
+		isListed := slices.ContainsFunc(p.steps, func(s placedStep) bool { return s.place == place })
+		if p.first <= place && place <= p.last && !isListed {
+			p.list(id, step)
+		}
+	}
+	slices.SortStableFunc(p.steps, func(a, b placedStep) int { return cmp.Compare(a.place, b.place) })
+	for _, placed := range p.steps {
+		steps = append(steps, placed.step)
+	}
+	return steps, slices.Compact(p.effects)
+}
+
+// placeOf returns the event at which a step is listed.
+func (p *ReplayPage) placeOf(step *storedv1.Step) uint64 {
+	if p.hadEnded(step) {
+		return endSequence(step)
+	}
+	return step.GetFirstSequence()
+}
+
+func (p *ReplayPage) hadEnded(step *storedv1.Step) bool {
+	return isRecorded(step) && endSequence(step) <= p.through
+}
+
+// list adds a step to the page, unless no replay can ask for it.
+func (p *ReplayPage) list(id string, step *storedv1.Step) *pb.RecordedStep {
+	tx, claim := p.tx, step.GetClaim()
+	removed := tx.isRemoved(id, step)
+	anchor := tx.anchorOf(id, step)
+	if isEffect(step) && !removed {
+		p.effects = append(p.effects, anchor)
+	}
+	if anchor != id && tx.step(anchor).GetState() == succeeded {
+		return nil
+	}
+
+	rearmed := tx.rearmedByParent(step)
+	listed := &pb.RecordedStep{
+		StepId:        id,
+		Kind:          claim.GetKind(),
+		InputHash:     claim.GetInputHash(),
+		MatchHash:     claim.GetMatchHash(),
+		ParentStepId:  claim.GetParentStepId(),
+		BeginSequence: claim.GetBeginSequence(),
+		SeenSequence:  seenSequence(claim),
+		Unbound:       step.GetUnbound() || rearmed,
+		Removed:       removed,
+	}
+	if p.hadEnded(step) && !rearmed && step.GetCheckpoint() == 0 {
+		listed.Sequence = endSequence(step)
+	}
+	for outer := range tx.enclosing(step) {
+		listed.BodyStepId = outer
+		break
+	}
+	p.append(p.placeOf(step), listed, step)
+	return listed
+}
+
+// listLoop lists a loop at its first checkpoint. The pages leave out its earlier turns,
+// so the loop stands for any effects that they had.
+func (p *ReplayPage) listLoop(e Event) {
+	if p.tx.ResumesAt(e) == 0 {
+		return
+	}
+	saved := e.Change.GetCheckpointSaved()
+	id := saved.GetTurn().GetLoopId()
+	p.append(e.Sequence, &pb.RecordedStep{StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, ParentStepId: saved.GetClaim().GetParentStepId()}, nil)
+	loop := &storedv1.Step{Claim: saved.GetClaim()}
+	if !p.tx.isRemoved(id, nil) {
+		p.effects = append(p.effects, p.tx.anchorOf(id, loop))
+	}
+}
+
+func (p *ReplayPage) append(place uint64, listed *pb.RecordedStep, step *storedv1.Step) {
+	callID := p.tx.callID(listed.GetStepId(), step)
+	if callID != listed.GetStepId() {
+		listed.CallId = callID
+	}
+	p.steps = append(p.steps, placedStep{place, listed})
+}
+
+// enclosing yields the steps around a step that have a record, innermost first.
+func (tx *Tx) enclosing(step *storedv1.Step) iter.Seq2[string, *storedv1.Step] {
+	return func(yield func(string, *storedv1.Step) bool) {
+		var visited []string // Callers name the parents, so they may form a cycle.
+		for id := step.GetClaim().GetParentStepId(); id != "" && !slices.Contains(visited, id); id = tx.parentOf(id) {
+			visited = append(visited, id)
+			outer := tx.step(id)
+			// A scope may have the name of a checkpoint, or of a step that had ended before.
+			endedBefore := isRecorded(outer) && endSequence(outer) <= step.GetClaim().GetBeginSequence()
+			if outer != nil && outer.GetCheckpoint() == 0 && !endedBefore && !yield(id, outer) {
+				return
+			}
+		}
+	}
+}
+
+// anchorOf returns the step that a replay reaches in place of this one. That is the
+// outermost step around it that has an outcome, since that body does not run again.
+// A step that the code has moved out of such a body is its own anchor.
+func (tx *Tx) anchorOf(id string, step *storedv1.Step) string {
+	anchor := id
+	for outerID, outer := range tx.enclosing(step) {
+		if isRecorded(outer) {
+			anchor = outerID
+		}
+	}
+	movedOut := anchor != id && tx.callID(id, step) != id && tx.callID(anchor, tx.step(anchor)) == anchor
+	if movedOut {
+		return id
+	}
+	return anchor
+}
+
+// stands reports whether the payload of an event is surely still its step's result. Only
+// a resolution or a rewind takes a result away, so most need no look at their entry.
+func (tx *Tx) stands(e Event) bool {
+	return !e.Payload.failure() && e.Sequence > tx.record.GetResolveSequence()
+}
+
+// mayBeRearmed reports whether a retry of an enclosing step would run this one again.
+func mayBeRearmed(step *storedv1.Step) bool {
+	return step.GetState() == failed && step.GetClaim().GetParentStepId() != ""
+}
+
+// seenSequence returns the newest event whose outcome a step may build on.
+func seenSequence(claim *pb.Claim) uint64 {
+	if claim != nil && claim.SeenSequence != nil {
+		return claim.GetSeenSequence()
+	}
+	return claim.GetBeginSequence()
+}
+
+// previousStep returns the step whose outcome came last before that of this one, if the
+// caller had not seen it. Replies overtake each other, so the caller needs this to give
+// its code the outcomes in the order of the log.
+func (tx *Tx) previousStep(step *storedv1.Step) string {
+	const maxLookBack = 1000
+	if tx.call.seen == nil {
+		return ""
+	}
+	end := endSequence(step)
+	for n := end - 1; n > *tx.call.seen && end-n <= maxLookBack && tx.err == nil; n-- {
+		if n == step.GetFirstSequence() {
+			continue
+		}
+		change := tx.event(n).Change
+		if change.GetStepFinished() == nil && change.GetStepResolved() == nil {
+			continue
+		}
+		id := stepNamedBy(change)
+		other := tx.step(id)
+		if isRecorded(other) && endSequence(other) == n && !tx.rearmedByParent(other) {
+			return id
+		}
+	}
+	return ""
+}
