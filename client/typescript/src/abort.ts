@@ -66,12 +66,20 @@ export class Follower extends AbortController {
   }
 }
 
+const ownTimers = new WeakSet<NodeJS.Timeout>();
+
+/** Reports whether the SDK set a timer, and not the workflow's code. */
+export function isOwnTimer(timer: NodeJS.Timeout): boolean {
+  return ownTimers.has(timer);
+}
+
 /** Is `setTimeout` for any delay: that one fires at once past 24 days. It returns what cancels it. */
 export function after(ms: number, then: () => void): () => void {
   const longest = 2 ** 31 - 1;
   let timer: NodeJS.Timeout;
   const arm = (left: number): void => {
     timer = left > longest ? setTimeout(arm, longest, left - longest) : setTimeout(then, Math.max(left, 0));
+    ownTimers.add(timer);
   };
   arm(ms);
   return () => {

@@ -4,7 +4,8 @@ import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { canonical, stringify } from "./json.js";
 import { checkOptions, checkSize, duration, limit } from "./limit.js";
 import type { ResultOptions } from "./run.js";
-import { runStep, type Settings, type Terms } from "./step.js";
+import type { Settings, Terms } from "./settings.js";
+import { runStep } from "./step.js";
 import { encodeArgument, sizeOf, type Recorded } from "./value.js";
 
 /** What a person said of an approval. */

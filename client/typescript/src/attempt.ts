@@ -1,14 +1,15 @@
 import { Follower, patiently, why } from "./abort.js";
 import { hideInUrls } from "./credential.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.js";
-import { isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
+import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
 import { StepState } from "./gen/stepkeep/v1/step_pb.js";
 import { clip, limit } from "./limit.js";
 import type { Request } from "./link.js";
 import { policyAfter, type SentPolicy } from "./retry.js";
 import { Frame, positions, type StepInfo } from "./scope.js";
+import type { Body } from "./settings.js";
 import { Draining } from "./shelf.js";
-import { raceLost, raceOff, unrecorded, type Body, type Step } from "./step.js";
+import { raceLost, raceOff, unrecorded, type Step } from "./step.js";
 import { sizeOf } from "./value.js";
 
 /** What to report of an attempt: one of an outcome, an interruption and a doubt. */
@@ -51,10 +52,12 @@ async function enter<T>(step: Step, claim: Claim, start: number, signal: AbortSi
   else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
 
   const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
-  const frame = new Frame(x, { step: info, parent: id, branch: step.frame.within.branch, reconciling });
+  const frame = new Frame(x, { step: info, parent: id, ticket: step.ticket, made: step.made, branch: step.frame.within.branch, reconciling });
+  step.ticket.running = true;
   const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, strand: step.position.strand }, code, info));
   const overdue = own.signal.aborted || left() <= 0;
   await frame.close();
+  step.ticket.running = false;
   own.release();
   return { end, halted: frame.halted, overdue, stopped: shielded(signal.reason) ? why(x.signal) : why(signal) };
 }
@@ -89,7 +92,8 @@ export async function attempt(step: Step, body: Body | undefined, claim: Claim, 
   }
   const timedOut = overdue || isTimeout(error);
   // A body's own timeout is often a plain abort, and its request may have arrived all the same.
-  if (guarded && !notDone && (timedOut || isAbort(error))) return { attempt, doubt: `it ${timedOut ? "timed out" : "gave up a call"}: ${error.message}` };
+  const gaveUp = isAbort(error) || chain(error).some((e) => e instanceof CutOff);
+  if (guarded && !notDone && (timedOut || gaveUp)) return { attempt, doubt: `it ${timedOut ? "timed out" : "gave up a call"}: ${error.message}` };
   const failure = record(error);
   if (timedOut) failure.code ||= "timeout";
   return { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };
@@ -120,7 +124,7 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   const review = hasResult ? step.settings.review : undefined;
   const { value: reply, error } = await ended(() => patiently(x.signal, sizeOf(outcome?.value), async (signal) => x.link.call("finishStep", {
     lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner,
-    attempt, notDone, retry, review, serial: ++x.serial, outcome: await describe(step, ending, signal),
+    attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++x.serial, outcome: await describe(step, ending, signal),
   }, signal)));
   if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
   if (error) throw error;
@@ -129,5 +133,5 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   x.madeHeadway();
   // A person may have edited a result under review already.
   const final = !review && !outcome?.audit && (reply.state === StepState.SUCCEEDED || reply.state === StepState.FAILED);
-  return final ? { ...outcome, sequence: reply.sequence } : undefined;
+  return final ? { ...outcome, sequence: reply.sequence, previousStepId: reply.previousStepId } : undefined;
 }

@@ -4,9 +4,11 @@ import { ended, invalid, quote } from "./errors.js";
 import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { checkId, checkOptions, duration, limit, type Duration } from "./limit.js";
 import type { Response } from "./link.js";
+import { looking, unplaced } from "./order.js";
 import { encodeEvidence, encodeFinding, type Finding } from "./plan.js";
 import { checkAttempts, type RetryPolicy } from "./retry.js";
 import { currentStep, type StepInfo } from "./scope.js";
+import type { Body } from "./settings.js";
 import { unrecorded, withStep, type Step } from "./step.js";
 import { decode, encode, encodeArgument, type Encoded, type Recorded } from "./value.js";
 
@@ -77,13 +79,17 @@ export class Saver<S> {
   /** Saves or replays the checkpoint, and then audits it. */
   async pass(step: Step, state: Encoded, turn?: Turn): Promise<Mark> {
     const audited = !!this.options.audit && turn?.number !== 0n;
+    const { order, progress } = step.x;
+    // The table of recorded steps does not give a checkpoint's place, and does not list those of a loop.
+    if (step.ticket.entry || (turn && !progress.live)) order.move(step.ticket, looking);
     const { saved, replayed } = await step.evenIfLost(async (signal) => {
       const found = await step.whenRestored(signal, () => this.#save(step, state, turn, audited, signal));
+      order.move(step.ticket, Number(found.saved.checkpoint?.sequence ?? 0) || unplaced);
       await this.#environments.takeUp(step, found.saved, signal);
       return found;
     });
     const { number = 0, sequence, damage } = saved.checkpoint ?? {};
-    step.frame.within.branch?.saw(sequence);
+    await step.handOver({ sequence });
     if (damage) step.x.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.x.id)}, whose notes may be missing: ${damage}`);
     // A loop goes on from the recorded state anyway.
     if (audited) await this.#audit(step, number, replayed && !turn ? undefined : state);
@@ -99,6 +105,7 @@ export class Saver<S> {
       const found = await x.link.call("saveCheckpoint", { ...common, peek: true }, signal);
       if (found.checkpoint) return { saved: found, replayed: true };
       if (step.peek) throw unrecorded;
+      x.order.move(step.ticket, unplaced);
       x.progress.goLive();
       taken = { snapshots: await this.#environments.snapshots(step, found.bases, signal), sinceSequence: found.sequence };
     }
@@ -112,8 +119,7 @@ export class Saver<S> {
   /** With no state it loads the one on record, which is what a pass would vouch for. */
   async #audit(saved: Step, number: number, state: Encoded | undefined): Promise<void> {
     const { x } = saved;
-    const step = saved.part("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions });
-    await step.conclude(() => step.settle(async (info) => {
+    const body: Body = async (info) => {
       const { value, error } = await ended(async () => {
         if (state !== undefined) return state;
         const loaded = await x.link.call("loadCheckpoint", { workflowId: x.id, checkpoint: String(number) }, info.signal);
@@ -121,6 +127,7 @@ export class Saver<S> {
       });
       if (error) throw info.signal.aborted ? error : x.halt(error);
       return { audit: { checkpoint: number, finding: encodeFinding(await this.options.audit?.(decode(value) as Recorded<S>, info)) } };
-    }));
+    };
+    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) => step.conclude(() => step.settle(body)));
   }
 }

@@ -12,3 +12,13 @@ const password = /(:\/\/[^\s/:@]*:)[^\s/?#"]+@/g;
 export function hideInUrls(text: string): string {
   return text.replace(password, "$1hidden@").replace(parameter, (match, before: string, name: string) => (credential.test(name) ? `${before}${name}=${mask}` : match));
 }
+
+const credentialField = /token$|passw|passphrase|pwd|^pass$|bearer|jwt/i;
+const authorization = /\b(Bearer|Basic) [\w.~+/=-]{16,}/g;
+
+/** Returns the value of an error's field as it may be recorded. A flag such as `authenticated` gives nothing away. */
+export function hideField<T>(name: string, value: T): T | string {
+  if (value === null || typeof value === "boolean") return value;
+  if (credential.test(name) || credentialField.test(name)) return mask;
+  return typeof value === "string" ? hideInUrls(value).replace(authorization, `$1 ${mask}`) : value;
+}

@@ -12,8 +12,24 @@ export type Reason =
 /** Why a workflow needs a person. */
 export type ParkReason = "uncertain" | "mismatch" | "crash_loop" | "paused" | "budget" | "unverified" | "environment" | "rewind";
 
-/** A refusal, a halt or an interruption. It is never the outcome of a step. */
+/** Is `instanceof` as the language has it, whatever `Symbol.hasInstance` a class has been given. */
+export function hasPrototypeOf(type: object, value: unknown): boolean {
+  return Function.prototype[Symbol.hasInstance].call(type, value);
+}
+
+/** The errors of steps that their own signals cut off. */
+export const cutOffs = new WeakSet<object>();
+
+/** A refusal, a halt or an interruption. Only the interruption of a step by its own signal is an outcome, and a `StepError` too. */
 export class StepkeepError extends Error {
+  /**
+   * An error that is rebuilt from its record never matches, so it cannot pass for a halt.
+   * @internal
+   */
+  static override [Symbol.hasInstance](value: unknown): boolean {
+    return hasPrototypeOf(this, value) || (this === StepkeepError && cutOffs.has(value as object));
+  }
+
   override name = "StepkeepError";
   readonly reason: Reason;
   /** Set if the workflow is parked. */

@@ -1,6 +1,6 @@
 import { durationMs } from "@bufbuild/protobuf/wkt";
 
-import { delay, Follower, patiently, shutdownGraceMs, why } from "./abort.js";
+import { delay, Follower, onAbort, patiently, shutdownGraceMs, why } from "./abort.js";
 import { fetchValue, sendValue } from "./blob.js";
 import { Abort, asError, command, ended, hasReason, isFenced, isInterruption, quote, StepkeepError } from "./errors.js";
 import { failedSteps, record, workflowError, type Outcome } from "./failure.js";
@@ -8,11 +8,14 @@ import type { Outcome as SentOutcome } from "./gen/stepkeep/v1/step_pb.js";
 import { WorkflowState } from "./gen/stepkeep/v1/workflow_pb.js";
 import { clip, limit } from "./limit.js";
 import type { Link, Request, Response } from "./link.js";
+import { Order, type Ticket } from "./order.js";
 import { Reporter } from "./progress.js";
+import { filterRejections } from "./rejections.js";
 import { Replay } from "./replay.js";
 import { Frame, positions, type WorkflowInfo } from "./scope.js";
 import { Draining, type Shelf } from "./shelf.js";
 import type { Step } from "./step.js";
+import { Timers } from "./timers.js";
 import { sizeOf, type Encoded } from "./value.js";
 
 /** Keeps a worker from taking at once what it has just had to give up. */
@@ -44,7 +47,15 @@ export class Execution {
   readonly signal: AbortSignal;
   /** Aborted once the lease is given up. */
   readonly held: AbortSignal;
-  readonly replay: Replay | undefined;
+  /** Whether earlier executions have left steps. */
+  readonly resumed: boolean;
+  readonly replay = new Replay();
+  readonly order = new Order();
+  readonly timers = new Timers();
+  /** The errors that have ended steps with no outcome. */
+  readonly stops = new WeakSet<Error>();
+  /** The promises that were rejected with a step's error and have no handler, each with that step's ID. */
+  readonly unhandled = new Map<object, string>();
   readonly progress: Reporter;
   /** The steps that are blocked in a wait, each with what ends that. */
   readonly awaits = new Map<Step, AbortController>();
@@ -59,6 +70,7 @@ export class Execution {
   serial = 0n;
   readonly #control: Follower;
   readonly #holding = new AbortController();
+  readonly #replaySequence: bigint;
   readonly #stopRenewing: () => void;
   /** What parks the workflow when it is released. */
   #parking: Closing | undefined;
@@ -71,7 +83,10 @@ export class Execution {
     this.held = this.#holding.signal;
     this.info = { id, startedVersion: opened.startedVersion, signal: this.signal };
     this.progress = new Reporter(this, opened.recordedSteps === 0);
-    this.replay = opened.recordedSteps > 0 ? new Replay(link, this.lease, this.held) : undefined;
+    this.#replaySequence = opened.replaySequence;
+    this.resumed = opened.recordedSteps > 0 || opened.replaySequence > 0n;
+    onAbort(this.signal, () => { this.order.release(); });
+    filterRejections();
     this.#stopRenewing = link.keep(this.lease, (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3, (answer) => {
       if (answer instanceof Error) {
         if (!isFenced(answer) && !hasReason(answer, "forbidden")) return;
@@ -86,8 +101,11 @@ export class Execution {
   /** Calls the workflow function, closes the workflow, and returns its result. */
   async run(fn: () => Promise<Outcome>): Promise<Encoded> {
     try {
+      if (this.resumed) await this.replay.read(this.link, this.lease, this.#replaySequence, this.signal);
+      if (this.shelf || this.replay.unreached.size > 0) this.timers.watch();
       const root = new Frame(this);
       const { value, error } = await ended(() => positions.run({ frame: root, path: "", signal: this.signal }, fn));
+      if (value && !value.failure) await this.#reachEffects();
       this.returned = true;
       this.endAwaits();
       await root.close();
@@ -97,8 +115,11 @@ export class Execution {
       // A function that saw its signal aborted may have stopped early, whatever it returned.
       const halt = this.halted ?? this.shelf?.drained ?? why(this.signal) ?? (isInterruption(error) ? error : undefined);
       if (halt) return await this.#release(halt);
-      return await (error ? this.#fail(error) : this.#end(value));
+      const result = await (error ? this.#fail(error) : this.#end(value));
+      for (const step of new Set(this.unhandled.values())) this.link.warn(`workflow ${quote(this.id)} completed without awaiting step ${quote(step)}, which failed`);
+      return result;
     } finally {
+      this.timers.stop();
       this.#stopRenewing();
       this.shelf?.stopTimer();
       const over = new Abort(`the execution of workflow ${quote(this.id)} is over`);
@@ -106,6 +127,24 @@ export class Execution {
       this.#control.abort(over);
       this.#control.release();
     }
+  }
+
+  /** Lets branches that the function has left behind reach their recorded effects, without which the workflow may not complete. */
+  async #reachEffects(): Promise<void> {
+    const { replay } = this;
+    if (this.halted || this.shelf?.drained || (replay.complete && replay.unreached.size === 0)) return;
+    this.activity(1);
+    await replay.readToEnd();
+    if (replay.error) this.halt(replay.error);
+    await this.catchUp(undefined, () => replay.unreached.size === 0);
+    this.activity(-1);
+    const draining = this.shelf?.open.aborted && replay.unreached.size > 0;
+    if (draining) this.halt(new Draining());
+  }
+
+  /** Lets parallel branches go on until `done` holds, or until they have come to rest. */
+  catchUp(ticket: Ticket | undefined, done: () => boolean): Promise<void> {
+    return this.order.catchUp(ticket, done, () => this.timers.sleeping);
   }
 
   /** Makes the rewind, now that no body is running. It always throws. */
@@ -125,7 +164,8 @@ export class Execution {
   async #end({ value = "null", failure }: Outcome, failedStepIds: string[] = []): Promise<Encoded> {
     const { error } = await ended(() => patiently(this.signal, sizeOf(value), async (signal) => {
       const outcome: Closing = failure ? { case: "error", value: failure } : { case: "result", value: await this.send(value, signal) };
-      await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds }, signal);
+      const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
+      await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds, unreachedStepIds }, signal);
     }));
     if (hasReason(error, "invalid") && !failure) return this.#end({ failure: { code: "unencodable", message: error.message } });
     if (error) return this.#release(error);
@@ -155,6 +195,7 @@ export class Execution {
   halt(error: Error): Error {
     this.halted ??= error;
     this.endAwaits();
+    this.order.release();
     if (isFenced(error)) this.#control.abort(error);
     return this.halted;
   }
@@ -166,6 +207,12 @@ export class Execution {
       ? `step ${quote(stepId)} of workflow ${quote(this.id)} does not match its record: ${cause.message}; run the code that recorded it`
       : `the input of workflow ${quote(this.id)} does not fit its code: ${cause.message}`;
     return new StepkeepError("mismatch", message, { parkReason: "mismatch", cause });
+  }
+
+  /** Returns the halt for a call that nothing tells from another of its name. */
+  ambiguous(stepId: string, message: string): Error {
+    this.#parking ??= { case: "mismatch", value: { stepId, message: clip(message, limit.note), ambiguous: true } };
+    return new StepkeepError("mismatch", `workflow ${quote(this.id)} is parked: ${message}`, { parkReason: "mismatch" });
   }
 
   /** Returns the halt for an environment. `missingAt` is the checkpoint that could bring it back, if that is the trouble. */
@@ -199,7 +246,7 @@ export class Execution {
     step.position.strand?.wait(1);
     this.activity(-1);
     try {
-      await this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal);
+      await this.order.idling(step.ticket, () => this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal));
     } finally {
       end.release();
       this.activity(1);
@@ -225,7 +272,8 @@ export class Execution {
 
   /** Returns an outcome that the sidecar sent. */
   async recorded(outcome: SentOutcome, signal: AbortSignal): Promise<Outcome> {
-    const { kind, sequence } = outcome;
-    return kind.case === "error" ? { failure: kind.value, sequence } : { value: await fetchValue(this.link, this.id, kind.value, signal), sequence };
+    const { kind, sequence, previousStepId } = outcome;
+    if (kind.case === "error") return { failure: kind.value, sequence, previousStepId };
+    return { value: await fetchValue(this.link, this.id, kind.value, signal), sequence, previousStepId };
   }
 }

@@ -1,7 +1,8 @@
 import { hideInUrls } from "./credential.js";
-import { asError, chain, hasReason, quote } from "./errors.js";
+import { asError, chain, cutOffs, hasReason, quote } from "./errors.js";
 import { parse, stringify } from "./json.js";
 import { checkSize, clip, limit, printable } from "./limit.js";
+import { isJavaScript, linksOf, rebuild, type ErrorLink } from "./rebuild.js";
 import { encode, sizeOf, type Encoded } from "./value.js";
 
 /**
@@ -18,7 +19,8 @@ export class Failure extends Error {
 
 /**
  * The recorded error of a step. It is thrown on the first run as on a replay, in place of the body's own error,
- * so that both take the same branch. Tell errors apart by `code`, which is empty if there was none.
+ * so that both take the same branch. It is an `instanceof` that error's class too, and has its scalar fields and its
+ * causes. Its `code` is empty if there was none.
  */
 export class StepError extends Error {
   override name = "StepError";
@@ -26,6 +28,21 @@ export class StepError extends Error {
   /** @param step The step's ID. */
   constructor(readonly step: string, readonly code: string, message: string, readonly details?: unknown) {
     super(message);
+  }
+}
+
+/** The error of a step that its own signal cut off. Its `cause` is the signal's reason. */
+export class CutOff extends StepError {
+  override name = "AbortError";
+  readonly reason = "interrupted";
+
+  constructor(step: string, { code, message, chain: links = [] }: RecordedError) {
+    super(step, code, message);
+    cutOffs.add(this);
+    rebuild(this, []);
+    const [reason] = links;
+    const plain = !reason || !isJavaScript(links) || (code === "timeout" && reason.types[0] === "DOMException");
+    this.cause = plain ? new DOMException(message, code === "timeout" ? "TimeoutError" : "AbortError") : rebuild(new Error(reason.message), links);
   }
 }
 
@@ -83,9 +100,17 @@ export function isTimeout(error: Error): boolean {
   return chain(error).some((e) => `${e.name} ${e.constructor.name}`.includes("Timeout") || /^(timeout|E\w*TIMEDOUT|\w+_TIMEOUT)$/.test(codeOf(e)));
 }
 
-/** Reports whether an error says that some call was given up, in the words of fetch, Node, axios or a model's client. */
+/**
+ * Reports whether an error says that some call was given up, in the words of fetch, Node, axios or a model's client.
+ * A step's error is an outcome, whatever name it was rebuilt with.
+ */
 export function isAbort(error: Error | undefined): boolean {
-  return chain(error).some((e) => `${e.name} ${e.constructor.name}`.includes("Abort") || ["ECONNABORTED", "ERR_CANCELED"].includes(codeOf(e)));
+  for (const e of chain(error)) {
+    if (["ECONNABORTED", "ERR_CANCELED"].includes(codeOf(e))) return true;
+    if (e instanceof StepError) return false;
+    if (`${e.name} ${e.constructor.name}`.includes("Abort")) return true;
+  }
+  return false;
 }
 
 /** An error as the journal has it. */
@@ -94,6 +119,8 @@ export interface RecordedError {
   message: string;
   detailsJson?: string;
   cause?: { stepId: string; error?: RecordedError };
+  chain?: ErrorLink[];
+  cutOff?: boolean;
 }
 
 /** A result or an error in its recorded form. */
@@ -104,6 +131,8 @@ export interface Outcome {
   audit?: { checkpoint: number; finding: { passed: boolean; reason: string; evidence: Record<string, string> } };
   /** The event that holds it, once there is one. */
   sequence?: bigint;
+  /** The step whose outcome came just before it, if the code may not have had that yet. */
+  previousStepId?: string;
 }
 
 /** Gives a failure if the result cannot be recorded: the body has run, and must not run again. */
@@ -147,7 +176,17 @@ export function record(error: Error, message = describe(error)): RecordedError {
   } catch (refusal) {
     remark = ` (its details were left out: ${asError(refusal).message})`;
   }
-  return { code: coded ? printable(codeOf(coded)) : "", message: clip(hideInUrls(message) + remark, limit.errorMessage), detailsJson };
+  const code = coded ? printable(codeOf(coded)) : "";
+  return { code, message: clip(hideInUrls(message) + remark, limit.errorMessage), detailsJson, chain: linksOf(error, unmarked) };
+}
+
+/** Returns the recorded form of a cut-off by a signal with this reason. */
+export function cutOffRecord(code: "timeout" | "canceled", reason: Error): RecordedError {
+  return { code, message: clip(hideInUrls(describe(reason)), limit.errorMessage), chain: linksOf(reason, unmarked) };
+}
+
+function unmarked(error: Error): Error {
+  return error instanceof Marked ? unmarked(error.cause as Error) : error;
 }
 
 function detailsOf(e: RecordedError): unknown {
@@ -155,7 +194,12 @@ function detailsOf(e: RecordedError): unknown {
 }
 
 export function stepError(step: string, e: RecordedError): StepError {
-  return new StepError(step, e.code, e.message, detailsOf(e));
+  if (e.cutOff) return new CutOff(step, e);
+  return rebuild(new StepError(step, e.code, e.message, detailsOf(e)), e.chain ?? [], (field, value) => {
+    if (field === "code") return e.code !== "" || typeof value !== "number"; // a number, such as gRPC's, is no recorded code
+    if (field === "name") return ["Error", "Failure", "StepkeepError"].includes(String(value));
+    return field === "step" || field === "details";
+  });
 }
 
 export function workflowError(workflow: string, e: RecordedError): WorkflowError {
@@ -166,9 +210,10 @@ export function workflowError(workflow: string, e: RecordedError): WorkflowError
 export function failedSteps(error: unknown, seen = new Set<Error>()): StepError[] {
   const found: StepError[] = [];
   for (const e of chain(error)) {
-    if (seen.has(e) || e instanceof WorkflowError) break; // the steps of that one are another workflow's
+    if (seen.has(e)) break;
     seen.add(e);
     if (e instanceof StepError) found.push(e);
+    if (e instanceof WorkflowError) break; // the steps of that one are another workflow's
     if (e instanceof AggregateError) found.push(...e.errors.flatMap((each) => failedSteps(each, seen)));
   }
   return found;

@@ -14,7 +14,7 @@ export const limit = {
   memoryKey: 1 << 10,
   memoryValue: 1 << 20,
   value: 256 << 20,
-  pagedValue: 64 << 10,
+  codeChanges: 64,
   failedSteps: 1000,
   centuryMs: 100 * 365 * 24 * 3600 * 1000,
 };

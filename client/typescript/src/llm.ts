@@ -19,7 +19,8 @@ export interface DurableFetchOptions {
  *
  * A streamed reply arrives as it is sent, but for its last event, which waits until the whole reply is recorded.
  * Leaving it early reads and records the rest. A status of 400 or more, a broken connection and a timeout are
- * recorded failures, which a replay sees again. The tokens that a reply reports are spent as "tokens".
+ * recorded failures, which a replay sees again, and so is an abort before the response. Requests may overlap.
+ * The tokens that a reply reports are spent as "tokens".
  */
 export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
   checkOptions("durableFetch", options, ["fetch", "step"]);
@@ -32,6 +33,7 @@ export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
     const { method, headers, redirect, url } = request;
     const send = (signal: AbortSignal): Promise<Response> =>
       base(url, { ...init, method, headers, redirect, signal, body: request.body && body });
-    return new Call(request, body, send).answer(step);
+    const given = init?.signal ?? (input instanceof Request ? input.signal : request.signal);
+    return new Call(request, given, body, send).answer(step);
   };
 }

@@ -3,6 +3,7 @@ import { Saver, type CheckpointOptions, type Turn } from "./checkpoint.js";
 import { checkSkipped } from "./environment.js";
 import { ended, invalid, quote } from "./errors.js";
 import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
+import { looking } from "./order.js";
 import { reportSkipped } from "./save.js";
 import { Frame, positions } from "./scope.js";
 import { withStep, type Step } from "./step.js";
@@ -37,10 +38,13 @@ export async function loop<S>(
   const saver = new Saver(name, options);
   const first = encodeArgument(`the initial state of loop ${quote(name)}`, initial, encode);
   return withStep(name, { kind: StepKind.PLAIN }, async (step) => {
+    const { order } = step.x;
+    order.move(step.ticket, looking);
     const newest = await step.evenIfLost((signal) => newestTurn(step, signal));
+    order.leave(step.ticket);
     let at = newest?.at ?? { loopId: step.id, number: 0n, last: false };
     for (let encoded = newest?.state ?? first; ;) {
-      const { notes } = await saver.pass(step.part(String(at.number)), encoded, at);
+      const { notes } = await step.withPart(String(at.number), { kind: StepKind.PLAIN }, (part) => saver.pass(part, encoded, at));
       const state = decode(encoded) as Recorded<S>;
       if (at.last) return state;
       const number = Number(at.number) + 1;
@@ -55,9 +59,9 @@ export async function loop<S>(
 
 /** Returns the turn that a loop resumes after, if there is one. */
 async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; state: Encoded } | undefined> {
-  const { link, id, replay } = step.x;
+  const { link, id, resumed } = step.x;
   step.checkNotStopped(signal);
-  if (!replay) return undefined;
+  if (!resumed) return undefined;
   const loaded = await link.call("loadCheckpoint", { workflowId: id, loopId: step.id }, signal);
   reportSkipped(link, id, loaded.skipped);
   if (loaded.resumedFrom) await checkSkipped(step.x, loaded.resumedFrom, signal);

@@ -18,7 +18,7 @@ export async function map<In, Out>(
   checkOptions("map", options, ["concurrency"]);
   const concurrency = count("concurrency", options.concurrency) ?? 8;
   const all = [...items];
-  return withStep(name, { kind: StepKind.PLAIN, input: { map: all.length } }, async (step) => {
+  return withStep(name, { kind: StepKind.PLAIN, input: { map: all.length }, structural: true }, async (step) => {
     const recorded = await step.look(); // only an operator gives the step a result
     if (recorded) return (await step.conclude(() => Promise.resolve(recorded))) as Out[];
     const { value, error } = await ended(() => runItems(step, all, concurrency, fn));

@@ -3,10 +3,10 @@ import { hostname } from "node:os";
 
 import { patiently } from "./abort.js";
 import { fetchValue } from "./blob.js";
-import { ended, hasReason, quote, StepkeepError } from "./errors.js";
+import { ended, hasReason, invalid, quote, StepkeepError } from "./errors.js";
 import { workflowError } from "./failure.js";
 import { WorkflowState } from "./gen/stepkeep/v1/workflow_pb.js";
-import { count, duration, printable } from "./limit.js";
+import { checkId, count, duration, limit, printable } from "./limit.js";
 import type { Link, Request, Response } from "./link.js";
 import type { Encoded } from "./value.js";
 
@@ -22,14 +22,38 @@ export interface RunnerOptions {
   maxCrashes?: number;
   /** Limits on what it may `spend`, by unit. At one, it parks until an operator raises it. A unit that has a limit keeps it. */
   budgets?: Record<string, number>;
+  /**
+   * Steps that have another name or scope than they were recorded with, as in `{ charge: "charge-card" }`. Each is an ID
+   * with no number, in which * stands for any text.
+   */
+  renamed?: Record<string, string>;
+  /** Recorded steps that the code no longer runs, named in the same way. */
+  removed?: string[];
 }
 
-export const runnerOptions = ["version", "upgradeFrom", "leaseTtlMs", "maxCrashes", "budgets"];
+export const runnerOptions = ["version", "upgradeFrom", "leaseTtlMs", "maxCrashes", "budgets", "renamed", "removed"];
 
 export type Opening = Exclude<Request<"openWorkflow">, { $typeName: string }>;
 
-export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets }: RunnerOptions): Opening {
+/** A worker would hear the sidecar's refusal of these only when it opens a workflow. */
+function codeChanges(renames: unknown = {}, removals: unknown = []): Opening["changes"] {
+  const isRecord = Object.prototype.toString.call(renames) === "[object Object]";
+  if (!isRecord) throw invalid('renamed must be an object, such as { "old-name": "new-name" }');
+  if (!Array.isArray(removals)) throw invalid("removed must be an array of the names of steps");
+  const renamed = Object.entries(renames as Record<string, string>).map(([from, to]) => ({ from, to }));
+  const removed = [...(removals as string[])];
+  for (const name of [...renamed.flatMap(({ from, to }) => [from, to]), ...removed]) checkId("a step in renamed or removed", name, limit.stepId);
+  for (const { from, to } of renamed) {
+    if (to.split("*").length > from.split("*").length) throw invalid(`the new name ${quote(to)} has a * that ${quote(from)} lacks`);
+  }
+  const total = renamed.length + removed.length;
+  if (total > limit.codeChanges) throw invalid(`${total} renamed and removed steps are over the limit of ${limit.codeChanges}`);
+  return total > 0 ? { renamed, removed } : undefined;
+}
+
+export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets, renamed, removed }: RunnerOptions): Opening {
   return {
+    changes: codeChanges(renamed, removed),
     version, upgradeFrom, budgets, leaseTtl: duration("leaseTtlMs", leaseTtlMs), maxCrashes: count("maxCrashes", maxCrashes),
     owner: printable(`pid ${process.pid} on ${hostname()}`),
   };

@@ -23,7 +23,7 @@ export type Won<B extends readonly Runner[]> = {
  */
 export async function race<const B extends readonly Runner[]>(name: string, branches: B): Promise<Won<B>> {
   if (branches.length === 0) throw invalid(`race ${quote(name)} has no branch`);
-  return withStep(name, { kind: StepKind.PLAIN, input: { race: branches.length } }, async (step) => {
+  return withStep(name, { kind: StepKind.PLAIN, input: { race: branches.length }, structural: true }, async (step) => {
     const recorded = await step.look();
     if (recorded) return step.conclude(() => Promise.resolve(recorded));
     const { x, frame } = step;
@@ -35,10 +35,8 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
     // The winner may hold a signal, so it stands even if the caller gives up.
     const signal = wonAt ? x.signal : step.signal;
     step.raceWinner = String(winner);
-    return step.conclude(async () => {
-      const outcome = await step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal);
-      return { ...outcome, sequence: wonAt ?? outcome.sequence }; // for an enclosing race, it ended when its winner did
-    }, signal);
+    step.wonAt = wonAt;
+    return step.conclude(() => step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal), signal);
   }) as Promise<Won<B>>;
 }
 

@@ -9,7 +9,8 @@ import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { checkOptions } from "./limit.js";
 import { checkAttempts, type RetryPolicy } from "./retry.js";
 import { here, positions, type StepInfo } from "./scope.js";
-import { runStep, type Settings } from "./step.js";
+import type { Settings } from "./settings.js";
+import { runStep } from "./step.js";
 import type { Recorded } from "./value.js";
 
 /** What the destination says of an attempt. */
@@ -17,7 +18,10 @@ export type Reconciled<T> = { happened: true; result: T } | { happened: false };
 
 /** The options of whatever returns a recorded value. */
 export interface ResultOptions {
-  /** Interrupts this call alone. That is no outcome, so a replay does not repeat it. */
+  /**
+   * Cuts this call off. That is recorded, and thrown as a `StepError` named "AbortError", with the code `timeout` or
+   * `canceled`. A replay throws it at once, and runs no body.
+   */
   signal?: AbortSignal;
   /**
    * Checks the result, since types are gone at run time and other code may have recorded it. If it throws or returns
@@ -27,7 +31,7 @@ export interface ResultOptions {
 }
 
 export interface StepOptions<T = unknown> extends ResultOptions {
-  /** What the step acts on. Only its hash is recorded, and a replay with another input is a mismatch. */
+  /** What the step acts on. It tells calls of one name apart. Only its hash is recorded, and a replay with another input is a mismatch. */
   input?: unknown;
   /** Guards the step: if its body is cut off, the workflow parks until an operator resolves it. */
   atMostOnce?: boolean;
@@ -54,7 +58,7 @@ export interface StepOptions<T = unknown> extends ResultOptions {
  * once the outcome is on disk. An error from the body is recorded too, and thrown as a `StepError`.
  *
  * If the process dies inside the body, a plain step runs again with the same idempotency key. A name that is used again
- * in one scope is numbered: llm, llm#2. Uses that overlap in time are refused, so give each its own `scope`.
+ * in one scope is numbered: llm, llm#2. Uses that overlap in time need an `input` each, or a `scope` of their own.
  */
 export async function run<T>(name: string, body: (step: StepInfo) => T | PromiseLike<T>, options: StepOptions<NoInfer<T>> = {}): Promise<Recorded<T>> {
   const what = `step ${quote(name)}`;
@@ -78,12 +82,16 @@ export async function run<T>(name: string, body: (step: StepInfo) => T | Promise
 
 /** Returns the time at which it first ran. It is a step named "now". */
 export async function now(): Promise<Date> {
-  return new Date(await run("now", () => new Date()));
+  return new Date(await sample("now", () => new Date().toISOString()));
 }
 
 /** Returns a random UUID that a replay gets too. It is a step named "new-id". */
 export function newId(): Promise<string> {
-  return run("new-id", (): string => randomUUID());
+  return sample("new-id", randomUUID);
+}
+
+function sample(name: string, take: () => string): Promise<string> {
+  return runStep(name, { kind: StepKind.PLAIN, interchangeable: true }, () => Promise.resolve(resultOf(take())));
 }
 
 /**

@@ -4,6 +4,9 @@ import { Condition } from "./abort.js";
 import { invalid, quote } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { checkId, checkSize, limit } from "./limit.js";
+import { Name, type Use } from "./name.js";
+import type { Ticket } from "./order.js";
+import type { Entry } from "./replay.js";
 import type { Strand } from "./shelf.js";
 
 /** The attempt that a body or a `reconcile` function works on. */
@@ -61,6 +64,10 @@ interface Lineage {
   step?: StepInfo;
   /** The ID of that step, or of the map or race that this is part of. */
   parent?: string;
+  /** That step, map or race in the order of outcomes. */
+  ticket?: Ticket;
+  /** Collects the steps that are made here, if a body around them may be tried again. */
+  made?: Entry[];
   /** The frame that a map, a race or a loop was called in. */
   outer?: Frame;
   branch?: Branch;
@@ -81,8 +88,8 @@ export class Frame {
   halted = false;
   /** Set once a turn has returned. */
   returned = false;
-  readonly #uses = new Map<string, number>();
-  readonly #active = new Set<string>();
+  readonly #names = new Map<string, Name>();
+  #open = 0;
   readonly #released = new Condition();
   #over = false;
 
@@ -96,32 +103,40 @@ export class Frame {
     return this.returned || !!this.within.outer?.pastItsTurn;
   }
 
-  /** Gives a name its ID, and holds the name until `release` is called. */
-  take(path: string, name: string, mustBeNew: boolean): { id: string; release: () => void } {
+  /** Returns the calls of a name, or refuses the name. */
+  name(path: string, name: string): Name {
     if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
     checkId("the name of a step", name, limit.stepId);
     const key = path + escape(name);
-    const uses = this.#uses.get(key) ?? 0;
-    const id = uses === 0 ? key : `${key}#${uses + 1}`;
     if (this.#over) throw invalid(`step ${quote(key)} began after the function that it belongs to had returned; await everything that runs steps`);
-    if (this.#active.has(key)) throw invalid(`step ${quote(key)} is already running, so a replay could not tell the two apart; give each its own name or scope`);
-    if (uses > 0 && mustBeNew) throw invalid(`guarded step ${quote(key)} is used again with no input, so a replay could take one effect for another; give it an input or a scope`);
-    checkSize("the step's ID", Buffer.byteLength(id), limit.stepId);
-    this.#uses.set(key, uses + 1);
-    this.#active.add(key);
-    return {
-      id,
-      release: () => {
-        this.#active.delete(key);
-        if (this.#active.size === 0) this.#released.changed();
-      },
+    const found = this.#names.get(key) ?? new Name(key);
+    checkSize("the step's ID", Buffer.byteLength(found.uses === 0 ? key : `${key}#${found.uses + 1}`), limit.stepId);
+    this.#names.set(key, found);
+    return found;
+  }
+
+  /** Counts a call as under way until what this returns is called. */
+  open(name: Name, use: Use): () => void {
+    name.uses++;
+    name.open.add(use);
+    this.#open++;
+    return () => {
+      name.open.delete(use);
+      this.#open--;
+      if (this.#open === 0 || use.signal?.aborted) this.#released.changed();
     };
+  }
+
+  /** Waits for the calls of a name that have been cut off, and have yet to end. */
+  async awaitCutOffs(name: Name, signal: AbortSignal): Promise<void> {
+    const leaving = [...name.open].filter((use) => use.signal?.aborted);
+    await this.#released.until(() => !leaving.some((use) => name.open.has(use)), signal);
   }
 
   /** Refuses further steps, and waits for those under way. */
   close(): Promise<void> {
     this.#over = true;
-    return this.#released.until(() => this.#active.size === 0);
+    return this.#released.until(() => this.#open === 0);
   }
 }
 

@@ -3,6 +3,9 @@ import { StepkeepError } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { limit } from "./limit.js";
 
+/** The least time between two looks at a workflow that its own timers keep loaded. */
+const timerPollMs = 100;
+
 /** Refuses a step while its worker stops. It is no halt, since a running body's nested steps must go on. */
 export class Draining extends StepkeepError {
   constructor() {
@@ -46,6 +49,11 @@ export class Shelf {
 
   #suspend(x: Execution): void {
     if (this.busy > 0 || x.halted || x.returned || x.awaits.size > limit.failedSteps) return;
+    // Nothing would wake the workflow for a timer that only this process knows of.
+    if (x.timers.sleeping || x.timers.unusedTimeLeft() > 0) {
+      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => { this.#suspend(x); });
+      return;
+    }
     this.suspension = [...x.awaits.keys()].map((step) => step.id);
     x.halt(new StepkeepError("suspended", "the workflow is being unloaded until one of its waits ends"));
   }

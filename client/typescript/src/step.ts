@@ -2,16 +2,24 @@ import { randomUUID } from "node:crypto";
 
 import { delay, Follower, patiently, why } from "./abort.js";
 import { askDestination, attempt, finish, type Ending } from "./attempt.js";
-import { Abort, asError, ended, hasReason, Interruption, quote, StepkeepError, uncertain } from "./errors.js";
+import type { CallSite } from "./callsite.js";
+import { OwnSignal } from "./cutoff.js";
+import { Abort, asError, ended, hasReason, Interruption, invalid, quote, StepkeepError, uncertain } from "./errors.js";
 import { LeftBehind, type Execution } from "./execution.js";
-import { stepError, type Outcome } from "./failure.js";
-import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
+import { CutOff, stepError, type Outcome } from "./failure.js";
+import { inputFields } from "./fields.js";
+import { StepKind, type Outcome as SentOutcome } from "./gen/stepkeep/v1/step_pb.js";
+import { admit, identify } from "./identity.js";
+import { canonical } from "./json.js";
 import { duration } from "./limit.js";
-import { resendMs, type Request, type Response } from "./link.js";
-import type { RetryPolicy } from "./retry.js";
-import { Frame, here, type Branch, type Position, type StepInfo } from "./scope.js";
+import { resendMs, type Response } from "./link.js";
+import type { Name } from "./name.js";
+import { looking, unplaced, type Ticket } from "./order.js";
+import { digestOf, type Entry } from "./replay.js";
+import { Frame, here, type Branch, type Position } from "./scope.js";
+import { validate, type Begin, type Body, type Settings } from "./settings.js";
 import { Draining } from "./shelf.js";
-import { decode, inputHash, sha256 } from "./value.js";
+import { decode, encodeArgument, sha256 } from "./value.js";
 
 /** How long a step waits for other code to reach the checkpoint that has to be restored first. */
 const restorePatienceMs = 10_000;
@@ -23,44 +31,31 @@ export const raceOff = new Abort("another branch of the race was interrupted");
 /** What a look at a step with no outcome throws. */
 export const unrecorded = new Error("the step has no outcome");
 
-type Begin = Exclude<Request<"beginStep">, { $typeName: string }>;
-export type Terms = NonNullable<Begin["gate"]>;
-export type Body = (step: StepInfo) => Promise<Outcome>;
-
-/** What a step is. */
-export interface Settings {
-  kind: StepKind;
-  /** Hashed unless it is undefined. */
-  input?: unknown;
-  /** The canonical JSON of an action to approve. */
-  action?: string;
-  /** Returns the wait or the gate. It is called only if the step is not replayed. */
-  describe?: (x: Execution, signal: AbortSignal) => Begin | Promise<Begin>;
-  review?: Terms;
-  /** Returns undefined if the attempt had no effect. */
-  reconcile?: (step: StepInfo) => Promise<Outcome | undefined>;
-  retry?: RetryPolicy;
-  timeoutMs?: number;
-  /** The user's, for this call alone. */
-  signal?: AbortSignal;
-  validate?: (result: unknown) => unknown;
-}
-
-/** Gives a step its ID, which it does before its first await, and holds its name while `use` runs. */
+/** Opens a step, gives it its ID, and holds its name while `use` runs. Calls are told apart in the order in which they are made. */
 export async function withStep<T>(name: string, settings: Settings, use: (step: Step) => Promise<T>): Promise<T> {
   const what = `step ${quote(name)}`;
   const position = here(what);
-  const hash = settings.input === undefined ? undefined : inputHash(`the input of ${what}`, settings.input);
-  const { id, release } = position.frame.take(position.path, name, settings.kind === StepKind.GUARDED && !hash && settings.action === undefined);
-  const own = settings.signal && new Follower().follow(position.signal).followUser(settings.signal);
-  position.frame.x.activity(1);
+  const { frame } = position;
+  const input = settings.input === undefined ? undefined : encodeArgument(`the input of ${what}`, settings.input, canonical);
+  if (settings.signal !== undefined && !isSignal(settings.signal)) throw invalid(`the signal of ${what} must be an AbortSignal`);
+  const namesakes = frame.name(position.path, name);
+  const step = new Step(position, settings, input);
+  let close: (() => void) | undefined;
+  frame.x.activity(1);
   try {
-    return await use(new Step(id, own ? { ...position, signal: own.signal } : position, settings, hash));
+    close = admit(step, namesakes);
+    const lookup = identify(step, namesakes);
+    if (lookup) await lookup;
+    return await use(step);
   } finally {
-    position.frame.x.activity(-1);
-    own?.release();
-    release();
+    step.close();
+    frame.x.activity(-1);
+    close?.();
   }
+}
+
+function isSignal(value: unknown): boolean {
+  return value === null || typeof (value as Partial<AbortSignal>).addEventListener === "function";
 }
 
 /** Returns the result of a step, which the caller vouches is a `T`. With no body it is a wait. */
@@ -72,39 +67,127 @@ export function runStep<T>(name: string, settings: Settings, body?: Body): Promi
 export class Step {
   readonly frame: Frame;
   readonly x: Execution;
+  /** Its signal is aborted with the step's own, too. */
+  readonly position: Position;
+  readonly ticket: Ticket;
   readonly guarded: boolean;
+  /** Whether a replay has to reach it, once it is on record. */
+  readonly isEffect: boolean;
+  readonly inputHash: Uint8Array | undefined;
   /** Of its input and any action to approve. */
   readonly boundHash: Uint8Array | undefined;
+  readonly digest: string;
+  readonly seenSequence: bigint;
+  /** The steps that were made inside it, if they may be asked for again. */
+  readonly made: Entry[] | undefined;
+  /** It is empty until `take` is called. */
+  id = "";
+  parentId: string;
+  /** The calls that share its name. */
+  namesakes: Name | undefined;
+  /** Whether another of those was under way when it was called. */
+  overlaps = false;
+  callSite: CallSite | undefined;
   /** Asks for a recorded outcome, and begins nothing. */
   peek = false;
+  /** Set for a receive that was cut off while only an unresolved Promise.all waited for it. */
+  hidden = false;
   raceWinner = "";
+  /** For an enclosing race, a race has ended when its winner did. */
+  wonAt: bigint | undefined;
+  readonly #outerSignal: AbortSignal;
+  readonly #follower: Follower | undefined;
+  readonly #own: OwnSignal | undefined;
+  #callId = "";
+  /** Its outcome, if the table of recorded steps had one that fits the call. */
+  #recorded: SentOutcome | undefined;
+  /** Whether it is sure that no earlier execution has given the code an outcome. */
+  #fresh = false;
+  #succeededAt: number | undefined;
+  #cuttingOff = false;
+  #caughtUp = false;
   /** Whether the sidecar may have it on record as waiting. */
   #waited = false;
   #described: Begin | undefined;
 
-  constructor(readonly id: string, readonly position: Position, readonly settings: Settings, readonly inputHash?: Uint8Array) {
-    this.frame = position.frame;
-    this.x = position.frame.x;
-    this.guarded = settings.kind === StepKind.GUARDED;
-    this.boundHash = settings.action === undefined ? inputHash : sha256(inputHash ?? "", sha256(settings.action));
+  /** @param input The canonical JSON of its input. */
+  constructor(position: Position, readonly settings: Settings, readonly input?: string) {
+    const { frame } = position;
+    const { kind, action, signal } = settings;
+    this.frame = frame;
+    this.x = frame.x;
+    this.parentId = frame.within.parent ?? "";
+    this.guarded = kind === StepKind.GUARDED;
+    this.isEffect = this.guarded || kind === StepKind.START_CHILD || kind === StepKind.WRITE_MEMORY;
+    this.inputHash = input === undefined ? undefined : sha256(input);
+    this.boundHash = action === undefined ? this.inputHash : sha256(this.inputHash ?? "", sha256(action));
+    this.digest = digestOf(this.boundHash);
+    this.made = settings.retry || frame.within.made ? [] : undefined;
+    this.seenSequence = BigInt(this.x.order.seen);
+    this.ticket = this.x.order.enter(frame.within.ticket);
+    this.#outerSignal = position.signal;
+    this.#follower = signal && new Follower().follow(position.signal).followUser(signal);
+    this.position = this.#follower ? { ...position, signal: this.#follower.signal } : position;
+    this.#own = signal && new OwnSignal(this.x, signal, () => {
+      if (this.#givesBack) this.x.order.recall(this.ticket);
+    });
   }
 
   get signal(): AbortSignal {
     return this.position.signal;
   }
 
-  get parentId(): string {
-    return this.frame.within.parent ?? "";
+  /** Takes an ID, and with it any entry in the table of recorded steps. A step that was renamed goes on under its old ID. */
+  take(callId: string): void {
+    const { replay, order } = this.x;
+    const { entry, outcome } = replay.take(callId);
+    this.#callId = callId;
+    this.id = entry?.stepId ?? callId;
+    if (entry && entry.callId !== entry.stepId) this.parentId = entry.parentStepId;
+    const fits = entry?.kind === this.settings.kind && entry.parentStepId === this.parentId && entry.digest === this.digest;
+    this.#recorded = fits ? outcome : undefined;
+    this.#fresh = entry ? entry.sequence === undefined : replay.complete;
+    order.identify(this.ticket, this.id, entry);
+    if (entry?.sequence === undefined) this.#own?.unhold();
   }
 
-  /** Returns a step that belongs to this one, under an ID that no name could have taken. */
-  part(id: string, settings: Settings = { kind: StepKind.PLAIN }): Step {
-    return new Step(`${this.id}/${id}`, this.position, settings);
+  /** Whether its outcome is at hand, so that the sidecar will not be asked. */
+  get replays(): boolean {
+    return this.#recorded !== undefined;
+  }
+
+  close(): void {
+    this.x.order.leave(this.ticket);
+    this.#follower?.release();
+    this.#own?.release();
+    const { made } = this.frame.within;
+    if (!made || !this.id) return;
+    const sequence = this.#succeededAt;
+    made.push({
+      stepId: this.id, callId: this.#callId, parentStepId: this.parentId, bodyStepId: "", kind: this.settings.kind, digest: this.digest,
+      sequence, seenSequence: 0, unbound: sequence === undefined, removed: false, taken: false,
+    });
+    if (sequence !== undefined) return;
+    for (const inner of this.made ?? []) made.push(inner);
+  }
+
+  /** Runs `use` with a step that belongs to this one, under an ID that no name could have taken. */
+  async withPart<T>(suffix: string, settings: Settings, use: (part: Step) => Promise<T>): Promise<T> {
+    const id = `${this.id}/${suffix}`;
+    const part = new Step(this.position, settings);
+    try {
+      await this.x.replay.lookFor(id, false);
+      part.take(id);
+      part.parentId = this.parentId;
+      return await use(part);
+    } finally {
+      part.close();
+    }
   }
 
   /** Returns a frame for the functions of a map or a race. Pass it to `rejoin`. */
   below(branch: Branch | undefined): Frame {
-    return new Frame(this.x, { step: this.frame.within.step, parent: this.id, outer: this.frame, branch });
+    return new Frame(this.x, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
   }
 
   async rejoin(frame: Frame): Promise<void> {
@@ -116,7 +199,7 @@ export class Step {
   async standingBy<T>(code: () => Promise<T>): Promise<T> {
     this.x.activity(-1);
     try {
-      return await code();
+      return await this.x.order.idling(this.ticket, code);
     } finally {
       this.x.activity(1);
     }
@@ -134,10 +217,18 @@ export class Step {
 
   /** Turns an outcome, or the lack of one, into what `run` returns or throws. */
   async conclude(settle: () => Promise<Outcome>, signal = this.signal): Promise<unknown> {
-    const { value: outcome, error } = await ended(settle);
-    if (error) throw this.unsettled(error, signal);
-    this.frame.within.branch?.saw(outcome.sequence);
-    if (outcome.failure) throw stepError(this.id, outcome.failure);
+    let outcome: Outcome;
+    try {
+      outcome = await settle();
+      while (!(await this.handOver(outcome))) outcome = await this.#cutOff();
+    } catch (error) {
+      throw this.unsettled(asError(error), signal);
+    }
+    if (outcome.failure) {
+      const error = stepError(this.id, outcome.failure);
+      if (error instanceof CutOff) this.#own?.replay(error);
+      throw error;
+    }
     try {
       const result = decode(outcome.value ?? "null");
       if (this.settings.validate) await validate(this.settings.validate, result);
@@ -145,6 +236,52 @@ export class Step {
     } catch (misfit) {
       throw this.unsettled(this.x.mismatch(this.id, asError(misfit)), signal);
     }
+  }
+
+  /** Waits until it is the turn of an outcome. It returns false if that is a signal which has to go back to its queue. */
+  async handOver({ sequence = 0n, previousStepId = "", failure }: Outcome): Promise<boolean> {
+    const { ticket, x } = this;
+    const mayGiveBack = !failure && !this.#cuttingOff;
+    if (mayGiveBack && this.#givesBack) return false;
+    ticket.previousId = previousStepId;
+    // A step that an earlier execution left unfinished ran beside whatever that one recorded.
+    const previous = ticket.entry && !ticket.entry.sequence ? x.replay.get(previousStepId) : undefined;
+    if (previous && !previous.removed && previous.bodyStepId === ticket.entry?.bodyStepId) ticket.previousEntry = previous;
+    while (!(await x.order.handOver(ticket, Number(sequence)))) {
+      if (mayGiveBack) return false;
+    }
+    if (!failure) this.#succeededAt = Number(sequence);
+    this.frame.within.branch?.saw(this.wonAt ?? sequence);
+    return true;
+  }
+
+  /**
+   * Whether the workflow's own code has cut the step off. It has not if the abort came with one of the execution or of the
+   * body around the step, or if the step had lost a race already.
+   */
+  get #isCutOff(): boolean {
+    const { x } = this;
+    const outer = this.#outerSignal;
+    if (!this.#own?.signal.aborted || x.halted || x.signal.aborted || x.draining(this.frame)) return false;
+    return !outer.aborted || (this.lost(outer) && !this.lost());
+  }
+
+  /** Whether it is a receive that was cut off before any execution could give the code its signal. */
+  get #givesBack(): boolean {
+    return this.settings.kind === StepKind.RECEIVE && this.#isCutOff && (this.#fresh || this.hidden || !!this.#own?.inReaction);
+  }
+
+  /** Records that the step was cut off, and returns its outcome, which is another if it had one already. */
+  #cutOff(): Promise<Outcome> {
+    this.#cuttingOff = true;
+    this.peek = true;
+    if (this.#givesBack) {
+      this.#recorded = undefined;
+      this.ticket.previousEntry = undefined;
+    }
+    return this.#pursue(undefined, this.x.signal).catch((error: unknown) => {
+      throw error === unrecorded || error === this.x.signal.reason ? asError(this.signal.reason) : error;
+    });
   }
 
   /** Returns the error for a step that has no outcome, and halts the execution unless the cause concerns this call alone. */
@@ -157,6 +294,7 @@ export class Step {
     }
     const interrupted = cause === signal.reason;
     const error = interrupted ? new Interruption(this.id, cause) : cause;
+    if (interrupted || error instanceof LeftBehind) x.stops.add(error);
     if (!x.halted && (hasReason(error, "invalid") || (interrupted && !x.signal.aborted))) return error;
     frame.halted = true;
     return x.halt(error);
@@ -170,8 +308,13 @@ export class Step {
     const waits = !!(this.settings.describe ?? this.settings.review);
     if (error instanceof LeftBehind && error.inTurn && waits && (await this.#withdraw())) return this.#pursue(body, signal);
     if (!signal.aborted || x.signal.aborted || x.halted || error instanceof Draining) throw error;
+    if (error === signal.reason && this.#own?.signal.aborted) {
+      if (this.#isCutOff) return this.#cutOff();
+      const draining = x.draining(this.frame);
+      if (draining) throw draining;
+    }
 
-    // Only this call has given up. Its step may have ended at that very moment, perhaps by taking a signal, and
+    // The body or the race around this call has given up. Its step may have ended at that very moment, perhaps by taking a signal, and
     // otherwise must not go on waiting. A race does the same for its losers when it ends.
     const hasEnded = !this.lost(signal) && this.#waited && waits && (await this.#withdraw());
     // Nor may the workflow go on past a dead owner's guarded attempt.
@@ -192,8 +335,11 @@ export class Step {
    * do too, but only replay: they may have ended first.
    */
   async look(): Promise<Outcome | undefined> {
+    const { order, resumed } = this.x;
     this.peek = true;
+    if (resumed) order.move(this.ticket, looking);
     const { value, error } = await ended(() => this.settle());
+    order.move(this.ticket, value?.sequence ? Number(value.sequence) : unplaced);
     this.peek = false;
     if (!error || error === unrecorded || (error === raceLost && this.lost())) return value;
     throw this.unsettled(error);
@@ -218,6 +364,7 @@ export class Step {
       } catch (error) {
         if (!hasReason(error, "restoring")) throw error;
       }
+      this.x.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
       if (since === undefined || this.x.restores > 0) since = performance.now();
       if (performance.now() - since > restorePatienceMs) throw this.x.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
       await delay(resendMs, signal);
@@ -230,24 +377,33 @@ export class Step {
     const { x, settings } = this;
     this.#waited = false;
     this.checkNotStopped(signal);
-    const cached = await x.replay?.take(this.id, signal);
-    if (cached?.outcome && cached.kind === settings.kind && cached.parentStepId === this.parentId &&
-      Buffer.compare(cached.inputHash, this.boundHash ?? new Uint8Array()) === 0) {
-      return x.recorded(cached.outcome, signal);
+    if (this.#recorded) return x.recorded(this.#recorded, signal);
+    if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
+    // An earlier receive that was cut off may be about to return a signal to the queue.
+    if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.#fresh && !this.peek) {
+      await this.frame.awaitCutOffs(this.namesakes, signal);
     }
 
     for (let notDoneAttempt = 0; ;) {
       this.checkNotStopped(signal);
-      const { verdict, sentAt } = await this.whenRestored(signal, () => this.#begin(notDoneAttempt, signal));
+      // Without the whole table nobody can tell whether the replay has strayed, so an effect may only be replayed.
+      const blind = this.isEffect && !this.peek ? x.replay.error : undefined;
+      const { verdict, sentAt } = await this.whenRestored(signal, () => this.#begin(notDoneAttempt, !!blind, signal));
       notDoneAttempt = 0;
       let ending: Ending | undefined;
+      x.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
+      if (verdict.case !== "recorded") this.#own?.unhold();
       switch (verdict.case) {
         case "recorded":
-          if (!this.#waited) x.replay?.fellBehind(verdict.value);
           this.#waited ||= !body; // it may have taken a signal, which it has yet to fetch
           return x.recorded(verdict.value, signal);
+        case "catchUp":
+          await x.catchUp(this.ticket, () => x.replay.unreached.size === 0 || signal.aborted || !!x.draining(this.frame));
+          this.#caughtUp = true;
+          break;
         case "execute":
           x.progress.goLive();
+          if (!settings.structural) x.replay.putBack(this.made?.splice(0) ?? []);
           ending = await attempt(this, body, verdict.value, sentAt, signal);
           break;
         case "uncertain":
@@ -256,7 +412,8 @@ export class Step {
           if (!ending) notDoneAttempt = verdict.value.attempt;
           break;
         default:
-          if (this.peek && !verdict.value?.uncertain) throw unrecorded;
+          if (blind && !verdict.value?.uncertain) throw blind;
+          if (this.peek && !this.#cuttingOff && !verdict.value?.uncertain) throw unrecorded;
           if (!verdict.value) throw new StepkeepError("internal", "the sidecar gave a verdict that this SDK does not know; upgrade the SDK");
           this.#waited = true;
           x.progress.goLive();
@@ -270,12 +427,17 @@ export class Step {
     }
   }
 
-  async #begin(notDoneAttempt: number, signal: AbortSignal): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
+  async #begin(notDoneAttempt: number, blind: boolean, signal: AbortSignal): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
     const { x, settings, guarded } = this;
     this.#described ??= await settings.describe?.(x, signal);
     const request: Begin = {
-      lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt, peek: this.peek,
-      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial,
+      lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
+      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial, seenSequence: this.seenSequence,
+      peek: (this.peek && !this.#cuttingOff) || blind,
+      claimFirst: this.overlaps && !this.isEffect && !!this.digest,
+      inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),
+      ...(this.#cuttingOff ? { cutOff: this.#own?.record(), unseen: this.#givesBack } : { cutOffIn: this.#own?.timeLeft() }),
+      ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: x.replay.firstUnreached(), caughtUp: this.#caughtUp }),
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,
     };
@@ -287,9 +449,4 @@ export class Step {
     const { verdict } = await (leavesNoTrace ? send(signal) : patiently(signal, 0, send));
     return { verdict, sentAt };
   }
-}
-
-/** Throws unless a value passes a user's check. */
-export async function validate(check: (value: unknown) => unknown, value: unknown): Promise<void> {
-  if ((await check(value)) === false) throw new Error("validate returned false");
 }

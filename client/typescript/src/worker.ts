@@ -9,8 +9,8 @@ import { checkId, checkOptions, count, duration, limit } from "./limit.js";
 import type { Link } from "./link.js";
 import { open, opening, runnerOptions, type Opening, type RunnerOptions } from "./open.js";
 import type { WorkflowInfo } from "./scope.js";
+import { validate } from "./settings.js";
 import { Shelf } from "./shelf.js";
-import { validate } from "./step.js";
 import { decode } from "./value.js";
 
 /**

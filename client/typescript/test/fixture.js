@@ -70,6 +70,11 @@ export class Sidecar {
   async json(...args) {
     return JSON.parse(await this.cli(...args, "--json"));
   }
+
+  /** Waits until something holds of a workflow's status, and returns that. */
+  until(id, holds) {
+    return eventually(() => this.json("status", id).then(({ workflow }) => holds(workflow) && workflow, () => false));
+  }
 }
 
 /** Gives a test file one sidecar and one client, which are there once its tests run. */
@@ -84,6 +89,15 @@ export function shared() {
     for (const child of children) child.kill("SIGKILL");
   });
   return fixture;
+}
+
+/** Serves until the test ends, or until what it returns is called. */
+export function serve(t, worker) {
+  const stop = new AbortController();
+  const served = worker.serve({ signal: stop.signal });
+  const drain = () => (stop.abort(), served);
+  t.after(drain);
+  return drain;
 }
 
 /** Polls until `look` returns something, and returns that. */

@@ -5,7 +5,7 @@ import { describe, test } from "node:test";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
 
-import { run, scope } from "stepkeep";
+import { run } from "stepkeep";
 import { durableFetch } from "stepkeep/llm";
 
 import { exec, latch, partly, shared, start } from "./fixture.js";
@@ -72,8 +72,8 @@ describe("fetch", { concurrency: 4 }, () => {
         await assertNext(reader, v.events.slice(0, -1 - lag));
         resume.open();
         await assertNext(reader, v.events.slice(-1 - lag));
-        await post(url, { signal: AbortSignal.abort() }).then(assert.fail, (error) => assert.equal(error.reason, "interrupted")); // and not "already running"
-        await recorded(t, v.tokens, "llm");
+        await post(url, { signal: AbortSignal.abort() }).then(assert.fail, (error) => assert.equal(error.reason, "interrupted"));
+        await recorded(t, v.tokens, "llm", "llm#2 canceled");
       });
     });
   }
@@ -108,18 +108,22 @@ describe("fetch", { concurrency: 4 }, () => {
     await assert.rejects(post(await serve(t)), /outside any workflow/);
   });
 
-  test("overlapping calls need scopes or names", async (t) => {
-    const resume = latch();
-    const url = await serve(t, play(stream, 1, resume), chat, chat);
-    await visit(t, async () => {
-      const first = await post(url);
-      await assert.rejects(post(url), /scope/);
-      await scope("b", () => text(url));
+  test("overlapping calls each get their own reply, in whatever order a replay makes them", async (t) => {
+    const echo = (request, response) => response.end(request.url);
+    const url = await serve(t, echo, echo, echo, echo);
+    await twice(t, async (replay) => {
+      const paths = replay ? ["/c", "/b", "/a"] : ["/a", "/b", "/c"];
+      assert.deepEqual(await Promise.all(paths.map((path) => text(url + path))), paths);
       await durableFetch({ step: "judge" })(url, { method: "POST" });
-      resume.open();
-      await first.text();
     });
-    await recorded(t, 30, "b/llm", "judge", "llm");
+    await recorded(t, 0, "llm", "llm#2", "llm#3", "judge");
+  });
+
+  test("a changed prompt is a mismatch that names the message", async (t) => {
+    const url = await serve(t, chat);
+    const say = (content) => text(url, { body: JSON.stringify({ model: "m", messages: [{ content: "be brief" }, { content }] }) });
+    await visit(t, () => say("hello"));
+    await assert.rejects(f.client.execute(t.name, () => say("goodbye")), { reason: "mismatch", message: /json\.messages\[1\]/ });
   });
 
   for (const [delay, retried] of [["30", true], ["3600", false], ["Fri, 01 Jan 2100 00:00:00 GMT", false]]) {
@@ -132,15 +136,16 @@ describe("fetch", { concurrency: 4 }, () => {
     });
   }
 
-  test("broken connections and timeouts replay as the same errors, and an abort is no outcome", async (t) => {
+  test("broken connections, timeouts and aborts replay as the same errors", async (t) => {
     let stop;
-    const url = await serve(t, { ...chat, breaks: true }, { ...chat, events: ['{"id"'] }, () => stop.abort(new DOMException("late", "TimeoutError")), () => stop.abort(), () => stop.abort());
+    const url = await serve(t, { ...chat, breaks: true }, { ...chat, events: ['{"id"'] }, () => stop.abort(new DOMException("late", "TimeoutError")), () => stop.abort());
     await twice(t, async () => {
       for (const error of [{ code: "llm_connection" }, { code: "llm_connection" }, { code: "timeout" }, { name: "AbortError" }]) {
         await assert.rejects(post(url, { signal: (stop = new AbortController()).signal }), error);
+        assert.equal(stop.signal.aborted, error.code !== "llm_connection");
       }
     });
-    await recorded(t, 0, "llm llm_connection", "llm#2 llm_connection", "llm#3 timeout");
+    await recorded(t, 0, "llm llm_connection", "llm#2 llm_connection", "llm#3 timeout", "llm#4 canceled");
   });
 
   test("tokens reach the budget, but not those of a GET", async (t) => {
@@ -219,11 +224,22 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
     OpenAI: (url, ...request) => openai(url).chat.completions.create(...request),
     Anthropic: (url, ...request) => anthropic(url).messages.create(...request),
   })) {
-    test(`a user's abort of a call to ${name} is no outcome`, async (t) => {
-      const stop = new AbortController();
+    test(`a user's timeout of a call to ${name} is recorded, and a replay does not retry it`, async (t) => {
+      const url = await serve(t, silent);
+      const call = () => create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: AbortSignal.timeout(1500), timeout: 60_000 });
+      await twice(t, () => assert.rejects(call(), /aborted/));
+      await recorded(t, 0, "llm canceled");
+    });
+
+    test(`an abort of a call to ${name} that does not come again is replayed as a refusal`, async (t) => {
+      let stop;
       const url = await serve(t, () => stop.abort());
-      await visit(t, () => assert.rejects(create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: stop.signal, timeout: 60_000 }), /aborted/));
-      await recorded(t, 0);
+      await twice(t, (replay) => {
+        stop = new AbortController();
+        const call = create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: stop.signal, timeout: 60_000 });
+        return assert.rejects(call, replay ? { status: 400 } : /aborted/);
+      });
+      await recorded(t, 0, "llm canceled");
     });
   }
 

@@ -3,7 +3,7 @@ import { describe, test } from "node:test";
 
 import { ask, race, receive, requestApproval, run, sleep, startChild } from "stepkeep";
 
-import { aborted, eventually, latch, never, partly, shared } from "./fixture.js";
+import { aborted, eventually, latch, never, partly, serve, shared } from "./fixture.js";
 
 const f = shared();
 
@@ -13,18 +13,7 @@ async function decide(workflow, step, verb, ...flags) {
   await f.sidecar.cli(verb, id, ...flags);
 }
 
-function until(id, holds) {
-  return eventually(() => f.sidecar.json("status", id).then(({ workflow }) => holds(workflow) && workflow, () => false));
-}
-
-/** Serves until the test ends, or until what it returns is called. */
-function serve(t, worker) {
-  const stop = new AbortController();
-  const served = worker.serve({ signal: stop.signal });
-  const drain = () => (stop.abort(), served);
-  t.after(drain);
-  return drain;
-}
+const until = (id, holds) => f.sidecar.until(id, holds);
 
 describe("a wait", () => {
   test("for a time keeps the deadline of its first execution", async () => {

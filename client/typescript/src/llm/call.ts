@@ -1,9 +1,9 @@
 import { Follower, onAbort } from "../abort.js";
 import { asError, chain, ended, type Ended } from "../errors.js";
-import { Failure, isTimeout, StepError } from "../failure.js";
+import { CutOff, Failure, isTimeout, StepError } from "../failure.js";
 import { limit } from "../limit.js";
 import { run, spend } from "../run.js";
-import { positions, type Frame } from "../scope.js";
+import { positions, type Frame, type StepInfo } from "../scope.js";
 import { Feed } from "./feed.js";
 import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
 import { fingerprint, inError, inResult, Secrets } from "./request.js";
@@ -14,18 +14,24 @@ const codeReply = "llm_reply";
 /** The code of a request that its own signal cut off in time. */
 const codeDeadline = "timeout";
 
+/** How much later than on the first run a replay's signal may abort. */
+const abortSlackMs = 1000;
+
 /** The streams that their callers have left, and that are still being recorded, by their steps' names. */
 const leftStreams = new WeakMap<Frame, Map<string, Promise<unknown>>>();
 
 /** One request, and the step that it is. */
 export class Call {
   readonly #request: Request;
+  /** The caller's own signal, which that of the request only follows. */
+  readonly #given: AbortSignal;
+  readonly #position = positions.getStore();
   readonly #input: object;
   readonly #fetch: (signal: AbortSignal) => Promise<Response>;
   readonly #secrets: Secrets;
   readonly #usage = new Usage();
   readonly #feed = new Feed();
-  /** Ends the step with no outcome. */
+  /** Cuts the step off. */
   readonly #interrupt = new AbortController();
   /** Ends the request with a recorded failure. */
   readonly #deadline = new AbortController();
@@ -38,7 +44,8 @@ export class Call {
   readonly #passed: Buffer[] = [];
   #held: Buffer = Buffer.alloc(0);
 
-  constructor(request: Request, body: Buffer, fetch: (signal: AbortSignal) => Promise<Response>) {
+  constructor(request: Request, given: AbortSignal, body: Buffer, fetch: (signal: AbortSignal) => Promise<Response>) {
+    this.#given = given;
     this.#request = request;
     this.#input = fingerprint(request, body);
     this.#fetch = fetch;
@@ -57,7 +64,7 @@ export class Call {
 
   async answer(name: string): Promise<Response> {
     const { signal } = this.#request;
-    const position = positions.getStore();
+    const position = this.#position;
     const left = (position && leftStreams.get(position.frame)) ?? new Map<string, Promise<unknown>>();
     const key = `${position?.path}\n${name}`;
     if (position) leftStreams.set(position.frame, left);
@@ -76,7 +83,7 @@ export class Call {
           this.#feed.end(reason);
           void leave();
         } else {
-          this.#interrupt.abort(reason);
+          this.#interrupt.abort(this.#fromLibrary ? this.#timed(reason) : reason);
         }
       });
       const streaming = (head: Reply): void => {
@@ -84,8 +91,15 @@ export class Call {
       };
       let over = false;
       const options = { input: this.#input, signal: this.#interrupt.signal, validate: isReply };
-      const settled = ended(() => run(name, (step) => this.#send(step.signal, streaming), options)).then((outcome) => {
+      // A recorded reply beats the caller's timeout.
+      const unhold = position?.frame.x.timers.hold(this.#given) ?? ((): void => undefined);
+      const body = (step: StepInfo): Promise<Reply> => {
+        unhold();
+        return this.#send(step.signal, streaming);
+      };
+      const settled = ended(() => run(name, body, options)).then((outcome) => {
         over = true;
+        setImmediate(unhold);
         unhook();
         if (left.get(key) === settled) left.delete(key);
         if (this.#head) this.#finish(this.#held, outcome.error);
@@ -113,17 +127,35 @@ export class Call {
       this.#finish(bodyOf(details), error);
       return this.#response(this.#sent ? details : withoutDelay(details), this.#feed.stream(() => Promise.resolve()));
     }
-    if (code === codeDeadline) await this.#awaitDeadline();
+    if (code === codeDeadline || error instanceof CutOff) await this.#abortAgain(asError(error));
     const failure = asError(error);
     if (!this.#fromLibrary || [codeDeadline, "llm_connection", "llm_timeout"].includes(code) || this.#request.signal.aborted) throw failure;
-    // This must not be retried: a second try at an overlapping call, for one, might pass and take an ID that no replay would give it.
+    // A halt or a refusal must not be retried: a second try might take an ID that no replay would give it.
     return Response.json({ error: { type: "stepkeep", message: failure.message } }, { status: 400, headers: { "x-should-retry": "false" } });
   }
 
-  /** Lets a request's time run out again on a replay. A library decides whether to retry by which signal is aborted. */
-  async #awaitDeadline(): Promise<void> {
-    if (!this.#fromLibrary) return;
-    const either = new Follower().follow(this.#request.signal).follow(positions.getStore()?.signal);
+  /** Adds to the reason of a library's abort how long the request had taken, which is recorded with the cut-off. */
+  #timed({ message, name }: Error): Error {
+    return Object.assign(new DOMException(message, name), { afterMs: Math.round(performance.now() - this.#began) });
+  }
+
+  /**
+   * Has the caller's signal aborted on a replay, as it was on the first run. A library decides whether to retry by its
+   * user's signal, which is out of reach behind the library's own. So unless it was the library that timed out, this waits.
+   */
+  async #abortAgain(error: Error): Promise<void> {
+    if (!this.#position || this.#request.signal.aborted) return;
+    const { timers } = this.#position.frame.x;
+    const cutOff = error instanceof CutOff;
+    if (!this.#fromLibrary || (!cutOff && this.#request.headers.has("x-stainless-timeout"))) {
+      const reason = cutOff ? asError(error.cause) : new DOMException(error.message, "TimeoutError");
+      timers.abort(this.#given, reason.name === "TimeoutError", reason);
+      return;
+    }
+    const either = new Follower().follow(this.#request.signal).follow(this.#position.signal);
+    const { afterMs = 0 } = Object(error.cause) as { afterMs?: number };
+    // An abort that came from outside the workflow will not come again.
+    if (cutOff) either.abortIn(Math.max(afterMs, timers.unusedTimeLeft()) + abortSlackMs, () => error);
     await either.during((signal) => new Promise<void>((resolve) => onAbort(signal, resolve)));
   }
 

@@ -1,0 +1,93 @@
+import { splitId, type Replay } from "./replay.js";
+
+/** One call of a step, from the point of view of the others that share its name. */
+export interface Use {
+  /** Calls of one name may overlap if they have the same group, and it is not undefined. */
+  readonly group: string | undefined;
+  /** Its own signal. Once that is aborted the call is on its way out, and the name may be used again. */
+  readonly signal: AbortSignal | undefined;
+}
+
+/** The calls of one name in one scope of one frame. They have the IDs name, name#2 and so on. */
+export class Name {
+  /** The calls that are under way. */
+  readonly open = new Set<Use>();
+  /** Counts every call. */
+  uses = 0;
+  /** Every number below this is taken. */
+  #lowest = 1;
+  /** The numbers above that which are taken. */
+  #taken: Set<number> | undefined;
+
+  /** @param key The name, escaped and with its scopes. */
+  constructor(readonly key: string) {}
+
+  /** Reports whether a call may begin while the open ones are under way. Those all have one group, so any stands for the rest. */
+  admits({ group }: Use): boolean {
+    for (const other of this.open) {
+      if (!other.signal?.aborted) return group !== undefined && group === other.group;
+    }
+    return true;
+  }
+
+  /** Takes the lowest free number, and returns its ID. */
+  takeNext(replay: Replay): string {
+    return this.#take(this.#free(replay, this.#lowest));
+  }
+
+  /**
+   * Takes the number of the record that has a call's digest, wherever the call comes among its namesakes, and returns
+   * its ID. It returns undefined if that cannot be told at once, and then `takeMatching` must be used.
+   */
+  takeIfNext(replay: Replay, digest: string): string | undefined {
+    const number = this.#free(replay, this.#lowest);
+    const entry = replay.get(this.#id(number));
+    const isNext = entry ? entry.digest === digest : replay.complete && !replay.match(this.key, digest);
+    return isNext ? this.#take(number) : undefined;
+  }
+
+  /**
+   * Is `takeIfNext` for every case, and calls `claim` with the ID before any other call can choose. A call that matches
+   * no record lets parallel branches take theirs first. If one is left after that, the call takes it, and is a mismatch.
+   */
+  async takeMatching<T>(replay: Replay, digest: string, catchUp: (done: () => boolean) => Promise<void>, claim: (id: string) => T): Promise<T> {
+    await replay.lookFor(this.#id(this.#free(replay, this.#lowest)), true);
+    const next = this.takeIfNext(replay, digest);
+    if (next !== undefined) return claim(next);
+
+    await replay.readToEnd();
+    const match = replay.match(this.key, digest);
+    if (match) return claim(this.#take(splitId(match.callId)[1]));
+
+    const mayTake = (): boolean => {
+      const entry = replay.get(this.#id(this.#unremoved(replay)));
+      return !entry || entry.unbound || !entry.digest;
+    };
+    if (!mayTake()) await catchUp(mayTake);
+    return claim(this.#take(this.#unremoved(replay)));
+  }
+
+  #id(number: number): string {
+    return number === 1 ? this.key : `${this.key}#${number}`;
+  }
+
+  #free(replay: Replay, from: number): number {
+    let number = from;
+    while (this.#taken?.has(number) || replay.isRenamed(this.#id(number))) number++;
+    return number;
+  }
+
+  /** Returns the lowest free number that does not belong to a step that was declared removed. */
+  #unremoved(replay: Replay): number {
+    let number = this.#free(replay, this.#lowest);
+    while (replay.get(this.#id(number))?.removed) number = this.#free(replay, number + 1);
+    return number;
+  }
+
+  #take(number: number): string {
+    if (number === this.#lowest) this.#lowest++;
+    else (this.#taken ??= new Set()).add(number);
+    while (this.#taken?.delete(this.#lowest)) this.#lowest++;
+    return this.#id(number);
+  }
+}

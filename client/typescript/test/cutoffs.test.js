@@ -1,0 +1,160 @@
+// A step that the workflow's own signal cuts off stays cut off.
+import assert from "node:assert/strict";
+import { describe, test } from "node:test";
+import { setTimeout as pause } from "node:timers/promises";
+
+import { race, receive, run, sleep, StepError, StepkeepError } from "stepkeep";
+
+import { aborted, latch, never, partly, serve, shared } from "./fixture.js";
+
+const f = shared();
+const visit = (t, fn) => partly(f.client, t.name, fn);
+const day = 86_400_000;
+const hangs = ({ signal }) => aborted(signal);
+const unloaded = (id) => f.sidecar.until(id, (w) => w.state === "WORKFLOW_STATE_WAITING" && w.owner === "");
+
+function abortedAfter(ms, reason) {
+  const controller = new AbortController();
+  setTimeout(() => controller.abort(reason), ms).unref();
+  return controller.signal;
+}
+
+describe("a cut-off", { concurrency: 4 }, () => {
+  class GaveUp extends Error {}
+  for (const [what, signalOf, code, cause] of [
+    ["a timeout", (ms) => AbortSignal.timeout(ms), "timeout", "TimeoutError"],
+    ["one of several signals", (ms) => AbortSignal.any([new AbortController().signal, AbortSignal.timeout(ms)]), "timeout", "TimeoutError"],
+    ["a controller", (ms) => abortedAfter(ms), "canceled", "AbortError"],
+    ["a controller with a reason", (ms) => abortedAfter(ms, new GaveUp("enough")), "canceled", "Error"],
+  ]) {
+    test(`by ${what} replays at once, and looks the same`, async (t) => {
+      const fn = (ms, body) => async () => {
+        const signal = signalOf(ms);
+        const e = await run("slow", body, { signal }).catch((error) => error);
+        assert.ok(e instanceof StepError && e instanceof StepkeepError);
+        assert.ok(e.cause instanceof (cause === "Error" ? GaveUp : DOMException));
+        assert.deepEqual([e.code, e.name, e.reason, e.cause.name, signal.aborted, signal.reason.name], [code, "AbortError", "interrupted", cause, true, cause]);
+        return e.message;
+      };
+      assert.equal(await visit(t, fn(20, hangs)), await visit(t, fn(day, never)));
+    });
+  }
+
+  test("loses to a recorded success", async (t) => {
+    await visit(t, () => run("a", () => "x".repeat(1 << 20), { signal: AbortSignal.timeout(day) }));
+    await visit(t, async () => {
+      const signal = AbortSignal.timeout(0);
+      await run("a", never, { signal });
+      assert.equal(signal.aborted, false);
+    });
+    await visit(t, () => run("a", never, { signal: AbortSignal.abort() }));
+  });
+
+  test("that escapes fails the workflow, and resume runs the step", async (t) => {
+    await assert.rejects(f.client.execute(t.name, () => run("a", never, { signal: AbortSignal.abort("why") })), { name: "WorkflowError", code: "canceled" });
+    assert.equal(await f.client.execute(t.name, () => run("a", () => 1), { resumeFailed: true }), 1);
+  });
+
+  test("is no outcome if the execution stops with it", async (t) => {
+    const stop = new AbortController();
+    const options = { signal: stop.signal };
+    await assert.rejects(f.client.execute(t.name, () => run("a", (step) => (stop.abort(), hangs(step)), options), options), { reason: "interrupted" });
+    assert.equal(await f.client.execute(t.name, () => run("a", (step) => step.attempt)), 2);
+  });
+
+  test("is no outcome if its worker drains with it", async (t) => {
+    const stop = new AbortController();
+    const options = { signal: stop.signal };
+    const worker = f.client.worker().register("drains", () => run("a", (step) => (stop.abort(), hangs(step)), options).catch(() => "fallback"));
+    await Promise.all([worker.serve(options), f.client.start("drains", t.name)]);
+    assert.equal(await f.client.execute(t.name, () => run("a", (step) => step.attempt), { name: "drains" }), 2);
+  });
+
+  test("leaves a signal from outside the workflow alone on a replay", async (t) => {
+    await visit(t, () => run("a", never, { signal: AbortSignal.abort() }).catch(() => {}));
+    const { signal } = new AbortController();
+    await visit(t, () => assert.rejects(run("a", never, { signal: AbortSignal.any([signal]) }), { code: "canceled" }));
+    assert.equal(signal.aborted, false);
+  });
+});
+
+describe("a worker", { concurrency: 4 }, () => {
+  const work = async (t, fn) => {
+    serve(t, f.client.worker({ idleMs: 10 }).register(t.name, fn));
+    await f.client.start(t.name, t.name);
+  };
+
+  test("unloads a wait with a long timeout, or with a controller, and a signal wakes it", async (t) => {
+    await work(t, () => Promise.all([receive("a", { signal: AbortSignal.timeout(day) }), receive("b", { signal: new AbortController().signal })]));
+    await unloaded(t.name);
+    for (const name of ["a", "b"]) await f.client.signal(t.name, name, name);
+    assert.deepEqual(await f.client.result(t.name), ["a", "b"]);
+  });
+
+  test("wakes a workflow whose timeout ran out while it was unloaded", async (t) => {
+    let runs = 0;
+    await work(t, () => receive("a", { signal: AbortSignal.timeout(++runs === 1 ? 1000 : day) }).catch((error) => error.code));
+    assert.equal(await f.client.result(t.name), "timeout");
+  });
+
+  test("does not unload a workflow past a timer that only the process knows of", async (t) => {
+    await work(t, async () => [
+      await receive("a", { signal: abortedAfter(300) }).catch((error) => error.code),
+      await Promise.race([receive("b"), pause(300, "timer")]),
+      await Promise.race([receive("c"), aborted(AbortSignal.timeout(300)).catch(() => "timeout")]),
+    ]);
+    assert.deepEqual(await f.client.result(t.name), ["canceled", "timer", "timeout"]);
+  });
+});
+
+describe("a signal that no code saw", { concurrency: 4 }, () => {
+  const both = (options) => Promise.all([receive("a", options), receive("b", options)]);
+  const untilNap = async (wait) => {
+    const controller = new AbortController();
+    await Promise.race([wait({ signal: controller.signal }), sleep("nap", 100)]);
+    controller.abort();
+  };
+
+  for (const [what, giveUp] of Object.entries({
+    "a lost branch": () => race("r", [() => both(), () => sleep("nap", 100)]),
+    "a Promise.all that is aborted": () => untilNap(both),
+    "a Promise.all that times out": () => both({ signal: AbortSignal.timeout(100) }).catch(() => {}),
+  })) {
+    test(`stays queued after ${what}`, async (t) => {
+      await visit(t, () => {});
+      await f.client.signal(t.name, "a", "kept");
+      const fn = () => giveUp().then(() => receive("a", { timeoutMs: 10_000 }));
+      assert.deepEqual([await visit(t, fn), await visit(t, fn)], ["kept", "kept"]);
+    });
+  }
+
+  test("stays queued if it came after the sleep that beat it, while nobody ran the workflow", async (t) => {
+    const waiting = f.sidecar.until(t.name, (w) => w.waiting_steps === 2);
+    const fn = async () => {
+      const controller = new AbortController();
+      await Promise.race([receive("a", { signal: controller.signal }), receive("first")]);
+      controller.abort();
+      return receive("a", { timeoutMs: 10_000 });
+    };
+    await visit(t, (_, stop) => Promise.allSettled([fn(), waiting.then(stop)]));
+    for (const name of ["first", "a"]) await f.client.signal(t.name, name, name);
+    assert.equal(await f.client.execute(t.name, fn), "a");
+  });
+
+  test("is not held back from code that awaits it as well", async (t) => {
+    await visit(t, () => {});
+    await f.client.signal(t.name, "a", "a");
+    const gotFirst = latch();
+    const outcome = f.client.execute(t.name, async () => {
+      const options = { signal: AbortSignal.timeout(day) };
+      const a = receive("a", options);
+      const all = Promise.all([a, receive("b", options)]);
+      await sleep("nap", 50);
+      gotFirst.open(await a);
+      return all;
+    });
+    assert.equal(await gotFirst, "a");
+    await f.client.signal(t.name, "b", "b");
+    assert.deepEqual(await outcome, ["a", "b"]);
+  });
+});
