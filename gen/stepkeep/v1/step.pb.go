@@ -574,7 +574,8 @@ type BeginStepRequest struct {
 	// Calls of this name could get their numbers in another order after a crash. The claims
 	// of this step and of all that are running are then on disk before its body runs.
 	ClaimFirst bool `protobuf:"varint,30,opt,name=claim_first,json=claimFirst,proto3" json:"claim_first,omitempty"`
-	// A plain step that has failed runs again, unless another step began after that failure.
+	// A step that has failed runs again, unless another step began after that failure, or
+	// it is guarded and may have had its effect.
 	RetryIfLast   bool `protobuf:"varint,31,opt,name=retry_if_last,json=retryIfLast,proto3" json:"retry_if_last,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

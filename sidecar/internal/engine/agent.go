@@ -127,4 +127,3 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 	}
 	return resp, nil
 }
-

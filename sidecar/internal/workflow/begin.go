@@ -117,10 +117,10 @@ func (tx *Tx) beginRecorded(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Begi
 	return tx.verdict(id), nil
 }
 
-// isLastFailure reports whether the body of a plain step has failed, and no step has built
+// isLastFailure reports whether a body has failed that may run again, and no step has built
 // on that. An error that an operator gave is final.
 func (tx *Tx) isLastFailure(step *storedv1.Step) bool {
-	if step.GetState() != failed || !isPlain(step) || tx.isBuiltOn(step) {
+	if step.GetState() != failed || !hasBody(step.GetClaim()) || !mayRerun(step) || tx.isBuiltOn(step) {
 		return false
 	}
 	return tx.event(step.GetPayloadSequence()).Change.GetStepFinished() != nil

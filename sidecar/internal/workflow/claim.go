@@ -170,4 +170,3 @@ func copyClaim(c *pb.Claim, id string) *pb.Claim {
 	}
 	return copied
 }
-

@@ -36,16 +36,11 @@ func canBeCutOff(step *storedv1.Step) bool {
 	return isWaiting(step) && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_START_CHILD
 }
 
-// returnUnseen puts back a signal that a step took and the code will not see. It does
-// not if an earlier execution may have acted on the signal.
+// returnUnseen puts back a signal that a step took and the code will not see.
 func (tx *Tx) returnUnseen(req *pb.BeginStepRequest) {
 	id := req.GetStepId()
 	step := tx.step(id)
 	if !req.GetUnseen() || req.GetCutOff() == nil || step.GetState() != succeeded || step.GetSignalSequence() == 0 {
-		return
-	}
-	takenInThisExecution := step.GetEndTime() >= tx.record.GetExecution().GetOpenTime()
-	if !takenInThisExecution && tx.isBuiltOn(step) {
 		return
 	}
 	tx.emitWithdrawn(id)

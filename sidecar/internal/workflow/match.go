@@ -5,10 +5,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
-	"strconv"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
@@ -103,7 +103,7 @@ func (tx *Tx) addition(asked *pb.Claim) ([]*pb.StepMatched, error) {
 			"no input tells this call from the recorded step %q of workflow %q; give it another name in the code", id, tx.ID)
 	}
 	for n := 2; tx.step(id) != nil; n++ {
-		id = withoutNumber(id) + "#" + strconv.Itoa(n)
+		id = stepid.Numbered(withoutNumber(id), n)
 	}
 	claim := copyClaim(asked, id)
 	tx.stamp(claim, nil)
@@ -113,7 +113,9 @@ func (tx *Tx) addition(asked *pb.Claim) ([]*pb.StepMatched, error) {
 
 func (tx *Tx) renaming(from string, asked *pb.Claim) ([]*pb.StepMatched, error) {
 	err := tx.stepExists(from)
-	isTurn := func(scope string) bool { return tx.checkpoint(tx.step(scope).GetCheckpoint()).GetSaved().GetTurn() != nil }
+	isTurn := func(scope string) bool {
+		return tx.checkpoint(tx.step(scope).GetCheckpoint()).GetSaved().GetTurn() != nil
+	}
 	switch {
 	case err != nil:
 		return nil, err

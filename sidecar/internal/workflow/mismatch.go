@@ -142,7 +142,9 @@ func differingFields(packed []byte, fields []*pb.InputField) string {
 	for _, field := range fields {
 		path, asked := field.GetPath(), packField(field)
 		samePath := func(r []byte) bool { return bytes.HasPrefix(r, asked[:pathDigestSize]) }
-		encloses := func(outer string) bool { return strings.HasPrefix(path, outer+".") || strings.HasPrefix(path, outer+"[") }
+		encloses := func(outer string) bool {
+			return strings.HasPrefix(path, outer+".") || strings.HasPrefix(path, outer+"[")
+		}
 		switch {
 		case slices.ContainsFunc(recorded, func(r []byte) bool { return bytes.Equal(r, asked) }):
 		case slices.ContainsFunc(added, encloses): // It is part of a field that is new as a whole.

@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
@@ -91,11 +92,8 @@ func matchWildcards(pattern, name string) (wildcards []string, found bool) {
 
 // withoutNumber returns a step's ID without the number that a repeated name is given.
 func withoutNumber(id string) string {
-	stem := strings.TrimRight(id, "0123456789")
-	if stem != id && strings.HasSuffix(stem, "#") {
-		return stem[:len(stem)-1]
-	}
-	return id
+	first, _ := stepid.Split(id)
+	return first
 }
 
 // nameOf returns a step's name, without its scopes and its number.

@@ -221,7 +221,7 @@ func (tx *Tx) previousStep(step *storedv1.Step) string {
 		if n == step.GetFirstSequence() {
 			continue
 		}
-		change := tx.event(n).Change
+		change := tx.readableChange(n)
 		if change.GetStepFinished() == nil && change.GetStepResolved() == nil {
 			continue
 		}
@@ -232,4 +232,17 @@ func (tx *Tx) previousStep(step *storedv1.Step) string {
 		}
 	}
 	return ""
+}
+
+// readableChange returns the change of an event without reading its payload, or nil if
+// the event is damaged.
+func (tx *Tx) readableChange(sequence uint64) *pb.Change {
+	if sequence > tx.stored {
+		return tx.event(sequence).Change
+	}
+	for e, err := range tx.source.Changes(sequence, sequence) {
+		tx.damage(err)
+		return e.Change
+	}
+	return nil
 }

@@ -476,7 +476,8 @@ export type BeginStepRequest = Message<"stepkeep.v1.BeginStepRequest"> & {
   claimFirst: boolean;
 
   /**
-   * A plain step that has failed runs again, unless another step began after that failure.
+   * A step that has failed runs again, unless another step began after that failure, or
+   * it is guarded and may have had its effect.
    *
    * @generated from field: bool retry_if_last = 31;
    */
