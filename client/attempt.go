@@ -8,6 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/credential"
+	"github.com/stepkeep/stepkeep/internal/deadline"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -30,17 +31,20 @@ func (s *step) info(attempt uint32, key string) StepInfo { return StepInfo{s.id,
 
 // enter returns the context for a body or a Reconcile function that starts at start.
 func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Context, context.CancelFunc) {
-	ctx = (&position{frame: f, path: s.id + "/", strand: positionOf(ctx).strand}).in(ctx)
+	cancel := func() {}
 	if s.timeout > 0 {
-		return context.WithDeadline(ctx, start.Add(s.timeout))
+		ctx, cancel = context.WithDeadline(ctx, start.Add(s.timeout))
 	}
-	return ctx, func() {}
+	inside := s.position.below(f, s.id+"/")
+	inside.base = ctx
+	return inside.in(deadline.Given(ctx)), cancel
 }
 
 // attempt runs the body. Its timeout counts from when the claim was sent, so it
 // is up no later than the sidecar believes.
 func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *ending {
-	f := &frame{x: s.x, step: s.info(claim.GetAttempt(), claim.GetIdempotencyKey()), parent: s.id, branch: s.frame.branch}
+	f := &frame{x: s.x, step: s.info(claim.GetAttempt(), claim.GetIdempotencyKey()), parent: s.id, branch: s.frame.branch, caller: s.frame}
+	f.body, f.mayBeRetried = f, s.retry != nil || s.frame.body != nil && s.frame.body.mayBeRetried
 	end := &ending{attempt: f.step.Attempt}
 	if end.interrupted = cmp.Or(s.x.halted(), ctx.Err()); s.peek && end.interrupted == nil {
 		end.interrupted = errUnrecorded // a claim that an abandoned call left behind
@@ -54,10 +58,12 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	defer unshield()
 	bodyCtx, cancel := s.enter(ctx, f, sent)
 	defer cancel()
+	s.x.replay.restore(s.called)
 	var err error
 	s.guard(func() { end.outcome, err = s.body(bodyCtx) })
 	timedOut := err != nil && (bodyCtx.Err() != nil || isTimeout(err))
 	f.close()
+	s.called = f.called
 	if err == nil && !f.halted.Load() {
 		return end
 	}
@@ -67,6 +73,11 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	// A halt can reach the body without passing its frame: from Spend, or an outer context.
 	if halt := s.x.halted(); f.halted.Load() || halt != nil && errors.Is(err, halt) || errors.Is(err, errDraining) {
 		end.interrupted = cmp.Or(halt, errDraining)
+		return end
+	}
+	if ctx.Err() == nil && s.x.ctx.Err() != nil && (timedOut || record(err).GetCode() == codeTimeout) {
+		// The body has met the deadline of the whole execution through a context of its own.
+		end.interrupted = s.x.ctx.Err()
 		return end
 	}
 	if ctx.Err() != nil {
@@ -130,8 +141,8 @@ func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
 // report sends an ending to the sidecar.
 func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 	req := &pb.FinishStepRequest{
-		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.frame.parent,
-		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1),
+		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.parent,
+		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1), SeenSequence: s.seenSequence(),
 	}
 	switch {
 	case end.doubt != "":
@@ -168,7 +179,7 @@ func (s *step) finish(end *ending) (final bool, err error) {
 		return false, end.interrupted
 	default:
 		s.x.madeHeadway()
-		end.outcome.sequence = reply.GetFinishStep().GetSequence()
+		end.outcome.sequence, end.outcome.previous = reply.GetFinishStep().GetSequence(), reply.GetFinishStep().GetPreviousStepId()
 		reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw // a person may have edited it already
 		return !reviewed && end.outcome.audit == nil && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil
 	}

@@ -113,7 +113,7 @@ type checkpoint struct {
 // pass saves or replays the checkpoint, and then audits it.
 func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
 	var saved *pb.SaveCheckpointResponse
-	err := c.evenIfLost(ctx, func(ctx context.Context) error {
+	err := c.despiteCutOff(ctx, func(ctx context.Context) error {
 		err := c.whenRestored(ctx, func() (err error) {
 			saved, err = c.save(ctx)
 			return err
@@ -142,7 +142,7 @@ func (c *checkpoint) audited() bool {
 }
 
 func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, error) {
-	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.frame.parent, Name: c.name, Turn: c.turn, Audited: c.audited()}
+	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.parent, Name: c.name, Turn: c.turn, Audited: c.audited()}
 	send := func(req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
 		if err := c.stopped(ctx); err != nil {
 			return nil, err
@@ -186,5 +186,5 @@ func optional(d time.Duration) *durationpb.Duration {
 
 // part returns a step that belongs to s, under an ID that no name could have taken.
 func (s *step) part(id string, settings *stepSettings) *step {
-	return &step{named: named{frame: s.frame, id: s.id + "/" + id}, stepSettings: settings, x: s.x}
+	return &step{stepSettings: settings, x: s.x, position: s.position, frame: s.frame, id: s.id + "/" + id, parent: s.parent}
 }

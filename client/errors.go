@@ -18,7 +18,8 @@ var (
 	// The workflow is parked, so it matches ErrParked too.
 	ErrUncertain = errors.New("a step is uncertain")
 	// ErrMismatch means that the code asked for something other than what is
-	// recorded. If that parked the workflow, it matches ErrParked too.
+	// recorded, or has not reached an effect that is. If that parked the workflow,
+	// it matches ErrParked too.
 	ErrMismatch = errors.New("the code does not match the record")
 	// ErrLeaseLost means that another execution has taken the workflow over.
 	ErrLeaseLost = errors.New("the lease is lost")
@@ -75,6 +76,13 @@ var (
 
 var errRestoring = errors.New("a restore must come first")
 
+// ownSentinels are matched by a reason or a code, and never by their text.
+var ownSentinels = []error{
+	ErrParked, ErrUncertain, ErrMismatch, ErrLeaseLost, ErrCanceled, ErrSuspended, ErrRewound, ErrNoSpace, ErrDamaged, ErrForbidden, ErrClosed,
+	ErrBusy, ErrConflict, ErrNotFound, ErrNoSidecar, ErrInvalid, ErrTimeout, ErrDenied, ErrExpired, ErrRejected, ErrEffects, ErrUnsettled,
+	ErrRewindLimit, errDraining, errRestoring, errUnrecorded, errPanicked, errRaceLost, errRaceOff,
+}
+
 var reasons = map[pb.Reason]error{
 	pb.Reason_REASON_INVALID:         ErrInvalid,
 	pb.Reason_REASON_LIMIT:           ErrInvalid,
@@ -123,8 +131,8 @@ func checked(err error) error {
 	return err
 }
 
-// An interruptedError says that a step was left without an outcome because its
-// context was done. A workflow function that returns one has not failed.
+// An interruptedError says that a step was left without an outcome because the SDK
+// ended its context. A workflow function that returns one has not failed.
 type interruptedError struct {
 	step  string
 	cause error

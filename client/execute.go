@@ -21,7 +21,7 @@ import (
 // that one's outcome, and takes over if it dies.
 //
 // An error from fn fails the workflow, and is returned as a [*WorkflowError].
-// A done ctx, a panic and the halts, such as [ErrUncertain], are not outcomes:
+// The end of ctx, a panic and the halts, such as [ErrUncertain], are not outcomes:
 // they leave the workflow for a later Execute. After a rewind, fn is called again.
 //
 // fn should wait for the goroutines that it starts. Execute waits for any step
@@ -49,7 +49,8 @@ func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
 	req := c.openRequest(id, s)
 	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)),
-		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed", "Version", "UpgradeFrom", "Budget"))
+		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed", "Version", "UpgradeFrom", "Budget",
+			"Renamed", "Removed"))
 	if err == nil && s.input != nil {
 		req.Input, req.InputHash, err = c.sendInput(ctx, id, *s.input)
 	}
@@ -92,12 +93,12 @@ func (c *Client) ended(ctx context.Context, id string, end workflowEnd) (value, 
 func (c *Client) openRequest(id string, s *workflowSettings) *pb.OpenWorkflowRequest {
 	return &pb.OpenWorkflowRequest{
 		WorkflowId: id, Name: s.name, Labels: s.labels, LeaseTtl: s.leaseTTL, MaxCrashes: s.maxCrashes, ResumeFailed: s.resumeFailed,
-		Version: s.version, UpgradeFrom: s.upgradeFrom, Budgets: s.budgets, Owner: c.owner, RequestId: rand.Text(),
+		Version: s.version, UpgradeFrom: s.upgradeFrom, Budgets: s.budgets, Owner: c.owner, RequestId: rand.Text(), Changes: s.changes(),
 	}
 }
 
 func (c *Client) sendInput(ctx context.Context, id string, input any) (*pb.Value, []byte, error) {
-	hash, err := inputHash(fmt.Sprintf("the input of workflow %q", id), input)
+	_, hash, err := canonicalInput(fmt.Sprintf("the input of workflow %q", id), input)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -32,7 +32,9 @@ func TestAFailedWorkflowReturnsTheSameErrorWithoutRunning(t *testing.T) {
 	})
 	wantIs(t, firstErr, errDeclined, `workflow "w" failed: checkout: step "charge" failed`)
 	equal(t, "the step", as[*client.StepError](t, firstErr).Step, "charge")
-	equal(t, "the later error", as[*client.WorkflowError](t, f.execute(forbidden(t))), as[*client.WorkflowError](t, firstErr))
+	laterErr := f.execute(forbidden(t))
+	wantIs(t, laterErr, errDeclined, firstErr.Error())
+	equal(t, "the step of the later error", as[*client.StepError](t, laterErr).Step, "charge")
 	f.wantState(failed)
 }
 

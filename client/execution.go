@@ -10,8 +10,10 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/deadline"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/script"
 )
 
 // An execution is one run of a workflow function under one lease.
@@ -24,6 +26,10 @@ type execution struct {
 	// shelf is nil unless a worker runs it.
 	shelf          *shelf
 	startedVersion string
+	// resumed is set if it found outcomes on record.
+	resumed bool
+	// isScript is set if it is one step of a shell script.
+	isScript bool
 
 	caller context.Context
 	// ctx is the function's. It is done with the caller's, and after abort.
@@ -35,6 +41,8 @@ type execution struct {
 	// background counts the goroutines that run until then.
 	background sync.WaitGroup
 	replay     *replay
+	order      order
+	workload   workload
 	progress   progress
 	// restores counts those that are under way.
 	restores atomic.Int32
@@ -57,9 +65,11 @@ func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWor
 	x.root, x.caller = &frame{x: x}, ctx
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.held, x.giveUp = context.WithCancel(context.Background())
-	x.progress.x, x.progress.live = x, opened.GetRecordedSteps() == 0
-	if opened.GetRecordedSteps() > 0 {
-		x.replay = startReplay(x)
+	x.resumed, x.isScript = opened.GetRecordedSteps() > 0, script.IsMarked(ctx)
+	x.progress.x, x.progress.live = x, !x.resumed
+	x.replay = newReplay()
+	if through := opened.GetReplaySequence(); through != 0 && !x.isScript {
+		x.replay.read(x, through)
 	}
 	x.mu.Lock()
 	x.renewal = time.AfterFunc(x.ttl/3, x.renew)
@@ -79,8 +89,13 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 			x.crash()
 		}
 	}()
-	o, err := fn((&position{frame: x.root}).in(x.ctx))
+	defer context.AfterFunc(x.ctx, x.order.stop)()
+	top := &position{frame: x.root, base: x.ctx, goroutines: &goroutineLog{owner: goroutineID()}}
+	o, err := fn(top.in(deadline.Given(x.ctx)))
 	returned = true
+	if err == nil && cmp.Or(x.halted(), x.drained(), x.ctx.Err()) == nil {
+		x.awaitEffects()
+	}
 	x.endAwaits()
 	x.root.close()
 	x.progress.flush()
@@ -109,7 +124,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 			if i == limit.FailedSteps || limit.ID("", cause.Step, limit.StepID) != nil {
 				break
 			} else if i == 0 {
-				o.failure.Cause = &pb.StepError{StepId: cause.Step, Error: record(NewError(cause.Code, cause.Message, cause.ErrorDetails()))}
+				o.failure.Cause = &pb.StepError{StepId: cause.Step, Error: cause.recorded()}
 			}
 			causes = append(causes, cause.Step)
 		}
@@ -121,7 +136,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 			if err != nil {
 				return nil, err
 			}
-			req.Outcome = &pb.CloseWorkflowRequest_Result{Result: result}
+			req.Outcome, req.UnreachedStepIds = &pb.CloseWorkflowRequest_Result{Result: result}, x.replay.unreachedEffects()
 		}
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	})
@@ -139,7 +154,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 
 // release gives the workflow up with no outcome. If that fails, the lease lapses.
 func (x *execution) release(why error) {
-	// A worker would run it again for ever, into the same timeout of its own.
+	// A worker would run it again for ever, into the same end.
 	cutItselfOff := x.shelf != nil && isInterruption(why) && x.ctx.Err() == nil
 	if x.shelf != nil && isTrouble(why) && !cutItselfOff {
 		_ = sleep(x.shelf.open, troubleDelay)
@@ -218,6 +233,7 @@ func (x *execution) stop() {
 	}
 	x.mu.Unlock()
 	x.cancel(nil)
+	x.order.stop()
 	x.background.Wait()
 }
 
@@ -271,6 +287,7 @@ func (x *execution) halt(err error) error {
 		end(first)
 	}
 	x.mu.Unlock()
+	x.order.stop()
 	if isFenced(err) {
 		x.cancel(err)
 	}
@@ -375,8 +392,8 @@ func (e leftInTurnError) Unwrap() error { return e.error }
 // recorded returns an outcome that the sidecar sent.
 func (x *execution) recorded(ctx context.Context, o *pb.Outcome) (outcome, error) {
 	if o.GetError() != nil {
-		return outcome{failure: o.GetError(), sequence: o.GetSequence()}, nil
+		return outcome{failure: o.GetError(), sequence: o.GetSequence(), previous: o.GetPreviousStepId()}, nil
 	}
 	v, err := x.c.fetch(ctx, x.id, o.GetResult())
-	return outcome{value: v, sequence: o.GetSequence()}, err
+	return outcome{value: v, sequence: o.GetSequence(), previous: o.GetPreviousStepId()}, err
 }

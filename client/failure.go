@@ -19,6 +19,7 @@ import (
 // The codes that the SDK gives to errors.
 const (
 	codeTimeout     = "timeout"
+	codeCanceled    = "canceled"
 	codeUnencodable = "unencodable"
 	codeTooLarge    = "too_large"
 	codeEffects     = "effects"
@@ -28,7 +29,11 @@ const (
 
 // A StepError is the recorded error of a step. [Run] returns one on the first
 // run as on a replay, never the body's own error, so that both runs take the
-// same branch. It matches the sentinel that is registered under its code.
+// same branch.
+//
+// [errors.Is] and [errors.As] still match what the body returned, and what that wrapped.
+// A sentinel is known by its type and message. A type is known by its name, and comes back
+// with its strings, numbers, booleans and times, but with no credential.
 type StepError struct {
 	// Step is the step's ID.
 	Step string
@@ -37,12 +42,31 @@ type StepError struct {
 	Message string
 	// Details is nil if the error had none.
 	Details json.RawMessage
+
+	chain  chain
+	cutOff bool
 }
 
 func (e *StepError) Error() string { return fmt.Sprintf("step %q failed: %s", e.Step, e.Message) }
 
-// Is reports whether target is registered under e's code.
-func (e *StepError) Is(target error) bool { return isRegistered(e.Code, target) }
+// Is reports whether target is registered under e's code, or was in the body's error.
+// A step that the workflow canceled matches [context.Canceled], and no other does.
+func (e *StepError) Is(target error) bool {
+	if e.cutOff && e.Code == codeCanceled && target == context.Canceled {
+		return true
+	}
+	return isRegistered(e.Code, target) || e.chain.is(target)
+}
+
+// As rebuilds an error of the target's type, if the body's error had one.
+func (e *StepError) As(target any) bool { return e.chain.as(target) }
+
+// recorded returns the error as its step has it on record.
+func (e *StepError) recorded() *pb.Error {
+	recorded := record(NewError(e.Code, e.Message, e.ErrorDetails()))
+	recorded.Chain = e.chain
+	return recorded
+}
 
 // ErrorCode keeps the code when e fails an enclosing step or the workflow.
 func (e *StepError) ErrorCode() string { return e.Code }
@@ -56,8 +80,8 @@ func (e *StepError) ErrorDetails() any {
 }
 
 // A WorkflowError is the recorded error of a workflow, which [Execute] returns
-// on the first run and on every later one. It matches the sentinel that is
-// registered under its code, and wraps the [StepError] that caused it, if any.
+// on the first run and on every later one. It matches what a [StepError] would, and
+// wraps the one that caused it, if any.
 type WorkflowError struct {
 	// Workflow is the workflow's ID.
 	Workflow string
@@ -65,6 +89,7 @@ type WorkflowError struct {
 	Message  string
 	Details  json.RawMessage
 
+	chain chain
 	cause error
 }
 
@@ -72,8 +97,13 @@ func (e *WorkflowError) Error() string {
 	return fmt.Sprintf("workflow %q failed: %s", e.Workflow, e.Message)
 }
 
-// Is reports whether target is registered under e's code.
-func (e *WorkflowError) Is(target error) bool { return isRegistered(e.Code, target) }
+// Is reports whether target is registered under e's code, or was in the function's error.
+func (e *WorkflowError) Is(target error) bool {
+	return isRegistered(e.Code, target) || e.chain.is(target)
+}
+
+// As rebuilds an error of the target's type, if the function's error had one.
+func (e *WorkflowError) As(target any) bool { return e.chain.as(target) }
 
 func (e *WorkflowError) Unwrap() error { return e.cause }
 
@@ -106,9 +136,9 @@ var registry = struct {
 	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeUnsettled, ErrUnsettled}, {codeRewindLimit, ErrRewindLimit},
 }}
 
-// RegisterError makes a sentinel survive recording: an error that wraps it is
-// recorded under code, and a recorded error of that code matches it. It returns
-// sentinel, so that it can declare one:
+// RegisterError gives a sentinel a code, which other languages can read and which outlasts
+// a change of its text. An error that wraps it is recorded under code, and a recorded error
+// of that code matches it. It returns sentinel, so that it can declare one:
 //
 //	var ErrDeclined = client.RegisterError("declined", errors.New("card declined"))
 //
@@ -186,7 +216,8 @@ type coder interface {
 
 // record returns the recorded form of an error, cut to fit the limits.
 func record(err error) *pb.Error {
-	e := &pb.Error{Message: clip(credential.HideInURLs(err.Error()), limit.ErrorMessage)}
+	links, secrets := chainOf(err)
+	e := &pb.Error{Message: clip(credential.HideInURLs(hide(err.Error(), secrets)), limit.ErrorMessage), Chain: links}
 	if c, ok := errors.AsType[coder](err); ok {
 		e.Code = printable(c.ErrorCode(), limit.Name)
 		if d, ok := c.(interface{ ErrorDetails() any }); ok && d.ErrorDetails() != nil {
@@ -214,11 +245,11 @@ func details(e *pb.Error) json.RawMessage {
 }
 
 func stepError(id string, e *pb.Error) *StepError {
-	return &StepError{Step: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e)}
+	return &StepError{Step: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e), chain: e.GetChain(), cutOff: e.GetCutOff()}
 }
 
 func workflowError(id string, e *pb.Error) error {
-	w := &WorkflowError{Workflow: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e)}
+	w := &WorkflowError{Workflow: id, Code: e.GetCode(), Message: e.GetMessage(), Details: details(e), chain: e.GetChain()}
 	if cause := e.GetCause(); cause != nil {
 		w.cause = stepError(cause.GetStepId(), cause.GetError())
 	}

@@ -40,10 +40,11 @@ func TestAnErrorIsTheSameOnTheFirstRunAndOnAReplay(t *testing.T) {
 		for i, c := range cases {
 			c.want.Step = fmt.Sprint(i)
 			err := client.Do(ctx, c.want.Step, count.then(c.err))
-			equal(t, "the error", *as[*client.StepError](t, err), c.want)
+			got := as[*client.StepError](t, err)
+			equal(t, "the error", client.StepError{Step: got.Step, Code: got.Code, Message: got.Message, Details: got.Details}, c.want)
 			equal(t, "whether it matches the sentinel", errors.Is(err, errDeclined), c.want.Code == "declined")
-			_, hasType := errors.AsType[*httpError](err)
-			equal(t, "whether the body's own error shows through", hasType || errors.Is(err, errBoom), false)
+			equal(t, "whether it matches a sentinel with no code", errors.Is(err, errBoom), errors.Is(c.err, errBoom))
+			equal(t, "whether it counts as a cancellation", errors.Is(err, context.Canceled), false)
 		}
 	})
 	count.want(t, len(cases))

@@ -26,7 +26,7 @@ func TestAnEqualInputReplaysAndAnotherParksUntilTheOldCodeIsBack(t *testing.T) {
 		ok(t, pay(client.Input(json.RawMessage(`{ "to": "\u0061nn", "cents": 9007199254740993 }`)))(ctx))
 	})
 
-	wantIs(t, f.execute(pay(client.Input(map[string]any{"to": "ann", "cents": int64(1 << 53)}))), client.ErrMismatch, "recorded with input", "requested with input")
+	wantIs(t, f.execute(pay(client.Input(map[string]any{"to": "ann", "cents": int64(1 << 53)}))), client.ErrMismatch, `in its input, "cents" differs`)
 	wantIs(t, f.execute(pay()), client.ErrMismatch, "no input")
 	err := f.execute(pay(original, client.AtMostOnce()))
 	wantIs(t, err, client.ErrMismatch, "plain", "guarded")

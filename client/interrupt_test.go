@@ -91,15 +91,13 @@ func cutShort(ctx context.Context, name string, opts ...client.StepOption) error
 	}, opts...)
 }
 
-func TestAStepWhoseOwnContextEndsLeavesTheOthersRunningAndFailsNothing(t *testing.T) {
+func TestAStepWhoseOwnContextEndsLeavesTheOthersRunning(t *testing.T) {
 	f := start(t)
-	wantIs(t, f.execute(func(ctx context.Context) error {
-		err := cutShort(ctx, "optional")
-		ok(t, client.Do(ctx, "next", nothing))
-		return fmt.Errorf("wrapped: %w", err)
-	}), context.Canceled, `step "optional" was interrupted`)
-	f.wantState(pending)
-	f.wantStep("optional", pb.StepState_STEP_STATE_READY)
+	must(t, f.execute(func(ctx context.Context) error {
+		wantIs(t, cutShort(ctx, "optional"), context.Canceled)
+		return client.Do(ctx, "next", nothing)
+	}))
+	f.wantStep("optional", pb.StepState_STEP_STATE_FAILED)
 }
 
 func TestANestedStepThatIsInterruptedDoesNotFailItsParentForGood(t *testing.T) {

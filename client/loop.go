@@ -35,7 +35,7 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 	defer s.leave()
 	var at *pb.Turn
 	var encoded *value
-	err = s.evenIfLost(ctx, func(ctx context.Context) (err error) {
+	err = s.despiteCutOff(ctx, func(ctx context.Context) (err error) {
 		at, encoded, err = s.newestTurn(ctx)
 		return err
 	})
@@ -73,7 +73,7 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 // loop with nothing to resume from, that is turn 0 with no state.
 func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	first := &pb.Turn{LoopId: s.id}
-	if err := s.stopped(ctx); err != nil || s.x.replay == nil {
+	if err := s.stopped(ctx); err != nil || !s.x.resumed {
 		return first, nil, err
 	}
 	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{WorkflowId: s.x.id, LoopId: s.id}}})
@@ -93,9 +93,10 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
 	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
 	defer s.x.activity(+1)
-	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch}
-	path := s.id + "/" + strconv.FormatUint(turn.GetNumber(), 10) + "/"
-	run((&position{frame: f, path: path, strand: positionOf(ctx).strand}).in(ctx))
+	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch, managed: s.frame.managed}
+	inside := s.position.below(f, s.id+"/"+strconv.FormatUint(turn.GetNumber(), 10)+"/")
+	inside.goroutines.owner = s.position.goroutines.owner
+	run(inside.in(ctx))
 	s.x.endAwaitsIn(f)
 	s.rejoin(f)
 }

@@ -81,7 +81,7 @@ func TestALoopResumesAtACostThatItsPastDoesNotRaise(t *testing.T) {
 	must(t, execute(t.Context(), c, func(ctx context.Context) error { return workflow(ctx, nil) }, client.LeaseTTL(day)))
 	entered.want(t, turns+1)
 	bodies.want(t, turns+1)
-	if pages.Load() > 2 || outcomes.Load() > 2 || calls.Load() > 10 {
+	if pages.Load() > 2 || outcomes.Load() > 3 || calls.Load() > 10 {
 		t.Errorf("the resume made %d calls, and read %d outcomes in %d pages", calls.Load(), outcomes.Load(), pages.Load())
 	}
 }

@@ -25,7 +25,7 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 	if limit < 1 {
 		return nil, invalid("Map %q has a limit of %d, and needs at least 1", name, limit)
 	}
-	s, err := newStep(ctx, name, &stepSettings{input: new(any(map[string]int{"map": len(items)}))}, nil)
+	s, err := newStep(ctx, name, &stepSettings{input: new(any(map[string]int{"map": len(items)})), fansOut: true}, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -63,7 +63,8 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 			defer strand.end()
 			defer next.Store(int64(len(items))) // after an error or a panic, no more
 			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
-				scope := &position{frame: f, path: s.id + "/" + strconv.Itoa(i) + "/", strand: strand}
+				scope := s.position.below(f, s.id+"/"+strconv.Itoa(i)+"/")
+				scope.strand = strand
 				if results[i], errs[i] = fn(scope.in(ctx), items[i]); errs[i] != nil {
 					return
 				}
@@ -81,14 +82,16 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 // In a branch that has lost they do too, but only replay: they may have ended first.
 func (s *step) look(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
 	s.peek = true
+	s.x.order.look(s.ticket, s.x.resumed && s.entry == nil) // Its first steps may come before those that are ready.
 	o, err := s.settle(ctx)
+	s.x.order.look(s.ticket, false)
 	s.peek = false
 	return o, errors.Is(err, errUnrecorded) || s.lost(ctx) && errors.Is(err, context.Canceled), err
 }
 
 // below returns a frame for the functions of a Map or a Race. Pass it to rejoin.
 func (s *step) below(b *branch) *frame {
-	return &frame{x: s.x, step: s.frame.step, parent: s.id, outer: s.frame, branch: b}
+	return &frame{x: s.x, step: s.frame.step, body: s.frame.body, parent: s.id, outer: s.frame, branch: b, managed: true}
 }
 
 func (s *step) rejoin(f *frame) {

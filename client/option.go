@@ -35,6 +35,8 @@ type workflowSettings struct {
 	startAt      *timestamppb.Timestamp
 	childID      string
 	detached     bool
+	renamed      []*pb.Rename
+	removed      []string
 }
 
 func newWorkflowSettings(opts []WorkflowOption) *workflowSettings {
@@ -55,13 +57,14 @@ func (s *workflowSettings) check(function string, takes ...string) error {
 		{"Name", s.named}, {"WorkflowInput", s.input != nil}, {"Label", s.labels != nil}, {"LeaseTTL", s.leaseTTL != nil},
 		{"MaxCrashes", s.maxCrashes != 0}, {"NoWait", s.noWait}, {"ResumeFailed", s.resumeFailed}, {"UpgradeFrom", s.upgradeFrom != nil},
 		{"StartAt", s.startAt != nil}, {"ChildID", s.childID != ""}, {"Detached", s.detached},
+		{"Renamed", s.renamed != nil}, {"Removed", s.removed != nil},
 	} {
 		if option.given && !slices.Contains(takes, option.name) {
 			return invalid("%s does not take the option %s; it takes %s", function, option.name, strings.Join(takes, ", "))
 		}
 	}
 	return checked(cmp.Or(limit.Text("the workflow's name", s.name, limit.Name), limit.LabelSet(s.labels), limit.Versions(s.version, s.upgradeFrom),
-		limit.Budgets(s.budgets), limit.Text("ChildID", s.childID, limit.WorkflowID)))
+		limit.Budgets(s.budgets), limit.Text("ChildID", s.childID, limit.WorkflowID), limit.CodeChanges(s.changes())))
 }
 
 // Version names the version of the workflow's code. A workflow that another version
@@ -127,12 +130,17 @@ type stepSettings struct {
 	reconcile *reconciler
 	wait      *wait
 	inspect   bool
+	// fansOut is set for a Map or a Race, whose input does not tell one call from another.
+	fansOut bool
+	// interchangeable is set if it does not matter which call of the name gets which outcome.
+	interchangeable bool
 	// asks is the approval that comes before the body, or that is the wait.
 	asks   *terms
 	review *terms
 }
 
-// Input records a hash of what the step acts on, never v itself. A replay with
+// Input records a hash of what the step acts on, never v itself. Calls of one name are
+// matched with their records by it, so goroutines can share that name. A replay with
 // another input gives [ErrMismatch] and not a result that belongs to something else.
 func Input(v any) StepOption { return func(s *stepSettings) { s.input = &v } }
 

@@ -150,6 +150,11 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 		finding, err := found.proto()
 		return outcome{audit: &pb.Audit{Checkpoint: number, Finding: finding}}, err
 	}
+	s.enterOrder()
+	defer s.x.order.leave(s.ticket)
+	s.x.replay.awaitEntry(s.x.ctx, s.id)
+	s.entry = s.x.replay.take(s.id)
+	s.x.order.identify(s.ticket, s.id, s.entry)
 	o, err := s.settle(ctx)
 	return s.conclude(ctx, o, err, func(value) error { return nil })
 }

@@ -54,7 +54,7 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 	if err := checkType("the result of a race", reflect.TypeFor[T]()); err != nil || len(branches) == 0 {
 		return -1, result, cmp.Or(err, invalid("race %q has no branch", step))
 	}
-	s, err := newStep(ctx, step, &stepSettings{input: new(any(map[string]int{"race": len(branches)}))}, nil)
+	s, err := newStep(ctx, step, &stepSettings{input: new(any(map[string]int{"race": len(branches)})), fansOut: true}, nil)
 	if err != nil {
 		return -1, result, err
 	}
@@ -69,7 +69,7 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 			s.frame.branch.interrupted()
 			return -1, result, failed
 		}
-		if wonAt != 0 { // the winner may hold a signal, so it stands even if the caller gives up
+		if wonAt != 0 && !wasCutOff(failed) { // the winner may hold a signal, so it stands even if the caller gives up
 			var stop func()
 			ctx, stop = s.x.outlast(ctx)
 			defer stop()
@@ -77,7 +77,7 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 		s.raceWinner = strconv.Itoa(first.Winner)
 		s.body = func(context.Context) (outcome, error) { return resultOf(first), failed }
 		o, err = s.settle(ctx)
-		o.sequence = cmp.Or(wonAt, o.sequence) // for an enclosing race, it ended when its winner did
+		s.wonAt = wonAt
 	}
 	won := raceRecord[T]{Winner: -1}
 	err = s.conclude(ctx, o, err, func(v value) error {
@@ -119,7 +119,9 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 					lose(cause)
 				}
 			}()
-			results[i], errs[i] = fn((&position{frame: f, path: race.id + "/" + strconv.Itoa(i) + "/", strand: strands[i]}).in(ctx))
+			scope := race.position.below(f, race.id+"/"+strconv.Itoa(i)+"/")
+			scope.strand = strands[i]
+			results[i], errs[i] = fn(scope.in(ctx))
 			first.CompareAndSwap(-1, int64(i))
 			if branches[i].cut.Load() && f.draining() != nil {
 				cause = nil // a drain lets the bodies in other branches finish
@@ -151,17 +153,19 @@ func (s *step) lost(ctx context.Context) bool {
 	return s.frame.branch != nil && errors.Is(context.Cause(ctx), errRaceLost) && s.x.ctx.Err() == nil
 }
 
-// evenIfLost calls try. If a lost race cuts that off, it calls it again to replay
-// only, since the branch may have ended first.
-func (s *step) evenIfLost(ctx context.Context, try func(context.Context) error) error {
+// despiteCutOff calls try, which is about a checkpoint. If the workflow's own context cuts
+// that off, it calls it again, since a checkpoint has no other outcome. If a lost race does,
+// it calls it again to replay only, since the branch may have ended first.
+func (s *step) despiteCutOff(ctx context.Context, try func(context.Context) error) error {
 	err := try(ctx)
-	if !errors.Is(err, context.Canceled) || !s.lost(ctx) {
+	if !endedBy(ctx, err) || !s.lost(ctx) && !s.isCutOff(ctx) {
 		return err
 	}
 	rest, stop := s.x.outlast(ctx)
 	defer stop()
-	s.peek = true
-	if err = try(rest); errors.Is(err, errUnrecorded) {
+	s.peek = s.lost(ctx)
+	err = try(rest)
+	if errors.Is(err, errUnrecorded) {
 		return ctx.Err()
 	}
 	return err

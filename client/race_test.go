@@ -171,7 +171,7 @@ func TestAnInterruptedRaceLeavesNoWaitToStealASignal(t *testing.T) {
 				})
 				f.AwaitWaiting(id, "race/0/go", "race/1/nap")
 				(<-giveUp)()
-				wantIs(t, wait(), context.Canceled)
+				equal(t, "the code", as[*client.StepError](t, wait()).Code, "canceled")
 				equal(t, "the count of waits", f.workflow().GetWaitingSteps(), 0)
 				return nil
 			}))

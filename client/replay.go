@@ -1,49 +1,91 @@
 package client
 
 import (
+	"bytes"
+	"cmp"
 	"context"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
 // maxReplayBytes bounds the outcomes that are read ahead of the code.
 const maxReplayBytes = 16 << 20
 
-// A replay reads recorded outcomes ahead of the code, a page at a time, so that
-// a replayed step costs no call. It is only a cache: for a step that it lacks,
-// for whatever reason, BeginStep has the last word. A nil replay lacks them all.
+// A replay is the table of the steps that an execution found on record, and that its code
+// has yet to reach. It is read ahead of the code, a page at a time, so that a replayed step
+// costs no call. For an outcome that it lacks, BeginStep has the last word.
 type replay struct {
-	mu      sync.Mutex
-	steps   map[string]*pb.RecordedStep
-	bytes   int
+	mu sync.Mutex
+	// entries has each step under its ID, and a renamed one under its new ID too.
+	entries map[string]*entry
+	// namesakes indexes them by name, and by name and input. It is built for the first call
+	// that is not where its position says.
+	namesakes map[namesakeKey][]namesake
+	// newest is the last outcome that was read, for each body.
+	newest map[string]*entry
+	// missed has the steps that began before their page came.
+	missed map[string]bool
+	// effects are the steps that the code must reach, in order, and unreached those that it has not.
+	effects   []string
+	unreached map[string]bool
+
+	bytes int
+	// wanted is set once a caller needs every page, although the table is full.
+	wanted  bool
 	over    bool
+	err     error         // why a page could not be read
 	changed chan struct{} // closed when a page arrives or room is made
 }
 
-func startReplay(x *execution) *replay {
-	r := &replay{steps: map[string]*pb.RecordedStep{}, changed: make(chan struct{})}
+// An entry is one step in the table.
+type entry struct {
+	*pb.RecordedStep
+	// overlapped is the step that ended last before this one, if that was while this one ran.
+	overlapped *entry
+	taken      atomic.Bool
+}
+
+type namesakeKey struct{ name, input string }
+
+// A namesake is an entry, with the number that it has among the steps of a name.
+type namesake struct {
+	*entry
+	number int
+}
+
+// newReplay returns a table that is empty for good, unless read is called.
+func newReplay() *replay {
+	return &replay{over: true, entries: map[string]*entry{}, changed: make(chan struct{})}
+}
+
+// read starts to fill the table with the steps that were recorded up to an event.
+func (r *replay) read(x *execution, through uint64) {
+	r.over = false
+	r.newest, r.missed, r.unreached = map[string]*entry{}, map[string]bool{}, map[string]bool{}
 	x.spawn(func() {
-		for from := uint64(0); r.wait(x.held, func() bool { return !r.full() }); {
-			req := &pb.ReadOutcomesRequest{Lease: x.lease, FromSequence: from}
-			reply, _ := x.c.call(x.held, &pb.Call{Request: &pb.Call_ReadOutcomes{ReadOutcomes: req}})
-			page := reply.GetReadOutcomes() // an error is an empty last page
-			r.add(page)
-			if from = page.GetNextSequence(); from == 0 {
+		for from := uint64(0); r.wait(x.held, func() bool { return !r.full() || r.wanted }); {
+			req := &pb.ReadOutcomesRequest{Lease: x.lease, FromSequence: from, ThroughSequence: through}
+			reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_ReadOutcomes{ReadOutcomes: req}})
+			r.add(reply.GetReadOutcomes(), err)
+			from = reply.GetReadOutcomes().GetNextSequence()
+			if from == 0 {
 				return
 			}
 		}
 	})
-	return r
 }
 
 func (r *replay) full() bool { return r.bytes >= maxReplayBytes }
 
 func weight(s *pb.RecordedStep) int {
 	const overhead = 300
-	o := s.GetOutcome()
-	return overhead + len(s.GetStepId()) + len(o.GetResult().GetJson()) + len(o.GetResult().GetData()) + len(o.GetError().GetMessage())
+	result, failure := s.GetOutcome().GetResult(), s.GetOutcome().GetError()
+	return overhead + len(s.GetStepId()) + len(result.GetJson()) + len(result.GetData()) + len(result.GetHints()) + len(failure.GetMessage())
 }
 
 func (r *replay) signal() {
@@ -68,49 +110,179 @@ func (r *replay) wait(ctx context.Context, done func() bool) bool {
 	}
 }
 
-func (r *replay) add(page *pb.ReadOutcomesResponse) {
+// add takes in a page. An error is an empty last page.
+func (r *replay) add(page *pb.ReadOutcomesResponse, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	keepsOutcomes := !r.full()
 	for _, s := range page.GetSteps() {
-		r.steps[s.GetStepId()] = s
-		r.bytes += weight(s)
+		if r.missed[s.GetStepId()] {
+			continue
+		}
+		if !keepsOutcomes {
+			s.Outcome = nil
+		}
+		e := &entry{RecordedStep: s}
+		if s.GetSequence() != 0 && !s.GetRemoved() {
+			previous := r.newest[s.GetBodyStepId()]
+			if previous != nil && previous.GetSequence() > s.GetBeginSequence() {
+				e.overlapped = previous
+			}
+			r.newest[s.GetBodyStepId()] = e
+		}
+		r.insert(e)
 	}
-	r.over = page.GetNextSequence() == 0
+	for _, id := range page.GetEffectStepIds() {
+		if !r.missed[id] && !r.unreached[id] {
+			r.effects = append(r.effects, id)
+			r.unreached[id] = true
+		}
+	}
+	r.over, r.err = page.GetNextSequence() == 0, err
+	if r.over {
+		r.newest, r.missed = nil, nil
+	}
 	r.signal()
 }
 
-// take returns a step's outcome, waiting while a page to come may have it.
-func (r *replay) take(ctx context.Context, id string) (found *pb.RecordedStep) {
-	if r == nil {
-		return nil
+func (r *replay) insert(e *entry) {
+	r.entries[e.GetStepId()] = e
+	if e.GetCallId() != "" {
+		r.entries[e.GetCallId()] = e
 	}
-	r.wait(ctx, func() bool {
-		if found = r.steps[id]; found == nil {
-			return r.over || r.full()
-		}
-		wasFull := r.full()
-		delete(r.steps, id)
-		if r.bytes -= weight(found); wasFull && !r.full() {
-			r.signal()
-		}
-		return true
-	})
-	return found
+	r.bytes += weight(e.RecordedStep)
 }
 
-// fellBehind is called when BeginStep had an outcome that the cache lacked. If
-// the cache is full, it is of steps that the code has passed by. An outcome that
-// pages may leave out is no sign of that.
-func (r *replay) fellBehind(missed *pb.Outcome) {
-	v := missed.GetResult()
-	if r == nil || v == nil || v.GetBlob() != nil || len(v.GetJson())+len(v.GetData()) > limit.PagedValue {
+// restore puts back the steps of an attempt, for the next attempt to find by their inputs.
+func (r *replay) restore(steps []*pb.RecordedStep) {
+	if len(steps) == 0 {
 		return
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.full() && !r.over {
-		clear(r.steps)
-		r.bytes = 0
+	for _, s := range steps {
+		r.insert(&entry{RecordedStep: s})
+	}
+	r.namesakes = nil
+}
+
+// isEmpty reports whether the table has no step, and will get none from a page.
+func (r *replay) isEmpty() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.over && len(r.entries) == 0
+}
+
+// awaitEntry waits while a page to come may have a step. It gives up if the table is full.
+func (r *replay) awaitEntry(ctx context.Context, id string) {
+	r.wait(ctx, func() bool { return r.entries[id] != nil || r.over || r.full() })
+}
+
+// awaitAll waits for the last page, and returns why that cannot be had, if it cannot.
+func (r *replay) awaitAll(ctx context.Context) error {
+	var err error
+	over := r.wait(ctx, func() bool {
+		if !r.over && !r.wanted {
+			r.wanted = true
+			r.signal()
+		}
+		err = r.err
+		return r.over
+	})
+	if !over {
+		return ctx.Err()
+	}
+	return err
+}
+
+// take returns the entry of a step that the code has reached, if there is one.
+func (r *replay) take(id string) *entry {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.entries[id]
+	if e != nil {
+		r.remove(e)
+	} else if !r.over {
+		r.missed[id] = true
+	}
+	delete(r.unreached, id)
+	return e
+}
+
+func (r *replay) remove(e *entry) {
+	e.taken.Store(true)
+	delete(r.entries, e.GetStepId())
+	delete(r.entries, e.GetCallId())
+	delete(r.unreached, e.GetStepId())
+	wasFull := r.full()
+	r.bytes -= weight(e.RecordedStep)
+	if wasFull && !r.full() {
 		r.signal()
 	}
+}
+
+// hasInput reports whether the table has a step with this ID and input.
+func (r *replay) hasInput(id string, inputHash []byte) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	e := r.entries[id]
+	return e != nil && bytes.Equal(e.GetInputHash(), inputHash)
+}
+
+// has reports whether the table has a step with this ID.
+func (r *replay) has(id string) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.entries[id] != nil
+}
+
+// firstNamesake returns the unreached step of a name that has the lowest number, among
+// those with an input or, if that is nil, among all that are not removed. It needs every page.
+func (r *replay) firstNamesake(name string, inputHash []byte) (_ namesake, found bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.namesakes == nil {
+		r.indexNamesakes()
+	}
+	key := namesakeKey{name, string(inputHash)}
+	list := r.namesakes[key]
+	for len(list) > 0 && list[0].taken.Load() {
+		list = list[1:]
+		r.namesakes[key] = list
+	}
+	if len(list) == 0 {
+		return namesake{}, false
+	}
+	return list[0], true
+}
+
+func (r *replay) indexNamesakes() {
+	r.namesakes = map[namesakeKey][]namesake{}
+	for id, e := range r.entries {
+		name, number := stepid.Split(id)
+		byName, byInput := namesakeKey{name: name}, namesakeKey{name, string(e.GetInputHash())}
+		if !e.GetRemoved() {
+			r.namesakes[byName] = append(r.namesakes[byName], namesake{e, number})
+		}
+		if byInput != byName {
+			r.namesakes[byInput] = append(r.namesakes[byInput], namesake{e, number})
+		}
+	}
+	for _, list := range r.namesakes {
+		slices.SortFunc(list, func(a, b namesake) int { return cmp.Compare(a.number, b.number) })
+	}
+}
+
+// unreachedEffects returns the first of the steps that the code must reach and has not.
+func (r *replay) unreachedEffects() (ids []string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.effects = slices.DeleteFunc(r.effects, func(id string) bool { return !r.unreached[id] })
+	return slices.Clone(r.effects[:min(len(r.effects), limit.Unreached)])
+}
+
+func (r *replay) hasReachedEffects() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.unreached) == 0
 }

@@ -180,7 +180,7 @@ func (x *execution) rewind() error {
 }
 
 // inspecting lets a step run although the newest checkpoint is in doubt.
-func inspecting(s *stepSettings) { s.inspect = true }
+func inspecting(s *stepSettings) { s.inspect, s.interchangeable = true, true }
 
 // ask is Run for a question to the sidecar. Trouble with the execution or the
 // journal is a halt, and not the answer.

@@ -10,6 +10,8 @@ import (
 	"github.com/google/uuid"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/deadline"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
 // Run returns the recorded outcome of the named step, after calling fn to get
@@ -21,8 +23,11 @@ import (
 // If the process dies inside fn, a plain step runs again with the same
 // idempotency key. [AtMostOnce] and [Reconcile] guard a step against that.
 //
-// A name that is used again in the same scope is numbered: llm, llm#2. Uses that
-// overlap in time are refused, so give each goroutine its own [Scope].
+// If the workflow cuts the step off, as with [context.WithTimeout], that is recorded too.
+// A replay then gets the same error at once, which matches ctx's, and runs no body.
+//
+// A name that is used again in the same scope is numbered: llm, llm#2. Goroutines can
+// share a name if each call has an [Input]. Otherwise give each its own [Scope].
 func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, error), opts ...StepOption) (T, error) {
 	var result T
 	settings := newStepSettings(opts)
@@ -52,13 +57,16 @@ func Do(ctx context.Context, step string, fn func(context.Context) error, opts .
 
 // Now returns the time at which it first ran, in UTC. It is a step named "now".
 func Now(ctx context.Context) (time.Time, error) {
-	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil })
+	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil }, interchangeable)
 }
 
 // NewID returns a random UUID that a replay gets too. It is a step named "new-id".
 func NewID(ctx context.Context) (string, error) {
-	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil })
+	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil }, interchangeable)
 }
+
+// interchangeable lets calls of a name overlap, and take their numbers as they come.
+func interchangeable(s *stepSettings) { s.interchangeable = true }
 
 func newStepSettings(opts []StepOption) *stepSettings {
 	s := &stepSettings{}
@@ -76,6 +84,8 @@ type outcome struct {
 	audit *pb.Audit
 	// sequence is the event that holds it, once there is one.
 	sequence uint64
+	// previous is the step whose outcome must reach the code first, if the code waits for it.
+	previous string
 }
 
 // resultOf is a failure if v cannot be recorded: the body has run, and must not
@@ -109,9 +119,9 @@ func runStep(ctx context.Context, name string, settings *stepSettings, body func
 
 // newStep gives a step its ID. The caller must call leave.
 func newStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error)) (_ *step, err error) {
-	s := &step{stepSettings: settings, body: body}
+	s := &step{stepSettings: settings, body: body, position: positionOf(ctx)}
 	if settings.input != nil {
-		s.inputHash, err = inputHash("the Input of step "+strconv.Quote(name), *settings.input)
+		s.inputJSON, s.inputHash, err = canonicalInput("the Input of step "+strconv.Quote(name), *settings.input)
 	}
 	if s.boundHash = s.inputHash; err == nil && settings.asks != nil {
 		s.boundHash, err = settings.asks.bind(name, s.inputHash)
@@ -119,33 +129,46 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body func
 	if !settings.retry.valid() || settings.timeout < 0 {
 		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
 	}
-	if err := cmp.Or(err, settings.checkTerms(name)); err != nil {
+	if err := cmp.Or(err, settings.checkTerms(name), checkPlace(s.position, name)); err != nil {
 		return nil, err
 	}
-	if s.named, err = take(ctx, name, settings.guarded && s.boundHash == nil); err != nil {
-		return nil, err
+	s.frame, s.x, s.key = s.position.frame, s.position.frame.x, s.position.path+stepid.Of(name)
+	if err := s.openName(); err != nil {
+		return nil, s.haltIfAmbiguous(err)
 	}
-	s.x = s.frame.x
 	s.x.activity(+1)
+	s.enterOrder()
+	s.identify()
 	return s, nil
 }
 
-func (s *step) leave() {
-	s.x.activity(-1)
-	s.release()
+func (s *step) enterOrder() {
+	s.ticket = s.x.order.enter(!s.x.replay.isEmpty(), s.frame.managed)
+	s.seen = s.ticket.seenThen
 }
 
-// conclude turns what settle returned into what Run does.
+func (s *step) leave() {
+	s.noteForRetry()
+	s.x.activity(-1)
+	s.closeName()
+	s.x.order.leave(s.ticket)
+}
+
+// conclude turns what settle returned into what Run does, and waits for the outcome's turn.
 func (s *step) conclude(ctx context.Context, o outcome, err error, use func(value) error) error {
 	if err != nil {
 		return s.unsettled(ctx, err)
 	}
-	s.frame.branch.saw(o.sequence)
-	if o.failure != nil {
-		return stepError(s.id, o.failure)
+	s.frame.branch.saw(cmp.Or(s.wonAt, o.sequence))
+	s.succeeded = o.failure == nil
+	if !s.succeeded {
+		err = stepError(s.id, o.failure)
+	} else if misfit := use(o.value); misfit != nil {
+		return s.unsettled(ctx, s.x.mismatch(s.id, misfit))
 	}
-	if err := use(o.value); err != nil {
-		return s.unsettled(ctx, s.x.mismatch(s.id, err))
+	s.x.order.awaitTurn(s.ticket, o)
+	if o.failure.GetCutOff() && o.failure.GetCode() == codeTimeout {
+		deadline.Expire(ctx)
 	}
-	return nil
+	return err
 }

@@ -2,10 +2,10 @@ package client
 
 import (
 	"context"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
@@ -15,10 +15,21 @@ type position struct {
 	frame *frame
 	// path is the start of the ID of a step here: empty, or ending in a slash.
 	path string
+	// scoped is set if the code has added to the path, as a goroutine does for itself.
+	scoped bool
 	// err is set if a scope on the way here had a bad name.
 	err error
 	// strand is the innermost goroutine of a Map or a Race that it is in, if any.
 	strand *strand
+	// base is the context that the SDK made for the workflow function or the innermost body.
+	// If a step's context is done and this one is not, the workflow has cut the step off.
+	base       context.Context
+	goroutines *goroutineLog
+}
+
+// below returns the position of a function that the SDK calls from here.
+func (p *position) below(f *frame, path string) *position {
+	return &position{frame: f, path: path, strand: p.strand, base: p.base, goroutines: &goroutineLog{}}
 }
 
 type positionKey struct{}
@@ -45,6 +56,14 @@ type frame struct {
 	parent string
 	// outer is the frame that a Map, a race or a Loop was called in.
 	outer *frame
+	// body is the frame of the innermost body that this is, or is part of.
+	body *frame
+	// caller is the frame that a body's step was called in.
+	caller *frame
+	// mayBeRetried is set for a body that this execution may run again.
+	mayBeRetried bool
+	// managed is set in a Map or a Race.
+	managed bool
 	// branch is the innermost branch of a race that the frame is in, if any.
 	branch *branch
 	// reconciling is set in a Reconcile function, where no step may run.
@@ -56,9 +75,11 @@ type frame struct {
 	returned bool
 
 	mu    sync.Mutex
-	names map[string]nameUse
-	over  bool
-	runs  sync.WaitGroup
+	names map[string]*nameUse
+	// called has the steps with an input that a body has called, if it may be retried.
+	called []*pb.RecordedStep
+	over   bool
+	runs   sync.WaitGroup
 }
 
 func (f *frame) inBody() bool { return f.step.ID != "" }
@@ -67,13 +88,8 @@ func (f *frame) inBody() bool { return f.step.ID != "" }
 // It is called with the execution's mutex held.
 func (f *frame) pastItsTurn() bool { return f != nil && (f.returned || f.outer.pastItsTurn()) }
 
-type nameUse struct {
-	count  int
-	active bool
-}
-
 // Scope returns a context whose steps have name and a slash before their IDs.
-// Give each goroutine that runs steps a scope of its own, named for its work.
+// Goroutines whose steps have the same names and no [Input] need a scope each.
 //
 // Scopes are never numbered: the same name gives the same scope. An empty or
 // malformed name makes every [Run] under it fail.
@@ -82,7 +98,8 @@ func Scope(ctx context.Context, name string) context.Context {
 	if p == nil {
 		return ctx
 	}
-	scoped := &position{p.frame, p.path + stepid.Of(name) + "/", p.err, p.strand}
+	scoped := *p
+	scoped.path, scoped.scoped = p.path+stepid.Of(name)+"/", true
 	if p.err == nil {
 		scoped.err = checked(limit.ID("the name of a scope", name, limit.StepID))
 	}
@@ -107,62 +124,6 @@ func Step(ctx context.Context) StepInfo {
 		return p.frame.step
 	}
 	return StepInfo{}
-}
-
-// A named is the use of a name, from when it gets its ID until release.
-type named struct {
-	frame *frame
-	key   string
-	id    string
-}
-
-// take gives a name its ID. A name that mustBeNew may not have been used before.
-func take(ctx context.Context, name string, mustBeNew bool) (named, error) {
-	p := positionOf(ctx)
-	switch {
-	case p == nil:
-		return named{}, invalid("step %q is outside any workflow; give it the context that Execute passes to its function", name)
-	case p.err != nil:
-		return named{}, p.err
-	case p.frame.reconciling:
-		return named{}, invalid("step %q is inside a Reconcile function, which must ask the destination afresh each time; call it directly", name)
-	}
-	if err := limit.ID("the name of a step", name, limit.StepID); err != nil {
-		return named{}, checked(err)
-	}
-
-	f, key := p.frame, p.path+stepid.Of(name)
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	use, id := f.names[key], key
-	if use.count > 0 {
-		id += "#" + strconv.Itoa(use.count+1)
-	}
-	switch {
-	case f.over:
-		return named{}, invalid("step %q began after the function that its context belongs to had returned; wait for goroutines that run steps", key)
-	case use.active:
-		return named{}, invalid("step %q is already running, so a replay could not tell the two apart; give each goroutine its own client.Scope", key)
-	case use.count > 0 && mustBeNew:
-		return named{}, invalid("guarded step %q is used again with no Input, so a replay could take one effect for another; add client.Input or a client.Scope", key)
-	}
-	if err := limit.Size("the step's ID", len(id), limit.StepID); err != nil {
-		return named{}, checked(err)
-	}
-	if f.names == nil {
-		f.names = map[string]nameUse{}
-	}
-	f.names[key] = nameUse{use.count + 1, true}
-	f.runs.Add(1)
-	return named{f, key, id}, nil
-}
-
-func (n named) release() {
-	f := n.frame
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.names[n.key] = nameUse{count: f.names[n.key].count}
-	f.runs.Done()
 }
 
 // close refuses further steps and waits for those under way.

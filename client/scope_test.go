@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -27,27 +26,6 @@ func TestARepeatedNameIsNumberedAndCannotBeForged(t *testing.T) {
 	})
 	count.want(t, 4)
 	equal(t, "the steps", f.stepIDs(), []string{"llm", "llm%232", "llm#2", "llm#3"})
-}
-
-func TestOverlappingUsesOfANameAreRefusedUnlessScoped(t *testing.T) {
-	f := start(t)
-	must(t, f.execute(func(ctx context.Context) error {
-		return client.Do(ctx, "fetch", func(context.Context) error {
-			wantIs(t, client.Do(ctx, "fetch", forbidden(t)), client.ErrInvalid, `"fetch"`, "Scope")
-			return client.Do(client.Scope(ctx, "other"), "fetch", nothing)
-		})
-	}))
-	equal(t, "the steps", slices.Sorted(slices.Values(f.stepIDs())), []string{"fetch", "other/fetch"})
-}
-
-func TestAGuardedNameIsRepeatedOnlyWithAnInput(t *testing.T) {
-	f := start(t)
-	must(t, f.execute(func(ctx context.Context) error {
-		ok(t, client.Do(ctx, "pay", nothing, client.AtMostOnce()))
-		wantIs(t, client.Do(ctx, "pay", forbidden(t), client.AtMostOnce()), client.ErrInvalid, "Input", "Scope")
-		return client.Do(ctx, "pay", nothing, client.AtMostOnce(), client.Input("bob"))
-	}))
-	equal(t, "the steps", f.stepIDs(), []string{"pay", "pay#2"})
 }
 
 func TestABadNameIsRefusedBeforeTheBody(t *testing.T) {

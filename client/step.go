@@ -18,17 +18,41 @@ import (
 // A step is one call of Run or of a wait. The sidecar decides what may happen to
 // it; this side runs the body and reports truthfully.
 type step struct {
-	named
 	*stepSettings
-	x    *execution
-	body func(context.Context) (outcome, error)
+	x        *execution
+	position *position
+	frame    *frame
+	body     func(context.Context) (outcome, error)
+
+	// key is its name with its scopes, and id has its number too.
+	key, id, parent string
+	use             *nameUse
+	visit           *visit
+	// sharesName is set if another call of its name was under way when it began.
+	sharesName bool
+	// entry is its step as the execution found it on record, if it did.
+	entry  *entry
+	ticket *ticket
+	// seen is the newest outcome that the code had been given when it made the call.
+	seen uint64
+
 	// inputHash is of its Input, and boundHash of that and any action to approve.
-	inputHash, boundHash []byte
-	// peek asks for a recorded outcome, and begins nothing.
-	peek       bool
-	raceWinner string
+	inputJSON, inputHash, boundHash []byte
 	// request is what all its BeginStep calls have in common.
 	request *pb.BeginStepRequest
+	// peek asks for a recorded outcome, and begins nothing.
+	peek bool
+	// cutOff is set once the workflow has given it up.
+	cutOff *pb.Error
+	// caughtUp is set once it has waited for the other goroutines to reach their effects.
+	caughtUp bool
+
+	raceWinner string
+	// wonAt is when a race ended for one that encloses it, which is when its winner did.
+	wonAt uint64
+	// called has the steps that its last attempt called, if it may be retried.
+	called    []*pb.RecordedStep
+	succeeded bool
 }
 
 func (s *step) kind() pb.StepKind {
@@ -56,15 +80,18 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	if err == nil || ctx.Err() == nil || s.x.ctx.Err() != nil || s.x.halted() != nil || errors.Is(err, errDraining) {
 		return o, err
 	}
-	// Only this call has given up. Its step may have ended at that very moment,
-	// perhaps by taking a signal, and otherwise must not go on waiting. A race
+	if endedBy(ctx, err) && s.isCutOff(ctx) {
+		return s.recordCutOff(ctx)
+	}
+	// The body or the race around it has stopped it. Its step may have ended at that very
+	// moment, perhaps by taking a signal, and otherwise must not go on waiting. A race
 	// does the same for its losers when it ends.
 	ended := false
 	if !s.lost(ctx) && waited && waits {
 		ended, _ = s.finish(&ending{withdraw: true})
 	}
 	// Nor may the workflow go on past a dead owner's guarded attempt.
-	mayBeUncertain := s.guarded && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+	mayBeUncertain := s.guarded && endedBy(ctx, err)
 	if s.peek = s.lost(ctx) || ended || mayBeUncertain; !s.peek {
 		return o, err
 	}
@@ -99,9 +126,8 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 	if err := s.stopped(ctx); err != nil {
 		return outcome{}, false, err
 	}
-	if r := s.x.replay.take(ctx, s.id); r != nil &&
-		r.GetKind() == s.kind() && bytes.Equal(r.GetInputHash(), s.boundHash) && r.GetParentStepId() == s.frame.parent {
-		o, err := s.x.recorded(ctx, r.GetOutcome())
+	if recorded := s.outcomeInTable(); recorded != nil {
+		o, err := s.x.recorded(ctx, recorded)
 		return o, false, err
 	}
 
@@ -118,14 +144,20 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 		if err != nil {
 			continue
 		}
-		notDone = 0
+		if verdict.GetCatchUp() {
+			s.x.order.goLive(s.ticket)
+			s.catchUp(ctx, s.x.replay.hasReachedEffects)
+			s.caughtUp = true
+			continue
+		}
+		notDone, s.caughtUp = 0, false
+		if verdict.GetRecorded() == nil {
+			s.x.order.goLive(s.ticket)
+		}
 
 		var end *ending
 		switch v := verdict.GetVerdict().(type) {
 		case *pb.BeginStepResponse_Recorded:
-			if !waited {
-				s.x.replay.fellBehind(v.Recorded)
-			}
 			o, err := s.x.recorded(ctx, v.Recorded)
 			return o, waited || s.wait != nil, err // it may have taken a signal, which it has yet to fetch
 		case *pb.BeginStepResponse_Execute:
@@ -157,6 +189,15 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 	}
 }
 
+// outcomeInTable returns the step's outcome, if its entry has that and matches the call.
+func (s *step) outcomeInTable() *pb.Outcome {
+	e := s.entry
+	if e == nil || e.GetKind() != s.kind() || !bytes.Equal(e.GetInputHash(), s.boundHash) || e.GetParentStepId() != s.parent {
+		return nil
+	}
+	return e.GetOutcome()
+}
+
 func uncertain(message string) error {
 	return refused(&refusal.Error{Reason: pb.Reason_REASON_UNCERTAIN, Message: message, Park: pb.ParkReason_PARK_REASON_UNCERTAIN})
 }
@@ -169,7 +210,7 @@ func (s *step) unsettled(ctx context.Context, err error) error {
 		s.x.noteDrained()
 		return cmp.Or(s.x.halted(), err)
 	}
-	interrupted := ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))
+	interrupted := endedBy(ctx, err)
 	if interrupted {
 		err = &interruptedError{s.id, ctx.Err()}
 	}
@@ -183,7 +224,14 @@ func (s *step) unsettled(ctx context.Context, err error) error {
 // describe returns what all the step's BeginStep calls have in common.
 func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err error) {
 	req = &pb.BeginStepRequest{
-		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.frame.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
+		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
+		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), RetryIfLast: s.x.isScript,
+	}
+	if s.inputJSON != nil && !s.fansOut {
+		req.InputFields = inputFields(s.inputJSON)
+	}
+	if s.mayHaveEffect() && !s.x.isScript {
+		req.CallSite = callSite()
 	}
 	if s.guarded && s.timeout > 0 {
 		req.Timeout = durationpb.New(s.timeout)
@@ -196,6 +244,14 @@ func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err erro
 	return req, err
 }
 
+// seenSequence is nil in a script, which has seen what no execution knows of.
+func (s *step) seenSequence() *uint64 {
+	if s.x.isScript {
+		return nil
+	}
+	return &s.seen
+}
+
 func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepResponse, sent time.Time, err error) {
 	req := s.request
 	if req != nil { // the last one may still be on its way, so it stays as it is
@@ -204,8 +260,15 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 		return nil, sent, err
 	}
 	s.request, req.NotDoneAttempt, req.Peek, req.Serial = req, notDone, s.peek, s.x.serials.Add(1)
+	req.CutOff, req.Unseen, req.CutOffIn, req.CaughtUp = s.cutOff, s.raceWinner != "", s.timeLeft(ctx), s.caughtUp
 	if s.guarded {
 		req.RequestId = rand.Text()
+	}
+	if s.mayHaveEffect() {
+		req.UnreachedStepIds, err = s.unreachedEffects(ctx)
+		if err != nil {
+			return nil, sent, err
+		}
 	}
 	send := func(ctx context.Context) (reply *pb.Reply, err error) {
 		reply, sent, err = s.x.c.timedCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})

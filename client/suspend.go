@@ -82,6 +82,8 @@ func (s *strand) end() {
 
 // activity notes that a step has started or stopped doing something.
 func (x *execution) activity(change int) {
+	x.workload.active.Add(int64(change))
+	x.workload.changes.Add(1)
 	if x.shelf == nil {
 		return
 	}

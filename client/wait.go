@@ -47,7 +47,7 @@ func Sleep(ctx context.Context, step string, d time.Duration) error {
 	sleep := waitFor(pb.StepKind_STEP_KIND_SLEEP, func(req *pb.BeginStepRequest) {
 		req.Wait = &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(max(d, 0))}
 	})
-	return runStep(ctx, step, &stepSettings{wait: sleep}, nil, func(value) error { return nil })
+	return runStep(ctx, step, &stepSettings{wait: sleep, interchangeable: true}, nil, func(value) error { return nil })
 }
 
 // Receive returns the next signal of a name, which may have been sent long

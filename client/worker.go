@@ -79,7 +79,7 @@ func NewWorker(c *Client, opts ...WorkerOption) *Worker {
 
 // Register has w run fn for the workflows of a name. A name may be registered once
 // for each [Version]. Of the options it also takes [UpgradeFrom], [LeaseTTL],
-// [MaxCrashes] and [Budget]. A mistake here is reported by [Worker.Serve].
+// [MaxCrashes], [Budget], [Renamed] and [Removed]. A mistake here is reported by [Worker.Serve].
 //
 // A workflow whose input does not fit In parks with [ErrMismatch]. One with no
 // input gets the zero In.
@@ -96,7 +96,7 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.err = cmp.Or(w.err, f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget"),
+	w.err = cmp.Or(w.err, f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget", "Renamed", "Removed"),
 		checked(limit.ID("the name of a registered workflow", name, limit.Name)),
 		checkType("the input of "+name, reflect.TypeFor[In]()), checkType("the result of "+name, reflect.TypeFor[Out]()))
 	// The sidecar would say so only when a workflow is opened, where nobody hears it.
@@ -117,8 +117,7 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 // with no crash counted. It then returns nil. To drain on SIGTERM, pass a context
 // from signal.NotifyContext.
 //
-// A panic in a workflow is logged, and counts as a crash of that workflow alone. So
-// does returning the error of a step that the workflow's own context cut off.
+// A panic in a workflow is logged, and counts as a crash of that workflow alone.
 func (w *Worker) Serve(ctx context.Context) error {
 	w.mu.Lock()
 	w.serving = true

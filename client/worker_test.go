@@ -335,7 +335,7 @@ func TestServeReportsMistakesInRegistering(t *testing.T) {
 	equal(t, "the panic", recovered(func() { client.Register(w, "late", fn) }), "client.Register was called after Serve")
 }
 
-func TestAWorkflowThatKeepsCuttingItsOwnStepOffParks(t *testing.T) {
+func TestAWorkflowThatReturnsItsOwnCutOffFails(t *testing.T) {
 	f := start(t)
 	var count counter
 	f.work(func(ctx context.Context) error {
@@ -347,8 +347,8 @@ func TestAWorkflowThatKeepsCuttingItsOwnStepOffParks(t *testing.T) {
 			return ctx.Err()
 		})
 	})
-	wantIs(t, f.await(id), client.ErrParked)
-	count.want(t, 3)
+	equal(t, "the code", as[*client.WorkflowError](t, f.await(id)).Code, "canceled")
+	count.want(t, 1)
 }
 
 func TestADrainOrHaltThatABodyMeetsThroughAnOuterContextIsNotItsFailure(t *testing.T) {

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
 // A Transport runs each request as a step of the workflow in the request's
@@ -24,9 +25,8 @@ import (
 // until the whole reply is recorded. Closing it early waits for that too.
 //
 // A status of 400 or more, a broken connection and a request's deadline are
-// recorded failures, which a replay sees again. Canceling the request's context
-// leaves the step with no outcome. The tokens that a reply reports are spent from
-// the [client.Budget] for "tokens".
+// recorded failures, which a replay sees again. So is a request that the workflow
+// cancels. The tokens that a reply reports are spent from the [client.Budget] for "tokens".
 type Transport struct {
 	// Base sends the requests. The default is [http.DefaultTransport].
 	Base http.RoundTripper
@@ -95,21 +95,11 @@ func (c *call) run(name string) (reply, error) {
 		case err == nil || asked.Err() == nil:
 			return r, err
 		case errors.Is(asked.Err(), context.DeadlineExceeded):
-			haltIfStopping(ctx)
 			return r, c.failure(codeDeadline, "the request's deadline passed", r)
 		}
 		cancel()
 		return r, err
 	}, client.Input(fingerprint(c.req, c.body)))
-}
-
-// haltIfStopping keeps the deadline of a whole execution from being recorded as
-// that of a request. A step whose context is done never begins, but in an
-// execution that is stopping it halts, and the body around it has no outcome.
-func haltIfStopping(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, 0)
-	defer cancel()
-	_ = client.Do(ctx, "deadline", func(context.Context) error { return nil })
 }
 
 // end lets a live stream finish as its step did.
@@ -152,16 +142,16 @@ func (c *call) response(r reply, body io.ReadCloser) *http.Response {
 	return resp
 }
 
-// awaitDeadline lets a request's deadline pass again on a replay. A library decides
+// awaitDeadline makes a request's deadline pass again on a replay. A library decides
 // whether to retry by which of its contexts is done, and must decide as it first did.
 func (c *call) awaitDeadline() {
-	if _, ok := c.req.Context().Deadline(); ok {
+	deadline.Expire(c.req.Context())
+	if _, own := deadline.Own(c.req.Context()); own {
 		<-c.req.Context().Done()
 	}
 }
 
-// refuse returns an error that must not be retried: a second try at an overlapping
-// call, for one, might pass and take an ID that no replay would give it. The
+// refuse returns an error that must not be retried, such as a halt or a cut-off. The
 // libraries that send this header retry every error, but obey a response.
 func (c *call) refuse(err error) (*http.Response, error) {
 	if c.req.Header.Get("X-Stainless-Retry-Count") == "" {

@@ -45,17 +45,17 @@ func TestRequestOutsideAWorkflowIsNeverSent(t *testing.T) {
 	want(t, fmt.Sprintf("whether %v says why", err), errors.Is(err, client.ErrInvalid) && strings.Contains(err.Error(), "outside any workflow"), true)
 }
 
-func TestOverlappingCallsNeedScopesOrNames(t *testing.T) {
+func TestOverlappingCallsEachGetTheirOwnStep(t *testing.T) {
 	resume := make(chan struct{})
-	w, url := workflow(t), modeltest.Serve(t, stream.Pausing(1, resume), chat, chat)
+	w, url := workflow(t), modeltest.Serve(t, stream.Pausing(1, resume), chat, chat, chat)
 	w.Visit(func(ctx context.Context, _ func()) {
 		defer begin(ctx, t, url).Close()
 		defer close(resume)
-		want(t, "whether it points to scopes", strings.Contains(fmt.Sprint(post(ctx, url).err), "client.Scope"), true)
+		want(t, "under the same name", post(ctx, url).err, nil)
 		want(t, "in a scope", post(client.Scope(ctx, "b"), url).err, nil)
 		want(t, "with a name", do(&http.Client{Transport: &llm.Transport{Step: "judge"}}, request(ctx, "POST", url, "")).err, nil)
 	})
-	w.Want(30, "b/llm", "judge", "llm")
+	w.Want(40, "b/llm", "judge", "llm", "llm#2")
 }
 
 func TestOnlyWhatIsAskedMustMatchOnReplay(t *testing.T) {

@@ -1,7 +1,10 @@
 // Package credential knows a credential by its name, so that none is recorded.
 package credential
 
-import "regexp"
+import (
+	"regexp"
+	"strings"
+)
 
 // Mask stands where a credential was.
 const Mask = "[hidden]"
@@ -16,6 +19,9 @@ var (
 
 // Named reports whether a header or a query parameter of this name may hold one.
 func Named(s string) bool { return name.MatchString(s) }
+
+// NamedField is Named for a field of an error, where any token may be one.
+func NamedField(s string) bool { return Named(s) || strings.HasSuffix(strings.ToLower(s), "token") }
 
 // HideInURLs hides the passwords and credentials of the URLs in a text. They stay URLs,
 // which is why a password gets no brackets.

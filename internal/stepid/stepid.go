@@ -1,7 +1,10 @@
 // Package stepid spells the names in a step's ID, as every SDK does.
 package stepid
 
-import "strings"
+import (
+	"strconv"
+	"strings"
+)
 
 var escaper = strings.NewReplacer("%", "%25", "/", "%2F", "#", "%23")
 
@@ -12,4 +15,26 @@ func Of(names ...string) string {
 		id += "/" + escaper.Replace(name)
 	}
 	return id
+}
+
+// Numbered returns the ID of a later step of a name, given that of the first. They count from 1.
+func Numbered(first string, number int) string {
+	if number == 1 {
+		return first
+	}
+	return first + "#" + strconv.Itoa(number)
+}
+
+// Split is the inverse of [Numbered].
+func Split(id string) (first string, number int) {
+	stem := strings.TrimRight(id, "0123456789")
+	first, numbered := strings.CutSuffix(stem, "#")
+	if !numbered {
+		return id, 1
+	}
+	number, err := strconv.Atoi(id[len(stem):])
+	if err != nil {
+		return id, 1
+	}
+	return first, number
 }

@@ -1,0 +1,102 @@
+package client
+
+import (
+	"bytes"
+	"runtime"
+	"strconv"
+	"sync"
+)
+
+// A goroutineLog notices when the steps of one function are called from goroutines that run
+// side by side. Asking which goroutine is running takes microseconds, so it does not ask
+// until two steps have overlapped.
+type goroutineLog struct {
+	// owner is the goroutine that runs the function, or 0 if that is not known.
+	owner uint64
+
+	mu      sync.Mutex
+	clock   uint64
+	open    int
+	crowded bool
+	latest  map[uint64]*visit
+}
+
+// A visit is the time that a goroutine spends in one step, by the log's clock.
+type visit struct {
+	log *goroutineLog
+	// goroutine is 0 if no steps had overlapped yet.
+	goroutine  uint64
+	begin, end uint64
+	// arrived is when the goroutine's first visit began.
+	arrived uint64
+	// beforeBegin and beforeEnd are the times of its visit before this one.
+	beforeBegin, beforeEnd uint64
+}
+
+func (l *goroutineLog) begin() *visit {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clock++
+	l.open++
+	l.crowded = l.crowded || l.open > 1
+	v := &visit{log: l, begin: l.clock}
+	l.attribute(v)
+	return v
+}
+
+func (l *goroutineLog) end(v *visit) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.clock++
+	l.open--
+	v.end = l.clock
+	l.attribute(v)
+}
+
+// attribute notes that a visit is the calling goroutine's.
+func (l *goroutineLog) attribute(v *visit) {
+	if !l.crowded || v.goroutine != 0 {
+		return
+	}
+	v.goroutine, v.arrived = goroutineID(), v.begin
+	if before := l.latest[v.goroutine]; before != nil {
+		v.arrived, v.beforeBegin, v.beforeEnd = before.arrived, before.begin, before.end
+	}
+	if l.latest == nil {
+		l.latest = map[uint64]*visit{}
+	}
+	l.latest[v.goroutine] = v
+}
+
+// ranBeside reports whether an earlier visit was another goroutine's, and this goroutine
+// was in a step while that one was at work. The two could then have come in either order.
+func (v *visit) ranBeside(earlier *visit) bool {
+	if earlier == nil || earlier.log != v.log {
+		return false
+	}
+	v.log.mu.Lock()
+	defer v.log.mu.Unlock()
+	another := earlier.goroutine != 0 && earlier.goroutine != v.goroutine
+	return another && v.beforeBegin < earlier.end && v.beforeEnd > earlier.arrived
+}
+
+// isShared reports whether goroutines other than the caller may call steps of the function.
+func (l *goroutineLog) isShared() bool {
+	l.mu.Lock()
+	crowded := l.crowded
+	l.mu.Unlock()
+	if l.owner == 0 {
+		return crowded
+	}
+	return l.owner != goroutineID()
+}
+
+// goroutineID reads the number in the first line of a stack trace, "goroutine 7 [running]:".
+// The runtime has no other way to tell.
+func goroutineID() uint64 {
+	var buffer [40]byte
+	line := buffer[:runtime.Stack(buffer[:], false)]
+	digits, _, _ := bytes.Cut(bytes.TrimPrefix(line, []byte("goroutine ")), []byte(" "))
+	id, _ := strconv.ParseUint(string(digits), 10, 64)
+	return id
+}

@@ -1,0 +1,279 @@
+package client
+
+import (
+	"container/heap"
+	"sync"
+	"time"
+)
+
+const (
+	// orderPatience is how long an outcome is held for an earlier one that the code has not
+	// asked for. Code that has changed may never ask.
+	orderPatience = 2 * time.Second
+	// headStart is how long a goroutine gets to act on an outcome, before the outcome of a
+	// step that ran beside it is handed over.
+	headStart = 2 * time.Millisecond
+	// maxHeadStarts bounds those pauses in one execution, for results and for errors each.
+	maxHeadStarts = 50
+)
+
+// An order hands outcomes to the code one at a time, in the order of the log, so that code
+// which notices which step ended first notices the same on every replay. Goroutines race
+// again once Run has returned, so a head start is the nearest that it can come.
+type order struct {
+	mu sync.Mutex
+	// open has the steps that the code has called and that have not returned, by ID.
+	open map[string]*ticket
+	// queue has those whose place in the log is known.
+	queue ticketQueue
+	// looking counts those that may be on record, and do not know their place yet.
+	looking int
+	// current is the one whose outcome is being handed over.
+	current *ticket
+	// seen is the highest sequence number that has been handed over.
+	seen uint64
+
+	last       handOver
+	headStarts map[bool]int // by whether they followed an error
+	timer      *time.Timer
+	// impatient is set once the code has failed to ask for an earlier outcome in time.
+	impatient bool
+	// stopped is set by a halt, after which the order no longer matters.
+	stopped bool
+}
+
+// A handOver is an outcome that the code has been given.
+type handOver struct {
+	sequence uint64
+	failed   bool
+	time     time.Time
+}
+
+// A ticket is one open step's place in the order.
+type ticket struct {
+	id      string
+	looking bool
+	// sequence is 0 until the step has a place.
+	sequence uint64
+	index    int
+	// overlapped is the recorded step that ended last before this one, while it ran.
+	overlapped *entry
+	// seenThen is the newest outcome that the code had seen when it first made this call.
+	seenThen uint64
+	replayed bool
+	// managed is set in a Map or a Race, whose results do not depend on the order.
+	managed bool
+
+	// The fields below are set once the outcome is ready.
+	previous   string
+	failed     bool
+	turn       chan struct{}
+	heldSince  time.Time
+	hasOutcome bool
+}
+
+// enter opens a ticket for a call. One that is looking holds every outcome back.
+func (o *order) enter(looking, managed bool) *ticket {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	t := &ticket{seenThen: o.seen, managed: managed}
+	o.setLooking(t, looking)
+	return t
+}
+
+func (o *order) setLooking(t *ticket, looking bool) {
+	switch {
+	case looking && !t.looking:
+		o.looking++
+	case !looking && t.looking:
+		o.looking--
+	}
+	t.looking = looking
+}
+
+// look says whether a step may be about to find its place.
+func (o *order) look(t *ticket, looking bool) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.setLooking(t, looking)
+	o.advance()
+}
+
+// identify gives a ticket its step's ID, and the place that the step's entry has, if any.
+func (o *order) identify(t *ticket, id string, e *entry) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.open == nil {
+		o.open = map[string]*ticket{}
+	}
+	t.id, o.open[id] = id, t
+	if e != nil && e.GetSequence() != 0 {
+		t.overlapped, t.seenThen, t.replayed = e.overlapped, e.GetSeenSequence(), true
+		e.overlapped = nil // Otherwise the newest entry would keep all the others alive.
+		o.place(t, e.GetSequence())
+	}
+	o.setLooking(t, false)
+	o.advance()
+}
+
+// place moves a ticket to its place in the queue, or with 0 takes it out.
+func (o *order) place(t *ticket, sequence uint64) {
+	if t.sequence == sequence {
+		return
+	}
+	if t.sequence != 0 {
+		heap.Remove(&o.queue, t.index)
+	}
+	t.sequence = sequence
+	if sequence != 0 {
+		heap.Push(&o.queue, t)
+	}
+}
+
+// goLive notes that a step has no outcome after all, as when its failure was re-armed.
+func (o *order) goLive(t *ticket) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if t.replayed {
+		t.overlapped, t.replayed = nil, false
+		o.place(t, 0)
+		o.advance()
+	}
+}
+
+// awaitTurn returns once an outcome may be handed over. No other is, until leave is called.
+func (o *order) awaitTurn(t *ticket, got outcome) {
+	o.mu.Lock()
+	o.place(t, got.sequence)
+	t.hasOutcome, t.previous, t.failed = true, got.previous, got.failure != nil
+	o.setLooking(t, false)
+	o.advance()
+	if o.current == t || o.stopped || got.sequence == 0 {
+		o.mu.Unlock()
+		return
+	}
+	turn := make(chan struct{})
+	t.turn = turn
+	o.mu.Unlock()
+	<-turn
+}
+
+// leave closes a ticket, just before its call returns.
+func (o *order) leave(t *ticket) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.current == t {
+		o.current = nil
+		o.last = handOver{t.sequence, t.failed, time.Now()}
+	}
+	o.place(t, 0)
+	o.setLooking(t, false)
+	if o.open[t.id] == t {
+		delete(o.open, t.id)
+	}
+	o.advance()
+}
+
+// advance gives the earliest outcome its turn, if nothing holds it back.
+func (o *order) advance() {
+	if o.stopped || o.current != nil || o.looking > 0 || len(o.queue) == 0 {
+		return
+	}
+	t := o.queue[0]
+	previous := o.open[t.previous]
+	if !t.hasOutcome || previous != nil && previous.sequence == 0 {
+		return
+	}
+	if delay := o.delay(t); delay > 0 {
+		o.advanceIn(delay)
+		return
+	}
+	o.current, o.seen = t, max(o.seen, t.sequence)
+	t.wake()
+}
+
+func (t *ticket) wake() {
+	if t.turn != nil {
+		close(t.turn)
+		t.turn = nil
+	}
+}
+
+// delay returns how much longer the earliest outcome that the code has asked for must wait.
+func (o *order) delay(t *ticket) time.Duration {
+	if t.overlapped != nil && !t.overlapped.taken.Load() && !o.impatient {
+		if t.heldSince.IsZero() {
+			t.heldSince = time.Now()
+		}
+		left := orderPatience - time.Since(t.heldSince)
+		if left > 0 {
+			return left
+		}
+		o.impatient = true
+	}
+
+	ranBesideLast := t.seenThen < o.last.sequence
+	if !ranBesideLast || t.managed || !t.replayed && !o.last.failed || o.headStarts[o.last.failed] >= maxHeadStarts {
+		return 0
+	}
+	left := headStart - time.Since(o.last.time)
+	if left <= 0 {
+		if o.headStarts == nil {
+			o.headStarts = map[bool]int{}
+		}
+		o.headStarts[o.last.failed]++
+	}
+	return left
+}
+
+func (o *order) advanceIn(delay time.Duration) {
+	if o.timer != nil {
+		o.timer.Reset(delay)
+		return
+	}
+	o.timer = time.AfterFunc(delay, func() {
+		o.mu.Lock()
+		defer o.mu.Unlock()
+		o.advance()
+	})
+}
+
+// stop lets every outcome through, now and later.
+func (o *order) stop() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.stopped = true
+	if o.timer != nil {
+		o.timer.Stop()
+	}
+	for _, t := range o.queue {
+		t.wake()
+	}
+}
+
+// A ticketQueue is a heap of tickets, earliest first.
+type ticketQueue []*ticket
+
+func (q *ticketQueue) Len() int { return len(*q) }
+
+func (q *ticketQueue) Less(i, j int) bool { return (*q)[i].sequence < (*q)[j].sequence }
+
+func (q *ticketQueue) Swap(i, j int) {
+	tickets := *q
+	tickets[i], tickets[j] = tickets[j], tickets[i]
+	tickets[i].index, tickets[j].index = i, j
+}
+
+func (q *ticketQueue) Push(added any) {
+	t := added.(*ticket)
+	t.index = len(*q)
+	*q = append(*q, t)
+}
+
+func (q *ticketQueue) Pop() any {
+	last := len(*q) - 1
+	t := (*q)[last]
+	(*q)[last] = nil
+	*q = (*q)[:last]
+	return t
+}
