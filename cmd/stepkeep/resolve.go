@@ -11,7 +11,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// A decision is what the operator found at the destination, as it was typed.
+// A decision is what the operator says of a step, as it was typed.
 type decision struct {
 	flag, text string
 }
@@ -24,18 +24,23 @@ func (c *cli) resolveCommand() *cobra.Command {
 		Short: "Settle an uncertain, failed or mismatched step",
 		Long: `Settle an uncertain or failed step, or one that parked its workflow with a mismatch.
 
-First look at the destination, under the idempotency key that
-"stepkeep steps ID STEP" shows. Then say what you found,
-with one of --done, --done-file, --done-bytes, --retry and --fail.`,
+For an uncertain or failed step, first look at the destination, under the idempotency
+key that "stepkeep steps ID STEP" shows. Then say what you found,
+with one of --done, --done-file, --done-bytes, --retry and --fail.
+
+After a mismatch, "stepkeep status ID" names the steps and the choices. Say which is
+true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 		Example: `  stepkeep resolve order-7 charge --done '{"charge_id": "ch_42"}' --note 'seen in the dashboard'
   stepkeep resolve order-7 charge --done-file charge.json
   stepkeep resolve order-7 charge --retry
-  stepkeep resolve order-7 charge --fail 'the card was declined'`,
+  stepkeep resolve order-7 charge --fail 'the card was declined'
+  stepkeep resolve order-7 charge-card --renamed-from charge`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(decisions) != 1 {
-				return errors.New("give exactly one of --done JSON, --done-file FILE, --done-bytes FILE, --retry and --fail MESSAGE")
+				return errors.New("give exactly one of --done JSON, --done-file FILE, --done-bytes FILE, --retry and --fail MESSAGE, " +
+					"or after a mismatch one of --renamed-from STEP, --new, --removed, --keep and --redo")
 			}
 			return nil
 		},
@@ -60,8 +65,6 @@ with one of --done, --done-file, --done-bytes, --retry and --fail.`,
 		return func(text string) error {
 			if strings.TrimSpace(text) == "" {
 				return errors.New("it is empty")
-			} else if flag == "retry" && text != "true" {
-				return errors.New("it takes no value")
 			}
 			decisions = append(decisions, decision{flag, text})
 			return nil
@@ -69,11 +72,24 @@ with one of --done, --done-file, --done-bytes, --retry and --fail.`,
 	}
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	withoutValue := func(flag, usage string) {
+		flags.BoolFunc(flag, usage, func(text string) error {
+			if text != "true" {
+				return errors.New("it takes no value")
+			}
+			return decide(flag)(text)
+		})
+	}
 	eachText(cmd, "done", "it happened, and this `JSON` is its result", decide("done"))
 	flags.Func("done-file", "it happened, and its result is the JSON in `FILE` (- is standard input)", decide("done-file"))
 	flags.Func("done-bytes", "it happened, and its result is the raw bytes of `FILE` (- is standard input)", decide("done-bytes"))
-	flags.BoolFunc("retry", "it did not happen: run it again", decide("retry"))
+	withoutValue("retry", "it did not happen: run it again")
 	eachText(cmd, "fail", "give the workflow an error with this `MESSAGE`, and do not run it again", decide("fail"))
+	eachText(cmd, "renamed-from", "it is this recorded `STEP`, renamed", decide("renamed-from"))
+	withoutValue("new", "it is a new step, and the recorded one is wanted too")
+	withoutValue("removed", "this recorded step is no longer needed")
+	withoutValue("keep", "its input has changed, but its recorded outcome stands")
+	withoutValue("redo", "its input has changed: run it again, and the plain steps after it")
 	flags.Var(&note, "note", "`TEXT` to keep in the history")
 	return cmd
 }
@@ -88,6 +104,21 @@ func (d decision) fill(ctx context.Context, r *remote, request *stepkeepv1.Resol
 		return nil
 	case "fail":
 		request.Resolution = &stepkeepv1.ResolveStepRequest_Fail{Fail: &stepkeepv1.Error{Message: d.text}}
+		return nil
+	case "renamed-from":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_RenamedFrom{RenamedFrom: d.text}
+		return nil
+	case "new":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_New{New: true}
+		return nil
+	case "removed":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_Removed{Removed: true}
+		return nil
+	case "keep":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_Keep{Keep: true}
+		return nil
+	case "redo":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_Redo{Redo: true}
 		return nil
 	case "done":
 		result, err = typedJSON("--done", d.text)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/script"
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
@@ -51,7 +52,8 @@ func (c *cli) stepCommand() *cobra.Command {
 		Use:   "step ID STEP -- COMMAND...",
 		Short: "Run a command once, and afterwards replay its output",
 		Long: `Run a command once, and afterwards replay its output byte for byte. A command that
-fails passes on its exit status, and runs again next time unless it is at-most-once.
+fails passes on its exit status. It runs again next time, unless it is at-most-once or
+another step has begun since: the script may have branched on that failure.
 If stepkeep itself fails, the status is 125.
 
 The command finds the step's key in $STEPKEEP_IDEMPOTENCY_KEY. The steps of one
@@ -118,7 +120,11 @@ func (s *shellStep) run(ctx context.Context) error {
 	if err := recorded.replay(s.stdout, s.stderr); err != nil {
 		return fmt.Errorf("step %q has run, but %w", s.name, err)
 	} else if recorded.ExitStatus != 0 {
-		s.warn("step %q failed before, and is at-most-once; to run it again: %s", s.name, s.suggest("resolve --retry", s.id, s.name))
+		why := "later steps have built on that"
+		if s.atMostOnce {
+			why = "is at-most-once"
+		}
+		s.warn("step %q failed before, and %s; to run it again: %s", s.name, why, s.suggest("resolve --retry", s.id, s.name))
 	}
 	return recorded.status()
 }
@@ -132,7 +138,7 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 		options = append(options, client.AtMostOnce())
 	}
 	opened, failure := false, error(nil)
-	_, err := client.Execute(ctx, s.r.sdk, s.id, func(ctx context.Context) (any, error) {
+	_, err := client.Execute(script.Mark(ctx), s.r.sdk, s.id, func(ctx context.Context) (any, error) {
 		scopes := strings.Split(s.name, "/")
 		for _, scope := range scopes[:len(scopes)-1] {
 			ctx = client.Scope(ctx, scope)
@@ -172,8 +178,7 @@ func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ e
 	return recorded, err
 }
 
-// attempt runs the command. It calls interrupt for an attempt that is to have no
-// outcome, so that the next call runs the command again.
+// attempt runs the command. It calls interrupt for an attempt that is to have no outcome.
 func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, error) {
 	info, out := client.Step(ctx), newRecorder(s.stdout, s.stderr)
 	process := exec.CommandContext(ctx, s.words[0], s.words[1:]...)
@@ -182,12 +187,14 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 	process.Stdin, process.Stdout, process.Stderr = os.Stdin, &out.stdout, &out.stderr
 	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
 
-	if s.unstarted = s.checkCertain(ctx); s.unstarted == nil {
-		s.unstarted = startError(process.Start())
-	}
+	s.unstarted = s.checkCertain(ctx)
 	if s.unstarted != nil {
 		interrupt()
 		return transcript{}, client.NotDone(s.unstarted)
+	}
+	s.unstarted = startError(process.Start())
+	if failed, ok := errors.AsType[exitError](s.unstarted); ok {
+		return transcript{}, client.NotDone(exitFailure(out.transcript(s.words, failed.status)))
 	}
 	if !outlived(ctx, process) {
 		return transcript{}, ctx.Err()
@@ -195,10 +202,14 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 	s.ran = out.transcript(s.words, exitStatus(process.ProcessState))
 	if s.ran.ExitStatus == 0 {
 		return *s.ran, nil
-	} else if !s.atMostOnce || !process.ProcessState.Exited() { // one that a signal has ended may have had its effect
+	} else if s.atMostOnce && !process.ProcessState.Exited() { // one that a signal has ended may have had its effect
 		interrupt()
 	}
-	return transcript{}, client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", s.ran.ExitStatus), s.ran.shortened())
+	return transcript{}, exitFailure(s.ran)
+}
+
+func exitFailure(t *transcript) error {
+	return client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", t.ExitStatus), t.shortened())
 }
 
 // outlived waits until a command has ended and all its output has been passed on,

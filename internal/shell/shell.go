@@ -58,7 +58,7 @@ func Join(words []string) string {
 var groups = []string{"checkpoint", "workspace", "memory"}
 
 // arguments says how many a command has, if it is suggested with flags after them.
-var arguments = map[string]int{"resume": 1, "rewind": 2, "checkpoint verify": 2}
+var arguments = map[string]int{"resume": 1, "resolve": 2, "rewind": 2, "checkpoint verify": 2}
 
 // Command returns the stepkeep command with the given arguments. If one starts with
 // a dash, -- goes before them all. Flags may be appended either way: stepkeep

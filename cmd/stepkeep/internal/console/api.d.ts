@@ -6,9 +6,10 @@ declare namespace Api {
   interface Value { json?: string; data?: string; blob?: BlobRef }
   interface Failure { code: string; message: string; details_json: string }
 
+  interface Park { reason: string; step_id: string; message: string; unreached_step_id: string; asked?: object }
   interface Workflow {
     workflow_id: string; name: string; labels: Record<string, string>; state: string; version: string;
-    park?: { reason: string; step_id: string; message: string };
+    park?: Park;
     progress?: { done: string; total: string; note: string };
     create_time: string; update_time: string; sequence: string; owner: string;
     steps: number; uncertain_steps: number; crashes: number; generation: number; checkpoint: number;

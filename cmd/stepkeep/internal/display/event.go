@@ -46,6 +46,9 @@ func Describe(e *stepkeepv1.Event) string {
 		if e.GetPayloadKind() == stepkeepv1.PayloadKind_PAYLOAD_KIND_ERROR {
 			verb = "failed"
 		}
+		if c.GetCutOff() {
+			return step(c.GetClaim().GetStepId(), "was cut off by the workflow") + aside(attempt(c.GetClaim().GetAttempt()))
+		}
 		return step(c.GetClaim().GetStepId(), verb) + aside(attempt(c.GetClaim().GetAttempt()), payload("result", e),
 			when(c.GetSignalSequence() != 0, fmt.Sprintf("took the signal of event %d", c.GetSignalSequence())),
 			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), named("next attempt at", Time(c.GetRetryTime())))
@@ -56,6 +59,12 @@ func Describe(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_StepResolved:
 		c := kind.StepResolved
 		return join(": ", step(c.GetStepId(), "resolved")+aside(Enum(c.GetResolution()), payload("result", e)), c.GetNote())
+	case *stepkeepv1.Change_StepMatched:
+		c := kind.StepMatched
+		return join(": ", step(c.GetStepId(), describeMatch(c)), c.GetNote())
+	case *stepkeepv1.Change_CutOffSet:
+		c := kind.CutOffSet
+		return step(c.GetStepId(), cmp.Or(named("will be cut off at", Time(c.GetTime())), "will no longer be cut off"))
 	case *stepkeepv1.Change_LateOutcome:
 		c := kind.LateOutcome
 		return step(c.GetStepId(), "got a late outcome from a replaced owner") + aside(attempt(c.GetAttempt()))
@@ -74,6 +83,20 @@ func Describe(e *stepkeepv1.Event) string {
 		return text
 	}
 	return describeAny(e.GetChange().ProtoReflect())
+}
+
+func describeMatch(c *stepkeepv1.StepMatched) string {
+	switch call := c.GetAnswers().GetStepId(); {
+	case c.GetAdded() != nil:
+		return "was declared new"
+	case c.GetRemoved():
+		return "was declared no longer needed"
+	case c.GetRedone():
+		return "is to be redone"
+	case call != "" && call != c.GetStepId():
+		return "was declared renamed to " + quoted(call)
+	}
+	return "keeps its outcome under another input"
 }
 
 // describeAny gives the name of a change's kind, then its fields as JSON.

@@ -2,8 +2,8 @@
 import { call, may } from "./api.js";
 import { choice, confirm, field, noteField, onlyFor, opener, textBox } from "./dialog.js";
 import { h } from "./dom.js";
+import { canResolve, resolveMismatch } from "./mismatch.js";
 import { rewind } from "./rewind.js";
-import { resolve } from "./step.js";
 import { name, word } from "./words.js";
 
 /** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow @param {() => object} seen */
@@ -16,7 +16,7 @@ export function steerButtons(workflow, seen) {
   return [
     reason === "budget" && opener("Raise the budget…", () => raiseBudget(workflow, seen()), "primary"),
     (halted || workflow.behind) && reason !== "budget" && opener("Resume…", () => resume(workflow, seen()), resumeIsNext ? "primary" : ""),
-    park?.step_id && reason === "mismatch" && opener("Resolve…", () => resolve(id, park.step_id)),
+    park && canResolve(park) && opener("Resolve…", () => resolveMismatch(id, park, seen())),
     !halted && opener("Pause…", () => pause(id, seen())),
     workflow.checkpoint > 0 && opener("Rewind…", () => rewind(id)),
     state !== "failed" && opener("Cancel…", () => cancel(id, seen())),
