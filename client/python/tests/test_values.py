@@ -8,12 +8,12 @@ from pathlib import Path
 
 import pydantic
 import pytest
-from apis import Effect
+from apis import Effect, Leave
 
 import stepkeep
 from stepkeep import _limit
-from stepkeep._step import Spec
-from stepkeep._value import ABSENT, canonical_json, input_hash
+from stepkeep._spec import Spec
+from stepkeep._value import canonical_json, input_hash
 
 VECTORS = json.loads((Path(__file__).parents[3] / "proto/vectors.json").read_text())
 
@@ -114,8 +114,12 @@ def test_a_subclass_is_recorded_whole(client):
     def pay() -> list[Order]:
         return [PaidOrder(orderId=1, charge="ch_1")]
 
-    with pytest.raises(stepkeep.Mismatch, match="charge"):
-        client.execute("subclass", lambda: stepkeep.run("pay", pay))
+    def leave():
+        assert stepkeep.run("pay", pay) == pay()
+        raise Leave
+
+    with pytest.raises(Leave):
+        client.execute("subclass", leave)
     assert client.execute("subclass", lambda: stepkeep.run("pay", list))[0]["charge"] == "ch_1"
 
 
@@ -140,8 +144,8 @@ def test_input_hashes_match_the_vectors():
 
 def test_bound_hashes_match_the_vectors():
     for vector in VECTORS["bound_hashes"]:
-        given = json.loads(vector["input"]) if "input" in vector else ABSENT
-        spec = Spec(input_hash=input_hash("it", given), action=canonical_json("it", json.loads(vector["action"])))
+        given = canonical_json("it", json.loads(vector["input"])) if "input" in vector else None
+        spec = Spec(input=given, action=canonical_json("it", json.loads(vector["action"])))
         assert spec.bound_hash.hex() == vector["sha256"]
 
 

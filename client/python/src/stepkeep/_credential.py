@@ -1,5 +1,6 @@
 """Knows a credential by its name, so that none is recorded."""
 
+import enum
 import re
 
 MASK = "[hidden]"
@@ -10,6 +11,12 @@ CREDENTIAL = re.compile(
     r"auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$",
     re.IGNORECASE,
 )
+# The name of an attribute that surely holds one, where hiding `author` or `cache_key` would do harm.
+SECRET = re.compile(
+    r"authorization$|cookie|credential|passw(or)?d|passphrase|secret|(api|access|private)[-_]?key|(?<!page_)token$",
+    re.IGNORECASE,
+)
+_HARMLESS = re.compile(r"idempotency|author(?!i[sz])", re.IGNORECASE)
 # It takes in an ampersand as HTML and JSON escape it.
 _PARAMETER = re.compile(r"""([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+""", re.ASCII)
 _PASSWORD = re.compile(r'(://[^\s/:@]*:)[^\s/?#"]+@', re.ASCII)
@@ -19,3 +26,10 @@ def hide_in_urls(text: str) -> str:
     """The URLs stay URLs, which is why a password gets no brackets."""
     text = _PASSWORD.sub(r"\1hidden@", text)
     return _PARAMETER.sub(lambda m: f"{m[1]}{m[2]}={MASK}" if CREDENTIAL.search(m[2]) else m[0], text)
+
+
+def is_credential(name: str, value: object) -> bool:
+    """Reports whether an attribute may hold a credential."""
+    if isinstance(value, str | bytes) and not isinstance(value, enum.Enum):
+        return bool(value and (SECRET.search(name) or (CREDENTIAL.search(name) and not _HARMLESS.search(name))))
+    return type(value) is int and bool(SECRET.search(name))

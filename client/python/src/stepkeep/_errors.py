@@ -112,11 +112,13 @@ class Halt(BaseException):
 class StepError(StepkeepError):
     """The recorded error of a step, which is the same on the first run and on a replay.
 
-    `code` and `details` are those of a Failure. Any other exception leaves only its message.
+    `code` and `details` are those of a Failure. It is also an instance of the class that
+    the body raised, with that exception's scalar fields.
     """
 
-    # The record that it was made from, if any.
+    # The record that it was made from, if any, and the link of that record's chain that it stands for.
     _recorded: pb.Error | None = None
+    _link: pb.ErrorLink | None = None
 
     def __init__(self, step_id: str, code: str, message: str, details: Any = None) -> None:
         super().__init__(step_id, code, message, details)
@@ -147,6 +149,8 @@ class Rejected(StepError):
 
 class WorkflowError(StepkeepError):
     """The recorded error of a workflow. `cause` is the step's error that led to it, if any."""
+
+    cause: StepError | None = None
 
     def __init__(
         self, workflow_id: str, code: str, message: str, details: Any = None, cause: StepError | None = None

@@ -1,6 +1,5 @@
 """Errors on their way into the record and out of it."""
 
-import json
 import sys
 import traceback
 from collections.abc import Iterator
@@ -10,9 +9,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._credential import hide_in_urls
-from stepkeep._errors import Conflict, Denied, Expired, Invalid, NotFound, Rejected, StepError, TimedOut, WorkflowError
+from stepkeep._chain import Chain, OriginalTraceback, earlier, message_of
+from stepkeep._errors import Conflict, Invalid, NotFound, StepError, TimedOut, WorkflowError
 from stepkeep._limit import Seconds
+from stepkeep._rebuilt_error import parts as parts
+from stepkeep._rebuilt_error import recorded_error as recorded_error
+from stepkeep._rebuilt_error import step_error as step_error
 from stepkeep._value import NULL, Codec, Unfit, Value, document
 
 E = TypeVar("E", bound=BaseException)
@@ -50,6 +52,16 @@ class NotDone(Failure):
     """
 
 
+def _is_recorded(error: BaseException) -> bool:
+    """Reports whether an error is that of a nested step, whose marks say nothing of the step around it."""
+    return isinstance(error, StepError) and error._recorded is not None
+
+
+def says_not_done(error: BaseException | None) -> bool:
+    """Reports whether a body's error says that this body had no effect."""
+    return isinstance(error, NotDone) and not _is_recorded(error)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Retry:
     """Runs a step again after an error. The count and the next attempt's time survive restarts.
@@ -70,10 +82,10 @@ class Retry:
 
 def retry_policy(retry: Retry | None, error: BaseException) -> pb.RetryPolicy | None:
     """Returns the policy that holds after this error."""
-    marks = error if isinstance(error, Failure) else Failure()
-    if retry is None or marks.permanent:
+    marks = error if isinstance(error, Failure) and not _is_recorded(error) else None
+    if retry is None or getattr(marks, "permanent", False):  # a subclass may have skipped Failure.__init__
         return None
-    if (after := marks.retry_after) is not None:
+    if (after := getattr(marks, "retry_after", None)) is not None:
         seconds = after.total_seconds() if isinstance(after, timedelta) else after
         delay = limit.duration("retry_after", min(limit.CENTURY.total_seconds() / 10, seconds))
         return pb.RetryPolicy(max_attempts=retry.max_attempts, initial_delay=delay, multiplier=1)
@@ -99,11 +111,16 @@ class Outcome(NamedTuple):
     raised: BaseException | None = None
 
 
-def result_of(codec: Codec, result: Any) -> Outcome:
-    """Is a failure if the result cannot be recorded: the body has run, and must not run again."""
+def result_of(codec: Codec, result: Any, *, guarded: bool = False) -> Outcome:
+    """Is a failure if the result cannot be recorded: the body has run, and must not run again.
+
+    A failure would tell the workflow that a `guarded` step had no effect, so its result is recorded as far as it goes.
+    """
     try:
         return Outcome(codec.encode(result))
     except Unfit as error:
+        if guarded:
+            return Outcome(codec.salvage(result, error))
         return unrecordable(f"its result {error}", error.code)
 
 
@@ -112,21 +129,22 @@ def unrecordable(why: str, code: str = Unfit.code) -> Outcome:
 
 
 def describe(error: BaseException) -> str:
-    try:
-        return hide_in_urls(str(error)) or type(error).__name__
-    except Exception:  # a broken __str__ must not cost the step its outcome
-        return type(error).__name__
+    """Returns an error's message, with credentials hidden."""
+    return Chain(error, sys.exception()).hide(message_of(error))
 
 
 def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
     """Returns the recorded form of an error, cut to fit the limits."""
-    message, code, details = describe(error), "", b""
-    if isinstance(error, NotFound | Conflict):
+    links = Chain(error, sys.exception())
+    message, code, details = links.hide(message_of(error)), "", b""
+    if isinstance(error, StepError) and error._recorded is not None:
+        code, details = error._recorded.code, error._recorded.details_json.encode()
+    elif isinstance(error, NotFound | Conflict):
         code = "not_found" if isinstance(error, NotFound) else "conflict"
     elif isinstance(error, Failure | StepError):
-        code = str(error.code)
+        code, given = str(getattr(error, "code", "")), getattr(error, "details", None)
         try:
-            encoded = b"" if error.details is None else document("they", error.details)
+            encoded = b"" if given is None else document("they", given)
             limit.check_size("their JSON", len(encoded), limit.ERROR_DETAILS)
             details = encoded
         except Invalid as why:
@@ -135,11 +153,15 @@ def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
         code=limit.printable(code or ("timeout" if timed_out else "")),
         message=limit.clip(message, limit.ERROR_MESSAGE),
         details_json=details.decode(),
+        chain=links.links(),
     )
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:
-    """Yields an error and all that led to it, short of any that the caller of the SDK is handling."""
+    """Yields an error and all that led to it, short of any that the caller of the SDK is handling.
+
+    A step's error stands for its recorded causes, which are left out.
+    """
     pending, seen = [error], {id(sys.exception())} - {id(error)}
     while pending:
         link = pending.pop()
@@ -147,10 +169,14 @@ def chain(error: BaseException) -> Iterator[BaseException]:
             continue
         seen.add(id(link))
         yield link
-        if earlier := link.__cause__ or (None if link.__suppress_context__ else link.__context__):
-            pending.append(earlier)
-        if isinstance(link, BaseExceptionGroup):
-            pending.extend(reversed(link.exceptions))
+        before = [earlier(link), *(reversed(link.exceptions) if isinstance(link, BaseExceptionGroup) else ())]
+        pending += [other for other in before if other is not None and not _share_a_record(link, other)]
+
+
+def _share_a_record(one: BaseException, other: BaseException) -> bool:
+    if not (isinstance(one, StepError) and isinstance(other, StepError)):
+        return False
+    return one._recorded is not None and one._recorded is other._recorded
 
 
 def is_timeout(error: BaseException) -> bool:
@@ -159,24 +185,6 @@ def is_timeout(error: BaseException) -> bool:
         isinstance(link, TimedOut) or any("Timeout" in kind.__name__ for kind in type(link).__mro__)
         for link in chain(error)
     )
-
-
-_BY_CODE = {"timeout": TimedOut, "denied": Denied, "expired": Expired, "rejected": Rejected}
-
-
-def step_error(step_id: str, code: str, message: str, details: Any) -> StepError:
-    return _BY_CODE.get(code, StepError)(step_id, code, message, details)
-
-
-def parts(error: pb.Error) -> tuple[str, str, Any]:
-    return error.code, error.message, json.loads(error.details_json or "null")
-
-
-def recorded_error(step_id: str, error: pb.Error) -> StepError:
-    """Returns the exception that a step's recorded error is raised as."""
-    raised = step_error(step_id, *parts(error))
-    raised._recorded = error
-    return raised
 
 
 def cause_of(error: StepError) -> pb.Error:
@@ -195,11 +203,11 @@ def workflow_error(workflow_id: str, error: pb.Error) -> WorkflowError:
     return WorkflowError(workflow_id, *parts(error), cause)
 
 
-class OriginalTraceback(Exception):
-    """Shows where an error was first raised. It is only text, since a replay would not have the exception."""
-
-
 def traced(error: E, raised: BaseException | None) -> E:
+    """Has the traceback of an error show where it was first raised, before any recorded causes."""
     if raised is not None:
-        error.__cause__ = OriginalTraceback("\n" + "".join(traceback.format_exception(raised)).rstrip())
+        first: BaseException = error
+        while first.__cause__ is not None:
+            first = first.__cause__
+        first.__cause__ = OriginalTraceback("\n" + "".join(traceback.format_exception(raised)).rstrip())
     return error
