@@ -1,5 +1,7 @@
 """Lets a test that is written with await run against the blocking API too."""
 
+import asyncio
+import contextlib
 import functools
 import inspect
 import uuid
@@ -112,3 +114,16 @@ class Effect:
         if isinstance(answer, BaseException):
             raise answer
         return answer
+
+
+@contextlib.contextmanager
+def serving(sk, meanwhile, functions, **options):
+    worker = (stepkeep if sk.blocking else stepkeep.aio).Worker(sk.plain_client, **options)
+    for name, fn in functions.items():
+        worker.register(sk.id + name, unawaited(fn) if sk.blocking else fn)
+    served = meanwhile(worker.serve if sk.blocking else lambda: asyncio.run(worker.serve()))
+    try:
+        yield worker
+    finally:
+        worker.stop()
+        served.result()

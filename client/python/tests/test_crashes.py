@@ -1,3 +1,4 @@
+import asyncio
 import signal
 import socket
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import payment_agent
 import pytest
 from apis import Effect
 from processes import Sidecar, eventually
@@ -44,6 +46,20 @@ def test_a_killed_guarded_step_is_uncertain_and_never_repeated(sidecar, client):
     sidecar.cli("resolve", "killed", "guarded", "--done", "null")
     resume(client, "killed", effect)
     assert effect.count == 0
+
+
+async def test_a_payment_in_plain_asyncio_survives_a_kill_at_any_point(sidecar, aio_client, tmp_path):
+    command = [sys.executable, payment_agent.__file__, sidecar.address, tmp_path]
+    points = int(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert points > 20
+    expected = ["book-fast", "hold", "refund-car", "fee", "tax"]
+
+    async def check(workflow_id):
+        shop = payment_agent.Shop(tmp_path, workflow_id)
+        assert await aio_client.execute(workflow_id, shop.checkout) == expected
+        assert sorted(what for _, what in shop.payments()) == sorted(expected)
+
+    await asyncio.gather(*(check(f"payment-{point}") for point in range(points + 1)))
 
 
 def test_a_frozen_owner_that_wakes_begins_no_step(sidecar, client):

@@ -261,11 +261,6 @@ class TestCancellation:
 
         assert await sk.execute(workflow) == 7
 
-    async def test_a_timeout_around_a_step_does_not_fail_the_workflow(self, sk):
-        with pytest.raises(TimeoutError):
-            await sk.execute(lambda: asyncio.wait_for(aio.run("step", until_stopped, sk), 0.05))
-        assert sk.state() == "pending"
-
     async def test_a_failure_in_a_task_group_names_its_step(self, sk):
         async def workflow():
             async with asyncio.TaskGroup() as group:

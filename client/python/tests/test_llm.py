@@ -12,7 +12,6 @@ from urllib.parse import unquote
 
 import httpx2
 import llm_fixture
-import openai
 import pytest
 from llm_fixture import PIECES, REPLIES, VECTORS, Way, each, got, pausing, serving
 
@@ -191,20 +190,62 @@ def test_a_stream_that_is_left_early_is_recorded_whole_before_the_next_call(w, w
 
 
 @pytest.mark.parametrize("way", [Way(False)], ids=[""])
-def test_overlapping_calls_are_not_retried_and_need_scopes_or_names(w, way):
+def test_overlapping_calls_get_their_own_replies_in_any_order(w, way):
+    async def stream():
+        return await asyncio.create_task(way.open(url))
+
     async def overlap():
-        first = await asyncio.create_task(way.open(url))
-        with pytest.raises(openai.BadRequestError, match=r"stepkeep\.scope") as refused:
-            await way.ask("chat", url, "second")
-        assert refused.value.request.headers["x-stainless-retry-count"] == "0"
-        with stepkeep.scope("b"):
-            await post(way, url)
-        await way.http(step="judge").post(url)
+        first = await stream()
+        assert await way.ask("chat", url, "second") == "xyz"
         await first.aread()
 
-    with serving(STREAM, CHAT, CHAT) as url:
+    async def the_other_way_round():
+        assert await way.ask("chat", url, "second") == "xyz"
+        assert (await (await stream()).aread()).decode() == "".join(STREAM["events"])
+
+    with serving(STREAM, CHAT) as url:
         w.visit(overlap)
-    assert w.recorded() == (30, "b/llm", "judge", "llm")
+        w.visit(the_other_way_round)
+    assert w.recorded() == (20, "llm", "llm#2")
+
+
+@pytest.mark.parametrize("way", [Way(False)], ids=[""])
+def test_a_call_that_the_workflow_timed_out_is_not_made_again(w, way):
+    asked = threading.Event()
+
+    async def impatient():
+        async with asyncio.timeout(3600) as timeout:
+            call = asyncio.create_task(way.ask("chat", url, "slow"))
+            if not asked.is_set():
+                await asyncio.to_thread(asked.wait)
+                timeout.reschedule(asyncio.get_running_loop().time() + 0.01)
+            await call
+
+    async def workflow():
+        with pytest.raises(TimeoutError):
+            await impatient()
+
+    with serving(lambda _: asked.set()) as url:
+        w.twice(workflow)
+    assert w.recorded() == (0, "llm timeout")
+
+
+@pytest.mark.parametrize("way", [Way(False)], ids=[""])
+def test_a_stream_that_the_workflow_timed_out_replays_as_far_as_it_came(w, way):
+    lengths, heard = iter([0.5, 3600]), []
+
+    async def workflow():
+        chunks = way.chunks(await way.open(url))
+        heard.append(await anext(chunks))
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(next(lengths)):
+                async for chunk in chunks:
+                    heard[-1] += chunk
+
+    with serving(pausing(STREAM, 1)) as url:
+        w.twice(workflow)
+    assert heard == [STREAM["events"][0].encode()] * 2
+    assert w.recorded() == (0, "llm timeout")
 
 
 def test_a_stream_that_nobody_reads_is_recorded_all_the_same(w, way):

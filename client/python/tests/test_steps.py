@@ -1,4 +1,3 @@
-import contextlib
 import contextvars
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -53,9 +52,6 @@ async def test_misuse_is_refused_before_any_body_runs(sk):
                 await sk.run(name, effect, **options)
         with pytest.raises(TypeError, match="at_most_one"):
             await sk.run("step", effect, at_most_one=True)
-        await sk.run("pay", lambda: None, at_most_once=True)
-        with pytest.raises(Invalid, match="used again with no input"):
-            await sk.run("pay", effect, at_most_once=True)
 
     await sk.execute(workflow)
     assert effect.count == 0
@@ -85,13 +81,15 @@ async def test_an_error_is_the_same_on_the_first_run_and_on_a_replay(sk):
             try:
                 await sk.run("step", Effect(error))
             except StepError as failed:
-                seen.append((type(failed), failed.step_id, failed.code, failed.message, failed.details))
+                seen.append(
+                    (isinstance(failed, stepkeep.TimedOut), failed.step_id, failed.code, failed.message, failed.details)
+                )
         return seen
 
     expected = [
-        (StepError, "step", "declined", "no\0\ufffd", {"n": 2**70}),
-        (StepError, "step#2", "", "KeyError", None),
-        (stepkeep.TimedOut, "step#3", "timeout", "slow", None),
+        (False, "step", "declined", "no\0\ufffd", {"n": 2**70}),
+        (False, "step#2", "", "KeyError", None),
+        (True, "step#3", "timeout", "slow", None),
     ]
     assert await sk.twice(workflow) == [expected, expected]
 
@@ -212,21 +210,12 @@ def test_a_replay_reads_pages_and_is_right_even_if_they_do_not_fit(client, monke
     assert cache_size == 1 or pb.BeginStepRequest not in calls
 
 
-def test_a_thread_needs_the_context_and_a_name_of_its_own(client):
-    running, release = threading.Event(), threading.Event()
-
+def test_a_thread_needs_the_context(client):
     def workflow():
-        with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
-            stack.callback(release.set)
+        with ThreadPoolExecutor() as pool:
             with pytest.raises(Invalid, match="copy_context"):
                 pool.submit(stepkeep.run, "step", list).result()
-            slow = pool.submit(
-                contextvars.copy_context().run, stepkeep.run, "step", lambda: running.set() or release.wait()
-            )
-            running.wait()
-            with pytest.raises(Invalid, match="already running"):
-                stepkeep.run("step", list)
-        return slow.result()
+            return pool.submit(contextvars.copy_context().run, stepkeep.run, "step", lambda: True).result()
 
     assert client.execute("threads", workflow) is True
 

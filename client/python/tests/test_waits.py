@@ -4,7 +4,7 @@ import threading
 from dataclasses import dataclass
 
 import pytest
-from apis import Effect, Leave, unawaited
+from apis import Effect, Leave, serving
 from processes import eventually
 
 import stepkeep
@@ -134,19 +134,6 @@ async def test_a_guarded_body_in_a_losing_branch_is_left_to_finish(sk):
 
     assert await sk.execute(lambda: sk.race("race", charger, sleeper, lambda: until(charging))) == [2, True]
     assert (later.count, sk.steps()["race/0/charge"]) == (0, "succeeded")
-
-
-@contextlib.contextmanager
-def serving(sk, meanwhile, functions, **options):
-    worker = (stepkeep if sk.blocking else stepkeep.aio).Worker(sk.plain_client, **options)
-    for name, fn in functions.items():
-        worker.register(sk.id + name, unawaited(fn) if sk.blocking else fn)
-    served = meanwhile(worker.serve if sk.blocking else lambda: asyncio.run(worker.serve()))
-    try:
-        yield worker
-    finally:
-        worker.stop()
-        served.result()
 
 
 async def test_a_worker_unloads_a_waiting_workflow_and_wakes_it(sk, meanwhile):

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._limit import Seconds
-from stepkeep._step import Spec, perform
+from stepkeep._spec import Spec
+from stepkeep._step import perform
 from stepkeep._value import Codec, Value, canonical_json, codec
 
 T = TypeVar("T")

@@ -12,8 +12,9 @@ from stepkeep import _pb as pb
 from stepkeep._cutoff import CutOff
 from stepkeep._drive import NEVER, Call, Ended, NeedsAsyncio
 from stepkeep._errors import Draining, Halt, Invalid, NotFound, StepkeepError, WrongState
-from stepkeep._failure import Failure, NotDone, Outcome, describe, is_timeout, record, retry_policy
-from stepkeep._position import Frame, Position, RaceLost, StepInfo, context_at
+from stepkeep._failure import Failure, NotDone, Outcome, describe, is_timeout, record, retry_policy, says_not_done
+from stepkeep._order import Phase
+from stepkeep._position import Body, Frame, Position, RaceLost, StepInfo, context_at
 
 if TYPE_CHECKING:
     from stepkeep._step import Step
@@ -59,10 +60,12 @@ def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Positi
         NEVER if step.outlasting else outer.deadline,
         start + spec.timeout.ToNanoseconds() / 1e9 if spec.timeout else NEVER,
     )
-    frame = Frame(step.execution, parent=step.id, branch=step.frame.branch)
+    body = Body(outer=step.frame.body)
+    frame = Frame(step.execution, body, parent=step.id, ticket=step.ticket, branch=step.frame.branch)
     races = () if spec.guarded or step.outlasting else outer.races
     position = replace(outer, frame=frame, path=step.id + "/", deadline=deadline, races=races)
-    frame.step = StepInfo(step.id, claim.attempt, claim.idempotency_key, position.cutoff(step.execution.fenced))
+    body.step = StepInfo(step.id, claim.attempt, claim.idempotency_key, position.cutoff(step.execution.fenced))
+    step.order.enter(step.ticket, Phase.RUNNING)
     return position
 
 
@@ -72,7 +75,8 @@ async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
 
     def interrupted(interruption: BaseException) -> bool:
         step.note(interruption)
-        return not (step.spec.guarded and step.beaten())
+        position.frame.body.is_stopping = not (step.spec.guarded and step.beaten())
+        return position.frame.body.is_stopping
 
     cutoff = position.cutoff(execution.fenced)
     ended = await Call(fn, context_at(position), cutoff, interrupted, exhaust=True)
@@ -113,9 +117,13 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
 
     position = _enter(step, claim, sent)
+    execution.replay.put_back(step.made)
+    step.made = position.frame.body.made
     ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
+    if not ended.was_called:
+        return Ending(claim.attempt, stopped=CutOff(), not_done=True)
     error, late = ended.error, time.monotonic() >= position.deadline
-    ending = Ending(claim.attempt, not_done=isinstance(error, NotDone))
+    ending = Ending(claim.attempt, not_done=says_not_done(error))
     if error is None:
         ending.outcome = spec.outcome_of(ended.value)
     await step.rejoin(position.frame)
@@ -141,7 +149,7 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
 
 async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
     """A guarded body's error is no proof that nothing happened: the connection may have dropped after the charge."""
-    spec, not_done = step.spec, isinstance(error, NotDone)
+    spec, not_done = step.spec, says_not_done(error)
     if spec.reconcile is not None and not not_done:
         if answer := await ask_destination(step, claim):
             return replace(answer, doubt=answer.doubt and f"it failed: {describe(error)}; then {answer.doubt}")

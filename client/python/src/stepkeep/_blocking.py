@@ -123,7 +123,8 @@ def run(
     If the process dies inside `fn`, a plain step runs again with the same idempotency
     key. `at_most_once` guards it against that, and so does `reconcile`, which asks the
     destination about an attempt in doubt. `input` records a hash of what the step acts
-    on, so that a replay with another one is a mismatch.
+    on, so that a replay with another one is a mismatch. Calls of one name that run side
+    by side are told apart by `input`, or else by their arguments.
     """
     refuse_async(fn, reconcile)
     result: T = block(_run.run(name, fn, args, reconcile=reconcile, **options))

@@ -16,12 +16,15 @@ from stepkeep._drive import Call, Wait
 from stepkeep._environment import Environment, Environments, OneWorkspace, check_skipped
 from stepkeep._errors import Invalid
 from stepkeep._failure import Outcome, record
+from stepkeep._handover import postpone_cancel, record_firings
 from stepkeep._limit import Seconds
 from stepkeep._plan import Audit, Finding, evidence_text, finding_message
 from stepkeep._position import Frame, context_at, required
 from stepkeep._save import report_skipped
-from stepkeep._step import Spec, Step, Unrecorded, named
+from stepkeep._spec import Spec
+from stepkeep._step import Step, named
 from stepkeep._value import ABSENT, Codec, Value, annotation, codec, encode
+from stepkeep._verdict import Unrecorded
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,12 @@ def _state_codec(name: str, reader: Callable[..., Any], example: Any, kind: Any 
     if kind is Any and (dataclasses.is_dataclass(example) or isinstance(example, pydantic.BaseModel)):
         kind = type(example)
     return codec(what, kind)
+
+
+def _go_on_despite_cancel(step: Step) -> None:
+    """Leaves a timeout that came during a checkpoint's calls to cut off whatever the code waits for next."""
+    if step.is_own_cancel() and step.may_have_timed_out:
+        postpone_cancel(step)
 
 
 class _Saver:
@@ -86,19 +95,21 @@ class _Saver:
         request = pb.SaveCheckpointRequest(
             lease=execution.lease,
             step_id=step.id,
-            parent_step_id=step.frame.parent,
+            parent_step_id=step.parent,
             name=self._name,
             turn=turn,
             audited=audit is not None,
         )
 
         async def reach() -> tuple[pb.SaveCheckpointResponse, bool]:
+            await step.promptly(record_firings(step))
             saved, replayed = await step.when_restored(lambda: self._send(step, request, state))
             await self._environments.take_up(step, saved)
             return saved, replayed
 
         with step.reporting():
             saved, replayed = await step.even_if_lost(reach)
+            _go_on_despite_cancel(step)
         found = saved.checkpoint
         step.saw(found.sequence)
         if found.damage:
@@ -143,8 +154,7 @@ class _Saver:
 
         execution = owner.execution
         spec = Spec(kind=pb.STEP_KIND_INSPECT, convert=outcome_of, retry=audit.retry, timeout=self._audit_timeout)
-        step = owner.part("#audit", spec)
-        with step.reporting():
+        with owner.part("#audit", spec) as step, step.reporting():
             outcome = await step.look() if state is None else None
             if outcome is None:
                 if state is None:
@@ -162,21 +172,22 @@ async def checkpoint(name: str, state: Any = None, **options: Unpack[CheckpointO
     """
     saver = _Saver(name, state, **options)
     encoded = encode(f"the state of checkpoint {name!r}", state)
-    with named(name, Spec()) as step:
+    async with named(name, Spec(outlasts_cancel=True)) as step:
         return await saver.save(step, encoded)
 
 
 async def loop(name: str, initial: Any, turn: Callable[[Any], Any], state_type: Any, options: CheckpointOptions) -> Any:
     saver, states = _Saver(name, initial, **options), _state_codec(name, turn, initial, state_type)
-    with named(name, Spec()) as step:
+    async with named(name, Spec(outlasts_cancel=True)) as step:
         with step.reporting():
             at, encoded = await step.even_if_lost(lambda: _newest_turn(step))
+            _go_on_despite_cancel(step)
         state = initial
         while True:
             encoded = encoded or encode(f'the state after turn {at.number} of loop "{step.id}"', state, states)
-            part = step.part(str(at.number), Spec())
-            state = part.decode(states, encoded)
-            mark = await saver.save(part, encoded, at)
+            with step.part(str(at.number), Spec(outlasts_cancel=True)) as part:
+                state = part.decode(states, encoded)
+                mark = await saver.save(part, encoded, at)
             if at.last:
                 return state
             state = await _run_turn(step, at.number + 1, mark, functools.partial(turn, state))
@@ -200,10 +211,16 @@ async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
 
 async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]) -> Any:
     """Each turn has a frame of its own, so that a long loop holds on to nothing."""
-    frame = Frame(step.execution, parent=step.frame.parent, outer=step.frame, branch=step.frame.branch)
+    outer = step.frame
+    frame = Frame(step.execution, outer.body, parent=outer.parent, ticket=step.ticket, outer=outer, branch=outer.branch)
     position = replace(step.position, frame=frame, path=f"{step.id}/{number}/", notes=tuple(mark.notes))
+
+    def interrupted(interruption: BaseException) -> bool:
+        step.note(interruption)
+        return True
+
     with step.bodiless(), step.reporting():
-        ended = await Call(turn, context_at(position), Wait(), step.note)
+        ended = await Call(turn, context_at(position), Wait(), interrupted)
         frame.returned = True
         for turn_over, waiter in step.execution.waits.copy().items():
             if waiter.past_its_turn():

@@ -17,6 +17,11 @@ class CutOff(Exception):
     """A rule was stopped before it had ended."""
 
 
+async def waiting(wait: Wait) -> None:
+    """Makes a rule of one wait."""
+    await wait
+
+
 async def within(cutoff: Wait, rule: Rule[T]) -> T:
     """Runs a rule, and raises CutOff in it if it still waits when `cutoff` is over."""
 

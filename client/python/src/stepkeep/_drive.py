@@ -1,6 +1,6 @@
 """Runs the SDK's rules, which are written once, with or without an event loop.
 
-A rule is a coroutine that awaits only other rules and the three requests here:
+A rule is a coroutine that awaits only other rules and the requests here, above all
 Wait, Call and Spawn. `block` serves them with threads, and `drive` with asyncio.
 Whatever interrupts a Wait, such as KeyboardInterrupt or CancelledError, is raised
 in the rule that made it.
@@ -26,6 +26,8 @@ P = ParamSpec("P")
 Rule: TypeAlias = Coroutine[Any, Any, T]
 
 NEVER = math.inf
+
+_CALL_TASK = "stepkeep-call"
 
 
 class Latch(Generic[T]):
@@ -99,7 +101,9 @@ class Wait(_Request[None]):
 
         with self._waking(wake):
             while not self.over():
-                timer = None if self.until == NEVER else loop.call_later(self._nap(), woken.set)
+                timer = None
+                if self.until != NEVER:  # with a context of its own, it is not taken for a timer of the workflow's
+                    timer = loop.call_later(self._nap(), woken.set, context=contextvars.Context())
                 try:
                     await woken.wait()
                 finally:
@@ -118,6 +122,8 @@ class Ended:
 
     value: Any = None
     error: BaseException | None = None
+    # Is false if its task was cancelled before it was called.
+    was_called: bool = True
 
     @classmethod
     def of(cls, fn: Callable[[], Any]) -> "Ended":
@@ -159,6 +165,7 @@ class Call(_Request[Ended]):
     interrupted: Callable[[BaseException], bool]
     # Makes a list of an iterator that it returns, whose work would otherwise happen after the call.
     exhaust: bool = False
+    _was_called: bool = False
 
     def _whole(self, value: Any) -> Any:
         return list(value) if self.exhaust and isinstance(value, Iterator) else value
@@ -171,6 +178,7 @@ class Call(_Request[Ended]):
         return ended
 
     async def _run(self) -> Ended:
+        self._was_called = True
         try:
             value = self.fn()
             return Ended(self._whole(await value if inspect.isawaitable(value) else value))
@@ -178,7 +186,7 @@ class Call(_Request[Ended]):
             return Ended(error=error)
 
     async def drive(self) -> Ended:
-        task = asyncio.create_task(self._run(), context=self.context)
+        task = asyncio.create_task(self._run(), name=_CALL_TASK, context=self.context)
         done: Latch[object] = Latch()
         task.add_done_callback(done.set)
         wait = Wait(done, *self.cutoff.latches, until=self.cutoff.until)
@@ -191,7 +199,20 @@ class Call(_Request[Ended]):
                 if self.interrupted(error):
                     wait = Wait(done)
                     task.cancel()
-        return Ended.of(task.result) if task.cancelled() else task.result()
+        if task.cancelled():
+            return Ended(error=Ended.of(task.result).error, was_called=self._was_called)
+        return task.result()
+
+
+def is_call_task(task: asyncio.Task[Any] | None) -> bool:
+    """Is false for a task that the user's code has started, as against one that the SDK called it in."""
+    return task is None or task.get_name() == _CALL_TASK
+
+
+def is_bare_call(task: asyncio.Task[Any]) -> bool:
+    """Reports whether a task is one call of the asyncio API, with none of the user's code round it."""
+    frame = getattr(task.get_coro(), "cr_frame", None)
+    return frame is not None and frame.f_globals is globals() and not is_call_task(task)
 
 
 @dataclass
@@ -255,6 +276,16 @@ class WatchCaller(_Request[Callable[[], bool]]):
         assert task is not None
         before = task.cancelling()
         return lambda: task.cancelling() > before
+
+
+class CurrentTask(_Request[asyncio.Task[Any] | None]):
+    """Gives the task that runs the rule, or None if the rule blocks its thread."""
+
+    def block(self) -> None:
+        return None
+
+    async def drive(self) -> asyncio.Task[Any] | None:
+        return asyncio.current_task()
 
 
 def resume(rule: Rule[Any], answer: Ended) -> Any:

@@ -1,17 +1,22 @@
 """One run of a workflow function under one lease."""
 
+from __future__ import annotations
+
 import asyncio
 import contextlib
+import contextvars
 import itertools
 import shlex
+import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep import _timers
 from stepkeep._connection import Connection
 from stepkeep._cutoff import GRACE, CutOff, patiently, within
-from stepkeep._drive import NEVER, Call, Latch, NeedsAsyncio, Rule, Wait, WatchCaller, pause
+from stepkeep._drive import NEVER, Call, CurrentTask, Latch, NeedsAsyncio, Rule, Wait, WatchCaller, pause
 from stepkeep._errors import (
     Busy,
     Canceled,
@@ -29,14 +34,35 @@ from stepkeep._errors import (
     StepkeepError,
     Suspended,
 )
-from stepkeep._failure import Failure, Outcome, chain, record, result_of, traced, unrecordable, workflow_error
-from stepkeep._position import Frame, Position, context_at
+from stepkeep._failure import (
+    Outcome,
+    cause_of,
+    chain,
+    record,
+    recorded_error,
+    result_of,
+    traced,
+    unrecordable,
+    workflow_error,
+)
+from stepkeep._order import Order, Ticket
+from stepkeep._position import Body, Frame, Position, context_at, position_in
 from stepkeep._progress import Reporter
 from stepkeep._replay import Replay
 from stepkeep._shelf import Shelf
 from stepkeep._value import Codec, Value
 
+if TYPE_CHECKING:
+    from stepkeep._step import Step
+
 T = TypeVar("T")
+
+# Catching up ends once nothing has moved for so long, or after the longest time.
+_QUIET = 1.0
+_LONGEST_CATCH_UP = 60.0
+_CATCH_UP_POLL = 0.005
+# Where steps ran one after another and one had other arguments than its record, many more may have.
+_SHORT_QUIET = 0.02
 
 # Keeps a worker from taking at once what it has just had to give up.
 TROUBLE_DELAY = 2.0
@@ -60,7 +86,9 @@ class Execution:
         self.started_version = opened.started_version
         self.resumed = opened.recorded_steps > 0
         self.shelf = shelf or Shelf()
-        self.root = Frame(self)
+        self.root = Frame(self, Body())
+        # The event loop that calls the workflow's function, if one does.
+        self.loop: asyncio.AbstractEventLoop | None = None
 
         # No step begins, and waits end. Running bodies go on, so that they can be recorded.
         self.halted: Latch[StepkeepError] = Latch()
@@ -73,7 +101,10 @@ class Execution:
 
         # Numbers its calls, so that the sidecar can tell one that arrives late.
         self.serials = itertools.count(1)
-        self.replay = Replay(connection, self.lease, empty=not self.resumed)
+        self.replay = Replay(connection, self.lease, opened.replay_sequence)
+        self.order = Order(opened.replay_sequence, self._owns, self._later, self._sleep_left)
+        self.halted.wakers.add(self.order.release)
+        self.released.wakers.add(self.order.release)
         self.progress = Reporter(connection, self.lease, self.serials, self.released, live=not self.resumed)
         # The rewinds that the code has asked for. Only one whose halt came first is made.
         self.rewinds: dict[StepkeepError, pb.RewindRequest] = {}
@@ -82,9 +113,11 @@ class Execution:
         self.waits: dict[Latch[None], Frame] = {}
         # One for each guarded step under way, which is set when that ends.
         self.guarded_steps: set[Latch[None]] = set()
-        # Whether the code has cancelled a step of its own.
-        self.cut_off_a_step = False
 
+        # The latest run of cut-offs that the code has been given, and the count of outcomes at its end.
+        self._cut_offs: list[StepError] = []
+        self._cut_offs_end = 0
+        self._names_quiet = _QUIET
         self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
         self._renewal: Latch[None] = Latch()
         self._parting = pb.CloseWorkflowRequest(lease=self.lease)
@@ -116,6 +149,57 @@ class Execution:
         return ParkedMismatch(
             f'step "{step_id}" of workflow "{self.id}" does not match its record: {why}; run the code that recorded it'
         )
+
+    def halt_as_ambiguous(self, step_id: str, message: str, reason: StepkeepError) -> StepkeepError:
+        """Halts over calls that nothing tells apart, and returns the halt that stands."""
+        if not self.halted and self._parting.WhichOneof("outcome") is None:
+            mismatch = pb.Mismatch(step_id=step_id, message=limit.clip(message, limit.NOTE), ambiguous=True)
+            self._parting.mismatch.MergeFrom(mismatch)
+        return self.halt(reason)
+
+    def note_cut_off(self, step: Step, error: pb.Error) -> None:
+        """Keeps a cut-off, since the exception that the code gets for it does not name its step."""
+        if step.frame.step is None:
+            if self._cut_offs_end != self.order.handed - 1:
+                self._cut_offs.clear()
+            self._cut_offs_end = self.order.handed
+            self._cut_offs.append(recorded_error(step.id, error))
+
+    def _owns(self, context: contextvars.Context) -> bool:
+        position = position_in(context)
+        return position is not None and position.frame.execution is self
+
+    def _later(self, seconds: float, action: Callable[[], None]) -> None:
+        async def wait_and_act() -> None:
+            await pause(seconds)
+            action()
+
+        self.connection.background(wait_and_act, self.released)
+
+    def _sleep_left(self) -> float:
+        """Returns how long the workflow's code will go on in asyncio.sleep, which a replay does not skip."""
+        lengths = [timer.time_left() for timer in self.root.body.timers.copy().values() if timer.is_sleep]
+        return max((length for length in lengths if length < _LONGEST_CATCH_UP), default=0)
+
+    async def catch_up(self, is_done: Callable[[], bool], ticket: Ticket | None, *, on_names: bool = False) -> None:
+        """Lets parallel branches reach their recorded steps, until `is_done` or until nothing moves any more."""
+        quiet = self._names_quiet if on_names else _QUIET
+        quiet_since = time.monotonic()
+        deadline = quiet_since + _LONGEST_CATCH_UP
+        while not is_done() and not self.halted:
+            now = time.monotonic()
+            if self.order.others_are_active(ticket) or self._sleep_left():
+                quiet_since = now
+            if now >= min(max(quiet_since, self.order.changed) + quiet, deadline):
+                if on_names and not self.replay.has_overlap:
+                    self._names_quiet = _SHORT_QUIET
+                return
+            await pause(_CATCH_UP_POLL, self.halted)
+
+    def _can_unload(self) -> bool:
+        """Is false while the code has a timer that the sidecar does not know of, since nothing would wake it."""
+        timers = self.root.body.timers.copy().values()
+        return not self.order.is_polling() and all(timer.known_through for timer in timers)
 
     def fault(self, message: str, missing_at: int = 0) -> StepkeepError:
         """Returns the halt for an environment. `missing_at` is a checkpoint that could bring it back."""
@@ -154,12 +238,16 @@ class Execution:
     async def run(self, bind: Callable[[], Rule[Callable[[], Any]]], codec: Codec) -> Value:
         """Calls the function that `bind` gives, closes the workflow, and returns its result."""
         self._caller_cancelled = await WatchCaller()
+        if (task := await CurrentTask()) is not None:
+            self.loop = task.get_loop()
+            _timers.watch(self.loop)
         self.connection.holders[self.lease] = self
         try:
             self.connection.background(self._keep_lease, self.released)
             if self._has_worker():
-                self.connection.background(lambda: self.shelf.watch(self._suspend), self.released)
+                self.connection.background(lambda: self.shelf.watch(self._can_unload, self._suspend), self.released)
             try:
+                await within(Wait(self.fenced), self.replay.read_ahead())
                 outcome = await self._call(await within(Wait(self.fenced), bind()), codec)
                 outcome = await self._patiently(self._end(outcome), len(outcome.value.data))
             except BaseException as error:
@@ -193,11 +281,18 @@ class Execution:
         outcome = result_of(codec, ended.value) if error is None else Outcome(failure=record(error), raised=error)
         if error is not None and not isinstance(error, Exception):
             # A halt of this execution's own making is not news, nor is the cancelling that a halt sets off.
-            own = (Halt, asyncio.CancelledError) if self.halted or self.shelf.drained else ()
+            # A recorded cut-off that escapes the function fails the workflow.
+            own: tuple[type[BaseException], ...] = ()
+            if self.halted or self.shelf.drained:
+                own = (Halt, asyncio.CancelledError)
+            elif self._cut_offs:
+                own = (asyncio.CancelledError,)
             _, foreign = BaseExceptionGroup("", [error]).split(lambda e: isinstance(e, (Exception, *own)))
             if foreign is not None:
                 self.interrupt(error)
 
+        if error is None and not self.halted and not self.shelf.drained:
+            await self._patiently(self._reach_recorded_effects())
         self.returned.set(None)
         await self._patiently(self.root.close())
         if self.progress.live or not self.halted:
@@ -208,23 +303,32 @@ class Execution:
             raise self.halted.value
         if self.shelf.drained:
             raise Draining("its worker is stopping")
-        if error is not None and (isinstance(error, NeedsAsyncio) or self.is_cut_off(error)):
+        if isinstance(error, NeedsAsyncio):
             raise error
         return outcome
 
-    def is_cut_off(self, error: BaseException) -> bool:
-        """Reports whether an error, as from asyncio.timeout, only says that a step was left without an outcome."""
-        return self.cut_off_a_step and any(isinstance(link.__cause__, asyncio.CancelledError) for link in chain(error))
+    async def _reach_recorded_effects(self) -> None:
+        """Gives tasks and threads that the function has left behind the time to come to their recorded effects."""
+        await self.replay.read_to_end()
+        if self.replay.error is not None:
+            self.halt(self.replay.error)
+        await self.catch_up(self.replay.has_reached_all, None)
+
+    def _failed_steps(self, error: BaseException) -> list[StepError]:
+        """Returns the errors of the steps that led to the workflow's."""
+        links = list(chain(error))
+        causes = [link for link in links if isinstance(link, StepError) and link.step_id]
+        if not causes and any(isinstance(link, asyncio.CancelledError) for link in links):
+            causes = self._cut_offs
+        return causes[: limit.LISTED_STEPS]
 
     async def _end(self, outcome: Outcome) -> Outcome:
         request = pb.CloseWorkflowRequest(lease=self.lease, error=outcome.failure)
-        if outcome.raised is not None:
-            causes = (link for link in chain(outcome.raised) if isinstance(link, StepError) and link.step_id)
-            for cause in itertools.islice(causes, limit.LISTED_STEPS):
-                if not request.failed_step_ids:
-                    as_recorded = record(Failure(cause.message, code=cause.code, details=cause.details))
-                    request.error.cause.MergeFrom(pb.StepError(step_id=cause.step_id, error=as_recorded))
-                request.failed_step_ids.append(cause.step_id)
+        if outcome.failure is None:
+            request.unreached_step_ids.extend(self.replay.unreached())
+        if outcome.raised is not None and (causes := self._failed_steps(outcome.raised)):
+            request.error.cause.MergeFrom(pb.StepError(step_id=causes[0].step_id, error=cause_of(causes[0])))
+            request.failed_step_ids.extend(cause.step_id for cause in causes)
         try:
             if outcome.failure is None:
                 request.result.MergeFrom(await self.connection.send(self.id, outcome.value))

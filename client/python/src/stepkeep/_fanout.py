@@ -3,29 +3,26 @@
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Generic, TypeVar, Union
+from dataclasses import replace
+from typing import Any
 
 from stepkeep._cutoff import patiently
 from stepkeep._drive import Call, Ended, Latch, NeedsAsyncio, Rule, Spawn, Wait
 from stepkeep._errors import Invalid
 from stepkeep._failure import Outcome
+from stepkeep._order import Phase
 from stepkeep._position import Branch, Frame, Position, RaceLost, RaceOff, context_at
 from stepkeep._shelf import Strand
-from stepkeep._step import Spec, Step, named
-from stepkeep._value import Codec, annotation, codec, input_hash, result_codec
-
-T = TypeVar("T")
-
-
-@dataclass
-class _Won(Generic[T]):
-    winner: int
-    result: T
+from stepkeep._spec import Spec
+from stepkeep._step import Step, named
+from stepkeep._value import Won, annotation, canonical_json, codec, won_codec
 
 
-def _below(step: Step, branch: Branch | None) -> Frame:
-    return Frame(step.execution, step=step.frame.step, parent=step.id, outer=step.frame, branch=branch)
+def _below(step: Step, branch: Branch | None, *, in_map: bool = False) -> Frame:
+    outer = step.frame
+    return Frame(
+        step.execution, outer.body, parent=step.id, ticket=step.ticket, outer=outer, branch=branch, in_map=in_map
+    )
 
 
 async def _call(fn: Callable[[], Any], position: Position) -> Ended:
@@ -50,11 +47,17 @@ async def _together(step: Step, rules: Sequence[Rule[None]]) -> None:
     await patiently(join(), step.execution.interrupted, noted)
 
 
-def _is_outcome(step: Step, ended: Ended) -> bool:
+def _is_outcome(ended: Ended) -> bool:
     error = ended.error
-    if error is None:
-        return True
-    return isinstance(error, Exception) and not isinstance(error, NeedsAsyncio) and not step.execution.is_cut_off(error)
+    return error is None or (isinstance(error, Exception) and not isinstance(error, NeedsAsyncio))
+
+
+async def _look(step: Step) -> Outcome | None:
+    """Returns the recorded outcome. Until that is known, the steps inside may have places before any other."""
+    if step.entry is None:
+        step.order.enter(step.ticket, Phase.LOOKING)
+    with step.reporting():
+        return await step.look()
 
 
 async def _record(step: Step, ended: Ended) -> Outcome:
@@ -63,23 +66,30 @@ async def _record(step: Step, ended: Ended) -> Outcome:
         return await step.settle()
 
 
+async def _stop_if_interrupted(step: Step) -> None:
+    """Raises what has interrupted the caller, after recording it if the workflow's own code did that."""
+    with step.reporting():
+        if step.is_own_cancel():
+            await step.settle()
+
+
 async def map_items(name: str, fn: Callable[[Any], Any], items: Iterable[Any], concurrency: int) -> Any:
     if concurrency < 1 or isinstance(items, set | frozenset):
         raise Invalid(f"map {name!r} needs a concurrency of at least 1, and items in a fixed order, which a set lacks")
     listed = list(items)
-    with named(name, Spec(input_hash=input_hash("a map", {"map": len(listed)}))) as step:
-        with step.reporting():
-            outcome = await step.look()
+    async with named(name, Spec(input=canonical_json("a map", {"map": len(listed)}), fans_out=True)) as step:
+        outcome = await _look(step)
         if outcome is None:
-            with step.reporting():
+            with step.reporting(postponing=True):
                 ends = await _run_items(step, fn, listed, concurrency)
+            await _stop_if_interrupted(step)
             failed = next((ended for ended in ends if ended.error is not None), None)
             if failed is None:
                 return [ended.value for ended in ends]
             for ended in ends:
                 if isinstance(ended.error, KeyboardInterrupt | SystemExit):
                     ended.unwrap()
-            outcome = await _record(step, failed) if _is_outcome(step, failed) else failed.unwrap()
+            outcome = await _record(step, failed) if _is_outcome(failed) else failed.unwrap()
         step.judge(outcome)
         what = f"the result of map {name!r}"  # only an operator gives the step a result
         return step.decode(codec(what, _list_of(annotation(what, fn))), outcome.value)
@@ -90,7 +100,7 @@ def _list_of(kind: Any) -> Any:
 
 
 async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], concurrency: int) -> list[Ended]:
-    shelf, frame = step.execution.shelf, _below(step, step.frame.branch)
+    shelf, frame = step.execution.shelf, _below(step, step.frame.branch, in_map=True)
     ends, indexes, failed = [Ended()] * len(items), itertools.count(), Latch[None]()
 
     async def work(strand: Strand) -> None:
@@ -110,29 +120,25 @@ async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], con
     return ends
 
 
-def _won_codec(name: str, branches: Sequence[Callable[[], Any]], result_type: Any) -> Codec:
-    kinds = [result_codec(f"race {name!r}", branch, result_type).kind for branch in branches]
-    either: Any = Any if Any in kinds else Union[tuple(kinds)]  # noqa: UP007
-    return codec(f"the result of race {name!r}", _Won[either])
-
-
 async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: Any) -> tuple[int, Any]:
     if not branches:
         raise Invalid(f"race {name!r} has no branch")
-    spec = Spec(input_hash=input_hash("a race", {"race": len(branches)}), codec=_won_codec(name, branches, result_type))
-    with named(name, spec) as step:
-        with step.reporting():
-            outcome = await step.look()
+    results = won_codec(f"race {name!r}", branches, result_type)
+    spec = Spec(input=canonical_json("a race", {"race": len(branches)}), codec=results, fans_out=True, is_race=True)
+    async with named(name, spec) as step:
+        outcome = await _look(step)
         if outcome is None:
-            with step.reporting():
+            with step.reporting(postponing=True):
                 winner, ended, won_at = await _run_branches(step, branches)
-            if not _is_outcome(step, ended):
+            if not (won_at and step.is_own_cancel()):  # a winner on record beats the cancellation
+                await _stop_if_interrupted(step)
+            if not _is_outcome(ended):
                 if step.frame.branch is not None:
                     step.frame.branch.cut = True
                 ended.unwrap()
             # The winner may hold a signal, so it stands even if a race around this one is lost.
             step.outlasting, spec.race_winner = won_at > 0, str(winner)
-            outcome = await _record(step, replace(ended, value=_Won(winner, ended.value)))
+            outcome = await _record(step, replace(ended, value=Won(winner, ended.value)))
             outcome = outcome._replace(sequence=won_at or outcome.sequence)  # it ended when its winner did
         won = step.conclude(outcome)
         return won.winner, won.result
@@ -149,7 +155,7 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
         position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", strand=strands[index], races=races)
         ended = ends[index] = await _call(fns[index], position)
         if not (branches[index].cut and shelf.drained):  # a drain lets the bodies in other branches finish
-            stands = _is_outcome(step, ended) or step.lost()
+            stands = _is_outcome(ended) or step.lost()
             decided.set(RaceLost("another branch won the race") if stands else RaceOff("the race was cut off"))
         await step.rejoin(frame)
 
@@ -161,12 +167,12 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
             shelf.end(strand)
 
     def whole(index: int) -> bool:
-        return branches[index].last > 0 and not branches[index].cut and _is_outcome(step, ends[index])
+        return branches[index].last > 0 and not branches[index].cut and _is_outcome(ends[index])
 
     # Several may have ended while the workflow was away. The history has their order.
     winner = next(iter(ends))
     for index in filter(whole, range(len(fns))):
-        if branches[index].last < branches[winner].last or not _is_outcome(step, ends[winner]):
+        if branches[index].last < branches[winner].last or not _is_outcome(ends[winner]):
             winner = index
     for ended in ends.values():
         if isinstance(ended.error, KeyboardInterrupt | SystemExit):

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+from collections.abc import Callable, Generator
 from typing import Any
 
 from stepkeep._drive import Call, Ended, Rule, resume
@@ -9,20 +11,47 @@ from stepkeep._errors import Halt, Invalid, StepkeepError
 from stepkeep._failure import Outcome
 from stepkeep._position import StepInfo, current_step, required
 from stepkeep._run import spend_in, step_spec
-from stepkeep._step import named
-from stepkeep._value import ABSENT, NULL, Value
+from stepkeep._step import Abandoned, Step, named
+from stepkeep._value import NULL, Value
 
 
 def _body() -> None:
     """Is never called: the step's rule is put aside where it would be."""
 
 
+class _Midway:
+    """Has a replayed step put aside at the point where it was cut off."""
+
+    def __init__(self, step_id: str, progress: Any) -> None:
+        self.step_id = step_id
+        self.progress = progress
+
+    def __await__(self) -> Generator[Any, Ended, Ended]:
+        return (yield self)
+
+
+async def _stop_midway(step: Step, outcome: Outcome) -> None:
+    if outcome.failure is None or not outcome.failure.cut_off:
+        return
+    match json.loads(outcome.failure.details_json or "null"):
+        case {"progress": progress} if progress is not None:
+            ended = await _Midway(step.id, progress)
+            if ended.error is not None:
+                step.note(ended.error)
+
+
 class Held:
-    """`step` is None if it was replayed. Otherwise one of succeed, fail and abandon must end it."""
+    """`step` is None if it was replayed. Otherwise one of succeed, fail and abandon must end it.
+
+    If the replayed step was cut off midway, `progress` says how far it had come. The caller
+    then goes as far, and ends it with `reach_cut_off` or `abandon`.
+    """
 
     def __init__(self, name: str) -> None:
         self.step: StepInfo | None = None
         self.result = NULL
+        self.progress: Any = None
+        self._id = ""
         self._frame = required(f"step {name!r}").frame
         # Whoever takes the rule from here ends the step.
         self._paused: list[Rule[Value]] = []
@@ -36,8 +65,11 @@ class Held:
                 return
             if isinstance(request, Call):
                 self.step = request.context.run(current_step)
-                self._paused.append(rule)
-                self._frame.held[self.step.id] = self.abandon
+                self._put_aside(rule, self.step.id)
+                return
+            if isinstance(request, _Midway):
+                self.progress = request.progress
+                self._put_aside(rule, request.step_id)
                 return
             try:
                 answer = Ended(await request)
@@ -46,13 +78,18 @@ class Held:
             except BaseException as error:
                 answer = Ended(error=error)
 
+    def _put_aside(self, rule: Rule[Value], step_id: str) -> None:
+        self._id = step_id
+        self._paused.append(rule)
+        self._frame.held[step_id] = self.abandon
+
     async def _end(self, ended: Ended) -> None:
         try:
             rule = self._paused.pop()
         except IndexError:
             raise Invalid("the step has ended already, or its function has returned") from None
-        assert self.step is not None
-        del self._frame.held[self.step.id]
+        self.progress = None
+        del self._frame.held[self._id]
         await self._advance(rule, Ended(ended))
 
     async def succeed(self, value: Value) -> Value:
@@ -63,9 +100,16 @@ class Held:
         """Raises what `run` would if the body had raised this."""
         await self._end(Ended(error=error))
 
-    async def abandon(self) -> None:
-        """Leaves the step without an outcome, unless it has ended. A halt that follows from that sticks."""
-        given_up = asyncio.CancelledError()
+    async def reach_cut_off(self) -> None:
+        """Raises what the caller got at this point the first time."""
+        await self._end(Ended())
+
+    async def abandon(self, why: BaseException | None = None) -> None:
+        """Gives the step up, unless it has ended. A halt that follows from that sticks.
+
+        It has no outcome then, unless `why` is a cancellation by the workflow's own code.
+        """
+        given_up = why if isinstance(why, asyncio.CancelledError) else Abandoned()
         try:
             with contextlib.suppress(StepkeepError, Halt):
                 await self.fail(given_up)
@@ -78,11 +122,14 @@ class Held:
         await spend_in(self._frame.execution, self.step.id, unit, amount)
 
 
-async def begin(name: str, *, input: Any = ABSENT, at_most_once: bool = False) -> Held:
-    spec = step_spec(name, _body, input=input, at_most_once=at_most_once, result_type=Any)
+async def begin(name: str, input: Any, progress: Callable[[], Any]) -> Held:
+    """If the workflow cuts the step off, the JSON that `progress` then returns is recorded with that."""
+    spec = step_spec(name, _body, input=input, result_type=Any)
+    spec.cut_off_details["progress"] = progress
+    spec.before_hand_over = _stop_midway
 
     async def settle() -> Value:
-        with named(name, spec) as step:
+        async with named(name, spec) as step:
             with step.reporting():
                 outcome = await step.settle()
             step.judge(outcome)

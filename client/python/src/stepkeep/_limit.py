@@ -18,9 +18,9 @@ EVIDENCE = 64 << 10
 EVIDENCE_KEYS = 32
 MEMORY_KEY = 1 << 10
 MEMORY_VALUE = 1 << 20
-PAGED_VALUE = 64 << 10
 VALUE = 256 << 20
 LISTED_STEPS = 1000
+CODE_CHANGES = 64
 CENTURY = timedelta(days=36500)
 
 Seconds: TypeAlias = float | timedelta

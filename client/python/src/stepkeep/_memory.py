@@ -15,8 +15,9 @@ from stepkeep._errors import Conflict, Invalid, NotFound, StepError, WorkflowErr
 from stepkeep._failure import Outcome, step_error
 from stepkeep._limit import Seconds
 from stepkeep._position import current
-from stepkeep._step import Spec, perform
-from stepkeep._value import ANY, Codec, Unfit, Value, codec, document, input_hash
+from stepkeep._spec import Spec
+from stepkeep._step import perform
+from stepkeep._value import ANY, Codec, Unfit, Value, canonical_json, codec, document
 from stepkeep._workflow import await_result
 
 T = TypeVar("T")
@@ -80,7 +81,7 @@ async def _read(self: BaseMemory, verb: str, key: str, ask: Callable[[Connection
         question=lambda: ask(position.frame.execution.connection),
         convert=lambda answer: Outcome(Value(answer, True)),
         codec=answers,
-        input_hash=input_hash("a key", [self._namespace, key]),
+        input=canonical_json("a key", [self._namespace, key]),
     )
     return await perform(name, spec)
 
@@ -167,9 +168,9 @@ async def _write(
     write.MergeFrom(pb.MemoryWrite(namespace=self._namespace, key=key, if_version=if_version, expires_in=expires_in))
     try:
         if current() is not None:
-            bound = input_hash("a write", [self._namespace, key, change])
+            bound = canonical_json("a write", [self._namespace, key, change])
             request = pb.BeginStepRequest(write_memory=write)
-            written = await perform(name, Spec(kind=pb.STEP_KIND_WRITE_MEMORY, request=request, input_hash=bound))
+            written = await perform(name, Spec(kind=pb.STEP_KIND_WRITE_MEMORY, request=request, input=bound))
             return int(written["version"])
         reply = await self._connection.call(pb.WriteMemoryRequest(write=write, request_id=secrets.token_hex(16)))
         if not reply.approval_id:

@@ -11,6 +11,7 @@ from stepkeep.v1.memory_pb2 import *
 from stepkeep.v1.operator_pb2 import *
 from stepkeep.v1.plan_pb2 import *
 from stepkeep.v1.reason_pb2 import *
+from stepkeep.v1.replay_pb2 import *
 from stepkeep.v1.restore_pb2 import *
 from stepkeep.v1.rewind_pb2 import *
 from stepkeep.v1.signal_pb2 import *

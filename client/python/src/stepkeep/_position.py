@@ -1,4 +1,4 @@
-"""Where in a workflow the running code is, and the IDs that its steps get there."""
+"""Where in a workflow the running code is."""
 
 from __future__ import annotations
 
@@ -13,10 +13,14 @@ from typing import TYPE_CHECKING, Any
 from stepkeep import _limit as limit
 from stepkeep._drive import NEVER, Latch, Rule, Wait
 from stepkeep._errors import Halt, Invalid, StepkeepError
+from stepkeep._names import Names
+from stepkeep._order import Ticket
+from stepkeep._replay import Entry
 
 if TYPE_CHECKING:
     from stepkeep._execution import Execution
     from stepkeep._shelf import Strand
+    from stepkeep._timers import Timer
 
 
 class RaceLost(StepkeepError):
@@ -64,6 +68,29 @@ class Branch:
 
 
 @dataclass(eq=False)
+class Body:
+    """One run of the workflow function or of a step's body, with the maps, races and loops in it."""
+
+    # The step whose body it is, and the body that called that step.
+    step: StepInfo | None = None
+    outer: Body | None = None
+    # Whether the SDK has cancelled it. What that cuts off inside it is then not the workflow's own doing.
+    is_stopping: bool = False
+    steps_begun: int = 0
+    steps_open: int = 0
+    # The steps that it has made, for the next attempt to find. The workflow function keeps none.
+    made: list[Entry] = field(default_factory=list)
+    # Its live timers by ID, and those that have fired and are not on record yet.
+    timers: dict[str, Timer] = field(default_factory=dict)
+    firings: dict[Timer, None] = field(default_factory=dict)
+    # The sequence number of the newest firing on record, which later steps build on.
+    newest_firing: int = 0
+
+    def is_inside_a_stop(self) -> bool:
+        return self.is_stopping or (self.outer is not None and self.outer.is_inside_a_stop())
+
+
+@dataclass(eq=False)
 class Frame:
     """One run of the workflow function, a step's body, a map, a race's branch or a turn.
 
@@ -71,12 +98,15 @@ class Frame:
     """
 
     execution: Execution
-    step: StepInfo | None = None
-    # The ID of that step, or of the map or race that this is part of.
+    body: Body
+    # The ID of the step whose body it is, or of the map or race that this is part of.
     parent: str = ""
+    # The place in the order of that step, or of the loop whose turn it is.
+    ticket: Ticket | None = None
     # The frame that a map, a race or a loop was called in.
     outer: Frame | None = None
     branch: Branch | None = None
+    in_map: bool = False
     reconciling: bool = False
     # Once a step in it has raised a halt, what the body returns is not its outcome.
     halted: bool = False
@@ -86,50 +116,48 @@ class Frame:
     held: dict[str, Callable[[], Rule[None]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.names = Names()
+        self.is_over = False
         self._lock = threading.Lock()
-        self._counts: dict[str, int] = {}
-        self._active: set[str] = set()
-        self._over = False
+        self._open_steps = 0
+        self._timer_counts: dict[str, int] = {}
         self._emptied: Latch[None] = Latch()
+
+    @property
+    def step(self) -> StepInfo | None:
+        return self.body.step
 
     def past_its_turn(self) -> bool:
         return self.returned or (self.outer is not None and self.outer.past_its_turn())
 
-    def take(self, key: str, must_be_new: bool) -> str:
-        """Returns the ID for this use of a name, which lasts until `release`."""
+    def count_timer(self, key: str) -> int:
         with self._lock:
-            count = self._counts.get(key, 0) + 1
-            step_id = key if count == 1 else f"{key}#{count}"
-            if self._over:
+            count = self._timer_counts[key] = self._timer_counts.get(key, 0) + 1
+            return count
+
+    def admit(self, key: str) -> None:
+        """Counts a step as under way, until `release`."""
+        with self._lock:
+            if self.is_over:
                 raise Invalid(
                     f'step "{key}" began after its function had returned; wait for the tasks and threads that run steps'
                 )
-            if key in self._active:
-                raise Invalid(
-                    f'step "{key}" is already running, so a replay could not tell the two apart; '
-                    "give each task or thread its own stepkeep.scope"
-                )
-            if count > 1 and must_be_new:
-                raise Invalid(
-                    f'guarded step "{key}" is used again with no input, so a replay could take one effect '
-                    "for another; add input= or a stepkeep.scope"
-                )
-            limit.check_size("the step's ID", len(step_id.encode()), limit.STEP_ID)
-            self._counts[key] = count
-            self._active.add(key)
-            return step_id
+            self._open_steps += 1
+            self.body.steps_begun += 1
+            self.body.steps_open += 1
 
-    def release(self, key: str) -> None:
+    def release(self) -> None:
         with self._lock:
-            self._active.discard(key)
-            if self._over and not self._active:
+            self._open_steps -= 1
+            self.body.steps_open -= 1
+            if self.is_over and not self._open_steps:
                 self._emptied.set(None)
 
     async def close(self) -> None:
         """Refuses further steps, and waits for those under way."""
         with self._lock:
-            self._over = True
-            if not self._active:
+            self.is_over = True
+            if not self._open_steps:
                 return
         for abandon in self.held.copy().values():
             await abandon()
@@ -147,6 +175,8 @@ class Position:
     races: tuple[Latch[RaceLost], ...] = ()
     strand: Strand | None = None
     notes: tuple[str, ...] = ()
+    # The thread that entered the frame or the scope.
+    thread: int = 0
 
     def key(self, what: str, name: str) -> str:
         limit.check_id(f"the name of {what}", name, limit.STEP_ID)
@@ -163,6 +193,10 @@ def current() -> Position | None:
     return _position.get()
 
 
+def position_in(context: contextvars.Context) -> Position | None:
+    return context.get(_position)
+
+
 def required(what: str) -> Position:
     position = current()
     if position is None:
@@ -174,8 +208,9 @@ def required(what: str) -> Position:
 
 
 def context_at(position: Position | None) -> contextvars.Context:
+    """Returns the context for code that this thread is about to call."""
     context = contextvars.copy_context()
-    context.run(_position.set, position)
+    context.run(_position.set, position and replace(position, thread=threading.get_ident()))
     return context
 
 
@@ -183,11 +218,12 @@ def context_at(position: Position | None) -> contextvars.Context:
 def scope(name: str) -> Iterator[None]:
     """Puts `name` and a slash before the IDs of the steps inside it.
 
-    Give each task or thread that runs steps a scope of its own, named for its work.
+    Tasks or threads need one each if they run steps of one name that no argument or input tells apart.
     Scopes are never numbered: the same name gives the same scope.
     """
     position = required(f"scope {name!r}")
-    token = _position.set(replace(position, path=position.key("a scope", name) + "/"))
+    path = position.key("a scope", name) + "/"
+    token = _position.set(replace(position, path=path, thread=threading.get_ident()))
     try:
         yield
     finally:

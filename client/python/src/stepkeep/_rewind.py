@@ -13,7 +13,8 @@ from stepkeep._errors import Halt, Invalid, Rewound
 from stepkeep._failure import Failure
 from stepkeep._position import Frame, required
 from stepkeep._save import CheckpointInfo, info
-from stepkeep._step import Spec, perform
+from stepkeep._spec import Spec
+from stepkeep._step import perform
 from stepkeep._value import codec
 
 # How long a rewind waits for effects that are under way.
@@ -105,4 +106,5 @@ async def checkpoints() -> list[CheckpointInfo]:
                 return found
 
     lists = codec("checkpoints", list[CheckpointInfo] | None)
-    return await perform("checkpoints", Spec(kind=pb.STEP_KIND_INSPECT, question=newest, codec=lists)) or []
+    spec = Spec(kind=pb.STEP_KIND_INSPECT, question=newest, codec=lists, follows_order=True)
+    return await perform("checkpoints", spec) or []

@@ -16,8 +16,9 @@ from stepkeep._execution import Execution
 from stepkeep._failure import Retry
 from stepkeep._limit import Seconds
 from stepkeep._position import required
-from stepkeep._step import Spec, perform
-from stepkeep._value import ABSENT, input_hash, result_codec
+from stepkeep._spec import Spec
+from stepkeep._step import perform
+from stepkeep._value import ABSENT, canonical_json, result_codec
 
 T = TypeVar("T")
 
@@ -55,7 +56,7 @@ def step_spec(
         kind=pb.STEP_KIND_GUARDED if at_most_once or reconcile is not None else pb.STEP_KIND_PLAIN,
         body=functools.partial(fn, *args),
         codec=results,
-        input_hash=input_hash(f"the input of step {name!r}", input),
+        input=None if input is ABSENT else canonical_json(f"the input of step {name!r}", input),
         reconcile=reconcile,
         retry=retry,
         timeout=limit.time_limit("timeout", timeout),
@@ -68,15 +69,22 @@ async def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **o
     return await perform(name, step_spec(name, fn, args, **options))
 
 
+async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
+    """Runs a step whose result would suit any other call of its name as well."""
+    spec = step_spec(name, fn, result_type=result_type)
+    spec.follows_order = True
+    return await perform(name, spec)
+
+
 async def now() -> datetime:
     """Returns the time at which it first ran, in UTC. It is a step named "now"."""
-    recorded: datetime = await run("now", lambda: datetime.now(UTC), result_type=datetime)
+    recorded: datetime = await _draw("now", lambda: datetime.now(UTC), datetime)
     return recorded
 
 
 async def new_id() -> str:
     """Returns a random UUID that a replay gets too. It is a step named "new-id"."""
-    recorded: str = await run("new-id", lambda: str(uuid.uuid4()), result_type=str)
+    recorded: str = await _draw("new-id", lambda: str(uuid.uuid4()), str)
     return recorded
 
 

@@ -78,11 +78,12 @@ class Shelf:
         strand.waits += change
         (self._busy.discard if strand.waits else self._busy.add)(strand)
 
-    async def watch(self, suspend: Callable[[], bool]) -> None:
+    async def watch(self, can_unload: Callable[[], bool], suspend: Callable[[], bool]) -> None:
         """Calls `suspend` once the execution has done nothing but wait for the idle time."""
         while True:
             with self._lock:
                 idle = self._active == 0 and not self._busy and 0 < len(self._waiting) <= limit.LISTED_STEPS
+                idle = idle and can_unload()
                 left = self._changed + self.idle_time - time.monotonic() if idle else max(self.idle_time, 0.01)
                 if left <= 0:
                     self.suspended_in = sorted(self._waiting)

@@ -4,27 +4,30 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import functools
-import hashlib
-import secrets
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from google.protobuf.duration_pb2 import Duration
 from google.protobuf.message import Message
 
-from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._attempt import Ending, ask_destination, attempt
+from stepkeep import _timers
+from stepkeep._callsite import take_stack
 from stepkeep._connection import RESEND_DELAY
-from stepkeep._cutoff import CutOff, patiently, within
-from stepkeep._drive import Latch, Rule, Wait, pause
-from stepkeep._errors import Draining, Halt, Invalid, Restoring, StepkeepError, Uncertain
-from stepkeep._failure import Outcome, Retry, parts, result_of, step_error, traced, unrecordable
+from stepkeep._cutoff import CutOff, patiently, waiting, within
+from stepkeep._drive import CurrentTask, Latch, Rule, Wait, pause
+from stepkeep._errors import Draining, Halt, Invalid, Restoring, StepkeepError
+from stepkeep._failure import Outcome, recorded_error, traced
+from stepkeep._gather import gathering_of
+from stepkeep._handover import cut_off_error, hand_over
+from stepkeep._names import Ambiguous, Naming
+from stepkeep._order import Phase, Ticket
 from stepkeep._position import Frame, Position, RaceLost, RaceOff, required
-from stepkeep._value import ANY, Codec, Unfit, Value
+from stepkeep._replay import Entry
+from stepkeep._spec import Spec
+from stepkeep._timers import Timer
+from stepkeep._value import Codec, Unfit, Value
+from stepkeep._verdict import LeftInTurn, Unrecorded, Verdicts
 
 T = TypeVar("T")
 
@@ -32,106 +35,215 @@ T = TypeVar("T")
 _RESTORE_PATIENCE = 10.0
 
 
-class Unrecorded(Exception):
-    """A look at a step found no outcome."""
+class Abandoned(asyncio.CancelledError):
+    """Leaves a step with no outcome, although the workflow's code has not cut it off."""
 
 
-class LeftInTurn(Invalid):
-    """Ends a wait that its loop goes on without."""
+class named:
+    """Opens a step under the ID that this use of a name gets, and closes it again."""
 
+    def __init__(self, name: str, spec: Spec) -> None:
+        self._name = name
+        self._spec = spec
 
-@dataclass(kw_only=True)
-class Spec:
-    """What a step is, apart from its ID."""
+    async def __aenter__(self) -> Step:
+        position = required(f"step {self._name!r}")
+        if position.frame.reconciling:
+            raise Invalid(
+                f"step {self._name!r} is inside a reconcile function, which must ask the destination afresh; "
+                "call it directly"
+            )
+        key = position.key("a step", self._name)
+        task = await CurrentTask()
+        position.frame.admit(key)
+        step = self._step = Step(position, self._spec, task)
+        try:
+            step.execution.shelf.activity(+1)
+            if self._spec.guarded:
+                step.execution.guarded_steps.add(step.ended)
+            step.naming = Naming(step, key)
+            await step.naming.begin()
+        except BaseException as error:
+            seen = error if isinstance(error, Invalid | GeneratorExit) else step.unsettled(error)
+            self._close()
+            raise seen from None
+        return step
 
-    kind: pb.StepKind = pb.STEP_KIND_PLAIN
-    body: Callable[[], Any] | None = None
-    # In place of a body, a rule that puts a question to the sidecar.
-    question: Callable[[], Rule[Any]] | None = None
-    codec: Codec = ANY
-    # In place of the codec, what makes an outcome of the body's result.
-    convert: Callable[[Any], Outcome] | None = None
-    input_hash: bytes = b""
-    reconcile: Callable[[], Any] | None = None
-    retry: Retry | None = None
-    timeout: Duration | None = None
-    # The wait or the gate, as BeginStep takes it.
-    request: pb.BeginStepRequest = field(default_factory=pb.BeginStepRequest)
-    # A value that is sent only if the step is not replayed, and the field of `request` that it goes in.
-    payload: tuple[Value, pb.Value] | None = None
-    # The canonical JSON of the action to approve.
-    action: bytes | None = None
-    review: pb.ApprovalTerms | None = None
-    race_winner: str = ""
+    async def __aexit__(self, *_: object) -> None:
+        self._close()
 
-    def __post_init__(self) -> None:
-        self.guarded = self.kind == pb.STEP_KIND_GUARDED
-        self.waits = bool(self.request.WhichOneof("wait") or self.action or self.review is not None)
-        self.bound_hash = self.input_hash
-        if self.action is not None:
-            self.bound_hash = hashlib.sha256(self.input_hash + hashlib.sha256(self.action).digest()).digest()
-
-    def outcome_of(self, result: Any) -> Outcome:
-        """The SDK's own bodies may return an outcome as it is."""
-        if self.convert is not None:
-            return self.convert(result)
-        return result if isinstance(result, Outcome) else result_of(self.codec, result)
-
-
-@contextlib.contextmanager
-def named(name: str, spec: Spec) -> Iterator[Step]:
-    """Gives a step its ID, and keeps its name in use."""
-    position = required(f"step {name!r}")
-    frame, shelf = position.frame, position.frame.execution.shelf
-    if frame.reconciling:
-        raise Invalid(
-            f"step {name!r} is inside a reconcile function, which must ask the destination afresh; call it directly"
-        )
-    key = position.key("a step", name)
-    step_id = frame.take(key, must_be_new=spec.guarded and not spec.bound_hash)
-    ended: Latch[None] = Latch()
-    try:
-        shelf.activity(+1)
-        if spec.guarded:
-            frame.execution.guarded_steps.add(ended)
-        yield Step(position, step_id, spec)
-    finally:
-        shelf.activity(-1)
-        frame.execution.guarded_steps.discard(ended)
-        ended.set(None)
-        frame.release(key)
+    def _close(self) -> None:
+        step = self._step
+        if step.naming is not None:
+            step.naming.end()
+            step.naming = None
+        step.close()
+        step.execution.shelf.activity(-1)
+        step.execution.guarded_steps.discard(step.ended)
+        step.ended.set(None)
+        step.frame.release()
 
 
 async def perform(name: str, spec: Spec, *, foreign: bool = False) -> Any:
-    with named(name, spec) as step:
+    async with named(name, spec) as step:
         return await step.result(foreign=foreign)
 
 
 class Step:
-    def __init__(self, position: Position, step_id: str, spec: Spec) -> None:
+    def __init__(
+        self, position: Position, spec: Spec, task: asyncio.Task[Any] | None, owner: Step | None = None
+    ) -> None:
         self.position = position
         self.frame = position.frame
         self.execution = position.frame.execution
-        self.id = step_id
+        self.order = self.execution.order
         self.spec = spec
+        # It is None in the blocking API.
+        self.task = task
+        self.stack = take_stack() if spec.is_effect else []
+        self.opened = time.monotonic()
+        self.ended: Latch[None] = Latch()
+        # What the code had been given when it made the call.
+        self.seen_before = self.order.seen
+        self.handed_before = self.order.handed
+        # The workflow's own timeouts round it, outermost first.
+        self.timers: tuple[Timer, ...] = ()
+        self.gathering = gathering_of(task) if task and spec.kind == pb.STEP_KIND_RECEIVE else None
+        if task is not None:
+            _timers.watch(task.get_loop())
+            self.timers = _timers.enclosing(self.frame.body)
+
+        # These say which step it is, once it is identified.
+        self.naming: Naming | None = None
+        self.id = ""
+        self.parent = self.frame.parent
+        self.entry: Entry | None = None
+        self.match_hash = b""
+        self.claims_first = False
+
         # Asks for a recorded outcome, and begins nothing.
         self.peek = False
         # Goes on although its own call has been cut off.
         self.outlasting = False
         # What interrupted the caller, to be raised once the sidecar knows where the step stands.
         self.interruption: BaseException | None = None
-        self._waited = False
-        self._sent = 0.0
+        # The timer that led to that, if one did, and how long after the call it came.
+        self.cause: Timer | None = None
+        self.cancelled_after = 0.0
+        # Whether it may have been a timeout. One that has no time left cancels without setting a timer.
+        self.may_have_timed_out = False
+        # The cut-off that is being recorded.
+        self.cut_off_error: pb.Error | None = None
+        # The step whose outcome came just before its own, if the code had not seen that.
+        self.previous_step_id = ""
+        # The steps that its last attempt made.
+        self.made: list[Entry] = []
 
-    def part(self, name: str, spec: Spec) -> Step:
-        """Returns a step that belongs to this one, under an ID that no name could have taken."""
-        return Step(self.position, f"{self.id}/{name}", spec)
+        self._outcome: Outcome | None = None
+        self._verdicts = Verdicts(self)
+        around = owner.ticket if owner else self.frame.ticket
+        self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
+
+    def identify(self, step_id: str) -> None:
+        """Takes the step's entry in the table. A renamed step goes on under its ID on record."""
+        entry = self.entry = self.execution.replay.take(step_id)
+        self.id = entry.step_id if entry else step_id
+        if entry is not None and entry.call_id == step_id:
+            self.parent = entry.parent
+        self.order.identify(self.ticket, self.id, entry)
+
+    def close(self) -> None:
+        self.order.close(self.ticket)
+        del self._verdicts  # which refers back to it
+        if self.frame.step is None or not self.id or (self.spec.fans_out and self._outcome is None):
+            return
+        succeeded = self._outcome is not None and self._outcome.failure is None
+        made = Entry(self.id, self.spec.kind, self.spec.bound_hash, self.match_hash, self.parent, unbound=not succeeded)
+        made.call_id = self.entry.call_id if self.entry else ""
+        made.sequence = self._outcome.sequence if self._outcome and succeeded else 0
+        self.frame.body.made += [made] if succeeded else [made, *self.made]
+
+    @contextlib.contextmanager
+    def part(self, name: str, spec: Spec) -> Iterator[Step]:
+        """Opens a step that belongs to this one, under an ID that no name could have taken."""
+        self.order.enter(self.ticket, Phase.RUNNING)
+        part = Step(self.position, spec, self.task, owner=self)
+        try:
+            part.identify(f"{self.id}/{name}")
+            part.parent = self.parent
+            yield part
+        finally:
+            part.close()
+
+    async def look_up(self, rule: Rule[None]) -> None:
+        """Reads pages of the table. They may give the step a place before any other."""
+        self.order.enter(self.ticket, Phase.LOOKING)
+        await self.patiently(rule)
+
+    async def catch_up_on_names(self, is_done: Callable[[], bool]) -> None:
+        """Lets parallel branches take their records of this step's name."""
+        try:
+            await within(self.position.cutoff(), self.execution.catch_up(is_done, self.ticket, on_names=True))
+        except asyncio.CancelledError as cancelled:
+            self.note(cancelled)
+        except CutOff:
+            pass
+
+    def halt_as_ambiguous(self, step_id: str, message: str) -> Halt:
+        """Parks the workflow. An ordinary exception could be swallowed, and the step then silently never happen."""
+        return Halt(self.execution.halt_as_ambiguous(step_id, message, Ambiguous(message)))
 
     def note(self, interruption: BaseException) -> bool:
-        self.interruption = self.interruption or interruption
-        self.execution.cut_off_a_step = True
+        """Keeps what interrupted the caller, and reports whether code that the step is running should stop."""
+        if self.interruption is None:
+            self.interruption = interruption
+            self.cancelled_after = time.monotonic() - self.opened
+            self.cause = self._find_cause()
+            self.may_have_timed_out = not self.cause.is_sleep if self.cause else self.order.handed == self.handed_before
         self.execution.note(interruption)
-        return True
+        if self.cause is not None and self.is_own_cancel():
+            self.cause.need_record()
+        return not self._outlasts_cancel()
+
+    def _find_cause(self) -> Timer | None:
+        cause = self.order.cause
+        if isinstance(cause, Timer) and cause.body is self.frame.body:
+            return cause
+        return next((timer for timer in self.timers if timer.has_fired), None)
+
+    def is_own_cancel(self) -> bool:
+        """Reports whether the workflow's own code has cancelled the call, which makes that an outcome."""
+        if not isinstance(self.interruption, asyncio.CancelledError) or isinstance(self.interruption, Abandoned):
+            return False
+        stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
+        return not stopping and not self.position.cutoff().over()
+
+    def is_being_cancelled(self) -> bool:
+        if self.gathering is not None and self.gathering.is_over():
+            return True
+        return self.interruption is not None or (self.task is not None and self.task.cancelling() > 0)
+
+    def _outlasts_cancel(self) -> bool:
+        return self.spec.outlasts_cancel and self.is_own_cancel()
+
+    def _is_draining(self) -> bool:
+        return bool(self.execution.shelf.draining) and self.frame.step is None
+
+    def may_return_signals(self) -> bool:
+        """Reports whether no code has seen the signal that it may have, in this execution or an earlier one."""
+        if self.spec.kind != pb.STEP_KIND_RECEIVE:
+            return self.spec.is_race
+        if self.entry is None or not self.entry.sequence or self.gathering is not None:
+            return True
+        replay = self.execution.replay
+        return replay.newest_seen < self.entry.sequence and not replay.has_more
+
+    def earliest_timer(self) -> Timer | None:
+        return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
+
+    def can_begin_afresh(self) -> bool:
+        """Reports whether it can only have waited before any body ran, so that another ID would repeat nothing."""
+        return self.spec.waits and self.spec.review is None and self.spec.retry is None
 
     def beaten(self) -> bool:
         """Reports whether another branch of a race has ended, and only that stops this one."""
@@ -141,13 +253,15 @@ class Step:
         return self.beaten() and not any(race and isinstance(race.value, RaceOff) for race in self.position.races)
 
     def cut_off(self) -> bool:
-        return not self.outlasting and (self.interruption is not None or self.position.cutoff().over())
+        if self.outlasting:
+            return False
+        return (self.interruption is not None and not self._outlasts_cancel()) or self.position.cutoff().over()
 
     def check(self) -> None:
         """Raises if the step may not go on."""
         if self.execution.halted:
             raise Halt(self.execution.halted.value)
-        if self.execution.shelf.draining and self.frame.step is None:
+        if self._is_draining():
             raise Draining("its worker is stopping")
         if self.cut_off():
             raise CutOff
@@ -155,27 +269,33 @@ class Step:
     async def promptly(self, rule: Rule[T], *more: Latch[Any]) -> T:
         """Runs a rule that may be given up at any moment."""
         latches = (self.execution.fenced, *more)
-        return await within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
+        bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
+        if self.task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
+            return await self.patiently(bounded)
+        return await bounded
 
     async def patiently(self, rule: Rule[T], size: int = 0) -> T:
         return await patiently(rule, self.execution.fenced, self.note, size)
 
     @contextlib.contextmanager
-    def reporting(self) -> Iterator[None]:
-        """Turns whatever leaves the step without an outcome into what the user's code is to see."""
+    def reporting(self, *, postponing: bool = False) -> Iterator[None]:
+        """Turns whatever leaves the step without an outcome into what the user's code is to see.
+
+        An interruption that was noted is raised at its end, or with `postponing` at the end of the next.
+        """
         try:
             yield
         except GeneratorExit:
             raise
         except BaseException as error:
-            seen = self._unsettled(error)
+            seen = self.unsettled(error)
             if seen is error:
                 raise
             raise seen from None
-        if self.interruption is not None:
+        if self.interruption is not None and not postponing:
             raise self.interruption
 
-    def _unsettled(self, error: BaseException) -> BaseException:
+    def unsettled(self, error: BaseException) -> BaseException:
         """Halts the execution, unless the cause concerns this call alone."""
         execution = self.execution
         if self.frame.branch is not None:
@@ -184,10 +304,12 @@ class Step:
             error = error.reason
         if not isinstance(error, StepkeepError | CutOff):
             self.note(error)
-        if isinstance(error, Draining):
+        if isinstance(error, Draining) or (self.interruption is not None and self._is_draining()):
             execution.shelf.drained = True
-        elif isinstance(error, StepkeepError) and not isinstance(error, Invalid | RaceLost):
+        if isinstance(error, StepkeepError) and not isinstance(error, Draining | Invalid | RaceLost):
             execution.halt(error)
+        if self.task is not None and (execution.halted or execution.shelf.drained or execution.returned):
+            self.task.add_done_callback(_retrieve_exception)
         if execution.halted:
             self.frame.halted = True
             return self.interruption or Halt(execution.halted.value)
@@ -213,7 +335,7 @@ class Step:
         """Raises the step's recorded error, if that is its outcome."""
         self.saw(outcome.sequence)
         if outcome.failure is not None:
-            raise traced(step_error(self.id, *parts(outcome.failure)), outcome.raised)
+            raise traced(recorded_error(self.id, outcome.failure), outcome.raised)
 
     def conclude(self, outcome: Outcome, *, foreign: bool = False) -> Any:
         self.judge(outcome)
@@ -223,15 +345,38 @@ class Step:
         try:
             return codec.decode(value, foreign=foreign)
         except Unfit as why:
-            raise self._unsettled(self.execution.mismatch(self.id, why)) from None
+            raise self.unsettled(self.execution.mismatch(self.id, why)) from None
 
     async def settle(self) -> Outcome:
-        """Returns the step's recorded outcome, or raises why it has none."""
+        """Returns the step's recorded outcome in its turn, or raises why it has none."""
+        while True:
+            spared_by = self.earliest_timer()
+            waited = spared_by.time_left() if spared_by else 0
+            found = await self._find_outcome()
+            if self.spec.before_hand_over is not None and self.interruption is None:
+                await self.spec.before_hand_over(self, found)
+            self._outcome = await hand_over(self, found)
+            if self._outcome is not None:
+                return self._outcome
+            self._begin_afresh(waited)
+
+    def _begin_afresh(self, waited: float) -> None:
+        """Goes on under another ID, after the sidecar has ended a wait that was shielded from the timeout round it."""
+        request = self.spec.request
+        if request.HasField("sleep"):
+            request.sleep.FromNanoseconds(max(request.sleep.ToNanoseconds() - int(waited * 1e9), 0))
+        self.timers = tuple(timer for timer in self.timers if timer.is_live())
+        self.seen_before = self.order.seen
+        self._verdicts = Verdicts(self)
+        self.identify(f"{self.id}/#again")
+
+    async def _find_outcome(self) -> Outcome:
+        verdicts = self._verdicts
         try:
-            return await self._pursue()
+            return await verdicts.follow()
         except LeftInTurn:
-            if self.spec.waits and await self._withdraw():  # or it would take a later turn's signal
-                return await self._pursue()
+            if self.spec.waits and await verdicts.withdraw():  # or it would take a later turn's signal
+                return await verdicts.follow()
             raise
         except asyncio.CancelledError as cancelled:
             self.note(cancelled)
@@ -239,15 +384,24 @@ class Step:
             pass
         if self.execution.halted:
             raise CutOff
+        if self.is_own_cancel():
+            return await self.record_cut_off()
         # Only this call has given up. Its step may have ended at that very moment, and
         # otherwise must not go on waiting. A race does the same for its losers when it
         # ends. Nor may the workflow go on past a dead owner's guarded attempt.
-        ended = not self.lost() and self._waited and self.spec.waits and await self._withdraw()
+        ended = not self.lost() and verdicts.has_waited and self.spec.waits and await verdicts.withdraw()
         if ended or self.lost() or self.spec.guarded:
             self.peek = self.outlasting = True
             with contextlib.suppress(Unrecorded):
-                return await self._pursue()
+                return await verdicts.follow()
         raise CutOff
+
+    async def record_cut_off(self) -> Outcome:
+        """Makes the workflow's own cancellation the step's outcome, unless it has one. It returns the outcome."""
+        self.cut_off_error = cut_off_error(self)
+        self.peek = False
+        self.outlasting = True
+        return await self._verdicts.follow()
 
     async def look(self) -> Outcome | None:
         """Returns the outcome, or None if the work must be done. In a branch that has lost, that only replays."""
@@ -280,60 +434,6 @@ class Step:
         self.check()
         return await self.promptly(self.execution.connection.call(request))
 
-    async def _withdraw(self) -> bool:
-        """Stops waiting, and reports whether the step turned out to have its outcome."""
-        try:
-            return await self._finish(Ending(0, withdraw=True))
-        except StepkeepError:
-            return False
-
-    async def _pursue(self) -> Outcome:
-        """Follows the sidecar's verdicts until the step has an outcome or is stopped."""
-        execution, spec = self.execution, self.spec
-        self.check()
-        cached = await self.promptly(execution.replay.take(self.id))
-        expected = (spec.kind, spec.bound_hash, self.frame.parent)
-        if cached is not None and (cached.kind, cached.input_hash, cached.parent_step_id) == expected:
-            return await self._recorded(cached.outcome)
-
-        not_done = 0
-        while True:
-            self.check()
-            verdict = await self.when_restored(functools.partial(self._begin, not_done))
-            not_done, ending = 0, None
-            match verdict.WhichOneof("verdict"):
-                case "recorded":
-                    if not self._waited:
-                        execution.replay.fell_behind(verdict.recorded)
-                    self._waited = self._waited or spec.waits  # it may have taken a signal that is yet to be fetched
-                    return await self._recorded(verdict.recorded)
-                case "execute":
-                    execution.progress.go_live()
-                    ending = await attempt(self, verdict.execute, self._sent)
-                case "uncertain" if spec.reconcile is None:
-                    raise Uncertain(verdict.uncertain.message)
-                case "uncertain":
-                    ending = await ask_destination(self, verdict.uncertain)
-                    not_done = 0 if ending else verdict.uncertain.attempt
-                case _ if self.peek and not verdict.waiting.uncertain:
-                    raise Unrecorded
-                case "waiting":
-                    self._waited = True
-                    execution.progress.go_live()
-                    await self._wait()
-                case _:
-                    raise StepkeepError("the sidecar gave a verdict that this SDK does not know; upgrade the SDK")
-            if ending is not None:
-                if await self._finish(ending):
-                    return ending.outcome
-                self._waited = self._waited or spec.review is not None
-
-    async def _recorded(self, outcome: pb.Outcome) -> Outcome:
-        if outcome.HasField("error"):
-            return Outcome(failure=outcome.error, sequence=outcome.sequence)
-        value = await self.promptly(self.execution.connection.fetch(self.execution.id, outcome.result))
-        return Outcome(value, sequence=outcome.sequence)
-
     async def when_restored(self, rule: Callable[[], Rule[T]]) -> T:
         """Runs a rule, again and again while a restore stands in its way."""
         since = None
@@ -344,115 +444,20 @@ class Step:
                 since = time.monotonic()
             elif time.monotonic() - since > _RESTORE_PATIENCE:
                 raise self.execution.fault(f'the code went on to step "{self.id}" without reaching that checkpoint')
-            await pause(RESEND_DELAY)
+            self.order.enter(self.ticket, Phase.WAITING)
+            await self.promptly(waiting(pause(RESEND_DELAY)))
+            self.order.enter(self.ticket, Phase.CALLING)
             self.check()
-
-    async def _begin(self, not_done: int) -> pb.BeginStepResponse:
-        connection, spec = self.execution.connection, self.spec
-        if spec.payload is not None:
-            value, place = spec.payload
-            place.MergeFrom(await self.promptly(connection.send(self.execution.id, value)))
-            spec.payload = None
-        request = pb.BeginStepRequest(
-            lease=self.execution.lease,
-            step_id=self.id,
-            input_hash=spec.input_hash,
-            parent_step_id=self.frame.parent,
-            guarded=spec.guarded,
-            can_reconcile=spec.reconcile is not None,
-            inspect=spec.kind == pb.STEP_KIND_INSPECT,
-            not_done_attempt=not_done,
-            peek=self.peek,
-            timeout=spec.timeout if spec.guarded else None,
-            request_id=secrets.token_hex(16) if spec.guarded else "",
-            serial=next(self.execution.serials),
-        )
-        request.MergeFrom(spec.request)
-
-        def sending() -> None:
-            self._sent = time.monotonic()
-
-        exchange: Callable[[], Rule[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
-        if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and self.frame.branch is None:
-            return await self.promptly(exchange())
-        # Once it is sent, only the reply tells whether an intent or a wait was recorded.
-        await self.promptly(connection.connect())
-        return await self.patiently(exchange())
-
-    async def _wait(self) -> None:
-        """Blocks until it is worth asking about the step again."""
-        execution, turn_over = self.execution, Latch[None]()
-        ends: list[Latch[Any]] = [execution.halted]
-        if self.frame.step is None:  # a wait inside a body goes on, since that body is waited for
-            ends += [execution.returned, execution.shelf.draining, turn_over]
-        execution.waits[turn_over] = self.frame
-        execution.shelf.wait(self.id, self.position.strand, +1)
-        try:
-            if self.frame.past_its_turn():
-                turn_over.set(None)
-            self.check()
-            request = pb.AwaitStepRequest(lease=execution.lease, step_id=self.id)
-            await self.promptly(execution.connection.call(request), *ends)
-        except CutOff:
-            self.check()
-            left = LeftInTurn if turn_over else Invalid
-            raise left(f'step "{self.id}" was still waiting when its function returned') from None
-        finally:
-            execution.shelf.wait(self.id, self.position.strand, -1)
-            del execution.waits[turn_over]
-
-    async def _report(self, ending: Ending) -> pb.FinishStepResponse:
-        execution, outcome = self.execution, ending.outcome
-        request = pb.FinishStepRequest(
-            lease=execution.lease,
-            step_id=self.id,
-            attempt=ending.attempt,
-            input_hash=self.spec.bound_hash,
-            parent_step_id=self.frame.parent,
-            not_done=ending.not_done,
-            retry=ending.retry,
-            race_winner=self.spec.race_winner,
-            serial=next(execution.serials),
-        )
-        if ending.doubt:
-            request.uncertain = limit.clip(ending.doubt, limit.ERROR_MESSAGE)
-        elif ending.stopped is not None or ending.withdraw:
-            request.interrupted = True
-        elif outcome.failure is not None or outcome.audit is not None:
-            request.MergeFrom(pb.FinishStepRequest(error=outcome.failure, audit=outcome.audit))
-        else:
-            result = await execution.connection.send(execution.id, outcome.value)
-            request.MergeFrom(pb.FinishStepRequest(result=result, review=self.spec.review))
-        reply: pb.FinishStepResponse = await execution.connection.call(request)
-        return reply
-
-    async def _finish(self, ending: Ending) -> bool:
-        """Records an ending, and reports whether the step now has its final outcome."""
-        try:
-            reply = await self.patiently(self._report(ending), len(ending.outcome.value.data))
-        except Invalid as error:
-            if not ending.has_result():
-                raise
-            ending.outcome = unrecordable(str(error))
-            return await self._finish(ending)
-        if ending.doubt:
-            raise Uncertain(f"{reply.message} ({limit.clip(ending.doubt, limit.NOTE)})")
-        if ending.stopped is not None:
-            raise ending.stopped
-        self.execution.shelf.headway = True
-        ending.outcome = ending.outcome._replace(sequence=reply.sequence)
-        # After a review or an audit, the outcome is not the one that was sent.
-        if (self.spec.review is not None and ending.has_result()) or ending.outcome.audit is not None:
-            return False
-        return reply.state in (pb.STEP_STATE_SUCCEEDED, pb.STEP_STATE_FAILED)
 
     @contextlib.contextmanager
     def bodiless(self) -> Iterator[None]:
         """Marks the time in which a loop, a map or a race has no body of its own to keep a workflow loaded."""
         self.execution.shelf.activity(-1)
+        self.order.enter(self.ticket, Phase.RUNNING)
         try:
             yield
         finally:
+            self.order.enter(self.ticket, Phase.CALLING)
             self.execution.shelf.activity(+1)
 
     async def rejoin(self, frame: Frame) -> None:
@@ -461,3 +466,9 @@ class Step:
             await patiently(frame.close(), self.execution.interrupted, self.note)
         if frame.halted and frame.outer is not None:
             frame.outer.halted = True
+
+
+def _retrieve_exception(task: asyncio.Task[Any]) -> None:
+    """Keeps asyncio from logging the end of a task that the code, in being stopped, never got to await."""
+    if not task.cancelled():
+        task.exception()

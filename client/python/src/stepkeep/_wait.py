@@ -7,8 +7,9 @@ from typing import Any, TypeVar
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._limit import Seconds
-from stepkeep._step import Spec, perform
-from stepkeep._value import codec, encode, input_hash
+from stepkeep._spec import Spec
+from stepkeep._step import perform
+from stepkeep._value import canonical_json, codec, encode
 
 T = TypeVar("T")
 
@@ -16,7 +17,8 @@ T = TypeVar("T")
 async def sleep(name: str, seconds: Seconds) -> None:
     """Waits until so long after this step was first reached. A restart neither shortens nor lengthens it."""
     request = pb.BeginStepRequest(sleep=limit.duration("a sleep", seconds))
-    await perform(name, Spec(kind=pb.STEP_KIND_SLEEP, request=request, codec=codec("a sleep", None)))
+    spec = Spec(kind=pb.STEP_KIND_SLEEP, request=request, codec=codec("a sleep", None), follows_order=True)
+    await perform(name, spec)
 
 
 async def receive(name: str, value_type: type[T], *, timeout: Seconds | None = None) -> T:
@@ -64,7 +66,7 @@ async def start_child(
         kind=pb.STEP_KIND_START_CHILD,
         request=request,
         payload=None if input is None else (encode(what, input), request.start_child.input),
-        input_hash=input_hash(what, [name, workflow_id, input]),
+        input=canonical_json(what, [name, workflow_id, input]),
     )
     return Child(await perform(step, spec), step)
 
@@ -78,7 +80,7 @@ async def child_result(child: Child, result_type: type[T]) -> T:
         kind=pb.STEP_KIND_AWAIT_CHILD,
         request=pb.BeginStepRequest(await_child=pb.AwaitChild(workflow_id=child.workflow_id)),
         codec=codec(f"the result of child {child._step!r}", result_type),
-        input_hash=input_hash("a child's ID", child.workflow_id),
+        input=canonical_json("a child's ID", child.workflow_id),
     )
     result: T = await perform(f"{child._step}.result", spec)
     return result

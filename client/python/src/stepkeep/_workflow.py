@@ -39,6 +39,8 @@ class BaseClient:
 class CodeOptions(TypedDict, total=False):
     version: str
     upgrade_from: Sequence[str]
+    renamed: Mapping[str, str] | None
+    removed: Sequence[str]
     lease_ttl: Seconds | None
     max_crashes: int
     budgets: Mapping[str, float] | None
@@ -59,6 +61,8 @@ def open_request(
     resume_failed: bool = False,
     version: str = "",
     upgrade_from: Sequence[str] = (),
+    renamed: Mapping[str, str] | None = None,
+    removed: Sequence[str] = (),
     lease_ttl: Seconds | None = None,
     max_crashes: int = 3,
     budgets: Mapping[str, float] | None = None,
@@ -74,7 +78,19 @@ def open_request(
         lease_ttl=limit.time_limit("lease_ttl", lease_ttl),
         max_crashes=max(max_crashes, 1),
         budgets=budgets,
+        changes=_code_changes(renamed or {}, [removed] if isinstance(removed, str) else removed),
     )
+
+
+def _code_changes(renamed: Mapping[str, str], removed: Sequence[str]) -> pb.CodeChanges | None:
+    if not isinstance(renamed, Mapping):
+        raise Invalid("renamed must map each step's old name to its new one")
+    if len(renamed) + len(removed) > limit.CODE_CHANGES:
+        raise Invalid(f"renamed and removed may name at most {limit.CODE_CHANGES} steps in all")
+    for name in (*renamed, *renamed.values(), *removed):
+        limit.check_id("the name of a renamed or removed step", name, limit.STEP_ID)
+    renames = [pb.Rename(**{"from": old, "to": new}) for old, new in renamed.items()]
+    return pb.CodeChanges(renamed=renames, removed=removed) if renamed or removed else None
 
 
 async def _bind_input(
@@ -126,7 +142,7 @@ async def _ended(
 
 def _decode(workflow_id: str, results: Codec, value: Value) -> Any:
     try:
-        return results.decode(value)
+        return results.decode(value, lenient=True)
     except Unfit as why:
         raise Mismatch(f'workflow "{workflow_id}" has completed with a result, but {why}') from None
 

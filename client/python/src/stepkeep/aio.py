@@ -3,11 +3,12 @@
 What never waits, such as `scope`, `current_step` and the exceptions, is only in `stepkeep`.
 """
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 
 from stepkeep import _approval, _checkpoint, _fanout, _memory, _plan, _rewind, _run, _save, _wait, _worker, _workflow
 from stepkeep._attempt import Done
+from stepkeep._callsite import noting_caller
 from stepkeep._drive import awaitable, drive, offload
 from stepkeep._failure import NotDone
 from stepkeep._value import ABSENT
@@ -39,6 +40,9 @@ _T = TypeVar("_T")
 _Item = TypeVar("_Item")
 _Args = TypeVarTuple("_Args")
 
+_run_plain = awaitable(_run.run)
+_run_guarded = noting_caller(_run_plain)
+
 
 class Memory(_memory.BaseMemory):
     """One namespace of versioned JSON, which outlives workflows."""
@@ -46,9 +50,9 @@ class Memory(_memory.BaseMemory):
     get = awaitable(_memory.get)
     list = awaitable(_memory.list_keys)
     history = awaitable(_memory.history)
-    put = awaitable(_memory.put)
-    delete = awaitable(_memory.delete)
-    revert = awaitable(_memory.revert)
+    put = noting_caller(awaitable(_memory.put))
+    delete = noting_caller(awaitable(_memory.delete))
+    revert = noting_caller(awaitable(_memory.revert))
 
     async def watch(self, after: int = 0) -> AsyncIterator[_memory.MemoryVersion]:
         """Yields each change whose sequence is above `after`, for ever."""
@@ -102,16 +106,19 @@ class Worker(_worker.BaseWorker):
         await drive(self._serve())
 
 
-async def run(
+def run(
     name: str,
     fn: Callable[[*_Args], Awaitable[_T]],
     *args: *_Args,
     reconcile: Callable[[], Awaitable[Done[_T] | NotDone]] | None = None,
     **options: Unpack[_run.StepOptions],
-) -> _T:
-    """Runs a step. Its body has a task of its own, which is cancelled at its timeout or if the workflow is canceled."""
-    result: _T = await drive(_run.run(name, fn, args, reconcile=reconcile, **options))
-    return result
+) -> Coroutine[Any, Any, _T]:
+    """Runs a step. Its body has a task of its own, which is cancelled at its timeout or if the workflow is canceled.
+
+    If the workflow's own code cancels the call, as asyncio.timeout does, that is the step's outcome on every replay.
+    """
+    is_guarded = reconcile is not None or options.get("at_most_once")
+    return (_run_guarded if is_guarded else _run_plain)(name, fn, args, reconcile=reconcile, **options)
 
 
 async def loop(
@@ -145,7 +152,7 @@ new_id = awaitable(_run.new_id)
 spend = awaitable(_run.spend)
 sleep = awaitable(_wait.sleep)
 receive = awaitable(_wait.receive)
-start_child = awaitable(_wait.start_child)
+start_child = noting_caller(awaitable(_wait.start_child))
 child_result = awaitable(_wait.child_result)
 request_approval = awaitable(_approval.request_approval)
 ask = awaitable(_approval.ask)

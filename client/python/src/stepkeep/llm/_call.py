@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeVar
 
 import httpx2
 
-from stepkeep import _held
+from stepkeep import _held, _timers
 from stepkeep import _limit as limit
 from stepkeep._drive import Latch, Rule, Wait
 from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
@@ -65,18 +65,24 @@ class Call:
         self._passed: list[bytes] = []
         self._size = 0
         self._ending = False
+        # Whether it replays a stream that the workflow cut off, and has yet to come to that point.
+        self._is_cut_off = False
         self._ended: Latch[None] = Latch()
         self._changed: Latch[None] = Latch()
 
     async def begin(self, name: str, position: Position) -> None:
         self._frame = position.frame
         try:
-            self._held = await self._wire.run(_held.begin(name, input=fingerprint(self._request)))
+            self._held = await self._wire.run(_held.begin(name, fingerprint(self._request), self._progress))
         except StepkeepError as error:
             self.failed(error)
             self.head = self.head and self.head.without_delay()
             return
-        if self._held.step is None:
+        if (so_far := reply_in(self._held.progress)) is not None:
+            self.head = so_far
+            self.unread.append(so_far.body)
+            self._is_cut_off = True
+        elif self._held.step is None:
             self._answer(self._held.result)
         else:
             await self._advance(self._send())
@@ -84,6 +90,10 @@ class Call:
             assert self._held.step is not None
             self._frame.held[self._held.step.id] = self._outlast
             self._cancel = self._wire.spawn(self._pump())
+
+    def _progress(self) -> dict[str, Any] | None:
+        seen = self._seen() if self._stream is not None else None
+        return seen.document() if seen else None
 
     def live(self) -> bool:
         return self._stream is not None and not self._ended
@@ -99,6 +109,12 @@ class Call:
 
     async def wait(self, *, to_the_end: bool) -> None:
         """A rule that waits for something to read, or for the step to end. An interruption gives the stream up."""
+        if self._is_cut_off:
+            self._is_cut_off = False
+            try:
+                await self._held.reach_cut_off()
+            except StepkeepError as error:
+                self.failed(error)
         try:
             while self.live():
                 changed = Latch() if to_the_end else self._changed
@@ -108,17 +124,20 @@ class Call:
                 cutoff = self._held.step._cutoff
                 await Wait(self._ended, changed, *cutoff.latches, until=cutoff.until)
                 self._held.step.check()
-        except BaseException:
-            await self.leave()
+        except BaseException as error:
+            await self.leave(error)
             raise
 
-    async def leave(self) -> None:
-        """A rule that leaves a stream's step with no outcome, unless it has one."""
-        if self.live() and not self._ending:
+    async def leave(self, why: BaseException | None) -> None:
+        """A rule that gives a stream's step up, unless it has an outcome."""
+        if self._is_cut_off:
+            self._is_cut_off = False
+            await self._held.abandon(why)
+        elif self.live() and not self._ending:
             self.error = Invalid("the stream was given up")
             self._ended.set(None)
             self._cancel()
-            await self._held.abandon()
+            await self._held.abandon(why)
 
     async def _outlast(self) -> None:
         """Is called if the stream is still open when its function returns."""
@@ -141,10 +160,7 @@ class Call:
             self.unread.append(seen.body)
 
     def _refusal(self, error: StepkeepError) -> Reply | None:
-        """The libraries that send this header retry every error, but obey a response.
-
-        A second try at an overlapping call, for one, might pass and take an ID that no replay would give it.
-        """
+        """The libraries that send this header retry every error, but obey a response."""
         if "x-stainless-retry-count" not in self._request.headers:
             return None
         body = json.dumps({"error": {"type": "stepkeep", "message": str(error)}}).encode()
@@ -161,7 +177,8 @@ class Call:
         """Ends the step if `work` returns a reply or raises."""
         ending: Reply | BaseException | None
         try:
-            ending = await work
+            with _timers.ignored():
+                ending = await work
         except Failure as failure:
             ending = failure
         except Exception as error:

@@ -64,7 +64,7 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
         if isinstance(sys.exception(), Exception | None):
             await self.run(self._call.wait(to_the_end=True))
         elif not isinstance(sys.exception(), GeneratorExit):  # the collector, on a thread that the record may need
-            await self.run(self._call.leave())
+            await self.run(self._call.leave(sys.exception()))
 
 
 class _Blocking(_Exchange):
@@ -157,7 +157,7 @@ class Transport(httpx2.BaseTransport):
 
 
 class AsyncTransport(httpx2.AsyncBaseTransport):
-    """Is Transport for asyncio. A call that is cancelled leaves its step with no outcome."""
+    """Is Transport for asyncio. A call that the workflow cancels is recorded as cut off."""
 
     def __init__(self, base: httpx2.AsyncBaseTransport | None = None, *, step: str = "llm") -> None:
         self._base = base or httpx2.AsyncHTTPTransport()

@@ -1,0 +1,441 @@
+"""A step that the workflow's own code cut off stays cut off."""
+
+import asyncio
+import contextlib
+import gc
+import time
+
+import anyio
+import pytest
+from apis import Effect, Leave, serving
+from processes import eventually
+
+import stepkeep
+from stepkeep import WorkflowError, aio
+from stepkeep import _pb as pb
+
+pytestmark = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
+
+DAY = 86400
+
+
+class SlowOnce:
+    """A body that never ends the first time. `length` is for the timeout round it: a replay must not wait it out."""
+
+    def __init__(self):
+        self.is_replay = False
+        self.replayed_bodies = 0
+
+    async def __call__(self, *_):
+        self.replayed_bodies += self.is_replay
+        if not self.is_replay:
+            await asyncio.Event().wait()
+
+    @property
+    def length(self):
+        return DAY if self.is_replay else 0.1
+
+    async def twice(self, sk, workflow):
+        async def once():
+            seen = await workflow()
+            self.is_replay = True
+            return seen
+
+        seen = await sk.twice(once)
+        assert self.replayed_bodies == 0
+        return seen
+
+
+async def with_wait_for(length, work):
+    return await asyncio.wait_for(work(), length)
+
+
+async def with_wait_for_of_a_task(length, work):
+    return await asyncio.wait_for(asyncio.ensure_future(work()), length)
+
+
+async def with_timeout(length, work):
+    async with asyncio.timeout(length):
+        return await work()
+
+
+async def with_timeout_at(length, work):
+    async with asyncio.timeout_at(asyncio.get_running_loop().time() + length):
+        return await work()
+
+
+async def with_anyio(length, work):
+    with anyio.fail_after(length):
+        return await work()
+
+
+async def with_wait(length, work):
+    task = asyncio.ensure_future(work())
+    done, _ = await asyncio.wait([task], timeout=length)
+    task.cancel()
+    if not done:
+        raise TimeoutError
+    return task.result()
+
+
+async def with_a_sleep_beside_it(length, work):
+    tasks = [asyncio.ensure_future(work()), asyncio.create_task(asyncio.sleep(length))]
+    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    pending.pop().cancel()
+    if tasks[1] in done:
+        raise TimeoutError
+    return tasks[0].result()
+
+
+BOUNDS = [
+    with_wait_for,
+    with_wait_for_of_a_task,
+    with_timeout,
+    with_timeout_at,
+    with_anyio,
+    with_wait,
+    with_a_sleep_beside_it,
+]
+
+
+async def in_a_task_group(slow):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(aio.run("quick", list))
+        group.create_task(aio.run("slow", slow))
+
+
+WORK = {
+    "step": lambda slow: aio.run("slow", slow),
+    "gather": lambda slow: asyncio.gather(aio.run("quick", list), aio.run("slow", slow, 1), aio.run("slow", slow, 2)),
+    "task group": in_a_task_group,
+    "map": lambda slow: aio.map("all", lambda _: aio.run("slow", slow), [1, 2]),
+    "race": lambda slow: aio.race("first", lambda: aio.run("slow", slow), lambda: aio.receive("never", int)),
+    "loop": lambda slow: aio.loop("turns", 0, lambda turn: aio.run("slow", slow) if turn else 1),
+    "nested": lambda slow: aio.run("outer", lambda: aio.run("slow", slow)),
+    "receive": lambda _: aio.receive("never", int),
+    "sleep": lambda _: aio.sleep("nap", 2 * DAY),
+}
+
+
+async def falls_back(sk, bound, work):
+    slow, fallback = SlowOnce(), Effect("fallback")
+
+    async def workflow():
+        try:
+            return await bound(slow.length, lambda: work(slow))
+        except TimeoutError as error:
+            assert type(error) is TimeoutError
+            return await aio.run("fallback", fallback, at_most_once=True)
+
+    assert await slow.twice(sk, workflow) == ["fallback"] * 2
+    assert (fallback.count, sk.workflow().waiting_steps) == (1, 0)
+
+
+@pytest.mark.parametrize("bound", BOUNDS)
+@pytest.mark.parametrize("work", ["step", "receive"])
+async def test_each_kind_of_timeout_replays_at_once(sk, bound, work):
+    await falls_back(sk, bound, WORK[work])
+
+
+@pytest.mark.parametrize("bound", [with_wait_for, with_timeout])
+@pytest.mark.parametrize("work", WORK)
+async def test_a_timeout_replays_round_each_kind_of_work(sk, bound, work):
+    await falls_back(sk, bound, WORK[work])
+
+
+async def test_a_timeout_inside_a_body_is_recorded_too(sk):
+    slow = SlowOnce()
+
+    async def body():
+        with pytest.raises(TimeoutError):
+            await with_timeout(slow.length, lambda: aio.run("slow", slow))
+        if not slow.is_replay:
+            raise Leave
+
+    with pytest.raises(Leave):
+        await sk.execute(lambda: aio.run("outer", body))
+    slow.is_replay = True
+    await sk.execute(lambda: aio.run("outer", body))
+    assert slow.replayed_bodies == 0
+
+
+@pytest.mark.parametrize("fires", ["inner", "outer"])
+@pytest.mark.parametrize("work", ["step", "receive"])
+async def test_of_nested_timeouts_the_same_one_fires(sk, fires, work):
+    slow = SlowOnce()
+
+    def length(which):
+        if slow.is_replay:
+            return DAY if which == fires else 3600
+        return 0.1 if which == fires else 3600
+
+    async def inner():
+        with contextlib.suppress(TimeoutError):
+            await with_timeout(length("inner"), lambda: WORK[work](slow))
+        return "inner"
+
+    async def workflow():
+        fired = "outer"
+        with contextlib.suppress(TimeoutError):
+            fired = await with_timeout(length("outer"), inner)
+        return await aio.run("after", str, fired, input=fired)
+
+    assert await slow.twice(sk, workflow) == [fires] * 2
+
+
+@pytest.mark.parametrize("bound", BOUNDS[:-1])
+async def test_a_recorded_success_beats_a_live_timer(sk, bound):
+    lengths = iter([DAY, 0.05])
+
+    async def work():
+        time.sleep(0.05)
+        return [await asyncio.gather(*(aio.run("step", str, (turn, n)) for n in range(3))) for turn in range(3)]
+
+    first, again = await sk.twice(lambda: bound(next(lengths), work))
+    assert first == again
+
+
+async def test_a_recorded_success_beats_a_deadline_that_has_passed(sk):
+    lengths = iter([DAY, -1])
+
+    async def work():
+        return [await aio.run("step", str, turn) for turn in range(3)]
+
+    assert await sk.twice(lambda: with_timeout(next(lengths), work)) == [["0", "1", "2"]] * 2
+
+
+async def test_a_result_that_meets_the_cancellation_wins_and_the_next_step_is_cut_off(sk):
+    later = Effect()
+
+    async def finishes():
+        with contextlib.suppress(asyncio.CancelledError):
+            await asyncio.Event().wait()
+        return "done anyway"
+
+    lengths = iter([1, DAY])
+
+    async def workflow():
+        seen = []
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(next(lengths)):
+                seen.append(await aio.run("stubborn", finishes))
+                await aio.run("later", later, at_most_once=True)
+        return seen, await aio.run("outside", lambda: "runs")
+
+    assert await sk.twice(workflow) == [(["done anyway"], "runs")] * 2
+    assert later.count == 0
+
+
+@pytest.mark.parametrize("bound", [with_wait_for, with_timeout])
+@pytest.mark.parametrize("work", ["step", "receive"])
+async def test_a_shielded_step_goes_on_and_its_timeout_still_replays(sk, bound, work):
+    released, lengths = asyncio.Event(), iter([0.1, DAY])
+
+    async def release():
+        released.set()
+        await sk.client.signal(sk.id, "late", True)
+
+    async def workflow():
+        tasks = []
+
+        def start():
+            step = aio.run("late", released.wait) if work == "step" else aio.receive("late", bool)
+            tasks.append(asyncio.create_task(step))
+            return asyncio.shield(tasks[0])
+
+        with pytest.raises(TimeoutError):
+            await bound(next(lengths), start)
+        await aio.run("remind", release, at_most_once=True)
+        return await tasks[0]
+
+    assert await sk.twice(workflow) == [True, True]
+
+
+async def test_a_wait_that_outlives_its_timeout_block_is_not_cut_off(sk):
+    async def workflow():
+        async with asyncio.timeout(2) as timeout:
+            reply = asyncio.create_task(aio.receive("reply", int))
+            await asyncio.to_thread(eventually, lambda: sk.state() == "waiting")
+        await asyncio.sleep(timeout.when() - asyncio.get_running_loop().time() + 0.1)
+        await sk.client.signal(sk.id, "reply", 7)
+        return await reply
+
+    assert await sk.execute(workflow) == 7
+    assert sk.steps() == {"reply": "succeeded"}
+
+
+async def test_the_loser_of_a_wait_stays_cancelled_and_leaves_its_signal(sk):
+    async def workflow():
+        for name in ("a", "b"):
+            await sk.client.signal(sk.id, name, name, dedup_id="once")
+        tasks = [asyncio.create_task(aio.receive(name, str)) for name in ("a", "b")]
+        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        [winner], [loser] = done, pending
+        loser.cancel()
+        other = await aio.receive("b" if winner.result() == "a" else "a", str, timeout=0)
+        await asyncio.wait([loser])
+        return winner.result(), other, loser.cancelled()
+
+    first, again = await sk.twice(workflow)
+    assert first == again
+    assert (sorted(first[:2]), first[2]) == (["a", "b"], True)
+
+
+def both():
+    return asyncio.gather(aio.receive("a", int), aio.receive("b", int))
+
+
+@pytest.mark.parametrize(
+    "give_up",
+    [
+        lambda: asyncio.wait_for(both(), 0.2),
+        lambda: with_timeout(0.2, both),
+        lambda: aio.race("first", both, lambda: aio.sleep("nap", 0.2)),
+        lambda: asyncio.gather(aio.receive("a", int), aio.receive("b", int, timeout=0.2)),
+    ],
+    ids=["wait_for", "timeout", "race", "error"],
+)
+async def test_a_signal_that_only_a_gather_has_received_stays_queued(sk, give_up):
+    async def workflow():
+        await sk.client.signal(sk.id, "a", 1, dedup_id="once")
+        with contextlib.suppress(TimeoutError, stepkeep.TimedOut):
+            await give_up()
+        return await aio.receive("a", int, timeout=0)
+
+    assert await sk.twice(workflow) == [1, 1]
+
+
+async def test_a_gather_of_receives_returns_their_signals(sk):
+    async def workflow():
+        for name, value in [("a", 1), ("a", 2), ("b", 3)]:
+            await sk.client.signal(sk.id, name, value, dedup_id=str(value))
+        return await asyncio.gather(*(aio.receive(name, int) for name in "aab"), aio.run("step", lambda: 4))
+
+    assert await sk.twice(workflow) == [[1, 2, 3, 4]] * 2
+
+
+async def test_a_timeout_that_escapes_fails_the_workflow_until_it_is_resumed(sk):
+    slow = SlowOnce()
+
+    def workflow():
+        return with_wait_for(slow.length, lambda: WORK["gather"](slow))
+
+    with pytest.raises(WorkflowError) as raised:
+        await sk.execute(workflow)
+    assert isinstance(raised.value.cause, stepkeep.TimedOut)
+    slow.is_replay = True
+    assert await sk.execute(workflow, resume_failed=True) == [[], None, None]
+
+
+async def test_resume_rearms_the_steps_that_a_failure_cut_off_in_a_task_group(sk):
+    slow, flaky = SlowOnce(), Effect(OSError(), "up")
+
+    async def workflow():
+        async with asyncio.TaskGroup() as group:
+            group.create_task(aio.run("slow", slow))
+            group.create_task(aio.run("flaky", flaky))
+
+    with pytest.raises(WorkflowError):
+        await sk.execute(workflow)
+    assert sk.steps() == {"slow": "failed", "flaky": "failed"}
+    slow.is_replay = True
+    await sk.execute(workflow, resume_failed=True)
+    assert sk.steps() == {"slow": "succeeded", "flaky": "succeeded"}
+
+
+async def test_a_guarded_body_that_a_timeout_cut_off_is_uncertain(sk):
+    with pytest.raises(stepkeep.Uncertain):
+        await sk.execute(lambda: with_timeout(1, lambda: aio.run("charge", SlowOnce(), at_most_once=True)))
+    sk.call(pb.ResolveStepRequest(workflow_id=sk.id, step_id="charge", done=pb.Value(json='"ch_1"')))
+    assert await sk.execute(lambda: with_timeout(1, lambda: aio.run("charge", str, at_most_once=True))) == "ch_1"
+
+
+async def test_a_timeout_round_execute_is_no_outcome(sk):
+    with pytest.raises(TimeoutError):
+        await with_timeout(0.1, lambda: sk.execute(lambda: with_timeout(DAY, lambda: aio.run("step", SlowOnce()))))
+    assert await sk.execute(lambda: with_timeout(DAY, lambda: aio.run("step", lambda: "ran"))) == "ran"
+
+
+async def test_a_cut_off_during_a_drain_is_no_outcome(sk, meanwhile):
+    workers = []
+
+    async def workflow():
+        task = asyncio.create_task(aio.run("slow", SlowOnce()))
+        await asyncio.to_thread(eventually, sk.steps)
+        workers[0].stop()
+        task.cancel()
+        await asyncio.wait([task])
+
+    with serving(sk, meanwhile, {"": workflow}) as worker:
+        workers.append(worker)
+        await sk.client.start(sk.id, sk.id)
+        eventually(lambda: worker._draining)
+    assert (sk.state(), sk.steps().get("slow", "ready")) == ("pending", "ready")
+
+
+def is_unloaded(sk, step_id):
+    return sk.steps().get(step_id) == "waiting" and not sk.workflow().owner
+
+
+async def test_a_one_day_wait_for_is_unloaded_and_gets_its_signal(sk, meanwhile, caplog):
+    async def workflow():
+        forgotten = asyncio.create_task(aio.receive("second", int))
+        return await asyncio.wait_for(aio.receive("first", int), DAY) + await forgotten
+
+    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
+        await sk.client.start(sk.id, sk.id)
+        for name in ("first", "second"):
+            eventually(lambda name=name: is_unloaded(sk, name))
+            await sk.client.signal(sk.id, name, 1)
+        assert await sk.client.result(sk.id, int) == 2
+    gc.collect()
+    assert "never retrieved" not in caplog.text
+
+
+async def test_the_sidecar_ends_an_unloaded_wait_and_the_replay_does_not_wait_again(sk, meanwhile):
+    runs = []
+
+    async def workflow():
+        runs.append(1)
+        try:
+            return await asyncio.wait_for(aio.receive("reply", str), 1 if len(runs) == 1 else DAY)
+        except TimeoutError:
+            return "timed out " + await aio.receive("reply", str)
+
+    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
+        await sk.client.start(sk.id, sk.id)
+        eventually(lambda: is_unloaded(sk, "reply#2"))
+        await sk.client.signal(sk.id, "reply", "late")
+        assert await sk.client.result(sk.id, str) == "timed out late"
+
+
+async def test_a_timeout_round_many_waits_counts_on_across_unloads(sk, meanwhile):
+    async def workflow():
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(1):
+                while True:
+                    await aio.sleep("poll", 0.2)
+
+    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
+        await sk.client.start(sk.id, sk.id)
+        await sk.client.result(sk.id, object)
+    assert len(sk.steps()) < 8
+
+
+@pytest.mark.parametrize("bound", [with_wait, with_a_sleep_beside_it])
+async def test_a_worker_stays_for_a_timer_that_the_sidecar_does_not_know(sk, meanwhile, bound):
+    async def workflow():
+        with contextlib.suppress(TimeoutError):
+            await bound(0.3, lambda: aio.receive("never", int))
+
+    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
+        await sk.client.start(sk.id, sk.id)
+        await sk.client.result(sk.id, object)
+    assert sk.workflow().executions == 1
+
+
+async def test_timers_outside_a_workflow_are_the_loops_own(sk):
+    await sk.execute(list)
+    handle = asyncio.get_running_loop().call_later(DAY, print)
+    handle.cancel()
+    assert type(handle).__name__ == "TimerHandle"
