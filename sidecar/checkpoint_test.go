@@ -184,9 +184,7 @@ func TestALoopResumesAtItsNewestTurnAndItsOutcomesLeaveOutTheOthers(t *testing.T
 	}
 	got := must(r, r.agent.LoadCheckpoint, newest)
 	r.equal([]any{got.GetState(), got.GetCheckpoint().GetTurn().GetNumber()}, []any{jsonValue("3"), uint64(3)})
-	first := must(r, r.agent.ReadOutcomes, &pb.ReadOutcomesRequest{Lease: lease})
-	last := must(r, r.agent.ReadOutcomes, &pb.ReadOutcomesRequest{Lease: lease, FromSequence: first.GetNextSequence()})
-	r.equal(each(append(first.GetSteps(), last.GetSteps()...), (*pb.RecordedStep).GetStepId), []string{"before", "loop/4/think"})
+	r.equal((&replay{rig: r, lease: lease}).readAll(), []string{"before", "loop/4/think"})
 }
 
 func TestACheckpointIsShownToNobodyBeforeItsSync(t *testing.T) {

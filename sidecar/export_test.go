@@ -167,7 +167,7 @@ func TestAnExportThatWasTamperedWithIsRefusedAndLeavesNothing(t *testing.T) {
 		file    file
 		mention string
 	}{
-		{edited(func(f file) { f[0].GetManifest().Format = 2 }), "upgrade stepkeep"},
+		{edited(func(f file) { f[0].GetManifest().Format = 3 }), "upgrade stepkeep"},
 		{edited(func(f file) { f[0].GetManifest().Backup = true }), "stepkeep restore"},
 		{edited(func(f file) { f[1].GetBegin().WorkflowId = "v" }), "was changed"},
 		{edited(func(f file) { f[1].GetBegin().Namespace = "n" }), "not the export"},

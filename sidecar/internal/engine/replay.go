@@ -35,39 +35,56 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 }
 
 func (s *source) replayPage(tx *workflow.Tx, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
-	resp := &pb.ReadOutcomesResponse{}
 	last := min(cmp.Or(req.GetThroughSequence(), tx.Sequence()), tx.Sequence())
-	page := tx.ReplayPage(last)
-	size, events := 0, 0
-	for event, err := range s.events(req.GetFromSequence(), last) {
-		if err != nil {
+	reader := &pageReader{source: s, page: tx.ReplayPage(last), next: max(req.GetFromSequence(), 1)}
+	for reader.next <= last && !reader.full() {
+		if err := reader.read(last); err != nil {
 			return nil, err
 		}
-		events++
-		if size >= outcomePageBytes || events > outcomePageEvents {
-			resp.NextSequence = event.Sequence
-			break
-		}
-		size += len(event.record.Body)
-		if step := page.Add(event.Event); step != nil && event.Payload.Size <= limit.PagedValue {
-			step.Outcome, err = s.pagedOutcome(event)
-			if err != nil && !s.IsDamage(err) { // BeginStep reports the damage, if the code asks for that step.
-				return nil, err
-			}
-			size += int(event.Payload.Size)
-		}
-		if next := tx.ResumesAt(event.Event); next > event.Sequence+1 {
-			if next <= last {
-				resp.NextSequence = next
-			}
-			break
-		}
 	}
-	resp.Steps, resp.EffectStepIds = page.Steps()
+	resp := &pb.ReadOutcomesResponse{}
+	if reader.next <= last {
+		resp.NextSequence = reader.next
+	}
+	resp.Steps, resp.EffectStepIds = reader.page.Steps()
 	if req.GetThroughSequence() == 0 {
 		resp.Steps = slices.DeleteFunc(resp.GetSteps(), func(step *pb.RecordedStep) bool { return step.GetOutcome() == nil })
 	}
 	return resp, nil
+}
+
+// A pageReader feeds a page the events that it needs, and attaches the outcomes.
+type pageReader struct {
+	source       *source
+	page         *workflow.ReplayPage
+	next         uint64
+	size, events int
+}
+
+func (r *pageReader) full() bool { return r.size >= outcomePageBytes || r.events >= outcomePageEvents }
+
+// read goes on until the page is full, wants to skip some events, or has had the last.
+func (r *pageReader) read(last uint64) error {
+	for event, err := range r.source.events(r.next, last) {
+		if err != nil {
+			return err
+		}
+		r.events++
+		r.size += len(event.record.Body)
+		if step := r.page.Add(event.Event); step != nil && event.Payload.Size <= limit.PagedValue {
+			step.Outcome, err = r.source.pagedOutcome(event)
+			if err != nil && !r.source.IsDamage(err) { // BeginStep reports the damage, if the code asks for that step.
+				return err
+			}
+			r.size += int(event.Payload.Size)
+		}
+		r.next = r.page.Next(event.Event)
+		if r.next > event.Sequence+1 || r.full() {
+			return nil
+		}
+	}
+	r.next = last + 1
+	return nil
 }
 
 func (s *source) pagedOutcome(event storedEvent) (*pb.Outcome, error) {

@@ -28,6 +28,9 @@ func unreached(req interface{ GetUnreachedStepIds() []string }) error {
 }
 
 func cutOff(req *pb.BeginStepRequest) error {
+	if why := req.GetCutOff(); why != nil && why.GetCode() != "timeout" && why.GetCode() != "canceled" {
+		return invalid(`the code of cut_off must be "timeout" or "canceled"`)
+	}
 	return cmp.Or(failure(req.GetCutOff()), duration("cut_off_in", req.GetCutOffIn(), 0, maxDuration))
 }
 

@@ -30,6 +30,8 @@ func (t *tracer) stepFinished(finished *pb.StepFinished) {
 	switch kind := claim.GetKind(); {
 	case finished.GetReconciled(): // the attempt's own span ended when it became uncertain
 		span, outcome = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time), "reconciled"
+	case finished.GetCutOff(): // Its attempt or its wait has had a span of its own, if it began at all.
+		span = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time)
 	case kind == pb.StepKind_STEP_KIND_PLAIN, kind == pb.StepKind_STEP_KIND_GUARDED, kind == pb.StepKind_STEP_KIND_INSPECT:
 		span = t.attempt(claim)
 	default:

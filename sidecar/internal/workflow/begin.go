@@ -123,7 +123,8 @@ func (tx *Tx) isLastFailure(step *storedv1.Step) bool {
 	if step.GetState() != failed || !hasBody(step.GetClaim()) || !mayRerun(step) || tx.isBuiltOn(step) {
 		return false
 	}
-	return tx.event(step.GetPayloadSequence()).Change.GetStepFinished() != nil
+	isCopied := step.GetClaim().GetBeginSequence() == 0 // The checkpoint of the fork has built on it.
+	return !isCopied && tx.event(step.GetPayloadSequence()).Change.GetStepFinished() != nil
 }
 
 // beginAgain answers a resend of the request that began a guarded attempt.

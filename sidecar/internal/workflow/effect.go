@@ -53,18 +53,19 @@ func (tx *Tx) unmet() (sequences []uint64) {
 }
 
 // keeping returns the event that keeps a step's effect. A guarded step keeps its
-// key, under which the destination knows it.
+// key, under which the destination knows it. A renamed step is kept under its new name.
 func (tx *Tx) keeping(c *cut, id string) Event {
 	step := tx.step(id)
-	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), id), ChildWorkflowId: step.GetChildWorkflowId()}
+	callID := tx.nameGiven(id, step)
+	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), callID), ChildWorkflowId: step.GetChildWorkflowId()}
 	if isGuarded(step) {
 		kept.Claim.IdempotencyKey = tx.idempotencyKey(id)
 	}
 	if step.GetHeld() {
 		kept.Review = tx.reviewTerms(step)
 	}
-	if outer := c.keptAbove(id, func(string) bool { return true }); outer != "" {
-		kept.WithinKey, kept.RelativeId = tx.idempotencyKey(outer), id[len(outer):]
+	if outer := c.keptAbove(callID, func(string) bool { return true }); outer != "" {
+		kept.WithinKey, kept.RelativeId = tx.idempotencyKey(outer), callID[len(outer):]
 	}
 	return Event{Change: &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, Payload: tx.event(step.GetPayloadSequence()).Payload}
 }
@@ -109,7 +110,18 @@ func (tx *Tx) supersede(target []byte, before uint64) {
 }
 
 // findKept returns the effect that a step meets, or 0, and whether that answers it.
+// The effect may have been kept before the code renamed its step.
 func (tx *Tx) findKept(claim *pb.Claim) (sequence uint64, answers bool) {
+	for _, id := range tx.formerIDs(claim.GetStepId()) {
+		sequence, answers = tx.findKeptAs(copyClaim(claim, id))
+		if sequence != 0 {
+			break
+		}
+	}
+	return sequence, answers
+}
+
+func (tx *Tx) findKeptAs(claim *pb.Claim) (sequence uint64, answers bool) {
 	id := claim.GetStepId()
 	found := func(q queue) bool {
 		sequence, _ = split(tx.first(q))

@@ -179,6 +179,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 				forgetLost(step, step.GetClaim().GetAttempt())
 			}
 		}
+		cutOffTime := step.GetCutOffTime()
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
 		step.NotDone, step.Race, step.Crashes = finished.GetNotDone(), finished.GetRace(), 0
@@ -195,6 +196,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 		}
 		if finished.GetRetryTime() != nil {
 			step.State, step.DueTime = retrying, nanos(finished.GetRetryTime())
+			step.CutOffTime = cutOffTime // Each replay starts the code's own timer afresh.
 		}
 		if finished.GetCutOff() {
 			// A cut-off builds on nothing, and may only follow from the failure before it.

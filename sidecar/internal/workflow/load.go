@@ -234,13 +234,3 @@ func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2
 		}
 	}
 }
-
-// ResumesAt returns the event that a replay goes on from after e, if e begins a
-// loop whose turns it need not read. Otherwise it returns 0.
-func (tx *Tx) ResumesAt(e Event) uint64 {
-	saved := e.Change.GetCheckpointSaved()
-	if saved.GetTurn() == nil || saved.GetTurn().GetNumber() != 0 || tx.checkpoint(saved.GetCheckpoint()).GetSetAside() {
-		return 0
-	}
-	return max(e.Sequence, tx.checkpoint(tx.head(loopPrefix+saved.GetTurn().GetLoopId())).GetSequence()) + 1
-}

@@ -2,6 +2,7 @@ package workflow
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
@@ -96,14 +97,16 @@ func (tx *Tx) addition(asked *pb.Claim) ([]*pb.StepMatched, error) {
 	step := tx.step(id)
 	switch {
 	case step == nil:
-	case differ(step.GetClaim(), asked, nil) == "" && step.GetState() == ready: // It had begun before the replay strayed.
+	case differ(step.GetClaim(), asked, nil) == "" && (step.GetState() == ready || step.GetState() == retrying):
+		// It had begun before the replay strayed.
 		return []*pb.StepMatched{{StepId: id, How: &pb.StepMatched_Added{Added: copyClaim(step.GetClaim(), id)}}}, nil
 	case !hasOtherInput(step.GetClaim(), asked):
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
 			"no input tells this call from the recorded step %q of workflow %q; give it another name in the code", id, tx.ID)
 	}
+	name := withoutNumber(cmp.Or(step.GetCallId(), id)) // The code knows a renamed step by its new name.
 	for n := 2; tx.step(id) != nil; n++ {
-		id = stepid.Numbered(withoutNumber(id), n)
+		id = stepid.Numbered(name, n)
 	}
 	claim := copyClaim(asked, id)
 	tx.stamp(claim, nil)
@@ -217,10 +220,13 @@ func (tx *Tx) stepsFrom(sequence uint64) (ids []string) {
 func (tx *Tx) keepReplaced(id string, asked *pb.Claim) {
 	step := tx.step(id)
 	had := step.GetClaim().GetInputHash()
-	if asked == nil || !isRecorded(step) || !isEffect(step) || len(had) == 0 || bytes.Equal(had, asked.GetInputHash()) {
+	if asked == nil || !isEffect(step) || len(had) == 0 || bytes.Equal(had, asked.GetInputHash()) {
 		return
 	}
-	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), id), ChildWorkflowId: step.GetChildWorkflowId(), Replaced: true}
+	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), tx.nameGiven(id, step)), ChildWorkflowId: step.GetChildWorkflowId(), Replaced: true}
+	if isGuarded(step) { // The destination knows the effect by this key.
+		kept.Claim.IdempotencyKey = tx.idempotencyKey(id)
+	}
 	tx.emit(&pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, tx.event(endSequence(step)).Payload)
 }
 
@@ -242,7 +248,7 @@ func (tx *Tx) applyMatched(e Event, matched *pb.StepMatched) {
 			step.Unbound = true
 		case *pb.StepMatched_Redone:
 			step.State, step.DueTime, step.Failures, step.RetrySequence = ready, 0, 0, e.Sequence
-			step.Unbound, step.Redone, step.CutOff = true, true, false
+			step.Unbound, step.Redone, step.CutOff, step.CutOffTime = true, true, false, 0
 		}
 	})
 	tx.record.ResolveSequence = e.Sequence

@@ -1,9 +1,11 @@
 package workflow
 
 import (
+	"slices"
 	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/stepid"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
@@ -26,6 +28,29 @@ func (tx *Tx) callID(id string, step *storedv1.Step) string {
 	return callID
 }
 
+// nameGiven is callID for what an operator has said, which holds whatever the code declares.
+func (tx *Tx) nameGiven(id string, step *storedv1.Step) string {
+	if step.GetCallId() == "" || tx.step(step.GetCallId()) != nil {
+		return id
+	}
+	return step.GetCallId()
+}
+
+// formerIDs returns a call's ID, and then those that it may have had before the renames
+// that the present code declares.
+func (tx *Tx) formerIDs(callID string) []string {
+	ids := []string{callID}
+	for _, rename := range slices.Backward(tx.opened().GetChanges().GetRenamed()) {
+		for _, id := range ids {
+			former := renamed(id, &pb.Rename{From: rename.GetTo(), To: rename.GetFrom()})
+			if len(ids) <= limit.Changes && len(former) <= limit.StepID && !slices.Contains(ids, former) {
+				ids = append(ids, former)
+			}
+		}
+	}
+	return ids
+}
+
 // isRemoved reports whether an operator or the present code has said that no replay
 // need reach a step.
 func (tx *Tx) isRemoved(id string, step *storedv1.Step) bool {
@@ -41,10 +66,10 @@ func (tx *Tx) isRemoved(id string, step *storedv1.Step) bool {
 // renamed returns an ID after a rename of the step, or of a scope around it.
 func renamed(id string, rename *pb.Rename) string {
 	wildcards, rest, found := matchStep(rename.GetFrom(), id)
-	if !found {
+	parts := strings.Split(rename.GetTo(), "*")
+	if !found || len(parts) != len(wildcards)+1 {
 		return id
 	}
-	parts := strings.Split(rename.GetTo(), "*")
 	name := parts[0]
 	for i, part := range parts[1:] {
 		name += wildcards[i] + part

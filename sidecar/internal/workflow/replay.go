@@ -5,6 +5,7 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
@@ -22,6 +23,8 @@ type ReplayPage struct {
 	effects     []string
 	// begun has the steps that began in this page, and have not been listed yet.
 	begun map[string]bool
+	// index is made when the page first meets turns of a loop that it might skip.
+	index *stepIndex
 }
 
 type placedStep struct {
@@ -46,6 +49,8 @@ func (p *ReplayPage) Add(e Event) *pb.RecordedStep {
 	case e.Change.GetCheckpointSaved().GetTurn() != nil:
 		p.listLoop(e)
 		return nil
+	case p.tx.loopPast(id) != "":
+		return nil
 	case finished != nil && p.tx.stands(e):
 		step = &storedv1.Step{Claim: finished.GetClaim(), State: succeeded, PayloadSequence: e.Sequence, Unbound: finished.GetUnbound()}
 	case finished == nil && e.Change.GetStepResolved() == nil:
@@ -60,7 +65,7 @@ func (p *ReplayPage) Add(e Event) *pb.RecordedStep {
 	}
 	delete(p.begun, id)
 	listed := p.list(id, step)
-	if listed.GetSequence() != step.GetPayloadSequence() || listed.GetUnbound() || mayBeRearmed(step) {
+	if listed.GetSequence() != e.Sequence || step.GetPayloadSequence() != e.Sequence || listed.GetUnbound() || mayBeRearmed(step) {
 		return nil
 	}
 	return listed
@@ -102,11 +107,12 @@ func (p *ReplayPage) hadEnded(step *storedv1.Step) bool {
 func (p *ReplayPage) list(id string, step *storedv1.Step) *pb.RecordedStep {
 	tx, claim := p.tx, step.GetClaim()
 	removed := tx.isRemoved(id, step)
-	anchor := tx.anchorOf(id, step)
-	if isEffect(step) && !removed {
+	anchor, moved := tx.anchorOf(id, step)
+	inAudit := strings.Contains(id, auditSuffix+"/") // A replay skips an audit that stands.
+	if isEffect(step) && !removed && !inAudit {
 		p.effects = append(p.effects, anchor)
 	}
-	if anchor != id && tx.step(anchor).GetState() == succeeded {
+	if anchor != id && !moved && tx.step(anchor).GetState() == succeeded {
 		return nil
 	}
 
@@ -133,21 +139,6 @@ func (p *ReplayPage) list(id string, step *storedv1.Step) *pb.RecordedStep {
 	return listed
 }
 
-// listLoop lists a loop at its first checkpoint. The pages leave out its earlier turns,
-// so the loop stands for any effects that they had.
-func (p *ReplayPage) listLoop(e Event) {
-	if p.tx.ResumesAt(e) == 0 {
-		return
-	}
-	saved := e.Change.GetCheckpointSaved()
-	id := saved.GetTurn().GetLoopId()
-	p.append(e.Sequence, &pb.RecordedStep{StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, ParentStepId: saved.GetClaim().GetParentStepId()}, nil)
-	loop := &storedv1.Step{Claim: saved.GetClaim()}
-	if !p.tx.isRemoved(id, nil) {
-		p.effects = append(p.effects, p.tx.anchorOf(id, loop))
-	}
-}
-
 func (p *ReplayPage) append(place uint64, listed *pb.RecordedStep, step *storedv1.Step) {
 	callID := p.tx.callID(listed.GetStepId(), step)
 	if callID != listed.GetStepId() {
@@ -163,36 +154,54 @@ func (tx *Tx) enclosing(step *storedv1.Step) iter.Seq2[string, *storedv1.Step] {
 		for id := step.GetClaim().GetParentStepId(); id != "" && !slices.Contains(visited, id); id = tx.parentOf(id) {
 			visited = append(visited, id)
 			outer := tx.step(id)
-			// A scope may have the name of a checkpoint, or of a step that had ended before.
-			endedBefore := isRecorded(outer) && endSequence(outer) <= step.GetClaim().GetBeginSequence()
-			if outer != nil && outer.GetCheckpoint() == 0 && !endedBefore && !yield(id, outer) {
+			if mayEnclose(outer, step) && !yield(id, outer) {
 				return
 			}
 		}
 	}
 }
 
+// mayEnclose is false where a scope around a step only shares its name with a checkpoint,
+// or with a step that had ended before.
+func mayEnclose(outer, step *storedv1.Step) bool {
+	endedBefore := isRecorded(outer) && endSequence(outer) <= step.GetClaim().GetBeginSequence()
+	return outer != nil && outer.GetCheckpoint() == 0 && !endedBefore
+}
+
 // anchorOf returns the step that a replay reaches in place of this one. That is the
 // outermost step around it that has an outcome, since that body does not run again.
-// A step that the code has moved out of such a body is its own anchor.
-func (tx *Tx) anchorOf(id string, step *storedv1.Step) string {
-	anchor := id
+// If a rename has moved the step to another body, or out of all, its new place counts.
+func (tx *Tx) anchorOf(id string, step *storedv1.Step) (anchor string, moved bool) {
+	anchor = id
 	for outerID, outer := range tx.enclosing(step) {
 		if isRecorded(outer) {
 			anchor = outerID
 		}
 	}
-	movedOut := anchor != id && tx.callID(id, step) != id && tx.callID(anchor, tx.step(anchor)) == anchor
-	if movedOut {
-		return id
+	callID := tx.callID(id, step)
+	isInside := func(outer string) bool { return strings.HasPrefix(callID, outer+"/") }
+	if callID == id || anchor != id && (isInside(anchor) || isInside(tx.callID(anchor, tx.step(anchor)))) {
+		return anchor, false
 	}
-	return anchor
+
+	anchor = id
+	anyScope(callID, func(scope string) bool {
+		outer := tx.step(scope)
+		if isRecorded(outer) && mayEnclose(outer, step) {
+			anchor = scope
+		}
+		return anchor != id
+	})
+	return anchor, true
 }
 
-// stands reports whether the payload of an event is surely still its step's result. Only
-// a resolution or a rewind takes a result away, so most need no look at their entry.
+// stands reports whether an event surely says all there is to say of its step. Only a
+// resolution or a rewind takes a result away, so most steps need no look at their entry.
+// An operator can rename or remove an effect before it ends, which only its entry shows.
 func (tx *Tx) stands(e Event) bool {
-	return !e.Payload.failure() && e.Sequence > tx.record.GetResolveSequence()
+	resolved := tx.record.GetResolveSequence()
+	mayBeMatched := resolved != 0 && mayHaveEffect(e.Change.GetStepFinished().GetClaim().GetKind())
+	return !e.Payload.failure() && e.Sequence > resolved && !mayBeMatched
 }
 
 // mayBeRearmed reports whether a retry of an enclosing step would run this one again.

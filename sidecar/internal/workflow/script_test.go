@@ -197,8 +197,10 @@ func (s *story) play(line string) error {
 // listed returns the steps of a replay's pages, or those that it must reach.
 func (s *story) listed(effectsOnly bool) (ids []string) {
 	page := s.state.Begin(s.store, s.now, "").ReplayPage(s.state.Sequence())
-	for _, e := range s.store.events {
+	for next := uint64(1); next <= s.state.Sequence(); {
+		e := s.store.events[next-1]
 		page.Add(e)
+		next = page.Next(e)
 	}
 	steps, effects := page.Steps()
 	if effectsOnly {

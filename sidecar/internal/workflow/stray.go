@@ -1,13 +1,13 @@
 package workflow
 
 import (
-	"bytes"
 	"fmt"
-	"regexp"
+	"iter"
 	"slices"
 	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
@@ -36,20 +36,29 @@ func mayHaveEffect(kind pb.StepKind) bool {
 	return kind == pb.StepKind_STEP_KIND_GUARDED || kind == pb.StepKind_STEP_KIND_START_CHILD || kind == pb.StepKind_STEP_KIND_WRITE_MEMORY
 }
 
+// maxUnreachedEffects bounds the evidence that one decision weighs. A loop or a map that
+// is unreached may stand for any number of effects.
+const (
+	maxUnreachedEffects = 1000
+	maxEffectsPerAnchor = 100
+)
+
 // unreachedEffects returns the effects that the reported steps stand for. One no longer
 // counts once a step around it has ended, as when its branch has lost a race.
 func (tx *Tx) unreachedEffects(anchors []string) (effects []unreachedEffect) {
-	const maxPerAnchor = 100
 	for _, anchor := range anchors {
-		ids := []string{anchor}
-		if !isEffect(tx.step(anchor)) {
-			ids = tx.stepsUnder(anchor + "/")
-		}
-		isLoop, before := tx.step(anchor) == nil, len(effects)
-		for _, id := range ids {
+		isLoop := tx.step(anchor) == nil
+		most := min(len(effects)+maxEffectsPerAnchor, maxUnreachedEffects)
+		for id := range tx.standsFor(anchor) {
+			if len(effects) == most {
+				break
+			}
 			step := tx.step(id)
-			counts := isEffect(step) && !tx.isRemoved(id, step) && (isLoop || tx.anchorOf(id, step) == anchor)
-			if counts && len(effects)-before < maxPerAnchor {
+			if !isEffect(step) || tx.isRemoved(id, step) {
+				continue
+			}
+			now, _ := tx.anchorOf(id, step)
+			if now == anchor || isLoop && strings.HasPrefix(now, anchor+"/") {
 				effects = append(effects, unreachedEffect{id, step})
 			}
 		}
@@ -57,14 +66,31 @@ func (tx *Tx) unreachedEffects(anchors []string) (effects []unreachedEffect) {
 	return effects
 }
 
+// standsFor yields a step if it is an effect, and otherwise the stored steps under it.
+func (tx *Tx) standsFor(anchor string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		if isEffect(tx.step(anchor)) {
+			yield(anchor)
+			return
+		}
+		for key, err := range tx.source.Keys(stepPrefix+anchor+"/", "") {
+			tx.spoil(err)
+			if tx.err != nil || !yield(key[len(stepPrefix):]) {
+				return
+			}
+		}
+	}
+}
+
 // strayedFrom returns the recorded effect that keeps a step from beginning, or "". It
 // marks the claim of a step that begins although some are unreached.
 func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
-	rearmed := tx.step(claim.GetStepId()).GetRetrySequence() != 0 // Its place is before effects that came later.
-	if !mayHaveEffect(claim.GetKind()) || rearmed {
+	if !mayHaveEffect(claim.GetKind()) || claim.GetRearmed() || len(req.GetUnreachedStepIds()) == 0 {
 		return ""
 	}
-	unreached := tx.unreachedEffects(req.GetUnreachedStepIds())
+	// The place of a step that was re-armed or added is before effects that were on record by then.
+	armed := tx.armedAt(claim.GetStepId())
+	unreached := slices.DeleteFunc(tx.unreachedEffects(req.GetUnreachedStepIds()), func(u unreachedEffect) bool { return u.step.GetFirstSequence() < armed })
 	if len(unreached) == 0 {
 		return ""
 	}
@@ -76,6 +102,9 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 		suspects = slices.DeleteFunc(unreached, func(u unreachedEffect) bool {
 			return u.step.GetFirstSequence() < tx.record.GetReorderSequence()
 		})
+		if tx.goesOnWithItem(req, suspects) {
+			suspects = nil
+		}
 	}
 	if len(suspects) > 0 && !slices.ContainsFunc(suspects, func(u unreachedEffect) bool { return mayBeItemOfSameLoop(claim, u) }) {
 		return suspects[0].id
@@ -84,107 +113,55 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 	return ""
 }
 
-// looksRenamed reports whether a new step has the input of a recorded effect, or its
-// name with words or scopes added or taken away.
-func looksRenamed(asked *pb.Claim, u unreachedEffect) bool {
-	recorded := u.step.GetClaim()
-	return asked.GetKind() == recorded.GetKind() && (sameInput(asked, recorded) || extends(asked.GetStepId(), u.id))
-}
-
-// mayBeItemOfSameLoop reports whether a new step and a recorded effect could be one
-// line of code, run for two items.
-func mayBeItemOfSameLoop(asked *pb.Claim, u unreachedEffect) bool {
-	recorded := u.step.GetClaim()
-	askedSite, recordedSite := asked.GetCallSite(), recorded.GetCallSite()
-	sitesKnown := askedSite.GetCode() != 0 && recordedSite.GetCode() != 0
-	sameCode := sitesKnown && askedSite.GetCode() == recordedSite.GetCode()
-	bothHaveInputs := len(inputDigest(asked)) > 0 && len(inputDigest(recorded)) > 0
-	sameStem := stemOf(asked.GetStepId()) == stemOf(u.id)
-
-	switch {
-	case asked.GetKind() != recorded.GetKind(), sameCode && sitesDiffer(askedSite, recordedSite):
-		return false
-	case withoutNumber(asked.GetStepId()) == withoutNumber(u.id):
-		return false // Items that share a name are matched by their inputs, and this one has no match.
-	case extends(asked.GetStepId(), u.id):
-		return sameCode && bothHaveInputs && !sameInput(asked, recorded)
-	case sameInput(asked, recorded):
-		return sameStem && (sameCode || !sitesKnown)
+// armedAt returns the newest event at which an operator or the retry of an enclosing step
+// had a step run, or 0. A step's own retries do not count.
+func (tx *Tx) armedAt(id string) (sequence uint64) {
+	step := tx.step(id)
+	if step.GetRetrySequence() == 0 {
+		return 0
 	}
-	return sameCode || sameStem || bothHaveInputs
-}
-
-func inputDigest(claim *pb.Claim) []byte {
-	if len(claim.GetInputHash()) > 0 {
-		return claim.GetInputHash()
-	}
-	return claim.GetMatchHash()
-}
-
-func sameInput(a, b *pb.Claim) bool {
-	return len(inputDigest(a)) > 0 && bytes.Equal(inputDigest(a), inputDigest(b))
-}
-
-// sitesDiffer reports whether two calls are made by different functions, or through
-// different lines of one. A function that is in only one of the stacks proves nothing,
-// since an await drops frames.
-func sitesDiffer(a, b *pb.CallSite) bool {
-	if len(a.GetFrames()) == 0 || len(b.GetFrames()) == 0 {
-		return false
-	}
-	if a.GetFrames()[0].GetFunction() != b.GetFrames()[0].GetFunction() {
-		return true
-	}
-	linesOf := func(site *pb.CallSite, function uint32) (lines []uint32) {
-		for _, frame := range site.GetFrames() {
-			if frame.GetFunction() == function {
-				lines = append(lines, frame.GetLine())
-			}
+	for e, err := range tx.source.Changes(step.GetFirstSequence(), min(step.GetRetrySequence(), tx.stored)) {
+		tx.spoil(err)
+		if tx.err != nil {
+			break
 		}
-		return lines
+		resolution := e.Change.GetStepResolved().GetResolution()
+		byOperator := resolution == pb.Resolution_RESOLUTION_RETRY || resolution == pb.Resolution_RESOLUTION_UNCERTAIN || e.Change.GetStepMatched().GetAdded() != nil
+		if stepNamedBy(e.Change) == id && (byOperator || claimIn(e.Change).GetRearmed()) {
+			sequence = e.Sequence
+		}
 	}
-	for _, frame := range a.GetFrames() {
-		ours, theirs := linesOf(a, frame.GetFunction()), linesOf(b, frame.GetFunction())
-		shareALine := slices.ContainsFunc(ours, func(line uint32) bool { return slices.Contains(theirs, line) })
-		if len(theirs) > 0 && !shareALine {
+	return sequence
+}
+
+// goesOnWithItem reports whether a new step is the next one for an item of a loop, which
+// the replay has taken ahead of another. It has then reached an effect of that item, from
+// the very line of an earlier effect that is unreached.
+func (tx *Tx) goesOnWithItem(req *pb.BeginStepRequest, unreached []unreachedEffect) bool {
+	const maxLookAhead = 1000
+	reported := req.GetUnreachedStepIds()
+	if len(unreached) == 0 || len(reported) >= limit.Unreached { // A full list does not show what was reached.
+		return false
+	}
+	first := unreached[0].step.GetFirstSequence()
+	for e, err := range tx.source.Changes(first, min(first+maxLookAhead, tx.stored)) {
+		tx.spoil(err)
+		if tx.err != nil {
+			break
+		}
+		reached := e.Change.GetStepFinished().GetClaim()
+		isReported := func(id string) bool { return slices.Contains(reported, id) }
+		if !mayHaveEffect(reached.GetKind()) || isReported(reached.GetStepId()) || anyScope(reached.GetStepId(), isReported) {
+			continue
+		}
+		isPassedOver := func(u unreachedEffect) bool {
+			return u.step.GetFirstSequence() < e.Sequence && isOfReachedItem(req.GetStepId(), reached, u)
+		}
+		if slices.ContainsFunc(unreached, isPassedOver) && tx.step(reached.GetStepId()) != nil {
 			return true
 		}
 	}
 	return false
-}
-
-// wordPattern splits a name at punctuation and at capitals, and between letters and digits.
-var wordPattern = regexp.MustCompile(`\p{Lu}?[\p{Ll}\p{Lo}\p{Lm}\p{M}]+|\p{Lu}+|\p{N}+`)
-
-func wordsOf(name string) []string {
-	words := wordPattern.FindAllString(name, -1)
-	for i, word := range words {
-		words[i] = strings.ToLower(word)
-	}
-	return words
-}
-
-// stemOf returns the first word of a step's name, which the items of a loop tend to share.
-func stemOf(id string) string {
-	words := wordsOf(nameOf(id))
-	if len(words) == 0 {
-		return ""
-	}
-	return words[0]
-}
-
-// extends reports whether one of two IDs has all the words of the other, in order.
-func extends(a, b string) bool {
-	short, long := wordsOf(withoutNumber(a)), wordsOf(withoutNumber(b))
-	if len(short) > len(long) {
-		short, long = long, short
-	}
-	for _, word := range long {
-		if len(short) > 0 && short[0] == word {
-			short = short[1:]
-		}
-	}
-	return len(short) == 0
 }
 
 // parkStray parks the workflow before a step, and returns the refusal that says why.

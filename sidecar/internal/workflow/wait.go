@@ -145,8 +145,11 @@ func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
 // among those that wait for the same thing.
 func memberships(id string, step *storedv1.Step) (timer, place membership) {
 	due := step.GetCutOffTime()
-	if step.GetDueTime() > step.GetEndTime() { // a retry with no delay needs none
+	switch {
+	case step.GetDueTime() > step.GetEndTime():
 		due = min(step.GetDueTime(), cmp.Or(due, step.GetDueTime()))
+	case step.GetState() == retrying: // A retry with no delay waits for nothing.
+		due = 0
 	}
 	if isWaiting(step) && due != 0 {
 		timer = membership{timers, number(due) + id}
