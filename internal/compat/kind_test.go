@@ -38,13 +38,17 @@ func (r *rig) kinds() map[string]bool {
 	for _, record := range r.records() {
 		visit(record, note)
 		if id := record.GetBegin().GetWorkflowId(); id != "" {
-			visit(r.workflow(id), note)
+			visit(r.call("GetWorkflow", of(id)), note)
 			visit(r.call("ListSteps", of(id)), note)
 			scan("entry ", id, journal.Entries)
 			scan("chunk ", id, journal.Chunks)
 		} else if name := record.GetBegin().GetNamespace(); name != "" {
 			scan("memory ", "\x01"+name, journal.Entries)
 		}
+	}
+	// An event is listed without its hints, so they show only on a value.
+	if found["stepkeep.v1.Value.hints"] {
+		found["stepkeep.v1.Change.value_hints"] = true
 	}
 	return found
 }

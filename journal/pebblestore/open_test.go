@@ -105,10 +105,23 @@ func TestANewerFormatIsRefusedAndKept(t *testing.T) {
 	disk := faultdisk.New()
 	s := open(t, disk)
 	s.put("log", []byte("kept"))
-	ok(t, s.db.Set([]byte(formatKey), []byte("2"), pebble.Sync))
+	ok(t, s.db.Set([]byte(formatKey), []byte("3"), pebble.Sync))
 	ok(t, s.Close())
 	for range 2 {
-		wantRefusal(t, dataDir, disk, `it has format "2" and this release reads format 1`)
+		wantRefusal(t, dataDir, disk, `it has format "3" and this release reads format 2`)
+	}
+}
+
+func TestAStoreOfFormat1IsStampedBeforeItIsUsed(t *testing.T) {
+	disk := faultdisk.New()
+	s := open(t, disk)
+	ok(t, s.db.Set([]byte(formatKey), []byte("1"), pebble.Sync))
+	ok(t, s.Close())
+
+	stamp, err := get(open(t, disk).db, []byte(formatKey))
+	ok(t, err)
+	if string(stamp) != "2" {
+		t.Errorf("it has format %q", stamp)
 	}
 }
 

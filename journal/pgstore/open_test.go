@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"fmt"
 	"io/fs"
 	"strings"
 	"sync"
@@ -30,6 +31,62 @@ func TestProcessesThatStartTogetherMakeOneSchema(t *testing.T) {
 	starting.Wait()
 }
 
+// released returns the steps that lead to a format.
+func released(t *testing.T, format int) fstest.MapFS {
+	steps := fstest.MapFS{}
+	for n := 1; n <= format; n++ {
+		name := fmt.Sprintf("schema/%d.sql", n)
+		step, err := fs.ReadFile(migrations, name)
+		ok(t, err)
+		steps[name] = &fstest.MapFile{Data: step}
+	}
+	return steps
+}
+
+func TestAnUpgradeIsRefusedUntilTheOlderSidecarsHaveStopped(t *testing.T) {
+	t.Parallel()
+	server, ctx := pgtest.Shared(t), t.Context()
+	url := server.NewURL()
+	_, name, err := parse(url)
+	ok(t, err)
+	wantFormat := func(want int) {
+		t.Helper()
+		var format int
+		ok(t, server.Connect(t).QueryRow(ctx, name.sql("SELECT format FROM stepkeep.store")).Scan(&format))
+		if format != want {
+			t.Errorf("the schema has format %d, want %d", format, want)
+		}
+	}
+
+	// This connection does what each of a sidecar of format 1 does.
+	older := server.Connect(t)
+	_, err = name.migrate(ctx, older, released(t, 1))
+	ok(t, err)
+	_, err = older.Exec(ctx, "SELECT pg_advisory_lock_shared($1, $2)", useLock, name.lockKey())
+	ok(t, err)
+	_, err = Open(ctx, url, quiet)
+	if err == nil || !strings.Contains(err.Error(), "from format 1 to 2, and an older stepkeep still has it open; stop") {
+		t.Fatalf("beside an older sidecar, Open gave %v", err)
+	}
+	wantFormat(1)
+
+	_, err = older.Exec(ctx, "SELECT pg_advisory_unlock_all()")
+	ok(t, err)
+	var starting sync.WaitGroup
+	for range 4 {
+		starting.Go(func() {
+			s, err := Open(ctx, url, quiet)
+			if err != nil {
+				t.Error(err)
+				return
+			}
+			t.Cleanup(func() { _ = s.Close() })
+		})
+	}
+	starting.Wait()
+	wantFormat(2)
+}
+
 func TestAMigrationRunsOnceOrNotAtAll(t *testing.T) {
 	t.Parallel()
 	server, ctx := pgtest.Shared(t), t.Context()
@@ -37,10 +94,9 @@ func TestAMigrationRunsOnceOrNotAtAll(t *testing.T) {
 	s := open(t, url)
 	write(t, s, "log", journal.Head{})
 	ok(t, s.Close())
-	first, err := fs.ReadFile(migrations, "schema/1.sql")
-	ok(t, err)
-	migrate := func(second string) error {
-		steps := fstest.MapFS{"schema/1.sql": {Data: first}, "schema/2.sql": {Data: []byte("UPDATE stepkeep.records SET value = value || '+'::bytea; " + second)}}
+	migrate := func(last string) error {
+		steps := released(t, 2)
+		steps["schema/3.sql"] = &fstest.MapFile{Data: []byte("UPDATE stepkeep.records SET value = value || '+'::bytea; " + last)}
 		_, err := s.schema.migrate(ctx, server.Connect(t), steps)
 		return err
 	}
@@ -61,7 +117,7 @@ func TestAMigrationRunsOnceOrNotAtAll(t *testing.T) {
 	if string(value) != "v+" {
 		t.Errorf("the value has become %q", value)
 	}
-	if _, err := Open(ctx, url, quiet); err == nil || !strings.Contains(err.Error(), "has format 2, and this version reads format 1; upgrade") {
+	if _, err := Open(ctx, url, quiet); err == nil || !strings.Contains(err.Error(), "has format 3, and this version reads format 2; upgrade") {
 		t.Errorf("opening a newer store gave %v", err)
 	}
 }

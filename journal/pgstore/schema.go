@@ -7,6 +7,7 @@ import (
 	"hash/crc32"
 	"io/fs"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 )
@@ -49,10 +50,15 @@ func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (forma
 			return err
 		}
 		has, err := s.found(ctx, tx)
+		switch {
+		case err != nil:
+		case has > len(files):
+			err = s.newer(has, len(files))
+		case has < len(files):
+			err = s.lockForUpgrade(ctx, tx, has, len(files))
+		}
 		if err != nil {
 			return err
-		} else if has > len(files) {
-			return s.newer(has, len(files))
 		}
 		for ; has < len(files); has++ {
 			step, err := fs.ReadFile(steps, fmt.Sprintf("schema/%d.sql", has+1))
@@ -65,6 +71,24 @@ func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (forma
 		}
 		return nil
 	})
+}
+
+// lockForUpgrade keeps every other process out until the transaction ends, and fails if one
+// has the store open. That one is of an older release, and would go on writing beside events
+// that it cannot read. A process of this release takes its lock only after the upgrade, and
+// an older one that connects afterwards finds the new format and is refused.
+func (s schema) lockForUpgrade(ctx context.Context, tx pgx.Tx, has, wants int) error {
+	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
+		var got bool
+		err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock($1, $2)", useLock, s.lockKey()).Scan(&got)
+		if err != nil || got {
+			return err
+		}
+		if time.Now().After(giveUp) {
+			return fmt.Errorf("schema %q must be upgraded from format %d to %d, and an older stepkeep still has it open; stop every older sidecar, then start this one again",
+				s, has, wants)
+		}
+	}
 }
 
 // found returns the format of the store, after founding one of format 0 if there is none.
