@@ -267,8 +267,8 @@ func rebuild(t reflect.Type, fields map[string]json.RawMessage, wrapped chain) r
 	}
 	// An HTTP error prints its request, which is not kept. It gets an empty one, so that it can be printed.
 	if _, ok := messageOf(rebuilt.Interface().(error)); !ok && value.Kind() == reflect.Struct {
-		const depth = 2
-		fillPointers(value, depth, reflect.StructField.IsExported)
+		const depth = 3
+		fillPointers(value, depth, func(field reflect.StructField) bool { return field.IsExported() || field.Anonymous })
 	}
 	return rebuilt
 }

@@ -55,6 +55,15 @@ func (s *step) timeLeft(ctx context.Context) *durationpb.Duration {
 	return durationpb.New(min(max(time.Until(due), 0), century))
 }
 
+// awaitCancellation holds a replayed cut-off back until the code has canceled the step again,
+// as it does on being given the outcome that caused it. An errgroup would otherwise take this
+// step's error for the first. Code that has changed may never cancel, and is waited for once.
+func (x *execution) awaitCancellation(ctx context.Context) {
+	if !x.cancelsLate.Load() && sleep(ctx, orderPatience) == nil {
+		x.cancelsLate.Store(true)
+	}
+}
+
 // endedBy reports whether an error only says that a context is done.
 func endedBy(ctx context.Context, err error) bool {
 	return ctx.Err() != nil && (errors.Is(err, ctx.Err()) || errors.Is(err, context.Cause(ctx)))

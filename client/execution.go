@@ -46,6 +46,8 @@ type execution struct {
 	progress   progress
 	// restores counts those that are under way.
 	restores atomic.Int32
+	// cancelsLate is set once the code has failed to cancel a step that it canceled the first time.
+	cancelsLate atomic.Bool
 	// serials numbers its calls, so that the sidecar can tell one that arrives late.
 	serials atomic.Uint64
 

@@ -166,9 +166,12 @@ func (s *step) conclude(ctx context.Context, o outcome, err error, use func(valu
 	} else if misfit := use(o.value); misfit != nil {
 		return s.unsettled(ctx, s.x.mismatch(s.id, misfit))
 	}
+	if o.failure.GetCutOff() && o.failure.GetCode() == codeCanceled {
+		s.x.awaitCancellation(ctx)
+	}
 	s.x.order.awaitTurn(s.ticket, o)
 	if o.failure.GetCutOff() && o.failure.GetCode() == codeTimeout {
-		deadline.Expire(ctx)
+		deadline.Expire(ctx) // The context is then done, as it was the first time.
 	}
 	return err
 }

@@ -169,7 +169,8 @@ func describe(err error) object {
 	}{
 		{"uncertain", client.ErrUncertain}, {"mismatch", client.ErrMismatch}, {"parked", client.ErrParked}, {"lease_lost", client.ErrLeaseLost},
 		{"canceled", client.ErrCanceled}, {"suspended", client.ErrSuspended}, {"rewound", client.ErrRewound}, {"interrupted", context.Canceled},
-		{"busy", client.ErrBusy}, {"conflict", client.ErrConflict}, {"invalid", client.ErrInvalid},
+		{"busy", client.ErrBusy}, {"conflict", client.ErrConflict}, {"invalid", client.ErrInvalid}, {"timeout", errOwnTimeout},
+		{"interrupted", context.DeadlineExceeded},
 	} {
 		if errors.Is(err, k.sentinel) {
 			return object{"kind": k.kind, "message": err.Error()}

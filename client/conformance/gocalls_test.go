@@ -8,12 +8,45 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/stepkeep/stepkeep/client"
 )
 
 // call is the Go agent's side of the table of calls in README.md.
 func (a *goAgent) call(ctx context.Context, o order) (any, error) {
+	if !o.has("within") {
+		return a.callPlainly(ctx, o)
+	}
+	ctx, cancel := context.WithTimeout(ctx, o.seconds("within"))
+	defer cancel()
+	v, err := a.callPlainly(ctx, o)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() != nil {
+		return nil, errOwnTimeout
+	}
+	return v, err
+}
+
+var errOwnTimeout = errors.New("the workflow's own timeout has passed")
+
+// all runs steps in goroutines.
+func (a *goAgent) all(ctx context.Context, o order) (any, error) {
+	results := make([]any, len(o.list("name")))
+	var g errgroup.Group
+	for i, step := range o.list("name") {
+		step := order(step.(object))
+		g.Go(func() (err error) {
+			results[i], err = client.Run(ctx, step.text("name"), a.function(o.list("branches")[i]), given(step, "input", client.Input(step["input"]))...)
+			return err
+		})
+	}
+	return results, g.Wait()
+}
+
+func (a *goAgent) callPlainly(ctx context.Context, o order) (any, error) {
 	switch name := o.text("name"); o.text("call") {
+	case "all":
+		return a.all(ctx, o)
 	case "execute":
 		return client.Execute(ctx, a.c, name, a.function(o["body"]), workflowOptions(o)...)
 	case "run":
@@ -113,7 +146,11 @@ func workflowOptions(o order) []client.WorkflowOption {
 		given(o, "no_wait", client.NoWait()),
 		given(o, "resume_failed", client.ResumeFailed()),
 		given(o, "version", client.Version(o.text("version"))),
+		given(o, "removed", client.Removed(o.texts("removed")...)),
 		given(o, "upgrade_from", client.UpgradeFrom(o.texts("upgrade_from")...)))
+	for from := range o.part("renamed") {
+		opts = append(opts, client.Renamed(from, o.part("renamed").text(from)))
+	}
 	for unit := range o.part("budgets") {
 		opts = append(opts, client.Budget(unit, o.part("budgets").number(unit)))
 	}

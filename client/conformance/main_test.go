@@ -29,7 +29,9 @@ func TestSDK(t *testing.T) {
 			s.require(t)
 			l := newLab(t)
 			for _, sc := range scenarios {
-				t.Run(sc.Name, func(t *testing.T) { l.play(t, sc, s, s) })
+				if s.plays(sc) {
+					t.Run(sc.Name, func(t *testing.T) { l.play(t, sc, s, s) })
+				}
 			}
 		})
 	}
@@ -47,7 +49,7 @@ func TestOneSDKFinishesWhatAnotherBegan(t *testing.T) {
 				first.require(t)
 				second.require(t)
 				for _, sc := range scenarios {
-					if sc.Pairs {
+					if sc.Pairs && first.plays(sc) && second.plays(sc) {
 						t.Run(sc.Name, func(t *testing.T) { l.play(t, sc, first, second) })
 					}
 				}

@@ -18,7 +18,9 @@ type object = map[string]any
 type scenario struct {
 	Name string
 	// Pairs has it played by every two languages as well.
-	Pairs    bool
+	Pairs bool
+	// Needs is what a language must have to play it, if anything.
+	Needs    string
 	Workflow function
 	// Script says what happens. Without one, the workflow runs and is then replayed.
 	Script function

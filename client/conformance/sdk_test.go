@@ -5,6 +5,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -14,19 +16,24 @@ type sdk struct {
 	command        []string
 	// programs must be runnable, and trees, which the agent loads, must exist.
 	programs, trees []string
+	// lacks are the needs of the scenarios that it cannot play.
+	lacks []string
 }
+
+func (s sdk) plays(sc scenario) bool { return !slices.Contains(s.lacks, sc.Needs) }
 
 func sdks() []sdk {
 	const python = "../python/.venv/bin/python"
 	pythonTrees := []string{"../python/src", "../python/.venv/lib", "agents"}
 	all := []sdk{
-		{name: "go", language: "Go", command: []string{os.Args[0], goAgentArgument}},
-		{"python", "Python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees},
-		{"asyncio", "Python", []string{python, "-B", "agents/agent.py", "asyncio"}, []string{python, "stepkeep"}, pythonTrees},
-		{"typescript", "TypeScript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}},
+		{name: "go", language: "Go", command: []string{os.Args[0], goAgentArgument}, lacks: []string{"event loop"}},
+		{"python", "Python", []string{python, "-B", "agents/agent.py"}, []string{python, "stepkeep"}, pythonTrees, []string{"event loop", "cancellation"}},
+		{"asyncio", "Python", []string{python, "-B", "agents/agent.py", "asyncio"}, []string{python, "stepkeep"}, pythonTrees, nil},
+		{"typescript", "TypeScript", []string{"node", "agents/agent.mjs"}, []string{"node", "stepkeep"}, []string{"../typescript/dist", "../typescript/node_modules", "agents"}, nil},
 	}
 	if command := os.Getenv("STEPKEEP_CONFORMANCE_AGENT"); command != "" {
-		all = append(all, sdk{name: "other", language: "other", command: []string{"sh", "-c", "exec " + command}})
+		lacks := strings.FieldsFunc(os.Getenv("STEPKEEP_CONFORMANCE_LACKS"), func(r rune) bool { return r == ',' })
+		all = append(all, sdk{name: "other", language: "other", command: []string{"sh", "-c", "exec " + command}, lacks: lacks})
 	}
 	return all
 }

@@ -39,8 +39,25 @@ function failure({ code, message, details, permanent, retry_after, not_done }) {
   return not_done ? stepkeep.notDone(error) : error;
 }
 
+class OwnTimeout extends Error {}
+
+/** Makes a call, under a timeout of the workflow's own if the order has one. */
+async function call(order) {
+  const signal = order.within === undefined ? undefined : globalThis.AbortSignal.timeout(ms(order.within));
+  try {
+    return await calls[order.call](order.name, order, signal);
+  } catch (error) {
+    throw signal?.aborted && error.code === "timeout" ? new OwnTimeout(error.message) : error;
+  }
+}
+
+function together(steps, o) {
+  return steps.map(({ name, input }, i) => stepkeep.run(name, () => enter(o.branches[i]), { input }));
+}
+
 function describe(error) {
   const { step, code, message, details } = error;
+  if (error instanceof OwnTimeout) return { kind: "timeout", message };
   if (error instanceof stepkeep.StepError) return { kind: "step", step, code, message, details };
   if (error instanceof stepkeep.WorkflowError) return { kind: "workflow", code, message, details };
   return error instanceof stepkeep.StepkeepError ? { kind: error.reason, message } : { kind: "other", message: error.stack };
@@ -64,7 +81,7 @@ async function enter(number, argument, notes = []) {
 /** Returns the call's error, if it has one. */
 async function obey(order) {
   try {
-    const value = await calls[order.call](order.name, order);
+    const value = await call(order);
     report({ frame: order.frame, value: value instanceof Uint8Array ? { $bytes: Buffer.from(value).toString("base64") } : value });
   } catch (error) {
     report({ frame: order.frame, error: describe(error) });
@@ -79,10 +96,16 @@ function checkpointOptions(o) {
 const calls = {
   execute: (id, o) => client.execute(id, () => enter(o.body), {
     name: o.workflow_name, input: o.input, leaseTtlMs: ms(o.lease_ttl), noWait: o.no_wait, resumeFailed: o.resume_failed,
-    version: o.version, upgradeFrom: o.upgrade_from, budgets: o.budgets,
+    version: o.version, upgradeFrom: o.upgrade_from, budgets: o.budgets, renamed: o.renamed, removed: o.removed,
   }),
-  run: (name, o) => stepkeep.run(name, () => enter(o.body), {
-    input: valueOf(o.input), atMostOnce: o.at_most_once, timeoutMs: ms(o.timeout), approval: o.approval, review: o.review && {},
+  all: (steps, o) => Promise.all(together(steps, o)),
+  async ends(steps, o) {
+    const ended = [];
+    await Promise.allSettled(together(steps, o).map((step, i) => step.finally(() => ended.push(steps[i].name))));
+    return ended;
+  },
+  run: (name, o, signal) => stepkeep.run(name, () => enter(o.body), {
+    signal, input: valueOf(o.input), atMostOnce: o.at_most_once, timeoutMs: ms(o.timeout), approval: o.approval, review: o.review && {},
     retry: o.retry && { maxAttempts: o.retry.max_attempts, initialDelayMs: ms(o.retry.initial_delay) },
     reconcile: o.reconcile && (() => enter(o.reconcile)),
   }),
@@ -94,7 +117,7 @@ const calls = {
   block: (seconds) => void Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, ms(seconds)),
   spend: (unit, o) => stepkeep.spend(unit, o.amount),
   sleep: (name, o) => stepkeep.sleep(name, o.seconds * 1000),
-  receive: (name, o) => stepkeep.receive(name, { timeoutMs: ms(o.timeout) }),
+  receive: (name, o, signal) => stepkeep.receive(name, { signal, timeoutMs: ms(o.timeout) }),
   signal: (name, o) => client.signal(o.workflow_id, name, o.value, { dedupId: o.dedup_id }),
   async request_approval(name, o) {
     const { by, reason } = await stepkeep.requestApproval(name, o.action, { expiresInMs: ms(o.expires_in) });

@@ -7,6 +7,7 @@ blocking API in threads. Its coroutines then never suspend, and `finish` runs th
 import asyncio
 import base64
 import contextlib
+import contextvars
 import inspect
 import json
 import math
@@ -18,6 +19,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import stepkeep
@@ -37,6 +39,7 @@ KINDS = {
     "Busy": "busy",
     "Conflict": "conflict",
     "Invalid": "invalid",
+    "TimeoutError": "timeout",
 }
 
 api: Any = stepkeep.aio if ASYNCIO else stepkeep
@@ -138,7 +141,8 @@ def function(number: int, convert: Callable[[Any], Any] = lambda result: result)
 async def obey(order: Order) -> BaseException | None:
     """Returns the call's error, if it has one."""
     try:
-        value = await settled(await call(order))
+        async with asyncio.timeout(order["within"]) if "within" in order else contextlib.nullcontext():
+            value = await settled(await call(order))
     except BaseException as error:
         report(frame=order["frame"], error=describe(error))
         return error
@@ -208,6 +212,33 @@ def memory(o: Order) -> Any:
     )
 
 
+def step_of(o: Order, index: int) -> Any:
+    step = o["name"][index]
+    return api.run(step["name"], function(o["branches"][index]), **given(step, "input"))
+
+
+def all_of(o: Order) -> Any:
+    """Runs steps in tasks or in threads."""
+    indexes = range(len(o["name"]))
+    if ASYNCIO:
+        return asyncio.gather(*(step_of(o, index) for index in indexes))
+    with ThreadPoolExecutor(len(indexes)) as pool:
+        running = [pool.submit(contextvars.copy_context().run, step_of, o, index) for index in indexes]
+        return [step.result() for step in running]
+
+
+async def ends(o: Order) -> list[str]:
+    ended = []
+
+    async def note(index: int) -> None:
+        with contextlib.suppress(stepkeep.StepError):
+            await step_of(o, index)
+        ended.append(o["name"][index]["name"])
+
+    await asyncio.gather(*map(note, range(len(o["name"]))))
+    return ended
+
+
 async def call(o: Order) -> Any:
     """Returns the call's value, or an awaitable of it."""
     name = o["name"]
@@ -216,7 +247,12 @@ async def call(o: Order) -> Any:
             options = given(
                 o, "input", "lease_ttl", "resume_failed", "version", "upgrade_from", "budgets", name="workflow_name"
             )
+            options |= given(o, "renamed", "removed")
             return client.execute(name, function(o["body"]), wait="no_wait" not in o, **options)
+        case "all":
+            return all_of(o)
+        case "ends":
+            return ends(o)
         case "run":
             return api.run(name, function(o["body"]), **step_options(o))
         case "scope":

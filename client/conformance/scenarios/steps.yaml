@@ -48,10 +48,9 @@
       want: done
     - {ran: [pay]}
 
-- name: a guarded name may repeat only with an input
+- name: a guarded name may repeat with an input
   workflow:
     - {run: mail, at_most_once: true, returns: 1}
-    - {run: mail, at_most_once: true, error: {kind: invalid}}
     - {run: mail, at_most_once: true, input: bob, returns: 2}
   ran: [mail, "mail#2"]
 

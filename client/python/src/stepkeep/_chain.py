@@ -73,6 +73,10 @@ class Chain:
             text = text.replace(secret, MASK)
         return _AUTHORIZATION.sub(rf"\1 {MASK}", hide_in_urls(text))
 
+    def leave_out(self, name: str) -> None:
+        """Drops a field of the first error."""
+        self._errors[0][2].pop(name, None)
+
     def links(self) -> list[pb.ErrorLink]:
         links: list[pb.ErrorLink] = []
         size = 0

@@ -143,6 +143,7 @@ def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
         code = "not_found" if isinstance(error, NotFound) else "conflict"
     elif isinstance(error, Failure | StepError):
         code, given = str(getattr(error, "code", "")), getattr(error, "details", None)
+        links.leave_out("details")  # They are recorded whole or not at all.
         try:
             encoded = b"" if given is None else document("they", given)
             limit.check_size("their JSON", len(encoded), limit.ERROR_DETAILS)

@@ -57,6 +57,7 @@ declare namespace Api {
     step_finished?: { claim: Claim; retry_time?: string };
     step_interrupted?: { step_id: string; uncertain: boolean };
     step_resolved?: { step_id: string; resolution: string };
+    step_matched?: { step_id: string; redone?: boolean };
     wait_withdrawn?: { step_id: string };
     approval_settled?: { approval_id: string };
     checkpoint_saved?: { claim: Claim };

@@ -81,6 +81,8 @@ export function linesOf(entries, open) {
     } else if (change.step_resolved) {
       const state = resolved[change.step_resolved.resolution];
       if (state) end(line(change.step_resolved), state, now);
+    } else if (change.step_matched?.redone) {
+      end(line(change.step_matched), "ready", now);
     } else if (change.wait_withdrawn) {
       end(line(change.wait_withdrawn), "withdrawn", now);
     } else if (change.checkpoint_saved) {
