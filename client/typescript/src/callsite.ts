@@ -11,8 +11,8 @@ const maxFrames = 8;
 const capturedFrames = 32;
 
 const sdk = new URL(".", import.meta.url).href;
-/** The frames beyond this file's belong to whatever runs the workflow. */
-const outermost = `${sdk}execution.js`;
+/** These files call a workflow function, a body, an item or a branch. The frames beyond may differ between executions. */
+const outermost = new Set(["client", "worker", "attempt", "map", "race", "loop"].map((name) => `${sdk}${name}.js`));
 
 const sourceChecksums = new Map<string, number>();
 
@@ -23,27 +23,49 @@ export interface CallSite {
 
 /** Returns the site of the current call. */
 export function callSite(): CallSite {
-  const frames: CallSite["frames"] = [];
-  let code = 0;
-  for (const frame of currentStack()) {
-    const file = frame.getFileName();
-    if (file === outermost || frames.length === maxFrames) break;
-    if (!file || file.startsWith("node:") || file.startsWith(sdk)) continue;
-    if (frames.length === 0) code = sourceChecksum(file);
-    // The directory is left out, since it may differ between the machines that run one deployment.
-    frames.push({ function: crc32(`${basename(file)} ${frame.getFunctionName() ?? ""}`), line: frame.getLineNumber() ?? 0 });
+  const stack = usersFrames();
+  const [inner, caller] = stack;
+  if (!inner) return { code: 0, frames: [] };
+  const frames = stack.map((frame) => ({ function: crc32(nameOf(frame)), line: frame.getLineNumber() ?? 0 }));
+  // Many functions have no name, and one line may hold both branches of a condition. So the two innermost calls are
+  // given once more, by their exact positions. A caller that has awaited, or that recurses, may differ from turn to turn.
+  const isSteady = caller && !caller.isAsync() && (!inner.getFunctionName() || nameOf(caller) !== nameOf(inner));
+  const exact = (isSteady ? [inner, caller] : [inner]).map((frame, depth) => ({
+    function: depth,
+    line: crc32(`${nameOf(frame)} ${frame.getLineNumber() ?? 0}:${frame.getColumnNumber() ?? 0}`),
+  }));
+  return { code: sourceChecksum(inner.getFileName() ?? ""), frames: [...frames.slice(0, maxFrames - exact.length), ...exact] };
+}
+
+function usersFrames(): NodeJS.CallSite[] {
+  const frames: NodeJS.CallSite[] = [];
+  for (const frame of currentStack(capturedFrames)) {
+    const file = frame.getFileName() ?? "";
+    if (outermost.has(file) || frames.length === maxFrames) break;
+    if (file && !file.startsWith("node:") && !file.startsWith(sdk)) frames.push(frame);
   }
-  return { code, frames };
+  return frames;
+}
+
+/** The directory is left out, since it may differ between the machines that run one deployment. */
+function nameOf(frame: NodeJS.CallSite): string {
+  return `${basename(frame.getFileName() ?? "")} ${frame.getFunctionName() ?? ""}`;
+}
+
+/** Returns the name of the built-in function that called the caller, if one did. */
+export function builtInCaller(): string | undefined {
+  const frame = currentStack(4)[3];
+  return frame && !frame.getFileName() && !frame.isAsync() ? (frame.getFunctionName() ?? undefined) : undefined;
 }
 
 /** Returns the frames as V8 has them, which saves formatting them and applying source maps. */
-function currentStack(): NodeJS.CallSite[] {
+function currentStack(most: number): NodeJS.CallSite[] {
   const prepare: unknown = Reflect.get(Error, "prepareStackTrace");
   const { stackTraceLimit } = Error;
   const holder: { stack?: unknown } = {};
   // Reflect.set does nothing if the program has frozen Error. The site is then unknown.
   Reflect.set(Error, "prepareStackTrace", (_: Error, frames: NodeJS.CallSite[]) => frames);
-  Reflect.set(Error, "stackTraceLimit", capturedFrames);
+  Reflect.set(Error, "stackTraceLimit", most);
   Error.captureStackTrace(holder);
   const { stack } = holder;
   Reflect.set(Error, "prepareStackTrace", prepare);

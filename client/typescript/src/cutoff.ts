@@ -1,52 +1,104 @@
-import { onAbort } from "./abort.js";
-import { asError } from "./errors.js";
+import { timestampMs } from "@bufbuild/protobuf/wkt";
+
+import { Follower, onAbort } from "./abort.js";
+import { Abort, asError } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { cutOffRecord, type CutOff, type RecordedError } from "./failure.js";
-import { duration, limit, type Duration } from "./limit.js";
+import { OperatorService } from "./gen/stepkeep/v1/operator_pb.js";
+import { duration, type Duration } from "./limit.js";
+import type { Timeout } from "./timeout.js";
+
+const supersededMessage = "a later receive of the same signal took its place";
 
 /**
- * The signal that workflow code gives one step. When it aborts, the step is cut off, which is an outcome like any other:
- * a replay gets it from the record, and does not wait for the signal again.
+ * The ways in which workflow code gives one step up: through the step's signal, or by starting another receive in place
+ * of one that it has abandoned. The step is then cut off, which is an outcome like any other. A replay gets it from the
+ * record, and does not wait for the signal again.
  */
-export class OwnSignal {
-  /** Whether it was aborted by code that an outcome had just woken, which a replay then does at the same point. */
+export class GivingUp {
+  /** Whether it was done by code that an outcome had just woken, which a replay then does at the same point. */
   inReaction = false;
-  readonly #x: Execution;
-  readonly #stopListening: () => void;
+  superseded = false;
   /** Lets the signal time out. It is held back while the step may have a recorded outcome to replay. */
   readonly unhold: () => void;
+  readonly #x: Execution;
+  readonly #given: AbortSignal | undefined;
+  /** Those behind the given signal. */
+  readonly #timeouts: Timeout[];
+  readonly #follower: Follower;
+  readonly #stopListening: () => void;
+  readonly #changed: () => void;
 
-  /** @param aborted Called if the signal aborts from now on. */
-  constructor(x: Execution, readonly signal: AbortSignal, aborted: () => void) {
+  /** @param changed Called if the step is given up from now on. */
+  constructor(x: Execution, outer: AbortSignal, given: AbortSignal | undefined, changed: () => void) {
     this.#x = x;
-    this.unhold = x.timers.hold(signal);
-    this.#stopListening = onAbort(signal.aborted ? undefined : signal, () => {
-      this.inReaction = x.order.reacting && !this.#timedOut && !x.timers.aborting;
-      aborted();
+    this.#given = given;
+    this.#timeouts = given ? x.timers.timeouts(given) : [];
+    this.#changed = changed;
+    this.#follower = new Follower().follow(outer).followUser(given);
+    this.unhold = x.timers.hold(given);
+    this.#stopListening = onAbort(given?.aborted ? undefined : given, () => {
+      this.inReaction ||= x.order.reacting && !this.#timedOut && !x.timers.aborting;
+      changed();
     });
   }
 
+  /** Aborted when the step is given up, or whatever is around it. */
+  get signal(): AbortSignal {
+    return this.#follower.signal;
+  }
+
+  get done(): boolean {
+    return this.superseded || !!this.#given?.aborted;
+  }
+
   get #timedOut(): boolean {
-    return asError(this.signal.reason).name === "TimeoutError";
+    return !!this.#given?.aborted && asError(this.#given.reason).name === "TimeoutError";
+  }
+
+  supersede(): void {
+    this.superseded = true;
+    this.inReaction ||= this.#x.order.reacting;
+    this.#follower.abort(new Abort(supersededMessage));
+    this.#changed();
   }
 
   /** Returns the time after which the sidecar is to cut the step off, which it does even if the workflow is not loaded. */
   timeLeft(): Duration | undefined {
-    const ms = this.#x.timers.timeLeft(this.signal);
-    return ms === undefined ? undefined : duration("the timeout", Math.min(ms, limit.centuryMs));
+    if (this.#timeouts.length === 0) return undefined;
+    const deadline = Math.min(...this.#timeouts.map((timeout) => timeout.deadline));
+    return duration("the timeout", deadline - performance.now());
+  }
+
+  noteReplayed(stepId: string, sequence: number, isWait: boolean): void {
+    for (const timeout of this.#timeouts) timeout.noteReplayed(stepId, sequence, isWait);
+  }
+
+  /** Shortens its timeouts by the time that has been replayed under them. */
+  async deductReplayed(): Promise<void> {
+    const { link, id: workflowId, signal } = this.#x;
+    const stopwatch = async (...stepIds: string[]): Promise<number> => {
+      const [first, last] = await Promise.all(stepIds.map((stepId) => link.unary(OperatorService.method.getStep, { workflowId, stepId }, signal)));
+      const began = first?.step?.beginTime;
+      const ended = last?.step?.endTime;
+      return began && ended ? Math.max(0, timestampMs(ended) - timestampMs(began)) : 0;
+    };
+    for (const timeout of this.#timeouts) await timeout.deductReplayed(stopwatch);
   }
 
   record(): RecordedError {
-    return cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.signal.reason));
+    if (!this.#given?.aborted) return { code: "canceled", message: supersededMessage };
+    return cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.#given.reason));
   }
 
   /** Leaves the signal as the code found it when it first caught this cut-off. */
-  replay(cutOff: CutOff): void {
-    this.#x.timers.abort(this.signal, cutOff.code === "timeout", cutOff.cause);
+  replay({ code, message, cause }: CutOff): void {
+    if (this.#given && message !== supersededMessage) this.#x.timers.abort(this.#given, code === "timeout", cause);
   }
 
   release(): void {
+    this.#follower.release();
     this.#stopListening();
-    setImmediate(this.unhold); // the code that gets the outcome runs first
+    if (this.#given) setImmediate(this.unhold); // the code that gets the outcome runs first
   }
 }

@@ -58,6 +58,13 @@ export class Interruption extends Abort {
   }
 }
 
+/** Refuses a step of code that its function has left running. */
+export class BeganLate extends StepkeepError {
+  constructor(step: string) {
+    super("invalid", `step ${quote(step)} began after the function that it belongs to had returned; await everything that runs steps`);
+  }
+}
+
 export function quote(text: string): string {
   return JSON.stringify(text);
 }

@@ -26,13 +26,21 @@ function overlapMessage({ settings }: Step, key: string): string {
   return `step ${quote(key)} is already running, so a replay could not tell the two apart; give each ${remedy}`;
 }
 
+/** Cuts off the receives that the code has left in a decided `Promise.race`, or in a `Promise.all` that never resolved. */
+function supersede(name: Name, group: string | undefined): void {
+  for (const other of name.open) {
+    if (other.group !== group && other.subscribers?.mayBeAbandoned) other.givingUp?.supersede();
+  }
+}
+
 /**
  * Counts a call among those of its name, and returns what ends that. If a replay could take it for another, it halts
  * the execution: an ordinary error could be caught, as by a framework that shows it to a model, and the step lost.
  */
 export function admit(step: Step, name: Name): () => void {
   const { x, frame } = step;
-  const use = { group: groupOf(step), signal: step.settings.signal };
+  const use = { group: groupOf(step), givingUp: step.givingUp, subscribers: step.settings.subscribers };
+  if (use.subscribers) supersede(name, use.group);
   let trouble: string | undefined;
   if (!name.admits(use)) {
     trouble = overlapMessage(step, name.key);

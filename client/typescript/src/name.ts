@@ -1,11 +1,14 @@
+import type { GivingUp } from "./cutoff.js";
 import { splitId, type Replay } from "./replay.js";
+import type { Subscribers } from "./subscribers.js";
 
 /** One call of a step, from the point of view of the others that share its name. */
 export interface Use {
   /** Calls of one name may overlap if they have the same group, and it is not undefined. */
   readonly group: string | undefined;
-  /** Its own signal. Once that is aborted the call is on its way out, and the name may be used again. */
-  readonly signal: AbortSignal | undefined;
+  /** Once the code has given it up, it is on its way out, and the name may be used again. */
+  readonly givingUp: GivingUp | undefined;
+  readonly subscribers: Subscribers | undefined;
 }
 
 /** The calls of one name in one scope of one frame. They have the IDs name, name#2 and so on. */
@@ -25,7 +28,7 @@ export class Name {
   /** Reports whether a call may begin while the open ones are under way. Those all have one group, so any stands for the rest. */
   admits({ group }: Use): boolean {
     for (const other of this.open) {
-      if (!other.signal?.aborted) return group !== undefined && group === other.group;
+      if (!other.givingUp?.done) return group !== undefined && group === other.group;
     }
     return true;
   }

@@ -24,7 +24,7 @@ export class Ticket {
   previousId = "";
   /** The record that ended just before it while it was running. */
   previousEntry: Entry | undefined;
-  /** Set while no outcome of its own is about to be handed over, as when its body runs. */
+  /** Set while its body runs. */
   running = false;
   /** Counts the reasons for which it is doing nothing that others should wait for. */
   idle = 0;
@@ -82,6 +82,7 @@ export class Order {
     ticket.id = id;
     ticket.entry = entry;
     ticket.previousEntry = entry?.previous;
+    if (entry) entry.previous = undefined; // the links would otherwise keep the whole history in memory
     if (ticket.open) this.#byId.set(id, ticket);
     this.move(ticket, entry?.sequence ?? unplaced);
   }

@@ -4,7 +4,7 @@
 // from a wait, such as that of its own async function, so the SDK cannot attach one. A listener for unhandledRejection
 // would change what Node does with every other rejection, and would not keep this one from the program's own listeners.
 // So the event is filtered where it is emitted.
-import { chain, StepkeepError } from "./errors.js";
+import { BeganLate, chain, quote, StepkeepError } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { failedSteps } from "./failure.js";
 import { positions } from "./scope.js";
@@ -37,6 +37,7 @@ function absorbs(event: unknown, first: unknown, second: unknown): boolean {
   const [failure] = failedSteps(first);
   if (!failure && !isStop(x, first)) return false;
   if (raised) return true;
+  if (first instanceof BeganLate && !x.halted && !x.shelf?.drained && !x.caller.aborted) x.link.warn(`in workflow ${quote(x.id)}, ${first.message}`);
   filtered.set(second as object, x.unhandled);
   if (failure) x.unhandled.set(second as object, failure.step);
   return true;
@@ -46,7 +47,7 @@ function absorbs(event: unknown, first: unknown, second: unknown): boolean {
 function isStop(x: Execution, error: unknown): boolean {
   const halt = x.halted ?? x.shelf?.drained;
   return chain(error).some((e) => {
-    if (e instanceof StepkeepError) return x.stops.has(e) || halt !== undefined;
+    if (e instanceof StepkeepError) return x.stops.has(e) || e instanceof BeganLate || halt !== undefined;
     if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(x, member))) return true;
     return halt !== undefined && typeof e.message === "string" && e.message.includes(halt.message);
   });

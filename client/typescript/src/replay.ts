@@ -25,6 +25,8 @@ export interface Entry {
   sequence?: number;
   /** The newest outcome that the code could have seen when it made the call. */
   seenSequence: number;
+  /** The newest event when it began. */
+  beginSequence: number;
   /** The entry that ended just before it, while it was running. */
   previous?: Entry;
   /** Whether it may be asked for with another input. */
@@ -73,6 +75,8 @@ export class Replay {
   /** The newest entry with an outcome, in each body. */
   readonly #newest = new Map<string, Entry>();
   readonly #changed = new Condition();
+  /** The newest outcome that any recorded call could have seen. */
+  #seen = 0;
   #bytes = 0;
   #pages = 0;
   #reading = false;
@@ -127,6 +131,13 @@ export class Replay {
     return first;
   }
 
+  /** Returns the entry of an ID if it ended beside a step that an earlier execution left unfinished. */
+  endedBeside(unfinished: Entry, id: string): Entry | undefined {
+    const entry = this.#byId.get(id);
+    const overlapped = entry?.bodyStepId === unfinished.bodyStepId && (entry.sequence ?? 0) > unfinished.beginSequence;
+    return overlapped && !entry.removed ? entry : undefined;
+  }
+
   isRenamed(id: string): boolean {
     return this.#renamed.has(id) && !this.#byId.has(id);
   }
@@ -139,12 +150,17 @@ export class Replay {
       return {};
     }
     const { outcome } = entry;
-    const wasFull = this.#full;
+    const wasFull = this.#bytes >= maxBytes;
     this.#remove(entry);
     if (id !== entry.stepId) this.#renamed.add(entry.stepId);
     this.unreached.delete(entry.stepId);
     if (wasFull && !this.#full) this.#changed.changed();
     return { entry, outcome };
+  }
+
+  /** Reports whether a recorded step may depend on the outcome of an entry. */
+  mayBuildOn(entry: Entry | undefined): boolean {
+    return !this.complete || this.#seen >= (entry?.sequence ?? 0);
   }
 
   /** Puts back the steps of an attempt, for the next attempt of the same body to find. */
@@ -194,12 +210,14 @@ export class Replay {
       outcome: keepsValue ? step.outcome : undefined,
       sequence: Number(step.sequence) || undefined,
       seenSequence: Number(step.seenSequence),
+      beginSequence: Number(step.beginSequence),
       previous: undefined,
       taken: false,
     };
+    this.#seen = Math.max(this.#seen, entry.seenSequence);
     if (entry.sequence === undefined || removed) return entry;
     const newest = this.#newest.get(bodyStepId);
-    if ((newest?.sequence ?? 0) > Number(step.beginSequence)) entry.previous = newest;
+    if ((newest?.sequence ?? 0) > entry.beginSequence) entry.previous = newest;
     this.#newest.set(bodyStepId, entry);
     return entry;
   }

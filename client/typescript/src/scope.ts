@@ -1,7 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import { Condition } from "./abort.js";
-import { invalid, quote } from "./errors.js";
+import { BeganLate, invalid, quote } from "./errors.js";
 import type { Execution } from "./execution.js";
 import { checkId, checkSize, limit } from "./limit.js";
 import { Name, type Use } from "./name.js";
@@ -88,10 +88,12 @@ export class Frame {
   halted = false;
   /** Set once a turn has returned. */
   returned = false;
+  /** Set once its function has returned. */
+  over = false;
+  /** Wakes the code that waits for the frame's steps, and the steps that wait for its code. */
+  readonly changed = new Condition();
   readonly #names = new Map<string, Name>();
   #open = 0;
-  readonly #released = new Condition();
-  #over = false;
 
   constructor(readonly x: Execution, readonly within: Lineage = {}) {}
 
@@ -108,7 +110,7 @@ export class Frame {
     if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
     checkId("the name of a step", name, limit.stepId);
     const key = path + escape(name);
-    if (this.#over) throw invalid(`step ${quote(key)} began after the function that it belongs to had returned; await everything that runs steps`);
+    if (this.over) throw new BeganLate(key);
     const found = this.#names.get(key) ?? new Name(key);
     checkSize("the step's ID", Buffer.byteLength(found.uses === 0 ? key : `${key}#${found.uses + 1}`), limit.stepId);
     this.#names.set(key, found);
@@ -123,20 +125,21 @@ export class Frame {
     return () => {
       name.open.delete(use);
       this.#open--;
-      if (this.#open === 0 || use.signal?.aborted) this.#released.changed();
+      if (this.#open === 0 || use.givingUp?.done) this.changed.changed();
     };
   }
 
   /** Waits for the calls of a name that have been cut off, and have yet to end. */
   async awaitCutOffs(name: Name, signal: AbortSignal): Promise<void> {
-    const leaving = [...name.open].filter((use) => use.signal?.aborted);
-    await this.#released.until(() => !leaving.some((use) => name.open.has(use)), signal);
+    const leaving = [...name.open].filter((use) => use.givingUp?.done);
+    await this.changed.until(() => !leaving.some((use) => name.open.has(use)), signal);
   }
 
   /** Refuses further steps, and waits for those under way. */
   close(): Promise<void> {
-    this.#over = true;
-    return this.#released.until(() => this.#open === 0);
+    this.over = true;
+    this.changed.changed();
+    return this.changed.until(() => this.#open === 0);
   }
 }
 

@@ -4,6 +4,7 @@ import type { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import type { Request } from "./link.js";
 import type { RetryPolicy } from "./retry.js";
 import type { StepInfo } from "./scope.js";
+import type { Subscribers } from "./subscribers.js";
 
 export type Begin = Exclude<Request<"beginStep">, { $typeName: string }>;
 export type Terms = NonNullable<Begin["gate"]>;
@@ -18,6 +19,8 @@ export interface Settings {
   structural?: boolean;
   /** Set if calls of its name may overlap with no input, since there is no body that could be taken for another. */
   interchangeable?: boolean;
+  /** Those of a receive. */
+  subscribers?: Subscribers;
   /** The canonical JSON of an action to approve. */
   action?: string;
   /** Returns the wait or the gate. It is called only if the step is not replayed. */

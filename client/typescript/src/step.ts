@@ -1,9 +1,9 @@
 import { randomUUID } from "node:crypto";
 
-import { delay, Follower, patiently, why } from "./abort.js";
+import { delay, patiently, why } from "./abort.js";
 import { askDestination, attempt, finish, type Ending } from "./attempt.js";
 import type { CallSite } from "./callsite.js";
-import { OwnSignal } from "./cutoff.js";
+import { GivingUp } from "./cutoff.js";
 import { Abort, asError, ended, hasReason, Interruption, invalid, quote, StepkeepError, uncertain } from "./errors.js";
 import { LeftBehind, type Execution } from "./execution.js";
 import { CutOff, stepError, type Outcome } from "./failure.js";
@@ -19,6 +19,7 @@ import { digestOf, type Entry } from "./replay.js";
 import { Frame, here, type Branch, type Position } from "./scope.js";
 import { validate, type Begin, type Body, type Settings } from "./settings.js";
 import { Draining } from "./shelf.js";
+import type { Subscribers } from "./subscribers.js";
 import { decode, encodeArgument, sha256 } from "./value.js";
 
 /** How long a step waits for other code to reach the checkpoint that has to be restored first. */
@@ -69,7 +70,9 @@ export class Step {
   readonly x: Execution;
   /** Its signal is aborted with the step's own, too. */
   readonly position: Position;
-  readonly ticket: Ticket;
+  /** Set if the workflow's own code can cut it off. */
+  readonly givingUp: GivingUp | undefined;
+  ticket: Ticket;
   readonly guarded: boolean;
   /** Whether a replay has to reach it, once it is on record. */
   readonly isEffect: boolean;
@@ -90,20 +93,18 @@ export class Step {
   callSite: CallSite | undefined;
   /** Asks for a recorded outcome, and begins nothing. */
   peek = false;
-  /** Set for a receive that was cut off while only an unresolved Promise.all waited for it. */
-  hidden = false;
   raceWinner = "";
   /** For an enclosing race, a race has ended when its winner did. */
   wonAt: bigint | undefined;
   readonly #outerSignal: AbortSignal;
-  readonly #follower: Follower | undefined;
-  readonly #own: OwnSignal | undefined;
   #callId = "";
   /** Its outcome, if the table of recorded steps had one that fits the call. */
   #recorded: SentOutcome | undefined;
   /** Whether it is sure that no earlier execution has given the code an outcome. */
   #fresh = false;
   #succeededAt: number | undefined;
+  /** Set while it has a signal that no code has seen. */
+  #unseen = false;
   #cuttingOff = false;
   #caughtUp = false;
   /** Whether the sidecar may have it on record as waiting. */
@@ -126,11 +127,8 @@ export class Step {
     this.seenSequence = BigInt(this.x.order.seen);
     this.ticket = this.x.order.enter(frame.within.ticket);
     this.#outerSignal = position.signal;
-    this.#follower = signal && new Follower().follow(position.signal).followUser(signal);
-    this.position = this.#follower ? { ...position, signal: this.#follower.signal } : position;
-    this.#own = signal && new OwnSignal(this.x, signal, () => {
-      if (this.#givesBack) this.x.order.recall(this.ticket);
-    });
+    this.givingUp = signal || settings.subscribers ? new GivingUp(this.x, position.signal, signal, () => { this.#gaveUp(); }) : undefined;
+    this.position = this.givingUp ? { ...position, signal: this.givingUp.signal } : position;
   }
 
   get signal(): AbortSignal {
@@ -148,7 +146,12 @@ export class Step {
     this.#recorded = fits ? outcome : undefined;
     this.#fresh = entry ? entry.sequence === undefined : replay.complete;
     order.identify(this.ticket, this.id, entry);
-    if (entry?.sequence === undefined) this.#own?.unhold();
+    if (entry?.sequence === undefined) this.givingUp?.unhold();
+    else this.givingUp?.noteReplayed(this.id, entry.sequence, this.#waits);
+  }
+
+  get #waits(): boolean {
+    return !!(this.settings.describe ?? this.settings.review);
   }
 
   /** Whether its outcome is at hand, so that the sidecar will not be asked. */
@@ -158,14 +161,13 @@ export class Step {
 
   close(): void {
     this.x.order.leave(this.ticket);
-    this.#follower?.release();
-    this.#own?.release();
+    this.givingUp?.release();
     const { made } = this.frame.within;
     if (!made || !this.id) return;
     const sequence = this.#succeededAt;
     made.push({
       stepId: this.id, callId: this.#callId, parentStepId: this.parentId, bodyStepId: "", kind: this.settings.kind, digest: this.digest,
-      sequence, seenSequence: 0, unbound: sequence === undefined, removed: false, taken: false,
+      sequence, seenSequence: 0, beginSequence: Infinity, unbound: sequence === undefined, removed: false, taken: false,
     });
     if (sequence !== undefined) return;
     for (const inner of this.made ?? []) made.push(inner);
@@ -226,7 +228,7 @@ export class Step {
     }
     if (outcome.failure) {
       const error = stepError(this.id, outcome.failure);
-      if (error instanceof CutOff) this.#own?.replay(error);
+      if (error instanceof CutOff) this.givingUp?.replay(error);
       throw error;
     }
     try {
@@ -244,9 +246,7 @@ export class Step {
     const mayGiveBack = !failure && !this.#cuttingOff;
     if (mayGiveBack && this.#givesBack) return false;
     ticket.previousId = previousStepId;
-    // A step that an earlier execution left unfinished ran beside whatever that one recorded.
-    const previous = ticket.entry && !ticket.entry.sequence ? x.replay.get(previousStepId) : undefined;
-    if (previous && !previous.removed && previous.bodyStepId === ticket.entry?.bodyStepId) ticket.previousEntry = previous;
+    if (ticket.entry && !ticket.entry.sequence) ticket.previousEntry = x.replay.endedBeside(ticket.entry, previousStepId);
     while (!(await x.order.handOver(ticket, Number(sequence)))) {
       if (mayGiveBack) return false;
     }
@@ -262,13 +262,39 @@ export class Step {
   get #isCutOff(): boolean {
     const { x } = this;
     const outer = this.#outerSignal;
-    if (!this.#own?.signal.aborted || x.halted || x.signal.aborted || x.draining(this.frame)) return false;
+    if (!this.givingUp?.done || x.halted || x.signal.aborted || x.draining(this.frame)) return false;
     return !outer.aborted || (this.lost(outer) && !this.lost());
   }
 
-  /** Whether it is a receive that was cut off before any execution could give the code its signal. */
+  /** Whether it is a receive that was cut off, and surely no execution has given the code its signal. */
   get #givesBack(): boolean {
-    return this.settings.kind === StepKind.RECEIVE && this.#isCutOff && (this.#fresh || this.hidden || !!this.#own?.inReaction);
+    const { givingUp, x } = this;
+    if (this.settings.kind !== StepKind.RECEIVE || !givingUp || !this.#isCutOff) return false;
+    if (this.#fresh || givingUp.inReaction) return true;
+    // A timer may fire earlier in a replay, before the code has come to await the signal as it did the first time.
+    return this.#unseen && (givingUp.superseded || !x.replay.mayBuildOn(this.ticket.entry));
+  }
+
+  #gaveUp(): void {
+    if (this.#givesBack) this.x.order.recall(this.ticket);
+    if (this.#unseen) this.frame.changed.changed();
+  }
+
+  /** Keeps a receive's result until code could see it. If the step is cut off first, the signal returns to the queue. */
+  async keepUnseen(result: unknown, subscribers: Subscribers): Promise<unknown> {
+    const { frame, x } = this;
+    this.#unseen = true;
+    this.givingUp?.unhold();
+    subscribers.changed = () => { frame.changed.changed(); };
+    const settled = (): boolean => subscribers.wanted || frame.over || this.#givesBack || !!this.givingUp?.superseded;
+    await this.standingBy(() => frame.changed.until(settled));
+    if (subscribers.wanted || !this.#givesBack) return result;
+    const { entry } = this.ticket;
+    this.#succeededAt = undefined;
+    this.ticket = x.order.enter(frame.within.ticket);
+    x.order.identify(this.ticket, this.id, entry);
+    x.order.move(this.ticket, unplaced);
+    return this.conclude(() => this.#cutOff());
   }
 
   /** Records that the step was cut off, and returns its outcome, which is another if it had one already. */
@@ -305,10 +331,9 @@ export class Step {
     const { x } = this;
     const { value, error } = await ended(() => this.#pursue(body, signal));
     if (!error) return value;
-    const waits = !!(this.settings.describe ?? this.settings.review);
-    if (error instanceof LeftBehind && error.inTurn && waits && (await this.#withdraw())) return this.#pursue(body, signal);
+    if (error instanceof LeftBehind && error.inTurn && this.#waits && (await this.#withdraw())) return this.#pursue(body, signal);
     if (!signal.aborted || x.signal.aborted || x.halted || error instanceof Draining) throw error;
-    if (error === signal.reason && this.#own?.signal.aborted) {
+    if (error === signal.reason && this.givingUp?.done) {
       if (this.#isCutOff) return this.#cutOff();
       const draining = x.draining(this.frame);
       if (draining) throw draining;
@@ -316,7 +341,7 @@ export class Step {
 
     // The body or the race around this call has given up. Its step may have ended at that very moment, perhaps by taking a signal, and
     // otherwise must not go on waiting. A race does the same for its losers when it ends.
-    const hasEnded = !this.lost(signal) && this.#waited && waits && (await this.#withdraw());
+    const hasEnded = !this.lost(signal) && this.#waited && this.#waits && (await this.#withdraw());
     // Nor may the workflow go on past a dead owner's guarded attempt.
     this.peek = this.lost(signal) || hasEnded || (this.guarded && error === signal.reason);
     if (!this.peek) throw error;
@@ -379,6 +404,7 @@ export class Step {
     this.checkNotStopped(signal);
     if (this.#recorded) return x.recorded(this.#recorded, signal);
     if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
+    if (this.givingUp && !this.peek && !this.ticket.entry?.sequence) await this.givingUp.deductReplayed();
     // An earlier receive that was cut off may be about to return a signal to the queue.
     if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.#fresh && !this.peek) {
       await this.frame.awaitCutOffs(this.namesakes, signal);
@@ -392,7 +418,7 @@ export class Step {
       notDoneAttempt = 0;
       let ending: Ending | undefined;
       x.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
-      if (verdict.case !== "recorded") this.#own?.unhold();
+      if (verdict.case !== "recorded") this.givingUp?.unhold();
       switch (verdict.case) {
         case "recorded":
           this.#waited ||= !body; // it may have taken a signal, which it has yet to fetch
@@ -436,7 +462,7 @@ export class Step {
       peek: (this.peek && !this.#cuttingOff) || blind,
       claimFirst: this.overlaps && !this.isEffect && !!this.digest,
       inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),
-      ...(this.#cuttingOff ? { cutOff: this.#own?.record(), unseen: this.#givesBack } : { cutOffIn: this.#own?.timeLeft() }),
+      ...(this.#cuttingOff ? { cutOff: this.givingUp?.record(), unseen: this.#givesBack } : { cutOffIn: this.givingUp?.timeLeft() }),
       ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: x.replay.firstUnreached(), caughtUp: this.#caughtUp }),
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,

@@ -6,26 +6,7 @@ import { createHook } from "node:async_hooks";
 
 import { isOwnTimer } from "./abort.js";
 import { positions } from "./scope.js";
-
-/** A signal of `AbortSignal.timeout`. It has no way back to its execution, which it may outlive by days. */
-class Timeout extends AbortController {
-  readonly deadline: number;
-  readonly #native: AbortSignal;
-  #holds = 0;
-
-  constructor(native: AbortSignal, ms: number) {
-    super();
-    this.deadline = performance.now() + ms;
-    this.#native = native;
-    native.addEventListener("abort", () => { this.hold(0); }, { once: true });
-  }
-
-  /** Changes the number of reasons to keep the signal from aborting. */
-  hold(change: number): void {
-    this.#holds += change;
-    if (this.#holds === 0 && this.#native.aborted) this.abort(this.#native.reason);
-  }
-}
+import { Timeout } from "./timeout.js";
 
 interface Origin {
   controller: AbortController;
@@ -105,15 +86,9 @@ export class Timers {
     return latest;
   }
 
-  /** Returns the time until a signal times out, if it will. */
-  timeLeft(signal: AbortSignal): number | undefined {
-    const [earliest] = this.#timeouts(signal);
-    return earliest && earliest.deadline - performance.now();
-  }
-
   /** Notes that a step has been given a signal, and keeps it from timing out until what this returns is called. */
-  hold(signal: AbortSignal): () => void {
-    const timeouts = this.#timeouts(signal);
+  hold(signal: AbortSignal | undefined): () => void {
+    const timeouts = signal ? this.timeouts(signal) : [];
     for (const timeout of timeouts) {
       this.#unused.delete(timeout);
       timeout.hold(1);
@@ -126,7 +101,7 @@ export class Timers {
   /** Aborts a signal as it was aborted on the first run. One that this execution did not make is left alone. */
   abort(signal: AbortSignal, timedOut: boolean, reason: unknown): void {
     if (signal.aborted) return;
-    const [timeout] = timedOut ? this.#timeouts(signal) : [];
+    const [timeout] = timedOut ? this.timeouts(signal) : [];
     const [only, ...others] = this.#leaves(signal).filter((leaf) => !(leaf instanceof Timeout));
     // If several sources could have been the one, only the signal itself is aborted.
     const controller = timeout ?? (only && others.length === 0 ? only : this.#origins.get(signal)?.controller);
@@ -142,7 +117,7 @@ export class Timers {
   }
 
   /** Returns the timeouts behind a signal, earliest first. */
-  #timeouts(signal: AbortSignal): Timeout[] {
+  timeouts(signal: AbortSignal): Timeout[] {
     return this.#leaves(signal).filter((leaf) => leaf instanceof Timeout).sort((a, b) => a.deadline - b.deadline);
   }
 }
@@ -159,7 +134,7 @@ function wrapPlatform(): void {
   Reflect.set(AbortSignal, "timeout", function timeout(ms: number): AbortSignal {
     const frame = positions.getStore()?.frame;
     if (!frame) return nativeTimeout(ms);
-    const controller = new Timeout(positions.run(undefined, nativeTimeout, ms), ms);
+    const controller = new Timeout(ms, (left) => positions.run(undefined, nativeTimeout, left));
     frame.x.timers.noteSignal(controller.signal, { controller }, frame.inBody);
     return controller.signal;
   });

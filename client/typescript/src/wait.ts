@@ -1,9 +1,9 @@
-import { Gathering } from "./gather.js";
 import { StepKind } from "./gen/stepkeep/v1/step_pb.js";
 import { checkOptions, duration } from "./limit.js";
 import type { ResultOptions } from "./run.js";
 import type { Settings } from "./settings.js";
 import { runStep, withStep } from "./step.js";
+import { Subscribers } from "./subscribers.js";
 import type { Recorded } from "./value.js";
 
 type ReceiveOptions = ResultOptions & { timeoutMs?: number };
@@ -18,21 +18,22 @@ export async function sleep(name: string, ms: number, options: { signal?: AbortS
 /**
  * Returns the next signal of a name, which may have been sent long before. It is a step of that name. After
  * `timeoutMs` it throws a `StepError` with the code `timeout`, on every replay too.
+ *
+ * One that has lost a `Promise.race` is cut off by the next receive of its name, which gets any signal that it took.
  */
 export function receive<T = unknown>(name: string, options: ReceiveOptions = {}): Promise<Recorded<T>> {
-  const gathering = (Object(options) as ReceiveOptions).signal ? new Gathering() : undefined;
-  const receiving = takeSignal(name, options, gathering) as Promise<Recorded<T>>;
-  return gathering?.watch(receiving) ?? receiving;
+  const subscribers = new Subscribers();
+  return subscribers.watch(takeSignal(name, options, subscribers) as Promise<Recorded<T>>);
 }
 
-async function takeSignal(name: string, options: ReceiveOptions, gathering: Gathering | undefined): Promise<unknown> {
+async function takeSignal(name: string, options: ReceiveOptions, subscribers: Subscribers): Promise<unknown> {
   checkOptions("receive", options, ["timeoutMs", "signal", "validate"]);
   const { signal, validate } = options;
   const value = { signal: name, timeout: duration("timeoutMs", options.timeoutMs) };
-  const settings: Settings = { kind: StepKind.RECEIVE, signal, validate, describe: () => ({ wait: { case: "receive", value } }) };
-  return withStep(name, settings, (step) => step.conclude(async () => {
-    const outcome = await step.settle();
-    if (!outcome.failure) await gathering?.holdBack(step);
-    return outcome;
-  }));
+  const settings: Settings = { kind: StepKind.RECEIVE, signal, validate, subscribers, describe: () => ({ wait: { case: "receive", value } }) };
+  return withStep(name, settings, async (step) => {
+    const result = await step.conclude(() => step.settle());
+    subscribers.arrive(result);
+    return subscribers.wanted ? result : step.keepUnseen(result, subscribers);
+  });
 }

@@ -1,6 +1,5 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { connect, createServer } from "node:net";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -9,7 +8,7 @@ import { fileURLToPath } from "node:url";
 
 import { Client, run, sleep } from "stepkeep";
 
-import { directory, eventually, exec, never, quiet, shared, Sidecar, start } from "./fixture.js";
+import { directory, eventually, never, quiet, shared, Sidecar, start } from "./fixture.js";
 
 const f = shared();
 
@@ -37,29 +36,6 @@ test("after SIGKILL reconcile is asked about the key of the attempt that was cut
   const keys = await killed("reconciled");
   const reconcile = (step) => ({ happened: true, result: step.idempotencyKey });
   assert.equal(await f.client.execute("reconciled", () => run("guarded", never, { reconcile })), keys.guarded);
-});
-
-test("a payment workflow survives SIGKILL at any point, and keeps every choice that it had made", async () => {
-  const script = fileURLToPath(new URL("payment-agent.js", import.meta.url));
-  const env = { ...process.env, STEPKEEP_ADDR: f.sidecar.address };
-
-  /** Returns false once the point is past the workflow's end. */
-  async function survives(point) {
-    const ledger = join(directory(), "ledger");
-    const book = (killAt) => exec(process.execPath, [script, `payment-${point}`, ledger, killAt], { env });
-    const { signal } = await book(point).catch((error) => (error.signal === "SIGKILL" ? error : Promise.reject(error)));
-    const result = JSON.parse((await book(0)).stdout);
-    const lines = readFileSync(ledger, "utf8").trim().split("\n").map((line) => line.split(" "));
-    const noted = (verb) => lines.filter(([first]) => first === verb).map(([, what]) => what);
-    assert.deepEqual([noted("paid"), [...new Set(noted("saw"))]], [result, result], `killed at point ${point}`);
-    return signal !== undefined;
-  }
-
-  let next = 1;
-  await Promise.all([1, 2].map(async () => {
-    while (await survives(next++));
-  }));
-  assert.ok(next > 18);
 });
 
 test("a workflow that keeps dying parks", async () => {

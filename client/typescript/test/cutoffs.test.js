@@ -97,6 +97,14 @@ describe("a worker", { concurrency: 4 }, () => {
     assert.equal(await f.client.result(t.name), "timeout");
   });
 
+  test("counts one timeout across the waits of a loop, although each replay starts it again", async (t) => {
+    await work(t, async () => {
+      const signal = AbortSignal.timeout(1500);
+      for (let polls = 0; polls < 20; polls++) await sleep("poll", 200, { signal });
+    });
+    await assert.rejects(f.client.result(t.name), { code: "timeout" });
+  });
+
   test("does not unload a workflow past a timer that only the process knows of", async (t) => {
     await work(t, async () => [
       await receive("a", { signal: abortedAfter(300) }).catch((error) => error.code),
@@ -118,6 +126,9 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
   for (const [what, giveUp] of Object.entries({
     "a lost branch": () => race("r", [() => both(), () => sleep("nap", 100)]),
     "a Promise.all that is aborted": () => untilNap(both),
+    "a Promise.all that loses a Promise.race": () => Promise.race([both(), sleep("nap", 100)]),
+    "a Promise.all that fails": () => Promise.all([receive("a"), receive("b", { timeoutMs: 100 })]).catch(() => {}),
+    "a Promise.race that was decided before it came": () => Promise.race(["decided", receive("a")]).then(() => sleep("nap", 100)),
     "a Promise.all that times out": () => both({ signal: AbortSignal.timeout(100) }).catch(() => {}),
   })) {
     test(`stays queued after ${what}`, async (t) => {
@@ -139,6 +150,35 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
     await visit(t, (_, stop) => Promise.allSettled([fn(), waiting.then(stop)]));
     for (const name of ["first", "a"]) await f.client.signal(t.name, name, name);
     assert.equal(await f.client.execute(t.name, fn), "a");
+  });
+
+  test("reaches a loop that polls with Promise.race, once and across unloads", async (t) => {
+    const polled = latch();
+    serve(t, f.client.worker({ idleMs: 0 }).register("polls", async () => {
+      const got = [];
+      for (let round = 0; got.length < 3; round++) {
+        got.push(...[await Promise.race([receive("a"), sleep("patience", 20)]) ?? []].flat());
+        await sleep("work", 20);
+        if (round === 1) polled.open();
+      }
+      return got;
+    }));
+    await f.client.start("polls", t.name);
+    await polled;
+    for (const value of [1, 2, 3]) await f.client.signal(t.name, "a", value);
+    assert.deepEqual(await f.client.result(t.name), [1, 2, 3]);
+  });
+
+  test("is not one that the code awaited before its signal aborted", async (t) => {
+    await visit(t, () => {});
+    await f.client.signal(t.name, "a", "seen");
+    const fn = async () => {
+      const controller = new AbortController();
+      const seen = await Promise.race([receive("a", { signal: controller.signal }), receive("never")]);
+      controller.abort();
+      return [seen, await receive("a", { timeoutMs: 1 }).catch((error) => error.code)];
+    };
+    for (let i = 0; i < 2; i++) assert.deepEqual(await visit(t, fn), ["seen", "timeout"]);
   });
 
   test("is not held back from code that awaits it as well", async (t) => {

@@ -146,6 +146,16 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
     assert.deepEqual([stdout, stderr], ["timeout\n", 'stepkeep: workflow "later" completed without awaiting step "forgotten", which failed\n']);
   });
 
+  test("does not end the process if a workflow fails before it awaits a task", async () => {
+    const { stderr } = await program(`
+      let go;
+      await client.execute("early", () => {
+        const task = new Promise((resolve) => (go = resolve)).then(() => run("next", () => 1));
+        return run("fails", () => Promise.reject(new Error("no"))).then(() => task);
+      }).catch(() => go());`);
+    assert.match(stderr, /^stepkeep: in workflow "early", step "next" began after/);
+  });
+
   test("still ends the process if it is the program's own, or that of execute", async () => {
     const own = served("own", '() => receive("a").finally(() => void Promise.reject(new Error("mine")))');
     await assert.rejects(program(own), { code: 1, stderr: /Error: mine/ });

@@ -25,8 +25,9 @@ const prelude = `
 import { ${Object.keys(await import("stepkeep")).join(", ")} } from "stepkeep";
 declare const client: Client, order: { cents: number }, urls: string[];
 declare const bank: { charge(order: object, key: string, signal: AbortSignal): Promise<{ id: string }>; find(key: string): Promise<{ id: string } | undefined> };
-declare function read(url: string): Promise<string>;
+declare function read(url: string, signal?: AbortSignal): Promise<string>;
 declare function model(style: string | undefined, notes: string[]): Promise<{ usd: number; done: boolean }>;
+declare class RateLimit extends Error { retryAfter: number }
 declare function testsPass(): Promise<boolean>;
 `;
 

@@ -2,23 +2,9 @@
 // Its ledger is the world: it has each effect, and each thing that the code saw.
 import { appendFileSync, existsSync, readFileSync } from "node:fs";
 import { setTimeout } from "node:timers/promises";
+import { fileURLToPath } from "node:url";
 
 import { Client, run, sleep } from "stepkeep";
-
-const [id, ledger, killAt] = process.argv.slice(2);
-// On a later run everything is the other way round, and only the record can make it end as the first would have.
-const isFirstRun = !existsSync(ledger);
-appendFileSync(ledger, "");
-
-let points = 0;
-function point() {
-  if (++points === Number(killAt)) process.kill(process.pid, "SIGKILL");
-}
-
-function note(line) {
-  appendFileSync(ledger, `${line}\n`);
-  point();
-}
 
 class SoldOut extends Error {
   constructor(remedy) {
@@ -27,29 +13,43 @@ class SoldOut extends Error {
   }
 }
 
-/** Returns a body that is slow on the first run and quick on the others, or the reverse. */
-function takes(slowAtFirst, end) {
-  return async () => {
-    point();
-    await setTimeout(slowAtFirst === isFirstRun ? 60 : 0);
-    point();
-    return end();
-  };
-}
+export async function book(ledger, killAt) {
+  // On a later run everything is the other way round, and only the record can make it end as the first would have.
+  const isFirstRun = !existsSync(ledger);
+  appendFileSync(ledger, "");
 
-function pay(what) {
-  note(`saw ${what}`);
-  return run("pay", ({ idempotencyKey }) => {
-    point();
-    note(`paid ${what} ${idempotencyKey}`);
-    return what;
-  }, {
-    input: what,
-    reconcile: ({ idempotencyKey }) => ({ happened: readFileSync(ledger, "utf8").includes(idempotencyKey), result: what }),
-  });
-}
+  let points = 0;
+  function point() {
+    if (++points === killAt) process.kill(process.pid, "SIGKILL");
+  }
 
-async function book() {
+  function note(line) {
+    appendFileSync(ledger, `${line}\n`);
+    point();
+  }
+
+  /** Returns a body that is slow on the first run and quick on the others, or the reverse. */
+  function takes(slowAtFirst, end) {
+    return async () => {
+      point();
+      await setTimeout(slowAtFirst === isFirstRun ? 60 : 0);
+      point();
+      return end();
+    };
+  }
+
+  function pay(what) {
+    note(`saw ${what}`);
+    return run("pay", ({ idempotencyKey }) => {
+      point();
+      note(`paid ${what} ${idempotencyKey}`);
+      return what;
+    }, {
+      input: what,
+      reconcile: ({ idempotencyKey }) => ({ happened: readFileSync(ledger, "utf8").includes(idempotencyKey), result: what }),
+    });
+  }
+
   const quote = await Promise.race(["a", "b"].map((airline) => run("quote", takes(airline === "a", () => airline), { input: airline })));
   const fare = await pay(`fare-${quote}`);
 
@@ -66,4 +66,7 @@ async function book() {
   return [fare, remedy, fee];
 }
 
-console.log(JSON.stringify(await new Client().execute(id, book)));
+if (process.argv[1] === fileURLToPath(import.meta.url)) {
+  const [id, ledger, killAt] = process.argv.slice(2);
+  await new Client().execute(id, () => book(ledger, Number(killAt)));
+}

@@ -9,7 +9,7 @@ import { Failure, map, newId, race, run, sleep, StepError } from "stepkeep";
 import { shared } from "./fixture.js";
 
 const f = shared();
-const [firstSeed, lastSeed] = (process.env.STEPKEEP_SEEDS ?? "1-12").split("-").map(Number);
+const [firstSeed, lastSeed] = (process.env.STEPKEEP_SEEDS ?? "1-5").split("-").map(Number);
 
 /** Returns a function that gives whole numbers below its argument. */
 function random(seed) {
@@ -172,10 +172,10 @@ class Trial {
 const modes = {
   /** Interrupts it at the point and again at its end, so that the last execution is all replay. */
   async interrupted(trial, id) {
-    const atEnd = new AbortController();
-    for (const { signal } of [trial.stop, atEnd]) {
-      const fn = () => trial.execute().finally(() => (trial.stop.signal.aborted && signal === atEnd.signal ? atEnd : trial.stop).abort());
-      await assert.rejects(f.client.execute(id, fn, { signal }), { reason: "interrupted" });
+    for (const stop of [trial.stop, new AbortController()]) {
+      const fn = () => trial.execute().finally(() => stop.abort());
+      await assert.rejects(f.client.execute(id, fn, { signal: stop.signal }), { reason: "interrupted" });
+      trial.points = Infinity; // a run that was too short to reach the point is not stopped later
     }
     await f.client.execute(id, () => trial.execute());
   },

@@ -119,7 +119,7 @@ describe("calls that share a name", { concurrency: 4 }, () => {
   for (const [what, message, fn] of [
     ["overlap", /already running/, () => Promise.all([run("a", () => 1), run("a", never)])],
     ["repeat a guarded step", /used again with no input/, () => guarded("a", () => 1).then(() => guarded("a", never))],
-    ["abandon a receive", /use race/, () => Promise.race([receive("a"), sleep("s", 1)]).then(() => receive("a"))],
+    ["abandon a receive", /use race/, () => Promise.race([receive("a").then(String), sleep("s", 1)]).then(() => receive("a"))],
   ]) {
     test(`halt the workflow if they ${what} with nothing to tell them apart`, async (t) => {
       await assert.rejects(f.client.execute(t.name, () => fn().catch(() => "caught")), { reason: "mismatch", message });
@@ -150,6 +150,12 @@ describe("a replay that strays", { concurrency: 8 }, () => {
     }));
   });
 
+  test("parks before the other branch of a condition on one line", async (t) => {
+    const fn = (heads) => () => scope("s", () => (heads ? guarded("voucher", () => 1) : guarded("refund", never)));
+    await visit(t, fn(true));
+    await assert.rejects(f.client.execute(t.name, fn(false)), { reason: "mismatch", message: /"s\/refund".*"s\/voucher"/ });
+  });
+
   test("does not complete without an effect, until the code declares its removal", async (t) => {
     await visit(t, () => guarded("notify", () => 1));
     await assert.rejects(f.client.execute(t.name, () => "done"), { reason: "mismatch", message: /"notify"/ });
@@ -167,8 +173,11 @@ describe("a replay that strays", { concurrency: 8 }, () => {
     const payAll = async (people) => {
       for (const who of people) await guarded(who, () => paid.push(who));
     };
-    await visit(t, () => payAll(["ann", "bo"]));
-    await f.client.execute(t.name, () => payAll(["cy", "bo", "ann"]));
+    const fn = (people) => async () => {
+      await payAll(people);
+    };
+    await visit(t, fn(["ann", "bo"]));
+    await f.client.execute(t.name, fn(["cy", "bo", "ann"]));
     assert.deepEqual(paid, ["ann", "bo", "cy"]);
   });
 

@@ -1,0 +1,83 @@
+// Keeps a signal from being lost in a promise that no code will look at.
+//
+// A receive may have lost a Promise.race, or be part of a Promise.all that still lacks another signal. No code sees its
+// value then. So it keeps the value to itself, and if it is cut off, the signal can still return to the queue.
+import { builtInCaller } from "./callsite.js";
+
+/** The receives of one Promise.all. */
+interface Group {
+  members: Subscribers[];
+  /** Counts those that have no value yet. */
+  missing: number;
+}
+
+/** Each is found by the function that rejects its Promise.all. */
+const groups = new WeakMap<object, Group>();
+
+/** Knows who has subscribed to the promise of one receive. */
+export class Subscribers {
+  /** Called when `wanted` may have become true. */
+  changed = (): void => undefined;
+  /** The function that resolves each Promise.race or Promise.any that it is part of. */
+  readonly #races: ((value: unknown) => unknown)[] = [];
+  readonly #groups: Group[] = [];
+  /** Counts the subscribers that are none of those. */
+  #others = 0;
+  #arrived = false;
+
+  /** Has a promise note its subscribers, and returns it. It stays a native promise. */
+  watch<T>(promise: Promise<T>): Promise<T> {
+    // `await` never calls `then`, but every way to subscribe reads `constructor`.
+    const constructor = (): PromiseConstructor => {
+      this.#others++;
+      this.changed();
+      return Promise;
+    };
+    const then: Promise<T>["then"] = (fulfilled, rejected) => {
+      // A combinator reads it twice: to adopt the promise, and here.
+      if (!this.#arrived && fulfilled && rejected && this.#join(builtInCaller(), fulfilled as (value: unknown) => unknown, rejected)) this.#others -= 2;
+      return Promise.prototype.then.call(promise, fulfilled, rejected) as never;
+    };
+    return Object.defineProperties(promise, { constructor: { get: constructor }, then: { value: then } });
+  }
+
+  /** Whether only a race, or a Promise.all with other receives, waits for it. Code commonly leaves those behind. */
+  get mayBeAbandoned(): boolean {
+    return this.#others === 0 && this.#races.length + this.#groups.length > 0 && this.#groups.every((group) => group.members.length > 1);
+  }
+
+  /** Whether code could see the value now, once it has arrived. */
+  get wanted(): boolean {
+    return !this.mayBeAbandoned || this.#groups.some((group) => group.missing === 0);
+  }
+
+  /** Notes that the value is there, and gives it to the races that are still undecided. */
+  arrive(value: unknown): void {
+    this.#arrived = true;
+    for (const group of this.#groups) {
+      group.missing--;
+      if (group.missing > 0) continue;
+      for (const member of group.members) member.changed();
+    }
+    // Only a promise that is still unresolved looks at what it is resolved with.
+    const then = (): unknown => {
+      this.#others++;
+      return (fulfil: (value: unknown) => void) => { fulfil(value); };
+    };
+    for (const resolve of this.#races) resolve(Object.defineProperty({}, "then", { get: then }));
+  }
+
+  #join(combinator: string | undefined, fulfilled: (value: unknown) => unknown, rejected: object): boolean {
+    if (combinator === "race" || combinator === "any") {
+      this.#races.push(fulfilled);
+      return true;
+    }
+    if (combinator !== "all") return false;
+    const group = groups.get(rejected) ?? { members: [], missing: 0 };
+    group.members.push(this);
+    group.missing++;
+    groups.set(rejected, group);
+    this.#groups.push(group);
+    return true;
+  }
+}
