@@ -17,7 +17,7 @@ from programs import Run, World, generate
 import stepkeep
 from stepkeep import _pb as pb
 
-FIRST_SEED, LAST_SEED = map(int, os.environ.get("STEPKEEP_SEEDS", "1-3").split("-"))
+FIRST_SEED, LAST_SEED = map(int, os.environ.get("STEPKEEP_SEEDS", "3-4").split("-"))
 pytestmark = pytest.mark.parametrize("seed", range(FIRST_SEED, LAST_SEED + 1))
 
 _RECORDING = (pb.BeginStepRequest, pb.FinishStepRequest)

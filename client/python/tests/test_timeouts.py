@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import gc
+import signal
+import threading
 import time
 
 import anyio
@@ -11,7 +13,7 @@ from apis import Effect, Leave, serving
 from processes import eventually
 
 import stepkeep
-from stepkeep import WorkflowError, aio
+from stepkeep import WorkflowError, _handover, aio
 from stepkeep import _pb as pb
 
 pytestmark = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
@@ -87,6 +89,13 @@ async def with_a_sleep_beside_it(length, work):
     return tasks[0].result()
 
 
+async def with_a_watchdog(length, work):
+    task = asyncio.ensure_future(work())
+    await asyncio.sleep(length)
+    task.cancel()
+    raise TimeoutError
+
+
 BOUNDS = [
     with_wait_for,
     with_wait_for_of_a_task,
@@ -131,7 +140,7 @@ async def falls_back(sk, bound, work):
     assert (fallback.count, sk.workflow().waiting_steps) == (1, 0)
 
 
-@pytest.mark.parametrize("bound", BOUNDS)
+@pytest.mark.parametrize("bound", [*BOUNDS, with_a_watchdog])
 @pytest.mark.parametrize("work", ["step", "receive"])
 async def test_each_kind_of_timeout_replays_at_once(sk, bound, work):
     await falls_back(sk, bound, WORK[work])
@@ -141,6 +150,26 @@ async def test_each_kind_of_timeout_replays_at_once(sk, bound, work):
 @pytest.mark.parametrize("work", WORK)
 async def test_a_timeout_replays_round_each_kind_of_work(sk, bound, work):
     await falls_back(sk, bound, WORK[work])
+
+
+@pytest.mark.parametrize("bound", [with_wait, with_a_sleep_beside_it, with_a_watchdog])
+async def test_a_timer_replays_although_the_execution_ended_before_its_cut_off_was_recorded(sk, bound):
+    lengths, paid = iter([0.5, DAY]), asyncio.Event()
+
+    async def slow_to_stop():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            await paid.wait()
+
+    async def workflow():
+        with pytest.raises(TimeoutError):
+            await bound(next(lengths), lambda: aio.run("slow", slow_to_stop))
+        paid_with = await aio.run("fallback", lambda: "voucher", at_most_once=True)
+        paid.set()
+        return paid_with
+
+    assert await sk.twice(workflow) == ["voucher"] * 2
 
 
 async def test_a_timeout_inside_a_body_is_recorded_too(sk):
@@ -183,7 +212,7 @@ async def test_of_nested_timeouts_the_same_one_fires(sk, fires, work):
     assert await slow.twice(sk, workflow) == [fires] * 2
 
 
-@pytest.mark.parametrize("bound", BOUNDS[:-1])
+@pytest.mark.parametrize("bound", BOUNDS)
 async def test_a_recorded_success_beats_a_live_timer(sk, bound):
     lengths = iter([DAY, 0.05])
 
@@ -249,6 +278,51 @@ async def test_a_shielded_step_goes_on_and_its_timeout_still_replays(sk, bound, 
         return await tasks[0]
 
     assert await sk.twice(workflow) == [True, True]
+
+
+async def test_a_timeout_round_a_thread_replays_although_the_thread_goes_on(sk):
+    lengths, released, fallback = iter([0.2, DAY]), threading.Event(), Effect()
+
+    def in_thread():
+        return stepkeep.run("slow", released.wait, at_most_once=True)
+
+    async def workflow():
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(asyncio.to_thread(in_thread), next(lengths))
+        await aio.run("fallback", fallback, at_most_once=True)
+        released.set()
+        await asyncio.to_thread(eventually, lambda: sk.steps().get("slow") == "succeeded")
+
+    await sk.twice(workflow)
+    assert fallback.count == 1
+
+
+def test_ctrl_c_in_a_loop_of_the_workflows_own_is_no_outcome(sk, client):
+    async def body():
+        signal.raise_signal(signal.SIGINT)
+        await asyncio.Event().wait()
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job has it ignored
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            client.execute(sk.id, lambda: asyncio.run(aio.run("step", body)))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert client.execute(sk.id, lambda: asyncio.run(aio.run("step", lambda: "ran"))) == "ran"
+
+
+def test_a_timeout_that_a_replay_cannot_fire_is_refused_unless_it_was_short(sk, client, monkeypatch):
+    async def workflow():
+        with pytest.raises(TimeoutError):
+            await with_timeout(0.2, lambda: aio.run("step", SlowOnce()))
+        await aio.run("leave", Effect(Leave()))
+
+    for _ in range(2):
+        with pytest.raises(Leave):
+            client.execute(sk.id, lambda: asyncio.run(workflow()))
+    monkeypatch.setattr(_handover, "_LONGEST_CANCEL_WAIT", 0)
+    with pytest.raises(stepkeep.Invalid, match="timeout="):
+        client.execute(sk.id + "-long", lambda: asyncio.run(workflow()))
 
 
 async def test_a_wait_that_outlives_its_timeout_block_is_not_cut_off(sk):
@@ -323,6 +397,7 @@ async def test_a_timeout_that_escapes_fails_the_workflow_until_it_is_resumed(sk)
     with pytest.raises(WorkflowError) as raised:
         await sk.execute(workflow)
     assert isinstance(raised.value.cause, stepkeep.TimedOut)
+    assert (raised.value.code, raised.value.message) == ("timeout", str(raised.value.cause))
     slow.is_replay = True
     assert await sk.execute(workflow, resume_failed=True) == [[], None, None]
 

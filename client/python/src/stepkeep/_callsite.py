@@ -1,7 +1,9 @@
 """Where in the user's code a call is made."""
 
+import asyncio
 import contextvars
 import functools
+import inspect
 import os
 import sys
 import zlib
@@ -14,6 +16,7 @@ from stepkeep import _pb as pb
 
 T = TypeVar("T")
 P = ParamSpec("P")
+F = TypeVar("F", bound=Callable[..., Any])
 
 # The user's frames, innermost first, each with its line.
 Stack: TypeAlias = list[tuple[CodeType, int]]
@@ -69,7 +72,15 @@ def noting_caller(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corout
     def call(*args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, T]:
         return run(_stack(), *args, **kwargs)
 
-    return call
+    return mark_async(call)
+
+
+def mark_async(fn: F) -> F:
+    """Has a plain function that returns a coroutine pass for an async one, for libraries that look."""
+    if sys.version_info >= (3, 12):
+        return inspect.markcoroutinefunction(fn)
+    fn.__dict__["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]
+    return fn
 
 
 def take_stack() -> Stack:

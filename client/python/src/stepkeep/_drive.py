@@ -13,6 +13,7 @@ import functools
 import inspect
 import math
 import queue
+import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
@@ -146,8 +147,9 @@ class NeedsAsyncio(Invalid):
 
 
 def refuse_async(*functions: object) -> None:
-    if any(map(inspect.iscoroutinefunction, functions)):
-        raise NeedsAsyncio
+    for function in functions:
+        if function is not None and inspect.iscoroutinefunction(function):
+            raise NeedsAsyncio
 
 
 @dataclass(eq=False)
@@ -286,6 +288,14 @@ class CurrentTask(_Request[asyncio.Task[Any] | None]):
 
     async def drive(self) -> asyncio.Task[Any] | None:
         return asyncio.current_task()
+
+
+def is_runner_interrupted() -> bool:
+    """Reports whether asyncio.run has had Ctrl-C in this thread, which it passes on as a mere cancellation."""
+    handler = getattr(signal.getsignal(signal.SIGINT), "func", None)
+    runner = getattr(handler, "__self__", None)
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    return in_main_thread and isinstance(runner, asyncio.Runner) and getattr(runner, "_interrupt_count", 0) > 0
 
 
 def resume(rule: Rule[Any], answer: Ended) -> Any:

@@ -16,7 +16,18 @@ from stepkeep import _pb as pb
 from stepkeep import _timers
 from stepkeep._connection import Connection
 from stepkeep._cutoff import GRACE, CutOff, patiently, within
-from stepkeep._drive import NEVER, Call, CurrentTask, Latch, NeedsAsyncio, Rule, Wait, WatchCaller, pause
+from stepkeep._drive import (
+    NEVER,
+    Call,
+    CurrentTask,
+    Latch,
+    NeedsAsyncio,
+    Rule,
+    Wait,
+    WatchCaller,
+    is_runner_interrupted,
+    pause,
+)
 from stepkeep._errors import (
     Busy,
     Canceled,
@@ -61,7 +72,7 @@ T = TypeVar("T")
 _QUIET = 1.0
 _LONGEST_CATCH_UP = 60.0
 _CATCH_UP_POLL = 0.005
-# Where steps ran one after another and one had other arguments than its record, many more may have.
+# Once one call has had other arguments than its record, many more may have, and each would wait in vain.
 _SHORT_QUIET = 0.02
 
 # Keeps a worker from taking at once what it has just had to give up.
@@ -139,6 +150,8 @@ class Execution:
         """Stops the execution, unless the workflow's own code has only cancelled one of its calls."""
         if not isinstance(interruption, asyncio.CancelledError) or self._caller_cancelled():
             self.interrupt(interruption)
+        elif self.loop is None and is_runner_interrupted():  # a blocking workflow has called asyncio.run
+            self.interrupt(KeyboardInterrupt())
 
     def mismatch(self, step_id: str, why: Exception) -> StepkeepError:
         """Returns the halt for a record that the code cannot use."""
@@ -191,7 +204,7 @@ class Execution:
             if self.order.others_are_active(ticket) or self._sleep_left():
                 quiet_since = now
             if now >= min(max(quiet_since, self.order.changed) + quiet, deadline):
-                if on_names and not self.replay.has_overlap:
+                if on_names:
                     self._names_quiet = _SHORT_QUIET
                 return
             await pause(_CATCH_UP_POLL, self.halted)
@@ -329,6 +342,9 @@ class Execution:
         if outcome.raised is not None and (causes := self._failed_steps(outcome.raised)):
             request.error.cause.MergeFrom(pb.StepError(step_id=causes[0].step_id, error=cause_of(causes[0])))
             request.failed_step_ids.extend(cause.step_id for cause in causes)
+            if causes[0] in self._cut_offs and not outcome.raised.args:  # a bare TimeoutError says nothing
+                request.error.code = causes[0].code
+                request.error.message = str(causes[0])
         try:
             if outcome.failure is None:
                 request.result.MergeFrom(await self.connection.send(self.id, outcome.value))

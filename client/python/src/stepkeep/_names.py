@@ -64,17 +64,23 @@ class _Uses:
 
 
 class Names:
-    """The names that are used in one frame. The caller of each method holds the lock of the table."""
+    """The names that are used in one frame. The lock of the table guards them."""
 
     def __init__(self) -> None:
         self._uses: dict[str, _Uses] = {}
         self._open_by_caller: dict[Caller, int] = {}
+        self._loops: dict[int, Caller] = {}
 
     def uses(self, key: str) -> _Uses:
         uses = self._uses.get(key)
         if uses is None:
             uses = self._uses[key] = _Uses()
         return uses
+
+    def caller_of_tasks(self) -> Caller:
+        """Returns the one caller that stands for all the tasks of this thread's event loop."""
+        thread = threading.get_ident()
+        return self._loops.setdefault(thread, Caller(thread))
 
     def count_open(self, caller: Caller, change: int) -> None:
         count = self._open_by_caller.pop(caller, 0) + change
@@ -97,7 +103,7 @@ class Naming:
         self._key = key
         self._replay = step.execution.replay
         self._names = step.frame.names
-        self._caller = _current_caller()
+        self._caller = _current_caller() if step.task is None else self._names.caller_of_tasks()
         # In a thread that has no scope of its own, the order of calls is a matter of chance.
         self._is_racing = self._caller.thread != step.position.thread
         self._digest = b""
@@ -253,10 +259,7 @@ class Naming:
         """Reports whether the name's other records may belong to calls that are yet to come."""
         number = self._replay.lowest(self._key)
         entry = self._replay.find(numbered(self._key, number)) if number else None
-        if entry is None or entry.unbound:
-            return False
-        # A step that began alone has no digest, but a thread may have overtaken its caller this time.
-        return bool(entry.digest) or (self._is_racing and self._replay.has_overlap)
+        return entry is not None and bool(entry.digest) and not entry.unbound
 
     def _take_what_is_left(self) -> None:
         """Takes a record that has another digest, or else a new number. The sidecar judges another input."""

@@ -50,8 +50,10 @@ class Firing(Protocol):
 
     loop: asyncio.AbstractEventLoop
 
+    def has_met_a_step(self) -> bool: ...
+
     def yields_to_outcomes(self) -> bool:
-        """Reports whether it is a timeout that steps have run under."""
+        """Reports whether it is a bound on steps, and some have run under it."""
 
     def fire(self) -> None: ...
 
@@ -79,6 +81,11 @@ class Ticket:
     firing: Firing | None = None
     # Counts the times that it has left the phases LOOKING and CALLING.
     calls_ended: int = 0
+
+    def follows_an_unasked_step(self) -> bool:
+        if self.firing is not None and not self.firing.has_met_a_step():  # it is on record only because it did
+            return True
+        return self.after_entry is not None and not self.after_entry.taken
 
 
 @dataclass
@@ -116,6 +123,7 @@ class Order:
         self._looking = 0
         # A heap by place. A ticket whose place has changed leaves a stale item behind.
         self._placed: list[tuple[float, int, Ticket]] = []
+        self._ready: set[Ticket] = set()
         self._serials = itertools.count()
         self._due: dict[Firing, _Due] = {}
         # The ticket that has been given its turn, and has not used it yet.
@@ -158,10 +166,12 @@ class Order:
         if phase is Phase.RUNNING or phase is Phase.WAITING:
             ticket.calls_ended += 1
         if place and place != ticket.place:
+            self._head()  # which drops stale items
             heapq.heappush(self._placed, (place, next(self._serials), ticket))
         ticket.phase = phase
         ticket.place = place
         ticket.turn = None
+        self._ready.discard(ticket)
         if self._current is ticket:
             self._current = None
 
@@ -183,7 +193,9 @@ class Order:
             if self._released or not sequence:
                 return None
             ticket.after_step = after_step
-            ticket.turn = turn = Latch[None]()
+            turn: Latch[None] = Latch()
+            ticket.turn = turn
+            self._ready.add(ticket)
             if self._current is None and self._next() is ticket and self._is_idle(ticket.loop):
                 self._current = ticket
                 return None
@@ -202,8 +214,8 @@ class Order:
             self._advance()
 
     def _pace(self, may_pause: bool) -> None:
-        self._pauses = self._pauses + 1 if len(self._open) > 1 else 0
-        if not may_pause or not 0 < self._pauses <= _MOST_THREAD_PAUSES or self._head() is None:
+        self._pauses = self._pauses + 1 if self._head() is not None else 0
+        if not may_pause or not 0 < self._pauses <= _MOST_THREAD_PAUSES:
             return
         pause = self._pause = object()
 
@@ -224,6 +236,7 @@ class Order:
             # The fraction orders the timers that fired between the same two outcomes.
             self._move(ticket, Phase.CALLING, entry.seen_sequence + 1 - 1 / (entry.sequence + 1))
             ticket.turn = Latch()
+            self._ready.add(ticket)
             self._advance()
         return ticket
 
@@ -254,7 +267,7 @@ class Order:
         """Stops ordering anything, since the execution has halted or ended."""
         with self._lock:
             self._released = True
-            for ticket in self._open:
+            for ticket in self._ready:
                 if ticket.turn is not None:
                     ticket.turn.set(None)
             for firing in self._due:
@@ -292,7 +305,7 @@ class Order:
         earlier = self._by_id.get(head.after_step)
         if earlier is not None and not earlier.place and earlier.phase is not Phase.RUNNING:
             return None
-        if head.after_entry is not None and not head.after_entry.taken and self._waits_for_unasked:
+        if self._waits_for_unasked and head.follows_an_unasked_step():
             self._hold(head)
             return None
         return head
@@ -314,14 +327,14 @@ class Order:
 
         def give_up() -> None:
             with self._lock:
-                if ticket.place and ticket.after_entry is not None and not ticket.after_entry.taken:
+                if ticket.place and ticket.follows_an_unasked_step():
                     self._waits_for_unasked = False
                     self._advance()
 
         self._later(_UNASKED_PATIENCE + self._sleep_left(), give_up)
 
     def _advance(self) -> None:
-        if self._current is not None or self._released or not (self._placed or self._due):
+        if self._current is not None or self._released or not (self._ready or self._due):
             return
         upcoming = self._next()
         if isinstance(upcoming, _Due):

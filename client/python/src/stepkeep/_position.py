@@ -185,6 +185,10 @@ class Position:
     def cutoff(self, *more: Latch[Any]) -> Wait:
         return Wait(*more, *self.races, until=self.deadline)
 
+    def is_cut_off(self) -> bool:
+        """Reports whether a race round it is decided, or a body round it is out of time."""
+        return any(self.races) or time.monotonic() >= self.deadline
+
 
 _position: contextvars.ContextVar[Position | None] = contextvars.ContextVar("stepkeep", default=None)
 

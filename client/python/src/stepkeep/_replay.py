@@ -17,8 +17,9 @@ _MAX_BYTES = 16 << 20
 _OVERHEAD = 300
 _MOST_REPORTED = 100
 
-# Starts the name under which a timeout is recorded. No step's name can, since "#" is escaped in those.
+# These start the names under which timers are recorded. No step's name can, since "#" is escaped in those.
 TIMEOUT_PREFIX = "#timeout:"
+SLEEP_PREFIX = "#sleep:"
 
 
 def numbered(key: str, number: int) -> str:
@@ -144,7 +145,7 @@ class Replay:
         if not entry.sequence or entry.removed:
             return
         previous = entry.previous = self._newest_by_body.get(body)
-        if TIMEOUT_PREFIX in entry.step_id:  # it is recorded some time after it fired
+        if TIMEOUT_PREFIX in entry.step_id or SLEEP_PREFIX in entry.step_id:  # it was recorded after it fired
             return
         self._newest_by_body[body] = entry
         if previous is not None and previous.sequence > entry.begin_sequence:

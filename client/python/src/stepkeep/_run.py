@@ -3,8 +3,10 @@
 import functools
 import secrets
 import uuid
+import weakref
 from collections.abc import Callable
 from datetime import UTC, datetime
+from types import FunctionType, MethodType
 from typing import Any, TypedDict, TypeVar
 
 from stepkeep import _limit as limit
@@ -18,7 +20,7 @@ from stepkeep._limit import Seconds
 from stepkeep._position import required
 from stepkeep._spec import Spec
 from stepkeep._step import perform
-from stepkeep._value import ABSENT, canonical_json, result_codec
+from stepkeep._value import ABSENT, Codec, canonical_json, result_codec
 
 T = TypeVar("T")
 
@@ -31,6 +33,22 @@ class StepOptions(TypedDict, total=False):
     approval: Approval | None
     review: Review | None
     result_type: Any
+
+
+_codecs: weakref.WeakKeyDictionary[FunctionType, Codec] = weakref.WeakKeyDictionary()
+
+
+def _result_codec(name: str, fn: Callable[..., Any], result_type: Any) -> Codec:
+    """Keeps the codec of each function, since reading an annotation takes longer than replaying a step."""
+    function = fn.__func__ if isinstance(fn, MethodType) else fn
+    if result_type is not ABSENT or not isinstance(function, FunctionType):
+        return result_codec(f"step {name!r}", fn, result_type)
+    if not function.__annotations__ and not function.__dict__:  # such as a lambda, which is new at each call
+        return result_codec(f"step {name!r}", fn, Any)
+    results = _codecs.get(function)
+    if results is None:
+        results = _codecs[function] = result_codec(f"step {name!r}", fn, ABSENT)
+    return results
 
 
 def step_spec(
@@ -50,7 +68,7 @@ def step_spec(
     # A mistake here would otherwise show only after the body had had its effect.
     if not isinstance(retry, Retry | None) or not (reconcile is None or callable(reconcile)):
         raise Invalid(f"step {name!r} needs a stepkeep.Retry for retry, and a function for reconcile")
-    results = result_codec(f"step {name!r}", fn, result_type)
+    results = _result_codec(name, fn, result_type)
     gate = asking(name, "gate", terms(approval.expires_in, approval.stale_after), approval.action) if approval else {}
     return Spec(
         kind=pb.STEP_KIND_GUARDED if at_most_once or reconcile is not None else pb.STEP_KIND_PLAIN,

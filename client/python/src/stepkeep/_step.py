@@ -216,7 +216,7 @@ class Step:
         if not isinstance(self.interruption, asyncio.CancelledError) or isinstance(self.interruption, Abandoned):
             return False
         stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
-        return not stopping and not self.position.cutoff().over()
+        return not stopping and not self.position.is_cut_off()
 
     def is_being_cancelled(self) -> bool:
         if self.gathering is not None and self.gathering.is_over():
@@ -255,7 +255,7 @@ class Step:
     def cut_off(self) -> bool:
         if self.outlasting:
             return False
-        return (self.interruption is not None and not self._outlasts_cancel()) or self.position.cutoff().over()
+        return (self.interruption is not None and not self._outlasts_cancel()) or self.position.is_cut_off()
 
     def check(self) -> None:
         """Raises if the step may not go on."""

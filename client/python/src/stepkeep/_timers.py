@@ -26,7 +26,7 @@ from stepkeep._callsite import calling_function
 from stepkeep._drive import NEVER, Latch
 from stepkeep._order import Ticket
 from stepkeep._position import Body, Position, current, position_in
-from stepkeep._replay import TIMEOUT_PREFIX, numbered
+from stepkeep._replay import SLEEP_PREFIX, TIMEOUT_PREFIX, numbered
 
 # The timeouts that are round the running code, outermost first.
 _enclosing: contextvars.ContextVar[tuple[Timer, ...]] = contextvars.ContextVar("stepkeep_timers", default=())
@@ -69,10 +69,13 @@ class Timer:
         self.known_through: set[object] = set()
 
         # It is numbered as a step is, so that a replay finds the same timer.
-        key = position.path + ("#sleep:" if self.is_sleep else TIMEOUT_PREFIX) + limit.printable(calling_function())
+        function = limit.printable(calling_function())
+        key = position.path + (SLEEP_PREFIX if self.is_sleep else TIMEOUT_PREFIX) + function
         self.id = numbered(key, frame.count_timer(key))
 
         self._execution = frame.execution
+        # A sleep that is a task of its own is there to be raced, as a timeout is.
+        self._bounds_steps = not self.is_sleep or not function
         self._when = when
         self._callback = callback
         self._args = args
@@ -125,14 +128,15 @@ class Timer:
             ticket, self._ticket = self._ticket, None
             self._execution.order.close(ticket)
 
-    def _has_met_a_step(self) -> bool:
+    def has_met_a_step(self) -> bool:
         return self.body.steps_begun > self._steps_before
 
     def yields_to_outcomes(self) -> bool:
-        return not self.is_sleep and self._has_met_a_step()
+        return self._bounds_steps and self.has_met_a_step()
 
     def _come_due(self) -> None:
-        if not self.is_sleep or self._has_met_a_step():  # the code under a timeout may be about to call its first step
+        self._execution.shelf.activity(0)
+        if self._bounds_steps or self.has_met_a_step():  # the code under a timeout may be about to call its first step
             self.is_due = True
             self._execution.order.fire_soon(self)
         else:
@@ -147,15 +151,13 @@ class Timer:
         self.fired_after = order.seen
         self.handed_before = order.handed
         self.body.newest_firing = max(self.body.newest_firing, self._sequence)
-        if self.body.step is None:
-            self._execution.shelf.activity(0)
         self._stop()
         self._handle = self.loop.call_soon(self._run_callback, context=self._context)
-        if not self._has_met_a_step():
+        if not self.has_met_a_step():
             self.settle()
             return
         order.blame(self)
-        if not self.is_sleep:
+        if self._bounds_steps:
             self.need_record()
 
     def need_record(self) -> None:

@@ -146,6 +146,9 @@ class Verdicts:
             step.order.enter(step.ticket, Phase.WAITING)
             await step.promptly(waiting(Wait(earlier.ended)))
             step.order.enter(step.ticket, Phase.CALLING)
+        cause = step.order.cause
+        if isinstance(cause, Timer) and cause.is_sleep:  # it needs a record if it turns out to have cancelled a step
+            await step.promptly(waiting(Wait(cause.settled)))
         if step.frame.body.firings:
             await step.promptly(record_firings(step))
         if step.timers:

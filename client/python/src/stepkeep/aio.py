@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 
 from stepkeep import _approval, _checkpoint, _fanout, _memory, _plan, _rewind, _run, _save, _wait, _worker, _workflow
 from stepkeep._attempt import Done
-from stepkeep._callsite import noting_caller
+from stepkeep._callsite import mark_async, noting_caller
 from stepkeep._drive import awaitable, drive, offload
 from stepkeep._failure import NotDone
 from stepkeep._value import ABSENT
@@ -106,6 +106,7 @@ class Worker(_worker.BaseWorker):
         await drive(self._serve())
 
 
+@mark_async
 def run(
     name: str,
     fn: Callable[[*_Args], Awaitable[_T]],
