@@ -58,10 +58,11 @@ func witnessBudget(w *world, l *life, e workflow.Event) {
 }
 
 // begins reports whether a request has recorded new work. A resend records an
-// attempt again if that moves its deadline.
+// attempt again if that moves its deadline. A cut-off is no work.
 func begins(d *delivery, req *pb.BeginStepRequest) bool {
 	return d.wrote(func(c *pb.Change) bool {
-		return c.GetStepWaiting() != nil || c.GetStepFinished() != nil || c.GetStepBegan() != nil && req.GetTimeout() == nil
+		finished := c.GetStepFinished().GetClaim().GetStepId() == req.GetStepId() && !c.GetStepFinished().GetCutOff()
+		return c.GetStepWaiting() != nil || finished || c.GetStepBegan() != nil && req.GetTimeout() == nil
 	})
 }
 

@@ -20,6 +20,12 @@ type effects struct {
 	key, under string
 	// blocked is whether a person has yet to say if it is the effect that was kept.
 	blocked bool
+	// redone is whether an operator has had it run again, perhaps with another input and key.
+	redone bool
+	// newName is what an operator has said that the code now calls it, if anything.
+	newName string
+	// removed is whether an operator has said that no replay need reach it.
+	removed bool
 }
 
 // inherit makes the effect of another step this one's, and its key too if the claim takes that over.
@@ -91,10 +97,13 @@ func judgeIntent(w *world, d *delivery) {
 
 func judgeKey(w *world, e *effects, key string) {
 	used := table[keys](w.parts)
+	if e.redone && e.key != key {
+		e.key = ""
+	}
 	if e.key == "" && used[key] {
 		w.fail(protocol, "the idempotency key %s belongs to another step or workflow", key)
 	} else if e.key != "" && e.key != key {
 		w.fail(protocol, "an idempotency key changed from %s to %s", e.key, key)
 	}
-	e.key, e.under, used[key] = key, key, true
+	e.key, e.under, e.redone, used[key] = key, key, false, true
 }

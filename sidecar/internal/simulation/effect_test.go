@@ -50,6 +50,10 @@ type kept struct {
 	sequence uint64
 	outcome  journal.Hash
 	effects  effects
+	// step is the one that had it, which claim may give a new name.
+	step string
+	// replaced is whether an operator gave its step to a call with another input.
+	replaced bool
 	// original is the one that it is a copy of, if a fork's original had kept it already.
 	original *kept
 }
@@ -100,9 +104,9 @@ func (w *world) choices(l *life, c *checkpoint) *pb.EffectChoices {
 }
 
 // judgeChoices checks that a rewind or a fork did with each effect what it was told.
-func judgeChoices(w *world, choices *pb.EffectChoices, had []string, changes []*pb.Change) {
+func judgeChoices(w *world, choices *pb.EffectChoices, had []string, made []*kept) {
 	for _, step := range had {
-		isKept := slices.ContainsFunc(changes, func(c *pb.Change) bool { return c.GetEffectKept().GetClaim().GetStepId() == step })
+		isKept := slices.ContainsFunc(made, func(k *kept) bool { return k.step == step })
 		if !slices.Contains(choices.GetKeep(), step) && (slices.Contains(choices.GetRedo(), step) || choices.GetOthers() == redo) {
 			if w.saw(effectRedone); isKept {
 				w.fail(undone, "the effect of step %q is kept, and was to be redone", step)
@@ -118,7 +122,7 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_EffectKept:
 		from, claim := l, kind.EffectKept.GetClaim()
-		k := &kept{claim: claim, sequence: e.Sequence, outcome: e.Payload.SHA256}
+		k := &kept{claim: claim, sequence: e.Sequence, outcome: e.Payload.SHA256, replaced: kind.EffectKept.GetReplaced()}
 		if o := part[origin](l.parts); o.copying {
 			from = o.original(w)
 			for _, unmet := range *part[keptEffects](from.parts) {
@@ -129,7 +133,8 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 				}
 			}
 		}
-		if k.effects = *effectsOf(from, claim.GetStepId()); k.outcome != table[timeline](from.parts)[claim.GetStepId()].outcome {
+		k.step = recordedName(from, claim.GetStepId())
+		if k.effects = *effectsOf(from, k.step); !k.replaced && k.outcome != table[timeline](from.parts)[k.step].outcome {
 			w.fail(recorded, "the effect of step %q is kept with another outcome than it had", claim.GetStepId())
 		}
 		*all = append(*all, k)
@@ -143,7 +148,7 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 	case *pb.Change_EffectMet:
 		met := kind.EffectMet
 		i := slices.IndexFunc(*all, func(k *kept) bool { return k.sequence == met.GetKeptSequence() })
-		if i < 0 || !(*all)[i].meets(met.GetClaim()) || met.GetBlocked() != (len((*all)[i].claim.GetInputHash()) == 0) {
+		if i < 0 || !(*all)[i].meets(met.GetClaim()) || met.GetBlocked() != (len((*all)[i].claim.GetInputHash()) == 0 || (*all)[i].replaced) {
 			w.fail(undone, "no effect is kept for %v, or it has answered before", met)
 		}
 		k, step := (*all)[i], met.GetClaim().GetStepId()

@@ -130,11 +130,10 @@ func judgeFork(w *world, d *delivery) {
 	}) || !maps.Equal(part[restoration](l.parts).pending, to.snapshots) {
 		w.fail(faithful, "the fork has other checkpoints or snapshots than its original had")
 	}
-	var chosen []*pb.Change
-	var inherited []*kept
+	var chosen, inherited []*kept
 	for _, k := range *part[keptEffects](l.parts) {
 		if k.original == nil {
-			chosen = append(chosen, l.changes[k.sequence-1])
+			chosen = append(chosen, k)
 		} else {
 			inherited = append(inherited, k.original)
 		}

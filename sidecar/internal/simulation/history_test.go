@@ -98,8 +98,13 @@ func (w *world) witness(l *life, e workflow.Event) {
 	// These come last, so that a witness sees the step as the event found it.
 	defer trackWaits(l, e)
 	defer trackSpans(l, e)
+	defer trackTimers(l, e)
 	if part[origin](l.parts).copying && e.Change.GetStepFinished() != nil {
 		witnessCopy(w, l, e)
+		return
+	}
+	if e.Change.GetStepFinished().GetCutOff() {
+		witnessCutOff(w, l, e)
 		return
 	}
 	for _, f := range features {

@@ -97,7 +97,8 @@ type applied map[string]bool
 func witnessRequest(w *world, l *life, e workflow.Event) {
 	c := e.Change
 	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId(),
-		c.GetCheckpointSaved().GetRequestId(), c.GetCheckpointAudited().GetRequestId(), c.GetRewound().GetRequestId(), c.GetRestoreOpened().GetRequestId())
+		c.GetCheckpointSaved().GetRequestId(), c.GetCheckpointAudited().GetRequestId(), c.GetRewound().GetRequestId(), c.GetRestoreOpened().GetRequestId(),
+		c.GetStepMatched().GetRequestId())
 	if id != "" && table[applied](l.parts)[id] {
 		w.fail(protocol, "a resent request was applied again: %v", c)
 	}

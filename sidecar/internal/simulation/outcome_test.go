@@ -104,7 +104,9 @@ func judgeOutcome(w *world, d *delivery) {
 		}
 	case *pb.ReadOutcomesResponse:
 		for _, s := range reply.GetSteps() {
-			w.show(l, s.GetStepId(), s.GetOutcome().GetResult(), s.GetOutcome().GetError())
+			if o := s.GetOutcome(); o != nil {
+				w.show(l, s.GetStepId(), o.GetResult(), o.GetError())
+			}
 		}
 	case *pb.GetStepResponse:
 		if s := reply.GetStep(); isFinal(s.GetState()) {

@@ -145,7 +145,9 @@ func judgeRewind(w *world, d *delivery) {
 	if to := part[checkpoints](l.parts).newest(); terms.GetDryRun() || to.ref() != terms.GetCheckpoint() || (c.note == to) != (terms.GetNote() != "") {
 		w.fail(undone, "workflow %q is at checkpoint %d after: %v", l.id, to.number, terms)
 	}
-	judgeChoices(w, terms.GetEffects(), c.had, d.changes)
+	before := l.head.Sequence - uint64(len(d.changes))
+	made := slices.DeleteFunc(slices.Clone(*part[keptEffects](l.parts)), func(k *kept) bool { return k.sequence <= before })
+	judgeChoices(w, terms.GetEffects(), c.had, made)
 	if d.lease != "" {
 		w.saw(rewoundByAgent)
 	} else {

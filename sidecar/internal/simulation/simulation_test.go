@@ -8,8 +8,9 @@
 //  6. History is append-only, and everything else can be rebuilt from it.
 //
 // It holds timers, signals, approvals, children, budgets, workers, the outbox,
-// checkpoints, rewinds, forks and memory to their promises too. That nothing is
-// left undone is checked each time the faults let up and the sidecar has caught up.
+// checkpoints, rewinds, forks, memory, cut-offs and the guard against a stray replay
+// to their promises too. That nothing is left undone is checked each time the faults
+// let up and the sidecar has caught up.
 //
 // The proof of the first has two halves. The model finds whatever a reply shows
 // in the history, and every crash point must hold that history up to its hash.

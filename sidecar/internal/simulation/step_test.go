@@ -37,6 +37,9 @@ type stepSpec struct {
 	timeout             *durationpb.Duration
 	// bare is whether it has no input.
 	bare bool
+	// unreached are the recorded effects that the code has not come to, even after a wait if caughtUp.
+	unreached []string
+	caughtUp  bool
 }
 
 var program = []stepSpec{
@@ -106,6 +109,7 @@ func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
 	req := &pb.BeginStepRequest{
 		Lease: a.lease, StepId: at.id, ParentStepId: at.parent, InputHash: at.input,
 		Guarded: at.guarded, CanReconcile: at.reconciles, Timeout: at.timeout, NotDoneAttempt: notDone,
+		UnreachedStepIds: at.unreached, CaughtUp: at.caughtUp,
 	}
 	if at.guarded {
 		req.RequestId = w.unique()
@@ -132,6 +136,9 @@ func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
 			}
 		case *pb.BeginStepResponse_Waiting:
 			w.saw(mustWait)
+		case *pb.BeginStepResponse_CatchUp:
+			at.caughtUp = true
+			a.begin(w, at, 0)
 		}
 	})
 }

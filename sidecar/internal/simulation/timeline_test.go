@@ -28,6 +28,9 @@ func trackSpans(l *life, e workflow.Event) {
 	c, all := e.Change, table[timeline](l.parts)
 	claim := cmp.Or(c.GetStepBegan().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepWaiting().GetClaim(), c.GetCheckpointSaved().GetClaim(), c.GetEffectMet().GetClaim())
 	step := cmp.Or(claim.GetStepId(), c.GetStepInterrupted().GetStepId(), c.GetStepResolved().GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId())
+	if matched := c.GetStepMatched(); matched.GetAdded() != nil || matched.GetRedone() {
+		step = matched.GetStepId()
+	}
 	if step == "" || c.GetStepResolved().GetResolution() == pb.Resolution_RESOLUTION_BOUND {
 		return
 	}

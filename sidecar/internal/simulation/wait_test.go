@@ -88,6 +88,9 @@ func trackWaits(l *life, e workflow.Event) {
 	c, all := e.Change, table[waits](l.parts)
 	claim := cmp.Or(c.GetStepWaiting().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepBegan().GetClaim())
 	step := cmp.Or(claim.GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId(), c.GetStepResolved().GetStepId())
+	if c.GetStepMatched().GetRedone() || c.GetStepMatched().GetAdded() != nil {
+		step = c.GetStepMatched().GetStepId()
+	}
 	delete(all, step)
 	if retry := c.GetStepFinished().GetRetryTime(); retry.AsTime().After(e.Time) {
 		all[step] = wait{due: retry}

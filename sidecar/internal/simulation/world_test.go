@@ -41,6 +41,8 @@ const (
 	undone     promise = "a rewind takes back what came after its checkpoint, and no effect"
 	faithful   promise = "a fork is its original up to the checkpoint"
 	remembered promise = "each write to memory is one version, and commits with its step"
+	givenUp    promise = "a step is cut off only on its workflow's word, and with no effect hidden"
+	onCourse   promise = "a replay that strays has no new effect"
 	protocol   promise = "a reply means what the API says"
 )
 
