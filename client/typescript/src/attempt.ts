@@ -4,7 +4,7 @@ import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.
 import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
 import { StepState } from "./gen/stepkeep/v1/step_pb.js";
 import { clip, limit } from "./limit.js";
-import type { Request } from "./link.js";
+import type { Request, Response } from "./link.js";
 import { policyAfter, type SentPolicy } from "./retry.js";
 import { Frame, positions, type StepInfo } from "./scope.js";
 import type { Body } from "./settings.js";
@@ -122,10 +122,11 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   const { attempt, outcome, notDone, retry, doubt, interrupted } = ending;
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
-  const { value: reply, error } = await ended(() => patiently(x.signal, sizeOf(outcome?.value), async (signal) => x.link.call("finishStep", {
+  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => x.link.call("finishStep", {
     lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner,
     attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++x.serial, outcome: await describe(step, ending, signal),
-  }, signal)));
+  }, signal);
+  const { value: reply, error } = await ended(() => x.order.recording(() => patiently(x.signal, sizeOf(outcome?.value), send)));
   if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
   if (error) throw error;
   if (doubt) throw uncertain(`${reply.message} (${clip(doubt, limit.note)})`);

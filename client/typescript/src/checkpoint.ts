@@ -112,6 +112,7 @@ export class Saver<S> {
     const request = { ...common, ...taken, state: await x.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
     step.checkNotStopped(signal);
     x.order.move(step.ticket, looking); // no later outcome's reply would name this one as its previous
+    step.ticket.previousUnknown = true;
     const saved = await x.link.call("saveCheckpoint", request, signal);
     x.madeHeadway();
     return { saved, replayed: false };

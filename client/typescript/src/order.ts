@@ -22,6 +22,8 @@ export class Ticket {
   entry: Entry | undefined;
   /** The step whose outcome came just before its own, as the sidecar has said. */
   previousId = "";
+  /** Set for a checkpoint, whose reply names no such step. It waits for every reply that may have an earlier outcome. */
+  previousUnknown = false;
   /** The record that ended just before it while it was running. */
   previousEntry: Entry | undefined;
   /** Set while its body runs. */
@@ -62,6 +64,8 @@ export class Order {
   #open = 0;
   #looking = 0;
   #busy = 0;
+  /** Counts the outcomes that have been sent, and whose places are not known yet. */
+  #recording = 0;
   /** Counts the steps that have been opened and closed. */
   #changes = 0;
   #scheduled = false;
@@ -132,6 +136,17 @@ export class Order {
     this.#released = true;
     this.#hold?.cancel();
     for (const ticket of this.#ready) this.#deliver(ticket);
+  }
+
+  /** Runs a call that records an outcome. */
+  async recording<T>(call: () => Promise<T>): Promise<T> {
+    this.#recording++;
+    try {
+      return await call();
+    } finally {
+      this.#recording--;
+      this.#schedule();
+    }
   }
 
   /** Runs code during which neither a step nor those around it count as making progress. */
@@ -216,6 +231,7 @@ export class Order {
   }
 
   #awaitsReply(ticket: Ticket): boolean {
+    if (ticket.previousUnknown) return this.#recording > 0;
     const previous = this.#byId.get(ticket.previousId);
     return previous !== undefined && previous.place === unplaced && !previous.running;
   }

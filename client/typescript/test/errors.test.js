@@ -110,7 +110,8 @@ describe("a step's error", { concurrency: 4 }, () => {
 describe("a rejection with no handler", { concurrency: 2 }, () => {
   const served = (id, fn, rest = "") => `
     const stop = new AbortController();
-    let runs = 0;
+    let onUnload;
+    const unloaded = new Promise((resolve) => (onUnload = resolve));
     const serving = client.worker({ idleMs: 10 }).register("${id}", ${fn}).serve({ signal: stop.signal });
     await client.start("${id}", "${id}");
     ${rest}
@@ -121,16 +122,19 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
   for (const mode of ["throw", "strict"]) {
     test(`does not end a worker that unloads a workflow, in the mode ${mode}`, async () => {
       const { stdout, stderr } = await program(served(mode, `async () => {
-        if (++runs === 2) for (const name of "abcd") await client.signal("${mode}", name, name);
         const wrapped = async () => receive("b").catch((error) => { throw new Error("no reply: " + error.message); });
         const started = [receive("a"), wrapped(), Promise.all([receive("c")]), Promise.any([receive("d")])];
         try {
-          await sleep("wait", 500);
+          await receive("e");
         } finally {
           await new Promise(setImmediate);
+          onUnload();
         }
         return String(await Promise.all(started));
-      }`, 'process.on("unhandledRejection", () => process.exit(3));'), `--unhandled-rejections=${mode}`);
+      }`, `
+        process.on("unhandledRejection", () => process.exit(3));
+        await unloaded;
+        for (const name of "abcde") await client.signal("${mode}", name, name);`), `--unhandled-rejections=${mode}`);
       assert.deepEqual([stdout, stderr], ["a,b,c,d\n", ""]);
     });
   }
