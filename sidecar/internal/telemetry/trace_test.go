@@ -99,6 +99,21 @@ workflow checkout completed
 `)
 }
 
+func TestACutOffHasASpanApartFromTheAttemptThatItEnded(t *testing.T) {
+	r := newRig(t)
+	lease := r.open("order")
+	r.begin(lease, "quote", nil)
+	must(r.agent.FinishStep(r.Context(), &pb.FinishStepRequest{Lease: lease, StepId: "quote", Outcome: &pb.FinishStepRequest_Interrupted{Interrupted: true}}))
+	r.begin(lease, "quote", &pb.BeginStepRequest{CutOff: &pb.Error{Code: "timeout"}})
+	r.complete(lease)
+	r.hasTraces(`
+workflow checkout completed
+  execution released
+    quote interrupted
+    quote failed timeout
+`)
+}
+
 func TestNestedStepsAreUnderTheAttemptThatRanThem(t *testing.T) {
 	r := newRig(t)
 	lease := r.open("order")
