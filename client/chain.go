@@ -82,7 +82,7 @@ func unwrapAll(err error, found []error) []error {
 	if v := reflect.ValueOf(err); v.Kind() == reflect.Pointer && v.IsNil() {
 		return found
 	}
-	if joined, ok := err.(interface{ Unwrap() []error }); ok { //nolint:errorlint // this is the walk
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
 		for _, each := range joined.Unwrap() {
 			found = unwrapAll(each, found)
 		}
@@ -133,10 +133,10 @@ func linkOf(err error) (_ *pb.ErrorLink, secrets []string) {
 				fields[name] = scalar
 			}
 		}
-		if e, ok := err.(interface{ Timeout() bool }); ok { //nolint:errorlint // it is about this link alone
+		if e, ok := err.(interface{ Timeout() bool }); ok {
 			fields[timeoutKey] = e.Timeout()
 		}
-		if e, ok := err.(interface{ Temporary() bool }); ok { //nolint:errorlint // likewise
+		if e, ok := err.(interface{ Temporary() bool }); ok {
 			fields[temporaryKey] = e.Temporary()
 		}
 	}

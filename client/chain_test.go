@@ -68,7 +68,7 @@ func TestARecordedErrorKeepsItsTypeAndScalarFieldsButNoCredential(t *testing.T) 
 		got := as[*rateLimitError](t, err)
 		equal(t, "its fields", []any{got.Status, got.APIKey, got.RetryAt, *got.Region, got.wait}, []any{429, "[hidden]", retryAt, "eu", time.Minute})
 		wantSays(t, got, "429 for key [hidden]")
-		as[*client.StepError](t, err)
+		_ = as[*client.StepError](t, err)
 		_, isOther := errors.AsType[*httpError](err)
 		equal(t, "whether it has a type that it never had", isOther, false)
 	}
@@ -114,6 +114,6 @@ func TestAnErrorWithManyLongLinksIsStillRecorded(t *testing.T) {
 	}
 	for _, seen := range seenTwice(f, err) {
 		equal(t, "the code", as[*client.StepError](t, seen).Code, "http_503")
-		as[*url.Error](t, seen)
+		_ = as[*url.Error](t, seen)
 	}
 }

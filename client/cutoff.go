@@ -3,12 +3,8 @@ package client
 import (
 	"context"
 	"errors"
-	"time"
-
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
 // A workflow can cut a step off with a context of its own, as with context.WithTimeout or an
@@ -43,16 +39,6 @@ func cutOffError(ctx context.Context) *pb.Error {
 	}
 	// Any other cause is left out. An errgroup gives a sibling's error, which is not this step's.
 	return &pb.Error{Code: codeCanceled, Message: context.Canceled.Error()}
-}
-
-// timeLeft returns how long it is until a deadline of the workflow's own, or nil if there is
-// none. The sidecar then ends a wait on time, although a worker has unloaded the workflow.
-func (s *step) timeLeft(ctx context.Context) *durationpb.Duration {
-	due, own := deadline.Own(ctx)
-	if !own {
-		return nil
-	}
-	return durationpb.New(min(max(time.Until(due), 0), century))
 }
 
 // awaitCancellation holds a replayed cut-off back until the code has canceled the step again,

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
 // within calls fn under a timeout of the workflow's own. It also returns the context's error.
@@ -107,6 +108,32 @@ func TestADayLongTimeoutFiresAlthoughTheWorkflowIsUnloaded(t *testing.T) {
 	f.Skip(day)
 	must(t, f.await(id))
 	fallbacks.want(t, 1)
+}
+
+func TestATimeoutRoundALoopOfWaitsRunsOutAcrossUnloads(t *testing.T) {
+	f := start(t)
+	var polls counter
+	f.work(func(ctx context.Context) error {
+		polling, cancel := context.WithTimeout(ctx, day)
+		defer cancel()
+		for polling.Err() == nil {
+			err, _ := within(polling, 11*time.Hour, func(ctx context.Context) error {
+				return errors.Join(client.Do(ctx, "poll", polls.then(nil)), client.Sleep(ctx, "nap", 10*time.Hour))
+			})
+			if err != nil && !errors.Is(err, context.DeadlineExceeded) {
+				return err
+			}
+		}
+		return nil
+	}, client.IdleTime(time.Millisecond))
+	for i, wait := range []time.Duration{10 * time.Hour, 10 * time.Hour, 4 * time.Hour} {
+		f.AwaitWaiting(id, stepid.Numbered("nap", i+1))
+		eventually(t, "it is unloaded", func() bool { return f.workflow().GetOwner() == "" })
+		f.Skip(wait)
+	}
+	must(t, f.await(id))
+	polls.want(t, 3)
+	f.wantStep("nap#3", pb.StepState_STEP_STATE_FAILED)
 }
 
 func TestAShutdownInsideAWorkflowsOwnTimeoutIsNoOutcome(t *testing.T) {

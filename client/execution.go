@@ -43,6 +43,7 @@ type execution struct {
 	replay     *replay
 	order      order
 	workload   workload
+	timeouts   timeouts
 	progress   progress
 	// restores counts those that are under way.
 	restores atomic.Int32

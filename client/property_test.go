@@ -220,7 +220,9 @@ func TestGeneratedProgramsObserveTheSameWhereverTheyAreStopped(t *testing.T) {
 			f := start(t)
 			t.Log(program)
 			unloadAtEveryWait(f, program)
-			for point := 1; stopAtPoint(f, program, point); point++ {
+			point := 1
+			for stopAtPoint(f, program, point) {
+				point++
 			}
 		})
 	}

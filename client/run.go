@@ -10,7 +10,6 @@ import (
 	"github.com/google/uuid"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/deadline"
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
@@ -170,8 +169,11 @@ func (s *step) conclude(ctx context.Context, o outcome, err error, use func(valu
 		s.x.awaitCancellation(ctx)
 	}
 	s.x.order.awaitTurn(s.ticket, o)
+	if s.entry != nil && s.waits() {
+		s.x.timeouts.noteReplayedWait(ctx, s.id)
+	}
 	if o.failure.GetCutOff() && o.failure.GetCode() == codeTimeout {
-		deadline.Expire(ctx) // The context is then done, as it was the first time.
+		s.x.expire(ctx)
 	}
 	return err
 }

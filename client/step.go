@@ -67,11 +67,13 @@ func (s *step) kind() pb.StepKind {
 	return pb.StepKind_STEP_KIND_PLAIN
 }
 
+// waits reports whether the step may wait for a time, a signal, a child or a person.
+func (s *step) waits() bool { return s.wait != nil || s.asks != nil || s.review != nil }
+
 // settle returns the step's recorded outcome, or why it has none.
 func (s *step) settle(ctx context.Context) (outcome, error) {
 	o, waited, err := s.pursue(ctx)
-	waits := s.wait != nil || s.asks != nil || s.review != nil
-	if _, left := errors.AsType[leftInTurnError](err); left && waits { // it would take a later turn's signal
+	if _, left := errors.AsType[leftInTurnError](err); left && s.waits() { // it would take a later turn's signal
 		if ended, _ := s.finish(&ending{withdraw: true}); ended {
 			o, _, err = s.pursue(ctx)
 		}
@@ -87,7 +89,7 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	// moment, perhaps by taking a signal, and otherwise must not go on waiting. A race
 	// does the same for its losers when it ends.
 	ended := false
-	if !s.lost(ctx) && waited && waits {
+	if !s.lost(ctx) && waited && s.waits() {
 		ended, _ = s.finish(&ending{withdraw: true})
 	}
 	// Nor may the workflow go on past a dead owner's guarded attempt.
@@ -260,7 +262,11 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 		return nil, sent, err
 	}
 	s.request, req.NotDoneAttempt, req.Peek, req.Serial = req, notDone, s.peek, s.x.serials.Add(1)
-	req.CutOff, req.Unseen, req.CutOffIn, req.CaughtUp = s.cutOff, s.raceWinner != "", s.timeLeft(ctx), s.caughtUp
+	req.CutOff, req.Unseen, req.CaughtUp = s.cutOff, s.raceWinner != "", s.caughtUp
+	req.CutOffIn, err = s.x.timeLeft(ctx)
+	if err != nil {
+		return nil, sent, err
+	}
 	if s.guarded {
 		req.RequestId = rand.Text()
 	}

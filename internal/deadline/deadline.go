@@ -27,35 +27,41 @@ func Own(ctx context.Context) (_ time.Time, ok bool) {
 	return deadline, has && (given.IsZero() || deadline.Before(given))
 }
 
-// Expire makes the workflow's own deadline pass now, and returns once ctx is done. Code that
-// looks at ctx.Err after a recorded timeout then sees what it saw the first time, without
-// the wait. It does nothing if ctx has no such deadline, or has it from a foreign type.
-//
-// Package context has no way to do this, so Expire finds the timer by reflection.
-func Expire(ctx context.Context) {
-	if _, ok := Own(ctx); !ok || ctx.Err() != nil {
-		return
-	}
+// Timers returns the contexts whose timers give ctx its own deadlines, innermost first. It
+// cannot see past a context of a foreign type.
+func Timers(ctx context.Context) (timers []context.Context) {
 	for c := ctx; c != nil; c = parentOf(c) {
-		if fireTimer(c) {
-			<-ctx.Done()
-			return
+		if _, ok := Own(c); !ok {
+			break
+		}
+		if field[*time.Timer](c, "timer") != nil {
+			timers = append(timers, c)
 		}
 	}
+	return timers
 }
 
-// fireTimer fires the timer of a context that context.WithDeadline made.
-func fireTimer(ctx context.Context) bool {
+// Reset makes one of the [Timers] fire after d. Its Deadline method still gives the old time.
+//
+// Package context has no way to do this, so Reset finds the timer by reflection.
+func Reset(ctx context.Context, d time.Duration) {
 	timer, mu := field[*time.Timer](ctx, "timer"), field[sync.Mutex](ctx, "mu")
-	if timer == nil || mu == nil {
-		return false
-	}
 	mu.Lock()
 	defer mu.Unlock()
 	if *timer != nil { // It is nil once the context is done.
-		(*timer).Reset(0)
+		(*timer).Reset(d)
 	}
-	return true
+}
+
+// Expire makes the workflow's own innermost deadline pass now, and returns once ctx is done.
+// Code that looks at ctx.Err after a recorded timeout then sees what it saw the first time,
+// without the wait. It does nothing if ctx has no [Timers].
+func Expire(ctx context.Context) {
+	timers := Timers(ctx)
+	if len(timers) > 0 && ctx.Err() == nil {
+		Reset(timers[0], 0)
+		<-ctx.Done()
+	}
 }
 
 // parentOf returns the context whose cancellation ctx follows, or nil.

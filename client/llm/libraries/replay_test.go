@@ -149,17 +149,17 @@ func TestHaltsAndMisuseReachTheCallerAsTheyAre(t *testing.T) {
 	})
 }
 
-func TestOverlappingCallIsRefusedAndNotRetried(t *testing.T) {
+func TestACallMayOverlapAStream(t *testing.T) {
 	eachCall(t, func(t *testing.T, w modeltest.Workflow, call string) {
 		resume := make(chan struct{})
-		url := modeltest.Serve(t, replies["chat stream"].Pausing(1, resume))
+		url := modeltest.Serve(t, replies["chat stream"].Pausing(1, resume), replies[call])
 		w.Visit(func(ctx context.Context, _ func()) {
 			defer model{url: url}.openai().Chat.Completions.NewStreaming(ctx, chat("first")).Close()
 			defer close(resume)
 			var tries int
 			_, err := ask(ctx, call, model{url: url, tries: &tries}, "second")
-			if tries != 1 || !strings.Contains(fmt.Sprint(err), "client.Scope") {
-				t.Errorf("got %v after %d tries, want a pointer to scopes after one", err, tries)
+			if tries != 1 || err != nil {
+				t.Errorf("got %v after %d tries, want a reply after one", err, tries)
 			}
 		})
 	})
