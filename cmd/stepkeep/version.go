@@ -14,8 +14,8 @@ import (
 
 // The formats that serve gives a data directory and a schema. Tests hold them to that.
 const (
-	storeFormat    = 1
-	postgresFormat = 1
+	storeFormat    = 2
+	postgresFormat = 2
 )
 
 func (c *cli) versionCommand() *cobra.Command {

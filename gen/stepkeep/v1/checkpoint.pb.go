@@ -318,8 +318,8 @@ func (x *Checkpoint) GetSequence() uint64 {
 	return 0
 }
 
-// A Turn is one round of a loop. ReadOutcomes leaves out what lies between a
-// loop's turn 0 and its newest checkpoint.
+// A Turn is one round of a loop. ReadOutcomes leaves out the steps of the turns
+// up to the loop's newest checkpoint.
 type Turn struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The loop's ID, which is formed like a step's.

@@ -190,8 +190,8 @@ export const CheckpointSchema: GenMessage<Checkpoint> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_checkpoint, 0);
 
 /**
- * A Turn is one round of a loop. ReadOutcomes leaves out what lies between a
- * loop's turn 0 and its newest checkpoint.
+ * A Turn is one round of a loop. ReadOutcomes leaves out the steps of the turns
+ * up to the loop's newest checkpoint.
  *
  * @generated from message stepkeep.v1.Turn
  */
