@@ -51,15 +51,19 @@ def interrupted_at(sk, point):
         del connection.call
 
 
+def resolve_doubts(sk, world):
+    """Is the operator for a guarded step that was cut off, or that no replay comes to, as in a lost race."""
+    for step in sk.call(pb.ListStepsRequest(workflow_id=sk.id, state=pb.STEP_STATE_UNCERTAIN)).steps:
+        result = world.by_key.get(step.idempotency_key)
+        how = {"retry": True} if result is None else {"done": pb.Value(json=json.dumps(result))}
+        sk.call(pb.ResolveStepRequest(workflow_id=sk.id, step_id=step.step_id, **how))
+
+
 async def resolving(sk, world, workflow):
-    """Executes a workflow, and is the operator for a step in doubt that no replay comes to, as in a lost race."""
     while True:
         with contextlib.suppress(stepkeep.Uncertain):
             return await sk.execute(workflow)
-        for step in sk.call(pb.ListStepsRequest(workflow_id=sk.id, state=pb.STEP_STATE_UNCERTAIN)).steps:
-            result = world.by_key.get(step.idempotency_key)
-            how = {"retry": True} if result is None else {"done": pb.Value(json=json.dumps(result))}
-            sk.call(pb.ResolveStepRequest(workflow_id=sk.id, step_id=step.step_id, **how))
+        resolve_doubts(sk, world)
 
 
 async def finish(sk, world, program):
@@ -85,10 +89,13 @@ async def test_a_program_that_is_interrupted_at_any_call(sk, seed):
             await Run(sk, world).main(program)
             raise Leave
 
-        with interrupted_at(sk, point) as reached, pytest.raises((Leave, stepkeep.LeaseLost)):
+        with (
+            interrupted_at(sk, point) as reached,
+            pytest.raises((Leave, stepkeep.LeaseLost, stepkeep.Uncertain)) as end,
+        ):
             await sk.execute(first)
         await finish(sk, world, program)
-        if not reached:
+        if not reached and end.type is Leave:
             break
 
 
@@ -103,7 +110,10 @@ async def test_a_program_that_is_unloaded_at_every_wait(sk, meanwhile, seed):
 
     with serving(sk, meanwhile, {"": workflow}, idle_time=0):
         await sk.client.start(sk.id, sk.id)
-        while sk.state() != "parked" and (sk.steps().get("end") != "waiting" or sk.workflow().owner):
+        while sk.steps().get("end") != "waiting" or sk.workflow().owner:
+            if sk.state() == "parked":
+                assert sk.workflow().park.reason == pb.PARK_REASON_UNCERTAIN, sk.workflow().park.message
+                resolve_doubts(sk, world)
             await asyncio.sleep(0.01)
         await sk.client.signal(sk.id, "end")
         await sk.client.result(sk.id, object)

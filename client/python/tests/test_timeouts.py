@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import signal
+import sys
 import threading
 import time
 
@@ -113,6 +114,16 @@ async def in_a_task_group(slow):
         group.create_task(aio.run("slow", slow))
 
 
+async def for_a_child(_):
+    return await aio.child_result(await aio.start_child("child", "nobody runs it"), object)
+
+
+async def checkpoints_for_ever(_):
+    while True:
+        await aio.checkpoint("again")
+        await aio.sleep("nap", 0.01)
+
+
 WORK = {
     "step": lambda slow: aio.run("slow", slow),
     "gather": lambda slow: asyncio.gather(aio.run("quick", list), aio.run("slow", slow, 1), aio.run("slow", slow, 2)),
@@ -122,6 +133,10 @@ WORK = {
     "loop": lambda slow: aio.loop("turns", 0, lambda turn: aio.run("slow", slow) if turn else 1),
     "nested": lambda slow: aio.run("outer", lambda: aio.run("slow", slow)),
     "receive": lambda _: aio.receive("never", int),
+    "retry": lambda _: aio.run("flaky", Effect(OSError()), retry=stepkeep.Retry(initial_delay=2 * DAY)),
+    "gate": lambda slow: aio.run("pay", slow, at_most_once=True, approval=stepkeep.Approval("pay")),
+    "child": for_a_child,
+    "checkpoints": checkpoints_for_ever,
     "sleep": lambda _: aio.sleep("nap", 2 * DAY),
 }
 
@@ -210,6 +225,28 @@ async def test_of_nested_timeouts_the_same_one_fires(sk, fires, work):
         return await aio.run("after", str, fired, input=fired)
 
     assert await slow.twice(sk, workflow) == [fires] * 2
+
+
+async def test_two_timeouts_that_both_fire_round_one_step_both_fire_again(sk):
+    lengths = iter([0.1, 0.2, DAY, DAY])
+
+    async def slow_to_stop():
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+            raise
+
+    async def workflow():
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(next(lengths)) as outer, asyncio.timeout(next(lengths)) as inner:
+                await aio.run("slow", slow_to_stop)
+        await aio.run("after", list)
+        return outer.expired(), inner.expired()
+
+    first, again = await sk.twice(workflow)
+    assert first == again
 
 
 @pytest.mark.parametrize("bound", BOUNDS)
@@ -452,17 +489,21 @@ def is_unloaded(sk, step_id):
     return sk.steps().get(step_id) == "waiting" and not sk.workflow().owner
 
 
-async def test_a_one_day_wait_for_is_unloaded_and_gets_its_signal(sk, meanwhile, caplog):
+@pytest.mark.parametrize("wrap", [lambda call: call, asyncio.create_task, asyncio.gather], ids=["", "task", "gather"])
+async def test_a_one_day_wait_for_is_unloaded_and_gets_its_signal(sk, meanwhile, caplog, wrap):
     async def workflow():
         forgotten = asyncio.create_task(aio.receive("second", int))
-        return await asyncio.wait_for(aio.receive("first", int), DAY) + await forgotten
+        await asyncio.wait_for(wrap(aio.receive("first", int)), DAY)
+        return await forgotten
 
+    gc.collect()  # what earlier tests left behind would be logged too
+    caplog.clear()
     with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
         await sk.client.start(sk.id, sk.id)
         for name in ("first", "second"):
             eventually(lambda name=name: is_unloaded(sk, name))
             await sk.client.signal(sk.id, name, 1)
-        assert await sk.client.result(sk.id, int) == 2
+        assert await sk.client.result(sk.id, int) == 1
     gc.collect()
     assert "never retrieved" not in caplog.text
 
@@ -507,6 +548,12 @@ async def test_a_worker_stays_for_a_timer_that_the_sidecar_does_not_know(sk, mea
         await sk.client.start(sk.id, sk.id)
         await sk.client.result(sk.id, object)
     assert sk.workflow().executions == 1
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
+async def test_a_timeout_replays_round_eager_tasks(sk):
+    asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+    await falls_back(sk, with_wait_for, WORK["gather"])
 
 
 async def test_timers_outside_a_workflow_are_the_loops_own(sk):

@@ -136,7 +136,7 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
         return replace(ending, stopped=error, doubt=describe(error) if spec.guarded else "")
     if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
         return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
-    shielded = spec.guarded and step.beaten()
+    shielded = (spec.guarded and step.beaten()) or (ended.was_undisturbed and step.is_own_cancel())
     if not isinstance(error, Exception) or (step.cut_off() and not shielded):
         if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
             step.note(error)  # another workflow's, which is no outcome of this one

@@ -17,7 +17,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 from stepkeep._errors import Invalid
@@ -125,6 +125,8 @@ class Ended:
     error: BaseException | None = None
     # Is false if its task was cancelled before it was called.
     was_called: bool = True
+    # Whether it ran in a task that ended before anything cancelled it.
+    was_undisturbed: bool = False
 
     @classmethod
     def of(cls, fn: Callable[[], Any]) -> "Ended":
@@ -192,18 +194,19 @@ class Call(_Request[Ended]):
         done: Latch[object] = Latch()
         task.add_done_callback(done.set)
         wait = Wait(done, *self.cutoff.latches, until=self.cutoff.until)
+        was_cancelled = False
         while not done:
             try:
                 await wait.drive()
                 wait = Wait(done)
-                task.cancel()
+                was_cancelled |= task.cancel()
             except asyncio.CancelledError as error:
                 if self.interrupted(error):
                     wait = Wait(done)
-                    task.cancel()
+                    was_cancelled |= task.cancel()
         if task.cancelled():
             return Ended(error=Ended.of(task.result).error, was_called=self._was_called)
-        return task.result()
+        return replace(task.result(), was_undisturbed=not was_cancelled)
 
 
 def is_call_task(task: asyncio.Task[Any] | None) -> bool:

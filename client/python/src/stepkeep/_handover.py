@@ -69,8 +69,9 @@ async def hand_over(step: Step, outcome: Outcome) -> Outcome | None:
     """
     await _await_turn(step, outcome)
     has_signal = step.spec.kind == pb.STEP_KIND_RECEIVE and outcome.failure is None
-    if has_signal and step.gathering is not None and step.interruption is None:
-        await _await_gather(step, step.gathering, outcome)
+    gathering = step.gathering()
+    if has_signal and gathering is not None and step.interruption is None:
+        await _await_gather(step, gathering, outcome)
         if not step.is_own_cancel():
             return outcome
     if has_signal and step.is_own_cancel() and step.may_return_signals():
@@ -151,17 +152,18 @@ async def _replay_cut_off(step: Step, outcome: Outcome, cut_off: pb.Error) -> bo
     details = json.loads(cut_off.details_json or "null")
     details = details if isinstance(details, dict) else {}
     is_sidecars = cut_off.code == "timeout" and not details
-    timer = step.cause
-    if step.interruption is None and not step.execution.halted:
-        timer = await _find_timer(step, cut_off, details)
-        if timer is not None and timer.is_live():
-            timer.note_recorded()
-            timer.fire()
-            await _await_turn(step, outcome)  # by when the code has reacted
+    timer = _named_timer(step, details) or step.cause
+    if timer is None and step.interruption is None and cut_off.code == "timeout":
+        timer = await _guess_timer(step)
+    # It fires even if something else has cancelled the step already, since the code may see both.
+    if timer is not None and timer.is_live() and not step.execution.halted:
+        timer.note_recorded()
+        timer.fire()
+        await _await_turn(step, outcome)  # by when the code has reacted
 
     # Among several timeouts, a replay could only guess which the sidecar meant.
     is_found_again = not is_sidecars or len(step.timers) == 1
-    if timer is not None and timer.handed_before == step.order.handed and is_found_again:
+    if timer is not None and timer.is_the_latest_event() and is_found_again:
         timer.note_recorded()
     if step.interruption is not None or step.execution.halted:
         return False
@@ -181,13 +183,15 @@ async def _replay_cut_off(step: Step, outcome: Outcome, cut_off: pb.Error) -> bo
     return False
 
 
-async def _find_timer(step: Step, cut_off: pb.Error, details: dict[str, Any]) -> Timer | None:
+def _named_timer(step: Step, details: dict[str, Any]) -> Timer | None:
     depth = details.get("depth")
     if isinstance(depth, int) and 0 <= depth < len(step.timers):
         return step.timers[depth]
-    named = step.frame.body.timers.get(str(details.get("timer")))
-    if named is not None or cut_off.code != "timeout":
-        return named
+    return step.frame.body.timers.get(str(details.get("timer")))
+
+
+async def _guess_timer(step: Step) -> Timer | None:
+    """Returns the timeout that was due first, which is the one that the sidecar is told of."""
     if len(step.timers) > 1:
         await step.patiently(deduct_replayed_waits(step))
     fired = next((timer for timer in step.timers if timer.has_fired), None)

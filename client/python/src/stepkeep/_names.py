@@ -142,13 +142,12 @@ class Naming:
                 self._unfile()
                 self._names.count_open(self._caller, -1)
 
-    def cancelled_receives(self) -> list[Step]:
-        """Returns, for a receive, the earlier ones of its name that are being given up."""
+    def earlier_receives(self) -> list[Step]:
+        """Returns, for a receive, the earlier ones of its name that are still open."""
         if self._step.spec.kind != pb.STEP_KIND_RECEIVE:
             return []
         with self._replay.lock:
-            earlier = itertools.takewhile(lambda other: other is not self._step, self._uses.open[b""])
-            return [other for other in earlier if other.is_being_cancelled()]
+            return list(itertools.takewhile(lambda other: other is not self._step, self._uses.open[b""]))
 
     def _file(self, digest: bytes) -> None:
         self._filed_under = digest

@@ -356,7 +356,10 @@ class Order:
             upcoming.turn.set(None)
 
     def _is_idle(self, loop: asyncio.AbstractEventLoop | None) -> bool:
-        return loop is None or (loop not in self._polled and not self._has_work(loop))
+        if loop is None:
+            return True
+        # An eager task runs inside the code that creates it, which has not blocked yet.
+        return loop.get_task_factory() is None and loop not in self._polled and not self._has_work(loop)
 
     def _has_work(self, loop: asyncio.AbstractEventLoop) -> bool:
         """Reports whether a loop may have some of the workflow's code ready to run. asyncio has no API for this."""

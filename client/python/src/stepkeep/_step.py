@@ -18,7 +18,7 @@ from stepkeep._cutoff import CutOff, patiently, waiting, within
 from stepkeep._drive import CurrentTask, Latch, Rule, Wait, pause
 from stepkeep._errors import Draining, Halt, Invalid, Restoring, StepkeepError
 from stepkeep._failure import Outcome, recorded_error, traced
-from stepkeep._gather import gathering_of
+from stepkeep._gather import Gathering, gathering_of
 from stepkeep._handover import cut_off_error, hand_over
 from stepkeep._names import Ambiguous, Naming
 from stepkeep._order import Phase, Ticket
@@ -102,13 +102,14 @@ class Step:
         self.task = task
         self.stack = take_stack() if spec.is_effect else []
         self.opened = time.monotonic()
+        # These are set once it has had its first verdict, and once it is closed.
+        self.answered: Latch[None] = Latch()
         self.ended: Latch[None] = Latch()
         # What the code had been given when it made the call.
         self.seen_before = self.order.seen
         self.handed_before = self.order.handed
         # The workflow's own timeouts round it, outermost first.
         self.timers: tuple[Timer, ...] = ()
-        self.gathering = gathering_of(task) if task and spec.kind == pb.STEP_KIND_RECEIVE else None
         if task is not None:
             _timers.watch(task.get_loop())
             self.timers = _timers.enclosing(self.frame.body)
@@ -140,6 +141,8 @@ class Step:
         self.made: list[Entry] = []
 
         self._outcome: Outcome | None = None
+        self._gathering: Gathering | None = None
+        self.gathering()
         self._verdicts = Verdicts(self)
         around = owner.ticket if owner else self.frame.ticket
         self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
@@ -218,8 +221,15 @@ class Step:
         stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
         return not stopping and not self.position.is_cut_off()
 
+    def gathering(self) -> Gathering | None:
+        """Returns the gather that alone waits for this receive. An eager task begins before that exists."""
+        if self._gathering is None and self.task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
+            self._gathering = gathering_of(self.task)
+        return self._gathering
+
     def is_being_cancelled(self) -> bool:
-        if self.gathering is not None and self.gathering.is_over():
+        gathering = self.gathering()
+        if gathering is not None and gathering.is_over():
             return True
         return self.interruption is not None or (self.task is not None and self.task.cancelling() > 0)
 
@@ -233,7 +243,7 @@ class Step:
         """Reports whether no code has seen the signal that it may have, in this execution or an earlier one."""
         if self.spec.kind != pb.STEP_KIND_RECEIVE:
             return self.spec.is_race
-        if self.entry is None or not self.entry.sequence or self.gathering is not None:
+        if self.entry is None or not self.entry.sequence or self._gathering is not None:
             return True
         replay = self.execution.replay
         return replay.newest_seen < self.entry.sequence and not replay.has_more

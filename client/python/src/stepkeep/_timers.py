@@ -16,9 +16,11 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from types import FrameType
 from typing import Any
 
 from stepkeep import _limit as limit
@@ -31,6 +33,8 @@ from stepkeep._replay import SLEEP_PREFIX, TIMEOUT_PREFIX, numbered
 # The timeouts that are round the running code, outermost first.
 _enclosing: contextvars.ContextVar[tuple[Timer, ...]] = contextvars.ContextVar("stepkeep_timers", default=())
 _ignored: contextvars.ContextVar[bool] = contextvars.ContextVar("stepkeep_timers_ignored", default=False)
+# The tasks that were given to wait_for. They were made before its timer, which so is not in their contexts.
+_adopted: weakref.WeakKeyDictionary[asyncio.Task[Any], Timer] = weakref.WeakKeyDictionary()
 _watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 
@@ -59,7 +63,7 @@ class Timer:
         # When it fired: the time, the newest outcome that the code had been given, and how many.
         self.fired_at = NEVER
         self.fired_after = 0
-        self.handed_before = -1
+        self._handed_before = -1
         # Whether a replay would fire it at the same point.
         self.is_recorded = False
         # The first and the last of the replayed waits inside it, if its time has not yet been cut by theirs.
@@ -84,8 +88,10 @@ class Timer:
         self._handle: asyncio.Handle = loop.call_at(when, self._come_due, context=contextvars.Context())
         self._ticket: Ticket | None = None
         self.body.timers[self.id] = self
-        if context is None and _cancels_what_follows(callback):
+        if context is None and loop.is_running() and _cancels_what_follows(callback):
             _enclosing.set((*enclosing(self.body), self))
+            for task in _tasks_of(_given_to_wait_for()):
+                _adopted[task] = self
         self._context = context or contextvars.copy_context()
 
         entry = self._execution.replay.take(self.id)
@@ -149,7 +155,7 @@ class Timer:
         self.has_fired = True
         self.fired_at = time.monotonic()
         self.fired_after = order.seen
-        self.handed_before = order.handed
+        self._handed_before = order.handed
         self.body.newest_firing = max(self.body.newest_firing, self._sequence)
         self._stop()
         self._handle = self.loop.call_soon(self._run_callback, context=self._context)
@@ -159,6 +165,11 @@ class Timer:
         order.blame(self)
         if self._bounds_steps:
             self.need_record()
+
+    def is_the_latest_event(self) -> bool:
+        """Reports whether the code has had no outcome since it fired, and no other firing that is off the record."""
+        is_last_firing = next(reversed(self.body.firings), self) is self
+        return is_last_firing and self._handed_before == self._execution.order.handed
 
     def need_record(self) -> None:
         if not self.is_recorded:
@@ -192,9 +203,32 @@ def _cancels_what_follows(callback: Callable[..., object]) -> bool:
     return is_wait_for or isinstance(owner, asyncio.Timeout) or _is_cancel_scope(owner)
 
 
+def _given_to_wait_for() -> object:
+    """Returns what asyncio.wait_for is waiting for, if that is what is setting a timer."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") in (__name__, "asyncio.timeouts", "asyncio.tasks"):
+        if frame.f_code is asyncio.tasks.wait_for.__code__:
+            return frame.f_locals.get("fut")
+        frame = frame.f_back
+    return None
+
+
+def _tasks_of(awaited: object) -> Iterator[asyncio.Task[Any]]:
+    """Yields the tasks that are cancelled with a task or a gather."""
+    if isinstance(awaited, asyncio.Task):
+        yield awaited
+    elif isinstance(awaited, asyncio.Future):
+        for child in getattr(awaited, "_children", ()):
+            yield from _tasks_of(child)
+
+
 def enclosing(body: Body) -> tuple[Timer, ...]:
     """Returns the live timeouts that the code of one body has round the running code, outermost first."""
     timers = _enclosing.get()
+    task = asyncio.current_task() if _adopted else None
+    if task is not None and (adopted := _adopted.pop(task, None)) is not None:
+        timers = (*timers, adopted)
+        _enclosing.set(timers)
     return timers and tuple(timer for timer in timers if timer.body is body and timer.is_live())
 
 

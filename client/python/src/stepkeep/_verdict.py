@@ -50,12 +50,14 @@ class Verdicts:
         execution, spec = step.execution, step.spec
         step.check()
         if (recorded := self._from_table()) is not None:
+            step.answered.set(None)
             return await self._fetch(recorded)
 
         not_done = 0
         while True:
             step.check()
             verdict = await step.when_restored(functools.partial(self._begin, not_done))
+            step.answered.set(None)
             if verdict.HasField("recorded"):
                 self.has_waited = self.has_waited or spec.waits  # it may have taken a signal that is yet to be fetched
                 return await self._fetch(verdict.recorded)
@@ -142,10 +144,13 @@ class Verdicts:
             return
         if spec.is_effect and execution.replay.has_more:
             await step.promptly(execution.replay.read_to_end())
-        for earlier in step.naming.cancelled_receives() if step.naming else ():  # each may put a signal back
-            step.order.enter(step.ticket, Phase.WAITING)
-            await step.promptly(waiting(Wait(earlier.ended)))
-            step.order.enter(step.ticket, Phase.CALLING)
+        # Signals go to receives in the order of the calls, and one that is being given up may put its signal back.
+        for earlier in step.naming.earlier_receives() if step.naming else ():
+            ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
+            if not ahead.over():
+                step.order.enter(step.ticket, Phase.WAITING)
+                await step.promptly(waiting(ahead))
+                step.order.enter(step.ticket, Phase.CALLING)
         cause = step.order.cause
         if isinstance(cause, Timer) and cause.is_sleep:  # it needs a record if it turns out to have cancelled a step
             await step.promptly(waiting(Wait(cause.settled)))
