@@ -40,7 +40,7 @@ true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(decisions) != 1 {
 				return errors.New("give exactly one of --done JSON, --done-file FILE, --done-bytes FILE, --retry and --fail MESSAGE, " +
-					"or after a mismatch one of --renamed-from STEP, --new, --removed, --keep and --redo")
+					"or after a mismatch one of --renamed-from OLD, --new, --removed, --keep and --redo")
 			}
 			return nil
 		},
@@ -85,7 +85,7 @@ true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 	flags.Func("done-bytes", "it happened, and its result is the raw bytes of `FILE` (- is standard input)", decide("done-bytes"))
 	withoutValue("retry", "it did not happen: run it again")
 	eachText(cmd, "fail", "give the workflow an error with this `MESSAGE`, and do not run it again", decide("fail"))
-	eachText(cmd, "renamed-from", "it is this recorded `OLD`, renamed", decide("renamed-from"))
+	eachText(cmd, "renamed-from", "it is the recorded step `OLD`, renamed", decide("renamed-from"))
 	withoutValue("new", "it is a new step, and the recorded one is wanted too")
 	withoutValue("removed", "this recorded step is no longer needed")
 	withoutValue("keep", "its input has changed, but its recorded outcome stands")

@@ -47,7 +47,7 @@ func TestGrpcurlDescribeShowsTheComments(t *testing.T) {
 	s := startSidecarAt(t, "127.0.0.1:0")
 	for symbol, comment := range map[string]string{
 		"AgentService":     "// Records how an attempt ended.",
-		"OperatorService":  "// Settles an uncertain or failed step.",
+		"OperatorService":  "// Settles an uncertain, failed or mismatched step.",
 		"BeginStepRequest": "// The lease, from OpenWorkflow.",
 	} {
 		wantText(t, start(t, command(nil, grpcurlBinary(t), "-plaintext", s.addr, "describe", "stepkeep.v1."+symbol)).exits(0), comment)
