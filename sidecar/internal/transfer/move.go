@@ -11,6 +11,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/identity"
 )
 
 // Progress says how far a move is.
@@ -112,7 +113,10 @@ func (m *move) fill(ctx context.Context, source journal.Store) error {
 		return err
 	}
 	err := m.to.write(func(store journal.Store) error {
-		return engine.Copy(ctx, source, store, func() { m.advance(&m.progress.Copied) })
+		if err := engine.Copy(ctx, source, store, func() { m.advance(&m.progress.Copied) }); err != nil {
+			return err
+		}
+		return identity.Copy(ctx, source, store)
 	})
 	if errors.Is(err, journal.ErrDamaged) {
 		err = fmt.Errorf("%w (stepkeep verify names all the damage, and backup and restore carry the rest)", err)
