@@ -17,7 +17,7 @@ import (
 
 // The ID is the one entry of a log with no events. No workflow or namespace can have the log's name.
 const (
-	logName = "\x01store"
+	logName = "\x02store"
 	key     = "id"
 )
 
