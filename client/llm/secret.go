@@ -43,6 +43,22 @@ func secretsOf(req *http.Request) (s secrets) {
 	return s
 }
 
+// inPath returns the secret that a URL has in its path, as it is written there.
+func (s secrets) inPath(u *url.URL) string {
+	for _, secret := range s {
+		for part := range strings.SplitSeq(u.EscapedPath(), "/") {
+			plain, _ := url.PathUnescape(part)
+			if len(secret) >= inError && plain != part && strings.Contains(plain, secret) {
+				return part
+			}
+		}
+		if len(secret) >= inError && strings.Contains(u.EscapedPath(), secret) {
+			return secret
+		}
+	}
+	return ""
+}
+
 func (s secrets) hide(text []byte, shortest int) []byte {
 	for _, secret := range s {
 		if len(secret) >= shortest && bytes.Contains(text, []byte(secret)) {
@@ -53,4 +69,10 @@ func (s secrets) hide(text []byte, shortest int) []byte {
 		text = []byte(credential.HideInURLs(string(text)))
 	}
 	return text
+}
+
+// withKeyInPath puts a key back in the path of a recorded location.
+func withKeyInPath(location, key string) string {
+	path, _, _ := strings.Cut(location, "?")
+	return strings.ReplaceAll(path, credential.Mask, key) + location[len(path):]
 }

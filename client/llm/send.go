@@ -51,12 +51,18 @@ func (c *call) send(ctx context.Context) (reply, error) {
 }
 
 func (c *call) outgoing(ctx context.Context) *http.Request {
-	out := c.req.Clone(ctx)
+	out := withBody(ctx, c.req, c.body)
 	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
 	out.Header.Set("Accept-Encoding", "gzip")
-	out.Body, out.GetBody, out.ContentLength = nil, nil, int64(len(c.body))
-	if len(c.body) > 0 {
-		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(c.body)), nil }
+	return out
+}
+
+// withBody returns a copy of a request whose own body has been read.
+func withBody(ctx context.Context, req *http.Request, body []byte) *http.Request {
+	out := req.Clone(ctx)
+	out.Body, out.GetBody, out.ContentLength = nil, nil, int64(len(body))
+	if len(body) > 0 {
+		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		out.Body, _ = out.GetBody()
 	}
 	return out
@@ -92,6 +98,9 @@ func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
 	}
 	if m, ok := parse(whole); ok {
 		spent.note(m)
+		if hidden := withoutTokens(m); hidden != nil {
+			c.withTokens, whole = whole, hidden
+		}
 	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
 		return reply{}, c.broken(errors.New("the reply's JSON is not whole"), reply{})
 	}

@@ -15,11 +15,13 @@ import (
 	"sync/atomic"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/internal/credential"
 	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
 // A Transport runs each request as a step of the workflow in the request's
 // context, and refuses one that has no workflow. The zero value is ready to use.
+// A request for a credential, such as an OAuth exchange, is sent as it is and never recorded.
 //
 // A streamed reply arrives as it is sent, but for its last event, which waits
 // until the whole reply is recorded. Closing it early waits for that too.
@@ -44,6 +46,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		base: cmp.Or(t.Base, http.DefaultTransport), req: req, body: body, secrets: secretsOf(req),
 		feed: newFeed(), streaming: make(chan reply, 1),
 	}
+	c.asked, _ = parse(body)
+	c.keyInPath = c.secrets.inPath(req.URL)
+	if c.keyInPath != "" {
+		credential.NoteInPath(c.keyInPath)
+	}
+	if isExchange(req, body, c.asked) {
+		return c.base.RoundTrip(withBody(req.Context(), req, body))
+	}
+
 	var recorded reply
 	go func() {
 		recorded, err = c.run(cmp.Or(t.Step, "llm"))
@@ -62,6 +73,9 @@ type call struct {
 	req     *http.Request
 	body    []byte
 	secrets secrets
+	// asked is the body, if that is a JSON object.
+	asked     message
+	keyInPath string
 	// sent is false on a replay.
 	sent atomic.Bool
 	// streaming gets the head of a live stream, whose events then go to feed.
@@ -71,6 +85,8 @@ type call struct {
 	held []byte
 	// location is that of a live reply. Unlike the recorded one it can be followed.
 	location string
+	// withTokens is the body of a live reply whose record has its tokens hidden.
+	withTokens []byte
 }
 
 // run settles the step. Its context ends with the request's, except that a
@@ -131,6 +147,9 @@ func (c *call) answer(r reply, err error) (*http.Response, error) {
 	} else if err != nil {
 		return c.refuse(err)
 	}
+	if c.withTokens != nil {
+		return c.response(r, ended(c.withTokens, err)), nil
+	}
 	return c.response(r, ended(r.bytes(), err)), nil
 }
 
@@ -138,6 +157,9 @@ func (c *call) response(r reply, body io.ReadCloser) *http.Response {
 	resp := r.response(c.req, body)
 	if c.location != "" {
 		resp.Header.Set("Location", c.location)
+	} else if location := r.Headers["location"]; location != "" && c.keyInPath != "" {
+		// The request that follows a replayed redirect must have the path that it first had.
+		resp.Header.Set("Location", withKeyInPath(location, c.keyInPath))
 	}
 	return resp
 }

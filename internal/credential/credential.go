@@ -3,7 +3,9 @@ package credential
 
 import (
 	"regexp"
+	"slices"
 	"strings"
+	"sync"
 )
 
 // Mask stands where a credential was.
@@ -26,10 +28,38 @@ func NamedField(s string) bool { return Named(s) || strings.HasSuffix(strings.To
 // HideInURLs hides the passwords and credentials of the URLs in a text. They stay URLs,
 // which is why a password gets no brackets.
 func HideInURLs(text string) string {
+	for _, key := range keysInPaths() {
+		text = strings.ReplaceAll(text, key, Mask)
+	}
 	return parameter.ReplaceAllStringFunc(password.ReplaceAllString(text, "${1}hidden@"), func(match string) string {
 		if m := parameter.FindStringSubmatch(match); Named(m[2]) {
 			return m[1] + m[2] + "=" + Mask
 		}
 		return match
 	})
+}
+
+// maxKeysInPaths bounds what a process remembers of keys that rotate.
+const maxKeysInPaths = 256
+
+// inPaths has the newest last. Its slice is replaced, and never changed.
+var inPaths struct {
+	sync.Mutex
+	keys []string
+}
+
+// NoteInPath has [HideInURLs] hide a key that a request has in its path. No name marks it
+// there, and HTTP clients put the URL in errors that the caller may go on to record.
+func NoteInPath(key string) {
+	inPaths.Lock()
+	defer inPaths.Unlock()
+	keys := slices.DeleteFunc(slices.Clone(inPaths.keys), func(known string) bool { return known == key })
+	keys = append(keys, key)
+	inPaths.keys = keys[max(0, len(keys)-maxKeysInPaths):]
+}
+
+func keysInPaths() []string {
+	inPaths.Lock()
+	defer inPaths.Unlock()
+	return inPaths.keys
 }

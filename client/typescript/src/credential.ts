@@ -8,8 +8,22 @@ export const credential = /auth|cookie|credential|password|secret|signature|key$
 const parameter = /([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+/g;
 const password = /(:\/\/[^\s/:@]*:)[^\s/?#"]+@/g;
 
+/** Bounds what a process remembers of keys that rotate. */
+const maxKeysInPaths = 256;
+/** The newest is last. */
+let keysInPaths: string[] = [];
+
+/**
+ * Has `hideInUrls` hide a key that a request has in its path. No name marks it there, and HTTP clients put the URL in
+ * errors that the caller may go on to record.
+ */
+export function noteInPath(key: string): void {
+  keysInPaths = [...keysInPaths.filter((known) => known !== key), key].slice(-maxKeysInPaths);
+}
+
 /** The URLs stay URLs, which is why a password gets no brackets. */
 export function hideInUrls(text: string): string {
+  for (const key of keysInPaths) text = text.replaceAll(key, mask);
   return text.replace(password, "$1hidden@").replace(parameter, (match, before: string, name: string) => (credential.test(name) ? `${before}${name}=${mask}` : match));
 }
 

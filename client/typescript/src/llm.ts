@@ -6,6 +6,7 @@
  */
 import { checkOptions } from "./limit.js";
 import { Call } from "./llm/call.js";
+import { isExchange } from "./llm/exchange.js";
 
 export interface DurableFetchOptions {
   /** Sends the requests. The default is the global `fetch`. */
@@ -20,7 +21,8 @@ export interface DurableFetchOptions {
  * A streamed reply arrives as it is sent, but for its last event, which waits until the whole reply is recorded.
  * Leaving it early reads and records the rest. A status of 400 or more, a broken connection and a timeout are
  * recorded failures, which a replay sees again, and so is an abort before the response. Requests may overlap.
- * The tokens that a reply reports are spent as "tokens".
+ * The tokens that a reply reports are spent as "tokens". A request for a credential, such as an OAuth exchange, is
+ * sent as it is and never recorded.
  */
 export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
   checkOptions("durableFetch", options, ["fetch", "step"]);
@@ -34,6 +36,7 @@ export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
     const send = (signal: AbortSignal): Promise<Response> =>
       base(url, { ...init, method, headers, redirect, signal, body: request.body && body });
     const given = init?.signal ?? (input instanceof Request ? input.signal : request.signal);
+    if (isExchange(request, body)) return send(given);
     return new Call(request, given, body, send).answer(step);
   };
 }

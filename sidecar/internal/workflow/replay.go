@@ -126,7 +126,7 @@ func (p *ReplayPage) list(id string, step *storedv1.Step) *pb.RecordedStep {
 		BeginSequence: claim.GetBeginSequence(),
 		SeenSequence:  seenSequence(claim),
 		Unbound:       step.GetUnbound() || rearmed,
-		Removed:       removed,
+		Removed:       removed || tx.isCredentialExchange(id, step),
 	}
 	if p.hadEnded(step) && !rearmed && step.GetCheckpoint() == 0 {
 		listed.Sequence = endSequence(step)

@@ -34,11 +34,20 @@ type Reply struct {
 	Base64 bool
 }
 
+// An Exchange is a request that is answered with a token.
+type Exchange struct {
+	Name, Method, URL, Body string
+	Headers                 map[string]string
+	// Step is set if it does not look like an exchange, and so is recorded.
+	Step bool
+}
+
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
-	Errors   []struct{ Raised, Recorded string }
-	Requests []Request
-	Replies  map[string]Reply
+	Errors    []struct{ Raised, Recorded string }
+	Requests  []Request
+	Exchanges []Exchange
+	Replies   map[string]Reply
 }
 
 // Load reads the vectors.

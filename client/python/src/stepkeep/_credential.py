@@ -2,6 +2,7 @@
 
 import enum
 import re
+import threading
 
 MASK = "[hidden]"
 
@@ -21,9 +22,28 @@ _HARMLESS = re.compile(r"idempotency|author(?!i[sz])", re.IGNORECASE)
 _PARAMETER = re.compile(r"""([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+""", re.ASCII)
 _PASSWORD = re.compile(r'(://[^\s/:@]*:)[^\s/?#"]+@', re.ASCII)
 
+# Bounds what a process remembers of keys that rotate.
+_MAX_KEYS_IN_PATHS = 256
+# The newest is last.
+_keys_in_paths: tuple[str, ...] = ()
+_noting = threading.Lock()
+
+
+def note_in_path(key: str) -> None:
+    """Has `hide_in_urls` hide a key that a request has in its path.
+
+    No name marks it there, and HTTP clients put the URL in errors that the caller may go on to record.
+    """
+    global _keys_in_paths
+    with _noting:
+        others = [known for known in _keys_in_paths if known != key]
+        _keys_in_paths = (*others, key)[-_MAX_KEYS_IN_PATHS:]
+
 
 def hide_in_urls(text: str) -> str:
     """The URLs stay URLs, which is why a password gets no brackets."""
+    for key in _keys_in_paths:
+        text = text.replace(key, MASK)
     text = _PASSWORD.sub(r"\1hidden@", text)
     return _PARAMETER.sub(lambda m: f"{m[1]}{m[2]}={MASK}" if CREDENTIAL.search(m[2]) else m[0], text)
 

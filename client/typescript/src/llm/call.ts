@@ -4,6 +4,7 @@ import { CutOff, Failure, isTimeout, StepError } from "../failure.js";
 import { limit } from "../limit.js";
 import { run, spend } from "../run.js";
 import { positions, type Frame, type StepInfo } from "../scope.js";
+import { withoutTokens } from "./exchange.js";
 import { Feed } from "./feed.js";
 import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
 import { fingerprint, inError, inResult, Secrets } from "./request.js";
@@ -39,6 +40,8 @@ export class Call {
   #sent = false;
   /** That of a live reply. Unlike the recorded one it can be followed. */
   #location: string | null = null;
+  /** The body of a live reply whose record has its tokens hidden. */
+  #withTokens: Buffer | undefined;
   /** A live stream's head, the events that it has passed on, and its end, which waits for the record. */
   #head: Reply | undefined;
   readonly #passed: Buffer[] = [];
@@ -110,7 +113,8 @@ export class Call {
 
   #response(reply: Reply, body: ReadableStream<Uint8Array>): Response {
     const response = responseOf(reply, this.#request.url, body);
-    if (this.#location !== null) response.headers.set("location", this.#location);
+    const recorded = response.headers.get("location");
+    if (recorded !== null) response.headers.set("location", this.#location ?? this.#secrets.restoreIn(recorded));
     return response;
   }
 
@@ -124,7 +128,7 @@ export class Call {
   async #recorded({ value, error }: Ended<Reply>): Promise<Response> {
     const { code = "", details = value } = error instanceof StepError ? error : {};
     if (isReply(details)) {
-      this.#finish(bodyOf(details), error);
+      this.#finish(this.#withTokens ?? bodyOf(details), error);
       return this.#response(this.#sent ? details : withoutDelay(details), this.#feed.stream(() => Promise.resolve()));
     }
     if (code === codeDeadline || error instanceof CutOff) await this.#abortAgain(asError(error));
@@ -192,7 +196,9 @@ export class Call {
     const message = messageIn(text);
     if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) throw new Error("the reply's JSON is not whole");
     this.#usage.note(message);
-    return withBody(head, this.#secrets.hide(body, inResult));
+    const hidden = withoutTokens(message);
+    if (hidden) this.#withTokens = body;
+    return withBody(head, this.#secrets.hide(hidden ?? body, inResult));
   }
 
   async *#chunks(response: Response): AsyncGenerator<Uint8Array> {

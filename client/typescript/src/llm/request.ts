@@ -1,5 +1,7 @@
 // What identifies a request, and what of it must never be stored.
-import { credential, hideInUrls, mask } from "../credential.js";
+import { unescape } from "node:querystring";
+
+import { credential, hideInUrls, mask, noteInPath } from "../credential.js";
 import { canonical, parse } from "../json.js";
 import { sha256 } from "../value.js";
 
@@ -10,6 +12,7 @@ export const inResult = 20;
 export class Secrets {
   /** Each is a string of bytes, and the longest is first. */
   readonly #all: string[] = [];
+  readonly #keyInPath: string | undefined;
 
   constructor(request: Request) {
     for (const [name, value] of request.headers) {
@@ -21,6 +24,22 @@ export class Secrets {
       if (credential.test(name)) this.#all.push(Buffer.from(value).toString("latin1"), encodeURIComponent(value));
     }
     this.#all.sort((a, b) => b.length - a.length);
+    this.#keyInPath = this.#findIn(new URL(request.url).pathname);
+    if (this.#keyInPath) noteInPath(this.#keyInPath);
+  }
+
+  /** Returns the secret that a path has, as it is written there. */
+  #findIn(path: string): string | undefined {
+    for (const secret of this.#all.filter(({ length }) => length >= inError)) {
+      const written = path.includes(secret) ? secret : path.split("/").find((part) => unescape(part).includes(secret));
+      if (written) return written;
+    }
+    return undefined;
+  }
+
+  /** The request that follows a replayed redirect must have the path that it first had. */
+  restoreIn(location: string): string {
+    return location.replace(/^[^?]*/, (path) => path.split(mask).join(this.#keyInPath ?? mask));
   }
 
   hide(bytes: Buffer, shortest: number): Buffer {

@@ -1,6 +1,6 @@
 // Finds the last event of a streamed reply, and the tokens that a reply reports.
 
-type Message = Record<string, unknown>;
+export type Message = Record<string, unknown>;
 
 function fieldsOf(value: unknown): Message {
   return Object(value) as Message;

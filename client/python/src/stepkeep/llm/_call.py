@@ -16,6 +16,7 @@ from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
 from stepkeep._failure import Failure
 from stepkeep._position import Position
 from stepkeep._value import Value
+from stepkeep.llm._exchange import without_tokens
 from stepkeep.llm._reply import MAX_FAILURE_BODY, Reply, head_of, reply_in
 from stepkeep.llm._request import IN_ERROR, IN_RESULT, Secrets, fingerprint
 from stepkeep.llm._stream import Stream, Usage, parse
@@ -56,7 +57,9 @@ class Call:
         self.unread: collections.deque[bytes] = collections.deque()
         self.error: BaseException | None = None
         # That of a live reply. Unlike the recorded one it can be followed.
-        self.location: dict[str, str] = {}
+        self._location: str | None = None
+        # The body of a live reply whose record has its tokens hidden.
+        self._with_tokens: bytes | None = None
         self._wire = wire
         self._request = request
         self._secrets = Secrets(request)
@@ -90,6 +93,13 @@ class Call:
             assert self._held.step is not None
             self._frame.held[self._held.step.id] = self._outlast
             self._cancel = self._wire.spawn(self._pump())
+
+    def headers(self) -> dict[str, str]:
+        assert self.head is not None
+        headers = dict(self.head.headers)
+        if "location" in headers:
+            headers["location"] = self._location or self._secrets.restore_in(headers["location"])
+        return headers
 
     def _progress(self) -> dict[str, Any] | None:
         seen = self._seen() if self._stream is not None else None
@@ -171,7 +181,7 @@ class Call:
         if self.head is None:
             self.failed(Invalid("the recorded result of a model call is not a reply; give the transport another step"))
         else:
-            self.unread.append(self.head.body)
+            self.unread.append(self._with_tokens or self.head.body)
 
     async def _advance(self, work: Rule[Reply | None]) -> None:
         """Ends the step if `work` returns a reply or raises."""
@@ -228,8 +238,7 @@ class Call:
     async def _send(self) -> Reply | None:
         response = await self._wire.send(self._request)
         head = head_of(response, self._secrets)
-        if "location" in response.headers:
-            self.location = {"location": response.headers["location"]}
+        self._location = response.headers.get("location")
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         lines = media_type == "application/x-ndjson"
         if head.status < 300 and (lines or media_type == "text/event-stream"):
@@ -248,6 +257,8 @@ class Call:
         if message is None and self._request.method == "POST" and media_type == "application/json" and body[:1] == b"{":
             raise EOFError("the reply's JSON is not whole")
         self._usage.note(message or {})
+        if hidden := without_tokens(message or {}):
+            self._with_tokens, body = body, hidden
         return replace(head, body=self._secrets.hide(body, IN_RESULT))
 
     async def _relay(self) -> Reply | None:

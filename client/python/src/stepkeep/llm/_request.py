@@ -6,11 +6,11 @@ import hashlib
 import json
 import re
 from typing import Any
-from urllib.parse import quote_plus
+from urllib.parse import quote_plus, unquote_to_bytes
 
 import httpx2
 
-from stepkeep._credential import CREDENTIAL, MASK, hide_in_urls
+from stepkeep._credential import CREDENTIAL, MASK, hide_in_urls, note_in_path
 
 # The length from which a secret is hidden. A local server is often given a word
 # for a key, and a model's answer must not lose that word.
@@ -31,6 +31,26 @@ class Secrets:
             if CREDENTIAL.search(parameter):
                 found += [text.encode(), quote_plus(text).encode()]
         self._longest_first = sorted(found, key=len, reverse=True)
+        self._key_in_path = self._find_in(request.url.raw_path.partition(b"?")[0]).decode()
+        if self._key_in_path:
+            note_in_path(self._key_in_path)
+
+    def _find_in(self, path: bytes) -> bytes:
+        """Returns the secret that a path has, as it is written there."""
+        for secret in self._longest_first:
+            if len(secret) < IN_ERROR:
+                break
+            if secret in path:
+                return secret
+            for part in path.split(b"/"):
+                if secret in unquote_to_bytes(part):
+                    return part
+        return b""
+
+    def restore_in(self, location: str) -> str:
+        """The request that follows a replayed redirect must have the path that it first had."""
+        path, mark, query = location.partition("?")
+        return path.replace(MASK, self._key_in_path or MASK) + mark + query
 
     def hide(self, text: bytes, shortest: int) -> bytes:
         for secret in self._longest_first:

@@ -13,6 +13,7 @@ from stepkeep._drive import Rule, block, drive, in_thread
 from stepkeep._errors import Invalid
 from stepkeep._position import Frame, required
 from stepkeep.llm._call import Call, Wire
+from stepkeep.llm._exchange import is_exchange
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
         if call.head is None:
             assert call.error is not None
             raise call.error
-        headers = [(header.encode(), value.encode()) for header, value in (call.head.headers | call.location).items()]
+        headers = [(header.encode(), value.encode()) for header, value in call.headers().items()]
         return httpx2.Response(call.head.status, headers=headers, stream=self)
 
     async def _next(self) -> bytes | None:
@@ -137,6 +138,7 @@ class Transport(httpx2.BaseTransport):
     """Runs each request as a step of the current workflow, and refuses one outside a workflow.
 
     `base` sends the requests. `step` names the steps: llm, llm#2 and so on.
+    A request for a credential, such as an OAuth exchange, is sent as it is and never recorded.
 
     A streamed reply arrives as it is sent, but for its last event, which waits until
     the whole reply is recorded. Closing it early reads and records the rest. A status
@@ -150,6 +152,8 @@ class Transport(httpx2.BaseTransport):
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
         request.read()
+        if is_exchange(request):
+            return self._base.handle_request(request)
         return block(_Blocking(self._base, request).open(self._step))
 
     def close(self) -> None:
@@ -165,6 +169,8 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         await request.aread()
+        if is_exchange(request):
+            return await self._base.handle_async_request(request)
         return await _Async(self._base, request).open(self._step)
 
     async def aclose(self) -> None:
