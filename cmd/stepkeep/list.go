@@ -36,6 +36,7 @@ func (c *cli) listCommand() *cobra.Command {
 	enumFlag(cmd, &request.State, "state", "only those in this `STATE`")
 	cmd.Flags().Var((*textFlag)(&request.Name), "name", "only those of this `NAME`")
 	pairFlag(cmd, request.Labels, "label", "KEY=VALUE", "only those with the label", asText)
+	cmd.Flags().BoolVar(&request.ExtraEffects, "extra-effects", false, "only those with an extra effect to acknowledge")
 	cmd.Flags().UintVar(&limit, "limit", 0, "stop after `N` workflows (default all)")
 	return cmd
 }

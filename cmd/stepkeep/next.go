@@ -128,7 +128,7 @@ func stateSentence(w *stepkeepv1.Workflow) string {
 
 func sentence(noun, id, state string) string {
 	verb := "is"
-	if state == "completed" || state == "succeeded" || state == "failed" {
+	if first, _, _ := strings.Cut(state, " "); first == "completed" || first == "succeeded" || first == "failed" {
 		verb = "has"
 	}
 	return fmt.Sprintf("%s %q %s %s", noun, id, verb, state)

@@ -29,7 +29,9 @@ key that "stepkeep steps ID STEP" shows. Then say what you found,
 with one of --done, --done-file, --done-bytes, --retry and --fail.
 
 After a mismatch, "stepkeep status ID" names the steps and the choices. Say which is
-true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
+true, with one of --renamed-from, --new, --removed, --keep and --redo.
+
+After an extra effect, put it right at the destination, and say so with --acknowledge.`,
 		Example: `  stepkeep resolve order-7 charge --done '{"charge_id": "ch_42"}' --note 'seen in the dashboard'
   stepkeep resolve order-7 charge --done-file charge.json
   stepkeep resolve order-7 charge --retry
@@ -40,7 +42,7 @@ true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(decisions) != 1 {
 				return errors.New("give exactly one of --done JSON, --done-file FILE, --done-bytes FILE, --retry and --fail MESSAGE, " +
-					"or after a mismatch one of --renamed-from OLD, --new, --removed, --keep and --redo")
+					"or after a mismatch one of --renamed-from OLD, --new, --removed, --keep and --redo, or after an extra effect --acknowledge")
 			}
 			return nil
 		},
@@ -57,6 +59,9 @@ true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 			reply, err := r.operator.ResolveStep(ctx, request)
 			if err != nil {
 				return err
+			}
+			if request.GetAcknowledge() { // The step has not changed.
+				return c.printChange(ctx, r, reply, reply.GetWorkflow())
 			}
 			return c.printChange(ctx, r, reply, reply.GetWorkflow(), reply.GetStep())
 		}),
@@ -90,6 +95,7 @@ true, with one of --renamed-from, --new, --removed, --keep and --redo.`,
 	withoutValue("removed", "this recorded step is no longer needed")
 	withoutValue("keep", "its input has changed, but its recorded outcome stands")
 	withoutValue("redo", "its input has changed: run it again, and the plain steps after it")
+	withoutValue("acknowledge", "its extra effect has been dealt with")
 	flags.Var(&note, "note", "`TEXT` to keep in the history")
 	return cmd
 }
@@ -119,6 +125,9 @@ func (d decision) fill(ctx context.Context, r *remote, request *stepkeepv1.Resol
 		return nil
 	case "redo":
 		request.Resolution = &stepkeepv1.ResolveStepRequest_Redo{Redo: true}
+		return nil
+	case "acknowledge":
+		request.Resolution = &stepkeepv1.ResolveStepRequest_Acknowledge{Acknowledge: true}
 		return nil
 	case "done":
 		result, err = typedJSON("--done", d.text)

@@ -147,6 +147,11 @@ func (c *cli) fillLedger(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 		approvals = append(approvals, fmt.Sprintf("%s (%s, step %q)", a.GetApprovalId(), display.Enum(a.GetKind()), a.GetStepId()))
 	}
 	t.Field("Uncertain", firstFew(uncertain, c.suggest("steps --state uncertain", id))...)
+	var extra []string
+	for _, e := range l.GetExtraEffects() {
+		extra = append(extra, fmt.Sprintf("%s (attempt %d, key %s)", e.GetStepId(), e.GetAttempt(), e.GetIdempotencyKey()))
+	}
+	t.Field("Extra effects", firstFew(extra, c.suggest("history", id))...)
 	if n := w.GetKeptEffects(); n > 0 {
 		t.Field("Kept", fmt.Sprintf("%s that no step has met yet; see: %s", display.Count(n, "effect"), c.suggest("rewind --dry-run", id, fmt.Sprint(w.GetCheckpoint()))))
 	}
@@ -163,6 +168,9 @@ func (c *cli) fillLedger(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	}
 	if len(uncertain) > 0 && !hasEnded(w) {
 		next = append(next, c.nextForUncertain(id, uncertain[0])...)
+	}
+	if len(extra) > 0 {
+		next = append(next, "once it is put right: "+c.suggest("resolve --acknowledge", id, l.GetExtraEffects()[0].GetStepId()))
 	}
 	t.Field("Next", next...)
 }

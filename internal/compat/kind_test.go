@@ -12,8 +12,8 @@ import (
 
 // keyKinds are the first letters of the keys in docs/storage.md.
 var keyKinds = map[string]string{
-	"entry ": "wsoaceknlpbrdzuqh", "entry q": "txngrkfij", "entry u": "grwskazo",
-	"memory ": "wmvxu", "memory u": "mv", "index ": "wotnrapm", "index w": "anl", "chunk ": "cv",
+	"entry ": "wsoaceknlpbrdzyuqh", "entry q": "txngrkfij", "entry u": "grwskazo",
+	"memory ": "wmvxu", "memory u": "mv", "index ": "wotnrapm", "index w": "anlx", "chunk ": "cv",
 }
 
 var enumKinds = []protoreflect.Enum{pb.WorkflowState(0), pb.ParkReason(0), pb.StepKind(0), pb.StepState(0), pb.ApprovalKind(0), pb.PayloadKind(0)}

@@ -389,6 +389,7 @@ type Change struct {
 	//	*Change_BackupRestored
 	//	*Change_CutOffSet
 	//	*Change_StepMatched
+	//	*Change_EffectAcknowledged
 	Kind isChange_Kind `protobuf_oneof:"kind"`
 	// The serial of the call that was about this step, progress or plan, if it had one.
 	Serial uint64 `protobuf:"varint,1,opt,name=serial,proto3" json:"serial,omitempty"`
@@ -840,6 +841,15 @@ func (x *Change) GetStepMatched() *StepMatched {
 	return nil
 }
 
+func (x *Change) GetEffectAcknowledged() *EffectAcknowledged {
+	if x != nil {
+		if x, ok := x.Kind.(*Change_EffectAcknowledged); ok {
+			return x.EffectAcknowledged
+		}
+	}
+	return nil
+}
+
 func (x *Change) GetSerial() uint64 {
 	if x != nil {
 		return x.Serial
@@ -1083,6 +1093,11 @@ type Change_StepMatched struct {
 	StepMatched *StepMatched `protobuf:"bytes,46,opt,name=step_matched,json=stepMatched,proto3,oneof"`
 }
 
+type Change_EffectAcknowledged struct {
+	// An operator said that an extra effect has been dealt with.
+	EffectAcknowledged *EffectAcknowledged `protobuf:"bytes,48,opt,name=effect_acknowledged,json=effectAcknowledged,proto3,oneof"`
+}
+
 func (*Change_WorkflowCreated) isChange_Kind() {}
 
 func (*Change_ExecutionOpened) isChange_Kind() {}
@@ -1172,6 +1187,8 @@ func (*Change_BackupRestored) isChange_Kind() {}
 func (*Change_CutOffSet) isChange_Kind() {}
 
 func (*Change_StepMatched) isChange_Kind() {}
+
+func (*Change_EffectAcknowledged) isChange_Kind() {}
 
 // The first event of every workflow. Its payload is the input.
 type WorkflowCreated struct {
@@ -2103,7 +2120,10 @@ type LateOutcome struct {
 	// The attempt that the owner had begun.
 	Attempt uint32 `protobuf:"varint,2,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// The generation in which the step first began.
-	Generation    uint32 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	Generation uint32 `protobuf:"varint,3,opt,name=generation,proto3" json:"generation,omitempty"`
+	// Whether it shows an extra effect: it is a result, and the workflow had gone on as
+	// if the attempt had had no effect.
+	ExtraEffect   bool `protobuf:"varint,4,opt,name=extra_effect,json=extraEffect,proto3" json:"extra_effect,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2157,6 +2177,13 @@ func (x *LateOutcome) GetGeneration() uint32 {
 		return x.Generation
 	}
 	return 0
+}
+
+func (x *LateOutcome) GetExtraEffect() bool {
+	if x != nil {
+		return x.ExtraEffect
+	}
+	return false
 }
 
 // An operator asked for a pause.
@@ -3379,7 +3406,7 @@ var File_stepkeep_v1_event_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x1estepkeep/v1/memory_event.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
+	"\x17stepkeep/v1/event.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x1estepkeep/v1/extra_effect.proto\x1a\x1estepkeep/v1/memory_event.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xcb\x02\n" +
 	"\x05Event\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12\x14\n" +
@@ -3389,7 +3416,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06change\x18\x06 \x01(\v2\x13.stepkeep.v1.ChangeR\x06change\x12%\n" +
 	"\x0epayload_sha256\x18\a \x01(\fR\rpayloadSha256\x12!\n" +
 	"\fpayload_size\x18\b \x01(\x04R\vpayloadSize\x12;\n" +
-	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xdc\x17\n" +
+	"\fpayload_kind\x18\t \x01(\x0e2\x18.stepkeep.v1.PayloadKindR\vpayloadKind\"\xb0\x18\n" +
 	"\x06Change\x12I\n" +
 	"\x10workflow_created\x18\x02 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedH\x00R\x0fworkflowCreated\x12I\n" +
 	"\x10execution_opened\x18\x03 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedH\x00R\x0fexecutionOpened\x12I\n" +
@@ -3442,7 +3469,8 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x0eeffect_dropped\x18+ \x01(\v2\x1a.stepkeep.v1.EffectDroppedH\x00R\reffectDropped\x12F\n" +
 	"\x0fbackup_restored\x18, \x01(\v2\x1b.stepkeep.v1.BackupRestoredH\x00R\x0ebackupRestored\x128\n" +
 	"\vcut_off_set\x18- \x01(\v2\x16.stepkeep.v1.CutOffSetH\x00R\tcutOffSet\x12=\n" +
-	"\fstep_matched\x18. \x01(\v2\x18.stepkeep.v1.StepMatchedH\x00R\vstepMatched\x12\x16\n" +
+	"\fstep_matched\x18. \x01(\v2\x18.stepkeep.v1.StepMatchedH\x00R\vstepMatched\x12R\n" +
+	"\x13effect_acknowledged\x180 \x01(\v2\x1f.stepkeep.v1.EffectAcknowledgedH\x00R\x12effectAcknowledged\x12\x16\n" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x1f\n" +
 	"\vvalue_hints\x18/ \x01(\fR\n" +
 	"valueHintsB\x06\n" +
@@ -3531,13 +3559,14 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x03how\"T\n" +
 	"\tCutOffSet\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12.\n" +
-	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"`\n" +
+	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\"\x83\x01\n" +
 	"\vLateOutcome\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1e\n" +
 	"\n" +
 	"generation\x18\x03 \x01(\rR\n" +
-	"generation\"\x10\n" +
+	"generation\x12!\n" +
+	"\fextra_effect\x18\x04 \x01(\bR\vextraEffect\"\x10\n" +
 	"\x0ePauseRequested\"g\n" +
 	"\x0fWorkflowResumed\x12\x1d\n" +
 	"\n" +
@@ -3727,13 +3756,14 @@ var file_stepkeep_v1_event_proto_goTypes = []any{
 	(*MemoryWritten)(nil),         // 54: stepkeep.v1.MemoryWritten
 	(*GovernanceSet)(nil),         // 55: stepkeep.v1.GovernanceSet
 	(*EffectDropped)(nil),         // 56: stepkeep.v1.EffectDropped
-	(*Origin)(nil),                // 57: stepkeep.v1.Origin
-	(*durationpb.Duration)(nil),   // 58: google.protobuf.Duration
-	(*CodeChanges)(nil),           // 59: stepkeep.v1.CodeChanges
-	(*Claim)(nil),                 // 60: stepkeep.v1.Claim
-	(WorkflowState)(0),            // 61: stepkeep.v1.WorkflowState
-	(ApprovalKind)(0),             // 62: stepkeep.v1.ApprovalKind
-	(ApprovalState)(0),            // 63: stepkeep.v1.ApprovalState
+	(*EffectAcknowledged)(nil),    // 57: stepkeep.v1.EffectAcknowledged
+	(*Origin)(nil),                // 58: stepkeep.v1.Origin
+	(*durationpb.Duration)(nil),   // 59: google.protobuf.Duration
+	(*CodeChanges)(nil),           // 60: stepkeep.v1.CodeChanges
+	(*Claim)(nil),                 // 61: stepkeep.v1.Claim
+	(WorkflowState)(0),            // 62: stepkeep.v1.WorkflowState
+	(ApprovalKind)(0),             // 63: stepkeep.v1.ApprovalKind
+	(ApprovalState)(0),            // 64: stepkeep.v1.ApprovalState
 }
 var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	37, // 0: stepkeep.v1.Event.time:type_name -> google.protobuf.Timestamp
@@ -3784,39 +3814,40 @@ var file_stepkeep_v1_event_proto_depIdxs = []int32{
 	33, // 45: stepkeep.v1.Change.backup_restored:type_name -> stepkeep.v1.BackupRestored
 	14, // 46: stepkeep.v1.Change.cut_off_set:type_name -> stepkeep.v1.CutOffSet
 	13, // 47: stepkeep.v1.Change.step_matched:type_name -> stepkeep.v1.StepMatched
-	34, // 48: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
-	37, // 49: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
-	19, // 50: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
-	57, // 51: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
-	58, // 52: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
-	59, // 53: stepkeep.v1.ExecutionOpened.changes:type_name -> stepkeep.v1.CodeChanges
-	1,  // 54: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
-	60, // 55: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
-	37, // 56: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
-	60, // 57: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
-	37, // 58: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
-	2,  // 59: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
-	60, // 60: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
-	60, // 61: stepkeep.v1.StepMatched.answers:type_name -> stepkeep.v1.Claim
-	60, // 62: stepkeep.v1.StepMatched.added:type_name -> stepkeep.v1.Claim
-	37, // 63: stepkeep.v1.CutOffSet.time:type_name -> google.protobuf.Timestamp
-	61, // 64: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
-	60, // 65: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
-	37, // 66: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
-	22, // 67: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
-	23, // 68: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
-	62, // 69: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
-	58, // 70: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
-	35, // 71: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
-	36, // 72: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
-	63, // 73: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
-	61, // 74: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
-	37, // 75: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
-	76, // [76:76] is the sub-list for method output_type
-	76, // [76:76] is the sub-list for method input_type
-	76, // [76:76] is the sub-list for extension type_name
-	76, // [76:76] is the sub-list for extension extendee
-	0,  // [0:76] is the sub-list for field type_name
+	57, // 48: stepkeep.v1.Change.effect_acknowledged:type_name -> stepkeep.v1.EffectAcknowledged
+	34, // 49: stepkeep.v1.WorkflowCreated.labels:type_name -> stepkeep.v1.WorkflowCreated.LabelsEntry
+	37, // 50: stepkeep.v1.WorkflowCreated.start_time:type_name -> google.protobuf.Timestamp
+	19, // 51: stepkeep.v1.WorkflowCreated.parent:type_name -> stepkeep.v1.Parent
+	58, // 52: stepkeep.v1.WorkflowCreated.origin:type_name -> stepkeep.v1.Origin
+	59, // 53: stepkeep.v1.ExecutionOpened.lease_ttl:type_name -> google.protobuf.Duration
+	60, // 54: stepkeep.v1.ExecutionOpened.changes:type_name -> stepkeep.v1.CodeChanges
+	1,  // 55: stepkeep.v1.ExecutionClosed.cause:type_name -> stepkeep.v1.CloseCause
+	61, // 56: stepkeep.v1.StepBegan.claim:type_name -> stepkeep.v1.Claim
+	37, // 57: stepkeep.v1.StepBegan.due_time:type_name -> google.protobuf.Timestamp
+	61, // 58: stepkeep.v1.StepFinished.claim:type_name -> stepkeep.v1.Claim
+	37, // 59: stepkeep.v1.StepFinished.retry_time:type_name -> google.protobuf.Timestamp
+	2,  // 60: stepkeep.v1.StepResolved.resolution:type_name -> stepkeep.v1.Resolution
+	61, // 61: stepkeep.v1.StepResolved.claim:type_name -> stepkeep.v1.Claim
+	61, // 62: stepkeep.v1.StepMatched.answers:type_name -> stepkeep.v1.Claim
+	61, // 63: stepkeep.v1.StepMatched.added:type_name -> stepkeep.v1.Claim
+	37, // 64: stepkeep.v1.CutOffSet.time:type_name -> google.protobuf.Timestamp
+	62, // 65: stepkeep.v1.WorkflowEnded.state:type_name -> stepkeep.v1.WorkflowState
+	61, // 66: stepkeep.v1.StepWaiting.claim:type_name -> stepkeep.v1.Claim
+	37, // 67: stepkeep.v1.StepWaiting.due_time:type_name -> google.protobuf.Timestamp
+	22, // 68: stepkeep.v1.StepWaiting.approval:type_name -> stepkeep.v1.ApprovalOpened
+	23, // 69: stepkeep.v1.StepWaiting.start_child:type_name -> stepkeep.v1.ChildRequested
+	63, // 70: stepkeep.v1.ApprovalOpened.kind:type_name -> stepkeep.v1.ApprovalKind
+	59, // 71: stepkeep.v1.ApprovalOpened.valid_for:type_name -> google.protobuf.Duration
+	35, // 72: stepkeep.v1.ChildRequested.labels:type_name -> stepkeep.v1.ChildRequested.LabelsEntry
+	36, // 73: stepkeep.v1.ChildRequested.budgets:type_name -> stepkeep.v1.ChildRequested.BudgetsEntry
+	64, // 74: stepkeep.v1.ApprovalSettled.state:type_name -> stepkeep.v1.ApprovalState
+	62, // 75: stepkeep.v1.ChildChanged.state:type_name -> stepkeep.v1.WorkflowState
+	37, // 76: stepkeep.v1.ErrandTried.retry_time:type_name -> google.protobuf.Timestamp
+	77, // [77:77] is the sub-list for method output_type
+	77, // [77:77] is the sub-list for method input_type
+	77, // [77:77] is the sub-list for extension type_name
+	77, // [77:77] is the sub-list for extension extendee
+	0,  // [0:77] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_event_proto_init() }
@@ -3826,6 +3857,7 @@ func file_stepkeep_v1_event_proto_init() {
 	}
 	file_stepkeep_v1_approval_proto_init()
 	file_stepkeep_v1_checkpoint_event_proto_init()
+	file_stepkeep_v1_extra_effect_proto_init()
 	file_stepkeep_v1_memory_event_proto_init()
 	file_stepkeep_v1_plan_proto_init()
 	file_stepkeep_v1_replay_proto_init()
@@ -3877,6 +3909,7 @@ func file_stepkeep_v1_event_proto_init() {
 		(*Change_BackupRestored)(nil),
 		(*Change_CutOffSet)(nil),
 		(*Change_StepMatched)(nil),
+		(*Change_EffectAcknowledged)(nil),
 	}
 	file_stepkeep_v1_event_proto_msgTypes[10].OneofWrappers = []any{
 		(*StepMatched_Answers)(nil),

@@ -36,7 +36,7 @@ const (
 	ResumeDecision_RESUME_DECISION_AWAIT_APPROVAL ResumeDecision = 3
 	// A checkpoint must be verified, or the workflow rewound.
 	ResumeDecision_RESUME_DECISION_REVERIFY ResumeDecision = 4
-	// It has failed, or is parked for another reason.
+	// It has had an extra effect, has failed, or is parked for another reason.
 	ResumeDecision_RESUME_DECISION_NEEDS_PERSON ResumeDecision = 5
 	// It has completed or was canceled.
 	ResumeDecision_RESUME_DECISION_DONE ResumeDecision = 6
@@ -169,7 +169,9 @@ type GetLedgerResponse struct {
 	// Why.
 	Reason string `protobuf:"bytes,11,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The next safe action, as a command for a POSIX shell.
-	NextCommand   string `protobuf:"bytes,12,opt,name=next_command,json=nextCommand,proto3" json:"next_command,omitempty"`
+	NextCommand string `protobuf:"bytes,12,opt,name=next_command,json=nextCommand,proto3" json:"next_command,omitempty"`
+	// The first 100 extra effects that no operator has acknowledged.
+	ExtraEffects  []*ExtraEffect `protobuf:"bytes,13,rep,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -288,14 +290,21 @@ func (x *GetLedgerResponse) GetNextCommand() string {
 	return ""
 }
 
+func (x *GetLedgerResponse) GetExtraEffects() []*ExtraEffect {
+	if x != nil {
+		return x.ExtraEffects
+	}
+	return nil
+}
+
 var File_stepkeep_v1_ledger_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_ledger_proto_rawDesc = "" +
 	"\n" +
-	"\x18stepkeep/v1/ledger.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"3\n" +
+	"\x18stepkeep/v1/ledger.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x1estepkeep/v1/extra_effect.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"3\n" +
 	"\x10GetLedgerRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
-	"workflowId\"\xba\x05\n" +
+	"workflowId\"\xf9\x05\n" +
 	"\x11GetLedgerResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12\x1c\n" +
 	"\tobjective\x18\x02 \x01(\tR\tobjective\x129\n" +
@@ -311,7 +320,8 @@ const file_stepkeep_v1_ledger_proto_rawDesc = "" +
 	"\bdecision\x18\n" +
 	" \x01(\x0e2\x1b.stepkeep.v1.ResumeDecisionR\bdecision\x12\x16\n" +
 	"\x06reason\x18\v \x01(\tR\x06reason\x12!\n" +
-	"\fnext_command\x18\f \x01(\tR\vnextCommand\x1a=\n" +
+	"\fnext_command\x18\f \x01(\tR\vnextCommand\x12=\n" +
+	"\rextra_effects\x18\r \x03(\v2\x18.stepkeep.v1.ExtraEffectR\fextraEffects\x1a=\n" +
 	"\x0fSavedSpendEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01*\xea\x01\n" +
@@ -349,22 +359,24 @@ var file_stepkeep_v1_ledger_proto_goTypes = []any{
 	(*Approval)(nil),            // 7: stepkeep.v1.Approval
 	(*Restore)(nil),             // 8: stepkeep.v1.Restore
 	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*ExtraEffect)(nil),         // 10: stepkeep.v1.ExtraEffect
 }
 var file_stepkeep_v1_ledger_proto_depIdxs = []int32{
-	4, // 0: stepkeep.v1.GetLedgerResponse.workflow:type_name -> stepkeep.v1.Workflow
-	5, // 1: stepkeep.v1.GetLedgerResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
-	5, // 2: stepkeep.v1.GetLedgerResponse.trusted:type_name -> stepkeep.v1.Checkpoint
-	6, // 3: stepkeep.v1.GetLedgerResponse.uncertain_steps:type_name -> stepkeep.v1.Step
-	7, // 4: stepkeep.v1.GetLedgerResponse.open_approvals:type_name -> stepkeep.v1.Approval
-	8, // 5: stepkeep.v1.GetLedgerResponse.restore:type_name -> stepkeep.v1.Restore
-	9, // 6: stepkeep.v1.GetLedgerResponse.saved_time:type_name -> google.protobuf.Duration
-	3, // 7: stepkeep.v1.GetLedgerResponse.saved_spend:type_name -> stepkeep.v1.GetLedgerResponse.SavedSpendEntry
-	0, // 8: stepkeep.v1.GetLedgerResponse.decision:type_name -> stepkeep.v1.ResumeDecision
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	4,  // 0: stepkeep.v1.GetLedgerResponse.workflow:type_name -> stepkeep.v1.Workflow
+	5,  // 1: stepkeep.v1.GetLedgerResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
+	5,  // 2: stepkeep.v1.GetLedgerResponse.trusted:type_name -> stepkeep.v1.Checkpoint
+	6,  // 3: stepkeep.v1.GetLedgerResponse.uncertain_steps:type_name -> stepkeep.v1.Step
+	7,  // 4: stepkeep.v1.GetLedgerResponse.open_approvals:type_name -> stepkeep.v1.Approval
+	8,  // 5: stepkeep.v1.GetLedgerResponse.restore:type_name -> stepkeep.v1.Restore
+	9,  // 6: stepkeep.v1.GetLedgerResponse.saved_time:type_name -> google.protobuf.Duration
+	3,  // 7: stepkeep.v1.GetLedgerResponse.saved_spend:type_name -> stepkeep.v1.GetLedgerResponse.SavedSpendEntry
+	0,  // 8: stepkeep.v1.GetLedgerResponse.decision:type_name -> stepkeep.v1.ResumeDecision
+	10, // 9: stepkeep.v1.GetLedgerResponse.extra_effects:type_name -> stepkeep.v1.ExtraEffect
+	10, // [10:10] is the sub-list for method output_type
+	10, // [10:10] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_ledger_proto_init() }
@@ -374,6 +386,7 @@ func file_stepkeep_v1_ledger_proto_init() {
 	}
 	file_stepkeep_v1_approval_proto_init()
 	file_stepkeep_v1_checkpoint_proto_init()
+	file_stepkeep_v1_extra_effect_proto_init()
 	file_stepkeep_v1_restore_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_workflow_proto_init()

@@ -35,7 +35,9 @@ type ListWorkflowsRequest struct {
 	// next_page_token of the page before.
 	PageToken string `protobuf:"bytes,5,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only workflows whose ID has this in it.
-	IdContains    string `protobuf:"bytes,6,opt,name=id_contains,json=idContains,proto3" json:"id_contains,omitempty"`
+	IdContains string `protobuf:"bytes,6,opt,name=id_contains,json=idContains,proto3" json:"id_contains,omitempty"`
+	// Only workflows with an extra effect that no operator has acknowledged.
+	ExtraEffects  bool `protobuf:"varint,7,opt,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -110,6 +112,13 @@ func (x *ListWorkflowsRequest) GetIdContains() string {
 		return x.IdContains
 	}
 	return ""
+}
+
+func (x *ListWorkflowsRequest) GetExtraEffects() bool {
+	if x != nil {
+		return x.ExtraEffects
+	}
+	return false
 }
 
 // A page of workflows. It can be short, or empty, without being the last.
@@ -827,6 +836,7 @@ type ResolveStepRequest struct {
 	//	*ResolveStepRequest_Removed
 	//	*ResolveStepRequest_Keep
 	//	*ResolveStepRequest_Redo
+	//	*ResolveStepRequest_Acknowledge
 	Resolution isResolveStepRequest_Resolution `protobuf_oneof:"resolution"`
 	// An optional note for the history, of at most 1 KiB.
 	Note string `protobuf:"bytes,6,opt,name=note,proto3" json:"note,omitempty"`
@@ -961,6 +971,15 @@ func (x *ResolveStepRequest) GetRedo() bool {
 	return false
 }
 
+func (x *ResolveStepRequest) GetAcknowledge() bool {
+	if x != nil {
+		if x, ok := x.Resolution.(*ResolveStepRequest_Acknowledge); ok {
+			return x.Acknowledge
+		}
+	}
+	return false
+}
+
 func (x *ResolveStepRequest) GetNote() string {
 	if x != nil {
 		return x.Note
@@ -1028,6 +1047,12 @@ type ResolveStepRequest_Redo struct {
 	Redo bool `protobuf:"varint,13,opt,name=redo,proto3,oneof"`
 }
 
+type ResolveStepRequest_Acknowledge struct {
+	// For a step that has had an extra effect: a person has dealt with that. The step
+	// itself does not change, and the workflow may have ended.
+	Acknowledge bool `protobuf:"varint,14,opt,name=acknowledge,proto3,oneof"`
+}
+
 func (*ResolveStepRequest_Done) isResolveStepRequest_Resolution() {}
 
 func (*ResolveStepRequest_Retry) isResolveStepRequest_Resolution() {}
@@ -1043,6 +1068,8 @@ func (*ResolveStepRequest_Removed) isResolveStepRequest_Resolution() {}
 func (*ResolveStepRequest_Keep) isResolveStepRequest_Resolution() {}
 
 func (*ResolveStepRequest_Redo) isResolveStepRequest_Resolution() {}
+
+func (*ResolveStepRequest_Acknowledge) isResolveStepRequest_Resolution() {}
 
 // The reply to ResolveStep.
 type ResolveStepResponse struct {
@@ -1795,7 +1822,7 @@ var File_stepkeep_v1_operator_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/backup.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xbb\x02\n" +
+	"\x1astepkeep/v1/operator.proto\x12\vstepkeep.v1\x1a\x1astepkeep/v1/approval.proto\x1a\x18stepkeep/v1/backup.proto\x1a\x18stepkeep/v1/budget.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x17stepkeep/v1/event.proto\x1a\x18stepkeep/v1/ledger.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x18stepkeep/v1/rewind.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xe0\x02\n" +
 	"\x14ListWorkflowsRequest\x120\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\x12E\n" +
@@ -1804,7 +1831,8 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\n" +
 	"page_token\x18\x05 \x01(\tR\tpageToken\x12\x1f\n" +
 	"\vid_contains\x18\x06 \x01(\tR\n" +
-	"idContains\x1a9\n" +
+	"idContains\x12#\n" +
+	"\rextra_effects\x18\a \x01(\bR\fextraEffects\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xa6\x01\n" +
@@ -1861,7 +1889,7 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\rfrom_sequence\x18\x02 \x01(\x04R\ffromSequence\"v\n" +
 	"\x15WatchWorkflowResponse\x121\n" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12*\n" +
-	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xa3\x03\n" +
+	"\x06events\x18\x02 \x03(\v2\x12.stepkeep.v1.EventR\x06events\"\xc7\x03\n" +
 	"\x12ResolveStepRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x17\n" +
@@ -1874,7 +1902,8 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	" \x01(\bH\x00R\x03new\x12\x1a\n" +
 	"\aremoved\x18\v \x01(\bH\x00R\aremoved\x12\x14\n" +
 	"\x04keep\x18\f \x01(\bH\x00R\x04keep\x12\x14\n" +
-	"\x04redo\x18\r \x01(\bH\x00R\x04redo\x12\x12\n" +
+	"\x04redo\x18\r \x01(\bH\x00R\x04redo\x12\"\n" +
+	"\vacknowledge\x18\x0e \x01(\bH\x00R\vacknowledge\x12\x12\n" +
 	"\x04note\x18\x06 \x01(\tR\x04note\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\a \x01(\tR\trequestId\x12%\n" +
@@ -2158,6 +2187,7 @@ func file_stepkeep_v1_operator_proto_init() {
 		(*ResolveStepRequest_Removed)(nil),
 		(*ResolveStepRequest_Keep)(nil),
 		(*ResolveStepRequest_Redo)(nil),
+		(*ResolveStepRequest_Acknowledge)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

@@ -389,7 +389,9 @@ type Workflow struct {
 	KeptEffects uint32 `protobuf:"varint,29,opt,name=kept_effects,json=keptEffects,proto3" json:"kept_effects,omitempty"`
 	// Whether it was restored from a backup and no operator has said that it has
 	// caught up, so that each guarded step is first taken as uncertain.
-	Behind        bool `protobuf:"varint,30,opt,name=behind,proto3" json:"behind,omitempty"`
+	Behind bool `protobuf:"varint,30,opt,name=behind,proto3" json:"behind,omitempty"`
+	// How many extra effects no operator has acknowledged. The ledger lists them.
+	ExtraEffects  uint32 `protobuf:"varint,31,opt,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -632,6 +634,13 @@ func (x *Workflow) GetBehind() bool {
 		return x.Behind
 	}
 	return false
+}
+
+func (x *Workflow) GetExtraEffects() uint32 {
+	if x != nil {
+		return x.ExtraEffects
+	}
+	return 0
 }
 
 // Seen is a workflow as an operator read it before giving a command. With it, a
@@ -1717,7 +1726,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\bProgress\x12\x12\n" +
 	"\x04done\x18\x01 \x01(\x04R\x04done\x12\x14\n" +
 	"\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n" +
-	"\x04note\x18\x03 \x01(\tR\x04note\"\xd3\n" +
+	"\x04note\x18\x03 \x01(\tR\x04note\"\xf8\n" +
 	"\n" +
 	"\bWorkflow\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
@@ -1761,7 +1770,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\vforked_from\x18\x1c \x01(\tR\n" +
 	"forkedFrom\x12!\n" +
 	"\fkept_effects\x18\x1d \x01(\rR\vkeptEffects\x12\x16\n" +
-	"\x06behind\x18\x1e \x01(\bR\x06behind\x1a9\n" +
+	"\x06behind\x18\x1e \x01(\bR\x06behind\x12#\n" +
+	"\rextra_effects\x18\x1f \x01(\rR\fextraEffects\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a8\n" +

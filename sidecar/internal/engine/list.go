@@ -88,6 +88,9 @@ func hasReason(err error, reason pb.Reason) bool {
 
 // chooseList also reports whether the list needs no further filter.
 func chooseList(req *pb.ListWorkflowsRequest) (list workflow.List, exact bool) {
+	if req.GetExtraEffects() {
+		return workflow.WithExtraEffects, len(req.GetLabels()) == 0 && req.GetName() == ""
+	}
 	if labels := req.GetLabels(); len(labels) > 0 {
 		key := slices.Min(slices.Collect(maps.Keys(labels)))
 		return workflow.Labelled(key, labels[key]), len(labels) == 1 && req.GetName() == ""

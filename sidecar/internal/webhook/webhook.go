@@ -84,6 +84,8 @@ func describe(n *workflow.Notification) message {
 	d := data{WorkflowID: n.Workflow.GetWorkflowId(), Name: n.Workflow.GetName(), Labels: n.Workflow.GetLabels(), Sequence: n.Event.Sequence}
 	if w := n.Event.Change.GetStepWaiting(); w != nil {
 		d.StepID, d.ApprovalID, d.ApprovalKind = w.GetClaim().GetStepId(), w.GetApproval().GetApprovalId(), w.GetApproval().GetKind().String()
+	} else if late := n.Event.Change.GetLateOutcome(); late != nil {
+		d.StepID, d.Message = late.GetStepId(), n.Advice
 	} else if park := n.Event.Change.GetWorkflowParked(); park != nil {
 		d.StepID, d.ParkReason = park.GetStepId(), park.GetReason().String()
 		// These two have the agent's own words, which may quote a value.

@@ -268,6 +268,8 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 			return nil, tx.parkBlocked(id)
 		}
 		return tx.wait(req)
+	case req.GetGuarded() && tx.succeededLate(step):
+		return nil, tx.parkSucceededLate(id)
 	case req.GetGuarded() && tx.mayHaveRun(step): // before its gate, so that nobody is asked to allow what has happened
 		tx.doubt(claim)
 		return tx.beginUncertain(req, copyClaim(claim, id))

@@ -128,18 +128,22 @@ func (tx *Tx) applyErrandTried(tried *pb.ErrandTried) {
 type Notification struct {
 	// ID is the same on every try.
 	ID string
-	// Type is approval.opened, or workflow. and the state that it has reached.
+	// Type is approval.opened, step.extra_effect, or workflow. and the state that it has reached.
 	Type     string
 	Event    Event
 	Workflow *pb.Workflow
 	// Errand is the event that queued it.
 	Errand uint64
+	// Advice says what to do about an extra effect.
+	Advice string
 }
 
 func notificationType(change *pb.Change) string {
 	switch {
 	case change.GetStepWaiting().GetApproval() != nil:
 		return "approval.opened"
+	case change.GetLateOutcome().GetExtraEffect():
+		return "step.extra_effect"
 	case change.GetWorkflowParked() != nil:
 		return "workflow.parked"
 	case change.GetWorkflowEnded() != nil:
@@ -166,5 +170,9 @@ func (tx *Tx) DueNotification() *Notification {
 	}
 	e := tx.event(errand.GetNotify())
 	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + number(e.Sequence) + number(e.Time.UnixNano()))) // a restore uses numbers again
-	return &Notification{fmt.Sprintf("msg_%x", sum[:16]), notificationType(e.Change), e, tx.Summary(), errand.Sequence}
+	n := &Notification{ID: fmt.Sprintf("msg_%x", sum[:16]), Type: notificationType(e.Change), Event: e, Workflow: tx.Summary(), Errand: errand.Sequence}
+	if late := e.Change.GetLateOutcome(); late != nil {
+		n.Advice = tx.extraMessage(late.GetStepId(), late.GetAttempt())
+	}
+	return n
 }

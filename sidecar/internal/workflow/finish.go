@@ -229,6 +229,8 @@ func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
 		step.State, step.RetrySequence = failed, e.Sequence
 		step.Failures++
 		tx.record.LastFailedStepId = id
+	} else {
+		tx.applyAccounted(id, step.GetClaim().GetGeneration(), step.GetClaim().GetAttempt())
 	}
 }
 
@@ -284,6 +286,7 @@ func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload Pa
 		for _, lost := range slices.Backward(step.GetLostAttempts()) {
 			if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
 				late := &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt(), Generation: newest - back}
+				late.ExtraEffect = isExtra(step, lost.GetAttempt(), payload)
 				tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: late}}, payload)
 				return
 			}
@@ -295,6 +298,9 @@ func (tx *Tx) applyLate(e Event, late *pb.LateOutcome) {
 	note := func(step *storedv1.Step) {
 		step.LateSequence = e.Sequence
 		forgetLost(step, late.GetAttempt())
+		if late.GetExtraEffect() {
+			tx.applyExtra(e, late, step)
+		}
 	}
 	if step, aside := tx.stepIn(late.GetGeneration(), late.GetStepId()); aside {
 		note(step)

@@ -23,7 +23,7 @@ import (
 //	'p' create_time:8 approval_id -> workflow_id    a pending approval
 //
 //	work = text(name) (0x00 | 0x01 text(version))
-//	list = 'a' | 'n' text(name) | 'l' text(key) text(value)
+//	list = 'a' | 'n' text(name) | 'l' text(key) text(value) | 'x'
 //	text = uvarint(length) bytes
 //
 // What follows the state is a workflow's place: it sorts newest first, and is
@@ -32,11 +32,14 @@ import (
 // OwnedPrefix is followed by the ID of each workflow whose lease is held.
 const OwnedPrefix = "o"
 
-// A List is the workflows with one name, those with one label, or all of them.
+// A List is the workflows with one name, those with one label, those with extra effects, or all of them.
 type List string
 
 // All lists every workflow.
 const All List = "wa"
+
+// WithExtraEffects lists the workflows that have an extra effect to acknowledge.
+const WithExtraEffects List = "wx"
 
 // Named lists the workflows of one name.
 func Named(name string) List { return List("wn" + text(name)) }
@@ -155,11 +158,12 @@ type indexing struct {
 	createTime   int64
 	state        pb.WorkflowState
 	owned        bool
+	extraEffects bool
 	appointments [3]Appointment
 }
 
 func (s *State) indexing() indexing {
-	return indexing{s.record.GetCreated(), s.record.GetCreateTime(), s.Status(), s.Owned(), s.Appointments()}
+	return indexing{s.record.GetCreated(), s.record.GetCreateTime(), s.Status(), s.Owned(), s.record.GetExtraEffects() > 0, s.Appointments()}
 }
 
 func (x indexing) keys(id string) []string {
@@ -174,6 +178,9 @@ func (x indexing) keys(id string) []string {
 	labels := x.created.GetLabels()
 	for _, key := range slices.Sorted(maps.Keys(labels)) {
 		keys = append(keys, Labelled(key, labels[key]).Prefix(x.state)+place)
+	}
+	if x.extraEffects {
+		keys = append(keys, WithExtraEffects.Prefix(x.state)+place)
 	}
 	if x.owned {
 		keys = append(keys, OwnedPrefix+id)

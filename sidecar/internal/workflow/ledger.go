@@ -46,7 +46,7 @@ func (tx *Tx) Ledger() *pb.GetLedgerResponse {
 	saved := tx.record.GetSavedCost()
 	l := &pb.GetLedgerResponse{
 		Workflow: tx.Summary(), Objective: tx.plan().GetObjective(), UncertainSteps: tx.uncertainSteps(), Restore: tx.pendingRestore(),
-		SavedTime: durationpb.New(time.Duration(saved.GetNanos())), SavedSpend: saved.GetSpent(),
+		SavedTime: durationpb.New(time.Duration(saved.GetNanos())), SavedSpend: saved.GetSpent(), ExtraEffects: tx.extraEffects(""),
 	}
 	if tx.record.GetWaitingSteps() > 0 {
 		for _, id := range tx.openSteps() {
@@ -131,6 +131,9 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 	case len(l.GetUncertainSteps()) > 0:
 		id := l.GetUncertainSteps()[0].GetStepId()
 		return pb.ResumeDecision_RESUME_DECISION_RECONCILE, tx.uncertainMessage(id), []string{"steps", tx.ID, id}
+	case len(l.GetExtraEffects()) > 0:
+		effect := l.GetExtraEffects()[0]
+		return needsPerson, tx.extraMessage(effect.GetStepId(), effect.GetAttempt()), tx.lookAtExtra(effect)
 	case tx.Ended() && tx.Status() != stateFailed:
 		return pb.ResumeDecision_RESUME_DECISION_DONE, "it is " + tx.stateName(), []string{"steps", tx.ID}
 	case tx.copying():

@@ -26,6 +26,9 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
 		return nil, err
 	}
+	if req.GetAcknowledge() {
+		return tx.acknowledge(req)
+	}
 	if isMatching(req) {
 		return tx.resolveMismatch(req)
 	}

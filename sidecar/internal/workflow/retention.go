@@ -17,7 +17,7 @@ func CreatedBy(t time.Time) string { return number(^max(0, t.UnixNano())) }
 func (s *State) Expired(cutoff time.Time, notifying bool) bool {
 	r := s.record
 	return s.Ended() && !s.Owned() && r.GetUpdateTime() <= cutoff.UnixNano() && r.GetErrands() == 0 && r.GetUncertainSteps() == 0 &&
-		(!notifying || r.GetNextNotification() == 0)
+		r.GetExtraEffects() == 0 && (!notifying || r.GetNextNotification() == 0)
 }
 
 // Parent returns the step that started the workflow, or nil.

@@ -40,6 +40,7 @@ func (s *State) Summary() *pb.Workflow {
 		Budgets:          r.GetBudgets(),
 		Generation:       r.GetGeneration(),
 		KeptEffects:      r.GetKeptEffects(),
+		ExtraEffects:     r.GetExtraEffects(),
 		Behind:           s.behind(),
 		Checkpoint:       r.GetCheckpoint(),
 		ForkedFrom:       r.GetCreated().GetOrigin().GetWorkflowId(),

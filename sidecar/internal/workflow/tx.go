@@ -174,6 +174,8 @@ func (tx *Tx) Apply(e Event) {
 		tx.applyCutOffSet(kind.CutOffSet)
 	case *pb.Change_LateOutcome:
 		tx.applyLate(e, kind.LateOutcome)
+	case *pb.Change_EffectAcknowledged:
+		tx.applyAcknowledged(kind.EffectAcknowledged)
 	case *pb.Change_Progress:
 		tx.record.Progress = kind.Progress
 	case *pb.Change_PauseRequested:

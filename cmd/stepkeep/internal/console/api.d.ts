@@ -36,9 +36,10 @@ declare namespace Api {
     evidence: Record<string, string>; missing_evidence: string[]; audited_by: string; audit_reason: string;
     snapshots: { environment: string }[];
   }
+  interface ExtraEffect { step_id: string; generation: number; attempt: number; idempotency_key: string; sequence: string; time: string }
   interface Ledger {
     workflow: Workflow; objective: string; checkpoints: Checkpoint[]; trusted?: Checkpoint;
-    uncertain_steps: Step[]; open_approvals: Approval[]; saved_time?: string; saved_spend: Record<string, number>;
+    uncertain_steps: Step[]; extra_effects: ExtraEffect[]; open_approvals: Approval[]; saved_time?: string; saved_spend: Record<string, number>;
     decision: string; reason: string; next_command: string;
   }
   interface Effect { step: Step; unsettled: boolean; kept_before: boolean }

@@ -67,7 +67,10 @@ func Describe(e *stepkeepv1.Event) string {
 		return step(c.GetStepId(), cmp.Or(named("will be cut off at", Time(c.GetTime())), "will no longer be cut off"))
 	case *stepkeepv1.Change_LateOutcome:
 		c := kind.LateOutcome
-		return step(c.GetStepId(), "got a late outcome from a replaced owner") + aside(attempt(c.GetAttempt()))
+		return step(c.GetStepId(), "got a late outcome from a replaced owner") + aside(attempt(c.GetAttempt()), when(c.GetExtraEffect(), "an extra effect"))
+	case *stepkeepv1.Change_EffectAcknowledged:
+		c := kind.EffectAcknowledged
+		return join(": ", step(c.GetStepId(), "had its extra effect acknowledged")+aside(attempt(c.GetAttempt())), c.GetNote())
 	case *stepkeepv1.Change_Progress:
 		return "progress " + Progress(kind.Progress)
 	case *stepkeepv1.Change_WorkflowParked:

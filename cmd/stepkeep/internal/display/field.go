@@ -69,10 +69,13 @@ func Size(n uint64) string {
 	return humanize.IBytes(n)
 }
 
-// State gives a workflow's state, with why it is parked, that it soon will be, or
-// that no worker can run it.
+// State gives a workflow's state, with its extra effects and why it is parked, that it
+// soon will be, or that no worker can run it.
 func State(w *stepkeepv1.Workflow) string {
 	state := Enum(w.GetState())
+	if w.GetExtraEffects() > 0 {
+		state += " with " + Count(w.GetExtraEffects(), "extra effect")
+	}
 	switch {
 	case w.GetPark() != nil:
 		return fmt.Sprintf("%s (%s)", state, Enum(w.GetPark().GetReason()))

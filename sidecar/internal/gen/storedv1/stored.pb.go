@@ -144,8 +144,10 @@ type Workflow struct {
 	BudgetSequences map[string]uint64 `protobuf:"bytes,56,rep,name=budget_sequences,json=budgetSequences,proto3" json:"budget_sequences,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"varint,2,opt,name=value"`
 	// The newest event at which a step began out of order.
 	ReorderSequence uint64 `protobuf:"varint,57,opt,name=reorder_sequence,json=reorderSequence,proto3" json:"reorder_sequence,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// How many extra effects no operator has acknowledged.
+	ExtraEffects  uint32 `protobuf:"varint,58,opt,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -573,6 +575,13 @@ func (x *Workflow) GetBudgetSequences() map[string]uint64 {
 func (x *Workflow) GetReorderSequence() uint64 {
 	if x != nil {
 		return x.ReorderSequence
+	}
+	return 0
+}
+
+func (x *Workflow) GetExtraEffects() uint32 {
+	if x != nil {
+		return x.ExtraEffects
 	}
 	return 0
 }
@@ -1682,7 +1691,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xd8\x13\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xfd\x13\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1753,7 +1762,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\rstop_sequence\x186 \x01(\x04R\fstopSequence\x12'\n" +
 	"\x0frewind_sequence\x187 \x01(\x04R\x0erewindSequence\x12\\\n" +
 	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x12)\n" +
-	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x1a8\n" +
+	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x12#\n" +
+	"\rextra_effects\x18: \x01(\rR\fextraEffects\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +

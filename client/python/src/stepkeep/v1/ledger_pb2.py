@@ -25,12 +25,13 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from stepkeep.v1 import approval_pb2 as stepkeep_dot_v1_dot_approval__pb2
 from stepkeep.v1 import checkpoint_pb2 as stepkeep_dot_v1_dot_checkpoint__pb2
+from stepkeep.v1 import extra_effect_pb2 as stepkeep_dot_v1_dot_extra__effect__pb2
 from stepkeep.v1 import restore_pb2 as stepkeep_dot_v1_dot_restore__pb2
 from stepkeep.v1 import step_pb2 as stepkeep_dot_v1_dot_step__pb2
 from stepkeep.v1 import workflow_pb2 as stepkeep_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/ledger.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"3\n\x10GetLedgerRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xba\x05\n\x11GetLedgerResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x1c\n\tobjective\x18\x02 \x01(\tR\tobjective\x12\x39\n\x0b\x63heckpoints\x18\x03 \x03(\x0b\x32\x17.stepkeep.v1.CheckpointR\x0b\x63heckpoints\x12\x31\n\x07trusted\x18\x04 \x01(\x0b\x32\x17.stepkeep.v1.CheckpointR\x07trusted\x12:\n\x0funcertain_steps\x18\x05 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x0euncertainSteps\x12<\n\x0eopen_approvals\x18\x06 \x03(\x0b\x32\x15.stepkeep.v1.ApprovalR\ropenApprovals\x12.\n\x07restore\x18\x07 \x01(\x0b\x32\x14.stepkeep.v1.RestoreR\x07restore\x12\x38\n\nsaved_time\x18\x08 \x01(\x0b\x32\x19.google.protobuf.DurationR\tsavedTime\x12O\n\x0bsaved_spend\x18\t \x03(\x0b\x32..stepkeep.v1.GetLedgerResponse.SavedSpendEntryR\nsavedSpend\x12\x37\n\x08\x64\x65\x63ision\x18\n \x01(\x0e\x32\x1b.stepkeep.v1.ResumeDecisionR\x08\x64\x65\x63ision\x12\x16\n\x06reason\x18\x0b \x01(\tR\x06reason\x12!\n\x0cnext_command\x18\x0c \x01(\tR\x0bnextCommand\x1a=\n\x0fSavedSpendEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01*\xea\x01\n\x0eResumeDecision\x12\x1f\n\x1bRESUME_DECISION_UNSPECIFIED\x10\x00\x12\x1a\n\x16RESUME_DECISION_RESUME\x10\x01\x12\x1d\n\x19RESUME_DECISION_RECONCILE\x10\x02\x12\"\n\x1eRESUME_DECISION_AWAIT_APPROVAL\x10\x03\x12\x1c\n\x18RESUME_DECISION_REVERIFY\x10\x04\x12 \n\x1cRESUME_DECISION_NEEDS_PERSON\x10\x05\x12\x18\n\x14RESUME_DECISION_DONE\x10\x06\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/ledger.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x1cstepkeep/v1/checkpoint.proto\x1a\x1estepkeep/v1/extra_effect.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"3\n\x10GetLedgerRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\"\xf9\x05\n\x11GetLedgerResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x1c\n\tobjective\x18\x02 \x01(\tR\tobjective\x12\x39\n\x0b\x63heckpoints\x18\x03 \x03(\x0b\x32\x17.stepkeep.v1.CheckpointR\x0b\x63heckpoints\x12\x31\n\x07trusted\x18\x04 \x01(\x0b\x32\x17.stepkeep.v1.CheckpointR\x07trusted\x12:\n\x0funcertain_steps\x18\x05 \x03(\x0b\x32\x11.stepkeep.v1.StepR\x0euncertainSteps\x12<\n\x0eopen_approvals\x18\x06 \x03(\x0b\x32\x15.stepkeep.v1.ApprovalR\ropenApprovals\x12.\n\x07restore\x18\x07 \x01(\x0b\x32\x14.stepkeep.v1.RestoreR\x07restore\x12\x38\n\nsaved_time\x18\x08 \x01(\x0b\x32\x19.google.protobuf.DurationR\tsavedTime\x12O\n\x0bsaved_spend\x18\t \x03(\x0b\x32..stepkeep.v1.GetLedgerResponse.SavedSpendEntryR\nsavedSpend\x12\x37\n\x08\x64\x65\x63ision\x18\n \x01(\x0e\x32\x1b.stepkeep.v1.ResumeDecisionR\x08\x64\x65\x63ision\x12\x16\n\x06reason\x18\x0b \x01(\tR\x06reason\x12!\n\x0cnext_command\x18\x0c \x01(\tR\x0bnextCommand\x12=\n\rextra_effects\x18\r \x03(\x0b\x32\x18.stepkeep.v1.ExtraEffectR\x0c\x65xtraEffects\x1a=\n\x0fSavedSpendEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01*\xea\x01\n\x0eResumeDecision\x12\x1f\n\x1bRESUME_DECISION_UNSPECIFIED\x10\x00\x12\x1a\n\x16RESUME_DECISION_RESUME\x10\x01\x12\x1d\n\x19RESUME_DECISION_RECONCILE\x10\x02\x12\"\n\x1eRESUME_DECISION_AWAIT_APPROVAL\x10\x03\x12\x1c\n\x18RESUME_DECISION_REVERIFY\x10\x04\x12 \n\x1cRESUME_DECISION_NEEDS_PERSON\x10\x05\x12\x18\n\x14RESUME_DECISION_DONE\x10\x06\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,12 +41,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
   _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._loaded_options = None
   _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._serialized_options = b'8\001'
-  _globals['_RESUMEDECISION']._serialized_start=965
-  _globals['_RESUMEDECISION']._serialized_end=1199
-  _globals['_GETLEDGERREQUEST']._serialized_start=210
-  _globals['_GETLEDGERREQUEST']._serialized_end=261
-  _globals['_GETLEDGERRESPONSE']._serialized_start=264
-  _globals['_GETLEDGERRESPONSE']._serialized_end=962
-  _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._serialized_start=901
-  _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._serialized_end=962
+  _globals['_RESUMEDECISION']._serialized_start=1060
+  _globals['_RESUMEDECISION']._serialized_end=1294
+  _globals['_GETLEDGERREQUEST']._serialized_start=242
+  _globals['_GETLEDGERREQUEST']._serialized_end=293
+  _globals['_GETLEDGERRESPONSE']._serialized_start=296
+  _globals['_GETLEDGERRESPONSE']._serialized_end=1057
+  _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._serialized_start=996
+  _globals['_GETLEDGERRESPONSE_SAVEDSPENDENTRY']._serialized_end=1057
 # @@protoc_insertion_point(module_scope)

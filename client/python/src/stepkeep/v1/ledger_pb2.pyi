@@ -1,6 +1,7 @@
 from google.protobuf import duration_pb2 as _duration_pb2
 from stepkeep.v1 import approval_pb2 as _approval_pb2
 from stepkeep.v1 import checkpoint_pb2 as _checkpoint_pb2
+from stepkeep.v1 import extra_effect_pb2 as _extra_effect_pb2
 from stepkeep.v1 import restore_pb2 as _restore_pb2
 from stepkeep.v1 import step_pb2 as _step_pb2
 from stepkeep.v1 import workflow_pb2 as _workflow_pb2
@@ -36,7 +37,7 @@ class GetLedgerRequest(_message.Message):
     def __init__(self, workflow_id: _Optional[str] = ...) -> None: ...
 
 class GetLedgerResponse(_message.Message):
-    __slots__ = ("workflow", "objective", "checkpoints", "trusted", "uncertain_steps", "open_approvals", "restore", "saved_time", "saved_spend", "decision", "reason", "next_command")
+    __slots__ = ("workflow", "objective", "checkpoints", "trusted", "uncertain_steps", "open_approvals", "restore", "saved_time", "saved_spend", "decision", "reason", "next_command", "extra_effects")
     class SavedSpendEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -56,6 +57,7 @@ class GetLedgerResponse(_message.Message):
     DECISION_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     NEXT_COMMAND_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     workflow: _workflow_pb2.Workflow
     objective: str
     checkpoints: _containers.RepeatedCompositeFieldContainer[_checkpoint_pb2.Checkpoint]
@@ -68,4 +70,5 @@ class GetLedgerResponse(_message.Message):
     decision: ResumeDecision
     reason: str
     next_command: str
-    def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., objective: _Optional[str] = ..., checkpoints: _Optional[_Iterable[_Union[_checkpoint_pb2.Checkpoint, _Mapping]]] = ..., trusted: _Optional[_Union[_checkpoint_pb2.Checkpoint, _Mapping]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., open_approvals: _Optional[_Iterable[_Union[_approval_pb2.Approval, _Mapping]]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ..., saved_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., saved_spend: _Optional[_Mapping[str, float]] = ..., decision: _Optional[_Union[ResumeDecision, str]] = ..., reason: _Optional[str] = ..., next_command: _Optional[str] = ...) -> None: ...
+    extra_effects: _containers.RepeatedCompositeFieldContainer[_extra_effect_pb2.ExtraEffect]
+    def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., objective: _Optional[str] = ..., checkpoints: _Optional[_Iterable[_Union[_checkpoint_pb2.Checkpoint, _Mapping]]] = ..., trusted: _Optional[_Union[_checkpoint_pb2.Checkpoint, _Mapping]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., open_approvals: _Optional[_Iterable[_Union[_approval_pb2.Approval, _Mapping]]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ..., saved_time: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., saved_spend: _Optional[_Mapping[str, float]] = ..., decision: _Optional[_Union[ResumeDecision, str]] = ..., reason: _Optional[str] = ..., next_command: _Optional[str] = ..., extra_effects: _Optional[_Iterable[_Union[_extra_effect_pb2.ExtraEffect, _Mapping]]] = ...) -> None: ...

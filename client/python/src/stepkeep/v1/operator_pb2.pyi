@@ -17,7 +17,7 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class ListWorkflowsRequest(_message.Message):
-    __slots__ = ("state", "name", "labels", "page_size", "page_token", "id_contains")
+    __slots__ = ("state", "name", "labels", "page_size", "page_token", "id_contains", "extra_effects")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -31,13 +31,15 @@ class ListWorkflowsRequest(_message.Message):
     PAGE_SIZE_FIELD_NUMBER: _ClassVar[int]
     PAGE_TOKEN_FIELD_NUMBER: _ClassVar[int]
     ID_CONTAINS_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     state: _workflow_pb2.WorkflowState
     name: str
     labels: _containers.ScalarMap[str, str]
     page_size: int
     page_token: str
     id_contains: str
-    def __init__(self, state: _Optional[_Union[_workflow_pb2.WorkflowState, str]] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., id_contains: _Optional[str] = ...) -> None: ...
+    extra_effects: bool
+    def __init__(self, state: _Optional[_Union[_workflow_pb2.WorkflowState, str]] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., page_size: _Optional[int] = ..., page_token: _Optional[str] = ..., id_contains: _Optional[str] = ..., extra_effects: bool = ...) -> None: ...
 
 class ListWorkflowsResponse(_message.Message):
     __slots__ = ("workflows", "next_page_token", "damaged_workflow_ids")
@@ -148,7 +150,7 @@ class WatchWorkflowResponse(_message.Message):
     def __init__(self, workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., events: _Optional[_Iterable[_Union[_event_pb2.Event, _Mapping]]] = ...) -> None: ...
 
 class ResolveStepRequest(_message.Message):
-    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "renamed_from", "new", "removed", "keep", "redo", "note", "request_id", "seen")
+    __slots__ = ("workflow_id", "step_id", "done", "retry", "fail", "renamed_from", "new", "removed", "keep", "redo", "acknowledge", "note", "request_id", "seen")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     DONE_FIELD_NUMBER: _ClassVar[int]
@@ -159,6 +161,7 @@ class ResolveStepRequest(_message.Message):
     REMOVED_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
     REDO_FIELD_NUMBER: _ClassVar[int]
+    ACKNOWLEDGE_FIELD_NUMBER: _ClassVar[int]
     NOTE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     SEEN_FIELD_NUMBER: _ClassVar[int]
@@ -172,10 +175,11 @@ class ResolveStepRequest(_message.Message):
     removed: bool
     keep: bool
     redo: bool
+    acknowledge: bool
     note: str
     request_id: str
     seen: _workflow_pb2.Seen
-    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., renamed_from: _Optional[str] = ..., new: bool = ..., removed: bool = ..., keep: bool = ..., redo: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
+    def __init__(self, workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., done: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., retry: bool = ..., fail: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., renamed_from: _Optional[str] = ..., new: bool = ..., removed: bool = ..., keep: bool = ..., redo: bool = ..., acknowledge: bool = ..., note: _Optional[str] = ..., request_id: _Optional[str] = ..., seen: _Optional[_Union[_workflow_pb2.Seen, _Mapping]] = ...) -> None: ...
 
 class ResolveStepResponse(_message.Message):
     __slots__ = ("workflow", "step")

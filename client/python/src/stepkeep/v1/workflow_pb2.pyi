@@ -78,7 +78,7 @@ class Progress(_message.Message):
     def __init__(self, done: _Optional[int] = ..., total: _Optional[int] = ..., note: _Optional[str] = ...) -> None: ...
 
 class Workflow(_message.Message):
-    __slots__ = ("workflow_id", "name", "labels", "state", "park", "pause_requested", "progress", "create_time", "update_time", "sequence", "executions", "crashes", "owner", "steps", "recorded_steps", "uncertain_steps", "waiting_steps", "version", "started_version", "start_time", "no_worker", "parent_workflow_id", "queued_signals", "spent", "budgets", "generation", "checkpoint", "forked_from", "kept_effects", "behind")
+    __slots__ = ("workflow_id", "name", "labels", "state", "park", "pause_requested", "progress", "create_time", "update_time", "sequence", "executions", "crashes", "owner", "steps", "recorded_steps", "uncertain_steps", "waiting_steps", "version", "started_version", "start_time", "no_worker", "parent_workflow_id", "queued_signals", "spent", "budgets", "generation", "checkpoint", "forked_from", "kept_effects", "behind", "extra_effects")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +130,7 @@ class Workflow(_message.Message):
     FORKED_FROM_FIELD_NUMBER: _ClassVar[int]
     KEPT_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
+    EXTRA_EFFECTS_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     name: str
     labels: _containers.ScalarMap[str, str]
@@ -160,7 +161,8 @@ class Workflow(_message.Message):
     forked_from: str
     kept_effects: int
     behind: bool
-    def __init__(self, workflow_id: _Optional[str] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., park: _Optional[_Union[Park, _Mapping]] = ..., pause_requested: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., executions: _Optional[int] = ..., crashes: _Optional[int] = ..., owner: _Optional[str] = ..., steps: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., uncertain_steps: _Optional[int] = ..., waiting_steps: _Optional[int] = ..., version: _Optional[str] = ..., started_version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., no_worker: bool = ..., parent_workflow_id: _Optional[str] = ..., queued_signals: _Optional[int] = ..., spent: _Optional[_Mapping[str, float]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., generation: _Optional[int] = ..., checkpoint: _Optional[int] = ..., forked_from: _Optional[str] = ..., kept_effects: _Optional[int] = ..., behind: bool = ...) -> None: ...
+    extra_effects: int
+    def __init__(self, workflow_id: _Optional[str] = ..., name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., park: _Optional[_Union[Park, _Mapping]] = ..., pause_requested: bool = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., update_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ..., executions: _Optional[int] = ..., crashes: _Optional[int] = ..., owner: _Optional[str] = ..., steps: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., uncertain_steps: _Optional[int] = ..., waiting_steps: _Optional[int] = ..., version: _Optional[str] = ..., started_version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., no_worker: bool = ..., parent_workflow_id: _Optional[str] = ..., queued_signals: _Optional[int] = ..., spent: _Optional[_Mapping[str, float]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., generation: _Optional[int] = ..., checkpoint: _Optional[int] = ..., forked_from: _Optional[str] = ..., kept_effects: _Optional[int] = ..., behind: bool = ..., extra_effects: _Optional[int] = ...) -> None: ...
 
 class Seen(_message.Message):
     __slots__ = ("create_time", "sequence")

@@ -3,6 +3,7 @@ import { call, list, may, refusal, seenAs } from "./api.js";
 import { approvalCards } from "./approval.js";
 import { opener, requestRefresh } from "./dialog.js";
 import { h, sync } from "./dom.js";
+import { extraEffectCard } from "./extra.js";
 import { advice, steerButtons } from "./steer.js";
 import { uncertainCard } from "./step.js";
 import { badge, damagePart, errorPart, relative, word, workflowLink } from "./words.js";
@@ -38,8 +39,9 @@ function section(title) {
 /** @returns {View} */
 export function inboxView() {
   const approvals = section("Approvals"), uncertain = section("Uncertain steps"), parked = section("Parked workflows");
+  const extra = section("Extra effects");
   const remarks = h("div"), cardsOf = approvalCards();
-  let approvalsWanted = batch, parkedWanted = batch, doubtedWanted = batch, lookedAt = -Infinity, lookedAtAll = true;
+  let extraWanted = batch, approvalsWanted = batch, parkedWanted = batch, doubtedWanted = batch, lookedAt = -Infinity, lookedAtAll = true;
   /** @type {Api.Workflow[]} */
   let doubted = [];
   /** @type {Map<string, Api.Ledger>} */
@@ -60,34 +62,38 @@ export function inboxView() {
   }
 
   async function refresh() {
-    const [pending, halted] = await Promise.all([
+    const [repeated, pending, halted] = await Promise.all([
+      list("ListWorkflows", { extra_effects: true }, (page) => page.workflows, extraWanted),
       list("ListApprovals", {}, (page) => page.approvals, approvalsWanted),
       inState("PARKED", parkedWanted),
       performance.now() - lookedAt > lookInterval && look(),
     ]);
-    const [cards, read] = await Promise.all([cardsOf(pending.items), Promise.all([...halted.items, ...doubted.slice(0, doubtedWanted)].map(ledgerOf))]);
+    const troubled = [...halted.items, ...doubted.slice(0, doubtedWanted), ...repeated.items];
+    const [cards, read] = await Promise.all([cardsOf(pending.items), Promise.all(troubled.map(ledgerOf))]);
     ledgers = new Map(read.filter((ledger) => "workflow" in ledger).map((ledger) => [ledger.workflow.workflow_id, ledger]));
     const all = [...ledgers.values()];
     const steps = all.flatMap((ledger) => ledger.uncertain_steps.map((step) => uncertainCard(ledger.workflow, step)));
     const others = all.filter(({ workflow: { park }, uncertain_steps }) => park && (word(park.reason) !== "uncertain" || uncertain_steps.length === 0));
 
+    const effects = all.flatMap((ledger) => ledger.extra_effects.map((effect) => extraEffectCard(ledger.workflow, effect)));
+    extra.set(effects, !!repeated.next && (() => (extraWanted += batch)));
     approvals.set(cards, !!pending.next && (() => (approvalsWanted += batch)));
     uncertain.set(steps, doubted.length > doubtedWanted && (() => (doubtedWanted += batch)));
     parked.set(others.map(parkedCard), !!halted.next && (() => (parkedWanted += batch)));
     sync(remarks, [
-      damagePart([...new Set([...pending.damaged, ...halted.damaged])]),
+      damagePart([...new Set([...pending.damaged, ...halted.damaged, ...repeated.damaged])]),
       ...read.filter((ledger) => ledger instanceof Error).map(errorPart),
-      [approvals, uncertain, parked].every(({ node }) => node.hidden) && { key: "empty", build: empty },
+      [extra, approvals, uncertain, parked].every(({ node }) => node.hidden) && { key: "empty", build: empty },
       !lookedAtAll && { key: "depth", build: () => h("p", { class: "muted remark" }, `Among workflows that are not parked, only the newest ${lookDepth} of each state were searched for uncertain steps.`) },
     ]);
   }
 
-  return { title: "Needs you", refresh, node: h("div", {}, h("h1", {}, "Needs you"), approvals.node, uncertain.node, parked.node, remarks) };
+  return { title: "Needs you", refresh, node: h("div", {}, h("h1", {}, "Needs you"), extra.node, approvals.node, uncertain.node, parked.node, remarks) };
 }
 
 function empty() {
   return h("div", { class: "empty" }, h("strong", {}, "Nothing needs you"),
-    h("p", {}, "Approvals, uncertain steps and parked workflows appear here. ", h("a", { href: "#/workflows" }, "See all workflows")));
+    h("p", {}, "Approvals, uncertain steps, extra effects and parked workflows appear here. ", h("a", { href: "#/workflows" }, "See all workflows")));
 }
 
 /** @param {Api.Ledger} ledger @returns {import("./dom.js").Part} */

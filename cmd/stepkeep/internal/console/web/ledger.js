@@ -14,7 +14,7 @@ export function ledgerTab(id) {
     node,
     /** @param {Api.WorkflowDetail} _ @param {Api.Ledger} ledger */
     async refresh(_, ledger) {
-      const rewindable = may.steer() && word(ledger.decision) !== "done";
+      const rewindable = may.steer() && word(ledger.decision) !== "done" && !["completed", "canceled"].includes(word(ledger.workflow.state));
       sync(node, [
         { key: "summary", state: { ...ledger, workflow: null }, build: () => summary(ledger) },
         ...ledger.checkpoints.toReversed().map((c) => {

@@ -10,6 +10,8 @@ import type { Approval } from "./approval_pb.js";
 import { file_stepkeep_v1_approval } from "./approval_pb.js";
 import type { Checkpoint } from "./checkpoint_pb.js";
 import { file_stepkeep_v1_checkpoint } from "./checkpoint_pb.js";
+import type { ExtraEffect } from "./extra_effect_pb.js";
+import { file_stepkeep_v1_extra_effect } from "./extra_effect_pb.js";
 import type { Restore } from "./restore_pb.js";
 import { file_stepkeep_v1_restore } from "./restore_pb.js";
 import type { Step } from "./step_pb.js";
@@ -22,7 +24,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/ledger.proto.
  */
 export const file_stepkeep_v1_ledger: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGVwa2VlcC92MS9sZWRnZXIucHJvdG8SC3N0ZXBrZWVwLnYxIicKEEdldExlZGdlclJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkipQQKEUdldExlZGdlclJlc3BvbnNlEicKCHdvcmtmbG93GAEgASgLMhUuc3RlcGtlZXAudjEuV29ya2Zsb3cSEQoJb2JqZWN0aXZlGAIgASgJEiwKC2NoZWNrcG9pbnRzGAMgAygLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIoCgd0cnVzdGVkGAQgASgLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIqCg91bmNlcnRhaW5fc3RlcHMYBSADKAsyES5zdGVwa2VlcC52MS5TdGVwEi0KDm9wZW5fYXBwcm92YWxzGAYgAygLMhUuc3RlcGtlZXAudjEuQXBwcm92YWwSJQoHcmVzdG9yZRgHIAEoCzIULnN0ZXBrZWVwLnYxLlJlc3RvcmUSLQoKc2F2ZWRfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhJDCgtzYXZlZF9zcGVuZBgJIAMoCzIuLnN0ZXBrZWVwLnYxLkdldExlZGdlclJlc3BvbnNlLlNhdmVkU3BlbmRFbnRyeRItCghkZWNpc2lvbhgKIAEoDjIbLnN0ZXBrZWVwLnYxLlJlc3VtZURlY2lzaW9uEg4KBnJlYXNvbhgLIAEoCRIUCgxuZXh0X2NvbW1hbmQYDCABKAkaMQoPU2F2ZWRTcGVuZEVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoAToCOAEq6gEKDlJlc3VtZURlY2lzaW9uEh8KG1JFU1VNRV9ERUNJU0lPTl9VTlNQRUNJRklFRBAAEhoKFlJFU1VNRV9ERUNJU0lPTl9SRVNVTUUQARIdChlSRVNVTUVfREVDSVNJT05fUkVDT05DSUxFEAISIgoeUkVTVU1FX0RFQ0lTSU9OX0FXQUlUX0FQUFJPVkFMEAMSHAoYUkVTVU1FX0RFQ0lTSU9OX1JFVkVSSUZZEAQSIAocUkVTVU1FX0RFQ0lTSU9OX05FRURTX1BFUlNPThAFEhgKFFJFU1VNRV9ERUNJU0lPTl9ET05FEAZCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_stepkeep_v1_approval, file_stepkeep_v1_checkpoint, file_stepkeep_v1_restore, file_stepkeep_v1_step, file_stepkeep_v1_workflow]);
+  fileDesc("ChhzdGVwa2VlcC92MS9sZWRnZXIucHJvdG8SC3N0ZXBrZWVwLnYxIicKEEdldExlZGdlclJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAki1gQKEUdldExlZGdlclJlc3BvbnNlEicKCHdvcmtmbG93GAEgASgLMhUuc3RlcGtlZXAudjEuV29ya2Zsb3cSEQoJb2JqZWN0aXZlGAIgASgJEiwKC2NoZWNrcG9pbnRzGAMgAygLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIoCgd0cnVzdGVkGAQgASgLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIqCg91bmNlcnRhaW5fc3RlcHMYBSADKAsyES5zdGVwa2VlcC52MS5TdGVwEi0KDm9wZW5fYXBwcm92YWxzGAYgAygLMhUuc3RlcGtlZXAudjEuQXBwcm92YWwSJQoHcmVzdG9yZRgHIAEoCzIULnN0ZXBrZWVwLnYxLlJlc3RvcmUSLQoKc2F2ZWRfdGltZRgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhJDCgtzYXZlZF9zcGVuZBgJIAMoCzIuLnN0ZXBrZWVwLnYxLkdldExlZGdlclJlc3BvbnNlLlNhdmVkU3BlbmRFbnRyeRItCghkZWNpc2lvbhgKIAEoDjIbLnN0ZXBrZWVwLnYxLlJlc3VtZURlY2lzaW9uEg4KBnJlYXNvbhgLIAEoCRIUCgxuZXh0X2NvbW1hbmQYDCABKAkSLwoNZXh0cmFfZWZmZWN0cxgNIAMoCzIYLnN0ZXBrZWVwLnYxLkV4dHJhRWZmZWN0GjEKD1NhdmVkU3BlbmRFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAE6AjgBKuoBCg5SZXN1bWVEZWNpc2lvbhIfChtSRVNVTUVfREVDSVNJT05fVU5TUEVDSUZJRUQQABIaChZSRVNVTUVfREVDSVNJT05fUkVTVU1FEAESHQoZUkVTVU1FX0RFQ0lTSU9OX1JFQ09OQ0lMRRACEiIKHlJFU1VNRV9ERUNJU0lPTl9BV0FJVF9BUFBST1ZBTBADEhwKGFJFU1VNRV9ERUNJU0lPTl9SRVZFUklGWRAEEiAKHFJFU1VNRV9ERUNJU0lPTl9ORUVEU19QRVJTT04QBRIYChRSRVNVTUVfREVDSVNJT05fRE9ORRAGQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z", [file_google_protobuf_duration, file_stepkeep_v1_approval, file_stepkeep_v1_checkpoint, file_stepkeep_v1_extra_effect, file_stepkeep_v1_restore, file_stepkeep_v1_step, file_stepkeep_v1_workflow]);
 
 /**
  * Asks for a workflow's ledger.
@@ -140,6 +142,13 @@ export type GetLedgerResponse = Message<"stepkeep.v1.GetLedgerResponse"> & {
    * @generated from field: string next_command = 12;
    */
   nextCommand: string;
+
+  /**
+   * The first 100 extra effects that no operator has acknowledged.
+   *
+   * @generated from field: repeated stepkeep.v1.ExtraEffect extra_effects = 13;
+   */
+  extraEffects: ExtraEffect[];
 };
 
 /**
@@ -191,7 +200,7 @@ export enum ResumeDecision {
   REVERIFY = 4,
 
   /**
-   * It has failed, or is parked for another reason.
+   * It has had an extra effect, has failed, or is parked for another reason.
    *
    * @generated from enum value: RESUME_DECISION_NEEDS_PERSON = 5;
    */

@@ -1,0 +1,137 @@
+package workflow
+
+import (
+	"fmt"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+)
+
+// An owner can freeze inside a guarded body, and have its effect after the destination or
+// an operator has said that the attempt had none. No lease can stop that, but the owner's
+// late result proves it. If the workflow has gone on without that attempt, the result
+// shows an extra effect, which needs a person whether or not the workflow has ended.
+//
+// An extra effect has an entry until an operator acknowledges it, or until the step is
+// given a result for that very attempt.
+
+func extraKey(stepID string, generation, attempt uint32) string {
+	return extraPrefix + text(stepID) + number(uint64(generation)) + number(uint64(attempt))
+}
+
+// isExtra reports whether the late outcome of an attempt shows an extra effect.
+func isExtra(step *storedv1.Step, attempt uint32, outcome Payload) bool {
+	if outcome.failure() {
+		return false
+	}
+	if attempt != step.GetClaim().GetAttempt() {
+		return true
+	}
+	// The record allows for the effect of an attempt that is in doubt, or was found done.
+	return step.GetState() != uncertain && step.GetState() != succeeded && !step.GetHeld()
+}
+
+func (tx *Tx) applyExtra(e Event, late *pb.LateOutcome, step *storedv1.Step) {
+	id := late.GetStepId()
+	tx.putMessage(extraKey(id, late.GetGeneration(), late.GetAttempt()), &pb.ExtraEffect{
+		StepId: id, Generation: late.GetGeneration(), Attempt: late.GetAttempt(),
+		IdempotencyKey: tx.keyOf(id, step), Sequence: e.Sequence, Time: timestamppb.New(e.Time),
+	})
+	tx.record.ExtraEffects++
+}
+
+// applyAccounted removes the extra effect of an attempt, if it has one.
+func (tx *Tx) applyAccounted(stepID string, generation, attempt uint32) {
+	if tx.record.GetExtraEffects() == 0 {
+		return
+	}
+	key := extraKey(stepID, generation, attempt)
+	if tx.get(key) != nil {
+		tx.put(key, nil)
+		tx.record.ExtraEffects--
+	}
+}
+
+// extraEffects returns the first few extra effects whose keys go on with prefix.
+func (tx *Tx) extraEffects(prefix string) (effects []*pb.ExtraEffect) {
+	if tx.record.GetExtraEffects() == 0 {
+		return nil
+	}
+	for _, rest := range tx.storedUnder(extraPrefix + prefix) {
+		effect := &pb.ExtraEffect{}
+		if len(effects) < maxListedSteps && tx.getMessage(extraPrefix+prefix+rest, effect) {
+			effects = append(effects, effect)
+		}
+	}
+	return effects
+}
+
+// acknowledge records that a person has dealt with the extra effects of a step.
+func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
+	id := req.GetStepId()
+	if !tx.served(resolving+text(id), req.GetRequestId()) {
+		effects := tx.extraEffects(text(id))
+		if len(effects) == 0 {
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no extra effect to acknowledge; see: %s", id, tx.ID, command("status", tx.ID))
+		}
+		for _, effect := range effects {
+			err := tx.unchanged(req.GetSeen(), effect.GetSequence(), "step "+quote(id)+" has had another extra effect")
+			if err != nil {
+				return nil, err
+			}
+		}
+		for _, effect := range effects {
+			acknowledged := &pb.EffectAcknowledged{
+				StepId: id, Generation: effect.GetGeneration(), Attempt: effect.GetAttempt(), Note: req.GetNote(), RequestId: req.GetRequestId(),
+			}
+			tx.emit(&pb.Change{Kind: &pb.Change_EffectAcknowledged{EffectAcknowledged: acknowledged}}, Payload{})
+		}
+	}
+	resp := &pb.ResolveStepResponse{Workflow: tx.Summary()}
+	if tx.step(id) != nil { // A rewind may have set it aside.
+		resp.Step = tx.stepSummary(id)
+	}
+	return resp, nil
+}
+
+func (tx *Tx) applyAcknowledged(acknowledged *pb.EffectAcknowledged) {
+	tx.applyAccounted(acknowledged.GetStepId(), acknowledged.GetGeneration(), acknowledged.GetAttempt())
+	tx.noteServed(resolving+text(acknowledged.GetStepId()), acknowledged.GetRequestId())
+}
+
+// succeededLate reports whether the step's newest attempt has reported a result that no
+// operator has overruled since. Another attempt would then surely repeat the effect.
+func (tx *Tx) succeededLate(step *storedv1.Step) bool {
+	late := tx.event(step.GetLateSequence())
+	if late.Change == nil || late.Payload.failure() || late.Change.GetLateOutcome().GetAttempt() != step.GetClaim().GetAttempt() {
+		return false
+	}
+	overruled := step.GetRetrySequence() > late.Sequence && tx.event(step.GetRetrySequence()).Change.GetStepResolved() != nil
+	return !overruled
+}
+
+// parkSucceededLate keeps such a step from running again.
+func (tx *Tx) parkSucceededLate(id string) error {
+	tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
+	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
+		"step %q of workflow %q was to run again, but a replaced owner has reported that it succeeded; to take that result: %s | %s; or, only if a second effect is wanted: %s",
+		id, tx.ID, command("steps --late-result", tx.ID, id), command("resolve --done-file -", tx.ID, id), command("resolve", tx.ID, id, "--retry"))
+	return tx.parkRefusal()
+}
+
+func (tx *Tx) extraMessage(stepID string, attempt uint32) string {
+	return fmt.Sprintf("step %q of workflow %q has had an extra effect: attempt %d succeeded after it was taken not to have; put that right at the destination, then: %s",
+		stepID, tx.ID, attempt, command("resolve", tx.ID, stepID, "--acknowledge"))
+}
+
+// lookAtExtra returns the command that shows the step of an extra effect.
+func (tx *Tx) lookAtExtra(effect *pb.ExtraEffect) []string {
+	steps := "steps"
+	if _, aside := tx.stepIn(effect.GetGeneration(), effect.GetStepId()); aside {
+		steps += " --generation " + decimal(effect.GetGeneration())
+	}
+	return []string{steps, tx.ID, effect.GetStepId()}
+}
