@@ -118,7 +118,7 @@ def test_refuses_ids_that_it_cannot_keep(saver, thread):
     assert saver.get_tuple(longest).config == longest
 
 
-def test_the_newest_is_the_greatest_id_whatever_the_order_of_saving(saver, thread):
+def test_without_parents_the_newest_is_the_greatest_id_whatever_the_order_of_saving(saver, thread):
     for checkpoint_id, value in [("b", "b"), ("c", "c"), ("a", "a"), ("b", "b again")]:
         put(saver, at(thread), value, checkpoint_id)
     assert value_of(saver.get_tuple(at(thread))) == "c"

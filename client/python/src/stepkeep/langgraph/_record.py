@@ -5,7 +5,8 @@ The sidecar finds the newest record of a name in constant time, so the names are
 
     thread               the first record
     checkpoint /NS ID    a checkpoint of LangGraph with its metadata
-    newest /NS           the greatest checkpoint ID of a namespace
+    newest /NS           the ID of the checkpoint that a namespace goes on from
+    behind /NS ID        that checkpoint came after one with a greater ID (see _history.py)
     writes /NS ID        what one task wrote after that checkpoint, and the number of
                          the record of this name before it
 
@@ -79,6 +80,18 @@ def checkpoint_name(namespace: str, checkpoint_id: str) -> str:
 def checkpoint_prefix(namespace: str | None) -> str:
     """What the names of a namespace's checkpoints start with, or with None those of all."""
     return "checkpoint /" if namespace is None else f"checkpoint /{_word(namespace, _NAMESPACE_LIMIT)} "
+
+
+BEHIND_PREFIX = "behind /"
+
+
+def behind_name(namespace: str, checkpoint_id: str) -> str:
+    return f"{BEHIND_PREFIX}{_word(namespace, _NAMESPACE_LIMIT)} {_whole_word(checkpoint_id)}"
+
+
+def checkpoint_marked_by(behind: str) -> str:
+    """Returns the name of the checkpoint that a record "behind" is about."""
+    return checkpoint_prefix(None) + behind.removeprefix(BEHIND_PREFIX)
 
 
 def writes_name(namespace: str, checkpoint_id: str) -> str:

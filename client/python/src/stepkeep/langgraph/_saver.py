@@ -1,6 +1,7 @@
 """LangGraph's checkpointer interface, in terms of threads and their records."""
 
 import asyncio
+import heapq
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
@@ -27,6 +28,7 @@ from stepkeep._connection import Connection
 from stepkeep._drive import Rule, block, drive
 from stepkeep._errors import Invalid
 from stepkeep.langgraph import _record
+from stepkeep.langgraph._history import history
 from stepkeep.langgraph._record import Record, Serialized
 from stepkeep.langgraph._thread import Thread, thread_ids
 
@@ -80,8 +82,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        history = block(self._history(config, filter or {}, before, limit))
-        while found := block(history()):
+        load_next = block(self._history(config, filter or {}, before, limit))
+        while found := block(load_next()):
             yield found
 
     async def alist(
@@ -92,8 +94,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> AsyncIterator[CheckpointTuple]:
-        history = await drive(self._history(config, filter or {}, before, limit))
-        while found := await drive(history()):
+        load_next = await drive(self._history(config, filter or {}, before, limit))
+        while found := await drive(load_next()):
             yield found
 
     def put(
@@ -153,7 +155,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
             [self.serde.dumps_typed(get_checkpoint_metadata(config, metadata)), self.serde.dumps_typed(checkpoint)],
         )
         note = _record.note(f"superstep {metadata.get('step')} ({metadata.get('source')})")
-        return thread, partial(thread.add_checkpoint, namespace, checkpoint["id"], record, note)
+        outer_id = max(map(str, (metadata.get("parents") or {}).values()), default="")
+        return thread, partial(thread.add_checkpoint, record, outer_id, note)
 
     def _writing(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -184,28 +187,25 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
     async def _history(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
     ) -> Callable[[], Rule[CheckpointTuple | None]]:
-        """Lists checkpoints by descending ID, and returns a rule that loads the next one that is wanted."""
+        """Lists checkpoints newest first, and returns a rule that loads the next one that is wanted."""
         chosen = (config or {}).get("configurable", {})
         ids = [chosen["thread_id"]] if "thread_id" in chosen else await thread_ids(self._connection)
         only, bound = chosen.get("checkpoint_id"), get_checkpoint_id(before) if before else None
-        listed = []
-        for thread in map(self._thread, ids):
-            for name in await thread.checkpoint_names(chosen.get("checkpoint_ns")) if await thread.exists() else ():
-                checkpoint_id = _record.checkpoint_id_in(name)
-                if (not only or checkpoint_id == only) and (not bound or checkpoint_id < bound):
-                    listed.append((checkpoint_id, name, thread))
-        listed.sort(key=lambda entry: entry[:2])
+        histories = [await history(self._thread(each), chosen.get("checkpoint_ns"), bound) for each in ids]
+        # Threads have only their clocks in common. A merge keeps the order within each.
+        merged = heapq.merge(*histories, key=lambda entry: (entry.id, entry.name), reverse=True)
+        listed = [entry for entry in merged if not only or entry.id == only][::-1]
         left = len(listed) if limit is None else limit
 
         async def load_next() -> CheckpointTuple | None:
             nonlocal left
             while listed and left > 0:
-                _, name, thread = listed.pop()
-                record = await thread.known_checkpoint(name)
+                entry = listed.pop()
+                record = await entry.thread.known_checkpoint(entry.name)
                 metadata = self.serde.loads_typed(record.values[0])
                 if all(metadata.get(key) == value for key, value in wanted.items()):
                     left -= 1
-                    return await self._tuple(thread, record)
+                    return await self._tuple(entry.thread, record)
             return None
 
         return load_next

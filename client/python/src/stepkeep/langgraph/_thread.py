@@ -52,18 +52,18 @@ class Thread:
             return record
         raise self._damaged(f"its record {name!r} is missing")
 
-    async def checkpoint_names(self, namespace: str | None) -> set[str]:
-        names: set[str] = set()
-        prefix = _record.checkpoint_prefix(namespace)
+    async def numbers(self, prefix: str) -> dict[str, list[int]]:
+        """Returns the numbers of the records of each name that has a prefix."""
+        numbers: dict[str, list[int]] = {}
         request = pb.ListCheckpointsRequest(workflow_id=self._workflow_id, name_prefix=prefix, page_size=_PAGE)
         while True:
             page: pb.ListCheckpointsResponse = await self._connection.call(request)
             for listed in page.checkpoints:
                 if listed.damage:
                     raise self._damaged(f"its record {listed.number} is damaged: {listed.damage}")
-                names.add(listed.name)
+                numbers.setdefault(listed.name, []).append(listed.number)
             if not page.next_page_token:
-                return names
+                return numbers
             request.page_token = page.next_page_token
 
     async def writes(self, namespace: str, checkpoint_id: str) -> list[Record]:
@@ -81,21 +81,39 @@ class Thread:
                 raise self._damaged(f"its record {number} follows {previous}, which is missing")
         return records[::-1]
 
-    async def add_checkpoint(self, namespace: str, checkpoint_id: str, record: Record, note: str) -> None:
-        """Saves a checkpoint, then makes it the newest. A crash in between leaves it as a dead branch."""
+    async def add_checkpoint(self, record: Record, outer_id: str, note: str) -> None:
+        """Saves a checkpoint, then makes it the newest. A crash in between leaves it as a dead branch.
+
+        For a subgraph, `outer_id` is the checkpoint of the graph that runs it. Otherwise it is empty.
+        """
+        namespace, checkpoint_id, parent = (record.header[key] for key in ("namespace", "id", "parent"))
         name = _record.checkpoint_name(namespace, checkpoint_id)
+        pointer = Record({"id": checkpoint_id})
+        behind = marked = False
 
         async def whole(_: int) -> Record:
             return record
 
+        async def mark(_: int) -> Record:
+            return pointer
+
         async def newest(last: int) -> Record | None:
+            nonlocal behind
+            behind = False
             if last != number and not await self.checkpoint(name):  # the thread was deleted in between
                 return None
             newest_id = await self.newest_id(namespace)
-            return Record({"id": checkpoint_id}) if newest_id is None or newest_id < checkpoint_id else None
+            if newest_id is not None and not await self._supersedes(namespace, checkpoint_id, parent, newest_id):
+                return None
+            behind = checkpoint_id < (newest_id or outer_id)
+            return pointer if marked or not behind else None
 
         number = await self._append(name, whole, note)
-        await self._append(_record.newest_name(namespace), newest, note, number)
+        last = await self._append(_record.newest_name(namespace), newest, note, number)
+        if behind:  # the mark comes first, so that no crash leaves the newest out of place in the history
+            last = await self._append(_record.behind_name(namespace, checkpoint_id), mark, note, last)
+            marked = True
+            await self._append(_record.newest_name(namespace), newest, note, last)
 
     async def add_writes(self, namespace: str, checkpoint_id: str, record: Record, note: str) -> None:
         """Saves a task's writes. LangGraph may send them before their checkpoint, or long after."""
@@ -115,6 +133,35 @@ class Thread:
                 reason = "its thread is being deleted"
                 await self._connection.call(pb.CancelWorkflowRequest(workflow_id=self._workflow_id, reason=reason))
             await self._connection.call(pb.DeleteWorkflowRequest(workflow_id=self._workflow_id))
+
+    async def _supersedes(self, namespace: str, checkpoint_id: str, parent: str | None, newest_id: str) -> bool:
+        """Says whether the thread goes on from a checkpoint that has just been saved.
+
+        An ID begins with its maker's clock, so it decides only where parents cannot, as when
+        a history is copied in another order than it was made.
+        """
+        if checkpoint_id == newest_id:
+            return False
+        if parent == newest_id:
+            return True
+        name = _record.checkpoint_name(namespace, checkpoint_id)
+        if len((await self.numbers(name)).get(name, ())) > 1:  # it was saved before, and keeps its place
+            return False
+        if checkpoint_id > newest_id:
+            return True
+        if parent is None or not await self.checkpoint(_record.checkpoint_name(namespace, parent)):
+            return False
+
+        # It is a fork that a slow clock made, unless it is an ancestor of the newest that came late.
+        ancestor: str | None = newest_id
+        seen = {parent}
+        while ancestor and ancestor > checkpoint_id and ancestor not in seen:
+            seen.add(ancestor)
+            record = await self.checkpoint(_record.checkpoint_name(namespace, ancestor))
+            if record is None:
+                return False
+            ancestor = record.header["parent"]
+        return ancestor != checkpoint_id
 
     async def _append(self, name: str, make: Callable[[int], Rule[Record | None]], note: str, last: int = 0) -> int:
         """Saves the record that make gives, if any, on condition that nothing was saved while it looked.
