@@ -35,7 +35,7 @@ func URL(s string) (string, error) {
 }
 
 // shown are the parameters of a URL that are surely no secret, and say where it leads.
-var shown = []string{"host", "port", "user", "dbname", "service", "schema", "sslmode", "sslrootcert"}
+var shown = []string{"host", "hostaddr", "port", "user", "dbname", "service", "schema", "sslmode", "sslrootcert"}
 
 // Show returns a directory as it is, and a URL without its secrets.
 func Show(s string) string {

@@ -41,13 +41,45 @@ func programs(t testing.TB) string {
 		found = append(found, path)
 	}
 	if len(found) == 0 {
-		stop := t.Skip
-		if os.Getenv("CI") == "true" {
-			stop = t.Fatal
-		}
-		stop("this test needs PostgreSQL 14 or later; install it, as with: apt-get install postgresql")
+		missing(t, "PostgreSQL 14 or later", "postgresql")
 	}
-	return filepath.Dir(found[len(found)-1])
+	initdb, err := filepath.EvalSymlinks(found[len(found)-1]) // not every program has a link
+	if err != nil {
+		t.Fatal(err)
+	}
+	return filepath.Dir(initdb)
+}
+
+// missing skips the test, or fails it in CI.
+func missing(t testing.TB, program, debianPackage string) {
+	t.Helper()
+	stop := t.Skipf
+	if os.Getenv("CI") == "true" {
+		stop = t.Fatalf
+	}
+	stop("this test needs %s; install it, as with: apt-get install %s", program, debianPackage)
+}
+
+// background starts a program, and kills it when the test ends.
+func background(t testing.TB, cmd *exec.Cmd) {
+	t.Helper()
+	if err := cmd.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = cmd.Process.Kill() // it may have exited
+		_ = cmd.Wait()
+	})
+}
+
+// await polls until a condition holds.
+func await(t testing.TB, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
 }
 
 // Start gives a test a server of its own, which it may crash or reconfigure.
@@ -120,7 +152,10 @@ func create(bin string) (_ *Server, err error) {
 }
 
 func (s *Server) command(program string, args ...string) (*exec.Cmd, error) {
-	cmd := exec.Command(filepath.Join(s.bin, program), args...)
+	if !filepath.IsAbs(program) {
+		program = filepath.Join(s.bin, program)
+	}
+	cmd := exec.Command(program, args...)
 	cmd.Dir = s.dir
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "PG") })
 	return cmd, confine(cmd, s.dir)
@@ -194,6 +229,18 @@ func (s *Server) Connect(t testing.TB) *pgx.Conn {
 	}
 	t.Cleanup(func() { _ = conn.Close(context.Background()) })
 	return conn
+}
+
+// Exec runs statements as a superuser, each in a transaction of its own.
+func (s *Server) Exec(t testing.TB, statements ...string) {
+	t.Helper()
+	conn := s.Connect(t)
+	defer conn.Close(context.Background())
+	for _, statement := range statements {
+		if _, err := conn.Exec(context.Background(), statement); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
 
 // Log returns what the server has logged.

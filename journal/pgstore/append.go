@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/stepkeep/stepkeep/journal"
@@ -66,7 +67,8 @@ func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry 
 //
 // If the connection breaks, the commit may have happened, or may yet. Sending it again
 // settles that: the second waits for the first, and its condition then finds the old
-// head or the new one. Any other head leaves it open, for the caller to read.
+// head or the new one. Any other head leaves it open, for the caller to read. A commit whose
+// wait for a standby was canceled is settled in the same way, as the second waits in its place.
 func (s *Store) apply(ctx context.Context, c *change) error {
 	if err := s.enter(ctx); err != nil {
 		return err
@@ -82,6 +84,9 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 		}
 		switch {
 		case c.err == nil && (c.verdict == applied || c.verdict == already && doubt != nil):
+			for _, a := range c.appends {
+				s.durable.add(a.Log, encodeHead(a.Head))
+			}
 			s.announce(c)
 			return nil
 		case c.err == nil && c.verdict != reserved:
@@ -152,11 +157,13 @@ func (s *Store) commit(batch []*change) {
 	}
 	var verdicts []int32
 	err := s.attempt(timeout, func(ctx context.Context) error {
-		if done, err := s.extend(ctx, &args); done || err != nil {
-			return err
-		}
-		return s.pool.QueryRow(ctx, statement, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
-			args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values).Scan(&verdicts)
+		return s.write(ctx, func(conn *pgx.Conn) error {
+			if done, err := s.extend(ctx, conn, &args); done || err != nil {
+				return err
+			}
+			return conn.QueryRow(ctx, statement, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
+				args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values).Scan(&verdicts)
+		})
 	})
 	for _, c := range batch {
 		c.verdict, c.err = applied, err
@@ -172,12 +179,12 @@ func (s *Store) commit(batch []*change) {
 // extend is a short cut for the usual step of a lone workflow, which only sets keys of a
 // log that exists: entering the function append costs about as much as its statements.
 // Whatever it does not apply, it leaves untouched for that function to judge.
-func (s *Store) extend(ctx context.Context, args *arguments) (done bool, _ error) {
+func (s *Store) extend(ctx context.Context, conn *pgx.Conn, args *arguments) (done bool, _ error) {
 	sets := len(args.records.keys) > 0 && !slices.ContainsFunc(args.records.values, func(v []byte) bool { return v == nil })
 	if !sets || len(args.logs) > 1 || len(args.listings.keys) > 0 || len(args.expected[0]) == 0 || len(args.heads[0]) == 0 || args.drops[0] {
 		return false, nil
 	}
-	tag, err := s.pool.Exec(ctx, s.sql.extend, args.logs[0], args.expected[0], args.heads[0], args.seen[0], args.expiries[0],
+	tag, err := conn.Exec(ctx, s.sql.extend, args.logs[0], args.expected[0], args.heads[0], args.seen[0], args.expiries[0],
 		args.records.keys, args.records.values)
 	return tag.RowsAffected() > 0, err
 }

@@ -30,6 +30,8 @@ type contact struct {
 	fake   func() time.Time
 	poke   chan struct{}
 	logged time.Time
+	// mark is what the connection has left in its session.
+	mark string
 	// waiter is when the oldest statement that waits for a standby began, and
 	// waiterSeen when a beat first found it so. After stallTime that is a stall.
 	waiter, waiterSeen time.Time
@@ -113,13 +115,18 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	var durable, readOnly bool
 	asked := time.Now()
 	var waiter pgtype.Timestamptz
+	var mark string
 	const ask = `SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off', current_setting('transaction_read_only')::boolean,
-		(SELECT min(query_start) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = session_user)`
-	if err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly, &waiter); err != nil {
+		(SELECT min(query_start) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = session_user), ` + markColumn
+	err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly, &waiter, &mark)
+	switch {
+	case err != nil:
 		return err
-	} else if readOnly { // as a primary is made before a switchover
+	case mark != s.contact.mark: // a pooler's mode can change while it runs
+		return errPooled
+	case readOnly: // as a primary is made before a switchover
 		return errors.New("it has become read only")
-	} else if !durable {
+	case !durable:
 		return errNotDurable
 	}
 	if !waiter.Time.Equal(s.contact.waiter) {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -32,40 +31,21 @@ type Options struct {
 	stallTime time.Duration
 }
 
-// defaultPool is how many connections each of the two pools may have, unless the URL
-// has pool_max_conns.
-const defaultPool = 8
-
-// session is run on each connection. Every statement here walks a primary key, and
-// the planner is kept from choosing otherwise while the tables are still small. A
-// frozen process must not hold back vacuuming for long with a snapshot, nor may a
-// machine that has vanished keep its locks and connections for the system's two hours.
-const session = `SET default_transaction_isolation = 'read committed'; SET plan_cache_mode = force_generic_plan;
-	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-	SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; SET idle_in_transaction_session_timeout = '10min';
-	SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; SET tcp_user_timeout = '30s'`
-
-// session also puts the schema first in the search path, for its functions.
-func (s schema) session() string {
-	return fmt.Sprintf(`%s; SELECT set_config('search_path', concat_ws(', ', '"%s"', nullif(current_setting('search_path'), '')), false)`, session, s)
-}
-
-var schemaName = regexp.MustCompile(`^[a-z_][a-z0-9_]{0,62}$`)
-
 // Open connects to the database at url, and creates or migrates the store's schema.
 //
-// url is a connection string as libpq takes it, with the same environment variables.
+// url is a URL as libpq takes it, with the same environment variables.
 // The parameter schema names the schema, which is stepkeep by default.
 func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	s := &Store{log: cmp.Or(o.Logger, slog.Default()), id: rand.Int64(), exclusive: o.Exclusive}
-	if s.config, s.schema, err = parse(url); err != nil {
+	if s.target, err = parse(url); err != nil {
 		return nil, err
 	}
 	s.reader = reader{newStatements(s.schema), s.queryPool, s.findInBatch}
 	s.contact.fake, s.contact.poke, s.contact.stallTime = o.Now, make(chan struct{}, 1), cmp.Or(o.stallTime, beatTimeout)
 	s.appends.run, s.appends.fits, s.lookups.run = s.commit, fits, s.lookUp
 	s.outgoing.ready = make(chan struct{}, 1)
-	s.config.AfterConnect = s.setUp
+	s.config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error { return s.setUp(ctx, conn, false) }
+	s.config.ConnConfig.OnNotice = noteCanceledWait
 
 	conn, err := s.establish(ctx, o.MustExist)
 	if err != nil {
@@ -85,36 +65,6 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	return s, nil
 }
 
-func parse(url string) (*pgxpool.Config, schema, error) {
-	config, err := pgxpool.ParseConfig(url)
-	if err != nil { // its text quotes the URL, and cannot hide a password that is not escaped
-		return nil, "", fmt.Errorf("the PostgreSQL URL cannot be used: %s", parseFault(err))
-	}
-	c := config.ConnConfig
-	name := cmp.Or(c.RuntimeParams["schema"], "stepkeep")
-	if delete(c.RuntimeParams, "schema"); !schemaName.MatchString(name) {
-		return nil, "", fmt.Errorf("%q cannot name the schema; use at most 63 lower-case letters, digits and underscores, and no digit first", name)
-	}
-	c.RuntimeParams["application_name"] = cmp.Or(c.RuntimeParams["application_name"], "stepkeep")
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, beatTimeout)
-	// A standby would show old heads, so of several hosts this picks the primary.
-	c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
-	if plain, _ := pgconn.ParseConfig(url); plain.RuntimeParams["pool_max_conns"] == "" {
-		config.MaxConns = defaultPool
-	}
-	return config, schema(name), nil
-}
-
-var quotedURL = regexp.MustCompile("(?s)^cannot parse `.*`: ")
-
-func parseFault(err error) string {
-	fault := quotedURL.ReplaceAllString(err.Error(), "")
-	if malformed := regexp.MustCompile(`^failed to parse as`); malformed.MatchString(fault) {
-		return "it is malformed; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password or put it in $PGPASSWORD"
-	}
-	return fault
-}
-
 // dial puts its error on one line. The driver gives one to each try, and tries a host with TLS and without.
 func (s *Store) dial(ctx context.Context) (*pgx.Conn, error) {
 	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
@@ -132,13 +82,15 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 		return nil, err
 	}
 	var fsync bool
-	var version int
-	err = conn.QueryRow(ctx, "SELECT current_setting('fsync')::boolean, current_setting('server_version_num')::integer").Scan(&fsync, &version)
-	if err == nil && version < 14_00_00 {
-		err = errors.New("it is older than version 14")
+	err = checkVersion(ctx, conn)
+	if err == nil {
+		err = s.claimSession(ctx, conn)
 	}
 	if err == nil {
-		_, err = conn.Exec(ctx, s.schema.session())
+		err = s.configure(ctx, conn)
+	}
+	if err == nil {
+		err = conn.QueryRow(ctx, "SELECT current_setting('fsync')::boolean").Scan(&fsync)
 	}
 	if err == nil && mustExist {
 		err = s.schema.exists(ctx, conn)
@@ -162,27 +114,38 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 	return conn, nil
 }
 
+func checkVersion(ctx context.Context, conn *pgx.Conn) error {
+	recent, err := askText(ctx, conn, "SELECT current_setting('server_version_num')::integer >= 140000")
+	if err == nil && recent != "t" {
+		return errors.New("it is older than version 14")
+	}
+	return err
+}
+
 // connect makes a connection outside the pools.
 func (s *Store) connect(ctx context.Context, first bool) (*pgx.Conn, error) {
 	conn, err := s.dial(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if _, err = conn.Exec(ctx, s.schema.session()); err == nil {
-		err = s.admit(ctx, conn, first)
-	}
-	if err != nil {
+	if err := s.setUp(ctx, conn, first); err != nil {
 		hangUp(conn)
 		return nil, err
 	}
 	return conn, nil
 }
 
-func (s *Store) setUp(ctx context.Context, conn *pgx.Conn) error {
-	if _, err := conn.Exec(ctx, s.schema.session()); err != nil {
+// setUp readies a new connection. The first is the one that keeps contact.
+func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, first bool) error {
+	if first {
+		if err := s.claimSession(ctx, conn); err != nil {
+			return err
+		}
+	}
+	if err := s.configure(ctx, conn); err != nil {
 		return err
 	}
-	return s.admit(ctx, conn, false)
+	return s.admit(ctx, conn, first)
 }
 
 func hangUp(conn *pgx.Conn) {

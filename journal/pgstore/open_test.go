@@ -47,8 +47,9 @@ func TestAnUpgradeIsRefusedUntilTheOlderSidecarsHaveStopped(t *testing.T) {
 	t.Parallel()
 	server, ctx := pgtest.Shared(t), t.Context()
 	url := server.NewURL()
-	_, name, err := parse(url)
+	place, err := parse(url)
 	ok(t, err)
+	name := place.schema
 	wantFormat := func(want int) {
 		t.Helper()
 		var format int

@@ -36,13 +36,24 @@ func (s *Store) queryOn(q querier, statement string, args, columns []any, row fu
 	})
 }
 
-// queryPool is the [query] of the store itself.
+// queryPool is the [query] of the store itself. It returns once all that it has read is durable.
 func (s *Store) queryPool(ctx context.Context, statement string, args, columns []any, row func() error) error {
 	if err := s.enter(ctx); err != nil {
 		return err
 	}
 	defer s.users.Done()
-	return s.queryOn(s.pool, statement, args, columns, row)
+	var from primary
+	var batch pgx.Batch
+	batch.Queue(statement, args...).Query(func(rows pgx.Rows) error {
+		_, err := pgx.ForEachRow(rows, columns, row)
+		return err
+	})
+	batch.Queue("SELECT " + primaryColumn).QueryRow(func(row pgx.Row) error { return row.Scan(&from) })
+	err := s.attempt(callTimeout, func(ctx context.Context) error { return s.pool.SendBatch(ctx, &batch).Close() })
+	if err != nil {
+		return err
+	}
+	return s.confirm(ctx, from)
 }
 
 // A lookup asks for a log's tip and, as of the same moment, at most one of its values.
@@ -53,6 +64,7 @@ type lookup struct {
 	head   []byte
 	expiry int64
 	value  []byte
+	from   primary
 	err    error
 }
 
@@ -68,7 +80,7 @@ func (l *lookup) tip() (tip journal.Tip, err error) {
 
 func (s *Store) lookUp(batch []*lookup) { s.lookUpBy(context.Background(), s.entered, batch) }
 
-// entered is the [query] of a caller that has entered.
+// entered is the [query] of a caller that has entered, and that confirms what it reads.
 func (s *Store) entered(_ context.Context, statement string, args, columns []any, row func() error) error {
 	return s.queryOn(s.pool, statement, args, columns, row)
 }
@@ -84,9 +96,9 @@ func (s *Store) lookUpBy(ctx context.Context, q query, batch []*lookup) {
 	}
 	var row lookup
 	next := 0
-	err := q(ctx, statement, args, []any{&row.head, &row.expiry, &row.value}, func() error {
+	err := q(ctx, statement, args, []any{&row.head, &row.expiry, &row.value, &row.from}, func() error {
 		l := batch[next]
-		l.head, l.expiry, l.value = row.head, row.expiry, row.value
+		l.head, l.expiry, l.value, l.from = row.head, row.expiry, row.value, row.from
 		next++
 		return nil
 	})
@@ -103,9 +115,14 @@ type reader struct {
 }
 
 func (s *Store) findInBatch(ctx context.Context, l *lookup) {
-	if l.err = s.enter(ctx); l.err == nil {
-		defer s.users.Done()
-		s.lookups.do(l)
+	l.err = s.enter(ctx)
+	if l.err != nil {
+		return
+	}
+	defer s.users.Done()
+	s.lookups.do(l)
+	if l.err == nil {
+		l.err = s.confirmLookups(ctx, l)
 	}
 }
 

@@ -18,6 +18,9 @@ import (
 //go:embed schema
 var migrations embed.FS
 
+//go:embed functions.sql
+var functions string
+
 // A schema is the name of the one that holds a store.
 type schema string
 
@@ -60,17 +63,46 @@ func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (forma
 		if err != nil {
 			return err
 		}
-		for ; has < len(files); has++ {
-			step, err := fs.ReadFile(steps, fmt.Sprintf("schema/%d.sql", has+1))
-			if err != nil {
+		if has < len(files) {
+			if err := s.upgrade(ctx, tx, steps, has, len(files)); err != nil {
 				return err
 			}
-			if _, err := tx.Exec(ctx, s.sql(string(step)+"; UPDATE stepkeep.store SET format = format + 1")); err != nil {
-				return fmt.Errorf("bringing schema %q to format %d: %w", s, has+1, err)
-			}
 		}
-		return nil
+		return s.defineFunctions(ctx, tx)
 	})
+}
+
+// upgrade runs the steps after format has. It notes the new format only at the end, since
+// a publication can forbid the update of the table store until step 2 has run.
+func (s schema) upgrade(ctx context.Context, tx pgx.Tx, steps fs.FS, has, wants int) error {
+	for format := has + 1; format <= wants; format++ {
+		step, err := fs.ReadFile(steps, fmt.Sprintf("schema/%d.sql", format))
+		if err != nil {
+			return err
+		}
+		if _, err := tx.Exec(ctx, s.sql(string(step))); err != nil {
+			return fmt.Errorf("bringing schema %q to format %d: %w", s, format, err)
+		}
+	}
+	_, err := tx.Exec(ctx, s.sql("UPDATE stepkeep.store SET format = $1"), wants)
+	return err
+}
+
+// defineFunctions replaces the schema's functions unless they are those of functions.sql.
+// They differ after an upgrade, and after the schema has been renamed or copied.
+func (s schema) defineFunctions(ctx context.Context, tx pgx.Tx) error {
+	const compare = `SELECT count(*) = 2 FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+		WHERE nspname = $1 AND proname IN ('append', 'append_together') AND strpos($2, '$$' || prosrc || '$$') > 0`
+	script := s.sql(functions)
+	var current bool
+	err := tx.QueryRow(ctx, compare, string(s), script).Scan(&current)
+	if err != nil || current {
+		return err
+	}
+	if _, err := tx.Exec(ctx, script); err != nil {
+		return fmt.Errorf("defining the functions of schema %q: %w", s, err)
+	}
+	return nil
 }
 
 // lockForUpgrade keeps every other process out until the transaction ends, and fails if one

@@ -137,10 +137,16 @@ func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ..
 	if !s.exclusive {
 		return errors.New("only a process that has the store to itself can seal or erase it")
 	}
-	return s.call(ctx, bulkTimeout, func(ctx context.Context) error {
+	if err := s.enter(ctx); err != nil {
+		return err
+	}
+	defer s.users.Done()
+	look := s.schema.sql("SELECT seal = $1, " + primaryColumn + " FROM stepkeep.store FOR UPDATE")
+	var on primary
+	err := s.attempt(bulkTimeout, func(ctx context.Context) error {
 		return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
 			var same bool
-			if err := tx.QueryRow(ctx, s.schema.sql("SELECT seal = $1 FROM stepkeep.store FOR UPDATE"), seal).Scan(&same); err != nil {
+			if err := tx.QueryRow(ctx, look, seal).Scan(&same, &on); err != nil {
 				return err
 			} else if !same {
 				return fmt.Errorf("somebody else has changed the seal of schema %q", s.schema)
@@ -149,4 +155,8 @@ func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ..
 			return err
 		})
 	})
+	if err != nil {
+		return err
+	}
+	return s.confirm(context.WithoutCancel(ctx), on) // the commit's own wait may have been canceled
 }

@@ -108,7 +108,7 @@ func TestNoPlanWalksATableThatWasOnceSmall(t *testing.T) {
 		exec(s.sql.lookUp, [][]byte{[]byte("none")}, [][]byte{[]byte("k")})
 	}
 	exec("INSERT INTO stepkeep.listings VALUES ('', ''); ANALYZE stepkeep.logs, stepkeep.records, stepkeep.listings")
-	exec(s.schema.session())
+	exec(settings)
 	exec("BEGIN")
 	use()
 	exec(`INSERT INTO stepkeep.logs SELECT int4send(i), '', 0, false FROM generate_series(1, 100) i;

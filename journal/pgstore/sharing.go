@@ -41,16 +41,23 @@ func (h sharing) Reserve(ctx context.Context, log string, d time.Duration) error
 }
 
 func (h sharing) Heads(ctx context.Context, logs []string) (heads []journal.Head, _ error) {
+	if err := h.s.enter(ctx); err != nil {
+		return nil, err
+	}
+	defer h.s.users.Done()
 	for some := range slices.Chunk(logs, maxPage) {
 		batch := make([]*lookup, len(some))
 		for i, log := range some {
 			batch[i] = &lookup{log: log}
 		}
-		h.s.lookUpBy(ctx, h.s.query, batch)
+		h.s.lookUp(batch)
+		if err := batch[0].err; err != nil { // it is that of them all
+			return nil, err
+		}
+		if err := h.s.confirmLookups(ctx, batch...); err != nil {
+			return nil, err
+		}
 		for _, l := range batch {
-			if l.err != nil {
-				return nil, l.err
-			}
 			head, _ := decodeHead(l.head) // whoever reads that log is told of the damage
 			heads = append(heads, head)
 		}

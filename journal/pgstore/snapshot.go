@@ -31,6 +31,7 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 	}
 	v := &snapshot{store: s}
 	v.reader = reader{s.sql, v.queryConn, func(ctx context.Context, l *lookup) { s.lookUpBy(ctx, v.queryConn, []*lookup{l}) }}
+	var from primary
 	err := s.attempt(callTimeout, func(attempt context.Context) (err error) {
 		wait, cancel := context.WithTimeout(attempt, snapshotWait)
 		defer cancel()
@@ -41,9 +42,13 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 			return err
 		}
 		// The moment is that of the first query.
-		_, err = v.conn.Exec(attempt, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT")
+		text, err := askText(attempt, v.conn.Conn(), "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT "+primaryColumn)
+		from = primary(text)
 		return err
 	})
+	if err == nil {
+		err = s.confirm(ctx, from)
+	}
 	if err == nil {
 		return v, nil
 	} else if v.conn != nil {

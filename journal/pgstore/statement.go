@@ -2,7 +2,7 @@ package pgstore
 
 // statements are those of one schema.
 type statements struct {
-	append, appendTogether, extend, reserve, tip, lookUp, expired string
+	append, appendTogether, extend, reserve, tip, lookUp, expired, barrier string
 	// The first of each pair is for a log's own spaces, and the second for the index,
 	// which ignores the log in $1.
 	values, has, page [2]string
@@ -30,14 +30,18 @@ func newStatements(s schema) *statements {
 			ON CONFLICT (log, key) DO UPDATE SET value = excluded.value`),
 		reserve: s.sql(`UPDATE stepkeep.logs SET reserved_by = $2, reserved_until = clock_timestamp() + $3
 			WHERE log = $1 AND (reserved_by = $2 OR $3 > '0'::interval AND (reserved_by IS NULL OR reserved_until < clock_timestamp()))`),
-		tip: s.sql("SELECT head, lease_expiry, NULL::bytea FROM stepkeep.logs WHERE log = $1"),
+		tip: s.sql("SELECT head, coalesce(lease_expiry, 0), NULL::bytea, " + primaryColumn +
+			" FROM (SELECT) AS one LEFT JOIN stepkeep.logs ON log = $1"),
 		// The LIMIT keeps this from being planned as a join, which walks a table that was once small.
-		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key)
+		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key),
+			` + primaryColumn + `
 			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n)
 			LEFT JOIN LATERAL (SELECT head, lease_expiry FROM stepkeep.logs WHERE log = q.log LIMIT 1) l ON true ORDER BY n`),
 		expired: s.sql("SELECT log FROM stepkeep.logs WHERE leased AND lease_expiry <= $1"),
-		values:  both("SELECT (SELECT value", forEachKey),
-		has:     both("SELECT (SELECT ''::bytea", forEachKey),
-		page:    both("SELECT key, value", "key >= $2 AND key < $3 ORDER BY key LIMIT $4"),
+		barrier: s.sql("SELECT " + startColumn + `, set_config('synchronous_commit', current_setting('synchronous_commit'), true) <> 'off'
+			FROM setval('stepkeep.barrier', 1)`),
+		values: both("SELECT (SELECT value", forEachKey),
+		has:    both("SELECT (SELECT ''::bytea", forEachKey),
+		page:   both("SELECT key, value", "key >= $2 AND key < $3 ORDER BY key LIMIT $4"),
 	}
 }

@@ -24,8 +24,7 @@ import (
 // A Store is a [journal.Store] in one schema of a PostgreSQL database.
 type Store struct {
 	reader
-	config    *pgxpool.Config
-	schema    schema
+	target
 	format    int
 	log       *slog.Logger
 	id        int64 // tells this process's notices and reservations from those of others
@@ -36,6 +35,8 @@ type Store struct {
 	pool, snapshots *pgxpool.Pool
 	appends         batcher[*change]
 	lookups         batcher[*lookup]
+	barrier         barrier
+	durable         durableHeads
 	contact         contact
 	outgoing        outgoing
 	local           listeners[string]
@@ -89,8 +90,7 @@ func (s *Store) call(ctx context.Context, timeout time.Duration, statement func(
 // attempt runs a statement until it ends, times out or contact is lost. A caller's
 // context does not stop it: that would cost the connection, and leave a commit in doubt.
 //
-// Nothing times out while commits wait for a standby: to cancel one would show it to
-// readers, though the primary alone has it.
+// Nothing times out while commits wait for a standby, since a second try would only wait again.
 func (s *Store) attempt(timeout time.Duration, statement func(context.Context) error) error {
 	spell := s.contact.spell.Load()
 	if spell.ctx.Err() != nil {
@@ -113,6 +113,8 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 		return context.Cause(spell.ctx)
 	case ctx.Err() != nil: // not wrapped, or it would pass for the caller's own deadline
 		return fmt.Errorf("PostgreSQL has not answered for %v", timeout)
+	case errors.Is(err, errWaitCanceled):
+		return err
 	case refused == nil || refused.SeverityUnlocalized != "ERROR": // the connection has ended
 		s.contact.doubt()
 		return plain(err)
