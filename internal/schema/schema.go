@@ -6,6 +6,7 @@ import (
 	"encoding"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"maps"
 	"math"
 	"reflect"
@@ -22,9 +23,33 @@ import (
 // A reference can make a cycle, which the validator would follow for ever.
 var reference = regexp.MustCompile(`"\$(ref|dynamicRef)":`)
 
+// maxDepth bounds the validator's memory, which grows with the cube of a schema's depth.
+const maxDepth = 100
+
+// depth returns how deep a document nests, as far as it is valid.
+func depth(document string) (deepest int) {
+	decoder := json.NewDecoder(strings.NewReader(document))
+	decoder.UseNumber()
+	for level := 0; ; deepest = max(deepest, level) {
+		token, err := decoder.Token()
+		if err != nil {
+			return deepest
+		}
+		switch token {
+		case json.Delim('{'), json.Delim('['):
+			level++
+		case json.Delim('}'), json.Delim(']'):
+			level--
+		}
+	}
+}
+
 func resolve(document string) (*jsonschema.Resolved, error) {
 	if err := limit.Size("it", len(document), limit.Schema); err != nil {
 		return nil, err
+	}
+	if depth(document) > maxDepth {
+		return nil, fmt.Errorf("it nests more than %d deep", maxDepth)
 	}
 	s := &jsonschema.Schema{}
 	if err := json.Unmarshal([]byte(document), s); err != nil {

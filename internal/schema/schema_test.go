@@ -89,3 +89,15 @@ func TestCheckRefusesASchemaThatCannotBeUsed(t *testing.T) {
 		}
 	}
 }
+
+func TestASchemaTooDeepToValidateIsRefused(t *testing.T) {
+	nested := func(depth int) string {
+		return strings.Repeat(`{"items":`, depth-1) + "{}" + strings.Repeat("}", depth-1)
+	}
+	if err := schema.Check(nested(100)); err != nil {
+		t.Error(err)
+	}
+	if err := schema.Check(nested(101)); err == nil {
+		t.Error("a schema that nests 101 deep was accepted")
+	}
+}

@@ -22,9 +22,6 @@ const (
 	messageLimit = 1000
 )
 
-// lineLimit is the length of the longest JSON that is not indented.
-const lineLimit = 100
-
 // Enum gives "crash loop" for PARK_REASON_CRASH_LOOP, and "" for a zero value.
 func Enum(e protoreflect.Enum) string {
 	return enumWords(e.Descriptor(), e.Number())
@@ -144,16 +141,6 @@ func Value(v *stepkeepv1.Value) (text string, whole bool) {
 		return fmt.Sprintf("(%s, raw)", Size(kind.Blob.GetSize())), false
 	}
 	return "", true
-}
-
-// JSONLines gives all of a document: on one line if it is short, otherwise indented.
-func JSONLines(document []byte) []string {
-	line := compact(string(document))
-	var b bytes.Buffer
-	if len(line) <= lineLimit || json.Indent(&b, []byte(line), "", "  ") != nil {
-		return []string{line}
-	}
-	return strings.Split(b.String(), "\n")
 }
 
 // Raw gives all of a value that is not JSON.

@@ -22,24 +22,32 @@ type Member struct {
 
 // JSON writes one indented object: the fields of m, unless it is nil, then the members.
 func JSON(w io.Writer, m proto.Message, members ...Member) error {
-	return writeJSON(w, m, members, func(dst *bytes.Buffer, src []byte) error { return json.Indent(dst, src, "", "  ") })
+	depth := indentDepth
+	for _, member := range members {
+		if raw, _ := member.Value.(json.RawMessage); len(raw) > indentLimit {
+			depth = 1
+		}
+	}
+	return writeJSON(w, m, members, depth)
 }
 
 // JSONLine writes m on one line.
 func JSONLine(w io.Writer, m proto.Message) error {
-	return writeJSON(w, m, nil, json.Compact)
+	return writeJSON(w, m, nil, 0)
 }
 
-// marshal writes empty lists and zeros, so a script needs no defaults.
+// marshal writes empty lists and zeros, so a script needs no defaults. Its text is
+// compact, although protojson varies its whitespace on purpose.
 func marshal(v any) ([]byte, error) {
 	if m, ok := v.(proto.Message); ok {
-		return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+		text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
+		return []byte(compact(string(text))), err
 	}
 	var b bytes.Buffer
 	encoder := json.NewEncoder(&b)
 	encoder.SetEscapeHTML(false)
 	err := encoder.Encode(v)
-	return b.Bytes(), err
+	return bytes.TrimSpace(b.Bytes()), err
 }
 
 func object(m proto.Message, members []Member) ([]byte, error) {
@@ -63,18 +71,15 @@ func object(m proto.Message, members []Member) ([]byte, error) {
 	return fmt.Appendf(nil, "{%s}", bytes.Join(parts, []byte(","))), nil
 }
 
-// writeJSON lays the text out afresh because protojson varies its whitespace on purpose.
-func writeJSON(w io.Writer, m proto.Message, members []Member, layOut func(*bytes.Buffer, []byte) error) error {
+// writeJSON indents the object down to a depth.
+func writeJSON(w io.Writer, m proto.Message, members []Member, depth int) error {
 	text, err := object(m, members)
 	if err != nil {
 		return err
 	}
-	var laidOut, escaped bytes.Buffer
-	if err := layOut(&laidOut, text); err != nil {
-		return err
-	}
+	var escaped bytes.Buffer
 	// JSON lets a string hold C1 and bidirectional controls as they are.
-	for _, r := range laidOut.String() + "\n" {
+	for _, r := range indent(string(text), depth) + "\n" {
 		if r == '\n' || shell.Visible(r) {
 			escaped.WriteRune(r)
 			continue

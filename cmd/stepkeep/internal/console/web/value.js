@@ -9,7 +9,8 @@ export const showLimit = 1 << 20;
 /** The most that a list of cards shows of each. */
 export const previewLimit = 4000;
 const colourLimit = 50_000;
-const maxIndent = 24;
+// Indenting multiplies a value's size by its depth, so what lies deeper stays on one line, as does a long value.
+const indentDepth = 12, indentLimit = 200_000;
 
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 
@@ -17,14 +18,15 @@ const token = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+
 export function layOut(json) {
   const parts = [];
   let depth = 0;
-  const line = () => "\n" + "  ".repeat(Math.min(depth, maxIndent));
+  const maxDepth = json.length > indentLimit ? 0 : indentDepth;
+  const line = (level = depth) => (depth > maxDepth ? "" : "\n" + "  ".repeat(level));
   for (const [text] of json.matchAll(token)) {
     if (text === "{" || text === "[") {
       depth++;
       parts.push(text, line());
     } else if (text === "}" || text === "]") {
+      parts.push(line(depth - 1), text);
       depth--;
-      parts.push(line(), text);
     } else if (text === ",") {
       parts.push(text, line());
     } else if (text === ":") {
