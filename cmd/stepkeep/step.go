@@ -6,16 +6,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"os/signal"
-	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/pipeline"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/supervisor"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/script"
 	"github.com/stepkeep/stepkeep/internal/stepid"
@@ -26,8 +28,6 @@ const (
 	exitOwn = 125
 	// codeExit is the code of the recorded failure of a command.
 	codeExit = "exit"
-	// stepLinger is how long a command has to stop.
-	stepLinger = 5 * time.Second
 
 	workflowVariable = "STEPKEEP_WORKFLOW_ID"
 )
@@ -44,6 +44,18 @@ type shellStep struct {
 	ran *transcript
 	// unstarted is why it could not.
 	unstarted error
+
+	stage *pipeline.Stage
+	// process is the command, once it has been started. starting guards it against forwardSignals.
+	process  *supervisor.Process
+	starting sync.Mutex
+	out      *recorder
+	spools   []*pipeline.Spool
+	signaled atomic.Bool
+	// succeeded says that the command ran in this call, and that its success is on record.
+	succeeded bool
+	// gaveWay says that the last execution left the workflow to another step, and must be followed by another.
+	gaveWay bool
 }
 
 func (c *cli) stepCommand() *cobra.Command {
@@ -56,8 +68,8 @@ fails passes on its exit status. It runs again next time, unless it is at-most-o
 another step has begun since: the script may have branched on that failure.
 If stepkeep itself fails, the status is 125.
 
-The command finds the step's key in $STEPKEEP_IDEMPOTENCY_KEY. The steps of one
-workflow run one at a time, so do not join two of them with a pipe.`,
+The command finds the step's key in $STEPKEEP_IDEMPOTENCY_KEY, and does not get your
+token. What it leaves running lives on only if the step succeeds.`,
 		Example: `  stepkeep step release-7 build -- make dist
   stepkeep step release-7 announce --at-most-once -- ./send-mail.sh`,
 		Args:              argsAndCommand,
@@ -98,26 +110,33 @@ func (s *shellStep) run(ctx context.Context) error {
 	if os.Getenv(workflowVariable) == s.id {
 		return fmt.Errorf("this is inside a step of workflow %q, which would wait for it for ever; use another ID", s.id)
 	}
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	go s.forwardSignals(signals, stop)
 	// A reader that goes away, as head does, must not end this before the step is recorded.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
-	recorded, err := s.execute(ctx)
+	s.stage = pipeline.Join(s.id)
+	recorded, err := s.executeInTurn(ctx)
+	lost := s.cleanUp(ctx, s.succeeded)
 	switch {
-	case s.unstarted != nil:
+	case s.unstarted != nil && !errors.Is(s.unstarted, context.Canceled):
 		return s.unstarted
 	case err != nil && (s.ran == nil || s.ran.ExitStatus == 0 || s.atMostOnce):
 		if errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("step %q was interrupted; see where it stands with: %s", s.name, s.suggest("status", s.id))
 		}
 		return err
+	case lost != nil && err == nil:
+		return fmt.Errorf("step %q has run, but not all of its output was passed on: %w", s.name, lost)
 	case s.ran != nil:
 		return s.ran.status()
 	case !s.anyCommand && recorded.Command != "" && recorded.Command != fingerprint(s.words):
 		return fmt.Errorf("step %q of workflow %q ran another command; give this one a step of its own, or add --any-command", s.name, s.id)
 	}
-	if err := recorded.replay(s.stdout, s.stderr); err != nil {
+	if err := recorded.replay(unlessGone{s.stdout}, s.stderr); err != nil {
 		return fmt.Errorf("step %q has run, but %w", s.name, err)
 	} else if recorded.ExitStatus != 0 {
 		why := "later steps have built on that"
@@ -129,12 +148,36 @@ func (s *shellStep) run(ctx context.Context) error {
 	return recorded.status()
 }
 
+// executeInTurn executes the step once the steps that write its input have had the workflow.
+func (s *shellStep) executeInTurn(ctx context.Context) (transcript, error) {
+	s.stage.AwaitInput(ctx)
+	for {
+		for s.mustWait() && ctx.Err() == nil {
+			time.Sleep(pipeline.Poll)
+		}
+		s.gaveWay = false
+		recorded, err := s.execute(ctx)
+		if !s.gaveWay {
+			return recorded, err
+		}
+	}
+}
+
+// mustWait also holds for a second copy of a script, whose step is still running in the first.
+func (s *shellStep) mustWait() bool {
+	return s.stage.HasUpstream() || s.process == nil && s.givingWay(s.stepID()).Held()
+}
+
+func (s *shellStep) stepID() string { return stepid.Of(strings.Split(s.name, "/")...) }
+
 // execute opens the workflow for this one step, and returns the step's record.
 func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) {
 	ctx, leave := context.WithCancel(ctx)
 	defer leave()
 	var options []client.StepOption
-	if s.atMostOnce {
+	if s.atMostOnce && s.process != nil {
+		options = append(options, client.Reconcile(func(ctx context.Context) (transcript, bool, error) { return s.reconcile(ctx, leave) }))
+	} else if s.atMostOnce {
 		options = append(options, client.AtMostOnce())
 	}
 	opened, failure := false, error(nil)
@@ -144,7 +187,13 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 			ctx = client.Scope(ctx, scope)
 		}
 		opened = true
+		if s.mustWait() {
+			s.gaveWay = true
+			leave()
+			return nil, nil
+		}
 		recorded, failure = client.Run(ctx, scopes[len(scopes)-1], func(ctx context.Context) (transcript, error) { return s.attempt(ctx, leave) }, options...)
+		s.succeeded = failure == nil && s.ran != nil
 		if failure != nil || !s.last {
 			leave() // which leaves the workflow to the script's next step
 		}
@@ -162,8 +211,7 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 
 // fromCompleted lets a script that has come to its end be run again.
 func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ error) {
-	id := stepid.Of(strings.Split(s.name, "/")...)
-	step, err := s.r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: id})
+	step, err := s.r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: s.stepID()})
 	if failure := step.GetError(); step.GetStep().GetState() == stepkeepv1.StepState_STEP_STATE_FAILED {
 		return failedTranscript(failure.GetCode(), []byte(failure.GetDetailsJson()), errors.New(failure.GetMessage()))
 	} else if isRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) || err == nil && step.GetResult() == nil {
@@ -176,90 +224,4 @@ func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ e
 		err = recorded.UnmarshalJSON(document)
 	}
 	return recorded, err
-}
-
-// attempt runs the command. It calls interrupt for an attempt that is to have no outcome.
-func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, error) {
-	info, out := client.Step(ctx), newRecorder(s.stdout, s.stderr)
-	process := exec.CommandContext(ctx, s.words[0], s.words[1:]...)
-	process.Env = append(os.Environ(), workflowVariable+"="+s.id, "STEPKEEP_STEP_ID="+info.ID,
-		"STEPKEEP_ATTEMPT="+strconv.Itoa(info.Attempt), "STEPKEEP_IDEMPOTENCY_KEY="+info.IdempotencyKey)
-	process.Stdin, process.Stdout, process.Stderr = os.Stdin, &out.stdout, &out.stderr
-	process.Cancel = func() error { return process.Process.Signal(syscall.SIGTERM) }
-
-	s.unstarted = s.checkCertain(ctx)
-	if s.unstarted != nil {
-		interrupt()
-		return transcript{}, client.NotDone(s.unstarted)
-	}
-	s.unstarted = startError(process.Start())
-	if failed, ok := errors.AsType[exitError](s.unstarted); ok {
-		return transcript{}, client.NotDone(exitFailure(out.transcript(s.words, failed.status)))
-	}
-	if !outlived(ctx, process) {
-		return transcript{}, ctx.Err()
-	}
-	s.ran = out.transcript(s.words, exitStatus(process.ProcessState))
-	if s.ran.ExitStatus == 0 {
-		return *s.ran, nil
-	} else if s.atMostOnce && !process.ProcessState.Exited() { // one that a signal has ended may have had its effect
-		interrupt()
-	}
-	return transcript{}, exitFailure(s.ran)
-}
-
-func exitFailure(t *transcript) error {
-	return client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", t.ExitStatus), t.shortened())
-}
-
-// outlived waits until a command has ended and all its output has been passed on,
-// however slow the reader. If ctx is done and that takes too long, it kills the
-// command and returns false.
-func outlived(ctx context.Context, process *exec.Cmd) bool {
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		_ = process.Wait() // its state says how it ended
-	}()
-	select {
-	case <-ended:
-		return true
-	case <-ctx.Done():
-	}
-	select {
-	case <-ended:
-		return true
-	case <-time.After(stepLinger):
-		_ = process.Process.Kill() // it may have ended, and left its output open
-		return false
-	}
-}
-
-// checkCertain stops a script that has gone on past an uncertain step.
-func (s *shellStep) checkCertain(ctx context.Context) error {
-	w, err := s.r.operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: s.id})
-	for _, step := range w.GetOpenSteps() {
-		if step.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
-			return fmt.Errorf("step %q of workflow %q may or may not have had its effect; check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
-				step.GetStepId(), s.id, s.suggest("resolve", s.id, step.GetStepId()))
-		}
-	}
-	return err
-}
-
-// startError has the status that a shell gives for a command that cannot start.
-func startError(err error) error {
-	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, os.ErrNotExist) {
-		return exitError{127, err}
-	} else if err != nil {
-		return exitError{126, err}
-	}
-	return nil
-}
-
-func exitStatus(state *os.ProcessState) int {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return 128 + int(status.Signal())
-	}
-	return state.ExitCode()
 }

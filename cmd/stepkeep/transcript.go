@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"syscall"
 	"unicode/utf8"
 
 	"github.com/stepkeep/stepkeep/internal/limit"
@@ -100,6 +101,27 @@ func (t *transcript) status() error {
 		return exitError{t.ExitStatus, errSilent}
 	}
 	return nil
+}
+
+// unlessGone is standard output, for which it is no failure that the reader has gone. A
+// replayed step reads no input, and that must not fail the step that writes it.
+type unlessGone struct{ *output }
+
+func (w unlessGone) Write(p []byte) (int, error) {
+	n, err := w.output.Write(p)
+	if errors.Is(err, syscall.EPIPE) {
+		w.err = nil
+		return len(p), nil
+	}
+	return n, err
+}
+
+// bestEffort is standard error, whose failure there is nowhere to report.
+type bestEffort struct{ io.Writer }
+
+func (w bestEffort) Write(p []byte) (int, error) {
+	_, _ = w.Writer.Write(p)
+	return len(p), nil
 }
 
 // A recorder passes a command's output on as it comes, and keeps it.

@@ -1,0 +1,55 @@
+//go:build !linux && !darwin
+
+package supervisor
+
+import (
+	"cmp"
+	"os/exec"
+	"sync/atomic"
+)
+
+// Main does nothing, since there is no supervisor.
+func Main() {}
+
+// A Process is a command that has been started.
+type Process struct {
+	command             *exec.Cmd
+	interrupted, killed atomic.Bool
+	done                chan struct{}
+	result              Result
+}
+
+// Start starts a command. The caller must call [Process.Close].
+func Start(c Command) (*Process, error) {
+	command := exec.Command(c.Words[0], c.Words[1:]...)
+	command.Dir, command.Env, command.WaitDelay = c.Dir, c.environment(), outputGrace
+	command.Stdin, command.Stdout, command.Stderr = c.Stdin, c.Stdout, cmp.Or(c.Stderr, c.Stdout)
+	p := &Process{command: command, done: make(chan struct{})}
+	if err := command.Start(); err != nil {
+		p.result = unstarted(err)
+		close(p.done)
+		return p, nil
+	}
+	go func() {
+		defer close(p.done)
+		_ = command.Wait() // Its state says how it ended.
+		state := command.ProcessState
+		p.result = Result{Started: true, Status: state.ExitCode(), Signaled: !state.Exited() || p.killed.Load()}
+	}()
+	return p, nil
+}
+
+func (p *Process) send(o order) {
+	// The console has given the command its first Ctrl-C.
+	if o == release || p.command.Process == nil || o == interrupt && !p.interrupted.Swap(true) {
+		return
+	}
+	p.killed.Store(true)
+	_ = p.command.Process.Kill() // It may have ended.
+}
+
+// Close ends the command, and waits for that.
+func (p *Process) Close() {
+	p.Terminate()
+	<-p.done
+}

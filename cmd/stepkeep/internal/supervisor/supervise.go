@@ -1,0 +1,311 @@
+//go:build linux || darwin
+
+package supervisor
+
+import (
+	"encoding/gob"
+	"os"
+	"os/exec"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// poll is how often the supervisor looks at what it cannot wait for.
+const poll = 50 * time.Millisecond
+
+// Main takes over a process that was started as a supervisor, and returns in any other.
+func Main() {
+	if len(os.Args) != 2+pipeCount || os.Args[1] != marker {
+		return
+	}
+	runtime.LockOSThread() // Linux kills the command when the thread that started it ends.
+	s := &supervision{orders: make(chan order), exits: make(chan exit), termed: map[identity]bool{}}
+	for i, arg := range os.Args[2:] {
+		fd, err := strconv.Atoi(arg)
+		if err != nil {
+			os.Exit(2)
+		}
+		syscall.CloseOnExec(fd)
+		s.pipes[i] = os.NewFile(uintptr(fd), "pipe")
+	}
+	s.run()
+	os.Exit(0)
+}
+
+// A supervision is the state of a supervisor. Only the main goroutine changes it.
+type supervision struct {
+	brief
+	pipes  [pipeCount]*os.File
+	orders chan order
+	exits  chan exit
+	relays []*relay
+	tree   tree
+
+	// command is the command's process ID until it has ended.
+	command int
+	result  Result
+	witness witness
+
+	interrupted, toldOfInterrupt, released bool
+	// ended says that no descendant is left.
+	ended bool
+	// killTime is when SIGKILL is due, or zero if nothing has been terminated.
+	killTime time.Time
+	// termed holds the processes that have had their SIGTERM.
+	termed map[identity]bool
+}
+
+type exit struct {
+	pid    int
+	status syscall.WaitStatus
+}
+
+func (s *supervision) run() {
+	// A signal for every stepkeep process must not end the one that cleans up. Catching
+	// it, unlike ignoring it, leaves the command with the default.
+	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
+		if !signal.Ignored(sig) {
+			signal.Notify(make(chan os.Signal, 1), sig)
+		}
+	}
+	orders := gob.NewDecoder(s.pipes[ordersPipe])
+	if orders.Decode(&s.brief) != nil {
+		return
+	}
+	go readOrders(orders, s.orders)
+
+	s.await(func() bool { return s.stopping() || s.Lock == "" || s.Lock.TryLock() })
+	if !s.stopping() {
+		s.start()
+	}
+	s.awaitEnd()
+	for _, r := range s.relays {
+		r.cut()
+	}
+	_ = gob.NewEncoder(s.pipes[reportsPipe]).Encode(s.result) // stepkeep may have died.
+	s.closeUnusedOutputs()
+
+	// Until a success is on record the command may run again, so what it left is still ours.
+	s.await(func() bool { return s.released || s.terminating() })
+	if s.result.Started && !s.released && !s.ended {
+		s.endAll()
+	}
+	s.Lock.Unlock()
+	_ = s.pipes[reportsPipe].Close()
+
+	if s.released {
+		s.linger()
+	}
+}
+
+// linger waits while anything that lives on has an output open, since it would die of
+// SIGPIPE if nobody read that.
+func (s *supervision) linger() {
+	signal.Reset()
+	for _, r := range s.relays {
+		for r.isOpen() {
+			select {
+			case <-s.exits:
+			case <-r.closed:
+			}
+		}
+	}
+}
+
+func readOrders(from *gob.Decoder, to chan<- order) {
+	for {
+		var o order
+		if from.Decode(&o) != nil {
+			to <- terminate
+			return
+		}
+		to <- o
+	}
+}
+
+func (s *supervision) start() {
+	if err := s.startCommand(); err != nil {
+		s.result = unstarted(err)
+	}
+	// The supervisor may live long, and must keep neither a pipeline nor a mount busy.
+	_ = os.Stdin.Close()
+	_ = os.Chdir("/")
+	go reap(s.exits)
+}
+
+func (s *supervision) startCommand() error {
+	destinations := s.pipes[stdoutPipe:]
+	if s.MergeOutputs {
+		destinations = destinations[:1]
+	}
+	var outputs []*os.File
+	for _, destination := range destinations {
+		from, output, err := os.Pipe()
+		if err != nil {
+			return err
+		}
+		defer output.Close()
+		outputs = append(outputs, output)
+		s.relays = append(s.relays, startRelay(from, destination))
+	}
+	command := exec.Command(s.Words[0], s.Words[1:]...)
+	command.Dir, command.Stdin = s.Dir, os.Stdin
+	command.Stdout, command.Stderr = outputs[0], outputs[len(outputs)-1]
+	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: s.Group != 0, Pgid: s.Group}
+	bindDescendants(command.SysProcAttr)
+	s.witness.start(command.SysProcAttr)
+	if err := command.Start(); err != nil {
+		return err
+	}
+	s.command, s.result.Started = command.Process.Pid, true
+	return nil
+}
+
+// closeUnusedOutputs closes the pipes to stepkeep that no relay will.
+func (s *supervision) closeUnusedOutputs() {
+	for _, pipe := range s.pipes[stdoutPipe+len(s.relays):] {
+		_ = pipe.Close()
+	}
+}
+
+// reap collects every child, adopted ones included.
+func reap(exits chan<- exit) {
+	for {
+		var status syscall.WaitStatus
+		pid, err := syscall.Wait4(-1, &status, 0, nil)
+		if err == nil {
+			exits <- exit{pid, status}
+		} else if err != syscall.EINTR {
+			return
+		}
+	}
+}
+
+// awaitEnd waits for the command and, unless it succeeds undisturbed, for its descendants.
+func (s *supervision) awaitEnd() {
+	s.await(func() bool { return s.command == 0 })
+	ended := time.Now()
+	s.await(func() bool { return s.stopping() || s.outputsClosed() || time.Since(ended) > outputGrace })
+	if s.interrupted {
+		// A shell dies of Ctrl-C at once, while the program that it ran is still cleaning up.
+		heedsInterrupt := func(p process) bool { return p.group == s.Group && !p.ignoresInterrupt }
+		s.await(func() bool { return s.terminating() || !slices.ContainsFunc(s.descendants(), heedsInterrupt) })
+	}
+	if s.result.Started && (s.stopping() || s.result.Status != 0) {
+		s.endAll()
+	}
+}
+
+func (s *supervision) endAll() {
+	if !s.terminating() {
+		s.terminate()
+	}
+	// A process that forks and exits during one look can hide its child from it, so there are two.
+	s.await(func() bool { return len(s.descendants())+len(s.descendants()) == 0 })
+	s.ended = true
+}
+
+// await handles orders and exits until a condition holds.
+func (s *supervision) await(condition func() bool) {
+	ticker := time.NewTicker(poll)
+	defer ticker.Stop()
+	for !condition() {
+		var closed <-chan struct{}
+		if i := slices.IndexFunc(s.relays, (*relay).isOpen); i >= 0 {
+			closed = s.relays[i].closed
+		}
+		select {
+		case o := <-s.orders:
+			s.obey(o)
+		case e := <-s.exits:
+			s.noteExit(e)
+		case <-closed:
+		case <-ticker.C:
+			s.tick()
+		}
+	}
+}
+
+func (s *supervision) tick() {
+	if s.terminating() && time.Now().After(s.killTime) {
+		for _, p := range s.descendants() {
+			_ = syscall.Kill(p.pid, syscall.SIGKILL) // It may have ended.
+		}
+	} else if !adoptsOrphans {
+		s.descendants() // The tree must see a process before its parent ends.
+	}
+}
+
+func (s *supervision) obey(o order) {
+	switch {
+	case s.released || s.terminating():
+	case o == release:
+		s.released = true
+		s.witness.dismiss()
+	case o == interrupt && !s.toldOfInterrupt:
+		s.interrupted, s.toldOfInterrupt = true, true
+		if s.groupSignal() != syscall.SIGINT {
+			s.sendTerm(false)
+		}
+	default:
+		s.terminate()
+	}
+}
+
+func (s *supervision) terminate() {
+	s.killTime = time.Now().Add(StopGrace)
+	s.sendTerm(s.groupSignal() == syscall.SIGTERM)
+}
+
+// sendTerm sends SIGTERM to each descendant that has not had one.
+func (s *supervision) sendTerm(groupHasHadIt bool) {
+	for _, p := range s.descendants() {
+		if !s.termed[p.identity] && (!groupHasHadIt || p.group != s.Group) {
+			_ = syscall.Kill(p.pid, syscall.SIGTERM) // It may have ended.
+		}
+		s.termed[p.identity] = true
+	}
+}
+
+// groupSignal returns the signal that the command's process group has had, or 0.
+func (s *supervision) groupSignal() syscall.Signal {
+	s.witness.dismiss()
+	timeout := time.After(time.Second) // A witness that is suspended does not end.
+	for s.witness.pid != 0 {
+		select {
+		case e := <-s.exits:
+			s.noteExit(e)
+		case <-timeout:
+			return 0
+		}
+	}
+	return s.witness.signal
+}
+
+func (s *supervision) noteExit(e exit) {
+	switch e.pid {
+	case s.witness.pid:
+		s.witness.noteExit(e.status)
+	case s.command:
+		s.command, s.result.Status, s.result.Signaled = 0, e.status.ExitStatus(), e.status.Signaled()
+		if e.status.Signaled() {
+			s.result.Status = 128 + int(e.status.Signal())
+		}
+	default:
+		return
+	}
+	// Stepkeep's word of a Ctrl-C can come after the command has died of it.
+	s.interrupted = s.interrupted || e.status.Signaled() && e.status.Signal() == syscall.SIGINT
+}
+
+func (s *supervision) descendants() []process { return s.tree.descendants(s.witness.pid) }
+
+func (s *supervision) terminating() bool { return !s.killTime.IsZero() }
+
+func (s *supervision) stopping() bool { return s.interrupted || s.terminating() }
+
+func (s *supervision) outputsClosed() bool { return !slices.ContainsFunc(s.relays, (*relay).isOpen) }

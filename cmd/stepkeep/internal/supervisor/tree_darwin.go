@@ -1,0 +1,29 @@
+package supervisor
+
+import (
+	"os"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const adoptsOrphans = false
+
+// zombie is SZOMB in sys/proc.h.
+const zombie = 5
+
+func executable() (string, error) { return os.Executable() }
+
+// bindDescendants does nothing, since macOS has no way to.
+func bindDescendants(*syscall.SysProcAttr) {}
+
+func processes() (all []process) {
+	table, _ := unix.SysctlKinfoProcSlice("kern.proc.all") // The next look tries again.
+	for _, row := range table {
+		if row.Proc.P_stat != zombie {
+			id := identity{int(row.Proc.P_pid), row.Proc.P_starttime.Nano()}
+			all = append(all, process{id, int(row.Eproc.Ppid), int(row.Eproc.Pgid), row.Proc.P_sigignore&(1<<(syscall.SIGINT-1)) != 0})
+		}
+	}
+	return all
+}
