@@ -5,10 +5,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/blob"
@@ -68,9 +70,14 @@ func (c *Client) transfer(ctx context.Context, try func(context.Context) error) 
 }
 
 // unary makes a call that the shared stream does not carry.
-func unary[Req, Resp any](ctx context.Context, c *Client, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (resp Resp, err error) {
+func unary[Req proto.Message, Resp any](ctx context.Context, c *Client, method func(context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) (resp Resp, err error) {
 	err = c.persist(ctx, func(ctx context.Context) (err error) {
 		resp, err = method(ctx, req, grpc.WaitForReady(true))
+		if status.Code(err) == codes.Internal { // gRPC also says so of a request that it cannot encode.
+			if _, unfit := proto.Marshal(req); unfit != nil {
+				return refusal.New(pb.Reason_REASON_INVALID, "%v", unfit)
+			}
+		}
 		return err
 	})
 	return resp, err
@@ -91,7 +98,7 @@ func (c *Client) persist(ctx context.Context, try func(context.Context) error) e
 			return context.Cause(ctx)
 		case c.life.Err() != nil:
 			return ErrClosed
-		case status.Code(err) == codes.Unavailable || r != nil && r.Reason == pb.Reason_REASON_NO_SPACE:
+		case r == nil && wasCutShort(err), r != nil && (r.Reason == pb.Reason_REASON_UNAVAILABLE || r.Reason == pb.Reason_REASON_NO_SPACE):
 		case r != nil:
 			return refused(r)
 		default:
@@ -102,4 +109,11 @@ func (c *Client) persist(ctx context.Context, try func(context.Context) error) e
 			return err
 		}
 	}
+}
+
+// wasCutShort reports whether a status that is not the sidecar's own says that the call was lost
+// on its way. A proxy that resets a stream, or a sidecar that dies in one, shows as any of these.
+func wasCutShort(err error) bool {
+	s, isStatus := status.FromError(err)
+	return isStatus && slices.Contains([]codes.Code{codes.Unavailable, codes.Canceled, codes.Internal, codes.Unknown, codes.DeadlineExceeded, codes.Aborted}, s.Code())
 }

@@ -41,6 +41,7 @@ type Client struct {
 	addr      string
 	owner     string
 	settings  dialSettings
+	store     *storePin
 	only      *grpc.ClientConn // with one address
 	ring      *ring            // with several
 	conn      grpc.ClientConnInterface
@@ -95,6 +96,9 @@ func GRPCOptions(opts ...grpc.DialOption) DialOption {
 // for two seconds or cannot use the store. If such a client dies, its workflows are taken
 // over only when their leases expire.
 //
+// A client keeps to the first store that it meets, or to $STEPKEEP_STORE_ID. A sidecar with
+// another refuses it with [ErrForbidden].
+//
 // Dial fails only if addr, a token or a certificate is malformed. The first call makes the connection.
 func Dial(addr string, opts ...DialOption) (*Client, error) {
 	addrs, err := address.ParseList(cmp.Or(addr, os.Getenv("STEPKEEP_ADDR"), address.Default))
@@ -107,6 +111,10 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 	}
 	settings.log = cmp.Or(settings.log, slog.Default())
 
+	store, err := newStorePin()
+	if err != nil {
+		return nil, err
+	}
 	var endpoints []endpoint
 	var names []string
 	for _, a := range addrs {
@@ -114,7 +122,8 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 		if err != nil {
 			return nil, err
 		}
-		endpoints, names = append(endpoints, endpoint{a, slices.Concat(access, settings.grpc)}), append(names, a.Text)
+		access = append(access, grpc.WithPerRPCCredentials(store))
+		endpoints, names = append(endpoints, endpoint{a, store, slices.Concat(access, settings.grpc)}), append(names, a.Text)
 	}
 
 	host, _ := os.Hostname() // it only describes this process to operators
@@ -122,6 +131,7 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 		addr:       strings.Join(names, ","),
 		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
 		settings:   settings,
+		store:      store,
 		transfers:  semaphore.NewWeighted(maxTransfers),
 		executions: map[string]*execution{},
 	}
@@ -140,6 +150,7 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 // An endpoint is a sidecar's address, with the options for reaching it.
 type endpoint struct {
 	address.Sidecar
+	store   *storePin
 	options []grpc.DialOption
 }
 

@@ -35,9 +35,9 @@ var (
 	ErrNoSpace = errors.New("the sidecar's disk is nearly full")
 	// ErrDamaged means that a record that the workflow needs is damaged.
 	ErrDamaged = errors.New("the journal is damaged")
-	// ErrForbidden means that the sidecar does not know the token, or that its role or
-	// prefix does not allow the call.
-	ErrForbidden = errors.New("the token does not allow this")
+	// ErrForbidden means that the sidecar does not admit the token or the user, that it
+	// serves another store than the client's, or that the token does not allow the call.
+	ErrForbidden = errors.New("the sidecar does not allow this")
 	// ErrClosed means that the client was closed.
 	ErrClosed = errors.New("the Stepkeep client is closed")
 )
@@ -98,6 +98,7 @@ var reasons = map[pb.Reason]error{
 	pb.Reason_REASON_DAMAGED:         ErrDamaged,
 	pb.Reason_REASON_REWOUND:         ErrRewound,
 	pb.Reason_REASON_UNAUTHENTICATED: ErrForbidden,
+	pb.Reason_REASON_WRONG_STORE:     ErrForbidden,
 	pb.Reason_REASON_DENIED:          ErrForbidden,
 	pb.Reason_REASON_RESTORING:       errRestoring,
 }

@@ -128,8 +128,8 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 			giveUp()
 		}
 	})
-	stream, err := greet(ctx, c.agent, true)
-	for told := false; status.Code(err) == codes.Unavailable; stream, err = greet(ctx, c.agent, true) {
+	stream, err := greet(ctx, c.agent, c.store, true)
+	for told := false; status.Code(err) == codes.Unavailable; stream, err = greet(ctx, c.agent, c.store, true) {
 		full := refusal.FromStatus(err)
 		if full != nil && !told { // it is a sidecar, so it is worth waiting for
 			patience.Stop()
@@ -165,13 +165,15 @@ func (c *Client) attach(ctx context.Context, giveUp func()) (pb.AgentService_Att
 }
 
 // greet opens a stream, and checks that a sidecar has let it in.
-func greet(ctx context.Context, agent pb.AgentServiceClient, wait bool) (pb.AgentService_AttachClient, error) {
+func greet(ctx context.Context, agent pb.AgentServiceClient, store *storePin, wait bool) (pb.AgentService_AttachClient, error) {
 	stream, err := agent.Attach(ctx, grpc.WaitForReady(wait))
 	if err == nil {
 		// Only a sidecar sends headers; another gRPC server ends the stream.
-		if header, _ := stream.Header(); header == nil {
+		header, _ := stream.Header()
+		if header == nil {
 			_, err = stream.Recv()
 		}
+		store.meet(header)
 	}
 	return stream, err
 }

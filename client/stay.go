@@ -76,7 +76,7 @@ func newPing() *pb.Call { return &pb.Call{Id: pingID, Request: &pb.Call_Ping{Pin
 
 func (s *stay) greet() (err error) {
 	ctx := metadata.AppendToOutgoingContext(s.ctx, address.FailoverKey, "true")
-	if s.AgentService_AttachClient, err = greet(ctx, pb.NewAgentServiceClient(s.conn), false); err != nil {
+	if s.AgentService_AttachClient, err = greet(ctx, pb.NewAgentServiceClient(s.conn), s.store, false); err != nil {
 		return err
 	}
 	s.greeted = true

@@ -35,9 +35,9 @@ func listenAddress(listen string, beyondLoopback bool) (network, addr string, er
 }
 
 // listen also returns the address that a client should dial.
-func listen(network, addr string) (l net.Listener, dialable string, err error) {
+func listen(network, addr string, forAnyUser bool) (l net.Listener, dialable string, err error) {
 	if network == "unix" {
-		l, err = listenUnix(addr)
+		l, err = listenUnix(addr, forAnyUser)
 		dialable = "unix://" + addr
 	} else if l, err = net.Listen(network, addr); err == nil {
 		dialable = l.Addr().String()
@@ -53,9 +53,9 @@ func listen(network, addr string) (l net.Listener, dialable string, err error) {
 // maxSocketPath is the longest path of a socket that every system takes.
 const maxSocketPath = 103
 
-// listenUnix makes a socket that only its owner can use, in place of one that a
-// killed sidecar left behind.
-func listenUnix(path string) (net.Listener, error) {
+// listenUnix makes a socket that only its owner can use, or any user, in place of one
+// that a killed sidecar left behind.
+func listenUnix(path string, forAnyUser bool) (net.Listener, error) {
 	if len(path) > maxSocketPath {
 		return nil, fmt.Errorf("the path is %d bytes, over the limit of %d for a socket", len(path), maxSocketPath)
 	}
@@ -78,7 +78,11 @@ func listenUnix(path string) (net.Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := os.Chmod(path, 0o600); err != nil {
+	mode := fs.FileMode(0o600)
+	if forAnyUser {
+		mode = 0o666
+	}
+	if err := os.Chmod(path, mode); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	return l, nil

@@ -16,6 +16,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/identity"
+	"github.com/stepkeep/stepkeep/sidecar/internal/peer"
 	"github.com/stepkeep/stepkeep/sidecar/internal/rpc"
 	"github.com/stepkeep/stepkeep/sidecar/internal/webhook"
 )
@@ -33,9 +35,11 @@ type Config struct {
 	Listen string
 	// TLS, if set, is served in place of plain text. Set its ClientAuth for mutual TLS.
 	TLS *tls.Config
-	// Tokens is the content of a file from "stepkeep token add". Without it, every
-	// caller is an admin.
+	// Tokens is the content of a file from "stepkeep token add". Without it, this
+	// process's user and root are admins, and on Linux nobody else is let in.
 	Tokens []byte
+	// AllowOtherUsers makes every user of this machine an admin, if there are no Tokens.
+	AllowOtherUsers bool
 	// Insecure lets other machines connect without TLS or without tokens.
 	Insecure bool
 	// Retain, if set, deletes a workflow that has ended once it has had no event for
@@ -109,6 +113,10 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		}
 	}()
 
+	storeID, err := identity.Of(context.Background(), store)
+	if err != nil {
+		return nil, err
+	}
 	observer, metricsAddr, err := openTelemetry(cfg, store, log)
 	if err != nil {
 		return nil, err
@@ -124,12 +132,13 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	if err != nil {
 		return nil, err
 	}
-	server, err := rpc.NewServer(e, cfg.TLS, tokens, settings.Observer.Refused)
+	anyUser := cfg.AllowOtherUsers || cfg.Insecure
+	server, err := rpc.NewServer(e, rpc.Config{StoreID: storeID, TLS: cfg.TLS, Tokens: tokens, AnyUser: anyUser, TurnedAway: settings.Observer.Refused, Logger: log})
 	if err != nil {
 		e.Close(context.Background())
 		return nil, err
 	}
-	listener, dialable, err := listen(network, addr)
+	listener, dialable, err := listen(network, addr, cfg.AllowOtherUsers)
 	if err != nil {
 		server.Stop()
 		e.Close(context.Background())
@@ -140,7 +149,10 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		dialable = address.TLS + dialable
 	}
 	observer.Start(e)
-	log.Info("the sidecar has started", "address", dialable, "store", storeName, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
+	log.Info("the sidecar has started", "address", dialable, "store", storeName, "store_id", storeID, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
+	if !peer.Supported && tokens == nil && !anyUser && network == "tcp" {
+		log.Warn("this system does not tell who calls, so every user of this machine is an admin; to prevent that, use a unix socket or tokens")
+	}
 	timers, stopTimers := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { e.Run(timers) })

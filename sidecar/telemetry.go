@@ -26,7 +26,7 @@ func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *teleme
 			return nil, "", fmt.Errorf("cannot serve metrics on %s: other machines could read them, with no TLS and no token; "+
 				"say --metrics-public, or use a loopback address such as 127.0.0.1:9464", cfg.Metrics)
 		}
-		if settings.Metrics, metricsAddr, err = listen(network, addr); err != nil {
+		if settings.Metrics, metricsAddr, err = listen(network, addr, false); err != nil {
 			return nil, "", fmt.Errorf("metrics: %w", err)
 		}
 	}

@@ -32,16 +32,30 @@ With several addresses it checks each, and exits with status 1 unless all serve.
 			if reply == nil {
 				return trouble
 			}
+			storeID := r.storeID(ctx)
 			return cmp.Or(trouble, c.print(reply, func(t *display.Table) {
 				if trouble == nil {
 					t.Row(isServing(r.addr))
+					showStore(t, storeID)
 				}
-			}))
+			}, display.Member{Name: "store_id", Value: storeID}))
 		}),
 	}
 }
 
 func isServing(addr string) string { return "the sidecar at " + addr + " is serving" }
+
+// storeID returns "" unless the sidecar lets this caller in, which the check does not need.
+func (r *remote) storeID(ctx context.Context) string {
+	caller, _ := r.operator.GetCaller(ctx, &stepkeepv1.GetCallerRequest{})
+	return caller.GetStoreId()
+}
+
+func showStore(t *display.Table, id string) {
+	if id != "" {
+		t.Row("  its store has the ID " + id)
+	}
+}
 
 // checkHealth returns an error unless the sidecar serves, and its reply if it gave one.
 func (r *remote) checkHealth(ctx context.Context) (*healthv1.HealthCheckResponse, error) {
@@ -72,9 +86,10 @@ func (r *remote) whyNotServing(ctx context.Context) string {
 
 // A checkup is the health of one sidecar of several.
 type checkup struct {
-	Addr   string `json:"addr"`
-	Status string `json:"status"`
-	Error  string `json:"error"`
+	Addr    string `json:"addr"`
+	Status  string `json:"status"`
+	Error   string `json:"error"`
+	StoreID string `json:"store_id"`
 }
 
 func (c *cli) checkEach(ctx context.Context, list string) error {
@@ -87,12 +102,16 @@ func (c *cli) checkEach(ctx context.Context, list string) error {
 	for i, sidecar := range sidecars {
 		checks.Go(func() {
 			var reply *healthv1.HealthCheckResponse
+			var storeID string
 			r, err := c.dial(sidecar.Text)
 			if err == nil {
 				defer r.sdk.Close()
 				reply, err = r.checkHealth(ctx)
 			}
-			if all[i] = (checkup{Addr: sidecar.Text, Status: reply.GetStatus().String()}); err != nil {
+			if err == nil {
+				storeID = r.storeID(ctx)
+			}
+			if all[i] = (checkup{Addr: sidecar.Text, Status: reply.GetStatus().String(), StoreID: storeID}); err != nil {
 				all[i].Error = err.Error()
 			}
 		})
@@ -100,7 +119,12 @@ func (c *cli) checkEach(ctx context.Context, list string) error {
 	checks.Wait()
 
 	var trouble error
+	var firstStore string
 	for _, one := range all {
+		firstStore = cmp.Or(firstStore, one.StoreID)
+		if one.StoreID != "" && one.StoreID != firstStore {
+			trouble = errors.New("the sidecars serve different stores; list only those of one")
+		}
 		if one.Error != "" {
 			trouble = errors.New("not every sidecar is serving")
 		}
@@ -108,6 +132,7 @@ func (c *cli) checkEach(ctx context.Context, list string) error {
 	return cmp.Or(c.print(nil, func(t *display.Table) {
 		for _, one := range all {
 			t.Row(cmp.Or(one.Error, isServing(one.Addr)))
+			showStore(t, one.StoreID)
 		}
 	}, display.Member{Name: "sidecars", Value: all}), trouble)
 }

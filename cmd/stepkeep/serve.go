@@ -88,6 +88,8 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 	flags.StringVar(&config.StoreURL, "store", "", "keep the journal in the PostgreSQL database at this `URL`, in place of --data")
 	flags.StringVar(&config.Listen, "listen", address.Default, "the `ADDR`: host:port, where port 0 picks a free one, or unix:///path")
 	access.addFlags(cmd)
+	flags.BoolVar(&config.AllowOtherUsers, "allow-other-users", false, "without tokens, make every user of this machine an admin, and not only this one and root")
+	markSettings(flags, "allow-other-users")
 	flags.BoolVar(&config.Insecure, "insecure", false, "let other machines connect without TLS or without tokens")
 	flags.Func("retain", "delete a workflow this `AGE` after it has ended, such as 30d or 12h (default never)", func(s string) (err error) {
 		config.Retain, err = parseAge(s)

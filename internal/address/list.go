@@ -9,6 +9,10 @@ import (
 // client has several addresses.
 const FailoverKey = "stepkeep-failover"
 
+// StoreKey is the metadata in which a sidecar gives the ID of its store, at the start of an
+// Attach stream, and in which a call names the store that it is meant for.
+const StoreKey = "stepkeep-store"
+
 // A Sidecar is one address that a client dials.
 type Sidecar struct {
 	Text            string // as it was written

@@ -49,6 +49,11 @@ func (s *sidecar) serve() {
 	} else {
 		s.process = s.cli("serve", "--data", s.data, "--listen", s.addr, "--log-level", "debug")
 	}
+	s.awaitAddress()
+}
+
+func (s *sidecar) awaitAddress() {
+	s.t.Helper()
 	s.await("the sidecar's address", func() bool { return strings.HasSuffix(s.stdout.String(), "\n") })
 	s.addr = strings.TrimSpace(strings.TrimPrefix(s.stdout.String(), "stepkeep listening on "))
 }

@@ -36,6 +36,7 @@ var statusCodes = map[pb.Reason]codes.Code{
 	pb.Reason_REASON_REWOUND:         codes.Aborted,
 	pb.Reason_REASON_RESTORING:       codes.FailedPrecondition,
 	pb.Reason_REASON_UNAUTHENTICATED: codes.Unauthenticated,
+	pb.Reason_REASON_WRONG_STORE:     codes.Unauthenticated,
 	pb.Reason_REASON_DENIED:          codes.PermissionDenied,
 }
 

@@ -33,6 +33,8 @@ export interface Endpoint {
 export interface Access {
   endpoints: [Endpoint, ...Endpoint[]];
   token: string;
+  /** The ID of the store that the client is pinned to, or "". */
+  store: string;
   /** The same for the `stepkeep` binary, whose arguments other users could see. */
   variables: Record<string, string>;
 }
@@ -100,6 +102,8 @@ export function access(addresses: string, options: AccessOptions): Access {
   const token = (first(options.token, env.STEPKEEP_TOKEN) || (env.STEPKEEP_TOKEN_FILE ? read(env.STEPKEEP_TOKEN_FILE) : "")).trim();
   const insecure = options.insecure ?? env.STEPKEEP_INSECURE === "true";
   if (/[^!-~]/.test(token)) throw invalid("the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed");
+  const store = (env.STEPKEEP_STORE_ID ?? "").trim();
+  if (/[^\da-f]/i.test(store)) throw invalid("$STEPKEEP_STORE_ID is not a store's ID; give the one that stepkeep health shows");
   const endpoints = given.filter((one, i) => i === given.findIndex(({ target, namesTls }) => target === one.target && namesTls === one.namesTls))
     .map(({ address, target, local, namesTls }) => {
       const tls = namesTls || ca || cert ? pems : undefined;
@@ -109,7 +113,7 @@ export function access(addresses: string, options: AccessOptions): Access {
       return { address, target, tls };
     });
   return {
-    endpoints: endpoints as Access["endpoints"], token,
+    endpoints: endpoints as Access["endpoints"], token, store,
     variables: {
       STEPKEEP_TOKEN: token, STEPKEEP_TOKEN_FILE: "", STEPKEEP_TLS_CA: ca, STEPKEEP_CLIENT_CERT: cert, STEPKEEP_CLIENT_KEY: key, STEPKEEP_INSECURE: String(insecure),
     },

@@ -10,6 +10,11 @@ export type Stream = ClientDuplexStream<Uint8Array, Uint8Array>;
 
 export const attachPath = "/stepkeep.v1.AgentService/Attach";
 
+export const storeKey = "stepkeep-store";
+
+/** A proxy that resets a stream, or a sidecar that dies in one, shows as any of these. */
+const cutShort = [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL, status.UNKNOWN, status.DEADLINE_EXCEEDED, status.ABORTED];
+
 const options = {
   // A restarted sidecar keeps a local stream's leases for only two seconds.
   "grpc.initial_reconnect_backoff_ms": 50,
@@ -33,7 +38,8 @@ export class Channel {
   patient = false;
   readonly #client: Client;
 
-  constructor({ target, tls }: Endpoint, readonly headers: Record<string, string>) {
+  /** @param headers Go with every call. All of a client's channels share them, and add the first store that they meet. */
+  constructor({ target, tls }: Endpoint, readonly headers: Record<string, string>, readonly failsOver = false) {
     // TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the address.
     const host = /^dns:\[?(.*?)]?:\d+$/.exec(target)?.[1] ?? "localhost";
     const verify: VerifyOptions = { checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate) };
@@ -48,7 +54,11 @@ export class Channel {
     const serialize = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
     const metadata = new Metadata({ waitForReady: this.patient });
     for (const [key, value] of Object.entries(this.headers)) metadata.set(key, value);
+    if (this.failsOver) metadata.set("stepkeep-failover", "true");
     const stream = this.#client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, serialize, (bytes) => bytes, metadata);
+    stream.on("metadata", (header: Metadata) => {
+      for (const store of header.get(storeKey)) this.headers[storeKey] ??= store.toString();
+    });
     stream.on("data", onResponse);
     stream.on("error", onEnd);
     stream.on("status", (end: StatusObject) => {
@@ -66,7 +76,6 @@ export class Channel {
 
 export function errorOf(end: StatusObject): NonNullable<RpcEnd["error"]> {
   const details = end.metadata.get("grpc-status-details-bin")[0] as Buffer | undefined;
-  // A sidecar that dies in the middle of a call shows as any of these.
-  const unavailable = !details && [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL].includes(end.code);
+  const unavailable = !details && cutShort.includes(end.code);
   return { message: end.details, unavailable, status: details };
 }

@@ -82,7 +82,7 @@ export function refused(reason: string | undefined, message: string, park?: stri
   const parkReason = park && park !== "UNSPECIFIED" ? (park.toLowerCase() as ParkReason) : undefined;
   let word = (reason ?? "internal").toLowerCase();
   if (word === "limit") word = "invalid";
-  if (word === "unauthenticated" || word === "denied") word = "forbidden";
+  if (word === "unauthenticated" || word === "denied" || word === "wrong_store") word = "forbidden";
   if (word === "parked" && (parkReason === "uncertain" || parkReason === "mismatch")) word = parkReason;
   return new StepkeepError(word as Reason, message, { parkReason });
 }

@@ -79,7 +79,7 @@ export class Ring {
 
   /** Stays with a sidecar for as long as it works, on a connection that ends with the stay. */
   async #visit(endpoint: Endpoint): Promise<void> {
-    const channel = new Channel(endpoint, { ...this.headers, "stepkeep-failover": "true" });
+    const channel = new Channel(endpoint, this.headers, true);
     const stay = { worked: false, ended: false, silence: 0, age: 0 };
     // After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
     const patience = minPatience << Math.min(Math.floor(this.#brief / this.endpoints.length), 5);

@@ -122,6 +122,7 @@ export class Link {
         break;
       case "up":
         this.#stream = notice.stream;
+        this.access.variables.STEPKEEP_STORE_ID = notice.store;
         this.#contacted = true;
         break;
       case "down":

@@ -5,7 +5,7 @@ import { parentPort, workerData } from "node:worker_threads";
 import { status } from "@grpc/grpc-js";
 
 import type { Access } from "./access.js";
-import { attachPath, Channel, errorOf, type Stream } from "./channel.js";
+import { attachPath, Channel, errorOf, storeKey, type Stream } from "./channel.js";
 
 /** What the main thread sends. */
 export type Order =
@@ -28,7 +28,7 @@ export interface RpcEnd {
 /** What this thread sends. */
 export type Notice =
   | { kind: "started" }
-  | { kind: "up"; stream: number }
+  | { kind: "up"; stream: number; store: string }
   | { kind: "down"; message: string }
   /** For the log, from a client with several addresses that has reached a sidecar. */
   | { kind: "news"; message: string }
@@ -39,8 +39,9 @@ export type Notice =
 
 const reopenMs = 50;
 
-const { endpoints, token } = workerData as Access;
+const { endpoints, token, store } = workerData as Access;
 const headers: Record<string, string> = token ? { authorization: `Bearer ${token}` } : {};
+if (store) headers[storeKey] = store;
 
 const repeats = new Map<bigint, Uint8Array>();
 const cancels = new Map<bigint, () => void>();
@@ -57,7 +58,7 @@ function tell(notice: Notice): void {
 function up(stream: Stream): void {
   attached = stream;
   for (const bytes of repeats.values()) stream.write(bytes);
-  tell({ kind: "up", stream: ++streams });
+  tell({ kind: "up", stream: ++streams, store: headers[storeKey] ?? "" });
 }
 
 function attachToOne(): void {

@@ -1757,12 +1757,14 @@ func (*GetCallerRequest) Descriptor() ([]byte, []int) {
 // The caller. A sidecar with no tokens takes everyone for an admin.
 type GetCallerResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The token's name, which is the actor in events.
+	// The token's name, or without tokens the user's. It is the actor in events.
 	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
 	// One of viewer, approver, agent and admin.
 	Role string `protobuf:"bytes,2,opt,name=role,proto3" json:"role,omitempty"`
 	// What the workflow IDs and namespaces that it may use start with.
-	Prefix        string `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	Prefix string `protobuf:"bytes,3,opt,name=prefix,proto3" json:"prefix,omitempty"`
+	// The ID of the store that the sidecar serves.
+	StoreId       string `protobuf:"bytes,4,opt,name=store_id,json=storeId,proto3" json:"store_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1814,6 +1816,13 @@ func (x *GetCallerResponse) GetRole() string {
 func (x *GetCallerResponse) GetPrefix() string {
 	if x != nil {
 		return x.Prefix
+	}
+	return ""
+}
+
+func (x *GetCallerResponse) GetStoreId() string {
+	if x != nil {
+		return x.StoreId
 	}
 	return ""
 }
@@ -1954,11 +1963,12 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\x06damage\x18\x04 \x01(\tR\x06damage\x12)\n" +
 	"\x10damaged_sequence\x18\x05 \x01(\x04R\x0fdamagedSequence\x12\x1c\n" +
 	"\tnamespace\x18\x06 \x01(\tR\tnamespace\"\x12\n" +
-	"\x10GetCallerRequest\"S\n" +
+	"\x10GetCallerRequest\"n\n" +
 	"\x11GetCallerResponse\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x16\n" +
-	"\x06prefix\x18\x03 \x01(\tR\x06prefix2\xeb\x11\n" +
+	"\x06prefix\x18\x03 \x01(\tR\x06prefix\x12\x19\n" +
+	"\bstore_id\x18\x04 \x01(\tR\astoreId2\xeb\x11\n" +
 	"\x0fOperatorService\x12V\n" +
 	"\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n" +
 	"\vGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n" +

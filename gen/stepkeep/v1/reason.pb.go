@@ -64,10 +64,13 @@ const (
 	Reason_REASON_REWOUND Reason = 16
 	// FAILED_PRECONDITION: environments must be restored before a step begins.
 	Reason_REASON_RESTORING Reason = 17
-	// UNAUTHENTICATED: the call has no token that the sidecar knows.
+	// UNAUTHENTICATED: the call has no token that the sidecar knows, or without tokens,
+	// comes from another user.
 	Reason_REASON_UNAUTHENTICATED Reason = 18
 	// PERMISSION_DENIED: the token's role or prefix does not allow the call.
 	Reason_REASON_DENIED Reason = 19
+	// UNAUTHENTICATED: the metadata stepkeep-store names another store than the sidecar's.
+	Reason_REASON_WRONG_STORE Reason = 20
 )
 
 // Enum value maps for Reason.
@@ -93,6 +96,7 @@ var (
 		17: "REASON_RESTORING",
 		18: "REASON_UNAUTHENTICATED",
 		19: "REASON_DENIED",
+		20: "REASON_WRONG_STORE",
 	}
 	Reason_value = map[string]int32{
 		"REASON_UNSPECIFIED":     0,
@@ -115,6 +119,7 @@ var (
 		"REASON_RESTORING":       17,
 		"REASON_UNAUTHENTICATED": 18,
 		"REASON_DENIED":          19,
+		"REASON_WRONG_STORE":     20,
 	}
 )
 
@@ -149,7 +154,7 @@ var File_stepkeep_v1_reason_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\n" +
-	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\xb3\x03\n" +
+	"\x18stepkeep/v1/reason.proto\x12\vstepkeep.v1*\xcb\x03\n" +
 	"\x06Reason\x12\x16\n" +
 	"\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eREASON_INVALID\x10\x01\x12\x10\n" +
@@ -171,7 +176,8 @@ const file_stepkeep_v1_reason_proto_rawDesc = "" +
 	"\x0eREASON_REWOUND\x10\x10\x12\x14\n" +
 	"\x10REASON_RESTORING\x10\x11\x12\x1a\n" +
 	"\x16REASON_UNAUTHENTICATED\x10\x12\x12\x11\n" +
-	"\rREASON_DENIED\x10\x13B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\rREASON_DENIED\x10\x13\x12\x16\n" +
+	"\x12REASON_WRONG_STORE\x10\x14B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_reason_proto_rawDescOnce sync.Once

@@ -20,7 +20,7 @@ func (e *Engine) randomBytes() []byte {
 
 // OpenWorkflow serves the RPC of that name, as do the methods below.
 func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflowRequest) (*pb.OpenWorkflowResponse, error) {
-	opening := workflow.Opening{Local: c.Session != nil && c.Session.local, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
+	opening := workflow.Opening{Local: c.Session.processOf(req.GetOwner()).Direct, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
 	var resp *pb.OpenWorkflowResponse
 	err := e.transact(ctx, c, req.GetWorkflowId(), func(t *turn) (err error) {
 		if resp, err = t.tx.OpenWorkflow(req, opening); resp.GetLease() != "" {

@@ -122,9 +122,11 @@ func TestALeaseTakenByAnAppendInDoubtStillRunsOut(t *testing.T) {
 	}
 }
 
+func direct(string) Process { return Process{Direct: true} }
+
 func TestOnlyTheNewestLocalStreamFreesALeaseEarly(t *testing.T) {
 	r := newRig(t)
-	remote, old, fresh := r.Attach(false, func(string) {}), r.Attach(true, func(string) {}), r.Attach(true, func(string) {})
+	remote, old, fresh := r.Attach(nil, func(string) {}), r.Attach(direct, func(string) {}), r.Attach(direct, func(string) {})
 	r.open(Caller{Session: remote}, "far")
 	lease := r.open(Caller{Session: old}, "near")
 	for _, session := range []*Session{fresh, old} {
@@ -142,7 +144,7 @@ func TestOnlyTheNewestLocalStreamFreesALeaseEarly(t *testing.T) {
 func TestAHolderIsToldOfACancelAndOfAnExpiry(t *testing.T) {
 	r := newRig(t)
 	told := make(chan string, 10)
-	c := Caller{Session: r.Attach(true, func(lease string) { told <- lease })}
+	c := Caller{Session: r.Attach(direct, func(lease string) { told <- lease })}
 	canceled := r.open(c, "canceled")
 	r.cancel("canceled")
 	if len(told) != 1 || <-told != canceled {

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -45,7 +46,7 @@ var rules = map[string][]token.Role{
 }
 
 // SetTokens makes these the only tokens that are accepted, on open streams too. With
-// nil, every caller is an admin.
+// nil, every caller that is let in is an admin.
 func (s *Server) SetTokens(file *token.File) {
 	var byDigest map[string]token.Token
 	if file != nil {
@@ -68,16 +69,20 @@ var errUnknownToken = refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
 	"this sidecar needs a token that it knows; set STEPKEEP_TOKEN to one from: stepkeep token add")
 
 // A visit is one RPC, with who makes it.
-type visit struct{ token.Token }
+type visit struct {
+	token.Token
+	moved progress
+}
 
 type visitKey struct{}
 
 func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
 
-// authenticate finds the caller of an RPC. Without tokens, its name is its service's.
+// authenticate finds the caller of an RPC. Without tokens, its name is its user's, or if that
+// is unknown its service's.
 func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, error) {
 	service, method, _ := strings.Cut(fullMethod[1:], "/")
-	v := &visit{token.Token{Name: "operator", Role: token.Admin}}
+	v := &visit{Token: token.Token{Name: "operator", Role: token.Admin}}
 	if service == pb.AgentService_ServiceDesc.ServiceName {
 		v.Name = "agent"
 	}
@@ -91,7 +96,15 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 		if v.Token = tokens[token.Digest(strings.TrimSpace(secret))]; v.Name == "" || !strings.EqualFold(scheme, "bearer") {
 			return nil, errUnknownToken
 		}
+		return v, v.may(method)
 	}
+	from := originOf(ctx)
+	if !s.anyUser {
+		if err := from.checkUser(); err != nil {
+			return nil, err
+		}
+	}
+	v.Name = cmp.Or(from.userName(), v.Name)
 	return v, v.may(method)
 }
 
@@ -152,7 +165,7 @@ func within(c engine.Caller, request any) error {
 }
 
 // GetCaller says who the caller is taken for.
-func (operatorService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
+func (s operatorService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
 	v := visitOf(ctx)
-	return &pb.GetCallerResponse{Name: v.Name, Role: string(v.Role), Prefix: v.Prefix}, nil
+	return &pb.GetCallerResponse{Name: v.Name, Role: string(v.Role), Prefix: v.Prefix, StoreId: s.storeID}, nil
 }

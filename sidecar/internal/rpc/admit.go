@@ -8,8 +8,10 @@ import (
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/metadata"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
@@ -41,9 +43,12 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 		q = s.watchers
 	}
 	if fullMethod == grpc_health_v1.Health_Check_FullMethodName { // a probe has no token, and must not fail for load
-		return ctx, func() {}, nil
-	} else if isSurplus(ctx) {
+		return context.WithValue(ctx, visitKey{}, &visit{}), func() {}, nil
+	} else if originOf(ctx).surplus {
 		return nil, nil, s.connections.full
+	}
+	if err := s.checkStore(ctx); err != nil {
+		return nil, nil, s.turnAway(err)
 	}
 	if lasts { // so that no revocation falls between the check and the entry in visits
 		s.mu.Lock()
@@ -68,14 +73,39 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	}, nil
 }
 
-func (s *Server) admitUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, serve grpc.UnaryHandler) (any, error) {
-	ctx, leave, err := s.enter(ctx, info.FullMethod, strings.Contains(info.FullMethod, "/Await"))
-	if err != nil {
-		return nil, err
+// checkStore refuses a client that has met, or is pinned to, another store.
+func (s *Server) checkStore(ctx context.Context) error {
+	for _, wanted := range metadata.ValueFromIncomingContext(ctx, address.StoreKey) {
+		if !strings.EqualFold(wanted, s.storeID) {
+			return refusal.New(pb.Reason_REASON_WRONG_STORE, "this sidecar serves another store than the client's, %q, and would run its steps again; "+
+				"serve that store, or if this one has rightly taken its place, restart the client with STEPKEEP_STORE_ID unset or set to %s", wanted, s.storeID)
+		}
 	}
-	defer leave()
-	resp, err := serve(ctx, req)
-	return resp, orRevoked(ctx, err)
+	return nil
+}
+
+func (s *Server) admitUnary(fullMethod string, serve grpc.MethodHandler) grpc.MethodHandler {
+	lasts := strings.Contains(fullMethod, "/Await")
+	return func(service any, ctx context.Context, own func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+		ctx, leave, err := s.enter(ctx, fullMethod, lasts)
+		if err != nil {
+			return nil, err
+		}
+		defer leave()
+		var held *place
+		defer func() { held.leave() }()
+		var request any
+		resp, err := serve(service, ctx, func(req any) (err error) {
+			request = req
+			held, err = s.receive(ctx, req, own)
+			if lasts {
+				held.leave()
+			}
+			return err
+		}, nil)
+		s.audit(ctx, request, err)
+		return resp, orRevoked(ctx, err)
+	}
 }
 
 func (s *Server) admitStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, serve grpc.StreamHandler) error {
@@ -84,7 +114,7 @@ func (s *Server) admitStream(service any, stream grpc.ServerStream, info *grpc.S
 		return err
 	}
 	defer leave()
-	stream = admitted{stream, ctx}
+	stream = &admitted{ServerStream: stream, server: s, ctx: ctx, isClientStream: info.IsClientStream}
 	if info.IsClientStream && info.FullMethod != pb.AgentService_Attach_FullMethodName { // which reads in a goroutine of its own
 		stream = interruptible{stream}
 	}
@@ -101,12 +131,32 @@ func orRevoked(ctx context.Context, err error) error {
 // An admitted stream sends nothing once its token is revoked.
 type admitted struct {
 	grpc.ServerStream
-	ctx context.Context
+	server         *Server
+	ctx            context.Context
+	isClientStream bool
+	// release gives up the place of the last message, which has been served once the next is asked for.
+	release func()
 }
 
-func (a admitted) Context() context.Context { return a.ctx }
+func (a *admitted) Context() context.Context { return a.ctx }
 
-func (a admitted) SendMsg(m any) error {
+func (a *admitted) RecvMsg(m any) error {
+	if a.release != nil {
+		a.release()
+	}
+	held, err := a.server.receive(a.ctx, m, a.ServerStream.RecvMsg)
+	stop := context.AfterFunc(a.ctx, held.leave)
+	a.release = func() {
+		stop()
+		held.leave()
+	}
+	if !a.isClientStream {
+		a.release()
+	}
+	return err
+}
+
+func (a *admitted) SendMsg(m any) error {
 	if err := a.ctx.Err(); err != nil {
 		return toStatus(err)
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"slices"
 	"strings"
 	"sync"
@@ -12,7 +11,6 @@ import (
 	"time"
 
 	"google.golang.org/grpc/metadata"
-	"google.golang.org/grpc/peer"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/address"
@@ -40,7 +38,7 @@ type attachment struct {
 	replies *batch.Queue[*pb.Reply]
 	pinged  atomic.Bool // since the last beat
 
-	calls    chan *pb.Call // to idle goroutines, whose stacks have grown already
+	calls    chan job // to idle goroutines, whose stacks have grown already
 	servants int
 	busy     sync.WaitGroup
 
@@ -49,13 +47,20 @@ type attachment struct {
 	changed []string
 }
 
+// A job is a call to serve.
+type job struct {
+	*pb.Call
+	// unserved counts the calls of its message that have yet to be served.
+	unserved *sync.WaitGroup
+}
+
 func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
-	if err := stream.SendHeader(nil); err != nil { // it tells the peer that this is a sidecar
+	if err := stream.SendHeader(metadata.Pairs(address.StoreKey, s.storeID)); err != nil { // it tells the peer that this is a sidecar
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	a := &attachment{Server: s.Server, ctx: ctx, visit: visitOf(ctx), caller: visitOf(ctx).caller(), calls: make(chan *pb.Call), awaits: map[uint64]context.CancelFunc{}}
+	a := &attachment{Server: s.Server, ctx: ctx, visit: visitOf(ctx), caller: visitOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
 		a.mu.Lock()
 		changed := a.changed
@@ -64,7 +69,11 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 		return stream.Send(&pb.AttachResponse{Replies: replies, ChangedLeases: changed})
 	})
 	failsOver := slices.Contains(metadata.ValueFromIncomingContext(ctx, address.FailoverKey), "true")
-	a.caller.Session = s.engine.Attach(isLocal(ctx) && !failsOver, a.notify)
+	locate := originOf(ctx).locate
+	if failsOver { // Its broken stream may only mean that it has moved.
+		locate = nil
+	}
+	a.caller.Session = s.engine.Attach(locate, a.notify)
 	var beating sync.WaitGroup
 	if failsOver {
 		s.engine.NoteFailover()
@@ -76,16 +85,16 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	received := make(chan error, 1)
 	go func() {
 		for {
-			req, err := stream.Recv()
+			req := &pb.AttachRequest{}
+			held, err := s.receive(ctx, req, stream.RecvMsg)
 			intake.Lock()
 			if err != nil || ctx.Err() != nil || s.stopping.Err() != nil {
 				intake.Unlock()
+				held.leave()
 				received <- err
 				return
 			}
-			for _, call := range req.GetCalls() {
-				a.dispatch(call)
-			}
+			a.dispatchAll(req.GetCalls(), held)
 			intake.Unlock()
 		}
 	}()
@@ -117,15 +126,6 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	return err
 }
 
-func isLocal(ctx context.Context) bool {
-	p, ok := peer.FromContext(ctx)
-	if !ok {
-		return false
-	}
-	tcp, ok := p.Addr.(*net.TCPAddr)
-	return !ok || tcp.IP.IsLoopback()
-}
-
 func (a *attachment) notify(lease string) {
 	a.mu.Lock()
 	a.changed = append(a.changed, lease)
@@ -133,7 +133,21 @@ func (a *attachment) notify(lease string) {
 	a.replies.Poke()
 }
 
-func (a *attachment) dispatch(call *pb.Call) {
+// dispatchAll leaves the place of a large message once its calls have been served.
+func (a *attachment) dispatchAll(calls []*pb.Call, held *place) {
+	unserved := &sync.WaitGroup{}
+	for _, call := range calls {
+		a.dispatch(call, unserved)
+	}
+	if held != nil {
+		a.busy.Go(func() {
+			unserved.Wait()
+			held.leave()
+		})
+	}
+}
+
+func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 	switch call.GetRequest().(type) {
 	case *pb.Call_Abandon:
 		a.mu.Lock()
@@ -154,19 +168,22 @@ func (a *attachment) dispatch(call *pb.Call) {
 		a.await(call)
 		return
 	}
+	next := job{call, unserved}
+	unserved.Add(1)
 	select {
-	case a.calls <- call:
+	case a.calls <- next:
 		return
 	default:
 	}
 	if a.servants == maxCalls {
-		a.calls <- call
+		a.calls <- next
 		return
 	}
 	a.servants++
 	a.busy.Go(func() {
-		for ok := true; ok; call, ok = <-a.calls {
-			a.replies.Add(a.serve(a.ctx, call))
+		for ok := true; ok; next, ok = <-a.calls {
+			a.replies.Add(a.serve(a.ctx, next.Call))
+			next.unserved.Done()
 		}
 	})
 }

@@ -33,6 +33,7 @@ func (s operatorService) ImportWorkflow(stream pb.OperatorService_ImportWorkflow
 			records = records[1:]
 			return next, nil
 		})
+		s.audit(ctx, resp.GetWorkflow(), err)
 		if err != nil {
 			return err
 		}

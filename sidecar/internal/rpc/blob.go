@@ -7,39 +7,25 @@ import (
 	"context"
 	"errors"
 	"io"
-	"sync"
-	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
-	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-const (
-	// maxTransfers is how many large values move at once. Each holds a few parts
-	// in memory; the rest wait with nothing read.
-	maxTransfers = 8
-	// stallTime is how long a peer may keep a transfer's place without moving a part.
-	stallTime = 30 * time.Second
-)
+// maxTransfers is how many large values move at once. Each holds a few parts in memory, and
+// the rest wait with nothing read.
+const maxTransfers = 16
 
-// transfer runs a transfer when it has a place. run wraps each send or receive
-// in wire, which gives up the place if the peer stalls.
+// transfer runs a transfer when it has a place. run wraps each send or receive in wire,
+// which fails if the peer stalls while another transfer waits.
 func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wire func(func() error) error) error) error {
 	return s.untilStop(ctx, func(ctx context.Context) error {
-		if err := s.transfers.Acquire(ctx, 1); err != nil {
+		place, err := s.transfers.enter(ctx, 1, &visitOf(ctx).moved)
+		if err != nil {
 			return err
 		}
-		release := sync.OnceFunc(func() { s.transfers.Release(1) })
-		defer release()
-		return run(ctx, func(move func() error) error {
-			stall := time.AfterFunc(stallTime, release)
-			err := move()
-			if !stall.Stop() {
-				return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the transfer stalled for %v; start it again", stallTime)
-			}
-			return err
-		})
+		defer place.leave()
+		return run(ctx, place.onWire)
 	})
 }
 
@@ -86,7 +72,8 @@ func (s agentService) ReadBlob(req *pb.ReadBlobRequest, stream pb.AgentService_R
 	}
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
 		parts := bufio.NewWriterSize(writerFunc(func(part []byte) error {
-			return wire(func() error { return stream.Send(&pb.ReadBlobResponse{Data: bytes.Clone(part)}) })
+			resp := &pb.ReadBlobResponse{Data: bytes.Clone(part)}
+			return wire(func() error { return stream.Send(resp) })
 		}), limit.BlobPart/4)
 		if err := s.engine.ReadBlob(ctx, req, parts); err != nil {
 			return err

@@ -31,7 +31,7 @@ func (o *outage) of(s *Server) {
 
 // sibling serves the fixture's engine at another address.
 func (f *fixture) sibling(tokens *token.File, adjust func(*Server)) (addr string) {
-	s, err := NewServer(f.server.engine, nil, tokens, nil)
+	s, err := NewServer(f.server.engine, Config{Tokens: tokens, Logger: quiet})
 	f.ok(err)
 	adjust(s)
 	l, err := net.Listen("tcp", "127.0.0.1:0")

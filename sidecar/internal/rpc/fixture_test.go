@@ -68,7 +68,7 @@ func start(t *testing.T, tlsConfig *tls.Config, adjust ...func(*Server)) *fixtur
 	f.ok(err)
 	e, err := engine.New(ctx, engine.Config{Store: store, Logger: quiet})
 	f.ok(err)
-	f.server, err = NewServer(e, tlsConfig, tokensBut(), nil)
+	f.server, err = NewServer(e, Config{TLS: tlsConfig, Tokens: tokensBut(), Logger: quiet})
 	f.ok(err)
 	for _, change := range adjust {
 		change(f.server)

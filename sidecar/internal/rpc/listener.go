@@ -1,13 +1,11 @@
 package rpc
 
 import (
-	"context"
 	"net"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"google.golang.org/grpc/peer"
 )
 
 const (
@@ -31,26 +29,14 @@ func (l boundedListener) Accept() (net.Conn, error) {
 		case err != nil:
 			return nil, err
 		case l.served.TryAcquire(1):
-			return bound(conn, conn.RemoteAddr(), l.served), nil
+			return bound(conn, newOrigin(conn, false), l.served), nil
 		case l.surplus.TryAcquire(1):
-			conn = bound(conn, surplusAddr{conn.RemoteAddr()}, l.surplus)
+			conn = bound(conn, newOrigin(conn, true), l.surplus)
 			time.AfterFunc(surplusTime, func() { _ = conn.Close() })
 			return conn, nil
 		}
 		_ = conn.Close()
 	}
-}
-
-// A surplusAddr marks a connection that is over the limit. The address is all of a
-// connection that gRPC shows to a call.
-type surplusAddr struct{ net.Addr }
-
-func isSurplus(ctx context.Context) bool {
-	p, ok := peer.FromContext(ctx)
-	if ok {
-		_, ok = p.Addr.(surplusAddr)
-	}
-	return ok
 }
 
 type boundedConn struct {

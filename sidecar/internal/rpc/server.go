@@ -10,6 +10,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"log/slog"
 	"maps"
 	"net"
 	"runtime"
@@ -38,7 +39,7 @@ const (
 	// maxStreams is how many calls one connection may have under way.
 	maxStreams = 1024
 	// Fixed windows spare a ping per call, and bound what a stream can buffer.
-	streamWindow = 512 << 10
+	streamWindow = 128 << 10
 	connWindow   = 4 << 20
 )
 
@@ -51,7 +52,11 @@ type Server struct {
 	// stopping is done once Stop is called. Waits and streams end with it.
 	stopping  context.Context
 	stop      context.CancelFunc
-	transfers *semaphore.Weighted
+	transfers *room
+	intake    *room
+	storeID   string
+	anyUser   bool
+	log       *slog.Logger
 
 	connections, attached, watchers, requests quota
 	// tokens points to nil if there are none to check.
@@ -62,23 +67,35 @@ type Server struct {
 	visits map[*visit]context.CancelCauseFunc
 }
 
-// NewServer returns a server with health and reflection. It tells turnedAway of each call that is
-// refused for its token or its role. That, tlsConfig and tokens may each be nil.
-func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File, turnedAway func(error)) (*Server, error) {
+// Config sets up a Server. Every field may be left out.
+type Config struct {
+	// StoreID is the identity of the engine's store.
+	StoreID string
+	TLS     *tls.Config
+	Tokens  *token.File
+	// AnyUser lets every caller in while there are no tokens, and not only this user and root.
+	AnyUser bool
+	// TurnedAway is told of each call that is refused for who makes it.
+	TurnedAway func(error)
+	Logger     *slog.Logger
+}
+
+// NewServer returns a server with health and reflection.
+func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 	s := &Server{
-		engine: e, ready: e.Ready, turnedAway: turnedAway, transfers: semaphore.NewWeighted(maxTransfers), visits: map[*visit]context.CancelCauseFunc{},
+		engine: e, ready: e.Ready, storeID: cfg.StoreID, anyUser: cfg.AnyUser, turnedAway: cfg.TurnedAway, log: cmp.Or(cfg.Logger, slog.Default()),
+		transfers: newRoom(maxTransfers), intake: newRoom(maxIntake), visits: map[*visit]context.CancelCauseFunc{},
 		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
 		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
-	s.SetTokens(tokens)
+	s.SetTokens(cfg.Tokens)
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	transport := insecure.NewCredentials()
-	if tlsConfig != nil {
-		transport = credentials.NewTLS(tlsConfig)
+	if cfg.TLS != nil {
+		transport = credentials.NewTLS(cfg.TLS)
 	}
 	s.grpc = grpc.NewServer(
 		grpc.Creds(transport),
-		grpc.UnaryInterceptor(s.admitUnary),
 		grpc.StreamInterceptor(s.admitStream),
 		// A peer on another machine can vanish without a word, and would hold its places for hours.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: 5 * time.Minute}),
@@ -90,11 +107,11 @@ func NewServer(e *engine.Engine, tlsConfig *tls.Config, tokens *token.File, turn
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
-	pb.RegisterAgentServiceServer(s.grpc, agentService{Server: s})
-	pb.RegisterOperatorServiceServer(s.grpc, operatorService{Server: s})
-	pb.RegisterMemoryServiceServer(s.grpc, memoryService{Server: s})
+	pb.RegisterAgentServiceServer(registrar{s}, agentService{Server: s})
+	pb.RegisterOperatorServiceServer(registrar{s}, operatorService{Server: s})
+	pb.RegisterMemoryServiceServer(registrar{s}, memoryService{Server: s})
 	s.health = newHealthService(func() error { return s.ready() }, slices.Collect(maps.Keys(s.grpc.GetServiceInfo())))
-	grpc_health_v1.RegisterHealthServer(s.grpc, s.health)
+	grpc_health_v1.RegisterHealthServer(registrar{s}, s.health)
 	if err := registerReflection(s.grpc); err != nil {
 		return nil, fmt.Errorf("the embedded API descriptors: %w", err)
 	}
@@ -175,5 +192,7 @@ func (s *Server) stream(ctx context.Context, req any, serve func(context.Context
 	if err := check(visitOf(ctx).caller(), req); err != nil {
 		return err
 	}
-	return s.untilStop(ctx, serve)
+	err := s.untilStop(ctx, serve)
+	s.audit(ctx, req, err)
+	return err
 }

@@ -76,7 +76,7 @@ func (a *agent) act(w *world) bool {
 // call sends a request. then, if not nil, gets the answer, now or after a resend.
 func (a *agent) call(w *world, request proto.Message, then func(*delivery)) bool {
 	if w.streams[a.stream] == nil {
-		a.stream = w.engine.Attach(a.local, func(string) {})
+		a.stream = w.engine.Attach(func(string) engine.Process { return engine.Process{Direct: a.local} }, func(string) {})
 		w.streams[a.stream] = w.engine
 	}
 	a.unanswered, a.then = request, then

@@ -18,7 +18,7 @@ import (
 
 // An Opening is what OpenWorkflow needs besides its request.
 type Opening struct {
-	// Local is whether the call came over a stream from this machine.
+	// Local is whether the call came over a stream straight from a process of this machine.
 	Local bool
 	// Incarnation and Salt are fresh random bytes.
 	Incarnation, Salt []byte

@@ -55,6 +55,9 @@ func (s *State) Owned() bool {
 	return s.opened() != nil && s.record.GetExecution().GetClosed() == nil
 }
 
+// Owner returns how the last execution described its process.
+func (s *State) Owner() string { return s.opened().GetOwner() }
+
 // HeldBy reports whether lease is the one that is held now.
 func (s *State) HeldBy(lease Lease) bool { return s.Owned() && s.issued(lease) }
 

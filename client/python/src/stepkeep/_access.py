@@ -17,6 +17,8 @@ from stepkeep._errors import Invalid
 # One address, or several: in a list, or with commas between them.
 Addresses: TypeAlias = str | Sequence[str] | None
 
+_STORE_KEY = "stepkeep-store"
+
 _File = str | os.PathLike[str] | None
 
 
@@ -156,10 +158,23 @@ class Access:
                 )
             endpoints.setdefault((target, named_tls), Endpoint(address, target, tls))
         self.endpoints = list(endpoints.values())
-        self.metadata = (("authorization", f"Bearer {token}"),) if token else ()
+        self._authorization = (("authorization", f"Bearer {token}"),) if token else ()
+        self._store = os.environ.get("STEPKEEP_STORE_ID", "").strip()
+        if re.search("[^0-9a-fA-F]", self._store):
+            raise Invalid("$STEPKEEP_STORE_ID is not a store's ID; give the one that stepkeep health shows")
         # The same for the stepkeep binary, whose arguments other users could see.
         self.variables = files | {
             "STEPKEEP_TOKEN": token,
             "STEPKEEP_TOKEN_FILE": "",
             "STEPKEEP_INSECURE": str(insecure).lower(),
         }
+
+    @property
+    def metadata(self) -> tuple[tuple[str, str], ...]:
+        """Returns what goes with every call."""
+        return (*self._authorization, (_STORE_KEY, self._store)) if self._store else self._authorization
+
+    def meet(self, header: Any) -> None:
+        """Keeps to the first store that a sidecar names. Another would run the client's steps again."""
+        self._store = self._store or dict(header or ()).get(_STORE_KEY, "")
+        self.variables["STEPKEEP_STORE_ID"] = self._store

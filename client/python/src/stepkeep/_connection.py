@@ -129,7 +129,7 @@ class Connection:
             else:
                 spacing = pause(RESEND_DELAY, self.closed)
                 # Until the first contact a failure must show, since it names the cause.
-                ended = link.serve(self._route, self._renew, self.access.metadata, patient=self._contacted)
+                ended = link.serve(self._route, self._renew, self.access, patient=self._contacted)
                 if not link.up:
                     self._note(link, ended)
             self._link = Link()

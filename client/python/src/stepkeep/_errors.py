@@ -62,7 +62,7 @@ class Damaged(StepkeepError):
 
 
 class Forbidden(StepkeepError):
-    """The sidecar does not know the token, or its role or prefix does not allow the call."""
+    """The sidecar does not admit the token or the user, serves another store, or does not allow the call."""
 
 
 class Closed(StepkeepError):
@@ -185,6 +185,7 @@ _BY_REASON: dict[str, type[StepkeepError]] = {
     "RESTORING": Restoring,
     "UNAUTHENTICATED": Forbidden,
     "DENIED": Forbidden,
+    "WRONG_STORE": Forbidden,
 }
 _BY_PARK_REASON: dict[str, type[StepkeepError]] = {"UNCERTAIN": Uncertain, "MISMATCH": ParkedMismatch}
 

@@ -29,7 +29,7 @@ class Ring:
 
     def __init__(self, access: Access, changed: Callable[[str], None], closed: Latch[None]) -> None:
         self._endpoints, self._changed, self._closed = access.endpoints, changed, closed
-        self._metadata = (*access.metadata, ("stepkeep-failover", "true"))
+        self._access = access
         self._visits = 0
         self._contacted = False
         # How many sidecars in a row worked and soon fell silent.
@@ -55,7 +55,7 @@ class Ring:
         self._searching_since = self._searching_since or time.monotonic()
         route = Route(endpoint)
         link.ping()
-        served = in_thread(lambda: link.serve(route, self._changed, self._metadata, patient=False))
+        served = in_thread(lambda: link.serve(route, self._changed, self._access, patient=False, fails_over=True))
         # After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
         patience = _MIN_PATIENCE << min(self._brief // len(self._endpoints), 5)
         self._watch(link, patience, served, link.up)

@@ -10,7 +10,7 @@ import grpc
 from google.rpc import error_details_pb2, status_pb2
 
 from stepkeep import _pb as pb
-from stepkeep._access import Endpoint
+from stepkeep._access import Access, Endpoint
 from stepkeep._drive import Latch, Wait
 from stepkeep._errors import StepkeepError, Unavailable, from_refusal, refused
 
@@ -20,6 +20,9 @@ _FULL_BATCH = 1 << 20
 _MAX_TRANSFERS = 4
 # The ID of every ping, and of no other call.
 _PING = 0
+
+# A proxy that resets a stream, or a sidecar that dies in one, shows as any of these.
+_CUT_SHORT = {"UNAVAILABLE", "CANCELLED", "INTERNAL", "UNKNOWN", "DEADLINE_EXCEEDED", "ABORTED"}
 
 _OPTIONS = [
     # A restarted sidecar keeps a local stream's leases for only two seconds.
@@ -45,8 +48,7 @@ def _refusal(error: grpc.RpcError) -> StepkeepError | None:
 
 def from_status(error: grpc.RpcError) -> StepkeepError:
     message = error.details() or error.code().name
-    cut_off = error.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
-    return _refusal(error) or (Unavailable(message) if cut_off else StepkeepError(message))
+    return _refusal(error) or (Unavailable(message) if error.code().name in _CUT_SHORT else StepkeepError(message))
 
 
 class Route:
@@ -81,7 +83,7 @@ class Link:
         self._outbox.put(pb.Call(id=_PING, ping=True))
 
     def serve(
-        self, route: Route, changed: Callable[[str], None], metadata: tuple[tuple[str, str], ...], *, patient: bool
+        self, route: Route, changed: Callable[[str], None], access: Access, *, patient: bool, fails_over: bool = False
     ) -> StepkeepError | str:
         """Runs the stream, and tells `changed` of the leases that the sidecar names.
 
@@ -94,8 +96,12 @@ class Link:
             attach: grpc.StreamStreamMultiCallable[pb.AttachRequest, pb.AttachResponse] = channel.stream_stream(
                 "/stepkeep.v1.AgentService/Attach", pb.AttachRequest.SerializeToString, pb.AttachResponse.FromString
             )
-            for response in attach(self._batches(), metadata=metadata, wait_for_ready=patient):
+            metadata = (*access.metadata, ("stepkeep-failover", "true")) if fails_over else access.metadata
+            responses = attach(self._batches(), metadata=metadata, wait_for_ready=patient)
+            for response in responses:
                 self.heard = True
+                if not self.up:
+                    access.meet(responses.initial_metadata())
                 for reply in response.replies:
                     if reply.id == _PING and reply.HasField("refusal"):
                         return from_refusal(reply.refusal)

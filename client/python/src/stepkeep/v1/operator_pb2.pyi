@@ -282,11 +282,13 @@ class GetCallerRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class GetCallerResponse(_message.Message):
-    __slots__ = ("name", "role", "prefix")
+    __slots__ = ("name", "role", "prefix", "store_id")
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     PREFIX_FIELD_NUMBER: _ClassVar[int]
+    STORE_ID_FIELD_NUMBER: _ClassVar[int]
     name: str
     role: str
     prefix: str
-    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., prefix: _Optional[str] = ...) -> None: ...
+    store_id: str
+    def __init__(self, name: _Optional[str] = ..., role: _Optional[str] = ..., prefix: _Optional[str] = ..., store_id: _Optional[str] = ...) -> None: ...

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/reason.proto\x12\x0bstepkeep.v1*\xb3\x03\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_INVALID\x10\x01\x12\x10\n\x0cREASON_LIMIT\x10\x02\x12\x14\n\x10REASON_NOT_FOUND\x10\x03\x12\x13\n\x0fREASON_CONFLICT\x10\x04\x12\x0f\n\x0bREASON_BUSY\x10\x05\x12\x15\n\x11REASON_LEASE_LOST\x10\x06\x12\x11\n\rREASON_PARKED\x10\x07\x12\x14\n\x10REASON_UNCERTAIN\x10\x08\x12\x13\n\x0fREASON_MISMATCH\x10\t\x12\x13\n\x0fREASON_CANCELED\x10\n\x12\x16\n\x12REASON_WRONG_STATE\x10\x0b\x12\x13\n\x0fREASON_NO_SPACE\x10\x0c\x12\x12\n\x0eREASON_DAMAGED\x10\r\x12\x16\n\x12REASON_UNAVAILABLE\x10\x0e\x12\x13\n\x0fREASON_INTERNAL\x10\x0f\x12\x12\n\x0eREASON_REWOUND\x10\x10\x12\x14\n\x10REASON_RESTORING\x10\x11\x12\x1a\n\x16REASON_UNAUTHENTICATED\x10\x12\x12\x11\n\rREASON_DENIED\x10\x13\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/reason.proto\x12\x0bstepkeep.v1*\xcb\x03\n\x06Reason\x12\x16\n\x12REASON_UNSPECIFIED\x10\x00\x12\x12\n\x0eREASON_INVALID\x10\x01\x12\x10\n\x0cREASON_LIMIT\x10\x02\x12\x14\n\x10REASON_NOT_FOUND\x10\x03\x12\x13\n\x0fREASON_CONFLICT\x10\x04\x12\x0f\n\x0bREASON_BUSY\x10\x05\x12\x15\n\x11REASON_LEASE_LOST\x10\x06\x12\x11\n\rREASON_PARKED\x10\x07\x12\x14\n\x10REASON_UNCERTAIN\x10\x08\x12\x13\n\x0fREASON_MISMATCH\x10\t\x12\x13\n\x0fREASON_CANCELED\x10\n\x12\x16\n\x12REASON_WRONG_STATE\x10\x0b\x12\x13\n\x0fREASON_NO_SPACE\x10\x0c\x12\x12\n\x0eREASON_DAMAGED\x10\r\x12\x16\n\x12REASON_UNAVAILABLE\x10\x0e\x12\x13\n\x0fREASON_INTERNAL\x10\x0f\x12\x12\n\x0eREASON_REWOUND\x10\x10\x12\x14\n\x10REASON_RESTORING\x10\x11\x12\x1a\n\x16REASON_UNAUTHENTICATED\x10\x12\x12\x11\n\rREASON_DENIED\x10\x13\x12\x16\n\x12REASON_WRONG_STORE\x10\x14\x42>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,5 +33,5 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
   _globals['_REASON']._serialized_start=42
-  _globals['_REASON']._serialized_end=477
+  _globals['_REASON']._serialized_end=501
 # @@protoc_insertion_point(module_scope)

@@ -26,6 +26,7 @@ class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     REASON_RESTORING: _ClassVar[Reason]
     REASON_UNAUTHENTICATED: _ClassVar[Reason]
     REASON_DENIED: _ClassVar[Reason]
+    REASON_WRONG_STORE: _ClassVar[Reason]
 REASON_UNSPECIFIED: Reason
 REASON_INVALID: Reason
 REASON_LIMIT: Reason
@@ -46,3 +47,4 @@ REASON_REWOUND: Reason
 REASON_RESTORING: Reason
 REASON_UNAUTHENTICATED: Reason
 REASON_DENIED: Reason
+REASON_WRONG_STORE: Reason
