@@ -18,6 +18,8 @@ spec:
     spec:
       # The agent's time to finish its steps. The sidecar is stopped after it.
       terminationGracePeriodSeconds: 60
+      # The sidecar then sees an agent die, and frees its leases at once.
+      shareProcessNamespace: true
       securityContext:
         fsGroup: 65532
         fsGroupChangePolicy: OnRootMismatch
@@ -27,7 +29,8 @@ spec:
         - name: stepkeep
           image: stepkeep:local
           restartPolicy: Always
-          args: [serve, --json]
+          # Only this pod can reach the port, and the agent runs as another user.
+          args: [serve, --json, --allow-other-users]
           env:
             - name: STEPKEEP_DATA
               value: /var/lib/stepkeep/journal

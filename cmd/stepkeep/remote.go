@@ -213,6 +213,8 @@ func (n notices) Handle(_ context.Context, r slog.Record) error {
 	}
 	if attrs["from"] != nil {
 		n.warn("moved to the sidecar at %v from %v (%v)", attrs["addr"], attrs["from"], attrs["reason"])
+	} else if attrs["reason"] != nil && attrs["addr"] != nil {
+		n.warn("%s: %v", r.Message, attrs["reason"])
 	} else {
 		n.warn("%s", r.Message)
 	}

@@ -15,9 +15,10 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// The ID is the one entry of a log with no events. No workflow or namespace can have the log's name.
+// The ID is the one entry of a log with no events. Its first byte is not that of a workflow, a
+// namespace or a claim.
 const (
-	logName = "\x02store"
+	logName = "\x03store"
 	key     = "id"
 )
 

@@ -157,13 +157,13 @@ func (s Socket) IsHeldBy(pid int) bool {
 
 // IsAlive reports whether a process exists, and has not ended.
 func IsAlive(pid int) bool {
-	process, err := procfs.NewProc(pid)
-	var stat procfs.ProcStat
-	if err == nil {
-		stat, err = process.Stat()
+	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+		return false
 	}
-	if err != nil {
-		return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ESRCH)
+	// One that has yet to be waited for still exists. Another user's state may be hidden.
+	var stat procfs.ProcStat
+	if process, err := procfs.NewProc(pid); err == nil {
+		stat, _ = process.Stat()
 	}
 	return stat.State != "Z" && stat.State != "X"
 }
