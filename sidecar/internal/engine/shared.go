@@ -35,7 +35,7 @@ func (e *Engine) NoteFailover() {
 	if e.shared == nil {
 		e.unshared.Do(func() {
 			e.log.Warn("a client has several addresses, but no other sidecar shares this data directory: " +
-				"at another, its workflows would run again from the start; give it one address, or serve one PostgreSQL with --store")
+				"it has none to fail over to; give it one address, or serve one PostgreSQL with --store")
 		})
 	}
 }
