@@ -18,6 +18,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/shell"
+	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
 // restorePatience is how long a step waits for the code to reach, in another
@@ -53,13 +54,14 @@ func Include(name string, env Environment) CheckpointOption {
 	}
 }
 
-// Workspace saves a directory with the checkpoint, less what .gitignore and
-// .stepkeepignore exclude. It is refused while any step's body runs. A restore
+// Workspace saves a directory with the checkpoint, less what git ignores and
+// .stepkeepignore excludes. It is refused while any step's body runs. A restore
 // goes to the directory that the code names then, wherever it was before, so a fork
 // needs a directory of its own.
 //
 // A workflow parks if its directory cannot be saved or restored. It also parks if the
-// directory is missing when a replay passes the newest checkpoint with a snapshot.
+// directory is missing when a replay passes the newest checkpoint with a snapshot, or
+// has lost that checkpoint's changes and no step since could explain it.
 // If that is in a finished turn of a [Loop], the directory is looked for where it was.
 // A replay does not enter a finished [Race]. Name every directory in each checkpoint.
 func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
@@ -91,10 +93,17 @@ func (x *execution) blobs() blob.Store {
 	return blob.Store{Agent: x.c.agent, WorkflowID: x.id, Transfer: x.c.transfer}
 }
 
+func (x *execution) files() workdir.Workflow {
+	return workdir.Workflow{Blobs: x.blobs(), Operator: pb.NewOperatorServiceClient(x.c.conn)}
+}
+
 // directory returns a workspace. The checkpoints of a Loop share one, with its cache.
 func (c *checkpoint) directory(e *environment) *workspace.Dir {
 	if e.open == nil {
-		e.open = workspace.Open(c.x.blobs(), e.dir, e.options...)
+		warn := workspace.OnLeave(func(left workspace.Change) {
+			c.x.c.settings.log.Warn("a restore could not take everything back", "workflow", c.x.id, "directory", e.dir, "left", left.String())
+		})
+		e.open = c.x.files().Open(e.dir, append([]workspace.Option{warn}, e.options...)...)
 	}
 	return e.open
 }
@@ -150,7 +159,7 @@ func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointRespons
 		if !saved.GetResumedFrom() || e.custom != nil || ref == nil {
 			continue
 		}
-		if err := c.x.checkPresent(ctx, e.dir, ref, saved.GetCheckpoint()); err != nil {
+		if err := c.x.checkDirectory(ctx, e.snapshot(ref), saved.GetCheckpoint()); err != nil {
 			return err
 		}
 	}
@@ -161,8 +170,8 @@ func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointRespons
 // names its directories does not run, so they are looked for where they were.
 func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) error {
 	for _, s := range skipped.GetSnapshots() {
-		if dir := string(s.GetDirectory()); dir != "" {
-			if err := x.checkPresent(ctx, dir, s.GetBlob(), skipped); err != nil {
+		if len(s.GetDirectory()) > 0 {
+			if err := x.checkDirectory(ctx, s, skipped); err != nil {
 				return err
 			}
 		}
@@ -170,11 +179,15 @@ func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) er
 	return nil
 }
 
-func (x *execution) checkPresent(ctx context.Context, dir string, snapshot *pb.BlobRef, of *pb.Checkpoint) error {
-	if missing, err := workspace.Open(x.blobs(), dir).Missing(ctx, snapshot); err != nil {
+// checkDirectory parks a workflow that cannot resume on the directory that s names.
+func (x *execution) checkDirectory(ctx context.Context, s *pb.Snapshot, of *pb.Checkpoint) error {
+	dir := string(s.GetDirectory())
+	trouble, err := x.files().Check(ctx, dir, s.GetEnvironment(), s.GetBlob())
+	if err != nil {
 		return x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", dir)
-	} else if missing {
-		return x.fault(of.GetNumber(), fmt.Sprintf("directory %q is missing or empty", dir))
+	}
+	if trouble != "" {
+		return x.fault(of.GetNumber(), fmt.Sprintf("directory %q %s", dir, trouble))
 	}
 	return nil
 }

@@ -10,6 +10,21 @@ type Change struct {
 	Kind ChangeKind
 	// Reason says why a path is left alone. It is empty for the other kinds.
 	Reason string
+	// Command is set if the path is a .git whose HEAD has moved since the snapshot.
+	// It is the shell command that takes HEAD back, and changes no working file.
+	Command string
+}
+
+// String describes the change in one line that is safe for a terminal or a log.
+func (c Change) String() string {
+	text := fmt.Sprintf("%v %q", c.Kind, c.Path)
+	if c.Reason != "" {
+		text += ": " + c.Reason
+	}
+	if c.Command != "" {
+		text += "; take it back with: " + c.Command
+	}
+	return text
 }
 
 // A ChangeKind says what happens to a path.

@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/git-pkgs/gitignore"
@@ -15,11 +16,19 @@ import (
 
 const (
 	ignoredByDefault = ".env\n.env.*\n"
+	// ignoredIfTracked is what remains of the defaults for a file that git tracks.
+	ignoredIfTracked = ".env\n"
 	maxIgnoreFile    = 1 << 20
 )
 
 // ignoreNames are the files that hold rules. Any rule in a later one beats all those in an earlier one.
 var ignoreNames = [...]string{".gitignore", ".stepkeepignore"}
+
+// These are the indexes of ignoreNames.
+const (
+	gitRules = iota
+	ownRules
+)
 
 // ignoreFiles is the text of one directory's ignoreNames. A snapshot holds it
 // apart from the files, which may themselves be ignored.
@@ -48,39 +57,123 @@ func readIgnoreFiles(dir *os.Root, listing []fs.FileInfo) (files ignoreFiles, er
 	return files, nil
 }
 
-// rules are the ignore rules that hold in a directory.
+// rules are the ignore rules that hold in a directory. Their methods take a path in the workspace.
 type rules struct {
 	outer *rules
 	path  string
 	files ignoreFiles
+	// top is the level of the innermost work tree, and repo is that work tree. Both are nil outside any.
+	top  *rules
+	repo *repo
+	// prefix is the workspace's path in its work tree. The matchers work on paths from there.
+	prefix string
 
+	all, own, git lazyMatcher
+}
+
+type lazyMatcher struct {
 	once    sync.Once
 	matcher *gitignore.Matcher
 }
 
-// with returns the rules for a directory at or below r's.
-func (r *rules) with(path string, files ignoreFiles) *rules {
-	if r != nil && files == (ignoreFiles{}) {
+func (l *lazyMatcher) get(fill func(*gitignore.Matcher)) *gitignore.Matcher {
+	l.once.Do(func() {
+		l.matcher = gitignore.New("")
+		fill(l.matcher)
+	})
+	return l.matcher
+}
+
+// with returns the rules for a directory at or below r's. begins is the work tree that begins there, or nil.
+func (r *rules) with(path string, files ignoreFiles, begins *repo) *rules {
+	if r != nil && files == (ignoreFiles{}) && begins == nil {
 		return r
 	}
-	return &rules{outer: r, path: path, files: files}
-}
-
-func (r *rules) exclude(path string, isDir bool) bool {
-	r.once.Do(func() {
-		r.matcher = gitignore.New("")
-		r.matcher.AddPatterns([]byte(ignoredByDefault), "")
-		for i := range ignoreNames {
-			r.addTo(r.matcher, i)
-		}
-	})
-	return r.matcher.MatchPath(path, isDir)
-}
-
-// addTo adds the outermost file first, since the last rule that matches wins.
-func (r *rules) addTo(matcher *gitignore.Matcher, i int) {
+	inner := &rules{outer: r, path: path, files: files}
 	if r != nil {
-		r.outer.addTo(matcher, i)
-		matcher.AddPatterns([]byte(r.files[i]), r.path)
+		inner.top, inner.repo, inner.prefix = r.top, r.repo, r.prefix
+	} else if begins != nil {
+		inner.prefix = begins.prefix
+	}
+	if begins != nil {
+		inner.top, inner.repo = inner, begins
+	}
+	return inner
+}
+
+// exclude reports whether the rules from every source exclude a path that git does not track.
+func (r *rules) exclude(path string, isDir bool) bool {
+	return r.everyRule().MatchPath(r.key(path), isDir)
+}
+
+// include reports whether a rule with "!" asks for a path.
+func (r *rules) include(path string, isDir bool) bool {
+	key := r.key(path)
+	if isDir {
+		key += "/"
+	}
+	return r.everyRule().MatchDetail(key).Negate
+}
+
+func (r *rules) everyRule() *gitignore.Matcher {
+	return r.all.get(func(m *gitignore.Matcher) {
+		r.add(m, ignoredByDefault, "")
+		r.addLevels(m, gitRules, nil)
+		r.addLevels(m, ownRules, nil)
+	})
+}
+
+// excludeTracked reports whether a path that the rules exclude stays so although git tracks it.
+func (r *rules) excludeTracked(path string, isDir bool) bool {
+	return r.own.get(func(m *gitignore.Matcher) {
+		r.add(m, ignoredIfTracked, "")
+		r.addLevels(m, ownRules, nil)
+	}).MatchPath(r.key(path), isDir)
+}
+
+// gitIgnores reports whether git's own rules match a path, tracked or not.
+func (r *rules) gitIgnores(path string, isDir bool) bool {
+	if r.repo == nil {
+		return false
+	}
+	return r.git.get(func(m *gitignore.Matcher) { r.addLevels(m, gitRules, r.top.outer) }).MatchPath(r.key(path), isDir)
+}
+
+// gitShows reports whether a change to a path would show in git status.
+func (r *rules) gitShows(path string, isDir bool) bool {
+	return r.repo != nil && (r.tracks(path) || !r.gitIgnores(path, isDir))
+}
+
+func (r *rules) tracks(path string) bool {
+	return r.repo != nil && r.repo.tracks(strings.TrimPrefix(path, r.top.path+"/"))
+}
+
+// key returns a path in the workspace as the matchers know it.
+func (r *rules) key(path string) string {
+	return r.repo.fold(strings.TrimSuffix(join(r.prefix, path), "/"))
+}
+
+func (r *rules) add(m *gitignore.Matcher, text, dir string) {
+	m.AddPatterns([]byte(r.repo.fold(text)), r.key(dir))
+}
+
+// addLevels adds one kind of file from each level inside beyond. The outermost goes
+// first, since the last rule that matches wins.
+func (r *rules) addLevels(m *gitignore.Matcher, kind int, beyond *rules) {
+	var levels []*rules
+	for level := r; level != beyond; level = level.outer {
+		levels = append(levels, level)
+	}
+	for _, level := range slices.Backward(levels) {
+		if kind == gitRules && level.top == level {
+			for _, f := range level.repo.excludes {
+				dir := r.repo.fold(f.dir)
+				if level.path != "" {
+					dir = r.key(level.path)
+				}
+				m.AddPatterns([]byte(r.repo.fold(f.text)), dir)
+			}
+		}
+		r.add(m, level.files[kind], level.path)
 	}
 }

@@ -4,8 +4,6 @@ package workspace_test
 
 import (
 	"maps"
-	"os"
-	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/stepkeep/stepkeep/client/workspace"
+	"github.com/stepkeep/stepkeep/internal/gittest"
 )
 
 // captured returns the files that a snapshot holds.
@@ -27,18 +26,11 @@ func (f *fixture) captured(t *testing.T) []string {
 
 func (f *fixture) git(t *testing.T, args ...string) string {
 	t.Helper()
-	if _, err := exec.LookPath("git"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("install git to run this test")
-	}
-	cmd := exec.Command("git", append([]string{"-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "maintenance.auto=false"}, args...)...)
-	cmd.Dir, cmd.Stderr = f.dir, t.Output()
-	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "GIT_CONFIG_NOSYSTEM=1", "GIT_CONFIG_GLOBAL=" + os.DevNull}
-	out, err := cmd.Output()
-	must(t, err)
-	return string(out)
+	return gittest.Run(t, f.dir, args...)
 }
 
 func TestIgnoreRulesAgreeWithGit(t *testing.T) {
+	gittest.Home(t)
 	f := start(t)
 	f.git(t, "init", "-q")
 	for _, dir := range []string{"", "sub/", "sub/deep/", "build/", "sub/build/", "doc/a/b/", "we[i]rd/"} {
@@ -100,6 +92,7 @@ func TestAnIgnoreFileOverItsLimitIsRefused(t *testing.T) {
 }
 
 func TestEveryGitIsLeftByteForByte(t *testing.T) {
+	gittest.Home(t)
 	f := start(t, "a=1", "nested/b=1", ".gitignore=!.git")
 	nested := f.elsewhere(f.path("nested"))
 	commit := func() {
@@ -130,7 +123,7 @@ func TestARestoreLeavesWhatTheOldOrThePresentRulesExclude(t *testing.T) {
 	f.write(".gitignore=new*", "old1=2", "old2=2", "new1=2", "new3=2", "cache/x=2")
 	f.remove("new2", "cache/.gitignore")
 	before := f.state()
-	f.plans(ref, "modify .gitignore", "leave new1: ignored", "create new2")
+	f.plans(ref, "modify .gitignore", "leave cache/x: "+lostItsRule, "leave new1: "+lostItsRule, "create new2", "leave new3: "+lostItsRule)
 	undo := f.restore(ref)
 	f.holds(".gitignore=old*", "old1=2", "old2=2", "new1=2", "new2=1", "new3=2", "cache/x=2")
 	f.restore(undo)

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"math"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -19,19 +20,23 @@ import (
 )
 
 // A manifest is a snapshot's tree. It is stored in SnapshotData.data, in a format
-// that every later release must read. This is version 1:
+// that every later release must read. This is version 2:
 //
 //	manifest  = "stepkeep workspace\n" version fileCap treeCap undoes directory
 //	undoes    = 0 | 1 sha256 size
-//	directory = mode gitignore stepkeepignore count entry*
-//	entry     = name ( 1 file | 2 directory | 3 target | 4 reason )
+//	directory = mode gitignore stepkeepignore repo count entry*
+//	repo      = 0 | 1 prefix foldCase branch commit count ( dir text )*
+//	entry     = name ( 1 file | 2 directory | 3 target | 4 reason [ stamp ] )
 //	file      = mode size piece* stamp
 //	piece     = sha256 part offset
 //	stamp     = 0 | 1 mtime ctime inode
 //
+// A gap has a stamp if its reason is 9 or 10. Version 1 has neither those reasons nor
+// repo, and a tree that needs neither is still written in it, for older releases to read.
+//
 // A sha256 is 32 bytes. A part is the first 8 bytes of the digest of one of
-// SnapshotData.parts. A name, a symlink's target and the text of an ignore file
-// are a length and that many bytes. All else is an unsigned varint, with times
+// SnapshotData.parts. A name, a symlink's target, an ignore file and the strings of
+// a repo are a length and that many bytes. All else is an unsigned varint, with times
 // as the two's complement of Unix nanoseconds. Entries are in the byte order of
 // their names. A file has a piece for each MiB, and one for any rest.
 //
@@ -50,7 +55,7 @@ type manifest struct {
 
 const (
 	magic         = "stepkeep workspace\n"
-	formatVersion = 1
+	formatVersion = 2
 )
 
 type partID [8]byte
@@ -67,7 +72,11 @@ func (m *manifest) tree() *node {
 // encode returns the snapshot's blob.
 func (m *manifest) encode() ([]byte, error) {
 	e := encoder{data: append(make([]byte, 0, m.root.sizeGuess()), magic...), parts: map[partID]*pb.BlobRef{}}
-	e.numbers(formatVersion, uint64(m.caps.file), uint64(m.caps.tree))
+	e.version = 1
+	if m.root.needsVersion2() {
+		e.version = 2
+	}
+	e.numbers(e.version, uint64(m.caps.file), uint64(m.caps.tree))
 	if m.undoes == nil {
 		e.numbers(0)
 	} else {
@@ -83,6 +92,10 @@ func (m *manifest) encode() ([]byte, error) {
 	return proto.Marshal(&pb.SnapshotData{Parts: parts, Data: e.data})
 }
 
+func (n *node) needsVersion2() bool {
+	return n.repo != nil || n.watched() || slices.ContainsFunc(n.children, (*node).needsVersion2)
+}
+
 // sizeGuess is roughly the length of a directory's encoding.
 func (n *node) sizeGuess() int {
 	size := 48 + len(n.name) + 48*len(n.pieces)
@@ -93,9 +106,10 @@ func (n *node) sizeGuess() int {
 }
 
 type encoder struct {
-	data  []byte
-	parts map[partID]*pb.BlobRef
-	err   error
+	version uint64
+	data    []byte
+	parts   map[partID]*pb.BlobRef
+	err     error
 }
 
 func (e *encoder) numbers(ns ...uint64) {
@@ -114,6 +128,9 @@ func (e *encoder) directory(dir *node) {
 	for _, text := range dir.ignoreFiles {
 		e.text(text)
 	}
+	if e.version > 1 {
+		e.repo(dir.repo)
+	}
 	e.numbers(uint64(len(dir.children)))
 	for _, n := range dir.children {
 		e.text(n.name)
@@ -127,7 +144,31 @@ func (e *encoder) directory(dir *node) {
 			e.text(n.link)
 		case gap:
 			e.numbers(uint64(n.why))
+			if n.watched() {
+				e.stamp(n.stamp)
+			}
 		}
+	}
+}
+
+func (e *encoder) repo(r *repo) {
+	if r == nil {
+		e.numbers(0)
+		return
+	}
+	e.numbers(1)
+	e.text(r.prefix)
+	if r.foldCase {
+		e.numbers(1)
+	} else {
+		e.numbers(0)
+	}
+	e.text(r.head.branch)
+	e.text(r.head.commit)
+	e.numbers(uint64(len(r.excludes)))
+	for _, f := range r.excludes {
+		e.text(f.dir)
+		e.text(f.text)
 	}
 }
 
@@ -143,10 +184,14 @@ func (e *encoder) file(n *node) {
 		e.data = append(append(e.data, p.sum[:]...), id[:]...)
 		e.numbers(uint64(p.offset))
 	}
-	if n.stamp == (stamp{}) {
+	e.stamp(n.stamp)
+}
+
+func (e *encoder) stamp(s stamp) {
+	if s == (stamp{}) {
 		e.numbers(0)
 	} else {
-		e.numbers(1, uint64(n.stamp.mtime), uint64(n.stamp.ctime), n.stamp.inode)
+		e.numbers(1, uint64(s.mtime), uint64(s.ctime), s.inode)
 	}
 }
 
@@ -161,8 +206,9 @@ func decode(blob []byte) (*manifest, error) {
 		return nil, errors.New("the snapshot is not of a workspace")
 	}
 	d := decoder{data: data, parts: map[partID]*pb.BlobRef{}}
-	if version := d.number(math.MaxUint64); d.err == nil && version != formatVersion {
-		return nil, fmt.Errorf("the snapshot has format %d, and this release reads only %d; upgrade Stepkeep", version, formatVersion)
+	d.version = d.number(math.MaxUint64)
+	if d.err == nil && (d.version == 0 || d.version > formatVersion) {
+		return nil, fmt.Errorf("the snapshot has format %d, and this release reads only up to %d; upgrade Stepkeep", d.version, formatVersion)
 	}
 	for _, part := range snapshot.GetParts() {
 		if len(part.GetSha256()) != sha256.Size {
@@ -186,9 +232,10 @@ func decode(blob []byte) (*manifest, error) {
 
 // A decoder keeps its first error, and from then on returns zeros.
 type decoder struct {
-	data  []byte
-	parts map[partID]*pb.BlobRef
-	err   error
+	version uint64
+	data    []byte
+	parts   map[partID]*pb.BlobRef
+	err     error
 }
 
 func (d *decoder) fail(format string, args ...any) {
@@ -229,6 +276,9 @@ func (d *decoder) directory(dir *node, depth int) {
 	for i := range dir.ignoreFiles {
 		dir.ignoreFiles[i] = d.text()
 	}
+	if d.version > 1 && d.number(1) == 1 {
+		dir.repo = d.repo()
+	}
 	previous := ""
 	for count := d.number(maxEntries); count > 0 && d.err == nil; count-- {
 		n := &node{name: d.text(), kind: kind(d.number(math.MaxUint8))}
@@ -248,11 +298,31 @@ func (d *decoder) directory(dir *node, depth int) {
 			if n.why = reason(d.number(math.MaxUint8)); reasons[n.why] == "" {
 				d.fail("has a gap %q with no known reason", n.name)
 			}
+			if n.watched() {
+				n.stamp = d.stamp()
+			}
 		default:
 			d.fail("has an entry %q of no known kind", n.name)
 		}
 		dir.children, previous = append(dir.children, n), n.name
 	}
+}
+
+// These keep what is passed to git, or suggested for it, from being taken for a flag.
+var (
+	validBranch = regexp.MustCompile(`^(refs/.+)?$`)
+	validCommit = regexp.MustCompile(`^[0-9a-f]*$`)
+)
+
+func (d *decoder) repo() *repo {
+	r := &repo{prefix: d.text(), foldCase: d.number(1) == 1, head: head{branch: d.text(), commit: d.text()}}
+	if !validBranch.MatchString(r.head.branch) || !validCommit.MatchString(r.head.commit) {
+		d.fail("has no valid HEAD")
+	}
+	for count := d.number(maxEntries); count > 0 && d.err == nil; count-- {
+		r.excludes = append(r.excludes, ruleFile{dir: d.text(), text: d.text()})
+	}
+	return r
 }
 
 // restorable reports whether n's name is a single one, and one that a scan would save.
@@ -275,7 +345,12 @@ func (d *decoder) file(n *node) {
 			return
 		}
 	}
-	if d.number(1) == 1 {
-		n.stamp = stamp{int64(d.number(math.MaxUint64)), int64(d.number(math.MaxUint64)), d.number(math.MaxUint64)}
+	n.stamp = d.stamp()
+}
+
+func (d *decoder) stamp() stamp {
+	if d.number(1) == 0 {
+		return stamp{}
 	}
+	return stamp{int64(d.number(math.MaxUint64)), int64(d.number(math.MaxUint64)), d.number(math.MaxUint64)}
 }

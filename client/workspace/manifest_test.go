@@ -60,7 +60,7 @@ func TestAManifestThatCannotBeAppliedSafelyIsRefused(t *testing.T) {
 	}
 	cases := map[string]string{
 		good + "x": "after its end",
-		strings.Replace(good, "\n\x01", "\n\x02", 1):             "upgrade Stepkeep",
+		strings.Replace(good, "\n\x01", "\n\x03", 1):             "upgrade Stepkeep",
 		strings.Replace(good, "\x02\x01\x05", "\x03\x01\x05", 1): "not in its parts",
 		strings.Replace(good, "gap\x04", "gap\x09", 1):           "no known kind",
 		strings.Replace(good, "\x02to", "\x00", 1):               "no valid target",

@@ -53,6 +53,11 @@ func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
 			p.temporaries, touched = append(p.temporaries, join(path, name)), true
 		}
 	}
+	if have != nil && want != nil {
+		if change, moved := movedHead(path, want.repo, have.repo); moved {
+			p.changes = append(p.changes, change)
+		}
+	}
 	haves, wants := have.entries(), want.entries()
 	for len(haves) > 0 || len(wants) > 0 {
 		var h, w *node
@@ -94,7 +99,7 @@ func (p *plan) entry(e edit) bool {
 
 	case e.have.is(directory):
 		if touched, occupied := p.entries(e.path, e.have, nil); occupied {
-			p.changes = append(p.changes, Change{e.path, Leave, "holds paths that are left alone"})
+			p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: "holds paths that are left alone"})
 			p.block(e, "a directory with paths that cannot be saved first")
 			p.finish(e.path, p.ownMode(e.path, e.have), touched)
 			return false
@@ -129,9 +134,15 @@ func (p *plan) gap(e edit) {
 	case e.want.saved() && e.have.why == unsteady:
 		p.err = failure("read", e.path, errChanged)
 	case e.want.is(gap) && !e.want.why.expected():
-		p.changes = append(p.changes, Change{e.path, Leave, "not in the snapshot: it was " + reasons[e.want.why]})
+		p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: "not in the snapshot: it was " + reasons[e.want.why]})
+	case e.have.watched() && e.want.watched() && e.have.stamp == e.want.stamp && e.have.stamp != stamp{}:
+		// It was not saved, but it has not changed either.
+	case e.have.watched():
+		p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: reasons[e.have.why]})
+	case e.want.watched():
+		p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: reasons[e.want.why]})
 	case e.have.is(gap) && (e.want.saved() || !e.have.why.expected()):
-		p.changes = append(p.changes, Change{e.path, Leave, reasons[e.have.why]})
+		p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: reasons[e.have.why]})
 		if !e.have.why.expected() {
 			p.block(e, reasons[e.have.why]+" and cannot be saved first")
 		}

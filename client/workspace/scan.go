@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
@@ -15,8 +16,10 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// A scanner walks a directory once, in parallel, and reads only its ignore files.
+// A scanner walks a directory once, in parallel, and reads only its ignore files
+// and what git knows of it.
 type scanner struct {
+	dir  string
 	caps caps
 	// base supplies the pieces of each file that a stamp, its own or hint's,
 	// shows to be the same as there. Either may be nil.
@@ -29,6 +32,8 @@ type scanner struct {
 	// settled which of the guides' paths to leave, and recorded them as gaps. The
 	// rules on disk get no say in those, since it may have half replaced them.
 	decided bool
+	// onceIgnored are the paths that have lost their ignore rule to an earlier restore.
+	onceIgnored map[string]bool
 
 	group          *errgroup.Group
 	bytes, entries atomic.Int64
@@ -50,6 +55,7 @@ type place struct {
 	depth      int
 	node       *node
 	rules      *rules
+	after      *rules // those that hold once the operation is over
 	base, hint *node
 	guides     []guide
 }
@@ -64,9 +70,12 @@ func (s *scanner) scan(ctx context.Context, root *os.Root) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
+	if s.dir, err = realPath(s.dir); err != nil {
+		return nil, err
+	}
 	top := place{node: &node{kind: directory, mode: info.Mode().Perm()}, base: s.base, hint: s.hint}
 	for _, n := range s.guides {
-		top.guides = append(top.guides, guide{n, (*rules)(nil).with("", n.ignoreFiles)})
+		top.guides = append(top.guides, guide{n, (*rules)(nil).with("", n.ignoreFiles, n.repo)})
 	}
 	s.group, ctx = errgroup.WithContext(ctx)
 	s.group.SetLimit(min(2*runtime.GOMAXPROCS(0), 16))
@@ -97,7 +106,11 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 	if err != nil {
 		return miss(at.node, at.path, err)
 	}
-	at.rules = at.rules.with(at.path, at.node.ignoreFiles)
+	if at.node.repo, err = s.repoAt(ctx, at.path, listing); err != nil {
+		return err
+	}
+	at.rules = at.rules.with(at.path, at.node.ignoreFiles, at.node.repo)
+	at.after = s.rulesAfter(&at, listing)
 	nodes := make([]node, len(listing))
 	at.node.children = make([]*node, 0, len(listing))
 	for i, info := range listing {
@@ -110,11 +123,16 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 			}
 			continue
 		}
-		if why := s.excluded(&at, path, info); why == 0 {
+		why := s.excluded(&at, path, info)
+		switch why {
+		case 0:
 			err = s.visit(ctx, dir, &at, n, path, info)
-		} else if len(s.guides) > 0 {
+		case ignored:
+			at.leaveIgnored(n, path, info)
+		default:
 			n.leave(why)
-		} else {
+		}
+		if why != 0 && len(s.guides) == 0 && !n.watched() {
 			continue // the snapshot's rules say as much
 		}
 		if err != nil {
@@ -128,26 +146,19 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 	return nil
 }
 
-// excluded returns why a path is not to be looked at, or 0.
-func (s *scanner) excluded(at *place, path string, info fs.FileInfo) reason {
-	if isGit(info.Name()) {
-		return repository
+// repoAt describes the work tree that begins at a directory, or that holds the workspace. It is nil if none does.
+func (s *scanner) repoAt(ctx context.Context, path string, listing []fs.FileInfo) (*repo, error) {
+	var tree *workTree
+	var prefix string
+	if path == "" {
+		tree, prefix = workTreeAround(s.dir)
+	} else if slices.ContainsFunc(listing, func(info fs.FileInfo) bool { return isGit(info.Name()) }) {
+		tree = workTreeAt(filepath.Join(s.dir, path))
 	}
-	var listed, byOldRules bool
-	for _, g := range at.guides {
-		n := g.node.child(info.Name())
-		if n.is(gap) {
-			return n.why
-		}
-		listed = listed || n != nil
-		if n == nil || n.is(directory) != info.IsDir() {
-			byOldRules = byOldRules || g.rules.exclude(path, info.IsDir())
-		}
+	if tree == nil {
+		return nil, nil
 	}
-	if (!s.decided || !listed) && (byOldRules || at.rules.exclude(path, info.IsDir())) {
-		return ignored
-	}
-	return 0
+	return readRepo(ctx, tree, prefix)
 }
 
 // visit fills in the node of one entry of a directory.
@@ -208,10 +219,10 @@ func (s *scanner) file(at *place, n *node, path string, seen status) error {
 }
 
 func (at *place) below(n *node, path string) place {
-	below := place{path: path, depth: at.depth + 1, node: n, rules: at.rules, base: at.base.child(n.name), hint: at.hint.child(n.name)}
+	below := place{path: path, depth: at.depth + 1, node: n, rules: at.rules, after: at.after, base: at.base.child(n.name), hint: at.hint.child(n.name)}
 	for _, g := range at.guides {
 		if g.node = g.node.child(n.name); g.node != nil {
-			g.rules = g.rules.with(path, g.node.ignoreFiles)
+			g.rules = g.rules.with(path, g.node.ignoreFiles, g.node.repo)
 		}
 		below.guides = append(below.guides, g)
 	}

@@ -43,21 +43,32 @@ const (
 	special    reason = 6
 	unsteady   reason = 7
 	tooDeep    reason = 8
+	// A withheld path is excluded by a rule, but git status would show a change to it.
+	withheld reason = 9
+	// A onceIgnored path was excluded by a rule that a restore takes, or took, away.
+	onceIgnored reason = 10
 )
 
 var reasons = map[reason]string{
-	ignored:    "ignored",
-	repository: "git's own",
-	dataDir:    "a data directory",
-	tooLarge:   "over the size cap",
-	unreadable: "unreadable",
-	special:    "a socket, FIFO or device",
-	unsteady:   "changing while it was read",
-	tooDeep:    "nested too deep",
+	ignored:     "ignored",
+	repository:  "git's own",
+	dataDir:     "a data directory",
+	tooLarge:    "over the size cap",
+	unreadable:  "unreadable",
+	special:     "a socket, FIFO or device",
+	unsteady:    "changing while it was read",
+	tooDeep:     "nested too deep",
+	withheld:    "never saved, since an ignore rule covers it",
+	onceIgnored: "covered by an ignore rule that the snapshot does not have",
 }
 
-// expected reports whether a gap is one that the user needs no word about.
-func (r reason) expected() bool { return r == ignored || r == repository || r == dataDir }
+// expected reports whether a gap is one that was asked for, so that it stops no restore.
+func (r reason) expected() bool { return r.byRule() || r == repository || r == dataDir }
+
+func (r reason) byRule() bool { return r == ignored || r.watched() }
+
+// watched reports whether a gap has a stamp, so that a restore can tell if the path has changed.
+func (r reason) watched() bool { return r == withheld || r == onceIgnored }
 
 // A node is one path of a tree. It does not change once it is in a manifest.
 type node struct {
@@ -73,6 +84,7 @@ type node struct {
 
 	children    []*node // by name
 	ignoreFiles ignoreFiles
+	repo        *repo    // nil unless a work tree begins here, or this is a workspace inside one
 	temporaries []string // left by a restore that was cut off; never stored
 }
 
@@ -117,6 +129,16 @@ func (n *node) find(path string) *node {
 	}
 	return n
 }
+
+// each calls fn with n, which is at path, and with every node below it.
+func (n *node) each(path string, fn func(path string, n *node)) {
+	fn(path, n)
+	for _, c := range n.children {
+		c.each(join(path, c.name), fn)
+	}
+}
+
+func (n *node) watched() bool { return n.is(gap) && n.why.watched() }
 
 // sameContent reports whether n and o are files with the same bytes.
 func (n *node) sameContent(o *node) bool {

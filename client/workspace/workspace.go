@@ -1,7 +1,8 @@
 // Package workspace takes incremental snapshots of a directory, and restores
 // them without losing a byte. docs/workspace.md is its manual.
 //
-// Every operation walks the directory once (scan.go) and reads the files whose
+// Every operation walks the directory once (scan.go), passes over what its own rules
+// and git's exclude (exclude.go, repo.go), and reads the files whose
 // content it does not know (pack.go). A restore then compares that tree with
 // its target (plan.go), checks the parts that it needs (fetch.go), and makes
 // the changes (apply.go).
@@ -20,6 +21,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
@@ -40,7 +42,9 @@ type caps struct{ file, tree int64 }
 type settings struct {
 	caps caps
 	// tries are what the earlier tries of a restore saved.
-	tries []*pb.Snapshot
+	tries    []*pb.Snapshot
+	restores Restores
+	onLeave  func(Change)
 }
 
 // An Option adjusts a Dir. A snapshot records its caps, and Plan and Restore use those.
@@ -61,6 +65,10 @@ func Continuing(restore *pb.Restore) Option {
 	return func(s *settings) { s.tries = restore.GetSaved() }
 }
 
+// OnLeave has a Restore that succeeds call fn with each Leave of its plan: the paths
+// that may still differ from the snapshot, and each HEAD that has moved.
+func OnLeave(fn func(Change)) Option { return func(s *settings) { s.onLeave = fn } }
+
 // A Dir is a directory and the store that holds its snapshots. It caches the
 // last few manifests that it read or wrote. Its methods are safe for concurrent
 // use, but nothing else may restore or snapshot a directory during a Restore.
@@ -70,6 +78,8 @@ type Dir struct {
 	settings
 	// fault, which tests set, is asked before each write to the directory.
 	fault func(op, path string) error
+
+	lapsed atomic.Pointer[lapsedRules]
 
 	mu     sync.Mutex
 	recent []*manifest // newest first
@@ -100,7 +110,10 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 	}
 	defer root.Close()
 	previous := d.loadIfAble(ctx, base)
-	s := scanner{caps: d.caps, base: previous.tree(), hint: d.hint(previous).tree()}
+	s := scanner{dir: d.path, caps: d.caps, base: previous.tree(), hint: d.hint(previous).tree()}
+	if s.onceIgnored, err = d.onceIgnored(ctx); err != nil {
+		return nil, err
+	}
 	tree, err := s.scan(ctx, root)
 	if err != nil {
 		return nil, err
@@ -164,7 +177,15 @@ func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *
 			return err
 		}
 	}
-	return a.apply(ctx, d.path)
+	if err := a.apply(ctx, d.path); err != nil {
+		return err
+	}
+	for _, change := range p.changes {
+		if change.Kind == Leave && d.onLeave != nil {
+			d.onLeave(change)
+		}
+	}
+	return nil
 }
 
 // Missing reports whether the directory is absent, or is empty although the
@@ -210,7 +231,10 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 	if err := d.findMarkers(ctx, root, p); err != nil {
 		return nil, err
 	}
-	s := scanner{caps: target.caps, base: target.root, hint: d.hint(target).tree()}
+	s := scanner{dir: d.path, caps: target.caps, base: target.root, hint: d.hint(target).tree()}
+	if s.onceIgnored, err = d.onceIgnored(ctx); err != nil {
+		return nil, err
+	}
 	for _, m := range []*manifest{target, d.loadIfAble(ctx, target.undoes), p.first} {
 		if m != nil {
 			s.guides = append(s.guides, m.root)
@@ -247,25 +271,6 @@ func (d *Dir) findMarkers(ctx context.Context, root *os.Root, p *plan) error {
 	return err
 }
 
-// firstTry returns the oldest undo snapshot on record for this directory and target, or nil.
-func (d *Dir) firstTry(ctx context.Context, target *pb.BlobRef) *manifest {
-	for _, try := range d.tries {
-		if !sameDirectory(d.path, string(try.GetDirectory())) {
-			continue
-		}
-		if m := d.loadIfAble(ctx, try.GetBlob()); m != nil && sameBlob(m.undoes, target) {
-			return m
-		}
-	}
-	return nil
-}
-
-func sameDirectory(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
-}
-
 // load returns a snapshot's manifest.
 func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	if ref == nil {
@@ -273,19 +278,29 @@ func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	}
 	m := d.recall(func(m *manifest) bool { return sameBlob(m.ref, ref) })
 	if m == nil {
-		blob, err := d.store.Get(ctx, ref)
-		if err != nil {
-			return nil, fmt.Errorf("cannot read the snapshot: %w", err)
-		}
-		if !sameBlob(refOf(blob), ref) {
-			return nil, fmt.Errorf("%w: its manifest has another digest", errDamaged)
-		}
-		if m, err = decode(blob); err != nil {
+		var err error
+		if m, err = d.read(ctx, ref); err != nil {
 			return nil, err
 		}
-		m.ref, m.blob = ref, blob
 	}
 	d.remember(m)
+	return m, nil
+}
+
+// read is load without the cache.
+func (d *Dir) read(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
+	blob, err := d.store.Get(ctx, ref)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the snapshot: %w", err)
+	}
+	if !sameBlob(refOf(blob), ref) {
+		return nil, fmt.Errorf("%w: its manifest has another digest", errDamaged)
+	}
+	m, err := decode(blob)
+	if err != nil {
+		return nil, err
+	}
+	m.ref, m.blob = ref, blob
 	return m, nil
 }
 

@@ -26,12 +26,16 @@ const (
 
 func (c *cli) checkpointAuditCommand() *cobra.Command {
 	key := "output"
+	var dirs dirFlag
 	cmd := &cobra.Command{
 		Use:   "audit ID CHECKPOINT -- COMMAND...",
 		Short: "Run a command that looks at the world, and record what it finds",
 		Long: `Run a command that looks at the world, and record what it finds. If it exits
 with status 0 the checkpoint is verified, and otherwise rejected. Its output is
 the evidence. It gets the checkpoint's state on standard input.
+
+If the checkpoint has a workspace, the directory must hold its files, before the
+command and after. With --dir the command runs in a copy, which is made if need be.
 
 A command that cannot start, or that a signal ends, has found nothing.
 The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
@@ -41,6 +45,7 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 	}
 	request := auditFlags(cmd)
 	filledFlag(cmd, &key, "evidence-key", "keep its output as the evidence `KEY` (default \"output\")")
+	dirs.add(cmd)
 	cmd.RunE = c.withRemote(func(ctx context.Context, r *remote, args []string) error {
 		id, finding := args[0], request.GetFinding()
 		if _, given := finding.GetEvidence()[key]; given {
@@ -62,7 +67,15 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 		if err != nil {
 			return err
 		}
-		if err := look(ctx, commandIn(args), state, key, finding); err != nil {
+		files, err := c.filesToAudit(ctx, r, id, loaded.GetCheckpoint(), dirs)
+		if err != nil {
+			return err
+		}
+		err = look(ctx, commandIn(args), files.workingDirectory(), state, key, finding)
+		if err == nil {
+			err = files.unchanged(ctx, true)
+		}
+		if err != nil {
 			return fmt.Errorf("%w; that is no finding, so checkpoint %s is as it was", err, request.GetCheckpoint())
 		}
 		if err := c.recordFinding(ctx, r, request); err != nil || finding.GetPassed() {
@@ -73,10 +86,11 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 	return cmd
 }
 
-// look runs a command and fills in what it found.
-func look(ctx context.Context, words []string, state []byte, key string, finding *stepkeepv1.Finding) error {
+// look runs a command in dir, or here if that is "", and fills in what it found.
+func look(ctx context.Context, words []string, dir string, state []byte, key string, finding *stepkeepv1.Finding) error {
 	var out tail
 	process := exec.CommandContext(ctx, words[0], words[1:]...)
+	process.Dir = dir
 	process.Stdin, process.Stdout, process.Stderr, process.WaitDelay = bytes.NewReader(state), &out, &out, auditLinger
 	err := process.Run()
 	if process.ProcessState == nil {

@@ -19,6 +19,8 @@ func (c *cli) checkpointLoadCommand() *cobra.Command {
 or of CHECKPOINT. Standard output gets the state alone. With --json it gets one
 object, with number, version, last_completed_step, state and uncertain_steps.
 
+It changes no file, and says if the files here are not those of the checkpoint.
+
 The exit status is 3 if there is no checkpoint yet. After any other failure, an
 agent must not start afresh.`,
 		Example: `  stepkeep checkpoint load job-1 > state.json
@@ -34,8 +36,12 @@ agent must not start afresh.`,
 				return err
 			}
 			c.warnOfLoad(id, reply)
+			sites, err := c.warnOfFiles(ctx, r, id, reply.GetCheckpoint())
+			if err != nil {
+				return err
+			}
 			if c.json {
-				return c.printLoaded(ctx, r, id, reply)
+				return c.printLoaded(ctx, r, id, reply, sites.member())
 			}
 			c.warn("loaded checkpoint %s", display.Checkpoint(reply.GetCheckpoint()))
 			for _, note := range reply.GetNotes() {
@@ -65,7 +71,7 @@ func (c *cli) warnOfLoad(id string, reply *stepkeepv1.LoadCheckpointResponse) {
 
 // printLoaded writes the reply with the state itself in place of a Value, which
 // would hold it in a string or only refer to it.
-func (c *cli) printLoaded(ctx context.Context, r *remote, id string, reply *stepkeepv1.LoadCheckpointResponse) error {
+func (c *cli) printLoaded(ctx context.Context, r *remote, id string, reply *stepkeepv1.LoadCheckpointResponse, more ...display.Member) error {
 	data, err := r.readValue(ctx, id, reply.GetState())
 	if err != nil {
 		return err
@@ -76,6 +82,11 @@ func (c *cli) printLoaded(ctx context.Context, r *remote, id string, reply *step
 	}
 	loaded := reply.GetCheckpoint()
 	reply.State = nil
-	return display.JSON(c.stdout, reply, display.Member{Name: "number", Value: loaded.GetNumber()}, display.Member{Name: "version", Value: loaded.GetVersion()},
-		display.Member{Name: "last_completed_step", Value: loaded.GetLastCompletedStep()}, state)
+	members := []display.Member{
+		{Name: "number", Value: loaded.GetNumber()},
+		{Name: "version", Value: loaded.GetVersion()},
+		{Name: "last_completed_step", Value: loaded.GetLastCompletedStep()},
+		state,
+	}
+	return display.JSON(c.stdout, reply, append(members, more...)...)
 }

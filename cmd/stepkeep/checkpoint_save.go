@@ -11,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"github.com/stepkeep/stepkeep/client/workspace"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
@@ -116,7 +115,7 @@ func (r *remote) snapshot(ctx context.Context, request *stepkeepv1.SaveCheckpoin
 			}
 		}
 		s.Directory = []byte(dir)
-		if s.Blob, err = workspace.Open(r.blobs(request.GetWorkflowId()), dir).Snapshot(ctx, base); err != nil {
+		if s.Blob, err = r.files(request.GetWorkflowId()).Open(dir).Snapshot(ctx, base); err != nil {
 			return err
 		}
 		request.Snapshots = append(request.Snapshots, s)

@@ -93,7 +93,7 @@ refused until it is told to keep or redo each.`,
 
 func (c *cli) printRewindTrial(ctx context.Context, r *remote, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {
 	id, cut := trial.GetWorkflow().GetWorkflowId(), trial.GetCut()
-	if err := sites.compare(ctx, r.blobs(id)); err != nil {
+	if err := sites.compare(ctx, r.files(id)); err != nil {
 		return err
 	}
 	return c.print(trial, func(t *display.Table) {

@@ -17,12 +17,17 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/blob"
+	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
 func (r *remote) blobs(workflowID string) blob.Store {
 	return blob.Store{Agent: r.agent, WorkflowID: workflowID, Transfer: func(ctx context.Context, try func(context.Context) error) error {
 		return r.explain(r.resend(ctx, func() error { return try(ctx) }))
 	}}
+}
+
+func (r *remote) files(workflowID string) workdir.Workflow {
+	return workdir.Workflow{Blobs: r.blobs(workflowID), Operator: r.operator}
 }
 
 // A site is the directory that a workspace's snapshot is compared with, or restored into.
@@ -33,6 +38,8 @@ type site struct {
 	Elsewhere bool         `json:"elsewhere"`
 	Changes   []fileChange `json:"changes"`
 	Restored  bool         `json:"restored"`
+	// Error says why a load could not compare the directory.
+	Error string `json:"error,omitempty"`
 
 	snapshot *stepkeepv1.BlobRef
 	// typed says that the directory came from --dir, and not from the journal.
@@ -43,6 +50,8 @@ type fileChange struct {
 	Path   string `json:"path"`
 	Kind   string `json:"kind"`
 	Reason string `json:"reason"`
+	// Command takes back a HEAD that has moved.
+	Command string `json:"command,omitempty"`
 }
 
 type sites []*site
@@ -99,12 +108,12 @@ func (f dirFlag) locate(snapshots []*stepkeepv1.Snapshot) (sites, error) {
 }
 
 // compare finds the changes that a restore would make to the sites on this machine.
-func (all sites) compare(ctx context.Context, store workspace.Store) error {
+func (all sites) compare(ctx context.Context, files workdir.Workflow) error {
 	for _, s := range all {
 		if s.Elsewhere {
 			continue
 		}
-		if err := s.compare(ctx, workspace.Open(store, s.Directory)); err != nil {
+		if err := s.compare(ctx, files.Open(s.Directory)); err != nil {
 			return err
 		}
 	}
@@ -113,10 +122,14 @@ func (all sites) compare(ctx context.Context, store workspace.Store) error {
 
 func (s *site) compare(ctx context.Context, dir *workspace.Dir) error {
 	changes, err := dir.Plan(ctx, s.snapshot)
-	for _, change := range changes {
-		s.Changes = append(s.Changes, fileChange{change.Path, change.Kind.String(), change.Reason})
-	}
+	s.add(changes...)
 	return err
+}
+
+func (s *site) add(changes ...workspace.Change) {
+	for _, change := range changes {
+		s.Changes = append(s.Changes, fileChange{change.Path, change.Kind.String(), change.Reason, change.Command})
+	}
 }
 
 func (all sites) member() display.Member { return display.Member{Name: "workspaces", Value: all} }
@@ -165,6 +178,16 @@ func (all sites) fillPlans(t *display.Table) {
 			} else {
 				t.Row("  "+change.Kind, change.Path+" ("+change.Reason+")")
 			}
+		}
+		s.fillCommands(t)
+	}
+}
+
+// fillCommands says how to take back each HEAD that has moved.
+func (s *site) fillCommands(t *display.Table) {
+	for _, change := range s.Changes {
+		if change.Command != "" {
+			t.Row("  to take HEAD back too: " + change.Command)
 		}
 	}
 }

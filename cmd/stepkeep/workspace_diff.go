@@ -41,7 +41,7 @@ newest checkpoint that has a workspace. Nothing is written.`,
 			if err := sites.present(); err != nil {
 				return err
 			}
-			if err := sites.compare(ctx, r.blobs(id)); err != nil {
+			if err := sites.compare(ctx, r.files(id)); err != nil {
 				return err
 			}
 			return c.print(nil, func(t *display.Table) {

@@ -97,7 +97,7 @@ func (c *cli) restore(ctx context.Context, r *remote, id string, restore *stepke
 		if !s.typed {
 			c.warn("writing to %s, the directory on record", s.Directory)
 		}
-		dir := workspace.Open(r.blobs(id), s.Directory, workspace.Continuing(restore))
+		dir := r.files(id).Open(s.Directory, workspace.Continuing(restore))
 		err := s.compare(ctx, dir)
 		if err == nil {
 			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)
@@ -145,6 +145,7 @@ func (c *cli) fillRestore(t *display.Table, id string, restore *stepkeepv1.Resto
 				t.Row(fmt.Sprintf("    left alone: %s (%s)", change.Path, change.Reason))
 			}
 		}
+		s.fillCommands(t)
 	}
 	for _, s := range restore.GetPending() {
 		if !isWorkspace(s) {

@@ -19,6 +19,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/blob"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
 // A dirJob is what an SDK in another language asks to have done to a directory.
@@ -100,29 +101,29 @@ func (job *dirJob) do(ctx context.Context) (map[string]any, error) {
 	if job.MaxSize != 0 {
 		options = append(options, workspace.MaxSize(job.MaxSize))
 	}
-	switch dir := job.open(options...); job.Operation {
+	switch job.Operation {
 	case "snapshot":
-		taken, err := dir.Snapshot(ctx, snapshot)
+		taken, err := job.files().Open(job.Directory, options...).Snapshot(ctx, snapshot)
 		return map[string]any{"snapshot": blobName{taken.GetSha256(), taken.GetSize()}}, err
 	case "missing":
-		missing, err := dir.Missing(ctx, snapshot)
-		return map[string]any{"missing": missing}, err
+		trouble, err := job.files().Check(ctx, job.Directory, job.Environment, snapshot)
+		return map[string]any{"missing": trouble != "", "trouble": trouble}, err
 	case "restore":
-		return map[string]any{}, job.restore(ctx, snapshot)
+		left := []string{}
+		err := job.restore(ctx, snapshot, func(change workspace.Change) { left = append(left, change.String()) })
+		return map[string]any{"left": left}, err
 	}
 	return nil, fmt.Errorf("the operation %q is none of snapshot, missing and restore", job.Operation)
 }
 
-func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef) error {
-	var begun *stepkeepv1.GetRestoreResponse
-	err := insist(ctx, func(ctx context.Context) (err error) {
-		begun, err = stepkeepv1.NewOperatorServiceClient(job.r.patient).GetRestore(ctx, &stepkeepv1.GetRestoreRequest{WorkflowId: job.WorkflowID, Restore: job.Restore})
-		return err
-	})
+func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {
+	begun, err := job.files().Restore(ctx, job.Restore)
 	if err != nil {
 		return err
+	} else if begun == nil {
+		return refusal.New(stepkeepv1.Reason_REASON_NOT_FOUND, "workflow %q has no restore %d", job.WorkflowID, job.Restore)
 	}
-	dir := job.open(workspace.Continuing(begun.GetRestore()))
+	dir := job.files().Open(job.Directory, workspace.Continuing(begun), workspace.OnLeave(left))
 	target := &stepkeepv1.Snapshot{Environment: job.Environment, Blob: snapshot, Directory: []byte(job.Directory)}
 	return restoreAndRecord(ctx, dir, target, func(request *stepkeepv1.RecordRestoreRequest) error {
 		request.Lease, request.Restore = job.Lease, job.Restore
@@ -137,8 +138,11 @@ func (job *dirJob) agent() stepkeepv1.AgentServiceClient {
 	return stepkeepv1.NewAgentServiceClient(job.r.patient)
 }
 
-func (job *dirJob) open(options ...workspace.Option) *workspace.Dir {
-	return workspace.Open(blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: insist}, job.Directory, options...)
+func (job *dirJob) files() workdir.Workflow {
+	return workdir.Workflow{
+		Blobs:    blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: insist},
+		Operator: stepkeepv1.NewOperatorServiceClient(job.r.patient),
+	}
 }
 
 // insist calls try until the sidecar answers it, and returns a refusal as itself. Unlike

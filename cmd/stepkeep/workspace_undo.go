@@ -45,7 +45,7 @@ on with its files as they are.`,
 			if err != nil {
 				return err
 			} else if dryRun {
-				if err := sites.compare(ctx, r.blobs(id)); err != nil {
+				if err := sites.compare(ctx, r.files(id)); err != nil {
 					return err
 				}
 				return c.print(earlier, func(t *display.Table) {

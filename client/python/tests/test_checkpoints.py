@@ -77,6 +77,35 @@ async def test_a_missing_directory_or_binary_parks_the_workflow(sk, tmp_path, mo
     assert sk.workflow().park.reason == pb.PARK_REASON_ENVIRONMENT
 
 
+async def test_a_lost_change_parks_the_workflow_and_a_restore_names_what_it_left(sk, tmp_path, caplog):
+    code = tmp_path / "code"
+    code.write_text("broken")
+    rewinding = False
+
+    async def workflow():
+        start = await sk.checkpoint("start", workspace=str(tmp_path))
+        if start.notes:
+            raise Leave
+        await sk.run("edit", code.write_text, "fixed")
+        await sk.checkpoint("fixed", workspace=str(tmp_path))
+        if rewinding:
+            await sk.rewind("start", "again")
+        raise Leave
+
+    with pytest.raises(Leave):
+        await sk.execute(workflow)
+    code.write_text("broken")
+    with pytest.raises(stepkeep.Parked, match='has lost the changes that checkpoint 2 has in "code"'):
+        await sk.execute(workflow)
+    code.write_text("fixed")
+    (tmp_path / ".gitignore").write_text("private")
+    (tmp_path / "private").touch()
+    rewinding = True
+    with pytest.raises(Leave):
+        await sk.execute(workflow, resume_failed=True)
+    assert 'had to leave "private"' in caplog.text
+
+
 async def test_a_rewind_must_be_told_of_effects_and_a_kept_one_answers_its_own_input(sk):
     sent = []
 

@@ -40,9 +40,8 @@ async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, co
 }
 
 async function checkPresent(x: Execution, e: Directory, blob: Blob, checkpoint: number, signal: AbortSignal): Promise<void> {
-  if (await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.missing(x, blob, signal))) {
-    throw x.fault(`directory ${quote(e.path)} is missing or empty`, checkpoint);
-  }
+  const trouble = await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(x, blob, signal));
+  if (trouble) throw x.fault(`directory ${quote(e.path)} ${trouble}`, checkpoint);
 }
 
 /** Looks for the directories of a checkpoint that the replay leaves out, where they were. */

@@ -14,6 +14,8 @@ export interface Blob {
 interface Reply {
   snapshot?: { sha256: string; size: number };
   missing?: boolean;
+  trouble?: string;
+  left?: string[];
   error?: { message: string; reason?: string };
 }
 
@@ -27,13 +29,16 @@ export class Directory {
     return { sha256: Buffer.from(snapshot.sha256, "base64"), size: BigInt(snapshot.size) };
   }
 
-  async missing(x: Execution, snapshot: Blob, signal: AbortSignal): Promise<boolean> {
-    return (await this.#ask(x, "missing", snapshot, signal)).missing ?? false;
+  /** Says why the workflow cannot resume on the directory, if it cannot. */
+  async trouble(x: Execution, snapshot: Blob, signal: AbortSignal): Promise<string | undefined> {
+    const { missing, trouble = "is missing or empty" } = await this.#ask(x, "missing", snapshot, signal);
+    return missing ? trouble : undefined;
   }
 
   /** The binary records both stages of the restore itself. */
   async restore(x: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
-    await this.#ask(x, "restore", snapshot, signal, restore);
+    const { left = [] } = await this.#ask(x, "restore", snapshot, signal, restore);
+    for (const each of left) x.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(x.id)} had to ${each}`);
   }
 
   async #ask(x: Execution, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {

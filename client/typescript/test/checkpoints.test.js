@@ -96,6 +96,20 @@ test("a workflow parks if its directory is gone, or the binary that saves it", a
   await assert.rejects(f.client.execute("no-binary", fn), { parkReason: "environment", message: /put stepkeep on PATH/ });
 });
 
+test("a workflow parks if its checkpoint's changes are gone", async () => {
+  const workspace = directory();
+  const write = (text) => writeFileSync(join(workspace, "code"), text);
+  write("broken");
+  const fn = async () => {
+    await checkpoint("start", null, { workspace });
+    await run("edit", () => write("fixed"));
+    await checkpoint("fixed", null, { workspace });
+  };
+  await partly(f.client, "lost", fn);
+  write("broken");
+  await assert.rejects(f.client.execute("lost", fn), { parkReason: "environment", message: /has lost the changes that checkpoint 2 has in "code"/ });
+});
+
 test("an audit that lacks the plan's evidence rejects its checkpoint, and one that has it lets the workflow complete", async () => {
   const listed = await f.client.execute("audit", async () => {
     await declarePlan("load the rows", [{ name: "loaded", type: "completion", evidence: ["count"] }]);

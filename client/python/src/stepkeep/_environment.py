@@ -11,6 +11,7 @@ from typing import Any, Protocol, TypeAlias
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._connection import log
 from stepkeep._cutoff import CutOff
 from stepkeep._drive import Call, offload
 from stepkeep._errors import Invalid, Parked, refused
@@ -33,7 +34,7 @@ class Environment(Protocol):
 
 @dataclass(frozen=True)
 class Workspace:
-    """A directory, less what .gitignore and .stepkeepignore exclude. The sizes, in bytes, replace the default caps."""
+    """A directory, less what git ignores and .stepkeepignore excludes. The sizes, in bytes, replace the caps."""
 
     directory: str | os.PathLike[str]
     max_file_size: int | None = None
@@ -59,11 +60,15 @@ class _Directory:
         taken = (await self._ask(step, "snapshot", base))["snapshot"]
         return pb.BlobRef(sha256=base64.b64decode(taken["sha256"]), size=taken["size"])
 
-    async def missing(self, step: Step, snapshot: pb.BlobRef) -> bool:
-        return bool((await self._ask(step, "missing", snapshot))["missing"])
+    async def trouble(self, step: Step, snapshot: pb.BlobRef) -> str:
+        """Says why the workflow cannot resume on the directory, if it cannot."""
+        reply = await self._ask(step, "missing", snapshot)
+        return str(reply.get("trouble", "is missing or empty")) if reply["missing"] else ""
 
     async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
-        await self._ask(step, "restore", snapshot, number)
+        reply = await self._ask(step, "restore", snapshot, number)
+        for left in reply.get("left", []):
+            log.warning("the restore of %r in workflow %r had to %s", self.directory, step.execution.id, left)
 
     async def _ask(self, step: Step, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
         execution = step.execution
@@ -119,8 +124,8 @@ class _Custom:
         blob = Value(data.SerializeToString(), False)
         return await step.promptly(step.execution.connection.write_blob(step.execution.id, blob))
 
-    async def missing(self, step: Step, snapshot: pb.BlobRef) -> bool:
-        return False
+    async def trouble(self, step: Step, snapshot: pb.BlobRef) -> str:
+        return ""
 
     async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
         execution = step.execution
@@ -150,9 +155,9 @@ def _parking(step: Step, trouble: str) -> Iterator[None]:
 
 async def _check_present(step: Step, environment: _Directory | _Custom, its: pb.Snapshot, of: pb.Checkpoint) -> None:
     with _parking(step, f'directory "{environment.directory}" cannot be checked'):
-        missing = await environment.missing(step, its.blob)
-    if missing:
-        raise step.execution.fault(f'directory "{environment.directory}" is missing or empty', of.number)
+        trouble = await environment.trouble(step, its.blob)
+    if trouble:
+        raise step.execution.fault(f'directory "{environment.directory}" {trouble}', of.number)
 
 
 async def check_skipped(step: Step, skipped: pb.Checkpoint) -> None:

@@ -1,0 +1,159 @@
+package workspace
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Earlier are snapshots from before the one that Lost is asked about.
+type Earlier struct {
+	// Baseline, if there is one, is from before any work. What it shares with
+	// the snapshot was there already, and is none of the snapshot's changes.
+	Baseline *pb.BlobRef
+	Others   []*pb.BlobRef
+}
+
+// Lost lists the paths where a change that a snapshot holds has been taken back: they
+// are again as an earlier snapshot has them, or as git had them without the change.
+// A path that has only been edited further is not among them.
+func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (lost []string, err error) {
+	defer d.explain("compare", &err)
+	p, err := d.survey(ctx, snapshot, nil)
+	if err != nil && (p == nil || !errors.Is(err, errChanged)) { // a file that is being written is not lost
+		return nil, err
+	}
+	differences := p.differences()
+	if len(differences) == 0 {
+		return nil, nil
+	}
+	root, err := openRoot(d.path)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	search := lossSearch{plan: p, root: root, saved: source{store: d.store}, histories: map[*repo]*history{}}
+	// A snapshot that is damaged only leaves less to go by.
+	search.baseline = d.loadIfAble(ctx, earlier.Baseline)
+	for _, ref := range append([]*pb.BlobRef{earlier.Baseline}, earlier.Others...) {
+		if m := d.loadIfAble(ctx, ref); m != nil {
+			search.earlier = append(search.earlier, m)
+		}
+	}
+	for _, change := range differences {
+		if change.Kind == Leave {
+			continue
+		}
+		gone, err := search.takenBack(ctx, change.Path)
+		if err != nil {
+			return nil, failure("check", change.Path, err)
+		}
+		if gone {
+			lost = append(lost, change.Path)
+		}
+	}
+	return lost, nil
+}
+
+type lossSearch struct {
+	*plan
+	root      *os.Root
+	saved     source
+	baseline  *manifest
+	earlier   []*manifest
+	histories map[*repo]*history
+}
+
+// takenBack judges one path that differs from the snapshot.
+func (s *lossSearch) takenBack(ctx context.Context, path string) (bool, error) {
+	have, want := s.present.root.find(path), s.target.root.find(path)
+	if s.baseline != nil && alike(s.baseline.root.find(path), want) {
+		return false, nil
+	}
+	if slices.ContainsFunc(s.earlier, func(m *manifest) bool { return alike(m.root.find(path), have) }) {
+		return true, nil
+	}
+	was, now, inRepo := s.reposOf(path)
+	if was == nil || now == nil || was.head == (head{}) || now.head == (head{}) {
+		return false, nil
+	}
+	if s.histories[now] == nil {
+		h, err := readHistory(ctx, was.head, now)
+		if err != nil {
+			return false, err
+		}
+		s.histories[now] = h
+	}
+	saved, err := versionOf(want, func() ([]byte, error) { return s.readSaved(ctx, want) })
+	if err != nil {
+		return false, err
+	}
+	present, err := versionOf(have, func() ([]byte, error) { return s.readPresent(path) })
+	if err != nil {
+		return false, err
+	}
+	return s.histories[now].takenBack(ctx, inRepo, saved, present), nil
+}
+
+// reposOf returns the innermost work tree that a path was in, the one that is there now, and the path in that.
+func (s *lossSearch) reposOf(path string) (was, now *repo, inRepo string) {
+	for dir := path; dir != ""; {
+		dir, _ = split(dir)
+		want, have := s.target.root.find(dir), s.present.root.find(dir)
+		if want == nil || want.repo == nil {
+			continue
+		}
+		if have == nil || have.repo == nil {
+			break
+		}
+		return want.repo, have.repo, join(have.repo.prefix, strings.TrimPrefix(path, dir+"/"))
+	}
+	return nil, nil, ""
+}
+
+func (s *lossSearch) readSaved(ctx context.Context, n *node) ([]byte, error) {
+	var content bytes.Buffer
+	for i := range n.pieces {
+		data, err := s.saved.read(ctx, &n.pieces[i])
+		if err != nil {
+			return nil, err
+		}
+		content.Write(data)
+	}
+	return content.Bytes(), nil
+}
+
+func (s *lossSearch) readPresent(path string) (content []byte, err error) {
+	info, err := s.root.Lstat(path)
+	if err != nil {
+		return nil, err
+	}
+	err = readFile(s.root, path, statusOf(info), func(f *os.File) (err error) {
+		content, err = io.ReadAll(io.LimitReader(f, s.target.caps.file))
+		return err
+	})
+	return content, err
+}
+
+// A version is the content of a file, or a symlink's target. It is nil for a path that is absent.
+type version struct {
+	content    []byte
+	executable bool
+}
+
+func versionOf(n *node, read func() ([]byte, error)) (*version, error) {
+	switch {
+	case n.is(symlink):
+		return &version{content: []byte(n.link)}, nil
+	case n.is(file):
+		content, err := read()
+		return &version{content, n.executable()}, err
+	}
+	return nil, nil
+}

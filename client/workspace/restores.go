@@ -1,0 +1,88 @@
+package workspace
+
+import (
+	"context"
+	"os"
+	"slices"
+
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Restores returns the sidecar's record of one of the workflow's restores, or of
+// the newest if number is 0. It returns nil if there is none.
+type Restores func(ctx context.Context, number uint32) (*pb.Restore, error)
+
+// After tells a Dir of the workflow's restores. If one took away an ignore rule, the
+// paths that the rule covered are then left alone by later snapshots and restores too.
+func After(restores Restores) Option { return func(s *settings) { s.restores = restores } }
+
+// onceIgnored returns the paths that have lost their ignore rule to a restore. Each
+// undo snapshot carries over those of the one before, so only the newest is read.
+func (d *Dir) onceIgnored(ctx context.Context) (map[string]bool, error) {
+	undo, err := d.lastUndo(ctx)
+	if undo == nil {
+		return nil, err
+	}
+	if known := d.lapsed.Load(); known != nil && sameBlob(known.undo, undo) {
+		return known.paths, nil
+	}
+	m, err := d.read(ctx, undo)
+	if err != nil { // a damaged undo snapshot must not stop every later operation
+		return nil, context.Cause(ctx)
+	}
+	paths := map[string]bool{}
+	m.root.each("", func(path string, n *node) {
+		if n.why == onceIgnored {
+			paths[path] = true
+		}
+	})
+	d.lapsed.Store(&lapsedRules{undo, paths})
+	return paths, nil
+}
+
+// lapsedRules is what onceIgnored found in one undo snapshot.
+type lapsedRules struct {
+	undo  *pb.BlobRef
+	paths map[string]bool
+}
+
+// lastUndo returns the newest undo snapshot of this directory, or nil.
+func (d *Dir) lastUndo(ctx context.Context) (*pb.BlobRef, error) {
+	if d.restores == nil {
+		return nil, nil
+	}
+	for number := uint32(0); ; {
+		restore, err := d.restores(ctx, number)
+		if err != nil {
+			return nil, err
+		}
+		for _, saved := range slices.Backward(restore.GetSaved()) {
+			if sameDirectory(d.path, string(saved.GetDirectory())) {
+				return saved.GetBlob(), nil
+			}
+		}
+		if restore.GetNumber() <= 1 {
+			return nil, nil
+		}
+		number = restore.GetNumber() - 1
+	}
+}
+
+// firstTry returns the oldest undo snapshot on record for this directory and target, or nil.
+func (d *Dir) firstTry(ctx context.Context, target *pb.BlobRef) *manifest {
+	for _, try := range d.tries {
+		if !sameDirectory(d.path, string(try.GetDirectory())) {
+			continue
+		}
+		if m := d.loadIfAble(ctx, try.GetBlob()); m != nil && sameBlob(m.undoes, target) {
+			return m
+		}
+	}
+	return nil
+}
+
+func sameDirectory(a, b string) bool {
+	x, errX := os.Stat(a)
+	y, errY := os.Stat(b)
+	return errX == nil && errY == nil && os.SameFile(x, y)
+}

@@ -1,0 +1,123 @@
+package workdir
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+// Check says why the workflow cannot resume on dir from a snapshot of its newest
+// checkpoint that has any, or returns "". The words follow the directory's name.
+//
+// It cannot if the directory is missing. Nor can it if no step since could have changed
+// the files, and either the checkpoint's own changes are gone, or its audit has yet to
+// run and would look at other files. Any other edit is somebody's own business.
+func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *pb.BlobRef) (trouble string, _ error) {
+	open := w.Open(dir)
+	missing, err := open.Missing(ctx, snapshot)
+	if err != nil {
+		return "", err
+	} else if missing {
+		return "is missing or empty", nil
+	}
+	checkpoint, err := w.newestWith(ctx, environment, snapshot)
+	if checkpoint == nil {
+		return "", err
+	}
+	since, err := w.readSince(ctx, checkpoint, environment)
+	if err != nil || since.explained {
+		return "", err
+	}
+	differences, err := open.Differences(ctx, snapshot)
+	if err == nil && len(differences) == 0 {
+		return "", nil
+	}
+	if since.auditBegan { // and may have left files of its own
+		differences = slices.DeleteFunc(differences, func(c workspace.Change) bool { return c.Kind == workspace.Remove })
+	}
+	if since.auditDue && (err != nil || len(differences) > 0) {
+		return fmt.Sprintf("differs in %s from checkpoint %d, which has yet to be audited", ChangedPaths(differences), checkpoint.GetNumber()), err
+	}
+	earlier, err := w.earlier(ctx, checkpoint, environment)
+	if err != nil {
+		return "", err
+	}
+	lost, err := open.Lost(ctx, snapshot, earlier)
+	if len(lost) == 0 {
+		return "", err
+	}
+	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s", checkpoint.GetNumber(), Paths(lost)), nil
+}
+
+func blobOf(checkpoint *pb.Checkpoint, environment string) *pb.BlobRef {
+	for _, s := range checkpoint.GetSnapshots() {
+		if s.GetEnvironment() == environment {
+			return s.GetBlob()
+		}
+	}
+	return nil
+}
+
+// newestWith returns the newest checkpoint that has a snapshot, or nil.
+func (w Workflow) newestWith(ctx context.Context, environment string, snapshot *pb.BlobRef) (found *pb.Checkpoint, err error) {
+	err = w.eachCheckpoint(ctx, func(c *pb.Checkpoint) bool {
+		if bytes.Equal(blobOf(c, environment).GetSha256(), snapshot.GetSha256()) {
+			found = c
+		}
+		return found == nil
+	})
+	return found, err
+}
+
+// earlier returns the snapshots that show what a checkpoint has changed: the
+// workflow's first, and the last one before it that is not the same.
+func (w Workflow) earlier(ctx context.Context, checkpoint *pb.Checkpoint, environment string) (earlier workspace.Earlier, err error) {
+	first := checkpoint
+	err = w.eachCheckpoint(ctx, func(c *pb.Checkpoint) bool {
+		ref := blobOf(c, environment)
+		if ref == nil || c.GetNumber() >= checkpoint.GetNumber() {
+			return true
+		}
+		if earlier.Others == nil && !bytes.Equal(ref.GetSha256(), blobOf(checkpoint, environment).GetSha256()) {
+			earlier.Others = append(earlier.Others, ref)
+		}
+		first = c
+		return true
+	})
+	if first.GetLastCompletedStep() == "" {
+		earlier.Baseline = blobOf(first, environment)
+	} else {
+		earlier.Others = append(earlier.Others, blobOf(first, environment))
+	}
+	return earlier, err
+}
+
+// eachCheckpoint calls fn with the checkpoints, newest first, until it returns false.
+func (w Workflow) eachCheckpoint(ctx context.Context, fn func(*pb.Checkpoint) bool) error {
+	request := &pb.ListCheckpointsRequest{WorkflowId: w.Blobs.WorkflowID}
+	for {
+		var page *pb.ListCheckpointsResponse
+		err := w.Blobs.Transfer(ctx, func(ctx context.Context) (err error) {
+			page, err = w.Operator.ListCheckpoints(ctx, request, grpc.WaitForReady(true))
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		for _, c := range page.GetCheckpoints() {
+			if !fn(c) {
+				return nil
+			}
+		}
+		request.PageToken = page.GetNextPageToken()
+		if request.GetPageToken() == "" {
+			return nil
+		}
+	}
+}
