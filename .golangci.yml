@@ -114,12 +114,12 @@ linters:
             - pkg: github.com/stepkeep/stepkeep/client
               desc: the sidecar does not depend on an SDK
         commands:
-          files: ["${base-path}/cmd/stepkeep/**", "!${base-path}/cmd/stepkeep/serve.go", "!${base-path}/cmd/stepkeep/restore.go", "!${base-path}/cmd/stepkeep/migrate.go", "!$test"]
+          files: ["${base-path}/cmd/stepkeep/**", "!${base-path}/cmd/stepkeep/serve.go", "!${base-path}/cmd/stepkeep/restore.go", "!${base-path}/cmd/stepkeep/salvage.go", "!${base-path}/cmd/stepkeep/migrate.go", "!$test"]
           deny:
             - pkg: github.com/stepkeep/stepkeep/sidecar
-              desc: every command but serve, restore and migrate is a plain gRPC client
+              desc: every command but serve, restore, salvage and migrate is a plain gRPC client
             - pkg: github.com/stepkeep/stepkeep/journal
-              desc: every command but serve, restore and migrate is a plain gRPC client
+              desc: every command but serve, restore, salvage and migrate is a plain gRPC client
 
   exclusions:
     generated: strict

@@ -164,3 +164,9 @@ type Store interface {
 	// Close waits for calls under way and open snapshots, and releases the store.
 	Close() error
 }
+
+// A Monitored store is one that can tell when its disk has failed it.
+type Monitored interface {
+	// Health returns why the store cannot be used now, or nil. It does not wait.
+	Health() error
+}

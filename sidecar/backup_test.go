@@ -218,8 +218,8 @@ func TestARestoreThatFailsLeavesNothingAndOverwritesNothing(t *testing.T) {
 		"after its end":     r.asFile(slices.Concat(good, good)),
 	} {
 		_, err := sidecar.Restore(r.ctx, dir, bad, nil)
-		if left, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 1 {
-			t.Errorf("got %v and %v, want %q and nothing but the lock", err, left, mention)
+		if left, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 2 {
+			t.Errorf("got %v and %v, want %q and nothing but the lock and .gitignore", err, left, mention)
 		}
 	}
 

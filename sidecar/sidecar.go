@@ -24,7 +24,8 @@ import (
 
 // Config sets up a sidecar. The zero value is that of stepkeep serve.
 type Config struct {
-	// DataDir holds the journal. The default is ./.stepkeep.
+	// DataDir holds the journal. The default is the nearest .stepkeep that this user owns, from
+	// the working directory up to the root of its git repository, or else a new ./.stepkeep.
 	DataDir string
 	// StoreURL, if set, keeps the journal in PostgreSQL, where several sidecars can share
 	// it: postgres://USER@HOST/DATABASE, with libpq's parameters and variables. The parameter

@@ -1,13 +1,14 @@
 package sidecar
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"path/filepath"
 	"time"
 
+	"github.com/stepkeep/stepkeep/internal/datadir"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
@@ -31,10 +32,27 @@ func openStore(cfg Config, log *slog.Logger) (journal.Store, string, error) {
 		store, err := pgstore.Open(ctx, url, pgstore.Options{Logger: log})
 		return store, location.Show(url), err
 	}
-	dir := cmp.Or(cfg.DataDir, ".stepkeep")
-	if location.IsURL(dir) {
+	if location.IsURL(cfg.DataDir) {
 		return nil, "", errors.New("DataDir names a database; that goes in StoreURL")
 	}
+	dir, err := dataDir(cfg.DataDir)
+	if err != nil {
+		return nil, "", err
+	}
 	store, err := pebblestore.Open(dir, pebblestore.Options{MinFree: cfg.MinFree, Logger: log})
-	return store, dir, err
+	if err != nil {
+		return nil, "", err
+	}
+	if store.Created() {
+		log.Info("created a new, empty store", "directory", dir)
+	}
+	return store, dir, nil
+}
+
+// dataDir returns an absolute path, since a program may change its working directory.
+func dataDir(named string) (string, error) {
+	if named == "" {
+		return datadir.Find()
+	}
+	return filepath.Abs(named)
 }

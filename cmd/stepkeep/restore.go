@@ -39,7 +39,10 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 				return err
 			}
 			defer file.Close()
-			to := cmp.Or(url, dir)
+			to, err := findStore(dir, url)
+			if err != nil {
+				return err
+			}
 			advance := c.progress("workflows and namespaces restored")
 			restored, err := sidecar.Restore(ctx, to, file, func(r sidecar.Restored) { advance(r.Done, r.Total) })
 			if err != nil {
@@ -53,7 +56,7 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 			return err
 		},
 	}
-	cmd.Flags().StringVar(&dir, "data", "./.stepkeep", "the `DIR` to make, which must be absent or empty")
+	cmd.Flags().StringVar(&dir, "data", "", "the `DIR` to make, which must be absent or empty"+dataDefault)
 	cmd.Flags().StringVar(&url, "store", "", "the `URL` of the PostgreSQL store to make, in place of --data")
 	markSettings(cmd.Flags(), "data", "store")
 	must(cmd.MarkFlagDirname("data"))

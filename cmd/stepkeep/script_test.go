@@ -87,6 +87,7 @@ func TestScripts(t *testing.T) {
 			"certify":   command(certify),
 			"lossy":     command(lossy),
 			"tamper":    command(tamper),
+			"rot":       command(rot),
 		},
 	})
 }

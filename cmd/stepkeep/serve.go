@@ -84,7 +84,7 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.StringVar(&config.DataDir, "data", "./.stepkeep", "the `DIR` that holds the journal")
+	flags.StringVar(&config.DataDir, "data", "", "the `DIR` that holds the journal"+dataDefault)
 	flags.StringVar(&config.StoreURL, "store", "", "keep the journal in the PostgreSQL database at this `URL`, in place of --data")
 	flags.StringVar(&config.Listen, "listen", address.Default, "the `ADDR`: host:port, where port 0 picks a free one, or unix:///path")
 	access.addFlags(cmd)

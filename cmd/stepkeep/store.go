@@ -1,14 +1,19 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepkeep/stepkeep/internal/datadir"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
+
+// dataDefault ends the help of each --data.
+const dataDefault = " (default the project's .stepkeep, here or above)"
 
 // chooseStore checks --data and --store, and leaves only the one that counts. $STEPKEEP_DATA
 // gives way to a store, since the image and the unit file set it.
@@ -30,6 +35,14 @@ func chooseStore(cmd *cobra.Command, dir, url *string) error {
 	}
 	*dir = ""
 	return nil
+}
+
+// findStore returns the URL or the directory that was named, or else the directory that serve would use.
+func findStore(dir, url string) (string, error) {
+	if where := cmp.Or(url, dir); where != "" {
+		return where, nil
+	}
+	return datadir.Find()
 }
 
 // serveLine returns the command that serves a directory or a URL, less any password.

@@ -3,16 +3,11 @@ package pebblestore
 import (
 	"bytes"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"hash/crc32"
 	"io"
 	"math/bits"
 
 	"github.com/cockroachdb/pebble/v2/record"
-	"github.com/cockroachdb/pebble/v2/vfs"
-
-	"github.com/stepkeep/stepkeep/journal"
 )
 
 // A manifest is a series of frames, with little-endian numbers:
@@ -24,21 +19,36 @@ const (
 	sectorSize  = 512
 )
 
-// checkManifest refuses a damaged manifest. Pebble would take the damage for its
-// end, and delete every table that is named after that.
-func checkManifest(files vfs.FS, path string) error {
-	f, err := files.Open(path)
-	if err != nil {
-		return err
+// The fields that a record starts with, in this order, if it has them.
+const (
+	comparerTag       = 1
+	firstUnflushedTag = 2
+)
+
+// firstUnflushed returns the number of the oldest WAL whose writes are in no table.
+// Pebble does not read the older ones, and may have removed them.
+func firstUnflushed(manifest []byte) (number uint64) {
+	records := record.NewReader(bytes.NewReader(manifest), 0)
+	for {
+		r, err := records.Next()
+		if err != nil {
+			return number
+		}
+		edit, err := io.ReadAll(r)
+		if err != nil {
+			return number
+		}
+		fields := bytes.NewBuffer(edit)
+		tag, _ := binary.ReadUvarint(fields)
+		if tag == comparerTag {
+			length, _ := binary.ReadUvarint(fields)
+			fields.Next(int(min(length, uint64(fields.Len()))))
+			tag, _ = binary.ReadUvarint(fields)
+		}
+		if tag == firstUnflushedTag {
+			number, _ = binary.ReadUvarint(fields)
+		}
 	}
-	manifest, err := io.ReadAll(f)
-	if err := errors.Join(err, f.Close()); err != nil {
-		return err
-	}
-	if manifestDamaged(manifest) {
-		return fmt.Errorf("%w: %s fails its checksum; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR", journal.ErrDamaged, files.PathBase(path))
-	}
-	return nil
 }
 
 // manifestDamaged tells damage from a torn write. Each record is synced before
@@ -74,6 +84,6 @@ func frameSize(frame []byte) int { return frameHeader + int(binary.LittleEndian.
 
 // checksumHolds checks the masked CRC-32C of a frame's type and bytes.
 func checksumHolds(frame []byte) bool {
-	sum := crc32.Checksum(frame[frameHeader-1:], crc32.MakeTable(crc32.Castagnoli))
+	sum := crc32.Checksum(frame[frameHeader-1:], castagnoli)
 	return binary.LittleEndian.Uint32(frame) == bits.RotateLeft32(sum, -15)+0xa282ead8
 }

@@ -36,6 +36,9 @@ type Options struct {
 	MinFree uint64
 	// Logger gets Pebble's errors. The default is slog.Default.
 	Logger *slog.Logger
+	// MaxStall is how long the disk may take to answer before the store's
+	// Health says that it is hung. The default is 5 s.
+	MaxStall time.Duration
 	// FS replaces the file system, for tests.
 	FS vfs.FS
 	// Now replaces the clock, for tests.
@@ -49,7 +52,7 @@ type Options struct {
 // Open opens the store in dir, and creates it if there is none.
 func Open(dir string, opts Options) (*Store, error) {
 	if opts.FS == nil {
-		opts.FS = vfs.Default
+		opts.FS = datadir.Default
 	}
 	if opts.Now == nil {
 		opts.Now = time.Now
@@ -71,28 +74,37 @@ func Open(dir string, opts Options) (*Store, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("the data directory %q is in use by another sidecar; stop it or choose another directory (%w)", dir, err)
 	}
-	volume := &disk{fs: opts.FS, dir: dir, minFree: opts.MinFree}
-	volume.releaseReserve() // a killed process leaves it behind
-	var db *pebble.DB
-	if err = volume.canFlush(); err == nil { // Pebble would wait for ever
-		db, err = openDB(dir, lock, opts)
-	}
-	if err != nil {
-		return nil, errors.Join(fmt.Errorf("cannot open the data directory %q: %w", dir, err), lock.Close())
-	}
+	anchor := newAnchor(opts.FS, dir, opts.Logger)
+	opts.FS = anchoredFS{opts.FS, anchor}
 	s := &Store{
-		db:     db,
 		lock:   lock,
-		disk:   volume,
+		anchor: anchor,
+		disk:   &disk{fs: opts.FS, dir: dir, minFree: opts.MinFree},
 		now:    opts.Now,
 		busy:   map[string]chan struct{}{},
 		leased: map[string]journal.Tip{},
 	}
 	s.reader = reader{store: s}
+	s.disk.releaseReserve()                  // a killed process leaves it behind
+	if err = s.disk.canFlush(); err == nil { // Pebble would wait for ever
+		err = s.openDB(dir, opts)
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("cannot open the data directory %q: %w", dir, err), lock.Close())
+	}
+	if datadir.OnDisk(opts.FS) {
+		if err := datadir.Protect(dir); err != nil {
+			opts.Logger.Warn("cannot keep the journal private", "directory", dir, "error", err)
+		}
+	}
 	s.disk.measure(0)
 	s.startReclaimer()
+	s.startWatchdog(cmp.Or(opts.MaxStall, defaultMaxStall), opts.Logger)
 	return s, nil
 }
+
+// Created reports whether Open made the store, and did not find it.
+func (s *Store) Created() bool { return s.created }
 
 // checkSeal refuses a directory whose journal has moved away, or has yet to arrive.
 func checkSeal(files vfs.FS, dir string) error {
@@ -105,10 +117,10 @@ func checkSeal(files vfs.FS, dir string) error {
 	return nil
 }
 
-func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
+func (s *Store) openDB(dir string, opts Options) error {
 	options := &pebble.Options{
-		FS:     zerofill.FS{FS: orderedFS{opts.FS}},
-		Lock:   lock,
+		FS:     opts.FS,
+		Lock:   s.lock,
 		Logger: logger{opts.Logger, opts.Fatal},
 		// Older formats take damage in the newest WAL for its end, and silently
 		// drop what follows.
@@ -122,37 +134,39 @@ func openDB(dir string, lock *pebble.Lock, opts Options) (*pebble.DB, error) {
 	}
 	// Every new step looks up a key that is not there.
 	options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
-	if err := checkFiles(dir, options); err != nil {
-		return nil, readError(err)
-	}
-	paceFailures(options, opts.Logger)
-	db, err := pebble.Open(dir, options)
+	desc, err := pebble.Peek(dir, opts.FS)
 	if err != nil {
-		return nil, readError(err)
+		return readError(err)
 	}
-	if err := checkFormat(db); err != nil {
-		return nil, errors.Join(err, db.Close())
+	s.created = !desc.Exists
+	found, err := surveyFiles(opts.FS, dir, desc, opts.Logger)
+	if err != nil {
+		return readError(err)
 	}
-	return db, nil
+	if err := found.refusal(dir); err != nil {
+		return err
+	}
+	if err := checkPebbleFormat(dir, desc, options); err != nil {
+		return readError(err)
+	}
+
+	if s.mark, err = openMark(opts.FS, dir, found.extents, opts.Logger); err != nil {
+		return err
+	}
+	options.FS = watchedFS{FS: zerofill.FS{FS: orderedFS{opts.FS}}, mark: s.mark, anchor: s.anchor}
+	paceFailures(options, opts.Logger)
+	if s.db, err = pebble.Open(dir, options); err != nil {
+		return errors.Join(readError(err), s.mark.close())
+	}
+	if err := checkFormat(s.db); err != nil {
+		return errors.Join(err, s.db.Close(), s.mark.close())
+	}
+	return nil
 }
 
-// checkFiles refuses a directory that opening it would harm.
-func checkFiles(dir string, options *pebble.Options) error {
-	desc, err := pebble.Peek(dir, options.FS)
-	if err != nil {
-		return err
-	}
-	if !desc.Exists { // Pebble would start afresh and delete the tables
-		names, err := options.FS.List(dir)
-		if slices.ContainsFunc(names, func(name string) bool { return strings.HasSuffix(name, ".sst") }) {
-			return fmt.Errorf("%w: it has tables but no marker of their manifest; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR", journal.ErrDamaged)
-		}
-		return err
-	}
-	if err := checkManifest(options.FS, desc.ManifestFilename); err != nil {
-		return err
-	}
-	if desc.FormatMajorVersion >= options.FormatMajorVersion {
+// checkPebbleFormat refuses another program's database that opening it would change.
+func checkPebbleFormat(dir string, desc *pebble.DBDesc, options *pebble.Options) error {
+	if !desc.Exists || desc.FormatMajorVersion >= options.FormatMajorVersion {
 		return nil
 	}
 	// Pebble would upgrade it, which is right only if its creation was cut short.
@@ -224,25 +238,35 @@ func (s *Store) Close() error {
 	}
 	s.reclaimer.stop()
 	s.users.Wait()
+	s.watchdog.stop()
 	s.disk.releaseReserve()
-	if s.disk.canFlush() != nil {
-		return errors.Join(s.db.Close(), s.lock.Close())
+	flushed, err := s.flush()
+	err = errors.Join(err, s.db.Close())
+	if flushed && err == nil {
+		s.mark.forgetWALs()
+		s.removeFlushedWALs()
 	}
+	return errors.Join(err, s.mark.close(), s.lock.Close())
+}
 
-	// Damage at the end of a WAL looks like a torn write, whereas a table
-	// reports it. A flush never ends on a failing disk, and the WAL has everything.
-	flushed, err := s.db.AsyncFlush()
-	if err == nil {
-		select {
-		case <-flushed:
-			if err = s.db.Close(); err == nil {
-				s.removeFlushedWALs()
-			}
-			return errors.Join(err, s.lock.Close())
-		case <-time.After(2 * time.Second):
-		}
+// flush moves the WAL into a table, where damage costs one block and not all that follows.
+// It gives up on a failing disk, where a flush never ends, since the WAL has everything.
+func (s *Store) flush() (flushed bool, _ error) {
+	s.anchor.checkAll()
+	fit := s.anchor.lost() == nil && s.disk.canFlush() == nil
+	if !fit {
+		return false, nil
 	}
-	return errors.Join(err, s.db.Close(), s.lock.Close())
+	done, err := s.db.AsyncFlush()
+	if err != nil {
+		return false, err
+	}
+	select {
+	case <-done:
+		return true, nil
+	case <-time.After(2 * time.Second):
+		return false, nil
+	}
 }
 
 // removeFlushedWALs removes all but the newest, once a flush has made them obsolete.

@@ -32,7 +32,11 @@ type Store struct {
 	now   func() time.Time
 	users sync.WaitGroup // calls and snapshots; a closed Pebble panics
 
+	created   bool
+	mark      *mark
+	anchor    *anchor
 	reclaimer reclaimer
+	watchdog  watchdog
 
 	mu      sync.Mutex
 	closed  bool
@@ -41,7 +45,10 @@ type Store struct {
 	notices []*func(string) // copied on change
 }
 
-var _ journal.Store = (*Store)(nil)
+var (
+	_ journal.Store     = (*Store)(nil)
+	_ journal.Monitored = (*Store)(nil)
+)
 
 // enter keeps the database open until s.users.Done is called.
 func (s *Store) enter() error {
@@ -49,6 +56,9 @@ func (s *Store) enter() error {
 	defer s.mu.Unlock()
 	if s.closed {
 		return journal.ErrClosed
+	}
+	if err := s.anchor.lost(); err != nil {
+		return err
 	}
 	s.users.Add(1)
 	return nil
@@ -133,7 +143,12 @@ func (s *Store) commit(appends []*journal.Append) error {
 			return err
 		}
 	}
-	return batch.Commit(pebble.Sync)
+	s.watchdog.commits.begun.Add(1)
+	defer s.watchdog.commits.ended.Add(1)
+	if err := batch.Commit(pebble.Sync); err != nil {
+		return err
+	}
+	return s.anchor.lost() // The sync has checked that the WAL is still in its place.
 }
 
 // allows reports whether a log with this tip meets the conditions of a write.
@@ -203,7 +218,7 @@ func (s *Store) Tip(ctx context.Context, log string) (tip journal.Tip, err error
 func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry time.Time) error {
 	tip := journal.Tip{Head: seen.Head, LeaseExpiry: expiry}
 	s.mu.Lock()
-	if known, ok := s.leased[log]; ok && allows(known, seen) && s.busy[log] == nil && !s.closed {
+	if known, ok := s.leased[log]; ok && allows(known, seen) && s.busy[log] == nil && !s.closed && s.anchor.lost() == nil {
 		s.setTip(log, tip)
 		s.mu.Unlock()
 		return nil
@@ -250,7 +265,7 @@ func (s *Store) settle(ctx context.Context, log string, space journal.Space) err
 			return err
 		}
 	}
-	return nil
+	return s.anchor.lost()
 }
 
 func await(ctx context.Context, done chan struct{}) error {

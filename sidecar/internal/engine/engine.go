@@ -62,6 +62,8 @@ type Engine struct {
 	dispatch    dispatch
 	due, outbox *cursor
 	sessions    atomic.Uint64
+	// incomplete says that the store may have forgotten whole workflows.
+	incomplete bool
 	// collected says that no upload is marked, so that an idle engine need not look.
 	collected atomic.Bool
 	// unshared is the warning of NoteFailover.
@@ -89,6 +91,9 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		due:       newCursor(workflow.Timers),
 		outbox:    newCursor(workflow.Outbox),
 		slots:     map[string]*slot{},
+	}
+	if err := e.loadIncomplete(ctx); err != nil {
+		return nil, err
 	}
 	if e.shared == nil { // a shared store keeps its lease records, and is polled for them
 		if err := e.takeUpLeases(ctx); err != nil {

@@ -61,6 +61,9 @@ func Copy(ctx context.Context, from, to journal.Store, done func()) error {
 	if err := cmp.Or(cause, err); err != nil {
 		return err
 	}
+	if err := copyIncomplete(ctx, from, to); err != nil {
+		return err
+	}
 	return copyUploads(ctx, from, to)
 }
 

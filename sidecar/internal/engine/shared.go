@@ -21,6 +21,11 @@ const pollEvery = time.Second
 // Ready refuses if the store is out of reach, so that a caller can try another
 // sidecar. It does not wait.
 func (e *Engine) Ready() error {
+	if store, ok := e.store.(journal.Monitored); ok {
+		if err := store.Health(); err != nil {
+			return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar cannot use its store: %v", err)
+		}
+	}
 	if e.shared != nil {
 		if _, err := e.shared.Contact(); err != nil {
 			return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar cannot use its store: %v", err)

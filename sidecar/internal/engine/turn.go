@@ -114,6 +114,7 @@ func (t *turn) begin(now time.Time, c Caller) error {
 		return err
 	}
 	t.now, t.caller, t.tx = now, c, t.slot.state.Begin(t, now, c.Actor)
+	t.tx.Incomplete = t.engine.incomplete
 	if t.engine.observer.Counts {
 		t.before = t.tx.Summary()
 	}

@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -29,14 +28,7 @@ type directory struct {
 	path string
 }
 
-var (
-	// storeFile matches what a store is made of, so that nothing else is ever erased.
-	storeFile = regexp.MustCompile(`^(\d{6,}\.(log|sst|blob)|(MANIFEST|OPTIONS)-\d+|marker\..+|.+\.dbtmp|RESERVE)$`)
-	// fixtures may be in a directory that counts as empty.
-	fixtures = []string{"lost+found", "LOCK", datadir.SealFile, datadir.NextSealFile}
-)
-
-func isContent(name string) bool { return !slices.Contains(fixtures, name) }
+func isContent(name string) bool { return !datadir.IsFixture(name) }
 
 func openDirectory(path string, create bool) (place, error) {
 	// A directory that is none of ours is left as it is, without even a lock file.
@@ -79,7 +71,7 @@ func (d directory) Reseal(_ context.Context, old, seal string) error {
 	if err := d.has(old); err != nil {
 		return err
 	}
-	return datadir.Seal(vfs.Default, d.path, seal)
+	return datadir.Seal(datadir.Default, d.path, seal)
 }
 
 func (d directory) Erase(_ context.Context, seal string) error {
@@ -93,7 +85,7 @@ func (d directory) Erase(_ context.Context, seal string) error {
 func (d directory) eachFile(change func(path string) error) error {
 	names, err := vfs.Default.List(d.path)
 	for _, name := range names {
-		if err == nil && storeFile.MatchString(name) {
+		if err == nil && datadir.IsStoreFile(name) {
 			err = change(filepath.Join(d.path, name))
 		}
 	}
@@ -113,10 +105,10 @@ func (d directory) lend(files vfs.FS, f func(journal.Store) error) error {
 	return cmp.Or(f(store), store.Close())
 }
 
-func (d directory) read(f func(journal.Store) error) error { return d.lend(vfs.Default, f) }
+func (d directory) read(f func(journal.Store) error) error { return d.lend(datadir.Default, f) }
 
 func (d directory) write(f func(journal.Store) error) error {
-	if err := d.lend(unsyncedFS{vfs.Default}, f); err != nil {
+	if err := d.lend(unsyncedFS{datadir.Default}, f); err != nil {
 		return err
 	}
 	return d.eachFile(func(path string) error {
@@ -136,6 +128,8 @@ func (d directory) remedies() (unseal, vacate string) {
 // A heldFS lets the holder of a directory open its store: it hides the lock and the seal.
 type heldFS struct{ vfs.FS }
 
+func (h heldFS) Unwrap() vfs.FS { return h.FS }
+
 func (heldFS) Lock(string) (io.Closer, error) { return io.NopCloser(nil), nil }
 
 func (h heldFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
@@ -148,6 +142,8 @@ func (h heldFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 // An unsyncedFS spares a fill its fsyncs, of which each workflow would cost a few.
 // Nothing that it writes counts until the files have been synced.
 type unsyncedFS struct{ vfs.FS }
+
+func (u unsyncedFS) Unwrap() vfs.FS { return u.FS }
 
 func (u unsyncedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
 	return unsynced(u.FS.Create(name, category))

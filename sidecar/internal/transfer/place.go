@@ -1,5 +1,5 @@
-// Package transfer fills a new store, from a backup or from another store, while no sidecar
-// can serve it. It imports the engine and both back ends.
+// Package transfer fills a new store, from a backup or from another store, or salvages a damaged
+// one, while no sidecar can serve it. It imports the engine and both back ends.
 package transfer
 
 import (

@@ -4,9 +4,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+
+	"github.com/stepkeep/stepkeep/internal/datadir"
 )
 
-// A stage is how far a move or a restore has got with one place.
+// A stage is how far a move, a restore or a salvage has got with one place.
 type stage string
 
 const (
@@ -17,6 +19,8 @@ const (
 	// The stages of a destination. Once filled, it is whole, verified and durable.
 	filling stage = "filling"
 	filled  stage = "filled"
+	// salvaging is a store that has lost writes, and does not yet say so itself.
+	salvaging stage = "salvaging"
 	// foreign is a seal that this release did not write.
 	foreign stage = "foreign"
 )
@@ -47,6 +51,14 @@ func newSeal(at stage, move, other string) seal {
 	default:
 		reason = fmt.Sprintf("a move into it from %q is under way, has failed or was cut off; %s", other, again)
 	}
+	return s.because(reason)
+}
+
+func salvageSeal(dir string) seal {
+	return seal{Stage: salvaging}.because("a salvage of it is under way or was cut off; let it finish, or run again: " + datadir.SalvageCommand(dir))
+}
+
+func (s seal) because(reason string) seal {
 	fields, _ := json.Marshal(s) // they are strings
 	s.text = fmt.Sprintf("%s\n%s\n", reason, fields)
 	return s

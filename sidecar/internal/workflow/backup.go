@@ -20,11 +20,15 @@ func (tx *Tx) Imported() {
 	}
 }
 
-// RestoredFromBackup takes in a workflow or a namespace from a backup. Any
-// workflow may have gone on that could be resumed, as a failed one can.
-func (tx *Tx) RestoredFromBackup() {
-	if tx.moved(); tx.record.GetCreated() != nil && (!tx.Ended() || tx.Status() == stateFailed) {
-		tx.parkBehind("was restored from a backup")
+// RestoredFromBackup takes in a workflow or a namespace from a backup.
+func (tx *Tx) RestoredFromBackup() { tx.recovered("was restored from a backup") }
+
+// recovered takes in a history that may lack its end. Any workflow may have gone on
+// that could be resumed, as a failed one can.
+func (tx *Tx) recovered(how string) {
+	tx.moved()
+	if tx.record.GetCreated() != nil && (!tx.Ended() || tx.Status() == stateFailed) {
+		tx.parkBehind(how)
 	}
 }
 
@@ -64,7 +68,7 @@ func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
 func (tx *Tx) forkBehind(original string) {
 	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q is a fork of %q, which was restored from a backup or an export and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
+		"workflow %q is a fork of %q, which was restored, imported or salvaged and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
 		tx.ID, original, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
@@ -88,7 +92,7 @@ func (s *State) mayHaveRun(step *storedv1.Step) bool {
 // doubt records the attempt that the history may lack, as one with no outcome.
 func (tx *Tx) doubt(claim *pb.Claim) {
 	tx.journalClaim(claim, nil)
-	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored from a backup or an export, and this step may have run after that was taken"}
+	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored, imported or salvaged, and this step may have run in the part of its history that is lost"}
 	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))
 }
 
@@ -96,7 +100,7 @@ func (tx *Tx) doubt(claim *pb.Claim) {
 // by another key and say that it has not happened.
 func (tx *Tx) parkForNewKey(id string) error {
 	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
-		"after a restore and then a rewind or a fork, the destination would know this step by another idempotency key: %s", tx.uncertainMessage(id))
+		"in the history that is lost, this step had another idempotency key, by which the destination would know it: %s", tx.uncertainMessage(id))
 	return tx.parkRefusal()
 }
 

@@ -109,6 +109,7 @@ func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
 			return err
 		}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, payload)
+		tx.parkIfForgotten()
 		return nil
 	}
 	bound := tx.record.GetCreated()

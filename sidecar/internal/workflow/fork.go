@@ -154,6 +154,7 @@ func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 		if f.original.behind() {
 			tx.forkBehind(f.original.ID)
 		}
+		tx.parkIfForgotten()
 	}
 	has, wants := tx.record.GetCreated().GetOrigin(), f.created.GetOrigin()
 	switch {

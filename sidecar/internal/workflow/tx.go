@@ -93,6 +93,8 @@ type Tx struct {
 	*State
 	// Events are what it has decided so far.
 	Events []Event
+	// Incomplete says that the store may have forgotten whole workflows, as after a salvage.
+	Incomplete bool
 
 	source       Source
 	stored       uint64 // the newest event that the source has

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/internal/datadir"
+	"github.com/stepkeep/stepkeep/internal/location"
+	"github.com/stepkeep/stepkeep/sidecar"
+)
+
+func (c *cli) salvageCommand() *cobra.Command {
+	var dir, url string
+	var caughtUp bool
+	cmd := &cobra.Command{
+		Use:   "salvage",
+		Short: "Keep what is left of a journal whose write-ahead log is damaged",
+		Long: `Keep what is left of a journal whose write-ahead log is damaged, so that it can
+be served again. It calls no sidecar, and copies each file before it changes it.
+
+The writes from the damage on are lost, and any step may have run in them. So
+each workflow that had not ended is parked, and once it is resumed each guarded
+step is first taken as uncertain. A workflow that began in them looks new, so
+every new workflow is parked too.
+
+When you have dealt with each workflow that something might start again, stop
+the sidecar and run this command with --caught-up. New workflows then run.`,
+		Example: `  stepkeep salvage --data /var/lib/stepkeep
+  stepkeep salvage --data /var/lib/stepkeep --caught-up`,
+		Args: argsOfUse,
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if err := chooseStore(cmd, &dir, &url); err != nil {
+				return err
+			}
+			if url != "" && !caughtUp {
+				return errors.New("only a data directory can be salvaged; --store and $STEPKEEP_STORE go with --caught-up")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+			defer stop()
+			where, err := findStore(dir, url)
+			if err != nil {
+				return err
+			}
+			if caughtUp {
+				return c.catchUp(ctx, where)
+			}
+			return c.salvage(ctx, where)
+		},
+	}
+	cmd.Flags().StringVar(&dir, "data", "", "the `DIR` that holds the journal"+dataDefault)
+	cmd.Flags().StringVar(&url, "store", "", "with --caught-up, the `URL` of the PostgreSQL store that the journal has moved to")
+	cmd.Flags().BoolVar(&caughtUp, "caught-up", false, "stop parking new workflows, since none can be one that was lost")
+	markSettings(cmd.Flags(), "data", "store")
+	must(cmd.MarkFlagDirname("data"))
+	return cmd
+}
+
+func (c *cli) salvage(ctx context.Context, dir string) error {
+	done, err := sidecar.Salvage(ctx, dir)
+	if err != nil {
+		return fmt.Errorf("the journal was not salvaged: %w", cmp.Or(context.Cause(ctx), err))
+	}
+	if c.json {
+		return display.JSON(c.stdout, nil,
+			display.Member{Name: "data", Value: dir},
+			display.Member{Name: "salvaged", Value: done.Needed},
+			display.Member{Name: "damage", Value: done.Damage},
+			display.Member{Name: "kept", Value: done.Kept},
+			display.Member{Name: "logs", Value: done.Logs})
+	}
+	if !done.Needed {
+		display.Line(c.stdout, "the write-ahead log of %s is whole, so nothing was changed", dir)
+		return nil
+	}
+	display.Line(c.stdout, "salvaged %s (workflows and namespaces: %d)", dir, done.Logs)
+	if done.Damage != "" {
+		display.Line(c.stdout, "  %s; the files as they were are in %s", done.Damage, done.Kept)
+	}
+	display.Line(c.stdout, "  serve it with: %s", serveLine(dir))
+	display.Line(c.stdout, "  then restart the agents, and see what may have done more with: stepkeep list --state parked")
+	display.Line(c.stdout, "  each new workflow is parked too, as it may be one that was lost, until: %s --caught-up", datadir.SalvageCommand(dir))
+	return nil
+}
+
+func (c *cli) catchUp(ctx context.Context, where string) error {
+	changed, err := sidecar.CatchUp(ctx, where)
+	switch {
+	case err != nil:
+		return err
+	case c.json:
+		return display.JSON(c.stdout, nil, display.Member{Name: "changed", Value: changed})
+	case changed:
+		display.Line(c.stdout, "new workflows in %s will run; those that are parked stay so until they are resumed", location.Show(where))
+	default:
+		display.Line(c.stdout, "new workflows in %s run already, so nothing was changed", location.Show(where))
+	}
+	return nil
+}
