@@ -92,8 +92,12 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 	if err == nil {
 		err = conn.QueryRow(ctx, "SELECT current_setting('fsync')::boolean").Scan(&fsync)
 	}
-	if err == nil && mustExist {
+	if err == nil {
 		err = s.schema.exists(ctx, conn)
+	}
+	creates := errors.Is(err, ErrNoStore) && !mustExist
+	if creates {
+		err = nil
 	}
 	if err == nil {
 		s.format, err = s.schema.migrate(ctx, conn, migrations)
@@ -107,6 +111,9 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 	if err != nil {
 		hangUp(conn)
 		return nil, err
+	}
+	if creates { // so that a mistyped schema or database shows
+		s.log.Info("created a new, empty store", "database", cmp.Or(conn.Config().Database, conn.Config().User), "schema", string(s.schema))
 	}
 	if !fsync { // some hosted services turn it off, and sync elsewhere
 		s.log.Warn("PostgreSQL has fsync off, so a loss of power can lose steps that were acknowledged")

@@ -3,6 +3,7 @@ package pgstore
 import (
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"strings"
 	"sync"
 	"testing"
@@ -29,6 +30,20 @@ func TestProcessesThatStartTogetherMakeOneSchema(t *testing.T) {
 		})
 	}
 	starting.Wait()
+}
+
+func TestOnlyANewStoreIsAnnounced(t *testing.T) {
+	t.Parallel()
+	url := pgtest.Shared(t).NewURL()
+	for _, isNew := range []bool{true, false} {
+		var log strings.Builder
+		s, err := Open(t.Context(), url, Options{Logger: slog.New(slog.NewTextHandler(&log, nil))})
+		ok(t, err)
+		ok(t, s.Close())
+		if strings.Contains(log.String(), `"created a new, empty store" database=postgres schema=`+string(s.schema)) != isNew {
+			t.Errorf("new is %t, and the log has %q", isNew, &log)
+		}
+	}
 }
 
 // released returns the steps that lead to a format.
