@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -48,13 +49,15 @@ func upstreamPipes() []string {
 // A pipeUser is a process with the pipes that it has open.
 type pipeUser struct{ reads, writes []string }
 
-// pipeUsers looks only at this session, in which a shell starts all of a pipeline.
+// pipeUsers looks only at this session, in which a shell starts all of a pipeline. It leaves
+// out our ancestors: a program that feeds and reads two steps puts neither upstream of the other.
 func pipeUsers() (users []pipeUser) {
 	session, _ := unix.Getsid(0)
+	excluded := ancestors()
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
 		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
+		if err != nil || slices.Contains(excluded, pid) {
 			continue
 		}
 		if theirs, err := unix.Getsid(pid); err == nil && theirs == session {
@@ -62,6 +65,18 @@ func pipeUsers() (users []pipeUser) {
 		}
 	}
 	return users
+}
+
+func ancestors() (pids []int) {
+	for pid := os.Getppid(); pid > 0 && !slices.Contains(pids, pid); {
+		pids = append(pids, pid)
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+		_, rest, _ := strings.Cut(string(status), "\nPPid:")
+		if _, err := fmt.Sscan(rest, &pid); err != nil {
+			break
+		}
+	}
+	return pids
 }
 
 func pipesIn(dir string) (user pipeUser) {
