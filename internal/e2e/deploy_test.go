@@ -41,7 +41,7 @@ func dockerWords(t *testing.T, instruction string) (words []string) {
 func TestTheDockerfilesCommandsServeAndProbe(t *testing.T) {
 	t.Parallel()
 	deployment{
-		env:    strings.Fields(linesAfter(t, "Dockerfile", "ENV ")[0]),
+		env:    strings.Fields(strings.Join(linesAfter(t, "Dockerfile", "ENV "), " ")),
 		serve:  append(dockerWords(t, "ENTRYPOINT "), dockerWords(t, "CMD ")...),
 		probes: [][]string{dockerWords(t, "HEALTHCHECK .* CMD ")},
 		volume: linesAfter(t, "Dockerfile", "VOLUME ")[0],
@@ -94,7 +94,7 @@ func TestTheUnitsCommandServes(t *testing.T) {
 	t.Parallel()
 	const unit = "deploy/stepkeep.service"
 	deployment{
-		env:    append(strings.Fields(linesAfter(t, unit, "Environment=")[0]), "STEPKEEP_ADDR=127.0.0.1:7420"),
+		env:    append(strings.Fields(strings.Join(linesAfter(t, unit, "Environment="), " ")), "STEPKEEP_ADDR=127.0.0.1:7420"),
 		serve:  strings.Fields(linesAfter(t, unit, "ExecStart=")[0]),
 		probes: [][]string{{"stepkeep", "health"}},
 		volume: "/var/lib/" + linesAfter(t, unit, "StateDirectory=")[0],
@@ -129,6 +129,9 @@ func (d deployment) check(t *testing.T) {
 	server := run(d.serve...)
 	server.says("listening on")
 	probe(0)
+	info, err := os.Stat(volume + "/socket")
+	check(t, err)
+	wantEqual(t, "the socket's mode, which admits agents of other users", info.Mode().Perm(), 0o666)
 	run("stepkeep", "start", "report", "kept").exits(0)
 	server.signal(syscall.SIGTERM)
 	server.exits(0)
