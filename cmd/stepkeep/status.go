@@ -79,7 +79,7 @@ func (c *cli) fillStatus(t *display.Table, reply *stepkeepv1.GetWorkflowResponse
 	t.Field("State", display.State(w))
 	t.Field("Why", w.GetPark().GetMessage(), display.NoWorker(w))
 	if w.GetBehind() {
-		behind := []string{"its history is from a backup or an export and may lack what it did next, so each guarded step is first taken as uncertain"}
+		behind := []string{"its history is from a backup, an export or a salvage and may lack what it did next, so each guarded step is first taken as uncertain"}
 		if w.GetState() != stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED {
 			behind = append(behind, "once it is past all that it had done: "+c.suggest("resume --caught-up", id))
 		}

@@ -193,7 +193,7 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 		c := kind.EffectKept
 		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + aside(named("child", quoted(c.GetChildWorkflowId())))
 	case *stepkeepv1.Change_BackupRestored:
-		return "restored from a backup"
+		return "restored or salvaged"
 	case *stepkeepv1.Change_EffectDropped:
 		return fmt.Sprintf("the effect kept at event %d was dropped, and is to be redone", kind.EffectDropped.GetKeptSequence())
 	case *stepkeepv1.Change_EffectMet:

@@ -23,7 +23,7 @@ function markOf({ execution_opened: opened, execution_closed: closed, execution_
   if (rewound) return [`Rewound to checkpoint ${rewound.checkpoint}`, "wait"];
   if (workflow_parked) return [`Parked: ${word(workflow_parked.reason)}`, "warn"];
   if (workflow_resumed) return ["Resumed", "plain"];
-  if (backup_restored) return ["Restored from a backup", "warn"];
+  if (backup_restored) return ["Restored or salvaged", "warn"];
   if (!workflow_ended) return undefined;
   return word(workflow_ended.state) === "completed" ? ["Completed", "good"] : [word(workflow_ended.state) === "failed" ? "Failed" : "Canceled", "bad"];
 }

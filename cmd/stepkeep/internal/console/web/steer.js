@@ -45,7 +45,7 @@ function resume({ workflow_id, state, park, behind }, seen) {
         choice("rearm", "named", "Those that I name"),
         choice("rearm", "none", "None", "The code sees the same errors again.")),
       steps,
-      behind && h("fieldset", {}, h("legend", {}, "It was restored from a backup. Has it done more since?"),
+      behind && h("fieldset", {}, h("legend", {}, "It was restored or salvaged. Has it done more since?"),
         choice("backup", "behind", "It may have", "Each guarded step is first taken as uncertain."),
         choice("backup", "caught up", "No, its history is complete", "Guarded steps run unchecked. If this is wrong, they may happen twice.")),
     ],

@@ -48,7 +48,7 @@ function lateOutcome(workflowId, { late_outcome: late }) {
 /** After a restore, finding nothing under a step's key proves nothing. @param {Api.Workflow} workflow */
 function backupWarning({ behind, park }) {
   return behind && h("p", { class: "callout warn" },
-    "This workflow was restored from a backup, so the step may have run under another key. Look for the effect itself, and not only for the key.",
+    "This workflow was restored or salvaged, so the step may have run under another key. Look for the effect itself, and not only for the key.",
     park && ["\n\n", park.message]);
 }
 
