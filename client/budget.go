@@ -25,6 +25,10 @@ func Budget(unit string, n float64) WorkflowOption {
 // disk. Call it in a step's body, as soon as the cost is known: it then counts
 // even if the attempt fails or the process dies, and a replay does not count it again.
 func Spend(ctx context.Context, unit string, n float64) error {
+	return spendOnce(ctx, rand.Text(), unit, n)
+}
+
+func spendOnce(ctx context.Context, id, unit string, n float64) error {
 	p := positionOf(ctx)
 	if p == nil || p.frame.step.ID == "" {
 		return invalid("Spend is outside any step, where every replay would count it again; call it in the body that spends")
@@ -33,7 +37,7 @@ func Spend(ctx context.Context, unit string, n float64) error {
 		return checked(err)
 	}
 	x := p.frame.x
-	req := &pb.RecordSpendRequest{Lease: x.lease, StepId: p.frame.step.ID, Unit: unit, Amount: n, RequestId: rand.Text()}
+	req := &pb.RecordSpendRequest{Lease: x.lease, StepId: p.frame.step.ID, Unit: unit, Amount: n, RequestId: id}
 	_, err := patiently(x.ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordSpend{RecordSpend: req}})
 	})

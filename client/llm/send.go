@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"compress/gzip"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -13,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/client/internal/modelcall"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -22,7 +24,38 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	upstream, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(c.req.Context(), cancel)()
-	resp, err := c.base.RoundTrip(c.outgoing(upstream))
+
+	r, err := c.fetch(upstream, askingForUsage(c.req, c.asked, c.body))
+	if errors.Is(err, errUsageRefused) {
+		r, err = c.fetch(upstream, nil)
+	}
+	end := unanswered
+	if err == nil && r.Status < 300 {
+		end = answered
+	} else if r.Status != 0 && r.Status < 300 && upstream.Err() == nil {
+		end = brokeOff
+	}
+	if cost := c.usage.cost(end); cost.amount > 0 {
+		if err := modelcall.SpendOnce(ctx, cost.id, cost.unit, cost.amount); err != nil {
+			return reply{}, err
+		}
+	}
+	return r, err
+}
+
+var errUsageRefused = errors.New("the server does not know include_usage")
+
+// fetch makes the request, with withUsage in place of its body unless that is nil.
+func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
+	c.addsUsage = withUsage != nil
+	sent := c.body
+	if c.addsUsage {
+		sent = withUsage
+	}
+	out := withBody(ctx, c.req, sent)
+	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
+	out.Header.Set("Accept-Encoding", "gzip")
+	resp, err := c.base.RoundTrip(out)
 	if err != nil {
 		return reply{}, c.broken(err, reply{})
 	}
@@ -33,28 +66,13 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	}
 
 	c.location = resp.Header.Get("Location")
-	r, spent := headOf(resp, c.secrets), usage{}
+	r := headOf(resp, c.secrets)
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	if lines := mediaType == "application/x-ndjson"; r.Status < 300 && (lines || mediaType == "text/event-stream") {
 		c.streaming <- r
-		r, err = c.relay(r, &stream{lines: lines, usage: spent}, body)
-	} else {
-		r, err = c.readWhole(r, spent, body)
+		return c.relay(r, &stream{lines: lines, usage: c.usage}, body)
 	}
-	// A GET reports the usage of a reply that was made earlier.
-	if tokens := spent.tokens(); tokens > 0 && c.req.Method == http.MethodPost {
-		if err := client.Spend(ctx, "tokens", tokens); err != nil {
-			return reply{}, err
-		}
-	}
-	return r, err
-}
-
-func (c *call) outgoing(ctx context.Context) *http.Request {
-	out := withBody(ctx, c.req, c.body)
-	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
-	out.Header.Set("Accept-Encoding", "gzip")
-	return out
+	return c.readWhole(r, body)
 }
 
 // withBody returns a copy of a request whose own body has been read.
@@ -83,10 +101,13 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 	return http.MaxBytesReader(nil, body, limit.Value), err
 }
 
-func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
+func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	whole, err := io.ReadAll(body)
 	if err != nil {
 		return reply{}, c.broken(err, reply{})
+	}
+	if c.addsUsage && refusesUsage(r.Status, whole) {
+		return reply{}, errUsageRefused
 	}
 	if r.Status >= 400 {
 		whole = c.secrets.hide(whole, inError)
@@ -96,8 +117,13 @@ func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
 	if r.Status >= 300 { // its body may repeat its location
 		return r.with(c.secrets.hide(whole, inError)), nil
 	}
-	if m, ok := parse(whole); ok {
-		spent.note(m)
+	var chunks []message // Gemini streams an array, unless it is asked for events.
+	if json.Unmarshal(whole, &chunks) == nil {
+		for _, m := range chunks {
+			c.usage.note(m)
+		}
+	} else if m, ok := parse(whole); ok {
+		c.usage.note(m)
 		if hidden := withoutTokens(m); hidden != nil {
 			c.withTokens, whole = whole, hidden
 		}
@@ -112,6 +138,9 @@ func (c *call) readWhole(r reply, spent usage, body io.Reader) (reply, error) {
 func (c *call) relay(head reply, s *stream, body io.Reader) (reply, error) {
 	var passed [][]byte
 	last, err := s.read(body, func(event []byte) {
+		if c.addsUsage {
+			event = withoutUsage(event)
+		}
 		event = c.secrets.hide(event, inResult)
 		passed = append(passed, event)
 		c.feed.write(event)

@@ -17,7 +17,7 @@ var errCut = errors.New("the stream ended before its last event")
 // is the last. In any other, each event waits for the next, since it may be.
 type stream struct {
 	lines bool
-	usage usage
+	usage *usage
 	// known is set once an event has shown one of those formats.
 	known bool
 	// begun is set by the first event that is more than a sign of life.
@@ -87,27 +87,4 @@ type message = map[string]any
 func parse(data []byte) (m message, ok bool) {
 	ok = json.Unmarshal(data, &m) == nil
 	return m, ok
-}
-
-// A usage has the newest of each count of tokens: a stream reports running totals.
-type usage map[string]float64
-
-func (u usage) note(m message) {
-	for _, holder := range []any{m, m["message"], m["response"]} {
-		holder, _ := holder.(message)
-		counts, _ := holder["usage"].(message)
-		for name, count := range counts {
-			if n, ok := count.(float64); ok {
-				u[name] = n
-			}
-		}
-	}
-}
-
-func (u usage) tokens() float64 {
-	if total, ok := u["total_tokens"]; ok {
-		return total
-	}
-	return u["prompt_tokens"] + u["completion_tokens"] +
-		u["input_tokens"] + u["output_tokens"] + u["cache_creation_input_tokens"] + u["cache_read_input_tokens"]
 }

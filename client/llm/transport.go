@@ -3,7 +3,7 @@
 //
 //	model := openai.NewClient(option.WithHTTPClient(&http.Client{Transport: &llm.Transport{}}))
 //
-// It is built on what package client exports, and imports no model's library.
+// It is built on package client, and imports no model's library.
 package llm
 
 import (
@@ -47,6 +47,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		feed: newFeed(), streaming: make(chan reply, 1),
 	}
 	c.asked, _ = parse(body)
+	c.usage = newUsage(req, c.asked, len(body))
 	c.keyInPath = c.secrets.inPath(req.URL)
 	if c.keyInPath != "" {
 		credential.NoteInPath(c.keyInPath)
@@ -76,6 +77,9 @@ type call struct {
 	// asked is the body, if that is a JSON object.
 	asked     message
 	keyInPath string
+	usage     *usage
+	// addsUsage is set if the model was asked for usage that the caller did not ask for.
+	addsUsage bool
 	// sent is false on a replay.
 	sent atomic.Bool
 	// streaming gets the head of a live stream, whose events then go to feed.

@@ -34,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        self.rfile.read(int(self.headers.get("content-length", 0)))
+        self.body = self.rfile.read(int(self.headers.get("content-length", 0)))
         self.server.asked += 1
         self.close_connection = True
         reply = self.server.script.pop(0) if self.server.script else {"status": 418}

@@ -33,8 +33,10 @@ export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
     const request = new Request(input, init);
     const body = Buffer.from(await request.arrayBuffer());
     const { method, headers, redirect, url } = request;
-    const send = (signal: AbortSignal): Promise<Response> =>
-      base(url, { ...init, method, headers, redirect, signal, body: request.body && body });
+    const send = (signal: AbortSignal, sent: Buffer = body): Promise<Response> => {
+      if (sent !== body) headers.delete("content-length");
+      return base(url, { ...init, method, headers, redirect, signal, body: request.body && sent });
+    };
     const given = init?.signal ?? (input instanceof Request ? input.signal : request.signal);
     if (isExchange(request, body)) return send(given);
     return new Call(request, given, body, send).answer(step);

@@ -98,12 +98,17 @@ function sample(name: string, take: () => string): Promise<string> {
  * Adds to the workflow's total for a unit, such as "tokens" or "usd", and returns once that is on disk. Call it in a
  * step's body as soon as the cost is known: it then counts even if the attempt fails, and a replay does not count it again.
  */
-export async function spend(unit: string, amount: number): Promise<void> {
+export function spend(unit: string, amount: number): Promise<void> {
+  return spendOnce(unit, amount);
+}
+
+/** Is `spend` for a cost that several steps may report. A workflow counts each ID once. */
+export async function spendOnce(unit: string, amount: number, requestId: string = randomUUID()): Promise<void> {
   const frame = positions.getStore()?.frame;
   if (!frame?.within.step) throw invalid("spend is outside any step, where every replay would count it again; call it in the body that spends");
   if (!Number.isFinite(amount)) throw invalid(`the amount of ${quote(unit)} is ${amount}, and must be a number`);
   const { x } = frame;
-  const request = { lease: x.lease, stepId: frame.within.step.id, unit, amount, requestId: randomUUID() };
+  const request = { lease: x.lease, stepId: frame.within.step.id, unit, amount, requestId };
   const { error } = await ended(() => patiently(x.signal, 0, (signal) => x.link.call("recordSpend", request, signal)));
   if (error) throw hasReason(error, "invalid") ? error : x.halt(error); // it is no failure of the step's own
 }

@@ -8,7 +8,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { durableFetch } from "stepkeep/llm";
 
-export const { errors, exchanges, requests, replies } = JSON.parse(readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)));
+export const { costs, errors, exchanges, requests, replies } = JSON.parse(readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)));
 
 /** Sends a reply of the vectors. With `pauseAt`, the events from that one on wait for `resume`. */
 export function play({ status, headers, events = [], breaks }, pauseAt, resume = new Promise(() => {})) {
@@ -28,7 +28,9 @@ export async function serve(t, ...script) {
   let asked = 0;
   const server = createServer((request, response) => {
     const next = script[asked++] ?? { status: 418 };
-    request.resume().on("end", () => (typeof next === "function" ? next : play(next))(request, response));
+    let body = "";
+    request.on("data", (chunk) => (body += chunk));
+    request.on("end", () => (typeof next === "function" ? next : play(next))(request, response, body));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => {
@@ -67,6 +69,13 @@ export async function ask(call, url, prompt, more) {
   let answer = "";
   for await (const piece of calls[call](url, prompt, more)) answer += piece;
   return answer;
+}
+
+/** Returns as much of a body as arrives. */
+export async function received(response) {
+  const chunks = [];
+  await response.body.pipeTo(new WritableStream({ write: (chunk) => void chunks.push(chunk) })).catch(() => {});
+  return Buffer.concat(chunks).toString();
 }
 
 /** Checks the tokens spent, and the steps that have an outcome: each an ID, with a failure's code after a space. */

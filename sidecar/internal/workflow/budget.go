@@ -12,6 +12,12 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 )
 
+// The model transports spend tokens, or else one unmetered call if a reply reports none.
+const (
+	unitTokens    = "tokens"
+	unitUnmetered = "unmetered_calls"
+)
+
 // RecordSpend adds to a total. It is never refused for the budget or for the
 // workflow's state: the money is gone either way.
 func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
@@ -24,6 +30,10 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 		}
 		spent := &pb.Spent{StepId: req.GetStepId(), Unit: req.GetUnit(), Amount: req.GetAmount(), RequestId: req.GetRequestId()}
 		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
+		_, limitsTokens := tx.record.GetBudgets()[unitTokens]
+		if limitsTokens && req.GetUnit() == unitUnmetered { // That limit would otherwise let such calls pass without end.
+			tx.addBudgets(map[string]float64{unitUnmetered: 1})
+		}
 	}
 	return &pb.RecordSpendResponse{Spent: tx.record.GetSpent()[req.GetUnit()]}, nil
 }
@@ -111,9 +121,15 @@ func (s *State) parkedForBudget() bool {
 func (tx *Tx) parkIfSpent() {
 	plain := func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
 	for _, unit := range slices.Sorted(maps.Keys(tx.record.GetBudgets())) {
-		if spent, most := tx.record.GetSpent()[unit], tx.record.GetBudgets()[unit]; spent >= most {
-			tx.park(pb.ParkReason_PARK_REASON_BUDGET, "", "workflow %q has spent %s of its budget of %s for %q; raise it with: %s LIMIT",
-				tx.ID, plain(spent), plain(most), unit, command("budget", tx.ID, unit))
+		spent, most := tx.record.GetSpent()[unit], tx.record.GetBudgets()[unit]
+		if spent < most {
+			continue
 		}
+		why := ""
+		if unit == unitUnmetered {
+			why = ", which are model calls whose replies did not report their tokens"
+		}
+		tx.park(pb.ParkReason_PARK_REASON_BUDGET, "", "workflow %q has spent %s of its budget of %s for %q%s; raise it with: %s LIMIT",
+			tx.ID, plain(spent), plain(most), unit, why, command("budget", tx.ID, unit))
 	}
 }

@@ -3,6 +3,7 @@
 package modeltest
 
 import (
+	"bytes"
 	"encoding/json"
 	"io"
 	"net/http"
@@ -42,11 +43,26 @@ type Exchange struct {
 	Step bool
 }
 
+// A Cost is a series of calls, and what they spend.
+type Cost struct {
+	Name  string
+	Spent map[string]float64
+	Calls []struct {
+		Method, URL, Body string
+		// Refusal, if it is set, comes before Reply.
+		Refusal *Reply
+		Reply   Reply
+		// Sent is the JSON that Reply answers, if that is not Body. Seen is what the caller gets, if that is not Reply's.
+		Sent, Seen string
+	}
+}
+
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
 	Errors    []struct{ Raised, Recorded string }
 	Requests  []Request
 	Exchanges []Exchange
+	Costs     []Cost
 	Replies   map[string]Reply
 }
 
@@ -95,7 +111,8 @@ func (r Reply) Pausing(n int, resume <-chan struct{}) http.HandlerFunc {
 func Serve(t *testing.T, script ...http.Handler) string {
 	var requests atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		_, _ = io.Copy(io.Discard, req.Body) // only then does the server notice a caller that leaves
+		body, _ := io.ReadAll(req.Body) // only then does the server notice a caller that leaves
+		req.Body = io.NopCloser(bytes.NewReader(body))
 		if n := int(requests.Add(1)); n <= len(script) {
 			script[n-1].ServeHTTP(w, req)
 		} else {

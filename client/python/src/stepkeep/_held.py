@@ -117,9 +117,9 @@ class Held:
             if cancelled is not given_up:
                 raise
 
-    async def spend(self, unit: str, amount: float) -> None:
+    async def spend(self, unit: str, amount: float, request_id: str = "") -> None:
         assert self.step is not None
-        await spend_in(self._frame.execution, self.step.id, unit, amount)
+        await spend_in(self._frame.execution, self.step.id, unit, amount, request_id)
 
 
 async def begin(name: str, input: Any, progress: Callable[[], Any]) -> Held:

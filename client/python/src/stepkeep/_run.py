@@ -135,9 +135,10 @@ async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.Declare
             raise interruptions[0]
 
 
-async def spend_in(execution: Execution, step_id: str, unit: str, amount: float) -> None:
+async def spend_in(execution: Execution, step_id: str, unit: str, amount: float, request_id: str = "") -> None:
+    """A workflow counts each `request_id` once."""
     limit.check_id("a unit", unit)
-    request_id = secrets.token_hex(16)
+    request_id = request_id or secrets.token_hex(16)
     await tell(
         execution,
         pb.RecordSpendRequest(lease=execution.lease, step_id=step_id, unit=unit, amount=amount, request_id=request_id),

@@ -2,13 +2,14 @@ import { Follower, onAbort } from "../abort.js";
 import { asError, chain, ended, type Ended } from "../errors.js";
 import { CutOff, Failure, isTimeout, StepError } from "../failure.js";
 import { limit } from "../limit.js";
-import { run, spend } from "../run.js";
+import { run, spendOnce } from "../run.js";
 import { positions, type Frame, type StepInfo } from "../scope.js";
 import { withoutTokens } from "./exchange.js";
 import { Feed } from "./feed.js";
 import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
 import { fingerprint, inError, inResult, Secrets } from "./request.js";
-import { messageIn, readStream, Usage } from "./stream.js";
+import { messageIn, readStream } from "./stream.js";
+import { askingForUsage, refusesUsage, Usage, withoutUsage } from "./usage.js";
 
 /** The code of a whole reply that reports an error. */
 const codeReply = "llm_reply";
@@ -21,6 +22,9 @@ const abortSlackMs = 1000;
 /** The streams that their callers have left, and that are still being recorded, by their steps' names. */
 const leftStreams = new WeakMap<Frame, Map<string, Promise<unknown>>>();
 
+/** Makes the request, with another body if one is given. */
+type Send = (signal: AbortSignal, body?: Buffer) => Promise<Response>;
+
 /** One request, and the step that it is. */
 export class Call {
   readonly #request: Request;
@@ -28,9 +32,11 @@ export class Call {
   readonly #given: AbortSignal;
   readonly #position = positions.getStore();
   readonly #input: object;
-  readonly #fetch: (signal: AbortSignal) => Promise<Response>;
+  readonly #fetch: Send;
   readonly #secrets: Secrets;
-  readonly #usage = new Usage();
+  readonly #usage: Usage;
+  /** The body that is sent in place of the request's, to get usage that the caller did not ask for. */
+  #withUsage: Buffer | undefined;
   readonly #feed = new Feed();
   /** Cuts the step off. */
   readonly #interrupt = new AbortController();
@@ -47,12 +53,14 @@ export class Call {
   readonly #passed: Buffer[] = [];
   #held: Buffer = Buffer.alloc(0);
 
-  constructor(request: Request, given: AbortSignal, body: Buffer, fetch: (signal: AbortSignal) => Promise<Response>) {
+  constructor(request: Request, given: AbortSignal, body: Buffer, fetch: Send) {
     this.#given = given;
     this.#request = request;
     this.#input = fingerprint(request, body);
     this.#fetch = fetch;
     this.#secrets = new Secrets(request);
+    this.#usage = new Usage(request, body);
+    this.#withUsage = askingForUsage(request, body);
   }
 
   /** The libraries that send this header retry every error but obey a response, and abort a request that takes too long. */
@@ -167,16 +175,17 @@ export class Call {
   async #send(stop: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
     this.#sent = true;
     const either = new Follower().follow(stop).follow(this.#deadline.signal);
-    const { value, error } = await ended(() => either.during(async (signal) => this.#read(await this.#fetch(signal), streaming)));
-    // A GET reports the usage of a reply that was made earlier.
-    if (this.#usage.tokens > 0 && this.#request.method === "POST") await spend("tokens", this.#usage.tokens);
+    const { value, error } = await ended(() => either.during((signal) => this.#read(signal, streaming)));
+    const cost = this.#usage.cost({ answered: !error && value.status < 300, brokeOff: !!this.#head && !stop.aborted });
+    if (cost && cost.amount > 0) await spendOnce(cost.unit, cost.amount, cost.id);
     if (!error) return value;
     if (error instanceof Failure) throw error;
     if (this.#deadline.signal.aborted) throw this.#failure(codeDeadline, "the request timed out", this.#seen());
     throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), this.#seen());
   }
 
-  async #read(response: Response, streaming: (head: Reply) => void): Promise<Reply> {
+  async #read(signal: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
+    const response = await this.#fetch(signal, this.#withUsage);
     const head = headOf(response, this.#secrets);
     this.#location = response.headers.get("location");
     const mediaType = response.headers.get("content-type")?.split(";")[0]?.trim().toLowerCase();
@@ -188,6 +197,10 @@ export class Call {
     const chunks: Uint8Array[] = [];
     for await (const chunk of this.#chunks(response)) chunks.push(chunk);
     const body = Buffer.concat(chunks);
+    if (this.#withUsage && refusesUsage(head.status, body)) {
+      this.#withUsage = undefined;
+      return this.#read(signal, streaming);
+    }
     if (head.status >= 400) {
       throw this.#failure(codeReply, `the reply has status ${head.status}`, withBody(head, this.#secrets.hide(body, inError).subarray(0, maxFailureBody)));
     }
@@ -196,6 +209,7 @@ export class Call {
     const message = messageIn(text);
     if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) throw new Error("the reply's JSON is not whole");
     this.#usage.note(message);
+    this.#usage.noteArray(text);
     const hidden = withoutTokens(message);
     if (hidden) this.#withTokens = body;
     return withBody(head, this.#secrets.hide(hidden ?? body, inResult));
@@ -211,8 +225,8 @@ export class Call {
 
   /** It never waits for the caller, so a stream that nobody reads is recorded all the same. */
   async #relay(head: Reply, body: AsyncIterable<Uint8Array>, ndjson: boolean): Promise<Reply> {
-    const { last, failed } = await readStream(body, ndjson, this.#usage, (event) => {
-      const clean = this.#secrets.hide(event, inResult);
+    const { last, failed } = await readStream(body, ndjson, this.#usage.note.bind(this.#usage), (event) => {
+      const clean = this.#secrets.hide(this.#withUsage ? withoutUsage(event) : event, inResult);
       this.#passed.push(clean);
       this.#feed.write(clean);
     });

@@ -1,10 +1,6 @@
-// Finds the last event of a streamed reply, and the tokens that a reply reports.
+// Finds the last event of a streamed reply.
 
 export type Message = Record<string, unknown>;
-
-function fieldsOf(value: unknown): Message {
-  return Object(value) as Message;
-}
 
 /** Returns the JSON object in a reply or an event, if that is what it holds. */
 export function messageIn(data: string): Message | undefined {
@@ -12,23 +8,6 @@ export function messageIn(data: string): Message | undefined {
     return /^\s*\{/.test(data) ? (JSON.parse(data) as Message) : undefined;
   } catch {
     return undefined;
-  }
-}
-
-const counts = ["prompt_tokens", "completion_tokens", "input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-
-/** Has the newest of each count: a stream reports running totals. */
-export class Usage {
-  readonly #counts = new Map<string, number>();
-
-  note(message: Message = {}): void {
-    for (const holder of [message, message.message, message.response]) {
-      for (const [name, n] of Object.entries(fieldsOf(fieldsOf(holder).usage))) if (typeof n === "number") this.#counts.set(name, n);
-    }
-  }
-
-  get tokens(): number {
-    return this.#counts.get("total_tokens") ?? counts.reduce((sum, name) => sum + (this.#counts.get(name) ?? 0), 0);
   }
 }
 
@@ -64,7 +43,7 @@ async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): Asyn
  * says that it is the last. In any other, each event waits for the next, since it may be.
  */
 export async function readStream(
-  body: AsyncIterable<Uint8Array>, ndjson: boolean, usage: Usage, pass: (event: Buffer) => void,
+  body: AsyncIterable<Uint8Array>, ndjson: boolean, note: (message?: Message) => void, pass: (event: Buffer) => void,
 ): Promise<{ last: Buffer; failed: boolean }> {
   const held: Buffer[] = [];
   let known = false;
@@ -78,7 +57,7 @@ export async function readStream(
       begun = true;
     }
     held.push(raw);
-    usage.note(message);
+    note(message);
     known ||= ndjson ? message?.done === false : message?.choices != null || kind === "message_start" || kind.startsWith("response.");
     const failed = message?.error != null || kind === "error" || kind === "response.failed";
     const lags = begun && !known;

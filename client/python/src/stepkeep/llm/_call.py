@@ -19,7 +19,8 @@ from stepkeep._value import Value
 from stepkeep.llm._exchange import without_tokens
 from stepkeep.llm._reply import MAX_FAILURE_BODY, Reply, head_of, reply_in
 from stepkeep.llm._request import IN_ERROR, IN_RESULT, Secrets, fingerprint
-from stepkeep.llm._stream import Stream, Usage, parse
+from stepkeep.llm._stream import Stream, parse
+from stepkeep.llm._usage import Usage, asking_for_usage, refuses_usage, without_usage
 
 T = TypeVar("T")
 
@@ -63,7 +64,9 @@ class Call:
         self._wire = wire
         self._request = request
         self._secrets = Secrets(request)
-        self._usage = Usage()
+        self._usage = Usage(request)
+        # What is sent in place of the request, to get usage that the caller did not ask for.
+        self._with_usage = asking_for_usage(request)
         self._stream: Stream | None = None
         self._passed: list[bytes] = []
         self._size = 0
@@ -208,10 +211,11 @@ class Call:
     async def _end(self, ending: Reply | BaseException) -> None:
         self._ending = True
         run, stream = self._wire.run, self._stream
+        answered = isinstance(ending, Reply) and ending.status < 300
+        cost = self._usage.cost(answered=answered, broke_off=stream is not None and isinstance(ending, Failure))
         try:
-            # A GET reports the usage of a reply that was made earlier.
-            if (tokens := self._usage.tokens()) > 0 and self._request.method == "POST":
-                await run(self._held.spend("tokens", tokens))
+            if cost is not None and cost.amount > 0:
+                await run(self._held.spend(*cost))
         except BaseException as halt:
             ending = halt
         try:
@@ -236,18 +240,22 @@ class Call:
         return chunk
 
     async def _send(self) -> Reply | None:
-        response = await self._wire.send(self._request)
+        response = await self._wire.send(self._with_usage or self._request)
         head = head_of(response, self._secrets)
         self._location = response.headers.get("location")
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         lines = media_type == "application/x-ndjson"
         if head.status < 300 and (lines or media_type == "text/event-stream"):
-            self.head, self._stream = head, Stream(self._usage, lines=lines)
+            self.head, self._stream = head, Stream(self._usage.note, lines=lines)
             return None
         chunks = []
         while (chunk := await self._read()) is not None:
             chunks.append(chunk)
         body = b"".join(chunks)
+        if self._with_usage and refuses_usage(head.status, body):
+            self._with_usage = None
+            await self._wire.hang_up()
+            return await self._send()
         if head.status >= 400:
             seen = replace(head, body=self._secrets.hide(body, IN_ERROR)[:MAX_FAILURE_BODY])
             raise self._failure(_REPLY, f"the reply has status {head.status}", seen)
@@ -257,6 +265,7 @@ class Call:
         if message is None and self._request.method == "POST" and media_type == "application/json" and body[:1] == b"{":
             raise EOFError("the reply's JSON is not whole")
         self._usage.note(message or {})
+        self._usage.note_array(body)
         if hidden := without_tokens(message or {}):
             self._with_tokens, body = body, hidden
         return replace(head, body=self._secrets.hide(body, IN_RESULT))
@@ -264,7 +273,8 @@ class Call:
     async def _relay(self) -> Reply | None:
         assert self._stream is not None and self.head is not None
         for event in self._stream.feed(await self._read()):
-            self._passed.append(self._secrets.hide(event, IN_RESULT))
+            as_asked = without_usage(event) if self._with_usage else event
+            self._passed.append(self._secrets.hide(as_asked, IN_RESULT))
             self.unread.append(self._passed[-1])
         if self._stream.last is None:
             return None

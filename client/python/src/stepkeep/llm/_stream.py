@@ -1,18 +1,9 @@
-"""Finds the last event of a streamed reply, and the tokens that a reply reports."""
+"""Finds the last event of a streamed reply."""
 
 import contextlib
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
-
-_COUNTS = (
-    "prompt_tokens",
-    "completion_tokens",
-    "input_tokens",
-    "output_tokens",
-    "cache_creation_input_tokens",
-    "cache_read_input_tokens",
-)
 
 
 def parse(data: bytes) -> dict[str, Any] | None:
@@ -23,22 +14,6 @@ def parse(data: bytes) -> dict[str, Any] | None:
     return None
 
 
-class Usage:
-    """Has the newest of each count: a stream reports running totals."""
-
-    def __init__(self) -> None:
-        self._counts: dict[str, float] = {}
-
-    def note(self, message: dict[str, Any]) -> None:
-        for holder in (message, message.get("message"), message.get("response")):
-            match holder:
-                case {"usage": dict(counts)}:
-                    self._counts |= {name: n for name, n in counts.items() if isinstance(n, int | float)}
-
-    def tokens(self) -> float:
-        return self._counts.get("total_tokens", sum(self._counts.get(name, 0) for name in _COUNTS))
-
-
 class Stream:
     """Server-sent events, or `lines` of JSON.
 
@@ -46,11 +21,11 @@ class Stream:
     In any other, each event waits for the next, since it may be.
     """
 
-    def __init__(self, usage: Usage, *, lines: bool) -> None:
+    def __init__(self, note: Callable[[dict[str, Any]], None], *, lines: bool) -> None:
         # The last event, once it is known to be that, and whether it reports an error.
         self.last: bytes | None = None
         self.failed = False
-        self._usage = usage
+        self._note = note
         self._lines = lines
         self._known = False
         # Whether an event has been more than a sign of life.
@@ -95,7 +70,7 @@ class Stream:
             self._held = b""
 
     def _is_last(self, message: dict[str, Any]) -> bool:
-        self._usage.note(message)
+        self._note(message)
         kind = str(message.get("type"))
         shown = message.get("choices") is not None or kind == "message_start" or kind.startswith("response.")
         self._known |= message.get("done") is False if self._lines else shown

@@ -1,0 +1,60 @@
+package llm_test
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+
+	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/canonical"
+	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
+)
+
+func TestCallsSpendAsInEverySDK(t *testing.T) {
+	s := sidecartest.Start(t)
+	for _, v := range vectors.Costs {
+		t.Run(v.Name, func(t *testing.T) {
+			var script []http.Handler
+			for _, call := range v.Calls {
+				if call.Refusal != nil {
+					script = append(script, call.Refusal)
+				}
+				script = append(script, http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+					body, _ := io.ReadAll(req.Body)
+					got, _ := canonical.JSON(body)
+					wanted, _ := canonical.JSON([]byte(cmp.Or(call.Sent, call.Body)))
+					want(t, "the request", string(got), string(wanted))
+					call.Reply.ServeHTTP(w, req)
+				}))
+			}
+			w, url := on(t, s), modeltest.Serve(t, script...)
+			for range 2 {
+				w.Visit(func(ctx context.Context, _ func()) {
+					for _, call := range v.Calls {
+						got := do(durable, request(ctx, call.Method, url+call.URL, call.Body))
+						want(t, "the body", got.body, cmp.Or(call.Seen, join(call.Reply.Events)))
+					}
+				})
+			}
+			status, _ := w.Operator.GetWorkflow(t.Context(), &pb.GetWorkflowRequest{WorkflowId: t.Name()})
+			want(t, "what it spent", fmt.Sprint(status.GetWorkflow().GetSpent()), fmt.Sprint(v.Spent))
+		})
+	}
+}
+
+func TestBudgetParksAfterACallThatItCannotCount(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, vectors.Replies["lines of JSON"])
+	err := w.Execute(func(ctx context.Context) error {
+		for range 10 {
+			do(durable, request(ctx, "POST", url, `{"model":"m","prompt":"a"}`))
+		}
+		return nil
+	}, client.Budget("tokens", 1500))
+	want(t, "whether it parked", errors.Is(err, client.ErrParked), true)
+}

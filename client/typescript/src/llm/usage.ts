@@ -1,0 +1,139 @@
+// Finds what a call has cost, and has a chat stream report that.
+import { parse, stringify } from "../json.js";
+import { sha256 } from "../value.js";
+import { messageIn, type Message } from "./stream.js";
+
+/** The names that providers give to counts of tokens. A total is used if there is one. */
+const totalNames = ["total_tokens", "totalTokens", "totalTokenCount"];
+const ollamaNames = ["prompt_eval_count", "eval_count"];
+const countNames = [
+  ...totalNames, ...ollamaNames, "prompt_tokens", "completion_tokens", "inputTokens", "outputTokens",
+  "input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens",
+  "promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount",
+];
+
+const promptNames = ["messages", "prompt", "contents", "content", "input", "inputs", "instances", "requests"];
+const modelInPath = /\/(models?|deployments)\//;
+/** These calls are free, or not priced by the token. */
+const tokenlessPath = /(count[-_]?tokens|input_tokens|tokenize|moderations|audio\/speech|images\/\w+)$/i;
+/** It is about right for English and for code. */
+const bytesPerToken = 4;
+
+type Counts = Record<string, number>;
+
+/** The sidecar counts each `id` once. With none, the cost is this call's alone. */
+export interface Cost {
+  unit: string;
+  amount: number;
+  id?: string;
+}
+
+function fieldsOf(value: unknown): Message {
+  return Object(value) as Message;
+}
+
+function countsIn(value: unknown, names = countNames): Counts {
+  return Object.fromEntries(Object.entries(fieldsOf(value)).filter(([name, n]) => names.includes(name) && typeof n === "number")) as Counts;
+}
+
+function sum(numbers: number[]): number {
+  return numbers.reduce((a, b) => a + b, 0);
+}
+
+function total(counts: Counts): number {
+  return totalNames.map((name) => counts[name]).find((n) => n !== undefined) ?? sum(Object.values(counts));
+}
+
+export class Usage {
+  /** It is false for a request that only looks at an earlier reply, or cancels it. */
+  readonly #creates: boolean;
+  readonly #costsTokens: boolean;
+  readonly #inBackground: boolean;
+  readonly #requestSize: number;
+  /** The newest of each, since a stream reports running totals. */
+  readonly #counts: Counts = {};
+  #iterations: unknown[] = [];
+  #messages = 0;
+  /** A reply that is made in the background, with its newest status. */
+  #job: { id: string; status: unknown } | undefined;
+
+  constructor(request: Request, body: Buffer) {
+    const path = new URL(request.url).pathname;
+    const asked = messageIn(body.toString()) ?? {};
+    const hasModel = asked.model != null || modelInPath.test(path);
+    const hasPrompt = promptNames.some((name) => asked[name] != null) || path.endsWith("/responses");
+    this.#creates = request.method === "POST" && !path.endsWith("/cancel");
+    this.#costsTokens = (hasModel && hasPrompt && !tokenlessPath.test(path)) || path.endsWith("/batches");
+    this.#inBackground = asked.background === true;
+    this.#requestSize = body.length;
+  }
+
+  note(message?: Message): void {
+    if (!message) return;
+    this.#messages++;
+    Object.assign(this.#counts, countsIn(message, ollamaNames));
+    for (const holder of [message, message.message, message.response, message.interaction, message.x_groq, message.delta].map(fieldsOf)) {
+      const usage = fieldsOf(holder.usage);
+      for (const counts of [usage, usage.billed_units, fieldsOf(holder.meta).billed_units, holder.usageMetadata]) {
+        Object.assign(this.#counts, countsIn(counts));
+      }
+      if (Array.isArray(usage.iterations)) this.#iterations = usage.iterations;
+    }
+    const isResponse = message.object === "response" || message.object === "interaction";
+    const { id, status, background } = isResponse ? message : fieldsOf(message.response);
+    if (typeof id === "string" && (background ?? (this.#inBackground || !this.#creates))) this.#job = { id, status };
+  }
+
+  /** Gemini streams an array, unless it is asked for events. */
+  noteArray(text: string): void {
+    const chunks = /^\s*\[/.test(text) ? messageIn(`{"chunks":${text}}`)?.chunks : undefined;
+    for (const chunk of (chunks ?? []) as unknown[]) this.note(fieldsOf(chunk));
+  }
+
+  /** Adds Anthropic's iterations. Its own counts leave out compactions, advisors, and a model that declined. */
+  get #tokens(): number {
+    const tokensOf = (iterations: unknown[]): number => sum(iterations.map((each) => total(countsIn(each))));
+    const extras = this.#iterations.filter((each) => ["compaction", "advisor_message"].includes(fieldsOf(each).type as string));
+    return Math.max(total(this.#counts) + tokensOf(extras), tokensOf(this.#iterations));
+  }
+
+  cost({ answered, brokeOff }: { answered: boolean; brokeOff: boolean }): Cost | undefined {
+    const reported = Object.keys(this.#counts).length > 0;
+    if (this.#job) { // Every poll after its end reports it again.
+      const { status } = this.#job;
+      const id = sha256(this.#job.id).toString("hex");
+      if (reported && status !== "queued" && status !== "in_progress") return { unit: "tokens", amount: this.#tokens, id };
+      return status === "completed" ? { unit: "unmetered_calls", amount: 1, id } : undefined;
+    }
+    if (this.#creates && reported) return { unit: "tokens", amount: this.#tokens };
+    if (!this.#creates || !this.#costsTokens) return undefined;
+    if (answered) return { unit: "unmetered_calls", amount: 1 };
+    return brokeOff ? { unit: "tokens", amount: Math.floor(this.#requestSize / bytesPerToken) + this.#messages } : undefined;
+  }
+}
+
+/**
+ * Returns the body of a chat stream's request with include_usage, which such a stream needs to report any. It returns
+ * undefined for another request, or one whose body is signed.
+ */
+export function askingForUsage({ headers, url }: Request, body: Buffer): Buffer | undefined {
+  if (headers.has("x-amz-date") || headers.has("content-digest") || !new URL(url).pathname.endsWith("/completions")) return undefined;
+  const text = body.toString();
+  const asked = messageIn(text);
+  const options = fieldsOf(asked?.stream_options);
+  if (asked?.stream !== true || options.include_usage === true) return undefined;
+  // Unlike JSON.parse, this keeps a large integer.
+  return Buffer.from(stringify({ ...fieldsOf(parse(text)), stream_options: { ...options, include_usage: true } }));
+}
+
+/** Reports whether a server has refused a request for having that option. */
+export function refusesUsage(status: number, body: Buffer): boolean {
+  return [400, 422].includes(status) && (body.includes("stream_options") || body.includes("include_usage"));
+}
+
+/** Returns an event as it would be without that option. The caller may count on every chunk having a choice. */
+export function withoutUsage(event: Buffer): Buffer {
+  const text = event.toString("latin1");
+  if (/"choices":\s*\[\s*\]/.test(text) && /"usage":\s*\{/.test(text)) return Buffer.alloc(0);
+  return Buffer.from(text.replace(/,\s*"usage":\s*null/g, ""), "latin1");
+}
