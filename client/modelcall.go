@@ -1,7 +1,67 @@
 package client
 
-import "github.com/stepkeep/stepkeep/client/internal/modelcall"
+import (
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"strings"
+
+	"github.com/stepkeep/stepkeep/client/internal/modelcall"
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
 
 func init() {
 	modelcall.SpendOnce = spendOnce
+	modelcall.Attach = attach
+	modelcall.Attached = attached
+}
+
+// attach names the step by its bytes, since another attempt of the body may have others.
+// No code waits for that step, so it has no place in the order of outcomes.
+func attach(ctx context.Context, data []byte) (string, error) {
+	f, sum := positionOf(ctx).frame, sha256.Sum256(data)
+	x, id := f.x, fmt.Sprintf("%s/reply-%x", f.step.ID, sum[:8])
+	_, err := patiently(x.ctx, len(data), func(ctx context.Context) (*pb.Reply, error) {
+		verdict, err := x.beginAttachment(ctx, id, false)
+		if verdict.GetExecute() == nil {
+			return nil, err
+		}
+		result, err := x.c.send(ctx, x.id, value{bytes: data})
+		if err != nil {
+			return nil, err
+		}
+		req := &pb.FinishStepRequest{
+			Lease: x.lease, StepId: id, ParentStepId: f.step.ID, Attempt: verdict.GetExecute().GetAttempt(), SeenSequence: new(uint64),
+			Outcome: &pb.FinishStepRequest_Result{Result: result},
+		}
+		return x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+	})
+	if err != nil {
+		return "", x.halt(err)
+	}
+	return id, nil
+}
+
+func attached(ctx context.Context, id string) ([]byte, error) {
+	x := positionOf(ctx).frame.x
+	verdict, err := x.beginAttachment(x.ctx, id, true)
+	if err != nil {
+		return nil, x.halt(err)
+	}
+	result := verdict.GetRecorded().GetResult()
+	if result == nil {
+		return nil, x.halt(fmt.Errorf("%w: step %q, which held the body of a reply, has no result", ErrMismatch, id))
+	}
+	v, err := x.c.fetch(x.ctx, x.id, result)
+	if err != nil {
+		return nil, x.halt(err)
+	}
+	return v.bytes, nil
+}
+
+func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (*pb.BeginStepResponse, error) {
+	parent := id[:max(0, strings.LastIndex(id, "/"))]
+	req := &pb.BeginStepRequest{Lease: x.lease, StepId: id, ParentStepId: parent, Peek: peek, SeenSequence: new(uint64)}
+	reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
+	return reply.GetBeginStep(), err
 }

@@ -39,6 +39,8 @@ type reply struct {
 	Headers map[string]string `json:"headers"`
 	Text    string            `json:"body,omitempty"`
 	Data    []byte            `json:"body_base64,omitempty"`
+	// BodyStep is the step whose result is the body, in a failure that has no room for it.
+	BodyStep string `json:"body_step,omitempty"`
 }
 
 // keptHeader is a list of what may be kept, since any other header might be a credential.

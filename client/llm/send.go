@@ -19,7 +19,7 @@ import (
 )
 
 // send is the step's body. With an error it returns what the caller has been
-// given of a stream, if anything.
+// given of a stream, or the reply that reports the error.
 func (c *call) send(ctx context.Context) (reply, error) {
 	upstream, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -35,10 +35,24 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	} else if r.Status != 0 && r.Status < 300 && upstream.Err() == nil {
 		end = brokeOff
 	}
+
+	// This comes first, since no step begins once the budget is spent.
+	var unattached error
+	if err != nil && ctx.Err() == nil && len(r.Text)+len(r.Data) > maxFailureBody {
+		body := r.bytes()
+		r.Text, r.Data = "", nil
+		r.BodyStep, unattached = modelcall.Attach(ctx, body)
+	}
 	if cost := c.usage.cost(end); cost.amount > 0 {
 		if err := modelcall.SpendOnce(ctx, cost.id, cost.unit, cost.amount); err != nil {
 			return reply{}, err
 		}
+	}
+	if unattached != nil {
+		return reply{}, unattached
+	}
+	if f, ok := errors.AsType[*failure](err); ok {
+		return r, c.recorded(f, r)
 	}
 	return r, err
 }
@@ -57,12 +71,12 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	out.Header.Set("Accept-Encoding", "gzip")
 	resp, err := c.base.RoundTrip(out)
 	if err != nil {
-		return reply{}, c.broken(err, reply{})
+		return reply{}, broken(err)
 	}
 	defer resp.Body.Close()
 	body, err := decoded(resp)
 	if err != nil {
-		return reply{}, c.broken(err, reply{})
+		return reply{}, broken(err)
 	}
 
 	c.location = resp.Header.Get("Location")
@@ -104,15 +118,13 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	whole, err := io.ReadAll(body)
 	if err != nil {
-		return reply{}, c.broken(err, reply{})
+		return reply{}, broken(err)
 	}
 	if c.addsUsage && refusesUsage(r.Status, whole) {
 		return reply{}, errUsageRefused
 	}
 	if r.Status >= 400 {
-		whole = c.secrets.hide(whole, inError)
-		r = r.with(whole[:min(len(whole), maxFailureBody)])
-		return reply{}, c.failure(codeReply, fmt.Sprintf("the reply has status %d", r.Status), r)
+		return r.with(c.secrets.hide(whole, inError)), &failure{codeReply, fmt.Sprintf("the reply has status %d", r.Status)}
 	}
 	if r.Status >= 300 { // its body may repeat its location
 		return r.with(c.secrets.hide(whole, inError)), nil
@@ -128,7 +140,7 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 			c.withTokens, whole = whole, hidden
 		}
 	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
-		return reply{}, c.broken(errors.New("the reply's JSON is not whole"), reply{})
+		return reply{}, broken(errors.New("the reply's JSON is not whole"))
 	}
 	return r.with(c.secrets.hide(whole, inResult)), nil
 }
@@ -149,37 +161,34 @@ func (c *call) relay(head reply, s *stream, body io.Reader) (reply, error) {
 		c.held = c.secrets.hide(last, inResult)
 		return head.with(bytes.Join(append(passed, c.held), nil)), nil
 	}
-	if c.held = c.secrets.hide(last, inError); len(c.held) > maxFailureBody {
-		c.held, err = nil, errors.New("the stream ended with an error event that is too large to record")
-	}
-	var kept []byte
-	for _, event := range passed {
-		if len(kept)+len(event)+len(c.held) > maxFailureBody {
-			break
-		}
-		kept = append(kept, event...)
-	}
-	r := head.with(append(kept, c.held...))
+	c.held = c.secrets.hide(last, inError)
+	r := head.with(bytes.Join(append(passed, c.held), nil))
 	if err != nil {
-		return r, c.broken(err, r)
+		return r, broken(err)
 	}
-	return r, c.failure(codeReply, "the stream ended with an error event", r)
+	return r, &failure{codeReply, "the stream ended with an error event" + s.reason}
 }
+
+// A failure is why a call has no result.
+type failure struct{ code, message string }
+
+func (f *failure) Error() string { return f.message }
 
 // broken returns the failure of a reply that did not arrive whole.
-func (c *call) broken(err error, seen reply) error {
+func broken(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return c.failure("too_large", fmt.Sprintf("the reply is over the limit of %d MiB", limit.Value>>20), seen)
+		return &failure{"too_large", fmt.Sprintf("the reply is over the limit of %d MiB", limit.Value>>20)}
 	} else if t, ok := errors.AsType[net.Error](err); ok && t.Timeout() {
-		return c.failure(codeTimeout, err.Error(), seen)
+		return &failure{codeTimeout, err.Error()}
 	}
-	return c.failure(codeConnection, err.Error(), seen)
+	return &failure{codeConnection, err.Error()}
 }
 
-func (c *call) failure(code, message string, seen reply) error {
+// recorded returns a failure as its step records it.
+func (c *call) recorded(f *failure, seen reply) error {
 	var details any
 	if seen.Status != 0 {
 		details = seen
 	}
-	return client.NewError(code, string(c.secrets.hide([]byte(message), inError)), details)
+	return client.NewError(f.code, string(c.secrets.hide([]byte(f.message), inError)), details)
 }

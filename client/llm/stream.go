@@ -22,8 +22,9 @@ type stream struct {
 	known bool
 	// begun is set by the first event that is more than a sign of life.
 	begun bool
-	// failed is set if the last event reports an error.
+	// failed is set if the last event reports an error, and reason is then a colon and its message, if it has one.
 	failed bool
+	reason string
 }
 
 // read calls pass with every event but the last, which it returns.
@@ -78,7 +79,21 @@ func (s *stream) isLast(m message) bool {
 	s.known = s.known || !s.lines && (m["choices"] != nil || kind == "message_start" || strings.HasPrefix(kind, "response."))
 	s.known = s.known || s.lines && m["done"] == false
 	s.failed = m["error"] != nil || kind == "error" || kind == "response.failed"
+	if s.failed {
+		s.reason = reasonIn(m)
+	}
 	return s.failed || s.lines && m["done"] == true || slices.Contains([]string{"message_stop", "response.completed", "response.incomplete"}, kind)
+}
+
+func reasonIn(m message) string {
+	response, _ := m["response"].(message)
+	for _, holder := range []any{m["error"], response["error"], m} {
+		holder, _ := holder.(message)
+		if text, ok := holder["message"].(string); ok {
+			return ": " + text
+		}
+	}
+	return ""
 }
 
 // A message is the JSON object in a reply or an event.

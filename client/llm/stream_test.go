@@ -110,17 +110,24 @@ func TestStreamThatNobodyReadsDoesNotHoldUpTheWorkflow(t *testing.T) {
 	w.Want(10, "llm")
 }
 
-func TestLongStreamReplaysWholeAndALongFailureKeepsItsEnds(t *testing.T) {
-	long, failing := stream, vectors.Replies["chat stream with an error"]
-	many := slices.Repeat(stream.Events[:1], 2000)
-	long.Events, failing.Events = slices.Concat(many, stream.Events), slices.Concat(many, failing.Events[1:])
-	w, url := workflow(t), modeltest.Serve(t, long, failing)
-	for _, live := range []bool{true, false} {
-		w.Visit(func(ctx context.Context, _ func()) {
-			want(t, "whether the reply is whole", post(ctx, url).body == join(long.Events), true)
-			got := post(ctx, url).body
-			want(t, "whether the failure is whole", got == join(failing.Events), live)
-			want(t, "whether it has its ends", strings.HasPrefix(got, many[0]) && strings.HasSuffix(got, join(failing.Events[1999:])), true)
+func TestLongRepliesReplayAsTheCallerSawThem(t *testing.T) {
+	s := sidecartest.Start(t)
+	for _, long := range vectors.Long {
+		t.Run(long.Reply, func(t *testing.T) {
+			v := vectors.Replies[long.Reply]
+			v.Events = slices.Clone(v.Events)
+			v.Events[long.Event] = strings.Replace(v.Events[long.Event], long.After, long.After+strings.Repeat(" ", long.Spaces), 1)
+			w, url := on(t, s), modeltest.Serve(t, v)
+			for range 2 {
+				w.Visit(func(ctx context.Context, _ func()) {
+					got := post(ctx, url)
+					want(t, "whether the body is whole", got.body == join(v.Events[:v.Seen]), true)
+					want(t, "whether an error follows", got.err != nil, v.Code == "llm_connection")
+				}, client.Budget("tokens", 5))
+			}
+			failed := w.Step("llm").GetError()
+			want(t, "the code", failed.GetCode(), v.Code)
+			want(t, "whether the message has the reason", strings.Contains(failed.GetMessage(), long.Reason), true)
 		})
 	}
 }

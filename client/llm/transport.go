@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/client/internal/modelcall"
 	"github.com/stepkeep/stepkeep/internal/credential"
 	"github.com/stepkeep/stepkeep/internal/deadline"
 )
@@ -115,7 +116,7 @@ func (c *call) run(name string) (reply, error) {
 		case err == nil || asked.Err() == nil:
 			return r, err
 		case errors.Is(asked.Err(), context.DeadlineExceeded):
-			return r, c.failure(codeDeadline, "the request's deadline passed", r)
+			return r, c.recorded(&failure{codeDeadline, "the request's deadline passed"}, r)
 		}
 		cancel()
 		return r, err
@@ -144,6 +145,13 @@ func (c *call) answer(r reply, err error) (*http.Response, error) {
 			return c.refuse(err)
 		case failed.Code == codeReply:
 			err = nil
+		}
+		if r.BodyStep != "" {
+			var missing error
+			r.Data, missing = modelcall.Attached(c.req.Context(), r.BodyStep)
+			if missing != nil {
+				return c.refuse(missing)
+			}
 		}
 		if !c.sent.Load() {
 			r.skipDelay()

@@ -57,12 +57,19 @@ type Cost struct {
 	}
 }
 
+// A Long is a reply that has spaces put into one of its events. Reason is in the message of its failure.
+type Long struct {
+	Reply, After, Reason string
+	Event, Spaces        int
+}
+
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
 	Errors    []struct{ Raised, Recorded string }
 	Requests  []Request
 	Exchanges []Exchange
 	Costs     []Cost
+	Long      []Long
 	Replies   map[string]Reply
 }
 

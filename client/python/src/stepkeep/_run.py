@@ -13,6 +13,7 @@ from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._approval import Approval, Review, asking, terms
 from stepkeep._cutoff import CutOff, patiently
+from stepkeep._drive import Rule
 from stepkeep._errors import Halt, Invalid, StepkeepError
 from stepkeep._execution import Execution
 from stepkeep._failure import Retry
@@ -116,7 +117,12 @@ def progress(done: int, total: int = 0, note: str = "") -> None:
 
 
 async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
-    """Makes a call that is no step. Trouble with it is a halt, and no failure of the caller's."""
+    """Makes a call that is no step."""
+    await insist(execution, execution.connection.call(request))
+
+
+async def insist(execution: Execution, calls: Rule[Any]) -> None:
+    """Trouble with these calls is a halt, and no failure of the caller's."""
     interruptions: list[BaseException] = []
 
     def noted(interruption: BaseException) -> None:
@@ -124,7 +130,7 @@ async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.Declare
         execution.note(interruption)
 
     try:
-        await patiently(execution.connection.call(request), execution.fenced, noted)
+        await patiently(calls, execution.fenced, noted)
     except Invalid:
         raise
     except (StepkeepError, CutOff) as error:

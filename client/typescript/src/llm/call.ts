@@ -4,6 +4,7 @@ import { CutOff, Failure, isTimeout, StepError } from "../failure.js";
 import { limit } from "../limit.js";
 import { run, spendOnce } from "../run.js";
 import { positions, type Frame, type StepInfo } from "../scope.js";
+import { attach, attached } from "./attachment.js";
 import { withoutTokens } from "./exchange.js";
 import { Feed } from "./feed.js";
 import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
@@ -52,6 +53,8 @@ export class Call {
   #head: Reply | undefined;
   readonly #passed: Buffer[] = [];
   #held: Buffer = Buffer.alloc(0);
+  /** A whole reply with the status of an error. */
+  #refusal: { head: Reply; body: Buffer } | undefined;
 
   constructor(request: Request, given: AbortSignal, body: Buffer, fetch: Send) {
     this.#given = given;
@@ -106,7 +109,7 @@ export class Call {
       const unhold = position?.frame.x.timers.hold(this.#given) ?? ((): void => undefined);
       const body = (step: StepInfo): Promise<Reply> => {
         unhold();
-        return this.#send(step.signal, streaming);
+        return this.#send(step, streaming);
       };
       const settled = ended(() => run(name, body, options)).then((outcome) => {
         over = true;
@@ -136,7 +139,11 @@ export class Call {
   async #recorded({ value, error }: Ended<Reply>): Promise<Response> {
     const { code = "", details = value } = error instanceof StepError ? error : {};
     if (isReply(details)) {
-      this.#finish(this.#withTokens ?? bodyOf(details), error);
+      const x = this.#position?.frame.x;
+      const { body_step: bodyStep } = details;
+      const body = await ended(() => Promise.resolve(x && bodyStep ? attached(x, bodyStep) : bodyOf(details)));
+      if (body.error) return this.#recorded({ error: body.error });
+      this.#finish(this.#withTokens ?? body.value, error);
       return this.#response(this.#sent ? details : withoutDelay(details), this.#feed.stream(() => Promise.resolve()));
     }
     if (code === codeDeadline || error instanceof CutOff) await this.#abortAgain(asError(error));
@@ -172,16 +179,19 @@ export class Call {
   }
 
   /** The step's body. */
-  async #send(stop: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
+  async #send({ id, signal: stop }: StepInfo, streaming: (head: Reply) => void): Promise<Reply> {
     this.#sent = true;
     const either = new Follower().follow(stop).follow(this.#deadline.signal);
     const { value, error } = await ended(() => either.during((signal) => this.#read(signal, streaming)));
+    // This comes first, since no step begins once the budget is spent.
+    const seen = await ended(() => Promise.resolve(error && !stop.aborted ? this.#seen(id) : undefined));
     const cost = this.#usage.cost({ answered: !error && value.status < 300, brokeOff: !!this.#head && !stop.aborted });
     if (cost && cost.amount > 0) await spendOnce(cost.unit, cost.amount, cost.id);
     if (!error) return value;
-    if (error instanceof Failure) throw error;
-    if (this.#deadline.signal.aborted) throw this.#failure(codeDeadline, "the request timed out", this.#seen());
-    throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), this.#seen());
+    if (seen.error) throw seen.error;
+    if (error instanceof Failure) throw this.#failure(error.code, error.message, seen.value);
+    if (this.#deadline.signal.aborted) throw this.#failure(codeDeadline, "the request timed out", seen.value);
+    throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), seen.value);
   }
 
   async #read(signal: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
@@ -202,7 +212,8 @@ export class Call {
       return this.#read(signal, streaming);
     }
     if (head.status >= 400) {
-      throw this.#failure(codeReply, `the reply has status ${head.status}`, withBody(head, this.#secrets.hide(body, inError).subarray(0, maxFailureBody)));
+      this.#refusal = { head, body: this.#secrets.hide(body, inError) };
+      throw new Failure(codeReply, `the reply has status ${head.status}`);
     }
     if (head.status >= 300) return withBody(head, this.#secrets.hide(body, inError)); // it may repeat its location
     const text = body.toString();
@@ -218,30 +229,30 @@ export class Call {
   async *#chunks(response: Response): AsyncGenerator<Uint8Array> {
     let size = 0;
     for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
-      if ((size += chunk.length) > limit.value) throw this.#failure("too_large", `the reply is over the limit of ${limit.value >> 20} MiB`, this.#seen());
+      if ((size += chunk.length) > limit.value) throw new Failure("too_large", `the reply is over the limit of ${limit.value >> 20} MiB`);
       yield chunk;
     }
   }
 
   /** It never waits for the caller, so a stream that nobody reads is recorded all the same. */
   async #relay(head: Reply, body: AsyncIterable<Uint8Array>, ndjson: boolean): Promise<Reply> {
-    const { last, failed } = await readStream(body, ndjson, this.#usage.note.bind(this.#usage), (event) => {
+    const { last, failed, reason } = await readStream(body, ndjson, this.#usage.note.bind(this.#usage), (event) => {
       const clean = this.#secrets.hide(this.#withUsage ? withoutUsage(event) : event, inResult);
       this.#passed.push(clean);
       this.#feed.write(clean);
     });
     const held = this.#secrets.hide(last, failed ? inError : inResult);
-    if (failed && held.length > maxFailureBody) throw new Error("the stream ended with an error event that is too large to record");
     this.#held = held;
-    if (failed) throw this.#failure(codeReply, "the stream ended with an error event", this.#seen());
+    if (failed) throw new Failure(codeReply, `the stream ended with an error event${reason}`);
     return withBody(head, Buffer.concat([...this.#passed, held]));
   }
 
-  /** Returns as much as a failure can hold of what the caller has been given. */
-  #seen(): Reply | undefined {
-    let size = this.#held.length;
-    const kept = this.#passed.filter((event) => (size += event.length) <= maxFailureBody);
-    return this.#head && withBody(this.#head, Buffer.concat([...kept, this.#held]));
+  /** Returns the reply of a call that has failed, as the details of an error can hold it. */
+  async #seen(stepId: string): Promise<Reply | undefined> {
+    const { head, body } = this.#refusal ?? { head: this.#head, body: Buffer.concat([...this.#passed, this.#held]) };
+    if (!head || !this.#position) return undefined;
+    if (body.length <= maxFailureBody) return withBody(head, body);
+    return { ...head, body_step: await attach(this.#position.frame.x, stepId, body) };
   }
 
   #failure(code: string, message: string, seen: Reply | undefined): Failure {

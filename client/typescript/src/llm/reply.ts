@@ -8,6 +8,8 @@ export interface Reply {
   headers: Record<string, string>;
   body?: string;
   body_base64?: string;
+  /** The step whose result is the body, in a failure that has no room for it. */
+  body_step?: string;
 }
 
 /** Leaves room, in the details of an error, for JSON's escapes. */

@@ -11,6 +11,13 @@ export function messageIn(data: string): Message | undefined {
   }
 }
 
+/** Returns a colon and the message of an error event, if it has one. */
+function reasonIn(event: Message = {}): string {
+  const holders = [event.error, (Object(event.response) as Message).error, event];
+  const text = holders.map((holder) => (Object(holder) as Message).message).find((found) => typeof found === "string");
+  return text ? `: ${text}` : "";
+}
+
 interface Event {
   raw: Buffer;
   data: string;
@@ -44,7 +51,7 @@ async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): Asyn
  */
 export async function readStream(
   body: AsyncIterable<Uint8Array>, ndjson: boolean, note: (message?: Message) => void, pass: (event: Buffer) => void,
-): Promise<{ last: Buffer; failed: boolean }> {
+): Promise<{ last: Buffer; failed: boolean; reason: string }> {
   const held: Buffer[] = [];
   let known = false;
   let begun = false; // whether an event has been more than a sign of life
@@ -62,7 +69,7 @@ export async function readStream(
     const failed = message?.error != null || kind === "error" || kind === "response.failed";
     const lags = begun && !known;
     if (failed || done || ["message_stop", "response.completed", "response.incomplete"].includes(kind) || (atEnd && lags)) {
-      return { last: Buffer.concat(held), failed };
+      return { last: Buffer.concat(held), failed, reason: failed ? reasonIn(message) : "" };
     }
     if (!atEnd && !lags) held.splice(0).forEach(pass);
   }

@@ -1,5 +1,6 @@
 """One request, and the step that it is. It is written once, as coroutines that only suspend under asyncio."""
 
+import asyncio
 import collections
 import contextlib
 import json
@@ -11,6 +12,7 @@ import httpx2
 
 from stepkeep import _held, _timers
 from stepkeep import _limit as limit
+from stepkeep._attachment import attach, attached
 from stepkeep._drive import Latch, Rule, Wait
 from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
 from stepkeep._failure import Failure
@@ -70,6 +72,8 @@ class Call:
         self._stream: Stream | None = None
         self._passed: list[bytes] = []
         self._size = 0
+        # The step that has the body of the failure or the cut-off, if that is too long for its details.
+        self._body_step = ""
         self._ending = False
         # Whether it replays a stream that the workflow cut off, and has yet to come to that point.
         self._is_cut_off = False
@@ -81,12 +85,12 @@ class Call:
         try:
             self._held = await self._wire.run(_held.begin(name, fingerprint(self._request), self._progress))
         except StepkeepError as error:
-            self.failed(error)
+            await self._give_failure(error)
             self.head = self.head and self.head.without_delay()
             return
         if (so_far := reply_in(self._held.progress)) is not None:
             self.head = so_far
-            self.unread.append(so_far.body)
+            self.unread.append(await self._body_of(so_far))
             self._is_cut_off = True
         elif self._held.step is None:
             self._answer(self._held.result)
@@ -97,6 +101,23 @@ class Call:
             self._frame.held[self._held.step.id] = self._outlast
             self._cancel = self._wire.spawn(self._pump())
 
+    async def _give_failure(self, error: StepkeepError) -> None:
+        seen = reply_in(error.details) if isinstance(error, StepError) else None
+        self.failed(error)
+        if seen is not None and seen.body_step:
+            self.unread.append(await self._body_of(seen))
+
+    async def _body_of(self, seen: Reply) -> bytes:
+        return await self._wire.run(attached(self._frame.execution, seen.body_step)) if seen.body_step else seen.body
+
+    async def _fitted(self, seen: Reply) -> Reply:
+        """A rule that returns a reply as the details of an error can hold it."""
+        if len(seen.body) <= MAX_FAILURE_BODY:
+            return seen
+        assert self._held.step is not None
+        self._body_step = await attach(self._frame.execution, self._held.step.id, seen.body)
+        return replace(seen, body=b"", body_step=self._body_step)
+
     def headers(self) -> dict[str, str]:
         assert self.head is not None
         headers = dict(self.head.headers)
@@ -106,7 +127,9 @@ class Call:
 
     def _progress(self) -> dict[str, Any] | None:
         seen = self._seen() if self._stream is not None else None
-        return seen.document() if seen else None
+        if seen is None or (len(seen.body) > MAX_FAILURE_BODY and not self._body_step):
+            return None
+        return replace(seen, body_step=self._body_step).document()
 
     def live(self) -> bool:
         return self._stream is not None and not self._ended
@@ -150,7 +173,12 @@ class Call:
             self.error = Invalid("the stream was given up")
             self._ended.set(None)
             self._cancel()
-            await self._held.abandon(why)
+            try:
+                if isinstance(why, asyncio.CancelledError) and (seen := self._seen()):
+                    with contextlib.suppress(StepkeepError, Halt):
+                        await self._fitted(seen)
+            finally:
+                await self._held.abandon(why)
 
     async def _outlast(self) -> None:
         """Is called if the stream is still open when its function returns."""
@@ -214,6 +242,12 @@ class Call:
         answered = isinstance(ending, Reply) and ending.status < 300
         cost = self._usage.cost(answered=answered, broke_off=stream is not None and isinstance(ending, Failure))
         try:
+            # This comes first, since no step begins once the budget is spent.
+            if isinstance(ending, Failure) and ending.details is not None:
+                ending.details = (await run(self._fitted(ending.details))).document()
+        except BaseException as halt:
+            ending = halt
+        try:
             if cost is not None and cost.amount > 0:
                 await run(self._held.spend(*cost))
         except BaseException as halt:
@@ -226,7 +260,10 @@ class Call:
                 if stream is None:
                     self._answer(result)
         except StepkeepError as error:
-            self.failed(error)
+            if stream is None:
+                await self._give_failure(error)
+            else:
+                self.failed(error)
         if stream is not None and self.error is None:
             self.unread.append(self._last())
 
@@ -257,7 +294,7 @@ class Call:
             await self._wire.hang_up()
             return await self._send()
         if head.status >= 400:
-            seen = replace(head, body=self._secrets.hide(body, IN_ERROR)[:MAX_FAILURE_BODY])
+            seen = replace(head, body=self._secrets.hide(body, IN_ERROR))
             raise self._failure(_REPLY, f"the reply has status {head.status}", seen)
         if head.status >= 300:  # its body may repeat its location
             return replace(head, body=self._secrets.hide(body, IN_ERROR))
@@ -281,27 +318,20 @@ class Call:
         last = self._last()
         if not self._stream.failed:
             return replace(self.head, body=b"".join(self._passed) + last)
-        if len(last) > MAX_FAILURE_BODY:
-            raise EOFError("the stream ended with an error event that is too large to record")
-        raise self._failure(_REPLY, "the stream ended with an error event", self._seen(last))
+        raise self._failure(_REPLY, f"the stream ended with an error event{self._stream.reason}", self._seen(last))
 
     def _last(self) -> bytes:
         assert self._stream is not None
         return self._secrets.hide(self._stream.last or b"", IN_ERROR if self._stream.failed else IN_RESULT)
 
     def _seen(self, last: bytes = b"") -> Reply | None:
-        """Returns as much as a failure can hold of what the caller has been given."""
-        kept = b""
-        for event in self._passed:
-            if len(kept) + len(event) + len(last) > MAX_FAILURE_BODY:
-                break
-            kept += event
-        return self.head and replace(self.head, body=kept + last)
+        """Returns what the caller has been given."""
+        return self.head and replace(self.head, body=b"".join(self._passed) + last)
 
     def _broken(self, error: Exception) -> Failure:
         code = "llm_timeout" if isinstance(error, httpx2.TimeoutException | TimeoutError) else "llm_connection"
         return self._failure(code, f"{type(error).__name__}: {error}", self._seen())
 
     def _failure(self, code: str, message: str, seen: Reply | None) -> Failure:
-        details: Any = seen and seen.document()
-        return Failure(self._secrets.hide_in(message), code=code, details=details)
+        """Its details are a Reply until `_end` has made them fit."""
+        return Failure(self._secrets.hide_in(message), code=code, details=seen)

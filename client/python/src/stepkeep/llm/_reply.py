@@ -29,9 +29,13 @@ class Reply:
     status: int
     headers: dict[str, str]
     body: bytes = b""
+    # The step whose result is the body, in a failure that has no room for it.
+    body_step: str = ""
 
     def document(self) -> dict[str, Any]:
         head = {"status": self.status, "headers": self.headers}
+        if self.body_step:
+            return {**head, "body_step": self.body_step}
         if not re.search(rb"[\0-\x08\x0b\x0c\x0e-\x1f]", self.body):
             with contextlib.suppress(UnicodeDecodeError):
                 return {**head, "body": self.body.decode()} if self.body else head
@@ -48,7 +52,7 @@ def reply_in(document: Any) -> Reply | None:
     match document:
         case {"status": int(status)}:
             body = document.get("body", "").encode() + base64.b64decode(document.get("body_base64", ""))
-            return Reply(status, document.get("headers", {}), body)
+            return Reply(status, document.get("headers", {}), body, document.get("body_step", ""))
     return None
 
 

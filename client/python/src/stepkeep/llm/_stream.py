@@ -25,6 +25,8 @@ class Stream:
         # The last event, once it is known to be that, and whether it reports an error.
         self.last: bytes | None = None
         self.failed = False
+        # A colon and the message of that error, if it has one.
+        self.reason = ""
         self._note = note
         self._lines = lines
         self._known = False
@@ -75,5 +77,10 @@ class Stream:
         shown = message.get("choices") is not None or kind == "message_start" or kind.startswith("response.")
         self._known |= message.get("done") is False if self._lines else shown
         self.failed = message.get("error") is not None or kind in ("error", "response.failed")
+        match message if self.failed else None:
+            case {"error": {"message": str(text)}} | {"response": {"error": {"message": str(text)}}}:
+                self.reason = f": {text}"
+            case {"message": str(text)}:
+                self.reason = f": {text}"
         done = self._lines and message.get("done") is True
         return self.failed or done or kind in ("message_stop", "response.completed", "response.incomplete")

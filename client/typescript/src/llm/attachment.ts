@@ -1,0 +1,41 @@
+// Records bytes that are too many for the details of an error, as the result of a step inside the one that fails.
+// No code waits for that step, so it has no place in the order of outcomes.
+import { patiently } from "../abort.js";
+import { fetchValue, sendValue } from "../blob.js";
+import { ended, quote, StepkeepError } from "../errors.js";
+import type { Execution } from "../execution.js";
+import { sha256 } from "../value.js";
+
+function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint } {
+  return { lease: x.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n };
+}
+
+/** Trouble with these calls is a halt, and no failure of the step's own. */
+async function insist<T>(x: Execution, size: number, calls: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const { value, error } = await ended(() => patiently(x.signal, size, calls));
+  if (error) throw x.halt(error);
+  return value;
+}
+
+/** Returns the step's ID. It is named by its bytes, since another attempt of its parent may have others. */
+export function attach(x: Execution, parent: string, data: Buffer): Promise<string> {
+  const step = stepOf(x, `${parent}/reply-${sha256(data).toString("hex", 0, 8)}`);
+  return insist(x, data.length, async (signal) => {
+    const { verdict } = await x.link.call("beginStep", step, signal);
+    if (verdict.case === "execute") {
+      const value = await sendValue(x.link, x.id, data, signal);
+      await x.link.call("finishStep", { ...step, attempt: verdict.value.attempt, outcome: { case: "result", value } }, signal);
+    }
+    return step.stepId;
+  });
+}
+
+export function attached(x: Execution, stepId: string): Promise<Buffer> {
+  return insist(x, 0, async (signal) => {
+    const { verdict } = await x.link.call("beginStep", { ...stepOf(x, stepId), peek: true }, signal);
+    if (verdict.case !== "recorded" || verdict.value.kind.case !== "result") {
+      throw new StepkeepError("mismatch", `step ${quote(stepId)}, which held the body of a reply, has no result`);
+    }
+    return Buffer.from(await fetchValue(x.link, x.id, verdict.value.kind.value, signal));
+  });
+}
