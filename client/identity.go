@@ -160,6 +160,7 @@ func (s *step) identify() {
 	table := s.x.replay
 	if s.identifyingHash() != nil && !table.isEmpty() {
 		s.matchByInput(s.x.ctx)
+		s.passOverRepeatedTries()
 	} else {
 		s.takeNumber(func() int { return s.use.count + 1 })
 		table.awaitEntry(s.x.ctx, s.id)

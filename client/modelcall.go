@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"fmt"
@@ -14,6 +15,7 @@ func init() {
 	modelcall.SpendOnce = spendOnce
 	modelcall.Attach = attach
 	modelcall.Attached = attached
+	modelcall.Option = StepOption(func(s *stepSettings) { s.isModelCall = true })
 }
 
 // attach names the step by its bytes, since another attempt of the body may have others.
@@ -64,4 +66,26 @@ func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (
 	req := &pb.BeginStepRequest{Lease: x.lease, StepId: id, ParentStepId: parent, Peek: peek, SeenSequence: new(uint64)}
 	reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
 	return reply.GetBeginStep(), err
+}
+
+// passOverRepeatedTries moves a model call on to the last of the tries that a library made of it.
+// A new attempt of the enclosing body re-arms every failure. If an earlier try ran again and
+// succeeded, the reply would be paid for twice, and no call would reach the one on record.
+func (s *step) passOverRepeatedTries() {
+	for s.isModelCall && s.hasRearmedEntry() && s.x.replay.awaitAll(s.x.ctx) == nil {
+		passed := s.entry
+		if !s.takeRecorded(s.numberWithSameInput) {
+			return
+		}
+		if body := s.frame.body; body != nil && body.mayBeRetried {
+			body.mu.Lock()
+			body.called = append(body.called, passed.RecordedStep)
+			body.mu.Unlock()
+		}
+	}
+}
+
+func (s *step) hasRearmedEntry() bool {
+	e := s.entry
+	return e != nil && e.GetUnbound() && e.GetSequence() == 0 && bytes.Equal(e.GetInputHash(), s.boundHash)
 }

@@ -134,6 +134,8 @@ type stepSettings struct {
 	fansOut bool
 	// interchangeable is set if it does not matter which call of the name gets which outcome.
 	interchangeable bool
+	// isModelCall is set for one try of a request that a library may repeat.
+	isModelCall bool
 	// asks is the approval that comes before the body, or that is the wait.
 	asks   *terms
 	review *terms

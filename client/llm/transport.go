@@ -120,7 +120,7 @@ func (c *call) run(name string) (reply, error) {
 		}
 		cancel()
 		return r, err
-	}, client.Input(fingerprint(c.req, c.body)))
+	}, client.Input(fingerprint(c.req, c.body)), modelcall.Option.(client.StepOption))
 }
 
 // end lets a live stream finish as its step did.

@@ -138,18 +138,30 @@ func TestCallThatLosesARaceHasNoOutcomeAndIsNotMadeAgain(t *testing.T) {
 	w.Want(10, "race", "race/1/llm")
 }
 
-func TestCallsThatShiftInARetriedStepParkAndGetNoOtherReply(t *testing.T) {
-	w, url := workflow(t), modeltest.Serve(t, vectors.Replies["rate limit"], chat, chat)
-	err := w.Execute(func(ctx context.Context) error {
-		return client.Do(ctx, "turn", func(ctx context.Context) error {
-			if post(ctx, url).status != http.StatusOK {
-				post(ctx, url)
-				return errors.New("a tool failed")
-			}
-			return do(durable, request(ctx, "POST", url, `"next"`)).err
-		}, client.Retry(client.RetryPolicy{InitialDelay: 1}))
-	})
-	want(t, "whether it is a mismatch", errors.Is(err, client.ErrMismatch), true)
+func TestLibraryRetriesInARetriedStepShiftNoCall(t *testing.T) {
+	limited := vectors.Replies["rate limit"]
+	w, url := workflow(t), modeltest.Serve(t, limited, limited, chat, chat, chat)
+	attempts := 0
+	for range 2 { // The third attempt is shut down, so the fourth finds the tries on record.
+		w.Visit(func(ctx context.Context, shutDown func()) {
+			_ = client.Do(ctx, "turn", func(ctx context.Context) error {
+				attempts++
+				for _, prompt := range []string{`"first"`, `"second"`, `"third"`}[:min(attempts, 3)] {
+					for do(durable, request(ctx, "POST", url, prompt)).status == limited.Status {
+						want(t, "the attempt that sees a failure", attempts, 1)
+					}
+				}
+				if attempts == 3 {
+					shutDown()
+				}
+				if attempts < 4 {
+					return errors.New("a tool failed")
+				}
+				return nil
+			}, client.Retry(client.RetryPolicy{InitialDelay: 1, MaxAttempts: 5}))
+		})
+	}
+	w.Want(30, "turn", "turn/llm llm_reply", "turn/llm#2 llm_reply", "turn/llm#3", "turn/llm#4", "turn/llm#5")
 }
 
 func TestTokensReachTheBudgetButNotThoseOfAGet(t *testing.T) {

@@ -13,3 +13,6 @@ var Attach func(ctx context.Context, data []byte) (id string, err error)
 
 // Attached returns what Attach recorded in the workflow of ctx.
 var Attached func(ctx context.Context, id string) ([]byte, error)
+
+// Option is the client.StepOption that marks a step as one try of a model call.
+var Option any

@@ -6,6 +6,8 @@ import pytest
 from llm_fixture import REPLIES, VECTORS, Way, pausing, serving
 from test_llm import w, way
 
+import stepkeep
+
 __all__ = ["w", "way"]
 
 
@@ -42,3 +44,19 @@ def test_a_long_stream_that_the_workflow_timed_out_replays_as_far_as_it_came(w, 
 
     with serving(pausing({**v, "events": [first, ""]}, 1)) as url:
         w.twice(workflow)
+
+
+def test_library_retries_in_a_retried_step_shift_no_call(w, way):
+    attempts = []
+
+    async def turn():
+        attempts.append(None)
+        for prompt in ["first", "second", "third"][: len(attempts)]:
+            assert await way.ask("chat", url, prompt) == "xyz"
+        if len(attempts) < 4:  # The third is shut down, so the fourth finds the tries on record.
+            raise SystemExit if len(attempts) == 3 else RuntimeError("a tool failed")
+
+    with serving(*[REPLIES["rate limit"]] * 2, *[REPLIES["chat"]] * 3) as url:
+        w.twice(lambda: way.run("turn", turn, retry=stepkeep.Retry(max_attempts=5, initial_delay=0.001)))
+    failed = ["turn/llm llm_reply", "turn/llm#2 llm_reply"]
+    assert w.recorded() == (30, "turn", *failed, "turn/llm#3", "turn/llm#4", "turn/llm#5")

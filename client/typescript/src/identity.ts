@@ -57,6 +57,18 @@ export function admit(step: Step, name: Name): () => void {
 
 /** Gives a step its ID and its record. It returns a promise only if that takes time. */
 export function identify(step: Step, name: Name): Promise<void> | undefined {
+  const { replay } = step.x;
+  const { within } = step.frame;
+  if (!step.settings.modelCall || !within.step) return findRecord(step, name);
+  const findLastTry = (): Promise<void> | undefined => {
+    const passed = name.passOverRepeatedTries(replay, step.digest);
+    within.made?.push(...passed);
+    return findRecord(step, name);
+  };
+  return replay.complete ? findLastTry() : replay.readToEnd().then(findLastTry);
+}
+
+function findRecord(step: Step, name: Name): Promise<void> | undefined {
   const { x } = step;
   const { replay } = x;
   const digest = digestOf(step);

@@ -1,5 +1,5 @@
 import type { GivingUp } from "./cutoff.js";
-import { splitId, type Replay } from "./replay.js";
+import { splitId, type Entry, type Replay } from "./replay.js";
 import type { Subscribers } from "./subscribers.js";
 
 /** One call of a step, from the point of view of the others that share its name. */
@@ -68,6 +68,22 @@ export class Name {
     };
     if (!mayTake()) await catchUp(mayTake);
     return claim(this.#take(this.#unremoved(replay)));
+  }
+
+  /**
+   * Moves a model call on to the last of the tries that a library made of it, and returns those that it has passed. A new
+   * attempt of the enclosing body re-arms every failure. If an earlier try ran again and succeeded, the reply would be paid
+   * for twice, and no call would reach the one on record.
+   */
+  passOverRepeatedTries(replay: Replay, digest: string): Entry[] {
+    const passed: Entry[] = [];
+    while (replay.matches(this.key, digest) > 1) {
+      const entry = replay.match(this.key, digest);
+      if (!entry?.unbound || entry.sequence !== undefined) break;
+      passed.push({ ...entry });
+      replay.take(this.#take(splitId(entry.callId)[1]));
+    }
+    return passed;
   }
 
   #id(number: number): string {

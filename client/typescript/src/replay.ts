@@ -131,6 +131,11 @@ export class Replay {
     return first;
   }
 
+  /** Counts the entries of a name that have a digest. */
+  matches(key: string, digest: string): number {
+    return this.#byDigest.get(`${key}\n${digest}`)?.size ?? 0;
+  }
+
   /** Returns the entry of an ID if it ended beside a step that an earlier execution left unfinished. */
   endedBeside(unfinished: Entry, id: string): Entry | undefined {
     const entry = this.#byId.get(id);

@@ -19,6 +19,8 @@ export interface Settings {
   structural?: boolean;
   /** Set if calls of its name may overlap with no input, since there is no body that could be taken for another. */
   interchangeable?: boolean;
+  /** Set for one try of a request that a library may repeat. */
+  modelCall?: boolean;
   /** Those of a receive. */
   subscribers?: Subscribers;
   /** The canonical JSON of an action to approve. */

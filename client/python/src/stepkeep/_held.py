@@ -126,6 +126,7 @@ async def begin(name: str, input: Any, progress: Callable[[], Any]) -> Held:
     """If the workflow cuts the step off, the JSON that `progress` then returns is recorded with that."""
     spec = step_spec(name, _body, input=input, result_type=Any)
     spec.cut_off_details["progress"] = progress
+    spec.is_model_call = True
     spec.before_hand_over = _stop_midway
 
     async def settle() -> Value:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from stepkeep import _limit as limit
@@ -114,6 +114,9 @@ class Naming:
         step, replay = self._step, self._replay
         if replay.wants_pages():
             await step.look_up(replay.read_ahead())
+        may_have_tries = step.spec.is_model_call and step.frame.step is not None
+        if may_have_tries and replay.has_more:
+            await step.look_up(replay.read_to_end())
         with replay.lock:
             self._uses = self._names.uses(self._key)
             self._find_digest()
@@ -122,6 +125,8 @@ class Naming:
             self._names.count_open(self._caller, +1)
             self._uses.count += 1
             self._uses.last_caller = self._caller
+            if may_have_tries:
+                self._pass_over_repeated_tries()
             if self._take_by_position():
                 return
 
@@ -227,6 +232,21 @@ class Naming:
         if not self._digest or rival.naming is None or rival.naming._filed_under != self._digest:
             return False
         return bool(spec.bound_hash) or spec.arguments().is_interchangeable_with(rival.spec.arguments())
+
+    def _pass_over_repeated_tries(self) -> None:
+        """Moves a model call on to the last of the tries that a library made of it.
+
+        A new attempt of the enclosing body re-arms every failure. If an earlier try ran again and
+        succeeded, the reply would be paid for twice, and no call would reach the one on record.
+        """
+        replay, key = self._replay, self._key
+        while number := replay.lowest(key, self._digest):
+            entry = replay.find(numbered(key, number))
+            if not entry or not entry.unbound or entry.sequence or not replay.has_another(key, self._digest, number):
+                return
+            self._step.frame.body.made.append(replace(entry))
+            replay.take(numbered(key, number))
+            self._uses.taken.add(number)
 
     def _lowest_free(self) -> tuple[int, Entry | None]:
         uses = self._uses

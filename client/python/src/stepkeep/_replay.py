@@ -189,6 +189,12 @@ class Replay:
                 heapq.heappop(numbers)
             return 0
 
+    def has_another(self, key: str, digest: bytes, number: int) -> bool:
+        """Reports whether a name has an entry to take with a digest, besides that which `lowest` has just found."""
+        assert self._index is not None
+        others = (self._entries.get(numbered(key, other)) for other in self._index[key, digest] if other != number)
+        return any(entry is not None and not entry.taken and entry.digest == digest for entry in others)
+
     def take(self, step_id: str) -> Entry | None:
         """Notes that the code has reached an ID, and returns the entry that answers it."""
         with self.lock:

@@ -43,6 +43,8 @@ class Spec:
     is_race: bool = False
     # Whether it has no body that could be confused with another's, so that calls of its name may overlap.
     follows_order: bool = False
+    # Whether it is one try of a request that a library may repeat.
+    is_model_call: bool = False
     # Whether it goes on when the workflow's own code cancels it, as a checkpoint does.
     outlasts_cancel: bool = False
     # What a replay needs to know if the step is cut off, and a rule that is given the step and its recorded outcome.

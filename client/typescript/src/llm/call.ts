@@ -1,9 +1,12 @@
 import { Follower, onAbort } from "../abort.js";
 import { asError, chain, ended, type Ended } from "../errors.js";
-import { CutOff, Failure, isTimeout, StepError } from "../failure.js";
+import { CutOff, Failure, isTimeout, resultOf, StepError } from "../failure.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { limit } from "../limit.js";
-import { run, spendOnce } from "../run.js";
+import { spendOnce } from "../run.js";
 import { positions, type Frame, type StepInfo } from "../scope.js";
+import type { Body } from "../settings.js";
+import { runStep } from "../step.js";
 import { attach, attached } from "./attachment.js";
 import { withoutTokens } from "./exchange.js";
 import { Feed } from "./feed.js";
@@ -104,14 +107,14 @@ export class Call {
         resolve(this.#response(head, this.#feed.stream(leave)));
       };
       let over = false;
-      const options = { input: this.#input, signal: this.#interrupt.signal, validate: isReply };
+      const settings = { kind: StepKind.PLAIN, modelCall: true, input: this.#input, signal: this.#interrupt.signal, validate: isReply };
       // A recorded reply beats the caller's timeout.
       const unhold = position?.frame.x.timers.hold(this.#given) ?? ((): void => undefined);
-      const body = (step: StepInfo): Promise<Reply> => {
+      const body: Body = async (step) => {
         unhold();
-        return this.#send(step, streaming);
+        return resultOf(await this.#send(step, streaming));
       };
-      const settled = ended(() => run(name, body, options)).then((outcome) => {
+      const settled = ended(async () => runStep<Reply>(name, settings, body)).then((outcome) => {
         over = true;
         setImmediate(unhold);
         unhook();
