@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"regexp"
 	"strconv"
@@ -25,12 +26,8 @@ const (
 	codeDeadline = "timeout"
 )
 
-const (
-	// maxFailureBody leaves room, in the details of an error, for JSON's escapes.
-	maxFailureBody = 16 << 10
-	// maxRetryDelay is the longest Retry-After that every library waits for.
-	maxRetryDelay = time.Minute
-)
+// maxFailureBody leaves room, in the details of an error, for JSON's escapes.
+const maxFailureBody = 16 << 10
 
 // A reply is the recorded form of a response, which docs/llm.md describes: the
 // result of a step, or the details of its error.
@@ -53,9 +50,10 @@ func headOf(resp *http.Response, s secrets) reply {
 			r.Headers[name] = string(s.hide([]byte(strings.Join(values, ", ")), inError))
 		}
 	}
-	// A library that gave up at a long delay would try again once skipDelay had removed it.
-	if r.Status >= 400 && r.delay() > maxRetryDelay.Seconds() {
-		r.Headers["x-should-retry"] = "false"
+	// A date will have passed on a replay, where a library that gave up at it would then try again.
+	date, err := http.ParseTime(r.Headers["retry-after"])
+	if ms := time.Until(date).Milliseconds(); err == nil && ms > 0 && r.Headers["retry-after-ms"] == "" {
+		r.Headers["retry-after-ms"] = strconv.FormatInt(ms, 10)
 	}
 	return r
 }
@@ -64,16 +62,26 @@ func headOf(resp *http.Response, s secrets) reply {
 func (r reply) delay() float64 {
 	if ms, err := strconv.ParseFloat(r.Headers["retry-after-ms"], 64); err == nil {
 		return ms / 1000
-	} else if t, err := http.ParseTime(r.Headers["retry-after"]); err == nil {
-		return time.Until(t).Seconds()
 	}
 	seconds, _ := strconv.ParseFloat(r.Headers["retry-after"], 64)
 	return seconds
 }
 
-// skipDelay has a library retry at once. Some take a delay of 0 for none given.
-func (r reply) skipDelay() {
-	if r.Status >= 400 && r.Headers["x-should-retry"] != "false" {
+// longestDelay returns the seconds that a library waits by default. At a longer delay it gives up.
+func longestDelay(userAgent string) float64 {
+	switch {
+	case strings.Contains(userAgent, "OpenAI"):
+		return 120
+	case strings.Contains(userAgent, "Anthropic"):
+		return math.Inf(1)
+	}
+	return 60
+}
+
+// skipDelay has a library retry at once, unless it may have given up at the delay, as it then
+// must again. Some take a delay of 0 for none given.
+func (r reply) skipDelay(userAgent string) {
+	if r.Status >= 400 && r.Headers["x-should-retry"] != "false" && r.delay() <= longestDelay(userAgent) {
 		r.Headers["retry-after-ms"], r.Headers["retry-after"] = "1", "0"
 	}
 }

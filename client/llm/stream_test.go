@@ -131,3 +131,15 @@ func TestLongRepliesReplayAsTheCallerSawThem(t *testing.T) {
 		})
 	}
 }
+
+func TestSecondCallDoesNotWaitForAnOpenStream(t *testing.T) {
+	resume := make(chan struct{})
+	w, url := workflow(t), modeltest.Serve(t, stream.Pausing(1, resume), chat)
+	w.Visit(func(ctx context.Context, _ func()) {
+		long := begin(ctx, t, url, stream.Events[0])
+		defer long.Close()
+		want(t, "the second reply", post(ctx, url+"/meanwhile").body, chat.Events[0])
+		close(resume)
+	})
+	w.Want(20, "llm", "llm#2")
+}

@@ -154,7 +154,7 @@ func (c *call) answer(r reply, err error) (*http.Response, error) {
 			}
 		}
 		if !c.sent.Load() {
-			r.skipDelay()
+			r.skipDelay(c.req.UserAgent())
 		}
 	} else if err != nil {
 		return c.refuse(err)

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/client/llm"
 	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
+	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
 // silence closes asked, and never answers.
@@ -72,16 +74,17 @@ func TestOnlyWhatIsAskedMustMatchOnReplay(t *testing.T) {
 	want(t, "whether another body is a mismatch", errors.Is(err, client.ErrMismatch), true)
 }
 
-func TestReplayedFailureAsksForNoDelayUnlessItWasTooLongToRetry(t *testing.T) {
-	for delay, retried := range map[string]bool{"30": true, "3600": false, "Fri, 01 Jan 2100 00:00:00 GMT": false} {
-		t.Run(delay, func(t *testing.T) {
-			w, url := workflow(t), modeltest.Serve(t, modeltest.Reply{Status: 429, Headers: map[string]string{"retry-after": delay}})
-			for _, replay := range []bool{false, true} {
+func TestReplaySkipsOnlyADelayThatTheLibraryWaitsFor(t *testing.T) {
+	s := sidecartest.Start(t)
+	for _, v := range vectors.Delays {
+		t.Run(v.Agent+" "+v.RetryAfter, func(t *testing.T) {
+			w, url := on(t, s), modeltest.Serve(t, modeltest.Reply{Status: 429, Headers: map[string]string{"retry-after": v.RetryAfter}})
+			for _, skipped := range []bool{false, slices.Contains(v.SkippedIn, "go")} {
 				w.Visit(func(ctx context.Context, _ func()) {
-					got := post(ctx, url).header
-					want(t, "whether it forbids a retry", got.Get("X-Should-Retry") == "false", !retried)
-					want(t, "whether the delay stands", got.Get("Retry-After") == delay, !replay || !retried)
-					want(t, "whether it is skipped", got.Get("Retry-After-Ms") == "1", replay && retried)
+					got := do(durable, request(ctx, "POST", url, "{}", "User-Agent", v.Agent)).header
+					want(t, "the advice to retry", got.Get("X-Should-Retry"), "")
+					want(t, "whether the delay stands", got.Get("Retry-After") == v.RetryAfter, !skipped)
+					want(t, "whether it is skipped", got.Get("Retry-After-Ms") == "1", skipped)
 				})
 			}
 		})

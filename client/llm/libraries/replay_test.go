@@ -91,7 +91,7 @@ func TestKilledAgentKeepsItsRetryAndRedoesOnlyItsCutStream(t *testing.T) {
 func TestLibraryRetriesReplayAtOnceAndNoLaterCallShifts(t *testing.T) {
 	eachCall(t, func(t *testing.T, w modeltest.Workflow, call string) {
 		// The first execution shuts down in a wait that the second would not outlast.
-		slow := modeltest.Reply{Status: 503, Headers: map[string]string{"retry-after": "59"}}
+		slow := modeltest.Reply{Status: 503, Headers: map[string]string{"retry-after": "90"}}
 		url := modeltest.Serve(t, limited, slow, replies[call], replies[call])
 		w.Visit(func(ctx context.Context, shutDown func()) {
 			go func() {
@@ -184,4 +184,18 @@ func TestRequestTimeoutIsRetriedOnReplayOnlyIfItFirstWas(t *testing.T) {
 		}
 		w.Want(float64(10*(len(script)-1)), outcomes...)
 	}, "chat", "messages")
+}
+
+func TestLibraryThatGaveUpAtADelayDoesSoAgain(t *testing.T) {
+	s := sidecartest.Start(t)
+	w := modeltest.Workflow{T: t, Client: s.Client(), Operator: s.Operator()}
+	url := modeltest.Serve(t, modeltest.Reply{Status: 429, Headers: map[string]string{"retry-after": "121"}})
+	for range 2 {
+		w.Visit(func(ctx context.Context, _ func()) {
+			if _, err := ask(ctx, "chat", model{url: url}, "first"); err == nil {
+				t.Error("the call succeeded")
+			}
+		})
+	}
+	w.Want(0, "llm llm_reply")
 }

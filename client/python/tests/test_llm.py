@@ -166,18 +166,16 @@ def test_cancelling_an_execution_that_waits_in_a_stream_stores_nothing(w, way):
         assert w.execute(lambda: way.ask("chat stream", url, "")) == "xyz"
 
 
-@pytest.mark.parametrize("closes", [True, False])
 @pytest.mark.parametrize("call", ["chat stream", "messages stream"])
-def test_a_stream_that_is_left_early_is_recorded_whole_before_the_next_call(w, way, call, closes):
+def test_a_stream_that_is_left_early_is_recorded_whole_before_the_next_call(w, way, call):
     resume = threading.Event()
 
     async def leave():
         stream = await way.create(call, url, "first")
         await anext(each(stream))
         resume.set()
-        if closes:
-            await got(stream.close())
-            assert w.recorded() == (10, "llm")
+        await got(stream.close())
+        assert w.recorded() == (10, "llm")
         assert await way.ask(call, url, "second") == "xyz"
 
     async def replay():
@@ -270,21 +268,19 @@ def test_a_request_outside_a_workflow_is_never_sent(way):
                 way.complete(way.ask(call, url, "first"))
 
 
-@pytest.mark.parametrize(
-    ("delay", "retried"), [("30", True), ("3600", False), ("Fri, 01 Jan 2100 00:00:00 GMT", False)]
-)
-def test_a_replay_skips_a_delay_only_if_it_was_short_enough_to_retry(w, way, delay, retried):
+@pytest.mark.parametrize("v", VECTORS["delays"], ids=lambda v: f"{v['agent']} {v['retry_after']}")
+@pytest.mark.parametrize("way", [Way(True)], ids=[""])
+def test_a_replay_skips_only_a_delay_that_the_library_waits_for(w, way, v):
     seen = []
 
     async def call():
-        seen.append(dict((await post(way, url)).headers))
+        seen.append(dict((await post(way, url, headers={"user-agent": v["agent"]})).headers))
 
-    with serving({"status": 429, "headers": {"retry-after": delay}}) as url:
+    with serving({"status": 429, "headers": {"retry-after": v["retry_after"]}}) as url:
         w.twice(call)
-    if retried:
-        assert seen == [{"retry-after": delay}, {"retry-after": "0", "retry-after-ms": "1"}]
-    else:
-        assert seen == [{"retry-after": delay, "x-should-retry": "false"}] * 2
+    assert seen[0]["retry-after"] == v["retry_after"]
+    assert "x-should-retry" not in seen[0]
+    assert seen[1] == ({"retry-after": "0", "retry-after-ms": "1"} if "python" in v["skipped_in"] else seen[0])
 
 
 def test_broken_connections_and_timeouts_replay_as_the_same_errors(w, way):
@@ -411,7 +407,7 @@ def test_library_retries_replay_at_once_and_no_later_call_shifts(w, way, call):
     async def goes_on():
         assert [await way.ask(call, url, prompt) for prompt in ("first", "second")] == ["xyz", "xyz"]
 
-    with serving(LIMITED, {"status": 503, "headers": {"retry-after": "59"}}, REPLIES[call], REPLIES[call]) as url:
+    with serving(LIMITED, {"status": 503, "headers": {"retry-after": "90"}}, REPLIES[call], REPLIES[call]) as url:
         w.visit(gives_up)
         w.twice(goes_on)
     assert w.recorded() == (20, "llm llm_reply", "llm#2 llm_reply", "llm#3", "llm#4")
@@ -444,9 +440,9 @@ def test_a_halt_passes_through_a_library_and_reaches_execute(w, way, call):
 def test_the_code_in_the_docs_runs(w, monkeypatch, capsys):
     page = (Path(__file__).parents[3] / "docs/llm.md").read_text()
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    with serving(CHAT) as url:
+    with serving({"status": 307, "headers": {"location": "/moved"}}, CHAT) as url:
         for name, value in {"STEPKEEP_ADDR": w.address, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "stand-in"}.items():
             monkeypatch.setenv(name, value)
         exec(code.replace('"greeting"', repr(w.id)), {})
     assert capsys.readouterr().out == "xyz\n"
-    assert w.recorded() == (10, "llm")
+    assert w.recorded() == (10, "llm", "llm#2")

@@ -1,9 +1,10 @@
 import asyncio
 import contextlib
+import threading
 
 import httpx2
 import pytest
-from llm_fixture import REPLIES, VECTORS, Way, pausing, serving
+from llm_fixture import REPLIES, VECTORS, Way, each, pausing, serving
 from test_llm import w, way
 
 import stepkeep
@@ -60,3 +61,19 @@ def test_library_retries_in_a_retried_step_shift_no_call(w, way):
         w.twice(lambda: way.run("turn", turn, retry=stepkeep.Retry(max_attempts=5, initial_delay=0.001)))
     failed = ["turn/llm llm_reply", "turn/llm#2 llm_reply"]
     assert w.recorded() == (30, "turn", *failed, "turn/llm#3", "turn/llm#4", "turn/llm#5")
+
+
+def test_a_second_call_does_not_wait_for_an_open_stream(w, way):
+    resume = threading.Event()
+
+    async def calls():
+        chunks = each(await way.create("chat stream", url, "long"))
+        await anext(chunks)
+        assert await way.ask("chat", url, "meanwhile") == "xyz"
+        assert resume.is_set() or w.recorded() == (10, "llm#2")
+        resume.set()
+        assert [chunk.choices[0].delta.content async for chunk in chunks] == ["yz"]
+
+    with serving(pausing(REPLIES["chat stream"], 1, resume), REPLIES["chat"]) as url:
+        w.twice(calls)
+    assert w.recorded() == (20, "llm", "llm#2")

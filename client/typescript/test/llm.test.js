@@ -9,7 +9,7 @@ import { run } from "stepkeep";
 import { durableFetch } from "stepkeep/llm";
 
 import { exec, latch, partly, shared, start } from "./fixture.js";
-import { anthropic, ask, assertRecorded, calls, errors, openai, play, replies, requests, serve } from "./llm-fixture.js";
+import { anthropic, ask, assertRecorded, calls, delays, errors, openai, play, replies, requests, serve } from "./llm-fixture.js";
 
 const f = shared();
 const durable = durableFetch();
@@ -126,15 +126,28 @@ describe("fetch", { concurrency: 4 }, () => {
     await assert.rejects(f.client.execute(t.name, () => say("goodbye")), { reason: "mismatch", message: /json\.messages\[1\]/ });
   });
 
-  for (const [delay, retried] of [["30", true], ["3600", false], ["Fri, 01 Jan 2100 00:00:00 GMT", false]]) {
-    test(`a replay skips a delay of ${delay} only if it was short enough to retry`, async (t) => {
+  for (const { agent, retry_after: delay, skipped_in: skippedIn } of delays) {
+    test(`a replay skips a delay of ${delay} only if ${agent} waits for it`, async (t) => {
       const url = await serve(t, { status: 429, headers: { "retry-after": delay } });
       await twice(t, async (replay) => {
-        const skipped = replay ? { "retry-after": "0", "retry-after-ms": "1" } : {};
-        assert.deepEqual(Object.fromEntries((await post(url)).headers), { "retry-after": delay, ...(retried ? skipped : { "x-should-retry": "false" }) });
+        const { headers } = await post(url, { headers: { "user-agent": agent } });
+        const skipped = replay && skippedIn.includes("typescript");
+        const got = [headers.get("retry-after"), headers.get("retry-after-ms") === "1", headers.get("x-should-retry")];
+        assert.deepEqual(got, [skipped ? "0" : delay, skipped, null]);
       });
     });
   }
+
+  test("a second call does not wait for an open stream", async (t) => {
+    const resume = latch();
+    const url = await serve(t, play(stream, 1, resume), chat);
+    await twice(t, async () => {
+      const long = await post(url);
+      await text(`${url}/meanwhile`);
+      resume.open();
+      assert.equal(await long.text(), stream.events.join(""));
+    });
+  });
 
   test("broken connections, timeouts and aborts replay as the same errors", async (t) => {
     let stop;
@@ -253,7 +266,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
 
   for (const call of Object.keys(calls)) {
     test(`retries of ${call} replay at once, and no later call shifts`, { timeout: 30_000 }, async (t) => {
-      const url = await serve(t, limited, { status: 503, headers: { "retry-after": "59" } }, replies[call], replies[call]);
+      const url = await serve(t, limited, { status: 503, headers: { "retry-after": "90" } }, replies[call], replies[call]);
       // The first execution does not retry the second failure, so only a replay could wait for it.
       await visit(t, () => assert.rejects(ask(call, url, "first", { maxRetries: 1 }), { status: 503 }));
       await twice(t, async () => {

@@ -63,6 +63,13 @@ type Long struct {
 	Event, Spaces        int
 }
 
+// A Delay is a Retry-After, and the SDKs whose library of that name waits for it.
+type Delay struct {
+	Agent      string
+	RetryAfter string   `json:"retry_after"`
+	SkippedIn  []string `json:"skipped_in"`
+}
+
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
 	Errors    []struct{ Raised, Recorded string }
@@ -70,6 +77,7 @@ type Vectors struct {
 	Exchanges []Exchange
 	Costs     []Cost
 	Long      []Long
+	Delays    []Delay
 	Replies   map[string]Reply
 }
 

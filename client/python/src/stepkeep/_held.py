@@ -52,6 +52,7 @@ class Held:
         self.result = NULL
         self.progress: Any = None
         self._id = ""
+        self._settling: Step | None = None
         self._frame = required(f"step {name!r}").frame
         # Whoever takes the rule from here ends the step.
         self._paused: list[Rule[Value]] = []
@@ -104,6 +105,13 @@ class Held:
         """Raises what the caller got at this point the first time."""
         await self._end(Ended())
 
+    def is_cut_off_by(self, why: BaseException | None) -> bool:
+        """Reports whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
+        if self._settling is None or not isinstance(why, asyncio.CancelledError):
+            return False
+        self._settling.note(why)
+        return self._settling.is_own_cancel()
+
     async def abandon(self, why: BaseException | None = None) -> None:
         """Gives the step up, unless it has ended. A halt that follows from that sticks.
 
@@ -131,6 +139,7 @@ async def begin(name: str, input: Any, progress: Callable[[], Any]) -> Held:
 
     async def settle() -> Value:
         async with named(name, spec) as step:
+            held._settling = step
             with step.reporting():
                 outcome = await step.settle()
             step.judge(outcome)

@@ -147,7 +147,8 @@ export class Call {
       const body = await ended(() => Promise.resolve(x && bodyStep ? attached(x, bodyStep) : bodyOf(details)));
       if (body.error) return this.#recorded({ error: body.error });
       this.#finish(this.#withTokens ?? body.value, error);
-      return this.#response(this.#sent ? details : withoutDelay(details), this.#feed.stream(() => Promise.resolve()));
+      const reply = this.#sent ? details : withoutDelay(details, this.#request.headers.get("user-agent") ?? "");
+      return this.#response(reply, this.#feed.stream(() => Promise.resolve()));
     }
     if (code === codeDeadline || error instanceof CutOff) await this.#abortAgain(asError(error));
     const failure = asError(error);

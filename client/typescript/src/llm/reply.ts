@@ -14,8 +14,9 @@ export interface Reply {
 
 /** Leaves room, in the details of an error, for JSON's escapes. */
 export const maxFailureBody = 16 << 10;
-/** The longest Retry-After that every library waits for. */
-const maxRetryDelayMs = 60_000;
+/** These libraries wait for any Retry-After. Another may give up at one of over a minute. */
+const patientLibrary = /OpenAI|Anthropic/;
+const longestDelayOfOthersMs = 60_000;
 
 /** Any other header might be a credential. */
 const keptHeader = /^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$/;
@@ -27,16 +28,19 @@ export function isReply(value: unknown): value is Reply {
 
 export function headOf({ status, headers: all }: Response, secrets: Secrets): Reply {
   const headers = Object.fromEntries([...all].filter(([name]) => keptHeader.test(name)).map(([name, value]) => [name, secrets.hideIn(value)]));
+  // A date will have passed on a replay, where a library that gave up at it would then try again.
   const after = headers["retry-after"] ?? "";
-  const delays = [Number(headers["retry-after-ms"]), Number(after) * 1000, Date.parse(after) - Date.now()];
-  // A library that gave up at a long delay would try again once a replay had removed it.
-  if (status >= 400 && (delays.find((ms) => !Number.isNaN(ms)) ?? 0) > maxRetryDelayMs) headers["x-should-retry"] = "false";
+  const untilDate = Date.parse(after) - Date.now();
+  if (Number.isNaN(Number(after)) && untilDate > 0) headers["retry-after-ms"] ??= String(untilDate);
   return { status, headers };
 }
 
-/** Has a library retry at once. Some take a delay of 0 for none given. */
-export function withoutDelay(reply: Reply): Reply {
-  if (reply.status < 400 || reply.headers["x-should-retry"] === "false") return reply;
+/** Has a library retry at once, unless it may have given up at the delay, as it then must again. Some take a delay of 0 for none given. */
+export function withoutDelay(reply: Reply, userAgent: string): Reply {
+  const { status, headers } = reply;
+  const delayMs = Number(headers["retry-after-ms"] ?? Number(headers["retry-after"]) * 1000);
+  const mayHaveGivenUp = delayMs > longestDelayOfOthersMs && !patientLibrary.test(userAgent);
+  if (status < 400 || headers["x-should-retry"] === "false" || mayHaveGivenUp) return reply;
   return { ...reply, headers: { ...reply.headers, "retry-after-ms": "1", "retry-after": "0" } };
 }
 

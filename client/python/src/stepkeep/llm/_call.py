@@ -1,6 +1,5 @@
 """One request, and the step that it is. It is written once, as coroutines that only suspend under asyncio."""
 
-import asyncio
 import collections
 import contextlib
 import json
@@ -86,7 +85,7 @@ class Call:
             self._held = await self._wire.run(_held.begin(name, fingerprint(self._request), self._progress))
         except StepkeepError as error:
             await self._give_failure(error)
-            self.head = self.head and self.head.without_delay()
+            self.head = self.head and self.head.without_delay(self._request.headers.get("user-agent", ""))
             return
         if (so_far := reply_in(self._held.progress)) is not None:
             self.head = so_far
@@ -172,12 +171,13 @@ class Call:
         elif self.live() and not self._ending:
             self.error = Invalid("the stream was given up")
             self._ended.set(None)
-            self._cancel()
             try:
-                if isinstance(why, asyncio.CancelledError) and (seen := self._seen()):
+                seen = self._seen()
+                if seen and len(seen.body) > MAX_FAILURE_BODY and self._held.is_cut_off_by(why):
                     with contextlib.suppress(StepkeepError, Halt):
                         await self._fitted(seen)
             finally:
+                self._cancel()
                 await self._held.abandon(why)
 
     async def _outlast(self) -> None:

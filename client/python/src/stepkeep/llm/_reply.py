@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import email.utils
+import math
 import re
 import time
 from dataclasses import dataclass, replace
@@ -14,8 +15,9 @@ from stepkeep.llm._request import Secrets
 
 # Leaves room, in the details of an error, for JSON's escapes.
 MAX_FAILURE_BODY = 16 << 10
-# The longest Retry-After, in seconds, that every library waits for.
-_MAX_RETRY_DELAY = 60
+# The longest Retry-After, in seconds, that a library waits for by default. At a longer one it gives up.
+_LONGEST_DELAYS = {"OpenAI": 120, "Anthropic": math.inf}
+_LONGEST_DELAY_OF_OTHERS = 60
 
 # Any other header might be a credential.
 _KEPT_HEADER = re.compile(
@@ -41,9 +43,13 @@ class Reply:
                 return {**head, "body": self.body.decode()} if self.body else head
         return {**head, "body_base64": base64.b64encode(self.body).decode()}
 
-    def without_delay(self) -> "Reply":
-        """Has a library retry at once. Some take a delay of 0 for none given."""
-        if self.status < 400 or self.headers.get("x-should-retry") == "false":
+    def without_delay(self, user_agent: str) -> "Reply":
+        """Has a library retry at once, unless it may have given up at the delay, as it then must again.
+
+        Some take a delay of 0 for none given.
+        """
+        longest = next((n for name, n in _LONGEST_DELAYS.items() if name in user_agent), _LONGEST_DELAY_OF_OTHERS)
+        if self.status < 400 or self.headers.get("x-should-retry") == "false" or _delay(self.headers) > longest:
             return self
         return replace(self, headers={**self.headers, "retry-after-ms": "1", "retry-after": "0"})
 
@@ -58,9 +64,11 @@ def reply_in(document: Any) -> Reply | None:
 
 def head_of(response: httpx2.Response, secrets: Secrets) -> Reply:
     headers = {name: secrets.hide_in(value) for name, value in response.headers.items() if _KEPT_HEADER.fullmatch(name)}
-    # A library that gave up at a long delay would try again once a replay had removed it.
-    if response.status_code >= 400 and _delay(headers) > _MAX_RETRY_DELAY:
-        headers["x-should-retry"] = "false"
+    # A date will have passed on a replay, where a library that gave up at it would then try again.
+    with contextlib.suppress(KeyError, ValueError):
+        seconds = email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
+        if seconds > 0:
+            headers.setdefault("retry-after-ms", str(round(seconds * 1000)))
     return Reply(response.status_code, headers)
 
 
@@ -69,6 +77,4 @@ def _delay(headers: dict[str, str]) -> float:
         return float(headers["retry-after-ms"]) / 1000
     with contextlib.suppress(KeyError, ValueError):
         return float(headers["retry-after"])
-    with contextlib.suppress(KeyError, ValueError):
-        return email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     return 0

@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import TypeVar
@@ -17,32 +16,29 @@ from stepkeep.llm._exchange import is_exchange
 
 T = TypeVar("T")
 
-# The streams that are being recorded, by where their steps began.
-_streams: weakref.WeakValueDictionary[tuple[Frame, str], "_Exchange"] = weakref.WeakValueDictionary()
+# The streams that are closed but still being recorded, by where their steps began.
+_closing: weakref.WeakValueDictionary[tuple[Frame, str], "_Exchange"] = weakref.WeakValueDictionary()
 
 
 class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
     """Both ends of a call: the wire to the model, and the body that its caller reads."""
 
-    def __init__(self, request: httpx2.Request, caller: object) -> None:
+    def __init__(self, request: httpx2.Request) -> None:
         self._call = Call(self, request)
-        self._caller = caller
-        self._closing = False
+        self._place: tuple[Frame, str] | None = None
 
     async def open(self, name: str) -> httpx2.Response:
         call = self._call
         try:
             position = required(f"step {name!r}")
-            place = position.frame, position.key("a step", name)
+            self._place = position.frame, position.key("a step", name)
         except Invalid as error:
             call.failed(error)
         else:
-            # A loop that breaks leaves its stream open, but one thread or task still makes its calls in order.
-            if (earlier := _streams.get(place)) and (earlier._caller is self._caller or earlier._closing):
+            # The collector closes the stream of a loop that breaks, and cannot wait for its record.
+            if earlier := _closing.get(self._place):
                 await self.run(earlier._call.wait(to_the_end=True))
             await call.begin(name, position)
-            if call.live():
-                _streams[place] = self
         if call.head is None:
             assert call.error is not None
             raise call.error
@@ -61,7 +57,8 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
     async def _close(self) -> None:
         """Waits for the record, so that the caller goes on only from that, unless it is being interrupted."""
-        self._closing = True
+        if self._place is not None and self._call.live():
+            _closing[self._place] = self
         if isinstance(sys.exception(), Exception | None):
             await self.run(self._call.wait(to_the_end=True))
         elif not isinstance(sys.exception(), GeneratorExit):  # the collector, on a thread that the record may need
@@ -70,7 +67,7 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
 
 class _Blocking(_Exchange):
     def __init__(self, base: httpx2.BaseTransport, request: httpx2.Request) -> None:
-        super().__init__(request, threading.current_thread())
+        super().__init__(request)
         self._base = base
         self._response: httpx2.Response | None = None
 
@@ -103,7 +100,7 @@ class _Blocking(_Exchange):
 
 class _Async(_Exchange):
     def __init__(self, base: httpx2.AsyncBaseTransport, request: httpx2.Request) -> None:
-        super().__init__(request, asyncio.current_task())
+        super().__init__(request)
         self._base = base
         self._response: httpx2.Response | None = None
 
