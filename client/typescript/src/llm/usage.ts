@@ -81,7 +81,8 @@ export class Usage {
     }
     const isResponse = message.object === "response" || message.object === "interaction";
     const { id, status, background } = isResponse ? message : fieldsOf(message.response);
-    if (typeof id === "string" && (background ?? (this.#inBackground || !this.#creates))) this.#job = { id, status };
+    const isJob = typeof background === "boolean" ? background : this.#inBackground || !this.#creates;
+    if (typeof id === "string" && isJob) this.#job = { id, status };
   }
 
   /** Gemini streams an array, unless it is asked for events. */
