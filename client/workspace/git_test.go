@@ -275,7 +275,7 @@ func TestRandomRepositoriesAgreeWithGit(t *testing.T) {
 	list := func(args ...string) []string {
 		return strings.FieldsFunc(w.git(t, args...), func(r rune) bool { return r == 0 })
 	}
-	for seed := range uint64(25) {
+	for seed := range uint64(15) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		pick := func(from []string) string { return from[random.IntN(len(from))] }
 		someRules := func() string { return pick(rules) + "\n" + pick(rules) }

@@ -5,24 +5,19 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"os/exec"
 	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/supervisor"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-const (
-	// auditOutput is how much of the end of a command's output becomes evidence.
-	auditOutput = 16 << 10
-	// auditLinger is how long what a command leaves running may hold its output open.
-	auditLinger = time.Second
-)
+// auditOutput is how much of the end of a command's output becomes evidence.
+const auditOutput = 16 << 10
 
 func (c *cli) checkpointAuditCommand() *cobra.Command {
 	key := "output"
@@ -89,19 +84,18 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 // look runs a command in dir, or here if that is "", and fills in what it found.
 func look(ctx context.Context, words []string, dir string, state []byte, key string, finding *stepkeepv1.Finding) error {
 	var out tail
-	process := exec.CommandContext(ctx, words[0], words[1:]...)
-	process.Dir = dir
-	process.Stdin, process.Stdout, process.Stderr, process.WaitDelay = bytes.NewReader(state), &out, &out, auditLinger
-	err := process.Run()
-	if process.ProcessState == nil {
-		return fmt.Errorf("the command cannot start: %w", err)
+	result, err := supervisor.Run(ctx, supervisor.Command{Words: words, Dir: dir, Stdin: bytes.NewReader(state), Stdout: &out})
+	if err != nil {
+		return err
 	}
-	code := process.ProcessState.ExitCode()
-	switch code {
-	case -1:
-		return fmt.Errorf("the command was ended (%w)", err)
-	case 126, 127: // how a shell or env says that it could not start a program
-		return fmt.Errorf("the command could not start a program (%w: %s)", err, display.Abbreviate(out.text(), limit.Note))
+	code := result.Status
+	switch {
+	case result.Failure != "":
+		return fmt.Errorf("the command cannot start: %s", result.Failure)
+	case result.Signaled:
+		return fmt.Errorf("the command was ended (status %d)", code)
+	case code == 126 || code == 127: // how a shell or env says that it could not start a program
+		return fmt.Errorf("the command could not start a program (exit status %d: %s)", code, display.Abbreviate(out.text(), limit.Note))
 	}
 	finding.Passed, finding.Evidence[key] = code == 0, out.text()
 	finding.Reason = fmt.Sprintf("%s exited with status %d", display.Abbreviate(shell.Join(words), limit.Note), code)

@@ -52,7 +52,18 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 	if len(lost) == 0 {
 		return "", err
 	}
-	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s", checkpoint.GetNumber(), Paths(lost)), nil
+	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s%s", checkpoint.GetNumber(), Paths(lost), headNote(ctx, open, snapshot)), nil
+}
+
+// headNote warns whoever is about to rewind that the files are not all that has changed.
+func headNote(ctx context.Context, dir *workspace.Dir, snapshot *pb.BlobRef) string {
+	changes, _ := dir.Plan(ctx, snapshot) // the park stands without the note
+	for _, change := range changes {
+		if change.Command != "" {
+			return fmt.Sprintf(" (%.200s, and a rewind brings back no commit)", change.Reason)
+		}
+	}
+	return ""
 }
 
 func blobOf(checkpoint *pb.Checkpoint, environment string) *pb.BlobRef {

@@ -145,7 +145,11 @@ func TestAResumeParksWhenTheCheckpointsChangesAreGone(t *testing.T) {
 	} {
 		eachWorkflow(t, name, func(c *checkout) {
 			lose(c)
-			c.parks(`has in "code"`)
+			want := `has in "code"`
+			if c.commits {
+				want += " (HEAD has moved"
+			}
+			c.parks(want)
 			c.rewind()
 			c.check(c.execute(true))
 			if text, _ := os.ReadFile(filepath.Join(c.dir, "code")); string(text) != fixed {
