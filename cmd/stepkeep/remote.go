@@ -211,11 +211,12 @@ func (n notices) Handle(_ context.Context, r slog.Record) error {
 	for attr := range r.Attrs {
 		attrs[attr.Key] = attr.Value
 	}
-	if attrs["from"] != nil {
+	switch {
+	case attrs["from"] != nil:
 		n.warn("moved to the sidecar at %v from %v (%v)", attrs["addr"], attrs["from"], attrs["reason"])
-	} else if attrs["reason"] != nil && attrs["addr"] != nil {
+	case attrs["addr"] != nil && attrs["reason"] != nil:
 		n.warn("%s: %v", r.Message, attrs["reason"])
-	} else {
+	default:
 		n.warn("%s", r.Message)
 	}
 	return nil
