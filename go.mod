@@ -70,6 +70,5 @@ require (
 	github.com/wI2L/jsondiff v0.7.2
 	golang.org/x/exp v0.0.0-20230626212559-97b1e661b5df // indirect
 	golang.org/x/net v0.60.0 // indirect
-	golang.org/x/sys v0.51.0
 	golang.org/x/tools v0.49.0 // indirect
 )
