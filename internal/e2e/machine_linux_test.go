@@ -102,3 +102,18 @@ func TestAnAgentBehindALocalProxyKeepsItsLeaseUntilItDies(t *testing.T) {
 	w.startUntil("charge", 1, payer).kill()
 	own.says("cause=disconnected")
 }
+
+// The script is a session of its own, as under systemd or cron.
+func TestAStepLeavesTheStoppedJobsOfItsScriptAlone(t *testing.T) {
+	t.Parallel()
+	const script = `
+		sleep 60 >/dev/null 2>&1 &
+		kill -STOP $!
+		until grep -q '^State:.T' /proc/$!/status; do sleep 0.01; done
+		"$0" step job one -- sleep 0.1
+		grep '^State' /proc/$!/status
+		kill -KILL $!`
+	cmd := command(startSidecar(t).env(), "sh", "-c", script, binary(t, "cmd/stepkeep"))
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setsid: true}
+	wantText(t, start(t, cmd).exits(0), "stopped")
+}

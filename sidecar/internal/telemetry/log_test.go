@@ -27,7 +27,7 @@ func TestWithTelemetryOffTheLogHasWhatNeedsAnOperatorAndNothingIsSent(t *testing
 
 	var got []string
 	for _, m := range regexp.MustCompile(`(?m)^\S+ level=(?:INFO|WARN|ERROR) (.*)`).FindAllStringSubmatch(r.log.String(), -1) {
-		got = append(got, regexp.MustCompile(`:\d+`).ReplaceAllString(m[1], ""))
+		got = append(got, regexp.MustCompile(`:\d+| store_id=[0-9a-f]{32}`).ReplaceAllString(m[1], ""))
 	}
 	const id = `workflow="a\" level=ERROR \u202e"`
 	want := []string{

@@ -34,7 +34,7 @@ type brief struct {
 	Words []string
 	Dir   string
 	Lock  locks.Lock
-	// Group is the process group for the command, or 0 for the supervisor's own.
+	// Group is the script's process group, which the command inherits.
 	Group        int
 	MergeOutputs bool
 }
@@ -50,28 +50,24 @@ type Process struct {
 // Start has a supervisor start a command. The caller must call [Process.Close].
 func Start(c Command) (*Process, error) {
 	p := &Process{done: make(chan struct{})}
-	group := syscall.Getpgrp() // It is 0 if its leader is outside this container.
-	if err := p.startSupervisor(c, group != 0); err != nil {
+	if err := p.startSupervisor(c); err != nil {
 		for _, pipe := range p.pipes {
 			_ = pipe.Close()
 		}
 		return nil, fmt.Errorf("cannot start the command's supervisor: %w", err)
 	}
 	p.orders = gob.NewEncoder(p.pipes[ordersPipe])
-	_ = p.orders.Encode(brief{c.Words, c.Dir, c.Lock, group, c.Stderr == nil}) // collect notices a supervisor that has died.
+	_ = p.orders.Encode(brief{c.Words, c.Dir, c.Lock, syscall.Getpgrp(), c.Stderr == nil}) // collect notices a supervisor that has died.
 	go p.collect(c.Stdout, cmp.Or(c.Stderr, io.Discard))
 	return p, nil
 }
 
-func (p *Process) startSupervisor(c Command, ownGroup bool) error {
+func (p *Process) startSupervisor(c Command) error {
 	path, err := executable()
 	if err != nil {
 		return err
 	}
-	supervisor := &exec.Cmd{
-		Path: path, Args: []string{os.Args[0], marker}, Env: c.environment(), Stdin: c.Stdin,
-		SysProcAttr: &syscall.SysProcAttr{Setpgid: ownGroup},
-	}
+	supervisor := &exec.Cmd{Path: path, Args: []string{os.Args[0], marker}, Env: c.environment(), Stdin: c.Stdin}
 	for i := range p.pipes {
 		ours, theirs, err := os.Pipe()
 		if err != nil {

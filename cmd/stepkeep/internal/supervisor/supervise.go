@@ -131,6 +131,10 @@ func (s *supervision) start() {
 	if err := s.startCommand(); err != nil {
 		s.result = unstarted(err)
 	}
+	// The supervisor must outlive a SIGKILL for the script's group. Another group of the same
+	// session would not do: under a daemon, the kernel would then take each exit of a child
+	// for the orphaning of the script's group, and hang up on it if any member is stopped.
+	_, _ = syscall.Setsid() // It fails only for a group's leader.
 	// The supervisor may live long, and must keep neither a pipeline nor a mount busy.
 	_ = os.Stdin.Close()
 	_ = os.Chdir("/")
@@ -155,7 +159,7 @@ func (s *supervision) startCommand() error {
 	command := exec.Command(s.Words[0], s.Words[1:]...)
 	command.Dir, command.Stdin = s.Dir, os.Stdin
 	command.Stdout, command.Stderr = outputs[0], outputs[len(outputs)-1]
-	command.SysProcAttr = &syscall.SysProcAttr{Setpgid: s.Group != 0, Pgid: s.Group}
+	command.SysProcAttr = &syscall.SysProcAttr{}
 	bindDescendants(command.SysProcAttr)
 	s.witness.start(command.SysProcAttr)
 	if err := command.Start(); err != nil {

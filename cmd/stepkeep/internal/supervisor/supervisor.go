@@ -5,7 +5,7 @@
 // stepkeep process, the supervisor. It takes orders through a pipe, and the end of that
 // pipe is an order to end everything. The command stays in the process group of
 // stepkeep, so it reads the terminal and gets Ctrl-C and Ctrl-Z as any command does. The
-// supervisor has a group of its own, so it survives a SIGKILL of that one.
+// supervisor has a session of its own, so it survives a SIGKILL of that one.
 //
 // Systems other than Linux and macOS have no supervisor, and end only the command.
 package supervisor
