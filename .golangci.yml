@@ -63,6 +63,7 @@ linters:
           allow:
             - github.com/stepkeep/stepkeep/journal
             - github.com/stepkeep/stepkeep/internal/datadir
+            - github.com/stepkeep/stepkeep/internal/location
             - github.com/stepkeep/stepkeep/internal/zerofill
           deny:
             - pkg: github.com/stepkeep/stepkeep

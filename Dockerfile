@@ -16,6 +16,8 @@ COPY --from=build --chown=65532:65532 /volume/ /var/lib/
 USER 65532:65532
 # The journal is one level down, so that a restore can be made beside it.
 ENV PATH=/usr/local/bin STEPKEEP_DATA=/var/lib/stepkeep/journal STEPKEEP_LISTEN=127.0.0.1:7420 STEPKEEP_ADDR=127.0.0.1:7420
+# The journal's witness goes here, since the user has no home.
+ENV XDG_STATE_HOME=/var/lib/stepkeep
 # Only containers that share this one's network can reach the port, and they run as other users.
 ENV STEPKEEP_ALLOW_OTHER_USERS=true
 VOLUME /var/lib/stepkeep

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"time"
 )
 
@@ -93,6 +94,12 @@ type Append struct {
 	// LeaseSeen, if set, is a second condition: the lease record must be no later.
 	// It keeps a writer from undoing a renewal that it has not heard of.
 	LeaseSeen time.Time
+}
+
+// Records reports whether the append adds an event or deletes a log, so that a store which
+// lacks it has lost history. The renewal of a lease does not, nor does what sidecars tell each other.
+func (a *Append) Records() bool {
+	return a.Drop || slices.ContainsFunc(a.Writes, func(w Write) bool { return w.Space == Events })
 }
 
 // A Range selects the keys of one space that start with Prefix and are not

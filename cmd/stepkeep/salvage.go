@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"os/signal"
@@ -12,7 +11,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
-	"github.com/stepkeep/stepkeep/internal/datadir"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
@@ -22,28 +20,27 @@ func (c *cli) salvageCommand() *cobra.Command {
 	var caughtUp bool
 	cmd := &cobra.Command{
 		Use:   "salvage",
-		Short: "Keep what is left of a journal whose write-ahead log is damaged",
-		Long: `Keep what is left of a journal whose write-ahead log is damaged, so that it can
-be served again. It calls no sidecar, and copies each file before it changes it.
+		Short: "Keep what is left of a journal that has lost writes",
+		Long: `Keep what is left of a journal that has lost writes, so that it can be served
+again. It calls no sidecar, and copies each file before it changes it.
 
-The writes from the damage on are lost, and any step may have run in them. So
-each workflow that had not ended is parked, and once it is resumed each guarded
-step is first taken as uncertain. A workflow that began in them looks new, so
-every new workflow is parked too.
+A data directory is salvaged if serve refuses it for a damaged write-ahead log,
+or as an older copy. A PostgreSQL store is salvaged whenever you ask: do so after
+a failover that lost commits, a point-in-time recovery or the loading of a dump.
+
+Any step may have run in the writes that are lost. So each workflow that had not
+ended is parked, and once it is resumed each guarded step is first taken as
+uncertain. A workflow that began in them looks new, so every new workflow is
+parked too.
 
 When you have dealt with each workflow that something might start again, stop
 the sidecar and run this command with --caught-up. New workflows then run.`,
 		Example: `  stepkeep salvage --data /var/lib/stepkeep
+  stepkeep salvage --store postgres://stepkeep@db.internal/agents
   stepkeep salvage --data /var/lib/stepkeep --caught-up`,
 		Args: argsOfUse,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
-			if err := chooseStore(cmd, &dir, &url); err != nil {
-				return err
-			}
-			if url != "" && !caughtUp {
-				return errors.New("only a data directory can be salvaged; --store and $STEPKEEP_STORE go with --caught-up")
-			}
-			return nil
+			return chooseStore(cmd, &dir, &url)
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
@@ -59,37 +56,38 @@ the sidecar and run this command with --caught-up. New workflows then run.`,
 		},
 	}
 	cmd.Flags().StringVar(&dir, "data", "", "the `DIR` that holds the journal"+dataDefault)
-	cmd.Flags().StringVar(&url, "store", "", "with --caught-up, the `URL` of the PostgreSQL store that the journal has moved to")
+	cmd.Flags().StringVar(&url, "store", "", "the `URL` of the PostgreSQL store that holds the journal")
 	cmd.Flags().BoolVar(&caughtUp, "caught-up", false, "stop parking new workflows, since none can be one that was lost")
 	markSettings(cmd.Flags(), "data", "store")
 	must(cmd.MarkFlagDirname("data"))
 	return cmd
 }
 
-func (c *cli) salvage(ctx context.Context, dir string) error {
-	done, err := sidecar.Salvage(ctx, dir)
+func (c *cli) salvage(ctx context.Context, where string) error {
+	done, err := sidecar.Salvage(ctx, where)
 	if err != nil {
 		return fmt.Errorf("the journal was not salvaged: %w", cmp.Or(context.Cause(ctx), err))
 	}
+	name := location.Show(where)
 	if c.json {
 		return display.JSON(c.stdout, nil,
-			display.Member{Name: "data", Value: dir},
+			display.Member{Name: "data", Value: name},
 			display.Member{Name: "salvaged", Value: done.Needed},
 			display.Member{Name: "damage", Value: done.Damage},
 			display.Member{Name: "kept", Value: done.Kept},
 			display.Member{Name: "logs", Value: done.Logs})
 	}
 	if !done.Needed {
-		display.Line(c.stdout, "the write-ahead log of %s is whole, so nothing was changed", dir)
+		display.Line(c.stdout, "%s is not known to be an older copy, and its write-ahead log is whole, so nothing was changed", name)
 		return nil
 	}
-	display.Line(c.stdout, "salvaged %s (workflows and namespaces: %d)", dir, done.Logs)
+	display.Line(c.stdout, "salvaged %s (workflows and namespaces: %d)", name, done.Logs)
 	if done.Damage != "" {
 		display.Line(c.stdout, "  %s; the files as they were are in %s", done.Damage, done.Kept)
 	}
-	display.Line(c.stdout, "  serve it with: %s", serveLine(dir))
+	display.Line(c.stdout, "  serve it with: %s", serveLine(where))
 	display.Line(c.stdout, "  then restart the agents, and see what may have done more with: stepkeep list --state parked")
-	display.Line(c.stdout, "  each new workflow is parked too, as it may be one that was lost, until: %s --caught-up", datadir.SalvageCommand(dir))
+	display.Line(c.stdout, "  each new workflow is parked too, as it may be one that was lost, until: %s --caught-up", location.SalvageCommand(where))
 	return nil
 }
 

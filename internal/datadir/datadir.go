@@ -1,5 +1,5 @@
-// Package datadir finds and makes a data directory, keeps its files private, and keeps the seal
-// that stops it from being served. It is what the store on Pebble shares with the commands
+// Package datadir finds and makes a data directory, keeps its files private, and keeps its
+// witness and the seal that stops it from being served. It is what the store on Pebble shares with the commands
 // that work on a closed one.
 package datadir
 

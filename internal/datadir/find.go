@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-
-	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
 // defaultName is the data directory of a project.
@@ -53,6 +51,3 @@ func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
 }
-
-// SalvageCommand returns the command that salvages a directory.
-func SalvageCommand(dir string) string { return "stepkeep salvage --data " + shell.Quote(dir) }

@@ -223,7 +223,7 @@ func (s *Server) Restart(t testing.TB) {
 // Connect returns a connection as a superuser, which is closed when the test ends.
 func (s *Server) Connect(t testing.TB) *pgx.Conn {
 	t.Helper()
-	conn, err := pgx.Connect(context.Background(), "postgres://test@"+s.Addr+"/postgres?sslmode=disable")
+	conn, err := pgx.Connect(context.Background(), s.adminURL())
 	if err != nil {
 		t.Fatal(err)
 	}

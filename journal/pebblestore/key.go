@@ -11,6 +11,7 @@ import (
 // The keys of the database:
 //
 //	'f'                                      -> the format version, in decimal
+//	'g'                                      -> the lineage, which witness.go explains
 //	'i' key                                  -> an index entry
 //	'l' uvarint(len(log)) log 'h'            -> sequence:8 hash:32
 //	'l' uvarint(len(log)) log space:1 key    -> an event, an entry or a chunk
@@ -18,8 +19,9 @@ import (
 // The length keeps one log's keys apart from those of a log whose name it
 // starts, so that a log is one range and is deleted with one tombstone.
 const (
-	formatKey = "f"
-	headSpace = journal.Space('h')
+	formatKey  = "f"
+	lineageKey = "g"
+	headSpace  = journal.Space('h')
 )
 
 func logPrefix(b []byte, log string) []byte {

@@ -39,6 +39,9 @@ type Options struct {
 	// MaxStall is how long the disk may take to answer before the store's
 	// Health says that it is hung. The default is 5 s.
 	MaxStall time.Duration
+	// NewLineage opens a directory even if it is an older copy, and makes it a store
+	// that no witness has seen. It is for a salvage.
+	NewLineage bool
 	// FS replaces the file system, for tests.
 	FS vfs.FS
 	// Now replaces the clock, for tests.
@@ -158,10 +161,22 @@ func (s *Store) openDB(dir string, opts Options) error {
 	if s.db, err = pebble.Open(dir, options); err != nil {
 		return errors.Join(readError(err), s.mark.close())
 	}
-	if err := checkFormat(s.db); err != nil {
+	if err := s.admit(dir, opts); err != nil {
 		return errors.Join(err, s.db.Close(), s.mark.close())
 	}
 	return nil
+}
+
+// admit refuses an older copy before it stamps a format on it.
+func (s *Store) admit(dir string, opts Options) error {
+	s.witness.find(s.db, dir, opts)
+	if s.witness.isAhead() {
+		return sealOlderCopy(dir)
+	}
+	if err := checkFormat(s.db); err != nil {
+		return err
+	}
+	return s.witness.begin(s.db)
 }
 
 // checkPebbleFormat refuses another program's database that opening it would change.
@@ -239,6 +254,7 @@ func (s *Store) Close() error {
 	s.reclaimer.stop()
 	s.users.Wait()
 	s.watchdog.stop()
+	s.witness.close()
 	s.disk.releaseReserve()
 	flushed, err := s.flush()
 	err = errors.Join(err, s.db.Close())

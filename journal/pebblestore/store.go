@@ -34,6 +34,7 @@ type Store struct {
 
 	created   bool
 	mark      *mark
+	witness   witness
 	anchor    *anchor
 	reclaimer reclaimer
 	watchdog  watchdog
@@ -148,7 +149,13 @@ func (s *Store) commit(appends []*journal.Append) error {
 	if err := batch.Commit(pebble.Sync); err != nil {
 		return err
 	}
-	return s.anchor.lost() // The sync has checked that the WAL is still in its place.
+	if err := s.anchor.lost(); err != nil { // The sync has checked that the WAL is still in its place.
+		return err
+	}
+	if slices.ContainsFunc(appends, (*journal.Append).Records) {
+		s.witness.saw(s.db, batch)
+	}
+	return nil
 }
 
 // allows reports whether a log with this tip meets the conditions of a write.

@@ -14,7 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
 
-	"github.com/stepkeep/stepkeep/internal/datadir"
+	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -50,7 +50,7 @@ func (s survey) refusal(dir string) error {
 		return nil
 	}
 	return fmt.Errorf("%w: its write-ahead log %s %s, so steps that have run would run again; "+
-		"to keep what is left and take the rest as uncertain: %s", journal.ErrDamaged, wals[0].name, wals[0].damage, datadir.SalvageCommand(dir))
+		"to keep what is left and take the rest as uncertain: %s", journal.ErrDamaged, wals[0].name, wals[0].damage, location.SalvageCommand(dir))
 }
 
 // surveyFiles changes nothing. It returns an error for damage that a salvage cannot get past.

@@ -37,6 +37,8 @@ type change struct {
 	appends []*journal.Append
 	quiet   bool
 	bulk    bool
+	// resent says that an earlier try may have committed.
+	resent bool
 
 	verdict int32
 	err     error
@@ -96,6 +98,7 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 			return c.err
 		case doubt == nil:
 			doubt, giveUp = fmt.Errorf("the outcome of a commit is unknown: %w", c.err), time.Now().Add(settleTime)
+			c.resent = true
 		case time.Now().After(giveUp):
 			return doubt
 		}
@@ -147,6 +150,7 @@ func (s *Store) commit(batch []*change) {
 	var args arguments
 	for _, p := range parts {
 		args.add(p.Append)
+		args.resent = args.resent || p.of.resent
 	}
 	statement, timeout := s.sql.append, callTimeout
 	if len(parts) > len(batch) {
@@ -161,8 +165,11 @@ func (s *Store) commit(batch []*change) {
 			if done, err := s.extend(ctx, conn, &args); done || err != nil {
 				return err
 			}
-			return conn.QueryRow(ctx, statement, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
-				args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values).Scan(&verdicts)
+			var queued pgx.Batch
+			call := queued.Queue(statement, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
+				args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values)
+			call.QueryRow(func(row pgx.Row) error { return row.Scan(&verdicts) })
+			return s.commitWitnessed(ctx, conn, &queued, &args)
 		})
 	})
 	for _, c := range batch {
@@ -184,17 +191,24 @@ func (s *Store) extend(ctx context.Context, conn *pgx.Conn, args *arguments) (do
 	if !sets || len(args.logs) > 1 || len(args.listings.keys) > 0 || len(args.expected[0]) == 0 || len(args.heads[0]) == 0 || args.drops[0] {
 		return false, nil
 	}
-	tag, err := conn.Exec(ctx, s.sql.extend, args.logs[0], args.expected[0], args.heads[0], args.seen[0], args.expiries[0],
+	var queued pgx.Batch
+	call := queued.Queue(s.sql.extend, args.logs[0], args.expected[0], args.heads[0], args.seen[0], args.expiries[0],
 		args.records.keys, args.records.values)
-	return tag.RowsAffected() > 0, err
+	call.Exec(func(tag pgconn.CommandTag) error {
+		done = tag.RowsAffected() > 0
+		return nil
+	})
+	err := s.commitWitnessed(ctx, conn, &queued, args)
+	return done, err
 }
 
-// arguments are those of the function append.
+// arguments are those of the function append, and what decides on a receipt.
 type arguments struct {
 	logs, expected, heads [][]byte
 	seen, expiries        []int64
 	drops                 []bool
 	records, listings     writes
+	recorded, resent      bool
 }
 
 type writes struct {
@@ -203,6 +217,7 @@ type writes struct {
 }
 
 func (args *arguments) add(a *journal.Append) {
+	args.recorded = args.recorded || a.Records()
 	args.logs, args.drops = append(args.logs, []byte(a.Log)), append(args.drops, a.Drop)
 	args.expected, args.heads = append(args.expected, encodeHead(a.Expect)), append(args.heads, encodeHead(a.Head))
 	args.seen, args.expiries = append(args.seen, cmp.Or(nanos(a.LeaseSeen), math.MaxInt64)), append(args.expiries, nanos(a.LeaseExpiry))

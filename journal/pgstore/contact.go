@@ -109,7 +109,7 @@ func (c *contact) read(theirs, asked, answered time.Time) {
 	c.clock.Store(next)
 }
 
-// beat reads the clock, and begins a spell if there is none.
+// beat reads the clock, checks the receipts, and begins a spell if there is none.
 func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	var theirs time.Time
 	var durable, readOnly bool
@@ -132,7 +132,11 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	if !waiter.Time.Equal(s.contact.waiter) {
 		s.contact.waiter, s.contact.waiterSeen = waiter.Time, time.Now()
 	}
-	if s.contact.read(theirs, asked, time.Now()); s.contact.clock.Load().stalled {
+	answered := time.Now()
+	if err := s.watch(ctx, conn); err != nil {
+		return err
+	}
+	if s.contact.read(theirs, asked, answered); s.contact.clock.Load().stalled {
 		s.complain(errNoStandby, false)
 	}
 	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {

@@ -99,3 +99,33 @@ EXCEPTION WHEN SQLSTATE 'SK002' THEN
     RETURN verdicts;
 END
 $$;
+
+-- Fails, and so undoes the caller's transaction, unless the store is unsealed, is in the
+-- caller's epoch and has each receipt that the caller knows of. Given a slot, it then leaves
+-- a receipt there and returns its time. A slot's time only grows, whatever the clock does.
+CREATE OR REPLACE FUNCTION stepkeep.witness(known_epoch bigint, slots bigint[], times bigint[], own_slot bigint)
+RETURNS bigint LANGUAGE plpgsql AS $$
+DECLARE
+    state record;
+    signed bigint;
+BEGIN
+    SELECT seal, epoch, pruned, EXISTS (
+        SELECT FROM unnest(slots, times) AS known (slot, committed)
+        WHERE known.committed > coalesce((SELECT r.committed FROM stepkeep.receipts r WHERE r.slot = known.slot), pruned)
+    ) AS lacks INTO STRICT state FROM stepkeep.store;
+    IF state.seal <> '' THEN
+        RAISE USING ERRCODE = 'SK003', MESSAGE = state.seal;
+    ELSIF state.epoch > known_epoch THEN
+        RAISE 'the store has been replaced' USING ERRCODE = 'SK004';
+    ELSIF state.epoch < known_epoch OR state.lacks THEN
+        RAISE 'the store has lost commits' USING ERRCODE = 'SK005';
+    ELSIF own_slot IS NULL THEN
+        RETURN 0;
+    END IF;
+
+    INSERT INTO stepkeep.receipts AS r VALUES (own_slot, greatest(extract(epoch FROM clock_timestamp()) * 1e6, state.pruned + 1))
+    ON CONFLICT (slot) DO UPDATE SET committed = greatest(excluded.committed, r.committed + 1)
+    RETURNING committed INTO signed;
+    RETURN signed;
+END
+$$;

@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/stepkeep/stepkeep/internal/location"
 )
 
 // Options adjust a [Store]. The zero value is right for a sidecar.
@@ -40,6 +42,7 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	if s.target, err = parse(url); err != nil {
 		return nil, err
 	}
+	s.lostSeal = location.LostSeal(url)
 	s.reader = reader{newStatements(s.schema), s.queryPool, s.findInBatch}
 	s.contact.fake, s.contact.poke, s.contact.stallTime = o.Now, make(chan struct{}, 1), cmp.Or(o.stallTime, beatTimeout)
 	s.appends.run, s.appends.fits, s.lookups.run = s.commit, fits, s.lookUp
@@ -106,6 +109,9 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 		err = s.admit(ctx, conn, true)
 	}
 	if err == nil {
+		err = s.beginWitness(ctx, conn)
+	}
+	if err == nil {
 		err = s.beat(ctx, conn)
 	}
 	if err != nil {
@@ -152,7 +158,10 @@ func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, first bool) error {
 	if err := s.configure(ctx, conn); err != nil {
 		return err
 	}
-	return s.admit(ctx, conn, first)
+	if err := s.admit(ctx, conn, first); err != nil || s.exclusive {
+		return err
+	}
+	return s.checkReceipts(ctx, conn)
 }
 
 func hangUp(conn *pgx.Conn) {

@@ -91,8 +91,8 @@ func (s schema) upgrade(ctx context.Context, tx pgx.Tx, steps fs.FS, has, wants 
 // defineFunctions replaces the schema's functions unless they are those of functions.sql.
 // They differ after an upgrade, and after the schema has been renamed or copied.
 func (s schema) defineFunctions(ctx context.Context, tx pgx.Tx) error {
-	const compare = `SELECT count(*) = 2 FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
-		WHERE nspname = $1 AND proname IN ('append', 'append_together') AND strpos($2, '$$' || prosrc || '$$') > 0`
+	const compare = `SELECT count(*) = 3 FROM pg_proc JOIN pg_namespace n ON n.oid = pronamespace
+		WHERE nspname = $1 AND proname IN ('append', 'append_together', 'witness') AND strpos($2, '$$' || prosrc || '$$') > 0`
 	script := s.sql(functions)
 	var current bool
 	err := tx.QueryRow(ctx, compare, string(s), script).Scan(&current)

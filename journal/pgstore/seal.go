@@ -14,8 +14,8 @@ import (
 const leaveTime = 2 * time.Second
 
 // admit decides whether a new connection may use the store. Each takes a shared lock
-// before it looks for a seal, and a store is sealed only under the exclusive lock. So no
-// process uses a sealed store, not even one that was cut off or frozen meanwhile.
+// before it looks for a seal, and [Store.Reseal] needs the exclusive lock. So no
+// process uses a store that it has sealed, not even one that was cut off or frozen meanwhile.
 //
 // Of a process that has the store to itself, only the first connection takes a lock.
 //
@@ -40,13 +40,19 @@ func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 		return errNoStandby
 	case err != nil:
 		return err
+	case format < s.format && !s.exclusive: // it is from before the upgrade
+		return s.sealLost(ctx, conn)
 	case format != s.format:
 		return s.schema.newer(format, s.format)
 	case seal != "" && !s.exclusive:
-		reason, _, _ := strings.Cut(seal, "\n")
-		return fmt.Errorf("schema %q is sealed: %s", s.schema, reason)
+		return s.schema.sealed(seal)
 	}
 	return nil
+}
+
+func (s schema) sealed(seal string) error {
+	reason, _, _ := strings.Cut(seal, "\n")
+	return fmt.Errorf("schema %q is sealed: %s", s, reason)
 }
 
 // lock takes the shared or the exclusive lock. Open gives a process that has just gone time
@@ -130,7 +136,7 @@ func (s *Store) Erase(ctx context.Context, seal string) error {
 	if seal == "" {
 		return errors.New("only a sealed store can be erased")
 	}
-	return s.whileSealed(ctx, seal, s.schema.sql("TRUNCATE stepkeep.logs, stepkeep.records, stepkeep.listings"))
+	return s.whileSealed(ctx, seal, s.schema.sql("TRUNCATE stepkeep.logs, stepkeep.records, stepkeep.listings; "+nextEpoch))
 }
 
 func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ...any) error {

@@ -3,6 +3,7 @@ package pgstore
 // statements are those of one schema.
 type statements struct {
 	append, appendTogether, extend, reserve, tip, lookUp, expired, barrier string
+	witness, newestReceipt                                                 string
 	// The first of each pair is for a log's own spaces, and the second for the index,
 	// which ignores the log in $1.
 	values, has, page [2]string
@@ -40,6 +41,11 @@ func newStatements(s schema) *statements {
 		expired: s.sql("SELECT log FROM stepkeep.logs WHERE leased AND lease_expiry <= $1"),
 		barrier: s.sql("SELECT " + startColumn + `, set_config('synchronous_commit', current_setting('synchronous_commit'), true) <> 'off'
 			FROM setval('stepkeep.barrier', 1)`),
+		// A transaction has an ID once it has written.
+		witness: s.sql(`SELECT stepkeep.witness($1, $2, $3,
+			CASE WHEN $5 AND ($6 OR pg_current_xact_id_if_assigned() IS NOT NULL) THEN $4::bigint END)`),
+		newestReceipt: s.sql("SELECT " + startColumn + ", " + primaryColumn + `, coalesce(slot, 0), coalesce(committed, 0) FROM (SELECT) AS one
+			LEFT JOIN (SELECT * FROM stepkeep.receipts WHERE slot <> ALL ($1) ORDER BY committed DESC LIMIT 1) AS newest ON true`),
 		values: both("SELECT (SELECT value", forEachKey),
 		has:    both("SELECT (SELECT ''::bytea", forEachKey),
 		page:   both("SELECT key, value", "key >= $2 AND key < $3 ORDER BY key LIMIT $4"),

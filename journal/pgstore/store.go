@@ -1,6 +1,6 @@
 // Package pgstore is the [journal.Store] on PostgreSQL, which several processes can share.
 //
-// Every change is one statement that commits by itself. So a process that is frozen
+// Every change is sent whole, and commits by itself. So a process that is frozen
 // or cut off holds no lock that another would wait for.
 package pgstore
 
@@ -29,6 +29,7 @@ type Store struct {
 	log       *slog.Logger
 	id        int64 // tells this process's notices and reservations from those of others
 	exclusive bool
+	lostSeal  string // what to seal the store with if it loses commits
 
 	// A caller holds a connection of pool for one statement, and one of snapshots for
 	// as long as it likes. They are apart so that a slow reader holds up no commit.
@@ -37,6 +38,7 @@ type Store struct {
 	lookups         batcher[*lookup]
 	barrier         barrier
 	durable         durableHeads
+	witness         witness
 	contact         contact
 	outgoing        outgoing
 	local           listeners[string]
@@ -121,6 +123,9 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 	case refused.Code == "SK001":
 		s.contact.doubt()
 		return notSent{errNotDurable}
+	case refused.Code == codeSealed, refused.Code == codeReplaced, refused.Code == codeLost:
+		s.contact.doubt()
+		return notSent{s.explain(refused)}
 	case refused.Code == "53100":
 		s.fullUntil.Store(time.Now().Add(fullTime).UnixNano())
 	case refused.Code == "XX001", refused.Code == "XX002":

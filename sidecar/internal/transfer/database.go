@@ -46,6 +46,16 @@ func (d database) vacant(ctx context.Context) (bool, error) {
 func (d database) read(f func(journal.Store) error) error  { return f(d.Store) }
 func (d database) write(f func(journal.Store) error) error { return f(d.Store) }
 
+// assess takes the operator's word, since a database that no sidecar saw go back looks whole.
+func (d database) assess() (loss, error) { return loss{found: true}, nil }
+
+func (d database) amend(ctx context.Context, seal string, f func(journal.Store) error) error {
+	if err := d.NewEpoch(ctx, seal); err != nil {
+		return err
+	}
+	return f(d.Store)
+}
+
 func (d database) remedies() (unseal, vacate string) {
 	return fmt.Sprintf("UPDATE %q.store SET seal = ''", d.schema), fmt.Sprintf("DROP SCHEMA %q CASCADE", d.schema)
 }

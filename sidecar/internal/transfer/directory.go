@@ -97,18 +97,34 @@ func (d directory) vacant(context.Context) (bool, error) {
 	return !slices.ContainsFunc(names, isContent), err
 }
 
-func (d directory) lend(files vfs.FS, f func(journal.Store) error) error {
-	store, err := pebblestore.Open(d.path, pebblestore.Options{FS: heldFS{files}})
+func (d directory) lend(opts pebblestore.Options, f func(journal.Store) error) error {
+	opts.FS = heldFS{opts.FS}
+	store, err := pebblestore.Open(d.path, opts)
 	if err != nil {
 		return err
 	}
 	return cmp.Or(f(store), store.Close())
 }
 
-func (d directory) read(f func(journal.Store) error) error { return d.lend(datadir.Default, f) }
+func (d directory) read(f func(journal.Store) error) error {
+	return d.lend(pebblestore.Options{FS: datadir.Default}, f)
+}
+
+func (d directory) assess() (loss, error) {
+	cut, err := pebblestore.PlanCut(datadir.Default, d.path)
+	if err != nil || cut != nil {
+		return loss{found: true, cut: cut}, err
+	}
+	older, err := pebblestore.IsOlderCopy(heldFS{datadir.Default}, d.path)
+	return loss{found: older}, err
+}
+
+func (d directory) amend(_ context.Context, _ string, f func(journal.Store) error) error {
+	return d.lend(pebblestore.Options{FS: datadir.Default, NewLineage: true}, f)
+}
 
 func (d directory) write(f func(journal.Store) error) error {
-	if err := d.lend(unsyncedFS{datadir.Default}, f); err != nil {
+	if err := d.lend(pebblestore.Options{FS: unsyncedFS{datadir.Default}}, f); err != nil {
 		return err
 	}
 	return d.eachFile(func(path string) error {

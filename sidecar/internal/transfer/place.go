@@ -27,6 +27,11 @@ type place interface {
 	read(f func(journal.Store) error) error
 	// write lends the store of a sealed place to f. What f wrote is durable once it has returned nil.
 	write(f func(journal.Store) error) error
+	// assess says whether the place needs a salvage, and changes nothing.
+	assess() (loss, error)
+	// amend lends the store of a place that has this seal, for changes that must each be durable.
+	// Whatever has witnessed the store's losses will no longer hold them against it.
+	amend(ctx context.Context, seal string, f func(journal.Store) error) error
 	// remedies says how an operator lifts the seal, and how one makes room for another journal.
 	remedies() (unseal, vacate string)
 }

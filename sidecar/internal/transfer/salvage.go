@@ -2,13 +2,10 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 	"time"
 
-	"github.com/stepkeep/stepkeep/internal/datadir"
-	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
@@ -22,14 +19,18 @@ type Salvaged struct {
 	Logs         uint64
 }
 
-// Salvage makes a directory with a damaged WAL fit to serve, where it stands. It is sealed
-// from before the cut until every workflow has been parked, so after a failure or a crash
-// no sidecar takes it for whole, and the same call finishes the work.
-func Salvage(ctx context.Context, dir string) (Salvaged, error) {
-	if location.IsURL(dir) {
-		return Salvaged{}, errors.New("only a data directory can be salvaged")
-	}
-	h, err := opener(openPlace).hold(ctx, dir, false)
+// A loss is what a place is known to lack.
+type loss struct {
+	found bool
+	// cut is nil unless the place is a directory with a damaged WAL.
+	cut *pebblestore.Cut
+}
+
+// Salvage makes a directory or a URL that has lost writes fit to serve, where it stands. It is
+// sealed from before any change until every workflow has been parked, so after a failure or
+// a crash no sidecar takes it for whole, and the same call finishes the work.
+func Salvage(ctx context.Context, where string) (Salvaged, error) {
+	h, err := opener(openPlace).hold(ctx, where, false)
 	if err != nil {
 		return Salvaged{}, err
 	}
@@ -37,26 +38,26 @@ func Salvage(ctx context.Context, dir string) (Salvaged, error) {
 	if h.seal.Stage != unsealed && h.seal.Stage != salvaging {
 		return Salvaged{}, h.refusal()
 	}
-	cut, err := pebblestore.PlanCut(datadir.Default, dir)
+	lost, err := h.assess()
 	if err != nil {
 		return Salvaged{}, fmt.Errorf("%s: %w", h.name, err)
 	}
-	if cut == nil && h.seal.Stage == unsealed {
+	if !lost.found && h.seal.Stage == unsealed {
 		return Salvaged{}, nil
 	}
-	if err := h.reseal(ctx, salvageSeal(dir)); err != nil {
+	if err := h.reseal(ctx, salvageSeal(where)); err != nil {
 		return Salvaged{}, err
 	}
 
 	done := Salvaged{Needed: true}
-	if cut != nil {
+	if cut := lost.cut; cut != nil {
 		done.Damage = cut.Damage()
-		done.Kept = filepath.Join(dir, "damaged-"+time.Now().UTC().Format("20060102T150405.000Z"))
+		done.Kept = filepath.Join(where, "damaged-"+time.Now().UTC().Format("20060102T150405.000Z"))
 		if err := cut.Apply(done.Kept); err != nil {
 			return done, err
 		}
 	}
-	err = h.amend(func(store journal.Store) (err error) {
+	err = h.amend(ctx, h.seal.text, func(store journal.Store) (err error) {
 		if done.Logs, err = engine.Salvage(ctx, store); err != nil {
 			return err
 		}
@@ -78,13 +79,9 @@ func CatchUp(ctx context.Context, where string) (changed bool, _ error) {
 	if h.seal.Stage != unsealed {
 		return false, h.refusal()
 	}
-	err = h.amend(func(store journal.Store) (err error) {
+	err = h.read(func(store journal.Store) (err error) {
 		changed, err = engine.CatchUp(ctx, store)
 		return err
 	})
 	return changed, err
 }
-
-// amend lends the store for changes that must each be durable, since it is no copy that could
-// be made again. A place that lends its store for reading does not skip any sync.
-func (h *hold) amend(f func(journal.Store) error) error { return h.read(f) }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/stepkeep/stepkeep/internal/datadir"
+	"github.com/stepkeep/stepkeep/internal/location"
 )
 
 // A stage is how far a move, a restore or a salvage has got with one place.
@@ -54,8 +54,8 @@ func newSeal(at stage, move, other string) seal {
 	return s.because(reason)
 }
 
-func salvageSeal(dir string) seal {
-	return seal{Stage: salvaging}.because("a salvage of it is under way or was cut off; let it finish, or run again: " + datadir.SalvageCommand(dir))
+func salvageSeal(where string) seal {
+	return seal{Stage: salvaging}.because("a salvage of it is under way or was cut off; let it finish, or run again: " + location.SalvageCommand(where))
 }
 
 func (s seal) because(reason string) seal {
@@ -65,6 +65,9 @@ func (s seal) because(reason string) seal {
 }
 
 func parseSeal(text string) seal {
+	if location.IsLostSeal(text) {
+		return seal{Stage: salvaging, text: text}
+	}
 	s := seal{text: text}
 	if _, fields, _ := strings.Cut(text, "\n"); text != "" && (json.Unmarshal([]byte(fields), &s) != nil || s.Stage == unsealed) {
 		s.Stage = foreign

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"log/slog"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/sidecar"
+)
+
+func TestADatabaseThatGoesBackRepeatsNoGuardedEffect(t *testing.T) {
+	t.Parallel()
+	database, dir := pgtest.Start(t), t.TempDir()
+	config := sidecar.Config{StoreURL: database.NewURL(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
+	var serving *sidecar.Sidecar
+	serve := func() {
+		t.Helper()
+		var err error
+		if serving, err = sidecar.Start(config); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = serving.Close() })
+	}
+	run := func(args ...string) string {
+		cmd := exec.Command("stepkeep", args...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "STEPKEEP_ADDR="+serving.Addr())
+		output, _ := cmd.CombinedOutput() // The output says what went wrong.
+		return string(output)
+	}
+	want := func(output, words string) {
+		t.Helper()
+		if !strings.Contains(output, words) {
+			t.Fatalf("got %q, want %q", output, words)
+		}
+	}
+	charge := func(id string) string {
+		return run("step", id, "charge", "--at-most-once", "--", "sh", "-c", "echo "+id+" | tee -a bank.log")
+	}
+
+	serve()
+	want(run("step", "partial", "quote", "--", "echo", "40"), "40")
+	promote := database.LaggingStandby(t)
+	want(charge("partial"), "partial")
+	want(charge("forgotten"), "forgotten")
+	promote()
+	for deadline := time.Now().Add(patience); !strings.Contains(run("health"), "stepkeep salvage --store"); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("health says %q", run("health"))
+		}
+	}
+	if err := serving.Close(); err != nil {
+		t.Fatal(err)
+	}
+	want(run("serve", "--store", config.StoreURL, "--listen", "127.0.0.1:0"), "gone back in time")
+
+	want(run("salvage", "--store", config.StoreURL), "salvaged postgres://")
+	serve()
+	want(charge("partial"), "stepkeep resume partial")
+	want(charge("forgotten"), "stepkeep resume forgotten")
+	run("resume", "partial")
+	want(charge("partial"), "may or may not have had its effect")
+	if charges, _ := os.ReadFile(filepath.Join(dir, "bank.log")); string(charges) != "partial\nforgotten\n" {
+		t.Errorf("the bank has %q", charges)
+	}
+}
