@@ -3,6 +3,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -25,6 +26,7 @@ func (c *Client) Start(ctx context.Context, name, id string, input any, opts ...
 	s.name = name
 	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)), s.check("Start", "StartAt", "Label", "Version", "Budget"))
 	req := &pb.StartWorkflowRequest{WorkflowId: id, Name: name, Labels: s.labels, Version: s.version, StartTime: s.startAt, Budgets: s.budgets}
+	req.RequestId = rand.Text()
 	if err == nil && input != nil {
 		req.Input, req.InputHash, err = c.sendInput(ctx, id, input)
 	}

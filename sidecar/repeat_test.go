@@ -89,3 +89,21 @@ func TestAGuardedStepBegunTwiceWithNoRequestIDIsUncertain(t *testing.T) {
 	r.refused(try(r, r.agent.BeginStep, plain(lease, "next")), parked, "stepkeep resolve w pay")
 	r.refused(try(r, r.agent.CloseWorkflow, completion(lease, jsonValue("1"))), parked)
 }
+
+func TestALateCopyOfARequestDoesNotCreateADeletedWorkflowAgain(t *testing.T) {
+	r := newRig(t)
+	start := &pb.StartWorkflowRequest{WorkflowId: "w", Name: "job", RequestId: "start"}
+	open := &pb.OpenWorkflowRequest{WorkflowId: "w", Name: "job", RequestId: "open"}
+	must(r, r.agent.StartWorkflow, start)
+	must(r, r.agent.OpenWorkflow, open)
+	must(r, r.operator.CancelWorkflow, &pb.CancelWorkflowRequest{WorkflowId: "w"})
+	must(r, r.operator.DeleteWorkflow, &pb.DeleteWorkflowRequest{WorkflowId: "w"})
+	r.restart()
+
+	r.refused(try(r, r.agent.StartWorkflow, start), notFound, "has since been deleted")
+	r.refused(try(r, r.agent.OpenWorkflow, open), notFound, "has since been deleted")
+	r.refused(try(r, r.operator.GetWorkflow, &pb.GetWorkflowRequest{WorkflowId: "w"}), notFound)
+
+	start.RequestId = "another"
+	r.equal(must(r, r.agent.StartWorkflow, start).GetCreated(), true)
+}

@@ -23,7 +23,8 @@ type Restored struct {
 // can be called again.
 //
 // The world has moved on since the backup, so every workflow that had not ended is
-// parked, and its next guarded steps count as uncertain.
+// parked, and its next guarded steps count as uncertain. Any ID may have run since, so each
+// workflow that is created later is parked too, until the RPC MarkCaughtUp is called.
 func Restore(ctx context.Context, to string, backup io.Reader, progress func(Restored)) (r Restored, err error) {
 	err = transfer.Restore(ctx, to, records.Read(backup), func(total uint64, log *pb.Record) {
 		if r.Done, r.Total = r.Done+1, total; log.GetDamaged() != nil {

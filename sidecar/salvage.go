@@ -26,15 +26,8 @@ type Salvaged struct {
 //
 // Any workflow may have gone on in the writes that are lost, so each one that had not ended
 // is parked, as after [Restore]. Any ID may have run in them, so each workflow that is
-// created later is parked too, until [CatchUp] is called. The store gets a new identity.
+// created later is parked too, until the RPC MarkCaughtUp is called. The store gets a new identity.
 func Salvage(ctx context.Context, where string) (Salvaged, error) {
 	done, err := transfer.Salvage(ctx, where)
 	return Salvaged(done), err
-}
-
-// CatchUp says that nothing will open a workflow again that a salvaged journal has forgotten,
-// so that new ones run without being parked. It reports whether they did not before. where is
-// a data directory or a URL like [Config.StoreURL], which no sidecar may have open.
-func CatchUp(ctx context.Context, where string) (changed bool, _ error) {
-	return transfer.CatchUp(ctx, where)
 }

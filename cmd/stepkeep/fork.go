@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 
 	"github.com/spf13/cobra"
@@ -29,6 +30,7 @@ Repeating the command finishes a copy that was cut off.`,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
 			id, fork := args[0], args[2]
 			request.WorkflowId, request.Checkpoint, request.ForkId = id, args[1], fork
+			request.RequestId = rand.Text()
 			reply, err := r.operator.ForkWorkflow(ctx, request)
 			if isRefusal(err, stepkeepv1.Reason_REASON_WRONG_STATE) && !request.GetDryRun() {
 				request.DryRun = true

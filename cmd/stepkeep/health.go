@@ -92,6 +92,19 @@ type checkup struct {
 	StoreID string `json:"store_id"`
 }
 
+func (c *cli) checkOne(ctx context.Context, addr string) checkup {
+	r, err := c.dial(addr)
+	if err != nil {
+		return checkup{Addr: addr, Status: healthv1.HealthCheckResponse_UNKNOWN.String(), Error: err.Error()}
+	}
+	defer r.sdk.Close()
+	reply, err := r.checkHealth(ctx)
+	if err != nil {
+		return checkup{Addr: addr, Status: reply.GetStatus().String(), Error: err.Error()}
+	}
+	return checkup{Addr: addr, Status: reply.GetStatus().String(), StoreID: r.storeID(ctx)}
+}
+
 func (c *cli) checkEach(ctx context.Context, list string) error {
 	sidecars, err := address.ParseList(list)
 	if err != nil {
@@ -100,21 +113,7 @@ func (c *cli) checkEach(ctx context.Context, list string) error {
 	all := make([]checkup, len(sidecars))
 	var checks sync.WaitGroup
 	for i, sidecar := range sidecars {
-		checks.Go(func() {
-			var reply *healthv1.HealthCheckResponse
-			var storeID string
-			r, err := c.dial(sidecar.Text)
-			if err == nil {
-				defer r.sdk.Close()
-				reply, err = r.checkHealth(ctx)
-			}
-			if err == nil {
-				storeID = r.storeID(ctx)
-			}
-			if all[i] = (checkup{Addr: sidecar.Text, Status: reply.GetStatus().String(), StoreID: storeID}); err != nil {
-				all[i].Error = err.Error()
-			}
-		})
+		checks.Go(func() { all[i] = c.checkOne(ctx, sidecar.Text) })
 	}
 	checks.Wait()
 

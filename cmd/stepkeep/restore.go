@@ -25,7 +25,9 @@ calls no sidecar. Every history is verified, and no sidecar opens the journal
 until all have been.
 
 The world has moved on since the backup. So each workflow that had not ended is
-parked, and once it is resumed each guarded step is first taken as uncertain.`,
+parked, and once it is resumed each guarded step is first taken as uncertain.
+A workflow that began after the backup looks new, so every new workflow is
+parked too, until you run: stepkeep caught-up`,
 		Example: `  stepkeep restore stepkeep-2030-01-31.jsonl --data /var/lib/stepkeep
   stepkeep restore stepkeep-2030-01-31.jsonl --store postgres://stepkeep@db.example.com/agents`,
 		Args:    argsOfUse,
@@ -52,6 +54,7 @@ parked, and once it is resumed each guarded step is first taken as uncertain.`,
 			if !c.json {
 				display.Line(c.stdout, "  serve it with: %s", serveLine(to))
 				display.Line(c.stdout, "  then see what had not ended with: stepkeep list --state parked")
+				display.Line(c.stdout, newWorkflowsPark)
 			}
 			return err
 		},

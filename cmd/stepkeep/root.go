@@ -57,7 +57,7 @@ func (c *cli) rootCommand() *cobra.Command {
 	addGroup(root, "Steer", c.resolveCommand(), c.resumeCommand(), c.pauseCommand(), c.cancelCommand(), c.deleteCommand())
 
 	addGroup(root, "Keep", c.checkpointCommand(), c.rewindCommand(), c.forkCommand(), c.workspaceCommand(), c.memoryCommand())
-	addGroup(root, "Operate", c.tokenCommand(), c.backupCommand(), c.restoreCommand(), c.salvageCommand(), c.migrateCommand(), c.exportCommand(), c.importCommand())
+	addGroup(root, "Operate", c.tokenCommand(), c.backupCommand(), c.restoreCommand(), c.salvageCommand(), c.caughtUpCommand(), c.migrateCommand(), c.exportCommand(), c.importCommand())
 
 	root.InitDefaultCompletionCmd()
 	root.InitDefaultHelpCmd()

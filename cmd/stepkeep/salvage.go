@@ -17,7 +17,6 @@ import (
 
 func (c *cli) salvageCommand() *cobra.Command {
 	var dir, url string
-	var caughtUp bool
 	cmd := &cobra.Command{
 		Use:   "salvage",
 		Short: "Keep what is left of a journal that has lost writes",
@@ -31,13 +30,9 @@ a failover that lost commits, a point-in-time recovery or the loading of a dump.
 Any step may have run in the writes that are lost. So each workflow that had not
 ended is parked, and once it is resumed each guarded step is first taken as
 uncertain. A workflow that began in them looks new, so every new workflow is
-parked too.
-
-When you have dealt with each workflow that something might start again, stop
-the sidecar and run this command with --caught-up. New workflows then run.`,
+parked too, until you run: stepkeep caught-up`,
 		Example: `  stepkeep salvage --data /var/lib/stepkeep
-  stepkeep salvage --store postgres://stepkeep@db.internal/agents
-  stepkeep salvage --data /var/lib/stepkeep --caught-up`,
+  stepkeep salvage --store postgres://stepkeep@db.internal/agents`,
 		Args: argsOfUse,
 		PreRunE: func(cmd *cobra.Command, _ []string) error {
 			return chooseStore(cmd, &dir, &url)
@@ -49,15 +44,11 @@ the sidecar and run this command with --caught-up. New workflows then run.`,
 			if err != nil {
 				return err
 			}
-			if caughtUp {
-				return c.catchUp(ctx, where)
-			}
 			return c.salvage(ctx, where)
 		},
 	}
 	cmd.Flags().StringVar(&dir, "data", "", "the `DIR` that holds the journal"+dataDefault)
 	cmd.Flags().StringVar(&url, "store", "", "the `URL` of the PostgreSQL store that holds the journal")
-	cmd.Flags().BoolVar(&caughtUp, "caught-up", false, "stop parking new workflows, since none can be one that was lost")
 	markSettings(cmd.Flags(), "data", "store")
 	must(cmd.MarkFlagDirname("data"))
 	return cmd
@@ -87,21 +78,6 @@ func (c *cli) salvage(ctx context.Context, where string) error {
 	}
 	display.Line(c.stdout, "  serve it with: %s", serveLine(where))
 	display.Line(c.stdout, "  then restart the agents, and see what may have done more with: stepkeep list --state parked")
-	display.Line(c.stdout, "  each new workflow is parked too, as it may be one that was lost, until: %s --caught-up", location.SalvageCommand(where))
-	return nil
-}
-
-func (c *cli) catchUp(ctx context.Context, where string) error {
-	changed, err := sidecar.CatchUp(ctx, where)
-	switch {
-	case err != nil:
-		return err
-	case c.json:
-		return display.JSON(c.stdout, nil, display.Member{Name: "changed", Value: changed})
-	case changed:
-		display.Line(c.stdout, "new workflows in %s will run; those that are parked stay so until they are resumed", location.Show(where))
-	default:
-		display.Line(c.stdout, "new workflows in %s run already, so nothing was changed", location.Show(where))
-	}
+	display.Line(c.stdout, newWorkflowsPark)
 	return nil
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ repeat. With another name or input it is refused.`,
 		Args:              argsOfUse,
 		ValidArgsFunction: c.completeArgs,
 		RunE: c.withRemote(func(ctx context.Context, r *remote, args []string) error {
-			request.Name, request.WorkflowId = args[0], args[1]
+			request.Name, request.WorkflowId, request.RequestId = args[0], args[1], rand.Text()
 			data, err := input.read(args[2:]...)
 			if err != nil {
 				return err

@@ -112,7 +112,8 @@ export class Client {
     const { labels, version, budgets, startAt } = options;
     if (startAt !== undefined && !(startAt instanceof Date && Number.isFinite(startAt.getTime()))) throw invalid("startAt must be a valid Date");
     await abortedBy(options, async (signal) => this.#link.call("startWorkflow", {
-      workflowId: id, name, labels, version, budgets, startTime: startAt && timestampFromDate(startAt), ...(await this.#sendInput(id, input, signal)),
+      workflowId: id, requestId: randomUUID(), name, labels, version, budgets, startTime: startAt && timestampFromDate(startAt),
+      ...(await this.#sendInput(id, input, signal)),
     }, signal));
   }
 

@@ -859,6 +859,89 @@ func (x *BackupResponse) GetRecords() []*Record {
 	return nil
 }
 
+// Says that nothing will start a workflow again that the store has lost.
+type MarkCaughtUpRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkCaughtUpRequest) Reset() {
+	*x = MarkCaughtUpRequest{}
+	mi := &file_stepkeep_v1_backup_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkCaughtUpRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkCaughtUpRequest) ProtoMessage() {}
+
+func (x *MarkCaughtUpRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_backup_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkCaughtUpRequest.ProtoReflect.Descriptor instead.
+func (*MarkCaughtUpRequest) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_backup_proto_rawDescGZIP(), []int{12}
+}
+
+// The reply to MarkCaughtUp.
+type MarkCaughtUpResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Whether the store was parking new workflows until this call.
+	Changed       bool `protobuf:"varint,1,opt,name=changed,proto3" json:"changed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *MarkCaughtUpResponse) Reset() {
+	*x = MarkCaughtUpResponse{}
+	mi := &file_stepkeep_v1_backup_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MarkCaughtUpResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MarkCaughtUpResponse) ProtoMessage() {}
+
+func (x *MarkCaughtUpResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_backup_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MarkCaughtUpResponse.ProtoReflect.Descriptor instead.
+func (*MarkCaughtUpResponse) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_backup_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *MarkCaughtUpResponse) GetChanged() bool {
+	if x != nil {
+		return x.Changed
+	}
+	return false
+}
+
 var File_stepkeep_v1_backup_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_backup_proto_rawDesc = "" +
@@ -913,7 +996,10 @@ const file_stepkeep_v1_backup_proto_rawDesc = "" +
 	"\bworkflow\x18\x01 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\"\x0f\n" +
 	"\rBackupRequest\"?\n" +
 	"\x0eBackupResponse\x12-\n" +
-	"\arecords\x18\x01 \x03(\v2\x13.stepkeep.v1.RecordR\arecordsB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\arecords\x18\x01 \x03(\v2\x13.stepkeep.v1.RecordR\arecords\"\x15\n" +
+	"\x13MarkCaughtUpRequest\"0\n" +
+	"\x14MarkCaughtUpResponse\x12\x18\n" +
+	"\achanged\x18\x01 \x01(\bR\achangedB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_backup_proto_rawDescOnce sync.Once
@@ -927,7 +1013,7 @@ func file_stepkeep_v1_backup_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_backup_proto_rawDescData
 }
 
-var file_stepkeep_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_stepkeep_v1_backup_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_stepkeep_v1_backup_proto_goTypes = []any{
 	(*Record)(nil),                 // 0: stepkeep.v1.Record
 	(*Manifest)(nil),               // 1: stepkeep.v1.Manifest
@@ -941,9 +1027,11 @@ var file_stepkeep_v1_backup_proto_goTypes = []any{
 	(*ImportWorkflowResponse)(nil), // 9: stepkeep.v1.ImportWorkflowResponse
 	(*BackupRequest)(nil),          // 10: stepkeep.v1.BackupRequest
 	(*BackupResponse)(nil),         // 11: stepkeep.v1.BackupResponse
-	(PayloadKind)(0),               // 12: stepkeep.v1.PayloadKind
-	(*Event)(nil),                  // 13: stepkeep.v1.Event
-	(*Workflow)(nil),               // 14: stepkeep.v1.Workflow
+	(*MarkCaughtUpRequest)(nil),    // 12: stepkeep.v1.MarkCaughtUpRequest
+	(*MarkCaughtUpResponse)(nil),   // 13: stepkeep.v1.MarkCaughtUpResponse
+	(PayloadKind)(0),               // 14: stepkeep.v1.PayloadKind
+	(*Event)(nil),                  // 15: stepkeep.v1.Event
+	(*Workflow)(nil),               // 16: stepkeep.v1.Workflow
 }
 var file_stepkeep_v1_backup_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Record.manifest:type_name -> stepkeep.v1.Manifest
@@ -951,11 +1039,11 @@ var file_stepkeep_v1_backup_proto_depIdxs = []int32{
 	3,  // 2: stepkeep.v1.Record.root:type_name -> stepkeep.v1.ValueRoot
 	4,  // 3: stepkeep.v1.Record.event:type_name -> stepkeep.v1.ChainedEvent
 	5,  // 4: stepkeep.v1.Record.damaged:type_name -> stepkeep.v1.LogDamaged
-	12, // 5: stepkeep.v1.ValueRoot.kind:type_name -> stepkeep.v1.PayloadKind
-	13, // 6: stepkeep.v1.ChainedEvent.event:type_name -> stepkeep.v1.Event
+	14, // 5: stepkeep.v1.ValueRoot.kind:type_name -> stepkeep.v1.PayloadKind
+	15, // 6: stepkeep.v1.ChainedEvent.event:type_name -> stepkeep.v1.Event
 	0,  // 7: stepkeep.v1.ExportWorkflowResponse.records:type_name -> stepkeep.v1.Record
 	0,  // 8: stepkeep.v1.ImportWorkflowRequest.records:type_name -> stepkeep.v1.Record
-	14, // 9: stepkeep.v1.ImportWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
+	16, // 9: stepkeep.v1.ImportWorkflowResponse.workflow:type_name -> stepkeep.v1.Workflow
 	0,  // 10: stepkeep.v1.BackupResponse.records:type_name -> stepkeep.v1.Record
 	11, // [11:11] is the sub-list for method output_type
 	11, // [11:11] is the sub-list for method input_type
@@ -990,7 +1078,7 @@ func file_stepkeep_v1_backup_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_backup_proto_rawDesc), len(file_stepkeep_v1_backup_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   12,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1210,7 +1210,9 @@ type WorkflowCreated struct {
 	// What it is a copy of, if it is a fork.
 	Origin *Origin `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
 	// Whether it only holds a staged write to memory, and ends with that.
-	HoldsWrite    bool `protobuf:"varint,9,opt,name=holds_write,json=holdsWrite,proto3" json:"holds_write,omitempty"`
+	HoldsWrite bool `protobuf:"varint,9,opt,name=holds_write,json=holdsWrite,proto3" json:"holds_write,omitempty"`
+	// A digest of the request ID of the open, the start or the fork that created it.
+	RequestDigest []byte `protobuf:"bytes,10,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1306,6 +1308,13 @@ func (x *WorkflowCreated) GetHoldsWrite() bool {
 		return x.HoldsWrite
 	}
 	return false
+}
+
+func (x *WorkflowCreated) GetRequestDigest() []byte {
+	if x != nil {
+		return x.RequestDigest
+	}
+	return nil
 }
 
 // An execution took the lease.
@@ -3474,7 +3483,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06serial\x18\x01 \x01(\x04R\x06serial\x12\x1f\n" +
 	"\vvalue_hints\x18/ \x01(\fR\n" +
 	"valueHintsB\x06\n" +
-	"\x04kind\"\xb3\x03\n" +
+	"\x04kind\"\xda\x03\n" +
 	"\x0fWorkflowCreated\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12@\n" +
 	"\x06labels\x18\x02 \x03(\v2(.stepkeep.v1.WorkflowCreated.LabelsEntryR\x06labels\x12\x1d\n" +
@@ -3487,7 +3496,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x06parent\x18\a \x01(\v2\x13.stepkeep.v1.ParentR\x06parent\x12+\n" +
 	"\x06origin\x18\b \x01(\v2\x13.stepkeep.v1.OriginR\x06origin\x12\x1f\n" +
 	"\vholds_write\x18\t \x01(\bR\n" +
-	"holdsWrite\x1a9\n" +
+	"holdsWrite\x12%\n" +
+	"\x0erequest_digest\x18\n" +
+	" \x01(\fR\rrequestDigest\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x02\n" +

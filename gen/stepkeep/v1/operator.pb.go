@@ -1968,7 +1968,7 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x12\n" +
 	"\x04role\x18\x02 \x01(\tR\x04role\x12\x16\n" +
 	"\x06prefix\x18\x03 \x01(\tR\x06prefix\x12\x19\n" +
-	"\bstore_id\x18\x04 \x01(\tR\astoreId2\xeb\x11\n" +
+	"\bstore_id\x18\x04 \x01(\tR\astoreId2\xc0\x12\n" +
 	"\x0fOperatorService\x12V\n" +
 	"\rListWorkflows\x12!.stepkeep.v1.ListWorkflowsRequest\x1a\".stepkeep.v1.ListWorkflowsResponse\x12P\n" +
 	"\vGetWorkflow\x12\x1f.stepkeep.v1.GetWorkflowRequest\x1a .stepkeep.v1.GetWorkflowResponse\x12J\n" +
@@ -1997,7 +1997,8 @@ const file_stepkeep_v1_operator_proto_rawDesc = "" +
 	"\vUndoRestore\x12\x1f.stepkeep.v1.UndoRestoreRequest\x1a .stepkeep.v1.UndoRestoreResponse\x12[\n" +
 	"\x0eExportWorkflow\x12\".stepkeep.v1.ExportWorkflowRequest\x1a#.stepkeep.v1.ExportWorkflowResponse0\x01\x12[\n" +
 	"\x0eImportWorkflow\x12\".stepkeep.v1.ImportWorkflowRequest\x1a#.stepkeep.v1.ImportWorkflowResponse(\x01\x12C\n" +
-	"\x06Backup\x12\x1a.stepkeep.v1.BackupRequest\x1a\x1b.stepkeep.v1.BackupResponse0\x01\x12J\n" +
+	"\x06Backup\x12\x1a.stepkeep.v1.BackupRequest\x1a\x1b.stepkeep.v1.BackupResponse0\x01\x12S\n" +
+	"\fMarkCaughtUp\x12 .stepkeep.v1.MarkCaughtUpRequest\x1a!.stepkeep.v1.MarkCaughtUpResponse\x12J\n" +
 	"\tGetCaller\x12\x1d.stepkeep.v1.GetCallerRequest\x1a\x1e.stepkeep.v1.GetCallerResponseB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
@@ -2064,20 +2065,22 @@ var file_stepkeep_v1_operator_proto_goTypes = []any{
 	(*ExportWorkflowRequest)(nil),   // 47: stepkeep.v1.ExportWorkflowRequest
 	(*ImportWorkflowRequest)(nil),   // 48: stepkeep.v1.ImportWorkflowRequest
 	(*BackupRequest)(nil),           // 49: stepkeep.v1.BackupRequest
-	(*ListApprovalsResponse)(nil),   // 50: stepkeep.v1.ListApprovalsResponse
-	(*GetApprovalResponse)(nil),     // 51: stepkeep.v1.GetApprovalResponse
-	(*DecideApprovalResponse)(nil),  // 52: stepkeep.v1.DecideApprovalResponse
-	(*SetBudgetResponse)(nil),       // 53: stepkeep.v1.SetBudgetResponse
-	(*GetLedgerResponse)(nil),       // 54: stepkeep.v1.GetLedgerResponse
-	(*ListCheckpointsResponse)(nil), // 55: stepkeep.v1.ListCheckpointsResponse
-	(*AuditCheckpointResponse)(nil), // 56: stepkeep.v1.AuditCheckpointResponse
-	(*RewindWorkflowResponse)(nil),  // 57: stepkeep.v1.RewindWorkflowResponse
-	(*ForkWorkflowResponse)(nil),    // 58: stepkeep.v1.ForkWorkflowResponse
-	(*GetRestoreResponse)(nil),      // 59: stepkeep.v1.GetRestoreResponse
-	(*UndoRestoreResponse)(nil),     // 60: stepkeep.v1.UndoRestoreResponse
-	(*ExportWorkflowResponse)(nil),  // 61: stepkeep.v1.ExportWorkflowResponse
-	(*ImportWorkflowResponse)(nil),  // 62: stepkeep.v1.ImportWorkflowResponse
-	(*BackupResponse)(nil),          // 63: stepkeep.v1.BackupResponse
+	(*MarkCaughtUpRequest)(nil),     // 50: stepkeep.v1.MarkCaughtUpRequest
+	(*ListApprovalsResponse)(nil),   // 51: stepkeep.v1.ListApprovalsResponse
+	(*GetApprovalResponse)(nil),     // 52: stepkeep.v1.GetApprovalResponse
+	(*DecideApprovalResponse)(nil),  // 53: stepkeep.v1.DecideApprovalResponse
+	(*SetBudgetResponse)(nil),       // 54: stepkeep.v1.SetBudgetResponse
+	(*GetLedgerResponse)(nil),       // 55: stepkeep.v1.GetLedgerResponse
+	(*ListCheckpointsResponse)(nil), // 56: stepkeep.v1.ListCheckpointsResponse
+	(*AuditCheckpointResponse)(nil), // 57: stepkeep.v1.AuditCheckpointResponse
+	(*RewindWorkflowResponse)(nil),  // 58: stepkeep.v1.RewindWorkflowResponse
+	(*ForkWorkflowResponse)(nil),    // 59: stepkeep.v1.ForkWorkflowResponse
+	(*GetRestoreResponse)(nil),      // 60: stepkeep.v1.GetRestoreResponse
+	(*UndoRestoreResponse)(nil),     // 61: stepkeep.v1.UndoRestoreResponse
+	(*ExportWorkflowResponse)(nil),  // 62: stepkeep.v1.ExportWorkflowResponse
+	(*ImportWorkflowResponse)(nil),  // 63: stepkeep.v1.ImportWorkflowResponse
+	(*BackupResponse)(nil),          // 64: stepkeep.v1.BackupResponse
+	(*MarkCaughtUpResponse)(nil),    // 65: stepkeep.v1.MarkCaughtUpResponse
 }
 var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	27, // 0: stepkeep.v1.ListWorkflowsRequest.state:type_name -> stepkeep.v1.WorkflowState
@@ -2136,36 +2139,38 @@ var file_stepkeep_v1_operator_proto_depIdxs = []int32{
 	47, // 53: stepkeep.v1.OperatorService.ExportWorkflow:input_type -> stepkeep.v1.ExportWorkflowRequest
 	48, // 54: stepkeep.v1.OperatorService.ImportWorkflow:input_type -> stepkeep.v1.ImportWorkflowRequest
 	49, // 55: stepkeep.v1.OperatorService.Backup:input_type -> stepkeep.v1.BackupRequest
-	24, // 56: stepkeep.v1.OperatorService.GetCaller:input_type -> stepkeep.v1.GetCallerRequest
-	1,  // 57: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
-	3,  // 58: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
-	5,  // 59: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
-	7,  // 60: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
-	9,  // 61: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
-	11, // 62: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
-	13, // 63: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
-	15, // 64: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
-	17, // 65: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
-	19, // 66: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
-	21, // 67: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
-	23, // 68: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
-	50, // 69: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
-	51, // 70: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
-	52, // 71: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
-	53, // 72: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
-	54, // 73: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
-	55, // 74: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
-	56, // 75: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
-	57, // 76: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
-	58, // 77: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
-	59, // 78: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
-	60, // 79: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
-	61, // 80: stepkeep.v1.OperatorService.ExportWorkflow:output_type -> stepkeep.v1.ExportWorkflowResponse
-	62, // 81: stepkeep.v1.OperatorService.ImportWorkflow:output_type -> stepkeep.v1.ImportWorkflowResponse
-	63, // 82: stepkeep.v1.OperatorService.Backup:output_type -> stepkeep.v1.BackupResponse
-	25, // 83: stepkeep.v1.OperatorService.GetCaller:output_type -> stepkeep.v1.GetCallerResponse
-	57, // [57:84] is the sub-list for method output_type
-	30, // [30:57] is the sub-list for method input_type
+	50, // 56: stepkeep.v1.OperatorService.MarkCaughtUp:input_type -> stepkeep.v1.MarkCaughtUpRequest
+	24, // 57: stepkeep.v1.OperatorService.GetCaller:input_type -> stepkeep.v1.GetCallerRequest
+	1,  // 58: stepkeep.v1.OperatorService.ListWorkflows:output_type -> stepkeep.v1.ListWorkflowsResponse
+	3,  // 59: stepkeep.v1.OperatorService.GetWorkflow:output_type -> stepkeep.v1.GetWorkflowResponse
+	5,  // 60: stepkeep.v1.OperatorService.ListSteps:output_type -> stepkeep.v1.ListStepsResponse
+	7,  // 61: stepkeep.v1.OperatorService.GetStep:output_type -> stepkeep.v1.GetStepResponse
+	9,  // 62: stepkeep.v1.OperatorService.ListEvents:output_type -> stepkeep.v1.ListEventsResponse
+	11, // 63: stepkeep.v1.OperatorService.WatchWorkflow:output_type -> stepkeep.v1.WatchWorkflowResponse
+	13, // 64: stepkeep.v1.OperatorService.ResolveStep:output_type -> stepkeep.v1.ResolveStepResponse
+	15, // 65: stepkeep.v1.OperatorService.ResumeWorkflow:output_type -> stepkeep.v1.ResumeWorkflowResponse
+	17, // 66: stepkeep.v1.OperatorService.PauseWorkflow:output_type -> stepkeep.v1.PauseWorkflowResponse
+	19, // 67: stepkeep.v1.OperatorService.CancelWorkflow:output_type -> stepkeep.v1.CancelWorkflowResponse
+	21, // 68: stepkeep.v1.OperatorService.DeleteWorkflow:output_type -> stepkeep.v1.DeleteWorkflowResponse
+	23, // 69: stepkeep.v1.OperatorService.Verify:output_type -> stepkeep.v1.VerifyResponse
+	51, // 70: stepkeep.v1.OperatorService.ListApprovals:output_type -> stepkeep.v1.ListApprovalsResponse
+	52, // 71: stepkeep.v1.OperatorService.GetApproval:output_type -> stepkeep.v1.GetApprovalResponse
+	53, // 72: stepkeep.v1.OperatorService.DecideApproval:output_type -> stepkeep.v1.DecideApprovalResponse
+	54, // 73: stepkeep.v1.OperatorService.SetBudget:output_type -> stepkeep.v1.SetBudgetResponse
+	55, // 74: stepkeep.v1.OperatorService.GetLedger:output_type -> stepkeep.v1.GetLedgerResponse
+	56, // 75: stepkeep.v1.OperatorService.ListCheckpoints:output_type -> stepkeep.v1.ListCheckpointsResponse
+	57, // 76: stepkeep.v1.OperatorService.AuditCheckpoint:output_type -> stepkeep.v1.AuditCheckpointResponse
+	58, // 77: stepkeep.v1.OperatorService.RewindWorkflow:output_type -> stepkeep.v1.RewindWorkflowResponse
+	59, // 78: stepkeep.v1.OperatorService.ForkWorkflow:output_type -> stepkeep.v1.ForkWorkflowResponse
+	60, // 79: stepkeep.v1.OperatorService.GetRestore:output_type -> stepkeep.v1.GetRestoreResponse
+	61, // 80: stepkeep.v1.OperatorService.UndoRestore:output_type -> stepkeep.v1.UndoRestoreResponse
+	62, // 81: stepkeep.v1.OperatorService.ExportWorkflow:output_type -> stepkeep.v1.ExportWorkflowResponse
+	63, // 82: stepkeep.v1.OperatorService.ImportWorkflow:output_type -> stepkeep.v1.ImportWorkflowResponse
+	64, // 83: stepkeep.v1.OperatorService.Backup:output_type -> stepkeep.v1.BackupResponse
+	65, // 84: stepkeep.v1.OperatorService.MarkCaughtUp:output_type -> stepkeep.v1.MarkCaughtUpResponse
+	25, // 85: stepkeep.v1.OperatorService.GetCaller:output_type -> stepkeep.v1.GetCallerResponse
+	58, // [58:86] is the sub-list for method output_type
+	30, // [30:58] is the sub-list for method input_type
 	30, // [30:30] is the sub-list for extension type_name
 	30, // [30:30] is the sub-list for extension extendee
 	0,  // [0:30] is the sub-list for field type_name

@@ -45,6 +45,7 @@ const (
 	OperatorService_ExportWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/ExportWorkflow"
 	OperatorService_ImportWorkflow_FullMethodName  = "/stepkeep.v1.OperatorService/ImportWorkflow"
 	OperatorService_Backup_FullMethodName          = "/stepkeep.v1.OperatorService/Backup"
+	OperatorService_MarkCaughtUp_FullMethodName    = "/stepkeep.v1.OperatorService/MarkCaughtUp"
 	OperatorService_GetCaller_FullMethodName       = "/stepkeep.v1.OperatorService/GetCaller"
 )
 
@@ -107,6 +108,8 @@ type OperatorServiceClient interface {
 	ImportWorkflow(ctx context.Context, opts ...grpc.CallOption) (grpc.ClientStreamingClient[ImportWorkflowRequest, ImportWorkflowResponse], error)
 	// Sends everything, as of one moment, while the sidecar goes on serving.
 	Backup(ctx context.Context, in *BackupRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[BackupResponse], error)
+	// Stops parking new workflows in a store that was restored or salvaged.
+	MarkCaughtUp(ctx context.Context, in *MarkCaughtUpRequest, opts ...grpc.CallOption) (*MarkCaughtUpResponse, error)
 	// Says who the caller is taken for.
 	GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error)
 }
@@ -418,6 +421,16 @@ func (c *operatorServiceClient) Backup(ctx context.Context, in *BackupRequest, o
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 
+func (c *operatorServiceClient) MarkCaughtUp(ctx context.Context, in *MarkCaughtUpRequest, opts ...grpc.CallOption) (*MarkCaughtUpResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(MarkCaughtUpResponse)
+	err := c.cc.Invoke(ctx, OperatorService_MarkCaughtUp_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *operatorServiceClient) GetCaller(ctx context.Context, in *GetCallerRequest, opts ...grpc.CallOption) (*GetCallerResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetCallerResponse)
@@ -487,6 +500,8 @@ type OperatorServiceServer interface {
 	ImportWorkflow(grpc.ClientStreamingServer[ImportWorkflowRequest, ImportWorkflowResponse]) error
 	// Sends everything, as of one moment, while the sidecar goes on serving.
 	Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error
+	// Stops parking new workflows in a store that was restored or salvaged.
+	MarkCaughtUp(context.Context, *MarkCaughtUpRequest) (*MarkCaughtUpResponse, error)
 	// Says who the caller is taken for.
 	GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error)
 	mustEmbedUnimplementedOperatorServiceServer()
@@ -576,6 +591,9 @@ func (UnimplementedOperatorServiceServer) ImportWorkflow(grpc.ClientStreamingSer
 }
 func (UnimplementedOperatorServiceServer) Backup(*BackupRequest, grpc.ServerStreamingServer[BackupResponse]) error {
 	return status.Error(codes.Unimplemented, "method Backup not implemented")
+}
+func (UnimplementedOperatorServiceServer) MarkCaughtUp(context.Context, *MarkCaughtUpRequest) (*MarkCaughtUpResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method MarkCaughtUp not implemented")
 }
 func (UnimplementedOperatorServiceServer) GetCaller(context.Context, *GetCallerRequest) (*GetCallerResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCaller not implemented")
@@ -1030,6 +1048,24 @@ func _OperatorService_Backup_Handler(srv interface{}, stream grpc.ServerStream) 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type OperatorService_BackupServer = grpc.ServerStreamingServer[BackupResponse]
 
+func _OperatorService_MarkCaughtUp_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(MarkCaughtUpRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(OperatorServiceServer).MarkCaughtUp(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: OperatorService_MarkCaughtUp_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(OperatorServiceServer).MarkCaughtUp(ctx, req.(*MarkCaughtUpRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _OperatorService_GetCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetCallerRequest)
 	if err := dec(in); err != nil {
@@ -1138,6 +1174,10 @@ var OperatorService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "UndoRestore",
 			Handler:    _OperatorService_UndoRestore_Handler,
+		},
+		{
+			MethodName: "MarkCaughtUp",
+			Handler:    _OperatorService_MarkCaughtUp_Handler,
 		},
 		{
 			MethodName: "GetCaller",

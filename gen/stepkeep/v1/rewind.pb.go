@@ -732,7 +732,9 @@ type ForkWorkflowRequest struct {
 	// What becomes, in the copy, of the effects that lie after the checkpoint.
 	Effects *EffectChoices `protobuf:"bytes,5,opt,name=effects,proto3" json:"effects,omitempty"`
 	// Changes nothing, and says what would be left out.
-	DryRun        bool `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	DryRun bool `protobuf:"varint,6,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// As in StartWorkflow.
+	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -807,6 +809,13 @@ func (x *ForkWorkflowRequest) GetDryRun() bool {
 		return x.DryRun
 	}
 	return false
+}
+
+func (x *ForkWorkflowRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 // The reply to ForkWorkflow.
@@ -916,7 +925,7 @@ const file_stepkeep_v1_rewind_proto_rawDesc = "" +
 	"\x16RewindWorkflowResponse\x12\"\n" +
 	"\x03cut\x18\x01 \x01(\v2\x10.stepkeep.v1.CutR\x03cut\x121\n" +
 	"\bworkflow\x18\x02 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow\x12.\n" +
-	"\arestore\x18\x03 \x01(\v2\x14.stepkeep.v1.RestoreR\arestore\"\xd8\x01\n" +
+	"\arestore\x18\x03 \x01(\v2\x14.stepkeep.v1.RestoreR\arestore\"\xf7\x01\n" +
 	"\x13ForkWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1e\n" +
@@ -926,7 +935,9 @@ const file_stepkeep_v1_rewind_proto_rawDesc = "" +
 	"\afork_id\x18\x03 \x01(\tR\x06forkId\x12\x18\n" +
 	"\aversion\x18\x04 \x01(\tR\aversion\x124\n" +
 	"\aeffects\x18\x05 \x01(\v2\x1a.stepkeep.v1.EffectChoicesR\aeffects\x12\x17\n" +
-	"\adry_run\x18\x06 \x01(\bR\x06dryRun\"m\n" +
+	"\adry_run\x18\x06 \x01(\bR\x06dryRun\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\"m\n" +
 	"\x14ForkWorkflowResponse\x12\"\n" +
 	"\x03cut\x18\x01 \x01(\v2\x10.stepkeep.v1.CutR\x03cut\x121\n" +
 	"\bworkflow\x18\x02 \x01(\v2\x15.stepkeep.v1.WorkflowR\bworkflow*]\n" +

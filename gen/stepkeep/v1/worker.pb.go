@@ -41,7 +41,10 @@ type StartWorkflowRequest struct {
 	// If set, no worker is offered it before this time.
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,7,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
 	// Limits on its spending, by unit.
-	Budgets       map[string]float64 `protobuf:"bytes,8,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	Budgets map[string]float64 `protobuf:"bytes,8,rep,name=budgets,proto3" json:"budgets,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"fixed64,2,opt,name=value"`
+	// Random, and the same when the call is sent again. A late copy of the call then
+	// does not create the workflow a second time after it has been deleted.
+	RequestId     string `protobuf:"bytes,9,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -130,6 +133,13 @@ func (x *StartWorkflowRequest) GetBudgets() map[string]float64 {
 		return x.Budgets
 	}
 	return nil
+}
+
+func (x *StartWorkflowRequest) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
 }
 
 // The reply to StartWorkflow.
@@ -423,7 +433,7 @@ var File_stepkeep_v1_worker_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_worker_proto_rawDesc = "" +
 	"\n" +
-	"\x18stepkeep/v1/worker.proto\x12\vstepkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xf1\x03\n" +
+	"\x18stepkeep/v1/worker.proto\x12\vstepkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x90\x04\n" +
 	"\x14StartWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x12\n" +
@@ -435,7 +445,9 @@ const file_stepkeep_v1_worker_proto_rawDesc = "" +
 	"\aversion\x18\x06 \x01(\tR\aversion\x129\n" +
 	"\n" +
 	"start_time\x18\a \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x12H\n" +
-	"\abudgets\x18\b \x03(\v2..stepkeep.v1.StartWorkflowRequest.BudgetsEntryR\abudgets\x1a9\n" +
+	"\abudgets\x18\b \x03(\v2..stepkeep.v1.StartWorkflowRequest.BudgetsEntryR\abudgets\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\t \x01(\tR\trequestId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +

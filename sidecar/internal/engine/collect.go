@@ -7,23 +7,37 @@ import (
 	"time"
 
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// A log can have records before it has a workflow: an input is uploaded first, and an
-// import is staged. Nobody could list or delete those if the workflow never came. So
-// each such write leaves a mark in the index, with its time, and the marks are
+// A log can have a head and no workflow: an input is uploaded first, an import is staged,
+// and a deletion leaves a tombstone. Nobody could list or delete such a log. So each such
+// write leaves a mark in the index, with its time and any tombstone, and the marks are
 // collected when they are old.
 const (
 	uploadPrefix = "u"
-	// uploadAge is how long after its last write a log may wait for its workflow.
-	uploadAge = 24 * time.Hour
+	// uploadAge is how long after its last write a log may be without a workflow.
+	uploadAge = workflow.TombstoneAge
+	// markTimeSize is the length of the time with which a mark begins.
+	markTimeSize = 8
 )
 
 // markUpload also gives the log a new head, so that whoever else is staging or
 // collecting it notices this write.
-func (e *Engine) markUpload(a *journal.Append) {
+func (e *Engine) markUpload(a *journal.Append, tombstone workflow.Tombstone) {
 	mark := binary.BigEndian.AppendUint64(nil, uint64(e.store.Now().UnixNano()))
-	a.Head, a.Writes = e.eventlessHead(), append(a.Writes, journal.Write{Space: journal.Index, Key: uploadPrefix + a.Log, Value: mark})
+	mark = append(mark, tombstone...)
+	a.Head = e.eventlessHead()
+	a.Writes = append(a.Writes, journal.Write{Space: journal.Index, Key: uploadPrefix + a.Log, Value: mark})
+}
+
+// readTombstone returns what the deletion of a workflow has left in its log's mark, if anything.
+func (e *Engine) readTombstone(ctx context.Context, id string) (workflow.Tombstone, error) {
+	mark, err := e.store.Get(ctx, "", journal.Index, uploadPrefix+id)
+	if errors.Is(err, journal.ErrNotFound) {
+		return nil, nil
+	}
+	return mark[min(len(mark), markTimeSize):], err
 }
 
 // eventlessHead returns a head that no log has had, for one with no events.
@@ -37,7 +51,7 @@ func unmarkUpload(id string) journal.Write {
 }
 
 func isOldMark(mark []byte, now time.Time) bool {
-	return len(mark) != 8 || now.Sub(time.Unix(0, int64(binary.BigEndian.Uint64(mark)))) >= uploadAge
+	return len(mark) < markTimeSize || now.Sub(time.Unix(0, int64(binary.BigEndian.Uint64(mark)))) >= uploadAge
 }
 
 // collect deletes the logs that never became workflows. It returns when to look again.

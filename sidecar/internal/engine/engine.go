@@ -63,7 +63,7 @@ type Engine struct {
 	due, outbox *cursor
 	sessions    atomic.Uint64
 	// incomplete says that the store may have forgotten whole workflows.
-	incomplete bool
+	incomplete atomic.Bool
 	// collected says that no upload is marked, so that an idle engine need not look.
 	collected atomic.Bool
 	// unshared is the warning of NoteFailover.

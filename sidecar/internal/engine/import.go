@@ -186,7 +186,7 @@ func (e *Engine) stage(ctx context.Context, id string, staged, head journal.Head
 			err = fmt.Errorf("%w: it has %d of its %d events", journal.ErrDamaged, sequence, head.Sequence)
 		}
 		if size += proto.Size(r); err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
-			e.markUpload(a)
+			e.markUpload(a, nil)
 			if err = e.store.Append(ctx, a); err == nil {
 				staged = a.Head
 			}

@@ -19,7 +19,12 @@ const readAhead = 256 << 10
 // Restore takes a backup into a store that has no logs and that nobody serves. It calls
 // done, for one at a time, with each log, or with what the backup says of one that it lacks.
 func Restore(ctx context.Context, into journal.Store, next Records, done func(logs uint64, r *pb.Record)) error {
-	return restoreAll(ctx, into, next, (*workflow.Tx).RestoredFromBackup, done)
+	if err := restoreAll(ctx, into, next, (*workflow.Tx).RestoredFromBackup, done); err != nil {
+		return err
+	}
+	// Whole workflows may have begun after the backup.
+	_, err := setIncomplete(ctx, into, true)
+	return err
 }
 
 func restoreAll(ctx context.Context, into journal.Store, next Records, arrive func(*workflow.Tx), done func(logs uint64, r *pb.Record)) error {

@@ -8,10 +8,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// A store is incomplete from a salvage until an operator says that it has caught up: it may
+// A store is incomplete from a restore or a salvage until an operator says that it has caught up: it may
 // have forgotten whole workflows. For that time this log has a head, and nothing else.
 // No workflow or namespace can have its name.
 const incompleteLog = "\x04incomplete"
@@ -58,10 +59,13 @@ func Salvage(ctx context.Context, store journal.Store) (logs uint64, _ error) {
 	return logs, ctx.Err()
 }
 
-// CatchUp has a salvaged store take new workflows for new again, and reports whether it did
-// not before. Nobody may serve the store.
-func CatchUp(ctx context.Context, store journal.Store) (changed bool, _ error) {
-	return setIncomplete(ctx, store, false)
+// MarkCaughtUp has a restored or salvaged store take new workflows for new again.
+func (e *Engine) MarkCaughtUp(ctx context.Context, _ Caller, _ *pb.MarkCaughtUpRequest) (*pb.MarkCaughtUpResponse, error) {
+	changed, err := setIncomplete(ctx, e.store, false)
+	if err != nil {
+		return nil, explain("", err)
+	}
+	return &pb.MarkCaughtUpResponse{Changed: changed}, nil
 }
 
 func isIncomplete(ctx context.Context, r journal.Reader) (bool, error) {
@@ -89,14 +93,31 @@ func copyIncomplete(ctx context.Context, from, to journal.Store) error {
 	return err
 }
 
-// loadIncomplete errs on the side of parking if the answer is damaged.
-func (e *Engine) loadIncomplete(ctx context.Context) (err error) {
-	e.incomplete, err = isIncomplete(ctx, e.store)
-	if errors.Is(err, journal.ErrDamaged) {
-		e.incomplete, err = true, nil
-	}
-	if e.incomplete {
-		e.log.Warn("this journal may have forgotten whole workflows, so each new one is parked; see: stepkeep salvage --help")
+// loadIncomplete reads whether the store is incomplete, and warns if it is.
+func (e *Engine) loadIncomplete(ctx context.Context) error {
+	e.incomplete.Store(true)
+	incomplete, err := e.stillIncomplete(ctx)
+	if incomplete {
+		e.log.Warn("this journal may have forgotten whole workflows, so each new one is parked; see: stepkeep caught-up --help")
 	}
 	return err
+}
+
+// stillIncomplete asks the store each time until the answer is no, since the operator may
+// have called another sidecar. A store cannot become incomplete while it is served. A
+// damaged answer counts as yes.
+func (e *Engine) stillIncomplete(ctx context.Context) (bool, error) {
+	if !e.incomplete.Load() {
+		return false, nil
+	}
+	incomplete, err := isIncomplete(ctx, e.store)
+	switch {
+	case errors.Is(err, journal.ErrDamaged):
+		return true, nil
+	case err != nil:
+		return false, err
+	case !incomplete:
+		e.incomplete.Store(false)
+	}
+	return incomplete, nil
 }

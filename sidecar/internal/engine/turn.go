@@ -114,11 +114,24 @@ func (t *turn) begin(now time.Time, c Caller) error {
 		return err
 	}
 	t.now, t.caller, t.tx = now, c, t.slot.state.Begin(t, now, c.Actor)
-	t.tx.Incomplete = t.engine.incomplete
 	if t.engine.observer.Counts {
 		t.before = t.tx.Summary()
 	}
+	if t.tx.Sequence() == 0 {
+		return t.recallEarlierUse()
+	}
 	return nil
+}
+
+// recallEarlierUse tells the rules why an ID that has no workflow may have had one before.
+func (t *turn) recallEarlierUse() (err error) {
+	if t.tx.Incomplete, err = t.engine.stillIncomplete(t.ctx); err != nil {
+		return err
+	}
+	if t.slot.tip.Head != (journal.Head{}) {
+		t.tx.Tombstone, err = t.engine.readTombstone(t.ctx, t.id)
+	}
+	return err
 }
 
 // load brings the slot's state up to date, as far as the engine can know, and holds
@@ -203,6 +216,9 @@ func (t *turn) appending() (*journal.Append, error) {
 	a.LeaseSeen, a.LeaseExpiry = t.slot.tip.LeaseExpiry, t.leaseRecord()
 	if tx.Dropped() {
 		a.Drop, a.Head = true, journal.Head{}
+		if len(tx.Tombstone) > 0 {
+			t.engine.markUpload(a, tx.Tombstone)
+		}
 	}
 	if t.collect {
 		if a.Writes = append(a.Writes, unmarkUpload(t.id)); a.Head.Sequence == 0 {
@@ -211,7 +227,7 @@ func (t *turn) appending() (*journal.Append, error) {
 	}
 	if t.upload != nil {
 		if a.Head.Sequence == 0 {
-			t.engine.markUpload(a)
+			t.engine.markUpload(a, tx.Tombstone)
 		}
 		if err := a.AddChunks(t.ctx, chunks, t.upload); err != nil {
 			return nil, err
@@ -254,6 +270,9 @@ func (e *Engine) confirm(ctx context.Context, t *turn) error {
 func (e *Engine) settle(s *slot, c Caller, t *turn) {
 	if s.state.HeldBy(t.lease) {
 		s.renewed = s.tip.LeaseExpiry
+	}
+	if t.tx.Dropped() {
+		e.collected.Store(false)
 	}
 	s.claimed.Store(s.state.HasClaims())
 	s.bind(c.Session, t.lease, len(t.tx.Events) > 0 || t.tx.Dropped(), t.loaded && e.shared != nil)

@@ -42,7 +42,7 @@ var rules = map[string][]token.Role{
 
 	"ResolveStep": admins, "ResumeWorkflow": admins, "PauseWorkflow": admins, "CancelWorkflow": admins, "DeleteWorkflow": admins, "SetBudget": admins,
 	"RewindWorkflow": admins, "ForkWorkflow": admins, "UndoRestore": admins, "GovernNamespace": admins,
-	"Verify": admins, "ExportWorkflow": admins, "ImportWorkflow": admins, "Backup": admins,
+	"Verify": admins, "ExportWorkflow": admins, "ImportWorkflow": admins, "Backup": admins, "MarkCaughtUp": admins,
 }
 
 // SetTokens makes these the only tokens that are accepted, on open streams too. With
@@ -59,7 +59,7 @@ func (s *Server) SetTokens(file *token.File) {
 	defer s.mu.Unlock()
 	s.tokens.Store(&byDigest)
 	for v, end := range s.visits {
-		if byDigest != nil && byDigest[v.SHA256] != v.Token {
+		if !v.isAmong(byDigest) {
 			end(errUnknownToken)
 		}
 	}
@@ -72,6 +72,11 @@ var errUnknownToken = refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
 type visit struct {
 	token.Token
 	moved progress
+}
+
+// isAmong reports whether a set of tokens admits the caller. A nil set admits everyone.
+func (v *visit) isAmong(tokens map[string]token.Token) bool {
+	return tokens == nil || tokens[v.SHA256] == v.Token
 }
 
 type visitKey struct{}
@@ -155,6 +160,8 @@ func within(c engine.Caller, request any) error {
 		names = append(names, r.GetForkId())
 	case *pb.BackupRequest:
 		return refusal.New(pb.Reason_REASON_DENIED, "token %q is limited to a prefix, and a backup has everything; use one that is not", c.Actor)
+	case *pb.MarkCaughtUpRequest:
+		return refusal.New(pb.Reason_REASON_DENIED, "token %q is limited to a prefix, and this concerns every workflow; use one that is not", c.Actor)
 	}
 	for _, name := range names {
 		if err := c.MayUse(name); name != "" && err != nil {

@@ -28,7 +28,7 @@ var allowed = map[string]string{
 	"approver admin":       "DecideApproval AuditCheckpoint",
 	"approver agent admin": "WriteBlob",
 	"admin": `ResolveStep ResumeWorkflow PauseWorkflow CancelWorkflow DeleteWorkflow SetBudget RewindWorkflow ForkWorkflow UndoRestore
-		GovernNamespace Verify ExportWorkflow ImportWorkflow Backup`,
+		GovernNamespace Verify ExportWorkflow ImportWorkflow Backup MarkCaughtUp`,
 }
 
 func TestEveryRPCAndEveryCallOnAttachIsDeniedToAllWhoHaveNoRuleForIt(t *testing.T) {

@@ -50,10 +50,6 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	if err := s.checkStore(ctx); err != nil {
 		return nil, nil, s.turnAway(err)
 	}
-	if lasts { // so that no revocation falls between the check and the entry in visits
-		s.mu.Lock()
-		defer s.mu.Unlock()
-	}
 	v, err := s.authenticate(ctx, fullMethod)
 	if err != nil {
 		return nil, nil, s.turnAway(err)
@@ -63,7 +59,15 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	if ctx = context.WithValue(ctx, visitKey{}, v); !lasts {
 		return ctx, func() { q.Release(1) }, nil
 	}
-	ctx, s.visits[v] = context.WithCancelCause(ctx)
+	ctx, end := context.WithCancelCause(ctx)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !v.isAmong(*s.tokens.Load()) { // It was revoked since the check above.
+		q.Release(1)
+		end(nil)
+		return nil, nil, s.turnAway(errUnknownToken)
+	}
+	s.visits[v] = end
 	return ctx, func() {
 		q.Release(1)
 		s.mu.Lock()
@@ -145,6 +149,10 @@ func (a *admitted) RecvMsg(m any) error {
 		a.release()
 	}
 	held, err := a.server.receive(a.ctx, m, a.ServerStream.RecvMsg)
+	if held == nil { // A small message takes no place.
+		a.release = nil
+		return err
+	}
 	stop := context.AfterFunc(a.ctx, held.leave)
 	a.release = func() {
 		stop()

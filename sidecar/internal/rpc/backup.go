@@ -40,3 +40,7 @@ func (s operatorService) ImportWorkflow(stream pb.OperatorService_ImportWorkflow
 		return stream.SendAndClose(resp)
 	})
 }
+
+func (s operatorService) MarkCaughtUp(ctx context.Context, req *pb.MarkCaughtUpRequest) (*pb.MarkCaughtUpResponse, error) {
+	return unary(ctx, req, s.engine.MarkCaughtUp)
+}

@@ -192,6 +192,7 @@ func (s *Server) stream(ctx context.Context, req any, serve func(context.Context
 	if err := check(visitOf(ctx).caller(), req); err != nil {
 		return err
 	}
+	s.auditStart(ctx, req)
 	err := s.untilStop(ctx, serve)
 	s.audit(ctx, req, err)
 	return err

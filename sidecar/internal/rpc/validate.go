@@ -46,12 +46,12 @@ func validate(request any) error {
 			note("the fault's message", req.GetEnvironmentFault().GetMessage()), unreached(req))
 	case *pb.ReportProgressRequest:
 		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
-	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest, *pb.BackupRequest:
+	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest, *pb.BackupRequest, *pb.MarkCaughtUpRequest:
 		return nil
 	case *pb.AwaitStepRequest:
 		return stepID(req)
 	case *pb.StartWorkflowRequest:
-		return cmp.Or(workflowID(req), inputHash(req), newWorkflow(req), startTime(req.GetStartTime()))
+		return cmp.Or(workflowID(req), requestID(req), inputHash(req), newWorkflow(req), startTime(req.GetStartTime()))
 	case *pb.AwaitWorkRequest:
 		return registrations(req.GetRegistrations())
 	case *pb.SignalWorkflowRequest:

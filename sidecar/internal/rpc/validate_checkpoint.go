@@ -31,7 +31,7 @@ func validateCheckpoints(request any) error {
 		return cmp.Or(workflowID(req), rewindTerms(req.GetTerms()))
 	case *pb.ForkWorkflowRequest:
 		return cmp.Or(workflowID(req), checkpoint(req), limit.ID("fork_id", req.GetForkId(), limit.WorkflowID), limit.Text("version", req.GetVersion(), limit.Name),
-			choices(req.GetEffects()))
+			requestID(req), choices(req.GetEffects()))
 	case *pb.RecordRestoreRequest:
 		return cmp.Or(leaseOrID(req), restoreStage(req))
 	case *pb.UndoRestoreRequest:

@@ -68,20 +68,3 @@ func Salvage(ctx context.Context, where string) (Salvaged, error) {
 	}
 	return done, h.reseal(ctx, seal{})
 }
-
-// CatchUp does to a directory or a URL what [engine.CatchUp] does.
-func CatchUp(ctx context.Context, where string) (changed bool, _ error) {
-	h, err := opener(openPlace).hold(ctx, where, false)
-	if err != nil {
-		return false, err
-	}
-	defer h.Close()
-	if h.seal.Stage != unsealed {
-		return false, h.refusal()
-	}
-	err = h.read(func(store journal.Store) (err error) {
-		changed, err = engine.CatchUp(ctx, store)
-		return err
-	})
-	return changed, err
-}

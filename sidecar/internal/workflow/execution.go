@@ -28,6 +28,7 @@ type Opening struct {
 func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWorkflowResponse, error) {
 	created := &pb.WorkflowCreated{
 		Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: o.Incarnation, Version: req.GetVersion(),
+		RequestDigest: requestDigest(req.GetRequestId()),
 	}
 	if !req.GetOffered() {
 		if err := tx.create(created, req.GetInput()); err != nil {
@@ -105,7 +106,7 @@ func (tx *Tx) runnable() error {
 func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
 	payload := outcomePayload(input, nil)
 	if tx.record == nil {
-		if err := tx.source.Room(); err != nil {
+		if err := cmp.Or(tx.refuseIfDeleted(created.GetRequestDigest()), tx.source.Room()); err != nil {
 			return err
 		}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, payload)

@@ -44,7 +44,8 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 	source := tx.record.GetCreated()
 	f := &Fork{Cut: c.report, Input: tx.event(1).Payload, original: tx, cut: c, after: map[string]bool{}, created: &pb.WorkflowCreated{
 		Name: source.GetName(), Labels: source.GetLabels(), InputHash: source.GetInputHash(), Incarnation: incarnation, Version: cmp.Or(req.GetVersion(), tx.Version()),
-		Origin: &pb.Origin{WorkflowId: tx.ID, Incarnation: source.GetIncarnation(), Checkpoint: numberOf(checkpoint), StartedVersion: tx.record.GetStartedVersion()},
+		Origin:        &pb.Origin{WorkflowId: tx.ID, Incarnation: source.GetIncarnation(), Checkpoint: numberOf(checkpoint), StartedVersion: tx.record.GetStartedVersion()},
+		RequestDigest: requestDigest(req.GetRequestId()),
 	}}
 	for _, id := range c.steps {
 		f.after[id] = true
@@ -143,7 +144,7 @@ func forked(claim *pb.Claim, id string) *pb.Claim {
 // BeginFork creates this workflow as the fork, or finds it so. It returns how far the copy is.
 func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 	if tx.record == nil {
-		if err := cmp.Or(f.cut.refusal(), tx.source.Room()); err != nil {
+		if err := cmp.Or(tx.refuseIfDeleted(f.created.GetRequestDigest()), f.cut.refusal(), tx.source.Room()); err != nil {
 			return nil, err
 		}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: f.created}}, f.Input)

@@ -88,8 +88,10 @@ func requestDigest(requestID string) []byte {
 		return nil
 	}
 	sum := sha256.Sum256([]byte(requestID))
-	return sum[:16]
+	return sum[:digestSize]
 }
+
+const digestSize = 16
 
 // sameAs refuses a command that was meant for an earlier workflow with this ID.
 func (s *State) sameAs(seen *pb.Seen) error {

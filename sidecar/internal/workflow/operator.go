@@ -316,6 +316,7 @@ func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowR
 	for _, id := range tx.storedUnder(approvalPrefix) {
 		tx.index(ApprovalKey(id), nil)
 	}
+	tx.Tombstone = tx.tombstone()
 	tx.record, tx.claims, tx.Expiry, tx.dropped = nil, nil, noTime, true
 	return &pb.DeleteWorkflowResponse{}, nil
 }

@@ -93,8 +93,11 @@ type Tx struct {
 	*State
 	// Events are what it has decided so far.
 	Events []Event
-	// Incomplete says that the store may have forgotten whole workflows, as after a salvage.
+	// Incomplete says that the store may have forgotten whole workflows, as after a restore.
 	Incomplete bool
+	// Tombstone is what is left of a workflow with this ID that was deleted recently.
+	// [Tx.DeleteWorkflow] sets it.
+	Tombstone Tombstone
 
 	source       Source
 	stored       uint64 // the newest event that the source has

@@ -12,6 +12,7 @@ import (
 func (tx *Tx) StartWorkflow(req *pb.StartWorkflowRequest, incarnation []byte) (*pb.StartWorkflowResponse, error) {
 	created := &pb.WorkflowCreated{
 		Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: incarnation, Version: req.GetVersion(),
+		RequestDigest: requestDigest(req.GetRequestId()),
 	}
 	if req.GetStartTime().AsTime().After(tx.now) {
 		created.StartTime = req.GetStartTime()

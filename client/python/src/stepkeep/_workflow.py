@@ -221,6 +221,7 @@ async def start(
     If it exists with the same name and input, nothing changes; with others it raises Conflict.
     """
     request = pb.StartWorkflowRequest(name=name, labels=labels, version=version, budgets=budgets)
+    request.request_id = secrets.token_hex(16)
     if start_at is not None:
         request.start_time.FromDatetime(start_at.astimezone())  # a naive time is local, as elsewhere in Python
     await _bind_input(self._connection, request, workflow_id, ABSENT if input is None else input)

@@ -127,20 +127,22 @@ class RewindWorkflowResponse(_message.Message):
     def __init__(self, cut: _Optional[_Union[Cut, _Mapping]] = ..., workflow: _Optional[_Union[_workflow_pb2.Workflow, _Mapping]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ...) -> None: ...
 
 class ForkWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "checkpoint", "fork_id", "version", "effects", "dry_run")
+    __slots__ = ("workflow_id", "checkpoint", "fork_id", "version", "effects", "dry_run", "request_id")
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     FORK_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     checkpoint: str
     fork_id: str
     version: str
     effects: EffectChoices
     dry_run: bool
-    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., fork_id: _Optional[str] = ..., version: _Optional[str] = ..., effects: _Optional[_Union[EffectChoices, _Mapping]] = ..., dry_run: bool = ...) -> None: ...
+    request_id: str
+    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., fork_id: _Optional[str] = ..., version: _Optional[str] = ..., effects: _Optional[_Union[EffectChoices, _Mapping]] = ..., dry_run: bool = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ForkWorkflowResponse(_message.Message):
     __slots__ = ("cut", "workflow")

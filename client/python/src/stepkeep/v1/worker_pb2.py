@@ -27,7 +27,7 @@ from stepkeep.v1 import value_pb2 as stepkeep_dot_v1_dot_value__pb2
 from stepkeep.v1 import workflow_pb2 as stepkeep_dot_v1_dot_workflow__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/worker.proto\x12\x0bstepkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\xf1\x03\n\x14StartWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12(\n\x05input\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\x1d\n\ninput_hash\x18\x04 \x01(\x0cR\tinputHash\x12\x45\n\x06labels\x18\x05 \x03(\x0b\x32-.stepkeep.v1.StartWorkflowRequest.LabelsEntryR\x06labels\x12\x18\n\x07version\x18\x06 \x01(\tR\x07version\x12\x39\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12H\n\x07\x62udgets\x18\x08 \x03(\x0b\x32..stepkeep.v1.StartWorkflowRequest.BudgetsEntryR\x07\x62udgets\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"d\n\x15StartWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x18\n\x07\x63reated\x18\x02 \x01(\x08R\x07\x63reated\"_\n\x0cRegistration\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\tR\x07version\x12!\n\x0cupgrade_from\x18\x03 \x03(\tR\x0bupgradeFrom\"\x8a\x01\n\x10\x41waitWorkRequest\x12?\n\rregistrations\x18\x01 \x03(\x0b\x32\x19.stepkeep.v1.RegistrationR\rregistrations\x12\x14\n\x05limit\x18\x02 \x01(\rR\x05limit\x12\x1f\n\x0blast_chance\x18\x03 \x01(\x08R\nlastChance\"?\n\x11\x41waitWorkResponse\x12*\n\x06offers\x18\x01 \x03(\x0b\x32\x12.stepkeep.v1.OfferR\x06offers\"L\n\x05Offer\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\"\n\x0cregistration\x18\x02 \x01(\rR\x0cregistrationB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18stepkeep/v1/worker.proto\x12\x0bstepkeep.v1\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x17stepkeep/v1/value.proto\x1a\x1astepkeep/v1/workflow.proto\"\x90\x04\n\x14StartWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12(\n\x05input\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\x1d\n\ninput_hash\x18\x04 \x01(\x0cR\tinputHash\x12\x45\n\x06labels\x18\x05 \x03(\x0b\x32-.stepkeep.v1.StartWorkflowRequest.LabelsEntryR\x06labels\x12\x18\n\x07version\x18\x06 \x01(\tR\x07version\x12\x39\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12H\n\x07\x62udgets\x18\x08 \x03(\x0b\x32..stepkeep.v1.StartWorkflowRequest.BudgetsEntryR\x07\x62udgets\x12\x1d\n\nrequest_id\x18\t \x01(\tR\trequestId\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"d\n\x15StartWorkflowResponse\x12\x31\n\x08workflow\x18\x01 \x01(\x0b\x32\x15.stepkeep.v1.WorkflowR\x08workflow\x12\x18\n\x07\x63reated\x18\x02 \x01(\x08R\x07\x63reated\"_\n\x0cRegistration\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x18\n\x07version\x18\x02 \x01(\tR\x07version\x12!\n\x0cupgrade_from\x18\x03 \x03(\tR\x0bupgradeFrom\"\x8a\x01\n\x10\x41waitWorkRequest\x12?\n\rregistrations\x18\x01 \x03(\x0b\x32\x19.stepkeep.v1.RegistrationR\rregistrations\x12\x14\n\x05limit\x18\x02 \x01(\rR\x05limit\x12\x1f\n\x0blast_chance\x18\x03 \x01(\x08R\nlastChance\"?\n\x11\x41waitWorkResponse\x12*\n\x06offers\x18\x01 \x03(\x0b\x32\x12.stepkeep.v1.OfferR\x06offers\"L\n\x05Offer\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\"\n\x0cregistration\x18\x02 \x01(\rR\x0cregistrationB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,19 +40,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._loaded_options = None
   _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._serialized_options = b'8\001'
   _globals['_STARTWORKFLOWREQUEST']._serialized_start=128
-  _globals['_STARTWORKFLOWREQUEST']._serialized_end=625
-  _globals['_STARTWORKFLOWREQUEST_LABELSENTRY']._serialized_start=508
-  _globals['_STARTWORKFLOWREQUEST_LABELSENTRY']._serialized_end=565
-  _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._serialized_start=567
-  _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._serialized_end=625
-  _globals['_STARTWORKFLOWRESPONSE']._serialized_start=627
-  _globals['_STARTWORKFLOWRESPONSE']._serialized_end=727
-  _globals['_REGISTRATION']._serialized_start=729
-  _globals['_REGISTRATION']._serialized_end=824
-  _globals['_AWAITWORKREQUEST']._serialized_start=827
-  _globals['_AWAITWORKREQUEST']._serialized_end=965
-  _globals['_AWAITWORKRESPONSE']._serialized_start=967
-  _globals['_AWAITWORKRESPONSE']._serialized_end=1030
-  _globals['_OFFER']._serialized_start=1032
-  _globals['_OFFER']._serialized_end=1108
+  _globals['_STARTWORKFLOWREQUEST']._serialized_end=656
+  _globals['_STARTWORKFLOWREQUEST_LABELSENTRY']._serialized_start=539
+  _globals['_STARTWORKFLOWREQUEST_LABELSENTRY']._serialized_end=596
+  _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._serialized_start=598
+  _globals['_STARTWORKFLOWREQUEST_BUDGETSENTRY']._serialized_end=656
+  _globals['_STARTWORKFLOWRESPONSE']._serialized_start=658
+  _globals['_STARTWORKFLOWRESPONSE']._serialized_end=758
+  _globals['_REGISTRATION']._serialized_start=760
+  _globals['_REGISTRATION']._serialized_end=855
+  _globals['_AWAITWORKREQUEST']._serialized_start=858
+  _globals['_AWAITWORKREQUEST']._serialized_end=996
+  _globals['_AWAITWORKRESPONSE']._serialized_start=998
+  _globals['_AWAITWORKRESPONSE']._serialized_end=1061
+  _globals['_OFFER']._serialized_start=1063
+  _globals['_OFFER']._serialized_end=1139
 # @@protoc_insertion_point(module_scope)

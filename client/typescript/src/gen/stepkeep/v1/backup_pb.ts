@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/backup.proto.
  */
 export const file_stepkeep_v1_backup: GenFile = /*@__PURE__*/
-  fileDesc("ChhzdGVwa2VlcC92MS9iYWNrdXAucHJvdG8SC3N0ZXBrZWVwLnYxIoMCCgZSZWNvcmQSKQoIbWFuaWZlc3QYASABKAsyFS5zdGVwa2VlcC52MS5NYW5pZmVzdEgAEiYKBWJlZ2luGAIgASgLMhUuc3RlcGtlZXAudjEuTG9nQmVnaW5IABIPCgVjaHVuaxgDIAEoDEgAEiYKBHJvb3QYBCABKAsyFi5zdGVwa2VlcC52MS5WYWx1ZVJvb3RIABIqCgVldmVudBgFIAEoCzIZLnN0ZXBrZWVwLnYxLkNoYWluZWRFdmVudEgAEioKB2RhbWFnZWQYBiABKAsyFy5zdGVwa2VlcC52MS5Mb2dEYW1hZ2VkSAASDQoDZW5kGAcgASgISABCBgoEa2luZCI4CghNYW5pZmVzdBIOCgZmb3JtYXQYASABKA0SDAoEbG9ncxgCIAEoBBIOCgZiYWNrdXAYAyABKAgiagoITG9nQmVnaW4SEwoLd29ya2Zsb3dfaWQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEEhEKCWhlYWRfaGFzaBgEIAEoDBIRCgluYW1lX2hhc2gYBSABKAwicAoJVmFsdWVSb290EiYKBGtpbmQYASABKA4yGC5zdGVwa2VlcC52MS5QYXlsb2FkS2luZBIOCgZzaGEyNTYYAiABKAwSDAoEc2l6ZRgDIAEoBBINCgVjaHVuaxgEIAEoDBIOCgZoZWlnaHQYBSABKA0ibQoMQ2hhaW5lZEV2ZW50Eg8KB2NoYWluZWQYASABKAwSDgoEanNvbhgCIAEoCUgAEg4KBGRhdGEYAyABKAxIABIhCgVldmVudBgEIAEoCzISLnN0ZXBrZWVwLnYxLkV2ZW50QgkKB3BheWxvYWQiRAoKTG9nRGFtYWdlZBITCgt3b3JrZmxvd19pZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDgoGZGFtYWdlGAMgASgJIiwKFUV4cG9ydFdvcmtmbG93UmVxdWVzdBITCgt3b3JrZmxvd19pZBgBIAEoCSI+ChZFeHBvcnRXb3JrZmxvd1Jlc3BvbnNlEiQKB3JlY29yZHMYASADKAsyEy5zdGVwa2VlcC52MS5SZWNvcmQiPQoVSW1wb3J0V29ya2Zsb3dSZXF1ZXN0EiQKB3JlY29yZHMYASADKAsyEy5zdGVwa2VlcC52MS5SZWNvcmQiQQoWSW1wb3J0V29ya2Zsb3dSZXNwb25zZRInCgh3b3JrZmxvdxgBIAEoCzIVLnN0ZXBrZWVwLnYxLldvcmtmbG93Ig8KDUJhY2t1cFJlcXVlc3QiNgoOQmFja3VwUmVzcG9uc2USJAoHcmVjb3JkcxgBIAMoCzITLnN0ZXBrZWVwLnYxLlJlY29yZEI+WjxnaXRodWIuY29tL3NlZWQtMGExMmI5OGIvc3RlcGtlZXAvZ2VuL3N0ZXBrZWVwL3YxO3N0ZXBrZWVwdjFiBnByb3RvMw", [file_stepkeep_v1_event, file_stepkeep_v1_workflow]);
+  fileDesc("ChhzdGVwa2VlcC92MS9iYWNrdXAucHJvdG8SC3N0ZXBrZWVwLnYxIoMCCgZSZWNvcmQSKQoIbWFuaWZlc3QYASABKAsyFS5zdGVwa2VlcC52MS5NYW5pZmVzdEgAEiYKBWJlZ2luGAIgASgLMhUuc3RlcGtlZXAudjEuTG9nQmVnaW5IABIPCgVjaHVuaxgDIAEoDEgAEiYKBHJvb3QYBCABKAsyFi5zdGVwa2VlcC52MS5WYWx1ZVJvb3RIABIqCgVldmVudBgFIAEoCzIZLnN0ZXBrZWVwLnYxLkNoYWluZWRFdmVudEgAEioKB2RhbWFnZWQYBiABKAsyFy5zdGVwa2VlcC52MS5Mb2dEYW1hZ2VkSAASDQoDZW5kGAcgASgISABCBgoEa2luZCI4CghNYW5pZmVzdBIOCgZmb3JtYXQYASABKA0SDAoEbG9ncxgCIAEoBBIOCgZiYWNrdXAYAyABKAgiagoITG9nQmVnaW4SEwoLd29ya2Zsb3dfaWQYASABKAkSEQoJbmFtZXNwYWNlGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEEhEKCWhlYWRfaGFzaBgEIAEoDBIRCgluYW1lX2hhc2gYBSABKAwicAoJVmFsdWVSb290EiYKBGtpbmQYASABKA4yGC5zdGVwa2VlcC52MS5QYXlsb2FkS2luZBIOCgZzaGEyNTYYAiABKAwSDAoEc2l6ZRgDIAEoBBINCgVjaHVuaxgEIAEoDBIOCgZoZWlnaHQYBSABKA0ibQoMQ2hhaW5lZEV2ZW50Eg8KB2NoYWluZWQYASABKAwSDgoEanNvbhgCIAEoCUgAEg4KBGRhdGEYAyABKAxIABIhCgVldmVudBgEIAEoCzISLnN0ZXBrZWVwLnYxLkV2ZW50QgkKB3BheWxvYWQiRAoKTG9nRGFtYWdlZBITCgt3b3JrZmxvd19pZBgBIAEoCRIRCgluYW1lc3BhY2UYAiABKAkSDgoGZGFtYWdlGAMgASgJIiwKFUV4cG9ydFdvcmtmbG93UmVxdWVzdBITCgt3b3JrZmxvd19pZBgBIAEoCSI+ChZFeHBvcnRXb3JrZmxvd1Jlc3BvbnNlEiQKB3JlY29yZHMYASADKAsyEy5zdGVwa2VlcC52MS5SZWNvcmQiPQoVSW1wb3J0V29ya2Zsb3dSZXF1ZXN0EiQKB3JlY29yZHMYASADKAsyEy5zdGVwa2VlcC52MS5SZWNvcmQiQQoWSW1wb3J0V29ya2Zsb3dSZXNwb25zZRInCgh3b3JrZmxvdxgBIAEoCzIVLnN0ZXBrZWVwLnYxLldvcmtmbG93Ig8KDUJhY2t1cFJlcXVlc3QiNgoOQmFja3VwUmVzcG9uc2USJAoHcmVjb3JkcxgBIAMoCzITLnN0ZXBrZWVwLnYxLlJlY29yZCIVChNNYXJrQ2F1Z2h0VXBSZXF1ZXN0IicKFE1hcmtDYXVnaHRVcFJlc3BvbnNlEg8KB2NoYW5nZWQYASABKAhCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_stepkeep_v1_event, file_stepkeep_v1_workflow]);
 
 /**
  * A Record is one line of an export or a backup. A file is a manifest, then for
@@ -433,4 +433,40 @@ export type BackupResponse = Message<"stepkeep.v1.BackupResponse"> & {
  */
 export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_backup, 11);
+
+/**
+ * Says that nothing will start a workflow again that the store has lost.
+ *
+ * @generated from message stepkeep.v1.MarkCaughtUpRequest
+ */
+export type MarkCaughtUpRequest = Message<"stepkeep.v1.MarkCaughtUpRequest"> & {
+};
+
+/**
+ * Describes the message stepkeep.v1.MarkCaughtUpRequest.
+ * Use `create(MarkCaughtUpRequestSchema)` to create a new message.
+ */
+export const MarkCaughtUpRequestSchema: GenMessage<MarkCaughtUpRequest> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_backup, 12);
+
+/**
+ * The reply to MarkCaughtUp.
+ *
+ * @generated from message stepkeep.v1.MarkCaughtUpResponse
+ */
+export type MarkCaughtUpResponse = Message<"stepkeep.v1.MarkCaughtUpResponse"> & {
+  /**
+   * Whether the store was parking new workflows until this call.
+   *
+   * @generated from field: bool changed = 1;
+   */
+  changed: boolean;
+};
+
+/**
+ * Describes the message stepkeep.v1.MarkCaughtUpResponse.
+ * Use `create(MarkCaughtUpResponseSchema)` to create a new message.
+ */
+export const MarkCaughtUpResponseSchema: GenMessage<MarkCaughtUpResponse> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_backup, 13);
 
