@@ -25,6 +25,7 @@ func (s *step) isCutOff(ctx context.Context) bool {
 func (s *step) recordCutOff(ctx context.Context) (outcome, error) {
 	if !s.peek {
 		s.cutOff = cutOffError(ctx)
+		s.cutOff.DetailsJson = s.progressDetails()
 	}
 	rest, stop := s.x.outlast(ctx)
 	defer stop()

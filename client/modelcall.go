@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"fmt"
 	"strings"
 
@@ -15,7 +16,43 @@ func init() {
 	modelcall.SpendOnce = spendOnce
 	modelcall.Attach = attach
 	modelcall.Attached = attached
-	modelcall.Option = StepOption(func(s *stepSettings) { s.isModelCall = true })
+	modelcall.Stopping = isStopping
+	modelcall.Option = func(try *modelcall.Try) any {
+		return StepOption(func(s *stepSettings) { s.modelCall = try })
+	}
+}
+
+func isStopping(ctx context.Context) bool {
+	x := positionOf(ctx).frame.x
+	return x.ctx.Err() != nil || x.halted() != nil
+}
+
+// cutOffDetails are the details of a model call's cut-off, in every SDK.
+type cutOffDetails struct {
+	Progress json.RawMessage `json:"progress"`
+}
+
+// progressDetails returns the details for the step's cut-off, which are empty if it gave the code nothing.
+func (s *step) progressDetails() string {
+	if s.modelCall == nil {
+		return ""
+	}
+	progress := s.modelCall.Progress()
+	if progress == nil {
+		return ""
+	}
+	return fmt.Sprintf(`{"progress":%s}`, progress)
+}
+
+// replayProgress gives a model call what its caller had seen before the recorded cut-off.
+func (s *step) replayProgress(failure *pb.Error) {
+	if s.modelCall == nil || !failure.GetCutOff() {
+		return
+	}
+	var details cutOffDetails
+	if json.Unmarshal([]byte(failure.GetDetailsJson()), &details) == nil {
+		s.modelCall.Replay(details.Progress)
+	}
 }
 
 // attach names the step by its bytes, since another attempt of the body may have others.
@@ -72,7 +109,7 @@ func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (
 // A new attempt of the enclosing body re-arms every failure. If an earlier try ran again and
 // succeeded, the reply would be paid for twice, and no call would reach the one on record.
 func (s *step) passOverRepeatedTries() {
-	for s.isModelCall && s.hasRearmedEntry() && s.x.replay.awaitAll(s.x.ctx) == nil {
+	for s.modelCall != nil && s.hasRearmedEntry() && s.x.replay.awaitAll(s.x.ctx) == nil {
 		passed := s.entry
 		if !s.takeRecorded(s.numberWithSameInput) {
 			return

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"github.com/stepkeep/stepkeep/client/internal/modelcall"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
@@ -134,8 +135,8 @@ type stepSettings struct {
 	fansOut bool
 	// interchangeable is set if it does not matter which call of the name gets which outcome.
 	interchangeable bool
-	// isModelCall is set for one try of a request that a library may repeat.
-	isModelCall bool
+	// modelCall is set for one try of a request that a library may repeat.
+	modelCall *modelcall.Try
 	// asks is the approval that comes before the body, or that is the wait.
 	asks   *terms
 	review *terms

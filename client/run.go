@@ -165,6 +165,7 @@ func (s *step) conclude(ctx context.Context, o outcome, err error, use func(valu
 	} else if misfit := use(o.value); misfit != nil {
 		return s.unsettled(ctx, s.x.mismatch(s.id, misfit))
 	}
+	s.replayProgress(o.failure)
 	if o.failure.GetCutOff() && o.failure.GetCode() == codeCanceled {
 		s.x.awaitCancellation(ctx)
 	}

@@ -235,6 +235,9 @@ func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err erro
 	if s.mayHaveEffect() && !s.x.isScript {
 		req.CallSite = callSite()
 	}
+	if s.modelCall != nil {
+		req.PromptTokens = s.modelCall.PromptTokens
+	}
 	if s.guarded && s.timeout > 0 {
 		req.Timeout = durationpb.New(s.timeout)
 	}

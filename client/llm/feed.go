@@ -1,19 +1,23 @@
 package llm
 
 import (
-	"bytes"
 	"cmp"
 	"io"
 	"sync"
 )
 
-// A feed is the body of a response: a pipe whose writer never waits.
+// A feed is the body of a response: a pipe whose writer never waits. A read gets
+// at most one event, so that the feed knows how far a buffered reader has come.
 type feed struct {
 	mu      sync.Mutex
 	changed sync.Cond
-	unread  bytes.Buffer
+	unread  [][]byte
+	// given counts the bytes that have been read.
+	given int
 	// err follows the bytes. It is set once the step has ended.
 	err error
+	// atEnd, if it is set, is called before the reader gets err.
+	atEnd func()
 }
 
 func newFeed() *feed {
@@ -33,8 +37,18 @@ func ended(body []byte, err error) *feed {
 func (f *feed) write(b []byte) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.unread.Write(b)
+	if len(b) > 0 {
+		f.unread = append(f.unread, b)
+	}
 	f.changed.Broadcast()
+}
+
+// cut drops what is unread, and returns how many bytes were read.
+func (f *feed) cut() int {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.unread = nil
+	return f.given
 }
 
 func (f *feed) end(err error) {
@@ -45,15 +59,29 @@ func (f *feed) end(err error) {
 }
 
 func (f *feed) Read(p []byte) (int, error) {
+	n, err := f.next(p)
+	if err != nil && f.atEnd != nil {
+		f.atEnd()
+	}
+	return n, err
+}
+
+func (f *feed) next(p []byte) (int, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for f.unread.Len() == 0 {
+	for len(f.unread) == 0 {
 		if f.err != nil {
 			return 0, f.err
 		}
 		f.changed.Wait()
 	}
-	return f.unread.Read(p)
+	n := copy(p, f.unread[0])
+	f.given += n
+	f.unread[0] = f.unread[0][n:]
+	if len(f.unread[0]) == 0 {
+		f.unread = f.unread[1:]
+	}
+	return n, nil
 }
 
 // Close waits for the step, so that the caller goes on only from what is recorded.

@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/stepkeep/stepkeep/client"
 )
 
 // The codes of a call's recorded failures.
@@ -98,9 +96,9 @@ func (r reply) with(body []byte) reply {
 
 func (r reply) bytes() []byte { return append([]byte(r.Text), r.Data...) }
 
-// replyIn returns the reply that a failure holds, if it holds one.
-func replyIn(failed *client.StepError) (r reply, ok bool) {
-	ok = json.Unmarshal(failed.Details, &r) == nil && r.Status != 0 && r.Headers != nil
+// replyIn returns the reply that the details of a failure hold, if they hold one.
+func replyIn(details []byte) (r reply, ok bool) {
+	ok = json.Unmarshal(details, &r) == nil && r.Status != 0 && r.Headers != nil
 	return r, ok
 }
 

@@ -29,21 +29,14 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	if errors.Is(err, errUsageRefused) {
 		r, err = c.fetch(upstream, nil)
 	}
-	end := unanswered
-	if err == nil && r.Status < 300 {
-		end = answered
-	} else if r.Status != 0 && r.Status < 300 && upstream.Err() == nil {
-		end = brokeOff
-	}
-
 	// This comes first, since no step begins once the budget is spent.
 	var unattached error
-	if err != nil && ctx.Err() == nil && len(r.Text)+len(r.Data) > maxFailureBody {
+	if err != nil && len(r.Text)+len(r.Data) > maxFailureBody && !modelcall.Stopping(ctx) {
 		body := r.bytes()
 		r.Text, r.Data = "", nil
 		r.BodyStep, unattached = modelcall.Attach(ctx, body)
 	}
-	if cost := c.usage.cost(end); cost.amount > 0 {
+	if cost := c.usage.cost(c.ending(r, err)); cost.amount > 0 || cost.settles {
 		if err := modelcall.SpendOnce(ctx, cost.id, cost.unit, cost.amount); err != nil {
 			return reply{}, err
 		}
@@ -57,6 +50,19 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	return r, err
 }
 
+// ending returns how far a call has come, given what fetch returned.
+func (c *call) ending(r reply, err error) ending {
+	switch {
+	case c.status >= 300 || c.status == 0 && !c.delivery.mayHaveArrived():
+		return refused
+	case err == nil:
+		return answered
+	case r.Status != 0:
+		return brokeOff
+	}
+	return lost
+}
+
 var errUsageRefused = errors.New("the server does not know include_usage")
 
 // fetch makes the request, with withUsage in place of its body unless that is nil.
@@ -66,13 +72,16 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	if c.addsUsage {
 		sent = withUsage
 	}
-	out := withBody(ctx, c.req, sent)
+	c.status, c.delivery = 0, &delivery{}
+	out := withBody(c.delivery.watch(ctx), c.req, sent)
 	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
 	out.Header.Set("Accept-Encoding", "gzip")
 	resp, err := c.base.RoundTrip(out)
 	if err != nil {
+		c.delivery.err = err
 		return reply{}, broken(err)
 	}
+	c.status = resp.StatusCode
 	defer resp.Body.Close()
 	body, err := decoded(resp)
 	if err != nil {
@@ -84,7 +93,7 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
 	if lines := mediaType == "application/x-ndjson"; r.Status < 300 && (lines || mediaType == "text/event-stream") {
 		c.streaming <- r
-		return c.relay(r, &stream{lines: lines, usage: c.usage}, body)
+		return c.relay(ctx, r, &stream{lines: lines, usage: c.usage}, body)
 	}
 	return c.readWhole(r, body)
 }
@@ -147,7 +156,7 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 
 // relay passes a stream on as it arrives, but for its end. It never waits for the
 // caller, so a stream that nobody reads is recorded all the same.
-func (c *call) relay(head reply, s *stream, body io.Reader) (reply, error) {
+func (c *call) relay(ctx context.Context, head reply, s *stream, body io.Reader) (reply, error) {
 	var passed [][]byte
 	last, err := s.read(body, func(event []byte) {
 		if c.addsUsage {
@@ -160,6 +169,9 @@ func (c *call) relay(head reply, s *stream, body io.Reader) (reply, error) {
 	if err == nil && !s.failed {
 		c.held = c.secrets.hide(last, inResult)
 		return head.with(bytes.Join(append(passed, c.held), nil)), nil
+	}
+	if err != nil && ctx.Err() != nil { // The caller gets no more than it has read, and nor does a replay.
+		return head.with(bytes.Join(passed, nil)[:c.feed.cut()]), broken(err)
 	}
 	c.held = c.secrets.hide(last, inError)
 	r := head.with(bytes.Join(append(passed, c.held), nil))

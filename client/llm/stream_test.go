@@ -7,9 +7,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
+	"github.com/stepkeep/stepkeep/internal/deadline"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
@@ -142,4 +144,47 @@ func TestSecondCallDoesNotWaitForAnOpenStream(t *testing.T) {
 		close(resume)
 	})
 	w.Want(20, "llm", "llm#2")
+}
+
+func TestStreamThatIsCutOffReplaysWhatTheCallerRead(t *testing.T) {
+	s := sidecartest.Start(t)
+	for name, padding := range map[string]string{"short": "", "long": strings.Repeat(" ", 100_000), "markup": strings.Repeat("<", 15_000)} {
+		t.Run(name, func(t *testing.T) {
+			v := stream
+			v.Events = slices.Clone(v.Events)
+			v.Events[0] = strings.Replace(v.Events[0], `"x"`, `"x`+padding+`"`, 1)
+			w, url := on(t, s), modeltest.Serve(t, v.Pausing(2, nil))
+			for range 2 {
+				w.Visit(func(ctx context.Context, _ func()) {
+					soon, cancel := context.WithCancel(ctx)
+					defer cancel()
+					body := begin(soon, t, url, v.Events[0])
+					cancel()
+					want(t, "closing", body.Close(), nil)
+					rest, err := io.ReadAll(body)
+					want(t, "the rest", string(rest), "")
+					want(t, "whether it was canceled", errors.Is(err, context.Canceled), true)
+				})
+			}
+		})
+	}
+}
+
+func TestDeadlineOfAStreamPassesAgainAfterItsEvents(t *testing.T) {
+	w, url := workflow(t), modeltest.Serve(t, stream.Pausing(1, nil))
+	for execution := range 2 {
+		w.Visit(func(ctx context.Context, _ func()) {
+			soon, cancel := context.WithTimeout(ctx, time.Hour)
+			defer cancel()
+			body := begin(soon, t, url, stream.Events[0])
+			defer body.Close()
+			want(t, "the context before", soon.Err(), nil)
+			if execution == 0 {
+				deadline.Expire(soon)
+			}
+			_, err := io.ReadAll(body)
+			want(t, "whether it timed out", errors.Is(err, context.DeadlineExceeded), true)
+			want(t, "the context after", soon.Err(), context.DeadlineExceeded)
+		})
+	}
 }

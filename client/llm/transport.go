@@ -7,8 +7,10 @@
 package llm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
@@ -29,7 +31,7 @@ import (
 //
 // A status of 400 or more, a broken connection and a request's deadline are
 // recorded failures, which a replay sees again. So is a request that the workflow
-// cancels. The tokens that a reply reports are spent from the [client.Budget] for "tokens".
+// cancels, with the events that it had read. The tokens that a reply reports are spent from the [client.Budget] for "tokens".
 type Transport struct {
 	// Base sends the requests. The default is [http.DefaultTransport].
 	Base http.RoundTripper
@@ -48,7 +50,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		feed: newFeed(), streaming: make(chan reply, 1),
 	}
 	c.asked, _ = parse(body)
-	c.usage = newUsage(req, c.asked, len(body))
+	c.usage = newUsage(req, c.asked, body)
 	c.keyInPath = c.secrets.inPath(req.URL)
 	if c.keyInPath != "" {
 		credential.NoteInPath(c.keyInPath)
@@ -66,7 +68,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if head, ok := <-c.streaming; ok {
 		return c.response(head, c.feed), nil
 	}
-	return c.answer(recorded, err)
+	return c.answer(recorded, cmp.Or(c.unreadable, err))
 }
 
 // A call is one request, and the step that it is.
@@ -83,11 +85,18 @@ type call struct {
 	addsUsage bool
 	// sent is false on a replay.
 	sent atomic.Bool
+	// delivery and status are those of the live request. The status is 0 until it has a response.
+	delivery *delivery
+	status   int
 	// streaming gets the head of a live stream, whose events then go to feed.
 	streaming chan reply
 	feed      *feed
 	// held is the end of that stream, which waits for the record.
 	held []byte
+	// seen is what the caller was given of a call that failed or was cut off.
+	seen reply
+	// unreadable is why the events of a replayed cut-off could not be fetched.
+	unreadable error
 	// location is that of a live reply. Unlike the recorded one it can be followed.
 	location string
 	// withTokens is the body of a live reply whose record has its tokens hidden.
@@ -109,9 +118,11 @@ func (c *call) run(name string) (reply, error) {
 	if asked.Err() != nil { // AfterFunc would come a moment late
 		ctx = asked
 	}
+	try := &modelcall.Try{PromptTokens: c.usage.promptTokens, Progress: c.progress, Replay: c.replayProgress}
 	return client.Run(ctx, name, func(ctx context.Context) (reply, error) {
 		c.sent.Store(true)
 		r, err := c.send(ctx)
+		c.seen = r
 		switch {
 		case err == nil || asked.Err() == nil:
 			return r, err
@@ -120,7 +131,43 @@ func (c *call) run(name string) (reply, error) {
 		}
 		cancel()
 		return r, err
-	}, client.Input(fingerprint(c.req, c.body)), modelcall.Option.(client.StepOption))
+	}, client.Input(fingerprint(c.req, c.body)), modelcall.Option(try).(client.StepOption))
+}
+
+// progress returns the record of a stream up to its cut-off, or nil for another call.
+func (c *call) progress() []byte {
+	if c.seen.Status == 0 || c.seen.Status >= 300 {
+		return nil
+	}
+	var document bytes.Buffer
+	encoder := json.NewEncoder(&document)
+	encoder.SetEscapeHTML(false) // Those escapes could make it too long for the details of an error.
+	if encoder.Encode(c.seen) != nil {
+		return nil
+	}
+	return bytes.TrimSpace(document.Bytes())
+}
+
+// replayProgress streams those events again, since they may be what led the caller to cancel.
+func (c *call) replayProgress(progress []byte) {
+	r, ok := replyIn(progress)
+	if !ok || c.sent.Load() {
+		return
+	}
+	body, err := c.bodyOf(r)
+	if err != nil {
+		c.unreadable = err
+		return
+	}
+	c.feed.write(body)
+	c.streaming <- r
+}
+
+func (c *call) bodyOf(r reply) ([]byte, error) {
+	if r.BodyStep != "" {
+		return modelcall.Attached(c.req.Context(), r.BodyStep)
+	}
+	return r.bytes(), nil
 }
 
 // end lets a live stream finish as its step did.
@@ -135,34 +182,44 @@ func (c *call) end(err error) {
 // answer gives the caller an outcome in its recorded form.
 func (c *call) answer(r reply, err error) (*http.Response, error) {
 	if failed, ok := errors.AsType[*client.StepError](err); ok {
-		switch r, ok = replyIn(failed); {
-		case !ok && (failed.Code == codeConnection || failed.Code == codeTimeout):
-			return nil, err
-		case !ok && failed.Code == codeDeadline:
-			c.awaitDeadline()
-			return nil, err
-		case !ok:
-			return c.refuse(err)
-		case failed.Code == codeReply:
-			err = nil
-		}
-		if r.BodyStep != "" {
-			var missing error
-			r.Data, missing = modelcall.Attached(c.req.Context(), r.BodyStep)
-			if missing != nil {
-				return c.refuse(missing)
-			}
-		}
-		if !c.sent.Load() {
-			r.skipDelay(c.req.UserAgent())
-		}
-	} else if err != nil {
+		return c.answerFailure(failed)
+	}
+	if err != nil {
 		return c.refuse(err)
 	}
 	if c.withTokens != nil {
-		return c.response(r, ended(c.withTokens, err)), nil
+		return c.response(r, ended(c.withTokens, nil)), nil
 	}
-	return c.response(r, ended(r.bytes(), err)), nil
+	return c.response(r, ended(r.bytes(), nil)), nil
+}
+
+func (c *call) answerFailure(failed *client.StepError) (*http.Response, error) {
+	r, ok := replyIn(failed.Details)
+	switch {
+	case !ok && (failed.Code == codeConnection || failed.Code == codeTimeout):
+		return nil, failed
+	case !ok && failed.Code == codeDeadline:
+		c.awaitDeadline()
+		return nil, failed
+	case !ok:
+		return c.refuse(failed)
+	}
+
+	seen, err := c.bodyOf(r)
+	if err != nil {
+		return c.refuse(err)
+	}
+	if !c.sent.Load() {
+		r.skipDelay(c.req.UserAgent())
+	}
+	if failed.Code == codeReply {
+		return c.response(r, ended(seen, nil)), nil
+	}
+	body := ended(seen, failed)
+	if failed.Code == codeDeadline {
+		body.atEnd = c.awaitDeadline
+	}
+	return c.response(r, body), nil
 }
 
 func (c *call) response(r reply, body io.ReadCloser) *http.Response {

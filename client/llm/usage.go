@@ -30,9 +30,6 @@ var (
 	tokenlessPath = regexp.MustCompile(`(?i)(count[-_]?tokens|input_tokens|tokenize|moderations|audio/speech|images/\w+)$`)
 )
 
-// bytesPerToken is about right for English and for code.
-const bytesPerToken = 4
-
 // A usage finds what a call has cost, from the messages of its reply.
 type usage struct {
 	// creates is false for a request that only looks at an earlier reply, or cancels it.
@@ -40,7 +37,9 @@ type usage struct {
 	// costsTokens is set if the request has a model work.
 	costsTokens  bool
 	inBackground bool
-	requestSize  int
+	// These are estimates, and are 0 unless the request costs tokens.
+	promptTokens uint32
+	outputTokens float64
 
 	// counts has the newest of each, since a stream reports running totals.
 	counts     map[string]float64
@@ -50,17 +49,20 @@ type usage struct {
 	job, status string
 }
 
-func newUsage(req *http.Request, asked message, size int) *usage {
+func newUsage(req *http.Request, asked message, body []byte) *usage {
 	path := req.URL.Path
 	hasModel := asked["model"] != nil || modelInPath.MatchString(path)
 	hasPrompt := slices.ContainsFunc(promptNames, func(name string) bool { return asked[name] != nil }) || strings.HasSuffix(path, "/responses")
-	return &usage{
+	u := &usage{
 		creates:      req.Method == http.MethodPost && !strings.HasSuffix(path, "/cancel"),
 		costsTokens:  hasModel && hasPrompt && !tokenlessPath.MatchString(path) || strings.HasSuffix(path, "/batches"),
 		inBackground: asked["background"] == true,
-		requestSize:  size,
 		counts:       map[string]float64{},
 	}
+	if u.creates && u.costsTokens {
+		u.promptTokens, u.outputTokens = promptTokens(body), outputTokens(path, asked)
+	}
+	return u
 }
 
 func (u *usage) note(m message) {
@@ -140,32 +142,56 @@ func (u *usage) tokens() float64 {
 type cost struct {
 	id, unit string
 	amount   float64
+	// settles is set for the final cost of a job, which replaces its reservation even if it is 0.
+	settles bool
 }
 
 // An ending is how far a reply came.
 type ending int
 
 const (
-	unanswered ending = iota
+	// refused is for a request that never left, or whose status says that no model worked on it.
+	refused ending = iota
+	// lost is for a request that was sent, and whose reply was not streamed and did not arrive.
+	lost
 	brokeOff
 	answered
 )
 
 func (u *usage) cost(end ending) cost {
-	c := cost{id: rand.Text(), unit: "tokens"}
-	if u.job != "" { // Every poll after its end reports it again.
-		c.id = digest([]byte(u.job))
+	if u.job != "" {
+		return u.costOfJob()
 	}
+	c := cost{id: rand.Text(), unit: "tokens"}
 	switch {
-	case u.job != "" && (u.status == "queued" || u.status == "in_progress"), u.job == "" && !u.creates:
+	case !u.creates:
+	case u.costsTokens && end == brokeOff && len(u.counts) > 0: // The output is reported last.
+		c.amount = u.tokens() + float64(u.messages)
 	case len(u.counts) > 0:
 		c.amount = u.tokens()
-	case u.job != "" && u.status == "completed", u.job == "" && u.costsTokens && end == answered:
+	case !u.costsTokens:
+	case end == answered:
 		c.unit, c.amount = "unmetered_calls", 1
-	case u.job == "" && u.costsTokens && end == brokeOff:
-		c.amount = float64(u.requestSize/bytesPerToken + u.messages)
+	case end == brokeOff:
+		c.amount = float64(u.promptTokens) + float64(u.messages)
+	case end == lost:
+		c.amount = float64(u.promptTokens) + u.outputTokens
 	}
 	return c
+}
+
+// costOfJob has the same ID for every call about a job, since each poll after its end reports it again.
+func (u *usage) costOfJob() cost {
+	id := digest([]byte(u.job))
+	switch {
+	case u.status == "queued" || u.status == "in_progress":
+		return cost{id: id, unit: "reserved_tokens", amount: float64(u.promptTokens) + u.outputTokens}
+	case len(u.counts) > 0:
+		return cost{id: id, unit: "tokens", amount: u.tokens(), settles: true}
+	case u.status == "completed":
+		return cost{id: id, unit: "unmetered_calls", amount: 1, settles: true}
+	}
+	return cost{}
 }
 
 // askingForUsage returns the body of a chat stream's request with include_usage, which such a

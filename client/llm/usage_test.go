@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
+	"strings"
 	"testing"
 
 	"github.com/stepkeep/stepkeep/client"
@@ -55,6 +57,62 @@ func TestBudgetParksAfterACallThatItCannotCount(t *testing.T) {
 			do(durable, request(ctx, "POST", url, `{"model":"m","prompt":"a"}`))
 		}
 		return nil
+	}, client.Budget("tokens", 1500))
+	want(t, "whether it parked", errors.Is(err, client.ErrParked), true)
+}
+
+func TestCallThatGetsNoReplySpendsAnEstimate(t *testing.T) {
+	s := sidecartest.Start(t)
+	hangUp := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) })
+	for _, v := range vectors.Unanswered {
+		t.Run(v.Name, func(t *testing.T) {
+			w, url := on(t, s), modeltest.Serve(t, hangUp)
+			body := strings.Replace(v.Body, "FILE", strings.Repeat("QUJD", 50_000), 1)
+			for range 2 {
+				w.Visit(func(ctx context.Context, _ func()) { do(durable, request(ctx, "POST", url+v.URL, body)) })
+			}
+			w.Want(v.Tokens, "llm llm_connection")
+		})
+	}
+}
+
+func TestCallThatIsCutOffSpendsAnEstimateAndStaysCutOff(t *testing.T) {
+	v, asked := vectors.Unanswered[0], make(chan struct{})
+	w, url := workflow(t), modeltest.Serve(t, silence(asked))
+	err := w.Execute(func(ctx context.Context) error {
+		soon, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go func() {
+			<-asked
+			cancel()
+		}()
+		do(durable, request(soon, "POST", url+v.URL, v.Body))
+		return post(ctx, url).err
+	}, client.Budget("tokens", 100))
+	want(t, "whether it parked", errors.Is(err, client.ErrParked), true)
+	w.Want(v.Tokens, "llm canceled")
+}
+
+func TestRefusedConnectionSpendsNothing(t *testing.T) {
+	closed := httptest.NewServer(nil)
+	closed.Close()
+	w, v := workflow(t), vectors.Unanswered[0]
+	want(t, "the error", w.Execute(func(ctx context.Context) error {
+		for range 2 {
+			do(durable, request(ctx, "POST", closed.URL+v.URL, v.Body))
+		}
+		return nil
+	}, client.Budget("tokens", 1)), nil)
+	w.Want(0, "llm llm_connection", "llm#2 llm_connection")
+}
+
+func TestBackgroundReplyHoldsBackPromptsButNotPolls(t *testing.T) {
+	create := vectors.Costs[0].Calls[0]
+	w, url := workflow(t), modeltest.Serve(t, create.Reply, create.Reply)
+	err := w.Execute(func(ctx context.Context) error {
+		do(durable, request(ctx, "POST", url+create.URL, create.Body))
+		want(t, "the poll", do(durable, request(ctx, "GET", url+"/responses/r1", "")).err, nil)
+		return do(durable, request(ctx, "POST", url+create.URL, create.Body)).err
 	}, client.Budget("tokens", 1500))
 	want(t, "whether it parked", errors.Is(err, client.ErrParked), true)
 }

@@ -14,5 +14,18 @@ var Attach func(ctx context.Context, data []byte) (id string, err error)
 // Attached returns what Attach recorded in the workflow of ctx.
 var Attached func(ctx context.Context, id string) ([]byte, error)
 
-// Option is the client.StepOption that marks a step as one try of a model call.
-var Option any
+// Stopping reports whether the execution of ctx is ending, so that it records no cut-off.
+var Stopping func(ctx context.Context) bool
+
+// A Try is one try of a request that a library may repeat.
+type Try struct {
+	// PromptTokens is about how many tokens its prompt has, or 0 if it has none.
+	PromptTokens uint32
+	// Progress returns the JSON of what the caller has been given, or nil. It is recorded with a cut-off.
+	Progress func() []byte
+	// Replay is given that JSON, before the step waits for the workflow to cut it off again.
+	Replay func(progress []byte)
+}
+
+// Option returns the client.StepOption that marks a step as a Try.
+var Option func(*Try) any

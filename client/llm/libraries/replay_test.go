@@ -85,7 +85,7 @@ func TestKilledAgentKeepsItsRetryAndRedoesOnlyItsCutStream(t *testing.T) {
 			}
 		})
 	}
-	w.Want(20, "llm llm_reply", "llm#2", "llm#3")
+	w.Want(38, "llm llm_reply", "llm#2", "llm#3") // with the prompt that was lost
 }
 
 func TestLibraryRetriesReplayAtOnceAndNoLaterCallShifts(t *testing.T) {
@@ -182,7 +182,8 @@ func TestRequestTimeoutIsRetriedOnReplayOnlyIfItFirstWas(t *testing.T) {
 				wantAnswer(ctx, t, call, url, "second")
 			})
 		}
-		w.Want(float64(10*(len(script)-1)), outcomes...)
+		estimates := map[string]int{"chat": 15 + 4096, "messages": 25 + 9} // of the prompt and output that timed out
+		w.Want(float64(10*(len(script)-1)+estimates[call]), outcomes...)
 	}, "chat", "messages")
 }
 
@@ -198,4 +199,27 @@ func TestLibraryThatGaveUpAtADelayDoesSoAgain(t *testing.T) {
 		})
 	}
 	w.Want(0, "llm llm_reply")
+}
+
+func TestStreamThatIsCanceledReplaysWhatWasHeard(t *testing.T) {
+	eachCall(t, func(t *testing.T, w modeltest.Workflow, call string) {
+		reply := replies[call]
+		url := modeltest.Serve(t, reply.Pausing(len(reply.Events)-1, nil))
+		for range 2 {
+			w.Visit(func(ctx context.Context, _ func()) {
+				soon, cancel := context.WithCancel(ctx)
+				defer cancel()
+				heard := ""
+				err := calls[call](soon, model{url: url, hear: func(piece string) {
+					heard += piece
+					if heard == "xyz" {
+						cancel()
+					}
+				}}, "first")
+				if heard != "xyz" || !errors.Is(err, context.Canceled) {
+					t.Errorf("got %q and %v, want xyz and a cancellation", heard, err)
+				}
+			})
+		}
+	}, "chat stream", "responses stream", "messages stream")
 }

@@ -17,7 +17,7 @@ from llm_fixture import PIECES, REPLIES, VECTORS, Way, each, got, pausing, servi
 
 import stepkeep
 from stepkeep import _pb as pb
-from stepkeep import aio
+from stepkeep import aio, llm
 from stepkeep._connection import Connection
 from stepkeep._drive import block
 
@@ -142,9 +142,9 @@ def test_a_shutdown_in_a_stream_stores_nothing_and_spends_no_retry(w, way):
 
     with serving(pausing(STREAM, 1), pausing(STREAM, 1), STREAM) as url:
         w.twice(lambda: turn(sys.exit))
-        assert w.recorded() == (0,)
+        assert w.recorded() == (38,)  # the estimates of both streams
         assert w.execute(lambda: turn(str)) == "xyz"
-    assert w.recorded() == (10, "turn", "turn/llm")
+    assert w.recorded() == (48, "turn", "turn/llm")
 
 
 @pytest.mark.parametrize("way", [Way(False)], ids=[""])
@@ -162,7 +162,7 @@ def test_cancelling_an_execution_that_waits_in_a_stream_stores_nothing(w, way):
 
     with serving(pausing(STREAM, 1), STREAM) as url:
         asyncio.run(cancelled())
-        assert w.recorded() == (0,)
+        assert w.recorded() == (18,)  # the estimate of the stream
         assert w.execute(lambda: way.ask("chat stream", url, "")) == "xyz"
 
 
@@ -225,7 +225,7 @@ def test_a_call_that_the_workflow_timed_out_is_not_made_again(w, way):
 
     with serving(lambda _: asked.set()) as url:
         w.twice(workflow)
-    assert w.recorded() == (0, "llm timeout")
+    assert w.recorded() == (4114, "llm timeout")
 
 
 @pytest.mark.parametrize("way", [Way(False)], ids=[""])
@@ -394,7 +394,7 @@ def test_a_killed_agent_keeps_its_retry_and_redoes_only_its_cut_stream(w, way):
             doomed.kill()
         assert heard == b"a\nb\n"
         w.twice(resumed)
-    assert w.recorded() == (20, "llm llm_reply", "llm#2", "llm#3")
+    assert w.recorded() == (38, "llm llm_reply", "llm#2", "llm#3")  # with the prompt that was lost
 
 
 @pytest.mark.timeout(45)
@@ -446,3 +446,16 @@ def test_the_code_in_the_docs_runs(w, monkeypatch, capsys):
         exec(code.replace('"greeting"', repr(w.id)), {})
     assert capsys.readouterr().out == "xyz\n"
     assert w.recorded() == (10, "llm", "llm#2")
+
+
+def test_the_default_base_follows_the_proxy_of_the_environment(w, way, monkeypatch):
+    async def call():
+        with monkeypatch.context() as environment:
+            environment.setenv("http_proxy", proxy)
+            environment.setenv("no_proxy", "")
+            transport = llm.Transport() if way.blocking else llm.AsyncTransport()
+        http = (httpx2.Client if way.blocking else httpx2.AsyncClient)(transport=transport)
+        assert (await got(http.post(url, content="{}"))).text == "".join(STREAM["events"])
+
+    with serving() as url, serving(STREAM) as proxy:
+        w.twice(call)

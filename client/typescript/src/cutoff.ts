@@ -86,9 +86,9 @@ export class GivingUp {
     for (const timeout of this.#timeouts) await timeout.deductReplayed(stopwatch);
   }
 
-  record(): RecordedError {
+  record(detailsJson?: string): RecordedError {
     if (!this.#given?.aborted) return { code: "canceled", message: supersededMessage };
-    return cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.#given.reason));
+    return { ...cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.#given.reason)), detailsJson };
   }
 
   /** Leaves the signal as the code found it when it first caught this cut-off. */

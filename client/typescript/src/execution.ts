@@ -51,6 +51,8 @@ export class Execution {
   readonly resumed: boolean;
   readonly replay = new Replay();
   readonly order = new Order();
+  /** The streams of model calls that their callers have left, until they are recorded. */
+  readonly leftStreams = new Set<Promise<unknown>>();
   readonly timers = new Timers();
   /** The errors that have ended steps with no outcome. */
   readonly stops = new WeakSet<Error>();

@@ -36,8 +36,8 @@ export class CutOff extends StepError {
   override name = "AbortError";
   readonly reason = "interrupted";
 
-  constructor(step: string, { code, message, chain: links = [] }: RecordedError) {
-    super(step, code, message);
+  constructor(step: string, { code, message, detailsJson, chain: links = [] }: RecordedError) {
+    super(step, code, message, detailsOf({ code, message, detailsJson }));
     cutOffs.add(this);
     rebuild(this, []);
     const [reason] = links;

@@ -20,7 +20,7 @@ export interface DurableFetchOptions {
  *
  * A streamed reply arrives as it is sent, but for its last event, which waits until the whole reply is recorded.
  * Leaving it early reads and records the rest. A status of 400 or more, a broken connection and a timeout are
- * recorded failures, which a replay sees again, and so is an abort before the response. Requests may overlap.
+ * recorded failures, which a replay sees again, and so is an abort, with the events before it. Requests may overlap.
  * The tokens that a reply reports are spent as "tokens". A request for a credential, such as an OAuth exchange, is
  * sent as it is and never recorded.
  */

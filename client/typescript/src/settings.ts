@@ -11,6 +11,13 @@ export type Terms = NonNullable<Begin["gate"]>;
 export type Body = (step: StepInfo) => Promise<Outcome>;
 
 /** What a step is. */
+export interface ModelCall {
+  /** About how many tokens its prompt has, or 0 if it has none. */
+  promptTokens: number;
+  /** Returns the JSON to record with a cut-off, which has what the caller was given. */
+  cutOffDetails: () => string | undefined;
+}
+
 export interface Settings {
   kind: StepKind;
   /** Hashed unless it is undefined. */
@@ -20,7 +27,7 @@ export interface Settings {
   /** Set if calls of its name may overlap with no input, since there is no body that could be taken for another. */
   interchangeable?: boolean;
   /** Set for one try of a request that a library may repeat. */
-  modelCall?: boolean;
+  modelCall?: ModelCall;
   /** Those of a receive. */
   subscribers?: Subscribers;
   /** The canonical JSON of an action to approve. */

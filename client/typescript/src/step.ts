@@ -404,6 +404,10 @@ export class Step {
     this.checkNotStopped(signal);
     if (this.#recorded) return x.recorded(this.#recorded, signal);
     if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
+    if (this.isEffect && !this.peek && x.leftStreams.size > 0) { // It may act on a part of one, which a replay must get too.
+      x.order.move(this.ticket, unplaced);
+      await Promise.all(x.leftStreams);
+    }
     if (this.givingUp && !this.peek && !this.ticket.entry?.sequence) await this.givingUp.deductReplayed();
     // An earlier receive that was cut off may be about to return a signal to the queue.
     if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.#fresh && !this.peek) {
@@ -460,9 +464,10 @@ export class Step {
       lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
       canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial, seenSequence: this.seenSequence,
       peek: (this.peek && !this.#cuttingOff) || blind,
+      promptTokens: settings.modelCall?.promptTokens,
       claimFirst: this.overlaps && !this.isEffect && !!this.digest,
       inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),
-      ...(this.#cuttingOff ? { cutOff: this.givingUp?.record(), unseen: this.#givesBack } : { cutOffIn: this.givingUp?.timeLeft() }),
+      ...(this.#cuttingOff ? { cutOff: this.givingUp?.record(settings.modelCall?.cutOffDetails()), unseen: this.#givesBack } : { cutOffIn: this.givingUp?.timeLeft() }),
       ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: x.replay.firstUnreached(), caughtUp: this.#caughtUp }),
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,

@@ -8,7 +8,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { durableFetch } from "stepkeep/llm";
 
-export const { costs, delays, errors, exchanges, long, requests, replies } = JSON.parse(readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)));
+export const { costs, delays, errors, exchanges, long, requests, replies, unanswered } = JSON.parse(readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)));
 
 /** Sends a reply of the vectors. With `pauseAt`, the events from that one on wait for `resume`. */
 export function play({ status, headers, events = [], breaks }, pauseAt, resume = new Promise(() => {})) {

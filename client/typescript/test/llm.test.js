@@ -84,24 +84,21 @@ describe("fetch", { concurrency: 4 }, () => {
       for await (const piece of calls["chat stream"](url, "hello")) heard(piece);
     }, { retry: { maxAttempts: 2 } });
     await twice(t, (_, shutDown) => assert.rejects(turn(shutDown), { reason: "interrupted" }));
-    await recorded(t, 0);
+    await recorded(t, 46); // the estimates of both streams
     await f.client.execute(t.name, () => turn(silent));
-    await recorded(t, 10, "turn/llm", "turn");
+    await recorded(t, 56, "turn/llm", "turn");
   });
 
-  test("a stream that is aborted is recorded whole before the next call", async (t) => {
-    const resume = latch();
-    const url = await serve(t, play(stream, 1, resume), chat);
-    await visit(t, async () => {
+  test("a stream that is aborted is recorded as cut off before the next call", async (t) => {
+    const url = await serve(t, play(stream, 1), chat);
+    await twice(t, async () => {
       const stop = new AbortController();
       const response = await post(url, { signal: stop.signal });
       stop.abort();
       await assert.rejects(response.text(), { name: "AbortError" });
-      setImmediate(resume.open);
       await text(url);
     });
-    assert.equal(await visit(t, () => text(url)), stream.events.join(""));
-    await recorded(t, 20, "llm", "llm#2");
+    await recorded(t, 10, "llm canceled", "llm#2");
   });
 
   test("a request outside a workflow is never sent", async (t) => {
@@ -222,7 +219,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
     await twice(t, async () => {
       for (const call of ["messages", "chat stream"]) assert.equal(await ask(call, url, call), "xyz");
     });
-    await recorded(t, 20, "llm llm_reply", "llm#2", "llm#3");
+    await recorded(t, 43, "llm llm_reply", "llm#2", "llm#3"); // with the prompt that was lost
   });
 
   test("the code in the manual runs", async (t) => {
@@ -241,7 +238,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
       const url = await serve(t, silent);
       const call = () => create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: AbortSignal.timeout(1500), timeout: 60_000 });
       await twice(t, () => assert.rejects(call(), /aborted/));
-      await recorded(t, 0, "llm canceled");
+      await recorded(t, 19, "llm canceled");
     });
 
     test(`an abort of a call to ${name} that does not come again is replayed as a refusal`, async (t) => {
@@ -252,7 +249,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
         const call = create(url, { model: "m", max_tokens: 9, messages: [] }, { signal: stop.signal, timeout: 60_000 });
         return assert.rejects(call, replay ? { status: 400 } : /aborted/);
       });
-      await recorded(t, 0, "llm canceled");
+      await recorded(t, 19, "llm canceled");
     });
   }
 
@@ -309,7 +306,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
     test(`a timeout of ${call} is retried on replay as it first was`, async (t) => {
       const url = await serve(t, silent, replies[call]);
       await twice(t, async () => assert.equal(await ask(call, url, "first", { timeout: 1500 }), "xyz"));
-      await recorded(t, 10, "llm timeout", "llm#2");
+      await recorded(t, 37, "llm timeout", "llm#2");
     });
   }
 });

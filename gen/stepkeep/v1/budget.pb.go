@@ -29,6 +29,8 @@ type RecordSpendRequest struct {
 	// The step that spent it.
 	StepId string `protobuf:"bytes,2,opt,name=step_id,json=stepId,proto3" json:"step_id,omitempty"`
 	// What is counted, such as "tokens" or "usd". A workflow has at most 16 units.
+	// "reserved_tokens" is for the estimate of a cost that is not known yet. It is taken
+	// back by a later request with the same request_id and another unit.
 	Unit string `protobuf:"bytes,3,opt,name=unit,proto3" json:"unit,omitempty"`
 	// How much, from 0 to 10^15. Totals are kept to nine decimal places.
 	Amount float64 `protobuf:"fixed64,4,opt,name=amount,proto3" json:"amount,omitempty"`

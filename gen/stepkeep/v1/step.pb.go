@@ -576,7 +576,11 @@ type BeginStepRequest struct {
 	ClaimFirst bool `protobuf:"varint,30,opt,name=claim_first,json=claimFirst,proto3" json:"claim_first,omitempty"`
 	// A step that has failed runs again, unless another step began after that failure, or
 	// it is guarded and may have had its effect.
-	RetryIfLast   bool `protobuf:"varint,31,opt,name=retry_if_last,json=retryIfLast,proto3" json:"retry_if_last,omitempty"`
+	RetryIfLast bool `protobuf:"varint,31,opt,name=retry_if_last,json=retryIfLast,proto3" json:"retry_if_last,omitempty"`
+	// For a step that sends a prompt to a model: about how many tokens that has. Such a
+	// step does not begin while tokens and reserved_tokens together reach the budget for
+	// tokens. If its last attempt was lost with its owner, this many are spent for that.
+	PromptTokens  uint32 `protobuf:"varint,32,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -847,6 +851,13 @@ func (x *BeginStepRequest) GetRetryIfLast() bool {
 		return x.RetryIfLast
 	}
 	return false
+}
+
+func (x *BeginStepRequest) GetPromptTokens() uint32 {
+	if x != nil {
+		return x.PromptTokens
+	}
+	return 0
 }
 
 type isBeginStepRequest_Wait interface {
@@ -2217,7 +2228,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
 	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepIdB\x06\n" +
-	"\x04kind\"\xaa\n" +
+	"\x04kind\"\xcf\n" +
 	"\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
@@ -2258,7 +2269,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\rseen_sequence\x18\x1d \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1f\n" +
 	"\vclaim_first\x18\x1e \x01(\bR\n" +
 	"claimFirst\x12\"\n" +
-	"\rretry_if_last\x18\x1f \x01(\bR\vretryIfLastB\x06\n" +
+	"\rretry_if_last\x18\x1f \x01(\bR\vretryIfLast\x12#\n" +
+	"\rprompt_tokens\x18  \x01(\rR\fpromptTokensB\x06\n" +
 	"\x04waitB\x10\n" +
 	"\x0e_seen_sequence\"\x8b\x02\n" +
 	"\x11BeginStepResponse\x120\n" +

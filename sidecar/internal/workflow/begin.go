@@ -221,13 +221,13 @@ func (tx *Tx) wait(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 
 // admitNew refuses new work, and parks the workflow if that is why. Work that
 // builds on the newest checkpoint needs that to be in no doubt.
-func (tx *Tx) admitNew(parent string, step *storedv1.Step, builds bool) error {
+func (tx *Tx) admitNew(req *pb.BeginStepRequest, step *storedv1.Step) error {
+	parent, builds := req.GetParentStepId(), !req.GetInspect()
 	if err := tx.restored(); err != nil {
 		return err
 	}
-	if len(tx.record.GetBudgets()) > 0 && !tx.inGuardedBody(parent) {
-		tx.parkIfSpent()
-	}
+	tx.spendLostPrompt(req, step)
+	tx.checkBudgets(req, step)
 	if builds && tx.record.GetDoubtTime() != 0 && !tx.inBody(parent) {
 		tx.parkIfInDoubt()
 	}
@@ -254,7 +254,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	if isPeek(req) {
 		return &pb.BeginStepResponse{}, nil
 	}
-	if err := tx.admitNew(req.GetParentStepId(), step, !req.GetInspect()); err != nil {
+	if err := tx.admitNew(req, step); err != nil {
 		return nil, err
 	}
 
@@ -299,7 +299,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		tx.journalClaim(claim, nil)
 	case step.GetRedone(): // It may have a new key, which is found in its record.
 		tx.journalClaim(claim, nil)
-	case req.GetClaimFirst():
+	case req.GetClaimFirst(), req.GetPromptTokens() > 0: // A prompt costs tokens even if its owner dies at once.
 		tx.JournalClaims()
 		tx.journalClaim(claim, nil)
 	default:

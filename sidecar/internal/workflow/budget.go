@@ -13,9 +13,12 @@ import (
 )
 
 // The model transports spend tokens, or else one unmetered call if a reply reports none.
+// For a reply that is made in the background they reserve an estimate, which its cost
+// replaces. A reservation holds back only new prompts, so the workflow can still poll.
 const (
 	unitTokens    = "tokens"
 	unitUnmetered = "unmetered_calls"
+	unitReserved  = "reserved_tokens"
 )
 
 // RecordSpend adds to a total. It is never refused for the budget or for the
@@ -24,7 +27,9 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 	if err := cmp.Or(tx.hold(lease), tx.roomForUnits(req.GetUnit())); err != nil {
 		return nil, err
 	}
-	if !tx.served(spending, req.GetRequestId()) {
+	_, isReserved := tx.reservation(req.GetRequestId())
+	replaces := isReserved && req.GetUnit() != unitReserved
+	if replaces || !tx.served(spending, req.GetRequestId()) {
 		if claim := tx.claim(req.GetStepId()); claim != nil { // so that the step has an entry to count it in
 			tx.journalClaim(claim, nil)
 		}
@@ -39,12 +44,44 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 }
 
 func (tx *Tx) applySpent(spent *pb.Spent) {
-	tx.noteServed(spending, spent.GetRequestId())
+	if amount, ok := tx.reservation(spent.GetRequestId()); ok {
+		tx.record.Spent = plus(tx.record.GetSpent(), unitReserved, -amount)
+		if tx.record.GetSpent()[unitReserved] == 0 {
+			delete(tx.record.GetSpent(), unitReserved)
+		}
+	}
 	tx.record.Spent = plus(tx.record.GetSpent(), spent.GetUnit(), spent.GetAmount())
+	if spent.GetUnit() == unitReserved && spent.GetRequestId() != "" {
+		tx.put(servedPrefix+spending+spent.GetRequestId(), []byte(number(math.Float64bits(spent.GetAmount()))))
+		return
+	}
+	tx.noteServed(spending, spent.GetRequestId())
 	if tx.step(spent.GetStepId()).GetState() == running {
 		tx.changeStep(spent.GetStepId(), func(step *storedv1.Step) {
 			step.Cost = &storedv1.Cost{Spent: plus(step.GetCost().GetSpent(), spent.GetUnit(), spent.GetAmount())}
 		})
+	}
+}
+
+// reservation returns the tokens that a request has reserved, unless a cost has replaced them.
+func (tx *Tx) reservation(requestID string) (amount float64, ok bool) {
+	stored := tx.get(servedPrefix + spending + requestID)
+	if len(stored) == 0 {
+		return 0, false
+	}
+	bits, _ := split(string(stored))
+	return math.Float64frombits(bits), true
+}
+
+// spendLostPrompt counts a prompt whose owner died before it could report the cost.
+func (tx *Tx) spendLostPrompt(req *pb.BeginStepRequest, step *storedv1.Step) {
+	if req.GetPromptTokens() == 0 || step.GetCrashSequence() == 0 || tx.roomForUnits(unitTokens) != nil {
+		return
+	}
+	once := "crash-" + strconv.FormatUint(step.GetCrashSequence(), 10)
+	if !tx.served(spending, once) {
+		spent := &pb.Spent{StepId: req.GetStepId(), Unit: unitTokens, Amount: float64(req.GetPromptTokens()), RequestId: once}
+		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
 	}
 }
 
@@ -117,9 +154,34 @@ func (s *State) parkedForBudget() bool {
 	return s.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_BUDGET
 }
 
+// checkBudgets parks a workflow whose budgets do not allow a new step. The cut-off of a
+// plain step begins nothing, and must be recorded even if that step has spent the budget.
+func (tx *Tx) checkBudgets(req *pb.BeginStepRequest, step *storedv1.Step) {
+	isPlain := !req.GetGuarded() && req.GetWait() == nil && !step.GetHeld()
+	if len(tx.record.GetBudgets()) == 0 || isPlain && req.GetCutOff() != nil || tx.inGuardedBody(req.GetParentStepId()) {
+		return
+	}
+	tx.parkIfSpent()
+	if req.GetPromptTokens() > 0 {
+		tx.parkIfReserved()
+	}
+}
+
+// parkIfReserved parks a workflow whose background replies may cost all the tokens that it has left.
+func (tx *Tx) parkIfReserved() {
+	most, isLimited := tx.record.GetBudgets()[unitTokens]
+	spent, reserved := tx.record.GetSpent()[unitTokens], tx.record.GetSpent()[unitReserved]
+	if isLimited && spent < most && spent+reserved >= most {
+		tx.park(pb.ParkReason_PARK_REASON_BUDGET, "",
+			"workflow %q has spent %s of its budget of %s for %q, and reserved %s for background replies that it has not seen end; raise it with: %s LIMIT",
+			tx.ID, amountText(spent), amountText(most), unitTokens, amountText(reserved), command("budget", tx.ID, unitTokens))
+	}
+}
+
+func amountText(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
+
 // parkIfSpent parks a workflow that has reached a limit.
 func (tx *Tx) parkIfSpent() {
-	plain := func(f float64) string { return strconv.FormatFloat(f, 'f', -1, 64) }
 	for _, unit := range slices.Sorted(maps.Keys(tx.record.GetBudgets())) {
 		spent, most := tx.record.GetSpent()[unit], tx.record.GetBudgets()[unit]
 		if spent < most {
@@ -130,6 +192,6 @@ func (tx *Tx) parkIfSpent() {
 			why = ", which are model calls whose replies did not report their tokens"
 		}
 		tx.park(pb.ParkReason_PARK_REASON_BUDGET, "", "workflow %q has spent %s of its budget of %s for %q%s; raise it with: %s LIMIT",
-			tx.ID, plain(spent), plain(most), unit, why, command("budget", tx.ID, unit))
+			tx.ID, amountText(spent), amountText(most), unit, why, command("budget", tx.ID, unit))
 	}
 }

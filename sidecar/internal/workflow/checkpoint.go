@@ -104,7 +104,7 @@ func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.Sa
 		return tx.saved(step.GetCheckpoint()), nil
 	}
 
-	if err := tx.admitNew(req.GetParentStepId(), step, true); err != nil {
+	if err := tx.admitNew(&pb.BeginStepRequest{ParentStepId: req.GetParentStepId()}, step); err != nil {
 		return nil, err
 	}
 	if req.GetPeek() {

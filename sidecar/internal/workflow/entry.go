@@ -28,7 +28,7 @@ import (
 //	'd' sequence:8             -> pb.EffectKept that no step has met
 //	'z' generation:8 step_id   -> storedv1.Step that is set aside
 //	'y' text(step_id) generation:8 attempt:8 -> pb.ExtraEffect that nobody has acknowledged
-//	'u' call request_id        -> nothing, or the number:8 that it made; the request has been served
+//	'u' call request_id        -> nothing, or the number:8 that it made or reserved; the request has been served
 //
 //	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'm' | 'o' | 'v'
 //

@@ -57,6 +57,12 @@ type Cost struct {
 	}
 }
 
+// An Unanswered is a request that gets no reply, and the tokens that it spends.
+type Unanswered struct {
+	Name, URL, Body string
+	Tokens          float64
+}
+
 // A Long is a reply that has spaces put into one of its events. Reason is in the message of its failure.
 type Long struct {
 	Reply, After, Reason string
@@ -72,13 +78,14 @@ type Delay struct {
 
 // Vectors are the cases that every SDK must agree on.
 type Vectors struct {
-	Errors    []struct{ Raised, Recorded string }
-	Requests  []Request
-	Exchanges []Exchange
-	Costs     []Cost
-	Long      []Long
-	Delays    []Delay
-	Replies   map[string]Reply
+	Errors     []struct{ Raised, Recorded string }
+	Requests   []Request
+	Exchanges  []Exchange
+	Costs      []Cost
+	Unanswered []Unanswered
+	Long       []Long
+	Delays     []Delay
+	Replies    map[string]Reply
 }
 
 // Load reads the vectors.

@@ -105,11 +105,16 @@ class Held:
         """Raises what the caller got at this point the first time."""
         await self._end(Ended())
 
+    def note(self, why: BaseException | None) -> None:
+        """Keeps the cause of a cancellation, which is no longer known after the next wait."""
+        if self._settling is not None and isinstance(why, asyncio.CancelledError):
+            self._settling.note(why)
+
     def is_cut_off_by(self, why: BaseException | None) -> bool:
         """Reports whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
         if self._settling is None or not isinstance(why, asyncio.CancelledError):
             return False
-        self._settling.note(why)
+        self.note(why)
         return self._settling.is_own_cancel()
 
     async def abandon(self, why: BaseException | None = None) -> None:
@@ -130,11 +135,12 @@ class Held:
         await spend_in(self._frame.execution, self.step.id, unit, amount, request_id)
 
 
-async def begin(name: str, input: Any, progress: Callable[[], Any]) -> Held:
+async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_tokens: int) -> Held:
     """If the workflow cuts the step off, the JSON that `progress` then returns is recorded with that."""
     spec = step_spec(name, _body, input=input, result_type=Any)
     spec.cut_off_details["progress"] = progress
     spec.is_model_call = True
+    spec.request.prompt_tokens = prompt_tokens
     spec.before_hand_over = _stop_midway
 
     async def settle() -> Value:

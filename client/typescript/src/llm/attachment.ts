@@ -1,9 +1,10 @@
-// Records bytes that are too many for the details of an error, as the result of a step inside the one that fails.
-// No code waits for that step, so it has no place in the order of outcomes.
+// Records what a model call's own outcome cannot hold, in a step inside it: bytes that are too many for the details of
+// an error, or an abort that came after the outcome. No code waits for that step, so it has no place in the order of outcomes.
 import { patiently } from "../abort.js";
 import { fetchValue, sendValue } from "../blob.js";
 import { ended, quote, StepkeepError } from "../errors.js";
 import type { Execution } from "../execution.js";
+import { CutOff, cutOffRecord } from "../failure.js";
 import { sha256 } from "../value.js";
 
 function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint } {
@@ -38,4 +39,25 @@ export function attached(x: Execution, stepId: string): Promise<Buffer> {
     }
     return Buffer.from(await fetchValue(x.link, x.id, verdict.value.kind.value, signal));
   });
+}
+
+/** Records that a caller aborted after `bytes` of a stream which had arrived whole. */
+export async function recordLateAbort(x: Execution, parent: string, bytes: number, reason: Error): Promise<void> {
+  const cutOff = { ...cutOffRecord("canceled", reason), detailsJson: JSON.stringify({ bytes }) };
+  await insist(x, 0, (signal) => x.link.call("beginStep", { ...stepOf(x, `${parent}/aborted`), cutOff }, signal));
+}
+
+export interface LateAbort {
+  bytes: number;
+  error: CutOff;
+}
+
+/** Returns what `recordLateAbort` recorded, if it did. */
+export async function lateAbort(x: Execution, parent: string): Promise<LateAbort | undefined> {
+  const step = stepOf(x, `${parent}/aborted`);
+  const { verdict } = await insist(x, 0, (signal) => x.link.call("beginStep", { ...step, peek: true }, signal));
+  if (verdict.case !== "recorded" || verdict.value.kind.case !== "error") return undefined;
+  const error = new CutOff(step.stepId, verdict.value.kind.value);
+  const { bytes = 0 } = Object(error.details) as { bytes?: number };
+  return { bytes, error };
 }

@@ -6,14 +6,15 @@ import { limit } from "../limit.js";
 import { spendOnce } from "../run.js";
 import { positions, type Frame, type StepInfo } from "../scope.js";
 import type { Body } from "../settings.js";
-import { runStep } from "../step.js";
-import { attach, attached } from "./attachment.js";
+import { withStep } from "../step.js";
+import { attach, attached, lateAbort, recordLateAbort, type LateAbort } from "./attachment.js";
+import { neverLeft } from "./estimate.js";
 import { withoutTokens } from "./exchange.js";
 import { Feed } from "./feed.js";
 import { bodyOf, headOf, isReply, maxFailureBody, responseOf, withBody, withoutDelay, type Reply } from "./reply.js";
 import { fingerprint, inError, inResult, Secrets } from "./request.js";
 import { messageIn, readStream } from "./stream.js";
-import { askingForUsage, refusesUsage, Usage, withoutUsage } from "./usage.js";
+import { askingForUsage, refusesUsage, Usage, withoutUsage, type Ending } from "./usage.js";
 
 /** The code of a whole reply that reports an error. */
 const codeReply = "llm_reply";
@@ -28,6 +29,17 @@ const leftStreams = new WeakMap<Frame, Map<string, Promise<unknown>>>();
 
 /** Makes the request, with another body if one is given. */
 type Send = (signal: AbortSignal, body?: Buffer) => Promise<Response>;
+
+function wasAborted(error: Error | undefined): boolean {
+  return error instanceof CutOff || (error instanceof StepError && error.code === codeDeadline);
+}
+
+/** Returns what the caller was given of a call that failed or was cut off. */
+function replyIn(error: Error | undefined): Reply | undefined {
+  if (!(error instanceof StepError)) return undefined;
+  const seen = error instanceof CutOff ? (Object(error.details) as { progress?: unknown }).progress : error.details;
+  return isReply(seen) ? seen : undefined;
+}
 
 /** One request, and the step that it is. */
 export class Call {
@@ -56,6 +68,15 @@ export class Call {
   #head: Reply | undefined;
   readonly #passed: Buffer[] = [];
   #held: Buffer = Buffer.alloc(0);
+  /** Set once nothing more is read from the model. */
+  #arrived = false;
+  /** What the caller was given of a call that failed or was cut off. */
+  #progress: Reply | undefined;
+  #stepId = "";
+  /** Where the first run aborted a stream that is on record whole. */
+  #lateAbort: LateAbort | undefined;
+  /** The status of the live response, once there is one. */
+  #status: number | undefined;
   /** A whole reply with the status of an error. */
   #refusal: { head: Reply; body: Buffer } | undefined;
 
@@ -80,7 +101,6 @@ export class Call {
   }
 
   async answer(name: string): Promise<Response> {
-    const { signal } = this.#request;
     const position = this.#position;
     const left = (position && leftStreams.get(position.frame)) ?? new Map<string, Promise<unknown>>();
     const key = `${position?.path}\n${name}`;
@@ -88,41 +108,75 @@ export class Call {
     await left.get(key);
 
     return new Promise((resolve) => {
-      const leave = async (): Promise<void> => {
-        if (!over) left.set(key, settled);
-        await settled;
+      const leave = async (recording: Promise<unknown> = settled): Promise<void> => {
+        left.set(key, recording);
+        position?.frame.x.leftStreams.add(recording);
+        await recording;
+        position?.frame.x.leftStreams.delete(recording);
+        if (left.get(key) === recording) left.delete(key);
       };
-      const unhook = onAbort(signal, () => {
-        const reason = asError(signal.reason);
-        if (this.#sent && (reason.name === "TimeoutError" || (!this.#head && this.#libraryTimeIsUp))) {
-          this.#deadline.abort();
-        } else if (this.#head) { // which is also how a library closes a stream
-          this.#feed.end(reason);
+      const unhook = onAbort(this.#request.signal, () => {
+        const reason = asError(this.#request.signal.reason);
+        if (!this.#head) {
+          this.#abort(reason);
+        } else if (this.#feed.closed) { // A library aborts a stream that it has closed, which is still read to its end.
+          return;
+        } else if (!this.#arrived) {
+          this.#feed.cut();
+          this.#abort(reason);
           void leave();
-        } else {
-          this.#interrupt.abort(this.#fromLibrary ? this.#timed(reason) : reason);
+        } else if (this.#fromLibrary) { // Any other caller gets the rest, but a library stops at its own signal.
+          void leave(this.#abortLate(reason, settled));
         }
       });
       const streaming = (head: Reply): void => {
-        resolve(this.#response(head, this.#feed.stream(leave)));
+        resolve(this.#response(head, this.#feed.stream(() => (this.#request.signal.aborted ? Promise.resolve() : leave()))));
       };
-      let over = false;
-      const settings = { kind: StepKind.PLAIN, modelCall: true, input: this.#input, signal: this.#interrupt.signal, validate: isReply };
       // A recorded reply beats the caller's timeout.
       const unhold = position?.frame.x.timers.hold(this.#given) ?? ((): void => undefined);
       const body: Body = async (step) => {
         unhold();
         return resultOf(await this.#send(step, streaming));
       };
-      const settled = ended(async () => runStep<Reply>(name, settings, body)).then((outcome) => {
-        over = true;
+      const settled = ended(() => this.#run(name, body)).then((outcome) => {
         setImmediate(unhold);
-        unhook();
-        if (left.get(key) === settled) left.delete(key);
+        if (!this.#head || !this.#fromLibrary || outcome.error) unhook();
         if (this.#head) this.#finish(this.#held, outcome.error);
         else resolve(this.#recorded(outcome));
+        return outcome;
       });
     });
+  }
+
+  async #run(name: string, body: Body): Promise<Reply> {
+    const cutOffDetails = (): string | undefined => this.#head && this.#progress && JSON.stringify({ progress: this.#progress });
+    const modelCall = { promptTokens: this.#usage.promptTokens, cutOffDetails };
+    const settings = { kind: StepKind.PLAIN, modelCall, input: this.#input, signal: this.#interrupt.signal, validate: isReply };
+    return await withStep(name, settings, (step) => step.conclude(async () => {
+      const outcome = await step.settle(body);
+      this.#stepId = step.id;
+      const replaysStream = !this.#sent && !outcome.failure && this.#fromLibrary && this.#usage.asksForStream;
+      if (replaysStream) this.#lateAbort = await lateAbort(step.x, step.id);
+      return outcome;
+    })) as Reply;
+  }
+
+  /** Ends the request, as a timeout of its own or else as a cut-off. */
+  #abort(reason: Error): void {
+    const timedOut = reason.name === "TimeoutError" || (!this.#head && this.#libraryTimeIsUp);
+    if (this.#sent && timedOut) this.#deadline.abort();
+    else this.#interrupt.abort(this.#fromLibrary ? this.#timed(reason) : reason);
+  }
+
+  /** Ends a stream that has arrived whole where its caller is, and records that place. */
+  async #abortLate(reason: Error, settled: Promise<Ended<Reply>>): Promise<void> {
+    const timed = this.#timed(reason);
+    this.#feed.cut();
+    this.#feed.end(reason);
+    const { error } = await settled;
+    const position = this.#position;
+    if (error || !position || position.frame.over || position.signal.aborted) return;
+    await ended(() => recordLateAbort(position.frame.x, this.#stepId, this.#feed.given, timed)); // A failure halts the execution.
   }
 
   #response(reply: Reply, body: ReadableStream<Uint8Array>): Response {
@@ -135,22 +189,25 @@ export class Call {
   #finish(rest: Buffer, error: Error | undefined): void {
     const whole = !error || (error instanceof StepError && error.code === codeReply);
     if (whole || !this.#head) this.#feed.write(rest);
-    this.#feed.end(whole ? undefined : error);
+    if (whole) this.#feed.end();
+    else if (wasAborted(error)) this.#feed.end(error, () => this.#abortAgain(error));
+    else this.#feed.end(error);
   }
 
   /** Gives the caller an outcome in its recorded form. */
   async #recorded({ value, error }: Ended<Reply>): Promise<Response> {
-    const { code = "", details = value } = error instanceof StepError ? error : {};
-    if (isReply(details)) {
+    const code = error instanceof StepError ? error.code : "";
+    const seen = value ?? replyIn(error);
+    if (seen) {
       const x = this.#position?.frame.x;
-      const { body_step: bodyStep } = details;
-      const body = await ended(() => Promise.resolve(x && bodyStep ? attached(x, bodyStep) : bodyOf(details)));
+      const { body_step: bodyStep } = seen;
+      const body = await ended(() => Promise.resolve(x && bodyStep ? attached(x, bodyStep) : bodyOf(seen)));
       if (body.error) return this.#recorded({ error: body.error });
-      this.#finish(this.#withTokens ?? body.value, error);
-      const reply = this.#sent ? details : withoutDelay(details, this.#request.headers.get("user-agent") ?? "");
+      this.#finish(this.#withTokens ?? body.value.subarray(0, this.#lateAbort?.bytes), error ?? this.#lateAbort?.error);
+      const reply = this.#sent ? seen : withoutDelay(seen, this.#request.headers.get("user-agent") ?? "");
       return this.#response(reply, this.#feed.stream(() => Promise.resolve()));
     }
-    if (code === codeDeadline || error instanceof CutOff) await this.#abortAgain(asError(error));
+    if (wasAborted(error)) await this.#abortAgain(asError(error));
     const failure = asError(error);
     if (!this.#fromLibrary || [codeDeadline, "llm_connection", "llm_timeout"].includes(code) || this.#request.signal.aborted) throw failure;
     // A halt or a refusal must not be retried: a second try might take an ID that no replay would give it.
@@ -187,10 +244,12 @@ export class Call {
     this.#sent = true;
     const either = new Follower().follow(stop).follow(this.#deadline.signal);
     const { value, error } = await ended(() => either.during((signal) => this.#read(signal, streaming)));
+    this.#arrived = true;
     // This comes first, since no step begins once the budget is spent.
-    const seen = await ended(() => Promise.resolve(error && !stop.aborted ? this.#seen(id) : undefined));
-    const cost = this.#usage.cost({ answered: !error && value.status < 300, brokeOff: !!this.#head && !stop.aborted });
-    if (cost && cost.amount > 0) await spendOnce(cost.unit, cost.amount, cost.id);
+    const seen = await ended(() => Promise.resolve(error && !this.#position?.signal.aborted ? this.#seen(id) : undefined));
+    this.#progress = seen.value;
+    const cost = this.#usage.cost(this.#ending(error));
+    if (cost) await spendOnce(cost.unit, cost.amount, cost.id);
     if (!error) return value;
     if (seen.error) throw seen.error;
     if (error instanceof Failure) throw this.#failure(error.code, error.message, seen.value);
@@ -198,8 +257,17 @@ export class Call {
     throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), seen.value);
   }
 
+  #ending(error: Error | undefined): Ending {
+    if (this.#status === undefined) return error && neverLeft(error) ? "refused" : "lost";
+    if (this.#status >= 300) return "refused";
+    if (!error) return "answered";
+    return this.#head ? "brokeOff" : "lost";
+  }
+
   async #read(signal: AbortSignal, streaming: (head: Reply) => void): Promise<Reply> {
+    this.#status = undefined;
     const response = await this.#fetch(signal, this.#withUsage);
+    this.#status = response.status;
     const head = headOf(response, this.#secrets);
     this.#location = response.headers.get("location");
     const mediaType = response.headers.get("content-type")?.split(";")[0]?.trim().toLowerCase();
@@ -246,6 +314,8 @@ export class Call {
       this.#feed.write(clean);
     });
     const held = this.#secrets.hide(last, failed ? inError : inResult);
+    if (this.#interrupt.signal.aborted || this.#deadline.signal.aborted) throw new Error("the request was aborted");
+    this.#arrived = true;
     this.#held = held;
     if (failed) throw new Failure(codeReply, `the stream ended with an error event${reason}`);
     return withBody(head, Buffer.concat([...this.#passed, held]));
@@ -253,7 +323,7 @@ export class Call {
 
   /** Returns the reply of a call that has failed, as the details of an error can hold it. */
   async #seen(stepId: string): Promise<Reply | undefined> {
-    const { head, body } = this.#refusal ?? { head: this.#head, body: Buffer.concat([...this.#passed, this.#held]) };
+    const { head, body } = this.#refusal ?? { head: this.#head, body: this.#feed.readable(Buffer.concat([...this.#passed, this.#held])) };
     if (!head || !this.#position) return undefined;
     if (body.length <= maxFailureBody) return withBody(head, body);
     return { ...head, body_step: await attach(this.#position.frame.x, stepId, body) };

@@ -1,6 +1,7 @@
 // Finds what a call has cost, and has a chat stream report that.
 import { parse, stringify } from "../json.js";
 import { sha256 } from "../value.js";
+import { outputTokens, promptTokens } from "./estimate.js";
 import { messageIn, type Message } from "./stream.js";
 
 /** The names that providers give to counts of tokens. A total is used if there is one. */
@@ -16,8 +17,6 @@ const promptNames = ["messages", "prompt", "contents", "content", "input", "inpu
 const modelInPath = /\/(models?|deployments)\//;
 /** These calls are free, or not priced by the token. */
 const tokenlessPath = /(count[-_]?tokens|input_tokens|tokenize|moderations|audio\/speech|images\/\w+)$/i;
-/** It is about right for English and for code. */
-const bytesPerToken = 4;
 
 type Counts = Record<string, number>;
 
@@ -44,12 +43,21 @@ function total(counts: Counts): number {
   return totalNames.map((name) => counts[name]).find((n) => n !== undefined) ?? sum(Object.values(counts));
 }
 
+/**
+ * How far a call came. It was refused if it never left, or if its status says that no model worked on it.
+ * It is lost if it was sent, and its reply was not streamed and did not arrive.
+ */
+export type Ending = "refused" | "lost" | "brokeOff" | "answered";
+
 export class Usage {
+  /** It is an estimate, and 0 unless the request costs tokens. */
+  readonly promptTokens: number = 0;
+  readonly asksForStream: boolean;
   /** It is false for a request that only looks at an earlier reply, or cancels it. */
   readonly #creates: boolean;
   readonly #costsTokens: boolean;
   readonly #inBackground: boolean;
-  readonly #requestSize: number;
+  readonly #outputTokens: number = 0;
   /** The newest of each, since a stream reports running totals. */
   readonly #counts: Counts = {};
   #iterations: unknown[] = [];
@@ -65,7 +73,11 @@ export class Usage {
     this.#creates = request.method === "POST" && !path.endsWith("/cancel");
     this.#costsTokens = (hasModel && hasPrompt && !tokenlessPath.test(path)) || path.endsWith("/batches");
     this.#inBackground = asked.background === true;
-    this.#requestSize = body.length;
+    this.asksForStream = asked.stream === true || /stream/i.test(request.url);
+    if (this.#creates && this.#costsTokens) {
+      this.promptTokens = promptTokens(body);
+      this.#outputTokens = outputTokens(path, asked);
+    }
   }
 
   note(message?: Message): void {
@@ -98,18 +110,30 @@ export class Usage {
     return Math.max(total(this.#counts) + tokensOf(extras), tokensOf(this.#iterations));
   }
 
-  cost({ answered, brokeOff }: { answered: boolean; brokeOff: boolean }): Cost | undefined {
-    const reported = Object.keys(this.#counts).length > 0;
-    if (this.#job) { // Every poll after its end reports it again.
-      const { status } = this.#job;
-      const id = sha256(this.#job.id).toString("hex");
-      if (reported && status !== "queued" && status !== "in_progress") return { unit: "tokens", amount: this.#tokens, id };
-      return status === "completed" ? { unit: "unmetered_calls", amount: 1, id } : undefined;
+  get #reported(): boolean {
+    return Object.keys(this.#counts).length > 0;
+  }
+
+  cost(ending: Ending): Cost | undefined {
+    if (this.#job) return this.#costOfJob(this.#job.id, this.#job.status);
+    if (!this.#creates) return undefined;
+    const tokens = (amount: number): Cost | undefined => (amount > 0 ? { unit: "tokens", amount } : undefined);
+    if (this.#costsTokens && ending === "brokeOff") { // The output is reported last.
+      return tokens((this.#reported ? this.#tokens : this.promptTokens) + this.#messages);
     }
-    if (this.#creates && reported) return { unit: "tokens", amount: this.#tokens };
-    if (!this.#creates || !this.#costsTokens) return undefined;
-    if (answered) return { unit: "unmetered_calls", amount: 1 };
-    return brokeOff ? { unit: "tokens", amount: Math.floor(this.#requestSize / bytesPerToken) + this.#messages } : undefined;
+    if (this.#reported) return tokens(this.#tokens);
+    if (this.#costsTokens && ending === "answered") return { unit: "unmetered_calls", amount: 1 };
+    return ending === "lost" ? tokens(this.promptTokens + this.#outputTokens) : undefined;
+  }
+
+  /** It has the same ID for every call about a job, since each poll after its end reports it again. */
+  #costOfJob(job: string, status: unknown): Cost | undefined {
+    const id = sha256(job).toString("hex");
+    if (status === "queued" || status === "in_progress") {
+      return this.promptTokens > 0 ? { unit: "reserved_tokens", amount: this.promptTokens + this.#outputTokens, id } : undefined;
+    }
+    if (this.#reported) return { unit: "tokens", amount: this.#tokens, id };
+    return status === "completed" ? { unit: "unmetered_calls", amount: 1, id } : undefined;
   }
 }
 

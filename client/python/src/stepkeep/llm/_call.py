@@ -17,11 +17,12 @@ from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
 from stepkeep._failure import Failure
 from stepkeep._position import Position
 from stepkeep._value import Value
+from stepkeep.llm._estimate import NEVER_LEFT
 from stepkeep.llm._exchange import without_tokens
 from stepkeep.llm._reply import MAX_FAILURE_BODY, Reply, head_of, reply_in
 from stepkeep.llm._request import IN_ERROR, IN_RESULT, Secrets, fingerprint
 from stepkeep.llm._stream import Stream, parse
-from stepkeep.llm._usage import Usage, asking_for_usage, refuses_usage, without_usage
+from stepkeep.llm._usage import Ending, Usage, asking_for_usage, refuses_usage, without_usage
 
 T = TypeVar("T")
 
@@ -74,6 +75,9 @@ class Call:
         # The step that has the body of the failure or the cut-off, if that is too long for its details.
         self._body_step = ""
         self._ending = False
+        # The status of the live response, once there is one.
+        self._status: int | None = None
+        self._never_left = False
         # Whether it replays a stream that the workflow cut off, and has yet to come to that point.
         self._is_cut_off = False
         self._ended: Latch[None] = Latch()
@@ -82,7 +86,8 @@ class Call:
     async def begin(self, name: str, position: Position) -> None:
         self._frame = position.frame
         try:
-            self._held = await self._wire.run(_held.begin(name, fingerprint(self._request), self._progress))
+            beginning = _held.begin(name, fingerprint(self._request), self._progress, self._usage.prompt_tokens)
+            self._held = await self._wire.run(beginning)
         except StepkeepError as error:
             await self._give_failure(error)
             self.head = self.head and self.head.without_delay(self._request.headers.get("user-agent", ""))
@@ -170,12 +175,17 @@ class Call:
             await self._held.abandon(why)
         elif self.live() and not self._ending:
             self.error = Invalid("the stream was given up")
+            self._ending = True
             self._ended.set(None)
+            # The caller gets no more than it has read, and nor does a replay.
+            del self._passed[len(self._passed) - len(self.unread) :]
+            self.unread.clear()
+            is_cut_off = self._held.is_cut_off_by(why)
             try:
-                seen = self._seen()
-                if seen and len(seen.body) > MAX_FAILURE_BODY and self._held.is_cut_off_by(why):
-                    with contextlib.suppress(StepkeepError, Halt):
+                with contextlib.suppress(StepkeepError, Halt):
+                    if is_cut_off and (seen := self._seen()):
                         await self._fitted(seen)
+                    await self._spend(Ending.BROKE_OFF)
             finally:
                 self._cancel()
                 await self._held.abandon(why)
@@ -223,10 +233,13 @@ class Call:
         except Failure as failure:
             ending = failure
         except Exception as error:
+            self._never_left = isinstance(error, NEVER_LEFT)
             ending = self._broken(error)
         except BaseException as interruption:
             ending = interruption
-        if ending is not None:
+        if ending is not None and self._ending:  # The stream was given up meanwhile.
+            await self._wire.hang_up()
+        elif ending is not None:
             try:
                 await self._end(ending)
             except BaseException as error:
@@ -239,8 +252,9 @@ class Call:
     async def _end(self, ending: Reply | BaseException) -> None:
         self._ending = True
         run, stream = self._wire.run, self._stream
-        answered = isinstance(ending, Reply) and ending.status < 300
-        cost = self._usage.cost(answered=answered, broke_off=stream is not None and isinstance(ending, Failure))
+        how_far = self._how_far(ending)
+        if isinstance(ending, BaseException):
+            self._held.note(ending)
         try:
             # This comes first, since no step begins once the budget is spent.
             if isinstance(ending, Failure) and ending.details is not None:
@@ -248,8 +262,7 @@ class Call:
         except BaseException as halt:
             ending = halt
         try:
-            if cost is not None and cost.amount > 0:
-                await run(self._held.spend(*cost))
+            await run(self._spend(how_far))
         except BaseException as halt:
             ending = halt
         try:
@@ -267,6 +280,19 @@ class Call:
         if stream is not None and self.error is None:
             self.unread.append(self._last())
 
+    def _how_far(self, ending: Reply | BaseException) -> Ending:
+        if self._status is None:
+            return Ending.REFUSED if self._never_left else Ending.LOST
+        if self._status >= 300:
+            return Ending.REFUSED
+        if isinstance(ending, Reply):
+            return Ending.ANSWERED
+        return Ending.LOST if self._stream is None else Ending.BROKE_OFF
+
+    async def _spend(self, ending: Ending) -> None:
+        if (cost := self._usage.cost(ending)) is not None:
+            await self._held.spend(*cost)
+
     async def _read(self) -> bytes | None:
         assert self._held.step is not None
         self._held.step.check()
@@ -277,7 +303,9 @@ class Call:
         return chunk
 
     async def _send(self) -> Reply | None:
+        self._status = None
         response = await self._wire.send(self._with_usage or self._request)
+        self._status = response.status_code
         head = head_of(response, self._secrets)
         self._location = response.headers.get("location")
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -309,7 +337,10 @@ class Call:
 
     async def _relay(self) -> Reply | None:
         assert self._stream is not None and self.head is not None
-        for event in self._stream.feed(await self._read()):
+        chunk = await self._read()
+        if self._ending:
+            return None
+        for event in self._stream.feed(chunk):
             as_asked = without_usage(event) if self._with_usage else event
             self._passed.append(self._secrets.hide(as_asked, IN_RESULT))
             self.unread.append(self._passed[-1])

@@ -13,6 +13,7 @@ from stepkeep._errors import Invalid
 from stepkeep._position import Frame, required
 from stepkeep.llm._call import Call, Wire
 from stepkeep.llm._exchange import is_exchange
+from stepkeep.llm._proxy import default_async_base, default_base
 
 T = TypeVar("T")
 
@@ -144,7 +145,7 @@ class Transport(httpx2.BaseTransport):
     """
 
     def __init__(self, base: httpx2.BaseTransport | None = None, *, step: str = "llm") -> None:
-        self._base = base or httpx2.HTTPTransport()
+        self._base = base or default_base()
         self._step = step
 
     def handle_request(self, request: httpx2.Request) -> httpx2.Response:
@@ -161,7 +162,7 @@ class AsyncTransport(httpx2.AsyncBaseTransport):
     """Is Transport for asyncio. A call that the workflow cancels is recorded as cut off."""
 
     def __init__(self, base: httpx2.AsyncBaseTransport | None = None, *, step: str = "llm") -> None:
-        self._base = base or httpx2.AsyncHTTPTransport()
+        self._base = base or default_async_base()
         self._step = step
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:

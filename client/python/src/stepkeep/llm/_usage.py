@@ -1,6 +1,7 @@
 """Finds what a call has cost, and has a chat stream report that."""
 
 import contextlib
+import enum
 import hashlib
 import json
 import re
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 
 import httpx2
 
+from stepkeep.llm._estimate import output_tokens, prompt_tokens
 from stepkeep.llm._stream import parse
 
 # The names that providers give to counts of tokens. A total is used if there is one.
@@ -26,8 +28,17 @@ _PROMPTS = ("messages", "prompt", "contents", "content", "input", "inputs", "ins
 _MODEL_IN_PATH = re.compile(r"/(models?|deployments)/")
 # These calls are free, or not priced by the token.
 _TOKENLESS_PATH = re.compile(r"(?i)(count[-_]?tokens|input_tokens|tokenize|moderations|audio/speech|images/\w+)$")
-# It is about right for English and for code.
-_BYTES_PER_TOKEN = 4
+
+
+class Ending(enum.Enum):
+    """How far a call came."""
+
+    # It never left, or its status says that no model worked on it.
+    REFUSED = enum.auto()
+    # It was sent, and its reply was not streamed and did not arrive.
+    LOST = enum.auto()
+    BROKE_OFF = enum.auto()
+    ANSWERED = enum.auto()
 
 
 class Cost(NamedTuple):
@@ -61,7 +72,10 @@ class Usage:
             "/batches"
         )
         self._in_background = asked.get("background") is True
-        self._request_size = len(request.content)
+        # These are estimates, and are 0 unless the request costs tokens.
+        is_prompt = self._creates and self._costs_tokens
+        self.prompt_tokens = prompt_tokens(request.content) if is_prompt else 0
+        self._output_tokens = output_tokens(path, asked) if is_prompt else 0
         # The newest of each, since a stream reports running totals.
         self._counts: dict[str, float] = {}
         self._iterations: list[Any] = []
@@ -103,21 +117,29 @@ class Usage:
         with_extras = _total(self._counts) + sum(_total(_counts_in(each)) for each in extras)
         return max(with_extras, sum(_total(_counts_in(each)) for each in self._iterations))
 
-    def cost(self, *, answered: bool, broke_off: bool) -> Cost | None:
+    def cost(self, ending: Ending) -> Cost | None:
         if self._job:
             return self._cost_of_job()
-        if self._creates and self._counts:
-            return Cost("tokens", self._tokens())
-        if not self._creates or not self._costs_tokens:
+        if not self._creates:
             return None
-        if answered:
+        tokens: float = 0
+        if self._costs_tokens and ending is Ending.BROKE_OFF:  # The output is reported last.
+            tokens = (self._tokens() if self._counts else self.prompt_tokens) + self._messages
+        elif self._counts:
+            tokens = self._tokens()
+        elif self._costs_tokens and ending is Ending.ANSWERED:
             return Cost("unmetered_calls", 1)
-        return Cost("tokens", self._request_size // _BYTES_PER_TOKEN + self._messages) if broke_off else None
+        elif ending is Ending.LOST:
+            tokens = self.prompt_tokens + self._output_tokens
+        return Cost("tokens", tokens) if tokens > 0 else None
 
     def _cost_of_job(self) -> Cost | None:
-        """Every poll after its end reports it again."""
+        """It has the same ID for every call about a job, since each poll after its end reports it again."""
         once = hashlib.sha256(self._job.encode(errors="replace")).hexdigest()
-        if self._counts and self._status not in ("queued", "in_progress"):
+        if self._status in ("queued", "in_progress"):
+            estimate = self.prompt_tokens + self._output_tokens
+            return Cost("reserved_tokens", estimate, once) if estimate else None
+        if self._counts:
             return Cost("tokens", self._tokens(), once)
         return Cost("unmetered_calls", 1, once) if self._status == "completed" else None
 

@@ -114,7 +114,7 @@ class Outcome(_message.Message):
     def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
 
 class BeginStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last")
+    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last", "prompt_tokens")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     GUARDED_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +146,7 @@ class BeginStepRequest(_message.Message):
     SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     CLAIM_FIRST_FIELD_NUMBER: _ClassVar[int]
     RETRY_IF_LAST_FIELD_NUMBER: _ClassVar[int]
+    PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     guarded: bool
@@ -177,7 +178,8 @@ class BeginStepRequest(_message.Message):
     seen_sequence: int
     claim_first: bool
     retry_if_last: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ...) -> None: ...
+    prompt_tokens: int
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ..., prompt_tokens: _Optional[int] = ...) -> None: ...
 
 class BeginStepResponse(_message.Message):
     __slots__ = ("execute", "recorded", "uncertain", "waiting", "catch_up")

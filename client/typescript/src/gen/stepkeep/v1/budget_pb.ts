@@ -36,6 +36,8 @@ export type RecordSpendRequest = Message<"stepkeep.v1.RecordSpendRequest"> & {
 
   /**
    * What is counted, such as "tokens" or "usd". A workflow has at most 16 units.
+   * "reserved_tokens" is for the estimate of a cost that is not known yet. It is taken
+   * back by a later request with the same request_id and another unit.
    *
    * @generated from field: string unit = 3;
    */
