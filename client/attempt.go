@@ -143,6 +143,7 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 	req := &pb.FinishStepRequest{
 		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.parent,
 		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1), SeenSequence: s.seenSequence(),
+		Builtin: s.isBuiltin(),
 	}
 	switch {
 	case end.doubt != "":

@@ -160,6 +160,9 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 			return nil, errUnrecorded
 		}
 		c.x.progress.goLive()
+		if err := c.x.checkAfterWaits(ctx); err != nil {
+			return nil, err
+		}
 		if req.Snapshots, err = c.snapshots(ctx, found.GetBases()); err != nil {
 			return nil, err
 		}
@@ -173,6 +176,9 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 	saved, err := send(req)
 	if err == nil {
 		c.x.madeHeadway()
+		if len(req.GetSnapshots()) > 0 {
+			c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))
+		}
 	}
 	return saved, err
 }

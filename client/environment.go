@@ -61,9 +61,9 @@ func Include(name string, env Environment) CheckpointOption {
 //
 // A workflow parks if its directory cannot be saved or restored. It also parks if the
 // directory is missing when a replay passes the newest checkpoint with a snapshot, or
-// has lost that checkpoint's changes and no step since could explain it.
-// If that is in a finished turn of a [Loop], the directory is looked for where it was.
-// A replay does not enter a finished [Race]. Name every directory in each checkpoint.
+// has lost that checkpoint's changes and no step since could explain it, then or after a wait.
+// If that is in a finished turn of a [Loop] or a finished [Race], the directory is looked
+// for where it was. Name every directory in each checkpoint.
 func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
 	return func(s *checkpointSettings) {
 		name := "workspace"
@@ -89,13 +89,12 @@ func checkEnvironments(all []environment) error {
 	return err
 }
 
-func (x *execution) blobs() blob.Store {
-	return blob.Store{Agent: x.c.agent, WorkflowID: x.id, Transfer: x.c.transfer}
+func (c *Client) files(workflowID string) workdir.Workflow {
+	blobs := blob.Store{Agent: c.agent, WorkflowID: workflowID, Transfer: c.transfer}
+	return workdir.Workflow{Blobs: blobs, Operator: pb.NewOperatorServiceClient(c.conn)}
 }
 
-func (x *execution) files() workdir.Workflow {
-	return workdir.Workflow{Blobs: x.blobs(), Operator: pb.NewOperatorServiceClient(x.c.conn)}
-}
+func (x *execution) files() workdir.Workflow { return x.c.files(x.id) }
 
 // directory returns a workspace. The checkpoints of a Loop share one, with its cache.
 func (c *checkpoint) directory(e *environment) *workspace.Dir {
@@ -145,49 +144,62 @@ func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.Blob
 	if err != nil {
 		return nil, err
 	}
-	return c.x.blobs().Put(ctx, data)
+	return c.x.files().Blobs.Put(ctx, data)
 }
 
 // takeUp makes sure of the environments of a checkpoint that is replayed.
 func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointResponse) error {
 	if restore := saved.GetRestore(); restore != nil {
-		return c.restoreAll(ctx, restore)
-	}
-	for i := range c.environments {
-		e := &c.environments[i]
-		ref := e.in(saved.GetCheckpoint().GetSnapshots())
-		if !saved.GetResumedFrom() || e.custom != nil || ref == nil {
-			continue
-		}
-		if err := c.x.checkDirectory(ctx, e.snapshot(ref), saved.GetCheckpoint()); err != nil {
+		c.x.recheck.against.Store(nil)
+		if err := c.restoreAll(ctx, restore); err != nil {
 			return err
 		}
+		c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))
+		return nil
 	}
-	return nil
+	if !saved.GetResumedFrom() {
+		return nil
+	}
+	return c.x.resumeOn(ctx, c.directoriesIn(saved.GetCheckpoint()))
+}
+
+// directoriesIn returns a checkpoint's directories, at the paths that the code gives them.
+func (c *checkpoint) directoriesIn(saved *pb.Checkpoint) *savedDirectories {
+	all := &savedDirectories{checkpoint: saved.GetNumber()}
+	for _, e := range c.environments {
+		if ref := e.in(saved.GetSnapshots()); ref != nil && e.custom == nil {
+			all.snapshots = append(all.snapshots, e.snapshot(ref))
+		}
+	}
+	return all
 }
 
 // checkSkipped is takeUp for a checkpoint that the replay leaves out. The code that
 // names its directories does not run, so they are looked for where they were.
 func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) error {
-	for _, s := range skipped.GetSnapshots() {
-		if len(s.GetDirectory()) > 0 {
-			if err := x.checkDirectory(ctx, s, skipped); err != nil {
-				return err
-			}
-		}
+	if skipped == nil {
+		return nil
 	}
-	return nil
+	return x.resumeOn(ctx, recordedDirectories(skipped.GetNumber(), skipped.GetSnapshots()))
 }
 
-// checkDirectory parks a workflow that cannot resume on the directory that s names.
-func (x *execution) checkDirectory(ctx context.Context, s *pb.Snapshot, of *pb.Checkpoint) error {
-	dir := string(s.GetDirectory())
-	trouble, err := x.files().Check(ctx, dir, s.GetEnvironment(), s.GetBlob())
-	if err != nil {
-		return x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", dir)
-	}
-	if trouble != "" {
-		return x.fault(of.GetNumber(), fmt.Sprintf("directory %q %s", dir, trouble))
+// resumeOn checks the directories now, and has them checked again after each wait.
+func (x *execution) resumeOn(ctx context.Context, saved *savedDirectories) error {
+	x.recheck.against.Store(saved)
+	return x.checkDirectories(ctx, saved)
+}
+
+// checkDirectories parks a workflow that cannot go on with its directories as they are.
+func (x *execution) checkDirectories(ctx context.Context, saved *savedDirectories) error {
+	for _, s := range saved.snapshots {
+		dir := string(s.GetDirectory())
+		trouble, err := x.files().Check(ctx, dir, s.GetEnvironment(), s.GetBlob())
+		if err != nil {
+			return x.faultUnlessStopped(ctx, err, "directory %q cannot be checked", dir)
+		}
+		if trouble != "" {
+			return x.fault(saved.checkpoint, fmt.Sprintf("directory %q %s", dir, trouble))
+		}
 	}
 	return nil
 }

@@ -28,8 +28,8 @@ type execution struct {
 	startedVersion string
 	// resumed is set if it found outcomes on record.
 	resumed bool
-	// isScript is set if it is one step of a shell script.
-	isScript bool
+	// script is set if it is one step of a shell script.
+	script *script.Step
 
 	caller context.Context
 	// ctx is the function's. It is done with the caller's, and after abort.
@@ -45,6 +45,7 @@ type execution struct {
 	workload   workload
 	timeouts   timeouts
 	progress   progress
+	recheck    recheck
 	// restores counts those that are under way.
 	restores atomic.Int32
 	// cancelsLate is set once the code has failed to cancel a step that it canceled the first time.
@@ -68,10 +69,11 @@ func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWor
 	x.root, x.caller = &frame{x: x}, ctx
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.held, x.giveUp = context.WithCancel(context.Background())
-	x.resumed, x.isScript = opened.GetRecordedSteps() > 0, script.IsMarked(ctx)
+	x.resumed, x.script = opened.GetRecordedSteps() > 0, script.StepOf(ctx)
 	x.progress.x, x.progress.live = x, !x.resumed
 	x.replay = newReplay()
-	if through := opened.GetReplaySequence(); through != 0 && !x.isScript {
+	x.recheck.open(opened)
+	if through := opened.GetReplaySequence(); through != 0 && x.script == nil {
 		x.replay.read(x, through)
 	}
 	x.mu.Lock()

@@ -175,6 +175,9 @@ func (s *step) adoptEntry() {
 	if s.entry != nil && s.entry.GetStepId() != s.id {
 		s.id, s.parent = s.entry.GetStepId(), s.entry.GetParentStepId()
 	}
+	if s.x.script != nil && s.x.script.RecordedID != "" {
+		s.id = s.x.script.RecordedID
+	}
 	s.x.order.identify(s.ticket, s.id, s.entry)
 }
 

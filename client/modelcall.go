@@ -70,7 +70,7 @@ func attach(ctx context.Context, data []byte) (string, error) {
 			return nil, err
 		}
 		req := &pb.FinishStepRequest{
-			Lease: x.lease, StepId: id, ParentStepId: f.step.ID, Attempt: verdict.GetExecute().GetAttempt(), SeenSequence: new(uint64),
+			Lease: x.lease, StepId: id, ParentStepId: f.step.ID, Attempt: verdict.GetExecute().GetAttempt(), SeenSequence: new(uint64), Builtin: true,
 			Outcome: &pb.FinishStepRequest_Result{Result: result},
 		}
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
@@ -100,7 +100,7 @@ func attached(ctx context.Context, id string) ([]byte, error) {
 
 func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (*pb.BeginStepResponse, error) {
 	parent := id[:max(0, strings.LastIndex(id, "/"))]
-	req := &pb.BeginStepRequest{Lease: x.lease, StepId: id, ParentStepId: parent, Peek: peek, SeenSequence: new(uint64)}
+	req := &pb.BeginStepRequest{Lease: x.lease, StepId: id, ParentStepId: parent, Peek: peek, SeenSequence: new(uint64), Builtin: true}
 	reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
 	return reply.GetBeginStep(), err
 }

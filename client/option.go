@@ -137,6 +137,8 @@ type stepSettings struct {
 	interchangeable bool
 	// modelCall is set for one try of a request that a library may repeat.
 	modelCall *modelcall.Try
+	// builtin is set if the body is this package's own.
+	builtin bool
 	// asks is the approval that comes before the body, or that is the wait.
 	asks   *terms
 	review *terms

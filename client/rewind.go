@@ -192,7 +192,7 @@ func ask[T any](ctx context.Context, step string, question func(context.Context,
 			err = x.halt(err)
 		}
 		return answer, err
-	}, opts...)
+	}, append(opts, builtin)...)
 }
 
 // isAnswer reports whether an error is about the question, and so is fit to record.

@@ -56,16 +56,19 @@ func Do(ctx context.Context, step string, fn func(context.Context) error, opts .
 
 // Now returns the time at which it first ran, in UTC. It is a step named "now".
 func Now(ctx context.Context) (time.Time, error) {
-	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil }, interchangeable)
+	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil }, interchangeable, builtin)
 }
 
 // NewID returns a random UUID that a replay gets too. It is a step named "new-id".
 func NewID(ctx context.Context) (string, error) {
-	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil }, interchangeable)
+	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil }, interchangeable, builtin)
 }
 
 // interchangeable lets calls of a name overlap, and take their numbers as they come.
 func interchangeable(s *stepSettings) { s.interchangeable = true }
+
+// builtin marks a body that changes no file.
+func builtin(s *stepSettings) { s.builtin = true }
 
 func newStepSettings(opts []StepOption) *stepSettings {
 	s := &stepSettings{}

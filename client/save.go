@@ -113,11 +113,15 @@ type Loaded[T any] struct {
 	UncertainSteps []string
 	// Notes are those of the rewinds to the checkpoint.
 	Notes []string
+	// ChangedDirectories are the checkpoint's workspaces whose files on this machine
+	// are not the ones that were saved with State, or could not be compared.
+	ChangedDirectories []string
 }
 
 // LoadCheckpoint returns a workflow's newest checkpoint that is not damaged, rejected
-// or stale, and logs any that it passes over. The error matches [ErrNotFound] only if
-// there is no checkpoint at all, which is when an agent should start afresh.
+// or stale, and logs any that it passes over. It changes no file, and logs any directory that
+// has changed since. The error matches [ErrNotFound] only if there is no checkpoint at all,
+// which is when an agent should start afresh.
 func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (loaded Loaded[T], err error) {
 	if err := cmp.Or(checkType("the state", reflect.TypeFor[T]()), checked(limit.ID("workflow ID", workflowID, limit.WorkflowID))); err != nil {
 		return loaded, err
@@ -139,7 +143,28 @@ func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (l
 	for _, step := range resp.GetUncertainSteps() {
 		loaded.UncertainSteps = append(loaded.UncertainSteps, step.GetStepId())
 	}
-	return loaded, nil
+	loaded.ChangedDirectories, err = c.changedDirectories(ctx, workflowID, resp.GetCheckpoint())
+	return loaded, err
+}
+
+func (c *Client) changedDirectories(ctx context.Context, workflowID string, loaded *pb.Checkpoint) (changed []string, _ error) {
+	for _, s := range loaded.GetSnapshots() {
+		dir := string(s.GetDirectory())
+		if dir == "" {
+			continue
+		}
+		difference, err := c.files(workflowID).Compare(ctx, dir, s.GetBlob())
+		if ctx.Err() != nil {
+			return nil, ctx.Err()
+		} else if err != nil {
+			difference = "cannot be compared: " + err.Error()
+		}
+		if difference != "" {
+			changed = append(changed, dir)
+			c.settings.log.Warn("the files are not those of the loaded checkpoint", "workflow", workflowID, "checkpoint", loaded.GetNumber(), "directory", dir, "reason", difference)
+		}
+	}
+	return changed, nil
 }
 
 func (c *Client) reportSkipped(workflowID string, loaded *pb.LoadCheckpointResponse) {

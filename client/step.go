@@ -67,6 +67,9 @@ func (s *step) kind() pb.StepKind {
 	return pb.StepKind_STEP_KIND_PLAIN
 }
 
+// isBuiltin reports whether the step runs none of the user's code, other than in steps of their own.
+func (s *step) isBuiltin() bool { return s.builtin || s.modelCall != nil || s.fansOut }
+
 // waits reports whether the step may wait for a time, a signal, a child or a person.
 func (s *step) waits() bool { return s.wait != nil || s.asks != nil || s.review != nil }
 
@@ -153,6 +156,7 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 			continue
 		}
 		notDone, s.caughtUp = 0, false
+		s.noteVerdict(verdict)
 		if verdict.GetRecorded() == nil {
 			s.x.order.goLive(s.ticket)
 		}
@@ -177,6 +181,7 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 			} else if waited = true; verdict.GetWaiting() != nil {
 				s.x.progress.goLive()
 				err = s.x.await(ctx, s)
+				s.x.recheck.waits.Add(1)
 			} else {
 				err = errors.New("the sidecar gave a verdict that this SDK does not know; upgrade the SDK")
 			}
@@ -227,12 +232,15 @@ func (s *step) unsettled(ctx context.Context, err error) error {
 func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err error) {
 	req = &pb.BeginStepRequest{
 		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
-		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), RetryIfLast: s.x.isScript,
+		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), Builtin: s.isBuiltin(),
 	}
 	if s.inputJSON != nil && !s.fansOut {
 		req.InputFields = inputFields(s.inputJSON)
 	}
-	if s.mayHaveEffect() && !s.x.isScript {
+	if script := s.x.script; script != nil {
+		req.FromScript, req.RetryIfLast = true, true
+		req.MatchHash, req.CallSite = script.Words, &pb.CallSite{Code: script.Code}
+	} else if s.mayHaveEffect() {
 		req.CallSite = callSite()
 	}
 	if s.modelCall != nil {
@@ -251,13 +259,18 @@ func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err erro
 
 // seenSequence is nil in a script, which has seen what no execution knows of.
 func (s *step) seenSequence() *uint64 {
-	if s.x.isScript {
+	if s.x.script != nil {
 		return nil
 	}
 	return &s.seen
 }
 
 func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepResponse, sent time.Time, err error) {
+	if !s.peek && s.cutOff == nil {
+		if err := s.x.checkAfterWaits(ctx); err != nil {
+			return nil, sent, err
+		}
+	}
 	req := s.request
 	if req != nil { // the last one may still be on its way, so it stays as it is
 		req = proto.CloneOf(req)

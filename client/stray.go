@@ -52,6 +52,9 @@ func (s *step) mayHaveEffect() bool {
 // unreachedEffects returns what the code has yet to reach. If the record cannot be read,
 // nothing shows that an effect is new, so that is an error unless the step is on record.
 func (s *step) unreachedEffects(ctx context.Context) ([]string, error) {
+	if s.x.script != nil {
+		return s.x.script.Unreached, nil
+	}
 	err := s.x.replay.awaitAll(ctx)
 	if err != nil && s.entry == nil {
 		return nil, err

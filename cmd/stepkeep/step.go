@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/caller"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/pipeline"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/supervisor"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -44,6 +45,10 @@ type shellStep struct {
 	ran *transcript
 	// unstarted is why it could not.
 	unstarted error
+
+	// script is nil if it cannot be told which one has called.
+	script   *caller.Script
+	evidence script.Step
 
 	stage *pipeline.Stage
 	// process is the command, once it has been started. starting guards it against forwardSignals.
@@ -168,7 +173,10 @@ func (s *shellStep) mustWait() bool {
 	return s.stage.HasUpstream() || s.process == nil && s.givingWay(s.stepID()).Held()
 }
 
-func (s *shellStep) stepID() string { return stepid.Of(strings.Split(s.name, "/")...) }
+// stepID is the step's ID on record.
+func (s *shellStep) stepID() string {
+	return cmp.Or(s.evidence.RecordedID, stepid.Of(strings.Split(s.name, "/")...))
+}
 
 // execute opens the workflow for this one step, and returns the step's record.
 func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) {
@@ -181,7 +189,7 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 		options = append(options, client.AtMostOnce())
 	}
 	opened, failure := false, error(nil)
-	_, err := client.Execute(script.Mark(ctx), s.r.sdk, s.id, func(ctx context.Context) (any, error) {
+	_, err := client.Execute(script.Mark(ctx, &s.evidence), s.r.sdk, s.id, func(ctx context.Context) (any, error) {
 		scopes := strings.Split(s.name, "/")
 		for _, scope := range scopes[:len(scopes)-1] {
 			ctx = client.Scope(ctx, scope)
@@ -192,13 +200,19 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 			leave()
 			return nil, nil
 		}
-		recorded, failure = client.Run(ctx, scopes[len(scopes)-1], func(ctx context.Context) (transcript, error) { return s.attempt(ctx, leave) }, options...)
+		failure = s.gatherEvidence(ctx)
+		if failure == nil {
+			recorded, failure = client.Run(ctx, scopes[len(scopes)-1], func(ctx context.Context) (transcript, error) { return s.attempt(ctx, leave) }, options...)
+		}
 		s.succeeded = failure == nil && s.ran != nil
 		if failure != nil || !s.last {
 			leave() // which leaves the workflow to the script's next step
 		}
 		return nil, nil
 	})
+	if opened && err == nil && s.last {
+		s.reportUnreached(ctx)
+	}
 	if !opened && err == nil {
 		return s.fromCompleted(ctx)
 	} else if failed, ok := errors.AsType[*client.StepError](failure); ok {
@@ -211,6 +225,9 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 
 // fromCompleted lets a script that has come to its end be run again.
 func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ error) {
+	if _, err := s.findRecord(ctx); err != nil {
+		return recorded, err
+	}
 	step, err := s.r.operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: s.stepID()})
 	if failure := step.GetError(); step.GetStep().GetState() == stepkeepv1.StepState_STEP_STATE_FAILED {
 		return failedTranscript(failure.GetCode(), []byte(failure.GetDetailsJson()), errors.New(failure.GetMessage()))

@@ -108,12 +108,15 @@ func (job *dirJob) do(ctx context.Context) (map[string]any, error) {
 	case "missing":
 		trouble, err := job.files().Check(ctx, job.Directory, job.Environment, snapshot)
 		return map[string]any{"missing": trouble != "", "trouble": trouble}, err
+	case "compare":
+		difference, err := job.files().Compare(ctx, job.Directory, snapshot)
+		return map[string]any{"difference": difference}, err
 	case "restore":
 		left := []string{}
 		err := job.restore(ctx, snapshot, func(change workspace.Change) { left = append(left, change.String()) })
 		return map[string]any{"left": left}, err
 	}
-	return nil, fmt.Errorf("the operation %q is none of snapshot, missing and restore", job.Operation)
+	return nil, fmt.Errorf("the operation %q is none of snapshot, missing, compare and restore", job.Operation)
 }
 
 func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {

@@ -23,16 +23,19 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 	missing, err := open.Missing(ctx, snapshot)
 	if err != nil {
 		return "", err
-	} else if missing {
-		return "is missing or empty", nil
 	}
 	checkpoint, err := w.newestWith(ctx, environment, snapshot)
-	if checkpoint == nil {
-		return "", err
+	since := &since{explained: true} // A checkpoint that cannot be read shows no loss.
+	if checkpoint != nil {
+		since, err = w.readSince(ctx, checkpoint, environment)
 	}
-	since, err := w.readSince(ctx, checkpoint, environment)
-	if err != nil || since.explained {
+	switch {
+	case err != nil:
 		return "", err
+	case missing && !since.branchEnded:
+		return "is missing or empty", nil
+	case missing, since.explained:
+		return "", nil
 	}
 	differences, err := open.Differences(ctx, snapshot)
 	if err == nil && len(differences) == 0 {
@@ -53,6 +56,22 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 		return "", err
 	}
 	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s%s", checkpoint.GetNumber(), Paths(lost), headNote(ctx, open, snapshot)), nil
+}
+
+// Compare says how dir differs from a snapshot, or returns "". The words follow the directory's name.
+func (w Workflow) Compare(ctx context.Context, dir string, snapshot *pb.BlobRef) (difference string, _ error) {
+	open := w.Open(dir)
+	missing, err := open.Missing(ctx, snapshot)
+	if err != nil {
+		return "", err
+	} else if missing {
+		return "is missing or empty", nil
+	}
+	differences, err := open.Differences(ctx, snapshot)
+	if len(differences) == 0 {
+		return "", err
+	}
+	return "differs in " + ChangedPaths(differences), nil
 }
 
 // headNote warns whoever is about to rewind that the files are not all that has changed.

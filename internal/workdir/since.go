@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"google.golang.org/grpc"
 
@@ -20,6 +21,9 @@ type since struct {
 	// auditDue says that the workflow has yet to audit the checkpoint.
 	auditDue   bool
 	auditBegan bool
+	// branchEnded says that the race or map around the checkpoint has its outcome. Its code may
+	// have removed a directory that was only for that branch.
+	branchEnded bool
 	// restore is the newest restore.
 	restore *pb.Restore
 }
@@ -61,16 +65,21 @@ func (s *since) apply(change *pb.Change) {
 			s.auditDue = kind.CheckpointSaved.GetAudited()
 		}
 	case *pb.Change_StepBegan:
-		s.began(kind.StepBegan.GetClaim())
+		s.note(kind.StepBegan.GetClaim())
+		s.explained = s.explained || kind.StepBegan.GetClaim().GetKind() == pb.StepKind_STEP_KIND_GUARDED
 		s.auditBegan = s.auditBegan || kind.StepBegan.GetClaim().GetStepId() == audit
 	case *pb.Change_StepWaiting:
-		s.began(kind.StepWaiting.GetClaim())
+		s.note(kind.StepWaiting.GetClaim())
 	case *pb.Change_StepFinished:
 		finished := kind.StepFinished
-		if !finished.GetRace() {
-			s.began(finished.GetClaim())
+		claim := finished.GetClaim()
+		if (finished.GetRace() || claim.GetBuiltin()) && strings.HasPrefix(s.checkpoint.GetStepId(), claim.GetStepId()+"/") {
+			s.branchEnded = true
 		}
-		if finished.GetClaim().GetStepId() == audit {
+		if !finished.GetRace() {
+			s.note(claim)
+		}
+		if claim.GetStepId() == audit {
 			s.auditBegan = true
 			s.auditDue = finished.GetRetryTime() != nil
 		}
@@ -87,15 +96,18 @@ func (s *since) apply(change *pb.Change) {
 		s.restore, s.explained = kind.RestoreOpened.GetRestore(), true
 	case *pb.Change_EnvironmentRestored:
 		if kind.EnvironmentRestored.GetEnvironment() == s.environment && s.restore.GetCheckpoint() == number {
-			s.explained = false
+			s.explained, s.branchEnded = false, false
 		}
 	}
 }
 
-// began notes a step. One that runs code, here or in a child, may have changed any file.
-func (s *since) began(claim *pb.Claim) {
+// note takes in a step. One that has run the user's code, here or in a child, may have changed
+// any file. A step at a gate has had no attempt, and a guarded body has its own StepBegan.
+func (s *since) note(claim *pb.Claim) {
 	switch claim.GetKind() {
-	case pb.StepKind_STEP_KIND_PLAIN, pb.StepKind_STEP_KIND_GUARDED, pb.StepKind_STEP_KIND_START_CHILD, pb.StepKind_STEP_KIND_AWAIT_CHILD:
+	case pb.StepKind_STEP_KIND_PLAIN:
+		s.explained = s.explained || claim.GetAttempt() > 0 && !claim.GetBuiltin()
+	case pb.StepKind_STEP_KIND_START_CHILD, pb.StepKind_STEP_KIND_AWAIT_CHILD:
 		s.explained = true
 	default:
 	}

@@ -123,7 +123,7 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
   const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => x.link.call("finishStep", {
-    lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner,
+    lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner, builtin: step.builtin,
     attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++x.serial, outcome: await describe(step, ending, signal),
   }, signal);
   const { value: reply, error } = await ended(() => x.order.recording(() => patiently(x.signal, sizeOf(outcome?.value), send)));

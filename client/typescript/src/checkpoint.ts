@@ -107,6 +107,7 @@ export class Saver<S> {
       if (step.peek) throw unrecorded;
       x.order.move(step.ticket, unplaced);
       x.progress.goLive();
+      await x.recheck.afterWaits(signal);
       taken = { snapshots: await this.#environments.snapshots(step, found.bases, signal), sinceSequence: found.sequence };
     }
     const request = { ...common, ...taken, state: await x.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
@@ -115,6 +116,7 @@ export class Saver<S> {
     step.ticket.previousUnknown = true;
     const saved = await x.link.call("saveCheckpoint", request, signal);
     x.madeHeadway();
+    if (saved.checkpoint && !this.#environments.empty) x.recheck.check = this.#environments.checkOf(x, saved.checkpoint);
     return { saved, replayed: false };
   }
 

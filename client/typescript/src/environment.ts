@@ -12,7 +12,7 @@ import { checkCount, checkId, checkOptions, limit } from "./limit.js";
 import type { Response } from "./link.js";
 import { positions } from "./scope.js";
 import type { Step } from "./step.js";
-import { Directory, type Blob } from "./workspace.js";
+import { Directory, recordedDirectory, type Blob } from "./workspace.js";
 
 /** Something outside the journal, such as a database, that goes back with the workflow. Its methods run no steps. */
 export interface Environment {
@@ -39,16 +39,37 @@ async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, co
   throw x.halted ?? why(signal) ?? x.fault(`${trouble}: ${error.message}`);
 }
 
-async function checkPresent(x: Execution, e: Directory, blob: Blob, checkpoint: number, signal: AbortSignal): Promise<void> {
-  const trouble = await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(x, blob, signal));
-  if (trouble) throw x.fault(`directory ${quote(e.path)} ${trouble}`, checkpoint);
+type Check = (signal: AbortSignal) => Promise<void>;
+
+interface Saved {
+  snapshots: Snapshot[];
+  number: number;
+}
+
+/** Returns a check that parks a workflow which cannot go on with a checkpoint's directories as they are. */
+function checkAt(x: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
+  return async (signal) => {
+    for (const snapshot of snapshots) {
+      const { blob } = snapshot;
+      const e = locate(snapshot);
+      if (!blob || !(e instanceof Directory)) continue;
+      const trouble = await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(x, blob, signal));
+      if (trouble) throw x.fault(`directory ${quote(e.path)} ${trouble}`, number);
+    }
+  };
 }
 
 /** Looks for the directories of a checkpoint that the replay leaves out, where they were. */
-export async function checkSkipped(x: Execution, { snapshots, number }: { snapshots: Snapshot[]; number: number }, signal: AbortSignal): Promise<void> {
-  for (const { environment, directory, blob } of snapshots) {
-    if (blob && directory.length > 0) await checkPresent(x, new Directory(environment, Buffer.from(directory).toString(), {}), blob, number, signal);
-  }
+export async function checkSkipped(x: Execution, skipped: Saved, signal: AbortSignal): Promise<void> {
+  x.recheck.check = checkAt(x, skipped, recordedDirectory);
+  await x.recheck.check(signal);
+}
+
+/** Makes a check due for a checkpoint that is inside a finished race, which the replay does not enter. */
+export function checkEnclosed(x: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
+  if (!number) return;
+  x.recheck.check = checkAt(x, { number, snapshots }, recordedDirectory);
+  x.recheck.waits++;
 }
 
 /** The environments of a checkpoint. */
@@ -96,13 +117,15 @@ export class Environments {
     if (restore) {
       x.restores++;
       await this.#restore(x, restore, signal).finally(() => x.restores--);
-      return;
     }
-    if (!resumedFrom || !checkpoint) return;
-    for (const { environment, blob } of checkpoint.snapshots) {
-      const e = this.#all.get(environment);
-      if (e instanceof Directory && blob) await checkPresent(x, e, blob, checkpoint.number, signal);
-    }
+    if (!checkpoint || !(restore ?? resumedFrom)) return;
+    x.recheck.check = this.checkOf(x, checkpoint);
+    if (resumedFrom) await x.recheck.check(signal);
+  }
+
+  /** Returns the check of a checkpoint's directories, at the paths that the code gives them. */
+  checkOf(x: Execution, saved: Saved): Check {
+    return checkAt(x, saved, ({ environment }) => this.#all.get(environment));
   }
 
   async #restore(x: Execution, restore: Restore, signal: AbortSignal): Promise<void> {

@@ -2,6 +2,7 @@ import { durationMs } from "@bufbuild/protobuf/wkt";
 
 import { delay, Follower, onAbort, patiently, shutdownGraceMs, why } from "./abort.js";
 import { fetchValue, sendValue } from "./blob.js";
+import { checkEnclosed } from "./environment.js";
 import { Abort, asError, command, ended, hasReason, isFenced, isInterruption, quote, StepkeepError } from "./errors.js";
 import { failedSteps, record, workflowError, type Outcome } from "./failure.js";
 import type { Outcome as SentOutcome } from "./gen/stepkeep/v1/step_pb.js";
@@ -10,6 +11,7 @@ import { clip, limit } from "./limit.js";
 import type { Link, Request, Response } from "./link.js";
 import { Order, type Ticket } from "./order.js";
 import { Reporter } from "./progress.js";
+import { Recheck } from "./recheck.js";
 import { filterRejections } from "./rejections.js";
 import { Replay } from "./replay.js";
 import { Frame, positions, type WorkflowInfo } from "./scope.js";
@@ -68,6 +70,7 @@ export class Execution {
   rewinding: Request<"rewind"> | undefined;
   /** Counts the restores that are under way. */
   restores = 0;
+  readonly recheck = new Recheck();
   /** Numbers its calls, so that the sidecar can tell one that arrives late. */
   serial = 0n;
   readonly #control: Follower;
@@ -89,6 +92,7 @@ export class Execution {
     this.resumed = opened.recordedSteps > 0 || opened.replaySequence > 0n;
     onAbort(this.signal, () => { this.order.release(); });
     filterRejections();
+    checkEnclosed(this, opened);
     this.#stopRenewing = link.keep(this.lease, (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3, (answer) => {
       if (answer instanceof Error) {
         if (!isFenced(answer) && !hasReason(answer, "forbidden")) return;

@@ -91,7 +91,7 @@ export function newId(): Promise<string> {
 }
 
 function sample(name: string, take: () => string): Promise<string> {
-  return runStep(name, { kind: StepKind.PLAIN, interchangeable: true }, () => Promise.resolve(resultOf(take())));
+  return runStep(name, { kind: StepKind.PLAIN, interchangeable: true, builtin: true }, () => Promise.resolve(resultOf(take())));
 }
 
 /**
@@ -115,7 +115,7 @@ export async function spendOnce(unit: string, amount: number, requestId: string 
 
 /** Is `run` for a question to the sidecar. Trouble with the execution or the journal is a halt, and not the answer. */
 export function inquire<T>(name: string, settings: Settings, question: (x: Execution, step: StepInfo) => Promise<T>): Promise<T> {
-  return runStep(name, settings, async (step) => {
+  return runStep(name, { ...settings, builtin: true }, async (step) => {
     const { x } = here(name).frame;
     const { value, error } = await ended(() => question(x, step));
     if (!error) return resultOf(value);

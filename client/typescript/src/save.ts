@@ -11,6 +11,7 @@ import { checkOptions, checkWorkflowId, duration } from "./limit.js";
 import type { Link } from "./link.js";
 import { encodeEvidence, type CheckpointType } from "./plan.js";
 import { decode, encode, encodeArgument, type Recorded } from "./value.js";
+import { recordedDirectory } from "./workspace.js";
 
 export interface CheckpointInfo {
   number: number;
@@ -80,6 +81,8 @@ export interface Loaded<T> extends CheckpointInfo {
   uncertainSteps: string[];
   /** Those of the rewinds to the checkpoint. */
   notes: string[];
+  /** The checkpoint's workspaces whose files on this machine are not the saved ones, or could not be compared. */
+  changedDirectories: string[];
 }
 
 export async function save(link: Link, workflowId: string, state: unknown, options: SaveOptions, signal: AbortSignal): Promise<CheckpointInfo> {
@@ -106,7 +109,25 @@ export async function load<T>(link: Link, workflowId: string, signal: AbortSigna
     skipped: loaded.skipped.map(checkpointInfo),
     uncertainSteps: loaded.uncertainSteps.map((step) => step.stepId),
     notes: loaded.notes,
+    changedDirectories: await changedDirectories(link, workflowId, loaded.checkpoint, signal),
   };
+}
+
+async function changedDirectories(link: Link, id: string, loaded: Checkpoint | undefined, signal: AbortSignal): Promise<string[]> {
+  const changed: string[] = [];
+  const { snapshots = [], number = 0 } = loaded ?? {};
+  for (const snapshot of snapshots) {
+    const { blob } = snapshot;
+    const directory = recordedDirectory(snapshot);
+    if (!directory || !blob) continue;
+    const { value, error } = await ended(() => directory.difference({ link, id }, blob, signal));
+    signal.throwIfAborted();
+    const difference = error ? `cannot be compared: ${error.message}` : value;
+    if (!difference) continue;
+    changed.push(directory.path);
+    link.warn(`the files are not those of checkpoint ${number} of workflow ${quote(id)}: ${quote(directory.path)} ${difference}`);
+  }
+  return changed;
 }
 
 export function reportSkipped(link: Link, workflowId: string, skipped: Checkpoint[]): void {

@@ -28,6 +28,8 @@ export interface Settings {
   interchangeable?: boolean;
   /** Set for one try of a request that a library may repeat. */
   modelCall?: ModelCall;
+  /** Set if the body is this package's own. */
+  builtin?: boolean;
   /** Those of a receive. */
   subscribers?: Subscribers;
   /** The canonical JSON of an action to approve. */

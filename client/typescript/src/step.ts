@@ -150,6 +150,12 @@ export class Step {
     else this.givingUp?.noteReplayed(this.id, entry.sequence, this.#waits);
   }
 
+  /** Whether it runs none of the user's code, other than in steps of their own. */
+  get builtin(): boolean {
+    const { builtin, modelCall, structural } = this.settings;
+    return !!(builtin ?? modelCall ?? structural);
+  }
+
   get #waits(): boolean {
     return !!(this.settings.describe ?? this.settings.review);
   }
@@ -423,6 +429,8 @@ export class Step {
       let ending: Ending | undefined;
       x.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
       if (verdict.case !== "recorded") this.givingUp?.unhold();
+      const runsUserCode = verdict.case === "execute" && !this.builtin && settings.kind !== StepKind.INSPECT;
+      if (runsUserCode || settings.kind === StepKind.START_CHILD || settings.kind === StepKind.AWAIT_CHILD) x.recheck.check = undefined;
       switch (verdict.case) {
         case "recorded":
           this.#waited ||= !body; // it may have taken a signal, which it has yet to fetch
@@ -447,7 +455,11 @@ export class Step {
           if (!verdict.value) throw new StepkeepError("internal", "the sidecar gave a verdict that this SDK does not know; upgrade the SDK");
           this.#waited = true;
           x.progress.goLive();
-          await x.awaitStep(this, signal);
+          try {
+            await x.awaitStep(this, signal);
+          } finally {
+            x.recheck.waits++;
+          }
       }
       if (ending) {
         this.#waited ||= !!settings.review;
@@ -459,11 +471,12 @@ export class Step {
 
   async #begin(notDoneAttempt: number, blind: boolean, signal: AbortSignal): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
     const { x, settings, guarded } = this;
+    if (x.recheck.due && !this.peek) await x.recheck.afterWaits(signal);
     this.#described ??= await settings.describe?.(x, signal);
     const request: Begin = {
       lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
       canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial, seenSequence: this.seenSequence,
-      peek: (this.peek && !this.#cuttingOff) || blind,
+      peek: (this.peek && !this.#cuttingOff) || blind, builtin: this.builtin,
       promptTokens: settings.modelCall?.promptTokens,
       claimFirst: this.overlaps && !this.isEffect && !!this.digest,
       inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),

@@ -5,13 +5,23 @@ import { text } from "node:stream/consumers";
 import { onAbort } from "./abort.js";
 import { asError, quote, refused } from "./errors.js";
 import type { Execution } from "./execution.js";
+import type { Snapshot } from "./gen/stepkeep/v1/restore_pb.js";
+import type { Link } from "./link.js";
 
 export interface Blob {
   sha256: Uint8Array;
   size: bigint;
 }
 
+/** The workflow that a directory belongs to. Only a restore needs its lease. */
+interface Owner {
+  link: Link;
+  id: string;
+  lease?: string;
+}
+
 interface Reply {
+  difference?: string;
   snapshot?: { sha256: string; size: number };
   missing?: boolean;
   trouble?: string;
@@ -35,13 +45,19 @@ export class Directory {
     return missing ? trouble : undefined;
   }
 
+  /** Says how the directory differs from a snapshot, or returns "". */
+  async difference(owner: Owner, snapshot: Blob, signal: AbortSignal): Promise<string> {
+    const { difference = "" } = await this.#ask(owner, "compare", snapshot, signal);
+    return difference;
+  }
+
   /** The binary records both stages of the restore itself. */
   async restore(x: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
     const { left = [] } = await this.#ask(x, "restore", snapshot, signal, restore);
     for (const each of left) x.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(x.id)} had to ${each}`);
   }
 
-  async #ask(x: Execution, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
+  async #ask(x: Owner, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
     const binary = process.env.STEPKEEP_BIN?.trim() ? process.env.STEPKEEP_BIN : "stepkeep";
     const child = spawn(binary, ["workspace", "sdk", "--addr", x.link.address], { env: { ...process.env, ...x.link.access.variables } });
     try {
@@ -64,4 +80,9 @@ export class Directory {
     const { reason, message } = reply.error;
     throw reason ? refused(reason, message, reason === "PARKED" ? "ENVIRONMENT" : undefined) : new Error(message);
   }
+}
+
+/** Returns a snapshot's directory at the path that it had, unless the snapshot is of something else. */
+export function recordedDirectory({ environment, directory }: Snapshot): Directory | undefined {
+  return directory.length > 0 ? new Directory(environment, Buffer.from(directory).toString(), {}) : undefined;
 }

@@ -223,7 +223,9 @@ type Step struct {
 	// How often the workflow had been rewound when it first began.
 	Generation uint32 `protobuf:"varint,17,opt,name=generation,proto3" json:"generation,omitempty"`
 	// Whether a rewind has set it aside.
-	SetAside      bool `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	SetAside bool `protobuf:"varint,18,opt,name=set_aside,json=setAside,proto3" json:"set_aside,omitempty"`
+	// If it was renamed, the ID that the code now gives it.
+	CallId        string `protobuf:"bytes,19,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -382,6 +384,13 @@ func (x *Step) GetSetAside() bool {
 		return x.SetAside
 	}
 	return false
+}
+
+func (x *Step) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
 }
 
 // An Outcome is what a step ended with.
@@ -580,7 +589,13 @@ type BeginStepRequest struct {
 	// For a step that sends a prompt to a model: about how many tokens that has. Such a
 	// step does not begin while tokens and reserved_tokens together reach the budget for
 	// tokens. If its last attempt was lost with its owner, this many are spent for that.
-	PromptTokens  uint32 `protobuf:"varint,32,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
+	PromptTokens uint32 `protobuf:"varint,32,opt,name=prompt_tokens,json=promptTokens,proto3" json:"prompt_tokens,omitempty"`
+	// The body is the SDK's own, as for a model call or the time, so it changes no file.
+	Builtin bool `protobuf:"varint,33,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	// The caller is one command of a script, with the digest of its words in match_hash. Other
+	// scripts may share the workflow, so only an unreached step with the same words and from
+	// other code shows that it has strayed.
+	FromScript    bool `protobuf:"varint,34,opt,name=from_script,json=fromScript,proto3" json:"from_script,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -858,6 +873,20 @@ func (x *BeginStepRequest) GetPromptTokens() uint32 {
 		return x.PromptTokens
 	}
 	return 0
+}
+
+func (x *BeginStepRequest) GetBuiltin() bool {
+	if x != nil {
+		return x.Builtin
+	}
+	return false
+}
+
+func (x *BeginStepRequest) GetFromScript() bool {
+	if x != nil {
+		return x.FromScript
+	}
+	return false
 }
 
 type isBeginStepRequest_Wait interface {
@@ -1270,7 +1299,9 @@ type FinishStepRequest struct {
 	// As in BeginStep.
 	SeenSequence *uint64 `protobuf:"varint,16,opt,name=seen_sequence,json=seenSequence,proto3,oneof" json:"seen_sequence,omitempty"`
 	// As in BeginStep. It is used only if the claim was lost.
-	MatchHash     []byte `protobuf:"bytes,17,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
+	MatchHash []byte `protobuf:"bytes,17,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
+	// As in BeginStep. It is used only if the claim was lost.
+	Builtin       bool `protobuf:"varint,18,opt,name=builtin,proto3" json:"builtin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1439,6 +1470,13 @@ func (x *FinishStepRequest) GetMatchHash() []byte {
 		return x.MatchHash
 	}
 	return nil
+}
+
+func (x *FinishStepRequest) GetBuiltin() bool {
+	if x != nil {
+		return x.Builtin
+	}
+	return false
 }
 
 type isFinishStepRequest_Outcome interface {
@@ -2046,7 +2084,9 @@ type Claim struct {
 	SeenSequence *uint64 `protobuf:"varint,15,opt,name=seen_sequence,json=seenSequence,proto3,oneof" json:"seen_sequence,omitempty"`
 	// Whether it began before recorded effects were reached, as the item of a loop that
 	// goes in another order.
-	OutOfOrder    bool `protobuf:"varint,16,opt,name=out_of_order,json=outOfOrder,proto3" json:"out_of_order,omitempty"`
+	OutOfOrder bool `protobuf:"varint,16,opt,name=out_of_order,json=outOfOrder,proto3" json:"out_of_order,omitempty"`
+	// As in BeginStep.
+	Builtin       bool `protobuf:"varint,17,opt,name=builtin,proto3" json:"builtin,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2193,11 +2233,18 @@ func (x *Claim) GetOutOfOrder() bool {
 	return false
 }
 
+func (x *Claim) GetBuiltin() bool {
+	if x != nil {
+		return x.Builtin
+	}
+	return false
+}
+
 var File_stepkeep_v1_step_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
-	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/memory.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xa5\x05\n" +
+	"\x16stepkeep/v1/step.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1astepkeep/v1/approval.proto\x1a\x17stepkeep/v1/child.proto\x1a\x18stepkeep/v1/memory.proto\x1a\x16stepkeep/v1/plan.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x18stepkeep/v1/signal.proto\x1a\x17stepkeep/v1/value.proto\"\xbe\x05\n" +
 	"\x04Step\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12,\n" +
@@ -2222,14 +2269,14 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"generation\x18\x11 \x01(\rR\n" +
 	"generation\x12\x1b\n" +
-	"\tset_aside\x18\x12 \x01(\bR\bsetAside\"\xb1\x01\n" +
+	"\tset_aside\x18\x12 \x01(\bR\bsetAside\x12\x17\n" +
+	"\acall_id\x18\x13 \x01(\tR\x06callId\"\xb1\x01\n" +
 	"\aOutcome\x12,\n" +
 	"\x06result\x18\x01 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
 	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepIdB\x06\n" +
-	"\x04kind\"\xcf\n" +
-	"\n" +
+	"\x04kind\"\x8a\v\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -2270,7 +2317,10 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\vclaim_first\x18\x1e \x01(\bR\n" +
 	"claimFirst\x12\"\n" +
 	"\rretry_if_last\x18\x1f \x01(\bR\vretryIfLast\x12#\n" +
-	"\rprompt_tokens\x18  \x01(\rR\fpromptTokensB\x06\n" +
+	"\rprompt_tokens\x18  \x01(\rR\fpromptTokens\x12\x18\n" +
+	"\abuiltin\x18! \x01(\bR\abuiltin\x12\x1f\n" +
+	"\vfrom_script\x18\" \x01(\bR\n" +
+	"fromScriptB\x06\n" +
 	"\x04waitB\x10\n" +
 	"\x0e_seen_sequence\"\x8b\x02\n" +
 	"\x11BeginStepResponse\x120\n" +
@@ -2289,7 +2339,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x89\x05\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xa3\x05\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -2311,7 +2361,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x06serial\x18\x0f \x01(\x04R\x06serial\x12(\n" +
 	"\rseen_sequence\x18\x10 \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1d\n" +
 	"\n" +
-	"match_hash\x18\x11 \x01(\fR\tmatchHashB\t\n" +
+	"match_hash\x18\x11 \x01(\fR\tmatchHash\x12\x18\n" +
+	"\abuiltin\x18\x12 \x01(\bR\abuiltinB\t\n" +
 	"\aoutcomeB\x10\n" +
 	"\x0e_seen_sequence\"\xc8\x01\n" +
 	"\vRetryPolicy\x12!\n" +
@@ -2355,7 +2406,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\fbody_step_id\x18\v \x01(\tR\n" +
 	"bodyStepId\x12\x18\n" +
 	"\aunbound\x18\f \x01(\bR\aunbound\x12\x18\n" +
-	"\aremoved\x18\r \x01(\bR\aremoved\"\xd7\x04\n" +
+	"\aremoved\x18\r \x01(\bR\aremoved\"\xf1\x04\n" +
 	"\x05Claim\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12)\n" +
 	"\x04kind\x18\x02 \x01(\x0e2\x15.stepkeep.v1.StepKindR\x04kind\x12\x18\n" +
@@ -2378,7 +2429,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\tcall_site\x18\x0e \x01(\v2\x15.stepkeep.v1.CallSiteR\bcallSite\x12(\n" +
 	"\rseen_sequence\x18\x0f \x01(\x04H\x00R\fseenSequence\x88\x01\x01\x12 \n" +
 	"\fout_of_order\x18\x10 \x01(\bR\n" +
-	"outOfOrderB\x10\n" +
+	"outOfOrder\x12\x18\n" +
+	"\abuiltin\x18\x11 \x01(\bR\abuiltinB\x10\n" +
 	"\x0e_seen_sequence*\xb0\x02\n" +
 	"\bStepKind\x12\x19\n" +
 	"\x15STEP_KIND_UNSPECIFIED\x10\x00\x12\x13\n" +

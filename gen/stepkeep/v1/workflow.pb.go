@@ -900,8 +900,13 @@ type OpenWorkflowResponse struct {
 	Input *Value `protobuf:"bytes,9,opt,name=input,proto3" json:"input,omitempty"`
 	// If it has steps, the through_sequence for ReadOutcomes.
 	ReplaySequence uint64 `protobuf:"varint,10,opt,name=replay_sequence,json=replaySequence,proto3" json:"replay_sequence,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// The newest checkpoint with snapshots, if it is inside a race or a map that has its
+	// outcome, which no replay enters. Check its directories before a step begins.
+	EnclosedCheckpoint uint32 `protobuf:"varint,11,opt,name=enclosed_checkpoint,json=enclosedCheckpoint,proto3" json:"enclosed_checkpoint,omitempty"`
+	// That checkpoint's snapshots.
+	EnclosedSnapshots []*Snapshot `protobuf:"bytes,12,rep,name=enclosed_snapshots,json=enclosedSnapshots,proto3" json:"enclosed_snapshots,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *OpenWorkflowResponse) Reset() {
@@ -1002,6 +1007,20 @@ func (x *OpenWorkflowResponse) GetReplaySequence() uint64 {
 		return x.ReplaySequence
 	}
 	return 0
+}
+
+func (x *OpenWorkflowResponse) GetEnclosedCheckpoint() uint32 {
+	if x != nil {
+		return x.EnclosedCheckpoint
+	}
+	return 0
+}
+
+func (x *OpenWorkflowResponse) GetEnclosedSnapshots() []*Snapshot {
+	if x != nil {
+		return x.EnclosedSnapshots
+	}
+	return nil
 }
 
 // Ends an execution. With no outcome it releases the workflow for another.
@@ -1716,7 +1735,7 @@ var File_stepkeep_v1_workflow_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\n" +
-	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\"\xc0\x01\n" +
+	"\x1astepkeep/v1/workflow.proto\x12\vstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\"\xc0\x01\n" +
 	"\x04Park\x12/\n" +
 	"\x06reason\x18\x01 \x01(\x0e2\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -1812,7 +1831,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xad\x03\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa4\x04\n" +
 	"\x14OpenWorkflowResponse\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
@@ -1824,7 +1843,9 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x0fstarted_version\x18\b \x01(\tR\x0estartedVersion\x12(\n" +
 	"\x05input\x18\t \x01(\v2\x12.stepkeep.v1.ValueR\x05input\x12'\n" +
 	"\x0freplay_sequence\x18\n" +
-	" \x01(\x04R\x0ereplaySequence\"\xbb\x03\n" +
+	" \x01(\x04R\x0ereplaySequence\x12/\n" +
+	"\x13enclosed_checkpoint\x18\v \x01(\rR\x12enclosedCheckpoint\x12D\n" +
+	"\x12enclosed_snapshots\x18\f \x03(\v2\x15.stepkeep.v1.SnapshotR\x11enclosedSnapshots\"\xbb\x03\n" +
 	"\x14CloseWorkflowRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
@@ -1935,6 +1956,7 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(*Value)(nil),                  // 27: stepkeep.v1.Value
 	(*CodeChanges)(nil),            // 28: stepkeep.v1.CodeChanges
 	(*Error)(nil),                  // 29: stepkeep.v1.Error
+	(*Snapshot)(nil),               // 30: stepkeep.v1.Snapshot
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
@@ -1959,22 +1981,23 @@ var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	29, // 19: stepkeep.v1.OpenWorkflowResponse.error:type_name -> stepkeep.v1.Error
 	26, // 20: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
 	27, // 21: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
-	27, // 22: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	29, // 23: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	11, // 24: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	9,  // 25: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	10, // 26: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
-	0,  // 27: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 28: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 29: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	27, // 30: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	29, // 31: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 32: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	33, // [33:33] is the sub-list for method output_type
-	33, // [33:33] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	30, // 22: stepkeep.v1.OpenWorkflowResponse.enclosed_snapshots:type_name -> stepkeep.v1.Snapshot
+	27, // 23: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	29, // 24: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	11, // 25: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	9,  // 26: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	10, // 27: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 28: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 29: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 30: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	27, // 31: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	29, // 32: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 33: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	34, // [34:34] is the sub-list for method output_type
+	34, // [34:34] is the sub-list for method input_type
+	34, // [34:34] is the sub-list for extension type_name
+	34, // [34:34] is the sub-list for extension extendee
+	0,  // [0:34] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }
@@ -1983,6 +2006,7 @@ func file_stepkeep_v1_workflow_proto_init() {
 		return
 	}
 	file_stepkeep_v1_replay_proto_init()
+	file_stepkeep_v1_restore_proto_init()
 	file_stepkeep_v1_step_proto_init()
 	file_stepkeep_v1_value_proto_init()
 	file_stepkeep_v1_workflow_proto_msgTypes[6].OneofWrappers = []any{

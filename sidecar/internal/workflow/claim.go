@@ -30,6 +30,7 @@ func askedClaim(req *pb.BeginStepRequest) *pb.Claim {
 		InputFields:  packFields(req.GetInputFields()),
 		ParentStepId: req.GetParentStepId(),
 		SeenSequence: req.SeenSequence,
+		Builtin:      req.GetBuiltin(),
 	}
 	if site := req.GetCallSite(); site != nil { // Only the known fields have limits.
 		claim.CallSite = &pb.CallSite{Code: site.GetCode()}
@@ -164,6 +165,7 @@ func copyClaim(c *pb.Claim, id string) *pb.Claim {
 		BeginUnixNanos: c.GetBeginUnixNanos(), BeginSequence: c.GetBeginSequence(), Rearmed: c.GetRearmed(), Generation: c.GetGeneration(),
 		IdempotencyKey: c.GetIdempotencyKey(), MemoryTarget: c.GetMemoryTarget(),
 		MatchHash: c.GetMatchHash(), InputFields: c.GetInputFields(), CallSite: c.GetCallSite(), OutOfOrder: c.GetOutOfOrder(),
+		Builtin: c.GetBuiltin(),
 	}
 	if c != nil {
 		copied.SeenSequence = c.SeenSequence

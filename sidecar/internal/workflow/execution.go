@@ -139,6 +139,9 @@ func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowR
 	if tx.record.GetSteps() > 0 {
 		resp.ReplaySequence = tx.Sequence()
 	}
+	if c := tx.snapshotEnclosed(); c != nil {
+		resp.EnclosedCheckpoint, resp.EnclosedSnapshots = numberOf(c), slices.Clip(c.GetSnapshots())
+	}
 	if req.GetOffered() {
 		resp.Input = tx.outcome(1).GetResult()
 	}

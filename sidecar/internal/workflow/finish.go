@@ -129,7 +129,7 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	}
 	claim = &pb.Claim{
 		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
-		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence,
+		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence, Builtin: req.GetBuiltin(),
 	}
 	tx.stamp(claim, step)
 	return claim

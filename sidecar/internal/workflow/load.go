@@ -181,6 +181,22 @@ func (tx *Tx) snapshotSkipped(loopID string, n uint32) *pb.Checkpoint {
 	return nil
 }
 
+// snapshotEnclosed returns the checkpoint whose environments the workflow resumes from,
+// if it is inside a step that has its outcome, and so is left out of the replay.
+func (tx *Tx) snapshotEnclosed() *storedv1.Checkpoint {
+	r := tx.record
+	n := r.GetSnapshotCheckpoint()
+	if n == 0 || n == r.GetExcusedCheckpoint() || r.GetRestoring() {
+		return nil
+	}
+	c, _ := tx.readable(n)
+	hasOutcome := func(id string) bool { return isPlain(tx.step(id)) && isRecorded(tx.step(id)) }
+	if parent := c.GetSaved().GetClaim().GetParentStepId(); parent != "" && anyScope(parent+"/", hasOutcome) {
+		return c
+	}
+	return nil
+}
+
 // nothingToLoad keeps NOT_FOUND for a job that has not begun, since a caller will
 // take it as leave to start afresh.
 func (tx *Tx) nothingToLoad(skipped []*pb.Checkpoint) error {

@@ -95,6 +95,10 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 		return ""
 	}
 
+	if req.GetFromScript() {
+		return renamedCommand(claim, unreached)
+	}
+
 	// Effects that look like this step under another name decide alone, if there are any.
 	suspects := slices.DeleteFunc(slices.Clone(unreached), func(u unreachedEffect) bool { return !looksRenamed(claim, u) })
 	if len(suspects) == 0 {
@@ -110,6 +114,19 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 		return suspects[0].id
 	}
 	claim.OutOfOrder = true
+	return ""
+}
+
+// renamedCommand returns the unreached effect that another version of a script ran with the
+// words of a new step, or "". Anything less is no evidence, since a script may share its
+// workflow with others, and may leave out the items that it has dealt with.
+func renamedCommand(asked *pb.Claim, unreached []unreachedEffect) string {
+	for _, u := range unreached {
+		recorded := u.step.GetClaim()
+		if sameInput(asked, recorded) && asked.GetCallSite().GetCode() != recorded.GetCallSite().GetCode() {
+			return u.id
+		}
+	}
 	return ""
 }
 

@@ -92,6 +92,7 @@ func (s *State) describe(id string, step *storedv1.Step, aside bool) *pb.Step {
 		ChildWorkflowId: step.GetChildWorkflowId(),
 		Generation:      claim.GetGeneration(),
 		SetAside:        aside,
+		CallId:          step.GetCallId(),
 	}
 	if isRecorded(step) {
 		summary.Size = step.GetPayloadSize()

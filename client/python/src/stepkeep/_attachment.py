@@ -15,7 +15,7 @@ from stepkeep._value import Value
 async def _begin(execution: Execution, step_id: str, *, peek: bool) -> pb.BeginStepResponse:
     parent = step_id.rpartition("/")[0]
     request = pb.BeginStepRequest(
-        lease=execution.lease, step_id=step_id, parent_step_id=parent, peek=peek, seen_sequence=0
+        lease=execution.lease, step_id=step_id, parent_step_id=parent, peek=peek, seen_sequence=0, builtin=True
     )
     verdict: pb.BeginStepResponse = await execution.connection.call(request)
     return verdict
@@ -35,6 +35,7 @@ async def attach(execution: Execution, parent: str, data: bytes) -> str:
             parent_step_id=parent,
             attempt=verdict.execute.attempt,
             seen_sequence=0,
+            builtin=True,
             result=await execution.connection.send(execution.id, Value(data, False)),
         )
         await execution.connection.call(request)

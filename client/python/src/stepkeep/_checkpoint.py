@@ -135,12 +135,15 @@ class _Saver:
             if step.peek:
                 raise Unrecorded
             execution.progress.go_live()
+            await execution.recheck.after_waits(step)
             request.peek, request.since_sequence = False, found.sequence
             request.snapshots.extend(await self._environments.snapshot(step, found.bases))
         request.state.MergeFrom(await step.promptly(execution.connection.send(execution.id, state)))
         request.MergeFrom(self._terms)
         saved = await step.call(request)
         execution.shelf.headway = True
+        if request.snapshots:
+            execution.recheck.check = self._environments.check_of(saved.checkpoint)
         return saved, False
 
     async def _run_audit(self, owner: Step, audit: Audit, states: Codec, number: int, state: Value | None) -> None:

@@ -2,20 +2,20 @@
 
 import base64
 import contextlib
-import json
+import functools
 import os
-import subprocess
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._binary import ask_binary, blob_name
 from stepkeep._connection import log
 from stepkeep._cutoff import CutOff
-from stepkeep._drive import Call, offload
-from stepkeep._errors import Invalid, Parked, refused
-from stepkeep._execution import FENCES
+from stepkeep._drive import Call, Rule
+from stepkeep._errors import Invalid, Parked
+from stepkeep._execution import FENCES, Execution
 from stepkeep._failure import describe
 from stepkeep._position import context_at
 from stepkeep._step import Step
@@ -45,8 +45,6 @@ OneWorkspace: TypeAlias = str | os.PathLike[str] | Workspace
 
 
 class _Directory:
-    """The stepkeep binary does the work, so that code which must never lose a byte exists once."""
-
     def __init__(self, name: str, workspace: Workspace) -> None:
         if not os.fspath(workspace.directory):
             raise Invalid("the directory of a workspace is empty")
@@ -78,38 +76,10 @@ class _Directory:
             "lease": execution.lease,
             "environment": self.name,
             "directory": self.directory,
-            "snapshot": snapshot and {"sha256": base64.b64encode(snapshot.sha256).decode(), "size": snapshot.size},
+            "snapshot": snapshot and blob_name(snapshot),
             "restore": restore,
         }
-        binary = os.environ.get("STEPKEEP_BIN") or "stepkeep"
-        command = [binary, "workspace", "sdk", "--addr", execution.connection.address]
-        pipe, env = subprocess.PIPE, os.environ | execution.connection.access.variables
-        try:
-            # In a session of its own, it misses the Ctrl-C that only begins a worker's drain.
-            process = subprocess.Popen(
-                command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True
-            )
-        except OSError as error:
-            raise OSError(f"{binary} cannot be run ({error.strerror}); put it on PATH, or set STEPKEEP_BIN") from None
-        stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
-        assert stdin and stdout and stderr
-
-        def converse() -> tuple[bytes, bytes]:
-            with process:
-                with contextlib.suppress(BrokenPipeError):  # its own words follow
-                    stdin.write(json.dumps(request).encode() + b"\n")
-                return stdout.read(), stderr.read()
-
-        try:
-            answer, complaint = await step.promptly(offload(converse))
-        finally:
-            stdin.close()  # which stops it
-        if not answer:
-            raise OSError(f"{binary} gave no answer: {complaint.decode(errors='replace').strip()}")
-        reply = json.loads(answer)
-        if "error" in reply:
-            raise refused(reply["error"]["reason"], reply["error"]["message"])
-        return reply
+        return await step.promptly(ask_binary(execution.connection, request))
 
 
 class _Custom:
@@ -123,9 +93,6 @@ class _Custom:
         data = pb.SnapshotData(data=await _outside(step, lambda: self._environment.snapshot()) or b"")
         blob = Value(data.SerializeToString(), False)
         return await step.promptly(step.execution.connection.write_blob(step.execution.id, blob))
-
-    async def trouble(self, step: Step, snapshot: pb.BlobRef) -> str:
-        return ""
 
     async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
         execution = step.execution
@@ -153,19 +120,41 @@ def _parking(step: Step, trouble: str) -> Iterator[None]:
         raise step.execution.fault(f"{trouble}: {describe(error)}") from None
 
 
-async def _check_present(step: Step, environment: _Directory | _Custom, its: pb.Snapshot, of: pb.Checkpoint) -> None:
-    with _parking(step, f'directory "{environment.directory}" cannot be checked'):
-        trouble = await environment.trouble(step, its.blob)
-    if trouble:
-        raise step.execution.fault(f'directory "{environment.directory}" {trouble}', of.number)
+async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoint: int, step: Step) -> None:
+    """Parks a workflow that cannot go on with its directories as they are."""
+    for one, blob in directories:
+        with _parking(step, f'directory "{one.directory}" cannot be checked'):
+            trouble = await one.trouble(step, blob)
+        if trouble:
+            raise step.execution.fault(f'directory "{one.directory}" {trouble}', checkpoint)
+
+
+async def _resume_on(step: Step, check: Callable[[Step], Rule[None]]) -> None:
+    """Makes a check now, and has it made again after each wait."""
+    step.execution.recheck.check = check
+    await check(step)
+
+
+def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Callable[[Step], Rule[None]]:
+    directories = [
+        (_Directory(snapshot.environment, Workspace(os.fsdecode(snapshot.directory))), snapshot.blob)
+        for snapshot in snapshots
+        if snapshot.directory
+    ]
+    return functools.partial(_check, directories, checkpoint)
 
 
 async def check_skipped(step: Step, skipped: pb.Checkpoint) -> None:
     """Looks for the directories of a checkpoint that the replay leaves out, where they were."""
-    for snapshot in skipped.snapshots:
-        if snapshot.directory:
-            directory = _Directory(snapshot.environment, Workspace(os.fsdecode(snapshot.directory)))
-            await _check_present(step, directory, snapshot, skipped)
+    if skipped.snapshots:
+        await _resume_on(step, _check_as_recorded(skipped.snapshots, skipped.number))
+
+
+def check_enclosed(execution: Execution, opened: pb.OpenWorkflowResponse) -> None:
+    """Makes a check due for a checkpoint that is inside a finished race, which the replay does not enter."""
+    if opened.enclosed_checkpoint:
+        execution.recheck.check = _check_as_recorded(opened.enclosed_snapshots, opened.enclosed_checkpoint)
+        execution.recheck.note_wait()
 
 
 class Environments:
@@ -200,10 +189,15 @@ class Environments:
                 await self._restore(step, saved.restore)
             finally:
                 step.execution.restores.discard(step)
+            step.execution.recheck.check = self.check_of(saved.checkpoint)
         elif saved.resumed_from:
-            for snapshot in saved.checkpoint.snapshots:
-                if environment := self._of(snapshot):
-                    await _check_present(step, environment, snapshot, saved.checkpoint)
+            await _resume_on(step, self.check_of(saved.checkpoint))
+
+    def check_of(self, saved: pb.Checkpoint) -> Callable[[Step], Rule[None]]:
+        """Returns the check of a checkpoint's directories, at the paths that the code gives them."""
+        named = [(self._of(snapshot), snapshot.blob) for snapshot in saved.snapshots]
+        directories = [(one, blob) for one, blob in named if isinstance(one, _Directory)]
+        return functools.partial(_check, directories, saved.number)
 
     def _of(self, snapshot: pb.Snapshot) -> _Directory | _Custom | None:
         environment = self._all.get(snapshot.environment)

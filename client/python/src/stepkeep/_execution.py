@@ -59,6 +59,7 @@ from stepkeep._failure import (
 from stepkeep._order import Order, Ticket
 from stepkeep._position import Body, Frame, Position, context_at, position_in
 from stepkeep._progress import Reporter
+from stepkeep._recheck import Recheck
 from stepkeep._replay import Replay
 from stepkeep._shelf import Shelf
 from stepkeep._value import Codec, Value
@@ -120,6 +121,7 @@ class Execution:
         # The rewinds that the code has asked for. Only one whose halt came first is made.
         self.rewinds: dict[StepkeepError, pb.RewindRequest] = {}
         self.restores: set[object] = set()
+        self.recheck = Recheck()
         # The waits under way outside any body, each with its frame.
         self.waits: dict[Latch[None], Frame] = {}
         # One for each guarded step under way, which is set when that ends.

@@ -92,6 +92,7 @@ async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
     """Runs a step whose result would suit any other call of its name as well."""
     spec = step_spec(name, fn, result_type=result_type)
     spec.follows_order = True
+    spec.has_own_body = True
     return await perform(name, spec)
 
 

@@ -1,8 +1,9 @@
 """Checkpoints from outside a workflow, for an agent that replays nothing."""
 
+import os
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -10,8 +11,9 @@ import pydantic
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._connection import log
-from stepkeep._errors import Invalid, Mismatch, NotFound
+from stepkeep._binary import ask_binary, blob_name
+from stepkeep._connection import Connection, log
+from stepkeep._errors import Invalid, Mismatch, NotFound, StepkeepError
 from stepkeep._limit import Seconds
 from stepkeep._plan import Finding, evidence_text, finding_message
 from stepkeep._position import current
@@ -47,13 +49,15 @@ class Loaded(Generic[T]):
     skipped: list[CheckpointInfo]
     uncertain_steps: list[str]
     notes: list[str]
+    # The checkpoint's workspaces whose files on this machine are not the saved ones, or could not be compared.
+    changed_directories: list[str] = field(default_factory=list)
 
 
 def info(checkpoint: pb.Checkpoint) -> CheckpointInfo:
-    def word(field: str) -> str:
-        number, kind = getattr(checkpoint, field), pb.Checkpoint.DESCRIPTOR.fields_by_name[field].enum_type
+    def word(name: str) -> str:
+        number, kind = getattr(checkpoint, name), pb.Checkpoint.DESCRIPTOR.fields_by_name[name].enum_type
         known = kind.values_by_number.get(number) if number and kind else None
-        return known.name.removeprefix(f"CHECKPOINT_{field.upper()}_").lower() if known else ""
+        return known.name.removeprefix(f"CHECKPOINT_{name.upper()}_").lower() if known else ""
 
     return CheckpointInfo(
         number=checkpoint.number,
@@ -126,7 +130,27 @@ async def load_checkpoint(self: BaseClient, workflow_id: str, state_type: type[T
     except Unfit as why:
         raise Mismatch(f'checkpoint {loaded.checkpoint.number} of workflow "{workflow_id}": {why}') from None
     uncertain = [step.step_id for step in loaded.uncertain_steps]
-    return Loaded(state, info(loaded.checkpoint), skipped, uncertain, list(loaded.notes))
+    changed = await _changed_directories(self._connection, workflow_id, loaded.checkpoint)
+    return Loaded(state, info(loaded.checkpoint), skipped, uncertain, list(loaded.notes), changed)
+
+
+async def _changed_directories(connection: Connection, workflow_id: str, loaded: pb.Checkpoint) -> list[str]:
+    changed = []
+    for snapshot in loaded.snapshots:
+        directory = os.fsdecode(snapshot.directory)
+        if not directory:
+            continue
+        request = {"operation": "compare", "workflow_id": workflow_id, "directory": directory}
+        try:
+            reply = await ask_binary(connection, request | {"snapshot": blob_name(snapshot.blob)})
+            difference = reply["difference"]
+        except (OSError, StepkeepError) as error:
+            difference = f"cannot be compared: {error}"
+        if difference:
+            changed.append(directory)
+            message = "the files are not those of checkpoint %d of workflow %r: %r %s"
+            log.warning(message, loaded.number, workflow_id, directory, difference)
+    return changed
 
 
 async def audit_checkpoint(

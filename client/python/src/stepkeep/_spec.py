@@ -45,11 +45,18 @@ class Spec:
     follows_order: bool = False
     # Whether it is one try of a request that a library may repeat.
     is_model_call: bool = False
+    # Whether its body is this package's own.
+    has_own_body: bool = False
     # Whether it goes on when the workflow's own code cancels it, as a checkpoint does.
     outlasts_cancel: bool = False
     # What a replay needs to know if the step is cut off, and a rule that is given the step and its recorded outcome.
     cut_off_details: dict[str, Callable[[], Any]] = field(default_factory=dict)
     before_hand_over: Callable[[Any, Outcome], Rule[None]] | None = None
+
+    @property
+    def is_builtin(self) -> bool:
+        """Whether it runs none of the user's code, other than in steps of their own."""
+        return self.has_own_body or self.is_model_call or self.fans_out or self.question is not None
 
     def __post_init__(self) -> None:
         self.guarded = self.kind == pb.STEP_KIND_GUARDED

@@ -63,6 +63,8 @@ class Verdicts:
                 return await self._fetch(verdict.recorded)
 
             step.order.enter(step.ticket, Phase.CALLING)
+            if self._may_change_files(verdict):
+                execution.recheck.check = None
             not_done, ending = 0, None
             match verdict.WhichOneof("verdict"):
                 case "execute":
@@ -93,6 +95,11 @@ class Verdicts:
                 if await self._finish(ending):
                     return ending.outcome
                 self.has_waited = self.has_waited or spec.review is not None
+
+    def _may_change_files(self, verdict: pb.BeginStepResponse) -> bool:
+        spec = self._step.spec
+        runs_user_code = verdict.HasField("execute") and not spec.is_builtin and spec.kind != pb.STEP_KIND_INSPECT
+        return runs_user_code or spec.kind in (pb.STEP_KIND_START_CHILD, pb.STEP_KIND_AWAIT_CHILD)
 
     def _from_table(self) -> pb.Outcome | None:
         step, entry = self._step, self._step.entry
@@ -163,6 +170,8 @@ class Verdicts:
     async def _begin(self, not_done: int) -> pb.BeginStepResponse:
         step, spec = self._step, self._step.spec
         connection = step.execution.connection
+        if not step.peek and step.cut_off_error is None:
+            await step.execution.recheck.after_waits(step)
         await self._prepare()
         request = self._request(not_done)
 
@@ -197,6 +206,7 @@ class Verdicts:
             claim_first=step.claims_first,
             cut_off=step.cut_off_error,
             unseen=self._is_unseen(),
+            builtin=spec.is_builtin,
         )
         request.MergeFrom(spec.request)
         described = spec.input or spec.action
@@ -244,6 +254,7 @@ class Verdicts:
                 left = LeftInTurn if turn_over else Invalid
                 raise left(f'step "{step.id}" was still waiting when its function returned') from None
         finally:
+            execution.recheck.note_wait()
             execution.shelf.wait(step.id, step.position.strand, -1)
             step.order.enter(step.ticket, Phase.CALLING)
             for timer in step.timers:
@@ -272,6 +283,7 @@ class Verdicts:
             race_winner=spec.race_winner,
             serial=next(execution.serials),
             seen_sequence=step.seen_before,
+            builtin=spec.is_builtin,
         )
         if ending.doubt:
             request.uncertain = limit.clip(ending.doubt, limit.ERROR_MESSAGE)

@@ -12,6 +12,7 @@ from stepkeep import _pb as pb
 from stepkeep._connection import log
 from stepkeep._cutoff import GRACE, CutOff, patiently, within
 from stepkeep._drive import Ended, Latch, Rule, Spawn, Wait, pause
+from stepkeep._environment import check_enclosed
 from stepkeep._errors import Interrupted, Invalid, Parked, StepkeepError, WorkflowError
 from stepkeep._execution import TROUBLE_DELAY, Execution, is_trouble
 from stepkeep._limit import Seconds
@@ -224,6 +225,7 @@ class BaseWorker:
             raise
         shelf = Shelf(self._idle_time, self._draining, cleared)
         execution = Execution(self._connection, offer.workflow_id, opened, shelf)
+        check_enclosed(execution, opened)
         self._executions.add(execution)
         try:
             await execution.run(lambda: function.bind(execution, opened), function.results)

@@ -14,6 +14,7 @@ from stepkeep._access import AccessOptions, Addresses
 from stepkeep._connection import Connection, log
 from stepkeep._cutoff import GRACE, patiently, within
 from stepkeep._drive import Latch, pause
+from stepkeep._environment import check_enclosed
 from stepkeep._errors import Busy, Canceled, Invalid, LeaseLost, Mismatch, Rewound
 from stepkeep._execution import Execution
 from stepkeep._failure import workflow_error
@@ -178,10 +179,10 @@ async def execute(
         else:
             if not opened.lease:
                 return _decode(workflow_id, results, await _ended(connection, workflow_id, opened))
+            execution = Execution(connection, workflow_id, opened)
+            check_enclosed(execution, opened)
             with contextlib.suppress(Rewound):
-                return _decode(
-                    workflow_id, results, await Execution(connection, workflow_id, opened).run(bind, results)
-                )
+                return _decode(workflow_id, results, await execution.run(bind, results))
             request.resume_failed, request.request_id = False, ""
             continue
         await connection.call(pb.AwaitWorkflowRequest(workflow_id=workflow_id))

@@ -7,8 +7,8 @@ import type { Execution } from "../execution.js";
 import { CutOff, cutOffRecord } from "../failure.js";
 import { sha256 } from "../value.js";
 
-function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint } {
-  return { lease: x.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n };
+function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint; builtin: boolean } {
+  return { lease: x.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n, builtin: true };
 }
 
 /** Trouble with these calls is a halt, and no failure of the step's own. */

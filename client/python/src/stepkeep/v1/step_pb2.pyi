@@ -62,7 +62,7 @@ STEP_STATE_RETRYING: StepState
 STEP_STATE_WAITING: StepState
 
 class Step(_message.Message):
-    __slots__ = ("step_id", "kind", "state", "attempt", "failures", "idempotency_key", "input_hash", "parent_step_id", "begin_time", "end_time", "due_time", "size", "has_late_outcome", "signal", "approval_id", "child_workflow_id", "generation", "set_aside")
+    __slots__ = ("step_id", "kind", "state", "attempt", "failures", "idempotency_key", "input_hash", "parent_step_id", "begin_time", "end_time", "due_time", "size", "has_late_outcome", "signal", "approval_id", "child_workflow_id", "generation", "set_aside", "call_id")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +81,7 @@ class Step(_message.Message):
     CHILD_WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     GENERATION_FIELD_NUMBER: _ClassVar[int]
     SET_ASIDE_FIELD_NUMBER: _ClassVar[int]
+    CALL_ID_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     kind: StepKind
     state: StepState
@@ -99,7 +100,8 @@ class Step(_message.Message):
     child_workflow_id: str
     generation: int
     set_aside: bool
-    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., attempt: _Optional[int] = ..., failures: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., size: _Optional[int] = ..., has_late_outcome: bool = ..., signal: _Optional[str] = ..., approval_id: _Optional[str] = ..., child_workflow_id: _Optional[str] = ..., generation: _Optional[int] = ..., set_aside: bool = ...) -> None: ...
+    call_id: str
+    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., state: _Optional[_Union[StepState, str]] = ..., attempt: _Optional[int] = ..., failures: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., end_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., size: _Optional[int] = ..., has_late_outcome: bool = ..., signal: _Optional[str] = ..., approval_id: _Optional[str] = ..., child_workflow_id: _Optional[str] = ..., generation: _Optional[int] = ..., set_aside: bool = ..., call_id: _Optional[str] = ...) -> None: ...
 
 class Outcome(_message.Message):
     __slots__ = ("result", "error", "sequence", "previous_step_id")
@@ -114,7 +116,7 @@ class Outcome(_message.Message):
     def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
 
 class BeginStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last", "prompt_tokens")
+    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last", "prompt_tokens", "builtin", "from_script")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     GUARDED_FIELD_NUMBER: _ClassVar[int]
@@ -147,6 +149,8 @@ class BeginStepRequest(_message.Message):
     CLAIM_FIRST_FIELD_NUMBER: _ClassVar[int]
     RETRY_IF_LAST_FIELD_NUMBER: _ClassVar[int]
     PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    FROM_SCRIPT_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     guarded: bool
@@ -179,7 +183,9 @@ class BeginStepRequest(_message.Message):
     claim_first: bool
     retry_if_last: bool
     prompt_tokens: int
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ..., prompt_tokens: _Optional[int] = ...) -> None: ...
+    builtin: bool
+    from_script: bool
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ..., prompt_tokens: _Optional[int] = ..., builtin: bool = ..., from_script: bool = ...) -> None: ...
 
 class BeginStepResponse(_message.Message):
     __slots__ = ("execute", "recorded", "uncertain", "waiting", "catch_up")
@@ -222,7 +228,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -240,6 +246,7 @@ class FinishStepRequest(_message.Message):
     SERIAL_FIELD_NUMBER: _ClassVar[int]
     SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     result: _value_pb2.Value
@@ -257,7 +264,8 @@ class FinishStepRequest(_message.Message):
     serial: int
     seen_sequence: int
     match_hash: bytes
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ...) -> None: ...
+    builtin: bool
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "initial_delay", "multiplier", "max_delay")
@@ -346,7 +354,7 @@ class RecordedStep(_message.Message):
     def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., call_id: _Optional[str] = ..., match_hash: _Optional[bytes] = ..., sequence: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., body_step_id: _Optional[str] = ..., unbound: bool = ..., removed: bool = ...) -> None: ...
 
 class Claim(_message.Message):
-    __slots__ = ("step_id", "kind", "attempt", "input_hash", "parent_step_id", "begin_unix_nanos", "begin_sequence", "rearmed", "generation", "idempotency_key", "memory_target", "match_hash", "input_fields", "call_site", "seen_sequence", "out_of_order")
+    __slots__ = ("step_id", "kind", "attempt", "input_hash", "parent_step_id", "begin_unix_nanos", "begin_sequence", "rearmed", "generation", "idempotency_key", "memory_target", "match_hash", "input_fields", "call_site", "seen_sequence", "out_of_order", "builtin")
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     KIND_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
@@ -363,6 +371,7 @@ class Claim(_message.Message):
     CALL_SITE_FIELD_NUMBER: _ClassVar[int]
     SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     OUT_OF_ORDER_FIELD_NUMBER: _ClassVar[int]
+    BUILTIN_FIELD_NUMBER: _ClassVar[int]
     step_id: str
     kind: StepKind
     attempt: int
@@ -379,4 +388,5 @@ class Claim(_message.Message):
     call_site: _replay_pb2.CallSite
     seen_sequence: int
     out_of_order: bool
-    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_unix_nanos: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., rearmed: bool = ..., generation: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., memory_target: _Optional[bytes] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[bytes] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., seen_sequence: _Optional[int] = ..., out_of_order: bool = ...) -> None: ...
+    builtin: bool
+    def __init__(self, step_id: _Optional[str] = ..., kind: _Optional[_Union[StepKind, str]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., begin_unix_nanos: _Optional[int] = ..., begin_sequence: _Optional[int] = ..., rearmed: bool = ..., generation: _Optional[int] = ..., idempotency_key: _Optional[str] = ..., memory_target: _Optional[bytes] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[bytes] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., seen_sequence: _Optional[int] = ..., out_of_order: bool = ..., builtin: bool = ...) -> None: ...

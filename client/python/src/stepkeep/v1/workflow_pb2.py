@@ -25,11 +25,12 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 from stepkeep.v1 import replay_pb2 as stepkeep_dot_v1_dot_replay__pb2
+from stepkeep.v1 import restore_pb2 as stepkeep_dot_v1_dot_restore__pb2
 from stepkeep.v1 import step_pb2 as stepkeep_dot_v1_dot_step__pb2
 from stepkeep.v1 import value_pb2 as stepkeep_dot_v1_dot_value__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepkeep/v1/workflow.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\"\xc0\x01\n\x04Park\x12/\n\x06reason\x18\x01 \x01(\x0e\x32\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12*\n\x11unreached_step_id\x18\x04 \x01(\tR\x0funreachedStepId\x12(\n\x05\x61sked\x18\x05 \x01(\x0b\x32\x12.stepkeep.v1.ClaimR\x05\x61sked\"H\n\x08Progress\x12\x12\n\x04\x64one\x18\x01 \x01(\x04R\x04\x64one\x12\x14\n\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n\x04note\x18\x03 \x01(\tR\x04note\"\xf8\n\n\x08Workflow\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x39\n\x06labels\x18\x03 \x03(\x0b\x32!.stepkeep.v1.Workflow.LabelsEntryR\x06labels\x12\x30\n\x05state\x18\x04 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12%\n\x04park\x18\x05 \x01(\x0b\x32\x11.stepkeep.v1.ParkR\x04park\x12\'\n\x0fpause_requested\x18\x06 \x01(\x08R\x0epauseRequested\x12\x31\n\x08progress\x18\x07 \x01(\x0b\x32\x15.stepkeep.v1.ProgressR\x08progress\x12;\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nupdateTime\x12\x1a\n\x08sequence\x18\n \x01(\x04R\x08sequence\x12\x1e\n\nexecutions\x18\x0b \x01(\rR\nexecutions\x12\x18\n\x07\x63rashes\x18\x0c \x01(\rR\x07\x63rashes\x12\x14\n\x05owner\x18\r \x01(\tR\x05owner\x12\x14\n\x05steps\x18\x0e \x01(\rR\x05steps\x12%\n\x0erecorded_steps\x18\x0f \x01(\rR\rrecordedSteps\x12\'\n\x0funcertain_steps\x18\x10 \x01(\rR\x0euncertainSteps\x12#\n\rwaiting_steps\x18\x11 \x01(\rR\x0cwaitingSteps\x12\x18\n\x07version\x18\x12 \x01(\tR\x07version\x12\'\n\x0fstarted_version\x18\x13 \x01(\tR\x0estartedVersion\x12\x39\n\nstart_time\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n\tno_worker\x18\x15 \x01(\x08R\x08noWorker\x12,\n\x12parent_workflow_id\x18\x16 \x01(\tR\x10parentWorkflowId\x12%\n\x0equeued_signals\x18\x17 \x01(\rR\rqueuedSignals\x12\x36\n\x05spent\x18\x18 \x03(\x0b\x32 .stepkeep.v1.Workflow.SpentEntryR\x05spent\x12<\n\x07\x62udgets\x18\x19 \x03(\x0b\x32\".stepkeep.v1.Workflow.BudgetsEntryR\x07\x62udgets\x12\x1e\n\ngeneration\x18\x1a \x01(\rR\ngeneration\x12\x1e\n\ncheckpoint\x18\x1b \x01(\rR\ncheckpoint\x12\x1f\n\x0b\x66orked_from\x18\x1c \x01(\tR\nforkedFrom\x12!\n\x0ckept_effects\x18\x1d \x01(\rR\x0bkeptEffects\x12\x16\n\x06\x62\x65hind\x18\x1e \x01(\x08R\x06\x62\x65hind\x12#\n\rextra_effects\x18\x1f \x01(\rR\x0c\x65xtraEffects\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x38\n\nSpentEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"_\n\x04Seen\x12;\n\x0b\x63reate_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\"\xd7\x05\n\x13OpenWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x36\n\tlease_ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08leaseTtl\x12\x12\n\x04name\x18\x03 \x01(\tR\x04name\x12(\n\x05input\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\x1d\n\ninput_hash\x18\x05 \x01(\x0cR\tinputHash\x12\x44\n\x06labels\x18\x06 \x03(\x0b\x32,.stepkeep.v1.OpenWorkflowRequest.LabelsEntryR\x06labels\x12\x1f\n\x0bmax_crashes\x18\x07 \x01(\rR\nmaxCrashes\x12#\n\rresume_failed\x18\x08 \x01(\x08R\x0cresumeFailed\x12\x14\n\x05owner\x18\t \x01(\tR\x05owner\x12\x1d\n\nrequest_id\x18\n \x01(\tR\trequestId\x12\x18\n\x07version\x18\x0b \x01(\tR\x07version\x12!\n\x0cupgrade_from\x18\x0c \x03(\tR\x0bupgradeFrom\x12G\n\x07\x62udgets\x18\r \x03(\x0b\x32-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\x07\x62udgets\x12\x18\n\x07offered\x18\x0e \x01(\x08R\x07offered\x12\x32\n\x07\x63hanges\x18\x0f \x01(\x0b\x32\x18.stepkeep.v1.CodeChangesR\x07\x63hanges\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"\xad\x03\n\x14OpenWorkflowResponse\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x30\n\x05state\x18\x02 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x36\n\tlease_ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08leaseTtl\x12\x1c\n\texecution\x18\x06 \x01(\rR\texecution\x12%\n\x0erecorded_steps\x18\x07 \x01(\rR\rrecordedSteps\x12\'\n\x0fstarted_version\x18\x08 \x01(\tR\x0estartedVersion\x12(\n\x05input\x18\t \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\'\n\x0freplay_sequence\x18\n \x01(\x04R\x0ereplaySequence\"\xbb\x03\n\x14\x43loseWorkflowRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorH\x00R\x05\x65rror\x12\x33\n\x08mismatch\x18\x04 \x01(\x0b\x32\x15.stepkeep.v1.MismatchH\x00R\x08mismatch\x12\x1a\n\x07\x63rashed\x18\x05 \x01(\x08H\x00R\x07\x63rashed\x12\x33\n\x07suspend\x18\x07 \x01(\x0b\x32\x17.stepkeep.v1.SuspensionH\x00R\x07suspend\x12L\n\x11\x65nvironment_fault\x18\x08 \x01(\x0b\x32\x1d.stepkeep.v1.EnvironmentFaultH\x00R\x10\x65nvironmentFault\x12&\n\x0f\x66\x61iled_step_ids\x18\x06 \x03(\tR\rfailedStepIds\x12,\n\x12unreached_step_ids\x18\t \x03(\tR\x10unreachedStepIdsB\t\n\x07outcome\"\'\n\nSuspension\x12\x19\n\x08step_ids\x18\x01 \x03(\tR\x07stepIds\"L\n\x10\x45nvironmentFault\x12\x1e\n\ncheckpoint\x18\x01 \x01(\rR\ncheckpoint\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\"[\n\x08Mismatch\x12\x17\n\x07step_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1c\n\tambiguous\x18\x03 \x01(\x08R\tambiguous\"I\n\x15\x43loseWorkflowResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\")\n\x11RenewLeaseRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\"F\n\x12RenewLeaseResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\"X\n\x14\x41waitWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1f\n\x0buntil_ended\x18\x02 \x01(\x08R\nuntilEnded\"\x9f\x01\n\x15\x41waitWorkflowResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\"x\n\x15ReportProgressRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x31\n\x08progress\x18\x02 \x01(\x0b\x32\x15.stepkeep.v1.ProgressR\x08progress\x12\x16\n\x06serial\x18\x03 \x01(\x04R\x06serial\"\x18\n\x16ReportProgressResponse*\xf4\x01\n\rWorkflowState\x12\x1e\n\x1aWORKFLOW_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WORKFLOW_STATE_RUNNING\x10\x01\x12\x1a\n\x16WORKFLOW_STATE_PENDING\x10\x02\x12\x1a\n\x16WORKFLOW_STATE_WAITING\x10\x03\x12\x19\n\x15WORKFLOW_STATE_PARKED\x10\x04\x12\x1c\n\x18WORKFLOW_STATE_COMPLETED\x10\x05\x12\x19\n\x15WORKFLOW_STATE_FAILED\x10\x06\x12\x1b\n\x17WORKFLOW_STATE_CANCELED\x10\x07*\x95\x02\n\nParkReason\x12\x1b\n\x17PARK_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15PARK_REASON_UNCERTAIN\x10\x01\x12\x18\n\x14PARK_REASON_MISMATCH\x10\x02\x12\x1a\n\x16PARK_REASON_CRASH_LOOP\x10\x03\x12\x16\n\x12PARK_REASON_PAUSED\x10\x04\x12\x16\n\x12PARK_REASON_BUDGET\x10\x05\x12\x1a\n\x16PARK_REASON_UNVERIFIED\x10\x06\x12\x1b\n\x17PARK_REASON_ENVIRONMENT\x10\x07\x12\x16\n\x12PARK_REASON_REWIND\x10\x08\x12\x18\n\x14PARK_REASON_RESTORED\x10\tB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1astepkeep/v1/workflow.proto\x12\x0bstepkeep.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18stepkeep/v1/replay.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x17stepkeep/v1/value.proto\"\xc0\x01\n\x04Park\x12/\n\x06reason\x18\x01 \x01(\x0e\x32\x17.stepkeep.v1.ParkReasonR\x06reason\x12\x17\n\x07step_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n\x07message\x18\x03 \x01(\tR\x07message\x12*\n\x11unreached_step_id\x18\x04 \x01(\tR\x0funreachedStepId\x12(\n\x05\x61sked\x18\x05 \x01(\x0b\x32\x12.stepkeep.v1.ClaimR\x05\x61sked\"H\n\x08Progress\x12\x12\n\x04\x64one\x18\x01 \x01(\x04R\x04\x64one\x12\x14\n\x05total\x18\x02 \x01(\x04R\x05total\x12\x12\n\x04note\x18\x03 \x01(\tR\x04note\"\xf8\n\n\x08Workflow\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\x39\n\x06labels\x18\x03 \x03(\x0b\x32!.stepkeep.v1.Workflow.LabelsEntryR\x06labels\x12\x30\n\x05state\x18\x04 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12%\n\x04park\x18\x05 \x01(\x0b\x32\x11.stepkeep.v1.ParkR\x04park\x12\'\n\x0fpause_requested\x18\x06 \x01(\x08R\x0epauseRequested\x12\x31\n\x08progress\x18\x07 \x01(\x0b\x32\x15.stepkeep.v1.ProgressR\x08progress\x12;\n\x0b\x63reate_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0bupdate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nupdateTime\x12\x1a\n\x08sequence\x18\n \x01(\x04R\x08sequence\x12\x1e\n\nexecutions\x18\x0b \x01(\rR\nexecutions\x12\x18\n\x07\x63rashes\x18\x0c \x01(\rR\x07\x63rashes\x12\x14\n\x05owner\x18\r \x01(\tR\x05owner\x12\x14\n\x05steps\x18\x0e \x01(\rR\x05steps\x12%\n\x0erecorded_steps\x18\x0f \x01(\rR\rrecordedSteps\x12\'\n\x0funcertain_steps\x18\x10 \x01(\rR\x0euncertainSteps\x12#\n\rwaiting_steps\x18\x11 \x01(\rR\x0cwaitingSteps\x12\x18\n\x07version\x18\x12 \x01(\tR\x07version\x12\'\n\x0fstarted_version\x18\x13 \x01(\tR\x0estartedVersion\x12\x39\n\nstart_time\x18\x14 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12\x1b\n\tno_worker\x18\x15 \x01(\x08R\x08noWorker\x12,\n\x12parent_workflow_id\x18\x16 \x01(\tR\x10parentWorkflowId\x12%\n\x0equeued_signals\x18\x17 \x01(\rR\rqueuedSignals\x12\x36\n\x05spent\x18\x18 \x03(\x0b\x32 .stepkeep.v1.Workflow.SpentEntryR\x05spent\x12<\n\x07\x62udgets\x18\x19 \x03(\x0b\x32\".stepkeep.v1.Workflow.BudgetsEntryR\x07\x62udgets\x12\x1e\n\ngeneration\x18\x1a \x01(\rR\ngeneration\x12\x1e\n\ncheckpoint\x18\x1b \x01(\rR\ncheckpoint\x12\x1f\n\x0b\x66orked_from\x18\x1c \x01(\tR\nforkedFrom\x12!\n\x0ckept_effects\x18\x1d \x01(\rR\x0bkeptEffects\x12\x16\n\x06\x62\x65hind\x18\x1e \x01(\x08R\x06\x62\x65hind\x12#\n\rextra_effects\x18\x1f \x01(\rR\x0c\x65xtraEffects\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a\x38\n\nSpentEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"_\n\x04Seen\x12;\n\x0b\x63reate_time\x18\x01 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12\x1a\n\x08sequence\x18\x02 \x01(\x04R\x08sequence\"\xd7\x05\n\x13OpenWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x36\n\tlease_ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08leaseTtl\x12\x12\n\x04name\x18\x03 \x01(\tR\x04name\x12(\n\x05input\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\x1d\n\ninput_hash\x18\x05 \x01(\x0cR\tinputHash\x12\x44\n\x06labels\x18\x06 \x03(\x0b\x32,.stepkeep.v1.OpenWorkflowRequest.LabelsEntryR\x06labels\x12\x1f\n\x0bmax_crashes\x18\x07 \x01(\rR\nmaxCrashes\x12#\n\rresume_failed\x18\x08 \x01(\x08R\x0cresumeFailed\x12\x14\n\x05owner\x18\t \x01(\tR\x05owner\x12\x1d\n\nrequest_id\x18\n \x01(\tR\trequestId\x12\x18\n\x07version\x18\x0b \x01(\tR\x07version\x12!\n\x0cupgrade_from\x18\x0c \x03(\tR\x0bupgradeFrom\x12G\n\x07\x62udgets\x18\r \x03(\x0b\x32-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\x07\x62udgets\x12\x18\n\x07offered\x18\x0e \x01(\x08R\x07offered\x12\x32\n\x07\x63hanges\x18\x0f \x01(\x0b\x32\x18.stepkeep.v1.CodeChangesR\x07\x63hanges\x1a\x39\n\x0bLabelsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\x1a:\n\x0c\x42udgetsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\"\xa4\x04\n\x14OpenWorkflowResponse\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x30\n\x05state\x18\x02 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n\x06result\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x04 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\x12\x36\n\tlease_ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.DurationR\x08leaseTtl\x12\x1c\n\texecution\x18\x06 \x01(\rR\texecution\x12%\n\x0erecorded_steps\x18\x07 \x01(\rR\rrecordedSteps\x12\'\n\x0fstarted_version\x18\x08 \x01(\tR\x0estartedVersion\x12(\n\x05input\x18\t \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x05input\x12\'\n\x0freplay_sequence\x18\n \x01(\x04R\x0ereplaySequence\x12/\n\x13\x65nclosed_checkpoint\x18\x0b \x01(\rR\x12\x65nclosedCheckpoint\x12\x44\n\x12\x65nclosed_snapshots\x18\x0c \x03(\x0b\x32\x15.stepkeep.v1.SnapshotR\x11\x65nclosedSnapshots\"\xbb\x03\n\x14\x43loseWorkflowRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorH\x00R\x05\x65rror\x12\x33\n\x08mismatch\x18\x04 \x01(\x0b\x32\x15.stepkeep.v1.MismatchH\x00R\x08mismatch\x12\x1a\n\x07\x63rashed\x18\x05 \x01(\x08H\x00R\x07\x63rashed\x12\x33\n\x07suspend\x18\x07 \x01(\x0b\x32\x17.stepkeep.v1.SuspensionH\x00R\x07suspend\x12L\n\x11\x65nvironment_fault\x18\x08 \x01(\x0b\x32\x1d.stepkeep.v1.EnvironmentFaultH\x00R\x10\x65nvironmentFault\x12&\n\x0f\x66\x61iled_step_ids\x18\x06 \x03(\tR\rfailedStepIds\x12,\n\x12unreached_step_ids\x18\t \x03(\tR\x10unreachedStepIdsB\t\n\x07outcome\"\'\n\nSuspension\x12\x19\n\x08step_ids\x18\x01 \x03(\tR\x07stepIds\"L\n\x10\x45nvironmentFault\x12\x1e\n\ncheckpoint\x18\x01 \x01(\rR\ncheckpoint\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\"[\n\x08Mismatch\x12\x17\n\x07step_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1c\n\tambiguous\x18\x03 \x01(\x08R\tambiguous\"I\n\x15\x43loseWorkflowResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\")\n\x11RenewLeaseRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\"F\n\x12RenewLeaseResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\"X\n\x14\x41waitWorkflowRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x1f\n\x0buntil_ended\x18\x02 \x01(\x08R\nuntilEnded\"\x9f\x01\n\x15\x41waitWorkflowResponse\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n\x06result\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ValueR\x06result\x12(\n\x05\x65rror\x18\x03 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\"x\n\x15ReportProgressRequest\x12\x14\n\x05lease\x18\x01 \x01(\tR\x05lease\x12\x31\n\x08progress\x18\x02 \x01(\x0b\x32\x15.stepkeep.v1.ProgressR\x08progress\x12\x16\n\x06serial\x18\x03 \x01(\x04R\x06serial\"\x18\n\x16ReportProgressResponse*\xf4\x01\n\rWorkflowState\x12\x1e\n\x1aWORKFLOW_STATE_UNSPECIFIED\x10\x00\x12\x1a\n\x16WORKFLOW_STATE_RUNNING\x10\x01\x12\x1a\n\x16WORKFLOW_STATE_PENDING\x10\x02\x12\x1a\n\x16WORKFLOW_STATE_WAITING\x10\x03\x12\x19\n\x15WORKFLOW_STATE_PARKED\x10\x04\x12\x1c\n\x18WORKFLOW_STATE_COMPLETED\x10\x05\x12\x19\n\x15WORKFLOW_STATE_FAILED\x10\x06\x12\x1b\n\x17WORKFLOW_STATE_CANCELED\x10\x07*\x95\x02\n\nParkReason\x12\x1b\n\x17PARK_REASON_UNSPECIFIED\x10\x00\x12\x19\n\x15PARK_REASON_UNCERTAIN\x10\x01\x12\x18\n\x14PARK_REASON_MISMATCH\x10\x02\x12\x1a\n\x16PARK_REASON_CRASH_LOOP\x10\x03\x12\x16\n\x12PARK_REASON_PAUSED\x10\x04\x12\x16\n\x12PARK_REASON_BUDGET\x10\x05\x12\x1a\n\x16PARK_REASON_UNVERIFIED\x10\x06\x12\x1b\n\x17PARK_REASON_ENVIRONMENT\x10\x07\x12\x16\n\x12PARK_REASON_REWIND\x10\x08\x12\x18\n\x14PARK_REASON_RESTORED\x10\tB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,52 +48,52 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_OPENWORKFLOWREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._loaded_options = None
   _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._serialized_options = b'8\001'
-  _globals['_WORKFLOWSTATE']._serialized_start=4363
-  _globals['_WORKFLOWSTATE']._serialized_end=4607
-  _globals['_PARKREASON']._serialized_start=4610
-  _globals['_PARKREASON']._serialized_end=4887
-  _globals['_PARK']._serialized_start=184
-  _globals['_PARK']._serialized_end=376
-  _globals['_PROGRESS']._serialized_start=378
-  _globals['_PROGRESS']._serialized_end=450
-  _globals['_WORKFLOW']._serialized_start=453
-  _globals['_WORKFLOW']._serialized_end=1853
-  _globals['_WORKFLOW_LABELSENTRY']._serialized_start=1678
-  _globals['_WORKFLOW_LABELSENTRY']._serialized_end=1735
-  _globals['_WORKFLOW_SPENTENTRY']._serialized_start=1737
-  _globals['_WORKFLOW_SPENTENTRY']._serialized_end=1793
-  _globals['_WORKFLOW_BUDGETSENTRY']._serialized_start=1795
-  _globals['_WORKFLOW_BUDGETSENTRY']._serialized_end=1853
-  _globals['_SEEN']._serialized_start=1855
-  _globals['_SEEN']._serialized_end=1950
-  _globals['_OPENWORKFLOWREQUEST']._serialized_start=1953
-  _globals['_OPENWORKFLOWREQUEST']._serialized_end=2680
-  _globals['_OPENWORKFLOWREQUEST_LABELSENTRY']._serialized_start=1678
-  _globals['_OPENWORKFLOWREQUEST_LABELSENTRY']._serialized_end=1735
-  _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._serialized_start=1795
-  _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._serialized_end=1853
-  _globals['_OPENWORKFLOWRESPONSE']._serialized_start=2683
-  _globals['_OPENWORKFLOWRESPONSE']._serialized_end=3112
-  _globals['_CLOSEWORKFLOWREQUEST']._serialized_start=3115
-  _globals['_CLOSEWORKFLOWREQUEST']._serialized_end=3558
-  _globals['_SUSPENSION']._serialized_start=3560
-  _globals['_SUSPENSION']._serialized_end=3599
-  _globals['_ENVIRONMENTFAULT']._serialized_start=3601
-  _globals['_ENVIRONMENTFAULT']._serialized_end=3677
-  _globals['_MISMATCH']._serialized_start=3679
-  _globals['_MISMATCH']._serialized_end=3770
-  _globals['_CLOSEWORKFLOWRESPONSE']._serialized_start=3772
-  _globals['_CLOSEWORKFLOWRESPONSE']._serialized_end=3845
-  _globals['_RENEWLEASEREQUEST']._serialized_start=3847
-  _globals['_RENEWLEASEREQUEST']._serialized_end=3888
-  _globals['_RENEWLEASERESPONSE']._serialized_start=3890
-  _globals['_RENEWLEASERESPONSE']._serialized_end=3960
-  _globals['_AWAITWORKFLOWREQUEST']._serialized_start=3962
-  _globals['_AWAITWORKFLOWREQUEST']._serialized_end=4050
-  _globals['_AWAITWORKFLOWRESPONSE']._serialized_start=4053
-  _globals['_AWAITWORKFLOWRESPONSE']._serialized_end=4212
-  _globals['_REPORTPROGRESSREQUEST']._serialized_start=4214
-  _globals['_REPORTPROGRESSREQUEST']._serialized_end=4334
-  _globals['_REPORTPROGRESSRESPONSE']._serialized_start=4336
-  _globals['_REPORTPROGRESSRESPONSE']._serialized_end=4360
+  _globals['_WORKFLOWSTATE']._serialized_start=4509
+  _globals['_WORKFLOWSTATE']._serialized_end=4753
+  _globals['_PARKREASON']._serialized_start=4756
+  _globals['_PARKREASON']._serialized_end=5033
+  _globals['_PARK']._serialized_start=211
+  _globals['_PARK']._serialized_end=403
+  _globals['_PROGRESS']._serialized_start=405
+  _globals['_PROGRESS']._serialized_end=477
+  _globals['_WORKFLOW']._serialized_start=480
+  _globals['_WORKFLOW']._serialized_end=1880
+  _globals['_WORKFLOW_LABELSENTRY']._serialized_start=1705
+  _globals['_WORKFLOW_LABELSENTRY']._serialized_end=1762
+  _globals['_WORKFLOW_SPENTENTRY']._serialized_start=1764
+  _globals['_WORKFLOW_SPENTENTRY']._serialized_end=1820
+  _globals['_WORKFLOW_BUDGETSENTRY']._serialized_start=1822
+  _globals['_WORKFLOW_BUDGETSENTRY']._serialized_end=1880
+  _globals['_SEEN']._serialized_start=1882
+  _globals['_SEEN']._serialized_end=1977
+  _globals['_OPENWORKFLOWREQUEST']._serialized_start=1980
+  _globals['_OPENWORKFLOWREQUEST']._serialized_end=2707
+  _globals['_OPENWORKFLOWREQUEST_LABELSENTRY']._serialized_start=1705
+  _globals['_OPENWORKFLOWREQUEST_LABELSENTRY']._serialized_end=1762
+  _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._serialized_start=1822
+  _globals['_OPENWORKFLOWREQUEST_BUDGETSENTRY']._serialized_end=1880
+  _globals['_OPENWORKFLOWRESPONSE']._serialized_start=2710
+  _globals['_OPENWORKFLOWRESPONSE']._serialized_end=3258
+  _globals['_CLOSEWORKFLOWREQUEST']._serialized_start=3261
+  _globals['_CLOSEWORKFLOWREQUEST']._serialized_end=3704
+  _globals['_SUSPENSION']._serialized_start=3706
+  _globals['_SUSPENSION']._serialized_end=3745
+  _globals['_ENVIRONMENTFAULT']._serialized_start=3747
+  _globals['_ENVIRONMENTFAULT']._serialized_end=3823
+  _globals['_MISMATCH']._serialized_start=3825
+  _globals['_MISMATCH']._serialized_end=3916
+  _globals['_CLOSEWORKFLOWRESPONSE']._serialized_start=3918
+  _globals['_CLOSEWORKFLOWRESPONSE']._serialized_end=3991
+  _globals['_RENEWLEASEREQUEST']._serialized_start=3993
+  _globals['_RENEWLEASEREQUEST']._serialized_end=4034
+  _globals['_RENEWLEASERESPONSE']._serialized_start=4036
+  _globals['_RENEWLEASERESPONSE']._serialized_end=4106
+  _globals['_AWAITWORKFLOWREQUEST']._serialized_start=4108
+  _globals['_AWAITWORKFLOWREQUEST']._serialized_end=4196
+  _globals['_AWAITWORKFLOWRESPONSE']._serialized_start=4199
+  _globals['_AWAITWORKFLOWRESPONSE']._serialized_end=4358
+  _globals['_REPORTPROGRESSREQUEST']._serialized_start=4360
+  _globals['_REPORTPROGRESSREQUEST']._serialized_end=4480
+  _globals['_REPORTPROGRESSRESPONSE']._serialized_start=4482
+  _globals['_REPORTPROGRESSRESPONSE']._serialized_end=4506
 # @@protoc_insertion_point(module_scope)

@@ -1,6 +1,7 @@
 from google.protobuf import duration_pb2 as _duration_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from stepkeep.v1 import replay_pb2 as _replay_pb2
+from stepkeep.v1 import restore_pb2 as _restore_pb2
 from stepkeep.v1 import step_pb2 as _step_pb2
 from stepkeep.v1 import value_pb2 as _value_pb2
 from google.protobuf.internal import containers as _containers
@@ -221,7 +222,7 @@ class OpenWorkflowRequest(_message.Message):
     def __init__(self, workflow_id: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., input_hash: _Optional[bytes] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_crashes: _Optional[int] = ..., resume_failed: bool = ..., owner: _Optional[str] = ..., request_id: _Optional[str] = ..., version: _Optional[str] = ..., upgrade_from: _Optional[_Iterable[str]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., offered: bool = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ...) -> None: ...
 
 class OpenWorkflowResponse(_message.Message):
-    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input", "replay_sequence")
+    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input", "replay_sequence", "enclosed_checkpoint", "enclosed_snapshots")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -232,6 +233,8 @@ class OpenWorkflowResponse(_message.Message):
     STARTED_VERSION_FIELD_NUMBER: _ClassVar[int]
     INPUT_FIELD_NUMBER: _ClassVar[int]
     REPLAY_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ENCLOSED_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
+    ENCLOSED_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     state: WorkflowState
     result: _value_pb2.Value
@@ -242,7 +245,9 @@ class OpenWorkflowResponse(_message.Message):
     started_version: str
     input: _value_pb2.Value
     replay_sequence: int
-    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., replay_sequence: _Optional[int] = ...) -> None: ...
+    enclosed_checkpoint: int
+    enclosed_snapshots: _containers.RepeatedCompositeFieldContainer[_restore_pb2.Snapshot]
+    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., replay_sequence: _Optional[int] = ..., enclosed_checkpoint: _Optional[int] = ..., enclosed_snapshots: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ...) -> None: ...
 
 class CloseWorkflowRequest(_message.Message):
     __slots__ = ("lease", "result", "error", "mismatch", "crashed", "suspend", "environment_fault", "failed_step_ids", "unreached_step_ids")
