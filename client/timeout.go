@@ -58,28 +58,44 @@ func (t *timeouts) add(timer context.Context, firstWait string) {
 
 // dueTime returns when a timer fires, once the replayed waits have been taken off it.
 func (x *execution) dueTime(timer context.Context) (time.Time, error) {
-	t := &x.timeouts
+	for {
+		use := x.timeouts.get(timer)
+		if use.lastWait == "" {
+			return use.due, nil
+		}
+		// No lock is held here, since the calls last for as long as the sidecar is away.
+		spent, err := x.timeBetween(use.firstWait, use.lastWait)
+		if err != nil {
+			return time.Time{}, err
+		}
+		x.timeouts.deduct(timer, use.lastWait, spent)
+	}
+}
+
+// get returns a copy of what is known of a timer.
+func (t *timeouts) get(timer context.Context) timeout {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if use := t.byTimer[timer]; use != nil {
+		return *use
+	}
+	due, _ := timer.Deadline()
+	return timeout{due: due}
+}
+
+// deduct takes off a timer the time until the end of a wait, unless that wait is no longer its last.
+func (t *timeouts) deduct(timer context.Context, lastWait string, spent time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	use := t.byTimer[timer]
-	if use == nil {
-		due, _ := timer.Deadline()
-		return due, nil
-	}
-	if use.lastWait == "" {
-		return use.due, nil
-	}
-
-	spent, err := x.timeBetween(use.firstWait, use.lastWait)
-	if err != nil {
-		return time.Time{}, err
+	if use == nil || use.lastWait != lastWait {
+		return
 	}
 	use.lastWait = ""
 	if left := use.length - spent; left < time.Until(use.due) {
 		use.due = time.Now().Add(left)
 		deadline.Reset(timer, left)
 	}
-	return use.due, nil
 }
 
 // timeBetween returns the time from the start of one recorded step to the end of another.
