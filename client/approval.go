@@ -2,11 +2,9 @@ package client
 
 import (
 	"context"
-	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"reflect"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -116,17 +114,15 @@ func (s *stepSettings) checkTerms(step string) error {
 	return nil
 }
 
-// bind returns the hash that the sidecar records for a step with this action.
-func (t *terms) bind(step string, inputHash []byte) (_ []byte, err error) {
+// encodeAction makes the JSON that a person is shown.
+func (t *terms) encodeAction(step string) (err error) {
 	if err := checkType("its action", reflect.TypeOf(t.action)); err != nil {
-		return nil, invalid("step %q: %v", step, err)
+		return invalid("step %q: %v", step, err)
 	}
 	if t.shown, err = canonicalJSON(t.action); err != nil {
-		return nil, invalid("the action of step %q cannot be encoded: %v", step, err)
+		return invalid("the action of step %q cannot be encoded: %v", step, err)
 	}
-	action := sha256.Sum256(t.shown)
-	sum := sha256.Sum256(slices.Concat(inputHash, action[:]))
-	return sum[:], nil
+	return nil
 }
 
 // proto returns the terms less their action, or nil if there are none.

@@ -141,7 +141,7 @@ func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
 // report sends an ending to the sidecar.
 func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 	req := &pb.FinishStepRequest{
-		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.parent,
+		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.parent, MatchHash: s.matchHash,
 		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1), SeenSequence: s.seenSequence(),
 		Builtin: s.isBuiltin(),
 	}

@@ -2,8 +2,10 @@ package client
 
 import (
 	"crypto/sha256"
+	"fmt"
 	"hash/crc32"
 	"reflect"
+	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/canonical"
@@ -21,6 +23,69 @@ func canonicalInput(what string, v any) (document, hash []byte, err error) {
 	}
 	sum := sha256.Sum256(document)
 	return document, sum[:], nil
+}
+
+// exactHash returns a hash that also covers what the JSON of some values has lost of their text.
+// It returns nil if they have lost nothing, so that the hash of their JSON serves.
+func exactHash(hash []byte, values ...any) []byte {
+	lost := canonical.Lost(values).Text
+	if len(lost) == 0 {
+		return nil
+	}
+	sum := sha256.Sum256(slices.Concat(hash, lost))
+	return sum[:]
+}
+
+// A digest is what is recorded of the things that a step acts on.
+type digest struct {
+	// inputHash is of its Input, and boundHash of that and any action to approve.
+	inputHash, boundHash []byte
+}
+
+// literalMark is the match hash of a step whose JSON has U+FFFD only where its text does. Release
+// 0.1.0 hashed the JSON alone, so a record with that hash and no mark may be of any bytes there.
+var literalMark = []byte("literal")
+
+// hashInput gives a step its digests.
+func (s *step) hashInput(name string) (err error) {
+	var input, action any
+	var shown []byte
+	if s.input != nil {
+		input = *s.input
+		s.inputJSON, s.inputHash, err = canonicalInput(fmt.Sprintf("the Input of step %q", name), input)
+		if err != nil {
+			return err
+		}
+	}
+	if s.asks != nil {
+		if err := s.asks.encodeAction(name); err != nil {
+			return err
+		}
+		action, shown = s.asks.action, s.asks.shown
+	}
+	s.digest = bind(s.inputHash, shown)
+	if !canonical.MayHaveLost(s.inputJSON) && !canonical.MayHaveLost(shown) {
+		return nil
+	}
+
+	exact := exactHash(s.inputHash, input, action)
+	if exact == nil {
+		s.matchHash = literalMark
+		return nil
+	}
+	s.lossy = new(s.digest)
+	s.digest = bind(exact, shown)
+	return nil
+}
+
+// bind returns the digest that the sidecar records for an input and an action, which may be nil.
+func bind(inputHash, action []byte) digest {
+	if action == nil {
+		return digest{inputHash, inputHash}
+	}
+	actionHash := sha256.Sum256(action)
+	sum := sha256.Sum256(slices.Concat(inputHash, actionHash[:]))
+	return digest{inputHash, sum[:]}
 }
 
 // inputFields returns what lets a mismatch name the part of an input that differs.

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/canonical"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
@@ -51,8 +52,9 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)),
 		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed", "Version", "UpgradeFrom", "Budget",
 			"Renamed", "Removed"))
+	var lossyHash []byte
 	if err == nil && s.input != nil {
-		req.Input, req.InputHash, err = c.sendInput(ctx, id, *s.input)
+		req.Input, req.InputHash, lossyHash, err = c.sendInput(ctx, id, *s.input)
 	}
 	if err != nil {
 		return value{}, err
@@ -60,6 +62,10 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 	for {
 		opened, err := c.open(ctx, req, s.noWait)
 		switch {
+		case lossyHash != nil && errors.Is(err, ErrConflict):
+			req = proto.CloneOf(req)
+			req.InputHash, lossyHash = lossyHash, nil
+			continue
 		case err != nil:
 			return value{}, err
 		case opened.GetLease() == "":
@@ -97,13 +103,20 @@ func (c *Client) openRequest(id string, s *workflowSettings) *pb.OpenWorkflowReq
 	}
 }
 
-func (c *Client) sendInput(ctx context.Context, id string, input any) (*pb.Value, []byte, error) {
-	_, hash, err := canonicalInput(fmt.Sprintf("the input of workflow %q", id), input)
+// sendInput returns a workflow's input with its hash. If the JSON has lost some of its text, it also
+// returns the hash of the JSON alone, which a workflow that release 0.1.0 began is bound to.
+func (c *Client) sendInput(ctx context.Context, id string, input any) (_ *pb.Value, hash, lossyHash []byte, _ error) {
+	document, hash, err := canonicalInput(fmt.Sprintf("the input of workflow %q", id), input)
 	if err != nil {
-		return nil, nil, err
+		return nil, nil, nil, err
+	}
+	if canonical.MayHaveLost(document) {
+		if exact := exactHash(hash, input); exact != nil {
+			hash, lossyHash = exact, hash
+		}
 	}
 	v, err := c.sendAny(ctx, id, "the input", input)
-	return v, hash, err
+	return v, hash, lossyHash, err
 }
 
 // sendAny is send for a value whose type is known only at run time.

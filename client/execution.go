@@ -96,7 +96,7 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	}()
 	defer context.AfterFunc(x.ctx, x.order.stop)()
 	top := &position{frame: x.root, base: x.ctx, goroutines: &goroutineLog{owner: goroutineID()}}
-	o, err := fn(top.in(deadline.Given(x.ctx)))
+	o, err := fn(top.in(deadline.Managed(deadline.Given(x.ctx), context.Background())))
 	returned = true
 	if err == nil && cmp.Or(x.halted(), x.drained(), x.ctx.Err()) == nil {
 		x.awaitEffects()
@@ -322,9 +322,11 @@ func (x *execution) mismatch(stepID string, why error) error {
 
 // await blocks until it is worth asking about a waiting step again.
 func (x *execution) await(ctx context.Context, s *step) error {
+	cancelable := x.shelf != nil && deadline.Cancelable(ctx)
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	x.mu.Lock()
+	s.cancelable = cancelable
 	if x.awaits == nil {
 		x.awaits = map[*step]context.CancelCauseFunc{}
 	}
@@ -347,6 +349,9 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	delete(x.awaits, s)
 	strand.wait(-1)
 	x.mu.Unlock()
+	if x.shelf != nil {
+		x.shelf.place.retake(x.ctx, x.shelf.open)
+	}
 	return err
 }
 

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -207,6 +208,9 @@ func (s *step) takeRecorded(choose func() int) bool {
 
 func (s *step) matchByInput(ctx context.Context) {
 	table := s.x.replay
+	if s.lossy != nil && table.awaitAll(ctx) == nil && s.takeRecorded(s.adoptLossyDigest) {
+		return
+	}
 	s.frame.mu.Lock()
 	next := stepid.Numbered(s.key, s.use.count+1)
 	s.frame.mu.Unlock()
@@ -245,6 +249,17 @@ func (s *step) numberWithSameInput() int {
 	return same.number
 }
 
+// adoptLossyDigest returns the number of a step that release 0.1.0 recorded for this call, if
+// there is one. The call then goes on under that step's digest.
+func (s *step) adoptLossyDigest() int {
+	old, found := s.x.replay.firstNamesake(s.key, s.lossy.boundHash)
+	if !found || bytes.Equal(old.GetMatchHash(), literalMark) {
+		return 0
+	}
+	s.digest = *s.lossy
+	return old.number
+}
+
 // numberLeftOver returns that of a recorded step which no call has matched, for the sidecar
 // to report the mismatch. If there is none, it returns the first that is free.
 func (s *step) numberLeftOver() int {
@@ -281,7 +296,7 @@ func (s *step) noteForRetry() {
 		body.called = append(body.called, s.called...)
 	}
 	if s.identifyingHash() != nil {
-		called := &pb.RecordedStep{StepId: s.id, InputHash: s.boundHash, ParentStepId: s.parent, Unbound: !s.succeeded}
+		called := &pb.RecordedStep{StepId: s.id, InputHash: s.boundHash, MatchHash: s.matchHash, ParentStepId: s.parent, Unbound: !s.succeeded}
 		if s.entry != nil {
 			called.CallId = s.entry.GetCallId()
 		}

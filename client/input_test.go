@@ -5,8 +5,10 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/stepkeep/stepkeep/client"
@@ -65,4 +67,82 @@ func TestAStepsInputIsInNoMessageFileOrLog(t *testing.T) {
 		equal(t, "whether the input is in "+where, bytes.Contains(content, []byte(secret)), false)
 		equal(t, "whether the result is in "+where, bytes.Contains(content, []byte(result)), where != "the log")
 	}
+}
+
+// wrapped passes a hidden field to encoding/json.
+type wrapped struct{ text string }
+
+func (w wrapped) MarshalJSON() ([]byte, error) { return json.Marshal(w.text) }
+
+// spelled is its own text.
+type spelled struct{ text string }
+
+func (s spelled) MarshalText() ([]byte, error) { return []byte(s.text), nil }
+
+func TestInputsThatJSONCannotTellApartEachGetTheirOwnResult(t *testing.T) {
+	texts := []string{"\uFFFD", "\xff", "\xfe"}
+	halves := map[string]string{"\uFFFD": `"\ufffd"`, "\xff": `"\ud800"`, "\xfe": `"\ud801"`}
+	shapes := map[string]func(string) any{
+		"string":    func(s string) any { return s },
+		"field":     func(s string) any { return &struct{ Paths []any }{[]any{1, s}} },
+		"key":       func(s string) any { return map[string]int{s: 1} },
+		"shadowed":  func(s string) any { return map[string]int{"\xfd": int(s[0]), "\xff": 1} },
+		"text key":  func(s string) any { return map[spelled]int{{s}: 1} },
+		"text":      func(s string) any { return spelled{s} },
+		"marshaler": func(s string) any { return []wrapped{{s}} },
+		"raw":       func(s string) any { return json.RawMessage(`"` + s + `"`) },
+		"surrogate": func(s string) any { return json.RawMessage(halves[s]) },
+	}
+	var count counter
+	start(t).twice(func(ctx context.Context) {
+		for name, shape := range shapes {
+			for _, text := range texts {
+				got, err := client.Run(ctx, name, giving(&count, []byte(text)), client.Input(shape(text)), client.AtMostOnce())
+				ok(t, err)
+				equal(t, "the result for a "+name, string(got), text)
+			}
+		}
+		slices.Reverse(texts)
+	})
+	count.want(t, len(shapes)*len(texts))
+}
+
+func TestAWorkflowsInputIsBoundByBytesThatAreNotUTF8(t *testing.T) {
+	f := start(t)
+	must(t, f.execute(nothing, client.WorkflowInput("\xff")))
+	must(t, f.execute(forbidden(t), client.WorkflowInput("\xff")))
+	wantIs(t, f.execute(forbidden(t), client.WorkflowInput("\xfe")), client.ErrConflict)
+	must(t, f.Client().Start(t.Context(), "job", "started", "\xff"))
+	wantIs(t, f.Client().Start(t.Context(), "job", "started", "\xfe"), client.ErrConflict)
+}
+
+func TestAWorkflowThatHasTheHashesOfItsJSONAloneGoesOn(t *testing.T) {
+	f := start(t)
+	// Release 0.1.0 sent these calls for any byte that was not UTF-8.
+	old := f.dial(wire{call: func(c *pb.Call) bool {
+		if begin := c.GetBeginStep(); begin != nil {
+			begin.MatchHash = nil
+		}
+		return false
+	}}.option())
+	var count counter
+	pay := func(ctx context.Context, to string) error {
+		return client.Do(ctx, "pay", count.then(nil), client.Input(to), client.AtMostOnce())
+	}
+	ctx, shutDown := context.WithCancel(t.Context())
+	wantIs(t, execute(ctx, old, func(ctx context.Context) error {
+		defer shutDown()
+		return pay(ctx, "\uFFFD")
+	}, client.WorkflowInput("\uFFFD")), context.Canceled)
+
+	must(t, f.execute(func(ctx context.Context) error { return pay(ctx, "\xff") }, client.WorkflowInput("\xff")))
+	count.want(t, 1)
+}
+
+func TestAResultThatWouldLoseAnEntryOfAMapIsUnencodable(t *testing.T) {
+	start(t).twice(func(ctx context.Context) {
+		_, err := client.Run(ctx, "sizes", giving(new(counter), map[string]int{"\xff": 1, "\xfe": 2}))
+		failed, _ := errors.AsType[*client.StepError](err)
+		equal(t, "whether it is unencodable", failed != nil && failed.Code == "unencodable", true)
+	})
 }

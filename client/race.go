@@ -8,6 +8,8 @@ import (
 	"reflect"
 	"strconv"
 	"sync/atomic"
+
+	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
 var (
@@ -103,8 +105,9 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	for _, strand := range strands {
 		defer strand.end() // the winner's keeps the workflow loaded while the losers stop
 	}
-	ctx, lose := context.WithCancelCause(ctx)
+	racing, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
+	ctx = deadline.Managed(racing, ctx)
 	branches, results, errs := make([]branch, len(fns)), make([]T, len(fns)), make([]error, len(fns))
 	var first atomic.Int64
 	first.Store(-1)

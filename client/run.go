@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"reflect"
-	"strconv"
 	"time"
 
 	"github.com/google/uuid"
@@ -122,12 +121,7 @@ func runStep(ctx context.Context, name string, settings *stepSettings, body func
 // newStep gives a step its ID. The caller must call leave.
 func newStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error)) (_ *step, err error) {
 	s := &step{stepSettings: settings, body: body, position: positionOf(ctx)}
-	if settings.input != nil {
-		s.inputJSON, s.inputHash, err = canonicalInput("the Input of step "+strconv.Quote(name), *settings.input)
-	}
-	if s.boundHash = s.inputHash; err == nil && settings.asks != nil {
-		s.boundHash, err = settings.asks.bind(name, s.inputHash)
-	}
+	err = s.hashInput(name)
 	if !settings.retry.valid() || settings.timeout < 0 {
 		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
 	}

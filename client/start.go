@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
@@ -27,10 +30,16 @@ func (c *Client) Start(ctx context.Context, name, id string, input any, opts ...
 	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)), s.check("Start", "StartAt", "Label", "Version", "Budget"))
 	req := &pb.StartWorkflowRequest{WorkflowId: id, Name: name, Labels: s.labels, Version: s.version, StartTime: s.startAt, Budgets: s.budgets}
 	req.RequestId = rand.Text()
+	var lossyHash []byte
 	if err == nil && input != nil {
-		req.Input, req.InputHash, err = c.sendInput(ctx, id, input)
+		req.Input, req.InputHash, lossyHash, err = c.sendInput(ctx, id, input)
 	}
 	if err == nil {
+		_, err = c.call(ctx, &pb.Call{Request: &pb.Call_StartWorkflow{StartWorkflow: req}})
+	}
+	if lossyHash != nil && errors.Is(err, ErrConflict) {
+		req = proto.CloneOf(req)
+		req.InputHash = lossyHash
 		_, err = c.call(ctx, &pb.Call{Request: &pb.Call_StartWorkflow{StartWorkflow: req}})
 	}
 	return err

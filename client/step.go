@@ -36,8 +36,10 @@ type step struct {
 	// seen is the newest outcome that the code had been given when it made the call.
 	seen uint64
 
-	// inputHash is of its Input, and boundHash of that and any action to approve.
-	inputJSON, inputHash, boundHash []byte
+	inputJSON, matchHash []byte
+	digest
+	// lossy is the digest of its JSON alone, if that has lost some of its text.
+	lossy *digest
 	// request is what all its BeginStep calls have in common.
 	request *pb.BeginStepRequest
 	// peek asks for a recorded outcome, and begins nothing.
@@ -46,6 +48,8 @@ type step struct {
 	cutOff *pb.Error
 	// caughtUp is set once it has waited for the other goroutines to reach their effects.
 	caughtUp bool
+	// cancelable is set, under the execution's mutex, if the workflow's own code may cancel its wait.
+	cancelable bool
 
 	raceWinner string
 	// wonAt is when a race ended for one that encloses it, which is when its winner did.
@@ -232,7 +236,7 @@ func (s *step) unsettled(ctx context.Context, err error) error {
 func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err error) {
 	req = &pb.BeginStepRequest{
 		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
-		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), Builtin: s.isBuiltin(),
+		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), Builtin: s.isBuiltin(), MatchHash: s.matchHash,
 	}
 	if s.inputJSON != nil && !s.fansOut {
 		req.InputFields = inputFields(s.inputJSON)

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -18,7 +19,8 @@ type shelf struct {
 	// cleared is called when the workflow has made headway and no body is running.
 	cleared func()
 	// open is done once the worker drains.
-	open context.Context
+	open  context.Context
+	place *place
 
 	// active counts the steps that are under way and not blocked in a wait.
 	active int
@@ -31,6 +33,38 @@ type shelf struct {
 	suspension *pb.Suspension
 	// drained is set once the drain has refused a step.
 	drained bool
+}
+
+// A place is a workflow's share of its worker's concurrency.
+type place struct {
+	places chan struct{}
+
+	mu      sync.Mutex
+	givenUp bool
+}
+
+func (p *place) giveUp() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.givenUp {
+		p.givenUp = true
+		<-p.places
+	}
+}
+
+// retake waits until the workflow has a place again, or the execution or the worker stops.
+func (p *place) retake(execution, open context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.givenUp {
+		return
+	}
+	select {
+	case p.places <- struct{}{}:
+		p.givenUp = false
+	case <-execution.Done():
+	case <-open.Done():
+	}
 }
 
 // A strand is a goroutine of a Map or a Race. Between two of its steps it is not
@@ -123,6 +157,14 @@ func (x *execution) suspend() {
 	idle := s.active == 0 && s.busy == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idle
 	if !idle || x.halting != nil || x.returned || len(x.awaits) > limit.FailedSteps {
 		return
+	}
+	// A timer or a goroutine that only this process has may be about to cancel a wait. Nothing
+	// would wake an unloaded workflow for that, so it stays, and only makes room for others.
+	for waiting := range x.awaits {
+		if waiting.cancelable {
+			s.place.giveUp()
+			return
+		}
 	}
 	x.halting, s.suspension = ErrSuspended, &pb.Suspension{}
 	for waiting, end := range x.awaits {

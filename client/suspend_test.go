@@ -173,3 +173,41 @@ func TestWorkBesideAWaitKeepsTheWorkflowLoaded(t *testing.T) {
 		equal(t, "the count of executions", f.workflow().GetExecutions(), 1)
 	})
 }
+
+func TestAWaitThatTheWorkflowMayCancelStaysLoadedAndMakesRoomForOthers(t *testing.T) {
+	for name, wait := range map[string]func(context.Context) error{
+		"receive": func(ctx context.Context) error { return errOf(client.Receive[int](ctx, "go", 0)) },
+		"race": func(ctx context.Context) error {
+			_, _, err := client.Race(ctx, "reply", listening("yes"), napping(day))
+			return err
+		},
+		"under a deadline": func(ctx context.Context) error {
+			err, _ := within(ctx, 2*day, func(ctx context.Context) error { return client.Sleep(ctx, "nap", day) })
+			return err
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t)
+			timers := make(chan *time.Timer, 1)
+			f.work(func(ctx context.Context) error {
+				if client.WorkflowID(ctx) != id {
+					return nil
+				}
+				ctx, cancel := context.WithCancel(ctx)
+				defer cancel()
+				timer := time.AfterFunc(day, cancel)
+				defer timer.Stop()
+				timers <- timer
+				return unless(context.Canceled, wait(ctx))
+			}, atOnce, client.Concurrency(1))
+			timer := <-timers
+
+			must(t, f.Client().Start(t.Context(), "job", "other", nil))
+			must(t, f.await("other"))
+			if !timer.Reset(0) {
+				t.Fatal("the workflow was unloaded, and its timer stopped")
+			}
+			must(t, f.await(id))
+		})
+	}
+}

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/canonical"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
@@ -35,6 +36,9 @@ func encode[T any](v T) (value, *pb.Error) {
 	} else {
 		out.json = true
 	}
+	if out.json && mergesKeys(out.bytes, &v) {
+		return value{}, &pb.Error{Code: codeUnencodable, Message: "its result cannot be encoded: " + errMergedKeys.Error()}
+	}
 	if err := limit.Size("its result", len(out.bytes), limit.Value); err != nil {
 		return value{}, &pb.Error{Code: codeTooLarge, Message: err.Error()}
 	}
@@ -48,8 +52,17 @@ func encodeAny(what string, v any) (value, error) {
 	if err == nil && (!isRaw || raw == nil) {
 		encoded.json = true
 		encoded.bytes, err = encodeJSON(v)
+		if err == nil && mergesKeys(encoded.bytes, v) {
+			err = errMergedKeys
+		}
 	}
 	return encoded, cmp.Or(err, limit.Size("it", len(encoded.bytes), limit.Value))
+}
+
+var errMergedKeys = errors.New("two keys of a map differ only in bytes that are not UTF-8, so JSON would keep one of them")
+
+func mergesKeys(document []byte, v any) bool {
+	return bytes.Contains(document, []byte(`\ufffd`)) && canonical.Lost(v).MergesKeys
 }
 
 func encodeJSON(v any) ([]byte, error) {

@@ -7,8 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"os"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -21,6 +27,7 @@ type vectors struct {
 	} `json:"step_ids"`
 	InputHashes []struct{ Name, JSON, Canonical, SHA256 string } `json:"input_hashes"`
 	BoundHashes []struct{ Name, Input, Action, SHA256 string }   `json:"bound_hashes"`
+	Statuses    struct{ Resent, Final []codes.Code }
 }
 
 type vectorCall struct {
@@ -47,7 +54,7 @@ func readVectors(t *testing.T) (v vectors) {
 	document, err := os.ReadFile("../proto/vectors.json")
 	must(t, err)
 	must(t, json.Unmarshal(document, &v))
-	if len(v.StepIDs) == 0 || len(v.InputHashes) == 0 || len(v.BoundHashes) == 0 {
+	if len(v.StepIDs) == 0 || len(v.InputHashes) == 0 || len(v.BoundHashes) == 0 || len(v.Statuses.Resent) == 0 {
 		t.Fatal("the file has no vectors")
 	}
 	return v
@@ -201,5 +208,21 @@ func TestTheHashesOfApprovedStepsMatchTheVectors(t *testing.T) {
 			}}.option())
 			must(t, execute(t.Context(), c, workflow))
 		})
+	}
+}
+
+func TestTheStatusesThatAreResentMatchTheVectors(t *testing.T) {
+	f, statuses := start(t), readVectors(t).Statuses
+	for _, code := range slices.Concat(statuses.Resent, statuses.Final) {
+		var struck atomic.Bool
+		failFirst := func(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			if method == pb.AgentService_WriteBlob_FullMethodName && !struck.Swap(true) {
+				return nil, status.Error(code, "from a proxy")
+			}
+			return open(ctx, desc, conn, method, opts...)
+		}
+		c := f.dial(client.GRPCOptions(grpc.WithStreamInterceptor(failFirst)))
+		err := c.Start(t.Context(), "job", code.String(), make([]byte, 4<<20))
+		equal(t, "whether a call is resent after "+code.String(), err == nil, slices.Contains(statuses.Resent, code))
 	}
 }

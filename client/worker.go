@@ -229,7 +229,8 @@ func (s *shift) takeLastChances() error {
 
 // run executes an offered workflow. cleared is called once it has made headway.
 func (s *shift) run(offer *pb.Offer, cleared func()) {
-	defer func() { <-s.places }()
+	held := &place{places: s.places}
+	defer held.giveUp()
 	defer cleared()
 	id, log := offer.GetWorkflowId(), s.c.settings.log
 	defer func() {
@@ -243,7 +244,7 @@ func (s *shift) run(offer *pb.Offer, cleared func()) {
 	req.Offered = true
 	opened, err := s.c.open(s.open, req, true)
 	if err == nil {
-		x := s.c.newExecution(s.work, id, opened, &shelf{idle: s.settings.idle, cleared: cleared, open: s.open})
+		x := s.c.newExecution(s.work, id, opened, &shelf{idle: s.settings.idle, cleared: cleared, open: s.open, place: held})
 		defer context.AfterFunc(s.open, x.drain)()
 		_, err = x.run(func(ctx context.Context) (outcome, error) { return f.call(ctx, x, opened.GetInput()) })
 	} else if isTrouble(err) {
