@@ -6,14 +6,17 @@ from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 from pathlib import Path
 
+import grpc
 import pydantic
 import pytest
 from apis import Effect, Leave
 
 import stepkeep
-from stepkeep import _limit
+from stepkeep import _limit, _spec
+from stepkeep._errors import Unavailable
+from stepkeep._link import from_status
 from stepkeep._spec import Spec
-from stepkeep._value import canonical_json, input_hash
+from stepkeep._value import canonical_json
 
 VECTORS = json.loads((Path(__file__).parents[3] / "proto/vectors.json").read_text())
 
@@ -139,7 +142,7 @@ def test_input_hashes_match_the_vectors():
     for vector in VECTORS["input_hashes"]:
         value = json.loads(vector["json"])
         assert canonical_json("it", value).decode() == vector["canonical"]
-        assert input_hash("it", value).hex() == vector["sha256"]
+        assert Spec(input=canonical_json("it", value)).input_hash.hex() == vector["sha256"]
 
 
 def test_bound_hashes_match_the_vectors():
@@ -152,3 +155,46 @@ def test_bound_hashes_match_the_vectors():
 def test_bytes_in_an_input_are_hashed_as_standard_base64():
     assert canonical_json("it", b"\xfb\xff") == b'"+/8="'
     assert canonical_json("it", {"a": [b"\xfb\xff"]}) == b'{"a":["+/8="]}'
+
+
+def test_the_statuses_that_are_resent_match_the_vectors():
+    def is_resent(name):
+        error = grpc.aio.AioRpcError(grpc.StatusCode[name], grpc.aio.Metadata(), grpc.aio.Metadata(), "from a proxy")
+        return isinstance(from_status(error), Unavailable)
+
+    statuses = VECTORS["statuses"]
+    assert list(filter(is_resent, statuses["resent"] + statuses["final"])) == statuses["resent"]
+
+
+@pytest.mark.parametrize("shape", [str, lambda text: {"paths": [1, text]}, lambda text: {text: 1}])
+async def test_inputs_that_json_cannot_tell_apart_each_get_their_own_result(sk, shape):
+    texts = ["\ufffd", "\udcff", "\udcfe"]
+
+    async def workflow():
+        texts.reverse()
+        return {text: await sk.run("pay", Effect(ord(text)), input=shape(text), at_most_once=True) for text in texts}
+
+    assert await sk.twice(workflow) == [{text: ord(text) for text in texts}] * 2
+
+
+async def test_a_workflows_input_is_bound_by_half_a_surrogate_pair(sk):
+    async def workflow(text):
+        return ord(text)
+
+    assert [await sk.execute(workflow, "\udcff") for _ in range(2)] == [0xDCFF] * 2
+    with pytest.raises(stepkeep.Conflict):
+        await sk.execute(workflow, "\udcfe")
+
+
+async def test_a_workflow_that_has_the_hashes_of_its_json_alone_goes_on(sk, monkeypatch):
+    pay = Effect()
+
+    async def workflow(text):
+        await sk.run("pay", pay, input=text, at_most_once=True)
+        raise Leave
+
+    monkeypatch.setattr(_spec, "LITERAL_MARK", b"")  # Release 0.1.0 sent these calls for any half of a pair.
+    for text in ("\ufffd", "\udcff"):
+        with pytest.raises(Leave):
+            await sk.execute(workflow, text)
+    assert pay.count == 1

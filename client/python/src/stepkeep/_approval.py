@@ -59,7 +59,8 @@ def asking(name: str, field: str, asked: pb.ApprovalTerms, action: Any) -> dict[
     shown = canonical_json(f"the action of step {name!r}", action)
     request = pb.BeginStepRequest()
     getattr(request, field).MergeFrom(asked)
-    return {"request": request, "action": shown, "payload": (Value(shown, True), getattr(request, field).action)}
+    payload = (Value(shown, True), getattr(request, field).action)
+    return {"request": request, "action": shown, "given_action": action, "payload": payload}
 
 
 async def request_approval(name: str, action: Any, *, expires_in: Seconds | None = None) -> Decision:

@@ -58,6 +58,18 @@ def arguments_of(call: Callable[[], Any]) -> Arguments:
     return Arguments(hashlib.sha256(joined.encode(errors="surrogatepass")).digest()[:_DIGEST_BYTES], rest)
 
 
+def may_have_lost(document: bytes | None) -> bool:
+    """Reports whether canonical JSON has U+FFFD, which it writes for half a surrogate pair."""
+    return document is not None and "\ufffd".encode() in document
+
+
+def exact_hash(json_hash: bytes, *values: Any) -> bytes:
+    """Returns a hash that also covers the halves of surrogate pairs in some values, or nothing if they have none."""
+    text = _text(values, [], ())
+    exact = text.encode(errors="surrogatepass")
+    return b"" if exact == limit.utf8(text) else hashlib.sha256(json_hash + exact).digest()
+
+
 def _text(value: Any, rest: list[object], around: tuple[int, ...]) -> str:
     """Writes a value in a form that is the same in every process. A part with no JSON form is added to `rest`."""
     if isinstance(value, enum.Enum):

@@ -19,6 +19,7 @@ from stepkeep._drive import is_call_task
 from stepkeep._errors import Invalid, ParkedMismatch
 from stepkeep._order import Phase
 from stepkeep._replay import Entry, numbered
+from stepkeep._spec import LITERAL_MARK
 
 if TYPE_CHECKING:
     from stepkeep._step import Step
@@ -115,16 +116,20 @@ class Naming:
         if replay.wants_pages():
             await step.look_up(replay.read_ahead())
         may_have_tries = step.spec.is_model_call and step.frame.step is not None
-        if may_have_tries and replay.has_more:
+        if (may_have_tries or step.spec.lossy_hash) and replay.has_more:
             await step.look_up(replay.read_to_end())
         with replay.lock:
             self._uses = self._names.uses(self._key)
+            old_number = self._adopt_lossy_record()
             self._find_digest()
             self._refuse_ambiguity()
             self._file(self._digest)
             self._names.count_open(self._caller, +1)
             self._uses.count += 1
             self._uses.last_caller = self._caller
+            if old_number:
+                self._take(old_number)
+                return
             if may_have_tries:
                 self._pass_over_repeated_tries()
             if self._take_by_position():
@@ -164,6 +169,16 @@ class Naming:
         del calls[self._step]
         if not calls:
             del self._uses.open[self._filed_under]
+
+    def _adopt_lossy_record(self) -> int:
+        """Returns the number of a step that release 0.1.0 recorded for this call, which then goes on under its hash."""
+        spec = self._step.spec
+        number = self._replay.lowest(self._key, spec.lossy_hash) if spec.lossy_hash else 0
+        entry = self._replay.find(numbered(self._key, number)) if number else None
+        if entry is None or entry.match_hash == LITERAL_MARK:
+            return 0
+        spec.adopt_lossy_hash()
+        return number
 
     def _find_digest(self) -> None:
         step, spec = self._step, self._step.spec

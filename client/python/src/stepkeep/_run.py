@@ -76,6 +76,7 @@ def step_spec(
         body=functools.partial(fn, *args),
         codec=results,
         input=None if input is ABSENT else canonical_json(f"the input of step {name!r}", input),
+        given_input=input,
         reconcile=reconcile,
         retry=retry,
         timeout=limit.time_limit("timeout", timeout),

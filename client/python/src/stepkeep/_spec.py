@@ -8,12 +8,16 @@ from typing import Any
 from google.protobuf.duration_pb2 import Duration
 
 from stepkeep import _pb as pb
-from stepkeep._digest import Arguments, arguments_of
+from stepkeep._digest import Arguments, arguments_of, exact_hash, may_have_lost
 from stepkeep._drive import Rule
 from stepkeep._failure import Outcome, Retry, result_of
 from stepkeep._value import ANY, Codec, Value
 
 _EFFECTS = (pb.STEP_KIND_GUARDED, pb.STEP_KIND_START_CHILD, pb.STEP_KIND_WRITE_MEMORY)
+
+# The match hash of a step whose JSON has U+FFFD only where its text does. Release 0.1.0 hashed
+# the JSON alone, so a record with that hash and no mark may be of any half of a surrogate pair.
+LITERAL_MARK = b"literal"
 
 
 @dataclass(kw_only=True)
@@ -27,6 +31,9 @@ class Spec:
     convert: Callable[[Any], Outcome] | None = None
     # The canonical JSON of what it acts on.
     input: bytes | None = None
+    # The values that `input` and `action` were made of, if they may have text that JSON cannot hold.
+    given_input: Any = None
+    given_action: Any = None
     reconcile: Callable[[], Any] | None = None
     retry: Retry | None = None
     timeout: Duration | None = None
@@ -62,11 +69,30 @@ class Spec:
         self.guarded = self.kind == pb.STEP_KIND_GUARDED
         self.is_effect = self.kind in _EFFECTS
         self.waits = bool(self.request.WhichOneof("wait") or self.action or self.review is not None)
-        self.input_hash = b"" if self.input is None else hashlib.sha256(self.input).digest()
-        self.bound_hash = self.input_hash
-        if self.action is not None:
-            self.bound_hash = hashlib.sha256(self.input_hash + hashlib.sha256(self.action).digest()).digest()
         self._arguments: Arguments | None = None
+
+        self._json_hash = b"" if self.input is None else hashlib.sha256(self.input).digest()
+        self.input_hash = self._json_hash
+        self.match_hash = b""
+        # The bound hash of its JSON alone, if that has lost some of its text.
+        self.lossy_hash = b""
+        if may_have_lost(self.input) or may_have_lost(self.action):
+            exact = exact_hash(self._json_hash, self.given_input, self.given_action)
+            if exact:
+                self.input_hash = exact
+                self.lossy_hash = self._bound(self._json_hash)
+            else:
+                self.match_hash = LITERAL_MARK
+        self.bound_hash = self._bound(self.input_hash)
+
+    def _bound(self, input_hash: bytes) -> bytes:
+        if self.action is None:
+            return input_hash
+        return hashlib.sha256(input_hash + hashlib.sha256(self.action).digest()).digest()
+
+    def adopt_lossy_hash(self) -> None:
+        self.input_hash = self._json_hash
+        self.bound_hash = self.lossy_hash
 
     def arguments(self) -> Arguments:
         """Digests the body's arguments. That costs time, so it is done only for a call that may need it."""

@@ -119,7 +119,7 @@ class Step:
         self.id = ""
         self.parent = self.frame.parent
         self.entry: Entry | None = None
-        self.match_hash = b""
+        self.match_hash = spec.match_hash
         self.claims_first = False
 
         # Asks for a recorded outcome, and begins nothing.

@@ -5,7 +5,6 @@ import collections.abc
 import contextlib
 import enum
 import functools
-import hashlib
 import inspect
 import json
 import math
@@ -424,7 +423,3 @@ def document(what: str, value: Any, *, ordered: bool = False) -> bytes:
 
 def canonical_json(what: str, value: Any) -> bytes:
     return canonical(json.loads(document(what, value, ordered=True))).encode()
-
-
-def input_hash(what: str, value: Any) -> bytes:
-    return b"" if value is ABSENT else hashlib.sha256(canonical_json(what, value)).digest()

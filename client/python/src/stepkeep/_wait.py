@@ -67,6 +67,7 @@ async def start_child(
         request=request,
         payload=None if input is None else (encode(what, input), request.start_child.input),
         input=canonical_json(what, [name, workflow_id, input]),
+        given_input=input,
     )
     return Child(await perform(step, spec), step)
 

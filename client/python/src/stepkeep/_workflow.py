@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import inspect
 import secrets
 from collections.abc import Callable, Mapping, Sequence
@@ -13,13 +14,15 @@ from stepkeep import _pb as pb
 from stepkeep._access import AccessOptions, Addresses
 from stepkeep._connection import Connection, log
 from stepkeep._cutoff import GRACE, patiently, within
+from stepkeep._digest import exact_hash, may_have_lost
 from stepkeep._drive import Latch, pause
 from stepkeep._environment import check_enclosed
-from stepkeep._errors import Busy, Canceled, Invalid, LeaseLost, Mismatch, Rewound
+from stepkeep._errors import Busy, Canceled, Conflict, Invalid, LeaseLost, Mismatch, Rewound
 from stepkeep._execution import Execution
 from stepkeep._failure import workflow_error
+from stepkeep._futures import watch_futures
 from stepkeep._limit import Seconds
-from stepkeep._value import ABSENT, Codec, Unfit, Value, codec, encode, input_hash, result_codec
+from stepkeep._value import ABSENT, Codec, Unfit, Value, canonical_json, codec, encode, result_codec
 
 T = TypeVar("T")
 
@@ -31,6 +34,7 @@ class BaseClient:
         self, address: Addresses = None, *, first_contact: Seconds = 3, **access: Unpack[AccessOptions]
     ) -> None:
         self._connection = Connection(address, first_contact, **access)
+        watch_futures()
 
     @property
     def address(self) -> str:
@@ -96,12 +100,18 @@ def _code_changes(renamed: Mapping[str, str], removed: Sequence[str]) -> pb.Code
 
 async def _bind_input(
     connection: Connection, request: pb.OpenWorkflowRequest | pb.StartWorkflowRequest, workflow_id: str, input: Any
-) -> None:
+) -> bytes:
+    """If the input's JSON has lost some of its text, it returns the hash of that alone, which release 0.1.0 bound."""
     request.workflow_id = limit.check_id("the workflow ID", workflow_id)
-    if input is not ABSENT:
-        what = f'the input of workflow "{workflow_id}"'
-        request.input_hash = input_hash(what, input)
-        request.input.MergeFrom(await connection.send(workflow_id, encode(what, input)))
+    if input is ABSENT:
+        return b""
+    what = f'the input of workflow "{workflow_id}"'
+    document = canonical_json(what, input)
+    json_hash = hashlib.sha256(document).digest()
+    exact = exact_hash(json_hash, input) if may_have_lost(document) else b""
+    request.input_hash = exact or json_hash
+    request.input.MergeFrom(await connection.send(workflow_id, encode(what, input)))
+    return json_hash if exact else b""
 
 
 async def take_lease(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
@@ -161,7 +171,7 @@ async def execute(
     results = result_codec(f"workflow {workflow_id!r}", fn, result_type)
     check_arity(f"workflow {workflow_id!r}", fn, 0 if input is ABSENT else 1)
     request = open_request(**options)
-    await _bind_input(connection, request, workflow_id, input)
+    lossy_hash = await _bind_input(connection, request, workflow_id, input)
 
     async def bind() -> Callable[[], Any]:
         return fn if input is ABSENT else functools.partial(fn, input)
@@ -170,6 +180,11 @@ async def execute(
     while True:
         try:
             opened = await open_workflow(connection, request)
+        except Conflict:
+            if not lossy_hash:
+                raise
+            request.input_hash, lossy_hash = lossy_hash, b""
+            continue
         except Busy as busy:
             if not wait:
                 raise
@@ -225,8 +240,14 @@ async def start(
     request.request_id = secrets.token_hex(16)
     if start_at is not None:
         request.start_time.FromDatetime(start_at.astimezone())  # a naive time is local, as elsewhere in Python
-    await _bind_input(self._connection, request, workflow_id, ABSENT if input is None else input)
-    await self._connection.call(request)
+    lossy_hash = await _bind_input(self._connection, request, workflow_id, ABSENT if input is None else input)
+    try:
+        await self._connection.call(request)
+    except Conflict:
+        if not lossy_hash:
+            raise
+        request.input_hash = lossy_hash
+        await self._connection.call(request)
 
 
 async def await_result(connection: Connection, workflow_id: str, result_type: Any) -> Any:
