@@ -9,6 +9,7 @@ import { crc32 } from "./crc32.js";
 const maxFrames = 8;
 /** Leaves room for the frames of the SDK and of Node, which are dropped. */
 const capturedFrames = 32;
+const maxSetterLength = 100;
 
 const sdk = new URL(".", import.meta.url).href;
 /** These files call a workflow function, a body, an item or a branch. The frames beyond may differ between executions. */
@@ -50,6 +51,16 @@ function usersFrames(): NodeJS.CallSite[] {
 /** The directory is left out, since it may differ between the machines that run one deployment. */
 function nameOf(frame: NodeJS.CallSite): string {
   return `${basename(frame.getFileName() ?? "")} ${frame.getFunctionName() ?? ""}`;
+}
+
+/** Names the function that is calling `setTimeout`, from a hook that Node calls for that, unless it is Node's or the SDK's. */
+export function timerSetter(): string | undefined {
+  const stack = currentStack(capturedFrames / 2);
+  const isInTimers = (frame: NodeJS.CallSite): boolean => /^node:(?:internal\/)?(?:timers|async_hooks)/.test(frame.getFileName() ?? "");
+  const setter = stack.slice(stack.findIndex(isInTimers)).find((frame) => frame.getFileName() && !isInTimers(frame));
+  const file = setter?.getFileName() ?? "";
+  if (!setter || file.startsWith("node:") || file.startsWith(sdk)) return undefined;
+  return nameOf(setter).trim().replace(/[^\w$.-]/g, ":").slice(0, maxSetterLength);
 }
 
 /** Returns the name of the built-in function that called the caller, if one did. */

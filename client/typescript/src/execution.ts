@@ -79,6 +79,8 @@ export class Execution {
   readonly #stopRenewing: () => void;
   /** What parks the workflow when it is released. */
   #parking: Closing | undefined;
+  /** Whether catching up waits for code that is in a `setTimeout`. */
+  #catchesUpOnTimers = false;
 
   /** @param shelf Given if a worker runs it. */
   constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly shelf?: Shelf) {
@@ -108,7 +110,8 @@ export class Execution {
   async run(fn: () => Promise<Outcome>): Promise<Encoded> {
     try {
       if (this.resumed) await this.replay.read(this.link, this.lease, this.#replaySequence, this.signal);
-      if (this.shelf || this.replay.unreached.size > 0) this.timers.watch();
+      this.#catchesUpOnTimers = !!this.shelf || this.replay.unreached.size > 0;
+      this.timers.watch();
       const root = new Frame(this);
       const { value, error } = await ended(() => positions.run({ frame: root, path: "", signal: this.signal }, fn));
       if (value && !value.failure) await this.#reachEffects();
@@ -150,7 +153,7 @@ export class Execution {
 
   /** Lets parallel branches go on until `done` holds, or until they have come to rest. */
   catchUp(ticket: Ticket | undefined, done: () => boolean): Promise<void> {
-    return this.order.catchUp(ticket, done, () => this.timers.sleeping);
+    return this.order.catchUp(ticket, done, () => this.#catchesUpOnTimers && this.timers.sleeping);
   }
 
   /** Makes the rewind, now that no body is running. It always throws. */

@@ -8,6 +8,9 @@ import { sizeOf } from "./value.js";
 const maxBytes = 16 << 20;
 const entryBytes = 300;
 
+/** Starts the name under which a timer is recorded. No step's name can, since "#" is escaped in those. */
+export const timerPrefix = "#timeout:";
+
 /** A step that is on record. */
 export interface Entry {
   stepId: string;
@@ -222,7 +225,8 @@ export class Replay {
     this.#seen = Math.max(this.#seen, entry.seenSequence);
     if (entry.sequence === undefined || removed) return entry;
     const newest = this.#newest.get(bodyStepId);
-    if ((newest?.sequence ?? 0) > entry.beginSequence) entry.previous = newest;
+    // A timer is recorded only when it fires, and has run beside whatever ended before that.
+    if ((newest?.sequence ?? 0) > entry.beginSequence || stepId.includes(timerPrefix)) entry.previous = newest;
     this.#newest.set(bodyStepId, entry);
     return entry;
   }

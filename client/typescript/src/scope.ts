@@ -92,8 +92,10 @@ export class Frame {
   over = false;
   /** Wakes the code that waits for the frame's steps, and the steps that wait for its code. */
   readonly changed = new Condition();
+  stepsBegun = 0;
+  stepsEnded = 0;
   readonly #names = new Map<string, Name>();
-  #open = 0;
+  readonly #timerCounts = new Map<string, number>();
 
   constructor(readonly x: Execution, readonly within: Lineage = {}) {}
 
@@ -121,12 +123,28 @@ export class Frame {
   open(name: Name, use: Use): () => void {
     name.uses++;
     name.open.add(use);
-    this.#open++;
+    const release = this.hold();
     return () => {
       name.open.delete(use);
-      this.#open--;
-      if (this.#open === 0 || use.givingUp?.done) this.changed.changed();
+      release();
+      if (use.givingUp?.done) this.changed.changed();
     };
+  }
+
+  /** Counts a step as under way until what this returns is called. */
+  hold(): () => void {
+    this.stepsBegun++;
+    return () => {
+      this.stepsEnded++;
+      if (this.stepsEnded === this.stepsBegun) this.changed.changed();
+    };
+  }
+
+  /** Numbers the timers of one name in the order in which they are set. */
+  timerId(key: string): string {
+    const number = (this.#timerCounts.get(key) ?? 0) + 1;
+    this.#timerCounts.set(key, number);
+    return number === 1 ? key : `${key}#${number}`;
   }
 
   /** Waits for the calls of a name that have been cut off, and have yet to end. */
@@ -139,7 +157,7 @@ export class Frame {
   close(): Promise<void> {
     this.over = true;
     this.changed.changed();
-    return this.changed.until(() => this.#open === 0);
+    return this.changed.until(() => this.stepsEnded === this.stepsBegun);
   }
 }
 

@@ -2,7 +2,11 @@
 //
 // A receive may have lost a Promise.race, or be part of a Promise.all that still lacks another signal. No code sees its
 // value then. So it keeps the value to itself, and if it is cut off, the signal can still return to the queue.
+// That holds through a `.then` which only maps the value.
 import { builtInCaller } from "./callsite.js";
+import { isMapping } from "./mapping.js";
+
+type Callback = (value: unknown) => unknown;
 
 /** The receives of one Promise.all. */
 interface Group {
@@ -19,8 +23,10 @@ export class Subscribers {
   /** Called when `wanted` may have become true. */
   changed = (): void => undefined;
   /** The function that resolves each Promise.race or Promise.any that it is part of. */
-  readonly #races: ((value: unknown) => unknown)[] = [];
+  readonly #races: Callback[] = [];
   readonly #groups: Group[] = [];
+  /** The promises that map its value, each with its own subscribers. */
+  readonly #mapped: { map: Callback | undefined; subscribers: Subscribers }[] = [];
   /** Counts the subscribers that are none of those. */
   #others = 0;
   #arrived = false;
@@ -34,21 +40,24 @@ export class Subscribers {
       return Promise;
     };
     const then: Promise<T>["then"] = (fulfilled, rejected) => {
+      const callback = typeof fulfilled === "function" ? (fulfilled as Callback) : undefined;
       // A combinator reads it twice: to adopt the promise, and here.
-      if (!this.#arrived && fulfilled && rejected && this.#join(builtInCaller(), fulfilled as (value: unknown) => unknown, rejected)) this.#others -= 2;
-      return Promise.prototype.then.call(promise, fulfilled, rejected) as never;
+      if (!this.#arrived && callback && rejected && this.#join(builtInCaller(), callback, rejected)) this.#others -= 2;
+      const next = Promise.prototype.then.call(promise, fulfilled, rejected);
+      return (!this.#arrived && isMapping(fulfilled) && isMapping(rejected) ? this.#watchMapped(next, callback) : next) as never;
     };
     return Object.defineProperties(promise, { constructor: { get: constructor }, then: { value: then } });
   }
 
   /** Whether only a race, or a Promise.all with other receives, waits for it. Code commonly leaves those behind. */
   get mayBeAbandoned(): boolean {
-    return this.#others === 0 && this.#races.length + this.#groups.length > 0 && this.#groups.every((group) => group.members.length > 1);
+    if (this.#others > 0 || this.#races.length + this.#groups.length + this.#mapped.length === 0) return false;
+    return this.#groups.every((group) => group.members.length > 1) && this.#mapped.every(({ subscribers }) => subscribers.mayBeAbandoned);
   }
 
   /** Whether code could see the value now, once it has arrived. */
   get wanted(): boolean {
-    return !this.mayBeAbandoned || this.#groups.some((group) => group.missing === 0);
+    return !this.mayBeAbandoned || this.#groups.some((group) => group.missing === 0) || this.#mapped.some(({ subscribers }) => subscribers.wanted);
   }
 
   /** Notes that the value is there, and gives it to the races that are still undecided. */
@@ -65,9 +74,29 @@ export class Subscribers {
       return (fulfil: (value: unknown) => void) => { fulfil(value); };
     };
     for (const resolve of this.#races) resolve(Object.defineProperty({}, "then", { get: then }));
+    for (const { map, subscribers } of this.#mapped) subscribers.#arriveThrough(map, value);
   }
 
-  #join(combinator: string | undefined, fulfilled: (value: unknown) => unknown, rejected: object): boolean {
+  /** A mapping that throws, or that gives a promise, is left to run in the ordinary way. */
+  #arriveThrough(map: Callback | undefined, value: unknown): void {
+    try {
+      const mapped = map ? map(value) : value;
+      if (typeof (mapped as { then?: unknown } | null | undefined)?.then === "function") this.#others++;
+      else this.arrive(mapped);
+    } catch {
+      this.#others++;
+    }
+  }
+
+  #watchMapped(promise: Promise<unknown>, map: Callback | undefined): Promise<unknown> {
+    const subscribers = new Subscribers();
+    subscribers.changed = () => { this.changed(); };
+    this.#mapped.push({ map, subscribers });
+    this.#others--; // Making that promise has read `constructor`.
+    return subscribers.watch(promise);
+  }
+
+  #join(combinator: string | undefined, fulfilled: Callback, rejected: object): boolean {
     if (combinator === "race" || combinator === "any") {
       this.#races.push(fulfilled);
       return true;

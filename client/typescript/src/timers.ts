@@ -5,6 +5,7 @@
 import { createHook } from "node:async_hooks";
 
 import { isOwnTimer } from "./abort.js";
+import { orderTimer } from "./firing.js";
 import { positions } from "./scope.js";
 import { Timeout } from "./timeout.js";
 
@@ -20,8 +21,10 @@ let watchers = 0;
 const hook = createHook({
   init(_id, type, _trigger, resource) {
     if (type !== "Timeout") return;
-    const frame = positions.getStore()?.frame;
-    if (frame && !frame.inBody) frame.x.timers.noteTimer(resource as NodeJS.Timeout);
+    const position = positions.getStore();
+    if (!position || position.frame.inBody) return;
+    position.frame.x.timers.noteTimer(resource as NodeJS.Timeout);
+    orderTimer(position, resource as NodeJS.Timeout);
   },
 });
 
@@ -38,7 +41,7 @@ export class Timers {
   readonly #origins = new WeakMap<AbortSignal, Origin>();
   /** The timeouts that were set outside bodies, and that no step has been given. */
   readonly #unused = new Set<Timeout>();
-  /** The timers that were set outside bodies, if they are watched. */
+  /** The timers that were set outside bodies, while the function runs. */
   #timers: NodeJS.Timeout[] | undefined;
   #pruneAt = 64;
 
@@ -74,6 +77,10 @@ export class Timers {
   /** Whether workflow code waits for a `setTimeout`. */
   get sleeping(): boolean {
     return this.#timers?.some(isPending) ?? false;
+  }
+
+  hasPendingBesides(timer: NodeJS.Timeout): boolean {
+    return this.#timers?.some((other) => other !== timer && isPending(other)) ?? false;
   }
 
   /** Returns the time until the last of the timeouts that no step has been given. The sidecar does not know of those. */

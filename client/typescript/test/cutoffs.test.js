@@ -78,6 +78,62 @@ describe("a cut-off", { concurrency: 4 }, () => {
   });
 });
 
+describe("a timer that a step is raced against", { concurrency: 4 }, () => {
+  const timers = {
+    "setTimeout": (ms) => new Promise((resolve) => setTimeout(resolve, ms, "late").unref()),
+    "node:timers/promises": (ms) => pause(ms, "late", { ref: false }),
+  };
+  /** The step ends only once the race is decided. */
+  const raceSlowStep = async (timer) => {
+    const decided = latch();
+    const quote = run("quote", () => decided.then(() => "in time"));
+    const first = await Promise.race([quote, timer]).finally(decided.open);
+    await quote;
+    return first;
+  };
+
+  for (const [what, timer] of Object.entries(timers)) {
+    test(`wins again on a replay, with ${what}`, async (t) => {
+      const fn = (ms) => () => raceSlowStep(timer(ms));
+      assert.deepEqual([await visit(t, fn(20)), await visit(t, fn(day))], ["late", "late"]);
+    });
+
+    test(`loses again on a replay, with ${what}`, async (t) => {
+      const fn = (ms) => () => Promise.race([timer(ms), run("quote", () => "in time")]);
+      assert.deepEqual([await visit(t, fn(day)), await visit(t, fn(0))], ["in time", "in time"]);
+    });
+  }
+
+  test("fires at the same turn of a loop", async (t) => {
+    const fn = (ms) => async () => {
+      let late = false;
+      let turns = 0;
+      setTimeout(() => (late = true), ms).unref();
+      for (; !late; turns++) await run("poll", () => turns).then(() => pause(5));
+      return turns;
+    };
+    assert.equal(await visit(t, fn(100)), await visit(t, fn(day)));
+  });
+
+  test("that fails the workflow is set again on resume", async (t) => {
+    const fn = (ms) => async () => {
+      if ((await raceSlowStep(timers.setTimeout(ms))) === "late") throw new Error("too late");
+    };
+    await assert.rejects(f.client.execute(t.name, fn(20)), { message: /too late/ });
+    await f.client.execute(t.name, fn(day), { resumeFailed: true });
+  });
+
+  test("is no step if it is cleared, or fires between steps", async (t) => {
+    await visit(t, async () => {
+      const timer = setTimeout(never, day);
+      await run("a", () => pause(1));
+      clearTimeout(timer);
+      await pause(1);
+    });
+    assert.doesNotMatch(await f.sidecar.cli("history", t.name), /#timeout/);
+  });
+});
+
 describe("a worker", { concurrency: 4 }, () => {
   const work = async (t, fn) => {
     serve(t, f.client.worker({ idleMs: 10 }).register(t.name, fn));
@@ -129,6 +185,9 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
     "a Promise.all that loses a Promise.race": () => Promise.race([both(), sleep("nap", 100)]),
     "a Promise.all that fails": () => Promise.all([receive("a"), receive("b", { timeoutMs: 100 })]).catch(() => {}),
     "a Promise.race that was decided before it came": () => Promise.race(["decided", receive("a")]).then(() => sleep("nap", 100)),
+    "a mapping that loses a Promise.race": () => Promise.race(["decided", receive("a").then((v) => ({ v }))]).then(() => sleep("nap", 100)),
+    "a chain of mappings that loses": () => Promise.any(["decided", receive("a").then(String).catch(() => null).then((v) => v.trim())]).then(() => sleep("nap", 100)),
+    "a Promise.all of mappings that loses": () => Promise.race([Promise.all([receive("a").then((v) => [v]), receive("b").then(String)]), sleep("nap", 100)]),
     "a Promise.all that times out": () => both({ signal: AbortSignal.timeout(100) }).catch(() => {}),
   })) {
     test(`stays queued after ${what}`, async (t) => {
@@ -167,6 +226,26 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
     await polled;
     for (const value of [1, 2, 3]) await f.client.signal(t.name, "a", value);
     assert.deepEqual(await f.client.result(t.name), [1, 2, 3]);
+  });
+
+  test("reaches a loop that maps it before a Promise.race, and the same round on a replay", async (t) => {
+    const fn = (send) => async () => {
+      for (let round = 0; ; round++) {
+        const first = await Promise.race([receive("a").then((text) => ({ text })), sleep("patience", 20).then(() => null)]);
+        if (first) return { round, ...first };
+        await run("work", () => round === 1 && send());
+      }
+    };
+    const got = await visit(t, fn(() => f.client.signal(t.name, "a", "kept")));
+    assert.equal(got.text, "kept");
+    assert.deepEqual(await visit(t, fn(never)), got);
+  });
+
+  test("is not held back from a callback that acts on it", async (t) => {
+    await visit(t, () => {});
+    await f.client.signal(t.name, "a", "seen");
+    const seen = latch();
+    assert.equal(await f.client.execute(t.name, () => Promise.race(["decided", receive("a").then((v) => seen.open(v))]).then(() => seen)), "seen");
   });
 
   test("is not one that the code awaited before its signal aborted", async (t) => {

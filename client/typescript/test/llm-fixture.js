@@ -78,10 +78,10 @@ export async function received(response) {
   return Buffer.concat(chunks).toString();
 }
 
-/** Checks the tokens spent, and the steps that have an outcome: each an ID, with a failure's code after a space. */
+/** Checks the tokens spent, and the steps that have an outcome, less timers: each an ID, with a failure's code after a space. */
 export async function assertRecorded(sidecar, id, tokens, outcomes) {
   const [{ steps = [] }, { workflow }] = await Promise.all([sidecar.json("steps", id), sidecar.json("status", id)]);
-  const ended = steps.filter(({ state }) => /SUCCEEDED|FAILED/.test(state));
+  const ended = steps.filter(({ state, step_id: id }) => /SUCCEEDED|FAILED/.test(state) && !id.includes("#timeout:"));
   const codes = await Promise.all(ended.map(async (s) => (/FAILED/.test(s.state) ? (await sidecar.json("steps", id, s.step_id)).error.code : "")));
   assert.deepEqual(ended.map((s, i) => `${s.step_id} ${codes[i]}`.trim()).sort(), outcomes.toSorted());
   assert.equal(workflow.spent?.tokens ?? 0, tokens);

@@ -2,7 +2,11 @@ import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
 
+import { Metadata, status } from "@grpc/grpc-js";
+
+import { errorOf } from "../dist/channel.js";
 import { canonical, parse, stringify } from "../dist/json.js";
+import { isMapping } from "../dist/mapping.js";
 import { inputHash } from "../dist/value.js";
 
 const vectors = JSON.parse(readFileSync(new URL("../../../proto/vectors.json", import.meta.url), "utf8"));
@@ -50,4 +54,29 @@ test("what JSON can hold is written as JSON.stringify would", () => {
   const value = [new Point(), new Date(0), new URL("file:///a"), Object.create(null), { gone: undefined }, undefined, twice, twice, "\0\ud800", -0];
   assert.equal(stringify(value), JSON.stringify(value));
   assert.equal(stringify([Buffer.from("abcd").subarray(1)]), '["YmNk"]');
+});
+
+test("the statuses that are resent match the shared vectors", () => {
+  const { resent, final } = vectors.statuses;
+  const isResent = (name) => errorOf({ code: status[name], details: "from a proxy", metadata: new Metadata() }).unavailable;
+  assert.deepEqual([...resent, ...final].filter(isResent), resent);
+});
+
+test("inputs that differ in half a surrogate pair have other hashes", () => {
+  const inputs = ["\ufffd", "\ud800", "\ud801"].flatMap((text) => [text, { [text]: 1 }]);
+  assert.equal(new Set(inputs.map((input) => inputHash("it", input).toString("hex"))).size, inputs.length);
+});
+
+test("a callback is a mapping only if it cannot act", () => {
+  const state = {};
+  const mappings = [
+    undefined, String, () => "a = b()", (v) => v, (v) => ({ kind: "reply", v }), ({ text }) => text.trim(), (v) => `got ${v}`,
+    (v) => (v.n >= 1 && v.n !== 2 ? [v] : null), (v) => JSON.parse(v), function (v) { return (v); },
+  ];
+  const actions = [
+    () => (state.done = true), (v) => { state.v ??= v; }, () => state.n++, (v) => state.list.push(v), (v) => state.abort?.(v), (v) => state["f"](v),
+    (v) => `${state.f(v)}`, (v) => state.tag`a${v}`, () => state.tag`a`, async (v) => v, (v = state.f()) => v, () => new state.Thing, () => delete state.v,
+    (v) => `it's ${state.f(v)}, it's`, (v) => v.map(state.f), console.log, state.toString.bind(state), () => { throw state.error; },
+  ];
+  assert.deepEqual([...mappings, ...actions].filter(isMapping), mappings);
 });
