@@ -52,7 +52,7 @@ type function struct {
 // A WorkerOption adjusts a [Worker].
 type WorkerOption func(*workerSettings)
 
-// Concurrency sets how many workflows the worker has loaded at once. The default is 64.
+// Concurrency sets how many workflows the worker runs at once. The default is 64.
 func Concurrency(n int) WorkerOption { return func(s *workerSettings) { s.concurrency = n } }
 
 // IdleTime sets how long a workflow may wait, with no step body running, before
@@ -62,6 +62,9 @@ func Concurrency(n int) WorkerOption { return func(s *workerSettings) { s.concur
 //
 // The branches of a [Race] or a [Map] keep it loaded until each waits. A goroutine
 // of your own does so only in a step, so it must not take this long between two.
+//
+// A wait under a context that the workflow can cancel, as from [context.WithCancel], keeps it
+// loaded too, since a timer may do so. It then no longer counts towards [Concurrency].
 func IdleTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.idle = d } }
 
 // DrainTime sets how long running step bodies get to finish once [Worker.Serve]'s
