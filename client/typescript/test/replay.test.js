@@ -119,7 +119,7 @@ describe("calls that share a name", { concurrency: 4 }, () => {
   for (const [what, message, fn] of [
     ["overlap", /already running/, () => Promise.all([run("a", () => 1), run("a", never)])],
     ["repeat a guarded step", /used again with no input/, () => guarded("a", () => 1).then(() => guarded("a", never))],
-    ["abandon a receive", /use race/, () => Promise.race([receive("a").then(String), sleep("s", 1)]).then(() => receive("a"))],
+    ["abandon a receive", /use race/, () => Promise.race([receive("a").then((text) => run("reply", () => text)), sleep("s", 1)]).then(() => receive("a"))],
   ]) {
     test(`halt the workflow if they ${what} with nothing to tell them apart`, async (t) => {
       await assert.rejects(f.client.execute(t.name, () => fn().catch(() => "caught")), { reason: "mismatch", message });
