@@ -61,6 +61,7 @@ func writeStore(t *testing.T) (dir string) {
 
 	// An errand stays queued only if it fails at first, and is not due at any later start.
 	r = serve(t, dir, opened.Add(time.Hour), sidecar.Config{})
+	r.call("MarkCaughtUp", "")
 	r.store.held.Store("child-3")
 	r.play(`== starting
 		A: OpenWorkflow

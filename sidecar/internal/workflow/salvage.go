@@ -3,7 +3,7 @@ package workflow
 import pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 
 // Salvaged takes in a workflow or a namespace of a store that has lost its last writes.
-func (tx *Tx) Salvaged() { tx.recovered("was salvaged from a damaged journal") }
+func (tx *Tx) Salvaged() { tx.recovered("was salvaged from a journal that has lost writes") }
 
 // parkIfForgotten follows the creation of a workflow. If the store has lost writes, they may
 // have held all of an earlier workflow with this ID. That one had other idempotency keys, so
