@@ -40,7 +40,7 @@ test: test-go test-sdks
 # Package sidecar runs once on each store.
 test-go: sdks
 	STEPKEEP_TEST_STORE=pebble go test -race $(RACED:%=./%)
-	STEPKEEP_TEST_STORE=postgres go test ./internal/e2e ./sidecar $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
+	STEPKEEP_TEST_STORE=postgres go test ./test/e2e ./sidecar $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
 	go test -C client/llm/libraries ./...
 	go test -C $(CONSOLE)/browser -count=1 ./...
 
@@ -68,7 +68,7 @@ dist:
 	cd dist && shasum -a 256 stepkeep-* > SHA256SUMS
 
 fixture:
-	go test ./internal/compat -count 1 -run TestANewFixture -write
+	go test ./test/compat -count 1 -run TestANewFixture -write
 
 generate:
 	@$(generate-into-scratch) && \

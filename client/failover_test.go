@@ -16,8 +16,8 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/relay"
-	"github.com/stepkeep/stepkeep/internal/testcert"
+	"github.com/stepkeep/stepkeep/internal/testing/relay"
+	"github.com/stepkeep/stepkeep/internal/testing/testcert"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 

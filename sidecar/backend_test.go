@@ -11,7 +11,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/journal/pgstore"

@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 	"github.com/stepkeep/stepkeep/journal"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client/workspace"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/gittest"
+	"github.com/stepkeep/stepkeep/internal/testing/gittest"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/stepkeep/stepkeep/client/workspace"
-	"github.com/stepkeep/stepkeep/internal/gittest"
+	"github.com/stepkeep/stepkeep/internal/testing/gittest"
 )
 
 // captured returns the files that a snapshot holds.

@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/stepkeep/stepkeep/internal/testcert"
+	"github.com/stepkeep/stepkeep/internal/testing/testcert"
 )
 
 // certify NAME... writes NAME.pem and NAME.key, which are their own authority.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/gittest"
+	"github.com/stepkeep/stepkeep/internal/testing/gittest"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 

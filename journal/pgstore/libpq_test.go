@@ -16,7 +16,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 // wantOpen opens a store, and wants an error that has this text, or none if the text is empty.

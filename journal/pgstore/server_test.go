@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 	"github.com/stepkeep/stepkeep/journal"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 func TestKeepalivesReachTheSocket(t *testing.T) {

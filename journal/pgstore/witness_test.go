@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/stepkeep/stepkeep/internal/location"
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 	"github.com/stepkeep/stepkeep/journal"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/testcert"
+	"github.com/stepkeep/stepkeep/internal/testing/testcert"
 )
 
 // leave takes all but n places of a quota, as that many callers would.

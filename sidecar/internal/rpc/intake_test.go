@@ -9,7 +9,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/relay"
+	"github.com/stepkeep/stepkeep/internal/testing/relay"
 )
 
 func (r *room) count() (holders, waiters int) {

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 func on(url string) func(*rig) { return func(r *rig) { r.url = url } }

@@ -16,8 +16,8 @@ import (
 	"time"
 
 	"github.com/stepkeep/stepkeep/client"
-	"github.com/stepkeep/stepkeep/internal/pgtest"
 	"github.com/stepkeep/stepkeep/internal/port"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 // A scale is how much the cluster goes through.

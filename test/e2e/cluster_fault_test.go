@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 // A fault is one entry of the schedule.

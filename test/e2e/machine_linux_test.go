@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/relay"
+	"github.com/stepkeep/stepkeep/internal/testing/relay"
 )
 
 // asUser runs the stepkeep binary as a user who is not root. It returns a directory of that user's too.

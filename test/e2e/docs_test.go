@@ -15,8 +15,8 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/pgtest"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 // importable has the packages that a Go block may use without importing them.

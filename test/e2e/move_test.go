@@ -6,7 +6,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/stepkeep/stepkeep/internal/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 func TestAnAgentWaitsThroughAMoveThatIsKilledAndAMoveBack(t *testing.T) {
