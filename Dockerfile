@@ -1,4 +1,4 @@
-# See docs/deploy.md.
+# See docs/operate/deploy.md.
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY go.mod go.sum ./

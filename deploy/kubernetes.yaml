@@ -1,5 +1,5 @@
 # An agent with Stepkeep as a native sidecar, for Kubernetes 1.29 or later.
-# Replace both images. See docs/deploy.md.
+# Replace both images. See docs/operate/deploy.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

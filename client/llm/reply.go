@@ -27,7 +27,7 @@ const (
 // maxFailureBody leaves room, in the details of an error, for JSON's escapes.
 const maxFailureBody = 16 << 10
 
-// A reply is the recorded form of a response, which docs/llm.md describes: the
+// A reply is the recorded form of a response, which docs/integrations/model-calls.md describes: the
 // result of a step, or the details of its error.
 type reply struct {
 	Status  int               `json:"status"`

@@ -1,5 +1,5 @@
 // Package workspace takes incremental snapshots of a directory, and restores
-// them without losing a byte. docs/workspace.md is its manual.
+// them without losing a byte. docs/guides/workspace.md is its manual.
 //
 // Every operation walks the directory once (scan.go), passes over what its own rules
 // and git's exclude (exclude.go, repo.go), and reads the files whose

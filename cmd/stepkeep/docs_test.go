@@ -20,7 +20,7 @@ func newRoot() *cobra.Command {
 
 func readManual(t *testing.T) string {
 	t.Helper()
-	manual, err := os.ReadFile("../../docs/cli.md")
+	manual, err := os.ReadFile("../../docs/reference/cli.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -68,12 +68,12 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 	slices.Sort(got)
 	slices.Sort(want)
 	if diff := cmp.Diff(want, got); diff != "" {
-		t.Errorf("docs/cli.md is out of step (-binary +manual):\n%s", diff)
+		t.Errorf("docs/reference/cli.md is out of step (-binary +manual):\n%s", diff)
 	}
 }
 
 func TestExamplesAreValidCommandLines(t *testing.T) {
-	security, err := os.ReadFile("../../docs/security.md")
+	security, err := os.ReadFile("../../docs/operate/security.md")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -13,7 +13,7 @@ import (
 
 func readOperations(t *testing.T) string {
 	t.Helper()
-	page, err := os.ReadFile("../../docs/operations.md")
+	page, err := os.ReadFile("../../docs/operate/troubleshooting.md")
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -25,7 +25,7 @@ func TestOperationsPageHasACommandForEveryParkReason(t *testing.T) {
 	for number, name := range stepkeepv1.ParkReason_name {
 		row := regexp.MustCompile("(?m)^\\| `" + strings.TrimPrefix(name, "PARK_REASON_") + "` \\|.*`stepkeep ")
 		if number != 0 && !row.MatchString(page) {
-			t.Errorf("docs/operations.md has no row with a command for %s", name)
+			t.Errorf("docs/operate/troubleshooting.md has no row with a command for %s", name)
 		}
 	}
 }

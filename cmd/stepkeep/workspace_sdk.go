@@ -48,7 +48,7 @@ func (c *cli) workspaceSDKCommand() *cobra.Command {
 		Short: "Save or restore a directory for an SDK in another language",
 		Long: `Save or restore a directory for an SDK in another language. It reads one line of
 JSON and answers with one, waits out a sidecar that is away, and stops as soon as
-its standard input is closed. docs/writing-an-sdk.md has the format.`,
+its standard input is closed. docs/internals/writing-an-sdk.md has the format.`,
 		Example: "  stepkeep workspace sdk --addr 127.0.0.1:7420",
 		Args:    argsOfUse,
 		RunE: func(cmd *cobra.Command, args []string) error {

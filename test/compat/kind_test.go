@@ -10,7 +10,7 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// keyKinds are the first letters of the keys in docs/storage.md.
+// keyKinds are the first letters of the keys in docs/internals/storage.md.
 var keyKinds = map[string]string{
 	"entry ": "wsoaceknlpbrdzyuqh", "entry q": "txngrkfij", "entry u": "grwskazo",
 	"memory ": "wmvxu", "memory u": "mv", "index ": "wotnrapm", "index w": "anlx", "chunk ": "cv",

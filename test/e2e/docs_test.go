@@ -81,7 +81,9 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 
 func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"protocol.md", "checkpoints.md", "rewind.md", "memory.md", "shell.md", "backup.md"} {
+	for _, name := range []string{
+		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md", "operate/backup.md",
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			checkRecipes(t, name)
@@ -92,7 +94,7 @@ func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 func TestRecipesForPostgreSQLPrintWhatTheirPageShows(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Start(t)
-	checkRecipes(t, "postgres.md", "DB="+database.Addr, "ADMIN=postgres://test@"+database.Addr+"/postgres")
+	checkRecipes(t, "operate/postgres.md", "DB="+database.Addr, "ADMIN=postgres://test@"+database.Addr+"/postgres")
 }
 
 // checkRecipes runs a page's sh blocks in order in one shell. Each must print the text
@@ -132,7 +134,7 @@ func checkRecipes(t *testing.T, name string, env ...string) {
 }
 
 func TestProtocolPageHasEveryReasonWithItsStatus(t *testing.T) {
-	prose := readPage(t, root+"/docs/protocol.md").prose
+	prose := readPage(t, root+"/docs/reference/protocol.md").prose
 	for _, number := range slices.Sorted(maps.Keys(pb.Reason_name))[1:] {
 		reason := pb.Reason(number)
 		row := fmt.Sprintf("| `%s` | %v |", strings.TrimPrefix(reason.String(), "REASON_"), refusal.New(reason, "").GRPCStatus().Code())
@@ -145,7 +147,7 @@ func TestProtocolPageHasEveryReasonWithItsStatus(t *testing.T) {
 func TestReadmesTableHasEveryPage(t *testing.T) {
 	_, table, _ := strings.Cut(readFile(t, root+"/README.md"), "\n## Docs\n")
 	for _, p := range manual(t) {
-		if name := filepath.Base(p.path); name != "README.md" && !strings.Contains(table, "(docs/"+name+")") {
+		if name, ok := strings.CutPrefix(p.path, root+"/docs/"); ok && !strings.Contains(table, "(docs/"+name+")") {
 			t.Errorf("the README's table has no link to %s", name)
 		}
 	}

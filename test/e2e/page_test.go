@@ -24,7 +24,7 @@ type block struct {
 // manual returns the README, that of the examples and every page of docs.
 func manual(t *testing.T) (pages []page) {
 	t.Helper()
-	paths, err := filepath.Glob(root + "/docs/*.md")
+	paths, err := filepath.Glob(root + "/docs/*/*.md")
 	check(t, err)
 	for _, path := range append(paths, root+"/README.md", root+"/examples/README.md") {
 		pages = append(pages, readPage(t, path))

@@ -181,7 +181,7 @@ def test_the_example_asks_in_one_process_and_goes_on_in_another(sidecar):
 
 def test_the_code_in_the_docs_runs(sidecar, monkeypatch, capsys):
     monkeypatch.setenv("STEPKEEP_ADDR", sidecar.address)
-    page = (ROOT / "docs/langgraph.md").read_text()
+    page = (ROOT / "docs/integrations/langgraph.md").read_text()
     blocks = re.findall(r"```python\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL)
     assert len(blocks) == page.count("```python") > 0
     names = {"__name__": __name__}

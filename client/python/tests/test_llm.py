@@ -438,7 +438,7 @@ def test_a_halt_passes_through_a_library_and_reaches_execute(w, way, call):
 
 @pytest.mark.parametrize("way", [Way(True)], ids=[""])
 def test_the_code_in_the_docs_runs(w, monkeypatch, capsys):
-    page = (Path(__file__).parents[3] / "docs/llm.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/integrations/model-calls.md").read_text()
     [code] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     with serving({"status": 307, "headers": {"location": "/moved"}}, CHAT) as url:
         for name, value in {"STEPKEEP_ADDR": w.address, "OPENAI_BASE_URL": url, "OPENAI_API_KEY": "stand-in"}.items():

@@ -46,7 +46,7 @@ def test_the_example_crashes_and_resumes(installed):
 
 
 def test_the_code_in_the_manual_runs(installed, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)
     assert blocks
     (tmp_path / "manual.py").write_text("\n".join(blocks))
     done = installed(tmp_path / "manual.py")

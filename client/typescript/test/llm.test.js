@@ -223,7 +223,7 @@ describe("the libraries of OpenAI and Anthropic", { concurrency: 4 }, () => {
   });
 
   test("the code in the manual runs", async (t) => {
-    const [, code] = /```js\n(.*?)```/s.exec(readFileSync(new URL("../../../docs/llm.md", import.meta.url), "utf8"));
+    const [, code] = /```js\n(.*?)```/s.exec(readFileSync(new URL("../../../docs/integrations/model-calls.md", import.meta.url), "utf8"));
     const env = { STEPKEEP_ADDR: f.sidecar.address, OPENAI_BASE_URL: await serve(t, chat), OPENAI_API_KEY: "stand-in" };
     const { stdout } = await exec(process.execPath, ["--input-type=module", "--eval", code], { env, cwd: new URL("..", import.meta.url) });
     assert.equal(stdout, "xyz\n");

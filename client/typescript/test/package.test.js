@@ -53,7 +53,7 @@ before(async () => {
   await exec("npm", ["install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts", `./${packed.stdout.trim()}`], { cwd });
   symlinkSync(join(sdk, "node_modules/@types"), join(cwd, "node_modules/.types"));
 
-  for (const [i, code] of blocks(join(sdk, "../../docs/typescript.md"), "ts").entries()) writeFileSync(join(cwd, `manual${i}.ts`), (i > 0 ? prelude : "") + code);
+  for (const [i, code] of blocks(join(sdk, "../../docs/reference/typescript.md"), "ts").entries()) writeFileSync(join(cwd, `manual${i}.ts`), (i > 0 ? prelude : "") + code);
   writeFileSync(join(cwd, "types.ts"), types);
   await node(join(sdk, "node_modules/typescript/bin/tsc"), "--typeRoots", "node_modules/.types").catch((error) => assert.fail(error.stdout));
 });

@@ -132,13 +132,13 @@ func TestTheManualHasEveryMetricAndNoOther(t *testing.T) {
 		slices.Sort(all)
 		return all
 	}
-	page, manual := newRig(t).page(), string(must(os.ReadFile("../../../docs/telemetry.md")))
+	page, manual := newRig(t).page(), string(must(os.ReadFile("../../../docs/operate/telemetry.md")))
 	if diff := cmp.Diff(names(`# TYPE (stepkeep_\w+) (\w+)`, page), names("\\| `(stepkeep_\\w+)` \\| (\\w+)", manual)); diff != "" {
-		t.Errorf("docs/telemetry.md is out of step (-served +manual):\n%s", diff)
+		t.Errorf("docs/operate/telemetry.md is out of step (-served +manual):\n%s", diff)
 	}
 	for _, name := range names(`(stepkeep_\w+)`, manual) {
 		if !strings.Contains(page, name) {
-			t.Errorf("docs/telemetry.md names %s, which is not served", name)
+			t.Errorf("docs/operate/telemetry.md names %s, which is not served", name)
 		}
 	}
 }

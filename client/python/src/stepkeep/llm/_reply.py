@@ -1,4 +1,4 @@
-"""The recorded form of a response, which docs/llm.md describes: a step's result, or the details of its error."""
+"""The recorded form of a response, which docs/integrations/model-calls.md describes: a step's result, or the details of its error."""
 
 import base64
 import contextlib

@@ -105,7 +105,7 @@ func (s *stack) stage() {
 
 func TestPictures(t *testing.T) {
 	if *pictures == "" {
-		t.Skip("to take the pictures of docs/console.md, add -pictures DIR")
+		t.Skip("to take the pictures of docs/operate/console.md, add -pictures DIR")
 	}
 	s := start(t)
 	s.stage()
