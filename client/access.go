@@ -36,7 +36,8 @@ func Insecure() DialOption { return func(s *dialSettings) { s.insecure = true } 
 func (s *dialSettings) access(a address.Sidecar) (_ []grpc.DialOption, err error) {
 	config := s.tls
 	if config == nil {
-		if config, err = tlsFromEnvironment(a.TLS); err != nil {
+		config, err = tlsFromEnvironment(a.TLS)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +77,8 @@ func tlsFromEnvironment(wanted bool) (_ *tls.Config, err error) {
 	}
 	config := &tls.Config{}
 	if ca != "" {
-		if config.RootCAs, err = authority.Read(ca); err != nil {
+		config.RootCAs, err = authority.Read(ca)
+		if err != nil {
 			return nil, fmt.Errorf("$STEPKEEP_TLS_CA: %w", err)
 		}
 	}

@@ -119,7 +119,8 @@ func (t *terms) encodeAction(step string) (err error) {
 	if err := checkType("its action", reflect.TypeOf(t.action)); err != nil {
 		return invalid("step %q: %v", step, err)
 	}
-	if t.shown, err = canonicalJSON(t.action); err != nil {
+	t.shown, err = canonicalJSON(t.action)
+	if err != nil {
 		return invalid("the action of step %q cannot be encoded: %v", step, err)
 	}
 	return nil

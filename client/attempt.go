@@ -46,7 +46,8 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	f := &frame{x: s.x, step: s.info(claim.GetAttempt(), claim.GetIdempotencyKey()), parent: s.id, branch: s.frame.branch, caller: s.frame}
 	f.body, f.mayBeRetried = f, s.retry != nil || s.frame.body != nil && s.frame.body.mayBeRetried
 	end := &ending{attempt: f.step.Attempt}
-	if end.interrupted = cmp.Or(s.x.halted(), ctx.Err()); s.peek && end.interrupted == nil {
+	end.interrupted = cmp.Or(s.x.halted(), ctx.Err())
+	if s.peek && end.interrupted == nil {
 		end.interrupted = errUnrecorded // a claim that an abandoned call left behind
 	}
 	if end.interrupted != nil {
@@ -83,7 +84,8 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	if ctx.Err() != nil {
 		// Unless the whole execution is stopping, the workflow would go on
 		// without knowing whether the effect happened.
-		if end.interrupted = ctx.Err(); s.guarded && !m.notDone && s.x.ctx.Err() == nil {
+		end.interrupted = ctx.Err()
+		if s.guarded && !m.notDone && s.x.ctx.Err() == nil {
 			end.doubt = "its context was done before it ended: " + err.Error()
 		}
 		return end

@@ -45,7 +45,8 @@ func Evidence(key string, v any) CheckpointOption {
 		text, ok := v.(string)
 		if !ok {
 			b, err := encodeJSON(v)
-			if text = string(b); err != nil {
+			text = string(b)
+			if err != nil {
 				s.err = invalid("the evidence %q cannot be encoded: %v", key, err)
 			}
 		}
@@ -154,7 +155,8 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		peek := proto.CloneOf(req)
 		peek.Peek = true
 		found, err := send(peek)
-		if c.replayed = found.GetCheckpoint() != nil; err != nil || c.replayed {
+		c.replayed = found.GetCheckpoint() != nil
+		if err != nil || c.replayed {
 			return found, err
 		} else if c.peek {
 			return nil, errUnrecorded
@@ -163,13 +165,15 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		if err := c.x.checkAfterWaits(ctx); err != nil {
 			return nil, err
 		}
-		if req.Snapshots, err = c.snapshots(ctx, found.GetBases()); err != nil {
+		req.Snapshots, err = c.snapshots(ctx, found.GetBases())
+		if err != nil {
 			return nil, err
 		}
 		req.SinceSequence = found.GetSequence()
 	}
 	var err error
-	if req.State, err = c.x.c.send(ctx, c.x.id, c.state); err != nil {
+	req.State, err = c.x.c.send(ctx, c.x.id, c.state)
+	if err != nil {
 		return nil, err
 	}
 	req.Evidence, req.ValidFor = c.evidence, optional(c.validFor)

@@ -32,14 +32,16 @@ type database struct {
 }
 
 func (d *database) Snapshot(ctx context.Context) (_ []byte, err error) {
-	if d.snapshots.Add(1); d.onSnapshot != nil {
+	d.snapshots.Add(1)
+	if d.onSnapshot != nil {
 		err = d.onSnapshot(ctx)
 	}
 	return []byte(d.rows), err
 }
 
 func (d *database) Restore(ctx context.Context, snapshot []byte) (err error) {
-	if d.restores.Add(1); d.onRestore != nil {
+	d.restores.Add(1)
+	if d.onRestore != nil {
 		err = d.onRestore(ctx)
 	}
 	if err == nil {

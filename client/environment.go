@@ -48,7 +48,8 @@ type environment struct {
 // Include saves env with the checkpoint, under a name of its own.
 func Include(name string, env Environment) CheckpointOption {
 	return func(s *checkpointSettings) {
-		if s.environments = append(s.environments, environment{name: name, custom: env}); env == nil {
+		s.environments = append(s.environments, environment{name: name, custom: env})
+		if env == nil {
 			s.err = invalid("environment %q is nil", name)
 		}
 	}

@@ -20,7 +20,8 @@ func ExampleLoop() {
 	defer shutDown()
 	crawl := func(ctx context.Context) (int, error) {
 		return client.Loop(ctx, "pages", 0, func(_ context.Context, done int) (int, bool, error) {
-			if fmt.Println("page", done+1); done == 2 {
+			fmt.Println("page", done+1)
+			if done == 2 {
 				shutDown()
 			}
 			return done + 1, done == 3, nil

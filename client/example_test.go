@@ -24,7 +24,8 @@ func connect() (c *client.Client, stop func()) {
 	if err != nil {
 		log.Fatal(err)
 	}
-	if c, err = client.Dial(s.Addr()); err != nil {
+	c, err = client.Dial(s.Addr())
+	if err != nil {
 		log.Fatal(err)
 	}
 	return c, func() { _ = errors.Join(c.Close(), s.Close(), os.RemoveAll(dir)) }

@@ -41,7 +41,8 @@ func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 	if err != nil {
 		return result, err
 	}
-	if result, err = decode[T](v); err != nil {
+	result, err = decode[T](v)
+	if err != nil {
 		return result, refused(refusal.New(pb.Reason_REASON_MISMATCH, "workflow %q has completed, but %v", id, err))
 	}
 	return result, nil

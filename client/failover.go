@@ -38,7 +38,8 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 	from, why := r.endpoints[0].Text, ""
 	if r.last != nil {
 		from, why = r.last.Text, r.last.trouble()
-		if r.brief++; !r.last.brief.Load() {
+		r.brief++
+		if !r.last.brief.Load() {
 			r.brief = 0
 		}
 	}
@@ -60,7 +61,8 @@ func (c *Client) search(ctx context.Context, l *link) (*stay, error) {
 			} else if ctx.Err() != nil {
 				return nil, ErrClosed
 			}
-			if troubles = append(troubles, s.Text+": "+s.trouble()); why == "" {
+			troubles = append(troubles, s.Text+": "+s.trouble())
+			if why == "" {
 				why = s.trouble()
 			}
 			silent = silent || errors.Is(context.Cause(s.ctx), errSilent)

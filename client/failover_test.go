@@ -126,7 +126,8 @@ func TestAWatchFollowsToTheNextSidecar(t *testing.T) {
 	put("before")
 	var keys []string
 	wantIs(t, p.c.Memory("notes").Watch(t.Context(), 0, func(v client.MemoryVersion) error {
-		if keys = append(keys, v.Key); len(keys) > 1 {
+		keys = append(keys, v.Key)
+		if len(keys) > 1 {
 			return errBoom
 		}
 		p.first.StallAfter(0)

@@ -275,7 +275,8 @@ func failedSteps(err error) (found []*StepError) {
 // clip makes s valid UTF-8 of at most n bytes, which gRPC insists on.
 func clip(s string, n int) string {
 	const ellipsis = "..."
-	if s = strings.ToValidUTF8(s, "\uFFFD"); len(s) > n {
+	s = strings.ToValidUTF8(s, "\uFFFD")
+	if len(s) > n {
 		return strings.ToValidUTF8(s[:n-len(ellipsis)], "") + ellipsis
 	}
 	return s

@@ -252,7 +252,8 @@ func (c *Client) timedCall(ctx context.Context, call *pb.Call) (reply *pb.Reply,
 			return nil, sent, err
 		}
 		sent = time.Now()
-		if reply, err = l.exchange(ctx, call); err != nil {
+		reply, err = l.exchange(ctx, call)
+		if err != nil {
 			return nil, sent, err
 		}
 		switch r := reply.GetRefusal(); {

@@ -51,7 +51,8 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		} else if c.state, failure = encode(state); failure != nil {
 			return none, invalid("turn %d of loop %q cannot be saved: %s", at.GetNumber(), s.id, failure.GetMessage())
 		}
-		if state, err = decode[S](c.state); err != nil {
+		state, err = decode[S](c.state)
+		if err != nil {
 			return none, c.unsettled(ctx, s.x.mismatch(c.id, err))
 		}
 		mark, err := c.pass(ctx)

@@ -233,7 +233,8 @@ func TestALoopReportsADamagedCheckpointAndReplaysFromTheOneBefore(t *testing.T) 
 	var bodies counter
 	workflow := func(ctx context.Context) error {
 		return errOf(client.Loop(ctx, "l", "zero", func(ctx context.Context, s string) (string, bool, error) {
-			if began = append(began, s); s == rotten {
+			began = append(began, s)
+			if s == rotten {
 				shutDown()
 			}
 			return map[string]string{"zero": "one", "one": rotten}[s], s == rotten, stepping(&bodies)(ctx)

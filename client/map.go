@@ -65,7 +65,8 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
 				scope := s.position.below(f, s.id+"/"+strconv.Itoa(i)+"/")
 				scope.strand = strand
-				if results[i], errs[i] = fn(scope.in(ctx), items[i]); errs[i] != nil {
+				results[i], errs[i] = fn(scope.in(ctx), items[i])
+				if errs[i] != nil {
 					return
 				}
 			}
@@ -95,7 +96,8 @@ func (s *step) below(b *branch) *frame {
 }
 
 func (s *step) rejoin(f *frame) {
-	if f.close(); f.halted.Load() {
+	f.close()
+	if f.halted.Load() {
 		s.frame.halted.Store(true)
 	}
 }

@@ -124,7 +124,8 @@ func TestAReplayOfAFailedMapStartsNoItemUntilItIsResumed(t *testing.T) {
 	var items, flaky counter
 	workflow := func(ctx context.Context) error {
 		return errOf(client.Map(ctx, "all", []int{0, 1, 2}, 1, func(ctx context.Context, n int) (any, error) {
-			if items.Add(1); n == 1 {
+			items.Add(1)
+			if n == 1 {
 				return nil, client.Do(ctx, "pay", failingOnce(&flaky, errDeclined))
 			}
 			return nil, client.Do(ctx, "pay", nothing)

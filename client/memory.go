@@ -118,7 +118,8 @@ func allPages(get func(token string) (memoryPage, error)) (all []MemoryVersion, 
 		for _, m := range page.GetMemories() {
 			all = append(all, memoryVersion(m))
 		}
-		if token = page.GetNextPageToken(); token == "" {
+		token = page.GetNextPageToken()
+		if token == "" {
 			return all, nil
 		}
 	}
@@ -234,7 +235,8 @@ func (m *Memory) Watch(ctx context.Context, after int64, changed func(MemoryVers
 			var news *pb.WatchMemoryResponse
 			news, err = stream.Recv()
 			for _, change := range news.GetChanges() {
-				if stopped = changed(memoryVersion(change)); stopped != nil {
+				stopped = changed(memoryVersion(change))
+				if stopped != nil {
 					return nil
 				}
 				after = int64(change.GetSequence())

@@ -87,7 +87,8 @@ func TestAnAuditRunsOnceAndVerifiesOnlyWithTheRequiredEvidence(t *testing.T) {
 			f.twice(func(ctx context.Context) {
 				ok(t, client.DeclarePlan(ctx, "ship", client.Planned{Name: "done", Evidence: []string{"tests"}}))
 				mark, err := client.Checkpoint(ctx, "done", 1, finding[int](&audits, c.found))
-				if equal(t, "the mark's number", mark.Number, 1); c.says == "" {
+				equal(t, "the mark's number", mark.Number, 1)
+				if c.says == "" {
 					ok(t, err)
 					return
 				}

@@ -23,7 +23,8 @@ func (f *fixture) replayWithin(most int, workflow func(context.Context) error) {
 	f.partly(func(ctx context.Context) { ok(f.t, workflow(ctx)) })
 	var calls counter
 	must(f.t, execute(f.t.Context(), f.dial(counting(&calls)), workflow, client.LeaseTTL(day)))
-	if f.t.Log(calls.Load(), "calls"); int(calls.Load()) > most {
+	f.t.Log(calls.Load(), "calls")
+	if int(calls.Load()) > most {
 		f.t.Errorf("the replay made %d calls, want at most %d", calls.Load(), most)
 	}
 }

@@ -54,7 +54,8 @@ func TestRetriesShareAKeyAndBackOff(t *testing.T) {
 	must(t, f.execute(func(ctx context.Context) error {
 		return client.Do(ctx, "flaky", func(ctx context.Context) error {
 			times, keys[client.Step(ctx).IdempotencyKey] = append(times, time.Now()), true
-			if equal(t, "the attempt", client.Step(ctx).Attempt, len(times)); len(times) < 3 {
+			equal(t, "the attempt", client.Step(ctx).Attempt, len(times))
+			if len(times) < 3 {
 				return errBoom
 			}
 			return nil

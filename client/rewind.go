@@ -144,7 +144,8 @@ func undecided(cut *pb.Cut) (ids []string) {
 	size := 0
 	for _, effect := range cut.GetEffects() {
 		id := effect.GetStep().GetStepId()
-		if size += len(id); size < limit.ErrorDetails/4 && (effect.GetUnsettled() || effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED) {
+		size += len(id)
+		if size < limit.ErrorDetails/4 && (effect.GetUnsettled() || effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED) {
 			ids = append(ids, id)
 		}
 	}
@@ -211,7 +212,8 @@ func Checkpoints(ctx context.Context) ([]CheckpointInfo, error) {
 			req.PageSize = uint32(most - len(found))
 			page, err := unary(ctx, x.c, pb.NewOperatorServiceClient(x.c.conn).ListCheckpoints, req)
 			found = append(found, checkpointInfos(page.GetCheckpoints()...)...)
-			if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" || len(found) == most {
+			req.PageToken = page.GetNextPageToken()
+			if req.GetPageToken() == "" || len(found) == most {
 				return found, err
 			}
 		}

@@ -357,7 +357,8 @@ func TestChildrenAndMemoryWritesAreEffects(t *testing.T) {
 			var version int64
 			serveChild(f, func(context.Context, any) (int32, error) { return children.Add(1), nil })
 			act := func(ctx context.Context) (err error) {
-				if version, err = f.Client().Memory("agent").Put(ctx, "k", "v"); err != nil {
+				version, err = f.Client().Memory("agent").Put(ctx, "k", "v")
+				if err != nil {
 					return err
 				}
 				return errOf(awaitChild[int](ctx, nil))

@@ -136,7 +136,8 @@ func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (l
 	if err != nil {
 		return loaded, err
 	}
-	if loaded.State, err = decode[T](v); err != nil {
+	loaded.State, err = decode[T](v)
+	if err != nil {
 		return loaded, refused(refusal.New(pb.Reason_REASON_MISMATCH, "checkpoint %d of workflow %q: %v", resp.GetCheckpoint().GetNumber(), workflowID, err))
 	}
 	loaded.CheckpointInfo, loaded.Skipped, loaded.Notes = checkpointInfos(resp.GetCheckpoint())[0], checkpointInfos(resp.GetSkipped()...), resp.GetNotes()

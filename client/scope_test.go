@@ -63,7 +63,8 @@ func TestStepsInGoroutinesKeepTheirResultsWhenResumedInAnotherOrder(t *testing.T
 			delay := time.Duration(random.IntN(50)) * time.Millisecond
 			all.Go(func() {
 				if run(ctx, i, func(context.Context) error { time.Sleep(delay); return nil }) == nil {
-					if finished[i].Add(1); done.Add(1) == steps/2 {
+					finished[i].Add(1)
+					if done.Add(1) == steps/2 {
 						die()
 					}
 				}
@@ -74,7 +75,8 @@ func TestStepsInGoroutinesKeepTheirResultsWhenResumedInAnotherOrder(t *testing.T
 	})
 	must(t, f.execute(func(ctx context.Context) error {
 		for i := steps - 1; i >= 0; i-- {
-			if ok(t, run(ctx, i, nothing)); finished[i].Load() > 0 {
+			ok(t, run(ctx, i, nothing))
+			if finished[i].Load() > 0 {
 				runs[i].want(t, 1)
 			}
 		}

@@ -49,7 +49,8 @@ func (c *Client) visit(ctx context.Context, e endpoint, patience int) *stay {
 	s := &stay{endpoint: e}
 	s.ctx, s.leave = context.WithCancelCause(ctx)
 	var err error
-	if s.conn, err = e.open(s.dial); err == nil {
+	s.conn, err = e.open(s.dial)
+	if err == nil {
 		c.goroutines.Go(func() { s.watch(patience) })
 		err = s.greet()
 	}
@@ -76,7 +77,8 @@ func newPing() *pb.Call { return &pb.Call{Id: pingID, Request: &pb.Call_Ping{Pin
 
 func (s *stay) greet() (err error) {
 	ctx := metadata.AppendToOutgoingContext(s.ctx, address.FailoverKey, "true")
-	if s.AgentService_AttachClient, err = greet(ctx, pb.NewAgentServiceClient(s.conn), s.store, false); err != nil {
+	s.AgentService_AttachClient, err = greet(ctx, pb.NewAgentServiceClient(s.conn), s.store, false)
+	if err != nil {
 		return err
 	}
 	s.greeted = true
@@ -89,7 +91,8 @@ func (s *stay) greet() (err error) {
 func (s *stay) watch(patience int) {
 	defer s.conn.Close()
 	for age, silence := 1, 0; sleep(s.ctx, pingInterval) == nil; age++ {
-		if silence++; s.heard.Swap(false) {
+		silence++
+		if s.heard.Swap(false) {
 			silence = 0
 		} else if silence == patience {
 			s.brief.Store(age <= 2*patience)

@@ -101,12 +101,14 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	}
 	// Nor may the workflow go on past a dead owner's guarded attempt.
 	mayBeUncertain := s.guarded && endedBy(ctx, err)
-	if s.peek = s.lost(ctx) || ended || mayBeUncertain; !s.peek {
+	s.peek = s.lost(ctx) || ended || mayBeUncertain
+	if !s.peek {
 		return o, err
 	}
 	rest, stop := s.x.outlast(ctx)
 	defer stop()
-	if o, _, err = s.pursue(rest); errors.Is(err, errUnrecorded) || rest.Err() != nil && errors.Is(err, rest.Err()) {
+	o, _, err = s.pursue(rest)
+	if errors.Is(err, errUnrecorded) || rest.Err() != nil && errors.Is(err, rest.Err()) {
 		return o, ctx.Err()
 	}
 	return o, err
@@ -192,7 +194,8 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 		}
 		if end != nil {
 			var final bool
-			if final, err = s.finish(end); final {
+			final, err = s.finish(end)
+			if final {
 				return end.outcome, waited, nil
 			}
 			waited = waited || s.review != nil

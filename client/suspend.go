@@ -107,7 +107,8 @@ func (s *strand) end() {
 		return
 	}
 	s.x.mu.Lock()
-	if s.waits++; s.waits == 1 {
+	s.waits++
+	if s.waits == 1 {
 		s.x.shelf.busy--
 	}
 	s.x.mu.Unlock()
@@ -124,7 +125,8 @@ func (x *execution) activity(change int) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	s := x.shelf
-	if s.active += change; s.active > 0 {
+	s.active += change
+	if s.active > 0 {
 		return
 	}
 	if s.headway || len(x.awaits) > 0 {

@@ -157,7 +157,8 @@ func TestACanceledReceiveStealsNothing(t *testing.T) {
 		for try, next := 0, 0; next < signals; try++ {
 			brief, cancel := context.WithTimeout(ctx, time.Duration(try%40)*100*time.Microsecond)
 			err := receives(brief, t, next)
-			if cancel(); err == nil {
+			cancel()
+			if err == nil {
 				next++
 			} else if !errors.Is(err, context.DeadlineExceeded) || t.Failed() {
 				return err

@@ -51,7 +51,8 @@ func TestADuplicateStartAttachesAndAwaitGivesTheTypedResult(t *testing.T) {
 	var count counter
 	w := client.NewWorker(c)
 	client.Register(w, "double", func(ctx context.Context, p payment) (payment, error) {
-		if count.Add(1); p.USD == 0 {
+		count.Add(1)
+		if p.USD == 0 {
 			return p, errDeclined
 		}
 		return payment{client.WorkflowID(ctx), 2 * p.USD}, nil

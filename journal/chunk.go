@@ -233,7 +233,8 @@ func walkStored(ctx context.Context, r Reader, log string, n node, stored []byte
 	}
 	var below [][]byte
 	if bulk, ok := r.(BulkReader); ok {
-		if below, err = bulk.GetAll(ctx, log, Chunks, keys); err != nil {
+		below, err = bulk.GetAll(ctx, log, Chunks, keys)
+		if err != nil {
 			return fmt.Errorf("the chunks under %x: %w", n.hash[:8], err)
 		}
 	}

@@ -36,7 +36,8 @@ func Pieces(ctx context.Context, r Reader, log string) iter.Seq2[Piece, error] {
 				continue
 			default:
 				var undecodable error
-				if p.Chunk, undecodable = decodeChunk(Hash(key[1:]), pair.Value); undecodable != nil {
+				p.Chunk, undecodable = decodeChunk(Hash(key[1:]), pair.Value)
+				if undecodable != nil {
 					continue
 				}
 			}

@@ -58,7 +58,8 @@ func NewAppend(log string, head Head) *Append {
 // [ValueWriter] has already stored them in this log. r is read to leave out
 // chunks that the log has.
 func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byte) error {
-	if e.Sequence, e.Previous = a.Head.Sequence+1, a.Head.Hash; e.Sequence == 1 {
+	e.Sequence, e.Previous = a.Head.Sequence+1, a.Head.Hash
+	if e.Sequence == 1 {
 		e.Previous = Hash{}
 	}
 	codec := byte(codecRaw)
@@ -69,7 +70,8 @@ func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byt
 		codec, payload = codecChunked, nil
 	} else if payload == nil && e.Payload.Type != 0 && !e.Payload.empty() {
 		var err error
-		if payload, err = readAll(ctx, r, a.Log, e.Payload); err != nil {
+		payload, err = readAll(ctx, r, a.Log, e.Payload)
+		if err != nil {
 			return err
 		}
 	}
@@ -124,7 +126,8 @@ func decodeEvent(sequence uint64, record []byte) (*Event, error) {
 	e.Previous = Hash(f.fixed(len(Hash{})))
 	e.Actor = string(f.take(f.uvarint()))
 	e.Version = string(f.take(f.uvarint()))
-	if e.Payload.Type = f.fixed(1)[0]; e.Payload.Type != 0 {
+	e.Payload.Type = f.fixed(1)[0]
+	if e.Payload.Type != 0 {
 		e.Payload.SHA256 = Hash(f.fixed(len(Hash{})))
 		e.Payload.Size = f.uvarint()
 	}

@@ -42,7 +42,8 @@ func TestAStreamedValueIsStoredAsAWholeOneIs(t *testing.T) {
 		start := 0
 		for _, end := range append(splits, n) {
 			w.Add(value[start:end])
-			if start = end; rapid.Bool().Draw(rt, "flush") {
+			start = end
+			if rapid.Bool().Draw(rt, "flush") {
 				flush()
 			}
 		}

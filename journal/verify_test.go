@@ -26,7 +26,8 @@ func (l *log) firstDamaged() uint64 {
 	l.t.Helper()
 	var visited uint64
 	err := journal.Verify(l.t.Context(), l.store, "log", l.head, func(e *journal.Event) error {
-		if visited++; e.Sequence != visited {
+		visited++
+		if e.Sequence != visited {
 			l.t.Errorf("visit %d was of event %d", visited, e.Sequence)
 		}
 		return nil
@@ -107,7 +108,8 @@ func TestAKeptHeadExposesARewrittenHistory(t *testing.T) {
 	if got := forged.firstDamaged(); got != 0 {
 		t.Fatalf("the forgery is not consistent at event %d", got)
 	}
-	if forged.head = honest.head; forged.firstDamaged() == 0 {
+	forged.head = honest.head
+	if forged.firstDamaged() == 0 {
 		t.Error("the forgery passes against the honest head")
 	}
 }

@@ -52,7 +52,8 @@ func (r *rig) pending(req *pb.ListApprovalsRequest) (steps []string) {
 		for _, a := range page.GetApprovals() {
 			steps = append(steps, a.GetWorkflowId()+"/"+a.GetStepId())
 		}
-		if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
 			return steps
 		}
 	}

@@ -74,7 +74,8 @@ func (b *bank) pay(ctx context.Context, step string, opts ...client.StepOption) 
 	}, append(opts, client.Reconcile(func(ctx context.Context) (result, happened bool, err error) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		if happened = b.byKey[client.Step(ctx).IdempotencyKey]; happened {
+		happened = b.byKey[client.Step(ctx).IdempotencyKey]
+		if happened {
 			b.reconciled++
 		}
 		return true, happened, nil
@@ -151,7 +152,8 @@ func TestABackupUnderLoadRestoresWithEveryEffectOnce(t *testing.T) {
 		want[id+" outer/nested"], want[id+" gated"], want[id+" new"] = 1, 1, 1
 	}
 	r.ok(g.Wait())
-	if r.equal(b.payments, want); b.reconciled < 2*agents {
+	r.equal(b.payments, want)
+	if b.reconciled < 2*agents {
 		t.Errorf("only %d payments were reconciled", b.reconciled)
 	}
 	to.wantWhole()

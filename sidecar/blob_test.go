@@ -18,7 +18,8 @@ func (r *rig) writeBlob(id string, json bool, parts ...[]byte) (*pb.BlobRef, err
 	r.ok(err)
 	req := &pb.WriteBlobRequest{WorkflowId: id, Json: json}
 	for _, part := range parts {
-		if req.Data = part; upload.Send(req) != nil {
+		req.Data = part
+		if upload.Send(req) != nil {
 			break // the reply says why
 		}
 		req = &pb.WriteBlobRequest{}

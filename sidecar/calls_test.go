@@ -112,7 +112,8 @@ func (r *rig) list(req *pb.ListWorkflowsRequest) (ids []string) {
 		for _, w := range page.GetWorkflows() {
 			ids = append(ids, w.GetWorkflowId())
 		}
-		if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
 			return ids
 		}
 	}

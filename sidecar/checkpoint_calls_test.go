@@ -93,7 +93,8 @@ func pages[Req interface{ GetPageSize() uint32 }, Resp paged, Item any](r *rig, 
 			r.Errorf("a page of %d has %d items", most, len(items(page)))
 		}
 		all = append(all, items(page)...)
-		if *token = page.GetNextPageToken(); *token == "" {
+		*token = page.GetNextPageToken()
+		if *token == "" {
 			return all
 		}
 	}

@@ -60,7 +60,8 @@ func (s countingSnapshot) Get(ctx context.Context, log string, space journal.Spa
 func (s countingSnapshot) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.Pair, error] {
 	return func(yield func(journal.Pair, error) bool) {
 		for pair, err := range s.Snapshot.Scan(ctx, span) {
-			if s.reads.Add(1); !yield(pair, err) {
+			s.reads.Add(1)
+			if !yield(pair, err) {
 				return
 			}
 		}

@@ -87,7 +87,8 @@ func TestACrashAtAnyPointOfADeletionLeavesAllOrNothing(t *testing.T) {
 		r := newRigOn(t, disk)
 		r.wantWhole()
 		if listed := r.list(&pb.ListWorkflowsRequest{Labels: open.GetLabels()}); len(listed) > 0 {
-			if survivals++; i >= acknowledged {
+			survivals++
+			if i >= acknowledged {
 				t.Fatal("an acknowledged deletion was undone")
 			}
 			r.equal(must(r, r.agent.OpenWorkflow, open).GetState(), stateCompleted)
@@ -104,7 +105,8 @@ func TestACrashAtAnyPointOfADeletionLeavesAllOrNothing(t *testing.T) {
 		}
 		r.stop()
 	}
-	if t.Logf("the workflow survived %d of %d crashes", survivals, len(crashes)); survivals == 0 || survivals == len(crashes) {
+	t.Logf("the workflow survived %d of %d crashes", survivals, len(crashes))
+	if survivals == 0 || survivals == len(crashes) {
 		t.Error("the crashes did not span the deletion")
 	}
 }

@@ -42,7 +42,8 @@ func hiddenInLog(r *rig, log string, write func() error, reads map[string]func()
 		calls.Go(func() {
 			// A read may get in just before Pebble applies the write.
 			for saw, err := false, error(nil); !saw; {
-				if saw, err = read(); err != nil {
+				saw, err = read()
+				if err != nil {
 					r.Errorf("%s: %v", name, err)
 					return
 				}

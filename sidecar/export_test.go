@@ -58,7 +58,8 @@ func (r *rig) wantNothingOf(id string) {
 func (r *rig) holdsAnyOf(id string) bool {
 	for _, space := range []journal.Space{journal.Events, journal.Entries, journal.Chunks, journal.Index} {
 		for pair, err := range r.store.Scan(r.ctx, journal.Range{Log: id, Space: space}) {
-			if r.ok(err); space != journal.Index || bytes.HasSuffix([]byte(pair.Key), []byte(id)) {
+			r.ok(err)
+			if space != journal.Index || bytes.HasSuffix([]byte(pair.Key), []byte(id)) {
 				return true
 			}
 		}
@@ -128,7 +129,8 @@ func TestATranscriptsExportIsLinearInSize(t *testing.T) {
 		r.record(lease, fmt.Sprint(turn), dataValue(text[:turn*turnSize]))
 	}
 	size := r.asFile(r.export("w")).Len()
-	if t.Logf("%d turns, %d bytes of text: an export of %d bytes", turns, turns*turnSize, size); size > 5*turns*turnSize {
+	t.Logf("%d turns, %d bytes of text: an export of %d bytes", turns, turns*turnSize, size)
+	if size > 5*turns*turnSize {
 		t.Error("that is over five times the text")
 	}
 }

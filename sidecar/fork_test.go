@@ -105,7 +105,8 @@ func TestAForkThatIsCutOffRunsNothingAndIsFinishedByRepeating(t *testing.T) {
 	r.restart()
 	partial := map[uint32]bool{}
 	for appends := int32(0); ; appends++ {
-		if failing.left.Store(1 << 30); fullSize {
+		failing.left.Store(1 << 30)
+		if fullSize {
 			r.losePower()
 		}
 		if len(r.list(&pb.ListWorkflowsRequest{})) == 2 {
@@ -118,7 +119,9 @@ func TestAForkThatIsCutOffRunsNothingAndIsFinishedByRepeating(t *testing.T) {
 		err := try(r, r.operator.ForkWorkflow, forking("c"))
 		if err == nil {
 			break
-		} else if r.refused(err, unavailable); t.Failed() {
+		}
+		r.refused(err, unavailable)
+		if t.Failed() {
 			return
 		}
 	}

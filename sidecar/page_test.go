@@ -60,7 +60,8 @@ func (r *rig) stepIDs(req *pb.ListStepsRequest) (ids []string) {
 		for _, step := range page.GetSteps() {
 			ids = append(ids, step.GetStepId())
 		}
-		if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
 			return ids
 		}
 	}
@@ -71,7 +72,8 @@ func (r *rig) history(id string, pageSize uint32) (events []*pb.Event) {
 	for req := (&pb.ListEventsRequest{WorkflowId: id, PageSize: pageSize}); ; {
 		page := must(r, r.operator.ListEvents, req)
 		events = append(events, page.GetEvents()...)
-		if req.PageToken = page.GetNextPageToken(); req.GetPageToken() == "" {
+		req.PageToken = page.GetNextPageToken()
+		if req.GetPageToken() == "" {
 			return events
 		}
 	}
@@ -145,7 +147,8 @@ func TestADefaultClientReadsListsOfTheLargestItems(t *testing.T) {
 	for req := (&pb.ReadOutcomesRequest{Lease: lease}); ; {
 		page := must(r, r.agent.ReadOutcomes, req)
 		outcomes += len(page.GetSteps())
-		if req.FromSequence = page.GetNextSequence(); req.GetFromSequence() == 0 {
+		req.FromSequence = page.GetNextSequence()
+		if req.GetFromSequence() == 0 {
 			break
 		}
 	}

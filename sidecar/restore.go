@@ -27,7 +27,8 @@ type Restored struct {
 // workflow that is created later is parked too, until the RPC MarkCaughtUp is called.
 func Restore(ctx context.Context, to string, backup io.Reader, progress func(Restored)) (r Restored, err error) {
 	err = transfer.Restore(ctx, to, records.Read(backup), func(total uint64, log *pb.Record) {
-		if r.Done, r.Total = r.Done+1, total; log.GetDamaged() != nil {
+		r.Done, r.Total = r.Done+1, total
+		if log.GetDamaged() != nil {
 			r.Missing = append(r.Missing, log.GetDamaged())
 		}
 		if progress != nil {

@@ -130,7 +130,8 @@ func TestACrashDuringASweepLeavesEachWorkflowWholeOrGone(t *testing.T) {
 	var mu sync.Mutex
 	var crashes []*faultdisk.Disk
 	r.disk.Before(func(op errorfs.Op) error {
-		if mu.Lock(); faultdisk.SyncsWAL(op) {
+		mu.Lock()
+		if faultdisk.SyncsWAL(op) {
 			crashes = append(crashes, r.disk.AfterPowerLoss())
 		}
 		mu.Unlock()
@@ -163,7 +164,8 @@ func TestRetentionShrinksTheDirectoryOfAnIdleSidecar(t *testing.T) {
 	r, workflows := newRig(t), scaled(4, 800)
 	for i := range workflows {
 		lease := r.open(fmt.Sprint(i))
-		if r.record(lease, "step", dataValue(noise(uint64(i), 256<<10))); i%4 != 0 {
+		r.record(lease, "step", dataValue(noise(uint64(i), 256<<10)))
+		if i%4 != 0 {
 			r.complete(lease)
 		}
 	}

@@ -85,7 +85,8 @@ func (r *rig) start() {
 		r.store.Store = r.wrap(store)
 	}
 	config := r.config
-	if config.Listen, config.Store = "127.0.0.1:0", r.store; config.Logger == nil {
+	config.Listen, config.Store = "127.0.0.1:0", r.store
+	if config.Logger == nil {
 		config.Logger = quiet
 	}
 	if bulk, ok := store.(journal.BulkReader); ok {

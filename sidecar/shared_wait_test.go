@@ -92,7 +92,8 @@ func TestApproveAndDenyThroughDifferentSidecarsHaveOneWinner(t *testing.T) {
 		const rounds = 10
 		for round := range rounds {
 			step, decided := fmt.Sprint(round), func() {}
-			if a.ask(lease, step); round == 0 {
+			a.ask(lease, step)
+			if round == 0 {
 				decided = a.awaitStep(lease, step)
 			}
 			a.equal(deciders[0].pending(&pb.ListApprovalsRequest{}), []string{"w/" + step})

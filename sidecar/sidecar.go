@@ -89,7 +89,8 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	}
 	var tokens *token.File
 	if cfg.Tokens != nil {
-		if tokens, err = parseTokens(cfg.Tokens); err != nil {
+		tokens, err = parseTokens(cfg.Tokens)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -103,7 +104,8 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 	}
 	store, storeName, closeStore := cfg.Store, "the program's own", func() error { return nil }
 	if store == nil {
-		if store, storeName, err = openStore(cfg, log); err != nil {
+		store, storeName, err = openStore(cfg, log)
+		if err != nil {
 			return nil, err
 		}
 		closeStore = store.Close

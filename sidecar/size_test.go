@@ -38,7 +38,8 @@ func (r *rig) diskUsed() (tables, all int64) {
 	for _, path := range r.disk.Files(r.T, dataDir, "") {
 		info, err := r.disk.Stat(path)
 		r.ok(err)
-		if all += info.Size(); strings.HasSuffix(path, ".sst") {
+		all += info.Size()
+		if strings.HasSuffix(path, ".sst") {
 			tables += info.Size()
 		}
 	}
@@ -102,7 +103,8 @@ func TestFirstPagesReadNoMoreAsFinishedWorkflowsPileUp(t *testing.T) {
 			req.PageSize = 20
 			r.store.reads.Store(0)
 			page := must(r, r.operator.ListWorkflows, req)
-			if reads[name] = r.store.reads.Load(); len(page.GetWorkflows()) == 0 || reads[name] == 0 {
+			reads[name] = r.store.reads.Load()
+			if len(page.GetWorkflows()) == 0 || reads[name] == 0 {
 				t.Errorf("%s: %d workflows for %d reads", name, len(page.GetWorkflows()), reads[name])
 			}
 		}

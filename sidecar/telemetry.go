@@ -13,7 +13,8 @@ import (
 func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *telemetry.Telemetry, metricsAddr string, err error) {
 	settings := telemetry.Config{Logger: log, Store: store}
 	if cfg.OTLPEndpoint != "" {
-		if settings.Exporter, err = telemetry.NewExporter(cfg.OTLPEndpoint, log); err != nil {
+		settings.Exporter, err = telemetry.NewExporter(cfg.OTLPEndpoint, log)
+		if err != nil {
 			return nil, "", err
 		}
 	}
@@ -26,7 +27,8 @@ func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *teleme
 			return nil, "", fmt.Errorf("cannot serve metrics on %s: other machines could read them, with no TLS and no token; "+
 				"say --metrics-public, or use a loopback address such as 127.0.0.1:9464", cfg.Metrics)
 		}
-		if settings.Metrics, metricsAddr, err = listen(network, addr, false); err != nil {
+		settings.Metrics, metricsAddr, err = listen(network, addr, false)
+		if err != nil {
 			return nil, "", fmt.Errorf("metrics: %w", err)
 		}
 	}

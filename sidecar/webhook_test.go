@@ -238,7 +238,8 @@ func TestWebhookThatWasInFlightAtAPowerLossIsSentAgain(t *testing.T) {
 	e := r.listenForWebhook(hang)
 	r.complete(r.open("w"))
 	first := e.next()
-	if r.losePower(); onPostgres() {
+	r.losePower()
+	if onPostgres() {
 		r.skip(20 * time.Second) // until then, another sidecar might still be sending it
 	}
 	r.equal(e.next(), first)

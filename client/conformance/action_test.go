@@ -32,7 +32,8 @@ func (p *play) ran(_ *frame, want any, fields object) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	got := append([]string{}, p.bodies...)
-	if p.bodies = nil; fields["sorted"] == true {
+	p.bodies = nil
+	if fields["sorted"] == true {
 		slices.Sort(got)
 	}
 	return equal("the list of bodies that ran", got, want)

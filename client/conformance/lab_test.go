@@ -34,8 +34,10 @@ func newLab(t *testing.T) *lab {
 func (l *lab) agent(s sdk, p *play) (a *agent, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if a = l.agents[s.name]; a == nil || a.isDead() {
-		if a, err = startAgent(s, l.sidecar.Addr(), p); err != nil {
+	a = l.agents[s.name]
+	if a == nil || a.isDead() {
+		a, err = startAgent(s, l.sidecar.Addr(), p)
+		if err != nil {
 			return nil, err
 		}
 		l.agents[s.name] = a
@@ -51,7 +53,8 @@ func (l *lab) killAgents() (logs string) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for name, a := range l.agents {
-		if a.kill(); a.log.Len() > 0 {
+		a.kill()
+		if a.log.Len() > 0 {
 			logs += fmt.Sprintf("the %s agent wrote:\n%s", name, &a.log)
 		}
 	}
@@ -95,7 +98,8 @@ func startAgent(s sdk, addr string, p *play) (*agent, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.orders, err = a.cmd.StdinPipe(); err != nil {
+	a.orders, err = a.cmd.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	if err := a.cmd.Start(); err != nil {

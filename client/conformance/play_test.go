@@ -262,7 +262,8 @@ func (p *play) call(f *frame, s *statement) (err error) {
 	order := p.order(s)
 	outside := f.agent == nil || s.has("agent")
 	if outside {
-		if f, err = p.outside(s); err != nil {
+		f, err = p.outside(s)
+		if err != nil {
 			return err
 		}
 		order["outside"] = true

@@ -44,7 +44,8 @@ var keptHeader = regexp.MustCompile(`^(content-(type|disposition)|location|retry
 func headOf(resp *http.Response, s secrets) reply {
 	r := reply{Status: resp.StatusCode, Headers: map[string]string{}}
 	for name, values := range resp.Header {
-		if name = strings.ToLower(name); keptHeader.MatchString(name) {
+		name = strings.ToLower(name)
+		if keptHeader.MatchString(name) {
 			r.Headers[name] = string(s.hide([]byte(strings.Join(values, ", ")), inError))
 		}
 	}

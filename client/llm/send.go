@@ -115,7 +115,8 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 	switch encoding := strings.ToLower(resp.Header.Get("Content-Encoding")); encoding {
 	case "", "identity":
 	case "gzip":
-		if body, err = gzip.NewReader(body); errors.Is(err, io.EOF) { // as for HEAD
+		body, err = gzip.NewReader(body)
+		if errors.Is(err, io.EOF) { // as for HEAD
 			return http.NoBody, nil
 		}
 	default:

@@ -40,11 +40,13 @@ func (a *applier) apply(ctx context.Context, dir string) (err error) {
 	if a.undo == nil && len(a.markers) == 0 && len(a.temporaries) == 0 {
 		return nil
 	}
-	if a.root, err = openRoot(dir); err != nil {
+	a.root, err = openRoot(dir)
+	if err != nil {
 		return err
 	}
 	defer a.root.Close()
-	if err = a.change(ctx); err != nil {
+	err = a.change(ctx)
+	if err != nil {
 		for _, d := range append(a.unlocks, dirMode{"", a.present.root.mode}) {
 			_ = a.setMode(d) // the first error is the one to report
 		}

@@ -31,7 +31,8 @@ func TestARestoreCutOffAtAnyWriteIsFinishedOrUndone(t *testing.T) {
 			before := f.state()
 
 			undo, err := f.try(ref, cutOff(n))
-			if done = err == nil; done {
+			done = err == nil
+			if done {
 				break
 			}
 			wantError(t, err, "boom")

@@ -291,11 +291,13 @@ func (d *decoder) directory(dir *node, depth int) {
 		case directory:
 			d.directory(n, depth+1)
 		case symlink:
-			if n.link = d.text(); n.link == "" || strings.Contains(n.link, "\x00") {
+			n.link = d.text()
+			if n.link == "" || strings.Contains(n.link, "\x00") {
 				d.fail("has a symlink %q with no valid target", n.name)
 			}
 		case gap:
-			if n.why = reason(d.number(math.MaxUint8)); reasons[n.why] == "" {
+			n.why = reason(d.number(math.MaxUint8))
+			if reasons[n.why] == "" {
 				d.fail("has a gap %q with no known reason", n.name)
 			}
 			if n.watched() {

@@ -102,7 +102,8 @@ func (p *packer) readAll(ctx context.Context, files []*unread) error {
 		}
 		n.pieces = make([]piece, pieceCount(n.size))
 		for i := range n.pieces {
-			if size += n.pieceLen(i); size > pieceSize || batches == nil {
+			size += n.pieceLen(i)
+			if size > pieceSize || batches == nil {
 				batches, size = append(batches, nil), n.pieceLen(i)
 			}
 			batches[len(batches)-1] = append(batches[len(batches)-1], slot{f, i})

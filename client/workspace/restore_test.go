@@ -160,7 +160,8 @@ func TestASymlinkSwappedInForADirectoryIsNotFollowed(t *testing.T) {
 			f := start(t, "w/sub/a=1", "outside/", "w/.git/")
 			w := f.elsewhere(f.path("w"))
 			ref := w.snapshot()
-			if f.write(edit...); edit == nil {
+			f.write(edit...)
+			if edit == nil {
 				f.remove("w/sub/a")
 			}
 			// The link's target is the very directory that was saved.

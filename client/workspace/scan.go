@@ -70,7 +70,8 @@ func (s *scanner) scan(ctx context.Context, root *os.Root) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.dir, err = realPath(s.dir); err != nil {
+	s.dir, err = realPath(s.dir)
+	if err != nil {
 		return nil, err
 	}
 	top := place{node: &node{kind: directory, mode: info.Mode().Perm()}, base: s.base, hint: s.hint}
@@ -106,7 +107,8 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 	if err != nil {
 		return miss(at.node, at.path, err)
 	}
-	if at.node.repo, err = s.repoAt(ctx, at.path, listing); err != nil {
+	at.node.repo, err = s.repoAt(ctx, at.path, listing)
+	if err != nil {
 		return err
 	}
 	at.rules = at.rules.with(at.path, at.node.ignoreFiles, at.node.repo)
@@ -170,7 +172,8 @@ func (s *scanner) visit(ctx context.Context, dir *os.Root, at *place, n *node, p
 		return s.file(at, n, path, statusOf(info))
 	case mode.Type() == fs.ModeSymlink:
 		n.kind = symlink
-		if n.link, err = dir.Readlink(n.name); err != nil {
+		n.link, err = dir.Readlink(n.name)
+		if err != nil {
 			return miss(n, path, orChanged(err, dir, n.name, fs.ModeSymlink))
 		}
 	case !mode.IsDir():
@@ -221,7 +224,8 @@ func (s *scanner) file(at *place, n *node, path string, seen status) error {
 func (at *place) below(n *node, path string) place {
 	below := place{path: path, depth: at.depth + 1, node: n, rules: at.rules, after: at.after, base: at.base.child(n.name), hint: at.hint.child(n.name)}
 	for _, g := range at.guides {
-		if g.node = g.node.child(n.name); g.node != nil {
+		g.node = g.node.child(n.name)
+		if g.node != nil {
 			g.rules = g.rules.with(path, g.node.ignoreFiles, g.node.repo)
 		}
 		below.guides = append(below.guides, g)

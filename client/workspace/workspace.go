@@ -111,7 +111,8 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 	defer root.Close()
 	previous := d.loadIfAble(ctx, base)
 	s := scanner{dir: d.path, caps: d.caps, base: previous.tree(), hint: d.hint(previous).tree()}
-	if s.onceIgnored, err = d.onceIgnored(ctx); err != nil {
+	s.onceIgnored, err = d.onceIgnored(ctx)
+	if err != nil {
 		return nil, err
 	}
 	tree, err := s.scan(ctx, root)
@@ -126,7 +127,8 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 		return nil, err
 	}
 	m := &manifest{caps: d.caps, root: tree}
-	if m.blob, err = m.encode(); err != nil {
+	m.blob, err = m.encode()
+	if err != nil {
 		return nil, err
 	} else if previous != nil && bytes.Equal(m.blob, previous.blob) {
 		return previous.ref, nil
@@ -167,10 +169,12 @@ func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *
 	}
 	a := applier{plan: p, content: content, fault: d.fault}
 	if slices.ContainsFunc(p.changes, func(c Change) bool { return c.Kind != Leave }) {
-		if p.present.blob, err = p.present.encode(); err != nil {
+		p.present.blob, err = p.present.encode()
+		if err != nil {
 			return err
 		}
-		if a.undo, err = d.save(ctx, readBack{d.store}, p.present); err != nil {
+		a.undo, err = d.save(ctx, readBack{d.store}, p.present)
+		if err != nil {
 			return err
 		}
 		if err := saved(a.undo); err != nil {
@@ -232,7 +236,8 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 		return nil, err
 	}
 	s := scanner{dir: d.path, caps: target.caps, base: target.root, hint: d.hint(target).tree()}
-	if s.onceIgnored, err = d.onceIgnored(ctx); err != nil {
+	s.onceIgnored, err = d.onceIgnored(ctx)
+	if err != nil {
 		return nil, err
 	}
 	for _, m := range []*manifest{target, d.loadIfAble(ctx, target.undoes), p.first} {
@@ -248,7 +253,8 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 			s.guides = append(s.guides, m.root)
 		}
 	}
-	if p.present.root, err = s.scan(ctx, root); err != nil {
+	p.present.root, err = s.scan(ctx, root)
+	if err != nil {
 		return nil, err
 	}
 	if err := (&packer{root: root, caps: target.caps, store: uploads}).pack(ctx, s.unread); err != nil {
@@ -279,7 +285,8 @@ func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	m := d.recall(func(m *manifest) bool { return sameBlob(m.ref, ref) })
 	if m == nil {
 		var err error
-		if m, err = d.read(ctx, ref); err != nil {
+		m, err = d.read(ctx, ref)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -312,7 +319,8 @@ func (d *Dir) loadIfAble(ctx context.Context, ref *pb.BlobRef) *manifest {
 
 // save stores a manifest that has been encoded.
 func (d *Dir) save(ctx context.Context, store Store, m *manifest) (_ *pb.BlobRef, err error) {
-	if m.ref, err = store.Put(ctx, m.blob); err != nil {
+	m.ref, err = store.Put(ctx, m.blob)
+	if err != nil {
 		return nil, err
 	}
 	d.remember(m)

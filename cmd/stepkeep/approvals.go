@@ -126,7 +126,8 @@ func (r *remote) readApproval(ctx context.Context, reply *stepkeepv1.GetApproval
 	}
 	a := approval{Approval: reply.GetApproval(), schema: display.JSONLines([]byte(reply.GetSchemaJson()))}
 	var err error
-	if a.action, err = lines(reply.GetAction()); err == nil {
+	a.action, err = lines(reply.GetAction())
+	if err == nil {
 		a.answer, err = lines(reply.GetAnswer())
 	}
 	return a, err

@@ -29,7 +29,8 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 			if len(args) == 2 {
 				return fmt.Errorf("LIMIT is missing; usage: %s", cmd.UseLine())
 			} else if len(args) == 3 {
-				if most, err = parseAmount(args[2]); err != nil {
+				most, err = parseAmount(args[2])
+				if err != nil {
 					return fmt.Errorf("invalid LIMIT %q: %w", args[2], err)
 				}
 			}

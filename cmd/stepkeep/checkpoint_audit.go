@@ -109,7 +109,8 @@ type tail struct {
 }
 
 func (t *tail) Write(p []byte) (int, error) {
-	if t.end = append(t.end, p...); len(t.end) > auditOutput {
+	t.end = append(t.end, p...)
+	if len(t.end) > auditOutput {
 		t.end, t.cut = t.end[len(t.end)-auditOutput:], true
 	}
 	return len(p), nil

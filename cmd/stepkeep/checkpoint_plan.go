@@ -79,11 +79,13 @@ func parsePlan(text []byte) (*stepkeepv1.Plan, error) {
 		planned := &stepkeepv1.PlannedCheckpoint{Name: p.Name, RequiredEvidence: p.RequiredEvidence, Fingerprint: p.Fingerprint, Optional: p.Optional}
 		word := strings.NewReplacer("checkpoint_type_unspecified", "", "checkpoint_type_", "", "_", " ", "-", " ").Replace(strings.ToLower(p.Type))
 		number, known := display.EnumChoices(planned.GetType())[word]
-		if planned.Type = stepkeepv1.CheckpointType(number); !known && word != "" {
+		planned.Type = stepkeepv1.CheckpointType(number)
+		if !known && word != "" {
 			return nil, fmt.Errorf("checkpoint %q has the unknown type %q", p.Name, p.Type)
 		}
 		if p.ValidFor != "" {
-			if planned.ValidFor, err = parseValidity(p.ValidFor); err != nil {
+			planned.ValidFor, err = parseValidity(p.ValidFor)
+			if err != nil {
 				return nil, fmt.Errorf("checkpoint %q is valid for %q; %w", p.Name, p.ValidFor, err)
 			}
 		}

@@ -48,7 +48,8 @@ be, and returns once the state is on disk.`,
 			if err := r.snapshot(ctx, request, dirs); err != nil {
 				return err
 			}
-			if request.State, err = r.makeValue(ctx, id, state, true); err != nil {
+			request.State, err = r.makeValue(ctx, id, state, true)
+			if err != nil {
 				return err
 			}
 			reply, err := r.agent.SaveCheckpoint(ctx, request)
@@ -105,7 +106,8 @@ func (r *remote) snapshot(ctx context.Context, request *stepkeepv1.SaveCheckpoin
 		if i > 0 {
 			s.Environment += fmt.Sprint("#", i+1)
 		}
-		if dir, err = filepath.Abs(dir); err != nil {
+		dir, err = filepath.Abs(dir)
+		if err != nil {
 			return err
 		}
 		var base *stepkeepv1.BlobRef
@@ -115,7 +117,8 @@ func (r *remote) snapshot(ctx context.Context, request *stepkeepv1.SaveCheckpoin
 			}
 		}
 		s.Directory = []byte(dir)
-		if s.Blob, err = r.files(request.GetWorkflowId()).Open(dir).Snapshot(ctx, base); err != nil {
+		s.Blob, err = r.files(request.GetWorkflowId()).Open(dir).Snapshot(ctx, base)
+		if err != nil {
 			return err
 		}
 		request.Snapshots = append(request.Snapshots, s)

@@ -61,7 +61,8 @@ func (c *cli) decideCommand(decision stepkeepv1.Decision, answer *document, cmd 
 		if err != nil {
 			return err
 		}
-		if request.Answer, err = r.optionalJSON(ctx, shown.GetWorkflowId(), data); err != nil {
+		request.Answer, err = r.optionalJSON(ctx, shown.GetWorkflowId(), data)
+		if err != nil {
 			return err
 		}
 		reply, err := r.operator.DecideApproval(ctx, request)

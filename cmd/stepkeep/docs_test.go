@@ -55,7 +55,8 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 	row := regexp.MustCompile("^\\| `((--[a-z-]+)[^`]*)` \\|(?: `(STEPKEEP_\\w+)`)?")
 	for line := range strings.Lines(readManual(t)) {
 		if m := heading.FindStringSubmatch(line); m != nil {
-			if owner = m[1]; owner != "" {
+			owner = m[1]
+			if owner != "" {
 				got = append(got, owner)
 			}
 		} else if m := row.FindStringSubmatch(line); m != nil {

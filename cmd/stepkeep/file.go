@@ -39,7 +39,8 @@ func readJSONFile(path string) ([]byte, error) {
 
 // fileJSON is compactJSON for the text of a file.
 func fileJSON(path string, text []byte) (_ []byte, err error) {
-	if text, err = compactJSON(text); err != nil {
+	text, err = compactJSON(text)
+	if err != nil {
 		return nil, fmt.Errorf("%s is not JSON: %w", fileName(path), err)
 	}
 	return text, nil

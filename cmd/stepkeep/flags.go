@@ -56,7 +56,8 @@ func (c *cli) configure(cmd *cobra.Command) error {
 			return
 		}
 		if value := os.Getenv(variable[0]); value != "" && !flag.Changed {
-			if err = flag.Value.Set(value); err != nil {
+			err = flag.Value.Set(value)
+			if err != nil {
 				err = fmt.Errorf("invalid value %q in $%s: %w", value, variable[0], err)
 			}
 		} else if flag.Changed && flag.Value.Type() == "string" && flag.Value.String() == "" {
@@ -98,7 +99,8 @@ func eachText(cmd *cobra.Command, name, usage string, add func(string) error) {
 // variable would then quietly mean the same as leaving the flag out.
 func filledFlag(cmd *cobra.Command, value *string, name, usage string) {
 	eachText(cmd, name, usage, func(s string) error {
-		if *value = s; strings.TrimSpace(s) == "" {
+		*value = s
+		if strings.TrimSpace(s) == "" {
 			return errors.New("it is empty")
 		}
 		return nil
@@ -124,7 +126,8 @@ func pairFlag[V comparable](cmd *cobra.Command, pairs map[string]V, name, form, 
 // pathsFlag adds a flag that can be repeated, for directories.
 func pathsFlag(cmd *cobra.Command, paths *[]string, name, usage string) {
 	cmd.Flags().Func(name, usage+" (can be repeated)", func(path string) error {
-		if *paths = append(*paths, path); path == "" {
+		*paths = append(*paths, path)
+		if path == "" {
 			return errors.New("it is empty")
 		}
 		return nil

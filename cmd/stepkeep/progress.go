@@ -12,7 +12,8 @@ func (c *cli) progress(what string) func(done, total uint64) {
 		if time.Since(last) < progressEvery {
 			return
 		}
-		if last = time.Now(); total == 0 {
+		last = time.Now()
+		if total == 0 {
 			c.warn("%s: %d so far", what, done)
 		} else {
 			c.warn("%s: %d of %d", what, done, total)

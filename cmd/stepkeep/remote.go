@@ -155,7 +155,8 @@ func (p promptConn) Invoke(ctx context.Context, method string, request, reply an
 func (p promptConn) resend(ctx context.Context, try func() error) error {
 	err := try()
 	for lost := time.Now(); p.failsOver && status.Code(err) == codes.Unavailable && !errors.Is(err, client.ErrNoSidecar); err = try() {
-		if time.Sleep(reconnectDelay); ctx.Err() != nil || p.timeout > 0 && time.Since(lost) > p.timeout {
+		time.Sleep(reconnectDelay)
+		if ctx.Err() != nil || p.timeout > 0 && time.Since(lost) > p.timeout {
 			break
 		}
 	}

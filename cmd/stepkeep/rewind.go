@@ -68,7 +68,8 @@ refused until it is told to keep or redo each.`,
 				return err
 			}
 			if restore && reply.GetRestore() != nil {
-				if reply.Restore, err = c.restore(ctx, r, id, reply.GetRestore(), sites); err != nil {
+				reply.Restore, err = c.restore(ctx, r, id, reply.GetRestore(), sites)
+				if err != nil {
 					return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
 				}
 			}

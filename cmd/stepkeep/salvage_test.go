@@ -21,7 +21,8 @@ func TestADatabaseThatGoesBackRepeatsNoGuardedEffect(t *testing.T) {
 	serve := func() {
 		t.Helper()
 		var err error
-		if serving, err = sidecar.Start(config); err != nil {
+		serving, err = sidecar.Start(config)
+		if err != nil {
 			t.Fatal(err)
 		}
 		t.Cleanup(func() { _ = serving.Close() })

@@ -202,7 +202,8 @@ func sequences(ts *testscript.TestScript, args []string) {
 		}
 		news := newMessage(ts, "WatchWorkflowResponse", line).(*stepkeepv1.WatchWorkflowResponse)
 		for _, e := range news.GetEvents() {
-			if seen++; e.GetSequence() != seen {
+			seen++
+			if e.GetSequence() != seen {
 				ts.Fatalf("got event %d, want %d", e.GetSequence(), seen)
 			}
 		}

@@ -56,7 +56,8 @@ func lossy(ts *testscript.TestScript, methods []string) {
 func forward(receive, send func(any) error) (err error) {
 	for err == nil {
 		m := &emptypb.Empty{}
-		if err = receive(m); err == nil {
+		err = receive(m)
+		if err == nil {
 			err = send(m)
 		}
 	}

@@ -66,13 +66,17 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 		},
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			if config.WebhookURL != "" {
-				if config.WebhookSecret, err = webhookSecret(secretFile); err != nil {
+				config.WebhookSecret, err = webhookSecret(secretFile)
+				if err != nil {
 					return err
 				}
 			}
-			if config.TLS, err = access.readTLS(); err != nil {
+			config.TLS, err = access.readTLS()
+			if err != nil {
 				return err
-			} else if config.Tokens, err = access.readTokens(); err != nil {
+			}
+			config.Tokens, err = access.readTokens()
+			if err != nil {
 				return err
 			}
 			options := &slog.HandlerOptions{Level: level}
@@ -97,7 +101,8 @@ $STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
 	})
 	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, or a tenth of the volume if that is less, but at least 32MiB)", func(s string) (err error) {
 		// The sidecar would take zero to mean its default.
-		if config.MinFree, err = humanize.ParseBytes(s); err != nil || config.MinFree == 0 {
+		config.MinFree, err = humanize.ParseBytes(s)
+		if err != nil || config.MinFree == 0 {
 			return errors.New("give a size above zero, such as 500MB or 2GiB")
 		}
 		return nil

@@ -52,7 +52,8 @@ func (a *access) readTLS() (*tls.Config, error) {
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 	if a.clientCA != "" {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
-		if config.ClientCAs, err = authority.Read(a.clientCA); err != nil {
+		config.ClientCAs, err = authority.Read(a.clientCA)
+		if err != nil {
 			return nil, fmt.Errorf("--tls-client-ca: %w", err)
 		}
 	}

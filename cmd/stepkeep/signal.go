@@ -37,7 +37,8 @@ Signals of one name queue in order until a step takes them.`,
 			if err != nil {
 				return err
 			}
-			if request.Value, err = r.optionalJSON(ctx, id, data); err != nil {
+			request.Value, err = r.optionalJSON(ctx, id, data)
+			if err != nil {
 				return err
 			}
 			// Without an ID, a resend to the next sidecar would be a second signal.

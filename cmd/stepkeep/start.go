@@ -41,7 +41,8 @@ repeat. With another name or input it is refused.`,
 			if err != nil {
 				return err
 			}
-			if request.Input, err = r.optionalJSON(ctx, request.GetWorkflowId(), data); err != nil {
+			request.Input, err = r.optionalJSON(ctx, request.GetWorkflowId(), data)
+			if err != nil {
 				return err
 			}
 			if data != nil { // so that the same input attaches however it is spelled, from an SDK too

@@ -52,7 +52,8 @@ func (t *transcript) UnmarshalJSON(document []byte) error {
 	if json.Unmarshal(document, (*fields)(t)) == nil && t.Command != "" {
 		return nil
 	}
-	if *t = (transcript{}); json.Unmarshal(document, &t.Stdout.Text) != nil {
+	*t = (transcript{})
+	if json.Unmarshal(document, &t.Stdout.Text) != nil {
 		t.Stdout.Text = string(document) + "\n"
 	}
 	return nil
@@ -143,7 +144,8 @@ type tap struct {
 
 // Write goes on keeping after its reader has gone, so that the record is whole.
 func (t *tap) Write(p []byte) (int, error) {
-	if t.size += len(p); t.size <= maxOutput {
+	t.size += len(p)
+	if t.size <= maxOutput {
 		t.kept.Write(p)
 	}
 	_, _ = t.to.Write(p) // an output remembers its failure

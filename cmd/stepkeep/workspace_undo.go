@@ -95,7 +95,8 @@ func (c *cli) giveUpRestore(ctx context.Context, r *remote, request *stepkeepv1.
 func savedStates(restore *stepkeepv1.Restore, n uint32) (states []*stepkeepv1.Snapshot) {
 	seen := map[string]uint32{}
 	for _, s := range restore.GetSaved() {
-		if seen[s.GetEnvironment()]++; seen[s.GetEnvironment()] == n {
+		seen[s.GetEnvironment()]++
+		if seen[s.GetEnvironment()] == n {
 			states = append(states, s)
 		}
 	}

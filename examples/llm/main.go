@@ -57,7 +57,8 @@ func execute(c *client.Client, url, lastWord string) error {
 	ctx, shutDown := context.WithCancel(context.Background())
 	defer shutDown()
 	hear := func(word string) {
-		if fmt.Print(word); word == lastWord {
+		fmt.Print(word)
+		if word == lastWord {
 			shutDown()
 		}
 	}

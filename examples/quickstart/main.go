@@ -58,7 +58,8 @@ func run(dir string) (err error) {
 		}
 	}()
 	if dir == "" {
-		if dir, err = defaultDir(ctx); err != nil {
+		dir, err = defaultDir(ctx)
+		if err != nil {
 			return err
 		}
 	}

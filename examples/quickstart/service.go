@@ -73,7 +73,8 @@ func (s *service) count(r *http.Request) (reply any, stall bool, err error) {
 	if _, err := io.Copy(&lines, r.Body); err != nil {
 		return nil, false, err
 	}
-	if s.requests++; s.requests == s.stallAt {
+	s.requests++
+	if s.requests == s.stallAt {
 		return nil, true, nil
 	}
 	s.tally.counts++

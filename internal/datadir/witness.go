@@ -42,7 +42,8 @@ func FindWitness(dir string, store []byte) (*Witness, error) {
 	if err != nil {
 		return nil, err
 	}
-	if dir, err = filepath.EvalSymlinks(dir); err != nil {
+	dir, err = filepath.EvalSymlinks(dir)
+	if err != nil {
 		return nil, err
 	}
 	home, err := witnessHome(dir)

@@ -95,7 +95,8 @@ func (f File) Check() error {
 		case seen[t.SHA256]:
 			err = errors.New("an earlier token has the same secret")
 		}
-		if seen[t.SHA256] = true; err != nil {
+		seen[t.SHA256] = true
+		if err != nil {
 			return fmt.Errorf("token %d (%q): %w", i+1, t.Name, err)
 		}
 	}

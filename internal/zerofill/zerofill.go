@@ -40,7 +40,8 @@ type file struct {
 
 func (f *file) Write(p []byte) (int, error) {
 	n, err := f.File.Write(p)
-	if f.written += int64(n); err == nil && f.written > f.length {
+	f.written += int64(n)
+	if err == nil && f.written > f.length {
 		// The zeros only save time, so a disk too full for them is no error.
 		filled, _ := f.WriteAt(zeros[f.written%stride:], f.written)
 		f.length = f.written + int64(filled)

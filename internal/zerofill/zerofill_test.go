@@ -24,7 +24,8 @@ func write(t *testing.T, name string, parts ...[]byte) (lengths []int, content [
 		if _, err := f.Write(bytes.Clone(part)); err != nil {
 			t.Fatal(err)
 		}
-		if content, err = os.ReadFile(path); err != nil {
+		content, err = os.ReadFile(path)
+		if err != nil {
 			t.Fatal(err)
 		}
 		lengths = append(lengths, len(content))

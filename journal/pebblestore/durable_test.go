@@ -160,7 +160,8 @@ func TestPowerLossKeepsWhatWasAcknowledged(t *testing.T) {
 	for _, c := range crashes {
 		s := open(t, c.disk)
 		head, err := s.Head(t.Context(), "log")
-		if ok(t, err); head.Sequence < c.acknowledged {
+		ok(t, err)
+		if head.Sequence < c.acknowledged {
 			t.Fatalf("%d appends were acknowledged and %d are left", c.acknowledged, head.Sequence)
 		} else if head.Sequence > 0 {
 			s.want("log", fmt.Append(nil, head.Sequence))

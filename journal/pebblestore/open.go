@@ -88,8 +88,9 @@ func Open(dir string, opts Options) (*Store, error) {
 		leased: map[string]journal.Tip{},
 	}
 	s.reader = reader{store: s}
-	s.disk.releaseReserve()                  // a killed process leaves it behind
-	if err = s.disk.canFlush(); err == nil { // Pebble would wait for ever
+	s.disk.releaseReserve() // a killed process leaves it behind
+	err = s.disk.canFlush()
+	if err == nil { // Pebble would wait for ever
 		err = s.openDB(dir, opts)
 	}
 	if err != nil {
@@ -153,12 +154,14 @@ func (s *Store) openDB(dir string, opts Options) error {
 		return readError(err)
 	}
 
-	if s.mark, err = openMark(opts.FS, dir, found.extents, opts.Logger); err != nil {
+	s.mark, err = openMark(opts.FS, dir, found.extents, opts.Logger)
+	if err != nil {
 		return err
 	}
 	options.FS = watchedFS{FS: zerofill.FS{FS: orderedFS{opts.FS}}, mark: s.mark, anchor: s.anchor}
 	paceFailures(options, opts.Logger)
-	if s.db, err = pebble.Open(dir, options); err != nil {
+	s.db, err = pebble.Open(dir, options)
+	if err != nil {
 		return errors.Join(readError(err), s.mark.close())
 	}
 	if err := s.admit(dir, opts); err != nil {

@@ -39,7 +39,8 @@ func TestNewDirectoriesAreOwnerOnly(t *testing.T) {
 	defer s.Close()
 	for _, path := range []string{dir, filepath.Dir(dir)} {
 		info, err := os.Stat(path)
-		if ok(t, err); info.Mode().Perm() != 0o700 {
+		ok(t, err)
+		if info.Mode().Perm() != 0o700 {
 			t.Errorf("%s has mode %v", path, info.Mode())
 		}
 	}
@@ -135,7 +136,8 @@ func TestAnotherProgramsDatabaseIsRefusedUnchanged(t *testing.T) {
 
 		wantRefusal(t, dataDir, disk, "not Stepkeep's")
 		desc, err := pebble.Peek(dataDir, disk)
-		if ok(t, err); desc.FormatMajorVersion != version {
+		ok(t, err)
+		if desc.FormatMajorVersion != version {
 			t.Errorf("its Pebble format went from %v to %v", version, desc.FormatMajorVersion)
 		}
 	}

@@ -65,7 +65,8 @@ func (r reader) Has(ctx context.Context, log string, space journal.Space, keys [
 		for i := range keys {
 			key = appendKey(key[:0], log, space, keys[i])
 			_, value, err := db.Get(key)
-			if found[i] = err == nil; found[i] {
+			found[i] = err == nil
+			if found[i] {
 				err = value.Close()
 			}
 			if err != nil && !errors.Is(err, pebble.ErrNotFound) && !pebble.IsCorruptionError(err) {

@@ -172,7 +172,8 @@ func addAppend(batch *pebble.Batch, a *journal.Append) (err error) {
 		}
 	}
 	for _, w := range a.Writes {
-		if key = appendKey(key[:0], a.Log, w.Space, w.Key); w.Delete && w.SetOnce {
+		key = appendKey(key[:0], a.Log, w.Space, w.Key)
+		if w.Delete && w.SetOnce {
 			err = batch.SingleDelete(key, nil)
 		} else if w.Delete {
 			err = batch.Delete(key, nil)

@@ -50,7 +50,8 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 	for _, a := range appends {
 		c.bulk = c.bulk || a.Drop
 		for _, w := range a.Writes {
-			if size += len(w.Key) + len(w.Value); len(a.Log)+len(w.Key) > journal.MaxKey && (w.Space != journal.Index || len(w.Key) > journal.MaxKey) {
+			size += len(w.Key) + len(w.Value)
+			if len(a.Log)+len(w.Key) > journal.MaxKey && (w.Space != journal.Index || len(w.Key) > journal.MaxKey) {
 				return fmt.Errorf("a key of %d bytes is too long for PostgreSQL", len(w.Key))
 			}
 		}

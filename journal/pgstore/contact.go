@@ -100,8 +100,10 @@ func (c *contact) read(theirs, asked, answered time.Time) {
 		} else if guess.After(theirs) {
 			next.theirs = guess
 		}
-		if next.resumed = last.resumed; last.stalled || answered.Sub(last.ours) > longGap {
-			if next.resumed = next.theirs; c.fake != nil {
+		next.resumed = last.resumed
+		if last.stalled || answered.Sub(last.ours) > longGap {
+			next.resumed = next.theirs
+			if c.fake != nil {
 				next.resumed = c.fake()
 			}
 		}
@@ -136,13 +138,15 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	if err := s.watch(ctx, conn); err != nil {
 		return err
 	}
-	if s.contact.read(theirs, asked, answered); s.contact.clock.Load().stalled {
+	s.contact.read(theirs, asked, answered)
+	if s.contact.clock.Load().stalled {
 		s.complain(errNoStandby, false)
 	}
 	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {
 		next := &spell{since: s.contact.now()}
 		next.ctx, next.end = context.WithCancelCause(context.Background())
-		if s.contact.spell.Store(next); last != nil {
+		s.contact.spell.Store(next)
+		if last != nil {
 			s.log.Info("PostgreSQL is back")
 		}
 	}

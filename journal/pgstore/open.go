@@ -39,7 +39,8 @@ type Options struct {
 // The parameter schema names the schema, which is stepkeep by default.
 func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	s := &Store{log: cmp.Or(o.Logger, slog.Default()), id: rand.Int64(), exclusive: o.Exclusive}
-	if s.target, err = parse(url); err != nil {
+	s.target, err = parse(url)
+	if err != nil {
 		return nil, err
 	}
 	s.lostSeal = location.LostSeal(url)
@@ -81,7 +82,8 @@ func (s *Store) dial(ctx context.Context) (*pgx.Conn, error) {
 
 // establish makes the first connection, and checks all that a store relies on.
 func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, err error) {
-	if conn, err = s.dial(ctx); err != nil {
+	conn, err = s.dial(ctx)
+	if err != nil {
 		return nil, err
 	}
 	var fsync bool

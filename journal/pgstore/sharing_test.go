@@ -148,7 +148,8 @@ func TestExpiredListsOnlyLeasesThatHaveRunOut(t *testing.T) {
 	granted.LeaseExpiry = now
 	ok(t, a.Append(t.Context(), granted))
 	got, err := b.Sharing().Expired(t.Context(), now)
-	if slices.Sort(got); err != nil || !slices.Equal(got, []string{"granted", "now", "past"}) {
+	slices.Sort(got)
+	if err != nil || !slices.Equal(got, []string{"granted", "now", "past"}) {
 		t.Errorf("got %q, %v", got, err)
 	}
 }
@@ -224,7 +225,8 @@ func TestTheClockMovesOnlyAsFarAsAReadingRequires(t *testing.T) {
 		t.Error("steady readings were taken for a gap")
 	}
 	late := start.Add(time.Minute)
-	if c.read(theirs.Add(time.Hour), late, late); !c.clock.Load().resumed.Equal(theirs.Add(time.Hour)) {
+	c.read(theirs.Add(time.Hour), late, late)
+	if !c.clock.Load().resumed.Equal(theirs.Add(time.Hour)) {
 		t.Error("a gap was not noticed")
 	}
 }

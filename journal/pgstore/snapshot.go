@@ -36,7 +36,8 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 		wait, cancel := context.WithTimeout(attempt, snapshotWait)
 		defer cancel()
 		defer context.AfterFunc(ctx, cancel)()
-		if v.conn, err = s.snapshots.Acquire(wait); errors.Is(err, context.DeadlineExceeded) {
+		v.conn, err = s.snapshots.Acquire(wait)
+		if errors.Is(err, context.DeadlineExceeded) {
 			return errors.New("all connections for reading are in use; raise pool_max_conns in the store's URL if this goes on")
 		} else if err != nil {
 			return err

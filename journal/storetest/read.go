@@ -68,7 +68,8 @@ func scansFollowByteOrder(f *fixture) {
 		}
 	}
 	for pair, err := range f.store.Scan(f.ctx, journal.Range{Log: "log", Space: journal.Entries, From: "b"}) {
-		if f.ok(err); pair.Key == "\x80" {
+		f.ok(err)
+		if pair.Key == "\x80" {
 			break // going on after this would panic
 		}
 	}
@@ -92,7 +93,8 @@ func aLongScanYieldsEachKeyOnce(f *fixture) {
 		var seen []string
 		for pair, err := range r.Scan(f.ctx, journal.Range{Log: "log", Space: journal.Entries}) {
 			f.ok(err)
-			if seen = append(seen, pair.Key); len(seen) == 1 {
+			seen = append(seen, pair.Key)
+			if len(seen) == 1 {
 				fill("new")
 				f.wantValue(f.store, "log", journal.Entries, "0001", "new")
 			}

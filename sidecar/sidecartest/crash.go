@@ -105,7 +105,8 @@ func (c *check[T]) trial(ctx context.Context, p point) (got run[T], first *tap, 
 		return got, nil, fmt.Errorf("the workflow does not end: %w", err)
 	}
 	got.Effects = effects()
-	if got.Memory, err = c.sidecar.memory(ctx); err != nil {
+	got.Memory, err = c.sidecar.memory(ctx)
+	if err != nil {
 		return got, nil, fmt.Errorf("its memory cannot be read: %w", err)
 	} else if got.Memory != nil { // which outlives the workflow, and has a history that nothing deletes
 		c.sidecar.close()

@@ -53,7 +53,8 @@ func Start(t testing.TB) *Sidecar {
 	t.Cleanup(s.close)
 	// A call that follows Restart waits for the connection to come back.
 	patient := client.GRPCOptions(grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
-	if s.client, err = client.Dial(s.addr, client.Logger(s.log), patient); err != nil {
+	s.client, err = client.Dial(s.addr, client.Logger(s.log), patient)
+	if err != nil {
 		t.Fatalf("cannot dial the sidecar: %v", err)
 	}
 	return s

@@ -127,7 +127,8 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 
 // rewind notes a rewind that is about to be sent. Nothing else is under way by then.
 func (t *tap) rewind() {
-	if t.pass(beforeRewind, "", 0); !t.dead {
+	t.pass(beforeRewind, "", 0)
+	if !t.dead {
 		t.generation++
 		clear(t.steps)
 	}

@@ -162,7 +162,8 @@ func (s *Sidecar) await(workflowID, what string, reached func(context.Context, *
 		news, err := s.Operator().WatchWorkflow(ctx, &pb.WatchWorkflowRequest{WorkflowId: workflowID})
 		for done := false; err == nil; {
 			var resp *pb.WatchWorkflowResponse
-			if resp, err = news.Recv(); err == nil {
+			resp, err = news.Recv()
+			if err == nil {
 				last = describe(resp.GetWorkflow())
 				done, err = reached(ctx, resp.GetWorkflow())
 			}

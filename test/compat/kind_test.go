@@ -23,7 +23,8 @@ func (r *rig) kinds() map[string]bool {
 	found := map[string]bool{}
 	note := func(m proto.Message) {
 		for field, value := range m.ProtoReflect().Range {
-			if found[string(field.FullName())] = true; field.Enum() != nil && !field.IsList() {
+			found[string(field.FullName())] = true
+			if field.Enum() != nil && !field.IsList() {
 				found[string(field.Enum().Values().ByNumber(value.Enum()).FullName())] = true
 			}
 		}

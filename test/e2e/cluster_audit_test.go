@@ -112,7 +112,8 @@ func (c *cluster) auditHistory(id string, events []*pb.Event, n *tally) (allowed
 		switch change := event.GetChange().GetKind().(type) {
 		case *pb.Change_ExecutionOpened:
 			if lapsed {
-				if takeovers++; c.wasAbsent(owner, opened, at) {
+				takeovers++
+				if c.wasAbsent(owner, opened, at) {
 					n.takeovers++
 				} else {
 					n.strayed++
@@ -148,7 +149,8 @@ func (c *cluster) auditHistory(id string, events []*pb.Event, n *tally) (allowed
 				record(change.StepResolved.GetStepId())
 			}
 		case *pb.Change_SignalSent:
-			if signals++; signals > 1 {
+			signals++
+			if signals > 1 {
 				c.blame(id, "its one signal arrived again")
 			}
 		}
@@ -162,7 +164,8 @@ func (c *cluster) events(id string) (events []*pb.Event, err error) {
 	operator := pb.NewOperatorServiceClient(c.clients[0].Conn())
 	for req := (&pb.ListEventsRequest{WorkflowId: id, PageSize: 1000}); ; {
 		page, err := insist(ctx, operator.ListEvents, req)
-		if events, req.PageToken = append(events, page.GetEvents()...), page.GetNextPageToken(); req.PageToken == "" {
+		events, req.PageToken = append(events, page.GetEvents()...), page.GetNextPageToken()
+		if req.PageToken == "" {
 			return events, err
 		}
 	}

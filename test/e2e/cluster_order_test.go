@@ -96,28 +96,36 @@ func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 		return d, err
 	}
 	for final := false; len(d.Receipts) < 4 || o.Standing && !final; {
-		if _, err = s.transfer(ctx, "charge", &d, client.AtMostOnce()); err != nil {
+		_, err = s.transfer(ctx, "charge", &d, client.AtMostOnce())
+		if err != nil {
 			return d, err
-		} else if final, err = s.transfer(ctx, "pay", &d, client.Reconcile(findPayment)); err != nil {
+		}
+		final, err = s.transfer(ctx, "pay", &d, client.Reconcile(findPayment))
+		if err != nil {
 			return d, err
 		}
 	}
 	// Either wait can unload the workflow, so that any worker replays the steps above.
-	if err = client.Sleep(ctx, "settle", time.Duration(o.Number%5)*60*time.Millisecond); err != nil {
+	err = client.Sleep(ctx, "settle", time.Duration(o.Number%5)*60*time.Millisecond)
+	if err != nil {
 		return d, err
 	}
-	if d.Word, err = awaitWord(ctx, o); err != nil {
+	d.Word, err = awaitWord(ctx, o)
+	if err != nil {
 		return d, err
 	}
 	if o.hasChild() {
 		child, err := client.StartChild[[]string](ctx, "refund", "refund", nil, client.ChildID(o.childID()))
 		if err != nil {
 			return d, err
-		} else if d.Refund, err = child.Await(ctx); err != nil {
+		}
+		d.Refund, err = child.Await(ctx)
+		if err != nil {
 			return d, err
 		}
 	}
-	if d.Version, err = s.memory.Put(ctx, o.id(), d.Word); err != nil {
+	d.Version, err = s.memory.Put(ctx, o.id(), d.Word)
+	if err != nil {
 		return d, err
 	}
 	d.Invoice = sha256.Sum256(invoice)
@@ -164,12 +172,14 @@ func (c *cluster) place(o order, random *rand.Rand) {
 	c.people.Go(func() {
 		defer p.ended.Store(true)
 		c.rest(startDelay)
-		if p.err = starter.Start(c.life, "order", o.id(), o); p.err == nil && !o.needsApproval() {
+		p.err = starter.Start(c.life, "order", o.id(), o)
+		if p.err == nil && !o.needsApproval() {
 			c.rest(signalDelay)
 			p.err = signaler.Signal(c.life, o.id(), "go", wordFor(o.id()))
 		}
 		for p.err == nil {
-			if p.result, p.err = client.Await[delivery](c.life, waiter, o.id()); !errors.Is(p.err, client.ErrParked) {
+			p.result, p.err = client.Await[delivery](c.life, waiter, o.id())
+			if !errors.Is(p.err, client.ErrParked) {
 				break
 			}
 			p.err = c.resolve(pb.NewOperatorServiceClient(waiter.Conn()), o.id())
@@ -215,7 +225,8 @@ func (c *cluster) approve() {
 		pending, err = insist(c.life, lister.ListApprovals, &pb.ListApprovalsRequest{})
 		for _, a := range pending.GetApprovals() {
 			yes := &pb.DecideApprovalRequest{ApprovalId: a.GetApprovalId(), Decision: pb.Decision_DECISION_APPROVE, Reason: wordFor(a.GetWorkflowId())}
-			if _, err = insist(c.life, decider.DecideApproval, yes); err != nil {
+			_, err = insist(c.life, decider.DecideApproval, yes)
+			if err != nil {
 				break
 			}
 		}

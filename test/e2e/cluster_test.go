@@ -208,7 +208,8 @@ func (c *cluster) nodeOf(w *clusterWorker) *node {
 func (c *cluster) until(what string, holds func() bool) {
 	c.t.Helper()
 	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
-		if c.mendDue(); c.t.Failed() {
+		c.mendDue()
+		if c.t.Failed() {
 			c.t.FailNow()
 		} else if holds() {
 			return

@@ -58,7 +58,8 @@ func TestHarnessKilledAtRandomCountsOnlyAuditedRounds(t *testing.T) {
 		agent.await("its next lines", func() bool { return strings.Count(agent.stdout.String(), "\n") >= lines || agent.ended() })
 		time.Sleep(time.Duration(random.Int64N(int64(time.Millisecond << random.IntN(7)))))
 		_ = syscall.Kill(-agent.cmd.Process.Pid, syscall.SIGKILL) // it may have ended
-		if <-agent.done; agent.cmd.ProcessState.Exited() {
+		<-agent.done
+		if agent.cmd.ProcessState.Exited() {
 			agent.exits(0)
 			break
 		}

@@ -23,7 +23,8 @@ func TestMain(m *testing.M) {
 		panic(err)
 	}
 	var err error
-	if scratch, err = os.MkdirTemp("", "e2e"); err != nil {
+	scratch, err = os.MkdirTemp("", "e2e")
+	if err != nil {
 		panic(err)
 	}
 	goleak.VerifyTestMain(m, goleak.Cleanup(func(status int) {

@@ -98,7 +98,8 @@ func (h *warehouse) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var end fate
 	var delay time.Duration
 	h.locked(func() {
-		if answered, end = h.answers > 0, h.fate; answered {
+		answered, end = h.answers > 0, h.fate
+		if answered {
 			h.answers--
 			w.WriteHeader(h.serve(w.Header(), r, rows))
 			return
@@ -137,7 +138,8 @@ func (h *warehouse) serve(header http.Header, r *http.Request, rows []migratedRo
 	}
 	h.batches[batch] = true
 	for _, row := range rows {
-		if h.writes[row.ID]++; row.Cents >= 1_000_000 && !h.approved[row.ID] {
+		h.writes[row.ID]++
+		if row.Cents >= 1_000_000 && !h.approved[row.ID] {
 			h.unapproved = append(h.unapproved, row.ID)
 		}
 	}

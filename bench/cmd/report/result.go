@@ -66,7 +66,8 @@ func (rs results) figure(p peer, workload, field string) figure {
 			values, f.n, f.reduced = append(values, v), r.N, r.Reduced
 		}
 	}
-	if f.runs = len(values); f.measured() {
+	f.runs = len(values)
+	if f.measured() {
 		slices.Sort(values)
 		f.value = (values[(f.runs-1)/2] + values[f.runs/2]) / 2
 	}

@@ -45,7 +45,8 @@ func openRestate() (runFunc, error) {
 	if resp.StatusCode >= http.StatusMultipleChoices {
 		return nil, fmt.Errorf("registering the deployment: %s", resp.Status)
 	}
-	if resp, err = web.Get(restateIngress + "/restate/health"); err != nil {
+	resp, err = web.Get(restateIngress + "/restate/health")
+	if err != nil {
 		return nil, err
 	}
 	resp.Body.Close()

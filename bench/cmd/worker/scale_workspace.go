@@ -60,7 +60,8 @@ func snapshots(n int) result {
 			for i := range n + 1 {
 				must(client.Checkpoint(ctx, "tree", i, client.Workspace(ours)))
 			}
-			if restores = append(restores, time.Since(rewound)); !bytes.Equal(must(os.ReadFile(filepath.Join(ours, edited))), want) {
+			restores = append(restores, time.Since(rewound))
+			if !bytes.Equal(must(os.ReadFile(filepath.Join(ours, edited))), want) {
 				fail("%s was not restored", edited)
 			}
 		}

@@ -63,7 +63,8 @@ func (u unary) step(ctx context.Context, lease string, s spec, i int) (out strin
 	case begun.GetExecute() == nil:
 		return "", fmt.Errorf("step %d may not run: %v", i, begun)
 	}
-	if out, err = step(s, i); err != nil {
+	out, err = step(s, i)
+	if err != nil {
 		return "", err
 	}
 	_, err = u.agent.FinishStep(ctx, &pb.FinishStepRequest{

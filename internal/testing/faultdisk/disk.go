@@ -120,7 +120,8 @@ func (d *Disk) Flip(path string, offset int64) error {
 		return err
 	}
 	b := []byte{0}
-	if _, err = f.ReadAt(b, offset); err == nil {
+	_, err = f.ReadAt(b, offset)
+	if err == nil {
 		_, err = f.WriteAt([]byte{b[0] ^ 1}, offset)
 	}
 	return errors.Join(err, f.Sync(), f.Close())

@@ -74,7 +74,8 @@ func (l *Link) Through(url string) string {
 func (l *Link) Set(fault Fault) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.fault = fault; fault == Cut {
+	l.fault = fault
+	if fault == Cut {
 		for conn := range l.conns {
 			_ = conn.Close()
 		}

@@ -107,7 +107,8 @@ func Shared(t testing.TB) *Server {
 	defer shared.Unlock()
 	if shared.server == nil {
 		var err error
-		if shared.server, err = create(bin); err != nil {
+		shared.server, err = create(bin)
+		if err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -131,7 +132,8 @@ func (s *Server) NewURL() string {
 
 func create(bin string) (_ *Server, err error) {
 	s := &Server{bin: bin}
-	if s.dir, err = os.MkdirTemp("", "stepkeep-postgres-"); err != nil {
+	s.dir, err = os.MkdirTemp("", "stepkeep-postgres-")
+	if err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -145,7 +147,8 @@ func create(bin string) (_ *Server, err error) {
 	} else if output, err := initdb.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
 	}
-	if s.Addr, s.release, err = port.Hold(); err != nil {
+	s.Addr, s.release, err = port.Hold()
+	if err != nil {
 		return nil, err
 	}
 	return s, s.start()

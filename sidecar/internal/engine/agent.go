@@ -23,7 +23,8 @@ func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflo
 	opening := workflow.Opening{Local: c.Session.processOf(req.GetOwner()).Direct, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
 	var resp *pb.OpenWorkflowResponse
 	err := e.transact(ctx, c, req.GetWorkflowId(), func(t *turn) (err error) {
-		if resp, err = t.tx.OpenWorkflow(req, opening); resp.GetLease() != "" {
+		resp, err = t.tx.OpenWorkflow(req, opening)
+		if resp.GetLease() != "" {
 			t.lease, err = workflow.ParseLease(resp.GetLease())
 		}
 		return err

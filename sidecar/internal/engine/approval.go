@@ -31,7 +31,8 @@ func (e *Engine) DecideApproval(ctx context.Context, c Caller, req *pb.DecideApp
 	if err != nil {
 		return nil, err
 	}
-	if req = proto.CloneOf(req); c.Named {
+	req = proto.CloneOf(req)
+	if c.Named {
 		req.DecidedBy = c.Actor
 	}
 	if blob := req.GetAnswer().GetBlob(); blob.GetJson() && blob.GetSize() <= limit.Inline { // the rules check its text

@@ -78,7 +78,8 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 	held := 0
 	err := produce(func(part []byte) error {
 		w.Add(part)
-		if held += len(part); held < limit.BlobPart {
+		held += len(part)
+		if held < limit.BlobPart {
 			return nil
 		}
 		err := store()
@@ -93,7 +94,8 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 		return ref, err
 	}
 	// It may have come and gone since, and taken that part with it.
-	if err = journal.ReadValue(ctx, e.store, id, ref, io.Discard); errors.Is(err, journal.ErrDamaged) {
+	err = journal.ReadValue(ctx, e.store, id, ref, io.Discard)
+	if errors.Is(err, journal.ErrDamaged) {
 		return ref, deleted
 	}
 	return ref, explain(id, err)

@@ -47,7 +47,8 @@ func (e *Engine) PendingApprovals(ctx context.Context) (n int, oldest time.Durat
 		if err != nil {
 			return 0, 0, err
 		}
-		if n++; n == 1 {
+		n++
+		if n == 1 {
 			opened, _ := workflow.Pending.Parse(pair.Key)
 			oldest = max(0, e.store.Now().Sub(time.Unix(0, opened)))
 		}

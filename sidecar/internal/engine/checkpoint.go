@@ -57,7 +57,8 @@ func (e *Engine) ListCheckpoints(ctx context.Context, _ Caller, req *pb.ListChec
 	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.ListCheckpointsResponse, error) {
 		resp, p, scanned := &pb.ListCheckpointsResponse{}, newPage(req.GetPageSize()), 0
 		for n, listed := range tx.Checkpoints(req, uint32(from)) {
-			if scanned++; listed != nil && p.full() || scanned > maxPageScan {
+			scanned++
+			if listed != nil && p.full() || scanned > maxPageScan {
 				resp.NextPageToken = strconv.FormatUint(uint64(n), 10)
 				break
 			}

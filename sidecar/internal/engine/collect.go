@@ -64,13 +64,15 @@ func (e *Engine) collect(ctx context.Context) time.Time {
 		if err == nil && isOldMark(pair.Value, now) {
 			err = e.transact(ctx, sidecar, pair.Key[len(uploadPrefix):], func(t *turn) error {
 				mark, err := e.store.Get(ctx, "", journal.Index, pair.Key) // it may have been written to since
-				if t.collect = err == nil && isOldMark(mark, now); errors.Is(err, journal.ErrNotFound) {
+				t.collect = err == nil && isOldMark(mark, now)
+				if errors.Is(err, journal.ErrNotFound) {
 					return nil
 				}
 				return err
 			})
 		}
-		if e.collected.Store(false); ctx.Err() != nil {
+		e.collected.Store(false)
+		if ctx.Err() != nil {
 			break
 		} else if err != nil {
 			e.complain("cannot collect an upload that has no workflow", err)

@@ -131,7 +131,8 @@ func (e *Engine) importLog(ctx context.Context, begin *pb.LogBegin, next Records
 	}
 
 	defer e.collected.Store(false)
-	if staged, err = e.stage(ctx, id, staged, head, next); err == nil {
+	staged, err = e.stage(ctx, id, staged, head, next)
+	if err == nil {
 		err = complete()
 	}
 	if err == nil {
@@ -185,9 +186,11 @@ func (e *Engine) stage(ctx context.Context, id string, staged, head journal.Head
 		default:
 			err = fmt.Errorf("%w: it has %d of its %d events", journal.ErrDamaged, sequence, head.Sequence)
 		}
-		if size += proto.Size(r); err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
+		size += proto.Size(r)
+		if err == nil && (size >= limit.BlobPart || sequence == head.Sequence) {
 			e.markUpload(a, nil)
-			if err = e.store.Append(ctx, a); err == nil {
+			err = e.store.Append(ctx, a)
+			if err == nil {
 				staged = a.Head
 			}
 			a, size = journal.NewAppend(id, staged), 0
@@ -206,7 +209,8 @@ func (e *Engine) publish(ctx context.Context, a *journal.Append, head journal.He
 	if err := cmp.Or(err, coherent(tx)); err != nil {
 		return err
 	}
-	if arrive(tx); tx.Err() != nil {
+	arrive(tx)
+	if tx.Err() != nil {
 		return tx.Err()
 	}
 	a.Head = head

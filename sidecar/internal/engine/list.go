@@ -131,7 +131,8 @@ func firstPlaces(ctx context.Context, r journal.Reader, list workflow.List, stat
 				return nil, err
 			}
 			places = append(places, pair.Key[len(prefix):])
-			if left--; left == 0 {
+			left--
+			if left == 0 {
 				break
 			}
 		}

@@ -26,7 +26,9 @@ func Count(ctx context.Context, r journal.Reader, most uint64) (n uint64, _ erro
 	for _, err := range listed(ctx, r) {
 		if err != nil {
 			return 0, fmt.Errorf("the list of workflows: %w", err)
-		} else if n++; n == most {
+		}
+		n++
+		if n == most {
 			break
 		}
 	}

@@ -27,7 +27,8 @@ func (t *turn) Namespace(name string) (*workflow.Tx, error) {
 	if n.slot == nil || n.slot.id != id {
 		n.leave(e)
 		n.slot = e.acquire(id)
-		if n.held = n.slot.tryTake(); !n.held {
+		n.held = n.slot.tryTake()
+		if !n.held {
 			return nil, journal.ErrConflict
 		}
 	}

@@ -54,7 +54,8 @@ func restoreAll(ctx context.Context, into journal.Store, next Records, arrive fu
 	}
 	for i := uint64(0); i < m.GetLogs() && err == nil; i++ {
 		var r *pb.Record
-		if r, err = next.required(); err != nil {
+		r, err = next.required()
+		if err != nil {
 			break
 		} else if rest, whole := next.ahead(r.GetBegin().GetSequence()); whole {
 			group.Go(func() error { return take(r, rest) })
@@ -76,7 +77,8 @@ func (next Records) ahead(events uint64) (_ Records, whole bool) {
 	var err error
 	for size := 0; events > 0 && size < readAhead && err == nil; {
 		var r *pb.Record
-		if r, err = next(); err == nil {
+		r, err = next()
+		if err == nil {
 			read, size = append(read, r), size+1+proto.Size(r)
 		}
 		if r.GetEvent() != nil {

@@ -38,7 +38,8 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 					gone <- true
 				}
 			})
-			if examined, deleted = examined+len(places), deleted+len(gone); len(places) < maxRound {
+			examined, deleted = examined+len(places), deleted+len(gone)
+			if len(places) < maxRound {
 				break
 			}
 			from = places[len(places)-1] + "\x00"

@@ -78,7 +78,8 @@ func (s *slot) take(ctx context.Context) error {
 func (e *Engine) release(s *slot) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if s.refs--; s.refs == 0 && s.due.IsZero() {
+	s.refs--
+	if s.refs == 0 && s.due.IsZero() {
 		delete(e.slots, s.id)
 	}
 }

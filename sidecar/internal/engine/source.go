@@ -117,7 +117,8 @@ func (s *source) Check(sequence uint64) error {
 
 // payload returns an event's payload, with its bytes unless they are in chunks.
 func (s *source) payload(e *journal.Event) (p workflow.Payload, err error) {
-	if p = payloadOf(e.Payload); !e.Payload.Chunked() {
+	p = payloadOf(e.Payload)
+	if !e.Payload.Chunked() {
 		p.Bytes, err = journal.ReadPayload(s.ctx, s.reader, s.id, e)
 	}
 	return p, err

@@ -30,7 +30,8 @@ func (e *Engine) Run(ctx context.Context) {
 		var next time.Time
 		e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
 			if now := e.store.Now(); !now.Before(next) || next.Sub(now) > maxSweep {
-				if next = e.collect(ctx); e.retain > 0 {
+				next = e.collect(ctx)
+				if e.retain > 0 {
 					next = e.Sweep(ctx)
 				}
 			}

@@ -84,7 +84,8 @@ func (t *turn) try(c Caller, rule func(*turn) error) (refused, err error) {
 	if err := t.begin(e.store.Now(), c); err != nil {
 		return nil, err
 	}
-	if refused = rule(t); errors.Is(refused, journal.ErrConflict) {
+	refused = rule(t)
+	if errors.Is(refused, journal.ErrConflict) {
 		err = refused
 	} else {
 		if e.notify != nil {
@@ -125,7 +126,8 @@ func (t *turn) begin(now time.Time, c Caller) error {
 
 // recallEarlierUse tells the rules why an ID that has no workflow may have had one before.
 func (t *turn) recallEarlierUse() (err error) {
-	if t.tx.Incomplete, err = t.engine.stillIncomplete(t.ctx); err != nil {
+	t.tx.Incomplete, err = t.engine.stillIncomplete(t.ctx)
+	if err != nil {
 		return err
 	}
 	if t.slot.tip.Head != (journal.Head{}) {
@@ -221,7 +223,8 @@ func (t *turn) appending() (*journal.Append, error) {
 		}
 	}
 	if t.collect {
-		if a.Writes = append(a.Writes, unmarkUpload(t.id)); a.Head.Sequence == 0 {
+		a.Writes = append(a.Writes, unmarkUpload(t.id))
+		if a.Head.Sequence == 0 {
 			a.Drop, a.Head = true, journal.Head{}
 		}
 	}

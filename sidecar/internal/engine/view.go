@@ -163,7 +163,8 @@ func (s *source) listEvents(first, last uint64, p *page) ([]*pb.Event, error) {
 		}
 		listed := e.listed()
 		events = append(events, listed)
-		if p.add(listed); p.full() {
+		p.add(listed)
+		if p.full() {
 			break
 		}
 	}
@@ -202,7 +203,8 @@ func (e *Engine) WatchWorkflow(ctx context.Context, req *pb.WatchWorkflowRequest
 			if err == nil && (first || len(news.GetEvents()) > 0) {
 				err = send(news)
 			}
-			if next += uint64(len(news.GetEvents())); err != nil || next > news.GetWorkflow().GetSequence() {
+			next += uint64(len(news.GetEvents()))
+			if err != nil || next > news.GetWorkflow().GetSequence() {
 				return !ended, time.Time{}, err
 			}
 		}

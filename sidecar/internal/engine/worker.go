@@ -101,7 +101,8 @@ func (d *dispatch) join(req *pb.AwaitWorkRequest) *worker {
 				}
 				// A call that takes nothing from a cursor still keeps it alive.
 				takes := req.GetLimit() > 0 && lastChance == req.GetLastChance()
-				if d.cursors[agenda].waiting[w] = takes; takes {
+				d.cursors[agenda].waiting[w] = takes
+				if takes {
 					w.lanes = append(w.lanes, lane{d.cursors[agenda].cursor, i})
 				}
 			}

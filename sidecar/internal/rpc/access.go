@@ -98,7 +98,8 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 		}
 		scheme, secret, _ := strings.Cut(headers[0], " ")
 		// The lookup's timing can tell only of the digest.
-		if v.Token = tokens[token.Digest(strings.TrimSpace(secret))]; v.Name == "" || !strings.EqualFold(scheme, "bearer") {
+		v.Token = tokens[token.Digest(strings.TrimSpace(secret))]
+		if v.Name == "" || !strings.EqualFold(scheme, "bearer") {
 			return nil, errUnknownToken
 		}
 		return v, v.may(method)

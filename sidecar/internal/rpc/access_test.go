@@ -186,7 +186,8 @@ func TestAnAgentsTokenWithAPrefixIsEnoughForTheSDK(t *testing.T) {
 		f.ok(client.DeclarePlan(ctx, "all of it"))
 		mark, err := client.Checkpoint(ctx, "c", 1, client.Workspace(dir),
 			client.Audit(func(context.Context, int) (client.Finding, error) { return client.Finding{Passed: true}, nil }))
-		if f.ok(err); len(mark.Notes) == 0 {
+		f.ok(err)
+		if len(mark.Notes) == 0 {
 			return 0, client.Rewind(ctx, "c", "again")
 		}
 		f.ok(errOf(client.Run(ctx, "large", func(ctx context.Context) ([]byte, error) {

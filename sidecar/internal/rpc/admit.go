@@ -56,7 +56,8 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	} else if !q.TryAcquire(1) {
 		return nil, nil, q.full
 	}
-	if ctx = context.WithValue(ctx, visitKey{}, v); !lasts {
+	ctx = context.WithValue(ctx, visitKey{}, v)
+	if !lasts {
 		return ctx, func() { q.Release(1) }, nil
 	}
 	ctx, end := context.WithCancelCause(ctx)

@@ -98,7 +98,8 @@ func (f *fixture) ok(err error) {
 
 func (f *fixture) equal(got []string, want ...string) {
 	f.Helper()
-	if slices.Sort(got); !slices.Equal(got, want) {
+	slices.Sort(got)
+	if !slices.Equal(got, want) {
 		f.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -115,7 +115,8 @@ func TestListsOffersFindingsAndPageTokensShowNothingOutsideThePrefix(t *testing.
 			if text, _ := base64.RawURLEncoding.DecodeString(token); strings.Contains(string(text), "hidden") {
 				t.Errorf("a page token is %q", text)
 			}
-			if listed = append(listed, names...); token == "" {
+			listed = append(listed, names...)
+			if token == "" {
 				return listed
 			}
 		}

@@ -155,7 +155,8 @@ func witnessAsked(w *world, a *approval) {
 		w.fail(consent, "a second approval has the ID %s", id)
 	}
 	if result, ok := results[step]; ok {
-		if w.saw(reviewResumed); result != a.action {
+		w.saw(reviewResumed)
+		if result != a.action {
 			w.fail(recorded, "the held result of step %q has changed", step)
 		}
 	} else if a.GetApproval().GetKind() == review {
@@ -184,7 +185,8 @@ func witnessSettled(w *world, e workflow.Event, a *approval) {
 		w.fail(consent, "approval %s was %v, and is now %v", a.GetApproval().GetApprovalId(), a.state, state)
 	}
 	a.state, a.decided, a.answer = state, e.Time, e.Payload.SHA256
-	if w.saw(state.String()); state == approved {
+	w.saw(state.String())
+	if state == approved {
 		w.saw("a yes to " + a.GetApproval().GetKind().String())
 	}
 }

@@ -129,7 +129,8 @@ func witnessAudit(w *world, l *life, e workflow.Event) {
 		if c.number == 0 {
 			w.fail(earned, "a checkpoint that is set aside was audited: %v", e.Change)
 		} else if kind.CheckpointAudited.GetStepId() != "" {
-			if w.saw(selfAudited); w.trust(l, c) == rejected && c.audit.GetStepId() == "" {
+			w.saw(selfAudited)
+			if w.trust(l, c) == rejected && c.audit.GetStepId() == "" {
 				w.fail(earned, "workflow %q overrules the outsider who rejected checkpoint %d", l.id, c.number)
 			}
 		}
@@ -149,7 +150,8 @@ func witnessAudit(w *world, l *life, e workflow.Event) {
 		if w.trust(l, all.newest()) == rejected {
 			w.fail(earned, "workflow %q completes on a rejected checkpoint", l.id)
 		} else if part[terms](l.parts).required {
-			if w.saw(planFulfilled); w.trust(l, newestMilestone(l)) != verified {
+			w.saw(planFulfilled)
+			if w.trust(l, newestMilestone(l)) != verified {
 				w.fail(earned, "workflow %q completes with its milestone not verified", l.id)
 			}
 		}

@@ -51,7 +51,8 @@ func witnessBudget(w *world, l *life, e workflow.Event) {
 	if set := e.Change.GetBudgetSet(); set != nil {
 		b.limit, b.limited = set.GetLimit(), true
 	} else if e.Change.GetWorkflowParked().GetReason() == pb.ParkReason_PARK_REASON_BUDGET {
-		if w.saw(overBudget); !b.exhausted() {
+		w.saw(overBudget)
+		if !b.exhausted() {
 			w.fail(accounted, "workflow %q parks with the ledger %+v", l.id, *b)
 		}
 	}

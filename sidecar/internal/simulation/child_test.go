@@ -95,7 +95,8 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 		witnessChildStep(w, l, e)
 	case *pb.Change_ChildChanged:
 		if o := part[origin](l.parts); o.copying {
-			if f.heard = e.Payload.SHA256; f.heard != part[family](o.original(w).parts).heard {
+			f.heard = e.Payload.SHA256
+			if f.heard != part[family](o.original(w).parts).heard {
 				w.fail(faithful, "the fork hears of an outcome that its original has not")
 			}
 		} else if f.heard = e.Payload.SHA256; f.child == nil || f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
@@ -109,7 +110,8 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 			end.canceled = w.turn
 		}
 		if parent := part[birth](l.parts).parent; e.Actor == workflow.SidecarActor && !slices.Contains(w.holders, l.id) {
-			if w.saw(childCanceled); parent == nil || part[fate](parent.parts).canceled == 0 || part[family](parent.parts).detached {
+			w.saw(childCanceled)
+			if parent == nil || part[fate](parent.parts).canceled == 0 || part[family](parent.parts).detached {
 				w.fail(kinship, "the sidecar ended workflow %q, which no canceled parent holds", l.id)
 			}
 		}
@@ -127,7 +129,8 @@ func witnessChildStep(w *world, l *life, e workflow.Event) {
 			w.saw(childRefused)
 		}
 	case pb.StepKind_STEP_KIND_AWAIT_CHILD:
-		if w.saw(childAwaited); e.Payload.SHA256 != f.heard {
+		w.saw(childAwaited)
+		if e.Payload.SHA256 != f.heard {
 			w.fail(kinship, "workflow %q got another outcome than its child's", l.id)
 		}
 	default:
@@ -144,7 +147,8 @@ func checkFamily(w *world, l *life) {
 	if parent == nil || own.ended || part[fate](parent.parts).canceled <= own.resumed {
 		return
 	}
-	if w.saw(childSpared); !part[family](parent.parts).detached {
+	w.saw(childSpared)
+	if !part[family](parent.parts).detached {
 		w.fail(kinship, "workflow %q outlives its canceled parent", l.id)
 	}
 }

@@ -35,7 +35,8 @@ func (w *world) inherit(l *life, claim *pb.Claim, from effects) {
 		e.count, e.under = e.repeats+1, from.under
 	}
 	if key := claim.GetIdempotencyKey(); key != "" {
-		if e.key = key; from.key != "" && from.key != key {
+		e.key = key
+		if from.key != "" && from.key != key {
 			w.fail(protocol, "step %q takes over the key %s from an effect that had %s", claim.GetStepId(), key, from.key)
 		}
 	}
@@ -55,7 +56,8 @@ func (w *world) affect(l *life, step string) {
 	w.saw(effectDone)
 	w.note("    %s has its effect", step)
 	e := effectsOf(l, step)
-	if e.count++; e.count > 1+e.repeats {
+	e.count++
+	if e.count > 1+e.repeats {
 		w.fail(neverBlind, "step %q of workflow %q has had its effect %d times", step, l.id, e.count)
 	}
 }
@@ -71,7 +73,8 @@ func judgeIntent(w *world, d *delivery) {
 		}
 		e := effectsOf(d.life, req.GetStepId())
 		if req.GetRetry() {
-			if e.repeats = e.count; e.blocked { // its word stands, even if it is out of date
+			e.repeats = e.count
+			if e.blocked { // its word stands, even if it is out of date
 				e.key = ""
 			}
 		}

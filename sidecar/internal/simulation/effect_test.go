@@ -108,7 +108,8 @@ func judgeChoices(w *world, choices *pb.EffectChoices, had []string, made []*kep
 	for _, step := range had {
 		isKept := slices.ContainsFunc(made, func(k *kept) bool { return k.step == step })
 		if !slices.Contains(choices.GetKeep(), step) && (slices.Contains(choices.GetRedo(), step) || choices.GetOthers() == redo) {
-			if w.saw(effectRedone); isKept {
+			w.saw(effectRedone)
+			if isKept {
 				w.fail(undone, "the effect of step %q is kept, and was to be redone", step)
 			}
 		} else if !isKept || choices.GetOthers() != keep && !slices.Contains(choices.GetKeep(), step) {
@@ -134,7 +135,8 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 			}
 		}
 		k.step = recordedName(from, claim.GetStepId())
-		if k.effects = *effectsOf(from, k.step); !k.replaced && k.outcome != table[timeline](from.parts)[k.step].outcome {
+		k.effects = *effectsOf(from, k.step)
+		if !k.replaced && k.outcome != table[timeline](from.parts)[k.step].outcome {
 			w.fail(recorded, "the effect of step %q is kept with another outcome than it had", claim.GetStepId())
 		}
 		*all = append(*all, k)
@@ -153,7 +155,8 @@ func witnessKept(w *world, l *life, e workflow.Event) {
 		}
 		k, step := (*all)[i], met.GetClaim().GetStepId()
 		*all = slices.Delete(*all, i, i+1)
-		if w.inherit(l, met.GetClaim(), k.effects); met.GetBlocked() {
+		w.inherit(l, met.GetClaim(), k.effects)
+		if met.GetBlocked() {
 			effectsOf(l, step).blocked = true
 			w.saw(keptBlocks)
 		} else {
@@ -178,7 +181,8 @@ func judgeDropped(w *world, d *delivery) {
 			w.fail(undone, "an effect stays kept after: %v", req)
 		}
 	}
-	if *dropped = slices.DeleteFunc(*dropped, justified); len(*dropped) > 0 {
+	*dropped = slices.DeleteFunc(*dropped, justified)
+	if len(*dropped) > 0 {
 		w.fail(neverBlind, "the kept effect of step %q is dropped", (*dropped)[0].claim.GetStepId())
 	}
 }

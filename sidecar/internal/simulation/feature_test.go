@@ -64,7 +64,8 @@ func choose[F any](w *world, actions []action[F]) action[F] {
 		total += a.weight
 	}
 	for i, n := 0, w.random.IntN(total); ; i++ {
-		if n -= actions[i].weight; n < 0 {
+		n -= actions[i].weight
+		if n < 0 {
 			return actions[i]
 		}
 	}

@@ -92,7 +92,8 @@ func witnessFork(w *world, l *life, e workflow.Event) {
 	} else if e.Change.GetExecutionOpened() != nil && o.copying {
 		w.fail(faithful, "a fork is opened before it is complete")
 	} else if e.Change.GetForkCopied().GetComplete() {
-		if o.copying, o.completed = false, w.turn; o.begun < o.completed {
+		o.copying, o.completed = false, w.turn
+		if o.begun < o.completed {
 			w.saw(forkFinished)
 		}
 	}

@@ -188,7 +188,8 @@ func judgeWrite(w *world, write *pb.MemoryWrite) (wrote, staged bool) {
 			table[drafts](w.parts)[id], staged = v, true
 		}
 	}
-	if wrote = len(m.unexplained) > 0; (wrote || staged) && (!allowed || staged != m.governed || wrote == staged) {
+	wrote = len(m.unexplained) > 0
+	if (wrote || staged) && (!allowed || staged != m.governed || wrote == staged) {
 		w.fail(consent, "a write that is allowed: %t, in a namespace that is governed: %t, was made: %t, and staged: %t", allowed, m.governed, wrote, staged)
 	} else if wrote {
 		m.explain(w, v)
@@ -216,7 +217,8 @@ func judgeDirect(w *world, d *delivery, req *pb.WriteMemoryRequest) {
 	case d.err == nil && !again && !idle:
 		w.fail(durable, "a write was acknowledged, and is not in the history")
 	case reason(d.err) == pb.Reason_REASON_CONFLICT:
-		if w.saw(writeConflict); allowed || again {
+		w.saw(writeConflict)
+		if allowed || again {
 			w.fail(remembered, "a write that may be made, or has been, is refused: %v", d.err)
 		}
 	}
@@ -238,7 +240,8 @@ func judgeStaged(w *world, d *delivery, req *pb.DecideApprovalRequest) {
 		w.affect(d.life, a.GetClaim().GetStepId())
 		w.saw(stagedWrites)
 	case stale:
-		if w.saw(baseMoved); v.base == len(m.versions(v.key)) {
+		w.saw(baseMoved)
+		if v.base == len(m.versions(v.key)) {
 			w.fail(consent, "a yes is called stale, and its base stands")
 		}
 	default:

@@ -119,7 +119,8 @@ func (w *world) showState(l *life, state pb.WorkflowState, result *pb.Value) {
 	if state != pb.WorkflowState_WORKFLOW_STATE_COMPLETED && state != pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 		return
 	}
-	if end.state = state; !l.has(func(c *pb.Change) bool { return c.GetWorkflowEnded().GetState() == state }) {
+	end.state = state
+	if !l.has(func(c *pb.Change) bool { return c.GetWorkflowEnded().GetState() == state }) {
 		w.fail(durable, "workflow %q shows as %v, which is not in its history", l.id, state)
 	}
 	if result != nil {
@@ -157,7 +158,8 @@ func judgeWorkflow(w *world, d *delivery) {
 	}
 	switch reply := d.reply.(type) {
 	case *pb.OpenWorkflowResponse:
-		if w.showState(l, reply.GetState(), reply.GetResult()); reply.GetExecution() == 1 && l.buried.Sequence > 0 {
+		w.showState(l, reply.GetState(), reply.GetResult())
+		if reply.GetExecution() == 1 && l.buried.Sequence > 0 {
 			w.saw(reused)
 		}
 	case *pb.CloseWorkflowResponse:

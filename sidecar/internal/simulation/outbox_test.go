@@ -57,7 +57,8 @@ type (
 // webhook runs on a goroutine of the engine, so it leaves the judging to [world.notify].
 func (w *world) webhook(_ context.Context, n *workflow.Notification) error {
 	p, all := post{n, !w.fault(200)}, part[posts](w.parts)
-	if *all = append(*all, p); !p.taken {
+	*all = append(*all, p)
+	if !p.taken {
 		return errInjected
 	}
 	return nil
@@ -76,7 +77,8 @@ func (w *world) notify() (next time.Time) {
 		if n == nil || !proto.Equal(l.changes[p.Event.Sequence-1], p.Event.Change) {
 			w.fail(notified, "it hears of %v, which is no news of workflow %q", p.Event.Change, l.id)
 		}
-		if n.id = cmp.Or(n.id, p.ID); n.id != p.ID || cmp.Or(ids[p.ID], n) != n {
+		n.id = cmp.Or(n.id, p.ID)
+		if n.id != p.ID || cmp.Or(ids[p.ID], n) != n {
 			w.fail(notified, "the ID %s has changed, or belongs to another notification", p.ID)
 		}
 		if !p.taken {

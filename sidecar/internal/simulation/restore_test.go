@@ -70,7 +70,8 @@ type restoration struct {
 }
 
 func (r *restoration) await(snapshots map[string]journal.Hash) {
-	if r.replaces = 0; len(r.pending) > 0 {
+	r.replaces = 0
+	if len(r.pending) > 0 {
 		r.replaces = r.number
 	}
 	r.pending, r.opened, r.undoing = maps.Clone(snapshots), false, false
@@ -129,7 +130,8 @@ func witnessRestore(w *world, l *life, e workflow.Event) {
 			r.await(o.checkpoint(w).snapshots)
 		} else if restore.GetUndoes() != 0 {
 			r.await(table[saves](l.parts)[restore.GetUndoes()])
-			if r.undoing = len(r.pending) > 0; r.undoing {
+			r.undoing = len(r.pending) > 0
+			if r.undoing {
 				w.saw(restoreUndone)
 			} else if r.replaces != restore.GetUndoes() {
 				w.fail(undone, "restore %d is given up, and was not pending", restore.GetUndoes())

@@ -62,13 +62,15 @@ func witnessRewind(w *world, l *life, e workflow.Event) {
 		c.steps = append(c.steps, kind.StepsSetAside.GetStepIds()...)
 		for _, id := range kind.StepsSetAside.GetApprovalIds() {
 			a := table[approvals](w.parts)[id]
-			if a.setAside = true; !slices.Contains(c.steps, a.GetClaim().GetStepId()) {
+			a.setAside = true
+			if !slices.Contains(c.steps, a.GetClaim().GetStepId()) {
 				w.fail(consent, "approval %s is set aside without its step", id)
 			}
 		}
 	case *pb.Change_NoteLeft:
 		at := part[checkpoints](l.parts).numbered(kind.NoteLeft.GetCheckpoint())
-		if at.notes = append(at.notes, e.Payload.SHA256); !part[origin](l.parts).copying {
+		at.notes = append(at.notes, e.Payload.SHA256)
+		if !part[origin](l.parts).copying {
 			c.note = at
 		}
 	case *pb.Change_Rewound:
@@ -113,7 +115,8 @@ func (w *world) forget(l *life, step string) {
 		w.saw(signalRequeued)
 	}
 	if a := table[newest](l.parts)[step]; a != nil {
-		if a.setAside = true; a.state == pending {
+		a.setAside = true
+		if a.state == pending {
 			w.fail(consent, "step %q is set aside, and still asks for approval", step)
 		}
 	}

@@ -131,7 +131,8 @@ func (a *agent) begin(w *world, at attempt, notDone uint32) bool {
 			open := part[attempts](a.parts)
 			*open = append(*open, at)
 		case *pb.BeginStepResponse_Uncertain:
-			if at.number = v.Uncertain.GetAttempt(); at.reconciles {
+			at.number = v.Uncertain.GetAttempt()
+			if at.reconciles {
 				a.reconcile(w, at)
 			}
 		case *pb.BeginStepResponse_Waiting:

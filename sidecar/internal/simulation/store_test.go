@@ -45,7 +45,8 @@ func (s *faultyStore) strike(name string) error {
 	if s.writesOnly && name == readFails {
 		return nil
 	}
-	if s.countdown--; s.countdown != 0 {
+	s.countdown--
+	if s.countdown != 0 {
 		return nil
 	}
 	s.struck = name

@@ -96,7 +96,8 @@ func (w *world) writeBlob(id string, data []byte) *pb.BlobRef {
 	if journal.Hash(ref.GetSha256()) != sha256.Sum256(data) {
 		w.fail(protocol, "an upload was given the digest of other bytes")
 	}
-	if w.saw(uploaded); len(data) > limit.BlobPart {
+	w.saw(uploaded)
+	if len(data) > limit.BlobPart {
 		w.saw(uploadedLong)
 	}
 	acknowledged := part[uploads](w.lives[id].parts)

@@ -222,14 +222,16 @@ func judgeWork(w *world, d *delivery) {
 			if p.owned || p.start != nil || withheld(l) || part[fate](l.parts).ended || p.pinned && !accepts(req.GetRegistrations()[offer.GetRegistration()], p.version) {
 				w.fail(served, "workflow %q is offered, and is %+v", l.id, *p)
 			}
-			if p.offered = w.turn; req.GetLastChance() {
+			p.offered = w.turn
+			if req.GetLastChance() {
 				w.saw(lastChance)
 			}
 		}
 	case *pb.OpenWorkflowRequest:
 		p := part[posting](d.life.parts)
 		if reason(d.err) == pb.Reason_REASON_MISMATCH {
-			if w.saw(versionRefused); !p.pinned || accepts(req, p.version) {
+			w.saw(versionRefused)
+			if !p.pinned || accepts(req, p.version) {
 				w.fail(served, "code that accepts version %q was refused", p.version)
 			}
 		} else if d.wrote(func(c *pb.Change) bool { return c.GetExecutionOpened() != nil }) {

@@ -263,7 +263,8 @@ func (w *world) catchUp(d time.Duration) {
 	for _, round := range []func() time.Time{w.fire, w.notify} {
 		w.poll()
 		for rounds, next := 0, w.now; !next.IsZero() && !next.After(w.now); rounds++ {
-			if next = round(); rounds > 100 {
+			next = round()
+			if rounds > 100 {
 				w.fail(onTime, "something is still due after %d rounds", rounds)
 			}
 		}

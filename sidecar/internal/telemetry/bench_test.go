@@ -45,7 +45,8 @@ func BenchmarkScrapeWithAMillionEndedWorkflows(b *testing.B) {
 		return string(must(io.ReadAll(resp.Body)))
 	}
 	for !strings.Contains(scrape(), `stepkeep_workflows{state="completed"} 1e+06`) {
-		if time.Sleep(10 * time.Millisecond); time.Since(start) > time.Minute {
+		time.Sleep(10 * time.Millisecond)
+		if time.Since(start) > time.Minute {
 			b.Fatal("the workflows were never counted")
 		}
 	}

@@ -150,7 +150,8 @@ func (r *recount) count(ctx context.Context, e *engine.Engine, state pb.Workflow
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.states[state] = counts; err != nil {
+	r.states[state] = counts
+	if err != nil {
 		delete(r.states, state)
 	}
 	return rest

@@ -56,7 +56,8 @@ func NewExporter(endpoint string, log *slog.Logger) (*Exporter, error) {
 	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
 		return nil, errors.New("the OTLP endpoint is not an http or https URL, such as http://127.0.0.1:4318") // it may hold a password
 	}
-	if u.Path = strings.TrimSuffix(u.Path, "/"); !strings.HasSuffix(u.Path, tracesPath) {
+	u.Path = strings.TrimSuffix(u.Path, "/")
+	if !strings.HasSuffix(u.Path, tracesPath) {
 		u.Path += tracesPath
 	}
 	x := &Exporter{
@@ -129,7 +130,8 @@ func (x *Exporter) run(stop context.Context) {
 		if len(batch) == 0 {
 			break
 		} else if !x.deliver(ctx, stop, batch) {
-			if x.dropped.Add(uint64(len(batch))); stop.Err() != nil {
+			x.dropped.Add(uint64(len(batch)))
+			if stop.Err() != nil {
 				break
 			}
 		}
@@ -145,7 +147,8 @@ func (x *Exporter) nextBatch(stop context.Context) (batch []*tracepb.Span) {
 	for len(batch) < maxBatch {
 		select {
 		case span := <-x.queue:
-			if batch = append(batch, span); due == nil {
+			batch = append(batch, span)
+			if due == nil {
 				due = time.After(linger)
 			}
 		case <-due:
@@ -169,7 +172,8 @@ func (x *Exporter) deliver(ctx, stop context.Context, batch []*tracepb.Span) boo
 		} else if err == nil && x.failing {
 			x.log.Info("the collector takes spans again")
 		}
-		if x.failing = err != nil; !again || last {
+		x.failing = err != nil
+		if !again || last {
 			return err == nil
 		}
 		select {

@@ -48,7 +48,8 @@ func (t *Telemetry) logLine(tx *workflow.Tx, message, step string, more ...any) 
 	if step != "" {
 		fields = append(fields, "step", step)
 	}
-	if fields = append(fields, more...); t.exporter != nil {
+	fields = append(fields, more...)
+	if t.exporter != nil {
 		fields = append(fields, "trace_id", hex.EncodeToString(traceID(tx.Incarnation())))
 	}
 	t.log.Info(message, fields...)

@@ -156,7 +156,8 @@ func TestBadSettingsAreRefusedWithTheirCause(t *testing.T) {
 		{config: sidecar.Config{OTLPEndpoint: "http://127.0.0.1:0"}, headers: "a=" + marker + "%0D%0Ab: c", want: "item 1 of"},
 	} {
 		t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", c.headers)
-		if c.config.DataDir, c.config.Logger = t.TempDir(), slog.New(slog.DiscardHandler); c.config.Listen == "" {
+		c.config.DataDir, c.config.Logger = t.TempDir(), slog.New(slog.DiscardHandler)
+		if c.config.Listen == "" {
 			c.config.Listen = "127.0.0.1:0"
 		}
 		s, err := sidecar.Start(c.config)

@@ -43,7 +43,8 @@ type Telemetry struct {
 func New(ctx context.Context, cfg Config) (_ *Telemetry, err error) {
 	t := &Telemetry{log: cfg.Logger, exporter: cfg.Exporter, stop: func() {}}
 	if cfg.Metrics != nil {
-		if t.metrics, err = newMetrics(ctx, cfg); err != nil {
+		t.metrics, err = newMetrics(ctx, cfg)
+		if err != nil {
 			_ = cfg.Metrics.Close()
 			return nil, err
 		}

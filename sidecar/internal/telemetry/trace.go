@@ -42,7 +42,8 @@ func trace(d engine.Decision, send func(*tracepb.Span)) {
 	t.stretch = stretch{opened: execution.GetOpened(), start: time.Unix(0, execution.GetOpenTime())}
 	if sequence := execution.GetCloseSequence(); sequence != 0 {
 		closing, _ := d.History.Event(sequence) // without its time the span is only too long
-		if t.stretch.closed, t.stretch.closeTime = sequence, closing.Time; execution.GetClosed() == nil {
+		t.stretch.closed, t.stretch.closeTime = sequence, closing.Time
+		if execution.GetClosed() == nil {
 			t.stretch.goOn()
 		}
 	}

@@ -51,7 +51,8 @@ func (open opener) move(ctx context.Context, from, to string, report func(Progre
 	if m.fromName == m.toName {
 		return m.progress, errors.New("the source and the destination are the same")
 	}
-	if m.from, err = open.hold(ctx, from, false); err != nil {
+	m.from, err = open.hold(ctx, from, false)
+	if err != nil {
 		return m.progress, err
 	}
 	defer m.from.Close()
@@ -60,12 +61,14 @@ func (open opener) move(ctx context.Context, from, to string, report func(Progre
 		return m.progress, m.from.refusal()
 	}
 	err = m.from.read(func(source journal.Store) (err error) {
-		if m.progress.Total, err = engine.Count(ctx, source, math.MaxUint64); err != nil {
+		m.progress.Total, err = engine.Count(ctx, source, math.MaxUint64)
+		if err != nil {
 			return fmt.Errorf("%s: %w", m.from.name, err)
 		} else if m.progress.Total == 0 {
 			return fmt.Errorf("%s has no workflow and no memory, so there is nothing to move; check the name", m.from.name)
 		}
-		if m.to, err = open.hold(ctx, to, at != moved); err != nil && at == moved {
+		m.to, err = open.hold(ctx, to, at != moved)
+		if err != nil && at == moved {
 			return m.gone(err)
 		} else if err != nil {
 			return err
@@ -177,7 +180,8 @@ func (m *move) confirm(ctx context.Context) error {
 	case err == nil && vacant:
 		err = fmt.Errorf("%s is empty", m.to.name)
 	}
-	if m.progress.Already = err == nil; err != nil {
+	m.progress.Already = err == nil
+	if err != nil {
 		return m.gone(err)
 	}
 	return nil

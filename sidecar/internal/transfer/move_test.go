@@ -40,7 +40,8 @@ func TestAMoveThatStopsAnywhereLeavesOneCopyAtMostAndIsFinishedByAnother(t *test
 					want = populate(t, from, "c")
 				}
 				reached, err := moveBy(t, openNamed, from, to)
-				if ok(t, err); reached.Already != (f.changes == afterUnseal) || !reached.Already && int(reached.Verified) != len(want) || servable(t, from) {
+				ok(t, err)
+				if reached.Already != (f.changes == afterUnseal) || !reached.Already && int(reached.Verified) != len(want) || servable(t, from) {
 					t.Fatalf("got %+v, or a source that can be served", reached)
 				}
 				holds(t, to, want)
@@ -135,7 +136,8 @@ func TestACopyIsNeverOpenedOnceItsSourceHasGoneOn(t *testing.T) {
 		third := newDestination(t)
 		ok(t, tryMove(t, from, third))
 		for _, stale := range []string{first, second} {
-			if refused(t, tryMove(t, from, stale), "has already moved to"); servable(t, stale) {
+			refused(t, tryMove(t, from, stale), "has already moved to")
+			if servable(t, stale) {
 				t.Fatalf("%s can be served", stale)
 			}
 		}
@@ -148,7 +150,8 @@ func TestASealThatIsLiftedDuringTheCopyStopsTheMove(t *testing.T) {
 	from, to := newDir(t), newDir(t)
 	want := populate(t, from, "a")
 	_, err := Move(t.Context(), from, to, func(Progress) { _ = os.Remove(filepath.Join(from, "SEALED")) })
-	if refused(t, err, "somebody else has changed"); servable(t, to) {
+	refused(t, err, "somebody else has changed")
+	if servable(t, to) {
 		t.Fatal("the destination can be served")
 	}
 	holds(t, from, want)
@@ -226,7 +229,8 @@ func TestACopyThatReadsBackDifferentlyIsNotServed(t *testing.T) {
 			p, err := openPlace(ctx, where, create)
 			return careless{p, harm}, err
 		}, from, to)
-		if refused(t, err, "verifying the copy", mention); servable(t, to) {
+		refused(t, err, "verifying the copy", mention)
+		if servable(t, to) {
 			t.Fatal("the destination can be served")
 		}
 		holds(t, from, want)
@@ -282,7 +286,8 @@ func TestASealOfAnyOtherKindIsLeftAlone(t *testing.T) {
 	populate(t, from, "a")
 	ok(t, os.WriteFile(filepath.Join(to, "SEALED"), nil, 0o600))
 	refused(t, tryMove(t, from, to), "is sealed")
-	if refused(t, tryMove(t, to, from), "is sealed"); servable(t, to) {
+	refused(t, tryMove(t, to, from), "is sealed")
+	if servable(t, to) {
 		t.Fatal("it can be served")
 	}
 }
@@ -298,7 +303,8 @@ func TestAStoreIsNotSealedOnceAnotherProcessMayHaveUsedIt(t *testing.T) {
 	ok(t, err)
 	// It fails in other ways until it has connected again.
 	for err = io.EOF; !strings.Contains(err.Error(), "kept other processes out"); time.Sleep(5 * time.Millisecond) {
-		if err = p.Reseal(t.Context(), "", "sealed"); err == nil {
+		err = p.Reseal(t.Context(), "", "sealed")
+		if err == nil {
 			t.Fatal("it was sealed")
 		}
 	}

@@ -60,7 +60,8 @@ type hold struct {
 func (open opener) hold(ctx context.Context, where string, create bool) (*hold, error) {
 	h := &hold{name: location.Show(where)}
 	var err error
-	if h.place, err = open(ctx, where, create); err != nil {
+	h.place, err = open(ctx, where, create)
+	if err != nil {
 		return nil, fmt.Errorf("%s: %w", h.name, err)
 	}
 	text, err := h.Sealed(ctx)

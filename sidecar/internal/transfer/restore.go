@@ -21,7 +21,8 @@ func Restore(ctx context.Context, where string, backup engine.Records, done func
 		return err
 	}
 	failure := to.write(func(store journal.Store) error { return engine.Restore(ctx, store, backup, done) })
-	if ctx = context.WithoutCancel(ctx); failure != nil {
+	ctx = context.WithoutCancel(ctx)
+	if failure != nil {
 		if err := to.erase(ctx); err != nil {
 			return errors.Join(failure, err)
 		}

@@ -45,7 +45,8 @@ func TestARestoreIntoPostgreSQLIsServedOnlyWhenItIsWhole(t *testing.T) {
 	refused(t, restore(backup), "is not empty")
 	withEngine(t, to, func(e *engine.Engine, _ journal.Store) {
 		got, err := e.GetWorkflow(t.Context(), agent, &pb.GetWorkflowRequest{WorkflowId: "b"})
-		if ok(t, err); got.GetWorkflow().GetPark().GetReason() != pb.ParkReason_PARK_REASON_RESTORED || len(verified(t, e)) != 2 {
+		ok(t, err)
+		if got.GetWorkflow().GetPark().GetReason() != pb.ParkReason_PARK_REASON_RESTORED || len(verified(t, e)) != 2 {
 			t.Errorf("got %v, and %q", got, verified(t, e))
 		}
 	})

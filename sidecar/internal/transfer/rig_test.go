@@ -26,7 +26,8 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	if m.Run(); admin.conn != nil {
+	m.Run()
+	if admin.conn != nil {
 		_ = admin.conn.Close(context.Background())
 	}
 	pgtest.StopShared()
@@ -100,7 +101,8 @@ func named(where string) string {
 
 // serve opens a store as a sidecar does.
 func serve(t *testing.T, where string) (journal.Store, error) {
-	if released(t, where); location.IsURL(where) {
+	released(t, where)
+	if location.IsURL(where) {
 		return pgstore.Open(t.Context(), named(where), pgstore.Options{Logger: quiet})
 	}
 	return pebblestore.Open(where, pebblestore.Options{MinFree: 1, Logger: quiet})
@@ -122,7 +124,8 @@ func upload(t *testing.T, e *engine.Engine, id string, size int) *pb.Value {
 	data := make([]byte, size)
 	_, _ = rand.Read(data)
 	ref, err := e.WriteBlob(t.Context(), agent, id, false, func() (part []byte, _ error) {
-		if part, data = data, nil; part == nil {
+		part, data = data, nil
+		if part == nil {
 			return nil, io.EOF
 		}
 		return part, nil
@@ -201,7 +204,8 @@ type fate struct {
 }
 
 func (f *fate) change(do func() error) error {
-	if f.changes--; f.changes < -1 && !f.survives {
+	f.changes--
+	if f.changes < -1 && !f.survives {
 		return errKilled
 	} else if err := do(); err != nil || f.changes != -1 {
 		return err

@@ -58,7 +58,8 @@ func Salvage(ctx context.Context, where string) (Salvaged, error) {
 		}
 	}
 	err = h.amend(ctx, h.seal.text, func(store journal.Store) (err error) {
-		if done.Logs, err = engine.Salvage(ctx, store); err != nil {
+		done.Logs, err = engine.Salvage(ctx, store)
+		if err != nil {
 			return err
 		}
 		return identity.Renew(ctx, store)

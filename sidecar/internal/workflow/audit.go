@@ -142,7 +142,8 @@ func (tx *Tx) applyEvidence(e Event, given *pb.EvidenceGiven) {
 // withEvidence describes a checkpoint with its evidence, or with why that cannot be read.
 func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	summary := tx.checkpointSummary(c)
-	if summary.Damage = tx.firstDamage(c.GetEvidenceSequence(), c.GetAuditSequence()); summary.GetDamage() != "" {
+	summary.Damage = tx.firstDamage(c.GetEvidenceSequence(), c.GetAuditSequence())
+	if summary.GetDamage() != "" {
 		return summary
 	}
 	var t testimony

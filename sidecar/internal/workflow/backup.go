@@ -15,7 +15,8 @@ func (s *State) Founded() bool {
 // may have gone on. A body that was running may have, even in a parked workflow.
 func (tx *Tx) Imported() {
 	atRest := tx.Ended() || tx.record.GetPark() != nil && tx.record.GetRunningSteps() == 0
-	if tx.moved(); !atRest {
+	tx.moved()
+	if !atRest {
 		tx.parkBehind("was exported while it could still run")
 	}
 }

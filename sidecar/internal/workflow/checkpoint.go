@@ -190,7 +190,8 @@ func (tx *Tx) mayComplete(n uint32) error {
 	if id, ok := tx.firstUncertain(); ok {
 		why = tx.uncertainMessage(id)
 	} else if c := tx.firstUnverified(); c != nil {
-		if why = tx.doubtMessage(c, "cannot complete"); c.GetNumber() == n {
+		why = tx.doubtMessage(c, "cannot complete")
+		if c.GetNumber() == n {
 			why += "; then complete it with a checkpoint of a name that the plan does not have"
 		}
 	} else if why = tx.record.GetPark().GetMessage(); why == "" {
@@ -273,7 +274,8 @@ func (tx *Tx) saved(n uint32) *pb.SaveCheckpointResponse {
 		return &pb.SaveCheckpointResponse{Checkpoint: tx.examine(n, nil)}
 	}
 	r, resp := tx.record, &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c)}
-	if resp.Checkpoint.Damage = tx.firstDamage(c.GetNoteSequences()...); resp.GetCheckpoint().GetDamage() == "" {
+	resp.Checkpoint.Damage = tx.firstDamage(c.GetNoteSequences()...)
+	if resp.GetCheckpoint().GetDamage() == "" {
 		resp.Notes = tx.notes(c)
 	}
 	if restore := tx.pendingRestore(); restore.GetCheckpoint() == n {

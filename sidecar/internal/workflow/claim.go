@@ -96,7 +96,8 @@ func (tx *Tx) setClaim(id string, claim *pb.Claim) {
 	if tx.claims == nil {
 		tx.claims = map[string]*pb.Claim{}
 	}
-	if tx.claims[id] = claim; claim == nil {
+	tx.claims[id] = claim
+	if claim == nil {
 		delete(tx.claims, id)
 	}
 }

@@ -57,14 +57,16 @@ func (tx *Tx) cutAt(checkpoint *storedv1.Checkpoint, choices *pb.EffectChoices) 
 		step := tx.step(id)
 		ofAudit := stands && strings.HasPrefix(id+"/", audit+"/")
 		before := isRecorded(step) && (ofAudit || endSequence(step) <= checkpoint.GetSequence())
-		if after[id] = step != nil && !before; after[id] {
+		after[id] = step != nil && !before
+		if after[id] {
 			c.steps = append(c.steps, id)
 			addApproval(step.GetApprovalId())
 		}
 		return after[id]
 	}
 	for e, err := range tx.changesFrom(checkpoint.GetSequence() + 1) {
-		if tx.spoil(err); tx.err != nil {
+		tx.spoil(err)
+		if tx.err != nil {
 			break
 		}
 		consider(stepNamedBy(e.Change))
@@ -145,7 +147,8 @@ func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
 	r, n := c.report, numberOf(c.checkpoint)
 	var unsettled, undecided, decided []*pb.Effect
 	for _, id := range c.steps {
-		if r.StepCount++; len(r.GetSteps()) < maxListedSteps {
+		r.StepCount++
+		if len(r.GetSteps()) < maxListedSteps {
 			r.Steps = append(r.Steps, tx.stepSummary(id))
 		}
 		if tx.step(id).GetSignalSequence() != 0 && !tx.signalStays(c, id) {
@@ -155,12 +158,14 @@ func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
 			continue
 		}
 		if outer := c.keptAbove(id, func(string) bool { return true }); outer != "" {
-			if c.chosen[id] = keep; named[id] == redo {
+			c.chosen[id] = keep
+			if named[id] == redo {
 				return refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q cannot be redone, since it is nested in %q, which is kept; choose the same for both", id, tx.ID, outer)
 			}
 		}
 		effect := &pb.Effect{Step: tx.stepSummary(id), Choice: c.chosen[id]}
-		if _, effect.Unsettled = effectOf(tx.step(id)); effect.GetUnsettled() {
+		_, effect.Unsettled = effectOf(tx.step(id))
+		if effect.GetUnsettled() {
 			unsettled = append(unsettled, effect)
 		} else if effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED {
 			undecided = append(undecided, effect)
@@ -176,7 +181,8 @@ func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
 		if sequence > c.checkpoint.GetSequence() {
 			effect.Choice = cmp.Or(effect.GetChoice(), choices.GetOthers())
 		}
-		if effect.Choice = cmp.Or(effect.GetChoice(), keep); effect.GetChoice() == redo {
+		effect.Choice = cmp.Or(effect.GetChoice(), keep)
+		if effect.GetChoice() == redo {
 			c.dropped = append(c.dropped, sequence)
 		}
 		decided, used[id] = append(decided, effect), true

@@ -152,7 +152,8 @@ func (tx *Tx) meetKept(claim *pb.Claim) bool {
 	}
 	e := tx.event(sequence)
 	kept := e.Change.GetEffectKept()
-	if claim.IdempotencyKey = kept.GetClaim().GetIdempotencyKey(); answers {
+	claim.IdempotencyKey = kept.GetClaim().GetIdempotencyKey()
+	if answers {
 		claim.MemoryTarget = kept.GetClaim().GetMemoryTarget()
 		tx.supersede(claim.GetMemoryTarget(), sequence)
 	}
@@ -170,7 +171,8 @@ func (tx *Tx) applyMet(met *pb.EffectMet) {
 	tx.changeStep(met.GetClaim().GetStepId(), func(step *storedv1.Step) {
 		tx.applyClaim(step, met.GetClaim())
 		step.State, step.DueTime, step.ChildWorkflowId = ready, 0, kept.GetChildWorkflowId()
-		if step.Blocked = met.GetBlocked(); step.GetBlocked() {
+		step.Blocked = met.GetBlocked()
+		if step.GetBlocked() {
 			step.PayloadSequence = met.GetKeptSequence()
 		}
 	})

@@ -115,7 +115,8 @@ func (tx *Tx) entry(id string) *stepEntry {
 	var b []byte
 	if id != tx.absent && !tx.known.rulesOut(id) {
 		var err error
-		if b, err = tx.source.Entry(stepPrefix + id); b == nil && err == nil {
+		b, err = tx.source.Entry(stepPrefix + id)
+		if b == nil && err == nil {
 			tx.absent = id
 		}
 		tx.spoil(err)
@@ -221,7 +222,8 @@ func (tx *Tx) readSteps(match func(string, *storedv1.Step) bool) []string {
 func (tx *Tx) storedUnder(prefix string) []string {
 	var rest []string
 	for key, err := range tx.source.Keys(prefix, "") {
-		if tx.spoil(err); err == nil {
+		tx.spoil(err)
+		if err == nil {
 			rest = append(rest, key[len(prefix):])
 		}
 	}

@@ -285,7 +285,8 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 	for _, id := range open {
 		step := tx.step(id)
 		waited := waitedAfter(step, lastEvent)
-		if awaited = awaited || waited; waited || step.GetState() == running {
+		awaited = awaited || waited
+		if waited || step.GetState() == running {
 			parents[step.GetClaim().GetParentStepId()] = true
 		}
 	}

@@ -70,7 +70,8 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 	default:
 		if req.GetAudit() != nil {
 			var err error
-			if payload, err = tx.auditAsStep(claim, req.GetAudit()); err != nil {
+			payload, err = tx.auditAsStep(claim, req.GetAudit())
+			if err != nil {
 				return nil, err
 			}
 		}

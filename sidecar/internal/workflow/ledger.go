@@ -65,7 +65,8 @@ func (tx *Tx) Ledger() *pb.GetLedgerResponse {
 func (tx *Tx) listInLedger(l *pb.GetLedgerResponse) {
 	listed := map[uint32]*pb.Checkpoint{}
 	for n := range tx.chain("") {
-		if listed[n] = brief(tx.listed(n)); len(listed) == ledgerCheckpoints {
+		listed[n] = brief(tx.listed(n))
+		if len(listed) == ledgerCheckpoints {
 			break
 		}
 	}

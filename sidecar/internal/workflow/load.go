@@ -48,7 +48,8 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 func (tx *Tx) readable(n uint32) (_ *storedv1.Checkpoint, absent bool) {
 	if tx.others[checkpointKey(n)] == nil {
 		b, err := tx.source.Entry(checkpointKey(n))
-		if tx.damage(err); err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
+		tx.damage(err)
+		if err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
 			return nil, false
 		}
 		tx.remember(checkpointKey(n), &otherEntry{value: b})
@@ -139,7 +140,8 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	var err error
 	switch {
 	case req.GetCheckpoint() != "":
-		if c, err = tx.findCheckpoint(req.GetCheckpoint()); err == nil {
+		c, err = tx.findCheckpoint(req.GetCheckpoint())
+		if err == nil {
 			err = tx.whole(c)
 		}
 	case req.GetLoopId() != "": // freshness never changes a replay
@@ -147,7 +149,8 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	case tx.record.GetRestoring(): // its state has gone back, and its files have not
 		err = tx.restored()
 	default:
-		if c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) }); c == nil {
+		c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) })
+		if c == nil {
 			err = tx.nothingToLoad(skipped)
 		}
 	}
@@ -235,7 +238,8 @@ func (tx *Tx) uncertainSteps() (steps []*pb.Step) {
 func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2[uint32, *pb.Checkpoint] {
 	return func(yield func(uint32, *pb.Checkpoint) bool) {
 		for key, err := range tx.source.Keys(checkpointPrefix, checkpointKey(cmp.Or(from, tx.record.GetLastCheckpoint()))) {
-			if tx.spoil(err); err != nil {
+			tx.spoil(err)
+			if err != nil {
 				return
 			}
 			n, _ := split(key[len(checkpointPrefix):])

@@ -17,7 +17,8 @@ const heldStep = "write"
 // join brings a namespace into this decision: both are committed, or neither.
 func (tx *Tx) join(name string) *Tx {
 	ns, err := tx.source.Namespace(name)
-	if tx.spoil(err); err != nil {
+	tx.spoil(err)
+	if err != nil {
 		return (&State{ID: NamespaceID(name)}).Begin(NoSource{}, tx.now, tx.actor)
 	}
 	return ns

@@ -171,7 +171,8 @@ func (tx *Tx) Versions(key string, from uint64) iter.Seq[*pb.Memory] {
 func (tx *Tx) memories(prefix, from string, entryOf func(string) string) iter.Seq[*pb.Memory] {
 	return func(yield func(*pb.Memory) bool) {
 		for key, err := range tx.source.Keys(prefix, from) {
-			if tx.spoil(err); err != nil {
+			tx.spoil(err)
+			if err != nil {
 				return
 			}
 			m := &pb.Memory{}
@@ -209,7 +210,8 @@ func (tx *Tx) draft(w *pb.MemoryWrite) (*draft, *refusal.Error) {
 		}
 		document = tx.WithValue(old).GetJson()
 	}
-	if d.idle = document == "" && !hasValue(now); document != "" {
+	d.idle = document == "" && !hasValue(now)
+	if document != "" {
 		d.value = newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, []byte(document))
 	}
 	return d, nil

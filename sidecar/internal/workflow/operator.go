@@ -177,7 +177,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	}
 	if len(req.GetStepIds()) == 0 && !req.GetKeepFailures() {
 		var err error
-		if ids, err = tx.stepsToRearm(); err != nil {
+		ids, err = tx.stepsToRearm()
+		if err != nil {
 			return nil, err
 		}
 	} else if !req.GetKeepFailures() {

@@ -102,7 +102,8 @@ func (tx *Tx) remove(q queue, item string) {
 	}
 	var next []byte
 	for key, err := range tx.source.Keys(q.prefix(), q.prefix()+item) {
-		if tx.spoil(err); err == nil && !c.removed[key[len(q.prefix()):]] {
+		tx.spoil(err)
+		if err == nil && !c.removed[key[len(q.prefix()):]] {
 			next = []byte(key[len(q.prefix()):])
 			break
 		}

@@ -155,7 +155,8 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 
 func (tx *Tx) applyRestored(restored *pb.EnvironmentRestored) {
 	tx.changeRestore(restored.GetRestore(), func(r *pb.Restore) {
-		if r.Pending = slices.DeleteFunc(r.GetPending(), named(restored.GetEnvironment())); len(r.GetPending()) == 0 {
+		r.Pending = slices.DeleteFunc(r.GetPending(), named(restored.GetEnvironment()))
+		if len(r.GetPending()) == 0 {
 			tx.applyRestoreOver()
 		}
 	})
@@ -196,7 +197,8 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 	}
 	undo, counts := &pb.Restore{Undoes: earlier.GetRestore().GetNumber()}, map[string]uint32{}
 	for _, s := range earlier.GetRestore().GetSaved() {
-		if counts[s.GetEnvironment()]++; counts[s.GetEnvironment()] == cmp.Or(req.GetSaved(), 1) {
+		counts[s.GetEnvironment()]++
+		if counts[s.GetEnvironment()] == cmp.Or(req.GetSaved(), 1) {
 			undo.Pending = append(undo.Pending, s)
 		}
 	}

@@ -64,7 +64,8 @@ func (tx *Tx) RewindWorkflow(req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowR
 		} else if tx.record.GetRunningSteps() > 0 {
 			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "a step of workflow %q is running; wait until it ends, or first: %s", tx.ID, command("pause", tx.ID))
 		}
-		if resp.Cut = c.report; !terms.GetDryRun() {
+		resp.Cut = c.report
+		if !terms.GetDryRun() {
 			if err := c.refusal(); err != nil {
 				return nil, err
 			}
@@ -153,10 +154,12 @@ func asideKey(generation uint32, id string) string {
 
 // stepIn returns the step of an ID that first began in a generation, or nil.
 func (tx *Tx) stepIn(generation uint32, id string) (step *storedv1.Step, aside bool) {
-	if step = tx.step(id); step != nil && step.GetClaim().GetGeneration() == generation {
+	step = tx.step(id)
+	if step != nil && step.GetClaim().GetGeneration() == generation {
 		return step, false
 	}
-	if step = (&storedv1.Step{}); !tx.getMessage(asideKey(generation, id), step) {
+	step = (&storedv1.Step{})
+	if !tx.getMessage(asideKey(generation, id), step) {
 		return nil, false
 	}
 	return step, true

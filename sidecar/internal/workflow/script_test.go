@@ -143,7 +143,8 @@ func (s *story) play(line string) error {
 		s.now = s.now.Add(d)
 		return err
 	case "ready":
-		if got = []string{"no"}; s.state.Appointments()[2].Time != 0 {
+		got = []string{"no"}
+		if s.state.Appointments()[2].Time != 0 {
 			got = []string{"yes"}
 		}
 	case "restart":
@@ -154,7 +155,8 @@ func (s *story) play(line string) error {
 		return errors.Join(s.restart(), s.decide((*Tx).Imported))
 	case "expired":
 		age, err := time.ParseDuration(rest)
-		if got = []string{"no"}; err != nil {
+		got = []string{"no"}
+		if err != nil {
 			return err
 		} else if s.state.Expired(s.now.Add(-age), false) {
 			got = []string{"yes"}
@@ -226,7 +228,8 @@ func (s *story) approvalID(mark string) string {
 	n := 0
 	for _, e := range s.store.events {
 		if opened := e.Change.GetStepWaiting().GetApproval(); opened != nil {
-			if n++; mark == fmt.Sprint("#", n) {
+			n++
+			if mark == fmt.Sprint("#", n) {
 				return opened.GetApprovalId()
 			}
 		}
@@ -251,7 +254,8 @@ func (s *story) wait(until time.Time) error {
 }
 
 func (s *story) restart() (err error) {
-	if s.state, err = Load(s.state.ID, s.store, nil); err == nil && s.state.Owned() {
+	s.state, err = Load(s.state.ID, s.store, nil)
+	if err == nil && s.state.Owned() {
 		s.state.Expiry = s.now.Add(s.state.Grace())
 	}
 	return err
@@ -341,7 +345,8 @@ func (s *story) call(who, text, want string) error {
 		return checkRefusal(refused, want)
 	}
 	if opened, _ := out[0].Interface().(*pb.OpenWorkflowResponse); opened.GetLease() != "" {
-		if s.leases[who], err = ParseLease(opened.GetLease()); err != nil {
+		s.leases[who], err = ParseLease(opened.GetLease())
+		if err != nil {
 			return err
 		}
 	}

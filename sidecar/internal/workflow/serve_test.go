@@ -60,7 +60,8 @@ func (s *story) child(does string) error {
 	}
 	return s.decide(func(tx *Tx) {
 		parent := &pb.Parent{Incarnation: []byte(tx.Incarnation()), StepId: "start"}
-		if tx.ChildStarted(parent, true); does == "ends" {
+		tx.ChildStarted(parent, true)
+		if does == "ends" {
 			tx.Hear(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, ValuePayload(nil)})
 		}
 	})

@@ -65,7 +65,8 @@ func (tx *Tx) deliver(name string) {
 }
 
 func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
-	if step.SignalSequence = sent; sent != 0 {
+	step.SignalSequence = sent
+	if sent != 0 {
 		tx.remove(signals(step.GetSignal()), number(sent))
 		tx.record.QueuedSignals--
 	}

@@ -50,7 +50,8 @@ func (m *memory) write(writes []Write) {
 		if w.Index {
 			space = m.index
 		}
-		if space[w.Key] = append([]byte{}, w.Value...); w.Delete {
+		space[w.Key] = append([]byte{}, w.Value...)
+		if w.Delete {
 			delete(space, w.Key)
 		}
 	}

@@ -105,7 +105,8 @@ func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
 	id := req.GetStepId()
 	step, aside := tx.step(id), false
 	if req.Generation != nil {
-		if step, aside = tx.stepIn(req.GetGeneration(), id); step == nil {
+		step, aside = tx.stepIn(req.GetGeneration(), id)
+		if step == nil {
 			return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no step %q of generation %d; see those it has with: %s",
 				tx.ID, id, req.GetGeneration(), command("steps --all", tx.ID))
 		}

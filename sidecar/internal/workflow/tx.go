@@ -324,7 +324,8 @@ func (tx *Tx) outcome(sequence uint64) *pb.Outcome {
 		return nil
 	}
 	outcome, err := tx.source.Outcome(p)
-	if tx.spoil(err); err == nil {
+	tx.spoil(err)
+	if err == nil {
 		outcome.Sequence = sequence
 		if result := outcome.GetResult(); result != nil {
 			result.Hints = p.Hints

@@ -172,7 +172,8 @@ func memberships(id string, step *storedv1.Step) (timer, place membership) {
 func (tx *Tx) drain(q queue, serve func(n uint64, rest string) bool) {
 	for item := tx.first(q); item != "" && tx.err == nil && serve(split(item)); {
 		served := item
-		if item = tx.first(q); item == served {
+		item = tx.first(q)
+		if item == served {
 			tx.spoil(damaged(tx.ID, "one of its queues"))
 		}
 	}
@@ -185,7 +186,8 @@ func (tx *Tx) fireTimers() {
 	}
 	fired := 0
 	tx.drain(timers, func(due uint64, id string) bool {
-		if fired++; int64(due) > tx.now.UnixNano() || fired > maxTimersAtOnce {
+		fired++
+		if int64(due) > tx.now.UnixNano() || fired > maxTimersAtOnce {
 			return false
 		}
 		if id == "" {

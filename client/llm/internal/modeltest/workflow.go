@@ -69,7 +69,8 @@ func (w Workflow) Want(tokens float64, outcomes ...string) {
 			got = append(got, strings.TrimSpace(s.GetStepId()+" "+step.GetError().GetCode()))
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(outcomes))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(outcomes))) {
 		w.T.Errorf("the outcomes are %q, want %q", got, outcomes)
 	}
 	status, err := w.Operator.GetWorkflow(w.T.Context(), &pb.GetWorkflowRequest{WorkflowId: w.T.Name()})

@@ -37,7 +37,8 @@ func (r *relay) run() {
 	_ = r.to.Close()
 	for err != nil {
 		_ = r.from.SetReadDeadline(time.Time{})
-		if _, err = io.Copy(io.Discard, r.from); !errors.Is(err, os.ErrDeadlineExceeded) {
+		_, err = io.Copy(io.Discard, r.from)
+		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return
 		}
 	}

@@ -39,7 +39,8 @@ func reconcile(crash bool) func(context.Context) (any, error) {
 		fetching.Go(func() {
 			errs[2] = client.Do(ctx, "fetch-bank-statement", func(context.Context) error {
 				time.Sleep(260 * time.Millisecond)
-				if tries++; tries == 1 {
+				tries++
+				if tries == 1 {
 					return errors.New("429 Too Many Requests")
 				}
 				return nil
