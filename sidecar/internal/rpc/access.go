@@ -58,8 +58,8 @@ func (s *Server) SetTokens(file *token.File) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.tokens.Store(&byDigest)
-	for v, end := range s.visits {
-		if !v.isAmong(byDigest) {
+	for who, end := range s.lasting {
+		if !who.isAmong(byDigest) {
 			end(errUnknownToken)
 		}
 	}
@@ -68,28 +68,28 @@ func (s *Server) SetTokens(file *token.File) {
 var errUnknownToken = refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
 	"this sidecar needs a token that it knows; set STEPKEEP_TOKEN to one from: stepkeep token add")
 
-// A visit is one RPC, with who makes it.
-type visit struct {
+// A principal is who makes one RPC.
+type principal struct {
 	token.Token
 	moved progress
 }
 
 // isAmong reports whether a set of tokens admits the caller. A nil set admits everyone.
-func (v *visit) isAmong(tokens map[string]token.Token) bool {
-	return tokens == nil || tokens[v.SHA256] == v.Token
+func (who *principal) isAmong(tokens map[string]token.Token) bool {
+	return tokens == nil || tokens[who.SHA256] == who.Token
 }
 
-type visitKey struct{}
+type principalKey struct{}
 
-func visitOf(ctx context.Context) *visit { return ctx.Value(visitKey{}).(*visit) }
+func principalOf(ctx context.Context) *principal { return ctx.Value(principalKey{}).(*principal) }
 
 // authenticate finds the caller of an RPC. Without tokens, its name is its user's, or if that
 // is unknown its service's.
-func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, error) {
+func (s *Server) authenticate(ctx context.Context, fullMethod string) (*principal, error) {
 	service, method, _ := strings.Cut(fullMethod[1:], "/")
-	v := &visit{Token: token.Token{Name: "operator", Role: token.Admin}}
+	who := &principal{Token: token.Token{Name: "operator", Role: token.Admin}}
 	if service == pb.AgentService_ServiceDesc.ServiceName {
-		v.Name = "agent"
+		who.Name = "agent"
 	}
 	if tokens := *s.tokens.Load(); tokens != nil {
 		headers := metadata.ValueFromIncomingContext(ctx, "authorization")
@@ -98,11 +98,11 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 		}
 		scheme, secret, _ := strings.Cut(headers[0], " ")
 		// The lookup's timing can tell only of the digest.
-		v.Token = tokens[token.Digest(strings.TrimSpace(secret))]
-		if v.Name == "" || !strings.EqualFold(scheme, "bearer") {
+		who.Token = tokens[token.Digest(strings.TrimSpace(secret))]
+		if who.Name == "" || !strings.EqualFold(scheme, "bearer") {
 			return nil, errUnknownToken
 		}
-		return v, v.may(method)
+		return who, who.may(method)
 	}
 	from := originOf(ctx)
 	if !s.anyUser {
@@ -110,8 +110,8 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*visit, e
 			return nil, err
 		}
 	}
-	v.Name = cmp.Or(from.userName(), v.Name)
-	return v, v.may(method)
+	who.Name = cmp.Or(from.userName(), who.Name)
+	return who, who.may(method)
 }
 
 func (s *Server) turnAway(why error) error {
@@ -121,18 +121,18 @@ func (s *Server) turnAway(why error) error {
 	return why
 }
 
-func (v *visit) may(method string) error {
+func (who *principal) may(method string) error {
 	if roles, ok := rules[method]; !ok {
 		return refusal.New(pb.Reason_REASON_DENIED, "no token may call %s", method)
-	} else if v.Role != token.Admin && !slices.Contains(roles, v.Role) {
+	} else if who.Role != token.Admin && !slices.Contains(roles, who.Role) {
 		return refusal.New(pb.Reason_REASON_DENIED, "token %q has the role %s, which may not call %s; use one with any of the roles %q",
-			v.Name, v.Role, method, append(slices.Clip(roles), token.Admin))
+			who.Name, who.Role, method, append(slices.Clip(roles), token.Admin))
 	}
 	return nil
 }
 
-func (v *visit) caller() engine.Caller {
-	return engine.Caller{Actor: v.Name, Named: v.SHA256 != "", Prefix: v.Prefix}
+func (who *principal) caller() engine.Caller {
+	return engine.Caller{Actor: who.Name, Named: who.SHA256 != "", Prefix: who.Prefix}
 }
 
 // within refuses a request that names anything outside the caller's prefix. What a
@@ -174,6 +174,6 @@ func within(c engine.Caller, request any) error {
 
 // GetCaller says who the caller is taken for.
 func (s operatorService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
-	v := visitOf(ctx)
-	return &pb.GetCallerResponse{Name: v.Name, Role: string(v.Role), Prefix: v.Prefix, StoreId: s.storeID}, nil
+	who := principalOf(ctx)
+	return &pb.GetCallerResponse{Name: who.Name, Role: string(who.Role), Prefix: who.Prefix, StoreId: s.storeID}, nil
 }

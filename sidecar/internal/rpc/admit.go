@@ -43,38 +43,38 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 		q = s.watchers
 	}
 	if fullMethod == grpc_health_v1.Health_Check_FullMethodName { // a probe has no token, and must not fail for load
-		return context.WithValue(ctx, visitKey{}, &visit{}), func() {}, nil
+		return context.WithValue(ctx, principalKey{}, &principal{}), func() {}, nil
 	} else if originOf(ctx).surplus {
 		return nil, nil, s.connections.full
 	}
 	if err := s.checkStore(ctx); err != nil {
 		return nil, nil, s.turnAway(err)
 	}
-	v, err := s.authenticate(ctx, fullMethod)
+	who, err := s.authenticate(ctx, fullMethod)
 	if err != nil {
 		return nil, nil, s.turnAway(err)
 	} else if !q.TryAcquire(1) {
 		return nil, nil, q.full
 	}
-	ctx = context.WithValue(ctx, visitKey{}, v)
+	ctx = context.WithValue(ctx, principalKey{}, who)
 	if !lasts {
 		return ctx, func() { q.Release(1) }, nil
 	}
 	ctx, end := context.WithCancelCause(ctx)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !v.isAmong(*s.tokens.Load()) { // It was revoked since the check above.
+	if !who.isAmong(*s.tokens.Load()) { // It was revoked since the check above.
 		q.Release(1)
 		end(nil)
 		return nil, nil, s.turnAway(errUnknownToken)
 	}
-	s.visits[v] = end
+	s.lasting[who] = end
 	return ctx, func() {
 		q.Release(1)
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.visits[v](nil)
-		delete(s.visits, v)
+		s.lasting[who](nil)
+		delete(s.lasting, who)
 	}, nil
 }
 

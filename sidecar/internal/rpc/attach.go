@@ -32,14 +32,14 @@ const (
 // An attachment is one Attach stream.
 type attachment struct {
 	*Server
-	ctx     context.Context
-	visit   *visit
-	caller  engine.Caller
-	replies *batch.Queue[*pb.Reply]
-	pinged  atomic.Bool // since the last beat
+	ctx       context.Context
+	principal *principal
+	caller    engine.Caller
+	replies   *batch.Queue[*pb.Reply]
+	pinged    atomic.Bool // since the last beat
 
 	calls    chan job // to idle goroutines, whose stacks have grown already
-	servants int
+	handlers int
 	busy     sync.WaitGroup
 
 	mu      sync.Mutex
@@ -60,7 +60,7 @@ func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	a := &attachment{Server: s.Server, ctx: ctx, visit: visitOf(ctx), caller: visitOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
+	a := &attachment{Server: s.Server, ctx: ctx, principal: principalOf(ctx), caller: principalOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
 		a.mu.Lock()
 		changed := a.changed
@@ -175,11 +175,11 @@ func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 		return
 	default:
 	}
-	if a.servants == maxCalls {
+	if a.handlers == maxCalls {
 		a.calls <- next
 		return
 	}
-	a.servants++
+	a.handlers++
 	a.busy.Go(func() {
 		for ok := true; ok; next, ok = <-a.calls {
 			a.replies.Add(a.serve(a.ctx, next.Call))
@@ -240,7 +240,7 @@ var callRequest = (*pb.Call)(nil).ProtoReflect().Descriptor().Oneofs().ByName("r
 // permits applies the rule of a call's unary form, whose request it has.
 func (a *attachment) permits(c *pb.Call) error {
 	if field := c.ProtoReflect().WhichOneof(callRequest); field != nil {
-		return a.visit.may(strings.TrimSuffix(string(field.Message().Name()), "Request"))
+		return a.principal.may(strings.TrimSuffix(string(field.Message().Name()), "Request"))
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func auditAttrs(ctx context.Context, subject any) []any {
 	if roles, ok := rules[method]; !ok || len(roles) > 0 {
 		return nil
 	}
-	attrs := []any{"call", method, "actor", visitOf(ctx).Name, "from", originOf(ctx).String()}
+	attrs := []any{"call", method, "actor", principalOf(ctx).Name, "from", originOf(ctx).String()}
 	if named, ok := subject.(interface{ GetWorkflowId() string }); ok && named.GetWorkflowId() != "" {
 		attrs = append(attrs, "workflow", named.GetWorkflowId())
 	}

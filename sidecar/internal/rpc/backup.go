@@ -21,7 +21,7 @@ func (s operatorService) Backup(req *pb.BackupRequest, stream pb.OperatorService
 func (s operatorService) ImportWorkflow(stream pb.OperatorService_ImportWorkflowServer) error {
 	return s.untilStop(stream.Context(), func(ctx context.Context) error {
 		var records []*pb.Record
-		resp, err := s.engine.ImportWorkflow(ctx, visitOf(ctx).caller(), func() (*pb.Record, error) {
+		resp, err := s.engine.ImportWorkflow(ctx, principalOf(ctx).caller(), func() (*pb.Record, error) {
 			for len(records) == 0 {
 				req, err := stream.Recv()
 				if err != nil {

@@ -20,7 +20,7 @@ const maxTransfers = 16
 // which fails if the peer stalls while another transfer waits.
 func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wire func(func() error) error) error) error {
 	return s.untilStop(ctx, func(ctx context.Context) error {
-		place, err := s.transfers.enter(ctx, 1, &visitOf(ctx).moved)
+		place, err := s.transfers.enter(ctx, 1, &principalOf(ctx).moved)
 		if err != nil {
 			return err
 		}
@@ -31,7 +31,7 @@ func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wir
 
 func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
-		caller := visitOf(ctx).caller()
+		caller := principalOf(ctx).caller()
 		var req *pb.WriteBlobRequest
 		receive := func() (err error) {
 			req, err = stream.Recv()
@@ -67,7 +67,7 @@ func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 }
 
 func (s agentService) ReadBlob(req *pb.ReadBlobRequest, stream pb.AgentService_ReadBlobServer) error {
-	if err := check(visitOf(stream.Context()).caller(), req); err != nil {
+	if err := check(principalOf(stream.Context()).caller(), req); err != nil {
 		return err
 	}
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {

@@ -133,7 +133,7 @@ func (f *fixture) awaitVisits(n int) {
 	f.eventually("the streams have come or gone", func() bool {
 		f.server.mu.Lock()
 		defer f.server.mu.Unlock()
-		return len(f.server.visits) == n
+		return len(f.server.lasting) == n
 	})
 }
 

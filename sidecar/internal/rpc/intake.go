@@ -51,7 +51,7 @@ func (s *Server) receive(ctx context.Context, m any, own func(any) error) (_ *pl
 	defer func() { data.Free() }()
 	var held *place
 	if err == nil && size > smallMessage {
-		held, err = s.intake.enter(ctx, size, &visitOf(ctx).moved)
+		held, err = s.intake.enter(ctx, size, &principalOf(ctx).moved)
 	}
 	for left := size - smallMessage; err == nil && left > 0; left -= smallMessage {
 		var piece mem.BufferSlice

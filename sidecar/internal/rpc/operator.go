@@ -56,7 +56,9 @@ func (s operatorService) WatchWorkflow(req *pb.WatchWorkflowRequest, stream pb.O
 }
 
 func (s operatorService) Verify(req *pb.VerifyRequest, stream pb.OperatorService_VerifyServer) error {
-	return s.stream(stream.Context(), req, func(ctx context.Context) error { return s.engine.Verify(ctx, visitOf(ctx).caller(), req, stream.Send) })
+	return s.stream(stream.Context(), req, func(ctx context.Context) error {
+		return s.engine.Verify(ctx, principalOf(ctx).caller(), req, stream.Send)
+	})
 }
 
 func (s operatorService) ListApprovals(ctx context.Context, req *pb.ListApprovalsRequest) (*pb.ListApprovalsResponse, error) {

@@ -63,8 +63,8 @@ type Server struct {
 	tokens     atomic.Pointer[map[string]token.Token]
 	turnedAway func(error)
 	mu         sync.Mutex
-	// visits are the RPCs that last, each with what ends it.
-	visits map[*visit]context.CancelCauseFunc
+	// lasting has the streams and blocking calls under way, each with the function that ends it.
+	lasting map[*principal]context.CancelCauseFunc
 }
 
 // Config sets up a Server. Every field may be left out.
@@ -84,7 +84,7 @@ type Config struct {
 func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 	s := &Server{
 		engine: e, ready: e.Ready, storeID: cfg.StoreID, anyUser: cfg.AnyUser, turnedAway: cfg.TurnedAway, log: cmp.Or(cfg.Logger, slog.Default()),
-		transfers: newRoom(maxTransfers), intake: newRoom(maxIntake), visits: map[*visit]context.CancelCauseFunc{},
+		transfers: newRoom(maxTransfers), intake: newRoom(maxIntake), lasting: map[*principal]context.CancelCauseFunc{},
 		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
 		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
@@ -175,7 +175,7 @@ func call[Req, Resp any](ctx context.Context, c engine.Caller, req Req, serve me
 }
 
 func unary[Req, Resp any](ctx context.Context, req Req, serve method[Req, Resp]) (*Resp, error) {
-	return call(ctx, visitOf(ctx).caller(), req, serve)
+	return call(ctx, principalOf(ctx).caller(), req, serve)
 }
 
 // await is unary for an RPC that blocks.
@@ -189,7 +189,7 @@ func await[Req, Resp any](ctx context.Context, s *Server, req Req, serve method[
 
 // stream checks a request, and serves the stream that answers it.
 func (s *Server) stream(ctx context.Context, req any, serve func(context.Context) error) error {
-	if err := check(visitOf(ctx).caller(), req); err != nil {
+	if err := check(principalOf(ctx).caller(), req); err != nil {
 		return err
 	}
 	s.auditStart(ctx, req)

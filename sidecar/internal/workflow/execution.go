@@ -344,13 +344,13 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 	execution.Closed, execution.CloseSequence = closed, tx.record.GetSequence()
 	if closed.GetCrash() {
 		tx.record.Crashes++
-		if !execution.GetFruitful() {
-			tx.record.FruitlessCrashes++
+		if !execution.GetMadeProgress() {
+			tx.record.CrashesWithoutProgress++
 		}
 	} else if orderly(closed.GetCause()) {
-		tx.record.FruitlessCrashes = 0
+		tx.record.CrashesWithoutProgress = 0
 	}
-	tx.record.Strikes, tx.record.Woken = tx.record.GetFruitlessCrashes(), false
+	tx.record.Strikes, tx.record.Woken = tx.record.GetCrashesWithoutProgress(), false
 }
 
 func orderly(cause pb.CloseCause) bool {
@@ -366,7 +366,7 @@ func (tx *Tx) parkCrashLoop(diedIn []string) {
 				tx.ID, step.GetCrashes(), id, step.GetClaim().GetAttempt(), next)
 		}
 	}
-	if n := tx.record.GetFruitlessCrashes(); n >= most {
+	if n := tx.record.GetCrashesWithoutProgress(); n >= most {
 		id, where := "", "outside any recorded step"
 		if len(diedIn) > 0 {
 			id, where = diedIn[0], "in step "+quote(diedIn[0])

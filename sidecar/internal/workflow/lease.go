@@ -132,8 +132,8 @@ func (tx *Tx) applyReattached() {
 	execution := tx.record.GetExecution()
 	if execution.GetClosed().GetCrash() {
 		tx.record.Crashes--
-		if !execution.GetFruitful() && tx.record.GetFruitlessCrashes() > 0 {
-			tx.record.FruitlessCrashes--
+		if !execution.GetMadeProgress() && tx.record.GetCrashesWithoutProgress() > 0 {
+			tx.record.CrashesWithoutProgress--
 		}
 	}
 	execution.Closed = nil

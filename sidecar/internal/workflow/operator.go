@@ -256,7 +256,7 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	r := tx.record
 	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
 	r.Strikes, r.Woken = 0, true
-	r.FruitlessCrashes, r.ResumeSequence = 0, e.Sequence
+	r.CrashesWithoutProgress, r.ResumeSequence = 0, e.Sequence
 	if resumed.GetCaughtUp() {
 		tx.applyCaughtUp()
 	}

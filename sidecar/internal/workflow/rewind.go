@@ -197,7 +197,7 @@ func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
 	r.Generation, r.ResolveSequence, r.RewindSequence, r.Woken = rewound.GetGeneration(), e.Sequence, e.Sequence, true
 	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""
 	r.Restoring, r.Undoing, r.ExcusedCheckpoint = false, false, 0
-	r.Strikes, r.FruitlessCrashes, r.NewKeys = 0, 0, tx.behind()
+	r.Strikes, r.CrashesWithoutProgress, r.NewKeys = 0, 0, tx.behind()
 	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET &&
 		reason != pb.ParkReason_PARK_REASON_RESTORED {
 		r.Park = nil

@@ -111,8 +111,8 @@ func (tx *Tx) emitFinished(finished *pb.StepFinished, payload Payload) {
 	tx.emit(&pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, payload)
 }
 
-// settle gives a waiting step its outcome.
-func (tx *Tx) settle(id string, payload Payload) {
+// completeWait gives a waiting step its outcome.
+func (tx *Tx) completeWait(id string, payload Payload) {
 	tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id)}, payload)
 }
 
@@ -203,9 +203,9 @@ func (tx *Tx) fireTimers() {
 		case step.GetApprovalId() != "":
 			tx.expire(step.GetApprovalId())
 		case step.GetSignal() != "":
-			tx.settle(id, errorPayload(&pb.Error{Code: "timeout", Message: fmt.Sprintf("no signal %q came in time", step.GetSignal())}))
+			tx.completeWait(id, errorPayload(&pb.Error{Code: "timeout", Message: fmt.Sprintf("no signal %q came in time", step.GetSignal())}))
 		default:
-			tx.settle(id, ValuePayload(nil))
+			tx.completeWait(id, ValuePayload(nil))
 		}
 		return true
 	})

@@ -52,7 +52,7 @@ type Workflow struct {
 	// How many executions died.
 	Crashes uint32 `protobuf:"varint,11,opt,name=crashes,proto3" json:"crashes,omitempty"`
 	// How many died in a row with no new outcome.
-	FruitlessCrashes uint32 `protobuf:"varint,12,opt,name=fruitless_crashes,json=fruitlessCrashes,proto3" json:"fruitless_crashes,omitempty"`
+	CrashesWithoutProgress uint32 `protobuf:"varint,12,opt,name=crashes_without_progress,json=crashesWithoutProgress,proto3" json:"crashes_without_progress,omitempty"`
 	// How many steps it has.
 	Steps uint32 `protobuf:"varint,13,opt,name=steps,proto3" json:"steps,omitempty"`
 	// How many have an outcome.
@@ -257,9 +257,9 @@ func (x *Workflow) GetCrashes() uint32 {
 	return 0
 }
 
-func (x *Workflow) GetFruitlessCrashes() uint32 {
+func (x *Workflow) GetCrashesWithoutProgress() uint32 {
 	if x != nil {
-		return x.FruitlessCrashes
+		return x.CrashesWithoutProgress
 	}
 	return 0
 }
@@ -594,7 +594,7 @@ type Execution struct {
 	// Set once it has ended.
 	Closed *v1.ExecutionClosed `protobuf:"bytes,2,opt,name=closed,proto3" json:"closed,omitempty"`
 	// Whether it recorded an outcome.
-	Fruitful bool `protobuf:"varint,3,opt,name=fruitful,proto3" json:"fruitful,omitempty"`
+	MadeProgress bool `protobuf:"varint,3,opt,name=made_progress,json=madeProgress,proto3" json:"made_progress,omitempty"`
 	// Whether an operator stepped in after its lease lapsed, so that it may not
 	// come back.
 	Fenced bool `protobuf:"varint,4,opt,name=fenced,proto3" json:"fenced,omitempty"`
@@ -654,9 +654,9 @@ func (x *Execution) GetClosed() *v1.ExecutionClosed {
 	return nil
 }
 
-func (x *Execution) GetFruitful() bool {
+func (x *Execution) GetMadeProgress() bool {
 	if x != nil {
-		return x.Fruitful
+		return x.MadeProgress
 	}
 	return false
 }
@@ -1691,7 +1691,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xfd\x13\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x8a\x14\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1706,8 +1706,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x0fpause_requested\x18\t \x01(\bR\x0epauseRequested\x121\n" +
 	"\bprogress\x18\n" +
 	" \x01(\v2\x15.stepkeep.v1.ProgressR\bprogress\x12\x18\n" +
-	"\acrashes\x18\v \x01(\rR\acrashes\x12+\n" +
-	"\x11fruitless_crashes\x18\f \x01(\rR\x10fruitlessCrashes\x12\x14\n" +
+	"\acrashes\x18\v \x01(\rR\acrashes\x128\n" +
+	"\x18crashes_without_progress\x18\f \x01(\rR\x16crashesWithoutProgress\x12\x14\n" +
 	"\x05steps\x18\r \x01(\rR\x05steps\x12%\n" +
 	"\x0erecorded_steps\x18\x0e \x01(\rR\rrecordedSteps\x12#\n" +
 	"\rrunning_steps\x18\x0f \x01(\rR\frunningSteps\x12'\n" +
@@ -1773,11 +1773,11 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1aB\n" +
 	"\x14BudgetSequencesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xb9\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc2\x02\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
-	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12\x1a\n" +
-	"\bfruitful\x18\x03 \x01(\bR\bfruitful\x12\x16\n" +
+	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12#\n" +
+	"\rmade_progress\x18\x03 \x01(\bR\fmadeProgress\x12\x16\n" +
 	"\x06fenced\x18\x04 \x01(\bR\x06fenced\x12%\n" +
 	"\x0eclose_sequence\x18\x05 \x01(\x04R\rcloseSequence\x12\x1b\n" +
 	"\topen_time\x18\x06 \x01(\x03R\bopenTime\x12'\n" +

@@ -106,7 +106,7 @@ func (tx *Tx) CreateChild(start *ChildStart) bool {
 // ChildStarted settles the step that waits for a start, if it still does.
 func (tx *Tx) ChildStarted(parent *pb.Parent, started bool) {
 	if step, aside := tx.stepIn(parent.GetGeneration(), parent.GetStepId()); !aside && tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
-		tx.settle(parent.GetStepId(), startOutcome(step.GetChildWorkflowId(), started))
+		tx.completeWait(parent.GetStepId(), startOutcome(step.GetChildWorkflowId(), started))
 	}
 }
 
@@ -126,7 +126,7 @@ func (tx *Tx) awaitChild(claim *pb.Claim, id string) error {
 func (tx *Tx) releaseChildWaiters(child string) {
 	if ended := tx.child(child).GetOutcomeSequence(); ended != 0 {
 		tx.drain(childWaiters(child), func(_ uint64, id string) bool {
-			tx.settle(id, tx.event(ended).Payload)
+			tx.completeWait(id, tx.event(ended).Payload)
 			return true
 		})
 	}

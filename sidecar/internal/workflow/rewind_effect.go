@@ -140,9 +140,9 @@ func (tx *Tx) findKeptAs(claim *pb.Claim) (sequence uint64, answers bool) {
 	return sequence, !tx.kept(sequence).GetReplaced()
 }
 
-// meetKept lets a kept effect answer a step that is about to begin, and reports
+// matchKept lets a kept effect answer a step that is about to begin, and reports
 // whether there was one.
-func (tx *Tx) meetKept(claim *pb.Claim) bool {
+func (tx *Tx) matchKept(claim *pb.Claim) bool {
 	if tx.record.GetKeptEffects() == 0 {
 		return false
 	}

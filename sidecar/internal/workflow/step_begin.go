@@ -263,7 +263,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	case step.GetHeld():
 		tx.ask(copyClaim(step.GetClaim(), id), review, tx.reviewTerms(step), tx.event(step.GetPayloadSequence()).Payload)
 		return tx.wait(req)
-	case tx.meetKept(claim):
+	case tx.matchKept(claim):
 		if tx.step(id).GetBlocked() {
 			return nil, tx.parkBlocked(id)
 		}

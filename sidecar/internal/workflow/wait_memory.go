@@ -73,14 +73,14 @@ func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) er
 		refused := ns.movedOn(d.GetKey(), d.GetBaseVersion())
 		settled.State = pb.ApprovalState_APPROVAL_STATE_STALE
 		tx.emitSettled(settled, Payload{})
-		tx.settle(id, refusalPayload(refused))
+		tx.completeWait(id, refusalPayload(refused))
 		return refused
 	}
 	if staged.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		d.value = newPayload(staged.Payload.Kind, tx.read(staged.Sequence))
 	}
 	tx.emitSettled(settled, Payload{})
-	tx.settle(id, tx.writeAs(ns, d, id, settled.GetApprovalId()))
+	tx.completeWait(id, tx.writeAs(ns, d, id, settled.GetApprovalId()))
 	return nil
 }
 

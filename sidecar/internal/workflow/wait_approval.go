@@ -203,11 +203,11 @@ func (tx *Tx) followDecision(a *storedv1.Approval, answer Payload) {
 		tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), NotDone: s.GetKind() != review}, errorPayload(failure))
 	case s.GetKind() == gate: // the step is ready, and begins when it is next asked for
 	case a.GetAnswerSequence() != 0:
-		tx.settle(id, answer)
+		tx.completeWait(id, answer)
 	case s.GetKind() == review:
-		tx.settle(id, tx.event(a.GetOpenSequence()).Payload)
+		tx.completeWait(id, tx.event(a.GetOpenSequence()).Payload)
 	default:
-		tx.settle(id, newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
+		tx.completeWait(id, newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
 	}
 	tx.endHolder()
 }

@@ -211,7 +211,7 @@ func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
 // applyFruit notes that the workflow has moved on, so it is in no crash loop.
 func (tx *Tx) applyFruit() {
 	if tx.record.GetExecution() != nil {
-		tx.record.Execution.Fruitful, tx.record.FruitlessCrashes = true, 0
+		tx.record.Execution.MadeProgress, tx.record.CrashesWithoutProgress = true, 0
 	}
 }
 
