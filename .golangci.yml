@@ -37,7 +37,7 @@ linters:
       require-explanation: true
       require-specific: true
 
-    # Applies only to sidecar/internal/workflow: see the exclusions.
+    # Applies only to the rules: see the exclusions.
     forbidigo:
       analyze-types: true
       forbid:
@@ -70,8 +70,8 @@ linters:
               desc: the journal knows nothing of steps
             - pkg: google.golang.org/grpc
               desc: the journal knows nothing of the wire
-        workflow:
-          files: ["${base-path}/sidecar/internal/workflow/**", "!$test"]
+        rules:
+          files: ["${base-path}/sidecar/internal/{txn,workflow,memory}/**", "!$test"]
           deny:
             - pkg: github.com/stepkeep/stepkeep/journal
               desc: the rules return events; the engine stores them
@@ -91,8 +91,13 @@ linters:
               desc: the rules take no locks
             - pkg: context
               desc: the rules never wait
+        memory:
+          files: ["${base-path}/sidecar/internal/memory/**", "!$test"]
+          deny:
+            - pkg: github.com/stepkeep/stepkeep/sidecar/internal/workflow
+              desc: a workflow joins a namespace to its transaction, not the reverse
         engine:
-          files: ["${base-path}/sidecar/internal/engine/**", "!$test"]
+          files: ["${base-path}/sidecar/internal/{engine,logs,cursor,dispatch}/**", "!$test"]
           deny:
             - pkg: github.com/stepkeep/stepkeep/sidecar/internal/rpc
               desc: the services call the engine, not the reverse
@@ -126,7 +131,7 @@ linters:
     generated: strict
     rules:
       - linters: [forbidigo]
-        path-except: ^sidecar/internal/workflow/
+        path-except: ^sidecar/internal/(txn|workflow|memory)/
       - linters: [forbidigo]
         path: _test\.go$
       - linters: [errcheck]

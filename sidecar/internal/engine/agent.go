@@ -2,35 +2,26 @@ package engine
 
 import (
 	"context"
-	"io"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
-
-// randomBytes returns 16 fresh bytes.
-func (e *Engine) randomBytes() []byte {
-	b := make([]byte, 16)
-	if _, err := io.ReadFull(e.random, b); err != nil {
-		panic(err) // crypto/rand cannot fail
-	}
-	return b
-}
 
 // OpenWorkflow serves the RPC of that name, as do the methods below.
 func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflowRequest) (*pb.OpenWorkflowResponse, error) {
 	opening := workflow.Opening{Local: c.Session.processOf(req.GetOwner()).Direct, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
 	var resp *pb.OpenWorkflowResponse
-	err := e.transact(ctx, c, req.GetWorkflowId(), func(t *turn) (err error) {
-		resp, err = t.tx.OpenWorkflow(req, opening)
+	err := transact(ctx, e, c, req.GetWorkflowId(), func(t *transaction, tx *workflow.Tx) (err error) {
+		resp, err = tx.OpenWorkflow(req, opening)
 		if resp.GetLease() != "" {
 			t.lease, err = workflow.ParseLease(resp.GetLease())
 		}
 		return err
 	})
 	if err == nil || hasReason(err, pb.Reason_REASON_BUSY) {
-		e.dispatch.withdraw(req.GetWorkflowId())
+		e.dispatcher.Withdraw(req.GetWorkflowId())
 	}
 	if err != nil {
 		return nil, err
@@ -90,8 +81,8 @@ func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepReque
 		return nil, err
 	}
 	err = e.await(ctx, lease.WorkflowID, func() (waiting bool, until time.Time, err error) {
-		err = e.transact(ctx, c, lease.WorkflowID, func(t *turn) (err error) {
-			waiting, until, err = t.tx.AwaitStep(lease, req.GetStepId())
+		err = transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) (err error) {
+			waiting, until, err = tx.AwaitStep(lease, req.GetStepId())
 			return err
 		})
 		return waiting, until, err
@@ -116,7 +107,7 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 	err := e.await(ctx, req.GetWorkflowId(), func() (bool, time.Time, error) {
 		// A turn would contend with an owner on another sidecar, and one entry tells enough.
 		if e.shared != nil {
-			if busy, _ := viewIn(ctx, e, e.store, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (bool, error) { return check(tx) }); busy {
+			if busy, _ := logs.View(ctx, e.store, e.store, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return check(tx) }); busy {
 				return true, time.Time{}, nil
 			}
 		}

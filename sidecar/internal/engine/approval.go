@@ -13,6 +13,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -22,7 +23,7 @@ func (e *Engine) workflowOf(ctx context.Context, c Caller, approvalID string) (s
 	if errors.Is(err, journal.ErrNotFound) || err == nil && c.MayUse(string(id)) != nil {
 		return "", workflow.NoApproval(approvalID)
 	}
-	return string(id), explain("", err)
+	return string(id), logs.Explain("", err)
 }
 
 // DecideApproval approves or denies.
@@ -51,7 +52,7 @@ func (e *Engine) GetApproval(ctx context.Context, c Caller, req *pb.GetApprovalR
 	if err != nil {
 		return nil, err
 	}
-	return view(ctx, e, id, func(tx *workflow.Tx, _ *source) (*pb.GetApprovalResponse, error) {
+	return view(ctx, e, id, func(tx *workflow.Tx, _ *logs.Source) (*pb.GetApprovalResponse, error) {
 		return tx.GetApproval(req.GetApprovalId())
 	})
 }
@@ -64,14 +65,14 @@ func (e *Engine) ListApprovals(ctx context.Context, c Caller, req *pb.ListApprov
 	}
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
-		return nil, explain("", err)
+		return nil, logs.Explain("", err)
 	}
 	defer snapshot.Close()
 
 	resp, p := &pb.ListApprovalsResponse{}, newPage(req.GetPageSize())
 	for pair, err := range e.pending(ctx, snapshot, req.GetWorkflowId(), string(from)) {
 		if err != nil {
-			return nil, explain("", err)
+			return nil, logs.Explain("", err)
 		}
 		if c.MayUse(string(pair.Value)) != nil {
 			continue
@@ -81,7 +82,7 @@ func (e *Engine) ListApprovals(ctx context.Context, c Caller, req *pb.ListApprov
 			break
 		}
 		_, approvalID := workflow.Pending.Parse(pair.Key)
-		a, err := viewIn(ctx, e, snapshot, string(pair.Value), func(tx *workflow.Tx, _ *source) (*pb.Approval, error) { return tx.Approval(approvalID) })
+		a, err := logs.View(ctx, e.store, snapshot, string(pair.Value), func(tx *workflow.Tx, _ *logs.Source) (*pb.Approval, error) { return tx.Approval(approvalID) })
 		if isDamage(err) {
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, string(pair.Value))
 			continue
@@ -101,7 +102,7 @@ func (e *Engine) pending(ctx context.Context, r journal.Reader, id, from string)
 		return r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: string(workflow.Pending), From: from})
 	}
 	return func(yield func(journal.Pair, error) bool) {
-		keys, err := viewIn(ctx, e, r, id, func(tx *workflow.Tx, _ *source) ([]string, error) { return tx.PendingKeys(), tx.Exists() })
+		keys, err := logs.View(ctx, e.store, r, id, func(tx *workflow.Tx, _ *logs.Source) ([]string, error) { return tx.PendingKeys(), tx.Exists() })
 		if err != nil {
 			yield(journal.Pair{}, err)
 		}

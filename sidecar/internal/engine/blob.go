@@ -10,6 +10,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -17,7 +19,7 @@ import (
 // to io.EOF. It holds about one part in memory. The value's root is written
 // last, so an upload that fails leaves nothing that an event could refer to.
 func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, next func() ([]byte, error)) (*pb.BlobRef, error) {
-	ref, err := e.upload(ctx, c, id, workflow.BlobKind(json), func(add func([]byte) error) error {
+	ref, err := e.upload(ctx, c, id, txn.BlobKind(json), func(add func([]byte) error) error {
 		for {
 			part, err := next()
 			if errors.Is(err, io.EOF) {
@@ -32,20 +34,20 @@ func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, 
 	if err != nil {
 		return nil, err
 	}
-	return blobRef(ref), nil
+	return logs.BlobOf(ref), nil
 }
 
-// carry makes a payload of one workflow fit to be recorded in another.
-func (e *Engine) carry(ctx context.Context, from, to string, p workflow.Payload) error {
+// copyPayload makes a payload of one workflow fit to be recorded in another.
+func (e *Engine) copyPayload(ctx context.Context, from, to string, p txn.Payload) error {
 	if uint64(len(p.Bytes)) == p.Size {
 		return nil
 	}
-	src := newSource(ctx, e.store, e.store, from, sidecar)
-	return e.copyBlob(ctx, &src, to, refOf(p))
+	src := logs.NewSource(ctx, e.store, e.store, from)
+	return e.copyBlob(ctx, &src, to, logs.RefOf(p))
 }
 
-func (e *Engine) copyBlob(ctx context.Context, from *source, to string, ref journal.Ref) error {
-	_, err := e.upload(ctx, sidecar, to, pb.PayloadKind(ref.Type), func(add func([]byte) error) error { return from.copyValue(ref, partWriter(add)) })
+func (e *Engine) copyBlob(ctx context.Context, from *logs.Source, to string, ref journal.Ref) error {
+	_, err := e.upload(ctx, sidecar, to, pb.PayloadKind(ref.Type), func(add func([]byte) error) error { return from.CopyValue(ref, partWriter(add)) })
 	return err
 }
 
@@ -63,14 +65,14 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 		defer w.Stored()
 		defer func() {
 			if incarnation == "" {
-				e.collected.Store(false)
+				e.noMarks.Store(false)
 			}
 		}()
-		return e.transact(ctx, c, id, func(t *turn) error {
-			if incarnation != "" && incarnation != t.tx.Incarnation() {
+		return transact(ctx, e, c, id, func(t *transaction, tx *workflow.Tx) error {
+			if incarnation != "" && incarnation != tx.Incarnation() {
 				return deleted
 			}
-			incarnation, t.upload = t.tx.Incarnation(), w
+			incarnation, t.upload = tx.Incarnation(), w
 			return nil
 		})
 	}
@@ -98,23 +100,23 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 	if errors.Is(err, journal.ErrDamaged) {
 		return ref, deleted
 	}
-	return ref, explain(id, err)
+	return ref, logs.Explain(id, err)
 }
 
 // ReadBlob copies a value to w. After an error, nothing that w got may be used.
 func (e *Engine) ReadBlob(ctx context.Context, req *pb.ReadBlobRequest, w io.Writer) error {
 	if e.shared != nil { // a slow reader would keep one of few connections from the others
-		id, ref := req.GetWorkflowId(), refOfBlob(req.GetBlob())
+		id, ref := req.GetWorkflowId(), logs.RefOfBlob(req.GetBlob())
 		err := journal.ReadValue(ctx, e.store, id, ref, w)
 		if errors.Is(err, journal.ErrDamaged) { // or deleted meanwhile
 			err = cmp.Or(journal.HasValues(ctx, e.store, id, ref), err)
 		}
-		return explain(id, err)
+		return logs.Explain(id, err)
 	}
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
-		return explain(req.GetWorkflowId(), err)
+		return logs.Explain(req.GetWorkflowId(), err)
 	}
 	defer snapshot.Close()
-	return explain(req.GetWorkflowId(), journal.ReadValue(ctx, snapshot, req.GetWorkflowId(), refOfBlob(req.GetBlob()), w))
+	return logs.Explain(req.GetWorkflowId(), journal.ReadValue(ctx, snapshot, req.GetWorkflowId(), logs.RefOfBlob(req.GetBlob()), w))
 }

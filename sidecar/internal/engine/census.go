@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -22,8 +23,8 @@ func (e *Engine) Census(ctx context.Context, r journal.Reader, only pb.WorkflowS
 				count(bare)
 				continue
 			}
-			w, err := viewIn(ctx, e, r, workflow.PlacedID(pair.Key[len(prefix):]),
-				func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+			w, err := logs.View(ctx, e.store, r, workflow.PlacedID(pair.Key[len(prefix):]),
+				func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
 			if isDamage(err) {
 				w = bare
 			} else if err != nil {

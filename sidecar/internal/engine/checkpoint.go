@@ -5,6 +5,7 @@ import (
 	"strconv"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -21,8 +22,8 @@ func (e *Engine) SaveCheckpoint(ctx context.Context, c Caller, req *pb.SaveCheck
 
 // LoadCheckpoint returns a state to go on from.
 func (e *Engine) LoadCheckpoint(ctx context.Context, c Caller, req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
-	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *source) (*pb.LoadCheckpointResponse, error) {
-		src.inline = inlineFor(c)
+	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *logs.Source) (*pb.LoadCheckpointResponse, error) {
+		src.Inline = c.inline()
 		return tx.LoadCheckpoint(req)
 	})
 }
@@ -54,7 +55,7 @@ func (e *Engine) ListCheckpoints(ctx context.Context, _ Caller, req *pb.ListChec
 	if err != nil {
 		return nil, badToken()
 	}
-	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.ListCheckpointsResponse, error) {
+	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.ListCheckpointsResponse, error) {
 		resp, p, scanned := &pb.ListCheckpointsResponse{}, newPage(req.GetPageSize()), 0
 		for n, listed := range tx.Checkpoints(req, uint32(from)) {
 			scanned++
@@ -73,9 +74,9 @@ func (e *Engine) ListCheckpoints(ctx context.Context, _ Caller, req *pb.ListChec
 
 // GetLedger says where a workflow stands.
 func (e *Engine) GetLedger(ctx context.Context, _ Caller, req *pb.GetLedgerRequest) (*pb.GetLedgerResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetLedgerResponse, error) {
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetLedgerResponse, error) {
 		ledger := tx.Ledger()
-		e.noteWorkers(ledger.GetWorkflow())
+		e.dispatcher.NoteWorkers(ledger.GetWorkflow())
 		return ledger, nil
 	})
 }

@@ -178,7 +178,7 @@ func TestAWatcherSeesEveryEventOnceUntilTheEnd(t *testing.T) {
 	var got []uint64
 	done := make(chan error)
 	go func() {
-		done <- r.WatchWorkflow(r.ctx, &pb.WatchWorkflowRequest{WorkflowId: "w", FromSequence: 2}, func(news *pb.WatchWorkflowResponse) error {
+		done <- r.WatchWorkflow(r.ctx, Caller{}, &pb.WatchWorkflowRequest{WorkflowId: "w", FromSequence: 2}, func(news *pb.WatchWorkflowResponse) error {
 			for _, e := range news.GetEvents() {
 				got = append(got, e.GetSequence())
 			}

@@ -5,6 +5,8 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -16,7 +18,7 @@ const (
 
 // ForkWorkflow copies a workflow, as of one moment, up to a checkpoint.
 func (e *Engine) ForkWorkflow(ctx context.Context, c Caller, req *pb.ForkWorkflowRequest) (*pb.ForkWorkflowResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *source) (*pb.ForkWorkflowResponse, error) {
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *logs.Source) (*pb.ForkWorkflowResponse, error) {
 		fork, err := tx.Fork(req, e.randomBytes())
 		if err != nil || tx.Err() != nil {
 			return nil, err
@@ -25,12 +27,12 @@ func (e *Engine) ForkWorkflow(ctx context.Context, c Caller, req *pb.ForkWorkflo
 		if req.GetDryRun() {
 			return resp, nil
 		}
-		f := &forking{Engine: e, caller: c, id: req.GetForkId(), fork: fork, original: tx, src: src, carried: map[journal.Ref]bool{}}
+		f := &forking{Engine: e, caller: c, id: req.GetForkId(), fork: fork, original: tx, src: src, copied: map[journal.Ref]bool{}}
 		if err := f.copyAll(ctx); err != nil {
 			return nil, err
 		}
-		resp.Workflow, err = view(ctx, e, f.id, func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
-		e.noteWorkers(resp.GetWorkflow())
+		resp.Workflow, err = view(ctx, e, f.id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+		e.dispatcher.NoteWorkers(resp.GetWorkflow())
 		return resp, err
 	})
 }
@@ -42,17 +44,17 @@ type forking struct {
 	id       string
 	fork     *workflow.Fork
 	original *workflow.Tx
-	src      *source
-	carried  map[journal.Ref]bool
+	src      *logs.Source
+	copied   map[journal.Ref]bool
 	through  uint64
 }
 
 func (f *forking) copyAll(ctx context.Context) error {
 	// Nothing is uploaded to an ID that would be refused.
-	if _, err := view(ctx, f.Engine, f.id, func(tx *workflow.Tx, _ *source) (*pb.ForkCopied, error) { return tx.BeginFork(f.fork) }); err != nil {
+	if _, err := view(ctx, f.Engine, f.id, func(tx *workflow.Tx, _ *logs.Source) (*pb.ForkCopied, error) { return tx.BeginFork(f.fork) }); err != nil {
 		return err
 	}
-	if err := f.carryPayload(ctx, workflow.Event{Payload: f.fork.Input}); err != nil {
+	if err := f.copyChunks(ctx, txn.Event{Payload: f.fork.Input}); err != nil {
 		return err
 	}
 	copied, err := decide(ctx, f.Engine, f.caller, f.id, func(tx *workflow.Tx) (*pb.ForkCopied, error) { return tx.BeginFork(f.fork) })
@@ -61,9 +63,9 @@ func (f *forking) copyAll(ctx context.Context) error {
 	}
 	f.through = copied.GetThroughSequence()
 
-	var batch []workflow.Event
+	var batch []txn.Event
 	size := 0
-	for event, err := range f.src.events(f.through+1, f.original.Sequence()) {
+	for event, err := range f.src.Events(f.through+1, f.original.Sequence()) {
 		if err != nil {
 			return err
 		}
@@ -80,25 +82,25 @@ func (f *forking) copyAll(ctx context.Context) error {
 	return f.commit(ctx, append(batch, f.fork.Closing()...), &pb.ForkCopied{ThroughSequence: f.original.Sequence(), Complete: true})
 }
 
-func (f *forking) commit(ctx context.Context, batch []workflow.Event, to *pb.ForkCopied) error {
+func (f *forking) commit(ctx context.Context, batch []txn.Event, to *pb.ForkCopied) error {
 	if err := f.original.Err(); err != nil {
 		return err
 	}
 	for _, event := range batch {
-		if err := f.carryPayload(ctx, event); err != nil {
+		if err := f.copyChunks(ctx, event); err != nil {
 			return err
 		}
 	}
 	from := f.through
 	f.through = to.GetThroughSequence()
-	return f.transact(ctx, f.caller, f.id, func(t *turn) error { return t.tx.ExtendFork(f.fork, from, batch, to) })
+	return transact(ctx, f.Engine, f.caller, f.id, func(t *transaction, tx *workflow.Tx) error { return tx.ExtendFork(f.fork, from, batch, to) })
 }
 
-// carryPayload gives the fork the chunks that an event needs.
-func (f *forking) carryPayload(ctx context.Context, event workflow.Event) error {
+// copyChunks gives the fork the chunks that an event needs.
+func (f *forking) copyChunks(ctx context.Context, event txn.Event) error {
 	var refs []journal.Ref
-	if ref := refOf(event.Payload); event.Change.GetSnapshotTaken() != nil {
-		parts, err := f.src.parts(ref)
+	if ref := logs.RefOf(event.Payload); event.Change.GetSnapshotTaken() != nil {
+		parts, err := f.src.SnapshotParts(ref)
 		if err != nil {
 			return err
 		}
@@ -107,11 +109,11 @@ func (f *forking) carryPayload(ctx context.Context, event workflow.Event) error 
 		refs = append(refs, ref)
 	}
 	for _, ref := range refs {
-		if !f.carried[ref] {
+		if !f.copied[ref] {
 			if err := f.copyBlob(ctx, f.src, f.id, ref); err != nil {
 				return err
 			}
-			f.carried[ref] = true
+			f.copied[ref] = true
 		}
 	}
 	return nil

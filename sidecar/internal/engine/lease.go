@@ -7,47 +7,62 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// expiry returns when a held lease runs out. Its holder is not blamed for a time in
-// which it could not renew: after a restart, or with a shared store after this sidecar
-// has been without it, it gets time to come back.
-func (e *Engine) expiry(state *workflow.State, tip journal.Tip, now time.Time) (time.Time, error) {
+// A lease's expiry is no event. The store keeps it in a lease record beside the log's head,
+// which a renewal replaces without an fsync. Only workflows have leases.
+
+func (log *cachedLog) leaseLooksExpired(now time.Time) bool {
+	w, ok := log.state.(*workflow.State)
+	return ok && w.Owned() && !now.Before(w.Expiry)
+}
+
+// expiry returns when a held lease runs out. The holder is not blamed for a time in which it
+// could not renew. It gets time to come back after a restart, and after this sidecar has
+// been without its shared store.
+func (e *Engine) expiry(w *workflow.State, tip journal.Tip, now time.Time) (time.Time, error) {
 	if e.shared == nil {
 		if tip.LeaseExpiry.IsZero() {
-			return now.Add(state.Grace()), nil
+			return now.Add(w.Grace()), nil
 		}
 		return tip.LeaseExpiry, nil
 	}
 	since, err := e.shared.Contact()
-	if graced := since.Add(state.LeaseTTL()); graced.After(tip.LeaseExpiry) {
+	if graced := since.Add(w.LeaseTTL()); graced.After(tip.LeaseExpiry) {
 		return graced, err
 	}
 	return tip.LeaseExpiry, err
 }
 
-// leaseRecord returns the one that a decision leaves. Only the holder's calls move it,
-// so that one sidecar's grace does not bind the others.
-func (t *turn) leaseRecord() time.Time {
-	state, stored := t.slot.state, t.slot.tip.LeaseExpiry
-	if state.Owned() && !state.HeldBy(t.lease) && !stored.IsZero() {
+// leaseRecord returns the lease record that a decision leaves. Only the holder's own calls
+// move it, so the grace that one sidecar gives does not bind the others.
+func (t *transaction) leaseRecord() time.Time {
+	w, ok := t.log.state.(*workflow.State)
+	if !ok {
+		return time.Time{}
+	}
+	stored := t.log.tip.LeaseExpiry
+	if w.Owned() && !w.HeldBy(t.lease) && !stored.IsZero() {
 		return stored
 	}
-	return state.Expiry
+	return w.Expiry
 }
 
-// skipRenewal spares a shared store a write that would add under a hundredth to the
-// lease, as each BeginStep of a busy stream would.
-func (t *turn) skipRenewal() bool {
-	s := t.slot
-	skip := t.engine.shared != nil && t.caller.Session != nil && s.state.Owned() && !t.engine.renewedElsewhere(s) &&
-		s.state.Expiry.Sub(s.tip.LeaseExpiry).Abs() < s.state.LeaseTTL()/100
-	if skip {
-		s.state.Expiry = s.tip.LeaseExpiry
+// skipRenewal spares a shared store a write that would add under a hundredth to the lease,
+// as each BeginStep of a busy stream would. The lease then keeps its stored expiry.
+func (t *transaction) skipRenewal() bool {
+	e, log := t.engine, t.log
+	w, ok := log.state.(*workflow.State)
+	if !ok || e.shared == nil || t.caller.Session == nil || !w.Owned() || e.renewedElsewhere(log) {
+		return false
 	}
-	return skip
+	if w.Expiry.Sub(log.tip.LeaseExpiry).Abs() >= w.LeaseTTL()/100 {
+		return false
+	}
+	w.Expiry = log.tip.LeaseExpiry
+	return true
 }
 
-// renewedElsewhere reports, in the slot's turn, whether its holder was last heard
-// from through another sidecar.
-func (e *Engine) renewedElsewhere(s *slot) bool {
-	return e.shared != nil && !s.tip.LeaseExpiry.Equal(s.renewed)
+// renewedElsewhere reports whether the lease's holder was last heard from through another
+// sidecar. The caller holds the log's lock.
+func (e *Engine) renewedElsewhere(log *cachedLog) bool {
+	return e.shared != nil && !log.tip.LeaseExpiry.Equal(log.renewed)
 }

@@ -11,6 +11,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -23,7 +24,7 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 	}
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
-		return nil, explain("", err)
+		return nil, logs.Explain("", err)
 	}
 	defer snapshot.Close()
 
@@ -35,7 +36,7 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 	}
 	places, err := firstPlaces(ctx, snapshot, list, states(req.GetState()), string(from), most+1)
 	if err != nil {
-		return nil, explain("", err)
+		return nil, logs.Explain("", err)
 	}
 
 	resp := &pb.ListWorkflowsResponse{}
@@ -48,14 +49,14 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 		if c.MayUse(id) != nil || !strings.Contains(id, req.GetIdContains()) {
 			continue
 		}
-		w, err := viewIn(ctx, e, snapshot, id, func(tx *workflow.Tx, _ *source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+		w, err := logs.View(ctx, e.store, snapshot, id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
 		switch {
 		case isDamage(err):
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, id)
 		case err != nil:
 			return nil, err
 		case matches(w, req):
-			e.noteWorkers(w)
+			e.dispatcher.NoteWorkers(w)
 			resp.Workflows = append(resp.Workflows, w)
 			p.add(w)
 		}
@@ -114,11 +115,7 @@ func states(filter pb.WorkflowState) []pb.WorkflowState {
 	if filter != pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED {
 		return []pb.WorkflowState{filter}
 	}
-	var all []pb.WorkflowState
-	for _, number := range slices.Sorted(maps.Keys(pb.WorkflowState_name))[1:] {
-		all = append(all, pb.WorkflowState(number))
-	}
-	return all
+	return workflow.States()
 }
 
 // firstPlaces returns the first n places of a list, in any of the states.

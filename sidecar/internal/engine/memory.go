@@ -10,6 +10,8 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -17,11 +19,11 @@ import (
 func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryRequest) (*pb.WriteMemoryResponse, error) {
 	w, random := req.GetWrite(), e.randomBytes()
 	holder := workflow.HolderID(w, cmp.Or(req.GetRequestId(), string(random)))
-	held, err := view(ctx, e, holder, func(tx *workflow.Tx, _ *source) (bool, error) { return tx.HoldsWrite(), nil })
+	held, err := view(ctx, e, holder, func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return tx.HoldsWrite(), nil })
 	if err != nil {
 		return nil, err
 	}
-	resp, err := decide(ctx, e, c, workflow.NamespaceID(w.GetNamespace()), func(tx *workflow.Tx) (*pb.WriteMemoryResponse, error) { return tx.WriteMemory(w, holder, held) })
+	resp, err := decide(ctx, e, c, memory.ID(w.GetNamespace()), func(tx *memory.Tx) (*pb.WriteMemoryResponse, error) { return tx.WriteMemory(w, holder, held) })
 	if resp != nil || err != nil {
 		return resp, err
 	}
@@ -30,12 +32,12 @@ func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryR
 
 // GovernNamespace says whether writes need approval.
 func (e *Engine) GovernNamespace(ctx context.Context, c Caller, req *pb.GovernNamespaceRequest) (*pb.GovernNamespaceResponse, error) {
-	return decide(ctx, e, c, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
+	return decide(ctx, e, c, memory.ID(req.GetNamespace()), func(tx *memory.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
 }
 
 // GetMemory returns a value.
 func (e *Engine) GetMemory(ctx context.Context, _ Caller, req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
-	return view(ctx, e, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx, _ *source) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
+	return view(ctx, e, memory.ID(req.GetNamespace()), func(tx *memory.Tx, _ *logs.Source) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
 }
 
 // fill returns a page of memories, and the first that it has no room for.
@@ -57,7 +59,7 @@ func (e *Engine) ListMemory(ctx context.Context, _ Caller, req *pb.ListMemoryReq
 	if err != nil {
 		return nil, badToken()
 	}
-	return view(ctx, e, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx, _ *source) (*pb.ListMemoryResponse, error) {
+	return view(ctx, e, memory.ID(req.GetNamespace()), func(tx *memory.Tx, _ *logs.Source) (*pb.ListMemoryResponse, error) {
 		page, next := fill(req.GetPageSize(), tx.Memories(req.GetPrefix(), string(from)))
 		return &pb.ListMemoryResponse{Memories: page, NextPageToken: base64.RawURLEncoding.EncodeToString([]byte(next.GetKey()))}, nil
 	})
@@ -69,7 +71,7 @@ func (e *Engine) ListMemoryVersions(ctx context.Context, _ Caller, req *pb.ListM
 	if err != nil {
 		return nil, badToken()
 	}
-	return view(ctx, e, workflow.NamespaceID(req.GetNamespace()), func(tx *workflow.Tx, _ *source) (*pb.ListMemoryVersionsResponse, error) {
+	return view(ctx, e, memory.ID(req.GetNamespace()), func(tx *memory.Tx, _ *logs.Source) (*pb.ListMemoryVersionsResponse, error) {
 		page, next := fill(req.GetPageSize(), tx.Versions(req.GetKey(), from))
 		resp := &pb.ListMemoryVersionsResponse{Memories: page}
 		if next != nil {
@@ -86,16 +88,16 @@ func (e *Engine) ListNamespaces(ctx context.Context, c Caller, req *pb.ListNames
 		return nil, badToken()
 	}
 	resp, p := &pb.ListNamespacesResponse{}, newPage(req.GetPageSize())
-	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: workflow.NamespacePrefix + c.Prefix, From: workflow.NamespacePrefix + string(from)}) {
+	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: memory.IndexPrefix + c.Prefix, From: memory.IndexPrefix + string(from)}) {
 		if err != nil {
-			return nil, explain("", err)
+			return nil, logs.Explain("", err)
 		}
-		name := pair.Key[len(workflow.NamespacePrefix):]
+		name := pair.Key[len(memory.IndexPrefix):]
 		if p.full() {
 			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(name))
 			break
 		}
-		n, err := view(ctx, e, workflow.NamespaceID(name), func(tx *workflow.Tx, _ *source) (*pb.Namespace, error) { return tx.Namespace(), nil })
+		n, err := view(ctx, e, memory.ID(name), func(tx *memory.Tx, _ *logs.Source) (*pb.Namespace, error) { return tx.Namespace(), nil })
 		if err != nil {
 			return nil, err
 		}
@@ -107,14 +109,14 @@ func (e *Engine) ListNamespaces(ctx context.Context, c Caller, req *pb.ListNames
 
 // WatchMemory sends a namespace's changes. As with a workflow, a slow watcher
 // reads the history at its own pace.
-func (e *Engine) WatchMemory(ctx context.Context, req *pb.WatchMemoryRequest, send func(*pb.WatchMemoryResponse) error) error {
-	id, after := workflow.NamespaceID(req.GetNamespace()), req.GetAfterSequence()
-	next := func(tx *workflow.Tx, src *source) (*pb.WatchMemoryResponse, error) {
+func (e *Engine) WatchMemory(ctx context.Context, _ Caller, req *pb.WatchMemoryRequest, send func(*pb.WatchMemoryResponse) error) error {
+	id, after := memory.ID(req.GetNamespace()), req.GetAfterSequence()
+	next := func(tx *memory.Tx, src *logs.Source) (*pb.WatchMemoryResponse, error) {
 		if err := tx.Reached(after); err != nil {
 			return nil, err
 		}
 		resp, p := &pb.WatchMemoryResponse{}, newPage(maxPageSize)
-		for event, err := range src.events(after+1, tx.Sequence()) {
+		for event, err := range src.Events(after+1, tx.Sequence()) {
 			if err != nil || p.full() {
 				return resp, err
 			}

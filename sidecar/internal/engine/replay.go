@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -25,16 +26,16 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 	if err != nil {
 		return nil, err
 	}
-	return view(ctx, e, id, func(tx *workflow.Tx, src *source) (*pb.ReadOutcomesResponse, error) {
+	return view(ctx, e, id, func(tx *workflow.Tx, src *logs.Source) (*pb.ReadOutcomesResponse, error) {
 		lease, _ := workflow.ParseLease(req.GetLease())
 		if err := tx.Issued(lease); err != nil { // the ID may have been reused since
 			return nil, err
 		}
-		return src.replayPage(tx, req)
+		return replayPage(src, tx, req)
 	})
 }
 
-func (s *source) replayPage(tx *workflow.Tx, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
+func replayPage(s *logs.Source, tx *workflow.Tx, req *pb.ReadOutcomesRequest) (*pb.ReadOutcomesResponse, error) {
 	last := min(cmp.Or(req.GetThroughSequence(), tx.Sequence()), tx.Sequence())
 	reader := &pageReader{source: s, page: tx.ReplayPage(last), next: max(req.GetFromSequence(), 1)}
 	for reader.next <= last && !reader.full() {
@@ -55,7 +56,7 @@ func (s *source) replayPage(tx *workflow.Tx, req *pb.ReadOutcomesRequest) (*pb.R
 
 // A pageReader feeds a page the events that it needs, and attaches the outcomes.
 type pageReader struct {
-	source       *source
+	source       *logs.Source
 	page         *workflow.ReplayPage
 	next         uint64
 	size, events int
@@ -65,14 +66,14 @@ func (r *pageReader) full() bool { return r.size >= outcomePageBytes || r.events
 
 // read goes on until the page is full, wants to skip some events, or has had the last.
 func (r *pageReader) read(last uint64) error {
-	for event, err := range r.source.events(r.next, last) {
+	for event, err := range r.source.Events(r.next, last) {
 		if err != nil {
 			return err
 		}
 		r.events++
-		r.size += len(event.record.Body)
+		r.size += len(event.Record.Body)
 		if step := r.page.Add(event.Event); step != nil && event.Payload.Size <= limit.PagedValue {
-			step.Outcome, err = r.source.pagedOutcome(event)
+			step.Outcome, err = pagedOutcome(r.source, event)
 			if err != nil && !r.source.IsDamage(err) { // BeginStep reports the damage, if the code asks for that step.
 				return err
 			}
@@ -87,8 +88,8 @@ func (r *pageReader) read(last uint64) error {
 	return nil
 }
 
-func (s *source) pagedOutcome(event storedEvent) (*pb.Outcome, error) {
-	payload, err := s.payload(event.record)
+func pagedOutcome(s *logs.Source, event logs.StoredEvent) (*pb.Outcome, error) {
+	payload, err := s.Payload(event.Record)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -30,7 +31,7 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 		for from := workflow.CreatedBy(cutoff); ctx.Err() == nil; {
 			places, err := firstPlaces(ctx, e.store, workflow.All, []pb.WorkflowState{state}, from, maxRound)
 			if err != nil && ctx.Err() == nil {
-				e.complain("cannot list the workflows to delete", err)
+				e.logFailure("cannot list the workflows to delete", err)
 			}
 			gone := make(chan bool, len(places))
 			e.inParallel(places, func(place string) {
@@ -45,12 +46,12 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 			from = places[len(places)-1] + "\x00"
 			if e.store.Now().Sub(reported) >= sweepReport {
 				reported = e.store.Now()
-				e.log.Info("deleting ended workflows", "examined", examined, "deleted", deleted)
+				e.logger.Info("deleting ended workflows", "examined", examined, "deleted", deleted)
 			}
 		}
 	}
 	if deleted > 0 {
-		e.log.Info("deleted ended workflows", "deleted", deleted, "older_than", e.retain.String())
+		e.logger.Info("deleted ended workflows", "deleted", deleted, "older_than", e.retain.String())
 	}
 	return now.Add(min(max(e.retain/10, minSweep), maxSweep))
 }
@@ -62,7 +63,7 @@ func (e *Engine) originals(ctx context.Context) (map[string]bool, error) {
 	places, err := firstPlaces(ctx, e.store, workflow.All, idle, "", math.MaxInt)
 	originals := map[string]bool{}
 	for _, place := range places {
-		original, err := view(ctx, e, workflow.PlacedID(place), func(tx *workflow.Tx, _ *source) (string, error) { return tx.Original(), nil })
+		original, err := view(ctx, e, workflow.PlacedID(place), func(tx *workflow.Tx, _ *logs.Source) (string, error) { return tx.Original(), nil })
 		if err != nil && !isDamage(err) {
 			return nil, err
 		}
@@ -72,28 +73,28 @@ func (e *Engine) originals(ctx context.Context) (map[string]bool, error) {
 }
 
 func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time, originals func() (map[string]bool, error)) (deleted bool) {
-	err := e.transact(ctx, sidecar, id, func(t *turn) error {
+	err := transact(ctx, e, sidecar, id, func(t *transaction, tx *workflow.Tx) error {
 		deleted = false
-		if !t.tx.Expired(cutoff, e.notify != nil) {
+		if !tx.Expired(cutoff, e.notify != nil) {
 			return nil
 		}
-		if t.tx.Summary().GetCheckpoint() != 0 { // no other can be forked
+		if tx.Summary().GetCheckpoint() != 0 { // no other can be forked
 			if needed, err := originals(); needed[id] || err != nil {
 				return err
 			}
 		}
-		if parent := t.tx.Parent(); parent != nil {
-			needed, err := view(ctx, e, parent.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (bool, error) { return tx.Needs(parent), nil })
+		if parent := tx.Parent(); parent != nil {
+			needed, err := view(ctx, e, parent.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return tx.Needs(parent), nil })
 			if needed || err != nil {
 				return err
 			}
 		}
-		_, err := t.tx.DeleteWorkflow(nil)
+		_, err := tx.DeleteWorkflow(nil)
 		deleted = err == nil
 		return err
 	})
 	if err != nil && ctx.Err() == nil {
-		e.complain("cannot delete an ended workflow", err, "workflow", id)
+		e.logFailure("cannot delete an ended workflow", err, "workflow", id)
 	}
 	return deleted && err == nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -29,7 +30,7 @@ func (e *Engine) RecordRestore(ctx context.Context, c Caller, req *pb.RecordRest
 
 // GetRestore returns a restore.
 func (e *Engine) GetRestore(ctx context.Context, _ Caller, req *pb.GetRestoreRequest) (*pb.GetRestoreResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetRestoreResponse, error) {
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetRestoreResponse, error) {
 		return tx.GetRestore(req.GetRestore())
 	})
 }

@@ -10,6 +10,8 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/cursor"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -21,41 +23,40 @@ const pollEvery = time.Second
 // Ready refuses if the store is out of reach, so that a caller can try another
 // sidecar. It does not wait.
 func (e *Engine) Ready() error {
+	var err error
 	if store, ok := e.store.(journal.Monitored); ok {
-		if err := store.Health(); err != nil {
-			return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar cannot use its store: %v", err)
-		}
+		err = store.Health()
 	}
-	if e.shared != nil {
-		if _, err := e.shared.Contact(); err != nil {
-			return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar cannot use its store: %v", err)
-		}
+	if err == nil && e.shared != nil {
+		_, err = e.shared.Contact()
+	}
+	if err != nil {
+		return refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar cannot use its store: %v", err)
 	}
 	return nil
 }
 
-// NoteFailover hears of a client that has several addresses. If no other sidecar can
-// have this store, they had better all lead here.
+// NoteFailover is called for a client that has several addresses. It warns if no other
+// sidecar can serve this store, since the client then has nowhere to fail over to.
 func (e *Engine) NoteFailover() {
 	if e.shared == nil {
-		e.unshared.Do(func() {
-			e.log.Warn("a client has several addresses, but no other sidecar shares this data directory: " +
+		e.failoverWarning.Do(func() {
+			e.logger.Warn("a client has several addresses, but no other sidecar shares this data directory: " +
 				"it has none to fail over to; give it one address, or serve one PostgreSQL with --store")
 		})
 	}
 }
 
-// complain logs a failure of background work, unless the store is out of reach and
-// has said so itself.
-func (e *Engine) complain(message string, err error, attributes ...any) {
+// logFailure logs a failure of background work. A store that is out of reach has logged that itself.
+func (e *Engine) logFailure(message string, err error, attributes ...any) {
 	if e.Ready() == nil {
-		e.log.Error(message, append(attributes, "error", err)...)
+		e.logger.Error(message, append(attributes, "error", err)...)
 	}
 }
 
-// at returns a reader that sees a log only while it has this head. With no other
-// sidecar, the log's turn is enough for that.
-func (e *Engine) at(id string, head journal.Head) journal.Reader {
+// readerAt returns a reader that sees a log only while it has this head. If there is no
+// other sidecar, holding the log's lock is enough for that.
+func (e *Engine) readerAt(id string, head journal.Head) journal.Reader {
 	if e.shared == nil {
 		return e.store
 	}
@@ -64,12 +65,13 @@ func (e *Engine) at(id string, head journal.Head) journal.Reader {
 
 // follow keeps up with the other sidecars until ctx is done.
 func (e *Engine) follow(ctx context.Context) {
-	defer e.shared.Listen(e.heard)()
+	stopListening := e.shared.Listen(e.onNotice)
+	defer stopListening()
 	polls := time.NewTicker(pollEvery)
 	defer polls.Stop()
 	for {
 		if err := e.Poll(ctx); err != nil && ctx.Err() == nil {
-			e.complain("cannot look for what other sidecars have done", err)
+			e.logFailure("cannot look for what other sidecars have done", err)
 		}
 		select {
 		case <-polls.C:
@@ -79,38 +81,38 @@ func (e *Engine) follow(ctx context.Context) {
 	}
 }
 
-// heard takes a notice. Timers and notifications are left to the sidecar that wrote
-// them, and to the poll in case that has gone.
-func (e *Engine) heard(n journal.Notice) {
+// onNotice reacts to another sidecar's commits. The timers and notifications that they set are
+// left to that sidecar. If it dies, the poll finds them.
+func (e *Engine) onNotice(n journal.Notice) {
 	for _, id := range n.Logs {
-		s := e.acquire(id)
-		s.stale.Store(true)
-		e.tellHolder(s)
+		log := e.acquire(id)
+		log.stale.Store(true)
+		e.checkHolder(log)
 		e.changed(id)
-		e.release(s)
+		e.release(log)
 	}
 	if bytes.Contains(n.Indexed, []byte(workflow.ReadyPrefix)) {
-		e.dispatch.lookAgain()
+		e.dispatcher.Rescan()
 	}
 }
 
-// tellHolder gives a workflow that is held here a turn, in which its holder hears of
-// a cancel or a takeover through another sidecar.
-func (e *Engine) tellHolder(s *slot) {
-	if s.holder.Load() != nil {
-		e.schedule(s, e.store.Now())
+// checkHolder schedules a transaction on a workflow whose lease is held through this sidecar.
+// That tells the holder of a cancel or a takeover through another sidecar.
+func (e *Engine) checkHolder(log *cachedLog) {
+	if log.holder.Load() != nil {
+		e.schedule(log, e.store.Now())
 	}
 }
 
-// see wakes a slot's waiters if a head is news to them, and reports whether it was.
-func (e *Engine) see(s *slot, head journal.Head) bool {
+// noteHead wakes a log's waiters if they have not been woken for this head, and reports whether it did.
+func (e *Engine) noteHead(log *cachedLog, head journal.Head) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if s.seen != nil && *s.seen == head {
+	if log.seen != nil && *log.seen == head {
 		return false
 	}
-	s.seen = &head
-	s.wake()
+	log.seen = &head
+	log.wake()
 	return true
 }
 
@@ -120,40 +122,42 @@ func (e *Engine) Poll(ctx context.Context) error {
 	if err := e.Ready(); err != nil {
 		return err
 	}
-	for _, c := range []*cursor{e.due, e.outbox} {
-		c.lower(0)
-		c.rouse()
+	for _, c := range []*cursor.Cursor{e.timerCursor, e.notificationCursor} {
+		c.Lower(0)
+		c.Notify()
 	}
-	e.dispatch.lookAgain()
-	return errors.Join(e.pollHeads(ctx), e.pollLeases(ctx), e.pollWorkers(ctx))
+	e.dispatcher.Rescan()
+	return errors.Join(e.pollHeads(ctx), e.pollLeases(ctx), e.dispatcher.Poll(ctx))
 }
 
+// pollHeads looks for changes to the logs that someone here waits on or holds.
 func (e *Engine) pollHeads(ctx context.Context) error {
-	ids := e.loaded(func(s *slot) bool { return s.changed != nil || s.holder.Load() != nil })
+	ids := e.cachedIDs(func(log *cachedLog) bool { return log.changed != nil || log.holder.Load() != nil })
 	heads, err := e.shared.Heads(ctx, ids)
 	for i, head := range heads {
-		s := e.acquire(ids[i])
-		if e.see(s, head) {
-			e.tellHolder(s)
+		log := e.acquire(ids[i])
+		if e.noteHead(log, head) {
+			e.checkHolder(log)
 		}
-		e.release(s)
+		e.release(log)
 	}
 	return err
 }
 
+// pollLeases schedules the workflows whose leases have expired, and clears away expired claims.
 func (e *Engine) pollLeases(ctx context.Context) error {
 	now := e.store.Now()
 	ids, err := e.shared.Expired(ctx, now)
 	for _, id := range ids {
-		if claimed, ok := strings.CutPrefix(id, claimMark); ok { // its sidecar has gone
-			if release, _ := e.claimOutbox(ctx, claimed); release != nil {
+		if claimed, ok := strings.CutPrefix(id, logs.ClaimPrefix); ok {
+			if release, _ := e.claimNotifications(ctx, claimed); release != nil {
 				release()
 			}
 			continue
 		}
-		s := e.acquire(id)
-		e.schedule(s, now)
-		e.release(s)
+		log := e.acquire(id)
+		e.schedule(log, now)
+		e.release(log)
 	}
 	return err
 }
@@ -161,9 +165,9 @@ func (e *Engine) pollLeases(ctx context.Context) error {
 // maxLongReads is how many snapshots of a shared store may wait on their callers.
 const maxLongReads = 3
 
-// longSnapshot is for a call that keeps one while it sends. In a shared store each
-// is one of few connections, and slow callers must leave some for the others.
-func (e *Engine) longSnapshot(ctx context.Context) (_ journal.Reader, release func(), _ error) {
+// LongSnapshot returns a snapshot for a call that keeps it while sending. In a shared store
+// each snapshot takes one of few connections, so slow callers must leave some for the others.
+func (e *Engine) LongSnapshot(ctx context.Context) (_ journal.Reader, release func(), _ error) {
 	leave := func() {}
 	if e.shared != nil {
 		if err := e.longReads.Acquire(ctx, 1); err != nil {
@@ -176,5 +180,8 @@ func (e *Engine) longSnapshot(ctx context.Context) (_ journal.Reader, release fu
 		leave()
 		return nil, nil, err
 	}
-	return snapshot, func() { snapshot.Close(); leave() }, nil
+	return snapshot, func() {
+		snapshot.Close()
+		leave()
+	}, nil
 }

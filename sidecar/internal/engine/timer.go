@@ -6,73 +6,80 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/stepkeep/stepkeep/sidecar/internal/cursor"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
+
+// The engine has two sorts of timer. Those that a log stores are in a time index, which a
+// cursor follows. Those of leases and claims, which are not stored, are in a heap.
 
 const (
 	// retryAfter spaces the tries of a timer that cannot be served.
 	retryAfter = 5 * time.Second
-	// maxSleep bounds how late a timer is if the clock is set or the machine sleeps.
-	maxSleep = time.Minute
+	// maxRound is how many logs one round takes from an index.
+	maxRound = 1000
 )
 
-// Run fires timers, does errands, sends notifications, applies retention and follows
-// other sidecars until ctx is done.
+// Run fires timers, delivers the outbox, sends notifications, applies retention and follows
+// other sidecars until ctx is done. Each has a goroutine, so that none delays a timer.
 func (e *Engine) Run(ctx context.Context) {
-	var apart sync.WaitGroup // so that neither delays a timer
-	defer apart.Wait()
+	var running sync.WaitGroup
+	defer running.Wait()
 	if e.shared != nil {
-		apart.Go(func() { e.follow(ctx) })
+		running.Go(func() { e.follow(ctx) })
 	}
 	if e.notify != nil {
-		apart.Go(func() { e.repeat(ctx, e.outbox.bell, e.Notify) })
+		running.Go(func() { e.repeat(ctx, e.notificationCursor.Notifier, e.Notify) })
 	}
-	apart.Go(func() {
-		var next time.Time
-		e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
-			if now := e.store.Now(); !now.Before(next) || next.Sub(now) > maxSweep {
-				next = e.collect(ctx)
-				if e.retain > 0 {
-					next = e.Sweep(ctx)
-				}
-			}
-			return next
-		})
-	})
-	e.repeat(ctx, e.due.bell, e.Tick)
+	running.Go(func() { e.cleanUp(ctx) })
+	e.repeat(ctx, e.timerCursor.Notifier, e.Tick)
 }
 
-// repeat calls round at the time that it last returned, and when b rings.
-func (e *Engine) repeat(ctx context.Context, b bell, round func(context.Context) time.Time) {
+// repeat calls round at the time that it last returned, and whenever wake is notified.
+func (e *Engine) repeat(ctx context.Context, wake cursor.Notifier, round func(context.Context) time.Time) {
 	for ctx.Err() == nil {
+		next := round(ctx)
 		select {
-		case <-e.after(round(ctx)):
-		case <-b:
+		case <-cursor.After(e.store, next):
+		case <-wake:
 		case <-ctx.Done():
 		}
 	}
 }
 
-// Tick serves the workflows that have something due. It returns when the next
-// one has, or zero.
+// cleanUp collects old marks and applies retention until ctx is done.
+func (e *Engine) cleanUp(ctx context.Context) {
+	var next time.Time
+	e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
+		now := e.store.Now()
+		clockWentBack := next.Sub(now) > maxSweep
+		if now.Before(next) && !clockWentBack {
+			return next
+		}
+		next = e.collect(ctx)
+		if e.retain > 0 {
+			next = e.Sweep(ctx)
+		}
+		return next
+	})
+}
+
+// Tick serves the logs that have something due. It returns when the next one has, or zero.
 func (e *Engine) Tick(ctx context.Context) time.Time {
 	now := e.store.Now()
-	ids, failed := e.takeDue(ctx, e.due, now)
-	var popped []*slot
-	e.mu.Lock()
-	for len(e.timers) > 0 && !e.timers[0].due.After(now) {
-		s := heap.Pop(&e.timers).(*slot)
-		s.refs++
-		popped, ids = append(popped, s), append(ids, s.id)
+	ids, failed := e.takeDue(ctx, e.timerCursor, now)
+	popped := e.popDue(now)
+	for _, log := range popped {
+		ids = append(ids, log.id)
 	}
-	e.mu.Unlock()
-
 	slices.Sort(ids)
 	e.inParallel(slices.Compact(ids), func(id string) { e.retryIfFailed(ctx, id, e.serveDue(ctx, id)) })
-	for _, s := range popped {
-		e.release(s)
+	for _, log := range popped {
+		e.release(log)
 	}
 
-	next := e.due.next(now, failed)
+	next := nextScan(e.timerCursor, now, failed)
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if len(e.timers) > 0 && (next.IsZero() || e.timers[0].due.Before(next)) {
@@ -81,49 +88,88 @@ func (e *Engine) Tick(ctx context.Context) time.Time {
 	return next
 }
 
-// lookAgain makes every timer and every wait look at the store and its clock.
-func (e *Engine) lookAgain() {
-	e.mu.Lock()
-	for _, s := range e.slots {
-		s.wake()
+// takeDue returns the logs of a time index whose time has come.
+func (e *Engine) takeDue(ctx context.Context, c *cursor.Cursor, now time.Time) (ids []string, failed bool) {
+	ids, err := c.TakeDue(ctx, e.store, now, maxRound)
+	if err != nil && ctx.Err() == nil {
+		e.logFailure("cannot read what is due", err)
 	}
-	e.mu.Unlock()
-	e.due.rouse()
-	e.outbox.rouse()
-	e.sweeps.rouse()
+	return ids, err != nil
 }
 
-// after fires by the time t of the store's clock, or never if t is zero.
-func (e *Engine) after(t time.Time) <-chan time.Time {
-	if t.IsZero() {
-		return nil
+// nextScan returns when a time index should be scanned again, or zero.
+func nextScan(c *cursor.Cursor, now time.Time, failed bool) time.Time {
+	if failed {
+		return now.Add(retryAfter)
 	}
-	return time.After(min(t.Sub(e.store.Now()), maxSleep))
+	return c.Next()
 }
 
-// schedule sets a slot's timer, or clears it if due is zero. A timer is never
-// moved later, as every call would do to it: it fires early and is set again.
-func (e *Engine) schedule(s *slot, due time.Time) {
+// popDue takes the logs whose time has come out of the heap. The caller releases them.
+func (e *Engine) popDue(now time.Time) (popped []*cachedLog) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if !s.due.IsZero() {
-		if !due.IsZero() && !due.Before(s.due) {
-			return
-		}
-		heap.Remove(&e.timers, s.position)
+	for len(e.timers) > 0 && !e.timers[0].due.After(now) {
+		log := heap.Pop(&e.timers).(*cachedLog)
+		log.refs++
+		popped = append(popped, log)
 	}
-	if !due.IsZero() {
-		s.due = due
-		heap.Push(&e.timers, s)
-		if s.position == 0 {
-			e.due.rouse()
+	return popped
+}
+
+// announce tells the cursors and the dispatcher where a log is in the time indexes.
+func (e *Engine) announce(entries []txn.TimeEntry, holdTimer bool) {
+	for _, entry := range entries {
+		switch entry.Index {
+		case txn.Timers:
+			if !holdTimer && e.timerCursor.Lower(entry.Time) {
+				e.timerCursor.Notify()
+			}
+		case txn.Notifications:
+			if e.notificationCursor.Lower(entry.Time) {
+				e.notificationCursor.Notify()
+			}
+		default:
+			e.dispatcher.Announce(entry)
 		}
 	}
 }
 
-// A timerHeap orders slots by due time. It has the timers of leases and claims,
-// which are not stored.
-type timerHeap []*slot
+// wakeAll makes every timer and every wait look at the store and its clock again.
+func (e *Engine) wakeAll() {
+	e.mu.Lock()
+	for _, log := range e.cache {
+		log.wake()
+	}
+	e.mu.Unlock()
+	e.timerCursor.Notify()
+	e.notificationCursor.Notify()
+	e.sweeps.Notify()
+}
+
+// schedule sets a log's timer in the heap, or clears it if due is zero. A timer is never moved
+// later, because each renewal of a lease would move it. It fires early and is set again.
+func (e *Engine) schedule(log *cachedLog, due time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if !log.due.IsZero() {
+		if !due.IsZero() && !due.Before(log.due) {
+			return
+		}
+		heap.Remove(&e.timers, log.position)
+	}
+	if due.IsZero() {
+		return
+	}
+	log.due = due
+	heap.Push(&e.timers, log)
+	if log.position == 0 {
+		e.timerCursor.Notify()
+	}
+}
+
+// A timerHeap orders cached logs by the time at which they are due.
+type timerHeap []*cachedLog
 
 func (h timerHeap) Len() int           { return len(h) }
 func (h timerHeap) Less(i, j int) bool { return h[i].due.Before(h[j].due) }
@@ -134,15 +180,16 @@ func (h timerHeap) Swap(i, j int) {
 }
 
 func (h *timerHeap) Push(x any) {
-	s := x.(*slot)
-	s.position = len(*h)
-	*h = append(*h, s)
+	log := x.(*cachedLog)
+	log.position = len(*h)
+	*h = append(*h, log)
 }
 
 func (h *timerHeap) Pop() any {
 	last := len(*h) - 1
-	s := (*h)[last]
-	(*h)[last], *h = nil, (*h)[:last]
-	s.due = time.Time{}
-	return s
+	log := (*h)[last]
+	(*h)[last] = nil
+	*h = (*h)[:last]
+	log.due = time.Time{}
+	return log
 }

@@ -7,11 +7,11 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
-	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -46,47 +46,25 @@ func parseSequence(token string) (uint64, error) {
 	return sequence, nil
 }
 
-// view reads a workflow from a snapshot, outside its turn.
-func view[R any](ctx context.Context, e *Engine, id string, read func(*workflow.Tx, *source) (R, error)) (R, error) {
+// view reads a log from a snapshot, with no lock.
+func view[T txn.Tx, R any](ctx context.Context, e *Engine, id string, read func(T, *logs.Source) (R, error)) (R, error) {
 	snapshot, err := e.store.Snapshot(ctx)
 	if err != nil {
 		var none R
-		return none, explain(id, err)
+		return none, logs.Explain(id, err)
 	}
 	defer snapshot.Close()
-	return viewIn(ctx, e, snapshot, id, read)
-}
-
-func viewIn[R any](ctx context.Context, e *Engine, r journal.Reader, id string, read func(*workflow.Tx, *source) (R, error)) (R, error) {
-	var none R
-	src := newSource(ctx, e.store, r, id, Caller{})
-	state, err := workflow.Load(id, &src, nil)
-	if err != nil {
-		return none, explain(id, err)
-	}
-	if state.Sequence() == 0 {
-		if head, err := r.Head(ctx, id); err != nil {
-			return none, explain(id, err)
-		} else if head.Sequence != 0 {
-			return none, explain(id, errDisagrees)
-		}
-	}
-	tx := state.Begin(&src, e.store.Now(), "")
-	reply, err := read(tx, &src)
-	if err := cmp.Or(tx.Err(), err); err != nil {
-		return none, explain(id, err)
-	}
-	return reply, nil
+	return logs.View(ctx, e.store, snapshot, id, read)
 }
 
 // inspect is view for an operator, who should see a step that has just begun.
-func inspect[R any](ctx context.Context, e *Engine, id string, read func(*workflow.Tx, *source) (R, error)) (R, error) {
+func inspect[R any](ctx context.Context, e *Engine, id string, read func(*workflow.Tx, *logs.Source) (R, error)) (R, error) {
 	s := e.acquire(id)
 	defer e.release(s)
 	if s.claimed.Load() {
 		e.background(ctx, id, (*workflow.Tx).JournalClaims)
 	}
-	return view(ctx, e, id, func(tx *workflow.Tx, src *source) (R, error) {
+	return view(ctx, e, id, func(tx *workflow.Tx, src *logs.Source) (R, error) {
 		if err := tx.Exists(); err != nil {
 			var none R
 			return none, err
@@ -97,16 +75,16 @@ func inspect[R any](ctx context.Context, e *Engine, id string, read func(*workfl
 
 // GetWorkflow returns a workflow with its values.
 func (e *Engine) GetWorkflow(ctx context.Context, _ Caller, req *pb.GetWorkflowRequest) (*pb.GetWorkflowResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetWorkflowResponse, error) {
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetWorkflowResponse, error) {
 		resp, err := tx.GetWorkflow()
-		e.noteWorkers(resp.GetWorkflow())
+		e.dispatcher.NoteWorkers(resp.GetWorkflow())
 		return resp, err
 	})
 }
 
 // GetStep returns a step with its values.
 func (e *Engine) GetStep(ctx context.Context, _ Caller, req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *source) (*pb.GetStepResponse, error) { return tx.GetStep(req) })
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetStepResponse, error) { return tx.GetStep(req) })
 }
 
 // ListSteps returns a page of steps. It walks the history, which has their order.
@@ -115,9 +93,9 @@ func (e *Engine) ListSteps(ctx context.Context, _ Caller, req *pb.ListStepsReque
 	if err != nil {
 		return nil, err
 	}
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *source) (*pb.ListStepsResponse, error) {
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *logs.Source) (*pb.ListStepsResponse, error) {
 		resp, p := &pb.ListStepsResponse{}, newPage(req.GetPageSize())
-		for event, err := range src.events(first, tx.Sequence()) {
+		for event, err := range src.Events(first, tx.Sequence()) {
 			if err != nil {
 				return nil, err
 			}
@@ -142,8 +120,8 @@ func (e *Engine) ListEvents(ctx context.Context, _ Caller, req *pb.ListEventsReq
 	if err != nil {
 		return nil, err
 	}
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *source) (*pb.ListEventsResponse, error) {
-		events, err := src.listEvents(first, tx.Sequence(), newPage(req.GetPageSize()))
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *logs.Source) (*pb.ListEventsResponse, error) {
+		events, err := listEvents(src, first, tx.Sequence(), newPage(req.GetPageSize()))
 		resp := &pb.ListEventsResponse{Events: events}
 		if next := max(first, 1) + uint64(len(events)); next <= tx.Sequence() {
 			resp.NextPageToken = strconv.FormatUint(next, 10)
@@ -153,15 +131,15 @@ func (e *Engine) ListEvents(ctx context.Context, _ Caller, req *pb.ListEventsReq
 }
 
 // listEvents fills a page. One that meets damage ends there, and the next fails.
-func (s *source) listEvents(first, last uint64, p *page) ([]*pb.Event, error) {
+func listEvents(s *logs.Source, first, last uint64, p *page) ([]*pb.Event, error) {
 	var events []*pb.Event
-	for e, err := range s.events(first, last) {
+	for e, err := range s.Events(first, last) {
 		if err != nil && len(events) == 0 {
 			return nil, err
 		} else if err != nil {
 			break
 		}
-		listed := e.listed()
+		listed := e.Proto()
 		events = append(events, listed)
 		p.add(listed)
 		if p.full() {
@@ -171,33 +149,21 @@ func (s *source) listEvents(first, last uint64, p *page) ([]*pb.Event, error) {
 	return events, nil
 }
 
-func (e storedEvent) listed() *pb.Event {
-	hash := e.record.Head().Hash
-	listed := &pb.Event{
-		Sequence: e.Sequence, Time: timestamppb.New(e.Time), Actor: e.Actor, Version: e.Version, Hash: hash[:],
-		Change: workflow.Listed(e.Change), PayloadKind: e.Payload.Kind, PayloadSize: e.Payload.Size,
-	}
-	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
-		listed.PayloadSha256 = e.Payload.SHA256[:]
-	}
-	return listed
-}
-
 // WatchWorkflow sends a workflow's news until it ends. A slow watcher holds up
 // nothing: it reads the history at its own pace.
-func (e *Engine) WatchWorkflow(ctx context.Context, req *pb.WatchWorkflowRequest, send func(*pb.WatchWorkflowResponse) error) error {
+func (e *Engine) WatchWorkflow(ctx context.Context, _ Caller, req *pb.WatchWorkflowRequest, send func(*pb.WatchWorkflowResponse) error) error {
 	id, next, incarnation := req.GetWorkflowId(), req.GetFromSequence(), ""
 	return e.await(ctx, id, func() (bool, time.Time, error) {
 		for {
 			first, ended := incarnation == "", false
-			news, err := view(ctx, e, id, func(tx *workflow.Tx, src *source) (*pb.WatchWorkflowResponse, error) {
+			news, err := view(ctx, e, id, func(tx *workflow.Tx, src *logs.Source) (*pb.WatchWorkflowResponse, error) {
 				if first {
 					incarnation, next = tx.Incarnation(), cmp.Or(next, tx.Sequence()+1)
 				} else if tx.Incarnation() != incarnation {
 					return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted", id)
 				}
 				ended = tx.Ended()
-				events, err := src.listEvents(next, tx.Sequence(), newPage(maxPageSize))
+				events, err := listEvents(src, next, tx.Sequence(), newPage(maxPageSize))
 				return &pb.WatchWorkflowResponse{Workflow: tx.Summary(), Events: events}, cmp.Or(tx.Exists(), err)
 			})
 			if err == nil && (first || len(news.GetEvents()) > 0) {

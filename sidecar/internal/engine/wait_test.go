@@ -19,7 +19,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-var jobs = &pb.AwaitWorkRequest{Registrations: []*pb.Registration{{Name: "job"}}, Limit: maxOffers}
+var jobs = &pb.AwaitWorkRequest{Registrations: []*pb.Registration{{Name: "job"}}, Limit: 1000}
 
 func (r *rig) openJob(id string) string {
 	r.t.Helper()

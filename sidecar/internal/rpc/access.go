@@ -15,36 +15,6 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// Who may make a call, besides an admin.
-var (
-	anyone    = []token.Role{token.Viewer, token.Approver, token.Agent}
-	agents    = []token.Role{token.Agent}
-	approvers = []token.Role{token.Approver}
-	admins    = []token.Role{}
-)
-
-// rules has every RPC of the API by name, which no two services share. One that is
-// missing here is denied to everyone. The calls on an Attach stream have the rules
-// of their unary forms.
-var rules = map[string][]token.Role{
-	"OpenWorkflow": agents, "BeginStep": agents, "FinishStep": agents, "CloseWorkflow": agents, "RenewLease": agents, "ReportProgress": agents,
-	"ReadOutcomes": agents, "AwaitStep": agents, "StartWorkflow": agents, "AwaitWork": agents, "SignalWorkflow": agents, "RecordSpend": agents,
-	"SaveCheckpoint": agents, "DeclarePlan": agents, "Rewind": agents, "RecordRestore": agents, "WriteMemory": agents,
-
-	"Attach": anyone, "AwaitWorkflow": anyone, "LoadCheckpoint": anyone, "ReadBlob": anyone, "GetCaller": anyone,
-	"ListWorkflows": anyone, "GetWorkflow": anyone, "ListSteps": anyone, "GetStep": anyone, "ListEvents": anyone, "WatchWorkflow": anyone,
-	"ListApprovals": anyone, "GetApproval": anyone, "GetLedger": anyone, "ListCheckpoints": anyone, "GetRestore": anyone,
-	"GetMemory": anyone, "ListMemory": anyone, "ListMemoryVersions": anyone, "WatchMemory": anyone, "ListNamespaces": anyone,
-	"ServerReflectionInfo": anyone, "List": anyone, "Watch": anyone, // the last two are of health, whose Check needs no token
-
-	"DecideApproval": approvers, "AuditCheckpoint": approvers,
-	"WriteBlob": {token.Agent, token.Approver}, // an answer can be large
-
-	"ResolveStep": admins, "ResumeWorkflow": admins, "PauseWorkflow": admins, "CancelWorkflow": admins, "DeleteWorkflow": admins, "SetBudget": admins,
-	"RewindWorkflow": admins, "ForkWorkflow": admins, "UndoRestore": admins, "GovernNamespace": admins,
-	"Verify": admins, "ExportWorkflow": admins, "ImportWorkflow": admins, "Backup": admins, "MarkCaughtUp": admins,
-}
-
 // SetTokens makes these the only tokens that are accepted, on open streams too. With
 // nil, every caller that is let in is an admin.
 func (s *Server) SetTokens(file *token.File) {
@@ -102,7 +72,7 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*principa
 		if who.Name == "" || !strings.EqualFold(scheme, "bearer") {
 			return nil, errUnknownToken
 		}
-		return who, who.may(method)
+		return who, s.authorize(who, method)
 	}
 	from := originOf(ctx)
 	if !s.anyUser {
@@ -111,7 +81,7 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*principa
 		}
 	}
 	who.Name = cmp.Or(from.userName(), who.Name)
-	return who, who.may(method)
+	return who, s.authorize(who, method)
 }
 
 func (s *Server) turnAway(why error) error {
@@ -121,12 +91,16 @@ func (s *Server) turnAway(why error) error {
 	return why
 }
 
-func (who *principal) may(method string) error {
-	if roles, ok := rules[method]; !ok {
-		return refusal.New(pb.Reason_REASON_DENIED, "no token may call %s", method)
-	} else if who.Role != token.Admin && !slices.Contains(roles, who.Role) {
+// authorize refuses a call that the principal's role may not make. A method that is not in the
+// table is denied to everyone.
+func (s *Server) authorize(who *principal, name string) error {
+	m, ok := s.methods[name]
+	if !ok {
+		return refusal.New(pb.Reason_REASON_DENIED, "no token may call %s", name)
+	}
+	if who.Role != token.Admin && !slices.Contains(m.roles, who.Role) {
 		return refusal.New(pb.Reason_REASON_DENIED, "token %q has the role %s, which may not call %s; use one with any of the roles %q",
-			who.Name, who.Role, method, append(slices.Clip(roles), token.Admin))
+			who.Name, who.Role, name, append(slices.Clip(m.roles), token.Admin))
 	}
 	return nil
 }
@@ -135,9 +109,9 @@ func (who *principal) caller() engine.Caller {
 	return engine.Caller{Actor: who.Name, Named: who.SHA256 != "", Prefix: who.Prefix}
 }
 
-// within refuses a request that names anything outside the caller's prefix. What a
+// checkPrefix refuses a request that names anything outside the caller's prefix. What a
 // request leaves to the engine to find, such as a list or an approval, the engine checks.
-func within(c engine.Caller, request any) error {
+func checkPrefix(c engine.Caller, request any) error {
 	if c.Prefix == "" {
 		return nil
 	}
@@ -159,10 +133,6 @@ func within(c engine.Caller, request any) error {
 		names = append(names, r.GetWrite().GetNamespace())
 	case *pb.ForkWorkflowRequest:
 		names = append(names, r.GetForkId())
-	case *pb.BackupRequest:
-		return refusal.New(pb.Reason_REASON_DENIED, "token %q is limited to a prefix, and a backup has everything; use one that is not", c.Actor)
-	case *pb.MarkCaughtUpRequest:
-		return refusal.New(pb.Reason_REASON_DENIED, "token %q is limited to a prefix, and this concerns every workflow; use one that is not", c.Actor)
 	}
 	for _, name := range names {
 		if err := c.MayUse(name); name != "" && err != nil {
@@ -172,8 +142,8 @@ func within(c engine.Caller, request any) error {
 	return nil
 }
 
-// GetCaller says who the caller is taken for.
-func (s operatorService) GetCaller(ctx context.Context, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
+// getCaller says who the caller is taken for.
+func (s *Server) getCaller(ctx context.Context, _ engine.Caller, _ *pb.GetCallerRequest) (*pb.GetCallerResponse, error) {
 	who := principalOf(ctx)
 	return &pb.GetCallerResponse{Name: who.Name, Role: string(who.Role), Prefix: who.Prefix, StoreId: s.storeID}, nil
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"path"
 	"strings"
 
 	"golang.org/x/sync/semaphore"
@@ -90,7 +91,7 @@ func (s *Server) checkStore(ctx context.Context) error {
 }
 
 func (s *Server) admitUnary(fullMethod string, serve grpc.MethodHandler) grpc.MethodHandler {
-	lasts := strings.Contains(fullMethod, "/Await")
+	lasts := s.methods[path.Base(fullMethod)].blocks
 	return func(service any, ctx context.Context, own func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 		ctx, leave, err := s.enter(ctx, fullMethod, lasts)
 		if err != nil {

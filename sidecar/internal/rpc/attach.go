@@ -5,12 +5,13 @@ import (
 	"errors"
 	"io"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/address"
@@ -50,17 +51,18 @@ type attachment struct {
 // A job is a call to serve.
 type job struct {
 	*pb.Call
+	method *attachedMethod
 	// unserved counts the calls of its message that have yet to be served.
 	unserved *sync.WaitGroup
 }
 
-func (s agentService) Attach(stream pb.AgentService_AttachServer) error {
+func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.AttachResponse]) error {
 	if err := stream.SendHeader(metadata.Pairs(address.StoreKey, s.storeID)); err != nil { // it tells the peer that this is a sidecar
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	a := &attachment{Server: s.Server, ctx: ctx, principal: principalOf(ctx), caller: principalOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
+	a := &attachment{Server: s, ctx: ctx, principal: principalOf(ctx), caller: principalOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
 		a.mu.Lock()
 		changed := a.changed
@@ -164,11 +166,17 @@ func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 		}
 		a.replies.Add(reply)
 		return
-	case *pb.Call_AwaitStep, *pb.Call_AwaitWorkflow, *pb.Call_AwaitWork:
-		a.await(call)
+	}
+	m := a.methodOf(call)
+	if m == nil {
+		a.replies.Add(refuse(call, invalid("the call has no request that this sidecar knows")))
 		return
 	}
-	next := job{call, unserved}
+	if m.blocks {
+		a.await(m, call)
+		return
+	}
+	next := job{call, m, unserved}
 	unserved.Add(1)
 	select {
 	case a.calls <- next:
@@ -182,7 +190,7 @@ func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 	a.handlers++
 	a.busy.Go(func() {
 		for ok := true; ok; next, ok = <-a.calls {
-			a.replies.Add(a.serve(a.ctx, next.Call))
+			a.replies.Add(a.serve(a.ctx, next.method, next.Call))
 			next.unserved.Done()
 		}
 	})
@@ -204,7 +212,7 @@ func (a *attachment) beat() {
 	}
 }
 
-func (a *attachment) await(call *pb.Call) {
+func (a *attachment) await(m *attachedMethod, call *pb.Call) {
 	ctx, abandon := context.WithCancel(a.ctx)
 	a.mu.Lock()
 	admitted := len(a.awaits) < maxAwaits && a.awaits[call.GetId()] == nil
@@ -219,7 +227,7 @@ func (a *attachment) await(call *pb.Call) {
 	}
 	a.busy.Go(func() {
 		defer abandon()
-		reply := a.serve(ctx, call)
+		reply := a.serve(ctx, m, call)
 		a.mu.Lock()
 		delete(a.awaits, call.GetId())
 		a.mu.Unlock()
@@ -235,101 +243,26 @@ func (a *attachment) abandonAll() {
 	}
 }
 
-var callRequest = (*pb.Call)(nil).ProtoReflect().Descriptor().Oneofs().ByName("request")
-
-// permits applies the rule of a call's unary form, whose request it has.
-func (a *attachment) permits(c *pb.Call) error {
-	if field := c.ProtoReflect().WhichOneof(callRequest); field != nil {
-		return a.principal.may(strings.TrimSuffix(string(field.Message().Name()), "Request"))
+// methodOf returns nil if the call has no request that this sidecar knows.
+func (a *attachment) methodOf(call *pb.Call) *attachedMethod {
+	field := call.ProtoReflect().WhichOneof(callRequest)
+	if field == nil {
+		return nil
 	}
-	return nil
+	return a.attachable[field.Number()]
 }
 
-func (a *attachment) serve(ctx context.Context, c *pb.Call) *pb.Reply {
-	reply := &pb.Reply{Id: c.GetId()}
-	err := a.permits(c)
+func (a *attachment) serve(ctx context.Context, m *attachedMethod, call *pb.Call) *pb.Reply {
+	if err := a.authorize(a.principal, m.name); err != nil {
+		return refuse(call, a.turnAway(err))
+	}
+	request := call.ProtoReflect().Get(m.request).Message().Interface()
+	response, err := m.call(ctx, a.caller, request)
 	if err != nil {
-		return refuse(c, a.turnAway(err))
+		return refuse(call, err)
 	}
-	switch req := c.GetRequest().(type) {
-	case *pb.Call_OpenWorkflow:
-		r := &pb.Reply_OpenWorkflow{}
-		r.OpenWorkflow, err = call(ctx, a.caller, req.OpenWorkflow, a.engine.OpenWorkflow)
-		reply.Response = r
-	case *pb.Call_BeginStep:
-		r := &pb.Reply_BeginStep{}
-		r.BeginStep, err = call(ctx, a.caller, req.BeginStep, a.engine.BeginStep)
-		reply.Response = r
-	case *pb.Call_FinishStep:
-		r := &pb.Reply_FinishStep{}
-		r.FinishStep, err = call(ctx, a.caller, req.FinishStep, a.engine.FinishStep)
-		reply.Response = r
-	case *pb.Call_CloseWorkflow:
-		r := &pb.Reply_CloseWorkflow{}
-		r.CloseWorkflow, err = call(ctx, a.caller, req.CloseWorkflow, a.engine.CloseWorkflow)
-		reply.Response = r
-	case *pb.Call_RenewLease:
-		r := &pb.Reply_RenewLease{}
-		r.RenewLease, err = call(ctx, a.caller, req.RenewLease, a.engine.RenewLease)
-		reply.Response = r
-	case *pb.Call_ReportProgress:
-		r := &pb.Reply_ReportProgress{}
-		r.ReportProgress, err = call(ctx, a.caller, req.ReportProgress, a.engine.ReportProgress)
-		reply.Response = r
-	case *pb.Call_ReadOutcomes:
-		r := &pb.Reply_ReadOutcomes{}
-		r.ReadOutcomes, err = call(ctx, a.caller, req.ReadOutcomes, a.engine.ReadOutcomes)
-		reply.Response = r
-	case *pb.Call_AwaitStep:
-		r := &pb.Reply_AwaitStep{}
-		r.AwaitStep, err = call(ctx, a.caller, req.AwaitStep, a.engine.AwaitStep)
-		reply.Response = r
-	case *pb.Call_AwaitWorkflow:
-		r := &pb.Reply_AwaitWorkflow{}
-		r.AwaitWorkflow, err = call(ctx, a.caller, req.AwaitWorkflow, a.engine.AwaitWorkflow)
-		reply.Response = r
-	case *pb.Call_StartWorkflow:
-		r := &pb.Reply_StartWorkflow{}
-		r.StartWorkflow, err = call(ctx, a.caller, req.StartWorkflow, a.engine.StartWorkflow)
-		reply.Response = r
-	case *pb.Call_AwaitWork:
-		r := &pb.Reply_AwaitWork{}
-		r.AwaitWork, err = call(ctx, a.caller, req.AwaitWork, a.engine.AwaitWork)
-		reply.Response = r
-	case *pb.Call_SignalWorkflow:
-		r := &pb.Reply_SignalWorkflow{}
-		r.SignalWorkflow, err = call(ctx, a.caller, req.SignalWorkflow, a.engine.SignalWorkflow)
-		reply.Response = r
-	case *pb.Call_RecordSpend:
-		r := &pb.Reply_RecordSpend{}
-		r.RecordSpend, err = call(ctx, a.caller, req.RecordSpend, a.engine.RecordSpend)
-		reply.Response = r
-	case *pb.Call_SaveCheckpoint:
-		r := &pb.Reply_SaveCheckpoint{}
-		r.SaveCheckpoint, err = call(ctx, a.caller, req.SaveCheckpoint, a.engine.SaveCheckpoint)
-		reply.Response = r
-	case *pb.Call_LoadCheckpoint:
-		r := &pb.Reply_LoadCheckpoint{}
-		r.LoadCheckpoint, err = call(ctx, a.caller, req.LoadCheckpoint, a.engine.LoadCheckpoint)
-		reply.Response = r
-	case *pb.Call_DeclarePlan:
-		r := &pb.Reply_DeclarePlan{}
-		r.DeclarePlan, err = call(ctx, a.caller, req.DeclarePlan, a.engine.DeclarePlan)
-		reply.Response = r
-	case *pb.Call_Rewind:
-		r := &pb.Reply_Rewind{}
-		r.Rewind, err = call(ctx, a.caller, req.Rewind, a.engine.Rewind)
-		reply.Response = r
-	case *pb.Call_RecordRestore:
-		r := &pb.Reply_RecordRestore{}
-		r.RecordRestore, err = call(ctx, a.caller, req.RecordRestore, a.engine.RecordRestore)
-		reply.Response = r
-	default:
-		err = invalid("the call has no request that this sidecar knows")
-	}
-	if err != nil {
-		return refuse(c, err)
-	}
+	reply := &pb.Reply{Id: call.GetId()}
+	reply.ProtoReflect().Set(m.reply, protoreflect.ValueOfMessage(response.ProtoReflect()))
 	return reply
 }
 

@@ -11,7 +11,7 @@ import (
 // audit logs a call that only an admin may make. Some of those leave no event, such as a
 // backup, or take the events away.
 func (s *Server) audit(ctx context.Context, subject any, err error) {
-	if attrs := auditAttrs(ctx, subject); attrs != nil {
+	if attrs := s.auditAttrs(ctx, subject); attrs != nil {
 		// A message could quote a value, so only the code is logged.
 		s.log.Info("an admin made a call", append(attrs, "result", status.Code(toStatus(err)).String())...)
 	}
@@ -19,16 +19,16 @@ func (s *Server) audit(ctx context.Context, subject any, err error) {
 
 // auditStart logs such a call before it streams anything, in case the sidecar dies before it ends.
 func (s *Server) auditStart(ctx context.Context, subject any) {
-	if attrs := auditAttrs(ctx, subject); attrs != nil {
+	if attrs := s.auditAttrs(ctx, subject); attrs != nil {
 		s.log.Info("an admin began a call", attrs...)
 	}
 }
 
 // auditAttrs says who calls what, or returns nil if the call is not for admins alone.
-func auditAttrs(ctx context.Context, subject any) []any {
+func (s *Server) auditAttrs(ctx context.Context, subject any) []any {
 	fullMethod, _ := grpc.Method(ctx)
 	method := path.Base(fullMethod)
-	if roles, ok := rules[method]; !ok || len(roles) > 0 {
+	if m, ok := s.methods[method]; !ok || len(m.roles) > 0 {
 		return nil
 	}
 	attrs := []any{"call", method, "actor", principalOf(ctx).Name, "from", originOf(ctx).String()}

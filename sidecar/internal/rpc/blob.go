@@ -8,8 +8,11 @@ import (
 	"errors"
 	"io"
 
+	"google.golang.org/grpc"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 )
 
 // maxTransfers is how many large values move at once. Each holds a few parts in memory, and
@@ -29,7 +32,7 @@ func (s *Server) transfer(ctx context.Context, run func(ctx context.Context, wir
 	})
 }
 
-func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
+func (s *Server) writeBlob(stream *grpc.GenericServerStream[pb.WriteBlobRequest, pb.WriteBlobResponse]) error {
 	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
 		caller := principalOf(ctx).caller()
 		var req *pb.WriteBlobRequest
@@ -39,7 +42,7 @@ func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 		}
 		if err := wire(receive); err != nil && !errors.Is(err, io.EOF) {
 			return err
-		} else if err := check(caller, req); err != nil {
+		} else if err := cmp.Or(workflowID(req), checkPrefix(caller, req)); err != nil {
 			return err
 		}
 
@@ -66,14 +69,11 @@ func (s agentService) WriteBlob(stream pb.AgentService_WriteBlobServer) error {
 	})
 }
 
-func (s agentService) ReadBlob(req *pb.ReadBlobRequest, stream pb.AgentService_ReadBlobServer) error {
-	if err := check(principalOf(stream.Context()).caller(), req); err != nil {
-		return err
-	}
-	return s.transfer(stream.Context(), func(ctx context.Context, wire func(func() error) error) error {
+func (s *Server) readBlob(ctx context.Context, _ engine.Caller, req *pb.ReadBlobRequest, send func(*pb.ReadBlobResponse) error) error {
+	return s.transfer(ctx, func(ctx context.Context, wire func(func() error) error) error {
 		parts := bufio.NewWriterSize(writerFunc(func(part []byte) error {
 			resp := &pb.ReadBlobResponse{Data: bytes.Clone(part)}
-			return wire(func() error { return stream.Send(resp) })
+			return wire(func() error { return send(resp) })
 		}), limit.BlobPart/4)
 		if err := s.engine.ReadBlob(ctx, req, parts); err != nil {
 			return err

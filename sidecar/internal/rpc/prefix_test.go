@@ -48,7 +48,7 @@ func TestEveryFieldThatNamesSomethingIsHeldToThePrefix(t *testing.T) {
 			naming(newRequest(m), value, func(path string, request proto.Message) {
 				tried++
 				// The rules let a workflow await only a child that it has started.
-				if err := within(c, request); (err == nil) != (id == "a/w") && path != "stepkeep.v1.AwaitChild.workflow_id" {
+				if err := checkPrefix(c, request); (err == nil) != (id == "a/w") && path != "stepkeep.v1.AwaitChild.workflow_id" {
 					t.Errorf("%s with %s for %q: %v", m.Name(), path, id, err)
 				}
 			})

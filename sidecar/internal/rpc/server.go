@@ -1,7 +1,7 @@
-// Package rpc serves the engine over gRPC. It checks callers and requests, and holds no
-// rule of a workflow: a unary call and the same call on a stream meet in one method.
+// Package rpc serves the engine over gRPC. It checks callers and requests, and holds no rule
+// of a workflow. methods.go has the table of every RPC, and is the place to start.
 //
-// It imports the engine and never the journal.
+// It imports the engine and transfer, and never the journal.
 package rpc
 
 import (
@@ -26,6 +26,7 @@ import (
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -45,10 +46,13 @@ const (
 
 // A Server is the gRPC face of one engine.
 type Server struct {
-	engine *engine.Engine
-	ready  func() error
-	grpc   *grpc.Server
-	health *healthService
+	engine  *engine.Engine
+	ready   func() error
+	grpc    *grpc.Server
+	methods map[string]method
+	// attachable has the methods of an Attach stream, by the number of their field in Call.
+	attachable map[protoreflect.FieldNumber]*attachedMethod
+	health     *healthService
 	// stopping is done once Stop is called. Waits and streams end with it.
 	stopping  context.Context
 	stop      context.CancelFunc
@@ -88,6 +92,8 @@ func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
 		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
 	}
+	s.methods = s.methodTable()
+	s.attachable = attachedMethods(s.methods)
 	s.SetTokens(cfg.Tokens)
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	transport := insecure.NewCredentials()
@@ -107,9 +113,11 @@ func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 		grpc.StaticConnWindowSize(connWindow),
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 	)
-	pb.RegisterAgentServiceServer(registrar{s}, agentService{Server: s})
-	pb.RegisterOperatorServiceServer(registrar{s}, operatorService{Server: s})
-	pb.RegisterMemoryServiceServer(registrar{s}, memoryService{Server: s})
+	for _, service := range []grpc.ServiceDesc{pb.AgentService_ServiceDesc, pb.OperatorService_ServiceDesc, pb.MemoryService_ServiceDesc} {
+		if err := s.register(service); err != nil {
+			return nil, err
+		}
+	}
 	s.health = newHealthService(func() error { return s.ready() }, slices.Collect(maps.Keys(s.grpc.GetServiceInfo())))
 	grpc_health_v1.RegisterHealthServer(registrar{s}, s.health)
 	if err := registerReflection(s.grpc); err != nil {
@@ -156,44 +164,5 @@ func toStatus(err error) error {
 	if errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return status.FromContextError(err).Err()
 	}
-	return err
-}
-
-// A method is the engine's side of a unary RPC.
-type method[Req, Resp any] func(context.Context, engine.Caller, Req) (*Resp, error)
-
-// check refuses a request that is malformed, or outside the caller's prefix.
-func check(c engine.Caller, req any) error { return cmp.Or(validate(req), within(c, req)) }
-
-// call checks a request and serves it.
-func call[Req, Resp any](ctx context.Context, c engine.Caller, req Req, serve method[Req, Resp]) (*Resp, error) {
-	if err := check(c, req); err != nil {
-		return nil, err
-	}
-	resp, err := serve(ctx, c, req)
-	return resp, toStatus(err)
-}
-
-func unary[Req, Resp any](ctx context.Context, req Req, serve method[Req, Resp]) (*Resp, error) {
-	return call(ctx, principalOf(ctx).caller(), req, serve)
-}
-
-// await is unary for an RPC that blocks.
-func await[Req, Resp any](ctx context.Context, s *Server, req Req, serve method[Req, Resp]) (resp *Resp, err error) {
-	err = s.untilStop(ctx, func(ctx context.Context) error {
-		resp, err = unary(ctx, req, serve)
-		return err
-	})
-	return resp, err
-}
-
-// stream checks a request, and serves the stream that answers it.
-func (s *Server) stream(ctx context.Context, req any, serve func(context.Context) error) error {
-	if err := check(principalOf(ctx).caller(), req); err != nil {
-		return err
-	}
-	s.auditStart(ctx, req)
-	err := s.untilStop(ctx, serve)
-	s.audit(ctx, req, err)
 	return err
 }

@@ -13,93 +13,27 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
+// The validate files refuse a request that is malformed or past a limit, so the rules need not.
+// This one has the checks of single fields. The engine checks leases, since it has to parse them.
+
 const maxDuration = 100 * 365 * 24 * time.Hour
 
 func invalid(format string, args ...any) error {
 	return refusal.New(pb.Reason_REASON_INVALID, format, args...)
 }
 
-// validate refuses a request that is malformed or past a limit. A request that
-// it does not know is refused too, so that no RPC goes unchecked. The engine
-// checks leases, since it has to parse them.
-func validate(request any) error {
-	switch req := request.(type) {
-	case *pb.OpenWorkflowRequest:
-		return cmp.Or(workflowID(req), requestID(req), limit.Text("name", req.GetName(), limit.Name), limit.Text("owner", req.GetOwner(), limit.Name),
-			limit.LabelSet(req.GetLabels()), inputHash(req), value("input", req.GetInput()), duration("lease_ttl", req.GetLeaseTtl(), limit.MinLeaseTTL, limit.MaxLeaseTTL),
-			limit.Versions(req.GetVersion(), req.GetUpgradeFrom()), limit.Budgets(req.GetBudgets()), limit.CodeChanges(req.GetChanges()))
-	case *pb.BeginStepRequest:
-		return cmp.Or(stepID(req), requestID(req), inputHash(req), parentID(req), duration("timeout", req.GetTimeout(), 0, maxDuration), wait(req),
-			replayEvidence(req), cutOff(req))
-	case *pb.FinishStepRequest:
-		if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" && req.GetAudit() == nil {
-			return invalid("the outcome is missing; set one of result, error, interrupted, uncertain and audit")
-		}
-		return cmp.Or(stepID(req), inputHash(req), parentID(req), value("result", req.GetResult()), failure(req.GetError()),
-			limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage), retryPolicy(req.GetRetry()), review(req), audit(req.GetAudit()),
-			limit.Text("race_winner", req.GetRaceWinner(), limit.StepID), matchHash(req))
-	case *pb.CloseWorkflowRequest:
-		if m := req.GetMismatch(); m != nil {
-			return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
-		}
-		return cmp.Or(value("result", req.GetResult()), failure(req.GetError()), stepIDs(req.GetFailedStepIds()), stepIDs(req.GetSuspend().GetStepIds()),
-			note("the fault's message", req.GetEnvironmentFault().GetMessage()), unreached(req))
-	case *pb.ReportProgressRequest:
-		return limit.Size("note", len(req.GetProgress().GetNote()), limit.Name)
-	case *pb.RenewLeaseRequest, *pb.ReadOutcomesRequest, *pb.BackupRequest, *pb.MarkCaughtUpRequest:
-		return nil
-	case *pb.AwaitStepRequest:
-		return stepID(req)
-	case *pb.StartWorkflowRequest:
-		return cmp.Or(workflowID(req), requestID(req), inputHash(req), newWorkflow(req), startTime(req.GetStartTime()))
-	case *pb.AwaitWorkRequest:
-		return registrations(req.GetRegistrations())
-	case *pb.SignalWorkflowRequest:
-		return cmp.Or(workflowID(req), limit.ID("signal", req.GetSignal(), limit.Name), value("value", req.GetValue()),
-			limit.Text("dedup_id", req.GetDedupId(), limit.Name))
-	case *pb.RecordSpendRequest:
-		return cmp.Or(stepID(req), requestID(req), limit.Amount(req.GetUnit(), req.GetAmount()))
-	case *pb.ReadBlobRequest:
-		return cmp.Or(workflowID(req), blob("blob", req.GetBlob()))
+// alwaysValid is the validation of a request that has nothing to check here.
+func alwaysValid[Req any](Req) error { return nil }
 
-	case *pb.ListWorkflowsRequest:
-		return cmp.Or(enum("state", req.GetState(), pb.WorkflowState_name), limit.Text("name", req.GetName(), limit.Name), limit.LabelSet(req.GetLabels()),
-			limit.Text("id_contains", req.GetIdContains(), limit.WorkflowID))
-	case *pb.ListStepsRequest:
-		return cmp.Or(workflowID(req), enum("state", req.GetState(), pb.StepState_name))
-	case *pb.GetStepRequest:
-		return cmp.Or(workflowID(req), stepID(req))
-	case *pb.ResolveStepRequest:
-		return cmp.Or(resolution(req), workflowID(req), stepID(req), requestID(req), note("note", req.GetNote()))
-	case *pb.ResumeWorkflowRequest:
-		if req.GetKeepFailures() && len(req.GetStepIds()) > 0 {
-			return invalid("keep_failures re-arms no step, so it cannot go with step_ids")
-		}
-		return cmp.Or(workflowID(req), requestID(req), stepIDs(req.GetStepIds()))
-	case *pb.CancelWorkflowRequest:
-		return cmp.Or(workflowID(req), note("reason", req.GetReason()))
-	case *pb.SetBudgetRequest:
-		return cmp.Or(workflowID(req), limit.Amount(req.GetUnit(), req.GetLimit()))
-	case *pb.ListApprovalsRequest:
-		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
-	case *pb.GetApprovalRequest:
-		return limit.ID("approval_id", req.GetApprovalId(), limit.Name)
-	case *pb.DecideApprovalRequest:
-		return decision(req)
-	case *pb.VerifyRequest:
-		return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
-	case *pb.AwaitWorkflowRequest, *pb.WriteBlobRequest, *pb.GetWorkflowRequest, *pb.ListEventsRequest, *pb.WatchWorkflowRequest,
-		*pb.PauseWorkflowRequest, *pb.DeleteWorkflowRequest, *pb.GetLedgerRequest, *pb.GetRestoreRequest, *pb.ExportWorkflowRequest:
-		return workflowID(req.(interface{ GetWorkflowId() string }))
-	}
-	return validateCheckpoints(request)
+func optionalWorkflowID[Req interface{ GetWorkflowId() string }](req Req) error {
+	return limit.Text("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
 }
 
-func workflowID(req interface{ GetWorkflowId() string }) error {
+func workflowID[Req interface{ GetWorkflowId() string }](req Req) error {
 	return limit.ID("workflow ID", req.GetWorkflowId(), limit.WorkflowID)
 }
 
-func stepID(req interface{ GetStepId() string }) error {
+func stepID[Req interface{ GetStepId() string }](req Req) error {
 	return limit.ID("step ID", req.GetStepId(), limit.StepID)
 }
 

@@ -6,56 +6,66 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
-	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// validateCheckpoints is validate for checkpoints, rewinds and memory.
-func validateCheckpoints(request any) error {
-	switch req := request.(type) {
-	case *pb.SaveCheckpointRequest:
-		return cmp.Or(leaseOrID(req), save(req))
-	case *pb.LoadCheckpointRequest:
-		if req.GetCheckpoint() != "" && req.GetLoopId() != "" {
-			return invalid("checkpoint and loop_id each choose a checkpoint; set one at most")
-		}
-		return cmp.Or(workflowID(req), limit.Text("checkpoint", req.GetCheckpoint(), limit.StepID), limit.Text("loop_id", req.GetLoopId(), limit.StepID))
-	case *pb.ListCheckpointsRequest:
-		return cmp.Or(workflowID(req), limit.Text("name_prefix", req.GetNamePrefix(), limit.Name))
-	case *pb.DeclarePlanRequest:
-		return cmp.Or(leaseOrID(req), plan(req.GetPlan()))
-	case *pb.AuditCheckpointRequest:
-		return cmp.Or(workflowID(req), checkpoint(req), requestID(req), finding(req.GetFinding()), limit.Text("audited_by", req.GetAuditedBy(), limit.Name))
-	case *pb.RewindRequest:
-		return rewindTerms(req.GetTerms())
-	case *pb.RewindWorkflowRequest:
-		return cmp.Or(workflowID(req), rewindTerms(req.GetTerms()))
-	case *pb.ForkWorkflowRequest:
-		return cmp.Or(workflowID(req), checkpoint(req), limit.ID("fork_id", req.GetForkId(), limit.WorkflowID), limit.Text("version", req.GetVersion(), limit.Name),
-			requestID(req), choices(req.GetEffects()))
-	case *pb.RecordRestoreRequest:
-		return cmp.Or(leaseOrID(req), restoreStage(req))
-	case *pb.UndoRestoreRequest:
-		return cmp.Or(workflowID(req), requestID(req))
+func validateSaveCheckpoint(req *pb.SaveCheckpointRequest) error {
+	return cmp.Or(leaseOrID(req), save(req))
+}
 
-	case *pb.GetMemoryRequest:
-		return limit.MemoryPlace(req.GetNamespace(), req.GetKey())
-	case *pb.ListMemoryVersionsRequest:
-		return limit.MemoryPlace(req.GetNamespace(), req.GetKey())
-	case *pb.ListMemoryRequest:
-		return cmp.Or(namespace(req), limit.Text("prefix", req.GetPrefix(), limit.MemoryKey))
-	case *pb.WriteMemoryRequest:
-		return cmp.Or(memoryWrite(req.GetWrite()), requestID(req))
-	case *pb.WatchMemoryRequest:
-		return namespace(req)
-	case *pb.GovernNamespaceRequest:
-		if req.Governed == nil {
-			return invalid("governed is missing; set it to true or false")
-		}
-		return cmp.Or(namespace(req), requestID(req))
-	case *pb.ListNamespacesRequest:
-		return nil
+func validateLoadCheckpoint(req *pb.LoadCheckpointRequest) error {
+	if req.GetCheckpoint() != "" && req.GetLoopId() != "" {
+		return invalid("checkpoint and loop_id each choose a checkpoint; set one at most")
 	}
-	return refusal.New(pb.Reason_REASON_INTERNAL, "%T has no validation", request)
+	return cmp.Or(
+		workflowID(req),
+		limit.Text("checkpoint", req.GetCheckpoint(), limit.StepID),
+		limit.Text("loop_id", req.GetLoopId(), limit.StepID),
+	)
+}
+
+func validateListCheckpoints(req *pb.ListCheckpointsRequest) error {
+	return cmp.Or(workflowID(req), limit.Text("name_prefix", req.GetNamePrefix(), limit.Name))
+}
+
+func validateDeclarePlan(req *pb.DeclarePlanRequest) error {
+	return cmp.Or(leaseOrID(req), plan(req.GetPlan()))
+}
+
+func validateAuditCheckpoint(req *pb.AuditCheckpointRequest) error {
+	return cmp.Or(
+		workflowID(req),
+		checkpoint(req),
+		requestID(req),
+		finding(req.GetFinding()),
+		limit.Text("audited_by", req.GetAuditedBy(), limit.Name),
+	)
+}
+
+func validateRewind(req *pb.RewindRequest) error {
+	return rewindTerms(req.GetTerms())
+}
+
+func validateRewindWorkflow(req *pb.RewindWorkflowRequest) error {
+	return cmp.Or(workflowID(req), rewindTerms(req.GetTerms()))
+}
+
+func validateForkWorkflow(req *pb.ForkWorkflowRequest) error {
+	return cmp.Or(
+		workflowID(req),
+		checkpoint(req),
+		limit.ID("fork_id", req.GetForkId(), limit.WorkflowID),
+		limit.Text("version", req.GetVersion(), limit.Name),
+		requestID(req),
+		choices(req.GetEffects()),
+	)
+}
+
+func validateRecordRestore(req *pb.RecordRestoreRequest) error {
+	return cmp.Or(leaseOrID(req), restoreStage(req))
+}
+
+func validateUndoRestore(req *pb.UndoRestoreRequest) error {
+	return cmp.Or(workflowID(req), requestID(req))
 }
 
 func leaseOrID(req interface {
@@ -71,10 +81,6 @@ func leaseOrID(req interface {
 
 func checkpoint(req interface{ GetCheckpoint() string }) error {
 	return limit.ID("checkpoint", req.GetCheckpoint(), limit.StepID)
-}
-
-func namespace(req interface{ GetNamespace() string }) error {
-	return limit.ID("namespace", req.GetNamespace(), limit.Name)
 }
 
 func save(req *pb.SaveCheckpointRequest) error {
@@ -174,18 +180,4 @@ func choices(c *pb.EffectChoices) error {
 		}
 	}
 	return nil
-}
-
-func memoryWrite(w *pb.MemoryWrite) error {
-	if w == nil {
-		return invalid("write is missing; give it a namespace, a key and a change")
-	}
-	err := cmp.Or(limit.MemoryPlace(w.GetNamespace(), w.GetKey()), duration("expires_in", w.GetExpiresIn(), 0, maxDuration),
-		limit.Size("the value", len(w.GetJson()), limit.MemoryValue))
-	if _, puts := w.GetChange().(*pb.MemoryWrite_Json); err == nil && puts {
-		return checkJSON("the value", w.GetJson())
-	} else if err == nil && !w.GetDelete() && w.GetRevertTo() == 0 {
-		return invalid("the change is missing; set one of json, delete and revert_to, whose versions count from 1")
-	}
-	return err
 }

@@ -9,7 +9,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -112,7 +112,7 @@ func decideApproval(w *world) bool {
 	return true
 }
 
-func witnessApproval(w *world, l *life, e workflow.Event) {
+func witnessApproval(w *world, l *life, e txn.Event) {
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_StepWaiting:
 		if kind.StepWaiting.GetApproval() != nil {
@@ -166,7 +166,7 @@ func witnessAsked(w *world, a *approval) {
 	*part[asked](w.parts) = append(*part[asked](w.parts), id)
 }
 
-func witnessSettled(w *world, e workflow.Event, a *approval) {
+func witnessSettled(w *world, e txn.Event, a *approval) {
 	state, from := e.Change.GetApprovalSettled().GetState(), pending
 	switch state {
 	case stale:
@@ -176,7 +176,7 @@ func witnessSettled(w *world, e workflow.Event, a *approval) {
 	case expired:
 		w.fires(e, a.GetDueTime())
 	case approved, denied:
-		if e.Actor == workflow.SidecarActor || a.GetDueTime() != nil && !e.Time.Before(a.GetDueTime().AsTime()) {
+		if e.Actor == txn.SidecarActor || a.GetDueTime() != nil && !e.Time.Before(a.GetDueTime().AsTime()) {
 			w.fail(consent, "%s decided at %v on %v", e.Actor, e.Time, a.StepWaiting)
 		}
 	default:

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -119,7 +119,7 @@ func auditAsStep(w *world, a *agent) bool {
 	})
 }
 
-func witnessAudit(w *world, l *life, e workflow.Event) {
+func witnessAudit(w *world, l *life, e txn.Event) {
 	all := part[checkpoints](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_EvidenceGiven:

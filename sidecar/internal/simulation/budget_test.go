@@ -2,7 +2,7 @@ package simulation
 
 import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -46,7 +46,7 @@ func (w *world) someBudgets() map[string]float64 {
 	return pick(w, nil, nil, map[string]float64{tokens: 15})
 }
 
-func witnessBudget(w *world, l *life, e workflow.Event) {
+func witnessBudget(w *world, l *life, e txn.Event) {
 	b := part[ledger](l.parts)
 	if set := e.Change.GetBudgetSet(); set != nil {
 		b.limit, b.limited = set.GetLimit(), true

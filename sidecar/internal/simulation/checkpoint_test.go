@@ -10,7 +10,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -125,7 +125,7 @@ func saveUnowned(w *world) bool {
 	return true
 }
 
-func witnessCheckpoint(w *world, l *life, e workflow.Event) {
+func witnessCheckpoint(w *world, l *life, e txn.Event) {
 	saved, all := e.Change.GetCheckpointSaved(), part[checkpoints](l.parts)
 	if saved == nil {
 		return

@@ -6,7 +6,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // childID is the one ID that every parent wants for its child.
@@ -76,7 +76,7 @@ type fate struct {
 	canceled, resumed int
 }
 
-func witnessFamily(w *world, l *life, e workflow.Event) {
+func witnessFamily(w *world, l *life, e txn.Event) {
 	f, end := part[family](l.parts), part[fate](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:
@@ -109,7 +109,7 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 		if kind.WorkflowEnded.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 			end.canceled = w.turn
 		}
-		if parent := part[birth](l.parts).parent; e.Actor == workflow.SidecarActor && !slices.Contains(w.holders, l.id) {
+		if parent := part[birth](l.parts).parent; e.Actor == txn.SidecarActor && !slices.Contains(w.holders, l.id) {
 			w.saw(childCanceled)
 			if parent == nil || part[fate](parent.parts).canceled == 0 || part[family](parent.parts).detached {
 				w.fail(kinship, "the sidecar ended workflow %q, which no canceled parent holds", l.id)
@@ -118,7 +118,7 @@ func witnessFamily(w *world, l *life, e workflow.Event) {
 	}
 }
 
-func witnessChildStep(w *world, l *life, e workflow.Event) {
+func witnessChildStep(w *world, l *life, e txn.Event) {
 	f := part[family](l.parts)
 	switch e.Change.GetStepFinished().GetClaim().GetKind() {
 	case pb.StepKind_STEP_KIND_START_CHILD:

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -38,7 +38,7 @@ func init() {
 				})
 			}},
 		},
-		witness: func(w *world, l *life, e workflow.Event) {
+		witness: func(w *world, l *life, e txn.Event) {
 			set, step := e.Change.GetCutOffSet(), e.Change.GetStepResolved().GetStepId()
 			if set != nil && set.GetTime() == nil {
 				w.saw(timerLifted)
@@ -95,7 +95,7 @@ func cutOffStep(w *world, a *agent) bool {
 }
 
 // trackTimers keeps a timer until its step has an outcome, or no longer waits to have one.
-func trackTimers(l *life, e workflow.Event) {
+func trackTimers(l *life, e txn.Event) {
 	c, all := e.Change, table[timers](l.parts)
 	if set := c.GetCutOffSet(); set != nil {
 		all[set.GetStepId()] = set.GetTime()
@@ -116,7 +116,7 @@ func trackTimers(l *life, e workflow.Event) {
 
 // witnessCutOff takes the place of every witness for a cut-off, which is no outcome of
 // the kind that a step's own feature expects.
-func witnessCutOff(w *world, l *life, e workflow.Event) {
+func witnessCutOff(w *world, l *life, e txn.Event) {
 	finished := e.Change.GetStepFinished()
 	step := finished.GetClaim().GetStepId()
 	if effects := effectsOf(l, step); finished.GetNotDone() && effects.count > effects.repeats {
@@ -128,7 +128,7 @@ func witnessCutOff(w *world, l *life, e workflow.Event) {
 	if _, took := table[takings](l.parts)[step]; took {
 		w.fail(inOrder, "step %q is cut off, and keeps a signal", step)
 	}
-	if e.Actor == workflow.SidecarActor {
+	if e.Actor == txn.SidecarActor {
 		w.fires(e, timerOf(l, step))
 		w.saw(cutOffByTimer)
 	}

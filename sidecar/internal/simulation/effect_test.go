@@ -10,7 +10,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -118,7 +118,7 @@ func judgeChoices(w *world, choices *pb.EffectChoices, had []string, made []*kep
 	}
 }
 
-func witnessKept(w *world, l *life, e workflow.Event) {
+func witnessKept(w *world, l *life, e txn.Event) {
 	all := part[keptEffects](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_EffectKept:

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 func init() {
@@ -56,7 +56,7 @@ func acknowledgeEffect(w *world) bool {
 	return false
 }
 
-func witnessExtraEffect(w *world, l *life, e workflow.Event) {
+func witnessExtraEffect(w *world, l *life, e txn.Event) {
 	effects := part[extraEffects](l.parts)
 	if late := e.Change.GetLateOutcome(); late.GetExtraEffect() {
 		*effects = append(*effects, late)

@@ -6,7 +6,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A feature is one part of the sidecar: what can be done with it, and what the
@@ -17,7 +17,7 @@ type feature struct {
 	// moves are what an agent that holds a lease may do next.
 	moves []move
 	// witness sees every event once, in order, before the call that caused it is judged.
-	witness func(*world, *life, workflow.Event)
+	witness func(*world, *life, txn.Event)
 	// unread sees each store that may have events which the model has not read, at a
 	// crash point or after a call. That call may have deleted the named workflow.
 	unread func(w *world, r journal.Reader, deleting string)

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // forkID is the one ID that every fork is given.
@@ -70,7 +70,7 @@ func fork(w *world) bool {
 }
 
 // witnessCopy takes the place of every witness for an outcome that a fork is given.
-func witnessCopy(w *world, l *life, e workflow.Event) {
+func witnessCopy(w *world, l *life, e txn.Event) {
 	o, finished := part[origin](l.parts), e.Change.GetStepFinished()
 	from, step := o.original(w), finished.GetClaim().GetStepId()
 	if !w.precedes(from, step, o.checkpoint(w)) || table[timeline](from.parts)[step].outcome != e.Payload.SHA256 || table[timeline](l.parts)[step].ended != 0 {
@@ -84,7 +84,7 @@ func witnessCopy(w *world, l *life, e workflow.Event) {
 	}
 }
 
-func witnessFork(w *world, l *life, e workflow.Event) {
+func witnessFork(w *world, l *life, e txn.Event) {
 	o := part[origin](l.parts)
 	if named := e.Change.GetWorkflowCreated().GetOrigin(); named != nil {
 		*o = origin{Origin: named, input: named.GetWorkflowId(), copying: true, begun: w.turn}

@@ -12,7 +12,8 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A life is the model of one workflow, from before its creation to its deletion.
@@ -94,7 +95,7 @@ func (w *world) observe(deleting string, restarted bool) {
 	}
 }
 
-func (w *world) witness(l *life, e workflow.Event) {
+func (w *world) witness(l *life, e txn.Event) {
 	// These come last, so that a witness sees the step as the event found it.
 	defer trackWaits(l, e)
 	defer trackSpans(l, e)
@@ -137,13 +138,13 @@ func init() {
 	register(f)
 }
 
-func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq2[*journal.Event, workflow.Event] {
-	return func(yield func(*journal.Event, workflow.Event) bool) {
+func (w *world) events(r journal.Reader, id string, first, last uint64) iter.Seq2[*journal.Event, txn.Event] {
+	return func(yield func(*journal.Event, txn.Event) bool) {
 		for record, err := range journal.ReadEvents(w.ctx, r, id, first, last) {
 			w.must(durable, err)
-			e := workflow.Event{
+			e := txn.Event{
 				Sequence: record.Sequence, Time: record.Time, Actor: record.Actor, Version: record.Version, Change: &pb.Change{},
-				Payload: workflow.Payload{Kind: pb.PayloadKind(record.Payload.Type), SHA256: record.Payload.SHA256, Size: record.Payload.Size},
+				Payload: txn.Payload{Kind: pb.PayloadKind(record.Payload.Type), SHA256: record.Payload.SHA256, Size: record.Payload.Size},
 			}
 			w.must(durable, proto.Unmarshal(record.Body, e.Change))
 			if !yield(record, e) {
@@ -179,7 +180,10 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 		if mark, err := r.Get(w.ctx, "", journal.Index, "u"+id); err == nil {
 			rebuilt["u"+id] = string(mark) // of an upload that came before its workflow; it goes in a later round
 		}
-		tx := (&workflow.State{ID: id}).Begin(nothing{}, w.now, "")
+		kind := logs.Kinds.Of(id)
+		empty, err := kind.Load(id, txn.NoEntries{}, nil)
+		w.must(derived, err)
+		tx := kind.Begin(empty, txn.NoEntries{}, w.now, "")
 		for _, e := range w.events(r, id, 1, head.Sequence) {
 			tx.Apply(e)
 		}
@@ -199,9 +203,3 @@ func (w *world) verify(e *engine.Engine, r journal.Reader) {
 		w.fail(derived, "the index is %q, and a rebuild gives %q", stored, rebuilt)
 	}
 }
-
-// nothing is what a rebuild starts from.
-type nothing struct{ workflow.Source }
-
-func (nothing) Entry(string) ([]byte, error)              { return nil, nil }
-func (nothing) Keys(_, _ string) iter.Seq2[string, error] { return func(func(string, error) bool) {} }

@@ -9,6 +9,8 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -46,8 +48,8 @@ func init() {
 			step := pick(w, "note", "note#2", forgetStep)
 			return a.wait(w, step, &pb.BeginStepRequest{InputHash: []byte{1}, Wait: &pb.BeginStepRequest_WriteMemory{WriteMemory: w.someWrite(step == forgetStep)}})
 		}}},
-		witness: func(w *world, _ *life, e workflow.Event) {
-			if m := part[memory](w.parts); e.Change.GetGovernanceSet() != nil {
+		witness: func(w *world, _ *life, e txn.Event) {
+			if m := part[memoryModel](w.parts); e.Change.GetGovernanceSet() != nil {
 				m.governed = e.Change.GetGovernanceSet().GetGoverned()
 			} else if written := e.Change.GetMemoryWritten(); written.GetMemory() != nil {
 				m.unexplained = append(m.unexplained, e)
@@ -73,12 +75,12 @@ type version struct {
 	base int
 }
 
-// memory is the model of the namespace. Its values come from the requests.
-type memory struct {
+// memoryModel is the model of the namespace. Its values come from the requests.
+type memoryModel struct {
 	governed bool
 	feed     []version
 	// unexplained are the writes that no request has yet been found to have asked for.
-	unexplained []workflow.Event
+	unexplained []txn.Event
 	// noted is whether the latest request was recorded although it changed nothing.
 	noted bool
 }
@@ -90,11 +92,11 @@ type (
 	requests map[string]bool
 )
 
-func (m *memory) versions(key string) []version {
+func (m *memoryModel) versions(key string) []version {
 	return slices.DeleteFunc(slices.Clone(m.feed), func(v version) bool { return v.key != key })
 }
 
-func (m *memory) value(key string) string {
+func (m *memoryModel) value(key string) string {
 	if all := m.versions(key); len(all) > 0 {
 		return all[len(all)-1].json
 	}
@@ -102,7 +104,7 @@ func (m *memory) value(key string) string {
 }
 
 // draft returns what a write would make, and whether it may.
-func (m *memory) draft(write *pb.MemoryWrite) (version, bool) {
+func (m *memoryModel) draft(write *pb.MemoryWrite) (version, bool) {
 	all := m.versions(write.GetKey())
 	v := version{write.GetKey(), write.GetJson(), len(all)}
 	if n := int(write.GetRevertTo()); n > len(all) {
@@ -115,7 +117,7 @@ func (m *memory) draft(write *pb.MemoryWrite) (version, bool) {
 
 func (w *world) someWrite(takesAway bool) *pb.MemoryWrite {
 	write := &pb.MemoryWrite{Namespace: namespace, Key: pick(w, "a", "ab"), ExpiresIn: w.patience()}
-	n := uint64(len(part[memory](w.parts).versions(write.GetKey())))
+	n := uint64(len(part[memoryModel](w.parts).versions(write.GetKey())))
 	switch {
 	case !takesAway:
 		write.Change = &pb.MemoryWrite_Json{Json: strconv.Quote(strings.Repeat(w.unique(), pick(w, 1, 1, 1, 500)))}
@@ -132,13 +134,13 @@ func (w *world) someWrite(takesAway bool) *pb.MemoryWrite {
 
 // expectHolder has the world watch the workflow that a request may create.
 func (w *world) expectHolder(req *pb.WriteMemoryRequest) {
-	if id := workflow.HolderID(req.GetWrite(), req.GetRequestId()); part[memory](w.parts).governed && w.lives[id] == nil {
+	if id := workflow.HolderID(req.GetWrite(), req.GetRequestId()); part[memoryModel](w.parts).governed && w.lives[id] == nil {
 		w.holders, w.lives[id] = append(w.holders, id), newLife(id)
 	}
 }
 
 func judgeMemory(w *world, d *delivery) {
-	m := part[memory](w.parts)
+	m := part[memoryModel](w.parts)
 	switch req := d.request.(type) {
 	case *pb.BeginStepRequest:
 		if write := req.GetWriteMemory(); write != nil {
@@ -167,7 +169,7 @@ func judgeMemory(w *world, d *delivery) {
 }
 
 // explain takes the one write that a call has made, which must be v.
-func (m *memory) explain(w *world, v version) {
+func (m *memoryModel) explain(w *world, v version) {
 	e := m.unexplained[0]
 	written, deleted := e.Change.GetMemoryWritten().GetMemory(), e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED
 	if n := len(m.versions(v.key)); n != v.base || written.GetKey() != v.key || int(written.GetVersion()) != n+1 {
@@ -180,7 +182,7 @@ func (m *memory) explain(w *world, v version) {
 
 // judgeWrite reports whether a write has just been made, or staged.
 func judgeWrite(w *world, write *pb.MemoryWrite) (wrote, staged bool) {
-	m, ids := part[memory](w.parts), *part[asked](w.parts)
+	m, ids := part[memoryModel](w.parts), *part[asked](w.parts)
 	v, allowed := m.draft(write)
 	if len(ids) > 0 {
 		id := ids[len(ids)-1]
@@ -198,7 +200,7 @@ func judgeWrite(w *world, write *pb.MemoryWrite) (wrote, staged bool) {
 }
 
 func judgeDirect(w *world, d *delivery, req *pb.WriteMemoryRequest) {
-	m, seen := part[memory](w.parts), table[requests](w.parts)
+	m, seen := part[memoryModel](w.parts), table[requests](w.parts)
 	v, allowed := m.draft(req.GetWrite())
 	idle := allowed && v.json == "" && m.value(v.key) == ""
 	wrote, staged := judgeWrite(w, req.GetWrite())
@@ -226,7 +228,7 @@ func judgeDirect(w *world, d *delivery, req *pb.WriteMemoryRequest) {
 }
 
 func judgeStaged(w *world, d *delivery, req *pb.DecideApprovalRequest) {
-	m, a := part[memory](w.parts), table[approvals](w.parts)[req.GetApprovalId()]
+	m, a := part[memoryModel](w.parts), table[approvals](w.parts)[req.GetApprovalId()]
 	v, ok := table[drafts](w.parts)[req.GetApprovalId()]
 	if !ok || !d.wrote(func(c *pb.Change) bool { return c.GetApprovalSettled().GetApprovalId() == req.GetApprovalId() }) {
 		return
@@ -281,10 +283,10 @@ func checkWholeWrites(w *world, r journal.Reader, deleting string) {
 
 // auditFeed follows the change feed from its start, and again from the middle.
 func auditFeed(w *world) {
-	want, after := part[memory](w.parts).feed, uint64(0)
+	want, after := part[memoryModel](w.parts).feed, uint64(0)
 	for range 2 {
 		var got []*pb.Memory
-		w.must(remembered, w.engine.WatchMemory(w.ctx, &pb.WatchMemoryRequest{Namespace: namespace, AfterSequence: after}, func(news *pb.WatchMemoryResponse) error {
+		w.must(remembered, w.engine.WatchMemory(w.ctx, engine.Caller{}, &pb.WatchMemoryRequest{Namespace: namespace, AfterSequence: after}, func(news *pb.WatchMemoryResponse) error {
 			got = append(got, news.GetChanges()...)
 			return nil
 		}))

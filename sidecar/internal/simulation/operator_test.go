@@ -8,7 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const reused = "a deleted ID is used again"
@@ -94,7 +94,7 @@ func resumeRequest(w *world, id string) proto.Message {
 // applied holds the ID of each request that has taken effect on a workflow.
 type applied map[string]bool
 
-func witnessRequest(w *world, l *life, e workflow.Event) {
+func witnessRequest(w *world, l *life, e txn.Event) {
 	c := e.Change
 	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId(),
 		c.GetCheckpointSaved().GetRequestId(), c.GetCheckpointAudited().GetRequestId(), c.GetRewound().GetRequestId(), c.GetRestoreOpened().GetRequestId(),

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -92,7 +93,7 @@ func (w *world) notify() (next time.Time) {
 	return next
 }
 
-func witnessOutbox(_ *world, l *life, e workflow.Event) {
+func witnessOutbox(_ *world, l *life, e txn.Event) {
 	c, box := e.Change, table[outbox](l.parts)
 	if c.GetStepWaiting().GetApproval() != nil || c.GetWorkflowParked() != nil || c.GetWorkflowEnded() != nil || c.GetLateOutcome().GetExtraEffect() {
 		box[e.Sequence] = &notice{}

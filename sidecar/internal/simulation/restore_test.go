@@ -8,7 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -113,7 +113,7 @@ func (w *world) restoring(l *life) *pb.RecordRestoreRequest {
 	return req
 }
 
-func witnessRestore(w *world, l *life, e workflow.Event) {
+func witnessRestore(w *world, l *life, e txn.Event) {
 	r, c := part[restoration](l.parts), e.Change
 	_, waited := table[waits](l.parts)[c.GetStepFinished().GetClaim().GetStepId()] // an undo sets no wait aside
 	moves := c.GetStepBegan() != nil || c.GetStepWaiting() != nil || c.GetStepFinished() != nil && !waited ||

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -55,7 +55,7 @@ func (w *world) rewindTerms(l *life) *pb.RewindTerms {
 	return &pb.RewindTerms{Checkpoint: c.ref(), Note: pick(w, "", w.unique()), Effects: w.choices(l, c), DryRun: w.chance(10), RequestId: w.unique()}
 }
 
-func witnessRewind(w *world, l *life, e workflow.Event) {
+func witnessRewind(w *world, l *life, e txn.Event) {
 	c := part[cut](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_StepsSetAside:

@@ -8,7 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -73,7 +73,7 @@ func (m *mailbox) first(name string) int {
 	return slices.IndexFunc(m.queued, func(s signal) bool { return s.name == name })
 }
 
-func witnessSignal(w *world, l *life, e workflow.Event) {
+func witnessSignal(w *world, l *life, e txn.Event) {
 	box, taken := part[mailbox](l.parts), table[takings](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_SignalSent:

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // New code calls a guarded step by its name and this.
@@ -123,7 +123,7 @@ func answerMismatch(w *world, l *life) bool {
 	return true
 }
 
-func witnessMatched(w *world, l *life, e workflow.Event) {
+func witnessMatched(w *world, l *life, e txn.Event) {
 	c, matched := e.Change, e.Change.GetStepMatched()
 	if c.GetWorkflowParked() != nil || c.GetExecutionOpened() != nil || c.GetWorkflowResumed() != nil || matched != nil {
 		*part[*pb.Park](l.parts) = c.GetWorkflowParked()

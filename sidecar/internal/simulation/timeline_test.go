@@ -8,7 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A span is where a step lies in the history, which decides its side of a checkpoint.
@@ -24,7 +24,7 @@ type timeline map[string]span
 
 func (t timeline) steps() []string { return slices.Sorted(maps.Keys(t)) }
 
-func trackSpans(l *life, e workflow.Event) {
+func trackSpans(l *life, e txn.Event) {
 	c, all := e.Change, table[timeline](l.parts)
 	claim := cmp.Or(c.GetStepBegan().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepWaiting().GetClaim(), c.GetCheckpointSaved().GetClaim(), c.GetEffectMet().GetClaim())
 	step := cmp.Or(claim.GetStepId(), c.GetStepInterrupted().GetStepId(), c.GetStepResolved().GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId())

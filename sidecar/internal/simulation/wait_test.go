@@ -12,7 +12,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -84,7 +84,7 @@ func (w *world) patience() *durationpb.Duration {
 	return durationpb.New(pick(w, 0, 0, time.Second, time.Minute))
 }
 
-func trackWaits(l *life, e workflow.Event) {
+func trackWaits(l *life, e txn.Event) {
 	c, all := e.Change, table[waits](l.parts)
 	claim := cmp.Or(c.GetStepWaiting().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepBegan().GetClaim())
 	step := cmp.Or(claim.GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId(), c.GetStepResolved().GetStepId())
@@ -104,13 +104,13 @@ func trackWaits(l *life, e workflow.Event) {
 }
 
 // fires checks that a wait has a deadline, and that it has come.
-func (w *world) fires(e workflow.Event, due *timestamppb.Timestamp) {
+func (w *world) fires(e txn.Event, due *timestamppb.Timestamp) {
 	if due == nil || e.Time.Before(due.AsTime()) {
 		w.fail(onTime, "at %v, with the deadline %v: %v", e.Time, due, e.Change)
 	}
 }
 
-func witnessWait(w *world, l *life, e workflow.Event) {
+func witnessWait(w *world, l *life, e txn.Event) {
 	all := table[waits](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_StepDue:

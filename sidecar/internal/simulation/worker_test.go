@@ -12,7 +12,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const workflowName = "checkout"
@@ -184,7 +184,7 @@ func checkServed(w *world, l *life) {
 	}
 }
 
-func witnessPosting(w *world, l *life, e workflow.Event) {
+func witnessPosting(w *world, l *life, e txn.Event) {
 	p := part[posting](l.parts)
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:

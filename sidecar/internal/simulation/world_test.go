@@ -15,7 +15,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
 )
 
 // A promise is what a failure is a breach of.
@@ -147,7 +147,7 @@ func newWorld(seed uint64, options ...func(*world)) *world {
 
 func (w *world) workflows() []string { return slices.Concat(w.ids, w.holders) }
 
-func (w *world) logs() []string { return append(w.workflows(), workflow.NamespaceID(namespace)) }
+func (w *world) logs() []string { return append(w.workflows(), memory.ID(namespace)) }
 
 type breach struct{ error }
 

@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -34,7 +35,7 @@ func (t *Telemetry) logEvents(tx *workflow.Tx) {
 }
 
 // diedIn returns the first step that the events after a crash blame, if any.
-func diedIn(events []workflow.Event) string {
+func diedIn(events []txn.Event) string {
 	for _, e := range events {
 		if how := e.Change.GetStepInterrupted(); how.GetCrash() {
 			return how.GetStepId()

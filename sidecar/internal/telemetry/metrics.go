@@ -17,6 +17,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -158,7 +159,7 @@ func (m *metrics) count(d engine.Decision) {
 	}
 }
 
-func (m *metrics) observeStep(e workflow.Event, claim *pb.Claim) {
+func (m *metrics) observeStep(e txn.Event, claim *pb.Claim) {
 	if series := m.steps[stepSeries{claim.GetKind(), e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR}]; series != nil {
 		series.Observe(max(0, e.Time.Sub(time.Unix(0, claim.GetBeginUnixNanos())).Seconds()))
 	}

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -57,7 +58,7 @@ func conclude(span *tracepb.Span, outcome, errorCode string) *tracepb.Span {
 }
 
 // errorCode returns the code of a payload that is an error, and "" for any other.
-func errorCode(p workflow.Payload) string {
+func errorCode(p txn.Payload) string {
 	if p.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR {
 		return ""
 	}

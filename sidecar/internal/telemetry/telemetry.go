@@ -16,7 +16,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // Config sets up a Telemetry. With a Logger and a Store alone, it only logs.
@@ -89,16 +89,13 @@ func (t *Telemetry) Close() {
 }
 
 func (t *Telemetry) decided(d engine.Decision) {
-	t.logEvents(d.Tx)
-	if t.metrics == nil && t.exporter == nil {
-		return
-	}
-	if _, isNamespace := workflow.NamespaceOf(d.Tx.ID); isNamespace {
+	if d.Tx == nil { // The log is no workflow.
 		if t.metrics != nil {
 			t.metrics.committed(d)
 		}
 		return
 	}
+	t.logEvents(d.Tx)
 	if t.metrics != nil {
 		t.metrics.count(d)
 	}
@@ -108,7 +105,7 @@ func (t *Telemetry) decided(d engine.Decision) {
 }
 
 // isCopy reports whether a decision copies steps into a fork, where they did not run.
-func isCopy(events []workflow.Event) bool {
+func isCopy(events []txn.Event) bool {
 	for _, e := range events {
 		if e.Change.GetForkCopied() != nil {
 			return true

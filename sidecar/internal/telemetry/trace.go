@@ -9,7 +9,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
-	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A tracer makes the spans that one decision ends. Each comes from an event, and a
@@ -21,7 +21,7 @@ type tracer struct {
 	// stretch is the newest execution, as of the event at hand.
 	stretch stretch
 	// event is the one at hand.
-	event workflow.Event
+	event txn.Event
 }
 
 // A stretch is an execution for as long as it holds its lease without a break. Its

@@ -12,7 +12,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pgstore"
-	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 )
 
 // A database is the [place] of a schema.
@@ -39,7 +39,7 @@ func openDatabase(ctx context.Context, where string, create bool) (place, error)
 }
 
 func (d database) vacant(ctx context.Context) (bool, error) {
-	n, err := engine.Count(ctx, d.Store, 1)
+	n, err := logs.Count(ctx, d.Store, 1)
 	return n == 0, err
 }
 

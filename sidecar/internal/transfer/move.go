@@ -10,8 +10,8 @@ import (
 
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/journal"
-	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/identity"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 )
 
 // Progress says how far a move is.
@@ -61,7 +61,7 @@ func (open opener) move(ctx context.Context, from, to string, report func(Progre
 		return m.progress, m.from.refusal()
 	}
 	err = m.from.read(func(source journal.Store) (err error) {
-		m.progress.Total, err = engine.Count(ctx, source, math.MaxUint64)
+		m.progress.Total, err = logs.Count(ctx, source, math.MaxUint64)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.from.name, err)
 		} else if m.progress.Total == 0 {
@@ -116,7 +116,7 @@ func (m *move) fill(ctx context.Context, source journal.Store) error {
 		return err
 	}
 	err := m.to.write(func(store journal.Store) error {
-		if err := engine.Copy(ctx, source, store, func() { m.advance(&m.progress.Copied) }); err != nil {
+		if err := copyStore(ctx, source, store, func() { m.advance(&m.progress.Copied) }); err != nil {
 			return err
 		}
 		return identity.Copy(ctx, source, store)
@@ -146,7 +146,7 @@ func (m *move) advance(count *uint64) {
 
 func (m *move) verify(ctx context.Context, source journal.Store) error {
 	err := m.to.read(func(store journal.Store) error {
-		return engine.Compare(ctx, source, store, func() { m.advance(&m.progress.Verified) })
+		return compareStores(ctx, source, store, func() { m.advance(&m.progress.Verified) })
 	})
 	if p := m.progress; err == nil && p.Verified != p.Total {
 		err = fmt.Errorf("it has %d of the %d workflows and namespaces", p.Verified, p.Total)

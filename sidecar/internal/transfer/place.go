@@ -1,5 +1,8 @@
-// Package transfer fills a new store, from a backup or from another store, or salvages a damaged
-// one, while no sidecar can serve it. It imports the engine and both back ends.
+// Package transfer moves histories in and out of stores.
+//
+// [Service] exports, imports and backs up while a sidecar serves. [Restore], [Move] and [Salvage]
+// work on a store that no sidecar can serve meanwhile. All that write logs share one loader, and
+// all that read them share one fileWriter. The package imports the engine and both back ends.
 package transfer
 
 import (

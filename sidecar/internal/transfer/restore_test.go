@@ -17,8 +17,8 @@ func TestARestoreIntoPostgreSQLIsServedOnlyWhenItIsWhole(t *testing.T) {
 	populate(t, from, "a", "b")
 	var backup []*pb.Record
 	withEngine(t, from, func(e *engine.Engine, _ journal.Store) {
-		ok(t, e.Backup(t.Context(), func(records []*pb.Record) error {
-			backup = append(backup, records...)
+		ok(t, Service{e}.Backup(t.Context(), agent, nil, func(resp *pb.BackupResponse) error {
+			backup = append(backup, resp.GetRecords()...)
 			return nil
 		}))
 	})

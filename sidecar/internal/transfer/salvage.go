@@ -3,13 +3,18 @@ package transfer
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"path/filepath"
 	"time"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/identity"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 // Salvaged says what a salvage has done.
@@ -58,7 +63,7 @@ func Salvage(ctx context.Context, where string) (Salvaged, error) {
 		}
 	}
 	err = h.amend(ctx, h.seal.text, func(store journal.Store) (err error) {
-		done.Logs, err = engine.Salvage(ctx, store)
+		done.Logs, err = parkAll(ctx, store)
 		if err != nil {
 			return err
 		}
@@ -68,4 +73,42 @@ func Salvage(ctx context.Context, where string) (Salvaged, error) {
 		return done, err
 	}
 	return done, h.reseal(ctx, seal{})
+}
+
+// parkAll marks a store as incomplete, and parks each workflow that may have gone on in the
+// writes that are lost. It returns how many logs the store has. Repeating it is harmless.
+func parkAll(ctx context.Context, store journal.Store) (count uint64, _ error) {
+	if _, err := logs.SetIncomplete(ctx, store, true); err != nil {
+		return 0, err
+	}
+	e, err := engine.New(ctx, engine.Config{Store: store, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return 0, err
+	}
+	defer e.Close(ctx)
+	// A workflow moves to another list as it parks, and a snapshot shows it only once.
+	snapshot, err := store.Snapshot(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer snapshot.Close()
+
+	group, parking := errgroup.WithContext(ctx)
+	group.SetLimit(parallelLogs)
+	for log, err := range logs.List(parking, snapshot) {
+		if parking.Err() != nil {
+			break
+		}
+		count++
+		group.Go(func() error {
+			if err != nil || logs.Kinds.Of(log.ID) != workflow.Kind {
+				return err
+			}
+			return e.Apply(parking, log.ID, (*workflow.Tx).Salvaged)
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return 0, err
+	}
+	return count, ctx.Err()
 }

@@ -3,13 +3,11 @@ package workflow
 import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// Founded reports whether a history began as that of a workflow or a namespace must.
-func (s *State) Founded() bool {
-	_, isNamespace := NamespaceOf(s.ID)
-	return isNamespace == (s.record.GetNamespace() != nil) && isNamespace == (s.record.GetCreated() == nil)
-}
+// Founded reports whether the history began with the workflow's creation.
+func (s *State) Founded() bool { return s.record.GetCreated() != nil }
 
 // Imported takes in a workflow from an export. Unless it had come to rest there, it
 // may have gone on. A body that was running may have, even in a parked workflow.
@@ -21,14 +19,14 @@ func (tx *Tx) Imported() {
 	}
 }
 
-// RestoredFromBackup takes in a workflow or a namespace from a backup.
+// RestoredFromBackup takes in a workflow from a backup.
 func (tx *Tx) RestoredFromBackup() { tx.recovered("was restored from a backup") }
 
 // recovered takes in a history that may lack its end. Any workflow may have gone on
 // that could be resumed, as a failed one can.
 func (tx *Tx) recovered(how string) {
 	tx.moved()
-	if tx.record.GetCreated() != nil && (!tx.Ended() || tx.Status() == stateFailed) {
+	if !tx.Ended() || tx.Status() == stateFailed {
 		tx.parkBehind(how)
 	}
 }
@@ -59,7 +57,7 @@ func (tx *Tx) parkBehind(why string) {
 }
 
 func (tx *Tx) fallBehind(how *pb.BackupRestored) {
-	tx.emit(&pb.Change{Kind: &pb.Change_BackupRestored{BackupRestored: how}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_BackupRestored{BackupRestored: how}}, txn.Payload{})
 }
 
 func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
@@ -75,7 +73,7 @@ func (tx *Tx) forkBehind(original string) {
 
 func (tx *Tx) applyCaughtUp() { tx.record.BehindSequence, tx.record.NewKeys = 0, false }
 
-func (tx *Tx) applyBackupRestored(e Event, how *pb.BackupRestored) {
+func (tx *Tx) applyBackupRestored(e txn.Event, how *pb.BackupRestored) {
 	tx.record.NewKeys = tx.record.GetNewKeys() || how.GetNewKeys()
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
 		tx.record.PauseRequested = true
@@ -107,7 +105,7 @@ func (tx *Tx) parkForNewKey(id string) error {
 
 // applyCleared notes that an operator or the destination has said that a step has
 // had no effect.
-func (tx *Tx) applyCleared(e Event, how pb.Resolution, step *storedv1.Step) {
+func (tx *Tx) applyCleared(e txn.Event, how pb.Resolution, step *storedv1.Step) {
 	if tx.behind() && step.GetState() == uncertain && (how == pb.Resolution_RESOLUTION_RETRY || how == pb.Resolution_RESOLUTION_NOT_DONE) {
 		step.ClearedSequence = e.Sequence
 	}

@@ -10,6 +10,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // The model transports spend tokens, or else one unmetered call if a reply reports none.
@@ -29,12 +30,12 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 	}
 	_, isReserved := tx.reservation(req.GetRequestId())
 	replaces := isReserved && req.GetUnit() != unitReserved
-	if replaces || !tx.served(spending, req.GetRequestId()) {
+	if replaces || !tx.Served(spending, req.GetRequestId()) {
 		if claim := tx.claim(req.GetStepId()); claim != nil { // so that the step has an entry to count it in
 			tx.journalClaim(claim, nil)
 		}
 		spent := &pb.Spent{StepId: req.GetStepId(), Unit: req.GetUnit(), Amount: req.GetAmount(), RequestId: req.GetRequestId()}
-		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, txn.Payload{})
 		_, limitsTokens := tx.record.GetBudgets()[unitTokens]
 		if limitsTokens && req.GetUnit() == unitUnmetered { // That limit would otherwise let such calls pass without end.
 			tx.addBudgets(map[string]float64{unitUnmetered: 1})
@@ -52,10 +53,10 @@ func (tx *Tx) applySpent(spent *pb.Spent) {
 	}
 	tx.record.Spent = plus(tx.record.GetSpent(), spent.GetUnit(), spent.GetAmount())
 	if spent.GetUnit() == unitReserved && spent.GetRequestId() != "" {
-		tx.put(servedPrefix+spending+spent.GetRequestId(), []byte(number(math.Float64bits(spent.GetAmount()))))
+		tx.Put(txn.ServedKey(spending, spent.GetRequestId()), []byte(txn.Number(math.Float64bits(spent.GetAmount()))))
 		return
 	}
-	tx.noteServed(spending, spent.GetRequestId())
+	tx.NoteServed(spending, spent.GetRequestId())
 	if tx.step(spent.GetStepId()).GetState() == running {
 		tx.changeStep(spent.GetStepId(), func(step *storedv1.Step) {
 			step.Cost = &storedv1.Cost{Spent: plus(step.GetCost().GetSpent(), spent.GetUnit(), spent.GetAmount())}
@@ -65,11 +66,11 @@ func (tx *Tx) applySpent(spent *pb.Spent) {
 
 // reservation returns the tokens that a request has reserved, unless a cost has replaced them.
 func (tx *Tx) reservation(requestID string) (amount float64, ok bool) {
-	stored := tx.get(servedPrefix + spending + requestID)
+	stored := tx.Get(txn.ServedKey(spending, requestID))
 	if len(stored) == 0 {
 		return 0, false
 	}
-	bits, _ := split(string(stored))
+	bits, _ := txn.SplitNumber(string(stored))
 	return math.Float64frombits(bits), true
 }
 
@@ -79,9 +80,9 @@ func (tx *Tx) spendLostPrompt(req *pb.BeginStepRequest, step *storedv1.Step) {
 		return
 	}
 	once := "crash-" + strconv.FormatUint(step.GetCrashSequence(), 10)
-	if !tx.served(spending, once) {
+	if !tx.Served(spending, once) {
 		spent := &pb.Spent{StepId: req.GetStepId(), Unit: unitTokens, Amount: float64(req.GetPromptTokens()), RequestId: once}
-		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_Spent{Spent: spent}}, txn.Payload{})
 	}
 }
 
@@ -118,7 +119,7 @@ func (tx *Tx) addBudgets(budgets map[string]float64) {
 }
 
 func (tx *Tx) setBudget(unit string, most float64) {
-	tx.emit(&pb.Change{Kind: &pb.Change_BudgetSet{BudgetSet: &pb.BudgetSet{Unit: unit, Limit: most}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_BudgetSet{BudgetSet: &pb.BudgetSet{Unit: unit, Limit: most}}}, txn.Payload{})
 }
 
 // SetBudget sets a limit on an operator's word.

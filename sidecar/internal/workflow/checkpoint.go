@@ -10,6 +10,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // The checkpoints that are not set aside form chains, newest first: one of all,
@@ -17,12 +18,12 @@ import (
 // rewind shortens them, so no lookup passes over what was abandoned.
 
 // checkpointKey sorts the newest first.
-func checkpointKey(n uint32) string { return checkpointPrefix + number(^uint64(n)) }
+func checkpointKey(n uint32) string { return checkpointPrefix + txn.Number(^uint64(n)) }
 
 // checkpoint returns a checkpoint's entry, or nil.
 func (tx *Tx) checkpoint(n uint32) *storedv1.Checkpoint {
 	c := &storedv1.Checkpoint{}
-	if n == 0 || !tx.getMessage(checkpointKey(n), c) {
+	if n == 0 || !tx.GetMessage(checkpointKey(n), c) {
 		return nil
 	}
 	return c
@@ -33,24 +34,24 @@ func numberOf(c *storedv1.Checkpoint) uint32 { return c.GetSaved().GetCheckpoint
 func (tx *Tx) changeCheckpoint(n uint32, change func(*storedv1.Checkpoint)) {
 	c := tx.checkpoint(n)
 	if c == nil {
-		tx.spoil(damaged(tx.ID, fmt.Sprintf("the entry of checkpoint %d", n)))
+		tx.FailDamaged(fmt.Sprintf("the entry of checkpoint %d", n))
 		return
 	}
 	change(c)
-	tx.putMessage(checkpointKey(n), c)
+	tx.PutMessage(checkpointKey(n), c)
 }
 
 // head returns the number that an entry holds, or 0.
 func (tx *Tx) head(key string) uint32 {
-	n, _ := split(string(tx.get(key)))
+	n, _ := txn.SplitNumber(string(tx.Get(key)))
 	return uint32(n)
 }
 
 func (tx *Tx) setHead(key string, n uint32) {
 	if n == 0 {
-		tx.put(key, nil)
+		tx.Put(key, nil)
 	} else {
-		tx.put(key, []byte(number(uint64(n))))
+		tx.Put(key, []byte(txn.Number(uint64(n))))
 	}
 }
 
@@ -68,7 +69,7 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	if c != nil {
 		return c, nil
 	} else if !absent || saved {
-		return nil, damaged(tx.ID, fmt.Sprintf("the entry of checkpoint %d", n))
+		return nil, Kind.Subject(tx.ID).Damaged(fmt.Sprintf("the entry of checkpoint %d", n))
 	}
 	return nil, cmp.Or[error](tx.Exists(), refusal.New(pb.Reason_REASON_NOT_FOUND,
 		"workflow %q has no checkpoint %q; see those it has with: %s", tx.ID, ref, command("checkpoint", "list", tx.ID)))
@@ -152,7 +153,7 @@ func (s *State) notEnded(what string) error {
 
 // SaveState saves a checkpoint for an agent that holds no lease and replays nothing.
 func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.SaveCheckpointResponse, error) {
-	n := tx.head(servedPrefix + saving + req.GetRequestId())
+	n := tx.head(txn.ServedKey(saving, req.GetRequestId()))
 	if n == 0 {
 		if newest := tx.record.GetCheckpoint(); req.IfNewest != nil && req.GetIfNewest() != newest {
 			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "the newest checkpoint of workflow %q is %d, not %d; load it again with: %s",
@@ -161,7 +162,7 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		if req.GetPeek() {
 			return tx.peeked(), nil
 		}
-		if err := cmp.Or(tx.unowned(incarnation), tx.notEnded("checkpoint"), tx.runnable(), tx.restored(), tx.roomForStep(nil), tx.source.Room()); err != nil {
+		if err := cmp.Or(tx.unowned(incarnation), tx.notEnded("checkpoint"), tx.runnable(), tx.restored(), tx.roomForStep(nil), tx.Source.Room()); err != nil {
 			return nil, err
 		}
 		claim := &pb.Claim{StepId: fmt.Sprintf("#%d", tx.record.GetLastCheckpoint()+1), Kind: pb.StepKind_STEP_KIND_CHECKPOINT}
@@ -174,7 +175,7 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		if err := cmp.Or(tx.unowned(nil), tx.notEnded("result"), tx.mayComplete(n)); err != nil {
 			return nil, err
 		}
-		tx.end(&pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.checkpoint(n).GetSequence()).Payload)
+		tx.end(&pb.WorkflowEnded{State: stateCompleted}, tx.Event(tx.checkpoint(n).GetSequence()).Payload)
 	}
 	return tx.saved(n), nil
 }
@@ -211,7 +212,7 @@ func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version strin
 	if t := req.GetTurn(); t != nil {
 		saved.Turn = &pb.Turn{LoopId: t.GetLoopId(), Number: t.GetNumber(), Last: t.GetLast()}
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, ValuePayload(req.GetState()))
+	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, txn.ValuePayload(req.GetState()))
 	for _, s := range req.GetSnapshots() {
 		tx.emitSnapshot(s, &pb.SnapshotTaken{Purpose: &pb.SnapshotTaken_Checkpoint{Checkpoint: n}})
 	}
@@ -221,8 +222,8 @@ func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version strin
 
 func (tx *Tx) lastCompletedStep() string {
 	if n := tx.record.GetResultSequence(); n != 0 {
-		for e, err := range tx.changesFrom(n) {
-			tx.spoil(err)
+		for e, err := range tx.ChangesFrom(n) {
+			tx.Fail(err)
 			return stepNamedBy(e.Change)
 		}
 	}
@@ -230,7 +231,7 @@ func (tx *Tx) lastCompletedStep() string {
 	return c.GetSaved().GetLastCompletedStep()
 }
 
-func (tx *Tx) applyCheckpoint(e Event, saved *pb.CheckpointSaved) {
+func (tx *Tx) applyCheckpoint(e txn.Event, saved *pb.CheckpointSaved) {
 	r, n, id := tx.record, saved.GetCheckpoint(), saved.GetClaim().GetStepId()
 	c := &storedv1.Checkpoint{
 		Saved: saved, Sequence: e.Sequence, CreateTime: cmp.Or(nanos(saved.GetCreateTime()), e.Time.UnixNano()), Size: e.Payload.Size,
@@ -242,9 +243,9 @@ func (tx *Tx) applyCheckpoint(e Event, saved *pb.CheckpointSaved) {
 		tx.setHead(loopPrefix+turn.GetLoopId(), n)
 	}
 	if saved.GetRequestId() != "" {
-		tx.setHead(servedPrefix+saving+saved.GetRequestId(), n)
+		tx.setHead(txn.ServedKey(saving, saved.GetRequestId()), n)
 	}
-	tx.putMessage(checkpointKey(n), c)
+	tx.PutMessage(checkpointKey(n), c)
 	tx.changeStep(id, func(step *storedv1.Step) {
 		tx.applyClaim(step, saved.GetClaim())
 		tx.applyOutcome(e, id, step)
@@ -281,19 +282,19 @@ func (tx *Tx) saved(n uint32) *pb.SaveCheckpointResponse {
 	if restore := tx.pendingRestore(); restore.GetCheckpoint() == n {
 		resp.Restore = restore
 	}
-	inherited := c.GetSequence() <= tx.stored && !r.GetRestoring()
+	inherited := c.GetSequence() <= tx.Stored && !r.GetRestoring()
 	resp.ResumedFrom = inherited && n == r.GetSnapshotCheckpoint() && n != r.GetExcusedCheckpoint()
 	return resp
 }
 
 func (tx *Tx) notes(c *storedv1.Checkpoint) (notes []string) {
 	for _, sequence := range c.GetNoteSequences() {
-		notes = append(notes, string(tx.read(sequence)))
+		notes = append(notes, string(tx.ReadPayload(sequence)))
 	}
 	return notes
 }
 
-func (tx *Tx) applyNote(e Event, left *pb.NoteLeft) {
+func (tx *Tx) applyNote(e txn.Event, left *pb.NoteLeft) {
 	tx.changeCheckpoint(left.GetCheckpoint(), func(c *storedv1.Checkpoint) {
 		c.NoteSequences = append(c.NoteSequences[max(0, len(c.GetNoteSequences())+1-limit.Notes):], e.Sequence)
 	})

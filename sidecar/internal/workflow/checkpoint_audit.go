@@ -15,6 +15,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -65,7 +66,7 @@ func (tx *Tx) trust(c *storedv1.Checkpoint) pb.CheckpointState {
 	switch doubt := tx.doubtTime(c); {
 	case isRejected(c):
 		return rejected
-	case doubt != 0 && doubt <= tx.now.UnixNano():
+	case doubt != 0 && doubt <= tx.Now.UnixNano():
 		return stale
 	case c.GetAudit() != nil && missingEvidence(tx.planned(c.GetSaved().GetName()), c.GetEvidenceKeys(), c.GetAudit().GetKeys()) == nil:
 		return verified
@@ -118,9 +119,9 @@ type testimony struct {
 	Evidence map[string]string `json:"evidence,omitempty"`
 }
 
-func (t testimony) payload() Payload {
+func (t testimony) payload() txn.Payload {
 	b, _ := json.Marshal(t) // strings always encode
-	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, b)
+	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, b)
 }
 
 // evidenceKeys leaves out a key with nothing behind it.
@@ -135,7 +136,7 @@ func (tx *Tx) giveEvidence(n uint32, evidence map[string]string) {
 	}
 }
 
-func (tx *Tx) applyEvidence(e Event, given *pb.EvidenceGiven) {
+func (tx *Tx) applyEvidence(e txn.Event, given *pb.EvidenceGiven) {
 	tx.changeCheckpoint(given.GetCheckpoint(), func(c *storedv1.Checkpoint) { c.EvidenceSequence, c.EvidenceKeys = e.Sequence, given.GetKeys() })
 }
 
@@ -148,8 +149,8 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	}
 	var t testimony
 	for _, sequence := range []uint64{c.GetEvidenceSequence(), c.GetAuditSequence()} {
-		if sequence != 0 && json.Unmarshal(tx.read(sequence), &t) != nil { // the second overlays the first
-			tx.spoil(damaged(tx.ID, "the evidence of checkpoint "+decimal(numberOf(c))))
+		if sequence != 0 && json.Unmarshal(tx.ReadPayload(sequence), &t) != nil { // the second overlays the first
+			tx.FailDamaged("the evidence of checkpoint " + decimal(numberOf(c)))
 		}
 	}
 	summary.Evidence, summary.AuditReason = t.Evidence, t.Reason
@@ -174,11 +175,11 @@ func (tx *Tx) AuditCheckpoint(req *pb.AuditCheckpointRequest) (*pb.AuditCheckpoi
 	if err != nil {
 		return nil, err
 	}
-	if f := req.GetFinding(); !tx.served(auditing, req.GetRequestId()) {
+	if f := req.GetFinding(); !tx.Served(auditing, req.GetRequestId()) {
 		if lack := tx.lacks(c, f); lack != "" {
 			return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %d of workflow %q cannot be verified: %s; give each with --evidence KEY=VALUE", numberOf(c), tx.ID, lack)
 		}
-		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: cmp.Or(req.GetAuditedBy(), tx.actor), RequestId: req.GetRequestId()})
+		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: cmp.Or(req.GetAuditedBy(), tx.Actor), RequestId: req.GetRequestId()})
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
@@ -187,12 +188,12 @@ func (tx *Tx) AuditCheckpoint(req *pb.AuditCheckpointRequest) (*pb.AuditCheckpoi
 }
 
 // auditAsStep records what a step found, and returns that step's outcome.
-func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (Payload, error) {
+func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 	c, err := tx.liveCheckpoint(decimal(a.GetCheckpoint()))
 	if err != nil {
-		return Payload{}, err
+		return txn.Payload{}, err
 	} else if claim.GetKind() != pb.StepKind_STEP_KIND_INSPECT {
-		return Payload{}, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
+		return txn.Payload{}, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
 	}
 	f := a.GetFinding()
 	if lack := tx.lacks(c, f); lack != "" {
@@ -201,22 +202,22 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (Payload, error) {
 	if state := tx.trust(c); c.GetAudit().GetStepId() == "" && (state == rejected || state == verified) { // the workflow does not overrule an outsider
 		f = &pb.Finding{Passed: state == verified, Reason: tx.withEvidence(c).GetAuditReason()}
 	} else {
-		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: tx.actor, StepId: claim.GetStepId()})
+		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: tx.Actor, StepId: claim.GetStepId()})
 	}
 	if f.GetPassed() {
-		return ValuePayload(nil), nil
+		return txn.ValuePayload(nil), nil
 	}
 	reason := cmp.Or(f.GetReason(), "no reason was given")
 	return errorPayload(&pb.Error{Code: "rejected", Message: strings.ToValidUTF8(reason[:min(len(reason), limit.ErrorMessage)], "")}), nil
 }
 
 func (tx *Tx) audit(c *storedv1.Checkpoint, f *pb.Finding, a *pb.CheckpointAudited) {
-	a.Checkpoint, a.Passed, a.Keys, a.AuditTime = numberOf(c), f.GetPassed(), evidenceKeys(f.GetEvidence()), timestamppb.New(tx.now)
+	a.Checkpoint, a.Passed, a.Keys, a.AuditTime = numberOf(c), f.GetPassed(), evidenceKeys(f.GetEvidence()), timestamppb.New(tx.Now)
 	a.Fingerprint = tx.planned(c.GetSaved().GetName()).GetFingerprint()
 	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointAudited{CheckpointAudited: a}}, testimony{f.GetReason(), f.GetEvidence()}.payload())
 }
 
-func (tx *Tx) applyAudited(e Event, a *pb.CheckpointAudited) {
+func (tx *Tx) applyAudited(e txn.Event, a *pb.CheckpointAudited) {
 	tx.changeCheckpoint(a.GetCheckpoint(), func(c *storedv1.Checkpoint) {
 		c.Audit, c.AuditSequence = a, e.Sequence
 		park := tx.record.GetPark()
@@ -224,6 +225,6 @@ func (tx *Tx) applyAudited(e Event, a *pb.CheckpointAudited) {
 			tx.record.Park, tx.record.Woken = nil, true
 		}
 	})
-	tx.noteServed(auditing, a.GetRequestId())
+	tx.NoteServed(auditing, a.GetRequestId())
 	tx.updateDoubt()
 }

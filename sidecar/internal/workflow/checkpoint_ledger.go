@@ -197,7 +197,7 @@ func (tx *Tx) tryRewind(checkpoint string) []string {
 }
 
 func (tx *Tx) afterFailure() (reason string, next []string) {
-	failure := tx.outcome(tx.record.GetEndSequence()).GetError()
+	failure := tx.Outcome(tx.record.GetEndSequence()).GetError()
 	if since := effectsSince.FindStringSubmatch(failure.GetMessage()); since != nil && failure.GetCode() == "effects" {
 		return "it has failed, since it asked for a rewind with no choice for an effect; a resume would fail the same way", tx.tryRewind(since[1])
 	}

@@ -12,6 +12,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // maxPassedOver bounds the search for a checkpoint that can be trusted.
@@ -26,7 +27,7 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 		if loopID != "" {
 			n, previous = tx.head(loopPrefix+loopID), (*storedv1.Checkpoint).GetPreviousOfLoop
 		}
-		for linked := true; n != 0 && tx.err == nil; {
+		for linked := true; n != 0 && tx.Err() == nil; {
 			switch c, absent := tx.readable(n); {
 			case c == nil && (linked || !absent):
 				if !yield(n, nil) {
@@ -46,13 +47,10 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 
 // readable returns a checkpoint's entry, or nil if that is absent or damaged.
 func (tx *Tx) readable(n uint32) (_ *storedv1.Checkpoint, absent bool) {
-	if tx.others[checkpointKey(n)] == nil {
-		b, err := tx.source.Entry(checkpointKey(n))
-		tx.damage(err)
-		if err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
-			return nil, false
-		}
-		tx.remember(checkpointKey(n), &otherEntry{value: b})
+	b, err := tx.TryGet(checkpointKey(n))
+	tx.damage(err)
+	if err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
+		return nil, false
 	}
 	c := tx.checkpoint(n)
 	if numberOf(c) != n {
@@ -71,19 +69,19 @@ func (tx *Tx) listed(n uint32) *pb.Checkpoint {
 
 // damage describes an error that is damage. Any other spoils the Tx.
 func (tx *Tx) damage(err error) string {
-	if err != nil && tx.source.IsDamage(err) {
+	if err != nil && tx.Source.IsDamage(err) {
 		return strings.ToValidUTF8(err.Error(), "\uFFFD")
 	}
-	tx.spoil(err)
+	tx.Fail(err)
 	return ""
 }
 
 // firstDamage reads the payloads of events, and describes the first that is damaged.
 func (tx *Tx) firstDamage(sequences ...uint64) string {
 	for _, sequence := range sequences {
-		if sequence == 0 || sequence > tx.stored {
+		if sequence == 0 || sequence > tx.Stored {
 			continue
-		} else if damage := tx.damage(tx.source.Check(sequence)); damage != "" {
+		} else if damage := tx.damage(tx.Source.Check(sequence)); damage != "" {
 			return damage
 		}
 	}
@@ -164,8 +162,8 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	if c != nil {
 		resp.Checkpoint, resp.Notes = tx.withEvidence(c), tx.notes(c)
 		resp.ResumedFrom = tx.snapshotSkipped(req.GetLoopId(), numberOf(c))
-		tx.source.Reserve(proto.Size(resp))
-		resp.State = tx.outcome(c.GetSequence()).GetResult()
+		tx.Source.Reserve(proto.Size(resp))
+		resp.State = tx.Outcome(c.GetSequence()).GetResult()
 	}
 	return resp, nil
 }
@@ -237,12 +235,12 @@ func (tx *Tx) uncertainSteps() (steps []*pb.Step) {
 // each with its description if the request lets it through.
 func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2[uint32, *pb.Checkpoint] {
 	return func(yield func(uint32, *pb.Checkpoint) bool) {
-		for key, err := range tx.source.Keys(checkpointPrefix, checkpointKey(cmp.Or(from, tx.record.GetLastCheckpoint()))) {
-			tx.spoil(err)
+		for key, err := range tx.Source.Keys(checkpointPrefix, checkpointKey(cmp.Or(from, tx.record.GetLastCheckpoint()))) {
+			tx.Fail(err)
 			if err != nil {
 				return
 			}
-			n, _ := split(key[len(checkpointPrefix):])
+			n, _ := txn.SplitNumber(key[len(checkpointPrefix):])
 			var listed *pb.Checkpoint
 			c, _ := tx.readable(uint32(^n))
 			if c == nil || (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {

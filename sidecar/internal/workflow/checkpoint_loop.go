@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A loop L runs turn n in the scope L/n, and then saves the checkpoint L/n. A replay
@@ -53,7 +54,7 @@ func (tx *Tx) loopPast(id string) (loopID string) {
 
 // listLoop lists a loop at its first checkpoint. The loop stands for any effects that
 // its earlier turns had.
-func (p *ReplayPage) listLoop(e Event) {
+func (p *ReplayPage) listLoop(e txn.Event) {
 	tx, saved := p.tx, e.Change.GetCheckpointSaved()
 	id := saved.GetTurn().GetLoopId()
 	if saved.GetTurn().GetNumber() != 0 || tx.loopPast(id) != "" || tx.checkpoint(saved.GetCheckpoint()).GetSetAside() {
@@ -68,7 +69,7 @@ func (p *ReplayPage) listLoop(e Event) {
 
 // Next returns the next event that the page needs after e. That is the one after e,
 // unless turns of a loop follow that it can skip.
-func (p *ReplayPage) Next(e Event) uint64 {
+func (p *ReplayPage) Next(e txn.Event) uint64 {
 	turn := e.Change.GetCheckpointSaved().GetTurn()
 	if turn == nil {
 		return e.Sequence + 1
@@ -111,10 +112,10 @@ func (p *ReplayPage) indexSteps(prefix string) {
 // has gone past, and returns that loop, or "".
 func (p *ReplayPage) indexUpToLoop(prefix, from string) (loopID string) {
 	tx := p.tx
-	for key, err := range tx.source.Keys(stepPrefix+prefix, stepPrefix+from) {
-		tx.spoil(err)
+	for key, err := range tx.Source.Keys(stepPrefix+prefix, stepPrefix+from) {
+		tx.Fail(err)
 		p.index.budget--
-		if tx.err != nil || p.index.budget < 0 {
+		if tx.Err() != nil || p.index.budget < 0 {
 			return ""
 		}
 		id := key[len(stepPrefix):]

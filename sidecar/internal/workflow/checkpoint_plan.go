@@ -10,13 +10,14 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // plan returns the plan, or nil. It is the Tx's own: do not change it.
 func (tx *Tx) plan() *pb.Plan {
 	if tx.thePlan == nil && tx.record.GetPlanned() {
 		tx.thePlan = &pb.Plan{}
-		tx.getMessage(planKey, tx.thePlan)
+		tx.GetMessage(planKey, tx.thePlan)
 	}
 	return tx.thePlan
 }
@@ -58,7 +59,7 @@ func (tx *Tx) declare(plan *pb.Plan) (*pb.DeclarePlanResponse, error) {
 		return nil, err
 	}
 	if !proto.Equal(merged, tx.plan()) {
-		tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: merged}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: merged}}, txn.Payload{})
 	}
 	return &pb.DeclarePlanResponse{Plan: merged}, nil
 }
@@ -102,7 +103,7 @@ func shortest(a, b *durationpb.Duration) time.Duration {
 
 func (tx *Tx) applyPlan(plan *pb.Plan) {
 	tx.record.Planned, tx.thePlan = true, plan
-	tx.putMessage(planKey, plan)
+	tx.PutMessage(planKey, plan)
 	tx.updateDoubt()
 }
 

@@ -8,8 +8,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // The keys of a workflow's entries:
@@ -30,17 +30,15 @@ import (
 //	'y' text(step_id) generation:8 attempt:8 -> pb.ExtraEffect that nobody has acknowledged
 //	'u' call request_id        -> nothing, or the number:8 that it made or reserved; the request has been served
 //
-//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'm' | 'o' | 'v'
+//	call = 'g' text(signal) | 'r' text(step_id) | 'w' | 's' | 'k' | 'a' | 'z' | 'u' | 'o'
 //
-// 'q' and 'h' are for queues.
+// 'q' and 'h' hold the queues, which queue.go lists.
 const (
-	RecordKey      = "w"
 	stepPrefix     = "s"
 	openPrefix     = "o"
 	approvalPrefix = "a"
 	childPrefix    = "c"
 	errandPrefix   = "e"
-	servedPrefix   = "u"
 
 	checkpointPrefix = "k"
 	namePrefix       = "n"
@@ -63,41 +61,25 @@ const (
 	auditing  = "a"
 	rewinding = "z"
 	undoing   = "u"
-	writing   = "m"
 	opening   = "o"
-	governing = "v"
 )
-
-// A Write sets or deletes an entry of the workflow or a key of the shared index.
-// A key of the index is never set while it is there.
-type Write struct {
-	Index  bool
-	Key    string
-	Value  []byte
-	Delete bool
-}
 
 // Load reads a workflow, which need not exist. It keeps the claims of an
 // earlier State of the same execution, if it is given one.
-func Load(id string, source Source, earlier *State) (*State, error) {
+func Load(id string, source txn.Source, earlier *State) (*State, error) {
 	s := &State{ID: id}
-	b, err := source.Entry(RecordKey)
+	b, err := source.Entry(txn.RecordKey)
 	if err != nil || b == nil {
 		return s, err
 	}
 	s.record = &storedv1.Workflow{}
-	if err := proto.Unmarshal(b, s.record); err != nil || s.record.GetCreated() == nil && s.record.GetNamespace() == nil {
-		return nil, damaged(id, "its record")
+	if err := proto.Unmarshal(b, s.record); err != nil || s.record.GetCreated() == nil {
+		return nil, Kind.Subject(id).Damaged("its record")
 	}
 	if earlier != nil && s.Owned() && proto.Equal(earlier.opened(), s.opened()) {
 		s.claims = earlier.claims
 	}
 	return s, nil
-}
-
-func damaged(id, what string) error {
-	subject, verify := Subject(id)
-	return refusal.New(pb.Reason_REASON_DAMAGED, "%s: %s is damaged; see: %s", subject, what, verify)
 }
 
 // A stepEntry is a step as a Tx has read and perhaps changed it.
@@ -115,16 +97,16 @@ func (tx *Tx) entry(id string) *stepEntry {
 	var b []byte
 	if id != tx.absent && !tx.known.rulesOut(id) {
 		var err error
-		b, err = tx.source.Entry(stepPrefix + id)
+		b, err = tx.Source.Entry(stepPrefix + id)
 		if b == nil && err == nil {
 			tx.absent = id
 		}
-		tx.spoil(err)
+		tx.Fail(err)
 	}
 	if b != nil {
 		entry.step = &storedv1.Step{}
 		if proto.Unmarshal(b, entry.step) != nil || entry.step.GetClaim() == nil {
-			tx.spoil(damaged(tx.ID, "the entry of step "+quote(id)))
+			tx.FailDamaged("the entry of step " + quote(id))
 			entry.step = nil
 		}
 		entry.wasOpen = isOpen(entry.step)
@@ -155,8 +137,8 @@ func (tx *Tx) changeStep(id string, change func(*storedv1.Step)) {
 	timer, place := memberships(id, entry.step)
 	change(entry.step)
 	newTimer, newPlace := memberships(id, entry.step)
-	tx.move(timer, newTimer)
-	tx.move(place, newPlace)
+	tx.Move(timer, newTimer)
+	tx.Move(place, newPlace)
 	if now := recordedCost(entry.step); now != cost {
 		tx.record.RecordedCost = addCost(addCost(tx.record.GetRecordedCost(), cost, -1), now, +1)
 	}
@@ -192,7 +174,7 @@ func isOpen(step *storedv1.Step) bool {
 
 // openSteps returns the IDs of the open steps, in order.
 func (tx *Tx) openSteps() []string {
-	for _, id := range tx.storedUnder(openPrefix) {
+	for _, id := range tx.StoredUnder(openPrefix) {
 		tx.entry(id)
 	}
 	return tx.readSteps(func(_ string, step *storedv1.Step) bool { return isOpen(step) })
@@ -200,7 +182,7 @@ func (tx *Tx) openSteps() []string {
 
 // stepsUnder returns the IDs of the steps that start with prefix, in order.
 func (tx *Tx) stepsUnder(prefix string) []string {
-	for _, rest := range tx.storedUnder(stepPrefix + prefix) {
+	for _, rest := range tx.StoredUnder(stepPrefix + prefix) {
 		tx.entry(prefix + rest)
 	}
 	return tx.readSteps(func(id string, _ *storedv1.Step) bool { return strings.HasPrefix(id, prefix) })
@@ -218,93 +200,22 @@ func (tx *Tx) readSteps(match func(string, *storedv1.Step) bool) []string {
 	return ids
 }
 
-// storedUnder returns what follows prefix in the keys that were stored before this Tx.
-func (tx *Tx) storedUnder(prefix string) []string {
-	var rest []string
-	for key, err := range tx.source.Keys(prefix, "") {
-		tx.spoil(err)
-		if err == nil {
-			rest = append(rest, key[len(prefix):])
-		}
-	}
-	return rest
-}
-
-// An otherEntry is any entry but the workflow's or a step's.
-type otherEntry struct {
-	value   []byte // nil if there is none
-	changed bool
-}
-
-func (tx *Tx) get(key string) []byte {
-	if entry := tx.others[key]; entry != nil {
-		return entry.value
-	}
-	b, err := tx.source.Entry(key)
-	tx.spoil(err)
-	tx.remember(key, &otherEntry{value: b})
-	return b
-}
-
-// put is how apply sets an entry or, with nil, deletes it.
-func (tx *Tx) put(key string, value []byte) { tx.remember(key, &otherEntry{value, true}) }
-
-func (tx *Tx) remember(key string, entry *otherEntry) {
-	if tx.others == nil {
-		tx.others = map[string]*otherEntry{}
-	}
-	tx.others[key] = entry
-}
-
-// getMessage reads an entry into m, and reports whether there is one.
-func (tx *Tx) getMessage(key string, m proto.Message) bool {
-	b := tx.get(key)
-	if proto.Unmarshal(b, m) != nil {
-		tx.spoil(damaged(tx.ID, "entry "+quote(key)))
-	}
-	return b != nil
-}
-
-func (tx *Tx) putMessage(key string, m proto.Message) { tx.put(key, append([]byte{}, marshal(m)...)) }
-
-// Dropped reports whether the decision is to delete the workflow.
-func (tx *Tx) Dropped() bool { return tx.dropped }
-
 // Writes returns the changes to entries and to the index that go with the events.
-func (tx *Tx) Writes() []Write {
-	writes := tx.indexWrites(make([]Write, 0, 2+len(tx.steps)))
+func (tx *Tx) Writes() []txn.Write {
+	writes := tx.indexWrites(make([]txn.Write, 0, 2+len(tx.steps)))
 	if tx.record == nil {
 		return writes
 	}
-	writes = append(writes, Write{Key: RecordKey, Value: marshal(tx.record)})
+	writes = append(writes, txn.Write{Key: txn.RecordKey, Value: txn.Marshal(tx.record)})
 	for _, id := range slices.Sorted(maps.Keys(tx.steps)) {
 		entry := tx.steps[id]
 		if !entry.changed {
 			continue
 		}
-		writes = append(writes, Write{Key: stepPrefix + id, Value: marshal(entry.step), Delete: entry.step == nil})
+		writes = append(writes, txn.Write{Key: stepPrefix + id, Value: txn.Marshal(entry.step), Delete: entry.step == nil})
 		if open := isOpen(entry.step); open != entry.wasOpen {
-			writes = append(writes, Write{Key: openPrefix + id, Delete: !open})
+			writes = append(writes, txn.Write{Key: openPrefix + id, Delete: !open})
 		}
 	}
-	if tx.others == nil {
-		return writes
-	}
-	for _, key := range slices.Sorted(maps.Keys(tx.others)) {
-		if entry := tx.others[key]; entry.changed {
-			writes = append(writes, Write{Key: key, Value: entry.value, Delete: entry.value == nil})
-		}
-	}
-	return tx.queueWrites(writes)
-}
-
-// served reports whether a call has had this request ID before.
-func (tx *Tx) served(call, requestID string) bool {
-	return requestID != "" && tx.get(servedPrefix+call+requestID) != nil
-}
-
-func (tx *Tx) noteServed(call, requestID string) {
-	if requestID != "" {
-		tx.put(servedPrefix+call+requestID, []byte{})
-	}
+	return tx.AppendEntryWrites(writes)
 }

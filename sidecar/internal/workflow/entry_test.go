@@ -7,7 +7,7 @@ import (
 )
 
 type countedSource struct {
-	*memory
+	*fakeSource
 	reads int
 	err   error
 }
@@ -18,7 +18,7 @@ func (s *countedSource) Entry(key string) ([]byte, error) {
 }
 
 func TestANewStepIsLookedForOnceAndFoundWhenItIsThere(t *testing.T) {
-	source, state := &countedSource{memory: newMemory(), err: errDamaged}, &State{record: &storedv1.Workflow{}}
+	source, state := &countedSource{fakeSource: newFakeSource(), err: errDamaged}, &State{record: &storedv1.Workflow{}}
 	begin := func() *Tx { return state.Begin(source, noTime, "") }
 	begin().step("pay") // a read that fails shows nothing
 	source.err = nil

@@ -14,6 +14,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // An Opening is what OpenWorkflow needs besides its request.
@@ -42,7 +43,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	}
 	tx.Tick()
 	digest := requestDigest(req.GetRequestId())
-	spent := tx.served(opening, string(digest))
+	spent := tx.Served(opening, string(digest))
 	if spent && !tx.Ended() {
 		return nil, refusal.New(pb.Reason_REASON_LEASE_LOST, "the execution that this request began on workflow %q is over; open it again with a new request_id", tx.ID)
 	}
@@ -62,7 +63,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 
 	switch {
 	case tx.Ended():
-		outcome := tx.outcome(tx.record.GetEndSequence())
+		outcome := tx.Outcome(tx.record.GetEndSequence())
 		return &pb.OpenWorkflowResponse{State: tx.Status(), Result: outcome.GetResult(), Error: outcome.GetError()}, nil
 	case tx.needsPerson():
 		return nil, tx.parkRefusal()
@@ -86,7 +87,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		Version:       req.GetVersion(),
 		RequestDigest: digest,
 		Changes:       knownChanges(req.GetChanges()),
-	}}}, Payload{})
+	}}}, txn.Payload{})
 	tx.addBudgets(req.GetBudgets())
 	return tx.leased(req, lease), tx.hold(lease)
 }
@@ -106,7 +107,7 @@ func (tx *Tx) runnable() error {
 func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
 	payload := outcomePayload(input, nil)
 	if tx.record == nil {
-		if err := cmp.Or(tx.refuseIfDeleted(created.GetRequestDigest()), tx.source.Room()); err != nil {
+		if err := cmp.Or(tx.refuseIfDeleted(created.GetRequestDigest()), tx.Source.Room()); err != nil {
 			return err
 		}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, payload)
@@ -143,19 +144,19 @@ func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowR
 		resp.EnclosedCheckpoint, resp.EnclosedSnapshots = numberOf(c), slices.Clip(c.GetSnapshots())
 	}
 	if req.GetOffered() {
-		resp.Input = tx.outcome(1).GetResult()
+		resp.Input = tx.Outcome(1).GetResult()
 	}
 	return resp
 }
 
-func (tx *Tx) applyOpened(e Event, opened *pb.ExecutionOpened) {
+func (tx *Tx) applyOpened(e txn.Event, opened *pb.ExecutionOpened) {
 	if tx.opened() == nil && tx.record.GetCreated().GetOrigin() == nil {
 		tx.record.StartedVersion = opened.GetVersion()
 	}
 	tx.record.Execution = &storedv1.Execution{Opened: opened, OpenTime: e.Time.UnixNano()}
 	tx.record.SavedCost = addCost(tx.record.GetSavedCost(), tx.record.GetRecordedCost(), +1)
 	tx.record.Park = nil
-	tx.noteServed(opening, string(opened.GetRequestDigest()))
+	tx.NoteServed(opening, string(opened.GetRequestDigest()))
 	tx.setStartTime(0)
 }
 
@@ -185,7 +186,7 @@ func (tx *Tx) CloseWorkflow(lease Lease, req *pb.CloseWorkflowRequest) (*pb.Clos
 	return &pb.CloseWorkflowResponse{State: tx.Status()}, nil
 }
 
-func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
+func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload txn.Payload, ends bool) {
 	if req.GetCrashed() {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_CRASHED)
 		return
@@ -206,14 +207,14 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload Payload, ends bool) {
 	}
 	tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_RELEASED)
 	ended := &pb.WorkflowEnded{State: stateCompleted}
-	if payload.failure() {
+	if payload.IsError() {
 		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
 	}
 	tx.conclude(ended, payload, req.GetUnreachedStepIds())
 }
 
 // conclude ends the workflow on its agent's word, or parks it if that will not do.
-func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload, unreached []string) {
+func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome txn.Payload, unreached []string) {
 	if id, ok := tx.firstUncertain(); ok {
 		tx.parkUncertain(id)
 	}
@@ -233,7 +234,7 @@ func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome Payload, unreached []str
 }
 
 // end ends the workflow, which then waits for nothing and asks nobody.
-func (tx *Tx) end(ended *pb.WorkflowEnded, outcome Payload) {
+func (tx *Tx) end(ended *pb.WorkflowEnded, outcome txn.Payload) {
 	if tx.record.GetWaitingSteps() > 0 {
 		for _, id := range tx.openSteps() {
 			tx.withdraw(id)
@@ -243,7 +244,7 @@ func (tx *Tx) end(ended *pb.WorkflowEnded, outcome Payload) {
 	tx.tellParent()
 }
 
-func (tx *Tx) applyEnded(e Event, ended *pb.WorkflowEnded) {
+func (tx *Tx) applyEnded(e txn.Event, ended *pb.WorkflowEnded) {
 	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
 	tx.record.Park, tx.record.StopSequence = nil, e.Sequence
 	if ended.GetState() != stateFailed { // or an agent could fail its way out of a pause
@@ -298,11 +299,11 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 	onlyWaiting := len(innermost) == 0 && awaited && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
 	crash := !orderly(cause) && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
 
-	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, txn.Payload{})
 	tx.Expiry = noTime
 	for _, id := range open {
 		if step := tx.step(id); step.GetState() == running {
-			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step), Crash: crash && !parents[id]}, Payload{})
+			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step), Crash: crash && !parents[id]}, txn.Payload{})
 		}
 	}
 	return innermost
@@ -313,7 +314,7 @@ func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
 func (tx *Tx) waitsEndedAfter(lastCall time.Time) (ids []string) {
 	const maxLookBack = 100
 	for n := tx.Sequence(); n > 0 && tx.Sequence()-n < maxLookBack; n-- {
-		e := tx.event(n)
+		e := tx.Event(n)
 		if !e.Time.After(lastCall) || e.Change.GetExecutionOpened() != nil {
 			break
 		}
@@ -385,7 +386,7 @@ func (tx *Tx) ReportProgress(lease Lease, req *pb.ReportProgressRequest) (*pb.Re
 	tx.call = call{serial: req.GetSerial()}
 	known := &pb.Progress{Done: progress.GetDone(), Total: progress.GetTotal(), Note: progress.GetNote()}
 	if !tx.Ended() && !proto.Equal(known, tx.record.GetProgress()) && !tx.call.before(tx.record.GetExecution().GetProgressSerial()) {
-		tx.emit(&pb.Change{Kind: &pb.Change_Progress{Progress: known}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_Progress{Progress: known}}, txn.Payload{})
 	}
 	return &pb.ReportProgressResponse{}, nil
 }

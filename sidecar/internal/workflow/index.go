@@ -2,13 +2,13 @@ package workflow
 
 import (
 	"cmp"
-	"encoding/binary"
 	"maps"
 	"slices"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // The keys of the shared index:
@@ -18,7 +18,6 @@ import (
 //	't' time:8 workflow_id                          its earliest timer or errand
 //	'n' time:8 workflow_id                          its earliest notification
 //	'r' work last_chance:1 time:8 workflow_id       it has been ready for a worker since
-//	'm' name                                        a namespace of memory
 //	'a' approval_id -> workflow_id                  an approval
 //	'p' create_time:8 approval_id -> workflow_id    a pending approval
 //
@@ -42,89 +41,71 @@ const All List = "wa"
 const WithExtraEffects List = "wx"
 
 // Named lists the workflows of one name.
-func Named(name string) List { return List("wn" + text(name)) }
+func Named(name string) List { return List("wn" + txn.Text(name)) }
 
 // Labelled lists the workflows that have a label.
-func Labelled(key, value string) List { return List("wl" + text(key) + text(value)) }
+func Labelled(key, value string) List { return List("wl" + txn.Text(key) + txn.Text(value)) }
 
 // Prefix is followed by the place of each workflow of the list in that state.
 func (l List) Prefix(state pb.WorkflowState) string { return string(l) + string([]byte{byte(state)}) }
 
-func text(s string) string { return string(binary.AppendUvarint(nil, uint64(len(s)))) + s }
-
 // PlacedID returns the ID in a place, or "" if it is malformed.
 func PlacedID(place string) string {
-	_, id := split(place)
+	_, id := txn.SplitNumber(place)
 	return id
 }
 
-// An Agenda is a range of the index that orders workflows by a time.
-type Agenda string
-
-// The agendas of what the sidecar does by itself.
-const (
-	Timers Agenda = "t"
-	Outbox Agenda = "n"
-)
-
-// From returns the first key of the agenda at a time.
-func (a Agenda) From(t int64) string { return string(a) + number(t) }
-
-// Parse returns the time and the workflow ID in one of the agenda's keys.
-func (a Agenda) Parse(key string) (t int64, id string) {
-	n, id := split(key[len(a):])
-	return int64(n), id
-}
-
-// ReadyPrefix starts every agenda of workflows that are ready for a worker.
+// ReadyPrefix starts every time index of workflows that are ready for a worker.
 const ReadyPrefix = "r"
 
-func readyAgenda(name, version string, pinned, lastChance bool) Agenda {
-	key := ReadyPrefix + text(name) + "\x00"
+func readyIndex(name, version string, pinned, lastChance bool) txn.TimeIndex {
+	key := ReadyPrefix + txn.Text(name) + "\x00"
 	if pinned {
-		key = ReadyPrefix + text(name) + "\x01" + text(version)
+		key = ReadyPrefix + txn.Text(name) + "\x01" + txn.Text(version)
 	}
 	if lastChance {
-		return Agenda(key + "\x01")
+		return txn.TimeIndex(key + "\x01")
 	}
-	return Agenda(key + "\x00")
+	return txn.TimeIndex(key + "\x00")
 }
 
-// ReadyFor returns the agendas of the workflows that a registration can take.
-func ReadyFor(r *pb.Registration, lastChance bool) []Agenda {
-	agendas := []Agenda{readyAgenda(r.GetName(), "", false, lastChance)}
+// ReadyFor returns the time indexes of the workflows that a registration can take.
+func ReadyFor(r *pb.Registration, lastChance bool) []txn.TimeIndex {
+	indexes := []txn.TimeIndex{readyIndex(r.GetName(), "", false, lastChance)}
 	for _, version := range append([]string{r.GetVersion()}, r.GetUpgradeFrom()...) {
-		if a := readyAgenda(r.GetName(), version, true, lastChance); !slices.Contains(agendas, a) {
-			agendas = append(agendas, a)
+		if a := readyIndex(r.GetName(), version, true, lastChance); !slices.Contains(indexes, a) {
+			indexes = append(indexes, a)
 		}
 	}
-	return agendas
+	return indexes
 }
 
-// An Appointment is a workflow's time in an agenda. With a Time of 0 it has none.
-type Appointment struct {
-	Agenda Agenda
-	Time   int64
+// TimeEntries returns the workflow's places in the time indexes.
+func (s *State) TimeEntries() []txn.TimeEntry {
+	all := s.timeEntries()
+	return slices.DeleteFunc(all[:], func(e txn.TimeEntry) bool { return e.Time == 0 })
 }
 
-// Appointments returns where the workflow is in the agendas.
-func (s *State) Appointments() [3]Appointment {
-	a := [3]Appointment{{Timers, s.record.GetNextTimer()}, {Outbox, s.record.GetNextNotification()}}
+func (s *State) timeEntries() [3]txn.TimeEntry {
+	a := [3]txn.TimeEntry{
+		{Index: txn.Timers, Time: s.record.GetNextTimer()},
+		{Index: txn.Notifications, Time: s.record.GetNextNotification()},
+	}
 	if t := s.record.GetReadyTime(); t != 0 {
-		a[2] = Appointment{readyAgenda(s.record.GetCreated().GetName(), s.Version(), s.pinned(), s.lastChance()), t}
+		a[2] = txn.TimeEntry{Index: readyIndex(s.record.GetCreated().GetName(), s.Version(), s.pinned(), s.lastChance()), Time: t}
 	}
 	return a
 }
 
-// updateSchedule brings the appointments up to date after an event.
+// updateSchedule brings the time entries up to date after an event.
 func (tx *Tx) updateSchedule(now time.Time) {
 	r := tx.record
-	if tx.queues[timers] != nil || tx.queues[errands] != nil {
-		timer, errand := tx.firstTime(timers), tx.firstTime(errands)
+	if tx.QueueChanged(timers) || tx.QueueChanged(errands) {
+		timer, errand := tx.FirstTime(timers), tx.FirstTime(errands)
 		r.NextTimer = min(cmp.Or(timer, errand), cmp.Or(errand, timer))
 	}
-	if tx.queues[notifications] != nil {
-		r.NextNotification = tx.firstTime(notifications)
+	if tx.QueueChanged(notifications) {
+		r.NextNotification = tx.FirstTime(notifications)
 	}
 	if !tx.isReady() {
 		r.ReadyTime = 0
@@ -136,20 +117,12 @@ func (tx *Tx) updateSchedule(now time.Time) {
 // ApprovalKey is the key whose value is the ID of an approval's workflow.
 func ApprovalKey(approvalID string) string { return "a" + approvalID }
 
-// Pending orders the pending approvals. It has their IDs where other agendas
+// Pending orders the pending approvals. It has their IDs where other time indexes
 // have a workflow's, which is the value.
-const Pending Agenda = "p"
+const Pending txn.TimeIndex = "p"
 
 func pendingKey(a *storedv1.Approval) string {
 	return Pending.From(nanos(a.GetSummary().GetCreateTime())) + a.GetSummary().GetApprovalId()
-}
-
-// index is how apply sets a key that has a value or, with nil, deletes it.
-func (tx *Tx) index(key string, value []byte) {
-	if tx.indexChanges == nil {
-		tx.indexChanges = map[string][]byte{}
-	}
-	tx.indexChanges[key] = value
 }
 
 // indexing is all that decides a workflow's other keys.
@@ -159,18 +132,18 @@ type indexing struct {
 	state        pb.WorkflowState
 	owned        bool
 	extraEffects bool
-	appointments [3]Appointment
+	timeEntries  [3]txn.TimeEntry
 }
 
 func (s *State) indexing() indexing {
-	return indexing{s.record.GetCreated(), s.record.GetCreateTime(), s.Status(), s.Owned(), s.record.GetExtraEffects() > 0, s.Appointments()}
+	return indexing{s.record.GetCreated(), s.record.GetCreateTime(), s.Status(), s.Owned(), s.record.GetExtraEffects() > 0, s.timeEntries()}
 }
 
 func (x indexing) keys(id string) []string {
 	if x.created == nil {
 		return nil
 	}
-	place := number(^x.createTime) + id
+	place := txn.Number(^x.createTime) + id
 	keys := []string{All.Prefix(x.state) + place}
 	if name := x.created.GetName(); name != "" {
 		keys = append(keys, Named(name).Prefix(x.state)+place)
@@ -185,20 +158,16 @@ func (x indexing) keys(id string) []string {
 	if x.owned {
 		keys = append(keys, OwnedPrefix+id)
 	}
-	for _, a := range x.appointments {
+	for _, a := range x.timeEntries {
 		if a.Time != 0 {
-			keys = append(keys, a.Agenda.From(a.Time)+id)
+			keys = append(keys, a.Index.From(a.Time)+id)
 		}
 	}
 	return keys
 }
 
-func (tx *Tx) indexWrites(writes []Write) []Write {
-	if tx.indexChanges != nil {
-		for _, key := range slices.Sorted(maps.Keys(tx.indexChanges)) {
-			writes = append(writes, Write{Index: true, Key: key, Value: tx.indexChanges[key], Delete: tx.indexChanges[key] == nil})
-		}
-	}
+func (tx *Tx) indexWrites(writes []txn.Write) []txn.Write {
+	writes = tx.AppendIndexWrites(writes)
 	now := tx.indexing()
 	if now == tx.indexed {
 		return writes
@@ -206,12 +175,12 @@ func (tx *Tx) indexWrites(writes []Write) []Write {
 	before, after := tx.indexed.keys(tx.ID), now.keys(tx.ID)
 	for _, key := range before {
 		if !slices.Contains(after, key) {
-			writes = append(writes, Write{Index: true, Key: key, Delete: true})
+			writes = append(writes, txn.Write{Index: true, Key: key, Delete: true})
 		}
 	}
 	for _, key := range after {
 		if !slices.Contains(before, key) {
-			writes = append(writes, Write{Index: true, Key: key})
+			writes = append(writes, txn.Write{Index: true, Key: key})
 		}
 	}
 	return writes

@@ -12,6 +12,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -95,12 +96,12 @@ func (s *State) LeaseTTL() time.Duration { return s.opened().GetLeaseTtl().AsDur
 // hold checks a lease and renews it.
 func (tx *Tx) hold(lease Lease) error {
 	if tx.issued(lease) && tx.lapsed() {
-		tx.emit(&pb.Change{Kind: &pb.Change_ExecutionReattached{ExecutionReattached: &pb.ExecutionReattached{}}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_ExecutionReattached{ExecutionReattached: &pb.ExecutionReattached{}}}, txn.Payload{})
 	}
 	if !tx.HeldBy(lease) {
 		return tx.leaseLost(lease)
 	}
-	tx.Expiry = tx.now.Add(tx.LeaseTTL())
+	tx.Expiry = tx.Now.Add(tx.LeaseTTL())
 	return nil
 }
 

@@ -7,6 +7,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // operate readies the workflow for an operator's command, which should find an
@@ -39,7 +40,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	park := tx.record.GetPark()
 	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked()
 
-	resent := tx.served(resolving+text(id), req.GetRequestId())
+	resent := tx.Served(resolving+txn.Text(id), req.GetRequestId())
 	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
 	if !resent && !standing {
 		changed := max(step.GetClaim().GetBeginSequence()+1, step.GetRetrySequence(), step.GetPayloadSequence())
@@ -49,7 +50,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_DONE, Note: req.GetNote(), RequestId: req.GetRequestId()}
 		if req.GetRetry() {
 			resolved.Resolution = pb.Resolution_RESOLUTION_RETRY
-		} else if payload.failure() {
+		} else if payload.IsError() {
 			resolved.Resolution = pb.Resolution_RESOLUTION_FAILED
 		}
 		tx.withdraw(id)
@@ -92,11 +93,11 @@ func (tx *Tx) ownedRefusal() error {
 	return refusal.New(pb.Reason_REASON_BUSY, "workflow %q is being executed; wait until it stops, or first: %s", tx.ID, command("pause", tx.ID))
 }
 
-func (tx *Tx) resolve(resolved *pb.StepResolved, payload Payload) {
+func (tx *Tx) resolve(resolved *pb.StepResolved, payload txn.Payload) {
 	tx.emit(&pb.Change{Kind: &pb.Change_StepResolved{StepResolved: resolved}}, payload)
 }
 
-func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
+func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 	id := resolved.GetStepId()
 	if to := resolved.GetClaim(); to != nil {
 		tx.changeStep(id, func(step *storedv1.Step) { bind(step, to) })
@@ -130,7 +131,7 @@ func (tx *Tx) applyResolved(e Event, resolved *pb.StepResolved) {
 			tx.applyOutcome(e, id, step)
 		}
 	})
-	tx.noteServed(resolving+text(id), resolved.GetRequestId())
+	tx.NoteServed(resolving+txn.Text(id), resolved.GetRequestId())
 	tx.unparkAt(id)
 	tx.fenceLapsed()
 }
@@ -141,7 +142,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
 		return nil, err
 	}
-	if tx.served(resuming, req.GetRequestId()) {
+	if tx.Served(resuming, req.GetRequestId()) {
 		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
 	} else if err := tx.unchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
 		return nil, err
@@ -242,17 +243,17 @@ func (tx *Tx) resume(ids []string, resumed *pb.WorkflowResumed) {
 		if mayRerun(tx.step(id)) {
 			resolved.Resolution = pb.Resolution_RESOLUTION_RETRY
 		}
-		tx.resolve(resolved, Payload{})
+		tx.resolve(resolved, txn.Payload{})
 	}
 	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || resumed.GetCaughtUp() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
-		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: resumed}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: resumed}}, txn.Payload{})
 		if wasFailed {
 			tx.tellParent()
 		}
 	}
 }
 
-func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
+func (tx *Tx) applyResumed(e txn.Event, resumed *pb.WorkflowResumed) {
 	r := tx.record
 	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
 	r.Strikes, r.Woken = 0, true
@@ -263,7 +264,7 @@ func (tx *Tx) applyResumed(e Event, resumed *pb.WorkflowResumed) {
 	if resumed.GetExcused() {
 		r.ExcusedCheckpoint = r.GetSnapshotCheckpoint()
 	}
-	tx.noteServed(resuming, resumed.GetRequestId())
+	tx.NoteServed(resuming, resumed.GetRequestId())
 }
 
 // PauseWorkflow parks the workflow at its next step, or now if it has no owner.
@@ -275,7 +276,7 @@ func (tx *Tx) PauseWorkflow(req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResp
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so there is nothing to pause", tx.ID, tx.stateName())
 	}
 	if !tx.record.GetPauseRequested() && tx.record.GetPark().GetReason() != pb.ParkReason_PARK_REASON_PAUSED {
-		tx.emit(&pb.Change{Kind: &pb.Change_PauseRequested{PauseRequested: &pb.PauseRequested{}}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_PauseRequested{PauseRequested: &pb.PauseRequested{}}}, txn.Payload{})
 	}
 	if !tx.Owned() {
 		tx.parkIfPaused()
@@ -314,10 +315,11 @@ func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowR
 	if tx.record.GetErrands() > 0 {
 		return nil, refusal.New(pb.Reason_REASON_BUSY, "workflow %q has yet to tell its parent or its children that it has ended; try again in a moment", tx.ID)
 	}
-	for _, id := range tx.storedUnder(approvalPrefix) {
-		tx.index(ApprovalKey(id), nil)
+	for _, id := range tx.StoredUnder(approvalPrefix) {
+		tx.SetIndex(ApprovalKey(id), nil)
 	}
 	tx.Tombstone = tx.tombstone()
-	tx.record, tx.claims, tx.Expiry, tx.dropped = nil, nil, noTime, true
+	tx.record, tx.claims, tx.Expiry = nil, nil, noTime
+	tx.Drop()
 	return &pb.DeleteWorkflowResponse{}, nil
 }

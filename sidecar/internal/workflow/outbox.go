@@ -13,6 +13,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // notifyRetry tries a notification for about three days.
@@ -25,18 +26,18 @@ type Errand struct {
 }
 
 func (tx *Tx) queueErrand(errand *pb.Errand) {
-	tx.emit(&pb.Change{Kind: &pb.Change_ErrandQueued{ErrandQueued: errand}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_ErrandQueued{ErrandQueued: errand}}, txn.Payload{})
 }
 
-func errandMembership(sequence uint64, errand *storedv1.Errand) membership {
+func errandMembership(sequence uint64, errand *storedv1.Errand) txn.Membership {
 	q := errands
 	if errand.GetErrand().GetNotify() != 0 {
 		q = notifications
 	}
-	return membership{q, number(errand.GetDueTime()) + number(sequence)}
+	return txn.Membership{Queue: q, Item: txn.Number(errand.GetDueTime()) + txn.Number(sequence)}
 }
 
-func (tx *Tx) applyErrandQueued(e Event, errand *pb.Errand) {
+func (tx *Tx) applyErrandQueued(e txn.Event, errand *pb.Errand) {
 	stored := &storedv1.Errand{Errand: errand, DueTime: e.Time.UnixNano()}
 	if errand.GetNotify() == 0 {
 		// A child must be started before it is canceled, whatever the clock does.
@@ -46,27 +47,27 @@ func (tx *Tx) applyErrandQueued(e Event, errand *pb.Errand) {
 		tx.record.Errands++
 		tx.record.ErrandTime = stored.GetDueTime()
 	}
-	tx.putMessage(errandPrefix+number(e.Sequence), stored)
-	tx.move(membership{}, errandMembership(e.Sequence, stored))
+	tx.PutMessage(errandPrefix+txn.Number(e.Sequence), stored)
+	tx.Move(txn.Membership{}, errandMembership(e.Sequence, stored))
 }
 
 func (tx *Tx) errand(sequence uint64) *storedv1.Errand {
 	errand := &storedv1.Errand{}
-	if !tx.getMessage(errandPrefix+number(sequence), errand) {
+	if !tx.GetMessage(errandPrefix+txn.Number(sequence), errand) {
 		return nil
 	}
 	return errand
 }
 
-func (tx *Tx) due(q queue) *Errand {
-	at, rest := split(tx.first(q))
-	if at == 0 || int64(at) > tx.now.UnixNano() {
+func (tx *Tx) due(q txn.Queue) *Errand {
+	at, rest := txn.SplitNumber(tx.First(q))
+	if at == 0 || int64(at) > tx.Now.UnixNano() {
 		return nil
 	}
-	sequence, _ := split(rest)
+	sequence, _ := txn.SplitNumber(rest)
 	errand := tx.errand(sequence)
 	if errand == nil {
-		tx.spoil(damaged(tx.ID, "one of its errands"))
+		tx.FailDamaged("one of its errands")
 		return nil
 	}
 	return &Errand{sequence, errand.GetErrand()}
@@ -97,29 +98,29 @@ func (tx *Tx) Tried(incarnation string, sequence uint64, failure error) {
 		why := failure.Error()
 		tried.Failure = strings.ToValidUTF8(why[:min(len(why), limit.Name)], "")
 		if failures := errand.GetFailures() + 1; failures < notifyRetry.GetMaxAttempts() {
-			tried.RetryTime = timestamppb.New(tx.now.Add(retryDelay(notifyRetry, failures)))
+			tried.RetryTime = timestamppb.New(tx.Now.Add(retryDelay(notifyRetry, failures)))
 		}
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_ErrandTried{ErrandTried: tried}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_ErrandTried{ErrandTried: tried}}, txn.Payload{})
 }
 
 func (tx *Tx) applyErrandTried(tried *pb.ErrandTried) {
 	sequence := tried.GetErrandSequence()
 	errand := tx.errand(sequence)
 	if errand == nil {
-		tx.spoil(damaged(tx.ID, "one of its errands"))
+		tx.FailDamaged("one of its errands")
 		return
 	}
 	was := errandMembership(sequence, errand)
 	if tried.GetRetryTime() != nil {
 		errand.DueTime, errand.Failures = nanos(tried.GetRetryTime()), errand.GetFailures()+1
-		tx.putMessage(errandPrefix+number(sequence), errand)
-		tx.move(was, errandMembership(sequence, errand))
+		tx.PutMessage(errandPrefix+txn.Number(sequence), errand)
+		tx.Move(was, errandMembership(sequence, errand))
 		return
 	}
-	tx.put(errandPrefix+number(sequence), nil)
-	tx.move(was, membership{})
-	if was.queue == errands {
+	tx.Put(errandPrefix+txn.Number(sequence), nil)
+	tx.Move(was, txn.Membership{})
+	if was.Queue == errands {
 		tx.record.Errands--
 	}
 }
@@ -130,7 +131,7 @@ type Notification struct {
 	ID string
 	// Type is approval.opened, step.extra_effect, or workflow. and the state that it has reached.
 	Type     string
-	Event    Event
+	Event    txn.Event
 	Workflow *pb.Workflow
 	// Errand is the event that queued it.
 	Errand uint64
@@ -168,8 +169,8 @@ func (tx *Tx) DueNotification() *Notification {
 	if errand == nil {
 		return nil
 	}
-	e := tx.event(errand.GetNotify())
-	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + number(e.Sequence) + number(e.Time.UnixNano()))) // a restore uses numbers again
+	e := tx.Event(errand.GetNotify())
+	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + txn.Number(e.Sequence) + txn.Number(e.Time.UnixNano()))) // a restore uses numbers again
 	n := &Notification{ID: fmt.Sprintf("msg_%x", sum[:16]), Type: notificationType(e.Change), Event: e, Workflow: tx.Summary(), Errand: errand.Sequence}
 	if late := e.Change.GetLateOutcome(); late != nil {
 		n.Advice = tx.extraMessage(late.GetStepId(), late.GetAttempt())

@@ -7,6 +7,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/shell"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 func command(words ...string) string { return shell.Command(words...) }
@@ -21,7 +22,7 @@ func (tx *Tx) park(reason pb.ParkReason, stepID, format string, args ...any) {
 // reason stands. An owner keeps its lease, to record the steps under way.
 func (tx *Tx) emitPark(park *pb.Park) {
 	if !tx.Ended() && tx.record.GetPark() == nil {
-		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowParked{WorkflowParked: park}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowParked{WorkflowParked: park}}, txn.Payload{})
 	}
 }
 
@@ -81,7 +82,7 @@ func (tx *Tx) firstUncertain() (id string, ok bool) {
 			return id, true
 		}
 	}
-	tx.spoil(damaged(tx.ID, "its list of open steps"))
+	tx.FailDamaged("its list of open steps")
 	return "", false
 }
 

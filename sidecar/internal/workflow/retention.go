@@ -4,13 +4,14 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // EndStates are the states in which a workflow has ended.
 var EndStates = []pb.WorkflowState{stateCompleted, stateFailed, stateCanceled}
 
 // CreatedBy returns the first place of the workflows that were created by a time.
-func CreatedBy(t time.Time) string { return number(^max(0, t.UnixNano())) }
+func CreatedBy(t time.Time) string { return txn.Number(^max(0, t.UnixNano())) }
 
 // Expired reports whether the workflow has ended, has had no event since the cutoff,
 // and holds nothing that someone has yet to hear of or to settle.

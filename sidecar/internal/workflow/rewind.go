@@ -8,6 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -20,7 +21,7 @@ const (
 // now, so unless this is a dry run a refusal parks the workflow.
 func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, error) {
 	terms := req.GetTerms()
-	if tx.served(rewinding, terms.GetRequestId()) {
+	if tx.Served(rewinding, terms.GetRequestId()) {
 		return &pb.RewindResponse{}, nil
 	} else if err := tx.hold(lease); err != nil {
 		return nil, err
@@ -53,7 +54,7 @@ func (tx *Tx) RewindWorkflow(req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowR
 		return nil, err
 	}
 	resp, terms := &pb.RewindWorkflowResponse{}, req.GetTerms()
-	if !tx.served(rewinding, terms.GetRequestId()) {
+	if !tx.Served(rewinding, terms.GetRequestId()) {
 		c, err := tx.rewindCut(terms)
 		if err := cmp.Or(tx.unchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"), err); err != nil {
 			return nil, err
@@ -133,23 +134,23 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 	}
 	for _, stay := range []bool{true, false} {
 		for ids := range slices.Chunk(steps[stay], maxSetAside) {
-			tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids, SignalsStay: stay}}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids, SignalsStay: stay}}}, txn.Payload{})
 		}
 	}
 	for ids := range slices.Chunk(c.approvals, maxSetAside) {
-		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{ApprovalIds: ids}}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{ApprovalIds: ids}}}, txn.Payload{})
 	}
 	rewound := &pb.Rewound{Checkpoint: n, Generation: tx.record.GetGeneration() + 1, RequestId: terms.GetRequestId()}
-	tx.emit(&pb.Change{Kind: &pb.Change_Rewound{Rewound: rewound}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_Rewound{Rewound: rewound}}, txn.Payload{})
 	if note := terms.GetNote(); note != "" {
-		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}}, newPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
+		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}}, txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
 	}
 	tx.restoreTo(c.checkpoint, cutOff)
 	tx.parkIfPaused()
 }
 
 func asideKey(generation uint32, id string) string {
-	return asidePrefix + number(uint64(generation)) + id
+	return asidePrefix + txn.Number(uint64(generation)) + id
 }
 
 // stepIn returns the step of an ID that first began in a generation, or nil.
@@ -159,7 +160,7 @@ func (tx *Tx) stepIn(generation uint32, id string) (step *storedv1.Step, aside b
 		return step, false
 	}
 	step = (&storedv1.Step{})
-	if !tx.getMessage(asideKey(generation, id), step) {
+	if !tx.GetMessage(asideKey(generation, id), step) {
 		return nil, false
 	}
 	return step, true
@@ -168,7 +169,7 @@ func (tx *Tx) stepIn(generation uint32, id string) (step *storedv1.Step, aside b
 func (tx *Tx) applySetAside(aside *pb.StepsSetAside) {
 	for _, id := range aside.GetStepIds() {
 		tx.changeStep(id, func(step *storedv1.Step) {
-			tx.putMessage(asideKey(step.GetClaim().GetGeneration(), id), step)
+			tx.PutMessage(asideKey(step.GetClaim().GetGeneration(), id), step)
 			if sent := step.GetSignalSequence(); sent != 0 && !aside.GetSignalsStay() {
 				tx.enqueueSignal(step.GetSignal(), sent)
 			}
@@ -180,19 +181,19 @@ func (tx *Tx) applySetAside(aside *pb.StepsSetAside) {
 	for _, id := range aside.GetApprovalIds() {
 		if a := tx.approval(id); a.GetSummary() != nil {
 			a.Summary.SetAside = true
-			tx.putMessage(approvalPrefix+id, a)
+			tx.PutMessage(approvalPrefix+id, a)
 		}
 	}
 }
 
-func (tx *Tx) applyRewound(e Event, rewound *pb.Rewound) {
+func (tx *Tx) applyRewound(e txn.Event, rewound *pb.Rewound) {
 	r := tx.record
-	for r.GetCheckpoint() > rewound.GetCheckpoint() && tx.err == nil {
+	for r.GetCheckpoint() > rewound.GetCheckpoint() && tx.Err() == nil {
 		tx.changeCheckpoint(r.GetCheckpoint(), tx.unchain)
 	}
 	tx.changeCheckpoint(rewound.GetCheckpoint(), func(c *storedv1.Checkpoint) { c.Rewinds++ })
 	tx.updateDoubt()
-	tx.noteServed(rewinding, rewound.GetRequestId())
+	tx.NoteServed(rewinding, rewound.GetRequestId())
 
 	r.Generation, r.ResolveSequence, r.RewindSequence, r.Woken = rewound.GetGeneration(), e.Sequence, e.Sequence, true
 	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""

@@ -7,6 +7,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A kept effect has an entry, and a place in the queue of those that the same steps
@@ -15,17 +16,17 @@ import (
 
 // keptQueue takes the key of the kept step that the effect was nested in, if any.
 // The claim's ID is then relative to that step, whose body alone can meet it.
-func keptQueue(claim *pb.Claim, within string) queue {
-	id, sort := claim.GetStepId(), string([]byte{byte(claim.GetKind())})+text(string(claim.GetInputHash()))
+func keptQueue(claim *pb.Claim, within string) txn.Queue {
+	id, sort := claim.GetStepId(), string([]byte{byte(claim.GetKind())})+txn.Text(string(claim.GetInputHash()))
 	if within != "" {
-		return queue("j" + text(within) + text(id) + sort)
+		return txn.Queue("j" + txn.Text(within) + txn.Text(id) + sort)
 	} else if len(claim.GetInputHash()) == 0 {
-		return queue("i" + text(id))
+		return txn.Queue("i" + txn.Text(id))
 	}
-	return queue("f" + text(nameOf(id)) + sort)
+	return txn.Queue("f" + txn.Text(nameOf(id)) + sort)
 }
 
-func queueOf(kept *pb.EffectKept) queue {
+func queueOf(kept *pb.EffectKept) txn.Queue {
 	claim := copyClaim(kept.GetClaim(), cmp.Or(kept.GetRelativeId(), kept.GetClaim().GetStepId()))
 	return keptQueue(claim, kept.GetWithinKey())
 }
@@ -33,7 +34,7 @@ func queueOf(kept *pb.EffectKept) queue {
 // kept returns a kept effect that no step has met, or nil.
 func (tx *Tx) kept(sequence uint64) *pb.EffectKept {
 	kept := &pb.EffectKept{}
-	if !tx.getMessage(keptPrefix+number(sequence), kept) {
+	if !tx.GetMessage(keptPrefix+txn.Number(sequence), kept) {
 		return nil
 	}
 	return kept
@@ -44,8 +45,8 @@ func (tx *Tx) unmet() (sequences []uint64) {
 	if tx.record.GetKeptEffects() == 0 {
 		return nil
 	}
-	for _, rest := range tx.storedUnder(keptPrefix) {
-		if sequence, _ := split(rest); tx.kept(sequence) != nil {
+	for _, rest := range tx.StoredUnder(keptPrefix) {
+		if sequence, _ := txn.SplitNumber(rest); tx.kept(sequence) != nil {
 			sequences = append(sequences, sequence)
 		}
 	}
@@ -54,7 +55,7 @@ func (tx *Tx) unmet() (sequences []uint64) {
 
 // keeping returns the event that keeps a step's effect. A guarded step keeps its
 // key, under which the destination knows it. A renamed step is kept under its new name.
-func (tx *Tx) keeping(c *cut, id string) Event {
+func (tx *Tx) keeping(c *cut, id string) txn.Event {
 	step := tx.step(id)
 	callID := tx.nameGiven(id, step)
 	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), callID), ChildWorkflowId: step.GetChildWorkflowId()}
@@ -67,35 +68,35 @@ func (tx *Tx) keeping(c *cut, id string) Event {
 	if outer := c.keptAbove(callID, func(string) bool { return true }); outer != "" {
 		kept.WithinKey, kept.RelativeId = tx.idempotencyKey(outer), callID[len(outer):]
 	}
-	return Event{Change: &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, Payload: tx.event(step.GetPayloadSequence()).Payload}
+	return txn.Event{Change: &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, Payload: tx.Event(step.GetPayloadSequence()).Payload}
 }
 
-func (tx *Tx) applyKept(e Event, kept *pb.EffectKept) {
-	tx.putMessage(keptPrefix+number(e.Sequence), kept)
-	tx.push(queueOf(kept), number(e.Sequence))
+func (tx *Tx) applyKept(e txn.Event, kept *pb.EffectKept) {
+	tx.PutMessage(keptPrefix+txn.Number(e.Sequence), kept)
+	tx.Push(queueOf(kept), txn.Number(e.Sequence))
 	tx.record.KeptEffects++
 }
 
 func (tx *Tx) dropKept(sequence uint64) {
-	tx.emit(&pb.Change{Kind: &pb.Change_EffectDropped{EffectDropped: &pb.EffectDropped{KeptSequence: sequence}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectDropped{EffectDropped: &pb.EffectDropped{KeptSequence: sequence}}}, txn.Payload{})
 }
 
 // applyUnkept takes a kept effect away, and returns it.
 func (tx *Tx) applyUnkept(sequence uint64) *pb.EffectKept {
 	kept := tx.kept(sequence)
 	if kept == nil {
-		tx.spoil(damaged(tx.ID, "one of its kept effects"))
+		tx.FailDamaged("one of its kept effects")
 		return nil
 	}
-	tx.put(keptPrefix+number(sequence), nil)
-	tx.remove(queueOf(kept), number(sequence))
+	tx.Put(keptPrefix+txn.Number(sequence), nil)
+	tx.Remove(queueOf(kept), txn.Number(sequence))
 	tx.record.KeptEffects--
 	return kept
 }
 
 // memoryTarget stands for a key of memory in a claim.
 func memoryTarget(namespace, key string) []byte {
-	sum := sha256.Sum256([]byte(text(namespace) + key))
+	sum := sha256.Sum256([]byte(txn.Text(namespace) + key))
 	return sum[:16]
 }
 
@@ -123,8 +124,8 @@ func (tx *Tx) findKept(claim *pb.Claim) (sequence uint64, answers bool) {
 
 func (tx *Tx) findKeptAs(claim *pb.Claim) (sequence uint64, answers bool) {
 	id := claim.GetStepId()
-	found := func(q queue) bool {
-		sequence, _ = split(tx.first(q))
+	found := func(q txn.Queue) bool {
+		sequence, _ = txn.SplitNumber(tx.First(q))
 		return sequence != 0
 	}
 	within := func(outer string) bool {
@@ -150,14 +151,14 @@ func (tx *Tx) matchKept(claim *pb.Claim) bool {
 	if sequence == 0 {
 		return false
 	}
-	e := tx.event(sequence)
+	e := tx.Event(sequence)
 	kept := e.Change.GetEffectKept()
 	claim.IdempotencyKey = kept.GetClaim().GetIdempotencyKey()
 	if answers {
 		claim.MemoryTarget = kept.GetClaim().GetMemoryTarget()
 		tx.supersede(claim.GetMemoryTarget(), sequence)
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{Claim: claim, KeptSequence: sequence, Blocked: !answers}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{Claim: claim, KeptSequence: sequence, Blocked: !answers}}}, txn.Payload{})
 	if answers && kept.GetReview() != nil {
 		tx.ask(claim, review, kept.GetReview(), e.Payload)
 	} else if answers {
@@ -181,7 +182,7 @@ func (tx *Tx) applyMet(met *pb.EffectMet) {
 // parkBlocked parks at a step that nothing can tell from a kept effect.
 func (tx *Tx) parkBlocked(id string) error {
 	why := "had an effect that was kept, and has no input to tell whether this is the same one"
-	kept := tx.event(tx.step(id).GetPayloadSequence()).Change.GetEffectKept()
+	kept := tx.Event(tx.step(id).GetPayloadSequence()).Change.GetEffectKept()
 	if kept.GetReplaced() {
 		why = "has the input with which step " + quote(kept.GetClaim().GetStepId()) + " had its effect, before an operator gave that step to another call"
 	}

@@ -10,6 +10,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A fork has a history of its own, in which each step before the cut is recorded
@@ -21,7 +22,7 @@ type Fork struct {
 	// Cut is what the copy leaves out.
 	Cut *pb.Cut
 	// Input is the original's.
-	Input Payload
+	Input txn.Payload
 
 	original *Tx
 	cut      *cut
@@ -42,7 +43,7 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 		return nil, err
 	}
 	source := tx.record.GetCreated()
-	f := &Fork{Cut: c.report, Input: tx.event(1).Payload, original: tx, cut: c, after: map[string]bool{}, created: &pb.WorkflowCreated{
+	f := &Fork{Cut: c.report, Input: tx.Event(1).Payload, original: tx, cut: c, after: map[string]bool{}, created: &pb.WorkflowCreated{
 		Name: source.GetName(), Labels: source.GetLabels(), InputHash: source.GetInputHash(), Incarnation: incarnation, Version: cmp.Or(req.GetVersion(), tx.Version()),
 		Origin:        &pb.Origin{WorkflowId: tx.ID, Incarnation: source.GetIncarnation(), Checkpoint: numberOf(checkpoint), StartedVersion: tx.record.GetStartedVersion()},
 		RequestDigest: requestDigest(req.GetRequestId()),
@@ -51,7 +52,7 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 		f.after[id] = true
 	}
 	// A child reports to the original alone, so the fork could wait for it in vain.
-	for _, id := range tx.storedUnder(childPrefix) {
+	for _, id := range tx.StoredUnder(childPrefix) {
 		child := tx.child(id)
 		redone := f.after[child.GetStepId()] && c.chosen[child.GetStepId()] != keep
 		if child.GetOutcomeSequence() == 0 && !child.GetDetached() && !redone && !tx.Ended() && c.refusal() == nil {
@@ -62,7 +63,7 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 }
 
 // Copy returns what one event of the original becomes in the fork.
-func (f *Fork) Copy(e Event) (copies []Event) {
+func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 	tx := f.original
 	copied := func(n uint32) bool { return n <= numberOf(f.cut.checkpoint) && !tx.checkpoint(n).GetSetAside() }
 	switch kind := e.Change.GetKind().(type) {
@@ -72,13 +73,13 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 		}
 		c, saved := tx.checkpoint(kind.CheckpointSaved.GetCheckpoint()), proto.CloneOf(kind.CheckpointSaved)
 		saved.Claim, saved.CreateTime, saved.RequestId = forked(saved.GetClaim(), saved.GetClaim().GetStepId()), timestamp(c.GetCreateTime()), ""
-		copies = []Event{{Change: &pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, Payload: tx.event(e.Sequence).Payload}}
+		copies = []txn.Event{{Change: &pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, Payload: tx.Event(e.Sequence).Payload}}
 		for i := range c.GetSnapshots() {
-			copies = append(copies, tx.event(e.Sequence+1+uint64(i)))
+			copies = append(copies, tx.Event(e.Sequence+1+uint64(i)))
 		}
 		for _, sequence := range append([]uint64{c.GetEvidenceSequence(), c.GetAuditSequence()}, c.GetNoteSequences()...) {
 			if sequence != 0 {
-				copies = append(copies, tx.event(sequence))
+				copies = append(copies, tx.Event(sequence))
 			}
 		}
 	case *pb.Change_StepFinished, *pb.Change_StepResolved:
@@ -92,7 +93,7 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 			if step.GetSignalSequence() != 0 {
 				finished.CopiedSignal = step.GetSignal()
 			}
-			copies = []Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.event(step.GetPayloadSequence()).Payload}}
+			copies = []txn.Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.Event(step.GetPayloadSequence()).Payload}}
 			copies = append(copies, matchesOf(id, step)...)
 		}
 	}
@@ -100,9 +101,9 @@ func (f *Fork) Copy(e Event) (copies []Event) {
 }
 
 // matchesOf returns the events that give a copied step what operators have said of it.
-func matchesOf(id string, step *storedv1.Step) (events []Event) {
+func matchesOf(id string, step *storedv1.Step) (events []txn.Event) {
 	add := func(matched *pb.StepMatched) {
-		events = append(events, Event{Change: &pb.Change{Kind: &pb.Change_StepMatched{StepMatched: matched}}})
+		events = append(events, txn.Event{Change: &pb.Change{Kind: &pb.Change_StepMatched{StepMatched: matched}}})
 	}
 	if step.GetCallId() != "" {
 		add(&pb.StepMatched{StepId: id, How: &pb.StepMatched_Answers{Answers: forked(step.GetClaim(), step.GetCallId())}})
@@ -116,19 +117,19 @@ func matchesOf(id string, step *storedv1.Step) (events []Event) {
 // Closing returns the last events of the copy: the effects that it keeps, and the
 // outcomes of the original's children. They go in one commit, since a step of the
 // original can meet a kept effect while a copy lies cut off.
-func (f *Fork) Closing() (events []Event) {
+func (f *Fork) Closing() (events []txn.Event) {
 	tx := f.original
 	for _, sequence := range tx.unmet() {
 		if !slices.Contains(f.cut.dropped, sequence) {
-			events = append(events, tx.event(sequence))
+			events = append(events, tx.Event(sequence))
 		}
 	}
 	for _, id := range tx.toKeep(f.cut) {
 		events = append(events, tx.keeping(f.cut, id))
 	}
-	for _, id := range tx.storedUnder(childPrefix) {
+	for _, id := range tx.StoredUnder(childPrefix) {
 		if sequence := tx.child(id).GetOutcomeSequence(); sequence != 0 {
-			events = append(events, tx.event(sequence))
+			events = append(events, tx.Event(sequence))
 		}
 	}
 	return events
@@ -144,13 +145,13 @@ func forked(claim *pb.Claim, id string) *pb.Claim {
 // BeginFork creates this workflow as the fork, or finds it so. It returns how far the copy is.
 func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 	if tx.record == nil {
-		if err := cmp.Or(tx.refuseIfDeleted(f.created.GetRequestDigest()), f.cut.refusal(), tx.source.Room()); err != nil {
+		if err := cmp.Or(tx.refuseIfDeleted(f.created.GetRequestDigest()), f.cut.refusal(), tx.Source.Room()); err != nil {
 			return nil, err
 		}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: f.created}}, f.Input)
 		tx.addBudgets(f.original.record.GetBudgets())
 		if plan := f.original.plan(); plan != nil {
-			tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: plan}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_PlanDeclared{PlanDeclared: plan}}, txn.Payload{})
 		}
 		if f.original.behind() {
 			tx.forkBehind(f.original.ID)
@@ -162,13 +163,13 @@ func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 	case !bytes.Equal(has.GetIncarnation(), wants.GetIncarnation()) || has.GetCheckpoint() != wants.GetCheckpoint():
 		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists, and is no fork of checkpoint %d of %q; use another ID", tx.ID, wants.GetCheckpoint(), wants.GetWorkflowId())
 	case tx.copying():
-		return tx.record.GetCopied(), cmp.Or(tx.notEnded("copy"), f.cut.refusal(), tx.source.Room())
+		return tx.record.GetCopied(), cmp.Or(tx.notEnded("copy"), f.cut.refusal(), tx.Source.Room())
 	}
 	return tx.record.GetCopied(), nil
 }
 
 // ExtendFork adds the copies of the original's events that follow from.
-func (tx *Tx) ExtendFork(f *Fork, from uint64, copies []Event, to *pb.ForkCopied) error {
+func (tx *Tx) ExtendFork(f *Fork, from uint64, copies []txn.Event, to *pb.ForkCopied) error {
 	if err := tx.Exists(); err != nil {
 		return err
 	}
@@ -183,7 +184,7 @@ func (tx *Tx) ExtendFork(f *Fork, from uint64, copies []Event, to *pb.ForkCopied
 	if to.GetComplete() {
 		tx.restoreTo(f.cut.checkpoint, nil)
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_ForkCopied{ForkCopied: to}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_ForkCopied{ForkCopied: to}}, txn.Payload{})
 	return nil
 }
 

@@ -64,9 +64,9 @@ func (tx *Tx) cutAt(checkpoint *storedv1.Checkpoint, choices *pb.EffectChoices) 
 		}
 		return after[id]
 	}
-	for e, err := range tx.changesFrom(checkpoint.GetSequence() + 1) {
-		tx.spoil(err)
-		if tx.err != nil {
+	for e, err := range tx.ChangesFrom(checkpoint.GetSequence() + 1) {
+		tx.Fail(err)
+		if tx.Err() != nil {
 			break
 		}
 		consider(stepNamedBy(e.Change))

@@ -12,6 +12,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // maxSaved bounds the states that one restore lists. The history has them all.
@@ -25,16 +26,16 @@ func named(environment string) func(*pb.Snapshot) bool {
 
 func (tx *Tx) emitSnapshot(s *pb.Snapshot, taken *pb.SnapshotTaken) {
 	taken.Environment, taken.Directory = s.GetEnvironment(), s.GetDirectory()
-	tx.emit(&pb.Change{Kind: &pb.Change_SnapshotTaken{SnapshotTaken: taken}}, ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: s.GetBlob()}}))
+	tx.emit(&pb.Change{Kind: &pb.Change_SnapshotTaken{SnapshotTaken: taken}}, txn.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: s.GetBlob()}}))
 }
 
-func (tx *Tx) applySnapshot(e Event, taken *pb.SnapshotTaken) {
+func (tx *Tx) applySnapshot(e txn.Event, taken *pb.SnapshotTaken) {
 	s := &pb.Snapshot{Environment: taken.GetEnvironment(), Directory: taken.GetDirectory(), Blob: &pb.BlobRef{Sha256: e.Payload.SHA256[:], Size: e.Payload.Size}}
 	if n := taken.GetCheckpoint(); n != 0 {
 		tx.changeCheckpoint(n, func(c *storedv1.Checkpoint) { c.Snapshots = append(c.Snapshots, s) })
 		tx.record.SnapshotCheckpoint = n
 		bases := append(slices.DeleteFunc(tx.bases(), sameEnvironment(s)), s)
-		tx.putMessage(basesKey, &storedv1.Snapshots{Snapshots: bases[max(0, len(bases)-limit.Environments):]})
+		tx.PutMessage(basesKey, &storedv1.Snapshots{Snapshots: bases[max(0, len(bases)-limit.Environments):]})
 		return
 	}
 	tx.changeRestore(taken.GetRestore(), func(r *pb.Restore) { r.Saved = append(r.Saved[:min(len(r.GetSaved()), maxSaved-1)], s) })
@@ -42,16 +43,16 @@ func (tx *Tx) applySnapshot(e Event, taken *pb.SnapshotTaken) {
 
 func (tx *Tx) bases() []*pb.Snapshot {
 	bases := &storedv1.Snapshots{}
-	tx.getMessage(basesKey, bases)
+	tx.GetMessage(basesKey, bases)
 	return bases.GetSnapshots()
 }
 
-func restoreKey(n uint32) string { return restorePrefix + number(uint64(n)) }
+func restoreKey(n uint32) string { return restorePrefix + txn.Number(uint64(n)) }
 
 // restore returns a restore, the newest if n is 0, or nil.
 func (tx *Tx) restore(n uint32) *pb.Restore {
 	r := &pb.Restore{}
-	if !tx.getMessage(restoreKey(cmp.Or(n, tx.record.GetLastRestore())), r) {
+	if !tx.GetMessage(restoreKey(cmp.Or(n, tx.record.GetLastRestore())), r) {
 		return nil
 	}
 	return r
@@ -60,11 +61,11 @@ func (tx *Tx) restore(n uint32) *pb.Restore {
 func (tx *Tx) changeRestore(n uint32, change func(*pb.Restore)) {
 	r := tx.restore(n)
 	if r == nil {
-		tx.spoil(damaged(tx.ID, fmt.Sprintf("the entry of restore %d", n)))
+		tx.FailDamaged(fmt.Sprintf("the entry of restore %d", n))
 		return
 	}
 	change(r)
-	tx.putMessage(restoreKey(n), r)
+	tx.PutMessage(restoreKey(n), r)
 }
 
 // pendingRestore returns the restore that must come before any step, or nil.
@@ -102,7 +103,7 @@ func (tx *Tx) restoreTo(c *storedv1.Checkpoint, cutOff *pb.Restore) {
 
 func (tx *Tx) openRestore(r *pb.Restore, requestID string) {
 	r.Number = tx.record.GetLastRestore() + 1
-	tx.emit(&pb.Change{Kind: &pb.Change_RestoreOpened{RestoreOpened: &pb.RestoreOpened{Restore: r, RequestId: requestID}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_RestoreOpened{RestoreOpened: &pb.RestoreOpened{Restore: r, RequestId: requestID}}}, txn.Payload{})
 }
 
 func (tx *Tx) applyRestoreOpened(opened *pb.RestoreOpened) {
@@ -111,10 +112,10 @@ func (tx *Tx) applyRestoreOpened(opened *pb.RestoreOpened) {
 	if len(opened.GetRestore().GetPending()) == 0 {
 		tx.applyRestoreOver()
 	}
-	tx.putMessage(restoreKey(n), opened.GetRestore())
+	tx.PutMessage(restoreKey(n), opened.GetRestore())
 	tx.fenceLapsed()
 	if opened.GetRequestId() != "" {
-		tx.setHead(servedPrefix+undoing+opened.GetRequestId(), n)
+		tx.setHead(txn.ServedKey(undoing, opened.GetRequestId()), n)
 	}
 }
 
@@ -137,7 +138,7 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "restore %d of workflow %q does not wait for environment %q, so leave that as it is; see: %s",
 			n, tx.ID, environment, command("status", tx.ID))
 	case saved == nil:
-		tx.emit(&pb.Change{Kind: &pb.Change_EnvironmentRestored{EnvironmentRestored: &pb.EnvironmentRestored{Restore: n, Environment: environment}}}, Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_EnvironmentRestored{EnvironmentRestored: &pb.EnvironmentRestored{Restore: n, Environment: environment}}}, txn.Payload{})
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
@@ -186,7 +187,7 @@ func (tx *Tx) GetRestore(n uint32) (*pb.GetRestoreResponse, error) {
 
 // UndoRestore opens a restore of what an earlier one saved.
 func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, error) {
-	if n := tx.head(servedPrefix + undoing + req.GetRequestId()); n != 0 {
+	if n := tx.head(txn.ServedKey(undoing, req.GetRequestId())); n != 0 {
 		return &pb.UndoRestoreResponse{Restore: tx.restore(n)}, nil
 	} else if err := tx.unowned(nil); err != nil {
 		return nil, err

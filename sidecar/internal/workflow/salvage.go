@@ -2,7 +2,7 @@ package workflow
 
 import pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 
-// Salvaged takes in a workflow or a namespace of a store that has lost its last writes.
+// Salvaged takes in a workflow of a store that has lost its last writes.
 func (tx *Tx) Salvaged() { tx.recovered("was salvaged from a journal that has lost writes") }
 
 // parkIfForgotten follows the creation of a workflow. If the store has lost writes, they may

@@ -21,6 +21,8 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // TestScripts plays the stories in testdata. Each starts at a line "== title",
@@ -85,7 +87,7 @@ var start = time.Date(2030, 1, 1, 0, 0, 0, 0, time.UTC)
 
 // A record is one workflow or namespace.
 type record struct {
-	store *memory
+	store *fakeSource
 	state *State
 	// told is how many events the script has been shown.
 	told int
@@ -111,7 +113,7 @@ func newStory() *story {
 
 func (s *story) find(id string) *record {
 	if s.records[id] == nil {
-		s.records[id] = &record{store: newMemory(), state: &State{ID: id}}
+		s.records[id] = &record{store: newFakeSource(), state: &State{ID: id}}
 	}
 	return s.records[id]
 }
@@ -144,7 +146,7 @@ func (s *story) play(line string) error {
 		return err
 	case "ready":
 		got = []string{"no"}
-		if s.state.Appointments()[2].Time != 0 {
+		if s.state.timeEntries()[2].Time != 0 {
 			got = []string{"yes"}
 		}
 	case "restart":
@@ -216,7 +218,7 @@ func (s *story) listed(effectsOnly bool) (ids []string) {
 
 // due returns the time of the next lease, claim or stored timer, or zero.
 func (s *story) due() time.Time {
-	due, stored := s.state.Due(), s.state.Begin(s.store, s.now, "").firstTime(timers)
+	due, stored := s.state.Due(), s.state.Begin(s.store, s.now, "").FirstTime(timers)
 	if stored != 0 && (due.IsZero() || stored < due.UnixNano()) {
 		return time.Unix(0, stored)
 	}
@@ -265,35 +267,49 @@ func (s *story) decide(rule func(*Tx)) error { return s.decideOn(s.record, rule)
 
 // decideOn runs a rule, and commits what it decided, in a namespace too if it joined one.
 func (s *story) decideOn(r *record, rule func(*Tx)) error {
-	txs := map[*record]*Tx{r: r.state.Begin(r.store, s.now, "script")}
-	r.store.join = func(name string) *Tx {
-		ns := s.find(NamespaceID(name))
-		txs[ns] = ns.state.Begin(ns.store, s.now, "script")
-		return txs[ns]
+	txs := map[*record]txn.Tx{}
+	r.store.join = func(id string) txn.Tx {
+		namespace := s.find(id)
+		txs[namespace] = s.beginNamespace(namespace)
+		return txs[namespace]
 	}
-	rule(txs[r])
+	tx := r.state.Begin(r.store, s.now, "script")
+	txs[r] = tx
+	rule(tx)
 	var errs []error
 	for r, tx := range txs {
-		errs = append(errs, tx.Err(), r.commit(tx))
+		errs = append(errs, tx.Base().Err(), r.commit(tx))
 	}
 	return errors.Join(errs...)
 }
 
+func (s *story) beginNamespace(r *record) *memory.Tx {
+	state, err := memory.Kind.Load(r.state.ID, r.store, nil)
+	if err != nil {
+		panic(err)
+	}
+	return memory.Kind.Begin(state, r.store, s.now, "script").(*memory.Tx)
+}
+
 // commit stores a decision, and checks it against a replay.
-func (r *record) commit(tx *Tx) error {
-	if tx.Dropped() {
+func (r *record) commit(tx txn.Tx) error {
+	if tx.Base().Dropped() {
 		r.told = 0
 	}
 	r.store.commit(tx)
 
-	rebuilt := newMemory()
-	replay := (&State{ID: r.state.ID}).Begin(rebuilt, tx.now, "")
+	rebuilt, kind := newFakeSource(), txn.Registry{Kind, memory.Kind}.Of(r.state.ID)
+	empty, err := kind.Load(r.state.ID, rebuilt, nil)
+	if err != nil {
+		return err
+	}
+	replay := kind.Begin(empty, rebuilt, tx.Base().Now, "")
 	for _, e := range r.store.events {
 		e.Change = proto.CloneOf(e.Change)
 		replay.Apply(e)
 	}
 	if r.earlierSteps > 0 {
-		replay.record.Steps += r.earlierSteps
+		replay.(*Tx).record.Steps += r.earlierSteps
 	}
 	rebuilt.write(replay.Writes())
 	if !maps.EqualFunc(r.store.entries, rebuilt.entries, bytes.Equal) || !maps.EqualFunc(r.store.index, rebuilt.index, bytes.Equal) {

@@ -1,11 +1,14 @@
 package workflow
 
 import (
+	"cmp"
 	"errors"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // serve answers the RPCs that the engine does more for than call the rule of that
@@ -36,12 +39,12 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 	case *pb.ForkWorkflowRequest:
 		return s.fork(who, req)
 	case *pb.GovernNamespaceRequest:
-		return answer(s, s.find(NamespaceID(req.GetNamespace())), func(tx *Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
+		return answerInNamespace(s, req.GetNamespace(), func(tx *memory.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
 	case *pb.GetMemoryRequest:
-		return answer(s, s.find(NamespaceID(req.GetNamespace())), func(tx *Tx) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
+		return answerInNamespace(s, req.GetNamespace(), func(tx *memory.Tx) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
 	case *pb.WriteMemoryRequest: // its request_id is the ID of the workflow that would hold it
 		holder := s.find(req.GetRequestId())
-		resp, err := answer(s, s.find(NamespaceID(req.GetWrite().GetNamespace())), func(tx *Tx) (*pb.WriteMemoryResponse, error) {
+		resp, err := answerInNamespace(s, req.GetWrite().GetNamespace(), func(tx *memory.Tx) (*pb.WriteMemoryResponse, error) {
 			return tx.WriteMemory(req.GetWrite(), holder.state.ID, holder.state.HoldsWrite())
 		})
 		if resp != nil || err != nil {
@@ -62,7 +65,7 @@ func (s *story) child(does string) error {
 		parent := &pb.Parent{Incarnation: []byte(tx.Incarnation()), StepId: "start"}
 		tx.ChildStarted(parent, true)
 		if does == "ends" {
-			tx.Hear(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, ValuePayload(nil)})
+			tx.Hear(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, txn.ValuePayload(nil)})
 		}
 	})
 }
@@ -72,6 +75,13 @@ func answer[R any](s *story, r *record, rule func(*Tx) (R, error)) (reply R, ref
 		return reply, err
 	}
 	return reply, refused
+}
+
+func answerInNamespace[R any](s *story, name string, rule func(*memory.Tx) (R, error)) (R, error) {
+	namespace := s.find(memory.ID(name))
+	tx := s.beginNamespace(namespace)
+	reply, refused := rule(tx)
+	return reply, cmp.Or(tx.Err(), namespace.commit(tx), refused)
 }
 
 // fork gives each event a commit of its own. The caller "dying" is cut off before the last.
@@ -84,7 +94,7 @@ func (s *story) fork(who string, req *pb.ForkWorkflowRequest) (*pb.ForkWorkflowR
 	}
 	to := s.find(req.GetForkId())
 	copied, err := answer(s, to, func(tx *Tx) (*pb.ForkCopied, error) { return tx.BeginFork(f) })
-	extend := func(copies []Event, next *pb.ForkCopied) {
+	extend := func(copies []txn.Event, next *pb.ForkCopied) {
 		if err == nil && !copied.GetComplete() {
 			copied, err = answer(s, to, func(tx *Tx) (*pb.ForkCopied, error) {
 				return next, tx.ExtendFork(f, copied.GetThroughSequence(), copies, next)

@@ -11,40 +11,41 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// A memory is a [Source] that holds one workflow.
-type memory struct {
-	events         []Event
+// A fakeSource is a [txn.Source] that holds one log in memory.
+type fakeSource struct {
+	events         []txn.Event
 	entries, index map[string][]byte
 	full           bool
 	// damaged holds the events whose payload cannot be read.
 	damaged map[uint64]bool
 	// join begins a decision on a namespace.
-	join func(name string) *Tx
+	join func(id string) txn.Tx
 }
 
 var errDamaged = errors.New("a payload is damaged")
 
-func newMemory() *memory {
-	return &memory{entries: map[string][]byte{}, index: map[string][]byte{}, damaged: map[uint64]bool{}}
+func newFakeSource() *fakeSource {
+	return &fakeSource{entries: map[string][]byte{}, index: map[string][]byte{}, damaged: map[uint64]bool{}}
 }
 
-func (m *memory) commit(tx *Tx) {
-	if tx.Dropped() {
+func (m *fakeSource) commit(tx txn.Tx) {
+	if tx.Base().Dropped() {
 		m.events = nil
 		clear(m.entries)
-	} else if len(tx.Events) == 0 {
+	} else if len(tx.Base().Events) == 0 {
 		return
 	}
-	for _, e := range tx.Events {
+	for _, e := range tx.Base().Events {
 		e.Change = proto.CloneOf(e.Change)
 		m.events = append(m.events, e)
 	}
 	m.write(tx.Writes())
 }
 
-func (m *memory) write(writes []Write) {
+func (m *fakeSource) write(writes []txn.Write) {
 	for _, w := range writes {
 		space := m.entries
 		if w.Index {
@@ -57,9 +58,9 @@ func (m *memory) write(writes []Write) {
 	}
 }
 
-func (m *memory) Entry(key string) ([]byte, error) { return m.entries[key], nil }
+func (m *fakeSource) Entry(key string) ([]byte, error) { return m.entries[key], nil }
 
-func (m *memory) Keys(prefix, from string) iter.Seq2[string, error] {
+func (m *fakeSource) Keys(prefix, from string) iter.Seq2[string, error] {
 	return func(yield func(string, error) bool) {
 		for _, key := range slices.Sorted(maps.Keys(m.entries)) {
 			if strings.HasPrefix(key, prefix) && key >= from && !yield(key, nil) {
@@ -69,9 +70,9 @@ func (m *memory) Keys(prefix, from string) iter.Seq2[string, error] {
 	}
 }
 
-func (m *memory) Event(sequence uint64) (Event, error) { return m.events[sequence-1], nil }
+func (m *fakeSource) Event(sequence uint64) (txn.Event, error) { return m.events[sequence-1], nil }
 
-func (m *memory) Outcome(p Payload) (*pb.Outcome, error) {
+func (m *fakeSource) Outcome(p txn.Payload) (*pb.Outcome, error) {
 	switch p.Kind {
 	case pb.PayloadKind_PAYLOAD_KIND_JSON:
 		return &pb.Outcome{Kind: &pb.Outcome_Result{Result: &pb.Value{Kind: &pb.Value_Json{Json: string(p.Bytes)}}}}, nil
@@ -85,32 +86,32 @@ func (m *memory) Outcome(p Payload) (*pb.Outcome, error) {
 	}
 }
 
-func (m *memory) Room() error {
+func (m *fakeSource) Room() error {
 	if m.full {
 		return refusal.New(pb.Reason_REASON_NO_SPACE, "the disk is full")
 	}
 	return nil
 }
 
-func (m *memory) Changes(first, last uint64) iter.Seq2[Event, error] {
-	return func(yield func(Event, error) bool) {
+func (m *fakeSource) Changes(first, last uint64) iter.Seq2[txn.Event, error] {
+	return func(yield func(txn.Event, error) bool) {
 		for n := first; n <= last && yield(m.events[n-1], nil); n++ {
 			continue
 		}
 	}
 }
 
-func (m *memory) Read(sequence uint64) ([]byte, error) {
+func (m *fakeSource) Read(sequence uint64) ([]byte, error) {
 	return m.events[sequence-1].Payload.Bytes, m.Check(sequence)
 }
 
-func (m *memory) Check(sequence uint64) error {
+func (m *fakeSource) Check(sequence uint64) error {
 	if m.damaged[sequence] {
 		return errDamaged
 	}
 	return nil
 }
 
-func (m *memory) IsDamage(err error) bool            { return errors.Is(err, errDamaged) }
-func (m *memory) Reserve(int)                        {}
-func (m *memory) Namespace(name string) (*Tx, error) { return m.join(name), nil }
+func (m *fakeSource) IsDamage(err error) bool        { return errors.Is(err, errDamaged) }
+func (m *fakeSource) Reserve(int)                    {}
+func (m *fakeSource) Join(id string) (txn.Tx, error) { return m.join(id), nil }

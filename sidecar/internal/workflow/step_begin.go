@@ -8,6 +8,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // BeginStep decides whether a step's body runs.
@@ -65,7 +66,7 @@ func (tx *Tx) begin(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 		if !isGuarded(step) && !overdue {
 			return tx.beginClaimed(req, copyClaim(step.GetClaim(), id)), nil
 		}
-		tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step)}, Payload{})
+		tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step)}, txn.Payload{})
 		if isGuarded(step) {
 			return tx.beginUncertain(req, asked)
 		}
@@ -104,14 +105,14 @@ func (tx *Tx) beginRecorded(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Begi
 	step := tx.step(id)
 	switch {
 	case req.GetCanReconcile() && tx.rearmedByParent(step):
-		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
+		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, txn.Payload{})
 		return tx.beginUncertain(req, asked)
 	case req.GetRetryIfLast() && !isPeek(req) && tx.isLastFailure(step):
-		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_RETRY}, Payload{})
+		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_RETRY}, txn.Payload{})
 		return tx.start(req, asked)
 	case step.GetUnbound():
 		tx.keepReplaced(id, asked)
-		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_BOUND, Claim: asked}, Payload{})
+		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_BOUND, Claim: asked}, txn.Payload{})
 	}
 	tx.returnUnseen(req)
 	return tx.verdict(id), nil
@@ -124,7 +125,7 @@ func (tx *Tx) isLastFailure(step *storedv1.Step) bool {
 		return false
 	}
 	isCopied := step.GetClaim().GetBeginSequence() == 0 // The checkpoint of the fork has built on it.
-	return !isCopied && tx.event(step.GetPayloadSequence()).Change.GetStepFinished() != nil
+	return !isCopied && tx.Event(step.GetPayloadSequence()).Change.GetStepFinished() != nil
 }
 
 // beginAgain answers a resend of the request that began a guarded attempt.
@@ -154,7 +155,7 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	case tx.early(step):
 		return tx.wait(req) // its request may still be in flight
 	case notDone:
-		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, Payload{})
+		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, txn.Payload{})
 		return tx.start(req, asked)
 	}
 	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Uncertain{Uncertain: &pb.Uncertain{
@@ -234,7 +235,7 @@ func (tx *Tx) admitNew(req *pb.BeginStepRequest, step *storedv1.Step) error {
 	if err := cmp.Or(tx.admit(parent), tx.roomForStep(step)); err != nil {
 		return err
 	}
-	if err := tx.source.Room(); err != nil && !tx.inBody(parent) {
+	if err := tx.Source.Room(); err != nil && !tx.inBody(parent) {
 		return err
 	}
 	return nil
@@ -261,7 +262,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	tx.stamp(claim, step)
 	switch {
 	case step.GetHeld():
-		tx.ask(copyClaim(step.GetClaim(), id), review, tx.reviewTerms(step), tx.event(step.GetPayloadSequence()).Payload)
+		tx.ask(copyClaim(step.GetClaim(), id), review, tx.reviewTerms(step), tx.Event(step.GetPayloadSequence()).Payload)
 		return tx.wait(req)
 	case tx.matchKept(claim):
 		if tx.step(id).GetBlocked() {
@@ -341,4 +342,4 @@ func (tx *Tx) parentOf(id string) string {
 }
 
 // early reports whether the step's due time is still to come.
-func (tx *Tx) early(step *storedv1.Step) bool { return tx.now.UnixNano() < step.GetDueTime() }
+func (tx *Tx) early(step *storedv1.Step) bool { return tx.Now.UnixNano() < step.GetDueTime() }

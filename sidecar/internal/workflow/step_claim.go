@@ -13,6 +13,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // claimAge is how long the claim on a plain step stays in memory alone. A step
@@ -45,7 +46,7 @@ func askedClaim(req *pb.BeginStepRequest) *pb.Claim {
 func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
 	claim.Attempt, claim.Generation = step.GetClaim().GetAttempt()+1, tx.generation(step)
 	claim.IdempotencyKey = step.GetClaim().GetIdempotencyKey()
-	claim.BeginUnixNanos, claim.BeginSequence = tx.now.UnixNano(), tx.record.GetSequence()
+	claim.BeginUnixNanos, claim.BeginSequence = tx.Now.UnixNano(), tx.record.GetSequence()
 	if claim.GetSeenSequence() > claim.GetBeginSequence() { // No caller can have seen that.
 		claim.SeenSequence = nil
 	}
@@ -127,9 +128,9 @@ func (tx *Tx) journalClaims(begunBy time.Time) {
 func (tx *Tx) journalClaim(claim *pb.Claim, guarded *pb.BeginStepRequest) {
 	began := &pb.StepBegan{Claim: claim, RequestId: guarded.GetRequestId()}
 	if timeout := guarded.GetTimeout(); timeout != nil {
-		began.DueTime = timestamppb.New(tx.now.Add(timeout.AsDuration()))
+		began.DueTime = timestamppb.New(tx.Now.Add(timeout.AsDuration()))
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_StepBegan{StepBegan: began}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_StepBegan{StepBegan: began}}, txn.Payload{})
 }
 
 func (tx *Tx) applyBegan(began *pb.StepBegan) {

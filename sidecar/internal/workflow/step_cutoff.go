@@ -5,6 +5,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A workflow's own code can give a step up, with a timeout round it or by canceling it.
@@ -19,7 +20,7 @@ func (tx *Tx) cutOff(claim *pb.Claim, why *pb.Error) {
 	failure := knownError(why)
 	failure.CutOff = true
 	finished := &pb.StepFinished{Claim: claim, NotDone: !bodyHasRun, CutOff: true}
-	tx.emitFinished(finished, newPayload(pb.PayloadKind_PAYLOAD_KIND_ERROR, marshal(failure)))
+	tx.emitFinished(finished, txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_ERROR, txn.Marshal(failure)))
 }
 
 // cutOffWait answers a request that gives up a step that is waiting.
@@ -63,9 +64,9 @@ func (tx *Tx) followTimer(req *pb.BeginStepRequest) {
 	}
 	set := &pb.CutOffSet{StepId: req.GetStepId()}
 	if hasTimer {
-		set.Time = timestamppb.New(tx.now.Add(req.GetCutOffIn().AsDuration()))
+		set.Time = timestamppb.New(tx.Now.Add(req.GetCutOffIn().AsDuration()))
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_CutOffSet{CutOffSet: set}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_CutOffSet{CutOffSet: set}}, txn.Payload{})
 }
 
 func (tx *Tx) applyCutOffSet(set *pb.CutOffSet) {
@@ -80,9 +81,9 @@ func (tx *Tx) cutOffByTimer(id string) {
 // trailingCutOffs returns the steps that were cut off, and on whose cut-off no step has
 // built. A failure that ends the workflow cancels the steps beside it in this way.
 func (tx *Tx) trailingCutOffs() (ids []string) {
-	for e, err := range tx.changesFrom(tx.record.GetLastBeginSequence() + 1) {
-		tx.spoil(err)
-		if tx.err != nil {
+	for e, err := range tx.ChangesFrom(tx.record.GetLastBeginSequence() + 1) {
+		tx.Fail(err)
+		if tx.Err() != nil {
 			break
 		}
 		if !e.Change.GetStepFinished().GetCutOff() {

@@ -32,10 +32,10 @@ func (tx *Tx) isCredentialExchange(id string, step *storedv1.Step) bool {
 			return false
 		}
 	}
-	if step.GetState() != succeeded || tx.event(step.GetPayloadSequence()).Payload.Size > maxExchangeSize {
+	if step.GetState() != succeeded || tx.Event(step.GetPayloadSequence()).Payload.Size > maxExchangeSize {
 		return false
 	}
-	result, err := tx.source.Read(step.GetPayloadSequence())
+	result, err := tx.Source.Read(step.GetPayloadSequence())
 	if err != nil { // The call that reaches the step will report it.
 		return false
 	}

@@ -8,6 +8,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // An owner can freeze inside a guarded body, and have its effect after the destination or
@@ -19,12 +20,12 @@ import (
 // given a result for that very attempt.
 
 func extraKey(stepID string, generation, attempt uint32) string {
-	return extraPrefix + text(stepID) + number(uint64(generation)) + number(uint64(attempt))
+	return extraPrefix + txn.Text(stepID) + txn.Number(uint64(generation)) + txn.Number(uint64(attempt))
 }
 
 // isExtra reports whether the late outcome of an attempt shows an extra effect.
-func isExtra(step *storedv1.Step, attempt uint32, outcome Payload) bool {
-	if outcome.failure() {
+func isExtra(step *storedv1.Step, attempt uint32, outcome txn.Payload) bool {
+	if outcome.IsError() {
 		return false
 	}
 	if attempt != step.GetClaim().GetAttempt() {
@@ -34,9 +35,9 @@ func isExtra(step *storedv1.Step, attempt uint32, outcome Payload) bool {
 	return step.GetState() != uncertain && step.GetState() != succeeded && !step.GetHeld()
 }
 
-func (tx *Tx) applyExtra(e Event, late *pb.LateOutcome, step *storedv1.Step) {
+func (tx *Tx) applyExtra(e txn.Event, late *pb.LateOutcome, step *storedv1.Step) {
 	id := late.GetStepId()
-	tx.putMessage(extraKey(id, late.GetGeneration(), late.GetAttempt()), &pb.ExtraEffect{
+	tx.PutMessage(extraKey(id, late.GetGeneration(), late.GetAttempt()), &pb.ExtraEffect{
 		StepId: id, Generation: late.GetGeneration(), Attempt: late.GetAttempt(),
 		IdempotencyKey: tx.keyOf(id, step), Sequence: e.Sequence, Time: timestamppb.New(e.Time),
 	})
@@ -49,8 +50,8 @@ func (tx *Tx) applyAccounted(stepID string, generation, attempt uint32) {
 		return
 	}
 	key := extraKey(stepID, generation, attempt)
-	if tx.get(key) != nil {
-		tx.put(key, nil)
+	if tx.Get(key) != nil {
+		tx.Put(key, nil)
 		tx.record.ExtraEffects--
 	}
 }
@@ -60,9 +61,9 @@ func (tx *Tx) extraEffects(prefix string) (effects []*pb.ExtraEffect) {
 	if tx.record.GetExtraEffects() == 0 {
 		return nil
 	}
-	for _, rest := range tx.storedUnder(extraPrefix + prefix) {
+	for _, rest := range tx.StoredUnder(extraPrefix + prefix) {
 		effect := &pb.ExtraEffect{}
-		if len(effects) < maxListedSteps && tx.getMessage(extraPrefix+prefix+rest, effect) {
+		if len(effects) < maxListedSteps && tx.GetMessage(extraPrefix+prefix+rest, effect) {
 			effects = append(effects, effect)
 		}
 	}
@@ -72,8 +73,8 @@ func (tx *Tx) extraEffects(prefix string) (effects []*pb.ExtraEffect) {
 // acknowledge records that a person has dealt with the extra effects of a step.
 func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
-	if !tx.served(resolving+text(id), req.GetRequestId()) {
-		effects := tx.extraEffects(text(id))
+	if !tx.Served(resolving+txn.Text(id), req.GetRequestId()) {
+		effects := tx.extraEffects(txn.Text(id))
 		if len(effects) == 0 {
 			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no extra effect to acknowledge; see: %s", id, tx.ID, command("status", tx.ID))
 		}
@@ -87,7 +88,7 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 			acknowledged := &pb.EffectAcknowledged{
 				StepId: id, Generation: effect.GetGeneration(), Attempt: effect.GetAttempt(), Note: req.GetNote(), RequestId: req.GetRequestId(),
 			}
-			tx.emit(&pb.Change{Kind: &pb.Change_EffectAcknowledged{EffectAcknowledged: acknowledged}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_EffectAcknowledged{EffectAcknowledged: acknowledged}}, txn.Payload{})
 		}
 	}
 	resp := &pb.ResolveStepResponse{Workflow: tx.Summary()}
@@ -99,23 +100,23 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 
 func (tx *Tx) applyAcknowledged(acknowledged *pb.EffectAcknowledged) {
 	tx.applyAccounted(acknowledged.GetStepId(), acknowledged.GetGeneration(), acknowledged.GetAttempt())
-	tx.noteServed(resolving+text(acknowledged.GetStepId()), acknowledged.GetRequestId())
+	tx.NoteServed(resolving+txn.Text(acknowledged.GetStepId()), acknowledged.GetRequestId())
 }
 
 // succeededLate reports whether the step's newest attempt has reported a result that no
 // operator has overruled since. Another attempt would then surely repeat the effect.
 func (tx *Tx) succeededLate(step *storedv1.Step) bool {
-	late := tx.event(step.GetLateSequence())
-	if late.Change == nil || late.Payload.failure() || late.Change.GetLateOutcome().GetAttempt() != step.GetClaim().GetAttempt() {
+	late := tx.Event(step.GetLateSequence())
+	if late.Change == nil || late.Payload.IsError() || late.Change.GetLateOutcome().GetAttempt() != step.GetClaim().GetAttempt() {
 		return false
 	}
-	overruled := step.GetRetrySequence() > late.Sequence && tx.event(step.GetRetrySequence()).Change.GetStepResolved() != nil
+	overruled := step.GetRetrySequence() > late.Sequence && tx.Event(step.GetRetrySequence()).Change.GetStepResolved() != nil
 	return !overruled
 }
 
 // parkSucceededLate keeps such a step from running again.
 func (tx *Tx) parkSucceededLate(id string) error {
-	tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, Payload{})
+	tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, txn.Payload{})
 	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
 		"step %q of workflow %q was to run again, but a replaced owner has reported that it succeeded; to take that result: %s | %s; or, only if a second effect is wanted: %s",
 		id, tx.ID, command("steps --late-result", tx.ID, id), command("resolve --done-file -", tx.ID, id), command("resolve", tx.ID, id, "--retry"))

@@ -12,6 +12,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -56,7 +57,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 			tx.journalClaim(claim, nil)
 		}
 		if step.GetState() != uncertain || req.GetNotDone() {
-			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: guarded && !req.GetNotDone(), NotDone: req.GetNotDone()}, Payload{})
+			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: guarded && !req.GetNotDone(), NotDone: req.GetNotDone()}, txn.Payload{})
 		}
 	case *pb.FinishStepRequest_Uncertain:
 		if !guarded {
@@ -81,16 +82,16 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		}
 		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain, Race: req.GetRaceWinner() != ""}
 		if !finished.GetReconciled() && !tx.inBody(claim.GetParentStepId()) {
-			finished.TookNanos = max(0, tx.now.UnixNano()-claim.GetBeginUnixNanos())
+			finished.TookNanos = max(0, tx.Now.UnixNano()-claim.GetBeginUnixNanos())
 		}
-		if payload.failure() {
+		if payload.IsError() {
 			finished.NotDone = req.GetNotDone()
 			failures := step.GetFailures() + 1
 			if claim.GetRearmed() && step.GetState() == failed {
 				failures = 1
 			}
 			if failures < req.GetRetry().GetMaxAttempts() && (!guarded || req.GetNotDone()) {
-				finished.RetryTime = timestamppb.New(tx.now.Add(retryDelay(req.GetRetry(), failures)))
+				finished.RetryTime = timestamppb.New(tx.Now.Add(retryDelay(req.GetRetry(), failures)))
 			}
 		}
 		tx.emitFinished(finished, payload)
@@ -137,7 +138,7 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 }
 
 // finishAgain answers a request for an attempt that is not under way.
-func (tx *Tx) finishAgain(req *pb.FinishStepRequest, step *storedv1.Step, payload Payload) (*pb.FinishStepResponse, error) {
+func (tx *Tx) finishAgain(req *pb.FinishStepRequest, step *storedv1.Step, payload txn.Payload) (*pb.FinishStepResponse, error) {
 	id := req.GetStepId()
 	switch {
 	case step == nil || req.GetAttempt() > step.GetClaim().GetAttempt():
@@ -170,7 +171,7 @@ func retryDelay(policy *pb.RetryPolicy, failures uint32) time.Duration {
 	return time.Duration(min(delay, float64(cmp.Or(policy.GetMaxDelay().AsDuration(), maxDelay)), float64(maxDelay)))
 }
 
-func (tx *Tx) applyFinished(e Event, finished *pb.StepFinished) {
+func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 	id := finished.GetClaim().GetStepId()
 	lastBegin, lastFailed := tx.record.GetLastBeginSequence(), tx.record.GetLastFailedStepId()
 	tx.changeStep(id, func(step *storedv1.Step) {
@@ -216,17 +217,17 @@ func (tx *Tx) applyFruit() {
 }
 
 // applyOutcome makes the event's payload the step's outcome.
-func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
+func (tx *Tx) applyOutcome(e txn.Event, id string, step *storedv1.Step) {
 	if step.GetState() == succeeded {
 		step.ReplacedSequence = endSequence(step)
-	} else if step.ReplacedSequence = 0; !e.Payload.failure() && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_INSPECT {
+	} else if step.ReplacedSequence = 0; !e.Payload.IsError() && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_INSPECT {
 		tx.record.ResultSequence = e.Sequence
 	}
 	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
 	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
 	step.Held, tx.record.LastFailedStepId = false, ""
 	step.CutOff, step.CutOffTime = false, 0
-	if e.Payload.failure() {
+	if e.Payload.IsError() {
 		step.State, step.RetrySequence = failed, e.Sequence
 		step.Failures++
 		tx.record.LastFailedStepId = id
@@ -236,12 +237,12 @@ func (tx *Tx) applyOutcome(e Event, id string, step *storedv1.Step) {
 }
 
 // interrupt ends a journaled attempt with no outcome.
-func (tx *Tx) interrupt(how *pb.StepInterrupted, why Payload) {
+func (tx *Tx) interrupt(how *pb.StepInterrupted, why txn.Payload) {
 	how.Attempt = tx.step(how.GetStepId()).GetClaim().GetAttempt()
 	tx.emit(&pb.Change{Kind: &pb.Change_StepInterrupted{StepInterrupted: how}}, why)
 }
 
-func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
+func (tx *Tx) applyInterrupted(e txn.Event, interrupted *pb.StepInterrupted) {
 	tx.changeStep(interrupted.GetStepId(), func(step *storedv1.Step) {
 		if step.GetState() == running {
 			step.EndTime, step.Lapsed, tx.record.BodySequence = e.Time.UnixNano(), tx.lapsed(), e.Sequence
@@ -257,7 +258,7 @@ func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 		} else {
 			step.State, step.DueTime, step.NotDone = ready, 0, interrupted.GetNotDone()
 		}
-		if e.Payload.failure() {
+		if e.Payload.IsError() {
 			step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
 		}
 		if interrupted.GetCrash() {
@@ -273,7 +274,7 @@ func (tx *Tx) applyInterrupted(e Event, interrupted *pb.StepInterrupted) {
 
 // keepLateOutcome keeps what an owner says too late of a guarded attempt of its
 // own. It settles nothing, but it may be the only word of a repeated effect.
-func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload Payload) {
+func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload txn.Payload) {
 	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		return
 	}
@@ -295,7 +296,7 @@ func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload Pa
 	}
 }
 
-func (tx *Tx) applyLate(e Event, late *pb.LateOutcome) {
+func (tx *Tx) applyLate(e txn.Event, late *pb.LateOutcome) {
 	note := func(step *storedv1.Step) {
 		step.LateSequence = e.Sequence
 		forgetLost(step, late.GetAttempt())
@@ -305,7 +306,7 @@ func (tx *Tx) applyLate(e Event, late *pb.LateOutcome) {
 	}
 	if step, aside := tx.stepIn(late.GetGeneration(), late.GetStepId()); aside {
 		note(step)
-		tx.putMessage(asideKey(late.GetGeneration(), late.GetStepId()), step)
+		tx.PutMessage(asideKey(late.GetGeneration(), late.GetStepId()), step)
 	} else {
 		tx.changeStep(late.GetStepId(), note)
 	}

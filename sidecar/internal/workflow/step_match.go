@@ -11,6 +11,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/stepid"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // After a mismatch, an operator says how the call that the code made relates to the
@@ -23,7 +24,7 @@ func isMatching(req *pb.ResolveStepRequest) bool {
 // resolveMismatch carries out such a resolution.
 func (tx *Tx) resolveMismatch(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
-	if !tx.served(resolving+text(id), req.GetRequestId()) {
+	if !tx.Served(resolving+txn.Text(id), req.GetRequestId()) {
 		err := tx.unchanged(req.GetSeen(), tx.record.GetStopSequence(), "the workflow has stopped again")
 		if err != nil {
 			return nil, err
@@ -35,7 +36,7 @@ func (tx *Tx) resolveMismatch(req *pb.ResolveStepRequest) (*pb.ResolveStepRespon
 		for _, matched := range matches {
 			matched.Note = req.GetNote()
 			tx.keepReplaced(matched.GetStepId(), matched.GetAnswers())
-			tx.emit(&pb.Change{Kind: &pb.Change_StepMatched{StepMatched: matched}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_StepMatched{StepMatched: matched}}, txn.Payload{})
 		}
 		if !tx.Owned() {
 			tx.parkIfPaused()
@@ -200,9 +201,9 @@ func (tx *Tx) redoes(id string) ([]*pb.StepMatched, error) {
 // stepsFrom returns the steps that the history names from an event on.
 func (tx *Tx) stepsFrom(sequence uint64) (ids []string) {
 	listed := map[string]bool{"": true}
-	for e, err := range tx.changesFrom(sequence) {
-		tx.spoil(err)
-		if tx.err != nil {
+	for e, err := range tx.ChangesFrom(sequence) {
+		tx.Fail(err)
+		if tx.Err() != nil {
 			break
 		}
 		id := stepNamedBy(e.Change)
@@ -227,10 +228,10 @@ func (tx *Tx) keepReplaced(id string, asked *pb.Claim) {
 	if isGuarded(step) { // The destination knows the effect by this key.
 		kept.Claim.IdempotencyKey = tx.idempotencyKey(id)
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, tx.event(endSequence(step)).Payload)
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, tx.Event(endSequence(step)).Payload)
 }
 
-func (tx *Tx) applyMatched(e Event, matched *pb.StepMatched) {
+func (tx *Tx) applyMatched(e txn.Event, matched *pb.StepMatched) {
 	id := matched.GetStepId()
 	tx.changeStep(id, func(step *storedv1.Step) {
 		switch how := matched.GetHow().(type) {
@@ -252,7 +253,7 @@ func (tx *Tx) applyMatched(e Event, matched *pb.StepMatched) {
 		}
 	})
 	tx.record.ResolveSequence = e.Sequence
-	tx.noteServed(resolving+text(matched.GetRequestStepId()), matched.GetRequestId())
+	tx.NoteServed(resolving+txn.Text(matched.GetRequestStepId()), matched.GetRequestId())
 	park := tx.record.GetPark()
 	settlesPark := slices.Contains([]string{park.GetStepId(), park.GetUnreachedStepId()}, matched.GetRequestStepId())
 	if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && matched.GetRequestStepId() != "" && settlesPark {

@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A ReplayPage lists the steps that an execution found when it opened, from a run of
@@ -39,7 +40,7 @@ func (tx *Tx) ReplayPage(through uint64) *ReplayPage {
 
 // Add takes the next event. If the event's payload is an outcome that no call of this
 // execution can change, it returns the listed step, for the caller to attach that to.
-func (p *ReplayPage) Add(e Event) *pb.RecordedStep {
+func (p *ReplayPage) Add(e txn.Event) *pb.RecordedStep {
 	p.first, p.last = cmp.Or(p.first, e.Sequence), e.Sequence
 	id, finished := stepNamedBy(e.Change), e.Change.GetStepFinished()
 	var step *storedv1.Step
@@ -198,10 +199,10 @@ func (tx *Tx) anchorOf(id string, step *storedv1.Step) (anchor string, moved boo
 // stands reports whether an event surely says all there is to say of its step. Only a
 // resolution or a rewind takes a result away, so most steps need no look at their entry.
 // An operator can rename or remove an effect before it ends, which only its entry shows.
-func (tx *Tx) stands(e Event) bool {
+func (tx *Tx) stands(e txn.Event) bool {
 	resolved := tx.record.GetResolveSequence()
 	mayBeMatched := resolved != 0 && mayHaveEffect(e.Change.GetStepFinished().GetClaim().GetKind())
-	return !e.Payload.failure() && e.Sequence > resolved && !mayBeMatched
+	return !e.Payload.IsError() && e.Sequence > resolved && !mayBeMatched
 }
 
 // mayBeRearmed reports whether a retry of an enclosing step would run this one again.
@@ -226,7 +227,7 @@ func (tx *Tx) previousStep(step *storedv1.Step) string {
 		return ""
 	}
 	end := endSequence(step)
-	for n := end - 1; n > *tx.call.seen && end-n <= maxLookBack && tx.err == nil; n-- {
+	for n := end - 1; n > *tx.call.seen && end-n <= maxLookBack && tx.Err() == nil; n-- {
 		if n == step.GetFirstSequence() {
 			continue
 		}
@@ -246,10 +247,10 @@ func (tx *Tx) previousStep(step *storedv1.Step) string {
 // readableChange returns the change of an event without reading its payload, or nil if
 // the event is damaged.
 func (tx *Tx) readableChange(sequence uint64) *pb.Change {
-	if sequence > tx.stored {
-		return tx.event(sequence).Change
+	if sequence > tx.Stored {
+		return tx.Event(sequence).Change
 	}
-	for e, err := range tx.source.Changes(sequence, sequence) {
+	for e, err := range tx.Source.Changes(sequence, sequence) {
 		tx.damage(err)
 		return e.Change
 	}

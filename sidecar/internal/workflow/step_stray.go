@@ -73,9 +73,9 @@ func (tx *Tx) standsFor(anchor string) iter.Seq[string] {
 			yield(anchor)
 			return
 		}
-		for key, err := range tx.source.Keys(stepPrefix+anchor+"/", "") {
-			tx.spoil(err)
-			if tx.err != nil || !yield(key[len(stepPrefix):]) {
+		for key, err := range tx.Source.Keys(stepPrefix+anchor+"/", "") {
+			tx.Fail(err)
+			if tx.Err() != nil || !yield(key[len(stepPrefix):]) {
 				return
 			}
 		}
@@ -137,9 +137,9 @@ func (tx *Tx) armedAt(id string) (sequence uint64) {
 	if step.GetRetrySequence() == 0 {
 		return 0
 	}
-	for e, err := range tx.source.Changes(step.GetFirstSequence(), min(step.GetRetrySequence(), tx.stored)) {
-		tx.spoil(err)
-		if tx.err != nil {
+	for e, err := range tx.Source.Changes(step.GetFirstSequence(), min(step.GetRetrySequence(), tx.Stored)) {
+		tx.Fail(err)
+		if tx.Err() != nil {
 			break
 		}
 		resolution := e.Change.GetStepResolved().GetResolution()
@@ -161,9 +161,9 @@ func (tx *Tx) goesOnWithItem(req *pb.BeginStepRequest, unreached []unreachedEffe
 		return false
 	}
 	first := unreached[0].step.GetFirstSequence()
-	for e, err := range tx.source.Changes(first, min(first+maxLookAhead, tx.stored)) {
-		tx.spoil(err)
-		if tx.err != nil {
+	for e, err := range tx.Source.Changes(first, min(first+maxLookAhead, tx.Stored)) {
+		tx.Fail(err)
+		if tx.Err() != nil {
 			break
 		}
 		reached := e.Change.GetStepFinished().GetClaim()

@@ -6,6 +6,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // maxListedSteps bounds the steps in a reply that is not a page.
@@ -56,9 +57,9 @@ func (tx *Tx) GetWorkflow() (*pb.GetWorkflowResponse, error) {
 	if err := tx.Exists(); err != nil {
 		return nil, err
 	}
-	outcome := tx.outcome(tx.record.GetEndSequence())
+	outcome := tx.Outcome(tx.record.GetEndSequence())
 	resp := &pb.GetWorkflowResponse{Workflow: tx.Summary(), Result: outcome.GetResult(), Error: outcome.GetError()}
-	resp.Input = tx.outcome(1).GetResult()
+	resp.Input = tx.Outcome(1).GetResult()
 	if tx.record.GetRunningSteps()+tx.record.GetUncertainSteps()+tx.waits() == 0 {
 		return resp, nil
 	}
@@ -113,8 +114,8 @@ func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
 	} else if err := tx.stepExists(id); err != nil {
 		return nil, err
 	}
-	outcome := tx.outcome(step.GetPayloadSequence())
-	resp := &pb.GetStepResponse{Step: tx.describe(id, step, aside), Error: outcome.GetError(), LateOutcome: tx.outcome(step.GetLateSequence())}
+	outcome := tx.Outcome(step.GetPayloadSequence())
+	resp := &pb.GetStepResponse{Step: tx.describe(id, step, aside), Error: outcome.GetError(), LateOutcome: tx.Outcome(step.GetLateSequence())}
 	if step.GetState() == succeeded || step.GetBlocked() {
 		resp.Result = outcome.GetResult()
 	}
@@ -122,7 +123,7 @@ func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
 }
 
 // FirstRecordedBy describes the step that an event is the first to name, if any.
-func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
+func (tx *Tx) FirstRecordedBy(e txn.Event) *pb.Step {
 	claim := claimIn(e.Change)
 	if claim == nil {
 		return nil
@@ -130,7 +131,7 @@ func (tx *Tx) FirstRecordedBy(e Event) *pb.Step {
 	id := claim.GetStepId()
 	step, aside := tx.stepIn(claim.GetGeneration(), id)
 	if step == nil {
-		tx.spoil(damaged(tx.ID, "the entry of step "+quote(id)))
+		tx.FailDamaged("the entry of step " + quote(id))
 	}
 	if step.GetFirstSequence() != e.Sequence {
 		return nil

@@ -22,7 +22,7 @@ type Tombstone []byte
 // its requests are too old for a copy to be under way.
 func (tx *Tx) tombstone() Tombstone {
 	lastRequest := max(tx.record.GetCreateTime(), tx.record.GetExecution().GetOpenTime())
-	if tx.now.Sub(time.Unix(0, lastRequest)) >= TombstoneAge {
+	if tx.Now.Sub(time.Unix(0, lastRequest)) >= TombstoneAge {
 		return nil
 	}
 	created := tx.record.GetCreated()

@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // maxTimersAtOnce bounds the timers that one decision fires. The rest are still
@@ -51,7 +52,7 @@ func boundHash(req *pb.BeginStepRequest) []byte {
 	if terms == nil {
 		return req.GetInputHash()
 	}
-	action := ValuePayload(terms.GetAction()).SHA256
+	action := txn.ValuePayload(terms.GetAction()).SHA256
 	sum := sha256.Sum256(slices.Concat(req.GetInputHash(), action[:]))
 	return sum[:]
 }
@@ -61,16 +62,16 @@ func (tx *Tx) beginWait(req *pb.BeginStepRequest, claim *pb.Claim) error {
 	switch wait := req.GetWait().(type) {
 	case *pb.BeginStepRequest_Sleep:
 		if due := tx.deadline(wait.Sleep); due != nil {
-			tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: due}, Payload{})
+			tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: due}, txn.Payload{})
 		} else {
-			tx.emitFinished(&pb.StepFinished{Claim: claim}, ValuePayload(nil))
+			tx.emitFinished(&pb.StepFinished{Claim: claim}, txn.ValuePayload(nil))
 		}
 	case *pb.BeginStepRequest_Receive:
 		tx.receive(claim, wait.Receive)
 	case *pb.BeginStepRequest_Approval:
-		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_REQUEST, wait.Approval, ValuePayload(wait.Approval.GetAction()))
+		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_REQUEST, wait.Approval, txn.ValuePayload(wait.Approval.GetAction()))
 	case *pb.BeginStepRequest_Question:
-		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_QUESTION, wait.Question, ValuePayload(wait.Question.GetAction()))
+		tx.ask(claim, pb.ApprovalKind_APPROVAL_KIND_QUESTION, wait.Question, txn.ValuePayload(wait.Question.GetAction()))
 	case *pb.BeginStepRequest_StartChild:
 		tx.startChild(claim, wait.StartChild)
 	case *pb.BeginStepRequest_AwaitChild:
@@ -86,14 +87,14 @@ func (tx *Tx) deadline(d *durationpb.Duration) *timestamppb.Timestamp {
 	if d.AsDuration() == 0 {
 		return nil
 	}
-	return timestamppb.New(tx.now.Add(d.AsDuration()))
+	return timestamppb.New(tx.Now.Add(d.AsDuration()))
 }
 
 // verdict answers for a step that is recorded, or else waiting.
 func (tx *Tx) verdict(id string) *pb.BeginStepResponse {
 	step := tx.step(id)
 	if isRecorded(step) {
-		outcome := tx.outcome(step.GetPayloadSequence())
+		outcome := tx.Outcome(step.GetPayloadSequence())
 		if outcome != nil { // It is nil only if the read failed.
 			outcome.Sequence, outcome.PreviousStepId = endSequence(step), tx.previousStep(step)
 		}
@@ -103,20 +104,20 @@ func (tx *Tx) verdict(id string) *pb.BeginStepResponse {
 	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Waiting{Waiting: wait}}
 }
 
-func (tx *Tx) emitWaiting(w *pb.StepWaiting, payload Payload) {
+func (tx *Tx) emitWaiting(w *pb.StepWaiting, payload txn.Payload) {
 	tx.emit(&pb.Change{Kind: &pb.Change_StepWaiting{StepWaiting: w}}, payload)
 }
 
-func (tx *Tx) emitFinished(finished *pb.StepFinished, payload Payload) {
+func (tx *Tx) emitFinished(finished *pb.StepFinished, payload txn.Payload) {
 	tx.emit(&pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, payload)
 }
 
 // completeWait gives a waiting step its outcome.
-func (tx *Tx) completeWait(id string, payload Payload) {
+func (tx *Tx) completeWait(id string, payload txn.Payload) {
 	tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id)}, payload)
 }
 
-func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
+func (tx *Tx) applyWaiting(e txn.Event, w *pb.StepWaiting) {
 	id := w.GetClaim().GetStepId()
 	tx.changeStep(id, func(step *storedv1.Step) {
 		if w.GetApproval().GetKind() == pb.ApprovalKind_APPROVAL_KIND_REVIEW {
@@ -137,13 +138,13 @@ func (tx *Tx) applyWaiting(e Event, w *pb.StepWaiting) {
 	if w.GetApproval() != nil {
 		tx.applyApprovalOpened(e, w)
 	} else if child := w.GetStartChild(); child != nil {
-		tx.putMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Generation: w.GetClaim().GetGeneration(), Detached: child.GetDetached()})
+		tx.PutMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Generation: w.GetClaim().GetGeneration(), Detached: child.GetDetached()})
 	}
 }
 
 // memberships returns the queues that a step is in: its timer, and its place
 // among those that wait for the same thing.
-func memberships(id string, step *storedv1.Step) (timer, place membership) {
+func memberships(id string, step *storedv1.Step) (timer, place txn.Membership) {
 	due := step.GetCutOffTime()
 	switch {
 	case step.GetDueTime() > step.GetEndTime():
@@ -152,16 +153,16 @@ func memberships(id string, step *storedv1.Step) (timer, place membership) {
 		due = 0
 	}
 	if isWaiting(step) && due != 0 {
-		timer = membership{timers, number(due) + id}
+		timer = txn.Membership{Queue: timers, Item: txn.Number(due) + id}
 	}
 	if step.GetState() != waiting {
 		return timer, place
 	}
 	switch step.GetClaim().GetKind() {
 	case pb.StepKind_STEP_KIND_RECEIVE:
-		place = membership{receivers(step.GetSignal()), number(step.GetWaitSequence()) + id}
+		place = txn.Membership{Queue: receivers(step.GetSignal()), Item: txn.Number(step.GetWaitSequence()) + id}
 	case pb.StepKind_STEP_KIND_AWAIT_CHILD:
-		place = membership{childWaiters(step.GetChildWorkflowId()), number(step.GetWaitSequence()) + id}
+		place = txn.Membership{Queue: childWaiters(step.GetChildWorkflowId()), Item: txn.Number(step.GetWaitSequence()) + id}
 	default:
 	}
 	return timer, place
@@ -169,43 +170,43 @@ func memberships(id string, step *storedv1.Step) (timer, place membership) {
 
 // drain calls serve with each item that stands first in a queue, for as long as
 // it returns true. serve must see to it that the item leaves.
-func (tx *Tx) drain(q queue, serve func(n uint64, rest string) bool) {
-	for item := tx.first(q); item != "" && tx.err == nil && serve(split(item)); {
+func (tx *Tx) drain(q txn.Queue, serve func(n uint64, rest string) bool) {
+	for item := tx.First(q); item != "" && tx.Err() == nil && serve(txn.SplitNumber(item)); {
 		served := item
-		item = tx.first(q)
+		item = tx.First(q)
 		if item == served {
-			tx.spoil(damaged(tx.ID, "one of its queues"))
+			tx.FailDamaged("one of its queues")
 		}
 	}
 }
 
 // fireTimers ends the waits whose time has come, earliest first.
 func (tx *Tx) fireTimers() {
-	if next := tx.record.GetNextTimer(); next == 0 || next > tx.now.UnixNano() {
+	if next := tx.record.GetNextTimer(); next == 0 || next > tx.Now.UnixNano() {
 		return
 	}
 	fired := 0
 	tx.drain(timers, func(due uint64, id string) bool {
 		fired++
-		if int64(due) > tx.now.UnixNano() || fired > maxTimersAtOnce {
+		if int64(due) > tx.Now.UnixNano() || fired > maxTimersAtOnce {
 			return false
 		}
 		if id == "" {
-			tx.emit(&pb.Change{Kind: &pb.Change_WorkflowDue{WorkflowDue: &pb.WorkflowDue{}}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_WorkflowDue{WorkflowDue: &pb.WorkflowDue{}}}, txn.Payload{})
 			return true
 		}
 		switch step := tx.step(id); {
 		case isWaiting(step) && step.GetCutOffTime() == int64(due):
 			tx.cutOffByTimer(id)
 		case step.GetState() == retrying:
-			tx.emit(&pb.Change{Kind: &pb.Change_StepDue{StepDue: &pb.StepDue{StepId: id}}}, Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_StepDue{StepDue: &pb.StepDue{StepId: id}}}, txn.Payload{})
 		case step.GetState() != waiting: // drain reports it
 		case step.GetApprovalId() != "":
 			tx.expire(step.GetApprovalId())
 		case step.GetSignal() != "":
 			tx.completeWait(id, errorPayload(&pb.Error{Code: "timeout", Message: fmt.Sprintf("no signal %q came in time", step.GetSignal())}))
 		default:
-			tx.completeWait(id, ValuePayload(nil))
+			tx.completeWait(id, txn.ValuePayload(nil))
 		}
 		return true
 	})
@@ -222,16 +223,16 @@ func (tx *Tx) withdraw(id string) {
 		return
 	}
 	if step.GetApprovalId() != "" {
-		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: step.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_WITHDRAWN}, Payload{})
+		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: step.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_WITHDRAWN}, txn.Payload{})
 	}
 	tx.emitWithdrawn(id)
 }
 
 func (tx *Tx) emitWithdrawn(id string) {
-	tx.emit(&pb.Change{Kind: &pb.Change_WaitWithdrawn{WaitWithdrawn: &pb.WaitWithdrawn{StepId: id}}}, Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_WaitWithdrawn{WaitWithdrawn: &pb.WaitWithdrawn{StepId: id}}}, txn.Payload{})
 }
 
-func (tx *Tx) applyWithdrawn(e Event, withdrawn *pb.WaitWithdrawn) {
+func (tx *Tx) applyWithdrawn(e txn.Event, withdrawn *pb.WaitWithdrawn) {
 	tx.changeStep(withdrawn.GetStepId(), func(step *storedv1.Step) {
 		if step.GetState() == succeeded {
 			tx.record.ResolveSequence = e.Sequence

@@ -17,6 +17,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/schema"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 // approval returns an approval's entry, or nil.
 func (tx *Tx) approval(id string) *storedv1.Approval {
 	a := &storedv1.Approval{}
-	if id == "" || !tx.getMessage(approvalPrefix+id, a) {
+	if id == "" || !tx.GetMessage(approvalPrefix+id, a) {
 		return nil
 	}
 	return a
@@ -47,14 +48,14 @@ func NoApproval(id string) error {
 
 // ask opens an approval, for which the step then waits. Its identifier comes
 // from the event that opens it, so an approval that is asked for again is new.
-func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms, action Payload) {
+func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms, action txn.Payload) {
 	// After a restore an event's number comes again, and an old link must not decide a new request.
-	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + number(tx.Sequence()+1) + number(tx.now.UnixNano())))
+	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + txn.Number(tx.Sequence()+1) + txn.Number(tx.Now.UnixNano())))
 	opened := &pb.ApprovalOpened{ApprovalId: fmt.Sprintf("ap-%x", sum[:10]), Kind: kind, ValidFor: terms.GetValidFor(), SchemaJson: terms.GetSchemaJson()}
 	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(terms.GetExpiresIn()), Subject: &pb.StepWaiting_Approval{Approval: opened}}, action)
 }
 
-func (tx *Tx) applyApprovalOpened(e Event, w *pb.StepWaiting) {
+func (tx *Tx) applyApprovalOpened(e txn.Event, w *pb.StepWaiting) {
 	opened := w.GetApproval()
 	a := &storedv1.Approval{
 		Summary: &pb.Approval{
@@ -63,13 +64,13 @@ func (tx *Tx) applyApprovalOpened(e Event, w *pb.StepWaiting) {
 		},
 		Opened: opened, OpenSequence: e.Sequence, InputHash: w.GetClaim().GetInputHash(),
 	}
-	tx.putMessage(approvalPrefix+opened.GetApprovalId(), a)
-	tx.index(ApprovalKey(opened.GetApprovalId()), []byte(tx.ID))
-	tx.index(pendingKey(a), []byte(tx.ID))
+	tx.PutMessage(approvalPrefix+opened.GetApprovalId(), a)
+	tx.SetIndex(ApprovalKey(opened.GetApprovalId()), []byte(tx.ID))
+	tx.SetIndex(pendingKey(a), []byte(tx.ID))
 }
 
 // applyHeld notes that a body has run, although its result is not yet the step's.
-func (tx *Tx) applyHeld(e Event, id string, step *storedv1.Step) {
+func (tx *Tx) applyHeld(e txn.Event, id string, step *storedv1.Step) {
 	if step.GetState() == uncertain {
 		tx.unparkAt(id)
 	}
@@ -96,17 +97,17 @@ func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
 		if !tx.isStale(a) {
 			return true
 		}
-		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: s.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_STALE}, Payload{})
+		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: s.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_STALE}, txn.Payload{})
 	}
 	claim.Attempt-- // no attempt begins yet
-	tx.ask(claim, gate, terms, ValuePayload(terms.GetAction()))
+	tx.ask(claim, gate, terms, txn.ValuePayload(terms.GetAction()))
 	return false
 }
 
 // isStale reports whether an approval is a yes to a gate whose time has run out.
 func (tx *Tx) isStale(a *storedv1.Approval) bool {
 	t := a.GetSummary().GetStaleTime()
-	return t != nil && !tx.now.Before(t.AsTime())
+	return t != nil && !tx.Now.Before(t.AsTime())
 }
 
 // DecideApproval settles an approval and its step in one transition.
@@ -119,7 +120,7 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	} else if a.GetSummary().GetSetAside() {
 		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "approval %s was set aside by a rewind of workflow %q; see the pending ones with: stepkeep approvals", id, tx.ID)
 	}
-	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.actor), Reason: req.GetReason()}
+	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.Actor), Reason: req.GetReason()}
 	if req.GetDecision() == pb.Decision_DECISION_APPROVE {
 		settled.State = approved
 	}
@@ -176,12 +177,12 @@ func checkAnswer(a *storedv1.Approval, state pb.ApprovalState, answer *pb.Value)
 }
 
 func (tx *Tx) expire(id string) {
-	tx.emitSettled(&pb.ApprovalSettled{ApprovalId: id, State: pb.ApprovalState_APPROVAL_STATE_EXPIRED}, Payload{})
-	tx.followDecision(tx.approval(id), Payload{})
+	tx.emitSettled(&pb.ApprovalSettled{ApprovalId: id, State: pb.ApprovalState_APPROVAL_STATE_EXPIRED}, txn.Payload{})
+	tx.followDecision(tx.approval(id), txn.Payload{})
 }
 
 // followDecision gives the step what a decided or expired approval means for it.
-func (tx *Tx) followDecision(a *storedv1.Approval, answer Payload) {
+func (tx *Tx) followDecision(a *storedv1.Approval, answer txn.Payload) {
 	s := a.GetSummary()
 	decision, _ := json.Marshal(struct { // strings and a time in range always encode
 		ApprovalID string    `json:"approval_id"`
@@ -205,26 +206,26 @@ func (tx *Tx) followDecision(a *storedv1.Approval, answer Payload) {
 	case a.GetAnswerSequence() != 0:
 		tx.completeWait(id, answer)
 	case s.GetKind() == review:
-		tx.completeWait(id, tx.event(a.GetOpenSequence()).Payload)
+		tx.completeWait(id, tx.Event(a.GetOpenSequence()).Payload)
 	default:
-		tx.completeWait(id, newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
+		tx.completeWait(id, txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, decision))
 	}
 	tx.endHolder()
 }
 
-func (tx *Tx) emitSettled(settled *pb.ApprovalSettled, answer Payload) {
+func (tx *Tx) emitSettled(settled *pb.ApprovalSettled, answer txn.Payload) {
 	tx.emit(&pb.Change{Kind: &pb.Change_ApprovalSettled{ApprovalSettled: settled}}, answer)
 }
 
-func (tx *Tx) applySettled(e Event, settled *pb.ApprovalSettled) {
+func (tx *Tx) applySettled(e txn.Event, settled *pb.ApprovalSettled) {
 	a := tx.approval(settled.GetApprovalId())
 	if a.GetSummary() == nil {
-		tx.spoil(damaged(tx.ID, "the entry of approval "+settled.GetApprovalId()))
+		tx.FailDamaged("the entry of approval " + settled.GetApprovalId())
 		return
 	}
 	s := a.GetSummary()
 	if s.GetState() == pending {
-		tx.index(pendingKey(a), nil)
+		tx.SetIndex(pendingKey(a), nil)
 		s.DecideTime, s.DecidedBy, s.Reason = timestamppb.New(e.Time), settled.GetDecidedBy(), settled.GetReason()
 	}
 	s.State = settled.GetState()
@@ -237,7 +238,7 @@ func (tx *Tx) applySettled(e Event, settled *pb.ApprovalSettled) {
 		}
 		tx.changeStep(s.GetStepId(), func(step *storedv1.Step) { step.State, step.DueTime = ready, 0 })
 	}
-	tx.putMessage(approvalPrefix+s.GetApprovalId(), a)
+	tx.PutMessage(approvalPrefix+s.GetApprovalId(), a)
 }
 
 func (tx *Tx) approvalSummary(a *storedv1.Approval) *pb.Approval {
@@ -264,8 +265,8 @@ func (tx *Tx) GetApproval(id string) (*pb.GetApprovalResponse, error) {
 	a := tx.approval(id)
 	return &pb.GetApprovalResponse{
 		Approval:   summary,
-		Action:     tx.outcome(a.GetOpenSequence()).GetResult(),
-		Answer:     tx.outcome(a.GetAnswerSequence()).GetResult(),
+		Action:     tx.Outcome(a.GetOpenSequence()).GetResult(),
+		Answer:     tx.Outcome(a.GetAnswerSequence()).GetResult(),
 		SchemaJson: a.GetOpened().GetSchemaJson(),
 	}, nil
 }

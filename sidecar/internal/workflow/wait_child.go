@@ -14,6 +14,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // A parent and its child are never written together. Each queues errands for
@@ -22,7 +23,7 @@ import (
 // child returns what the workflow knows of a child, or nil.
 func (tx *Tx) child(id string) *storedv1.Child {
 	c := &storedv1.Child{}
-	if !tx.getMessage(childPrefix+id, c) {
+	if !tx.GetMessage(childPrefix+id, c) {
 		return nil
 	}
 	return c
@@ -47,18 +48,18 @@ func (tx *Tx) startChild(claim *pb.Claim, start *pb.StartChild) {
 	tx.queueErrand(&pb.Errand{Kind: &pb.Errand_StartChild{StartChild: tx.Sequence()}})
 }
 
-func startOutcome(child string, started bool) Payload {
+func startOutcome(child string, started bool) txn.Payload {
 	if !started {
 		return errorPayload(&pb.Error{Code: "conflict", Message: fmt.Sprintf("another workflow has the ID %q", child)})
 	}
 	id, _ := json.Marshal(child) // a string always encodes
-	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, id)
+	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, id)
 }
 
 // applyStartFailed forgets a child that this step could not start.
 func (tx *Tx) applyStartFailed(id string, step *storedv1.Step) {
 	if child := step.GetChildWorkflowId(); child != "" && tx.child(child).GetStepId() == id && tx.child(child).GetGeneration() == step.GetClaim().GetGeneration() {
-		tx.put(childPrefix+child, nil)
+		tx.Put(childPrefix+child, nil)
 	}
 }
 
@@ -66,14 +67,14 @@ func (tx *Tx) applyStartFailed(id string, step *storedv1.Step) {
 type ChildStart struct {
 	Parent  *pb.Parent
 	Request *pb.ChildRequested
-	Input   Payload
+	Input   txn.Payload
 	// behind is set if a history that was lost may have started it already.
 	behind *pb.BackupRestored
 }
 
 // ChildToStart returns the start that an event asked for, or nil if it is done.
 func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
-	e := tx.event(sequence)
+	e := tx.Event(sequence)
 	w := e.Change.GetStepWaiting()
 	id := w.GetClaim().GetStepId()
 	if step := tx.step(id); step.GetState() != waiting || step.GetWaitSequence() != sequence {
@@ -92,7 +93,7 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 // again after a restore has the idempotency keys that it had.
 func (tx *Tx) CreateChild(start *ChildStart) bool {
 	if r, p := start.Request, start.Parent; tx.record == nil {
-		sum := sha256.Sum256([]byte("child" + string(p.GetIncarnation()) + number(uint64(p.GetGeneration())) + text(p.GetStepId()) + tx.ID))
+		sum := sha256.Sum256([]byte("child" + string(p.GetIncarnation()) + txn.Number(uint64(p.GetGeneration())) + txn.Text(p.GetStepId()) + tx.ID))
 		created := &pb.WorkflowCreated{Name: r.GetName(), Labels: r.GetLabels(), Version: r.GetVersion(), Incarnation: sum[:16], Parent: p}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, start.Input)
 		tx.addBudgets(r.GetBudgets())
@@ -118,7 +119,7 @@ func (tx *Tx) awaitChild(claim *pb.Claim, id string) error {
 	if tx.child(id) == nil {
 		return refusal.New(pb.Reason_REASON_INVALID, "workflow %q has no child %q; pass the ID that the start of the child returned", tx.ID, id)
 	}
-	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_AwaitChild{AwaitChild: id}}, Payload{})
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_AwaitChild{AwaitChild: id}}, txn.Payload{})
 	tx.releaseChildWaiters(id)
 	return nil
 }
@@ -126,7 +127,7 @@ func (tx *Tx) awaitChild(claim *pb.Claim, id string) error {
 func (tx *Tx) releaseChildWaiters(child string) {
 	if ended := tx.child(child).GetOutcomeSequence(); ended != 0 {
 		tx.drain(childWaiters(child), func(_ uint64, id string) bool {
-			tx.completeWait(id, tx.event(ended).Payload)
+			tx.completeWait(id, tx.Event(ended).Payload)
 			return true
 		})
 	}
@@ -136,7 +137,7 @@ func (tx *Tx) releaseChildWaiters(child string) {
 type ChildReport struct {
 	Parent  *pb.Parent
 	Change  *pb.ChildChanged
-	Outcome Payload
+	Outcome txn.Payload
 }
 
 // Report returns what this workflow has to tell its parent.
@@ -146,7 +147,7 @@ func (tx *Tx) Report() *ChildReport {
 		Change: &pb.ChildChanged{WorkflowId: tx.ID, ChildSequence: max(tx.record.GetEndSequence(), tx.record.GetResumeSequence()), State: tx.Status()},
 	}
 	if tx.Ended() {
-		r.Outcome = tx.event(tx.record.GetEndSequence()).Payload
+		r.Outcome = tx.Event(tx.record.GetEndSequence()).Payload
 	}
 	return r
 }
@@ -167,13 +168,13 @@ func (tx *Tx) Hear(r *ChildReport) {
 	}
 }
 
-func (tx *Tx) applyChildChanged(e Event, changed *pb.ChildChanged) {
+func (tx *Tx) applyChildChanged(e txn.Event, changed *pb.ChildChanged) {
 	child := cmp.Or(tx.child(changed.GetWorkflowId()), &storedv1.Child{})
 	child.ChildSequence, child.OutcomeSequence = changed.GetChildSequence(), 0
 	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		child.OutcomeSequence = e.Sequence
 	}
-	tx.putMessage(childPrefix+changed.GetWorkflowId(), child)
+	tx.PutMessage(childPrefix+changed.GetWorkflowId(), child)
 }
 
 func (tx *Tx) tellParent() {
@@ -183,10 +184,10 @@ func (tx *Tx) tellParent() {
 }
 
 func (tx *Tx) cancelChildren() {
-	for _, id := range tx.storedUnder(childPrefix) {
+	for _, id := range tx.StoredUnder(childPrefix) {
 		child := tx.child(id)
 		// One that failed may have been resumed, with its report still on the way.
-		heard := tx.event(child.GetOutcomeSequence()).Change.GetChildChanged().GetState()
+		heard := tx.Event(child.GetOutcomeSequence()).Change.GetChildChanged().GetState()
 		if child != nil && !child.GetDetached() && heard != stateCompleted && heard != stateCanceled {
 			tx.queueErrand(&pb.Errand{Kind: &pb.Errand_CancelChild{CancelChild: id}})
 		}

@@ -9,26 +9,31 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // heldStep is the one step of a workflow that only holds a staged write.
 const heldStep = "write"
 
-// join brings a namespace into this decision: both are committed, or neither.
-func (tx *Tx) join(name string) *Tx {
-	ns, err := tx.source.Namespace(name)
-	tx.spoil(err)
+// join brings a namespace into this decision: both are committed, or neither is. If that fails,
+// the decision is void, and the rule goes on with an empty namespace.
+func (tx *Tx) join(name string) *memory.Tx {
+	id := memory.ID(name)
+	joined, err := tx.Source.Join(id)
 	if err != nil {
-		return (&State{ID: NamespaceID(name)}).Begin(NoSource{}, tx.now, tx.actor)
+		tx.Fail(err)
+		empty, _ := memory.Kind.Load(id, txn.NoEntries{}, nil)
+		joined = memory.Kind.Begin(empty, txn.NoEntries{}, tx.Now, tx.Actor)
 	}
-	return ns
+	return joined.(*memory.Tx)
 }
 
-func versionPayload(version uint64) Payload {
-	return newPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, fmt.Appendf(nil, `{"version":%d}`, version))
+func versionPayload(version uint64) txn.Payload {
+	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, fmt.Appendf(nil, `{"version":%d}`, version))
 }
 
-func refusalPayload(r *refusal.Error) Payload {
+func refusalPayload(r *refusal.Error) txn.Payload {
 	return errorPayload(&pb.Error{Code: word(r.Reason.String(), "REASON_"), Message: r.Message})
 }
 
@@ -36,50 +41,49 @@ func refusalPayload(r *refusal.Error) Payload {
 func (tx *Tx) writeMemory(claim *pb.Claim, w *pb.MemoryWrite) {
 	ns := tx.join(w.GetNamespace())
 	claim.MemoryTarget = memoryTarget(w.GetNamespace(), w.GetKey())
-	switch d, refused := ns.draft(w); {
+	switch d, refused := ns.Draft(w); {
 	case refused != nil:
 		tx.emitFinished(&pb.StepFinished{Claim: claim}, refusalPayload(refused))
-	case ns.stages(d):
+	case ns.NeedsApproval(d):
 		tx.stage(claim, ns, d, w)
 	default:
 		tx.emitFinished(&pb.StepFinished{Claim: claim}, tx.writeAs(ns, d, claim.GetStepId(), ""))
 	}
 }
 
-func (tx *Tx) stage(claim *pb.Claim, ns *Tx, d *draft, w *pb.MemoryWrite) {
-	action := describeWrite(d, ns.WithValue(ns.memory(w.GetKey(), 0)).GetJson())
-	tx.emit(&pb.Change{Kind: &pb.Change_WriteStaged{WriteStaged: d.WriteStaged}}, d.value)
+func (tx *Tx) stage(claim *pb.Claim, ns *memory.Tx, d *memory.Draft, w *pb.MemoryWrite) {
+	action := ns.Describe(d)
+	tx.emit(&pb.Change{Kind: &pb.Change_WriteStaged{WriteStaged: d.WriteStaged}}, d.Value)
 	tx.ask(claim, memoryWrite, &pb.ApprovalTerms{ExpiresIn: w.GetExpiresIn()}, action)
 }
 
 // writeAs makes a draft take effect for a step, and returns the step's result.
-func (tx *Tx) writeAs(ns *Tx, d *draft, stepID, approvalID string) Payload {
+func (tx *Tx) writeAs(ns *memory.Tx, d *memory.Draft, stepID, approvalID string) txn.Payload {
 	request := ""
 	if tx.HoldsWrite() {
 		request = tx.ID
 	}
 	tx.supersede(memoryTarget(d.GetNamespace(), d.GetKey()), tx.Sequence()+1)
-	return versionPayload(ns.write(d, &pb.Memory{WorkflowId: tx.ID, StepId: stepID, ApprovalId: approvalID}, request))
+	return versionPayload(ns.Write(d, &pb.Memory{WorkflowId: tx.ID, StepId: stepID, ApprovalId: approvalID}, request))
 }
 
 // approveWrite lets a staged write take effect, if its base still stands. The
 // person saw a diff against that base, and against no other.
 func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) error {
 	defer tx.endHolder()
-	id, staged := a.GetSummary().GetStepId(), tx.event(a.GetOpenSequence()-1)
-	d := &draft{WriteStaged: staged.Change.GetWriteStaged()}
+	id, staged := a.GetSummary().GetStepId(), tx.Event(a.GetOpenSequence()-1)
+	d := &memory.Draft{WriteStaged: staged.Change.GetWriteStaged()}
 	ns := tx.join(d.GetNamespace())
-	if ns.memory(d.GetKey(), 0).GetVersion() != d.GetBaseVersion() {
-		refused := ns.movedOn(d.GetKey(), d.GetBaseVersion())
+	if refused := ns.CheckBase(d); refused != nil {
 		settled.State = pb.ApprovalState_APPROVAL_STATE_STALE
-		tx.emitSettled(settled, Payload{})
+		tx.emitSettled(settled, txn.Payload{})
 		tx.completeWait(id, refusalPayload(refused))
 		return refused
 	}
 	if staged.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
-		d.value = newPayload(staged.Payload.Kind, tx.read(staged.Sequence))
+		d.Value = txn.NewPayload(staged.Payload.Kind, tx.ReadPayload(staged.Sequence))
 	}
-	tx.emitSettled(settled, Payload{})
+	tx.emitSettled(settled, txn.Payload{})
 	tx.completeWait(id, tx.writeAs(ns, d, id, settled.GetApprovalId()))
 	return nil
 }
@@ -87,7 +91,7 @@ func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) er
 // HolderID names the workflow that would hold a write from outside any workflow.
 // It is the same for a resend, and starts with the namespace, as a token's prefix must.
 func HolderID(w *pb.MemoryWrite, requestID string) string {
-	sum := sha256.Sum256([]byte(text(w.GetNamespace()) + text(w.GetKey()) + requestID))
+	sum := sha256.Sum256([]byte(txn.Text(w.GetNamespace()) + txn.Text(w.GetKey()) + requestID))
 	stem, suffix := w.GetNamespace(), fmt.Sprintf("/memory-write-%x", sum[:10])
 	return strings.ToValidUTF8(stem[:min(len(stem), limit.WorkflowID-len(suffix))], "") + suffix
 }
@@ -97,10 +101,10 @@ func HolderID(w *pb.MemoryWrite, requestID string) string {
 func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryResponse, error) {
 	if tx.record == nil {
 		ns := tx.join(w.GetNamespace())
-		d, refused := ns.draft(w)
+		d, refused := ns.Draft(w)
 		if refused != nil {
 			return nil, refused
-		} else if !ns.stages(d) || ns.served(writing, tx.ID) {
+		} else if !ns.NeedsApproval(d) || ns.HasWritten(tx.ID) {
 			return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
 		}
 		if err := tx.create(&pb.WorkflowCreated{Incarnation: incarnation, HoldsWrite: true, Labels: map[string]string{"memory": w.GetNamespace()}}, nil); err != nil {
@@ -124,8 +128,8 @@ func (tx *Tx) endHolder() {
 	if !tx.HoldsWrite() || tx.Ended() || !isRecorded(tx.step(heldStep)) {
 		return
 	}
-	ended, outcome := &pb.WorkflowEnded{State: stateCompleted}, tx.event(tx.step(heldStep).GetPayloadSequence()).Payload
-	if outcome.failure() {
+	ended, outcome := &pb.WorkflowEnded{State: stateCompleted}, tx.Event(tx.step(heldStep).GetPayloadSequence()).Payload
+	if outcome.IsError() {
 		ended.State = stateFailed
 	}
 	tx.end(ended, outcome)

@@ -7,6 +7,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // SignalWorkflow queues a signal, and hands it to a step that waits for it.
@@ -15,7 +16,7 @@ func (tx *Tx) SignalWorkflow(req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowR
 		return nil, err
 	}
 	name := req.GetSignal()
-	if tx.served(signaling+text(name), req.GetDedupId()) {
+	if tx.Served(signaling+txn.Text(name), req.GetDedupId()) {
 		return &pb.SignalWorkflowResponse{Duplicate: true}, nil
 	}
 	tx.Tick() // a wait whose time is up does not get it
@@ -23,32 +24,32 @@ func (tx *Tx) SignalWorkflow(req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowR
 	case tx.Ended():
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so signal %q would never be received; see: %s",
 			tx.ID, tx.stateName(), name, command("status", tx.ID))
-	case tx.first(receivers(name)) != "": // it does not stay in the queue
+	case tx.First(receivers(name)) != "": // it does not stay in the queue
 	case tx.record.GetQueuedSignals() >= limit.Signals:
 		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d undelivered signals; send it again when some are received",
 			tx.ID, limit.Signals)
 	}
-	if err := tx.source.Room(); err != nil {
+	if err := tx.Source.Room(); err != nil {
 		return nil, err
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_SignalSent{SignalSent: &pb.SignalSent{Signal: name, DedupId: req.GetDedupId()}}}, ValuePayload(req.GetValue()))
+	tx.emit(&pb.Change{Kind: &pb.Change_SignalSent{SignalSent: &pb.SignalSent{Signal: name, DedupId: req.GetDedupId()}}}, txn.ValuePayload(req.GetValue()))
 	tx.deliver(name)
 	return &pb.SignalWorkflowResponse{}, nil
 }
 
-func (tx *Tx) applySignal(e Event, sent *pb.SignalSent) {
-	tx.noteServed(signaling+text(sent.GetSignal()), sent.GetDedupId())
+func (tx *Tx) applySignal(e txn.Event, sent *pb.SignalSent) {
+	tx.NoteServed(signaling+txn.Text(sent.GetSignal()), sent.GetDedupId())
 	tx.enqueueSignal(sent.GetSignal(), e.Sequence)
 }
 
 func (tx *Tx) enqueueSignal(name string, sequence uint64) {
-	tx.push(signals(name), number(sequence))
+	tx.Push(signals(name), txn.Number(sequence))
 	tx.record.QueuedSignals++
 }
 
 // receive begins a wait for a signal, which may be there already.
 func (tx *Tx) receive(claim *pb.Claim, r *pb.Receive) {
-	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(r.GetTimeout()), Subject: &pb.StepWaiting_Signal{Signal: r.GetSignal()}}, Payload{})
+	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(r.GetTimeout()), Subject: &pb.StepWaiting_Signal{Signal: r.GetSignal()}}, txn.Payload{})
 	tx.deliver(r.GetSignal())
 }
 
@@ -56,9 +57,9 @@ func (tx *Tx) receive(claim *pb.Claim, r *pb.Receive) {
 // longest. Taking a signal and recording the step are one event.
 func (tx *Tx) deliver(name string) {
 	tx.drain(receivers(name), func(_ uint64, id string) bool {
-		sent, _ := split(tx.first(signals(name)))
+		sent, _ := txn.SplitNumber(tx.First(signals(name)))
 		if sent != 0 {
-			tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), SignalSequence: sent}, tx.event(sent).Payload)
+			tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), SignalSequence: sent}, tx.Event(sent).Payload)
 		}
 		return sent != 0
 	})
@@ -67,7 +68,7 @@ func (tx *Tx) deliver(name string) {
 func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
 	step.SignalSequence = sent
 	if sent != 0 {
-		tx.remove(signals(step.GetSignal()), number(sent))
+		tx.Remove(signals(step.GetSignal()), txn.Number(sent))
 		tx.record.QueuedSignals--
 	}
 }

@@ -5,6 +5,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
 // StartWorkflow creates a workflow for a worker to run, or finds the one that an
@@ -14,7 +15,7 @@ func (tx *Tx) StartWorkflow(req *pb.StartWorkflowRequest, incarnation []byte) (*
 		Name: req.GetName(), Labels: req.GetLabels(), InputHash: req.GetInputHash(), Incarnation: incarnation, Version: req.GetVersion(),
 		RequestDigest: requestDigest(req.GetRequestId()),
 	}
-	if req.GetStartTime().AsTime().After(tx.now) {
+	if req.GetStartTime().AsTime().After(tx.Now) {
 		created.StartTime = req.GetStartTime()
 	}
 	isNew := tx.record == nil
@@ -29,13 +30,13 @@ func (tx *Tx) StartWorkflow(req *pb.StartWorkflowRequest, incarnation []byte) (*
 
 // setStartTime sets or, with 0, clears the time at which the workflow starts.
 func (tx *Tx) setStartTime(t int64) {
-	timer := func(t int64) membership {
+	timer := func(t int64) txn.Membership {
 		if t == 0 {
-			return membership{}
+			return txn.Membership{}
 		}
-		return membership{timers, number(t)}
+		return txn.Membership{Queue: timers, Item: txn.Number(t)}
 	}
-	tx.move(timer(tx.record.GetStartTime()), timer(t))
+	tx.Move(timer(tx.record.GetStartTime()), timer(t))
 	tx.record.StartTime = t
 }
 
@@ -83,7 +84,7 @@ func (s *State) notReady() error {
 func (tx *Tx) suspensionCause(s *pb.Suspension) pb.CloseCause {
 	over := func(id string) bool { // no event would mark its end
 		timer, _ := memberships(id, tx.step(id))
-		return tx.step(id).GetState() != waiting && timer == membership{}
+		return tx.step(id).GetState() != waiting && timer == txn.Membership{}
 	}
 	if len(s.GetStepIds()) == 0 || slices.ContainsFunc(s.GetStepIds(), over) {
 		return pb.CloseCause_CLOSE_CAUSE_RELEASED
@@ -105,6 +106,6 @@ func (tx *Tx) AwaitEnd() (*pb.AwaitWorkflowResponse, error) {
 	case !tx.Ended():
 		return nil, tx.Exists()
 	}
-	outcome := tx.outcome(tx.record.GetEndSequence())
+	outcome := tx.Outcome(tx.record.GetEndSequence())
 	return &pb.AwaitWorkflowResponse{State: tx.Status(), Result: outcome.GetResult(), Error: outcome.GetError()}, nil
 }

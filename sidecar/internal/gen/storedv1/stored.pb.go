@@ -126,8 +126,6 @@ type Workflow struct {
 	SavedCost *Cost `protobuf:"bytes,47,opt,name=saved_cost,json=savedCost,proto3" json:"saved_cost,omitempty"`
 	// For a fork, how far the copy is.
 	Copied *v1.ForkCopied `protobuf:"bytes,48,opt,name=copied,proto3" json:"copied,omitempty"`
-	// Set if this is the record of a namespace of memory, and not of a workflow.
-	Namespace *Namespace `protobuf:"bytes,49,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	// Whether it has a plan.
 	Planned bool `protobuf:"varint,50,opt,name=planned,proto3" json:"planned,omitempty"`
 	// Whether the restore that is incomplete is an undo.
@@ -512,13 +510,6 @@ func (x *Workflow) GetSavedCost() *Cost {
 func (x *Workflow) GetCopied() *v1.ForkCopied {
 	if x != nil {
 		return x.Copied
-	}
-	return nil
-}
-
-func (x *Workflow) GetNamespace() *Namespace {
-	if x != nil {
-		return x.Namespace
 	}
 	return nil
 }
@@ -1632,6 +1623,79 @@ func (x *Snapshots) GetSnapshots() []*v1.Snapshot {
 	return nil
 }
 
+// The record of a namespace of memory.
+type NamespaceRecord struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The time of its first event.
+	CreateTime int64 `protobuf:"varint,2,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The time of its newest event.
+	UpdateTime int64 `protobuf:"varint,3,opt,name=update_time,json=updateTime,proto3" json:"update_time,omitempty"`
+	// The sequence number of its newest event.
+	Sequence uint64 `protobuf:"varint,4,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Its settings and counts.
+	Namespace     *Namespace `protobuf:"bytes,49,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NamespaceRecord) Reset() {
+	*x = NamespaceRecord{}
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NamespaceRecord) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NamespaceRecord) ProtoMessage() {}
+
+func (x *NamespaceRecord) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NamespaceRecord.ProtoReflect.Descriptor instead.
+func (*NamespaceRecord) Descriptor() ([]byte, []int) {
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{10}
+}
+
+func (x *NamespaceRecord) GetCreateTime() int64 {
+	if x != nil {
+		return x.CreateTime
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetUpdateTime() int64 {
+	if x != nil {
+		return x.UpdateTime
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *NamespaceRecord) GetNamespace() *Namespace {
+	if x != nil {
+		return x.Namespace
+	}
+	return nil
+}
+
 // A Namespace is everything about a namespace but its keys.
 type Namespace struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1645,7 +1709,7 @@ type Namespace struct {
 
 func (x *Namespace) Reset() {
 	*x = Namespace{}
-	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1657,7 +1721,7 @@ func (x *Namespace) String() string {
 func (*Namespace) ProtoMessage() {}
 
 func (x *Namespace) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[10]
+	mi := &file_stepkeep_stored_v1_stored_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1670,7 +1734,7 @@ func (x *Namespace) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Namespace.ProtoReflect.Descriptor instead.
 func (*Namespace) Descriptor() ([]byte, []int) {
-	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_stored_v1_stored_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Namespace) GetGoverned() bool {
@@ -1691,7 +1755,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x8a\x14\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xd3\x13\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1753,8 +1817,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\rrecorded_cost\x18. \x01(\v2\x18.stepkeep.stored.v1.CostR\frecordedCost\x127\n" +
 	"\n" +
 	"saved_cost\x18/ \x01(\v2\x18.stepkeep.stored.v1.CostR\tsavedCost\x12/\n" +
-	"\x06copied\x180 \x01(\v2\x17.stepkeep.v1.ForkCopiedR\x06copied\x12;\n" +
-	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\x12\x18\n" +
+	"\x06copied\x180 \x01(\v2\x17.stepkeep.v1.ForkCopiedR\x06copied\x12\x18\n" +
 	"\aplanned\x182 \x01(\bR\aplanned\x12\x18\n" +
 	"\aundoing\x183 \x01(\bR\aundoing\x12'\n" +
 	"\x0fbehind_sequence\x184 \x01(\x04R\x0ebehindSequence\x12\x19\n" +
@@ -1773,7 +1836,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1aB\n" +
 	"\x14BudgetSequencesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01\"\xc2\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b1\x102\"\xc2\x02\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12#\n" +
@@ -1877,7 +1940,14 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x0enote_sequences\x18\x0f \x03(\x04R\rnoteSequences\x12\x1b\n" +
 	"\tset_aside\x18\x10 \x01(\bR\bsetAside\"@\n" +
 	"\tSnapshots\x123\n" +
-	"\tsnapshots\x18\x01 \x03(\v2\x15.stepkeep.v1.SnapshotR\tsnapshots\";\n" +
+	"\tsnapshots\x18\x01 \x03(\v2\x15.stepkeep.v1.SnapshotR\tsnapshots\"\xac\x01\n" +
+	"\x0fNamespaceRecord\x12\x1f\n" +
+	"\vcreate_time\x18\x02 \x01(\x03R\n" +
+	"createTime\x12\x1f\n" +
+	"\vupdate_time\x18\x03 \x01(\x03R\n" +
+	"updateTime\x12\x1a\n" +
+	"\bsequence\x18\x04 \x01(\x04R\bsequence\x12;\n" +
+	"\tnamespace\x181 \x01(\v2\x1d.stepkeep.stored.v1.NamespaceR\tnamespace\";\n" +
 	"\tNamespace\x12\x1a\n" +
 	"\bgoverned\x18\x01 \x01(\bR\bgoverned\x12\x12\n" +
 	"\x04keys\x18\x02 \x01(\x04R\x04keysBAZ?github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1b\x06proto3"
@@ -1894,7 +1964,7 @@ func file_stepkeep_stored_v1_stored_proto_rawDescGZIP() []byte {
 	return file_stepkeep_stored_v1_stored_proto_rawDescData
 }
 
-var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
+var file_stepkeep_stored_v1_stored_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
 var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
 	(*Workflow)(nil),             // 0: stepkeep.stored.v1.Workflow
 	(*Execution)(nil),            // 1: stepkeep.stored.v1.Execution
@@ -1906,54 +1976,55 @@ var file_stepkeep_stored_v1_stored_proto_goTypes = []any{
 	(*Cost)(nil),                 // 7: stepkeep.stored.v1.Cost
 	(*Checkpoint)(nil),           // 8: stepkeep.stored.v1.Checkpoint
 	(*Snapshots)(nil),            // 9: stepkeep.stored.v1.Snapshots
-	(*Namespace)(nil),            // 10: stepkeep.stored.v1.Namespace
-	nil,                          // 11: stepkeep.stored.v1.Workflow.SpentEntry
-	nil,                          // 12: stepkeep.stored.v1.Workflow.BudgetsEntry
-	nil,                          // 13: stepkeep.stored.v1.Workflow.BudgetSequencesEntry
-	nil,                          // 14: stepkeep.stored.v1.Cost.SpentEntry
-	(*v1.WorkflowCreated)(nil),   // 15: stepkeep.v1.WorkflowCreated
-	(*v1.WorkflowEnded)(nil),     // 16: stepkeep.v1.WorkflowEnded
-	(*v1.Park)(nil),              // 17: stepkeep.v1.Park
-	(*v1.Progress)(nil),          // 18: stepkeep.v1.Progress
-	(*v1.ForkCopied)(nil),        // 19: stepkeep.v1.ForkCopied
-	(*v1.ExecutionOpened)(nil),   // 20: stepkeep.v1.ExecutionOpened
-	(*v1.ExecutionClosed)(nil),   // 21: stepkeep.v1.ExecutionClosed
-	(*v1.Claim)(nil),             // 22: stepkeep.v1.Claim
-	(v1.StepState)(0),            // 23: stepkeep.v1.StepState
-	(*v1.Approval)(nil),          // 24: stepkeep.v1.Approval
-	(*v1.ApprovalOpened)(nil),    // 25: stepkeep.v1.ApprovalOpened
-	(*v1.Errand)(nil),            // 26: stepkeep.v1.Errand
-	(*v1.CheckpointSaved)(nil),   // 27: stepkeep.v1.CheckpointSaved
-	(*v1.Snapshot)(nil),          // 28: stepkeep.v1.Snapshot
-	(*v1.CheckpointAudited)(nil), // 29: stepkeep.v1.CheckpointAudited
+	(*NamespaceRecord)(nil),      // 10: stepkeep.stored.v1.NamespaceRecord
+	(*Namespace)(nil),            // 11: stepkeep.stored.v1.Namespace
+	nil,                          // 12: stepkeep.stored.v1.Workflow.SpentEntry
+	nil,                          // 13: stepkeep.stored.v1.Workflow.BudgetsEntry
+	nil,                          // 14: stepkeep.stored.v1.Workflow.BudgetSequencesEntry
+	nil,                          // 15: stepkeep.stored.v1.Cost.SpentEntry
+	(*v1.WorkflowCreated)(nil),   // 16: stepkeep.v1.WorkflowCreated
+	(*v1.WorkflowEnded)(nil),     // 17: stepkeep.v1.WorkflowEnded
+	(*v1.Park)(nil),              // 18: stepkeep.v1.Park
+	(*v1.Progress)(nil),          // 19: stepkeep.v1.Progress
+	(*v1.ForkCopied)(nil),        // 20: stepkeep.v1.ForkCopied
+	(*v1.ExecutionOpened)(nil),   // 21: stepkeep.v1.ExecutionOpened
+	(*v1.ExecutionClosed)(nil),   // 22: stepkeep.v1.ExecutionClosed
+	(*v1.Claim)(nil),             // 23: stepkeep.v1.Claim
+	(v1.StepState)(0),            // 24: stepkeep.v1.StepState
+	(*v1.Approval)(nil),          // 25: stepkeep.v1.Approval
+	(*v1.ApprovalOpened)(nil),    // 26: stepkeep.v1.ApprovalOpened
+	(*v1.Errand)(nil),            // 27: stepkeep.v1.Errand
+	(*v1.CheckpointSaved)(nil),   // 28: stepkeep.v1.CheckpointSaved
+	(*v1.Snapshot)(nil),          // 29: stepkeep.v1.Snapshot
+	(*v1.CheckpointAudited)(nil), // 30: stepkeep.v1.CheckpointAudited
 }
 var file_stepkeep_stored_v1_stored_proto_depIdxs = []int32{
-	15, // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
+	16, // 0: stepkeep.stored.v1.Workflow.created:type_name -> stepkeep.v1.WorkflowCreated
 	1,  // 1: stepkeep.stored.v1.Workflow.execution:type_name -> stepkeep.stored.v1.Execution
-	16, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
-	17, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
-	18, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
-	11, // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
-	12, // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
+	17, // 2: stepkeep.stored.v1.Workflow.ended:type_name -> stepkeep.v1.WorkflowEnded
+	18, // 3: stepkeep.stored.v1.Workflow.park:type_name -> stepkeep.v1.Park
+	19, // 4: stepkeep.stored.v1.Workflow.progress:type_name -> stepkeep.v1.Progress
+	12, // 5: stepkeep.stored.v1.Workflow.spent:type_name -> stepkeep.stored.v1.Workflow.SpentEntry
+	13, // 6: stepkeep.stored.v1.Workflow.budgets:type_name -> stepkeep.stored.v1.Workflow.BudgetsEntry
 	7,  // 7: stepkeep.stored.v1.Workflow.recorded_cost:type_name -> stepkeep.stored.v1.Cost
 	7,  // 8: stepkeep.stored.v1.Workflow.saved_cost:type_name -> stepkeep.stored.v1.Cost
-	19, // 9: stepkeep.stored.v1.Workflow.copied:type_name -> stepkeep.v1.ForkCopied
-	10, // 10: stepkeep.stored.v1.Workflow.namespace:type_name -> stepkeep.stored.v1.Namespace
-	13, // 11: stepkeep.stored.v1.Workflow.budget_sequences:type_name -> stepkeep.stored.v1.Workflow.BudgetSequencesEntry
-	20, // 12: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
-	21, // 13: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
-	22, // 14: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
-	23, // 15: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
-	3,  // 16: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
-	7,  // 17: stepkeep.stored.v1.Step.cost:type_name -> stepkeep.stored.v1.Cost
-	24, // 18: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
-	25, // 19: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
-	26, // 20: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
-	14, // 21: stepkeep.stored.v1.Cost.spent:type_name -> stepkeep.stored.v1.Cost.SpentEntry
-	27, // 22: stepkeep.stored.v1.Checkpoint.saved:type_name -> stepkeep.v1.CheckpointSaved
-	28, // 23: stepkeep.stored.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
-	29, // 24: stepkeep.stored.v1.Checkpoint.audit:type_name -> stepkeep.v1.CheckpointAudited
-	28, // 25: stepkeep.stored.v1.Snapshots.snapshots:type_name -> stepkeep.v1.Snapshot
+	20, // 9: stepkeep.stored.v1.Workflow.copied:type_name -> stepkeep.v1.ForkCopied
+	14, // 10: stepkeep.stored.v1.Workflow.budget_sequences:type_name -> stepkeep.stored.v1.Workflow.BudgetSequencesEntry
+	21, // 11: stepkeep.stored.v1.Execution.opened:type_name -> stepkeep.v1.ExecutionOpened
+	22, // 12: stepkeep.stored.v1.Execution.closed:type_name -> stepkeep.v1.ExecutionClosed
+	23, // 13: stepkeep.stored.v1.Step.claim:type_name -> stepkeep.v1.Claim
+	24, // 14: stepkeep.stored.v1.Step.state:type_name -> stepkeep.v1.StepState
+	3,  // 15: stepkeep.stored.v1.Step.lost_attempts:type_name -> stepkeep.stored.v1.LostAttempt
+	7,  // 16: stepkeep.stored.v1.Step.cost:type_name -> stepkeep.stored.v1.Cost
+	25, // 17: stepkeep.stored.v1.Approval.summary:type_name -> stepkeep.v1.Approval
+	26, // 18: stepkeep.stored.v1.Approval.opened:type_name -> stepkeep.v1.ApprovalOpened
+	27, // 19: stepkeep.stored.v1.Errand.errand:type_name -> stepkeep.v1.Errand
+	15, // 20: stepkeep.stored.v1.Cost.spent:type_name -> stepkeep.stored.v1.Cost.SpentEntry
+	28, // 21: stepkeep.stored.v1.Checkpoint.saved:type_name -> stepkeep.v1.CheckpointSaved
+	29, // 22: stepkeep.stored.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
+	30, // 23: stepkeep.stored.v1.Checkpoint.audit:type_name -> stepkeep.v1.CheckpointAudited
+	29, // 24: stepkeep.stored.v1.Snapshots.snapshots:type_name -> stepkeep.v1.Snapshot
+	11, // 25: stepkeep.stored.v1.NamespaceRecord.namespace:type_name -> stepkeep.stored.v1.Namespace
 	26, // [26:26] is the sub-list for method output_type
 	26, // [26:26] is the sub-list for method input_type
 	26, // [26:26] is the sub-list for extension type_name
@@ -1972,7 +2043,7 @@ func file_stepkeep_stored_v1_stored_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_stored_v1_stored_proto_rawDesc), len(file_stepkeep_stored_v1_stored_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   15,
+			NumMessages:   16,
 			NumExtensions: 0,
 			NumServices:   0,
 		},
