@@ -120,12 +120,28 @@ linters:
             - pkg: github.com/stepkeep/stepkeep/client
               desc: the sidecar does not depend on an SDK
         commands:
-          files: ["${base-path}/cmd/stepkeep/**", "!${base-path}/cmd/stepkeep/serve.go", "!${base-path}/cmd/stepkeep/restore.go", "!${base-path}/cmd/stepkeep/salvage.go", "!${base-path}/cmd/stepkeep/migrate.go", "!$test"]
+          files: ["${base-path}/cmd/stepkeep/**", "!${base-path}/cmd/stepkeep/internal/server/**", "!$test"]
           deny:
             - pkg: github.com/stepkeep/stepkeep/sidecar
               desc: every command but serve, restore, salvage and migrate is a plain gRPC client
             - pkg: github.com/stepkeep/stepkeep/journal
               desc: every command but serve, restore, salvage and migrate is a plain gRPC client
+        command-groups:
+          files: ["${base-path}/cmd/stepkeep/internal/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/caller$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/input$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/locks$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/pipeline$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote$
+            - github.com/stepkeep/stepkeep/cmd/stepkeep/internal/supervisor$
+          deny:
+            - pkg: github.com/stepkeep/stepkeep/cmd/stepkeep/internal
+              desc: only main imports a group of commands
 
   exclusions:
     generated: strict

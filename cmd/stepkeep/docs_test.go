@@ -12,10 +12,13 @@ import (
 	"github.com/google/go-cmp/cmp"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
 )
 
 func newRoot() *cobra.Command {
-	return (&cli{stdout: &output{}, stderr: io.Discard}).rootCommand()
+	return (&cli.Env{Stdout: &cli.Output{}, Stderr: io.Discard}).Root(commands)
 }
 
 func readManual(t *testing.T) string {
@@ -33,15 +36,15 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 		flags.VisitAll(func(flag *pflag.Flag) {
 			value, _ := pflag.UnquoteUsage(flag)
 			want = append(want, strings.TrimSpace(fmt.Sprintf("%s --%s %s", owner, flag.Name, value)))
-			for _, variable := range flag.Annotations[variableAnnotation] {
+			for _, variable := range flag.Annotations[cmdline.VariableAnnotation] {
 				want = append(want, "--"+flag.Name+" "+variable)
 			}
 		})
 	}
 	root := newRoot()
 	addFlags("", root.PersistentFlags())
-	visitCommands(root, func(cmd *cobra.Command) {
-		if isOwn(cmd) {
+	cmdline.VisitCommands(root, func(cmd *cobra.Command) {
+		if cmdline.IsOwn(cmd) {
 			use := strings.TrimPrefix(cmd.Parent().CommandPath()+" "+cmd.Use, "stepkeep ")
 			want = append(want, use)
 			addFlags(use, cmd.LocalNonPersistentFlags())
@@ -79,8 +82,8 @@ func TestExamplesAreValidCommandLines(t *testing.T) {
 		t.Fatal(err)
 	}
 	text := readManual(t) + string(security)
-	visitCommands(newRoot(), func(cmd *cobra.Command) {
-		if isOwn(cmd) && cmd.Example == "" {
+	cmdline.VisitCommands(newRoot(), func(cmd *cobra.Command) {
+		if cmdline.IsOwn(cmd) && cmd.Example == "" {
 			t.Errorf("%s has no example", cmd.Name())
 		}
 		text += cmd.Example + "\n"
@@ -95,10 +98,10 @@ func TestExamplesAreValidCommandLines(t *testing.T) {
 			args = append(args, strings.Trim(word, "'"))
 		}
 		root := newRoot()
-		visitCommands(root, func(cmd *cobra.Command) {
+		cmdline.VisitCommands(root, func(cmd *cobra.Command) {
 			cmd.RunE = func(*cobra.Command, []string) error { return nil }
 		})
-		if _, err := execute(root, args); err != nil {
+		if _, err := cmdline.Execute(root, args); err != nil {
 			t.Errorf("stepkeep %s: %v", example[1], err)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
@@ -37,12 +38,12 @@ func TestOperationsPageHasOnlyValidCommandLines(t *testing.T) {
 	}
 	for _, command := range commands {
 		root := newRoot()
-		visitCommands(root, func(cmd *cobra.Command) {
+		cmdline.VisitCommands(root, func(cmd *cobra.Command) {
 			if !cmd.HasSubCommands() {
 				cmd.RunE = func(*cobra.Command, []string) error { return nil }
 			}
 		})
-		if _, err := execute(root, strings.Fields(strings.ReplaceAll(command[1], "JSON", "{}"))); err != nil {
+		if _, err := cmdline.Execute(root, strings.Fields(strings.ReplaceAll(command[1], "JSON", "{}"))); err != nil {
 			t.Errorf("stepkeep %s: %v", command[1], err)
 		}
 	}

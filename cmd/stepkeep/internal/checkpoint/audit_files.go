@@ -1,0 +1,144 @@
+package checkpoint
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/workdir"
+)
+
+// This file compares the files on this machine with those of a checkpoint that is loaded or audited.
+
+// warnOfFiles says which directories do not hold the checkpoint's files, and returns them all with their differences.
+func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint) (sites, error) {
+	all, err := dirFlag(nil).locate(checkpoint.GetSnapshots())
+	if err != nil {
+		return nil, err
+	}
+	number := numberOf(checkpoint)
+	for _, s := range all {
+		if s.Elsewhere {
+			c.Warn("checkpoint %s has files, but %s; bring them back with: %s", number, s.absence(), c.Suggest("rewind --restore --dir DIR", id, number))
+			continue
+		}
+		differences, err := filesOf(r, id).Open(s.Directory).Differences(ctx, s.snapshot)
+		if err != nil {
+			s.Error = err.Error()
+			c.Warn("the files in %s may not be those of checkpoint %s: %v", s.Directory, number, err)
+		} else if len(differences) > 0 {
+			s.add(differences...)
+			c.Warn("the files in %s are not those of checkpoint %s, and differ in %s; take them back with: %s",
+				s.Directory, number, workdir.ChangedPaths(differences), c.Suggest("rewind --restore", id, number))
+		}
+	}
+	return all, nil
+}
+
+// auditedFiles are the directories that an audit's finding is to be about.
+type auditedFiles struct {
+	sites
+	files workdir.Workflow
+}
+
+// filesToAudit makes sure that the checkpoint's files are what a command would find. A
+// directory from --dir that is absent or empty is given them first.
+func filesToAudit(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint, dirs dirFlag) (*auditedFiles, error) {
+	all, err := dirs.locate(checkpoint.GetSnapshots())
+	if err != nil {
+		return nil, err
+	}
+	a := &auditedFiles{all, filesOf(r, id)}
+	err = all.present()
+	if err == nil {
+		err = a.fill(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := a.unchanged(ctx, false); err != nil {
+		return nil, fmt.Errorf("%w, so an audit would not be of checkpoint %d; audit a copy of its files by adding --dir with a new directory, or see: %s",
+			err, checkpoint.GetNumber(), c.Suggest("workspace diff"+all.flags(), id, numberOf(checkpoint)))
+	}
+	if a.workingDirectory() == "" {
+		err = a.refuseAnotherCopy()
+	}
+	return a, err
+}
+
+func (a *auditedFiles) fill(ctx context.Context) error {
+	for _, s := range a.sites {
+		if !s.typed {
+			continue
+		}
+		dir := a.files.Open(s.Directory)
+		missing, err := dir.Missing(ctx, s.snapshot)
+		if missing { // so there is nothing for an undo to bring back
+			err = dir.Restore(ctx, s.snapshot, func(*stepkeepv1.BlobRef) error { return nil })
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// unchanged refuses files that are not the checkpoint's. A command that has run may have added some of its own.
+func (a *auditedFiles) unchanged(ctx context.Context, ran bool) error {
+	for _, s := range a.sites {
+		differences, err := a.files.Open(s.Directory).Differences(ctx, s.snapshot)
+		if err != nil {
+			return err
+		}
+		differences = slices.DeleteFunc(differences, func(c workspace.Change) bool { return ran && c.Kind == workspace.Remove })
+		if len(differences) > 0 {
+			return fmt.Errorf("the files in %q have changed in %s", s.Directory, workdir.ChangedPaths(differences))
+		}
+	}
+	return nil
+}
+
+// workingDirectory returns where the command runs: in the first directory from --dir, or with "" here.
+func (a *auditedFiles) workingDirectory() string {
+	for _, s := range a.sites {
+		if s.typed {
+			return s.Directory
+		}
+	}
+	return ""
+}
+
+// refuseAnotherCopy refuses to run a command in what looks like a second checkout of
+// a workspace, whose files it would test in place of those that were compared.
+func (a *auditedFiles) refuseAnotherCopy() error {
+	here, _ := os.Getwd() // a directory that is gone has no entry to find
+	if slices.ContainsFunc(a.sites, func(s *site) bool { return contains(here, s.Directory) || contains(s.Directory, here) }) {
+		return nil
+	}
+	for _, s := range a.sites {
+		entries, _ := os.ReadDir(s.Directory) // it has just been compared
+		for _, entry := range entries {
+			if _, err := os.Lstat(entry.Name()); err == nil && !strings.HasPrefix(entry.Name(), ".") {
+				return fmt.Errorf("the checkpoint's files are in %q, but the command would find another %q here; run it there, or add --dir . to audit this copy",
+					s.Directory, entry.Name())
+			}
+		}
+	}
+	return nil
+}
+
+// contains reports whether path is dir or is below it, by whatever symlinks either is named.
+func contains(dir, path string) bool {
+	dir, dirErr := filepath.EvalSymlinks(dir)
+	path, pathErr := filepath.EvalSymlinks(path)
+	relative, err := filepath.Rel(dir, path)
+	return errors.Join(dirErr, pathErr, err) == nil && filepath.IsLocal(relative)
+}

@@ -1,0 +1,195 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
+	"github.com/stepkeep/stepkeep/internal/workdir"
+)
+
+func blobsOf(r *remote.Sidecar, workflowID string) blob.Store {
+	return blob.Store{Agent: r.Agent, WorkflowID: workflowID, Transfer: func(ctx context.Context, try func(context.Context) error) error {
+		return r.Explain(r.Resend(ctx, func() error { return try(ctx) }))
+	}}
+}
+
+func filesOf(r *remote.Sidecar, workflowID string) workdir.Workflow {
+	return workdir.Workflow{Blobs: blobsOf(r, workflowID), Operator: r.Operator}
+}
+
+// A site is the directory that a workspace's snapshot is compared with, or restored into.
+type site struct {
+	Environment string `json:"environment"`
+	Directory   string `json:"directory"`
+	// Elsewhere says that the directory is the recorded one, and is not on this machine.
+	Elsewhere bool         `json:"elsewhere"`
+	Changes   []fileChange `json:"changes"`
+	Restored  bool         `json:"restored"`
+	// Error says why a load could not compare the directory.
+	Error string `json:"error,omitempty"`
+
+	snapshot *stepkeepv1.BlobRef
+	// typed says that the directory came from --dir, and not from the journal.
+	typed bool
+}
+
+type fileChange struct {
+	Path   string `json:"path"`
+	Kind   string `json:"kind"`
+	Reason string `json:"reason"`
+	// Command takes back a HEAD that has moved.
+	Command string `json:"command,omitempty"`
+}
+
+type sites []*site
+
+func isWorkspace(s *stepkeepv1.Snapshot) bool { return len(s.GetDirectory()) > 0 }
+
+// A dirFlag is the values of --dir.
+type dirFlag []string
+
+func (f *dirFlag) add(cmd *cobra.Command) {
+	cmdline.PathsFlag(cmd, (*[]string)(f), "dir", "use `DIR` in place of the recorded directory; with several workspaces, NAME=DIR")
+}
+
+// locate returns a site for each of the snapshots that is of a workspace.
+func (f dirFlag) locate(snapshots []*stepkeepv1.Snapshot) (sites, error) {
+	all, names := sites{}, []string{}
+	for _, s := range snapshots {
+		if isWorkspace(s) {
+			dir := string(s.GetDirectory())
+			_, err := os.Stat(dir)
+			elsewhere := !filepath.IsAbs(dir) || errors.Is(err, fs.ErrNotExist)
+			all = append(all, &site{Environment: s.GetEnvironment(), Directory: dir, Elsewhere: elsewhere, Changes: []fileChange{}, snapshot: s.GetBlob()})
+			names = append(names, s.GetEnvironment())
+		}
+	}
+	for _, value := range f {
+		name, dir, named := strings.Cut(value, "=")
+		i := slices.Index(names, name)
+		switch {
+		case named && i >= 0:
+		case len(all) == 1:
+			i, dir = 0, value
+		case len(all) == 0:
+			return nil, errors.New("there is no workspace for --dir to stand for")
+		default:
+			return nil, fmt.Errorf("there are several workspaces, so write --dir NAME=DIR, where NAME is one of %q", names)
+		}
+		abs, err := filepath.Abs(dir)
+		if err != nil {
+			return nil, err
+		} else if dir == "" || all[i].typed {
+			return nil, fmt.Errorf("give %q one directory with --dir", names[i])
+		}
+		all[i].Directory, all[i].Elsewhere, all[i].typed = abs, false, true
+	}
+	for i, s := range all {
+		for _, other := range all[:i] {
+			if s.Directory == other.Directory && (s.typed || other.typed) {
+				return nil, fmt.Errorf("%q and %q cannot share the directory %q", other.Environment, s.Environment, s.Directory)
+			}
+		}
+	}
+	return all, nil
+}
+
+// compare finds the changes that a restore would make to the sites on this machine.
+func (all sites) compare(ctx context.Context, files workdir.Workflow) error {
+	for _, s := range all {
+		if s.Elsewhere {
+			continue
+		}
+		if err := s.compare(ctx, files.Open(s.Directory)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *site) compare(ctx context.Context, dir *workspace.Dir) error {
+	changes, err := dir.Plan(ctx, s.snapshot)
+	s.add(changes...)
+	return err
+}
+
+func (s *site) add(changes ...workspace.Change) {
+	for _, change := range changes {
+		s.Changes = append(s.Changes, fileChange{change.Path, change.Kind.String(), change.Reason, change.Command})
+	}
+}
+
+func (all sites) member() display.Member { return display.Member{Name: "workspaces", Value: all} }
+
+// tally gives "2 to create, 1 to remove", with the wording of each kind, or "" if nothing changes.
+func (s *site) tally(create, modify, remove string) string {
+	counts := map[string]int{}
+	for _, change := range s.Changes {
+		counts[change.Kind]++
+	}
+	var parts []string
+	for i, kind := range []workspace.ChangeKind{workspace.Create, workspace.Modify, workspace.Remove} {
+		if n := counts[kind.String()]; n > 0 {
+			parts = append(parts, fmt.Sprint(n, " ", []string{create, modify, remove}[i]))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (s *site) absence() string {
+	return fmt.Sprintf("the directory %q of %q is not on this machine", s.Directory, s.Environment)
+}
+
+// present refuses a recorded directory that is not on this machine.
+func (all sites) present() error {
+	for _, s := range all {
+		if s.Elsewhere {
+			return fmt.Errorf("%s; run this where it is, or name a directory here, which need not exist, with --dir", s.absence())
+		}
+	}
+	return nil
+}
+
+// fillPlans lists what a restore would do to each site.
+func (all sites) fillPlans(t *display.Table) {
+	for _, s := range all {
+		t.Break()
+		if s.Elsewhere {
+			t.Row(s.absence() + ", so its files cannot be compared; name a copy with --dir")
+			continue
+		}
+		t.Row(fmt.Sprintf("files in %s: %s", s.Directory, cmp.Or(s.tally("to create", "to modify", "to remove"), "none to change")))
+		for _, change := range s.Changes {
+			if change.Reason == "" {
+				t.Row("  "+change.Kind, change.Path)
+			} else {
+				t.Row("  "+change.Kind, change.Path+" ("+change.Reason+")")
+			}
+		}
+		s.fillCommands(t)
+	}
+}
+
+// fillCommands says how to take back each HEAD that has moved.
+func (s *site) fillCommands(t *display.Table) {
+	for _, change := range s.Changes {
+		if change.Command != "" {
+			t.Row("  to take HEAD back too: " + change.Command)
+		}
+	}
+}

@@ -1,0 +1,118 @@
+package checkpoint
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+)
+
+func Rewind(c *cli.Env) *cobra.Command {
+	terms := &stepkeepv1.RewindTerms{}
+	var dirs dirFlag
+	var restore bool
+	cmd := &cobra.Command{
+		Use:        "rewind ID CHECKPOINT",
+		SuggestFor: []string{"rollback", "revert", "reset"},
+		Short:      "Take a workflow, and its files, back to a checkpoint",
+		Long: `Take a workflow back to a checkpoint. The steps since are set aside, and stay
+readable. Its files go back when its agent next reaches the checkpoint, or at
+once with --restore.
+
+A rewind undoes no effect: a guarded step, a child or a write to memory. It is
+refused until it is told to keep or redo each.`,
+		Example: `  stepkeep rewind job-1 @trusted --dry-run
+  stepkeep rewind job-1 3 --note 'the migration drops a column' --keep send-email --restore`,
+		Args:              cmdline.ArgsOfUse,
+		ValidArgsFunction: c.CompleteArgs,
+		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
+			id, dryRun := args[0], terms.GetDryRun()
+			if len(dirs) > 0 && !dryRun && !restore {
+				return cmdline.Usage(errors.New("--dir needs --restore or --dry-run: an agent restores into the directory that its code names"))
+			}
+			// A dry run finds whatever would stop the rewind or the restore before either begins.
+			terms.Checkpoint, terms.DryRun = args[1], true
+			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: id, Terms: terms}
+			trial, err := r.Operator.RewindWorkflow(ctx, request)
+			if err != nil {
+				return err
+			}
+			checkpoint := trial.GetCut().GetCheckpoint()
+			sites, err := dirs.locate(checkpoint.GetSnapshots())
+			if err != nil {
+				return err
+			}
+			if left := trial.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
+				c.Warn("checkpoint %d has no snapshot of %q, which does not go back with it; for those that have one, see: %s",
+					checkpoint.GetNumber(), left, c.Suggest("checkpoint list", id))
+			}
+			if dryRun {
+				return printRewindTrial(ctx, c, r, trial, sites)
+			}
+			err = refuseCut(c, trial.GetCut())
+			if err == nil && restore {
+				err = checkSites(ctx, c, r, trial.GetWorkflow(), sites)
+			}
+			if err != nil {
+				return err
+			}
+			terms.Checkpoint, terms.DryRun, terms.RequestId = numberOf(checkpoint), false, rand.Text()
+			request.Seen = remote.SeenAs(trial.GetWorkflow())
+			reply, err := r.Operator.RewindWorkflow(ctx, request)
+			if err != nil {
+				return err
+			}
+			if restore && reply.GetRestore() != nil {
+				reply.Restore, err = restoreFiles(ctx, c, r, id, reply.GetRestore(), sites)
+				if err != nil {
+					return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
+				}
+			}
+			return c.Print(reply, func(t *display.Table) {
+				t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
+				t.Row("  set aside " + display.Cut(reply.GetCut()))
+				if restore && len(sites) == 0 {
+					t.Row("  the checkpoint has no workspace, so no file was changed")
+				}
+				fillRestore(c, t, id, reply.GetRestore(), sites)
+				c.FillChange(ctx, r, t, reply.GetWorkflow())
+			}, sites.member())
+		}),
+	}
+	cmd.Flags().Var((*cmdline.TextFlag)(&terms.Note), "note", "`TEXT` that says what went wrong, for the next try to read")
+	terms.Effects = effectFlags(c, cmd)
+	cmd.Flags().BoolVar(&terms.DryRun, "dry-run", false, "change nothing, and show the steps, effects and files that would change")
+	cmd.Flags().BoolVar(&restore, "restore", false, "restore its files now, on this machine")
+	dirs.add(cmd)
+	return cmd
+}
+
+func printRewindTrial(ctx context.Context, c *cli.Env, r *remote.Sidecar, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {
+	id, cut := trial.GetWorkflow().GetWorkflowId(), trial.GetCut()
+	if err := sites.compare(ctx, filesOf(r, id)); err != nil {
+		return err
+	}
+	return c.Print(trial, func(t *display.Table) {
+		t.Row(fmt.Sprintf("would rewind workflow %q to checkpoint %s", id, display.Checkpoint(cut.GetCheckpoint())))
+		t.Row("  would set aside " + display.Cut(cut))
+		if n := cut.GetSignalCount(); n > 0 {
+			t.Row("  would return " + display.Count(n, "signal") + " to the queue")
+		}
+		for _, s := range cut.GetCheckpoint().GetSnapshots() {
+			if !isWorkspace(s) {
+				t.Row(fmt.Sprintf("  its agent would restore the environment %q", s.GetEnvironment()))
+			}
+		}
+		display.FillCut(t, cut)
+		sites.fillPlans(t)
+		fillVerdict(t, cut)
+	}, sites.member())
+}

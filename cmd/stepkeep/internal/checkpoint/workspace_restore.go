@@ -1,0 +1,161 @@
+package checkpoint
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/stepkeep/stepkeep/client/workspace"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
+	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/shell"
+)
+
+func workspaceRestoreCommand(c *cli.Env) *cobra.Command {
+	var dirs dirFlag
+	cmd := &cobra.Command{
+		Use:   "restore ID",
+		Short: "Carry out the restore that a rewind, a fork or an undo has left pending",
+		Long: `Carry out the restore that a rewind, a fork or an undo has left pending. What the
+directory holds is saved first, for "stepkeep workspace undo". If this is cut
+off, run it again.`,
+		Example: `  stepkeep workspace restore job-1
+  stepkeep workspace restore job-1b --dir ./second-try`,
+		Args:              cmdline.ArgsOfUse,
+		ValidArgsFunction: c.CompleteArgs,
+		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
+			id := args[0]
+			ledger, err := r.Ledger(ctx, id)
+			if err != nil {
+				return err
+			}
+			w, pending := ledger.GetWorkflow(), ledger.GetRestore()
+			if pending == nil {
+				return fmt.Errorf("workflow %q has no restore pending; to take its files back to a checkpoint: %s", id, c.Suggest("rewind --restore", id, "CHECKPOINT"))
+			}
+			sites, err := dirs.locate(pending.GetPending())
+			if err != nil {
+				return err
+			} else if len(sites) == 0 {
+				return fmt.Errorf("environment %q of workflow %q is not a directory, so only its agent can restore it; run that", pending.GetPending()[0].GetEnvironment(), id)
+			}
+			if err := checkSites(ctx, c, r, w, sites); err != nil {
+				return err
+			}
+			return printRestore(ctx, c, r, id, pending, sites)
+		}),
+	}
+	dirs.add(cmd)
+	return cmd
+}
+
+// checkSites refuses a restore that would race an agent or miss its files. It is
+// recorded as done, so the agent would take the wrong files for the right ones.
+func checkSites(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkeepv1.Workflow, sites sites) error {
+	id := w.GetWorkflowId()
+	if w.GetOwner() != "" && len(sites) > 0 {
+		return fmt.Errorf("workflow %q is being executed, and its agent restores its own files; to do that from here, first: %s", id, c.Suggest("pause", id))
+	} else if err := sites.present(); err != nil || w.GetForkedFrom() == "" {
+		return err
+	}
+	// A fork's checkpoints name the original's directories.
+	original, err := findWorkspace(ctx, r, w.GetForkedFrom(), "")
+	if err != nil && !remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
+		return err
+	}
+	for _, s := range sites {
+		if !s.typed && slices.ContainsFunc(original.GetSnapshots(), func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }) {
+			return fmt.Errorf("workflow %q is a fork, and %q is the directory of its original, %q; say where its files go with --dir", id, s.Directory, w.GetForkedFrom())
+		}
+	}
+	return nil
+}
+
+func printRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, pending *stepkeepv1.Restore, sites sites) error {
+	restore, err := restoreFiles(ctx, c, r, id, pending, sites)
+	if err != nil {
+		return err
+	}
+	return c.Print(&stepkeepv1.RecordRestoreResponse{Restore: restore}, func(t *display.Table) {
+		t.Row(fmt.Sprintf("workflow %q, %s", id, display.Restore(restore)))
+		fillRestore(c, t, id, restore, sites)
+	}, sites.member())
+}
+
+// restoreFiles carries out the part of a restore that is at these sites, and returns it as it then stands.
+func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, restore *stepkeepv1.Restore, sites sites) (*stepkeepv1.Restore, error) {
+	record := func(request *stepkeepv1.RecordRestoreRequest) error {
+		request.WorkflowId, request.Restore = id, restore.GetNumber()
+		reply, err := r.Agent.RecordRestore(ctx, request)
+		restore = reply.GetRestore()
+		return r.Explain(err)
+	}
+	for _, s := range sites {
+		if !s.typed {
+			c.Warn("writing to %s, the directory on record", s.Directory)
+		}
+		dir := filesOf(r, id).Open(s.Directory, workspace.Continuing(restore))
+		err := s.compare(ctx, dir)
+		if err == nil {
+			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.Suggest("workspace restore"+sites.flags(), id))
+		}
+		s.Restored = true
+	}
+	return restore, nil
+}
+
+// restoreAndRecord takes dir to target, and passes each stage to record.
+func restoreAndRecord(ctx context.Context, dir *workspace.Dir, target *stepkeepv1.Snapshot, record func(*stepkeepv1.RecordRestoreRequest) error) error {
+	err := dir.Restore(ctx, target.GetBlob(), func(undo *stepkeepv1.BlobRef) error {
+		saved := &stepkeepv1.Snapshot{Environment: target.GetEnvironment(), Blob: undo, Directory: target.GetDirectory()}
+		return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Saved{Saved: saved}})
+	})
+	if err != nil {
+		return err
+	}
+	return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Restored{Restored: target.GetEnvironment()}})
+}
+
+// flags gives the --dir flags of the sites that are still to be restored.
+func (all sites) flags() (flags string) {
+	for _, s := range all {
+		if s.typed && !s.Restored {
+			flags += " --dir " + shell.Quote(s.Environment+"="+s.Directory)
+		}
+	}
+	return flags
+}
+
+// fillRestore says which files have gone back, and when the others will.
+func fillRestore(c *cli.Env, t *display.Table, id string, restore *stepkeepv1.Restore, sites sites) {
+	for _, s := range sites {
+		if !s.Restored {
+			t.Row(fmt.Sprintf("  the files in %s are unchanged: they go back when its agent next reaches the checkpoint, or now with: %s", s.Directory, c.Suggest("workspace restore", id)))
+			continue
+		}
+		t.Row(fmt.Sprintf("  restored %s: %s", s.Directory, cmp.Or(s.tally("created", "modified", "removed"), "no file had to change")))
+		for _, change := range s.Changes {
+			if change.Kind == workspace.Leave.String() {
+				t.Row(fmt.Sprintf("    left alone: %s (%s)", change.Path, change.Reason))
+			}
+		}
+		s.fillCommands(t)
+	}
+	for _, s := range restore.GetPending() {
+		if !isWorkspace(s) {
+			t.Row(fmt.Sprintf("  environment %q goes back when its agent next reaches the checkpoint", s.GetEnvironment()))
+		}
+	}
+	if len(restore.GetSaved()) > 0 {
+		t.Row("  to get back what was there: " + c.Suggest(fmt.Sprint("workspace undo --restore ", restore.GetNumber()), id))
+	}
+}

@@ -1,0 +1,2 @@
+// Package memory has the subcommands of "stepkeep memory", which read, write and govern namespaces.
+package memory
