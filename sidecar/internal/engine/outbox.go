@@ -131,5 +131,5 @@ func (d *delivery) tellParent(ctx context.Context) error {
 			return err
 		}
 	}
-	return d.applyTo(ctx, parent, func(tx *workflow.Tx) { tx.Hear(d.report) })
+	return d.applyTo(ctx, parent, func(tx *workflow.Tx) { tx.ApplyReport(d.report) })
 }

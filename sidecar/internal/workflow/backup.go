@@ -13,7 +13,7 @@ func (s *State) Founded() bool { return s.record.GetCreated() != nil }
 // may have gone on. A body that was running may have, even in a parked workflow.
 func (tx *Tx) Imported() {
 	atRest := tx.Ended() || tx.record.GetPark() != nil && tx.record.GetRunningSteps() == 0
-	tx.moved()
+	tx.closeOldExecution()
 	if !atRest {
 		tx.parkBehind("was exported while it could still run")
 	}
@@ -25,14 +25,14 @@ func (tx *Tx) RestoredFromBackup() { tx.recovered("was restored from a backup") 
 // recovered takes in a history that may lack its end. Any workflow may have gone on
 // that could be resumed, as a failed one can.
 func (tx *Tx) recovered(how string) {
-	tx.moved()
+	tx.closeOldExecution()
 	if !tx.Ended() || tx.Status() == stateFailed {
 		tx.parkBehind(how)
 	}
 }
 
-// moved ends the execution that a workflow had where it came from.
-func (tx *Tx) moved() {
+// closeOldExecution ends the execution that a workflow had where it came from.
+func (tx *Tx) closeOldExecution() {
 	if tx.Owned() {
 		tx.closeExecution(pb.CloseCause_CLOSE_CAUSE_RELEASED)
 	}
@@ -88,8 +88,8 @@ func (s *State) mayHaveRun(step *storedv1.Step) bool {
 	return step.GetClearedSequence() < s.record.GetBehindSequence()
 }
 
-// doubt records the attempt that the history may lack, as one with no outcome.
-func (tx *Tx) doubt(claim *pb.Claim) {
+// recordLostAttempt records the attempt that the history may lack, as one with no outcome.
+func (tx *Tx) recordLostAttempt(claim *pb.Claim) {
 	tx.journalClaim(claim, nil)
 	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored, imported or salvaged, and this step may have run in the part of its history that is lost"}
 	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))

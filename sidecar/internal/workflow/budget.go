@@ -25,7 +25,7 @@ const (
 // RecordSpend adds to a total. It is never refused for the budget or for the
 // workflow's state: the money is gone either way.
 func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
-	if err := cmp.Or(tx.hold(lease), tx.roomForUnits(req.GetUnit())); err != nil {
+	if err := cmp.Or(tx.checkAndRenew(lease), tx.roomForUnits(req.GetUnit())); err != nil {
 		return nil, err
 	}
 	_, isReserved := tx.reservation(req.GetRequestId())
@@ -124,11 +124,11 @@ func (tx *Tx) setBudget(unit string, most float64) {
 
 // SetBudget sets a limit on an operator's word.
 func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error) {
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.roomForUnits(req.GetUnit())); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator(), tx.roomForUnits(req.GetUnit())); err != nil {
 		return nil, err
 	}
 	if most, ok := tx.record.GetBudgets()[req.GetUnit()]; !ok || most != req.GetLimit() {
-		if err := tx.unchanged(req.GetSeen(), tx.record.GetBudgetSequences()[req.GetUnit()], "another limit has been set"); err != nil {
+		if err := tx.checkUnchanged(req.GetSeen(), tx.record.GetBudgetSequences()[req.GetUnit()], "another limit has been set"); err != nil {
 			return nil, err
 		}
 		wasParked := tx.parkedForBudget()

@@ -64,7 +64,7 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	} else if err != nil {
 		n = uint64(cmp.Or(tx.head(namePrefix+ref), tx.step(ref).GetCheckpoint()))
 	}
-	c, absent := tx.readable(uint32(n))
+	c, absent := tx.tryCheckpoint(uint32(n))
 	saved := n != 0 && n <= uint64(tx.record.GetLastCheckpoint()) && tx.record.GetCreated().GetOrigin() == nil // a fork's numbers have gaps
 	if c != nil {
 		return c, nil
@@ -87,7 +87,7 @@ func (tx *Tx) liveCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 
 // SaveCheckpoint saves a checkpoint as a step, or returns the one on record.
 func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	} else if tx.Ended() {
 		return nil, tx.canceled()
@@ -102,26 +102,26 @@ func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.Sa
 		if err := tx.checkMatch(recorded, asked, nil); err != nil {
 			return nil, err
 		}
-		return tx.saved(step.GetCheckpoint()), nil
+		return tx.saveResponse(step.GetCheckpoint()), nil
 	}
 
 	if err := tx.admitNew(&pb.BeginStepRequest{ParentStepId: req.GetParentStepId()}, step); err != nil {
 		return nil, err
 	}
 	if req.GetPeek() {
-		return tx.peeked(), nil
+		return tx.peekResponse(), nil
 	}
 	if len(req.GetSnapshots()) > 0 {
-		if err := tx.atRest(id, req.GetSinceSequence()); err != nil {
+		if err := tx.checkNoBodyRuns(id, req.GetSinceSequence()); err != nil {
 			return nil, err
 		}
 	}
-	return tx.saved(tx.save(req, asked, tx.Version())), nil
+	return tx.saveResponse(tx.save(req, asked, tx.Version())), nil
 }
 
-// atRest refuses snapshots that a body may have run during, since the files and
+// checkNoBodyRuns refuses snapshots that a body may have run during, since the files and
 // the journal would disagree.
-func (tx *Tx) atRest(id string, since uint64) error {
+func (tx *Tx) checkNoBodyRuns(id string, since uint64) error {
 	tx.JournalClaims()
 	if tx.record.GetRunningSteps() > 0 || since != 0 && tx.record.GetBodySequence() > since {
 		return refusal.New(pb.Reason_REASON_INVALID,
@@ -130,13 +130,13 @@ func (tx *Tx) atRest(id string, since uint64) error {
 	return nil
 }
 
-// unowned readies the workflow for a call that has no lease. It creates the
+// prepareUnowned readies the workflow for a call that has no lease. It creates the
 // workflow if it is given an incarnation.
-func (tx *Tx) unowned(incarnation []byte) error {
+func (tx *Tx) prepareUnowned(incarnation []byte) error {
 	if tx.record == nil && incarnation != nil {
 		return tx.create(&pb.WorkflowCreated{Incarnation: incarnation}, nil)
 	}
-	if err := cmp.Or(tx.operate(), tx.copied()); err != nil {
+	if err := cmp.Or(tx.prepareForOperator(), tx.checkForkComplete()); err != nil {
 		return err
 	} else if tx.Owned() {
 		return tx.ownedRefusal()
@@ -144,7 +144,7 @@ func (tx *Tx) unowned(incarnation []byte) error {
 	return nil
 }
 
-func (s *State) notEnded(what string) error {
+func (s *State) checkNotEnded(what string) error {
 	if s.Ended() {
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so it takes no %s; use another ID, or see: %s", s.ID, s.stateName(), what, command("status", s.ID))
 	}
@@ -160,9 +160,9 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 				tx.ID, newest, req.GetIfNewest(), command("checkpoint", "load", tx.ID))
 		}
 		if req.GetPeek() {
-			return tx.peeked(), nil
+			return tx.peekResponse(), nil
 		}
-		if err := cmp.Or(tx.unowned(incarnation), tx.notEnded("checkpoint"), tx.runnable(), tx.restored(), tx.roomForStep(nil), tx.Source.Room()); err != nil {
+		if err := cmp.Or(tx.prepareUnowned(incarnation), tx.checkNotEnded("checkpoint"), tx.checkRunnable(), tx.checkRestored(), tx.roomForStep(nil), tx.Source.Room()); err != nil {
 			return nil, err
 		}
 		claim := &pb.Claim{StepId: fmt.Sprintf("#%d", tx.record.GetLastCheckpoint()+1), Kind: pb.StepKind_STEP_KIND_CHECKPOINT}
@@ -172,12 +172,12 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		n = tx.save(req, claim, req.GetVersion())
 	}
 	if req.GetComplete() && tx.Status() != stateCompleted {
-		if err := cmp.Or(tx.unowned(nil), tx.notEnded("result"), tx.mayComplete(n)); err != nil {
+		if err := cmp.Or(tx.prepareUnowned(nil), tx.checkNotEnded("result"), tx.mayComplete(n)); err != nil {
 			return nil, err
 		}
 		tx.end(&pb.WorkflowEnded{State: stateCompleted}, tx.Event(tx.checkpoint(n).GetSequence()).Payload)
 	}
-	return tx.saved(n), nil
+	return tx.saveResponse(n), nil
 }
 
 // mayComplete refuses what conclude would park for. An agent with no lease is there
@@ -191,7 +191,7 @@ func (tx *Tx) mayComplete(n uint32) error {
 	if id, ok := tx.firstUncertain(); ok {
 		why = tx.uncertainMessage(id)
 	} else if c := tx.firstUnverified(); c != nil {
-		why = tx.doubtMessage(c, "cannot complete")
+		why = tx.untrustedMessage(c, "cannot complete")
 		if c.GetNumber() == n {
 			why += "; then complete it with a checkpoint of a name that the plan does not have"
 		}
@@ -204,7 +204,7 @@ func (tx *Tx) mayComplete(n uint32) error {
 // save emits a checkpoint. Its snapshots are the events that follow it at once.
 func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version string) uint32 {
 	n, name := tx.record.GetLastCheckpoint()+1, cmp.Or(req.GetName(), "checkpoint")
-	tx.stamp(claim, tx.step(claim.GetStepId()))
+	tx.assignAttempt(claim, tx.step(claim.GetStepId()))
 	saved := &pb.CheckpointSaved{
 		Claim: claim, Checkpoint: n, Name: name, LastCompletedStep: cmp.Or(req.GetLastCompletedStep(), tx.lastCompletedStep()), Version: version,
 		ValidFor: req.GetValidFor(), Fingerprint: tx.planned(name).GetFingerprint(), RequestId: req.GetRequestId(), Audited: req.GetAudited(),
@@ -227,7 +227,7 @@ func (tx *Tx) lastCompletedStep() string {
 			return stepNamedBy(e.Change)
 		}
 	}
-	c, _ := tx.readable(tx.record.GetCheckpoint())
+	c, _ := tx.tryCheckpoint(tx.record.GetCheckpoint())
 	return c.GetSaved().GetLastCompletedStep()
 }
 
@@ -253,7 +253,7 @@ func (tx *Tx) applyCheckpoint(e txn.Event, saved *pb.CheckpointSaved) {
 	})
 	r.LastCheckpoint, r.Checkpoint, r.ResultSequence = n, n, 0
 	tx.updateDoubt()
-	tx.applyFruit()
+	tx.applyProgressMade()
 }
 
 // unchain takes the newest checkpoint off its chains.
@@ -265,12 +265,12 @@ func (tx *Tx) unchain(c *storedv1.Checkpoint) {
 	tx.record.Checkpoint, tx.record.SnapshotCheckpoint, c.SetAside = c.GetPrevious(), c.GetPreviousWithSnapshots(), true
 }
 
-func (tx *Tx) peeked() *pb.SaveCheckpointResponse {
+func (tx *Tx) peekResponse() *pb.SaveCheckpointResponse {
 	return &pb.SaveCheckpointResponse{Sequence: tx.Sequence(), Bases: tx.bases()}
 }
 
-func (tx *Tx) saved(n uint32) *pb.SaveCheckpointResponse {
-	c, _ := tx.readable(n)
+func (tx *Tx) saveResponse(n uint32) *pb.SaveCheckpointResponse {
+	c, _ := tx.tryCheckpoint(n)
 	if c == nil { // a loop that has fallen back must get past it
 		return &pb.SaveCheckpointResponse{Checkpoint: tx.examine(n, nil)}
 	}

@@ -88,17 +88,17 @@ func (tx *Tx) trustworthy(c *storedv1.Checkpoint) bool {
 func (tx *Tx) parkIfInDoubt() {
 	if t := tx.record.GetDoubtTime(); t != 0 && t <= tx.record.GetExecution().GetOpenTime() {
 		c := tx.checkpointSummary(tx.checkpoint(tx.record.GetCheckpoint()))
-		tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.doubtMessage(c, "cannot go on"))
+		tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.untrustedMessage(c, "cannot go on"))
 	}
 }
 
-func (tx *Tx) doubtMessage(c *pb.Checkpoint, consequence string) string {
+func (tx *Tx) untrustedMessage(c *pb.Checkpoint, consequence string) string {
 	if c.GetNumber() == 0 {
 		return fmt.Sprintf("workflow %q %s: its plan requires checkpoint %q, which it has not reached; run code that saves it, or: %s",
 			tx.ID, consequence, c.GetName(), command("cancel", tx.ID))
 	}
 	verify := []string{"checkpoint", "verify", tx.ID, decimal(c.GetNumber())}
-	entry, _ := tx.readable(c.GetNumber())
+	entry, _ := tx.tryCheckpoint(c.GetNumber())
 	needed := missingEvidence(tx.planned(c.GetName()), entry.GetEvidenceKeys()) // a new audit takes the place of the last, evidence and all
 	for _, key := range needed[:min(len(needed), 3)] {
 		verify = append(verify, "--evidence", key+"=...")
@@ -113,13 +113,13 @@ func (tx *Tx) doubtMessage(c *pb.Checkpoint, consequence string) string {
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
 
-// A testimony is the payload of evidence or of an audit.
-type testimony struct {
+// An auditPayload is the payload of evidence or of an audit.
+type auditPayload struct {
 	Reason   string            `json:"reason,omitempty"`
 	Evidence map[string]string `json:"evidence,omitempty"`
 }
 
-func (t testimony) payload() txn.Payload {
+func (t auditPayload) payload() txn.Payload {
 	b, _ := json.Marshal(t) // strings always encode
 	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, b)
 }
@@ -132,7 +132,7 @@ func evidenceKeys(evidence map[string]string) []string {
 func (tx *Tx) giveEvidence(n uint32, evidence map[string]string) {
 	if len(evidence) > 0 {
 		given := &pb.EvidenceGiven{Checkpoint: n, Keys: evidenceKeys(evidence)}
-		tx.emit(&pb.Change{Kind: &pb.Change_EvidenceGiven{EvidenceGiven: given}}, testimony{Evidence: evidence}.payload())
+		tx.emit(&pb.Change{Kind: &pb.Change_EvidenceGiven{EvidenceGiven: given}}, auditPayload{Evidence: evidence}.payload())
 	}
 }
 
@@ -147,7 +147,7 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	if summary.GetDamage() != "" {
 		return summary
 	}
-	var t testimony
+	var t auditPayload
 	for _, sequence := range []uint64{c.GetEvidenceSequence(), c.GetAuditSequence()} {
 		if sequence != 0 && json.Unmarshal(tx.ReadPayload(sequence), &t) != nil { // the second overlays the first
 			tx.FailDamaged("the evidence of checkpoint " + decimal(numberOf(c)))
@@ -157,8 +157,8 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	return summary
 }
 
-// lacks says what required evidence a pass would leave missing, if any.
-func (tx *Tx) lacks(c *storedv1.Checkpoint, f *pb.Finding) string {
+// missingForPass says what required evidence a pass would leave missing, if any.
+func (tx *Tx) missingForPass(c *storedv1.Checkpoint, f *pb.Finding) string {
 	missing := missingEvidence(tx.planned(c.GetSaved().GetName()), c.GetEvidenceKeys(), evidenceKeys(f.GetEvidence()))
 	if !f.GetPassed() || missing == nil {
 		return ""
@@ -168,7 +168,7 @@ func (tx *Tx) lacks(c *storedv1.Checkpoint, f *pb.Finding) string {
 
 // AuditCheckpoint verifies or rejects a checkpoint on the word of someone outside the workflow.
 func (tx *Tx) AuditCheckpoint(req *pb.AuditCheckpointRequest) (*pb.AuditCheckpointResponse, error) {
-	if err := cmp.Or(tx.operate(), tx.copied()); err != nil {
+	if err := cmp.Or(tx.prepareForOperator(), tx.checkForkComplete()); err != nil {
 		return nil, err
 	}
 	c, err := tx.liveCheckpoint(req.GetCheckpoint())
@@ -176,7 +176,7 @@ func (tx *Tx) AuditCheckpoint(req *pb.AuditCheckpointRequest) (*pb.AuditCheckpoi
 		return nil, err
 	}
 	if f := req.GetFinding(); !tx.Served(auditing, req.GetRequestId()) {
-		if lack := tx.lacks(c, f); lack != "" {
+		if lack := tx.missingForPass(c, f); lack != "" {
 			return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %d of workflow %q cannot be verified: %s; give each with --evidence KEY=VALUE", numberOf(c), tx.ID, lack)
 		}
 		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: cmp.Or(req.GetAuditedBy(), tx.Actor), RequestId: req.GetRequestId()})
@@ -196,7 +196,7 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 		return txn.Payload{}, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
 	}
 	f := a.GetFinding()
-	if lack := tx.lacks(c, f); lack != "" {
+	if lack := tx.missingForPass(c, f); lack != "" {
 		f = &pb.Finding{Reason: "the audit passed, but " + lack, Evidence: f.GetEvidence()}
 	}
 	if state := tx.trust(c); c.GetAudit().GetStepId() == "" && (state == rejected || state == verified) { // the workflow does not overrule an outsider
@@ -214,7 +214,7 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 func (tx *Tx) audit(c *storedv1.Checkpoint, f *pb.Finding, a *pb.CheckpointAudited) {
 	a.Checkpoint, a.Passed, a.Keys, a.AuditTime = numberOf(c), f.GetPassed(), evidenceKeys(f.GetEvidence()), timestamppb.New(tx.Now)
 	a.Fingerprint = tx.planned(c.GetSaved().GetName()).GetFingerprint()
-	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointAudited{CheckpointAudited: a}}, testimony{f.GetReason(), f.GetEvidence()}.payload())
+	tx.emit(&pb.Change{Kind: &pb.Change_CheckpointAudited{CheckpointAudited: a}}, auditPayload{f.GetReason(), f.GetEvidence()}.payload())
 }
 
 func (tx *Tx) applyAudited(e txn.Event, a *pb.CheckpointAudited) {

@@ -134,17 +134,17 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 		return pb.ResumeDecision_RESUME_DECISION_RECONCILE, tx.uncertainMessage(id), []string{"steps", tx.ID, id}
 	case len(l.GetExtraEffects()) > 0:
 		effect := l.GetExtraEffects()[0]
-		return needsPerson, tx.extraMessage(effect.GetStepId(), effect.GetAttempt()), tx.lookAtExtra(effect)
+		return needsPerson, tx.extraMessage(effect.GetStepId(), effect.GetAttempt()), tx.showExtraCommand(effect)
 	case tx.Ended() && tx.Status() != stateFailed:
 		return pb.ResumeDecision_RESUME_DECISION_DONE, "it is " + tx.stateName(), []string{"steps", tx.ID}
 	case tx.copying():
-		return needsPerson, tx.copied().Error(), tx.forkWords()
+		return needsPerson, tx.checkForkComplete().Error(), tx.forkWords()
 	case tx.record.GetUndoing():
 		return needsPerson, tx.restoringMessage(), []string{"workspace", "restore", tx.ID}
 	case resumesFromDoubt && (l.GetRestore() == nil || park != nil):
-		return reverify, tx.doubtMessage(newest, "cannot go on"), tx.lookAt(newest, l.GetTrusted())
+		return reverify, tx.untrustedMessage(newest, "cannot go on"), tx.showCommand(newest, l.GetTrusted())
 	case park.GetReason() == pb.ParkReason_PARK_REASON_UNVERIFIED:
-		return reverify, park.GetMessage(), tx.lookAt(tx.firstUnverified(), l.GetTrusted())
+		return reverify, park.GetMessage(), tx.showCommand(tx.firstUnverified(), l.GetTrusted())
 	case tx.Status() == stateFailed && tx.HoldsWrite():
 		return pb.ResumeDecision_RESUME_DECISION_DONE, "its write did not take effect", []string{"steps", tx.ID}
 	case tx.Status() == stateFailed:
@@ -181,8 +181,8 @@ const (
 	needsPerson = pb.ResumeDecision_RESUME_DECISION_NEEDS_PERSON
 )
 
-// lookAt returns the command that shows a doubtful checkpoint, or the way back from a rejected one.
-func (tx *Tx) lookAt(c, trusted *pb.Checkpoint) []string {
+// showCommand returns the command that shows a doubtful checkpoint, or the way back from a rejected one.
+func (tx *Tx) showCommand(c, trusted *pb.Checkpoint) []string {
 	switch {
 	case c.GetNumber() == 0:
 		return []string{"steps", tx.ID} // it has not been reached

@@ -28,7 +28,7 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 			n, previous = tx.head(loopPrefix+loopID), (*storedv1.Checkpoint).GetPreviousOfLoop
 		}
 		for linked := true; n != 0 && tx.Err() == nil; {
-			switch c, absent := tx.readable(n); {
+			switch c, absent := tx.tryCheckpoint(n); {
 			case c == nil && (linked || !absent):
 				if !yield(n, nil) {
 					return
@@ -45,8 +45,8 @@ func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 	}
 }
 
-// readable returns a checkpoint's entry, or nil if that is absent or damaged.
-func (tx *Tx) readable(n uint32) (_ *storedv1.Checkpoint, absent bool) {
+// tryCheckpoint returns a checkpoint's entry, or nil if that is absent or damaged.
+func (tx *Tx) tryCheckpoint(n uint32) (_ *storedv1.Checkpoint, absent bool) {
 	b, err := tx.TryGet(checkpointKey(n))
 	tx.damage(err)
 	if err != nil || proto.Unmarshal(b, &storedv1.Checkpoint{}) != nil {
@@ -61,7 +61,7 @@ func (tx *Tx) readable(n uint32) (_ *storedv1.Checkpoint, absent bool) {
 
 // listed describes a checkpoint with its evidence, or with the damage to its entry.
 func (tx *Tx) listed(n uint32) *pb.Checkpoint {
-	if c, _ := tx.readable(n); c != nil {
+	if c, _ := tx.tryCheckpoint(n); c != nil {
 		return tx.withEvidence(c)
 	}
 	return tx.examine(n, nil)
@@ -103,8 +103,8 @@ func (tx *Tx) examine(n uint32, c *storedv1.Checkpoint) *pb.Checkpoint {
 	return summary
 }
 
-// whole refuses a checkpoint that is damaged.
-func (tx *Tx) whole(c *storedv1.Checkpoint) error {
+// checkUndamaged refuses a checkpoint that is damaged.
+func (tx *Tx) checkUndamaged(c *storedv1.Checkpoint) error {
 	if damage := tx.examine(numberOf(c), c).GetDamage(); damage != "" {
 		return refusal.New(pb.Reason_REASON_DAMAGED, "checkpoint %d of workflow %q cannot be used: %s; choose an earlier one from: %s",
 			numberOf(c), tx.ID, damage, command("checkpoint", "list", tx.ID))
@@ -130,7 +130,7 @@ func (tx *Tx) newest(loopID string, willDo func(*storedv1.Checkpoint) bool) (_ *
 
 // LoadCheckpoint returns a state to go on from.
 func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
-	if err := cmp.Or(tx.Exists(), tx.copied()); err != nil {
+	if err := cmp.Or(tx.Exists(), tx.checkForkComplete()); err != nil {
 		return nil, err
 	}
 	var c *storedv1.Checkpoint
@@ -140,12 +140,12 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	case req.GetCheckpoint() != "":
 		c, err = tx.findCheckpoint(req.GetCheckpoint())
 		if err == nil {
-			err = tx.whole(c)
+			err = tx.checkUndamaged(c)
 		}
 	case req.GetLoopId() != "": // freshness never changes a replay
 		c, skipped = tx.newest(req.GetLoopId(), func(*storedv1.Checkpoint) bool { return true })
 	case tx.record.GetRestoring(): // its state has gone back, and its files have not
-		err = tx.restored()
+		err = tx.checkRestored()
 	default:
 		c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) })
 		if c == nil {
@@ -176,7 +176,7 @@ func (tx *Tx) snapshotSkipped(loopID string, n uint32) *pb.Checkpoint {
 	if loopID == "" || m == 0 || m >= n || m == r.GetExcusedCheckpoint() || r.GetRestoring() {
 		return nil
 	}
-	if c, _ := tx.readable(m); strings.HasPrefix(c.GetSaved().GetClaim().GetStepId(), loopID+"/") {
+	if c, _ := tx.tryCheckpoint(m); strings.HasPrefix(c.GetSaved().GetClaim().GetStepId(), loopID+"/") {
 		return tx.checkpointSummary(c)
 	}
 	return nil
@@ -190,7 +190,7 @@ func (tx *Tx) snapshotEnclosed() *storedv1.Checkpoint {
 	if n == 0 || n == r.GetExcusedCheckpoint() || r.GetRestoring() {
 		return nil
 	}
-	c, _ := tx.readable(n)
+	c, _ := tx.tryCheckpoint(n)
 	hasOutcome := func(id string) bool { return isPlain(tx.step(id)) && isRecorded(tx.step(id)) }
 	if parent := c.GetSaved().GetClaim().GetParentStepId(); parent != "" && anyScope(parent+"/", hasOutcome) {
 		return c
@@ -242,7 +242,7 @@ func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2
 			}
 			n, _ := txn.SplitNumber(key[len(checkpointPrefix):])
 			var listed *pb.Checkpoint
-			c, _ := tx.readable(uint32(^n))
+			c, _ := tx.tryCheckpoint(uint32(^n))
 			if c == nil || (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
 				listed = tx.listed(uint32(^n))
 			}

@@ -15,11 +15,11 @@ import (
 
 // plan returns the plan, or nil. It is the Tx's own: do not change it.
 func (tx *Tx) plan() *pb.Plan {
-	if tx.thePlan == nil && tx.record.GetPlanned() {
-		tx.thePlan = &pb.Plan{}
-		tx.GetMessage(planKey, tx.thePlan)
+	if tx.cachedPlan == nil && tx.record.GetPlanned() {
+		tx.cachedPlan = &pb.Plan{}
+		tx.GetMessage(planKey, tx.cachedPlan)
 	}
-	return tx.thePlan
+	return tx.cachedPlan
 }
 
 // planned returns what the plan says of a name, or nil.
@@ -36,7 +36,7 @@ func plannedIn(plan *pb.Plan, name string) *pb.PlannedCheckpoint {
 
 // DeclarePlan declares a plan for the holder of the lease.
 func (tx *Tx) DeclarePlan(lease Lease, req *pb.DeclarePlanRequest) (*pb.DeclarePlanResponse, error) {
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	} else if tx.Ended() {
 		return nil, tx.canceled()
@@ -47,7 +47,7 @@ func (tx *Tx) DeclarePlan(lease Lease, req *pb.DeclarePlanRequest) (*pb.DeclareP
 
 // DeclarePlanUnowned declares a plan for an agent that holds no lease.
 func (tx *Tx) DeclarePlanUnowned(plan *pb.Plan, incarnation []byte) (*pb.DeclarePlanResponse, error) {
-	if err := cmp.Or(tx.unowned(incarnation), tx.notEnded("plan")); err != nil {
+	if err := cmp.Or(tx.prepareUnowned(incarnation), tx.checkNotEnded("plan")); err != nil {
 		return nil, err
 	}
 	return tx.declare(plan)
@@ -102,7 +102,7 @@ func shortest(a, b *durationpb.Duration) time.Duration {
 }
 
 func (tx *Tx) applyPlan(plan *pb.Plan) {
-	tx.record.Planned, tx.thePlan = true, plan
+	tx.record.Planned, tx.cachedPlan = true, plan
 	tx.PutMessage(planKey, plan)
 	tx.updateDoubt()
 }

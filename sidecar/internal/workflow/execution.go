@@ -37,8 +37,8 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		}
 	}
 	if req.GetRequestId() != "" && tx.opened() != nil && !tx.Ended() {
-		if lease := newLease(tx.ID, tx.opened().GetLeaseSalt(), req.GetRequestId()); tx.hold(lease) == nil {
-			return tx.leased(req, lease), nil
+		if lease := newLease(tx.ID, tx.opened().GetLeaseSalt(), req.GetRequestId()); tx.checkAndRenew(lease) == nil {
+			return tx.leaseResponse(req, lease), nil
 		}
 	}
 	tx.Tick()
@@ -52,7 +52,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	}
 	resumes := req.GetResumeFailed() && !spent && !tx.Owned() && !tx.onHold() && (tx.Status() == stateFailed || tx.Status() == stateParked)
 	if resumes || !tx.Ended() && !tx.Owned() {
-		if err := cmp.Or(tx.runnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
+		if err := cmp.Or(tx.checkRunnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
 			return nil, err
 		}
 	}
@@ -89,18 +89,18 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		Changes:       knownChanges(req.GetChanges()),
 	}}}, txn.Payload{})
 	tx.addBudgets(req.GetBudgets())
-	return tx.leased(req, lease), tx.hold(lease)
+	return tx.leaseResponse(req, lease), tx.checkAndRenew(lease)
 }
 
-// runnable refuses a workflow that no agent may take up as it is.
-func (tx *Tx) runnable() error {
+// checkRunnable refuses a workflow that no agent may take up as it is.
+func (tx *Tx) checkRunnable() error {
 	switch {
 	case tx.HoldsWrite():
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q only holds a write to memory; write again with: stepkeep memory put", tx.ID)
 	case tx.record.GetUndoing():
-		return tx.restored()
+		return tx.checkRestored()
 	}
-	return tx.copied()
+	return tx.checkForkComplete()
 }
 
 // create makes the workflow, or checks that its ID is bound to the same work.
@@ -128,7 +128,7 @@ func (tx *Tx) create(created *pb.WorkflowCreated, input *pb.Value) error {
 	return nil
 }
 
-func (tx *Tx) leased(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowResponse {
+func (tx *Tx) leaseResponse(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWorkflowResponse {
 	resp := &pb.OpenWorkflowResponse{
 		Lease:          lease.Token,
 		State:          stateRunning,
@@ -167,7 +167,7 @@ func (s *State) Busy() bool { return s.Owned() && !s.Ended() && !s.needsPerson()
 func (tx *Tx) CloseWorkflow(lease Lease, req *pb.CloseWorkflowRequest) (*pb.CloseWorkflowResponse, error) {
 	payload := outcomePayload(req.GetResult(), req.GetError())
 	ends := payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED
-	if err := tx.hold(lease); err == nil {
+	if err := tx.checkAndRenew(lease); err == nil {
 		tx.close(req, payload, ends)
 	} else if !tx.issued(lease) {
 		return nil, err
@@ -196,7 +196,7 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload txn.Payload, ends bool
 		return
 	}
 	if m := req.GetMismatch(); m != nil {
-		tx.parkUnfit(m)
+		tx.parkReportedMismatch(m)
 	}
 	if fault := req.GetEnvironmentFault(); fault != nil {
 		tx.parkEnvironment(fault)
@@ -210,11 +210,11 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload txn.Payload, ends bool
 	if payload.IsError() {
 		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
 	}
-	tx.conclude(ended, payload, req.GetUnreachedStepIds())
+	tx.endOrPark(ended, payload, req.GetUnreachedStepIds())
 }
 
-// conclude ends the workflow on its agent's word, or parks it if that will not do.
-func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome txn.Payload, unreached []string) {
+// endOrPark ends the workflow on its agent's word, or parks it if that will not do.
+func (tx *Tx) endOrPark(ended *pb.WorkflowEnded, outcome txn.Payload, unreached []string) {
 	if id, ok := tx.firstUncertain(); ok {
 		tx.parkUncertain(id)
 	}
@@ -225,7 +225,7 @@ func (tx *Tx) conclude(ended *pb.WorkflowEnded, outcome txn.Payload, unreached [
 		tx.parkIfUnreached(unreached)
 		tx.parkIfInDoubt()
 		if c := tx.firstUnverified(); c != nil {
-			tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.doubtMessage(c, "cannot complete"))
+			tx.park(pb.ParkReason_PARK_REASON_UNVERIFIED, c.GetStepId(), "%s", tx.untrustedMessage(c, "cannot complete"))
 		}
 	}
 	if !tx.Ended() && tx.record.GetPark() == nil {
@@ -379,7 +379,7 @@ func (tx *Tx) parkCrashLoop(diedIn []string) {
 
 // ReportProgress records progress, unless it is what is recorded already, or older.
 func (tx *Tx) ReportProgress(lease Lease, req *pb.ReportProgressRequest) (*pb.ReportProgressResponse, error) {
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	}
 	progress := req.GetProgress()

@@ -93,8 +93,8 @@ func requestDigest(requestID string) []byte {
 
 const digestSize = 16
 
-// sameAs refuses a command that was meant for an earlier workflow with this ID.
-func (s *State) sameAs(seen *pb.Seen) error {
+// checkSameWorkflow refuses a command that was meant for an earlier workflow with this ID.
+func (s *State) checkSameWorkflow(seen *pb.Seen) error {
 	if err := s.Exists(); err != nil || seen == nil || nanos(seen.GetCreateTime()) == s.record.GetCreateTime() {
 		return err
 	} else if seen.GetCreateTime() == nil {
@@ -103,8 +103,8 @@ func (s *State) sameAs(seen *pb.Seen) error {
 	return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has been deleted and made anew since this command was given; see: %s", s.ID, command("status", s.ID))
 }
 
-// unchanged refuses a command that was given before the event that changed what it is about.
-func (s *State) unchanged(seen *pb.Seen, changed uint64, how string) error {
+// checkUnchanged refuses a command that was given before the event that changed what it is about.
+func (s *State) checkUnchanged(seen *pb.Seen, changed uint64, how string) error {
 	if seen == nil || changed <= seen.GetSequence() {
 		return nil
 	}

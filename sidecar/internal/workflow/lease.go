@@ -93,8 +93,8 @@ func (s *State) Grace() time.Duration {
 // LeaseTTL is how long a call keeps the lease of the newest execution.
 func (s *State) LeaseTTL() time.Duration { return s.opened().GetLeaseTtl().AsDuration() }
 
-// hold checks a lease and renews it.
-func (tx *Tx) hold(lease Lease) error {
+// checkAndRenew checks a lease and renews it.
+func (tx *Tx) checkAndRenew(lease Lease) error {
 	if tx.issued(lease) && tx.lapsed() {
 		tx.emit(&pb.Change{Kind: &pb.Change_ExecutionReattached{ExecutionReattached: &pb.ExecutionReattached{}}}, txn.Payload{})
 	}
@@ -115,7 +115,7 @@ func (s *State) leaseLost(lease Lease) error {
 
 // RenewLease keeps a lease for another TTL.
 func (tx *Tx) RenewLease(lease Lease) (*pb.RenewLeaseResponse, error) {
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	}
 	return &pb.RenewLeaseResponse{State: tx.Status()}, nil

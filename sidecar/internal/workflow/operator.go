@@ -10,9 +10,9 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// operate readies the workflow for an operator's command, which should find an
+// prepareForOperator readies the workflow for an operator's command, which should find an
 // expired lease gone and every running step on record.
-func (tx *Tx) operate() error {
+func (tx *Tx) prepareForOperator() error {
 	if err := tx.Exists(); err != nil {
 		return err
 	}
@@ -24,7 +24,7 @@ func (tx *Tx) operate() error {
 // ResolveStep settles a step on an operator's word.
 func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator()); err != nil {
 		return nil, err
 	}
 	if req.GetAcknowledge() {
@@ -44,7 +44,7 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
 	if !resent && !standing {
 		changed := max(step.GetClaim().GetBeginSequence()+1, step.GetRetrySequence(), step.GetPayloadSequence())
-		if err := cmp.Or(tx.unchanged(req.GetSeen(), changed, "step "+quote(id)+" has moved on"), tx.resolvable(req, step, mismatched)); err != nil {
+		if err := cmp.Or(tx.checkUnchanged(req.GetSeen(), changed, "step "+quote(id)+" has moved on"), tx.resolvable(req, step, mismatched)); err != nil {
 			return nil, err
 		}
 		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_DONE, Note: req.GetNote(), RequestId: req.GetRequestId()}
@@ -69,7 +69,7 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is a checkpoint, which has no other outcome; run the code that saved it, or go back before it with: %s CHECKPOINT",
 			id, tx.ID, command("rewind", tx.ID))
 	case tx.HoldsWrite() && state != waiting:
-		return tx.runnable()
+		return tx.checkRunnable()
 	case state == waiting && step.GetApprovalId() != "" && !mismatched:
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
 			id, tx.ID, command("approve", step.GetApprovalId()), command("deny", step.GetApprovalId()))
@@ -139,12 +139,12 @@ func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 // ResumeWorkflow reopens a parked or failed workflow.
 func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
 	changed := max(tx.record.GetStopSequence(), tx.record.GetResumeSequence()) // before this call finds a lease expired
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator()); err != nil {
 		return nil, err
 	}
 	if tx.Served(resuming, req.GetRequestId()) {
 		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
-	} else if err := tx.unchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
+	} else if err := tx.checkUnchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
 		return nil, err
 	}
 	if tx.Ended() && tx.Status() != stateFailed {
@@ -155,7 +155,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	if tx.parkedForBudget() {
 		return nil, tx.parkRefusal()
 	} else if tx.Ended() && tx.HoldsWrite() {
-		return nil, tx.runnable()
+		return nil, tx.checkRunnable()
 	}
 	if id, ok := tx.firstUncertain(); ok && req.GetCaughtUp() && tx.record.GetNewKeys() { // the destination would then be asked under the wrong key
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "it has not caught up while %s", tx.uncertainMessage(id))
@@ -186,7 +186,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		ids = tx.withCutOffs(ids)
 	}
 
-	excused := tx.parkedForMissing() || tx.forkMovesIn() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
+	excused := tx.parkedForMissing() || tx.forkAwaitsDirectory() && tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT
 	tx.resume(ids, &pb.WorkflowResumed{RequestId: req.GetRequestId(), Excused: excused, CaughtUp: req.GetCaughtUp() && tx.behind()})
 	resp := &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}
 	for _, id := range ids[:min(len(ids), maxListedSteps)] {
@@ -269,7 +269,7 @@ func (tx *Tx) applyResumed(e txn.Event, resumed *pb.WorkflowResumed) {
 
 // PauseWorkflow parks the workflow at its next step, or now if it has no owner.
 func (tx *Tx) PauseWorkflow(req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.unchanged(req.GetSeen(), tx.record.GetResumeSequence(), "the workflow has been resumed")); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator(), tx.checkUnchanged(req.GetSeen(), tx.record.GetResumeSequence(), "the workflow has been resumed")); err != nil {
 		return nil, err
 	}
 	if tx.Ended() {
@@ -287,7 +287,7 @@ func (tx *Tx) PauseWorkflow(req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResp
 // CancelWorkflow ends the workflow for good. An owner keeps its lease, to record
 // the steps under way.
 func (tx *Tx) CancelWorkflow(req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowResponse, error) {
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate()); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator()); err != nil {
 		return nil, err
 	}
 	if !tx.Ended() {
@@ -305,7 +305,7 @@ func (tx *Tx) cancel(reason string) {
 
 // DeleteWorkflow removes an ended workflow.
 func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowResponse, error) {
-	if err := tx.sameAs(req.GetSeen()); err != nil {
+	if err := tx.checkSameWorkflow(req.GetSeen()); err != nil {
 		return nil, err
 	}
 	if !tx.Ended() {

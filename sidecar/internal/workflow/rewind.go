@@ -23,7 +23,7 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 	terms := req.GetTerms()
 	if tx.Served(rewinding, terms.GetRequestId()) {
 		return &pb.RewindResponse{}, nil
-	} else if err := tx.hold(lease); err != nil {
+	} else if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	} else if tx.Ended() {
 		return nil, tx.canceled()
@@ -50,13 +50,13 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 
 // RewindWorkflow takes a workflow back on an operator's word.
 func (tx *Tx) RewindWorkflow(req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowResponse, error) {
-	if err := cmp.Or(tx.sameAs(req.GetSeen()), tx.operate(), tx.copied()); err != nil {
+	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator(), tx.checkForkComplete()); err != nil {
 		return nil, err
 	}
 	resp, terms := &pb.RewindWorkflowResponse{}, req.GetTerms()
 	if !tx.Served(rewinding, terms.GetRequestId()) {
 		c, err := tx.rewindCut(terms)
-		if err := cmp.Or(tx.unchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"), err); err != nil {
+		if err := cmp.Or(tx.checkUnchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"), err); err != nil {
 			return nil, err
 		}
 		if tx.Ended() && tx.Status() != stateFailed {
@@ -96,7 +96,7 @@ func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
 	checkpoint, err := tx.liveCheckpoint(terms.GetCheckpoint())
 	if err != nil {
 		return nil, err
-	} else if err := tx.whole(checkpoint); err != nil {
+	} else if err := tx.checkUndamaged(checkpoint); err != nil {
 		return nil, err
 	}
 	c, err := tx.cutAt(checkpoint, terms.GetEffects())
@@ -123,7 +123,7 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 		tx.dropKept(sequence)
 	}
 	for _, id := range tx.toKeep(c) {
-		kept := tx.keeping(c, id)
+		kept := tx.keptEvent(c, id)
 		tx.emit(kept.Change, kept.Payload)
 	}
 	steps := map[bool][]string{} // by whether their signals stay taken

@@ -40,8 +40,8 @@ func (tx *Tx) kept(sequence uint64) *pb.EffectKept {
 	return kept
 }
 
-// unmet returns the events that kept those effects, up to the start of this decision.
-func (tx *Tx) unmet() (sequences []uint64) {
+// unmatchedKept returns the events that kept those effects, up to the start of this decision.
+func (tx *Tx) unmatchedKept() (sequences []uint64) {
 	if tx.record.GetKeptEffects() == 0 {
 		return nil
 	}
@@ -53,9 +53,9 @@ func (tx *Tx) unmet() (sequences []uint64) {
 	return sequences
 }
 
-// keeping returns the event that keeps a step's effect. A guarded step keeps its
+// keptEvent returns the event that keeps a step's effect. A guarded step keeps its
 // key, under which the destination knows it. A renamed step is kept under its new name.
-func (tx *Tx) keeping(c *cut, id string) txn.Event {
+func (tx *Tx) keptEvent(c *cut, id string) txn.Event {
 	step := tx.step(id)
 	callID := tx.nameGiven(id, step)
 	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), callID), ChildWorkflowId: step.GetChildWorkflowId()}
@@ -103,7 +103,7 @@ func memoryTarget(namespace, key string) []byte {
 // supersede drops the writes to a key that were kept before an event. The key no
 // longer has what they wrote, so a step that asks for one must write again.
 func (tx *Tx) supersede(target []byte, before uint64) {
-	for _, sequence := range tx.unmet() {
+	for _, sequence := range tx.unmatchedKept() {
 		if sequence < before && len(target) > 0 && slices.Equal(tx.kept(sequence).GetClaim().GetMemoryTarget(), target) {
 			tx.dropKept(sequence)
 		}

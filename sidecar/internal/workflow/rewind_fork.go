@@ -33,9 +33,9 @@ type Fork struct {
 // Fork works out a copy. It changes nothing.
 func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, error) {
 	checkpoint, err := tx.liveCheckpoint(req.GetCheckpoint())
-	if err := cmp.Or(tx.copied(), err); err != nil {
+	if err := cmp.Or(tx.checkForkComplete(), err); err != nil {
 		return nil, err
-	} else if err := tx.whole(checkpoint); err != nil {
+	} else if err := tx.checkUndamaged(checkpoint); err != nil {
 		return nil, err
 	}
 	c, err := tx.cutAt(checkpoint, req.GetEffects())
@@ -119,13 +119,13 @@ func matchesOf(id string, step *storedv1.Step) (events []txn.Event) {
 // original can meet a kept effect while a copy lies cut off.
 func (f *Fork) Closing() (events []txn.Event) {
 	tx := f.original
-	for _, sequence := range tx.unmet() {
+	for _, sequence := range tx.unmatchedKept() {
 		if !slices.Contains(f.cut.dropped, sequence) {
 			events = append(events, tx.Event(sequence))
 		}
 	}
 	for _, id := range tx.toKeep(f.cut) {
-		events = append(events, tx.keeping(f.cut, id))
+		events = append(events, tx.keptEvent(f.cut, id))
 	}
 	for _, id := range tx.StoredUnder(childPrefix) {
 		if sequence := tx.child(id).GetOutcomeSequence(); sequence != 0 {
@@ -163,7 +163,7 @@ func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 	case !bytes.Equal(has.GetIncarnation(), wants.GetIncarnation()) || has.GetCheckpoint() != wants.GetCheckpoint():
 		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists, and is no fork of checkpoint %d of %q; use another ID", tx.ID, wants.GetCheckpoint(), wants.GetWorkflowId())
 	case tx.copying():
-		return tx.record.GetCopied(), cmp.Or(tx.notEnded("copy"), f.cut.refusal(), tx.Source.Room())
+		return tx.record.GetCopied(), cmp.Or(tx.checkNotEnded("copy"), f.cut.refusal(), tx.Source.Room())
 	}
 	return tx.record.GetCopied(), nil
 }
@@ -192,8 +192,8 @@ func (s *State) copying() bool {
 	return s.record.GetCreated().GetOrigin() != nil && !s.record.GetCopied().GetComplete()
 }
 
-// copied refuses a fork that was cut off.
-func (s *State) copied() error {
+// checkForkComplete refuses a fork that was cut off.
+func (s *State) checkForkComplete() error {
 	if s.copying() {
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is a fork that is not complete; finish it with: %s", s.ID, command(s.forkWords()...))
 	}

@@ -173,7 +173,7 @@ func (tx *Tx) choose(c *cut, choices *pb.EffectChoices) error {
 			decided = append(decided, effect)
 		}
 	}
-	for _, sequence := range tx.unmet() {
+	for _, sequence := range tx.unmatchedKept() {
 		kept := tx.kept(sequence)
 		id := kept.GetClaim().GetStepId()
 		step := &storedv1.Step{Claim: kept.GetClaim(), ChildWorkflowId: kept.GetChildWorkflowId()}

@@ -85,8 +85,8 @@ func (tx *Tx) restoringMessage() string {
 		tx.ID, r.GetCheckpoint(), command("workspace", "restore", tx.ID))
 }
 
-// restored refuses new work until the environments agree with the journal.
-func (tx *Tx) restored() error {
+// checkRestored refuses new work until the environments agree with the journal.
+func (tx *Tx) checkRestored() error {
 	if tx.record.GetRestoring() {
 		return refusal.New(pb.Reason_REASON_RESTORING, "%s", tx.restoringMessage())
 	}
@@ -123,10 +123,10 @@ func (tx *Tx) applyRestoreOpened(opened *pb.RestoreOpened) {
 // that is nil, for a workflow with no owner.
 func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.RecordRestoreResponse, error) {
 	if lease != nil {
-		if err := tx.hold(*lease); err != nil {
+		if err := tx.checkAndRenew(*lease); err != nil {
 			return nil, err
 		}
-	} else if err := tx.unowned(nil); err != nil {
+	} else if err := tx.prepareUnowned(nil); err != nil {
 		return nil, err
 	}
 	n, saved := req.GetRestore(), req.GetSaved()
@@ -142,7 +142,7 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
-	case lease != nil && tx.forkMovesIn() && len(saved.GetDirectory()) > 0 &&
+	case lease != nil && tx.forkAwaitsDirectory() && len(saved.GetDirectory()) > 0 &&
 		slices.ContainsFunc(r.GetPending(), func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), saved.GetDirectory()) }):
 		tx.park(pb.ParkReason_PARK_REASON_ENVIRONMENT, "",
 			"fork %q would change the files in %q, which its original %q works in; give it a directory of its own, or let it have that one with: %s",
@@ -170,9 +170,9 @@ func (tx *Tx) applyRestoreOver() {
 	}
 }
 
-// forkMovesIn reports whether the workflow is a fork whose first restore is pending,
+// forkAwaitsDirectory reports whether the workflow is a fork whose first restore is pending,
 // and no operator has yet let it have the original's directories.
-func (s *State) forkMovesIn() bool {
+func (s *State) forkAwaitsDirectory() bool {
 	r := s.record
 	return r.GetCreated().GetOrigin() != nil && r.GetRestoring() && r.GetGeneration() == 0 && !r.GetUndoing() && r.GetExcusedCheckpoint() == 0
 }
@@ -189,7 +189,7 @@ func (tx *Tx) GetRestore(n uint32) (*pb.GetRestoreResponse, error) {
 func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, error) {
 	if n := tx.head(txn.ServedKey(undoing, req.GetRequestId())); n != 0 {
 		return &pb.UndoRestoreResponse{Restore: tx.restore(n)}, nil
-	} else if err := tx.unowned(nil); err != nil {
+	} else if err := tx.prepareUnowned(nil); err != nil {
 		return nil, err
 	}
 	earlier, err := tx.GetRestore(req.GetRestore())
@@ -209,7 +209,7 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 			undo.GetUndoes(), tx.ID)
 	}
 	if r := tx.pendingRestore(); r != nil && r.GetNumber() != undo.GetUndoes() {
-		return nil, tx.restored()
+		return nil, tx.checkRestored()
 	}
 	tx.openRestore(undo, req.GetRequestId())
 	return &pb.UndoRestoreResponse{Restore: undo}, nil

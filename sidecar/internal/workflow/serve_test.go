@@ -65,7 +65,7 @@ func (s *story) child(does string) error {
 		parent := &pb.Parent{Incarnation: []byte(tx.Incarnation()), StepId: "start"}
 		tx.ChildStarted(parent, true)
 		if does == "ends" {
-			tx.Hear(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, txn.ValuePayload(nil)})
+			tx.ApplyReport(&ChildReport{parent, &pb.ChildChanged{WorkflowId: "kid", ChildSequence: 1, State: stateCompleted}, txn.ValuePayload(nil)})
 		}
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 // BeginStep decides whether a step's body runs.
 func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
 	}
 	id := req.GetStepId()
@@ -79,7 +79,7 @@ func (tx *Tx) begin(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 	case waiting:
 		return tx.wait(req)
 	case retrying:
-		if tx.early(step) {
+		if tx.notYetDue(step) {
 			return tx.wait(req)
 		}
 	default:
@@ -152,7 +152,7 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 		tx.parkUncertain(id)
 	case tx.record.GetNewKeys() && tx.mayHaveRun(step):
 		return nil, tx.parkForNewKey(id)
-	case tx.early(step):
+	case tx.notYetDue(step):
 		return tx.wait(req) // its request may still be in flight
 	case notDone:
 		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, txn.Payload{})
@@ -186,9 +186,9 @@ func (tx *Tx) inGuardedBody(parent string) bool {
 	return parent != "" && anyScope(parent+"/", func(id string) bool { return tx.step(id).GetState() == running && isGuarded(tx.step(id)) })
 }
 
-// stops reports whether a step with this parent may not go on. A pause lets a
+// mustStop reports whether a step with this parent may not go on. A pause lets a
 // running body finish, and a budget a guarded one.
-func (tx *Tx) stops(parent string) bool {
+func (tx *Tx) mustStop(parent string) bool {
 	park := tx.record.GetPark()
 	if tx.parkedForBudget() {
 		return !tx.inGuardedBody(parent)
@@ -201,7 +201,7 @@ func (tx *Tx) stops(parent string) bool {
 
 // admit refuses to go on with a step if the workflow is parked or should park.
 func (tx *Tx) admit(parent string) error {
-	if !tx.stops(parent) {
+	if !tx.mustStop(parent) {
 		return nil
 	}
 	tx.parkIfPaused()
@@ -224,7 +224,7 @@ func (tx *Tx) wait(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 // builds on the newest checkpoint needs that to be in no doubt.
 func (tx *Tx) admitNew(req *pb.BeginStepRequest, step *storedv1.Step) error {
 	parent, builds := req.GetParentStepId(), !req.GetInspect()
-	if err := tx.restored(); err != nil {
+	if err := tx.checkRestored(); err != nil {
 		return err
 	}
 	tx.spendLostPrompt(req, step)
@@ -259,7 +259,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return nil, err
 	}
 
-	tx.stamp(claim, step)
+	tx.assignAttempt(claim, step)
 	switch {
 	case step.GetHeld():
 		tx.ask(copyClaim(step.GetClaim(), id), review, tx.reviewTerms(step), tx.Event(step.GetPayloadSequence()).Payload)
@@ -272,7 +272,7 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	case req.GetGuarded() && tx.succeededLate(step):
 		return nil, tx.parkSucceededLate(id)
 	case req.GetGuarded() && tx.mayHaveRun(step): // before its gate, so that nobody is asked to allow what has happened
-		tx.doubt(claim)
+		tx.recordLostAttempt(claim)
 		return tx.beginUncertain(req, copyClaim(claim, id))
 	case req.GetCutOff() != nil:
 		claim.Attempt-- // No attempt begins.
@@ -341,5 +341,5 @@ func (tx *Tx) parentOf(id string) string {
 	return id[:max(0, strings.LastIndexByte(id, '/'))]
 }
 
-// early reports whether the step's due time is still to come.
-func (tx *Tx) early(step *storedv1.Step) bool { return tx.Now.UnixNano() < step.GetDueTime() }
+// notYetDue reports whether the step's due time is still to come.
+func (tx *Tx) notYetDue(step *storedv1.Step) bool { return tx.Now.UnixNano() < step.GetDueTime() }

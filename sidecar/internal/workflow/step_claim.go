@@ -42,8 +42,8 @@ func askedClaim(req *pb.BeginStepRequest) *pb.Claim {
 	return claim
 }
 
-// stamp makes claim the step's next attempt.
-func (tx *Tx) stamp(claim *pb.Claim, step *storedv1.Step) {
+// assignAttempt makes claim the step's next attempt.
+func (tx *Tx) assignAttempt(claim *pb.Claim, step *storedv1.Step) {
 	claim.Attempt, claim.Generation = step.GetClaim().GetAttempt()+1, tx.generation(step)
 	claim.IdempotencyKey = step.GetClaim().GetIdempotencyKey()
 	claim.BeginUnixNanos, claim.BeginSequence = tx.Now.UnixNano(), tx.record.GetSequence()

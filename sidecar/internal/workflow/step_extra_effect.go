@@ -44,8 +44,8 @@ func (tx *Tx) applyExtra(e txn.Event, late *pb.LateOutcome, step *storedv1.Step)
 	tx.record.ExtraEffects++
 }
 
-// applyAccounted removes the extra effect of an attempt, if it has one.
-func (tx *Tx) applyAccounted(stepID string, generation, attempt uint32) {
+// applyExtraCleared removes the extra effect of an attempt, if it has one.
+func (tx *Tx) applyExtraCleared(stepID string, generation, attempt uint32) {
 	if tx.record.GetExtraEffects() == 0 {
 		return
 	}
@@ -79,7 +79,7 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no extra effect to acknowledge; see: %s", id, tx.ID, command("status", tx.ID))
 		}
 		for _, effect := range effects {
-			err := tx.unchanged(req.GetSeen(), effect.GetSequence(), "step "+quote(id)+" has had another extra effect")
+			err := tx.checkUnchanged(req.GetSeen(), effect.GetSequence(), "step "+quote(id)+" has had another extra effect")
 			if err != nil {
 				return nil, err
 			}
@@ -99,7 +99,7 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 }
 
 func (tx *Tx) applyAcknowledged(acknowledged *pb.EffectAcknowledged) {
-	tx.applyAccounted(acknowledged.GetStepId(), acknowledged.GetGeneration(), acknowledged.GetAttempt())
+	tx.applyExtraCleared(acknowledged.GetStepId(), acknowledged.GetGeneration(), acknowledged.GetAttempt())
 	tx.NoteServed(resolving+txn.Text(acknowledged.GetStepId()), acknowledged.GetRequestId())
 }
 
@@ -128,8 +128,8 @@ func (tx *Tx) extraMessage(stepID string, attempt uint32) string {
 		stepID, tx.ID, attempt, command("resolve", tx.ID, stepID, "--acknowledge"))
 }
 
-// lookAtExtra returns the command that shows the step of an extra effect.
-func (tx *Tx) lookAtExtra(effect *pb.ExtraEffect) []string {
+// showExtraCommand returns the command that shows the step of an extra effect.
+func (tx *Tx) showExtraCommand(effect *pb.ExtraEffect) []string {
 	steps := "steps"
 	if _, aside := tx.stepIn(effect.GetGeneration(), effect.GetStepId()); aside {
 		steps += " --generation " + decimal(effect.GetGeneration())

@@ -26,7 +26,7 @@ const (
 // takes the outcomes of the steps that were under way.
 func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
 	id, payload := req.GetStepId(), outcomePayload(req.GetResult(), req.GetError())
-	if err := tx.hold(lease); err != nil {
+	if err := tx.checkAndRenew(lease); err != nil {
 		tx.keepLateOutcome(lease, req, payload)
 		return nil, err
 	}
@@ -46,7 +46,7 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		return resp, err
 	}
 	guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
-	if req.GetNotDone() && step.GetState() == uncertain && tx.early(step) && step.GetExecution() != tx.opened().GetExecution() {
+	if req.GetNotDone() && step.GetState() == uncertain && tx.notYetDue(step) && step.GetExecution() != tx.opened().GetExecution() {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
 			"step %q of workflow %q may still have a request in flight; call AwaitStep before asking the destination", id, tx.ID)
 	}
@@ -133,7 +133,7 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
 		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence, Builtin: req.GetBuiltin(),
 	}
-	tx.stamp(claim, step)
+	tx.assignAttempt(claim, step)
 	return claim
 }
 
@@ -206,11 +206,11 @@ func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 			tx.record.LastBeginSequence, tx.record.LastFailedStepId = lastBegin, cmp.Or(lastFailed, id)
 		}
 	})
-	tx.applyFruit()
+	tx.applyProgressMade()
 }
 
-// applyFruit notes that the workflow has moved on, so it is in no crash loop.
-func (tx *Tx) applyFruit() {
+// applyProgressMade notes that the workflow has moved on, so it is in no crash loop.
+func (tx *Tx) applyProgressMade() {
 	if tx.record.GetExecution() != nil {
 		tx.record.Execution.MadeProgress, tx.record.CrashesWithoutProgress = true, 0
 	}
@@ -232,7 +232,7 @@ func (tx *Tx) applyOutcome(e txn.Event, id string, step *storedv1.Step) {
 		step.Failures++
 		tx.record.LastFailedStepId = id
 	} else {
-		tx.applyAccounted(id, step.GetClaim().GetGeneration(), step.GetClaim().GetAttempt())
+		tx.applyExtraCleared(id, step.GetClaim().GetGeneration(), step.GetClaim().GetAttempt())
 	}
 }
 

@@ -25,7 +25,7 @@ func isMatching(req *pb.ResolveStepRequest) bool {
 func (tx *Tx) resolveMismatch(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, error) {
 	id := req.GetStepId()
 	if !tx.Served(resolving+txn.Text(id), req.GetRequestId()) {
-		err := tx.unchanged(req.GetSeen(), tx.record.GetStopSequence(), "the workflow has stopped again")
+		err := tx.checkUnchanged(req.GetSeen(), tx.record.GetStopSequence(), "the workflow has stopped again")
 		if err != nil {
 			return nil, err
 		}
@@ -62,9 +62,9 @@ func (tx *Tx) matchesFor(req *pb.ResolveStepRequest) (matches []*pb.StepMatched,
 	case req.GetRenamedFrom() != "":
 		matches, err = tx.renaming(req.GetRenamedFrom(), asked)
 	case req.GetKeep():
-		matches, err = tx.keeps(asked)
+		matches, err = tx.keepMatches(asked)
 	default:
-		matches, err = tx.redoes(id)
+		matches, err = tx.redoMatches(id)
 	}
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (tx *Tx) addition(asked *pb.Claim) ([]*pb.StepMatched, error) {
 		id = stepid.Numbered(name, n)
 	}
 	claim := copyClaim(asked, id)
-	tx.stamp(claim, nil)
+	tx.assignAttempt(claim, nil)
 	claim.Attempt = 0
 	return []*pb.StepMatched{{StepId: id, How: &pb.StepMatched_Added{Added: claim}}}, tx.roomForStep(nil)
 }
@@ -150,9 +150,9 @@ func canAnswer(step *storedv1.Step, asked *pb.Claim) bool {
 	return isRecorded(step) && hasBody(step.GetClaim()) && hasBody(asked)
 }
 
-// keeps lets a step answer the call. What changed the input of a plain step, such as a
+// keepMatches lets a step answer the call. What changed the input of a plain step, such as a
 // new prompt, has changed those of the later steps of its name too.
-func (tx *Tx) keeps(asked *pb.Claim) ([]*pb.StepMatched, error) {
+func (tx *Tx) keepMatches(asked *pb.Claim) ([]*pb.StepMatched, error) {
 	id := asked.GetStepId()
 	matches, err := tx.answering(id, asked)
 	if err != nil || !isPlain(tx.step(id)) {
@@ -167,9 +167,9 @@ func (tx *Tx) keeps(asked *pb.Claim) ([]*pb.StepMatched, error) {
 	return matches, nil
 }
 
-// redoes has a plain step run again, and with it every plain step that may depend on it.
+// redoMatches has a plain step run again, and with it every plain step that may depend on it.
 // Effects stay as they are, and the replay must still reach them.
-func (tx *Tx) redoes(id string) ([]*pb.StepMatched, error) {
+func (tx *Tx) redoMatches(id string) ([]*pb.StepMatched, error) {
 	first := tx.step(id)
 	if !isPlain(first) || !isRecorded(first) {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "only a plain step with an outcome can be redone, and step %q of workflow %q is none; see what can be done with: %s",

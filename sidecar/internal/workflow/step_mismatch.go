@@ -25,7 +25,7 @@ func (tx *Tx) checkMatch(recorded, asked *pb.Claim, fields []*pb.InputField) err
 	if isEffect(tx.step(id)) && hasOtherInput(recorded, asked) {
 		park.UnreachedStepId = id
 	}
-	park.Message = tx.mismatchMessage(id, difference) + tx.waysOn(id, asked)
+	park.Message = tx.mismatchMessage(id, difference) + tx.mismatchRemedies(id, asked)
 	return tx.parkAtMismatch(park)
 }
 
@@ -38,8 +38,8 @@ func hasOtherInput(recorded, asked *pb.Claim) bool {
 	return len(asked.GetInputHash()) > 0 && !bytes.Equal(recorded.GetInputHash(), asked.GetInputHash())
 }
 
-// waysOn returns what else an operator can do about a mismatch. None of it repeats an effect.
-func (tx *Tx) waysOn(id string, asked *pb.Claim) string {
+// mismatchRemedies returns what else an operator can do about a mismatch. None of it repeats an effect.
+func (tx *Tx) mismatchRemedies(id string, asked *pb.Claim) string {
 	step := tx.step(id)
 	resolve := func(flag string) string { return command("resolve", tx.ID, id, flag) }
 	switch {
@@ -58,8 +58,8 @@ func (tx *Tx) waysOn(id string, asked *pb.Claim) string {
 	return ", or have it begin again: " + resolve("--retry")
 }
 
-// parkUnfit parks the workflow for a mismatch that its SDK has found.
-func (tx *Tx) parkUnfit(m *pb.Mismatch) {
+// parkReportedMismatch parks the workflow for a mismatch that its SDK has found.
+func (tx *Tx) parkReportedMismatch(m *pb.Mismatch) {
 	id := m.GetStepId()
 	park := &pb.Park{StepId: id}
 	switch {

@@ -52,7 +52,7 @@ func (p *ReplayPage) Add(e txn.Event) *pb.RecordedStep {
 		return nil
 	case p.tx.loopPast(id) != "":
 		return nil
-	case finished != nil && p.tx.stands(e):
+	case finished != nil && p.tx.isFinal(e):
 		step = &storedv1.Step{Claim: finished.GetClaim(), State: succeeded, PayloadSequence: e.Sequence, Unbound: finished.GetUnbound()}
 	case finished == nil && e.Change.GetStepResolved() == nil:
 		// Most steps end in the page in which they begin, so their entries are not read.
@@ -196,10 +196,10 @@ func (tx *Tx) anchorOf(id string, step *storedv1.Step) (anchor string, moved boo
 	return anchor, true
 }
 
-// stands reports whether an event surely says all there is to say of its step. Only a
+// isFinal reports whether an event surely says all there is to say of its step. Only a
 // resolution or a rewind takes a result away, so most steps need no look at their entry.
 // An operator can rename or remove an effect before it ends, which only its entry shows.
-func (tx *Tx) stands(e txn.Event) bool {
+func (tx *Tx) isFinal(e txn.Event) bool {
 	resolved := tx.record.GetResolveSequence()
 	mayBeMatched := resolved != 0 && mayHaveEffect(e.Change.GetStepFinished().GetClaim().GetKind())
 	return !e.Payload.IsError() && e.Sequence > resolved && !mayBeMatched

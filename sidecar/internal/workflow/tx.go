@@ -34,8 +34,8 @@ type Tx struct {
 	// [Tx.DeleteWorkflow] sets it.
 	Tombstone Tombstone
 
-	thePlan *pb.Plan
-	call    call
+	cachedPlan *pb.Plan
+	call       call
 	// indexed is what decided the workflow's index keys when the Tx began.
 	indexed indexing
 	steps   map[string]*stepEntry

@@ -254,10 +254,10 @@ func (tx *Tx) AwaitStep(lease Lease, id string) (still bool, until time.Time, er
 	}
 	step := tx.step(id)
 	switch {
-	case tx.Ended() || tx.stops(step.GetClaim().GetParentStepId()):
+	case tx.Ended() || tx.mustStop(step.GetClaim().GetParentStepId()):
 		return false, noTime, nil
 	case step.GetState() == waiting:
 		return true, noTime, nil
 	}
-	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.early(step), time.Unix(0, step.GetDueTime()), nil
+	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.notYetDue(step), time.Unix(0, step.GetDueTime()), nil
 }

@@ -76,7 +76,7 @@ func (tx *Tx) applyHeld(e txn.Event, id string, step *storedv1.Step) {
 	}
 	step.Held, step.NotDone, step.Crashes = true, false, 0
 	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
-	tx.applyFruit()
+	tx.applyProgressMade()
 }
 
 // reviewTerms returns the terms on which a held result is reviewed again.
@@ -129,7 +129,7 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	if a.GetSummary().GetState() != pending {
 		sameAnswer := req.GetAnswer() == nil && a.GetAnswerSequence() == 0 || tx.recordedAs(a.GetAnswerSequence(), answer)
 		if a.GetSummary().GetState() != settled.GetState() || !sameAnswer {
-			return nil, standing(a.GetSummary())
+			return nil, alreadyDecided(a.GetSummary())
 		}
 	} else if err := checkAnswer(a, settled.GetState(), req.GetAnswer()); err != nil {
 		return nil, err
@@ -144,8 +144,8 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	return &pb.DecideApprovalResponse{Approval: tx.approvalSummary(tx.approval(id))}, nil
 }
 
-// standing tells a caller what was decided before it came.
-func standing(a *pb.Approval) error {
+// alreadyDecided tells a caller what was decided before it came.
+func alreadyDecided(a *pb.Approval) error {
 	message := fmt.Sprintf("approval %s is already %s", a.GetApprovalId(), word(a.GetState().String(), "APPROVAL_STATE_"))
 	if a.GetState() == approved || a.GetState() == denied {
 		message += fmt.Sprintf(", by %q at %s", a.GetDecidedBy(), a.GetDecideTime().AsTime().Format(time.RFC3339))

@@ -158,8 +158,8 @@ func (tx *Tx) Wants(r *ChildReport) bool {
 	return tx.is(r.Parent) && known != nil && known.GetChildSequence() < r.Change.GetChildSequence() && (!tx.Ended() || tx.Status() == stateFailed)
 }
 
-// Hear takes in a child's report.
-func (tx *Tx) Hear(r *ChildReport) {
+// ApplyReport takes in a child's report.
+func (tx *Tx) ApplyReport(r *ChildReport) {
 	// Once it has been heard the child can be deleted, and must not start again.
 	tx.ChildStarted(r.Parent, true)
 	if tx.Wants(r) {

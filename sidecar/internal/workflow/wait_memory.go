@@ -111,7 +111,7 @@ func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryR
 			return nil, err
 		}
 		claim := &pb.Claim{StepId: heldStep, Kind: pb.StepKind_STEP_KIND_WRITE_MEMORY}
-		tx.stamp(claim, nil)
+		tx.assignAttempt(claim, nil)
 		tx.stage(claim, ns, d, w)
 	}
 	if !tx.HoldsWrite() {
