@@ -86,7 +86,8 @@ func (e *Engine) ListApprovals(ctx context.Context, c Caller, req *pb.ListApprov
 		if isDamage(err) {
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, string(pair.Value))
 			continue
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		resp.Approvals = append(resp.Approvals, a)

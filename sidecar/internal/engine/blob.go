@@ -24,9 +24,11 @@ func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, 
 			part, err := next()
 			if errors.Is(err, io.EOF) {
 				return nil
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
-			} else if err := add(part); err != nil {
+			}
+			if err := add(part); err != nil {
 				return err
 			}
 		}
@@ -85,7 +87,8 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 			return nil
 		}
 		err := store()
-		held, unanchored = 0, unanchored || incarnation == ""
+		held = 0
+		unanchored = unanchored || incarnation == ""
 		return err
 	})
 	if err != nil {

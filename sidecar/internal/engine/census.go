@@ -19,7 +19,8 @@ func (e *Engine) Census(ctx context.Context, r journal.Reader, only pb.WorkflowS
 		for pair, err := range r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: prefix}) {
 			if err := cmp.Or(err, ctx.Err()); err != nil {
 				return err
-			} else if HasEnded(state) {
+			}
+			if HasEnded(state) {
 				count(bare)
 				continue
 			}

@@ -70,7 +70,8 @@ func (c Caller) veil(place, before string) string {
 	if id := workflow.PlacedID(place); c.MayUse(id) != nil {
 		if instant := place[:len(place)-len(id)]; instant > before {
 			return instant
-		} else if c.MayUse(workflow.PlacedID(before)) == nil {
+		}
+		if c.MayUse(workflow.PlacedID(before)) == nil {
 			return before + "\x00"
 		}
 	}
@@ -95,7 +96,8 @@ func chooseList(req *pb.ListWorkflowsRequest) (list workflow.List, exact bool) {
 	if labels := req.GetLabels(); len(labels) > 0 {
 		key := slices.Min(slices.Collect(maps.Keys(labels)))
 		return workflow.Labelled(key, labels[key]), len(labels) == 1 && req.GetName() == ""
-	} else if req.GetName() != "" {
+	}
+	if req.GetName() != "" {
 		return workflow.Named(req.GetName()), true
 	}
 	return workflow.All, true

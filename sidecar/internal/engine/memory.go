@@ -133,7 +133,8 @@ func (e *Engine) WatchMemory(ctx context.Context, _ Caller, req *pb.WatchMemoryR
 			news, err := view(ctx, e, id, next)
 			if err != nil || len(news.GetChanges()) == 0 {
 				return req.GetFollow(), time.Time{}, err
-			} else if err := send(news); err != nil {
+			}
+			if err := send(news); err != nil {
 				return false, time.Time{}, err
 			}
 		}

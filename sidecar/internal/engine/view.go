@@ -136,7 +136,8 @@ func listEvents(s *logs.Source, first, last uint64, p *page) ([]*pb.Event, error
 	for e, err := range s.Events(first, last) {
 		if err != nil && len(events) == 0 {
 			return nil, err
-		} else if err != nil {
+		}
+		if err != nil {
 			break
 		}
 		listed := e.Proto()

@@ -47,7 +47,8 @@ func diff(before, after []byte) []edit {
 	old, value := new(any(json.RawMessage(before))), new(any(json.RawMessage(after)))
 	if len(before) == 0 {
 		return []edit{{Op: jsondiff.OperationAdd, Value: value}}
-	} else if len(after) == 0 {
+	}
+	if len(after) == 0 {
 		return []edit{{Op: jsondiff.OperationRemove, Old: old}}
 	}
 	whole := []edit{{Op: jsondiff.OperationReplace, Old: old, Value: value}}

@@ -45,7 +45,8 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	}
 	if fullMethod == grpc_health_v1.Health_Check_FullMethodName { // a probe has no token, and must not fail for load
 		return context.WithValue(ctx, principalKey{}, &principal{}), func() {}, nil
-	} else if originOf(ctx).surplus {
+	}
+	if originOf(ctx).surplus {
 		return nil, nil, s.connections.full
 	}
 	if err := s.checkStore(ctx); err != nil {
@@ -54,7 +55,8 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	who, err := s.authenticate(ctx, fullMethod)
 	if err != nil {
 		return nil, nil, s.turnAway(err)
-	} else if !q.TryAcquire(1) {
+	}
+	if !q.TryAcquire(1) {
 		return nil, nil, q.full
 	}
 	ctx = context.WithValue(ctx, principalKey{}, who)

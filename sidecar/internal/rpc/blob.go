@@ -42,7 +42,8 @@ func (s *Server) writeBlob(stream *grpc.GenericServerStream[pb.WriteBlobRequest,
 		}
 		if err := wire(receive); err != nil && !errors.Is(err, io.EOF) {
 			return err
-		} else if err := cmp.Or(workflowID(req), checkPrefix(caller, req)); err != nil {
+		}
+		if err := cmp.Or(workflowID(req), checkPrefix(caller, req)); err != nil {
 			return err
 		}
 

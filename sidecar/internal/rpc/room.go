@@ -83,7 +83,8 @@ func (r *room) grant() {
 				return
 			}
 		}
-		r.waiters, r.newestNext = slices.Delete(r.waiters, i, i+1), !r.newestNext
+		r.waiters = slices.Delete(r.waiters, i, i+1)
+		r.newestNext = !r.newestNext
 		r.holders[next] = true
 		r.free -= next.size
 		close(next.granted)

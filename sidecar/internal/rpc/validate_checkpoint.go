@@ -157,7 +157,8 @@ func finding(f *pb.Finding) error {
 func audit(a *pb.Audit) error {
 	if a == nil {
 		return nil
-	} else if a.GetCheckpoint() == 0 {
+	}
+	if a.GetCheckpoint() == 0 {
 		return invalid("the audit's checkpoint is missing; pass its number")
 	}
 	return finding(a.GetFinding())

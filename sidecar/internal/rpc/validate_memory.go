@@ -43,7 +43,8 @@ func memoryWrite(w *pb.MemoryWrite) error {
 		limit.Size("the value", len(w.GetJson()), limit.MemoryValue))
 	if _, puts := w.GetChange().(*pb.MemoryWrite_Json); err == nil && puts {
 		return checkJSON("the value", w.GetJson())
-	} else if err == nil && !w.GetDelete() && w.GetRevertTo() == 0 {
+	}
+	if err == nil && !w.GetDelete() && w.GetRevertTo() == 0 {
 		return invalid("the change is missing; set one of json, delete and revert_to, whose versions count from 1")
 	}
 	return err

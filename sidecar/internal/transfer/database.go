@@ -30,7 +30,8 @@ func openDatabase(ctx context.Context, where string, create bool) (place, error)
 	store, err := pgstore.Open(ctx, where, pgstore.Options{Logger: slog.New(slog.DiscardHandler), Exclusive: true, MustExist: !create})
 	if errors.Is(err, pgstore.ErrNoStore) {
 		return nil, errNoJournal
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	_, query, _ := strings.Cut(where, "?")

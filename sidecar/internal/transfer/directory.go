@@ -48,7 +48,8 @@ func openDirectory(path string, create bool) (place, error) {
 	lock, err := pebble.LockDirectory(path, vfs.Default)
 	if errors.As(err, new(*fs.PathError)) {
 		return nil, err
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("it is in use: a sidecar, a move or another restore has it open; stop that first (%w)", err)
 	}
 	return directory{lock, path}, nil

@@ -64,13 +64,15 @@ func (open opener) move(ctx context.Context, from, to string, report func(Progre
 		m.progress.Total, err = logs.Count(ctx, source, math.MaxUint64)
 		if err != nil {
 			return fmt.Errorf("%s: %w", m.from.name, err)
-		} else if m.progress.Total == 0 {
+		}
+		if m.progress.Total == 0 {
 			return fmt.Errorf("%s has no workflow and no memory, so there is nothing to move; check the name", m.from.name)
 		}
 		m.to, err = open.hold(ctx, to, at != moved)
 		if err != nil && at == moved {
 			return m.gone(err)
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		defer m.to.Close()
@@ -112,7 +114,8 @@ func (m *move) fill(ctx context.Context, source journal.Store) error {
 	id := rand.Text()
 	if err := m.to.claim(ctx, newSeal(filling, id, m.fromName)); err != nil {
 		return err
-	} else if err := m.from.reseal(ctx, newSeal(leaving, id, m.toName)); err != nil {
+	}
+	if err := m.from.reseal(ctx, newSeal(leaving, id, m.toName)); err != nil {
 		return err
 	}
 	err := m.to.write(func(store journal.Store) error {
@@ -128,7 +131,8 @@ func (m *move) fill(ctx context.Context, source journal.Store) error {
 	}
 	if err == nil {
 		return nil
-	} else if ctx.Err() != nil {
+	}
+	if ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	ctx = context.WithoutCancel(ctx)
@@ -162,7 +166,8 @@ func (m *move) handOver(ctx context.Context) error {
 	id := m.from.seal.Move
 	if err := m.to.reseal(ctx, newSeal(filled, id, m.fromName)); err != nil {
 		return err
-	} else if err := m.from.reseal(ctx, newSeal(moved, id, m.toName)); err != nil {
+	}
+	if err := m.from.reseal(ctx, newSeal(moved, id, m.toName)); err != nil {
 		return err
 	}
 	return m.to.reseal(ctx, seal{})

@@ -78,7 +78,9 @@ func (tx *Tx) applyBackupRestored(e txn.Event, how *pb.BackupRestored) {
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_PAUSED {
 		tx.record.PauseRequested = true
 	}
-	tx.record.BehindSequence, tx.record.StopSequence, tx.record.Park = e.Sequence, e.Sequence, nil
+	tx.record.BehindSequence = e.Sequence
+	tx.record.StopSequence = e.Sequence
+	tx.record.Park = nil
 	tx.fenceLapsed()
 }
 

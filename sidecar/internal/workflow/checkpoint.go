@@ -68,7 +68,8 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	saved := n != 0 && n <= uint64(tx.record.GetLastCheckpoint()) && tx.record.GetCreated().GetOrigin() == nil // a fork's numbers have gaps
 	if c != nil {
 		return c, nil
-	} else if !absent || saved {
+	}
+	if !absent || saved {
 		return nil, Kind.Subject(tx.ID).Damaged(fmt.Sprintf("the entry of checkpoint %d", n))
 	}
 	return nil, cmp.Or[error](tx.Exists(), refusal.New(pb.Reason_REASON_NOT_FOUND,
@@ -89,7 +90,8 @@ func (tx *Tx) liveCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
 	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
-	} else if tx.Ended() {
+	}
+	if tx.Ended() {
 		return nil, tx.canceled()
 	}
 	id := req.GetStepId()
@@ -138,7 +140,8 @@ func (tx *Tx) prepareUnowned(incarnation []byte) error {
 	}
 	if err := cmp.Or(tx.prepareForOperator(), tx.checkForkComplete()); err != nil {
 		return err
-	} else if tx.Owned() {
+	}
+	if tx.Owned() {
 		return tx.ownedRefusal()
 	}
 	return nil
@@ -251,7 +254,9 @@ func (tx *Tx) applyCheckpoint(e txn.Event, saved *pb.CheckpointSaved) {
 		tx.applyOutcome(e, id, step)
 		step.Checkpoint = n
 	})
-	r.LastCheckpoint, r.Checkpoint, r.ResultSequence = n, n, 0
+	r.LastCheckpoint = n
+	r.Checkpoint = n
+	r.ResultSequence = 0
 	tx.updateDoubt()
 	tx.applyProgressMade()
 }
@@ -262,7 +267,9 @@ func (tx *Tx) unchain(c *storedv1.Checkpoint) {
 	if turn := c.GetSaved().GetTurn(); turn != nil {
 		tx.setHead(loopPrefix+turn.GetLoopId(), c.GetPreviousOfLoop())
 	}
-	tx.record.Checkpoint, tx.record.SnapshotCheckpoint, c.SetAside = c.GetPrevious(), c.GetPreviousWithSnapshots(), true
+	tx.record.Checkpoint = c.GetPrevious()
+	tx.record.SnapshotCheckpoint = c.GetPreviousWithSnapshots()
+	c.SetAside = true
 }
 
 func (tx *Tx) peekResponse() *pb.SaveCheckpointResponse {

@@ -153,7 +153,8 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 			tx.FailDamaged("the evidence of checkpoint " + decimal(numberOf(c)))
 		}
 	}
-	summary.Evidence, summary.AuditReason = t.Evidence, t.Reason
+	summary.Evidence = t.Evidence
+	summary.AuditReason = t.Reason
 	return summary
 }
 
@@ -192,7 +193,8 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 	c, err := tx.liveCheckpoint(decimal(a.GetCheckpoint()))
 	if err != nil {
 		return txn.Payload{}, err
-	} else if claim.GetKind() != pb.StepKind_STEP_KIND_INSPECT {
+	}
+	if claim.GetKind() != pb.StepKind_STEP_KIND_INSPECT {
 		return txn.Payload{}, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
 	}
 	f := a.GetFinding()

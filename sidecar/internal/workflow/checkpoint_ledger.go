@@ -160,9 +160,11 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 		return resume, "it is being executed", []string{"watch", tx.ID}
 	}
 
-	reason, next = "nothing stands in the way; run its agent, or a worker", []string{"watch", tx.ID}
+	reason = "nothing stands in the way; run its agent, or a worker"
+	next = []string{"watch", tx.ID}
 	if strings.HasPrefix(newest.GetStepId(), "#") { // it was saved with no lease
-		reason, next = "its agent goes on from the state that it loads", []string{"checkpoint", "load", tx.ID}
+		reason = "its agent goes on from the state that it loads"
+		next = []string{"checkpoint", "load", tx.ID}
 		if l.GetRestore() != nil {
 			next = []string{"workspace", "restore", tx.ID}
 		}

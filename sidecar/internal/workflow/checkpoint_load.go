@@ -81,7 +81,8 @@ func (tx *Tx) firstDamage(sequences ...uint64) string {
 	for _, sequence := range sequences {
 		if sequence == 0 || sequence > tx.Stored {
 			continue
-		} else if damage := tx.damage(tx.Source.Check(sequence)); damage != "" {
+		}
+		if damage := tx.damage(tx.Source.Check(sequence)); damage != "" {
 			return damage
 		}
 	}
@@ -117,7 +118,8 @@ func (tx *Tx) newest(loopID string, willDo func(*storedv1.Checkpoint) bool) (_ *
 	for n, c := range tx.chain(loopID) {
 		if len(skipped) == maxPassedOver {
 			break
-		} else if c != nil && !willDo(c) {
+		}
+		if c != nil && !willDo(c) {
 			skipped = append(skipped, tx.checkpointSummary(c))
 		} else if summary := tx.examine(n, c); summary.GetDamage() != "" {
 			skipped = append(skipped, summary)

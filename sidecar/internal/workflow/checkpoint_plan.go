@@ -38,7 +38,8 @@ func plannedIn(plan *pb.Plan, name string) *pb.PlannedCheckpoint {
 func (tx *Tx) DeclarePlan(lease Lease, req *pb.DeclarePlanRequest) (*pb.DeclarePlanResponse, error) {
 	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
-	} else if tx.Ended() {
+	}
+	if tx.Ended() {
 		return nil, tx.canceled()
 	}
 	tx.call = call{serial: req.GetSerial()}

@@ -208,7 +208,8 @@ func (tx *Tx) close(req *pb.CloseWorkflowRequest, payload txn.Payload, ends bool
 	tx.endAttempts(pb.CloseCause_CLOSE_CAUSE_RELEASED)
 	ended := &pb.WorkflowEnded{State: stateCompleted}
 	if payload.IsError() {
-		ended.State, ended.FailedStepIds = stateFailed, req.GetFailedStepIds()
+		ended.State = stateFailed
+		ended.FailedStepIds = req.GetFailedStepIds()
 	}
 	tx.endOrPark(ended, payload, req.GetUnreachedStepIds())
 }
@@ -245,8 +246,10 @@ func (tx *Tx) end(ended *pb.WorkflowEnded, outcome txn.Payload) {
 }
 
 func (tx *Tx) applyEnded(e txn.Event, ended *pb.WorkflowEnded) {
-	tx.record.Ended, tx.record.EndSequence = ended, e.Sequence
-	tx.record.Park, tx.record.StopSequence = nil, e.Sequence
+	tx.record.Ended = ended
+	tx.record.EndSequence = e.Sequence
+	tx.record.Park = nil
+	tx.record.StopSequence = e.Sequence
 	if ended.GetState() != stateFailed { // or an agent could fail its way out of a pause
 		tx.record.PauseRequested = false
 	}
@@ -342,7 +345,8 @@ func waitedAfter(step *storedv1.Step, t int64) bool {
 
 func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 	execution := tx.record.GetExecution()
-	execution.Closed, execution.CloseSequence = closed, tx.record.GetSequence()
+	execution.Closed = closed
+	execution.CloseSequence = tx.record.GetSequence()
 	if closed.GetCrash() {
 		tx.record.Crashes++
 		if !execution.GetMadeProgress() {
@@ -351,7 +355,8 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 	} else if orderly(closed.GetCause()) {
 		tx.record.CrashesWithoutProgress = 0
 	}
-	tx.record.Strikes, tx.record.Woken = tx.record.GetCrashesWithoutProgress(), false
+	tx.record.Strikes = tx.record.GetCrashesWithoutProgress()
+	tx.record.Woken = false
 }
 
 func orderly(cause pb.CloseCause) bool {

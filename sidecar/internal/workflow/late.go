@@ -44,7 +44,8 @@ func (tx *Tx) applySerial(change *pb.Change) {
 		execution.PlanSerial = max(execution.GetPlanSerial(), serial)
 	default:
 		step := tx.step(stepNamedBy(change)) // which this event has just changed
-		step.Serial, step.SerialExecution = serial, execution.GetOpened().GetExecution()
+		step.Serial = serial
+		step.SerialExecution = execution.GetOpened().GetExecution()
 	}
 }
 
@@ -97,7 +98,8 @@ const digestSize = 16
 func (s *State) checkSameWorkflow(seen *pb.Seen) error {
 	if err := s.Exists(); err != nil || seen == nil || nanos(seen.GetCreateTime()) == s.record.GetCreateTime() {
 		return err
-	} else if seen.GetCreateTime() == nil {
+	}
+	if seen.GetCreateTime() == nil {
 		return refusal.New(pb.Reason_REASON_INVALID, "seen has no create_time; copy that and sequence from GetWorkflow, or leave seen out")
 	}
 	return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has been deleted and made anew since this command was given; see: %s", s.ID, command("status", s.ID))

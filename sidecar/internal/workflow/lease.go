@@ -146,7 +146,9 @@ func (tx *Tx) applyReattached() {
 			continue
 		}
 		tx.changeStep(id, func(step *storedv1.Step) {
-			step.State, step.Lapsed, step.EndTime = running, false, 0
+			step.State = running
+			step.Lapsed = false
+			step.EndTime = 0
 			if step.GetCrashSequence() > execution.GetCloseSequence() {
 				step.Crashes--
 			}

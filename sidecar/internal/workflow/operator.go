@@ -109,7 +109,10 @@ func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 			tx.record.ResolveSequence = e.Sequence
 		}
 		tx.applyCleared(e, resolved.GetResolution(), step)
-		step.Lapsed, step.NotDone, step.Held, step.DueTime = false, false, false, 0
+		step.Lapsed = false
+		step.NotDone = false
+		step.Held = false
+		step.DueTime = 0
 		step.CutOff, step.CutOffTime = false, 0
 		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
 			step.SignalSequence = 0
@@ -122,7 +125,10 @@ func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 		}
 		switch resolved.GetResolution() {
 		case pb.Resolution_RESOLUTION_RETRY:
-			step.State, step.Failures, step.RetrySequence, step.Unbound = ready, 0, e.Sequence, true
+			step.State = ready
+			step.Failures = 0
+			step.RetrySequence = e.Sequence
+			step.Unbound = true
 		case pb.Resolution_RESOLUTION_NOT_DONE:
 			step.State = ready
 		case pb.Resolution_RESOLUTION_UNCERTAIN:
@@ -144,7 +150,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	}
 	if tx.Served(resuming, req.GetRequestId()) {
 		return &pb.ResumeWorkflowResponse{Workflow: tx.Summary()}, nil
-	} else if err := tx.checkUnchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
+	}
+	if err := tx.checkUnchanged(req.GetSeen(), changed, "the workflow has been stopped or resumed"); err != nil {
 		return nil, err
 	}
 	if tx.Ended() && tx.Status() != stateFailed {
@@ -154,7 +161,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 
 	if tx.parkedForBudget() {
 		return nil, tx.parkRefusal()
-	} else if tx.Ended() && tx.HoldsWrite() {
+	}
+	if tx.Ended() && tx.HoldsWrite() {
 		return nil, tx.checkRunnable()
 	}
 	if id, ok := tx.firstUncertain(); ok && req.GetCaughtUp() && tx.record.GetNewKeys() { // the destination would then be asked under the wrong key
@@ -255,9 +263,13 @@ func (tx *Tx) resume(ids []string, resumed *pb.WorkflowResumed) {
 
 func (tx *Tx) applyResumed(e txn.Event, resumed *pb.WorkflowResumed) {
 	r := tx.record
-	r.Ended, r.EndSequence, r.Park, r.PauseRequested = nil, 0, nil, false
+	r.Ended = nil
+	r.EndSequence = 0
+	r.Park = nil
+	r.PauseRequested = false
 	r.Strikes, r.Woken = 0, true
-	r.CrashesWithoutProgress, r.ResumeSequence = 0, e.Sequence
+	r.CrashesWithoutProgress = 0
+	r.ResumeSequence = e.Sequence
 	if resumed.GetCaughtUp() {
 		tx.applyCaughtUp()
 	}
@@ -319,7 +331,9 @@ func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowR
 		tx.SetIndex(ApprovalKey(id), nil)
 	}
 	tx.Tombstone = tx.tombstone()
-	tx.record, tx.claims, tx.Expiry = nil, nil, noTime
+	tx.record = nil
+	tx.claims = nil
+	tx.Expiry = noTime
 	tx.Drop()
 	return &pb.DeleteWorkflowResponse{}, nil
 }

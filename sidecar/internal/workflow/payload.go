@@ -26,7 +26,8 @@ func errorPayload(e *pb.Error) txn.Payload {
 func outcomePayload(result *pb.Value, failure *pb.Error) txn.Payload {
 	if failure != nil {
 		return errorPayload(failure)
-	} else if result != nil {
+	}
+	if result != nil {
 		return txn.ValuePayload(result)
 	}
 	return txn.Payload{}

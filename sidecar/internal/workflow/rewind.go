@@ -23,9 +23,11 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 	terms := req.GetTerms()
 	if tx.Served(rewinding, terms.GetRequestId()) {
 		return &pb.RewindResponse{}, nil
-	} else if err := tx.checkAndRenew(lease); err != nil {
+	}
+	if err := tx.checkAndRenew(lease); err != nil {
 		return nil, err
-	} else if tx.Ended() {
+	}
+	if tx.Ended() {
 		return nil, tx.canceled()
 	}
 	tx.JournalClaims()
@@ -96,7 +98,8 @@ func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
 	checkpoint, err := tx.liveCheckpoint(terms.GetCheckpoint())
 	if err != nil {
 		return nil, err
-	} else if err := tx.checkUndamaged(checkpoint); err != nil {
+	}
+	if err := tx.checkUndamaged(checkpoint); err != nil {
 		return nil, err
 	}
 	c, err := tx.cutAt(checkpoint, terms.GetEffects())
@@ -195,9 +198,16 @@ func (tx *Tx) applyRewound(e txn.Event, rewound *pb.Rewound) {
 	tx.updateDoubt()
 	tx.NoteServed(rewinding, rewound.GetRequestId())
 
-	r.Generation, r.ResolveSequence, r.RewindSequence, r.Woken = rewound.GetGeneration(), e.Sequence, e.Sequence, true
-	r.Progress, r.ResultSequence, r.LastFailedStepId = nil, 0, ""
-	r.Restoring, r.Undoing, r.ExcusedCheckpoint = false, false, 0
+	r.Generation = rewound.GetGeneration()
+	r.ResolveSequence = e.Sequence
+	r.RewindSequence = e.Sequence
+	r.Woken = true
+	r.Progress = nil
+	r.ResultSequence = 0
+	r.LastFailedStepId = ""
+	r.Restoring = false
+	r.Undoing = false
+	r.ExcusedCheckpoint = 0
 	r.Strikes, r.CrashesWithoutProgress, r.NewKeys = 0, 0, tx.behind()
 	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET &&
 		reason != pb.ParkReason_PARK_REASON_RESTORED {

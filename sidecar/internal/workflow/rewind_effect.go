@@ -20,7 +20,8 @@ func keptQueue(claim *pb.Claim, within string) txn.Queue {
 	id, sort := claim.GetStepId(), string([]byte{byte(claim.GetKind())})+txn.Text(string(claim.GetInputHash()))
 	if within != "" {
 		return txn.Queue("j" + txn.Text(within) + txn.Text(id) + sort)
-	} else if len(claim.GetInputHash()) == 0 {
+	}
+	if len(claim.GetInputHash()) == 0 {
 		return txn.Queue("i" + txn.Text(id))
 	}
 	return txn.Queue("f" + txn.Text(nameOf(id)) + sort)
@@ -134,7 +135,8 @@ func (tx *Tx) findKeptAs(claim *pb.Claim) (sequence uint64, answers bool) {
 	}
 	if anyScope(id, within) {
 		return sequence, true
-	} else if found(keptQueue(&pb.Claim{StepId: id}, "")) {
+	}
+	if found(keptQueue(&pb.Claim{StepId: id}, "")) {
 		return sequence, false
 	}
 	found(keptQueue(claim, ""))
@@ -171,7 +173,9 @@ func (tx *Tx) applyMet(met *pb.EffectMet) {
 	kept := tx.applyUnkept(met.GetKeptSequence())
 	tx.changeStep(met.GetClaim().GetStepId(), func(step *storedv1.Step) {
 		tx.applyClaim(step, met.GetClaim())
-		step.State, step.DueTime, step.ChildWorkflowId = ready, 0, kept.GetChildWorkflowId()
+		step.State = ready
+		step.DueTime = 0
+		step.ChildWorkflowId = kept.GetChildWorkflowId()
 		step.Blocked = met.GetBlocked()
 		if step.GetBlocked() {
 			step.PayloadSequence = met.GetKeptSequence()

@@ -35,7 +35,8 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 	checkpoint, err := tx.liveCheckpoint(req.GetCheckpoint())
 	if err := cmp.Or(tx.checkForkComplete(), err); err != nil {
 		return nil, err
-	} else if err := tx.checkUndamaged(checkpoint); err != nil {
+	}
+	if err := tx.checkUndamaged(checkpoint); err != nil {
 		return nil, err
 	}
 	c, err := tx.cutAt(checkpoint, req.GetEffects())
@@ -86,7 +87,8 @@ func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 		id := stepNamedBy(e.Change)
 		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
 			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
-			finished.Unbound, finished.CutOff = step.GetUnbound(), step.GetCutOff()
+			finished.Unbound = step.GetUnbound()
+			finished.CutOff = step.GetCutOff()
 			if !mayRerun(step) && step.GetState() == failed { // it may yet be reconciled, under the key that it went out with
 				finished.Claim.IdempotencyKey = tx.idempotencyKey(id)
 			}
@@ -137,7 +139,9 @@ func (f *Fork) Closing() (events []txn.Event) {
 
 func forked(claim *pb.Claim, id string) *pb.Claim {
 	c := copyClaim(claim, id)
-	c.BeginSequence, c.Generation, c.Rearmed = 0, 0, false
+	c.BeginSequence = 0
+	c.Generation = 0
+	c.Rearmed = false
 	c.SeenSequence, c.OutOfOrder = nil, false
 	return c
 }

@@ -25,7 +25,8 @@ func named(environment string) func(*pb.Snapshot) bool {
 }
 
 func (tx *Tx) emitSnapshot(s *pb.Snapshot, taken *pb.SnapshotTaken) {
-	taken.Environment, taken.Directory = s.GetEnvironment(), s.GetDirectory()
+	taken.Environment = s.GetEnvironment()
+	taken.Directory = s.GetDirectory()
 	tx.emit(&pb.Change{Kind: &pb.Change_SnapshotTaken{SnapshotTaken: taken}}, txn.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: s.GetBlob()}}))
 }
 
@@ -108,7 +109,9 @@ func (tx *Tx) openRestore(r *pb.Restore, requestID string) {
 
 func (tx *Tx) applyRestoreOpened(opened *pb.RestoreOpened) {
 	n := opened.GetRestore().GetNumber()
-	tx.record.LastRestore, tx.record.Restoring, tx.record.Undoing = n, true, opened.GetRestore().GetUndoes() != 0
+	tx.record.LastRestore = n
+	tx.record.Restoring = true
+	tx.record.Undoing = opened.GetRestore().GetUndoes() != 0
 	if len(opened.GetRestore().GetPending()) == 0 {
 		tx.applyRestoreOver()
 	}
@@ -164,7 +167,8 @@ func (tx *Tx) applyRestored(restored *pb.EnvironmentRestored) {
 }
 
 func (tx *Tx) applyRestoreOver() {
-	tx.record.Restoring, tx.record.Undoing = false, false
+	tx.record.Restoring = false
+	tx.record.Undoing = false
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_ENVIRONMENT {
 		tx.record.Park, tx.record.Woken = nil, true
 	}
@@ -189,7 +193,8 @@ func (tx *Tx) GetRestore(n uint32) (*pb.GetRestoreResponse, error) {
 func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, error) {
 	if n := tx.head(txn.ServedKey(undoing, req.GetRequestId())); n != 0 {
 		return &pb.UndoRestoreResponse{Restore: tx.restore(n)}, nil
-	} else if err := tx.prepareUnowned(nil); err != nil {
+	}
+	if err := tx.prepareUnowned(nil); err != nil {
 		return nil, err
 	}
 	earlier, err := tx.GetRestore(req.GetRestore())

@@ -46,7 +46,8 @@ func askedClaim(req *pb.BeginStepRequest) *pb.Claim {
 func (tx *Tx) assignAttempt(claim *pb.Claim, step *storedv1.Step) {
 	claim.Attempt, claim.Generation = step.GetClaim().GetAttempt()+1, tx.generation(step)
 	claim.IdempotencyKey = step.GetClaim().GetIdempotencyKey()
-	claim.BeginUnixNanos, claim.BeginSequence = tx.Now.UnixNano(), tx.record.GetSequence()
+	claim.BeginUnixNanos = tx.Now.UnixNano()
+	claim.BeginSequence = tx.record.GetSequence()
 	if claim.GetSeenSequence() > claim.GetBeginSequence() { // No caller can have seen that.
 		claim.SeenSequence = nil
 	}
@@ -88,7 +89,8 @@ func (tx *Tx) setClaim(id string, claim *pb.Claim) {
 	was := tx.claims[id]
 	if was == claim {
 		return
-	} else if tx.claimsWere == nil {
+	}
+	if tx.claimsWere == nil {
 		tx.claimsWere = map[string]*pb.Claim{}
 	}
 	if _, changed := tx.claimsWere[id]; !changed {
@@ -145,13 +147,16 @@ func (tx *Tx) applyBegan(began *pb.StepBegan) {
 func (tx *Tx) applyClaim(step *storedv1.Step, claim *pb.Claim) {
 	tx.setClaim(claim.GetStepId(), nil)
 	if claim.GetAttempt() != step.GetClaim().GetAttempt() {
-		step.Execution, step.Unbound, step.Cost = tx.opened().GetExecution(), false, nil
+		step.Execution = tx.opened().GetExecution()
+		step.Unbound = false
+		step.Cost = nil
 		step.Redone = false
 		if claim.GetRearmed() {
 			step.Failures = 0
 		}
 	}
-	step.Claim, step.Lapsed = copyClaim(claim, ""), false
+	step.Claim = copyClaim(claim, "")
+	step.Lapsed = false
 	tx.record.LastBeginSequence = max(tx.record.GetLastBeginSequence(), seenSequence(claim))
 	if claim.GetOutOfOrder() {
 		tx.record.ReorderSequence = max(tx.record.GetReorderSequence(), claim.GetBeginSequence())

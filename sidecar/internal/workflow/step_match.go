@@ -239,17 +239,26 @@ func (tx *Tx) applyMatched(e txn.Event, matched *pb.StepMatched) {
 			parent := step.GetClaim().GetParentStepId()
 			bind(step, how.Answers)
 			if how.Answers.GetStepId() != id { // A renamed step goes on under its own ID and parent.
-				step.CallId, step.Claim.ParentStepId = how.Answers.GetStepId(), parent
+				step.CallId = how.Answers.GetStepId()
+				step.Claim.ParentStepId = parent
 			}
 		case *pb.StepMatched_Added:
-			step.Claim, step.State, step.RetrySequence = copyClaim(how.Added, ""), ready, e.Sequence
+			step.Claim = copyClaim(how.Added, "")
+			step.State = ready
+			step.RetrySequence = e.Sequence
 		case *pb.StepMatched_Removed:
 			step.Removed = true
 		case *pb.StepMatched_Kept:
 			step.Unbound = true
 		case *pb.StepMatched_Redone:
-			step.State, step.DueTime, step.Failures, step.RetrySequence = ready, 0, 0, e.Sequence
-			step.Unbound, step.Redone, step.CutOff, step.CutOffTime = true, true, false, 0
+			step.State = ready
+			step.DueTime = 0
+			step.Failures = 0
+			step.RetrySequence = e.Sequence
+			step.Unbound = true
+			step.Redone = true
+			step.CutOff = false
+			step.CutOffTime = 0
 		}
 	})
 	tx.record.ResolveSequence = e.Sequence
@@ -265,8 +274,11 @@ func (tx *Tx) applyMatched(e txn.Event, matched *pb.StepMatched) {
 // bind makes a step's record that of the call that asks for it.
 func bind(step *storedv1.Step, asked *pb.Claim) {
 	claim := step.GetClaim()
-	claim.Kind, claim.ParentStepId = asked.GetKind(), asked.GetParentStepId()
-	claim.InputHash, claim.MatchHash, claim.InputFields = asked.GetInputHash(), asked.GetMatchHash(), asked.GetInputFields()
+	claim.Kind = asked.GetKind()
+	claim.ParentStepId = asked.GetParentStepId()
+	claim.InputHash = asked.GetInputHash()
+	claim.MatchHash = asked.GetMatchHash()
+	claim.InputFields = asked.GetInputFields()
 	step.Unbound = false
 }
 

@@ -41,7 +41,8 @@ func (tx *Tx) ReplayPage(through uint64) *ReplayPage {
 // Add takes the next event. If the event's payload is an outcome that no call of this
 // execution can change, it returns the listed step, for the caller to attach that to.
 func (p *ReplayPage) Add(e txn.Event) *pb.RecordedStep {
-	p.first, p.last = cmp.Or(p.first, e.Sequence), e.Sequence
+	p.first = cmp.Or(p.first, e.Sequence)
+	p.last = e.Sequence
 	id, finished := stepNamedBy(e.Change), e.Change.GetStepFinished()
 	var step *storedv1.Step
 	switch {

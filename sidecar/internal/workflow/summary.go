@@ -144,7 +144,9 @@ func (tx *Tx) FirstRecordedBy(e txn.Event) *pb.Step {
 func Listed(change *pb.Change) *pb.Change {
 	change.ValueHints = nil
 	if opened := change.GetExecutionOpened(); opened != nil {
-		opened.LeaseSha256, opened.LeaseSalt, opened.RequestDigest = nil, nil, nil
+		opened.LeaseSha256 = nil
+		opened.LeaseSalt = nil
+		opened.RequestDigest = nil
 	}
 	return change
 }

@@ -57,7 +57,8 @@ func (tx *Tx) Abort() {
 
 // emit adds an event and folds it in.
 func (tx *Tx) emit(change *pb.Change, payload txn.Payload) {
-	change.Serial, change.ValueHints = tx.call.serialFor(change), payload.Hints
+	change.Serial = tx.call.serialFor(change)
+	change.ValueHints = payload.Hints
 	e := txn.Event{Sequence: tx.record.GetSequence() + 1, Time: tx.Now, Actor: tx.Actor, Change: change, Payload: payload}
 	tx.Apply(e)
 	e.Version = tx.Version()
@@ -70,11 +71,13 @@ func (tx *Tx) Apply(e txn.Event) {
 	if tx.record == nil {
 		tx.record = &storedv1.Workflow{CreateTime: e.Time.UnixNano()}
 	}
-	tx.record.Sequence, tx.record.UpdateTime = e.Sequence, e.Time.UnixNano()
+	tx.record.Sequence = e.Sequence
+	tx.record.UpdateTime = e.Time.UnixNano()
 
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:
-		tx.record.Created, tx.record.StartedVersion = kind.WorkflowCreated, kind.WorkflowCreated.GetOrigin().GetStartedVersion()
+		tx.record.Created = kind.WorkflowCreated
+		tx.record.StartedVersion = kind.WorkflowCreated.GetOrigin().GetStartedVersion()
 		tx.setStartTime(nanos(kind.WorkflowCreated.GetStartTime()))
 	case *pb.Change_WorkflowDue:
 		tx.setStartTime(0)
@@ -103,7 +106,8 @@ func (tx *Tx) Apply(e txn.Event) {
 	case *pb.Change_Progress:
 		tx.record.Progress = kind.Progress
 	case *pb.Change_PauseRequested:
-		tx.record.PauseRequested, tx.record.StopSequence = true, e.Sequence
+		tx.record.PauseRequested = true
+		tx.record.StopSequence = e.Sequence
 	case *pb.Change_WorkflowParked:
 		tx.applyParked(kind.WorkflowParked)
 	case *pb.Change_WorkflowResumed:

@@ -129,7 +129,8 @@ func (tx *Tx) applyWaiting(e txn.Event, w *pb.StepWaiting) {
 		}
 		step.State, step.DueTime, step.WaitSequence = waiting, nanos(w.GetDueTime()), e.Sequence
 		step.EndTime, step.Unbound = 0, false
-		step.Signal, step.ApprovalId = w.GetSignal(), w.GetApproval().GetApprovalId()
+		step.Signal = w.GetSignal()
+		step.ApprovalId = w.GetApproval().GetApprovalId()
 		step.ChildWorkflowId = cmp.Or(w.GetStartChild().GetWorkflowId(), w.GetAwaitChild())
 	})
 	if tx.HoldsWrite() { // no execution will come to act on it
@@ -239,9 +240,13 @@ func (tx *Tx) applyWithdrawn(e txn.Event, withdrawn *pb.WaitWithdrawn) {
 			if sent := step.GetSignalSequence(); sent != 0 {
 				tx.enqueueSignal(step.GetSignal(), sent)
 			}
-			step.SignalSequence, step.PayloadSequence, step.PayloadSize = 0, 0, 0
+			step.SignalSequence = 0
+			step.PayloadSequence = 0
+			step.PayloadSize = 0
 		}
-		step.State, step.DueTime, step.EndTime = ready, 0, e.Time.UnixNano()
+		step.State = ready
+		step.DueTime = 0
+		step.EndTime = e.Time.UnixNano()
 		step.CutOffTime = 0
 	})
 }

@@ -74,8 +74,11 @@ func (tx *Tx) applyHeld(e txn.Event, id string, step *storedv1.Step) {
 	if step.GetState() == uncertain {
 		tx.unparkAt(id)
 	}
-	step.Held, step.NotDone, step.Crashes = true, false, 0
-	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+	step.Held = true
+	step.NotDone = false
+	step.Crashes = 0
+	step.PayloadSequence = e.Sequence
+	step.PayloadSize = e.Payload.Size
 	tx.applyProgressMade()
 }
 
@@ -117,7 +120,8 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	a := tx.approval(id)
 	if a == nil {
 		return nil, NoApproval(id)
-	} else if a.GetSummary().GetSetAside() {
+	}
+	if a.GetSummary().GetSetAside() {
 		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "approval %s was set aside by a rewind of workflow %q; see the pending ones with: stepkeep approvals", id, tx.ID)
 	}
 	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.Actor), Reason: req.GetReason()}
@@ -226,7 +230,9 @@ func (tx *Tx) applySettled(e txn.Event, settled *pb.ApprovalSettled) {
 	s := a.GetSummary()
 	if s.GetState() == pending {
 		tx.SetIndex(pendingKey(a), nil)
-		s.DecideTime, s.DecidedBy, s.Reason = timestamppb.New(e.Time), settled.GetDecidedBy(), settled.GetReason()
+		s.DecideTime = timestamppb.New(e.Time)
+		s.DecidedBy = settled.GetDecidedBy()
+		s.Reason = settled.GetReason()
 	}
 	s.State = settled.GetState()
 	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {

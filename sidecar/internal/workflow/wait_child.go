@@ -170,7 +170,8 @@ func (tx *Tx) ApplyReport(r *ChildReport) {
 
 func (tx *Tx) applyChildChanged(e txn.Event, changed *pb.ChildChanged) {
 	child := cmp.Or(tx.child(changed.GetWorkflowId()), &storedv1.Child{})
-	child.ChildSequence, child.OutcomeSequence = changed.GetChildSequence(), 0
+	child.ChildSequence = changed.GetChildSequence()
+	child.OutcomeSequence = 0
 	if e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
 		child.OutcomeSequence = e.Sequence
 	}

@@ -104,7 +104,8 @@ func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryR
 		d, refused := ns.Draft(w)
 		if refused != nil {
 			return nil, refused
-		} else if !ns.NeedsApproval(d) || ns.HasWritten(tx.ID) {
+		}
+		if !ns.NeedsApproval(d) || ns.HasWritten(tx.ID) {
 			return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
 		}
 		if err := tx.create(&pb.WorkflowCreated{Incarnation: incarnation, HoldsWrite: true, Labels: map[string]string{"memory": w.GetNamespace()}}, nil); err != nil {
