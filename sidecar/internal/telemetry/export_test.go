@@ -11,6 +11,8 @@ func TestSpansGoOutWithTheStandardHeadersAndResource(t *testing.T) {
 	t.Setenv("OTEL_EXPORTER_OTLP_HEADERS", " authorization = Bearer%20a+b== ,x-team=all,")
 	t.Setenv("OTEL_EXPORTER_OTLP_TRACES_HEADERS", "X-Team=pay")
 	t.Setenv("OTEL_SERVICE_NAME", "billing")
+	t.Setenv("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip") // The sidecar heeds no other variable.
+	t.Setenv("OTEL_TRACES_SAMPLER", "always_off")
 	r := newRig(t, func(r *rig) {
 		r.config.OTLPEndpoint += "/otlp/"
 		r.collector.answer = func(_ http.ResponseWriter, req *http.Request) bool {

@@ -1,8 +1,6 @@
 package telemetry
 
 import (
-	"encoding/hex"
-
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
@@ -51,7 +49,7 @@ func (t *Telemetry) logLine(tx *workflow.Tx, message, step string, more ...any) 
 	}
 	fields = append(fields, more...)
 	if t.exporter != nil {
-		fields = append(fields, "trace_id", hex.EncodeToString(traceID(tx.Incarnation())))
+		fields = append(fields, "trace_id", traceID(tx.Incarnation()).String())
 	}
 	t.log.Info(message, fields...)
 }

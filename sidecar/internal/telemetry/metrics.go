@@ -134,7 +134,7 @@ func (m *metrics) committed(d engine.Decision) {
 func (m *metrics) count(d engine.Decision) {
 	m.committed(d)
 	m.gauges.move(d.Before, d.Tx.Summary())
-	ran := !isCopy(d.Tx.Events)
+	ran := !copiesIntoFork(d.Tx.Events)
 	for i, e := range d.Tx.Events {
 		switch kind := e.Change.GetKind().(type) {
 		case *pb.Change_StepFinished:

@@ -5,8 +5,11 @@ import (
 	"fmt"
 	"time"
 
-	commonpb "go.opentelemetry.io/proto/slim/otlp/common/v1"
-	tracepb "go.opentelemetry.io/proto/slim/otlp/trace/v1"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/sdk/trace/tracetest"
+	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -14,47 +17,60 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// IDs are hashes of what the journal holds. So a sidecar that has just started names
-// the same trace and the same parents as the one before it, and no open span is kept in memory.
+// A span is a finished span, as plain data.
+//
+// Its IDs are hashes of what the journal holds. A sidecar that has just started therefore names the
+// same trace and the same parents as the one before it, and no open span is kept in memory.
+// OpenTelemetry's Tracer picks IDs itself, and a SpanStub is the SDK's only span whose IDs can be given.
+type span = tracetest.SpanStub
 
-func traceID(incarnation string) []byte { return digest(16, "trace", incarnation) }
+func traceID(incarnation string) trace.TraceID { return trace.TraceID(digest("trace", incarnation)) }
 
-func rootID(incarnation string) []byte { return digest(8, "workflow", incarnation) }
+// rootID returns the ID of a workflow's own span.
+func rootID(incarnation string) trace.SpanID { return spanID("workflow", incarnation) }
 
-func digest(size int, parts ...any) []byte {
+func spanID(parts ...any) trace.SpanID { return trace.SpanID(digest(parts...)) }
+
+// digest hashes the printed form of its parts. Pass a span's ID as a slice: a [trace.SpanID] prints
+// differently, and a trace that spans an upgrade of the sidecar would then lose its parents.
+func digest(parts ...any) []byte {
 	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
-	return sum[:size]
+	return sum[:]
 }
 
-type attribute = *commonpb.KeyValue
-
-func text(key, value string) attribute {
-	return &commonpb.KeyValue{Key: key, Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_StringValue{StringValue: value}}}
+func spanContext(incarnation string, id trace.SpanID) trace.SpanContext {
+	return trace.NewSpanContext(trace.SpanContextConfig{TraceID: traceID(incarnation), SpanID: id, TraceFlags: trace.FlagsSampled})
 }
 
-func number(key string, value uint32) attribute {
-	return &commonpb.KeyValue{Key: key, Value: &commonpb.AnyValue{Value: &commonpb.AnyValue_IntValue{IntValue: int64(value)}}}
-}
+func text(key, value string) attribute.KeyValue { return attribute.String(key, value) }
 
-func newSpan(tx *workflow.Tx, name string, id, parent []byte, start, end time.Time, attributes ...attribute) *tracepb.Span {
-	if start.After(end) { // the clock has gone back
+func number(key string, value uint32) attribute.KeyValue { return attribute.Int64(key, int64(value)) }
+
+// newSpan returns a span of tx's workflow. A root span has the zero parent.
+func newSpan(tx *workflow.Tx, name string, id, parent trace.SpanID, start, end time.Time, attributes ...attribute.KeyValue) *span {
+	if start.After(end) { // The clock has gone back.
 		start = end
 	}
-	return &tracepb.Span{
-		TraceId: traceID(tx.Incarnation()), SpanId: id, ParentSpanId: parent, Name: name, Kind: tracepb.Span_SPAN_KIND_INTERNAL,
-		StartTimeUnixNano: uint64(start.UnixNano()), EndTimeUnixNano: uint64(end.UnixNano()),
-		Attributes: append(attributes, text("stepkeep.workflow.id", tx.ID)),
+	own := spanContext(tx.Incarnation(), id)
+	return &span{
+		Name:        name,
+		SpanContext: own,
+		Parent:      own.WithSpanID(parent),
+		SpanKind:    trace.SpanKindInternal,
+		StartTime:   start,
+		EndTime:     end,
+		Attributes:  append(attributes, text("stepkeep.workflow.id", tx.ID)),
 	}
 }
 
-// conclude gives a span its outcome and, with a code, the status of an error.
-func conclude(span *tracepb.Span, outcome, errorCode string) *tracepb.Span {
-	span.Attributes = append(span.Attributes, text("stepkeep.outcome", outcome))
+// withOutcome gives a span its outcome. An error code also gives it the status of an error.
+func withOutcome(s *span, outcome, errorCode string) *span {
+	s.Attributes = append(s.Attributes, text("stepkeep.outcome", outcome))
 	if errorCode != "" {
-		span.Attributes = append(span.Attributes, text("error.type", errorCode))
-		span.Status = &tracepb.Status{Code: tracepb.Status_STATUS_CODE_ERROR}
+		s.Attributes = append(s.Attributes, text("error.type", errorCode))
+		s.Status = sdktrace.Status{Code: codes.Error}
 	}
-	return span
+	return s
 }
 
 // errorCode returns the code of a payload that is an error, and "" for any other.
@@ -63,8 +79,9 @@ func errorCode(p txn.Payload) string {
 		return ""
 	}
 	var failure pb.Error
-	if proto.Unmarshal(p.Bytes, &failure) != nil || failure.GetCode() == "" {
-		return "_OTHER" // OpenTelemetry's word for an error of no known type
+	err := proto.Unmarshal(p.Bytes, &failure)
+	if err != nil || failure.GetCode() == "" {
+		return "_OTHER" // This is OpenTelemetry's word for an error of no known type.
 	}
 	return failure.GetCode()
 }

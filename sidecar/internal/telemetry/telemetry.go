@@ -49,6 +49,9 @@ func New(ctx context.Context, cfg Config) (_ *Telemetry, err error) {
 			return nil, err
 		}
 	}
+	if t.exporter != nil {
+		t.exporter.start()
+	}
 	return t, nil
 }
 
@@ -61,7 +64,7 @@ func (t *Telemetry) Observer() engine.Observer {
 	return o
 }
 
-// Start begins to serve metrics and to send spans.
+// Start begins to serve metrics.
 func (t *Telemetry) Start(e *engine.Engine) {
 	var ctx context.Context
 	ctx, t.stop = context.WithCancel(context.Background())
@@ -69,9 +72,6 @@ func (t *Telemetry) Start(e *engine.Engine) {
 		t.metrics.gauges.engine = e
 		t.running.Go(func() { t.metrics.gauges.run(ctx, e) })
 		t.running.Go(t.metrics.serve)
-	}
-	if t.exporter != nil {
-		t.running.Go(func() { t.exporter.run(ctx) })
 	}
 }
 
@@ -85,6 +85,9 @@ func (t *Telemetry) Close() {
 	t.running.Wait()
 	if t.metrics != nil {
 		t.metrics.gauges.close()
+	}
+	if t.exporter != nil {
+		t.exporter.close()
 	}
 }
 
@@ -100,12 +103,12 @@ func (t *Telemetry) decided(d engine.Decision) {
 		t.metrics.count(d)
 	}
 	if t.exporter != nil && len(d.Tx.Events) > 0 {
-		trace(d, t.exporter.add)
+		traceDecision(d, t.exporter.add)
 	}
 }
 
-// isCopy reports whether a decision copies steps into a fork, where they did not run.
-func isCopy(events []txn.Event) bool {
+// copiesIntoFork reports whether a decision copies steps into a fork, where they did not run.
+func copiesIntoFork(events []txn.Event) bool {
 	for _, e := range events {
 		if e.Change.GetForkCopied() != nil {
 			return true

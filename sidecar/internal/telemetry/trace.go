@@ -5,155 +5,178 @@ import (
 	"strings"
 	"time"
 
-	tracepb "go.opentelemetry.io/proto/slim/otlp/trace/v1"
+	"go.opentelemetry.io/otel/attribute"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// A tracer makes the spans that one decision ends. Each comes from an event, and a
-// replay has no events, so none is made twice.
+// A tracer makes the spans that one decision ends. Each span comes from an event.
+// A replayed step adds no event, so no span is made twice.
 type tracer struct {
 	engine.Decision
-	send func(*tracepb.Span)
-	root []byte
-	// stretch is the newest execution, as of the event at hand.
-	stretch stretch
-	// event is the one at hand.
+	send func(*span)
+	root trace.SpanID
+	// event is the event that is being traced.
 	event txn.Event
+	// segment is that of the newest execution, as of that event.
+	segment segment
 }
 
-// A stretch is an execution for as long as it holds its lease without a break. Its
-// span has gone out by the time that a holder comes back, so that begins another.
-type stretch struct {
+// A segment is a period in which an execution holds its lease without a break, and has one span.
+// That span is sent when the lease lapses, so an execution that reattaches begins another segment.
+type segment struct {
 	opened *pb.ExecutionOpened
-	// after is the event that closed the stretch before, if the same execution had one.
+	// after is the event that closed the same execution's previous segment, or 0.
 	after uint64
 	start time.Time
-	// closed is the event that closed this one, if any has.
+	// closed is the event that closed this segment, or 0.
 	closed    uint64
 	closeTime time.Time
 }
 
-func trace(d engine.Decision, send func(*tracepb.Span)) {
-	t := &tracer{Decision: d, send: send, root: rootID(d.Tx.Incarnation())}
+// next returns the segment that begins when the execution reattaches.
+func (s segment) next() segment {
+	return segment{opened: s.opened, after: s.closed, start: cmp.Or(s.closeTime, s.start)}
+}
+
+// segmentBefore returns the newest segment as it was before a decision.
+func segmentBefore(d engine.Decision) segment {
 	execution := d.Record.GetExecution()
-	t.stretch = stretch{opened: execution.GetOpened(), start: time.Unix(0, execution.GetOpenTime())}
-	if sequence := execution.GetCloseSequence(); sequence != 0 {
-		closing, _ := d.History.Event(sequence) // without its time the span is only too long
-		t.stretch.closed, t.stretch.closeTime = sequence, closing.Time
-		if execution.GetClosed() == nil {
-			t.stretch.goOn()
-		}
+	s := segment{opened: execution.GetOpened(), start: time.Unix(0, execution.GetOpenTime())}
+	s.closed = execution.GetCloseSequence()
+	if s.closed == 0 {
+		return s
 	}
-	if isCopy(d.Tx.Events) {
+	closing, _ := d.History.Event(s.closed) // If the read fails, the next span is only too long.
+	s.closeTime = closing.Time
+	if execution.GetClosed() == nil {
+		return s.next()
+	}
+	return s
+}
+
+func traceDecision(d engine.Decision, send func(*span)) {
+	if copiesIntoFork(d.Tx.Events) {
 		return
 	}
+	t := &tracer{Decision: d, send: send, root: rootID(d.Tx.Incarnation()), segment: segmentBefore(d)}
 	for i, e := range d.Tx.Events {
 		t.event = e
-		t.follow(followsApproval(d.Tx, i))
+		t.traceEvent(followsApproval(d.Tx, i))
 	}
 }
 
-func (s *stretch) goOn() {
-	*s = stretch{opened: s.opened, after: s.closed, start: cmp.Or(s.closeTime, s.start)}
-}
-
-func (t *tracer) follow(settled bool) {
+// traceEvent sends the span that t.event ends, if any. A step that an approval ends has only the approval's span.
+func (t *tracer) traceEvent(byApproval bool) {
 	e := t.event
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_ExecutionOpened:
-		t.stretch = stretch{opened: kind.ExecutionOpened, start: e.Time}
+		t.segment = segment{opened: kind.ExecutionOpened, start: e.Time}
 	case *pb.Change_ExecutionReattached:
-		t.stretch.goOn()
+		t.segment = t.segment.next()
 	case *pb.Change_ExecutionClosed:
 		t.executionClosed(kind.ExecutionClosed)
 	case *pb.Change_WorkflowEnded:
 		t.workflowEnded(kind.WorkflowEnded)
 	case *pb.Change_StepFinished:
-		if !settled { // or else the approval's span stands for it
+		if !byApproval {
 			t.stepFinished(kind.StepFinished)
 		}
 	case *pb.Change_StepInterrupted:
 		t.stepInterrupted(kind.StepInterrupted)
 	case *pb.Change_StepWaiting:
-		claim := kind.StepWaiting.GetClaim()
-		if kind.StepWaiting.GetApproval().GetKind() == pb.ApprovalKind_APPROVAL_KIND_REVIEW && !t.isAskedAgain(claim) {
-			t.send(conclude(t.attempt(claim), "held", ""))
-		}
+		t.stepWaiting(kind.StepWaiting)
 	case *pb.Change_ApprovalSettled:
 		t.approvalSettled(kind.ApprovalSettled)
 	case *pb.Change_WaitWithdrawn:
-		if step := t.step(kind.WaitWithdrawn.GetStepId()); step != nil && !settled {
-			t.send(conclude(t.wait(claimOf(step)), "withdrawn", ""))
+		if !byApproval {
+			t.waitWithdrawn(kind.WaitWithdrawn)
 		}
 	case *pb.Change_CheckpointSaved:
-		t.mark("checkpoint", number("stepkeep.checkpoint", kind.CheckpointSaved.GetCheckpoint()))
+		t.sendEvent("checkpoint", number("stepkeep.checkpoint", kind.CheckpointSaved.GetCheckpoint()))
 	case *pb.Change_Rewound:
-		t.mark("rewound", number("stepkeep.checkpoint", kind.Rewound.GetCheckpoint()), number("stepkeep.generation", kind.Rewound.GetGeneration()))
+		t.sendEvent("rewound",
+			number("stepkeep.checkpoint", kind.Rewound.GetCheckpoint()),
+			number("stepkeep.generation", kind.Rewound.GetGeneration()))
 	case *pb.Change_WorkflowParked:
-		t.mark("parked", text("stepkeep.park.reason", word(kind.WorkflowParked.GetReason())), text("stepkeep.step.id", kind.WorkflowParked.GetStepId()))
+		t.sendEvent("parked",
+			text("stepkeep.park.reason", word(kind.WorkflowParked.GetReason())),
+			text("stepkeep.step.id", kind.WorkflowParked.GetStepId()))
 	case *pb.Change_WorkflowResumed:
-		t.mark("resumed")
+		t.sendEvent("resumed")
 	case *pb.Change_StepResolved:
-		t.mark("resolved", text("stepkeep.resolution", word(kind.StepResolved.GetResolution())), text("stepkeep.step.id", kind.StepResolved.GetStepId()))
+		t.sendEvent("resolved",
+			text("stepkeep.resolution", word(kind.StepResolved.GetResolution())),
+			text("stepkeep.step.id", kind.StepResolved.GetStepId()))
 	}
 }
 
-func (t *tracer) executionID() []byte {
-	return digest(8, "execution", t.root, t.stretch.opened.GetExecution(), t.stretch.after)
+func (t *tracer) executionID() trace.SpanID {
+	return spanID("execution", t.root[:], t.segment.opened.GetExecution(), t.segment.after)
 }
 
-func (t *tracer) attemptID(step string, attempt uint32) []byte {
-	return digest(8, "attempt", t.executionID(), attempt, step)
+func (t *tracer) attemptID(step string, attempt uint32) trace.SpanID {
+	execution := t.executionID()
+	return spanID("attempt", execution[:], attempt, step)
 }
 
-// eventID names a span that is nobody's parent.
-func (t *tracer) eventID() []byte { return digest(8, "event", t.root, t.event.Sequence) }
+// eventID returns the ID of a span that has no children.
+func (t *tracer) eventID() trace.SpanID { return spanID("event", t.root[:], t.event.Sequence) }
 
-// mark sends a span event. The workflow's span goes out only at its end, which a
-// parked one may never reach, so the event gets a span of no length to carry it.
-func (t *tracer) mark(name string, attributes ...attribute) {
-	span := newSpan(t.Tx, name, t.eventID(), t.root, t.event.Time, t.event.Time)
-	span.Events = []*tracepb.Span_Event{{Name: name, TimeUnixNano: span.GetEndTimeUnixNano(), Attributes: attributes}}
-	t.send(span)
+// sendEvent sends a span event, on a span of no length. The workflow's own span cannot carry
+// the event: that span is sent when the workflow ends, and a parked workflow may never end.
+func (t *tracer) sendEvent(name string, attributes ...attribute.KeyValue) {
+	s := newSpan(t.Tx, name, t.eventID(), t.root, t.event.Time, t.event.Time)
+	s.Events = []sdktrace.Event{{Name: name, Time: t.event.Time, Attributes: attributes}}
+	t.send(s)
 }
 
 func (t *tracer) executionClosed(closed *pb.ExecutionClosed) {
-	s, code := &t.stretch, ""
+	code := ""
 	if closed.GetCrash() {
 		code = "crash"
 	}
-	span := newSpan(t.Tx, "execution", t.executionID(), t.root, s.start, t.event.Time,
-		number("stepkeep.execution", s.opened.GetExecution()), text("stepkeep.version", s.opened.GetVersion()))
-	s.closed, s.closeTime = t.event.Sequence, t.event.Time
-	t.send(conclude(span, word(closed.GetCause()), code))
+	s := newSpan(t.Tx, "execution", t.executionID(), t.root, t.segment.start, t.event.Time,
+		number("stepkeep.execution", t.segment.opened.GetExecution()),
+		text("stepkeep.version", t.segment.opened.GetVersion()))
+	t.segment.closed = t.event.Sequence
+	t.segment.closeTime = t.event.Time
+	t.send(withOutcome(s, word(closed.GetCause()), code))
 }
 
 func (t *tracer) workflowEnded(ended *pb.WorkflowEnded) {
 	w := t.Tx.Summary()
-	span := newSpan(t.Tx, strings.TrimSpace("workflow "+w.GetName()), t.root, nil, w.GetCreateTime().AsTime(), t.event.Time,
-		text("stepkeep.workflow.name", w.GetName()))
-	if reopened := t.lastReopened(); !reopened.IsZero() { // the root went out when it failed
-		span.SpanId, span.ParentSpanId = t.eventID(), t.root
-		span.StartTimeUnixNano = min(uint64(reopened.UnixNano()), span.GetEndTimeUnixNano())
+	id := t.root
+	var parent trace.SpanID
+	start := w.GetCreateTime().AsTime()
+	if reopened := t.lastReopened(); !reopened.IsZero() {
+		// The root span was sent when the workflow first failed, so this span goes under it.
+		id = t.eventID()
+		parent = t.root
+		start = reopened
 	}
+	name := strings.TrimSpace("workflow " + w.GetName())
+	s := newSpan(t.Tx, name, id, parent, start, t.event.Time, text("stepkeep.workflow.name", w.GetName()))
+
 	created := t.Record.GetCreated()
-	for _, other := range [][]byte{created.GetParent().GetIncarnation(), created.GetOrigin().GetIncarnation()} {
-		if len(other) > 0 {
-			span.Links = append(span.Links, &tracepb.Span_Link{TraceId: traceID(string(other)), SpanId: rootID(string(other))})
+	for _, other := range []string{string(created.GetParent().GetIncarnation()), string(created.GetOrigin().GetIncarnation())} {
+		if other != "" {
+			s.Links = append(s.Links, sdktrace.Link{SpanContext: spanContext(other, rootID(other))})
 		}
 	}
 	code := ""
 	if ended.GetState() == pb.WorkflowState_WORKFLOW_STATE_FAILED {
 		code = errorCode(t.event.Payload)
 	}
-	t.send(conclude(span, word(ended.GetState()), code))
+	t.send(withOutcome(s, word(ended.GetState()), code))
 }
 
-// lastReopened returns when the workflow was last resumed after an end, or zero.
-// It reads the history only of one that has been resumed, and only when that ends.
+// lastReopened returns when the workflow was last resumed after it had ended, or zero.
+// It reads the history only if the workflow has ever been resumed.
 func (t *tracer) lastReopened() (reopened time.Time) {
 	if t.Record.GetResumeSequence() == 0 {
 		return reopened
@@ -166,7 +189,8 @@ func (t *tracer) lastReopened() (reopened time.Time) {
 		if e.Change.GetWorkflowEnded() != nil {
 			ended = true
 		} else if ended && e.Change.GetWorkflowResumed() != nil {
-			ended, reopened = false, e.Time
+			ended = false
+			reopened = e.Time
 		}
 	}
 	return reopened

@@ -3,7 +3,7 @@ package telemetry
 import (
 	"time"
 
-	tracepb "go.opentelemetry.io/proto/slim/otlp/trace/v1"
+	"go.opentelemetry.io/otel/trace"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
@@ -16,90 +16,123 @@ func (t *tracer) step(id string) *pb.Step {
 
 func claimOf(step *pb.Step) *pb.Claim {
 	return &pb.Claim{
-		StepId: step.GetStepId(), Kind: step.GetKind(), Attempt: step.GetAttempt(),
-		ParentStepId: step.GetParentStepId(), BeginUnixNanos: step.GetBeginTime().AsTime().UnixNano(),
+		StepId:         step.GetStepId(),
+		Kind:           step.GetKind(),
+		Attempt:        step.GetAttempt(),
+		ParentStepId:   step.GetParentStepId(),
+		BeginUnixNanos: step.GetBeginTime().AsTime().UnixNano(),
 	}
 }
 
 func (t *tracer) stepFinished(finished *pb.StepFinished) {
-	claim, outcome, code := finished.GetClaim(), "succeeded", errorCode(t.event.Payload)
+	claim := finished.GetClaim()
+	code := errorCode(t.event.Payload)
+	outcome := "succeeded"
 	if code != "" {
 		outcome = "failed"
 	}
-	var span *tracepb.Span
+	var s *span
 	switch kind := claim.GetKind(); {
-	case finished.GetReconciled(): // the attempt's own span ended when it became uncertain
-		span, outcome = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time), "reconciled"
-	case finished.GetCutOff(): // Its attempt or its wait has had a span of its own, if it began at all.
-		span = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time)
+	case finished.GetReconciled():
+		// The attempt's own span ended when the attempt became uncertain.
+		s = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time)
+		outcome = "reconciled"
+	case finished.GetCutOff():
+		// The step's attempt or wait has had a span of its own, if it began at all.
+		s = t.stepSpan(claim, t.eventID(), t.executionID(), t.event.Time)
 	case kind == pb.StepKind_STEP_KIND_PLAIN, kind == pb.StepKind_STEP_KIND_GUARDED, kind == pb.StepKind_STEP_KIND_INSPECT:
-		span = t.attempt(claim)
+		s = t.attemptSpan(claim)
 	default:
-		span = t.wait(claim)
+		s = t.waitSpan(claim)
 	}
-	t.send(conclude(span, outcome, code))
+	t.send(withOutcome(s, outcome, code))
 }
 
 func (t *tracer) stepInterrupted(how *pb.StepInterrupted) {
 	step := t.step(how.GetStepId())
-	// An attempt that has an earlier end was uncertain already, and this event only says more of it.
+	// An attempt that ended before this event was uncertain already, and its span has been sent.
 	if step.GetAttempt() != how.GetAttempt() || !step.GetEndTime().AsTime().Equal(t.event.Time) {
 		return
 	}
-	outcome, code := "interrupted", ""
-	if how.GetUncertain() {
-		outcome, code = "uncertain", "uncertain"
-	} else if how.GetCrash() {
-		code = "crash"
+	s := t.attemptSpan(claimOf(step))
+	switch {
+	case how.GetUncertain():
+		t.send(withOutcome(s, "uncertain", "uncertain"))
+	case how.GetCrash():
+		t.send(withOutcome(s, "interrupted", "crash"))
+	default:
+		t.send(withOutcome(s, "interrupted", ""))
 	}
-	t.send(conclude(t.attempt(claimOf(step)), outcome, code))
 }
 
-// isAskedAgain reports whether a review is of a result that an earlier execution got.
-func (t *tracer) isAskedAgain(claim *pb.Claim) bool {
-	return claim.GetBeginUnixNanos() < t.Record.GetExecution().GetOpenTime()
+// stepWaiting sends the span of an attempt whose result is held for review.
+func (t *tracer) stepWaiting(waiting *pb.StepWaiting) {
+	claim := waiting.GetClaim()
+	isReview := waiting.GetApproval().GetKind() == pb.ApprovalKind_APPROVAL_KIND_REVIEW
+	// If an earlier execution got the result, the attempt's span has been sent.
+	ranEarlier := claim.GetBeginUnixNanos() < t.Record.GetExecution().GetOpenTime()
+	if isReview && !ranEarlier {
+		t.send(withOutcome(t.attemptSpan(claim), "held", ""))
+	}
+}
+
+func (t *tracer) waitWithdrawn(withdrawn *pb.WaitWithdrawn) {
+	step := t.step(withdrawn.GetStepId())
+	if step != nil {
+		t.send(withOutcome(t.waitSpan(claimOf(step)), "withdrawn", ""))
+	}
 }
 
 func (t *tracer) approvalSettled(settled *pb.ApprovalSettled) {
 	state := settled.GetState()
 	approval, err := t.Tx.Approval(settled.GetApprovalId())
 	step := t.step(approval.GetStepId())
+	// A gate goes stale only after it was approved, and its span was sent then.
 	approvedBefore := state == pb.ApprovalState_APPROVAL_STATE_STALE && approval.GetKind() == pb.ApprovalKind_APPROVAL_KIND_GATE
 	if err != nil || step == nil || approvedBefore {
 		return
 	}
-	claim, code := claimOf(step), ""
-	claim.Kind, claim.BeginUnixNanos = pb.StepKind_STEP_KIND_APPROVAL, approval.GetCreateTime().AsTime().UnixNano()
+	claim := claimOf(step)
+	claim.Kind = pb.StepKind_STEP_KIND_APPROVAL
+	claim.BeginUnixNanos = approval.GetCreateTime().AsTime().UnixNano()
+	code := ""
 	if state == pb.ApprovalState_APPROVAL_STATE_DENIED || state == pb.ApprovalState_APPROVAL_STATE_EXPIRED {
 		code = word(state)
 	}
-	span := t.wait(claim)
-	span.Attributes = append(span.Attributes, text("stepkeep.approval.id", settled.GetApprovalId()), text("stepkeep.approval.kind", word(approval.GetKind())))
-	t.send(conclude(span, word(state), code))
+	s := t.waitSpan(claim)
+	s.Attributes = append(s.Attributes,
+		text("stepkeep.approval.id", settled.GetApprovalId()),
+		text("stepkeep.approval.kind", word(approval.GetKind())))
+	t.send(withOutcome(s, word(state), code))
 }
 
-// attempt returns the span of a body, or of the part of it that ran in this stretch.
-func (t *tracer) attempt(claim *pb.Claim) *tracepb.Span {
-	start := time.Unix(0, max(claim.GetBeginUnixNanos(), t.stretch.start.UnixNano()))
+// attemptSpan returns the span of a step's body, or of the part of the body that ran in this segment.
+func (t *tracer) attemptSpan(claim *pb.Claim) *span {
+	start := time.Unix(0, max(claim.GetBeginUnixNanos(), t.segment.start.UnixNano()))
 	return t.stepSpan(claim, t.attemptID(claim.GetStepId(), claim.GetAttempt()), t.parentID(claim), start)
 }
 
-// wait returns the span of a step with no body. One that outlasts its execution belongs to the workflow.
-func (t *tracer) wait(claim *pb.Claim) *tracepb.Span {
-	start, parent := time.Unix(0, claim.GetBeginUnixNanos()), t.root
-	if s := t.stretch; s.opened != nil && !start.Before(s.start) && (s.closed == 0 || s.closeTime.Equal(t.event.Time)) {
+// waitSpan returns the span of a step with no body. A wait that outlasts its execution goes under the workflow.
+func (t *tracer) waitSpan(claim *pb.Claim) *span {
+	start := time.Unix(0, claim.GetBeginUnixNanos())
+	beganInSegment := t.segment.opened != nil && !start.Before(t.segment.start)
+	endsInSegment := t.segment.closed == 0 || t.segment.closeTime.Equal(t.event.Time)
+	parent := t.root
+	if beganInSegment && endsInSegment {
 		parent = t.parentID(claim)
 	}
 	return t.stepSpan(claim, t.eventID(), parent, start)
 }
 
-func (t *tracer) stepSpan(claim *pb.Claim, id, parent []byte, start time.Time) *tracepb.Span {
+func (t *tracer) stepSpan(claim *pb.Claim, id, parent trace.SpanID, start time.Time) *span {
 	return newSpan(t.Tx, claim.GetStepId(), id, parent, start, t.event.Time,
-		text("stepkeep.step.id", claim.GetStepId()), text("stepkeep.step.kind", word(claim.GetKind())), number("stepkeep.attempt", claim.GetAttempt()))
+		text("stepkeep.step.id", claim.GetStepId()),
+		text("stepkeep.step.kind", word(claim.GetKind())),
+		number("stepkeep.attempt", claim.GetAttempt()))
 }
 
-// parentID returns the attempt that a step runs in, or else its execution.
-func (t *tracer) parentID(claim *pb.Claim) []byte {
+// parentID returns the ID of the attempt that a step runs in, or else the ID of its execution.
+func (t *tracer) parentID(claim *pb.Claim) trace.SpanID {
 	id := claim.GetParentStepId()
 	if id == "" {
 		return t.executionID()
@@ -107,16 +140,18 @@ func (t *tracer) parentID(claim *pb.Claim) []byte {
 	for _, e := range t.Tx.Events {
 		if how := e.Change.GetStepInterrupted(); how.GetStepId() == id {
 			return t.attemptID(id, how.GetAttempt())
-		} else if ended := e.Change.GetStepFinished().GetClaim(); ended.GetStepId() == id {
+		}
+		if ended := e.Change.GetStepFinished().GetClaim(); ended.GetStepId() == id {
 			return t.attemptID(id, ended.GetAttempt())
 		}
 	}
-	switch parent := t.step(id); parent.GetState() {
+	parent := t.step(id)
+	switch parent.GetState() {
 	case pb.StepState_STEP_STATE_RUNNING, pb.StepState_STEP_STATE_SUCCEEDED, pb.StepState_STEP_STATE_WAITING:
 		return t.attemptID(id, parent.GetAttempt())
-	case pb.StepState_STEP_STATE_UNCERTAIN: // the step is part of asking the destination
+	case pb.StepState_STEP_STATE_UNCERTAIN: // The step is part of reconciling its parent.
 		return t.executionID()
-	default: // the parent's attempt is too young to be in the journal
+	default: // The parent's attempt began so recently that it is not yet in the journal.
 		return t.attemptID(id, parent.GetAttempt()+1)
 	}
 }
