@@ -9,7 +9,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// OpenWorkflow serves the RPC of that name, as do the methods below.
+// OpenWorkflow creates a workflow if there is none, and takes its lease.
 func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflowRequest) (*pb.OpenWorkflowResponse, error) {
 	opening := workflow.Opening{Local: c.Session.processOf(req.GetOwner()).Direct, Incarnation: e.randomBytes(), Salt: e.randomBytes()}
 	var resp *pb.OpenWorkflowResponse
@@ -64,7 +64,9 @@ func (e *Engine) ReportProgress(ctx context.Context, c Caller, req *pb.ReportPro
 
 // SignalWorkflow sends a signal.
 func (e *Engine) SignalWorkflow(ctx context.Context, c Caller, req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowResponse, error) {
-	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.SignalWorkflowResponse, error) { return tx.SignalWorkflow(req) })
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.SignalWorkflowResponse, error) {
+		return tx.SignalWorkflow(req)
+	})
 }
 
 // RecordSpend adds to what a workflow has spent.
@@ -105,7 +107,8 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 		return tx.Busy(), tx.Exists()
 	}
 	err := e.await(ctx, req.GetWorkflowId(), func() (bool, time.Time, error) {
-		// A turn would contend with an owner on another sidecar, and one entry tells enough.
+		// Locking the workflow would conflict with its owner on another sidecar, and a read of its
+		// record is enough here.
 		if e.shared != nil {
 			if busy, _ := logs.View(ctx, e.store, e.store, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return check(tx) }); busy {
 				return true, time.Time{}, nil

@@ -36,14 +36,17 @@ func (e *Engine) DecideApproval(ctx context.Context, c Caller, req *pb.DecideApp
 	if c.Named {
 		req.DecidedBy = c.Actor
 	}
-	if blob := req.GetAnswer().GetBlob(); blob.GetJson() && blob.GetSize() <= limit.Inline { // the rules check its text
+	// The rules need the text, to check it against the schema.
+	if blob := req.GetAnswer().GetBlob(); blob.GetJson() && blob.GetSize() <= limit.Inline {
 		var text strings.Builder
 		if err := e.ReadBlob(ctx, &pb.ReadBlobRequest{WorkflowId: id, Blob: blob}, &text); err != nil {
 			return nil, err
 		}
 		req.Answer.Kind = &pb.Value_Json{Json: text.String()}
 	}
-	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.DecideApprovalResponse, error) { return tx.DecideApproval(req) })
+	return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.DecideApprovalResponse, error) {
+		return tx.DecideApproval(req)
+	})
 }
 
 // GetApproval returns an approval with its values.

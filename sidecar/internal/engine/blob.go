@@ -39,7 +39,8 @@ func (e *Engine) WriteBlob(ctx context.Context, c Caller, id string, json bool, 
 	return logs.BlobOf(ref), nil
 }
 
-// copyPayload makes a payload of one workflow fit to be recorded in another.
+// copyPayload copies a large payload's chunks to another workflow, so that an event there can refer
+// to it.
 func (e *Engine) copyPayload(ctx context.Context, from, to string, p txn.Payload) error {
 	if uint64(len(p.Bytes)) == p.Size {
 		return nil
@@ -53,7 +54,8 @@ func (e *Engine) copyBlob(ctx context.Context, from *logs.Source, to string, ref
 	return err
 }
 
-// A partWriter may keep what it is given, which the journal never uses again.
+// A partWriter passes each write on. The receiver may keep the bytes, since the journal does not
+// reuse them.
 type partWriter func([]byte) error
 
 func (w partWriter) Write(p []byte) (int, error) { return len(p), w(p) }
@@ -78,7 +80,7 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 			return nil
 		})
 	}
-	unanchored := false // a part was stored before the workflow existed
+	unanchored := false // It is set if a part was stored before the workflow existed.
 	held := 0
 	err := produce(func(part []byte) error {
 		w.Add(part)
@@ -98,7 +100,7 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 	if err := store(); err != nil || !unanchored {
 		return ref, err
 	}
-	// It may have come and gone since, and taken that part with it.
+	// The workflow may have been created and deleted since, which would have deleted that part.
 	err = journal.ReadValue(ctx, e.store, id, ref, io.Discard)
 	if errors.Is(err, journal.ErrDamaged) {
 		return ref, deleted
@@ -108,10 +110,11 @@ func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.Payloa
 
 // ReadBlob copies a value to w. After an error, nothing that w got may be used.
 func (e *Engine) ReadBlob(ctx context.Context, req *pb.ReadBlobRequest, w io.Writer) error {
-	if e.shared != nil { // a slow reader would keep one of few connections from the others
+	// In a shared store a snapshot takes one of few connections, which a slow reader must not keep.
+	if e.shared != nil {
 		id, ref := req.GetWorkflowId(), logs.RefOfBlob(req.GetBlob())
 		err := journal.ReadValue(ctx, e.store, id, ref, w)
-		if errors.Is(err, journal.ErrDamaged) { // or deleted meanwhile
+		if errors.Is(err, journal.ErrDamaged) { // The value may only have been deleted meanwhile.
 			err = cmp.Or(journal.HasValues(ctx, e.store, id, ref), err)
 		}
 		return logs.Explain(id, err)

@@ -11,8 +11,9 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// Census calls count with each workflow in r, or each in a state if that is given. Of one that has
-// ended, is damaged or has gone it gives the state alone, which is in the index. count must not keep its argument.
+// Census calls count with each workflow in r, or only with those in a given state. For a workflow
+// that has ended, is damaged or has gone, it passes only the state, which is in the index. count
+// must not keep its argument.
 func (e *Engine) Census(ctx context.Context, r journal.Reader, only pb.WorkflowState, count func(*pb.Workflow)) error {
 	for _, state := range states(only) {
 		prefix, bare := workflow.All.Prefix(state), &pb.Workflow{State: state}

@@ -13,7 +13,9 @@ import (
 func (e *Engine) SaveCheckpoint(ctx context.Context, c Caller, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
 	if id := req.GetWorkflowId(); id != "" {
 		incarnation := e.randomBytes()
-		return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.SaveCheckpointResponse, error) { return tx.SaveState(req, incarnation) })
+		return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.SaveCheckpointResponse, error) {
+			return tx.SaveState(req, incarnation)
+		})
 	}
 	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.SaveCheckpointResponse, error) {
 		return tx.SaveCheckpoint(lease, req)
@@ -46,7 +48,9 @@ func (e *Engine) AuditCheckpoint(ctx context.Context, c Caller, req *pb.AuditChe
 	if c.Named {
 		req.AuditedBy = c.Actor
 	}
-	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.AuditCheckpointResponse, error) { return tx.AuditCheckpoint(req) })
+	return decide(ctx, e, c, req.GetWorkflowId(), func(tx *workflow.Tx) (*pb.AuditCheckpointResponse, error) {
+		return tx.AuditCheckpoint(req)
+	})
 }
 
 // ListCheckpoints returns a page of checkpoints.

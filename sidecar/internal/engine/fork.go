@@ -31,13 +31,15 @@ func (e *Engine) ForkWorkflow(ctx context.Context, c Caller, req *pb.ForkWorkflo
 		if err := f.copyAll(ctx); err != nil {
 			return nil, err
 		}
-		resp.Workflow, err = view(ctx, e, f.id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+		resp.Workflow, err = view(ctx, e, f.id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) {
+			return tx.Summary(), tx.Exists()
+		})
 		e.dispatcher.NoteWorkers(resp.GetWorkflow())
 		return resp, err
 	})
 }
 
-// A forking is one call's work on a fork.
+// A forking is the work of one ForkWorkflow call. It copies the original in bounded commits.
 type forking struct {
 	*Engine
 	caller   Caller

@@ -64,8 +64,8 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 	return resp, nil
 }
 
-// veil returns where to go on from, without the ID of a workflow that the caller may
-// not see, unless the one before is such a one too and was created at the same instant.
+// veil returns the page token for a place. It hides the ID of a workflow that the caller may not
+// see. It cannot if the workflow before is hidden too, and both were created at the same instant.
 func (c Caller) veil(place, before string) string {
 	if id := workflow.PlacedID(place); c.MayUse(id) != nil {
 		if instant := place[:len(place)-len(id)]; instant > before {
@@ -78,7 +78,7 @@ func (c Caller) veil(place, before string) string {
 	return place
 }
 
-// isDamage reports whether a record that the index names cannot be read.
+// isDamage reports whether an error means that a workflow which the index names cannot be read.
 func isDamage(err error) bool {
 	return hasReason(err, pb.Reason_REASON_DAMAGED) || hasReason(err, pb.Reason_REASON_NOT_FOUND)
 }
@@ -88,7 +88,8 @@ func hasReason(err error, reason pb.Reason) bool {
 	return ok && r.Reason == reason
 }
 
-// chooseList also reports whether the list needs no further filter.
+// chooseList returns the list of the index to read for a request. exact says that every workflow in
+// that list matches the request.
 func chooseList(req *pb.ListWorkflowsRequest) (list workflow.List, exact bool) {
 	if req.GetExtraEffects() {
 		return workflow.WithExtraEffects, len(req.GetLabels()) == 0 && req.GetName() == ""

@@ -19,28 +19,38 @@ import (
 func (e *Engine) WriteMemory(ctx context.Context, c Caller, req *pb.WriteMemoryRequest) (*pb.WriteMemoryResponse, error) {
 	w, random := req.GetWrite(), e.randomBytes()
 	holder := workflow.HolderID(w, cmp.Or(req.GetRequestId(), string(random)))
-	held, err := view(ctx, e, holder, func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return tx.HoldsWrite(), nil })
+	held, err := view(ctx, e, holder, func(tx *workflow.Tx, _ *logs.Source) (bool, error) {
+		return tx.HoldsWrite(), nil
+	})
 	if err != nil {
 		return nil, err
 	}
-	resp, err := decide(ctx, e, c, memory.ID(w.GetNamespace()), func(tx *memory.Tx) (*pb.WriteMemoryResponse, error) { return tx.WriteMemory(w, holder, held) })
+	resp, err := decide(ctx, e, c, memory.ID(w.GetNamespace()), func(tx *memory.Tx) (*pb.WriteMemoryResponse, error) {
+		return tx.WriteMemory(w, holder, held)
+	})
 	if resp != nil || err != nil {
 		return resp, err
 	}
-	return decide(ctx, e, c, holder, func(tx *workflow.Tx) (*pb.WriteMemoryResponse, error) { return tx.HoldWrite(w, random) })
+	return decide(ctx, e, c, holder, func(tx *workflow.Tx) (*pb.WriteMemoryResponse, error) {
+		return tx.HoldWrite(w, random)
+	})
 }
 
 // GovernNamespace says whether writes need approval.
 func (e *Engine) GovernNamespace(ctx context.Context, c Caller, req *pb.GovernNamespaceRequest) (*pb.GovernNamespaceResponse, error) {
-	return decide(ctx, e, c, memory.ID(req.GetNamespace()), func(tx *memory.Tx) (*pb.GovernNamespaceResponse, error) { return tx.Govern(req) })
+	return decide(ctx, e, c, memory.ID(req.GetNamespace()), func(tx *memory.Tx) (*pb.GovernNamespaceResponse, error) {
+		return tx.Govern(req)
+	})
 }
 
 // GetMemory returns a value.
 func (e *Engine) GetMemory(ctx context.Context, _ Caller, req *pb.GetMemoryRequest) (*pb.GetMemoryResponse, error) {
-	return view(ctx, e, memory.ID(req.GetNamespace()), func(tx *memory.Tx, _ *logs.Source) (*pb.GetMemoryResponse, error) { return tx.GetMemory(req) })
+	return view(ctx, e, memory.ID(req.GetNamespace()), func(tx *memory.Tx, _ *logs.Source) (*pb.GetMemoryResponse, error) {
+		return tx.GetMemory(req)
+	})
 }
 
-// fill returns a page of memories, and the first that it has no room for.
+// fill returns a page of versions, and the first version that did not fit.
 func fill(size uint32, memories iter.Seq[*pb.Memory]) (page []*pb.Memory, next *pb.Memory) {
 	p := newPage(size)
 	for m := range memories {
@@ -97,7 +107,9 @@ func (e *Engine) ListNamespaces(ctx context.Context, c Caller, req *pb.ListNames
 			resp.NextPageToken = base64.RawURLEncoding.EncodeToString([]byte(name))
 			break
 		}
-		n, err := view(ctx, e, memory.ID(name), func(tx *memory.Tx, _ *logs.Source) (*pb.Namespace, error) { return tx.Namespace(), nil })
+		n, err := view(ctx, e, memory.ID(name), func(tx *memory.Tx, _ *logs.Source) (*pb.Namespace, error) {
+			return tx.Namespace(), nil
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -28,7 +28,7 @@ func (e *Engine) ReadOutcomes(ctx context.Context, c Caller, req *pb.ReadOutcome
 	}
 	return view(ctx, e, id, func(tx *workflow.Tx, src *logs.Source) (*pb.ReadOutcomesResponse, error) {
 		lease, _ := workflow.ParseLease(req.GetLease())
-		if err := tx.Issued(lease); err != nil { // the ID may have been reused since
+		if err := tx.Issued(lease); err != nil { // The workflow may have been deleted and created again since.
 			return nil, err
 		}
 		return replayPage(src, tx, req)

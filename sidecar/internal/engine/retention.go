@@ -27,7 +27,7 @@ func (e *Engine) Sweep(ctx context.Context) time.Time {
 	cutoff, reported, examined, deleted := now.Add(-e.retain), now, 0, 0
 	originals := sync.OnceValues(func() (map[string]bool, error) { return e.originals(ctx) })
 	for _, state := range workflow.EndStates {
-		// One that was created after the cutoff cannot have ended before it.
+		// A workflow that was created after the cutoff cannot have ended before it.
 		for from := workflow.CreatedBy(cutoff); ctx.Err() == nil; {
 			places, err := firstPlaces(ctx, e.store, workflow.All, []pb.WorkflowState{state}, from, maxRound)
 			if err != nil && ctx.Err() == nil {
@@ -63,7 +63,9 @@ func (e *Engine) originals(ctx context.Context) (map[string]bool, error) {
 	places, err := firstPlaces(ctx, e.store, workflow.All, idle, "", math.MaxInt)
 	originals := map[string]bool{}
 	for _, place := range places {
-		original, err := view(ctx, e, workflow.PlacedID(place), func(tx *workflow.Tx, _ *logs.Source) (string, error) { return tx.Original(), nil })
+		original, err := view(ctx, e, workflow.PlacedID(place), func(tx *workflow.Tx, _ *logs.Source) (string, error) {
+			return tx.Original(), nil
+		})
 		if err != nil && !isDamage(err) {
 			return nil, err
 		}
@@ -78,13 +80,15 @@ func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time, origin
 		if !tx.Expired(cutoff, e.notify != nil) {
 			return nil
 		}
-		if tx.Summary().GetCheckpoint() != 0 { // no other can be forked
+		if tx.Summary().GetCheckpoint() != 0 { // Only a workflow with a checkpoint can be forked.
 			if needed, err := originals(); needed[id] || err != nil {
 				return err
 			}
 		}
 		if parent := tx.Parent(); parent != nil {
-			needed, err := view(ctx, e, parent.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return tx.Needs(parent), nil })
+			needed, err := view(ctx, e, parent.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) {
+				return tx.Needs(parent), nil
+			})
 			if needed || err != nil {
 				return err
 			}

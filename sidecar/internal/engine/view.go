@@ -57,7 +57,8 @@ func view[T txn.Tx, R any](ctx context.Context, e *Engine, id string, read func(
 	return logs.View(ctx, e.store, snapshot, id, read)
 }
 
-// inspect is view for an operator, who should see a step that has just begun.
+// inspect is view for an operator, who should see even a step that has only just begun. It journals
+// the claims that are in memory first, and refuses a workflow that does not exist.
 func inspect[R any](ctx context.Context, e *Engine, id string, read func(*workflow.Tx, *logs.Source) (R, error)) (R, error) {
 	s := e.acquire(id)
 	defer e.release(s)
@@ -84,7 +85,9 @@ func (e *Engine) GetWorkflow(ctx context.Context, _ Caller, req *pb.GetWorkflowR
 
 // GetStep returns a step with its values.
 func (e *Engine) GetStep(ctx context.Context, _ Caller, req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
-	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetStepResponse, error) { return tx.GetStep(req) })
+	return inspect(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (*pb.GetStepResponse, error) {
+		return tx.GetStep(req)
+	})
 }
 
 // ListSteps returns a page of steps. It walks the history, which has their order.
@@ -130,7 +133,8 @@ func (e *Engine) ListEvents(ctx context.Context, _ Caller, req *pb.ListEventsReq
 	})
 }
 
-// listEvents fills a page. One that meets damage ends there, and the next fails.
+// listEvents fills a page of history. The page ends before a damaged event, and the next page then
+// fails.
 func listEvents(s *logs.Source, first, last uint64, p *page) ([]*pb.Event, error) {
 	var events []*pb.Event
 	for e, err := range s.Events(first, last) {

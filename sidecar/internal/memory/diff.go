@@ -32,7 +32,7 @@ func describe(d *Draft, before string) txn.Payload {
 	var b bytes.Buffer
 	e := json.NewEncoder(&b)
 	e.SetEscapeHTML(false)
-	_ = e.Encode(struct { // it all came from JSON
+	_ = e.Encode(struct { // It all came from JSON, so it encodes.
 		Namespace   string `json:"namespace"`
 		Key         string `json:"key"`
 		BaseVersion uint64 `json:"base_version"`
@@ -80,7 +80,7 @@ func diff(before, after []byte) []edit {
 func decodeExactly(document []byte) (v any) {
 	d := json.NewDecoder(bytes.NewReader(document))
 	d.UseNumber()
-	_ = d.Decode(&v) // if it fails, v is not faithful
+	_ = d.Decode(&v) // If this fails, faithful reports it.
 	return v
 }
 

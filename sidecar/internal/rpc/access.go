@@ -53,8 +53,8 @@ type principalKey struct{}
 
 func principalOf(ctx context.Context) *principal { return ctx.Value(principalKey{}).(*principal) }
 
-// authenticate finds the caller of an RPC. Without tokens, its name is its user's, or if that
-// is unknown its service's.
+// authenticate finds out who makes an RPC. Without tokens, the caller's name is that of its user on
+// this machine. If that is unknown, it is "agent" or "operator", by the service that it calls.
 func (s *Server) authenticate(ctx context.Context, fullMethod string) (*principal, error) {
 	service, method, _ := strings.Cut(fullMethod[1:], "/")
 	who := &principal{Token: token.Token{Name: "operator", Role: token.Admin}}
@@ -67,7 +67,7 @@ func (s *Server) authenticate(ctx context.Context, fullMethod string) (*principa
 			return nil, errUnknownToken
 		}
 		scheme, secret, _ := strings.Cut(headers[0], " ")
-		// The lookup's timing can tell only of the digest.
+		// The lookup's timing can reveal something of the digest, but nothing of the token.
 		who.Token = tokens[token.Digest(strings.TrimSpace(secret))]
 		if who.Name == "" || !strings.EqualFold(scheme, "bearer") {
 			return nil, errUnknownToken
@@ -123,7 +123,7 @@ func checkPrefix(c engine.Caller, request any) error {
 		names = append(names, r.GetNamespace())
 	}
 	if r, ok := request.(interface{ GetLease() string }); ok {
-		lease, _ := workflow.ParseLease(r.GetLease()) // the engine refuses a malformed one
+		lease, _ := workflow.ParseLease(r.GetLease()) // The engine refuses a malformed lease.
 		names = append(names, lease.WorkflowID)
 	}
 	switch r := request.(type) {

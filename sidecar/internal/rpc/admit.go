@@ -20,8 +20,8 @@ import (
 const (
 	maxConnections = 4096
 	maxAttached    = 4096
-	maxWatchers    = 10_000 // other streams, and unary calls that wait
-	maxRequests    = 4096   // other unary calls
+	maxWatchers    = 10_000 // These are other streams, and unary calls that wait.
+	maxRequests    = 4096   // These are other unary calls.
 )
 
 // A quota refuses what is over it, so that a caller hears why and can try again.
@@ -43,7 +43,8 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 	} else if lasts {
 		q = s.watchers
 	}
-	if fullMethod == grpc_health_v1.Health_Check_FullMethodName { // a probe has no token, and must not fail for load
+	// A probe has no token, and must not fail because of load.
+	if fullMethod == grpc_health_v1.Health_Check_FullMethodName {
 		return context.WithValue(ctx, principalKey{}, &principal{}), func() {}, nil
 	}
 	if originOf(ctx).surplus {
@@ -123,7 +124,8 @@ func (s *Server) admitStream(service any, stream grpc.ServerStream, info *grpc.S
 	}
 	defer leave()
 	stream = &admitted{ServerStream: stream, server: s, ctx: ctx, isClientStream: info.IsClientStream}
-	if info.IsClientStream && info.FullMethod != pb.AgentService_Attach_FullMethodName { // which reads in a goroutine of its own
+	// Attach needs no such wrapper, since it reads in a goroutine of its own.
+	if info.IsClientStream && info.FullMethod != pb.AgentService_Attach_FullMethodName {
 		stream = interruptible{stream}
 	}
 	return orRevoked(ctx, serve(service, stream))
@@ -180,7 +182,7 @@ type interruptible struct{ grpc.ServerStream }
 
 func (i interruptible) RecvMsg(m any) error {
 	received := make(chan error, 1)
-	go func() { received <- i.ServerStream.RecvMsg(m) }() // at the latest it ends with the RPC
+	go func() { received <- i.ServerStream.RecvMsg(m) }() // It ends with the RPC at the latest.
 	select {
 	case err := <-received:
 		return err

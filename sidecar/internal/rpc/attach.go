@@ -37,9 +37,9 @@ type attachment struct {
 	principal *principal
 	caller    engine.Caller
 	replies   *batch.Queue[*pb.Reply]
-	pinged    atomic.Bool // since the last beat
+	pinged    atomic.Bool // It is cleared at each beat.
 
-	calls    chan job // to idle goroutines, whose stacks have grown already
+	calls    chan job // It goes to idle handlers, whose stacks have grown already.
 	handlers int
 	busy     sync.WaitGroup
 
@@ -57,7 +57,8 @@ type job struct {
 }
 
 func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.AttachResponse]) error {
-	if err := stream.SendHeader(metadata.Pairs(address.StoreKey, s.storeID)); err != nil { // it tells the peer that this is a sidecar
+	// The header also tells the peer that this is a sidecar.
+	if err := stream.SendHeader(metadata.Pairs(address.StoreKey, s.storeID)); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
@@ -82,7 +83,8 @@ func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.At
 		beating.Go(a.beat)
 	}
 
-	// Recv returns only when the handler has, if the server is what stops.
+	// A goroutine reads the stream. When the server stops, a read returns only after this handler
+	// has.
 	var intake sync.Mutex
 	received := make(chan error, 1)
 	go func() {
@@ -104,7 +106,7 @@ func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.At
 	select {
 	case err = <-received:
 	case <-s.stopping.Done():
-	case <-ctx.Done(): // as when its token is revoked
+	case <-ctx.Done(): // That happens when its token is revoked, for instance.
 		err = ctx.Err()
 	}
 
@@ -135,7 +137,8 @@ func (a *attachment) notify(lease string) {
 	a.replies.Poke()
 }
 
-// dispatchAll leaves the place of a large message once its calls have been served.
+// dispatchAll hands out the calls of one message. A large message holds a place in the intake until
+// all of them have been served.
 func (a *attachment) dispatchAll(calls []*pb.Call, held *place) {
 	unserved := &sync.WaitGroup{}
 	for _, call := range calls {
@@ -196,9 +199,9 @@ func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 	})
 }
 
-// beat stands in for the answers to pings that have not been read: they may wait behind
-// calls that are held back, or behind a large value on a slow network. A peer that took
-// that for a frozen sidecar would leave each one with nothing done.
+// beat sends a sign of life in place of the answers to pings that have not been read yet. Pings can
+// wait behind calls that are held back, or behind a large value on a slow network. A peer would take
+// that silence for a frozen sidecar, and would keep failing over with nothing done.
 func (a *attachment) beat() {
 	for {
 		select {

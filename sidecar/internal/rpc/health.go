@@ -18,7 +18,7 @@ type healthService struct {
 	*health.Server
 	ready    func() error
 	services []string
-	mu       sync.Mutex // so that an older finding never replaces a newer one
+	mu       sync.Mutex // It keeps an older result from replacing a newer one.
 }
 
 func newHealthService(ready func() error, services []string) *healthService {

@@ -50,7 +50,7 @@ const (
 // feed checks the next part of the document.
 func feed[S string | []byte](c *jsonChecker, part S) error {
 	for i := 0; i < len(part); i++ {
-		if c.expect == inString { // where nearly all the bytes of a large value are
+		if c.expect == inString { // Nearly all the bytes of a large value are in strings.
 			for i < len(part)-1 && plain[part[i]] {
 				i++
 			}

@@ -67,7 +67,8 @@ func (o *origin) checkUser() error {
 	return nil
 }
 
-// locate says what a break of this connection would mean for the process that an owner names.
+// locate finds the process that an execution's owner names, to tell later whether a broken
+// connection means its death.
 func (o *origin) locate(owner string) engine.Process {
 	if !peer.IsLocal(o.Addr) {
 		return engine.Process{}
@@ -79,7 +80,7 @@ func (o *origin) locate(owner string) engine.Process {
 		return engine.Process{Direct: peer.Supported && socket.IsHeldBy(os.Getpid())}
 	}
 	if !peer.IsAlive(pid) {
-		// It has died with its socket since it made the call, or else it is in another container.
+		// The process has died since it made the call, or else it is in another container.
 		_, err := peer.Of(o.conn)
 		return engine.Process{Direct: errors.Is(err, peer.ErrGone)}
 	}

@@ -11,13 +11,14 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// stallTime is how long a caller may move nothing, and keep a place that another waits for.
+// stallTime is how long a caller may send or receive nothing before it loses its place to a call
+// that waits.
 const stallTime = 2 * time.Second
 
 var errStalled = refusal.New(pb.Reason_REASON_UNAVAILABLE, "the call stalled while others waited for its memory; send it again")
 
-// A room bounds the memory that calls hold. One whose peer has stalled loses its place to
-// one that waits, so it holds up nobody for long.
+// A room is a weighted semaphore that bounds the memory which calls hold. A call whose peer has
+// stalled is evicted in favour of a call that waits, so it holds up nobody for long.
 type room struct {
 	mu      sync.Mutex
 	free    int
@@ -38,7 +39,8 @@ type place struct {
 	onTheWire bool
 }
 
-// A progress is when an RPC last moved, or last waited for something other than its peer.
+// A progress is the time at which an RPC last sent or received bytes, or last waited for something
+// other than its peer.
 type progress struct{ last atomic.Pointer[time.Time] }
 
 func (p *progress) note() { p.last.Store(new(time.Now())) }
@@ -122,8 +124,8 @@ func (p *place) leave() {
 	r.grant()
 }
 
-// onWire runs a send or a receive. If the place is lost meanwhile, it returns errStalled at
-// once, and the caller must end the RPC, which ends move.
+// onWire runs a send or a receive. If the call is evicted meanwhile, onWire returns errStalled at
+// once. The caller must then end the RPC, which also ends the send or the receive.
 func (p *place) onWire(move func() error) error {
 	p.progress.note()
 	p.setOnTheWire(true)

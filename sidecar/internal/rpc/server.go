@@ -105,8 +105,8 @@ func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 		grpc.StreamInterceptor(s.admitStream),
 		// A peer on another machine can vanish without a word, and would hold its places for hours.
 		grpc.KeepaliveParams(keepalive.ServerParameters{Time: 5 * time.Minute, Timeout: 5 * time.Minute}),
-		grpc.WaitForHandlers(true),        // the store is closed after Stop
-		grpc.ConnectionTimeout(drainTime), // Stop waits for a peer that connects and says nothing
+		grpc.WaitForHandlers(true),        // The store is closed after Stop.
+		grpc.ConnectionTimeout(drainTime), // Otherwise Stop would wait for a peer that connects and says nothing.
 		grpc.MaxConcurrentStreams(maxStreams),
 		grpc.NumStreamWorkers(uint32(16*runtime.GOMAXPROCS(0))),
 		grpc.StaticStreamWindowSize(streamWindow),
@@ -139,8 +139,8 @@ func (s *Server) Serve(l net.Listener) error {
 func (s *Server) Stop() {
 	s.health.Shutdown()
 	s.stop()
-	// A stream that is not ours to end, such as a health watch, would hold a
-	// graceful stop for ever.
+	// A stream that gRPC itself serves, such as a health watch, would hold up a graceful stop for
+	// ever.
 	force := time.AfterFunc(drainTime, s.grpc.Stop)
 	defer force.Stop()
 	s.grpc.GracefulStop()

@@ -111,7 +111,7 @@ func blob(field string, b *pb.BlobRef) error {
 	if len(b.GetSha256()) != sha256.Size {
 		return invalid("%s.sha256 is %d bytes, not %d", field, len(b.GetSha256()), sha256.Size)
 	}
-	if b.GetJson() && b.GetSize() == 0 { // the one value that needs no upload, and so is not checked by it
+	if b.GetJson() && b.GetSize() == 0 { // An empty value needs no upload, so nothing else checks it.
 		return invalid("%s is not JSON: it is empty", field)
 	}
 	return limit.Size(field, b.GetSize(), limit.Value)

@@ -89,8 +89,11 @@ func save(req *pb.SaveCheckpointRequest) error {
 		if req.GetStepId() != "" || req.GetParentStepId() != "" || req.GetTurn() != nil {
 			err = invalid("step_id, parent_step_id and turn need a lease; name the step that is done in last_completed_step")
 		}
-	} else if err = cmp.Or(stepID(req), parentID(req)); req.IfNewest != nil || req.GetComplete() || req.GetVersion() != "" || req.GetRequestId() != "" {
-		err = invalid("version, if_newest, complete and request_id are for a call with no lease")
+	} else {
+		err = cmp.Or(stepID(req), parentID(req))
+		if req.IfNewest != nil || req.GetComplete() || req.GetVersion() != "" || req.GetRequestId() != "" {
+			err = invalid("version, if_newest, complete and request_id are for a call with no lease")
+		}
 	}
 	if req.GetTurn() != nil {
 		err = cmp.Or(err, limit.ID("loop_id", req.GetTurn().GetLoopId(), limit.StepID))

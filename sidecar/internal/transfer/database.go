@@ -35,7 +35,7 @@ func openDatabase(ctx context.Context, where string, create bool) (place, error)
 		return nil, err
 	}
 	_, query, _ := strings.Cut(where, "?")
-	parameters, _ := url.ParseQuery(query) // the store has taken it
+	parameters, _ := url.ParseQuery(query) // The store has parsed it already.
 	return database{store, cmp.Or(parameters.Get("schema"), "stepkeep")}, nil
 }
 

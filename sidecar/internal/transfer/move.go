@@ -139,7 +139,7 @@ func (m *move) fill(ctx context.Context, source journal.Store) error {
 	if stuck := m.from.reseal(ctx, seal{}); stuck != nil {
 		return fmt.Errorf("%w; nothing is lost, but the source may still be sealed, so run the same command again (%w)", err, stuck)
 	}
-	_ = m.to.erase(ctx) // this only gives the space back, as the next run would
+	_ = m.to.erase(ctx) // This only gives the space back, as the next run would.
 	return fmt.Errorf("%w; nothing has moved, and %s can be served as before", err, m.from.name)
 }
 

@@ -32,8 +32,8 @@ type place interface {
 	write(f func(journal.Store) error) error
 	// assess says whether the place needs a salvage, and changes nothing.
 	assess() (loss, error)
-	// amend lends the store of a place that has this seal, for changes that must each be durable.
-	// Whatever has witnessed the store's losses will no longer hold them against it.
+	// amend lends the store of a place that has this seal, for changes that must each be durable. It
+	// also resets whatever has recorded that the store lost writes.
 	amend(ctx context.Context, seal string, f func(journal.Store) error) error
 	// remedies says how an operator lifts the seal, and how one makes room for another journal.
 	remedies() (unseal, vacate string)
@@ -52,7 +52,7 @@ func openPlace(ctx context.Context, where string, create bool) (place, error) {
 	return openDirectory(where, create)
 }
 
-// A hold is a place with the seal that it had when this process last looked.
+// A hold is a place that this process has locked, with the seal that it last read there.
 type hold struct {
 	place
 	// name has no password.

@@ -59,7 +59,7 @@ func salvageSeal(where string) seal {
 }
 
 func (s seal) because(reason string) seal {
-	fields, _ := json.Marshal(s) // they are strings
+	fields, _ := json.Marshal(s) // Strings always encode.
 	s.text = fmt.Sprintf("%s\n%s\n", reason, fields)
 	return s
 }

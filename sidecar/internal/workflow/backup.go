@@ -9,8 +9,8 @@ import (
 // Founded reports whether the history began with the workflow's creation.
 func (s *State) Founded() bool { return s.record.GetCreated() != nil }
 
-// Imported takes in a workflow from an export. Unless it had come to rest there, it
-// may have gone on. A body that was running may have, even in a parked workflow.
+// Imported takes in a workflow from an export. Unless it had ended or parked, it may have gone on
+// after the export. So may a body that was running, even in a parked workflow.
 func (tx *Tx) Imported() {
 	atRest := tx.Ended() || tx.record.GetPark() != nil && tx.record.GetRunningSteps() == 0
 	tx.closeOldExecution()
@@ -22,8 +22,8 @@ func (tx *Tx) Imported() {
 // RestoredFromBackup takes in a workflow from a backup.
 func (tx *Tx) RestoredFromBackup() { tx.recovered("was restored from a backup") }
 
-// recovered takes in a history that may lack its end. Any workflow may have gone on
-// that could be resumed, as a failed one can.
+// recovered takes in a history that may lack its end. Any workflow that had not ended may have gone
+// on. So may a failed one, since it can be resumed.
 func (tx *Tx) recovered(how string) {
 	tx.closeOldExecution()
 	if !tx.Ended() || tx.Status() == stateFailed {
@@ -44,8 +44,9 @@ func (tx *Tx) parkBehind(why string) {
 		return
 	}
 	tx.fallBehind(&pb.BackupRestored{})
-	// A gate may have been passed since, so a no or an expiry would deny an effect that
-	// has happened. It asks again if the step turns out not to have run.
+	// The gate may have been passed in the lost history. A denial or an expiry now would deny an
+	// effect that has happened. So the request is withdrawn, and is made again if the step turns out
+	// not to have run.
 	for _, id := range tx.openSteps() {
 		if step := tx.step(id); isGuarded(step) && step.GetState() == waiting && !step.GetHeld() {
 			tx.withdraw(id)
@@ -62,8 +63,8 @@ func (tx *Tx) fallBehind(how *pb.BackupRestored) {
 
 func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
 
-// forkBehind is for the fork of a workflow that is behind, whose cut could not list
-// the effects that the backup lacks.
+// forkBehind parks the fork of a workflow that is behind. The original's lost history may have
+// effects that nobody could choose to keep or redo.
 func (tx *Tx) forkBehind(original string) {
 	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
@@ -84,8 +85,8 @@ func (tx *Tx) applyBackupRestored(e txn.Event, how *pb.BackupRestored) {
 	tx.fenceLapsed()
 }
 
-// mayHaveRun reports whether a guarded step may have had its effect in the part of
-// the history that a backup lacks. Once somebody has looked, it has not.
+// mayHaveRun reports whether a guarded step may have had its effect in the lost part of the history.
+// That is no longer so once the destination or an operator has said that it had none.
 func (s *State) mayHaveRun(step *storedv1.Step) bool {
 	return step.GetClearedSequence() < s.record.GetBehindSequence()
 }

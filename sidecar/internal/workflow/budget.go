@@ -31,7 +31,7 @@ func (tx *Tx) RecordSpend(lease Lease, req *pb.RecordSpendRequest) (*pb.RecordSp
 	_, isReserved := tx.reservation(req.GetRequestId())
 	replaces := isReserved && req.GetUnit() != unitReserved
 	if replaces || !tx.Served(spending, req.GetRequestId()) {
-		if claim := tx.claim(req.GetStepId()); claim != nil { // so that the step has an entry to count it in
+		if claim := tx.claim(req.GetStepId()); claim != nil { // The step needs an entry to count its cost in.
 			tx.journalClaim(claim, nil)
 		}
 		spent := &pb.Spent{StepId: req.GetStepId(), Unit: req.GetUnit(), Amount: req.GetAmount(), RequestId: req.GetRequestId()}
@@ -86,12 +86,13 @@ func (tx *Tx) spendLostPrompt(req *pb.BeginStepRequest, step *storedv1.Step) {
 	}
 }
 
-// plus rounds, which makes ten times 0.1 reach a limit of 1.
+// plus returns a copy of the totals with an amount added. It rounds, so that ten times 0.1 reaches a
+// limit of 1.
 func plus(m map[string]float64, unit string, amount float64) map[string]float64 {
 	return with(m, unit, max(0, math.Round((m[unit]+amount)*1e9)/1e9))
 }
 
-// with copies the map, which a reply may still be reading.
+// with returns a copy of the map with one unit set. A reply may still be reading the original.
 func with[N any](m map[string]N, unit string, amount N) map[string]N {
 	changed := map[string]N{}
 	maps.Copy(changed, m)
@@ -108,8 +109,8 @@ func (s *State) roomForUnits(units ...string) error {
 	return limit.Count("units of spending", len(slices.Compact(units)), limit.Units)
 }
 
-// addBudgets sets the limits that the workflow lacks. One that it has may be an
-// operator's, which the code does not overrule.
+// addBudgets sets only the limits that the workflow lacks. An operator may have changed the others,
+// and the code does not overrule that.
 func (tx *Tx) addBudgets(budgets map[string]float64) {
 	for _, unit := range slices.Sorted(maps.Keys(budgets)) {
 		if _, ok := tx.record.GetBudgets()[unit]; !ok {
@@ -134,7 +135,7 @@ func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error)
 		wasParked := tx.parkedForBudget()
 		tx.setBudget(req.GetUnit(), req.GetLimit())
 		if wasParked {
-			tx.parkIfSpent() // it may still be at this limit or another
+			tx.parkIfSpent() // It may still be at this limit, or at another.
 		}
 		if !tx.Owned() {
 			tx.parkIfPaused()

@@ -13,9 +13,9 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// The checkpoints that are not set aside form chains, newest first: one of all,
-// one for each name, one for each loop and one of those with environments. A
-// rewind shortens them, so no lookup passes over what was abandoned.
+// Checkpoints are kept in linked lists, newest first, which are called chains. One chain has them
+// all. There is another for each name, one for each loop, and one of the checkpoints that have
+// snapshots. A rewind takes checkpoints off the chains, so no lookup passes over what was abandoned.
 
 // checkpointKey sorts the newest first.
 func checkpointKey(n uint32) string { return checkpointPrefix + txn.Number(^uint64(n)) }
@@ -41,7 +41,7 @@ func (tx *Tx) changeCheckpoint(n uint32, change func(*storedv1.Checkpoint)) {
 	tx.PutMessage(checkpointKey(n), c)
 }
 
-// head returns the number that an entry holds, or 0.
+// head returns the number that an entry holds, or 0 if there is no such entry.
 func (tx *Tx) head(key string) uint32 {
 	n, _ := txn.SplitNumber(string(tx.Get(key)))
 	return uint32(n)
@@ -55,7 +55,8 @@ func (tx *Tx) setHead(key string, n uint32) {
 	}
 }
 
-// findCheckpoint takes a number, a name, a step's ID or limit.Trusted.
+// findCheckpoint returns the checkpoint that ref names. ref is a number, a name, a step's ID or
+// limit.Trusted.
 func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	n, err := strconv.ParseUint(ref, 10, 32)
 	if ref == limit.Trusted {
@@ -65,7 +66,8 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 		n = uint64(cmp.Or(tx.head(namePrefix+ref), tx.step(ref).GetCheckpoint()))
 	}
 	c, absent := tx.tryCheckpoint(uint32(n))
-	saved := n != 0 && n <= uint64(tx.record.GetLastCheckpoint()) && tx.record.GetCreated().GetOrigin() == nil // a fork's numbers have gaps
+	// A fork's numbers have gaps, so there a missing entry is no damage.
+	saved := n != 0 && n <= uint64(tx.record.GetLastCheckpoint()) && tx.record.GetCreated().GetOrigin() == nil
 	if c != nil {
 		return c, nil
 	}
@@ -121,8 +123,8 @@ func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.Sa
 	return tx.saveResponse(tx.save(req, asked, tx.Version())), nil
 }
 
-// checkNoBodyRuns refuses snapshots that a body may have run during, since the files and
-// the journal would disagree.
+// checkNoBodyRuns refuses snapshots if a step's body may have run while they were taken, since the
+// files and the journal would then disagree.
 func (tx *Tx) checkNoBodyRuns(id string, since uint64) error {
 	tx.JournalClaims()
 	if tx.record.GetRunningSteps() > 0 || since != 0 && tx.record.GetBodySequence() > since {
@@ -157,7 +159,7 @@ func (s *State) checkNotEnded(what string) error {
 // SaveState saves a checkpoint for an agent that holds no lease and replays nothing.
 func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.SaveCheckpointResponse, error) {
 	n := tx.head(txn.ServedKey(saving, req.GetRequestId()))
-	if n == 0 {
+	if n == 0 { // The request has not been served before.
 		if newest := tx.record.GetCheckpoint(); req.IfNewest != nil && req.GetIfNewest() != newest {
 			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "the newest checkpoint of workflow %q is %d, not %d; load it again with: %s",
 				tx.ID, newest, req.GetIfNewest(), command("checkpoint", "load", tx.ID))
@@ -165,12 +167,9 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		if req.GetPeek() {
 			return tx.peekResponse(), nil
 		}
-		if err := cmp.Or(tx.prepareUnowned(incarnation), tx.checkNotEnded("checkpoint"), tx.checkRunnable(), tx.checkRestored(), tx.roomForStep(nil), tx.Source.Room()); err != nil {
+		claim, err := tx.admitUnownedSave(incarnation)
+		if err != nil {
 			return nil, err
-		}
-		claim := &pb.Claim{StepId: fmt.Sprintf("#%d", tx.record.GetLastCheckpoint()+1), Kind: pb.StepKind_STEP_KIND_CHECKPOINT}
-		if tx.step(claim.GetStepId()) != nil {
-			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has a step %q, which is the ID that this checkpoint needs; use another workflow", tx.ID, claim.GetStepId())
 		}
 		n = tx.save(req, claim, req.GetVersion())
 	}
@@ -183,14 +182,30 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 	return tx.saveResponse(n), nil
 }
 
-// mayComplete refuses what conclude would park for. An agent with no lease is there
-// to hear it, and no execution will come to lift a park.
+// admitUnownedSave returns the claim of the step that records a checkpoint with no lease. It
+// creates the workflow if there is none.
+func (tx *Tx) admitUnownedSave(incarnation []byte) (*pb.Claim, error) {
+	unready := tx.prepareUnowned(incarnation)
+	err := cmp.Or(unready, tx.checkNotEnded("checkpoint"), tx.checkRunnable(), tx.checkRestored(), tx.roomForStep(nil), tx.Source.Room())
+	if err != nil {
+		return nil, err
+	}
+	id := fmt.Sprintf("#%d", tx.record.GetLastCheckpoint()+1)
+	if tx.step(id) != nil {
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT,
+			"workflow %q has a step %q, which is the ID that this checkpoint needs; use another workflow", tx.ID, id)
+	}
+	return &pb.Claim{StepId: id, Kind: pb.StepKind_STEP_KIND_CHECKPOINT}, nil
+}
+
+// mayComplete refuses to complete a workflow where endOrPark would park it. An agent with no lease
+// hears the refusal directly, and has no later execution that could lift a park.
 func (tx *Tx) mayComplete(n uint32) error {
-	if n != tx.record.GetCheckpoint() || isRejected(tx.checkpoint(n)) { // only a resend can find it so
+	if n != tx.record.GetCheckpoint() || isRejected(tx.checkpoint(n)) { // Only a resent request can get here.
 		return refusal.New(pb.Reason_REASON_CONFLICT, "checkpoint %d of workflow %q has since been superseded or rejected, so it cannot be its result; see: %s",
 			n, tx.ID, command("checkpoint", "list", tx.ID))
 	}
-	var why string
+	why := tx.record.GetPark().GetMessage()
 	if id, ok := tx.firstUncertain(); ok {
 		why = tx.uncertainMessage(id)
 	} else if c := tx.firstUnverified(); c != nil {
@@ -198,7 +213,8 @@ func (tx *Tx) mayComplete(n uint32) error {
 		if c.GetNumber() == n {
 			why += "; then complete it with a checkpoint of a name that the plan does not have"
 		}
-	} else if why = tx.record.GetPark().GetMessage(); why == "" {
+	}
+	if why == "" {
 		return nil
 	}
 	return refusal.New(pb.Reason_REASON_WRONG_STATE, "checkpoint %d is saved, but %s", n, why)
@@ -278,7 +294,9 @@ func (tx *Tx) peekResponse() *pb.SaveCheckpointResponse {
 
 func (tx *Tx) saveResponse(n uint32) *pb.SaveCheckpointResponse {
 	c, _ := tx.tryCheckpoint(n)
-	if c == nil { // a loop that has fallen back must get past it
+	// The entry is damaged. A loop that has fallen back to an earlier checkpoint must still get past
+	// this one.
+	if c == nil {
 		return &pb.SaveCheckpointResponse{Checkpoint: tx.examine(n, nil)}
 	}
 	r, resp := tx.record, &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c)}

@@ -24,7 +24,7 @@ const (
 	rejected = pb.CheckpointState_CHECKPOINT_STATE_REJECTED
 	stale    = pb.CheckpointState_CHECKPOINT_STATE_STALE
 
-	// always is the doubt time of a checkpoint that no clock can help.
+	// always is the doubt time of a checkpoint that cannot be trusted at any time.
 	always = 1
 )
 
@@ -34,7 +34,8 @@ func inDoubt(state pb.CheckpointState) bool { return state == rejected || state 
 
 func isRejected(c *storedv1.Checkpoint) bool { return c.GetAudit() != nil && !c.GetAudit().GetPassed() }
 
-// expiry returns when a checkpoint's time runs out, or 0. A pass starts it afresh.
+// expiry returns when a checkpoint goes stale, or 0 if it never does. An audit that passes restarts
+// its time.
 func expiry(c *storedv1.Checkpoint, planned *pb.PlannedCheckpoint) int64 {
 	d := shortest(c.GetSaved().GetValidFor(), planned.GetValidFor())
 	if d == 0 || isRejected(c) {
@@ -55,8 +56,8 @@ func (tx *Tx) doubtTime(c *storedv1.Checkpoint) int64 {
 	return expiry(c, planned)
 }
 
-// updateDoubt keeps the doubt time of the newest checkpoint in the workflow's
-// record, so that a step costs no look at it.
+// updateDoubt copies the newest checkpoint's doubt time into the workflow's record, so that a step
+// need not read the checkpoint.
 func (tx *Tx) updateDoubt() {
 	tx.record.DoubtTime = tx.doubtTime(tx.checkpoint(tx.record.GetCheckpoint()))
 }
@@ -74,17 +75,18 @@ func (tx *Tx) trust(c *storedv1.Checkpoint) pb.CheckpointState {
 	return captured
 }
 
-// trustworthy takes the executor's word only where no audit is called for. The
-// start of a loop claims no work, and has none.
+// trustworthy reports whether a checkpoint is safe to go back to. A verified one is. One that is
+// only captured is if no plan or audit calls for its verification, or if it is the start of a loop,
+// which has done no work yet.
 func (tx *Tx) trustworthy(c *storedv1.Checkpoint) bool {
 	state, saved := tx.trust(c), c.GetSaved()
 	startsLoop := saved.GetTurn() != nil && saved.GetTurn().GetNumber() == 0
 	return state == verified || state == captured && (startsLoop || tx.planned(saved.GetName()) == nil && !saved.GetAudited())
 }
 
-// parkIfInDoubt parks a workflow that would build on a rejected checkpoint, or on
-// one that was stale when this execution took it up. One that only ages while the
-// execution works on is no resume, and stops nothing.
+// parkIfInDoubt parks a workflow that would build on a rejected checkpoint, or on one that was stale
+// when this execution opened. A checkpoint that goes stale while the execution runs does not park
+// it, since nothing is resumed from that checkpoint.
 func (tx *Tx) parkIfInDoubt() {
 	if t := tx.record.GetDoubtTime(); t != 0 && t <= tx.record.GetExecution().GetOpenTime() {
 		c := tx.checkpointSummary(tx.checkpoint(tx.record.GetCheckpoint()))
@@ -99,7 +101,8 @@ func (tx *Tx) untrustedMessage(c *pb.Checkpoint, consequence string) string {
 	}
 	verify := []string{"checkpoint", "verify", tx.ID, decimal(c.GetNumber())}
 	entry, _ := tx.tryCheckpoint(c.GetNumber())
-	needed := missingEvidence(tx.planned(c.GetName()), entry.GetEvidenceKeys()) // a new audit takes the place of the last, evidence and all
+	// A new audit replaces the last one with its evidence, so that evidence does not count.
+	needed := missingEvidence(tx.planned(c.GetName()), entry.GetEvidenceKeys())
 	for _, key := range needed[:min(len(needed), 3)] {
 		verify = append(verify, "--evidence", key+"=...")
 	}
@@ -120,11 +123,11 @@ type auditPayload struct {
 }
 
 func (t auditPayload) payload() txn.Payload {
-	b, _ := json.Marshal(t) // strings always encode
+	b, _ := json.Marshal(t) // Strings always encode.
 	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, b)
 }
 
-// evidenceKeys leaves out a key with nothing behind it.
+// evidenceKeys returns the keys whose values are not blank, in order.
 func evidenceKeys(evidence map[string]string) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(evidence)), func(key string) bool { return strings.TrimSpace(evidence[key]) == "" })
 }
@@ -149,7 +152,8 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	}
 	var t auditPayload
 	for _, sequence := range []uint64{c.GetEvidenceSequence(), c.GetAuditSequence()} {
-		if sequence != 0 && json.Unmarshal(tx.ReadPayload(sequence), &t) != nil { // the second overlays the first
+		// The audit's evidence is merged over the checkpoint's own.
+		if sequence != 0 && json.Unmarshal(tx.ReadPayload(sequence), &t) != nil {
 			tx.FailDamaged("the evidence of checkpoint " + decimal(numberOf(c)))
 		}
 	}
@@ -158,7 +162,8 @@ func (tx *Tx) withEvidence(c *storedv1.Checkpoint) *pb.Checkpoint {
 	return summary
 }
 
-// missingForPass says what required evidence a pass would leave missing, if any.
+// missingForPass describes the required evidence that would still be missing after a finding that
+// passes. It returns "" if there is none.
 func (tx *Tx) missingForPass(c *storedv1.Checkpoint, f *pb.Finding) string {
 	missing := missingEvidence(tx.planned(c.GetSaved().GetName()), c.GetEvidenceKeys(), evidenceKeys(f.GetEvidence()))
 	if !f.GetPassed() || missing == nil {
@@ -201,7 +206,8 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 	if lack := tx.missingForPass(c, f); lack != "" {
 		f = &pb.Finding{Reason: "the audit passed, but " + lack, Evidence: f.GetEvidence()}
 	}
-	if state := tx.trust(c); c.GetAudit().GetStepId() == "" && (state == rejected || state == verified) { // the workflow does not overrule an outsider
+	// The workflow's own audit does not overrule one from outside.
+	if state := tx.trust(c); c.GetAudit().GetStepId() == "" && (state == rejected || state == verified) {
 		f = &pb.Finding{Passed: state == verified, Reason: tx.withEvidence(c).GetAuditReason()}
 	} else {
 		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: tx.Actor, StepId: claim.GetStepId()})

@@ -116,8 +116,9 @@ func brief(c *pb.Checkpoint) *pb.Checkpoint {
 	return c
 }
 
-// decision never suggests a command that asserts something of the world, such as
-// an approval: it shows the thing, and the reason has the ways to settle it.
+// decision says what should happen next, why, and with which command. That command only ever shows
+// something or goes on. It never asserts a fact about the world, as an approval does: the reason
+// lists such commands.
 func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason string, next []string) {
 	park := tx.record.GetPark()
 	var newest *pb.Checkpoint
@@ -162,7 +163,7 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 
 	reason = "nothing stands in the way; run its agent, or a worker"
 	next = []string{"watch", tx.ID}
-	if strings.HasPrefix(newest.GetStepId(), "#") { // it was saved with no lease
+	if strings.HasPrefix(newest.GetStepId(), "#") { // The checkpoint was saved by an agent with no lease.
 		reason = "its agent goes on from the state that it loads"
 		next = []string{"checkpoint", "load", tx.ID}
 		if l.GetRestore() != nil {
@@ -187,7 +188,7 @@ const (
 func (tx *Tx) showCommand(c, trusted *pb.Checkpoint) []string {
 	switch {
 	case c.GetNumber() == 0:
-		return []string{"steps", tx.ID} // it has not been reached
+		return []string{"steps", tx.ID} // The checkpoint has not been reached.
 	case c.GetState() == rejected && trusted != nil && trusted.GetNumber() < c.GetNumber():
 		return tx.tryRewind(decimal(trusted.GetNumber()))
 	}

@@ -18,9 +18,9 @@ import (
 // maxPassedOver bounds the search for a checkpoint that can be trusted.
 const maxPassedOver = 1000
 
-// chain yields the checkpoints that are not set aside, newest first: all of them,
-// or a loop's. For one whose entry is damaged it yields only the number, and goes
-// on by counting down.
+// chain yields the checkpoints that are not set aside, newest first. It yields those of one loop, or
+// all of them if loopID is empty. For a checkpoint whose entry is damaged it yields the number and
+// nil. That entry's link is lost, so the search goes on by counting down.
 func (tx *Tx) chain(loopID string) iter.Seq2[uint32, *storedv1.Checkpoint] {
 	return func(yield func(uint32, *storedv1.Checkpoint) bool) {
 		n, previous := tx.record.GetCheckpoint(), (*storedv1.Checkpoint).GetPrevious
@@ -67,7 +67,8 @@ func (tx *Tx) listed(n uint32) *pb.Checkpoint {
 	return tx.examine(n, nil)
 }
 
-// damage describes an error that is damage. Any other spoils the Tx.
+// damage returns the description of an error that means damage. Any other error fails the
+// transaction.
 func (tx *Tx) damage(err error) string {
 	if err != nil && tx.Source.IsDamage(err) {
 		return strings.ToValidUTF8(err.Error(), "\uFFFD")
@@ -113,7 +114,8 @@ func (tx *Tx) checkUndamaged(c *storedv1.Checkpoint) error {
 	return nil
 }
 
-// newest returns the first whole checkpoint of a chain that will do, and the ones before it.
+// newest returns the newest checkpoint of a chain that is undamaged and satisfies willDo. It also
+// returns the newer ones that it has passed over.
 func (tx *Tx) newest(loopID string, willDo func(*storedv1.Checkpoint) bool) (_ *storedv1.Checkpoint, skipped []*pb.Checkpoint) {
 	for n, c := range tx.chain(loopID) {
 		if len(skipped) == maxPassedOver {
@@ -144,9 +146,10 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 		if err == nil {
 			err = tx.checkUndamaged(c)
 		}
-	case req.GetLoopId() != "": // freshness never changes a replay
+	case req.GetLoopId() != "":
+		// A loop takes even a stale checkpoint, since the time must not change what a replay does.
 		c, skipped = tx.newest(req.GetLoopId(), func(*storedv1.Checkpoint) bool { return true })
-	case tx.record.GetRestoring(): // its state has gone back, and its files have not
+	case tx.record.GetRestoring(): // The state has been rewound, but the files have not.
 		err = tx.checkRestored()
 	default:
 		c, skipped = tx.newest("", func(c *storedv1.Checkpoint) bool { return !inDoubt(tx.trust(c)) })
@@ -200,8 +203,8 @@ func (tx *Tx) snapshotEnclosed() *storedv1.Checkpoint {
 	return nil
 }
 
-// nothingToLoad keeps NOT_FOUND for a job that has not begun, since a caller will
-// take it as leave to start afresh.
+// nothingToLoad refuses a load that found no checkpoint to trust. It uses NOT_FOUND only if there is
+// no checkpoint at all, since a caller then starts the job afresh.
 func (tx *Tx) nothingToLoad(skipped []*pb.Checkpoint) error {
 	if len(skipped) == 0 {
 		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no checkpoint; save one with: %s --state FILE", tx.ID, command("checkpoint", "save", tx.ID))
@@ -233,8 +236,8 @@ func (tx *Tx) uncertainSteps() (steps []*pb.Step) {
 	return steps
 }
 
-// Checkpoints yields the numbers from one down, or from the newest if that is 0,
-// each with its description if the request lets it through.
+// Checkpoints yields the checkpoints' numbers, newest first. It starts at from, unless that is 0.
+// Each number comes with its description, or with nil if the request's filters leave it out.
 func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2[uint32, *pb.Checkpoint] {
 	return func(yield func(uint32, *pb.Checkpoint) bool) {
 		for key, err := range tx.Source.Keys(checkpointPrefix, checkpointKey(cmp.Or(from, tx.record.GetLastCheckpoint()))) {

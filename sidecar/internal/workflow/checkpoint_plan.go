@@ -13,7 +13,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// plan returns the plan, or nil. It is the Tx's own: do not change it.
+// plan returns the workflow's plan, or nil. The caller must not change it.
 func (tx *Tx) plan() *pb.Plan {
 	if tx.cachedPlan == nil && tx.record.GetPlanned() {
 		tx.cachedPlan = &pb.Plan{}
@@ -65,8 +65,8 @@ func (tx *Tx) declare(plan *pb.Plan) (*pb.DeclarePlanResponse, error) {
 	return &pb.DeclarePlanResponse{Plan: merged}, nil
 }
 
-// merged returns the plan with more added. The executor declares it, so nothing
-// that it declares later can lower the bar.
+// merged returns the plan with more added. The agent whose work is audited declares the plan, so a
+// later declaration can only make it stricter.
 func (tx *Tx) merged(more *pb.Plan) *pb.Plan {
 	late := tx.call.before(tx.record.GetExecution().GetPlanSerial())
 	plan := &pb.Plan{}
@@ -88,7 +88,8 @@ func (tx *Tx) merged(more *pb.Plan) *pb.Plan {
 	return plan
 }
 
-// newer prefers what is given to what the plan has, unless it has come late.
+// newer returns the given value, or the plan's if none is given. A late copy of a request only fills
+// in what the plan lacks.
 func newer[T comparable](late bool, given, has T) T {
 	if late {
 		return cmp.Or(has, given)
@@ -96,7 +97,7 @@ func newer[T comparable](late bool, given, has T) T {
 	return cmp.Or(given, has)
 }
 
-// shortest takes zero for no limit.
+// shortest returns the shorter of two limits, where zero means no limit.
 func shortest(a, b *durationpb.Duration) time.Duration {
 	x, y := a.AsDuration(), b.AsDuration()
 	return min(cmp.Or(x, y), cmp.Or(y, x))

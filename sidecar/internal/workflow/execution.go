@@ -3,10 +3,8 @@ package workflow
 import (
 	"bytes"
 	"cmp"
-	"fmt"
 	"maps"
 	"slices"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -57,7 +55,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		}
 	}
 	if resumes {
-		ids, _ := tx.stepsToRearm() // if none can be, new code may yet handle the error
+		ids, _ := tx.stepsToRearm() // If no step can be re-armed, new code may yet handle the error.
 		tx.resume(ids, &pb.WorkflowResumed{})
 	}
 
@@ -250,136 +248,13 @@ func (tx *Tx) applyEnded(e txn.Event, ended *pb.WorkflowEnded) {
 	tx.record.EndSequence = e.Sequence
 	tx.record.Park = nil
 	tx.record.StopSequence = e.Sequence
-	if ended.GetState() != stateFailed { // or an agent could fail its way out of a pause
+	if ended.GetState() != stateFailed { // A failure keeps the pause, or an agent could fail its way out of one.
 		tx.record.PauseRequested = false
 	}
 	if ended.GetState() == stateCompleted {
 		tx.applyCaughtUp()
 	}
 	tx.setStartTime(0)
-}
-
-// closeExecution takes the lease from its holder, and leaves the workflow for
-// the next one unless it should park.
-func (tx *Tx) closeExecution(cause pb.CloseCause) {
-	diedIn := tx.endAttempts(cause)
-	if tx.record.GetExecution().GetClosed().GetCrash() {
-		tx.parkCrashLoop(diedIn)
-	}
-	tx.parkIfPaused()
-}
-
-// endAttempts closes the execution and interrupts its running steps. It returns
-// those that the execution was in, which are the ones with no open nested step.
-func (tx *Tx) endAttempts(cause pb.CloseCause) (innermost []string) {
-	lastEvent := tx.record.GetUpdateTime()
-	var unheard []string
-	if cause == pb.CloseCause_CLOSE_CAUSE_EXPIRED {
-		unheard = tx.waitsEndedAfter(tx.Expiry.Add(-tx.opened().GetLeaseTtl().AsDuration()))
-	}
-	tx.JournalClaims()
-	var open []string
-	if tx.record.GetRunningSteps()+tx.record.GetUncertainSteps()+tx.waits() > 0 {
-		open = tx.openSteps()
-	}
-	parents, awaited := map[string]bool{}, len(unheard) > 0
-	for _, id := range unheard {
-		parents[tx.step(id).GetClaim().GetParentStepId()] = true
-	}
-	for _, id := range open {
-		step := tx.step(id)
-		waited := waitedAfter(step, lastEvent)
-		awaited = awaited || waited
-		if waited || step.GetState() == running {
-			parents[step.GetClaim().GetParentStepId()] = true
-		}
-	}
-	for _, id := range open {
-		if tx.step(id).GetState() == running && !parents[id] {
-			innermost = append(innermost, id)
-		}
-	}
-	onlyWaiting := len(innermost) == 0 && awaited && cause != pb.CloseCause_CLOSE_CAUSE_CRASHED
-	crash := !orderly(cause) && !onlyWaiting && !tx.Ended() && tx.record.GetPark() == nil
-
-	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionClosed{ExecutionClosed: &pb.ExecutionClosed{Cause: cause, Crash: crash}}}, txn.Payload{})
-	tx.Expiry = noTime
-	for _, id := range open {
-		if step := tx.step(id); step.GetState() == running {
-			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: isGuarded(step), Crash: crash && !parents[id]}, txn.Payload{})
-		}
-	}
-	return innermost
-}
-
-// waitsEndedAfter returns the steps whose wait ended after the owner's last call.
-// A death is noticed late, and the owner was still waiting for these when it died.
-func (tx *Tx) waitsEndedAfter(lastCall time.Time) (ids []string) {
-	const maxLookBack = 100
-	for n := tx.Sequence(); n > 0 && tx.Sequence()-n < maxLookBack; n-- {
-		e := tx.Event(n)
-		if !e.Time.After(lastCall) || e.Change.GetExecutionOpened() != nil {
-			break
-		}
-		finished := e.Change.GetStepFinished().GetClaim()
-		switch {
-		case e.Change.GetStepDue() != nil:
-			ids = append(ids, e.Change.GetStepDue().GetStepId())
-		case e.Change.GetApprovalSettled() != nil:
-			ids = append(ids, tx.approval(e.Change.GetApprovalSettled().GetApprovalId()).GetSummary().GetStepId())
-		case finished != nil && tx.step(finished.GetStepId()).GetWaitSequence() != 0:
-			ids = append(ids, finished.GetStepId())
-		}
-	}
-	return ids
-}
-
-// waitedAfter reports whether an execution had to wait for a step after a time.
-// A retry or a deadline that was due by then kept nobody waiting.
-func waitedAfter(step *storedv1.Step, t int64) bool {
-	if state := step.GetState(); state == retrying || state == uncertain {
-		return step.GetDueTime() > t
-	}
-	return isWaiting(step)
-}
-
-func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
-	execution := tx.record.GetExecution()
-	execution.Closed = closed
-	execution.CloseSequence = tx.record.GetSequence()
-	if closed.GetCrash() {
-		tx.record.Crashes++
-		if !execution.GetMadeProgress() {
-			tx.record.CrashesWithoutProgress++
-		}
-	} else if orderly(closed.GetCause()) {
-		tx.record.CrashesWithoutProgress = 0
-	}
-	tx.record.Strikes = tx.record.GetCrashesWithoutProgress()
-	tx.record.Woken = false
-}
-
-func orderly(cause pb.CloseCause) bool {
-	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED || cause == pb.CloseCause_CLOSE_CAUSE_REWOUND
-}
-
-func (tx *Tx) parkCrashLoop(diedIn []string) {
-	most := tx.opened().GetMaxCrashes()
-	next := fmt.Sprintf("see its attempts with: %s; fix the cause, then: %s", command("history", tx.ID), command("resume", tx.ID))
-	for _, id := range diedIn {
-		if step := tx.step(id); step.GetCrashes() >= most {
-			tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions died in step %q, the last on attempt %d; %s",
-				tx.ID, step.GetCrashes(), id, step.GetClaim().GetAttempt(), next)
-		}
-	}
-	if n := tx.record.GetCrashesWithoutProgress(); n >= most {
-		id, where := "", "outside any recorded step"
-		if len(diedIn) > 0 {
-			id, where = diedIn[0], "in step "+quote(diedIn[0])
-		}
-		tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions in a row died with no new outcome, the last %s; %s",
-			tx.ID, n, where, next)
-	}
 }
 
 // ReportProgress records progress, unless it is what is recorded already, or older.

@@ -17,7 +17,7 @@ import (
 //   - An operator says what they had seen. That also covers a command that was given
 //     again under a new request ID, and a first one that changed nothing.
 
-// A call is what a decision knows of the place of its command among an execution's.
+// A call holds what places a command among the other calls of its execution.
 type call struct {
 	serial uint64
 	// stepID is the step that it is about, if any.
@@ -26,8 +26,8 @@ type call struct {
 	seen *uint64
 }
 
-// serialFor returns the serial that a change carries. A change to another step is a
-// side effect, and says nothing about the order of that step's own calls.
+// serialFor returns the serial to record with a change. A change to another step gets none, since it
+// says nothing about the order of that step's own calls.
 func (c call) serialFor(change *pb.Change) uint64 {
 	if c.serial == 0 || stepNamedBy(change) != c.stepID || c.stepID == "" && change.GetProgress() == nil && change.GetPlanDeclared() == nil {
 		return 0
@@ -43,7 +43,7 @@ func (tx *Tx) applySerial(change *pb.Change) {
 	case change.GetPlanDeclared() != nil:
 		execution.PlanSerial = max(execution.GetPlanSerial(), serial)
 	default:
-		step := tx.step(stepNamedBy(change)) // which this event has just changed
+		step := tx.step(stepNamedBy(change)) // This event has just changed the step.
 		step.Serial = serial
 		step.SerialExecution = execution.GetOpened().GetExecution()
 	}
@@ -65,10 +65,10 @@ func (tx *Tx) repeats(step *storedv1.Step) bool {
 	return tx.call.serial != 0 && tx.call.serial == tx.serialOf(step)
 }
 
-// overtaken reports whether a later call has changed a step. One that has ended a step
-// around it counts too, since that withdraws the waits of a race and re-arms failures.
+// overtaken reports whether a later call has changed a step, or a step around it. Ending an outer
+// step withdraws the waits of a race and re-arms failures, so that counts too.
 func (tx *Tx) overtaken(step *storedv1.Step) bool {
-	seen := map[*storedv1.Step]bool{nil: true} // callers name the parents, so they may form a cycle
+	seen := map[*storedv1.Step]bool{nil: true} // Callers name the parents, so they may form a cycle.
 	for tx.call.serial != 0 && !seen[step] {
 		if tx.call.before(tx.serialOf(step)) {
 			return true
@@ -82,8 +82,8 @@ func (tx *Tx) overtaken(step *storedv1.Step) bool {
 	return false
 }
 
-// requestDigest stands for the request ID of an OpenWorkflow, which is part of the
-// lease's secret.
+// requestDigest returns what is stored of a request ID that creates or opens a workflow. The ID
+// itself cannot be stored, because a lease's secret is derived from it.
 func requestDigest(requestID string) []byte {
 	if requestID == "" {
 		return nil

@@ -67,15 +67,15 @@ func (s *State) issued(lease Lease) bool {
 	return bytes.Equal(s.opened().GetLeaseSha256(), lease.digest[:])
 }
 
-// lapsed reports whether the newest execution lost its lease but may come back.
+// lapsed reports whether the newest execution has lost its lease, but can still get it back.
 func (s *State) lapsed() bool {
 	cause := s.record.GetExecution().GetClosed().GetCause()
 	return !s.record.GetExecution().GetFenced() &&
 		(cause == pb.CloseCause_CLOSE_CAUSE_DISCONNECTED || cause == pb.CloseCause_CLOSE_CAUSE_EXPIRED)
 }
 
-// fenceLapsed is for apply: it keeps an execution from coming back to a workflow
-// that has been changed under it.
+// fenceLapsed keeps an execution that has lost its lease from coming back to a workflow which has
+// been changed since. Only Apply may call it.
 func (tx *Tx) fenceLapsed() {
 	if tx.lapsed() {
 		tx.record.Execution.Fenced = true
@@ -128,7 +128,8 @@ func (tx *Tx) Disconnect(lease Lease) {
 	}
 }
 
-// applyReattached undoes a lapse: the execution had not crashed after all.
+// applyReattached gives a lapsed execution its lease and its running steps back. It had not crashed
+// after all.
 func (tx *Tx) applyReattached() {
 	execution := tx.record.GetExecution()
 	if execution.GetClosed().GetCrash() {

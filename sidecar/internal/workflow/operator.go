@@ -10,8 +10,8 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// prepareForOperator readies the workflow for an operator's command, which should find an
-// expired lease gone and every running step on record.
+// prepareForOperator comes before an operator's command. It frees an expired lease and journals
+// every running step, so that the command acts on the present state.
 func (tx *Tx) prepareForOperator() error {
 	if err := tx.Exists(); err != nil {
 		return err
@@ -114,10 +114,11 @@ func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 		step.Held = false
 		step.DueTime = 0
 		step.CutOff, step.CutOffTime = false, 0
-		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // it may go on to wait for something else
+		if resolved.GetResolution() != pb.Resolution_RESOLUTION_DONE { // The step may go on to wait for something else.
 			step.SignalSequence = 0
 		}
-		if step.GetBlocked() && resolved.GetResolution() == pb.Resolution_RESOLUTION_RETRY { // it is another effect than the kept one
+		// The step is another effect than the kept one.
+		if step.GetBlocked() && resolved.GetResolution() == pb.Resolution_RESOLUTION_RETRY {
 			step.Claim.IdempotencyKey = ""
 		}
 		if park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked() {
@@ -144,7 +145,8 @@ func (tx *Tx) applyResolved(e txn.Event, resolved *pb.StepResolved) {
 
 // ResumeWorkflow reopens a parked or failed workflow.
 func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowResponse, error) {
-	changed := max(tx.record.GetStopSequence(), tx.record.GetResumeSequence()) // before this call finds a lease expired
+	// This is read first, because finding a lease expired can stop the workflow again.
+	changed := max(tx.record.GetStopSequence(), tx.record.GetResumeSequence())
 	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator()); err != nil {
 		return nil, err
 	}
@@ -165,7 +167,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 	if tx.Ended() && tx.HoldsWrite() {
 		return nil, tx.checkRunnable()
 	}
-	if id, ok := tx.firstUncertain(); ok && req.GetCaughtUp() && tx.record.GetNewKeys() { // the destination would then be asked under the wrong key
+	// Reconcile would then ask the destination under the wrong key.
+	if id, ok := tx.firstUncertain(); ok && req.GetCaughtUp() && tx.record.GetNewKeys() {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "it has not caught up while %s", tx.uncertainMessage(id))
 	}
 
@@ -175,7 +178,7 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 			return nil, err
 		}
 		switch state := tx.step(id).GetState(); {
-		case state == ready || state == uncertain || slices.Contains(ids, id): // re-armed already
+		case state == ready || state == uncertain || slices.Contains(ids, id): // The step is re-armed already.
 		case state != failed:
 			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only a failed step can be re-armed", id, tx.ID, stepStateName(state))
 		case tx.Owned():

@@ -17,8 +17,8 @@ const (
 	maxSetAside = 100
 )
 
-// Rewind takes a workflow back for its own agent. That has stopped its work by
-// now, so unless this is a dry run a refusal parks the workflow.
+// Rewind takes a workflow back for its own agent. The agent has stopped its work before it calls, so
+// a refusal parks the workflow, except in a dry run.
 func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, error) {
 	terms := req.GetTerms()
 	if tx.Served(rewinding, terms.GetRequestId()) {
@@ -103,7 +103,7 @@ func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
 		return nil, err
 	}
 	c, err := tx.cutAt(checkpoint, terms.GetEffects())
-	// Only another restore of the same environments makes up for half of one.
+	// A half-restored environment can only be mended by another restore of that environment.
 	begun := tx.pendingRestore()
 	for _, s := range begun.GetPending() {
 		if slices.ContainsFunc(begun.GetSaved(), sameEnvironment(s)) && !slices.ContainsFunc(checkpoint.GetSnapshots(), sameEnvironment(s)) {
@@ -129,7 +129,7 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 		kept := tx.keptEvent(c, id)
 		tx.emit(kept.Change, kept.Payload)
 	}
-	steps := map[bool][]string{} // by whether their signals stay taken
+	steps := map[bool][]string{} // The key says whether the signals that they took stay taken.
 	for _, id := range c.steps {
 		tx.withdraw(id)
 		stays := tx.signalStays(c, id)
@@ -162,7 +162,7 @@ func (tx *Tx) stepIn(generation uint32, id string) (step *storedv1.Step, aside b
 	if step != nil && step.GetClaim().GetGeneration() == generation {
 		return step, false
 	}
-	step = (&storedv1.Step{})
+	step = &storedv1.Step{}
 	if !tx.GetMessage(asideKey(generation, id), step) {
 		return nil, false
 	}
@@ -176,7 +176,7 @@ func (tx *Tx) applySetAside(aside *pb.StepsSetAside) {
 			if sent := step.GetSignalSequence(); sent != 0 && !aside.GetSignalsStay() {
 				tx.enqueueSignal(step.GetSignal(), sent)
 			}
-			proto.Reset(step) // which takes it out of every count and queue
+			proto.Reset(step) // This takes the step out of every count and queue.
 		})
 		tx.entry(id).step = nil
 		tx.record.Steps--

@@ -10,12 +10,14 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// A kept effect has an entry, and a place in the queue of those that the same steps
-// would meet, until one does or it is dropped. The items are the sequence:8 of the
-// events that kept them.
+// A rewind can keep an effect instead of redoing it. The next step with the same name and input then
+// reuses its result. Until that step comes, or the effect is dropped, it has an entry and a place in
+// a queue. There is one queue for each name and input, and its items are the sequence:8 of the
+// events that kept the effects.
 
-// keptQueue takes the key of the kept step that the effect was nested in, if any.
-// The claim's ID is then relative to that step, whose body alone can meet it.
+// keptQueue returns the queue of the kept effects that a claim would match. If the effect was nested
+// in another kept step, within is that step's idempotency key. The claim's ID is then relative to
+// that step, since only its body may reuse the effect.
 func keptQueue(claim *pb.Claim, within string) txn.Queue {
 	id, sort := claim.GetStepId(), string([]byte{byte(claim.GetKind())})+txn.Text(string(claim.GetInputHash()))
 	if within != "" {
@@ -32,7 +34,7 @@ func queueOf(kept *pb.EffectKept) txn.Queue {
 	return keptQueue(claim, kept.GetWithinKey())
 }
 
-// kept returns a kept effect that no step has met, or nil.
+// kept returns a kept effect that no step has matched yet, or nil.
 func (tx *Tx) kept(sequence uint64) *pb.EffectKept {
 	kept := &pb.EffectKept{}
 	if !tx.GetMessage(keptPrefix+txn.Number(sequence), kept) {
@@ -41,7 +43,8 @@ func (tx *Tx) kept(sequence uint64) *pb.EffectKept {
 	return kept
 }
 
-// unmatchedKept returns the events that kept those effects, up to the start of this decision.
+// unmatchedKept returns the sequence numbers of the kept effects that no step has matched. It leaves
+// out any that this transaction has kept.
 func (tx *Tx) unmatchedKept() (sequences []uint64) {
 	if tx.record.GetKeptEffects() == 0 {
 		return nil
@@ -54,8 +57,8 @@ func (tx *Tx) unmatchedKept() (sequences []uint64) {
 	return sequences
 }
 
-// keptEvent returns the event that keeps a step's effect. A guarded step keeps its
-// key, under which the destination knows it. A renamed step is kept under its new name.
+// keptEvent returns the event that keeps a step's effect. A guarded step keeps its idempotency key,
+// by which the destination knows the effect. A renamed step is kept under its new name.
 func (tx *Tx) keptEvent(c *cut, id string) txn.Event {
 	step := tx.step(id)
 	callID := tx.nameGiven(id, step)
@@ -101,8 +104,8 @@ func memoryTarget(namespace, key string) []byte {
 	return sum[:16]
 }
 
-// supersede drops the writes to a key that were kept before an event. The key no
-// longer has what they wrote, so a step that asks for one must write again.
+// supersede drops the kept writes to a key of memory that come before an event. The key no longer
+// has what they wrote, so a step that asks for one of them must write again.
 func (tx *Tx) supersede(target []byte, before uint64) {
 	for _, sequence := range tx.unmatchedKept() {
 		if sequence < before && len(target) > 0 && slices.Equal(tx.kept(sequence).GetClaim().GetMemoryTarget(), target) {
@@ -111,8 +114,9 @@ func (tx *Tx) supersede(target []byte, before uint64) {
 	}
 }
 
-// findKept returns the effect that a step meets, or 0, and whether that answers it.
-// The effect may have been kept before the code renamed its step.
+// findKept returns the kept effect that a step matches, or 0. answers is false if the step only
+// might be that effect, and an operator must decide. The effect may have been kept before the code
+// renamed its step.
 func (tx *Tx) findKept(claim *pb.Claim) (sequence uint64, answers bool) {
 	for _, id := range tx.formerIDs(claim.GetStepId()) {
 		sequence, answers = tx.findKeptAs(copyClaim(claim, id))
@@ -183,7 +187,7 @@ func (tx *Tx) applyMet(met *pb.EffectMet) {
 	})
 }
 
-// parkBlocked parks at a step that nothing can tell from a kept effect.
+// parkBlocked parks the workflow at a step that may or may not be a kept effect.
 func (tx *Tx) parkBlocked(id string) error {
 	why := "had an effect that was kept, and has no input to tell whether this is the same one"
 	kept := tx.Event(tx.step(id).GetPayloadSequence()).Change.GetEffectKept()

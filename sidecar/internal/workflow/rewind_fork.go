@@ -89,7 +89,8 @@ func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
 			finished.Unbound = step.GetUnbound()
 			finished.CutOff = step.GetCutOff()
-			if !mayRerun(step) && step.GetState() == failed { // it may yet be reconciled, under the key that it went out with
+			// It may yet be reconciled, which needs the key that it was sent with.
+			if !mayRerun(step) && step.GetState() == failed {
 				finished.Claim.IdempotencyKey = tx.idempotencyKey(id)
 			}
 			if step.GetSignalSequence() != 0 {
@@ -116,9 +117,9 @@ func matchesOf(id string, step *storedv1.Step) (events []txn.Event) {
 	return events
 }
 
-// Closing returns the last events of the copy: the effects that it keeps, and the
-// outcomes of the original's children. They go in one commit, since a step of the
-// original can meet a kept effect while a copy lies cut off.
+// Closing returns the last events of the copy: the effects that it keeps, and the outcomes of the
+// original's children. They go in one commit, because the original can match a kept effect while a
+// copy is half done.
 func (f *Fork) Closing() (events []txn.Event) {
 	tx := f.original
 	for _, sequence := range tx.unmatchedKept() {

@@ -94,8 +94,9 @@ func (tx *Tx) checkRestored() error {
 	return nil
 }
 
-// restoreTo opens the restore of a checkpoint's environments, if it has any. It takes
-// over what a restore that was cut off had saved, so that an undo goes back past both.
+// restoreTo opens the restore of a checkpoint's environments, if it has any. If an earlier restore
+// was cut off, the new one takes over the states that it had saved. An undo then goes back to before
+// both.
 func (tx *Tx) restoreTo(c *storedv1.Checkpoint, cutOff *pb.Restore) {
 	if len(c.GetSnapshots()) > 0 {
 		tx.openRestore(&pb.Restore{Checkpoint: numberOf(c), Pending: c.GetSnapshots(), Saved: cutOff.GetSaved()}, "")
@@ -136,7 +137,7 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 	environment, r := cmp.Or(saved.GetEnvironment(), req.GetRestored()), tx.restore(n)
 	isPending := slices.ContainsFunc(r.GetPending(), named(environment))
 	switch {
-	case r != nil && !isPending && saved == nil: // a resend
+	case r != nil && !isPending && saved == nil: // This is a resent request.
 	case !isPending || tx.pendingRestore().GetNumber() != n:
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "restore %d of workflow %q does not wait for environment %q, so leave that as it is; see: %s",
 			n, tx.ID, environment, command("status", tx.ID))
@@ -145,8 +146,7 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
-	case lease != nil && tx.forkAwaitsDirectory() && len(saved.GetDirectory()) > 0 &&
-		slices.ContainsFunc(r.GetPending(), func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), saved.GetDirectory()) }):
+	case lease != nil && tx.forkAwaitsDirectory() && wasTakenIn(r.GetPending(), saved.GetDirectory()):
 		tx.park(pb.ParkReason_PARK_REASON_ENVIRONMENT, "",
 			"fork %q would change the files in %q, which its original %q works in; give it a directory of its own, or let it have that one with: %s",
 			tx.ID, saved.GetDirectory(), tx.record.GetCreated().GetOrigin().GetWorkflowId(), command("resume", tx.ID))
@@ -155,6 +155,11 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 		tx.emitSnapshot(saved, &pb.SnapshotTaken{Purpose: &pb.SnapshotTaken_Restore{Restore: n}})
 	}
 	return &pb.RecordRestoreResponse{Restore: tx.restore(n)}, nil
+}
+
+// wasTakenIn reports whether any of the snapshots is of a directory.
+func wasTakenIn(snapshots []*pb.Snapshot, directory []byte) bool {
+	return len(directory) > 0 && slices.ContainsFunc(snapshots, func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), directory) })
 }
 
 func (tx *Tx) applyRestored(restored *pb.EnvironmentRestored) {
@@ -220,8 +225,9 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 	return &pb.UndoRestoreResponse{Restore: undo}, nil
 }
 
-// parkEnvironment parks a workflow whose agent cannot use an environment. Only for
-// one that is missing does the park name a step, which is the checkpoint that has it.
+// parkEnvironment parks a workflow whose agent cannot use an environment. If the environment is
+// missing, the park names the step of the checkpoint that has its snapshot. Otherwise it names no
+// step.
 func (tx *Tx) parkEnvironment(fault *pb.EnvironmentFault) {
 	const reason = pb.ParkReason_PARK_REASON_ENVIRONMENT
 	if r := tx.pendingRestore(); r != nil {

@@ -34,13 +34,14 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 func (tx *Tx) begin(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 	id := req.GetStepId()
 	step := tx.step(id)
-	// A resend does not get past a gate whose yes has gone stale. Nor does it show
-	// that the body never started: it may be the first copy, arriving late.
+	// If the approval is stale, a retried request must not start the body. The request does not
+	// prove that the body never started, either: it may be the first copy, arriving late.
 	overdue := req.GetGate() != nil && step.GetState() == running && tx.isStale(tx.approval(step.GetApprovalId()))
-	if tx.repeats(step) && (overdue || step.GetState() == ready) { // a caller that is still there asks again
+	if tx.repeats(step) && (overdue || step.GetState() == ready) { // If the caller is still there, it asks again.
 		return tx.verdict(id), nil
 	}
-	if req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId() && !isRecorded(step) && step.GetState() != uncertain && !overdue {
+	resent := req.GetRequestId() != "" && req.GetRequestId() == step.GetBeginRequestId()
+	if resent && !isRecorded(step) && step.GetState() != uncertain && !overdue {
 		return tx.beginAgain(req, step)
 	}
 
@@ -118,8 +119,8 @@ func (tx *Tx) beginRecorded(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Begi
 	return tx.verdict(id), nil
 }
 
-// isLastFailure reports whether a body has failed that may run again, and no step has built
-// on that. An error that an operator gave is final.
+// isLastFailure reports whether a step's body has failed, may run again, and has had no later step
+// build on its error. An error that an operator gave is final.
 func (tx *Tx) isLastFailure(step *storedv1.Step) bool {
 	if step.GetState() != failed || !hasBody(step.GetClaim()) || !mayRerun(step) || tx.isBuiltOn(step) {
 		return false
@@ -135,7 +136,7 @@ func (tx *Tx) beginAgain(req *pb.BeginStepRequest, step *storedv1.Step) (*pb.Beg
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
 			"the attempt that this request began on step %q of workflow %q is over; use a new request_id", id, tx.ID)
 	}
-	if req.GetTimeout() != nil { // the body starts only now, so its deadline moves
+	if req.GetTimeout() != nil { // The body starts only now, so its deadline moves.
 		claim := copyClaim(step.GetClaim(), id)
 		claim.Rearmed = false
 		tx.journalClaim(claim, req)
@@ -153,7 +154,7 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	case tx.record.GetNewKeys() && tx.mayHaveRun(step):
 		return nil, tx.parkForNewKey(id)
 	case tx.notYetDue(step):
-		return tx.wait(req) // its request may still be in flight
+		return tx.wait(req) // The last attempt's request may still reach the destination.
 	case notDone:
 		tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_NOT_DONE}, txn.Payload{})
 		return tx.start(req, asked)
@@ -165,7 +166,8 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 	}}}, nil
 }
 
-// anyScope reports whether a part of id that ends before a slash matches.
+// anyScope reports whether match holds for any scope of id, outermost first. The scopes of "a/b/c"
+// are "a" and "a/b".
 func anyScope(id string, match func(string) bool) bool {
 	for i := range len(id) {
 		if id[i] == '/' && match(id[:i]) {
@@ -175,19 +177,19 @@ func anyScope(id string, match func(string) bool) bool {
 	return false
 }
 
-// inBody reports whether a step with this parent is part of a body that is
-// running. Its parent may be a race inside that body, which has none of its own.
+// inBody reports whether a step with this parent is nested in a body that is running. The direct
+// parent may be a race inside that body, and a race has no body of its own.
 func (tx *Tx) inBody(parent string) bool {
 	return parent != "" && anyScope(parent+"/", func(id string) bool { return tx.claim(id) != nil || tx.step(id).GetState() == running })
 }
 
-// inGuardedBody is inBody for a body that would be uncertain if it were stopped.
+// inGuardedBody is inBody for a guarded body, which would be uncertain if it were stopped.
 func (tx *Tx) inGuardedBody(parent string) bool {
 	return parent != "" && anyScope(parent+"/", func(id string) bool { return tx.step(id).GetState() == running && isGuarded(tx.step(id)) })
 }
 
-// mustStop reports whether a step with this parent may not go on. A pause lets a
-// running body finish, and a budget a guarded one.
+// mustStop reports whether a step with this parent may not go on. A pause lets any running body
+// finish its nested steps. A spent budget lets only a guarded body do so.
 func (tx *Tx) mustStop(parent string) bool {
 	park := tx.record.GetPark()
 	if tx.parkedForBudget() {
@@ -220,8 +222,9 @@ func (tx *Tx) wait(req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
 	return tx.verdict(req.GetStepId()), nil
 }
 
-// admitNew refuses new work, and parks the workflow if that is why. Work that
-// builds on the newest checkpoint needs that to be in no doubt.
+// admitNew refuses a step that would begin new work, and parks the workflow if the reason calls for
+// that. Any step but an inspection builds on the newest checkpoint, so that must not be rejected or
+// stale.
 func (tx *Tx) admitNew(req *pb.BeginStepRequest, step *storedv1.Step) error {
 	parent, builds := req.GetParentStepId(), !req.GetInspect()
 	if err := tx.checkRestored(); err != nil {
@@ -271,7 +274,8 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return tx.wait(req)
 	case req.GetGuarded() && tx.succeededLate(step):
 		return nil, tx.parkSucceededLate(id)
-	case req.GetGuarded() && tx.mayHaveRun(step): // before its gate, so that nobody is asked to allow what has happened
+	case req.GetGuarded() && tx.mayHaveRun(step):
+		// This comes before the gate, so that nobody is asked to approve what has happened already.
 		tx.recordLostAttempt(claim)
 		return tx.beginUncertain(req, copyClaim(claim, id))
 	case req.GetCutOff() != nil:
@@ -296,7 +300,9 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 		return tx.verdict(id), nil
 	case req.GetGuarded():
 		tx.journalClaim(claim, req)
-	case step.GetWaitSequence() != 0, req.GetInspect(): // the history shows when an approval was acted on, and a lost claim would pass for plain
+	case step.GetWaitSequence() != 0, req.GetInspect():
+		// The history must show when an approval was acted on. An inspection whose claim was lost
+		// would be taken for a plain step.
 		tx.journalClaim(claim, nil)
 	case step.GetRedone(): // It may have a new key, which is found in its record.
 		tx.journalClaim(claim, nil)
@@ -317,12 +323,13 @@ func (tx *Tx) execute(id string, attempt uint32) *pb.BeginStepResponse {
 	}}
 }
 
-// rearmedByParent reports whether a step failed before one that encloses it did.
+// rearmedByParent reports whether a step has failed, and a step around it has been set to run again
+// since. The failed step then runs again too.
 func (tx *Tx) rearmedByParent(step *storedv1.Step) bool {
 	if step.GetState() != failed {
 		return false
 	}
-	seen := map[string]bool{"": true} // callers name the parents, so they may form a cycle
+	seen := map[string]bool{"": true} // Callers name the parents, so they may form a cycle.
 	for id := step.GetClaim().GetParentStepId(); !seen[id]; id = tx.parentOf(id) {
 		if tx.step(id).GetRetrySequence() > step.GetPayloadSequence() {
 			return true
@@ -332,8 +339,8 @@ func (tx *Tx) rearmedByParent(step *storedv1.Step) bool {
 	return false
 }
 
-// parentOf returns what encloses a step. A parent that has no record, as a race
-// under way has not, is enclosed by the scope that its ID names.
+// parentOf returns the ID of a step's parent. A race that is under way has no record, so its parent
+// is taken to be the scope in its ID.
 func (tx *Tx) parentOf(id string) string {
 	if claim := cmp.Or(tx.step(id).GetClaim(), tx.claims[id]); claim != nil {
 		return claim.GetParentStepId()

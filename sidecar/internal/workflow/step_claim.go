@@ -64,8 +64,9 @@ func (s *State) generation(step *storedv1.Step) uint32 {
 
 func (tx *Tx) idempotencyKey(id string) string { return tx.keyOf(id, tx.step(id)) }
 
-// keyOf hashes the incarnation, the generation in which a step first began, and its
-// ID, unless the step has taken a key over.
+// keyOf returns a step's idempotency key. That is a hash of the workflow's incarnation, the
+// generation in which the step first began, and the step's ID. A step that has taken over a kept
+// effect has that effect's key instead.
 func (s *State) keyOf(stepID string, step *storedv1.Step) string {
 	if key := step.GetClaim().GetIdempotencyKey(); key != "" {
 		return key
@@ -75,8 +76,8 @@ func (s *State) keyOf(stepID string, step *storedv1.Step) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// claim returns the step's claim if it is only in memory. The journal overrules
-// it: the attempt may have been recorded through another sidecar.
+// claim returns the step's claim if that is only in memory. It drops a claim that the journal has
+// overtaken, since the attempt may have been recorded through another sidecar.
 func (tx *Tx) claim(id string) *pb.Claim {
 	if claim := tx.claims[id]; claim != nil && claim.GetAttempt() != tx.step(id).GetClaim().GetAttempt()+1 {
 		tx.setClaim(id, nil)

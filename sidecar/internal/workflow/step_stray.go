@@ -88,7 +88,8 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 	if !mayHaveEffect(claim.GetKind()) || claim.GetRearmed() || len(req.GetUnreachedStepIds()) == 0 {
 		return ""
 	}
-	// The place of a step that was re-armed or added is before effects that were on record by then.
+	// A step that was re-armed or added comes before the effects that were on record by then, so
+	// those do not count.
 	armed := tx.armedAt(claim.GetStepId())
 	unreached := slices.DeleteFunc(tx.unreachedEffects(req.GetUnreachedStepIds()), func(u unreachedEffect) bool { return u.step.GetFirstSequence() < armed })
 	if len(unreached) == 0 {

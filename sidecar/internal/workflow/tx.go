@@ -18,8 +18,8 @@ type State struct {
 	record *storedv1.Workflow // nil until the workflow is created
 	claims map[string]*pb.Claim
 	known  *knownSteps
-	// absent is the last step that was looked for in vain, so that finishing a step
-	// does not repeat the read of its beginning.
+	// absent is the last step that a read did not find. It spares FinishStep the read that BeginStep
+	// has made.
 	absent string
 }
 

@@ -45,8 +45,8 @@ func stepKind(req *pb.BeginStepRequest) pb.StepKind {
 	return pb.StepKind_STEP_KIND_PLAIN
 }
 
-// boundHash binds a step to the action that a person is shown, whatever hash
-// its caller gives.
+// boundHash returns the input hash to record for a step. It covers the action that a person is
+// shown, whatever hash the caller gives, so that an approval cannot serve another action.
 func boundHash(req *pb.BeginStepRequest) []byte {
 	terms := cmp.Or(req.GetGate(), req.GetApproval(), req.GetQuestion())
 	if terms == nil {
@@ -133,7 +133,7 @@ func (tx *Tx) applyWaiting(e txn.Event, w *pb.StepWaiting) {
 		step.ApprovalId = w.GetApproval().GetApprovalId()
 		step.ChildWorkflowId = cmp.Or(w.GetStartChild().GetWorkflowId(), w.GetAwaitChild())
 	})
-	if tx.HoldsWrite() { // no execution will come to act on it
+	if tx.HoldsWrite() { // No execution will ever run this workflow.
 		tx.record.Woken = false
 	}
 	if w.GetApproval() != nil {
@@ -169,8 +169,8 @@ func memberships(id string, step *storedv1.Step) (timer, place txn.Membership) {
 	return timer, place
 }
 
-// drain calls serve with each item that stands first in a queue, for as long as
-// it returns true. serve must see to it that the item leaves.
+// drain calls serve with the first item of a queue, for as long as serve returns true. serve must
+// remove the item when it returns true.
 func (tx *Tx) drain(q txn.Queue, serve func(n uint64, rest string) bool) {
 	for item := tx.First(q); item != "" && tx.Err() == nil && serve(txn.SplitNumber(item)); {
 		served := item
@@ -201,7 +201,7 @@ func (tx *Tx) fireTimers() {
 			tx.cutOffByTimer(id)
 		case step.GetState() == retrying:
 			tx.emit(&pb.Change{Kind: &pb.Change_StepDue{StepDue: &pb.StepDue{StepId: id}}}, txn.Payload{})
-		case step.GetState() != waiting: // drain reports it
+		case step.GetState() != waiting: // drain reports the item as damage.
 		case step.GetApprovalId() != "":
 			tx.expire(step.GetApprovalId())
 		case step.GetSignal() != "":

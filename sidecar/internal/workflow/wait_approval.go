@@ -49,7 +49,8 @@ func NoApproval(id string) error {
 // ask opens an approval, for which the step then waits. Its identifier comes
 // from the event that opens it, so an approval that is asked for again is new.
 func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms, action txn.Payload) {
-	// After a restore an event's number comes again, and an old link must not decide a new request.
+	// The time is hashed too. A restored workflow uses sequence numbers again, and an old link must
+	// not decide a new request.
 	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + txn.Number(tx.Sequence()+1) + txn.Number(tx.Now.UnixNano())))
 	opened := &pb.ApprovalOpened{ApprovalId: fmt.Sprintf("ap-%x", sum[:10]), Kind: kind, ValidFor: terms.GetValidFor(), SchemaJson: terms.GetSchemaJson()}
 	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(terms.GetExpiresIn()), Subject: &pb.StepWaiting_Approval{Approval: opened}}, action)
@@ -92,8 +93,8 @@ func (tx *Tx) reviewTerms(step *storedv1.Step) *pb.ApprovalTerms {
 	return terms
 }
 
-// passGate reports whether the step has a fresh yes for this very action, and
-// asks for one if it has not.
+// passGate reports whether the step has an approval for this very action that is not stale. If it
+// has none, passGate asks for one.
 func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
 	a := tx.approval(tx.step(claim.GetStepId()).GetApprovalId())
 	if s := a.GetSummary(); s.GetKind() == gate && s.GetState() == approved && bytes.Equal(a.GetInputHash(), claim.GetInputHash()) {
@@ -102,12 +103,12 @@ func (tx *Tx) passGate(claim *pb.Claim, terms *pb.ApprovalTerms) bool {
 		}
 		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: s.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_STALE}, txn.Payload{})
 	}
-	claim.Attempt-- // no attempt begins yet
+	claim.Attempt-- // No attempt begins yet.
 	tx.ask(claim, gate, terms, txn.ValuePayload(terms.GetAction()))
 	return false
 }
 
-// isStale reports whether an approval is a yes to a gate whose time has run out.
+// isStale reports whether a gate's approval is too old to start the body.
 func (tx *Tx) isStale(a *storedv1.Approval) bool {
 	t := a.GetSummary().GetStaleTime()
 	return t != nil && !tx.Now.Before(t.AsTime())
@@ -116,7 +117,7 @@ func (tx *Tx) isStale(a *storedv1.Approval) bool {
 // DecideApproval settles an approval and its step in one transition.
 func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalResponse, error) {
 	id := req.GetApprovalId()
-	tx.Tick() // one whose time is up has expired
+	tx.Tick() // An approval whose time is up expires first.
 	a := tx.approval(id)
 	if a == nil {
 		return nil, NoApproval(id)
@@ -128,24 +129,40 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 	if req.GetDecision() == pb.Decision_DECISION_APPROVE {
 		settled.State = approved
 	}
-	answer := outcomePayload(req.GetAnswer(), nil)
-
-	if a.GetSummary().GetState() != pending {
-		sameAnswer := req.GetAnswer() == nil && a.GetAnswerSequence() == 0 || tx.recordedAs(a.GetAnswerSequence(), answer)
-		if a.GetSummary().GetState() != settled.GetState() || !sameAnswer {
-			return nil, alreadyDecided(a.GetSummary())
-		}
-	} else if err := checkAnswer(a, settled.GetState(), req.GetAnswer()); err != nil {
-		return nil, err
-	} else if a.GetSummary().GetKind() == memoryWrite && settled.GetState() == approved {
-		if err := tx.approveWrite(a, settled); err != nil {
-			return nil, err
-		}
+	var err error
+	if a.GetSummary().GetState() == pending {
+		err = tx.decide(a, settled, req.GetAnswer())
 	} else {
-		tx.emitSettled(settled, answer)
-		tx.followDecision(tx.approval(id), answer)
+		err = tx.checkSameDecision(a, settled, req.GetAnswer())
+	}
+	if err != nil {
+		return nil, err
 	}
 	return &pb.DecideApprovalResponse{Approval: tx.approvalSummary(tx.approval(id))}, nil
+}
+
+// decide records the decision on a pending approval, and what follows for its step.
+func (tx *Tx) decide(a *storedv1.Approval, settled *pb.ApprovalSettled, answer *pb.Value) error {
+	if err := checkAnswer(a, settled.GetState(), answer); err != nil {
+		return err
+	}
+	if a.GetSummary().GetKind() == memoryWrite && settled.GetState() == approved {
+		return tx.approveWrite(a, settled)
+	}
+	payload := outcomePayload(answer, nil)
+	tx.emitSettled(settled, payload)
+	tx.followDecision(tx.approval(settled.GetApprovalId()), payload)
+	return nil
+}
+
+// checkSameDecision refuses a decision on an approval that has one, unless it repeats that one.
+func (tx *Tx) checkSameDecision(a *storedv1.Approval, settled *pb.ApprovalSettled, answer *pb.Value) error {
+	neitherAnswers := answer == nil && a.GetAnswerSequence() == 0
+	sameAnswer := neitherAnswers || tx.recordedAs(a.GetAnswerSequence(), outcomePayload(answer, nil))
+	if a.GetSummary().GetState() != settled.GetState() || !sameAnswer {
+		return alreadyDecided(a.GetSummary())
+	}
+	return nil
 }
 
 // alreadyDecided tells a caller what was decided before it came.
@@ -185,10 +202,10 @@ func (tx *Tx) expire(id string) {
 	tx.followDecision(tx.approval(id), txn.Payload{})
 }
 
-// followDecision gives the step what a decided or expired approval means for it.
+// followDecision gives a step the outcome that follows from its decided or expired approval.
 func (tx *Tx) followDecision(a *storedv1.Approval, answer txn.Payload) {
 	s := a.GetSummary()
-	decision, _ := json.Marshal(struct { // strings and a time in range always encode
+	decision, _ := json.Marshal(struct { // Strings and a time in range always encode.
 		ApprovalID string    `json:"approval_id"`
 		By         string    `json:"by"`
 		Reason     string    `json:"reason"`
@@ -206,7 +223,7 @@ func (tx *Tx) followDecision(a *storedv1.Approval, answer txn.Payload) {
 		}
 		// A rejected result is no proof that its effect did not happen.
 		tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), NotDone: s.GetKind() != review}, errorPayload(failure))
-	case s.GetKind() == gate: // the step is ready, and begins when it is next asked for
+	case s.GetKind() == gate: // The step is ready, and begins at the next BeginStep.
 	case a.GetAnswerSequence() != 0:
 		tx.completeWait(id, answer)
 	case s.GetKind() == review:

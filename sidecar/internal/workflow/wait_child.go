@@ -17,8 +17,8 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// A parent and its child are never written together. Each queues errands for
-// the other, and the rules below make a repeated errand harmless.
+// A parent and its child are never written in one commit. Each puts messages for the other in its
+// outbox, and the rules below make a repeated message harmless.
 
 // child returns what the workflow knows of a child, or nil.
 func (tx *Tx) child(id string) *storedv1.Child {
@@ -52,7 +52,7 @@ func startOutcome(child string, started bool) txn.Payload {
 	if !started {
 		return errorPayload(&pb.Error{Code: "conflict", Message: fmt.Sprintf("another workflow has the ID %q", child)})
 	}
-	id, _ := json.Marshal(child) // a string always encodes
+	id, _ := json.Marshal(child) // A string always encodes.
 	return txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_JSON, id)
 }
 
@@ -160,7 +160,7 @@ func (tx *Tx) Wants(r *ChildReport) bool {
 
 // ApplyReport takes in a child's report.
 func (tx *Tx) ApplyReport(r *ChildReport) {
-	// Once it has been heard the child can be deleted, and must not start again.
+	// A child can be deleted once its report is taken in, so its start must be complete by then.
 	tx.ChildStarted(r.Parent, true)
 	if tx.Wants(r) {
 		tx.emit(&pb.Change{Kind: &pb.Change_ChildChanged{ChildChanged: r.Change}}, r.Outcome)
@@ -187,7 +187,7 @@ func (tx *Tx) tellParent() {
 func (tx *Tx) cancelChildren() {
 	for _, id := range tx.StoredUnder(childPrefix) {
 		child := tx.child(id)
-		// One that failed may have been resumed, with its report still on the way.
+		// A child that has failed may have been resumed since, with its report still on the way.
 		heard := tx.Event(child.GetOutcomeSequence()).Change.GetChildChanged().GetState()
 		if child != nil && !child.GetDetached() && heard != stateCompleted && heard != stateCanceled {
 			tx.queueErrand(&pb.Errand{Kind: &pb.Errand_CancelChild{CancelChild: id}})

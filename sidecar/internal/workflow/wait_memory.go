@@ -67,8 +67,8 @@ func (tx *Tx) writeAs(ns *memory.Tx, d *memory.Draft, stepID, approvalID string)
 	return versionPayload(ns.Write(d, &pb.Memory{WorkflowId: tx.ID, StepId: stepID, ApprovalId: approvalID}, request))
 }
 
-// approveWrite lets a staged write take effect, if its base still stands. The
-// person saw a diff against that base, and against no other.
+// approveWrite lets a staged write take effect, unless its key has been written since. The approver
+// was shown a diff against that one version.
 func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) error {
 	defer tx.endHolder()
 	id, staged := a.GetSummary().GetStepId(), tx.Event(a.GetOpenSequence()-1)
@@ -88,8 +88,9 @@ func (tx *Tx) approveWrite(a *storedv1.Approval, settled *pb.ApprovalSettled) er
 	return nil
 }
 
-// HolderID names the workflow that would hold a write from outside any workflow.
-// It is the same for a resend, and starts with the namespace, as a token's prefix must.
+// HolderID returns the ID of the workflow that holds a write from outside any workflow while it
+// waits for approval. A resent request gets the same ID. It starts with the namespace, so that a
+// token's prefix covers it.
 func HolderID(w *pb.MemoryWrite, requestID string) string {
 	sum := sha256.Sum256([]byte(txn.Text(w.GetNamespace()) + txn.Text(w.GetKey()) + requestID))
 	stem, suffix := w.GetNamespace(), fmt.Sprintf("/memory-write-%x", sum[:10])
@@ -124,7 +125,7 @@ func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryR
 // HoldsWrite reports whether the workflow was created by HoldWrite.
 func (s *State) HoldsWrite() bool { return s.record.GetCreated().GetHoldsWrite() }
 
-// endHolder ends a workflow that only holds a write, once that has an outcome.
+// endHolder ends a workflow that only holds a write, once the write has an outcome.
 func (tx *Tx) endHolder() {
 	if !tx.HoldsWrite() || tx.Ended() || !isRecorded(tx.step(heldStep)) {
 		return

@@ -19,12 +19,12 @@ func (tx *Tx) SignalWorkflow(req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowR
 	if tx.Served(signaling+txn.Text(name), req.GetDedupId()) {
 		return &pb.SignalWorkflowResponse{Duplicate: true}, nil
 	}
-	tx.Tick() // a wait whose time is up does not get it
+	tx.Tick() // A wait whose time is up must not get the signal.
 	switch {
 	case tx.Ended():
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so signal %q would never be received; see: %s",
 			tx.ID, tx.stateName(), name, command("status", tx.ID))
-	case tx.First(receivers(name)) != "": // it does not stay in the queue
+	case tx.First(receivers(name)) != "": // A step takes it at once, so the limit does not apply.
 	case tx.record.GetQueuedSignals() >= limit.Signals:
 		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d undelivered signals; send it again when some are received",
 			tx.ID, limit.Signals)
@@ -73,15 +73,15 @@ func (tx *Tx) applyTaken(step *storedv1.Step, sent uint64) {
 	}
 }
 
-// endRace clears up after the branches of a race, which are the scopes below
-// its ID. A loser gives back a signal that it took, unless it may have acted on
-// it: in the body that took it, or in a step that was called after it had been seen.
+// endRace withdraws the waits of a race's branches, which are the scopes below its ID. A losing
+// branch returns any signal that it took to the queue, unless it may have acted on the signal. It
+// may have if it took the signal inside a body, or called a step after it had seen the signal.
 func (tx *Tx) endRace(raceID, winner string) {
 	branchOf := func(id string) string {
 		branch, _, _ := strings.Cut(id[len(raceID)+1:], "/")
 		return branch
 	}
-	tx.JournalClaims() // a body that has just begun may be acting on a signal
+	tx.JournalClaims() // A body that has just begun may be acting on a signal.
 	ids := tx.stepsUnder(raceID + "/")
 	lastActed := map[string]uint64{}
 	for _, id := range ids {
@@ -96,7 +96,9 @@ func (tx *Tx) endRace(raceID, winner string) {
 		took := step.GetState() == succeeded && step.GetSignalSequence() != 0
 		if took && branchOf(id) != winner && lastActed[branchOf(id)] < step.GetPayloadSequence() && !anyScope(id, isBody) {
 			tx.emitWithdrawn(id)
-			for _, inner := range ids { // or a retry of this race would replay the signal from an inner one
+			// Withdraw the inner races around the receive too, or a retry would replay the signal
+			// from one of them.
+			for _, inner := range ids {
 				if strings.HasPrefix(id, inner+"/") && tx.step(inner).GetState() == succeeded {
 					tx.emitWithdrawn(inner)
 				}
@@ -106,8 +108,9 @@ func (tx *Tx) endRace(raceID, winner string) {
 	}
 }
 
-// mayHaveActed is false for the record of a race, a step that only waits for a time, a
-// signal or a child, an approval that came to nothing, and a body that never started.
+// mayHaveActed reports whether a step may have done something. These have not: the record of a race,
+// a wait for a time, a signal or a child, an approval that was withdrawn, and a body that never
+// started.
 func mayHaveActed(step *storedv1.Step) bool {
 	claim := step.GetClaim()
 	switch kind := claim.GetKind(); {

@@ -79,10 +79,11 @@ func (s *State) notReady() error {
 	return refusal.New(pb.Reason_REASON_BUSY, "workflow %q is no longer ready for a worker; wait for other work", s.ID)
 }
 
-// suspensionCause is a suspension only if nothing has happened that the
-// execution has yet to hear of.
+// suspensionCause returns how to close an execution that asks to be unloaded. It is only suspended
+// if each of its steps is still waiting. Otherwise it is released, so that a worker takes it up
+// again at once.
 func (tx *Tx) suspensionCause(s *pb.Suspension) pb.CloseCause {
-	over := func(id string) bool { // no event would mark its end
+	over := func(id string) bool { // No event would mark the end of such a step's wait.
 		timer, _ := memberships(id, tx.step(id))
 		return tx.step(id).GetState() != waiting && timer == txn.Membership{}
 	}
