@@ -110,7 +110,9 @@ func (e *Engine) AwaitWorkflow(ctx context.Context, c Caller, req *pb.AwaitWorkf
 		// Locking the workflow would conflict with its owner on another sidecar, and a read of its
 		// record is enough here.
 		if e.shared != nil {
-			if busy, _ := logs.View(ctx, e.store, e.store, req.GetWorkflowId(), func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return check(tx) }); busy {
+			busy, _ := logs.View(ctx, e.store, e.store, req.GetWorkflowId(),
+				func(tx *workflow.Tx, _ *logs.Source) (bool, error) { return check(tx) })
+			if busy {
 				return true, time.Time{}, nil
 			}
 		}

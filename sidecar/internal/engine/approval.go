@@ -85,7 +85,9 @@ func (e *Engine) ListApprovals(ctx context.Context, c Caller, req *pb.ListApprov
 			break
 		}
 		_, approvalID := workflow.Pending.Parse(pair.Key)
-		a, err := logs.View(ctx, e.store, snapshot, string(pair.Value), func(tx *workflow.Tx, _ *logs.Source) (*pb.Approval, error) { return tx.Approval(approvalID) })
+		a, err := logs.View(ctx, e.store, snapshot, string(pair.Value), func(tx *workflow.Tx, _ *logs.Source) (*pb.Approval, error) {
+			return tx.Approval(approvalID)
+		})
 		if isDamage(err) {
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, string(pair.Value))
 			continue
@@ -106,7 +108,9 @@ func (e *Engine) pending(ctx context.Context, r journal.Reader, id, from string)
 		return r.Scan(ctx, journal.Range{Space: journal.Index, Prefix: string(workflow.Pending), From: from})
 	}
 	return func(yield func(journal.Pair, error) bool) {
-		keys, err := logs.View(ctx, e.store, r, id, func(tx *workflow.Tx, _ *logs.Source) ([]string, error) { return tx.PendingKeys(), tx.Exists() })
+		keys, err := logs.View(ctx, e.store, r, id, func(tx *workflow.Tx, _ *logs.Source) ([]string, error) {
+			return tx.PendingKeys(), tx.Exists()
+		})
 		if err != nil {
 			yield(journal.Pair{}, err)
 		}

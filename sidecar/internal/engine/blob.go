@@ -50,7 +50,9 @@ func (e *Engine) copyPayload(ctx context.Context, from, to string, p txn.Payload
 }
 
 func (e *Engine) copyBlob(ctx context.Context, from *logs.Source, to string, ref journal.Ref) error {
-	_, err := e.upload(ctx, sidecar, to, pb.PayloadKind(ref.Type), func(add func([]byte) error) error { return from.CopyValue(ref, partWriter(add)) })
+	_, err := e.upload(ctx, sidecar, to, pb.PayloadKind(ref.Type), func(add func([]byte) error) error {
+		return from.CopyValue(ref, partWriter(add))
+	})
 	return err
 }
 
@@ -61,7 +63,9 @@ type partWriter func([]byte) error
 func (w partWriter) Write(p []byte) (int, error) { return len(p), w(p) }
 
 // upload stores the value whose parts produce passes to add.
-func (e *Engine) upload(ctx context.Context, c Caller, id string, kind pb.PayloadKind, produce func(add func([]byte) error) error) (journal.Ref, error) {
+func (e *Engine) upload(
+	ctx context.Context, c Caller, id string, kind pb.PayloadKind, produce func(add func([]byte) error) error,
+) (journal.Ref, error) {
 	w := journal.NewValueWriter(byte(kind))
 	incarnation := ""
 	deleted := refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q was deleted during the upload", id)

@@ -53,7 +53,8 @@ type forking struct {
 
 func (f *forking) copyAll(ctx context.Context) error {
 	// Nothing is uploaded to an ID that would be refused.
-	if _, err := view(ctx, f.Engine, f.id, func(tx *workflow.Tx, _ *logs.Source) (*pb.ForkCopied, error) { return tx.BeginFork(f.fork) }); err != nil {
+	if _, err := view(ctx, f.Engine, f.id,
+		func(tx *workflow.Tx, _ *logs.Source) (*pb.ForkCopied, error) { return tx.BeginFork(f.fork) }); err != nil {
 		return err
 	}
 	if err := f.copyChunks(ctx, txn.Event{Payload: f.fork.Input}); err != nil {
@@ -95,7 +96,9 @@ func (f *forking) commit(ctx context.Context, batch []txn.Event, to *pb.ForkCopi
 	}
 	from := f.through
 	f.through = to.GetThroughSequence()
-	return transact(ctx, f.Engine, f.caller, f.id, func(t *transaction, tx *workflow.Tx) error { return tx.ExtendFork(f.fork, from, batch, to) })
+	return transact(ctx, f.Engine, f.caller, f.id, func(t *transaction, tx *workflow.Tx) error {
+		return tx.ExtendFork(f.fork, from, batch, to)
+	})
 }
 
 // copyChunks gives the fork the chunks that an event needs.

@@ -49,7 +49,9 @@ func (e *Engine) ListWorkflows(ctx context.Context, c Caller, req *pb.ListWorkfl
 		if c.MayUse(id) != nil || !strings.Contains(id, req.GetIdContains()) {
 			continue
 		}
-		w, err := logs.View(ctx, e.store, snapshot, id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) { return tx.Summary(), tx.Exists() })
+		w, err := logs.View(ctx, e.store, snapshot, id, func(tx *workflow.Tx, _ *logs.Source) (*pb.Workflow, error) {
+			return tx.Summary(), tx.Exists()
+		})
 		switch {
 		case isDamage(err):
 			resp.DamagedWorkflowIds = append(resp.DamagedWorkflowIds, id)
@@ -122,7 +124,9 @@ func states(filter pb.WorkflowState) []pb.WorkflowState {
 }
 
 // firstPlaces returns the first n places of a list, in any of the states.
-func firstPlaces(ctx context.Context, r journal.Reader, list workflow.List, states []pb.WorkflowState, from string, n int) ([]string, error) {
+func firstPlaces(
+	ctx context.Context, r journal.Reader, list workflow.List, states []pb.WorkflowState, from string, n int,
+) ([]string, error) {
 	var places []string
 	for _, state := range states {
 		prefix, left := list.Prefix(state), n

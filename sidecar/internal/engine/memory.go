@@ -76,7 +76,9 @@ func (e *Engine) ListMemory(ctx context.Context, _ Caller, req *pb.ListMemoryReq
 }
 
 // ListMemoryVersions returns a page of a key's history.
-func (e *Engine) ListMemoryVersions(ctx context.Context, _ Caller, req *pb.ListMemoryVersionsRequest) (*pb.ListMemoryVersionsResponse, error) {
+func (e *Engine) ListMemoryVersions(
+	ctx context.Context, _ Caller, req *pb.ListMemoryVersionsRequest,
+) (*pb.ListMemoryVersionsResponse, error) {
 	from, err := strconv.ParseUint("0"+req.GetPageToken(), 10, 64)
 	if err != nil {
 		return nil, badToken()
@@ -98,7 +100,11 @@ func (e *Engine) ListNamespaces(ctx context.Context, c Caller, req *pb.ListNames
 		return nil, badToken()
 	}
 	resp, p := &pb.ListNamespacesResponse{}, newPage(req.GetPageSize())
-	for pair, err := range e.store.Scan(ctx, journal.Range{Space: journal.Index, Prefix: memory.IndexPrefix + c.Prefix, From: memory.IndexPrefix + string(from)}) {
+	for pair, err := range e.store.Scan(ctx, journal.Range{
+		Space:  journal.Index,
+		Prefix: memory.IndexPrefix + c.Prefix,
+		From:   memory.IndexPrefix + string(from),
+	}) {
 		if err != nil {
 			return nil, logs.Explain("", err)
 		}

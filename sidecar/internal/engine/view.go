@@ -103,7 +103,8 @@ func (e *Engine) ListSteps(ctx context.Context, _ Caller, req *pb.ListStepsReque
 				return nil, err
 			}
 			step := tx.FirstRecordedBy(event.Event)
-			listed := step != nil && step.GetState() == cmp.Or(req.GetState(), step.GetState()) && (req.GetIncludeSetAside() || !step.GetSetAside())
+			listed := step != nil && step.GetState() == cmp.Or(req.GetState(), step.GetState()) &&
+				(req.GetIncludeSetAside() || !step.GetSetAside())
 			if listed && p.full() || event.Sequence-first >= maxPageScan {
 				resp.NextPageToken = strconv.FormatUint(event.Sequence, 10)
 				break
@@ -156,7 +157,9 @@ func listEvents(s *logs.Source, first, last uint64, p *page) ([]*pb.Event, error
 
 // WatchWorkflow sends a workflow's news until it ends. A slow watcher holds up
 // nothing: it reads the history at its own pace.
-func (e *Engine) WatchWorkflow(ctx context.Context, _ Caller, req *pb.WatchWorkflowRequest, send func(*pb.WatchWorkflowResponse) error) error {
+func (e *Engine) WatchWorkflow(
+	ctx context.Context, _ Caller, req *pb.WatchWorkflowRequest, send func(*pb.WatchWorkflowResponse) error,
+) error {
 	id, next, incarnation := req.GetWorkflowId(), req.GetFromSequence(), ""
 	return e.await(ctx, id, func() (bool, time.Time, error) {
 		for {

@@ -63,7 +63,14 @@ func decodeEvent(e *journal.Event) (txn.Event, error) {
 	if proto.Unmarshal(e.Body, change) != nil || change.GetKind() == nil {
 		return txn.Event{}, fmt.Errorf("%w: event %d cannot be decoded", journal.ErrDamaged, e.Sequence)
 	}
-	return txn.Event{Sequence: e.Sequence, Time: e.Time, Actor: e.Actor, Version: e.Version, Change: change, Payload: payloadOf(e.Payload)}, nil
+	return txn.Event{
+		Sequence: e.Sequence,
+		Time:     e.Time,
+		Actor:    e.Actor,
+		Version:  e.Version,
+		Change:   change,
+		Payload:  payloadOf(e.Payload),
+	}, nil
 }
 
 // RefOf returns the journal's name for a payload.

@@ -31,7 +31,8 @@ type quota struct {
 }
 
 func newQuota(what string, most int64) quota {
-	return quota{semaphore.NewWeighted(most), refusal.New(pb.Reason_REASON_UNAVAILABLE, "the sidecar is at its limit of %d %s; send the call again", most, what)}
+	return quota{semaphore.NewWeighted(most), refusal.New(pb.Reason_REASON_UNAVAILABLE,
+		"the sidecar is at its limit of %d %s; send the call again", most, what)}
 }
 
 // enter lets an RPC in, if its caller may make it and there is room. It returns the
@@ -86,8 +87,9 @@ func (s *Server) enter(ctx context.Context, fullMethod string, lasts bool) (_ co
 func (s *Server) checkStore(ctx context.Context) error {
 	for _, wanted := range metadata.ValueFromIncomingContext(ctx, address.StoreKey) {
 		if !strings.EqualFold(wanted, s.storeID) {
-			return refusal.New(pb.Reason_REASON_WRONG_STORE, "this sidecar serves another store than the client's, %q, and would run its steps again; "+
-				"serve that store, or if this one has rightly taken its place, restart the client with STEPKEEP_STORE_ID unset or set to %s", wanted, s.storeID)
+			return refusal.New(pb.Reason_REASON_WRONG_STORE,
+				"this sidecar serves another store than the client's, %q, and would run its steps again; "+
+					"serve that store, or if this one has rightly taken its place, restart the client with STEPKEEP_STORE_ID unset or set to %s", wanted, s.storeID)
 		}
 	}
 	return nil

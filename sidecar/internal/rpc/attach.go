@@ -63,7 +63,14 @@ func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.At
 	}
 	ctx, cancel := context.WithCancel(stream.Context())
 	defer cancel()
-	a := &attachment{Server: s, ctx: ctx, principal: principalOf(ctx), caller: principalOf(ctx).caller(), calls: make(chan job), awaits: map[uint64]context.CancelFunc{}}
+	a := &attachment{
+		Server:    s,
+		ctx:       ctx,
+		principal: principalOf(ctx),
+		caller:    principalOf(ctx).caller(),
+		calls:     make(chan job),
+		awaits:    map[uint64]context.CancelFunc{},
+	}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
 		a.mu.Lock()
 		changed := a.changed
@@ -225,7 +232,8 @@ func (a *attachment) await(m *attachedMethod, call *pb.Call) {
 	a.mu.Unlock()
 	if !admitted {
 		abandon()
-		a.replies.Add(refuse(call, refusal.New(pb.Reason_REASON_LIMIT, "a stream may have %d await calls open, each with an ID of its own", maxAwaits)))
+		a.replies.Add(refuse(call, refusal.New(pb.Reason_REASON_LIMIT, "a stream may have %d await calls open, each with an ID of its own",
+			maxAwaits)))
 		return
 	}
 	a.busy.Go(func() {

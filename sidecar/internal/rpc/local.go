@@ -59,9 +59,11 @@ func (o *origin) checkUser() error {
 	case !peer.Supported:
 		return nil
 	case err != nil:
-		return refusal.New(pb.Reason_REASON_UNAUTHENTICATED, "this sidecar admits only its own user and root, and cannot tell who calls: %v; %s", err, advice)
+		return refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
+			"this sidecar admits only its own user and root, and cannot tell who calls: %v; %s", err, advice)
 	case !socket.IsOwnOrRoots():
-		return refusal.New(pb.Reason_REASON_UNAUTHENTICATED, "this sidecar admits only its own user (%s) and root, and the caller is %s; %s",
+		return refusal.New(pb.Reason_REASON_UNAUTHENTICATED,
+			"this sidecar admits only its own user (%s) and root, and the caller is %s; %s",
 			peer.UserName(os.Geteuid()), o.userName(), advice)
 	}
 	return nil

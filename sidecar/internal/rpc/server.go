@@ -87,10 +87,19 @@ type Config struct {
 // NewServer returns a server with health and reflection.
 func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 	s := &Server{
-		engine: e, ready: e.Ready, storeID: cfg.StoreID, anyUser: cfg.AnyUser, turnedAway: cfg.TurnedAway, log: cmp.Or(cfg.Logger, slog.Default()),
-		transfers: newRoom(maxTransfers), intake: newRoom(maxIntake), lasting: map[*principal]context.CancelCauseFunc{},
-		connections: newQuota("connections", maxConnections), attached: newQuota("Attach streams", maxAttached),
-		watchers: newQuota("watchers", maxWatchers), requests: newQuota("requests in flight", maxRequests),
+		engine:      e,
+		ready:       e.Ready,
+		storeID:     cfg.StoreID,
+		anyUser:     cfg.AnyUser,
+		turnedAway:  cfg.TurnedAway,
+		log:         cmp.Or(cfg.Logger, slog.Default()),
+		transfers:   newRoom(maxTransfers),
+		intake:      newRoom(maxIntake),
+		lasting:     map[*principal]context.CancelCauseFunc{},
+		connections: newQuota("connections", maxConnections),
+		attached:    newQuota("Attach streams", maxAttached),
+		watchers:    newQuota("watchers", maxWatchers),
+		requests:    newQuota("requests in flight", maxRequests),
 	}
 	s.methods = s.methodTable()
 	s.attachable = attachedMethods(s.methods)
@@ -128,7 +137,8 @@ func NewServer(e *engine.Engine, cfg Config) (*Server, error) {
 
 // Serve answers calls until Stop is called.
 func (s *Server) Serve(l net.Listener) error {
-	if err := s.grpc.Serve(boundedListener{l, s.connections.Weighted, semaphore.NewWeighted(maxSurplus)}); !errors.Is(err, grpc.ErrServerStopped) {
+	err := s.grpc.Serve(boundedListener{l, s.connections.Weighted, semaphore.NewWeighted(maxSurplus)})
+	if !errors.Is(err, grpc.ErrServerStopped) {
 		return err
 	}
 	return nil

@@ -118,8 +118,12 @@ func blob(field string, b *pb.BlobRef) error {
 }
 
 func failure(e *pb.Error) error {
-	err := cmp.Or(limit.Text("the error's code", e.GetCode(), limit.Name), limit.Size("the error's message", len(e.GetMessage()), limit.ErrorMessage),
-		limit.Size("details_json", len(e.GetDetailsJson()), limit.ErrorDetails), errorChain(e.GetChain()))
+	err := cmp.Or(
+		limit.Text("the error's code", e.GetCode(), limit.Name),
+		limit.Size("the error's message", len(e.GetMessage()), limit.ErrorMessage),
+		limit.Size("details_json", len(e.GetDetailsJson()), limit.ErrorDetails),
+		errorChain(e.GetChain()),
+	)
 	if cause := e.GetCause(); cause.GetError().GetCause() != nil {
 		return invalid("an error's cause cannot have a cause of its own")
 	} else if cause != nil {

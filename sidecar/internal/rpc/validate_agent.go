@@ -57,7 +57,8 @@ func validateFinishStep(req *pb.FinishStepRequest) error {
 
 func validateCloseWorkflow(req *pb.CloseWorkflowRequest) error {
 	if m := req.GetMismatch(); m != nil {
-		return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID), limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
+		return cmp.Or(limit.Text("step ID", m.GetStepId(), limit.StepID),
+			limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
 	}
 	return cmp.Or(
 		value("result", req.GetResult()),

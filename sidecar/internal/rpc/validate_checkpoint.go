@@ -110,7 +110,11 @@ func snapshots(all ...*pb.Snapshot) error {
 	seen := map[string]bool{}
 	for _, s := range all {
 		name := s.GetEnvironment()
-		err := cmp.Or(limit.ID("environment", name, limit.Name), blob("a snapshot's blob", s.GetBlob()), limit.Size("directory", len(s.GetDirectory()), limit.Directory))
+		err := cmp.Or(
+			limit.ID("environment", name, limit.Name),
+			blob("a snapshot's blob", s.GetBlob()),
+			limit.Size("directory", len(s.GetDirectory()), limit.Directory),
+		)
 		switch {
 		case err != nil:
 			return err

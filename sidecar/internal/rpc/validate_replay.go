@@ -50,7 +50,9 @@ func resolution(req *pb.ResolveStepRequest) error {
 	hasValue := req.GetDone() != nil || req.GetFail() != nil || req.GetRenamedFrom() != ""
 	hasFlag := req.GetRetry() || req.GetNew() || req.GetRemoved() || req.GetKeep() || req.GetRedo() || req.GetAcknowledge()
 	if !hasValue && !hasFlag {
-		return invalid("the resolution is missing; set one of done, retry and fail, or after a mismatch one of renamed_from, new, removed, keep and redo, or acknowledge")
+		return invalid(
+			"the resolution is missing; set one of done, retry and fail, or after a mismatch one of renamed_from, new, removed, " +
+				"keep and redo, or acknowledge")
 	}
 	return cmp.Or(value("done", req.GetDone()), failure(req.GetFail()), limit.Text("renamed_from", req.GetRenamedFrom(), limit.StepID))
 }

@@ -56,7 +56,11 @@ func approvalTerms(t *pb.ApprovalTerms) error {
 			return invalid("schema_json cannot be used: %v", err)
 		}
 	}
-	return cmp.Or(value("action", t.GetAction()), duration("expires_in", t.GetExpiresIn(), 0, maxDuration), duration("valid_for", t.GetValidFor(), 0, maxDuration))
+	return cmp.Or(
+		value("action", t.GetAction()),
+		duration("expires_in", t.GetExpiresIn(), 0, maxDuration),
+		duration("valid_for", t.GetValidFor(), 0, maxDuration),
+	)
 }
 
 func decision(req *pb.DecideApprovalRequest) error {

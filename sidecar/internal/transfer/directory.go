@@ -33,7 +33,9 @@ func isContent(name string) bool { return !datadir.IsFixture(name) }
 func openDirectory(path string, create bool) (place, error) {
 	// A directory that is none of ours is left as it is, without even a lock file.
 	names, err := vfs.Default.List(path)
-	ours := slices.ContainsFunc(names, func(name string) bool { return name == datadir.SealFile || strings.HasPrefix(name, "marker.manifest.") })
+	ours := slices.ContainsFunc(names, func(name string) bool {
+		return name == datadir.SealFile || strings.HasPrefix(name, "marker.manifest.")
+	})
 	switch {
 	case err != nil && !errors.Is(err, fs.ErrNotExist):
 		return nil, err

@@ -193,5 +193,6 @@ func (m *move) confirm(ctx context.Context) error {
 }
 
 func (m *move) gone(cause error) error {
-	return fmt.Errorf("the journal in %s has already moved to %s, so serve that or move it on from there (%w)", m.from.name, m.from.seal.Other, cause)
+	return fmt.Errorf("the journal in %s has already moved to %s, so serve that or move it on from there (%w)",
+		m.from.name, m.from.seal.Other, cause)
 }

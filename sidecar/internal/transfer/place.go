@@ -96,9 +96,14 @@ func (h *hold) claim(ctx context.Context, as seal) error {
 			return fmt.Errorf("%s %w", h.name, errNotEmpty)
 		}
 	case moved:
-		return fmt.Errorf("%s still has the journal as it was when it moved to %s, and nothing is overwritten; name a new place, or first run: %s", h.name, h.seal.Other, vacate)
+		return fmt.Errorf(
+			"%s still has the journal as it was when it moved to %s, and nothing is overwritten; name a new place, or first run: %s",
+			h.name, h.seal.Other, vacate)
 	case filled:
-		return fmt.Errorf("%s has a whole copy of %s, and nothing is overwritten; finish that move by running it again, or if it was given up, first run: %s", h.name, h.seal.Other, vacate)
+		return fmt.Errorf(
+			"%s has a whole copy of %s, and nothing is overwritten; "+
+				"finish that move by running it again, or if it was given up, first run: %s",
+			h.name, h.seal.Other, vacate)
 	default:
 		return h.refusal()
 	}

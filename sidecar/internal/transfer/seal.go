@@ -55,7 +55,8 @@ func newSeal(at stage, move, other string) seal {
 }
 
 func salvageSeal(where string) seal {
-	return seal{Stage: salvaging}.because("a salvage of it is under way or was cut off; let it finish, or run again: " + location.SalvageCommand(where))
+	return seal{Stage: salvaging}.because("a salvage of it is under way or was cut off; let it finish, or run again: " +
+		location.SalvageCommand(where))
 }
 
 func (s seal) because(reason string) seal {

@@ -53,7 +53,8 @@ func (tx *Tx) parkBehind(why string) {
 		}
 	}
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q %s, and may have done more since; to go on with each guarded step taken as uncertain: %s; or if it surely did nothing more: %s",
+		"workflow %q %s, and may have done more since; to go on with each guarded step taken as uncertain: %s; "+
+			"or if it surely did nothing more: %s",
 		tx.ID, why, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
@@ -68,7 +69,9 @@ func (s *State) behind() bool { return s.record.GetBehindSequence() != 0 }
 func (tx *Tx) forkBehind(original string) {
 	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q is a fork of %q, which was restored, imported or salvaged and may have had effects that nobody chose to keep or redo; to settle each guarded step by hand: %s; or to run them all: %s",
+		"workflow %q is a fork of %q, which was restored, "+
+			"imported or salvaged and may have had effects that nobody chose to keep or redo; "+
+			"to settle each guarded step by hand: %s; or to run them all: %s",
 		tx.ID, original, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"))
 }
 
@@ -94,7 +97,10 @@ func (s *State) mayHaveRun(step *storedv1.Step) bool {
 // recordLostAttempt records the attempt that the history may lack, as one with no outcome.
 func (tx *Tx) recordLostAttempt(claim *pb.Claim) {
 	tx.journalClaim(claim, nil)
-	why := &pb.Error{Code: "uncertain", Message: "the workflow was restored, imported or salvaged, and this step may have run in the part of its history that is lost"}
+	why := &pb.Error{
+		Code:    "uncertain",
+		Message: "the workflow was restored, imported or salvaged, and this step may have run in the part of its history that is lost",
+	}
 	tx.interrupt(&pb.StepInterrupted{StepId: claim.GetStepId(), Uncertain: true}, errorPayload(why))
 }
 
@@ -102,7 +108,8 @@ func (tx *Tx) recordLostAttempt(claim *pb.Claim) {
 // by another key and say that it has not happened.
 func (tx *Tx) parkForNewKey(id string) error {
 	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
-		"in the history that is lost, this step had another idempotency key, by which the destination would know it: %s", tx.uncertainMessage(id))
+		"in the history that is lost, this step had another idempotency key, by which the destination would know it: %s",
+		tx.uncertainMessage(id))
 	return tx.parkRefusal()
 }
 

@@ -129,7 +129,8 @@ func (tx *Tx) SetBudget(req *pb.SetBudgetRequest) (*pb.SetBudgetResponse, error)
 		return nil, err
 	}
 	if most, ok := tx.record.GetBudgets()[req.GetUnit()]; !ok || most != req.GetLimit() {
-		if err := tx.checkUnchanged(req.GetSeen(), tx.record.GetBudgetSequences()[req.GetUnit()], "another limit has been set"); err != nil {
+		err := tx.checkUnchanged(req.GetSeen(), tx.record.GetBudgetSequences()[req.GetUnit()], "another limit has been set")
+		if err != nil {
 			return nil, err
 		}
 		wasParked := tx.parkedForBudget()
@@ -175,7 +176,8 @@ func (tx *Tx) parkIfReserved() {
 	spent, reserved := tx.record.GetSpent()[unitTokens], tx.record.GetSpent()[unitReserved]
 	if isLimited && spent < most && spent+reserved >= most {
 		tx.park(pb.ParkReason_PARK_REASON_BUDGET, "",
-			"workflow %q has spent %s of its budget of %s for %q, and reserved %s for background replies that it has not seen end; raise it with: %s LIMIT",
+			"workflow %q has spent %s of its budget of %s for %q, and reserved %s for background replies that it has not seen end; "+
+				"raise it with: %s LIMIT",
 			tx.ID, amountText(spent), amountText(most), unitTokens, amountText(reserved), command("budget", tx.ID, unitTokens))
 	}
 }

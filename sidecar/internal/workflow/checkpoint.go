@@ -82,7 +82,8 @@ func (tx *Tx) findCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 func (tx *Tx) liveCheckpoint(ref string) (*storedv1.Checkpoint, error) {
 	c, err := tx.findCheckpoint(ref)
 	if c.GetSetAside() {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "checkpoint %s of workflow %q was set aside by a rewind; see the others with: %s",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"checkpoint %s of workflow %q was set aside by a rewind; see the others with: %s",
 			ref, tx.ID, command("checkpoint", "list", tx.ID))
 	}
 	return c, err
@@ -99,7 +100,8 @@ func (tx *Tx) SaveCheckpoint(lease Lease, req *pb.SaveCheckpointRequest) (*pb.Sa
 	id := req.GetStepId()
 	asked := &pb.Claim{StepId: id, Kind: pb.StepKind_STEP_KIND_CHECKPOINT, ParentStepId: req.GetParentStepId()}
 	if tx.inBody(req.GetParentStepId()) {
-		return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %q of workflow %q is inside a step's body; save it between steps", id, tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %q of workflow %q is inside a step's body; save it between steps",
+			id, tx.ID)
 	}
 	step := tx.step(id)
 	if recorded := cmp.Or(tx.claim(id), step.GetClaim()); recorded != nil && (step.GetState() != ready || !step.GetUnbound()) {
@@ -151,7 +153,8 @@ func (tx *Tx) prepareUnowned(incarnation []byte) error {
 
 func (s *State) checkNotEnded(what string) error {
 	if s.Ended() {
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so it takes no %s; use another ID, or see: %s", s.ID, s.stateName(), what, command("status", s.ID))
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so it takes no %s; use another ID, or see: %s",
+			s.ID, s.stateName(), what, command("status", s.ID))
 	}
 	return nil
 }
@@ -202,7 +205,8 @@ func (tx *Tx) admitUnownedSave(incarnation []byte) (*pb.Claim, error) {
 // hears the refusal directly, and has no later execution that could lift a park.
 func (tx *Tx) mayComplete(n uint32) error {
 	if n != tx.record.GetCheckpoint() || isRejected(tx.checkpoint(n)) { // Only a resent request can get here.
-		return refusal.New(pb.Reason_REASON_CONFLICT, "checkpoint %d of workflow %q has since been superseded or rejected, so it cannot be its result; see: %s",
+		return refusal.New(pb.Reason_REASON_CONFLICT,
+			"checkpoint %d of workflow %q has since been superseded or rejected, so it cannot be its result; see: %s",
 			n, tx.ID, command("checkpoint", "list", tx.ID))
 	}
 	why := tx.record.GetPark().GetMessage()
@@ -225,8 +229,15 @@ func (tx *Tx) save(req *pb.SaveCheckpointRequest, claim *pb.Claim, version strin
 	n, name := tx.record.GetLastCheckpoint()+1, cmp.Or(req.GetName(), "checkpoint")
 	tx.assignAttempt(claim, tx.step(claim.GetStepId()))
 	saved := &pb.CheckpointSaved{
-		Claim: claim, Checkpoint: n, Name: name, LastCompletedStep: cmp.Or(req.GetLastCompletedStep(), tx.lastCompletedStep()), Version: version,
-		ValidFor: req.GetValidFor(), Fingerprint: tx.planned(name).GetFingerprint(), RequestId: req.GetRequestId(), Audited: req.GetAudited(),
+		Claim:             claim,
+		Checkpoint:        n,
+		Name:              name,
+		LastCompletedStep: cmp.Or(req.GetLastCompletedStep(), tx.lastCompletedStep()),
+		Version:           version,
+		ValidFor:          req.GetValidFor(),
+		Fingerprint:       tx.planned(name).GetFingerprint(),
+		RequestId:         req.GetRequestId(),
+		Audited:           req.GetAudited(),
 	}
 	if t := req.GetTurn(); t != nil {
 		saved.Turn = &pb.Turn{LoopId: t.GetLoopId(), Number: t.GetNumber(), Last: t.GetLast()}
@@ -253,8 +264,13 @@ func (tx *Tx) lastCompletedStep() string {
 func (tx *Tx) applyCheckpoint(e txn.Event, saved *pb.CheckpointSaved) {
 	r, n, id := tx.record, saved.GetCheckpoint(), saved.GetClaim().GetStepId()
 	c := &storedv1.Checkpoint{
-		Saved: saved, Sequence: e.Sequence, CreateTime: cmp.Or(nanos(saved.GetCreateTime()), e.Time.UnixNano()), Size: e.Payload.Size,
-		Previous: r.GetCheckpoint(), PreviousOfName: tx.head(namePrefix + saved.GetName()), PreviousWithSnapshots: r.GetSnapshotCheckpoint(),
+		Saved:                 saved,
+		Sequence:              e.Sequence,
+		CreateTime:            cmp.Or(nanos(saved.GetCreateTime()), e.Time.UnixNano()),
+		Size:                  e.Payload.Size,
+		Previous:              r.GetCheckpoint(),
+		PreviousOfName:        tx.head(namePrefix + saved.GetName()),
+		PreviousWithSnapshots: r.GetSnapshotCheckpoint(),
 	}
 	tx.setHead(namePrefix+saved.GetName(), n)
 	if turn := saved.GetTurn(); turn != nil {
@@ -330,10 +346,23 @@ func (tx *Tx) checkpointSummary(c *storedv1.Checkpoint) *pb.Checkpoint {
 	saved := c.GetSaved()
 	planned := tx.planned(saved.GetName())
 	return &pb.Checkpoint{
-		Number: saved.GetCheckpoint(), Name: saved.GetName(), StepId: saved.GetClaim().GetStepId(), Type: planned.GetType(), State: tx.trust(c),
-		LastCompletedStep: saved.GetLastCompletedStep(), Version: saved.GetVersion(), CreateTime: timestamp(c.GetCreateTime()),
-		StaleTime: timestamp(expiry(c, planned)), MissingEvidence: missingEvidence(planned, c.GetEvidenceKeys(), c.GetAudit().GetKeys()),
-		Required: planned != nil && !planned.GetOptional(), AuditedBy: c.GetAudit().GetAuditedBy(), Snapshots: slices.Clip(c.GetSnapshots()),
-		Size: c.GetSize(), Rewinds: c.GetRewinds(), SetAside: c.GetSetAside(), Turn: saved.GetTurn(), Sequence: c.GetSequence(),
+		Number:            saved.GetCheckpoint(),
+		Name:              saved.GetName(),
+		StepId:            saved.GetClaim().GetStepId(),
+		Type:              planned.GetType(),
+		State:             tx.trust(c),
+		LastCompletedStep: saved.GetLastCompletedStep(),
+		Version:           saved.GetVersion(),
+		CreateTime:        timestamp(c.GetCreateTime()),
+		StaleTime:         timestamp(expiry(c, planned)),
+		MissingEvidence:   missingEvidence(planned, c.GetEvidenceKeys(), c.GetAudit().GetKeys()),
+		Required:          planned != nil && !planned.GetOptional(),
+		AuditedBy:         c.GetAudit().GetAuditedBy(),
+		Snapshots:         slices.Clip(c.GetSnapshots()),
+		Size:              c.GetSize(),
+		Rewinds:           c.GetRewinds(),
+		SetAside:          c.GetSetAside(),
+		Turn:              saved.GetTurn(),
+		Sequence:          c.GetSequence(),
 	}
 }

@@ -110,8 +110,11 @@ func (tx *Tx) untrustedMessage(c *pb.Checkpoint, consequence string) string {
 	if c.GetState() == captured {
 		state = "not verified"
 	}
-	return fmt.Sprintf("workflow %q %s: checkpoint %d (%q) is %s; if a look at the world bears it out: %s; otherwise choose one from %s and: %s CHECKPOINT",
-		tx.ID, consequence, c.GetNumber(), c.GetName(), state, command(verify...), command("checkpoint", "list", tx.ID), command("rewind", tx.ID))
+	return fmt.Sprintf(
+		"workflow %q %s: checkpoint %d (%q) is %s; if a look at the world bears it out: %s; "+
+			"otherwise choose one from %s and: %s CHECKPOINT",
+		tx.ID, consequence, c.GetNumber(), c.GetName(), state, command(verify...), command("checkpoint", "list", tx.ID),
+		command("rewind", tx.ID))
 }
 
 func decimal(n uint32) string { return strconv.FormatUint(uint64(n), 10) }
@@ -140,7 +143,9 @@ func (tx *Tx) giveEvidence(n uint32, evidence map[string]string) {
 }
 
 func (tx *Tx) applyEvidence(e txn.Event, given *pb.EvidenceGiven) {
-	tx.changeCheckpoint(given.GetCheckpoint(), func(c *storedv1.Checkpoint) { c.EvidenceSequence, c.EvidenceKeys = e.Sequence, given.GetKeys() })
+	tx.changeCheckpoint(given.GetCheckpoint(), func(c *storedv1.Checkpoint) {
+		c.EvidenceSequence, c.EvidenceKeys = e.Sequence, given.GetKeys()
+	})
 }
 
 // withEvidence describes a checkpoint with its evidence, or with why that cannot be read.
@@ -183,7 +188,8 @@ func (tx *Tx) AuditCheckpoint(req *pb.AuditCheckpointRequest) (*pb.AuditCheckpoi
 	}
 	if f := req.GetFinding(); !tx.Served(auditing, req.GetRequestId()) {
 		if lack := tx.missingForPass(c, f); lack != "" {
-			return nil, refusal.New(pb.Reason_REASON_INVALID, "checkpoint %d of workflow %q cannot be verified: %s; give each with --evidence KEY=VALUE", numberOf(c), tx.ID, lack)
+			return nil, refusal.New(pb.Reason_REASON_INVALID,
+				"checkpoint %d of workflow %q cannot be verified: %s; give each with --evidence KEY=VALUE", numberOf(c), tx.ID, lack)
 		}
 		tx.audit(c, f, &pb.CheckpointAudited{AuditedBy: cmp.Or(req.GetAuditedBy(), tx.Actor), RequestId: req.GetRequestId()})
 		if !tx.Owned() {
@@ -200,7 +206,8 @@ func (tx *Tx) auditAsStep(claim *pb.Claim, a *pb.Audit) (txn.Payload, error) {
 		return txn.Payload{}, err
 	}
 	if claim.GetKind() != pb.StepKind_STEP_KIND_INSPECT {
-		return txn.Payload{}, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
+		return txn.Payload{}, refusal.New(pb.Reason_REASON_INVALID,
+			"step %q of workflow %q was not begun with inspect, so it cannot end with an audit", claim.GetStepId(), tx.ID)
 	}
 	f := a.GetFinding()
 	if lack := tx.missingForPass(c, f); lack != "" {
@@ -229,7 +236,8 @@ func (tx *Tx) applyAudited(e txn.Event, a *pb.CheckpointAudited) {
 	tx.changeCheckpoint(a.GetCheckpoint(), func(c *storedv1.Checkpoint) {
 		c.Audit, c.AuditSequence = a, e.Sequence
 		park := tx.record.GetPark()
-		if a.GetPassed() && park.GetReason() == pb.ParkReason_PARK_REASON_UNVERIFIED && park.GetStepId() == c.GetSaved().GetClaim().GetStepId() {
+		if a.GetPassed() && park.GetReason() == pb.ParkReason_PARK_REASON_UNVERIFIED &&
+			park.GetStepId() == c.GetSaved().GetClaim().GetStepId() {
 			tx.record.Park, tx.record.Woken = nil, true
 		}
 	})

@@ -50,7 +50,8 @@ func (tx *Tx) Ledger() *pb.GetLedgerResponse {
 	}
 	if tx.record.GetWaitingSteps() > 0 {
 		for _, id := range tx.openSteps() {
-			if a := tx.approval(tx.step(id).GetApprovalId()); a.GetSummary().GetState() == pending && len(l.GetOpenApprovals()) < maxListedSteps {
+			a := tx.approval(tx.step(id).GetApprovalId())
+			if a.GetSummary().GetState() == pending && len(l.GetOpenApprovals()) < maxListedSteps {
 				l.OpenApprovals = append(l.OpenApprovals, tx.approvalSummary(a))
 			}
 		}
@@ -156,7 +157,8 @@ func (tx *Tx) decision(l *pb.GetLedgerResponse) (_ pb.ResumeDecision, reason str
 	case len(l.GetOpenApprovals()) > 0:
 		id := l.GetOpenApprovals()[0].GetApprovalId()
 		return pb.ResumeDecision_RESUME_DECISION_AWAIT_APPROVAL,
-			fmt.Sprintf("it waits for approval %s; decide with: %s, or: %s", id, command("approve", id), command("deny", id)), []string{"approvals", id}
+			fmt.Sprintf("it waits for approval %s; decide with: %s, or: %s",
+				id, command("approve", id), command("deny", id)), []string{"approvals", id}
 	case tx.Owned():
 		return resume, "it is being executed", []string{"watch", tx.ID}
 	}
@@ -202,7 +204,8 @@ func (tx *Tx) tryRewind(checkpoint string) []string {
 func (tx *Tx) afterFailure() (reason string, next []string) {
 	failure := tx.Outcome(tx.record.GetEndSequence()).GetError()
 	if since := effectsSince.FindStringSubmatch(failure.GetMessage()); since != nil && failure.GetCode() == "effects" {
-		return "it has failed, since it asked for a rewind with no choice for an effect; a resume would fail the same way", tx.tryRewind(since[1])
+		return "it has failed, since it asked for a rewind with no choice for an effect; a resume would fail the same way",
+			tx.tryRewind(since[1])
 	}
 	return "it has failed; fix the cause, then let it go on", []string{"resume", tx.ID}
 }
@@ -219,7 +222,8 @@ func (tx *Tx) afterPark(park *pb.Park) []string {
 		return tx.tryRewind(decimal(tx.record.GetSnapshotCheckpoint()))
 	case reason == pb.ParkReason_PARK_REASON_REWIND && park.GetStepId() != "":
 		return tx.tryRewind(decimal(tx.step(park.GetStepId()).GetCheckpoint()))
-	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_RESTORED || reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
+	case reason == pb.ParkReason_PARK_REASON_PAUSED || reason == pb.ParkReason_PARK_REASON_RESTORED ||
+		reason == pb.ParkReason_PARK_REASON_ENVIRONMENT:
 		return []string{"resume", tx.ID}
 	}
 	return []string{"history", tx.ID}

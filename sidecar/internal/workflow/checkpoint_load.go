@@ -207,7 +207,8 @@ func (tx *Tx) snapshotEnclosed() *storedv1.Checkpoint {
 // no checkpoint at all, since a caller then starts the job afresh.
 func (tx *Tx) nothingToLoad(skipped []*pb.Checkpoint) error {
 	if len(skipped) == 0 {
-		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no checkpoint; save one with: %s --state FILE", tx.ID, command("checkpoint", "save", tx.ID))
+		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no checkpoint; save one with: %s --state FILE",
+			tx.ID, command("checkpoint", "save", tx.ID))
 	}
 	reason := pb.Reason_REASON_WRONG_STATE
 	if !slices.ContainsFunc(skipped, func(c *pb.Checkpoint) bool { return c.GetDamage() == "" }) {
@@ -248,7 +249,8 @@ func (tx *Tx) Checkpoints(req *pb.ListCheckpointsRequest, from uint32) iter.Seq2
 			n, _ := txn.SplitNumber(key[len(checkpointPrefix):])
 			var listed *pb.Checkpoint
 			c, _ := tx.tryCheckpoint(uint32(^n))
-			if c == nil || (req.GetIncludeSetAside() || !c.GetSetAside()) && strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
+			if c == nil || (req.GetIncludeSetAside() || !c.GetSetAside()) &&
+				strings.HasPrefix(c.GetSaved().GetName(), req.GetNamePrefix()) {
 				listed = tx.listed(uint32(^n))
 			}
 			if !yield(uint32(^n), listed) {

@@ -60,7 +60,11 @@ func (p *ReplayPage) listLoop(e txn.Event) {
 	if saved.GetTurn().GetNumber() != 0 || tx.loopPast(id) != "" || tx.checkpoint(saved.GetCheckpoint()).GetSetAside() {
 		return
 	}
-	p.append(e.Sequence, &pb.RecordedStep{StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, ParentStepId: saved.GetClaim().GetParentStepId()}, nil)
+	p.append(e.Sequence, &pb.RecordedStep{
+		StepId:       id,
+		Kind:         pb.StepKind_STEP_KIND_PLAIN,
+		ParentStepId: saved.GetClaim().GetParentStepId(),
+	}, nil)
 	if !tx.isRemoved(id, nil) {
 		anchor, _ := tx.anchorOf(id, &storedv1.Step{Claim: saved.GetClaim()})
 		p.effects = append(p.effects, anchor)

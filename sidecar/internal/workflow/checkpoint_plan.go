@@ -135,6 +135,10 @@ func (tx *Tx) plannedSummary(p *pb.PlannedCheckpoint) *pb.Checkpoint {
 		return tx.checkpointSummary(c)
 	}
 	return &pb.Checkpoint{
-		Name: p.GetName(), Type: p.GetType(), State: pb.CheckpointState_CHECKPOINT_STATE_PLANNED, MissingEvidence: p.GetRequiredEvidence(), Required: !p.GetOptional(),
+		Name:            p.GetName(),
+		Type:            p.GetType(),
+		State:           pb.CheckpointState_CHECKPOINT_STATE_PLANNED,
+		MissingEvidence: p.GetRequiredEvidence(),
+		Required:        !p.GetOptional(),
 	}
 }

@@ -43,14 +43,16 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 	digest := requestDigest(req.GetRequestId())
 	spent := tx.Served(opening, string(digest))
 	if spent && !tx.Ended() {
-		return nil, refusal.New(pb.Reason_REASON_LEASE_LOST, "the execution that this request began on workflow %q is over; open it again with a new request_id", tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_LEASE_LOST,
+			"the execution that this request began on workflow %q is over; open it again with a new request_id", tx.ID)
 	}
 	if req.GetOffered() && (!tx.isReady() || tx.record.GetCreated().GetName() != req.GetName()) {
 		return nil, tx.notReady()
 	}
 	resumes := req.GetResumeFailed() && !spent && !tx.Owned() && !tx.onHold() && (tx.Status() == stateFailed || tx.Status() == stateParked)
 	if resumes || !tx.Ended() && !tx.Owned() {
-		if err := cmp.Or(tx.checkRunnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...)); err != nil {
+		err := cmp.Or(tx.checkRunnable(), tx.checkVersion(req), tx.roomForUnits(slices.Collect(maps.Keys(req.GetBudgets()))...))
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -94,7 +96,8 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 func (tx *Tx) checkRunnable() error {
 	switch {
 	case tx.HoldsWrite():
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q only holds a write to memory; write again with: stepkeep memory put", tx.ID)
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q only holds a write to memory; write again with: stepkeep memory put",
+			tx.ID)
 	case tx.record.GetUndoing():
 		return tx.checkRestored()
 	}

@@ -113,7 +113,8 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 }
 
 func orderly(cause pb.CloseCause) bool {
-	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED || cause == pb.CloseCause_CLOSE_CAUSE_REWOUND
+	return cause == pb.CloseCause_CLOSE_CAUSE_RELEASED || cause == pb.CloseCause_CLOSE_CAUSE_SUSPENDED ||
+		cause == pb.CloseCause_CLOSE_CAUSE_REWOUND
 }
 
 func (tx *Tx) parkCrashLoop(diedIn []string) {
@@ -121,7 +122,8 @@ func (tx *Tx) parkCrashLoop(diedIn []string) {
 	next := fmt.Sprintf("see its attempts with: %s; fix the cause, then: %s", command("history", tx.ID), command("resume", tx.ID))
 	for _, id := range diedIn {
 		if step := tx.step(id); step.GetCrashes() >= most {
-			tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions died in step %q, the last on attempt %d; %s",
+			tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id,
+				"workflow %q is parked: %d executions died in step %q, the last on attempt %d; %s",
 				tx.ID, step.GetCrashes(), id, step.GetClaim().GetAttempt(), next)
 		}
 	}
@@ -130,7 +132,8 @@ func (tx *Tx) parkCrashLoop(diedIn []string) {
 		if len(diedIn) > 0 {
 			id, where = diedIn[0], "in step "+quote(diedIn[0])
 		}
-		tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id, "workflow %q is parked: %d executions in a row died with no new outcome, the last %s; %s",
+		tx.park(pb.ParkReason_PARK_REASON_CRASH_LOOP, id,
+			"workflow %q is parked: %d executions in a row died with no new outcome, the last %s; %s",
 			tx.ID, n, where, next)
 	}
 }

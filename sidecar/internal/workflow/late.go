@@ -29,7 +29,8 @@ type call struct {
 // serialFor returns the serial to record with a change. A change to another step gets none, since it
 // says nothing about the order of that step's own calls.
 func (c call) serialFor(change *pb.Change) uint64 {
-	if c.serial == 0 || stepNamedBy(change) != c.stepID || c.stepID == "" && change.GetProgress() == nil && change.GetPlanDeclared() == nil {
+	if c.serial == 0 || stepNamedBy(change) != c.stepID ||
+		c.stepID == "" && change.GetProgress() == nil && change.GetPlanDeclared() == nil {
 		return 0
 	}
 	return c.serial
@@ -102,7 +103,8 @@ func (s *State) checkSameWorkflow(seen *pb.Seen) error {
 	if seen.GetCreateTime() == nil {
 		return refusal.New(pb.Reason_REASON_INVALID, "seen has no create_time; copy that and sequence from GetWorkflow, or leave seen out")
 	}
-	return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has been deleted and made anew since this command was given; see: %s", s.ID, command("status", s.ID))
+	return refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q has been deleted and made anew since this command was given; see: %s",
+		s.ID, command("status", s.ID))
 }
 
 // checkUnchanged refuses a command that was given before the event that changed what it is about.
@@ -110,5 +112,6 @@ func (s *State) checkUnchanged(seen *pb.Seen, changed uint64, how string) error 
 	if seen == nil || changed <= seen.GetSequence() {
 		return nil
 	}
-	return refusal.New(pb.Reason_REASON_CONFLICT, "since this command was given, %s; before you give it again, see: %s", how, command("status", s.ID))
+	return refusal.New(pb.Reason_REASON_CONFLICT, "since this command was given, %s; before you give it again, see: %s",
+		how, command("status", s.ID))
 }

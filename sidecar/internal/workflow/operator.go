@@ -41,13 +41,20 @@ func (tx *Tx) ResolveStep(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	mismatched := park.GetReason() == pb.ParkReason_PARK_REASON_MISMATCH && park.GetStepId() == id || step.GetBlocked()
 
 	resent := tx.Served(resolving+txn.Text(id), req.GetRequestId())
-	standing := !mismatched && (req.GetRetry() && step.GetState() == ready || isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
+	standing := !mismatched && (req.GetRetry() && step.GetState() == ready ||
+		isRecorded(step) && tx.recordedAs(step.GetPayloadSequence(), payload))
 	if !resent && !standing {
 		changed := max(step.GetClaim().GetBeginSequence()+1, step.GetRetrySequence(), step.GetPayloadSequence())
-		if err := cmp.Or(tx.checkUnchanged(req.GetSeen(), changed, "step "+quote(id)+" has moved on"), tx.resolvable(req, step, mismatched)); err != nil {
+		err := cmp.Or(tx.checkUnchanged(req.GetSeen(), changed, "step "+quote(id)+" has moved on"), tx.resolvable(req, step, mismatched))
+		if err != nil {
 			return nil, err
 		}
-		resolved := &pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_DONE, Note: req.GetNote(), RequestId: req.GetRequestId()}
+		resolved := &pb.StepResolved{
+			StepId:     id,
+			Resolution: pb.Resolution_RESOLUTION_DONE,
+			Note:       req.GetNote(),
+			RequestId:  req.GetRequestId(),
+		}
 		if req.GetRetry() {
 			resolved.Resolution = pb.Resolution_RESOLUTION_RETRY
 		} else if payload.IsError() {
@@ -66,7 +73,9 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 	id, state := req.GetStepId(), step.GetState()
 	switch {
 	case step.GetCheckpoint() != 0:
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is a checkpoint, which has no other outcome; run the code that saved it, or go back before it with: %s CHECKPOINT",
+		return refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q is a checkpoint, which has no other outcome; "+
+				"run the code that saved it, or go back before it with: %s CHECKPOINT",
 			id, tx.ID, command("rewind", tx.ID))
 	case tx.HoldsWrite() && state != waiting:
 		return tx.checkRunnable()
@@ -74,15 +83,19 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q waits for an approval; decide it with: %s, or: %s",
 			id, tx.ID, command("approve", step.GetApprovalId()), command("deny", step.GetApprovalId()))
 	case state == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD:
-		return refusal.New(pb.Reason_REASON_BUSY, "step %q of workflow %q is starting a child, which cannot be called off; try again in a moment", id, tx.ID)
+		return refusal.New(pb.Reason_REASON_BUSY,
+			"step %q of workflow %q is starting a child, which cannot be called off; try again in a moment", id, tx.ID)
 	case state == running || state != uncertain && state != failed && !mismatched:
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
+		return refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q is %s, and only an uncertain or failed step can be resolved; see: %s",
 			id, tx.ID, stepStateName(state), command("steps", tx.ID, id))
 	case (state == succeeded || step.GetHeld()) && isEffect(step) && req.GetDone() == nil:
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has had its effect, so it cannot run again or fail; see what can be done with: %s",
+		return refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q has had its effect, so it cannot run again or fail; see what can be done with: %s",
 			id, tx.ID, command("status", tx.ID))
 	case tx.Status() == stateCompleted || tx.Status() == stateCanceled && (state != uncertain || req.GetRetry()):
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so step %q will not be reached again", tx.ID, tx.stateName(), id)
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is %s, so step %q will not be reached again",
+			tx.ID, tx.stateName(), id)
 	case tx.Status() != stateParked && tx.Busy():
 		return tx.ownedRefusal()
 	}
@@ -90,7 +103,8 @@ func (tx *Tx) resolvable(req *pb.ResolveStepRequest, step *storedv1.Step, mismat
 }
 
 func (tx *Tx) ownedRefusal() error {
-	return refusal.New(pb.Reason_REASON_BUSY, "workflow %q is being executed; wait until it stops, or first: %s", tx.ID, command("pause", tx.ID))
+	return refusal.New(pb.Reason_REASON_BUSY, "workflow %q is being executed; wait until it stops, or first: %s",
+		tx.ID, command("pause", tx.ID))
 }
 
 func (tx *Tx) resolve(resolved *pb.StepResolved, payload txn.Payload) {
@@ -180,7 +194,8 @@ func (tx *Tx) ResumeWorkflow(req *pb.ResumeWorkflowRequest) (*pb.ResumeWorkflowR
 		switch state := tx.step(id).GetState(); {
 		case state == ready || state == uncertain || slices.Contains(ids, id): // The step is re-armed already.
 		case state != failed:
-			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only a failed step can be re-armed", id, tx.ID, stepStateName(state))
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is %s, and only a failed step can be re-armed",
+				id, tx.ID, stepStateName(state))
 		case tx.Owned():
 			return nil, tx.ownedRefusal()
 		default:
@@ -224,7 +239,8 @@ func (tx *Tx) stepsToRearm() ([]string, error) {
 		}
 		if tx.isBuiltOn(step) {
 			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
-				"other steps of workflow %q began after step %q failed, and may depend on that failure; to run it again all the same: %s; or to keep its error: %s",
+				"other steps of workflow %q began after step %q failed, and may depend on that failure; "+
+					"to run it again all the same: %s; or to keep its error: %s",
 				tx.ID, id, command("resume", tx.ID, "--step", id), command("resume", tx.ID, "--keep-failures"))
 		}
 		ids = append(ids, id)
@@ -256,7 +272,8 @@ func (tx *Tx) resume(ids []string, resumed *pb.WorkflowResumed) {
 		}
 		tx.resolve(resolved, txn.Payload{})
 	}
-	if wasFailed := tx.Ended(); len(ids) > 0 || wasFailed || resumed.GetCaughtUp() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
+	wasFailed := tx.Ended()
+	if len(ids) > 0 || wasFailed || resumed.GetCaughtUp() || tx.record.GetPark() != nil || tx.record.GetPauseRequested() {
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowResumed{WorkflowResumed: resumed}}, txn.Payload{})
 		if wasFailed {
 			tx.tellParent()
@@ -284,7 +301,12 @@ func (tx *Tx) applyResumed(e txn.Event, resumed *pb.WorkflowResumed) {
 
 // PauseWorkflow parks the workflow at its next step, or now if it has no owner.
 func (tx *Tx) PauseWorkflow(req *pb.PauseWorkflowRequest) (*pb.PauseWorkflowResponse, error) {
-	if err := cmp.Or(tx.checkSameWorkflow(req.GetSeen()), tx.prepareForOperator(), tx.checkUnchanged(req.GetSeen(), tx.record.GetResumeSequence(), "the workflow has been resumed")); err != nil {
+	err := cmp.Or(
+		tx.checkSameWorkflow(req.GetSeen()),
+		tx.prepareForOperator(),
+		tx.checkUnchanged(req.GetSeen(), tx.record.GetResumeSequence(), "the workflow has been resumed"),
+	)
+	if err != nil {
 		return nil, err
 	}
 	if tx.Ended() {
@@ -308,7 +330,8 @@ func (tx *Tx) CancelWorkflow(req *pb.CancelWorkflowRequest) (*pb.CancelWorkflowR
 	if !tx.Ended() {
 		tx.cancel(cmp.Or(req.GetReason(), "no reason was given"))
 	} else if tx.Status() != stateCanceled {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is already %s, so there is nothing to cancel", tx.ID, tx.stateName())
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is already %s, so there is nothing to cancel",
+			tx.ID, tx.stateName())
 	}
 	return &pb.CancelWorkflowResponse{Workflow: tx.Summary()}, nil
 }
@@ -328,7 +351,8 @@ func (tx *Tx) DeleteWorkflow(req *pb.DeleteWorkflowRequest) (*pb.DeleteWorkflowR
 			tx.ID, tx.stateName(), command("cancel", tx.ID))
 	}
 	if tx.record.GetErrands() > 0 {
-		return nil, refusal.New(pb.Reason_REASON_BUSY, "workflow %q has yet to tell its parent or its children that it has ended; try again in a moment", tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_BUSY,
+			"workflow %q has yet to tell its parent or its children that it has ended; try again in a moment", tx.ID)
 	}
 	for _, id := range tx.StoredUnder(approvalPrefix) {
 		tx.SetIndex(ApprovalKey(id), nil)

@@ -65,7 +65,8 @@ func (s *State) canceled() error {
 }
 
 func (s *State) uncertainMessage(stepID string) string {
-	return fmt.Sprintf("step %q of workflow %q may or may not have had its effect; check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
+	return fmt.Sprintf(
+		"step %q of workflow %q may or may not have had its effect; check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
 		stepID, s.ID, command("resolve", s.ID, stepID))
 }
 

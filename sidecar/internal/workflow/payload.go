@@ -9,7 +9,11 @@ import (
 func knownError(e *pb.Error) *pb.Error {
 	known := &pb.Error{Code: e.GetCode(), Message: e.GetMessage(), DetailsJson: e.GetDetailsJson()}
 	for _, link := range e.GetChain() {
-		known.Chain = append(known.Chain, &pb.ErrorLink{Types: link.GetTypes(), Message: link.GetMessage(), FieldsJson: link.GetFieldsJson()})
+		known.Chain = append(known.Chain, &pb.ErrorLink{
+			Types:      link.GetTypes(),
+			Message:    link.GetMessage(),
+			FieldsJson: link.GetFieldsJson(),
+		})
 	}
 	return known
 }

@@ -33,7 +33,8 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 	tx.JournalClaims()
 	c, err := tx.rewindCut(terms)
 	if most := cmp.Or(req.GetMaxRewinds(), defaultMaxRewinds); err == nil && c.checkpoint.GetRewinds() >= most {
-		c.obstruct(pb.Obstacle_OBSTACLE_LIMIT, "workflow %q has been rewound to checkpoint %d as often as it may, which is %d", tx.ID, numberOf(c.checkpoint), most)
+		c.obstruct(pb.Obstacle_OBSTACLE_LIMIT, "workflow %q has been rewound to checkpoint %d as often as it may, which is %d",
+			tx.ID, numberOf(c.checkpoint), most)
 	}
 	if terms.GetDryRun() {
 		return &pb.RewindResponse{Cut: c.reported()}, err
@@ -42,7 +43,8 @@ func (tx *Tx) Rewind(lease Lease, req *pb.RewindRequest) (*pb.RewindResponse, er
 		err = c.refusal()
 	}
 	if err != nil {
-		tx.park(pb.ParkReason_PARK_REASON_REWIND, c.checkpointStep(), "workflow %q could not be rewound: %v; see what a rewind would do with: %s",
+		tx.park(pb.ParkReason_PARK_REASON_REWIND, c.checkpointStep(),
+			"workflow %q could not be rewound: %v; see what a rewind would do with: %s",
 			tx.ID, err, command("rewind", tx.ID, terms.GetCheckpoint(), "--dry-run"))
 		return nil, tx.parkRefusal()
 	}
@@ -58,14 +60,17 @@ func (tx *Tx) RewindWorkflow(req *pb.RewindWorkflowRequest) (*pb.RewindWorkflowR
 	resp, terms := &pb.RewindWorkflowResponse{}, req.GetTerms()
 	if !tx.Served(rewinding, terms.GetRequestId()) {
 		c, err := tx.rewindCut(terms)
-		if err := cmp.Or(tx.checkUnchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"), err); err != nil {
+		if err := cmp.Or(tx.checkUnchanged(req.GetSeen(), tx.record.GetRewindSequence(), "the workflow has been rewound"),
+			err); err != nil {
 			return nil, err
 		}
 		if tx.Ended() && tx.Status() != stateFailed {
-			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "workflow %q is %s, which is final; go on from the checkpoint under a new ID with: %s NEW_ID",
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE,
+				"workflow %q is %s, which is final; go on from the checkpoint under a new ID with: %s NEW_ID",
 				tx.ID, tx.stateName(), command("fork", tx.ID, terms.GetCheckpoint()))
 		} else if tx.record.GetRunningSteps() > 0 {
-			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "a step of workflow %q is running; wait until it ends, or first: %s", tx.ID, command("pause", tx.ID))
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "a step of workflow %q is running; wait until it ends, or first: %s",
+				tx.ID, command("pause", tx.ID))
 		}
 		resp.Cut = c.report
 		if !terms.GetDryRun() {
@@ -106,9 +111,12 @@ func (tx *Tx) rewindCut(terms *pb.RewindTerms) (*cut, error) {
 	// A half-restored environment can only be mended by another restore of that environment.
 	begun := tx.pendingRestore()
 	for _, s := range begun.GetPending() {
-		if slices.ContainsFunc(begun.GetSaved(), sameEnvironment(s)) && !slices.ContainsFunc(checkpoint.GetSnapshots(), sameEnvironment(s)) {
-			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "environment %q of workflow %q is half restored, and checkpoint %d has no snapshot of it; first: %s, or: %s",
-				s.GetEnvironment(), tx.ID, numberOf(checkpoint), command("workspace", "restore", tx.ID), command("workspace", "undo", tx.ID))
+		if slices.ContainsFunc(begun.GetSaved(), sameEnvironment(s)) &&
+			!slices.ContainsFunc(checkpoint.GetSnapshots(), sameEnvironment(s)) {
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE,
+				"environment %q of workflow %q is half restored, and checkpoint %d has no snapshot of it; first: %s, or: %s",
+				s.GetEnvironment(), tx.ID, numberOf(checkpoint), command("workspace", "restore", tx.ID),
+				command("workspace", "undo", tx.ID))
 		}
 	}
 	return c, err
@@ -137,7 +145,8 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 	}
 	for _, stay := range []bool{true, false} {
 		for ids := range slices.Chunk(steps[stay], maxSetAside) {
-			tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids, SignalsStay: stay}}}, txn.Payload{})
+			tx.emit(&pb.Change{Kind: &pb.Change_StepsSetAside{StepsSetAside: &pb.StepsSetAside{StepIds: ids, SignalsStay: stay}}},
+				txn.Payload{})
 		}
 	}
 	for ids := range slices.Chunk(c.approvals, maxSetAside) {
@@ -146,7 +155,8 @@ func (tx *Tx) rewind(c *cut, terms *pb.RewindTerms) {
 	rewound := &pb.Rewound{Checkpoint: n, Generation: tx.record.GetGeneration() + 1, RequestId: terms.GetRequestId()}
 	tx.emit(&pb.Change{Kind: &pb.Change_Rewound{Rewound: rewound}}, txn.Payload{})
 	if note := terms.GetNote(); note != "" {
-		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}}, txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
+		tx.emit(&pb.Change{Kind: &pb.Change_NoteLeft{NoteLeft: &pb.NoteLeft{Checkpoint: n}}},
+			txn.NewPayload(pb.PayloadKind_PAYLOAD_KIND_DATA, []byte(note)))
 	}
 	tx.restoreTo(c.checkpoint, cutOff)
 	tx.parkIfPaused()

@@ -77,7 +77,8 @@ func (ch *chooser) addStep(id string) error {
 		c.chosen[id] = keep
 		if ch.named[id] == redo {
 			return refusal.New(pb.Reason_REASON_INVALID,
-				"step %q of workflow %q cannot be redone, since it is nested in %q, which is kept; choose the same for both", id, tx.ID, outer)
+				"step %q of workflow %q cannot be redone, since it is nested in %q, which is kept; choose the same for both",
+				id, tx.ID, outer)
 		}
 	}
 	_, unsettled := effectOf(tx.step(id))
@@ -118,7 +119,8 @@ func (ch *chooser) checkNames() error {
 	workflowID, n := ch.tx.ID, numberOf(ch.cut.checkpoint)
 	for _, id := range slices.Concat(ch.choices.GetKeep(), ch.choices.GetRedo()) {
 		if !ch.isEffect[id] {
-			return refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q is no effect after checkpoint %d; see those there are with: %s",
+			return refusal.New(pb.Reason_REASON_INVALID,
+				"step %q of workflow %q is no effect after checkpoint %d; see those there are with: %s",
 				id, workflowID, n, command("rewind", workflowID, decimal(n), "--dry-run"))
 		}
 	}

@@ -72,7 +72,10 @@ func (tx *Tx) keptEvent(c *cut, id string) txn.Event {
 	if outer := c.keptAbove(callID, func(string) bool { return true }); outer != "" {
 		kept.WithinKey, kept.RelativeId = tx.idempotencyKey(outer), callID[len(outer):]
 	}
-	return txn.Event{Change: &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}}, Payload: tx.Event(step.GetPayloadSequence()).Payload}
+	return txn.Event{
+		Change:  &pb.Change{Kind: &pb.Change_EffectKept{EffectKept: kept}},
+		Payload: tx.Event(step.GetPayloadSequence()).Payload,
+	}
 }
 
 func (tx *Tx) applyKept(e txn.Event, kept *pb.EffectKept) {
@@ -164,7 +167,11 @@ func (tx *Tx) matchKept(claim *pb.Claim) bool {
 		claim.MemoryTarget = kept.GetClaim().GetMemoryTarget()
 		tx.supersede(claim.GetMemoryTarget(), sequence)
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{Claim: claim, KeptSequence: sequence, Blocked: !answers}}}, txn.Payload{})
+	tx.emit(&pb.Change{Kind: &pb.Change_EffectMet{EffectMet: &pb.EffectMet{
+		Claim:        claim,
+		KeptSequence: sequence,
+		Blocked:      !answers,
+	}}}, txn.Payload{})
 	if answers && kept.GetReview() != nil {
 		tx.ask(claim, review, kept.GetReview(), e.Payload)
 	} else if answers {
@@ -192,10 +199,12 @@ func (tx *Tx) parkBlocked(id string) error {
 	why := "had an effect that was kept, and has no input to tell whether this is the same one"
 	kept := tx.Event(tx.step(id).GetPayloadSequence()).Change.GetEffectKept()
 	if kept.GetReplaced() {
-		why = "has the input with which step " + quote(kept.GetClaim().GetStepId()) + " had its effect, before an operator gave that step to another call"
+		why = "has the input with which step " + quote(kept.GetClaim().GetStepId()) +
+			" had its effect, before an operator gave that step to another call"
 	}
 	tx.park(pb.ParkReason_PARK_REASON_MISMATCH, id,
-		"step %q of workflow %q %s; see its outcome with: %s; then, if it is that effect: %s --done JSON; or, only if a second one is wanted: %s",
+		"step %q of workflow %q %s; see its outcome with: %s; then, if it is that effect: %s --done JSON; "+
+			"or, only if a second one is wanted: %s",
 		id, tx.ID, why, command("steps", tx.ID, id), command("resolve", tx.ID, id), command("resolve", tx.ID, id, "--retry"))
 	return tx.parkRefusal()
 }

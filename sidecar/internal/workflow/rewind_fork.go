@@ -44,11 +44,27 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 		return nil, err
 	}
 	source := tx.record.GetCreated()
-	f := &Fork{Cut: c.report, Input: tx.Event(1).Payload, original: tx, cut: c, after: map[string]bool{}, created: &pb.WorkflowCreated{
-		Name: source.GetName(), Labels: source.GetLabels(), InputHash: source.GetInputHash(), Incarnation: incarnation, Version: cmp.Or(req.GetVersion(), tx.Version()),
-		Origin:        &pb.Origin{WorkflowId: tx.ID, Incarnation: source.GetIncarnation(), Checkpoint: numberOf(checkpoint), StartedVersion: tx.record.GetStartedVersion()},
-		RequestDigest: requestDigest(req.GetRequestId()),
-	}}
+	f := &Fork{
+		Cut:      c.report,
+		Input:    tx.Event(1).Payload,
+		original: tx,
+		cut:      c,
+		after:    map[string]bool{},
+		created: &pb.WorkflowCreated{
+			Name:        source.GetName(),
+			Labels:      source.GetLabels(),
+			InputHash:   source.GetInputHash(),
+			Incarnation: incarnation,
+			Version:     cmp.Or(req.GetVersion(), tx.Version()),
+			Origin: &pb.Origin{
+				WorkflowId:     tx.ID,
+				Incarnation:    source.GetIncarnation(),
+				Checkpoint:     numberOf(checkpoint),
+				StartedVersion: tx.record.GetStartedVersion(),
+			},
+			RequestDigest: requestDigest(req.GetRequestId()),
+		},
+	}
 	for _, id := range c.steps {
 		f.after[id] = true
 	}
@@ -57,7 +73,9 @@ func (tx *Tx) Fork(req *pb.ForkWorkflowRequest, incarnation []byte) (*Fork, erro
 		child := tx.child(id)
 		redone := f.after[child.GetStepId()] && c.chosen[child.GetStepId()] != keep
 		if child.GetOutcomeSequence() == 0 && !child.GetDetached() && !redone && !tx.Ended() && c.refusal() == nil {
-			c.obstruct(pb.Obstacle_OBSTACLE_STATE, "child %q of workflow %q has not ended, and a fork takes over only a child's outcome; wait for it with: %s", id, tx.ID, command("watch", id))
+			c.obstruct(pb.Obstacle_OBSTACLE_STATE,
+				"child %q of workflow %q has not ended, and a fork takes over only a child's outcome; wait for it with: %s",
+				id, tx.ID, command("watch", id))
 		}
 	}
 	return f, nil
@@ -73,8 +91,12 @@ func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 			return nil
 		}
 		c, saved := tx.checkpoint(kind.CheckpointSaved.GetCheckpoint()), proto.CloneOf(kind.CheckpointSaved)
-		saved.Claim, saved.CreateTime, saved.RequestId = forked(saved.GetClaim(), saved.GetClaim().GetStepId()), timestamp(c.GetCreateTime()), ""
-		copies = []txn.Event{{Change: &pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}}, Payload: tx.Event(e.Sequence).Payload}}
+		saved.Claim, saved.CreateTime, saved.RequestId = forked(saved.GetClaim(),
+			saved.GetClaim().GetStepId()), timestamp(c.GetCreateTime()), ""
+		copies = []txn.Event{{
+			Change:  &pb.Change{Kind: &pb.Change_CheckpointSaved{CheckpointSaved: saved}},
+			Payload: tx.Event(e.Sequence).Payload,
+		}}
 		for i := range c.GetSnapshots() {
 			copies = append(copies, tx.Event(e.Sequence+1+uint64(i)))
 		}
@@ -86,7 +108,12 @@ func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 	case *pb.Change_StepFinished, *pb.Change_StepResolved:
 		id := stepNamedBy(e.Change)
 		if step := tx.step(id); isRecorded(step) && endSequence(step) == e.Sequence && !f.after[id] {
-			finished := &pb.StepFinished{Claim: forked(step.GetClaim(), id), NotDone: step.GetNotDone(), Race: step.GetRace(), TookNanos: step.GetCost().GetNanos()}
+			finished := &pb.StepFinished{
+				Claim:     forked(step.GetClaim(), id),
+				NotDone:   step.GetNotDone(),
+				Race:      step.GetRace(),
+				TookNanos: step.GetCost().GetNanos(),
+			}
 			finished.Unbound = step.GetUnbound()
 			finished.CutOff = step.GetCutOff()
 			// It may yet be reconciled, which needs the key that it was sent with.
@@ -96,7 +123,10 @@ func (f *Fork) Copy(e txn.Event) (copies []txn.Event) {
 			if step.GetSignalSequence() != 0 {
 				finished.CopiedSignal = step.GetSignal()
 			}
-			copies = []txn.Event{{Change: &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}}, Payload: tx.Event(step.GetPayloadSequence()).Payload}}
+			copies = []txn.Event{{
+				Change:  &pb.Change{Kind: &pb.Change_StepFinished{StepFinished: finished}},
+				Payload: tx.Event(step.GetPayloadSequence()).Payload,
+			}}
 			copies = append(copies, matchesOf(id, step)...)
 		}
 	}
@@ -166,7 +196,8 @@ func (tx *Tx) BeginFork(f *Fork) (*pb.ForkCopied, error) {
 	has, wants := tx.record.GetCreated().GetOrigin(), f.created.GetOrigin()
 	switch {
 	case !bytes.Equal(has.GetIncarnation(), wants.GetIncarnation()) || has.GetCheckpoint() != wants.GetCheckpoint():
-		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists, and is no fork of checkpoint %d of %q; use another ID", tx.ID, wants.GetCheckpoint(), wants.GetWorkflowId())
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "workflow %q exists, and is no fork of checkpoint %d of %q; use another ID",
+			tx.ID, wants.GetCheckpoint(), wants.GetWorkflowId())
 	case tx.copying():
 		return tx.record.GetCopied(), cmp.Or(tx.checkNotEnded("copy"), f.cut.refusal(), tx.Source.Room())
 	}
@@ -200,7 +231,8 @@ func (s *State) copying() bool {
 // checkForkComplete refuses a fork that was cut off.
 func (s *State) checkForkComplete() error {
 	if s.copying() {
-		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is a fork that is not complete; finish it with: %s", s.ID, command(s.forkWords()...))
+		return refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is a fork that is not complete; finish it with: %s",
+			s.ID, command(s.forkWords()...))
 	}
 	return nil
 }

@@ -86,7 +86,8 @@ func (tx *Tx) cutAt(checkpoint *storedv1.Checkpoint, choices *pb.EffectChoices) 
 // says that nobody knows yet whether it has.
 func effectOf(step *storedv1.Step) (effect, unsettled bool) {
 	switch state, kind := step.GetState(), step.GetClaim().GetKind(); {
-	case step.GetBlocked(), isGuarded(step) && (state == running || state == uncertain), kind == pb.StepKind_STEP_KIND_START_CHILD && state == waiting:
+	case step.GetBlocked(), isGuarded(step) && (state == running || state == uncertain),
+		kind == pb.StepKind_STEP_KIND_START_CHILD && state == waiting:
 		return true, true
 	case isGuarded(step):
 		return state == succeeded || step.GetHeld() || state == failed && !step.GetNotDone(), false
@@ -130,7 +131,9 @@ func (tx *Tx) toKeep(c *cut) (ids []string) {
 
 // signalStays reports whether a step took a signal that a kept body has acted on.
 func (tx *Tx) signalStays(c *cut, id string) bool {
-	return tx.step(id).GetSignalSequence() != 0 && c.keptAbove(id, func(outer string) bool { return tx.step(outer).GetState() != failed }) != ""
+	return tx.step(id).GetSignalSequence() != 0 && c.keptAbove(id, func(outer string) bool {
+		return tx.step(outer).GetState() != failed
+	}) != ""
 }
 
 // obstruct notes an obstacle, in place of any that was noted before.

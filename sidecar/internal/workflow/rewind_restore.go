@@ -27,11 +27,16 @@ func named(environment string) func(*pb.Snapshot) bool {
 func (tx *Tx) emitSnapshot(s *pb.Snapshot, taken *pb.SnapshotTaken) {
 	taken.Environment = s.GetEnvironment()
 	taken.Directory = s.GetDirectory()
-	tx.emit(&pb.Change{Kind: &pb.Change_SnapshotTaken{SnapshotTaken: taken}}, txn.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: s.GetBlob()}}))
+	tx.emit(&pb.Change{Kind: &pb.Change_SnapshotTaken{SnapshotTaken: taken}},
+		txn.ValuePayload(&pb.Value{Kind: &pb.Value_Blob{Blob: s.GetBlob()}}))
 }
 
 func (tx *Tx) applySnapshot(e txn.Event, taken *pb.SnapshotTaken) {
-	s := &pb.Snapshot{Environment: taken.GetEnvironment(), Directory: taken.GetDirectory(), Blob: &pb.BlobRef{Sha256: e.Payload.SHA256[:], Size: e.Payload.Size}}
+	s := &pb.Snapshot{
+		Environment: taken.GetEnvironment(),
+		Directory:   taken.GetDirectory(),
+		Blob:        &pb.BlobRef{Sha256: e.Payload.SHA256[:], Size: e.Payload.Size},
+	}
 	if n := taken.GetCheckpoint(); n != 0 {
 		tx.changeCheckpoint(n, func(c *storedv1.Checkpoint) { c.Snapshots = append(c.Snapshots, s) })
 		tx.record.SnapshotCheckpoint = n
@@ -80,7 +85,8 @@ func (tx *Tx) pendingRestore() *pb.Restore {
 func (tx *Tx) restoringMessage() string {
 	r := tx.pendingRestore()
 	if r.GetUndoes() != 0 {
-		return fmt.Sprintf("workflow %q has an undo of its files that is not complete; finish it with: %s", tx.ID, command("workspace", "restore", tx.ID))
+		return fmt.Sprintf("workflow %q has an undo of its files that is not complete; finish it with: %s",
+			tx.ID, command("workspace", "restore", tx.ID))
 	}
 	return fmt.Sprintf("workflow %q has yet to be restored to checkpoint %d; run the code that reaches that checkpoint, or: %s",
 		tx.ID, r.GetCheckpoint(), command("workspace", "restore", tx.ID))
@@ -139,16 +145,19 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 	switch {
 	case r != nil && !isPending && saved == nil: // This is a resent request.
 	case !isPending || tx.pendingRestore().GetNumber() != n:
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "restore %d of workflow %q does not wait for environment %q, so leave that as it is; see: %s",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"restore %d of workflow %q does not wait for environment %q, so leave that as it is; see: %s",
 			n, tx.ID, environment, command("status", tx.ID))
 	case saved == nil:
-		tx.emit(&pb.Change{Kind: &pb.Change_EnvironmentRestored{EnvironmentRestored: &pb.EnvironmentRestored{Restore: n, Environment: environment}}}, txn.Payload{})
+		tx.emit(&pb.Change{Kind: &pb.Change_EnvironmentRestored{EnvironmentRestored: &pb.EnvironmentRestored{Restore: n,
+			Environment: environment}}}, txn.Payload{})
 		if !tx.Owned() {
 			tx.parkIfPaused()
 		}
 	case lease != nil && tx.forkAwaitsDirectory() && wasTakenIn(r.GetPending(), saved.GetDirectory()):
 		tx.park(pb.ParkReason_PARK_REASON_ENVIRONMENT, "",
-			"fork %q would change the files in %q, which its original %q works in; give it a directory of its own, or let it have that one with: %s",
+			"fork %q would change the files in %q, which its original %q works in; "+
+				"give it a directory of its own, or let it have that one with: %s",
 			tx.ID, saved.GetDirectory(), tx.record.GetCreated().GetOrigin().GetWorkflowId(), command("resume", tx.ID))
 		return nil, tx.parkRefusal()
 	case !slices.ContainsFunc(r.GetSaved(), func(s *pb.Snapshot) bool { return proto.Equal(s, saved) }):
@@ -159,7 +168,9 @@ func (tx *Tx) RecordRestore(lease *Lease, req *pb.RecordRestoreRequest) (*pb.Rec
 
 // wasTakenIn reports whether any of the snapshots is of a directory.
 func wasTakenIn(snapshots []*pb.Snapshot, directory []byte) bool {
-	return len(directory) > 0 && slices.ContainsFunc(snapshots, func(s *pb.Snapshot) bool { return bytes.Equal(s.GetDirectory(), directory) })
+	return len(directory) > 0 && slices.ContainsFunc(snapshots, func(s *pb.Snapshot) bool {
+		return bytes.Equal(s.GetDirectory(), directory)
+	})
 }
 
 func (tx *Tx) applyRestored(restored *pb.EnvironmentRestored) {
@@ -183,7 +194,8 @@ func (tx *Tx) applyRestoreOver() {
 // and no operator has yet let it have the original's directories.
 func (s *State) forkAwaitsDirectory() bool {
 	r := s.record
-	return r.GetCreated().GetOrigin() != nil && r.GetRestoring() && r.GetGeneration() == 0 && !r.GetUndoing() && r.GetExcusedCheckpoint() == 0
+	return r.GetCreated().GetOrigin() != nil && r.GetRestoring() && r.GetGeneration() == 0 && !r.GetUndoing() &&
+		r.GetExcusedCheckpoint() == 0
 }
 
 // GetRestore describes a restore.
@@ -191,7 +203,8 @@ func (tx *Tx) GetRestore(n uint32) (*pb.GetRestoreResponse, error) {
 	if r := tx.restore(n); r != nil {
 		return &pb.GetRestoreResponse{Restore: r}, nil
 	}
-	return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has had %d restores; see them in: %s", tx.ID, tx.record.GetLastRestore(), command("history", tx.ID))
+	return nil, refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has had %d restores; see them in: %s",
+		tx.ID, tx.record.GetLastRestore(), command("history", tx.ID))
 }
 
 // UndoRestore opens a restore of what an earlier one saved.
@@ -215,7 +228,8 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 	}
 	givesUp := len(counts) == 0 && tx.pendingRestore().GetNumber() == undo.GetUndoes()
 	if len(undo.GetPending()) == 0 && !givesUp {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "restore %d of workflow %q saved no such state, so there is nothing to undo; a restore that changes no file saves none",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"restore %d of workflow %q saved no such state, so there is nothing to undo; a restore that changes no file saves none",
 			undo.GetUndoes(), tx.ID)
 	}
 	if r := tx.pendingRestore(); r != nil && r.GetNumber() != undo.GetUndoes() {
@@ -231,7 +245,8 @@ func (tx *Tx) UndoRestore(req *pb.UndoRestoreRequest) (*pb.UndoRestoreResponse, 
 func (tx *Tx) parkEnvironment(fault *pb.EnvironmentFault) {
 	const reason = pb.ParkReason_PARK_REASON_ENVIRONMENT
 	if r := tx.pendingRestore(); r != nil {
-		tx.park(reason, "", "workflow %q runs no step until it is restored to checkpoint %d: %s; fix the cause, then: %s; or give the restore up with: %s",
+		tx.park(reason, "",
+			"workflow %q runs no step until it is restored to checkpoint %d: %s; fix the cause, then: %s; or give the restore up with: %s",
 			tx.ID, r.GetCheckpoint(), fault.GetMessage(), command("resume", tx.ID), command("workspace", "undo", tx.ID))
 	} else if c := tx.checkpoint(fault.GetCheckpoint()); c != nil {
 		tx.park(reason, c.GetSaved().GetClaim().GetStepId(),

@@ -14,7 +14,8 @@ func (tx *Tx) parkIfForgotten() {
 	}
 	tx.fallBehind(&pb.BackupRestored{NewKeys: true})
 	tx.park(pb.ParkReason_PARK_REASON_RESTORED, "",
-		"workflow %q may have run before, under other idempotency keys, in the writes that this journal lost when it was restored or salvaged; "+
+		"workflow %q may have run before, under other idempotency keys, "+
+			"in the writes that this journal lost when it was restored or salvaged; "+
 			"to settle each guarded step by hand: %s; or if it is surely new: %s; to stop this for all new workflows: %s",
 		tx.ID, command("resume", tx.ID), command("resume", tx.ID, "--caught-up"), command("caught-up"))
 }

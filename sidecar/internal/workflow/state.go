@@ -74,7 +74,8 @@ func (tx *Tx) stepExists(id string) error {
 		return err
 	}
 	if tx.step(id) == nil {
-		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no step %q; see those it has with: %s", tx.ID, id, command("steps", tx.ID))
+		return refusal.New(pb.Reason_REASON_NOT_FOUND, "workflow %q has no step %q; see those it has with: %s",
+			tx.ID, id, command("steps", tx.ID))
 	}
 	return nil
 }

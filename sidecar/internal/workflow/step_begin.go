@@ -22,7 +22,8 @@ func (tx *Tx) BeginStep(lease Lease, req *pb.BeginStepRequest) (*pb.BeginStepRes
 	}
 	tx.call = call{serial: req.GetSerial(), stepID: id, seen: req.SeenSequence}
 	if tx.overtaken(tx.step(id)) {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "a later call has overtaken this one for step %q of workflow %q; give each new call a higher serial", id, tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"a later call has overtaken this one for step %q of workflow %q; give each new call a higher serial", id, tx.ID)
 	}
 	resp, err := tx.begin(req)
 	if err == nil && resp.GetWaiting() != nil {
@@ -246,7 +247,8 @@ func (tx *Tx) admitNew(req *pb.BeginStepRequest, step *storedv1.Step) error {
 
 func (s *State) roomForStep(step *storedv1.Step) error {
 	if step == nil && s.atStepLimit() {
-		return refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow", s.ID, limit.Steps)
+		return refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d steps; go on in a new workflow",
+			s.ID, limit.Steps)
 	}
 	return nil
 }

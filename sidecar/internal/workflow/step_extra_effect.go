@@ -76,7 +76,8 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 	if !tx.Served(resolving+txn.Text(id), req.GetRequestId()) {
 		effects := tx.extraEffects(txn.Text(id))
 		if len(effects) == 0 {
-			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no extra effect to acknowledge; see: %s", id, tx.ID, command("status", tx.ID))
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no extra effect to acknowledge; see: %s",
+				id, tx.ID, command("status", tx.ID))
 		}
 		for _, effect := range effects {
 			err := tx.checkUnchanged(req.GetSeen(), effect.GetSequence(), "step "+quote(id)+" has had another extra effect")
@@ -86,7 +87,11 @@ func (tx *Tx) acknowledge(req *pb.ResolveStepRequest) (*pb.ResolveStepResponse, 
 		}
 		for _, effect := range effects {
 			acknowledged := &pb.EffectAcknowledged{
-				StepId: id, Generation: effect.GetGeneration(), Attempt: effect.GetAttempt(), Note: req.GetNote(), RequestId: req.GetRequestId(),
+				StepId:     id,
+				Generation: effect.GetGeneration(),
+				Attempt:    effect.GetAttempt(),
+				Note:       req.GetNote(),
+				RequestId:  req.GetRequestId(),
 			}
 			tx.emit(&pb.Change{Kind: &pb.Change_EffectAcknowledged{EffectAcknowledged: acknowledged}}, txn.Payload{})
 		}
@@ -118,13 +123,17 @@ func (tx *Tx) succeededLate(step *storedv1.Step) bool {
 func (tx *Tx) parkSucceededLate(id string) error {
 	tx.resolve(&pb.StepResolved{StepId: id, Resolution: pb.Resolution_RESOLUTION_UNCERTAIN}, txn.Payload{})
 	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
-		"step %q of workflow %q was to run again, but a replaced owner has reported that it succeeded; to take that result: %s | %s; or, only if a second effect is wanted: %s",
-		id, tx.ID, command("steps --late-result", tx.ID, id), command("resolve --done-file -", tx.ID, id), command("resolve", tx.ID, id, "--retry"))
+		"step %q of workflow %q was to run again, but a replaced owner has reported that it succeeded; to take that result: %s | %s; "+
+			"or, only if a second effect is wanted: %s",
+		id, tx.ID, command("steps --late-result", tx.ID, id), command("resolve --done-file -", tx.ID, id),
+		command("resolve", tx.ID, id, "--retry"))
 	return tx.parkRefusal()
 }
 
 func (tx *Tx) extraMessage(stepID string, attempt uint32) string {
-	return fmt.Sprintf("step %q of workflow %q has had an extra effect: attempt %d succeeded after it was taken not to have; put that right at the destination, then: %s",
+	return fmt.Sprintf(
+		"step %q of workflow %q has had an extra effect: attempt %d succeeded after it was taken not to have; "+
+			"put that right at the destination, then: %s",
 		stepID, tx.ID, attempt, command("resolve", tx.ID, stepID, "--acknowledge"))
 }
 

@@ -56,7 +56,8 @@ func (tx *Tx) matchesFor(req *pb.ResolveStepRequest) (matches []*pb.StepMatched,
 	case req.GetRemoved():
 		matches, err = tx.removal(id, asked)
 	case asked.GetStepId() != id:
-		err = refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is not parked at a mismatch of step %q; see where it stands with: %s", tx.ID, id, command("status", tx.ID))
+		err = refusal.New(pb.Reason_REASON_WRONG_STATE, "workflow %q is not parked at a mismatch of step %q; see where it stands with: %s",
+			tx.ID, id, command("status", tx.ID))
 	case req.GetNew():
 		matches, err = tx.addition(asked)
 	case req.GetRenamedFrom() != "":
@@ -124,10 +125,12 @@ func (tx *Tx) renaming(from string, asked *pb.Claim) ([]*pb.StepMatched, error) 
 	case err != nil:
 		return nil, err
 	case tx.step(asked.GetStepId()) != nil:
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has a record of its own, so it is no other step; see what can be done with: %s",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q has a record of its own, so it is no other step; see what can be done with: %s",
 			asked.GetStepId(), tx.ID, command("status", tx.ID))
 	case anyScope(from, isTurn):
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q is in a turn of a loop that is over; declare the loop's new name in the code", from, tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q is in a turn of a loop that is over; declare the loop's new name in the code", from, tx.ID)
 	}
 	return tx.answering(from, asked)
 }
@@ -135,7 +138,8 @@ func (tx *Tx) renaming(from string, asked *pb.Claim) ([]*pb.StepMatched, error) 
 func (tx *Tx) answering(id string, asked *pb.Claim) ([]*pb.StepMatched, error) {
 	step := tx.step(id)
 	if !canAnswer(step, asked) {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q, which is %s and %s, cannot answer this call; see what can be done with: %s",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"step %q of workflow %q, which is %s and %s, cannot answer this call; see what can be done with: %s",
 			id, tx.ID, kindName(step.GetClaim().GetKind()), stepStateName(step.GetState()), command("status", tx.ID))
 	}
 	return []*pb.StepMatched{{StepId: id, How: &pb.StepMatched_Answers{Answers: asked}}}, nil
@@ -172,7 +176,8 @@ func (tx *Tx) keepMatches(asked *pb.Claim) ([]*pb.StepMatched, error) {
 func (tx *Tx) redoMatches(id string) ([]*pb.StepMatched, error) {
 	first := tx.step(id)
 	if !isPlain(first) || !isRecorded(first) {
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "only a plain step with an outcome can be redone, and step %q of workflow %q is none; see what can be done with: %s",
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+			"only a plain step with an outcome can be redone, and step %q of workflow %q is none; see what can be done with: %s",
 			id, tx.ID, command("status", tx.ID))
 	}
 	if tx.Owned() {
@@ -182,7 +187,8 @@ func (tx *Tx) redoMatches(id string) ([]*pb.StepMatched, error) {
 	for _, later := range tx.stepsFrom(endSequence(first) + 1) {
 		step := tx.step(later)
 		if step.GetCheckpoint() != 0 {
-			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "checkpoint %d of workflow %q builds on step %q; go back before the step with: %s CHECKPOINT",
+			return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
+				"checkpoint %d of workflow %q builds on step %q; go back before the step with: %s CHECKPOINT",
 				step.GetCheckpoint(), tx.ID, id, command("rewind", tx.ID))
 		}
 		// A race stays decided, since its losers have been cleared up.
@@ -224,7 +230,11 @@ func (tx *Tx) keepReplaced(id string, asked *pb.Claim) {
 	if asked == nil || !isEffect(step) || len(had) == 0 || bytes.Equal(had, asked.GetInputHash()) {
 		return
 	}
-	kept := &pb.EffectKept{Claim: copyClaim(step.GetClaim(), tx.nameGiven(id, step)), ChildWorkflowId: step.GetChildWorkflowId(), Replaced: true}
+	kept := &pb.EffectKept{
+		Claim:           copyClaim(step.GetClaim(), tx.nameGiven(id, step)),
+		ChildWorkflowId: step.GetChildWorkflowId(),
+		Replaced:        true,
+	}
 	if isGuarded(step) { // The destination knows the effect by this key.
 		kept.Claim.IdempotencyKey = tx.idempotencyKey(id)
 	}

@@ -46,14 +46,17 @@ func (tx *Tx) mismatchRemedies(id string, asked *pb.Claim) string {
 	case step == nil, step.GetCheckpoint() != 0:
 		return ""
 	case isEffect(step) && hasOtherInput(step.GetClaim(), asked) && canAnswer(step, asked):
-		return fmt.Sprintf(", or say which is true: it is a new step, and both are wanted: %s; the recorded one is no longer needed: %s; it is the same step, and has happened: %s",
+		return fmt.Sprintf(
+			", or say which is true: it is a new step, and both are wanted: %s; the recorded one is no longer needed: %s; "+
+				"it is the same step, and has happened: %s",
 			resolve("--new"), resolve("--removed"), resolve("--keep"))
 	case (isEffect(step) || mayHaveEffect(asked.GetKind())) && canAnswer(step, asked): // A plain step may have had the effect, with no guard.
 		return ", or if it is the same step: " + resolve("--keep")
 	case isEffect(step):
 		return ", or give this step another name"
 	case isPlain(step) && canAnswer(step, asked):
-		return fmt.Sprintf("; or keep the recorded outcomes: %s; or run the plain steps again from there: %s", resolve("--keep"), resolve("--redo"))
+		return fmt.Sprintf("; or keep the recorded outcomes: %s; or run the plain steps again from there: %s",
+			resolve("--keep"), resolve("--redo"))
 	}
 	return ", or have it begin again: " + resolve("--retry")
 }
@@ -67,9 +70,11 @@ func (tx *Tx) parkReportedMismatch(m *pb.Mismatch) {
 		park.StepId = "" // No record is at fault, so there is none to resolve.
 		park.Message = fmt.Sprintf("workflow %q is parked: %s; change the code, then: %s", tx.ID, m.GetMessage(), command("resume", tx.ID))
 	case id == "":
-		park.Message = fmt.Sprintf("the input of workflow %q does not fit its code: %s; run code that it fits, then: %s", tx.ID, m.GetMessage(), command("resume", tx.ID))
+		park.Message = fmt.Sprintf("the input of workflow %q does not fit its code: %s; run code that it fits, then: %s",
+			tx.ID, m.GetMessage(), command("resume", tx.ID))
 	default:
-		park.Message = tx.mismatchMessage(id, m.GetMessage()) + ", or replace its result with: " + command("resolve", tx.ID, id) + " --done JSON"
+		park.Message = tx.mismatchMessage(id, m.GetMessage()) + ", or replace its result with: " + command("resolve", tx.ID, id) +
+			" --done JSON"
 	}
 	_ = tx.parkAtMismatch(park) // The caller is the one who said so.
 }

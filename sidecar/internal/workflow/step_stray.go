@@ -91,7 +91,9 @@ func (tx *Tx) strayedFrom(req *pb.BeginStepRequest, claim *pb.Claim) string {
 	// A step that was re-armed or added comes before the effects that were on record by then, so
 	// those do not count.
 	armed := tx.armedAt(claim.GetStepId())
-	unreached := slices.DeleteFunc(tx.unreachedEffects(req.GetUnreachedStepIds()), func(u unreachedEffect) bool { return u.step.GetFirstSequence() < armed })
+	unreached := slices.DeleteFunc(tx.unreachedEffects(req.GetUnreachedStepIds()), func(u unreachedEffect) bool {
+		return u.step.GetFirstSequence() < armed
+	})
 	if len(unreached) == 0 {
 		return ""
 	}
@@ -144,7 +146,8 @@ func (tx *Tx) armedAt(id string) (sequence uint64) {
 			break
 		}
 		resolution := e.Change.GetStepResolved().GetResolution()
-		byOperator := resolution == pb.Resolution_RESOLUTION_RETRY || resolution == pb.Resolution_RESOLUTION_UNCERTAIN || e.Change.GetStepMatched().GetAdded() != nil
+		byOperator := resolution == pb.Resolution_RESOLUTION_RETRY || resolution == pb.Resolution_RESOLUTION_UNCERTAIN ||
+			e.Change.GetStepMatched().GetAdded() != nil
 		if stepNamedBy(e.Change) == id && (byOperator || claimIn(e.Change).GetRearmed()) {
 			sequence = e.Sequence
 		}
@@ -186,9 +189,11 @@ func (tx *Tx) goesOnWithItem(req *pb.BeginStepRequest, unreached []unreachedEffe
 func (tx *Tx) parkStray(asked *pb.Claim, unreached string) error {
 	id := asked.GetStepId()
 	message := fmt.Sprintf("step %q of workflow %q would have a new effect, but the replay has not reached the recorded step %q; "+
-		"run the code that recorded it, or say which is true: it is that step, renamed: %s; both are wanted: %s; the recorded one is no longer needed: %s",
+		"run the code that recorded it, or say which is true: it is that step, renamed: %s; both are wanted: %s; "+
+		"the recorded one is no longer needed: %s",
 		id, tx.ID, unreached,
-		command("resolve", tx.ID, id, "--renamed-from", unreached), command("resolve", tx.ID, id, "--new"), command("resolve", tx.ID, unreached, "--removed"))
+		command("resolve", tx.ID, id, "--renamed-from", unreached), command("resolve", tx.ID, id, "--new"),
+		command("resolve", tx.ID, unreached, "--removed"))
 	return tx.parkAtMismatch(&pb.Park{StepId: id, UnreachedStepId: unreached, Asked: asked, Message: message})
 }
 

@@ -115,7 +115,11 @@ func (tx *Tx) GetStep(req *pb.GetStepRequest) (*pb.GetStepResponse, error) {
 		return nil, err
 	}
 	outcome := tx.Outcome(step.GetPayloadSequence())
-	resp := &pb.GetStepResponse{Step: tx.describe(id, step, aside), Error: outcome.GetError(), LateOutcome: tx.Outcome(step.GetLateSequence())}
+	resp := &pb.GetStepResponse{
+		Step:        tx.describe(id, step, aside),
+		Error:       outcome.GetError(),
+		LateOutcome: tx.Outcome(step.GetLateSequence()),
+	}
 	if step.GetState() == succeeded || step.GetBlocked() {
 		resp.Result = outcome.GetResult()
 	}

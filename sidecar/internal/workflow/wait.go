@@ -139,7 +139,11 @@ func (tx *Tx) applyWaiting(e txn.Event, w *pb.StepWaiting) {
 	if w.GetApproval() != nil {
 		tx.applyApprovalOpened(e, w)
 	} else if child := w.GetStartChild(); child != nil {
-		tx.PutMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{StepId: id, Generation: w.GetClaim().GetGeneration(), Detached: child.GetDetached()})
+		tx.PutMessage(childPrefix+child.GetWorkflowId(), &storedv1.Child{
+			StepId:     id,
+			Generation: w.GetClaim().GetGeneration(),
+			Detached:   child.GetDetached(),
+		})
 	}
 }
 
@@ -205,7 +209,10 @@ func (tx *Tx) fireTimers() {
 		case step.GetApprovalId() != "":
 			tx.expire(step.GetApprovalId())
 		case step.GetSignal() != "":
-			tx.completeWait(id, errorPayload(&pb.Error{Code: "timeout", Message: fmt.Sprintf("no signal %q came in time", step.GetSignal())}))
+			tx.completeWait(id, errorPayload(&pb.Error{
+				Code:    "timeout",
+				Message: fmt.Sprintf("no signal %q came in time", step.GetSignal()),
+			}))
 		default:
 			tx.completeWait(id, txn.ValuePayload(nil))
 		}
@@ -224,7 +231,10 @@ func (tx *Tx) withdraw(id string) {
 		return
 	}
 	if step.GetApprovalId() != "" {
-		tx.emitSettled(&pb.ApprovalSettled{ApprovalId: step.GetApprovalId(), State: pb.ApprovalState_APPROVAL_STATE_WITHDRAWN}, txn.Payload{})
+		tx.emitSettled(&pb.ApprovalSettled{
+			ApprovalId: step.GetApprovalId(),
+			State:      pb.ApprovalState_APPROVAL_STATE_WITHDRAWN,
+		}, txn.Payload{})
 	}
 	tx.emitWithdrawn(id)
 }

@@ -52,8 +52,17 @@ func (tx *Tx) ask(claim *pb.Claim, kind pb.ApprovalKind, terms *pb.ApprovalTerms
 	// The time is hashed too. A restored workflow uses sequence numbers again, and an old link must
 	// not decide a new request.
 	sum := sha256.Sum256([]byte("approval" + tx.Incarnation() + txn.Number(tx.Sequence()+1) + txn.Number(tx.Now.UnixNano())))
-	opened := &pb.ApprovalOpened{ApprovalId: fmt.Sprintf("ap-%x", sum[:10]), Kind: kind, ValidFor: terms.GetValidFor(), SchemaJson: terms.GetSchemaJson()}
-	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(terms.GetExpiresIn()), Subject: &pb.StepWaiting_Approval{Approval: opened}}, action)
+	opened := &pb.ApprovalOpened{
+		ApprovalId: fmt.Sprintf("ap-%x", sum[:10]),
+		Kind:       kind,
+		ValidFor:   terms.GetValidFor(),
+		SchemaJson: terms.GetSchemaJson(),
+	}
+	tx.emitWaiting(&pb.StepWaiting{
+		Claim:   claim,
+		DueTime: tx.deadline(terms.GetExpiresIn()),
+		Subject: &pb.StepWaiting_Approval{Approval: opened},
+	}, action)
 }
 
 func (tx *Tx) applyApprovalOpened(e txn.Event, w *pb.StepWaiting) {
@@ -123,7 +132,8 @@ func (tx *Tx) DecideApproval(req *pb.DecideApprovalRequest) (*pb.DecideApprovalR
 		return nil, NoApproval(id)
 	}
 	if a.GetSummary().GetSetAside() {
-		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "approval %s was set aside by a rewind of workflow %q; see the pending ones with: stepkeep approvals", id, tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT,
+			"approval %s was set aside by a rewind of workflow %q; see the pending ones with: stepkeep approvals", id, tx.ID)
 	}
 	settled := &pb.ApprovalSettled{ApprovalId: id, State: denied, DecidedBy: cmp.Or(req.GetDecidedBy(), tx.Actor), Reason: req.GetReason()}
 	if req.GetDecision() == pb.Decision_DECISION_APPROVE {
@@ -181,18 +191,22 @@ func checkAnswer(a *storedv1.Approval, state pb.ApprovalState, answer *pb.Value)
 	id, kind := a.GetSummary().GetApprovalId(), a.GetSummary().GetKind()
 	switch {
 	case answer == nil && kind == question && state == approved:
-		return refusal.New(pb.Reason_REASON_INVALID, "approval %s is a question and needs an answer: %s --answer JSON", id, command("approve", id))
+		return refusal.New(pb.Reason_REASON_INVALID, "approval %s is a question and needs an answer: %s --answer JSON",
+			id, command("approve", id))
 	case answer == nil:
 		return nil
 	case state != approved || kind != question && kind != review:
-		return refusal.New(pb.Reason_REASON_INVALID, "only a yes to a question or a review takes an answer, and this decision on %s is neither", id)
+		return refusal.New(pb.Reason_REASON_INVALID,
+			"only a yes to a question or a review takes an answer, and this decision on %s is neither", id)
 	case a.GetOpened().GetSchemaJson() == "":
 		return nil
 	case answer.GetBlob().GetJson():
-		return refusal.New(pb.Reason_REASON_LIMIT, "an answer to approval %s is checked against its schema, so its limit is %d bytes; give a shorter one", id, limit.Inline)
+		return refusal.New(pb.Reason_REASON_LIMIT,
+			"an answer to approval %s is checked against its schema, so its limit is %d bytes; give a shorter one", id, limit.Inline)
 	}
 	if err := schema.Fit(a.GetOpened().GetSchemaJson(), answer.GetJson()); err != nil {
-		return refusal.New(pb.Reason_REASON_INVALID, "the answer does not fit approval %s: %v; see what it takes with: %s", id, err, command("approvals", id))
+		return refusal.New(pb.Reason_REASON_INVALID, "the answer does not fit approval %s: %v; see what it takes with: %s",
+			id, err, command("approvals", id))
 	}
 	return nil
 }
@@ -222,7 +236,10 @@ func (tx *Tx) followDecision(a *storedv1.Approval, answer txn.Payload) {
 			}
 		}
 		// A rejected result is no proof that its effect did not happen.
-		tx.emitFinished(&pb.StepFinished{Claim: copyClaim(tx.step(id).GetClaim(), id), NotDone: s.GetKind() != review}, errorPayload(failure))
+		tx.emitFinished(&pb.StepFinished{
+			Claim:   copyClaim(tx.step(id).GetClaim(), id),
+			NotDone: s.GetKind() != review,
+		}, errorPayload(failure))
 	case s.GetKind() == gate: // The step is ready, and begins at the next BeginStep.
 	case a.GetAnswerSequence() != 0:
 		tx.completeWait(id, answer)

@@ -39,12 +39,21 @@ func (tx *Tx) childID(stepID string) string {
 func (tx *Tx) startChild(claim *pb.Claim, start *pb.StartChild) {
 	id := cmp.Or(start.GetWorkflowId(), tx.childID(claim.GetStepId()))
 	if known := tx.child(id); known != nil {
-		tx.emitFinished(&pb.StepFinished{Claim: claim}, startOutcome(id, known.GetStepId() == claim.GetStepId() && known.GetGeneration() == claim.GetGeneration()))
+		tx.emitFinished(&pb.StepFinished{Claim: claim},
+			startOutcome(id, known.GetStepId() == claim.GetStepId() && known.GetGeneration() == claim.GetGeneration()))
 		return
 	}
-	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_StartChild{StartChild: &pb.ChildRequested{
-		WorkflowId: id, Name: start.GetName(), Detached: start.GetDetached(), Labels: start.GetLabels(), Version: start.GetVersion(), Budgets: start.GetBudgets(),
-	}}}, outcomePayload(start.GetInput(), nil))
+	tx.emitWaiting(&pb.StepWaiting{
+		Claim: claim,
+		Subject: &pb.StepWaiting_StartChild{StartChild: &pb.ChildRequested{
+			WorkflowId: id,
+			Name:       start.GetName(),
+			Detached:   start.GetDetached(),
+			Labels:     start.GetLabels(),
+			Version:    start.GetVersion(),
+			Budgets:    start.GetBudgets(),
+		}},
+	}, outcomePayload(start.GetInput(), nil))
 	tx.queueErrand(&pb.Errand{Kind: &pb.Errand_StartChild{StartChild: tx.Sequence()}})
 }
 
@@ -58,7 +67,8 @@ func startOutcome(child string, started bool) txn.Payload {
 
 // applyStartFailed forgets a child that this step could not start.
 func (tx *Tx) applyStartFailed(id string, step *storedv1.Step) {
-	if child := step.GetChildWorkflowId(); child != "" && tx.child(child).GetStepId() == id && tx.child(child).GetGeneration() == step.GetClaim().GetGeneration() {
+	child := step.GetChildWorkflowId()
+	if child != "" && tx.child(child).GetStepId() == id && tx.child(child).GetGeneration() == step.GetClaim().GetGeneration() {
 		tx.Put(childPrefix+child, nil)
 	}
 }
@@ -80,7 +90,12 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 	if step := tx.step(id); step.GetState() != waiting || step.GetWaitSequence() != sequence {
 		return nil
 	}
-	parent := &pb.Parent{WorkflowId: tx.ID, Incarnation: tx.record.GetCreated().GetIncarnation(), StepId: id, Generation: w.GetClaim().GetGeneration()}
+	parent := &pb.Parent{
+		WorkflowId:  tx.ID,
+		Incarnation: tx.record.GetCreated().GetIncarnation(),
+		StepId:      id,
+		Generation:  w.GetClaim().GetGeneration(),
+	}
 	start := &ChildStart{Parent: parent, Request: w.GetStartChild(), Input: e.Payload}
 	if tx.behind() {
 		start.behind = &pb.BackupRestored{NewKeys: tx.record.GetNewKeys()}
@@ -93,7 +108,8 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 // again after a restore has the idempotency keys that it had.
 func (tx *Tx) CreateChild(start *ChildStart) bool {
 	if r, p := start.Request, start.Parent; tx.record == nil {
-		sum := sha256.Sum256([]byte("child" + string(p.GetIncarnation()) + txn.Number(uint64(p.GetGeneration())) + txn.Text(p.GetStepId()) + tx.ID))
+		sum := sha256.Sum256([]byte("child" + string(p.GetIncarnation()) + txn.Number(uint64(p.GetGeneration())) +
+			txn.Text(p.GetStepId()) + tx.ID))
 		created := &pb.WorkflowCreated{Name: r.GetName(), Labels: r.GetLabels(), Version: r.GetVersion(), Incarnation: sum[:16], Parent: p}
 		tx.emit(&pb.Change{Kind: &pb.Change_WorkflowCreated{WorkflowCreated: created}}, start.Input)
 		tx.addBudgets(r.GetBudgets())
@@ -106,7 +122,8 @@ func (tx *Tx) CreateChild(start *ChildStart) bool {
 
 // ChildStarted settles the step that waits for a start, if it still does.
 func (tx *Tx) ChildStarted(parent *pb.Parent, started bool) {
-	if step, aside := tx.stepIn(parent.GetGeneration(), parent.GetStepId()); !aside && tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
+	step, aside := tx.stepIn(parent.GetGeneration(), parent.GetStepId())
+	if !aside && tx.is(parent) && step.GetState() == waiting && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 		tx.completeWait(parent.GetStepId(), startOutcome(step.GetChildWorkflowId(), started))
 	}
 }
@@ -117,7 +134,8 @@ func (s *State) is(parent *pb.Parent) bool {
 
 func (tx *Tx) awaitChild(claim *pb.Claim, id string) error {
 	if tx.child(id) == nil {
-		return refusal.New(pb.Reason_REASON_INVALID, "workflow %q has no child %q; pass the ID that the start of the child returned", tx.ID, id)
+		return refusal.New(pb.Reason_REASON_INVALID, "workflow %q has no child %q; pass the ID that the start of the child returned",
+			tx.ID, id)
 	}
 	tx.emitWaiting(&pb.StepWaiting{Claim: claim, Subject: &pb.StepWaiting_AwaitChild{AwaitChild: id}}, txn.Payload{})
 	tx.releaseChildWaiters(id)
@@ -144,7 +162,11 @@ type ChildReport struct {
 func (tx *Tx) Report() *ChildReport {
 	r := &ChildReport{
 		Parent: tx.record.GetCreated().GetParent(),
-		Change: &pb.ChildChanged{WorkflowId: tx.ID, ChildSequence: max(tx.record.GetEndSequence(), tx.record.GetResumeSequence()), State: tx.Status()},
+		Change: &pb.ChildChanged{
+			WorkflowId:    tx.ID,
+			ChildSequence: max(tx.record.GetEndSequence(), tx.record.GetResumeSequence()),
+			State:         tx.Status(),
+		},
 	}
 	if tx.Ended() {
 		r.Outcome = tx.Event(tx.record.GetEndSequence()).Payload
@@ -155,7 +177,8 @@ func (tx *Tx) Report() *ChildReport {
 // Wants reports whether a report is news that this workflow could still use.
 func (tx *Tx) Wants(r *ChildReport) bool {
 	known := tx.child(r.Change.GetWorkflowId())
-	return tx.is(r.Parent) && known != nil && known.GetChildSequence() < r.Change.GetChildSequence() && (!tx.Ended() || tx.Status() == stateFailed)
+	return tx.is(r.Parent) && known != nil && known.GetChildSequence() < r.Change.GetChildSequence() &&
+		(!tx.Ended() || tx.Status() == stateFailed)
 }
 
 // ApplyReport takes in a child's report.

@@ -109,7 +109,12 @@ func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryR
 		if !ns.NeedsApproval(d) || ns.HasWritten(tx.ID) {
 			return nil, refusal.New(pb.Reason_REASON_UNAVAILABLE, "namespace %q changed during the write; send it again", w.GetNamespace())
 		}
-		if err := tx.create(&pb.WorkflowCreated{Incarnation: incarnation, HoldsWrite: true, Labels: map[string]string{"memory": w.GetNamespace()}}, nil); err != nil {
+		err := tx.create(&pb.WorkflowCreated{
+			Incarnation: incarnation,
+			HoldsWrite:  true,
+			Labels:      map[string]string{"memory": w.GetNamespace()},
+		}, nil)
+		if err != nil {
 			return nil, err
 		}
 		claim := &pb.Claim{StepId: heldStep, Kind: pb.StepKind_STEP_KIND_WRITE_MEMORY}
@@ -117,7 +122,8 @@ func (tx *Tx) HoldWrite(w *pb.MemoryWrite, incarnation []byte) (*pb.WriteMemoryR
 		tx.stage(claim, ns, d, w)
 	}
 	if !tx.HoldsWrite() {
-		return nil, refusal.New(pb.Reason_REASON_CONFLICT, "another workflow has the ID %q, which this write needs; send it with another request_id", tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_CONFLICT,
+			"another workflow has the ID %q, which this write needs; send it with another request_id", tx.ID)
 	}
 	return &pb.WriteMemoryResponse{ApprovalId: tx.step(heldStep).GetApprovalId(), WorkflowId: tx.ID}, nil
 }

@@ -26,13 +26,15 @@ func (tx *Tx) SignalWorkflow(req *pb.SignalWorkflowRequest) (*pb.SignalWorkflowR
 			tx.ID, tx.stateName(), name, command("status", tx.ID))
 	case tx.First(receivers(name)) != "": // A step takes it at once, so the limit does not apply.
 	case tx.record.GetQueuedSignals() >= limit.Signals:
-		return nil, refusal.New(pb.Reason_REASON_LIMIT, "workflow %q has reached the limit of %d undelivered signals; send it again when some are received",
+		return nil, refusal.New(pb.Reason_REASON_LIMIT,
+			"workflow %q has reached the limit of %d undelivered signals; send it again when some are received",
 			tx.ID, limit.Signals)
 	}
 	if err := tx.Source.Room(); err != nil {
 		return nil, err
 	}
-	tx.emit(&pb.Change{Kind: &pb.Change_SignalSent{SignalSent: &pb.SignalSent{Signal: name, DedupId: req.GetDedupId()}}}, txn.ValuePayload(req.GetValue()))
+	tx.emit(&pb.Change{Kind: &pb.Change_SignalSent{SignalSent: &pb.SignalSent{Signal: name, DedupId: req.GetDedupId()}}},
+		txn.ValuePayload(req.GetValue()))
 	tx.deliver(name)
 	return &pb.SignalWorkflowResponse{}, nil
 }
@@ -49,7 +51,11 @@ func (tx *Tx) enqueueSignal(name string, sequence uint64) {
 
 // receive begins a wait for a signal, which may be there already.
 func (tx *Tx) receive(claim *pb.Claim, r *pb.Receive) {
-	tx.emitWaiting(&pb.StepWaiting{Claim: claim, DueTime: tx.deadline(r.GetTimeout()), Subject: &pb.StepWaiting_Signal{Signal: r.GetSignal()}}, txn.Payload{})
+	tx.emitWaiting(&pb.StepWaiting{
+		Claim:   claim,
+		DueTime: tx.deadline(r.GetTimeout()),
+		Subject: &pb.StepWaiting_Signal{Signal: r.GetSignal()},
+	}, txn.Payload{})
 	tx.deliver(r.GetSignal())
 }
 
@@ -114,7 +120,8 @@ func (tx *Tx) endRace(raceID, winner string) {
 func mayHaveActed(step *storedv1.Step) bool {
 	claim := step.GetClaim()
 	switch kind := claim.GetKind(); {
-	case step.GetRace(), kind == pb.StepKind_STEP_KIND_SLEEP, kind == pb.StepKind_STEP_KIND_RECEIVE, kind == pb.StepKind_STEP_KIND_AWAIT_CHILD:
+	case step.GetRace(), kind == pb.StepKind_STEP_KIND_SLEEP, kind == pb.StepKind_STEP_KIND_RECEIVE,
+		kind == pb.StepKind_STEP_KIND_AWAIT_CHILD:
 		return false
 	case step.GetCutOff():
 		return hasBody(claim) && claim.GetAttempt() > 0

@@ -58,7 +58,8 @@ func (s *State) checkVersion(req *pb.OpenWorkflowRequest) error {
 		return nil
 	}
 	return refusal.New(pb.Reason_REASON_MISMATCH,
-		"workflow %q is at version %q and this code is version %q; run that version, or have this one upgrade from it", s.ID, s.Version(), req.GetVersion())
+		"workflow %q is at version %q and this code is version %q; run that version, or have this one upgrade from it",
+		s.ID, s.Version(), req.GetVersion())
 }
 
 // isReady reports whether a worker should be offered the workflow: it is new,
@@ -96,7 +97,8 @@ func (tx *Tx) suspensionCause(s *pb.Suspension) pb.CloseCause {
 // Serves reports whether a worker's registration covers a workflow.
 func Serves(r *pb.Registration, w *pb.Workflow) bool {
 	unpinned := w.GetExecutions() == 0 && w.GetVersion() == ""
-	return r.GetName() == w.GetName() && (unpinned || r.GetVersion() == w.GetVersion() || slices.Contains(r.GetUpgradeFrom(), w.GetVersion()))
+	return r.GetName() == w.GetName() &&
+		(unpinned || r.GetVersion() == w.GetVersion() || slices.Contains(r.GetUpgradeFrom(), w.GetVersion()))
 }
 
 // AwaitEnd returns the outcome, or nil if the workflow is still on its way to one.
