@@ -82,7 +82,8 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{
-		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md", "operate/backup.md",
+		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md",
+		"operate/backup.md", "operate/recovery.md", "operate/export.md",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -91,10 +92,13 @@ func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	}
 }
 
-func TestRecipesForPostgreSQLPrintWhatTheirPageShows(t *testing.T) {
+func TestRecipesForPostgreSQLPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
 	database := pgtest.Start(t)
-	checkRecipes(t, "operate/postgres.md", "DB="+database.Addr, "ADMIN=postgres://test@"+database.Addr+"/postgres")
+	admin := "postgres://test@" + database.Addr + "/postgres"
+	checkRecipes(t, "operate/postgres.md", "DB="+database.Addr, "ADMIN="+admin)
+	checkRecipes(t, "operate/migrate.md", "STORE="+admin)
+	checkRecipes(t, "operate/failover.md", "STORE="+admin+"?schema=failover")
 }
 
 // checkRecipes runs a page's sh blocks in order in one shell. Each must print the text
