@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"os/exec"
@@ -8,6 +9,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 )
 
 // An sdk is known to the suite by the command that starts its agent.
@@ -42,20 +45,18 @@ func sdks() []sdk {
 // will load, since the cache of go test knows only the files that the test itself opens.
 func (s sdk) require(t *testing.T) {
 	t.Helper()
-	need := func(err error) {
+	check := func(err error) {
 		t.Helper()
-		if err != nil && os.Getenv("CI") == "true" {
-			t.Fatalf("the %s agent cannot run; `make test` sets it up: %v", s.name, err)
-		} else if err != nil {
-			t.Skipf("the %s agent cannot run; `make test` sets it up: %v", s.name, err)
+		if err != nil {
+			need.Missing(t, fmt.Sprintf("the %s SDK, which `make test` sets up: %v", s.language, err))
 		}
 	}
 	for _, program := range s.programs {
 		_, err := exec.LookPath(program)
-		need(err)
+		check(err)
 	}
 	for _, tree := range s.trees {
-		need(filepath.WalkDir(tree, func(path string, entry fs.DirEntry, err error) error {
+		check(filepath.WalkDir(tree, func(path string, entry fs.DirEntry, err error) error {
 			// Installing a package changes the directory that holds them, so its files need no look.
 			if parent := filepath.Base(filepath.Dir(path)); err == nil && entry.IsDir() && (parent == "site-packages" || parent == "node_modules") {
 				return fs.SkipDir

@@ -5,6 +5,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 )
 
 func TestFilesArePrivateInADirectoryThatExisted(t *testing.T) {
@@ -33,9 +35,7 @@ func TestFilesArePrivateInADirectoryThatExisted(t *testing.T) {
 }
 
 func TestGitSeesNoFileOfAStoreAndEveryOtherFile(t *testing.T) {
-	if _, err := exec.LookPath("git"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("install git to run this test")
-	}
+	need.Program(t, "git")
 	project := t.TempDir()
 	git := func(args ...string) string {
 		cmd := exec.CommandContext(t.Context(), "git", args...)

@@ -3,13 +3,14 @@ package e2e
 import (
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 )
 
 const (
@@ -86,13 +87,8 @@ func grpcurlBinary(t *testing.T) string {
 // shellPath returns a setting of PATH that has bash, jq, grpcurl and stepkeep.
 func shellPath(t *testing.T) string {
 	t.Helper()
-	for _, name := range []string{"bash", "jq"} {
-		if _, err := exec.LookPath(name); err != nil && os.Getenv("CI") == "true" {
-			t.Fatalf("install %s: %v", name, err)
-		} else if err != nil {
-			t.Skipf("install %s to run this test", name)
-		}
-	}
+	need.Program(t, "bash")
+	need.Program(t, "jq")
 	binary(t, "cmd/stepkeep") // beside grpcurl
 	return "PATH=" + filepath.Dir(grpcurlBinary(t)) + string(filepath.ListSeparator) + os.Getenv("PATH")
 }

@@ -7,6 +7,8 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 )
 
 // Home gives the test a home directory of its own, which the code under test sees too, and returns it.
@@ -23,9 +25,7 @@ func Home(t *testing.T) string {
 // Run returns the output of a git command in dir.
 func Run(t *testing.T, dir string, args ...string) string {
 	t.Helper()
-	if _, err := exec.LookPath("git"); err != nil && os.Getenv("CI") != "true" {
-		t.Skip("install git to run this test")
-	}
+	need.Program(t, "git")
 	var flags []string
 	for _, setting := range []string{"user.name=test", "user.email=test@example.com", "maintenance.auto=false", "init.defaultBranch=main"} {
 		flags = append(flags, "-c", setting)

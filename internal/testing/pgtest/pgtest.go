@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/stepkeep/stepkeep/internal/port"
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 )
 
 // A Server is one PostgreSQL, which listens on loopback and trusts the user "test".
@@ -41,23 +42,13 @@ func programs(t testing.TB) string {
 		found = append(found, path)
 	}
 	if len(found) == 0 {
-		missing(t, "PostgreSQL 14 or later", "postgresql")
+		need.Missing(t, "the server of PostgreSQL 14 or later (apt-get install postgresql)")
 	}
 	initdb, err := filepath.EvalSymlinks(found[len(found)-1]) // not every program has a link
 	if err != nil {
 		t.Fatal(err)
 	}
 	return filepath.Dir(initdb)
-}
-
-// missing skips the test, or fails it in CI.
-func missing(t testing.TB, program, debianPackage string) {
-	t.Helper()
-	stop := t.Skipf
-	if os.Getenv("CI") == "true" {
-		stop = t.Fatalf
-	}
-	stop("this test needs %s; install it, as with: apt-get install %s", program, debianPackage)
 }
 
 // background starts a program, and kills it when the test ends.
@@ -70,16 +61,6 @@ func background(t testing.TB, cmd *exec.Cmd) {
 		_ = cmd.Process.Kill() // it may have exited
 		_ = cmd.Wait()
 	})
-}
-
-// await polls until a condition holds.
-func await(t testing.TB, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }
 
 // Start gives a test a server of its own, which it may crash or reconfigure.

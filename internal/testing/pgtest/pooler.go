@@ -13,6 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/stepkeep/stepkeep/internal/port"
+	"github.com/stepkeep/stepkeep/internal/testing/need"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // A Pooler is a PgBouncer in front of a server.
@@ -44,7 +46,7 @@ func (s *Server) Pooler(t testing.TB, settings ...string) *Pooler {
 		program, err = exec.LookPath("/usr/sbin/pgbouncer") // which is on root's PATH alone
 	}
 	if err != nil {
-		missing(t, "PgBouncer", "pgbouncer")
+		need.Missing(t, "PgBouncer (apt-get install pgbouncer)")
 	}
 	addr, release, err := port.Hold()
 	if err != nil {
@@ -60,7 +62,7 @@ func (s *Server) Pooler(t testing.TB, settings ...string) *Pooler {
 		t.Fatal(err)
 	}
 	background(t, cmd)
-	await(t, "PgBouncer answers", func() bool { return p.command("SHOW VERSION") == nil })
+	poll.Until(t, "PgBouncer answers", func() bool { return p.command("SHOW VERSION") == nil })
 	return p
 }
 

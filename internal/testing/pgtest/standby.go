@@ -3,6 +3,8 @@ package pgtest
 import (
 	"context"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // Standby gives a server of the test's own a synchronous standby, which is pg_receivewal.
@@ -23,7 +25,7 @@ func (s *Server) Standby(t testing.TB) *Link {
 	link.Set(Stalled)
 	committed := make(chan error, 1)
 	committed <- nil
-	await(t, "a commit waits for the standby", func() bool {
+	poll.Until(t, "a commit waits for the standby", func() bool {
 		if len(committed) > 0 {
 			if err := <-committed; err != nil {
 				t.Fatal(err)
@@ -38,6 +40,6 @@ func (s *Server) Standby(t testing.TB) *Link {
 		return err == nil && waits
 	})
 	link.Set(None)
-	await(t, "the standby answers", func() bool { return len(committed) > 0 })
+	poll.Until(t, "the standby answers", func() bool { return len(committed) > 0 })
 	return link
 }

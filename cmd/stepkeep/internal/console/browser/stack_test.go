@@ -16,6 +16,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/port"
+	"github.com/stepkeep/stepkeep/internal/testing/need"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
@@ -32,21 +33,10 @@ type stack struct {
 
 var tokenNames = map[token.Role]string{token.Admin: "on-call", token.Approver: "finance", token.Viewer: "audit", token.Agent: "agent"}
 
-func need(t *testing.T, program, how string) string {
-	t.Helper()
-	path, err := exec.LookPath(program)
-	if err != nil && os.Getenv("CI") == "true" {
-		t.Fatalf("%s is not on PATH; %s", program, how)
-	} else if err != nil {
-		t.Skipf("%s is not on PATH; %s", program, how)
-	}
-	return path
-}
-
 func start(t *testing.T) *stack {
 	t.Helper()
-	need(t, "chromium", "install the package chromium")
-	need(t, "stepkeep", "run make build, and add bin to PATH")
+	need.Program(t, "chromium")
+	need.Program(t, "stepkeep")
 	addr, release, err := port.Hold()
 	s := &stack{T: t, dir: t.TempDir(), addr: addr}
 	s.must(err)
