@@ -14,7 +14,7 @@ import (
 )
 
 func Budget(c *cli.Env) *cobra.Command {
-	var most float64
+	var ceiling float64
 	return &cobra.Command{
 		Use:        "budget ID [UNIT LIMIT]",
 		SuggestFor: []string{"spend", "spent"},
@@ -29,7 +29,7 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 			if len(args) == 2 {
 				return fmt.Errorf("LIMIT is missing; usage: %s", cmd.UseLine())
 			} else if len(args) == 3 {
-				most, err = cmdline.ParseAmount(args[2])
+				ceiling, err = cmdline.ParseAmount(args[2])
 				if err != nil {
 					return fmt.Errorf("invalid LIMIT %q: %w", args[2], err)
 				}
@@ -44,11 +44,11 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 				}
 				return c.Print(reply, func(t *display.Table) { fillBudgets(t, reply.GetWorkflow()) })
 			}
-			seen, err := r.See(ctx, args[0])
+			seen, err := r.ReadSeen(ctx, args[0])
 			if err != nil {
 				return err
 			}
-			reply, err := r.Operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{WorkflowId: args[0], Unit: args[1], Limit: most, Seen: seen})
+			reply, err := r.Operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{WorkflowId: args[0], Unit: args[1], Limit: ceiling, Seen: seen})
 			if err != nil {
 				return err
 			}
@@ -66,10 +66,10 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 func fillBudgets(t *display.Table, w *stepkeepv1.Workflow) {
 	t.Row("UNIT", "SPENT", "LIMIT")
 	for _, unit := range display.Units(w) {
-		var most string
+		var ceiling string
 		if amount, ok := w.GetBudgets()[unit]; ok {
-			most = display.Number(amount)
+			ceiling = display.Number(amount)
 		}
-		t.Row(unit, display.Number(w.GetSpent()[unit]), most)
+		t.Row(unit, display.Number(w.GetSpent()[unit]), ceiling)
 	}
 }

@@ -69,9 +69,9 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 		if err != nil {
 			return err
 		}
-		err = look(ctx, cmdline.CommandIn(args), files.workingDirectory(), state, key, finding)
+		err = runAudit(ctx, cmdline.CommandIn(args), files.workingDirectory(), state, key, finding)
 		if err == nil {
-			err = files.unchanged(ctx, true)
+			err = files.requireUnchanged(ctx, true)
 		}
 		if err != nil {
 			return fmt.Errorf("%w; that is no finding, so checkpoint %s is as it was", err, request.GetCheckpoint())
@@ -84,9 +84,9 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 	return cmd
 }
 
-// look runs a command in dir, or here if that is "", and fills in what it found.
-func look(ctx context.Context, words []string, dir string, state []byte, key string, finding *stepkeepv1.Finding) error {
-	var out tail
+// runAudit runs a command in dir, or here if that is "", and fills in what it found.
+func runAudit(ctx context.Context, words []string, dir string, state []byte, key string, finding *stepkeepv1.Finding) error {
+	var out tailBuffer
 	result, err := supervisor.Run(ctx, supervisor.Command{Words: words, Dir: dir, Stdin: bytes.NewReader(state), Stdout: &out})
 	if err != nil {
 		return err
@@ -105,13 +105,13 @@ func look(ctx context.Context, words []string, dir string, state []byte, key str
 	return nil
 }
 
-// A tail keeps the end of what is written to it.
-type tail struct {
+// A tailBuffer keeps the end of what is written to it.
+type tailBuffer struct {
 	end []byte
 	cut bool
 }
 
-func (t *tail) Write(p []byte) (int, error) {
+func (t *tailBuffer) Write(p []byte) (int, error) {
 	t.end = append(t.end, p...)
 	if len(t.end) > auditOutput {
 		t.end, t.cut = t.end[len(t.end)-auditOutput:], true
@@ -120,7 +120,7 @@ func (t *tail) Write(p []byte) (int, error) {
 }
 
 // text is never blank, since blank evidence counts as missing.
-func (t *tail) text() string {
+func (t *tailBuffer) text() string {
 	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "?"))
 	if t.cut {
 		return "…" + text

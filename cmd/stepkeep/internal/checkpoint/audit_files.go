@@ -19,15 +19,15 @@ import (
 // This file compares the files on this machine with those of a checkpoint that is loaded or audited.
 
 // warnOfFiles says which directories do not hold the checkpoint's files, and returns them all with their differences.
-func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint) (sites, error) {
-	all, err := dirFlag(nil).locate(checkpoint.GetSnapshots())
+func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint) (restoreTargets, error) {
+	all, err := dirFlag(nil).resolveTargets(checkpoint.GetSnapshots())
 	if err != nil {
 		return nil, err
 	}
 	number := numberOf(checkpoint)
 	for _, s := range all {
 		if s.Elsewhere {
-			c.Warn("checkpoint %s has files, but %s; bring them back with: %s", number, s.absence(), c.Suggest("rewind --restore --dir DIR", id, number))
+			c.Warn("checkpoint %s has files, but %s; bring them back with: %s", number, s.describeAbsence(), c.Suggest("rewind --restore --dir DIR", id, number))
 			continue
 		}
 		differences, err := filesOf(r, id).Open(s.Directory).Differences(ctx, s.snapshot)
@@ -45,26 +45,26 @@ func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, 
 
 // auditedFiles are the directories that an audit's finding is to be about.
 type auditedFiles struct {
-	sites
-	files workdir.Workflow
+	targets restoreTargets
+	files   workdir.Workflow
 }
 
 // filesToAudit makes sure that the checkpoint's files are what a command would find. A
 // directory from --dir that is absent or empty is given them first.
 func filesToAudit(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint, dirs dirFlag) (*auditedFiles, error) {
-	all, err := dirs.locate(checkpoint.GetSnapshots())
+	all, err := dirs.resolveTargets(checkpoint.GetSnapshots())
 	if err != nil {
 		return nil, err
 	}
-	a := &auditedFiles{all, filesOf(r, id)}
-	err = all.present()
+	a := &auditedFiles{targets: all, files: filesOf(r, id)}
+	err = all.requireLocal()
 	if err == nil {
 		err = a.fill(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if err := a.unchanged(ctx, false); err != nil {
+	if err := a.requireUnchanged(ctx, false); err != nil {
 		return nil, fmt.Errorf("%w, so an audit would not be of checkpoint %d; audit a copy of its files by adding --dir with a new directory, or see: %s",
 			err, checkpoint.GetNumber(), c.Suggest("workspace diff"+all.flags(), id, numberOf(checkpoint)))
 	}
@@ -75,8 +75,8 @@ func filesToAudit(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 }
 
 func (a *auditedFiles) fill(ctx context.Context) error {
-	for _, s := range a.sites {
-		if !s.typed {
+	for _, s := range a.targets {
+		if !s.fromFlag {
 			continue
 		}
 		dir := a.files.Open(s.Directory)
@@ -91,9 +91,9 @@ func (a *auditedFiles) fill(ctx context.Context) error {
 	return nil
 }
 
-// unchanged refuses files that are not the checkpoint's. A command that has run may have added some of its own.
-func (a *auditedFiles) unchanged(ctx context.Context, ran bool) error {
-	for _, s := range a.sites {
+// requireUnchanged refuses files that are not the checkpoint's. A command that has run may have added some of its own.
+func (a *auditedFiles) requireUnchanged(ctx context.Context, ran bool) error {
+	for _, s := range a.targets {
 		differences, err := a.files.Open(s.Directory).Differences(ctx, s.snapshot)
 		if err != nil {
 			return err
@@ -108,8 +108,8 @@ func (a *auditedFiles) unchanged(ctx context.Context, ran bool) error {
 
 // workingDirectory returns where the command runs: in the first directory from --dir, or with "" here.
 func (a *auditedFiles) workingDirectory() string {
-	for _, s := range a.sites {
-		if s.typed {
+	for _, s := range a.targets {
+		if s.fromFlag {
 			return s.Directory
 		}
 	}
@@ -120,10 +120,10 @@ func (a *auditedFiles) workingDirectory() string {
 // a workspace, whose files it would test in place of those that were compared.
 func (a *auditedFiles) refuseAnotherCopy() error {
 	here, _ := os.Getwd() // a directory that is gone has no entry to find
-	if slices.ContainsFunc(a.sites, func(s *site) bool { return contains(here, s.Directory) || contains(s.Directory, here) }) {
+	if slices.ContainsFunc(a.targets, func(s *restoreTarget) bool { return contains(here, s.Directory) || contains(s.Directory, here) }) {
 		return nil
 	}
-	for _, s := range a.sites {
+	for _, s := range a.targets {
 		entries, _ := os.ReadDir(s.Directory) // it has just been compared
 		for _, entry := range entries {
 			if _, err := os.Lstat(entry.Name()); err == nil && !strings.HasPrefix(entry.Name(), ".") {

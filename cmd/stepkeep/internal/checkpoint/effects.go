@@ -50,8 +50,8 @@ func obstacleOf(cut *stepkeepv1.Cut) string {
 	return cut.GetMessage()
 }
 
-// refuseCut returns the obstacle that a dry run has found, after listing the effects if it is theirs.
-func refuseCut(c *cli.Env, cut *stepkeepv1.Cut) error {
+// refuseOnObstacle returns the obstacle that a dry run has found, after listing the effects if it is theirs.
+func refuseOnObstacle(c *cli.Env, cut *stepkeepv1.Cut) error {
 	switch cut.GetObstacle() {
 	case stepkeepv1.Obstacle_OBSTACLE_UNSPECIFIED:
 		return nil
@@ -63,8 +63,8 @@ func refuseCut(c *cli.Env, cut *stepkeepv1.Cut) error {
 	return errors.New(obstacleOf(cut))
 }
 
-// fillVerdict ends the report of a dry run.
-func fillVerdict(t *display.Table, cut *stepkeepv1.Cut) {
+// fillDryRunOutcome ends the report of a dry run.
+func fillDryRunOutcome(t *display.Table, cut *stepkeepv1.Cut) {
 	t.Break()
 	if obstacle := obstacleOf(cut); obstacle != "" {
 		t.Row("nothing was changed; without --dry-run it would be refused: " + obstacle)
@@ -78,8 +78,8 @@ func completeEffects(c *cli.Env) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		return c.Complete(cmd, prefix, func(ctx context.Context, r *remote.Sidecar, offer func(id, state string)) error {
 			terms := &stepkeepv1.RewindTerms{Checkpoint: cmdline.OptionalArg(args, 1), DryRun: true}
-			trial, err := r.Operator.RewindWorkflow(ctx, &stepkeepv1.RewindWorkflowRequest{WorkflowId: cmdline.OptionalArg(args, 0), Terms: terms})
-			for _, e := range trial.GetCut().GetEffects() {
+			preview, err := r.Operator.RewindWorkflow(ctx, &stepkeepv1.RewindWorkflowRequest{WorkflowId: cmdline.OptionalArg(args, 0), Terms: terms})
+			for _, e := range preview.GetCut().GetEffects() {
 				offer(e.GetStep().GetStepId(), display.Enum(e.GetStep().GetKind()))
 			}
 			return err

@@ -37,8 +37,8 @@ Repeating the command finishes a copy that was cut off.`,
 			reply, err := r.Operator.ForkWorkflow(ctx, request)
 			if remote.IsRefusal(err, stepkeepv1.Reason_REASON_WRONG_STATE) && !request.GetDryRun() {
 				request.DryRun = true
-				trial, _ := r.Operator.ForkWorkflow(ctx, request) // it only adds to the refusal
-				return cmp.Or(refuseCut(c, trial.GetCut()), err)
+				preview, _ := r.Operator.ForkWorkflow(ctx, request) // it only adds to the refusal
+				return cmp.Or(refuseOnObstacle(c, preview.GetCut()), err)
 			} else if err != nil {
 				return err
 			}
@@ -54,7 +54,7 @@ Repeating the command finishes a copy that was cut off.`,
 					t.Row(fmt.Sprintf("would fork workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
 					t.Row("  would leave out " + display.Cut(cut))
 					display.FillCut(t, cut)
-					fillVerdict(t, cut)
+					fillDryRunOutcome(t, cut)
 					return
 				}
 				t.Row(fmt.Sprintf("forked workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))

@@ -39,12 +39,12 @@ agent must not start afresh.`,
 				return err
 			}
 			warnOfLoad(c, id, reply)
-			sites, err := warnOfFiles(ctx, c, r, id, reply.GetCheckpoint())
+			targets, err := warnOfFiles(ctx, c, r, id, reply.GetCheckpoint())
 			if err != nil {
 				return err
 			}
 			if c.JSON {
-				return printLoaded(ctx, c, r, id, reply, sites.member())
+				return printLoaded(ctx, c, r, id, reply, targets.member())
 			}
 			c.Warn("loaded checkpoint %s", display.Checkpoint(reply.GetCheckpoint()))
 			for _, note := range reply.GetNotes() {

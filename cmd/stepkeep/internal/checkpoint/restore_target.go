@@ -32,8 +32,8 @@ func filesOf(r *remote.Sidecar, workflowID string) workdir.Workflow {
 	return workdir.Workflow{Blobs: blobsOf(r, workflowID), Operator: r.Operator}
 }
 
-// A site is the directory that a workspace's snapshot is compared with, or restored into.
-type site struct {
+// A restoreTarget is the directory that a workspace's snapshot is compared with, or restored into.
+type restoreTarget struct {
 	Environment string `json:"environment"`
 	Directory   string `json:"directory"`
 	// Elsewhere says that the directory is the recorded one, and is not on this machine.
@@ -44,8 +44,8 @@ type site struct {
 	Error string `json:"error,omitempty"`
 
 	snapshot *stepkeepv1.BlobRef
-	// typed says that the directory came from --dir, and not from the journal.
-	typed bool
+	// fromFlag says that the directory came from --dir, and not from the journal.
+	fromFlag bool
 }
 
 type fileChange struct {
@@ -56,7 +56,7 @@ type fileChange struct {
 	Command string `json:"command,omitempty"`
 }
 
-type sites []*site
+type restoreTargets []*restoreTarget
 
 func isWorkspace(s *stepkeepv1.Snapshot) bool { return len(s.GetDirectory()) > 0 }
 
@@ -67,15 +67,15 @@ func (f *dirFlag) add(cmd *cobra.Command) {
 	cmdline.PathsFlag(cmd, (*[]string)(f), "dir", "use `DIR` in place of the recorded directory; with several workspaces, NAME=DIR")
 }
 
-// locate returns a site for each of the snapshots that is of a workspace.
-func (f dirFlag) locate(snapshots []*stepkeepv1.Snapshot) (sites, error) {
-	all, names := sites{}, []string{}
+// resolveTargets returns a site for each of the snapshots that is of a workspace.
+func (f dirFlag) resolveTargets(snapshots []*stepkeepv1.Snapshot) (restoreTargets, error) {
+	all, names := restoreTargets{}, []string{}
 	for _, s := range snapshots {
 		if isWorkspace(s) {
 			dir := string(s.GetDirectory())
 			_, err := os.Stat(dir)
 			elsewhere := !filepath.IsAbs(dir) || errors.Is(err, fs.ErrNotExist)
-			all = append(all, &site{Environment: s.GetEnvironment(), Directory: dir, Elsewhere: elsewhere, Changes: []fileChange{}, snapshot: s.GetBlob()})
+			all = append(all, &restoreTarget{Environment: s.GetEnvironment(), Directory: dir, Elsewhere: elsewhere, Changes: []fileChange{}, snapshot: s.GetBlob()})
 			names = append(names, s.GetEnvironment())
 		}
 	}
@@ -94,14 +94,14 @@ func (f dirFlag) locate(snapshots []*stepkeepv1.Snapshot) (sites, error) {
 		abs, err := filepath.Abs(dir)
 		if err != nil {
 			return nil, err
-		} else if dir == "" || all[i].typed {
+		} else if dir == "" || all[i].fromFlag {
 			return nil, fmt.Errorf("give %q one directory with --dir", names[i])
 		}
-		all[i].Directory, all[i].Elsewhere, all[i].typed = abs, false, true
+		all[i].Directory, all[i].Elsewhere, all[i].fromFlag = abs, false, true
 	}
 	for i, s := range all {
 		for _, other := range all[:i] {
-			if s.Directory == other.Directory && (s.typed || other.typed) {
+			if s.Directory == other.Directory && (s.fromFlag || other.fromFlag) {
 				return nil, fmt.Errorf("%q and %q cannot share the directory %q", other.Environment, s.Environment, s.Directory)
 			}
 		}
@@ -110,7 +110,7 @@ func (f dirFlag) locate(snapshots []*stepkeepv1.Snapshot) (sites, error) {
 }
 
 // compare finds the changes that a restore would make to the sites on this machine.
-func (all sites) compare(ctx context.Context, files workdir.Workflow) error {
+func (all restoreTargets) compare(ctx context.Context, files workdir.Workflow) error {
 	for _, s := range all {
 		if s.Elsewhere {
 			continue
@@ -122,22 +122,24 @@ func (all sites) compare(ctx context.Context, files workdir.Workflow) error {
 	return nil
 }
 
-func (s *site) compare(ctx context.Context, dir *workspace.Dir) error {
+func (s *restoreTarget) compare(ctx context.Context, dir *workspace.Dir) error {
 	changes, err := dir.Plan(ctx, s.snapshot)
 	s.add(changes...)
 	return err
 }
 
-func (s *site) add(changes ...workspace.Change) {
+func (s *restoreTarget) add(changes ...workspace.Change) {
 	for _, change := range changes {
 		s.Changes = append(s.Changes, fileChange{change.Path, change.Kind.String(), change.Reason, change.Command})
 	}
 }
 
-func (all sites) member() display.Member { return display.Member{Name: "workspaces", Value: all} }
+func (all restoreTargets) member() display.Member {
+	return display.Member{Name: "workspaces", Value: all}
+}
 
-// tally gives "2 to create, 1 to remove", with the wording of each kind, or "" if nothing changes.
-func (s *site) tally(create, modify, remove string) string {
+// countChanges gives "2 to create, 1 to remove", with the wording of each kind, or "" if nothing changes.
+func (s *restoreTarget) countChanges(create, modify, remove string) string {
 	counts := map[string]int{}
 	for _, change := range s.Changes {
 		counts[change.Kind]++
@@ -151,29 +153,29 @@ func (s *site) tally(create, modify, remove string) string {
 	return strings.Join(parts, ", ")
 }
 
-func (s *site) absence() string {
+func (s *restoreTarget) describeAbsence() string {
 	return fmt.Sprintf("the directory %q of %q is not on this machine", s.Directory, s.Environment)
 }
 
-// present refuses a recorded directory that is not on this machine.
-func (all sites) present() error {
+// requireLocal refuses a recorded directory that is not on this machine.
+func (all restoreTargets) requireLocal() error {
 	for _, s := range all {
 		if s.Elsewhere {
-			return fmt.Errorf("%s; run this where it is, or name a directory here, which need not exist, with --dir", s.absence())
+			return fmt.Errorf("%s; run this where it is, or name a directory here, which need not exist, with --dir", s.describeAbsence())
 		}
 	}
 	return nil
 }
 
 // fillPlans lists what a restore would do to each site.
-func (all sites) fillPlans(t *display.Table) {
+func (all restoreTargets) fillPlans(t *display.Table) {
 	for _, s := range all {
 		t.Break()
 		if s.Elsewhere {
-			t.Row(s.absence() + ", so its files cannot be compared; name a copy with --dir")
+			t.Row(s.describeAbsence() + ", so its files cannot be compared; name a copy with --dir")
 			continue
 		}
-		t.Row(fmt.Sprintf("files in %s: %s", s.Directory, cmp.Or(s.tally("to create", "to modify", "to remove"), "none to change")))
+		t.Row(fmt.Sprintf("files in %s: %s", s.Directory, cmp.Or(s.countChanges("to create", "to modify", "to remove"), "none to change")))
 		for _, change := range s.Changes {
 			if change.Reason == "" {
 				t.Row("  "+change.Kind, change.Path)
@@ -186,7 +188,7 @@ func (all sites) fillPlans(t *display.Table) {
 }
 
 // fillCommands says how to take back each HEAD that has moved.
-func (s *site) fillCommands(t *display.Table) {
+func (s *restoreTarget) fillCommands(t *display.Table) {
 	for _, change := range s.Changes {
 		if change.Command != "" {
 			t.Row("  to take HEAD back too: " + change.Command)

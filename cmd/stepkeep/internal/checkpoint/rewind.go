@@ -41,37 +41,37 @@ refused until it is told to keep or redo each.`,
 			// A dry run finds whatever would stop the rewind or the restore before either begins.
 			terms.Checkpoint, terms.DryRun = args[1], true
 			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: id, Terms: terms}
-			trial, err := r.Operator.RewindWorkflow(ctx, request)
+			preview, err := r.Operator.RewindWorkflow(ctx, request)
 			if err != nil {
 				return err
 			}
-			checkpoint := trial.GetCut().GetCheckpoint()
-			sites, err := dirs.locate(checkpoint.GetSnapshots())
+			checkpoint := preview.GetCut().GetCheckpoint()
+			targets, err := dirs.resolveTargets(checkpoint.GetSnapshots())
 			if err != nil {
 				return err
 			}
-			if left := trial.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
+			if left := preview.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
 				c.Warn("checkpoint %d has no snapshot of %q, which does not go back with it; for those that have one, see: %s",
 					checkpoint.GetNumber(), left, c.Suggest("checkpoint list", id))
 			}
 			if dryRun {
-				return printRewindTrial(ctx, c, r, trial, sites)
+				return printRewindPreview(ctx, c, r, preview, targets)
 			}
-			err = refuseCut(c, trial.GetCut())
+			err = refuseOnObstacle(c, preview.GetCut())
 			if err == nil && restore {
-				err = checkSites(ctx, c, r, trial.GetWorkflow(), sites)
+				err = checkTargets(ctx, c, r, preview.GetWorkflow(), targets)
 			}
 			if err != nil {
 				return err
 			}
 			terms.Checkpoint, terms.DryRun, terms.RequestId = numberOf(checkpoint), false, rand.Text()
-			request.Seen = remote.SeenAs(trial.GetWorkflow())
+			request.Seen = remote.SeenAs(preview.GetWorkflow())
 			reply, err := r.Operator.RewindWorkflow(ctx, request)
 			if err != nil {
 				return err
 			}
 			if restore && reply.GetRestore() != nil {
-				reply.Restore, err = restoreFiles(ctx, c, r, id, reply.GetRestore(), sites)
+				reply.Restore, err = restoreFiles(ctx, c, r, id, reply.GetRestore(), targets)
 				if err != nil {
 					return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
 				}
@@ -79,12 +79,12 @@ refused until it is told to keep or redo each.`,
 			return c.Print(reply, func(t *display.Table) {
 				t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
 				t.Row("  set aside " + display.Cut(reply.GetCut()))
-				if restore && len(sites) == 0 {
+				if restore && len(targets) == 0 {
 					t.Row("  the checkpoint has no workspace, so no file was changed")
 				}
-				fillRestore(c, t, id, reply.GetRestore(), sites)
+				fillRestore(c, t, id, reply.GetRestore(), targets)
 				c.FillChange(ctx, r, t, reply.GetWorkflow())
-			}, sites.member())
+			}, targets.member())
 		}),
 	}
 	cmd.Flags().Var((*cmdline.TextFlag)(&terms.Note), "note", "`TEXT` that says what went wrong, for the next try to read")
@@ -95,12 +95,12 @@ refused until it is told to keep or redo each.`,
 	return cmd
 }
 
-func printRewindTrial(ctx context.Context, c *cli.Env, r *remote.Sidecar, trial *stepkeepv1.RewindWorkflowResponse, sites sites) error {
-	id, cut := trial.GetWorkflow().GetWorkflowId(), trial.GetCut()
-	if err := sites.compare(ctx, filesOf(r, id)); err != nil {
+func printRewindPreview(ctx context.Context, c *cli.Env, r *remote.Sidecar, preview *stepkeepv1.RewindWorkflowResponse, targets restoreTargets) error {
+	id, cut := preview.GetWorkflow().GetWorkflowId(), preview.GetCut()
+	if err := targets.compare(ctx, filesOf(r, id)); err != nil {
 		return err
 	}
-	return c.Print(trial, func(t *display.Table) {
+	return c.Print(preview, func(t *display.Table) {
 		t.Row(fmt.Sprintf("would rewind workflow %q to checkpoint %s", id, display.Checkpoint(cut.GetCheckpoint())))
 		t.Row("  would set aside " + display.Cut(cut))
 		if n := cut.GetSignalCount(); n > 0 {
@@ -112,7 +112,7 @@ func printRewindTrial(ctx context.Context, c *cli.Env, r *remote.Sidecar, trial 
 			}
 		}
 		display.FillCut(t, cut)
-		sites.fillPlans(t)
-		fillVerdict(t, cut)
-	}, sites.member())
+		targets.fillPlans(t)
+		fillDryRunOutcome(t, cut)
+	}, targets.member())
 }

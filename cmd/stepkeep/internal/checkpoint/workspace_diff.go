@@ -37,20 +37,20 @@ newest checkpoint that has a workspace. Nothing is written.`,
 				}
 				return fmt.Errorf("in workflow %q, %s workspace; see: %s", id, which, c.Suggest("checkpoint list", id))
 			}
-			sites, err := dirs.locate(checkpoint.GetSnapshots())
+			targets, err := dirs.resolveTargets(checkpoint.GetSnapshots())
 			if err != nil {
 				return err
 			}
-			if err := sites.present(); err != nil {
+			if err := targets.requireLocal(); err != nil {
 				return err
 			}
-			if err := sites.compare(ctx, filesOf(r, id)); err != nil {
+			if err := targets.compare(ctx, filesOf(r, id)); err != nil {
 				return err
 			}
 			return c.Print(nil, func(t *display.Table) {
 				t.Row("to go back to checkpoint " + display.Checkpoint(checkpoint))
-				sites.fillPlans(t)
-			}, display.Member{Name: "checkpoint", Value: checkpoint}, sites.member())
+				targets.fillPlans(t)
+			}, display.Member{Name: "checkpoint", Value: checkpoint}, targets.member())
 		}),
 	}
 	dirs.add(cmd)

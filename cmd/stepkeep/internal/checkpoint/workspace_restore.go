@@ -39,29 +39,29 @@ off, run it again.`,
 			if pending == nil {
 				return fmt.Errorf("workflow %q has no restore pending; to take its files back to a checkpoint: %s", id, c.Suggest("rewind --restore", id, "CHECKPOINT"))
 			}
-			sites, err := dirs.locate(pending.GetPending())
+			targets, err := dirs.resolveTargets(pending.GetPending())
 			if err != nil {
 				return err
-			} else if len(sites) == 0 {
+			} else if len(targets) == 0 {
 				return fmt.Errorf("environment %q of workflow %q is not a directory, so only its agent can restore it; run that", pending.GetPending()[0].GetEnvironment(), id)
 			}
-			if err := checkSites(ctx, c, r, w, sites); err != nil {
+			if err := checkTargets(ctx, c, r, w, targets); err != nil {
 				return err
 			}
-			return printRestore(ctx, c, r, id, pending, sites)
+			return printRestore(ctx, c, r, id, pending, targets)
 		}),
 	}
 	dirs.add(cmd)
 	return cmd
 }
 
-// checkSites refuses a restore that would race an agent or miss its files. It is
+// checkTargets refuses a restore that would race an agent or miss its files. It is
 // recorded as done, so the agent would take the wrong files for the right ones.
-func checkSites(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkeepv1.Workflow, sites sites) error {
+func checkTargets(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkeepv1.Workflow, targets restoreTargets) error {
 	id := w.GetWorkflowId()
-	if w.GetOwner() != "" && len(sites) > 0 {
+	if w.GetOwner() != "" && len(targets) > 0 {
 		return fmt.Errorf("workflow %q is being executed, and its agent restores its own files; to do that from here, first: %s", id, c.Suggest("pause", id))
-	} else if err := sites.present(); err != nil || w.GetForkedFrom() == "" {
+	} else if err := targets.requireLocal(); err != nil || w.GetForkedFrom() == "" {
 		return err
 	}
 	// A fork's checkpoints name the original's directories.
@@ -69,35 +69,35 @@ func checkSites(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkeepv
 	if err != nil && !remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
 		return err
 	}
-	for _, s := range sites {
-		if !s.typed && slices.ContainsFunc(original.GetSnapshots(), func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }) {
+	for _, s := range targets {
+		if !s.fromFlag && slices.ContainsFunc(original.GetSnapshots(), func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }) {
 			return fmt.Errorf("workflow %q is a fork, and %q is the directory of its original, %q; say where its files go with --dir", id, s.Directory, w.GetForkedFrom())
 		}
 	}
 	return nil
 }
 
-func printRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, pending *stepkeepv1.Restore, sites sites) error {
-	restore, err := restoreFiles(ctx, c, r, id, pending, sites)
+func printRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, pending *stepkeepv1.Restore, targets restoreTargets) error {
+	restore, err := restoreFiles(ctx, c, r, id, pending, targets)
 	if err != nil {
 		return err
 	}
 	return c.Print(&stepkeepv1.RecordRestoreResponse{Restore: restore}, func(t *display.Table) {
 		t.Row(fmt.Sprintf("workflow %q, %s", id, display.Restore(restore)))
-		fillRestore(c, t, id, restore, sites)
-	}, sites.member())
+		fillRestore(c, t, id, restore, targets)
+	}, targets.member())
 }
 
 // restoreFiles carries out the part of a restore that is at these sites, and returns it as it then stands.
-func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, restore *stepkeepv1.Restore, sites sites) (*stepkeepv1.Restore, error) {
+func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, restore *stepkeepv1.Restore, targets restoreTargets) (*stepkeepv1.Restore, error) {
 	record := func(request *stepkeepv1.RecordRestoreRequest) error {
 		request.WorkflowId, request.Restore = id, restore.GetNumber()
 		reply, err := r.Agent.RecordRestore(ctx, request)
 		restore = reply.GetRestore()
 		return r.Explain(err)
 	}
-	for _, s := range sites {
-		if !s.typed {
+	for _, s := range targets {
+		if !s.fromFlag {
 			c.Warn("writing to %s, the directory on record", s.Directory)
 		}
 		dir := filesOf(r, id).Open(s.Directory, workspace.Continuing(restore))
@@ -106,7 +106,7 @@ func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.Suggest("workspace restore"+sites.flags(), id))
+			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.Suggest("workspace restore"+targets.flags(), id))
 		}
 		s.Restored = true
 	}
@@ -126,9 +126,9 @@ func restoreAndRecord(ctx context.Context, dir *workspace.Dir, target *stepkeepv
 }
 
 // flags gives the --dir flags of the sites that are still to be restored.
-func (all sites) flags() (flags string) {
+func (all restoreTargets) flags() (flags string) {
 	for _, s := range all {
-		if s.typed && !s.Restored {
+		if s.fromFlag && !s.Restored {
 			flags += " --dir " + shell.Quote(s.Environment+"="+s.Directory)
 		}
 	}
@@ -136,13 +136,13 @@ func (all sites) flags() (flags string) {
 }
 
 // fillRestore says which files have gone back, and when the others will.
-func fillRestore(c *cli.Env, t *display.Table, id string, restore *stepkeepv1.Restore, sites sites) {
-	for _, s := range sites {
+func fillRestore(c *cli.Env, t *display.Table, id string, restore *stepkeepv1.Restore, targets restoreTargets) {
+	for _, s := range targets {
 		if !s.Restored {
 			t.Row(fmt.Sprintf("  the files in %s are unchanged: they go back when its agent next reaches the checkpoint, or now with: %s", s.Directory, c.Suggest("workspace restore", id)))
 			continue
 		}
-		t.Row(fmt.Sprintf("  restored %s: %s", s.Directory, cmp.Or(s.tally("created", "modified", "removed"), "no file had to change")))
+		t.Row(fmt.Sprintf("  restored %s: %s", s.Directory, cmp.Or(s.countChanges("created", "modified", "removed"), "no file had to change")))
 		for _, change := range s.Changes {
 			if change.Kind == workspace.Leave.String() {
 				t.Row(fmt.Sprintf("    left alone: %s (%s)", change.Path, change.Reason))

@@ -25,8 +25,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
-// A dirJob is what an SDK in another language asks to have done to a directory.
-type dirJob struct {
+// A sdkRequest is what an SDK in another language asks to have done to a directory.
+type sdkRequest struct {
 	Operation   string    `json:"operation"`
 	WorkflowID  string    `json:"workflow_id"`
 	Lease       string    `json:"lease"`
@@ -56,7 +56,7 @@ its standard input is closed. docs/internals/writing-an-sdk.md has the format.`,
 		Args:    cmdline.ArgsOfUse,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			return c.WithRemote(func(ctx context.Context, r *remote.Sidecar, _ []string) error {
-				reply, err := serveDirJob(ctx, r, bufio.NewReader(cmd.InOrStdin()))
+				reply, err := serveSDKRequest(ctx, r, bufio.NewReader(cmd.InOrStdin()))
 				if err != nil {
 					failure := map[string]string{"message": err.Error(), "reason": ""}
 					if refused, ok := errors.AsType[*refusal.Error](err); ok {
@@ -70,8 +70,8 @@ its standard input is closed. docs/internals/writing-an-sdk.md has the format.`,
 	}
 }
 
-func serveDirJob(ctx context.Context, r *remote.Sidecar, in *bufio.Reader) (map[string]any, error) {
-	job := &dirJob{r: r}
+func serveSDKRequest(ctx context.Context, r *remote.Sidecar, in *bufio.Reader) (map[string]any, error) {
+	job := &sdkRequest{r: r}
 	line, _ := in.ReadBytes('\n') // what is cut short does not parse
 	if err := json.Unmarshal(line, job); err != nil {
 		return nil, fmt.Errorf("the request is not one line of JSON: %w", err)
@@ -92,7 +92,7 @@ func serveDirJob(ctx context.Context, r *remote.Sidecar, in *bufio.Reader) (map[
 	return reply, err
 }
 
-func (job *dirJob) do(ctx context.Context) (map[string]any, error) {
+func (job *sdkRequest) do(ctx context.Context) (map[string]any, error) {
 	var snapshot *stepkeepv1.BlobRef
 	if job.Snapshot != nil {
 		snapshot = &stepkeepv1.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}
@@ -122,7 +122,7 @@ func (job *dirJob) do(ctx context.Context) (map[string]any, error) {
 	return nil, fmt.Errorf("the operation %q is none of snapshot, missing, compare and restore", job.Operation)
 }
 
-func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {
+func (job *sdkRequest) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {
 	begun, err := job.files().Restore(ctx, job.Restore)
 	if err != nil {
 		return err
@@ -133,27 +133,27 @@ func (job *dirJob) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, le
 	target := &stepkeepv1.Snapshot{Environment: job.Environment, Blob: snapshot, Directory: []byte(job.Directory)}
 	return restoreAndRecord(ctx, dir, target, func(request *stepkeepv1.RecordRestoreRequest) error {
 		request.Lease, request.Restore = job.Lease, job.Restore
-		return insist(ctx, func(ctx context.Context) error {
+		return retryUnavailable(ctx, func(ctx context.Context) error {
 			_, err := job.agent().RecordRestore(ctx, request)
 			return err
 		})
 	})
 }
 
-func (job *dirJob) agent() stepkeepv1.AgentServiceClient {
+func (job *sdkRequest) agent() stepkeepv1.AgentServiceClient {
 	return stepkeepv1.NewAgentServiceClient(job.r.Blocking)
 }
 
-func (job *dirJob) files() workdir.Workflow {
+func (job *sdkRequest) files() workdir.Workflow {
 	return workdir.Workflow{
-		Blobs:    blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: insist},
+		Blobs:    blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: retryUnavailable},
 		Operator: stepkeepv1.NewOperatorServiceClient(job.r.Blocking),
 	}
 }
 
-// insist calls try until the sidecar answers it, and returns a refusal as itself. Unlike
+// retryUnavailable calls try until the sidecar answers it, and returns a refusal as itself. Unlike
 // the SDK it does not wait out a full disk: the SDK that runs it parks the workflow.
-func insist(ctx context.Context, try func(context.Context) error) error {
+func retryUnavailable(ctx context.Context, try func(context.Context) error) error {
 	for {
 		err := try(ctx)
 		if status.Code(err) != codes.Unavailable || ctx.Err() != nil {

@@ -16,12 +16,12 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
-func sendDirJob(t *testing.T, c *client.Client, job dirJob) (map[string]any, error) {
+func sendSDKRequest(t *testing.T, c *client.Client, job sdkRequest) (map[string]any, error) {
 	t.Helper()
 	in, open := io.Pipe()
 	defer open.Close()
 	go func() { _ = json.NewEncoder(open).Encode(job) }()
-	return serveDirJob(t.Context(), &remote.Sidecar{Blocking: c.Conn()}, bufio.NewReader(in))
+	return serveSDKRequest(t.Context(), &remote.Sidecar{Blocking: c.Conn()}, bufio.NewReader(in))
 }
 
 func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
@@ -38,9 +38,9 @@ func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
 		check(err)
 		return opened.GetLease()
 	}
-	job := dirJob{Operation: "snapshot", WorkflowID: "w", Lease: open(), Environment: "workspace", Directory: dir, Restore: 1}
+	job := sdkRequest{Operation: "snapshot", WorkflowID: "w", Lease: open(), Environment: "workspace", Directory: dir, Restore: 1}
 	check(os.WriteFile(file, []byte("good"), 0o600))
-	reply, err := sendDirJob(t, s.Client(), job)
+	reply, err := sendSDKRequest(t, s.Client(), job)
 	check(err)
 	job.Snapshot = new(reply["snapshot"].(blobName))
 	saved := &pb.Snapshot{Environment: job.Environment, Directory: []byte(dir), Blob: &pb.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}}
@@ -49,19 +49,19 @@ func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
 
 	check(os.Remove(file))
 	job.Operation = "missing"
-	if reply, err := sendDirJob(t, s.Client(), job); err != nil || reply["missing"] != true {
+	if reply, err := sendSDKRequest(t, s.Client(), job); err != nil || reply["missing"] != true {
 		t.Fatalf("an emptied directory gave %v, %v", reply, err)
 	}
 	_, err = agent.Rewind(ctx, &pb.RewindRequest{Lease: job.Lease, Terms: &pb.RewindTerms{Checkpoint: "1"}})
 	check(err)
 	job.Operation = "restore"
-	if _, err := sendDirJob(t, s.Client(), job); err == nil || !strings.Contains(err.Error(), "was rewound") {
+	if _, err := sendSDKRequest(t, s.Client(), job); err == nil || !strings.Contains(err.Error(), "was rewound") {
 		t.Fatalf("a fenced lease gave %v", err)
 	} else if _, err := os.Stat(file); err == nil {
 		t.Fatal("a fenced lease changed the directory")
 	}
 	job.Lease = open()
-	_, err = sendDirJob(t, s.Client(), job)
+	_, err = sendSDKRequest(t, s.Client(), job)
 	check(err)
 	if got, _ := os.ReadFile(file); string(got) != "good" {
 		t.Errorf("the file holds %q", got)
@@ -76,8 +76,8 @@ func TestAJobForAnSDKStopsWhenItsAgentIsGone(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	line, _ := json.Marshal(dirJob{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
-	_, err = serveDirJob(context.Background(), &remote.Sidecar{Blocking: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
+	line, _ := json.Marshal(sdkRequest{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
+	_, err = serveSDKRequest(context.Background(), &remote.Sidecar{Blocking: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
 	if err == nil || !strings.Contains(err.Error(), "standard input was closed") {
 		t.Errorf("got %v", err)
 	}

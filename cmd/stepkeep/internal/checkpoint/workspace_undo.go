@@ -44,28 +44,28 @@ on with its files as they are.`,
 				return fmt.Errorf("restore %d of workflow %q saved no such state, so there is nothing to undo; a restore saves one when it changes a file; see them in: %s",
 					request.GetRestore(), id, c.Suggest("history", id))
 			}
-			sites, err := dirs.locate(saved)
+			targets, err := dirs.resolveTargets(saved)
 			if err != nil {
 				return err
 			} else if dryRun {
-				if err := sites.compare(ctx, filesOf(r, id)); err != nil {
+				if err := targets.compare(ctx, filesOf(r, id)); err != nil {
 					return err
 				}
 				return c.Print(earlier, func(t *display.Table) {
 					t.Row(fmt.Sprintf("would undo restore %d of workflow %q", request.GetRestore(), id))
-					sites.fillPlans(t)
-					fillVerdict(t, nil)
-				}, sites.member())
+					targets.fillPlans(t)
+					fillDryRunOutcome(t, nil)
+				}, targets.member())
 			}
 			// An open undo holds the workflow up, so it must be one that can be carried out.
-			if err := sites.present(); err != nil {
+			if err := targets.requireLocal(); err != nil {
 				return err
 			}
 			reply, err := r.Operator.UndoRestore(ctx, request)
 			if err != nil {
 				return err
 			}
-			return printRestore(ctx, c, r, id, reply.GetRestore(), sites)
+			return printRestore(ctx, c, r, id, reply.GetRestore(), targets)
 		}),
 	}
 	cmdline.NumberFlag(cmd, "restore", 1, "undo restore number `N` (default the newest)", func(n uint32) { request.Restore = n })
@@ -81,8 +81,8 @@ func giveUpRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *
 	if dryRun {
 		return c.Print(earlier, func(t *display.Table) {
 			t.Row("would give up " + what)
-			fillVerdict(t, nil)
-		}, sites{}.member())
+			fillDryRunOutcome(t, nil)
+		}, restoreTargets{}.member())
 	}
 	reply, err := r.Operator.UndoRestore(ctx, request)
 	if err != nil {
@@ -91,7 +91,7 @@ func giveUpRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *
 	return c.Print(reply, func(t *display.Table) {
 		t.Row("gave up " + what)
 		t.Row("  the workflow stays rewound, and goes on with its files as they are")
-	}, sites{}.member())
+	}, restoreTargets{}.member())
 }
 
 // savedStates returns the nth state that a restore saved of each directory.

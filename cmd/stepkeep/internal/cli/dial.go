@@ -30,7 +30,7 @@ func (c *Env) WithRemote(body func(ctx context.Context, r *remote.Sidecar, args 
 func (c *Env) Dial(addr string) (*remote.Sidecar, error) {
 	r, err := remote.Dial(addr, remote.Options{
 		Timeout:       c.Timeout,
-		Logger:        slog.New(notices{slog.DiscardHandler, c}),
+		Logger:        slog.New(warningHandler{slog.DiscardHandler, c}),
 		HealthCommand: c.Suggest("health"),
 	})
 	if err != nil {
@@ -39,15 +39,15 @@ func (c *Env) Dial(addr string) (*remote.Sidecar, error) {
 	return r, nil
 }
 
-// notices shows what the SDK waits for, as a line of the command's own.
-type notices struct {
+// warningHandler shows what the SDK waits for, as a line of the command's own.
+type warningHandler struct {
 	slog.Handler
 	*Env
 }
 
-func (n notices) Enabled(context.Context, slog.Level) bool { return true }
+func (n warningHandler) Enabled(context.Context, slog.Level) bool { return true }
 
-func (n notices) Handle(_ context.Context, r slog.Record) error {
+func (n warningHandler) Handle(_ context.Context, r slog.Record) error {
 	attrs := map[string]any{}
 	for attr := range r.Attrs {
 		attrs[attr.Key] = attr.Value

@@ -85,11 +85,11 @@ func statusOf(err error) int {
 	return http.StatusBadRequest
 }
 
-// wire is a message as the page reads it. A value's JSON stays a string in it, and so
+// protoJSON is a message as the page reads it. A value's JSON stays a string in it, and so
 // does a 64-bit number, so that the browser rounds nothing.
-type wire struct{ proto.Message }
+type protoJSON struct{ proto.Message }
 
-func (w wire) MarshalJSON() ([]byte, error) {
+func (w protoJSON) MarshalJSON() ([]byte, error) {
 	return protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(w.Message)
 }
 
@@ -111,20 +111,20 @@ func decoded[M any, Request message[M]](body func(context.Context, Request) (any
 func unary[M any, Request message[M], Reply proto.Message](rpc func(context.Context, Request, ...grpc.CallOption) (Reply, error)) call {
 	return decoded(func(ctx context.Context, request Request) (any, error) {
 		reply, err := rpc(ctx, request)
-		return wire{reply}, err
+		return protoJSON{reply}, err
 	})
 }
 
 // getApproval adds the diff of a write to memory, as the command line shows it.
 func (c Config) getApproval(ctx context.Context, request *pb.GetApprovalRequest) (any, error) {
 	reply, err := c.Operator.GetApproval(ctx, request)
-	return map[string]any{"reply": wire{reply}, "diff": display.MemoryDiff(reply.GetApproval(), []byte(reply.GetAction().GetJson()))}, err
+	return map[string]any{"reply": protoJSON{reply}, "diff": display.MemoryDiff(reply.GetApproval(), []byte(reply.GetAction().GetJson()))}, err
 }
 
 func (c Config) decideApproval(ctx context.Context, request *pb.DecideApprovalRequest) (any, error) {
 	request.DecidedBy = c.User
 	reply, err := c.Operator.DecideApproval(ctx, request)
-	return wire{reply}, err
+	return protoJSON{reply}, err
 }
 
 func (c Config) readBlob(ctx context.Context, request *pb.ReadBlobRequest) (any, error) {
@@ -146,14 +146,14 @@ func (c Config) window(ctx context.Context, request *pb.WatchWorkflowRequest) (a
 	}
 	entries := []map[string]any{}
 	for {
-		news, err := stream.Recv()
+		update, err := stream.Recv()
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range news.GetEvents()[:min(len(news.GetEvents()), windowSize-len(entries))] {
-			entries = append(entries, map[string]any{"event": wire{e}, "text": display.Describe(e)})
+		for _, e := range update.GetEvents()[:min(len(update.GetEvents()), windowSize-len(entries))] {
+			entries = append(entries, map[string]any{"event": protoJSON{e}, "text": display.Describe(e)})
 		}
-		if len(entries) == windowSize || request.GetFromSequence()+uint64(len(entries)) > news.GetWorkflow().GetSequence() {
+		if len(entries) == windowSize || request.GetFromSequence()+uint64(len(entries)) > update.GetWorkflow().GetSequence() {
 			return entries, nil
 		}
 	}

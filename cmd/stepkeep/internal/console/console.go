@@ -57,7 +57,7 @@ func New(config Config) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(web))
 	for name, c := range config.calls() {
-		mux.Handle("POST /api/"+name, config.admit(c))
+		mux.Handle("POST /api/"+name, config.authorize(c))
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for name, value := range headers {
@@ -78,7 +78,7 @@ func IsLoopback(hostPort string) bool {
 	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
 }
 
-func (c Config) admit(next call) http.HandlerFunc {
+func (c Config) authorize(next call) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		switch {
 		case r.Header.Get("Origin") != "http://"+r.Host:

@@ -16,7 +16,7 @@ const listedEvidence = 30
 
 // Checkpoint gives a checkpoint's number, and what else tells it from others.
 func Checkpoint(c *stepkeepv1.Checkpoint) string {
-	return checkpointName(c.GetNumber(), c.GetName()) + aside(named("after step", quoted(c.GetLastCompletedStep())), named("version", c.GetVersion()))
+	return checkpointName(c.GetNumber(), c.GetName()) + inParens(labeled("after step", quoted(c.GetLastCompletedStep())), labeled("version", c.GetVersion()))
 }
 
 // checkpointName leaves out the name that a checkpoint has by default.
@@ -33,7 +33,7 @@ func Trust(c *stepkeepv1.Checkpoint) string {
 }
 
 // SetAside marks the state of something that a rewind has set aside.
-func SetAside(state string, is bool) string { return state + aside(when(is, "set aside")) }
+func SetAside(state string, is bool) string { return state + inParens(when(is, "set aside")) }
 
 // InDoubt says whether a checkpoint is rejected, stale or set aside.
 func InDoubt(c *stepkeepv1.Checkpoint) bool {
@@ -52,7 +52,7 @@ func FillCheckpoints(t *Table, checkpoints []*stepkeepv1.Checkpoint) {
 			evidence = append(evidence, key+"="+Abbreviate(c.GetEvidence()[key], listedEvidence))
 		}
 		t.Row(nonzero(c.GetNumber()), c.GetName(), Enum(c.GetType()), Trust(c), when(c.GetRequired(), "yes"), Time(c.GetCreateTime()), c.GetLastCompletedStep(), c.GetVersion(),
-			join(", ", environments...), nonzero(c.GetRewinds()), join("; ", join(", ", evidence...), named("needs", strings.Join(c.GetMissingEvidence(), ", "))))
+			join(", ", environments...), nonzero(c.GetRewinds()), join("; ", join(", ", evidence...), labeled("needs", strings.Join(c.GetMissingEvidence(), ", "))))
 	}
 	t.DropIfEmpty("TYPE", "REQUIRED", "AFTER STEP", "VERSION", "SNAPSHOTS", "REWINDS", "EVIDENCE")
 }
@@ -122,12 +122,12 @@ func Saved(l *stepkeepv1.GetLedgerResponse) string {
 
 // Restore gives a restore's number and where it goes.
 func Restore(r *stepkeepv1.Restore) string {
-	return fmt.Sprint("restore ", r.GetNumber()) + aside(named("to checkpoint", nonzero(r.GetCheckpoint())), named("undoes restore", nonzero(r.GetUndoes())))
+	return fmt.Sprint("restore ", r.GetNumber()) + inParens(labeled("to checkpoint", nonzero(r.GetCheckpoint())), labeled("undoes restore", nonzero(r.GetUndoes())))
 }
 
 // Cut counts the steps and the effects after a checkpoint.
 func Cut(cut *stepkeepv1.Cut) string {
-	return Count(cut.GetStepCount(), "step") + aside(when(cut.GetEffectCount() > 0, Count(cut.GetEffectCount(), "effect")))
+	return Count(cut.GetStepCount(), "step") + inParens(when(cut.GetEffectCount() > 0, Count(cut.GetEffectCount(), "effect")))
 }
 
 // FillCut lists the steps and the effects after a checkpoint.
@@ -170,37 +170,37 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_CheckpointSaved:
 		c := kind.CheckpointSaved
-		return "checkpoint " + checkpointName(c.GetCheckpoint(), c.GetName()) + " saved" + aside(payload("state", e), named("after step", quoted(c.GetLastCompletedStep())),
-			when(c.GetTurn() != nil, fmt.Sprintf("turn %d of %s", c.GetTurn().GetNumber(), quoted(c.GetTurn().GetLoopId()))), named("version", c.GetVersion()))
+		return "checkpoint " + checkpointName(c.GetCheckpoint(), c.GetName()) + " saved" + inParens(payload("state", e), labeled("after step", quoted(c.GetLastCompletedStep())),
+			when(c.GetTurn() != nil, fmt.Sprintf("turn %d of %s", c.GetTurn().GetNumber(), quoted(c.GetTurn().GetLoopId()))), labeled("version", c.GetVersion()))
 	case *stepkeepv1.Change_SnapshotTaken:
 		c := kind.SnapshotTaken
-		return join(" ", "environment", quoted(c.GetEnvironment()), "saved", named("with checkpoint", nonzero(c.GetCheckpoint())),
-			named("before restore", nonzero(c.GetRestore()))) + aside(string(c.GetDirectory()))
+		return join(" ", "environment", quoted(c.GetEnvironment()), "saved", labeled("with checkpoint", nonzero(c.GetCheckpoint())),
+			labeled("before restore", nonzero(c.GetRestore()))) + inParens(string(c.GetDirectory()))
 	case *stepkeepv1.Change_EvidenceGiven:
 		c := kind.EvidenceGiven
-		return fmt.Sprintf("checkpoint %d was given evidence", c.GetCheckpoint()) + aside(few(c.GetKeys()))
+		return fmt.Sprintf("checkpoint %d was given evidence", c.GetCheckpoint()) + inParens(abbreviateList(c.GetKeys()))
 	case *stepkeepv1.Change_CheckpointAudited:
 		c := kind.CheckpointAudited
-		return join(" ", fmt.Sprint("checkpoint ", c.GetCheckpoint()), cmp.Or(when(c.GetPassed(), "verified"), "rejected"), named("by", c.GetAuditedBy())) +
-			aside(named("in step", quoted(c.GetStepId())), named("evidence", few(c.GetKeys())))
+		return join(" ", fmt.Sprint("checkpoint ", c.GetCheckpoint()), cmp.Or(when(c.GetPassed(), "verified"), "rejected"), labeled("by", c.GetAuditedBy())) +
+			inParens(labeled("in step", quoted(c.GetStepId())), labeled("evidence", abbreviateList(c.GetKeys())))
 	case *stepkeepv1.Change_PlanDeclared:
 		c := kind.PlanDeclared
-		return join(": ", "plan declared"+aside(Count(len(c.GetCheckpoints()), "checkpoint")), c.GetObjective())
+		return join(": ", "plan declared"+inParens(Count(len(c.GetCheckpoints()), "checkpoint")), c.GetObjective())
 	case *stepkeepv1.Change_StepsSetAside:
 		c := kind.StepsSetAside
-		return "set aside " + join(" and ", named(Count(len(c.GetStepIds()), "step")+":", few(c.GetStepIds())), named(Count(len(c.GetApprovalIds()), "approval")+":", few(c.GetApprovalIds())))
+		return "set aside " + join(" and ", labeled(Count(len(c.GetStepIds()), "step")+":", abbreviateList(c.GetStepIds())), labeled(Count(len(c.GetApprovalIds()), "approval")+":", abbreviateList(c.GetApprovalIds())))
 	case *stepkeepv1.Change_EffectKept:
 		c := kind.EffectKept
-		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + aside(named("child", quoted(c.GetChildWorkflowId())))
+		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + inParens(labeled("child", quoted(c.GetChildWorkflowId())))
 	case *stepkeepv1.Change_BackupRestored:
 		return "restored or salvaged"
 	case *stepkeepv1.Change_EffectDropped:
 		return fmt.Sprintf("the effect kept at event %d was dropped, and is to be redone", kind.EffectDropped.GetKeptSequence())
 	case *stepkeepv1.Change_EffectMet:
 		c := kind.EffectMet
-		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) + aside(when(c.GetBlocked(), "no input shows that it is the same"))
+		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) + inParens(when(c.GetBlocked(), "no input shows that it is the same"))
 	case *stepkeepv1.Change_NoteLeft:
-		return fmt.Sprintf("a note was left at checkpoint %d", kind.NoteLeft.GetCheckpoint()) + aside(Size(e.GetPayloadSize()))
+		return fmt.Sprintf("a note was left at checkpoint %d", kind.NoteLeft.GetCheckpoint()) + inParens(Size(e.GetPayloadSize()))
 	case *stepkeepv1.Change_Rewound:
 		return fmt.Sprintf("workflow rewound to checkpoint %d (generation %d begins)", kind.Rewound.GetCheckpoint(), kind.Rewound.GetGeneration())
 	case *stepkeepv1.Change_RestoreOpened:
@@ -214,10 +214,10 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 		return fmt.Sprintf("environment %s restored (restore %d)", quoted(c.GetEnvironment()), c.GetRestore())
 	case *stepkeepv1.Change_ForkCopied:
 		c := kind.ForkCopied
-		return fmt.Sprint("copied the original up to its event ", c.GetThroughSequence()) + aside(when(c.GetComplete(), "complete"))
+		return fmt.Sprint("copied the original up to its event ", c.GetThroughSequence()) + inParens(when(c.GetComplete(), "complete"))
 	}
 	return ""
 }
 
-// few gives the start of a list.
-func few(items []string) string { return Abbreviate(strings.Join(items, ", "), valueLimit) }
+// abbreviateList gives the start of a list.
+func abbreviateList(items []string) string { return Abbreviate(strings.Join(items, ", "), valueLimit) }

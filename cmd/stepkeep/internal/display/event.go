@@ -26,61 +26,61 @@ func Describe(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowCreated:
 		c := kind.WorkflowCreated
-		return "workflow created" + aside(named("name", c.GetName()), named("version", c.GetVersion()), Labels(c.GetLabels()), payload("input", e),
-			named("child of", quoted(c.GetParent().GetWorkflowId())), named("starts at", Time(c.GetStartTime())),
-			named("fork of", join(" at checkpoint ", quoted(c.GetOrigin().GetWorkflowId()), nonzero(c.GetOrigin().GetCheckpoint()))),
+		return "workflow created" + inParens(labeled("name", c.GetName()), labeled("version", c.GetVersion()), Labels(c.GetLabels()), payload("input", e),
+			labeled("child of", quoted(c.GetParent().GetWorkflowId())), labeled("starts at", Time(c.GetStartTime())),
+			labeled("fork of", join(" at checkpoint ", quoted(c.GetOrigin().GetWorkflowId()), nonzero(c.GetOrigin().GetCheckpoint()))),
 			when(c.GetHoldsWrite(), "holds a write to memory"))
 	case *stepkeepv1.Change_ExecutionOpened:
 		c := kind.ExecutionOpened
-		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner()) + aside(named("version", c.GetVersion()))
+		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner()) + inParens(labeled("version", c.GetVersion()))
 	case *stepkeepv1.Change_ExecutionClosed:
 		c := kind.ExecutionClosed
 		plainly := c.GetCause() == stepkeepv1.CloseCause_CLOSE_CAUSE_CRASHED
-		return "execution closed" + aside(Enum(c.GetCause()), when(c.GetCrash() && !plainly, "counts as a crash"))
+		return "execution closed" + inParens(Enum(c.GetCause()), when(c.GetCrash() && !plainly, "counts as a crash"))
 	case *stepkeepv1.Change_StepBegan:
 		claim := kind.StepBegan.GetClaim()
-		return step(claim.GetStepId(), "began") + aside(Enum(claim.GetKind()), attempt(claim.GetAttempt()),
-			named("times out at", Time(kind.StepBegan.GetDueTime())))
+		return step(claim.GetStepId(), "began") + inParens(Enum(claim.GetKind()), attempt(claim.GetAttempt()),
+			labeled("times out at", Time(kind.StepBegan.GetDueTime())))
 	case *stepkeepv1.Change_StepFinished:
 		c, verb := kind.StepFinished, "succeeded"
 		if e.GetPayloadKind() == stepkeepv1.PayloadKind_PAYLOAD_KIND_ERROR {
 			verb = "failed"
 		}
 		if c.GetCutOff() {
-			return step(c.GetClaim().GetStepId(), "was cut off by the workflow") + aside(attempt(c.GetClaim().GetAttempt()))
+			return step(c.GetClaim().GetStepId(), "was cut off by the workflow") + inParens(attempt(c.GetClaim().GetAttempt()))
 		}
-		return step(c.GetClaim().GetStepId(), verb) + aside(attempt(c.GetClaim().GetAttempt()), payload("result", e),
+		return step(c.GetClaim().GetStepId(), verb) + inParens(attempt(c.GetClaim().GetAttempt()), payload("result", e),
 			when(c.GetSignalSequence() != 0, fmt.Sprintf("took the signal of event %d", c.GetSignalSequence())),
-			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), named("next attempt at", Time(c.GetRetryTime())))
+			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), labeled("next attempt at", Time(c.GetRetryTime())))
 	case *stepkeepv1.Change_StepInterrupted:
 		c := kind.StepInterrupted
-		return step(c.GetStepId(), "was interrupted") + aside(attempt(c.GetAttempt()),
+		return step(c.GetStepId(), "was interrupted") + inParens(attempt(c.GetAttempt()),
 			when(c.GetCrash(), "its execution died"), when(c.GetUncertain(), "now uncertain"))
 	case *stepkeepv1.Change_StepResolved:
 		c := kind.StepResolved
-		return join(": ", step(c.GetStepId(), "resolved")+aside(Enum(c.GetResolution()), payload("result", e)), c.GetNote())
+		return join(": ", step(c.GetStepId(), "resolved")+inParens(Enum(c.GetResolution()), payload("result", e)), c.GetNote())
 	case *stepkeepv1.Change_StepMatched:
 		c := kind.StepMatched
 		return join(": ", step(c.GetStepId(), describeMatch(c)), c.GetNote())
 	case *stepkeepv1.Change_CutOffSet:
 		c := kind.CutOffSet
-		return step(c.GetStepId(), cmp.Or(named("will be cut off at", Time(c.GetTime())), "will no longer be cut off"))
+		return step(c.GetStepId(), cmp.Or(labeled("will be cut off at", Time(c.GetTime())), "will no longer be cut off"))
 	case *stepkeepv1.Change_LateOutcome:
 		c := kind.LateOutcome
-		return step(c.GetStepId(), "got a late outcome from a replaced owner") + aside(attempt(c.GetAttempt()), when(c.GetExtraEffect(), "an extra effect"))
+		return step(c.GetStepId(), "got a late outcome from a replaced owner") + inParens(attempt(c.GetAttempt()), when(c.GetExtraEffect(), "an extra effect"))
 	case *stepkeepv1.Change_EffectAcknowledged:
 		c := kind.EffectAcknowledged
-		return join(": ", step(c.GetStepId(), "had its extra effect acknowledged")+aside(attempt(c.GetAttempt())), c.GetNote())
+		return join(": ", step(c.GetStepId(), "had its extra effect acknowledged")+inParens(attempt(c.GetAttempt())), c.GetNote())
 	case *stepkeepv1.Change_Progress:
 		return "progress " + Progress(kind.Progress)
 	case *stepkeepv1.Change_WorkflowParked:
 		c := kind.WorkflowParked
-		return join(": ", "workflow parked"+aside(Enum(c.GetReason())), c.GetMessage())
+		return join(": ", "workflow parked"+inParens(Enum(c.GetReason())), c.GetMessage())
 	case *stepkeepv1.Change_WorkflowResumed:
-		return "workflow resumed" + aside(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"), when(kind.WorkflowResumed.GetCaughtUp(), "caught up"))
+		return "workflow resumed" + inParens(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"), when(kind.WorkflowResumed.GetCaughtUp(), "caught up"))
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
-		return "workflow " + Enum(c.GetState()) + aside(payload("result", e), named("because of", strings.Join(c.GetFailedStepIds(), ", ")))
+		return "workflow " + Enum(c.GetState()) + inParens(payload("result", e), labeled("because of", strings.Join(c.GetFailedStepIds(), ", ")))
 	}
 	if text := cmp.Or(describeWait(e), describeCheckpoint(e), describeMemory(e)); text != "" {
 		return text
@@ -128,12 +128,12 @@ func payload(name string, e *stepkeepv1.Event) string {
 	return when(isValue, name+" "+Size(e.GetPayloadSize()))
 }
 
-func aside(parts ...string) string {
+func inParens(parts ...string) string {
 	text := join(", ", parts...)
 	return when(text != "", " ("+text+")")
 }
 
-func named(name, value string) string {
+func labeled(name, value string) string {
 	return when(value != "", name+" "+value)
 }
 

@@ -27,11 +27,11 @@ func MemoryChange(w io.Writer, m *stepkeepv1.Memory) {
 }
 
 func memoryChange(m *stepkeepv1.Memory) string {
-	return fmt.Sprintf("key %s version %d", quoted(m.GetKey()), m.GetVersion()) + aside(memoryVerb(m))
+	return fmt.Sprintf("key %s version %d", quoted(m.GetKey()), m.GetVersion()) + inParens(memoryVerb(m))
 }
 
 func memoryVerb(m *stepkeepv1.Memory) string {
-	return cmp.Or(join(", ", when(m.GetDeleted(), "delete"), named("revert to", nonzero(m.GetRevertsTo()))), "put")
+	return cmp.Or(join(", ", when(m.GetDeleted(), "delete"), labeled("revert to", nonzero(m.GetRevertsTo()))), "put")
 }
 
 // Governance says whether a namespace is governed, and what follows.
@@ -60,7 +60,7 @@ func MemoryDiff(a *stepkeepv1.Approval, action []byte) []string {
 		return nil
 	}
 	text := []string{fmt.Sprintf("%s key %q in namespace %q", cmp.Or(when(write.Delete, "delete"), "write"), write.Key, write.Namespace) +
-		aside(cmp.Or(named("now at version", nonzero(write.BaseVersion)), "new"), when(len(write.Diff) == 0, "the same value"))}
+		inParens(cmp.Or(labeled("now at version", nonzero(write.BaseVersion)), "new"), when(len(write.Diff) == 0, "the same value"))}
 	add := func(sign, path string, value json.RawMessage) {
 		if value == nil {
 			return
@@ -86,7 +86,7 @@ func describeMemory(e *stepkeepv1.Event) string {
 	case *stepkeepv1.Change_WriteStaged:
 		c := kind.WriteStaged
 		return fmt.Sprintf("a write to key %s in namespace %s was staged", quoted(c.GetKey()), quoted(c.GetNamespace())) +
-			aside(named("against version", nonzero(c.GetBaseVersion())), named("revert to", nonzero(c.GetRevertsTo())), payload("value", e))
+			inParens(labeled("against version", nonzero(c.GetBaseVersion())), labeled("revert to", nonzero(c.GetRevertsTo())), payload("value", e))
 	case *stepkeepv1.Change_MemoryWritten:
 		if kind.MemoryWritten.GetMemory() == nil {
 			return "a request found nothing to delete"

@@ -14,11 +14,11 @@ func Wait(s *stepkeepv1.Step) string {
 	if s.GetState() != stepkeepv1.StepState_STEP_STATE_WAITING {
 		return ""
 	}
-	return join(" ", named("for", subject(s.GetSignal(), s.GetApprovalId(), s.GetChildWorkflowId())), named("until", Time(s.GetDueTime())))
+	return join(" ", labeled("for", subject(s.GetSignal(), s.GetApprovalId(), s.GetChildWorkflowId())), labeled("until", Time(s.GetDueTime())))
 }
 
 func subject(signal, approval, child string) string {
-	return join(", ", named("signal", quoted(signal)), named("approval", approval), named("child", quoted(child)))
+	return join(", ", labeled("signal", quoted(signal)), labeled("approval", approval), labeled("child", quoted(child)))
 }
 
 func quoted(s string) string { return when(s != "", `"`+s+`"`) }
@@ -27,7 +27,7 @@ func quoted(s string) string { return when(s != "", `"`+s+`"`) }
 func NoWorker(w *stepkeepv1.Workflow) string {
 	// Only a workflow that has never run can be taken by any version.
 	unversioned := when(w.GetExecutions() > 0 && w.GetVersion() == "", "with no version")
-	return when(w.GetNoWorker(), join(" ", "no worker serves", quoted(w.GetName()), named("at version", quoted(w.GetVersion())), unversioned))
+	return when(w.GetNoWorker(), join(" ", "no worker serves", quoted(w.GetName()), labeled("at version", quoted(w.GetVersion())), unversioned))
 }
 
 // Number gives an amount with all its digits and no exponent.
@@ -60,26 +60,26 @@ func describeWait(e *stepkeepv1.Event) string {
 		c := kind.StepWaiting
 		if child := c.GetStartChild(); child != nil {
 			return step(c.GetClaim().GetStepId(), "starts child "+quoted(child.GetWorkflowId())) +
-				aside(named("name", child.GetName()), when(child.GetDetached(), "detached"), payload("input", e))
+				inParens(labeled("name", child.GetName()), when(child.GetDetached(), "detached"), payload("input", e))
 		}
-		return join(" ", step(c.GetClaim().GetStepId(), "waits"), named("for", subject(c.GetSignal(), c.GetApproval().GetApprovalId(), c.GetAwaitChild())),
-			named("until", Time(c.GetDueTime()))) + aside(Enum(c.GetApproval().GetKind()), payload("action", e))
+		return join(" ", step(c.GetClaim().GetStepId(), "waits"), labeled("for", subject(c.GetSignal(), c.GetApproval().GetApprovalId(), c.GetAwaitChild())),
+			labeled("until", Time(c.GetDueTime()))) + inParens(Enum(c.GetApproval().GetKind()), payload("action", e))
 	case *stepkeepv1.Change_StepDue:
 		return step(kind.StepDue.GetStepId(), "is due for its next attempt")
 	case *stepkeepv1.Change_WaitWithdrawn:
 		return step(kind.WaitWithdrawn.GetStepId(), "withdrew its wait")
 	case *stepkeepv1.Change_SignalSent:
 		c := kind.SignalSent
-		return "signal " + quoted(c.GetSignal()) + " arrived" + aside(payload("value", e), named("dedup ID", c.GetDedupId()))
+		return "signal " + quoted(c.GetSignal()) + " arrived" + inParens(payload("value", e), labeled("dedup ID", c.GetDedupId()))
 	case *stepkeepv1.Change_ApprovalSettled:
 		c := kind.ApprovalSettled
-		return join(": ", join(" ", "approval", c.GetApprovalId(), Enum(c.GetState()), named("by", c.GetDecidedBy()))+aside(payload("answer", e)), c.GetReason())
+		return join(": ", join(" ", "approval", c.GetApprovalId(), Enum(c.GetState()), labeled("by", c.GetDecidedBy()))+inParens(payload("answer", e)), c.GetReason())
 	case *stepkeepv1.Change_ChildChanged:
 		c, state := kind.ChildChanged, "was reopened"
 		if HasEnded(c.GetState()) {
 			state = Enum(c.GetState())
 		}
-		return "child " + quoted(c.GetWorkflowId()) + " " + state + aside(payload("result", e))
+		return "child " + quoted(c.GetWorkflowId()) + " " + state + inParens(payload("result", e))
 	case *stepkeepv1.Change_Spent:
 		c := kind.Spent
 		return step(c.GetStepId(), "spent "+Number(c.GetAmount())+" "+c.GetUnit())
@@ -93,7 +93,7 @@ func describeWait(e *stepkeepv1.Event) string {
 			return fmt.Sprintf("errand %d done", c.GetErrandSequence())
 		}
 		return fmt.Sprintf("errand %d failed%s: %s", c.GetErrandSequence(),
-			aside(named("next try at", Time(c.GetRetryTime())), when(c.GetRetryTime() == nil, "given up")), c.GetFailure())
+			inParens(labeled("next try at", Time(c.GetRetryTime())), when(c.GetRetryTime() == nil, "given up")), c.GetFailure())
 	}
 	return ""
 }

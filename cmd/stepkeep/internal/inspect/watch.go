@@ -43,8 +43,8 @@ type watcher struct {
 	next uint64
 	// workflow is the latest summary, or nil before the first.
 	workflow *stepkeepv1.Workflow
-	// away says that the loss of the sidecar has been reported.
-	away bool
+	// disconnected says that the loss of the sidecar has been reported.
+	disconnected bool
 	// newWait says that a wait may have begun since the waits were last shown.
 	newWait bool
 }
@@ -53,7 +53,7 @@ func (w *watcher) watch(ctx context.Context, r *remote.Sidecar, id string) error
 	for {
 		stream, err := r.Operator.WatchWorkflow(ctx, &stepkeepv1.WatchWorkflowRequest{WorkflowId: id, FromSequence: w.next})
 		if err == nil {
-			err = remote.Receive(stream, func(news *stepkeepv1.WatchWorkflowResponse) error { return w.show(ctx, r, news) })
+			err = remote.Receive(stream, func(update *stepkeepv1.WatchWorkflowResponse) error { return w.show(ctx, r, update) })
 		}
 		if w.finished() {
 			w.summarize()
@@ -62,8 +62,8 @@ func (w *watcher) watch(ctx context.Context, r *remote.Sidecar, id string) error
 		if !remote.IsLoss(err) || w.workflow == nil {
 			return err
 		}
-		if !w.away {
-			w.away = true
+		if !w.disconnected {
+			w.disconnected = true
 			w.env.WarnLost(r)
 		}
 		time.Sleep(remote.ReconnectDelay)
@@ -75,31 +75,31 @@ func (w *watcher) finished() bool {
 	return display.HasEnded(w.workflow.GetState()) && w.next > w.workflow.GetSequence()
 }
 
-func (w *watcher) show(ctx context.Context, r *remote.Sidecar, news *stepkeepv1.WatchWorkflowResponse) error {
-	before, now := w.workflow, news.GetWorkflow()
+func (w *watcher) show(ctx context.Context, r *remote.Sidecar, update *stepkeepv1.WatchWorkflowResponse) error {
+	before, now := w.workflow, update.GetWorkflow()
 	if before != nil && !proto.Equal(before.GetCreateTime(), now.GetCreateTime()) {
 		id := now.GetWorkflowId()
 		return fmt.Errorf("workflow %q was deleted, and a new one has its ID; to follow that: %s", id, w.env.Suggest("watch --from 1", id))
 	}
-	if w.away {
-		w.away = false
+	if w.disconnected {
+		w.disconnected = false
 		w.env.Warn("the sidecar is back")
 	}
 	w.workflow = now
-	if events := news.GetEvents(); len(events) > 0 {
+	if events := update.GetEvents(); len(events) > 0 {
 		w.next = events[len(events)-1].GetSequence() + 1
 	} else if w.next == 0 {
 		w.next = now.GetSequence() + 1
 	}
 
 	if w.env.JSON {
-		return display.JSONLine(w.env.Stdout, news)
+		return display.JSONLine(w.env.Stdout, update)
 	}
 	if before == nil && !display.HasEnded(now.GetState()) {
 		w.summarize()
 	}
 	w.newWait = w.newWait || before == nil
-	for _, e := range news.GetEvents() {
+	for _, e := range update.GetEvents() {
 		display.Event(w.env.Stdout, e)
 		w.newWait = w.newWait || e.GetChange().GetStepWaiting() != nil
 	}

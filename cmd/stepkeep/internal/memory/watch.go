@@ -46,8 +46,8 @@ func watchMemory(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *st
 				c.Warn("the sidecar is back")
 			}
 			reached = true
-			err = remote.Receive(stream, func(news *stepkeepv1.WatchMemoryResponse) error {
-				for _, m := range news.GetChanges() {
+			err = remote.Receive(stream, func(update *stepkeepv1.WatchMemoryResponse) error {
+				for _, m := range update.GetChanges() {
 					request.AfterSequence = m.GetSequence()
 					if !c.JSON {
 						display.MemoryChange(c.Stdout, m)

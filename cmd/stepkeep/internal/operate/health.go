@@ -31,13 +31,13 @@ With several addresses it checks each, and exits with status 1 unless all serve.
 			if r.FailsOver {
 				return checkEach(ctx, c, r.Addr)
 			}
-			reply, trouble := checkHealth(ctx, r)
+			reply, failure := checkHealth(ctx, r)
 			if reply == nil {
-				return trouble
+				return failure
 			}
 			storeID := readStoreID(ctx, r)
-			return cmp.Or(trouble, c.Print(reply, func(t *display.Table) {
-				if trouble == nil {
+			return cmp.Or(failure, c.Print(reply, func(t *display.Table) {
+				if failure == nil {
 					t.Row(isServing(r.Addr))
 					showStore(t, storeID)
 				}
@@ -87,25 +87,25 @@ func whyNotServing(ctx context.Context, r *remote.Sidecar) string {
 	return ""
 }
 
-// A checkup is the health of one sidecar of several.
-type checkup struct {
+// A healthReport is the health of one sidecar of several.
+type healthReport struct {
 	Addr    string `json:"addr"`
 	Status  string `json:"status"`
 	Error   string `json:"error"`
 	StoreID string `json:"store_id"`
 }
 
-func checkOne(ctx context.Context, c *cli.Env, addr string) checkup {
+func checkOne(ctx context.Context, c *cli.Env, addr string) healthReport {
 	r, err := c.Dial(addr)
 	if err != nil {
-		return checkup{Addr: addr, Status: healthv1.HealthCheckResponse_UNKNOWN.String(), Error: err.Error()}
+		return healthReport{Addr: addr, Status: healthv1.HealthCheckResponse_UNKNOWN.String(), Error: err.Error()}
 	}
 	defer r.SDK.Close()
 	reply, err := checkHealth(ctx, r)
 	if err != nil {
-		return checkup{Addr: addr, Status: reply.GetStatus().String(), Error: err.Error()}
+		return healthReport{Addr: addr, Status: reply.GetStatus().String(), Error: err.Error()}
 	}
-	return checkup{Addr: addr, Status: reply.GetStatus().String(), StoreID: readStoreID(ctx, r)}
+	return healthReport{Addr: addr, Status: reply.GetStatus().String(), StoreID: readStoreID(ctx, r)}
 }
 
 func checkEach(ctx context.Context, c *cli.Env, list string) error {
@@ -113,22 +113,22 @@ func checkEach(ctx context.Context, c *cli.Env, list string) error {
 	if err != nil {
 		return err
 	}
-	all := make([]checkup, len(sidecars))
+	all := make([]healthReport, len(sidecars))
 	var checks sync.WaitGroup
 	for i, sidecar := range sidecars {
 		checks.Go(func() { all[i] = checkOne(ctx, c, sidecar.Text) })
 	}
 	checks.Wait()
 
-	var trouble error
+	var failure error
 	var firstStore string
 	for _, one := range all {
 		firstStore = cmp.Or(firstStore, one.StoreID)
 		if one.StoreID != "" && one.StoreID != firstStore {
-			trouble = errors.New("the sidecars serve different stores; list only those of one")
+			failure = errors.New("the sidecars serve different stores; list only those of one")
 		}
 		if one.Error != "" {
-			trouble = errors.New("not every sidecar is serving")
+			failure = errors.New("not every sidecar is serving")
 		}
 	}
 	return cmp.Or(c.Print(nil, func(t *display.Table) {
@@ -136,5 +136,5 @@ func checkEach(ctx context.Context, c *cli.Env, list string) error {
 			t.Row(cmp.Or(one.Error, isServing(one.Addr)))
 			showStore(t, one.StoreID)
 		}
-	}, display.Member{Name: "sidecars", Value: all}), trouble)
+	}, display.Member{Name: "sidecars", Value: all}), failure)
 }

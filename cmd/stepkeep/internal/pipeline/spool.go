@@ -12,18 +12,18 @@ import (
 // A Spool passes output on as fast as its reader takes it. When it must not wait for
 // that reader, it keeps the rest in a temporary file until it is flushed.
 type Spool struct {
-	to        io.Writer
-	mustHurry func() bool
-	chunks    chan []byte
-	written   chan struct{}
-	rest      *os.File
-	err       error
+	to           io.Writer
+	mustNotBlock func() bool
+	chunks       chan []byte
+	written      chan struct{}
+	rest         *os.File
+	err          error
 }
 
 // NewSpool returns a spool that asks mustHurry whenever its reader holds it up. It
 // ignores the errors of to, which must remember them. The caller must call [Spool.Flush].
-func NewSpool(to io.Writer, mustHurry func() bool) *Spool {
-	s := &Spool{to: to, mustHurry: mustHurry, chunks: make(chan []byte), written: make(chan struct{})}
+func NewSpool(to io.Writer, mustNotBlock func() bool) *Spool {
+	s := &Spool{to: to, mustNotBlock: mustNotBlock, chunks: make(chan []byte), written: make(chan struct{})}
 	go func() {
 		defer close(s.written)
 		for chunk := range s.chunks {
@@ -41,7 +41,7 @@ func (s *Spool) Write(p []byte) (int, error) {
 		case s.chunks <- chunk:
 			return len(p), nil
 		case <-time.After(Poll):
-			if s.mustHurry() {
+			if s.mustNotBlock() {
 				s.openFile()
 			}
 		}

@@ -14,23 +14,23 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 )
 
-// A promptConn does not keep a person waiting, as an agent's connection would:
+// A failFastConn does not keep a person waiting, as an agent's connection would:
 // it fails at once if there is no sidecar, and after the timeout if one is stuck.
-type promptConn struct {
+type failFastConn struct {
 	conn      grpc.ClientConnInterface
 	timeout   time.Duration
 	FailsOver bool
 }
 
 // WithTimeout applies the timeout, if there is one.
-func (p promptConn) WithTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+func (p failFastConn) WithTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	if p.timeout > 0 {
 		return context.WithTimeout(ctx, p.timeout)
 	}
 	return context.WithCancel(ctx)
 }
 
-func (p promptConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
+func (p failFastConn) Invoke(ctx context.Context, method string, request, reply any, opts ...grpc.CallOption) error {
 	ctx, cancel := p.WithTimeout(ctx)
 	defer cancel()
 	return p.Resend(ctx, func() error {
@@ -40,7 +40,7 @@ func (p promptConn) Invoke(ctx context.Context, method string, request, reply an
 
 // Resend calls try, which must be safe to repeat. With several addresses it does so
 // again while there is a sidecar left to try, for as long as the timeout allows.
-func (p promptConn) Resend(ctx context.Context, try func() error) error {
+func (p failFastConn) Resend(ctx context.Context, try func() error) error {
 	err := try()
 	for lost := time.Now(); p.FailsOver && status.Code(err) == codes.Unavailable && !errors.Is(err, client.ErrNoSidecar); err = try() {
 		time.Sleep(ReconnectDelay)
@@ -53,7 +53,7 @@ func (p promptConn) Resend(ctx context.Context, try func() error) error {
 
 // NewStream applies the timeout to a first contact, since a stream may rightly
 // last, or be silent, for any length of time.
-func (p promptConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func (p failFastConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	if _, err := healthv1.NewHealthClient(p).Check(ctx, &healthv1.HealthCheckRequest{}); err != nil {
 		return nil, err
 	}

@@ -21,7 +21,7 @@ import (
 
 // A Sidecar is a connection to a sidecar, with a client for each of its services.
 type Sidecar struct {
-	promptConn
+	failFastConn
 	Operator stepkeepv1.OperatorServiceClient
 	Agent    stepkeepv1.AgentServiceClient
 	Memory   stepkeepv1.MemoryServiceClient
@@ -51,16 +51,16 @@ func Dial(addr string, options Options) (*Sidecar, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := promptConn{conn: sdk.Conn(), timeout: options.Timeout, FailsOver: isList(sdk.Addr())}
+	conn := failFastConn{conn: sdk.Conn(), timeout: options.Timeout, FailsOver: isList(sdk.Addr())}
 	return &Sidecar{
-		promptConn: conn,
-		Operator:   stepkeepv1.NewOperatorServiceClient(conn),
-		Agent:      stepkeepv1.NewAgentServiceClient(conn),
-		Memory:     stepkeepv1.NewMemoryServiceClient(conn),
-		Health:     healthv1.NewHealthClient(conn),
-		Addr:       sdk.Addr(),
-		Blocking:   sdk.Conn(),
-		SDK:        sdk,
+		failFastConn: conn,
+		Operator:     stepkeepv1.NewOperatorServiceClient(conn),
+		Agent:        stepkeepv1.NewAgentServiceClient(conn),
+		Memory:       stepkeepv1.NewMemoryServiceClient(conn),
+		Health:       healthv1.NewHealthClient(conn),
+		Addr:         sdk.Addr(),
+		Blocking:     sdk.Conn(),
+		SDK:          sdk,
 
 		healthCommand: options.HealthCommand,
 	}, nil

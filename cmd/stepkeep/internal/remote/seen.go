@@ -7,9 +7,9 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// See reads a workflow before a command changes it. A sidecar that is stuck may serve
+// ReadSeen reads a workflow before a command changes it. A sidecar that is stuck may serve
 // the command long after, and can then tell what has happened since.
-func (r *Sidecar) See(ctx context.Context, id string) (*stepkeepv1.Seen, error) {
+func (r *Sidecar) ReadSeen(ctx context.Context, id string) (*stepkeepv1.Seen, error) {
 	reply, err := r.Operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: id})
 	if IsRefusal(err, stepkeepv1.Reason_REASON_DAMAGED) { // it can still be canceled and deleted
 		return nil, nil

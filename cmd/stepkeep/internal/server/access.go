@@ -19,13 +19,13 @@ import (
 	"github.com/stepkeep/stepkeep/internal/authority"
 )
 
-// An access is the files that say who may call a sidecar. SIGHUP reads them again.
-type access struct {
+// An accessFiles is the files that say who may call a sidecar. SIGHUP reads them again.
+type accessFiles struct {
 	cert, key, clientCA, tokens string
 	current                     atomic.Pointer[tls.Config]
 }
 
-func (a *access) addFlags(cmd *cobra.Command) {
+func (a *accessFiles) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&a.cert, "tls-cert", "", "serve TLS with the certificate in this PEM `FILE`")
 	flags.StringVar(&a.key, "tls-key", "", "the `FILE` with that certificate's key")
@@ -34,7 +34,7 @@ func (a *access) addFlags(cmd *cobra.Command) {
 	cmdline.MarkSettings(flags, "tls-cert", "tls-key", "tls-client-ca", "tokens")
 }
 
-func (a *access) check() error {
+func (a *accessFiles) check() error {
 	if (a.cert == "") != (a.key == "") || a.clientCA != "" && a.cert == "" {
 		return errors.New("TLS needs both --tls-cert and --tls-key")
 	}
@@ -42,7 +42,7 @@ func (a *access) check() error {
 }
 
 // readTLS returns nil without a certificate. What it returns follows later reads.
-func (a *access) readTLS() (*tls.Config, error) {
+func (a *accessFiles) readTLS() (*tls.Config, error) {
 	if a.cert == "" {
 		return nil, nil
 	}
@@ -64,7 +64,7 @@ func (a *access) readTLS() (*tls.Config, error) {
 }
 
 // readTokens returns nil without a file.
-func (a *access) readTokens() ([]byte, error) {
+func (a *accessFiles) readTokens() ([]byte, error) {
 	if a.tokens == "" {
 		return nil, nil
 	}
@@ -76,7 +76,7 @@ func (a *access) readTokens() ([]byte, error) {
 }
 
 // reloadOnHangup reads the files again at each SIGHUP, until ctx is done.
-func (a *access) reloadOnHangup(ctx context.Context, log *slog.Logger, setTokens func([]byte) error) {
+func (a *accessFiles) reloadOnHangup(ctx context.Context, log *slog.Logger, setTokens func([]byte) error) {
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
 	context.AfterFunc(ctx, func() {

@@ -28,7 +28,7 @@ func Serve(c *cli.Env) *cobra.Command {
 	var config sidecar.Config
 	var level slog.Level
 	var secretFile string
-	var access access
+	var access accessFiles
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the sidecar",
@@ -154,7 +154,7 @@ func webhookSecret(file string) (string, error) {
 	return "", cmdline.Usage(errors.New("a webhook needs a secret, in $STEPKEEP_WEBHOOK_SECRET or --webhook-secret-file; make one with: echo whsec_$(openssl rand -base64 32)"))
 }
 
-func serve(ctx context.Context, c *cli.Env, config sidecar.Config, access *access) error {
+func serve(ctx context.Context, c *cli.Env, config sidecar.Config, access *accessFiles) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	// A second signal ends the process at once, even while it starts, which loses nothing either.

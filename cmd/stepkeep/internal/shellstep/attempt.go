@@ -18,11 +18,11 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// errGaveWay ends an attempt whose command goes on while a step upstream has the workflow.
-var errGaveWay = errors.New("it gave way to a step that writes its input")
+// errYielded ends an attempt whose command goes on while a step upstream has the workflow.
+var errYielded = errors.New("it gave way to a step that writes its input")
 
-// givingWay is held while the command of a step runs on without the workflow.
-func (s *shellStep) givingWay(stepID string) locks.Lock {
+// yieldLock is held while the command of a step runs on without the workflow.
+func (s *shellStep) yieldLock(stepID string) locks.Lock {
 	return locks.Named("giving way", s.id, stepID)
 }
 
@@ -30,17 +30,17 @@ func (s *shellStep) givingWay(stepID string) locks.Lock {
 // attempt that is to have no outcome.
 func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, error) {
 	if s.process == nil {
-		s.unstarted = s.start(ctx)
+		s.startErr = s.start(ctx)
 	}
-	if s.unstarted != nil {
+	if s.startErr != nil {
 		interrupt()
-		return transcript{}, client.NotDone(s.unstarted)
+		return transcript{}, client.NotDone(s.startErr)
 	}
 	if !s.awaitCommand(ctx) {
-		s.gaveWay = true
-		s.givingWay(s.stepID()).Share()
+		s.yielded = true
+		s.yieldLock(s.stepID()).Share()
 		interrupt()
-		return transcript{}, errGaveWay
+		return transcript{}, errYielded
 	}
 
 	result := s.process.Result()
@@ -49,7 +49,7 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 	}
 	switch {
 	case result.Failure != "":
-		s.unstarted = cmdline.Exit(result.Status, errors.New(result.Failure))
+		s.startErr = cmdline.Exit(result.Status, errors.New(result.Failure))
 		return transcript{}, client.NotDone(exitFailure(s.out.transcript(s.words, result.Status)))
 	case !result.Started:
 		interrupt()
@@ -66,7 +66,7 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 }
 
 func (s *shellStep) start(ctx context.Context) error {
-	if err := s.checkCertain(ctx); err != nil {
+	if err := s.refuseAfterUncertain(ctx); err != nil {
 		return err
 	}
 	info := client.Step(ctx)
@@ -74,8 +74,8 @@ func (s *shellStep) start(ctx context.Context) error {
 	if lock.Held() {
 		s.Warn("waiting for an earlier command of step %q to end", s.name)
 	}
-	mustHurry := func() bool { return ctx.Err() != nil || s.signaled.Load() || s.stage.HasReader() }
-	s.spools = []*pipeline.Spool{pipeline.NewSpool(unlessGone{s.Stdout}, mustHurry), pipeline.NewSpool(bestEffort{s.Stderr}, mustHurry)}
+	mustNotBlock := func() bool { return ctx.Err() != nil || s.signaled.Load() || s.stage.HasReader() }
+	s.spools = []*pipeline.Spool{pipeline.NewSpool(ignoreBrokenPipe{s.Stdout}, mustNotBlock), pipeline.NewSpool(bestEffort{s.Stderr}, mustNotBlock)}
 	s.out = newRecorder(s.spools[0], s.spools[1])
 
 	s.starting.Lock()
@@ -183,11 +183,11 @@ func exitFailure(t *transcript) error {
 	return client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", t.ExitStatus), t.shortened())
 }
 
-// checkCertain stops a script that has gone on past an uncertain step.
-func (s *shellStep) checkCertain(ctx context.Context) error {
+// refuseAfterUncertain stops a script that has gone on past an uncertain step.
+func (s *shellStep) refuseAfterUncertain(ctx context.Context) error {
 	w, err := s.r.Operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: s.id})
 	for _, step := range w.GetOpenSteps() {
-		if step.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN && !s.givingWay(step.GetStepId()).Held() {
+		if step.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN && !s.yieldLock(step.GetStepId()).Held() {
 			return fmt.Errorf("step %q of workflow %q may or may not have had its effect; check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
 				step.GetStepId(), s.id, s.Suggest("resolve", s.id, step.GetStepId()))
 		}

@@ -46,8 +46,8 @@ type shellStep struct {
 	words    []string
 	// ran is what the command did, if it ran in this call.
 	ran *transcript
-	// unstarted is why it could not.
-	unstarted error
+	// startErr is why it could not.
+	startErr error
 
 	// script is nil if it cannot be told which one has called.
 	script   *caller.Script
@@ -62,8 +62,8 @@ type shellStep struct {
 	signaled atomic.Bool
 	// succeeded says that the command ran in this call, and that its success is on record.
 	succeeded bool
-	// gaveWay says that the last execution left the workflow to another step, and must be followed by another.
-	gaveWay bool
+	// yielded says that the last execution left the workflow to another step, and must be followed by another.
+	yielded bool
 }
 
 func Step(c *cli.Env) *cobra.Command {
@@ -127,11 +127,11 @@ func (s *shellStep) run(ctx context.Context) error {
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	s.stage = pipeline.Join(s.id)
-	recorded, err := s.executeInTurn(ctx)
+	recorded, err := s.executeAfterUpstream(ctx)
 	lost := s.cleanUp(ctx, s.succeeded)
 	switch {
-	case s.unstarted != nil && !errors.Is(s.unstarted, context.Canceled):
-		return s.unstarted
+	case s.startErr != nil && !errors.Is(s.startErr, context.Canceled):
+		return s.startErr
 	case err != nil && (s.ran == nil || s.ran.ExitStatus == 0 || s.atMostOnce):
 		if errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("step %q was interrupted; see where it stands with: %s", s.name, s.Suggest("status", s.id))
@@ -144,7 +144,7 @@ func (s *shellStep) run(ctx context.Context) error {
 	case !s.anyCommand && recorded.Command != "" && recorded.Command != fingerprint(s.words):
 		return fmt.Errorf("step %q of workflow %q ran another command; give this one a step of its own, or add --any-command", s.name, s.id)
 	}
-	if err := recorded.replay(unlessGone{s.Stdout}, s.Stderr); err != nil {
+	if err := recorded.replay(ignoreBrokenPipe{s.Stdout}, s.Stderr); err != nil {
 		return fmt.Errorf("step %q has run, but %w", s.name, err)
 	} else if recorded.ExitStatus != 0 {
 		why := "later steps have built on that"
@@ -156,16 +156,16 @@ func (s *shellStep) run(ctx context.Context) error {
 	return recorded.status()
 }
 
-// executeInTurn executes the step once the steps that write its input have had the workflow.
-func (s *shellStep) executeInTurn(ctx context.Context) (transcript, error) {
+// executeAfterUpstream executes the step once the steps that write its input have had the workflow.
+func (s *shellStep) executeAfterUpstream(ctx context.Context) (transcript, error) {
 	s.stage.AwaitInput(ctx)
 	for {
 		for s.mustWait() && ctx.Err() == nil {
 			time.Sleep(pipeline.Poll)
 		}
-		s.gaveWay = false
+		s.yielded = false
 		recorded, err := s.execute(ctx)
-		if !s.gaveWay {
+		if !s.yielded {
 			return recorded, err
 		}
 	}
@@ -173,7 +173,7 @@ func (s *shellStep) executeInTurn(ctx context.Context) (transcript, error) {
 
 // mustWait also holds for a second copy of a script, whose step is still running in the first.
 func (s *shellStep) mustWait() bool {
-	return s.stage.HasUpstream() || s.process == nil && s.givingWay(s.stepID()).Held()
+	return s.stage.HasUpstream() || s.process == nil && s.yieldLock(s.stepID()).Held()
 }
 
 // stepID is the step's ID on record.
@@ -199,7 +199,7 @@ func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) 
 		}
 		opened = true
 		if s.mustWait() {
-			s.gaveWay = true
+			s.yielded = true
 			leave()
 			return nil, nil
 		}

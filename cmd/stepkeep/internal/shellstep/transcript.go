@@ -103,11 +103,11 @@ func (t *transcript) status() error {
 	return nil
 }
 
-// unlessGone is standard output, for which it is no failure that the reader has gone. A
+// ignoreBrokenPipe is standard output, for which it is no failure that the reader has gone. A
 // replayed step reads no input, and that must not fail the step that writes it.
-type unlessGone struct{ *cli.Output }
+type ignoreBrokenPipe struct{ *cli.Output }
 
-func (w unlessGone) Write(p []byte) (int, error) {
+func (w ignoreBrokenPipe) Write(p []byte) (int, error) {
 	n, err := w.Output.Write(p)
 	if errors.Is(err, syscall.EPIPE) {
 		w.Err = nil
@@ -125,24 +125,24 @@ func (w bestEffort) Write(p []byte) (int, error) {
 }
 
 // A recorder passes a command's output on as it comes, and keeps it.
-type recorder struct{ stdout, stderr tap }
+type recorder struct{ stdout, stderr capture }
 
 func newRecorder(stdout, stderr io.Writer) *recorder {
-	return &recorder{tap{to: stdout}, tap{to: stderr}}
+	return &recorder{capture{to: stdout}, capture{to: stderr}}
 }
 
 func (r *recorder) transcript(words []string, exitStatus int) *transcript {
 	return &transcript{fingerprint(words), exitStatus, r.stdout.stream(), r.stderr.stream()}
 }
 
-type tap struct {
+type capture struct {
 	to   io.Writer
 	kept bytes.Buffer
 	size int
 }
 
 // Write goes on keeping after its reader has gone, so that the record is whole.
-func (t *tap) Write(p []byte) (int, error) {
+func (t *capture) Write(p []byte) (int, error) {
 	t.size += len(p)
 	if t.size <= maxOutput {
 		t.kept.Write(p)
@@ -151,7 +151,7 @@ func (t *tap) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-func (t *tap) stream() stream {
+func (t *capture) stream() stream {
 	switch b := t.kept.Bytes(); {
 	case t.size > maxOutput:
 		return stream{Dropped: t.size}

@@ -23,7 +23,7 @@ and it cannot be resumed. To stop one for a while, use "stepkeep pause".`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			seen, err := r.See(ctx, args[0])
+			seen, err := r.ReadSeen(ctx, args[0])
 			if err != nil {
 				return err
 			}

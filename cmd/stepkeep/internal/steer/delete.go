@@ -26,7 +26,7 @@ idempotency keys, and runs every step again.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			seen, err := r.See(ctx, args[0])
+			seen, err := r.ReadSeen(ctx, args[0])
 			if err != nil {
 				return err
 			}

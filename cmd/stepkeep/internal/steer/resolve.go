@@ -55,7 +55,7 @@ After an extra effect, put it right at the destination, and say so with --acknow
 			if err := decisions[0].fill(ctx, r, request); err != nil {
 				return err
 			}
-			seen, err := r.See(ctx, args[0])
+			seen, err := r.ReadSeen(ctx, args[0])
 			if err != nil {
 				return err
 			}

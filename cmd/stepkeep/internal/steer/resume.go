@@ -30,7 +30,7 @@ run again until it is reconciled or resolved.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			seen, err := r.See(ctx, args[0])
+			seen, err := r.ReadSeen(ctx, args[0])
 			if err != nil {
 				return err
 			}

@@ -29,8 +29,8 @@ const (
 	pipeCount
 )
 
-// A brief is the first message to a supervisor. Orders follow it.
-type brief struct {
+// A commandSpec is the first message to a supervisor. Orders follow it.
+type commandSpec struct {
 	Words []string
 	Dir   string
 	Lock  locks.Lock
@@ -57,7 +57,7 @@ func Start(c Command) (*Process, error) {
 		return nil, fmt.Errorf("cannot start the command's supervisor: %w", err)
 	}
 	p.orders = gob.NewEncoder(p.pipes[ordersPipe])
-	_ = p.orders.Encode(brief{c.Words, c.Dir, c.Lock, syscall.Getpgrp(), c.Stderr == nil}) // collect notices a supervisor that has died.
+	_ = p.orders.Encode(commandSpec{c.Words, c.Dir, c.Lock, syscall.Getpgrp(), c.Stderr == nil}) // collect notices a supervisor that has died.
 	go p.collect(c.Stdout, cmp.Or(c.Stderr, io.Discard))
 	return p, nil
 }

@@ -23,7 +23,7 @@ func Main() {
 		return
 	}
 	runtime.LockOSThread() // Linux kills the command when the thread that started it ends.
-	s := &supervision{orders: make(chan order), exits: make(chan exit), termed: map[identity]bool{}}
+	s := &supervision{orders: make(chan order), exits: make(chan exit), sentTerm: map[identity]bool{}}
 	for i, arg := range os.Args[2:] {
 		fd, err := strconv.Atoi(arg)
 		if err != nil {
@@ -38,7 +38,7 @@ func Main() {
 
 // A supervision is the state of a supervisor. Only the main goroutine changes it.
 type supervision struct {
-	brief
+	commandSpec
 	pipes  [pipeCount]*os.File
 	orders chan order
 	exits  chan exit
@@ -48,15 +48,15 @@ type supervision struct {
 	// command is the command's process ID until it has ended.
 	command int
 	result  Result
-	witness witness
+	canary  canary
 
 	interrupted, toldOfInterrupt, released bool
 	// ended says that no descendant is left.
 	ended bool
 	// killTime is when SIGKILL is due, or zero if nothing has been terminated.
 	killTime time.Time
-	// termed holds the processes that have had their SIGTERM.
-	termed map[identity]bool
+	// sentTerm holds the processes that have had their SIGTERM.
+	sentTerm map[identity]bool
 }
 
 type exit struct {
@@ -73,7 +73,7 @@ func (s *supervision) run() {
 		}
 	}
 	orders := gob.NewDecoder(s.pipes[ordersPipe])
-	if orders.Decode(&s.brief) != nil {
+	if orders.Decode(&s.commandSpec) != nil {
 		return
 	}
 	go readOrders(orders, s.orders)
@@ -161,7 +161,7 @@ func (s *supervision) startCommand() error {
 	command.Stdout, command.Stderr = outputs[0], outputs[len(outputs)-1]
 	command.SysProcAttr = &syscall.SysProcAttr{}
 	bindDescendants(command.SysProcAttr)
-	s.witness.start(command.SysProcAttr)
+	s.canary.start(command.SysProcAttr)
 	if err := command.Start(); err != nil {
 		return err
 	}
@@ -224,7 +224,7 @@ func (s *supervision) await(condition func() bool) {
 		}
 		select {
 		case o := <-s.orders:
-			s.obey(o)
+			s.handleOrder(o)
 		case e := <-s.exits:
 			s.noteExit(e)
 		case <-closed:
@@ -244,12 +244,12 @@ func (s *supervision) tick() {
 	}
 }
 
-func (s *supervision) obey(o order) {
+func (s *supervision) handleOrder(o order) {
 	switch {
 	case s.released || s.terminating():
 	case o == release:
 		s.released = true
-		s.witness.dismiss()
+		s.canary.dismiss()
 	case o == interrupt && !s.toldOfInterrupt:
 		s.interrupted, s.toldOfInterrupt = true, true
 		if s.groupSignal() != syscall.SIGINT {
@@ -268,18 +268,18 @@ func (s *supervision) terminate() {
 // sendTerm sends SIGTERM to each descendant that has not had one.
 func (s *supervision) sendTerm(groupHasHadIt bool) {
 	for _, p := range s.descendants() {
-		if !s.termed[p.identity] && (!groupHasHadIt || p.group != s.Group) {
+		if !s.sentTerm[p.identity] && (!groupHasHadIt || p.group != s.Group) {
 			_ = syscall.Kill(p.pid, syscall.SIGTERM) // It may have ended.
 		}
-		s.termed[p.identity] = true
+		s.sentTerm[p.identity] = true
 	}
 }
 
 // groupSignal returns the signal that the command's process group has had, or 0.
 func (s *supervision) groupSignal() syscall.Signal {
-	s.witness.dismiss()
+	s.canary.dismiss()
 	timeout := time.After(time.Second) // A witness that is suspended does not end.
-	for s.witness.pid != 0 {
+	for s.canary.pid != 0 {
 		select {
 		case e := <-s.exits:
 			s.noteExit(e)
@@ -287,13 +287,13 @@ func (s *supervision) groupSignal() syscall.Signal {
 			return 0
 		}
 	}
-	return s.witness.signal
+	return s.canary.signal
 }
 
 func (s *supervision) noteExit(e exit) {
 	switch e.pid {
-	case s.witness.pid:
-		s.witness.noteExit(e.status)
+	case s.canary.pid:
+		s.canary.noteExit(e.status)
 	case s.command:
 		s.command, s.result.Status, s.result.Signaled = 0, e.status.ExitStatus(), e.status.Signaled()
 		if e.status.Signaled() {
@@ -306,7 +306,7 @@ func (s *supervision) noteExit(e exit) {
 	s.interrupted = s.interrupted || e.status.Signaled() && e.status.Signal() == syscall.SIGINT
 }
 
-func (s *supervision) descendants() []process { return s.tree.descendants(s.witness.pid) }
+func (s *supervision) descendants() []process { return s.tree.descendants(s.canary.pid) }
 
 func (s *supervision) terminating() bool { return !s.killTime.IsZero() }
 

@@ -8,17 +8,17 @@ import (
 	"syscall"
 )
 
-// A witness is an idle shell in the command's process group. A process cannot tell whether
+// A canary is an idle shell in the command's process group. A process cannot tell whether
 // a signal was for it alone or, like Ctrl-C, for its whole group. If the witness has
 // died of that signal too, then the command has had it, and must not get a second.
-type witness struct {
+type canary struct {
 	// pid is 0 once it has ended, or if there is no shell.
 	pid    int
 	stdin  io.Closer
 	signal syscall.Signal
 }
 
-func (w *witness) start(attributes *syscall.SysProcAttr) {
+func (w *canary) start(attributes *syscall.SysProcAttr) {
 	shell := exec.Command("/bin/sh", "-c", "read line")
 	shell.SysProcAttr, shell.Env = attributes, []string{}
 	stdin, err := shell.StdinPipe()
@@ -28,13 +28,13 @@ func (w *witness) start(attributes *syscall.SysProcAttr) {
 }
 
 // dismiss makes the witness exit, unless a signal has reached it first.
-func (w *witness) dismiss() {
+func (w *canary) dismiss() {
 	if w.stdin != nil {
 		_ = w.stdin.Close()
 	}
 }
 
-func (w *witness) noteExit(status syscall.WaitStatus) {
+func (w *canary) noteExit(status syscall.WaitStatus) {
 	w.pid = 0
 	if status.Signaled() {
 		w.signal = status.Signal()
