@@ -4,26 +4,28 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/credential"
 	"github.com/stepkeep/stepkeep/internal/deadline"
-	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// An ending is what to report of an attempt: one of an outcome, an interruption
-// and a doubt.
+// An ending is what the SDK reports of an attempt.
 type ending struct {
 	attempt int
 	outcome outcome
-	// interrupted is why the attempt was stopped.
+	// interrupted is why the attempt was stopped, if it was.
 	interrupted error
-	// doubt is why nobody can tell whether it had its effect.
-	doubt   string
+	// guarded describes a guarded attempt that gave no result. The sidecar decides what follows from it.
+	guarded *pb.GuardedEnding
+	// notDone is set if the body never started, or if its error is marked with NotDone.
 	notDone bool
 	retry   *pb.RetryPolicy
-	// withdraw ends a wait, and no attempt.
+	// withdraw is set to end a wait, which has no attempt.
 	withdraw bool
 }
 
@@ -82,33 +84,45 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 		return end
 	}
 	if ctx.Err() != nil {
-		// Unless the whole execution is stopping, the workflow would go on
-		// without knowing whether the effect happened.
 		end.interrupted = ctx.Err()
-		if s.guarded && !m.notDone && s.x.ctx.Err() == nil {
-			end.doubt = "its context was done before it ended: " + err.Error()
+		if s.guarded && s.x.ctx.Err() == nil {
+			end.guarded = &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_CUT_OFF, Error: record(err)}
 		}
 		return end
 	}
 
-	if s.guarded && !m.notDone && s.reconcile != nil {
-		if answer := s.ask(ctx, f.step); answer != nil {
-			if answer.doubt != "" {
-				answer.doubt = "it failed: " + err.Error() + "; then " + answer.doubt
-			}
-			return answer
-		}
-		end.notDone = true
+	failure := record(err)
+	if timedOut {
+		failure.Code = cmp.Or(failure.GetCode(), codeTimeout)
 	}
-	if s.guarded && !end.notDone && timedOut {
-		end.doubt = "it timed out: " + err.Error()
+	end.outcome = outcome{failure: failure}
+	end.retry = s.retry.after(m)
+	if !s.guarded {
 		return end
 	}
-	end.outcome, end.retry = outcome{failure: record(err)}, s.retry.after(m)
-	if timedOut {
-		end.outcome.failure.Code = cmp.Or(end.outcome.failure.GetCode(), codeTimeout)
+	end.guarded = &pb.GuardedEnding{BodyEnd: bodyEnd(err, timedOut), Error: failure}
+	if s.reconcile == nil || m.notDone {
+		return end
 	}
+	answer := s.askDestination(ctx, f.step)
+	if answer.guarded == nil { // The destination has the effect, or the execution is stopping.
+		return answer
+	}
+	end.guarded.Reconcile = answer.guarded.GetReconcile()
 	return end
+}
+
+// bodyEnd classifies the error of a guarded body that nothing outside it has stopped.
+func bodyEnd(err error, timedOut bool) pb.BodyEnd {
+	// gRPC reports a done context as a status that does not wrap the context's error.
+	code := status.Code(err)
+	switch {
+	case timedOut || code == codes.DeadlineExceeded:
+		return pb.BodyEnd_BODY_END_TIMED_OUT
+	case errors.Is(err, context.Canceled) || code == codes.Canceled:
+		return pb.BodyEnd_BODY_END_ABORTED
+	}
+	return pb.BodyEnd_BODY_END_FAILED
 }
 
 func isTimeout(err error) bool {
@@ -119,8 +133,8 @@ func isTimeout(err error) bool {
 	return ok && t.Timeout() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrTimeout)
 }
 
-// ask runs the Reconcile function. It returns nil if the attempt had no effect.
-func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
+// askDestination runs the Reconcile function, and returns its answer as an ending.
+func (s *step) askDestination(ctx context.Context, attempt StepInfo) *ending {
 	ctx, unshield := s.shield(ctx)
 	defer unshield()
 	askCtx, cancel := s.enter(ctx, &frame{x: s.x, step: attempt, reconciling: true}, time.Now())
@@ -133,9 +147,10 @@ func (s *step) ask(ctx context.Context, attempt StepInfo) *ending {
 	case err != nil && s.x.ctx.Err() != nil:
 		end.interrupted = s.x.ctx.Err()
 	case err != nil:
-		end.doubt = "the destination could not be asked: " + err.Error()
+		why := record(err).GetMessage()
+		end.guarded = &pb.GuardedEnding{Reconcile: &pb.GuardedEnding_ReconcileError{ReconcileError: why}}
 	case !happened:
-		return nil
+		end.guarded = &pb.GuardedEnding{Reconcile: &pb.GuardedEnding_FoundNoEffect{FoundNoEffect: true}}
 	}
 	return end
 }
@@ -148,8 +163,8 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 		Builtin: s.isBuiltin(),
 	}
 	switch {
-	case end.doubt != "":
-		req.Outcome = &pb.FinishStepRequest_Uncertain{Uncertain: clip(credential.HideInURLs(end.doubt), limit.ErrorMessage)}
+	case end.guarded != nil:
+		req.Outcome = &pb.FinishStepRequest_GuardedEnding{GuardedEnding: end.guarded}
 	case end.interrupted != nil || end.withdraw:
 		req.Outcome = &pb.FinishStepRequest_Interrupted{Interrupted: true}
 	case end.outcome.failure != nil:
@@ -174,10 +189,13 @@ func (s *step) finish(end *ending) (final bool, err error) {
 	case errors.Is(err, ErrInvalid) && end.outcome.value.bytes != nil:
 		end.outcome = outcome{failure: &pb.Error{Code: codeUnencodable, Message: err.Error()}}
 		return s.finish(end)
+	case errors.Is(err, ErrInvalid) && end.guarded != nil:
+		// A sidecar older than this SDK refuses the report. The workflow must not go on as if the step had failed.
+		return false, uncertain(fmt.Sprintf("the sidecar refused the end of guarded step %q, and may need an upgrade: %v", s.id, err))
 	case err != nil:
 		return false, err
-	case end.doubt != "":
-		return false, uncertain(reply.GetFinishStep().GetMessage() + " (" + clip(end.doubt, limit.Note) + ")")
+	case reply.GetFinishStep().GetUncertainReason() != "":
+		return false, uncertain(reply.GetFinishStep().GetMessage() + " (" + reply.GetFinishStep().GetUncertainReason() + ")")
 	case end.interrupted != nil:
 		return false, end.interrupted
 	default:

@@ -102,7 +102,7 @@ func hide(text string, secrets []string) string {
 	return text
 }
 
-func linkText(text string) string { return clip(credential.HideInURLs(text), maxLinkText) }
+func linkText(text string) string { return limit.Clip(credential.HideInURLs(text), maxLinkText) }
 
 // messageOf returns an error's message, and false if its Error method panics.
 func messageOf(err error) (message string, ok bool) {

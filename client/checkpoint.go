@@ -50,7 +50,7 @@ func Evidence(key string, v any) CheckpointOption {
 				s.err = invalid("the evidence %q cannot be encoded: %v", key, err)
 			}
 		}
-		s.evidence[key] = clip(text, limit.Value)
+		s.evidence[key] = limit.Clip(text, limit.Value)
 	}
 }
 

@@ -282,7 +282,7 @@ func (x *execution) fault(missingAt uint32, message string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.faulted == nil {
-		x.faulted = &pb.EnvironmentFault{Checkpoint: missingAt, Message: clip(message, limit.Note)}
+		x.faulted = &pb.EnvironmentFault{Checkpoint: missingAt, Message: limit.Clip(message, limit.Note)}
 	}
 	resume := shell.Command("resume", x.id)
 	next := "fix the cause, then: " + resume

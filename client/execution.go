@@ -311,7 +311,7 @@ func (x *execution) mismatch(stepID string, why error) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	if x.mismatched == nil {
-		x.mismatched = &pb.Mismatch{StepId: stepID, Message: clip(why.Error(), limit.Note)}
+		x.mismatched = &pb.Mismatch{StepId: stepID, Message: limit.Clip(why.Error(), limit.Note)}
 	}
 	message := fmt.Sprintf("step %q of workflow %q does not match its record: %v; run the code that recorded it", stepID, x.id, why)
 	if stepID == "" {

@@ -217,13 +217,13 @@ type coder interface {
 // record returns the recorded form of an error, cut to fit the limits.
 func record(err error) *pb.Error {
 	links, secrets := chainOf(err)
-	e := &pb.Error{Message: clip(credential.HideInURLs(hide(err.Error(), secrets)), limit.ErrorMessage), Chain: links}
+	e := &pb.Error{Message: limit.Clip(credential.HideInURLs(hide(err.Error(), secrets)), limit.ErrorMessage), Chain: links}
 	if c, ok := errors.AsType[coder](err); ok {
 		e.Code = printable(c.ErrorCode(), limit.Name)
 		if d, ok := c.(interface{ ErrorDetails() any }); ok && d.ErrorDetails() != nil {
 			details, err := encodeJSON(d.ErrorDetails())
 			if err := cmp.Or(err, limit.Size("their JSON", len(details), limit.ErrorDetails)); err != nil {
-				e.Message = clip(fmt.Sprintf("%s (its details were left out: %v)", e.GetMessage(), err), limit.ErrorMessage)
+				e.Message = limit.Clip(fmt.Sprintf("%s (its details were left out: %v)", e.GetMessage(), err), limit.ErrorMessage)
 			} else {
 				e.DetailsJson = string(details)
 			}
@@ -272,19 +272,9 @@ func failedSteps(err error) (found []*StepError) {
 	return found
 }
 
-// clip makes s valid UTF-8 of at most n bytes, which gRPC insists on.
-func clip(s string, n int) string {
-	const ellipsis = "..."
-	s = strings.ToValidUTF8(s, "\uFFFD")
-	if len(s) > n {
-		return strings.ToValidUTF8(s[:n-len(ellipsis)], "") + ellipsis
-	}
-	return s
-}
-
-// printable is clip for a name, which may have no control character.
+// printable is limit.Clip for a name, which may have no control character.
 func printable(s string, n int) string {
-	return clip(strings.Map(func(r rune) rune {
+	return limit.Clip(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return unicode.ReplacementChar
 		}

@@ -3,9 +3,13 @@ package client_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"testing"
 	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -134,6 +138,9 @@ func TestWhatFollowsTheErrorOfAGuardedBody(t *testing.T) {
 		"Reconcile finds none":                   {errBoom, answering(false, nil), failed, 3},
 		"Reconcile cannot tell":                  {errBoom, answering(false, errBoom), uncertain, 1},
 		"a network timeout is uncertain":         {os.ErrDeadlineExceeded, client.AtMostOnce(), uncertain, 1},
+		"a canceled call is uncertain":           {fmt.Errorf("post: %w", context.Canceled), client.AtMostOnce(), uncertain, 1},
+		"so is one that gRPC canceled":           {status.Error(codes.Canceled, "gone"), client.AtMostOnce(), uncertain, 1},
+		"so is a timeout of gRPC":                {status.Error(codes.DeadlineExceeded, "late"), client.AtMostOnce(), uncertain, 1},
 		"Reconcile settles a timeout":            {context.DeadlineExceeded, answering(true, nil), succeeded, 1},
 	} {
 		t.Run(name, func(t *testing.T) {

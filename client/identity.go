@@ -136,7 +136,7 @@ func (s *step) haltIfAmbiguous(err error) error {
 	x := s.x
 	x.mu.Lock()
 	if x.halting == nil {
-		x.mismatched = cmp.Or(x.mismatched, &pb.Mismatch{StepId: s.key, Message: clip(err.Error(), limit.Note), Ambiguous: true})
+		x.mismatched = cmp.Or(x.mismatched, &pb.Mismatch{StepId: s.key, Message: limit.Clip(err.Error(), limit.Note), Ambiguous: true})
 	}
 	x.mu.Unlock()
 	s.frame.halted.Store(true)

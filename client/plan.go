@@ -53,7 +53,7 @@ func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) 
 	if p == nil {
 		return invalid("DeclarePlan is outside any workflow; give it the context that Execute passes to its function")
 	}
-	plan := &pb.Plan{Objective: clip(objective, limit.Note)}
+	plan := &pb.Plan{Objective: limit.Clip(objective, limit.Note)}
 	for _, c := range checkpoints {
 		kind, known := pb.CheckpointType_value[typePrefix+strings.ToUpper(string(c.Type))]
 		if !known && c.Type != "" {
@@ -84,14 +84,14 @@ type Finding struct {
 }
 
 func (f Finding) proto() (*pb.Finding, error) {
-	p := &pb.Finding{Passed: f.Passed, Reason: clip(f.Reason, limit.ErrorMessage), Evidence: validText(f.Evidence)}
+	p := &pb.Finding{Passed: f.Passed, Reason: limit.Clip(f.Reason, limit.ErrorMessage), Evidence: validText(f.Evidence)}
 	return p, checked(limit.EvidenceSet(p.GetEvidence()))
 }
 
 func validText(evidence map[string]string) map[string]string {
 	valid := map[string]string{}
 	for key, value := range evidence {
-		valid[key] = clip(value, limit.Value)
+		valid[key] = limit.Clip(value, limit.Value)
 	}
 	return valid
 }

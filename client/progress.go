@@ -27,7 +27,7 @@ func Progress(ctx context.Context, done, total int, note string) error {
 		return invalid("Progress is outside any workflow; give it the context that Execute passes to its function")
 	}
 	p.frame.x.progress.update(func(p *progress) {
-		p.latest = &pb.Progress{Done: uint64(max(done, 0)), Total: uint64(max(total, 0)), Note: clip(note, limit.Name)}
+		p.latest = &pb.Progress{Done: uint64(max(done, 0)), Total: uint64(max(total, 0)), Note: limit.Clip(note, limit.Name)}
 	})
 	return nil
 }

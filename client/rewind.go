@@ -111,7 +111,7 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 	halt := fmt.Errorf("%w to checkpoint %d", ErrRewound, number)
 	x.mu.Lock()
 	if x.halting == nil {
-		terms := &pb.RewindTerms{Checkpoint: strconv.Itoa(int(number)), Note: clip(note, limit.ErrorMessage), RequestId: rand.Text()}
+		terms := &pb.RewindTerms{Checkpoint: strconv.Itoa(int(number)), Note: limit.Clip(note, limit.ErrorMessage), RequestId: rand.Text()}
 		x.halting, x.rewinding = halt, request(x, terms)
 	}
 	x.mu.Unlock()

@@ -178,8 +178,12 @@ func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
 		case *pb.BeginStepResponse_Uncertain:
 			if s.reconcile == nil {
 				err = uncertain(v.Uncertain.GetMessage())
-			} else if end = s.ask(ctx, s.info(v.Uncertain.GetAttempt(), v.Uncertain.GetIdempotencyKey())); end == nil {
+				break
+			}
+			end = s.askDestination(ctx, s.info(v.Uncertain.GetAttempt(), v.Uncertain.GetIdempotencyKey()))
+			if end.guarded.GetFoundNoEffect() { // The next BeginStep reports that, and starts a new attempt.
 				notDone = v.Uncertain.GetAttempt()
+				continue
 			}
 		default:
 			if s.peek && !verdict.GetWaiting().GetUncertain() {

@@ -32,7 +32,7 @@ func encode[T any](v T) (value, *pb.Error) {
 	if raw, ok := any(&v).(*[]byte); ok && *raw != nil {
 		out.bytes = bytes.Clone(*raw)
 	} else if out.bytes, err = encodeJSON(&v); err != nil {
-		return value{}, &pb.Error{Code: codeUnencodable, Message: clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage)}
+		return value{}, &pb.Error{Code: codeUnencodable, Message: limit.Clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage)}
 	} else {
 		out.json = true
 	}

@@ -191,9 +191,16 @@ func TestAMalformedRequestIsRefusedWithItsCause(t *testing.T) {
 		}
 		for want, err := range map[string]error{
 			"lease_ttl is 99ms, and must be from 100ms to 24h": ttl(99 * time.Millisecond),
-			"lease_ttl is 25h":          ttl(25 * time.Hour),
-			"multiplier is NaN":         retry(&pb.RetryPolicy{Multiplier: math.NaN()}),
-			"initial_delay is -1s":      retry(&pb.RetryPolicy{InitialDelay: durationpb.New(-time.Second)}),
+			"lease_ttl is 25h":     ttl(25 * time.Hour),
+			"multiplier is NaN":    retry(&pb.RetryPolicy{Multiplier: math.NaN()}),
+			"initial_delay is -1s": retry(&pb.RetryPolicy{InitialDelay: durationpb.New(-time.Second)}),
+			"only one of body_end and error": try(r, r.agent.FinishStep, &pb.FinishStepRequest{
+				Lease: lease, StepId: "s",
+				Outcome: &pb.FinishStepRequest_GuardedEnding{GuardedEnding: &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_FAILED}},
+			}),
+			"needs a reconcile_error": try(r, r.agent.FinishStep, &pb.FinishStepRequest{
+				Lease: lease, StepId: "s", Outcome: &pb.FinishStepRequest_GuardedEnding{GuardedEnding: &pb.GuardedEnding{}},
+			}),
 			"the outcome is missing":    try(r, r.agent.FinishStep, &pb.FinishStepRequest{Lease: lease, StepId: "s"}),
 			"details_json is not JSON":  try(r, r.agent.FinishStep, failure(lease, "s", &pb.Error{DetailsJson: "{"})),
 			"cannot be its own parent":  try(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "t", ParentStepId: "t"}),

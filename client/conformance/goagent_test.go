@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log"
 	"math"
 	"os"
@@ -143,6 +144,9 @@ func failure(o order) error {
 	err := errors.New(o.text("message"))
 	if o.has("code") {
 		err = client.NewError(o.text("code"), o.text("message"), o["details"])
+	}
+	if o.has("aborted") {
+		err = fmt.Errorf("%w: %w", err, context.Canceled)
 	}
 	if o.has("permanent") {
 		err = client.Permanent(err)

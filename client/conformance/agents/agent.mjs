@@ -32,8 +32,9 @@ function ms(seconds) {
   return seconds === undefined ? undefined : seconds * 1000;
 }
 
-function failure({ code, message, details, permanent, retry_after, not_done }) {
+function failure({ code, message, details, permanent, retry_after, not_done, aborted }) {
   let error = code === undefined ? new Error(message) : new stepkeep.Failure(code, message, details ?? undefined);
+  if (aborted) error = globalThis.AbortSignal.abort().reason;
   if (permanent) error = stepkeep.permanent(error);
   if (retry_after) error = stepkeep.retryAfter(error, retry_after * 1000);
   return not_done ? stepkeep.notDone(error) : error;

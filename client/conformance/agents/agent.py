@@ -19,7 +19,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Coroutine
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any
 
 import stepkeep
@@ -84,9 +84,11 @@ def value_of(value: Any) -> Any:
     return value
 
 
-def failure(message: str, not_done: bool = False, **marks: Any) -> Exception:
+def failure(message: str, not_done: bool = False, aborted: bool = False, **marks: Any) -> BaseException:
     if not_done:
         return stepkeep.NotDone(message, **marks)
+    if aborted:
+        return asyncio.CancelledError(message) if ASYNCIO else CancelledError(message)
     return stepkeep.Failure(message, **marks) if marks else RuntimeError(message)
 
 

@@ -79,3 +79,23 @@
         - {run: plain, timeout: 0.05, body: &late [{block: 0.1}, {fail: {message: gave up}}], error: {kind: step, code: timeout}}
         - {run: charge, at_most_once: true, timeout: 0.05, body: *late}
     - {step: charge, like: {state: STEP_STATE_UNCERTAIN, attempt: 1}}
+
+- name: a call that the body aborts leaves a guarded step uncertain
+  script:
+    - execute: $id
+      error: {kind: uncertain, message: {$contains: it aborted a call of its own}}
+      body:
+        - run: found
+          body: &abort [{fail: {message: gave up, aborted: true}}]
+          reconcile: [{return: {happened: true, result: ch_1}}]
+          want: ch_1
+        - run: unsent
+          at_most_once: true
+          retry: {max_attempts: 2, initial_delay: 0.001}
+          body: [{return: ch_2, when: {attempt: 2}}, {fail: {message: gave up, aborted: true, not_done: true}}]
+          want: ch_2
+        - {run: charge, at_most_once: true, retry: {max_attempts: 2}, body: *abort, error: {kind: uncertain}}
+        - {return: unpaid}
+    - {ran: [found, reconcile found, unsent, unsent @2, charge]}
+    - {step: charge, like: {state: STEP_STATE_UNCERTAIN, attempt: 1}}
+    - {rpc: GetWorkflow, like: {workflow: {state: WORKFLOW_STATE_PARKED, park: {step_id: charge}}}}

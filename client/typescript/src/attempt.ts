@@ -1,9 +1,7 @@
 import { Follower, patiently, why } from "./abort.js";
-import { hideInUrls } from "./credential.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "./errors.js";
-import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome } from "./failure.js";
-import { StepState } from "./gen/stepkeep/v1/step_pb.js";
-import { clip, limit } from "./limit.js";
+import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome, type RecordedError } from "./failure.js";
+import { BodyEnd, StepState } from "./gen/stepkeep/v1/step_pb.js";
 import type { Request, Response } from "./link.js";
 import { policyAfter, type SentPolicy } from "./retry.js";
 import { Frame, positions, type StepInfo } from "./scope.js";
@@ -12,14 +10,21 @@ import { Draining } from "./shelf.js";
 import { raceLost, raceOff, unrecorded, type Step } from "./step.js";
 import { sizeOf } from "./value.js";
 
-/** What to report of an attempt: one of an outcome, an interruption and a doubt. */
+/** What is known of a guarded attempt that gave no result. The sidecar decides what follows from it. */
+interface GuardedEnding {
+  bodyEnd?: BodyEnd;
+  error?: RecordedError;
+  reconcile?: { case: "foundNoEffect"; value: true } | { case: "reconcileError"; value: string };
+}
+
+/** What the SDK reports of an attempt. */
 export interface Ending {
   attempt: number;
   outcome?: Outcome;
   /** Why the attempt was stopped. */
   interrupted?: Error;
-  /** Why nobody can tell whether it had its effect. */
-  doubt?: string;
+  guarded?: GuardedEnding;
+  /** Whether the body never started, or its error is marked with `notDone`. */
   notDone?: boolean;
   retry?: SentPolicy;
   /** Ends a wait, and no attempt. */
@@ -74,42 +79,49 @@ export async function attempt(step: Step, body: Body | undefined, claim: Claim, 
   if (!error && !halted) return { attempt, outcome: value };
 
   const marks = marksOf(error);
-  let { notDone = false } = marks;
+  const { notDone = false } = marks;
   // A halt can reach the body without passing its frame, as from spend.
   if (!error || halted || chain(error).some((e) => e === x.halted || e instanceof Draining)) {
     return { attempt, notDone, interrupted: x.halted ?? new Draining() };
   }
   if (stopped) {
-    // Unless the whole execution is stopping, the workflow would go on without knowing whether the effect happened.
-    const doubt = guarded && !notDone && !x.signal.aborted ? `it was aborted before it ended: ${error.message}` : undefined;
-    return { attempt, notDone, interrupted: stopped, doubt };
+    const ending: Ending = { attempt, notDone, interrupted: stopped };
+    if (guarded && !x.signal.aborted) ending.guarded = { bodyEnd: BodyEnd.CUT_OFF, error: record(error) };
+    return ending;
   }
 
-  if (!notDone && settings.reconcile) {
-    const answer = await askDestination(step, claim, signal);
-    if (answer) return { ...answer, doubt: answer.doubt && `it failed: ${error.message}; then ${answer.doubt}` };
-    notDone = true;
-  }
   const timedOut = overdue || isTimeout(error);
-  // A body's own timeout is often a plain abort, and its request may have arrived all the same.
-  const gaveUp = isAbort(error) || chain(error).some((e) => e instanceof CutOff);
-  if (guarded && !notDone && (timedOut || gaveUp)) return { attempt, doubt: `it ${timedOut ? "timed out" : "gave up a call"}: ${error.message}` };
   const failure = record(error);
   if (timedOut) failure.code ||= "timeout";
-  return { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };
+  const ending: Ending = { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };
+  if (!guarded) return ending;
+  ending.guarded = { bodyEnd: bodyEnd(error, timedOut), error: failure };
+  if (notDone || !settings.reconcile) return ending;
+  const answer = await askDestination(step, claim, signal);
+  if (!answer.guarded) return answer; // The destination has the effect, or the execution is stopping.
+  ending.guarded.reconcile = answer.guarded.reconcile;
+  return ending;
 }
 
-/** Runs the `reconcile` function. It returns undefined if the attempt had no effect. */
-export async function askDestination(step: Step, claim: Claim, signal: AbortSignal): Promise<Ending | undefined> {
+/** Classifies the error of a guarded body that nothing outside it has stopped. */
+function bodyEnd(error: Error, timedOut: boolean): BodyEnd {
+  if (timedOut) return BodyEnd.TIMED_OUT;
+  const aborted = isAbort(error) || chain(error).some((e) => e instanceof CutOff);
+  return aborted ? BodyEnd.ABORTED : BodyEnd.FAILED;
+}
+
+/** Runs the `reconcile` function, and returns its answer as an ending. */
+export async function askDestination(step: Step, claim: Claim, signal: AbortSignal): Promise<Ending> {
   const { attempt } = claim;
   const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
-  if (!error) return value && { attempt, outcome: value };
+  if (!error) return value ? { attempt, outcome: value } : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
   const interrupted = why(step.x.signal);
-  return interrupted ? { attempt, interrupted } : { attempt, doubt: `the destination could not be asked: ${error.message}` };
+  if (interrupted) return { attempt, interrupted };
+  return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
 }
 
-async function describe(step: Step, { outcome, doubt }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
-  if (doubt) return { case: "uncertain", value: clip(hideInUrls(doubt), limit.errorMessage) };
+async function describe(step: Step, { outcome, guarded }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
+  if (guarded) return { case: "guardedEnding", value: guarded };
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
   if (outcome.audit) return { case: "audit", value: outcome.audit };
@@ -119,7 +131,7 @@ async function describe(step: Step, { outcome, doubt }: Ending, signal: AbortSig
 /** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
 export async function finish(step: Step, ending: Ending): Promise<Outcome | undefined> {
   const { x } = step;
-  const { attempt, outcome, notDone, retry, doubt, interrupted } = ending;
+  const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
   const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => x.link.call("finishStep", {
@@ -128,8 +140,12 @@ export async function finish(step: Step, ending: Ending): Promise<Outcome | unde
   }, signal);
   const { value: reply, error } = await ended(() => x.order.recording(() => patiently(x.signal, sizeOf(outcome?.value), send)));
   if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
+  if (hasReason(error, "invalid") && guarded) {
+    // A sidecar older than this SDK refuses the report. The workflow must not go on as if the step had failed.
+    throw uncertain(`the sidecar refused the end of guarded step ${quote(step.id)}, and may need an upgrade: ${error.message}`);
+  }
   if (error) throw error;
-  if (doubt) throw uncertain(`${reply.message} (${clip(doubt, limit.note)})`);
+  if (reply.uncertainReason) throw uncertain(`${reply.message} (${reply.uncertainReason})`);
   if (interrupted) throw interrupted;
   x.madeHeadway();
   // A person may have edited a result under review already.

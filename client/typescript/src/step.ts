@@ -447,7 +447,10 @@ export class Step {
         case "uncertain":
           if (!settings.reconcile) throw uncertain(verdict.value.message);
           ending = await askDestination(this, verdict.value, signal);
-          if (!ending) notDoneAttempt = verdict.value.attempt;
+          if (ending.guarded?.reconcile?.case === "foundNoEffect") { // The next BeginStep reports that, and starts a new attempt.
+            notDoneAttempt = verdict.value.attempt;
+            continue;
+          }
           break;
         default:
           if (blind && !verdict.value?.uncertain) throw blind;

@@ -185,6 +185,69 @@ func (StepState) EnumDescriptor() ([]byte, []int) {
 	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{1}
 }
 
+// How the body of a guarded step ended, if not with a result.
+type BodyEnd int32
+
+const (
+	// The caller ran no body. It only asked the destination about an earlier attempt,
+	// and reports a reconcile_error.
+	BodyEnd_BODY_END_UNSPECIFIED BodyEnd = 0
+	// It failed with an error that is none of those below.
+	BodyEnd_BODY_END_FAILED BodyEnd = 1
+	// It failed after the step's timeout, or with an error that is a timeout.
+	BodyEnd_BODY_END_TIMED_OUT BodyEnd = 2
+	// It failed with an error that says that it canceled or aborted a call of its own.
+	BodyEnd_BODY_END_ABORTED BodyEnd = 3
+	// The code round the step stopped it, and the execution goes on. If the whole
+	// execution is stopping, send interrupted.
+	BodyEnd_BODY_END_CUT_OFF BodyEnd = 4
+)
+
+// Enum value maps for BodyEnd.
+var (
+	BodyEnd_name = map[int32]string{
+		0: "BODY_END_UNSPECIFIED",
+		1: "BODY_END_FAILED",
+		2: "BODY_END_TIMED_OUT",
+		3: "BODY_END_ABORTED",
+		4: "BODY_END_CUT_OFF",
+	}
+	BodyEnd_value = map[string]int32{
+		"BODY_END_UNSPECIFIED": 0,
+		"BODY_END_FAILED":      1,
+		"BODY_END_TIMED_OUT":   2,
+		"BODY_END_ABORTED":     3,
+		"BODY_END_CUT_OFF":     4,
+	}
+)
+
+func (x BodyEnd) Enum() *BodyEnd {
+	p := new(BodyEnd)
+	*p = x
+	return p
+}
+
+func (x BodyEnd) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BodyEnd) Descriptor() protoreflect.EnumDescriptor {
+	return file_stepkeep_v1_step_proto_enumTypes[2].Descriptor()
+}
+
+func (BodyEnd) Type() protoreflect.EnumType {
+	return &file_stepkeep_v1_step_proto_enumTypes[2]
+}
+
+func (x BodyEnd) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BodyEnd.Descriptor instead.
+func (BodyEnd) EnumDescriptor() ([]byte, []int) {
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{2}
+}
+
 // A Step is the summary of one step, without its values.
 type Step struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1273,11 +1336,13 @@ type FinishStepRequest struct {
 	//	*FinishStepRequest_Interrupted
 	//	*FinishStepRequest_Uncertain
 	//	*FinishStepRequest_Audit
+	//	*FinishStepRequest_GuardedEnding
 	Outcome isFinishStepRequest_Outcome `protobuf_oneof:"outcome"`
-	// With error or interrupted: the attempt surely had no effect. Only then
-	// may a guarded step run again.
+	// With error, interrupted or guarded_ending: the body never started, or its
+	// error says that it had no effect. A guarded step may then run again.
 	NotDone bool `protobuf:"varint,7,opt,name=not_done,json=notDone,proto3" json:"not_done,omitempty"`
-	// With error: whether and when to try again. Unset, the error is final.
+	// With error or guarded_ending: whether and when to try again. Unset, the
+	// error is final.
 	Retry *RetryPolicy `protobuf:"bytes,8,opt,name=retry,proto3" json:"retry,omitempty"`
 	// The attempt's number, from BeginStep. It tells a resend from a new
 	// outcome, and lets a plain step finish after the sidecar has lost its claim.
@@ -1402,6 +1467,15 @@ func (x *FinishStepRequest) GetAudit() *Audit {
 	return nil
 }
 
+func (x *FinishStepRequest) GetGuardedEnding() *GuardedEnding {
+	if x != nil {
+		if x, ok := x.Outcome.(*FinishStepRequest_GuardedEnding); ok {
+			return x.GuardedEnding
+		}
+	}
+	return nil
+}
+
 func (x *FinishStepRequest) GetNotDone() bool {
 	if x != nil {
 		return x.NotDone
@@ -1510,6 +1584,12 @@ type FinishStepRequest_Audit struct {
 	Audit *Audit `protobuf:"bytes,14,opt,name=audit,proto3,oneof"`
 }
 
+type FinishStepRequest_GuardedEnding struct {
+	// It was guarded and gave no result. The sidecar decides from these facts
+	// whether it failed, was interrupted or is uncertain.
+	GuardedEnding *GuardedEnding `protobuf:"bytes,19,opt,name=guarded_ending,json=guardedEnding,proto3,oneof"`
+}
+
 func (*FinishStepRequest_Result) isFinishStepRequest_Outcome() {}
 
 func (*FinishStepRequest_Error) isFinishStepRequest_Outcome() {}
@@ -1519,6 +1599,130 @@ func (*FinishStepRequest_Interrupted) isFinishStepRequest_Outcome() {}
 func (*FinishStepRequest_Uncertain) isFinishStepRequest_Outcome() {}
 
 func (*FinishStepRequest_Audit) isFinishStepRequest_Outcome() {}
+
+func (*FinishStepRequest_GuardedEnding) isFinishStepRequest_Outcome() {}
+
+// A GuardedEnding is what an SDK saw of a guarded attempt that gave no result.
+//
+// The attempt had no effect if not_done is set, or if found_no_effect is set and
+// may_still_run is not. Its error is then recorded and may be retried, except that
+// a body that was cut off is only interrupted. Otherwise the step is uncertain,
+// unless the body ended with BODY_END_FAILED, nothing of it may still run and
+// there is no reconcile_error. That error is recorded, and is not retried.
+type GuardedEnding struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// How the body ended.
+	BodyEnd BodyEnd `protobuf:"varint,1,opt,name=body_end,json=bodyEnd,proto3,enum=stepkeep.v1.BodyEnd" json:"body_end,omitempty"`
+	// The body's error. It is required with body_end.
+	Error *Error `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	// Some of the body's work may still be running, such as a thread that could not
+	// be stopped.
+	MayStillRun bool `protobuf:"varint,3,opt,name=may_still_run,json=mayStillRun,proto3" json:"may_still_run,omitempty"`
+	// What came of asking the destination, if the SDK asked. If the destination has
+	// the effect, send its result in place of this message.
+	//
+	// Types that are valid to be assigned to Reconcile:
+	//
+	//	*GuardedEnding_FoundNoEffect
+	//	*GuardedEnding_ReconcileError
+	Reconcile     isGuardedEnding_Reconcile `protobuf_oneof:"reconcile"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GuardedEnding) Reset() {
+	*x = GuardedEnding{}
+	mi := &file_stepkeep_v1_step_proto_msgTypes[8]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GuardedEnding) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GuardedEnding) ProtoMessage() {}
+
+func (x *GuardedEnding) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_step_proto_msgTypes[8]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GuardedEnding.ProtoReflect.Descriptor instead.
+func (*GuardedEnding) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{8}
+}
+
+func (x *GuardedEnding) GetBodyEnd() BodyEnd {
+	if x != nil {
+		return x.BodyEnd
+	}
+	return BodyEnd_BODY_END_UNSPECIFIED
+}
+
+func (x *GuardedEnding) GetError() *Error {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *GuardedEnding) GetMayStillRun() bool {
+	if x != nil {
+		return x.MayStillRun
+	}
+	return false
+}
+
+func (x *GuardedEnding) GetReconcile() isGuardedEnding_Reconcile {
+	if x != nil {
+		return x.Reconcile
+	}
+	return nil
+}
+
+func (x *GuardedEnding) GetFoundNoEffect() bool {
+	if x != nil {
+		if x, ok := x.Reconcile.(*GuardedEnding_FoundNoEffect); ok {
+			return x.FoundNoEffect
+		}
+	}
+	return false
+}
+
+func (x *GuardedEnding) GetReconcileError() string {
+	if x != nil {
+		if x, ok := x.Reconcile.(*GuardedEnding_ReconcileError); ok {
+			return x.ReconcileError
+		}
+	}
+	return ""
+}
+
+type isGuardedEnding_Reconcile interface {
+	isGuardedEnding_Reconcile()
+}
+
+type GuardedEnding_FoundNoEffect struct {
+	// The destination says that the attempt had no effect.
+	FoundNoEffect bool `protobuf:"varint,4,opt,name=found_no_effect,json=foundNoEffect,proto3,oneof"`
+}
+
+type GuardedEnding_ReconcileError struct {
+	// Why the destination gave no answer.
+	ReconcileError string `protobuf:"bytes,5,opt,name=reconcile_error,json=reconcileError,proto3,oneof"`
+}
+
+func (*GuardedEnding_FoundNoEffect) isGuardedEnding_Reconcile() {}
+
+func (*GuardedEnding_ReconcileError) isGuardedEnding_Reconcile() {}
 
 // A RetryPolicy bounds and spaces the attempts of a failing step.
 type RetryPolicy struct {
@@ -1538,7 +1742,7 @@ type RetryPolicy struct {
 
 func (x *RetryPolicy) Reset() {
 	*x = RetryPolicy{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1550,7 +1754,7 @@ func (x *RetryPolicy) String() string {
 func (*RetryPolicy) ProtoMessage() {}
 
 func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1563,7 +1767,7 @@ func (x *RetryPolicy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RetryPolicy.ProtoReflect.Descriptor instead.
 func (*RetryPolicy) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *RetryPolicy) GetMaxAttempts() uint32 {
@@ -1605,13 +1809,16 @@ type FinishStepResponse struct {
 	Sequence uint64 `protobuf:"varint,3,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// As in Outcome.
 	PreviousStepId string `protobuf:"bytes,4,opt,name=previous_step_id,json=previousStepId,proto3" json:"previous_step_id,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// With guarded_ending: why the sidecar judged the attempt uncertain, if it did. The
+	// caller must then halt, even if state shows that the step was resolved meanwhile.
+	UncertainReason string `protobuf:"bytes,5,opt,name=uncertain_reason,json=uncertainReason,proto3" json:"uncertain_reason,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *FinishStepResponse) Reset() {
 	*x = FinishStepResponse{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1623,7 +1830,7 @@ func (x *FinishStepResponse) String() string {
 func (*FinishStepResponse) ProtoMessage() {}
 
 func (x *FinishStepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1636,7 +1843,7 @@ func (x *FinishStepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FinishStepResponse.ProtoReflect.Descriptor instead.
 func (*FinishStepResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FinishStepResponse) GetState() StepState {
@@ -1667,6 +1874,13 @@ func (x *FinishStepResponse) GetPreviousStepId() string {
 	return ""
 }
 
+func (x *FinishStepResponse) GetUncertainReason() string {
+	if x != nil {
+		return x.UncertainReason
+	}
+	return ""
+}
+
 // Waits until it is worth calling BeginStep again.
 type AwaitStepRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1680,7 +1894,7 @@ type AwaitStepRequest struct {
 
 func (x *AwaitStepRequest) Reset() {
 	*x = AwaitStepRequest{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1692,7 +1906,7 @@ func (x *AwaitStepRequest) String() string {
 func (*AwaitStepRequest) ProtoMessage() {}
 
 func (x *AwaitStepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[10]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1705,7 +1919,7 @@ func (x *AwaitStepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitStepRequest.ProtoReflect.Descriptor instead.
 func (*AwaitStepRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{10}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *AwaitStepRequest) GetLease() string {
@@ -1731,7 +1945,7 @@ type AwaitStepResponse struct {
 
 func (x *AwaitStepResponse) Reset() {
 	*x = AwaitStepResponse{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1743,7 +1957,7 @@ func (x *AwaitStepResponse) String() string {
 func (*AwaitStepResponse) ProtoMessage() {}
 
 func (x *AwaitStepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1756,7 +1970,7 @@ func (x *AwaitStepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitStepResponse.ProtoReflect.Descriptor instead.
 func (*AwaitStepResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{12}
 }
 
 // Asks for recorded outcomes in bulk, so that a replay needs no call per step.
@@ -1775,7 +1989,7 @@ type ReadOutcomesRequest struct {
 
 func (x *ReadOutcomesRequest) Reset() {
 	*x = ReadOutcomesRequest{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1787,7 +2001,7 @@ func (x *ReadOutcomesRequest) String() string {
 func (*ReadOutcomesRequest) ProtoMessage() {}
 
 func (x *ReadOutcomesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1800,7 +2014,7 @@ func (x *ReadOutcomesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutcomesRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutcomesRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *ReadOutcomesRequest) GetLease() string {
@@ -1843,7 +2057,7 @@ type ReadOutcomesResponse struct {
 
 func (x *ReadOutcomesResponse) Reset() {
 	*x = ReadOutcomesResponse{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1855,7 +2069,7 @@ func (x *ReadOutcomesResponse) String() string {
 func (*ReadOutcomesResponse) ProtoMessage() {}
 
 func (x *ReadOutcomesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1868,7 +2082,7 @@ func (x *ReadOutcomesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutcomesResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutcomesResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadOutcomesResponse) GetSteps() []*RecordedStep {
@@ -1930,7 +2144,7 @@ type RecordedStep struct {
 
 func (x *RecordedStep) Reset() {
 	*x = RecordedStep{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1942,7 +2156,7 @@ func (x *RecordedStep) String() string {
 func (*RecordedStep) ProtoMessage() {}
 
 func (x *RecordedStep) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1955,7 +2169,7 @@ func (x *RecordedStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordedStep.ProtoReflect.Descriptor instead.
 func (*RecordedStep) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *RecordedStep) GetStepId() string {
@@ -2093,7 +2307,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2105,7 +2319,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2118,7 +2332,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{15}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Claim) GetStepId() string {
@@ -2339,7 +2553,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xa3\x05\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xe8\x05\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -2347,7 +2561,8 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x05error\x18\x04 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\"\n" +
 	"\vinterrupted\x18\x05 \x01(\bH\x00R\vinterrupted\x12\x1e\n" +
 	"\tuncertain\x18\x06 \x01(\tH\x00R\tuncertain\x12*\n" +
-	"\x05audit\x18\x0e \x01(\v2\x12.stepkeep.v1.AuditH\x00R\x05audit\x12\x19\n" +
+	"\x05audit\x18\x0e \x01(\v2\x12.stepkeep.v1.AuditH\x00R\x05audit\x12C\n" +
+	"\x0eguarded_ending\x18\x13 \x01(\v2\x1a.stepkeep.v1.GuardedEndingH\x00R\rguardedEnding\x12\x19\n" +
 	"\bnot_done\x18\a \x01(\bR\anotDone\x12.\n" +
 	"\x05retry\x18\b \x01(\v2\x18.stepkeep.v1.RetryPolicyR\x05retry\x12\x18\n" +
 	"\aattempt\x18\t \x01(\rR\aattempt\x12\x1d\n" +
@@ -2364,19 +2579,27 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"match_hash\x18\x11 \x01(\fR\tmatchHash\x12\x18\n" +
 	"\abuiltin\x18\x12 \x01(\bR\abuiltinB\t\n" +
 	"\aoutcomeB\x10\n" +
-	"\x0e_seen_sequence\"\xc8\x01\n" +
+	"\x0e_seen_sequence\"\xf0\x01\n" +
+	"\rGuardedEnding\x12/\n" +
+	"\bbody_end\x18\x01 \x01(\x0e2\x14.stepkeep.v1.BodyEndR\abodyEnd\x12(\n" +
+	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorR\x05error\x12\"\n" +
+	"\rmay_still_run\x18\x03 \x01(\bR\vmayStillRun\x12(\n" +
+	"\x0ffound_no_effect\x18\x04 \x01(\bH\x00R\rfoundNoEffect\x12)\n" +
+	"\x0freconcile_error\x18\x05 \x01(\tH\x00R\x0ereconcileErrorB\v\n" +
+	"\treconcile\"\xc8\x01\n" +
 	"\vRetryPolicy\x12!\n" +
 	"\fmax_attempts\x18\x01 \x01(\rR\vmaxAttempts\x12>\n" +
 	"\rinitial_delay\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\finitialDelay\x12\x1e\n" +
 	"\n" +
 	"multiplier\x18\x03 \x01(\x01R\n" +
 	"multiplier\x126\n" +
-	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xa2\x01\n" +
+	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xcd\x01\n" +
 	"\x12FinishStepResponse\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
-	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepId\"A\n" +
+	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepId\x12)\n" +
+	"\x10uncertain_reason\x18\x05 \x01(\tR\x0funcertainReason\"A\n" +
 	"\x10AwaitStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\x13\n" +
@@ -2454,7 +2677,13 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x14STEP_STATE_UNCERTAIN\x10\x04\x12\x14\n" +
 	"\x10STEP_STATE_READY\x10\x05\x12\x17\n" +
 	"\x13STEP_STATE_RETRYING\x10\x06\x12\x16\n" +
-	"\x12STEP_STATE_WAITING\x10\aB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x12STEP_STATE_WAITING\x10\a*|\n" +
+	"\aBodyEnd\x12\x18\n" +
+	"\x14BODY_END_UNSPECIFIED\x10\x00\x12\x13\n" +
+	"\x0fBODY_END_FAILED\x10\x01\x12\x16\n" +
+	"\x12BODY_END_TIMED_OUT\x10\x02\x12\x14\n" +
+	"\x10BODY_END_ABORTED\x10\x03\x12\x14\n" +
+	"\x10BODY_END_CUT_OFF\x10\x04B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_step_proto_rawDescOnce sync.Once
@@ -2468,84 +2697,89 @@ func file_stepkeep_v1_step_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_step_proto_rawDescData
 }
 
-var file_stepkeep_v1_step_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 16)
+var file_stepkeep_v1_step_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
+var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
 var file_stepkeep_v1_step_proto_goTypes = []any{
 	(StepKind)(0),                 // 0: stepkeep.v1.StepKind
 	(StepState)(0),                // 1: stepkeep.v1.StepState
-	(*Step)(nil),                  // 2: stepkeep.v1.Step
-	(*Outcome)(nil),               // 3: stepkeep.v1.Outcome
-	(*BeginStepRequest)(nil),      // 4: stepkeep.v1.BeginStepRequest
-	(*BeginStepResponse)(nil),     // 5: stepkeep.v1.BeginStepResponse
-	(*Attempt)(nil),               // 6: stepkeep.v1.Attempt
-	(*Uncertain)(nil),             // 7: stepkeep.v1.Uncertain
-	(*Waiting)(nil),               // 8: stepkeep.v1.Waiting
-	(*FinishStepRequest)(nil),     // 9: stepkeep.v1.FinishStepRequest
-	(*RetryPolicy)(nil),           // 10: stepkeep.v1.RetryPolicy
-	(*FinishStepResponse)(nil),    // 11: stepkeep.v1.FinishStepResponse
-	(*AwaitStepRequest)(nil),      // 12: stepkeep.v1.AwaitStepRequest
-	(*AwaitStepResponse)(nil),     // 13: stepkeep.v1.AwaitStepResponse
-	(*ReadOutcomesRequest)(nil),   // 14: stepkeep.v1.ReadOutcomesRequest
-	(*ReadOutcomesResponse)(nil),  // 15: stepkeep.v1.ReadOutcomesResponse
-	(*RecordedStep)(nil),          // 16: stepkeep.v1.RecordedStep
-	(*Claim)(nil),                 // 17: stepkeep.v1.Claim
-	(*timestamppb.Timestamp)(nil), // 18: google.protobuf.Timestamp
-	(*Value)(nil),                 // 19: stepkeep.v1.Value
-	(*Error)(nil),                 // 20: stepkeep.v1.Error
-	(*durationpb.Duration)(nil),   // 21: google.protobuf.Duration
-	(*Receive)(nil),               // 22: stepkeep.v1.Receive
-	(*ApprovalTerms)(nil),         // 23: stepkeep.v1.ApprovalTerms
-	(*StartChild)(nil),            // 24: stepkeep.v1.StartChild
-	(*AwaitChild)(nil),            // 25: stepkeep.v1.AwaitChild
-	(*MemoryWrite)(nil),           // 26: stepkeep.v1.MemoryWrite
-	(*InputField)(nil),            // 27: stepkeep.v1.InputField
-	(*CallSite)(nil),              // 28: stepkeep.v1.CallSite
-	(*Audit)(nil),                 // 29: stepkeep.v1.Audit
+	(BodyEnd)(0),                  // 2: stepkeep.v1.BodyEnd
+	(*Step)(nil),                  // 3: stepkeep.v1.Step
+	(*Outcome)(nil),               // 4: stepkeep.v1.Outcome
+	(*BeginStepRequest)(nil),      // 5: stepkeep.v1.BeginStepRequest
+	(*BeginStepResponse)(nil),     // 6: stepkeep.v1.BeginStepResponse
+	(*Attempt)(nil),               // 7: stepkeep.v1.Attempt
+	(*Uncertain)(nil),             // 8: stepkeep.v1.Uncertain
+	(*Waiting)(nil),               // 9: stepkeep.v1.Waiting
+	(*FinishStepRequest)(nil),     // 10: stepkeep.v1.FinishStepRequest
+	(*GuardedEnding)(nil),         // 11: stepkeep.v1.GuardedEnding
+	(*RetryPolicy)(nil),           // 12: stepkeep.v1.RetryPolicy
+	(*FinishStepResponse)(nil),    // 13: stepkeep.v1.FinishStepResponse
+	(*AwaitStepRequest)(nil),      // 14: stepkeep.v1.AwaitStepRequest
+	(*AwaitStepResponse)(nil),     // 15: stepkeep.v1.AwaitStepResponse
+	(*ReadOutcomesRequest)(nil),   // 16: stepkeep.v1.ReadOutcomesRequest
+	(*ReadOutcomesResponse)(nil),  // 17: stepkeep.v1.ReadOutcomesResponse
+	(*RecordedStep)(nil),          // 18: stepkeep.v1.RecordedStep
+	(*Claim)(nil),                 // 19: stepkeep.v1.Claim
+	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
+	(*Value)(nil),                 // 21: stepkeep.v1.Value
+	(*Error)(nil),                 // 22: stepkeep.v1.Error
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*Receive)(nil),               // 24: stepkeep.v1.Receive
+	(*ApprovalTerms)(nil),         // 25: stepkeep.v1.ApprovalTerms
+	(*StartChild)(nil),            // 26: stepkeep.v1.StartChild
+	(*AwaitChild)(nil),            // 27: stepkeep.v1.AwaitChild
+	(*MemoryWrite)(nil),           // 28: stepkeep.v1.MemoryWrite
+	(*InputField)(nil),            // 29: stepkeep.v1.InputField
+	(*CallSite)(nil),              // 30: stepkeep.v1.CallSite
+	(*Audit)(nil),                 // 31: stepkeep.v1.Audit
 }
 var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.Step.kind:type_name -> stepkeep.v1.StepKind
 	1,  // 1: stepkeep.v1.Step.state:type_name -> stepkeep.v1.StepState
-	18, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
-	18, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	18, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
-	19, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
-	20, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
-	21, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
-	21, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
-	22, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
-	23, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
-	23, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
-	24, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
-	25, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
-	26, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
-	23, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
-	20, // 16: stepkeep.v1.BeginStepRequest.cut_off:type_name -> stepkeep.v1.Error
-	21, // 17: stepkeep.v1.BeginStepRequest.cut_off_in:type_name -> google.protobuf.Duration
-	27, // 18: stepkeep.v1.BeginStepRequest.input_fields:type_name -> stepkeep.v1.InputField
-	28, // 19: stepkeep.v1.BeginStepRequest.call_site:type_name -> stepkeep.v1.CallSite
-	6,  // 20: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
-	3,  // 21: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
-	7,  // 22: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
-	8,  // 23: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
-	18, // 24: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
-	19, // 25: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
-	20, // 26: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
-	29, // 27: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
-	10, // 28: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
-	23, // 29: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
-	21, // 30: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	21, // 31: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 32: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	16, // 33: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 34: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	3,  // 35: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	0,  // 36: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	28, // 37: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
-	38, // [38:38] is the sub-list for method output_type
-	38, // [38:38] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	20, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
+	20, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	20, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
+	21, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
+	22, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
+	23, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
+	23, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
+	24, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
+	25, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
+	25, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
+	26, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
+	27, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
+	28, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
+	25, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
+	22, // 16: stepkeep.v1.BeginStepRequest.cut_off:type_name -> stepkeep.v1.Error
+	23, // 17: stepkeep.v1.BeginStepRequest.cut_off_in:type_name -> google.protobuf.Duration
+	29, // 18: stepkeep.v1.BeginStepRequest.input_fields:type_name -> stepkeep.v1.InputField
+	30, // 19: stepkeep.v1.BeginStepRequest.call_site:type_name -> stepkeep.v1.CallSite
+	7,  // 20: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
+	4,  // 21: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
+	8,  // 22: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
+	9,  // 23: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
+	20, // 24: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
+	21, // 25: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
+	22, // 26: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
+	31, // 27: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
+	11, // 28: stepkeep.v1.FinishStepRequest.guarded_ending:type_name -> stepkeep.v1.GuardedEnding
+	12, // 29: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
+	25, // 30: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
+	2,  // 31: stepkeep.v1.GuardedEnding.body_end:type_name -> stepkeep.v1.BodyEnd
+	22, // 32: stepkeep.v1.GuardedEnding.error:type_name -> stepkeep.v1.Error
+	23, // 33: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	23, // 34: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 35: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	18, // 36: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 37: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	4,  // 38: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	0,  // 39: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	30, // 40: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
+	41, // [41:41] is the sub-list for method output_type
+	41, // [41:41] is the sub-list for method input_type
+	41, // [41:41] is the sub-list for extension type_name
+	41, // [41:41] is the sub-list for extension extendee
+	0,  // [0:41] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }
@@ -2586,15 +2820,20 @@ func file_stepkeep_v1_step_proto_init() {
 		(*FinishStepRequest_Interrupted)(nil),
 		(*FinishStepRequest_Uncertain)(nil),
 		(*FinishStepRequest_Audit)(nil),
+		(*FinishStepRequest_GuardedEnding)(nil),
 	}
-	file_stepkeep_v1_step_proto_msgTypes[15].OneofWrappers = []any{}
+	file_stepkeep_v1_step_proto_msgTypes[8].OneofWrappers = []any{
+		(*GuardedEnding_FoundNoEffect)(nil),
+		(*GuardedEnding_ReconcileError)(nil),
+	}
+	file_stepkeep_v1_step_proto_msgTypes[16].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_step_proto_rawDesc), len(file_stepkeep_v1_step_proto_rawDesc)),
-			NumEnums:      2,
-			NumMessages:   16,
+			NumEnums:      3,
+			NumMessages:   17,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

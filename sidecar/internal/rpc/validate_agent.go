@@ -37,8 +37,9 @@ func validateBeginStep(req *pb.BeginStepRequest) error {
 }
 
 func validateFinishStep(req *pb.FinishStepRequest) error {
-	if req.GetResult() == nil && req.GetError() == nil && !req.GetInterrupted() && req.GetUncertain() == "" && req.GetAudit() == nil {
-		return invalid("the outcome is missing; set one of result, error, interrupted, uncertain and audit")
+	hasMessage := req.GetResult() != nil || req.GetError() != nil || req.GetAudit() != nil || req.GetGuardedEnding() != nil
+	if !hasMessage && !req.GetInterrupted() && req.GetUncertain() == "" {
+		return invalid("the outcome is missing; set one of result, error, interrupted, uncertain, audit and guarded_ending")
 	}
 	return cmp.Or(
 		stepID(req),
@@ -50,6 +51,7 @@ func validateFinishStep(req *pb.FinishStepRequest) error {
 		retryPolicy(req.GetRetry()),
 		review(req),
 		audit(req.GetAudit()),
+		guardedEnding(req),
 		limit.Text("race_winner", req.GetRaceWinner(), limit.StepID),
 		matchHash(req),
 	)

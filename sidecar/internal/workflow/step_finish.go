@@ -25,6 +25,9 @@ const (
 // FinishStep records how an attempt ended. A parked or canceled workflow still
 // takes the outcomes of the steps that were under way.
 func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
+	if req.GetGuardedEnding() != nil {
+		return tx.finishGuarded(lease, req)
+	}
 	id, payload := req.GetStepId(), outcomePayload(req.GetResult(), req.GetError())
 	if err := tx.checkAndRenew(lease); err != nil {
 		tx.keepLateOutcome(lease, req, payload)

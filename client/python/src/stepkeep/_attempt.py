@@ -8,11 +8,22 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._cutoff import CutOff
 from stepkeep._drive import NEVER, Call, Ended, NeedsAsyncio
 from stepkeep._errors import Draining, Halt, Invalid, NotFound, StepkeepError, WrongState
-from stepkeep._failure import Failure, NotDone, Outcome, describe, is_timeout, record, retry_policy, says_not_done
+from stepkeep._failure import (
+    Failure,
+    NotDone,
+    Outcome,
+    describe,
+    is_cancellation,
+    is_timeout,
+    record,
+    retry_policy,
+    says_not_done,
+)
 from stepkeep._order import Phase
 from stepkeep._position import Body, Frame, Position, RaceLost, StepInfo, context_at
 
@@ -31,26 +42,31 @@ class Done(Generic[T_co]):
 
 @dataclass
 class Ending:
-    """What to report of an attempt: one of an outcome, a stop and a doubt."""
+    """What the SDK reports of an attempt."""
 
     attempt: int
     outcome: Outcome = field(default_factory=Outcome)
     # Why it was stopped with no outcome.
     stopped: BaseException | None = None
-    # Why nobody can tell whether it had its effect.
-    doubt: str = ""
+    # What is known of a guarded attempt that gave no result. The sidecar decides what follows from it.
+    guarded: pb.GuardedEnding | None = None
+    # Whether the body never started, or raised NotDone.
     not_done: bool = False
     retry: pb.RetryPolicy | None = None
     # Ends a wait, and no attempt.
     withdraw: bool = False
 
     def has_result(self) -> bool:
-        other = self.doubt or self.withdraw or self.stopped is not None
+        other = self.guarded is not None or self.withdraw or self.stopped is not None
         return not other and self.outcome.failure is None and self.outcome.audit is None
 
 
 class _Cancelled(TimeoutError):
     """A body was cancelled at its timeout. A thread that it was waiting for, as in asyncio.to_thread, goes on."""
+
+
+class _Aborted(Exception):
+    """A guarded body let out the cancellation of something that it awaited. A thread behind that goes on."""
 
 
 def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
@@ -84,9 +100,19 @@ async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
     if isinstance(error, asyncio.CancelledError) and cutoff.over():
         if not any(cutoff.latches):
             return Ended(error=_Cancelled("it ran out of time").with_traceback(error.__traceback__))
+    elif step.spec.guarded and _is_bodys_own_cancel(step, ended):
+        aborted = _Aborted("something that it awaited was cancelled")
+        aborted.__cause__ = error
+        return Ended(error=aborted)
     elif error is not None and not is_halt(error) and not isinstance(error, Exception):
         step.note(error)
     return ended
+
+
+def _is_bodys_own_cancel(step: Step, ended: Ended) -> bool:
+    """Reports whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
+    is_undisturbed = step.task is not None and ended.was_undisturbed and step.interruption is None
+    return is_undisturbed and isinstance(ended.error, asyncio.CancelledError)
 
 
 async def _consult(step: Step) -> Ended:
@@ -133,35 +159,54 @@ async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
     if error is None:
         return ending
     if isinstance(error, NeedsAsyncio):
-        return replace(ending, stopped=error, doubt=describe(error) if spec.guarded else "")
+        return replace(ending, stopped=error, guarded=_cut_off(error) if spec.guarded else None)
     if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
         return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
     shielded = (spec.guarded and step.beaten()) or (ended.was_undisturbed and step.is_own_cancel())
     if not isinstance(error, Exception) or (step.cut_off() and not shielded):
         if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
             step.note(error)  # another workflow's, which is no outcome of this one
-        if spec.guarded and not ending.not_done and not execution.fenced:
-            # The workflow would go on without knowing whether the effect happened.
-            return replace(ending, doubt=f"it was cut off before it ended: {describe(error)}")
+        if spec.guarded and not execution.fenced:
+            ending.guarded = _cut_off(error)
         return replace(ending, stopped=CutOff())
     return await _failed(step, claim, error, late or is_timeout(error))
 
 
+def _cut_off(error: BaseException) -> pb.GuardedEnding:
+    message = limit.clip(describe(error), limit.ERROR_MESSAGE)
+    return pb.GuardedEnding(body_end=pb.BODY_END_CUT_OFF, error=pb.Error(message=message))
+
+
 async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
-    """A guarded body's error is no proof that nothing happened: the connection may have dropped after the charge."""
-    spec, not_done = step.spec, says_not_done(error)
-    if spec.reconcile is not None and not not_done:
-        if answer := await ask_destination(step, claim):
-            return replace(answer, doubt=answer.doubt and f"it failed: {describe(error)}; then {answer.doubt}")
-        not_done = not isinstance(error, _Cancelled)  # or it may be about to happen
-    if spec.guarded and not not_done and timed_out:
-        return Ending(claim.attempt, doubt=f"it timed out: {describe(error)}")
+    """Describes a body's error. For a guarded step it also asks the destination, since the effect may have happened."""
+    spec = step.spec
     outcome = Outcome(failure=record(error, timed_out=timed_out), raised=error)
-    return Ending(claim.attempt, outcome, not_done=not_done, retry=retry_policy(spec.retry, error))
+    ending = Ending(claim.attempt, outcome, not_done=says_not_done(error), retry=retry_policy(spec.retry, error))
+    if not spec.guarded:
+        return ending
+    ending.guarded = pb.GuardedEnding(
+        body_end=_body_end(error, timed_out),
+        error=outcome.failure,
+        may_still_run=isinstance(error, _Cancelled | _Aborted),
+    )
+    if spec.reconcile is None or ending.not_done:
+        return ending
+    answer = await ask_destination(step, claim)
+    if answer.guarded is None:  # The destination has the effect, or the execution is stopping.
+        return answer
+    ending.guarded.MergeFrom(answer.guarded)
+    return ending
 
 
-async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Ending | None:
-    """Runs the reconcile function. It returns None if the attempt had no effect."""
+def _body_end(error: Exception, timed_out: bool) -> pb.BodyEnd:
+    """Classifies the error of a guarded body that nothing outside it has stopped."""
+    if timed_out:
+        return pb.BODY_END_TIMED_OUT
+    return pb.BODY_END_ABORTED if is_cancellation(error) else pb.BODY_END_FAILED
+
+
+async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Ending:
+    """Runs the reconcile function, and returns its answer as an ending."""
     assert step.spec.reconcile is not None
     position = _enter(step, claim, time.monotonic())
     position.frame.reconciling = True
@@ -169,10 +214,11 @@ async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Endin
     if isinstance(ended.value, Done):
         return Ending(claim.attempt, step.spec.outcome_of(ended.value.result))
     if isinstance(ended.value, NotDone):
-        return None
+        return Ending(claim.attempt, guarded=pb.GuardedEnding(found_no_effect=True))
     if ended.error is None:
-        returned = type(ended.value).__name__
-        return Ending(claim.attempt, doubt=f"its reconcile function returned {returned}, not Done(result) or NotDone()")
-    if step.execution.fenced:
+        why = f"its reconcile function returned {type(ended.value).__name__}, not Done(result) or NotDone()"
+    elif step.execution.fenced:
         return Ending(claim.attempt, stopped=CutOff())
-    return Ending(claim.attempt, doubt=f"the destination could not be asked: {describe(ended.error)}")
+    else:
+        why = describe(ended.error)
+    return Ending(claim.attempt, guarded=pb.GuardedEnding(reconcile_error=limit.clip(why, limit.ERROR_MESSAGE)))

@@ -1,5 +1,7 @@
 """Errors on their way into the record and out of it."""
 
+import asyncio
+import concurrent.futures
 import sys
 import traceback
 from collections.abc import Iterator
@@ -186,6 +188,11 @@ def is_timeout(error: BaseException) -> bool:
         isinstance(link, TimedOut) or any("Timeout" in kind.__name__ for kind in type(link).__mro__)
         for link in chain(error)
     )
+
+
+def is_cancellation(error: BaseException) -> bool:
+    """Reports whether an error is, or follows from, the cancellation of a task or a future."""
+    return any(isinstance(link, asyncio.CancelledError | concurrent.futures.CancelledError) for link in chain(error))
 
 
 def cause_of(error: StepError) -> pb.Error:

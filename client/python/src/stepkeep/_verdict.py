@@ -79,7 +79,10 @@ class Verdicts:
                     raise Uncertain(verdict.uncertain.message)
                 case "uncertain":
                     ending = await ask_destination(step, verdict.uncertain)
-                    not_done = 0 if ending else verdict.uncertain.attempt
+                    if ending.guarded is not None and ending.guarded.found_no_effect:
+                        # The next BeginStep reports that, and starts a new attempt.
+                        not_done = verdict.uncertain.attempt
+                        ending = None
                 case _ if step.peek and not verdict.waiting.uncertain:
                     raise Unrecorded
                 case "waiting":
@@ -285,8 +288,8 @@ class Verdicts:
             seen_sequence=step.seen_before,
             builtin=spec.is_builtin,
         )
-        if ending.doubt:
-            request.uncertain = limit.clip(ending.doubt, limit.ERROR_MESSAGE)
+        if ending.guarded is not None:
+            request.guarded_ending.CopyFrom(ending.guarded)
         elif ending.stopped is not None or ending.withdraw:
             request.interrupted = True
         elif outcome.failure is not None or outcome.audit is not None:
@@ -303,12 +306,16 @@ class Verdicts:
         try:
             reply = await step.patiently(self._report(ending), len(ending.outcome.value.data))
         except Invalid as error:
+            if ending.guarded is not None:
+                # A sidecar older than this SDK refuses the report. The workflow must not go on as if the step failed.
+                why = f'the sidecar refused the end of guarded step "{step.id}", and may need an upgrade: {error}'
+                raise Uncertain(why) from None
             if not ending.has_result():
                 raise
             ending.outcome = unrecordable(str(error))
             return await self._finish(ending)
-        if ending.doubt:
-            raise Uncertain(f"{reply.message} ({limit.clip(ending.doubt, limit.NOTE)})")
+        if reply.uncertain_reason:
+            raise Uncertain(f"{reply.message} ({reply.uncertain_reason})")
         if ending.stopped is not None:
             raise ending.stopped
         step.execution.shelf.headway = True

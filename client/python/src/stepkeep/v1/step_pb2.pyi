@@ -40,6 +40,14 @@ class StepState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     STEP_STATE_READY: _ClassVar[StepState]
     STEP_STATE_RETRYING: _ClassVar[StepState]
     STEP_STATE_WAITING: _ClassVar[StepState]
+
+class BodyEnd(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    BODY_END_UNSPECIFIED: _ClassVar[BodyEnd]
+    BODY_END_FAILED: _ClassVar[BodyEnd]
+    BODY_END_TIMED_OUT: _ClassVar[BodyEnd]
+    BODY_END_ABORTED: _ClassVar[BodyEnd]
+    BODY_END_CUT_OFF: _ClassVar[BodyEnd]
 STEP_KIND_UNSPECIFIED: StepKind
 STEP_KIND_PLAIN: StepKind
 STEP_KIND_GUARDED: StepKind
@@ -60,6 +68,11 @@ STEP_STATE_UNCERTAIN: StepState
 STEP_STATE_READY: StepState
 STEP_STATE_RETRYING: StepState
 STEP_STATE_WAITING: StepState
+BODY_END_UNSPECIFIED: BodyEnd
+BODY_END_FAILED: BodyEnd
+BODY_END_TIMED_OUT: BodyEnd
+BODY_END_ABORTED: BodyEnd
+BODY_END_CUT_OFF: BodyEnd
 
 class Step(_message.Message):
     __slots__ = ("step_id", "kind", "state", "attempt", "failures", "idempotency_key", "input_hash", "parent_step_id", "begin_time", "end_time", "due_time", "size", "has_late_outcome", "signal", "approval_id", "child_workflow_id", "generation", "set_aside", "call_id")
@@ -228,7 +241,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "guarded_ending", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -236,6 +249,7 @@ class FinishStepRequest(_message.Message):
     INTERRUPTED_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_FIELD_NUMBER: _ClassVar[int]
     AUDIT_FIELD_NUMBER: _ClassVar[int]
+    GUARDED_ENDING_FIELD_NUMBER: _ClassVar[int]
     NOT_DONE_FIELD_NUMBER: _ClassVar[int]
     RETRY_FIELD_NUMBER: _ClassVar[int]
     ATTEMPT_FIELD_NUMBER: _ClassVar[int]
@@ -254,6 +268,7 @@ class FinishStepRequest(_message.Message):
     interrupted: bool
     uncertain: str
     audit: _plan_pb2.Audit
+    guarded_ending: GuardedEnding
     not_done: bool
     retry: RetryPolicy
     attempt: int
@@ -265,7 +280,21 @@ class FinishStepRequest(_message.Message):
     seen_sequence: int
     match_hash: bytes
     builtin: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ...) -> None: ...
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., guarded_ending: _Optional[_Union[GuardedEnding, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ...) -> None: ...
+
+class GuardedEnding(_message.Message):
+    __slots__ = ("body_end", "error", "may_still_run", "found_no_effect", "reconcile_error")
+    BODY_END_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    MAY_STILL_RUN_FIELD_NUMBER: _ClassVar[int]
+    FOUND_NO_EFFECT_FIELD_NUMBER: _ClassVar[int]
+    RECONCILE_ERROR_FIELD_NUMBER: _ClassVar[int]
+    body_end: BodyEnd
+    error: _value_pb2.Error
+    may_still_run: bool
+    found_no_effect: bool
+    reconcile_error: str
+    def __init__(self, body_end: _Optional[_Union[BodyEnd, str]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., may_still_run: bool = ..., found_no_effect: bool = ..., reconcile_error: _Optional[str] = ...) -> None: ...
 
 class RetryPolicy(_message.Message):
     __slots__ = ("max_attempts", "initial_delay", "multiplier", "max_delay")
@@ -280,16 +309,18 @@ class RetryPolicy(_message.Message):
     def __init__(self, max_attempts: _Optional[int] = ..., initial_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., multiplier: _Optional[float] = ..., max_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class FinishStepResponse(_message.Message):
-    __slots__ = ("state", "message", "sequence", "previous_step_id")
+    __slots__ = ("state", "message", "sequence", "previous_step_id", "uncertain_reason")
     STATE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_STEP_ID_FIELD_NUMBER: _ClassVar[int]
+    UNCERTAIN_REASON_FIELD_NUMBER: _ClassVar[int]
     state: StepState
     message: str
     sequence: int
     previous_step_id: str
-    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
+    uncertain_reason: str
+    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ..., uncertain_reason: _Optional[str] = ...) -> None: ...
 
 class AwaitStepRequest(_message.Message):
     __slots__ = ("lease", "step_id")

@@ -26,7 +26,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/step.proto.
  */
 export const file_stepkeep_v1_step: GenFile = /*@__PURE__*/
-  fileDesc("ChZzdGVwa2VlcC92MS9zdGVwLnByb3RvEgtzdGVwa2VlcC52MSL3AwoEU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBIlCgVzdGF0ZRgDIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdhdHRlbXB0GAQgASgNEhAKCGZhaWx1cmVzGAUgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRISCgppbnB1dF9oYXNoGAcgASgMEhYKDnBhcmVudF9zdGVwX2lkGAggASgJEi4KCmJlZ2luX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghkdWVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEc2l6ZRgMIAEoBBIYChBoYXNfbGF0ZV9vdXRjb21lGA0gASgIEg4KBnNpZ25hbBgOIAEoCRITCgthcHByb3ZhbF9pZBgPIAEoCRIZChFjaGlsZF93b3JrZmxvd19pZBgQIAEoCRISCgpnZW5lcmF0aW9uGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCBIPCgdjYWxsX2lkGBMgASgJIogBCgdPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhAKCHNlcXVlbmNlGAMgASgEEhgKEHByZXZpb3VzX3N0ZXBfaWQYBCABKAlCBgoEa2luZCKfCAoQQmVnaW5TdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEg8KB2d1YXJkZWQYAyABKAgSEgoKaW5wdXRfaGFzaBgEIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgFIAEoCRIVCg1jYW5fcmVjb25jaWxlGAYgASgIEhgKEG5vdF9kb25lX2F0dGVtcHQYByABKA0SKgoHdGltZW91dBgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpyZXF1ZXN0X2lkGAkgASgJEioKBXNsZWVwGAogASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uSAASJwoHcmVjZWl2ZRgLIAEoCzIULnN0ZXBrZWVwLnYxLlJlY2VpdmVIABIuCghhcHByb3ZhbBgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXNIABIuCghxdWVzdGlvbhgNIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXNIABIuCgtzdGFydF9jaGlsZBgOIAEoCzIXLnN0ZXBrZWVwLnYxLlN0YXJ0Q2hpbGRIABIuCgthd2FpdF9jaGlsZBgPIAEoCzIXLnN0ZXBrZWVwLnYxLkF3YWl0Q2hpbGRIABIwCgx3cml0ZV9tZW1vcnkYEiABKAsyGC5zdGVwa2VlcC52MS5NZW1vcnlXcml0ZUgAEigKBGdhdGUYECABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zEgwKBHBlZWsYESABKAgSDwoHaW5zcGVjdBgTIAEoCBIOCgZzZXJpYWwYFCABKAQSIwoHY3V0X29mZhgVIAEoCzISLnN0ZXBrZWVwLnYxLkVycm9yEg4KBnVuc2VlbhgWIAEoCBItCgpjdXRfb2ZmX2luGBcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCm1hdGNoX2hhc2gYGCABKAwSLQoMaW5wdXRfZmllbGRzGBkgAygLMhcuc3RlcGtlZXAudjEuSW5wdXRGaWVsZBIoCgljYWxsX3NpdGUYGiABKAsyFS5zdGVwa2VlcC52MS5DYWxsU2l0ZRIaChJ1bnJlYWNoZWRfc3RlcF9pZHMYGyADKAkSEQoJY2F1Z2h0X3VwGBwgASgIEhoKDXNlZW5fc2VxdWVuY2UYHSABKARIAYgBARITCgtjbGFpbV9maXJzdBgeIAEoCBIVCg1yZXRyeV9pZl9sYXN0GB8gASgIEhUKDXByb21wdF90b2tlbnMYICABKA0SDwoHYnVpbHRpbhghIAEoCBITCgtmcm9tX3NjcmlwdBgiIAEoCEIGCgR3YWl0QhAKDl9zZWVuX3NlcXVlbmNlItsBChFCZWdpblN0ZXBSZXNwb25zZRInCgdleGVjdXRlGAEgASgLMhQuc3RlcGtlZXAudjEuQXR0ZW1wdEgAEigKCHJlY29yZGVkGAIgASgLMhQuc3RlcGtlZXAudjEuT3V0Y29tZUgAEisKCXVuY2VydGFpbhgDIAEoCzIWLnN0ZXBrZWVwLnYxLlVuY2VydGFpbkgAEicKB3dhaXRpbmcYBCABKAsyFC5zdGVwa2VlcC52MS5XYWl0aW5nSAASEgoIY2F0Y2hfdXAYBSABKAhIAEIJCgd2ZXJkaWN0IjMKB0F0dGVtcHQSDwoHYXR0ZW1wdBgBIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiRgoJVW5jZXJ0YWluEg8KB2F0dGVtcHQYASABKA0SFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkiSgoHV2FpdGluZxIsCghkdWVfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdW5jZXJ0YWluGAIgASgIIvYDChFGaW5pc2hTdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEiQKBnJlc3VsdBgDIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYBCABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhUKC2ludGVycnVwdGVkGAUgASgISAASEwoJdW5jZXJ0YWluGAYgASgJSAASIwoFYXVkaXQYDiABKAsyEi5zdGVwa2VlcC52MS5BdWRpdEgAEhAKCG5vdF9kb25lGAcgASgIEicKBXJldHJ5GAggASgLMhguc3RlcGtlZXAudjEuUmV0cnlQb2xpY3kSDwoHYXR0ZW1wdBgJIAEoDRISCgppbnB1dF9oYXNoGAogASgMEhYKDnBhcmVudF9zdGVwX2lkGAsgASgJEioKBnJldmlldxgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXMSEwoLcmFjZV93aW5uZXIYDSABKAkSDgoGc2VyaWFsGA8gASgEEhoKDXNlZW5fc2VxdWVuY2UYECABKARIAYgBARISCgptYXRjaF9oYXNoGBEgASgMEg8KB2J1aWx0aW4YEiABKAhCCQoHb3V0Y29tZUIQCg5fc2Vlbl9zZXF1ZW5jZSKXAQoLUmV0cnlQb2xpY3kSFAoMbWF4X2F0dGVtcHRzGAEgASgNEjAKDWluaXRpYWxfZGVsYXkYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKbXVsdGlwbGllchgDIAEoARIsCgltYXhfZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24ieAoSRmluaXNoU3RlcFJlc3BvbnNlEiUKBXN0YXRlGAEgASgOMhYuc3RlcGtlZXAudjEuU3RlcFN0YXRlEg8KB21lc3NhZ2UYAiABKAkSEAoIc2VxdWVuY2UYAyABKAQSGAoQcHJldmlvdXNfc3RlcF9pZBgEIAEoCSIyChBBd2FpdFN0ZXBSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEg8KB3N0ZXBfaWQYAiABKAkiEwoRQXdhaXRTdGVwUmVzcG9uc2UiVQoTUmVhZE91dGNvbWVzUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIVCg1mcm9tX3NlcXVlbmNlGAIgASgEEhgKEHRocm91Z2hfc2VxdWVuY2UYAyABKAQicAoUUmVhZE91dGNvbWVzUmVzcG9uc2USKAoFc3RlcHMYASADKAsyGS5zdGVwa2VlcC52MS5SZWNvcmRlZFN0ZXASFQoNbmV4dF9zZXF1ZW5jZRgCIAEoBBIXCg9lZmZlY3Rfc3RlcF9pZHMYAyADKAkitQIKDFJlY29yZGVkU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBISCgppbnB1dF9oYXNoGAMgASgMEhYKDnBhcmVudF9zdGVwX2lkGAQgASgJEiUKB291dGNvbWUYBSABKAsyFC5zdGVwa2VlcC52MS5PdXRjb21lEg8KB2NhbGxfaWQYBiABKAkSEgoKbWF0Y2hfaGFzaBgHIAEoDBIQCghzZXF1ZW5jZRgIIAEoBBIWCg5iZWdpbl9zZXF1ZW5jZRgJIAEoBBIVCg1zZWVuX3NlcXVlbmNlGAogASgEEhQKDGJvZHlfc3RlcF9pZBgLIAEoCRIPCgd1bmJvdW5kGAwgASgIEg8KB3JlbW92ZWQYDSABKAgiqgMKBUNsYWltEg8KB3N0ZXBfaWQYASABKAkSIwoEa2luZBgCIAEoDjIVLnN0ZXBrZWVwLnYxLlN0ZXBLaW5kEg8KB2F0dGVtcHQYAyABKA0SEgoKaW5wdXRfaGFzaBgEIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgFIAEoCRIYChBiZWdpbl91bml4X25hbm9zGAYgASgDEhYKDmJlZ2luX3NlcXVlbmNlGAcgASgEEg8KB3JlYXJtZWQYCCABKAgSEgoKZ2VuZXJhdGlvbhgJIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYCiABKAkSFQoNbWVtb3J5X3RhcmdldBgLIAEoDBISCgptYXRjaF9oYXNoGAwgASgMEhQKDGlucHV0X2ZpZWxkcxgNIAEoDBIoCgljYWxsX3NpdGUYDiABKAsyFS5zdGVwa2VlcC52MS5DYWxsU2l0ZRIaCg1zZWVuX3NlcXVlbmNlGA8gASgESACIAQESFAoMb3V0X29mX29yZGVyGBAgASgIEg8KB2J1aWx0aW4YESABKAhCEAoOX3NlZW5fc2VxdWVuY2UqsAIKCFN0ZXBLaW5kEhkKFVNURVBfS0lORF9VTlNQRUNJRklFRBAAEhMKD1NURVBfS0lORF9QTEFJThABEhUKEVNURVBfS0lORF9HVUFSREVEEAISEwoPU1RFUF9LSU5EX1NMRUVQEAMSFQoRU1RFUF9LSU5EX1JFQ0VJVkUQBBIWChJTVEVQX0tJTkRfQVBQUk9WQUwQBRIWChJTVEVQX0tJTkRfUVVFU1RJT04QBhIZChVTVEVQX0tJTkRfU1RBUlRfQ0hJTEQQBxIZChVTVEVQX0tJTkRfQVdBSVRfQ0hJTEQQCBIYChRTVEVQX0tJTkRfQ0hFQ0tQT0lOVBAJEhUKEVNURVBfS0lORF9JTlNQRUNUEAoSGgoWU1RFUF9LSU5EX1dSSVRFX01FTU9SWRALKtEBCglTdGVwU3RhdGUSGgoWU1RFUF9TVEFURV9VTlNQRUNJRklFRBAAEhYKElNURVBfU1RBVEVfUlVOTklORxABEhgKFFNURVBfU1RBVEVfU1VDQ0VFREVEEAISFQoRU1RFUF9TVEFURV9GQUlMRUQQAxIYChRTVEVQX1NUQVRFX1VOQ0VSVEFJThAEEhQKEFNURVBfU1RBVEVfUkVBRFkQBRIXChNTVEVQX1NUQVRFX1JFVFJZSU5HEAYSFgoSU1RFUF9TVEFURV9XQUlUSU5HEAdCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_child, file_stepkeep_v1_memory, file_stepkeep_v1_plan, file_stepkeep_v1_replay, file_stepkeep_v1_signal, file_stepkeep_v1_value]);
+  fileDesc("ChZzdGVwa2VlcC92MS9zdGVwLnByb3RvEgtzdGVwa2VlcC52MSL3AwoEU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBIlCgVzdGF0ZRgDIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdhdHRlbXB0GAQgASgNEhAKCGZhaWx1cmVzGAUgASgNEhcKD2lkZW1wb3RlbmN5X2tleRgGIAEoCRISCgppbnB1dF9oYXNoGAcgASgMEhYKDnBhcmVudF9zdGVwX2lkGAggASgJEi4KCmJlZ2luX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEiwKCGVuZF90aW1lGAogASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIsCghkdWVfdGltZRgLIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDAoEc2l6ZRgMIAEoBBIYChBoYXNfbGF0ZV9vdXRjb21lGA0gASgIEg4KBnNpZ25hbBgOIAEoCRITCgthcHByb3ZhbF9pZBgPIAEoCRIZChFjaGlsZF93b3JrZmxvd19pZBgQIAEoCRISCgpnZW5lcmF0aW9uGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCBIPCgdjYWxsX2lkGBMgASgJIogBCgdPdXRjb21lEiQKBnJlc3VsdBgBIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhAKCHNlcXVlbmNlGAMgASgEEhgKEHByZXZpb3VzX3N0ZXBfaWQYBCABKAlCBgoEa2luZCKfCAoQQmVnaW5TdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEg8KB2d1YXJkZWQYAyABKAgSEgoKaW5wdXRfaGFzaBgEIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgFIAEoCRIVCg1jYW5fcmVjb25jaWxlGAYgASgIEhgKEG5vdF9kb25lX2F0dGVtcHQYByABKA0SKgoHdGltZW91dBgIIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhISCgpyZXF1ZXN0X2lkGAkgASgJEioKBXNsZWVwGAogASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uSAASJwoHcmVjZWl2ZRgLIAEoCzIULnN0ZXBrZWVwLnYxLlJlY2VpdmVIABIuCghhcHByb3ZhbBgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXNIABIuCghxdWVzdGlvbhgNIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXNIABIuCgtzdGFydF9jaGlsZBgOIAEoCzIXLnN0ZXBrZWVwLnYxLlN0YXJ0Q2hpbGRIABIuCgthd2FpdF9jaGlsZBgPIAEoCzIXLnN0ZXBrZWVwLnYxLkF3YWl0Q2hpbGRIABIwCgx3cml0ZV9tZW1vcnkYEiABKAsyGC5zdGVwa2VlcC52MS5NZW1vcnlXcml0ZUgAEigKBGdhdGUYECABKAsyGi5zdGVwa2VlcC52MS5BcHByb3ZhbFRlcm1zEgwKBHBlZWsYESABKAgSDwoHaW5zcGVjdBgTIAEoCBIOCgZzZXJpYWwYFCABKAQSIwoHY3V0X29mZhgVIAEoCzISLnN0ZXBrZWVwLnYxLkVycm9yEg4KBnVuc2VlbhgWIAEoCBItCgpjdXRfb2ZmX2luGBcgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCm1hdGNoX2hhc2gYGCABKAwSLQoMaW5wdXRfZmllbGRzGBkgAygLMhcuc3RlcGtlZXAudjEuSW5wdXRGaWVsZBIoCgljYWxsX3NpdGUYGiABKAsyFS5zdGVwa2VlcC52MS5DYWxsU2l0ZRIaChJ1bnJlYWNoZWRfc3RlcF9pZHMYGyADKAkSEQoJY2F1Z2h0X3VwGBwgASgIEhoKDXNlZW5fc2VxdWVuY2UYHSABKARIAYgBARITCgtjbGFpbV9maXJzdBgeIAEoCBIVCg1yZXRyeV9pZl9sYXN0GB8gASgIEhUKDXByb21wdF90b2tlbnMYICABKA0SDwoHYnVpbHRpbhghIAEoCBITCgtmcm9tX3NjcmlwdBgiIAEoCEIGCgR3YWl0QhAKDl9zZWVuX3NlcXVlbmNlItsBChFCZWdpblN0ZXBSZXNwb25zZRInCgdleGVjdXRlGAEgASgLMhQuc3RlcGtlZXAudjEuQXR0ZW1wdEgAEigKCHJlY29yZGVkGAIgASgLMhQuc3RlcGtlZXAudjEuT3V0Y29tZUgAEisKCXVuY2VydGFpbhgDIAEoCzIWLnN0ZXBrZWVwLnYxLlVuY2VydGFpbkgAEicKB3dhaXRpbmcYBCABKAsyFC5zdGVwa2VlcC52MS5XYWl0aW5nSAASEgoIY2F0Y2hfdXAYBSABKAhIAEIJCgd2ZXJkaWN0IjMKB0F0dGVtcHQSDwoHYXR0ZW1wdBgBIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYAiABKAkiRgoJVW5jZXJ0YWluEg8KB2F0dGVtcHQYASABKA0SFwoPaWRlbXBvdGVuY3lfa2V5GAIgASgJEg8KB21lc3NhZ2UYAyABKAkiSgoHV2FpdGluZxIsCghkdWVfdGltZRgBIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASEQoJdW5jZXJ0YWluGAIgASgIIqwEChFGaW5pc2hTdGVwUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIPCgdzdGVwX2lkGAIgASgJEiQKBnJlc3VsdBgDIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlSAASIwoFZXJyb3IYBCABKAsyEi5zdGVwa2VlcC52MS5FcnJvckgAEhUKC2ludGVycnVwdGVkGAUgASgISAASEwoJdW5jZXJ0YWluGAYgASgJSAASIwoFYXVkaXQYDiABKAsyEi5zdGVwa2VlcC52MS5BdWRpdEgAEjQKDmd1YXJkZWRfZW5kaW5nGBMgASgLMhouc3RlcGtlZXAudjEuR3VhcmRlZEVuZGluZ0gAEhAKCG5vdF9kb25lGAcgASgIEicKBXJldHJ5GAggASgLMhguc3RlcGtlZXAudjEuUmV0cnlQb2xpY3kSDwoHYXR0ZW1wdBgJIAEoDRISCgppbnB1dF9oYXNoGAogASgMEhYKDnBhcmVudF9zdGVwX2lkGAsgASgJEioKBnJldmlldxgMIAEoCzIaLnN0ZXBrZWVwLnYxLkFwcHJvdmFsVGVybXMSEwoLcmFjZV93aW5uZXIYDSABKAkSDgoGc2VyaWFsGA8gASgEEhoKDXNlZW5fc2VxdWVuY2UYECABKARIAYgBARISCgptYXRjaF9oYXNoGBEgASgMEg8KB2J1aWx0aW4YEiABKAhCCQoHb3V0Y29tZUIQCg5fc2Vlbl9zZXF1ZW5jZSK0AQoNR3VhcmRlZEVuZGluZxImCghib2R5X2VuZBgBIAEoDjIULnN0ZXBrZWVwLnYxLkJvZHlFbmQSIQoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvchIVCg1tYXlfc3RpbGxfcnVuGAMgASgIEhkKD2ZvdW5kX25vX2VmZmVjdBgEIAEoCEgAEhkKD3JlY29uY2lsZV9lcnJvchgFIAEoCUgAQgsKCXJlY29uY2lsZSKXAQoLUmV0cnlQb2xpY3kSFAoMbWF4X2F0dGVtcHRzGAEgASgNEjAKDWluaXRpYWxfZGVsYXkYAiABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24SEgoKbXVsdGlwbGllchgDIAEoARIsCgltYXhfZGVsYXkYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24ikgEKEkZpbmlzaFN0ZXBSZXNwb25zZRIlCgVzdGF0ZRgBIAEoDjIWLnN0ZXBrZWVwLnYxLlN0ZXBTdGF0ZRIPCgdtZXNzYWdlGAIgASgJEhAKCHNlcXVlbmNlGAMgASgEEhgKEHByZXZpb3VzX3N0ZXBfaWQYBCABKAkSGAoQdW5jZXJ0YWluX3JlYXNvbhgFIAEoCSIyChBBd2FpdFN0ZXBSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEg8KB3N0ZXBfaWQYAiABKAkiEwoRQXdhaXRTdGVwUmVzcG9uc2UiVQoTUmVhZE91dGNvbWVzUmVxdWVzdBINCgVsZWFzZRgBIAEoCRIVCg1mcm9tX3NlcXVlbmNlGAIgASgEEhgKEHRocm91Z2hfc2VxdWVuY2UYAyABKAQicAoUUmVhZE91dGNvbWVzUmVzcG9uc2USKAoFc3RlcHMYASADKAsyGS5zdGVwa2VlcC52MS5SZWNvcmRlZFN0ZXASFQoNbmV4dF9zZXF1ZW5jZRgCIAEoBBIXCg9lZmZlY3Rfc3RlcF9pZHMYAyADKAkitQIKDFJlY29yZGVkU3RlcBIPCgdzdGVwX2lkGAEgASgJEiMKBGtpbmQYAiABKA4yFS5zdGVwa2VlcC52MS5TdGVwS2luZBISCgppbnB1dF9oYXNoGAMgASgMEhYKDnBhcmVudF9zdGVwX2lkGAQgASgJEiUKB291dGNvbWUYBSABKAsyFC5zdGVwa2VlcC52MS5PdXRjb21lEg8KB2NhbGxfaWQYBiABKAkSEgoKbWF0Y2hfaGFzaBgHIAEoDBIQCghzZXF1ZW5jZRgIIAEoBBIWCg5iZWdpbl9zZXF1ZW5jZRgJIAEoBBIVCg1zZWVuX3NlcXVlbmNlGAogASgEEhQKDGJvZHlfc3RlcF9pZBgLIAEoCRIPCgd1bmJvdW5kGAwgASgIEg8KB3JlbW92ZWQYDSABKAgiqgMKBUNsYWltEg8KB3N0ZXBfaWQYASABKAkSIwoEa2luZBgCIAEoDjIVLnN0ZXBrZWVwLnYxLlN0ZXBLaW5kEg8KB2F0dGVtcHQYAyABKA0SEgoKaW5wdXRfaGFzaBgEIAEoDBIWCg5wYXJlbnRfc3RlcF9pZBgFIAEoCRIYChBiZWdpbl91bml4X25hbm9zGAYgASgDEhYKDmJlZ2luX3NlcXVlbmNlGAcgASgEEg8KB3JlYXJtZWQYCCABKAgSEgoKZ2VuZXJhdGlvbhgJIAEoDRIXCg9pZGVtcG90ZW5jeV9rZXkYCiABKAkSFQoNbWVtb3J5X3RhcmdldBgLIAEoDBISCgptYXRjaF9oYXNoGAwgASgMEhQKDGlucHV0X2ZpZWxkcxgNIAEoDBIoCgljYWxsX3NpdGUYDiABKAsyFS5zdGVwa2VlcC52MS5DYWxsU2l0ZRIaCg1zZWVuX3NlcXVlbmNlGA8gASgESACIAQESFAoMb3V0X29mX29yZGVyGBAgASgIEg8KB2J1aWx0aW4YESABKAhCEAoOX3NlZW5fc2VxdWVuY2UqsAIKCFN0ZXBLaW5kEhkKFVNURVBfS0lORF9VTlNQRUNJRklFRBAAEhMKD1NURVBfS0lORF9QTEFJThABEhUKEVNURVBfS0lORF9HVUFSREVEEAISEwoPU1RFUF9LSU5EX1NMRUVQEAMSFQoRU1RFUF9LSU5EX1JFQ0VJVkUQBBIWChJTVEVQX0tJTkRfQVBQUk9WQUwQBRIWChJTVEVQX0tJTkRfUVVFU1RJT04QBhIZChVTVEVQX0tJTkRfU1RBUlRfQ0hJTEQQBxIZChVTVEVQX0tJTkRfQVdBSVRfQ0hJTEQQCBIYChRTVEVQX0tJTkRfQ0hFQ0tQT0lOVBAJEhUKEVNURVBfS0lORF9JTlNQRUNUEAoSGgoWU1RFUF9LSU5EX1dSSVRFX01FTU9SWRALKtEBCglTdGVwU3RhdGUSGgoWU1RFUF9TVEFURV9VTlNQRUNJRklFRBAAEhYKElNURVBfU1RBVEVfUlVOTklORxABEhgKFFNURVBfU1RBVEVfU1VDQ0VFREVEEAISFQoRU1RFUF9TVEFURV9GQUlMRUQQAxIYChRTVEVQX1NUQVRFX1VOQ0VSVEFJThAEEhQKEFNURVBfU1RBVEVfUkVBRFkQBRIXChNTVEVQX1NUQVRFX1JFVFJZSU5HEAYSFgoSU1RFUF9TVEFURV9XQUlUSU5HEAcqfAoHQm9keUVuZBIYChRCT0RZX0VORF9VTlNQRUNJRklFRBAAEhMKD0JPRFlfRU5EX0ZBSUxFRBABEhYKEkJPRFlfRU5EX1RJTUVEX09VVBACEhQKEEJPRFlfRU5EX0FCT1JURUQQAxIUChBCT0RZX0VORF9DVVRfT0ZGEARCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_approval, file_stepkeep_v1_child, file_stepkeep_v1_memory, file_stepkeep_v1_plan, file_stepkeep_v1_replay, file_stepkeep_v1_signal, file_stepkeep_v1_value]);
 
 /**
  * A Step is the summary of one step, without its values.
@@ -743,18 +743,28 @@ export type FinishStepRequest = Message<"stepkeep.v1.FinishStepRequest"> & {
      */
     value: Audit;
     case: "audit";
+  } | {
+    /**
+     * It was guarded and gave no result. The sidecar decides from these facts
+     * whether it failed, was interrupted or is uncertain.
+     *
+     * @generated from field: stepkeep.v1.GuardedEnding guarded_ending = 19;
+     */
+    value: GuardedEnding;
+    case: "guardedEnding";
   } | { case: undefined; value?: undefined };
 
   /**
-   * With error or interrupted: the attempt surely had no effect. Only then
-   * may a guarded step run again.
+   * With error, interrupted or guarded_ending: the body never started, or its
+   * error says that it had no effect. A guarded step may then run again.
    *
    * @generated from field: bool not_done = 7;
    */
   notDone: boolean;
 
   /**
-   * With error: whether and when to try again. Unset, the error is final.
+   * With error or guarded_ending: whether and when to try again. Unset, the
+   * error is final.
    *
    * @generated from field: stepkeep.v1.RetryPolicy retry = 8;
    */
@@ -837,6 +847,72 @@ export const FinishStepRequestSchema: GenMessage<FinishStepRequest> = /*@__PURE_
   messageDesc(file_stepkeep_v1_step, 7);
 
 /**
+ * A GuardedEnding is what an SDK saw of a guarded attempt that gave no result.
+ *
+ * The attempt had no effect if not_done is set, or if found_no_effect is set and
+ * may_still_run is not. Its error is then recorded and may be retried, except that
+ * a body that was cut off is only interrupted. Otherwise the step is uncertain,
+ * unless the body ended with BODY_END_FAILED, nothing of it may still run and
+ * there is no reconcile_error. That error is recorded, and is not retried.
+ *
+ * @generated from message stepkeep.v1.GuardedEnding
+ */
+export type GuardedEnding = Message<"stepkeep.v1.GuardedEnding"> & {
+  /**
+   * How the body ended.
+   *
+   * @generated from field: stepkeep.v1.BodyEnd body_end = 1;
+   */
+  bodyEnd: BodyEnd;
+
+  /**
+   * The body's error. It is required with body_end.
+   *
+   * @generated from field: stepkeep.v1.Error error = 2;
+   */
+  error?: Error | undefined;
+
+  /**
+   * Some of the body's work may still be running, such as a thread that could not
+   * be stopped.
+   *
+   * @generated from field: bool may_still_run = 3;
+   */
+  mayStillRun: boolean;
+
+  /**
+   * What came of asking the destination, if the SDK asked. If the destination has
+   * the effect, send its result in place of this message.
+   *
+   * @generated from oneof stepkeep.v1.GuardedEnding.reconcile
+   */
+  reconcile: {
+    /**
+     * The destination says that the attempt had no effect.
+     *
+     * @generated from field: bool found_no_effect = 4;
+     */
+    value: boolean;
+    case: "foundNoEffect";
+  } | {
+    /**
+     * Why the destination gave no answer.
+     *
+     * @generated from field: string reconcile_error = 5;
+     */
+    value: string;
+    case: "reconcileError";
+  } | { case: undefined; value?: undefined };
+};
+
+/**
+ * Describes the message stepkeep.v1.GuardedEnding.
+ * Use `create(GuardedEndingSchema)` to create a new message.
+ */
+export const GuardedEndingSchema: GenMessage<GuardedEnding> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_step, 8);
+
+/**
  * A RetryPolicy bounds and spaces the attempts of a failing step.
  *
  * @generated from message stepkeep.v1.RetryPolicy
@@ -877,7 +953,7 @@ export type RetryPolicy = Message<"stepkeep.v1.RetryPolicy"> & {
  * Use `create(RetryPolicySchema)` to create a new message.
  */
 export const RetryPolicySchema: GenMessage<RetryPolicy> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 8);
+  messageDesc(file_stepkeep_v1_step, 9);
 
 /**
  * The reply to FinishStep, sent once the outcome is on disk.
@@ -912,6 +988,14 @@ export type FinishStepResponse = Message<"stepkeep.v1.FinishStepResponse"> & {
    * @generated from field: string previous_step_id = 4;
    */
   previousStepId: string;
+
+  /**
+   * With guarded_ending: why the sidecar judged the attempt uncertain, if it did. The
+   * caller must then halt, even if state shows that the step was resolved meanwhile.
+   *
+   * @generated from field: string uncertain_reason = 5;
+   */
+  uncertainReason: string;
 };
 
 /**
@@ -919,7 +1003,7 @@ export type FinishStepResponse = Message<"stepkeep.v1.FinishStepResponse"> & {
  * Use `create(FinishStepResponseSchema)` to create a new message.
  */
 export const FinishStepResponseSchema: GenMessage<FinishStepResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 9);
+  messageDesc(file_stepkeep_v1_step, 10);
 
 /**
  * Waits until it is worth calling BeginStep again.
@@ -947,7 +1031,7 @@ export type AwaitStepRequest = Message<"stepkeep.v1.AwaitStepRequest"> & {
  * Use `create(AwaitStepRequestSchema)` to create a new message.
  */
 export const AwaitStepRequestSchema: GenMessage<AwaitStepRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 10);
+  messageDesc(file_stepkeep_v1_step, 11);
 
 /**
  * The reply to AwaitStep.
@@ -962,7 +1046,7 @@ export type AwaitStepResponse = Message<"stepkeep.v1.AwaitStepResponse"> & {
  * Use `create(AwaitStepResponseSchema)` to create a new message.
  */
 export const AwaitStepResponseSchema: GenMessage<AwaitStepResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 11);
+  messageDesc(file_stepkeep_v1_step, 12);
 
 /**
  * Asks for recorded outcomes in bulk, so that a replay needs no call per step.
@@ -998,7 +1082,7 @@ export type ReadOutcomesRequest = Message<"stepkeep.v1.ReadOutcomesRequest"> & {
  * Use `create(ReadOutcomesRequestSchema)` to create a new message.
  */
 export const ReadOutcomesRequestSchema: GenMessage<ReadOutcomesRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 12);
+  messageDesc(file_stepkeep_v1_step, 13);
 
 /**
  * One page of steps, in the order in which they ended. It leaves out the earlier turns
@@ -1037,7 +1121,7 @@ export type ReadOutcomesResponse = Message<"stepkeep.v1.ReadOutcomesResponse"> &
  * Use `create(ReadOutcomesResponseSchema)` to create a new message.
  */
 export const ReadOutcomesResponseSchema: GenMessage<ReadOutcomesResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 13);
+  messageDesc(file_stepkeep_v1_step, 14);
 
 /**
  * A RecordedStep is an outcome together with what a replay must match. If
@@ -1145,7 +1229,7 @@ export type RecordedStep = Message<"stepkeep.v1.RecordedStep"> & {
  * Use `create(RecordedStepSchema)` to create a new message.
  */
 export const RecordedStepSchema: GenMessage<RecordedStep> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 14);
+  messageDesc(file_stepkeep_v1_step, 15);
 
 /**
  * A Claim describes an attempt as it began.
@@ -1279,7 +1363,7 @@ export type Claim = Message<"stepkeep.v1.Claim"> & {
  * Use `create(ClaimSchema)` to create a new message.
  */
 export const ClaimSchema: GenMessage<Claim> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_step, 15);
+  messageDesc(file_stepkeep_v1_step, 16);
 
 /**
  * What sort of step it is. A replay must ask for the same sort.
@@ -1446,4 +1530,54 @@ export enum StepState {
  */
 export const StepStateSchema: GenEnum<StepState> = /*@__PURE__*/
   enumDesc(file_stepkeep_v1_step, 1);
+
+/**
+ * How the body of a guarded step ended, if not with a result.
+ *
+ * @generated from enum stepkeep.v1.BodyEnd
+ */
+export enum BodyEnd {
+  /**
+   * The caller ran no body. It only asked the destination about an earlier attempt,
+   * and reports a reconcile_error.
+   *
+   * @generated from enum value: BODY_END_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * It failed with an error that is none of those below.
+   *
+   * @generated from enum value: BODY_END_FAILED = 1;
+   */
+  FAILED = 1,
+
+  /**
+   * It failed after the step's timeout, or with an error that is a timeout.
+   *
+   * @generated from enum value: BODY_END_TIMED_OUT = 2;
+   */
+  TIMED_OUT = 2,
+
+  /**
+   * It failed with an error that says that it canceled or aborted a call of its own.
+   *
+   * @generated from enum value: BODY_END_ABORTED = 3;
+   */
+  ABORTED = 3,
+
+  /**
+   * The code round the step stopped it, and the execution goes on. If the whole
+   * execution is stopping, send interrupted.
+   *
+   * @generated from enum value: BODY_END_CUT_OFF = 4;
+   */
+  CUT_OFF = 4,
+}
+
+/**
+ * Describes the enum stepkeep.v1.BodyEnd.
+ */
+export const BodyEndSchema: GenEnum<BodyEnd> = /*@__PURE__*/
+  enumDesc(file_stepkeep_v1_step, 2);
 
