@@ -83,7 +83,7 @@ func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepReque
 		return nil, err
 	}
 	err = e.await(ctx, lease.WorkflowID, func() (waiting bool, until time.Time, err error) {
-		err = transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) (err error) {
+		err = transact(ctx, e, c, lease.WorkflowID, func(_ *transaction, tx *workflow.Tx) (err error) {
 			waiting, until, err = tx.AwaitStep(lease, req.GetStepId())
 			return err
 		})

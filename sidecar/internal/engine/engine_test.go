@@ -247,3 +247,27 @@ func TestAnUploadThatADeletionCutsIntoIsRefused(t *testing.T) {
 		})
 	}
 }
+
+func TestATombstoneIsCollectedAfterADay(t *testing.T) {
+	r := newRig(t)
+	start := &pb.StartWorkflowRequest{WorkflowId: "w", Name: "job", RequestId: "once"}
+	r.check(r.StartWorkflow(r.ctx, Caller{}, start))
+	r.collect(r.ctx)
+	r.cancel("w")
+	r.check(r.DeleteWorkflow(r.ctx, Caller{}, &pb.DeleteWorkflowRequest{WorkflowId: "w"}))
+
+	r.wait(23 * time.Hour)
+	r.collect(r.ctx)
+	if _, err := r.StartWorkflow(r.ctx, Caller{}, start); !hasReason(err, pb.Reason_REASON_NOT_FOUND) {
+		t.Fatalf("a late copy gave %v; want NOT_FOUND", err)
+	}
+
+	r.wait(time.Hour)
+	r.collect(r.ctx)
+	if head, err := r.store.Head(r.ctx, "w"); err != nil || head != (journal.Head{}) {
+		t.Errorf("the log has the head %v (%v); want none", head, err)
+	}
+	for pair, err := range r.store.Scan(r.ctx, journal.Range{Space: journal.Index}) {
+		t.Errorf("the index still has %q (%v)", pair.Key, err)
+	}
+}

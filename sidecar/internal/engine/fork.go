@@ -96,7 +96,7 @@ func (f *forking) commit(ctx context.Context, batch []txn.Event, to *pb.ForkCopi
 	}
 	from := f.through
 	f.through = to.GetThroughSequence()
-	return transact(ctx, f.Engine, f.caller, f.id, func(t *transaction, tx *workflow.Tx) error {
+	return transact(ctx, f.Engine, f.caller, f.id, func(_ *transaction, tx *workflow.Tx) error {
 		return tx.ExtendFork(f.fork, from, batch, to)
 	})
 }

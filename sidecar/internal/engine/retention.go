@@ -75,7 +75,7 @@ func (e *Engine) originals(ctx context.Context) (map[string]bool, error) {
 }
 
 func (e *Engine) expire(ctx context.Context, id string, cutoff time.Time, originals func() (map[string]bool, error)) (deleted bool) {
-	err := transact(ctx, e, sidecar, id, func(t *transaction, tx *workflow.Tx) error {
+	err := transact(ctx, e, sidecar, id, func(_ *transaction, tx *workflow.Tx) error {
 		deleted = false
 		if !tx.Expired(cutoff, e.notify != nil) {
 			return nil

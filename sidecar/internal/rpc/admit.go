@@ -89,7 +89,9 @@ func (s *Server) checkStore(ctx context.Context) error {
 		if !strings.EqualFold(wanted, s.storeID) {
 			return refusal.New(pb.Reason_REASON_WRONG_STORE,
 				"this sidecar serves another store than the client's, %q, and would run its steps again; "+
-					"serve that store, or if this one has rightly taken its place, restart the client with STEPKEEP_STORE_ID unset or set to %s", wanted, s.storeID)
+					"serve that store, or if this one has rightly taken its place, "+
+					"restart the client with STEPKEEP_STORE_ID unset or set to %s",
+				wanted, s.storeID)
 		}
 	}
 	return nil

@@ -98,6 +98,10 @@ func (s *Server) register(service grpc.ServiceDesc) error {
 		if m.call == nil {
 			return fmt.Errorf("the method table has no unary row for %s", rpc.MethodName)
 		}
+		// buf lint holds each request to its RPC's name.
+		if request := proto.MessageName(m.newRequest()).Name(); string(request) != rpc.MethodName+"Request" {
+			return fmt.Errorf("the method table's row for %s takes a %s", rpc.MethodName, request)
+		}
 		service.Methods[i].Handler = s.unaryHandler(m)
 	}
 	service.Streams = slices.Clone(service.Streams)

@@ -50,7 +50,8 @@ func (tx *Tx) mismatchRemedies(id string, asked *pb.Claim) string {
 			", or say which is true: it is a new step, and both are wanted: %s; the recorded one is no longer needed: %s; "+
 				"it is the same step, and has happened: %s",
 			resolve("--new"), resolve("--removed"), resolve("--keep"))
-	case (isEffect(step) || mayHaveEffect(asked.GetKind())) && canAnswer(step, asked): // A plain step may have had the effect, with no guard.
+	case (isEffect(step) || mayHaveEffect(asked.GetKind())) && canAnswer(step, asked):
+		// A plain step may have had the effect, with no guard.
 		return ", or if it is the same step: " + resolve("--keep")
 	case isEffect(step):
 		return ", or give this step another name"
