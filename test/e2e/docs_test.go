@@ -16,7 +16,6 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
-	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
 )
 
 // importable has the packages that a Go block may use without importing them.
@@ -58,6 +57,9 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 	var tests []string
 	for i, p := range manual(t) {
 		for _, b := range p.blocks("go") {
+			if strings.HasSuffix(b.savedAs(), "_test.go") {
+				continue // it needs the page's other files, and the page's own commands run it
+			}
 			source := fmt.Sprintf("//line %s:%d\n%s", filepath.Base(p.path), b.line, b.text)
 			suffix := ".go"
 			for _, m := range runnable.FindAllStringSubmatch(b.text, -1) {
@@ -76,64 +78,6 @@ func TestGoBlocksOfTheManualCompileAndTheirTestsPass(t *testing.T) {
 	printed := goCompile(t, otherModule(t, files), "test", "-v", "-vet=off", "-timeout="+(patience/2).String(), "./...")
 	for _, name := range tests { // an Example with no output is not run
 		wantText(t, printed, "--- PASS: "+name+" (")
-	}
-}
-
-func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
-	t.Parallel()
-	for _, name := range []string{
-		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md",
-		"operate/backup.md", "operate/recovery.md", "operate/export.md",
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			checkRecipes(t, name)
-		})
-	}
-}
-
-func TestRecipesForPostgreSQLPrintWhatTheirPagesShow(t *testing.T) {
-	t.Parallel()
-	database := pgtest.Start(t)
-	admin := "postgres://test@" + database.Addr + "/postgres"
-	checkRecipes(t, "operate/postgres.md", "DB="+database.Addr, "ADMIN="+admin)
-	checkRecipes(t, "operate/migrate.md", "STORE="+admin)
-	checkRecipes(t, "operate/failover.md", "STORE="+admin+"?schema=failover")
-}
-
-// checkRecipes runs a page's sh blocks in order in one shell. Each must print the text
-// block that follows it, where ... stands for anything, or nothing if none follows.
-func checkRecipes(t *testing.T, name string, env ...string) {
-	const separator = "=== end of the recipe ==="
-	blocks := readPage(t, root+"/docs/"+name).fenced
-	script := "exec 2>&1\n"
-	var recipes, shown []block
-	for i, b := range blocks {
-		if b.language != "sh" {
-			continue
-		}
-		script += b.text + "echo " + separator + "\n"
-		recipes, shown = append(recipes, b), append(shown, block{})
-		if i+1 < len(blocks) && blocks[i+1].language == "text" {
-			shown[len(shown)-1] = blocks[i+1]
-		}
-	}
-	if len(recipes) == 0 {
-		t.Fatal("found no recipes")
-	}
-
-	s := startSidecarAt(t, "127.0.0.1:0")
-	cmd := command(slices.Concat(s.env(), env, []string{shellPath(t)}), "bash", "-c", script)
-	cmd.Dir = t.TempDir()
-	printed := strings.Split(start(t, cmd).exits(0), separator)
-	if len(printed) != len(recipes)+1 {
-		t.Fatalf("the shell stopped early: %s", printed)
-	}
-	for i, recipe := range recipes {
-		got, want := strings.TrimSpace(printed[i]), strings.TrimSpace(shown[i].text)
-		if !regexp.MustCompile(`(?s)^` + strings.ReplaceAll(regexp.QuoteMeta(want), `\.\.\.`, `.+`) + `$`).MatchString(got) {
-			t.Errorf("%s:%d printed:\n%s\nbut the page shows:\n%s", name, recipe.line, got, want)
-		}
 	}
 }
 

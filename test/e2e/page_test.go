@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -19,6 +20,34 @@ type block struct {
 	language, text string
 	// line is the number of the first line of text.
 	line int
+	// introduction is the paragraph before the block.
+	introduction string
+}
+
+var (
+	saveAs = regexp.MustCompile("\\bas\\s+`([\\w./-]+\\.(?:go|py|ts|mjs))`")
+	// programMarks has, for each language, the patterns that a program has all of.
+	programMarks = map[string][]*regexp.Regexp{
+		"go":     {regexp.MustCompile(`(?m)^package main$`), regexp.MustCompile(`/stepkeep/client"`)},
+		"python": {regexp.MustCompile(`(?m)^(import|from) stepkeep\b`), regexp.MustCompile(`\bClient\(`)},
+		"ts":     {regexp.MustCompile(`from "stepkeep"`), regexp.MustCompile(`\bnew Client\(`)},
+	}
+)
+
+// savedAs returns the file that the reader is told to save a block of code as, if any.
+func (b block) savedAs() string {
+	match := saveAs.FindStringSubmatch(b.introduction)
+	if match == nil || programMarks[b.language] == nil {
+		return ""
+	}
+	return match[1]
+}
+
+// isProgram reports whether a block is a whole file of code, and not a fragment.
+func (b block) isProgram() bool {
+	marks := programMarks[b.language]
+	lacks := func(mark *regexp.Regexp) bool { return !mark.MatchString(b.text) }
+	return b.savedAs() != "" || marks != nil && !slices.ContainsFunc(marks, lacks)
 }
 
 // manual returns the README, that of the examples and every page of docs.
@@ -26,7 +55,9 @@ func manual(t *testing.T) (pages []page) {
 	t.Helper()
 	paths, err := filepath.Glob(root + "/docs/*/*.md")
 	check(t, err)
-	for _, path := range append(paths, root+"/README.md", root+"/examples/README.md") {
+	top, err := filepath.Glob(root + "/docs/*.md")
+	check(t, err)
+	for _, path := range slices.Concat(paths, top, []string{root + "/README.md", root + "/examples/README.md"}) {
 		pages = append(pages, readPage(t, path))
 	}
 	return pages
@@ -36,17 +67,21 @@ func readPage(t *testing.T, path string) page {
 	t.Helper()
 	p := page{path: path}
 	var open *block
+	var sinceLastBlock string
 	for i, line := range slices.Collect(strings.Lines(readFile(t, path))) {
 		language, fence := strings.CutPrefix(strings.TrimSpace(line), "```")
 		switch {
 		case fence && open == nil:
-			open = &block{language: language, line: i + 2}
+			paragraphs := strings.Split(strings.TrimSpace(sinceLastBlock), "\n\n")
+			open = &block{language: language, line: i + 2, introduction: paragraphs[len(paragraphs)-1]}
+			sinceLastBlock = ""
 		case fence:
 			p.fenced, open = append(p.fenced, *open), nil
 		case open != nil:
 			open.text += line
 		default:
 			p.prose += line
+			sinceLastBlock += line
 		}
 	}
 	if open != nil {
@@ -57,6 +92,34 @@ func readPage(t *testing.T, path string) page {
 
 func (p page) blocks(language string) []block {
 	return slices.DeleteFunc(slices.Clone(p.fenced), func(b block) bool { return b.language != language })
+}
+
+// name returns the page's path from docs, or from the top of the repository for a page outside docs.
+func (p page) name() string {
+	return strings.TrimPrefix(strings.TrimPrefix(p.path, root+"/"), "docs/")
+}
+
+// moduleName returns a name for one of the page's blocks that Python and TypeScript can import.
+func (p page) moduleName(b block) string {
+	return fmt.Sprint(strings.NewReplacer("/", "_", "-", "_", ".md", "_").Replace(p.name()), b.line)
+}
+
+// testedBySDKs has the pages whose Python and JavaScript need other libraries. The SDKs' own tests run those blocks.
+var testedBySDKs = []string{"integrations/langgraph.md", "integrations/model-calls.md", "reference/python.md", "reference/typescript.md"}
+
+// code returns the blocks of a language that this package checks.
+func (p page) code(language string) []block {
+	if language != "go" && slices.Contains(testedBySDKs, p.name()) {
+		return nil
+	}
+	return p.blocks(language)
+}
+
+// isForAnotherLanguage reports whether an sh block names a file that the page saves in a language other than this one.
+func (p page) isForAnotherLanguage(commands block, language string) bool {
+	return slices.ContainsFunc(p.fenced, func(b block) bool {
+		return b.language != language && b.savedAs() != "" && strings.Contains(commands.text, b.savedAs())
+	})
 }
 
 var (
