@@ -55,7 +55,9 @@ type Config struct {
 	// WebhookURL, if set, gets a POST when an approval opens or a workflow parks
 	// or ends, signed as Standard Webhooks describes.
 	WebhookURL string
-	// WebhookSecret signs them: at least 24 bytes in base64, after an optional "whsec_".
+	// WebhookSecret signs the notifications: at least 24 bytes in base64, after an optional
+	// "whsec_". To rotate it, add a space and a second secret that starts with "whsec_".
+	// Each notification is then signed with both.
 	WebhookSecret string
 	// Metrics, if set, is an address like Listen, where /metrics is served to Prometheus
 	// over plain HTTP. Beyond loopback it needs MetricsPublic or Insecure.

@@ -70,6 +70,8 @@ type Engine struct {
 	incomplete atomic.Bool
 	// noMarks says that the last collection left no mark, so an idle engine need not look for any.
 	noMarks atomic.Bool
+	// webhookGone stops the sending of notifications. See [Engine.WebhookGone].
+	webhookGone atomic.Bool
 	// failoverWarning is that of NoteFailover, which is logged once.
 	failoverWarning sync.Once
 

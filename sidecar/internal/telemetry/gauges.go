@@ -12,16 +12,25 @@ import (
 )
 
 var (
-	upGauge        = prometheus.NewDesc("stepkeep_store_up", "1 if the sidecar can use its store, or else 0.", nil, nil)
-	workflowsGauge = prometheus.NewDesc("stepkeep_workflows", "Workflows in the store.", []string{"state"}, nil)
-	parkedGauge    = prometheus.NewDesc("stepkeep_parked_workflows", "Workflows that need a person.", []string{"reason"}, nil)
-	uncertainGauge = prometheus.NewDesc("stepkeep_uncertain_steps", "Uncertain steps of workflows that have not ended.", nil, nil)
-	approvalsGauge = prometheus.NewDesc("stepkeep_pending_approvals", "Approvals that wait for a decision.", nil, nil)
-	oldestGauge    = prometheus.NewDesc("stepkeep_oldest_approval_age_seconds", "How long the oldest pending approval has waited, or 0.", nil, nil)
-	usedGauge      = prometheus.NewDesc("stepkeep_disk_used_bytes", "What the store takes on disk.", nil, nil)
-	freeGauge      = prometheus.NewDesc("stepkeep_disk_free_bytes", "Free space on the store's volume.", nil, nil)
-	floorGauge     = prometheus.NewDesc("stepkeep_disk_floor_bytes", "The free space below which no new work begins.", nil, nil)
+	upGauge        = gauge("stepkeep_store_up", "1 if the sidecar can use its store, or else 0.")
+	goneGauge      = gauge("stepkeep_webhook_gone", "1 if the webhook has answered 410 Gone, so that notifications wait for a restart.")
+	workflowsGauge = gauge("stepkeep_workflows", "Workflows in the store.", "state")
+	parkedGauge    = gauge("stepkeep_parked_workflows", "Workflows that need a person.", "reason")
+	uncertainGauge = gauge("stepkeep_uncertain_steps", "Uncertain steps of workflows that have not ended.")
+	approvalsGauge = gauge("stepkeep_pending_approvals", "Approvals that wait for a decision.")
+	oldestGauge    = gauge("stepkeep_oldest_approval_age_seconds", "How long the oldest pending approval has waited, or 0.")
+	usedGauge      = gauge("stepkeep_disk_used_bytes", "What the store takes on disk.")
+	freeGauge      = gauge("stepkeep_disk_free_bytes", "Free space on the store's volume.")
+	floorGauge     = gauge("stepkeep_disk_floor_bytes", "The free space below which no new work begins.")
+
+	allGauges = []*prometheus.Desc{
+		upGauge, goneGauge, workflowsGauge, parkedGauge, uncertainGauge, approvalsGauge, oldestGauge, usedGauge, freeGauge, floorGauge,
+	}
 )
+
+func gauge(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc(name, help, labels, nil)
+}
 
 // A volume is a store that is on a local disk.
 type volume interface {
@@ -38,7 +47,7 @@ type gauges struct {
 
 // Describe implements [prometheus.Collector].
 func (*gauges) Describe(out chan<- *prometheus.Desc) {
-	for _, d := range []*prometheus.Desc{upGauge, workflowsGauge, parkedGauge, uncertainGauge, approvalsGauge, oldestGauge, usedGauge, freeGauge, floorGauge} {
+	for _, d := range allGauges {
 		out <- d
 	}
 }
@@ -47,6 +56,11 @@ func (*gauges) Describe(out chan<- *prometheus.Desc) {
 func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	set := func(d *prometheus.Desc, value float64, labels ...string) {
 		out <- prometheus.MustNewConstMetric(d, prometheus.GaugeValue, value, labels...)
+	}
+	if g.engine.WebhookGone() {
+		set(goneGauge, 1)
+	} else {
+		set(goneGauge, 0)
 	}
 	if g.engine.Ready() != nil {
 		set(upGauge, 0)

@@ -3,6 +3,8 @@ package telemetry_test
 import (
 	"fmt"
 	"log/slog"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"regexp"
 	"slices"
@@ -173,4 +175,16 @@ func TestBadSettingsAreRefusedWithTheirCause(t *testing.T) {
 func TestPublicMetricsNeedNoPublicSidecar(t *testing.T) {
 	r := newRig(t, func(r *rig) { r.config.Metrics, r.config.MetricsPublic = "0.0.0.0:0", true })
 	r.hasMetrics(map[string]float64{"pending_approvals": 0})
+}
+
+func TestAGaugeSaysThatTheWebhookIsGone(t *testing.T) {
+	endpoint := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusGone) }))
+	defer endpoint.Close()
+	r := newRig(t, func(r *rig) {
+		r.config.WebhookURL = endpoint.URL
+		r.config.WebhookSecret = strings.Repeat("A", 32)
+	})
+	r.hasMetrics(map[string]float64{"webhook_gone": 0})
+	r.complete(r.open("order"))
+	r.eventually("the gauge is set", func() bool { return r.scrape()["webhook_gone"] == 1 })
 }

@@ -2,6 +2,7 @@ package workflow
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -97,11 +98,37 @@ func (tx *Tx) Tried(incarnation string, sequence uint64, failure error) {
 	if failure != nil {
 		why := failure.Error()
 		tried.Failure = strings.ToValidUTF8(why[:min(len(why), limit.Name)], "")
-		if failures := errand.GetFailures() + 1; failures < notifyRetry.GetMaxAttempts() {
-			tried.RetryTime = timestamppb.New(tx.Now.Add(retryDelay(notifyRetry, failures)))
-		}
+		tried.RetryTime = tx.notifyRetryTime(errand.GetFailures()+1, failure)
 	}
 	tx.emit(&pb.Change{Kind: &pb.Change_ErrandTried{ErrandTried: tried}}, txn.Payload{})
+}
+
+// A Rejection is the failure of a notification that the webhook answered, but did not take.
+type Rejection struct {
+	Message string
+	// RetryAfter is how long the webhook asks the sender to wait, or 0.
+	RetryAfter time.Duration
+	// Gone says that the webhook wants no more notifications.
+	Gone bool
+}
+
+func (r *Rejection) Error() string { return r.Message }
+
+// notifyRetryTime returns when to try a notification again, or nil to give it up.
+//
+// A webhook can lengthen the delay up to the policy's longest, and cannot shorten it. A webhook
+// that is gone never makes the notification be given up: it is kept for the one that replaces it.
+func (tx *Tx) notifyRetryTime(failures uint32, failure error) *timestamppb.Timestamp {
+	rejection, ok := errors.AsType[*Rejection](failure)
+	if !ok {
+		rejection = &Rejection{}
+	}
+	if failures >= notifyRetry.GetMaxAttempts() && !rejection.Gone {
+		return nil
+	}
+	asked := min(rejection.RetryAfter, notifyRetry.GetMaxDelay().AsDuration())
+	delay := max(retryDelay(notifyRetry, failures), asked)
+	return timestamppb.New(tx.Now.Add(delay))
 }
 
 func (tx *Tx) applyErrandTried(tried *pb.ErrandTried) {

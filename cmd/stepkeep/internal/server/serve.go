@@ -42,7 +42,8 @@ With --store, several sidecars can share one journal. Give the password in
 $PGPASSWORD or ~/.pgpass, or the whole URL in $STEPKEEP_STORE.
 
 A webhook needs a secret, from --webhook-secret-file or else
-$STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.`,
+$STEPKEEP_WEBHOOK_SECRET. No flag takes it, as other users can see flags.
+During a rotation give two, each starting with whsec_.`,
 		Example: `  stepkeep serve
   stepkeep serve --data /var/lib/stepkeep --listen unix:///run/stepkeep.sock
   stepkeep serve --store postgres://stepkeep@db.example.com/agents
