@@ -48,7 +48,7 @@ func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{
 		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md",
-		"operate/backup.md", "operate/recovery.md", "operate/export.md",
+		"operate/backup.md", "operate/recovery.md", "operate/export.md", "reference/limits.md",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()

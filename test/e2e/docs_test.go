@@ -92,11 +92,12 @@ func TestProtocolPageHasEveryReasonWithItsStatus(t *testing.T) {
 	}
 }
 
-func TestReadmesTableHasEveryPage(t *testing.T) {
-	_, table, _ := strings.Cut(readFile(t, root+"/README.md"), "\n## Docs\n")
+func TestManualsMapHasEveryPage(t *testing.T) {
+	contents, _, _ := strings.Cut(readFile(t, root+"/docs/README.md"), "\n## Glossary\n")
 	for _, p := range manual(t) {
-		if name, ok := strings.CutPrefix(p.path, root+"/docs/"); ok && !strings.Contains(table, "(docs/"+name+")") {
-			t.Errorf("the README's table has no link to %s", name)
+		name, inDocs := strings.CutPrefix(p.path, root+"/docs/")
+		if inDocs && name != "README.md" && !strings.Contains(contents, "]("+name+")") {
+			t.Errorf("the map in docs/README.md has no link to %s", name)
 		}
 	}
 }
