@@ -184,6 +184,9 @@ func (r *reader) expect(b block, script, shown string) {
 	}
 }
 
+// slowConnection matches what the TypeScript SDK logs if a busy machine is slow to connect it.
+var slowConnection = regexp.MustCompile(`(?m)^stepkeep: waiting for the sidecar at \S+\n`)
+
 // run has the shell run a script, and returns what it printed.
 func (r *reader) run(script string) string {
 	r.t.Helper()
@@ -192,5 +195,6 @@ func (r *reader) run(script string) string {
 	_, _ = fmt.Fprintln(r.input, path) // if the shell has ended, await says so with its output
 	r.typed++
 	r.shell.await("the end of "+script, func() bool { return strings.Count(r.shell.stdout.String(), endOfBlock) == r.typed })
-	return strings.TrimSpace(strings.Split(r.shell.stdout.String(), endOfBlock)[r.typed-1])
+	printed := strings.Split(r.shell.stdout.String(), endOfBlock)[r.typed-1]
+	return strings.TrimSpace(slowConnection.ReplaceAllString(printed, ""))
 }
