@@ -1,7 +1,9 @@
 package workflow
 
 import (
+	"bytes"
 	"fmt"
+	"slices"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -18,6 +20,52 @@ import (
 //
 // An extra effect has an entry until an operator acknowledges it, or until the step is
 // given a result for that very attempt.
+
+// keepLateOutcome records the outcome that a replaced owner reports for a guarded attempt of its
+// own. That does not change the step's state, but it may be the only evidence of a repeated effect.
+func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload txn.Payload) {
+	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
+		return
+	}
+	const maxLookBack = 100 // A rewind may have set the step aside, so this many generations are searched.
+	id, attempt, newest := req.GetStepId(), req.GetAttempt(), tx.record.GetGeneration()
+	for back := range min(newest+1, maxLookBack) {
+		step, _ := tx.stepIn(newest-back, id)
+		if attempt == 0 && tx.recordedAs(step.GetLateSequence(), payload) {
+			return // The request names no attempt, so it is taken for a resend.
+		}
+		for _, lost := range slices.Backward(step.GetLostAttempts()) {
+			if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
+				late := &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt(), Generation: newest - back}
+				late.ExtraEffect = isExtra(step, lost.GetAttempt(), payload)
+				tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: late}}, payload)
+				return
+			}
+		}
+	}
+}
+
+func (tx *Tx) applyLate(e txn.Event, late *pb.LateOutcome) {
+	note := func(step *storedv1.Step) {
+		step.LateSequence = e.Sequence
+		forgetLost(step, late.GetAttempt())
+		if late.GetExtraEffect() {
+			tx.applyExtra(e, late, step)
+		}
+	}
+	if step, aside := tx.stepIn(late.GetGeneration(), late.GetStepId()); aside {
+		note(step)
+		tx.PutMessage(asideKey(late.GetGeneration(), late.GetStepId()), step)
+	} else {
+		tx.changeStep(late.GetStepId(), note)
+	}
+}
+
+func forgetLost(step *storedv1.Step, attempt uint32) {
+	step.LostAttempts = slices.DeleteFunc(step.GetLostAttempts(), func(lost *storedv1.LostAttempt) bool {
+		return lost.GetAttempt() == attempt
+	})
+}
 
 func extraKey(stepID string, generation, attempt uint32) string {
 	return extraPrefix + txn.Text(stepID) + txn.Number(uint64(generation)) + txn.Number(uint64(attempt))

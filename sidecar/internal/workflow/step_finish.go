@@ -1,10 +1,8 @@
 package workflow
 
 import (
-	"bytes"
 	"cmp"
 	"math"
-	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -48,64 +46,98 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 		}
 		return resp, err
 	}
-	guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
-	if req.GetNotDone() && step.GetState() == uncertain && tx.notYetDue(step) && step.GetExecution() != tx.opened().GetExecution() {
+	begunByAnother := step.GetExecution() != tx.opened().GetExecution()
+	if req.GetNotDone() && step.GetState() == uncertain && tx.notYetDue(step) && begunByAnother {
 		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE,
 			"step %q of workflow %q may still have a request in flight; call AwaitStep before asking the destination", id, tx.ID)
 	}
 
+	var err error
 	switch outcome := req.GetOutcome().(type) {
 	case *pb.FinishStepRequest_Interrupted:
-		if step.GetState() != running && step.GetState() != uncertain {
-			tx.journalClaim(claim, nil)
-		}
-		if step.GetState() != uncertain || req.GetNotDone() {
-			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: guarded && !req.GetNotDone(), NotDone: req.GetNotDone()}, txn.Payload{})
-		}
+		tx.finishInterrupted(claim, req.GetNotDone())
 	case *pb.FinishStepRequest_Uncertain:
-		if !guarded {
-			return nil, refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q is plain, and only a guarded step can be uncertain", id, tx.ID)
-		}
-		why := errorPayload(&pb.Error{Code: "uncertain", Message: outcome.Uncertain})
-		if step.GetState() != uncertain || !tx.recordedAs(step.GetPayloadSequence(), why) {
-			tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: true}, why)
-		}
-		tx.parkUncertain(id)
+		err = tx.finishUncertain(claim, outcome.Uncertain)
 	default:
-		if req.GetAudit() != nil {
-			var err error
-			payload, err = tx.auditAsStep(claim, req.GetAudit())
-			if err != nil {
-				return nil, err
-			}
-		}
-		if req.GetReview() != nil {
-			tx.ask(claim, review, req.GetReview(), payload)
-			break
-		}
-		finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain, Race: req.GetRaceWinner() != ""}
-		if !finished.GetReconciled() && !tx.inBody(claim.GetParentStepId()) {
-			finished.TookNanos = max(0, tx.Now.UnixNano()-claim.GetBeginUnixNanos())
-		}
-		if payload.IsError() {
-			finished.NotDone = req.GetNotDone()
-			failures := step.GetFailures() + 1
-			if claim.GetRearmed() && step.GetState() == failed {
-				failures = 1
-			}
-			if failures < req.GetRetry().GetMaxAttempts() && (!guarded || req.GetNotDone()) {
-				finished.RetryTime = timestamppb.New(tx.Now.Add(retryDelay(req.GetRetry(), failures)))
-			}
-		}
-		tx.emitFinished(finished, payload)
-		if req.GetRaceWinner() != "" {
-			tx.endRace(id, req.GetRaceWinner())
-		}
+		err = tx.finishWithOutcome(claim, req, payload)
 	}
-	if tx.Ended() { // nobody is asked to review for a canceled workflow
+	if err != nil {
+		return nil, err
+	}
+	if tx.Ended() { // Nobody is asked for a review on behalf of a canceled workflow.
 		tx.withdraw(id)
 	}
 	return tx.finished(id), nil
+}
+
+// finishInterrupted ends an attempt that was stopped before it had an outcome.
+func (tx *Tx) finishInterrupted(claim *pb.Claim, notDone bool) {
+	id := claim.GetStepId()
+	state := tx.step(id).GetState()
+	if state != running && state != uncertain {
+		tx.journalClaim(claim, nil)
+	}
+	if state != uncertain || notDone {
+		guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
+		tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: guarded && !notDone, NotDone: notDone}, txn.Payload{})
+	}
+}
+
+// finishUncertain ends a guarded attempt that may or may not have had its effect, and parks the workflow.
+func (tx *Tx) finishUncertain(claim *pb.Claim, reason string) error {
+	id := claim.GetStepId()
+	if claim.GetKind() != pb.StepKind_STEP_KIND_GUARDED {
+		return refusal.New(pb.Reason_REASON_INVALID, "step %q of workflow %q is plain, and only a guarded step can be uncertain", id, tx.ID)
+	}
+	step, why := tx.step(id), errorPayload(&pb.Error{Code: "uncertain", Message: reason})
+	if step.GetState() != uncertain || !tx.recordedAs(step.GetPayloadSequence(), why) {
+		tx.interrupt(&pb.StepInterrupted{StepId: id, Uncertain: true}, why)
+	}
+	tx.parkUncertain(id)
+	return nil
+}
+
+// finishWithOutcome records an attempt's result, error or audit, or holds its result for a review.
+func (tx *Tx) finishWithOutcome(claim *pb.Claim, req *pb.FinishStepRequest, payload txn.Payload) (err error) {
+	step := tx.step(claim.GetStepId())
+	if req.GetAudit() != nil {
+		payload, err = tx.auditAsStep(claim, req.GetAudit())
+		if err != nil {
+			return err
+		}
+	}
+	if req.GetReview() != nil {
+		tx.ask(claim, review, req.GetReview(), payload)
+		return nil
+	}
+	finished := &pb.StepFinished{Claim: claim, Reconciled: step.GetState() == uncertain, Race: req.GetRaceWinner() != ""}
+	if !finished.GetReconciled() && !tx.inBody(claim.GetParentStepId()) {
+		finished.TookNanos = max(0, tx.Now.UnixNano()-claim.GetBeginUnixNanos())
+	}
+	if payload.IsError() {
+		finished.NotDone = req.GetNotDone()
+		finished.RetryTime = tx.retryTime(claim, req)
+	}
+	tx.emitFinished(finished, payload)
+	if req.GetRaceWinner() != "" {
+		tx.endRace(claim.GetStepId(), req.GetRaceWinner())
+	}
+	return nil
+}
+
+// retryTime returns when a failed attempt is tried again, or nil if it is not. A guarded step is
+// tried again only if the attempt surely had no effect.
+func (tx *Tx) retryTime(claim *pb.Claim, req *pb.FinishStepRequest) *timestamppb.Timestamp {
+	step := tx.step(claim.GetStepId())
+	failures := step.GetFailures() + 1
+	if claim.GetRearmed() && step.GetState() == failed {
+		failures = 1
+	}
+	guarded := claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED
+	if failures >= req.GetRetry().GetMaxAttempts() || guarded && !req.GetNotDone() {
+		return nil
+	}
+	return timestamppb.New(tx.Now.Add(retryDelay(req.GetRetry(), failures)))
 }
 
 // finishing returns the attempt that a request ends, or nil if it ends none.
@@ -123,11 +155,12 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 		return claim
 	}
 
-	// A plain claim that was only in memory is lost with the sidecar.
+	// The step may have had a plain claim that was only in memory, and was lost when the sidecar
+	// restarted. The request says enough to make that claim again.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
 	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
 	if step.GetWaitSequence() != 0 || step.GetBlocked() || tx.record.GetRestoring() {
-		couldBegin = false // the sidecar settles a wait, and journals every attempt after one
+		couldBegin = false // Only the sidecar ends a wait, and every attempt after a wait is journaled.
 	}
 	if !couldBegin || step == nil && tx.atStepLimit() || req.GetAttempt() != step.GetClaim().GetAttempt()+1 {
 		return nil
@@ -145,7 +178,8 @@ func (tx *Tx) finishAgain(req *pb.FinishStepRequest, step *storedv1.Step, payloa
 	id := req.GetStepId()
 	switch {
 	case step == nil || req.GetAttempt() > step.GetClaim().GetAttempt():
-		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no such attempt under way; call BeginStep first", id, tx.ID)
+		return nil, refusal.New(pb.Reason_REASON_WRONG_STATE, "step %q of workflow %q has no such attempt under way; call BeginStep first",
+			id, tx.ID)
 	case payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED || tx.recordedAs(step.GetPayloadSequence(), payload):
 		return tx.finished(id), nil
 	case req.GetReview() != nil && tx.recordedAs(tx.approval(step.GetApprovalId()).GetOpenSequence(), payload):
@@ -180,21 +214,25 @@ func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 	tx.changeStep(id, func(step *storedv1.Step) {
 		if step.GetState() == uncertain {
 			tx.unparkAt(id)
-			if step.GetExecution() == tx.opened().GetExecution() { // its own owner has had its say
+			// The attempt's own owner has reported, so no late outcome can follow.
+			if step.GetExecution() == tx.opened().GetExecution() {
 				forgetLost(step, step.GetClaim().GetAttempt())
 			}
 		}
 		cutOffTime := step.GetCutOffTime()
 		tx.applyClaim(step, finished.GetClaim())
 		tx.applyOutcome(e, id, step)
-		step.NotDone, step.Race, step.Crashes = finished.GetNotDone(), finished.GetRace(), 0
+		step.NotDone = finished.GetNotDone()
+		step.Race = finished.GetRace()
+		step.Crashes = 0
 		step.Unbound = step.GetUnbound() || finished.GetUnbound()
 		if took := finished.GetTookNanos(); took != 0 {
 			step.Cost = &storedv1.Cost{Nanos: took, Spent: step.GetCost().GetSpent()}
 		}
 		tx.applyTaken(step, finished.GetSignalSequence())
 		if name := finished.GetCopiedSignal(); name != "" {
-			step.Signal, step.SignalSequence = name, e.Sequence
+			step.Signal = name
+			step.SignalSequence = e.Sequence
 		}
 		if step.GetState() == failed && step.GetClaim().GetKind() == pb.StepKind_STEP_KIND_START_CHILD {
 			tx.applyStartFailed(id, step)
@@ -205,7 +243,8 @@ func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 		}
 		if finished.GetCutOff() {
 			// A cut-off builds on nothing, and may only follow from the failure before it.
-			step.CutOff, step.Unbound = true, finished.GetUnbound()
+			step.CutOff = true
+			step.Unbound = finished.GetUnbound()
 			tx.record.LastBeginSequence, tx.record.LastFailedStepId = lastBegin, cmp.Or(lastFailed, id)
 		}
 	})
@@ -215,23 +254,31 @@ func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 // applyProgressMade notes that the workflow has moved on, so it is in no crash loop.
 func (tx *Tx) applyProgressMade() {
 	if tx.record.GetExecution() != nil {
-		tx.record.Execution.MadeProgress, tx.record.CrashesWithoutProgress = true, 0
+		tx.record.Execution.MadeProgress = true
+		tx.record.CrashesWithoutProgress = 0
 	}
 }
 
 // applyOutcome makes the event's payload the step's outcome.
 func (tx *Tx) applyOutcome(e txn.Event, id string, step *storedv1.Step) {
-	if step.GetState() == succeeded {
+	if step.GetState() == succeeded { // An operator is replacing its result.
 		step.ReplacedSequence = endSequence(step)
-	} else if step.ReplacedSequence = 0; !e.Payload.IsError() && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_INSPECT {
-		tx.record.ResultSequence = e.Sequence
+	} else {
+		step.ReplacedSequence = 0
+		if !e.Payload.IsError() && step.GetClaim().GetKind() != pb.StepKind_STEP_KIND_INSPECT {
+			tx.record.ResultSequence = e.Sequence
+		}
 	}
-	step.State, step.EndTime, step.DueTime = succeeded, e.Time.UnixNano(), 0
-	step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+	step.State = succeeded
+	step.EndTime = e.Time.UnixNano()
+	step.DueTime = 0
+	step.PayloadSequence = e.Sequence
+	step.PayloadSize = e.Payload.Size
 	step.Held, tx.record.LastFailedStepId = false, ""
 	step.CutOff, step.CutOffTime = false, 0
 	if e.Payload.IsError() {
-		step.State, step.RetrySequence = failed, e.Sequence
+		step.State = failed
+		step.RetrySequence = e.Sequence
 		step.Failures++
 		tx.record.LastFailedStepId = id
 	} else {
@@ -259,10 +306,13 @@ func (tx *Tx) applyInterrupted(e txn.Event, interrupted *pb.StepInterrupted) {
 		if interrupted.GetUncertain() {
 			step.State = uncertain
 		} else {
-			step.State, step.DueTime, step.NotDone = ready, 0, interrupted.GetNotDone()
+			step.State = ready
+			step.DueTime = 0
+			step.NotDone = interrupted.GetNotDone()
 		}
 		if e.Payload.IsError() {
-			step.PayloadSequence, step.PayloadSize = e.Sequence, e.Payload.Size
+			step.PayloadSequence = e.Sequence
+			step.PayloadSize = e.Payload.Size
 		}
 		if interrupted.GetCrash() {
 			if step.GetCrashSequence() < tx.record.GetResumeSequence() {
@@ -273,48 +323,4 @@ func (tx *Tx) applyInterrupted(e txn.Event, interrupted *pb.StepInterrupted) {
 			tx.record.Strikes = max(tx.record.GetStrikes(), step.GetCrashes())
 		}
 	})
-}
-
-// keepLateOutcome keeps what an owner says too late of a guarded attempt of its
-// own. It settles nothing, but it may be the only word of a repeated effect.
-func (tx *Tx) keepLateOutcome(lease Lease, req *pb.FinishStepRequest, payload txn.Payload) {
-	if tx.record == nil || payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED {
-		return
-	}
-	const maxLookBack = 100 // generations, since a rewind may have set the step aside
-	id, attempt, newest := req.GetStepId(), req.GetAttempt(), tx.record.GetGeneration()
-	for back := range min(newest+1, maxLookBack) {
-		step, _ := tx.stepIn(newest-back, id)
-		if attempt == 0 && tx.recordedAs(step.GetLateSequence(), payload) {
-			return // with no attempt to go by, it is taken for a resend
-		}
-		for _, lost := range slices.Backward(step.GetLostAttempts()) {
-			if bytes.Equal(lost.GetLeaseSha256(), lease.digest[:]) && (attempt == 0 || attempt == lost.GetAttempt()) {
-				late := &pb.LateOutcome{StepId: id, Attempt: lost.GetAttempt(), Generation: newest - back}
-				late.ExtraEffect = isExtra(step, lost.GetAttempt(), payload)
-				tx.emit(&pb.Change{Kind: &pb.Change_LateOutcome{LateOutcome: late}}, payload)
-				return
-			}
-		}
-	}
-}
-
-func (tx *Tx) applyLate(e txn.Event, late *pb.LateOutcome) {
-	note := func(step *storedv1.Step) {
-		step.LateSequence = e.Sequence
-		forgetLost(step, late.GetAttempt())
-		if late.GetExtraEffect() {
-			tx.applyExtra(e, late, step)
-		}
-	}
-	if step, aside := tx.stepIn(late.GetGeneration(), late.GetStepId()); aside {
-		note(step)
-		tx.PutMessage(asideKey(late.GetGeneration(), late.GetStepId()), step)
-	} else {
-		tx.changeStep(late.GetStepId(), note)
-	}
-}
-
-func forgetLost(step *storedv1.Step, attempt uint32) {
-	step.LostAttempts = slices.DeleteFunc(step.GetLostAttempts(), func(lost *storedv1.LostAttempt) bool { return lost.GetAttempt() == attempt })
 }
