@@ -36,7 +36,7 @@ func TestManualHasEveryCommandFlagAndVariableAndNoOther(t *testing.T) {
 		flags.VisitAll(func(flag *pflag.Flag) {
 			value, _ := pflag.UnquoteUsage(flag)
 			want = append(want, strings.TrimSpace(fmt.Sprintf("%s --%s %s", owner, flag.Name, value)))
-			for _, variable := range flag.Annotations[cmdline.VariableAnnotation] {
+			if variable := cmdline.Variable(flag); variable != "" {
 				want = append(want, "--"+flag.Name+" "+variable)
 			}
 		})

@@ -23,7 +23,8 @@ func TestSuggestedCommandMeansTheSameWhenPasted(t *testing.T) {
 			err = cmd.ParseFlags(args)
 		}
 		flags := cmd.Flags()
-		if err != nil || !slices.Equal(flags.Args(), []string{id, id}) || !flags.Changed("result") || cmd.Flag("addr").Value.String() != c.Addr {
+		sameFlags := flags.Changed("result") && cmd.Flag("addr").Value.String() == c.Addr
+		if err != nil || !slices.Equal(flags.Args(), []string{id, id}) || !sameFlags {
 			t.Errorf("%s was read as %q: %v", shown, out, err)
 		}
 	}

@@ -7,15 +7,16 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
 func TestADatabaseThatGoesBackRepeatsNoGuardedEffect(t *testing.T) {
 	t.Parallel()
-	database, dir := pgtest.Start(t), t.TempDir()
+	database := pgtest.Start(t)
+	dir := t.TempDir()
 	config := sidecar.Config{StoreURL: database.NewURL(), Listen: "127.0.0.1:0", Logger: slog.New(slog.DiscardHandler)}
 	var serving *sidecar.Sidecar
 	serve := func() {
@@ -29,7 +30,8 @@ func TestADatabaseThatGoesBackRepeatsNoGuardedEffect(t *testing.T) {
 	}
 	run := func(args ...string) string {
 		cmd := exec.Command("stepkeep", args...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "STEPKEEP_ADDR="+serving.Addr())
+		cmd.Dir = dir
+		cmd.Env = append(os.Environ(), "STEPKEEP_ADDR="+serving.Addr())
 		output, _ := cmd.CombinedOutput() // The output says what went wrong.
 		return string(output)
 	}
@@ -49,10 +51,9 @@ func TestADatabaseThatGoesBackRepeatsNoGuardedEffect(t *testing.T) {
 	want(charge("partial"), "partial")
 	want(charge("forgotten"), "forgotten")
 	promote()
-	for deadline := time.Now().Add(patience); !strings.Contains(run("health"), "stepkeep salvage --store"); time.Sleep(50 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("health says %q", run("health"))
-		}
+	advisesSalvage := func() bool { return strings.Contains(run("health"), "stepkeep salvage --store") }
+	if !poll.Holds(advisesSalvage) {
+		t.Fatalf("health says %q", run("health"))
 	}
 	if err := serving.Close(); err != nil {
 		t.Fatal(err)

@@ -1,7 +1,5 @@
 package main
 
-// The script commands that play an agent, or look behind the command line.
-
 import (
 	"bytes"
 	"context"
@@ -25,7 +23,10 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
+
+// The script commands that play an agent, or look behind the command line.
 
 func newMessage(ts *testscript.TestScript, name, text string) proto.Message {
 	kind, err := protoregistry.GlobalTypes.FindMessageByName(protoreflect.FullName("stepkeep.v1." + name))
@@ -43,7 +44,7 @@ func callAgent(ts *testscript.TestScript, method string, request proto.Message) 
 	conn, err := grpc.NewClient(ts.Getenv("STEPKEEP_ADDR"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	ts.Check(err)
 	defer conn.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), poll.Patience)
 	defer cancel()
 	reply := newMessage(ts, method+"Response", "{}")
 	return reply, conn.Invoke(ctx, "/stepkeep.v1.AgentService/"+method, request, reply)
@@ -85,14 +86,20 @@ func effect(ts *testscript.TestScript, args []string) { runStep(ts, args[0], arg
 func runStep(ts *testscript.TestScript, id, text string, guarded bool) {
 	mustCallAgent(ts, "BeginStep", &stepkeepv1.BeginStepRequest{StepId: id, Guarded: guarded})
 	result := &stepkeepv1.Value{Kind: &stepkeepv1.Value_Json{Json: text}}
-	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{StepId: id, Outcome: &stepkeepv1.FinishStepRequest_Result{Result: result}})
+	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{
+		StepId:  id,
+		Outcome: &stepkeepv1.FinishStepRequest_Result{Result: result},
+	})
 }
 
 // doubt ID STEP leaves a workflow parked, with no owner, on an uncertain step.
 func doubt(ts *testscript.TestScript, args []string) {
 	open(ts, args[:1])
 	mustCallAgent(ts, "BeginStep", &stepkeepv1.BeginStepRequest{StepId: args[1], Guarded: true})
-	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{StepId: args[1], Outcome: &stepkeepv1.FinishStepRequest_Uncertain{Uncertain: "the connection dropped"}})
+	mustCallAgent(ts, "FinishStep", &stepkeepv1.FinishStepRequest{
+		StepId:  args[1],
+		Outcome: &stepkeepv1.FinishStepRequest_Uncertain{Uncertain: "the connection dropped"},
+	})
 	mustCallAgent(ts, "CloseWorkflow", &stepkeepv1.CloseWorkflowRequest{})
 }
 
@@ -100,14 +107,15 @@ func withSDK(ts *testscript.TestScript, body func(context.Context, *client.Clien
 	c, err := client.Dial(ts.Getenv("STEPKEEP_ADDR"))
 	ts.Check(err)
 	defer c.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), poll.Patience)
 	defer cancel()
 	ts.Check(body(ctx, c))
 }
 
 // populate PREFIX WORKFLOWS STEPS completes workflows PREFIX0, PREFIX1 and so on.
 func populate(ts *testscript.TestScript, args []string) {
-	workflows, steps := number(ts, args[1]), number(ts, args[2])
+	workflows := number(ts, args[1])
+	steps := number(ts, args[2])
 	concurrently := func(n int, body func(name string) error) error {
 		var group errgroup.Group
 		group.SetLimit(32)
@@ -144,7 +152,8 @@ func replays(ts *testscript.TestScript, args []string) {
 
 // big-json FILE SIZE writes a JSON string of SIZE bytes in which no part repeats.
 func bigJSON(ts *testscript.TestScript, args []string) {
-	size, text := number(ts, args[1]), []byte(`"`)
+	size := number(ts, args[1])
+	text := []byte(`"`)
 	for i := 0; len(text) < size; i++ {
 		text = fmt.Appendf(text, "%d,", i)
 	}
@@ -174,7 +183,8 @@ func jsonAt(ts *testscript.TestScript, args []string) {
 		ts.Check(decoder.Decode(&v))
 		return v
 	}
-	got, want := decode(ts.ReadFile(args[0])), args[2]
+	got := decode(ts.ReadFile(args[0]))
+	want := args[2]
 	for part := range strings.SplitSeq(args[1], ".") {
 		if list, ok := got.([]any); ok && number(ts, part) < len(list) {
 			got = list[number(ts, part)]
@@ -223,7 +233,8 @@ func tamper(ts *testscript.TestScript, args []string) {
 	it, err := db.NewIter(nil)
 	ts.Check(err)
 	defer it.Close()
-	key, found := regexp.MustCompile(args[1]), false
+	key := regexp.MustCompile(args[1])
+	found := false
 	for it.First(); it.Valid(); it.Next() {
 		if key.Match(it.Key()) && bytes.Contains(it.Value(), []byte(args[2])) {
 			found = true

@@ -13,10 +13,9 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 	"go.uber.org/goleak"
-)
 
-// patience bounds every wait in a script. Only a failing test uses it up.
-const patience = time.Minute
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
+)
 
 type leakChecked struct{ *testing.M }
 
@@ -145,8 +144,14 @@ func createFile(ts *testscript.TestScript, name string) io.Writer {
 // those of "exec &", they can be read while it runs.
 func start(ts *testscript.TestScript, args []string) {
 	p := &process{cmd: exec.Command("stepkeep", args[1:]...), done: make(chan struct{})}
-	p.cmd.Dir, p.cmd.Stdout, p.cmd.Stderr = ts.MkAbs("."), createFile(ts, args[0]+".out"), createFile(ts, args[0]+".err")
-	for _, name := range []string{"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "STEPKEEP_WEBHOOK_SECRET", "GORACE", "GOCOVERDIR", "TZ", "PATH"} {
+	p.cmd.Dir = ts.MkAbs(".")
+	p.cmd.Stdout = createFile(ts, args[0]+".out")
+	p.cmd.Stderr = createFile(ts, args[0]+".err")
+	inherited := []string{
+		"STEPKEEP_ADDR", "STEPKEEP_LISTEN", "STEPKEEP_DATA", "STEPKEEP_WEBHOOK_SECRET",
+		"GORACE", "GOCOVERDIR", "TZ", "PATH",
+	}
+	for _, name := range inherited {
 		p.cmd.Env = append(p.cmd.Env, name+"="+ts.Getenv(name))
 	}
 	ts.Check(p.cmd.Start())
@@ -169,7 +174,14 @@ func serve(ts *testscript.TestScript, args []string) {
 
 // signal NAME SIGNAL signals a started process.
 func sendSignal(ts *testscript.TestScript, args []string) {
-	signals := map[string]os.Signal{"TERM": syscall.SIGTERM, "INT": syscall.SIGINT, "KILL": syscall.SIGKILL, "STOP": syscall.SIGSTOP, "CONT": syscall.SIGCONT, "HUP": syscall.SIGHUP}
+	signals := map[string]os.Signal{
+		"TERM": syscall.SIGTERM,
+		"INT":  syscall.SIGINT,
+		"KILL": syscall.SIGKILL,
+		"STOP": syscall.SIGSTOP,
+		"CONT": syscall.SIGCONT,
+		"HUP":  syscall.SIGHUP,
+	}
 	p := processes(ts)[args[0]].cmd.Process
 	ts.Check(p.Signal(signals[args[1]]))
 	if args[1] == "STOP" {
@@ -185,7 +197,7 @@ func reap(ts *testscript.TestScript, args []string) {
 	case <-p.done:
 		ts.Logf("%s", ts.ReadFile(args[0]+".err"))
 		checkExit(ts, p.err, args[1])
-	case <-time.After(patience):
+	case <-time.After(poll.Patience):
 		ts.Fatalf("%s is still running", args[0])
 	}
 }
@@ -195,21 +207,27 @@ func await(ts *testscript.TestScript, args []string) {
 	awaitMatch(ts, args[0], args[1], args[2])
 }
 
+// awaitMatch waits until a file of a started process matches. It gives up early if the process ends.
 func awaitMatch(ts *testscript.TestScript, name, suffix, pattern string) []string {
-	re, deadline := regexp.MustCompile("(?m)"+pattern), time.After(patience)
-	for last := false; ; {
-		if match := re.FindStringSubmatch(ts.ReadFile(name + suffix)); match != nil {
-			return match
-		} else if last {
-			ts.Fatalf("no match for %s in:\n%s%s", pattern, ts.ReadFile(name+".out"), ts.ReadFile(name+".err"))
-		}
-		select {
-		case <-processes(ts)[name].done:
-			last = true
-		case <-deadline:
-			last = true
-		case <-time.After(5 * time.Millisecond):
-		}
+	re := regexp.MustCompile("(?m)" + pattern)
+	var match []string
+	poll.Holds(func() bool {
+		ended := processes(ts)[name].hasEnded() // Check this first, so that its last output is read.
+		match = re.FindStringSubmatch(ts.ReadFile(name + suffix))
+		return match != nil || ended
+	})
+	if match == nil {
+		ts.Fatalf("no match for %s in:\n%s%s", pattern, ts.ReadFile(name+".out"), ts.ReadFile(name+".err"))
+	}
+	return match
+}
+
+func (p *process) hasEnded() bool {
+	select {
+	case <-p.done:
+		return true
+	default:
+		return false
 	}
 }
 

@@ -20,10 +20,12 @@ func TestEachCommandThatSteersSaysWhatItHadSeen(t *testing.T) {
 	t.Parallel()
 	w := &stepkeepv1.Workflow{CreateTime: &timestamppb.Timestamp{Seconds: 7}, Sequence: 42}
 	want := &stepkeepv1.Seen{CreateTime: w.GetCreateTime(), Sequence: 42}
-	server := grpc.NewServer(grpc.UnaryInterceptor(func(_ context.Context, request any, _ *grpc.UnaryServerInfo, _ grpc.UnaryHandler) (any, error) {
+	server := grpc.NewServer(grpc.UnaryInterceptor(func(_ context.Context, request any, _ *grpc.UnaryServerInfo,
+		_ grpc.UnaryHandler) (any, error) {
 		if rewind, _ := request.(*stepkeepv1.RewindWorkflowRequest); rewind.GetTerms().GetDryRun() {
 			return &stepkeepv1.RewindWorkflowResponse{Workflow: w}, nil
-		} else if command, ok := request.(interface{ GetSeen() *stepkeepv1.Seen }); ok {
+		}
+		if command, ok := request.(interface{ GetSeen() *stepkeepv1.Seen }); ok {
 			return nil, status.Errorf(codes.Aborted, "as it was read: %v", proto.Equal(command.GetSeen(), want))
 		}
 		return &stepkeepv1.GetWorkflowResponse{Workflow: w}, nil

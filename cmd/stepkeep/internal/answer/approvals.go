@@ -18,6 +18,7 @@ import (
 // listedAction is how many characters of an action the list shows.
 const listedAction = 60
 
+// Approvals returns the command "stepkeep approvals".
 func Approvals(c *cli.Env) *cobra.Command {
 	var workflowID string
 	var action bool
@@ -33,7 +34,8 @@ func Approvals(c *cli.Env) *cobra.Command {
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			if len(args) == 0 && action {
 				return errors.New("APPROVAL is missing: an action belongs to one approval")
-			} else if len(args) == 1 && workflowID != "" {
+			}
+			if len(args) == 1 && workflowID != "" {
 				return errors.New("--workflow filters the list, so leave out APPROVAL")
 			}
 			return nil
@@ -78,7 +80,7 @@ func printApprovals(ctx context.Context, c *cli.Env, r *remote.Sidecar, workflow
 	var t display.Table
 	t.Row("APPROVAL", "WORKFLOW", "STEP", "KIND", "OPENED", "EXPIRES", "ACTION")
 	for _, a := range all.GetApprovals() {
-		// Lists carry no values.
+		// A list has no values, so each action takes a call.
 		reply, err := r.Operator.GetApproval(ctx, &stepkeepv1.GetApprovalRequest{ApprovalId: a.GetApprovalId()})
 		action, _ := display.Value(reply.GetAction())
 		if diff := display.MemoryDiff(a, []byte(reply.GetAction().GetJson())); diff != nil {
@@ -86,7 +88,7 @@ func printApprovals(ctx context.Context, c *cli.Env, r *remote.Sidecar, workflow
 		}
 		switch status.Code(err) {
 		case codes.OK:
-		case codes.NotFound: // its workflow has just been deleted
+		case codes.NotFound: // Its workflow has just been deleted.
 			continue
 		case codes.DataLoss:
 			action = "(damaged)"
@@ -99,8 +101,8 @@ func printApprovals(ctx context.Context, c *cli.Env, r *remote.Sidecar, workflow
 	return t.Write(c.Stdout)
 }
 
-// An approval has its values in full, as lines: nobody should decide on the
-// start of an action.
+// An approval is an Approval with its values in full, as lines to print. Nobody should have to
+// decide after seeing only the start of an action.
 type approval struct {
 	*stepkeepv1.Approval
 	action, answer, schema []string
@@ -111,7 +113,8 @@ func readApproval(ctx context.Context, r *remote.Sidecar, reply *stepkeepv1.GetA
 		data, err := r.ReadValue(ctx, reply.GetApproval().GetWorkflowId(), v)
 		if diff := display.MemoryDiff(reply.GetApproval(), data); diff != nil {
 			return diff, err
-		} else if v.GetKind() == nil || remote.HoldsJSON(v) {
+		}
+		if v.GetKind() == nil || remote.HoldsJSON(v) {
 			return display.JSONLines(data), err
 		}
 		return []string{display.Raw(data)}, err

@@ -13,6 +13,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Budget returns the command "stepkeep budget".
 func Budget(c *cli.Env) *cobra.Command {
 	var ceiling float64
 	return &cobra.Command{
@@ -28,7 +29,8 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 		PreRunE: func(cmd *cobra.Command, args []string) (err error) {
 			if len(args) == 2 {
 				return fmt.Errorf("LIMIT is missing; usage: %s", cmd.UseLine())
-			} else if len(args) == 3 {
+			}
+			if len(args) == 3 {
 				ceiling, err = cmdline.ParseAmount(args[2])
 				if err != nil {
 					return fmt.Errorf("invalid LIMIT %q: %w", args[2], err)
@@ -48,7 +50,12 @@ total, not an addition. A workflow that parked at its old limit goes on.`,
 			if err != nil {
 				return err
 			}
-			reply, err := r.Operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{WorkflowId: args[0], Unit: args[1], Limit: ceiling, Seen: seen})
+			reply, err := r.Operator.SetBudget(ctx, &stepkeepv1.SetBudgetRequest{
+				WorkflowId: args[0],
+				Unit:       args[1],
+				Limit:      ceiling,
+				Seen:       seen,
+			})
 			if err != nil {
 				return err
 			}

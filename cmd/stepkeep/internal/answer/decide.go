@@ -14,6 +14,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Approve returns the command "stepkeep approve".
 func Approve(c *cli.Env) *cobra.Command {
 	var answer input.Document
 	cmd := decideCommand(c, stepkeepv1.Decision_DECISION_APPROVE, &answer, &cobra.Command{
@@ -33,6 +34,7 @@ The first decision stands, and repeating it is harmless.`,
 	return cmd
 }
 
+// Deny returns the command "stepkeep deny".
 func Deny(c *cli.Env) *cobra.Command {
 	return decideCommand(c, stepkeepv1.Decision_DECISION_DENY, &input.Document{}, &cobra.Command{
 		Use:        "deny APPROVAL",
@@ -44,10 +46,11 @@ review has already had its effect, which is not undone.`,
 	})
 }
 
-// decideCommand gives cmd what approve and deny share.
+// decideCommand completes cmd with the flags and the body that approve and deny share.
 func decideCommand(c *cli.Env, decision stepkeepv1.Decision, answer *input.Document, cmd *cobra.Command) *cobra.Command {
 	request := &stepkeepv1.DecideApprovalRequest{Decision: decision}
-	cmd.Args, cmd.ValidArgsFunction = cmdline.ArgsOfUse, c.CompleteArgs
+	cmd.Args = cmdline.ArgsOfUse
+	cmd.ValidArgsFunction = c.CompleteArgs
 	cmd.RunE = c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
 		request.ApprovalId = args[0]
 		request.DecidedBy = cmp.Or(request.GetDecidedBy(), cli.UserName())
@@ -75,7 +78,9 @@ func decideCommand(c *cli.Env, decision stepkeepv1.Decision, answer *input.Docum
 		if shown.GetState() != stepkeepv1.ApprovalState_APPROVAL_STATE_PENDING {
 			c.Warn("approval %s was already %s; nothing was changed", args[0], display.Enum(shown.GetState()))
 		}
-		shown.Approval, shown.answer, shown.schema = reply.GetApproval(), display.JSONLines(data), nil
+		shown.Approval = reply.GetApproval()
+		shown.answer = display.JSONLines(data)
+		shown.schema = nil
 		return c.Print(reply, func(t *display.Table) { fillApproval(c, t, shown) })
 	})
 	cmd.Flags().Var((*cmdline.TextFlag)(&request.Reason), "reason", "`TEXT` that says why, for the workflow and its history")

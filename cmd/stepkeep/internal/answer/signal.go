@@ -16,6 +16,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Signal returns the command "stepkeep signal".
 func Signal(c *cli.Env) *cobra.Command {
 	request := &stepkeepv1.SignalWorkflowRequest{}
 	var value input.Document
@@ -30,8 +31,10 @@ Signals of one name queue in order until a step takes them.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			id, name := args[0], args[1]
-			request.WorkflowId, request.Signal = id, name
+			id := args[0]
+			name := args[1]
+			request.WorkflowId = id
+			request.Signal = name
 			data, err := value.Read(args[2:]...)
 			if err != nil {
 				return err
@@ -45,16 +48,18 @@ Signals of one name queue in order until a step takes them.`,
 			if err != nil {
 				return err
 			}
-			// Without an ID, a resend to the next sidecar would be a second signal.
-			unnamed := r.FailsOver && request.GetDedupId() == ""
-			if unnamed {
+			// Without a dedup ID, a resend to the next sidecar would be a second signal.
+			madeUpID := r.FailsOver && request.GetDedupId() == ""
+			if madeUpID {
 				request.DedupId = rand.Text()
 			}
 			reply, err := r.Agent.SignalWorkflow(ctx, request)
 			if err != nil {
 				return err
 			}
-			reply.Duplicate = reply.GetDuplicate() && !unnamed
+			if madeUpID {
+				reply.Duplicate = false // Only this command's own resend can have had that ID.
+			}
 			return c.Print(reply, func(t *display.Table) {
 				if reply.GetDuplicate() {
 					t.Row(fmt.Sprintf("workflow %q has had a signal %q with this --dedup-id, so this one was dropped", id, name))

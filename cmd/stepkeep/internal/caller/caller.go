@@ -1,6 +1,6 @@
 // Package caller tells which version of a shell script has called this process, and keeps
-// a list of the steps that this version has reached. That is the evidence for a renamed step,
-// which no single command has.
+// a list of the steps that this version has reached. The sidecar needs that list to notice a
+// renamed step, and no single call of "stepkeep step" knows it.
 //
 // It imports nothing of Stepkeep's.
 package caller
@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// keepFor is how long a list outlasts its last use, if its workflow never completes.
+// keepFor is how long a list is kept after its last change, if its workflow never completes.
 const keepFor = 30 * 24 * time.Hour
 
 // A Script is one version of the script that runs a workflow's steps.

@@ -15,12 +15,12 @@ import (
 
 var (
 	shellNames = []string{"sh", "ash", "bash", "dash", "ksh", "mksh", "zsh"}
-	// dispatcherNames start a shell for each item or line, whose text is therefore no version of a script.
+	// dispatcherNames are programs that start a shell for each item or line. The text of such a shell is not a version of a script.
 	dispatcherNames = []string{"make", "gmake", "xargs", "find", "parallel"}
 	commandFlag     = regexp.MustCompile(`^-[a-zA-Z]*c[a-zA-Z]*$`)
 )
 
-// firstPrivateDescriptor is the lowest that a shell keeps for itself, as it does for its script.
+// firstPrivateDescriptor is the lowest file descriptor that a shell uses for itself, such as for its script.
 const firstPrivateDescriptor = 10
 
 // An ancestor is a process above this one.
@@ -30,8 +30,9 @@ type ancestor struct {
 	args []string
 }
 
-// checksum covers the files of all the scripts above this process, since one may name a step that
-// another runs. If the nearest shell has no file, its own text counts too. It is 0 if there is no shell.
+// checksum covers the files of all the scripts above this process, since one script may name a
+// step that another runs. If the nearest shell has no file, its inline text counts too. The
+// checksum is 0 if there is no shell.
 func checksum() uint32 {
 	sum := crc32.NewIEEE()
 	for i, shell := range shells() {
@@ -39,12 +40,12 @@ func checksum() uint32 {
 		if !isFile && i == 0 {
 			text = shell.inlineText()
 		}
-		_, _ = sum.Write(text) // A hash takes everything.
+		_, _ = sum.Write(text) // Writing to a hash cannot fail.
 	}
 	return sum.Sum32()
 }
 
-// shells returns those above this process, nearest first.
+// shells returns the shells above this process, nearest first.
 func shells() (found []ancestor) {
 	all := ancestors()
 	for i, p := range all {
@@ -61,7 +62,7 @@ func shells() (found []ancestor) {
 	return found
 }
 
-// ancestors stops at the first that has ended or is hidden.
+// ancestors returns the processes above this one, up to the first that has ended or is hidden.
 func ancestors() (all []ancestor) {
 	for pid := os.Getppid(); pid > 0; {
 		proc, err := procfs.NewProc(pid)
@@ -72,7 +73,7 @@ func ancestors() (all []ancestor) {
 		if err != nil {
 			break
 		}
-		args, _ := proc.CmdLine() // Without them it is no shell.
+		args, _ := proc.CmdLine() // A process whose arguments are unknown does not count as a shell.
 		all = append(all, ancestor{proc, stat, args})
 		pid = stat.PPID
 	}
@@ -119,8 +120,8 @@ func (p ancestor) names(arg, link string) bool {
 	return err == nil && os.SameFile(open, named)
 }
 
-// inlineText stands for a shell with no file. One that reads its standard input shows no
-// text, so each such process is a version of its own.
+// inlineText identifies a shell that has no script file. The text of a shell that reads its
+// standard input is not visible, so each such process counts as a version of its own.
 func (p ancestor) inlineText() []byte {
 	if slices.ContainsFunc(p.args, commandFlag.MatchString) {
 		return []byte(strings.Join(p.args, "\x00"))

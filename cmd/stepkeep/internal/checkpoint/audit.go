@@ -45,7 +45,8 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 	cmdline.NonEmptyFlag(cmd, &key, "evidence-key", "keep its output as the evidence `KEY` (default \"output\")")
 	dirs.add(cmd)
 	cmd.RunE = c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-		id, finding := args[0], request.GetFinding()
+		id := args[0]
+		finding := request.GetFinding()
 		if _, given := finding.GetEvidence()[key]; given {
 			return cmdline.Usage(fmt.Errorf("both --evidence and the command's output give the evidence %q; keep one", key))
 		}
@@ -53,13 +54,10 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 		if err != nil {
 			return err
 		}
-		request.WorkflowId, request.Checkpoint = id, numberOf(loaded.GetCheckpoint())
-		// A long command must not run only to have its pass refused.
-		for _, missing := range loaded.GetCheckpoint().GetMissingEvidence() {
-			if missing != key && finding.GetEvidence()[missing] == "" {
-				return fmt.Errorf("the plan requires the evidence %q of checkpoint %s; add --evidence-key %s if that is the command's output, or else --evidence %s",
-					missing, request.GetCheckpoint(), shell.Quote(missing), shell.Quote(missing+"=..."))
-			}
+		request.WorkflowId = id
+		request.Checkpoint = numberOf(loaded.GetCheckpoint())
+		if err := requireEvidence(loaded.GetCheckpoint(), finding, key); err != nil {
+			return err
 		}
 		state, err := r.ReadValue(ctx, id, loaded.GetState())
 		if err != nil {
@@ -76,15 +74,32 @@ The exit status is 0 for verified, 4 for rejected and 1 for no finding.`,
 		if err != nil {
 			return fmt.Errorf("%w; that is no finding, so checkpoint %s is as it was", err, request.GetCheckpoint())
 		}
-		if err := recordFinding(ctx, c, r, request); err != nil || finding.GetPassed() {
+		if err := recordFinding(ctx, c, r, request); err != nil {
 			return err
 		}
-		return cmdline.Exit(cmdline.ExitRejected, fmt.Errorf("checkpoint %s of workflow %q is rejected", request.GetCheckpoint(), id))
+		if !finding.GetPassed() {
+			return cmdline.Exit(cmdline.ExitRejected, fmt.Errorf("checkpoint %s of workflow %q is rejected", request.GetCheckpoint(), id))
+		}
+		return nil
 	})
 	return cmd
 }
 
-// runAudit runs a command in dir, or here if that is "", and fills in what it found.
+// requireEvidence checks that the flags and the command's output will give all the evidence that
+// the plan requires. Otherwise a long command would run, only to have its finding refused.
+func requireEvidence(checkpoint *stepkeepv1.Checkpoint, finding *stepkeepv1.Finding, outputKey string) error {
+	for _, missing := range checkpoint.GetMissingEvidence() {
+		if missing != outputKey && finding.GetEvidence()[missing] == "" {
+			return fmt.Errorf("the plan requires the evidence %q of checkpoint %s; "+
+				"add --evidence-key %s if that is the command's output, or else --evidence %s",
+				missing, numberOf(checkpoint), shell.Quote(missing), shell.Quote(missing+"=..."))
+		}
+	}
+	return nil
+}
+
+// runAudit runs the user's command and fills in finding, with the output as the evidence key.
+// If dir is "", the command runs in the current directory.
 func runAudit(ctx context.Context, words []string, dir string, state []byte, key string, finding *stepkeepv1.Finding) error {
 	var out tailBuffer
 	result, err := supervisor.Run(ctx, supervisor.Command{Words: words, Dir: dir, Stdin: bytes.NewReader(state), Stdout: &out})
@@ -97,10 +112,11 @@ func runAudit(ctx context.Context, words []string, dir string, state []byte, key
 		return fmt.Errorf("the command cannot start: %s", result.Failure)
 	case result.Signaled:
 		return fmt.Errorf("the command was ended (status %d)", code)
-	case code == 126 || code == 127: // how a shell or env says that it could not start a program
+	case code == 126 || code == 127: // A shell or env uses these for a program that it could not start.
 		return fmt.Errorf("the command could not start a program (exit status %d: %s)", code, display.Abbreviate(out.text(), limit.Note))
 	}
-	finding.Passed, finding.Evidence[key] = code == 0, out.text()
+	finding.Passed = code == 0
+	finding.Evidence[key] = out.text()
 	finding.Reason = fmt.Sprintf("%s exited with status %d", display.Abbreviate(shell.Join(words), limit.Note), code)
 	return nil
 }
@@ -114,12 +130,13 @@ type tailBuffer struct {
 func (t *tailBuffer) Write(p []byte) (int, error) {
 	t.end = append(t.end, p...)
 	if len(t.end) > auditOutput {
-		t.end, t.cut = t.end[len(t.end)-auditOutput:], true
+		t.end = t.end[len(t.end)-auditOutput:]
+		t.cut = true
 	}
 	return len(p), nil
 }
 
-// text is never blank, since blank evidence counts as missing.
+// text never returns a blank string, since blank evidence counts as missing.
 func (t *tailBuffer) text() string {
 	text := strings.TrimSpace(strings.ToValidUTF8(string(t.end), "?"))
 	if t.cut {

@@ -18,7 +18,8 @@ import (
 
 // This file compares the files on this machine with those of a checkpoint that is loaded or audited.
 
-// warnOfFiles says which directories do not hold the checkpoint's files, and returns them all with their differences.
+// warnOfFiles warns of each directory that does not hold the checkpoint's files. It returns
+// every directory, with its differences.
 func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint) (restoreTargets, error) {
 	all, err := dirFlag(nil).resolveTargets(checkpoint.GetSnapshots())
 	if err != nil {
@@ -27,7 +28,8 @@ func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, 
 	number := numberOf(checkpoint)
 	for _, s := range all {
 		if s.Elsewhere {
-			c.Warn("checkpoint %s has files, but %s; bring them back with: %s", number, s.describeAbsence(), c.Suggest("rewind --restore --dir DIR", id, number))
+			c.Warn("checkpoint %s has files, but %s; bring them back with: %s",
+				number, s.describeAbsence(), c.Suggest("rewind --restore --dir DIR", id, number))
 			continue
 		}
 		differences, err := filesOf(r, id).Open(s.Directory).Differences(ctx, s.snapshot)
@@ -43,29 +45,31 @@ func warnOfFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, 
 	return all, nil
 }
 
-// auditedFiles are the directories that an audit's finding is to be about.
+// auditedFiles are the directories that an audit's command is to examine.
 type auditedFiles struct {
 	targets restoreTargets
 	files   workdir.Workflow
 }
 
-// filesToAudit makes sure that the checkpoint's files are what a command would find. A
-// directory from --dir that is absent or empty is given them first.
-func filesToAudit(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint, dirs dirFlag) (*auditedFiles, error) {
+// filesToAudit checks that an audit's command would find the checkpoint's files. It first
+// restores them into any directory from --dir that is absent or empty.
+func filesToAudit(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, checkpoint *stepkeepv1.Checkpoint, dirs dirFlag,
+) (*auditedFiles, error) {
 	all, err := dirs.resolveTargets(checkpoint.GetSnapshots())
 	if err != nil {
 		return nil, err
 	}
 	a := &auditedFiles{targets: all, files: filesOf(r, id)}
-	err = all.requireLocal()
-	if err == nil {
-		err = a.fill(ctx)
+	if err := all.requireLocal(); err != nil {
+		return nil, err
 	}
-	if err != nil {
+	if err := a.fill(ctx); err != nil {
 		return nil, err
 	}
 	if err := a.requireUnchanged(ctx, false); err != nil {
-		return nil, fmt.Errorf("%w, so an audit would not be of checkpoint %d; audit a copy of its files by adding --dir with a new directory, or see: %s",
+		return nil, fmt.Errorf("%w, so an audit would not be of checkpoint %d; "+
+			"audit a copy of its files by adding --dir with a new directory, or see: %s",
 			err, checkpoint.GetNumber(), c.Suggest("workspace diff"+all.flags(), id, numberOf(checkpoint)))
 	}
 	if a.workingDirectory() == "" {
@@ -74,6 +78,7 @@ func filesToAudit(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 	return a, err
 }
 
+// fill restores the snapshot into each directory from --dir that is absent or empty.
 func (a *auditedFiles) fill(ctx context.Context) error {
 	for _, s := range a.targets {
 		if !s.fromFlag {
@@ -81,7 +86,8 @@ func (a *auditedFiles) fill(ctx context.Context) error {
 		}
 		dir := a.files.Open(s.Directory)
 		missing, err := dir.Missing(ctx, s.snapshot)
-		if missing { // so there is nothing for an undo to bring back
+		if missing {
+			// The directory holds nothing, so there is no earlier state to record for an undo.
 			err = dir.Restore(ctx, s.snapshot, func(*stepkeepv1.BlobRef) error { return nil })
 		}
 		if err != nil {
@@ -91,7 +97,8 @@ func (a *auditedFiles) fill(ctx context.Context) error {
 	return nil
 }
 
-// requireUnchanged refuses files that are not the checkpoint's. A command that has run may have added some of its own.
+// requireUnchanged returns an error if the files differ from the checkpoint's. Once the command
+// has run, it allows added files, since the command may have made them.
 func (a *auditedFiles) requireUnchanged(ctx context.Context, ran bool) error {
 	for _, s := range a.targets {
 		differences, err := a.files.Open(s.Directory).Differences(ctx, s.snapshot)
@@ -106,7 +113,7 @@ func (a *auditedFiles) requireUnchanged(ctx context.Context, ran bool) error {
 	return nil
 }
 
-// workingDirectory returns where the command runs: in the first directory from --dir, or with "" here.
+// workingDirectory returns where the command runs: the first directory from --dir, or "" for the current one.
 func (a *auditedFiles) workingDirectory() string {
 	for _, s := range a.targets {
 		if s.fromFlag {
@@ -116,18 +123,20 @@ func (a *auditedFiles) workingDirectory() string {
 	return ""
 }
 
-// refuseAnotherCopy refuses to run a command in what looks like a second checkout of
-// a workspace, whose files it would test in place of those that were compared.
+// refuseAnotherCopy returns an error if the current directory looks like a second checkout of a
+// workspace. The command would then test its files, and not those that were compared.
 func (a *auditedFiles) refuseAnotherCopy() error {
-	here, _ := os.Getwd() // a directory that is gone has no entry to find
-	if slices.ContainsFunc(a.targets, func(s *restoreTarget) bool { return contains(here, s.Directory) || contains(s.Directory, here) }) {
+	here, _ := os.Getwd() // If the directory is gone, no entry is found in it below.
+	overlapsHere := func(s *restoreTarget) bool { return contains(here, s.Directory) || contains(s.Directory, here) }
+	if slices.ContainsFunc(a.targets, overlapsHere) {
 		return nil
 	}
 	for _, s := range a.targets {
-		entries, _ := os.ReadDir(s.Directory) // it has just been compared
+		entries, _ := os.ReadDir(s.Directory) // It has just been read for the comparison.
 		for _, entry := range entries {
 			if _, err := os.Lstat(entry.Name()); err == nil && !strings.HasPrefix(entry.Name(), ".") {
-				return fmt.Errorf("the checkpoint's files are in %q, but the command would find another %q here; run it there, or add --dir . to audit this copy",
+				return fmt.Errorf("the checkpoint's files are in %q, but the command would find another %q here; "+
+					"run it there, or add --dir . to audit this copy",
 					s.Directory, entry.Name())
 			}
 		}
@@ -135,7 +144,7 @@ func (a *auditedFiles) refuseAnotherCopy() error {
 	return nil
 }
 
-// contains reports whether path is dir or is below it, by whatever symlinks either is named.
+// contains reports whether path is dir or is below it, once symlinks are resolved.
 func contains(dir, path string) bool {
 	dir, dirErr := filepath.EvalSymlinks(dir)
 	path, pathErr := filepath.EvalSymlinks(path)

@@ -14,6 +14,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Command returns the command "stepkeep checkpoint".
 func Command(c *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "checkpoint",
@@ -35,14 +36,14 @@ func loadCheckpoint(ctx context.Context, r *remote.Sidecar, id, checkpoint strin
 	return r.Agent.LoadCheckpoint(ctx, &stepkeepv1.LoadCheckpointRequest{WorkflowId: id, Checkpoint: checkpoint})
 }
 
-// numberOf names a checkpoint in a way that a newer one cannot take over.
+// numberOf returns a checkpoint's number as text. Unlike its name, the number never comes to mean a newer checkpoint.
 func numberOf(checkpoint *stepkeepv1.Checkpoint) string { return fmt.Sprint(checkpoint.GetNumber()) }
 
 // evidenceFlag adds --evidence, and returns the map that it fills.
 func evidenceFlag(cmd *cobra.Command, usage string) map[string]string {
 	evidence := map[string]string{}
 	cmdline.PairFlag(cmd, evidence, "evidence", "KEY=VALUE", usage, func(value string) (string, error) {
-		// The sidecar suggests KEY=..., and an unset variable leaves KEY=.
+		// Refuse "KEY=...", pasted from a suggested command, and "KEY=", left by an unset shell variable.
 		if strings.Trim(value, ". \t\r\n") == "" {
 			return "", errors.New("after the = goes what was seen")
 		}

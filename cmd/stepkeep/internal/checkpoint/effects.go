@@ -42,7 +42,7 @@ func effectFlags(c *cli.Env, cmd *cobra.Command) *stepkeepv1.EffectChoices {
 	return choices
 }
 
-// obstacleOf says what would refuse a rewind or a fork, or gives "".
+// obstacleOf returns the reason why a rewind or a fork would be refused, or "".
 func obstacleOf(cut *stepkeepv1.Cut) string {
 	if cut.GetObstacle() == stepkeepv1.Obstacle_OBSTACLE_EFFECTS {
 		return cut.GetMessage() + ": add --keep STEP or --redo STEP, or for all of them --keep-effects or --redo-effects"
@@ -50,7 +50,8 @@ func obstacleOf(cut *stepkeepv1.Cut) string {
 	return cut.GetMessage()
 }
 
-// refuseOnObstacle returns the obstacle that a dry run has found, after listing the effects if it is theirs.
+// refuseOnObstacle returns an error if a dry run has found an obstacle. If effects are the
+// obstacle, it first lists them on standard error.
 func refuseOnObstacle(c *cli.Env, cut *stepkeepv1.Cut) error {
 	switch cut.GetObstacle() {
 	case stepkeepv1.Obstacle_OBSTACLE_UNSPECIFIED:
@@ -58,12 +59,12 @@ func refuseOnObstacle(c *cli.Env, cut *stepkeepv1.Cut) error {
 	case stepkeepv1.Obstacle_OBSTACLE_EFFECTS, stepkeepv1.Obstacle_OBSTACLE_UNSETTLED:
 		var t display.Table
 		display.FillEffects(&t, cut)
-		_ = t.Write(c.Stderr) // as with any warning
+		_ = t.Write(c.Stderr) // There is nowhere to report a failure of standard error.
 	}
 	return errors.New(obstacleOf(cut))
 }
 
-// fillDryRunOutcome ends the report of a dry run.
+// fillDryRunOutcome ends the report of a dry run with whether the real run would be refused.
 func fillDryRunOutcome(t *display.Table, cut *stepkeepv1.Cut) {
 	t.Break()
 	if obstacle := obstacleOf(cut); obstacle != "" {
@@ -78,7 +79,8 @@ func completeEffects(c *cli.Env) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]cobra.Completion, cobra.ShellCompDirective) {
 		return c.Complete(cmd, prefix, func(ctx context.Context, r *remote.Sidecar, offer func(id, state string)) error {
 			terms := &stepkeepv1.RewindTerms{Checkpoint: cmdline.OptionalArg(args, 1), DryRun: true}
-			preview, err := r.Operator.RewindWorkflow(ctx, &stepkeepv1.RewindWorkflowRequest{WorkflowId: cmdline.OptionalArg(args, 0), Terms: terms})
+			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: cmdline.OptionalArg(args, 0), Terms: terms}
+			preview, err := r.Operator.RewindWorkflow(ctx, request)
 			for _, e := range preview.GetCut().GetEffects() {
 				offer(e.GetStep().GetStepId(), display.Enum(e.GetStep().GetKind()))
 			}

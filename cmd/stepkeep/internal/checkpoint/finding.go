@@ -34,14 +34,16 @@ it is the newest, the workflow parks at its next step.`,
 	})
 }
 
-// findingCommand gives cmd what verify and reject share.
+// findingCommand completes cmd with the flags and the body that verify and reject share.
 func findingCommand(c *cli.Env, passed bool, cmd *cobra.Command) *cobra.Command {
 	request := auditFlags(cmd)
 	request.Finding.Passed = passed
 	cmd.Flags().Var((*cmdline.TextFlag)(&request.Finding.Reason), "reason", "`TEXT` that says why")
-	cmd.Args, cmd.ValidArgsFunction = cmdline.ArgsOfUse, c.CompleteArgs
+	cmd.Args = cmdline.ArgsOfUse
+	cmd.ValidArgsFunction = c.CompleteArgs
 	cmd.RunE = c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-		request.WorkflowId, request.Checkpoint = args[0], args[1]
+		request.WorkflowId = args[0]
+		request.Checkpoint = args[1]
 		return recordFinding(ctx, c, r, request)
 	})
 	return cmd
@@ -49,13 +51,15 @@ func findingCommand(c *cli.Env, passed bool, cmd *cobra.Command) *cobra.Command 
 
 // auditFlags adds the flags of every audit, and returns the request that they fill.
 func auditFlags(cmd *cobra.Command) *stepkeepv1.AuditCheckpointRequest {
-	request := &stepkeepv1.AuditCheckpointRequest{Finding: &stepkeepv1.Finding{Evidence: evidenceFlag(cmd, "what was seen, as")}}
+	evidence := evidenceFlag(cmd, "what was seen, as")
+	request := &stepkeepv1.AuditCheckpointRequest{Finding: &stepkeepv1.Finding{Evidence: evidence}}
 	cmdline.NonEmptyFlag(cmd, &request.AuditedBy, "by", "the `NAME` of who looked (default the user who runs this)")
 	return request
 }
 
 func recordFinding(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *stepkeepv1.AuditCheckpointRequest) error {
-	request.RequestId, request.AuditedBy = rand.Text(), cmp.Or(request.GetAuditedBy(), cli.UserName())
+	request.RequestId = rand.Text()
+	request.AuditedBy = cmp.Or(request.GetAuditedBy(), cli.UserName())
 	reply, err := r.Operator.AuditCheckpoint(ctx, request)
 	if err != nil {
 		return err

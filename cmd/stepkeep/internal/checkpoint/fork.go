@@ -15,6 +15,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Fork returns the command "stepkeep fork".
 func Fork(c *cli.Env) *cobra.Command {
 	request := &stepkeepv1.ForkWorkflowRequest{}
 	cmd := &cobra.Command{
@@ -31,33 +32,40 @@ Repeating the command finishes a copy that was cut off.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			id, fork := args[0], args[2]
-			request.WorkflowId, request.Checkpoint, request.ForkId = id, args[1], fork
+			id := args[0]
+			request.WorkflowId = id
+			request.Checkpoint = args[1]
+			request.ForkId = args[2]
 			request.RequestId = rand.Text()
 			reply, err := r.Operator.ForkWorkflow(ctx, request)
 			if remote.IsRefusal(err, stepkeepv1.Reason_REASON_WRONG_STATE) && !request.GetDryRun() {
+				// A dry run can say more than the refusal. If it fails too, the refusal is reported alone.
 				request.DryRun = true
-				preview, _ := r.Operator.ForkWorkflow(ctx, request) // it only adds to the refusal
-				return cmp.Or(refuseOnObstacle(c, preview.GetCut()), err)
-			} else if err != nil {
+				preview, _ := r.Operator.ForkWorkflow(ctx, request)
+				obstacle := refuseOnObstacle(c, preview.GetCut())
+				return cmp.Or(obstacle, err)
+			}
+			if err != nil {
 				return err
 			}
 			cut := reply.GetCut()
 			for _, s := range cut.GetCheckpoint().GetSnapshots() {
 				if isWorkspace(s) {
-					c.Warn("%s is the original's directory, so give the fork's agent another; it gets its files at the checkpoint, or with: %s",
-						s.GetDirectory(), c.Suggest("workspace restore --dir DIR", fork))
+					c.Warn("%s is the original's directory, so give the fork's agent another; "+
+						"it gets its files at the checkpoint, or with: %s",
+						s.GetDirectory(), c.Suggest("workspace restore --dir DIR", request.GetForkId()))
 				}
 			}
 			return c.Print(reply, func(t *display.Table) {
+				what := fmt.Sprintf("workflow %q as %q at checkpoint %s", id, request.GetForkId(), display.Checkpoint(cut.GetCheckpoint()))
 				if request.GetDryRun() {
-					t.Row(fmt.Sprintf("would fork workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
+					t.Row("would fork " + what)
 					t.Row("  would leave out " + display.Cut(cut))
 					display.FillCut(t, cut)
 					fillDryRunOutcome(t, cut)
 					return
 				}
-				t.Row(fmt.Sprintf("forked workflow %q as %q at checkpoint %s", id, fork, display.Checkpoint(cut.GetCheckpoint())))
+				t.Row("forked " + what)
 				t.Row("  left out " + display.Cut(cut))
 				c.FillChange(ctx, r, t, reply.GetWorkflow())
 			})

@@ -31,10 +31,12 @@ agent must not start afresh.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			id, named := args[0], cmdline.OptionalArg(args, 1)
+			id := args[0]
+			named := cmdline.OptionalArg(args, 1)
 			reply, err := loadCheckpoint(ctx, r, id, named)
 			if named == "" && remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
-				return cmdline.Exit(cmdline.ExitAbsent, fmt.Errorf("workflow %q has no checkpoint yet; save one with: %s", id, c.Suggest("checkpoint save --state FILE", id)))
+				return cmdline.Exit(cmdline.ExitAbsent, fmt.Errorf("workflow %q has no checkpoint yet; save one with: %s",
+					id, c.Suggest("checkpoint save --state FILE", id)))
 			} else if err != nil {
 				return err
 			}
@@ -65,16 +67,19 @@ func warnOfLoad(c *cli.Env, id string, reply *stepkeepv1.LoadCheckpointResponse)
 		}
 	}
 	if loaded := reply.GetCheckpoint(); display.InDoubt(loaded) {
-		c.Warn("checkpoint %d is %s; see: %s", loaded.GetNumber(), display.Trust(loaded), c.Suggest("checkpoint show", id, numberOf(loaded)))
+		c.Warn("checkpoint %d is %s; see: %s",
+			loaded.GetNumber(), display.Trust(loaded), c.Suggest("checkpoint show", id, numberOf(loaded)))
 	}
 	for _, s := range reply.GetUncertainSteps() {
 		c.Warn("step %q may or may not have had its effect; see: %s", s.GetStepId(), c.Suggest("steps", id, s.GetStepId()))
 	}
 }
 
-// printLoaded writes the reply with the state itself in place of a Value, which
-// would hold it in a string or only refer to it.
-func printLoaded(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, reply *stepkeepv1.LoadCheckpointResponse, more ...display.Member) error {
+// printLoaded writes the reply as JSON, with the state itself as a member. The reply's own Value
+// would hold the state in a string, or only refer to a blob.
+func printLoaded(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, reply *stepkeepv1.LoadCheckpointResponse, more ...display.Member,
+) error {
 	data, err := r.ReadValue(ctx, id, reply.GetState())
 	if err != nil {
 		return err

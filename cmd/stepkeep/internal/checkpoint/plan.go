@@ -54,8 +54,8 @@ A type is baseline, state_commit, approval, post_side_effect or completion.`,
 	}
 }
 
-// parsePlan reads a Plan as protojson has it, and also with types and durations
-// as people write them. A misspelled field would drop a requirement, so it is an error.
+// parsePlan reads a plan in its protojson form, and also accepts types and durations as people
+// write them. An unknown field is an error, since a misspelled one would drop a requirement.
 func parsePlan(text []byte) (*stepkeepv1.Plan, error) {
 	var file struct {
 		Objective   string `json:"objective"`
@@ -71,17 +71,24 @@ func parsePlan(text []byte) (*stepkeepv1.Plan, error) {
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
 	err := decoder.Decode(&file)
-	if wrong := new(json.UnmarshalTypeError); errors.As(err, &wrong) {
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return nil, fmt.Errorf("%s cannot be a JSON %s", cmp.Or(wrong.Field, "a plan"), wrong.Value)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, errors.New(strings.TrimPrefix(err.Error(), "json: "))
-	} else if file.Objective == "" && len(file.Checkpoints) == 0 {
+	}
+	if file.Objective == "" && len(file.Checkpoints) == 0 {
 		return nil, errors.New("it has no objective and no checkpoints")
 	}
 	plan := &stepkeepv1.Plan{Objective: file.Objective}
 	for _, p := range file.Checkpoints {
-		planned := &stepkeepv1.PlannedCheckpoint{Name: p.Name, RequiredEvidence: p.RequiredEvidence, Fingerprint: p.Fingerprint, Optional: p.Optional}
-		word := strings.NewReplacer("checkpoint_type_unspecified", "", "checkpoint_type_", "", "_", " ", "-", " ").Replace(strings.ToLower(p.Type))
+		planned := &stepkeepv1.PlannedCheckpoint{
+			Name:             p.Name,
+			RequiredEvidence: p.RequiredEvidence,
+			Fingerprint:      p.Fingerprint,
+			Optional:         p.Optional,
+		}
+		word := typeWords.Replace(strings.ToLower(p.Type))
 		number, known := display.EnumChoices(planned.GetType())[word]
 		planned.Type = stepkeepv1.CheckpointType(number)
 		if !known && word != "" {
@@ -97,3 +104,6 @@ func parsePlan(text []byte) (*stepkeepv1.Plan, error) {
 	}
 	return plan, nil
 }
+
+// typeWords turns each spelling of a checkpoint's type into the words that [display.Enum] gives.
+var typeWords = strings.NewReplacer("checkpoint_type_unspecified", "", "checkpoint_type_", "", "_", " ", "-", " ")

@@ -23,16 +23,19 @@ import (
 )
 
 func blobsOf(r *remote.Sidecar, workflowID string) blob.Store {
-	return blob.Store{Agent: r.Agent, WorkflowID: workflowID, Transfer: func(ctx context.Context, try func(context.Context) error) error {
-		return r.Explain(r.Resend(ctx, func() error { return try(ctx) }))
-	}}
+	transfer := func(ctx context.Context, try func(context.Context) error) error {
+		err := r.Resend(ctx, func() error { return try(ctx) })
+		return r.Explain(err)
+	}
+	return blob.Store{Agent: r.Agent, WorkflowID: workflowID, Transfer: transfer}
 }
 
 func filesOf(r *remote.Sidecar, workflowID string) workdir.Workflow {
 	return workdir.Workflow{Blobs: blobsOf(r, workflowID), Operator: r.Operator}
 }
 
-// A restoreTarget is the directory that a workspace's snapshot is compared with, or restored into.
+// A restoreTarget is the directory that a workspace's snapshot is compared with, or restored
+// into. Its exported fields are what --json prints.
 type restoreTarget struct {
 	Environment string `json:"environment"`
 	Directory   string `json:"directory"`
@@ -67,37 +70,19 @@ func (f *dirFlag) add(cmd *cobra.Command) {
 	cmdline.PathsFlag(cmd, (*[]string)(f), "dir", "use `DIR` in place of the recorded directory; with several workspaces, NAME=DIR")
 }
 
-// resolveTargets returns a site for each of the snapshots that is of a workspace.
+// resolveTargets returns a target for each snapshot of a workspace. Its directory is the one
+// that --dir gives, or else the one on record.
 func (f dirFlag) resolveTargets(snapshots []*stepkeepv1.Snapshot) (restoreTargets, error) {
-	all, names := restoreTargets{}, []string{}
+	all := restoreTargets{}
 	for _, s := range snapshots {
 		if isWorkspace(s) {
-			dir := string(s.GetDirectory())
-			_, err := os.Stat(dir)
-			elsewhere := !filepath.IsAbs(dir) || errors.Is(err, fs.ErrNotExist)
-			all = append(all, &restoreTarget{Environment: s.GetEnvironment(), Directory: dir, Elsewhere: elsewhere, Changes: []fileChange{}, snapshot: s.GetBlob()})
-			names = append(names, s.GetEnvironment())
+			all = append(all, recordedTarget(s))
 		}
 	}
 	for _, value := range f {
-		name, dir, named := strings.Cut(value, "=")
-		i := slices.Index(names, name)
-		switch {
-		case named && i >= 0:
-		case len(all) == 1:
-			i, dir = 0, value
-		case len(all) == 0:
-			return nil, errors.New("there is no workspace for --dir to stand for")
-		default:
-			return nil, fmt.Errorf("there are several workspaces, so write --dir NAME=DIR, where NAME is one of %q", names)
-		}
-		abs, err := filepath.Abs(dir)
-		if err != nil {
+		if err := all.redirect(value); err != nil {
 			return nil, err
-		} else if dir == "" || all[i].fromFlag {
-			return nil, fmt.Errorf("give %q one directory with --dir", names[i])
 		}
-		all[i].Directory, all[i].Elsewhere, all[i].fromFlag = abs, false, true
 	}
 	for i, s := range all {
 		for _, other := range all[:i] {
@@ -109,7 +94,51 @@ func (f dirFlag) resolveTargets(snapshots []*stepkeepv1.Snapshot) (restoreTarget
 	return all, nil
 }
 
-// compare finds the changes that a restore would make to the sites on this machine.
+func recordedTarget(s *stepkeepv1.Snapshot) *restoreTarget {
+	dir := string(s.GetDirectory())
+	_, err := os.Stat(dir)
+	return &restoreTarget{
+		Environment: s.GetEnvironment(),
+		Directory:   dir,
+		Elsewhere:   !filepath.IsAbs(dir) || errors.Is(err, fs.ErrNotExist),
+		Changes:     []fileChange{},
+		snapshot:    s.GetBlob(),
+	}
+}
+
+// redirect applies one value of --dir, which is NAME=DIR, or only DIR if there is one workspace.
+func (all restoreTargets) redirect(value string) error {
+	var names []string
+	for _, s := range all {
+		names = append(names, s.Environment)
+	}
+	name, dir, named := strings.Cut(value, "=")
+	var target *restoreTarget
+	switch {
+	case named && slices.Contains(names, name):
+		target = all[slices.Index(names, name)]
+	case len(all) == 1:
+		target = all[0]
+		dir = value
+	case len(all) == 0:
+		return errors.New("there is no workspace for --dir to stand for")
+	default:
+		return fmt.Errorf("there are several workspaces, so write --dir NAME=DIR, where NAME is one of %q", names)
+	}
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	if dir == "" || target.fromFlag {
+		return fmt.Errorf("give %q one directory with --dir", target.Environment)
+	}
+	target.Directory = abs
+	target.Elsewhere = false
+	target.fromFlag = true
+	return nil
+}
+
+// compare finds the changes that a restore would make to each target that is on this machine.
 func (all restoreTargets) compare(ctx context.Context, files workdir.Workflow) error {
 	for _, s := range all {
 		if s.Elsewhere {
@@ -130,7 +159,12 @@ func (s *restoreTarget) compare(ctx context.Context, dir *workspace.Dir) error {
 
 func (s *restoreTarget) add(changes ...workspace.Change) {
 	for _, change := range changes {
-		s.Changes = append(s.Changes, fileChange{change.Path, change.Kind.String(), change.Reason, change.Command})
+		s.Changes = append(s.Changes, fileChange{
+			Path:    change.Path,
+			Kind:    change.Kind.String(),
+			Reason:  change.Reason,
+			Command: change.Command,
+		})
 	}
 }
 
@@ -138,16 +172,18 @@ func (all restoreTargets) member() display.Member {
 	return display.Member{Name: "workspaces", Value: all}
 }
 
-// countChanges gives "2 to create, 1 to remove", with the wording of each kind, or "" if nothing changes.
+// countChanges returns a summary such as "2 to create, 1 to remove", or "" if nothing changes.
+// Its arguments are the words for each kind of change.
 func (s *restoreTarget) countChanges(create, modify, remove string) string {
 	counts := map[string]int{}
 	for _, change := range s.Changes {
 		counts[change.Kind]++
 	}
+	wording := []string{create, modify, remove}
 	var parts []string
 	for i, kind := range []workspace.ChangeKind{workspace.Create, workspace.Modify, workspace.Remove} {
 		if n := counts[kind.String()]; n > 0 {
-			parts = append(parts, fmt.Sprint(n, " ", []string{create, modify, remove}[i]))
+			parts = append(parts, fmt.Sprint(n, " ", wording[i]))
 		}
 	}
 	return strings.Join(parts, ", ")
@@ -157,7 +193,7 @@ func (s *restoreTarget) describeAbsence() string {
 	return fmt.Sprintf("the directory %q of %q is not on this machine", s.Directory, s.Environment)
 }
 
-// requireLocal refuses a recorded directory that is not on this machine.
+// requireLocal returns an error if a recorded directory is not on this machine.
 func (all restoreTargets) requireLocal() error {
 	for _, s := range all {
 		if s.Elsewhere {
@@ -167,7 +203,7 @@ func (all restoreTargets) requireLocal() error {
 	return nil
 }
 
-// fillPlans lists what a restore would do to each site.
+// fillPlans lists what a restore would do to each target.
 func (all restoreTargets) fillPlans(t *display.Table) {
 	for _, s := range all {
 		t.Break()
@@ -187,7 +223,7 @@ func (all restoreTargets) fillPlans(t *display.Table) {
 	}
 }
 
-// fillCommands says how to take back each HEAD that has moved.
+// fillCommands adds the git command that takes back each HEAD that has moved.
 func (s *restoreTarget) fillCommands(t *display.Table) {
 	for _, change := range s.Changes {
 		if change.Command != "" {

@@ -15,6 +15,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Rewind returns the command "stepkeep rewind".
 func Rewind(c *cli.Env) *cobra.Command {
 	terms := &stepkeepv1.RewindTerms{}
 	var dirs dirFlag
@@ -34,57 +35,13 @@ refused until it is told to keep or redo each.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			id, dryRun := args[0], terms.GetDryRun()
-			if len(dirs) > 0 && !dryRun && !restore {
-				return cmdline.Usage(errors.New("--dir needs --restore or --dry-run: an agent restores into the directory that its code names"))
+			if len(dirs) > 0 && !terms.GetDryRun() && !restore {
+				return cmdline.Usage(errors.New("--dir needs --restore or --dry-run: " +
+					"an agent restores into the directory that its code names"))
 			}
-			// A dry run finds whatever would stop the rewind or the restore before either begins.
-			terms.Checkpoint, terms.DryRun = args[1], true
-			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: id, Terms: terms}
-			preview, err := r.Operator.RewindWorkflow(ctx, request)
-			if err != nil {
-				return err
-			}
-			checkpoint := preview.GetCut().GetCheckpoint()
-			targets, err := dirs.resolveTargets(checkpoint.GetSnapshots())
-			if err != nil {
-				return err
-			}
-			if left := preview.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
-				c.Warn("checkpoint %d has no snapshot of %q, which does not go back with it; for those that have one, see: %s",
-					checkpoint.GetNumber(), left, c.Suggest("checkpoint list", id))
-			}
-			if dryRun {
-				return printRewindPreview(ctx, c, r, preview, targets)
-			}
-			err = refuseOnObstacle(c, preview.GetCut())
-			if err == nil && restore {
-				err = checkTargets(ctx, c, r, preview.GetWorkflow(), targets)
-			}
-			if err != nil {
-				return err
-			}
-			terms.Checkpoint, terms.DryRun, terms.RequestId = numberOf(checkpoint), false, rand.Text()
-			request.Seen = remote.SeenAs(preview.GetWorkflow())
-			reply, err := r.Operator.RewindWorkflow(ctx, request)
-			if err != nil {
-				return err
-			}
-			if restore && reply.GetRestore() != nil {
-				reply.Restore, err = restoreFiles(ctx, c, r, id, reply.GetRestore(), targets)
-				if err != nil {
-					return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
-				}
-			}
-			return c.Print(reply, func(t *display.Table) {
-				t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
-				t.Row("  set aside " + display.Cut(reply.GetCut()))
-				if restore && len(targets) == 0 {
-					t.Row("  the checkpoint has no workspace, so no file was changed")
-				}
-				fillRestore(c, t, id, reply.GetRestore(), targets)
-				c.FillChange(ctx, r, t, reply.GetWorkflow())
-			}, targets.member())
+			terms.Checkpoint = args[1]
+			request := &stepkeepv1.RewindWorkflowRequest{WorkflowId: args[0], Terms: terms}
+			return rewind(ctx, c, r, request, dirs, restore)
 		}),
 	}
 	cmd.Flags().Var((*cmdline.TextFlag)(&terms.Note), "note", "`TEXT` that says what went wrong, for the next try to read")
@@ -95,8 +52,70 @@ refused until it is told to keep or redo each.`,
 	return cmd
 }
 
-func printRewindPreview(ctx context.Context, c *cli.Env, r *remote.Sidecar, preview *stepkeepv1.RewindWorkflowResponse, targets restoreTargets) error {
-	id, cut := preview.GetWorkflow().GetWorkflowId(), preview.GetCut()
+// rewind always makes a dry run first, which finds whatever would stop the rewind or the restore
+// before either begins. With restore, it then restores the files on this machine too.
+func rewind(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, request *stepkeepv1.RewindWorkflowRequest, dirs dirFlag, restore bool,
+) error {
+	id := request.GetWorkflowId()
+	terms := request.GetTerms()
+	onlyDryRun := terms.GetDryRun()
+	terms.DryRun = true
+	preview, err := r.Operator.RewindWorkflow(ctx, request)
+	if err != nil {
+		return err
+	}
+	checkpoint := preview.GetCut().GetCheckpoint()
+	targets, err := dirs.resolveTargets(checkpoint.GetSnapshots())
+	if err != nil {
+		return err
+	}
+	if left := preview.GetCut().GetEnvironmentsLeft(); len(left) > 0 {
+		c.Warn("checkpoint %d has no snapshot of %q, which does not go back with it; for those that have one, see: %s",
+			checkpoint.GetNumber(), left, c.Suggest("checkpoint list", id))
+	}
+	if onlyDryRun {
+		return printRewindPreview(ctx, c, r, preview, targets)
+	}
+	if err := refuseOnObstacle(c, preview.GetCut()); err != nil {
+		return err
+	}
+	if restore {
+		if err := checkTargets(ctx, c, r, preview.GetWorkflow(), targets); err != nil {
+			return err
+		}
+	}
+
+	terms.DryRun = false
+	terms.Checkpoint = numberOf(checkpoint)
+	terms.RequestId = rand.Text()
+	request.Seen = remote.SeenAs(preview.GetWorkflow())
+	reply, err := r.Operator.RewindWorkflow(ctx, request)
+	if err != nil {
+		return err
+	}
+	if restore && reply.GetRestore() != nil {
+		reply.Restore, err = restoreFiles(ctx, c, r, id, reply.GetRestore(), targets)
+		if err != nil {
+			return fmt.Errorf("workflow %q is rewound, but its files are not: %w", id, err)
+		}
+	}
+	return c.Print(reply, func(t *display.Table) {
+		t.Row(fmt.Sprintf("rewound workflow %q to checkpoint %s", id, display.Checkpoint(checkpoint)))
+		t.Row("  set aside " + display.Cut(reply.GetCut()))
+		if restore && len(targets) == 0 {
+			t.Row("  the checkpoint has no workspace, so no file was changed")
+		}
+		fillRestore(c, t, id, reply.GetRestore(), targets)
+		c.FillChange(ctx, r, t, reply.GetWorkflow())
+	}, targets.member())
+}
+
+func printRewindPreview(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, preview *stepkeepv1.RewindWorkflowResponse, targets restoreTargets,
+) error {
+	id := preview.GetWorkflow().GetWorkflowId()
+	cut := preview.GetCut()
 	if err := targets.compare(ctx, filesOf(r, id)); err != nil {
 		return err
 	}

@@ -40,12 +40,13 @@ be, and returns once the state is on disk.`,
 		},
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
 			id := args[0]
-			request.WorkflowId, request.RequestId = id, rand.Text()
+			request.WorkflowId = id
+			request.RequestId = rand.Text()
 			state, err := input.ReadText(path)
 			if err != nil {
 				return err
 			}
-			// The state is checked like any JSON, and keeps its layout.
+			// The state must be JSON, but it is saved as it was laid out.
 			if _, err := input.FileJSON(path, state); err != nil {
 				return err
 			}
@@ -80,7 +81,8 @@ be, and returns once the state is on disk.`,
 		request.ValidFor, err = parseValidity(s)
 		return err
 	})
-	cmdline.NumberFlag(cmd, "if-newest", 0, "save only if the newest checkpoint is number `N`, or with 0 if there is none", func(n uint32) { request.IfNewest = &n })
+	cmdline.NumberFlag(cmd, "if-newest", 0, "save only if the newest checkpoint is number `N`, or with 0 if there is none",
+		func(n uint32) { request.IfNewest = &n })
 	cmd.Flags().BoolVar(&request.Complete, "complete", false, "also complete the workflow, with the state as its result")
 	cmdline.PathsFlag(cmd, &dirs, "workspace", "also save the files in `DIR`")
 	return cmd
@@ -94,11 +96,13 @@ func parseValidity(s string) (*durationpb.Duration, error) {
 	return durationpb.New(d), nil
 }
 
-// addSnapshots gives a request the snapshots of directories, under the SDK's names for them.
+// addSnapshots takes a snapshot of each directory and adds it to the request. It names them as
+// the SDKs do: workspace, workspace#2 and so on.
 func addSnapshots(ctx context.Context, r *remote.Sidecar, request *stepkeepv1.SaveCheckpointRequest, dirs []string) error {
 	if len(dirs) == 0 {
 		return nil
 	}
+	// A peek saves nothing. It returns the previous snapshots, on which the new ones build.
 	request.Peek = true
 	peeked, err := r.Agent.SaveCheckpoint(ctx, request)
 	if err != nil {
@@ -121,7 +125,8 @@ func addSnapshots(ctx context.Context, r *remote.Sidecar, request *stepkeepv1.Sa
 			}
 		}
 		s.Directory = []byte(dir)
-		s.Blob, err = filesOf(r, request.GetWorkflowId()).Open(dir).Snapshot(ctx, base)
+		files := filesOf(r, request.GetWorkflowId())
+		s.Blob, err = files.Open(dir).Snapshot(ctx, base)
 		if err != nil {
 			return err
 		}

@@ -29,7 +29,8 @@ func showCommand(c *cli.Env) *cobra.Command {
 			reply, err := loadCheckpoint(ctx, r, id, args[1])
 			if err != nil {
 				return err
-			} else if c.JSON {
+			}
+			if c.JSON {
 				return printLoaded(ctx, c, r, id, reply)
 			}
 			return c.Print(reply, func(t *display.Table) {
@@ -43,14 +44,17 @@ func showCommand(c *cli.Env) *cobra.Command {
 	}
 }
 
-// nextForCheckpoint gives the ways to audit a checkpoint that calls for it.
+// nextForCheckpoint returns the commands that audit a checkpoint, if it needs an audit.
 func nextForCheckpoint(c *cli.Env, id string, checkpoint *stepkeepv1.Checkpoint) []string {
 	verified := checkpoint.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_VERIFIED
-	if verified || checkpoint.GetSetAside() || !checkpoint.GetRequired() && !display.InDoubt(checkpoint) {
+	needsAudit := checkpoint.GetRequired() || display.InDoubt(checkpoint)
+	if verified || checkpoint.GetSetAside() || !needsAudit {
 		return nil
 	}
-	verify, keys := "checkpoint verify", checkpoint.GetMissingEvidence()
-	if checkpoint.GetAuditedBy() != "" { // what the last audit saw does not count for the next
+	verify := "checkpoint verify"
+	keys := checkpoint.GetMissingEvidence()
+	if checkpoint.GetAuditedBy() != "" {
+		// The evidence of the last audit does not count for the next one.
 		keys = slices.Concat(keys, slices.Sorted(maps.Keys(checkpoint.GetEvidence())))
 	}
 	for _, key := range keys {

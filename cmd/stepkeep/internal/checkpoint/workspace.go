@@ -6,6 +6,7 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
 )
 
+// Workspace returns the command "stepkeep workspace".
 func Workspace(c *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:        "workspace",

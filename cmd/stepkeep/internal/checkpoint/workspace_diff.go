@@ -30,7 +30,8 @@ newest checkpoint that has a workspace. Nothing is written.`,
 			checkpoint, err := findWorkspace(ctx, r, id, cmdline.OptionalArg(args, 1))
 			if err != nil {
 				return err
-			} else if !hasWorkspace(checkpoint) {
+			}
+			if !hasWorkspace(checkpoint) {
 				which := "no checkpoint has a"
 				if len(args) > 1 {
 					which = "checkpoint " + numberOf(checkpoint) + " has no"

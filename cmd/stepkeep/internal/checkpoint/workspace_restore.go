@@ -35,15 +35,19 @@ off, run it again.`,
 			if err != nil {
 				return err
 			}
-			w, pending := ledger.GetWorkflow(), ledger.GetRestore()
+			w := ledger.GetWorkflow()
+			pending := ledger.GetRestore()
 			if pending == nil {
-				return fmt.Errorf("workflow %q has no restore pending; to take its files back to a checkpoint: %s", id, c.Suggest("rewind --restore", id, "CHECKPOINT"))
+				return fmt.Errorf("workflow %q has no restore pending; to take its files back to a checkpoint: %s",
+					id, c.Suggest("rewind --restore", id, "CHECKPOINT"))
 			}
 			targets, err := dirs.resolveTargets(pending.GetPending())
 			if err != nil {
 				return err
-			} else if len(targets) == 0 {
-				return fmt.Errorf("environment %q of workflow %q is not a directory, so only its agent can restore it; run that", pending.GetPending()[0].GetEnvironment(), id)
+			}
+			if len(targets) == 0 {
+				return fmt.Errorf("environment %q of workflow %q is not a directory, so only its agent can restore it; run that",
+					pending.GetPending()[0].GetEnvironment(), id)
 			}
 			if err := checkTargets(ctx, c, r, w, targets); err != nil {
 				return err
@@ -55,14 +59,19 @@ off, run it again.`,
 	return cmd
 }
 
-// checkTargets refuses a restore that would race an agent or miss its files. It is
-// recorded as done, so the agent would take the wrong files for the right ones.
+// checkTargets refuses a restore that would race with an agent, or go to the wrong directory.
+// The restore would be recorded as done, so the agent would then trust the wrong files.
 func checkTargets(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkeepv1.Workflow, targets restoreTargets) error {
 	id := w.GetWorkflowId()
 	if w.GetOwner() != "" && len(targets) > 0 {
-		return fmt.Errorf("workflow %q is being executed, and its agent restores its own files; to do that from here, first: %s", id, c.Suggest("pause", id))
-	} else if err := targets.requireLocal(); err != nil || w.GetForkedFrom() == "" {
+		return fmt.Errorf("workflow %q is being executed, and its agent restores its own files; to do that from here, first: %s",
+			id, c.Suggest("pause", id))
+	}
+	if err := targets.requireLocal(); err != nil {
 		return err
+	}
+	if w.GetForkedFrom() == "" {
+		return nil
 	}
 	// A fork's checkpoints name the original's directories.
 	original, err := findWorkspace(ctx, r, w.GetForkedFrom(), "")
@@ -70,14 +79,18 @@ func checkTargets(ctx context.Context, c *cli.Env, r *remote.Sidecar, w *stepkee
 		return err
 	}
 	for _, s := range targets {
-		if !s.fromFlag && slices.ContainsFunc(original.GetSnapshots(), func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }) {
-			return fmt.Errorf("workflow %q is a fork, and %q is the directory of its original, %q; say where its files go with --dir", id, s.Directory, w.GetForkedFrom())
+		sameDirectory := func(o *stepkeepv1.Snapshot) bool { return string(o.GetDirectory()) == s.Directory }
+		if !s.fromFlag && slices.ContainsFunc(original.GetSnapshots(), sameDirectory) {
+			return fmt.Errorf("workflow %q is a fork, and %q is the directory of its original, %q; say where its files go with --dir",
+				id, s.Directory, w.GetForkedFrom())
 		}
 	}
 	return nil
 }
 
-func printRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, pending *stepkeepv1.Restore, targets restoreTargets) error {
+func printRestore(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, pending *stepkeepv1.Restore, targets restoreTargets,
+) error {
 	restore, err := restoreFiles(ctx, c, r, id, pending, targets)
 	if err != nil {
 		return err
@@ -88,10 +101,13 @@ func printRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 	}, targets.member())
 }
 
-// restoreFiles carries out the part of a restore that is at these sites, and returns it as it then stands.
-func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, restore *stepkeepv1.Restore, targets restoreTargets) (*stepkeepv1.Restore, error) {
+// restoreFiles restores each target, and returns the restore as the sidecar then has it.
+func restoreFiles(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar, id string, restore *stepkeepv1.Restore, targets restoreTargets,
+) (*stepkeepv1.Restore, error) {
 	record := func(request *stepkeepv1.RecordRestoreRequest) error {
-		request.WorkflowId, request.Restore = id, restore.GetNumber()
+		request.WorkflowId = id
+		request.Restore = restore.GetNumber()
 		reply, err := r.Agent.RecordRestore(ctx, request)
 		restore = reply.GetRestore()
 		return r.Explain(err)
@@ -103,7 +119,8 @@ func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 		dir := filesOf(r, id).Open(s.Directory, workspace.Continuing(restore))
 		err := s.compare(ctx, dir)
 		if err == nil {
-			err = restoreAndRecord(ctx, dir, &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}, record)
+			snapshot := &stepkeepv1.Snapshot{Environment: s.Environment, Blob: s.snapshot, Directory: []byte(s.Directory)}
+			err = restoreAndRecord(ctx, dir, snapshot, record)
 		}
 		if err != nil {
 			return nil, fmt.Errorf("%w; fix the cause, then: %s", err, c.Suggest("workspace restore"+targets.flags(), id))
@@ -113,8 +130,10 @@ func restoreFiles(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string,
 	return restore, nil
 }
 
-// restoreAndRecord takes dir to target, and passes each stage to record.
-func restoreAndRecord(ctx context.Context, dir *workspace.Dir, target *stepkeepv1.Snapshot, record func(*stepkeepv1.RecordRestoreRequest) error) error {
+// restoreAndRecord restores a snapshot into dir. It calls record once the old files are saved, and again when it is done.
+func restoreAndRecord(
+	ctx context.Context, dir *workspace.Dir, target *stepkeepv1.Snapshot, record func(*stepkeepv1.RecordRestoreRequest) error,
+) error {
 	err := dir.Restore(ctx, target.GetBlob(), func(undo *stepkeepv1.BlobRef) error {
 		saved := &stepkeepv1.Snapshot{Environment: target.GetEnvironment(), Blob: undo, Directory: target.GetDirectory()}
 		return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Saved{Saved: saved}})
@@ -125,7 +144,7 @@ func restoreAndRecord(ctx context.Context, dir *workspace.Dir, target *stepkeepv
 	return record(&stepkeepv1.RecordRestoreRequest{Stage: &stepkeepv1.RecordRestoreRequest_Restored{Restored: target.GetEnvironment()}})
 }
 
-// flags gives the --dir flags of the sites that are still to be restored.
+// flags returns the --dir flags that repeat the user's choice for the targets that are still to be restored.
 func (all restoreTargets) flags() (flags string) {
 	for _, s := range all {
 		if s.fromFlag && !s.Restored {
@@ -139,10 +158,12 @@ func (all restoreTargets) flags() (flags string) {
 func fillRestore(c *cli.Env, t *display.Table, id string, restore *stepkeepv1.Restore, targets restoreTargets) {
 	for _, s := range targets {
 		if !s.Restored {
-			t.Row(fmt.Sprintf("  the files in %s are unchanged: they go back when its agent next reaches the checkpoint, or now with: %s", s.Directory, c.Suggest("workspace restore", id)))
+			t.Row(fmt.Sprintf("  the files in %s are unchanged: they go back when its agent next reaches the checkpoint, "+
+				"or now with: %s", s.Directory, c.Suggest("workspace restore", id)))
 			continue
 		}
-		t.Row(fmt.Sprintf("  restored %s: %s", s.Directory, cmp.Or(s.countChanges("created", "modified", "removed"), "no file had to change")))
+		t.Row(fmt.Sprintf("  restored %s: %s",
+			s.Directory, cmp.Or(s.countChanges("created", "modified", "removed"), "no file had to change")))
 		for _, change := range s.Changes {
 			if change.Kind == workspace.Leave.String() {
 				t.Row(fmt.Sprintf("    left alone: %s (%s)", change.Path, change.Reason))

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 	"time"
@@ -25,7 +26,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
-// A sdkRequest is what an SDK in another language asks to have done to a directory.
+// An sdkRequest is an operation on a directory that an SDK in another language asks for.
 type sdkRequest struct {
 	Operation   string    `json:"operation"`
 	WorkflowID  string    `json:"workflow_id"`
@@ -54,105 +55,108 @@ JSON and answers with one, waits out a sidecar that is away, and stops as soon a
 its standard input is closed. docs/internals/writing-an-sdk.md has the format.`,
 		Example: "  stepkeep workspace sdk --addr 127.0.0.1:7420",
 		Args:    cmdline.ArgsOfUse,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return c.WithRemote(func(ctx context.Context, r *remote.Sidecar, _ []string) error {
-				reply, err := serveSDKRequest(ctx, r, bufio.NewReader(cmd.InOrStdin()))
-				if err != nil {
-					failure := map[string]string{"message": err.Error(), "reason": ""}
-					if refused, ok := errors.AsType[*refusal.Error](err); ok {
-						failure["reason"] = strings.TrimPrefix(refused.Reason.String(), "REASON_")
-					}
-					reply = map[string]any{"error": failure}
+		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, _ []string) error {
+			reply, err := serveSDKRequest(ctx, r, bufio.NewReader(os.Stdin))
+			if err != nil {
+				failure := map[string]string{"message": err.Error(), "reason": ""}
+				if refused, ok := errors.AsType[*refusal.Error](err); ok {
+					failure["reason"] = strings.TrimPrefix(refused.Reason.String(), "REASON_")
 				}
-				return errors.Join(err, json.NewEncoder(c.Stdout).Encode(reply))
-			})(cmd, args)
-		},
+				reply = map[string]any{"error": failure}
+			}
+			writeErr := json.NewEncoder(c.Stdout).Encode(reply)
+			return errors.Join(err, writeErr)
+		}),
 	}
 }
 
 func serveSDKRequest(ctx context.Context, r *remote.Sidecar, in *bufio.Reader) (map[string]any, error) {
-	job := &sdkRequest{r: r}
-	line, _ := in.ReadBytes('\n') // what is cut short does not parse
-	if err := json.Unmarshal(line, job); err != nil {
+	req := &sdkRequest{r: r}
+	line, _ := in.ReadBytes('\n') // A line that is cut short fails to parse.
+	if err := json.Unmarshal(line, req); err != nil {
 		return nil, fmt.Errorf("the request is not one line of JSON: %w", err)
-	} else if !filepath.IsAbs(job.Directory) || job.Snapshot == nil && job.Operation != "snapshot" {
+	}
+	lacksSnapshot := req.Snapshot == nil && req.Operation != "snapshot"
+	if !filepath.IsAbs(req.Directory) || lacksSnapshot {
 		return nil, errors.New("the request needs an absolute directory, and a snapshot unless it takes one")
 	}
-	// An agent that has died must not have its files changed under the next one.
+	// Standard input closes when the agent dies. Stop then, or the files could change under its successor.
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go func() {
 		_, _ = io.Copy(io.Discard, in)
 		stop(errors.New("standard input was closed; keep it open until the reply"))
 	}()
-	reply, err := job.do(ctx)
+	reply, err := req.do(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	return reply, err
 }
 
-func (job *sdkRequest) do(ctx context.Context) (map[string]any, error) {
+func (req *sdkRequest) do(ctx context.Context) (map[string]any, error) {
 	var snapshot *stepkeepv1.BlobRef
-	if job.Snapshot != nil {
-		snapshot = &stepkeepv1.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}
+	if req.Snapshot != nil {
+		snapshot = &stepkeepv1.BlobRef{Sha256: req.Snapshot.SHA256, Size: req.Snapshot.Size}
 	}
 	var options []workspace.Option
-	if job.MaxFileSize != 0 {
-		options = append(options, workspace.MaxFileSize(job.MaxFileSize))
+	if req.MaxFileSize != 0 {
+		options = append(options, workspace.MaxFileSize(req.MaxFileSize))
 	}
-	if job.MaxSize != 0 {
-		options = append(options, workspace.MaxSize(job.MaxSize))
+	if req.MaxSize != 0 {
+		options = append(options, workspace.MaxSize(req.MaxSize))
 	}
-	switch job.Operation {
+	switch req.Operation {
 	case "snapshot":
-		taken, err := job.files().Open(job.Directory, options...).Snapshot(ctx, snapshot)
+		taken, err := req.files().Open(req.Directory, options...).Snapshot(ctx, snapshot)
 		return map[string]any{"snapshot": blobName{taken.GetSha256(), taken.GetSize()}}, err
 	case "missing":
-		trouble, err := job.files().Check(ctx, job.Directory, job.Environment, snapshot)
+		trouble, err := req.files().Check(ctx, req.Directory, req.Environment, snapshot)
 		return map[string]any{"missing": trouble != "", "trouble": trouble}, err
 	case "compare":
-		difference, err := job.files().Compare(ctx, job.Directory, snapshot)
+		difference, err := req.files().Compare(ctx, req.Directory, snapshot)
 		return map[string]any{"difference": difference}, err
 	case "restore":
 		left := []string{}
-		err := job.restore(ctx, snapshot, func(change workspace.Change) { left = append(left, change.String()) })
+		err := req.restore(ctx, snapshot, func(change workspace.Change) { left = append(left, change.String()) })
 		return map[string]any{"left": left}, err
 	}
-	return nil, fmt.Errorf("the operation %q is none of snapshot, missing, compare and restore", job.Operation)
+	return nil, fmt.Errorf("the operation %q is none of snapshot, missing, compare and restore", req.Operation)
 }
 
-func (job *sdkRequest) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {
-	begun, err := job.files().Restore(ctx, job.Restore)
+func (req *sdkRequest) restore(ctx context.Context, snapshot *stepkeepv1.BlobRef, left func(workspace.Change)) error {
+	begun, err := req.files().Restore(ctx, req.Restore)
 	if err != nil {
 		return err
-	} else if begun == nil {
-		return refusal.New(stepkeepv1.Reason_REASON_NOT_FOUND, "workflow %q has no restore %d", job.WorkflowID, job.Restore)
 	}
-	dir := job.files().Open(job.Directory, workspace.Continuing(begun), workspace.OnLeave(left))
-	target := &stepkeepv1.Snapshot{Environment: job.Environment, Blob: snapshot, Directory: []byte(job.Directory)}
+	if begun == nil {
+		return refusal.New(stepkeepv1.Reason_REASON_NOT_FOUND, "workflow %q has no restore %d", req.WorkflowID, req.Restore)
+	}
+	dir := req.files().Open(req.Directory, workspace.Continuing(begun), workspace.OnLeave(left))
+	target := &stepkeepv1.Snapshot{Environment: req.Environment, Blob: snapshot, Directory: []byte(req.Directory)}
 	return restoreAndRecord(ctx, dir, target, func(request *stepkeepv1.RecordRestoreRequest) error {
-		request.Lease, request.Restore = job.Lease, job.Restore
+		request.Lease = req.Lease
+		request.Restore = req.Restore
 		return retryUnavailable(ctx, func(ctx context.Context) error {
-			_, err := job.agent().RecordRestore(ctx, request)
+			_, err := req.agent().RecordRestore(ctx, request)
 			return err
 		})
 	})
 }
 
-func (job *sdkRequest) agent() stepkeepv1.AgentServiceClient {
-	return stepkeepv1.NewAgentServiceClient(job.r.Blocking)
+func (req *sdkRequest) agent() stepkeepv1.AgentServiceClient {
+	return stepkeepv1.NewAgentServiceClient(req.r.Blocking)
 }
 
-func (job *sdkRequest) files() workdir.Workflow {
+func (req *sdkRequest) files() workdir.Workflow {
 	return workdir.Workflow{
-		Blobs:    blob.Store{Agent: job.agent(), WorkflowID: job.WorkflowID, Transfer: retryUnavailable},
-		Operator: stepkeepv1.NewOperatorServiceClient(job.r.Blocking),
+		Blobs:    blob.Store{Agent: req.agent(), WorkflowID: req.WorkflowID, Transfer: retryUnavailable},
+		Operator: stepkeepv1.NewOperatorServiceClient(req.r.Blocking),
 	}
 }
 
-// retryUnavailable calls try until the sidecar answers it, and returns a refusal as itself. Unlike
-// the SDK it does not wait out a full disk: the SDK that runs it parks the workflow.
+// retryUnavailable calls try until the sidecar answers, and returns a refusal as a [refusal.Error].
+// Unlike the Go SDK it does not wait out a full disk. The calling SDK parks the workflow instead.
 func retryUnavailable(ctx context.Context, try func(context.Context) error) error {
 	for {
 		err := try(ctx)
@@ -162,6 +166,6 @@ func retryUnavailable(ctx context.Context, try func(context.Context) error) erro
 			}
 			return err
 		}
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(remote.ReconnectDelay)
 	}
 }

@@ -25,8 +25,11 @@ func sendSDKRequest(t *testing.T, c *client.Client, job sdkRequest) (map[string]
 }
 
 func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
-	s, ctx, dir := sidecartest.Start(t), t.Context(), t.TempDir()
-	agent, file := pb.NewAgentServiceClient(s.Client().Conn()), filepath.Join(dir, "file")
+	s := sidecartest.Start(t)
+	ctx := t.Context()
+	dir := t.TempDir()
+	agent := pb.NewAgentServiceClient(s.Client().Conn())
+	file := filepath.Join(dir, "file")
 	check := func(err error) {
 		t.Helper()
 		if err != nil {
@@ -43,7 +46,11 @@ func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
 	reply, err := sendSDKRequest(t, s.Client(), job)
 	check(err)
 	job.Snapshot = new(reply["snapshot"].(blobName))
-	saved := &pb.Snapshot{Environment: job.Environment, Directory: []byte(dir), Blob: &pb.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size}}
+	saved := &pb.Snapshot{
+		Environment: job.Environment,
+		Directory:   []byte(dir),
+		Blob:        &pb.BlobRef{Sha256: job.Snapshot.SHA256, Size: job.Snapshot.Size},
+	}
 	_, err = agent.SaveCheckpoint(ctx, &pb.SaveCheckpointRequest{Lease: job.Lease, StepId: "c", Snapshots: []*pb.Snapshot{saved}})
 	check(err)
 
@@ -57,7 +64,8 @@ func TestAnSDKSavesAndRestoresADirectoryThroughTheBinary(t *testing.T) {
 	job.Operation = "restore"
 	if _, err := sendSDKRequest(t, s.Client(), job); err == nil || !strings.Contains(err.Error(), "was rewound") {
 		t.Fatalf("a fenced lease gave %v", err)
-	} else if _, err := os.Stat(file); err == nil {
+	}
+	if _, err := os.Stat(file); err == nil {
 		t.Fatal("a fenced lease changed the directory")
 	}
 	job.Lease = open()
@@ -77,7 +85,8 @@ func TestAJobForAnSDKStopsWhenItsAgentIsGone(t *testing.T) {
 	}
 	defer c.Close()
 	line, _ := json.Marshal(sdkRequest{Operation: "snapshot", WorkflowID: "w", Directory: t.TempDir()})
-	_, err = serveSDKRequest(context.Background(), &remote.Sidecar{Blocking: c.Conn()}, bufio.NewReader(strings.NewReader(string(line)+"\n")))
+	_, err = serveSDKRequest(context.Background(), &remote.Sidecar{Blocking: c.Conn()},
+		bufio.NewReader(strings.NewReader(string(line)+"\n")))
 	if err == nil || !strings.Contains(err.Error(), "standard input was closed") {
 		t.Errorf("got %v", err)
 	}

@@ -36,18 +36,24 @@ on with its files as they are.`,
 			if err != nil {
 				return err
 			}
-			request.WorkflowId, request.Restore, request.RequestId = id, earlier.GetRestore().GetNumber(), rand.Text()
+			request.WorkflowId = id
+			request.Restore = earlier.GetRestore().GetNumber()
+			request.RequestId = rand.Text()
 			saved := savedStates(earlier.GetRestore(), request.GetSaved())
-			if restore := earlier.GetRestore(); len(restore.GetSaved()) == 0 && len(restore.GetPending()) > 0 {
+			untouched := len(earlier.GetRestore().GetSaved()) == 0 && len(earlier.GetRestore().GetPending()) > 0
+			if untouched {
 				return giveUpRestore(ctx, c, r, request, earlier, dryRun)
-			} else if len(saved) == 0 {
-				return fmt.Errorf("restore %d of workflow %q saved no such state, so there is nothing to undo; a restore saves one when it changes a file; see them in: %s",
+			}
+			if len(saved) == 0 {
+				return fmt.Errorf("restore %d of workflow %q saved no such state, so there is nothing to undo; "+
+					"a restore saves one when it changes a file; see them in: %s",
 					request.GetRestore(), id, c.Suggest("history", id))
 			}
 			targets, err := dirs.resolveTargets(saved)
 			if err != nil {
 				return err
-			} else if dryRun {
+			}
+			if dryRun {
 				if err := targets.compare(ctx, filesOf(r, id)); err != nil {
 					return err
 				}
@@ -57,7 +63,7 @@ on with its files as they are.`,
 					fillDryRunOutcome(t, nil)
 				}, targets.member())
 			}
-			// An open undo holds the workflow up, so it must be one that can be carried out.
+			// The workflow cannot go on while an undo is open, so check first that it can be carried out.
 			if err := targets.requireLocal(); err != nil {
 				return err
 			}
@@ -69,14 +75,18 @@ on with its files as they are.`,
 		}),
 	}
 	cmdline.NumberFlag(cmd, "restore", 1, "undo restore number `N` (default the newest)", func(n uint32) { request.Restore = n })
-	cmdline.NumberFlag(cmd, "saved", 1, "if it was cut off and begun again, go back to what try `N` found (default 1)", func(n uint32) { request.Saved = n })
+	cmdline.NumberFlag(cmd, "saved", 1, "if it was cut off and begun again, go back to what try `N` found (default 1)",
+		func(n uint32) { request.Saved = n })
 	dirs.add(cmd)
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "change nothing, and show the files that would change")
 	return cmd
 }
 
 // giveUpRestore undoes a restore that has yet to touch a file.
-func giveUpRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *stepkeepv1.UndoRestoreRequest, earlier *stepkeepv1.GetRestoreResponse, dryRun bool) error {
+func giveUpRestore(
+	ctx context.Context, c *cli.Env, r *remote.Sidecar,
+	request *stepkeepv1.UndoRestoreRequest, earlier *stepkeepv1.GetRestoreResponse, dryRun bool,
+) error {
 	what := fmt.Sprintf("%s of workflow %q, which has touched no file", display.Restore(earlier.GetRestore()), request.GetWorkflowId())
 	if dryRun {
 		return c.Print(earlier, func(t *display.Table) {
@@ -94,7 +104,8 @@ func giveUpRestore(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *
 	}, restoreTargets{}.member())
 }
 
-// savedStates returns the nth state that a restore saved of each directory.
+// savedStates returns the nth state that a restore saved of each directory. A restore that is
+// cut off and begun again saves a state on each try.
 func savedStates(restore *stepkeepv1.Restore, n uint32) (states []*stepkeepv1.Snapshot) {
 	seen := map[string]uint32{}
 	for _, s := range restore.GetSaved() {

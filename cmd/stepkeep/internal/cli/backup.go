@@ -8,17 +8,20 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// ReportCopied ends a backup or a restore.
-func (c *Env) ReportCopied(did, path string, logs uint64, damaged []*stepkeepv1.LogDamaged) error {
+// ReportCopied prints the summary of a backup or a restore. The verb is "saved" or "restored".
+// It returns an error if the backup lacks any log.
+func (c *Env) ReportCopied(verb, path string, logs uint64, damaged []*stepkeepv1.LogDamaged) error {
 	whole := logs - uint64(len(damaged))
 	if c.JSON {
-		_ = json.NewEncoder(c.Stdout).Encode(map[string]any{"path": path, "logs": whole, "damaged": len(damaged)}) // an output remembers its failure
+		summary := map[string]any{"path": path, "logs": whole, "damaged": len(damaged)}
+		_ = json.NewEncoder(c.Stdout).Encode(summary) // Stdout remembers a failure.
 	} else {
-		display.Line(c.Stdout, "%s and verified %s (workflows and namespaces: %d)", did, path, whole)
+		display.Line(c.Stdout, "%s and verified %s (workflows and namespaces: %d)", verb, path, whole)
 	}
 	return c.ReportDamaged(damaged)
 }
 
+// ReportDamaged names each log that a backup left out, and returns an error if there is any.
 func (c *Env) ReportDamaged(damaged []*stepkeepv1.LogDamaged) error {
 	for _, d := range damaged {
 		what := "an unknown number of workflows"
@@ -30,7 +33,8 @@ func (c *Env) ReportDamaged(damaged []*stepkeepv1.LogDamaged) error {
 		c.Warn("left out %s: %s", what, d.GetDamage())
 	}
 	if len(damaged) > 0 {
-		return fmt.Errorf("the backup lacks %d that were damaged when it was taken, and has all the others; look for them in an earlier one", len(damaged))
+		return fmt.Errorf("the backup lacks %d that were damaged when it was taken, and has all the others; "+
+			"look for them in an earlier one", len(damaged))
 	}
 	return nil
 }

@@ -10,8 +10,8 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
 )
 
-// WithRemote makes the body of a command that calls the sidecar. It words the
-// gRPC errors that body returns.
+// WithRemote returns the RunE of a command that calls the sidecar. It connects, runs body, and
+// turns any gRPC error that body returns into a message for the user.
 func (c *Env) WithRemote(body func(ctx context.Context, r *remote.Sidecar, args []string) error) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		if err := exportCredentials(cmd.Flags()); err != nil {
@@ -22,7 +22,8 @@ func (c *Env) WithRemote(body func(ctx context.Context, r *remote.Sidecar, args 
 			return err
 		}
 		defer r.SDK.Close()
-		return r.Explain(body(cmd.Context(), r, args))
+		err = body(cmd.Context(), r, args)
+		return r.Explain(err)
 	}
 }
 
@@ -39,7 +40,7 @@ func (c *Env) Dial(addr string) (*remote.Sidecar, error) {
 	return r, nil
 }
 
-// warningHandler shows what the SDK waits for, as a line of the command's own.
+// A warningHandler prints the SDK's log records, which say what it is waiting for, as warnings of the command.
 type warningHandler struct {
 	slog.Handler
 	*Env
@@ -63,6 +64,7 @@ func (n warningHandler) Handle(_ context.Context, r slog.Record) error {
 	return nil
 }
 
+// WarnLost says that the connection has broken, and that the command will wait.
 func (c *Env) WarnLost(r *remote.Sidecar) {
 	c.Warn("lost the sidecar at %s; waiting for it to come back", r.Addr)
 }

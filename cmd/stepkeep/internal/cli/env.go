@@ -10,12 +10,13 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 )
 
-// An Env is the settings and the output that all commands share.
+// An Env is the global settings and the output. Every command is given the same one, whose
+// settings are filled in once the command line has been parsed.
 type Env struct {
 	Addr    string
 	JSON    bool
 	Timeout time.Duration
-	// AddrTyped says that addr came from the flag, so suggested commands need it too.
+	// AddrTyped says that Addr came from the flag, so suggested commands need the flag too.
 	AddrTyped bool
 
 	Stdout *Output
@@ -27,7 +28,8 @@ func (c *Env) Warn(format string, args ...any) {
 	display.Line(c.Stderr, "stepkeep: "+format, args...)
 }
 
-// Print writes reply and the members if JSON was asked for, and otherwise the table that fill makes.
+// Print writes a command's answer. With --json that is the reply, which may be nil, and the
+// extra members. Otherwise it is the table that fill makes.
 func (c *Env) Print(reply proto.Message, fill func(*display.Table), members ...display.Member) error {
 	if c.JSON {
 		return display.JSON(c.Stdout, reply, members...)
@@ -37,11 +39,12 @@ func (c *Env) Print(reply proto.Message, fill func(*display.Table), members ...d
 	return t.Write(c.Stdout)
 }
 
-// An output remembers a failed write, so that no command can succeed with its
-// output cut short.
+// An Output is standard output. It remembers a failed write, so that no command can
+// succeed with its output cut short.
 type Output struct {
 	File *os.File
-	Err  error
+	// Err is the error of the last write that failed.
+	Err error
 }
 
 func (o *Output) Write(p []byte) (int, error) {

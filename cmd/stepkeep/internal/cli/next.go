@@ -13,8 +13,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// Suggest gives a command that can be pasted into a shell. The command's name
-// may be followed by flags, which are taken as they are. The args are quoted.
+// Suggest returns a command line that can be pasted into a shell. The command may include
+// flags, which are taken as they are. The args are quoted.
 func (c *Env) Suggest(command string, args ...string) string {
 	if c.AddrTyped {
 		command += " --addr " + shell.Quote(c.Addr)
@@ -22,21 +22,23 @@ func (c *Env) Suggest(command string, args ...string) string {
 	return shell.Command(append([]string{command}, args...)...)
 }
 
-// NextInLedger gives the ledger's next command, or "" if nothing is left to do.
+// NextInLedger returns the command that the ledger advises, or "" if nothing is left to do.
 func (c *Env) NextInLedger(l *stepkeepv1.GetLedgerResponse) string {
-	w, next := l.GetWorkflow(), l.GetNextCommand()
+	w := l.GetWorkflow()
+	next := l.GetNextCommand()
 	if next == "" || l.GetDecision() == stepkeepv1.ResumeDecision_RESUME_DECISION_DONE {
 		return ""
 	}
 	if next == shell.Command("watch", w.GetWorkflowId()) {
 		return runnerNeeded(w) + c.Suggest("watch", w.GetWorkflowId())
-	} else if c.AddrTyped {
+	}
+	if c.AddrTyped {
 		return strings.Replace(next, " ", " --addr "+shell.Quote(c.Addr)+" ", 1)
 	}
 	return next
 }
 
-// runnerNeeded says what must be started before there is anything to watch.
+// runnerNeeded says which worker or agent the user must start before there is anything to watch.
 func runnerNeeded(w *stepkeepv1.Workflow) string {
 	switch {
 	case w.GetNoWorker() && w.GetExecutions() == 0:
@@ -51,8 +53,8 @@ func runnerNeeded(w *stepkeepv1.Workflow) string {
 	return "run its agent unless it is running, then: "
 }
 
-// NextAfterChange says what stands in a workflow's way, and what to do next. The
-// change is made by now, so a ledger that cannot be read only leaves that out.
+// NextAfterChange returns lines that say what blocks a workflow and what to do next. The change
+// has already been made, so it returns no lines and no error if the ledger cannot be read.
 func (c *Env) NextAfterChange(ctx context.Context, r *remote.Sidecar, w *stepkeepv1.Workflow) []string {
 	l, _ := r.Ledger(ctx, w.GetWorkflowId())
 	next := c.NextInLedger(l)
@@ -67,6 +69,7 @@ func (c *Env) NextAfterChange(ctx context.Context, r *remote.Sidecar, w *stepkee
 	return []string{l.GetReason(), next}
 }
 
+// NextForUncertain returns the two commands that resolve an uncertain step.
 func (c *Env) NextForUncertain(id, step string) []string {
 	return []string{
 		"if it happened: " + c.Suggest("resolve --done JSON", id, step),
@@ -74,7 +77,7 @@ func (c *Env) NextForUncertain(id, step string) []string {
 	}
 }
 
-// NextForWaits gives the commands that end the waits of the first few steps.
+// NextForWaits returns the commands that end the waits of the first [MaxOpenSteps] steps.
 func (c *Env) NextForWaits(id string, steps ...*stepkeepv1.Step) (next []string) {
 	for _, s := range steps[:min(len(steps), MaxOpenSteps)] {
 		switch {
@@ -91,6 +94,7 @@ func (c *Env) NextForWaits(id string, steps ...*stepkeepv1.Step) (next []string)
 	return next
 }
 
+// NextForApproval returns the commands that approve and deny an approval.
 func (c *Env) NextForApproval(id string, isQuestion bool) []string {
 	yes := "to say yes: " + c.Suggest("approve", id)
 	if isQuestion {
@@ -100,7 +104,9 @@ func (c *Env) NextForApproval(id string, isQuestion bool) []string {
 }
 
 // PrintChange reports a command that changed a workflow and some of its steps.
-func (c *Env) PrintChange(ctx context.Context, r *remote.Sidecar, reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step) error {
+func (c *Env) PrintChange(
+	ctx context.Context, r *remote.Sidecar, reply proto.Message, w *stepkeepv1.Workflow, steps ...*stepkeepv1.Step,
+) error {
 	return c.Print(reply, func(t *display.Table) {
 		for _, s := range steps {
 			t.Row(Sentence("step", s.GetStepId(), display.Enum(s.GetState())))
@@ -109,6 +115,7 @@ func (c *Env) PrintChange(ctx context.Context, r *remote.Sidecar, reply proto.Me
 	})
 }
 
+// FillChange adds the state of a workflow that a command has changed, and what to do next.
 func (c *Env) FillChange(ctx context.Context, r *remote.Sidecar, t *display.Table, w *stepkeepv1.Workflow) {
 	t.Row(StateSentence(w))
 	for _, next := range c.NextAfterChange(ctx, r, w) {
@@ -116,6 +123,7 @@ func (c *Env) FillChange(ctx context.Context, r *remote.Sidecar, t *display.Tabl
 	}
 }
 
+// StateSentence says a workflow's state, and which worker it lacks, if any.
 func StateSentence(w *stepkeepv1.Workflow) string {
 	if w.GetNoWorker() {
 		return Sentence("workflow", w.GetWorkflowId(), display.Enum(w.GetState())) + ", and " + display.NoWorker(w)
@@ -123,6 +131,7 @@ func StateSentence(w *stepkeepv1.Workflow) string {
 	return Sentence("workflow", w.GetWorkflowId(), display.State(w))
 }
 
+// Sentence returns, for example, `step "charge" is ready` or `workflow "w" has failed`.
 func Sentence(noun, id, state string) string {
 	verb := "is"
 	if first, _, _ := strings.Cut(state, " "); first == "completed" || first == "succeeded" || first == "failed" {
@@ -131,5 +140,5 @@ func Sentence(noun, id, state string) string {
 	return fmt.Sprintf("%s %q %s %s", noun, id, verb, state)
 }
 
-// MaxOpenSteps is how many steps or approvals of one sort status names.
+// MaxOpenSteps is how many steps or approvals one list in a summary names.
 const MaxOpenSteps = 10

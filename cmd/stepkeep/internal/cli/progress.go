@@ -7,7 +7,7 @@ import (
 // progressEvery is how often a long job says how far it is. A short one says nothing.
 const progressEvery = 2 * time.Second
 
-// Progress returns a function to call with each advance of a job.
+// Progress returns a function that a job calls each time it advances. A total of 0 is unknown.
 func (c *Env) Progress(what string) func(done, total uint64) {
 	last := time.Now()
 	return func(done, total uint64) {

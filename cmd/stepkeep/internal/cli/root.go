@@ -38,14 +38,16 @@ func (c *Env) Root(groups []Group) *cobra.Command {
 	root.SetFlagErrorFunc(cmdline.ExplainFlagError)
 
 	flags := root.PersistentFlags()
-	flags.StringVar(&c.Addr, "addr", address.Default, "the sidecar's `ADDR`: host:port, tls://host:port or unix:///path, or several with commas")
+	flags.StringVar(&c.Addr, "addr", address.Default,
+		"the sidecar's `ADDR`: host:port, tls://host:port or unix:///path, or several with commas")
 	flags.BoolVar(&c.JSON, "json", false, "write JSON")
 	flags.DurationVar(&c.Timeout, "timeout", 30*time.Second, "the longest `DURATION` to wait for an answer, or 0 for no limit")
 	flags.String("token-file", "", "the `FILE` with your token, in place of $STEPKEEP_TOKEN")
 	flags.String("tls-ca", "", "use TLS, and trust the authorities in this `FILE` in place of the system's")
 	flags.String("client-cert", "", "use TLS, and show the certificate in this `FILE`")
 	flags.String("client-key", "", "the `FILE` with that certificate's key")
-	cmdline.MarkSettings(flags, append([]string{"addr", "json", "timeout"}, credentialFlags...)...)
+	cmdline.MarkSettings(flags, "addr", "json", "timeout")
+	cmdline.MarkSettings(flags, credentialFlags...)
 
 	for _, group := range groups {
 		c.addGroup(root, group)
@@ -66,14 +68,14 @@ func (c *Env) addGroup(root *cobra.Command, group Group) {
 	}
 }
 
-// Run returns the exit status: 2 for a mistake in the command line, and 1 for any
-// other error but an exitError.
+// Run runs the command that args name, and returns the exit status. That is 2 for a mistake in
+// the command line, the status of a [cmdline.ExitError], and 1 for any other error.
 func Run(groups []Group, args []string) int {
 	cobra.EnableCommandSorting = false
 	c := &Env{Stdout: &Output{File: os.Stdout}, Stderr: os.Stderr}
 	root := c.Root(groups)
 
-	// Cobra's errors have no type. They all come before a command starts.
+	// Cobra's errors have no type of their own. They can be told apart only because they come before RunE starts.
 	started := false
 	cmdline.VisitCommands(root, func(cmd *cobra.Command) {
 		if body := cmd.RunE; body != nil {
@@ -85,7 +87,7 @@ func Run(groups []Group, args []string) int {
 	})
 
 	cmd, err := cmdline.Execute(root, args)
-	if err != nil && (!started || errors.As(err, new(cmdline.UsageError))) {
+	if err != nil && (!started || cmdline.IsUsage(err)) {
 		c.Warn("%v", err)
 		fmt.Fprintf(c.Stderr, "See: %s --help\n", cmd.CommandPath())
 		return 2

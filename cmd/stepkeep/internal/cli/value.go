@@ -9,8 +9,8 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// PrintValue writes a value's exact bytes, or none if it cannot read them all.
-// Only a terminal gets them escaped.
+// PrintValue writes a value's exact bytes, or nothing if it cannot read them all. If the output
+// is a terminal, it escapes them.
 func (c *Env) PrintValue(ctx context.Context, r *remote.Sidecar, workflowID string, v *stepkeepv1.Value) error {
 	data, err := r.ReadValue(ctx, workflowID, v)
 	if err != nil {
@@ -26,7 +26,8 @@ func (c *Env) PrintValue(ctx context.Context, r *remote.Sidecar, workflowID stri
 	return nil
 }
 
-// ValueField shows the start of a value, and if there is more, the command for it.
+// ValueField adds a field with the start of a value. If that is not the whole value, it also
+// shows the command that prints all of it.
 func ValueField(t *display.Table, name string, v *stepkeepv1.Value, command string) {
 	if text, whole := display.Value(v); whole {
 		t.Field(name, text)

@@ -14,6 +14,7 @@ func ArgNames(cmd *cobra.Command) []string {
 	return strings.Fields(own)[1:]
 }
 
+// OptionalArg returns args[i], or "" if that argument was left out.
 func OptionalArg(args []string, i int) string {
 	if i < len(args) {
 		return args[i]
@@ -21,8 +22,8 @@ func OptionalArg(args []string, i int) string {
 	return ""
 }
 
-// ArgsOfUse checks a command's arguments against its Use line, in which those
-// that may be left out are in brackets.
+// ArgsOfUse checks a command's arguments against the names in its Use line. A name in brackets
+// may be left out.
 func ArgsOfUse(cmd *cobra.Command, args []string) error {
 	names := ArgNames(cmd)
 	if len(args) > len(names) {
@@ -45,16 +46,20 @@ func ArgsOfUse(cmd *cobra.Command, args []string) error {
 	return nil
 }
 
-// ArgsAndCommand is argsOfUse for two arguments, then -- and a command.
+// ArgsAndCommand is [ArgsOfUse] for a Use line with two arguments, then -- and a command.
 func ArgsAndCommand(cmd *cobra.Command, args []string) error {
-	if dash := cmd.ArgsLenAtDash(); dash != 0 && dash != 2 || len(CommandIn(args)) == 0 {
-		return fmt.Errorf("give %s, then -- and the command; usage: %s", strings.Join(ArgNames(cmd), " and "), strings.TrimSuffix(cmd.UseLine(), " [flags]"))
+	dash := cmd.ArgsLenAtDash()
+	dashIsInPlace := dash == 0 || dash == 2
+	if !dashIsInPlace || len(CommandIn(args)) == 0 {
+		names := strings.Join(ArgNames(cmd), " and ")
+		usage := strings.TrimSuffix(cmd.UseLine(), " [flags]")
+		return fmt.Errorf("give %s, then -- and the command; usage: %s", names, usage)
 	}
 	return ArgsOfUse(cmd, args[:2])
 }
 
-// CommandIn returns what follows the two arguments. If those came after a -- of
-// their own, the second one is still there.
+// CommandIn returns the user's command, which follows the first two arguments. Cobra removes
+// only the first --, so if the arguments came after a -- of their own, CommandIn skips the second.
 func CommandIn(args []string) []string {
 	words := args[min(2, len(args)):]
 	if len(words) > 0 && words[0] == "--" {

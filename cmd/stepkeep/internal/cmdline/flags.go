@@ -10,33 +10,21 @@ import (
 	"unicode/utf8"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// VariableAnnotation holds the name of the variable that can stand in for a flag.
-const VariableAnnotation = "variable"
-
-// MarkSettings gives each named flag a STEPKEEP_ variable. A decision or a filter
-// Must not have one: a forgotten export would then settle a payment, or hide one.
-func MarkSettings(flags *pflag.FlagSet, names ...string) {
-	for _, name := range names {
-		variable := "STEPKEEP_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
-		flag := flags.Lookup(name)
-		flag.Usage += " [$" + variable + "]"
-		Must(flags.SetAnnotation(name, VariableAnnotation, []string{variable}))
-	}
-}
-
-// A TextFlag is a string that will go into a request, where only UTF-8 can.
+// A TextFlag is a string flag that accepts only UTF-8, since a request can hold nothing else.
 type TextFlag string
 
 func (f *TextFlag) String() string { return string(*f) }
-func (f *TextFlag) Type() string   { return "string" }
 
+// Type implements pflag.Value.
+func (f *TextFlag) Type() string { return "string" }
+
+// Set implements pflag.Value.
 func (f *TextFlag) Set(s string) error {
 	if !utf8.ValidString(s) {
 		return errors.New("it is not valid UTF-8")
@@ -48,7 +36,8 @@ func (f *TextFlag) Set(s string) error {
 // EachText adds a flag that can be repeated, and passes each value to add.
 func EachText(cmd *cobra.Command, name, usage string, add func(string) error) {
 	cmd.Flags().Func(name, usage, func(s string) error {
-		if err := new(TextFlag).Set(s); err != nil {
+		var text TextFlag
+		if err := text.Set(s); err != nil {
 			return err
 		}
 		return add(s)
@@ -67,7 +56,8 @@ func NonEmptyFlag(cmd *cobra.Command, value *string, name, usage string) {
 	})
 }
 
-// PairFlag adds a flag that can be repeated, and puts each KEY=VALUE in pairs.
+// PairFlag adds a flag that can be repeated, and puts each KEY=VALUE in pairs. It refuses two
+// different values for one key. The form is how the help writes a pair.
 func PairFlag[V comparable](cmd *cobra.Command, pairs map[string]V, name, form, usage string, parse func(string) (V, error)) {
 	EachText(cmd, name, usage+" `"+form+"` (can be repeated)", func(s string) error {
 		key, text, ok := strings.Cut(s, "=")
@@ -75,11 +65,14 @@ func PairFlag[V comparable](cmd *cobra.Command, pairs map[string]V, name, form, 
 			return errors.New("write it as " + form)
 		}
 		value, err := parse(text)
-		if other, ok := pairs[key]; err == nil && ok && other != value {
+		if err != nil {
+			return err
+		}
+		if other, ok := pairs[key]; ok && other != value {
 			return fmt.Errorf("%q is already %#v, and a key of --%s has one value", key, other, name)
 		}
 		pairs[key] = value
-		return err
+		return nil
 	})
 }
 
@@ -95,7 +88,7 @@ func PathsFlag(cmd *cobra.Command, paths *[]string, name, usage string) {
 	Must(cmd.MarkFlagDirname(name))
 }
 
-// NumberFlag adds a flag that passes a whole number to set.
+// NumberFlag adds a flag that takes a whole number of at least least, and passes it to set.
 func NumberFlag[N uint32 | uint64](cmd *cobra.Command, name string, least N, usage string, set func(N)) {
 	cmd.Flags().Func(name, usage, func(s string) error {
 		n, err := ParseNumber(s, least)
@@ -104,6 +97,7 @@ func NumberFlag[N uint32 | uint64](cmd *cobra.Command, name string, least N, usa
 	})
 }
 
+// ParseNumber reads a whole number that is at least least and fits in N.
 func ParseNumber[N uint32 | uint64](s string, least N) (N, error) {
 	n, err := strconv.ParseUint(s, 10, 64)
 	if err != nil || n < uint64(least) || n != uint64(N(n)) {
@@ -112,6 +106,7 @@ func ParseNumber[N uint32 | uint64](s string, least N) (N, error) {
 	return N(n), nil
 }
 
+// AsText is the parse function of a [PairFlag] whose values are any text.
 func AsText(s string) (string, error) { return s, nil }
 
 // EnumFlag adds a flag that takes the word for a value of an enum.
@@ -125,7 +120,8 @@ func EnumFlag[E interface {
 		number, ok := choices[strings.ToLower(s)]
 		if !ok {
 			return fmt.Errorf("use one of %s", strings.Join(words, ", "))
-		} else if *value != 0 {
+		}
+		if *value != 0 {
 			return errors.New("give it only once")
 		}
 		*value = E(number)
@@ -141,6 +137,7 @@ func Must(err error) {
 	}
 }
 
+// ParseAmount reads the limit of a budget.
 func ParseAmount(s string) (float64, error) {
 	amount, err := strconv.ParseFloat(s, 64)
 	if err != nil || limit.Amount("unit", amount) != nil {

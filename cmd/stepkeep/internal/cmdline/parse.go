@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// Execute parses args and runs the command that they name. It returns that command, even with an error.
 func Execute(root *cobra.Command, args []string) (*cobra.Command, error) {
 	cmd, args, err := takeTrailingFlags(root, args)
 	if err != nil {
@@ -19,6 +20,7 @@ func Execute(root *cobra.Command, args []string) (*cobra.Command, error) {
 	return root.ExecuteC()
 }
 
+// VisitCommands calls visit for cmd and for every command below it.
 func VisitCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
 	visit(cmd)
 	for _, sub := range cmd.Commands() {
@@ -26,15 +28,16 @@ func VisitCommands(cmd *cobra.Command, visit func(*cobra.Command)) {
 	}
 }
 
-// IsOwn says whether cmd does something, and is not one that cobra adds.
+// IsOwn says whether cmd is one of Stepkeep's runnable commands. It is false for a command that
+// only has subcommands, and for those that cobra adds, such as help.
 func IsOwn(cmd *cobra.Command) bool {
 	return !cmd.HasSubCommands() && (cmd.GroupID != "" || cmd.Parent().GroupID != "")
 }
 
-// takeTrailingFlags lets flags follow the arguments of "COMMAND -- ARGUMENT...",
-// the form in which the sidecar suggests a command for an ID that starts with a
-// dash. It parses the flags and returns the words before them. Words that could
-// be arguments are never taken for flags.
+// takeTrailingFlags lets flags follow the arguments in "COMMAND -- ARGUMENT...". The sidecar
+// suggests that form for an ID that starts with a dash, and a user may add flags to its end.
+// It parses those flags and returns the other words. A word in the place of an argument is
+// never taken for a flag.
 func takeTrailingFlags(root *cobra.Command, words []string) (*cobra.Command, []string, error) {
 	dash := slices.Index(words, "--")
 	if dash < 0 {
@@ -45,23 +48,30 @@ func takeTrailingFlags(root *cobra.Command, words []string) (*cobra.Command, []s
 	if err != nil || !IsOwn(cmd) || len(words) <= end {
 		return root, words, nil
 	}
+	// The form applies only if nothing but flags comes before the --.
 	cmd.InitDefaultHelpFlag()
-	if err := cmd.Flags().ParseAll(before, func(*pflag.Flag, string) error { return nil }); err != nil || cmd.Flags().NArg() > 0 {
+	ignoreValue := func(*pflag.Flag, string) error { return nil }
+	err = cmd.Flags().ParseAll(before, ignoreValue)
+	if err != nil || cmd.Flags().NArg() > 0 {
 		return root, words, nil
 	}
-	// The flags of a command that this one runs are its own.
-	cmd.Flags().SetInterspersed(!strings.Contains(cmd.Use, " -- "))
+	// If cmd runs a user's command, the flags after the first word of that command belong to it.
+	runsCommand := strings.Contains(cmd.Use, " -- ")
+	cmd.Flags().SetInterspersed(!runsCommand)
 	if err := cmd.ParseFlags(words[end:]); err != nil {
 		return cmd, nil, ExplainFlagError(cmd, err)
 	}
-	return cmd, append(words[:end:end], cmd.Flags().Args()...), nil
+	return cmd, slices.Concat(words[:end], cmd.Flags().Args()), nil
 }
 
+// ExplainFlagError rewords the error for an unknown flag with one dash, which is often an ID.
 func ExplainFlagError(_ *cobra.Command, err error) error {
-	if unknown := new(pflag.NotExistError); errors.As(err, &unknown) && unknown.GetSpecifiedShortnames() != "" {
-		return fmt.Errorf("unknown flag -%s; flags start with two dashes, and an argument that starts with one goes after --", unknown.GetSpecifiedShortnames())
+	unknown, ok := errors.AsType[*pflag.NotExistError](err)
+	if !ok || unknown.GetSpecifiedShortnames() == "" {
+		return err
 	}
-	return err
+	return fmt.Errorf("unknown flag -%s; flags start with two dashes, and an argument that starts with one goes after --",
+		unknown.GetSpecifiedShortnames())
 }
 
 // RefuseUnknownCommands makes a mistyped command a usage error at every level,

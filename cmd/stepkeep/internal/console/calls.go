@@ -56,7 +56,8 @@ func (c Config) calls() map[string]call {
 func (c Config) serve(w http.ResponseWriter, r *http.Request, next call) {
 	request, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequest))
 	if err != nil {
-		refuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the console takes at most %d MiB in a request; send a larger value with the command line", maxRequest>>20))
+		refuse(w, http.StatusRequestEntityTooLarge, fmt.Sprintf("the console takes at most %d MiB in a request; "+
+			"send a larger value with the command line", maxRequest>>20))
 		return
 	}
 	reply, err := next(r.Context(), request)
@@ -74,7 +75,7 @@ func (c Config) serve(w http.ResponseWriter, r *http.Request, next call) {
 	_ = json.NewEncoder(w).Encode(reply)
 }
 
-// statusOf tells the page a sidecar that is away from one that refuses.
+// statusOf returns the HTTP status by which the page tells an unreachable sidecar from one that refuses.
 func statusOf(err error) int {
 	switch status.Code(err) {
 	case codes.Unavailable, codes.DeadlineExceeded:
@@ -85,8 +86,8 @@ func statusOf(err error) int {
 	return http.StatusBadRequest
 }
 
-// protoJSON is a message as the page reads it. A value's JSON stays a string in it, and so
-// does a 64-bit number, so that the browser rounds nothing.
+// protoJSON encodes a message as the page reads it. A value's JSON stays a string, and so does
+// a 64-bit number, so that the browser rounds nothing.
 type protoJSON struct{ proto.Message }
 
 func (w protoJSON) MarshalJSON() ([]byte, error) {
@@ -98,6 +99,7 @@ type message[M any] interface {
 	proto.Message
 }
 
+// decoded makes a call of a function that takes a request message.
 func decoded[M any, Request message[M]](body func(context.Context, Request) (any, error)) call {
 	return func(ctx context.Context, data []byte) (any, error) {
 		request := Request(new(M))
@@ -108,6 +110,7 @@ func decoded[M any, Request message[M]](body func(context.Context, Request) (any
 	}
 }
 
+// unary makes a call that only passes its request and its reply on.
 func unary[M any, Request message[M], Reply proto.Message](rpc func(context.Context, Request, ...grpc.CallOption) (Reply, error)) call {
 	return decoded(func(ctx context.Context, request Request) (any, error) {
 		reply, err := rpc(ctx, request)
@@ -118,7 +121,8 @@ func unary[M any, Request message[M], Reply proto.Message](rpc func(context.Cont
 // getApproval adds the diff of a write to memory, as the command line shows it.
 func (c Config) getApproval(ctx context.Context, request *pb.GetApprovalRequest) (any, error) {
 	reply, err := c.Operator.GetApproval(ctx, request)
-	return map[string]any{"reply": protoJSON{reply}, "diff": display.MemoryDiff(reply.GetApproval(), []byte(reply.GetAction().GetJson()))}, err
+	diff := display.MemoryDiff(reply.GetApproval(), []byte(reply.GetAction().GetJson()))
+	return map[string]any{"reply": protoJSON{reply}, "diff": diff}, err
 }
 
 func (c Config) decideApproval(ctx context.Context, request *pb.DecideApprovalRequest) (any, error) {
@@ -131,9 +135,9 @@ func (c Config) readBlob(ctx context.Context, request *pb.ReadBlobRequest) (any,
 	return c.ReadBlob(ctx, request.GetWorkflowId(), request.GetBlob())
 }
 
-// window gives the events that exist from a sequence number on, up to windowSize, each
-// with its wording. It does not wait for more: a browser has only six connections to a
-// host, which a few tabs with open streams would use up.
+// window returns up to windowSize events from a sequence number on, each with its description.
+// It does not wait for more. A browser has only six connections to a host, and a few tabs
+// with open streams would use them up.
 func (c Config) window(ctx context.Context, request *pb.WatchWorkflowRequest) (any, error) {
 	if request.GetFromSequence() == 0 {
 		return nil, errors.New("events are counted from 1")
@@ -150,10 +154,13 @@ func (c Config) window(ctx context.Context, request *pb.WatchWorkflowRequest) (a
 		if err != nil {
 			return nil, err
 		}
-		for _, e := range update.GetEvents()[:min(len(update.GetEvents()), windowSize-len(entries))] {
+		events := update.GetEvents()
+		room := windowSize - len(entries)
+		for _, e := range events[:min(len(events), room)] {
 			entries = append(entries, map[string]any{"event": protoJSON{e}, "text": display.Describe(e)})
 		}
-		if len(entries) == windowSize || request.GetFromSequence()+uint64(len(entries)) > update.GetWorkflow().GetSequence() {
+		next := request.GetFromSequence() + uint64(len(entries))
+		if len(entries) == windowSize || next > update.GetWorkflow().GetSequence() {
 			return entries, nil
 		}
 	}

@@ -23,6 +23,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/address"
 )
 
+// Command returns the command "stepkeep console".
 func Command(c *cli.Env) *cobra.Command {
 	var listen string
 	cmd := &cobra.Command{
@@ -39,9 +40,10 @@ page what your token allows.`,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, _ []string) error {
 			network, local, err := address.Parse(listen)
 			if err != nil || network != "tcp" || !IsLoopback(local) {
-				return cmdline.Usage(fmt.Errorf("the console serves only a loopback address, such as 127.0.0.1:7421, and not %q; from another machine, run it there with --addr", listen))
+				return cmdline.Usage(fmt.Errorf("the console serves only a loopback address, such as 127.0.0.1:7421, and not %q; "+
+					"from another machine, run it there with --addr", listen))
 			}
-			// A wrong address or token is better told here than in the page.
+			// Report a wrong address or token now, and not later in the page.
 			if _, err := r.Operator.GetCaller(ctx, &stepkeepv1.GetCallerRequest{}); err != nil {
 				return err
 			}
@@ -62,19 +64,27 @@ func serveConsole(ctx context.Context, c *cli.Env, r *remote.Sidecar, listener n
 	defer stop()
 	secret := rand.Text()
 	server := &http.Server{
-		Handler:           New(Config{Operator: r.Operator, ReadBlob: r.ReadBlob, Explain: r.Explain, LaunchToken: secret, User: cli.UserName()}),
+		Handler: New(Config{
+			Operator:    r.Operator,
+			ReadBlob:    r.ReadBlob,
+			Explain:     r.Explain,
+			LaunchToken: secret,
+			User:        cli.UserName(),
+		}),
 		ReadHeaderTimeout: 10 * time.Second,
 	}
-	defer context.AfterFunc(ctx, func() { server.Close() })()
+	cancelClose := context.AfterFunc(ctx, func() { server.Close() })
+	defer cancelClose()
 
-	// A browser sends a fragment to no server, and puts it in no Referer.
+	// The secret is in the fragment, which a browser sends neither to a server nor in a Referer.
 	link := fmt.Sprintf("http://%s/#token=%s", listener.Addr(), secret)
 	if !c.JSON {
 		display.Line(c.Stdout, "the console for %s is at %s", r.Addr, link)
 	} else if err := json.NewEncoder(c.Stdout).Encode(map[string]string{"url": link}); err != nil {
 		return err
 	}
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	err := server.Serve(listener)
+	if !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -1,4 +1,4 @@
-// Package console serves the web page of "stepkeep console", and passes that page's
+// Package console is "stepkeep console". It serves a web page, and passes that page's
 // calls to a sidecar. It is a plain gRPC client, and keeps no state.
 //
 // The page acts with the user's own token, so no other site may reach it:
@@ -32,11 +32,11 @@ type Config struct {
 	Operator pb.OperatorServiceClient
 	// ReadBlob returns all of a large value.
 	ReadBlob func(ctx context.Context, workflowID string, ref *pb.BlobRef) ([]byte, error)
-	// Explain words the error of a call to the sidecar.
+	// Explain turns the error of a call to the sidecar into a message for the user.
 	Explain func(error) error
 	// LaunchToken is the secret that the page must send with every call.
 	LaunchToken string
-	// User is who decides approvals, on a sidecar that has no tokens to tell.
+	// User is recorded as deciding approvals, if the sidecar has no token to take a name from.
 	User string
 }
 
@@ -53,7 +53,7 @@ var headers = map[string]string{
 
 // New returns the console's handler.
 func New(config Config) http.Handler {
-	web, _ := fs.Sub(embedded, "web") // it fails only for a malformed name
+	web, _ := fs.Sub(embedded, "web") // It fails only for a malformed name.
 	mux := http.NewServeMux()
 	mux.Handle("GET /", http.FileServerFS(web))
 	for name, c := range config.calls() {
@@ -80,10 +80,12 @@ func IsLoopback(hostPort string) bool {
 
 func (c Config) authorize(next call) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
+		got := []byte(r.Header.Get("Authorization"))
+		want := []byte("Bearer " + c.LaunchToken)
 		switch {
 		case r.Header.Get("Origin") != "http://"+r.Host:
 			refuse(w, http.StatusForbidden, "only the console's own page may call it")
-		case subtle.ConstantTimeCompare([]byte(r.Header.Get("Authorization")), []byte("Bearer "+c.LaunchToken)) != 1:
+		case subtle.ConstantTimeCompare(got, want) != 1:
 			refuse(w, http.StatusUnauthorized, "this page lacks the launch token; open the link that stepkeep console printed")
 		default:
 			c.serve(w, r, next)
@@ -94,5 +96,5 @@ func (c Config) authorize(next call) http.HandlerFunc {
 func refuse(w http.ResponseWriter, status int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_ = json.NewEncoder(w).Encode(map[string]string{"message": message}) // the page may have gone
+	_ = json.NewEncoder(w).Encode(map[string]string{"message": message}) // The page may have been closed.
 }

@@ -140,7 +140,8 @@ func TestPageCannotBeFramedAndHoldsNoToken(t *testing.T) {
 		t.Errorf("status %d: %s", w.Code, w.Body)
 	}
 	policy := w.Header().Get("Content-Security-Policy")
-	if !strings.Contains(policy, "frame-ancestors 'none'") || !strings.Contains(policy, "default-src 'none'") || strings.Contains(policy, "unsafe") {
+	isStrict := strings.Contains(policy, "frame-ancestors 'none'") && strings.Contains(policy, "default-src 'none'")
+	if !isStrict || strings.Contains(policy, "unsafe") {
 		t.Errorf("the policy is %q", policy)
 	}
 }

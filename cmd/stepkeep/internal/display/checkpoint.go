@@ -16,7 +16,8 @@ const listedEvidence = 30
 
 // Checkpoint gives a checkpoint's number, and what else tells it from others.
 func Checkpoint(c *stepkeepv1.Checkpoint) string {
-	return checkpointName(c.GetNumber(), c.GetName()) + inParens(labeled("after step", quoted(c.GetLastCompletedStep())), labeled("version", c.GetVersion()))
+	return checkpointName(c.GetNumber(), c.GetName()) +
+		inParens(labeled("after step", quoted(c.GetLastCompletedStep())), labeled("version", c.GetVersion()))
 }
 
 // checkpointName leaves out the name that a checkpoint has by default.
@@ -24,7 +25,7 @@ func checkpointName(number uint32, name string) string {
 	return join(" ", fmt.Sprint(number), when(name != "checkpoint", quoted(name)))
 }
 
-// Trust gives a checkpoint's state, with whatever else bars its use.
+// Trust gives a checkpoint's state, and says if it is damaged or set aside.
 func Trust(c *stepkeepv1.Checkpoint) string {
 	if c.GetDamage() != "" {
 		return "damaged"
@@ -37,7 +38,9 @@ func SetAside(state string, is bool) string { return state + inParens(when(is, "
 
 // InDoubt says whether a checkpoint is rejected, stale or set aside.
 func InDoubt(c *stepkeepv1.Checkpoint) bool {
-	return c.GetSetAside() || c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_REJECTED || c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_STALE
+	rejected := c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_REJECTED
+	stale := c.GetState() == stepkeepv1.CheckpointState_CHECKPOINT_STATE_STALE
+	return rejected || stale || c.GetSetAside()
 }
 
 // FillCheckpoints adds a row for each checkpoint.
@@ -51,8 +54,10 @@ func FillCheckpoints(t *Table, checkpoints []*stepkeepv1.Checkpoint) {
 		for _, key := range slices.Sorted(maps.Keys(c.GetEvidence())) {
 			evidence = append(evidence, key+"="+Abbreviate(c.GetEvidence()[key], listedEvidence))
 		}
-		t.Row(nonzero(c.GetNumber()), c.GetName(), Enum(c.GetType()), Trust(c), when(c.GetRequired(), "yes"), Time(c.GetCreateTime()), c.GetLastCompletedStep(), c.GetVersion(),
-			join(", ", environments...), nonzero(c.GetRewinds()), join("; ", join(", ", evidence...), labeled("needs", strings.Join(c.GetMissingEvidence(), ", "))))
+		needs := labeled("needs", strings.Join(c.GetMissingEvidence(), ", "))
+		t.Row(nonzero(c.GetNumber()), c.GetName(), Enum(c.GetType()), Trust(c), when(c.GetRequired(), "yes"),
+			Time(c.GetCreateTime()), c.GetLastCompletedStep(), c.GetVersion(), join(", ", environments...),
+			nonzero(c.GetRewinds()), join("; ", join(", ", evidence...), needs))
 	}
 	t.DropIfEmpty("TYPE", "REQUIRED", "AFTER STEP", "VERSION", "SNAPSHOTS", "REWINDS", "EVIDENCE")
 }
@@ -122,7 +127,8 @@ func Saved(l *stepkeepv1.GetLedgerResponse) string {
 
 // Restore gives a restore's number and where it goes.
 func Restore(r *stepkeepv1.Restore) string {
-	return fmt.Sprint("restore ", r.GetNumber()) + inParens(labeled("to checkpoint", nonzero(r.GetCheckpoint())), labeled("undoes restore", nonzero(r.GetUndoes())))
+	return fmt.Sprint("restore ", r.GetNumber()) +
+		inParens(labeled("to checkpoint", nonzero(r.GetCheckpoint())), labeled("undoes restore", nonzero(r.GetUndoes())))
 }
 
 // Cut counts the steps and the effects after a checkpoint.
@@ -165,13 +171,15 @@ func fillRest(t *Table, n int) {
 
 func nonzero[N uint32 | uint64](n N) string { return when(n != 0, fmt.Sprint(n)) }
 
-// describeCheckpoint words the events of checkpoints, rewinds and forks, and gives "" for others.
+// describeCheckpoint describes an event of a checkpoint, a rewind or a fork, and gives "" for any other.
 func describeCheckpoint(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_CheckpointSaved:
 		c := kind.CheckpointSaved
-		return "checkpoint " + checkpointName(c.GetCheckpoint(), c.GetName()) + " saved" + inParens(payload("state", e), labeled("after step", quoted(c.GetLastCompletedStep())),
-			when(c.GetTurn() != nil, fmt.Sprintf("turn %d of %s", c.GetTurn().GetNumber(), quoted(c.GetTurn().GetLoopId()))), labeled("version", c.GetVersion()))
+		after := labeled("after step", quoted(c.GetLastCompletedStep()))
+		turn := when(c.GetTurn() != nil, fmt.Sprintf("turn %d of %s", c.GetTurn().GetNumber(), quoted(c.GetTurn().GetLoopId())))
+		return "checkpoint " + checkpointName(c.GetCheckpoint(), c.GetName()) + " saved" +
+			inParens(payload("state", e), after, turn, labeled("version", c.GetVersion()))
 	case *stepkeepv1.Change_SnapshotTaken:
 		c := kind.SnapshotTaken
 		return join(" ", "environment", quoted(c.GetEnvironment()), "saved", labeled("with checkpoint", nonzero(c.GetCheckpoint())),
@@ -181,14 +189,20 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 		return fmt.Sprintf("checkpoint %d was given evidence", c.GetCheckpoint()) + inParens(abbreviateList(c.GetKeys()))
 	case *stepkeepv1.Change_CheckpointAudited:
 		c := kind.CheckpointAudited
-		return join(" ", fmt.Sprint("checkpoint ", c.GetCheckpoint()), cmp.Or(when(c.GetPassed(), "verified"), "rejected"), labeled("by", c.GetAuditedBy())) +
+		verb := "rejected"
+		if c.GetPassed() {
+			verb = "verified"
+		}
+		return join(" ", fmt.Sprint("checkpoint ", c.GetCheckpoint()), verb, labeled("by", c.GetAuditedBy())) +
 			inParens(labeled("in step", quoted(c.GetStepId())), labeled("evidence", abbreviateList(c.GetKeys())))
 	case *stepkeepv1.Change_PlanDeclared:
 		c := kind.PlanDeclared
 		return join(": ", "plan declared"+inParens(Count(len(c.GetCheckpoints()), "checkpoint")), c.GetObjective())
 	case *stepkeepv1.Change_StepsSetAside:
 		c := kind.StepsSetAside
-		return "set aside " + join(" and ", labeled(Count(len(c.GetStepIds()), "step")+":", abbreviateList(c.GetStepIds())), labeled(Count(len(c.GetApprovalIds()), "approval")+":", abbreviateList(c.GetApprovalIds())))
+		steps := labeled(Count(len(c.GetStepIds()), "step")+":", abbreviateList(c.GetStepIds()))
+		approvals := labeled(Count(len(c.GetApprovalIds()), "approval")+":", abbreviateList(c.GetApprovalIds()))
+		return "set aside " + join(" and ", steps, approvals)
 	case *stepkeepv1.Change_EffectKept:
 		c := kind.EffectKept
 		return "the effect of " + step(c.GetClaim().GetStepId(), "was kept") + inParens(labeled("child", quoted(c.GetChildWorkflowId())))
@@ -198,11 +212,13 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 		return fmt.Sprintf("the effect kept at event %d was dropped, and is to be redone", kind.EffectDropped.GetKeptSequence())
 	case *stepkeepv1.Change_EffectMet:
 		c := kind.EffectMet
-		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) + inParens(when(c.GetBlocked(), "no input shows that it is the same"))
+		return step(c.GetClaim().GetStepId(), fmt.Sprint("met the effect kept at event ", c.GetKeptSequence())) +
+			inParens(when(c.GetBlocked(), "no input shows that it is the same"))
 	case *stepkeepv1.Change_NoteLeft:
 		return fmt.Sprintf("a note was left at checkpoint %d", kind.NoteLeft.GetCheckpoint()) + inParens(Size(e.GetPayloadSize()))
 	case *stepkeepv1.Change_Rewound:
-		return fmt.Sprintf("workflow rewound to checkpoint %d (generation %d begins)", kind.Rewound.GetCheckpoint(), kind.Rewound.GetGeneration())
+		return fmt.Sprintf("workflow rewound to checkpoint %d (generation %d begins)",
+			kind.Rewound.GetCheckpoint(), kind.Rewound.GetGeneration())
 	case *stepkeepv1.Change_RestoreOpened:
 		r := kind.RestoreOpened.GetRestore()
 		if len(r.GetPending()) == 0 {
@@ -219,5 +235,5 @@ func describeCheckpoint(e *stepkeepv1.Event) string {
 	return ""
 }
 
-// abbreviateList gives the start of a list.
+// abbreviateList joins the items with commas, and cuts the result short.
 func abbreviateList(items []string) string { return Abbreviate(strings.Join(items, ", "), valueLimit) }

@@ -64,7 +64,8 @@ func TestJSONHasNoRawControlsAndKeepsTheText(t *testing.T) {
 
 func TestEveryKindOfEventHasWords(t *testing.T) {
 	kinds := (&stepkeepv1.Change{}).ProtoReflect().Descriptor().Oneofs().ByName("kind").Fields()
-	seen, firstCheckpointKind := map[string]protoreflect.Name{}, kinds.ByName("checkpoint_saved").Number()
+	seen := map[string]protoreflect.Name{}
+	firstCheckpointKind := kinds.ByName("checkpoint_saved").Number()
 	for i := range kinds.Len() {
 		change := &stepkeepv1.Change{}
 		change.ProtoReflect().Mutable(kinds.Get(i))

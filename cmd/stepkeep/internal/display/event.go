@@ -20,29 +20,36 @@ func Event(w io.Writer, e *stepkeepv1.Event) {
 	Line(w, eventLine, e.GetSequence(), Time(e.GetTime()), e.GetActor(), Describe(e))
 }
 
-// Describe words an event. A kind needs a case only to read better than
-// describeAny makes it.
+// Describe gives an event as a line of text. A new kind of event needs a case here only to read
+// better than describeAny makes it.
 func Describe(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowCreated:
 		c := kind.WorkflowCreated
-		return "workflow created" + inParens(labeled("name", c.GetName()), labeled("version", c.GetVersion()), Labels(c.GetLabels()), payload("input", e),
-			labeled("child of", quoted(c.GetParent().GetWorkflowId())), labeled("starts at", Time(c.GetStartTime())),
+		return "workflow created" + inParens(
+			labeled("name", c.GetName()),
+			labeled("version", c.GetVersion()),
+			Labels(c.GetLabels()),
+			payload("input", e),
+			labeled("child of", quoted(c.GetParent().GetWorkflowId())),
+			labeled("starts at", Time(c.GetStartTime())),
 			labeled("fork of", join(" at checkpoint ", quoted(c.GetOrigin().GetWorkflowId()), nonzero(c.GetOrigin().GetCheckpoint()))),
 			when(c.GetHoldsWrite(), "holds a write to memory"))
 	case *stepkeepv1.Change_ExecutionOpened:
 		c := kind.ExecutionOpened
-		return join(" by ", fmt.Sprintf("execution %d opened", c.GetExecution()), c.GetOwner()) + inParens(labeled("version", c.GetVersion()))
+		opened := fmt.Sprintf("execution %d opened", c.GetExecution())
+		return join(" by ", opened, c.GetOwner()) + inParens(labeled("version", c.GetVersion()))
 	case *stepkeepv1.Change_ExecutionClosed:
 		c := kind.ExecutionClosed
-		plainly := c.GetCause() == stepkeepv1.CloseCause_CLOSE_CAUSE_CRASHED
-		return "execution closed" + inParens(Enum(c.GetCause()), when(c.GetCrash() && !plainly, "counts as a crash"))
+		causeIsCrash := c.GetCause() == stepkeepv1.CloseCause_CLOSE_CAUSE_CRASHED
+		return "execution closed" + inParens(Enum(c.GetCause()), when(c.GetCrash() && !causeIsCrash, "counts as a crash"))
 	case *stepkeepv1.Change_StepBegan:
 		claim := kind.StepBegan.GetClaim()
 		return step(claim.GetStepId(), "began") + inParens(Enum(claim.GetKind()), attempt(claim.GetAttempt()),
 			labeled("times out at", Time(kind.StepBegan.GetDueTime())))
 	case *stepkeepv1.Change_StepFinished:
-		c, verb := kind.StepFinished, "succeeded"
+		c := kind.StepFinished
+		verb := "succeeded"
 		if e.GetPayloadKind() == stepkeepv1.PayloadKind_PAYLOAD_KIND_ERROR {
 			verb = "failed"
 		}
@@ -51,7 +58,8 @@ func Describe(e *stepkeepv1.Event) string {
 		}
 		return step(c.GetClaim().GetStepId(), verb) + inParens(attempt(c.GetClaim().GetAttempt()), payload("result", e),
 			when(c.GetSignalSequence() != 0, fmt.Sprintf("took the signal of event %d", c.GetSignalSequence())),
-			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"), labeled("next attempt at", Time(c.GetRetryTime())))
+			when(c.GetReconciled(), "reconciled"), when(c.GetNotDone(), "had no effect"),
+			labeled("next attempt at", Time(c.GetRetryTime())))
 	case *stepkeepv1.Change_StepInterrupted:
 		c := kind.StepInterrupted
 		return step(c.GetStepId(), "was interrupted") + inParens(attempt(c.GetAttempt()),
@@ -67,7 +75,8 @@ func Describe(e *stepkeepv1.Event) string {
 		return step(c.GetStepId(), cmp.Or(labeled("will be cut off at", Time(c.GetTime())), "will no longer be cut off"))
 	case *stepkeepv1.Change_LateOutcome:
 		c := kind.LateOutcome
-		return step(c.GetStepId(), "got a late outcome from a replaced owner") + inParens(attempt(c.GetAttempt()), when(c.GetExtraEffect(), "an extra effect"))
+		return step(c.GetStepId(), "got a late outcome from a replaced owner") +
+			inParens(attempt(c.GetAttempt()), when(c.GetExtraEffect(), "an extra effect"))
 	case *stepkeepv1.Change_EffectAcknowledged:
 		c := kind.EffectAcknowledged
 		return join(": ", step(c.GetStepId(), "had its extra effect acknowledged")+inParens(attempt(c.GetAttempt())), c.GetNote())
@@ -77,10 +86,12 @@ func Describe(e *stepkeepv1.Event) string {
 		c := kind.WorkflowParked
 		return join(": ", "workflow parked"+inParens(Enum(c.GetReason())), c.GetMessage())
 	case *stepkeepv1.Change_WorkflowResumed:
-		return "workflow resumed" + inParens(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"), when(kind.WorkflowResumed.GetCaughtUp(), "caught up"))
+		return "workflow resumed" + inParens(when(kind.WorkflowResumed.GetExcused(), "with its environment as it is"),
+			when(kind.WorkflowResumed.GetCaughtUp(), "caught up"))
 	case *stepkeepv1.Change_WorkflowEnded:
 		c := kind.WorkflowEnded
-		return "workflow " + Enum(c.GetState()) + inParens(payload("result", e), labeled("because of", strings.Join(c.GetFailedStepIds(), ", ")))
+		return "workflow " + Enum(c.GetState()) +
+			inParens(payload("result", e), labeled("because of", strings.Join(c.GetFailedStepIds(), ", ")))
 	}
 	if text := cmp.Or(describeWait(e), describeCheckpoint(e), describeMemory(e)); text != "" {
 		return text
@@ -108,7 +119,8 @@ func describeAny(change protoreflect.Message) string {
 	if kind == nil {
 		return "an event of a kind that only a newer stepkeep knows"
 	}
-	fields := compact(protojson.MarshalOptions{UseProtoNames: true}.Format(change.Get(kind).Message().Interface()))
+	message := change.Get(kind).Message().Interface()
+	fields := compact(protojson.MarshalOptions{UseProtoNames: true}.Format(message))
 	return join(" ", words(string(kind.Name())), when(fields != "{}", Abbreviate(fields, messageLimit)))
 }
 
@@ -116,7 +128,7 @@ func step(id, verb string) string {
 	return fmt.Sprintf(`step "%s" %s`, id, verb)
 }
 
-// attempt leaves out the first, which is the usual one.
+// attempt gives "attempt 2", or "" for the first attempt, which is the usual one.
 func attempt(n uint32) string {
 	return when(n > 1, fmt.Sprintf("attempt %d", n))
 }
@@ -128,15 +140,18 @@ func payload(name string, e *stepkeepv1.Event) string {
 	return when(isValue, name+" "+Size(e.GetPayloadSize()))
 }
 
+// inParens gives " (a, b)" from the parts that are not empty, or "" if all are.
 func inParens(parts ...string) string {
 	text := join(", ", parts...)
 	return when(text != "", " ("+text+")")
 }
 
+// labeled gives "name value", or "" if the value is empty.
 func labeled(name, value string) string {
 	return when(value != "", name+" "+value)
 }
 
+// when gives text if the condition holds, and otherwise "".
 func when(condition bool, text string) string {
 	if condition {
 		return text

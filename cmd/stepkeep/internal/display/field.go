@@ -16,7 +16,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// How many characters of a value, and of an error's message, a summary shows.
+// A summary shows this many characters of a value, and of an error's message.
 const (
 	valueLimit   = 200
 	messageLimit = 1000
@@ -27,7 +27,7 @@ func Enum(e protoreflect.Enum) string {
 	return enumWords(e.Descriptor(), e.Number())
 }
 
-// EnumChoices maps the words for each value of e's type, but zero, to its number.
+// EnumChoices maps the words for each nonzero value of e's type to its number.
 func EnumChoices(e protoreflect.Enum) map[string]protoreflect.EnumNumber {
 	choices := map[string]protoreflect.EnumNumber{}
 	values := e.Descriptor().Values()
@@ -42,7 +42,8 @@ func enumWords(enum protoreflect.EnumDescriptor, number protoreflect.EnumNumber)
 	value := enum.Values().ByNumber(number)
 	if number == 0 {
 		return ""
-	} else if value == nil {
+	}
+	if value == nil {
 		return fmt.Sprintf("unknown (%d)", number)
 	}
 	prefix := strings.TrimSuffix(string(enum.Values().Get(0).Name()), "UNSPECIFIED")
@@ -66,8 +67,8 @@ func Size(n uint64) string {
 	return humanize.IBytes(n)
 }
 
-// State gives a workflow's state, with its extra effects and why it is parked, that it
-// soon will be, or that no worker can run it.
+// State gives a workflow's state and the count of any extra effects. It adds why the workflow
+// is parked, or that it is about to pause, or that no worker can run it.
 func State(w *stepkeepv1.Workflow) string {
 	state := Enum(w.GetState())
 	if w.GetExtraEffects() > 0 {
@@ -150,7 +151,7 @@ func Raw(data []byte) string {
 
 func compact(document string) string {
 	var b bytes.Buffer
-	if json.Compact(&b, []byte(document)) != nil {
+	if err := json.Compact(&b, []byte(document)); err != nil {
 		return document
 	}
 	return b.String()

@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// Indenting multiplies a document's size by its depth, and an agent chooses both.
+// Indenting multiplies a document's size by its depth. An agent chooses both, so both are limited.
 const (
 	// lineLimit is the length of the longest JSON that is too short to indent.
 	lineLimit = 100
@@ -27,7 +27,8 @@ func JSONLines(document []byte) []string {
 // indent lays out JSON that is valid and compact, down to a depth.
 func indent(text string, maxDepth int) string {
 	var b strings.Builder
-	depth, inString := 0, false
+	depth := 0
+	inString := false
 	breakLine := func(level int) {
 		if depth <= maxDepth {
 			b.WriteString("\n" + strings.Repeat("  ", level))
@@ -41,7 +42,9 @@ func indent(text string, maxDepth int) string {
 			i++
 		case inString || c == '"':
 			b.WriteByte(c)
-			inString = inString != (c == '"')
+			if c == '"' {
+				inString = !inString
+			}
 		case c == '{' || c == '[':
 			b.WriteByte(c)
 			depth++

@@ -13,7 +13,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// A Member is a part of a JSON object that no reply has. Its Value is a message,
+// A Member is a field of the JSON output that the reply does not have. Its Value is a message,
 // or anything that encoding/json takes.
 type Member struct {
 	Name  string
@@ -36,8 +36,8 @@ func JSONLine(w io.Writer, m proto.Message) error {
 	return writeJSON(w, m, nil, 0)
 }
 
-// marshal writes empty lists and zeros, so a script needs no defaults. Its text is
-// compact, although protojson varies its whitespace on purpose.
+// marshal includes empty lists and zeros, so that a script needs no defaults. It compacts the
+// text, because protojson varies its whitespace on purpose.
 func marshal(v any) ([]byte, error) {
 	if m, ok := v.(proto.Message); ok {
 		text, err := protojson.MarshalOptions{UseProtoNames: true, EmitDefaultValues: true}.Marshal(m)
@@ -78,7 +78,7 @@ func writeJSON(w io.Writer, m proto.Message, members []Member, depth int) error 
 		return err
 	}
 	var escaped bytes.Buffer
-	// JSON lets a string hold C1 and bidirectional controls as they are.
+	// JSON allows C1 and bidirectional controls in a string, but a terminal would act on them.
 	for _, r := range indent(string(text), depth) + "\n" {
 		if r == '\n' || shell.Visible(r) {
 			escaped.WriteRune(r)

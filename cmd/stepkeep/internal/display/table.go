@@ -28,7 +28,7 @@ func (t *Table) Break() {
 	}
 }
 
-// Row adds a row. An empty cell is shown as a dash, and a lone one widens no column.
+// Row adds a row. An empty cell is shown as a dash. A row of one cell does not widen its column.
 func (t *Table) Row(cells ...string) {
 	row := make([]string, len(cells))
 	for i, cell := range cells {
@@ -46,7 +46,7 @@ func (t *Table) Row(cells ...string) {
 	t.rows = append(t.rows, row)
 }
 
-// Field adds a row for each value that is not empty, and names the first.
+// Field adds a row for each value that is not empty, with the name in front of the first.
 func (t *Table) Field(name string, values ...string) {
 	for _, value := range values {
 		if value != "" {
@@ -74,13 +74,14 @@ func (t *Table) DropIfEmpty(headings ...string) {
 func (t *Table) Write(w io.Writer) error {
 	b := bufio.NewWriter(w)
 	if t.above != nil {
-		_ = t.above.Write(b) // b keeps the error
+		_ = t.above.Write(b) // Flush returns the first error of b.
 		_ = b.WriteByte('\n')
 	}
 	for _, row := range t.rows {
 		last := len(row) - 1
 		for i, cell := range row[:last] {
-			_, _ = b.WriteString(cell + strings.Repeat(" ", 2+max(0, t.widths[i]-uniseg.StringWidth(cell))))
+			padding := max(0, t.widths[i]-uniseg.StringWidth(cell))
+			_, _ = b.WriteString(cell + strings.Repeat(" ", padding+2))
 		}
 		_, _ = b.WriteString(row[last] + "\n")
 	}

@@ -1,9 +1,9 @@
-// Package display words the API's messages for a terminal or a script. It makes
+// Package display formats the API's messages for a terminal or a script. It makes
 // no calls.
 //
 // Agents choose most of the text in a workflow, so it may hold anything. The
 // functions that take an io.Writer escape all that they write. Those that return
-// a string only word it, unless they say otherwise.
+// a string do not escape it, unless they say otherwise.
 package display
 
 import (

@@ -14,7 +14,8 @@ func Wait(s *stepkeepv1.Step) string {
 	if s.GetState() != stepkeepv1.StepState_STEP_STATE_WAITING {
 		return ""
 	}
-	return join(" ", labeled("for", subject(s.GetSignal(), s.GetApprovalId(), s.GetChildWorkflowId())), labeled("until", Time(s.GetDueTime())))
+	return join(" ", labeled("for", subject(s.GetSignal(), s.GetApprovalId(), s.GetChildWorkflowId())),
+		labeled("until", Time(s.GetDueTime())))
 }
 
 func subject(signal, approval, child string) string {
@@ -25,9 +26,12 @@ func quoted(s string) string { return when(s != "", `"`+s+`"`) }
 
 // NoWorker says which worker a workflow lacks, or gives "" if it lacks none.
 func NoWorker(w *stepkeepv1.Workflow) string {
+	if !w.GetNoWorker() {
+		return ""
+	}
 	// Only a workflow that has never run can be taken by any version.
 	unversioned := when(w.GetExecutions() > 0 && w.GetVersion() == "", "with no version")
-	return when(w.GetNoWorker(), join(" ", "no worker serves", quoted(w.GetName()), labeled("at version", quoted(w.GetVersion())), unversioned))
+	return join(" ", "no worker serves", quoted(w.GetName()), labeled("at version", quoted(w.GetVersion())), unversioned)
 }
 
 // Number gives an amount with all its digits and no exponent.
@@ -51,7 +55,7 @@ func Spending(w *stepkeepv1.Workflow) (lines []string) {
 	return lines
 }
 
-// describeWait words the events of waits, budgets and errands, and gives "" for others.
+// describeWait describes an event of a wait, a budget or the outbox, and gives "" for any other.
 func describeWait(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowDue:
@@ -62,7 +66,8 @@ func describeWait(e *stepkeepv1.Event) string {
 			return step(c.GetClaim().GetStepId(), "starts child "+quoted(child.GetWorkflowId())) +
 				inParens(labeled("name", child.GetName()), when(child.GetDetached(), "detached"), payload("input", e))
 		}
-		return join(" ", step(c.GetClaim().GetStepId(), "waits"), labeled("for", subject(c.GetSignal(), c.GetApproval().GetApprovalId(), c.GetAwaitChild())),
+		return join(" ", step(c.GetClaim().GetStepId(), "waits"),
+			labeled("for", subject(c.GetSignal(), c.GetApproval().GetApprovalId(), c.GetAwaitChild())),
 			labeled("until", Time(c.GetDueTime()))) + inParens(Enum(c.GetApproval().GetKind()), payload("action", e))
 	case *stepkeepv1.Change_StepDue:
 		return step(kind.StepDue.GetStepId(), "is due for its next attempt")
@@ -73,9 +78,11 @@ func describeWait(e *stepkeepv1.Event) string {
 		return "signal " + quoted(c.GetSignal()) + " arrived" + inParens(payload("value", e), labeled("dedup ID", c.GetDedupId()))
 	case *stepkeepv1.Change_ApprovalSettled:
 		c := kind.ApprovalSettled
-		return join(": ", join(" ", "approval", c.GetApprovalId(), Enum(c.GetState()), labeled("by", c.GetDecidedBy()))+inParens(payload("answer", e)), c.GetReason())
+		decision := join(" ", "approval", c.GetApprovalId(), Enum(c.GetState()), labeled("by", c.GetDecidedBy()))
+		return join(": ", decision+inParens(payload("answer", e)), c.GetReason())
 	case *stepkeepv1.Change_ChildChanged:
-		c, state := kind.ChildChanged, "was reopened"
+		c := kind.ChildChanged
+		state := "was reopened"
 		if HasEnded(c.GetState()) {
 			state = Enum(c.GetState())
 		}

@@ -9,7 +9,7 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
 )
 
-// A document is an optional JSON value that can be typed or be in a file.
+// A Document is an optional JSON value that a user can type, or name a file for.
 type Document struct {
 	sources []source
 }
@@ -20,26 +20,28 @@ type source struct {
 	isFile     bool
 }
 
+// TypedFlag adds a flag whose value is the JSON itself.
 func (d *Document) TypedFlag(cmd *cobra.Command, name, usage string) {
 	cmdline.EachText(cmd, name, usage, func(text string) error {
-		d.sources = append(d.sources, source{"--" + name, text, false})
+		d.sources = append(d.sources, source{name: "--" + name, text: text})
 		return nil
 	})
 }
 
+// FileFlag adds a flag that names a file with the JSON.
 func (d *Document) FileFlag(cmd *cobra.Command, name, usage string) {
 	cmd.Flags().Func(name, usage+" (- is standard input)", func(path string) error {
-		d.sources = append(d.sources, source{"--" + name, path, true})
+		d.sources = append(d.sources, source{name: "--" + name, text: path, isFile: true})
 		return nil
 	})
 }
 
-// read returns the JSON, or nil if none was given. typed is what is left of the
-// command's arguments.
+// Read returns the JSON, or nil if none was given. If the command also takes the JSON as its
+// last argument, pass that as typed. It is an error to give the value twice.
 func (d *Document) Read(typed ...string) ([]byte, error) {
 	sources := d.sources
 	for _, text := range typed {
-		sources = append(sources, source{"the last argument", text, false})
+		sources = append(sources, source{name: "the last argument", text: text})
 	}
 	switch {
 	case len(sources) == 0:
@@ -54,6 +56,7 @@ func (d *Document) Read(typed ...string) ([]byte, error) {
 	return TypedJSON(sources[0].name, sources[0].text)
 }
 
+// TypedJSON checks and compacts JSON from the command line. An error calls its source name.
 func TypedJSON(name, text string) ([]byte, error) {
 	data, err := compactJSON([]byte(text))
 	if err != nil {

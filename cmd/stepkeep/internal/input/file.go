@@ -23,13 +23,13 @@ func ReadRaw(path string) ([]byte, error) {
 	return readFile(path, transform.Nop)
 }
 
-// ReadText is like readRawFile, and heeds a byte order mark.
+// ReadText is like [ReadRaw], but decodes a file that starts with a byte order mark.
 func ReadText(path string) ([]byte, error) {
 	return readFile(path, unicode.BOMOverride(transform.Nop))
 }
 
-// ReadJSON is like readRawFile, for one JSON document. The value does not
-// depend on how the file was saved or laid out.
+// ReadJSON is like [ReadRaw], for one JSON document. The result is compact UTF-8, so it does
+// not depend on how the file was saved or laid out.
 func ReadJSON(path string) ([]byte, error) {
 	text, err := ReadText(path)
 	if err != nil {
@@ -38,20 +38,21 @@ func ReadJSON(path string) ([]byte, error) {
 	return FileJSON(path, text)
 }
 
-// FileJSON is compactJSON for the text of a file.
-func FileJSON(path string, text []byte) (_ []byte, err error) {
-	text, err = compactJSON(text)
+// FileJSON checks and compacts the text of the file at path.
+func FileJSON(path string, text []byte) ([]byte, error) {
+	compact, err := compactJSON(text)
 	if err != nil {
 		return nil, fmt.Errorf("%s is not JSON: %w", Name(path), err)
 	}
-	return text, nil
+	return compact, nil
 }
 
 func readFile(path string, decoder transform.Transformer) ([]byte, error) {
 	file, err := Open(path)
 	if err != nil {
 		return nil, err
-	} else if file != os.Stdin {
+	}
+	if file != os.Stdin {
 		defer file.Close()
 	}
 	tooLarge := fmt.Errorf("%s is over the limit of %s for a value", Name(path), display.Size(limit.Value))
@@ -59,13 +60,15 @@ func readFile(path string, decoder transform.Transformer) ([]byte, error) {
 		return nil, tooLarge
 	}
 	// A pipe has no size until it has been read.
-	data, err := io.ReadAll(io.LimitReader(transform.NewReader(file, decoder), limit.Value+1))
+	decoded := transform.NewReader(file, decoder)
+	data, err := io.ReadAll(io.LimitReader(decoded, limit.Value+1))
 	if len(data) > limit.Value {
 		return nil, tooLarge
 	}
 	return data, err
 }
 
+// Open opens a file, or returns standard input for "-".
 func Open(path string) (*os.File, error) {
 	if path == "-" {
 		return os.Stdin, nil
@@ -73,6 +76,7 @@ func Open(path string) (*os.File, error) {
 	return os.Open(path)
 }
 
+// Name returns what a message calls the file at path.
 func Name(path string) string {
 	if path == "-" {
 		return "standard input"
@@ -94,7 +98,8 @@ func compactJSON(text []byte) ([]byte, error) {
 		return nil, errors.New("it is empty")
 	}
 	// Unmarshal knows where an error is, and Compact does not.
-	if syntax := new(json.SyntaxError); errors.As(json.Unmarshal(text, new(json.RawMessage)), &syntax) {
+	err := json.Unmarshal(text, new(json.RawMessage))
+	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		offset := int(syntax.Offset) - 1
 		// The error would show one byte of a curly quote or a no-break space.
 		if r, _ := utf8.DecodeRune(text[offset:]); r >= utf8.RuneSelf && r != utf8.RuneError {
@@ -103,11 +108,11 @@ func compactJSON(text []byte) ([]byte, error) {
 		return nil, fmt.Errorf("%s: %w%s", position(text, offset), syntax, likelyCause(text[:offset], text[offset:]))
 	}
 	var compact bytes.Buffer
-	err := json.Compact(&compact, text)
+	err = json.Compact(&compact, text)
 	return compact.Bytes(), err
 }
 
-// likelyCause names the usual ways in which what people and models write is not JSON.
+// likelyCause returns a hint for the mistakes that people and models most often make in JSON, or "".
 func likelyCause(before, rest []byte) string {
 	starts := func(prefixes ...string) bool {
 		return slices.ContainsFunc(prefixes, func(prefix string) bool { return bytes.HasPrefix(rest, []byte(prefix)) })

@@ -12,6 +12,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// History returns the command "stepkeep history".
 func History(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:        "history ID",
@@ -25,7 +26,8 @@ caused it and what happened.`,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
 			all := &stepkeepv1.ListEventsResponse{}
 			err := remote.EachPage(func(token string) (string, error) {
-				page, err := r.Operator.ListEvents(ctx, &stepkeepv1.ListEventsRequest{WorkflowId: args[0], PageSize: remote.MaxPageSize, PageToken: token})
+				request := &stepkeepv1.ListEventsRequest{WorkflowId: args[0], PageSize: remote.MaxPageSize, PageToken: token}
+				page, err := r.Operator.ListEvents(ctx, request)
 				for _, e := range page.GetEvents() {
 					if c.JSON {
 						all.Events = append(all.Events, e)

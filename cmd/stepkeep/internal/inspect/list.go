@@ -14,6 +14,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// List returns the command "stepkeep list".
 func List(c *cli.Env) *cobra.Command {
 	request := &stepkeepv1.ListWorkflowsRequest{Labels: map[string]string{}}
 	var limit uint
@@ -48,7 +49,8 @@ func fillWorkflows(t *display.Table, workflows []*stepkeepv1.Workflow) {
 	t.Row("ID", "NAME", "VERSION", "STATE", "PROGRESS", "STEPS", "UPDATED", "STARTS", "PARENT", "SPENT")
 	for _, w := range workflows {
 		t.Row(w.GetWorkflowId(), w.GetName(), w.GetVersion(), display.State(w), display.Amount(w.GetProgress()), fmt.Sprint(w.GetSteps()),
-			display.Time(w.GetUpdateTime()), display.Time(w.GetStartTime()), w.GetParentWorkflowId(), strings.Join(display.Spending(w), ", "))
+			display.Time(w.GetUpdateTime()), display.Time(w.GetStartTime()), w.GetParentWorkflowId(),
+			strings.Join(display.Spending(w), ", "))
 	}
 	t.DropIfEmpty("VERSION", "STARTS", "PARENT", "SPENT")
 }

@@ -19,6 +19,7 @@ import (
 // ledgerCheckpoints is how many of the newest checkpoints a ledger has.
 const ledgerCheckpoints = 20
 
+// Status returns the command "stepkeep status".
 func Status(c *cli.Env) *cobra.Command {
 	var input, result bool
 	cmd := &cobra.Command{
@@ -40,11 +41,12 @@ func Status(c *cli.Env) *cobra.Command {
 			case input:
 				return c.PrintValue(ctx, r, id, reply.GetInput())
 			case result && reply.GetResult() == nil:
-				return fmt.Errorf("workflow %q is %s and has no result; see: %s", id, display.State(reply.GetWorkflow()), c.Suggest("status", id))
+				return fmt.Errorf("workflow %q is %s and has no result; see: %s",
+					id, display.State(reply.GetWorkflow()), c.Suggest("status", id))
 			case result:
 				return c.PrintValue(ctx, r, id, reply.GetResult())
 			}
-			// What is whole of a damaged workflow is still worth seeing.
+			// The undamaged parts of a damaged workflow are still worth showing.
 			ledger, err := r.Ledger(ctx, id)
 			if remote.IsRefusal(err, stepkeepv1.Reason_REASON_DAMAGED) {
 				c.Warn("the ledger cannot be read: %v", r.Explain(err))
@@ -79,7 +81,8 @@ func fillStatus(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 	t.Field("State", display.State(w))
 	t.Field("Why", w.GetPark().GetMessage(), display.NoWorker(w))
 	if w.GetBehind() {
-		behind := []string{"its history is from a backup, an export or a salvage and may lack what it did next, so each guarded step is first taken as uncertain"}
+		behind := []string{"its history is from a backup, an export or a salvage and may lack what it did next, " +
+			"so each guarded step is first taken as uncertain"}
 		if w.GetState() != stepkeepv1.WorkflowState_WORKFLOW_STATE_CANCELED {
 			behind = append(behind, "once it is past all that it had done: "+c.Suggest("resume --caught-up", id))
 		}
@@ -104,7 +107,7 @@ func fillStatus(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 	var open []string
 	for _, s := range reply.GetOpenSteps() {
 		if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN && l != nil {
-			continue
+			continue // fillLedger lists it.
 		}
 		if wait := display.Wait(s); wait != "" {
 			open = append(open, fmt.Sprintf("%s (waiting %s)", s.GetStepId(), wait))
@@ -122,7 +125,8 @@ func fillStatus(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 // fillLedger adds what can be trusted, what is in doubt and what to do next.
 func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowResponse, l *stepkeepv1.GetLedgerResponse) {
 	w := reply.GetWorkflow()
-	id, checkpoints := w.GetWorkflowId(), l.GetCheckpoints()
+	id := w.GetWorkflowId()
+	checkpoints := l.GetCheckpoints()
 	if len(checkpoints) > 0 {
 		t.Break()
 		display.FillCheckpoints(t, checkpoints)
@@ -139,7 +143,7 @@ func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 	if l.GetRestore() != nil {
 		t.Field("Pending", display.Restore(l.GetRestore()))
 	}
-	var uncertain, approvals []string
+	var uncertain, approvals, extra []string
 	for _, s := range l.GetUncertainSteps() {
 		uncertain = append(uncertain, s.GetStepId())
 	}
@@ -147,13 +151,13 @@ func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 		approvals = append(approvals, fmt.Sprintf("%s (%s, step %q)", a.GetApprovalId(), display.Enum(a.GetKind()), a.GetStepId()))
 	}
 	t.Field("Uncertain", firstFew(uncertain, c.Suggest("steps --state uncertain", id))...)
-	var extra []string
 	for _, e := range l.GetExtraEffects() {
 		extra = append(extra, fmt.Sprintf("%s (attempt %d, key %s)", e.GetStepId(), e.GetAttempt(), e.GetIdempotencyKey()))
 	}
 	t.Field("Extra effects", firstFew(extra, c.Suggest("history", id))...)
 	if n := w.GetKeptEffects(); n > 0 {
-		t.Field("Kept", fmt.Sprintf("%s that no step has met yet; see: %s", display.Count(n, "effect"), c.Suggest("rewind --dry-run", id, fmt.Sprint(w.GetCheckpoint()))))
+		t.Field("Kept", fmt.Sprintf("%s that no step has met yet; see: %s",
+			display.Count(n, "effect"), c.Suggest("rewind --dry-run", id, fmt.Sprint(w.GetCheckpoint()))))
 	}
 	t.Field("Approvals", firstFew(approvals, c.Suggest("approvals --workflow "+shell.Quote(id)))...)
 
@@ -163,7 +167,9 @@ func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 	}
 	t.Field("Decision", decision)
 	next := c.NextForWaits(id, reply.GetOpenSteps()...)
-	if command := c.NextInLedger(l); !slices.ContainsFunc(next, func(line string) bool { return strings.HasSuffix(line, command) }) {
+	command := c.NextInLedger(l)
+	alreadyShown := slices.ContainsFunc(next, func(line string) bool { return strings.HasSuffix(line, command) })
+	if !alreadyShown {
 		next = append(next, command)
 	}
 	if len(uncertain) > 0 && !display.HasEnded(w.GetState()) {
@@ -175,7 +181,7 @@ func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 	t.Field("Next", next...)
 }
 
-// firstFew cuts a list short, and then ends it with the command that has the rest.
+// firstFew cuts a long list short, and then ends it with the command that shows all of it.
 func firstFew(lines []string, command string) []string {
 	if len(lines) <= cli.MaxOpenSteps {
 		return lines

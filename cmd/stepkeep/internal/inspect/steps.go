@@ -15,6 +15,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Steps returns the command "stepkeep steps".
 func Steps(c *cli.Env) *cobra.Command {
 	var state stepkeepv1.StepState
 	var generation *uint32
@@ -57,7 +58,8 @@ func Steps(c *cli.Env) *cobra.Command {
 			case err != nil:
 				return err
 			case result && reply.GetResult() == nil:
-				return fmt.Errorf("step %q is %s and has no result; see: %s", step, display.Enum(reply.GetStep().GetState()), c.Suggest("steps", id, step))
+				return fmt.Errorf("step %q is %s and has no result; see: %s",
+					step, display.Enum(reply.GetStep().GetState()), c.Suggest("steps", id, step))
 			case result:
 				return c.PrintValue(ctx, r, id, reply.GetResult())
 			case lateResult && reply.GetLateOutcome().GetResult() == nil:
@@ -70,7 +72,8 @@ func Steps(c *cli.Env) *cobra.Command {
 	}
 	cmdline.EnumFlag(cmd, &state, "state", "only those in this `STATE`")
 	cmd.Flags().BoolVar(&setAside, "all", false, "also those that a rewind has set aside")
-	cmdline.NumberFlag(cmd, "generation", 0, "the STEP that began after `N` rewinds, even if it is set aside", func(n uint32) { generation = &n })
+	cmdline.NumberFlag(cmd, "generation", 0, "the STEP that began after `N` rewinds, even if it is set aside",
+		func(n uint32) { generation = &n })
 	cmd.Flags().BoolVar(&result, "result", false, "write only the whole result of STEP")
 	cmd.Flags().BoolVar(&lateResult, "late-result", false, "write only the whole result that a replaced owner reported for STEP")
 	cmd.MarkFlagsMutuallyExclusive("result", "late-result")
@@ -80,7 +83,9 @@ func Steps(c *cli.Env) *cobra.Command {
 func fillSteps(t *display.Table, steps []*stepkeepv1.Step, generations bool) {
 	t.Row("STEP", "GENERATION", "KIND", "STATE", "ATTEMPT", "BEGAN", "TOOK", "SIZE", "WAITS")
 	for _, s := range steps {
-		state, size, generation := display.SetAside(display.Enum(s.GetState()), s.GetSetAside()), "", ""
+		state := display.SetAside(display.Enum(s.GetState()), s.GetSetAside())
+		size := ""
+		generation := ""
 		if generations {
 			generation = fmt.Sprint(s.GetGeneration())
 		}
@@ -90,7 +95,8 @@ func fillSteps(t *display.Table, steps []*stepkeepv1.Step, generations bool) {
 		if s.GetSize() > 0 {
 			size = display.Size(s.GetSize())
 		}
-		t.Row(s.GetStepId(), generation, display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()), took(s), size, display.Wait(s))
+		t.Row(s.GetStepId(), generation, display.Enum(s.GetKind()), state, fmt.Sprint(s.GetAttempt()), display.Time(s.GetBeginTime()),
+			took(s), size, display.Wait(s))
 	}
 	t.DropIfEmpty("GENERATION", "WAITS")
 }
@@ -124,7 +130,8 @@ func fillStep(c *cli.Env, t *display.Table, id string, reply *stepkeepv1.GetStep
 	t.Field("Late error", display.Error(reply.GetLateOutcome().GetError()))
 	if s.GetSetAside() {
 		return
-	} else if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
+	}
+	if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
 		t.Field("Next", c.NextForUncertain(id, step)...)
 	}
 	t.Field("Next", c.NextForWaits(id, s)...)

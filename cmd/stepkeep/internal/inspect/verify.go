@@ -13,6 +13,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Verify returns the command "stepkeep verify".
 func Verify(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:        "verify [ID]",
@@ -59,7 +60,8 @@ later whether that history was rewritten.`,
 			case err != nil:
 				return err
 			case damaged > 0:
-				return fmt.Errorf("found damage in %d of %s; check the disk and keep a copy of the store; see what can still be read with: %s; save all that is whole with: %s",
+				return fmt.Errorf("found damage in %d of %s; check the disk and keep a copy of the store; "+
+					"see what can still be read with: %s; save all that is whole with: %s",
 					damaged, checked, c.Suggest("history", "ID"), c.Suggest("backup", "FILE"))
 			case !c.JSON:
 				display.Line(c.Stdout, "checked %s: no damage", checked)
@@ -69,7 +71,8 @@ later whether that history was rewritten.`,
 	}
 }
 
-// printFinding puts the ID last, so that rows align without being held back.
+// printFinding prints one row. The ID comes last and the other columns have fixed widths, so
+// each row can be printed as soon as it arrives.
 func printFinding(c *cli.Env, finding *stepkeepv1.VerifyResponse, first bool) error {
 	if c.JSON {
 		return display.JSONLine(c.Stdout, finding)
@@ -78,10 +81,12 @@ func printFinding(c *cli.Env, finding *stepkeepv1.VerifyResponse, first bool) er
 	if first {
 		display.Line(c.Stdout, row, "RESULT", "EVENTS", "HEAD HASH", "WORKFLOW")
 	}
-	result, head := "ok", fmt.Sprintf("%x", finding.GetHeadHash())
+	result := "ok"
+	head := fmt.Sprintf("%x", finding.GetHeadHash())
 	if finding.GetDamage() != "" {
-		// The hash of a damaged history is not one to keep.
-		result, head = "DAMAGED", "-"
+		// Nobody should keep the hash of a damaged history as proof.
+		result = "DAMAGED"
+		head = "-"
 	}
 	name := finding.GetWorkflowId()
 	if finding.GetNamespace() != "" {

@@ -15,6 +15,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Watch returns the command "stepkeep watch".
 func Watch(c *cli.Env) *cobra.Command {
 	w := &watcher{env: c}
 	cmd := &cobra.Command{
@@ -76,7 +77,8 @@ func (w *watcher) finished() bool {
 }
 
 func (w *watcher) show(ctx context.Context, r *remote.Sidecar, update *stepkeepv1.WatchWorkflowResponse) error {
-	before, now := w.workflow, update.GetWorkflow()
+	before := w.workflow
+	now := update.GetWorkflow()
 	if before != nil && !proto.Equal(before.GetCreateTime(), now.GetCreateTime()) {
 		id := now.GetWorkflowId()
 		return fmt.Errorf("workflow %q was deleted, and a new one has its ID; to follow that: %s", id, w.env.Suggest("watch --from 1", id))
@@ -110,7 +112,7 @@ func (w *watcher) show(ctx context.Context, r *remote.Sidecar, update *stepkeepv
 	return w.env.Stdout.Err
 }
 
-// showWaits says how to end the workflow's waits. The stream reports any error.
+// showWaits prints the commands that end the workflow's waits. It ignores an error, which the stream will report too.
 func (w *watcher) showWaits(ctx context.Context, r *remote.Sidecar) {
 	if w.workflow.GetWaitingSteps() == 0 {
 		return

@@ -14,8 +14,8 @@ import (
 	"syscall"
 )
 
-// file is shared by all of a user's processes. It stays empty, since a lock is on one
-// byte past its end. It is never closed, which would drop every lock of this process.
+// file is shared by all of a user's processes. It stays empty, since each lock covers one byte
+// beyond its end. It is never closed, because that would drop every lock of this process.
 var file = sync.OnceValue(func() *os.File {
 	name := fmt.Sprintf("stepkeep-%d.lock", os.Geteuid())
 	// The first place is fixed, since two runs of a script may differ in $TMPDIR.
@@ -29,14 +29,15 @@ var file = sync.OnceValue(func() *os.File {
 		}
 		_ = f.Close()
 	}
-	// Linux can lock this, where nothing can be written. Without a file, no lock is ever held.
+	// No directory is writable. Linux can lock /dev/null instead. If that fails too, no lock is ever held.
 	f, _ := os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	return f
 })
 
 func isOwn(f *os.File) bool {
 	var stat syscall.Stat_t
-	return syscall.Fstat(int(f.Fd()), &stat) == nil && int(stat.Uid) == os.Geteuid()
+	err := syscall.Fstat(int(f.Fd()), &stat)
+	return err == nil && int(stat.Uid) == os.Geteuid()
 }
 
 func (l Lock) control(command int, kind int16) (syscall.Flock_t, error) {

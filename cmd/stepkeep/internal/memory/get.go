@@ -24,15 +24,18 @@ func getCommand(c *cli.Env) *cobra.Command {
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			request.Namespace, request.Key = args[0], args[1]
+			request.Namespace = args[0]
+			request.Key = args[1]
 			reply, err := r.Memory.GetMemory(ctx, request)
-			switch m := reply.GetMemory(); {
+			m := reply.GetMemory()
+			switch {
 			case remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND):
 				return cmdline.Exit(cmdline.ExitAbsent, r.Explain(err))
 			case err != nil:
 				return err
 			case m.GetDeleted():
-				return cmdline.Exit(cmdline.ExitAbsent, fmt.Errorf("version %d of key %q is its deletion; see: %s", m.GetVersion(), m.GetKey(), c.Suggest("memory history", args...)))
+				return cmdline.Exit(cmdline.ExitAbsent, fmt.Errorf("version %d of key %q is its deletion; see: %s",
+					m.GetVersion(), m.GetKey(), c.Suggest("memory history", args...)))
 			case c.JSON:
 				return display.JSON(c.Stdout, reply)
 			default:

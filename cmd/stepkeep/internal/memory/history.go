@@ -23,7 +23,12 @@ func historyCommand(c *cli.Env) *cobra.Command {
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
 			all := &stepkeepv1.ListMemoryVersionsResponse{}
 			err := remote.EachPage(func(token string) (string, error) {
-				page, err := r.Memory.ListMemoryVersions(ctx, &stepkeepv1.ListMemoryVersionsRequest{Namespace: args[0], Key: args[1], PageSize: remote.MaxPageSize, PageToken: token})
+				page, err := r.Memory.ListMemoryVersions(ctx, &stepkeepv1.ListMemoryVersionsRequest{
+					Namespace: args[0],
+					Key:       args[1],
+					PageSize:  remote.MaxPageSize,
+					PageToken: token,
+				})
 				all.Memories = append(all.Memories, page.GetMemories()...)
 				return page.GetNextPageToken(), err
 			})

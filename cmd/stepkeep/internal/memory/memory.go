@@ -6,6 +6,7 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
 )
 
+// Command returns the command "stepkeep memory".
 func Command(c *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "memory",

@@ -37,31 +37,38 @@ If the sidecar goes away, --follow waits for it and goes on from the same change
 	return cmd
 }
 
+// watchMemory prints changes. With --follow it reconnects to a sidecar that it has reached before.
 func watchMemory(ctx context.Context, c *cli.Env, r *remote.Sidecar, request *stepkeepv1.WatchMemoryRequest) error {
-	for reached := false; ; time.Sleep(remote.ReconnectDelay) {
+	show := func(update *stepkeepv1.WatchMemoryResponse) error {
+		for _, m := range update.GetChanges() {
+			request.AfterSequence = m.GetSequence() // A new stream goes on from here.
+			if !c.JSON {
+				display.MemoryChange(c.Stdout, m)
+				continue
+			}
+			if err := display.JSONLine(c.Stdout, m); err != nil {
+				return err
+			}
+		}
+		return c.Stdout.Err
+	}
+	everOpened := false
+	for {
 		stream, err := r.Memory.WatchMemory(ctx, request)
 		opened := err == nil
 		if opened {
-			if reached {
+			if everOpened {
 				c.Warn("the sidecar is back")
 			}
-			reached = true
-			err = remote.Receive(stream, func(update *stepkeepv1.WatchMemoryResponse) error {
-				for _, m := range update.GetChanges() {
-					request.AfterSequence = m.GetSequence()
-					if !c.JSON {
-						display.MemoryChange(c.Stdout, m)
-					} else if err := display.JSONLine(c.Stdout, m); err != nil {
-						return err
-					}
-				}
-				return c.Stdout.Err
-			})
+			everOpened = true
+			err = remote.Receive(stream, show)
 		}
-		if !request.GetFollow() || !reached || !remote.IsLoss(err) {
+		if !request.GetFollow() || !everOpened || !remote.IsLoss(err) {
 			return err
-		} else if opened {
+		}
+		if opened {
 			c.WarnLost(r)
 		}
+		time.Sleep(remote.ReconnectDelay)
 	}
 }

@@ -30,7 +30,8 @@ func putCommand(c *cli.Env) *cobra.Command {
 		data, err := value.Read(rest...)
 		if err != nil {
 			return err
-		} else if data == nil {
+		}
+		if data == nil {
 			return cmdline.Usage(errors.New("the value is missing: give JSON as the last argument, or --file FILE"))
 		}
 		write.Change = &stepkeepv1.MemoryWrite_Json{Json: string(data)}
@@ -68,12 +69,15 @@ func revertCommand(c *cli.Env) *cobra.Command {
 	})
 }
 
-// writeCommand gives cmd what put, delete and revert share. change gets the arguments after KEY.
+// writeCommand completes cmd with the flag and the body that put, delete and revert share.
+// The function change sets the kind of write, from the arguments that follow KEY.
 func writeCommand(c *cli.Env, cmd *cobra.Command, change func(write *stepkeepv1.MemoryWrite, rest []string) error) *cobra.Command {
 	write := &stepkeepv1.MemoryWrite{}
-	cmd.Args, cmd.ValidArgsFunction = cmdline.ArgsOfUse, c.CompleteArgs
+	cmd.Args = cmdline.ArgsOfUse
+	cmd.ValidArgsFunction = c.CompleteArgs
 	cmd.RunE = c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-		write.Namespace, write.Key = args[0], args[1]
+		write.Namespace = args[0]
+		write.Key = args[1]
 		if err := change(write, args[2:]); err != nil {
 			return err
 		}
@@ -96,6 +100,7 @@ func writeCommand(c *cli.Env, cmd *cobra.Command, change func(write *stepkeepv1.
 			}
 		})
 	})
-	cmdline.NumberFlag(cmd, "if-version", 0, "only if the key is at version `N`, or with 0 if it has no value", func(n uint64) { write.IfVersion = &n })
+	cmdline.NumberFlag(cmd, "if-version", 0, "only if the key is at version `N`, or with 0 if it has no value",
+		func(n uint64) { write.IfVersion = &n })
 	return cmd
 }

@@ -12,6 +12,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// CaughtUp returns the command "stepkeep caught-up".
 func CaughtUp(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "caught-up",

@@ -14,6 +14,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/records"
 )
 
+// Export returns the command "stepkeep export".
 func Export(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "export ID",
@@ -31,19 +32,23 @@ copies have the same idempotency keys, and neither knows of the other.`,
 			}
 			out := &recordWriter{Writer: bufio.NewWriter(c.Stdout), events: c.Progress("events exported")}
 			err = remote.Receive(stream, func(m *stepkeepv1.ExportWorkflowResponse) error { return out.write(m.GetRecords()) })
-			return cmp.Or(err, out.Flush())
+			flushErr := out.Flush()
+			return cmp.Or(err, flushErr)
 		}),
 	}
 }
 
-// A recordWriter writes the lines of an export or a backup, and reports how far it is.
+// A recordWriter writes the lines of an export or a backup, and reports its progress.
 type recordWriter struct {
 	*bufio.Writer
-	// Either may be nil.
+	// An export sets events, which counts the events of its one log. A backup sets logs.
 	events, logs func(done, total uint64)
 
-	sequence, done, total uint64
-	damaged               []*stepkeepv1.LogDamaged
+	// sequence is the number of events in the log that is being written.
+	sequence uint64
+	// done and total count logs. The damaged ones are among those done.
+	done, total uint64
+	damaged     []*stepkeepv1.LogDamaged
 }
 
 func (w *recordWriter) write(all []*stepkeepv1.Record) error {
@@ -55,9 +60,11 @@ func (w *recordWriter) write(all []*stepkeepv1.Record) error {
 		case *stepkeepv1.Record_Manifest:
 			w.total = kind.Manifest.GetLogs()
 		case *stepkeepv1.Record_Begin:
-			w.done, w.sequence = w.done+1, kind.Begin.GetSequence()
+			w.done++
+			w.sequence = kind.Begin.GetSequence()
 		case *stepkeepv1.Record_Damaged:
-			w.done, w.damaged = w.done+1, append(w.damaged, kind.Damaged)
+			w.done++
+			w.damaged = append(w.damaged, kind.Damaged)
 		}
 		if w.logs != nil {
 			w.logs(w.done, w.total)

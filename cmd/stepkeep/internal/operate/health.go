@@ -18,6 +18,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/address"
 )
 
+// Health returns the command "stepkeep health".
 func Health(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "health",
@@ -36,19 +37,20 @@ With several addresses it checks each, and exits with status 1 unless all serve.
 				return failure
 			}
 			storeID := readStoreID(ctx, r)
-			return cmp.Or(failure, c.Print(reply, func(t *display.Table) {
+			err := c.Print(reply, func(t *display.Table) {
 				if failure == nil {
 					t.Row(isServing(r.Addr))
 					showStore(t, storeID)
 				}
-			}, display.Member{Name: "store_id", Value: storeID}))
+			}, display.Member{Name: "store_id", Value: storeID})
+			return cmp.Or(failure, err)
 		}),
 	}
 }
 
 func isServing(addr string) string { return "the sidecar at " + addr + " is serving" }
 
-// readStoreID returns "" unless the sidecar lets this caller in, which the check does not need.
+// readStoreID returns "" if the sidecar does not admit this caller. The health check itself needs no token.
 func readStoreID(ctx context.Context, r *remote.Sidecar) string {
 	caller, _ := r.Operator.GetCaller(ctx, &stepkeepv1.GetCallerRequest{})
 	return caller.GetStoreId()
@@ -60,19 +62,20 @@ func showStore(t *display.Table, id string) {
 	}
 }
 
-// checkHealth returns an error unless the sidecar serves, and its reply if it gave one.
+// checkHealth returns an error unless the sidecar is serving. It also returns the reply, if there was one.
 func checkHealth(ctx context.Context, r *remote.Sidecar) (*healthv1.HealthCheckResponse, error) {
 	// Naming a service tells a sidecar from any other gRPC server.
 	reply, err := r.Health.Check(ctx, &healthv1.HealthCheckRequest{Service: stepkeepv1.OperatorService_ServiceDesc.ServiceName})
 	if err != nil || reply.GetStatus() == healthv1.HealthCheckResponse_SERVING {
 		return reply, r.Explain(err)
-	} else if cause := whyNotServing(ctx, r); cause != "" {
+	}
+	if cause := whyNotServing(ctx, r); cause != "" {
 		return reply, fmt.Errorf("the sidecar at %s is not serving: %s", r.Addr, cause)
 	}
 	return reply, fmt.Errorf("the sidecar at %s is not serving; its log says why", r.Addr)
 }
 
-// whyNotServing returns the refusal of a ping, if it gets one. Unlike the check, that needs a token.
+// whyNotServing pings the sidecar and returns the message of its refusal, or "". A ping needs a token.
 func whyNotServing(ctx context.Context, r *remote.Sidecar) string {
 	ctx, cancel := r.WithTimeout(ctx)
 	defer cancel()
@@ -80,8 +83,10 @@ func whyNotServing(ctx context.Context, r *remote.Sidecar) string {
 	if err != nil {
 		return ""
 	}
-	_ = stream.Send(&stepkeepv1.AttachRequest{Calls: []*stepkeepv1.Call{{Request: &stepkeepv1.Call_Ping{Ping: true}}}})
-	if batch, _ := stream.Recv(); len(batch.GetReplies()) > 0 {
+	ping := &stepkeepv1.Call{Request: &stepkeepv1.Call_Ping{Ping: true}}
+	_ = stream.Send(&stepkeepv1.AttachRequest{Calls: []*stepkeepv1.Call{ping}}) // If this fails, so does Recv.
+	batch, _ := stream.Recv()
+	if len(batch.GetReplies()) > 0 {
 		return batch.GetReplies()[0].GetRefusal().GetMessage()
 	}
 	return ""
@@ -131,10 +136,11 @@ func checkEach(ctx context.Context, c *cli.Env, list string) error {
 			failure = errors.New("not every sidecar is serving")
 		}
 	}
-	return cmp.Or(c.Print(nil, func(t *display.Table) {
+	err = c.Print(nil, func(t *display.Table) {
 		for _, one := range all {
 			t.Row(cmp.Or(one.Error, isServing(one.Addr)))
 			showStore(t, one.StoreID)
 		}
-	}, display.Member{Name: "sidecars", Value: all}), failure)
+	}, display.Member{Name: "sidecars", Value: all})
+	return cmp.Or(err, failure)
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/records"
 )
 
+// Import returns the command "stepkeep import".
 func Import(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "import FILE",
@@ -41,8 +42,9 @@ not paused, parked or ended may have gone on, so it is parked as after a restore
 			if err != nil {
 				return err
 			}
-			// At io.EOF either the file is done, or the sidecar has an answer.
-			if err := sendRecords(c, records.Read(file), stream.Send); !errors.Is(err, io.EOF) {
+			// io.EOF means that the file has ended, or that the sidecar has answered early.
+			err = sendRecords(c, records.Read(file), stream.Send)
+			if !errors.Is(err, io.EOF) {
 				return fmt.Errorf("%s: %w", input.Name(args[0]), err)
 			}
 			reply, err := stream.CloseAndRecv()
@@ -54,23 +56,31 @@ not paused, parked or ended may have gone on, so it is parked as after a restore
 	}
 }
 
+// sendRecords sends records in batches until next or send fails, and returns that error.
 func sendRecords(c *cli.Env, next func() (*stepkeepv1.Record, error), send func(*stepkeepv1.ImportWorkflowRequest) error) error {
 	advance := c.Progress("lines imported")
-	request, size := &stepkeepv1.ImportWorkflowRequest{}, 0
+	batch := &stepkeepv1.ImportWorkflowRequest{}
+	size := 0
 	for lines := uint64(1); ; lines++ {
 		record, err := next()
-		if err == nil {
-			if event := record.GetEvent(); event != nil {
-				event.Event = nil // it is only for people
-			}
-			request.Records, size = append(request.Records, record), size+proto.Size(record)
-		}
-		if errors.Is(err, io.EOF) || size >= limit.BlobPart/4 {
-			err = cmp.Or(send(request), err)
-			request, size = &stepkeepv1.ImportWorkflowRequest{}, 0
+		if errors.Is(err, io.EOF) {
+			sendErr := send(batch)
+			return cmp.Or(sendErr, err)
 		}
 		if err != nil {
 			return err
+		}
+		if event := record.GetEvent(); event != nil {
+			event.Event = nil // The decoded copy of an event is only there for people to read.
+		}
+		batch.Records = append(batch.Records, record)
+		size += proto.Size(record)
+		if size >= limit.BlobPart/4 {
+			if err := send(batch); err != nil {
+				return err
+			}
+			batch = &stepkeepv1.ImportWorkflowRequest{}
+			size = 0
 		}
 		advance(lines, 0)
 	}

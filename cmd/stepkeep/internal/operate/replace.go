@@ -2,7 +2,6 @@ package operate
 
 import (
 	"bufio"
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -10,23 +9,30 @@ import (
 	"path/filepath"
 )
 
-// replaceFile writes a file that appears whole or not at all. It keeps the mode of
-// one that it replaces, and a new one is its owner's alone. check, unless it is
-// nil, reads what was written before that gets its name.
+// replaceFile writes a file that appears whole or not at all. A file that is replaced keeps its
+// mode, and a new one is readable only by its owner. If check is not nil, it reads the new
+// content before the file gets its name, and can refuse it.
 func replaceFile(path string, write func(io.Writer) error, check func(io.Reader) error) error {
 	f, err := os.CreateTemp(filepath.Dir(path), filepath.Base(path)+".unfinished-*")
 	if err != nil {
 		return err
 	}
-	defer func() { _ = os.Remove(f.Name()) }() // it is gone if all went well
+	defer func() { _ = os.Remove(f.Name()) }() // After a rename there is nothing to remove.
 	defer f.Close()
-	if old, err := os.Stat(path); err == nil {
-		_ = f.Chmod(old.Mode().Perm()) // at worst it is more private
+	old, err := os.Stat(path)
+	if err == nil {
+		_ = f.Chmod(old.Mode().Perm()) // If this fails, the file is only more private.
 	} else if !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	w := bufio.NewWriter(f)
-	if err := cmp.Or(write(w), w.Flush(), f.Sync()); err != nil {
+	if err := write(w); err != nil {
+		return err
+	}
+	if err := w.Flush(); err != nil {
+		return err
+	}
+	if err := f.Sync(); err != nil {
 		return err
 	}
 	if check != nil {
@@ -36,11 +42,20 @@ func replaceFile(path string, write func(io.Writer) error, check func(io.Reader)
 	}
 	if err := f.Close(); err != nil {
 		return err
-	} else if err := os.Rename(f.Name(), path); err != nil {
+	}
+	if err := os.Rename(f.Name(), path); err != nil {
 		return err
 	}
-	if dir, err := os.Open(filepath.Dir(path)); err == nil {
-		_ = errors.Join(dir.Sync(), dir.Close()) // not every system can
-	}
+	syncDirectory(filepath.Dir(path))
 	return nil
+}
+
+// syncDirectory makes a rename durable, on the systems that can sync a directory.
+func syncDirectory(path string) {
+	dir, err := os.Open(path)
+	if err != nil {
+		return
+	}
+	defer dir.Close()
+	_ = dir.Sync()
 }

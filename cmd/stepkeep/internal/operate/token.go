@@ -19,9 +19,10 @@ import (
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
-// A tokenFile is the path that the token commands work on. They call no sidecar.
+// A tokenFile is the path of the file that the token commands edit. They call no sidecar.
 type tokenFile string
 
+// Token returns the command "stepkeep token".
 func Token(c *cli.Env) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "token",
@@ -48,7 +49,8 @@ func tokenFileFlag(cmd *cobra.Command) *tokenFile {
 }
 
 func (f tokenFile) write(file token.File) error {
-	// Replacing a link would leave the tokens that a sidecar reads through another as they were.
+	// Write to the target of a symlink. A sidecar may read the file by its real path, and
+	// would keep the old tokens if only the link were replaced.
 	path, _ := filepath.EvalSymlinks(string(f))
 	return replaceFile(cmp.Or(path, string(f)), func(w io.Writer) error { return writeTokens(w, file) }, nil)
 }
@@ -72,8 +74,11 @@ events. ROLE is viewer, approver, agent or admin.`,
 	cmdline.NonEmptyFlag(cmd, &added.Prefix, "prefix", "limit it to the workflow IDs and namespaces that start with `PREFIX`")
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		secret := token.NewSecret()
-		added.Name, added.Role, added.SHA256 = args[0], token.Role(args[1]), token.Digest(secret)
-		if err := (token.File{Tokens: []token.Token{added}}).Check(); err != nil {
+		added.Name = args[0]
+		added.Role = token.Role(args[1])
+		added.SHA256 = token.Digest(secret)
+		alone := token.File{Tokens: []token.Token{added}}
+		if err := alone.Check(); err != nil {
 			return cmdline.Usage(errors.Unwrap(err))
 		}
 		file, err := input.ReadTokens(string(*path))
@@ -83,7 +88,8 @@ events. ROLE is viewer, approver, agent or admin.`,
 		file.Tokens = append(file.Tokens, added)
 		if err := path.write(file); err != nil {
 			return err
-		} else if c.JSON {
+		}
+		if c.JSON {
 			return json.NewEncoder(c.Stdout).Encode(map[string]string{"secret": secret, "sha256": added.SHA256})
 		}
 		display.Line(c.Stdout, "%s", secret)
@@ -92,7 +98,7 @@ events. ROLE is viewer, approver, agent or admin.`,
 	return cmd
 }
 
-// shownDigest is how much of a digest tells two tokens of one name apart.
+// shownDigest is how many characters of a digest the list shows, to tell two tokens of one name apart.
 const shownDigest = 12
 
 func tokenListCommand(c *cli.Env) *cobra.Command {
@@ -102,7 +108,8 @@ func tokenListCommand(c *cli.Env) *cobra.Command {
 		file, err := input.ReadTokens(string(*path))
 		if err != nil {
 			return err
-		} else if c.JSON {
+		}
+		if c.JSON {
 			return writeTokens(c.Stdout, file)
 		}
 		var t display.Table
@@ -128,10 +135,12 @@ func tokenRemoveCommand(c *cli.Env) *cobra.Command {
 			return err
 		}
 		had := len(file.Tokens)
-		file.Tokens = slices.DeleteFunc(file.Tokens, func(t token.Token) bool { return t.Name == args[0] || t.SHA256[:shownDigest] == args[0] })
+		isNamed := func(t token.Token) bool { return t.Name == args[0] || t.SHA256[:shownDigest] == args[0] }
+		file.Tokens = slices.DeleteFunc(file.Tokens, isNamed)
 		if len(file.Tokens) == had {
 			return fmt.Errorf("%s has no token %q; see those it has with: stepkeep token list", *path, args[0])
-		} else if err := path.write(file); err != nil {
+		}
+		if err := path.write(file); err != nil {
 			return err
 		}
 		c.Warn("removed %s; a running sidecar admits it until it gets SIGHUP", display.Count(had-len(file.Tokens), "token"))

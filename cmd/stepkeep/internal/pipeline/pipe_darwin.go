@@ -6,10 +6,10 @@ import (
 	"syscall"
 )
 
-// pipeName has only the process group to go by, which a shell gives to a whole pipeline.
+// pipeName returns the process group, which a shell gives to a whole pipeline. On macOS it stands in for the pipe itself.
 func pipeName(*os.File) string { return strconv.Itoa(syscall.Getpgrp()) }
 
-// upstreamPipes is empty for a step that writes a pipe too, or two such steps would each give way to the other.
+// upstreamPipes returns nothing for a step that also writes a pipe. Two such steps would each yield to the other.
 func upstreamPipes() []string {
 	if isPipe(os.Stdout) || isPipe(os.Stderr) {
 		return nil

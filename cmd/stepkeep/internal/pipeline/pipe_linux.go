@@ -27,7 +27,7 @@ func nameOf(info os.FileInfo) string {
 
 // upstreamPipes returns standard input, the pipes that its writers read, and so on.
 func upstreamPipes() []string {
-	// What this step writes to is not upstream of it, whoever else writes there.
+	// A pipe that this step writes to is never upstream of it, whoever else uses that pipe.
 	downstream := []string{pipeName(os.Stdout), pipeName(os.Stderr)}
 	processes := pipeUsers()
 	pipes := []string{pipeName(os.Stdin)}
@@ -49,8 +49,9 @@ func upstreamPipes() []string {
 // A pipeUser is a process with the pipes that it has open.
 type pipeUser struct{ reads, writes []string }
 
-// pipeUsers looks only at this session, in which a shell starts all of a pipeline. It leaves
-// out our ancestors: a program that feeds and reads two steps puts neither upstream of the other.
+// pipeUsers returns the processes of this session, in which a shell starts all of a pipeline. It
+// leaves out this process's ancestors, so that a program which feeds and reads two steps does
+// not put either upstream of the other.
 func pipeUsers() (users []pipeUser) {
 	session, _ := unix.Getsid(0)
 	excluded := ancestors()

@@ -3,7 +3,7 @@
 //
 // Two things could go wrong. A writer that holds the workflow can fill the pipe, so it
 // puts its output aside in a [Spool] while a reader waits. A reader that holds the
-// workflow can starve, so it gives way to any step that is upstream of it.
+// workflow can starve, so it yields to any step that is upstream of it.
 package pipeline
 
 import (
@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// Poll is how often a step looks at the others.
+	// Poll is how often a step checks the locks of the others.
 	Poll = 50 * time.Millisecond
 	// headStart is how long a reader with no input yet gives a writer to start.
 	headStart = 300 * time.Millisecond
@@ -29,7 +29,7 @@ type Stage struct {
 	announced  []locks.Lock
 }
 
-// Join tells the workflow's other steps on this machine of this one, until [Stage.Leave].
+// Join announces this step to the workflow's other steps on this machine, until [Stage.Leave].
 func Join(workflowID string) *Stage {
 	s := &Stage{workflowID: workflowID, reads: isPipe(os.Stdin)}
 	if s.reads {
@@ -66,7 +66,7 @@ func isPipe(f *os.File) bool {
 // HasReader reports whether another step, which reads a pipe, wants the workflow.
 func (s *Stage) HasReader() bool { return s.lock("reader").Held() }
 
-// HasUpstream reports whether a step wants the workflow whose output leads to this one's input.
+// HasUpstream reports whether the workflow is wanted by a step whose output leads to this step's input.
 func (s *Stage) HasUpstream() bool {
 	if !s.reads || !s.lock("writer").Held() {
 		return false
@@ -74,10 +74,11 @@ func (s *Stage) HasUpstream() bool {
 	return slices.ContainsFunc(upstreamPipes(), func(pipe string) bool { return s.lock("writer", pipe).Held() })
 }
 
-// AwaitInput waits a moment for input or for a step upstream, since a shell starts the
-// parts of a pipeline at once. That spares most readers from giving way as they run.
+// AwaitInput waits a moment for input, or for a step upstream to appear. A shell starts all the
+// parts of a pipeline at once, so this spares most readers from yielding once they have begun.
 func (s *Stage) AwaitInput(ctx context.Context) {
-	for end := time.Now().Add(headStart); s.reads && ctx.Err() == nil && time.Now().Before(end); {
+	deadline := time.Now().Add(headStart)
+	for s.reads && ctx.Err() == nil && time.Now().Before(deadline) {
 		if s.HasUpstream() || hasInput(Poll) {
 			return
 		}

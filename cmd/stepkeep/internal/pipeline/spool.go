@@ -9,8 +9,8 @@ import (
 	"time"
 )
 
-// A Spool passes output on as fast as its reader takes it. When it must not wait for
-// that reader, it keeps the rest in a temporary file until it is flushed.
+// A Spool passes output on as fast as its reader takes it. When the writer must not wait for
+// that reader, the spool keeps the rest in a temporary file until it is flushed.
 type Spool struct {
 	to           io.Writer
 	mustNotBlock func() bool
@@ -20,8 +20,8 @@ type Spool struct {
 	err          error
 }
 
-// NewSpool returns a spool that asks mustHurry whenever its reader holds it up. It
-// ignores the errors of to, which must remember them. The caller must call [Spool.Flush].
+// NewSpool returns a spool that calls mustNotBlock whenever its reader is slow. The spool ignores
+// write errors, so the writer to must remember them. The caller must call [Spool.Flush].
 func NewSpool(to io.Writer, mustNotBlock func() bool) *Spool {
 	s := &Spool{to: to, mustNotBlock: mustNotBlock, chunks: make(chan []byte), written: make(chan struct{})}
 	go func() {

@@ -14,11 +14,12 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 )
 
-// A failFastConn does not keep a person waiting, as an agent's connection would:
-// it fails at once if there is no sidecar, and after the timeout if one is stuck.
+// A failFastConn does not keep a person waiting, as an agent's connection would. A call fails
+// at once if there is no sidecar, and after the timeout if the sidecar is stuck.
 type failFastConn struct {
-	conn      grpc.ClientConnInterface
-	timeout   time.Duration
+	conn    grpc.ClientConnInterface
+	timeout time.Duration
+	// FailsOver says that there are several addresses, so a call may be sent more than once.
 	FailsOver bool
 }
 
@@ -38,23 +39,33 @@ func (p failFastConn) Invoke(ctx context.Context, method string, request, reply 
 	})
 }
 
-// Resend calls try, which must be safe to repeat. With several addresses it does so
-// again while there is a sidecar left to try, for as long as the timeout allows.
+// Resend calls try, which must be safe to repeat. With several addresses it calls try again
+// after a lost connection, while there is a sidecar left to try and the timeout allows.
 func (p failFastConn) Resend(ctx context.Context, try func() error) error {
 	err := try()
-	for lost := time.Now(); p.FailsOver && status.Code(err) == codes.Unavailable && !errors.Is(err, client.ErrNoSidecar); err = try() {
+	firstFailure := time.Now()
+	for p.canFailOver(err) {
 		time.Sleep(ReconnectDelay)
-		if ctx.Err() != nil || p.timeout > 0 && time.Since(lost) > p.timeout {
+		timedOut := p.timeout > 0 && time.Since(firstFailure) > p.timeout
+		if timedOut || ctx.Err() != nil {
 			break
 		}
+		err = try()
 	}
 	return err
 }
 
-// NewStream applies the timeout to a first contact, since a stream may rightly
-// last, or be silent, for any length of time.
-func (p failFastConn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
-	if _, err := healthv1.NewHealthClient(p).Check(ctx, &healthv1.HealthCheckRequest{}); err != nil {
+func (p failFastConn) canFailOver(err error) bool {
+	return p.FailsOver && status.Code(err) == codes.Unavailable && !errors.Is(err, client.ErrNoSidecar)
+}
+
+// NewStream applies the timeout only to a health check that it makes first. The stream itself
+// may rightly last, or be silent, for any length of time.
+func (p failFastConn) NewStream(
+	ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
+	health := healthv1.NewHealthClient(p)
+	if _, err := health.Check(ctx, &healthv1.HealthCheckRequest{}); err != nil {
 		return nil, err
 	}
 	return p.conn.NewStream(ctx, desc, method, append(opts, grpc.WaitForReady(false))...)
@@ -66,7 +77,8 @@ func Receive[M any](stream grpc.ServerStreamingClient[M], visit func(*M) error) 
 		m, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
 		if err := visit(m); err != nil {
@@ -75,4 +87,5 @@ func Receive[M any](stream grpc.ServerStreamingClient[M], visit func(*M) error) 
 	}
 }
 
+// ReconnectDelay is the pause before a call that lost its connection is made again.
 const ReconnectDelay = 100 * time.Millisecond

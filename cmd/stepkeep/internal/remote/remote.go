@@ -71,42 +71,47 @@ func isList(addr string) bool {
 	return len(sidecars) > 1
 }
 
-// Explain words a gRPC error, and returns any other error as it is.
+// Explain turns a gRPC error into a message that says what to do. It returns any other error as it is.
 func (r *Sidecar) Explain(err error) error {
-	addr := r.Addr
 	s, ok := status.FromError(err)
 	if err == nil || !ok {
 		return err
 	}
-	// The sidecar's own errors have details, and say what to do.
+	// The sidecar's own errors have details, and their messages already say what to do.
 	if len(s.Details()) > 0 {
 		return errors.New(s.Message())
 	}
 	switch s.Code() {
 	case codes.Unavailable:
-		if errors.Is(err, client.ErrNoSidecar) {
-			return fmt.Errorf("%s; try: %s", s.Message(), r.healthCommand)
-		} else if isList(addr) {
-			return fmt.Errorf("%s; it may have acted on the call, so check that, and run the command again", s.Message())
-		}
-		if cause := address.Diagnose(addr, s.Message()); cause != "" {
-			return errors.New(cause)
-		}
-		cause := address.Cause(s.Message())
-		if cause == fs.ErrPermission.Error() {
-			return fmt.Errorf("cannot connect to %s (%s); run this as the user that runs the sidecar", addr, cause)
-		}
-		serve := "stepkeep serve"
-		if addr != address.Default {
-			serve += " --listen " + shell.Quote(addr)
-		}
-		return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", addr, cause, serve)
+		return r.explainUnavailable(err, s.Message())
 	case codes.DeadlineExceeded:
-		return fmt.Errorf("the sidecar at %s did not answer within %v, and may still act on the call; raise --timeout, or try: %s", addr, r.timeout, r.healthCommand)
+		return fmt.Errorf("the sidecar at %s did not answer within %v, and may still act on the call; raise --timeout, or try: %s",
+			r.Addr, r.timeout, r.healthCommand)
 	case codes.Unimplemented, codes.NotFound:
-		return fmt.Errorf("the server at %s is not a sidecar, or is older than this command (%s); check --addr", addr, s.Message())
+		return fmt.Errorf("the server at %s is not a sidecar, or is older than this command (%s); check --addr", r.Addr, s.Message())
 	}
-	return fmt.Errorf("the call to %s failed (%v): %s", addr, s.Code(), s.Message())
+	return fmt.Errorf("the call to %s failed (%v): %s", r.Addr, s.Code(), s.Message())
+}
+
+func (r *Sidecar) explainUnavailable(err error, message string) error {
+	if errors.Is(err, client.ErrNoSidecar) {
+		return fmt.Errorf("%s; try: %s", message, r.healthCommand)
+	}
+	if r.FailsOver {
+		return fmt.Errorf("%s; it may have acted on the call, so check that, and run the command again", message)
+	}
+	if diagnosis := address.Diagnose(r.Addr, message); diagnosis != "" {
+		return errors.New(diagnosis)
+	}
+	cause := address.Cause(message)
+	if cause == fs.ErrPermission.Error() {
+		return fmt.Errorf("cannot connect to %s (%s); run this as the user that runs the sidecar", r.Addr, cause)
+	}
+	serve := "stepkeep serve"
+	if r.Addr != address.Default {
+		serve += " --listen " + shell.Quote(r.Addr)
+	}
+	return fmt.Errorf("no sidecar answers at %s (%s); check --addr, or start one: %s", r.Addr, cause, serve)
 }
 
 // IsRefusal says whether the sidecar itself refused a call for this reason.
@@ -116,6 +121,7 @@ func IsRefusal(err error, reason stepkeepv1.Reason) bool {
 }
 
 // IsLoss says whether a stream that should have gone on ended because the sidecar went away.
+// A nil error, which is the normal end of a stream, counts too.
 func IsLoss(err error) bool {
 	code := status.Code(err)
 	return code == codes.OK || code == codes.Unavailable || code == codes.DeadlineExceeded

@@ -8,11 +8,12 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// MakeValue wraps data for a request, and first stores it if it is too large for one.
+// MakeValue wraps data as a Value. If the data is too large for a request, it stores it as a blob first.
 func (r *Sidecar) MakeValue(ctx context.Context, workflowID string, data []byte, isJSON bool) (*stepkeepv1.Value, error) {
 	if len(data) <= limit.Inline && isJSON {
 		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Json{Json: string(data)}}, nil
-	} else if len(data) <= limit.Inline {
+	}
+	if len(data) <= limit.Inline {
 		return &stepkeepv1.Value{Kind: &stepkeepv1.Value_Data{Data: data}}, nil
 	}
 	return r.writeBlob(ctx, workflowID, data, isJSON)
@@ -26,6 +27,7 @@ func (r *Sidecar) writeBlob(ctx context.Context, workflowID string, data []byte,
 	return stored, err
 }
 
+// ReadBlob downloads a large value.
 func (r *Sidecar) ReadBlob(ctx context.Context, workflowID string, ref *stepkeepv1.BlobRef) (data []byte, err error) {
 	err = r.Resend(ctx, func() error {
 		data, err = blob.Read(ctx, r.Agent, workflowID, ref)
@@ -42,9 +44,10 @@ func (r *Sidecar) ReadValue(ctx context.Context, workflowID string, v *stepkeepv
 	return r.ReadBlob(ctx, workflowID, v.GetBlob())
 }
 
+// HoldsJSON says whether a value is JSON, and not raw bytes.
 func HoldsJSON(v *stepkeepv1.Value) bool { return v.GetJson() != "" || v.GetBlob().GetJson() }
 
-// OptionalJSON is makeValue for what a document has read.
+// OptionalJSON is [Sidecar.MakeValue] for JSON, but returns nil for nil data.
 func (r *Sidecar) OptionalJSON(ctx context.Context, workflowID string, data []byte) (*stepkeepv1.Value, error) {
 	if data == nil {
 		return nil, nil

@@ -19,7 +19,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/authority"
 )
 
-// An accessFiles is the files that say who may call a sidecar. SIGHUP reads them again.
+// accessFiles are the files that say who may call a sidecar. SIGHUP reads them again.
 type accessFiles struct {
 	cert, key, clientCA, tokens string
 	current                     atomic.Pointer[tls.Config]
@@ -35,13 +35,15 @@ func (a *accessFiles) addFlags(cmd *cobra.Command) {
 }
 
 func (a *accessFiles) check() error {
-	if (a.cert == "") != (a.key == "") || a.clientCA != "" && a.cert == "" {
+	anyGiven := a.cert != "" || a.key != "" || a.clientCA != ""
+	if anyGiven && (a.cert == "" || a.key == "") {
 		return errors.New("TLS needs both --tls-cert and --tls-key")
 	}
 	return nil
 }
 
-// readTLS returns nil without a certificate. What it returns follows later reads.
+// readTLS reads the certificates, and returns nil if there are none. A config that it has
+// returned always serves the certificates of the latest read.
 func (a *accessFiles) readTLS() (*tls.Config, error) {
 	if a.cert == "" {
 		return nil, nil
@@ -50,7 +52,7 @@ func (a *accessFiles) readTLS() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert and --tls-key: %w", err)
 	}
-	// A resumed session would outlast the authority that admitted it.
+	// Session tickets are off, or a client could resume its session after its authority was removed.
 	config := &tls.Config{Certificates: []tls.Certificate{pair}, SessionTicketsDisabled: true}
 	if a.clientCA != "" {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
@@ -60,7 +62,8 @@ func (a *accessFiles) readTLS() (*tls.Config, error) {
 		}
 	}
 	a.current.Store(config)
-	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return a.current.Load(), nil }}, nil
+	latest := func(*tls.ClientHelloInfo) (*tls.Config, error) { return a.current.Load(), nil }
+	return &tls.Config{GetConfigForClient: latest}, nil
 }
 
 // readTokens returns nil without a file.
@@ -89,7 +92,8 @@ func (a *accessFiles) reloadOnHangup(ctx context.Context, log *slog.Logger, setT
 			if tokens != nil {
 				err = setTokens(tokens)
 			}
-			if _, tlsErr := a.readTLS(); err != nil || tlsErr != nil {
+			_, tlsErr := a.readTLS()
+			if err != nil || tlsErr != nil {
 				log.Error("cannot read a file again, so what it held before stands", "error", errors.Join(err, tlsErr))
 			} else {
 				log.Info("read the tokens and certificates again")

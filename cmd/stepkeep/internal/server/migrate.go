@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
+// Migrate returns the command "stepkeep migrate".
 func Migrate(c *cli.Env) *cobra.Command {
 	var from, to string
 	cmd := &cobra.Command{
@@ -37,17 +39,13 @@ Give a password in $PGPASSWORD or ~/.pgpass, as other users can see flags.`,
 			if from == "" || to == "" {
 				return errors.New("give both --from and --to, each a data directory or a PostgreSQL URL")
 			}
-			for _, flag := range [][2]string{{"--from", from}, {"--to", to}} {
-				if _, err := location.URL(flag[1]); err != nil && location.IsURL(flag[1]) {
-					return fmt.Errorf("%s cannot be used: %w", flag[0], err)
-				}
-			}
-			return nil
+			return cmp.Or(checkPlace("--from", from), checkPlace("--to", to))
 		},
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			copied, verified := c.Progress("workflows and namespaces copied"), c.Progress("workflows and namespaces verified")
+			copied := c.Progress("workflows and namespaces copied")
+			verified := c.Progress("workflows and namespaces verified")
 			m, err := sidecar.Migrate(ctx, from, to, func(m sidecar.Migrated) {
 				if m.Verified == 0 {
 					copied(m.Copied, m.Total)
@@ -55,15 +53,21 @@ Give a password in $PGPASSWORD or ~/.pgpass, as other users can see flags.`,
 					verified(m.Verified, m.Total)
 				}
 			})
-			if cause := context.Cause(ctx); err != nil && cause != nil && !errors.Is(err, cause) {
+			cause := context.Cause(ctx)
+			if err != nil && cause != nil && !errors.Is(err, cause) {
 				return fmt.Errorf("%w; run the same command again to finish the move", cause)
-			} else if err != nil {
+			}
+			if err != nil {
 				return err
 			}
-			source, destination := location.Show(from), location.Show(to)
+			source := location.Show(from)
+			destination := location.Show(to)
 			if c.JSON {
-				return display.JSON(c.Stdout, nil, display.Member{Name: "from", Value: source}, display.Member{Name: "to", Value: destination},
-					display.Member{Name: "logs", Value: m.Total}, display.Member{Name: "already_moved", Value: m.Already})
+				return display.JSON(c.Stdout, nil,
+					display.Member{Name: "from", Value: source},
+					display.Member{Name: "to", Value: destination},
+					display.Member{Name: "logs", Value: m.Total},
+					display.Member{Name: "already_moved", Value: m.Already})
 			}
 			if m.Already {
 				display.Line(c.Stdout, "the journal had already moved to %s", destination)
@@ -80,4 +84,15 @@ Give a password in $PGPASSWORD or ~/.pgpass, as other users can see flags.`,
 	cmdline.Must(cmd.MarkFlagDirname("from"))
 	cmdline.Must(cmd.MarkFlagDirname("to"))
 	return cmd
+}
+
+// checkPlace refuses a malformed URL. Any text that is not a URL names a directory.
+func checkPlace(flag, place string) error {
+	if !location.IsURL(place) {
+		return nil
+	}
+	if _, err := location.URL(place); err != nil {
+		return fmt.Errorf("%s cannot be used: %w", flag, err)
+	}
+	return nil
 }

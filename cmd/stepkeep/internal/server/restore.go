@@ -18,6 +18,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
+// Restore returns the command "stepkeep restore".
 func Restore(c *cli.Env) *cobra.Command {
 	var dir, url string
 	cmd := &cobra.Command{
@@ -38,7 +39,7 @@ parked too, until you run: stepkeep caught-up`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			ctx, stop := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
 			defer stop()
-			context.AfterFunc(ctx, stop) // a second signal ends a wait for standard input
+			context.AfterFunc(ctx, stop) // A second signal then ends a wait for standard input.
 			file, err := input.Open(args[0])
 			if err != nil {
 				return err

@@ -17,6 +17,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
+// Salvage returns the command "stepkeep salvage".
 func Salvage(c *cli.Env) *cobra.Command {
 	var dir, url string
 	cmd := &cobra.Command{

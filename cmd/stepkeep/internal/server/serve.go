@@ -24,6 +24,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
+// Serve returns the command "stepkeep serve".
 func Serve(c *cli.Env) *cobra.Command {
 	var config sidecar.Config
 	var level slog.Level
@@ -62,7 +63,8 @@ During a rotation give two, each starting with whsec_.`,
 			}
 			if err := chooseStore(cmd, &config.DataDir, &config.StoreURL); err != nil {
 				return err
-			} else if config.StoreURL != "" {
+			}
+			if config.StoreURL != "" {
 				config.MinFree = 0
 			}
 			_, _, err := address.Parse(config.Listen)
@@ -96,14 +98,16 @@ During a rotation give two, each starting with whsec_.`,
 	flags.StringVar(&config.StoreURL, "store", "", "keep the journal in the PostgreSQL database at this `URL`, in place of --data")
 	flags.StringVar(&config.Listen, "listen", address.Default, "the `ADDR`: host:port, where port 0 picks a free one, or unix:///path")
 	access.addFlags(cmd)
-	flags.BoolVar(&config.AllowOtherUsers, "allow-other-users", false, "without tokens, make every user of this machine an admin, and not only this one and root")
+	flags.BoolVar(&config.AllowOtherUsers, "allow-other-users", false,
+		"without tokens, make every user of this machine an admin, and not only this one and root")
 	cmdline.MarkSettings(flags, "allow-other-users")
 	flags.BoolVar(&config.Insecure, "insecure", false, "let other machines connect without TLS or without tokens")
 	flags.Func("retain", "delete a workflow this `AGE` after it has ended, such as 30d or 12h (default never)", func(s string) (err error) {
 		config.Retain, err = parseAge(s)
 		return err
 	})
-	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, or a tenth of the volume if that is less, but at least 32MiB)", func(s string) (err error) {
+	flags.Func("min-free", "begin no new work with less than this `SIZE` free (default 512MiB, "+
+		"or a tenth of the volume if that is less, but at least 32MiB)", func(s string) (err error) {
 		// The sidecar would take zero to mean its default.
 		config.MinFree, err = humanize.ParseBytes(s)
 		if err != nil || config.MinFree == 0 {
@@ -152,19 +156,21 @@ func webhookSecret(file string) (string, error) {
 	if secret := os.Getenv("STEPKEEP_WEBHOOK_SECRET"); secret != "" {
 		return secret, nil
 	}
-	return "", cmdline.Usage(errors.New("a webhook needs a secret, in $STEPKEEP_WEBHOOK_SECRET or --webhook-secret-file; make one with: echo whsec_$(openssl rand -base64 32)"))
+	return "", cmdline.Usage(errors.New("a webhook needs a secret, in $STEPKEEP_WEBHOOK_SECRET or --webhook-secret-file; " +
+		"make one with: echo whsec_$(openssl rand -base64 32)"))
 }
 
 func serve(ctx context.Context, c *cli.Env, config sidecar.Config, access *accessFiles) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	// A second signal ends the process at once, even while it starts, which loses nothing either.
+	// After the first signal, a second one ends the process at once, even during startup. That loses no data.
 	context.AfterFunc(ctx, stop)
-	signal.Ignore(syscall.SIGPIPE) // it must outlive the reader of its log
-	// The live heap is a few megabytes, so the collector would run every few
-	// hundred steps. These pages count as heap but are never touched, and unlike a
-	// higher GOGC they do not multiply the memory that a large heap takes.
-	defer runtime.KeepAlive(make([]byte, 12<<20))
+	signal.Ignore(syscall.SIGPIPE) // The sidecar must outlive the reader of its log.
+	// The live heap is a few megabytes, so the collector would run every few hundred steps.
+	// The ballast counts as heap, but its pages are never touched. Unlike a higher GOGC, it
+	// does not multiply the memory that a large heap takes.
+	ballast := make([]byte, 12<<20)
+	defer runtime.KeepAlive(ballast)
 	s, err := sidecar.Start(config)
 	if err != nil {
 		return err

@@ -15,8 +15,8 @@ import (
 // dataDefault ends the help of each --data.
 const dataDefault = " (default the project's .stepkeep, here or above)"
 
-// chooseStore checks --data and --store, and leaves only the one that counts. $STEPKEEP_DATA
-// gives way to a store, since the image and the unit file set it.
+// chooseStore checks --data and --store, and clears dir if there is a store. $STEPKEEP_DATA does
+// not conflict with a store, because the container image and the unit file always set it.
 func chooseStore(cmd *cobra.Command, dir, url *string) error {
 	switch {
 	case *url == "" && location.IsURL(*dir):
@@ -26,7 +26,8 @@ func chooseStore(cmd *cobra.Command, dir, url *string) error {
 	case !location.IsURL(*url):
 		return errors.New("--store and $STEPKEEP_STORE take a URL, as in postgres://USER@HOST:PORT/DATABASE; for a directory use --data")
 	case cmd.Flags().Changed("data"):
-		return errors.New("--data cannot go with --store or $STEPKEEP_STORE: the journal is in one place or the other. To move it, see: stepkeep migrate --help")
+		return errors.New("--data cannot go with --store or $STEPKEEP_STORE: the journal is in one place or the other. " +
+			"To move it, see: stepkeep migrate --help")
 	case cmd.Flags().Changed("min-free"):
 		return errors.New("--min-free cannot go with --store or $STEPKEEP_STORE: PostgreSQL does not tell how much space it has")
 	}
@@ -45,7 +46,7 @@ func findStore(dir, url string) (string, error) {
 	return datadir.Find()
 }
 
-// serveLine returns the command that serves a directory or a URL, less any password.
+// serveLine returns the command that serves a directory or a URL, with any password removed.
 func serveLine(where string) string {
 	if location.IsURL(where) {
 		return "stepkeep serve --store " + shell.Quote(location.Show(where))

@@ -14,12 +14,13 @@ import (
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 )
 
-// The formats that serve gives a data directory and a schema. Tests hold them to that.
+// These are the formats of a new data directory and a new schema. Tests check them against the stores.
 const (
 	storeFormat    = 2
 	postgresFormat = 2
 )
 
+// Version returns the command "stepkeep version".
 func Version(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:     "version",
@@ -41,7 +42,9 @@ func printVersion(c *cli.Env, build *debug.BuildInfo) error {
 	for _, s := range build.Settings {
 		settings[s.Key] = s.Value
 	}
-	version, commit, platform := cmp.Or(build.Main.Version, "(devel)"), settings["vcs.revision"], runtime.GOOS+"/"+runtime.GOARCH
+	version := cmp.Or(build.Main.Version, "(devel)")
+	commit := settings["vcs.revision"]
+	platform := runtime.GOOS + "/" + runtime.GOARCH
 	return c.Print(nil, func(t *display.Table) {
 		t.Field("Version", version)
 		t.Field("Commit", cmp.Or(commit, "unknown"))

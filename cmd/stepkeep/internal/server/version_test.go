@@ -18,7 +18,11 @@ import (
 )
 
 func TestVersionComesFromTheBuild(t *testing.T) {
-	build := &debug.BuildInfo{GoVersion: "go1.26.1", Main: debug.Module{Version: "v1.2.3"}, Settings: []debug.BuildSetting{{Key: "vcs.revision", Value: "c0ffee"}}}
+	build := &debug.BuildInfo{
+		GoVersion: "go1.26.1",
+		Main:      debug.Module{Version: "v1.2.3"},
+		Settings:  []debug.BuildSetting{{Key: "vcs.revision", Value: "c0ffee"}},
+	}
 	printed := func(asJSON bool) []byte {
 		file, err := os.Create(filepath.Join(t.TempDir(), "out"))
 		if err != nil {
@@ -38,7 +42,14 @@ func TestVersionComesFromTheBuild(t *testing.T) {
 	if err := json.Unmarshal(printed(true), &got); err != nil {
 		t.Fatal(err)
 	}
-	want := map[string]any{"version": "v1.2.3", "commit": "c0ffee", "store_format": float64(storeFormat), "postgres_format": float64(postgresFormat), "go": "go1.26.1", "platform": runtime.GOOS + "/" + runtime.GOARCH}
+	want := map[string]any{
+		"version":         "v1.2.3",
+		"commit":          "c0ffee",
+		"store_format":    float64(storeFormat),
+		"postgres_format": float64(postgresFormat),
+		"go":              "go1.26.1",
+		"platform":        runtime.GOOS + "/" + runtime.GOARCH,
+	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("-want +got:\n%s", diff)
 	}
@@ -58,7 +69,8 @@ func TestVersionNamesTheFormatThatANewStoreGets(t *testing.T) {
 	store, err := pebblestore.Open(dir, pebblestore.Options{MinFree: 1})
 	if err != nil {
 		t.Fatal(err)
-	} else if err := store.Close(); err != nil {
+	}
+	if err := store.Close(); err != nil {
 		t.Fatal(err)
 	}
 	db, err := pebble.Open(dir, &pebble.Options{ReadOnly: true})

@@ -18,16 +18,16 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// errYielded ends an attempt whose command goes on while a step upstream has the workflow.
+// errYielded ends an attempt whose command runs on while a step upstream has the workflow.
 var errYielded = errors.New("it gave way to a step that writes its input")
 
-// yieldLock is held while the command of a step runs on without the workflow.
+// yieldLock is held while a step has yielded the workflow and its command is still running.
 func (s *shellStep) yieldLock(stepID string) locks.Lock {
 	return locks.Named("giving way", s.id, stepID)
 }
 
-// attempt runs the command, or goes back to it after giving way. It calls interrupt for an
-// attempt that is to have no outcome.
+// attempt runs the command, or waits for it again after yielding. To leave the attempt with no
+// outcome it calls interrupt, which releases the workflow.
 func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, error) {
 	if s.process == nil {
 		s.startErr = s.start(ctx)
@@ -59,7 +59,8 @@ func (s *shellStep) attempt(ctx context.Context, interrupt func()) (transcript, 
 	if result.Status == 0 {
 		return *s.ran, nil
 	}
-	if s.atMostOnce && result.Signaled { // It may have had its effect.
+	if s.atMostOnce && result.Signaled {
+		// A command that was killed may have had its effect, so the step must become uncertain.
 		interrupt()
 	}
 	return transcript{}, exitFailure(s.ran)
@@ -75,8 +76,10 @@ func (s *shellStep) start(ctx context.Context) error {
 		s.Warn("waiting for an earlier command of step %q to end", s.name)
 	}
 	mustNotBlock := func() bool { return ctx.Err() != nil || s.signaled.Load() || s.stage.HasReader() }
-	s.spools = []*pipeline.Spool{pipeline.NewSpool(ignoreBrokenPipe{s.Stdout}, mustNotBlock), pipeline.NewSpool(bestEffort{s.Stderr}, mustNotBlock)}
-	s.out = newRecorder(s.spools[0], s.spools[1])
+	stdout := pipeline.NewSpool(ignoreBrokenPipe{s.Stdout}, mustNotBlock)
+	stderr := pipeline.NewSpool(bestEffort{s.Stderr}, mustNotBlock)
+	s.spools = []*pipeline.Spool{stdout, stderr}
+	s.out = newRecorder(stdout, stderr)
 
 	s.starting.Lock()
 	defer s.starting.Unlock()
@@ -94,8 +97,8 @@ func (s *shellStep) start(ctx context.Context) error {
 	return err
 }
 
-// awaitCommand waits for the command to end, and ends it if ctx is done. It returns false
-// if the command must first be left to run, since a step upstream waits for the workflow.
+// awaitCommand waits for the command to end, and terminates it if ctx is done. It returns false,
+// with the command still running, if a step upstream is waiting for the workflow.
 func (s *shellStep) awaitCommand(ctx context.Context) bool {
 	ticker := time.NewTicker(4 * pipeline.Poll)
 	defer ticker.Stop()
@@ -115,8 +118,8 @@ func (s *shellStep) awaitCommand(ctx context.Context) bool {
 	}
 }
 
-// reconcile settles an at-most-once attempt that became uncertain by giving way. Only a
-// success can settle it: after a failure, an operator must say what happened.
+// reconcile resolves an at-most-once attempt that became uncertain by yielding. Only a success
+// resolves it. After a failure, an operator must say what happened.
 func (s *shellStep) reconcile(ctx context.Context, interrupt func()) (_ transcript, happened bool, _ error) {
 	t, err := s.attempt(ctx, interrupt)
 	return t, err == nil, err
@@ -146,8 +149,9 @@ func hasClosed(done <-chan struct{}) bool {
 	}
 }
 
-// cleanUp ends what is left of the command, unless its success is on record. Then it waits
-// for the reader of the output, however slow, unless the step was told to stop.
+// cleanUp ends what is left of the command, unless its success is on record. Then it waits until
+// the output has been read. A slow reader gets all the time that it needs, unless the step was
+// told to stop.
 func (s *shellStep) cleanUp(ctx context.Context, succeeded bool) error {
 	if s.process != nil {
 		if succeeded {
@@ -183,12 +187,14 @@ func exitFailure(t *transcript) error {
 	return client.NewError(codeExit, fmt.Sprintf("the command exited with status %d", t.ExitStatus), t.shortened())
 }
 
-// refuseAfterUncertain stops a script that has gone on past an uncertain step.
+// refuseAfterUncertain stops a script that has gone on past an uncertain step. A step that is
+// uncertain only because it has yielded does not count.
 func (s *shellStep) refuseAfterUncertain(ctx context.Context) error {
 	w, err := s.r.Operator.GetWorkflow(ctx, &stepkeepv1.GetWorkflowRequest{WorkflowId: s.id})
 	for _, step := range w.GetOpenSteps() {
 		if step.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN && !s.yieldLock(step.GetStepId()).Held() {
-			return fmt.Errorf("step %q of workflow %q may or may not have had its effect; check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
+			return fmt.Errorf("step %q of workflow %q may or may not have had its effect; "+
+				"check the destination, then: %s --done JSON | --retry | --fail MESSAGE",
 				step.GetStepId(), s.id, s.Suggest("resolve", s.id, step.GetStepId()))
 		}
 	}

@@ -12,14 +12,17 @@ import (
 
 // This file gathers the evidence by which the sidecar tells a renamed at-most-once step from a new one.
 
-// gatherEvidence notes that the script has reached an at-most-once step, and finds what it has not reached.
+// gatherEvidence notes that the script has reached an at-most-once step, and lists the recorded
+// ones that it has not reached.
 func (s *shellStep) gatherEvidence(ctx context.Context) error {
 	s.script = caller.Find(s.id)
 	if !s.atMostOnce {
 		return nil
 	}
-	if s.script != nil && s.script.Reach(s.stepID()) != nil {
-		s.script = nil // Without its list, every step would seem unreached.
+	if s.script != nil {
+		if err := s.script.Reach(s.stepID()); err != nil {
+			s.script = nil // Without its list, every step would seem unreached.
+		}
 	}
 	s.evidence.Words = []byte(fingerprint(s.words))
 	if s.script != nil {
@@ -32,8 +35,8 @@ func (s *shellStep) gatherEvidence(ctx context.Context) error {
 	return err
 }
 
-// findRecord looks for the step under its own name, and under one that an operator has said it
-// had before. If the step is new, it returns the at-most-once steps that are on record.
+// findRecord looks for the step under its own name, and then under an earlier name that an
+// operator has declared. If the step is new, it returns the at-most-once steps on record.
 func (s *shellStep) findRecord(ctx context.Context) (others []*stepkeepv1.Step, _ error) {
 	_, err := s.r.Operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: s.stepID()})
 	if !remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
@@ -51,7 +54,7 @@ func (s *shellStep) findRecord(ctx context.Context) (others []*stepkeepv1.Step, 
 
 // guardedSteps returns the workflow's at-most-once steps.
 func (s *shellStep) guardedSteps(ctx context.Context) (guarded []*stepkeepv1.Step, _ error) {
-	request := &stepkeepv1.ListStepsRequest{WorkflowId: s.id, PageSize: 1000}
+	request := &stepkeepv1.ListStepsRequest{WorkflowId: s.id, PageSize: remote.MaxPageSize}
 	for {
 		page, err := s.r.Operator.ListSteps(ctx, request)
 		if err != nil {
@@ -69,7 +72,7 @@ func (s *shellStep) guardedSteps(ctx context.Context) (guarded []*stepkeepv1.Ste
 	}
 }
 
-// unreached returns the steps that this version of the script has not come to, under either name.
+// unreached returns the steps that this version of the script has not reached, under either of their names.
 func (s *shellStep) unreached(recorded []*stepkeepv1.Step) (ids []string) {
 	if s.script == nil {
 		return nil
@@ -83,8 +86,8 @@ func (s *shellStep) unreached(recorded []*stepkeepv1.Step) (ids []string) {
 	return ids
 }
 
-// reportUnreached names, as a workflow completes, the effects that the script has left out.
-// It does not park for them, since another script may have run them, and any repeat has happened.
+// reportUnreached warns, as a workflow completes, of the effects that the script has not reached.
+// It does not park the workflow: another script may have run them, and it is too late to prevent a repeat.
 func (s *shellStep) reportUnreached(ctx context.Context) {
 	if s.script == nil {
 		return

@@ -28,9 +28,9 @@ import (
 )
 
 const (
-	// exitOwn is the status of a failure of "stepkeep step" itself, as it is of env.
+	// exitOwn is the exit status when "stepkeep step" itself fails. The env command uses the same.
 	exitOwn = 125
-	// codeExit is the code of the recorded failure of a command.
+	// codeExit is the error code that is recorded for a command that fails.
 	codeExit = "exit"
 
 	workflowVariable = "STEPKEEP_WORKFLOW_ID"
@@ -44,12 +44,12 @@ type shellStep struct {
 	r        *remote.Sidecar
 	id, name string
 	words    []string
-	// ran is what the command did, if it ran in this call.
+	// ran is the command's output and status, if it ran in this call.
 	ran *transcript
-	// startErr is why it could not.
+	// startErr is why the command could not start.
 	startErr error
 
-	// script is nil if it cannot be told which one has called.
+	// script is the calling script, or nil if it cannot be identified.
 	script   *caller.Script
 	evidence script.Step
 
@@ -62,10 +62,11 @@ type shellStep struct {
 	signaled atomic.Bool
 	// succeeded says that the command ran in this call, and that its success is on record.
 	succeeded bool
-	// yielded says that the last execution left the workflow to another step, and must be followed by another.
+	// yielded says that the last execution released the workflow to another step, so this step needs another execution.
 	yielded bool
 }
 
+// Step returns the command "stepkeep step".
 func Step(c *cli.Env) *cobra.Command {
 	s := &shellStep{Env: c}
 	cmd := &cobra.Command{
@@ -83,11 +84,15 @@ token. What it leaves running lives on only if the step succeeds.`,
 		Args:              cmdline.ArgsAndCommand,
 		ValidArgsFunction: c.CompleteArgs,
 	}
-	cmd.Flags().BoolVar(&s.atMostOnce, "at-most-once", false, "never run it again, even after a failure or a crash, until an operator says so")
+	cmd.Flags().BoolVar(&s.atMostOnce, "at-most-once", false,
+		"never run it again, even after a failure or a crash, until an operator says so")
 	cmd.Flags().BoolVar(&s.anyCommand, "any-command", false, "replay the step even if the command's words are not those that ran")
 	cmd.Flags().BoolVar(&s.last, "last", false, "complete the workflow if the command succeeds")
 	run := c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-		s.r, s.id, s.name, s.words = r, args[0], args[1], cmdline.CommandIn(args)
+		s.r = r
+		s.id = args[0]
+		s.name = args[1]
+		s.words = cmdline.CommandIn(args)
 		return s.run(ctx)
 	})
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -105,12 +110,16 @@ token. What it leaves running lives on only if the step succeeds.`,
 	return cmd
 }
 
-// dieOfInterrupt ends the process as Ctrl-C would have. A shell goes on with its
-// script after a command that exits in any other way.
+// dieOfInterrupt ends the process by SIGINT, as Ctrl-C would have. A shell stops its script only
+// if a command dies of that signal, and goes on if the command merely exits.
 func dieOfInterrupt() {
 	signal.Reset(os.Interrupt)
-	if self, err := os.FindProcess(os.Getpid()); err == nil && self.Signal(os.Interrupt) == nil {
-		time.Sleep(time.Second)
+	self, err := os.FindProcess(os.Getpid())
+	if err == nil {
+		err = self.Signal(os.Interrupt)
+	}
+	if err == nil {
+		time.Sleep(time.Second) // The signal arrives asynchronously.
 	}
 }
 
@@ -123,30 +132,40 @@ func (s *shellStep) run(ctx context.Context) error {
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	go s.forwardSignals(signals, stop)
-	// A reader that goes away, as head does, must not end this before the step is recorded.
+	// A reader that exits early, as head does, must not kill this process before the step is recorded.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 
 	s.stage = pipeline.Join(s.id)
 	recorded, err := s.executeAfterUpstream(ctx)
-	lost := s.cleanUp(ctx, s.succeeded)
+	outputErr := s.cleanUp(ctx, s.succeeded)
+	// A plain command that ran and failed passes on its own status, even if recording it went wrong.
+	plainFailure := s.ran != nil && s.ran.ExitStatus != 0 && !s.atMostOnce
 	switch {
 	case s.startErr != nil && !errors.Is(s.startErr, context.Canceled):
 		return s.startErr
-	case err != nil && (s.ran == nil || s.ran.ExitStatus == 0 || s.atMostOnce):
+	case err != nil && !plainFailure:
 		if errors.Is(err, context.Canceled) {
 			err = fmt.Errorf("step %q was interrupted; see where it stands with: %s", s.name, s.Suggest("status", s.id))
 		}
 		return err
-	case lost != nil && err == nil:
-		return fmt.Errorf("step %q has run, but not all of its output was passed on: %w", s.name, lost)
+	case outputErr != nil && err == nil:
+		return fmt.Errorf("step %q has run, but not all of its output was passed on: %w", s.name, outputErr)
 	case s.ran != nil:
 		return s.ran.status()
-	case !s.anyCommand && recorded.Command != "" && recorded.Command != fingerprint(s.words):
+	}
+	return s.replay(recorded)
+}
+
+// replay writes the output of a step that ran in an earlier call, and returns its exit status.
+func (s *shellStep) replay(recorded transcript) error {
+	sameCommand := recorded.Command == "" || recorded.Command == fingerprint(s.words)
+	if !sameCommand && !s.anyCommand {
 		return fmt.Errorf("step %q of workflow %q ran another command; give this one a step of its own, or add --any-command", s.name, s.id)
 	}
 	if err := recorded.replay(ignoreBrokenPipe{s.Stdout}, s.Stderr); err != nil {
 		return fmt.Errorf("step %q has run, but %w", s.name, err)
-	} else if recorded.ExitStatus != 0 {
+	}
+	if recorded.ExitStatus != 0 {
 		why := "later steps have built on that"
 		if s.atMostOnce {
 			why = "is at-most-once"
@@ -171,62 +190,80 @@ func (s *shellStep) executeAfterUpstream(ctx context.Context) (transcript, error
 	}
 }
 
-// mustWait also holds for a second copy of a script, whose step is still running in the first.
+// mustWait says whether another step must have the workflow first. That is a step upstream in
+// the pipeline, or this same step in a second copy of the script, which has yielded.
 func (s *shellStep) mustWait() bool {
-	return s.stage.HasUpstream() || s.process == nil && s.yieldLock(s.stepID()).Held()
+	if s.stage.HasUpstream() {
+		return true
+	}
+	return s.process == nil && s.yieldLock(s.stepID()).Held()
 }
 
-// stepID is the step's ID on record.
+// stepID returns the ID under which the step is recorded.
 func (s *shellStep) stepID() string {
 	return cmp.Or(s.evidence.RecordedID, stepid.Of(strings.Split(s.name, "/")...))
 }
 
 // execute opens the workflow for this one step, and returns the step's record.
-func (s *shellStep) execute(ctx context.Context) (recorded transcript, _ error) {
-	ctx, leave := context.WithCancel(ctx)
-	defer leave()
-	var options []client.StepOption
-	if s.atMostOnce && s.process != nil {
-		options = append(options, client.Reconcile(func(ctx context.Context) (transcript, bool, error) { return s.reconcile(ctx, leave) }))
-	} else if s.atMostOnce {
-		options = append(options, client.AtMostOnce())
-	}
-	opened, failure := false, error(nil)
+func (s *shellStep) execute(ctx context.Context) (transcript, error) {
+	// Canceling the context releases the workflow without ending it.
+	ctx, release := context.WithCancel(ctx)
+	defer release()
+	var recorded transcript
+	var stepErr error
+	opened := false
 	_, err := client.Execute(script.Mark(ctx, &s.evidence), s.r.SDK, s.id, func(ctx context.Context) (any, error) {
-		scopes := strings.Split(s.name, "/")
-		for _, scope := range scopes[:len(scopes)-1] {
-			ctx = client.Scope(ctx, scope)
-		}
 		opened = true
 		if s.mustWait() {
 			s.yielded = true
-			leave()
+			release()
 			return nil, nil
 		}
-		failure = s.gatherEvidence(ctx)
-		if failure == nil {
-			recorded, failure = client.Run(ctx, scopes[len(scopes)-1], func(ctx context.Context) (transcript, error) { return s.attempt(ctx, leave) }, options...)
-		}
-		s.succeeded = failure == nil && s.ran != nil
-		if failure != nil || !s.last {
-			leave() // which leaves the workflow to the script's next step
+		recorded, stepErr = s.runStep(ctx, release)
+		s.succeeded = stepErr == nil && s.ran != nil
+		if stepErr != nil || !s.last {
+			release() // The script's next step opens the workflow again.
 		}
 		return nil, nil
 	})
+	if !opened && err == nil {
+		return s.fromCompleted(ctx)
+	}
 	if opened && err == nil && s.last {
 		s.reportUnreached(ctx)
 	}
-	if !opened && err == nil {
-		return s.fromCompleted(ctx)
-	} else if failed, ok := errors.AsType[*client.StepError](failure); ok {
-		return failedTranscript(failed.Code, failed.Details, failure)
-	} else if opened && !s.last {
-		err = nil
+	if failed, ok := errors.AsType[*client.StepError](stepErr); ok {
+		return failedTranscript(failed.Code, failed.Details, stepErr)
 	}
-	return recorded, cmp.Or(failure, err)
+	if opened && !s.last {
+		err = nil // Execute only reports the release.
+	}
+	return recorded, cmp.Or(stepErr, err)
 }
 
-// fromCompleted lets a script that has come to its end be run again.
+// runStep runs or replays the step inside an open workflow. Each slash in its name begins a scope.
+func (s *shellStep) runStep(ctx context.Context, release func()) (transcript, error) {
+	parts := strings.Split(s.name, "/")
+	for _, scope := range parts[:len(parts)-1] {
+		ctx = client.Scope(ctx, scope)
+	}
+	if err := s.gatherEvidence(ctx); err != nil {
+		return transcript{}, err
+	}
+	var options []client.StepOption
+	if s.atMostOnce && s.process != nil {
+		// The command was started before this step yielded, so its attempt is now uncertain.
+		reconcile := func(ctx context.Context) (transcript, bool, error) { return s.reconcile(ctx, release) }
+		options = append(options, client.Reconcile(reconcile))
+	} else if s.atMostOnce {
+		options = append(options, client.AtMostOnce())
+	}
+	attempt := func(ctx context.Context) (transcript, error) { return s.attempt(ctx, release) }
+	return client.Run(ctx, parts[len(parts)-1], attempt, options...)
+}
+
+// fromCompleted reads the step's record from a workflow that has completed, and so cannot be
+// opened. That lets a script that has come to its end be run again.
 func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ error) {
 	if _, err := s.findRecord(ctx); err != nil {
 		return recorded, err
@@ -234,9 +271,12 @@ func (s *shellStep) fromCompleted(ctx context.Context) (recorded transcript, _ e
 	step, err := s.r.Operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: s.id, StepId: s.stepID()})
 	if failure := step.GetError(); step.GetStep().GetState() == stepkeepv1.StepState_STEP_STATE_FAILED {
 		return failedTranscript(failure.GetCode(), []byte(failure.GetDetailsJson()), errors.New(failure.GetMessage()))
-	} else if remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) || err == nil && step.GetResult() == nil {
+	}
+	noResult := err == nil && step.GetResult() == nil
+	if noResult || remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
 		return recorded, fmt.Errorf("workflow %q has completed without step %q; use another ID", s.id, s.name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return recorded, err
 	}
 	document, err := s.r.ReadValue(ctx, s.id, step.GetResult())

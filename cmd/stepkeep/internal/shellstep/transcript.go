@@ -17,18 +17,17 @@ import (
 )
 
 const (
-	// maxOutput is how much of each of a command's two outputs is kept. In base64,
-	// both fit in a value.
+	// maxOutput is how much of each of a command's two outputs is kept. Both then fit in one value, even in base64.
 	maxOutput = 64 << 20
-	// maxFailedOutput is the same for a failure, whose details are small.
+	// maxFailedOutput is that limit for a command that fails, whose output must fit in the details of an error.
 	maxFailedOutput = limit.ErrorDetails / 3
-	// maxText is the longest output that is kept as text, which escapes can make six times as long.
+	// maxText is the longest output that is kept as text. JSON's escapes can make text six times as long.
 	maxText = 4 << 20
 )
 
 // A transcript is the record of a command that "stepkeep step" ran.
 type transcript struct {
-	// Command is the fingerprint of its words, which may hold secrets.
+	// Command is a hash of the command's words. The words are not kept, since they may hold secrets.
 	Command    string `json:"command_sha256"`
 	ExitStatus int    `json:"exit_status"`
 	Stdout     stream `json:"stdout"`
@@ -47,52 +46,64 @@ func fingerprint(words []string) string {
 	return fmt.Sprintf("%x", sha256.Sum256([]byte(strings.Join(words, "\x00"))))
 }
 
-// UnmarshalJSON also takes a result that an operator gave: a string is the output,
-// null is none, and any other value is output as it stands.
+// UnmarshalJSON also accepts a result that an operator gave with resolve. A string becomes the
+// output, null means no output, and any other value is output as its JSON.
 func (t *transcript) UnmarshalJSON(document []byte) error {
 	type fields transcript
-	if json.Unmarshal(document, (*fields)(t)) == nil && t.Command != "" {
+	err := json.Unmarshal(document, (*fields)(t))
+	if err == nil && t.Command != "" {
 		return nil
 	}
-	*t = (transcript{})
-	if json.Unmarshal(document, &t.Stdout.Text) != nil {
+	*t = transcript{}
+	if err := json.Unmarshal(document, &t.Stdout.Text); err != nil {
 		t.Stdout.Text = string(document) + "\n"
 	}
 	return nil
 }
 
-// failedTranscript returns the record in a step's error, or else that error.
-func failedTranscript(code string, details []byte, failure error) (t transcript, _ error) {
+// failedTranscript returns the transcript in the details of a step's error. If the error is not
+// a command's exit, it has none, and failedTranscript returns failure.
+func failedTranscript(code string, details []byte, failure error) (transcript, error) {
+	var t transcript
 	if code != codeExit {
 		return t, failure
 	}
-	return t, t.UnmarshalJSON(details)
+	err := t.UnmarshalJSON(details)
+	return t, err
 }
 
 func (s stream) bytes() []byte { return append([]byte(s.Text), s.Base64...) }
 
-// shortened returns the transcript as the details of an error can hold it.
+// shortened returns a copy of the transcript that fits in the details of an error.
 func (t *transcript) shortened() transcript {
 	short := *t
 	for _, s := range []*stream{&short.Stdout, &short.Stderr} {
-		if b := s.bytes(); len(b) > maxFailedOutput {
+		b := s.bytes()
+		if len(b) > maxFailedOutput {
 			*s = stream{Dropped: len(b)}
-		} else if escaped, _ := json.Marshal(s.Text); len(escaped) > maxFailedOutput { // a string always encodes
+			continue
+		}
+		escaped, _ := json.Marshal(s.Text) // A string always encodes.
+		if len(escaped) > maxFailedOutput {
 			*s = stream{Base64: b}
 		}
 	}
 	return short
 }
 
-// replay writes what was kept. Only for a success is it an error if that is not all.
+// replay writes the recorded output. If some was too large to keep, that is an error for a
+// command that succeeded, and only a warning for one that failed.
 func (t *transcript) replay(stdout, stderr io.Writer) error {
-	if dropped := max(t.Stdout.Dropped, t.Stderr.Dropped); dropped > 0 && t.ExitStatus == 0 {
-		return fmt.Errorf("its output of %d bytes was over the limit of %d, and was not kept; have such a command write to a file", dropped, maxOutput)
+	dropped := max(t.Stdout.Dropped, t.Stderr.Dropped)
+	if dropped > 0 && t.ExitStatus == 0 {
+		return fmt.Errorf("its output of %d bytes was over the limit of %d, and was not kept; have such a command write to a file",
+			dropped, maxOutput)
 	} else if dropped > 0 {
-		defer fmt.Fprintf(stderr, "stepkeep: its output of %d bytes was over the limit of %d for a failure, and was not kept\n", dropped, maxFailedOutput)
+		defer fmt.Fprintf(stderr, "stepkeep: its output of %d bytes was over the limit of %d for a failure, and was not kept\n",
+			dropped, maxFailedOutput)
 	}
 	_, err := stdout.Write(t.Stdout.bytes())
-	_, _ = stderr.Write(t.Stderr.bytes()) // there is nowhere to report that
+	_, _ = stderr.Write(t.Stderr.bytes()) // There is nowhere to report a failure.
 	return err
 }
 
@@ -103,8 +114,8 @@ func (t *transcript) status() error {
 	return nil
 }
 
-// ignoreBrokenPipe is standard output, for which it is no failure that the reader has gone. A
-// replayed step reads no input, and that must not fail the step that writes it.
+// ignoreBrokenPipe wraps standard output so that it is no failure if the reader has gone. A
+// replayed step reads no input, and that must not fail the step that writes to it.
 type ignoreBrokenPipe struct{ *cli.Output }
 
 func (w ignoreBrokenPipe) Write(p []byte) (int, error) {
@@ -116,7 +127,7 @@ func (w ignoreBrokenPipe) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// bestEffort is standard error, whose failure there is nowhere to report.
+// bestEffort wraps standard error and ignores its failures, which there is nowhere to report.
 type bestEffort struct{ io.Writer }
 
 func (w bestEffort) Write(p []byte) (int, error) {
@@ -128,29 +139,31 @@ func (w bestEffort) Write(p []byte) (int, error) {
 type recorder struct{ stdout, stderr capture }
 
 func newRecorder(stdout, stderr io.Writer) *recorder {
-	return &recorder{capture{to: stdout}, capture{to: stderr}}
+	return &recorder{stdout: capture{to: stdout}, stderr: capture{to: stderr}}
 }
 
 func (r *recorder) transcript(words []string, exitStatus int) *transcript {
-	return &transcript{fingerprint(words), exitStatus, r.stdout.stream(), r.stderr.stream()}
+	return &transcript{Command: fingerprint(words), ExitStatus: exitStatus, Stdout: r.stdout.stream(), Stderr: r.stderr.stream()}
 }
 
+// A capture passes on one output, and keeps up to maxOutput bytes of it.
 type capture struct {
 	to   io.Writer
 	kept bytes.Buffer
 	size int
 }
 
-// Write goes on keeping after its reader has gone, so that the record is whole.
+// Write keeps the output even after its reader has gone, so that the record is whole.
 func (t *capture) Write(p []byte) (int, error) {
 	t.size += len(p)
 	if t.size <= maxOutput {
 		t.kept.Write(p)
 	}
-	_, _ = t.to.Write(p) // an output remembers its failure
+	_, _ = t.to.Write(p) // The destination remembers a failure.
 	return len(p), nil
 }
 
+// A stream is one of a command's outputs. It is kept as text if possible, so that operators can read it.
 func (t *capture) stream() stream {
 	switch b := t.kept.Bytes(); {
 	case t.size > maxOutput:

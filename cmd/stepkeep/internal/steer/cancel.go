@@ -11,6 +11,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Cancel returns the command "stepkeep cancel".
 func Cancel(c *cli.Env) *cobra.Command {
 	var reason cmdline.TextFlag
 	cmd := &cobra.Command{
@@ -27,7 +28,11 @@ and it cannot be resumed. To stop one for a while, use "stepkeep pause".`,
 			if err != nil {
 				return err
 			}
-			reply, err := r.Operator.CancelWorkflow(ctx, &stepkeepv1.CancelWorkflowRequest{WorkflowId: args[0], Reason: string(reason), Seen: seen})
+			reply, err := r.Operator.CancelWorkflow(ctx, &stepkeepv1.CancelWorkflowRequest{
+				WorkflowId: args[0],
+				Reason:     string(reason),
+				Seen:       seen,
+			})
 			if err != nil {
 				return err
 			}

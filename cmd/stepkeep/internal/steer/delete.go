@@ -13,6 +13,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Delete returns the command "stepkeep delete".
 func Delete(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:        "delete ID",
@@ -31,7 +32,8 @@ idempotency keys, and runs every step again.`,
 				return err
 			}
 			reply, err := r.Operator.DeleteWorkflow(ctx, &stepkeepv1.DeleteWorkflowRequest{WorkflowId: args[0], Seen: seen})
-			if remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) { // it was just seen, so a first copy has deleted it
+			if remote.IsRefusal(err, stepkeepv1.Reason_REASON_NOT_FOUND) {
+				// The workflow existed a moment ago, so this is a resend of a call that has deleted it.
 				reply = &stepkeepv1.DeleteWorkflowResponse{}
 			} else if err != nil {
 				return err

@@ -11,6 +11,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Pause returns the command "stepkeep pause".
 func Pause(c *cli.Env) *cobra.Command {
 	return &cobra.Command{
 		Use:   "pause ID",

@@ -15,11 +15,12 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// A decision is what the operator says of a step, as it was typed.
+// A decision is one flag that says how to resolve the step, with the text that was typed for it.
 type decision struct {
 	flag, text string
 }
 
+// Resolve returns the command "stepkeep resolve".
 func Resolve(c *cli.Env) *cobra.Command {
 	var decisions []decision
 	var note cmdline.TextFlag
@@ -46,7 +47,8 @@ After an extra effect, put it right at the destination, and say so with --acknow
 		PreRunE: func(*cobra.Command, []string) error {
 			if len(decisions) != 1 {
 				return errors.New("give exactly one of --done JSON, --done-file FILE, --done-bytes FILE, --retry and --fail MESSAGE, " +
-					"or after a mismatch one of --renamed-from OLD, --new, --removed, --keep and --redo, or after an extra effect --acknowledge")
+					"or after a mismatch one of --renamed-from OLD, --new, --removed, --keep and --redo, " +
+					"or after an extra effect --acknowledge")
 			}
 			return nil
 		},
@@ -144,7 +146,8 @@ func (d decision) fill(ctx context.Context, r *remote.Sidecar, request *stepkeep
 		return err
 	}
 	// A mistyped ID must not leave a large value stored under that ID.
-	if _, err := r.Operator.GetStep(ctx, &stepkeepv1.GetStepRequest{WorkflowId: request.GetWorkflowId(), StepId: request.GetStepId()}); err != nil {
+	lookup := &stepkeepv1.GetStepRequest{WorkflowId: request.GetWorkflowId(), StepId: request.GetStepId()}
+	if _, err := r.Operator.GetStep(ctx, lookup); err != nil {
 		return err
 	}
 	value, err := r.MakeValue(ctx, request.GetWorkflowId(), result, d.flag != "done-bytes")

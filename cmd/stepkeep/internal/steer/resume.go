@@ -12,6 +12,7 @@ import (
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// Resume returns the command "stepkeep resume".
 func Resume(c *cli.Env) *cobra.Command {
 	request := &stepkeepv1.ResumeWorkflowRequest{}
 	cmd := &cobra.Command{
@@ -34,7 +35,9 @@ run again until it is reconciled or resolved.`,
 			if err != nil {
 				return err
 			}
-			request.WorkflowId, request.RequestId, request.Seen = args[0], rand.Text(), seen
+			request.WorkflowId = args[0]
+			request.RequestId = rand.Text()
+			request.Seen = seen
 			reply, err := r.Operator.ResumeWorkflow(ctx, request)
 			if err != nil {
 				return err
@@ -47,7 +50,8 @@ run again until it is reconciled or resolved.`,
 		return nil
 	})
 	cmd.Flags().BoolVar(&request.KeepFailures, "keep-failures", false, "re-arm nothing, so that the code sees the same errors again")
-	cmd.Flags().BoolVar(&request.CaughtUp, "caught-up", false, "after a restore: it did nothing that the backup lacks, so its guarded steps may run")
+	cmd.Flags().BoolVar(&request.CaughtUp, "caught-up", false,
+		"after a restore: it did nothing that the backup lacks, so its guarded steps may run")
 	cmd.MarkFlagsMutuallyExclusive("step", "keep-failures")
 	cmdline.Must(cmd.RegisterFlagCompletionFunc("step", completeFailedSteps(c)))
 	return cmd
@@ -58,6 +62,6 @@ func completeFailedSteps(c *cli.Env) cobra.CompletionFunc {
 		if len(args) == 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
-		return c.CompleteSteps(cmd, args[0], stepkeepv1.StepState_STEP_STATE_FAILED, prefix)
+		return c.Complete(cmd, prefix, cli.FindSteps(args[0], stepkeepv1.StepState_STEP_STATE_FAILED))
 	}
 }

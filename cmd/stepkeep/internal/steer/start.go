@@ -22,6 +22,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/canonical"
 )
 
+// Start returns the command "stepkeep start".
 func Start(c *cli.Env) *cobra.Command {
 	request := &stepkeepv1.StartWorkflowRequest{Labels: map[string]string{}, Budgets: map[string]float64{}}
 	var value input.Document
@@ -40,7 +41,9 @@ repeat. With another name or input it is refused.`,
 		Args:              cmdline.ArgsOfUse,
 		ValidArgsFunction: c.CompleteArgs,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
-			request.Name, request.WorkflowId, request.RequestId = args[0], args[1], rand.Text()
+			request.Name = args[0]
+			request.WorkflowId = args[1]
+			request.RequestId = rand.Text()
 			data, err := value.Read(args[2:]...)
 			if err != nil {
 				return err
@@ -49,13 +52,9 @@ repeat. With another name or input it is refused.`,
 			if err != nil {
 				return err
 			}
-			if data != nil { // so that the same input attaches however it is spelled, from an SDK too
-				spelled, err := canonical.JSON(data)
-				if err != nil {
-					return fmt.Errorf("the input cannot be compared with others: %w", err)
-				}
-				hash := sha256.Sum256(spelled)
-				request.InputHash = hash[:]
+			request.InputHash, err = inputHash(data)
+			if err != nil {
+				return err
 			}
 			reply, err := r.Agent.StartWorkflow(ctx, request)
 			if err != nil {
@@ -94,7 +93,21 @@ repeat. With another name or input it is refused.`,
 	return cmd
 }
 
-// parseTime takes no time without an offset, which could be that of several zones.
+// inputHash hashes the canonical form of the JSON, or returns nil for nil. So the same input
+// attaches to a workflow however it is laid out, and also if an SDK started the workflow.
+func inputHash(data []byte) ([]byte, error) {
+	if data == nil {
+		return nil, nil
+	}
+	text, err := canonical.JSON(data)
+	if err != nil {
+		return nil, fmt.Errorf("the input cannot be compared with others: %w", err)
+	}
+	hash := sha256.Sum256(text)
+	return hash[:], nil
+}
+
+// parseTime reads a time, or a duration from now. It refuses a time with no offset, whose zone would be a guess.
 func parseTime(s string) (time.Time, error) {
 	if d, err := time.ParseDuration(s); err == nil && d >= 0 {
 		return time.Now().Add(d), nil
@@ -117,19 +130,23 @@ func startSentence(reply *stepkeepv1.StartWorkflowResponse) string {
 	return fmt.Sprintf("created workflow %q", w.GetWorkflowId())
 }
 
-// awaitResult writes a workflow's result, and fails if it parks or ends with none.
+// awaitResult waits for a workflow and writes its result. It fails if the workflow parks, or ends with no result.
 func awaitResult(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string) error {
+	agent := stepkeepv1.NewAgentServiceClient(r.Blocking)
 	request := &stepkeepv1.AwaitWorkflowRequest{WorkflowId: id, UntilEnded: true}
-	end, err := stepkeepv1.NewAgentServiceClient(r.Blocking).AwaitWorkflow(ctx, request)
+	end, err := agent.AwaitWorkflow(ctx, request)
 	if status.Code(err) == codes.Unavailable {
 		c.WarnLost(r)
 	}
 	for status.Code(err) == codes.Unavailable {
 		time.Sleep(remote.ReconnectDelay)
-		end, err = stepkeepv1.NewAgentServiceClient(r.Blocking).AwaitWorkflow(ctx, request)
+		end, err = agent.AwaitWorkflow(ctx, request)
+	}
+	if err != nil {
+		return err
 	}
 	completed := end.GetState() == stepkeepv1.WorkflowState_WORKFLOW_STATE_COMPLETED
-	if err == nil && c.JSON {
+	if c.JSON {
 		err = display.JSON(c.Stdout, end)
 	} else if completed {
 		err = c.PrintValue(ctx, r, id, end.GetResult())
@@ -137,5 +154,6 @@ func awaitResult(ctx context.Context, c *cli.Env, r *remote.Sidecar, id string) 
 	if err != nil || completed {
 		return err
 	}
-	return fmt.Errorf("%s: %s; see: %s", cli.Sentence("workflow", id, display.Enum(end.GetState())), display.Error(end.GetError()), c.Suggest("status", id))
+	state := cli.Sentence("workflow", id, display.Enum(end.GetState()))
+	return fmt.Errorf("%s: %s; see: %s", state, display.Error(end.GetError()), c.Suggest("status", id))
 }

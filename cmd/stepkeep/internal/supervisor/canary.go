@@ -8,9 +8,9 @@ import (
 	"syscall"
 )
 
-// A canary is an idle shell in the command's process group. A process cannot tell whether
-// a signal was for it alone or, like Ctrl-C, for its whole group. If the witness has
-// died of that signal too, then the command has had it, and must not get a second.
+// A canary is an idle shell in the command's process group. A process cannot tell whether a
+// signal was sent to it alone or, like Ctrl-C, to its whole group. If the canary has died of
+// that signal, then the command has had it too, and must not be sent a second one.
 type canary struct {
 	// pid is 0 once it has ended, or if there is no shell.
 	pid    int
@@ -20,10 +20,15 @@ type canary struct {
 
 func (w *canary) start(attributes *syscall.SysProcAttr) {
 	shell := exec.Command("/bin/sh", "-c", "read line")
-	shell.SysProcAttr, shell.Env = attributes, []string{}
+	shell.SysProcAttr = attributes
+	shell.Env = []string{}
 	stdin, err := shell.StdinPipe()
-	if err == nil && shell.Start() == nil {
-		w.pid, w.stdin = shell.Process.Pid, stdin
+	if err == nil {
+		err = shell.Start()
+	}
+	if err == nil {
+		w.pid = shell.Process.Pid
+		w.stdin = stdin
 	}
 }
 

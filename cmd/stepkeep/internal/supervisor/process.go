@@ -57,7 +57,8 @@ func Start(c Command) (*Process, error) {
 		return nil, fmt.Errorf("cannot start the command's supervisor: %w", err)
 	}
 	p.orders = gob.NewEncoder(p.pipes[ordersPipe])
-	_ = p.orders.Encode(commandSpec{c.Words, c.Dir, c.Lock, syscall.Getpgrp(), c.Stderr == nil}) // collect notices a supervisor that has died.
+	spec := commandSpec{Words: c.Words, Dir: c.Dir, Lock: c.Lock, Group: syscall.Getpgrp(), MergeOutputs: c.Stderr == nil}
+	_ = p.orders.Encode(spec) // If the supervisor has died, collect notices.
 	go p.collect(c.Stdout, cmp.Or(c.Stderr, io.Discard))
 	return p, nil
 }
@@ -79,7 +80,8 @@ func (p *Process) startSupervisor(c Command) error {
 		p.pipes[i] = ours
 		// ExtraFiles would overwrite descriptors that the script means for the command, as with 3<file.
 		inherited, err := syscall.Dup(int(theirs.Fd()))
-		if err := errors.Join(err, theirs.Close()); err != nil {
+		closeErr := theirs.Close()
+		if err := errors.Join(err, closeErr); err != nil {
 			return err
 		}
 		defer func() { _ = syscall.Close(inherited) }()
@@ -97,7 +99,8 @@ func (p *Process) collect(stdout, stderr io.Writer) {
 	var copies sync.WaitGroup
 	copies.Go(func() { _, _ = io.Copy(stdout, p.pipes[stdoutPipe]) })
 	copies.Go(func() { _, _ = io.Copy(stderr, p.pipes[stderrPipe]) })
-	if gob.NewDecoder(p.pipes[reportsPipe]).Decode(&p.result) != nil {
+	reports := gob.NewDecoder(p.pipes[reportsPipe])
+	if err := reports.Decode(&p.result); err != nil {
 		// The supervisor was killed, perhaps after the command had its effect.
 		p.result = Result{Started: true, Status: 128 + int(syscall.SIGKILL), Signaled: true}
 	}

@@ -22,8 +22,12 @@ type Process struct {
 // Start starts a command. The caller must call [Process.Close].
 func Start(c Command) (*Process, error) {
 	command := exec.Command(c.Words[0], c.Words[1:]...)
-	command.Dir, command.Env, command.WaitDelay = c.Dir, c.environment(), outputGrace
-	command.Stdin, command.Stdout, command.Stderr = c.Stdin, c.Stdout, cmp.Or(c.Stderr, c.Stdout)
+	command.Dir = c.Dir
+	command.Env = c.environment()
+	command.WaitDelay = outputGrace
+	command.Stdin = c.Stdin
+	command.Stdout = c.Stdout
+	command.Stderr = cmp.Or(c.Stderr, c.Stdout)
 	p := &Process{command: command, done: make(chan struct{})}
 	if err := command.Start(); err != nil {
 		p.result = unstarted(err)
@@ -40,9 +44,14 @@ func Start(c Command) (*Process, error) {
 }
 
 func (p *Process) send(o order) {
-	// The console has given the command its first Ctrl-C.
-	if o == release || p.command.Process == nil || o == interrupt && !p.interrupted.Swap(true) {
+	if o == release || p.command.Process == nil {
 		return
+	}
+	if o == interrupt {
+		repeated := p.interrupted.Swap(true)
+		if !repeated {
+			return // The console has given the first Ctrl-C to the command itself.
+		}
 	}
 	p.killed.Store(true)
 	_ = p.command.Process.Kill() // It may have ended.

@@ -22,7 +22,7 @@ type relay struct {
 }
 
 func startRelay(from, to *os.File) *relay {
-	r := &relay{from, to, make(chan struct{})}
+	r := &relay{from: from, to: to, closed: make(chan struct{})}
 	go r.run()
 	return r
 }
@@ -50,12 +50,13 @@ func (r *relay) flush() {
 	if err != nil {
 		return
 	}
-	rest, n := make([]byte, maxPipeSize), 0
+	rest := make([]byte, maxPipeSize)
+	n := 0
 	_ = conn.Control(func(fd uintptr) { n, _ = syscall.Read(int(fd), rest) }) // The pipe does not block.
 	_, _ = r.to.Write(rest[:max(n, 0)])
 }
 
-// cut ends what stepkeep gets at what has been written so far.
+// cut stops the relay after the output that the command has written so far.
 func (r *relay) cut() { _ = r.from.SetReadDeadline(time.Now()) }
 
 func (r *relay) isOpen() bool {

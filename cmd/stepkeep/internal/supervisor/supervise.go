@@ -14,7 +14,7 @@ import (
 	"time"
 )
 
-// poll is how often the supervisor looks at what it cannot wait for.
+// poll is how often the supervisor checks the conditions that nothing signals.
 const poll = 50 * time.Millisecond
 
 // Main takes over a process that was started as a supervisor, and returns in any other.
@@ -65,15 +65,15 @@ type exit struct {
 }
 
 func (s *supervision) run() {
-	// A signal for every stepkeep process must not end the one that cleans up. Catching
-	// it, unlike ignoring it, leaves the command with the default.
+	// A signal that is sent to every stepkeep process must not end the one that cleans up. The
+	// supervisor catches it, because the command would inherit a signal that was ignored.
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT, syscall.SIGTERM} {
 		if !signal.Ignored(sig) {
 			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
 	orders := gob.NewDecoder(s.pipes[ordersPipe])
-	if orders.Decode(&s.commandSpec) != nil {
+	if err := orders.Decode(&s.commandSpec); err != nil {
 		return
 	}
 	go readOrders(orders, s.orders)
@@ -89,7 +89,7 @@ func (s *supervision) run() {
 	_ = gob.NewEncoder(s.pipes[reportsPipe]).Encode(s.result) // stepkeep may have died.
 	s.closeUnusedOutputs()
 
-	// Until a success is on record the command may run again, so what it left is still ours.
+	// Until its success is on record the command may run again, so its descendants may yet have to be ended.
 	s.await(func() bool { return s.released || s.terminating() })
 	if s.result.Started && !s.released && !s.ended {
 		s.endAll()
@@ -102,8 +102,8 @@ func (s *supervision) run() {
 	}
 }
 
-// linger waits while anything that lives on has an output open, since it would die of
-// SIGPIPE if nobody read that.
+// linger waits while any descendant that lives on has an output open. Such a process would die
+// of SIGPIPE if nobody read that output.
 func (s *supervision) linger() {
 	signal.Reset()
 	for _, r := range s.relays {
@@ -119,7 +119,7 @@ func (s *supervision) linger() {
 func readOrders(from *gob.Decoder, to chan<- order) {
 	for {
 		var o order
-		if from.Decode(&o) != nil {
+		if err := from.Decode(&o); err != nil {
 			to <- terminate
 			return
 		}
@@ -131,9 +131,10 @@ func (s *supervision) start() {
 	if err := s.startCommand(); err != nil {
 		s.result = unstarted(err)
 	}
-	// The supervisor must outlive a SIGKILL for the script's group. Another group of the same
-	// session would not do: under a daemon, the kernel would then take each exit of a child
-	// for the orphaning of the script's group, and hang up on it if any member is stopped.
+	// The supervisor must survive a SIGKILL that is sent to the script's process group, so it
+	// starts a session. A new group in the same session would not do. Under a daemon, the kernel
+	// would then treat each exit of a child as orphaning the script's group, and would send that
+	// group SIGHUP if any of its members is stopped.
 	_, _ = syscall.Setsid() // It fails only for a group's leader.
 	// The supervisor may live long, and must keep neither a pipeline nor a mount busy.
 	_ = os.Stdin.Close()
@@ -157,15 +158,18 @@ func (s *supervision) startCommand() error {
 		s.relays = append(s.relays, startRelay(from, destination))
 	}
 	command := exec.Command(s.Words[0], s.Words[1:]...)
-	command.Dir, command.Stdin = s.Dir, os.Stdin
-	command.Stdout, command.Stderr = outputs[0], outputs[len(outputs)-1]
+	command.Dir = s.Dir
+	command.Stdin = os.Stdin
+	command.Stdout = outputs[0]
+	command.Stderr = outputs[len(outputs)-1]
 	command.SysProcAttr = &syscall.SysProcAttr{}
 	bindDescendants(command.SysProcAttr)
 	s.canary.start(command.SysProcAttr)
 	if err := command.Start(); err != nil {
 		return err
 	}
-	s.command, s.result.Started = command.Process.Pid, true
+	s.command = command.Process.Pid
+	s.result.Started = true
 	return nil
 }
 
@@ -208,8 +212,12 @@ func (s *supervision) endAll() {
 	if !s.terminating() {
 		s.terminate()
 	}
-	// A process that forks and exits during one look can hide its child from it, so there are two.
-	s.await(func() bool { return len(s.descendants())+len(s.descendants()) == 0 })
+	// One scan can miss the child of a process that forks and exits during it, so scan twice.
+	s.await(func() bool {
+		first := s.descendants()
+		second := s.descendants()
+		return len(first) == 0 && len(second) == 0
+	})
 	s.ended = true
 }
 
@@ -251,7 +259,8 @@ func (s *supervision) handleOrder(o order) {
 		s.released = true
 		s.canary.dismiss()
 	case o == interrupt && !s.toldOfInterrupt:
-		s.interrupted, s.toldOfInterrupt = true, true
+		s.interrupted = true
+		s.toldOfInterrupt = true
 		if s.groupSignal() != syscall.SIGINT {
 			s.sendTerm(false)
 		}
@@ -278,7 +287,7 @@ func (s *supervision) sendTerm(groupHasHadIt bool) {
 // groupSignal returns the signal that the command's process group has had, or 0.
 func (s *supervision) groupSignal() syscall.Signal {
 	s.canary.dismiss()
-	timeout := time.After(time.Second) // A witness that is suspended does not end.
+	timeout := time.After(time.Second) // A canary that is suspended does not end.
 	for s.canary.pid != 0 {
 		select {
 		case e := <-s.exits:
@@ -295,15 +304,19 @@ func (s *supervision) noteExit(e exit) {
 	case s.canary.pid:
 		s.canary.noteExit(e.status)
 	case s.command:
-		s.command, s.result.Status, s.result.Signaled = 0, e.status.ExitStatus(), e.status.Signaled()
+		s.command = 0
+		s.result.Status = e.status.ExitStatus()
+		s.result.Signaled = e.status.Signaled()
 		if e.status.Signaled() {
 			s.result.Status = 128 + int(e.status.Signal())
 		}
 	default:
 		return
 	}
-	// Stepkeep's word of a Ctrl-C can come after the command has died of it.
-	s.interrupted = s.interrupted || e.status.Signaled() && e.status.Signal() == syscall.SIGINT
+	// The order that reports a Ctrl-C can arrive after the command has died of it.
+	if e.status.Signaled() && e.status.Signal() == syscall.SIGINT {
+		s.interrupted = true
+	}
 }
 
 func (s *supervision) descendants() []process { return s.tree.descendants(s.canary.pid) }

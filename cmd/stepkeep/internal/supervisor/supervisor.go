@@ -1,11 +1,11 @@
-// Package supervisor runs a user's command so that neither it nor its descendants
-// outlive the reason to run it. Of Stepkeep it imports only locks.
+// Package supervisor runs a user's command, and ends it and its descendants if stepkeep
+// stops or is killed. Of Stepkeep it imports only locks.
 //
 // A process that is killed can clean nothing up, so the command's parent is a second
 // stepkeep process, the supervisor. It takes orders through a pipe, and the end of that
 // pipe is an order to end everything. The command stays in the process group of
 // stepkeep, so it reads the terminal and gets Ctrl-C and Ctrl-Z as any command does. The
-// supervisor has a session of its own, so it survives a SIGKILL of that one.
+// supervisor has a session of its own, so it survives a SIGKILL of that group.
 //
 // Systems other than Linux and macOS have no supervisor, and end only the command.
 package supervisor
@@ -49,7 +49,7 @@ type Command struct {
 	Stdin io.Reader
 	// Stdout also gets standard error, in the order of writing, if Stderr is nil.
 	Stdout, Stderr io.Writer
-	// Lock, if set, keeps the command from starting while anything is left of another with that lock.
+	// Lock, if set, delays the start until no process is left of another command with the same lock.
 	Lock locks.Lock
 }
 
@@ -124,11 +124,14 @@ func Run(ctx context.Context, c Command) (Result, error) {
 	}
 	defer p.Close()
 	stopped := false
-	for canceled := ctx.Done(); ; stopped = true {
+	canceled := ctx.Done()
+	for {
 		select {
 		case s := <-signals:
+			stopped = true
 			p.Signal(s)
 		case <-canceled:
+			stopped = true
 			p.Terminate()
 			canceled = nil
 		case <-p.Done():

@@ -20,17 +20,18 @@ type process struct {
 	ignoresInterrupt bool
 }
 
-// A tree finds the supervisor's descendants. It remembers them, for systems
-// where an orphan goes to init.
+// A tree finds the supervisor's descendants. It remembers them between scans, since on some
+// systems an orphan becomes a child of init.
 type tree struct{ known map[identity]bool }
 
-// descendants returns those that this user can signal, parents first, but for one process.
+// descendants returns the descendants that this user can signal, parents first. It leaves out the process except.
 func (t *tree) descendants(except int) (found []process) {
 	children := map[int][]process{}
 	var queue []process
 	for _, p := range processes() {
 		children[p.parent] = append(children[p.parent], p)
-		if p.parent == os.Getpid() || p.parent == 1 && t.known[p.identity] {
+		isKnownOrphan := p.parent == 1 && t.known[p.identity]
+		if p.parent == os.Getpid() || isKnownOrphan {
 			queue = append(queue, p)
 		}
 	}

@@ -18,11 +18,15 @@ func executable() (string, error) { return os.Executable() }
 func bindDescendants(*syscall.SysProcAttr) {}
 
 func processes() (all []process) {
-	table, _ := unix.SysctlKinfoProcSlice("kern.proc.all") // The next look tries again.
+	table, _ := unix.SysctlKinfoProcSlice("kern.proc.all") // The next scan tries again.
 	for _, row := range table {
 		if row.Proc.P_stat != zombie {
-			id := identity{int(row.Proc.P_pid), row.Proc.P_starttime.Nano()}
-			all = append(all, process{id, int(row.Eproc.Ppid), int(row.Eproc.Pgid), row.Proc.P_sigignore&(1<<(syscall.SIGINT-1)) != 0})
+			all = append(all, process{
+				identity:         identity{pid: int(row.Proc.P_pid), start: row.Proc.P_starttime.Nano()},
+				parent:           int(row.Eproc.Ppid),
+				group:            int(row.Eproc.Pgid),
+				ignoresInterrupt: row.Proc.P_sigignore&(1<<(syscall.SIGINT-1)) != 0,
+			})
 		}
 	}
 	return all

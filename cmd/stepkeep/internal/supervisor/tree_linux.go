@@ -15,8 +15,8 @@ const adoptsOrphans = true
 // executable works even if an upgrade has replaced the file.
 func executable() (string, error) { return "/proc/self/exe", nil }
 
-// bindDescendants makes the supervisor the parent of every orphan among them, even a
-// daemon, and has the command killed if the supervisor is.
+// bindDescendants makes the supervisor the parent of every orphaned descendant, even a daemon.
+// It also has the command killed if the supervisor is.
 func bindDescendants(command *syscall.SysProcAttr) {
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) // It cannot fail since Linux 3.4.
 	command.Pdeathsig = syscall.SIGKILL
@@ -49,6 +49,12 @@ func readProcess(pid int) (p process, alive bool) {
 		n, _ := strconv.ParseInt(fields[field-state], 10, 64)
 		return n
 	}
-	p = process{identity{pid, number(start)}, int(number(parent)), int(number(group)), number(ignored)&(1<<(syscall.SIGINT-1)) != 0}
+	p = process{
+		identity:         identity{pid: pid, start: number(start)},
+		parent:           int(number(parent)),
+		group:            int(number(group)),
+		ignoresInterrupt: number(ignored)&(1<<(syscall.SIGINT-1)) != 0,
+	}
+	// A process whose main thread has exited shows as a zombie while its other threads run.
 	return p, fields[0] != "Z" || number(threads) > 1
 }

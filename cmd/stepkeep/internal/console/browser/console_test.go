@@ -122,12 +122,16 @@ func TestAdminResolvesRewindsAndSteers(t *testing.T) {
 		t.Errorf("the resolved step gave %q, %v", charge, err)
 	}
 
-	sent, notes := map[string]int{}, []string{}
+	sent := map[string]int{}
+	notes := []string{}
 	release := func(ctx context.Context, stop func() error) error {
 		mark, err := client.Checkpoint(ctx, "built", 1)
 		notes = mark.Notes
 		for _, effect := range []string{"email", "deploy"} {
-			err = errors.Join(err, client.Do(ctx, effect, func(context.Context) error { sent[effect]++; return nil }, client.AtMostOnce(), client.Input(1)))
+			err = errors.Join(err, client.Do(ctx, effect, func(context.Context) error {
+				sent[effect]++
+				return nil
+			}, client.AtMostOnce(), client.Input(1)))
 		}
 		return errors.Join(err, stop())
 	}
@@ -221,7 +225,10 @@ func TestResolveShowsALateOutcomeAndWarnsAfterARestore(t *testing.T) {
 		s.must(err)
 		return opened.GetLease()
 	}
-	frozen, err := agent.OpenWorkflow(t.Context(), &pb.OpenWorkflowRequest{WorkflowId: "order", LeaseTtl: durationpb.New(100 * time.Millisecond)})
+	frozen, err := agent.OpenWorkflow(t.Context(), &pb.OpenWorkflowRequest{
+		WorkflowId: "order",
+		LeaseTtl:   durationpb.New(100 * time.Millisecond),
+	})
 	s.must(err)
 	_, err = agent.BeginStep(t.Context(), &pb.BeginStepRequest{Lease: frozen.GetLease(), StepId: "charge", Guarded: true})
 	s.must(err)
@@ -311,9 +318,12 @@ func TestLongWorkflowOpensAtItsNewestStepsAndFollowsThem(t *testing.T) {
 		steps = 100_000
 	}
 	s := start(t)
-	filled, proceed := make(chan error, 1), make(chan struct{})
+	filled := make(chan error, 1)
+	proceed := make(chan struct{})
 	execute(s, "long", func(ctx context.Context) (any, error) {
-		_, err := client.Map(ctx, "page", make([]int, steps), 64, func(ctx context.Context, _ int) (any, error) { return nil, client.Do(ctx, "fetch", nothing) })
+		_, err := client.Map(ctx, "page", make([]int, steps), 64, func(ctx context.Context, _ int) (any, error) {
+			return nil, client.Do(ctx, "fetch", nothing)
+		})
 		filled <- err
 		return nil, client.Do(ctx, "last", func(ctx context.Context) error {
 			select {

@@ -13,13 +13,22 @@ func TestAnExtraEffectOfACompletedWorkflowNeedsYouUntilItIsAcknowledged(t *testi
 	begin := func(notDone uint32) string {
 		opened, err := agent.OpenWorkflow(t.Context(), &pb.OpenWorkflowRequest{WorkflowId: "order"})
 		s.must(err)
-		_, err = agent.BeginStep(t.Context(), &pb.BeginStepRequest{Lease: opened.GetLease(), StepId: "charge", Guarded: true, NotDoneAttempt: notDone})
+		_, err = agent.BeginStep(t.Context(), &pb.BeginStepRequest{
+			Lease:          opened.GetLease(),
+			StepId:         "charge",
+			Guarded:        true,
+			NotDoneAttempt: notDone,
+		})
 		s.must(err)
 		return opened.GetLease()
 	}
 	charged := &pb.Value{Kind: &pb.Value_Json{Json: `"charged"`}}
 	finish := func(lease string) error {
-		_, err := agent.FinishStep(t.Context(), &pb.FinishStepRequest{Lease: lease, StepId: "charge", Outcome: &pb.FinishStepRequest_Result{Result: charged}})
+		_, err := agent.FinishStep(t.Context(), &pb.FinishStepRequest{
+			Lease:   lease,
+			StepId:  "charge",
+			Outcome: &pb.FinishStepRequest_Result{Result: charged},
+		})
 		return err
 	}
 	first := begin(0)
@@ -27,7 +36,10 @@ func TestAnExtraEffectOfACompletedWorkflowNeedsYouUntilItIsAcknowledged(t *testi
 	s.must(err)
 	second := begin(1)
 	s.must(finish(second))
-	_, err = agent.CloseWorkflow(t.Context(), &pb.CloseWorkflowRequest{Lease: second, Outcome: &pb.CloseWorkflowRequest_Result{Result: charged}})
+	_, err = agent.CloseWorkflow(t.Context(), &pb.CloseWorkflowRequest{
+		Lease:   second,
+		Outcome: &pb.CloseWorkflowRequest_Result{Result: charged},
+	})
 	s.must(err)
 	if finish(first) == nil {
 		t.Fatal("the replaced owner's outcome was accepted")

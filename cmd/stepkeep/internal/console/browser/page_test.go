@@ -7,12 +7,12 @@ import (
 	"os"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"go.uber.org/goleak"
 
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
@@ -28,8 +28,10 @@ func TestMain(m *testing.M) {
 
 // chromium starts the one browser, in which each page is a tab.
 var chromium = sync.OnceValues(func() (context.Context, error) {
-	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU, chromedp.StartTimeout(patience),
-		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath("chromium"), chromedp.DisableGPU,
+		chromedp.StartTimeout(poll.Patience),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	allocator, free := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, cancel := chromedp.NewContext(allocator)
 	closeChromium = func() { cancel(); free() }
@@ -85,10 +87,9 @@ func eval[T any](p page, script string, args ...any) T {
 
 func (p page) await(script string, args ...any) {
 	p.Helper()
-	for deadline := time.Now().Add(patience); !eval[bool](p, "!!("+script+")", args...); time.Sleep(20 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			p.Fatalf("never true: %s %q\nthe page reads:\n%s", script, args, eval[string](p, "document.body.innerText"))
-		}
+	isTrue := func() bool { return eval[bool](p, "!!("+script+")", args...) }
+	if !poll.Holds(isTrue) {
+		p.Fatalf("never true: %s %q\nthe page reads:\n%s", script, args, eval[string](p, "document.body.innerText"))
 	}
 }
 

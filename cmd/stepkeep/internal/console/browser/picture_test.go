@@ -18,6 +18,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
@@ -33,7 +34,8 @@ func reconcile(crash bool) func(context.Context) (any, error) {
 	return func(ctx context.Context) (any, error) {
 		err := work(ctx, "plan", 240)
 		var fetching sync.WaitGroup
-		errs, tries := make([]error, 3), 0
+		errs := make([]error, 3)
+		tries := 0
 		fetching.Go(func() { errs[0] = work(ctx, "fetch-invoices", 620) })
 		fetching.Go(func() { errs[1] = work(ctx, "fetch-orders", 410) })
 		fetching.Go(func() {
@@ -50,12 +52,14 @@ func reconcile(crash bool) func(context.Context) (any, error) {
 		mark, saved := client.Checkpoint(ctx, "fetched", 212, client.Evidence("invoices", 212))
 		if err := errors.Join(err, errors.Join(errs...), saved); err != nil {
 			return nil, err
-		} else if crash {
+		}
+		if crash {
 			panic("out of memory")
 		}
 		if err := work(ctx, "match-payments", 380); err != nil {
 			return nil, err
-		} else if len(mark.Notes) == 0 {
+		}
+		if len(mark.Notes) == 0 {
 			return nil, client.Rewind(ctx, "fetched", "credit notes were counted twice")
 		}
 		err = errors.Join(client.Progress(ctx, 187, 212, "invoices"), work(ctx, "post-to-books", 190, client.AtMostOnce()))
@@ -67,14 +71,18 @@ func reconcile(crash bool) func(context.Context) (any, error) {
 func (s *stack) stage() {
 	options := []client.WorkflowOption{client.Name("reconcile"), client.Version("v14"), client.Label("team", "billing")}
 	for i := range 3 {
-		_, err := execute(s, fmt.Sprint("order-", 7728+i), func(ctx context.Context) (any, error) { return nil, client.Do(ctx, "charge", nothing) }, client.Name("checkout"))()
+		_, err := execute(s, fmt.Sprint("order-", 7728+i), func(ctx context.Context) (any, error) {
+			return nil, client.Do(ctx, "charge", nothing)
+		}, client.Name("checkout"))()
 		s.must(err)
 	}
 	s.interrupt("order-7731", func(ctx context.Context, stop func() error) error {
 		return client.Do(ctx, "charge-card", func(context.Context) error { return stop() }, client.AtMostOnce())
 	}, client.Name("checkout"))
 	_, err := execute(s, "research-42", func(ctx context.Context) (any, error) {
-		return nil, errors.Join(client.Do(ctx, "search", func(ctx context.Context) error { return client.Spend(ctx, "usd", 5.12) }), client.Do(ctx, "summarize", nothing))
+		return nil, errors.Join(client.Do(ctx, "search", func(ctx context.Context) error {
+			return client.Spend(ctx, "usd", 5.12)
+		}), client.Do(ctx, "summarize", nothing))
 	}, client.Name("research"), client.Budget("usd", 5))()
 	if !errors.Is(err, client.ErrParked) {
 		s.Fatalf("over its budget, the workflow got %v", err)
@@ -92,12 +100,11 @@ func (s *stack) stage() {
 	}()
 	s.interrupt("month-end-close", func(ctx context.Context, stop func() error) error {
 		go func() {
-			for ctx.Err() == nil {
-				if l, _ := s.operator.GetLedger(ctx, &pb.GetLedgerRequest{WorkflowId: "month-end-close"}); len(l.GetOpenApprovals()) > 0 {
-					_ = stop()
-				}
-				time.Sleep(50 * time.Millisecond)
-			}
+			poll.Holds(func() bool {
+				ledger, _ := s.operator.GetLedger(ctx, &pb.GetLedgerRequest{WorkflowId: "month-end-close"})
+				return len(ledger.GetOpenApprovals()) > 0 || ctx.Err() != nil
+			})
+			_ = stop()
 		}()
 		_, err := reconcile(false)(ctx)
 		return err
@@ -116,7 +123,8 @@ func TestPictures(t *testing.T) {
 		width, height int64
 	}{{"light", "light", 1140, 890}, {"dark", "dark", 1140, 970}, {"phone", "light", 390, 1100}} {
 		p.do(chromedp.EmulateViewport(look.width, look.height))
-		_, err := chromedp.Call(p.tab, emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}})
+		_, err := chromedp.Call(p.tab, emulation.SetEmulatedMedia,
+			emulation.SetEmulatedMediaParams{Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: look.scheme}}})
 		s.must(err)
 		take := func(view, selector, text string) {
 			p.see(selector, text)

@@ -11,16 +11,14 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/port"
 	"github.com/stepkeep/stepkeep/internal/testing/need"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
-
-const patience = time.Minute
 
 // A stack is a sidecar in a process of its own. Each token's secret is its role.
 type stack struct {
@@ -62,14 +60,16 @@ func (s *stack) must(err error) {
 }
 
 func (s *stack) serve() {
-	_, s.stop = s.spawn("", "serve", "--listen", s.addr, "--data", filepath.Join(s.dir, "data"), "--tokens", filepath.Join(s.dir, "tokens.json"))
+	_, s.stop = s.spawn("", "serve", "--listen", s.addr, "--data", filepath.Join(s.dir, "data"), "--tokens",
+		filepath.Join(s.dir, "tokens.json"))
 }
 
 // spawn runs stepkeep until the test ends, and returns the last word of its first line.
 func (s *stack) spawn(role token.Role, args ...string) (word string, stop func()) {
 	s.Helper()
 	cmd := exec.Command("stepkeep", args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "STEPKEEP_TOKEN="+string(role)), s.Output()
+	cmd.Env = append(os.Environ(), "STEPKEEP_TOKEN="+string(role))
+	cmd.Stderr = s.Output()
 	stdout, err := cmd.StdoutPipe()
 	s.must(err)
 	s.must(cmd.Start())
@@ -87,7 +87,8 @@ func (s *stack) spawn(role token.Role, args ...string) (word string, stop func()
 func (s *stack) run(args ...string) {
 	s.Helper()
 	cmd := exec.Command("stepkeep", args...)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "STEPKEEP_TOKEN="+string(token.Admin)), s.Output()
+	cmd.Env = append(os.Environ(), "STEPKEEP_TOKEN="+string(token.Admin))
+	cmd.Stderr = s.Output()
 	s.must(cmd.Run())
 }
 
@@ -104,7 +105,7 @@ func execute[T any](s *stack, id string, fn func(context.Context) (T, error), op
 	var err error
 	var running sync.WaitGroup
 	running.Go(func() {
-		ctx, cancel := context.WithTimeout(s.Context(), 10*patience)
+		ctx, cancel := context.WithTimeout(s.Context(), 10*poll.Patience)
 		defer cancel()
 		result, err = client.Execute(ctx, s.client, id, fn, opts...)
 	})
@@ -136,7 +137,8 @@ func (s *stack) workflow(id string) *pb.Workflow {
 }
 
 func (s *stack) govern(namespace string) {
-	_, err := pb.NewMemoryServiceClient(s.dial(token.Admin).Conn()).GovernNamespace(s.Context(), &pb.GovernNamespaceRequest{Namespace: namespace, Governed: new(true)})
+	_, err := pb.NewMemoryServiceClient(s.dial(token.Admin).Conn()).GovernNamespace(s.Context(),
+		&pb.GovernNamespaceRequest{Namespace: namespace, Governed: new(true)})
 	s.must(err)
 }
 
