@@ -25,10 +25,17 @@ func TestAnImportParksInTheCommitThatPublishes(t *testing.T) {
 	to.wantWhole()
 }
 
-func TestAnImportKeepsTheHeadOfAPausedWorkflow(t *testing.T) {
+func TestAnOldExportOfAPausedWorkflowDoesNotRepeatALaterCharge(t *testing.T) {
 	from, to := newRig(t), newRig(t)
 	from.release(from.open("w"))
 	must(from, from.operator.PauseWorkflow, &pb.PauseWorkflowRequest{WorkflowId: "w"})
 	to.ok(to.tryImport(from.export("w")))
-	to.equal(to.export("w"), from.export("w"))
+
+	charge := func(r *rig) *pb.BeginStepResponse {
+		must(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "w"})
+		return must(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: r.open("w"), StepId: "charge", Guarded: true})
+	}
+	key := charge(from).GetExecute().GetIdempotencyKey()
+	to.equal(key != "" && charge(to).GetUncertain().GetIdempotencyKey() == key, true)
+	to.wantWhole()
 }

@@ -9,15 +9,9 @@ import (
 // Founded reports whether the history began with the workflow's creation.
 func (s *State) Founded() bool { return s.record.GetCreated() != nil }
 
-// Imported takes in a workflow from an export. Unless it had ended or parked, it may have gone on
-// after the export. So may a body that was running, even in a parked workflow.
-func (tx *Tx) Imported() {
-	atRest := tx.Ended() || tx.record.GetPark() != nil && tx.record.GetRunningSteps() == 0
-	tx.closeOldExecution()
-	if !atRest {
-		tx.parkBehind("was exported while it could still run")
-	}
-}
+// Imported takes in a workflow from an export. Even one that was paused or parked may have been
+// resumed after the export.
+func (tx *Tx) Imported() { tx.recovered("was exported while it could still run") }
 
 // RestoredFromBackup takes in a workflow from a backup.
 func (tx *Tx) RestoredFromBackup() { tx.recovered("was restored from a backup") }
@@ -110,6 +104,20 @@ func (tx *Tx) parkForNewKey(id string) error {
 	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
 		"in the history that is lost, this step had another idempotency key, by which the destination would know it: %s",
 		tx.uncertainMessage(id))
+	return tx.parkRefusal()
+}
+
+// mayHaveRunUnderAnotherKey reports whether the lost history may have rewound the workflow and
+// then run this step. A rewind needs a checkpoint, and gives the steps after it new keys.
+func (s *State) mayHaveRunUnderAnotherKey(step *storedv1.Step) bool {
+	return s.mayHaveRun(step) && s.record.GetCheckpoint() != 0
+}
+
+// parkForLostRewind keeps a step from running because the destination does not know its key.
+func (tx *Tx) parkForLostRewind(id string) error {
+	tx.park(pb.ParkReason_PARK_REASON_UNCERTAIN, id,
+		"the destination has no effect under this step's idempotency key, but a rewind in the history that is lost "+
+			"would have given it another key: %s", tx.uncertainMessage(id))
 	return tx.parkRefusal()
 }
 

@@ -154,6 +154,8 @@ func (tx *Tx) beginUncertain(req *pb.BeginStepRequest, asked *pb.Claim) (*pb.Beg
 		tx.parkUncertain(id)
 	case tx.record.GetNewKeys() && tx.mayHaveRun(step):
 		return nil, tx.parkForNewKey(id)
+	case notDone && tx.mayHaveRunUnderAnotherKey(step):
+		return nil, tx.parkForLostRewind(id)
 	case tx.notYetDue(step):
 		return tx.wait(req) // The last attempt's request may still reach the destination.
 	case notDone:

@@ -98,7 +98,8 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 	}
 	start := &ChildStart{Parent: parent, Request: w.GetStartChild(), Input: e.Payload}
 	if tx.behind() {
-		start.behind = &pb.BackupRestored{NewKeys: tx.record.GetNewKeys()}
+		// After a checkpoint, the lost history may have had a rewind, which gives a child other keys.
+		start.behind = &pb.BackupRestored{NewKeys: tx.record.GetNewKeys() || tx.record.GetCheckpoint() != 0}
 	}
 	return start
 }

@@ -26,8 +26,8 @@ func Import(c *cli.Env) *cobra.Command {
 		Short: "Take in a workflow that export wrote",
 		Long: `Take in a workflow that export wrote, from a file or, for -, standard input. It
 keeps its ID, its hash chain and its idempotency keys. Nothing of it shows until
-all of it has been verified, and importing it twice changes nothing. One that was
-not paused, parked or ended may have gone on, so it is parked as after a restore.`,
+all of it has been verified, and importing it twice changes nothing. Unless it had
+completed or been canceled it may have gone on, so it is parked as after a restore.`,
 		Example: `  stepkeep import order-7.jsonl`,
 		Args:    cmdline.ArgsOfUse,
 		RunE: c.WithRemote(func(ctx context.Context, r *remote.Sidecar, args []string) error {
