@@ -10,7 +10,7 @@ import pytest
 
 import stepkeep
 from stepkeep import _pb as pb
-from stepkeep._drive import block
+from stepkeep._runtime.drive import block
 
 
 def unawaited(fn):

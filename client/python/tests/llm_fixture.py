@@ -16,7 +16,7 @@ import openai
 
 import stepkeep
 from stepkeep import aio, llm
-from stepkeep._drive import block
+from stepkeep._runtime.drive import block
 
 VECTORS = json.loads((Path(__file__).parents[2] / "llm/testdata/vectors.json").read_text())
 REPLIES = VECTORS["replies"]

@@ -17,8 +17,8 @@ from dataclasses import dataclass
 
 import stepkeep
 from stepkeep import Done, Failure, NotDone, StepError
-from stepkeep._drive import block
-from stepkeep._position import required
+from stepkeep._execution.position import required
+from stepkeep._runtime.drive import block
 
 STYLES = {
     "asyncio": {

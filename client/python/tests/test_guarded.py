@@ -119,7 +119,7 @@ def test_a_guarded_body_that_returns_a_coroutine_is_uncertain(client):
 
 
 def test_an_interrupted_execution_keeps_its_lease_while_a_guarded_body_runs(client, monkeypatch):
-    monkeypatch.setattr(stepkeep._cutoff, "GRACE", 0)
+    monkeypatch.setattr(stepkeep._runtime.cutoff, "GRACE", 0)
     started = threading.Event()
 
     def charge():

@@ -17,8 +17,8 @@ from processes import Sidecar
 
 from stepkeep import Conflict, Damaged, Invalid, StepkeepError
 from stepkeep import _pb as pb
-from stepkeep._connection import Connection
-from stepkeep._drive import block
+from stepkeep._runtime.drive import block
+from stepkeep._transport.connection import Connection
 from stepkeep.langgraph import StepkeepSaver, _record
 
 

@@ -18,8 +18,8 @@ from llm_fixture import PIECES, REPLIES, VECTORS, Way, each, got, pausing, servi
 import stepkeep
 from stepkeep import _pb as pb
 from stepkeep import aio, llm
-from stepkeep._connection import Connection
-from stepkeep._drive import block
+from stepkeep._runtime.drive import block
+from stepkeep._transport.connection import Connection
 
 CHAT, STREAM, LIMITED = REPLIES["chat"], REPLIES["chat stream"], REPLIES["rate limit"]
 

@@ -11,7 +11,7 @@ from test_llm import w, way
 
 import stepkeep
 from stepkeep import _pb as pb
-from stepkeep._drive import block
+from stepkeep._runtime.drive import block
 
 __all__ = ["w", "way"]
 

@@ -12,9 +12,11 @@ import pytest
 from apis import Effect, Leave
 
 import stepkeep
-from stepkeep import Invalid, Mismatch, Retry, _execution, _replay, aio
+from stepkeep import Invalid, Mismatch, Retry, aio
 from stepkeep import _pb as pb
-from stepkeep._digest import arguments_of, input_fields
+from stepkeep._execution import execution as _execution
+from stepkeep._execution import replay as _replay
+from stepkeep._values.digest import arguments_of, input_fields
 
 only_asyncio = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 only_blocking = pytest.mark.parametrize("sk", ["blocking"], indirect=True)

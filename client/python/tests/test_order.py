@@ -10,7 +10,8 @@ from apis import Effect, Leave
 from processes import eventually
 
 import stepkeep
-from stepkeep import Failure, StepError, _order, aio
+from stepkeep import Failure, StepError, aio
+from stepkeep._execution import order as _order
 
 only_asyncio = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 

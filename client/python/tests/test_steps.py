@@ -6,8 +6,9 @@ import pytest
 from apis import Effect, Leave
 
 import stepkeep
-from stepkeep import Failure, Invalid, Retry, StepError, WorkflowError, _replay
+from stepkeep import Failure, Invalid, Retry, StepError, WorkflowError
 from stepkeep import _pb as pb
+from stepkeep._execution import replay as _replay
 
 QUICK = Retry(max_attempts=3, initial_delay=0.001)
 

@@ -6,8 +6,9 @@ import pytest
 from apis import Effect, Leave
 
 import stepkeep
-from stepkeep import Done, Mismatch, _execution, aio
+from stepkeep import Done, Mismatch, aio
 from stepkeep import _pb as pb
+from stepkeep._execution import execution as _execution
 
 only_asyncio = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 

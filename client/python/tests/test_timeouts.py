@@ -14,8 +14,9 @@ from apis import Effect, Leave, serving
 from processes import eventually
 
 import stepkeep
-from stepkeep import WorkflowError, _handover, aio
+from stepkeep import WorkflowError, aio
 from stepkeep import _pb as pb
+from stepkeep._steps import handover as _handover
 
 pytestmark = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 

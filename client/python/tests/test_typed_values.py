@@ -24,10 +24,11 @@ from test_waits import decide
 from typed_values import CASES, NO, STOLEN, Approved, Declined, Fee, File, Fraud, Money, Patch, Price, Size, picture
 
 import stepkeep
-from stepkeep import _hints, _limit
+from stepkeep import _limit
 from stepkeep import _pb as pb
-from stepkeep._drive import block
-from stepkeep._value import ANY, Unfit, Value, codec
+from stepkeep._runtime.drive import block
+from stepkeep._values import hints as _hints
+from stepkeep._values.value import ANY, Unfit, Value, codec
 
 
 def trip(value, written, read=None, **options):

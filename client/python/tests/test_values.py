@@ -12,11 +12,12 @@ import pytest
 from apis import Effect, Leave
 
 import stepkeep
-from stepkeep import _limit, _spec
+from stepkeep import _limit
 from stepkeep._errors import Unavailable
-from stepkeep._link import from_status
-from stepkeep._spec import Spec
-from stepkeep._value import canonical_json
+from stepkeep._execution import spec as _spec
+from stepkeep._execution.spec import Spec
+from stepkeep._transport.link import from_status
+from stepkeep._values.value import canonical_json
 
 VECTORS = json.loads((Path(__file__).parents[3] / "proto/vectors.json").read_text())
 

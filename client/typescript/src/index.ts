@@ -6,24 +6,24 @@
  * results of steps.
  * @module
  */
-export { ask, requestApproval, type Decision } from "./approval.js";
-export { checkpoint, type CheckpointOptions, type Mark } from "./checkpoint.js";
-export { startChild, type Child } from "./child.js";
-export { Client, type ClientOptions, type ExecuteOptions } from "./client.js";
-export type { Environment } from "./environment.js";
-export { StepkeepError, type ParkReason, type Reason } from "./errors.js";
-export { Failure, notDone, permanent, retryAfter, StepError, WorkflowError } from "./failure.js";
-export { loop } from "./loop.js";
-export { map } from "./map.js";
-export type { Memory, MemoryVersion } from "./memory.js";
-export { declarePlan, type Finding, type Planned } from "./plan.js";
-export { progress } from "./progress.js";
-export { race } from "./race.js";
-export type { RetryPolicy } from "./retry.js";
-export { checkpoints, rewind } from "./rewind.js";
-export { newId, now, run, spend, type Reconciled, type StepOptions } from "./run.js";
-export type { CheckpointInfo, Loaded } from "./save.js";
-export { currentStep, currentWorkflow, scope, type StepInfo, type WorkflowInfo } from "./scope.js";
-export type { Recorded } from "./value.js";
-export { receive, sleep } from "./wait.js";
-export type { Worker } from "./worker.js";
+export { ask, requestApproval, type Decision } from "./api/approval.js";
+export { checkpoint, type CheckpointOptions, type Mark } from "./api/checkpoint.js";
+export { startChild, type Child } from "./api/child.js";
+export { Client, type ClientOptions, type ExecuteOptions } from "./api/client.js";
+export type { Environment } from "./api/environment.js";
+export { StepkeepError, type ParkReason, type Reason } from "./base/errors.js";
+export { Failure, notDone, permanent, retryAfter, StepError, WorkflowError } from "./values/failure.js";
+export { loop } from "./api/loop.js";
+export { map } from "./api/map.js";
+export type { Memory, MemoryVersion } from "./api/memory.js";
+export { declarePlan, type Finding, type Planned } from "./api/plan.js";
+export { progress } from "./execution/progress.js";
+export { race } from "./api/race.js";
+export type { RetryPolicy } from "./execution/retry.js";
+export { checkpoints, rewind } from "./api/rewind.js";
+export { newId, now, run, spend, type Reconciled, type StepOptions } from "./api/run.js";
+export type { CheckpointInfo, Loaded } from "./api/save.js";
+export { currentStep, currentWorkflow, scope, type StepInfo, type WorkflowInfo } from "./execution/scope.js";
+export type { Recorded } from "./values/value.js";
+export { receive, sleep } from "./api/wait.js";
+export type { Worker } from "./api/worker.js";

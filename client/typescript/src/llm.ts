@@ -4,7 +4,7 @@
  *     const model = new OpenAI({ fetch: durableFetch() });
  * @module
  */
-import { checkOptions } from "./limit.js";
+import { checkOptions } from "./base/limit.js";
 import { Call } from "./llm/call.js";
 import { isExchange } from "./llm/exchange.js";
 

@@ -4,10 +4,10 @@ import { test } from "node:test";
 
 import { Metadata, status } from "@grpc/grpc-js";
 
-import { errorOf } from "../dist/channel.js";
-import { canonical, parse, stringify } from "../dist/json.js";
-import { isMapping } from "../dist/mapping.js";
-import { inputHash } from "../dist/value.js";
+import { errorOf } from "../dist/transport/channel.js";
+import { canonical, parse, stringify } from "../dist/values/json.js";
+import { isMapping } from "../dist/execution/mapping.js";
+import { inputHash } from "../dist/values/value.js";
 
 const vectors = JSON.parse(readFileSync(new URL("../../../proto/vectors.json", import.meta.url), "utf8"));
 

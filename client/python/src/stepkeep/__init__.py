@@ -10,7 +10,6 @@ the workflow's input and on the results of steps.
 
 from stepkeep import aio
 from stepkeep._approval import Approval, Decision, Review
-from stepkeep._attempt import Done
 from stepkeep._blocking import (
     Client,
     Memory,
@@ -59,12 +58,13 @@ from stepkeep._errors import (
     Uncertain,
     WorkflowError,
 )
+from stepkeep._execution.position import StepInfo, current_step, scope, started_version, workflow_id
 from stepkeep._failure import Failure, NotDone, Retry
 from stepkeep._memory import MemoryEntry, MemoryVersion
 from stepkeep._plan import Audit, Finding, Planned
-from stepkeep._position import StepInfo, current_step, scope, started_version, workflow_id
 from stepkeep._run import progress
 from stepkeep._save import CheckpointInfo, Loaded
+from stepkeep._steps.attempt import Done
 from stepkeep._wait import Child
 
 __all__ = [

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 
 from stepkeep import _approval, _checkpoint, _fanout, _memory, _plan, _rewind, _run, _save, _wait, _workflow
-from stepkeep._attempt import Done
 from stepkeep._checkpoint import CheckpointOptions
-from stepkeep._drive import block, blocking, refuse_async
 from stepkeep._failure import NotDone
 from stepkeep._memory import BaseMemory, MemoryVersion
 from stepkeep._run import StepOptions
-from stepkeep._value import ABSENT
+from stepkeep._runtime.drive import block, blocking, refuse_async
+from stepkeep._steps.attempt import Done
+from stepkeep._values.value import ABSENT
 from stepkeep._worker import BaseWorker
 from stepkeep._workflow import BaseClient, ExecuteOptions
 

@@ -10,21 +10,21 @@ import pydantic
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._attempt import Done
-from stepkeep._connection import log
-from stepkeep._drive import Call, Wait
 from stepkeep._environment import Environment, Environments, OneWorkspace, check_skipped
 from stepkeep._errors import Invalid
+from stepkeep._execution.position import Frame, context_at, required
+from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome, record
-from stepkeep._handover import postpone_cancel, record_firings
 from stepkeep._limit import Seconds
 from stepkeep._plan import Audit, Finding, evidence_text, finding_message
-from stepkeep._position import Frame, context_at, required
+from stepkeep._runtime.drive import Call, Wait
 from stepkeep._save import report_skipped
-from stepkeep._spec import Spec
-from stepkeep._step import Step, named
-from stepkeep._value import ABSENT, Codec, Value, annotation, codec, encode
-from stepkeep._verdict import Unrecorded
+from stepkeep._steps.attempt import Done
+from stepkeep._steps.handover import postpone_cancel, record_firings
+from stepkeep._steps.step import Step, named
+from stepkeep._steps.verdict import Unrecorded
+from stepkeep._transport.connection import log
+from stepkeep._values.value import ABSENT, Codec, Value, annotation, codec, encode
 
 
 @dataclass(frozen=True)

@@ -10,16 +10,16 @@ from typing import Any, Protocol, TypeAlias
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._binary import ask_binary, blob_name
-from stepkeep._connection import log
-from stepkeep._cutoff import CutOff
-from stepkeep._drive import Call, Rule
 from stepkeep._errors import Invalid, Parked
-from stepkeep._execution import FENCES, Execution
+from stepkeep._execution.execution import FENCES, Execution
+from stepkeep._execution.position import context_at
 from stepkeep._failure import describe
-from stepkeep._position import context_at
-from stepkeep._step import Step
-from stepkeep._value import Value
+from stepkeep._runtime.cutoff import CutOff
+from stepkeep._runtime.drive import Call, Rule
+from stepkeep._steps.step import Step
+from stepkeep._transport.binary import ask_binary, blob_name
+from stepkeep._transport.connection import log
+from stepkeep._values.value import Value
 
 
 class Environment(Protocol):

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._chain import Chain, OriginalTraceback, earlier, message_of
 from stepkeep._errors import Conflict, Invalid, NotFound, StepError, TimedOut, WorkflowError
 from stepkeep._limit import Seconds
-from stepkeep._rebuilt_error import parts as parts
-from stepkeep._rebuilt_error import recorded_error as recorded_error
-from stepkeep._rebuilt_error import step_error as step_error
-from stepkeep._value import NULL, Codec, Unfit, Value, document
+from stepkeep._values.chain import Chain, OriginalTraceback, earlier, message_of
+from stepkeep._values.rebuilt_error import parts as parts
+from stepkeep._values.rebuilt_error import recorded_error as recorded_error
+from stepkeep._values.rebuilt_error import step_error as step_error
+from stepkeep._values.value import NULL, Codec, Unfit, Value, document
 
 E = TypeVar("E", bound=BaseException)
 

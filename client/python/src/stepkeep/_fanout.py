@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from stepkeep._cutoff import patiently
-from stepkeep._drive import Call, Ended, Latch, NeedsAsyncio, Rule, Spawn, Wait
 from stepkeep._errors import Invalid
+from stepkeep._execution.idle import Strand
+from stepkeep._execution.order import Phase
+from stepkeep._execution.position import Branch, Frame, Position, RaceLost, RaceOff, context_at
+from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome
-from stepkeep._order import Phase
-from stepkeep._position import Branch, Frame, Position, RaceLost, RaceOff, context_at
-from stepkeep._shelf import Strand
-from stepkeep._spec import Spec
-from stepkeep._step import Step, named
-from stepkeep._value import Won, annotation, canonical_json, codec, won_codec
+from stepkeep._runtime.cutoff import patiently
+from stepkeep._runtime.drive import Call, Ended, Latch, NeedsAsyncio, Rule, Spawn, Wait
+from stepkeep._steps.step import Step, named
+from stepkeep._values.value import Won, annotation, canonical_json, codec, won_codec
 
 
 def _below(step: Step, branch: Branch | None, *, in_map: bool = False) -> Frame:

@@ -9,15 +9,15 @@ from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._connection import Connection, log
-from stepkeep._drive import Rule
 from stepkeep._errors import Conflict, Invalid, NotFound, StepError, WorkflowError
+from stepkeep._execution.position import current
+from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome, step_error
 from stepkeep._limit import Seconds
-from stepkeep._position import current
-from stepkeep._spec import Spec
-from stepkeep._step import perform
-from stepkeep._value import ANY, Codec, Unfit, Value, canonical_json, codec, document
+from stepkeep._runtime.drive import Rule
+from stepkeep._steps.step import perform
+from stepkeep._transport.connection import Connection, log
+from stepkeep._values.value import ANY, Codec, Unfit, Value, canonical_json, codec, document
 from stepkeep._workflow import await_result
 
 T = TypeVar("T")

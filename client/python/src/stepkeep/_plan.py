@@ -7,11 +7,11 @@ from typing import Any, Literal, get_args
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._errors import Halt, Invalid
+from stepkeep._execution.position import required
 from stepkeep._failure import Retry
 from stepkeep._limit import Seconds
-from stepkeep._position import required
 from stepkeep._run import tell
-from stepkeep._value import document
+from stepkeep._values.value import document
 
 CheckpointType = Literal["", "baseline", "state_commit", "approval", "post_side_effect", "completion"]
 

@@ -7,15 +7,15 @@ from typing import Literal, NoReturn
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._checkpoint import Mark
-from stepkeep._connection import RESEND_DELAY, log
-from stepkeep._drive import pause
 from stepkeep._errors import Halt, Invalid, Rewound
+from stepkeep._execution.position import Frame, required
+from stepkeep._execution.spec import Spec
 from stepkeep._failure import Failure
-from stepkeep._position import Frame, required
+from stepkeep._runtime.drive import pause
 from stepkeep._save import CheckpointInfo, info
-from stepkeep._spec import Spec
-from stepkeep._step import perform
-from stepkeep._value import codec
+from stepkeep._steps.step import perform
+from stepkeep._transport.connection import RESEND_DELAY, log
+from stepkeep._values.value import codec
 
 # How long a rewind waits for effects that are under way.
 _EFFECT_PATIENCE = 60.0

@@ -12,16 +12,16 @@ from typing import Any, TypedDict, TypeVar
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._approval import Approval, Review, asking, terms
-from stepkeep._cutoff import CutOff, patiently
-from stepkeep._drive import Rule
 from stepkeep._errors import Halt, Invalid, StepkeepError
-from stepkeep._execution import Execution
+from stepkeep._execution.execution import Execution
+from stepkeep._execution.position import required
+from stepkeep._execution.spec import Spec
 from stepkeep._failure import Retry
 from stepkeep._limit import Seconds
-from stepkeep._position import required
-from stepkeep._spec import Spec
-from stepkeep._step import perform
-from stepkeep._value import ABSENT, Codec, canonical_json, result_codec
+from stepkeep._runtime.cutoff import CutOff, patiently
+from stepkeep._runtime.drive import Rule
+from stepkeep._steps.step import perform
+from stepkeep._values.value import ABSENT, Codec, canonical_json, result_codec
 
 T = TypeVar("T")
 

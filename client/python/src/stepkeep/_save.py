@@ -11,13 +11,13 @@ import pydantic
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._binary import ask_binary, blob_name
-from stepkeep._connection import Connection, log
 from stepkeep._errors import Invalid, Mismatch, NotFound, StepkeepError
+from stepkeep._execution.position import current
 from stepkeep._limit import Seconds
 from stepkeep._plan import Finding, evidence_text, finding_message
-from stepkeep._position import current
-from stepkeep._value import Unfit, codec, encode
+from stepkeep._transport.binary import ask_binary, blob_name
+from stepkeep._transport.connection import Connection, log
+from stepkeep._values.value import Unfit, codec, encode
 from stepkeep._workflow import BaseClient
 
 T = TypeVar("T")

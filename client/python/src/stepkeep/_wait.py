@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
+from stepkeep._execution.spec import Spec
 from stepkeep._limit import Seconds
-from stepkeep._spec import Spec
-from stepkeep._step import perform
-from stepkeep._value import canonical_json, codec, encode
+from stepkeep._steps.step import perform
+from stepkeep._values.value import canonical_json, codec, encode
 
 T = TypeVar("T")
 

@@ -9,15 +9,15 @@ from typing import Any, Unpack
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._connection import log
-from stepkeep._cutoff import GRACE, CutOff, patiently, within
-from stepkeep._drive import Ended, Latch, Rule, Spawn, Wait, pause
 from stepkeep._environment import check_enclosed
 from stepkeep._errors import Interrupted, Invalid, Parked, StepkeepError, WorkflowError
-from stepkeep._execution import TROUBLE_DELAY, Execution, is_trouble
+from stepkeep._execution.execution import TROUBLE_DELAY, Execution, is_trouble
+from stepkeep._execution.idle import Shelf
 from stepkeep._limit import Seconds
-from stepkeep._shelf import Shelf
-from stepkeep._value import ABSENT, NULL, Codec, Unfit, annotation, codec, result_codec
+from stepkeep._runtime.cutoff import GRACE, CutOff, patiently, within
+from stepkeep._runtime.drive import Ended, Latch, Rule, Spawn, Wait, pause
+from stepkeep._transport.connection import log
+from stepkeep._values.value import ABSENT, NULL, Codec, Unfit, annotation, codec, result_codec
 from stepkeep._workflow import BaseClient, CodeOptions, check_arity, open_request, open_workflow, takes
 
 

@@ -11,18 +11,18 @@ from typing import Any, TypedDict, TypeVar, Unpack
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
-from stepkeep._access import AccessOptions, Addresses
-from stepkeep._connection import Connection, log
-from stepkeep._cutoff import GRACE, patiently, within
-from stepkeep._digest import exact_hash, may_have_lost
-from stepkeep._drive import Latch, pause
 from stepkeep._environment import check_enclosed
 from stepkeep._errors import Busy, Canceled, Conflict, Invalid, LeaseLost, Mismatch, Rewound
-from stepkeep._execution import Execution
+from stepkeep._execution.execution import Execution
 from stepkeep._failure import workflow_error
-from stepkeep._futures import watch_futures
 from stepkeep._limit import Seconds
-from stepkeep._value import ABSENT, Codec, Unfit, Value, canonical_json, codec, encode, result_codec
+from stepkeep._runtime.cutoff import GRACE, patiently, within
+from stepkeep._runtime.drive import Latch, pause
+from stepkeep._steps.futures import watch_futures
+from stepkeep._transport.access import AccessOptions, Addresses
+from stepkeep._transport.connection import Connection, log
+from stepkeep._values.digest import exact_hash, may_have_lost
+from stepkeep._values.value import ABSENT, Codec, Unfit, Value, canonical_json, codec, encode, result_codec
 
 T = TypeVar("T")
 

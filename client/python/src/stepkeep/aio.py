@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Itera
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
 
 from stepkeep import _approval, _checkpoint, _fanout, _memory, _plan, _rewind, _run, _save, _wait, _worker, _workflow
-from stepkeep._attempt import Done
-from stepkeep._callsite import mark_async, noting_caller
-from stepkeep._drive import awaitable, drive, offload
+from stepkeep._execution.callsite import mark_async, noting_caller
 from stepkeep._failure import NotDone
-from stepkeep._value import ABSENT
+from stepkeep._runtime.drive import awaitable, drive, offload
+from stepkeep._steps.attempt import Done
+from stepkeep._values.value import ABSENT
 
 __all__ = [
     "Client",

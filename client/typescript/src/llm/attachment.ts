@@ -1,11 +1,11 @@
 // Records what a model call's own outcome cannot hold, in a step inside it: bytes that are too many for the details of
 // an error, or an abort that came after the outcome. No code waits for that step, so it has no place in the order of outcomes.
-import { patiently } from "../abort.js";
-import { fetchValue, sendValue } from "../blob.js";
-import { ended, quote, StepkeepError } from "../errors.js";
-import type { Execution } from "../execution.js";
-import { CutOff, cutOffRecord } from "../failure.js";
-import { sha256 } from "../value.js";
+import { patiently } from "../base/abort.js";
+import { ended, quote, StepkeepError } from "../base/errors.js";
+import type { Execution } from "../execution/execution.js";
+import { fetchValue, sendValue } from "../transport/blob.js";
+import { CutOff, cutOffRecord } from "../values/failure.js";
+import { sha256 } from "../values/value.js";
 
 function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint; builtin: boolean } {
   return { lease: x.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n, builtin: true };

@@ -1,5 +1,5 @@
 // Estimates the cost of a call whose reply does not report it.
-import { chain } from "../errors.js";
+import { chain } from "../base/errors.js";
 import type { Message } from "./stream.js";
 
 /** It is about right for English and for code. */

@@ -1,5 +1,5 @@
 // Knows a request for a credential, and a reply that issues one.
-import { mask } from "../credential.js";
+import { mask } from "../values/credential.js";
 import { messageIn, type Message } from "./stream.js";
 
 const exchangePath = /\/oauth2?\/(v[\d.]+\/)?token$|:generateAccessToken$|\/realtime\/(client_secrets|(transcription_)?sessions)$/;

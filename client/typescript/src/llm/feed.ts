@@ -1,4 +1,4 @@
-import { Condition } from "../abort.js";
+import { Condition } from "../base/abort.js";
 
 /** The body of a response. Its writer never waits, and its error comes only after the bytes before it. */
 export class Feed {

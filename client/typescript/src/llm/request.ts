@@ -1,9 +1,9 @@
 // What identifies a request, and what of it must never be stored.
 import { unescape } from "node:querystring";
 
-import { credential, hideInUrls, mask, noteInPath } from "../credential.js";
-import { canonical, parse } from "../json.js";
-import { sha256 } from "../value.js";
+import { credential, hideInUrls, mask, noteInPath } from "../values/credential.js";
+import { canonical, parse } from "../values/json.js";
+import { sha256 } from "../values/value.js";
 
 /** The length from which a secret is hidden. A local server is often given a word for a key, and a model's answer must not lose that word. */
 export const inError = 8;

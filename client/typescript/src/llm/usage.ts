@@ -1,6 +1,6 @@
 // Finds what a call has cost, and has a chat stream report that.
-import { parse, stringify } from "../json.js";
-import { sha256 } from "../value.js";
+import { parse, stringify } from "../values/json.js";
+import { sha256 } from "../values/value.js";
 import { outputTokens, promptTokens } from "./estimate.js";
 import { messageIn, type Message } from "./stream.js";
 

@@ -23,10 +23,10 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from stepkeep._access import AccessOptions, Addresses
-from stepkeep._connection import Connection
-from stepkeep._drive import Rule, block, drive
 from stepkeep._errors import Invalid
+from stepkeep._runtime.drive import Rule, block, drive
+from stepkeep._transport.access import AccessOptions, Addresses
+from stepkeep._transport.connection import Connection
 from stepkeep.langgraph import _record
 from stepkeep.langgraph._history import history
 from stepkeep.langgraph._record import Record, Serialized

@@ -10,10 +10,10 @@ from dataclasses import replace
 from google.protobuf.duration_pb2 import Duration
 
 from stepkeep import _pb as pb
-from stepkeep._connection import RESEND_DELAY, Connection
-from stepkeep._drive import NEVER, Rule, pause
 from stepkeep._errors import Busy, Conflict, Damaged, LeaseLost, NotFound, WrongState
-from stepkeep._value import Value
+from stepkeep._runtime.drive import NEVER, Rule, pause
+from stepkeep._transport.connection import RESEND_DELAY, Connection
+from stepkeep._values.value import Value
 from stepkeep._workflow import take_lease
 from stepkeep.langgraph import _record
 from stepkeep.langgraph._record import FORMAT, Record

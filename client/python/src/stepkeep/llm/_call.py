@@ -9,14 +9,15 @@ from typing import Any, Protocol, TypeVar
 
 import httpx2
 
-from stepkeep import _held, _timers
 from stepkeep import _limit as limit
-from stepkeep._attachment import attach, attached
-from stepkeep._drive import Latch, Rule, Wait
 from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
+from stepkeep._execution import timers as _timers
+from stepkeep._execution.position import Position
 from stepkeep._failure import Failure
-from stepkeep._position import Position
-from stepkeep._value import Value
+from stepkeep._runtime.drive import Latch, Rule, Wait
+from stepkeep._values.value import Value
+from stepkeep.llm import _held
+from stepkeep.llm._attachment import attach, attached
 from stepkeep.llm._estimate import NEVER_LEFT
 from stepkeep.llm._exchange import without_tokens
 from stepkeep.llm._reply import MAX_FAILURE_BODY, Reply, head_of, reply_in

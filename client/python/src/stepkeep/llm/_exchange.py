@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from stepkeep._credential import MASK
+from stepkeep._values.credential import MASK
 from stepkeep.llm._stream import parse
 
 _PATH = re.compile(

@@ -10,7 +10,7 @@ from urllib.parse import quote_plus, unquote_to_bytes
 
 import httpx2
 
-from stepkeep._credential import CREDENTIAL, MASK, hide_in_urls, note_in_path
+from stepkeep._values.credential import CREDENTIAL, MASK, hide_in_urls, note_in_path
 
 # The length from which a secret is hidden. A local server is often given a word
 # for a key, and a model's answer must not lose that word.

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import httpx2
 
-from stepkeep._drive import Rule, block, drive, in_thread
 from stepkeep._errors import Invalid
-from stepkeep._position import Frame, required
+from stepkeep._execution.position import Frame, required
+from stepkeep._runtime.drive import Rule, block, drive, in_thread
 from stepkeep.llm._call import Call, Wire
 from stepkeep.llm._exchange import is_exchange
 from stepkeep.llm._proxy import default_async_base, default_base

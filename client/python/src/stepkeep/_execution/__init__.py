@@ -1,0 +1,1 @@
+"""The state of one run of a workflow function: its lease, recorded steps, order of outcomes and timers."""

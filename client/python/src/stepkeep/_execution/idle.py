@@ -1,0 +1,93 @@
+"""Keeps track of what an execution is doing, so that a worker can put it aside."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from stepkeep import _limit as limit
+from stepkeep._runtime.drive import NEVER, Latch, pause
+
+
+@dataclass(eq=False)
+class Strand:
+    """A thread or task of a map or a race.
+
+    Between two of its steps it is not idle: unloaded there, it would go on only when
+    some other strand's wait ended.
+    """
+
+    parent: Strand | None
+    # Its own waits, and those of the strands that it has forked.
+    waits: int = 0
+
+
+@dataclass(eq=False)
+class Shelf:
+    """Without a worker, the idle time is for ever and nothing drains."""
+
+    idle_time: float = NEVER
+    draining: Latch[None] = field(default_factory=Latch)
+    # Called when the workflow has made headway and no body is running.
+    cleared: Callable[[], None] = lambda: None
+    headway: bool = False
+    # Whether the drain has refused a step, so that what the function returns is not its outcome.
+    drained: bool = False
+    # The steps that it was waiting in, if it was suspended.
+    suspended_in: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._lock = threading.RLock()
+        self._active = 0
+        self._busy: set[Strand] = set()
+        self._waiting: set[str] = set()
+        self._changed = time.monotonic()
+
+    def activity(self, change: int) -> None:
+        """Notes that a step has started or stopped doing something."""
+        with self._lock:
+            self._active += change
+            self._changed = time.monotonic()
+            if self._active == 0 and (self.headway or self._waiting):
+                self.cleared()
+
+    def wait(self, step_id: str, strand: Strand | None, change: int) -> None:
+        """Notes that a step has begun or ended a wait."""
+        with self._lock:
+            (self._waiting.add if change > 0 else self._waiting.discard)(step_id)
+            while strand is not None:
+                self._count(strand, change)
+                strand = strand.parent
+            self.activity(-change)
+
+    def fork(self, parent: Strand | None) -> Strand:
+        strand = Strand(parent)
+        with self._lock:
+            self._busy.add(strand)
+        return strand
+
+    def end(self, strand: Strand) -> None:
+        """Counts a strand as one that waits for good."""
+        with self._lock:
+            self._count(strand, +1)
+            self.activity(0)
+
+    def _count(self, strand: Strand, change: int) -> None:
+        strand.waits += change
+        (self._busy.discard if strand.waits else self._busy.add)(strand)
+
+    async def watch(self, can_unload: Callable[[], bool], suspend: Callable[[], bool]) -> None:
+        """Calls `suspend` once the execution has done nothing but wait for the idle time."""
+        while True:
+            with self._lock:
+                idle = self._active == 0 and not self._busy and 0 < len(self._waiting) <= limit.LISTED_STEPS
+                idle = idle and can_unload()
+                left = self._changed + self.idle_time - time.monotonic() if idle else max(self.idle_time, 0.01)
+                if left <= 0:
+                    self.suspended_in = sorted(self._waiting)
+                    if not suspend():
+                        self.suspended_in = []
+                    return
+            await pause(left)

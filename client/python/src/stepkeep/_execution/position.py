@@ -1,0 +1,252 @@
+"""Where in a workflow the running code is."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from stepkeep import _limit as limit
+from stepkeep._errors import Halt, Invalid, StepkeepError
+from stepkeep._execution.names import Names
+from stepkeep._execution.order import Ticket
+from stepkeep._execution.replay import Entry
+from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
+
+if TYPE_CHECKING:
+    from stepkeep._execution.execution import Execution
+    from stepkeep._execution.idle import Strand
+    from stepkeep._execution.timers import Timer
+
+
+class RaceLost(StepkeepError):
+    """Stops a branch whose race is decided. Its steps are still replayed, since it may have ended first."""
+
+
+class RaceOff(RaceLost):
+    """The first branch to end was cut off, so the race has no record that would withdraw the others' waits."""
+
+
+@dataclass(frozen=True)
+class StepInfo:
+    """The attempt that is running.
+
+    `idempotency_key` is the same for every attempt of this step, and different for
+    every other step. Pass it to the destination.
+    """
+
+    id: str
+    attempt: int
+    idempotency_key: str
+    _cutoff: Wait = field(repr=False, compare=False)
+
+    def time_left(self) -> float | None:
+        """Returns the seconds until the attempt's timeout, or None if it has none."""
+        return None if self._cutoff.until == NEVER else max(self._cutoff.until - time.monotonic(), 0)
+
+    def check(self) -> None:
+        """Raises if the body should stop. A blocking body cannot be cancelled, so a long one calls this."""
+        for latch in self._cutoff.latches:
+            if latch:
+                raise Halt(latch.value)
+        if self._cutoff.over():
+            raise TimeoutError(f'step "{self.id}" ran out of time')
+
+
+@dataclass(eq=False)
+class Branch:
+    """One function of a race."""
+
+    # The sequence number of the latest outcome that it has used.
+    last: int = 0
+    # Whether one of its steps was left without an outcome.
+    cut: bool = False
+
+
+@dataclass(eq=False)
+class Body:
+    """One run of the workflow function or of a step's body, with the maps, races and loops in it."""
+
+    # The step whose body it is, and the body that called that step.
+    step: StepInfo | None = None
+    outer: Body | None = None
+    # Whether the SDK has cancelled it. What that cuts off inside it is then not the workflow's own doing.
+    is_stopping: bool = False
+    steps_begun: int = 0
+    steps_open: int = 0
+    # The steps that it has made, for the next attempt to find. The workflow function keeps none.
+    made: list[Entry] = field(default_factory=list)
+    # Its live timers by ID, and those that have fired and are not on record yet.
+    timers: dict[str, Timer] = field(default_factory=dict)
+    firings: dict[Timer, None] = field(default_factory=dict)
+    # The sequence number of the newest firing on record, which later steps build on.
+    newest_firing: int = 0
+
+    def is_inside_a_stop(self) -> bool:
+        return self.is_stopping or (self.outer is not None and self.outer.is_inside_a_stop())
+
+
+@dataclass(eq=False)
+class Frame:
+    """One run of the workflow function, a step's body, a map, a race's branch or a turn.
+
+    Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
+    """
+
+    execution: Execution
+    body: Body
+    # The ID of the step whose body it is, or of the map or race that this is part of.
+    parent: str = ""
+    # The place in the order of that step, or of the loop whose turn it is.
+    ticket: Ticket | None = None
+    # The frame that a map, a race or a loop was called in.
+    outer: Frame | None = None
+    branch: Branch | None = None
+    in_map: bool = False
+    reconciling: bool = False
+    # Once a step in it has raised a halt, what the body returns is not its outcome.
+    halted: bool = False
+    # Whether it is a turn that has returned.
+    returned: bool = False
+    # How to abandon the steps that are held open in it, by ID.
+    held: dict[str, Callable[[], Rule[None]]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.names = Names()
+        self.is_over = False
+        self._lock = threading.Lock()
+        self._open_steps = 0
+        self._timer_counts: dict[str, int] = {}
+        self._emptied: Latch[None] = Latch()
+
+    @property
+    def step(self) -> StepInfo | None:
+        return self.body.step
+
+    def past_its_turn(self) -> bool:
+        return self.returned or (self.outer is not None and self.outer.past_its_turn())
+
+    def count_timer(self, key: str) -> int:
+        with self._lock:
+            count = self._timer_counts[key] = self._timer_counts.get(key, 0) + 1
+            return count
+
+    def admit(self, key: str) -> None:
+        """Counts a step as under way, until `release`."""
+        with self._lock:
+            if self.is_over:
+                raise Invalid(
+                    f'step "{key}" began after its function had returned; wait for the tasks and threads that run steps'
+                )
+            self._open_steps += 1
+            self.body.steps_begun += 1
+            self.body.steps_open += 1
+
+    def release(self) -> None:
+        with self._lock:
+            self._open_steps -= 1
+            self.body.steps_open -= 1
+            if self.is_over and not self._open_steps:
+                self._emptied.set(None)
+
+    async def close(self) -> None:
+        """Refuses further steps, and waits for those under way."""
+        with self._lock:
+            self.is_over = True
+            if not self._open_steps:
+                return
+        for abandon in self.held.copy().values():
+            await abandon()
+        await Wait(self._emptied)
+
+
+@dataclass(frozen=True)
+class Position:
+    frame: Frame
+    # The start of the ID of a step here: empty, or ending in a slash.
+    path: str = ""
+    # When the innermost body runs out of time.
+    deadline: float = NEVER
+    # One for each race around it, which is set once that is decided.
+    races: tuple[Latch[RaceLost], ...] = ()
+    strand: Strand | None = None
+    notes: tuple[str, ...] = ()
+    # The thread that entered the frame or the scope.
+    thread: int = 0
+
+    def key(self, what: str, name: str) -> str:
+        limit.check_id(f"the name of {what}", name, limit.STEP_ID)
+        return self.path + name.replace("%", "%25").replace("/", "%2F").replace("#", "%23")
+
+    def cutoff(self, *more: Latch[Any]) -> Wait:
+        return Wait(*more, *self.races, until=self.deadline)
+
+    def is_cut_off(self) -> bool:
+        """Reports whether a race round it is decided, or a body round it is out of time."""
+        return any(self.races) or time.monotonic() >= self.deadline
+
+
+_position: contextvars.ContextVar[Position | None] = contextvars.ContextVar("stepkeep", default=None)
+
+
+def current() -> Position | None:
+    return _position.get()
+
+
+def position_in(context: contextvars.Context) -> Position | None:
+    return context.get(_position)
+
+
+def required(what: str) -> Position:
+    position = current()
+    if position is None:
+        raise Invalid(
+            f"{what} is outside any workflow; call it under Client.execute, "
+            "and in a thread of your own through contextvars.copy_context().run"
+        )
+    return position
+
+
+def context_at(position: Position | None) -> contextvars.Context:
+    """Returns the context for code that this thread is about to call."""
+    context = contextvars.copy_context()
+    context.run(_position.set, position and replace(position, thread=threading.get_ident()))
+    return context
+
+
+@contextlib.contextmanager
+def scope(name: str) -> Iterator[None]:
+    """Puts `name` and a slash before the IDs of the steps inside it.
+
+    Tasks or threads need one each if they run steps of one name that no argument or input tells apart.
+    Scopes are never numbered: the same name gives the same scope.
+    """
+    position = required(f"scope {name!r}")
+    path = position.key("a scope", name) + "/"
+    token = _position.set(replace(position, path=path, thread=threading.get_ident()))
+    try:
+        yield
+    finally:
+        _position.reset(token)
+
+
+def current_step() -> StepInfo:
+    """Describes the step whose body or reconcile function is running."""
+    step = required("current_step").frame.step
+    if step is None:
+        raise Invalid("current_step is outside any step; call it in a step's body")
+    return step
+
+
+def workflow_id() -> str:
+    """Returns the ID of the workflow that is running."""
+    return required("workflow_id").frame.execution.id
+
+
+def started_version() -> str:
+    """Returns the version of the code that first ran the workflow, for upgraded code to branch on."""
+    return required("started_version").frame.execution.started_version

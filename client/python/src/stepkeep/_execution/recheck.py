@@ -1,0 +1,52 @@
+"""Gives an execution that stays running through a wait the check of its directories that a resume would make."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from stepkeep._runtime.cutoff import waiting
+from stepkeep._runtime.drive import Latch, Rule, Wait
+
+if TYPE_CHECKING:
+    from stepkeep._steps.step import Step
+
+
+class Recheck:
+    """The check comes before the next call that could begin a step or save a snapshot.
+
+    Waits that end together share one.
+    """
+
+    def __init__(self) -> None:
+        # It is None once a step has run that would explain any loss.
+        self.check: Callable[[Step], Rule[None]] | None = None
+        self._lock = threading.Lock()
+        # These count the waits that have ended, and those that a check has followed.
+        self._waits = 0
+        self._checked = 0
+        self._under_way: Latch[None] | None = None
+
+    def note_wait(self) -> None:
+        with self._lock:
+            self._waits += 1
+
+    async def after_waits(self, step: Step) -> None:
+        """Parks the workflow if a directory has lost its work during a wait."""
+        due = self._waits
+        while (check := self.check) is not None and self._checked < due:
+            ours: Latch[None] = Latch()
+            with self._lock:
+                if self._under_way is None:
+                    self._under_way = ours
+                under_way, ended = self._under_way, self._waits
+            if under_way is not ours:
+                await step.promptly(waiting(Wait(under_way)))
+                continue
+            try:
+                await check(step)
+                self._checked = ended
+            finally:
+                self._under_way = None
+                ours.set(None)

@@ -1,0 +1,281 @@
+"""The timers that a workflow's code sets on an event loop, such as that of asyncio.timeout.
+
+A timeout shows to a step only as a cancellation, and a replay runs at another speed than
+the first run. So the SDK wraps the loop's call_at and call_later, and owns the callbacks of
+the timers that workflow code sets. It can then tell the sidecar of a timer, hold one back
+behind a recorded outcome, and fire one early where the record says that it fired. Any other
+caller of the loop gets the loop's own methods.
+
+A firing is on record as the cut-off of the step that it cancelled. Where that would not bring
+a replay to the same point, as when the step was shielded, the firing gets a record of its own.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import sys
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+from stepkeep import _limit as limit
+from stepkeep._execution.callsite import calling_function
+from stepkeep._execution.order import Ticket
+from stepkeep._execution.position import Body, Position, current, position_in
+from stepkeep._execution.replay import SLEEP_PREFIX, TIMEOUT_PREFIX, numbered
+from stepkeep._runtime.drive import NEVER, Latch
+
+# The timeouts that are round the running code, outermost first.
+_enclosing: contextvars.ContextVar[tuple[Timer, ...]] = contextvars.ContextVar("stepkeep_timers", default=())
+_ignored: contextvars.ContextVar[bool] = contextvars.ContextVar("stepkeep_timers_ignored", default=False)
+# The tasks that were given to wait_for. They were made before its timer, which so is not in their contexts.
+_adopted: weakref.WeakKeyDictionary[asyncio.Task[Any], Timer] = weakref.WeakKeyDictionary()
+_watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+
+
+class Timer:
+    """Stands in for the loop's TimerHandle."""
+
+    def __init__(
+        self,
+        position: Position,
+        loop: asyncio.AbstractEventLoop,
+        when: float,
+        callback: Callable[..., object],
+        args: tuple[Any, ...],
+        context: contextvars.Context | None,
+    ) -> None:
+        frame = position.frame
+        self.loop = loop
+        self.body = frame.body
+        self.parent = frame.parent
+        self.length = when - loop.time()
+        self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
+        self.is_due = False
+        self.has_fired = False
+        # It is set once the timer is cancelled, or has fired and the code has reacted to that.
+        self.settled: Latch[None] = Latch()
+        # When it fired: the time, the newest outcome that the code had been given, and how many.
+        self.fired_at = NEVER
+        self.fired_after = 0
+        self._handed_before = -1
+        # Whether a replay would fire it at the same point.
+        self.is_recorded = False
+        # The first and the last of the replayed waits inside it, if its time has not yet been cut by theirs.
+        self.first_wait = ""
+        self.last_wait = ""
+        # The waiting steps that the sidecar will cut off no later than this fires.
+        self.known_through: set[object] = set()
+
+        # It is numbered as a step is, so that a replay finds the same timer.
+        function = limit.printable(calling_function())
+        key = position.path + (SLEEP_PREFIX if self.is_sleep else TIMEOUT_PREFIX) + function
+        self.id = numbered(key, frame.count_timer(key))
+
+        self._execution = frame.execution
+        # A sleep that is a task of its own is there to be raced, as a timeout is.
+        self._bounds_steps = not self.is_sleep or not function
+        self._when = when
+        self._callback = callback
+        self._args = args
+        self._is_cancelled = False
+        self._steps_before = self.body.steps_begun - self.body.steps_open
+        self._handle: asyncio.Handle = loop.call_at(when, self._come_due, context=contextvars.Context())
+        self._ticket: Ticket | None = None
+        self.body.timers[self.id] = self
+        if context is None and loop.is_running() and _cancels_what_follows(callback):
+            _enclosing.set((*enclosing(self.body), self))
+            for task in _tasks_of(_given_to_wait_for()):
+                _adopted[task] = self
+        self._context = context or contextvars.copy_context()
+
+        entry = self._execution.replay.take(self.id)
+        self._sequence = entry.sequence if entry else 0
+        if entry is not None and entry.sequence:
+            self.is_recorded = True
+            self._ticket = self._execution.order.replay_firing(self, entry)
+
+    def when(self) -> float:
+        return self._when
+
+    def cancelled(self) -> bool:
+        return self._is_cancelled
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._stop()
+        if not self.has_fired:
+            self.settle()
+
+    def is_live(self) -> bool:
+        return not (self.has_fired or self._is_cancelled)
+
+    def time_left(self) -> float:
+        return max(self._when - self.loop.time(), 0)
+
+    def shorten(self, seconds_left: float) -> None:
+        if self.is_live() and seconds_left < self.time_left():
+            self._when = self.loop.time() + seconds_left
+            self._handle.cancel()
+            self._handle = self.loop.call_at(self._when, self._come_due, context=contextvars.Context())
+
+    def _stop(self) -> None:
+        self._handle.cancel()
+        if self.body.timers.get(self.id) is self:
+            del self.body.timers[self.id]
+        if self.is_due:
+            self._execution.order.forget(self)
+        if self._ticket is not None:
+            ticket, self._ticket = self._ticket, None
+            self._execution.order.close(ticket)
+
+    def has_met_a_step(self) -> bool:
+        return self.body.steps_begun > self._steps_before
+
+    def yields_to_outcomes(self) -> bool:
+        return self._bounds_steps and self.has_met_a_step()
+
+    def _come_due(self) -> None:
+        self._execution.shelf.activity(0)
+        if self._bounds_steps or self.has_met_a_step():  # the code under a timeout may be about to call its first step
+            self.is_due = True
+            self._execution.order.fire_soon(self)
+        else:
+            self.fire()
+
+    def fire(self) -> None:
+        if not self.is_live():
+            return
+        order = self._execution.order
+        self.has_fired = True
+        self.fired_at = time.monotonic()
+        self.fired_after = order.seen
+        self._handed_before = order.handed
+        self.body.newest_firing = max(self.body.newest_firing, self._sequence)
+        self._stop()
+        self._handle = self.loop.call_soon(self._run_callback, context=self._context)
+        if not self.has_met_a_step():
+            self.settle()
+            return
+        order.blame(self)
+        if self._bounds_steps:
+            self.need_record()
+
+    def is_the_latest_event(self) -> bool:
+        """Reports whether the code has had no outcome since it fired, and no other firing that is off the record."""
+        is_last_firing = next(reversed(self.body.firings), self) is self
+        return is_last_firing and self._handed_before == self._execution.order.handed
+
+    def need_record(self) -> None:
+        if not self.is_recorded:
+            self.body.firings[self] = None
+
+    def note_recorded(self) -> None:
+        self.is_recorded = True
+        self.body.firings.pop(self, None)
+
+    def settle(self) -> None:
+        self.settled.set(None)
+
+    def _run_callback(self) -> None:
+        owner: Any = getattr(self._callback, "__self__", None)
+        if _is_cancel_scope(owner) and self.loop.time() < owner.deadline:
+            owner.deadline = self.loop.time()  # its callback would look at the clock, and set another timer
+        else:
+            self._callback(*self._args)
+
+
+def _is_cancel_scope(owner: object) -> bool:
+    return type(owner).__name__ == "CancelScope" and type(owner).__module__.startswith("anyio.")
+
+
+def _cancels_what_follows(callback: Callable[..., object]) -> bool:
+    """Recognizes asyncio.timeout, the wait_for of Python 3.11, the cancel of the running task and anyio's scopes."""
+    owner = getattr(callback, "__self__", None)
+    if isinstance(owner, asyncio.Task):
+        return owner is asyncio.current_task() and callback.__name__ == "cancel"
+    is_wait_for = getattr(callback, "__name__", "") == "_release_waiter"
+    return is_wait_for or isinstance(owner, asyncio.Timeout) or _is_cancel_scope(owner)
+
+
+def _given_to_wait_for() -> object:
+    """Returns what asyncio.wait_for is waiting for, if that is what is setting a timer."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_globals.get("__name__") in (__name__, "asyncio.timeouts", "asyncio.tasks"):
+        if frame.f_code is asyncio.tasks.wait_for.__code__:
+            return frame.f_locals.get("fut")
+        frame = frame.f_back
+    return None
+
+
+def _tasks_of(awaited: object) -> Iterator[asyncio.Task[Any]]:
+    """Yields the tasks that are cancelled with a task or a gather."""
+    if isinstance(awaited, asyncio.Task):
+        yield awaited
+    elif isinstance(awaited, asyncio.Future):
+        for child in getattr(awaited, "_children", ()):
+            yield from _tasks_of(child)
+
+
+def enclosing(body: Body) -> tuple[Timer, ...]:
+    """Returns the live timeouts that the code of one body has round the running code, outermost first."""
+    timers = _enclosing.get()
+    task = asyncio.current_task() if _adopted else None
+    if task is not None and (adopted := _adopted.pop(task, None)) is not None:
+        timers = (*timers, adopted)
+        _enclosing.set(timers)
+    return timers and tuple(timer for timer in timers if timer.body is body and timer.is_live())
+
+
+@contextlib.contextmanager
+def ignored() -> Iterator[None]:
+    """Leaves alone the timers of a step's own work that is done in its caller's context. A replay sets none of them."""
+    before = _ignored.get()
+    _ignored.set(True)
+    try:
+        yield
+    finally:
+        _ignored.set(before)
+
+
+def watch(loop: asyncio.AbstractEventLoop) -> None:
+    """Has the timers that workflows set on a loop from now on go through the SDK."""
+    if loop in _watched:
+        return
+    call_at, call_later = loop.call_at, loop.call_later
+
+    @functools.wraps(call_at)
+    def watched_at(when: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:
+        position = _workflow_position(context)
+        if position is None:
+            return call_at(when, callback, *args, context=context)
+        return Timer(position, loop, when, callback, args, context)
+
+    @functools.wraps(call_later)
+    def watched_later(delay: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:
+        position = _workflow_position(context)
+        if position is None:
+            return call_later(delay, callback, *args, context=context)
+        return Timer(position, loop, loop.time() + delay, callback, args, context)
+
+    with contextlib.suppress(AttributeError, TypeError):  # a timeout on such a loop is seen only as a cancellation
+        loop.call_at = watched_at  # type: ignore[method-assign, assignment]
+        loop.call_later = watched_later  # type: ignore[method-assign, assignment]
+        _watched.add(loop)
+
+
+def is_watched(loop: asyncio.AbstractEventLoop) -> bool:
+    return loop in _watched
+
+
+def _workflow_position(context: contextvars.Context | None) -> Position | None:
+    position = current() if context is None else position_in(context)
+    if position is None or position.frame.is_over or position.frame.execution.released:
+        return None
+    is_ignored = _ignored.get() if context is None else context.get(_ignored, False)
+    return None if is_ignored else position

@@ -1,0 +1,224 @@
+"""Runs a step's body, and works out what may truthfully be said of how it ended."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._errors import Draining, Halt, Invalid, NotFound, StepkeepError, WrongState
+from stepkeep._execution.order import Phase
+from stepkeep._execution.position import Body, Frame, Position, RaceLost, StepInfo, context_at
+from stepkeep._failure import (
+    Failure,
+    NotDone,
+    Outcome,
+    describe,
+    is_cancellation,
+    is_timeout,
+    record,
+    retry_policy,
+    says_not_done,
+)
+from stepkeep._runtime.cutoff import CutOff
+from stepkeep._runtime.drive import NEVER, Call, Ended, NeedsAsyncio
+
+if TYPE_CHECKING:
+    from stepkeep._steps.step import Step
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+@dataclass(frozen=True)
+class Done(Generic[T_co]):
+    """What a reconcile function returns if the destination has the effect, and a turn to end its loop."""
+
+    result: T_co
+
+
+@dataclass
+class Ending:
+    """What the SDK reports of an attempt."""
+
+    attempt: int
+    outcome: Outcome = field(default_factory=Outcome)
+    # Why it was stopped with no outcome.
+    stopped: BaseException | None = None
+    # What is known of a guarded attempt that gave no result. The sidecar decides what follows from it.
+    guarded: pb.GuardedEnding | None = None
+    # Whether the body never started, or raised NotDone.
+    not_done: bool = False
+    retry: pb.RetryPolicy | None = None
+    # Ends a wait, and no attempt.
+    withdraw: bool = False
+
+    def has_result(self) -> bool:
+        other = self.guarded is not None or self.withdraw or self.stopped is not None
+        return not other and self.outcome.failure is None and self.outcome.audit is None
+
+
+class _Cancelled(TimeoutError):
+    """A body was cancelled at its timeout. A thread that it was waiting for, as in asyncio.to_thread, goes on."""
+
+
+class _Aborted(Exception):
+    """A guarded body let out the cancellation of something that it awaited. A thread behind that goes on."""
+
+
+def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
+    """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
+    spec, outer = step.spec, step.position
+    deadline = min(
+        NEVER if step.outlasting else outer.deadline,
+        start + spec.timeout.ToNanoseconds() / 1e9 if spec.timeout else NEVER,
+    )
+    body = Body(outer=step.frame.body)
+    frame = Frame(step.execution, body, parent=step.id, ticket=step.ticket, branch=step.frame.branch)
+    races = () if spec.guarded or step.outlasting else outer.races
+    position = replace(outer, frame=frame, path=step.id + "/", deadline=deadline, races=races)
+    body.step = StepInfo(step.id, claim.attempt, claim.idempotency_key, position.cutoff(step.execution.fenced))
+    step.order.enter(step.ticket, Phase.RUNNING)
+    return position
+
+
+async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
+    """Calls the user's code. Anything but an Exception that it raises is no outcome, and the step hears of it."""
+    execution = step.execution
+
+    def interrupted(interruption: BaseException) -> bool:
+        step.note(interruption)
+        position.frame.body.is_stopping = not (step.spec.guarded and step.beaten())
+        return position.frame.body.is_stopping
+
+    cutoff = position.cutoff(execution.fenced)
+    ended = await Call(fn, context_at(position), cutoff, interrupted, exhaust=True)
+    error = ended.error
+    if isinstance(error, asyncio.CancelledError) and cutoff.over():
+        if not any(cutoff.latches):
+            return Ended(error=_Cancelled("it ran out of time").with_traceback(error.__traceback__))
+    elif step.spec.guarded and _is_bodys_own_cancel(step, ended):
+        aborted = _Aborted("something that it awaited was cancelled")
+        aborted.__cause__ = error
+        return Ended(error=aborted)
+    elif error is not None and not is_halt(error) and not isinstance(error, Exception):
+        step.note(error)
+    return ended
+
+
+def _is_bodys_own_cancel(step: Step, ended: Ended) -> bool:
+    """Reports whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
+    is_undisturbed = step.task is not None and ended.was_undisturbed and step.interruption is None
+    return is_undisturbed and isinstance(ended.error, asyncio.CancelledError)
+
+
+async def _consult(step: Step) -> Ended:
+    """Asks the sidecar. Trouble with the execution or the journal is a halt, and not the answer."""
+    assert step.spec.question is not None
+    try:
+        return Ended(await step.promptly(step.spec.question()))
+    except (Failure, Invalid, NotFound, WrongState, CutOff) as error:
+        return Ended(error=error)
+    except StepkeepError as error:
+        return Ended(error=Halt(step.execution.halt(error)))
+    except BaseException as error:
+        step.note(error)
+        return Ended(error=error)
+
+
+def is_halt(error: BaseException) -> bool:
+    """Reports whether an error is a halt, or a task group's wrapping of one."""
+    if isinstance(error, BaseExceptionGroup):
+        return error.subgroup(Halt) is not None
+    return isinstance(error, Halt)
+
+
+async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
+    """Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar thinks."""
+    execution, spec = step.execution, step.spec
+    if execution.halted or step.cut_off() or step.peek:
+        return Ending(claim.attempt, stopped=CutOff(), not_done=True)
+
+    position = _enter(step, claim, sent)
+    execution.replay.put_back(step.made)
+    step.made = position.frame.body.made
+    ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
+    if not ended.was_called:
+        return Ending(claim.attempt, stopped=CutOff(), not_done=True)
+    error, late = ended.error, time.monotonic() >= position.deadline
+    ending = Ending(claim.attempt, not_done=says_not_done(error))
+    if error is None:
+        ending.outcome = spec.outcome_of(ended.value)
+    await step.rejoin(position.frame)
+
+    if position.frame.halted or (error is not None and execution.fenced):
+        return replace(ending, stopped=CutOff())
+    if error is None:
+        return ending
+    if isinstance(error, NeedsAsyncio):
+        return replace(ending, stopped=error, guarded=_cut_off(error) if spec.guarded else None)
+    if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
+        return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
+    shielded = (spec.guarded and step.beaten()) or (ended.was_undisturbed and step.is_own_cancel())
+    if not isinstance(error, Exception) or (step.cut_off() and not shielded):
+        if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
+            step.note(error)  # another workflow's, which is no outcome of this one
+        if spec.guarded and not execution.fenced:
+            ending.guarded = _cut_off(error)
+        return replace(ending, stopped=CutOff())
+    return await _failed(step, claim, error, late or is_timeout(error))
+
+
+def _cut_off(error: BaseException) -> pb.GuardedEnding:
+    message = limit.clip(describe(error), limit.ERROR_MESSAGE)
+    return pb.GuardedEnding(body_end=pb.BODY_END_CUT_OFF, error=pb.Error(message=message))
+
+
+async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
+    """Describes a body's error. For a guarded step it also asks the destination, since the effect may have happened."""
+    spec = step.spec
+    outcome = Outcome(failure=record(error, timed_out=timed_out), raised=error)
+    ending = Ending(claim.attempt, outcome, not_done=says_not_done(error), retry=retry_policy(spec.retry, error))
+    if not spec.guarded:
+        return ending
+    ending.guarded = pb.GuardedEnding(
+        body_end=_body_end(error, timed_out),
+        error=outcome.failure,
+        may_still_run=isinstance(error, _Cancelled | _Aborted),
+    )
+    if spec.reconcile is None or ending.not_done:
+        return ending
+    answer = await ask_destination(step, claim)
+    if answer.guarded is None:  # The destination has the effect, or the execution is stopping.
+        return answer
+    ending.guarded.MergeFrom(answer.guarded)
+    return ending
+
+
+def _body_end(error: Exception, timed_out: bool) -> pb.BodyEnd:
+    """Classifies the error of a guarded body that nothing outside it has stopped."""
+    if timed_out:
+        return pb.BODY_END_TIMED_OUT
+    return pb.BODY_END_ABORTED if is_cancellation(error) else pb.BODY_END_FAILED
+
+
+async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Ending:
+    """Runs the reconcile function, and returns its answer as an ending."""
+    assert step.spec.reconcile is not None
+    position = _enter(step, claim, time.monotonic())
+    position.frame.reconciling = True
+    ended = await _call(step, step.spec.reconcile, position)
+    if isinstance(ended.value, Done):
+        return Ending(claim.attempt, step.spec.outcome_of(ended.value.result))
+    if isinstance(ended.value, NotDone):
+        return Ending(claim.attempt, guarded=pb.GuardedEnding(found_no_effect=True))
+    if ended.error is None:
+        why = f"its reconcile function returned {type(ended.value).__name__}, not Done(result) or NotDone()"
+    elif step.execution.fenced:
+        return Ending(claim.attempt, stopped=CutOff())
+    else:
+        why = describe(ended.error)
+    return Ending(claim.attempt, guarded=pb.GuardedEnding(reconcile_error=limit.clip(why, limit.ERROR_MESSAGE)))

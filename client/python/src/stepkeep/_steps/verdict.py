@@ -1,0 +1,327 @@
+"""One step's calls to the sidecar: it asks, does what the verdict says, and reports how that ended."""
+
+from __future__ import annotations
+
+import functools
+import secrets
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._errors import Invalid, StepkeepError, Uncertain
+from stepkeep._execution.callsite import call_site
+from stepkeep._execution.order import Phase
+from stepkeep._execution.timers import Timer
+from stepkeep._failure import Outcome, unrecordable
+from stepkeep._runtime.cutoff import CutOff, waiting
+from stepkeep._runtime.drive import Latch, Rule, Wait
+from stepkeep._steps.attempt import Ending, ask_destination, attempt
+from stepkeep._steps.handover import deduct_replayed_waits, due_timers, record_firings
+from stepkeep._values.digest import input_fields
+
+if TYPE_CHECKING:
+    from stepkeep._steps.step import Step
+
+
+class Unrecorded(Exception):
+    """A look at a step found no outcome."""
+
+
+class LeftInTurn(Invalid):
+    """Ends a wait that its loop goes on without."""
+
+
+class Verdicts:
+    def __init__(self, step: Step) -> None:
+        self.has_waited = False
+        self._step = step
+        self._has_begun = False
+        self._has_caught_up = False
+        # When the newest BeginStep was sent.
+        self._sent = 0.0
+        # The timer that the sidecar was last told of.
+        self._told: Timer | None = None
+
+    async def follow(self) -> Outcome:
+        """Follows the sidecar's verdicts until the step has an outcome or is stopped."""
+        step = self._step
+        execution, spec = step.execution, step.spec
+        step.check()
+        if (recorded := self._from_table()) is not None:
+            step.answered.set(None)
+            return await self._fetch(recorded)
+
+        not_done = 0
+        while True:
+            step.check()
+            verdict = await step.when_restored(functools.partial(self._begin, not_done))
+            step.answered.set(None)
+            if verdict.HasField("recorded"):
+                self.has_waited = self.has_waited or spec.waits  # it may have taken a signal that is yet to be fetched
+                return await self._fetch(verdict.recorded)
+
+            step.order.enter(step.ticket, Phase.CALLING)
+            if self._may_change_files(verdict):
+                execution.recheck.check = None
+            not_done, ending = 0, None
+            match verdict.WhichOneof("verdict"):
+                case "execute":
+                    execution.progress.go_live()
+                    await self._let_timers_fire()
+                    ending = await attempt(step, verdict.execute, self._sent)
+                case "catch_up":
+                    step.order.enter(step.ticket, Phase.WAITING)
+                    await step.promptly(execution.catch_up(execution.replay.has_reached_all, step.ticket))
+                    self._has_caught_up = True
+                case "uncertain" if spec.reconcile is None:
+                    raise Uncertain(verdict.uncertain.message)
+                case "uncertain":
+                    ending = await ask_destination(step, verdict.uncertain)
+                    if ending.guarded is not None and ending.guarded.found_no_effect:
+                        # The next BeginStep reports that, and starts a new attempt.
+                        not_done = verdict.uncertain.attempt
+                        ending = None
+                case _ if step.peek and not verdict.waiting.uncertain:
+                    raise Unrecorded
+                case "waiting":
+                    self.has_waited = True
+                    execution.progress.go_live()
+                    await self._wait()
+                case None if (unread := self._unread_pages()) is not None:
+                    raise unread
+                case _:
+                    raise StepkeepError("the sidecar gave a verdict that this SDK does not know; upgrade the SDK")
+            step.order.enter(step.ticket, Phase.CALLING)
+            if ending is not None:
+                if await self._finish(ending):
+                    return ending.outcome
+                self.has_waited = self.has_waited or spec.review is not None
+
+    def _may_change_files(self, verdict: pb.BeginStepResponse) -> bool:
+        spec = self._step.spec
+        runs_user_code = verdict.HasField("execute") and not spec.is_builtin and spec.kind != pb.STEP_KIND_INSPECT
+        return runs_user_code or spec.kind in (pb.STEP_KIND_START_CHILD, pb.STEP_KIND_AWAIT_CHILD)
+
+    def _from_table(self) -> pb.Outcome | None:
+        step, entry = self._step, self._step.entry
+        if entry is None or not entry.outcome or self._is_unseen():
+            return None
+        if (entry.kind, entry.input_hash, entry.parent) != (step.spec.kind, step.spec.bound_hash, step.parent):
+            return None
+        encoded, entry.outcome = entry.outcome, b""
+        return pb.Outcome.FromString(encoded)
+
+    def _is_unseen(self) -> bool:
+        return self._step.cut_off_error is not None and self._step.may_return_signals()
+
+    def _unread_pages(self) -> StepkeepError | None:
+        """Returns why it cannot be known whether a new effect has strayed from the record, if that is so."""
+        step = self._step
+        return step.execution.replay.error if step.spec.is_effect and step.entry is None else None
+
+    async def _fetch(self, outcome: pb.Outcome) -> Outcome:
+        step = self._step
+        step.previous_step_id = outcome.previous_step_id
+        if outcome.HasField("error"):
+            return Outcome(failure=outcome.error, sequence=outcome.sequence)
+        fetch = step.execution.connection.fetch(step.execution.id, outcome.result)
+        if not outcome.result.HasField("blob"):
+            return Outcome(await fetch, sequence=outcome.sequence)
+        step.order.enter(step.ticket, Phase.CALLING, outcome.sequence)
+        return Outcome(await step.promptly(fetch), sequence=outcome.sequence)
+
+    async def _let_timers_fire(self) -> None:
+        step = self._step
+        for settled in due_timers(step):
+            step.order.enter(step.ticket, Phase.WAITING)
+            await step.patiently(waiting(Wait(settled, step.execution.halted)))
+
+    async def _prepare(self) -> None:
+        """Does what must come before a step may begin."""
+        step, spec = self._step, self._step.spec
+        execution = step.execution
+        if spec.payload is not None:
+            value, place = spec.payload
+            place.MergeFrom(await step.promptly(execution.connection.send(execution.id, value)))
+            spec.payload = None
+        is_on_record = step.entry is not None and step.entry.sequence > 0
+        if self._has_begun or step.peek or is_on_record:
+            return
+        if step.cut_off_error is not None:
+            await step.promptly(record_firings(step, before=step.opened))
+            return
+        if spec.is_effect and execution.replay.has_more:
+            await step.promptly(execution.replay.read_to_end())
+        # Signals go to receives in the order of the calls, and one that is being given up may put its signal back.
+        for earlier in step.naming.earlier_receives() if step.naming else ():
+            ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
+            if not ahead.over():
+                step.order.enter(step.ticket, Phase.WAITING)
+                await step.promptly(waiting(ahead))
+                step.order.enter(step.ticket, Phase.CALLING)
+        cause = step.order.cause
+        if isinstance(cause, Timer) and cause.is_sleep:  # it needs a record if it turns out to have cancelled a step
+            await step.promptly(waiting(Wait(cause.settled)))
+        if step.frame.body.firings:
+            await step.promptly(record_firings(step))
+        if step.timers:
+            await step.promptly(deduct_replayed_waits(step))
+        self._has_begun = True
+
+    async def _begin(self, not_done: int) -> pb.BeginStepResponse:
+        step, spec = self._step, self._step.spec
+        connection = step.execution.connection
+        if not step.peek and step.cut_off_error is None:
+            await step.execution.recheck.after_waits(step)
+        await self._prepare()
+        request = self._request(not_done)
+
+        def sending() -> None:
+            self._sent = time.monotonic()
+
+        exchange: Callable[[], Rule[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
+        if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and step.frame.branch is None:
+            return await step.promptly(exchange())
+        # Once it is sent, only the reply tells whether an intent or a wait was recorded.
+        await step.promptly(connection.connect())
+        return await step.patiently(exchange())
+
+    def _request(self, not_done: int) -> pb.BeginStepRequest:
+        step, spec = self._step, self._step.spec
+        execution = step.execution
+        request = pb.BeginStepRequest(
+            lease=execution.lease,
+            step_id=step.id,
+            input_hash=spec.input_hash,
+            match_hash=step.match_hash,
+            parent_step_id=step.parent,
+            guarded=spec.guarded,
+            can_reconcile=spec.reconcile is not None,
+            inspect=spec.kind == pb.STEP_KIND_INSPECT,
+            not_done_attempt=not_done,
+            peek=step.peek or self._unread_pages() is not None,
+            timeout=spec.timeout if spec.guarded else None,
+            request_id=secrets.token_hex(16) if spec.guarded else "",
+            serial=next(execution.serials),
+            seen_sequence=max(step.seen_before, step.frame.body.newest_firing),
+            claim_first=step.claims_first,
+            cut_off=step.cut_off_error,
+            unseen=self._is_unseen(),
+            builtin=spec.is_builtin,
+        )
+        request.MergeFrom(spec.request)
+        described = spec.input or spec.action
+        if described is not None and not spec.fans_out:
+            request.input_fields.extend(input_fields(described))
+        if spec.is_effect:
+            request.call_site.MergeFrom(call_site(step.stack))
+            request.unreached_step_ids.extend(execution.replay.unreached())
+            request.caught_up = self._has_caught_up
+
+        # The sidecar keeps the first time that it is told, so one call with none must come between two timers.
+        if self._told is None or self._told.is_live():
+            self._told = self._told or step.earliest_timer()
+        else:
+            self._told = None
+        if self._told is not None:
+            request.cut_off_in.FromNanoseconds(int(min(self._told.time_left(), limit.CENTURY.total_seconds()) * 1e9))
+        return request
+
+    async def _wait(self) -> None:
+        """Blocks until it is worth asking about the step again."""
+        step = self._step
+        execution, turn_over = step.execution, Latch[None]()
+        if self._told is None and step.earliest_timer() is not None:
+            return
+        ends: list[Latch[Any]] = [execution.halted]
+        if step.frame.step is None:  # a wait inside a body goes on, since that body is waited for
+            ends += [execution.returned, execution.shelf.draining, turn_over]
+        lifted = [self._told.settled] if self._told is not None and step.cut_off_error is None else []
+
+        execution.waits[turn_over] = step.frame
+        for timer in step.timers:
+            timer.known_through.add(step)
+        step.order.enter(step.ticket, Phase.WAITING)
+        execution.shelf.wait(step.id, step.position.strand, +1)
+        try:
+            if step.frame.past_its_turn():
+                turn_over.set(None)
+            step.check()
+            request = pb.AwaitStepRequest(lease=execution.lease, step_id=step.id)
+            await step.promptly(execution.connection.call(request), *ends, *lifted)
+        except CutOff:
+            step.check()
+            if any(ends):
+                left = LeftInTurn if turn_over else Invalid
+                raise left(f'step "{step.id}" was still waiting when its function returned') from None
+        finally:
+            execution.recheck.note_wait()
+            execution.shelf.wait(step.id, step.position.strand, -1)
+            step.order.enter(step.ticket, Phase.CALLING)
+            for timer in step.timers:
+                timer.known_through.discard(step)
+            del execution.waits[turn_over]
+
+    async def withdraw(self) -> bool:
+        """Stops waiting, and reports whether the step turned out to have its outcome."""
+        try:
+            return await self._finish(Ending(0, withdraw=True))
+        except StepkeepError:
+            return False
+
+    async def _report(self, ending: Ending) -> pb.FinishStepResponse:
+        step, outcome = self._step, ending.outcome
+        execution, spec = step.execution, step.spec
+        request = pb.FinishStepRequest(
+            lease=execution.lease,
+            step_id=step.id,
+            attempt=ending.attempt,
+            input_hash=spec.bound_hash,
+            match_hash=step.match_hash,
+            parent_step_id=step.parent,
+            not_done=ending.not_done,
+            retry=ending.retry,
+            race_winner=spec.race_winner,
+            serial=next(execution.serials),
+            seen_sequence=step.seen_before,
+            builtin=spec.is_builtin,
+        )
+        if ending.guarded is not None:
+            request.guarded_ending.CopyFrom(ending.guarded)
+        elif ending.stopped is not None or ending.withdraw:
+            request.interrupted = True
+        elif outcome.failure is not None or outcome.audit is not None:
+            request.MergeFrom(pb.FinishStepRequest(error=outcome.failure, audit=outcome.audit))
+        else:
+            result = await execution.connection.send(execution.id, outcome.value)
+            request.MergeFrom(pb.FinishStepRequest(result=result, review=spec.review))
+        reply: pb.FinishStepResponse = await execution.connection.call(request)
+        return reply
+
+    async def _finish(self, ending: Ending) -> bool:
+        """Records an ending, and reports whether the step now has its final outcome."""
+        step = self._step
+        try:
+            reply = await step.patiently(self._report(ending), len(ending.outcome.value.data))
+        except Invalid as error:
+            if ending.guarded is not None:
+                # A sidecar older than this SDK refuses the report. The workflow must not go on as if the step failed.
+                why = f'the sidecar refused the end of guarded step "{step.id}", and may need an upgrade: {error}'
+                raise Uncertain(why) from None
+            if not ending.has_result():
+                raise
+            ending.outcome = unrecordable(str(error))
+            return await self._finish(ending)
+        if reply.uncertain_reason:
+            raise Uncertain(f"{reply.message} ({reply.uncertain_reason})")
+        if ending.stopped is not None:
+            raise ending.stopped
+        step.execution.shelf.headway = True
+        step.previous_step_id = reply.previous_step_id
+        ending.outcome = ending.outcome._replace(sequence=reply.sequence)
+        # After a review or an audit, the outcome is not the one that was sent.
+        if (step.spec.review is not None and ending.has_result()) or ending.outcome.audit is not None:
+            return False
+        return reply.state in (pb.STEP_STATE_SUCCEEDED, pb.STEP_STATE_FAILED)

@@ -1,0 +1,1 @@
+"""The gRPC connection to a sidecar: addresses, credentials, resending and failover."""

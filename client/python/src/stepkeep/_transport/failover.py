@@ -1,0 +1,115 @@
+"""How a client with several addresses chooses a sidecar, and notices that it must leave one."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+from stepkeep._errors import Forbidden, NoSidecar, StepkeepError
+from stepkeep._runtime.drive import Latch, Wait, in_thread, pause
+from stepkeep._transport.access import Access, Endpoint
+from stepkeep._transport.link import Link, Route
+
+log = logging.getLogger("stepkeep")
+
+_PING_INTERVAL = 0.5
+# For how many intervals in a row a sidecar may say nothing. They are counted and not
+# timed, so that a pause of this process counts as one at most.
+_MIN_PATIENCE = 4
+_SILENT = "it was silent"
+# Spaces the rounds of a client that finds no sidecar working.
+_ROUND_DELAY = 0.25
+_VISIT_DELAY = 0.05
+_QUIET_WAIT = 0.5
+_CLOSING = 1.0
+
+
+class Ring:
+    """The addresses, in turn. Only the connection's own thread visits them."""
+
+    def __init__(self, access: Access, changed: Callable[[str], None], closed: Latch[None]) -> None:
+        self._endpoints, self._changed, self._closed = access.endpoints, changed, closed
+        self._access = access
+        self._visits = 0
+        self._contacted = False
+        # How many sidecars in a row worked and soon fell silent.
+        self._brief = 0
+        # The sidecar that last worked, and why it was left.
+        self._last, self._why = self._endpoints[0], ""
+        # How each visit of this round has ended, and the last whole round in words.
+        self._round: dict[str, StepkeepError | str] = {}
+        self._troubles = ""
+        self._searching_since: float | None = None
+        self._told = False
+
+    def give_up(self, *, late: bool) -> None:
+        """Raises NoSidecar if none has ever answered, though each has been tried."""
+        if late and self._troubles and not self._contacted:
+            raise NoSidecar(f"no Stepkeep sidecar answers at any address ({self._troubles})")
+
+    def visit(self, link: Link) -> Wait:
+        """Runs a link with the next sidecar for as long as that works. Returns what to wait for before the next."""
+        spacing = pause(_VISIT_DELAY, self._closed)
+        endpoint = self._endpoints[self._visits % len(self._endpoints)]
+        self._visits += 1
+        self._searching_since = self._searching_since or time.monotonic()
+        route = Route(endpoint)
+        link.ping()
+        served = in_thread(lambda: link.serve(route, self._changed, self._access, patient=False, fails_over=True))
+        # After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+        patience = _MIN_PATIENCE << min(self._brief // len(self._endpoints), 5)
+        self._watch(link, patience, served, link.up)
+        if worked := bool(link.up):
+            self._arrive(endpoint)
+            age = self._watch(link, patience, served)
+            self._brief = self._brief + 1 if not served and age <= 2 * patience else 0
+        silent = f"{_SILENT} for {patience * _PING_INTERVAL:g}s"
+        ended: StepkeepError | str = served.value.unwrap() if served else silent
+        route.left.set(None)
+        closing = in_thread(route.channel.close)  # which blocks while a write is stuck
+        if self._closed:
+            pause(_CLOSING, closing).block()
+            return spacing
+        if isinstance(ended, str) and served:
+            ended = ("" if worked else endpoint.advice(ended)) or ended.rpartition(": ")[2]
+        self._why = self._why or str(ended)
+        if not worked:
+            self._round[endpoint.address] = ended
+        if len(self._round) < len(self._endpoints):
+            return spacing
+        self._end_round(link)
+        return pause(_ROUND_DELAY, self._closed)
+
+    def _watch(self, link: Link, patience: int, *ends: Latch[Any]) -> int:
+        """Pings until a latch is set, or the sidecar has been silent for too long. Returns how often it did."""
+        age = silence = 0
+        while silence < patience:
+            pause(_PING_INTERVAL, self._closed, *ends).block()
+            if self._closed or any(ends):
+                break
+            age, silence = age + 1, silence + 1
+            if link.heard:
+                link.heard, silence = False, 0
+            link.ping()
+        return age
+
+    def _arrive(self, endpoint: Endpoint) -> None:
+        if endpoint is not self._last:
+            log.warning(
+                "moved to the Stepkeep sidecar at %s from %s: %s", endpoint.address, self._last.address, self._why
+            )
+        self._last, self._why, self._round = endpoint, "", {}
+        self._contacted, self._searching_since, self._told = True, None, False
+
+    def _end_round(self, link: Link) -> None:
+        ends, self._round = self._round, {}
+        refusals = [end for end in ends.values() if isinstance(end, StepkeepError)]
+        if not all(isinstance(refusal, Forbidden) for refusal in refusals):  # a sidecar is worth waiting for
+            self._contacted = True
+        elif refusals and not any(str(end).startswith(_SILENT) for end in ends.values()):  # that one may only be slow
+            link.forbidden, self._searching_since = str(refusals[0]), None
+            return
+        self._troubles = "; ".join(f"{address}: {end}" for address, end in ends.items())
+        if not self._told and time.monotonic() - (self._searching_since or 0) >= _QUIET_WAIT:
+            self._told = True
+            log.warning("waiting for a Stepkeep sidecar: %s", self._troubles)

@@ -1,0 +1,57 @@
+"""Records bytes that are too many for the details of an error, as the result of a step inside the one that fails.
+
+No code waits for that step, so it has no place in the order of outcomes.
+"""
+
+import hashlib
+
+from stepkeep import _pb as pb
+from stepkeep._errors import Mismatch
+from stepkeep._execution.execution import Execution
+from stepkeep._run import insist
+from stepkeep._values.value import Value
+
+
+async def _begin(execution: Execution, step_id: str, *, peek: bool) -> pb.BeginStepResponse:
+    parent = step_id.rpartition("/")[0]
+    request = pb.BeginStepRequest(
+        lease=execution.lease, step_id=step_id, parent_step_id=parent, peek=peek, seen_sequence=0, builtin=True
+    )
+    verdict: pb.BeginStepResponse = await execution.connection.call(request)
+    return verdict
+
+
+async def attach(execution: Execution, parent: str, data: bytes) -> str:
+    """Returns the step's ID. It is named by its bytes, since another attempt of its parent may have others."""
+    step_id = f"{parent}/reply-{hashlib.sha256(data).hexdigest()[:16]}"
+
+    async def record() -> None:
+        verdict = await _begin(execution, step_id, peek=False)
+        if not verdict.HasField("execute"):
+            return
+        request = pb.FinishStepRequest(
+            lease=execution.lease,
+            step_id=step_id,
+            parent_step_id=parent,
+            attempt=verdict.execute.attempt,
+            seen_sequence=0,
+            builtin=True,
+            result=await execution.connection.send(execution.id, Value(data, False)),
+        )
+        await execution.connection.call(request)
+
+    await insist(execution, record())
+    return step_id
+
+
+async def attached(execution: Execution, step_id: str) -> bytes:
+    found: list[Value] = []
+
+    async def read() -> None:
+        verdict = await _begin(execution, step_id, peek=True)
+        if not verdict.recorded.HasField("result"):
+            raise Mismatch(f'step "{step_id}", which held the body of a reply, has no result')
+        found.append(await execution.connection.fetch(execution.id, verdict.recorded.result))
+
+    await insist(execution, read())
+    return found[0].data

@@ -1,0 +1,156 @@
+"""A step that stays open after the call that began it, as for a reply that is streamed."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import Callable, Generator
+from typing import Any
+
+from stepkeep._errors import Halt, Invalid, StepkeepError
+from stepkeep._execution.position import StepInfo, current_step, required
+from stepkeep._failure import Outcome
+from stepkeep._run import spend_in, step_spec
+from stepkeep._runtime.drive import Call, Ended, Rule, resume
+from stepkeep._steps.step import Abandoned, Step, named
+from stepkeep._values.value import NULL, Value
+
+
+def _body() -> None:
+    """Is never called: the step's rule is put aside where it would be."""
+
+
+class _Midway:
+    """Has a replayed step put aside at the point where it was cut off."""
+
+    def __init__(self, step_id: str, progress: Any) -> None:
+        self.step_id = step_id
+        self.progress = progress
+
+    def __await__(self) -> Generator[Any, Ended, Ended]:
+        return (yield self)
+
+
+async def _stop_midway(step: Step, outcome: Outcome) -> None:
+    if outcome.failure is None or not outcome.failure.cut_off:
+        return
+    match json.loads(outcome.failure.details_json or "null"):
+        case {"progress": progress} if progress is not None:
+            ended = await _Midway(step.id, progress)
+            if ended.error is not None:
+                step.note(ended.error)
+
+
+class Held:
+    """`step` is None if it was replayed. Otherwise one of succeed, fail and abandon must end it.
+
+    If the replayed step was cut off midway, `progress` says how far it had come. The caller
+    then goes as far, and ends it with `reach_cut_off` or `abandon`.
+    """
+
+    def __init__(self, name: str) -> None:
+        self.step: StepInfo | None = None
+        self.result = NULL
+        self.progress: Any = None
+        self._id = ""
+        self._settling: Step | None = None
+        self._frame = required(f"step {name!r}").frame
+        # Whoever takes the rule from here ends the step.
+        self._paused: list[Rule[Value]] = []
+
+    async def _advance(self, rule: Rule[Value], answer: Ended) -> None:
+        while True:
+            try:
+                request = resume(rule, answer)
+            except StopIteration as end:
+                self.result = end.value
+                return
+            if isinstance(request, Call):
+                self.step = request.context.run(current_step)
+                self._put_aside(rule, self.step.id)
+                return
+            if isinstance(request, _Midway):
+                self.progress = request.progress
+                self._put_aside(rule, request.step_id)
+                return
+            try:
+                answer = Ended(await request)
+            except GeneratorExit:
+                raise
+            except BaseException as error:
+                answer = Ended(error=error)
+
+    def _put_aside(self, rule: Rule[Value], step_id: str) -> None:
+        self._id = step_id
+        self._paused.append(rule)
+        self._frame.held[step_id] = self.abandon
+
+    async def _end(self, ended: Ended) -> None:
+        try:
+            rule = self._paused.pop()
+        except IndexError:
+            raise Invalid("the step has ended already, or its function has returned") from None
+        self.progress = None
+        del self._frame.held[self._id]
+        await self._advance(rule, Ended(ended))
+
+    async def succeed(self, value: Value) -> Value:
+        await self._end(Ended(Outcome(value)))
+        return self.result
+
+    async def fail(self, error: BaseException) -> None:
+        """Raises what `run` would if the body had raised this."""
+        await self._end(Ended(error=error))
+
+    async def reach_cut_off(self) -> None:
+        """Raises what the caller got at this point the first time."""
+        await self._end(Ended())
+
+    def note(self, why: BaseException | None) -> None:
+        """Keeps the cause of a cancellation, which is no longer known after the next wait."""
+        if self._settling is not None and isinstance(why, asyncio.CancelledError):
+            self._settling.note(why)
+
+    def is_cut_off_by(self, why: BaseException | None) -> bool:
+        """Reports whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
+        if self._settling is None or not isinstance(why, asyncio.CancelledError):
+            return False
+        self.note(why)
+        return self._settling.is_own_cancel()
+
+    async def abandon(self, why: BaseException | None = None) -> None:
+        """Gives the step up, unless it has ended. A halt that follows from that sticks.
+
+        It has no outcome then, unless `why` is a cancellation by the workflow's own code.
+        """
+        given_up = why if isinstance(why, asyncio.CancelledError) else Abandoned()
+        try:
+            with contextlib.suppress(StepkeepError, Halt):
+                await self.fail(given_up)
+        except asyncio.CancelledError as cancelled:
+            if cancelled is not given_up:
+                raise
+
+    async def spend(self, unit: str, amount: float, request_id: str = "") -> None:
+        assert self.step is not None
+        await spend_in(self._frame.execution, self.step.id, unit, amount, request_id)
+
+
+async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_tokens: int) -> Held:
+    """If the workflow cuts the step off, the JSON that `progress` then returns is recorded with that."""
+    spec = step_spec(name, _body, input=input, result_type=Any)
+    spec.cut_off_details["progress"] = progress
+    spec.is_model_call = True
+    spec.request.prompt_tokens = prompt_tokens
+    spec.before_hand_over = _stop_midway
+
+    async def settle() -> Value:
+        async with named(name, spec) as step:
+            held._settling = step
+            with step.reporting():
+                outcome = await step.settle()
+            step.judge(outcome)
+            return outcome.value
+
+    held = Held(name)
+    await held._advance(settle(), Ended())
+    return held

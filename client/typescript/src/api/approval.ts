@@ -1,0 +1,87 @@
+import { quote } from "../base/errors.js";
+import { checkOptions, checkSize, duration, limit } from "../base/limit.js";
+import type { Execution } from "../execution/execution.js";
+import type { Settings, Terms } from "../execution/settings.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import { runStep } from "../steps/step.js";
+import { canonical, stringify } from "../values/json.js";
+import { encodeArgument, sizeOf, type Recorded } from "../values/value.js";
+import type { ResultOptions } from "./run.js";
+
+/** What a person said of an approval. */
+export interface Decision {
+  approvalId: string;
+  by: string;
+  reason: string;
+  time: Date;
+}
+
+export interface ApprovalOptions {
+  /** Fails the step with the code `expired` if nobody decides in this time. */
+  expiresInMs?: number;
+}
+
+/** An approval that the sidecar checks before every attempt. After a no the step fails with the code `denied`. */
+export interface Gate extends ApprovalOptions {
+  /** Shown to the person as JSON. A replay with another action is a mismatch. */
+  action: unknown;
+  /** An attempt that would begin this long after the yes asks again. */
+  staleAfterMs?: number;
+}
+
+/** An approval in which a person may give a value. */
+export interface Review extends ApprovalOptions {
+  /** A JSON Schema. A value that does not fit is refused when it is given. */
+  schema?: object;
+}
+
+function terms({ expiresInMs, staleAfterMs, schema }: Omit<Gate, "action"> & Review): Exclude<Terms, { $typeName: string }> {
+  const schemaJson = schema && encodeArgument("the schema", schema, stringify);
+  checkSize("the schema", sizeOf(schemaJson), limit.schema);
+  return { expiresIn: duration("expiresInMs", expiresInMs), validFor: duration("staleAfterMs", staleAfterMs), schemaJson };
+}
+
+/** Returns an action as it is shown, which is the same on every run, and what sends it. */
+function asking(what: string, value: unknown, options: Parameters<typeof terms>[0]): [string, (x: Execution, signal: AbortSignal) => Promise<Terms>] {
+  const action = encodeArgument(`the action of ${what}`, value, canonical);
+  const rest = terms(options);
+  return [action, async (x, signal) => ({ ...rest, action: await x.send(action, signal) })];
+}
+
+export function gate(what: string, options: Gate): Pick<Settings, "action" | "describe"> {
+  checkOptions("approval", options, ["action", "expiresInMs", "staleAfterMs"]);
+  const [action, send] = asking(what, options.action, options);
+  return { action, describe: async (x, signal) => ({ gate: await send(x, signal) }) };
+}
+
+export function review(options: Review): Terms {
+  checkOptions("review", options, ["expiresInMs", "schema"]);
+  return terms(options);
+}
+
+function wait<T>(kind: "approval" | "question", name: string, value: unknown, options: Review & ResultOptions): Promise<T> {
+  const [action, send] = asking(`step ${quote(name)}`, value, options);
+  return runStep(name, {
+    kind: kind === "approval" ? StepKind.APPROVAL : StepKind.QUESTION,
+    action, signal: options.signal, validate: options.validate,
+    describe: async (x, signal) => ({ wait: { case: kind, value: await send(x, signal) } }),
+  });
+}
+
+/**
+ * Waits for a person to approve an action, which they are shown as JSON. Only a yes returns. A no throws a `StepError`
+ * with the code `denied`, whose details say who and why. A replay with another action is a mismatch.
+ *
+ * The decision is recorded for good. To have it checked at the moment of the effect, give `run` the option `approval`.
+ */
+export async function requestApproval(name: string, action: unknown, options: ApprovalOptions & { signal?: AbortSignal } = {}): Promise<Decision> {
+  checkOptions("requestApproval", options, ["expiresInMs", "signal"]);
+  const said = await wait<{ approval_id: string; by: string; reason?: string; time: string }>("approval", name, action, options);
+  return { approvalId: said.approval_id, by: said.by, reason: said.reason ?? "", time: new Date(said.time) };
+}
+
+/** Waits for a person to answer a question, which they are shown as JSON. If they decline, the code is `denied`. */
+export async function ask<T = unknown>(name: string, question: unknown, options: Review & ResultOptions = {}): Promise<Recorded<T>> {
+  checkOptions("ask", options, ["expiresInMs", "schema", "signal", "validate"]);
+  return wait("question", name, question, options);
+}

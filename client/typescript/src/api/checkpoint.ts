@@ -1,0 +1,137 @@
+import { ended, invalid, quote } from "../base/errors.js";
+import { checkId, checkOptions, duration, limit, type Duration } from "../base/limit.js";
+import { looking, unplaced } from "../execution/order.js";
+import { checkAttempts, type RetryPolicy } from "../execution/retry.js";
+import { currentStep, type StepInfo } from "../execution/scope.js";
+import type { Body } from "../execution/settings.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import { unrecorded, withStep, type Step } from "../steps/step.js";
+import { fetchValue } from "../transport/blob.js";
+import type { Response } from "../transport/link.js";
+import { decode, encode, encodeArgument, type Encoded, type Recorded } from "../values/value.js";
+import { Environments, type Environment, type Workspace } from "./environment.js";
+import { encodeEvidence, encodeFinding, type Finding } from "./plan.js";
+
+/** A checkpoint that the workflow has passed. */
+export interface Mark {
+  /** Counts from 1, and is never used again in the workflow. */
+  readonly number: number;
+  readonly name: string;
+  /** Those of the rewinds to this checkpoint, oldest first: what the abandoned tries have to tell this one. */
+  readonly notes: string[];
+}
+
+export interface CheckpointOptions<S = unknown> {
+  /** One or more directories to save with it, less what .gitignore and .stepkeepignore exclude. It needs the `stepkeep` binary. */
+  workspace?: Workspace | Workspace[];
+  /** Other things that go back when the workflow is rewound, by name. */
+  environments?: Record<string, Environment>;
+  /** What the executor offers in support: a string as it is, anything else as JSON. It verifies nothing. */
+  evidence?: Record<string, unknown>;
+  /** Makes it stale this long after it is saved or verified. A workflow that would resume from it then parks. */
+  validForMs?: number;
+  /**
+   * Looks at the world, as a step, right after the checkpoint is saved. Anything but a pass with the evidence that the
+   * plan requires throws a `StepError` with the code `rejected`, and any further step parks the workflow unless it is
+   * rewound. An error is no finding, and leaves the checkpoint as it was.
+   */
+  audit?: (state: Recorded<S>, step: StepInfo) => Finding | PromiseLike<Finding>;
+  /** As `retry` and `timeoutMs` of `run`, for the audit. */
+  auditOptions?: { retry?: RetryPolicy; timeoutMs?: number };
+}
+
+export interface Turn {
+  loopId: string;
+  number: bigint;
+  last: boolean;
+}
+
+/**
+ * Saves a state, and perhaps a directory, as a point that the workflow can go back to. It is a step, and is numbered
+ * like one. A replay gets the same mark and saves nothing. After a rewind, reaching it is what restores its environments.
+ */
+export async function checkpoint<S>(name: string, state: S, options: CheckpointOptions<S> = {}): Promise<Mark> {
+  const saver = new Saver(name, options);
+  const encoded = encodeArgument(`the state of checkpoint ${quote(name)}`, state, encode);
+  return withStep(name, { kind: StepKind.PLAIN }, (step) => saver.pass(step, encoded));
+}
+
+/** Saves one checkpoint, or all those of one loop. */
+export class Saver<S> {
+  readonly #environments: Environments;
+  readonly #evidence: Record<string, string>;
+  readonly #validFor: Duration | undefined;
+
+  constructor(readonly name: string, readonly options: CheckpointOptions<S>) {
+    checkId("a checkpoint's name", name, limit.name);
+    const what = `checkpoint ${quote(name)}`;
+    const inside = currentStep();
+    if (inside) throw invalid(`${what} is inside step ${quote(inside.id)}, which a rewind could not enter halfway; save it between steps`);
+    if (/^(\d+|@trusted)$/.test(name)) throw invalid(`the checkpoint name ${quote(name)} would be taken for another checkpoint; add a letter`);
+    checkOptions(what, options, ["workspace", "environments", "evidence", "validForMs", "audit", "auditOptions"]);
+    checkOptions("auditOptions", options.auditOptions ?? {}, ["retry", "timeoutMs"]);
+    checkAttempts(`the audit of ${what}`, options.auditOptions ?? {});
+    this.#environments = new Environments(options.workspace, options.environments);
+    this.#evidence = encodeEvidence(options.evidence);
+    this.#validFor = duration("validForMs", options.validForMs);
+  }
+
+  /** Saves or replays the checkpoint, and then audits it. */
+  async pass(step: Step, state: Encoded, turn?: Turn): Promise<Mark> {
+    const audited = !!this.options.audit && turn?.number !== 0n;
+    const { order, progress } = step.x;
+    // The table of recorded steps does not give a checkpoint's place, and does not list those of a loop.
+    if (step.ticket.entry || (turn && !progress.live)) order.move(step.ticket, looking);
+    const { saved, replayed } = await step.evenIfLost(async (signal) => {
+      const found = await step.whenRestored(signal, () => this.#save(step, state, turn, audited, signal));
+      order.move(step.ticket, Number(found.saved.checkpoint?.sequence ?? 0) || unplaced);
+      await this.#environments.takeUp(step, found.saved, signal);
+      return found;
+    });
+    const { number = 0, sequence, damage } = saved.checkpoint ?? {};
+    await step.handOver({ sequence });
+    if (damage) step.x.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.x.id)}, whose notes may be missing: ${damage}`);
+    // A loop goes on from the recorded state anyway.
+    if (audited) await this.#audit(step, number, replayed && !turn ? undefined : state);
+    return { number, name: this.name, notes: saved.notes };
+  }
+
+  async #save(step: Step, state: Encoded, turn: Turn | undefined, audited: boolean, signal: AbortSignal): Promise<{ saved: Response<"saveCheckpoint">; replayed: boolean }> {
+    const { x } = step;
+    const common = { lease: x.lease, stepId: step.id, parentStepId: step.parentId, name: this.name, turn, audited };
+    let taken = {};
+    step.checkNotStopped(signal);
+    if (step.peek || !this.#environments.empty || (audited && !turn) || !x.progress.live) {
+      const found = await x.link.call("saveCheckpoint", { ...common, peek: true }, signal);
+      if (found.checkpoint) return { saved: found, replayed: true };
+      if (step.peek) throw unrecorded;
+      x.order.move(step.ticket, unplaced);
+      x.progress.goLive();
+      await x.recheck.afterWaits(signal);
+      taken = { snapshots: await this.#environments.snapshots(step, found.bases, signal), sinceSequence: found.sequence };
+    }
+    const request = { ...common, ...taken, state: await x.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
+    step.checkNotStopped(signal);
+    x.order.move(step.ticket, looking); // no later outcome's reply would name this one as its previous
+    step.ticket.previousUnknown = true;
+    const saved = await x.link.call("saveCheckpoint", request, signal);
+    x.madeHeadway();
+    if (saved.checkpoint && !this.#environments.empty) x.recheck.check = this.#environments.checkOf(x, saved.checkpoint);
+    return { saved, replayed: false };
+  }
+
+  /** With no state it loads the one on record, which is what a pass would vouch for. */
+  async #audit(saved: Step, number: number, state: Encoded | undefined): Promise<void> {
+    const { x } = saved;
+    const body: Body = async (info) => {
+      const { value, error } = await ended(async () => {
+        if (state !== undefined) return state;
+        const loaded = await x.link.call("loadCheckpoint", { workflowId: x.id, checkpoint: String(number) }, info.signal);
+        return fetchValue(x.link, x.id, loaded.state, info.signal);
+      });
+      if (error) throw info.signal.aborted ? error : x.halt(error);
+      return { audit: { checkpoint: number, finding: encodeFinding(await this.options.audit?.(decode(value) as Recorded<S>, info)) } };
+    };
+    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) => step.conclude(() => step.settle(body)));
+  }
+}

@@ -1,0 +1,47 @@
+import { quote } from "../base/errors.js";
+import { checkOptions } from "../base/limit.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import { runStep } from "../steps/step.js";
+import { encode, encodeArgument, type Recorded } from "../values/value.js";
+import type { StartOptions } from "./client.js";
+import type { ResultOptions } from "./run.js";
+
+export interface ChildOptions extends Pick<StartOptions, "labels" | "version" | "budgets"> {
+  /** Its ID, in place of one made from its parent's. If another workflow has it, the step fails with the code `conflict`. */
+  id?: string;
+  /** Lets it go on when its parent is canceled. */
+  detached?: boolean;
+}
+
+/** A workflow that this one has started. */
+export interface Child<T> {
+  readonly id: string;
+  /**
+   * Waits for the child to end. Its error comes as a `StepError` with the same code, or the code `canceled`.
+   * It is a step, named as the one that started the child with ".result" added.
+   */
+  result(options?: ResultOptions): Promise<Recorded<T>>;
+}
+
+/**
+ * Starts a workflow for a worker to run, exactly once however often the parent is replayed. It is canceled with its
+ * parent, and outlives a parent that completes or fails.
+ */
+export async function startChild<T = unknown>(step: string, name: string, input?: unknown, options: ChildOptions = {}): Promise<Child<T>> {
+  checkOptions("startChild", options, ["id", "detached", "labels", "version", "budgets"]);
+  const { id: workflowId = "", ...rest } = options;
+  const encoded = input === undefined ? undefined : encodeArgument(`the input of child ${quote(step)}`, input, encode);
+  const id = await runStep<string>(step, {
+    kind: StepKind.START_CHILD,
+    input: [name, workflowId, input],
+    describe: async (x, signal) => ({
+      wait: { case: "startChild", value: { ...rest, name, workflowId, input: encoded === undefined ? undefined : await x.send(encoded, signal) } },
+    }),
+  });
+  return {
+    id,
+    result: ({ signal, validate } = {}) => runStep(`${step}.result`, {
+      kind: StepKind.AWAIT_CHILD, input: id, signal, validate, describe: () => ({ wait: { case: "awaitChild", value: { workflowId: id } } }),
+    }),
+  };
+}

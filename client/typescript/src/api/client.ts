@@ -1,0 +1,177 @@
+import { randomUUID } from "node:crypto";
+
+import { timestampFromDate } from "@bufbuild/protobuf/wkt";
+
+import { Follower } from "../base/abort.js";
+import { ended, hasReason, invalid, quote } from "../base/errors.js";
+import { checkId, checkOptions, checkWorkflowId, duration, limit, printable } from "../base/limit.js";
+import { Execution } from "../execution/execution.js";
+import { currentWorkflow, type WorkflowInfo } from "../execution/scope.js";
+import { OperatorService } from "../gen/stepkeep/v1/operator_pb.js";
+import { access, accessOptions, type AccessOptions } from "../transport/access.js";
+import { sendValue } from "../transport/blob.js";
+import { Link, type Logger } from "../transport/link.js";
+import { resultOf } from "../values/failure.js";
+import { decode, encode, encodeArgument, inputHash, type Recorded } from "../values/value.js";
+import { Memory } from "./memory.js";
+import { awaitOutcome, open, opening, outcomeOf, runnerOptions, type Opening, type RunnerOptions } from "./open.js";
+import { encodeFinding, type Finding } from "./plan.js";
+import { checkpointInfo, load, save, type CheckpointInfo, type Loaded, type SaveOptions } from "./save.js";
+import { Worker, type WorkerOptions } from "./worker.js";
+
+export interface ClientOptions extends AccessOptions {
+  /** Where the client says that it is waiting, for the sidecar or for another owner. The default is `console`. */
+  logger?: Logger;
+  /** How long to wait for a sidecar that has never answered. The default is 3 s. One that has is waited for until an abort. */
+  firstContactMs?: number;
+}
+
+export interface CallOptions {
+  /** Gives up the call, which then throws a `StepkeepError` with the reason `interrupted`. */
+  signal?: AbortSignal;
+}
+
+export interface ExecuteOptions extends RunnerOptions, CallOptions {
+  /** What kind of work the workflow is. Its ID is bound to the name. */
+  name?: string;
+  /** What the workflow works on. The same ID with another input gives `conflict`. */
+  input?: unknown;
+  /** To list the workflow by. Only its first execution sets them. */
+  labels?: Record<string, string>;
+  /** Gives `busy` if another execution owns the workflow, in place of waiting for its outcome. */
+  noWait?: boolean;
+  /** Reopens the workflow if it is failed or parked. Results are kept, and the step whose error ended it runs again. */
+  resumeFailed?: boolean;
+}
+
+export interface StartOptions extends Pick<ExecuteOptions, "labels" | "version" | "budgets" | "signal"> {
+  /** Holds the workflow back until this time. */
+  startAt?: Date;
+}
+
+/** A connection to a sidecar. One is enough for a whole program, and while it is idle it lets the process exit. */
+export class Client {
+  readonly #link: Link;
+
+  /**
+   * The first call makes the connection.
+   * @param address host:port, tls://host:port or unix:///path. The default is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
+   *   Sidecars that share a store are given as an array, or with commas between them. The client goes on with the next when
+   *   the one in use breaks, is silent or cannot use the store.
+   */
+  constructor(address?: string | readonly string[], options: ClientOptions = {}) {
+    checkOptions("Client", options, ["logger", "firstContactMs", ...accessOptions]);
+    const { logger = console, firstContactMs = 3000 } = options;
+    duration("firstContactMs", firstContactMs);
+    const given = [typeof address === "string" ? address : address?.join(","), process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean) ?? "127.0.0.1:7420";
+    this.#link = new Link(logger, firstContactMs, access(given, options));
+  }
+
+  get address(): string {
+    return this.#link.address;
+  }
+
+  /**
+   * Runs `fn` as the workflow with the given ID, and returns its recorded outcome. Steps that earlier executions
+   * recorded are replayed. If the workflow has ended, `fn` is not called. If another execution owns it, this waits
+   * for that one's outcome, and takes over if it dies.
+   *
+   * An error from `fn` fails the workflow, and is thrown as a `WorkflowError`. An abort and the halts are no outcomes:
+   * they leave the workflow for a later `execute`. After a rewind, `fn` is called again. A step that is still running
+   * when `fn` returns is waited for.
+   */
+  async execute<T>(id: string, fn: (workflow: WorkflowInfo) => T | PromiseLike<T>, options: ExecuteOptions = {}): Promise<Recorded<T>> {
+    checkWorkflowId(id);
+    if (typeof fn !== "function") throw invalid(`workflow ${quote(id)} needs a function to run`);
+    checkOptions("execute", options, [...runnerOptions, "name", "input", "labels", "noWait", "resumeFailed", "signal"]);
+    const link = this.#link;
+    const { name, labels, noWait = false } = options;
+    return decode(await abortedBy(options, async (signal) => {
+      const terms = { ...opening(options), name, labels, ...(await this.#sendInput(id, options.input, signal)) };
+      for (let { resumeFailed } = options; ; resumeFailed = false) {
+        const opened = await open(link, id, { ...terms, resumeFailed }, noWait, signal);
+        if (!opened.lease) return outcomeOf(link, id, opened, signal);
+        const x = new Execution(link, id, opened, signal);
+        const { value, error } = await ended(() => x.run(async () => resultOf(await fn(x.info))));
+        if (!error) return value;
+        if (!hasReason(error, "rewound")) throw error;
+      }
+    })) as Recorded<T>;
+  }
+
+  async #sendInput(id: string, input: unknown, signal: AbortSignal): Promise<Pick<Opening, "input" | "inputHash">> {
+    if (input === undefined) return {};
+    const what = `the input of workflow ${quote(id)}`;
+    return { inputHash: inputHash(what, input), input: await sendValue(this.#link, id, encodeArgument(what, input, encode), signal) };
+  }
+
+  /** Creates a workflow for a worker to run. If it exists with the same name and input this does nothing; with others it gives `conflict`. */
+  async start(name: string, id: string, input?: unknown, options: StartOptions = {}): Promise<void> {
+    checkWorkflowId(id);
+    checkOptions("start", options, ["labels", "version", "budgets", "startAt", "signal"]);
+    const { labels, version, budgets, startAt } = options;
+    if (startAt !== undefined && !(startAt instanceof Date && Number.isFinite(startAt.getTime()))) throw invalid("startAt must be a valid Date");
+    await abortedBy(options, async (signal) => this.#link.call("startWorkflow", {
+      workflowId: id, requestId: randomUUID(), name, labels, version, budgets, startTime: startAt && timestampFromDate(startAt),
+      ...(await this.#sendInput(id, input, signal)),
+    }, signal));
+  }
+
+  /** Waits for a workflow to end and returns its outcome, as `execute` would, but never runs it. It throws if the workflow parks. */
+  async result<T = unknown>(id: string, options: CallOptions = {}): Promise<Recorded<T>> {
+    checkWorkflowId(id);
+    return decode(await abortedBy(options, (signal) => awaitOutcome(this.#link, id, signal))) as Recorded<T>;
+  }
+
+  /**
+   * Sends a signal to a workflow, where it waits in order for a `receive`. The workflow must exist and not have ended.
+   * A second signal of the same name and `dedupId` is dropped: inside a step, pass the idempotency key.
+   */
+  async signal(workflowId: string, name: string, value?: unknown, options: CallOptions & { dedupId?: string } = {}): Promise<void> {
+    checkWorkflowId(workflowId);
+    checkId("the name of a signal", name, limit.name);
+    checkOptions("signal", options, ["dedupId", "signal"]);
+    const { dedupId = randomUUID() } = options; // without one, a resend would be a second signal
+    checkId("dedupId", dedupId, limit.name);
+    const encoded = encodeArgument(`signal ${quote(name)}`, value, encode);
+    await abortedBy(options, async (signal) =>
+      this.#link.call("signalWorkflow", { workflowId, signal: name, dedupId, value: await sendValue(this.#link, workflowId, encoded, signal) }, signal));
+  }
+
+  /** Saves the state of an agent that replays nothing, and only wants to pick up where it left off. Inside a workflow, use `checkpoint`. */
+  saveCheckpoint(workflowId: string, state: unknown, options: SaveOptions = {}): Promise<CheckpointInfo> {
+    return abortedBy(options, (signal) => save(this.#link, workflowId, state, options, signal));
+  }
+
+  /** Returns the newest checkpoint that is not damaged, rejected or stale. Only undefined means that there is none: start afresh on no error. */
+  loadCheckpoint<T = unknown>(workflowId: string, options: CallOptions = {}): Promise<Loaded<T> | undefined> {
+    return abortedBy(options, (signal) => load<T>(this.#link, workflowId, signal));
+  }
+
+  /** Verifies or rejects a checkpoint from outside its workflow, for a process that has looked at the world. `by` says who did. */
+  async auditCheckpoint(workflowId: string, checkpoint: string | number, by: string, finding: Finding, options: CallOptions = {}): Promise<CheckpointInfo> {
+    checkWorkflowId(workflowId);
+    if (currentWorkflow()?.id === workflowId) throw invalid(`workflow ${quote(workflowId)} cannot audit its own checkpoint from outside; give the checkpoint an audit`);
+    const request = { workflowId, checkpoint: String(checkpoint), finding: encodeFinding(finding), auditedBy: printable(by), requestId: randomUUID() };
+    return checkpointInfo((await abortedBy(options, (signal) => this.#link.unary(OperatorService.method.auditCheckpoint, request, signal))).checkpoint);
+  }
+
+  /** Returns a namespace of memory, which need not exist yet. */
+  memory(namespace: string): Memory {
+    return new Memory(this.#link, namespace);
+  }
+
+  /** Returns a worker with no functions. Register them, then call `serve`. */
+  worker(options: WorkerOptions = {}): Worker {
+    return new Worker(this.#link, options);
+  }
+
+  /** Drops the connection. To the sidecar, workflows that are still being executed have crashed: abort and await them first. */
+  close(): Promise<void> {
+    return this.#link.close();
+  }
+}
+
+function abortedBy<T>({ signal }: CallOptions, code: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  return new Follower().followUser(signal).during(code);
+}

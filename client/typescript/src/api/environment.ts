@@ -1,0 +1,148 @@
+import { resolve } from "node:path";
+import { types } from "node:util";
+
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+
+import { why } from "../base/abort.js";
+import { ended, hasReason, invalid, isFenced, quote } from "../base/errors.js";
+import { checkCount, checkId, checkOptions, limit } from "../base/limit.js";
+import type { Execution } from "../execution/execution.js";
+import { positions } from "../execution/scope.js";
+import { SnapshotDataSchema, type Restore, type Snapshot } from "../gen/stepkeep/v1/restore_pb.js";
+import type { Step } from "../steps/step.js";
+import { readBlob, writeBlob } from "../transport/blob.js";
+import type { Response } from "../transport/link.js";
+import { Directory, recordedDirectory, type Blob } from "./workspace.js";
+
+/** Something outside the journal, such as a database, that goes back with the workflow. Its methods run no steps. */
+export interface Environment {
+  /** Returns what `restore` needs, in at most 256 MiB: the state itself, or the name of a copy that is kept elsewhere. */
+  snapshot(signal: AbortSignal): Uint8Array | PromiseLike<Uint8Array>;
+  /** Brings that state back. If it is cut off, it is called again. */
+  restore(snapshot: Uint8Array, signal: AbortSignal): unknown;
+}
+
+/** The path of a directory, perhaps with limits in bytes on one file and on the whole. */
+export type Workspace = string | { directory: string; maxFileSize?: number; maxSize?: number };
+
+interface Taken {
+  environment: string;
+  blob: Blob;
+  directory?: Uint8Array;
+}
+
+/** Parks the workflow if code fails, unless its error only says that the work was stopped. */
+async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, code: () => Promise<T>): Promise<T> {
+  const { value, error } = await ended(code);
+  if (!error) return value;
+  if (isFenced(error) || hasReason(error, "parked")) throw error;
+  throw x.halted ?? why(signal) ?? x.fault(`${trouble}: ${error.message}`);
+}
+
+type Check = (signal: AbortSignal) => Promise<void>;
+
+interface Saved {
+  snapshots: Snapshot[];
+  number: number;
+}
+
+/** Returns a check that parks a workflow which cannot go on with a checkpoint's directories as they are. */
+function checkAt(x: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
+  return async (signal) => {
+    for (const snapshot of snapshots) {
+      const { blob } = snapshot;
+      const e = locate(snapshot);
+      if (!blob || !(e instanceof Directory)) continue;
+      const trouble = await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(x, blob, signal));
+      if (trouble) throw x.fault(`directory ${quote(e.path)} ${trouble}`, number);
+    }
+  };
+}
+
+/** Looks for the directories of a checkpoint that the replay leaves out, where they were. */
+export async function checkSkipped(x: Execution, skipped: Saved, signal: AbortSignal): Promise<void> {
+  x.recheck.check = checkAt(x, skipped, recordedDirectory);
+  await x.recheck.check(signal);
+}
+
+/** Makes a check due for a checkpoint that is inside a finished race, which the replay does not enter. */
+export function checkEnclosed(x: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
+  if (!number) return;
+  x.recheck.check = checkAt(x, { number, snapshots }, recordedDirectory);
+  x.recheck.waits++;
+}
+
+/** The environments of a checkpoint. */
+export class Environments {
+  readonly #all = new Map<string, Directory | Environment>();
+
+  constructor(workspaces: Workspace | Workspace[] = [], custom: Record<string, Environment> = {}) {
+    for (const [i, each] of [workspaces].flat().entries()) {
+      const workspace = typeof each === "string" ? { directory: each } : each;
+      checkOptions("a workspace", workspace, ["directory", "maxFileSize", "maxSize"]);
+      if (!workspace.directory) throw invalid("the directory of a workspace is empty");
+      checkCount("maxFileSize", workspace.maxFileSize);
+      checkCount("maxSize", workspace.maxSize);
+      const name = i === 0 ? "workspace" : `workspace#${i + 1}`;
+      this.#all.set(name, new Directory(name, resolve(workspace.directory), workspace));
+    }
+    for (const [name, environment] of Object.entries(custom)) {
+      checkId("an environment's name", name, limit.name);
+      if (this.#all.has(name)) throw invalid(`two environments have the name ${quote(name)}`);
+      this.#all.set(name, environment);
+    }
+  }
+
+  get empty(): boolean {
+    return this.#all.size === 0;
+  }
+
+  async snapshots({ x, id }: Step, bases: Snapshot[], signal: AbortSignal): Promise<Taken[]> {
+    const taken: Taken[] = [];
+    for (const [environment, e] of this.#all) {
+      taken.push(await orFault(x, signal, `environment ${quote(environment)} cannot be saved with checkpoint ${quote(id)}`, async () => {
+        if (e instanceof Directory) {
+          return { environment, directory: Buffer.from(e.path), blob: await e.snapshot(x, bases.find((s) => s.environment === environment)?.blob, signal) };
+        }
+        const data = await positions.run(undefined, () => e.snapshot(signal));
+        if (!types.isUint8Array(data)) throw new TypeError("snapshot must return a Uint8Array");
+        return { environment, blob: await writeBlob(x.link, x.id, toBinary(SnapshotDataSchema, create(SnapshotDataSchema, { data })), signal) };
+      }));
+    }
+    return taken;
+  }
+
+  /** Makes sure of the environments of a checkpoint that is replayed. */
+  async takeUp({ x }: Step, { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">, signal: AbortSignal): Promise<void> {
+    if (restore) {
+      x.restores++;
+      await this.#restore(x, restore, signal).finally(() => x.restores--);
+    }
+    if (!checkpoint || !(restore ?? resumedFrom)) return;
+    x.recheck.check = this.checkOf(x, checkpoint);
+    if (resumedFrom) await x.recheck.check(signal);
+  }
+
+  /** Returns the check of a checkpoint's directories, at the paths that the code gives them. */
+  checkOf(x: Execution, saved: Saved): Check {
+    return checkAt(x, saved, ({ environment }) => this.#all.get(environment));
+  }
+
+  async #restore(x: Execution, restore: Restore, signal: AbortSignal): Promise<void> {
+    for (const { environment, blob, directory } of restore.pending) {
+      const e = this.#all.get(environment);
+      if (!e || !blob || e instanceof Directory !== directory.length > 0) {
+        throw x.fault(`it has the environment ${quote(environment)}, which the code no longer gives it`);
+      }
+      await orFault(x, signal, `environment ${quote(environment)} cannot be restored`, async () => {
+        if (e instanceof Directory) {
+          await e.restore(x, blob, restore.number, signal);
+          return;
+        }
+        const { data } = fromBinary(SnapshotDataSchema, await readBlob(x.link, x.id, blob, signal));
+        await positions.run(undefined, () => e.restore(data, signal));
+        await x.link.call("recordRestore", { lease: x.lease, restore: restore.number, stage: { case: "restored", value: environment } }, signal);
+      });
+    }
+  }
+}

@@ -1,0 +1,52 @@
+import { ended, isInterruption } from "../base/errors.js";
+import { checkOptions, count } from "../base/limit.js";
+import { Strand } from "../execution/idle.js";
+import { positions } from "../execution/scope.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import { withStep, type Step } from "../steps/step.js";
+
+/**
+ * Calls `fn` for each item, by default 8 at a time, and returns the results in the order of the items. Each call has
+ * the scope name/0, name/1 and so on, so the items must be the same, and in the same order, on every run.
+ *
+ * After an error no further item starts, and those under way finish. The error of the earliest item that failed is
+ * recorded as that of the step `name`, so a replay runs no item.
+ */
+export async function map<In, Out>(
+  name: string, items: Iterable<In>, fn: (item: In, index: number) => Out | PromiseLike<Out>, options: { concurrency?: number } = {},
+): Promise<Out[]> {
+  checkOptions("map", options, ["concurrency"]);
+  const concurrency = count("concurrency", options.concurrency) ?? 8;
+  const all = [...items];
+  return withStep(name, { kind: StepKind.PLAIN, input: { map: all.length }, structural: true }, async (step) => {
+    const recorded = await step.look(); // only an operator gives the step a result
+    if (recorded) return (await step.conclude(() => Promise.resolve(recorded))) as Out[];
+    const { value, error } = await ended(() => runItems(step, all, concurrency, fn));
+    if (!error) return value;
+    if (isInterruption(error)) throw error;
+    return (await step.conclude(() => step.settle(() => Promise.reject(error)))) as Out[];
+  });
+}
+
+async function runItems<In, Out>(step: Step, items: In[], concurrency: number, fn: (item: In, index: number) => Out | PromiseLike<Out>): Promise<Out[]> {
+  const strands = items.slice(0, concurrency).map(() => new Strand(step.x, step.position.strand));
+  const frame = step.below(step.frame.within.branch);
+  const queue = items.entries();
+  const results: Out[] = [];
+  const errors: (Error | undefined)[] = [];
+  await step.standingBy(async () => {
+    await Promise.all(strands.map(async (strand) => {
+      for (const [i, item] of queue) {
+        if (errors.length > 0) break;
+        const { value, error } = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal: step.signal, strand }, fn, item, i));
+        if (error) errors[i] = error;
+        else results[i] = value;
+      }
+      strand.end();
+    }));
+    await step.rejoin(frame);
+  });
+  const earliest = errors.find((error) => error !== undefined);
+  if (earliest) throw earliest;
+  return results;
+}

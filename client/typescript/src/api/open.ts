@@ -1,0 +1,90 @@
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+
+import { patiently } from "../base/abort.js";
+import { ended, hasReason, invalid, quote, StepkeepError } from "../base/errors.js";
+import { checkId, count, duration, limit, printable } from "../base/limit.js";
+import { WorkflowState } from "../gen/stepkeep/v1/workflow_pb.js";
+import { fetchValue } from "../transport/blob.js";
+import type { Link, Request, Response } from "../transport/link.js";
+import { workflowError } from "../values/failure.js";
+import type { Encoded } from "../values/value.js";
+
+/** The options of whatever runs a workflow function. */
+export interface RunnerOptions {
+  /** Names the version of the code. A workflow that another version ran is a mismatch, and a worker is not offered it. */
+  version?: string;
+  /** Older versions whose workflows this code can take over. */
+  upgradeFrom?: string[];
+  /** How long a frozen or cut-off owner keeps the workflow: 100 ms to 24 hours, by default 30 s. It does not limit a step. */
+  leaseTtlMs?: number;
+  /** How many executions may die in a row with no new outcome, or in one step, before the workflow parks. The default is 3. */
+  maxCrashes?: number;
+  /** Limits on what it may `spend`, by unit. At one, it parks until an operator raises it. A unit that has a limit keeps it. */
+  budgets?: Record<string, number>;
+  /**
+   * Steps that have another name or scope than they were recorded with, as in `{ charge: "charge-card" }`. Each is an ID
+   * with no number, in which * stands for any text.
+   */
+  renamed?: Record<string, string>;
+  /** Recorded steps that the code no longer runs, named in the same way. */
+  removed?: string[];
+}
+
+export const runnerOptions = ["version", "upgradeFrom", "leaseTtlMs", "maxCrashes", "budgets", "renamed", "removed"];
+
+export type Opening = Exclude<Request<"openWorkflow">, { $typeName: string }>;
+
+/** A worker would hear the sidecar's refusal of these only when it opens a workflow. */
+function codeChanges(renames: unknown = {}, removals: unknown = []): Opening["changes"] {
+  const isRecord = Object.prototype.toString.call(renames) === "[object Object]";
+  if (!isRecord) throw invalid('renamed must be an object, such as { "old-name": "new-name" }');
+  if (!Array.isArray(removals)) throw invalid("removed must be an array of the names of steps");
+  const renamed = Object.entries(renames as Record<string, string>).map(([from, to]) => ({ from, to }));
+  const removed = [...(removals as string[])];
+  for (const name of [...renamed.flatMap(({ from, to }) => [from, to]), ...removed]) checkId("a step in renamed or removed", name, limit.stepId);
+  for (const { from, to } of renamed) {
+    if (to.split("*").length > from.split("*").length) throw invalid(`the new name ${quote(to)} has a * that ${quote(from)} lacks`);
+  }
+  const total = renamed.length + removed.length;
+  if (total > limit.codeChanges) throw invalid(`${total} renamed and removed steps are over the limit of ${limit.codeChanges}`);
+  return total > 0 ? { renamed, removed } : undefined;
+}
+
+export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets, renamed, removed }: RunnerOptions): Opening {
+  return {
+    changes: codeChanges(renamed, removed),
+    version, upgradeFrom, budgets, leaseTtl: duration("leaseTtlMs", leaseTtlMs), maxCrashes: count("maxCrashes", maxCrashes),
+    owner: printable(`pid ${process.pid} on ${hostname()}`),
+  };
+}
+
+/** Takes the lease, waiting for any other owner, or learns the outcome. */
+export async function open(link: Link, workflowId: string, terms: Opening, noWait: boolean, signal: AbortSignal): Promise<Response<"openWorkflow">> {
+  let request = { ...terms, workflowId, requestId: randomUUID() };
+  for (let told = false; ; told = true) {
+    // Once it is sent, only the reply tells whether there is a lease to release.
+    await link.connect(signal);
+    signal.throwIfAborted();
+    const { value, error } = await ended(() => patiently(signal, 0, (until) => link.call("openWorkflow", request, until)));
+    if (!error) return value;
+    if (hasReason(error, "lease_lost")) { // a first copy took a lease, which has lapsed unheard of
+      request = { ...request, requestId: randomUUID() };
+      continue;
+    }
+    if (noWait || !hasReason(error, "busy")) throw error;
+    if (!told) link.warn(`waiting for another owner: ${error.message}`);
+    await link.call("awaitWorkflow", { workflowId }, signal);
+  }
+}
+
+/** Returns the result of a workflow that has ended, or throws its error. */
+export function outcomeOf(link: Link, id: string, end: Response<"openWorkflow" | "awaitWorkflow">, signal: AbortSignal): Promise<Encoded> {
+  if (end.state === WorkflowState.CANCELED) throw new StepkeepError("canceled", `workflow ${quote(id)} was canceled: ${end.error?.message ?? ""}`);
+  if (end.error) throw workflowError(id, end.error);
+  return fetchValue(link, id, end.result, signal);
+}
+
+export async function awaitOutcome(link: Link, workflowId: string, signal: AbortSignal): Promise<Encoded> {
+  return outcomeOf(link, workflowId, await link.call("awaitWorkflow", { workflowId, untilEnded: true }, signal), signal);
+}

@@ -1,0 +1,73 @@
+import { Follower } from "../base/abort.js";
+import { ended, invalid, isInterruption, quote, type Ended } from "../base/errors.js";
+import { Strand } from "../execution/idle.js";
+import { Branch, positions } from "../execution/scope.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import { raceLost, raceOff, withStep, type Step } from "../steps/step.js";
+import { isAbort, resultOf } from "../values/failure.js";
+import type { Recorded } from "../values/value.js";
+
+type Runner = (signal: AbortSignal) => unknown;
+
+/** The index of the branch that won, with its result. */
+export type Won<B extends readonly Runner[]> = {
+  [I in keyof B]: Recorded<{ winner: I extends `${infer N extends number}` ? N : number; result: Awaited<ReturnType<B[I]>> }>;
+}[number];
+
+/**
+ * Runs the branches at once, and returns the first to end, or throws its error. Unlike `Promise.race` it is a step:
+ * a replay gets the same winner and runs no branch. Each branch has the scope name/0, name/1 and so on.
+ *
+ * The losers' signals are aborted, and they are waited for. Their waits are withdrawn, and a signal that one had only
+ * just taken returns to the queue. A guarded body is left to finish, so that it is not uncertain.
+ */
+export async function race<const B extends readonly Runner[]>(name: string, branches: B): Promise<Won<B>> {
+  if (branches.length === 0) throw invalid(`race ${quote(name)} has no branch`);
+  return withStep(name, { kind: StepKind.PLAIN, input: { race: branches.length }, structural: true }, async (step) => {
+    const recorded = await step.look();
+    if (recorded) return step.conclude(() => Promise.resolve(recorded));
+    const { x, frame } = step;
+    const { winner, end: { value: result, error }, wonAt } = await runBranches(step, branches);
+    if (error && isInterruption(error) && !x.halted && !x.draining(frame)) {
+      if (frame.within.branch) frame.within.branch.cut = true;
+      throw error;
+    }
+    // The winner may hold a signal, so it stands even if the caller gives up.
+    const signal = wonAt ? x.signal : step.signal;
+    step.raceWinner = String(winner);
+    step.wonAt = wonAt;
+    return step.conclude(() => step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal), signal);
+  }) as Promise<Won<B>>;
+}
+
+interface Finisher {
+  winner: number;
+  end: Ended<unknown>;
+  /** The sequence number of its last outcome, unless it had none or was interrupted. */
+  wonAt: bigint | undefined;
+}
+
+async function runBranches(step: Step, runners: readonly Runner[]): Promise<Finisher> {
+  const { x } = step;
+  const lose = new Follower().follow(step.signal);
+  const strands = runners.map(() => new Strand(x, step.position.strand));
+  const finishers: (Omit<Finisher, "wonAt"> & { branch: Branch })[] = [];
+  await step.standingBy(() => lose.during((signal) => Promise.all(runners.map(async (runner, i) => {
+    const branch = new Branch();
+    const frame = step.below(branch);
+    const end = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal, strand: strands[i] }, runner, signal));
+    finishers.push({ winner: i, end, branch });
+    // A drain lets the bodies in other branches finish.
+    if (!(branch.cut && x.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
+    await step.rejoin(frame);
+  }))));
+  for (const strand of strands) strand.end(); // the winner's has kept the workflow loaded while the losers stopped
+
+  // Several may have ended while the workflow was away. The history has their order.
+  return finishers
+    .map((f) => {
+      const whole = f.branch.last > 0n && !f.branch.cut && !isAbort(f.end.error);
+      return { ...f, wonAt: whole ? f.branch.last : undefined };
+    })
+    .reduce((best, f) => (f.wonAt !== undefined && (f.wonAt < best.branch.last || isInterruption(best.end.error)) ? f : best));
+}

@@ -1,0 +1,105 @@
+import { randomUUID } from "node:crypto";
+
+import { delay } from "../base/abort.js";
+import { invalid, quote, StepkeepError } from "../base/errors.js";
+import { checkId, checkOptions, clip, count, limit } from "../base/limit.js";
+import type { Execution } from "../execution/execution.js";
+import { here, type StepInfo } from "../execution/scope.js";
+import { OperatorService } from "../gen/stepkeep/v1/operator_pb.js";
+import { EffectChoice, Obstacle, type Cut } from "../gen/stepkeep/v1/rewind_pb.js";
+import { StepKind, StepState } from "../gen/stepkeep/v1/step_pb.js";
+import { resendMs, type Request } from "../transport/link.js";
+import { Failure } from "../values/failure.js";
+import type { Mark } from "./checkpoint.js";
+import { inquire } from "./run.js";
+import { fromRecord, toRecord, type CheckpointInfo, type CheckpointRecord } from "./save.js";
+
+/** How long a rewind waits for effects that are under way. */
+const effectPatienceMs = 60_000;
+
+const obstacleCodes: Partial<Record<Obstacle, string>> = {
+  [Obstacle.EFFECTS]: "effects", [Obstacle.UNSETTLED]: "unsettled", [Obstacle.LIMIT]: "rewind_limit",
+};
+
+const choices = new Map([[undefined, EffectChoice.UNSPECIFIED], ["keep", EffectChoice.KEEP], ["redo", EffectChoice.REDO]]);
+
+export interface RewindOptions {
+  /** The IDs of steps whose effects stand. Each answers one later step of the same name and input. */
+  keep?: string[];
+  /** The IDs of steps whose effects are forgotten, so that they happen again under new idempotency keys. */
+  redo?: string[];
+  /** What becomes of every effect that is not named. */
+  effects?: "keep" | "redo";
+  /** How often the workflow may go back to the checkpoint. The default is 3. */
+  maxRewinds?: number;
+}
+
+/**
+ * Takes the workflow back to a checkpoint: a mark, a name, which means the newest of that name, or "@trusted". It always
+ * throws. After the halt `rewound`, running bodies are aborted and awaited, what ended after the checkpoint is set aside,
+ * and the workflow function is called again. The checkpoint then returns the note.
+ *
+ * A refusal is the `StepError` of a step named "rewind", and the workflow may go on. Its code is `effects` until the
+ * options say what becomes of each guarded step, child and write to memory, whose IDs are its details. It is
+ * `unsettled` if one may or may not have happened, and `rewind_limit` past `maxRewinds`.
+ */
+export async function rewind(to: string | Pick<Mark, "number">, note: string, options: RewindOptions = {}): Promise<never> {
+  checkOptions("rewind", options, ["keep", "redo", "effects", "maxRewinds"]);
+  const { frame } = here("rewind");
+  const { x } = frame;
+  const { keep = [], redo = [] } = options;
+  const checkpoint = typeof to === "string" ? to : String(to.number);
+  for (const id of [checkpoint, ...keep, ...redo]) checkId("a checkpoint or step of a rewind", id, limit.stepId);
+  const others = choices.get(options.effects);
+  if (others === undefined) throw invalid(`the option effects is ${quote(String(options.effects))}, and must be "keep" or "redo"`);
+  const effects = { keep, redo, others };
+  const common = { lease: x.lease, maxRewinds: count("maxRewinds", options.maxRewinds) };
+  const clipped = clip(note, limit.errorMessage);
+
+  const number = await inquire("rewind", { kind: StepKind.INSPECT }, async (_, step) => {
+    const cut = await settledCut(x, { ...common, terms: { checkpoint, effects, dryRun: true } }, step);
+    if (cut?.obstacle) throw new Failure(obstacleCodes[cut.obstacle] ?? "", cut.message, undecided(cut));
+    if (cut?.environmentsLeft.length) x.link.warn(`the rewind of workflow ${quote(x.id)} leaves these as they are: ${cut.environmentsLeft.join(", ")}`);
+    return cut?.checkpoint?.number ?? 0;
+  });
+  if (!x.halted) x.rewinding = { ...common, terms: { checkpoint: String(number), effects, note: clipped, requestId: randomUUID() } };
+  frame.halted = true;
+  throw x.halt(new StepkeepError("rewound", `the workflow is being rewound to checkpoint ${number}`));
+}
+
+/** Makes a dry run, and again while effects that are under way obstruct it. To abort them would leave them uncertain. */
+async function settledCut(x: Execution, dryRun: Request<"rewind">, { id, signal }: StepInfo): Promise<Cut | undefined> {
+  for (const deadline = performance.now() + effectPatienceMs; ;) {
+    const { cut } = await x.link.call("rewind", dryRun, signal);
+    const hopeless = cut?.effects.some(({ step, unsettled }) =>
+      unsettled && step && (![StepState.RUNNING, StepState.WAITING].includes(step.state) || id.startsWith(`${step.stepId}/`)));
+    if (cut?.obstacle !== Obstacle.UNSETTLED || hopeless || performance.now() > deadline) return cut;
+    await delay(resendMs, signal);
+    if (x.halted) throw x.halted;
+  }
+}
+
+/** Returns as many IDs as the details of an error have room for. */
+function undecided(cut: Cut): string[] {
+  let size = 0;
+  return cut.effects
+    .filter((effect) => effect.unsettled || effect.choice === EffectChoice.UNSPECIFIED)
+    .map((effect) => effect.step?.stepId ?? "")
+    .filter((id) => (size += Buffer.byteLength(id)) < limit.errorDetails / 4);
+}
+
+/** Returns what the workflow could be rewound to: its 100 newest checkpoints, newest first. It is a step named "checkpoints". */
+export async function checkpoints(): Promise<CheckpointInfo[]> {
+  const most = 100;
+  const records = await inquire<CheckpointRecord[] | null>("checkpoints", { kind: StepKind.INSPECT }, async (x, { signal }) => {
+    const found: CheckpointRecord[] = [];
+    let pageToken = "";
+    do {
+      const page = await x.link.unary(OperatorService.method.listCheckpoints, { workflowId: x.id, pageSize: most - found.length, pageToken }, signal);
+      found.push(...page.checkpoints.map(toRecord));
+      pageToken = page.nextPageToken;
+    } while (pageToken && found.length < most);
+    return found;
+  });
+  return (records ?? []).map(fromRecord);
+}

@@ -1,0 +1,175 @@
+import { delay, Follower, onAbort, Places } from "../base/abort.js";
+import { Abort, command, ended, invalid, quote, StepkeepError } from "../base/errors.js";
+import { checkId, checkOptions, count, duration, limit } from "../base/limit.js";
+import { Execution, isTrouble, troubleDelayMs } from "../execution/execution.js";
+import { Shelf } from "../execution/idle.js";
+import type { WorkflowInfo } from "../execution/scope.js";
+import { validate } from "../execution/settings.js";
+import type { Value } from "../gen/stepkeep/v1/value_pb.js";
+import type { Offer } from "../gen/stepkeep/v1/worker_pb.js";
+import { fetchValue } from "../transport/blob.js";
+import type { Link } from "../transport/link.js";
+import { resultOf, WorkflowError, type Outcome } from "../values/failure.js";
+import { decode } from "../values/value.js";
+import { open, opening, runnerOptions, type Opening, type RunnerOptions } from "./open.js";
+
+/**
+ * Held while a workflow runs that one more crash would park, until it has shown that it can go on. There is one for
+ * the process, since that is what a poison workflow kills: those that died with it get their last chance without it.
+ */
+const probation = new Places(1);
+
+export interface WorkerOptions {
+  /** How many workflows the worker has loaded at once. The default is 64. */
+  concurrency?: number;
+  /**
+   * How long a workflow may wait, with no body running, before it is unloaded. Its waits then throw the halt
+   * `suspended`, and its `finally` blocks run. It is replayed when a wait ends. The default is 5 s.
+   */
+  idleMs?: number;
+  /** How long running bodies get to finish once `serve` is aborted, before they are too. The default is 20 s. */
+  drainMs?: number;
+}
+
+export interface RegisterOptions extends RunnerOptions {
+  /** Checks a workflow's input. If it throws or returns false, the workflow parks with a mismatch. */
+  validate?: (input: unknown) => unknown;
+}
+
+interface Registered {
+  terms: Opening;
+  fn: (input: never, workflow: WorkflowInfo) => unknown;
+  check: RegisterOptions["validate"];
+}
+
+/** Runs workflows that it is offered: new ones, those whose owner died, and those whose wait has ended. It opens no port. */
+export class Worker {
+  readonly #link: Link;
+  readonly #settings: Required<WorkerOptions>;
+  readonly #functions: Registered[] = [];
+  #serving = false;
+
+  /** @internal */
+  constructor(link: Link, options: WorkerOptions) {
+    checkOptions("worker", options, ["concurrency", "idleMs", "drainMs"]);
+    const { idleMs = 5000, drainMs = 20_000 } = options;
+    duration("idleMs", idleMs);
+    duration("drainMs", drainMs);
+    this.#link = link;
+    this.#settings = { concurrency: count("concurrency", options.concurrency) ?? 64, idleMs, drainMs };
+  }
+
+  /** Has the worker run `fn` for the workflows of a name, once for each version. Its input is in recorded form, or undefined. */
+  register(name: string, fn: (input: never, workflow: WorkflowInfo) => unknown, options: RegisterOptions = {}): this {
+    checkId("the name of a registered workflow", name, limit.name);
+    checkOptions("register", options, [...runnerOptions, "validate"]);
+    const what = `workflow ${quote(name)}`;
+    const { version = "", leaseTtlMs = 30_000, budgets = {} } = options;
+    if (this.#serving) throw invalid(`${what} is registered after serve`);
+    if (typeof fn !== "function") throw invalid(`${what} needs a function to run`);
+    if (this.#functions.some(({ terms }) => terms.name === name && terms.version === version)) throw invalid(`${what} is registered twice for version ${quote(version)}`);
+    // The sidecar would say so only when a workflow is opened, where nobody hears it.
+    if (!(leaseTtlMs >= 100 && leaseTtlMs <= 86_400_000)) throw invalid(`${what} has a leaseTtlMs of ${leaseTtlMs}, which must be from 100 ms to 24 hours`);
+    if (!Object.values(budgets).every((n) => n >= 0 && n <= 1e15)) throw invalid(`${what} has a budget that is not from 0 to 1e15`);
+    this.#functions.push({ fn, check: options.validate, terms: { ...opening(options), name, version, offered: true } });
+    return this;
+  }
+
+  /**
+   * Runs workflows until the signal is aborted, and then drains: running bodies finish, no new step begins, and each
+   * workflow is released for another worker with no crash counted. It then returns.
+   */
+  async serve(options: { signal?: AbortSignal } = {}): Promise<void> {
+    checkOptions("serve", options, ["signal"]);
+    if (this.#functions.length === 0) throw invalid("a worker needs a registered workflow");
+    this.#serving = true;
+    await new Shift(this.#link, this.#settings, this.#functions, options.signal).work();
+  }
+}
+
+/** One call of `serve`. */
+class Shift {
+  readonly #places: Places;
+  readonly #running = new Set<Promise<void>>();
+  /** Aborted once the drain begins. */
+  readonly #open: Follower;
+  /** Aborted once the drain is out of time. */
+  readonly #work = new Follower();
+
+  constructor(readonly link: Link, readonly settings: Required<WorkerOptions>, readonly functions: Registered[], readonly caller: AbortSignal | undefined) {
+    this.#places = new Places(settings.concurrency);
+    this.#open = new Follower().followUser(caller);
+  }
+
+  async work(): Promise<void> {
+    // A call for no work never returns, and shows operators that the worker is there even while it is full.
+    const intake = [() => this.#awaitWork(0), () => this.#takeWork(), () => this.#takeLastChances()];
+    await Promise.all(intake.map(async (loop) => {
+      this.#open.abort((await ended<unknown>(loop)).error);
+    }));
+    this.#open.release();
+    await this.#work.abortIn(this.settings.drainMs, () => new Abort("the worker's time to drain is up")).during(() => Promise.all(this.#running));
+    if (!this.caller?.aborted) this.#open.signal.throwIfAborted();
+  }
+
+  async #awaitWork(most: number, lastChance = false): Promise<Offer[]> {
+    const registrations = this.functions.map(({ terms: { name, version, upgradeFrom } }) => ({ name, version, upgradeFrom }));
+    return (await this.link.call("awaitWork", { registrations, limit: most, lastChance }, this.#open.signal)).offers;
+  }
+
+  async #takeWork(): Promise<never> {
+    for (const { signal } = this.#open; ;) {
+      await this.#places.awaitRoom(signal);
+      for (const offer of await this.#awaitWork(Math.max(1, this.#places.free))) this.#start(offer, await this.#places.take(signal), () => undefined);
+    }
+  }
+
+  async #takeLastChances(): Promise<never> {
+    for (const { signal } = this.#open; ;) {
+      // A full worker must not sit on the probation, which other workers share.
+      await this.#places.awaitRoom(signal);
+      await probation.awaitRoom(signal);
+      for (const offer of await this.#awaitWork(1, true)) this.#start(offer, await this.#places.take(signal), await probation.take(signal));
+    }
+  }
+
+  /** `cleared` is called once the workflow has made headway. */
+  #start(offer: Offer, giveBack: () => void, cleared: () => void): void {
+    const running = ended(() => this.#run(offer, cleared)).then(({ error }) => {
+      this.#running.delete(running);
+      cleared();
+      giveBack();
+      if (error) this.#report(offer.workflowId, error);
+    });
+    this.#running.add(running);
+  }
+
+  async #run({ workflowId, registration }: Offer, cleared: () => void): Promise<void> {
+    const { signal } = this.#open;
+    const registered = this.functions[registration];
+    if (!registered) throw new StepkeepError("internal", "the sidecar offered work that the worker did not ask for");
+    const { value: opened, error } = await ended(() => open(this.link, workflowId, registered.terms, true, signal));
+    if (error) {
+      if (isTrouble(error)) await ended(() => delay(troubleDelayMs, signal));
+      throw error;
+    }
+    const x = new Execution(this.link, workflowId, opened, this.#work.signal, new Shelf(this.settings.idleMs, signal, cleared));
+    const release = onAbort(signal, () => { x.endAwaits(); });
+    await x.run(() => call(x, registered, opened.input)).finally(release);
+  }
+
+  /** It leaves out the text of a workflow's error, which may hold its data. */
+  #report(id: string, error: Error): void {
+    const parked = error instanceof StepkeepError && error.parkReason !== undefined;
+    if (error instanceof WorkflowError) this.link.warn(`workflow ${quote(id)} failed; see why with: ${command("status", id)}`);
+    else if (parked || (isTrouble(error) && !this.#open.signal.aborted)) this.link.warn(`workflow ${quote(id)} did not complete: ${error.message}`);
+  }
+}
+
+async function call(x: Execution, { fn, check }: Registered, recorded: Value | undefined): Promise<Outcome> {
+  const { value: input, error } = await ended(async () => recorded && decode(await fetchValue(x.link, x.id, recorded, x.signal)));
+  if (error) throw x.halt(error);
+  const { error: misfit } = await ended(() => check && validate(check, input));
+  if (misfit) throw x.halt(x.mismatch("", misfit));
+  return resultOf(await fn(input as never, x.info));
+}

@@ -1,0 +1,104 @@
+import { timestampMs } from "@bufbuild/protobuf/wkt";
+
+import { Follower, onAbort } from "../base/abort.js";
+import { Abort, asError } from "../base/errors.js";
+import { duration, type Duration } from "../base/limit.js";
+import { OperatorService } from "../gen/stepkeep/v1/operator_pb.js";
+import { cutOffRecord, type CutOff, type RecordedError } from "../values/failure.js";
+import type { Execution } from "./execution.js";
+import type { Timeout } from "./timeout.js";
+
+const supersededMessage = "a later receive of the same signal took its place";
+
+/**
+ * The ways in which workflow code gives one step up: through the step's signal, or by starting another receive in place
+ * of one that it has abandoned. The step is then cut off, which is an outcome like any other. A replay gets it from the
+ * record, and does not wait for the signal again.
+ */
+export class GivingUp {
+  /** Whether it was done by code that an outcome had just woken, which a replay then does at the same point. */
+  inReaction = false;
+  superseded = false;
+  /** Lets the signal time out. It is held back while the step may have a recorded outcome to replay. */
+  readonly unhold: () => void;
+  readonly #x: Execution;
+  readonly #given: AbortSignal | undefined;
+  /** Those behind the given signal. */
+  readonly #timeouts: Timeout[];
+  readonly #follower: Follower;
+  readonly #stopListening: () => void;
+  readonly #changed: () => void;
+
+  /** @param changed Called if the step is given up from now on. */
+  constructor(x: Execution, outer: AbortSignal, given: AbortSignal | undefined, changed: () => void) {
+    this.#x = x;
+    this.#given = given;
+    this.#timeouts = given ? x.timers.timeouts(given) : [];
+    this.#changed = changed;
+    this.#follower = new Follower().follow(outer).followUser(given);
+    this.unhold = x.timers.hold(given);
+    this.#stopListening = onAbort(given?.aborted ? undefined : given, () => {
+      this.inReaction ||= x.order.reacting && !this.#timedOut && !x.timers.aborting;
+      changed();
+    });
+  }
+
+  /** Aborted when the step is given up, or whatever is around it. */
+  get signal(): AbortSignal {
+    return this.#follower.signal;
+  }
+
+  get done(): boolean {
+    return this.superseded || !!this.#given?.aborted;
+  }
+
+  get #timedOut(): boolean {
+    return !!this.#given?.aborted && asError(this.#given.reason).name === "TimeoutError";
+  }
+
+  supersede(): void {
+    this.superseded = true;
+    this.inReaction ||= this.#x.order.reacting;
+    this.#follower.abort(new Abort(supersededMessage));
+    this.#changed();
+  }
+
+  /** Returns the time after which the sidecar is to cut the step off, which it does even if the workflow is not loaded. */
+  timeLeft(): Duration | undefined {
+    if (this.#timeouts.length === 0) return undefined;
+    const deadline = Math.min(...this.#timeouts.map((timeout) => timeout.deadline));
+    return duration("the timeout", deadline - performance.now());
+  }
+
+  noteReplayed(stepId: string, sequence: number, isWait: boolean): void {
+    for (const timeout of this.#timeouts) timeout.noteReplayed(stepId, sequence, isWait);
+  }
+
+  /** Shortens its timeouts by the time that has been replayed under them. */
+  async deductReplayed(): Promise<void> {
+    const { link, id: workflowId, signal } = this.#x;
+    const stopwatch = async (...stepIds: string[]): Promise<number> => {
+      const [first, last] = await Promise.all(stepIds.map((stepId) => link.unary(OperatorService.method.getStep, { workflowId, stepId }, signal)));
+      const began = first?.step?.beginTime;
+      const ended = last?.step?.endTime;
+      return began && ended ? Math.max(0, timestampMs(ended) - timestampMs(began)) : 0;
+    };
+    for (const timeout of this.#timeouts) await timeout.deductReplayed(stopwatch);
+  }
+
+  record(detailsJson?: string): RecordedError {
+    if (!this.#given?.aborted) return { code: "canceled", message: supersededMessage };
+    return { ...cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.#given.reason)), detailsJson };
+  }
+
+  /** Leaves the signal as the code found it when it first caught this cut-off. */
+  replay({ code, message, cause }: CutOff): void {
+    if (this.#given && message !== supersededMessage) this.#x.timers.abort(this.#given, code === "timeout", cause);
+  }
+
+  release(): void {
+    this.#follower.release();
+    this.#stopListening();
+    if (this.#given) setImmediate(this.unhold); // the code that gets the outcome runs first
+  }
+}

@@ -1,0 +1,90 @@
+import { after } from "../base/abort.js";
+import { StepkeepError } from "../base/errors.js";
+import { limit } from "../base/limit.js";
+import type { Execution } from "./execution.js";
+
+/** The least time between two looks at a workflow that its own timers keep loaded. */
+const timerPollMs = 100;
+
+/** Refuses a step while its worker stops. It is no halt, since a running body's nested steps must go on. */
+export class Draining extends StepkeepError {
+  constructor() {
+    super("suspended", "the workflow is being unloaded: its worker is stopping");
+  }
+}
+
+/** The part of an execution that lets a worker put it aside. */
+export class Shelf {
+  /** Counts the strands that have no wait. */
+  busy = 0;
+  /** Set once the execution has recorded an outcome. */
+  headway = false;
+  /** Set once the drain has refused a step, which keeps the function's outcome from being recorded. */
+  drained: Error | undefined;
+  /** The steps that it waited in, if it halted because it was idle. */
+  suspension: string[] | undefined;
+  /** Counts the steps that are under way and not blocked in a wait. */
+  #active = 0;
+  #cancelTimer: (() => void) | undefined;
+
+  /**
+   * @param open Aborted once the worker drains.
+   * @param cleared Called when the workflow has made headway and no body is running.
+   */
+  constructor(readonly idleMs: number, readonly open: AbortSignal, readonly cleared: () => void) {}
+
+  /** Notes that a step has started or stopped doing something. */
+  activity(x: Execution, change: number): void {
+    this.#active += change;
+    this.stopTimer();
+    if (this.#active > 0) return;
+    if (this.headway || x.awaits.size > 0) this.cleared();
+    if (x.awaits.size > 0) this.#cancelTimer = after(this.idleMs, () => { this.#suspend(x); });
+  }
+
+  stopTimer(): void {
+    this.#cancelTimer?.();
+    this.#cancelTimer = undefined;
+  }
+
+  #suspend(x: Execution): void {
+    if (this.busy > 0 || x.halted || x.returned || x.awaits.size > limit.failedSteps) return;
+    // Nothing would wake the workflow for a timer that only this process knows of.
+    if (x.timers.sleeping || x.timers.unusedTimeLeft() > 0) {
+      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => { this.#suspend(x); });
+      return;
+    }
+    this.suspension = [...x.awaits.keys()].map((step) => step.id);
+    x.halt(new StepkeepError("suspended", "the workflow is being unloaded until one of its waits ends"));
+  }
+}
+
+/**
+ * One line of work in a map or a race. Between two of its steps it is not idle: unloaded there, it would go on
+ * only when some other strand's wait ended.
+ */
+export class Strand {
+  /** Counts its own waits and those of the strands that it has forked. */
+  #waits = 0;
+
+  constructor(readonly x: Execution, readonly parent: Strand | undefined) {
+    if (x.shelf) x.shelf.busy++;
+  }
+
+  /** Notes that a wait has begun or ended. */
+  wait(change: 1 | -1): void {
+    this.#count(change);
+    this.parent?.wait(change);
+  }
+
+  /** Counts the strand as one that waits for good. */
+  end(): void {
+    this.#count(1);
+    this.x.activity(0);
+  }
+
+  #count(change: number): void {
+    if (this.x.shelf && (this.#waits === 0 || this.#waits + change === 0)) this.x.shelf.busy -= change;
+    this.#waits += change;
+  }
+}

@@ -1,0 +1,264 @@
+import { after, delay } from "../base/abort.js";
+import type { Entry } from "./replay.js";
+
+/** The place of a step that does not know yet whether it is on record. It comes before every outcome. */
+export const looking = 0;
+/** The place of a step that has no outcome yet. */
+export const unplaced = Infinity;
+
+/** How long an outcome waits for code to ask for one that was recorded before it. Changed code may never ask. */
+const holdMs = 2000;
+/** How long nothing must have happened for catching up to end. */
+const quietMs = 1000;
+const maxCatchUpMs = 60_000;
+const pollMs = 10;
+
+/** An open step, as the order knows it. */
+export class Ticket {
+  /** It is `looking`, `unplaced`, or the sequence number of the step's outcome. */
+  place = looking;
+  id = "";
+  /** Its record from an earlier execution or attempt. */
+  entry: Entry | undefined;
+  /** The step whose outcome came just before its own, as the sidecar has said. */
+  previousId = "";
+  /** Set for a checkpoint, whose reply names no such step. It waits for every reply that may have an earlier outcome. */
+  previousUnknown = false;
+  /** The record that ended just before it while it was running. */
+  previousEntry: Entry | undefined;
+  /** Set while its body runs. */
+  running = false;
+  /** Counts the reasons for which it is doing nothing that others should wait for. */
+  idle = 0;
+  open = true;
+  /** Set while its outcome waits to be handed over. */
+  deliver: ((handed: boolean) => void) | undefined;
+  readonly depth: number;
+
+  /** @param parent The step, map or race that it is inside. */
+  constructor(readonly parent: Ticket | undefined) {
+    this.depth = parent ? parent.depth + 1 : 0;
+  }
+}
+
+/**
+ * Hands outcomes to workflow code in the order of the log, on the first run as on a replay.
+ *
+ * One outcome goes at a time, and the code that it wakes runs until it blocks before the next goes. So that code has
+ * asked for its next steps, and their places are known. An outcome is held while an open step has a lower place, while
+ * the reply for the outcome just before it is still on its way, and for a short time while the record just before it
+ * has not been asked for, as when code awaits something else between two steps.
+ */
+export class Order {
+  /** The highest sequence number that the code has been given. */
+  seen = 0;
+  /** Counts the outcomes that the code has been given. */
+  handed = 0;
+  /** Set while the code that an outcome woke runs, if other steps are open. A replay does what it does then at the same point. */
+  reacting = false;
+  readonly #byId = new Map<string, Ticket>();
+  /** The places that steps have had, ascending from `#head`. Those that steps have left are dropped when they come first. */
+  #queue: { place: number; ticket: Ticket }[] = [];
+  #head = 0;
+  readonly #ready = new Set<Ticket>();
+  #open = 0;
+  #looking = 0;
+  #busy = 0;
+  /** Counts the outcomes that have been sent, and whose places are not known yet. */
+  #recording = 0;
+  /** Counts the steps that have been opened and closed. */
+  #changes = 0;
+  #scheduled = false;
+  #released = false;
+  /** Cleared once a hold has run out, since the code has then changed. */
+  #patient = true;
+  #hold: { entry: Entry; cancel: () => void } | undefined;
+
+  enter(parent: Ticket | undefined): Ticket {
+    this.#open++;
+    this.#looking++;
+    this.#busy++;
+    this.#changes++;
+    return new Ticket(parent);
+  }
+
+  identify(ticket: Ticket, id: string, entry: Entry | undefined): void {
+    ticket.id = id;
+    ticket.entry = entry;
+    ticket.previousEntry = entry?.previous;
+    if (entry) entry.previous = undefined; // the links would otherwise keep the whole history in memory
+    if (ticket.open) this.#byId.set(id, ticket);
+    this.move(ticket, entry?.sequence ?? unplaced);
+  }
+
+  move(ticket: Ticket, place: number): void {
+    if (!ticket.open || ticket.place === place) return;
+    if (ticket.place === looking) this.#looking--;
+    ticket.place = place;
+    if (place === looking) this.#looking++;
+    else if (place !== unplaced) this.#enqueue(ticket);
+    this.#schedule();
+  }
+
+  leave(ticket: Ticket): void {
+    if (!ticket.open) return;
+    this.move(ticket, unplaced);
+    ticket.open = false;
+    this.#open--;
+    this.#changes++;
+    if (ticket.idle === 0) this.#busy--;
+    if (this.#byId.get(ticket.id) === ticket) this.#byId.delete(ticket.id);
+    this.#first();
+    this.#schedule();
+  }
+
+  /** Resolves to true when it is the turn of a step's outcome, and to false if `recall` takes the outcome back first. */
+  handOver(ticket: Ticket, sequence: number): Promise<boolean> {
+    if (this.#released || !ticket.open || sequence === 0) return Promise.resolve(true);
+    this.move(ticket, sequence);
+    return new Promise((resolve) => {
+      ticket.deliver = resolve;
+      this.#ready.add(ticket);
+      // A tick that is asked for in a microtask comes when all microtasks are done, and costs no turn of the event loop.
+      if (this.#isAlone(ticket)) process.nextTick(() => { this.#deliverIfAlone(ticket); });
+      else this.#schedule();
+    });
+  }
+
+  recall(ticket: Ticket): void {
+    this.#ready.delete(ticket);
+    ticket.deliver?.(false);
+    ticket.deliver = undefined;
+  }
+
+  /** Gives up the order, since the execution will begin no further step. */
+  release(): void {
+    this.#released = true;
+    this.#hold?.cancel();
+    for (const ticket of this.#ready) this.#deliver(ticket);
+  }
+
+  /** Runs a call that records an outcome. */
+  async recording<T>(call: () => Promise<T>): Promise<T> {
+    this.#recording++;
+    try {
+      return await call();
+    } finally {
+      this.#recording--;
+      this.#schedule();
+    }
+  }
+
+  /** Runs code during which neither a step nor those around it count as making progress. */
+  async idling<T>(ticket: Ticket | undefined, code: () => Promise<T>): Promise<T> {
+    this.#countIdle(ticket, 1);
+    try {
+      return await code();
+    } finally {
+      this.#countIdle(ticket, -1);
+    }
+  }
+
+  /**
+   * Lets parallel branches go on until `done` holds, or until they have come to rest. `pending` says whether code is
+   * waiting for something that the order does not know of.
+   */
+  catchUp(ticket: Ticket | undefined, done: () => boolean, pending: () => boolean): Promise<void> {
+    if (ticket) this.move(ticket, unplaced);
+    return this.idling(ticket, async () => {
+      const deadline = performance.now() + maxCatchUpMs;
+      // Polls are counted, and not timed, so that a stall of the process does not pass for rest.
+      for (let quietPolls = 0; quietPolls < quietMs / pollMs && performance.now() < deadline;) {
+        if (this.#released || done()) return;
+        const changes = this.#changes;
+        await delay(pollMs);
+        const moving = this.#busy > 0 || this.#changes !== changes || pending();
+        quietPolls = moving ? 0 : quietPolls + 1;
+      }
+    });
+  }
+
+  #countIdle(innermost: Ticket | undefined, change: 1 | -1): void {
+    for (let ticket = innermost; ticket; ticket = ticket.parent) {
+      if (ticket.open && (ticket.idle === 0 || ticket.idle + change === 0)) this.#busy -= change;
+      ticket.idle += change;
+    }
+  }
+
+  #enqueue(ticket: Ticket): void {
+    const { place } = ticket;
+    let low = this.#head;
+    for (let high = this.#queue.length; low < high;) {
+      const middle = (low + high) >>> 1;
+      if ((this.#queue[middle]?.place ?? unplaced) <= place) low = middle + 1;
+      else high = middle;
+    }
+    this.#queue.splice(low, 0, { place, ticket });
+  }
+
+  /** Returns the open step with the lowest sequence number. */
+  #first(): Ticket | undefined {
+    let first = this.#queue[this.#head];
+    while (first && first.ticket.place !== first.place) first = this.#queue[++this.#head];
+    if (this.#head * 2 > this.#queue.length) {
+      this.#queue = this.#queue.slice(this.#head);
+      this.#head = 0;
+    }
+    return first?.ticket;
+  }
+
+  #isAlone(ticket: Ticket): boolean {
+    return this.#open === ticket.depth + 1;
+  }
+
+  /** This is the way of a sequential program. */
+  #deliverIfAlone(ticket: Ticket): void {
+    if (!ticket.deliver) return;
+    const { entry, previousEntry } = ticket;
+    const follows = (entry?.sequence === undefined || entry.seenSequence >= this.seen) && previousEntry?.taken !== false;
+    if (follows && this.#isAlone(ticket)) this.#deliver(ticket);
+    else this.#schedule();
+  }
+
+  #schedule(): void {
+    if (this.#scheduled || this.#ready.size === 0) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      const first = this.#first();
+      if (first?.deliver && this.#looking === 0 && !this.#awaitsReply(first) && !this.#awaitsCode(first)) this.#deliver(first);
+    });
+  }
+
+  #awaitsReply(ticket: Ticket): boolean {
+    if (ticket.previousUnknown) return this.#recording > 0;
+    const previous = this.#byId.get(ticket.previousId);
+    return previous !== undefined && previous.place === unplaced && !previous.running;
+  }
+
+  #awaitsCode({ previousEntry: entry }: Ticket): boolean {
+    if (!entry || entry.taken || !this.#patient) return false;
+    if (this.#hold?.entry === entry) return true;
+    this.#hold?.cancel();
+    const cancel = after(holdMs, () => {
+      this.#patient &&= entry.taken;
+      this.#schedule();
+    });
+    this.#hold = { entry, cancel };
+    return true;
+  }
+
+  #deliver(ticket: Ticket): void {
+    this.#ready.delete(ticket);
+    this.seen = Math.max(this.seen, ticket.place);
+    this.handed++;
+    this.leave(ticket);
+    ticket.deliver?.(true);
+    ticket.deliver = undefined;
+    if (this.#open === 0) return;
+    this.reacting = true;
+    void Promise.resolve().then(() => {
+      process.nextTick(() => { this.reacting = false; });
+    });
+  }
+}

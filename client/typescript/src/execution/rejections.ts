@@ -1,0 +1,54 @@
+// Keeps a step that is started now and awaited later from ending the process.
+//
+// When a workflow is unloaded, its waits throw. The promise that then has no handler may be any that the code derived
+// from a wait, such as that of its own async function, so the SDK cannot attach one. A listener for unhandledRejection
+// would change what Node does with every other rejection, and would not keep this one from the program's own listeners.
+// So the event is filtered where it is emitted.
+import { BeganLate, chain, quote, StepkeepError } from "../base/errors.js";
+import { failedSteps } from "../values/failure.js";
+import type { Execution } from "./execution.js";
+import { positions } from "./scope.js";
+
+/** The rejected promises that were kept from the process, each with the failures that its execution has yet to report. */
+const filtered = new WeakMap<object, Execution["unhandled"]>();
+let filtering = false;
+
+export function filterRejections(): void {
+  if (filtering) return;
+  filtering = true;
+  const emit = Reflect.get(process, "emit") as (...args: unknown[]) => boolean;
+  Reflect.set(process, "emit", function (this: unknown, ...args: unknown[]): boolean {
+    return absorbs(args[0], args[1], args[2]) || emit.apply(this, args);
+  });
+}
+
+/** Node emits these events in the async context of the promise, so the rejection of `execute` itself is never absorbed. */
+function absorbs(event: unknown, first: unknown, second: unknown): boolean {
+  if (event === "rejectionHandled") {
+    const unhandled = filtered.get(first as object);
+    unhandled?.delete(first as object);
+    return unhandled !== undefined;
+  }
+  // With --unhandled-rejections=strict, a rejection is first raised as an exception.
+  const raised = (event === "uncaughtException" || event === "uncaughtExceptionMonitor") && second === "unhandledRejection";
+  if (event !== "unhandledRejection" && !raised) return false;
+  const x = positions.getStore()?.frame.x;
+  if (!x) return false;
+  const [failure] = failedSteps(first);
+  if (!failure && !isStop(x, first)) return false;
+  if (raised) return true;
+  if (first instanceof BeganLate && !x.halted && !x.shelf?.drained && !x.caller.aborted) x.link.warn(`in workflow ${quote(x.id)}, ${first.message}`);
+  filtered.set(second as object, x.unhandled);
+  if (failure) x.unhandled.set(second as object, failure.step);
+  return true;
+}
+
+/** Reports whether an error says that a step was stopped. Code that wraps one may have kept only its message. */
+function isStop(x: Execution, error: unknown): boolean {
+  const halt = x.halted ?? x.shelf?.drained;
+  return chain(error).some((e) => {
+    if (e instanceof StepkeepError) return x.stops.has(e) || e instanceof BeganLate || halt !== undefined;
+    if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(x, member))) return true;
+    return halt !== undefined && typeof e.message === "string" && e.message.includes(halt.message);
+  });
+}

@@ -1,0 +1,182 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+
+import { Condition } from "../base/abort.js";
+import { BeganLate, invalid, quote } from "../base/errors.js";
+import { checkId, checkSize, limit } from "../base/limit.js";
+import type { Execution } from "./execution.js";
+import type { Strand } from "./idle.js";
+import { Name, type Use } from "./name.js";
+import type { Ticket } from "./order.js";
+import type { Entry } from "./replay.js";
+
+/** The attempt that a body or a `reconcile` function works on. */
+export interface StepInfo {
+  /** The step's ID, with its scopes and number. */
+  readonly id: string;
+  /** Counts from 1. */
+  readonly attempt: number;
+  /** The same for every attempt of this step, and for no other step. Pass it to the destination. */
+  readonly idempotencyKey: string;
+  /** Aborted when the attempt should stop. Pass it to whatever the body waits for. */
+  readonly signal: AbortSignal;
+}
+
+/** The workflow that some code runs in. */
+export interface WorkflowInfo {
+  readonly id: string;
+  /** The version of the code that first ran the workflow. Code that upgrades from an older one can branch on it. */
+  readonly startedVersion: string;
+  /** Aborted when the execution should stop. */
+  readonly signal: AbortSignal;
+}
+
+/** Where in a workflow some code is. */
+export interface Position {
+  frame: Frame;
+  /** The start of the ID of a step here: empty, or ending in a slash. */
+  path: string;
+  signal: AbortSignal;
+  strand?: Strand;
+}
+
+export const positions = new AsyncLocalStorage<Position | undefined>();
+
+export function here(what: string): Position {
+  const position = positions.getStore();
+  if (!position) throw invalid(`${what} is outside any workflow; call it from the function that execute runs`);
+  return position;
+}
+
+/** One function of a race. */
+export class Branch {
+  /** The sequence number of the latest outcome that it has used. */
+  last = 0n;
+  /** Set if one of its steps was interrupted. */
+  cut = false;
+
+  saw(sequence = 0n): void {
+    if (sequence > this.last) this.last = sequence;
+  }
+}
+
+interface Lineage {
+  /** The step whose body this is, or is part of. */
+  step?: StepInfo;
+  /** The ID of that step, or of the map or race that this is part of. */
+  parent?: string;
+  /** That step, map or race in the order of outcomes. */
+  ticket?: Ticket;
+  /** Collects the steps that are made here, if a body around them may be tried again. */
+  made?: Entry[];
+  /** The frame that a map, a race or a loop was called in. */
+  outer?: Frame;
+  branch?: Branch;
+  /** Set in a `reconcile` function, where no step may run. */
+  reconciling?: boolean;
+}
+
+function escape(name: string): string {
+  return name.replace(/[%/#]/g, encodeURIComponent);
+}
+
+/**
+ * One run of the workflow function, a step's body, a map, a race's branch or a turn. Each counts names afresh,
+ * so a nested step has the same ID on every attempt of its parent.
+ */
+export class Frame {
+  /** Set once a step in the frame has thrown a halt. What the body returns after that is not its outcome. */
+  halted = false;
+  /** Set once a turn has returned. */
+  returned = false;
+  /** Set once its function has returned. */
+  over = false;
+  /** Wakes the code that waits for the frame's steps, and the steps that wait for its code. */
+  readonly changed = new Condition();
+  stepsBegun = 0;
+  stepsEnded = 0;
+  readonly #names = new Map<string, Name>();
+  readonly #timerCounts = new Map<string, number>();
+
+  constructor(readonly x: Execution, readonly within: Lineage = {}) {}
+
+  get inBody(): boolean {
+    return this.within.step !== undefined;
+  }
+
+  get pastItsTurn(): boolean {
+    return this.returned || !!this.within.outer?.pastItsTurn;
+  }
+
+  /** Returns the calls of a name, or refuses the name. */
+  name(path: string, name: string): Name {
+    if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
+    checkId("the name of a step", name, limit.stepId);
+    const key = path + escape(name);
+    if (this.over) throw new BeganLate(key);
+    const found = this.#names.get(key) ?? new Name(key);
+    checkSize("the step's ID", Buffer.byteLength(found.uses === 0 ? key : `${key}#${found.uses + 1}`), limit.stepId);
+    this.#names.set(key, found);
+    return found;
+  }
+
+  /** Counts a call as under way until what this returns is called. */
+  open(name: Name, use: Use): () => void {
+    name.uses++;
+    name.open.add(use);
+    const release = this.hold();
+    return () => {
+      name.open.delete(use);
+      release();
+      if (use.givingUp?.done) this.changed.changed();
+    };
+  }
+
+  /** Counts a step as under way until what this returns is called. */
+  hold(): () => void {
+    this.stepsBegun++;
+    return () => {
+      this.stepsEnded++;
+      if (this.stepsEnded === this.stepsBegun) this.changed.changed();
+    };
+  }
+
+  /** Numbers the timers of one name in the order in which they are set. */
+  timerId(key: string): string {
+    const number = (this.#timerCounts.get(key) ?? 0) + 1;
+    this.#timerCounts.set(key, number);
+    return number === 1 ? key : `${key}#${number}`;
+  }
+
+  /** Waits for the calls of a name that have been cut off, and have yet to end. */
+  async awaitCutOffs(name: Name, signal: AbortSignal): Promise<void> {
+    const leaving = [...name.open].filter((use) => use.givingUp?.done);
+    await this.changed.until(() => !leaving.some((use) => name.open.has(use)), signal);
+  }
+
+  /** Refuses further steps, and waits for those under way. */
+  close(): Promise<void> {
+    this.over = true;
+    this.changed.changed();
+    return this.changed.until(() => this.stepsEnded === this.stepsBegun);
+  }
+}
+
+/**
+ * Calls `fn`, whose steps have the name and a slash before their IDs. Give each piece of concurrent work a scope
+ * of its own, named for that work. Scopes are never numbered: the same name gives the same scope.
+ */
+export function scope<T>(name: string, fn: () => T): T {
+  const position = positions.getStore();
+  checkId("the name of a scope", name, limit.stepId);
+  return position ? positions.run({ ...position, path: `${position.path}${escape(name)}/` }, fn) : fn();
+}
+
+/** Describes the step whose body or `reconcile` function is the caller, if there is one. */
+export function currentStep(): StepInfo | undefined {
+  return positions.getStore()?.frame.within.step;
+}
+
+/** Describes the workflow that the caller runs in, if there is one. */
+export function currentWorkflow(): WorkflowInfo | undefined {
+  return positions.getStore()?.frame.x.info;
+}

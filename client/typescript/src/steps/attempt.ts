@@ -1,0 +1,154 @@
+import { Follower, patiently, why } from "../base/abort.js";
+import { chain, ended, hasReason, quote, uncertain, type Ended } from "../base/errors.js";
+import { Draining } from "../execution/idle.js";
+import { policyAfter, type SentPolicy } from "../execution/retry.js";
+import { Frame, positions, type StepInfo } from "../execution/scope.js";
+import type { Body } from "../execution/settings.js";
+import { BodyEnd, StepState } from "../gen/stepkeep/v1/step_pb.js";
+import type { Request, Response } from "../transport/link.js";
+import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome, type RecordedError } from "../values/failure.js";
+import { sizeOf } from "../values/value.js";
+import { raceLost, raceOff, unrecorded, type Step } from "./step.js";
+
+/** What is known of a guarded attempt that gave no result. The sidecar decides what follows from it. */
+interface GuardedEnding {
+  bodyEnd?: BodyEnd;
+  error?: RecordedError;
+  reconcile?: { case: "foundNoEffect"; value: true } | { case: "reconcileError"; value: string };
+}
+
+/** What the SDK reports of an attempt. */
+export interface Ending {
+  attempt: number;
+  outcome?: Outcome;
+  /** Why the attempt was stopped. */
+  interrupted?: Error;
+  guarded?: GuardedEnding;
+  /** Whether the body never started, or its error is marked with `notDone`. */
+  notDone?: boolean;
+  retry?: SentPolicy;
+  /** Ends a wait, and no attempt. */
+  withdraw?: boolean;
+}
+
+interface Claim {
+  attempt: number;
+  idempotencyKey: string;
+}
+
+interface Entered<T> {
+  end: Ended<T>;
+  /** Whether a step inside threw a halt. */
+  halted: boolean;
+  /** Why it was aborted, unless that was by its own timeout. */
+  stopped: Error | undefined;
+  overdue: boolean;
+}
+
+/** Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code. */
+async function enter<T>(step: Step, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
+  const { x, id, settings: { timeoutMs = Infinity } } = step;
+  const shielded = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
+  const own = new Follower().follow(signal, shielded).follow(x.signal);
+  const left = (): number => start + timeoutMs - performance.now();
+  const timeUp = (): Error => new DOMException(`step ${quote(id)} took more than ${timeoutMs} ms`, "TimeoutError");
+  // A claim that took so long to arrive gives the body no time: another owner may soon reconcile it.
+  if (left() <= 0) own.abort(timeUp());
+  else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
+
+  const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
+  const frame = new Frame(x, { step: info, parent: id, ticket: step.ticket, made: step.made, branch: step.frame.within.branch, reconciling });
+  step.ticket.running = true;
+  const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, strand: step.position.strand }, code, info));
+  const overdue = own.signal.aborted || left() <= 0;
+  await frame.close();
+  step.ticket.running = false;
+  own.release();
+  return { end, halted: frame.halted, overdue, stopped: shielded(signal.reason) ? why(x.signal) : why(signal) };
+}
+
+/** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
+export async function attempt(step: Step, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
+  const { x, guarded, settings } = step;
+  const { attempt } = claim;
+  const early = x.halted ?? why(signal);
+  // A peek can meet a claim that an abandoned call left behind.
+  if (early || step.peek || !body) return { attempt, interrupted: early ?? unrecorded, notDone: true };
+
+  const { end: { value, error }, halted, stopped, overdue } = await enter(step, claim, sentAt, signal, false, body);
+  if (!error && !halted) return { attempt, outcome: value };
+
+  const marks = marksOf(error);
+  const { notDone = false } = marks;
+  // A halt can reach the body without passing its frame, as from spend.
+  if (!error || halted || chain(error).some((e) => e === x.halted || e instanceof Draining)) {
+    return { attempt, notDone, interrupted: x.halted ?? new Draining() };
+  }
+  if (stopped) {
+    const ending: Ending = { attempt, notDone, interrupted: stopped };
+    if (guarded && !x.signal.aborted) ending.guarded = { bodyEnd: BodyEnd.CUT_OFF, error: record(error) };
+    return ending;
+  }
+
+  const timedOut = overdue || isTimeout(error);
+  const failure = record(error);
+  if (timedOut) failure.code ||= "timeout";
+  const ending: Ending = { attempt, notDone, outcome: { failure }, retry: policyAfter(settings.retry, marks) };
+  if (!guarded) return ending;
+  ending.guarded = { bodyEnd: bodyEnd(error, timedOut), error: failure };
+  if (notDone || !settings.reconcile) return ending;
+  const answer = await askDestination(step, claim, signal);
+  if (!answer.guarded) return answer; // The destination has the effect, or the execution is stopping.
+  ending.guarded.reconcile = answer.guarded.reconcile;
+  return ending;
+}
+
+/** Classifies the error of a guarded body that nothing outside it has stopped. */
+function bodyEnd(error: Error, timedOut: boolean): BodyEnd {
+  if (timedOut) return BodyEnd.TIMED_OUT;
+  const aborted = isAbort(error) || chain(error).some((e) => e instanceof CutOff);
+  return aborted ? BodyEnd.ABORTED : BodyEnd.FAILED;
+}
+
+/** Runs the `reconcile` function, and returns its answer as an ending. */
+export async function askDestination(step: Step, claim: Claim, signal: AbortSignal): Promise<Ending> {
+  const { attempt } = claim;
+  const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
+  if (!error) return value ? { attempt, outcome: value } : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
+  const interrupted = why(step.x.signal);
+  if (interrupted) return { attempt, interrupted };
+  return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
+}
+
+async function describe(step: Step, { outcome, guarded }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
+  if (guarded) return { case: "guardedEnding", value: guarded };
+  if (!outcome) return { case: "interrupted", value: true };
+  if (outcome.failure) return { case: "error", value: outcome.failure };
+  if (outcome.audit) return { case: "audit", value: outcome.audit };
+  return { case: "result", value: await step.x.send(outcome.value ?? "null", signal) };
+}
+
+/** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
+export async function finish(step: Step, ending: Ending): Promise<Outcome | undefined> {
+  const { x } = step;
+  const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
+  const hasResult = outcome?.value !== undefined;
+  const review = hasResult ? step.settings.review : undefined;
+  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => x.link.call("finishStep", {
+    lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner, builtin: step.builtin,
+    attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++x.serial, outcome: await describe(step, ending, signal),
+  }, signal);
+  const { value: reply, error } = await ended(() => x.order.recording(() => patiently(x.signal, sizeOf(outcome?.value), send)));
+  if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
+  if (hasReason(error, "invalid") && guarded) {
+    // A sidecar older than this SDK refuses the report. The workflow must not go on as if the step had failed.
+    throw uncertain(`the sidecar refused the end of guarded step ${quote(step.id)}, and may need an upgrade: ${error.message}`);
+  }
+  if (error) throw error;
+  if (reply.uncertainReason) throw uncertain(`${reply.message} (${reply.uncertainReason})`);
+  if (interrupted) throw interrupted;
+  x.madeHeadway();
+  // A person may have edited a result under review already.
+  const final = !review && !outcome?.audit && (reply.state === StepState.SUCCEEDED || reply.state === StepState.FAILED);
+  return final ? { ...outcome, sequence: reply.sequence, previousStepId: reply.previousStepId } : undefined;
+}

@@ -1,0 +1,83 @@
+// Decides which record belongs to which call, among calls that share a name.
+import { quote } from "../base/errors.js";
+import { callSite } from "../execution/callsite.js";
+import type { Name } from "../execution/name.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import type { Step } from "./step.js";
+
+/** Returns what tells a call from its namesakes, which is empty if only their order does. */
+function digestOf(step: Step): string {
+  return step.settings.structural ? "" : step.digest;
+}
+
+/** Returns the group of calls with which a call may overlap. */
+function groupOf(step: Step): string | undefined {
+  if (digestOf(step)) return "input";
+  if (step.settings.interchangeable) return "interchangeable";
+  // A receive from before the last outcome has probably been abandoned, and would swallow the signal.
+  return step.settings.kind === StepKind.RECEIVE ? `receive ${step.x.order.handed}` : undefined;
+}
+
+function overlapMessage({ settings }: Step, key: string): string {
+  if (settings.kind === StepKind.RECEIVE) {
+    return `an earlier receive of ${quote(key)} is still waiting, and would take the signal; use race in place of Promise.race, or abort the earlier one with its signal`;
+  }
+  const remedy = settings.structural ? "its own name or scope" : "an input, or its own name or scope";
+  return `step ${quote(key)} is already running, so a replay could not tell the two apart; give each ${remedy}`;
+}
+
+/** Cuts off the receives that the code has left in a decided `Promise.race`, or in a `Promise.all` that never resolved. */
+function supersede(name: Name, group: string | undefined): void {
+  for (const other of name.open) {
+    if (other.group !== group && other.subscribers?.mayBeAbandoned) other.givingUp?.supersede();
+  }
+}
+
+/**
+ * Counts a call among those of its name, and returns what ends that. If a replay could take it for another, it halts
+ * the execution: an ordinary error could be caught, as by a framework that shows it to a model, and the step lost.
+ */
+export function admit(step: Step, name: Name): () => void {
+  const { x, frame } = step;
+  const use = { group: groupOf(step), givingUp: step.givingUp, subscribers: step.settings.subscribers };
+  if (use.subscribers) supersede(name, use.group);
+  let trouble: string | undefined;
+  if (!name.admits(use)) {
+    trouble = overlapMessage(step, name.key);
+  } else if (step.guarded && name.uses > 0 && !step.digest) {
+    trouble = `guarded step ${quote(name.key)} is used again with no input, so a replay could take one effect for another; give it an input or a scope`;
+  }
+  // Code that has caught a halt or an interruption may do what it otherwise would not. Its step is refused anyway.
+  const stopping = !!x.halted || !!x.draining(frame) || x.signal.aborted;
+  if (trouble && !stopping) throw step.unsettled(x.ambiguous(name.key, trouble));
+  step.namesakes = name;
+  step.overlaps = name.open.size > 0;
+  return frame.open(name, use);
+}
+
+/** Gives a step its ID and its record. It returns a promise only if that takes time. */
+export function identify(step: Step, name: Name): Promise<void> | undefined {
+  const { replay } = step.x;
+  const { within } = step.frame;
+  if (!step.settings.modelCall || !within.step) return findRecord(step, name);
+  const findLastTry = (): Promise<void> | undefined => {
+    const passed = name.passOverRepeatedTries(replay, step.digest);
+    within.made?.push(...passed);
+    return findRecord(step, name);
+  };
+  return replay.complete ? findLastTry() : replay.readToEnd().then(findLastTry);
+}
+
+function findRecord(step: Step, name: Name): Promise<void> | undefined {
+  const { x } = step;
+  const { replay } = x;
+  const digest = digestOf(step);
+  const id = digest ? name.takeIfNext(replay, digest) : name.takeNext(replay);
+  const known = id !== undefined && replay.knows(id, step.isEffect);
+  if (known) step.take(id);
+  if (step.isEffect && !step.replays) step.callSite = callSite();
+  if (known) return undefined;
+  if (id !== undefined) return replay.lookFor(id, step.isEffect).then(() => { step.take(id); });
+  const catchUp = (done: () => boolean): Promise<void> => x.catchUp(step.ticket, () => done() || !!x.draining(step.frame));
+  return name.takeMatching(replay, digest, catchUp, (found) => { step.take(found); });
+}

@@ -1,0 +1,134 @@
+// How a client with several addresses chooses a sidecar, and notices that it must leave one. It runs on the connection's thread.
+import { subscribe } from "node:diagnostics_channel";
+import type { Socket } from "node:net";
+import { setTimeout as sleep } from "node:timers/promises";
+
+import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { status } from "@grpc/grpc-js";
+
+import { AttachRequestSchema, AttachResponseSchema } from "../gen/stepkeep/v1/agent_pb.js";
+import { advice, type Access, type Endpoint } from "./access.js";
+import { attachPath, Channel, errorOf, type Stream } from "./channel.js";
+import type { Notice, RpcEnd } from "./wire.js";
+
+const pingMs = 500;
+/** For how many intervals in a row a sidecar may say nothing. They are counted and not timed, so that a pause of this process counts as one at most. */
+const minPatience = 4;
+/** The ID of every ping, and of no other call. */
+const pingId = 0n;
+const ping = toBinary(AttachRequestSchema, create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }));
+/** Spaces the rounds of a client that finds no sidecar working. */
+const roundMs = 250;
+const visitMs = 50;
+
+// gRPC keeps a socket until its peer has closed it too, which a frozen one never does. This thread has no sockets but the current visit's.
+const sockets: Socket[] = [];
+subscribe("net.client.socket", (message) => sockets.push((message as { socket: Socket }).socket));
+
+interface Wire {
+  tell(notice: Notice): void;
+  arrived(channel: Channel, stream: Stream): void;
+  left(why: string): void;
+}
+
+/** Why a visit ended. */
+type End = { why: string } & ({ kind: "broken" | "silent" | "refused" } | { kind: "forbidden"; error: NonNullable<RpcEnd["error"]> });
+
+/** The addresses, in turn. */
+export class Ring {
+  #visits = 0;
+  /** The sidecar that last worked, and why it was left. */
+  #last: Endpoint;
+  #why = "";
+  /** How each visit has ended since a sidecar worked, or since the last whole round. */
+  readonly #round = new Map<string, End>();
+  #told = false;
+  /** How many sidecars in a row worked and soon fell silent. */
+  #brief = 0;
+
+  constructor(readonly endpoints: Access["endpoints"], readonly headers: Record<string, string>, readonly wire: Wire) {
+    [this.#last] = endpoints;
+  }
+
+  /** Goes round until the token is refused and no sidecar is worth waiting for. */
+  async run(): Promise<void> {
+    for (;;) {
+      const spacing = sleep(visitMs);
+      await this.#visit(this.endpoints[this.#visits++ % this.endpoints.length] ?? this.#last);
+      await spacing;
+      if (this.#round.size < this.endpoints.length) continue;
+
+      const troubles = [...this.#round].map(([address, { why }]) => `${address}: ${why}`).join("; ");
+      const ends = [...this.#round.values()];
+      const any = (kind: End["kind"]): boolean => ends.some((end) => end.kind === kind);
+      const forbidden = ends.find((end) => end.kind === "forbidden");
+      this.#round.clear();
+      // A silent one may only be slow.
+      if (forbidden && !any("refused") && !any("silent")) {
+        this.wire.tell({ kind: "refused", error: forbidden.error });
+        return;
+      }
+      if (any("refused") && !this.#told) {
+        this.#told = true;
+        this.wire.tell({ kind: "news", message: `waiting for a sidecar: ${troubles}` });
+      }
+      this.wire.tell({ kind: "down", message: troubles });
+      await sleep(roundMs);
+    }
+  }
+
+  /** Stays with a sidecar for as long as it works, on a connection that ends with the stay. */
+  async #visit(endpoint: Endpoint): Promise<void> {
+    const channel = new Channel(endpoint, this.headers, true);
+    const stay = { worked: false, ended: false, silence: 0, age: 0 };
+    // After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+    const patience = minPatience << Math.min(Math.floor(this.#brief / this.endpoints.length), 5);
+    await new Promise<void>((resolve) => {
+      const leave = (end: End): void => {
+        if (stay.ended) return;
+        stay.ended = true;
+        this.#why ||= end.why;
+        if (stay.worked) this.#brief = end.kind === "silent" && stay.age <= 2 * patience ? this.#brief + 1 : 0;
+        if (stay.worked) this.wire.left(end.why);
+        else this.#round.set(endpoint.address, end);
+        clearInterval(watch);
+        stream.cancel();
+        channel.close();
+        for (const socket of sockets.splice(0)) socket.destroy();
+        resolve();
+      };
+      const stream = channel.open(attachPath, (bytes) => {
+        if (stay.ended) return;
+        stay.silence = -1;
+        const refusal = fromBinary(AttachResponseSchema, bytes).replies.find(({ id, response }) => id === pingId && response.case === "refusal")?.response;
+        if (refusal?.case === "refusal") {
+          leave({ kind: "refused", why: refusal.value.message });
+        } else if (stay.worked) {
+          this.wire.tell({ kind: "batch", bytes });
+        } else {
+          stay.worked = true;
+          this.#arrive(endpoint);
+          this.wire.arrived(channel, stream);
+        }
+      }, (end) => {
+        const error = errorOf(end);
+        const why = (error.status || stay.worked ? undefined : advice(endpoint, error.message)) ?? (error.message || "the stream ended");
+        leave(error.status && end.code === status.UNAUTHENTICATED ? { kind: "forbidden", why, error } : { kind: error.status ? "refused" : "broken", why });
+      });
+      const watch = setInterval(() => {
+        stay.age++;
+        if (++stay.silence < patience) stream.write(ping);
+        else leave({ kind: "silent", why: `it was silent for ${patience * pingMs / 1000}s` });
+      }, pingMs);
+      stream.write(ping);
+    });
+  }
+
+  #arrive(endpoint: Endpoint): void {
+    if (endpoint !== this.#last) this.wire.tell({ kind: "news", message: `moved to the sidecar at ${endpoint.address} from ${this.#last.address}: ${this.#why}` });
+    this.#last = endpoint;
+    this.#why = "";
+    this.#told = false;
+    this.#round.clear();
+  }
+}

@@ -1,0 +1,66 @@
+import { createHash } from "node:crypto";
+import { types } from "node:util";
+
+import { asError, invalid } from "../base/errors.js";
+import { checkSize, limit } from "../base/limit.js";
+import { canonical, parse, stringify } from "./json.js";
+
+/**
+ * What a `T` is once it has come through the journal, as it does on the first run too. A `Uint8Array` is raw bytes.
+ * Anything else is JSON: a `Date` is a string, methods are gone, bytes inside it are base64, `undefined` is `null`
+ * unless it is a property, and a `bigint` is a `number` if one can hold it. What would be refused is `never`.
+ */
+export type Recorded<T> = unknown extends T ? T : T extends Uint8Array ? Uint8Array : Json<T>;
+
+type Refused = symbol | Method | ReadonlyMap<unknown, unknown> | ReadonlySet<unknown> | RegExp | ArrayBufferView | ArrayBuffer | Promise<unknown>;
+type Method = (...args: never[]) => unknown;
+
+type Json<T> =
+  unknown extends T ? T
+  : T extends string | number | boolean | null ? T
+  : T extends bigint ? number | bigint
+  // eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- it is the result of a body that returns nothing
+  : T extends undefined | void ? null
+  : T extends Uint8Array ? string
+  : T extends { toJSON(): infer J } ? Json<J>
+  : T extends Refused ? never
+  : T extends readonly unknown[] ? (number extends T["length"] ? Json<T[number]>[] : { -readonly [K in keyof T]: Json<T[K]> })
+  : { [K in keyof T as unknown extends T[K] ? K : T[K] extends Method ? never : K]: Property<T[K]> };
+
+type Property<T> = unknown extends T ? T : T extends undefined ? undefined : Json<T>;
+
+/** An input or a result in its recorded form: a JSON document or raw bytes. */
+export type Encoded = string | Uint8Array;
+
+export function sizeOf(value: Encoded | undefined): number {
+  return typeof value === "string" ? Buffer.byteLength(value) : (value?.length ?? 0);
+}
+
+/** Bytes are copied, so that their owner may go on to change them. */
+export function encode(value: unknown): Encoded {
+  return types.isUint8Array(value) ? new Uint8Array(value) : stringify(value);
+}
+
+export function decode(value: Encoded): unknown {
+  return typeof value === "string" ? parse(value) : new Uint8Array(value);
+}
+
+/** Encodes something that the caller has passed in, so that a refusal is a misuse and not an outcome. */
+export function encodeArgument<E extends Encoded>(what: string, value: unknown, as: (value: unknown) => E): E {
+  let encoded: E;
+  try {
+    encoded = as(value);
+  } catch (error) {
+    throw invalid(`${what} cannot be encoded: ${asError(error).message}`);
+  }
+  checkSize(what, sizeOf(encoded), limit.value);
+  return encoded;
+}
+
+export function sha256(...parts: Encoded[]): Buffer {
+  return parts.reduce((hash, part) => hash.update(part), createHash("sha256")).digest();
+}
+
+export function inputHash(what: string, value: unknown): Buffer {
+  return sha256(encodeArgument(what, value, canonical));
+}
