@@ -48,6 +48,7 @@ test: env
 lint: env .venv/protoc/installed
 	$(BIN)/ruff check --config pyproject.toml $(SOURCES)
 	$(BIN)/ruff format --config pyproject.toml --check $(SOURCES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/mypy ../../examples/python
 	@$(generate-into-scratch) && diff -rq -x __init__.py -x __pycache__ "$$out/stepkeep/v1" src/stepkeep/v1 || \

@@ -34,6 +34,7 @@ test: build
 lint: build
 	$(BIN)/tsc --ignoreConfig --noEmit --allowJs --checkJs --strict false --skipLibCheck --module nodenext --target es2023 --types node ../$(CONFORMANCE)
 	$(BIN)/eslint .
+	$(BIN)/depcruise src
 	cd ../.. && client/typescript/$(BIN)/eslint --config client/typescript/eslint.config.js examples/typescript/agent.ts client/$(CONFORMANCE)
 	@$(generate-into-scratch) && \
 	diff -rq "$$out/gen" src/gen || { echo "src/gen is not what proto/ generates; run: make generate"; exit 1; }

@@ -94,7 +94,7 @@ def test_with_every_sidecar_away_a_worker_waits_and_goes_on_with_the_first_that_
 def test_a_worker_unloads_a_workflow_however_long_the_sidecars_are_away(
     relays, client, sidecar, caplog, meanwhile, monkeypatch
 ):
-    monkeypatch.setattr("stepkeep._execution.execution.GRACE", 0)  # how long a worker that is stopping would wait
+    monkeypatch.setattr("stepkeep._execution.runner.GRACE", 0)  # how long a worker that is stopping would wait
     first, second = relays
 
     def nap(_):

@@ -225,8 +225,8 @@ async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]
     with step.bodiless(), step.reporting():
         ended = await Call(turn, context_at(position), Wait(), interrupted)
         frame.returned = True
-        for turn_over, waiter in step.execution.waits.copy().items():
-            if waiter.past_its_turn():
+        for turn_over, past_its_turn in step.execution.waits.copy().items():
+            if past_its_turn():
                 turn_over.set(None)
         await step.rejoin(frame)
     return ended.unwrap()

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._errors import Invalid, Parked
-from stepkeep._execution.execution import FENCES, Execution
+from stepkeep._execution.execution import FENCES, Caller, Execution
 from stepkeep._execution.position import context_at
 from stepkeep._failure import describe
 from stepkeep._runtime.cutoff import CutOff
@@ -58,7 +58,7 @@ class _Directory:
         taken = (await self._ask(step, "snapshot", base))["snapshot"]
         return pb.BlobRef(sha256=base64.b64decode(taken["sha256"]), size=taken["size"])
 
-    async def trouble(self, step: Step, snapshot: pb.BlobRef) -> str:
+    async def trouble(self, step: Caller, snapshot: pb.BlobRef) -> str:
         """Says why the workflow cannot resume on the directory, if it cannot."""
         reply = await self._ask(step, "missing", snapshot)
         return str(reply.get("trouble", "is missing or empty")) if reply["missing"] else ""
@@ -68,7 +68,7 @@ class _Directory:
         for left in reply.get("left", []):
             log.warning("the restore of %r in workflow %r had to %s", self.directory, step.execution.id, left)
 
-    async def _ask(self, step: Step, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
+    async def _ask(self, step: Caller, operation: str, snapshot: pb.BlobRef | None, restore: int = 0) -> Any:
         execution = step.execution
         request = self._caps | {
             "operation": operation,
@@ -109,7 +109,7 @@ async def _outside(step: Step, fn: Callable[[], Any]) -> Any:
 
 
 @contextlib.contextmanager
-def _parking(step: Step, trouble: str) -> Iterator[None]:
+def _parking(step: Caller, trouble: str) -> Iterator[None]:
     """Parks the workflow for an error, unless that only says that the work was stopped."""
     try:
         yield
@@ -120,7 +120,7 @@ def _parking(step: Step, trouble: str) -> Iterator[None]:
         raise step.execution.fault(f"{trouble}: {describe(error)}") from None
 
 
-async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoint: int, step: Step) -> None:
+async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoint: int, step: Caller) -> None:
     """Parks a workflow that cannot go on with its directories as they are."""
     for one, blob in directories:
         with _parking(step, f'directory "{one.directory}" cannot be checked'):
@@ -129,13 +129,13 @@ async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoin
             raise step.execution.fault(f'directory "{one.directory}" {trouble}', checkpoint)
 
 
-async def _resume_on(step: Step, check: Callable[[Step], Rule[None]]) -> None:
+async def _resume_on(step: Step, check: Callable[[Caller], Rule[None]]) -> None:
     """Makes a check now, and has it made again after each wait."""
     step.execution.recheck.check = check
     await check(step)
 
 
-def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Callable[[Step], Rule[None]]:
+def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Callable[[Caller], Rule[None]]:
     directories = [
         (_Directory(snapshot.environment, Workspace(os.fsdecode(snapshot.directory))), snapshot.blob)
         for snapshot in snapshots
@@ -193,7 +193,7 @@ class Environments:
         elif saved.resumed_from:
             await _resume_on(step, self.check_of(saved.checkpoint))
 
-    def check_of(self, saved: pb.Checkpoint) -> Callable[[Step], Rule[None]]:
+    def check_of(self, saved: pb.Checkpoint) -> Callable[[Caller], Rule[None]]:
         """Returns the check of a checkpoint's directories, at the paths that the code gives them."""
         named = [(self._of(snapshot), snapshot.blob) for snapshot in saved.snapshots]
         directories = [(one, blob) for one, blob in named if isinstance(one, _Directory)]

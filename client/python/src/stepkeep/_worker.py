@@ -11,8 +11,9 @@ from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._environment import check_enclosed
 from stepkeep._errors import Interrupted, Invalid, Parked, StepkeepError, WorkflowError
-from stepkeep._execution.execution import TROUBLE_DELAY, Execution, is_trouble
+from stepkeep._execution.execution import Execution
 from stepkeep._execution.idle import Shelf
+from stepkeep._execution.runner import TROUBLE_DELAY, Runner, is_trouble
 from stepkeep._limit import Seconds
 from stepkeep._runtime.cutoff import GRACE, CutOff, patiently, within
 from stepkeep._runtime.drive import Ended, Latch, Rule, Spawn, Wait, pause
@@ -224,7 +225,7 @@ class BaseWorker:
                 await pause(TROUBLE_DELAY, self._draining)
             raise
         shelf = Shelf(self._idle_time, self._draining, cleared)
-        execution = Execution(self._connection, offer.workflow_id, opened, shelf)
+        execution = Runner(self._connection, offer.workflow_id, opened, shelf)
         check_enclosed(execution, opened)
         self._executions.add(execution)
         try:

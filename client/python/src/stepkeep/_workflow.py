@@ -13,7 +13,7 @@ from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._environment import check_enclosed
 from stepkeep._errors import Busy, Canceled, Conflict, Invalid, LeaseLost, Mismatch, Rewound
-from stepkeep._execution.execution import Execution
+from stepkeep._execution.runner import Runner
 from stepkeep._failure import workflow_error
 from stepkeep._limit import Seconds
 from stepkeep._runtime.cutoff import GRACE, patiently, within
@@ -194,7 +194,7 @@ async def execute(
         else:
             if not opened.lease:
                 return _decode(workflow_id, results, await _ended(connection, workflow_id, opened))
-            execution = Execution(connection, workflow_id, opened)
+            execution = Runner(connection, workflow_id, opened)
             check_enclosed(execution, opened)
             with contextlib.suppress(Rewound):
                 return _decode(workflow_id, results, await execution.run(bind, results))

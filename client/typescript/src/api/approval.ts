@@ -6,7 +6,7 @@ import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { runStep } from "../steps/step.js";
 import { canonical, stringify } from "../values/json.js";
 import { encodeArgument, sizeOf, type Recorded } from "../values/value.js";
-import type { ResultOptions } from "./run.js";
+import type { ResultOptions } from "./options.js";
 
 /** What a person said of an approval. */
 export interface Decision {

@@ -3,10 +3,15 @@ import { checkOptions } from "../base/limit.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { runStep } from "../steps/step.js";
 import { encode, encodeArgument, type Recorded } from "../values/value.js";
-import type { StartOptions } from "./client.js";
-import type { ResultOptions } from "./run.js";
+import type { ResultOptions } from "./options.js";
 
-export interface ChildOptions extends Pick<StartOptions, "labels" | "version" | "budgets"> {
+export interface ChildOptions {
+  /** Labels to list the child by. */
+  labels?: Record<string, string>;
+  /** The version of the code that should run the child. */
+  version?: string;
+  /** Limits on what the child may `spend`, by unit. */
+  budgets?: Record<string, number>;
   /** Its ID, in place of one made from its parent's. If another workflow has it, the step fails with the code `conflict`. */
   id?: string;
   /** Lets it go on when its parent is canceled. */

@@ -5,8 +5,8 @@ import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 import { Follower } from "../base/abort.js";
 import { ended, hasReason, invalid, quote } from "../base/errors.js";
 import { checkId, checkOptions, checkWorkflowId, duration, limit, printable } from "../base/limit.js";
-import { Execution } from "../execution/execution.js";
-import { currentWorkflow, type WorkflowInfo } from "../execution/scope.js";
+import type { WorkflowInfo } from "../execution/execution.js";
+import { currentWorkflow } from "../execution/scope.js";
 import { OperatorService } from "../gen/stepkeep/v1/operator_pb.js";
 import { access, accessOptions, type AccessOptions } from "../transport/access.js";
 import { sendValue } from "../transport/blob.js";
@@ -18,17 +18,14 @@ import { awaitOutcome, open, opening, outcomeOf, runnerOptions, type Opening, ty
 import { encodeFinding, type Finding } from "./plan.js";
 import { checkpointInfo, load, save, type CheckpointInfo, type Loaded, type SaveOptions } from "./save.js";
 import { Worker, type WorkerOptions } from "./worker.js";
+import type { CallOptions } from "./options.js";
+import { Runner } from "./runner.js";
 
 export interface ClientOptions extends AccessOptions {
   /** Where the client says that it is waiting, for the sidecar or for another owner. The default is `console`. */
   logger?: Logger;
   /** How long to wait for a sidecar that has never answered. The default is 3 s. One that has is waited for until an abort. */
   firstContactMs?: number;
-}
-
-export interface CallOptions {
-  /** Gives up the call, which then throws a `StepkeepError` with the reason `interrupted`. */
-  signal?: AbortSignal;
 }
 
 export interface ExecuteOptions extends RunnerOptions, CallOptions {
@@ -91,7 +88,7 @@ export class Client {
       for (let { resumeFailed } = options; ; resumeFailed = false) {
         const opened = await open(link, id, { ...terms, resumeFailed }, noWait, signal);
         if (!opened.lease) return outcomeOf(link, id, opened, signal);
-        const x = new Execution(link, id, opened, signal);
+        const x = new Runner(link, id, opened, signal);
         const { value, error } = await ended(() => x.run(async () => resultOf(await fn(x.info))));
         if (!error) return value;
         if (!hasReason(error, "rewound")) throw error;

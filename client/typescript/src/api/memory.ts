@@ -12,7 +12,7 @@ import { runStep } from "../steps/step.js";
 import type { Link } from "../transport/link.js";
 import { parse, stringify } from "../values/json.js";
 import { decode, encodeArgument, sizeOf, type Recorded } from "../values/value.js";
-import type { CallOptions } from "./client.js";
+import type { CallOptions } from "./options.js";
 import { awaitOutcome } from "./open.js";
 import { inquire } from "./run.js";
 

@@ -3,7 +3,8 @@ import { ended, invalid, isInterruption, quote, type Ended } from "../base/error
 import { Strand } from "../execution/idle.js";
 import { Branch, positions } from "../execution/scope.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
-import { raceLost, raceOff, withStep, type Step } from "../steps/step.js";
+import { raceLost, raceOff } from "../steps/context.js";
+import { withStep, type Step } from "../steps/step.js";
 import { isAbort, resultOf } from "../values/failure.js";
 import type { Recorded } from "../values/value.js";
 

@@ -12,23 +12,10 @@ import { runStep } from "../steps/step.js";
 import { Failure, resultOf } from "../values/failure.js";
 import type { Recorded } from "../values/value.js";
 import { gate, review, type Gate, type Review } from "./approval.js";
+import type { ResultOptions } from "./options.js";
 
 /** What the destination says of an attempt. */
 export type Reconciled<T> = { happened: true; result: T } | { happened: false };
-
-/** The options of whatever returns a recorded value. */
-export interface ResultOptions {
-  /**
-   * Cuts this call off. That is recorded, and thrown as a `StepError` named "AbortError", with the code `timeout` or
-   * `canceled`. A replay throws it at once, and runs no body.
-   */
-  signal?: AbortSignal;
-  /**
-   * Checks the result, since types are gone at run time and other code may have recorded it. If it throws or returns
-   * false, the workflow parks with a mismatch.
-   */
-  validate?: (result: unknown) => unknown;
-}
 
 export interface StepOptions<T = unknown> extends ResultOptions {
   /** What the step acts on. It tells calls of one name apart. Only its hash is recorded, and a replay with another input is a mismatch. */

@@ -4,7 +4,7 @@ import { Subscribers } from "../execution/subscribers.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { runStep, withStep } from "../steps/step.js";
 import type { Recorded } from "../values/value.js";
-import type { ResultOptions } from "./run.js";
+import type { ResultOptions } from "./options.js";
 
 type ReceiveOptions = ResultOptions & { timeoutMs?: number };
 

@@ -1,9 +1,8 @@
 import { delay, Follower, onAbort, Places } from "../base/abort.js";
 import { Abort, command, ended, invalid, quote, StepkeepError } from "../base/errors.js";
 import { checkId, checkOptions, count, duration, limit } from "../base/limit.js";
-import { Execution, isTrouble, troubleDelayMs } from "../execution/execution.js";
+import type { Execution, WorkflowInfo } from "../execution/execution.js";
 import { Shelf } from "../execution/idle.js";
-import type { WorkflowInfo } from "../execution/scope.js";
 import { validate } from "../execution/settings.js";
 import type { Value } from "../gen/stepkeep/v1/value_pb.js";
 import type { Offer } from "../gen/stepkeep/v1/worker_pb.js";
@@ -12,6 +11,7 @@ import type { Link } from "../transport/link.js";
 import { resultOf, WorkflowError, type Outcome } from "../values/failure.js";
 import { decode } from "../values/value.js";
 import { open, opening, runnerOptions, type Opening, type RunnerOptions } from "./open.js";
+import { isTrouble, Runner, troubleDelayMs } from "./runner.js";
 
 /**
  * Held while a workflow runs that one more crash would park, until it has shown that it can go on. There is one for
@@ -153,7 +153,7 @@ class Shift {
       if (isTrouble(error)) await ended(() => delay(troubleDelayMs, signal));
       throw error;
     }
-    const x = new Execution(this.link, workflowId, opened, this.#work.signal, new Shelf(this.settings.idleMs, signal, cleared));
+    const x = new Runner(this.link, workflowId, opened, this.#work.signal, new Shelf(this.settings.idleMs, signal, cleared));
     const release = onAbort(signal, () => { x.endAwaits(); });
     await x.run(() => call(x, registered, opened.input)).finally(release);
   }

@@ -1,7 +1,7 @@
 import { after } from "../base/abort.js";
 import { StepkeepError } from "../base/errors.js";
 import { limit } from "../base/limit.js";
-import type { Execution } from "./execution.js";
+import type { Timers } from "./timers.js";
 
 /** The least time between two looks at a workflow that its own timers keep loaded. */
 const timerPollMs = 100;
@@ -11,6 +11,17 @@ export class Draining extends StepkeepError {
   constructor() {
     super("suspended", "the workflow is being unloaded: its worker is stopping");
   }
+}
+
+/** The parts of an execution that show whether it is idle, and that unload it. */
+interface Tracked {
+  readonly shelf?: Shelf;
+  readonly awaits: ReadonlyMap<{ readonly id: string }, unknown>;
+  readonly timers: Timers;
+  readonly halted: Error | undefined;
+  readonly returned: boolean;
+  activity(change: number): void;
+  halt(error: Error): Error;
 }
 
 /** The part of an execution that lets a worker put it aside. */
@@ -34,7 +45,7 @@ export class Shelf {
   constructor(readonly idleMs: number, readonly open: AbortSignal, readonly cleared: () => void) {}
 
   /** Notes that a step has started or stopped doing something. */
-  activity(x: Execution, change: number): void {
+  activity(x: Tracked, change: number): void {
     this.#active += change;
     this.stopTimer();
     if (this.#active > 0) return;
@@ -47,7 +58,7 @@ export class Shelf {
     this.#cancelTimer = undefined;
   }
 
-  #suspend(x: Execution): void {
+  #suspend(x: Tracked): void {
     if (this.busy > 0 || x.halted || x.returned || x.awaits.size > limit.failedSteps) return;
     // Nothing would wake the workflow for a timer that only this process knows of.
     if (x.timers.sleeping || x.timers.unusedTimeLeft() > 0) {
@@ -67,7 +78,7 @@ export class Strand {
   /** Counts its own waits and those of the strands that it has forked. */
   #waits = 0;
 
-  constructor(readonly x: Execution, readonly parent: Strand | undefined) {
+  constructor(readonly x: Tracked, readonly parent: Strand | undefined) {
     if (x.shelf) x.shelf.busy++;
   }
 

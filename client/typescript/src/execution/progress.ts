@@ -1,22 +1,20 @@
 import { Condition, delay, Follower, onAbort } from "../base/abort.js";
 import { Abort, ended } from "../base/errors.js";
-import { checkCount, clip, limit } from "../base/limit.js";
-import type { Execution } from "./execution.js";
-import { here } from "./scope.js";
+import type { Link } from "../transport/link.js";
 
 /** The least time between two reports of one execution. */
 const everyMs = 100;
 /** How long the last report may hold up a shutdown. */
 const graceMs = 1000;
 
-/**
- * Reports that `done` of `total` units are done, for `stepkeep status` and `watch` to show. It does not wait.
- * Of reports in quick succession or during a replay, only the last is recorded.
- */
-export function progress(done: number, total = 0, note = ""): void {
-  checkCount("the progress", done, 0);
-  checkCount("the total of the progress", total, 0);
-  here("progress").frame.x.progress.report({ done: BigInt(done), total: BigInt(total), note: clip(note, limit.name) });
+/** The parts of an execution that its reporter uses. */
+interface Owner {
+  readonly link: Link;
+  readonly lease: string;
+  readonly signal: AbortSignal;
+  readonly held: AbortSignal;
+  readonly halted: Error | undefined;
+  serial: bigint;
 }
 
 interface Report {
@@ -33,7 +31,7 @@ export class Reporter {
   #sending = false;
 
   /** @param live Whether the replay is over. */
-  constructor(readonly x: Execution, public live: boolean) {}
+  constructor(readonly x: Owner, public live: boolean) {}
 
   report(report: Report): void {
     this.#latest = report;

@@ -3,7 +3,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { Condition } from "../base/abort.js";
 import { BeganLate, invalid, quote } from "../base/errors.js";
 import { checkId, checkSize, limit } from "../base/limit.js";
-import type { Execution } from "./execution.js";
+import type { Execution, WorkflowInfo } from "./execution.js";
 import type { Strand } from "./idle.js";
 import { Name, type Use } from "./name.js";
 import type { Ticket } from "./order.js";
@@ -18,15 +18,6 @@ export interface StepInfo {
   /** The same for every attempt of this step, and for no other step. Pass it to the destination. */
   readonly idempotencyKey: string;
   /** Aborted when the attempt should stop. Pass it to whatever the body waits for. */
-  readonly signal: AbortSignal;
-}
-
-/** The workflow that some code runs in. */
-export interface WorkflowInfo {
-  readonly id: string;
-  /** The version of the code that first ran the workflow. Code that upgrades from an older one can branch on it. */
-  readonly startedVersion: string;
-  /** Aborted when the execution should stop. */
   readonly signal: AbortSignal;
 }
 

@@ -1,12 +1,5 @@
-// Knows the timers and abort signals that workflow code makes.
-//
-// An AbortSignal does not say when it will time out, and cannot be aborted without its controller. So the three ways to
-// make one are wrapped. Outside a workflow each wrapper only passes the call on.
-import { createHook } from "node:async_hooks";
-
+// Tracks the timers and abort signals that workflow code creates. steps/hooks.ts reports them here.
 import { isOwnTimer } from "../base/abort.js";
-import { orderTimer } from "../steps/firing.js";
-import { positions } from "./scope.js";
 import { Timeout } from "./timeout.js";
 
 interface Origin {
@@ -14,19 +7,6 @@ interface Origin {
   /** Those of `AbortSignal.any`. */
   sources?: AbortSignal[];
 }
-
-/** Counts the executions that need to hear of calls to `setTimeout`. */
-let watchers = 0;
-
-const hook = createHook({
-  init(_id, type, _trigger, resource) {
-    if (type !== "Timeout") return;
-    const position = positions.getStore();
-    if (!position || position.frame.inBody) return;
-    position.frame.x.timers.noteTimer(resource as NodeJS.Timeout);
-    orderTimer(position, resource as NodeJS.Timeout);
-  },
-});
 
 /** Node has no public way to ask a timer this, and a destroy hook would slow every promise in the process. */
 function isPending(timer: NodeJS.Timeout): boolean {
@@ -45,18 +25,12 @@ export class Timers {
   #timers: NodeJS.Timeout[] | undefined;
   #pruneAt = 64;
 
-  constructor() {
-    wrapPlatform();
-  }
-
   /** Starts to note calls to `setTimeout`. */
   watch(): void {
     this.#timers = [];
-    if (watchers++ === 0) hook.enable();
   }
 
   stop(): void {
-    if (this.#timers && --watchers === 0) hook.disable();
     this.#timers = undefined;
   }
 
@@ -127,42 +101,4 @@ export class Timers {
   timeouts(signal: AbortSignal): Timeout[] {
     return this.#leaves(signal).filter((leaf) => leaf instanceof Timeout).sort((a, b) => a.deadline - b.deadline);
   }
-}
-
-let wrapped = false;
-
-function wrapPlatform(): void {
-  if (wrapped) return;
-  wrapped = true;
-  const NativeController = AbortController;
-  const nativeTimeout = AbortSignal.timeout.bind(AbortSignal);
-  const nativeAny = AbortSignal.any.bind(AbortSignal);
-
-  Reflect.set(AbortSignal, "timeout", function timeout(ms: number): AbortSignal {
-    const frame = positions.getStore()?.frame;
-    if (!frame) return nativeTimeout(ms);
-    const controller = new Timeout(ms, (left) => positions.run(undefined, nativeTimeout, left));
-    frame.x.timers.noteSignal(controller.signal, { controller }, frame.inBody);
-    return controller.signal;
-  });
-
-  Reflect.set(AbortSignal, "any", function any(sources: AbortSignal[]): AbortSignal {
-    const frame = positions.getStore()?.frame;
-    if (!frame || !Array.isArray(sources)) return nativeAny(sources);
-    const controller = new NativeController();
-    const signal = nativeAny([...sources, controller.signal]);
-    frame.x.timers.noteSignal(signal, { controller, sources: [...sources] }, frame.inBody);
-    return signal;
-  });
-
-  const Controller = new Proxy(NativeController, {
-    construct(target, args, newTarget): AbortController {
-      const controller = Reflect.construct(target, args, newTarget) as AbortController;
-      const frame = positions.getStore()?.frame;
-      frame?.x.timers.noteSignal(controller.signal, { controller }, frame.inBody);
-      return controller;
-    },
-  });
-  Reflect.set(globalThis, "AbortController", Controller);
-  Reflect.set(NativeController.prototype, "constructor", Controller);
 }

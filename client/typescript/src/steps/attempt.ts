@@ -8,7 +8,7 @@ import { BodyEnd, StepState } from "../gen/stepkeep/v1/step_pb.js";
 import type { Request, Response } from "../transport/link.js";
 import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome, type RecordedError } from "../values/failure.js";
 import { sizeOf } from "../values/value.js";
-import { raceLost, raceOff, unrecorded, type Step } from "./step.js";
+import { raceLost, raceOff, unrecorded, type StepContext } from "./context.js";
 
 /** What is known of a guarded attempt that gave no result. The sidecar decides what follows from it. */
 interface GuardedEnding {
@@ -46,7 +46,7 @@ interface Entered<T> {
 }
 
 /** Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code. */
-async function enter<T>(step: Step, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
+async function enter<T>(step: StepContext, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
   const { x, id, settings: { timeoutMs = Infinity } } = step;
   const shielded = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
   const own = new Follower().follow(signal, shielded).follow(x.signal);
@@ -68,7 +68,7 @@ async function enter<T>(step: Step, claim: Claim, start: number, signal: AbortSi
 }
 
 /** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
-export async function attempt(step: Step, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
+export async function attempt(step: StepContext, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
   const { x, guarded, settings } = step;
   const { attempt } = claim;
   const early = x.halted ?? why(signal);
@@ -111,7 +111,7 @@ function bodyEnd(error: Error, timedOut: boolean): BodyEnd {
 }
 
 /** Runs the `reconcile` function, and returns its answer as an ending. */
-export async function askDestination(step: Step, claim: Claim, signal: AbortSignal): Promise<Ending> {
+export async function askDestination(step: StepContext, claim: Claim, signal: AbortSignal): Promise<Ending> {
   const { attempt } = claim;
   const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
   if (!error) return value ? { attempt, outcome: value } : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
@@ -120,7 +120,7 @@ export async function askDestination(step: Step, claim: Claim, signal: AbortSign
   return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
 }
 
-async function describe(step: Step, { outcome, guarded }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
+async function describe(step: StepContext, { outcome, guarded }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
   if (guarded) return { case: "guardedEnding", value: guarded };
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
@@ -129,7 +129,7 @@ async function describe(step: Step, { outcome, guarded }: Ending, signal: AbortS
 }
 
 /** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
-export async function finish(step: Step, ending: Ending): Promise<Outcome | undefined> {
+export async function finish(step: StepContext, ending: Ending): Promise<Outcome | undefined> {
   const { x } = step;
   const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
   const hasResult = outcome?.value !== undefined;

@@ -3,22 +3,22 @@ import { quote } from "../base/errors.js";
 import { callSite } from "../execution/callsite.js";
 import type { Name } from "../execution/name.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
-import type { Step } from "./step.js";
+import type { StepContext } from "./context.js";
 
 /** Returns what tells a call from its namesakes, which is empty if only their order does. */
-function digestOf(step: Step): string {
+function digestOf(step: StepContext): string {
   return step.settings.structural ? "" : step.digest;
 }
 
 /** Returns the group of calls with which a call may overlap. */
-function groupOf(step: Step): string | undefined {
+function groupOf(step: StepContext): string | undefined {
   if (digestOf(step)) return "input";
   if (step.settings.interchangeable) return "interchangeable";
   // A receive from before the last outcome has probably been abandoned, and would swallow the signal.
   return step.settings.kind === StepKind.RECEIVE ? `receive ${step.x.order.handed}` : undefined;
 }
 
-function overlapMessage({ settings }: Step, key: string): string {
+function overlapMessage({ settings }: StepContext, key: string): string {
   if (settings.kind === StepKind.RECEIVE) {
     return `an earlier receive of ${quote(key)} is still waiting, and would take the signal; use race in place of Promise.race, or abort the earlier one with its signal`;
   }
@@ -37,7 +37,7 @@ function supersede(name: Name, group: string | undefined): void {
  * Counts a call among those of its name, and returns what ends that. If a replay could take it for another, it halts
  * the execution: an ordinary error could be caught, as by a framework that shows it to a model, and the step lost.
  */
-export function admit(step: Step, name: Name): () => void {
+export function admit(step: StepContext, name: Name): () => void {
   const { x, frame } = step;
   const use = { group: groupOf(step), givingUp: step.givingUp, subscribers: step.settings.subscribers };
   if (use.subscribers) supersede(name, use.group);
@@ -56,7 +56,7 @@ export function admit(step: Step, name: Name): () => void {
 }
 
 /** Gives a step its ID and its record. It returns a promise only if that takes time. */
-export function identify(step: Step, name: Name): Promise<void> | undefined {
+export function identify(step: StepContext, name: Name): Promise<void> | undefined {
   const { replay } = step.x;
   const { within } = step.frame;
   if (!step.settings.modelCall || !within.step) return findRecord(step, name);
@@ -68,7 +68,7 @@ export function identify(step: Step, name: Name): Promise<void> | undefined {
   return replay.complete ? findLastTry() : replay.readToEnd().then(findLastTry);
 }
 
-function findRecord(step: Step, name: Name): Promise<void> | undefined {
+function findRecord(step: StepContext, name: Name): Promise<void> | undefined {
   const { x } = step;
   const { replay } = x;
   const digest = digestOf(step);

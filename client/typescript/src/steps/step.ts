@@ -1,36 +1,23 @@
 import { randomUUID } from "node:crypto";
 
-import { delay, patiently, why } from "../base/abort.js";
-import { Abort, asError, ended, hasReason, Interruption, invalid, quote, StepkeepError, uncertain } from "../base/errors.js";
+import { patiently } from "../base/abort.js";
+import { asError, ended, invalid, quote, StepkeepError, uncertain } from "../base/errors.js";
 import { duration } from "../base/limit.js";
-import type { CallSite } from "../execution/callsite.js";
-import { GivingUp } from "../execution/cutoff.js";
-import { LeftBehind, type Execution } from "../execution/execution.js";
+import { LeftBehind } from "../execution/execution.js";
 import { Draining } from "../execution/idle.js";
-import type { Name } from "../execution/name.js";
-import { looking, unplaced, type Ticket } from "../execution/order.js";
-import { digestOf, type Entry } from "../execution/replay.js";
-import { Frame, here, type Branch, type Position } from "../execution/scope.js";
+import { looking, unplaced } from "../execution/order.js";
+import { here } from "../execution/scope.js";
 import { validate, type Begin, type Body, type Settings } from "../execution/settings.js";
 import type { Subscribers } from "../execution/subscribers.js";
-import { StepKind, type Outcome as SentOutcome } from "../gen/stepkeep/v1/step_pb.js";
-import { resendMs, type Response } from "../transport/link.js";
+import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
+import type { Response } from "../transport/link.js";
 import { CutOff, stepError, type Outcome } from "../values/failure.js";
 import { inputFields } from "../values/fields.js";
 import { canonical } from "../values/json.js";
-import { decode, encodeArgument, sha256 } from "../values/value.js";
+import { decode, encodeArgument } from "../values/value.js";
 import { askDestination, attempt, finish, type Ending } from "./attempt.js";
+import { raceLost, StepContext, unrecorded } from "./context.js";
 import { admit, identify } from "./identity.js";
-
-/** How long a step waits for other code to reach the checkpoint that has to be restored first. */
-const restorePatienceMs = 10_000;
-
-/** Aborts a losing branch. Its steps are still replayed, since it may have ended first, but none begins. */
-export const raceLost = new Abort("another branch won the race");
-/** Aborts the branches if the first to end was interrupted. The race has no record then, so each withdraws its own waits. */
-export const raceOff = new Abort("another branch of the race was interrupted");
-/** What a look at a step with no outcome throws. */
-export const unrecorded = new Error("the step has no outcome");
 
 /** Opens a step, gives it its ID, and holds its name while `use` runs. Calls are told apart in the order in which they are made. */
 export async function withStep<T>(name: string, settings: Settings, use: (step: Step) => Promise<T>): Promise<T> {
@@ -65,44 +52,7 @@ export function runStep<T>(name: string, settings: Settings, body?: Body): Promi
 }
 
 /** One call of `run` or of a wait. The sidecar decides what may happen to it; this side runs the body and reports truthfully. */
-export class Step {
-  readonly frame: Frame;
-  readonly x: Execution;
-  /** Its signal is aborted with the step's own, too. */
-  readonly position: Position;
-  /** Set if the workflow's own code can cut it off. */
-  readonly givingUp: GivingUp | undefined;
-  ticket: Ticket;
-  readonly guarded: boolean;
-  /** Whether a replay has to reach it, once it is on record. */
-  readonly isEffect: boolean;
-  readonly inputHash: Uint8Array | undefined;
-  /** Of its input and any action to approve. */
-  readonly boundHash: Uint8Array | undefined;
-  readonly digest: string;
-  readonly seenSequence: bigint;
-  /** The steps that were made inside it, if they may be asked for again. */
-  readonly made: Entry[] | undefined;
-  /** It is empty until `take` is called. */
-  id = "";
-  parentId: string;
-  /** The calls that share its name. */
-  namesakes: Name | undefined;
-  /** Whether another of those was under way when it was called. */
-  overlaps = false;
-  callSite: CallSite | undefined;
-  /** Asks for a recorded outcome, and begins nothing. */
-  peek = false;
-  raceWinner = "";
-  /** For an enclosing race, a race has ended when its winner did. */
-  wonAt: bigint | undefined;
-  readonly #outerSignal: AbortSignal;
-  #callId = "";
-  /** Its outcome, if the table of recorded steps had one that fits the call. */
-  #recorded: SentOutcome | undefined;
-  /** Whether it is sure that no earlier execution has given the code an outcome. */
-  #fresh = false;
-  #succeededAt: number | undefined;
+export class Step extends StepContext {
   /** Set while it has a signal that no code has seen. */
   #unseen = false;
   #cuttingOff = false;
@@ -110,74 +60,6 @@ export class Step {
   /** Whether the sidecar may have it on record as waiting. */
   #waited = false;
   #described: Begin | undefined;
-
-  /** @param input The canonical JSON of its input. */
-  constructor(position: Position, readonly settings: Settings, readonly input?: string) {
-    const { frame } = position;
-    const { kind, action, signal } = settings;
-    this.frame = frame;
-    this.x = frame.x;
-    this.parentId = frame.within.parent ?? "";
-    this.guarded = kind === StepKind.GUARDED;
-    this.isEffect = this.guarded || kind === StepKind.START_CHILD || kind === StepKind.WRITE_MEMORY;
-    this.inputHash = input === undefined ? undefined : sha256(input);
-    this.boundHash = action === undefined ? this.inputHash : sha256(this.inputHash ?? "", sha256(action));
-    this.digest = digestOf(this.boundHash);
-    this.made = settings.retry || frame.within.made ? [] : undefined;
-    this.seenSequence = BigInt(this.x.order.seen);
-    this.ticket = this.x.order.enter(frame.within.ticket);
-    this.#outerSignal = position.signal;
-    this.givingUp = signal || settings.subscribers ? new GivingUp(this.x, position.signal, signal, () => { this.#gaveUp(); }) : undefined;
-    this.position = this.givingUp ? { ...position, signal: this.givingUp.signal } : position;
-  }
-
-  get signal(): AbortSignal {
-    return this.position.signal;
-  }
-
-  /** Takes an ID, and with it any entry in the table of recorded steps. A step that was renamed goes on under its old ID. */
-  take(callId: string): void {
-    const { replay, order } = this.x;
-    const { entry, outcome } = replay.take(callId);
-    this.#callId = callId;
-    this.id = entry?.stepId ?? callId;
-    if (entry && entry.callId !== entry.stepId) this.parentId = entry.parentStepId;
-    const fits = entry?.kind === this.settings.kind && entry.parentStepId === this.parentId && entry.digest === this.digest;
-    this.#recorded = fits ? outcome : undefined;
-    this.#fresh = entry ? entry.sequence === undefined : replay.complete;
-    order.identify(this.ticket, this.id, entry);
-    if (entry?.sequence === undefined) this.givingUp?.unhold();
-    else this.givingUp?.noteReplayed(this.id, entry.sequence, this.#waits);
-  }
-
-  /** Whether it runs none of the user's code, other than in steps of their own. */
-  get builtin(): boolean {
-    const { builtin, modelCall, structural } = this.settings;
-    return !!(builtin ?? modelCall ?? structural);
-  }
-
-  get #waits(): boolean {
-    return !!(this.settings.describe ?? this.settings.review);
-  }
-
-  /** Whether its outcome is at hand, so that the sidecar will not be asked. */
-  get replays(): boolean {
-    return this.#recorded !== undefined;
-  }
-
-  close(): void {
-    this.x.order.leave(this.ticket);
-    this.givingUp?.release();
-    const { made } = this.frame.within;
-    if (!made || !this.id) return;
-    const sequence = this.#succeededAt;
-    made.push({
-      stepId: this.id, callId: this.#callId, parentStepId: this.parentId, bodyStepId: "", kind: this.settings.kind, digest: this.digest,
-      sequence, seenSequence: 0, beginSequence: Infinity, unbound: sequence === undefined, removed: false, taken: false,
-    });
-    if (sequence !== undefined) return;
-    for (const inner of this.made ?? []) made.push(inner);
-  }
 
   /** Runs `use` with a step that belongs to this one, under an ID that no name could have taken. */
   async withPart<T>(suffix: string, settings: Settings, use: (part: Step) => Promise<T>): Promise<T> {
@@ -191,36 +73,6 @@ export class Step {
     } finally {
       part.close();
     }
-  }
-
-  /** Returns a frame for the functions of a map or a race. Pass it to `rejoin`. */
-  below(branch: Branch | undefined): Frame {
-    return new Frame(this.x, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
-  }
-
-  async rejoin(frame: Frame): Promise<void> {
-    await frame.close();
-    this.frame.halted ||= frame.halted;
-  }
-
-  /** Runs code during which the step has no body of its own to keep a workflow loaded. */
-  async standingBy<T>(code: () => Promise<T>): Promise<T> {
-    this.x.activity(-1);
-    try {
-      return await this.x.order.idling(this.ticket, code);
-    } finally {
-      this.x.activity(1);
-    }
-  }
-
-  /** Reports whether the signal is aborted only because the step's branch has lost. */
-  lost(signal = this.signal): boolean {
-    return !!this.frame.within.branch && signal.reason === raceLost && !this.x.signal.aborted;
-  }
-
-  checkNotStopped(signal: AbortSignal): void {
-    const reason = this.x.halted ?? this.x.draining(this.frame) ?? why(signal);
-    if (reason) throw reason;
   }
 
   /** Turns an outcome, or the lack of one, into what `run` returns or throws. */
@@ -256,7 +108,7 @@ export class Step {
     while (!(await x.order.handOver(ticket, Number(sequence)))) {
       if (mayGiveBack) return false;
     }
-    if (!failure) this.#succeededAt = Number(sequence);
+    if (!failure) this.succeededAt = Number(sequence);
     this.frame.within.branch?.saw(this.wonAt ?? sequence);
     return true;
   }
@@ -267,7 +119,7 @@ export class Step {
    */
   get #isCutOff(): boolean {
     const { x } = this;
-    const outer = this.#outerSignal;
+    const outer = this.outerSignal;
     if (!this.givingUp?.done || x.halted || x.signal.aborted || x.draining(this.frame)) return false;
     return !outer.aborted || (this.lost(outer) && !this.lost());
   }
@@ -276,12 +128,12 @@ export class Step {
   get #givesBack(): boolean {
     const { givingUp, x } = this;
     if (this.settings.kind !== StepKind.RECEIVE || !givingUp || !this.#isCutOff) return false;
-    if (this.#fresh || givingUp.inReaction) return true;
+    if (this.fresh || givingUp.inReaction) return true;
     // A timer may fire earlier in a replay, before the code has come to await the signal as it did the first time.
     return this.#unseen && (givingUp.superseded || !x.replay.mayBuildOn(this.ticket.entry));
   }
 
-  #gaveUp(): void {
+  protected override gaveUp(): void {
     if (this.#givesBack) this.x.order.recall(this.ticket);
     if (this.#unseen) this.frame.changed.changed();
   }
@@ -296,7 +148,7 @@ export class Step {
     await this.standingBy(() => frame.changed.until(settled));
     if (subscribers.wanted || !this.#givesBack) return result;
     const { entry } = this.ticket;
-    this.#succeededAt = undefined;
+    this.succeededAt = undefined;
     this.ticket = x.order.enter(frame.within.ticket);
     x.order.identify(this.ticket, this.id, entry);
     x.order.move(this.ticket, unplaced);
@@ -308,7 +160,7 @@ export class Step {
     this.#cuttingOff = true;
     this.peek = true;
     if (this.#givesBack) {
-      this.#recorded = undefined;
+      this.recorded = undefined;
       this.ticket.previousEntry = undefined;
     }
     return this.#pursue(undefined, this.x.signal).catch((error: unknown) => {
@@ -316,28 +168,12 @@ export class Step {
     });
   }
 
-  /** Returns the error for a step that has no outcome, and halts the execution unless the cause concerns this call alone. */
-  unsettled(cause: Error, signal = this.signal): Error {
-    const { x, frame } = this;
-    if (frame.within.branch) frame.within.branch.cut = true;
-    if (cause instanceof Draining && x.shelf) {
-      x.shelf.drained = cause;
-      return x.halted ?? cause;
-    }
-    const interrupted = cause === signal.reason;
-    const error = interrupted ? new Interruption(this.id, cause) : cause;
-    if (interrupted || error instanceof LeftBehind) x.stops.add(error);
-    if (!x.halted && (hasReason(error, "invalid") || (interrupted && !x.signal.aborted))) return error;
-    frame.halted = true;
-    return x.halt(error);
-  }
-
   /** Returns the step's recorded outcome, or throws why it has none. */
   async settle(body?: Body, signal = this.signal): Promise<Outcome> {
     const { x } = this;
     const { value, error } = await ended(() => this.#pursue(body, signal));
     if (!error) return value;
-    if (error instanceof LeftBehind && error.inTurn && this.#waits && (await this.#withdraw())) return this.#pursue(body, signal);
+    if (error instanceof LeftBehind && error.inTurn && this.waits && (await this.#withdraw())) return this.#pursue(body, signal);
     if (!signal.aborted || x.signal.aborted || x.halted || error instanceof Draining) throw error;
     if (error === signal.reason && this.givingUp?.done) {
       if (this.#isCutOff) return this.#cutOff();
@@ -347,7 +183,7 @@ export class Step {
 
     // The body or the race around this call has given up. Its step may have ended at that very moment, perhaps by taking a signal, and
     // otherwise must not go on waiting. A race does the same for its losers when it ends.
-    const hasEnded = !this.lost(signal) && this.#waited && this.#waits && (await this.#withdraw());
+    const hasEnded = !this.lost(signal) && this.#waited && this.waits && (await this.#withdraw());
     // Nor may the workflow go on past a dead owner's guarded attempt.
     this.peek = this.lost(signal) || hasEnded || (this.guarded && error === signal.reason);
     if (!this.peek) throw error;
@@ -387,28 +223,12 @@ export class Step {
     return end.value;
   }
 
-  /** Makes a call, again and again while a restore stands in its way. */
-  async whenRestored<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
-    for (let since: number | undefined; ;) {
-      try {
-        return await call();
-      } catch (error) {
-        if (!hasReason(error, "restoring")) throw error;
-      }
-      this.x.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
-      if (since === undefined || this.x.restores > 0) since = performance.now();
-      if (performance.now() - since > restorePatienceMs) throw this.x.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
-      await delay(resendMs, signal);
-      this.checkNotStopped(signal);
-    }
-  }
-
   /** Follows the sidecar's verdicts until the step has an outcome or is stopped. */
   async #pursue(body: Body | undefined, signal: AbortSignal): Promise<Outcome> {
     const { x, settings } = this;
     this.#waited = false;
     this.checkNotStopped(signal);
-    if (this.#recorded) return x.recorded(this.#recorded, signal);
+    if (this.recorded) return x.recorded(this.recorded, signal);
     if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
     if (this.isEffect && !this.peek && x.leftStreams.size > 0) { // It may act on a part of one, which a replay must get too.
       x.order.move(this.ticket, unplaced);
@@ -416,7 +236,7 @@ export class Step {
     }
     if (this.givingUp && !this.peek && !this.ticket.entry?.sequence) await this.givingUp.deductReplayed();
     // An earlier receive that was cut off may be about to return a signal to the queue.
-    if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.#fresh && !this.peek) {
+    if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.fresh && !this.peek) {
       await this.frame.awaitCutOffs(this.namesakes, signal);
     }
 

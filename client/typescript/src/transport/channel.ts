@@ -4,7 +4,7 @@ import { checkServerIdentity } from "node:tls";
 import { Client, credentials, Metadata, status, type ClientDuplexStream, type StatusObject, type VerifyOptions } from "@grpc/grpc-js";
 
 import type { Endpoint } from "./access.js";
-import type { RpcEnd } from "./wire.js";
+import type { RpcEnd } from "./messages.js";
 
 export type Stream = ClientDuplexStream<Uint8Array, Uint8Array>;
 

@@ -9,7 +9,7 @@ import { status } from "@grpc/grpc-js";
 import { AttachRequestSchema, AttachResponseSchema } from "../gen/stepkeep/v1/agent_pb.js";
 import { advice, type Access, type Endpoint } from "./access.js";
 import { attachPath, Channel, errorOf, type Stream } from "./channel.js";
-import type { Notice, RpcEnd } from "./wire.js";
+import type { Notice, RpcEnd } from "./messages.js";
 
 const pingMs = 500;
 /** For how many intervals in a row a sidecar may say nothing. They are counted and not timed, so that a pause of this process counts as one at most. */

@@ -8,7 +8,7 @@ import { checkSize } from "../base/limit.js";
 import { AttachRequestSchema, AttachResponseSchema, type AgentService, type Call, type Reply } from "../gen/stepkeep/v1/agent_pb.js";
 import { advice, type Access } from "./access.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
-import type { Notice, Order, RpcEnd } from "./wire.js";
+import type { Notice, Order, RpcEnd } from "./messages.js";
 
 /** Where a client says that it is waiting, or that something was passed over. `console` is one. */
 export interface Logger {

@@ -4,7 +4,7 @@ import { refused, StepkeepError } from "../base/errors.js";
 import type { Refusal } from "../gen/stepkeep/v1/agent_pb.js";
 import { Reason } from "../gen/stepkeep/v1/reason_pb.js";
 import { ParkReason } from "../gen/stepkeep/v1/workflow_pb.js";
-import type { RpcEnd } from "./wire.js";
+import type { RpcEnd } from "./messages.js";
 
 /** Returns the error for a refusal on the shared stream. */
 export function fromRefusal(refusal: Refusal): StepkeepError {

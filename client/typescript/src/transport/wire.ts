@@ -6,36 +6,7 @@ import { status } from "@grpc/grpc-js";
 
 import type { Access } from "./access.js";
 import { attachPath, Channel, errorOf, storeKey, type Stream } from "./channel.js";
-
-/** What the main thread sends. */
-export type Order =
-  /** An encoded AttachRequest, which is dropped unless that stream is still the open one. */
-  | { kind: "batch"; stream: number; bytes: Uint8Array }
-  /** An encoded AttachRequest to send at an interval, and first on each new stream. */
-  | { kind: "repeat"; id: bigint; bytes: Uint8Array; everyMs: number }
-  /** A call on a stream of its own. With `firstOnly` it ends at the first response. */
-  | { kind: "rpc"; id: bigint; path: string; requests: Uint8Array[]; firstOnly: boolean }
-  /** Tries a token again that was refused. */
-  | { kind: "attach" }
-  /** Ends a repeat or an rpc. */
-  | { kind: "cancel"; id: bigint };
-
-export interface RpcEnd {
-  responses: Uint8Array[];
-  error?: { message: string; unavailable: boolean; status: Uint8Array | undefined };
-}
-
-/** What this thread sends. */
-export type Notice =
-  | { kind: "started" }
-  | { kind: "up"; stream: number; store: string }
-  | { kind: "down"; message: string }
-  /** For the log, from a client with several addresses that has reached a sidecar. */
-  | { kind: "news"; message: string }
-  /** The sidecar has not let a stream in. */
-  | { kind: "refused"; error: NonNullable<RpcEnd["error"]> }
-  | { kind: "batch"; bytes: Uint8Array }
-  | ({ kind: "rpc"; id: bigint } & RpcEnd);
+import type { Notice, Order, RpcEnd } from "./messages.js";
 
 const reopenMs = 50;
 

@@ -8,19 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepkeep import _limit as limit
 from stepkeep._errors import Halt, Invalid, StepkeepError
+from stepkeep._execution.execution import Execution
+from stepkeep._execution.idle import Strand
 from stepkeep._execution.names import Names
 from stepkeep._execution.order import Ticket
 from stepkeep._execution.replay import Entry
+from stepkeep._execution.timers import TimerScope
 from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
-
-if TYPE_CHECKING:
-    from stepkeep._execution.execution import Execution
-    from stepkeep._execution.idle import Strand
-    from stepkeep._execution.timers import Timer
 
 
 class RaceLost(StepkeepError):
@@ -68,7 +66,7 @@ class Branch:
 
 
 @dataclass(eq=False)
-class Body:
+class Body(TimerScope):
     """One run of the workflow function or of a step's body, with the maps, races and loops in it."""
 
     # The step whose body it is, and the body that called that step.
@@ -76,15 +74,8 @@ class Body:
     outer: Body | None = None
     # Whether the SDK has cancelled it. What that cuts off inside it is then not the workflow's own doing.
     is_stopping: bool = False
-    steps_begun: int = 0
-    steps_open: int = 0
     # The steps that it has made, for the next attempt to find. The workflow function keeps none.
     made: list[Entry] = field(default_factory=list)
-    # Its live timers by ID, and those that have fired and are not on record yet.
-    timers: dict[str, Timer] = field(default_factory=dict)
-    firings: dict[Timer, None] = field(default_factory=dict)
-    # The sequence number of the newest firing on record, which later steps build on.
-    newest_firing: int = 0
 
     def is_inside_a_stop(self) -> bool:
         return self.is_stopping or (self.outer is not None and self.outer.is_inside_a_stop())

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Generic, Protocol, TypeVar
 
 from stepkeep._runtime.cutoff import waiting
 from stepkeep._runtime.drive import Latch, Rule, Wait
 
-if TYPE_CHECKING:
-    from stepkeep._steps.step import Step
+
+class _Cancellable(Protocol):
+    async def promptly(self, rule: Rule[None], /) -> None: ...
 
 
-class Recheck:
+# The step on whose behalf a check is made.
+Caller = TypeVar("Caller", bound=_Cancellable)
+
+
+class Recheck(Generic[Caller]):
     """The check comes before the next call that could begin a step or save a snapshot.
 
     Waits that end together share one.
@@ -21,7 +26,7 @@ class Recheck:
 
     def __init__(self) -> None:
         # It is None once a step has run that would explain any loss.
-        self.check: Callable[[Step], Rule[None]] | None = None
+        self.check: Callable[[Caller], Rule[None]] | None = None
         self._lock = threading.Lock()
         # These count the waits that have ended, and those that a check has followed.
         self._waits = 0
@@ -32,7 +37,7 @@ class Recheck:
         with self._lock:
             self._waits += 1
 
-    async def after_waits(self, step: Step) -> None:
+    async def after_waits(self, step: Caller) -> None:
         """Parks the workflow if a directory has lost its work during a wait."""
         due = self._waits
         while (check := self.check) is not None and self._checked < due:

@@ -1,41 +1,61 @@
-"""The timers that a workflow's code sets on an event loop, such as that of asyncio.timeout.
+"""The timers that a workflow's code sets on an event loop, such as the one behind asyncio.timeout.
 
-A timeout shows to a step only as a cancellation, and a replay runs at another speed than
-the first run. So the SDK wraps the loop's call_at and call_later, and owns the callbacks of
-the timers that workflow code sets. It can then tell the sidecar of a timer, hold one back
-behind a recorded outcome, and fire one early where the record says that it fired. Any other
-caller of the loop gets the loop's own methods.
+A step sees a timeout only as a cancellation, and a replay runs at a different speed than the first
+run. So the SDK owns the callbacks of these timers (see loop_hooks). It can then tell the sidecar about
+a timer, delay one until a recorded outcome is delivered, or fire one early where the record says it fired.
 
-A firing is on record as the cut-off of the step that it cancelled. Where that would not bring
-a replay to the same point, as when the step was shielded, the firing gets a record of its own.
+Usually a firing is recorded as the cut-off of the step that it cancelled. When that would not bring a
+replay to the same point, for example because the step was shielded, the firing gets its own record.
 """
 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import contextvars
-import functools
 import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 from stepkeep import _limit as limit
 from stepkeep._execution.callsite import calling_function
-from stepkeep._execution.order import Ticket
-from stepkeep._execution.position import Body, Position, current, position_in
-from stepkeep._execution.replay import SLEEP_PREFIX, TIMEOUT_PREFIX, numbered
+from stepkeep._execution.idle import Shelf
+from stepkeep._execution.order import Order, Ticket
+from stepkeep._execution.replay import SLEEP_PREFIX, TIMEOUT_PREFIX, Replay
 from stepkeep._runtime.drive import NEVER, Latch
+
+# The modules whose frames lie between asyncio.wait_for and the Timer that it sets.
+_TIMER_MODULES = (__name__, f"{__package__}.loop_hooks", "asyncio.timeouts", "asyncio.tasks")
 
 # The timeouts that are round the running code, outermost first.
 _enclosing: contextvars.ContextVar[tuple[Timer, ...]] = contextvars.ContextVar("stepkeep_timers", default=())
-_ignored: contextvars.ContextVar[bool] = contextvars.ContextVar("stepkeep_timers_ignored", default=False)
 # The tasks that were given to wait_for. They were made before its timer, which so is not in their contexts.
 _adopted: weakref.WeakKeyDictionary[asyncio.Task[Any], Timer] = weakref.WeakKeyDictionary()
-_watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
+
+
+@dataclass(eq=False)
+class TimerScope:
+    """The timers of one body, and the counts that tell a timer whether any step ran while it was set."""
+
+    steps_begun: int = 0
+    steps_open: int = 0
+    # The live timers, by ID.
+    timers: dict[str, Timer] = field(default_factory=dict)
+    # The timers that have fired and are not recorded yet, in the order in which they fired.
+    firings: dict[Timer, None] = field(default_factory=dict)
+    # The sequence number of the newest recorded firing. Later steps may depend on that firing.
+    newest_firing: int = 0
+
+
+class TimerOwner(Protocol):
+    """The parts of an execution that a timer uses."""
+
+    order: Order
+    replay: Replay
+    shelf: Shelf
 
 
 class Timer:
@@ -43,17 +63,20 @@ class Timer:
 
     def __init__(
         self,
-        position: Position,
+        execution: TimerOwner,
+        body: TimerScope,
+        parent: str,
+        new_id: Callable[[str], str],
         loop: asyncio.AbstractEventLoop,
         when: float,
         callback: Callable[..., object],
         args: tuple[Any, ...],
         context: contextvars.Context | None,
     ) -> None:
-        frame = position.frame
+        """`parent` is the ID of the enclosing step, and `new_id` turns the timer's name into its ID."""
         self.loop = loop
-        self.body = frame.body
-        self.parent = frame.parent
+        self.body = body
+        self.parent = parent
         self.length = when - loop.time()
         self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
         self.is_due = False
@@ -74,10 +97,9 @@ class Timer:
 
         # It is numbered as a step is, so that a replay finds the same timer.
         function = limit.printable(calling_function())
-        key = position.path + (SLEEP_PREFIX if self.is_sleep else TIMEOUT_PREFIX) + function
-        self.id = numbered(key, frame.count_timer(key))
+        self.id = new_id((SLEEP_PREFIX if self.is_sleep else TIMEOUT_PREFIX) + function)
 
-        self._execution = frame.execution
+        self._execution = execution
         # A sleep that is a task of its own is there to be raced, as a timeout is.
         self._bounds_steps = not self.is_sleep or not function
         self._when = when
@@ -206,7 +228,7 @@ def _cancels_what_follows(callback: Callable[..., object]) -> bool:
 def _given_to_wait_for() -> object:
     """Returns what asyncio.wait_for is waiting for, if that is what is setting a timer."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_globals.get("__name__") in (__name__, "asyncio.timeouts", "asyncio.tasks"):
+    while frame is not None and frame.f_globals.get("__name__") in _TIMER_MODULES:
         if frame.f_code is asyncio.tasks.wait_for.__code__:
             return frame.f_locals.get("fut")
         frame = frame.f_back
@@ -222,7 +244,7 @@ def _tasks_of(awaited: object) -> Iterator[asyncio.Task[Any]]:
             yield from _tasks_of(child)
 
 
-def enclosing(body: Body) -> tuple[Timer, ...]:
+def enclosing(body: TimerScope) -> tuple[Timer, ...]:
     """Returns the live timeouts that the code of one body has round the running code, outermost first."""
     timers = _enclosing.get()
     task = asyncio.current_task() if _adopted else None
@@ -230,52 +252,3 @@ def enclosing(body: Body) -> tuple[Timer, ...]:
         timers = (*timers, adopted)
         _enclosing.set(timers)
     return timers and tuple(timer for timer in timers if timer.body is body and timer.is_live())
-
-
-@contextlib.contextmanager
-def ignored() -> Iterator[None]:
-    """Leaves alone the timers of a step's own work that is done in its caller's context. A replay sets none of them."""
-    before = _ignored.get()
-    _ignored.set(True)
-    try:
-        yield
-    finally:
-        _ignored.set(before)
-
-
-def watch(loop: asyncio.AbstractEventLoop) -> None:
-    """Has the timers that workflows set on a loop from now on go through the SDK."""
-    if loop in _watched:
-        return
-    call_at, call_later = loop.call_at, loop.call_later
-
-    @functools.wraps(call_at)
-    def watched_at(when: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:
-        position = _workflow_position(context)
-        if position is None:
-            return call_at(when, callback, *args, context=context)
-        return Timer(position, loop, when, callback, args, context)
-
-    @functools.wraps(call_later)
-    def watched_later(delay: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:
-        position = _workflow_position(context)
-        if position is None:
-            return call_later(delay, callback, *args, context=context)
-        return Timer(position, loop, loop.time() + delay, callback, args, context)
-
-    with contextlib.suppress(AttributeError, TypeError):  # a timeout on such a loop is seen only as a cancellation
-        loop.call_at = watched_at  # type: ignore[method-assign, assignment]
-        loop.call_later = watched_later  # type: ignore[method-assign, assignment]
-        _watched.add(loop)
-
-
-def is_watched(loop: asyncio.AbstractEventLoop) -> bool:
-    return loop in _watched
-
-
-def _workflow_position(context: contextvars.Context | None) -> Position | None:
-    position = current() if context is None else position_in(context)
-    if position is None or position.frame.is_over or position.frame.execution.released:
-        return None
-    is_ignored = _ignored.get() if context is None else context.get(_ignored, False)
-    return None if is_ignored else position

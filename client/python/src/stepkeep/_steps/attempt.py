@@ -6,7 +6,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
@@ -26,9 +26,7 @@ from stepkeep._failure import (
 )
 from stepkeep._runtime.cutoff import CutOff
 from stepkeep._runtime.drive import NEVER, Call, Ended, NeedsAsyncio
-
-if TYPE_CHECKING:
-    from stepkeep._steps.step import Step
+from stepkeep._steps.context import StepContext
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -69,7 +67,7 @@ class _Aborted(Exception):
     """A guarded body let out the cancellation of something that it awaited. A thread behind that goes on."""
 
 
-def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
+def _enter(step: StepContext, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
     """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
     spec, outer = step.spec, step.position
     deadline = min(
@@ -85,7 +83,7 @@ def _enter(step: Step, claim: pb.Attempt | pb.Uncertain, start: float) -> Positi
     return position
 
 
-async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
+async def _call(step: StepContext, fn: Callable[[], Any], position: Position) -> Ended:
     """Calls the user's code. Anything but an Exception that it raises is no outcome, and the step hears of it."""
     execution = step.execution
 
@@ -109,13 +107,13 @@ async def _call(step: Step, fn: Callable[[], Any], position: Position) -> Ended:
     return ended
 
 
-def _is_bodys_own_cancel(step: Step, ended: Ended) -> bool:
+def _is_bodys_own_cancel(step: StepContext, ended: Ended) -> bool:
     """Reports whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
     is_undisturbed = step.task is not None and ended.was_undisturbed and step.interruption is None
     return is_undisturbed and isinstance(ended.error, asyncio.CancelledError)
 
 
-async def _consult(step: Step) -> Ended:
+async def _consult(step: StepContext) -> Ended:
     """Asks the sidecar. Trouble with the execution or the journal is a halt, and not the answer."""
     assert step.spec.question is not None
     try:
@@ -136,7 +134,7 @@ def is_halt(error: BaseException) -> bool:
     return isinstance(error, Halt)
 
 
-async def attempt(step: Step, claim: pb.Attempt, sent: float) -> Ending:
+async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
     """Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar thinks."""
     execution, spec = step.execution, step.spec
     if execution.halted or step.cut_off() or step.peek:
@@ -177,7 +175,7 @@ def _cut_off(error: BaseException) -> pb.GuardedEnding:
     return pb.GuardedEnding(body_end=pb.BODY_END_CUT_OFF, error=pb.Error(message=message))
 
 
-async def _failed(step: Step, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
+async def _failed(step: StepContext, claim: pb.Attempt, error: Exception, timed_out: bool) -> Ending:
     """Describes a body's error. For a guarded step it also asks the destination, since the effect may have happened."""
     spec = step.spec
     outcome = Outcome(failure=record(error, timed_out=timed_out), raised=error)
@@ -205,7 +203,7 @@ def _body_end(error: Exception, timed_out: bool) -> pb.BodyEnd:
     return pb.BODY_END_ABORTED if is_cancellation(error) else pb.BODY_END_FAILED
 
 
-async def ask_destination(step: Step, claim: pb.Attempt | pb.Uncertain) -> Ending:
+async def ask_destination(step: StepContext, claim: pb.Attempt | pb.Uncertain) -> Ending:
     """Runs the reconcile function, and returns its answer as an ending."""
     assert step.spec.reconcile is not None
     position = _enter(step, claim, time.monotonic())

@@ -12,19 +12,19 @@ import contextlib
 import contextvars
 import json
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 from stepkeep import _pb as pb
 from stepkeep._errors import Forbidden, Invalid, NotFound
+from stepkeep._execution.loop_hooks import is_watched
 from stepkeep._execution.order import Phase
-from stepkeep._execution.timers import Timer, is_watched
+from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome
 from stepkeep._runtime.cutoff import waiting
-from stepkeep._runtime.drive import NEVER, Latch, Wait
+from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
+from stepkeep._steps.context import StepContext
 from stepkeep._steps.gather import Gathering
-
-if TYPE_CHECKING:
-    from stepkeep._steps.step import Step
 
 # How long a replay waits at most for a cancellation that neither an outcome nor a timer brings about.
 _LONGEST_CANCEL_WAIT = 10.0
@@ -33,7 +33,7 @@ _CANCEL_MARGIN = 1.0
 _THREAD_PATIENCE = 10.0
 
 
-def cut_off_error(step: Step) -> pb.Error:
+def cut_off_error(step: StepContext) -> pb.Error:
     """Describes the workflow's own cancellation of a step."""
     timer = step.cause
     details: dict[str, Any]
@@ -57,12 +57,12 @@ def cut_off_error(step: Step) -> pb.Error:
     return error
 
 
-def _sees_timers(step: Step) -> bool:
+def _sees_timers(step: StepContext) -> bool:
     loop = step.ticket.loop
     return loop is not None and loop is step.execution.loop and is_watched(loop)
 
 
-async def hand_over(step: Step, outcome: Outcome) -> Outcome | None:
+async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callable[[], Rule[Outcome]]) -> Outcome | None:
     """Returns the outcome in its turn. A cancellation that the code is to see instead stays in `step.interruption`.
 
     It returns None if the sidecar cut the step off for a timeout that turns out not to reach it.
@@ -76,7 +76,7 @@ async def hand_over(step: Step, outcome: Outcome) -> Outcome | None:
             return outcome
     if has_signal and step.is_own_cancel() and step.may_return_signals():
         step.order.enter(step.ticket, Phase.CALLING)
-        outcome = await step.record_cut_off()  # which puts the signal back
+        outcome = await record_cut_off()  # which puts the signal back
         await _await_turn(step, outcome)
 
     cut_off = outcome.failure if outcome.failure is not None and outcome.failure.cut_off else None
@@ -87,12 +87,12 @@ async def hand_over(step: Step, outcome: Outcome) -> Outcome | None:
         postpone_cancel(step)
 
     _end_turn(step, outcome)
-    if cut_off is not None and step.interruption is not None:
-        step.execution.note_cut_off(step, cut_off)
+    if cut_off is not None and step.interruption is not None and step.frame.step is None:
+        step.execution.note_cut_off(step.id, cut_off)
     return None if is_spared else outcome
 
 
-def _end_turn(step: Step, outcome: Outcome) -> None:
+def _end_turn(step: StepContext, outcome: Outcome) -> None:
     # In a live run, threads get their results as far apart as the sidecar recorded them.
     is_sudden = outcome.failure is not None or step.entry is not None
     step.order.hand_over(step.ticket, outcome.sequence, may_pause=is_sudden and not step.frame.in_map)
@@ -103,7 +103,7 @@ def _end_turn(step: Step, outcome: Outcome) -> None:
             timer.last_wait = step.id
 
 
-async def _await_gather(step: Step, gathering: Gathering, outcome: Outcome) -> None:
+async def _await_gather(step: StepContext, gathering: Gathering, outcome: Outcome) -> None:
     """Gives up the turn of a receive, but keeps it open until its gather can return."""
     assert step.task is not None
     _end_turn(step, outcome)
@@ -116,7 +116,7 @@ async def _await_gather(step: Step, gathering: Gathering, outcome: Outcome) -> N
             step.note(cancelled)
 
 
-async def _await_turn(step: Step, outcome: Outcome) -> None:
+async def _await_turn(step: StepContext, outcome: Outcome) -> None:
     if step.task is None and asyncio._get_running_loop() is not None:
         return  # it is blocking the loop that the other steps need
     turn = step.order.request_turn(step.ticket, outcome.sequence, step.previous_step_id)
@@ -125,7 +125,7 @@ async def _await_turn(step: Step, outcome: Outcome) -> None:
         await step.patiently(waiting(Wait(turn, until=until)))
 
 
-def postpone_cancel(step: Step) -> None:
+def postpone_cancel(step: StepContext) -> None:
     """Lets an outcome win over the cancellation that met it, which then lands at the task's next await.
 
     It lapses if the task has left the timeout's block by then.
@@ -147,7 +147,7 @@ def postpone_cancel(step: Step) -> None:
     task.get_loop().call_soon(cancel_again, context=contextvars.copy_context())
 
 
-async def _replay_cut_off(step: Step, outcome: Outcome, cut_off: pb.Error) -> bool:
+async def _replay_cut_off(step: StepContext, outcome: Outcome, cut_off: pb.Error) -> bool:
     """Has the step cancelled as it was the first time, and reports whether it is to go on waiting instead."""
     details = json.loads(cut_off.details_json or "null")
     details = details if isinstance(details, dict) else {}
@@ -183,14 +183,14 @@ async def _replay_cut_off(step: Step, outcome: Outcome, cut_off: pb.Error) -> bo
     return False
 
 
-def _named_timer(step: Step, details: dict[str, Any]) -> Timer | None:
+def _named_timer(step: StepContext, details: dict[str, Any]) -> Timer | None:
     depth = details.get("depth")
     if isinstance(depth, int) and 0 <= depth < len(step.timers):
         return step.timers[depth]
     return step.frame.body.timers.get(str(details.get("timer")))
 
 
-async def _guess_timer(step: Step) -> Timer | None:
+async def _guess_timer(step: StepContext) -> Timer | None:
     """Returns the timeout that was due first, which is the one that the sidecar is told of."""
     if len(step.timers) > 1:
         await step.patiently(deduct_replayed_waits(step))
@@ -198,7 +198,7 @@ async def _guess_timer(step: Step) -> Timer | None:
     return fired or step.earliest_timer()
 
 
-async def deduct_replayed_waits(step: Step) -> None:
+async def deduct_replayed_waits(step: StepContext) -> None:
     """Takes the time of the waits that were replayed off the timeouts round a step, which the replay has restarted."""
     for timer in step.timers:
         first, last = timer.first_wait, timer.last_wait
@@ -210,7 +210,7 @@ async def deduct_replayed_waits(step: Step) -> None:
             timer.last_wait = ""
 
 
-async def _look_at(step: Step, step_id: str) -> pb.Step:
+async def _look_at(step: StepContext, step_id: str) -> pb.Step:
     execution = step.execution
     found: pb.GetStepResponse = await execution.connection.call(
         pb.GetStepRequest(workflow_id=execution.id, step_id=step_id)
@@ -218,7 +218,7 @@ async def _look_at(step: Step, step_id: str) -> pb.Step:
     return found.step
 
 
-async def record_firings(step: Step, before: float = NEVER) -> None:
+async def record_firings(step: StepContext, before: float = NEVER) -> None:
     """Records the timers that have fired with no cut-off to show for it, before a step can build on that."""
     execution = step.execution
     for timer in [timer for timer in step.frame.body.firings if timer.fired_at < before]:
@@ -236,6 +236,6 @@ async def record_firings(step: Step, before: float = NEVER) -> None:
         timer.note_recorded()
 
 
-def due_timers(step: Step) -> list[Latch[None]]:
+def due_timers(step: StepContext) -> list[Latch[None]]:
     """Returns what to wait for so that a body does not start under a timeout that is about to cancel it."""
     return [timer.settled for timer in step.timers if (timer.is_due or timer.has_fired) and not timer.settled]

@@ -4,156 +4,40 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from google.protobuf.message import Message
-
-from stepkeep import _pb as pb
-from stepkeep._errors import Draining, Halt, Invalid, Restoring, StepkeepError
-from stepkeep._execution import timers as _timers
-from stepkeep._execution.callsite import take_stack
-from stepkeep._execution.names import Ambiguous, Naming
-from stepkeep._execution.order import Phase, Ticket
-from stepkeep._execution.position import Frame, Position, RaceLost, RaceOff, required
+from stepkeep._errors import Invalid
+from stepkeep._execution.names import OpenCall
+from stepkeep._execution.order import Phase
+from stepkeep._execution.position import Position, required
 from stepkeep._execution.replay import Entry
 from stepkeep._execution.spec import Spec
-from stepkeep._execution.timers import Timer
-from stepkeep._failure import Outcome, recorded_error, traced
-from stepkeep._runtime.cutoff import CutOff, patiently, waiting, within
-from stepkeep._runtime.drive import CurrentTask, Latch, Rule, Wait, pause
-from stepkeep._steps.gather import Gathering, gathering_of
+from stepkeep._failure import Outcome
+from stepkeep._runtime.cutoff import CutOff
+from stepkeep._runtime.drive import CurrentTask, Rule
+from stepkeep._steps.context import StepContext
 from stepkeep._steps.handover import cut_off_error, hand_over
+from stepkeep._steps.naming import Naming
 from stepkeep._steps.verdict import LeftInTurn, Unrecorded, Verdicts
-from stepkeep._transport.connection import RESEND_DELAY
-from stepkeep._values.value import Codec, Unfit, Value
 
 T = TypeVar("T")
 
-# How long a step waits for the code to reach, in another task, the checkpoint that has to be restored first.
-_RESTORE_PATIENCE = 10.0
 
+class Step(StepContext):
+    """An open step that can find its outcome: on record, or by following the sidecar's verdicts."""
 
-class Abandoned(asyncio.CancelledError):
-    """Leaves a step with no outcome, although the workflow's code has not cut it off."""
-
-
-class named:
-    """Opens a step under the ID that this use of a name gets, and closes it again."""
-
-    def __init__(self, name: str, spec: Spec) -> None:
-        self._name = name
-        self._spec = spec
-
-    async def __aenter__(self) -> Step:
-        position = required(f"step {self._name!r}")
-        if position.frame.reconciling:
-            raise Invalid(
-                f"step {self._name!r} is inside a reconcile function, which must ask the destination afresh; "
-                "call it directly"
-            )
-        key = position.key("a step", self._name)
-        task = await CurrentTask()
-        position.frame.admit(key)
-        step = self._step = Step(position, self._spec, task)
-        try:
-            step.execution.shelf.activity(+1)
-            if self._spec.guarded:
-                step.execution.guarded_steps.add(step.ended)
-            step.naming = Naming(step, key)
-            await step.naming.begin()
-        except BaseException as error:
-            seen = error if isinstance(error, Invalid | GeneratorExit) else step.unsettled(error)
-            self._close()
-            raise seen from None
-        return step
-
-    async def __aexit__(self, *_: object) -> None:
-        self._close()
-
-    def _close(self) -> None:
-        step = self._step
-        if step.naming is not None:
-            step.naming.end()
-            step.naming = None
-        step.close()
-        step.execution.shelf.activity(-1)
-        step.execution.guarded_steps.discard(step.ended)
-        step.ended.set(None)
-        step.frame.release()
-
-
-async def perform(name: str, spec: Spec, *, foreign: bool = False) -> Any:
-    async with named(name, spec) as step:
-        return await step.result(foreign=foreign)
-
-
-class Step:
     def __init__(
         self, position: Position, spec: Spec, task: asyncio.Task[Any] | None, owner: Step | None = None
     ) -> None:
-        self.position = position
-        self.frame = position.frame
-        self.execution = position.frame.execution
-        self.order = self.execution.order
-        self.spec = spec
-        # It is None in the blocking API.
-        self.task = task
-        self.stack = take_stack() if spec.is_effect else []
-        self.opened = time.monotonic()
-        # These are set once it has had its first verdict, and once it is closed.
-        self.answered: Latch[None] = Latch()
-        self.ended: Latch[None] = Latch()
-        # What the code had been given when it made the call.
-        self.seen_before = self.order.seen
-        self.handed_before = self.order.handed
-        # The workflow's own timeouts round it, outermost first.
-        self.timers: tuple[Timer, ...] = ()
-        if task is not None:
-            _timers.watch(task.get_loop())
-            self.timers = _timers.enclosing(self.frame.body)
-
-        # These say which step it is, once it is identified.
+        super().__init__(position, spec, task, owner)
+        # A part of another step has no name, and so no naming.
         self.naming: Naming | None = None
-        self.id = ""
-        self.parent = self.frame.parent
-        self.entry: Entry | None = None
-        self.match_hash = spec.match_hash
-        self.claims_first = False
-
-        # Asks for a recorded outcome, and begins nothing.
-        self.peek = False
-        # Goes on although its own call has been cut off.
-        self.outlasting = False
-        # What interrupted the caller, to be raised once the sidecar knows where the step stands.
-        self.interruption: BaseException | None = None
-        # The timer that led to that, if one did, and how long after the call it came.
-        self.cause: Timer | None = None
-        self.cancelled_after = 0.0
-        # Whether it may have been a timeout. One that has no time left cancels without setting a timer.
-        self.may_have_timed_out = False
-        # The cut-off that is being recorded.
-        self.cut_off_error: pb.Error | None = None
-        # The step whose outcome came just before its own, if the code had not seen that.
-        self.previous_step_id = ""
-        # The steps that its last attempt made.
-        self.made: list[Entry] = []
-
         self._outcome: Outcome | None = None
-        self._gathering: Gathering | None = None
-        self.gathering()
-        self._verdicts = Verdicts(self)
-        around = owner.ticket if owner else self.frame.ticket
-        self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
+        self._verdicts = Verdicts(self, self._earlier_receives)
 
-    def identify(self, step_id: str) -> None:
-        """Takes the step's entry in the table. A renamed step goes on under its ID on record."""
-        entry = self.entry = self.execution.replay.take(step_id)
-        self.id = entry.step_id if entry else step_id
-        if entry is not None and entry.call_id == step_id:
-            self.parent = entry.parent
-        self.order.identify(self.ticket, self.id, entry)
+    def _earlier_receives(self) -> list[OpenCall]:
+        return self.naming.earlier_receives() if self.naming else []
 
     def close(self) -> None:
         self.order.close(self.ticket)
@@ -178,184 +62,10 @@ class Step:
         finally:
             part.close()
 
-    async def look_up(self, rule: Rule[None]) -> None:
-        """Reads pages of the table. They may give the step a place before any other."""
-        self.order.enter(self.ticket, Phase.LOOKING)
-        await self.patiently(rule)
-
-    async def catch_up_on_names(self, is_done: Callable[[], bool]) -> None:
-        """Lets parallel branches take their records of this step's name."""
-        try:
-            await within(self.position.cutoff(), self.execution.catch_up(is_done, self.ticket, on_names=True))
-        except asyncio.CancelledError as cancelled:
-            self.note(cancelled)
-        except CutOff:
-            pass
-
-    def halt_as_ambiguous(self, step_id: str, message: str) -> Halt:
-        """Parks the workflow. An ordinary exception could be swallowed, and the step then silently never happen."""
-        return Halt(self.execution.halt_as_ambiguous(step_id, message, Ambiguous(message)))
-
-    def note(self, interruption: BaseException) -> bool:
-        """Keeps what interrupted the caller, and reports whether code that the step is running should stop."""
-        if self.interruption is None:
-            self.interruption = interruption
-            self.cancelled_after = time.monotonic() - self.opened
-            self.cause = self._find_cause()
-            self.may_have_timed_out = not self.cause.is_sleep if self.cause else self.order.handed == self.handed_before
-        self.execution.note(interruption)
-        if self.cause is not None and self.is_own_cancel():
-            self.cause.need_record()
-        return not self._outlasts_cancel()
-
-    def _find_cause(self) -> Timer | None:
-        cause = self.order.cause
-        if isinstance(cause, Timer) and cause.body is self.frame.body:
-            return cause
-        return next((timer for timer in self.timers if timer.has_fired), None)
-
-    def is_own_cancel(self) -> bool:
-        """Reports whether the workflow's own code has cancelled the call, which makes that an outcome."""
-        if not isinstance(self.interruption, asyncio.CancelledError) or isinstance(self.interruption, Abandoned):
-            return False
-        stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
-        return not stopping and not self.position.is_cut_off()
-
-    def gathering(self) -> Gathering | None:
-        """Returns the gather that alone waits for this receive. An eager task begins before that exists."""
-        if self._gathering is None and self.task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
-            self._gathering = gathering_of(self.task)
-        return self._gathering
-
-    def is_being_cancelled(self) -> bool:
-        gathering = self.gathering()
-        if gathering is not None and gathering.is_over():
-            return True
-        return self.interruption is not None or (self.task is not None and self.task.cancelling() > 0)
-
-    def _outlasts_cancel(self) -> bool:
-        return self.spec.outlasts_cancel and self.is_own_cancel()
-
-    def _is_draining(self) -> bool:
-        return bool(self.execution.shelf.draining) and self.frame.step is None
-
-    def may_return_signals(self) -> bool:
-        """Reports whether no code has seen the signal that it may have, in this execution or an earlier one."""
-        if self.spec.kind != pb.STEP_KIND_RECEIVE:
-            return self.spec.is_race
-        if self.entry is None or not self.entry.sequence or self._gathering is not None:
-            return True
-        replay = self.execution.replay
-        return replay.newest_seen < self.entry.sequence and not replay.has_more
-
-    def earliest_timer(self) -> Timer | None:
-        return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
-
-    def can_begin_afresh(self) -> bool:
-        """Reports whether it can only have waited before any body ran, so that another ID would repeat nothing."""
-        return self.spec.waits and self.spec.review is None and self.spec.retry is None
-
-    def beaten(self) -> bool:
-        """Reports whether another branch of a race has ended, and only that stops this one."""
-        return any(self.position.races) and not self.execution.fenced
-
-    def lost(self) -> bool:
-        return self.beaten() and not any(race and isinstance(race.value, RaceOff) for race in self.position.races)
-
-    def cut_off(self) -> bool:
-        if self.outlasting:
-            return False
-        return (self.interruption is not None and not self._outlasts_cancel()) or self.position.is_cut_off()
-
-    def check(self) -> None:
-        """Raises if the step may not go on."""
-        if self.execution.halted:
-            raise Halt(self.execution.halted.value)
-        if self._is_draining():
-            raise Draining("its worker is stopping")
-        if self.cut_off():
-            raise CutOff
-
-    async def promptly(self, rule: Rule[T], *more: Latch[Any]) -> T:
-        """Runs a rule that may be given up at any moment."""
-        latches = (self.execution.fenced, *more)
-        bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
-        if self.task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
-            return await self.patiently(bounded)
-        return await bounded
-
-    async def patiently(self, rule: Rule[T], size: int = 0) -> T:
-        return await patiently(rule, self.execution.fenced, self.note, size)
-
-    @contextlib.contextmanager
-    def reporting(self, *, postponing: bool = False) -> Iterator[None]:
-        """Turns whatever leaves the step without an outcome into what the user's code is to see.
-
-        An interruption that was noted is raised at its end, or with `postponing` at the end of the next.
-        """
-        try:
-            yield
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            seen = self.unsettled(error)
-            if seen is error:
-                raise
-            raise seen from None
-        if self.interruption is not None and not postponing:
-            raise self.interruption
-
-    def unsettled(self, error: BaseException) -> BaseException:
-        """Halts the execution, unless the cause concerns this call alone."""
-        execution = self.execution
-        if self.frame.branch is not None:
-            self.frame.branch.cut = True
-        if isinstance(error, Halt):
-            error = error.reason
-        if not isinstance(error, StepkeepError | CutOff):
-            self.note(error)
-        if isinstance(error, Draining) or (self.interruption is not None and self._is_draining()):
-            execution.shelf.drained = True
-        if isinstance(error, StepkeepError) and not isinstance(error, Draining | Invalid | RaceLost):
-            execution.halt(error)
-        if self.task is not None and (execution.halted or execution.shelf.drained or execution.returned):
-            self.task.add_done_callback(_retrieve_exception)
-        if execution.halted:
-            self.frame.halted = True
-            return self.interruption or Halt(execution.halted.value)
-        if self.interruption is not None:
-            return self.interruption
-        if isinstance(error, Draining | RaceLost):
-            return Halt(error)
-        if isinstance(error, CutOff):
-            late = TimeoutError(f'the step around "{self.id}" ran out of time')
-            return Halt(RaceLost("another branch won the race")) if self.beaten() else late
-        return error
-
     async def result(self, *, foreign: bool = False) -> Any:
         with self.reporting():
             outcome = await self.settle()
         return self.conclude(outcome, foreign=foreign)
-
-    def saw(self, sequence: int) -> None:
-        if (branch := self.frame.branch) is not None:
-            branch.last = max(branch.last, sequence)
-
-    def judge(self, outcome: Outcome) -> None:
-        """Raises the step's recorded error, if that is its outcome."""
-        self.saw(outcome.sequence)
-        if outcome.failure is not None:
-            raise traced(recorded_error(self.id, outcome.failure), outcome.raised)
-
-    def conclude(self, outcome: Outcome, *, foreign: bool = False) -> Any:
-        self.judge(outcome)
-        return self.decode(self.spec.codec, outcome.value, foreign=foreign)
-
-    def decode(self, codec: Codec, value: Value, *, foreign: bool = False) -> Any:
-        try:
-            return codec.decode(value, foreign=foreign)
-        except Unfit as why:
-            raise self.unsettled(self.execution.mismatch(self.id, why)) from None
 
     async def settle(self) -> Outcome:
         """Returns the step's recorded outcome in its turn, or raises why it has none."""
@@ -365,7 +75,7 @@ class Step:
             found = await self._find_outcome()
             if self.spec.before_hand_over is not None and self.interruption is None:
                 await self.spec.before_hand_over(self, found)
-            self._outcome = await hand_over(self, found)
+            self._outcome = await hand_over(self, found, self.record_cut_off)
             if self._outcome is not None:
                 return self._outcome
             self._begin_afresh(waited)
@@ -377,7 +87,7 @@ class Step:
             request.sleep.FromNanoseconds(max(request.sleep.ToNanoseconds() - int(waited * 1e9), 0))
         self.timers = tuple(timer for timer in self.timers if timer.is_live())
         self.seen_before = self.order.seen
-        self._verdicts = Verdicts(self)
+        self._verdicts = Verdicts(self, self._earlier_receives)
         self.identify(f"{self.id}/#again")
 
     async def _find_outcome(self) -> Outcome:
@@ -440,45 +150,52 @@ class Step:
         except Unrecorded:
             raise CutOff from None
 
-    async def call(self, request: Message) -> Any:
-        self.check()
-        return await self.promptly(self.execution.connection.call(request))
 
-    async def when_restored(self, rule: Callable[[], Rule[T]]) -> T:
-        """Runs a rule, again and again while a restore stands in its way."""
-        since = None
-        while True:
-            with contextlib.suppress(Restoring):
-                return await rule()
-            if since is None or self.execution.restores:
-                since = time.monotonic()
-            elif time.monotonic() - since > _RESTORE_PATIENCE:
-                raise self.execution.fault(f'the code went on to step "{self.id}" without reaching that checkpoint')
-            self.order.enter(self.ticket, Phase.WAITING)
-            await self.promptly(waiting(pause(RESEND_DELAY)))
-            self.order.enter(self.ticket, Phase.CALLING)
-            self.check()
+class named:
+    """Opens a step under the ID that this use of a name gets, and closes it again."""
 
-    @contextlib.contextmanager
-    def bodiless(self) -> Iterator[None]:
-        """Marks the time in which a loop, a map or a race has no body of its own to keep a workflow loaded."""
-        self.execution.shelf.activity(-1)
-        self.order.enter(self.ticket, Phase.RUNNING)
+    def __init__(self, name: str, spec: Spec) -> None:
+        self._name = name
+        self._spec = spec
+
+    async def __aenter__(self) -> Step:
+        position = required(f"step {self._name!r}")
+        if position.frame.reconciling:
+            raise Invalid(
+                f"step {self._name!r} is inside a reconcile function, which must ask the destination afresh; "
+                "call it directly"
+            )
+        key = position.key("a step", self._name)
+        task = await CurrentTask()
+        position.frame.admit(key)
+        step = self._step = Step(position, self._spec, task)
         try:
-            yield
-        finally:
-            self.order.enter(self.ticket, Phase.CALLING)
-            self.execution.shelf.activity(+1)
+            step.execution.shelf.activity(+1)
+            if self._spec.guarded:
+                step.execution.guarded_steps.add(step.ended)
+            step.naming = Naming(step, key)
+            await step.naming.begin()
+        except BaseException as error:
+            seen = error if isinstance(error, Invalid | GeneratorExit) else step.unsettled(error)
+            self._close()
+            raise seen from None
+        return step
 
-    async def rejoin(self, frame: Frame) -> None:
-        """Closes a frame that ran on this step's behalf."""
-        with contextlib.suppress(CutOff):  # the execution is interrupted, and says so itself
-            await patiently(frame.close(), self.execution.interrupted, self.note)
-        if frame.halted and frame.outer is not None:
-            frame.outer.halted = True
+    async def __aexit__(self, *_: object) -> None:
+        self._close()
+
+    def _close(self) -> None:
+        step = self._step
+        if step.naming is not None:
+            step.naming.end()
+            step.naming = None
+        step.close()
+        step.execution.shelf.activity(-1)
+        step.execution.guarded_steps.discard(step.ended)
+        step.ended.set(None)
+        step.frame.release()
 
 
-def _retrieve_exception(task: asyncio.Task[Any]) -> None:
-    """Keeps asyncio from logging the end of a task that the code, in being stopped, never got to await."""
-    if not task.cancelled():
-        task.exception()
+async def perform(name: str, spec: Spec, *, foreign: bool = False) -> Any:
+    async with named(name, spec) as step:
+        return await step.result(foreign=foreign)

@@ -6,23 +6,22 @@ import functools
 import secrets
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._errors import Invalid, StepkeepError, Uncertain
 from stepkeep._execution.callsite import call_site
+from stepkeep._execution.names import OpenCall
 from stepkeep._execution.order import Phase
 from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome, unrecordable
 from stepkeep._runtime.cutoff import CutOff, waiting
 from stepkeep._runtime.drive import Latch, Rule, Wait
 from stepkeep._steps.attempt import Ending, ask_destination, attempt
+from stepkeep._steps.context import StepContext
 from stepkeep._steps.handover import deduct_replayed_waits, due_timers, record_firings
 from stepkeep._values.digest import input_fields
-
-if TYPE_CHECKING:
-    from stepkeep._steps.step import Step
 
 
 class Unrecorded(Exception):
@@ -34,9 +33,10 @@ class LeftInTurn(Invalid):
 
 
 class Verdicts:
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: StepContext, earlier_receives: Callable[[], list[OpenCall]]) -> None:
         self.has_waited = False
         self._step = step
+        self._earlier_receives = earlier_receives
         self._has_begun = False
         self._has_caught_up = False
         # When the newest BeginStep was sent.
@@ -155,7 +155,7 @@ class Verdicts:
         if spec.is_effect and execution.replay.has_more:
             await step.promptly(execution.replay.read_to_end())
         # Signals go to receives in the order of the calls, and one that is being given up may put its signal back.
-        for earlier in step.naming.earlier_receives() if step.naming else ():
+        for earlier in self._earlier_receives():
             ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
             if not ahead.over():
                 step.order.enter(step.ticket, Phase.WAITING)
@@ -240,7 +240,7 @@ class Verdicts:
             ends += [execution.returned, execution.shelf.draining, turn_over]
         lifted = [self._told.settled] if self._told is not None and step.cut_off_error is None else []
 
-        execution.waits[turn_over] = step.frame
+        execution.waits[turn_over] = step.frame.past_its_turn
         for timer in step.timers:
             timer.known_through.add(step)
         step.order.enter(step.ticket, Phase.WAITING)

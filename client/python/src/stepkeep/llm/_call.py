@@ -11,7 +11,7 @@ import httpx2
 
 from stepkeep import _limit as limit
 from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
-from stepkeep._execution import timers as _timers
+from stepkeep._execution import loop_hooks
 from stepkeep._execution.position import Position
 from stepkeep._failure import Failure
 from stepkeep._runtime.drive import Latch, Rule, Wait
@@ -229,7 +229,7 @@ class Call:
         """Ends the step if `work` returns a reply or raises."""
         ending: Reply | BaseException | None
         try:
-            with _timers.ignored():
+            with loop_hooks.ignored():
                 ending = await work
         except Failure as failure:
             ending = failure

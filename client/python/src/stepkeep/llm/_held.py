@@ -11,7 +11,8 @@ from stepkeep._execution.position import StepInfo, current_step, required
 from stepkeep._failure import Outcome
 from stepkeep._run import spend_in, step_spec
 from stepkeep._runtime.drive import Call, Ended, Rule, resume
-from stepkeep._steps.step import Abandoned, Step, named
+from stepkeep._steps.context import Abandoned
+from stepkeep._steps.step import Step, named
 from stepkeep._values.value import NULL, Value
 
 

@@ -1,0 +1,241 @@
+"""Calls a workflow function, keeps its lease alive, and closes or releases the workflow."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from stepkeep import _limit as limit
+from stepkeep import _pb as pb
+from stepkeep._errors import (
+    Busy,
+    Canceled,
+    Draining,
+    Forbidden,
+    Halt,
+    Invalid,
+    Parked,
+    Rewound,
+    StepError,
+    StepkeepError,
+    Suspended,
+)
+from stepkeep._execution import loop_hooks
+from stepkeep._execution.execution import FENCES, Execution
+from stepkeep._execution.idle import Shelf
+from stepkeep._execution.position import Body, Frame, Position, context_at, position_in
+from stepkeep._failure import (
+    Outcome,
+    cause_of,
+    chain,
+    record,
+    result_of,
+    traced,
+    unrecordable,
+    workflow_error,
+)
+from stepkeep._runtime.cutoff import GRACE, CutOff, patiently, within
+from stepkeep._runtime.drive import (
+    NEVER,
+    Call,
+    CurrentTask,
+    Latch,
+    NeedsAsyncio,
+    Rule,
+    Wait,
+    WatchCaller,
+    pause,
+)
+from stepkeep._transport.connection import Connection
+from stepkeep._values.value import Codec, Value
+
+T = TypeVar("T")
+
+# Keeps a worker from taking at once what it has just had to give up.
+TROUBLE_DELAY = 2.0
+
+
+def is_trouble(error: BaseException) -> bool:
+    """Reports whether a workflow that ended so would be offered again at once, only to end in the same way."""
+    return isinstance(error, StepkeepError) and not isinstance(error, (*FENCES, Suspended, Parked, Busy))
+
+
+class Runner(Execution):
+    """An execution as its owner, a client or a worker, sees it."""
+
+    def __init__(
+        self, connection: Connection, workflow_id: str, opened: pb.OpenWorkflowResponse, shelf: Shelf | None = None
+    ) -> None:
+        body = Body()
+        super().__init__(connection, workflow_id, opened, shelf or Shelf(), body, self._owns)
+        self.root = Frame(self, body)
+        self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
+        self._renewal: Latch[None] = Latch()
+
+    def _owns(self, context: contextvars.Context) -> bool:
+        position = position_in(context)
+        return position is not None and position.frame.execution is self
+
+    def _can_unload(self) -> bool:
+        """Is false while the code has a timer that the sidecar does not know of, since nothing would wake it."""
+        timers = self.root.body.timers.copy().values()
+        return not self.order.is_polling() and all(timer.known_through for timer in timers)
+
+    def renew_soon(self) -> None:
+        self._renewal.set(None)
+
+    async def _keep_lease(self) -> None:
+        """Renews the lease, which is also how the execution learns that it must stop."""
+        while True:
+            await pause(self._ttl / 3, self._renewal)
+            self._renewal = Latch()
+            try:
+                renewed = await self.connection.call(pb.RenewLeaseRequest(lease=self.lease))
+                if renewed.state == pb.WORKFLOW_STATE_CANCELED:
+                    self.halt(Canceled(f'workflow "{self.id}" was canceled'))
+            except (*FENCES, Forbidden) as fence:  # a lease that cannot be renewed passes to another
+                self.halt(fence)
+                self.fenced.set(fence)
+                return
+            except StepkeepError:
+                continue
+
+    def _suspend(self) -> bool:
+        suspended = Suspended(f'workflow "{self.id}" is being unloaded while it waits')
+        return not self.returned and self.halt(suspended) is suspended
+
+    async def run(self, bind: Callable[[], Rule[Callable[[], Any]]], codec: Codec) -> Value:
+        """Calls the function that `bind` gives, closes the workflow, and returns its result."""
+        self._caller_cancelled = await WatchCaller()
+        if (task := await CurrentTask()) is not None:
+            self.loop = task.get_loop()
+            loop_hooks.watch(self.loop)
+        self.connection.holders[self.lease] = self
+        try:
+            self.connection.background(self._keep_lease, self.released)
+            if self._has_worker():
+                self.connection.background(lambda: self.shelf.watch(self._can_unload, self._suspend), self.released)
+            try:
+                await within(Wait(self.fenced), self.replay.read_ahead())
+                outcome = await self._call(await within(Wait(self.fenced), bind()), codec)
+                outcome = await self._patiently(self._end(outcome), len(outcome.value.data))
+            except BaseException as error:
+                if not isinstance(error, Rewound):
+                    await self._release(error)
+                raise
+        except (StepkeepError, CutOff) as error:
+            if not self.interrupted:
+                raise self.halted.value if isinstance(error, CutOff) else error from error.__cause__
+        finally:
+            del self.connection.holders[self.lease]
+            self.released.set(None)
+        if self.interrupted:
+            raise self.interrupted.value
+        if outcome.failure is not None:
+            raise traced(workflow_error(self.id, outcome.failure), outcome.raised)
+        return outcome.value
+
+    def _has_worker(self) -> bool:
+        return self.shelf.idle_time != NEVER
+
+    async def _patiently(self, rule: Rule[T], size: int = 0) -> T:
+        return await patiently(rule, self.interrupted, self.interrupt, size)
+
+    async def _call(self, fn: Callable[[], Any], codec: Codec) -> Outcome:
+        """Returns the function's outcome, or raises why it has none."""
+        if self.halted:
+            raise self.halted.value
+        ended = await Call(fn, context_at(Position(self.root)), Wait(self.interrupted), self.interrupt, exhaust=True)
+        error = ended.error
+        outcome = result_of(codec, ended.value) if error is None else Outcome(failure=record(error), raised=error)
+        if error is not None and not isinstance(error, Exception):
+            # A halt of this execution's own making is not news, nor is the cancelling that a halt sets off.
+            # A recorded cut-off that escapes the function fails the workflow.
+            own: tuple[type[BaseException], ...] = ()
+            if self.halted or self.shelf.drained:
+                own = (Halt, asyncio.CancelledError)
+            elif self._cut_offs:
+                own = (asyncio.CancelledError,)
+            _, foreign = BaseExceptionGroup("", [error]).split(lambda e: isinstance(e, (Exception, *own)))
+            if foreign is not None:
+                self.interrupt(error)
+
+        if error is None and not self.halted and not self.shelf.drained:
+            await self._patiently(self._reach_recorded_effects())
+        self.returned.set(None)
+        await self._patiently(self.root.close())
+        if self.progress.live or not self.halted:
+            await self._patiently(self.progress.flush())
+        if self.halted:
+            if (rewind := self.rewinds.get(self.halted.value)) is not None:
+                await self._patiently(self.connection.call(rewind))
+            raise self.halted.value
+        if self.shelf.drained:
+            raise Draining("its worker is stopping")
+        if isinstance(error, NeedsAsyncio):
+            raise error
+        return outcome
+
+    async def _reach_recorded_effects(self) -> None:
+        """Gives tasks and threads that the function has left behind the time to come to their recorded effects."""
+        await self.replay.read_to_end()
+        if self.replay.error is not None:
+            self.halt(self.replay.error)
+        await self.catch_up(self.replay.has_reached_all, None)
+
+    def _failed_steps(self, error: BaseException) -> list[StepError]:
+        """Returns the errors of the steps that led to the workflow's."""
+        links = list(chain(error))
+        causes = [link for link in links if isinstance(link, StepError) and link.step_id]
+        if not causes and any(isinstance(link, asyncio.CancelledError) for link in links):
+            causes = self._cut_offs
+        return causes[: limit.LISTED_STEPS]
+
+    async def _end(self, outcome: Outcome) -> Outcome:
+        request = pb.CloseWorkflowRequest(lease=self.lease, error=outcome.failure)
+        if outcome.failure is None:
+            request.unreached_step_ids.extend(self.replay.unreached())
+        if outcome.raised is not None and (causes := self._failed_steps(outcome.raised)):
+            request.error.cause.MergeFrom(pb.StepError(step_id=causes[0].step_id, error=cause_of(causes[0])))
+            request.failed_step_ids.extend(cause.step_id for cause in causes)
+            if causes[0] in self._cut_offs and not outcome.raised.args:  # a bare TimeoutError says nothing
+                request.error.code = causes[0].code
+                request.error.message = str(causes[0])
+        try:
+            if outcome.failure is None:
+                request.result.MergeFrom(await self.connection.send(self.id, outcome.value))
+            await self.connection.call(request)
+        except Invalid as error:
+            if outcome.failure is not None:
+                raise
+            return await self._end(unrecordable(str(error)))
+        return outcome if outcome.failure is None else outcome._replace(failure=request.error)
+
+    async def _release(self, why: BaseException) -> None:
+        """Gives the workflow up with no outcome. If that fails, the lease lapses."""
+        # The next owner must not ask the destination while another thread is still acting on it.
+        while self.guarded_steps:
+            with contextlib.suppress(asyncio.CancelledError):
+                await self.guarded_steps_ended()
+        cause = self.interrupted.value if self.interrupted else why
+        orderly = isinstance(cause, StepkeepError | CutOff | KeyboardInterrupt) or self._caller_cancelled()
+        if self._has_worker() and is_trouble(cause):
+            await pause(TROUBLE_DELAY, self.shelf.draining)
+        if self._has_worker() and not orderly:  # or the worker would run it into the same end for ever
+            self._parting.crashed = True
+        elif self.shelf.suspended_in and self._parting.WhichOneof("outcome") is None:
+            self._parting.suspend.step_ids.extend(self.shelf.suspended_in)
+        with contextlib.suppress(StepkeepError, CutOff):
+            await self._patiently(self._part())
+
+    async def _part(self) -> None:
+        # No caller waits for a worker's workflow, and a lapse would count as a crash.
+        stopping = Wait(self.shelf.draining, self.interrupted)
+        if self._has_worker() and not stopping.over():
+            with contextlib.suppress(CutOff):
+                await within(stopping, self.connection.call(self._parting))
+                return
+        await within(pause(GRACE), self.connection.call(self._parting))

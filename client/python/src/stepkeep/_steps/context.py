@@ -1,0 +1,320 @@
+"""The state of one open step, and the ways to wait and to stop that every part of this package shares."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from google.protobuf.message import Message
+
+from stepkeep import _pb as pb
+from stepkeep._errors import Draining, Halt, Invalid, Restoring, StepkeepError
+from stepkeep._execution import loop_hooks
+from stepkeep._execution.callsite import take_stack
+from stepkeep._execution.names import Ambiguous
+from stepkeep._execution.order import Phase, Ticket
+from stepkeep._execution.position import Frame, Position, RaceLost, RaceOff
+from stepkeep._execution.replay import Entry
+from stepkeep._execution.spec import Spec
+from stepkeep._execution.timers import Timer, enclosing
+from stepkeep._failure import Outcome, recorded_error, traced
+from stepkeep._runtime.cutoff import CutOff, patiently, waiting, within
+from stepkeep._runtime.drive import Latch, Rule, Wait, pause
+from stepkeep._steps.gather import Gathering, gathering_of
+from stepkeep._transport.connection import RESEND_DELAY
+from stepkeep._values.value import Codec, Unfit, Value
+
+T = TypeVar("T")
+
+# How long a step waits for the code to reach, in another task, the checkpoint that has to be restored first.
+_RESTORE_PATIENCE = 10.0
+
+
+class Abandoned(asyncio.CancelledError):
+    """Leaves a step with no outcome, although the workflow's code has not cut it off."""
+
+
+class StepContext:
+    """One open step. `Step` adds the search for its outcome."""
+
+    def __init__(
+        self, position: Position, spec: Spec, task: asyncio.Task[Any] | None, owner: StepContext | None = None
+    ) -> None:
+        self.position = position
+        self.frame = position.frame
+        self.execution = position.frame.execution
+        self.order = self.execution.order
+        self.spec = spec
+        # It is None in the blocking API.
+        self.task = task
+        self.stack = take_stack() if spec.is_effect else []
+        self.opened = time.monotonic()
+        # These are set once it has had its first verdict, and once it is closed.
+        self.answered: Latch[None] = Latch()
+        self.ended: Latch[None] = Latch()
+        # What the code had been given when it made the call.
+        self.seen_before = self.order.seen
+        self.handed_before = self.order.handed
+        # The workflow's own timeouts round it, outermost first.
+        self.timers: tuple[Timer, ...] = ()
+        if task is not None:
+            loop_hooks.watch(task.get_loop())
+            self.timers = enclosing(self.frame.body)
+
+        # These say which step it is, once it is identified.
+        self.id = ""
+        self.parent = self.frame.parent
+        self.entry: Entry | None = None
+        self.match_hash = spec.match_hash
+        self.claims_first = False
+
+        # Asks for a recorded outcome, and begins nothing.
+        self.peek = False
+        # Goes on although its own call has been cut off.
+        self.outlasting = False
+        # What interrupted the caller, to be raised once the sidecar knows where the step stands.
+        self.interruption: BaseException | None = None
+        # The timer that led to that, if one did, and how long after the call it came.
+        self.cause: Timer | None = None
+        self.cancelled_after = 0.0
+        # Whether it may have been a timeout. One that has no time left cancels without setting a timer.
+        self.may_have_timed_out = False
+        # The cut-off that is being recorded.
+        self.cut_off_error: pb.Error | None = None
+        # The step whose outcome came just before its own, if the code had not seen that.
+        self.previous_step_id = ""
+        # The steps that its last attempt made.
+        self.made: list[Entry] = []
+
+        self._gathering: Gathering | None = None
+        self.gathering()
+        around = owner.ticket if owner else self.frame.ticket
+        self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
+
+    def identify(self, step_id: str) -> None:
+        """Takes the step's entry in the table. A renamed step goes on under its ID on record."""
+        entry = self.entry = self.execution.replay.take(step_id)
+        self.id = entry.step_id if entry else step_id
+        if entry is not None and entry.call_id == step_id:
+            self.parent = entry.parent
+        self.order.identify(self.ticket, self.id, entry)
+
+    async def look_up(self, rule: Rule[None]) -> None:
+        """Reads pages of the table. They may give the step a place before any other."""
+        self.order.enter(self.ticket, Phase.LOOKING)
+        await self.patiently(rule)
+
+    async def catch_up_on_names(self, is_done: Callable[[], bool]) -> None:
+        """Lets parallel branches take their records of this step's name."""
+        try:
+            await within(self.position.cutoff(), self.execution.catch_up(is_done, self.ticket, on_names=True))
+        except asyncio.CancelledError as cancelled:
+            self.note(cancelled)
+        except CutOff:
+            pass
+
+    def halt_as_ambiguous(self, step_id: str, message: str) -> Halt:
+        """Parks the workflow. An ordinary exception could be swallowed, and the step then silently never happen."""
+        return Halt(self.execution.halt_as_ambiguous(step_id, message, Ambiguous(message)))
+
+    def note(self, interruption: BaseException) -> bool:
+        """Keeps what interrupted the caller, and reports whether code that the step is running should stop."""
+        if self.interruption is None:
+            self.interruption = interruption
+            self.cancelled_after = time.monotonic() - self.opened
+            self.cause = self._find_cause()
+            self.may_have_timed_out = not self.cause.is_sleep if self.cause else self.order.handed == self.handed_before
+        self.execution.note(interruption)
+        if self.cause is not None and self.is_own_cancel():
+            self.cause.need_record()
+        return not self._outlasts_cancel()
+
+    def _find_cause(self) -> Timer | None:
+        cause = self.order.cause
+        if isinstance(cause, Timer) and cause.body is self.frame.body:
+            return cause
+        return next((timer for timer in self.timers if timer.has_fired), None)
+
+    def is_own_cancel(self) -> bool:
+        """Reports whether the workflow's own code has cancelled the call, which makes that an outcome."""
+        if not isinstance(self.interruption, asyncio.CancelledError) or isinstance(self.interruption, Abandoned):
+            return False
+        stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
+        return not stopping and not self.position.is_cut_off()
+
+    def gathering(self) -> Gathering | None:
+        """Returns the gather that alone waits for this receive. An eager task begins before that exists."""
+        if self._gathering is None and self.task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
+            self._gathering = gathering_of(self.task)
+        return self._gathering
+
+    def is_being_cancelled(self) -> bool:
+        gathering = self.gathering()
+        if gathering is not None and gathering.is_over():
+            return True
+        return self.interruption is not None or (self.task is not None and self.task.cancelling() > 0)
+
+    def _outlasts_cancel(self) -> bool:
+        return self.spec.outlasts_cancel and self.is_own_cancel()
+
+    def _is_draining(self) -> bool:
+        return bool(self.execution.shelf.draining) and self.frame.step is None
+
+    def may_return_signals(self) -> bool:
+        """Reports whether no code has seen the signal that it may have, in this execution or an earlier one."""
+        if self.spec.kind != pb.STEP_KIND_RECEIVE:
+            return self.spec.is_race
+        if self.entry is None or not self.entry.sequence or self._gathering is not None:
+            return True
+        replay = self.execution.replay
+        return replay.newest_seen < self.entry.sequence and not replay.has_more
+
+    def earliest_timer(self) -> Timer | None:
+        return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
+
+    def can_begin_afresh(self) -> bool:
+        """Reports whether it can only have waited before any body ran, so that another ID would repeat nothing."""
+        return self.spec.waits and self.spec.review is None and self.spec.retry is None
+
+    def beaten(self) -> bool:
+        """Reports whether another branch of a race has ended, and only that stops this one."""
+        return any(self.position.races) and not self.execution.fenced
+
+    def lost(self) -> bool:
+        return self.beaten() and not any(race and isinstance(race.value, RaceOff) for race in self.position.races)
+
+    def cut_off(self) -> bool:
+        if self.outlasting:
+            return False
+        return (self.interruption is not None and not self._outlasts_cancel()) or self.position.is_cut_off()
+
+    def check(self) -> None:
+        """Raises if the step may not go on."""
+        if self.execution.halted:
+            raise Halt(self.execution.halted.value)
+        if self._is_draining():
+            raise Draining("its worker is stopping")
+        if self.cut_off():
+            raise CutOff
+
+    async def promptly(self, rule: Rule[T], *more: Latch[Any]) -> T:
+        """Runs a rule that may be given up at any moment."""
+        latches = (self.execution.fenced, *more)
+        bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
+        if self.task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
+            return await self.patiently(bounded)
+        return await bounded
+
+    async def patiently(self, rule: Rule[T], size: int = 0) -> T:
+        return await patiently(rule, self.execution.fenced, self.note, size)
+
+    @contextlib.contextmanager
+    def reporting(self, *, postponing: bool = False) -> Iterator[None]:
+        """Turns whatever leaves the step without an outcome into what the user's code is to see.
+
+        An interruption that was noted is raised at its end, or with `postponing` at the end of the next.
+        """
+        try:
+            yield
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            seen = self.unsettled(error)
+            if seen is error:
+                raise
+            raise seen from None
+        if self.interruption is not None and not postponing:
+            raise self.interruption
+
+    def unsettled(self, error: BaseException) -> BaseException:
+        """Halts the execution, unless the cause concerns this call alone."""
+        execution = self.execution
+        if self.frame.branch is not None:
+            self.frame.branch.cut = True
+        if isinstance(error, Halt):
+            error = error.reason
+        if not isinstance(error, StepkeepError | CutOff):
+            self.note(error)
+        if isinstance(error, Draining) or (self.interruption is not None and self._is_draining()):
+            execution.shelf.drained = True
+        if isinstance(error, StepkeepError) and not isinstance(error, Draining | Invalid | RaceLost):
+            execution.halt(error)
+        if self.task is not None and (execution.halted or execution.shelf.drained or execution.returned):
+            self.task.add_done_callback(_retrieve_exception)
+        if execution.halted:
+            self.frame.halted = True
+            return self.interruption or Halt(execution.halted.value)
+        if self.interruption is not None:
+            return self.interruption
+        if isinstance(error, Draining | RaceLost):
+            return Halt(error)
+        if isinstance(error, CutOff):
+            late = TimeoutError(f'the step around "{self.id}" ran out of time')
+            return Halt(RaceLost("another branch won the race")) if self.beaten() else late
+        return error
+
+    def saw(self, sequence: int) -> None:
+        if (branch := self.frame.branch) is not None:
+            branch.last = max(branch.last, sequence)
+
+    def judge(self, outcome: Outcome) -> None:
+        """Raises the step's recorded error, if that is its outcome."""
+        self.saw(outcome.sequence)
+        if outcome.failure is not None:
+            raise traced(recorded_error(self.id, outcome.failure), outcome.raised)
+
+    def conclude(self, outcome: Outcome, *, foreign: bool = False) -> Any:
+        self.judge(outcome)
+        return self.decode(self.spec.codec, outcome.value, foreign=foreign)
+
+    def decode(self, codec: Codec, value: Value, *, foreign: bool = False) -> Any:
+        try:
+            return codec.decode(value, foreign=foreign)
+        except Unfit as why:
+            raise self.unsettled(self.execution.mismatch(self.id, why)) from None
+
+    async def call(self, request: Message) -> Any:
+        self.check()
+        return await self.promptly(self.execution.connection.call(request))
+
+    async def when_restored(self, rule: Callable[[], Rule[T]]) -> T:
+        """Runs a rule, again and again while a restore stands in its way."""
+        since = None
+        while True:
+            with contextlib.suppress(Restoring):
+                return await rule()
+            if since is None or self.execution.restores:
+                since = time.monotonic()
+            elif time.monotonic() - since > _RESTORE_PATIENCE:
+                raise self.execution.fault(f'the code went on to step "{self.id}" without reaching that checkpoint')
+            self.order.enter(self.ticket, Phase.WAITING)
+            await self.promptly(waiting(pause(RESEND_DELAY)))
+            self.order.enter(self.ticket, Phase.CALLING)
+            self.check()
+
+    @contextlib.contextmanager
+    def bodiless(self) -> Iterator[None]:
+        """Marks the time in which a loop, a map or a race has no body of its own to keep a workflow loaded."""
+        self.execution.shelf.activity(-1)
+        self.order.enter(self.ticket, Phase.RUNNING)
+        try:
+            yield
+        finally:
+            self.order.enter(self.ticket, Phase.CALLING)
+            self.execution.shelf.activity(+1)
+
+    async def rejoin(self, frame: Frame) -> None:
+        """Closes a frame that ran on this step's behalf."""
+        with contextlib.suppress(CutOff):  # the execution is interrupted, and says so itself
+            await patiently(frame.close(), self.execution.interrupted, self.note)
+        if frame.halted and frame.outer is not None:
+            frame.outer.halted = True
+
+
+def _retrieve_exception(task: asyncio.Task[Any]) -> None:
+    """Keeps asyncio from logging the end of a task that the code, in being stopped, never got to await."""
+    if not task.cancelled():
+        task.exception()

@@ -1,0 +1,12 @@
+import { checkCount, clip, limit } from "../base/limit.js";
+import { here } from "../execution/scope.js";
+
+/**
+ * Reports that `done` of `total` units are done, for `stepkeep status` and `watch` to show. It does not wait.
+ * Of reports in quick succession or during a replay, only the last is recorded.
+ */
+export function progress(done: number, total = 0, note = ""): void {
+  checkCount("the progress", done, 0);
+  checkCount("the total of the progress", total, 0);
+  here("progress").frame.x.progress.report({ done: BigInt(done), total: BigInt(total), note: clip(note, limit.name) });
+}

@@ -1,0 +1,199 @@
+// The state of one open step, which every part of this folder shares.
+import { delay, why } from "../base/abort.js";
+import { Abort, hasReason, Interruption, quote } from "../base/errors.js";
+import type { CallSite } from "../execution/callsite.js";
+import { GivingUp } from "../execution/cutoff.js";
+import { LeftBehind, type Execution } from "../execution/execution.js";
+import { Draining } from "../execution/idle.js";
+import type { Name } from "../execution/name.js";
+import { unplaced, type Ticket } from "../execution/order.js";
+import { digestOf, type Entry } from "../execution/replay.js";
+import { Frame, type Branch, type Position } from "../execution/scope.js";
+import type { Settings } from "../execution/settings.js";
+import { StepKind, type Outcome as SentOutcome } from "../gen/stepkeep/v1/step_pb.js";
+import { resendMs } from "../transport/link.js";
+import { sha256 } from "../values/value.js";
+
+/** How long a step waits for other code to reach the checkpoint that has to be restored first. */
+const restorePatienceMs = 10_000;
+
+/** Aborts a losing branch. Its steps are still replayed, since it may have ended first, but none begins. */
+export const raceLost = new Abort("another branch won the race");
+/** Aborts the branches if the first to end was interrupted. The race has no record then, so each withdraws its own waits. */
+export const raceOff = new Abort("another branch of the race was interrupted");
+/** What a look at a step with no outcome throws. */
+export const unrecorded = new Error("the step has no outcome");
+
+/** One open step. `Step` adds the search for its outcome. */
+export abstract class StepContext {
+  readonly frame: Frame;
+  readonly x: Execution;
+  /** Its signal is aborted with the step's own, too. */
+  readonly position: Position;
+  /** Set if the workflow's own code can cut it off. */
+  readonly givingUp: GivingUp | undefined;
+  ticket: Ticket;
+  readonly guarded: boolean;
+  /** Whether a replay has to reach it, once it is on record. */
+  readonly isEffect: boolean;
+  readonly inputHash: Uint8Array | undefined;
+  /** Of its input and any action to approve. */
+  readonly boundHash: Uint8Array | undefined;
+  readonly digest: string;
+  readonly seenSequence: bigint;
+  /** The steps that were made inside it, if they may be asked for again. */
+  readonly made: Entry[] | undefined;
+  /** It is empty until `take` is called. */
+  id = "";
+  parentId: string;
+  /** The calls that share its name. */
+  namesakes: Name | undefined;
+  /** Whether another of those was under way when it was called. */
+  overlaps = false;
+  callSite: CallSite | undefined;
+  /** Asks for a recorded outcome, and begins nothing. */
+  peek = false;
+  raceWinner = "";
+  /** For an enclosing race, a race has ended when its winner did. */
+  wonAt: bigint | undefined;
+  protected readonly outerSignal: AbortSignal;
+  #callId = "";
+  /** Its outcome, if the table of recorded steps had one that fits the call. */
+  protected recorded: SentOutcome | undefined;
+  /** Whether it is sure that no earlier execution has given the code an outcome. */
+  protected fresh = false;
+  protected succeededAt: number | undefined;
+
+  /** @param input The canonical JSON of its input. */
+  constructor(position: Position, readonly settings: Settings, readonly input?: string) {
+    const { frame } = position;
+    const { kind, action, signal } = settings;
+    this.frame = frame;
+    this.x = frame.x;
+    this.parentId = frame.within.parent ?? "";
+    this.guarded = kind === StepKind.GUARDED;
+    this.isEffect = this.guarded || kind === StepKind.START_CHILD || kind === StepKind.WRITE_MEMORY;
+    this.inputHash = input === undefined ? undefined : sha256(input);
+    this.boundHash = action === undefined ? this.inputHash : sha256(this.inputHash ?? "", sha256(action));
+    this.digest = digestOf(this.boundHash);
+    this.made = settings.retry || frame.within.made ? [] : undefined;
+    this.seenSequence = BigInt(this.x.order.seen);
+    this.ticket = this.x.order.enter(frame.within.ticket);
+    this.outerSignal = position.signal;
+    this.givingUp = signal || settings.subscribers ? new GivingUp(this.x, position.signal, signal, () => { this.gaveUp(); }) : undefined;
+    this.position = this.givingUp ? { ...position, signal: this.givingUp.signal } : position;
+  }
+
+  /** Called when the workflow's own code cancels the step. */
+  protected abstract gaveUp(): void;
+
+  get signal(): AbortSignal {
+    return this.position.signal;
+  }
+
+  /** Takes an ID, and with it any entry in the table of recorded steps. A step that was renamed goes on under its old ID. */
+  take(callId: string): void {
+    const { replay, order } = this.x;
+    const { entry, outcome } = replay.take(callId);
+    this.#callId = callId;
+    this.id = entry?.stepId ?? callId;
+    if (entry && entry.callId !== entry.stepId) this.parentId = entry.parentStepId;
+    const fits = entry?.kind === this.settings.kind && entry.parentStepId === this.parentId && entry.digest === this.digest;
+    this.recorded = fits ? outcome : undefined;
+    this.fresh = entry ? entry.sequence === undefined : replay.complete;
+    order.identify(this.ticket, this.id, entry);
+    if (entry?.sequence === undefined) this.givingUp?.unhold();
+    else this.givingUp?.noteReplayed(this.id, entry.sequence, this.waits);
+  }
+
+  /** Whether it runs none of the user's code, other than in steps of their own. */
+  get builtin(): boolean {
+    const { builtin, modelCall, structural } = this.settings;
+    return !!(builtin ?? modelCall ?? structural);
+  }
+
+  protected get waits(): boolean {
+    return !!(this.settings.describe ?? this.settings.review);
+  }
+
+  /** Whether its outcome is at hand, so that the sidecar will not be asked. */
+  get replays(): boolean {
+    return this.recorded !== undefined;
+  }
+
+  close(): void {
+    this.x.order.leave(this.ticket);
+    this.givingUp?.release();
+    const { made } = this.frame.within;
+    if (!made || !this.id) return;
+    const sequence = this.succeededAt;
+    made.push({
+      stepId: this.id, callId: this.#callId, parentStepId: this.parentId, bodyStepId: "", kind: this.settings.kind, digest: this.digest,
+      sequence, seenSequence: 0, beginSequence: Infinity, unbound: sequence === undefined, removed: false, taken: false,
+    });
+    if (sequence !== undefined) return;
+    for (const inner of this.made ?? []) made.push(inner);
+  }
+
+  /** Returns a frame for the functions of a map or a race. Pass it to `rejoin`. */
+  below(branch: Branch | undefined): Frame {
+    return new Frame(this.x, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
+  }
+
+  async rejoin(frame: Frame): Promise<void> {
+    await frame.close();
+    this.frame.halted ||= frame.halted;
+  }
+
+  /** Runs code during which the step has no body of its own to keep a workflow loaded. */
+  async standingBy<T>(code: () => Promise<T>): Promise<T> {
+    this.x.activity(-1);
+    try {
+      return await this.x.order.idling(this.ticket, code);
+    } finally {
+      this.x.activity(1);
+    }
+  }
+
+  /** Reports whether the signal is aborted only because the step's branch has lost. */
+  lost(signal = this.signal): boolean {
+    return !!this.frame.within.branch && signal.reason === raceLost && !this.x.signal.aborted;
+  }
+
+  checkNotStopped(signal: AbortSignal): void {
+    const reason = this.x.halted ?? this.x.draining(this.frame) ?? why(signal);
+    if (reason) throw reason;
+  }
+
+  /** Returns the error for a step that has no outcome, and halts the execution unless the cause concerns this call alone. */
+  unsettled(cause: Error, signal = this.signal): Error {
+    const { x, frame } = this;
+    if (frame.within.branch) frame.within.branch.cut = true;
+    if (cause instanceof Draining && x.shelf) {
+      x.shelf.drained = cause;
+      return x.halted ?? cause;
+    }
+    const interrupted = cause === signal.reason;
+    const error = interrupted ? new Interruption(this.id, cause) : cause;
+    if (interrupted || error instanceof LeftBehind) x.stops.add(error);
+    if (!x.halted && (hasReason(error, "invalid") || (interrupted && !x.signal.aborted))) return error;
+    frame.halted = true;
+    return x.halt(error);
+  }
+
+  /** Makes a call, again and again while a restore stands in its way. */
+  async whenRestored<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
+    for (let since: number | undefined; ;) {
+      try {
+        return await call();
+      } catch (error) {
+        if (!hasReason(error, "restoring")) throw error;
+      }
+      this.x.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
+      if (since === undefined || this.x.restores > 0) since = performance.now();
+      if (performance.now() - since > restorePatienceMs) throw this.x.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
+      await delay(resendMs, signal);
+      this.checkNotStopped(signal);
+    }
+  }
+}
