@@ -1,9 +1,11 @@
 /**
- * The TypeScript SDK for Stepkeep. Make a `Client`, `execute` a workflow, and wrap each costly or irreversible action
- * in `run`. When the program runs again after a crash, `run` returns the recorded result and does not repeat the action.
+ * The TypeScript SDK for Stepkeep. Create a `Client`, `execute` a workflow, and wrap each costly or irreversible action
+ * in `run`. When the program runs again after a crash, `run` returns the recorded result instead of repeating the
+ * action.
  *
  * There is one rule: code outside steps runs again on resume, so it may depend only on the workflow's input and on the
  * results of steps.
+ *
  * @module
  */
 export { ask, requestApproval, type Decision } from "./api/approval.js";

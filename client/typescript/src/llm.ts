@@ -11,18 +11,21 @@ import { isExchange } from "./llm/exchange.js";
 export interface DurableFetchOptions {
   /** Sends the requests. The default is the global `fetch`. */
   fetch?: typeof fetch;
-  /** Names the steps. The default, "llm", gives llm, llm#2 and so on. */
+  /** The name of the steps. The default, "llm", gives llm, llm#2 and so on. */
   step?: string;
 }
 
 /**
- * Returns a `fetch` that runs each request as a step of the current workflow, and refuses one outside a workflow.
+ * Returns a `fetch` that runs each request as a step of the current workflow. It refuses a request outside a workflow.
  *
- * A streamed reply arrives as it is sent, but for its last event, which waits until the whole reply is recorded.
- * Leaving it early reads and records the rest. A status of 400 or more, a broken connection and a timeout are
- * recorded failures, which a replay sees again, and so is an abort, with the events before it. Requests may overlap.
- * The tokens that a reply reports are spent as "tokens". A request for a credential, such as an OAuth exchange, is
- * sent as it is and never recorded.
+ * A streamed reply arrives as it is sent, except for its last event, which waits until the whole reply is recorded. If
+ * you leave the stream early, the rest is still read and recorded. Requests may overlap.
+ *
+ * A status of 400 or more, a broken connection and a timeout are recorded as failures, and a replay sees them again. So
+ * is an abort, along with the events that came before it.
+ *
+ * The tokens that a reply reports are added to the workflow's spending as "tokens". A request for a credential, such as
+ * an OAuth exchange, is sent as it is and never recorded.
  */
 export function durableFetch(options: DurableFetchOptions = {}): typeof fetch {
   checkOptions("durableFetch", options, ["fetch", "step"]);

@@ -1,11 +1,11 @@
 """The Python SDK for Stepkeep.
 
-Execute a workflow with a Client, and wrap each costly or irreversible action in `run`.
-When the program runs again after a crash, `run` returns the recorded result and does
-not repeat the action. `stepkeep.aio` has the same for asyncio.
+Execute a workflow with a `Client`, and wrap each costly or irreversible action in `run`. When the program runs again
+after a crash, `run` returns the recorded result instead of repeating the action. `stepkeep.aio` has the same API for
+asyncio.
 
-There is one rule: code outside steps runs again on resume, so it may depend only on
-the workflow's input and on the results of steps.
+There is one rule: code outside steps runs again on resume, so it may depend only on the workflow's input and on the
+results of steps.
 """
 
 from stepkeep import aio

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Decision:
-    """What a person said of an approval."""
+    """A person's decision on an approval: who made it, why and when."""
 
     approval_id: str
     by: str
@@ -26,10 +26,10 @@ class Decision:
 
 @dataclass(frozen=True)
 class Approval:
-    """Lets a step's body run only once a person has approved this exact action.
+    """Pass this to `run` so that the step's body runs only after a person approves this exact action.
 
-    The sidecar checks that before every attempt, and asks again if one would begin
-    more than `stale_after` after the yes.
+    The sidecar checks the approval before every attempt. It asks again if an attempt would begin more than
+    `stale_after` after the person approved.
     """
 
     action: Any
@@ -39,7 +39,7 @@ class Approval:
 
 @dataclass(frozen=True)
 class Review:
-    """Holds a step's result until a person accepts, edits or rejects it."""
+    """Pass this to `run` to hold the step's result until a person accepts, edits or rejects it."""
 
     expires_in: Seconds | None = None
 
@@ -55,7 +55,7 @@ def terms(
 
 
 def asking(name: str, field: str, asked: pb.ApprovalTerms, action: Any) -> dict[str, Any]:
-    """Returns the fields of a Spec that show a person an action, in this field of BeginStep."""
+    """Returns the Spec fields that show `action` to a person. `field` names the BeginStep field that carries it."""
     shown = canonical_json(f"the action of step {name!r}", action)
     request = pb.BeginStepRequest()
     getattr(request, field).MergeFrom(asked)
@@ -64,11 +64,10 @@ def asking(name: str, field: str, asked: pb.ApprovalTerms, action: Any) -> dict[
 
 
 async def request_approval(name: str, action: Any, *, expires_in: Seconds | None = None) -> Decision:
-    """Waits for a person to approve `action`, which they are shown as JSON.
+    """Waits for a person to approve `action`, which is shown to them as JSON.
 
-    Only a yes returns; otherwise it raises Denied or Expired. A replay with another
-    action is a mismatch. To have the decision checked at the moment of the effect,
-    give `run` an Approval.
+    Raises `Denied` if they refuse, and `Expired` if nobody decides within `expires_in`. A replay with a different
+    action is a mismatch. To have the decision checked at the moment of the effect, pass an `Approval` to `run` instead.
     """
     fields = asking(name, "approval", terms(expires_in), action)
     spec = Spec(kind=pb.STEP_KIND_APPROVAL, codec=codec("a decision", Decision), **fields)
@@ -77,7 +76,10 @@ async def request_approval(name: str, action: Any, *, expires_in: Seconds | None
 
 
 async def ask(name: str, question: Any, answer_type: type[T], *, expires_in: Seconds | None = None) -> T:
-    """Waits for a person to answer `question`. An answer that does not fit the type is refused when it is given."""
+    """Waits for a person to answer `question`, and returns the answer as `answer_type`.
+
+    The sidecar refuses an answer that does not fit the type when the person gives it.
+    """
     answers = codec(f"the answer to {name!r}", answer_type)
     fields = asking(name, "question", terms(expires_in, answer=answers), question)
     answer: T = await perform(name, Spec(kind=pb.STEP_KIND_QUESTION, codec=answers, **fields))

@@ -1,4 +1,4 @@
-"""The blocking API. stepkeep.aio has the same for asyncio, over the same rules."""
+"""The blocking API. `stepkeep.aio` exposes the same operations to asyncio."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Self, TypeVar, TypeVarTuple, Unpack
@@ -20,10 +20,10 @@ Args = TypeVarTuple("Args")
 
 
 class Memory(BaseMemory):
-    """One namespace of versioned JSON, which outlives workflows.
+    """A namespace of versioned JSON values that outlive workflows. Get one from `Client.memory`.
 
-    In a workflow each call but `watch` is a step: a replay reads what the first run
-    read, and a write happens exactly once. In a governed namespace a write waits for approval.
+    Inside a workflow, every method except `watch` is a step. A replay reads what the first run read, and a write
+    happens exactly once. In a governed namespace, a write waits for a person's approval.
     """
 
     get = blocking(_memory.get)
@@ -34,7 +34,7 @@ class Memory(BaseMemory):
     revert = blocking(_memory.revert)
 
     def watch(self, after: int = 0) -> Iterator[MemoryVersion]:
-        """Yields each change whose sequence is above `after`, in order and with none left out, for ever."""
+        """Yields every change with a sequence number above `after`, in order, then waits for more."""
         while True:
             changes = block(_memory.changes(self, after))
             yield from changes
@@ -42,29 +42,29 @@ class Memory(BaseMemory):
 
 
 class Client(BaseClient):
-    """A connection to a sidecar, which any thread may use. One is enough for a whole program.
+    """A thread-safe connection to a sidecar. One client is enough for a whole program.
 
-    `address` is host:port, tls://host:port or unix:///path, by default $STEPKEEP_ADDR or else
-    127.0.0.1:7420. `token`, `tls_ca`, `client_cert`, `client_key` and `insecure` default to
-    their STEPKEEP_* variables.
+    `address` is host:port, tls://host:port or unix:///path. It defaults to $STEPKEEP_ADDR, or else 127.0.0.1:7420.
+    `token`, `tls_ca`, `client_cert`, `client_key` and `insecure` default to their STEPKEEP_* environment variables.
 
-    Sidecars that share a store are given as a list, or with commas between them. The client
-    goes on with the next when the one in use breaks, is silent or cannot use the store.
+    To use several sidecars that share a store, pass a list or a comma-separated string. The client fails over to the
+    next when the current one disconnects, stops answering or cannot use the store.
 
-    A sidecar that has not answered within `first_contact` gives NoSidecar. Once it has,
-    the client waits for it for as long as it takes.
+    A call raises `NoSidecar` if no sidecar answers within `first_contact` seconds. After the first contact, calls wait
+    for the sidecar to come back, however long that takes.
     """
 
     def execute(
         self, workflow_id: str, fn: Callable[..., T], input: Any = ABSENT, **options: Unpack[ExecuteOptions]
     ) -> T:
-        """Runs `fn`, with `input` if there is one, as the workflow with this ID, and returns its recorded result.
+        """Runs `fn` as the workflow with this ID, and returns its recorded result.
 
-        Recorded steps are replayed, and if the workflow has ended `fn` is not called. If
-        another execution owns it, this waits, and takes over if that one dies.
+        `fn` is called with `input` if you pass one. Steps that earlier executions recorded are replayed. If the
+        workflow has already ended, `fn` is not called. If another process owns the workflow, this call waits, and takes
+        over if that process dies.
 
-        An Exception from `fn` fails the workflow, and is raised as WorkflowError. An
-        interruption, or a halt such as Uncertain, leaves it for a later `execute`.
+        An `Exception` from `fn` fails the workflow, and is raised as `WorkflowError`. An interruption, or a halt such
+        as `Uncertain`, leaves the workflow unfinished for a later `execute`.
         """
         result: T = block(_workflow.execute(self._connection, workflow_id, fn, input, **options))
         return result
@@ -77,11 +77,11 @@ class Client(BaseClient):
     audit_checkpoint = blocking(_save.audit_checkpoint)
 
     def memory(self, namespace: str) -> Memory:
-        """Returns a namespace, which need not exist yet."""
+        """Returns a namespace of memory. The namespace does not have to exist yet."""
         return Memory(self._connection, namespace)
 
     def close(self) -> None:
-        """Drops the connection. To the sidecar, workflows that are still being executed have crashed."""
+        """Closes the connection. The sidecar treats workflows that are still executing as crashed."""
         self._connection.close()
 
     def __enter__(self) -> Self:
@@ -92,17 +92,17 @@ class Client(BaseClient):
 
 
 class Worker(BaseWorker):
-    """Runs registered workflows, each in a thread, up to `concurrency` at once. It opens no port.
+    """Runs registered workflows, each in its own thread, up to `concurrency` at once. It opens no port.
 
-    A workflow that has only waited for `idle_time` is unloaded: its waits raise Halt,
-    its `finally` blocks run, and it is replayed when a wait ends.
+    A workflow that does nothing but wait for `idle_time` is unloaded: its waits raise `Halt` and its `finally` blocks
+    run. A worker replays it when one of its waits ends.
     """
 
     def serve(self) -> None:
-        """Runs workflows until `stop` or KeyboardInterrupt, and then drains.
+        """Runs workflows until `stop` is called or KeyboardInterrupt arrives, then drains.
 
-        Running bodies get `drain_time` to finish, no new step begins, and each workflow
-        is released for another worker with no crash counted.
+        During the drain, running step bodies get `drain_time` to finish and no new step begins. Each workflow is
+        released for another worker, and that does not count as a crash.
         """
         refuse_async(*(function.fn for function in self._functions))
         block(self._serve())
@@ -115,16 +115,17 @@ def run(
     reconcile: Callable[[], Done[T] | NotDone] | None = None,
     **options: Unpack[StepOptions],
 ) -> T:
-    """Returns the recorded result of the named step, after calling `fn(*args)` to get one if there is none.
+    """Runs `fn(*args)` as a step and returns its result. On a replay, returns the recorded result instead.
 
-    The result always comes through its recorded form, as `result_type` or else as the
-    type that `fn` is annotated to return. An Exception is recorded too, and raised as StepError.
+    The result always passes through its recorded form. It comes back as `result_type`, or else as the type that `fn` is
+    annotated to return. An `Exception` from `fn` is recorded too, and raised as `StepError`.
 
-    If the process dies inside `fn`, a plain step runs again with the same idempotency
-    key. `at_most_once` guards it against that, and so does `reconcile`, which asks the
-    destination about an attempt in doubt. `input` records a hash of what the step acts
-    on, so that a replay with another one is a mismatch. Calls of one name that run side
-    by side are told apart by `input`, or else by their arguments.
+    If the process dies inside `fn`, a plain step runs again with the same idempotency key. Pass `at_most_once` or
+    `reconcile` to guard the step against running twice. `reconcile` asks the destination whether an uncertain attempt
+    took effect, and returns `Done(result)` or `NotDone()`.
+
+    `input` says what the step acts on. Its hash is recorded, and a replay with a different input is a mismatch.
+    Concurrent calls with the same name are told apart by `input`, or else by their arguments.
     """
     refuse_async(fn, reconcile)
     result: T = block(_run.run(name, fn, args, reconcile=reconcile, **options))
@@ -139,29 +140,30 @@ def loop(
     state_type: Any = ABSENT,
     **options: Unpack[CheckpointOptions],
 ) -> T:
-    """Calls `turn` with the state that the last one returned, until it returns Done(state).
+    """Calls `turn` repeatedly, passing it the state that it last returned, until it returns `Done(state)`.
 
-    It saves a checkpoint before the first turn and after each, and resumes at the newest
-    without replaying earlier turns. So all that a turn passes to the next must be in the state.
+    The loop saves a checkpoint before the first turn and after each turn. It resumes at the newest checkpoint without
+    replaying earlier turns. So everything that one turn passes to the next must be in the state.
     """
     state: T = block(_checkpoint.loop(name, initial, turn, state_type, options))
     return state
 
 
 def map(name: str, fn: Callable[[Item], T], items: Iterable[Item], *, concurrency: int = 8) -> list[T]:
-    """Calls `fn` for each item in threads, under the scopes name/0, name/1 and so on, and returns the results in order.
+    """Calls `fn` for each item in a pool of threads, and returns the results in the order of the items.
 
-    `fn` is no step itself: it runs steps. After an error no further item starts, and
-    that of the earliest item is recorded and raised as the StepError of `name`.
+    `fn` is not a step itself. The steps that it runs have the scopes name/0, name/1 and so on. After an error, no
+    further item starts. The error of the earliest failed item is recorded, and raised as the `StepError` of `name`.
     """
     results: list[T] = block(_fanout.map_items(name, fn, items, concurrency))
     return results
 
 
 def race(name: str, *branches: Callable[[], T], result_type: Any = ABSENT) -> tuple[int, T]:
-    """Runs the branches in threads, and returns the index and result of the first to end. A replay gets the same.
+    """Runs the branches in threads, and returns the index and result of the first to finish.
 
-    The losers' waits are withdrawn and their next step raises Halt. The race waits for their running bodies.
+    A replay gets the same winner. The losers' waits are withdrawn, and their next step raises `Halt`. The race waits
+    for any step bodies that the losers are still running.
     """
     return block(_fanout.race(name, branches, result_type))
 

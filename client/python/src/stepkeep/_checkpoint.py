@@ -1,4 +1,4 @@
-"""Points that a workflow can go back to, and the loop that resumes at its newest."""
+"""Checkpoints that a workflow can go back to, and the loop that resumes at its newest checkpoint."""
 
 import dataclasses
 import functools
@@ -29,7 +29,7 @@ from stepkeep._values.value import ABSENT, Codec, Value, annotation, codec, enco
 
 @dataclass(frozen=True)
 class Mark:
-    """A checkpoint that the workflow has passed. `notes` are those of the rewinds to it, oldest first."""
+    """A checkpoint that the workflow has passed. `notes` has the note of each rewind to it, oldest first."""
 
     number: int
     name: str
@@ -37,6 +37,8 @@ class Mark:
 
 
 class CheckpointOptions(TypedDict, total=False):
+    """The keyword arguments of `checkpoint` and `loop`."""
+
     workspace: OneWorkspace | Sequence[OneWorkspace] | None
     environments: Mapping[str, Environment] | None
     evidence: Mapping[str, Any] | None
@@ -45,7 +47,7 @@ class CheckpointOptions(TypedDict, total=False):
 
 
 def _state_codec(name: str, reader: Callable[..., Any], example: Any, kind: Any = ABSENT) -> Codec:
-    """A state has the type that the function which reads it takes, or else the class that it came in."""
+    """Returns the codec of a state. Its type is that of `reader`'s parameter, or else the class of `example`."""
     what = f"the state of {name!r}"
     if kind is ABSENT:
         kind = annotation(what, reader, 0)
@@ -55,13 +57,13 @@ def _state_codec(name: str, reader: Callable[..., Any], example: Any, kind: Any 
 
 
 def _go_on_despite_cancel(step: Step) -> None:
-    """Leaves a timeout that came during a checkpoint's calls to cut off whatever the code waits for next."""
+    """Defers a timeout that arrived while a checkpoint was being saved, so that it cancels the next wait instead."""
     if step.is_own_cancel() and step.may_have_timed_out:
         postpone_cancel(step)
 
 
 class _Saver:
-    """Saves or replays one checkpoint, or each of a loop's."""
+    """Saves or replays one checkpoint, or every checkpoint of one loop."""
 
     def __init__(
         self,
@@ -117,14 +119,14 @@ class _Saver:
                 "checkpoint %d of %r is damaged, and may lack notes: %s", found.number, execution.id, found.damage
             )
         if audit is not None:
-            # A loop goes on from the recorded state anyway.
+            # A loop continues from the recorded state, so its state needs no loading.
             await self._run_audit(step, *audit, found.number, None if replayed and turn is None else state)
         return Mark(found.number, self._name, list(saved.notes))
 
     async def _send(
         self, step: Step, common: pb.SaveCheckpointRequest, state: Value
     ) -> tuple[pb.SaveCheckpointResponse, bool]:
-        """Also reports whether a look found it on record, perhaps with another state."""
+        """Saves the checkpoint. The flag is true if it was already recorded, perhaps with a different state."""
         execution, request = step.execution, pb.SaveCheckpointRequest()
         request.CopyFrom(common)
         if step.peek or self._environments or (self._audit and not common.turn.loop_id) or not execution.progress.live:
@@ -147,7 +149,7 @@ class _Saver:
         return saved, False
 
     async def _run_audit(self, owner: Step, audit: Audit, states: Codec, number: int, state: Value | None) -> None:
-        """Without a state, it checks the one on record, which is what a pass would vouch for."""
+        """Runs the audit. With no `state` it loads the recorded one, because that is the state a pass would verify."""
 
         def outcome_of(finding: Finding) -> Outcome:
             try:
@@ -169,9 +171,10 @@ class _Saver:
 
 
 async def checkpoint(name: str, state: Any = None, **options: Unpack[CheckpointOptions]) -> Mark:
-    """Saves a state, and any workspace and environments, as a point that the workflow can go back to.
+    """Saves a state, and any workspace and environments, as a point that the workflow can be rewound to.
 
-    It is a step, and a replay saves nothing. After a rewind, reaching it is what restores its environments.
+    A checkpoint is a step, so a replay saves nothing. After a rewind, the environments are restored when the code
+    reaches the checkpoint again.
     """
     saver = _Saver(name, state, **options)
     encoded = encode(f"the state of checkpoint {name!r}", state)
@@ -200,7 +203,7 @@ async def loop(name: str, initial: Any, turn: Callable[[Any], Any], state_type: 
 
 
 async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
-    """Returns the turn that a loop resumes after, with its state, or else turn 0 with none."""
+    """Returns the turn that a loop resumes after, and its state. For a new loop, returns turn 0 and None."""
     execution = step.execution
     step.check()
     if execution.resumed:
@@ -213,7 +216,7 @@ async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
 
 
 async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]) -> Any:
-    """Each turn has a frame of its own, so that a long loop holds on to nothing."""
+    """Runs one turn in its own frame, so that a long loop does not accumulate memory."""
     outer = step.frame
     frame = Frame(step.execution, outer.body, parent=outer.parent, ticket=step.ticket, outer=outer, branch=outer.branch)
     position = replace(step.position, frame=frame, path=f"{step.id}/{number}/", notes=tuple(mark.notes))
@@ -233,5 +236,5 @@ async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]
 
 
 def notes() -> list[str]:
-    """Returns, in a turn of a loop, the notes of the rewinds to the checkpoint that the turn began from."""
+    """Inside a turn of a loop, returns the note of each rewind to the checkpoint that the turn began from."""
     return list(required("notes").notes)

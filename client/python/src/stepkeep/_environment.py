@@ -1,4 +1,4 @@
-"""What goes back with a workflow when it is rewound: directories, and the user's own environments."""
+"""What a rewind restores along with a workflow: directories, and environments that the user defines."""
 
 import base64
 import contextlib
@@ -23,18 +23,24 @@ from stepkeep._values.value import Value
 
 
 class Environment(Protocol):
-    """Something outside the journal, such as a database. Its methods run no steps, and under asyncio may be async."""
+    """State outside the journal, such as a database, that a checkpoint saves and a rewind restores.
+
+    The methods must not run steps. Under asyncio they may be async.
+    """
 
     def snapshot(self) -> bytes | Awaitable[bytes]:
         """Returns what `restore` needs: the state itself, or the name of a copy that is kept elsewhere."""
 
     def restore(self, snapshot: bytes, /) -> Awaitable[None] | None:
-        """Brings that state back. If it is cut off, it is called again."""
+        """Restores the state in `snapshot`. If the call is interrupted, it is made again."""
 
 
 @dataclass(frozen=True)
 class Workspace:
-    """A directory, less what git ignores and .stepkeepignore excludes. The sizes, in bytes, replace the caps."""
+    """A directory to save with a checkpoint, without the files that git ignores or .stepkeepignore excludes.
+
+    `max_file_size` and `max_size` replace the default limits, in bytes.
+    """
 
     directory: str | os.PathLike[str]
     max_file_size: int | None = None
@@ -59,7 +65,7 @@ class _Directory:
         return pb.BlobRef(sha256=base64.b64decode(taken["sha256"]), size=taken["size"])
 
     async def trouble(self, step: Caller, snapshot: pb.BlobRef) -> str:
-        """Says why the workflow cannot resume on the directory, if it cannot."""
+        """Returns why the workflow cannot resume in this directory, or an empty string if it can."""
         reply = await self._ask(step, "missing", snapshot)
         return str(reply.get("trouble", "is missing or empty")) if reply["missing"] else ""
 
@@ -110,7 +116,7 @@ async def _outside(step: Step, fn: Callable[[], Any]) -> Any:
 
 @contextlib.contextmanager
 def _parking(step: Caller, trouble: str) -> Iterator[None]:
-    """Parks the workflow for an error, unless that only says that the work was stopped."""
+    """Parks the workflow if the block raises, unless the error only means that the work was stopped."""
     try:
         yield
     except (*FENCES, Parked, CutOff):
@@ -121,7 +127,7 @@ def _parking(step: Caller, trouble: str) -> Iterator[None]:
 
 
 async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoint: int, step: Caller) -> None:
-    """Parks a workflow that cannot go on with its directories as they are."""
+    """Parks the workflow if one of its directories has lost the work that the checkpoint saved."""
     for one, blob in directories:
         with _parking(step, f'directory "{one.directory}" cannot be checked'):
             trouble = await one.trouble(step, blob)
@@ -130,7 +136,7 @@ async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoin
 
 
 async def _resume_on(step: Step, check: Callable[[Caller], Rule[None]]) -> None:
-    """Makes a check now, and has it made again after each wait."""
+    """Runs a check of directories now, and again after each wait."""
     step.execution.recheck.check = check
     await check(step)
 
@@ -145,20 +151,20 @@ def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Cal
 
 
 async def check_skipped(step: Step, skipped: pb.Checkpoint) -> None:
-    """Looks for the directories of a checkpoint that the replay leaves out, where they were."""
+    """Checks the directories of a checkpoint that the replay skips, at their recorded paths."""
     if skipped.snapshots:
         await _resume_on(step, _check_as_recorded(skipped.snapshots, skipped.number))
 
 
 def check_enclosed(execution: Execution, opened: pb.OpenWorkflowResponse) -> None:
-    """Makes a check due for a checkpoint that is inside a finished race, which the replay does not enter."""
+    """Schedules a check of directories for a checkpoint inside a finished race, which the replay does not enter."""
     if opened.enclosed_checkpoint:
         execution.recheck.check = _check_as_recorded(opened.enclosed_snapshots, opened.enclosed_checkpoint)
         execution.recheck.note_wait()
 
 
 class Environments:
-    """Those of one checkpoint, or of all the checkpoints of a loop."""
+    """The environments of one checkpoint, or of every checkpoint of one loop."""
 
     def __init__(self, workspace: OneWorkspace | Sequence[OneWorkspace], custom: Mapping[str, Environment]) -> None:
         self._all: dict[str, _Directory | _Custom] = {}
@@ -182,7 +188,7 @@ class Environments:
         return taken
 
     async def take_up(self, step: Step, saved: pb.SaveCheckpointResponse) -> None:
-        """Makes sure of the environments of a checkpoint that is replayed."""
+        """Restores or checks the environments of a replayed checkpoint, if the sidecar asks for that."""
         if saved.HasField("restore"):
             step.execution.restores.add(step)
             try:

@@ -10,7 +10,7 @@ class StepkeepError(Exception):
 
 
 class Invalid(StepkeepError):
-    """The SDK was misused, or something is past a limit."""
+    """The SDK was used incorrectly, or a value is over a limit."""
 
 
 class NoSidecar(StepkeepError):
@@ -22,7 +22,7 @@ class NotFound(StepkeepError):
 
 
 class Conflict(StepkeepError):
-    """The ID is bound to another name or input, or a write counted on a version that is gone."""
+    """The workflow ID exists with a different name or input, or a conditional write found a different version."""
 
 
 class Busy(StepkeepError):
@@ -30,7 +30,7 @@ class Busy(StepkeepError):
 
 
 class Parked(StepkeepError):
-    """The workflow needs a person. The message says why, and what to do."""
+    """The workflow is stopped until a person acts. The message says why, and what to do."""
 
 
 class Uncertain(Parked):
@@ -38,11 +38,14 @@ class Uncertain(Parked):
 
 
 class Mismatch(StepkeepError):
-    """The code asked for something other than what is recorded. If that parked the workflow, it is Parked too."""
+    """The code asked for something other than what is recorded.
+
+    If the mismatch parked the workflow, the exception is also a `Parked`.
+    """
 
 
 class ParkedMismatch(Mismatch, Parked):
-    pass
+    """A mismatch that parked the workflow."""
 
 
 class LeaseLost(StepkeepError):
@@ -50,7 +53,7 @@ class LeaseLost(StepkeepError):
 
 
 class Canceled(StepkeepError):
-    """The workflow was canceled, which is final."""
+    """The workflow was canceled. It cannot be resumed."""
 
 
 class NoSpace(StepkeepError):
@@ -62,7 +65,7 @@ class Damaged(StepkeepError):
 
 
 class Forbidden(StepkeepError):
-    """The sidecar does not admit the token or the user, serves another store, or does not allow the call."""
+    """The sidecar rejected the token or the user, serves a different store, or does not allow the call."""
 
 
 class Closed(StepkeepError):
@@ -78,30 +81,30 @@ class Suspended(StepkeepError):
 
 
 class Draining(Suspended):
-    """Its worker is stopping. This does not stick, since a running body's nested steps go on."""
+    """The worker is stopping. Unlike a halt this affects one call, because a running body's nested steps continue."""
 
 
 class Rewound(StepkeepError):
-    pass
+    """The workflow went back to a checkpoint, so its function must be called again."""
 
 
 class Restoring(StepkeepError):
-    pass
+    """A rewind's environments must be restored before a step can begin."""
 
 
 class WrongState(StepkeepError):
-    pass
+    """The workflow or step is not in a state that allows the call."""
 
 
 class Unavailable(StepkeepError):
-    pass
+    """The sidecar could not take the call just now. The connection sends it again."""
 
 
 class Halt(BaseException):
-    """Unwinds a workflow's code when its execution may not go on. Let it pass.
+    """Unwinds a workflow's code when its execution must stop. Do not catch it.
 
-    Like KeyboardInterrupt it is no Exception. Catching it gains nothing: every later
-    step raises it again, and `execute` acts on `reason` whatever the function returns.
+    Like KeyboardInterrupt, it is not an `Exception`. Catching it changes nothing: every later step raises it again, and
+    `execute` acts on `reason` whatever the function returns.
     """
 
     def __init__(self, reason: StepkeepError) -> None:
@@ -112,11 +115,11 @@ class Halt(BaseException):
 class StepError(StepkeepError):
     """The recorded error of a step, which is the same on the first run and on a replay.
 
-    `code` and `details` are those of a Failure. It is also an instance of the class that
-    the body raised, with that exception's scalar fields.
+    `code` and `details` come from the `Failure` that the body raised, if it raised one. The error is also an instance
+    of the class that the body raised, and has that exception's scalar attributes.
     """
 
-    # The record that it was made from, if any, and the link of that record's chain that it stands for.
+    # The record that this error was rebuilt from, if any, and the link of that record's chain that it represents.
     _recorded: pb.Error | None = None
     _link: pb.ErrorLink | None = None
 
@@ -136,15 +139,15 @@ class TimedOut(StepError):
 
 
 class Denied(StepError):
-    """A person said no. `details` has who and why."""
+    """A person refused the request. `details` says who and why."""
 
 
 class Expired(StepError):
-    """Nobody decided in time."""
+    """Nobody decided on the approval or question in time."""
 
 
 class Rejected(StepError):
-    """An audit failed its checkpoint."""
+    """An audit rejected its checkpoint."""
 
 
 class WorkflowError(StepkeepError):

@@ -1,4 +1,4 @@
-"""Errors on their way into the record and out of it."""
+"""Converts exceptions and results to recorded outcomes, and recorded errors back to exceptions."""
 
 import asyncio
 import concurrent.futures
@@ -25,10 +25,10 @@ _MINUTE = timedelta(minutes=1)
 
 
 class Failure(Exception):
-    """Raise it, or a subclass, to have a code and details recorded with the message.
+    """Raise this, or a subclass, to record an error code and details along with the message.
 
-    `details` is at most 64 KiB of JSON. A `permanent` failure is not retried, and
-    `retry_after` sets the delay before the next attempt.
+    `details` can be up to 64 KiB of JSON. A `permanent` failure is not retried. `retry_after` sets the delay before the
+    next attempt.
     """
 
     def __init__(
@@ -48,27 +48,30 @@ class Failure(Exception):
 
 
 class NotDone(Failure):
-    """Says that a guarded step surely had no effect, so that it may run again.
+    """Declares that a guarded step certainly had no effect, so it is safe to run again.
 
-    Raise it in the body, or return it from a reconcile function.
+    Raise it in the step's body, or return it from a `reconcile` function.
     """
 
 
 def _is_recorded(error: BaseException) -> bool:
-    """Reports whether an error is that of a nested step, whose marks say nothing of the step around it."""
+    """Returns whether an error comes from a nested step.
+
+    Its `NotDone` or `permanent` does not apply to the outer step.
+    """
     return isinstance(error, StepError) and error._recorded is not None
 
 
 def says_not_done(error: BaseException | None) -> bool:
-    """Reports whether a body's error says that this body had no effect."""
+    """Returns whether a body's error says that this body had no effect."""
     return isinstance(error, NotDone) and not _is_recorded(error)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Retry:
-    """Runs a step again after an error. The count and the next attempt's time survive restarts.
+    """Pass this to `run` to retry the step after an error. The count and the next attempt's time survive restarts.
 
-    `max_delay` is by default a minute, or `initial_delay` if that is more.
+    `max_delay` defaults to a minute, or to `initial_delay` if that is longer.
     """
 
     max_attempts: int = 3
@@ -83,7 +86,7 @@ class Retry:
 
 
 def retry_policy(retry: Retry | None, error: BaseException) -> pb.RetryPolicy | None:
-    """Returns the policy that holds after this error."""
+    """Returns the retry policy to send with this error, or None if the step must not be retried."""
     marks = error if isinstance(error, Failure) and not _is_recorded(error) else None
     if retry is None or getattr(marks, "permanent", False):  # a subclass may have skipped Failure.__init__
         return None
@@ -105,18 +108,19 @@ class Outcome(NamedTuple):
 
     value: Value = NULL
     failure: pb.Error | None = None
-    # Set if the sidecar is to work the outcome out from a finding.
+    # An audit's finding. If it is set, the sidecar derives the outcome from it.
     audit: pb.Audit | None = None
-    # The event that holds it, once there is one.
+    # The sequence number of the event that recorded the outcome, or 0 until it is recorded.
     sequence: int = 0
-    # What the code raised, if that was in this execution.
+    # The original exception, if it was raised in this execution.
     raised: BaseException | None = None
 
 
 def result_of(codec: Codec, result: Any, *, guarded: bool = False) -> Outcome:
-    """Is a failure if the result cannot be recorded: the body has run, and must not run again.
+    """Encodes a body's result. A result that cannot be encoded becomes a failure, since the body must not run again.
 
-    A failure would tell the workflow that a `guarded` step had no effect, so its result is recorded as far as it goes.
+    For a `guarded` step, a failure would suggest that there was no effect. So as much of its result as possible is
+    recorded instead.
     """
     try:
         return Outcome(codec.encode(result))
@@ -145,7 +149,8 @@ def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
         code = "not_found" if isinstance(error, NotFound) else "conflict"
     elif isinstance(error, Failure | StepError):
         code, given = str(getattr(error, "code", "")), getattr(error, "details", None)
-        links.leave_out("details")  # They are recorded whole or not at all.
+        # Details are recorded whole or not at all, so they are not among the chain's fields.
+        links.leave_out("details")
         try:
             encoded = b"" if given is None else document("they", given)
             limit.check_size("their JSON", len(encoded), limit.ERROR_DETAILS)
@@ -161,9 +166,9 @@ def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
 
 
 def chain(error: BaseException) -> Iterator[BaseException]:
-    """Yields an error and all that led to it, short of any that the caller of the SDK is handling.
+    """Yields an error and everything that led to it, except an exception that the SDK's caller is handling.
 
-    A step's error stands for its recorded causes, which are left out.
+    The causes that were rebuilt from a step's record are left out, because the step's error represents them.
     """
     pending, seen = [error], {id(sys.exception())} - {id(error)}
     while pending:
@@ -183,7 +188,10 @@ def _share_a_record(one: BaseException, other: BaseException) -> bool:
 
 
 def is_timeout(error: BaseException) -> bool:
-    """HTTP and database libraries have timeouts of their own, which share only the word."""
+    """Returns whether an error is a timeout.
+
+    It goes by class names, because libraries' timeouts share no base class.
+    """
     return any(
         isinstance(link, TimedOut) or any("Timeout" in kind.__name__ for kind in type(link).__mro__)
         for link in chain(error)
@@ -212,7 +220,7 @@ def workflow_error(workflow_id: str, error: pb.Error) -> WorkflowError:
 
 
 def traced(error: E, raised: BaseException | None) -> E:
-    """Has the traceback of an error show where it was first raised, before any recorded causes."""
+    """Makes an error's traceback start with the place where it was first raised, before any recorded causes."""
     if raised is not None:
         first: BaseException = error
         while first.__cause__ is not None:

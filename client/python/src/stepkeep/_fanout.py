@@ -1,4 +1,4 @@
-"""Functions that run side by side: a map and a race."""
+"""`map` and `race`, which run functions concurrently."""
 
 import functools
 import itertools
@@ -30,7 +30,7 @@ async def _call(fn: Callable[[], Any], position: Position) -> Ended:
 
 
 async def _together(step: Step, rules: Sequence[Rule[None]]) -> None:
-    """Runs rules side by side to their ends. If the caller is cancelled, so are they."""
+    """Runs operations concurrently and waits for all of them. If the caller is cancelled, so are they."""
     spawned = [await Spawn(rule) for rule in rules]
 
     def noted(interruption: BaseException) -> None:
@@ -53,7 +53,10 @@ def _is_outcome(ended: Ended) -> bool:
 
 
 async def _look(step: Step) -> Outcome | None:
-    """Returns the recorded outcome. Until that is known, the steps inside may have places before any other."""
+    """Returns the recorded outcome of a map or a race, if any.
+
+    Other outcomes are held back meanwhile, because the steps inside it may come before them in the order.
+    """
     if step.entry is None:
         step.order.enter(step.ticket, Phase.LOOKING)
     with step.reporting():
@@ -67,7 +70,7 @@ async def _record(step: Step, ended: Ended) -> Outcome:
 
 
 async def _stop_if_interrupted(step: Step) -> None:
-    """Raises what has interrupted the caller, after recording it if the workflow's own code did that."""
+    """Raises whatever interrupted the caller. A cancellation by the workflow's own code is recorded first."""
     with step.reporting():
         if step.is_own_cancel():
             await step.settle()
@@ -136,7 +139,7 @@ async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: An
                 if step.frame.branch is not None:
                     step.frame.branch.cut = True
                 ended.unwrap()
-            # The winner may hold a signal, so it stands even if a race around this one is lost.
+            # The winner may have consumed a signal, so it is recorded even if an enclosing race is lost.
             step.outlasting, spec.race_winner = won_at > 0, str(winner)
             outcome = await _record(step, replace(ended, value=Won(winner, ended.value)))
             outcome = outcome._replace(sequence=won_at or outcome.sequence)  # it ended when its winner did
@@ -145,7 +148,10 @@ async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: An
 
 
 async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[int, Ended, int]:
-    """Returns the winner, how it ended, and the sequence of its last outcome, or 0 if it had none or was cut off."""
+    """Returns the winner's index, how it ended, and the sequence number of its last outcome.
+
+    The sequence number is 0 if the winner had no outcome or was cut off.
+    """
     shelf, decided = step.execution.shelf, Latch[RaceLost]()
     branches, strands = [Branch() for _ in fns], [shelf.fork(step.position.strand) for _ in fns]
     ends: dict[int, Ended] = {}  # in the order in which they ended
@@ -163,13 +169,14 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
         with step.bodiless():
             await _together(step, [run(index) for index in range(len(fns))])
     finally:
-        for strand in strands:  # the winner's keeps the workflow loaded while the losers stop
+        # Until now, the winner's task has kept the workflow loaded while the losers stopped.
+        for strand in strands:
             shelf.end(strand)
 
     def whole(index: int) -> bool:
         return branches[index].last > 0 and not branches[index].cut and _is_outcome(ends[index])
 
-    # Several may have ended while the workflow was away. The history has their order.
+    # Several branches may have finished while the workflow was unloaded. The history says which was first.
     winner = next(iter(ends))
     for index in filter(whole, range(len(fns))):
         if branches[index].last < branches[winner].last or not _is_outcome(ends[winner]):

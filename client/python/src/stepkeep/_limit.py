@@ -59,12 +59,12 @@ def clip(text: str, limit: int) -> str:
 
 
 def printable(text: str) -> str:
-    """Makes text fit to be a name."""
+    """Returns text that is valid as a name: short enough, and with no control characters."""
     return clip(_UNPRINTABLE.sub("\ufffd", text), NAME)
 
 
 def seconds(what: str, length: Seconds) -> float:
-    """Returns a length of time, where one that is negative has passed already."""
+    """Returns a length of time in seconds. A negative length becomes 0."""
     count = length.total_seconds() if isinstance(length, timedelta) else length
     if not count <= CENTURY.total_seconds():
         raise Invalid(f"{what} is {length}, and must be at most a hundred years")
@@ -78,5 +78,5 @@ def duration(what: str, length: Seconds) -> Duration:
 
 
 def time_limit(what: str, length: Seconds | None) -> Duration | None:
-    """Is `duration` for a field in which the sidecar would take zero to mean for ever."""
+    """Like `duration`, but never zero, because the sidecar would take zero to mean no limit."""
     return None if length is None else duration(what, max(seconds(what, length), 1e-6))

@@ -33,7 +33,10 @@ class MemoryEntry(Generic[T]):
 
 @dataclass(frozen=True)
 class MemoryVersion:
-    """One version of one key. `sequence` is its place among the namespace's changes; only `watch` sets `value`."""
+    """One version of one key.
+
+    `sequence` is its position among all the changes in the namespace. Only `watch` sets `value`.
+    """
 
     key: str
     version: int
@@ -45,11 +48,15 @@ class MemoryVersion:
 
 
 class WriteOptions(TypedDict, total=False):
+    """The keyword arguments of `put`, `delete` and `revert`."""
+
     if_version: int | None
     approve_within: Seconds | None
 
 
 class BaseMemory:
+    """What the blocking and the asyncio `Memory` share."""
+
     def __init__(self, connection: Connection, namespace: str) -> None:
         self._connection = connection
         self._namespace = limit.check_id("the namespace", namespace)
@@ -67,13 +74,14 @@ def _fields(memory: pb.Memory) -> dict[str, Any]:
 
 
 def _step_name(self: BaseMemory, verb: str, key: str) -> str:
-    if key != "" or verb != "list":  # which takes a prefix
+    # `list` takes a prefix, which may be empty.
+    if key != "" or verb != "list":
         limit.check_id("the key", key, limit.MEMORY_KEY)
     return f"memory.{verb}:{self._namespace}:{key}"
 
 
 async def _read(self: BaseMemory, verb: str, key: str, ask: Callable[[Connection], Rule[bytes]], answers: Codec) -> Any:
-    """Asks the sidecar for a JSON document, as a step if this is a workflow."""
+    """Asks the sidecar for a JSON document. Inside a workflow, the read is a step."""
     name, position = _step_name(self, verb, key), current()
     if position is None or position.frame.reconciling:
         return answers.decode(Value(await ask(self._connection), True))
@@ -87,7 +95,7 @@ async def _read(self: BaseMemory, verb: str, key: str, ask: Callable[[Connection
 
 
 async def get(self: BaseMemory, key: str, value_type: type[T]) -> MemoryEntry[T] | None:
-    """Returns a key's value, or None if it has none. `object` takes any value."""
+    """Returns a key's value and version, or None if it has no value. Pass `object` as the type to accept any value."""
     values = codec(f"key {key!r}", value_type)
 
     async def ask(connection: Connection) -> bytes:
@@ -133,9 +141,9 @@ async def history(self: BaseMemory, key: str) -> list[MemoryVersion]:
 
 
 async def put(self: BaseMemory, key: str, value: Any, **options: Unpack[WriteOptions]) -> int:
-    """Sets a key to at most 1 MiB of JSON, and returns its new version.
+    """Sets a key to a value of up to 1 MiB of JSON, and returns the key's new version.
 
-    With `if_version` it raises Conflict unless the key is at that version, where 0 stands for having no value.
+    With `if_version`, raises `Conflict` unless the key is at that version. Version 0 means that it has no value.
     """
     encoded = document(f"the value of key {key!r}", value, ordered=True)
     limit.check_size(f"the value of key {key!r}", len(encoded), limit.MEMORY_VALUE)
@@ -143,12 +151,12 @@ async def put(self: BaseMemory, key: str, value: Any, **options: Unpack[WriteOpt
 
 
 async def delete(self: BaseMemory, key: str, **options: Unpack[WriteOptions]) -> int:
-    """Takes a key's value away, if it has one, and returns its version. Its history stays."""
+    """Deletes a key's value, if it has one, and returns the key's version. The history is kept."""
     return await _write(self, "delete", key, None, pb.MemoryWrite(delete=True), **options)
 
 
 async def revert(self: BaseMemory, key: str, version: int, **options: Unpack[WriteOptions]) -> int:
-    """Gives a key what it had at an earlier version, and returns its new version."""
+    """Sets a key back to its value at an earlier version, and returns the key's new version."""
     if version < 1:
         raise Invalid(f"key {key!r} cannot be reverted to version {version}, since versions count from 1")
     return await _write(self, "revert", key, version, pb.MemoryWrite(revert_to=version), **options)
@@ -177,7 +185,8 @@ async def _write(
             return int(reply.version)
         log.warning("a write to namespace %r waits for: stepkeep approve %s", self._namespace, reply.approval_id)
         return int((await await_result(self._connection, reply.workflow_id, Any))["version"])
-    except (StepError, WorkflowError) as error:  # so that a write fails alike inside a workflow and outside
+    # A write raises the same errors inside a workflow and outside one.
+    except (StepError, WorkflowError) as error:
         if error.code == "conflict":
             raise Conflict(error.message) from error
         if isinstance(error, WorkflowError):

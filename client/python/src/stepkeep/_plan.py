@@ -1,4 +1,4 @@
-"""What a workflow is for, and the audits that show that it got there."""
+"""Plans, which say what a workflow must achieve, and audits, which verify that it did."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
@@ -18,10 +18,10 @@ CheckpointType = Literal["", "baseline", "state_commit", "approval", "post_side_
 
 @dataclass(frozen=True)
 class Planned:
-    """Holds for every checkpoint of its name.
+    """A checkpoint in a plan. Its terms apply to every checkpoint with this name.
 
-    `evidence` has the keys without which it cannot be verified. `fingerprint` stands
-    for what it depends on: when a later plan has another, it is stale.
+    `evidence` lists the keys that an audit must supply to verify the checkpoint. `fingerprint` identifies what the
+    checkpoint depends on: if a later plan has a different fingerprint, the checkpoint becomes stale.
     """
 
     name: str
@@ -35,7 +35,7 @@ class Planned:
 
 @dataclass(frozen=True)
 class Finding:
-    """What an audit saw when it looked at the world."""
+    """The result of an audit's check of the outside world."""
 
     passed: bool
     reason: str = ""
@@ -44,11 +44,11 @@ class Finding:
 
 @dataclass(frozen=True)
 class Audit:
-    """Has `check` look at the world right after a checkpoint is saved. It is a step, and is given the state.
+    """Pass this to `checkpoint` or `loop` to check the outside world right after a checkpoint is saved.
 
-    A pass with the evidence that the plan requires verifies the checkpoint. Any other
-    finding raises Rejected, after which a further step parks the workflow unless it
-    is rewound. An exception from `check` is no finding.
+    `check` runs as a step, and receives the checkpoint's state. A passing `Finding` with the evidence that the plan
+    requires verifies the checkpoint. Any other finding raises `Rejected`. After that, the next step parks the workflow
+    unless it is rewound. An exception from `check` is not a finding.
     """
 
     check: Callable[[Any], Finding | Awaitable[Finding]]
@@ -58,7 +58,7 @@ class Audit:
 
 
 def evidence_text(evidence: Mapping[str, Any] | None) -> dict[str, str]:
-    """A string stays as it is, and any other value becomes JSON."""
+    """Encodes evidence as text. A string is kept as it is, and any other value becomes JSON."""
     encoded = {
         limit.check_id("a key of evidence", key): (
             limit.utf8(value) if isinstance(value, str) else document(f"the evidence {key!r}", value)
@@ -79,9 +79,9 @@ def finding_message(finding: Finding) -> pb.Finding:
 
 
 async def declare_plan(objective: str, *checkpoints: Planned) -> None:
-    """Says what the workflow is for. It cannot complete until each checkpoint that is not optional is verified.
+    """Declares the workflow's objective, and the checkpoints that must be verified before it can complete.
 
-    It is not a step: call it once, before any. No later plan takes a requirement away.
+    This is not a step. Call it once, before any step. A later plan cannot remove a requirement.
     """
     execution = required("declare_plan").frame.execution
     plan = pb.Plan(objective=limit.clip(objective, limit.NOTE))

@@ -34,12 +34,15 @@ async def rewind(
     effects: Literal["keep", "redo"] | None = None,
     max_rewinds: int = 3,
 ) -> NoReturn:
-    """Goes back to a checkpoint, which may be a name, a number or "@trusted", and calls the function again.
+    """Takes the workflow back to a checkpoint and calls its function again. This call never returns.
 
-    The checkpoint then has `note` among its notes. A rewind undoes no guarded step,
-    child or write to memory: `keep` and `redo` say by step ID what becomes of each,
-    and `effects` says it of the rest. A refusal is the StepError of a step named
-    "rewind", with the code "effects" (and their IDs as details), "unsettled" or "rewind_limit".
+    `checkpoint` may be a `Mark`, a `CheckpointInfo`, a name, a number or "@trusted". `note` is added to its notes.
+
+    A rewind cannot undo a guarded step, a child or a write to memory. List their step IDs in `keep` or `redo`, or use
+    `effects` to decide for all those that you do not list.
+
+    A refused rewind raises the `StepError` of a step named "rewind". Its code is "effects" (with the undecided IDs as
+    its details), "unsettled" or "rewind_limit".
     """
     frame = required("rewind").frame
     execution = frame.execution
@@ -64,7 +67,10 @@ async def rewind(
 
 
 async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
-    """Waits for effects that are under way. They are not cancelled, since that would leave them uncertain."""
+    """Returns the number of the checkpoint that the rewind would go to, or raises why it is refused.
+
+    It waits for effects that are in progress, because cancelling them would leave them uncertain.
+    """
     execution, patience = frame.execution, pause(_EFFECT_PATIENCE)
     inside = f"{frame.step.id}/" if frame.step else ""
     while True:
@@ -91,7 +97,7 @@ async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
 
 
 async def checkpoints() -> list[CheckpointInfo]:
-    """Returns the 100 newest checkpoints that a rewind could go to, newest first. It is a step named "checkpoints"."""
+    """Returns up to 100 checkpoints that a rewind could go to, newest first. This is a step named "checkpoints"."""
     execution = required("checkpoints").frame.execution
 
     async def newest() -> list[CheckpointInfo]:

@@ -1,4 +1,4 @@
-"""Steps with a body, and what a body can report."""
+"""Steps that have a body, and the progress and spending that code can report."""
 
 import functools
 import secrets
@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 
 class StepOptions(TypedDict, total=False):
+    """The keyword arguments of `run`."""
+
     input: Any
     at_most_once: bool
     retry: Retry | None
@@ -40,7 +42,10 @@ _codecs: weakref.WeakKeyDictionary[FunctionType, Codec] = weakref.WeakKeyDiction
 
 
 def _result_codec(name: str, fn: Callable[..., Any], result_type: Any) -> Codec:
-    """Keeps the codec of each function, since reading an annotation takes longer than replaying a step."""
+    """Returns the codec of a step's result.
+
+    It is cached, because reading an annotation is slower than a replayed step.
+    """
     function = fn.__func__ if isinstance(fn, MethodType) else fn
     if result_type is not ABSENT or not isinstance(function, FunctionType):
         return result_codec(f"step {name!r}", fn, result_type)
@@ -90,7 +95,7 @@ async def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **o
 
 
 async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
-    """Runs a step whose result would suit any other call of its name as well."""
+    """Runs a step whose result would suit any other call of the same name equally well."""
     spec = step_spec(name, fn, result_type=result_type)
     spec.follows_order = True
     spec.has_own_body = True
@@ -98,33 +103,33 @@ async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
 
 
 async def now() -> datetime:
-    """Returns the time at which it first ran, in UTC. It is a step named "now"."""
+    """Returns the current time in UTC. A replay gets the same time. This is a step named "now"."""
     recorded: datetime = await _draw("now", lambda: datetime.now(UTC), datetime)
     return recorded
 
 
 async def new_id() -> str:
-    """Returns a random UUID that a replay gets too. It is a step named "new-id"."""
+    """Returns a random UUID. A replay gets the same one. This is a step named "new-id"."""
     recorded: str = await _draw("new-id", lambda: str(uuid.uuid4()), str)
     return recorded
 
 
 def progress(done: int, total: int = 0, note: str = "") -> None:
-    """Reports that `done` of `total` units are done, for status and watch to show.
+    """Reports that `done` of `total` units of work are done, for `stepkeep status` and `stepkeep watch` to show.
 
-    It does not block. Of reports in quick succession or during a replay only the last is recorded.
+    This does not block. If reports come in quick succession or during a replay, only the last is recorded.
     """
     report = pb.Progress(done=max(done, 0), total=max(total, 0), note=limit.clip(note, limit.NAME))
     required("progress").frame.execution.progress.report(report)
 
 
 async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
-    """Makes a call that is no step."""
+    """Sends a request that is not a step. If it fails, the execution halts."""
     await insist(execution, execution.connection.call(request))
 
 
 async def insist(execution: Execution, calls: Rule[Any]) -> None:
-    """Trouble with these calls is a halt, and no failure of the caller's."""
+    """Runs calls to the sidecar to their end. If they fail, the execution halts, and the calling step does not fail."""
     interruptions: list[BaseException] = []
 
     def noted(interruption: BaseException) -> None:
@@ -144,7 +149,7 @@ async def insist(execution: Execution, calls: Rule[Any]) -> None:
 
 
 async def spend_in(execution: Execution, step_id: str, unit: str, amount: float, request_id: str = "") -> None:
-    """A workflow counts each `request_id` once."""
+    """Records spending for a step. A workflow counts each `request_id` only once."""
     limit.check_id("a unit", unit)
     request_id = request_id or secrets.token_hex(16)
     await tell(
@@ -154,10 +159,10 @@ async def spend_in(execution: Execution, step_id: str, unit: str, amount: float,
 
 
 async def spend(unit: str, amount: float) -> None:
-    """Adds to the workflow's total for a unit, and returns once that is on disk.
+    """Adds to the workflow's total for a unit, such as "tokens" or "usd". Returns once the amount is on disk.
 
-    Call it in a step's body as soon as the cost is known: it then counts even if the
-    attempt fails, and a replay does not count it again.
+    Call it in a step's body as soon as you know the cost. The amount then counts even if the attempt fails, and a
+    replay does not count it again.
     """
     frame = required("spend").frame
     if frame.step is None:

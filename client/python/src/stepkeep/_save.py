@@ -1,4 +1,4 @@
-"""Checkpoints from outside a workflow, for an agent that replays nothing."""
+"""Saves and loads checkpoints from outside a workflow, for an agent that does not use replay."""
 
 import os
 import secrets
@@ -41,15 +41,15 @@ class CheckpointInfo:
 
 @dataclass(frozen=True)
 class Loaded(Generic[T]):
-    """A state to go on from. Settle any `uncertain_steps` first."""
+    """A loaded checkpoint and its state. Resolve any `uncertain_steps` before you continue from it."""
 
     state: T
     checkpoint: CheckpointInfo
-    # The newer checkpoints that were damaged, rejected or stale.
+    # Newer checkpoints that were skipped because they are damaged, rejected or stale.
     skipped: list[CheckpointInfo]
     uncertain_steps: list[str]
     notes: list[str]
-    # The checkpoint's workspaces whose files on this machine are not the saved ones, or could not be compared.
+    # The checkpoint's workspaces whose local files differ from the saved ones, or could not be compared.
     changed_directories: list[str] = field(default_factory=list)
 
 
@@ -93,10 +93,10 @@ async def save_checkpoint(
     if_newest: int | None = None,
     complete: bool = False,
 ) -> CheckpointInfo:
-    """Saves a state to pick up from, and creates the workflow if need be. Inside a workflow, use `checkpoint`.
+    """Saves a state to resume from, and creates the workflow if needed. Inside a workflow, use `checkpoint`.
 
-    With `if_newest` it raises Conflict unless the newest checkpoint has that number, or
-    with 0 unless there is none. `complete` also ends the workflow, with the state as its result.
+    With `if_newest`, raises `Conflict` unless the newest checkpoint has that number. Use 0 to require that there is
+    none. `complete` also ends the workflow, with the state as its result.
     """
     request = pb.SaveCheckpointRequest(
         workflow_id=limit.check_id("the workflow ID", workflow_id),
@@ -116,7 +116,7 @@ async def save_checkpoint(
 async def load_checkpoint(self: BaseClient, workflow_id: str, state_type: type[T]) -> Loaded[T] | None:
     """Returns the newest checkpoint that is not damaged, rejected or stale.
 
-    It returns None only if there is no checkpoint at all, which is when an agent should start afresh.
+    Returns None only if there is no checkpoint at all. That is the only case in which an agent should start over.
     """
     states = codec("the state", state_type)
     request = pb.LoadCheckpointRequest(workflow_id=limit.check_id("the workflow ID", workflow_id))
@@ -156,7 +156,7 @@ async def _changed_directories(connection: Connection, workflow_id: str, loaded:
 async def audit_checkpoint(
     self: BaseClient, workflow_id: str, checkpoint: str | int, finding: Finding, *, by: str = ""
 ) -> CheckpointInfo:
-    """Verifies or rejects a checkpoint, by its name or number, for a process that has looked at the world."""
+    """Verifies or rejects a checkpoint, given by name or number, from outside its workflow. `by` says who checked."""
     if (position := current()) and position.frame.execution.id == workflow_id:
         raise Invalid(f'workflow "{workflow_id}" cannot audit itself from outside; give its checkpoint an Audit')
     request = pb.AuditCheckpointRequest(

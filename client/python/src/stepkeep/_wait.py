@@ -1,4 +1,4 @@
-"""Steps with no body, which the sidecar settles: sleeps, signals and children."""
+"""Steps that have no body, and that the sidecar completes: sleeps, signals and children."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,17 +15,17 @@ T = TypeVar("T")
 
 
 async def sleep(name: str, seconds: Seconds) -> None:
-    """Waits until so long after this step was first reached. A restart neither shortens nor lengthens it."""
+    """Sleeps durably. The time counts from when this step was first reached, so a restart does not change it."""
     request = pb.BeginStepRequest(sleep=limit.duration("a sleep", seconds))
     spec = Spec(kind=pb.STEP_KIND_SLEEP, request=request, codec=codec("a sleep", None), follows_order=True)
     await perform(name, spec)
 
 
 async def receive(name: str, value_type: type[T], *, timeout: Seconds | None = None) -> T:
-    """Returns the next signal of a name, which may have been sent long before. It is a step of that name.
+    """Waits for the next signal with this name, and returns its value. The signal may have been sent earlier.
 
-    After `timeout` it raises TimedOut, on every replay too. Fields that the type lacks
-    are ignored, since others write the signal. `object` takes any value.
+    This is a step with the signal's name. After `timeout` it raises `TimedOut`, and so does every replay. Fields that
+    `value_type` lacks are ignored, because other programs write the signal. Pass `object` to accept any value.
     """
     wait = pb.Receive(signal=limit.check_id("a signal's name", name), timeout=limit.time_limit("timeout", timeout))
     values = codec(f"signal {name!r}", value_type)
@@ -36,7 +36,7 @@ async def receive(name: str, value_type: type[T], *, timeout: Seconds | None = N
 
 @dataclass(frozen=True)
 class Child:
-    """A workflow that this one has started."""
+    """A child workflow. Pass it to `child_result` to wait for its result."""
 
     workflow_id: str
     _step: str = field(repr=False)
@@ -53,9 +53,10 @@ async def start_child(
     version: str = "",
     budgets: Mapping[str, float] | None = None,
 ) -> Child:
-    """Starts a workflow of this name for a worker to run, exactly once however often the parent is replayed.
+    """Starts a child workflow for a worker to run. It starts exactly once, however often the parent is replayed.
 
-    It is canceled with its parent unless it is `detached`, and outlives a parent that completes or fails.
+    `step` names this step, and `name` is the child's registered name. Canceling the parent cancels the child, unless it
+    is `detached`. The child keeps running if the parent completes or fails.
     """
     what = f"the input of child {step!r}"
     child = pb.StartChild(
@@ -73,9 +74,10 @@ async def start_child(
 
 
 async def child_result(child: Child, result_type: type[T]) -> T:
-    """Waits for a child to end. Its error comes as a StepError with the same code, or the code "canceled".
+    """Waits for a child to end, and returns its result.
 
-    It is a step, named as the one that started the child with ".result" added.
+    If the child failed, this raises a `StepError` with the child's code. If it was canceled, the code is "canceled".
+    This is a step, named after the step that started the child, plus ".result".
     """
     spec = Spec(
         kind=pb.STEP_KIND_AWAIT_CHILD,

@@ -46,8 +46,9 @@ class _Places:
         freed.set(None)
 
 
-# Held while a workflow runs that one more crash would park, until it has shown that it can go on. There is one for
-# the process, since that is what a poison workflow kills: those that died with it get their last chance without it.
+# A workflow that one more crash would park holds this semaphore until it has made progress. A poison workflow kills the
+# whole process, so there is one semaphore for the process. The workflows that died with it then get their last chance
+# while it is not running.
 _probation = _Places(1)
 
 
@@ -55,7 +56,7 @@ _probation = _Places(1)
 class _Function:
     fn: Callable[..., Any]
     request: pb.OpenWorkflowRequest
-    # None if it takes no input.
+    # This is None if the function takes no input.
     inputs: Codec | None
     results: Codec
 
@@ -71,6 +72,8 @@ class _Function:
 
 
 class BaseWorker:
+    """What the blocking and the asyncio `Worker` share."""
+
     def __init__(
         self, client: BaseClient, *, concurrency: int = 64, idle_time: Seconds = 5, drain_time: Seconds = 20
     ) -> None:
@@ -90,9 +93,9 @@ class BaseWorker:
     def register(
         self, name: str, fn: Callable[..., Any], *, input_type: Any = ABSENT, **options: Unpack[CodeOptions]
     ) -> None:
-        """Has the worker run `fn` for the workflows of a name, which may be registered once for each version.
+        """Registers `fn` to run the workflows with this name. A name can be registered once for each version.
 
-        `fn` takes the workflow's input, or nothing. A workflow whose input does not fit parks.
+        `fn` takes the workflow's input, or no argument. If the input does not fit its type, the workflow parks.
         """
         what, rest = f"workflow {name!r}", dict[str, Any](options)
         results = result_codec(what, fn, rest.pop("result_type", ABSENT))
@@ -110,7 +113,7 @@ class BaseWorker:
         self._functions.append(_Function(fn, request, inputs, results))
 
     def stop(self) -> None:
-        """Makes `serve` drain and return. Any thread or signal handler may call it."""
+        """Makes `serve` drain and return. It is safe to call from any thread or from a signal handler."""
         self._draining.set(None)
 
     def _fail(self, error: BaseException) -> None:
@@ -178,7 +181,7 @@ class BaseWorker:
         await within(Wait(self._draining), places.room(take=take))
 
     async def _be_present(self) -> None:
-        """Shows operators that the worker is there even while it is full."""
+        """Keeps a request open, so that operators can see the worker even while it is full."""
         await self._offers(0)
 
     async def _take_work(self) -> None:
@@ -188,7 +191,7 @@ class BaseWorker:
             await self._spawn(self._run(offer, lambda: None))
 
     async def _take_last_chances(self) -> None:
-        # A full worker must not sit on the probation, which other workers share.
+        # A full worker must not hold the probation semaphore, which other workers share.
         await self._room(self._places)
         await self._room(_probation)
         offers = await self._offers(1, last_chance=True)
@@ -197,10 +200,11 @@ class BaseWorker:
         await self._spawn(self._run(offers[0], functools.cache(_probation.release)))
 
     async def _run(self, offer: pb.Offer, cleared: Callable[[], None]) -> None:
-        """Executes an offered workflow. `cleared` may be called more than once."""
+        """Executes an offered workflow. `cleared` is called once it has made progress or ended, and maybe again."""
         try:
             await self._execute(offer, cleared)
-        except WorkflowError:  # its text may hold the workflow's data
+        # The error's text is not logged, because it may contain the workflow's data.
+        except WorkflowError:
             log.warning("workflow %r failed; stepkeep status shows why", offer.workflow_id)
         except StepkeepError as error:
             if isinstance(error, Parked) or (is_trouble(error) and not self._draining):

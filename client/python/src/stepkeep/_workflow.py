@@ -1,4 +1,4 @@
-"""What a client does with whole workflows."""
+"""The client's operations on whole workflows: execute, start, signal and wait for a result."""
 
 import contextlib
 import functools
@@ -38,10 +38,13 @@ class BaseClient:
 
     @property
     def address(self) -> str:
+        """The address of the sidecar, or several addresses separated by commas."""
         return self._connection.address
 
 
 class CodeOptions(TypedDict, total=False):
+    """The keyword arguments that `Client.execute` and `Worker.register` share."""
+
     version: str
     upgrade_from: Sequence[str]
     renamed: Mapping[str, str] | None
@@ -53,6 +56,8 @@ class CodeOptions(TypedDict, total=False):
 
 
 class ExecuteOptions(CodeOptions, total=False):
+    """The keyword arguments of `Client.execute`."""
+
     name: str
     labels: Mapping[str, str] | None
     wait: bool
@@ -101,7 +106,11 @@ def _code_changes(renamed: Mapping[str, str], removed: Sequence[str]) -> pb.Code
 async def _bind_input(
     connection: Connection, request: pb.OpenWorkflowRequest | pb.StartWorkflowRequest, workflow_id: str, input: Any
 ) -> bytes:
-    """If the input's JSON has lost some of its text, it returns the hash of that alone, which release 0.1.0 bound."""
+    """Puts the workflow's ID and input into a request.
+
+    If the input has half a surrogate pair, this returns the hash that release 0.1.0 gave it, for the caller to try
+    after a conflict. Otherwise it returns empty bytes.
+    """
     request.workflow_id = limit.check_id("the workflow ID", workflow_id)
     if input is ABSENT:
         return b""
@@ -115,20 +124,21 @@ async def _bind_input(
 
 
 async def take_lease(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
-    """The request keeps its ID from one try to the next, so that a late copy of any of them opens nothing."""
+    """Sends an open request. It keeps its ID across retries, so that a delayed duplicate opens nothing."""
     request.owner = connection.owner
     while True:
         request.request_id = request.request_id or secrets.token_hex(16)
         try:
             opened: pb.OpenWorkflowResponse = await connection.call(request)
-        except LeaseLost:  # an earlier copy took a lease, which is over
+        # An earlier copy of the request took a lease, which has since ended.
+        except LeaseLost:
             request.request_id = ""
         else:
             return opened
 
 
 async def open_workflow(connection: Connection, request: pb.OpenWorkflowRequest) -> pb.OpenWorkflowResponse:
-    """Once the request is sent, only the reply tells whether there is a lease to release."""
+    """Opens a workflow. If the caller is interrupted, this still waits for the reply, to release any lease it took."""
     await connection.connect()
     interrupted: Latch[BaseException] = Latch()
     try:
@@ -204,7 +214,7 @@ async def execute(
 
 
 def takes(fn: Callable[..., Any], count: int) -> bool:
-    """Reports whether fn can be called with so many arguments."""
+    """Returns whether `fn` can be called with `count` positional arguments."""
     try:
         inspect.signature(fn).bind(*[None] * count)
     except TypeError:
@@ -215,7 +225,7 @@ def takes(fn: Callable[..., Any], count: int) -> bool:
 
 
 def check_arity(what: str, fn: Callable[..., Any], count: int) -> None:
-    """Refuses a slip that would otherwise be recorded as the workflow's failure."""
+    """Raises if `fn` takes the wrong arguments. That mistake would otherwise be recorded as the workflow's failure."""
     if not takes(fn, count):
         wanted = "its input" if count else "no argument, or be given an input"
         raise Invalid(f"the function of {what} must take {wanted}")
@@ -234,7 +244,8 @@ async def start(
 ) -> None:
     """Creates a workflow for a worker to run, and returns once it is on disk.
 
-    If it exists with the same name and input, nothing changes; with others it raises Conflict.
+    If the workflow already exists with the same name and input, nothing changes. With a different name or input, this
+    raises `Conflict`.
     """
     request = pb.StartWorkflowRequest(name=name, labels=labels, version=version, budgets=budgets)
     request.request_id = secrets.token_hex(16)
@@ -263,14 +274,15 @@ async def result(self: BaseClient, workflow_id: str, result_type: type[T]) -> T:
 
 
 async def signal(self: BaseClient, workflow_id: str, name: str, value: Any = None, *, dedup_id: str = "") -> None:
-    """Sends a signal, and returns once it is on disk. It waits there, in order, for a `receive`.
+    """Sends a signal to a workflow, and returns once it is on disk. Signals queue in order until `receive` takes them.
 
-    It is dropped if the workflow has had one of the same name and `dedup_id`. Inside a
-    step, pass the step's idempotency key.
+    The signal is dropped if the workflow has already had one with the same name and `dedup_id`. Inside a step, pass the
+    step's idempotency key as `dedup_id`.
     """
     limit.check_id("the workflow ID", workflow_id)
     sent = await self._connection.send(workflow_id, encode(f"signal {name!r}", value))
-    dedup_id = dedup_id or secrets.token_hex(16)  # or a resend would be a second signal
+    # Without an ID, a resent request would be a second signal.
+    dedup_id = dedup_id or secrets.token_hex(16)
     await self._connection.call(
         pb.SignalWorkflowRequest(workflow_id=workflow_id, signal=name, value=sent, dedup_id=dedup_id)
     )

@@ -1,6 +1,6 @@
-"""The asyncio API. Each name here is described by its blocking twin in `stepkeep`.
+"""The asyncio API. Each function takes the same arguments as its blocking version in `stepkeep`.
 
-What never waits, such as `scope`, `current_step` and the exceptions, is only in `stepkeep`.
+Names that never wait, such as `scope`, `current_step` and the exceptions, are only in `stepkeep`.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
@@ -45,7 +45,7 @@ _run_guarded = noting_caller(_run_plain)
 
 
 class Memory(_memory.BaseMemory):
-    """One namespace of versioned JSON, which outlives workflows."""
+    """A namespace of versioned JSON values that outlive workflows. See `stepkeep.Memory`."""
 
     get = awaitable(_memory.get)
     list = awaitable(_memory.list_keys)
@@ -55,7 +55,7 @@ class Memory(_memory.BaseMemory):
     revert = noting_caller(awaitable(_memory.revert))
 
     async def watch(self, after: int = 0) -> AsyncIterator[_memory.MemoryVersion]:
-        """Yields each change whose sequence is above `after`, for ever."""
+        """Yields every change with a sequence number above `after`, in order, then waits for more."""
         while True:
             for change in await drive(_memory.changes(self, after)):
                 after = change.sequence
@@ -63,7 +63,10 @@ class Memory(_memory.BaseMemory):
 
 
 class Client(_workflow.BaseClient):
-    """A connection to a sidecar. It belongs to no event loop, and keeps its leases even while one is blocked."""
+    """A connection to a sidecar. See `stepkeep.Client` for its arguments.
+
+    The client is not tied to an event loop, and keeps renewing its leases even while a loop is blocked.
+    """
 
     async def execute(
         self,
@@ -72,7 +75,10 @@ class Client(_workflow.BaseClient):
         input: Any = ABSENT,
         **options: Unpack[_workflow.ExecuteOptions],
     ) -> _T:
-        """Runs `fn` as a workflow, in a task of its own. Cancelling this leaves the workflow for a later call."""
+        """Runs `fn` as the workflow with this ID, in its own task, and returns its recorded result.
+
+        Cancelling this call leaves the workflow unfinished for a later one. See `stepkeep.Client.execute`.
+        """
         result: _T = await drive(_workflow.execute(self._connection, workflow_id, fn, input, **options))
         return result
 
@@ -84,11 +90,11 @@ class Client(_workflow.BaseClient):
     audit_checkpoint = awaitable(_save.audit_checkpoint)
 
     def memory(self, namespace: str) -> Memory:
-        """Returns a namespace, which need not exist yet."""
+        """Returns a namespace of memory. The namespace does not have to exist yet."""
         return Memory(self._connection, namespace)
 
     async def close(self) -> None:
-        """Drops the connection."""
+        """Closes the connection. The sidecar treats workflows that are still executing as crashed."""
         await drive(offload(self._connection.close))
 
     async def __aenter__(self) -> Self:
@@ -99,10 +105,10 @@ class Client(_workflow.BaseClient):
 
 
 class Worker(_worker.BaseWorker):
-    """Runs registered async workflows, each in a task."""
+    """Runs registered async workflows, each in its own task. See `stepkeep.Worker`."""
 
     async def serve(self) -> None:
-        """Runs workflows until `stop` is called or it is cancelled, and then drains."""
+        """Runs workflows until `stop` is called or this call is cancelled, then drains."""
         await drive(self._serve())
 
 
@@ -114,9 +120,11 @@ def run(
     reconcile: Callable[[], Awaitable[Done[_T] | NotDone]] | None = None,
     **options: Unpack[_run.StepOptions],
 ) -> Coroutine[Any, Any, _T]:
-    """Runs a step. Its body has a task of its own, which is cancelled at its timeout or if the workflow is canceled.
+    """Runs `fn(*args)` as a step and returns its result. On a replay, returns the recorded result instead.
 
-    If the workflow's own code cancels the call, as asyncio.timeout does, that is the step's outcome on every replay.
+    `fn` runs in its own task, which is cancelled if the step times out or the workflow is canceled. If the workflow's
+    own code cancels this call, as `asyncio.timeout` does, the cancellation is recorded and every replay sees it. See
+    `stepkeep.run` for the options.
     """
     is_guarded = reconcile is not None or options.get("at_most_once")
     return (_run_guarded if is_guarded else _run_plain)(name, fn, args, reconcile=reconcile, **options)
@@ -130,7 +138,7 @@ async def loop(
     state_type: Any = ABSENT,
     **options: Unpack[_checkpoint.CheckpointOptions],
 ) -> _T:
-    """Calls `turn` until it returns Done(state), with a checkpoint after each."""
+    """Calls `turn` until it returns `Done(state)`, with a checkpoint after each turn. See `stepkeep.loop`."""
     state: _T = await drive(_checkpoint.loop(name, initial, turn, state_type, options))
     return state
 
@@ -138,13 +146,13 @@ async def loop(
 async def map(
     name: str, fn: Callable[[_Item], Awaitable[_T]], items: Iterable[_Item], *, concurrency: int = 8
 ) -> list[_T]:
-    """Calls `fn` for each item in tasks, each under a scope of its own."""
+    """Calls `fn` for each item in concurrent tasks, and returns the results in order. See `stepkeep.map`."""
     results: list[_T] = await drive(_fanout.map_items(name, fn, items, concurrency))
     return results
 
 
 async def race(name: str, *branches: Callable[[], Awaitable[_T]], result_type: Any = ABSENT) -> tuple[int, _T]:
-    """Returns the index and result of the first branch to end. The losers' plain bodies are cancelled."""
+    """Returns the index and result of the first branch to finish. The losers' unguarded step bodies are cancelled."""
     return await drive(_fanout.race(name, branches, result_type))
 
 

@@ -8,7 +8,7 @@ import { canonical, stringify } from "../values/json.js";
 import { encodeArgument, sizeOf, type Recorded } from "../values/value.js";
 import type { ResultOptions } from "./options.js";
 
-/** What a person said of an approval. */
+/** A person's decision on an approval: who made it, why and when. */
 export interface Decision {
   approvalId: string;
   by: string;
@@ -21,17 +21,19 @@ export interface ApprovalOptions {
   expiresInMs?: number;
 }
 
-/** An approval that the sidecar checks before every attempt. After a no the step fails with the code `denied`. */
+/**
+ * An approval that the sidecar checks before every attempt. If it is refused, the step fails with the code `denied`.
+ */
 export interface Gate extends ApprovalOptions {
-  /** Shown to the person as JSON. A replay with another action is a mismatch. */
+  /** The action to approve, which the person sees as JSON. A replay with a different action is a mismatch. */
   action: unknown;
-  /** An attempt that would begin this long after the yes asks again. */
+  /** Asks for approval again if an attempt would begin more than this long after the person approved. */
   staleAfterMs?: number;
 }
 
-/** An approval in which a person may give a value. */
+/** An approval in which the person can supply a value. */
 export interface Review extends ApprovalOptions {
-  /** A JSON Schema. A value that does not fit is refused when it is given. */
+  /** A JSON Schema for the value. The sidecar refuses a value that does not fit when the person gives it. */
   schema?: object;
 }
 
@@ -41,7 +43,7 @@ function terms({ expiresInMs, staleAfterMs, schema }: Omit<Gate, "action"> & Rev
   return { expiresIn: duration("expiresInMs", expiresInMs), validFor: duration("staleAfterMs", staleAfterMs), schemaJson };
 }
 
-/** Returns an action as it is shown, which is the same on every run, and what sends it. */
+/** Returns an action's canonical JSON, and a function that uploads it and returns the approval's terms. */
 function asking(what: string, value: unknown, options: Parameters<typeof terms>[0]): [string, (x: Execution, signal: AbortSignal) => Promise<Terms>] {
   const action = encodeArgument(`the action of ${what}`, value, canonical);
   const rest = terms(options);
@@ -69,10 +71,11 @@ function wait<T>(kind: "approval" | "question", name: string, value: unknown, op
 }
 
 /**
- * Waits for a person to approve an action, which they are shown as JSON. Only a yes returns. A no throws a `StepError`
- * with the code `denied`, whose details say who and why. A replay with another action is a mismatch.
+ * Waits for a person to approve an action, which they see as JSON. A replay with a different action is a mismatch.
  *
- * The decision is recorded for good. To have it checked at the moment of the effect, give `run` the option `approval`.
+ * The decision never goes stale. To have it checked at the moment of the effect, pass `approval` to `run` instead.
+ *
+ * @throws A `StepError` with the code `denied` if they refuse. Its details say who refused and why.
  */
 export async function requestApproval(name: string, action: unknown, options: ApprovalOptions & { signal?: AbortSignal } = {}): Promise<Decision> {
   checkOptions("requestApproval", options, ["expiresInMs", "signal"]);
@@ -80,7 +83,11 @@ export async function requestApproval(name: string, action: unknown, options: Ap
   return { approvalId: said.approval_id, by: said.by, reason: said.reason ?? "", time: new Date(said.time) };
 }
 
-/** Waits for a person to answer a question, which they are shown as JSON. If they decline, the code is `denied`. */
+/**
+ * Waits for a person to answer a question, which they see as JSON, and returns the answer.
+ *
+ * @throws A `StepError` with the code `denied` if they decline to answer.
+ */
 export async function ask<T = unknown>(name: string, question: unknown, options: Review & ResultOptions = {}): Promise<Recorded<T>> {
   checkOptions("ask", options, ["expiresInMs", "schema", "signal", "validate"]);
   return wait("question", name, question, options);

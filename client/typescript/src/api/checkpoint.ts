@@ -15,29 +15,40 @@ import { encodeEvidence, encodeFinding, type Finding } from "./plan.js";
 
 /** A checkpoint that the workflow has passed. */
 export interface Mark {
-  /** Counts from 1, and is never used again in the workflow. */
+  /** The checkpoint's number. Numbers start at 1, and are never reused within a workflow. */
   readonly number: number;
   readonly name: string;
-  /** Those of the rewinds to this checkpoint, oldest first: what the abandoned tries have to tell this one. */
+  /** The note of each rewind to this checkpoint, oldest first. Abandoned tries use these to inform the next one. */
   readonly notes: string[];
 }
 
 export interface CheckpointOptions<S = unknown> {
-  /** One or more directories to save with it, less what .gitignore and .stepkeepignore exclude. It needs the `stepkeep` binary. */
+  /**
+   * Directories to save, without the files that .gitignore and .stepkeepignore exclude. This needs the `stepkeep`
+   * binary.
+   */
   workspace?: Workspace | Workspace[];
-  /** Other things that go back when the workflow is rewound, by name. */
+  /** Other state to save, and to restore when the workflow is rewound, by name. */
   environments?: Record<string, Environment>;
-  /** What the executor offers in support: a string as it is, anything else as JSON. It verifies nothing. */
+  /**
+   * The workflow's own supporting evidence. Strings are kept as they are, and other values become JSON. It does not
+   * verify the checkpoint.
+   */
   evidence?: Record<string, unknown>;
-  /** Makes it stale this long after it is saved or verified. A workflow that would resume from it then parks. */
+  /**
+   * The checkpoint becomes stale this long after it is saved or verified. A workflow that would resume from it then
+   * parks.
+   */
   validForMs?: number;
   /**
-   * Looks at the world, as a step, right after the checkpoint is saved. Anything but a pass with the evidence that the
-   * plan requires throws a `StepError` with the code `rejected`, and any further step parks the workflow unless it is
-   * rewound. An error is no finding, and leaves the checkpoint as it was.
+   * Checks the outside world, as a step, right after the checkpoint is saved.
+   *
+   * Unless the finding passes and has the evidence that the plan requires, `checkpoint` throws a `StepError` with the
+   * code `rejected`. After that, the next step parks the workflow unless it is rewound. An error from `audit` is not a
+   * finding, and leaves the checkpoint as it was.
    */
   audit?: (state: Recorded<S>, step: StepInfo) => Finding | PromiseLike<Finding>;
-  /** As `retry` and `timeoutMs` of `run`, for the audit. */
+  /** The audit's `retry` and `timeoutMs`, which work as they do in `run`. */
   auditOptions?: { retry?: RetryPolicy; timeoutMs?: number };
 }
 
@@ -48,8 +59,10 @@ export interface Turn {
 }
 
 /**
- * Saves a state, and perhaps a directory, as a point that the workflow can go back to. It is a step, and is numbered
- * like one. A replay gets the same mark and saves nothing. After a rewind, reaching it is what restores its environments.
+ * Saves a state, and any workspace and environments, as a point that the workflow can be rewound to.
+ *
+ * A checkpoint is a step, and a repeated name is numbered in the same way. A replay gets the same mark and saves
+ * nothing. After a rewind, the environments are restored when the code reaches the checkpoint again.
  */
 export async function checkpoint<S>(name: string, state: S, options: CheckpointOptions<S> = {}): Promise<Mark> {
   const saver = new Saver(name, options);
@@ -92,7 +105,7 @@ export class Saver<S> {
     const { number = 0, sequence, damage } = saved.checkpoint ?? {};
     await step.handOver({ sequence });
     if (damage) step.x.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.x.id)}, whose notes may be missing: ${damage}`);
-    // A loop goes on from the recorded state anyway.
+    // A loop continues from the recorded state, so its state needs no loading.
     if (audited) await this.#audit(step, number, replayed && !turn ? undefined : state);
     return { number, name: this.name, notes: saved.notes };
   }
@@ -113,7 +126,8 @@ export class Saver<S> {
     }
     const request = { ...common, ...taken, state: await x.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
     step.checkNotStopped(signal);
-    x.order.move(step.ticket, looking); // no later outcome's reply would name this one as its previous
+    // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
+    x.order.move(step.ticket, looking);
     step.ticket.previousUnknown = true;
     const saved = await x.link.call("saveCheckpoint", request, signal);
     x.madeHeadway();
@@ -121,7 +135,7 @@ export class Saver<S> {
     return { saved, replayed: false };
   }
 
-  /** With no state it loads the one on record, which is what a pass would vouch for. */
+  /** Runs the audit. With no `state` it loads the recorded one, because that is the state a pass would verify. */
   async #audit(saved: Step, number: number, state: Encoded | undefined): Promise<void> {
     const { x } = saved;
     const body: Body = async (info) => {

@@ -12,9 +12,12 @@ export interface ChildOptions {
   version?: string;
   /** Limits on what the child may `spend`, by unit. */
   budgets?: Record<string, number>;
-  /** Its ID, in place of one made from its parent's. If another workflow has it, the step fails with the code `conflict`. */
+  /**
+   * The child's ID. By default it is derived from the parent's. If another workflow has this ID, the step fails with
+   * the code `conflict`.
+   */
   id?: string;
-  /** Lets it go on when its parent is canceled. */
+  /** Keeps the child running when its parent is canceled. */
   detached?: boolean;
 }
 
@@ -22,15 +25,21 @@ export interface ChildOptions {
 export interface Child<T> {
   readonly id: string;
   /**
-   * Waits for the child to end. Its error comes as a `StepError` with the same code, or the code `canceled`.
-   * It is a step, named as the one that started the child with ".result" added.
+   * Waits for the child to end, and returns its result. This is a step, named after the step that started the child,
+   * plus ".result".
+   *
+   * @throws A `StepError` with the child's code if it failed, or with the code `canceled`.
    */
   result(options?: ResultOptions): Promise<Recorded<T>>;
 }
 
 /**
- * Starts a workflow for a worker to run, exactly once however often the parent is replayed. It is canceled with its
- * parent, and outlives a parent that completes or fails.
+ * Starts a child workflow for a worker to run. It starts exactly once, however often the parent is replayed.
+ *
+ * Canceling the parent cancels the child. The child keeps running if the parent completes or fails.
+ *
+ * @param step The name of this step.
+ * @param name The name under which a worker has registered the child's function.
  */
 export async function startChild<T = unknown>(step: string, name: string, input?: unknown, options: ChildOptions = {}): Promise<Child<T>> {
   checkOptions("startChild", options, ["id", "detached", "labels", "version", "budgets"]);

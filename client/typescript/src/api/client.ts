@@ -22,39 +22,48 @@ import type { CallOptions } from "./options.js";
 import { Runner } from "./runner.js";
 
 export interface ClientOptions extends AccessOptions {
-  /** Where the client says that it is waiting, for the sidecar or for another owner. The default is `console`. */
+  /**
+   * Receives warnings, such as that the client is waiting for the sidecar or for another owner. The default is
+   * `console`.
+   */
   logger?: Logger;
-  /** How long to wait for a sidecar that has never answered. The default is 3 s. One that has is waited for until an abort. */
+  /**
+   * How long to wait for the first answer from a sidecar. The default is 3 s. After the first contact, calls wait until
+   * they are aborted.
+   */
   firstContactMs?: number;
 }
 
 export interface ExecuteOptions extends RunnerOptions, CallOptions {
-  /** What kind of work the workflow is. Its ID is bound to the name. */
+  /** The kind of work that the workflow does. Using the same ID with a different name is a `conflict`. */
   name?: string;
-  /** What the workflow works on. The same ID with another input gives `conflict`. */
+  /** What the workflow works on. Using the same ID with a different input is a `conflict`. */
   input?: unknown;
-  /** To list the workflow by. Only its first execution sets them. */
+  /** Labels to list the workflow by. Only its first execution sets them. */
   labels?: Record<string, string>;
-  /** Gives `busy` if another execution owns the workflow, in place of waiting for its outcome. */
+  /** Throws `busy` if another execution owns the workflow, instead of waiting for its outcome. */
   noWait?: boolean;
   /** Reopens the workflow if it is failed or parked. Results are kept, and the step whose error ended it runs again. */
   resumeFailed?: boolean;
 }
 
 export interface StartOptions extends Pick<ExecuteOptions, "labels" | "version" | "budgets" | "signal"> {
-  /** Holds the workflow back until this time. */
+  /** Delays the start of the workflow until this time. */
   startAt?: Date;
 }
 
-/** A connection to a sidecar. One is enough for a whole program, and while it is idle it lets the process exit. */
+/**
+ * A connection to a sidecar. One client is enough for a whole program. An idle client does not keep the process alive.
+ */
 export class Client {
   readonly #link: Link;
 
   /**
-   * The first call makes the connection.
+   * Creates a client, which connects on first use.
+   *
    * @param address host:port, tls://host:port or unix:///path. The default is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
-   *   Sidecars that share a store are given as an array, or with commas between them. The client goes on with the next when
-   *   the one in use breaks, is silent or cannot use the store.
+   * To use several sidecars that share a store, pass an array or a comma-separated string. The client fails over to the
+   * next when the current one disconnects, stops answering or cannot use the store.
    */
   constructor(address?: string | readonly string[], options: ClientOptions = {}) {
     checkOptions("Client", options, ["logger", "firstContactMs", ...accessOptions]);
@@ -69,13 +78,14 @@ export class Client {
   }
 
   /**
-   * Runs `fn` as the workflow with the given ID, and returns its recorded outcome. Steps that earlier executions
-   * recorded are replayed. If the workflow has ended, `fn` is not called. If another execution owns it, this waits
-   * for that one's outcome, and takes over if it dies.
+   * Runs `fn` as the workflow with this ID, and returns its recorded result.
    *
-   * An error from `fn` fails the workflow, and is thrown as a `WorkflowError`. An abort and the halts are no outcomes:
-   * they leave the workflow for a later `execute`. After a rewind, `fn` is called again. A step that is still running
-   * when `fn` returns is waited for.
+   * Steps that earlier executions recorded are replayed. If the workflow has already ended, `fn` is not called. If
+   * another execution owns the workflow, this waits for its outcome, and takes over if it dies. After a rewind, `fn` is
+   * called again. If a step is still running when `fn` returns, this waits for it.
+   *
+   * @throws A `WorkflowError` if `fn` threw, which fails the workflow.
+   * @throws A `StepkeepError` after an abort or a halt, which leave the workflow unfinished for a later `execute`.
    */
   async execute<T>(id: string, fn: (workflow: WorkflowInfo) => T | PromiseLike<T>, options: ExecuteOptions = {}): Promise<Recorded<T>> {
     checkWorkflowId(id);
@@ -102,7 +112,10 @@ export class Client {
     return { inputHash: inputHash(what, input), input: await sendValue(this.#link, id, encodeArgument(what, input, encode), signal) };
   }
 
-  /** Creates a workflow for a worker to run. If it exists with the same name and input this does nothing; with others it gives `conflict`. */
+  /**
+   * Creates a workflow for a worker to run. If it already exists with the same name and input, this does nothing. With
+   * a different name or input, it throws `conflict`.
+   */
   async start(name: string, id: string, input?: unknown, options: StartOptions = {}): Promise<void> {
     checkWorkflowId(id);
     checkOptions("start", options, ["labels", "version", "budgets", "startAt", "signal"]);
@@ -121,31 +134,37 @@ export class Client {
   }
 
   /**
-   * Sends a signal to a workflow, where it waits in order for a `receive`. The workflow must exist and not have ended.
-   * A second signal of the same name and `dedupId` is dropped: inside a step, pass the idempotency key.
+   * Sends a signal to a workflow that exists and has not ended. Signals queue in order until `receive` takes them.
+   *
+   * A second signal with the same name and `dedupId` is dropped. Inside a step, pass the idempotency key as `dedupId`.
    */
   async signal(workflowId: string, name: string, value?: unknown, options: CallOptions & { dedupId?: string } = {}): Promise<void> {
     checkWorkflowId(workflowId);
     checkId("the name of a signal", name, limit.name);
     checkOptions("signal", options, ["dedupId", "signal"]);
-    const { dedupId = randomUUID() } = options; // without one, a resend would be a second signal
+    // Without an ID, a resent request would be a second signal.
+    const { dedupId = randomUUID() } = options;
     checkId("dedupId", dedupId, limit.name);
     const encoded = encodeArgument(`signal ${quote(name)}`, value, encode);
     await abortedBy(options, async (signal) =>
       this.#link.call("signalWorkflow", { workflowId, signal: name, dedupId, value: await sendValue(this.#link, workflowId, encoded, signal) }, signal));
   }
 
-  /** Saves the state of an agent that replays nothing, and only wants to pick up where it left off. Inside a workflow, use `checkpoint`. */
+  /** Saves a state to resume from, for an agent that does not use replay. Inside a workflow, use `checkpoint`. */
   saveCheckpoint(workflowId: string, state: unknown, options: SaveOptions = {}): Promise<CheckpointInfo> {
     return abortedBy(options, (signal) => save(this.#link, workflowId, state, options, signal));
   }
 
-  /** Returns the newest checkpoint that is not damaged, rejected or stale. Only undefined means that there is none: start afresh on no error. */
+  /**
+   * Returns the newest checkpoint that is not damaged, rejected or stale.
+   *
+   * Returns undefined only if there is no checkpoint at all. Start over in that case, and never after an error.
+   */
   loadCheckpoint<T = unknown>(workflowId: string, options: CallOptions = {}): Promise<Loaded<T> | undefined> {
     return abortedBy(options, (signal) => load<T>(this.#link, workflowId, signal));
   }
 
-  /** Verifies or rejects a checkpoint from outside its workflow, for a process that has looked at the world. `by` says who did. */
+  /** Verifies or rejects a checkpoint from outside its workflow. `by` says who checked. */
   async auditCheckpoint(workflowId: string, checkpoint: string | number, by: string, finding: Finding, options: CallOptions = {}): Promise<CheckpointInfo> {
     checkWorkflowId(workflowId);
     if (currentWorkflow()?.id === workflowId) throw invalid(`workflow ${quote(workflowId)} cannot audit its own checkpoint from outside; give the checkpoint an audit`);
@@ -153,17 +172,20 @@ export class Client {
     return checkpointInfo((await abortedBy(options, (signal) => this.#link.unary(OperatorService.method.auditCheckpoint, request, signal))).checkpoint);
   }
 
-  /** Returns a namespace of memory, which need not exist yet. */
+  /** Returns a namespace of memory. The namespace does not have to exist yet. */
   memory(namespace: string): Memory {
     return new Memory(this.#link, namespace);
   }
 
-  /** Returns a worker with no functions. Register them, then call `serve`. */
+  /** Creates a worker. Register functions with it, then call `serve`. */
   worker(options: WorkerOptions = {}): Worker {
     return new Worker(this.#link, options);
   }
 
-  /** Drops the connection. To the sidecar, workflows that are still being executed have crashed: abort and await them first. */
+  /**
+   * Closes the connection. The sidecar treats workflows that are still executing as crashed, so abort and await them
+   * first.
+   */
   close(): Promise<void> {
     return this.#link.close();
   }

@@ -14,15 +14,18 @@ import { readBlob, writeBlob } from "../transport/blob.js";
 import type { Response } from "../transport/link.js";
 import { Directory, recordedDirectory, type Blob } from "./workspace.js";
 
-/** Something outside the journal, such as a database, that goes back with the workflow. Its methods run no steps. */
+/**
+ * State outside the journal, such as a database, that a checkpoint saves and a rewind restores. The methods must not
+ * run steps.
+ */
 export interface Environment {
   /** Returns what `restore` needs, in at most 256 MiB: the state itself, or the name of a copy that is kept elsewhere. */
   snapshot(signal: AbortSignal): Uint8Array | PromiseLike<Uint8Array>;
-  /** Brings that state back. If it is cut off, it is called again. */
+  /** Restores the state in `snapshot`. If the call is interrupted, it is made again. */
   restore(snapshot: Uint8Array, signal: AbortSignal): unknown;
 }
 
-/** The path of a directory, perhaps with limits in bytes on one file and on the whole. */
+/** The path of a directory, optionally with limits in bytes on each file and on the total. */
 export type Workspace = string | { directory: string; maxFileSize?: number; maxSize?: number };
 
 interface Taken {
@@ -31,7 +34,7 @@ interface Taken {
   directory?: Uint8Array;
 }
 
-/** Parks the workflow if code fails, unless its error only says that the work was stopped. */
+/** Parks the workflow if `code` throws, unless the error only means that the work was stopped. */
 async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, code: () => Promise<T>): Promise<T> {
   const { value, error } = await ended(code);
   if (!error) return value;
@@ -46,7 +49,7 @@ interface Saved {
   number: number;
 }
 
-/** Returns a check that parks a workflow which cannot go on with a checkpoint's directories as they are. */
+/** Returns a check that parks the workflow if one of a checkpoint's directories has lost its work. */
 function checkAt(x: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
   return async (signal) => {
     for (const snapshot of snapshots) {
@@ -59,13 +62,13 @@ function checkAt(x: Execution, { snapshots, number }: Saved, locate: (snapshot: 
   };
 }
 
-/** Looks for the directories of a checkpoint that the replay leaves out, where they were. */
+/** Checks the directories of a checkpoint that the replay skips, at their recorded paths. */
 export async function checkSkipped(x: Execution, skipped: Saved, signal: AbortSignal): Promise<void> {
   x.recheck.check = checkAt(x, skipped, recordedDirectory);
   await x.recheck.check(signal);
 }
 
-/** Makes a check due for a checkpoint that is inside a finished race, which the replay does not enter. */
+/** Schedules a check of directories for a checkpoint inside a finished race, which the replay does not enter. */
 export function checkEnclosed(x: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
   if (!number) return;
   x.recheck.check = checkAt(x, { number, snapshots }, recordedDirectory);
@@ -112,7 +115,7 @@ export class Environments {
     return taken;
   }
 
-  /** Makes sure of the environments of a checkpoint that is replayed. */
+  /** Restores or checks the environments of a replayed checkpoint, if the sidecar asks for that. */
   async takeUp({ x }: Step, { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">, signal: AbortSignal): Promise<void> {
     if (restore) {
       x.restores++;

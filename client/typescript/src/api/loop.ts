@@ -10,9 +10,9 @@ import { checkSkipped } from "./environment.js";
 import { reportSkipped } from "./save.js";
 
 export interface TurnInfo {
-  /** Counts from 1. */
+  /** The number of the turn, starting at 1. */
   readonly number: number;
-  /** Those of the rewinds to the checkpoint that the turn began from, oldest first. */
+  /** The note of each rewind to the checkpoint that the turn began from, oldest first. */
   readonly notes: string[];
 }
 
@@ -23,12 +23,13 @@ export interface TurnResult<S> {
 }
 
 /**
- * Calls `turn` until it says done, and returns the last state. It saves a checkpoint of the given name before the
- * first turn and after each, and resumes at the newest without replaying the turns before it. So all that one turn
- * passes to the next must be in the state.
+ * Calls `turn` repeatedly until it returns `done: true`, and returns the last state.
  *
- * Turn n has the scope name/n. An error from a turn ends the loop, and is thrown as it is. The options hold for every
- * checkpoint, except that the one before the first turn has no audit.
+ * The loop saves a checkpoint with this name before the first turn and after each turn. It resumes at the newest
+ * checkpoint without replaying earlier turns. So everything that one turn passes to the next must be in the state.
+ *
+ * Turn n has the scope name/n. An error from a turn ends the loop, and is rethrown unchanged. The options apply to
+ * every checkpoint, except that the one before the first turn is not audited.
  */
 export async function loop<S>(
   name: string, initial: S,
@@ -69,7 +70,7 @@ async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; 
   return at && { at, state: await fetchValue(link, id, loaded.state, signal) };
 }
 
-/** Gives each turn a frame of its own, so that a long loop holds on to nothing. */
+/** Runs one turn in its own frame, so that a long loop does not accumulate memory. */
 function runTurn<T>(step: Step, number: number, turn: () => T | PromiseLike<T>): Promise<T> {
   return step.standingBy(async () => {
     const frame = new Frame(step.x, { ...step.frame.within, outer: step.frame });

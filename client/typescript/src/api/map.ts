@@ -9,8 +9,8 @@ import { withStep, type Step } from "../steps/step.js";
  * Calls `fn` for each item, by default 8 at a time, and returns the results in the order of the items. Each call has
  * the scope name/0, name/1 and so on, so the items must be the same, and in the same order, on every run.
  *
- * After an error no further item starts, and those under way finish. The error of the earliest item that failed is
- * recorded as that of the step `name`, so a replay runs no item.
+ * After an error, no further item starts, and those in progress finish. The error of the earliest failed item is
+ * recorded as the error of the step `name`, so a replay runs no item.
  */
 export async function map<In, Out>(
   name: string, items: Iterable<In>, fn: (item: In, index: number) => Out | PromiseLike<Out>, options: { concurrency?: number } = {},

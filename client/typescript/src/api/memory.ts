@@ -21,18 +21,18 @@ const { getMemory, listMemory, listMemoryVersions, watchMemory, writeMemory } = 
 /** One version of one key. */
 export interface MemoryVersion {
   key: string;
-  /** Counts from 1 for each key. A deletion is a version too. */
+  /** Each key's versions start at 1. A deletion is a version too. */
   version: number;
   deleted: boolean;
-  /** Its place among the namespace's changes. */
+  /** The position of this change among all the changes in the namespace. */
   sequence: number;
   time: Date;
-  /** The workflow that wrote it, unless this is empty. */
+  /** The ID of the workflow that wrote this version, or "" if none did. */
   workflow: string;
 }
 
 export interface WriteOptions extends CallOptions {
-  /** Fails the write with `conflict` unless the key is at this version, where 0 stands for having no value. */
+  /** Fails the write with `conflict` unless the key is at this version. Version 0 means that it has no value. */
   ifVersion?: number;
   /** Fails a write to a governed namespace with `expired` if nobody decides on it in this time. */
   expiresInMs?: number;
@@ -43,9 +43,11 @@ function versionOf({ key, version, deleted, sequence, time, workflowId }: SentMe
 }
 
 /**
- * One namespace of versioned JSON, which outlives workflows. Inside a workflow each call but `watch` is a step, named
- * as in "memory.put:namespace:key": a replay reads what the first run read, and a write commits with its step, exactly
- * once. Anywhere else it acts at once. In a governed namespace, a write waits for a person to approve its diff.
+ * A namespace of versioned JSON values that outlive workflows. Get one from `Client.memory`.
+ *
+ * Inside a workflow, every method except `watch` is a step, with a name such as "memory.put:namespace:key". A replay
+ * reads what the first run read, and a write commits with its step, exactly once. Outside a workflow, a method acts at
+ * once. In a governed namespace, a write waits for a person to approve its diff.
  */
 export class Memory {
   readonly #link: Link;
@@ -86,24 +88,25 @@ export class Memory {
     return this.#write("put", key, value, { case: "json", value: json }, options);
   }
 
-  /** Takes a key's value away, if it has one, and returns its version. Its history stays. */
+  /** Deletes a key's value, if it has one, and returns the key's version. The history is kept. */
   delete(key: string, options: WriteOptions = {}): Promise<number> {
     return this.#write("delete", key, null, { case: "delete", value: true }, options);
   }
 
-  /** Gives a key what it had at an earlier version, and returns its new version. */
+  /** Sets a key back to its value at an earlier version, and returns the key's new version. */
   async revert(key: string, to: number, options: WriteOptions = {}): Promise<number> {
     checkCount("the version to revert to", to);
     return this.#write("revert", key, to, { case: "revertTo", value: BigInt(to) }, options);
   }
 
   /**
-   * Yields each change whose sequence is above `after`, in order and with none left out, and then waits for more.
-   * To keep an index current, store the sequence with it, and pass that when starting again.
+   * Yields every change with a sequence number above `after`, in order, then waits for more.
+   *
+   * To keep an index current, store the last sequence number with the index, and pass it here when you restart.
    */
   async *watch(after = 0, options: CallOptions = {}): AsyncGenerator<MemoryVersion & { value: unknown }, never> {
     checkCount("the sequence to watch after", after, 0);
-    // One response to a call, so that a slow reader holds up no more than that.
+    // Each call takes one response, so that a slow reader never has more than one buffered.
     for (let afterSequence = BigInt(after); ;) {
       const request = { namespace: this.namespace, afterSequence, follow: true };
       const { changes } = await new Follower().followUser(options.signal).during((signal) => this.#link.unary(watchMemory, request, signal));

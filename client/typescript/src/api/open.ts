@@ -1,3 +1,4 @@
+// Opens a workflow: takes its lease, or learns its outcome.
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
@@ -10,21 +11,30 @@ import type { Link, Request, Response } from "../transport/link.js";
 import { workflowError } from "../values/failure.js";
 import type { Encoded } from "../values/value.js";
 
-/** The options of whatever runs a workflow function. */
+/** The options that `Client.execute` and `Worker.register` share. */
 export interface RunnerOptions {
-  /** Names the version of the code. A workflow that another version ran is a mismatch, and a worker is not offered it. */
+  /**
+   * The version of the code. Running a workflow that another version ran is a mismatch, and a worker is not offered
+   * one.
+   */
   version?: string;
   /** Older versions whose workflows this code can take over. */
   upgradeFrom?: string[];
-  /** How long a frozen or cut-off owner keeps the workflow: 100 ms to 24 hours, by default 30 s. It does not limit a step. */
+  /**
+   * How long a frozen or disconnected owner keeps the workflow: 100 ms to 24 hours, by default 30 s. It does not limit
+   * how long a step runs.
+   */
   leaseTtlMs?: number;
   /** How many executions may die in a row with no new outcome, or in one step, before the workflow parks. The default is 3. */
   maxCrashes?: number;
-  /** Limits on what it may `spend`, by unit. At one, it parks until an operator raises it. A unit that has a limit keeps it. */
+  /**
+   * Limits on what the workflow may `spend`, by unit. At a limit, it parks until an operator raises the limit. A unit
+   * that already has a limit keeps it.
+   */
   budgets?: Record<string, number>;
   /**
-   * Steps that have another name or scope than they were recorded with, as in `{ charge: "charge-card" }`. Each is an ID
-   * with no number, in which * stands for any text.
+   * Maps steps' recorded names or scopes to their new ones, as in `{ charge: "charge-card" }`. Each is a step ID
+   * without a number, in which * matches any text.
    */
   renamed?: Record<string, string>;
   /** Recorded steps that the code no longer runs, named in the same way. */
@@ -35,7 +45,10 @@ export const runnerOptions = ["version", "upgradeFrom", "leaseTtlMs", "maxCrashe
 
 export type Opening = Exclude<Request<"openWorkflow">, { $typeName: string }>;
 
-/** A worker would hear the sidecar's refusal of these only when it opens a workflow. */
+/**
+ * Validates `renamed` and `removed` here, because a worker would not see the sidecar's refusal until it opened a
+ * workflow.
+ */
 function codeChanges(renames: unknown = {}, removals: unknown = []): Opening["changes"] {
   const isRecord = Object.prototype.toString.call(renames) === "[object Object]";
   if (!isRecord) throw invalid('renamed must be an object, such as { "old-name": "new-name" }');
@@ -68,7 +81,8 @@ export async function open(link: Link, workflowId: string, terms: Opening, noWai
     signal.throwIfAborted();
     const { value, error } = await ended(() => patiently(signal, 0, (until) => link.call("openWorkflow", request, until)));
     if (!error) return value;
-    if (hasReason(error, "lease_lost")) { // a first copy took a lease, which has lapsed unheard of
+    // An earlier copy of the request took a lease, which expired before its reply arrived.
+    if (hasReason(error, "lease_lost")) {
       request = { ...request, requestId: randomUUID() };
       continue;
     }

@@ -9,33 +9,37 @@ import { encodeArgument, sizeOf } from "../values/value.js";
 /** What a planned checkpoint marks. */
 export type CheckpointType = "baseline" | "state_commit" | "approval" | "post_side_effect" | "completion";
 
-/** Holds for every checkpoint of its name. */
+/** A checkpoint in a plan. Its terms apply to every checkpoint with this name. */
 export interface Planned {
   name: string;
   type?: CheckpointType;
-  /** The keys of the evidence without which it cannot be verified. */
+  /** The keys of evidence that an audit must supply to verify the checkpoint. */
   evidence?: string[];
-  /** As the option of `checkpoint`. */
+  /** Works as the same option of `checkpoint` does. */
   validForMs?: number;
-  /** Stands for what it depends on, such as a hash of a schema. When a later plan has another, it is stale. */
+  /**
+   * Identifies what the checkpoint depends on, such as a hash of a schema. If a later plan has a different fingerprint,
+   * the checkpoint becomes stale.
+   */
   fingerprint?: string;
-  /** Lets the workflow complete although it is not verified. */
+  /** Lets the workflow complete even if this checkpoint is not verified. */
   optional?: boolean;
 }
 
-/** What an audit saw when it looked at the world. */
+/** The result of an audit's check of the outside world. */
 export interface Finding {
   passed: boolean;
   reason?: string;
-  /** At most 32 keys and 64 KiB: a string as it is, anything else as JSON. */
+  /** Up to 32 keys and 64 KiB. Strings are kept as they are, and other values become JSON. */
   evidence?: Record<string, unknown>;
 }
 
 /**
- * Says what the workflow is for, and which checkpoints would show that it got there. The workflow parks, in place of
- * completing, until the newest of each name that is not optional is verified.
+ * Declares the workflow's objective, and the checkpoints that would show that it was achieved.
  *
- * It is not a step: await it once, before any. No later plan takes a requirement away.
+ * The workflow parks instead of completing until the newest checkpoint of each required name is verified.
+ *
+ * This is not a step. Await it once, before any step. A later plan cannot remove a requirement.
  */
 export async function declarePlan(objective: string, planned: Planned[]): Promise<void> {
   const { x } = here("declarePlan").frame;

@@ -2,8 +2,9 @@ import { checkCount, clip, limit } from "../base/limit.js";
 import { here } from "../execution/scope.js";
 
 /**
- * Reports that `done` of `total` units are done, for `stepkeep status` and `watch` to show. It does not wait.
- * Of reports in quick succession or during a replay, only the last is recorded.
+ * Reports that `done` of `total` units of work are done, for `stepkeep status` and `stepkeep watch` to show.
+ *
+ * This does not wait. If reports come in quick succession or during a replay, only the last is recorded.
  */
 export function progress(done: number, total = 0, note = ""): void {
   checkCount("the progress", done, 0);

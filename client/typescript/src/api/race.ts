@@ -16,11 +16,14 @@ export type Won<B extends readonly Runner[]> = {
 }[number];
 
 /**
- * Runs the branches at once, and returns the first to end, or throws its error. Unlike `Promise.race` it is a step:
- * a replay gets the same winner and runs no branch. Each branch has the scope name/0, name/1 and so on.
+ * Runs the branches concurrently, and returns the result of the first to finish, or throws its error.
  *
- * The losers' signals are aborted, and they are waited for. Their waits are withdrawn, and a signal that one had only
- * just taken returns to the queue. A guarded body is left to finish, so that it is not uncertain.
+ * Unlike `Promise.race`, this is a step: a replay gets the same winner and runs no branch. The branches have the scopes
+ * name/0, name/1 and so on.
+ *
+ * The race aborts the losers' signals and waits for the losers. Their waits are withdrawn, and a workflow signal that
+ * one had only just received returns to its queue. A guarded body is allowed to finish, so that it does not become
+ * uncertain.
  */
 export async function race<const B extends readonly Runner[]>(name: string, branches: B): Promise<Won<B>> {
   if (branches.length === 0) throw invalid(`race ${quote(name)} has no branch`);
@@ -33,7 +36,7 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
       if (frame.within.branch) frame.within.branch.cut = true;
       throw error;
     }
-    // The winner may hold a signal, so it stands even if the caller gives up.
+    // The winner may have consumed a signal, so it is recorded even if the caller aborts.
     const signal = wonAt ? x.signal : step.signal;
     step.raceWinner = String(winner);
     step.wonAt = wonAt;
@@ -62,9 +65,10 @@ async function runBranches(step: Step, runners: readonly Runner[]): Promise<Fini
     if (!(branch.cut && x.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
     await step.rejoin(frame);
   }))));
-  for (const strand of strands) strand.end(); // the winner's has kept the workflow loaded while the losers stopped
+  // Until now, the winner's task has kept the workflow loaded while the losers stopped.
+  for (const strand of strands) strand.end();
 
-  // Several may have ended while the workflow was away. The history has their order.
+  // Several branches may have finished while the workflow was unloaded. The history says which was first.
   return finishers
     .map((f) => {
       const whole = f.branch.last > 0n && !f.branch.cut && !isAbort(f.end.error);

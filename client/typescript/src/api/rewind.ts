@@ -24,24 +24,30 @@ const obstacleCodes: Partial<Record<Obstacle, string>> = {
 const choices = new Map([[undefined, EffectChoice.UNSPECIFIED], ["keep", EffectChoice.KEEP], ["redo", EffectChoice.REDO]]);
 
 export interface RewindOptions {
-  /** The IDs of steps whose effects stand. Each answers one later step of the same name and input. */
+  /** The IDs of steps whose effects are kept. The next step with the same name and input reuses the kept result. */
   keep?: string[];
   /** The IDs of steps whose effects are forgotten, so that they happen again under new idempotency keys. */
   redo?: string[];
-  /** What becomes of every effect that is not named. */
+  /** What to do with every effect that `keep` and `redo` do not list. */
   effects?: "keep" | "redo";
   /** How often the workflow may go back to the checkpoint. The default is 3. */
   maxRewinds?: number;
 }
 
 /**
- * Takes the workflow back to a checkpoint: a mark, a name, which means the newest of that name, or "@trusted". It always
- * throws. After the halt `rewound`, running bodies are aborted and awaited, what ended after the checkpoint is set aside,
- * and the workflow function is called again. The checkpoint then returns the note.
+ * Takes the workflow back to a checkpoint. This function always throws.
  *
- * A refusal is the `StepError` of a step named "rewind", and the workflow may go on. Its code is `effects` until the
- * options say what becomes of each guarded step, child and write to memory, whose IDs are its details. It is
- * `unsettled` if one may or may not have happened, and `rewind_limit` past `maxRewinds`.
+ * It throws the halt `rewound`. Running bodies are then aborted and awaited, the steps that ended after the checkpoint
+ * are set aside, and the workflow function is called again. This time the checkpoint returns the note.
+ *
+ * If the rewind is refused, it throws the `StepError` of a step named "rewind", and the workflow may continue. The code
+ * says why:
+ *
+ * - `effects`: the options do not cover every guarded step, child and write to memory. The details list their IDs.
+ * - `unsettled`: one of those may or may not have happened.
+ * - `rewind_limit`: the workflow has already gone back `maxRewinds` times.
+ *
+ * @param to A mark, "@trusted", or a name, which means the newest checkpoint with that name.
  */
 export async function rewind(to: string | Pick<Mark, "number">, note: string, options: RewindOptions = {}): Promise<never> {
   checkOptions("rewind", options, ["keep", "redo", "effects", "maxRewinds"]);
@@ -67,7 +73,7 @@ export async function rewind(to: string | Pick<Mark, "number">, note: string, op
   throw x.halt(new StepkeepError("rewound", `the workflow is being rewound to checkpoint ${number}`));
 }
 
-/** Makes a dry run, and again while effects that are under way obstruct it. To abort them would leave them uncertain. */
+/** Repeats a dry run while effects in progress block the rewind. Aborting them would leave them uncertain. */
 async function settledCut(x: Execution, dryRun: Request<"rewind">, { id, signal }: StepInfo): Promise<Cut | undefined> {
   for (const deadline = performance.now() + effectPatienceMs; ;) {
     const { cut } = await x.link.call("rewind", dryRun, signal);
@@ -88,7 +94,10 @@ function undecided(cut: Cut): string[] {
     .filter((id) => (size += Buffer.byteLength(id)) < limit.errorDetails / 4);
 }
 
-/** Returns what the workflow could be rewound to: its 100 newest checkpoints, newest first. It is a step named "checkpoints". */
+/**
+ * Returns up to 100 checkpoints that the workflow could be rewound to, newest first. This is a step named
+ * "checkpoints".
+ */
 export async function checkpoints(): Promise<CheckpointInfo[]> {
   const most = 100;
   const records = await inquire<CheckpointRecord[] | null>("checkpoints", { kind: StepKind.INSPECT }, async (x, { signal }) => {

@@ -14,20 +14,26 @@ import type { Recorded } from "../values/value.js";
 import { gate, review, type Gate, type Review } from "./approval.js";
 import type { ResultOptions } from "./options.js";
 
-/** What the destination says of an attempt. */
+/** What `reconcile` returns: whether the attempt took effect at its destination, and if so its result. */
 export type Reconciled<T> = { happened: true; result: T } | { happened: false };
 
 export interface StepOptions<T = unknown> extends ResultOptions {
-  /** What the step acts on. It tells calls of one name apart. Only its hash is recorded, and a replay with another input is a mismatch. */
+  /**
+   * What the step acts on. It distinguishes calls with the same name. Only its hash is recorded, and a replay with a
+   * different input is a mismatch.
+   */
   input?: unknown;
-  /** Guards the step: if its body is cut off, the workflow parks until an operator resolves it. */
+  /**
+   * Guards the step against running twice. If its body is interrupted, the workflow parks until an operator resolves
+   * the step.
+   */
   atMostOnce?: boolean;
   /**
-   * Guards the step, and asks the destination about an attempt that was cut off or threw. If that did not happen,
-   * the step may run again. If this throws, the step is uncertain.
+   * Guards the step against running twice, and asks the destination about an attempt that was interrupted or threw. If
+   * the effect did not happen, the step may run again. If this function throws, the step is uncertain.
    */
   reconcile?: (step: StepInfo) => Reconciled<T> | PromiseLike<Reconciled<T>>;
-  /** Runs the step again after an error. `{}` has the defaults. See also `permanent`, `retryAfter` and `notDone`. */
+  /** Retries the step after an error. Pass `{}` for the defaults. See also `permanent`, `retryAfter` and `notDone`. */
   retry?: RetryPolicy;
   /**
    * Aborts each attempt's signal after this long. If the body then throws, a plain step fails with the code `timeout`,
@@ -36,16 +42,17 @@ export interface StepOptions<T = unknown> extends ResultOptions {
   timeoutMs?: number;
   /** Lets the body run only once a person has approved this exact action. */
   approval?: Gate;
-  /** Holds the result until a person accepts, edits or rejects it. `{}` has the defaults. */
+  /** Holds the result until a person accepts, edits or rejects it. Pass `{}` for the defaults. */
   review?: Review;
 }
 
 /**
- * Returns the recorded outcome of the named step, after calling `body` to get one if there is none. It returns only
- * once the outcome is on disk. An error from the body is recorded too, and thrown as a `StepError`.
+ * Runs `body` as a step, and returns its result once that is on disk. On a replay, returns the recorded result instead.
  *
- * If the process dies inside the body, a plain step runs again with the same idempotency key. A name that is used again
- * in one scope is numbered: llm, llm#2. Uses that overlap in time need an `input` each, or a `scope` of their own.
+ * If the process dies inside the body, a plain step runs again with the same idempotency key. A name that is reused in
+ * one scope is numbered: llm, llm#2. Concurrent calls with the same name each need an `input` or their own `scope`.
+ *
+ * @throws A `StepError` if the body threw. The error is recorded, so a replay throws it too.
  */
 export async function run<T>(name: string, body: (step: StepInfo) => T | PromiseLike<T>, options: StepOptions<NoInfer<T>> = {}): Promise<Recorded<T>> {
   const what = `step ${quote(name)}`;
@@ -59,7 +66,7 @@ export async function run<T>(name: string, body: (step: StepInfo) => T | Promise
     ...(options.approval !== undefined && gate(what, options.approval)),
     review: options.review === undefined ? undefined : review(options.review),
     reconcile: reconcile && (async (step) => {
-      // Only a plain no may lead to a second attempt.
+      // Only an explicit `happened: false` may lead to a second attempt.
       const { happened, result } = Object(await reconcile(step)) as { happened?: unknown; result?: unknown };
       if (typeof happened !== "boolean") throw new TypeError("reconcile must return { happened: true, result } or { happened: false }");
       return happened ? resultOf(result) : undefined;
@@ -67,12 +74,12 @@ export async function run<T>(name: string, body: (step: StepInfo) => T | Promise
   }, async (step) => resultOf(await body(step)));
 }
 
-/** Returns the time at which it first ran. It is a step named "now". */
+/** Returns the current time. A replay gets the same time. This is a step named "now". */
 export async function now(): Promise<Date> {
   return new Date(await sample("now", () => new Date().toISOString()));
 }
 
-/** Returns a random UUID that a replay gets too. It is a step named "new-id". */
+/** Returns a random UUID. A replay gets the same one. This is a step named "new-id". */
 export function newId(): Promise<string> {
   return sample("new-id", randomUUID);
 }
@@ -82,14 +89,16 @@ function sample(name: string, take: () => string): Promise<string> {
 }
 
 /**
- * Adds to the workflow's total for a unit, such as "tokens" or "usd", and returns once that is on disk. Call it in a
- * step's body as soon as the cost is known: it then counts even if the attempt fails, and a replay does not count it again.
+ * Adds to the workflow's total for a unit, such as "tokens" or "usd". Resolves once the amount is on disk.
+ *
+ * Call it in a step's body as soon as you know the cost. The amount then counts even if the attempt fails, and a replay
+ * does not count it again.
  */
 export function spend(unit: string, amount: number): Promise<void> {
   return spendOnce(unit, amount);
 }
 
-/** Is `spend` for a cost that several steps may report. A workflow counts each ID once. */
+/** Like `spend`, for a cost that several steps may report. A workflow counts each `requestId` only once. */
 export async function spendOnce(unit: string, amount: number, requestId: string = randomUUID()): Promise<void> {
   const frame = positions.getStore()?.frame;
   if (!frame?.within.step) throw invalid("spend is outside any step, where every replay would count it again; call it in the body that spends");
@@ -97,10 +106,14 @@ export async function spendOnce(unit: string, amount: number, requestId: string 
   const { x } = frame;
   const request = { lease: x.lease, stepId: frame.within.step.id, unit, amount, requestId };
   const { error } = await ended(() => patiently(x.signal, 0, (signal) => x.link.call("recordSpend", request, signal)));
-  if (error) throw hasReason(error, "invalid") ? error : x.halt(error); // it is no failure of the step's own
+  // Failing to record the amount halts the execution. It is not a failure of the step.
+  if (error) throw hasReason(error, "invalid") ? error : x.halt(error);
 }
 
-/** Is `run` for a question to the sidecar. Trouble with the execution or the journal is a halt, and not the answer. */
+/**
+ * Runs a question to the sidecar as a step. Trouble with the execution or the journal halts, and is not recorded as the
+ * answer.
+ */
 export function inquire<T>(name: string, settings: Settings, question: (x: Execution, step: StepInfo) => Promise<T>): Promise<T> {
   return runStep(name, { ...settings, builtin: true }, async (step) => {
     const { x } = here(name).frame;

@@ -15,10 +15,10 @@ import { failedSteps, record, workflowError, type Outcome } from "../values/fail
 import { sizeOf, type Encoded } from "../values/value.js";
 import { checkEnclosed } from "./environment.js";
 
-/** Keeps a worker from taking at once what it has just had to give up. */
+/** This delay keeps a worker from immediately retaking a workflow that it has just had to release. */
 export const troubleDelayMs = 2000;
 
-/** Reports whether a workflow whose execution ended with this error would be offered again, only to end in the same way. */
+/** Returns whether a workflow whose execution ended with this error would be offered again, only to end in the same way. */
 export function isTrouble(error: Error): boolean {
   return !(isFenced(error) || hasReason(error, "suspended", "busy") || (error instanceof StepkeepError && error.parkReason !== undefined));
 }
@@ -78,7 +78,10 @@ export class Runner extends Execution {
     }
   }
 
-  /** Lets branches that the function has left behind reach their recorded effects, without which the workflow may not complete. */
+  /**
+   * Waits for branches that the function left running to reach their recorded effects. The workflow cannot complete
+   * before they do.
+   */
   async #reachEffects(): Promise<void> {
     const { replay } = this;
     if (this.halted || this.shelf?.drained || (replay.complete && replay.unreached.size === 0)) return;
@@ -117,17 +120,17 @@ export class Runner extends Execution {
     return value;
   }
 
-  /** Gives the workflow up with no outcome, and throws the reason. If the call fails, the lease lapses. */
+  /** Releases the workflow without an outcome, and throws the reason. If the call fails, the lease expires. */
   async #release(reason: Error): Promise<never> {
     const { shelf } = this;
-    // A worker would run it again for ever, into the same timeout of its own.
+    // Count this as a crash, or a worker would run the workflow into the same timeout forever.
     const cutItselfOff = shelf && isInterruption(reason) && !this.signal.aborted;
     if (shelf && isTrouble(reason) && !cutItselfOff) await ended(() => delay(troubleDelayMs, shelf.open));
     const outcome: Closing | undefined = cutItselfOff
       ? { case: "crashed", value: true }
       : (this.parking ?? (shelf?.suspension && { case: "suspend", value: { stepIds: shelf.suspension } }));
     const send = (signal: AbortSignal): Promise<unknown> => this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
-    // No caller waits for a worker's workflow, and a lapse would count as a crash.
+    // Nobody waits for a worker's workflow, and an expired lease would count as a crash. So a worker keeps trying.
     await ended(() => (shelf ? patiently(shelf.open, 0, send) : new Follower().abortIn(shutdownGraceMs, () => reason).during(send)));
     throw reason;
   }

@@ -1,3 +1,4 @@
+// Saves and loads checkpoints from outside a workflow, for an agent that does not use replay.
 import { randomUUID } from "node:crypto";
 
 import { create } from "@bufbuild/protobuf";
@@ -13,12 +14,13 @@ import { decode, encode, encodeArgument, type Recorded } from "../values/value.j
 import { encodeEvidence, type CheckpointType } from "./plan.js";
 import { recordedDirectory } from "./workspace.js";
 
+/** Describes a checkpoint. */
 export interface CheckpointInfo {
   number: number;
   name: string;
-  /** Empty unless a plan gives it one. */
+  /** The type that a plan gives the checkpoint, or "". */
   type: CheckpointType | "";
-  /** How far it can be trusted. `captured` is on the executor's word alone. */
+  /** How far the checkpoint can be trusted. `captured` means that nobody has audited it. */
   trust: "captured" | "verified" | "rejected" | "stale";
   lastCompletedStep: string;
   version: string;
@@ -26,7 +28,7 @@ export interface CheckpointInfo {
   evidence: Record<string, string>;
   /** How often the workflow has gone back to it. */
   rewinds: number;
-  /** Why it could not be read, if that was tried. */
+  /** Why the checkpoint could not be read, if a read was tried and failed. */
   damage: string;
 }
 
@@ -59,29 +61,32 @@ export function checkpointInfo(checkpoint = create(CheckpointSchema)): Checkpoin
 export interface SaveOptions {
   /** The agent's own name for the last thing that is done. */
   lastCompletedStep?: string;
-  /** For a plan or an audit to refer to. The default is "checkpoint". */
+  /** The name by which a plan or an audit refers to the checkpoint. The default is "checkpoint". */
   name?: string;
-  /** That of the agent's code. */
+  /** The version of the agent's code. */
   version?: string;
   evidence?: Record<string, unknown>;
   validForMs?: number;
-  /** Gives `conflict` unless the newest checkpoint has this number, or with 0 unless there is none. It keeps two agents off one job. */
+  /**
+   * Throws `conflict` unless the newest checkpoint has this number. Use 0 to require that there is none. This keeps two
+   * agents from working on one job.
+   */
   ifNewest?: number;
   /** Also ends the workflow, with the state as its result. */
   complete?: boolean;
   signal?: AbortSignal;
 }
 
-/** A state to go on from. */
+/** A loaded checkpoint and its state. */
 export interface Loaded<T> extends CheckpointInfo {
   state: Recorded<T>;
-  /** The newer checkpoints that were damaged, rejected or stale. */
+  /** Newer checkpoints that were skipped because they are damaged, rejected or stale. */
   skipped: CheckpointInfo[];
-  /** Steps that may or may not have had their effect. Settle them before going on. */
+  /** Steps that may or may not have had their effect. Resolve them before you continue. */
   uncertainSteps: string[];
-  /** Those of the rewinds to the checkpoint. */
+  /** The note of each rewind to the checkpoint. */
   notes: string[];
-  /** The checkpoint's workspaces whose files on this machine are not the saved ones, or could not be compared. */
+  /** The checkpoint's workspaces whose local files differ from the saved ones, or could not be compared. */
   changedDirectories: string[];
 }
 

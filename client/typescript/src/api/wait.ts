@@ -8,7 +8,7 @@ import type { ResultOptions } from "./options.js";
 
 type ReceiveOptions = ResultOptions & { timeoutMs?: number };
 
-/** Waits until `ms` after the time at which this step was first reached. A restart neither shortens nor lengthens it. */
+/** Sleeps durably for `ms`. The time counts from when this step was first reached, so a restart does not change it. */
 export async function sleep(name: string, ms: number, options: { signal?: AbortSignal } = {}): Promise<void> {
   checkOptions("sleep", options, ["signal"]);
   const value = duration("the length of a sleep", typeof ms === "number" ? ms : NaN);
@@ -16,10 +16,13 @@ export async function sleep(name: string, ms: number, options: { signal?: AbortS
 }
 
 /**
- * Returns the next signal of a name, which may have been sent long before. It is a step of that name. After
- * `timeoutMs` it throws a `StepError` with the code `timeout`, on every replay too.
+ * Waits for the next signal with this name, and returns its value. The signal may have been sent earlier. This is a
+ * step with the signal's name.
  *
- * One that has lost a `Promise.race` is cut off by the next receive of its name, which gets any signal that it took.
+ * A receive that lost a `Promise.race` is canceled by the next receive of the same name, which gets any signal that the
+ * loser had taken.
+ *
+ * @throws A `StepError` with the code `timeout` after `timeoutMs`. Every replay throws it too.
  */
 export function receive<T = unknown>(name: string, options: ReceiveOptions = {}): Promise<Recorded<T>> {
   const subscribers = new Subscribers();

@@ -14,8 +14,9 @@ import { open, opening, runnerOptions, type Opening, type RunnerOptions } from "
 import { isTrouble, Runner, troubleDelayMs } from "./runner.js";
 
 /**
- * Held while a workflow runs that one more crash would park, until it has shown that it can go on. There is one for
- * the process, since that is what a poison workflow kills: those that died with it get their last chance without it.
+ * A workflow that one more crash would park holds this semaphore until it has made progress. A poison workflow kills
+ * the whole process, so there is one semaphore for the process. The workflows that died with it then get their last
+ * chance while it is not running.
  */
 const probation = new Places(1);
 
@@ -27,7 +28,7 @@ export interface WorkerOptions {
    * `suspended`, and its `finally` blocks run. It is replayed when a wait ends. The default is 5 s.
    */
   idleMs?: number;
-  /** How long running bodies get to finish once `serve` is aborted, before they are too. The default is 20 s. */
+  /** How long running bodies get to finish after `serve` is aborted. Then they are aborted too. The default is 20 s. */
   drainMs?: number;
 }
 
@@ -42,7 +43,10 @@ interface Registered {
   check: RegisterOptions["validate"];
 }
 
-/** Runs workflows that it is offered: new ones, those whose owner died, and those whose wait has ended. It opens no port. */
+/**
+ * Runs the workflows that the sidecar offers: new ones, those whose owner died, and those whose wait has ended. It
+ * opens no port.
+ */
 export class Worker {
   readonly #link: Link;
   readonly #settings: Required<WorkerOptions>;
@@ -59,7 +63,11 @@ export class Worker {
     this.#settings = { concurrency: count("concurrency", options.concurrency) ?? 64, idleMs, drainMs };
   }
 
-  /** Has the worker run `fn` for the workflows of a name, once for each version. Its input is in recorded form, or undefined. */
+  /**
+   * Registers `fn` to run the workflows with this name. A name can be registered once for each version.
+   *
+   * `fn` receives the workflow's input in its recorded form, or undefined if there is none.
+   */
   register(name: string, fn: (input: never, workflow: WorkflowInfo) => unknown, options: RegisterOptions = {}): this {
     checkId("the name of a registered workflow", name, limit.name);
     checkOptions("register", options, [...runnerOptions, "validate"]);
@@ -68,7 +76,7 @@ export class Worker {
     if (this.#serving) throw invalid(`${what} is registered after serve`);
     if (typeof fn !== "function") throw invalid(`${what} needs a function to run`);
     if (this.#functions.some(({ terms }) => terms.name === name && terms.version === version)) throw invalid(`${what} is registered twice for version ${quote(version)}`);
-    // The sidecar would say so only when a workflow is opened, where nobody hears it.
+    // The sidecar would refuse these only when a workflow is opened, and no caller would see that error.
     if (!(leaseTtlMs >= 100 && leaseTtlMs <= 86_400_000)) throw invalid(`${what} has a leaseTtlMs of ${leaseTtlMs}, which must be from 100 ms to 24 hours`);
     if (!Object.values(budgets).every((n) => n >= 0 && n <= 1e15)) throw invalid(`${what} has a budget that is not from 0 to 1e15`);
     this.#functions.push({ fn, check: options.validate, terms: { ...opening(options), name, version, offered: true } });
@@ -76,8 +84,10 @@ export class Worker {
   }
 
   /**
-   * Runs workflows until the signal is aborted, and then drains: running bodies finish, no new step begins, and each
-   * workflow is released for another worker with no crash counted. It then returns.
+   * Runs workflows until the signal is aborted, then drains and resolves.
+   *
+   * During the drain, running bodies finish and no new step begins. Each workflow is released for another worker, and
+   * that does not count as a crash.
    */
   async serve(options: { signal?: AbortSignal } = {}): Promise<void> {
     checkOptions("serve", options, ["signal"]);
@@ -102,7 +112,7 @@ class Shift {
   }
 
   async work(): Promise<void> {
-    // A call for no work never returns, and shows operators that the worker is there even while it is full.
+    // A request for zero workflows never returns. It lets operators see the worker even while it is full.
     const intake = [() => this.#awaitWork(0), () => this.#takeWork(), () => this.#takeLastChances()];
     await Promise.all(intake.map(async (loop) => {
       this.#open.abort((await ended<unknown>(loop)).error);
@@ -126,14 +136,14 @@ class Shift {
 
   async #takeLastChances(): Promise<never> {
     for (const { signal } = this.#open; ;) {
-      // A full worker must not sit on the probation, which other workers share.
+      // A full worker must not hold the probation semaphore, which other workers share.
       await this.#places.awaitRoom(signal);
       await probation.awaitRoom(signal);
       for (const offer of await this.#awaitWork(1, true)) this.#start(offer, await this.#places.take(signal), await probation.take(signal));
     }
   }
 
-  /** `cleared` is called once the workflow has made headway. */
+  /** Runs an offered workflow in the background. `cleared` is called once the workflow has made progress. */
   #start(offer: Offer, giveBack: () => void, cleared: () => void): void {
     const running = ended(() => this.#run(offer, cleared)).then(({ error }) => {
       this.#running.delete(running);
@@ -158,7 +168,9 @@ class Shift {
     await x.run(() => call(x, registered, opened.input)).finally(release);
   }
 
-  /** It leaves out the text of a workflow's error, which may hold its data. */
+  /**
+   * Logs why a workflow did not complete. It omits the text of the workflow's own error, which may contain its data.
+   */
   #report(id: string, error: Error): void {
     const parked = error instanceof StepkeepError && error.parkReason !== undefined;
     if (error instanceof WorkflowError) this.link.warn(`workflow ${quote(id)} failed; see why with: ${command("status", id)}`);

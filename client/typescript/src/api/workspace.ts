@@ -39,7 +39,7 @@ export class Directory {
     return { sha256: Buffer.from(snapshot.sha256, "base64"), size: BigInt(snapshot.size) };
   }
 
-  /** Says why the workflow cannot resume on the directory, if it cannot. */
+  /** Returns why the workflow cannot resume in this directory, or undefined if it can. */
   async trouble(x: Execution, snapshot: Blob, signal: AbortSignal): Promise<string | undefined> {
     const { missing, trouble = "is missing or empty" } = await this.#ask(x, "missing", snapshot, signal);
     return missing ? trouble : undefined;
@@ -65,8 +65,8 @@ export class Directory {
     } catch (cause) {
       throw new Error(`${quote(binary)} cannot be run (${asError(cause).message}); put stepkeep on PATH, or name it in STEPKEEP_BIN`, { cause });
     }
-    child.stdin.on("error", () => undefined); // its output says why it has gone
-    // Its input stays open, since it stops when that closes: on an abort, or when this process dies.
+    child.stdin.on("error", () => undefined); // its output says why it exited
+    // The binary stops when its stdin closes. So stdin stays open until an abort, or until this process dies.
     child.stdin.write(JSON.stringify({
       operation, restore, workflow_id: x.id, lease: x.lease, environment: this.name, directory: this.path,
       snapshot: blob && { sha256: Buffer.from(blob.sha256).toString("base64"), size: Number(blob.size) },

@@ -1,10 +1,12 @@
+// Waiting and cancellation, built on abort signals.
 import { Abort, asError } from "./errors.js";
 
 const listeners = new WeakMap<AbortSignal, Set<() => void>>();
 
 /**
- * Calls `listener` once the signal is aborted, which may be now, and returns what cancels that. A signal gets
- * one listener however many wait for it, since Node warns of a leak past ten.
+ * Calls `listener` when the signal is aborted, or now if it already is. Returns a function that removes the listener.
+ *
+ * All listeners of a signal share one event listener, because Node warns of a leak past ten.
  */
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
@@ -25,7 +27,7 @@ export function why(signal: AbortSignal | undefined): Error | undefined {
   return signal?.aborted ? asError(signal.reason) : undefined;
 }
 
-/** A controller that follows other signals until it is released. `AbortSignal.any` never lets go on Node 20. */
+/** A controller that is aborted along with other signals, until it is released. `AbortSignal.any` leaks on Node 20. */
 export class Follower extends AbortController {
   readonly #releases: (() => void)[] = [];
 
@@ -68,12 +70,14 @@ export class Follower extends AbortController {
 
 const ownTimers = new WeakSet<NodeJS.Timeout>();
 
-/** Reports whether the SDK set a timer, and not the workflow's code. */
+/** Returns whether the SDK set a timer, and not the workflow's code. */
 export function isOwnTimer(timer: NodeJS.Timeout): boolean {
   return ownTimers.has(timer);
 }
 
-/** Is `setTimeout` for any delay: that one fires at once past 24 days. It returns what cancels it. */
+/**
+ * Like `setTimeout`, but also for delays over 24 days, at which that fires at once. Returns a function that cancels it.
+ */
 export function after(ms: number, then: () => void): () => void {
   const longest = 2 ** 31 - 1;
   let timer: NodeJS.Timeout;
@@ -87,7 +91,9 @@ export function after(ms: number, then: () => void): () => void {
   };
 }
 
-/** Waits for what `start` begins, unless the signal is aborted first. Then it calls what `start` returned. */
+/**
+ * Waits until `start` resolves. If the signal is aborted first, calls the function that `start` returned, and throws.
+ */
 export async function abortable<T>(signal: AbortSignal | undefined, start: (resolve: (value: T) => void) => () => void): Promise<T> {
   signal?.throwIfAborted();
   let release = (): void => undefined;
@@ -130,7 +136,7 @@ export class Condition {
   }
 }
 
-/** A number of places, each of which one holder can take. */
+/** A counting semaphore. */
 export class Places {
   readonly #freed = new Condition();
 
@@ -140,7 +146,7 @@ export class Places {
     return this.#freed.until(() => this.free > 0, signal);
   }
 
-  /** Returns what gives the place back, which may be called more than once. */
+  /** Takes a permit. Returns a function that releases it, which is safe to call more than once. */
   async take(signal?: AbortSignal): Promise<() => void> {
     while (this.free < 1) await this.awaitRoom(signal);
     this.free--;
@@ -156,7 +162,10 @@ export class Places {
 /** How long the sidecar gets to take finished work once the caller has aborted. */
 export const shutdownGraceMs = 5000;
 
-/** Makes a call whose outcome matters even after an abort. It is then sent once more, with time to spare for `size` bytes. */
+/**
+ * Makes a call whose outcome matters even after an abort. An aborted call is sent once more, with a grace period plus
+ * the time to send `size` bytes.
+ */
 export async function patiently<T>(signal: AbortSignal, size: number, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
   try {
     if (!why(signal)) return await call(signal);

@@ -1,9 +1,11 @@
 import { inspect, types } from "node:util";
 
 /**
- * Why Stepkeep refused or stopped something. These are halts: `parked`, `uncertain`, `mismatch`, `lease_lost`,
- * `canceled`, `suspended`, `rewound`, `no_space`, `damaged`, `forbidden` and `closed`. After one, every later step throws it,
- * and `execute` acts on it even if the workflow function caught it. Later versions may add reasons.
+ * Why Stepkeep refused or stopped something. Later versions may add reasons.
+ *
+ * These reasons are halts: `parked`, `uncertain`, `mismatch`, `lease_lost`, `canceled`, `suspended`, `rewound`,
+ * `no_space`, `damaged`, `forbidden` and `closed`. After a halt, every later step throws it again, and `execute` acts
+ * on it even if the workflow function caught it.
  */
 export type Reason =
   | "parked" | "uncertain" | "mismatch" | "lease_lost" | "canceled" | "suspended" | "rewound" | "no_space" | "damaged" | "forbidden" | "closed"
@@ -12,15 +14,20 @@ export type Reason =
 /** Why a workflow needs a person. */
 export type ParkReason = "uncertain" | "mismatch" | "crash_loop" | "paused" | "budget" | "unverified" | "environment" | "rewind";
 
-/** Is `instanceof` as the language has it, whatever `Symbol.hasInstance` a class has been given. */
+/** The built-in `instanceof`, ignoring any `Symbol.hasInstance` that the class defines. */
 export function hasPrototypeOf(type: object, value: unknown): boolean {
   return Function.prototype[Symbol.hasInstance].call(type, value);
 }
 
-/** The errors of steps that their own signals cut off. */
+/** The errors of steps that were cut off by their own signals. */
 export const cutOffs = new WeakSet<object>();
 
-/** A refusal, a halt or an interruption. Only the interruption of a step by its own signal is an outcome, and a `StepError` too. */
+/**
+ * A refusal, a halt or an interruption. `reason` says which.
+ *
+ * These errors are not recorded, with one exception: a step that its own signal cut off throws an error that is both a
+ * `StepkeepError` and a `StepError`.
+ */
 export class StepkeepError extends Error {
   /**
    * An error that is rebuilt from its record never matches, so it cannot pass for a halt.
@@ -42,7 +49,7 @@ export class StepkeepError extends Error {
   }
 }
 
-/** The reason of an abort. It has the name by which libraries know one. */
+/** The reason that the SDK gives to an abort. It is named "AbortError", so that libraries recognize it. */
 export class Abort extends StepkeepError {
   override name = "AbortError";
 
@@ -58,7 +65,7 @@ export class Interruption extends Abort {
   }
 }
 
-/** Refuses a step of code that its function has left running. */
+/** Thrown for a step that begins after its enclosing function has returned. */
 export class BeganLate extends StepkeepError {
   constructor(step: string) {
     super("invalid", `step ${quote(step)} began after the function that it belongs to had returned; await everything that runs steps`);
@@ -91,12 +98,12 @@ export function hasReason(error: unknown, ...reasons: Reason[]): error is Stepke
   return error instanceof StepkeepError && reasons.includes(error.reason);
 }
 
-/** Reports whether an error means that the execution may do no more. */
+/** Returns whether an error means that the execution may do no more. */
 export function isFenced(error: unknown): boolean {
   return hasReason(error, "lease_lost", "canceled", "closed", "rewound");
 }
 
-/** Anything can be thrown, even undefined. */
+/** Converts a thrown value to an Error. Anything can be thrown, even undefined. */
 export function asError(thrown: unknown): Error {
   if (thrown instanceof Error || types.isNativeError(thrown)) return thrown;
   const { message, code, details } = Object(thrown) as Record<string, unknown>;
@@ -115,9 +122,10 @@ export function isInterruption(error: unknown): boolean {
   return chain(error).some((e) => e instanceof Interruption);
 }
 
-/** How some code ended. */
+/** What some code returned or threw. */
 export type Ended<T> = { value: T; error?: undefined } | { value?: undefined; error: Error };
 
+/** Runs code, and returns its value or its error instead of throwing. */
 export async function ended<T>(code: () => T | PromiseLike<T>): Promise<Ended<T>> {
   try {
     return { value: await code() };

@@ -1,6 +1,6 @@
 import { invalid, quote } from "./errors.js";
 
-/** The sidecar's limits that the SDK has to know, because its refusal would come too late. */
+/** The sidecar's limits that the SDK checks itself, because the sidecar's refusal would come too late. */
 export const limit = {
   workflowId: 256,
   stepId: 2048,
@@ -59,7 +59,7 @@ export interface Duration {
   nanos: number;
 }
 
-/** A time that has passed gives the shortest duration, since zero would mean for ever. */
+/** Converts milliseconds to a Duration. The result is never zero, which the sidecar would take to mean no limit. */
 export function duration(what: string, ms: number): Duration;
 export function duration(what: string, ms: number | undefined): Duration | undefined;
 export function duration(what: string, ms: number | undefined): Duration | undefined {
@@ -76,7 +76,7 @@ export function clip(text: string, most: number): string {
   return text.slice(0, read).toWellFormed() + "...";
 }
 
-/** Is `clip` for a name, which may have no control character. */
+/** Like `clip`, for a name. It also replaces control characters. */
 export function printable(text: string): string {
   return clip(text.replace(/\p{Cc}/gu, "\uFFFD"), limit.name);
 }

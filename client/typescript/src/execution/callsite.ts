@@ -1,5 +1,5 @@
-// Says where an effect is called. The sidecar uses that to tell a loop that visits its items in another order from a
-// replay that has taken another branch.
+// Identifies the place in the user's code where an effect is called. The sidecar uses it to distinguish a loop that
+// visits its items in a different order from a replay that took a different branch.
 import { readFileSync } from "node:fs";
 import { basename } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -29,7 +29,8 @@ export function callSite(): CallSite {
   if (!inner) return { code: 0, frames: [] };
   const frames = stack.map((frame) => ({ function: crc32(nameOf(frame)), line: frame.getLineNumber() ?? 0 }));
   // Many functions have no name, and one line may hold both branches of a condition. So the two innermost calls are
-  // given once more, by their exact positions. A caller that has awaited, or that recurses, may differ from turn to turn.
+  // added again with their exact columns. The outer one is left out if it has awaited or is recursive, because it may
+  // then differ from one iteration to the next.
   const isSteady = caller && !caller.isAsync() && (!inner.getFunctionName() || nameOf(caller) !== nameOf(inner));
   const exact = (isSteady ? [inner, caller] : [inner]).map((frame, depth) => ({
     function: depth,
@@ -48,12 +49,15 @@ function usersFrames(): NodeJS.CallSite[] {
   return frames;
 }
 
-/** The directory is left out, since it may differ between the machines that run one deployment. */
+/** Names a frame's file and function. The directory is left out, because it may differ between machines. */
 function nameOf(frame: NodeJS.CallSite): string {
   return `${basename(frame.getFileName() ?? "")} ${frame.getFunctionName() ?? ""}`;
 }
 
-/** Names the function that is calling `setTimeout`, from a hook that Node calls for that, unless it is Node's or the SDK's. */
+/**
+ * Names the user's function that is calling `setTimeout`. Returns undefined if the caller is Node or the SDK. Call it
+ * from the async hook.
+ */
 export function timerSetter(): string | undefined {
   const stack = currentStack(capturedFrames / 2);
   const isInTimers = (frame: NodeJS.CallSite): boolean => /^node:(?:internal\/)?(?:timers|async_hooks)/.test(frame.getFileName() ?? "");

@@ -11,25 +11,27 @@ import type { Timeout } from "./timeout.js";
 const supersededMessage = "a later receive of the same signal took its place";
 
 /**
- * The ways in which workflow code gives one step up: through the step's signal, or by starting another receive in place
- * of one that it has abandoned. The step is then cut off, which is an outcome like any other. A replay gets it from the
- * record, and does not wait for the signal again.
+ * Tracks how workflow code cancels one step: through the step's signal, or by starting another receive in place of one
+ * that it abandoned.
+ *
+ * The step is then cut off, which is an outcome like any other. A replay gets it from the record, and does not wait for
+ * the signal again.
  */
 export class GivingUp {
-  /** Whether it was done by code that an outcome had just woken, which a replay then does at the same point. */
+  /** Whether the canceling code had just been woken by an outcome. A replay then cancels at the same point. */
   inReaction = false;
   superseded = false;
-  /** Lets the signal time out. It is held back while the step may have a recorded outcome to replay. */
+  /** Allows the signal to time out. Its timeout is held back while the step may have a recorded outcome to replay. */
   readonly unhold: () => void;
   readonly #x: Execution;
   readonly #given: AbortSignal | undefined;
-  /** Those behind the given signal. */
+  /** The timeouts that can abort the given signal. */
   readonly #timeouts: Timeout[];
   readonly #follower: Follower;
   readonly #stopListening: () => void;
   readonly #changed: () => void;
 
-  /** @param changed Called if the step is given up from now on. */
+  /** @param changed Called if the step is canceled from now on. */
   constructor(x: Execution, outer: AbortSignal, given: AbortSignal | undefined, changed: () => void) {
     this.#x = x;
     this.#given = given;
@@ -43,7 +45,7 @@ export class GivingUp {
     });
   }
 
-  /** Aborted when the step is given up, or whatever is around it. */
+  /** Aborted when the step is canceled, or when whatever encloses it is. */
   get signal(): AbortSignal {
     return this.#follower.signal;
   }
@@ -91,7 +93,7 @@ export class GivingUp {
     return { ...cutOffRecord(this.#timedOut ? "timeout" : "canceled", asError(this.#given.reason)), detailsJson };
   }
 
-  /** Leaves the signal as the code found it when it first caught this cut-off. */
+  /** Aborts the user's signal, so that a replay finds it as the first run did when it caught this cut-off. */
   replay({ code, message, cause }: CutOff): void {
     if (this.#given && message !== supersededMessage) this.#x.timers.abort(this.#given, code === "timeout", cause);
   }

@@ -1,3 +1,4 @@
+// An execution is one run of a workflow function under one lease.
 import { Follower, onAbort } from "../base/abort.js";
 import { command, isFenced, quote, StepkeepError } from "../base/errors.js";
 import { clip, limit } from "../base/limit.js";
@@ -36,9 +37,9 @@ interface Waiter {
   readonly position: { readonly strand?: Strand };
 }
 
-/** Ends a wait that its function has returned without. */
+/** Thrown for a wait that was still open when its enclosing function returned. */
 export class LeftBehind extends StepkeepError {
-  /** Whether that function is a turn, so that the workflow goes on. */
+  /** Whether that function is a turn of a loop, in which case the workflow continues. */
   readonly inTurn: boolean;
 
   constructor(step: Waiter) {
@@ -53,7 +54,7 @@ export type Closing = NonNullable<Request<"closeWorkflow">["outcome"]>;
 export class Execution {
   readonly lease: string;
   readonly info: WorkflowInfo;
-  /** The function's. It is aborted with the caller's, and once the execution is fenced. */
+  /** The workflow function's signal. It is aborted with the caller's signal, and when the execution is fenced. */
   readonly signal: AbortSignal;
   /** Aborted once the lease is given up. */
   readonly held: AbortSignal;
@@ -61,7 +62,7 @@ export class Execution {
   readonly resumed: boolean;
   readonly replay = new Replay();
   readonly order = new Order();
-  /** The streams of model calls that their callers have left, until they are recorded. */
+  /** The model streams that their callers have left, and that are still being recorded. */
   readonly leftStreams = new Set<Promise<unknown>>();
   readonly timers = new Timers();
   /** The errors that have ended steps with no outcome. */
@@ -69,9 +70,9 @@ export class Execution {
   /** The promises that were rejected with a step's error and have no handler, each with that step's ID. */
   readonly unhandled = new Map<object, string>();
   readonly progress: Reporter;
-  /** The steps that are blocked in a wait, each with what ends that. */
+  /** The steps that are blocked in a wait, each with the controller that ends the wait. */
   readonly awaits = new Map<Waiter, AbortController>();
-  /** The first halt, which stands whatever the code catches. */
+  /** The first halt. It stays in force whatever the code catches. */
   halted: Error | undefined;
   returned = false;
   /** The rewind that the function asked for. */
@@ -79,16 +80,16 @@ export class Execution {
   /** Counts the restores that are under way. */
   restores = 0;
   readonly recheck = new Recheck();
-  /** Numbers its calls, so that the sidecar can tell one that arrives late. */
+  /** The serial number of the latest call, which lets the sidecar recognize a call that arrives late. */
   serial = 0n;
   protected readonly control: Follower;
   protected readonly holding = new AbortController();
-  /** What parks the workflow when it is released. */
+  /** The outcome that parks the workflow when it is released. */
   protected parking: Closing | undefined;
   /** Whether catching up waits for code that is in a `setTimeout`. */
   protected catchesUpOnTimers = false;
 
-  /** @param shelf Given if a worker runs it. */
+  /** @param idleTracker Given only if a worker runs the execution. */
   constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly shelf?: Shelf) {
     this.lease = opened.lease;
     this.control = new Follower().follow(caller);
@@ -100,14 +101,14 @@ export class Execution {
     onAbort(this.signal, () => { this.order.release(); });
   }
 
-  /** Lets parallel branches go on until `done` holds, or until they have come to rest. */
+  /** Waits for parallel branches until `done` returns true, or until nothing is active. */
   catchUp(ticket: Ticket | undefined, done: () => boolean): Promise<void> {
     return this.order.catchUp(ticket, done, () => this.catchesUpOnTimers && this.timers.sleeping);
   }
 
   /**
-   * Stops new steps and ends waits, and returns the first halt. Running bodies go on, so that they can be recorded,
-   * unless the workflow is no longer theirs to work on.
+   * Stops new steps, ends waits, and returns the first halt. Running bodies continue so that they can be recorded,
+   * unless the execution no longer owns the workflow.
    */
   halt(error: Error): Error {
     this.halted ??= error;
@@ -117,7 +118,7 @@ export class Execution {
     return this.halted;
   }
 
-  /** Returns the halt for a record that the code cannot use. With no step, that is the workflow's input. */
+  /** Returns the halt for a record that the code cannot use. An empty `stepId` means the workflow's input. */
   mismatch(stepId: string, cause: Error): Error {
     this.parking ??= { case: "mismatch", value: { stepId, message: clip(cause.message, limit.note) } };
     const message = stepId
@@ -126,13 +127,13 @@ export class Execution {
     return new StepkeepError("mismatch", message, { parkReason: "mismatch", cause });
   }
 
-  /** Returns the halt for a call that nothing tells from another of its name. */
+  /** Returns the halt for a call that cannot be told apart from another with the same name. */
   ambiguous(stepId: string, message: string): Error {
     this.parking ??= { case: "mismatch", value: { stepId, message: clip(message, limit.note), ambiguous: true } };
     return new StepkeepError("mismatch", `workflow ${quote(this.id)} is parked: ${message}`, { parkReason: "mismatch" });
   }
 
-  /** Returns the halt for an environment. `missingAt` is the checkpoint that could bring it back, if that is the trouble. */
+  /** Returns the halt for a faulty environment. `missingAt` is a checkpoint that could restore it, if it is missing. */
   fault(message: string, missingAt = 0): Error {
     this.parking ??= { case: "environmentFault", value: { checkpoint: missingAt, message: clip(message, limit.note) } };
     const resume = command("resume", this.id);
@@ -172,7 +173,10 @@ export class Execution {
     }
   }
 
-  /** Ends the waits that may not go on. But for a halt, one inside a running body does, since that body is waited for. */
+  /**
+   * Ends the waits that may not continue. A wait inside a running body ends only on a halt, because that body is waited
+   * for.
+   */
   endAwaits(): void {
     for (const [step, end] of this.awaits) this.#endIfDue(step, end);
   }

@@ -1,12 +1,15 @@
+// Tracks whether an execution is idle, so that a worker can unload it.
 import { after } from "../base/abort.js";
 import { StepkeepError } from "../base/errors.js";
 import { limit } from "../base/limit.js";
 import type { Timers } from "./timers.js";
 
-/** The least time between two looks at a workflow that its own timers keep loaded. */
+/** The shortest interval between checks of a workflow that its own timers keep loaded. */
 const timerPollMs = 100;
 
-/** Refuses a step while its worker stops. It is no halt, since a running body's nested steps must go on. */
+/**
+ * Refuses a step while its worker is stopping. It is not a halt, because a running body's nested steps must continue.
+ */
 export class Draining extends StepkeepError {
   constructor() {
     super("suspended", "the workflow is being unloaded: its worker is stopping");
@@ -24,9 +27,9 @@ interface Tracked {
   halt(error: Error): Error;
 }
 
-/** The part of an execution that lets a worker put it aside. */
+/** Counts an execution's active steps, and suspends it once it has only waited for `idleMs`. */
 export class Shelf {
-  /** Counts the strands that have no wait. */
+  /** The number of tasks that are not in a wait. */
   busy = 0;
   /** Set once the execution has recorded an outcome. */
   headway = false;
@@ -71,11 +74,13 @@ export class Shelf {
 }
 
 /**
- * One line of work in a map or a race. Between two of its steps it is not idle: unloaded there, it would go on
- * only when some other strand's wait ended.
+ * One concurrent line of work in a map or a race.
+ *
+ * A task that is between two steps is not idle. If the workflow were unloaded there, the task would continue only when
+ * another task's wait ended.
  */
 export class Strand {
-  /** Counts its own waits and those of the strands that it has forked. */
+  /** The number of open waits in this task and in the tasks that it has forked. */
   #waits = 0;
 
   constructor(readonly x: Tracked, readonly parent: Strand | undefined) {
@@ -88,7 +93,7 @@ export class Strand {
     this.parent?.wait(change);
   }
 
-  /** Counts the strand as one that waits for good. */
+  /** Marks the task as finished. From then on it counts as waiting. */
   end(): void {
     this.#count(1);
     this.x.activity(0);

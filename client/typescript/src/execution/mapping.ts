@@ -1,7 +1,8 @@
-// Recognizes a callback that does nothing but make one value of another, such as `(text) => ({ kind: "reply", text })`.
+// Recognizes a callback that only maps one value to another, such as `(text) => ({ kind: "reply", text })`.
 //
-// Nobody can tell whether or when such a callback runs, so it may be put off, or called twice. Any other may be how the
-// code acts on a signal, as by setting a flag. Only its source shows which it is, and in any doubt it is no mapping.
+// No code can observe whether or when such a callback runs, so the SDK may delay it or call it twice. Any other
+// callback may be how the code acts on a signal, for example by setting a flag. Only the source text shows which kind
+// it is. In any doubt, a callback does not count as a mapping.
 
 const conversions = new Set<unknown>([String, Number, Boolean, JSON.parse]);
 

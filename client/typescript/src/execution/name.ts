@@ -2,11 +2,11 @@ import type { GivingUp } from "./cutoff.js";
 import { splitId, type Entry, type Replay } from "./replay.js";
 import type { Subscribers } from "./subscribers.js";
 
-/** One call of a step, from the point of view of the others that share its name. */
+/** One call of a step, as the other calls with the same name see it. */
 export interface Use {
   /** Calls of one name may overlap if they have the same group, and it is not undefined. */
   readonly group: string | undefined;
-  /** Once the code has given it up, it is on its way out, and the name may be used again. */
+  /** Once the code has canceled the call, the name may be used again. */
   readonly givingUp: GivingUp | undefined;
   readonly subscribers: Subscribers | undefined;
 }
@@ -19,13 +19,16 @@ export class Name {
   uses = 0;
   /** Every number below this is taken. */
   #lowest = 1;
-  /** The numbers above that which are taken. */
+  /** The taken numbers above `#lowest`. */
   #taken: Set<number> | undefined;
 
   /** @param key The name, escaped and with its scopes. */
   constructor(readonly key: string) {}
 
-  /** Reports whether a call may begin while the open ones are under way. Those all have one group, so any stands for the rest. */
+  /**
+   * Returns whether a call may begin while the open calls are in progress. They all share one group, so checking one is
+   * enough.
+   */
   admits({ group }: Use): boolean {
     for (const other of this.open) {
       if (!other.givingUp?.done) return group !== undefined && group === other.group;
@@ -39,8 +42,8 @@ export class Name {
   }
 
   /**
-   * Takes the number of the record that has a call's digest, wherever the call comes among its namesakes, and returns
-   * its ID. It returns undefined if that cannot be told at once, and then `takeMatching` must be used.
+   * Takes the next number and returns its ID, if that number's record has this digest or no record does. Otherwise
+   * returns undefined, and the caller must use `takeMatching`.
    */
   takeIfNext(replay: Replay, digest: string): string | undefined {
     const number = this.#free(replay, this.#lowest);
@@ -50,8 +53,10 @@ export class Name {
   }
 
   /**
-   * Is `takeIfNext` for every case, and calls `claim` with the ID before any other call can choose. A call that matches
-   * no record lets parallel branches take theirs first. If one is left after that, the call takes it, and is a mismatch.
+   * Takes the number of the record with this digest, and calls `claim` with its ID before any other call can choose.
+   *
+   * A call that matches no record first lets parallel branches take theirs. If a record is still left, the call takes
+   * it, which is a mismatch.
    */
   async takeMatching<T>(replay: Replay, digest: string, catchUp: (done: () => boolean) => Promise<void>, claim: (id: string) => T): Promise<T> {
     await replay.lookFor(this.#id(this.#free(replay, this.#lowest)), true);
@@ -71,9 +76,10 @@ export class Name {
   }
 
   /**
-   * Moves a model call on to the last of the tries that a library made of it, and returns those that it has passed. A new
-   * attempt of the enclosing body re-arms every failure. If an earlier try ran again and succeeded, the reply would be paid
-   * for twice, and no call would reach the one on record.
+   * Skips ahead to the last of a library's recorded retries of a model call, and returns the skipped entries.
+   *
+   * A new attempt of the enclosing body lets every failed step run again. If an earlier try ran again and succeeded,
+   * the reply would be paid for twice, and no call would reach the recorded one.
    */
   passOverRepeatedTries(replay: Replay, digest: string): Entry[] {
     const passed: Entry[] = [];

@@ -8,27 +8,30 @@ export const unplaced = Infinity;
 
 /** How long an outcome waits for code to ask for one that was recorded before it. Changed code may never ask. */
 const holdMs = 2000;
-/** How long nothing must have happened for catching up to end. */
+/** Catching up ends after this long with no activity. */
 const quietMs = 1000;
 const maxCatchUpMs = 60_000;
 const pollMs = 10;
 
 /** An open step, as the order knows it. */
 export class Ticket {
-  /** It is `looking`, `unplaced`, or the sequence number of the step's outcome. */
+  /** The ticket's place in the order: `looking`, `unplaced`, or the sequence number of the step's outcome. */
   place = looking;
   id = "";
   /** Its record from an earlier execution or attempt. */
   entry: Entry | undefined;
   /** The step whose outcome came just before its own, as the sidecar has said. */
   previousId = "";
-  /** Set for a checkpoint, whose reply names no such step. It waits for every reply that may have an earlier outcome. */
+  /**
+   * Set for a checkpoint, whose reply names no previous step. It waits for every reply that may hold an earlier
+   * outcome.
+   */
   previousUnknown = false;
   /** The record that ended just before it while it was running. */
   previousEntry: Entry | undefined;
   /** Set while its body runs. */
   running = false;
-  /** Counts the reasons for which it is doing nothing that others should wait for. */
+  /** How many reasons the step has to count as idle, so that catching up does not wait for it. */
   idle = 0;
   open = true;
   /** Set while its outcome waits to be handed over. */
@@ -42,22 +45,30 @@ export class Ticket {
 }
 
 /**
- * Hands outcomes to workflow code in the order of the log, on the first run as on a replay.
+ * Delivers outcomes to workflow code in the order of the log, both on the first run and on a replay.
  *
- * One outcome goes at a time, and the code that it wakes runs until it blocks before the next goes. So that code has
- * asked for its next steps, and their places are known. An outcome is held while an open step has a lower place, while
- * the reply for the outcome just before it is still on its way, and for a short time while the record just before it
- * has not been asked for, as when code awaits something else between two steps.
+ * Outcomes are delivered one at a time. The code that one wakes runs until it blocks before the next is delivered. By
+ * then that code has asked for its next steps, so their places are known.
+ *
+ * An outcome is held back in three cases:
+ *
+ * - An open step has a lower place.
+ * - The reply for the previous outcome has not arrived yet.
+ * - The code has not yet asked for the previous record, as when it awaits something else between two steps.
+ *   This wait is limited to `holdMs`.
  */
 export class Order {
   /** The highest sequence number that the code has been given. */
   seen = 0;
   /** Counts the outcomes that the code has been given. */
   handed = 0;
-  /** Set while the code that an outcome woke runs, if other steps are open. A replay does what it does then at the same point. */
+  /**
+   * Set while the code that an outcome woke is running, if other steps are open. A replay repeats that code's actions
+   * at the same point.
+   */
   reacting = false;
   readonly #byId = new Map<string, Ticket>();
-  /** The places that steps have had, ascending from `#head`. Those that steps have left are dropped when they come first. */
+  /** The places of steps, in ascending order from `#head`. A stale item is dropped when it reaches the head. */
   #queue: { place: number; ticket: Ticket }[] = [];
   #head = 0;
   readonly #ready = new Set<Ticket>();
@@ -70,7 +81,7 @@ export class Order {
   #changes = 0;
   #scheduled = false;
   #released = false;
-  /** Cleared once a hold has run out, since the code has then changed. */
+  /** Cleared once a hold has timed out, because that means the code has changed. */
   #patient = true;
   #hold: { entry: Entry; cancel: () => void } | undefined;
 
@@ -119,7 +130,7 @@ export class Order {
     return new Promise((resolve) => {
       ticket.deliver = resolve;
       this.#ready.add(ticket);
-      // A tick that is asked for in a microtask comes when all microtasks are done, and costs no turn of the event loop.
+      // A tick that is requested in a microtask runs after all microtasks, without a turn of the event loop.
       if (this.#isAlone(ticket)) process.nextTick(() => { this.#deliverIfAlone(ticket); });
       else this.#schedule();
     });
@@ -131,7 +142,7 @@ export class Order {
     ticket.deliver = undefined;
   }
 
-  /** Gives up the order, since the execution will begin no further step. */
+  /** Stops ordering outcomes, because the execution will begin no further step. */
   release(): void {
     this.#released = true;
     this.#hold?.cancel();
@@ -160,14 +171,14 @@ export class Order {
   }
 
   /**
-   * Lets parallel branches go on until `done` holds, or until they have come to rest. `pending` says whether code is
-   * waiting for something that the order does not know of.
+   * Waits for parallel branches until `done` returns true, or until nothing is active. `pending` returns whether the
+   * code is waiting for something that the order does not track.
    */
   catchUp(ticket: Ticket | undefined, done: () => boolean, pending: () => boolean): Promise<void> {
     if (ticket) this.move(ticket, unplaced);
     return this.idling(ticket, async () => {
       const deadline = performance.now() + maxCatchUpMs;
-      // Polls are counted, and not timed, so that a stall of the process does not pass for rest.
+      // Polls are counted, not timed, so that a stalled process is not mistaken for an inactive workflow.
       for (let quietPolls = 0; quietPolls < quietMs / pollMs && performance.now() < deadline;) {
         if (this.#released || done()) return;
         const changes = this.#changes;
@@ -211,7 +222,9 @@ export class Order {
     return this.#open === ticket.depth + 1;
   }
 
-  /** This is the way of a sequential program. */
+  /**
+   * Delivers an outcome without a turn of the event loop if no other step is open. Sequential programs take this path.
+   */
   #deliverIfAlone(ticket: Ticket): void {
     if (!ticket.deliver) return;
     const { entry, previousEntry } = ticket;

@@ -56,7 +56,7 @@ export class Reporter {
     this.#sent.changed();
   }
 
-  /** Sends the last report. That of a replay which was cut short would be older than the one on record. */
+  /** Sends the last report, unless the replay was cut short. Its report would then be older than the recorded one. */
   async flush(): Promise<void> {
     if (!this.x.halted && !this.x.signal.aborted) this.goLive();
     if (!this.#sending) return;

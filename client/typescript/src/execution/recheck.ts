@@ -1,15 +1,16 @@
 import { Condition } from "../base/abort.js";
 
 /**
- * Gives an execution that stays running through a wait the check of its directories that a resume would make. The check
- * comes before the next call that could begin a step or save a snapshot. Waits that end together share one.
+ * Checks a workflow's directories after a wait, as a resume would, when the execution stayed loaded.
+ *
+ * The check runs before the next call that could begin a step or save a snapshot. Waits that end together share one.
  */
 export class Recheck {
-  /** It is unset once a step has run that would explain any loss. */
+  /** The check. It is unset once a step has run that could itself have removed the files. */
   check: ((signal: AbortSignal) => Promise<void>) | undefined;
   /** Counts the waits that have ended. */
   waits = 0;
-  /** Counts those that a check has followed. */
+  /** The number of ended waits that a check has covered. */
   #checked = 0;
   #underWay = false;
   readonly #ended = new Condition();

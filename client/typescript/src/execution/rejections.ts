@@ -1,9 +1,10 @@
-// Keeps a step that is started now and awaited later from ending the process.
+// Keeps a step that is started now and awaited later from ending the process with an unhandled rejection.
 //
-// When a workflow is unloaded, its waits throw. The promise that then has no handler may be any that the code derived
-// from a wait, such as that of its own async function, so the SDK cannot attach one. A listener for unhandledRejection
-// would change what Node does with every other rejection, and would not keep this one from the program's own listeners.
-// So the event is filtered where it is emitted.
+// When a workflow is unloaded, its waits throw. The promise left without a handler may be any that the code derived
+// from a wait, such as that of its own async function. So the SDK cannot attach a handler to it.
+//
+// A listener for unhandledRejection would change what Node does with every other rejection, and would not hide this one
+// from the program's own listeners. So the SDK filters the event inside `process.emit`.
 import { BeganLate, chain, quote, StepkeepError } from "../base/errors.js";
 import { failedSteps } from "../values/failure.js";
 import type { Execution } from "./execution.js";
@@ -43,7 +44,7 @@ function absorbs(event: unknown, first: unknown, second: unknown): boolean {
   return true;
 }
 
-/** Reports whether an error says that a step was stopped. Code that wraps one may have kept only its message. */
+/** Returns whether an error says that a step was stopped. Code that wraps one may have kept only its message. */
 function isStop(x: Execution, error: unknown): boolean {
   const halt = x.halted ?? x.shelf?.drained;
   return chain(error).some((e) => {

@@ -8,13 +8,13 @@ import { sizeOf } from "../values/value.js";
 const maxBytes = 16 << 20;
 const entryBytes = 300;
 
-/** Starts the name under which a timer is recorded. No step's name can, since "#" is escaped in those. */
+/** The prefix of the names under which timers are recorded. No step can have such a name, because "#" is escaped. */
 export const timerPrefix = "#timeout:";
 
 /** A step that is on record. */
 export interface Entry {
   stepId: string;
-  /** The ID that the code gives it, which is another if it was renamed. */
+  /** The ID that the current code gives the step. It differs from `stepId` if the step was renamed. */
   callId: string;
   parentStepId: string;
   /** The innermost step around it that has a record. */
@@ -22,7 +22,7 @@ export interface Entry {
   kind: StepKind;
   /** Its input hash in base64, or empty. */
   digest: string;
-  /** Unset if BeginStep has to be asked. */
+  /** The outcome. If it is unset, the SDK has to ask the sidecar with BeginStep. */
   outcome?: Outcome;
   /** Its place among the outcomes, if it has one. */
   sequence?: number;
@@ -32,7 +32,7 @@ export interface Entry {
   beginSequence: number;
   /** The entry that ended just before it, while it was running. */
   previous?: Entry;
-  /** Whether it may be asked for with another input. */
+  /** Whether the step may be called with a different input. */
   unbound: boolean;
   removed: boolean;
   taken: boolean;
@@ -83,7 +83,7 @@ export class Replay {
   #bytes = 0;
   #pages = 0;
   #reading = false;
-  /** Counts the callers for which pages are read although the table is full. */
+  /** The number of callers that need more pages to be read even though the table is full. */
   #insisting = 0;
 
   /** Starts to read the steps that existed at `throughSequence`, and returns once the first page is there. */
@@ -110,12 +110,12 @@ export class Replay {
     await this.#changed.until(() => this.#pages > 0 || !this.#reading);
   }
 
-  /** Reports whether `get` has its answer. Unless the caller insists, a full table is not read further. */
+  /** Returns whether `get` can answer for this ID. Unless `insist` is set, a full table is not read any further. */
   knows(id: string, insist: boolean): boolean {
     return !this.#reading || this.#byId.has(id) || (this.#full && !insist);
   }
 
-  /** Waits until `get` has its answer. */
+  /** Waits until `get` can answer for this ID. */
   lookFor(id: string, insist: boolean): Promise<void> {
     return this.#readUntil(() => this.knows(id, insist), insist);
   }
@@ -150,7 +150,7 @@ export class Replay {
     return this.#renamed.has(id) && !this.#byId.has(id);
   }
 
-  /** Takes the entry of an ID out of the table, and returns it with its outcome, which the table lets go of. */
+  /** Removes an ID's entry from the table, and returns the entry and its outcome. */
   take(id: string): { entry?: Entry; outcome?: Outcome } {
     const entry = this.#byId.get(id);
     if (!entry) {
@@ -166,7 +166,7 @@ export class Replay {
     return { entry, outcome };
   }
 
-  /** Reports whether a recorded step may depend on the outcome of an entry. */
+  /** Returns whether a recorded step may depend on the outcome of an entry. */
   mayBuildOn(entry: Entry | undefined): boolean {
     return !this.complete || this.#seen >= (entry?.sequence ?? 0);
   }
@@ -176,7 +176,7 @@ export class Replay {
     for (const entry of entries) this.#add(entry);
   }
 
-  /** Returns the first of the effects that have not been reached. */
+  /** Returns the IDs of the oldest recorded effects that the code has not reached. */
   firstUnreached(): string[] {
     const most = 100;
     const ids: string[] = [];

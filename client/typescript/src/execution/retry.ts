@@ -3,21 +3,23 @@ import { checkOptions, count, duration } from "../base/limit.js";
 import type { Request } from "../transport/link.js";
 import type { Marks } from "../values/failure.js";
 
-/** Bounds and spaces the attempts of a failing step. The count and the time of the next attempt survive restarts. */
+/** How often and when to retry a failing step. The count and the time of the next attempt survive restarts. */
 export interface RetryPolicy {
   /** How many attempts may fail. The default is 3. */
   maxAttempts?: number;
-  /** Follows the first failure. The default is 500. */
+  /** The delay after the first failure. The default is 500. */
   initialDelayMs?: number;
-  /** Grows the delay after each failure. It is at least 1, and by default 2. */
+  /** The factor by which the delay grows after each failure. It must be at least 1. The default is 2. */
   multiplier?: number;
-  /** Caps the delay. The default is a minute, or `initialDelayMs` if that is more. */
+  /** The longest delay. The default is a minute, or `initialDelayMs` if that is longer. */
   maxDelayMs?: number;
 }
 
 export type SentPolicy = Request<"finishStep">["retry"];
 
-/** Returns the policy that holds after an error with these marks. */
+/**
+ * Returns the retry policy to send with an error that has these marks, or undefined if the step must not be retried.
+ */
 export function policyAfter(policy: RetryPolicy | undefined, { permanent, delayMs }: Marks): SentPolicy {
   if (!policy || permanent) return undefined;
   const { initialDelayMs = 500, multiplier = 2, maxDelayMs = Math.max(initialDelayMs, 60_000) } = policy;
@@ -26,7 +28,7 @@ export function policyAfter(policy: RetryPolicy | undefined, { permanent, delayM
   return { maxAttempts, multiplier, initialDelay: duration("initialDelayMs", initialDelayMs), maxDelay: duration("maxDelayMs", maxDelayMs) };
 }
 
-/** Refuses before the body what the sidecar would refuse only after it. */
+/** Validates the options before the body runs. The sidecar would refuse them only afterwards. */
 export function checkAttempts(what: string, { retry, timeoutMs }: { retry?: RetryPolicy; timeoutMs?: number }): void {
   duration("timeoutMs", timeoutMs);
   if (timeoutMs !== undefined && timeoutMs <= 0) throw invalid(`${what} has a timeoutMs of ${timeoutMs}, which must be above 0`);

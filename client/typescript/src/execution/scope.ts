@@ -1,3 +1,4 @@
+// Where in a workflow the running code is.
 import { AsyncLocalStorage } from "node:async_hooks";
 
 import { Condition } from "../base/abort.js";
@@ -9,13 +10,16 @@ import { Name, type Use } from "./name.js";
 import type { Ticket } from "./order.js";
 import type { Entry } from "./replay.js";
 
-/** The attempt that a body or a `reconcile` function works on. */
+/** Describes the attempt that a body or a `reconcile` function is working on. */
 export interface StepInfo {
   /** The step's ID, with its scopes and number. */
   readonly id: string;
-  /** Counts from 1. */
+  /** The number of this attempt, starting at 1. */
   readonly attempt: number;
-  /** The same for every attempt of this step, and for no other step. Pass it to the destination. */
+  /**
+   * A key that is the same for every attempt of this step, and unique to the step. Pass it to the service that the step
+   * calls.
+   */
   readonly idempotencyKey: string;
   /** Aborted when the attempt should stop. Pass it to whatever the body waits for. */
   readonly signal: AbortSignal;
@@ -24,7 +28,7 @@ export interface StepInfo {
 /** Where in a workflow some code is. */
 export interface Position {
   frame: Frame;
-  /** The start of the ID of a step here: empty, or ending in a slash. */
+  /** The prefix of the IDs of steps here. It is empty, or ends in a slash. */
   path: string;
   signal: AbortSignal;
   strand?: Strand;
@@ -55,7 +59,7 @@ interface Lineage {
   step?: StepInfo;
   /** The ID of that step, or of the map or race that this is part of. */
   parent?: string;
-  /** That step, map or race in the order of outcomes. */
+  /** The ticket of that step, map or race. */
   ticket?: Ticket;
   /** Collects the steps that are made here, if a body around them may be tried again. */
   made?: Entry[];
@@ -71,8 +75,8 @@ function escape(name: string): string {
 }
 
 /**
- * One run of the workflow function, a step's body, a map, a race's branch or a turn. Each counts names afresh,
- * so a nested step has the same ID on every attempt of its parent.
+ * One run of the workflow function, a step's body, a map, a race's branch or a turn. Each frame numbers step names from
+ * 1, so a nested step has the same ID on every attempt of its parent.
  */
 export class Frame {
   /** Set once a step in the frame has thrown a halt. What the body returns after that is not its outcome. */
@@ -98,7 +102,7 @@ export class Frame {
     return this.returned || !!this.within.outer?.pastItsTurn;
   }
 
-  /** Returns the calls of a name, or refuses the name. */
+  /** Validates a step's name, and returns the calls that have used it in this frame. */
   name(path: string, name: string): Name {
     if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
     checkId("the name of a step", name, limit.stepId);
@@ -153,8 +157,10 @@ export class Frame {
 }
 
 /**
- * Calls `fn`, whose steps have the name and a slash before their IDs. Give each piece of concurrent work a scope
- * of its own, named for that work. Scopes are never numbered: the same name gives the same scope.
+ * Calls `fn`, and prefixes the IDs of its steps with `name` and a slash.
+ *
+ * Give each piece of concurrent work its own scope, named after that work. Scopes are not numbered: the same name
+ * always gives the same scope.
  */
 export function scope<T>(name: string, fn: () => T): T {
   const position = positions.getStore();
@@ -162,12 +168,12 @@ export function scope<T>(name: string, fn: () => T): T {
   return position ? positions.run({ ...position, path: `${position.path}${escape(name)}/` }, fn) : fn();
 }
 
-/** Describes the step whose body or `reconcile` function is the caller, if there is one. */
+/** Returns the step whose body or `reconcile` function is running, or undefined outside a step. */
 export function currentStep(): StepInfo | undefined {
   return positions.getStore()?.frame.within.step;
 }
 
-/** Describes the workflow that the caller runs in, if there is one. */
+/** Returns the workflow that is running, or undefined outside a workflow. */
 export function currentWorkflow(): WorkflowInfo | undefined {
   return positions.getStore()?.frame.x.info;
 }

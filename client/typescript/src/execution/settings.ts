@@ -10,7 +10,7 @@ export type Begin = Exclude<Request<"beginStep">, { $typeName: string }>;
 export type Terms = NonNullable<Begin["gate"]>;
 export type Body = (step: StepInfo) => Promise<Outcome>;
 
-/** What a step is. */
+/** What a step that calls a model adds to its settings. */
 export interface ModelCall {
   /** About how many tokens its prompt has, or 0 if it has none. */
   promptTokens: number;
@@ -18,19 +18,20 @@ export interface ModelCall {
   cutOffDetails: () => string | undefined;
 }
 
+/** The specification of a step: everything about it except its ID and its body. */
 export interface Settings {
   kind: StepKind;
-  /** Hashed unless it is undefined. */
+  /** What the step acts on. It is hashed, unless it is undefined. */
   input?: unknown;
-  /** Set for a map or a race, whose input is only its size, and does not tell it from another. */
+  /** Set for a map or a race. Its input is only its size, which does not identify it. */
   structural?: boolean;
-  /** Set if calls of its name may overlap with no input, since there is no body that could be taken for another. */
+  /** Set if calls with this name are interchangeable, so that they may overlap without an input. */
   interchangeable?: boolean;
   /** Set for one try of a request that a library may repeat. */
   modelCall?: ModelCall;
   /** Set if the body is this package's own. */
   builtin?: boolean;
-  /** Those of a receive. */
+  /** For a receive, the code that is subscribed to its promise. */
   subscribers?: Subscribers;
   /** The canonical JSON of an action to approve. */
   action?: string;
@@ -41,7 +42,7 @@ export interface Settings {
   reconcile?: (step: StepInfo) => Promise<Outcome | undefined>;
   retry?: RetryPolicy;
   timeoutMs?: number;
-  /** The user's, for this call alone. */
+  /** The user's signal, which cancels only this call. */
   signal?: AbortSignal;
   validate?: (result: unknown) => unknown;
 }

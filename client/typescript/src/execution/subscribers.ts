@@ -1,8 +1,8 @@
 // Keeps a signal from being lost in a promise that no code will look at.
 //
-// A receive may have lost a Promise.race, or be part of a Promise.all that still lacks another signal. No code sees its
-// value then. So it keeps the value to itself, and if it is cut off, the signal can still return to the queue.
-// That holds through a `.then` which only maps the value.
+// A receive may have lost a Promise.race, or be part of a Promise.all that still lacks another signal. In both cases no
+// code sees its value. So the receive withholds the value, and if it is cut off, the signal returns to its queue. The
+// same applies through a `.then` that only maps the value.
 import { builtInCaller } from "./callsite.js";
 import { isMapping } from "./mapping.js";
 
@@ -15,10 +15,10 @@ interface Group {
   missing: number;
 }
 
-/** Each is found by the function that rejects its Promise.all. */
+/** The groups, keyed by the function that rejects each one's Promise.all. */
 const groups = new WeakMap<object, Group>();
 
-/** Knows who has subscribed to the promise of one receive. */
+/** Tracks who has subscribed to the promise of one receive. */
 export class Subscribers {
   /** Called when `wanted` may have become true. */
   changed = (): void => undefined;
@@ -31,7 +31,7 @@ export class Subscribers {
   #others = 0;
   #arrived = false;
 
-  /** Has a promise note its subscribers, and returns it. It stays a native promise. */
+  /** Instruments a promise to report its subscribers, and returns it. It stays a native promise. */
   watch<T>(promise: Promise<T>): Promise<T> {
     // `await` never calls `then`, but every way to subscribe reads `constructor`.
     const constructor = (): PromiseConstructor => {
@@ -41,7 +41,7 @@ export class Subscribers {
     };
     const then: Promise<T>["then"] = (fulfilled, rejected) => {
       const callback = typeof fulfilled === "function" ? (fulfilled as Callback) : undefined;
-      // A combinator reads it twice: to adopt the promise, and here.
+      // A combinator reads `constructor` twice: once to adopt the promise, and once in `then`. Neither read counts.
       if (!this.#arrived && callback && rejected && this.#join(builtInCaller(), callback, rejected)) this.#others -= 2;
       const next = Promise.prototype.then.call(promise, fulfilled, rejected);
       return (!this.#arrived && isMapping(fulfilled) && isMapping(rejected) ? this.#watchMapped(next, callback) : next) as never;
@@ -68,7 +68,7 @@ export class Subscribers {
       if (group.missing > 0) continue;
       for (const member of group.members) member.changed();
     }
-    // Only a promise that is still unresolved looks at what it is resolved with.
+    // Only an unresolved promise reads `then` of the value it is resolved with. So a read means that this receive won.
     const then = (): unknown => {
       this.#others++;
       return (fulfil: (value: unknown) => void) => { fulfil(value); };

@@ -1,7 +1,10 @@
 /** Returns how long it took from the start of one recorded step to the end of another. */
 export type Stopwatch = (firstStepId: string, lastStepId: string) => Promise<number>;
 
-/** The controller of a signal from `AbortSignal.timeout`. It has no way back to its execution, which it may outlive by days. */
+/**
+ * The controller of a signal from `AbortSignal.timeout`. It holds no reference to its execution, which it may outlive
+ * by days.
+ */
 export class Timeout extends AbortController {
   deadline = Infinity;
   readonly #start: (ms: number) => AbortSignal;
@@ -34,8 +37,8 @@ export class Timeout extends AbortController {
   }
 
   /**
-   * Takes off the time that replayed waits once took. Each replay starts the timeout again, so one around a loop of waits
-   * would otherwise never run out in a worker.
+   * Deducts the time that replayed waits originally took. Each replay restarts the timeout, so in a worker, a timeout
+   * around a loop of waits would otherwise never expire.
    */
   deductReplayed(stopwatch: Stopwatch): Promise<void> | undefined {
     if (!this.#replayed?.waited) return undefined;

@@ -4,11 +4,14 @@ import { Timeout } from "./timeout.js";
 
 interface Origin {
   controller: AbortController;
-  /** Those of `AbortSignal.any`. */
+  /** The signals that were passed to `AbortSignal.any`, if that created this one. */
   sources?: AbortSignal[];
 }
 
-/** Node has no public way to ask a timer this, and a destroy hook would slow every promise in the process. */
+/**
+ * Returns whether a user's timer has yet to fire. Node has no public API for this, and a destroy hook would slow every
+ * promise in the process.
+ */
 function isPending(timer: NodeJS.Timeout): boolean {
   const { _destroyed: over, _repeat: interval } = timer as { _destroyed?: boolean; _repeat?: number | null };
   return !over && !interval && !isOwnTimer(timer);
@@ -67,7 +70,7 @@ export class Timers {
     return latest;
   }
 
-  /** Notes that a step has been given a signal, and keeps it from timing out until what this returns is called. */
+  /** Keeps a step's signal from timing out until the returned function is called. */
   hold(signal: AbortSignal | undefined): () => void {
     const timeouts = signal ? this.timeouts(signal) : [];
     for (const timeout of timeouts) {

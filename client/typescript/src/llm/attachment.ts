@@ -11,14 +11,14 @@ function stepOf(x: Execution, stepId: string): { lease: string; stepId: string; 
   return { lease: x.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n, builtin: true };
 }
 
-/** Trouble with these calls is a halt, and no failure of the step's own. */
+/** Runs calls to the sidecar to their end. If they fail, the execution halts, and the calling step does not fail. */
 async function insist<T>(x: Execution, size: number, calls: (signal: AbortSignal) => Promise<T>): Promise<T> {
   const { value, error } = await ended(() => patiently(x.signal, size, calls));
   if (error) throw x.halt(error);
   return value;
 }
 
-/** Returns the step's ID. It is named by its bytes, since another attempt of its parent may have others. */
+/** Records `data` and returns its step's ID. The ID is a hash, because another attempt may have different bytes. */
 export function attach(x: Execution, parent: string, data: Buffer): Promise<string> {
   const step = stepOf(x, `${parent}/reply-${sha256(data).toString("hex", 0, 8)}`);
   return insist(x, data.length, async (signal) => {

@@ -60,7 +60,9 @@ export class Call {
   readonly #deadline = new AbortController();
   readonly #began = performance.now();
   #sent = false;
-  /** That of a live reply. Unlike the recorded one it can be followed. */
+  /**
+   * The Location header of a live reply. Unlike the recorded one, it has no hidden credentials, so it can be followed.
+   */
   #location: string | null = null;
   /** The body of a live reply whose record has its tokens hidden. */
   #withTokens: Buffer | undefined;
@@ -90,12 +92,18 @@ export class Call {
     this.#withUsage = askingForUsage(request, body);
   }
 
-  /** The libraries that send this header retry every error but obey a response, and abort a request that takes too long. */
+  /**
+   * Whether the caller is a library that retries every thrown error but obeys a response, and aborts slow requests
+   * itself.
+   */
   get #fromLibrary(): boolean {
     return this.#request.headers.has("x-stainless-retry-count");
   }
 
-  /** Only the time tells a library's abort from its user's. The library's timer began a moment before the call. */
+  /**
+   * Whether the library's own timeout has passed. Only that distinguishes its abort from its user's. Its timer began
+   * just before the call.
+   */
   get #libraryTimeIsUp(): boolean {
     return this.#fromLibrary && performance.now() - this.#began >= 900 * Number(this.#request.headers.get("x-stainless-timeout"));
   }
@@ -220,8 +228,10 @@ export class Call {
   }
 
   /**
-   * Has the caller's signal aborted on a replay, as it was on the first run. A library decides whether to retry by its
-   * user's signal, which is out of reach behind the library's own. So unless it was the library that timed out, this waits.
+   * On a replay, aborts the caller's signal as it was aborted on the first run.
+   *
+   * A library decides whether to retry by its user's signal, which the SDK cannot reach behind the library's own. So
+   * unless the library itself timed out, this waits for the user's code to abort again.
    */
   async #abortAgain(error: Error): Promise<void> {
     if (!this.#position || this.#request.signal.aborted) return;
@@ -306,7 +316,7 @@ export class Call {
     }
   }
 
-  /** It never waits for the caller, so a stream that nobody reads is recorded all the same. */
+  /** Reads a stream to its end without waiting for the caller, so that it is recorded even if nobody reads it. */
   async #relay(head: Reply, body: AsyncIterable<Uint8Array>, ndjson: boolean): Promise<Reply> {
     const { last, failed, reason } = await readStream(body, ndjson, this.#usage.note.bind(this.#usage), (event) => {
       const clean = this.#secrets.hide(this.#withUsage ? withoutUsage(event) : event, inResult);

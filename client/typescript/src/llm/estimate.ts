@@ -32,7 +32,7 @@ export function outputTokens(path: string, asked: Message): number {
   return limits.find((n): n is number => typeof n === "number" && n > 0 && n <= mostOutput) ?? usualOutput;
 }
 
-/** Reports whether an error of `fetch` shows that the request was not sent, and so cost nothing. */
+/** Returns whether an error of `fetch` shows that the request was not sent, and so cost nothing. */
 export function neverLeft(error: Error): boolean {
   return chain(error).some((link) => {
     const { code = "", syscall } = link as NodeJS.ErrnoException;

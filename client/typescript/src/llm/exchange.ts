@@ -1,4 +1,4 @@
-// Knows a request for a credential, and a reply that issues one.
+// Recognizes a request for a credential, and a reply that issues one.
 import { mask } from "../values/credential.js";
 import { messageIn, type Message } from "./stream.js";
 
@@ -8,7 +8,10 @@ const grantInForm = /^([^\s&]*&)*grant_type=/;
 const identityHeaders = ["metadata", "metadata-flavor", "x-identity-header"];
 const tokens = ["access_token", "accessToken", "refresh_token", "refreshToken", "id_token"];
 
-/** An exchange is never a step: its reply is a secret that expires, and a library makes it only when its process has no fresh token. */
+/**
+ * Returns whether a request is a credential exchange, which is never a step. Its reply is a secret that expires, and a
+ * library makes it only when its process has no fresh token.
+ */
 export function isExchange(request: Request, body: Buffer): boolean {
   if (exchangePath.test(new URL(request.url).pathname) || identityHeaders.some((name) => request.headers.has(name))) return true;
   const text = body.toString();

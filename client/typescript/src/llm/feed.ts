@@ -27,7 +27,7 @@ export class Feed {
     return this.#isCut ? whole.subarray(0, this.given) : whole;
   }
 
-  /** The first end stands. `beforeError` runs once the reader has come to it. */
+  /** Ends the body, unless it has already ended. `beforeError` runs when the reader reaches the error. */
   end(error?: Error, beforeError?: () => Promise<void>): void {
     this.#end ??= { error, beforeError };
     this.#changed.changed();

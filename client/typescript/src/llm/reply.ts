@@ -35,7 +35,12 @@ export function headOf({ status, headers: all }: Response, secrets: Secrets): Re
   return { status, headers };
 }
 
-/** Has a library retry at once, unless it may have given up at the delay, as it then must again. Some take a delay of 0 for none given. */
+/**
+ * Returns the reply with its retry delay shortened, so that a library retries at once during a replay.
+ *
+ * A delay so long that the library may have given up is kept, so that it gives up again. The delay is never 0, which
+ * some libraries treat as absent.
+ */
 export function withoutDelay(reply: Reply, userAgent: string): Reply {
   const { status, headers } = reply;
   const delayMs = Number(headers["retry-after-ms"] ?? Number(headers["retry-after"]) * 1000);

@@ -5,7 +5,10 @@ import { credential, hideInUrls, mask, noteInPath } from "../values/credential.j
 import { canonical, parse } from "../values/json.js";
 import { sha256 } from "../values/value.js";
 
-/** The length from which a secret is hidden. A local server is often given a word for a key, and a model's answer must not lose that word. */
+/**
+ * The shortest secret that is hidden. A local server is often given an ordinary word as its key, and that word must not
+ * vanish from a model's answer.
+ */
 export const inError = 8;
 export const inResult = 20;
 
@@ -37,7 +40,7 @@ export class Secrets {
     return undefined;
   }
 
-  /** The request that follows a replayed redirect must have the path that it first had. */
+  /** Puts the secret back into a replayed redirect, so that the next request has its original path. */
   restoreIn(location: string): string {
     return location.replace(/^[^?]*/, (path) => path.split(mask).join(this.#keyInPath ?? mask));
   }
@@ -76,7 +79,7 @@ function describe(body: Buffer, contentType: string): object {
   }
 }
 
-/** The order of fields, and the names and types of files, differ between libraries and between runs. */
+/** Returns a multipart body without its field order, file names and file types, which vary between runs. */
 function parts(body: Buffer, boundary: string): object {
   const fields = new Map<string, string[]>();
   for (const part of body.toString("latin1").split(`--${boundary}`)) {

@@ -50,15 +50,15 @@ function total(counts: Counts): number {
 export type Ending = "refused" | "lost" | "brokeOff" | "answered";
 
 export class Usage {
-  /** It is an estimate, and 0 unless the request costs tokens. */
+  /** An estimate of the prompt's tokens. It is 0 unless the request costs tokens. */
   readonly promptTokens: number = 0;
   readonly asksForStream: boolean;
-  /** It is false for a request that only looks at an earlier reply, or cancels it. */
+  /** False for a request that only reads or cancels an earlier reply. */
   readonly #creates: boolean;
   readonly #costsTokens: boolean;
   readonly #inBackground: boolean;
   readonly #outputTokens: number = 0;
-  /** The newest of each, since a stream reports running totals. */
+  /** The newest value of each count, because a stream reports running totals. */
   readonly #counts: Counts = {};
   #iterations: unknown[] = [];
   #messages = 0;
@@ -126,7 +126,7 @@ export class Usage {
     return ending === "lost" ? tokens(this.promptTokens + this.#outputTokens) : undefined;
   }
 
-  /** It has the same ID for every call about a job, since each poll after its end reports it again. */
+  /** Returns a job's cost under an ID that is the same for every call, because each later poll reports it again. */
   #costOfJob(job: string, status: unknown): Cost | undefined {
     const id = sha256(job).toString("hex");
     if (status === "queued" || status === "in_progress") {
@@ -151,7 +151,7 @@ export function askingForUsage({ headers, url }: Request, body: Buffer): Buffer 
   return Buffer.from(stringify({ ...fieldsOf(parse(text)), stream_options: { ...options, include_usage: true } }));
 }
 
-/** Reports whether a server has refused a request for having that option. */
+/** Returns whether a server has refused a request for having that option. */
 export function refusesUsage(status: number, body: Buffer): boolean {
   return [400, 422].includes(status) && (body.includes("stream_options") || body.includes("include_usage"));
 }

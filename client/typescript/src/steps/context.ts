@@ -17,50 +17,56 @@ import { sha256 } from "../values/value.js";
 /** How long a step waits for other code to reach the checkpoint that has to be restored first. */
 const restorePatienceMs = 10_000;
 
-/** Aborts a losing branch. Its steps are still replayed, since it may have ended first, but none begins. */
+/**
+ * The abort reason of a losing branch. Its recorded steps are still replayed, since it may have finished first, but no
+ * new step begins.
+ */
 export const raceLost = new Abort("another branch won the race");
-/** Aborts the branches if the first to end was interrupted. The race has no record then, so each withdraws its own waits. */
+/**
+ * The abort reason of all branches if the first to end was interrupted. The race then has no record, so each branch
+ * withdraws its own waits.
+ */
 export const raceOff = new Abort("another branch of the race was interrupted");
-/** What a look at a step with no outcome throws. */
+/** Thrown when a peek finds that the step has no outcome. */
 export const unrecorded = new Error("the step has no outcome");
 
 /** One open step. `Step` adds the search for its outcome. */
 export abstract class StepContext {
   readonly frame: Frame;
   readonly x: Execution;
-  /** Its signal is aborted with the step's own, too. */
+  /** Where the step was called. This position's signal also follows the step's own signal. */
   readonly position: Position;
   /** Set if the workflow's own code can cut it off. */
   readonly givingUp: GivingUp | undefined;
   ticket: Ticket;
   readonly guarded: boolean;
-  /** Whether a replay has to reach it, once it is on record. */
+  /** Whether the step is an effect, which every replay must reach once it is recorded. */
   readonly isEffect: boolean;
   readonly inputHash: Uint8Array | undefined;
-  /** Of its input and any action to approve. */
+  /** The hash of the input together with any action to approve. */
   readonly boundHash: Uint8Array | undefined;
   readonly digest: string;
   readonly seenSequence: bigint;
   /** The steps that were made inside it, if they may be asked for again. */
   readonly made: Entry[] | undefined;
-  /** It is empty until `take` is called. */
+  /** The step's ID, which is empty until `take` is called. */
   id = "";
   parentId: string;
   /** The calls that share its name. */
   namesakes: Name | undefined;
-  /** Whether another of those was under way when it was called. */
+  /** Whether another call with that name was in progress when this one was made. */
   overlaps = false;
   callSite: CallSite | undefined;
-  /** Asks for a recorded outcome, and begins nothing. */
+  /** If set, the step only asks for a recorded outcome, and begins nothing. */
   peek = false;
   raceWinner = "";
-  /** For an enclosing race, a race has ended when its winner did. */
+  /** For a race, the sequence number at which its winner ended. An enclosing race uses it as this one's end. */
   wonAt: bigint | undefined;
   protected readonly outerSignal: AbortSignal;
   #callId = "";
   /** Its outcome, if the table of recorded steps had one that fits the call. */
   protected recorded: SentOutcome | undefined;
-  /** Whether it is sure that no earlier execution has given the code an outcome. */
+  /** Whether it is certain that no earlier execution delivered an outcome of this step. */
   protected fresh = false;
   protected succeededAt: number | undefined;
 
@@ -91,7 +97,7 @@ export abstract class StepContext {
     return this.position.signal;
   }
 
-  /** Takes an ID, and with it any entry in the table of recorded steps. A step that was renamed goes on under its old ID. */
+  /** Sets the step's ID and takes its entry from the replay table. A renamed step keeps its recorded ID. */
   take(callId: string): void {
     const { replay, order } = this.x;
     const { entry, outcome } = replay.take(callId);
@@ -145,7 +151,7 @@ export abstract class StepContext {
     this.frame.halted ||= frame.halted;
   }
 
-  /** Runs code during which the step has no body of its own to keep a workflow loaded. */
+  /** Runs code while the step counts as inactive, so that it does not keep the workflow loaded. */
   async standingBy<T>(code: () => Promise<T>): Promise<T> {
     this.x.activity(-1);
     try {
@@ -155,7 +161,7 @@ export abstract class StepContext {
     }
   }
 
-  /** Reports whether the signal is aborted only because the step's branch has lost. */
+  /** Returns whether the signal is aborted only because the step's branch has lost. */
   lost(signal = this.signal): boolean {
     return !!this.frame.within.branch && signal.reason === raceLost && !this.x.signal.aborted;
   }
@@ -181,7 +187,7 @@ export abstract class StepContext {
     return x.halt(error);
   }
 
-  /** Makes a call, again and again while a restore stands in its way. */
+  /** Makes a call, and retries it for as long as a pending restore blocks it. */
   async whenRestored<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
     for (let since: number | undefined; ;) {
       try {

@@ -1,8 +1,8 @@
 // Gives a `setTimeout` of the workflow's code its place among the outcomes of steps.
 //
-// A step that lost a race against a timer ends later all the same, and on a replay its outcome is there long before the
-// timer is due. So a timer that fires beside steps is recorded as a step that timed out, and its callback runs when that
-// outcome is handed over. A replay asks for the step as soon as the timer is set, and so fires it at the same point.
+// A step that loses a race against a timer still ends later, and on a replay its outcome is ready long before the timer
+// is due. So a timer that fires while steps are open is recorded as a step that timed out. Its callback runs when that
+// outcome is delivered. A replay asks for the step as soon as the timer is set, and so fires it at the same point.
 import { ended } from "../base/errors.js";
 import { timerSetter } from "../execution/callsite.js";
 import { timerPrefix } from "../execution/replay.js";
@@ -17,7 +17,7 @@ interface NativeTimer extends NodeJS.Timeout {
   _repeat?: number | null;
 }
 
-/** Node announces a timer again when it is refreshed. */
+/** The timers that have been taken over. Node announces a timer again when it is refreshed. */
 const ordered = new WeakSet<NodeJS.Timeout>();
 
 /** Takes over the callback of a timer that is being set outside any body. */
@@ -76,7 +76,7 @@ class Firing {
     const step = new Step(this.position, { kind: StepKind.PLAIN, signal });
     frame.x.activity(1);
     step.take(this.id);
-    // It ends with its cut-off or with a halt. The timer fires after a halt too, so that the code comes to its end.
+    // The step ends with its cut-off or with a halt. The timer fires after a halt too, so that the code can unwind.
     await ended(() => step.conclude(() => step.settle()));
     step.close();
     frame.x.activity(-1);

@@ -5,7 +5,9 @@ import type { Name } from "../execution/name.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import type { StepContext } from "./context.js";
 
-/** Returns what tells a call from its namesakes, which is empty if only their order does. */
+/**
+ * Returns the digest that distinguishes a call from others with the same name. It is empty if only their order does.
+ */
 function digestOf(step: StepContext): string {
   return step.settings.structural ? "" : step.digest;
 }
@@ -34,8 +36,10 @@ function supersede(name: Name, group: string | undefined): void {
 }
 
 /**
- * Counts a call among those of its name, and returns what ends that. If a replay could take it for another, it halts
- * the execution: an ordinary error could be caught, as by a framework that shows it to a model, and the step lost.
+ * Registers a call under its name, and returns a function that unregisters it.
+ *
+ * If a replay could mistake the call for another, this halts the execution. An ordinary error could be caught, for
+ * example by a framework that shows it to a model, and the step would be lost.
  */
 export function admit(step: StepContext, name: Name): () => void {
   const { x, frame } = step;

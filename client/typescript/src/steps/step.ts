@@ -19,7 +19,10 @@ import { askDestination, attempt, finish, type Ending } from "./attempt.js";
 import { raceLost, StepContext, unrecorded } from "./context.js";
 import { admit, identify } from "./identity.js";
 
-/** Opens a step, gives it its ID, and holds its name while `use` runs. Calls are told apart in the order in which they are made. */
+/**
+ * Opens a step, assigns its ID, and holds its name while `use` runs. Calls are numbered in the order in which they are
+ * made.
+ */
 export async function withStep<T>(name: string, settings: Settings, use: (step: Step) => Promise<T>): Promise<T> {
   const what = `step ${quote(name)}`;
   const position = here(what);
@@ -46,12 +49,17 @@ function isSignal(value: unknown): boolean {
   return value === null || typeof (value as Partial<AbortSignal>).addEventListener === "function";
 }
 
-/** Returns the result of a step, which the caller vouches is a `T`. With no body it is a wait. */
+/**
+ * Runs a step from start to finish, and returns its result as a `T` without checking. With no body, the step is a wait.
+ */
 export function runStep<T>(name: string, settings: Settings, body?: Body): Promise<T> {
   return withStep(name, settings, (step) => step.conclude(() => step.settle(body))) as Promise<T>;
 }
 
-/** One call of `run` or of a wait. The sidecar decides what may happen to it; this side runs the body and reports truthfully. */
+/**
+ * One call of `run` or of a wait. The sidecar decides what may happen, and the SDK runs the body and reports how it
+ * ended.
+ */
 export class Step extends StepContext {
   /** Set while it has a signal that no code has seen. */
   #unseen = false;
@@ -61,7 +69,7 @@ export class Step extends StepContext {
   #waited = false;
   #described: Begin | undefined;
 
-  /** Runs `use` with a step that belongs to this one, under an ID that no name could have taken. */
+  /** Runs `use` with a step that is part of this one, under an ID that no user's name can produce. */
   async withPart<T>(suffix: string, settings: Settings, use: (part: Step) => Promise<T>): Promise<T> {
     const id = `${this.id}/${suffix}`;
     const part = new Step(this.position, settings);
@@ -98,7 +106,10 @@ export class Step extends StepContext {
     }
   }
 
-  /** Waits until it is the turn of an outcome. It returns false if that is a signal which has to go back to its queue. */
+  /**
+   * Waits for an outcome's turn to be delivered. Returns false if the outcome is a signal that must return to its
+   * queue.
+   */
   async handOver({ sequence = 0n, previousStepId = "", failure }: Outcome): Promise<boolean> {
     const { ticket, x } = this;
     const mayGiveBack = !failure && !this.#cuttingOff;
@@ -114,8 +125,8 @@ export class Step extends StepContext {
   }
 
   /**
-   * Whether the workflow's own code has cut the step off. It has not if the abort came with one of the execution or of the
-   * body around the step, or if the step had lost a race already.
+   * Whether the workflow's own code cut the step off. It did not if the execution or the enclosing body was aborted
+   * too, or if the step had already lost a race.
    */
   get #isCutOff(): boolean {
     const { x } = this;
@@ -124,7 +135,7 @@ export class Step extends StepContext {
     return !outer.aborted || (this.lost(outer) && !this.lost());
   }
 
-  /** Whether it is a receive that was cut off, and surely no execution has given the code its signal. */
+  /** Whether this is a receive that was cut off, and whose signal no execution can have delivered to the code. */
   get #givesBack(): boolean {
     const { givingUp, x } = this;
     if (this.settings.kind !== StepKind.RECEIVE || !givingUp || !this.#isCutOff) return false;
@@ -155,7 +166,7 @@ export class Step extends StepContext {
     return this.conclude(() => this.#cutOff());
   }
 
-  /** Records that the step was cut off, and returns its outcome, which is another if it had one already. */
+  /** Records that the step was cut off, and returns its outcome. If it already had an outcome, that one is returned. */
   #cutOff(): Promise<Outcome> {
     this.#cuttingOff = true;
     this.peek = true;
@@ -181,10 +192,11 @@ export class Step extends StepContext {
       if (draining) throw draining;
     }
 
-    // The body or the race around this call has given up. Its step may have ended at that very moment, perhaps by taking a signal, and
-    // otherwise must not go on waiting. A race does the same for its losers when it ends.
+    // The enclosing body or race was aborted. A waiting step is withdrawn, unless it ended at that very moment, perhaps
+    // by taking a signal. (A race withdraws its losers' waits itself.)
     const hasEnded = !this.lost(signal) && this.#waited && this.waits && (await this.#withdraw());
-    // Nor may the workflow go on past a dead owner's guarded attempt.
+    // A guarded step is looked up once more: the workflow must not continue past an attempt that a dead owner left
+    // uncertain.
     this.peek = this.lost(signal) || hasEnded || (this.guarded && error === signal.reason);
     if (!this.peek) throw error;
     const rest = await ended(() => this.#pursue(body, x.signal));
@@ -192,14 +204,14 @@ export class Step extends StepContext {
     throw rest.error === unrecorded || rest.error === x.signal.reason ? asError(signal.reason) : rest.error;
   }
 
-  /** Ends a wait, and reports whether it had an outcome already. */
+  /** Ends a wait, and returns whether it had an outcome already. */
   async #withdraw(): Promise<boolean> {
     return (await ended(() => finish(this, { attempt: 0, withdraw: true }))).value !== undefined;
   }
 
   /**
-   * Returns the outcome of a map or a race, or undefined if its functions must run. In a branch that has lost they
-   * do too, but only replay: they may have ended first.
+   * Returns the recorded outcome of a map or a race, or undefined if its functions must run. They also run in a losing
+   * branch, but only to replay, because that branch may have finished first.
    */
   async look(): Promise<Outcome | undefined> {
     const { order, resumed } = this.x;
@@ -230,7 +242,8 @@ export class Step extends StepContext {
     this.checkNotStopped(signal);
     if (this.recorded) return x.recorded(this.recorded, signal);
     if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
-    if (this.isEffect && !this.peek && x.leftStreams.size > 0) { // It may act on a part of one, which a replay must get too.
+    // The effect may depend on part of a stream, which a replay must get too. So the stream is recorded first.
+    if (this.isEffect && !this.peek && x.leftStreams.size > 0) {
       x.order.move(this.ticket, unplaced);
       await Promise.all(x.leftStreams);
     }
@@ -242,7 +255,7 @@ export class Step extends StepContext {
 
     for (let notDoneAttempt = 0; ;) {
       this.checkNotStopped(signal);
-      // Without the whole table nobody can tell whether the replay has strayed, so an effect may only be replayed.
+      // Without the whole table, nobody can tell whether the replay has diverged. So an effect may only be replayed.
       const blind = this.isEffect && !this.peek ? x.replay.error : undefined;
       const { verdict, sentAt } = await this.whenRestored(signal, () => this.#begin(notDoneAttempt, !!blind, signal));
       notDoneAttempt = 0;

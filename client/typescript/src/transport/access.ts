@@ -6,7 +6,7 @@ import { createSecureContext } from "node:tls";
 
 import { asError, invalid, quote } from "../base/errors.js";
 
-/** How a client proves itself and checks the sidecar. Any of the three files turns TLS on, as an address with tls:// does. */
+/** Credentials and TLS settings. Passing any of the three files turns TLS on, and so does an address with tls://. */
 export interface AccessOptions {
   /** The bearer token. The default is $STEPKEEP_TOKEN, or else what is in the file $STEPKEEP_TOKEN_FILE. */
   token?: string;
@@ -29,17 +29,19 @@ export interface Endpoint {
   tls: { ca: string | undefined; cert: string | undefined; key: string | undefined } | undefined;
 }
 
-/** What the thread of a connection needs to make it. */
+/** Validated connection settings, as the connection's thread needs them. */
 export interface Access {
   endpoints: [Endpoint, ...Endpoint[]];
   token: string;
   /** The ID of the store that the client is pinned to, or "". */
   store: string;
-  /** The same for the `stepkeep` binary, whose arguments other users could see. */
+  /**
+   * The same settings for the `stepkeep` binary. They go in its environment, since other users can see its arguments.
+   */
   variables: Record<string, string>;
 }
 
-/** Every address has a colon, so what follows a unix path and has none is more of that path. */
+/** Splits addresses at commas. Every address has a colon, so a part with none continues the unix path before it. */
 function split(addresses: string): string[] {
   const found: string[] = [];
   let inPath = false;
@@ -77,7 +79,7 @@ function attempt<T>(what: string, code: () => T): T {
 
 function read(path: string): string {
   const bytes = attempt(`${quote(path)} cannot be read`, () => readFileSync(path));
-  const text = bytes.toString(bytes[0] === 0xff ? "utf16le" : "utf8").trim(); // which drops a byte order mark too
+  const text = bytes.toString(bytes[0] === 0xff ? "utf16le" : "utf8").trim(); // trim also drops a byte order mark
   if (!text) throw invalid(`${quote(path)} is empty`);
   return text;
 }
@@ -86,7 +88,7 @@ function first(...values: (string | undefined)[]): string {
   return values.find(Boolean) ?? "";
 }
 
-/** Refuses what is malformed, and a token that would cross the network in the clear. */
+/** Validates the connection settings. It refuses a token that would cross the network unencrypted. */
 export function access(addresses: string, options: AccessOptions): Access {
   const { env } = process;
   const given = split(addresses).map((address) => ({ address, ...parse(address), namesTls: address.startsWith("tls://") }));
@@ -120,7 +122,7 @@ export function access(addresses: string, options: AccessOptions): Access {
   };
 }
 
-/** Says what to do if gRPC's message about a failed connection points to TLS. It keeps no more of the cause. */
+/** Returns advice if gRPC's message about a failed connection suggests a TLS problem. gRPC gives no other detail. */
 export function advice({ tls }: Endpoint, trouble: string): string | undefined {
   if (/wrong version number|packet length too long/i.test(trouble)) return "it does not serve TLS; leave out tls:// and the certificates";
   if (!/alert/i.test(trouble) && /certificate|altnames/i.test(trouble)) return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has";

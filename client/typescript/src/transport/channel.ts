@@ -34,11 +34,17 @@ const pem = (text: string | undefined): Buffer | null => (text ? Buffer.from(tex
 
 /** A gRPC connection to one sidecar, which carries bytes. */
 export class Channel {
-  /** Whether a call waits for the connection. Until the first contact a failure must show, since it names the cause. */
+  /**
+   * Whether a call waits for the connection. Before the first contact it must fail at once, because its error names the
+   * cause.
+   */
   patient = false;
   readonly #client: Client;
 
-  /** @param headers Go with every call. All of a client's channels share them, and add the first store that they meet. */
+  /**
+   * @param headers Sent with every call. All of a client's channels share them, and add the ID of the first store that
+   * answers.
+   */
   constructor({ target, tls }: Endpoint, readonly headers: Record<string, string>, readonly failsOver = false) {
     // TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the address.
     const host = /^dns:\[?(.*?)]?:\d+$/.exec(target)?.[1] ?? "localhost";
@@ -49,7 +55,7 @@ export class Channel {
     });
   }
 
-  /** On the wire every kind of call is a two-way stream. */
+  /** Opens a call. On the wire, every kind of call is a bidirectional stream. */
   open(path: string, onResponse: (bytes: Uint8Array) => void, onEnd: (end: StatusObject) => void): Stream {
     const serialize = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
     const metadata = new Metadata({ waitForReady: this.patient });

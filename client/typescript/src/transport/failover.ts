@@ -1,4 +1,5 @@
-// How a client with several addresses chooses a sidecar, and notices that it must leave one. It runs on the connection's thread.
+// Chooses a sidecar for a client that has several addresses, and detects when to fail over. This module runs on the
+// connection's thread.
 import { subscribe } from "node:diagnostics_channel";
 import type { Socket } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -12,16 +13,20 @@ import { attachPath, Channel, errorOf, type Stream } from "./channel.js";
 import type { Notice, RpcEnd } from "./messages.js";
 
 const pingMs = 500;
-/** For how many intervals in a row a sidecar may say nothing. They are counted and not timed, so that a pause of this process counts as one at most. */
+/**
+ * Fail over after this many silent ping intervals in a row. The intervals are counted, not timed, so that a pause of
+ * this process counts as one at most.
+ */
 const minPatience = 4;
 /** The ID of every ping, and of no other call. */
 const pingId = 0n;
 const ping = toBinary(AttachRequestSchema, create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }));
-/** Spaces the rounds of a client that finds no sidecar working. */
+/** The delay between rounds while no sidecar works. A round tries every address once. */
 const roundMs = 250;
 const visitMs = 50;
 
-// gRPC keeps a socket until its peer has closed it too, which a frozen one never does. This thread has no sockets but the current visit's.
+// gRPC keeps a socket until its peer closes it too, which a frozen peer never does. So the sockets are destroyed here.
+// This thread has no sockets except those of the current connection.
 const sockets: Socket[] = [];
 subscribe("net.client.socket", (message) => sockets.push((message as { socket: Socket }).socket));
 
@@ -31,26 +36,26 @@ interface Wire {
   left(why: string): void;
 }
 
-/** Why a visit ended. */
+/** Why a connection ended. */
 type End = { why: string } & ({ kind: "broken" | "silent" | "refused" } | { kind: "forbidden"; error: NonNullable<RpcEnd["error"]> });
 
-/** The addresses, in turn. */
+/** Tries the addresses in turn. */
 export class Ring {
   #visits = 0;
   /** The sidecar that last worked, and why it was left. */
   #last: Endpoint;
   #why = "";
-  /** How each visit has ended since a sidecar worked, or since the last whole round. */
+  /** How each connection has ended since a sidecar last worked, or since the last complete round. */
   readonly #round = new Map<string, End>();
   #told = false;
-  /** How many sidecars in a row worked and soon fell silent. */
+  /** How many sidecars in a row connected and then soon timed out. */
   #brief = 0;
 
   constructor(readonly endpoints: Access["endpoints"], readonly headers: Record<string, string>, readonly wire: Wire) {
     [this.#last] = endpoints;
   }
 
-  /** Goes round until the token is refused and no sidecar is worth waiting for. */
+  /** Keeps connecting, until the token is rejected and no sidecar is worth waiting for. */
   async run(): Promise<void> {
     for (;;) {
       const spacing = sleep(visitMs);
@@ -63,7 +68,7 @@ export class Ring {
       const any = (kind: End["kind"]): boolean => ends.some((end) => end.kind === kind);
       const forbidden = ends.find((end) => end.kind === "forbidden");
       this.#round.clear();
-      // A silent one may only be slow.
+      // A silent sidecar may only be slow, so the token counts as rejected only if none was silent.
       if (forbidden && !any("refused") && !any("silent")) {
         this.wire.tell({ kind: "refused", error: forbidden.error });
         return;
@@ -77,11 +82,12 @@ export class Ring {
     }
   }
 
-  /** Stays with a sidecar for as long as it works, on a connection that ends with the stay. */
+  /** Connects to a sidecar, uses it for as long as it works, and then closes the connection. */
   async #visit(endpoint: Endpoint): Promise<void> {
     const channel = new Channel(endpoint, this.headers, true);
     const stay = { worked: false, ended: false, silence: 0, age: 0 };
-    // After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+    // If every sidecar connects and then times out, double the limit. The likely cause is a slow network on which a
+    // large value is delaying the answers to pings.
     const patience = minPatience << Math.min(Math.floor(this.#brief / this.endpoints.length), 5);
     await new Promise<void>((resolve) => {
       const leave = (end: End): void => {

@@ -10,7 +10,7 @@ import { advice, type Access } from "./access.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
 import type { Notice, Order, RpcEnd } from "./messages.js";
 
-/** Where a client says that it is waiting, or that something was passed over. `console` is one. */
+/** Receives the client's warnings, such as that it is waiting or has skipped something. `console` is a Logger. */
 export interface Logger {
   warn(message: string): void;
 }
@@ -21,7 +21,7 @@ export type Request<K extends Carried> = MessageInitShape<Methods[K]["input"]>;
 export type Response<K extends Carried> = MessageShape<Methods[K]["output"]>;
 type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input: I; output: O };
 
-/** Spaces the tries of a call that the sidecar could not take. */
+/** The delay before resending a call that the sidecar could not take. */
 export const resendMs = 50;
 /** How long the client waits for the sidecar before it says so. */
 const quietMs = 500;
@@ -50,12 +50,12 @@ interface Lease {
   heard(answer: Response<"renewLease"> | Error): void;
 }
 
-/** A client's connection. It sends each call until the sidecar answers, which is safe for all of them. */
+/** A client's connection. It resends each call until the sidecar answers. Every call is safe to repeat. */
 export class Link {
   /** Bounds the large values that move at once. */
   readonly transfers = new Places(4);
   readonly #changed = new Condition();
-  /** Each gets undefined if the stream breaks first. */
+  /** The calls that await a reply. Each callback gets undefined if the stream breaks first. */
   readonly #replies = new Map<bigint, (reply: Reply | undefined) => void>();
   readonly #rpcs = new Map<bigint, (end: RpcEnd | undefined) => void>();
   readonly #leases = new Map<string, Lease>();
@@ -86,7 +86,7 @@ export class Link {
     this.logger.warn(`stepkeep: ${message}`);
   }
 
-  /** Keeps the process alive, which an idle client does not, until what it returns is called. */
+  /** Keeps the process alive until the returned function is called. An idle client lets it exit. */
   #hold(): () => void {
     if (this.#holds++ === 0) this.#thread?.ref();
     return () => {
@@ -169,7 +169,7 @@ export class Link {
     for (const lease of changedLeases) this.#leases.get(lease)?.renew();
   }
 
-  /** Encoded AttachRequests that are joined end to end are one, with all their calls. */
+  /** Queues a call. Concatenated AttachRequests decode as one request that has all their calls. */
   #send(call: Uint8Array): void {
     if (this.#batch.length === 0) process.nextTick(() => { this.#flush(); });
     this.#batch.push(call);
@@ -195,7 +195,7 @@ export class Link {
     return new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${where} (${this.#trouble || "no reply"})`);
   }
 
-  /** Returns once the stream is up. Only a sidecar that has never answered is given up on. */
+  /** Resolves once the stream is open. It throws `no_sidecar` only if no sidecar has ever answered. */
   async connect(signal?: AbortSignal): Promise<void> {
     if (this.#stream) return;
     if (!this.#thread && !this.#closed) this.#start();
@@ -209,7 +209,7 @@ export class Link {
       await this.#changed.until(() => this.#started || !!this.#closed, signal);
       const began = performance.now();
       cancelNotice = after(quietMs, () => { this.#sayWaiting(); });
-      // Of several addresses each is tried, however long that takes.
+      // With several addresses, every one is tried before giving up, however long that takes.
       if (this.access.endpoints.length > 1) await this.#changed.until(() => this.#contacted || !!this.#closed || !!this.#trouble, signal);
       if (!this.#contacted) patience.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
       await this.#changed.until(() => this.#contacted || !!this.#closed, patience.signal);
@@ -252,8 +252,8 @@ export class Link {
   }
 
   /**
-   * Makes a call that the shared stream does not carry, and returns all its responses. It waits out a full disk,
-   * since a large value may be the only record of an effect.
+   * Makes a call that the shared stream does not carry, and returns all its responses. It also retries while the disk
+   * is full, because a large value may be the only record of an effect.
    */
   async rpc<I extends DescMessage, O extends DescMessage>(
     method: Method<I, O>, messages: MessageInitShape<I>[], signal?: AbortSignal, firstOnly = false,
@@ -291,7 +291,7 @@ export class Link {
     return response;
   }
 
-  /** Renews a lease, until what it returns is called. */
+  /** Keeps renewing a lease until the returned function is called. */
   keep(lease: string, everyMs: number, heard: Lease["heard"]): () => void {
     const id = ++this.#ids;
     const bytes = encodeCall(id, "renewLease", { lease });

@@ -16,7 +16,7 @@ if (store) headers[storeKey] = store;
 
 const repeats = new Map<bigint, Uint8Array>();
 const cancels = new Map<bigint, () => void>();
-/** Each ends an rpc whose sidecar has been left. */
+/** Each of these ends one rpc after a failover. */
 const cutOffs = new Set<(message: string) => void>();
 let channel: Channel | undefined;
 let attached: Stream | undefined;
@@ -50,7 +50,7 @@ function attachToOne(): void {
   });
 }
 
-// Its message types would slow the start of a client that has no use for them.
+// failover.js is loaded only when needed, because its message types would slow every client's start.
 const ring = endpoints.length === 1 ? undefined : new (await import("./failover.js")).Ring(endpoints, headers, {
   tell,
   arrived(to, stream) {

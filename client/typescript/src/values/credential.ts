@@ -1,10 +1,13 @@
-// Knows a credential by its name, so that none is recorded.
+// Recognizes credentials by their names, so that none is recorded.
 
 export const mask = "[hidden]";
 
-/** The name of a header or a query parameter that may hold a credential. It leaves page_token and the like, which say what is asked for. */
+/**
+ * Matches the name of a header or query parameter that may hold a credential. It does not match names such as
+ * page_token, which are part of what a request asks for.
+ */
 export const credential = /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
-/** It takes in an ampersand as HTML and JSON escape it. */
+/** Matches a query parameter, including one after an ampersand that HTML or JSON has escaped. */
 const parameter = /([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+/g;
 const password = /(:\/\/[^\s/:@]*:)[^\s/?#"]+@/g;
 
@@ -14,14 +17,14 @@ const maxKeysInPaths = 256;
 let keysInPaths: string[] = [];
 
 /**
- * Has `hideInUrls` hide a key that a request has in its path. No name marks it there, and HTTP clients put the URL in
- * errors that the caller may go on to record.
+ * Makes `hideInUrls` hide a key that appears in a request's path. No name identifies the key there, and HTTP clients
+ * put the URL in errors that may later be recorded.
  */
 export function noteInPath(key: string): void {
   keysInPaths = [...keysInPaths.filter((known) => known !== key), key].slice(-maxKeysInPaths);
 }
 
-/** The URLs stay URLs, which is why a password gets no brackets. */
+/** Hides credentials in any URLs in the text. A password's mask has no brackets, so that the URL stays valid. */
 export function hideInUrls(text: string): string {
   for (const key of keysInPaths) text = text.replaceAll(key, mask);
   return text.replace(password, "$1hidden@").replace(parameter, (match, before: string, name: string) => (credential.test(name) ? `${before}${name}=${mask}` : match));

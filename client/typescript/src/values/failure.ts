@@ -6,8 +6,9 @@ import { isJavaScript, linksOf, rebuild, type ErrorLink } from "./rebuild.js";
 import { encode, sizeOf, type Encoded } from "./value.js";
 
 /**
- * An error whose code and details are recorded with its message. The details are at most 64 KiB of JSON.
- * Any error with a string `code`, and perhaps `details`, gets the same.
+ * Throw this to record an error code and details along with the message. The details can be up to 64 KiB of JSON.
+ *
+ * Any other error with a string `code`, and optionally `details`, is recorded in the same way.
  */
 export class Failure extends Error {
   override name = "Failure";
@@ -18,9 +19,11 @@ export class Failure extends Error {
 }
 
 /**
- * The recorded error of a step. It is thrown on the first run as on a replay, in place of the body's own error,
- * so that both take the same branch. It is an `instanceof` that error's class too, and has its scalar fields and its
- * causes. Its `code` is empty if there was none.
+ * The recorded error of a step. It is thrown instead of the body's own error, both on the first run and on a replay, so
+ * that both take the same branch.
+ *
+ * It is also an `instanceof` the original error's class, and has that error's scalar fields and causes. Its `code` is
+ * empty if the original had none.
  */
 export class StepError extends Error {
   override name = "StepError";
@@ -62,7 +65,7 @@ export interface Marks {
   delayMs?: number;
 }
 
-/** It wraps the error, which may be shared and so must not be changed. */
+/** Carries marks for an error. It wraps the error instead of changing it, because the error may be shared. */
 class Marked extends Error {
   readonly marks: Marks;
 
@@ -73,25 +76,28 @@ class Marked extends Error {
   }
 }
 
-/** Marks an error that `retry` should not try again. Throw what it returns. */
+/** Marks an error as not worth retrying. Use it as `throw permanent(error)`. */
 export function permanent(error: unknown): Error {
   return new Marked(error, { permanent: true });
 }
 
-/** Marks an error after which `retry` waits exactly this long. Throw what it returns. */
+/** Sets the exact delay before the step is retried. Use it as `throw retryAfter(error, ms)`. */
 export function retryAfter(error: unknown, ms: number): Error {
   return new Marked(error, Number.isNaN(ms) ? {} : { delayMs: Math.min(ms, limit.centuryMs / 10) });
 }
 
 /**
- * Marks an error of a guarded step as proof that nothing happened, such as a declined card. Only then may a retry
- * or a resume run the step again. Throw what it returns.
+ * Marks a guarded step's error as proof that nothing happened, such as a declined card. Only then may a retry or a
+ * resume run the step again. Use it as `throw notDone(error)`.
  */
 export function notDone(error: unknown): Error {
   return new Marked(error, { notDone: true });
 }
 
-/** It follows causes alone: one error of an `AggregateError` cannot vouch for the others. */
+/**
+ * Returns the marks of an error or of its causes. Members of an `AggregateError` do not count, since one cannot vouch
+ * for the others.
+ */
 export function marksOf(error: Error | undefined): Marks {
   return chain(error).find((e) => e instanceof Marked)?.marks ?? {};
 }
@@ -101,7 +107,7 @@ export function isTimeout(error: Error): boolean {
 }
 
 /**
- * Reports whether an error says that some call was given up, in the words of fetch, Node, axios or a model's client.
+ * Returns whether an error says that some call was given up, in the words of fetch, Node, axios or a model's client.
  * A step's error is an outcome, whatever name it was rebuilt with.
  */
 export function isAbort(error: Error | undefined): boolean {
@@ -127,15 +133,15 @@ export interface RecordedError {
 export interface Outcome {
   value?: Encoded;
   failure?: RecordedError;
-  /** Set if the sidecar is to work the outcome out from a finding. */
+  /** An audit's finding. If it is set, the sidecar derives the outcome from it. */
   audit?: { checkpoint: number; finding: { passed: boolean; reason: string; evidence: Record<string, string> } };
-  /** The event that holds it, once there is one. */
+  /** The sequence number of the event that recorded the outcome, once there is one. */
   sequence?: bigint;
   /** The step whose outcome came just before it, if the code may not have had that yet. */
   previousStepId?: string;
 }
 
-/** Gives a failure if the result cannot be recorded: the body has run, and must not run again. */
+/** Encodes a body's result. A result that cannot be encoded becomes a failure, because the body must not run again. */
 export function resultOf(result: unknown): Outcome {
   let code = "unencodable";
   let preface = "its result cannot be encoded: ";

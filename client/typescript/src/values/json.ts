@@ -1,5 +1,5 @@
-// JSON that loses nothing in silence. An integer past 2^53 is a bigint, and a double that large is written
-// with an exponent, so that each comes back as what it was.
+// JSON that never loses data silently. An integer past 2^53 is read as a bigint, and a double that large is written
+// with an exponent, so that each comes back with its own type.
 import { randomUUID } from "node:crypto";
 import { types } from "node:util";
 
@@ -7,7 +7,7 @@ export function stringify(value: unknown): string {
   return new Writer(false).write(value);
 }
 
-/** Returns RFC 8785, except that an integer keeps all its digits. */
+/** Returns canonical JSON as in RFC 8785, except that an integer keeps all its digits. */
 export function canonical(value: unknown): string {
   return new Writer(true).write(value);
 }
@@ -78,7 +78,10 @@ class Writer {
   }
 }
 
-/** Node 20 shows a reviver no source text, so long integers pass through `JSON.parse` as marked strings. */
+/**
+ * Parses JSON, with long integers as bigints. Node 20 gives a reviver no source text, so they pass through as marked
+ * strings.
+ */
 export function parse(text: string): unknown {
   if (!/\d{16}/.test(text)) return JSON.parse(text);
   const mark = randomUUID();

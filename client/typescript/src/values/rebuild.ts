@@ -63,7 +63,7 @@ function isError(value: unknown): value is Error {
   return value instanceof Error || is.isNativeError(value);
 }
 
-/** A getter may throw. */
+/** Reads a property, or returns undefined if its getter throws. */
 function read(error: Error, key: string): unknown {
   try {
     return Reflect.get(error, key);
@@ -104,7 +104,10 @@ function lineage(object: object | null): object[] {
   return found;
 }
 
-/** It includes getters, since one that reads a private field could not run on a rebuilt error, but not a class's constants. */
+/**
+ * Returns the fields to record. These include getters, which might not run on a rebuilt error, but not a class's
+ * constants.
+ */
 function fieldNames(error: Error): Set<string> {
   const inherited = lineage(error).slice(1, -1).flatMap((prototype) => Object.getOwnPropertyNames(prototype));
   const names = new Set([...Object.getOwnPropertyNames(error), ...inherited.filter((name) => name !== name.toUpperCase())]);
@@ -171,7 +174,10 @@ function matchByName(): void {
   }
 }
 
-/** The bases must agree as well, which tells one library's RateLimitError from another's. */
+/**
+ * Returns whether a rebuilt error's original was of this class. The base classes must match too, which distinguishes
+ * one library's RateLimitError from another's.
+ */
 function wasInstance(type: { prototype: object }, value: unknown): boolean {
   const original = originals.get(value as object);
   if (!original || !hasPrototypeOf(Error, type.prototype)) return false;
@@ -183,7 +189,7 @@ function wasInstance(type: { prototype: object }, value: unknown): boolean {
   return true;
 }
 
-/** Code that has found an error to be of a class goes on to call that class's methods. */
+/** Copies a class's methods to a rebuilt error, because code that passes an `instanceof` check will call them. */
 function lendMethods(prototype: object, error: Error, { lent }: Original): void {
   for (const each of lineage(prototype).slice(0, -1).reverse()) {
     for (const key of Reflect.ownKeys(each)) {

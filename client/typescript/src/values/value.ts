@@ -6,9 +6,15 @@ import { checkSize, limit } from "../base/limit.js";
 import { canonical, parse, stringify } from "./json.js";
 
 /**
- * What a `T` is once it has come through the journal, as it does on the first run too. A `Uint8Array` is raw bytes.
- * Anything else is JSON: a `Date` is a string, methods are gone, bytes inside it are base64, `undefined` is `null`
- * unless it is a property, and a `bigint` is a `number` if one can hold it. What would be refused is `never`.
+ * The type of a `T` after it has passed through the journal, which happens on the first run too.
+ *
+ * A `Uint8Array` stays raw bytes. Anything else goes through JSON:
+ *
+ * - A `Date` becomes a string, and nested bytes become base64.
+ * - Methods are dropped.
+ * - `undefined` becomes `null`, unless it is a property.
+ * - A `bigint` becomes a `number` if it fits in one.
+ * - A type that cannot be recorded becomes `never`.
  */
 export type Recorded<T> = unknown extends T ? T : T extends Uint8Array ? Uint8Array : Json<T>;
 
@@ -36,7 +42,7 @@ export function sizeOf(value: Encoded | undefined): number {
   return typeof value === "string" ? Buffer.byteLength(value) : (value?.length ?? 0);
 }
 
-/** Bytes are copied, so that their owner may go on to change them. */
+/** Encodes a value. Bytes are copied, so that the caller can keep changing its own. */
 export function encode(value: unknown): Encoded {
   return types.isUint8Array(value) ? new Uint8Array(value) : stringify(value);
 }
@@ -45,7 +51,9 @@ export function decode(value: Encoded): unknown {
   return typeof value === "string" ? parse(value) : new Uint8Array(value);
 }
 
-/** Encodes something that the caller has passed in, so that a refusal is a misuse and not an outcome. */
+/**
+ * Encodes an argument. Unlike a result, an argument that cannot be encoded throws `invalid`, and nothing is recorded.
+ */
 export function encodeArgument<E extends Encoded>(what: string, value: unknown, as: (value: unknown) => E): E {
   let encoded: E;
   try {

@@ -24,7 +24,7 @@ Stack: TypeAlias = list[tuple[CodeType, int]]
 
 _MOST_FRAMES = 8
 _RUNTIME = sys.stdlib_module_names | {"stepkeep", "anyio", "uvloop"}
-# Whatever is above a frame of these is not the workflow's code.
+# The frames beyond a frame of these modules are not the workflow's code.
 _ENTRY_MODULES = {"asyncio.events", "asyncio.runners", "threading"}
 
 _called_at: contextvars.ContextVar[Stack | None] = contextvars.ContextVar("stepkeep_called_at", default=None)
@@ -62,7 +62,7 @@ def _stack() -> Stack:
 
 
 def noting_caller(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    """Keeps the stack of a call to an async function, since one that is run as a task has no caller."""
+    """Wraps an async function to capture its caller's stack, which is lost if the coroutine is run as a task."""
 
     @functools.wraps(fn)
     async def run(stack: Stack, /, *args: P.args, **kwargs: P.kwargs) -> T:
@@ -81,7 +81,7 @@ def noting_caller(fn: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, Corout
 
 
 def mark_async(fn: F) -> F:
-    """Has a plain function that returns a coroutine pass for an async one, for libraries that look."""
+    """Marks a plain function that returns a coroutine as async, for libraries that inspect it."""
     if sys.version_info >= (3, 12):
         return inspect.markcoroutinefunction(fn)
     fn.__dict__["_is_coroutine"] = vars(asyncio.coroutines)["_is_coroutine"]

@@ -1,4 +1,4 @@
-"""One run of a workflow function under one lease."""
+"""An execution is one run of a workflow function under one lease."""
 
 from __future__ import annotations
 
@@ -43,14 +43,14 @@ from stepkeep._transport.connection import Connection
 
 T = TypeVar("T")
 
-# Catching up ends once nothing has moved for so long, or after the longest time.
+# Catching up ends after this many seconds with no activity, or after the longest time.
 _QUIET = 1.0
 _LONGEST_CATCH_UP = 60.0
 _CATCH_UP_POLL = 0.005
-# Once one call has had other arguments than its record, many more may have, and each would wait in vain.
+# Once one call's arguments have differed from its record, many more may differ, and each would wait in vain.
 _SHORT_QUIET = 0.02
 
-# After these, the workflow is no longer the execution's to work on.
+# After these errors, the execution no longer owns the workflow.
 FENCES = (LeaseLost, Canceled, Closed, Rewound, Interrupted)
 
 
@@ -86,32 +86,33 @@ class Execution:
         # The event loop that calls the workflow's function, if one does.
         self.loop: asyncio.AbstractEventLoop | None = None
 
-        # No step begins, and waits end. Running bodies go on, so that they can be recorded.
+        # Once the execution is halted, no step begins and waits end. Running bodies continue, so that they can be
+        # recorded.
         self.halted: Latch[StepkeepError] = Latch()
-        # Running bodies are cancelled as well.
+        # Once it is fenced, running bodies are cancelled as well.
         self.fenced: Latch[StepkeepError] = Latch()
-        # The caller wants to leave, so nothing is waited for beyond a grace period.
+        # Once it is interrupted, the caller wants to leave, so nothing waits longer than a grace period.
         self.interrupted: Latch[BaseException] = Latch()
         self.returned: Latch[None] = Latch()
         self.released: Latch[None] = Latch()
 
-        # Numbers its calls, so that the sidecar can tell one that arrives late.
+        # Serial numbers for calls, which let the sidecar recognize a call that arrives late.
         self.serials = itertools.count(1)
         self.replay = Replay(connection, self.lease, opened.replay_sequence)
         self.order = Order(opened.replay_sequence, owns, self._later, self._sleep_left)
         self.halted.wakers.add(self.order.release)
         self.released.wakers.add(self.order.release)
         self.progress = Reporter(connection, self.lease, self.serials, self.released, live=not self.resumed)
-        # The rewinds that the code has asked for. Only one whose halt came first is made.
+        # The rewinds that the code has asked for. A rewind is carried out only if its halt was the first.
         self.rewinds: dict[StepkeepError, pb.RewindRequest] = {}
         self.restores: set[object] = set()
         self.recheck: Recheck[Caller] = Recheck()
         # The waits under way outside any body, each with a test of whether its loop turn has returned.
         self.waits: dict[Latch[None], Callable[[], bool]] = {}
-        # One for each guarded step under way, which is set when that ends.
+        # One latch for each guarded step in progress, which is set when the step ends.
         self.guarded_steps: set[Latch[None]] = set()
 
-        # The latest run of cut-offs that the code has been given, and the count of outcomes at its end.
+        # The latest consecutive cut-offs that were delivered, and how many outcomes had been delivered by the last one.
         self._cut_offs: list[StepError] = []
         self._cut_offs_end = 0
         self._names_quiet = _QUIET
@@ -119,7 +120,7 @@ class Execution:
         self._caller_cancelled: Callable[[], bool] = lambda: False
 
     def halt(self, reason: StepkeepError) -> StepkeepError:
-        """Returns the first halt, which stands."""
+        """Halts the execution, and returns the reason. The first reason is kept."""
         self.halted.set(reason)
         if isinstance(reason, FENCES):
             self.fenced.set(reason)
@@ -131,7 +132,7 @@ class Execution:
         return True
 
     def note(self, interruption: BaseException) -> None:
-        """Stops the execution, unless the workflow's own code has only cancelled one of its calls."""
+        """Interrupts the execution, unless the workflow's own code has merely cancelled one of its calls."""
         if not isinstance(interruption, asyncio.CancelledError) or self._caller_cancelled():
             self.interrupt(interruption)
         elif self.loop is None and is_runner_interrupted():  # a blocking workflow has called asyncio.run
@@ -148,7 +149,7 @@ class Execution:
         )
 
     def halt_as_ambiguous(self, step_id: str, message: str, reason: StepkeepError) -> StepkeepError:
-        """Halts over calls that nothing tells apart, and returns the halt that stands."""
+        """Halts because two calls cannot be told apart. Returns the reason of the first halt."""
         if not self.halted and self._parting.WhichOneof("outcome") is None:
             mismatch = pb.Mismatch(step_id=step_id, message=limit.clip(message, limit.NOTE), ambiguous=True)
             self._parting.mismatch.MergeFrom(mismatch)
@@ -169,12 +170,12 @@ class Execution:
         self.connection.background(wait_and_act, self.released)
 
     def _sleep_left(self) -> float:
-        """Returns how long the workflow's code will go on in asyncio.sleep, which a replay does not skip."""
+        """Returns how long the workflow's code will stay in asyncio.sleep, which a replay does not skip."""
         lengths = [timer.time_left() for timer in self._root_timers.timers.copy().values() if timer.is_sleep]
         return max((length for length in lengths if length < _LONGEST_CATCH_UP), default=0)
 
     async def catch_up(self, is_done: Callable[[], bool], ticket: Ticket | None, *, on_names: bool = False) -> None:
-        """Lets parallel branches reach their recorded steps, until `is_done` or until nothing moves any more."""
+        """Waits for parallel branches to reach their recorded steps, until `is_done` or until nothing is active."""
         quiet = self._names_quiet if on_names else _QUIET
         quiet_since = time.monotonic()
         deadline = quiet_since + _LONGEST_CATCH_UP
@@ -193,7 +194,7 @@ class Execution:
             await Wait(pending.pop())
 
     def fault(self, message: str, missing_at: int = 0) -> StepkeepError:
-        """Returns the halt for an environment. `missing_at` is a checkpoint that could bring it back."""
+        """Returns the halt for a faulty environment. `missing_at` is a checkpoint that could restore it."""
         if self._parting.WhichOneof("outcome") is None:
             fault = pb.EnvironmentFault(checkpoint=missing_at, message=limit.clip(message, limit.NOTE))
             self._parting.environment_fault.MergeFrom(fault)

@@ -1,4 +1,4 @@
-"""Keeps track of what an execution is doing, so that a worker can put it aside."""
+"""Tracks whether an execution is idle, so that a worker can unload it."""
 
 from __future__ import annotations
 
@@ -15,27 +15,27 @@ from stepkeep._runtime.drive import NEVER, Latch, pause
 class Strand:
     """A thread or task of a map or a race.
 
-    Between two of its steps it is not idle: unloaded there, it would go on only when
-    some other strand's wait ended.
+    A task that is between two steps is not idle. If the workflow were unloaded there, the task would continue only when
+    another task's wait ended.
     """
 
     parent: Strand | None
-    # Its own waits, and those of the strands that it has forked.
+    # The number of open waits in this task and in the tasks that it has forked.
     waits: int = 0
 
 
 @dataclass(eq=False)
 class Shelf:
-    """Without a worker, the idle time is for ever and nothing drains."""
+    """Counts an execution's active steps and waits. Without a worker, the idle time is infinite and nothing drains."""
 
     idle_time: float = NEVER
     draining: Latch[None] = field(default_factory=Latch)
-    # Called when the workflow has made headway and no body is running.
+    # This is called when the workflow has made progress and no body is running.
     cleared: Callable[[], None] = lambda: None
     headway: bool = False
-    # Whether the drain has refused a step, so that what the function returns is not its outcome.
+    # Whether the drain has refused a step. If so, what the function returns is not its outcome.
     drained: bool = False
-    # The steps that it was waiting in, if it was suspended.
+    # The steps that the workflow was waiting in, if it was suspended.
     suspended_in: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -69,7 +69,7 @@ class Shelf:
         return strand
 
     def end(self, strand: Strand) -> None:
-        """Counts a strand as one that waits for good."""
+        """Marks a task as finished. From then on it counts as waiting."""
         with self._lock:
             self._count(strand, +1)
             self.activity(0)

@@ -23,7 +23,7 @@ _watched: weakref.WeakSet[asyncio.AbstractEventLoop] = weakref.WeakSet()
 
 @contextlib.contextmanager
 def ignored() -> Iterator[None]:
-    """Leaves alone the timers of a step's own work that is done in its caller's context. A replay sets none of them."""
+    """Ignores the timers that a step's own work sets in its caller's context, because a replay does not set them."""
     before = _ignored.get()
     _ignored.set(True)
     try:
@@ -33,7 +33,7 @@ def ignored() -> Iterator[None]:
 
 
 def watch(loop: asyncio.AbstractEventLoop) -> None:
-    """Has the timers that workflows set on a loop from now on go through the SDK."""
+    """Routes the timers that workflows set on this loop through the SDK from now on."""
     if loop in _watched:
         return
     call_at, call_later = loop.call_at, loop.call_later
@@ -52,7 +52,8 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
             return call_later(delay, callback, *args, context=context)
         return _timer_at(position, loop, loop.time() + delay, callback, args, context)
 
-    with contextlib.suppress(AttributeError, TypeError):  # a timeout on such a loop is seen only as a cancellation
+    # Some loops cannot be patched. A timeout on such a loop is seen only as a cancellation.
+    with contextlib.suppress(AttributeError, TypeError):
         loop.call_at = watched_at  # type: ignore[method-assign, assignment]
         loop.call_later = watched_later  # type: ignore[method-assign, assignment]
         _watched.add(loop)

@@ -19,7 +19,7 @@ class Ambiguous(ParkedMismatch, Invalid):
 
 @dataclass(eq=False)
 class Caller:
-    """One piece of work in one thread. A pool's thread is another caller for each job."""
+    """One job in one thread. A pool's thread counts as a new caller for each job."""
 
     thread: int
     # Whether it has had a step open while another thread had one.
@@ -53,15 +53,15 @@ class OpenCall(Protocol):
 class NameUses:
     """The calls of one name in one frame."""
 
-    # No lower number is free. Of the higher ones, those in `taken` are not.
+    # Every number below `lowest` is in use, and so are those in `taken`.
     lowest: int = 1
     taken: set[int] = field(default_factory=set)
     count: int = 0
-    # Those that are open, by their digests.
+    # The open calls by digest, and the digest of each.
     open: dict[bytes, dict[OpenCall, None]] = field(default_factory=dict)
     digests: dict[OpenCall, bytes] = field(default_factory=dict)
     last_caller: Caller | None = None
-    # Whether a guarded call took a record by its position, although that had other arguments.
+    # Whether a guarded call took a record by position, although the record had different arguments.
     has_guessed: bool = False
 
     def add(self, call: OpenCall, digest: bytes) -> None:
@@ -76,7 +76,7 @@ class NameUses:
 
 
 class Names:
-    """The names that are used in one frame. The lock of the table guards them."""
+    """The names that are used in one frame. `Replay.lock` guards them."""
 
     def __init__(self) -> None:
         self._uses: dict[str, NameUses] = {}
@@ -90,7 +90,7 @@ class Names:
         return uses
 
     def caller_of_tasks(self) -> Caller:
-        """Returns the one caller that stands for all the tasks of this thread's event loop."""
+        """Returns the single caller that represents all the tasks of this thread's event loop."""
         thread = threading.get_ident()
         return self._loops.setdefault(thread, Caller(thread))
 

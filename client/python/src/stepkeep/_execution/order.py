@@ -1,11 +1,13 @@
-"""Gives outcomes to the workflow's code one at a time, in the order of the log.
+"""Delivers outcomes to the workflow's code one at a time, in the order of the log.
 
-Code that observes which step ended first must see the same on every replay. So each open
-step has a ticket, and an outcome is handed over only when no ticket has an earlier place.
-In an event loop, the code that one outcome woke then runs until it blocks before the next
-is handed over. Threads have no such point, so they get a short pause instead.
+Code that observes which step ended first must see the same order on every replay. So each open step has a ticket. A
+ticket's place is the sequence number of its outcome, and an outcome is delivered only when no ticket has an earlier
+place.
 
-The workflow's own timers go through here too, so that each fires between two outcomes.
+On an event loop, the code that one outcome woke runs until it blocks before the next outcome is delivered. There is no
+way to tell when a thread blocks, so threads get a short pause instead.
+
+The workflow's own timers are ordered here too, so that each fires between two outcomes.
 """
 
 from __future__ import annotations
@@ -27,7 +29,7 @@ from stepkeep._runtime.drive import Latch
 
 # How long an outcome waits for an earlier one that the code has not asked for, and perhaps never will.
 _UNASKED_PATIENCE = 2.0
-# A loop that never goes idle, or that hides what it has ready, counts as idle after so many turns.
+# A loop that never goes idle, or that hides its ready callbacks, counts as idle after this many iterations.
 _MOST_TURNS = 100
 _BLIND_TURNS = 20
 _THREAD_PAUSE = 0.002
@@ -35,37 +37,37 @@ _MOST_THREAD_PAUSES = 8
 
 
 class Phase(enum.Enum):
-    # It does not yet know its place, which may be before any other.
+    # The step does not know its place yet, and that place may be before every other.
     LOOKING = enum.auto()
-    # It is in a call to the sidecar, or has an outcome to hand over.
+    # The step is calling the sidecar, or has an outcome to deliver.
     CALLING = enum.auto()
-    # The user's code is running on its behalf.
+    # The user's code is running on the step's behalf.
     RUNNING = enum.auto()
-    # It waits for the world or for other steps.
+    # The step is waiting for something external, or for other steps.
     WAITING = enum.auto()
 
 
 class Firing(Protocol):
-    """A timer, as far as the order is concerned."""
+    """The parts of a timer that the order uses."""
 
     loop: asyncio.AbstractEventLoop
 
     def has_met_a_step(self) -> bool: ...
 
     def yields_to_outcomes(self) -> bool:
-        """Reports whether it is a bound on steps, and some have run under it."""
+        """Returns whether the timer is a time limit on steps, and at least one step has run under it."""
 
     def fire(self) -> None: ...
 
     def settle(self) -> None:
-        """Is called once the code that it woke has blocked."""
+        """Is called after the code that the timer woke has blocked."""
 
 
 @dataclass(eq=False, slots=True)
 class Ticket:
     """An open step, or a recorded firing of a timer. Only Order changes it."""
 
-    # The body, map, race or loop that it is in.
+    # The ticket of the enclosing body, map, race or loop.
     parent: Ticket | None
     loop: asyncio.AbstractEventLoop | None
     step_id: str = ""
@@ -73,30 +75,33 @@ class Ticket:
     # The sequence number of its outcome, or 0 while that is not known.
     place: float = 0
     children: int = 0
-    # It is here while the outcome is ready to be handed over, and is set when it may be.
+    # This latch exists while the outcome is ready to be delivered, and is set when its turn comes.
     turn: Latch[None] | None = None
-    # The outcome just before this one: on record, or as the sidecar named it.
+    # The outcome just before this one: its recorded entry, or the step ID that the sidecar gave.
     after_entry: Entry | None = None
     after_step: str = ""
     firing: Firing | None = None
-    # Counts the times that it has left the phases LOOKING and CALLING.
+    # How many times the ticket has entered the phase RUNNING or WAITING.
     calls_ended: int = 0
 
     def follows_an_unasked_step(self) -> bool:
-        if self.firing is not None and not self.firing.has_met_a_step():  # it is on record only because it did
+        # A firing is recorded only if it overlapped a step, so that step has yet to be called.
+        if self.firing is not None and not self.firing.has_met_a_step():
             return True
         return self.after_entry is not None and not self.after_entry.taken
 
 
 @dataclass
 class _Due:
-    """A timer whose time has come. It waits for the calls that were under way then, each with its count."""
+    """A timer that is due. It waits for the sidecar calls that were in flight, each listed with its `calls_ended`."""
 
     firing: Firing
     calls: list[tuple[Ticket, int]] = field(default_factory=list)
 
 
 class Order:
+    """Decides which outcome or timer of one execution goes next. Any thread may call it."""
+
     def __init__(
         self,
         replay_sequence: int,
@@ -105,7 +110,7 @@ class Order:
         sleep_left: Callable[[], float],
     ) -> None:
         """`owns` recognizes the workflow's callbacks, and `sleep_left` says how long its code will go on sleeping."""
-        # The highest sequence number that the code has been given, and how many outcomes it has been given.
+        # The highest sequence number that has been delivered to the code, and the number of outcomes delivered.
         self.seen = 0
         self.handed = 0
         # When a step was last opened or closed.
@@ -121,7 +126,7 @@ class Order:
         self._open: set[Ticket] = set()
         self._by_id: dict[str, Ticket] = {}
         self._looking = 0
-        # A heap by place. A ticket whose place has changed leaves a stale item behind.
+        # A heap of tickets by place. A ticket whose place changes leaves a stale item behind.
         self._placed: list[tuple[float, int, Ticket]] = []
         self._ready: set[Ticket] = set()
         self._serials = itertools.count()
@@ -145,7 +150,7 @@ class Order:
         return ticket
 
     def identify(self, ticket: Ticket, step_id: str, entry: Entry | None) -> None:
-        """Gives a ticket its step, and the place that the step has on record."""
+        """Assigns a ticket its step ID and its recorded place."""
         with self._lock:
             ticket.step_id = step_id
             self._by_id[step_id] = ticket
@@ -187,7 +192,7 @@ class Order:
             self.enter(ticket, Phase.WAITING)
 
     def request_turn(self, ticket: Ticket, sequence: int, after_step: str) -> Latch[None] | None:
-        """Says that an outcome is ready. It returns the latch to wait for, or None if it may go at once."""
+        """Announces that an outcome is ready. Returns a latch to wait for, or None if it may be delivered at once."""
         with self._lock:
             self._move(ticket, Phase.CALLING, sequence)
             if self._released or not sequence:
@@ -203,7 +208,7 @@ class Order:
             return turn
 
     def hand_over(self, ticket: Ticket, sequence: int, *, may_pause: bool) -> None:
-        """Ends a turn. With `may_pause`, a thread gets a moment to act before the next is woken."""
+        """Ends a ticket's turn. With `may_pause`, its thread gets a moment to act before the next is woken."""
         with self._lock:
             self.seen = max(self.seen, sequence)
             self.handed += 1
@@ -228,7 +233,7 @@ class Order:
         self._later(_THREAD_PAUSE, resume)
 
     def replay_firing(self, firing: Firing, entry: Entry) -> Ticket:
-        """Has a timer fire right after the outcome that it followed on record."""
+        """Schedules a timer to fire right after the outcome that it followed in the record."""
         ticket = Ticket(None, firing.loop, firing=firing)
         if entry.previous is not None and entry.previous.sequence <= entry.seen_sequence:
             ticket.after_entry = entry.previous
@@ -241,7 +246,7 @@ class Order:
         return ticket
 
     def fire_soon(self, firing: Firing) -> None:
-        """Has a timer fire. A timeout lets the outcomes that are on record, or on their way there, go first."""
+        """Schedules a timer to fire. A timeout first lets through the outcomes that are recorded or being recorded."""
         with self._lock:
             if self._released:
                 firing.fire()
@@ -256,7 +261,7 @@ class Order:
             self._due.pop(firing, None)
 
     def blame(self, firing: Firing) -> None:
-        """Makes a timer the cause of what the code does from now until it blocks."""
+        """Treats a timer as the cause of whatever the code does from now until it blocks."""
         with self._lock:
             if self.cause is not None and self.cause is not firing:
                 self.cause.settle()
@@ -276,7 +281,7 @@ class Order:
             self._due.clear()
 
     def others_are_active(self, ticket: Ticket | None) -> bool:
-        """Reports whether another step has a call in flight, or a body that is running and is in no step itself."""
+        """Returns whether another step has a call in flight, or a running body that is not itself waiting in a step."""
         with self._lock:
             return any(
                 other is not ticket
@@ -320,7 +325,7 @@ class Order:
         return not due.calls
 
     def _hold(self, ticket: Ticket) -> None:
-        """Bounds the wait for an outcome that the code has not asked for."""
+        """Limits how long a ticket waits for an earlier outcome that the code has not asked for."""
         if self._held is ticket:
             return
         self._held = ticket
@@ -362,7 +367,7 @@ class Order:
         return loop.get_task_factory() is None and loop not in self._polled and not self._has_work(loop)
 
     def _has_work(self, loop: asyncio.AbstractEventLoop) -> bool:
-        """Reports whether a loop may have some of the workflow's code ready to run. asyncio has no API for this."""
+        """Returns whether a loop may have some of the workflow's code ready to run. asyncio has no API for this."""
         try:
             ready = loop._ready  # type: ignore[attr-defined]
             return bool(ready) and any(self._owns(handle._context) for handle in ready)

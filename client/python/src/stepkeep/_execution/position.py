@@ -22,19 +22,19 @@ from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
 
 
 class RaceLost(StepkeepError):
-    """Stops a branch whose race is decided. Its steps are still replayed, since it may have ended first."""
+    """Stops a branch whose race is decided. Its recorded steps are still replayed, since it may have finished first."""
 
 
 class RaceOff(RaceLost):
-    """The first branch to end was cut off, so the race has no record that would withdraw the others' waits."""
+    """The first branch to end was cut off. The race then has no record, so each branch withdraws its own waits."""
 
 
 @dataclass(frozen=True)
 class StepInfo:
-    """The attempt that is running.
+    """Describes the running attempt of a step. Get it from `current_step`.
 
-    `idempotency_key` is the same for every attempt of this step, and different for
-    every other step. Pass it to the destination.
+    `idempotency_key` is the same for every attempt of this step, and different for every other step. Pass it to the
+    service that the step calls.
     """
 
     id: str
@@ -47,7 +47,10 @@ class StepInfo:
         return None if self._cutoff.until == NEVER else max(self._cutoff.until - time.monotonic(), 0)
 
     def check(self) -> None:
-        """Raises if the body should stop. A blocking body cannot be cancelled, so a long one calls this."""
+        """Raises if the body should stop.
+
+        A blocking body cannot be cancelled, so a long one should call this regularly.
+        """
         for latch in self._cutoff.latches:
             if latch:
                 raise Halt(latch.value)
@@ -59,7 +62,7 @@ class StepInfo:
 class Branch:
     """One function of a race."""
 
-    # The sequence number of the latest outcome that it has used.
+    # The sequence number of the latest outcome that the branch has received.
     last: int = 0
     # Whether one of its steps was left without an outcome.
     cut: bool = False
@@ -72,9 +75,9 @@ class Body(TimerScope):
     # The step whose body it is, and the body that called that step.
     step: StepInfo | None = None
     outer: Body | None = None
-    # Whether the SDK has cancelled it. What that cuts off inside it is then not the workflow's own doing.
+    # Whether the SDK has cancelled the body. The steps that this cuts off are not recorded as cut off by the workflow.
     is_stopping: bool = False
-    # The steps that it has made, for the next attempt to find. The workflow function keeps none.
+    # The nested steps that this body ran, for its next attempt to match. It is empty for the workflow function.
     made: list[Entry] = field(default_factory=list)
 
     def is_inside_a_stop(self) -> bool:
@@ -85,25 +88,25 @@ class Body(TimerScope):
 class Frame:
     """One run of the workflow function, a step's body, a map, a race's branch or a turn.
 
-    Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
+    Each frame numbers step names from 1, so a nested step has the same ID on every attempt of its parent.
     """
 
     execution: Execution
     body: Body
-    # The ID of the step whose body it is, or of the map or race that this is part of.
+    # The ID of the enclosing step, map or race.
     parent: str = ""
-    # The place in the order of that step, or of the loop whose turn it is.
+    # The ticket of that step, or of the loop if this frame is a turn.
     ticket: Ticket | None = None
     # The frame that a map, a race or a loop was called in.
     outer: Frame | None = None
     branch: Branch | None = None
     in_map: bool = False
     reconciling: bool = False
-    # Once a step in it has raised a halt, what the body returns is not its outcome.
+    # Whether a step in the frame has raised a halt. If so, what the body returns is not its outcome.
     halted: bool = False
     # Whether it is a turn that has returned.
     returned: bool = False
-    # How to abandon the steps that are held open in it, by ID.
+    # For each step that is held open in the frame, by ID, a function that abandons it.
     held: dict[str, Callable[[], Rule[None]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -127,7 +130,7 @@ class Frame:
             return count
 
     def admit(self, key: str) -> None:
-        """Counts a step as under way, until `release`."""
+        """Counts a step as in progress until `release` is called."""
         with self._lock:
             if self.is_over:
                 raise Invalid(
@@ -157,12 +160,14 @@ class Frame:
 
 @dataclass(frozen=True)
 class Position:
+    """Where some code is in a workflow. It travels with the code in a context variable."""
+
     frame: Frame
-    # The start of the ID of a step here: empty, or ending in a slash.
+    # The prefix of the IDs of steps here. It is empty, or ends in a slash.
     path: str = ""
     # When the innermost body runs out of time.
     deadline: float = NEVER
-    # One for each race around it, which is set once that is decided.
+    # One latch for each enclosing race, which is set once that race is decided.
     races: tuple[Latch[RaceLost], ...] = ()
     strand: Strand | None = None
     notes: tuple[str, ...] = ()
@@ -177,7 +182,7 @@ class Position:
         return Wait(*more, *self.races, until=self.deadline)
 
     def is_cut_off(self) -> bool:
-        """Reports whether a race round it is decided, or a body round it is out of time."""
+        """Returns whether an enclosing race is decided, or an enclosing body is out of time."""
         return any(self.races) or time.monotonic() >= self.deadline
 
 
@@ -211,10 +216,10 @@ def context_at(position: Position | None) -> contextvars.Context:
 
 @contextlib.contextmanager
 def scope(name: str) -> Iterator[None]:
-    """Puts `name` and a slash before the IDs of the steps inside it.
+    """A context manager that prefixes the IDs of the steps inside it with `name` and a slash.
 
-    Tasks or threads need one each if they run steps of one name that no argument or input tells apart.
-    Scopes are never numbered: the same name gives the same scope.
+    Give each task or thread its own scope if they run steps with the same name and no arguments or input to tell them
+    apart. Scopes are not numbered: the same name always gives the same scope.
     """
     position = required(f"scope {name!r}")
     path = position.key("a scope", name) + "/"
@@ -226,7 +231,7 @@ def scope(name: str) -> Iterator[None]:
 
 
 def current_step() -> StepInfo:
-    """Describes the step whose body or reconcile function is running."""
+    """Returns the step whose body or `reconcile` function is running. Raises `Invalid` outside a step."""
     step = required("current_step").frame.step
     if step is None:
         raise Invalid("current_step is outside any step; call it in a step's body")

@@ -1,4 +1,4 @@
-"""Sends an execution's reports of progress, in order and without holding it up."""
+"""Sends an execution's progress reports in order, without blocking it."""
 
 import contextlib
 import threading
@@ -16,7 +16,7 @@ class Reporter:
     def __init__(
         self, connection: Connection, lease: str, serials: Iterator[int], released: Latch[None], live: bool
     ) -> None:
-        # Whether the replay is over. A report from before that is older than the one on record.
+        # Whether the replay is over. A report made during the replay is older than the recorded one.
         self.live = live
         self._connection = connection
         self._lease = lease
@@ -58,7 +58,8 @@ class Reporter:
                     self._sending = None
                     sending.set(None)
                     return
-            with contextlib.suppress(StepkeepError):  # whatever refuses this will refuse the next step too
+            # Whatever refuses this report will refuse the next step too, and the error is raised there.
+            with contextlib.suppress(StepkeepError):
                 request = pb.ReportProgressRequest(lease=self._lease, progress=latest, serial=next(self._serials))
                 await self._connection.call(request)
             sent = latest

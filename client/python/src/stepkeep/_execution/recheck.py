@@ -1,4 +1,4 @@
-"""Gives an execution that stays running through a wait the check of its directories that a resume would make."""
+"""Checks a workflow's directories after a wait, as a resume would, when the execution stayed loaded."""
 
 from __future__ import annotations
 
@@ -19,16 +19,16 @@ Caller = TypeVar("Caller", bound=_Cancellable)
 
 
 class Recheck(Generic[Caller]):
-    """The check comes before the next call that could begin a step or save a snapshot.
+    """Runs the check before the next call that could begin a step or save a snapshot.
 
-    Waits that end together share one.
+    Waits that end together share one check.
     """
 
     def __init__(self) -> None:
-        # It is None once a step has run that would explain any loss.
+        # This becomes None once a step has run that could itself have removed the files.
         self.check: Callable[[Caller], Rule[None]] | None = None
         self._lock = threading.Lock()
-        # These count the waits that have ended, and those that a check has followed.
+        # The number of waits that have ended, and the number of those that a check has covered.
         self._waits = 0
         self._checked = 0
         self._under_way: Latch[None] | None = None

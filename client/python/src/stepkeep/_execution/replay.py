@@ -17,7 +17,7 @@ _MAX_BYTES = 16 << 20
 _OVERHEAD = 300
 _MOST_REPORTED = 100
 
-# These start the names under which timers are recorded. No step's name can, since "#" is escaped in those.
+# Timers are recorded under names with these prefixes. No step can have such a name, because "#" is escaped.
 TIMEOUT_PREFIX = "#timeout:"
 SLEEP_PREFIX = "#sleep:"
 
@@ -47,11 +47,11 @@ class Entry:
     seen_sequence: int = 0
     unbound: bool = False
     removed: bool = False
-    # It is kept encoded, since a message would hold on to its whole page.
+    # The outcome stays encoded, because a decoded message would keep its whole page in memory.
     outcome: bytes = b""
     # The step of the same body whose outcome came just before.
     previous: Entry | None = None
-    # Whether a call of this execution has it.
+    # Whether a call in this execution has taken the entry.
     taken: bool = False
 
     @property
@@ -60,17 +60,17 @@ class Entry:
 
 
 class Replay:
-    """Has every step that existed when the execution opened, until a call takes it.
+    """Holds every step that existed when the execution opened, until a call takes it.
 
-    Pages are read ahead as far as a budget of memory allows. Beyond that a lookup may miss
-    a step that is on record. BeginStep then has the last word, which is right for a plain
-    step that is known by its position. Any other call must `read_to_end` first.
+    Pages are read ahead up to a memory budget. Beyond the budget, a lookup may miss a recorded step. BeginStep then
+    finds it, which is enough for a plain step that is identified by position. Any other call must first call
+    `read_to_end`.
     """
 
     def __init__(self, connection: Connection, lease: str, through_sequence: int) -> None:
-        # Whoever looks entries up and takes one holds it throughout.
+        # A caller holds this lock from looking entries up until it has taken one.
         self.lock = threading.RLock()
-        # Why a page could not be read. The table is then incomplete for good.
+        # Why a page could not be read. After such an error the table stays incomplete.
         self.error: StepkeepError | None = None
         # Whether two steps of one body are on record as having run side by side.
         self.has_overlap = False
@@ -86,7 +86,8 @@ class Replay:
         self._newest_by_body: dict[str, Entry] = {}
         self._taken_early: set[str] = set()
         self._unreached: dict[str, None] = {}
-        # Heaps of the numbers on record by key and digest, and by key alone under None. It is built at first need.
+        # Heaps of the recorded numbers, by name and digest. The digest None stands for any. The index is built on first
+        # use.
         self._index: dict[tuple[str, bytes | None], list[int]] | None = None
 
     def wants_pages(self) -> bool:
@@ -100,7 +101,7 @@ class Replay:
             await self._next_page()
 
     async def read_to_end(self) -> None:
-        """Beyond the budget, it keeps the entries but not their outcomes."""
+        """Reads all remaining pages. Beyond the memory budget, it keeps the entries but drops their outcomes."""
         while self.has_more:
             await self._next_page()
 
@@ -173,7 +174,10 @@ class Replay:
         return self._entries.get(step_id)
 
     def lowest(self, key: str, digest: bytes | None = None) -> int:
-        """Returns the lowest number of a name that has an entry to take, with this digest if one is given, or 0."""
+        """Returns the lowest number of a name with an untaken entry, or 0.
+
+        With `digest`, the entry must have that digest.
+        """
         with self.lock:
             if not self._entries:
                 return 0
@@ -190,7 +194,7 @@ class Replay:
             return 0
 
     def has_another(self, key: str, digest: bytes, number: int) -> bool:
-        """Reports whether a name has an entry to take with a digest, besides that which `lowest` has just found."""
+        """Returns whether a name has an untaken entry with this digest, besides the one that `lowest` just found."""
         assert self._index is not None
         others = (self._entries.get(numbered(key, other)) for other in self._index[key, digest] if other != number)
         return any(entry is not None and not entry.taken and entry.digest == digest for entry in others)
@@ -220,7 +224,7 @@ class Replay:
         return not self._unreached
 
     def unreached(self) -> list[str]:
-        """Returns the first of the recorded effects that the code has not come to."""
+        """Returns the IDs of the oldest recorded effects that the code has not reached."""
         with self.lock:
             return list(itertools.islice(self._unreached, _MOST_REPORTED))
 

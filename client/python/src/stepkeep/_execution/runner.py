@@ -54,12 +54,12 @@ from stepkeep._values.value import Codec, Value
 
 T = TypeVar("T")
 
-# Keeps a worker from taking at once what it has just had to give up.
+# This delay keeps a worker from immediately retaking a workflow that it has just had to release.
 TROUBLE_DELAY = 2.0
 
 
 def is_trouble(error: BaseException) -> bool:
-    """Reports whether a workflow that ended so would be offered again at once, only to end in the same way."""
+    """Returns whether a workflow that ended with this error would be offered again at once, and fail the same way."""
     return isinstance(error, StepkeepError) and not isinstance(error, (*FENCES, Suspended, Parked, Busy))
 
 
@@ -80,7 +80,7 @@ class Runner(Execution):
         return position is not None and position.frame.execution is self
 
     def _can_unload(self) -> bool:
-        """Is false while the code has a timer that the sidecar does not know of, since nothing would wake it."""
+        """Returns false while the code has a timer that the sidecar does not know about, since nothing would wake it."""
         timers = self.root.body.timers.copy().values()
         return not self.order.is_polling() and all(timer.known_through for timer in timers)
 
@@ -145,15 +145,15 @@ class Runner(Execution):
         return await patiently(rule, self.interrupted, self.interrupt, size)
 
     async def _call(self, fn: Callable[[], Any], codec: Codec) -> Outcome:
-        """Returns the function's outcome, or raises why it has none."""
+        """Calls the workflow function. Returns its outcome, or raises the reason why it has none."""
         if self.halted:
             raise self.halted.value
         ended = await Call(fn, context_at(Position(self.root)), Wait(self.interrupted), self.interrupt, exhaust=True)
         error = ended.error
         outcome = result_of(codec, ended.value) if error is None else Outcome(failure=record(error), raised=error)
         if error is not None and not isinstance(error, Exception):
-            # A halt of this execution's own making is not news, nor is the cancelling that a halt sets off.
-            # A recorded cut-off that escapes the function fails the workflow.
+            # This execution's own halt is not an interruption, and nor are the cancellations that the halt causes. A
+            # recorded cut-off that escapes the function fails the workflow.
             own: tuple[type[BaseException], ...] = ()
             if self.halted or self.shelf.drained:
                 own = (Halt, asyncio.CancelledError)
@@ -180,7 +180,7 @@ class Runner(Execution):
         return outcome
 
     async def _reach_recorded_effects(self) -> None:
-        """Gives tasks and threads that the function has left behind the time to come to their recorded effects."""
+        """Waits for any tasks and threads that the function left running to reach their recorded effects."""
         await self.replay.read_to_end()
         if self.replay.error is not None:
             self.halt(self.replay.error)
@@ -215,7 +215,7 @@ class Runner(Execution):
         return outcome if outcome.failure is None else outcome._replace(failure=request.error)
 
     async def _release(self, why: BaseException) -> None:
-        """Gives the workflow up with no outcome. If that fails, the lease lapses."""
+        """Releases the workflow without an outcome. If that fails, the lease expires."""
         # The next owner must not ask the destination while another thread is still acting on it.
         while self.guarded_steps:
             with contextlib.suppress(asyncio.CancelledError):
@@ -224,7 +224,8 @@ class Runner(Execution):
         orderly = isinstance(cause, StepkeepError | CutOff | KeyboardInterrupt) or self._caller_cancelled()
         if self._has_worker() and is_trouble(cause):
             await pause(TROUBLE_DELAY, self.shelf.draining)
-        if self._has_worker() and not orderly:  # or the worker would run it into the same end for ever
+        # Count a crash, or the worker would run the workflow into the same error forever.
+        if self._has_worker() and not orderly:
             self._parting.crashed = True
         elif self.shelf.suspended_in and self._parting.WhichOneof("outcome") is None:
             self._parting.suspend.step_ids.extend(self.shelf.suspended_in)
@@ -232,7 +233,7 @@ class Runner(Execution):
             await self._patiently(self._part())
 
     async def _part(self) -> None:
-        # No caller waits for a worker's workflow, and a lapse would count as a crash.
+        # Nobody waits for a worker's workflow, and an expired lease would count as a crash. So keep trying.
         stopping = Wait(self.shelf.draining, self.interrupted)
         if self._has_worker() and not stopping.over():
             with contextlib.suppress(CutOff):

@@ -1,4 +1,4 @@
-"""What a step is, apart from its ID."""
+"""The specification of a step: everything about it except its ID."""
 
 import hashlib
 from collections.abc import Callable
@@ -15,8 +15,8 @@ from stepkeep._values.value import ANY, Codec, Value
 
 _EFFECTS = (pb.STEP_KIND_GUARDED, pb.STEP_KIND_START_CHILD, pb.STEP_KIND_WRITE_MEMORY)
 
-# The match hash of a step whose JSON has U+FFFD only where its text does. Release 0.1.0 hashed
-# the JSON alone, so a record with that hash and no mark may be of any half of a surrogate pair.
+# The match hash of a step whose input really contains U+FFFD. Release 0.1.0 hashed only the JSON, in which half a
+# surrogate pair also becomes U+FFFD. So a record without this mark may belong to an input with such a half.
 LITERAL_MARK = b"literal"
 
 
@@ -24,12 +24,12 @@ LITERAL_MARK = b"literal"
 class Spec:
     kind: pb.StepKind = pb.STEP_KIND_PLAIN
     body: Callable[[], Any] | None = None
-    # In place of a body, a rule that puts a question to the sidecar.
+    # An operation that asks the sidecar something. It replaces the body.
     question: Callable[[], Rule[Any]] | None = None
     codec: Codec = ANY
-    # In place of the codec, what makes an outcome of the body's result.
+    # A function that turns the body's result into an outcome. It replaces the codec.
     convert: Callable[[Any], Outcome] | None = None
-    # The canonical JSON of what it acts on.
+    # The canonical JSON of what the step acts on.
     input: bytes | None = None
     # The values that `input` and `action` were made of, if they may have text that JSON cannot hold.
     given_input: Any = None
@@ -45,18 +45,18 @@ class Spec:
     action: bytes | None = None
     review: pb.ApprovalTerms | None = None
     race_winner: str = ""
-    # Whether it is a map or a race. The input of one is only its size, which does not tell two apart.
+    # Whether the step is a map or a race. Its input is then only its size, which does not identify it.
     fans_out: bool = False
     is_race: bool = False
-    # Whether it has no body that could be confused with another's, so that calls of its name may overlap.
+    # Whether calls of this name are interchangeable, so that they may overlap and are matched in order.
     follows_order: bool = False
     # Whether it is one try of a request that a library may repeat.
     is_model_call: bool = False
     # Whether its body is this package's own.
     has_own_body: bool = False
-    # Whether it goes on when the workflow's own code cancels it, as a checkpoint does.
+    # Whether the step continues when the workflow's own code cancels it, as a checkpoint does.
     outlasts_cancel: bool = False
-    # What a replay needs to know if the step is cut off, and a rule that is given the step and its recorded outcome.
+    # Extra details to record if the step is cut off, and an operation to run before its outcome is delivered.
     cut_off_details: dict[str, Callable[[], Any]] = field(default_factory=dict)
     before_hand_over: Callable[[Any, Outcome], Rule[None]] | None = None
 
@@ -74,7 +74,7 @@ class Spec:
         self._json_hash = b"" if self.input is None else hashlib.sha256(self.input).digest()
         self.input_hash = self._json_hash
         self.match_hash = b""
-        # The bound hash of its JSON alone, if that has lost some of its text.
+        # If the JSON lost half a surrogate pair, this is the bound hash of that JSON alone.
         self.lossy_hash = b""
         if may_have_lost(self.input) or may_have_lost(self.action):
             exact = exact_hash(self._json_hash, self.given_input, self.given_action)
@@ -101,7 +101,7 @@ class Spec:
         return self._arguments
 
     def outcome_of(self, result: Any) -> Outcome:
-        """The SDK's own bodies may return an outcome as it is."""
+        """Encodes a body's result. The SDK's own bodies may return a ready-made outcome."""
         if self.convert is not None:
             return self.convert(result)
         return result if isinstance(result, Outcome) else result_of(self.codec, result, guarded=self.guarded)

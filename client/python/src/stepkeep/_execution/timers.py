@@ -30,9 +30,9 @@ from stepkeep._runtime.drive import NEVER, Latch
 # The modules whose frames lie between asyncio.wait_for and the Timer that it sets.
 _TIMER_MODULES = (__name__, f"{__package__}.loop_hooks", "asyncio.timeouts", "asyncio.tasks")
 
-# The timeouts that are round the running code, outermost first.
+# The timeouts that enclose the running code, outermost first.
 _enclosing: contextvars.ContextVar[tuple[Timer, ...]] = contextvars.ContextVar("stepkeep_timers", default=())
-# The tasks that were given to wait_for. They were made before its timer, which so is not in their contexts.
+# The tasks that were passed to wait_for. They were created before its timer, so their contexts do not have it.
 _adopted: weakref.WeakKeyDictionary[asyncio.Task[Any], Timer] = weakref.WeakKeyDictionary()
 
 
@@ -81,26 +81,26 @@ class Timer:
         self.is_sleep = getattr(callback, "__name__", "") == "_set_result_unless_cancelled"
         self.is_due = False
         self.has_fired = False
-        # It is set once the timer is cancelled, or has fired and the code has reacted to that.
+        # This is set once the timer is cancelled, or has fired and the code has reacted.
         self.settled: Latch[None] = Latch()
-        # When it fired: the time, the newest outcome that the code had been given, and how many.
+        # When the timer fired: the time, the newest outcome delivered by then, and the number delivered.
         self.fired_at = NEVER
         self.fired_after = 0
         self._handed_before = -1
         # Whether a replay would fire it at the same point.
         self.is_recorded = False
-        # The first and the last of the replayed waits inside it, if its time has not yet been cut by theirs.
+        # The first and the last replayed wait under this timer, until their duration has been deducted from it.
         self.first_wait = ""
         self.last_wait = ""
         # The waiting steps that the sidecar will cut off no later than this fires.
         self.known_through: set[object] = set()
 
-        # It is numbered as a step is, so that a replay finds the same timer.
+        # A timer is numbered like a step, so that a replay finds the same timer.
         function = limit.printable(calling_function())
         self.id = new_id((SLEEP_PREFIX if self.is_sleep else TIMEOUT_PREFIX) + function)
 
         self._execution = execution
-        # A sleep that is a task of its own is there to be raced, as a timeout is.
+        # A sleep that runs as its own task exists to be raced against steps, like a timeout.
         self._bounds_steps = not self.is_sleep or not function
         self._when = when
         self._callback = callback
@@ -164,7 +164,8 @@ class Timer:
 
     def _come_due(self) -> None:
         self._execution.shelf.activity(0)
-        if self._bounds_steps or self.has_met_a_step():  # the code under a timeout may be about to call its first step
+        # A timeout always goes through the order, because the code under it may be about to call its first step.
+        if self._bounds_steps or self.has_met_a_step():
             self.is_due = True
             self._execution.order.fire_soon(self)
         else:
@@ -189,7 +190,7 @@ class Timer:
             self.need_record()
 
     def is_the_latest_event(self) -> bool:
-        """Reports whether the code has had no outcome since it fired, and no other firing that is off the record."""
+        """Returns whether no outcome has been delivered since this fired, and no other unrecorded timer has fired."""
         is_last_firing = next(reversed(self.body.firings), self) is self
         return is_last_firing and self._handed_before == self._execution.order.handed
 
@@ -207,7 +208,8 @@ class Timer:
     def _run_callback(self) -> None:
         owner: Any = getattr(self._callback, "__self__", None)
         if _is_cancel_scope(owner) and self.loop.time() < owner.deadline:
-            owner.deadline = self.loop.time()  # its callback would look at the clock, and set another timer
+            # The scope's own callback would check the clock and set another timer.
+            owner.deadline = self.loop.time()
         else:
             self._callback(*self._args)
 
@@ -245,7 +247,7 @@ def _tasks_of(awaited: object) -> Iterator[asyncio.Task[Any]]:
 
 
 def enclosing(body: TimerScope) -> tuple[Timer, ...]:
-    """Returns the live timeouts that the code of one body has round the running code, outermost first."""
+    """Returns the live timeouts of one body that enclose the running code, outermost first."""
     timers = _enclosing.get()
     task = asyncio.current_task() if _adopted else None
     if task is not None and (adopted := _adopted.pop(task, None)) is not None:

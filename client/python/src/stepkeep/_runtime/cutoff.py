@@ -1,4 +1,4 @@
-"""Bounds on how long a rule waits. They take rules that make no request but Wait."""
+"""Limits on how long an operation waits. They work only on operations whose requests are all `Wait`."""
 
 import time
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait, relay
 
 T = TypeVar("T")
 
-# How many seconds the sidecar gets to take finished work once the caller is stopping.
+# How many seconds the sidecar gets to record finished work once the caller is stopping.
 GRACE = 5.0
 _SLOWEST_BYTES_PER_SECOND = 10 << 20
 
@@ -18,7 +18,7 @@ class CutOff(Exception):
 
 
 async def waiting(wait: Wait) -> None:
-    """Makes a rule of one wait."""
+    """Wraps a single wait as an operation."""
     await wait
 
 
@@ -34,10 +34,10 @@ async def within(cutoff: Wait, rule: Rule[T]) -> T:
 
 
 async def patiently(rule: Rule[T], hurry: Latch[Any], noted: Callable[[BaseException], object], size: int = 0) -> T:
-    """Runs a rule whose result matters even if the caller is interrupted.
+    """Runs an operation to its end, even if the caller is interrupted.
 
-    An interruption goes to `noted`, whose owner must raise it later. Once `hurry` is
-    set, the rule has a grace period, with time to spare for a value of `size` bytes.
+    An interruption is passed to `noted`, and the caller must raise it afterwards. Once `hurry` is set, the operation
+    has only a grace period left, plus the time to send `size` bytes.
     """
     deadline = NEVER
 
@@ -54,7 +54,7 @@ async def patiently(rule: Rule[T], hurry: Latch[Any], noted: Callable[[BaseExcep
                 raise
             except BaseException as interruption:
                 if isinstance(interruption, KeyboardInterrupt) and hurry:
-                    raise  # the user insists
+                    raise  # a second Ctrl-C does not wait
                 noted(interruption)
 
     return await relay(rule, serve)

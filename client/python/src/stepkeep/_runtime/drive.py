@@ -1,9 +1,9 @@
-"""Runs the SDK's rules, which are written once, with or without an event loop.
+"""Runs the SDK's logic, which is written once, with or without an event loop.
 
-A rule is a coroutine that awaits only other rules and the requests here, above all
-Wait, Call and Spawn. `block` serves them with threads, and `drive` with asyncio.
-Whatever interrupts a Wait, such as KeyboardInterrupt or CancelledError, is raised
-in the rule that made it.
+An operation is a coroutine that awaits only other operations and the requests in this module, chiefly `Wait`, `Call`
+and `Spawn`. It never awaits asyncio itself. `block` serves its requests with threads, and `drive` serves them with
+asyncio. Whatever interrupts a `Wait`, such as KeyboardInterrupt or CancelledError, is raised inside the operation that
+was waiting.
 """
 
 import asyncio
@@ -64,7 +64,7 @@ class _Request(Generic[T]):
 
 
 class Wait(_Request[None]):
-    """Waits until one of the latches is set, or until a time of time.monotonic."""
+    """Waits until one of the latches is set, or until time.monotonic reaches `until`."""
 
     def __init__(self, *latches: Latch[Any], until: float = NEVER) -> None:
         self.latches = latches
@@ -103,7 +103,8 @@ class Wait(_Request[None]):
         with self._waking(wake):
             while not self.over():
                 timer = None
-                if self.until != NEVER:  # with a context of its own, it is not taken for a timer of the workflow's
+                # The empty context keeps this timer from being mistaken for one of the workflow's.
+                if self.until != NEVER:
                     timer = loop.call_later(self._nap(), woken.set, context=contextvars.Context())
                 try:
                     await woken.wait()
@@ -123,7 +124,7 @@ class Ended:
 
     value: Any = None
     error: BaseException | None = None
-    # Is false if its task was cancelled before it was called.
+    # This is false if the function's task was cancelled before the function was called.
     was_called: bool = True
     # Whether it ran in a task that ended before anything cancelled it.
     was_undisturbed: bool = False
@@ -142,7 +143,7 @@ class Ended:
 
 
 class NeedsAsyncio(Invalid):
-    """A slip in the code, and so no outcome."""
+    """An async function was passed to the blocking API. This is a programming error, so it is never recorded."""
 
     def __str__(self) -> str:
         return "an async function was given to the blocking API; use stepkeep.aio"
@@ -158,16 +159,15 @@ def refuse_async(*functions: object) -> None:
 class Call(_Request[Ended]):
     """Calls the user's code, and always waits for it to end.
 
-    Under asyncio the code has a task of its own, which is cancelled once `cutoff`
-    is over. If the caller is cancelled, `interrupted` hears of it first and says
-    whether to pass that on. A thread cannot be cancelled.
+    Under asyncio the code runs in its own task, which is cancelled once `cutoff` is over. If the caller is cancelled,
+    `interrupted` is called first, and returns whether to cancel the task too. A thread cannot be cancelled.
     """
 
     fn: Callable[[], Any]
     context: contextvars.Context
     cutoff: Wait
     interrupted: Callable[[BaseException], bool]
-    # Makes a list of an iterator that it returns, whose work would otherwise happen after the call.
+    # Whether to turn a returned iterator into a list. Otherwise its work would happen after the call.
     exhaust: bool = False
     _was_called: bool = False
 
@@ -210,12 +210,12 @@ class Call(_Request[Ended]):
 
 
 def is_call_task(task: asyncio.Task[Any] | None) -> bool:
-    """Is false for a task that the user's code has started, as against one that the SDK called it in."""
+    """Returns whether the SDK created a task to call the user's code. It is false for a task that the user started."""
     return task is None or task.get_name() == _CALL_TASK
 
 
 def is_bare_call(task: asyncio.Task[Any]) -> bool:
-    """Reports whether a task is one call of the asyncio API, with none of the user's code round it."""
+    """Returns whether a task consists of one call of the asyncio API, with none of the user's code around it."""
     frame = getattr(task.get_coro(), "cr_frame", None)
     return frame is not None and frame.f_globals is globals() and not is_call_task(task)
 
@@ -247,7 +247,7 @@ _tasks: set[asyncio.Task[None]] = set()
 
 @dataclass
 class Spawn(_Request[Spawned]):
-    """Starts a rule beside this one, in a thread or in a task."""
+    """Starts an operation concurrently, in a thread or in a task."""
 
     rule: Rule[Any]
 
@@ -271,7 +271,7 @@ class Spawn(_Request[Spawned]):
 
 
 class WatchCaller(_Request[Callable[[], bool]]):
-    """Gives a test of whether the caller has been cancelled, which holds even before the caller wakes."""
+    """Returns a function that tells whether the caller has been cancelled, even before the caller wakes."""
 
     def block(self) -> Callable[[], bool]:
         return lambda: False
@@ -284,7 +284,7 @@ class WatchCaller(_Request[Callable[[], bool]]):
 
 
 class CurrentTask(_Request[asyncio.Task[Any] | None]):
-    """Gives the task that runs the rule, or None if the rule blocks its thread."""
+    """Returns the asyncio task that runs the operation, or None in the blocking API."""
 
     def block(self) -> None:
         return None
@@ -294,7 +294,7 @@ class CurrentTask(_Request[asyncio.Task[Any] | None]):
 
 
 def is_runner_interrupted() -> bool:
-    """Reports whether asyncio.run has had Ctrl-C in this thread, which it passes on as a mere cancellation."""
+    """Returns whether asyncio.run in this thread got Ctrl-C, which it passes on as an ordinary cancellation."""
     handler = getattr(signal.getsignal(signal.SIGINT), "func", None)
     runner = getattr(handler, "__self__", None)
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -319,7 +319,7 @@ def block(rule: Rule[T]) -> T:
 
 
 async def relay(rule: Rule[T], serve: Callable[[Any], Rule[Any]]) -> T:
-    """Runs a rule, and has `serve` answer its requests."""
+    """Runs an operation, and lets `serve` answer each of its requests."""
     answer = Ended()
     while True:
         try:

@@ -29,12 +29,12 @@ from stepkeep._values.value import Codec, Unfit, Value
 
 T = TypeVar("T")
 
-# How long a step waits for the code to reach, in another task, the checkpoint that has to be restored first.
+# How long a step waits for another task to reach the checkpoint that must be restored first.
 _RESTORE_PATIENCE = 10.0
 
 
 class Abandoned(asyncio.CancelledError):
-    """Leaves a step with no outcome, although the workflow's code has not cut it off."""
+    """Leaves a step without an outcome. Unlike a cancellation by the workflow's code, it is not recorded."""
 
 
 class StepContext:
@@ -48,45 +48,45 @@ class StepContext:
         self.execution = position.frame.execution
         self.order = self.execution.order
         self.spec = spec
-        # It is None in the blocking API.
+        # This is None in the blocking API.
         self.task = task
         self.stack = take_stack() if spec.is_effect else []
         self.opened = time.monotonic()
-        # These are set once it has had its first verdict, and once it is closed.
+        # `answered` is set after the step's first verdict, and `ended` when the step is closed.
         self.answered: Latch[None] = Latch()
         self.ended: Latch[None] = Latch()
-        # What the code had been given when it made the call.
+        # The newest outcome that had been delivered when the code made this call, and the number delivered.
         self.seen_before = self.order.seen
         self.handed_before = self.order.handed
-        # The workflow's own timeouts round it, outermost first.
+        # The workflow's own timeouts around it, outermost first.
         self.timers: tuple[Timer, ...] = ()
         if task is not None:
             loop_hooks.watch(task.get_loop())
             self.timers = enclosing(self.frame.body)
 
-        # These say which step it is, once it is identified.
+        # `identify` and the step's naming fill these in.
         self.id = ""
         self.parent = self.frame.parent
         self.entry: Entry | None = None
         self.match_hash = spec.match_hash
         self.claims_first = False
 
-        # Asks for a recorded outcome, and begins nothing.
+        # If true, the step only asks for a recorded outcome, and begins nothing.
         self.peek = False
-        # Goes on although its own call has been cut off.
+        # If true, the step continues although its call has been cut off.
         self.outlasting = False
-        # What interrupted the caller, to be raised once the sidecar knows where the step stands.
+        # What interrupted the caller. It is raised once the sidecar knows the state of the step.
         self.interruption: BaseException | None = None
-        # The timer that led to that, if one did, and how long after the call it came.
+        # The timer that caused the interruption, if any, and how many seconds into the call it came.
         self.cause: Timer | None = None
         self.cancelled_after = 0.0
-        # Whether it may have been a timeout. One that has no time left cancels without setting a timer.
+        # Whether the interruption may have been a timeout. A timeout with no time left cancels without setting a timer.
         self.may_have_timed_out = False
         # The cut-off that is being recorded.
         self.cut_off_error: pb.Error | None = None
         # The step whose outcome came just before its own, if the code had not seen that.
         self.previous_step_id = ""
-        # The steps that its last attempt made.
+        # The nested steps of the last attempt.
         self.made: list[Entry] = []
 
         self._gathering: Gathering | None = None
@@ -95,7 +95,7 @@ class StepContext:
         self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
 
     def identify(self, step_id: str) -> None:
-        """Takes the step's entry in the table. A renamed step goes on under its ID on record."""
+        """Sets the step's ID and takes its entry from the replay table. A renamed step keeps its recorded ID."""
         entry = self.entry = self.execution.replay.take(step_id)
         self.id = entry.step_id if entry else step_id
         if entry is not None and entry.call_id == step_id:
@@ -103,7 +103,7 @@ class StepContext:
         self.order.identify(self.ticket, self.id, entry)
 
     async def look_up(self, rule: Rule[None]) -> None:
-        """Reads pages of the table. They may give the step a place before any other."""
+        """Reads pages of the replay table. Other outcomes are held meanwhile, since this step may come before them."""
         self.order.enter(self.ticket, Phase.LOOKING)
         await self.patiently(rule)
 
@@ -117,11 +117,11 @@ class StepContext:
             pass
 
     def halt_as_ambiguous(self, step_id: str, message: str) -> Halt:
-        """Parks the workflow. An ordinary exception could be swallowed, and the step then silently never happen."""
+        """Parks the workflow. An ordinary exception could be caught, and the step would then silently never run."""
         return Halt(self.execution.halt_as_ambiguous(step_id, message, Ambiguous(message)))
 
     def note(self, interruption: BaseException) -> bool:
-        """Keeps what interrupted the caller, and reports whether code that the step is running should stop."""
+        """Remembers what interrupted the caller. Returns whether the code that the step is running should stop."""
         if self.interruption is None:
             self.interruption = interruption
             self.cancelled_after = time.monotonic() - self.opened
@@ -139,14 +139,20 @@ class StepContext:
         return next((timer for timer in self.timers if timer.has_fired), None)
 
     def is_own_cancel(self) -> bool:
-        """Reports whether the workflow's own code has cancelled the call, which makes that an outcome."""
+        """Returns whether the workflow's own code cancelled the call.
+
+        Such a cancellation is recorded as the outcome.
+        """
         if not isinstance(self.interruption, asyncio.CancelledError) or isinstance(self.interruption, Abandoned):
             return False
         stopping = self.execution.halted or self._is_draining() or self.frame.body.is_inside_a_stop()
         return not stopping and not self.position.is_cut_off()
 
     def gathering(self) -> Gathering | None:
-        """Returns the gather that alone waits for this receive. An eager task begins before that exists."""
+        """Returns the gather that is the only waiter for this receive, if any.
+
+        The lookup is repeated, because an eager task starts before its gather exists.
+        """
         if self._gathering is None and self.task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
             self._gathering = gathering_of(self.task)
         return self._gathering
@@ -164,7 +170,7 @@ class StepContext:
         return bool(self.execution.shelf.draining) and self.frame.step is None
 
     def may_return_signals(self) -> bool:
-        """Reports whether no code has seen the signal that it may have, in this execution or an earlier one."""
+        """Returns whether any signal that the step took is still unseen by the code, in this and earlier executions."""
         if self.spec.kind != pb.STEP_KIND_RECEIVE:
             return self.spec.is_race
         if self.entry is None or not self.entry.sequence or self._gathering is not None:
@@ -176,14 +182,15 @@ class StepContext:
         return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
 
     def can_begin_afresh(self) -> bool:
-        """Reports whether it can only have waited before any body ran, so that another ID would repeat nothing."""
+        """Returns whether the step waits only before its body, so that restarting under a new ID repeats nothing."""
         return self.spec.waits and self.spec.review is None and self.spec.retry is None
 
     def beaten(self) -> bool:
-        """Reports whether another branch of a race has ended, and only that stops this one."""
+        """Returns whether an enclosing race is decided, and the execution is not fenced."""
         return any(self.position.races) and not self.execution.fenced
 
     def lost(self) -> bool:
+        """Returns whether an enclosing race has a winner, and not merely a first branch that was cut off."""
         return self.beaten() and not any(race and isinstance(race.value, RaceOff) for race in self.position.races)
 
     def cut_off(self) -> bool:
@@ -201,7 +208,7 @@ class StepContext:
             raise CutOff
 
     async def promptly(self, rule: Rule[T], *more: Latch[Any]) -> T:
-        """Runs a rule that may be given up at any moment."""
+        """Runs an operation that is safe to cancel at any moment."""
         latches = (self.execution.fenced, *more)
         bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
         if self.task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
@@ -209,13 +216,14 @@ class StepContext:
         return await bounded
 
     async def patiently(self, rule: Rule[T], size: int = 0) -> T:
+        """Runs an operation to its end, and remembers any interruption for later."""
         return await patiently(rule, self.execution.fenced, self.note, size)
 
     @contextlib.contextmanager
     def reporting(self, *, postponing: bool = False) -> Iterator[None]:
-        """Turns whatever leaves the step without an outcome into what the user's code is to see.
+        """Converts any exception that leaves the step without an outcome into the one that the user's code should see.
 
-        An interruption that was noted is raised at its end, or with `postponing` at the end of the next.
+        A remembered interruption is raised when the block ends. With `postponing`, it is left for the next such block.
         """
         try:
             yield
@@ -230,7 +238,10 @@ class StepContext:
             raise self.interruption
 
     def unsettled(self, error: BaseException) -> BaseException:
-        """Halts the execution, unless the cause concerns this call alone."""
+        """Returns the exception to raise for a step with no outcome.
+
+        Halts the execution, unless only this call is affected.
+        """
         execution = self.execution
         if self.frame.branch is not None:
             self.frame.branch.cut = True
@@ -281,7 +292,7 @@ class StepContext:
         return await self.promptly(self.execution.connection.call(request))
 
     async def when_restored(self, rule: Callable[[], Rule[T]]) -> T:
-        """Runs a rule, again and again while a restore stands in its way."""
+        """Runs an operation, and retries it for as long as a pending restore blocks it."""
         since = None
         while True:
             with contextlib.suppress(Restoring):
@@ -297,7 +308,7 @@ class StepContext:
 
     @contextlib.contextmanager
     def bodiless(self) -> Iterator[None]:
-        """Marks the time in which a loop, a map or a race has no body of its own to keep a workflow loaded."""
+        """Marks a loop, map or race as inactive while its functions run, so that the workflow can be unloaded."""
         self.execution.shelf.activity(-1)
         self.order.enter(self.ticket, Phase.RUNNING)
         try:

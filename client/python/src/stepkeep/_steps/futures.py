@@ -1,7 +1,7 @@
-"""The timeouts with which a workflow's code waits for another thread, as in Future.result.
+"""Records the timeouts with which a workflow's code waits for another thread, as in Future.result.
 
-A future that was late on the first run is ready at once on a replay, since its steps are on
-record. So the wait is a step of its own, which fails if the time ran out and otherwise succeeds.
+A future that was late on the first run is ready at once on a replay, because its steps are recorded. So the wait is
+itself a step, which fails if the time ran out and succeeds otherwise.
 """
 
 import asyncio
@@ -26,7 +26,7 @@ _wrapping = threading.Lock()
 
 
 def watch_futures() -> None:
-    """Has workflows record their timeouts from now on. Any other caller gets Future's own methods."""
+    """Makes workflows record these timeouts from now on. Code outside a workflow still gets Future's own methods."""
     with _wrapping:
         if Future.exception is _exception:
             Future.result = _recorded(Future.result)  # type: ignore[method-assign]
@@ -46,7 +46,10 @@ def _recorded(method: Callable[[Future[Any], float | None], Any]) -> Callable[..
 
 
 def _is_blocking_workflow_code() -> bool:
-    """A body's code is left alone, since its outcome is recorded. So is that of an event loop, which must not block."""
+    """Returns whether the caller is workflow code that may block.
+
+    A step's body does not count, because its outcome is recorded. Nor does code on an event loop, which must not block.
+    """
     position = current()
     if position is None or asyncio._get_running_loop() is not None:
         return False
@@ -57,5 +60,6 @@ def _is_blocking_workflow_code() -> bool:
 def _await_end(future: Future[Any], timeout: float) -> None:
     with contextlib.suppress(concurrent.futures.CancelledError):
         error = _exception(future, timeout)
-        if isinstance(error, Halt):  # The future has not come to its end, so this wait has no outcome either.
+        # The future was halted before it finished, so this wait has no outcome either.
+        if isinstance(error, Halt):
             raise error

@@ -1,11 +1,10 @@
-"""Keeps a signal that only asyncio.gather has received from being lost with it.
+"""Keeps a signal from being lost when only an asyncio.gather has received it.
 
-In gather(receive("a"), receive("b")) no code can see a's signal until b has one too. So the
-receive of a stays open until then, and if the gather is cancelled or fails first, the receive
-is cut off and its signal goes back to the queue.
+In gather(receive("a"), receive("b")) no code can see a's signal until b has one too. So the receive of a stays open
+until then, and if the gather is cancelled or fails first, the receive is cut off and its signal goes back to the queue.
 
-asyncio has no API that leads from a task to its gather. Where its private attributes are not
-as expected, a receive simply returns, as one does whose task the code could look at.
+asyncio has no API that leads from a task to its gather. Where its private attributes are not as expected, a receive
+simply returns, as one does whose task the code could look at.
 """
 
 import asyncio
@@ -19,7 +18,7 @@ _gatherings: weakref.WeakKeyDictionary[asyncio.Future[Any], "Gathering"] = weakr
 
 class Gathering:
     def __init__(self, future: asyncio.Future[Any], children: list[asyncio.Future[Any]]) -> None:
-        # It is set once each child has ended, or is a receive that has its signal.
+        # This is set once every child has ended, or is a receive that has its signal.
         self.complete: Latch[None] = Latch()
         self._future = weakref.ref(future)
         self._pending = {id(child) for child in children}
@@ -41,7 +40,7 @@ class Gathering:
 
 
 def gathering_of(task: asyncio.Task[Any]) -> Gathering | None:
-    """Returns the gather that made a task of a receive, and has the task cancelled once that gather has ended."""
+    """Returns the gather that wrapped a receive in this task, if any. The task is cancelled when that gather ends."""
     # gather clears this flag on the tasks that it creates itself, to which nothing else has a reference.
     if getattr(task, "_log_destroy_pending", True) or not is_bare_call(task):
         return None

@@ -1,8 +1,8 @@
-"""Gives a step's outcome to the code in its turn, and makes a cut-off look the same on every replay.
+"""Delivers a step's outcome to the code in order, and makes a cut-off look the same on every replay.
 
-A step that the workflow's own code cancels is recorded as cut off, with the cause in the
-error's details. On a replay, whatever cancelled it has usually done so again by its turn.
-If that was a timer, the timer is fired then, so the code gets the very same exception.
+When the workflow's own code cancels a step, the step is recorded as cut off, with the cause in the error's details. On
+a replay, the same cause has usually cancelled the step again by the time its turn comes. If the cause was a timer, the
+SDK fires that timer then, so that the code gets exactly the same exception.
 """
 
 from __future__ import annotations
@@ -26,10 +26,10 @@ from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
 from stepkeep._steps.context import StepContext
 from stepkeep._steps.gather import Gathering
 
-# How long a replay waits at most for a cancellation that neither an outcome nor a timer brings about.
+# The longest that a replay waits for a cancellation that was caused by neither an outcome nor a timer.
 _LONGEST_CANCEL_WAIT = 10.0
 _CANCEL_MARGIN = 1.0
-# A thread waits no longer for its turn, since it may itself be what blocks the step before it.
+# The longest that a thread waits for its turn. The thread may itself be blocking the step before it.
 _THREAD_PATIENCE = 10.0
 
 
@@ -63,9 +63,9 @@ def _sees_timers(step: StepContext) -> bool:
 
 
 async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callable[[], Rule[Outcome]]) -> Outcome | None:
-    """Returns the outcome in its turn. A cancellation that the code is to see instead stays in `step.interruption`.
+    """Returns the outcome when its turn comes. If the code should see a cancellation, that is in `step.interruption`.
 
-    It returns None if the sidecar cut the step off for a timeout that turns out not to reach it.
+    Returns None if the sidecar cut the step off for a timeout that turns out not to apply to it.
     """
     await _await_turn(step, outcome)
     has_signal = step.spec.kind == pb.STEP_KIND_RECEIVE and outcome.failure is None
@@ -76,7 +76,7 @@ async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callabl
             return outcome
     if has_signal and step.is_own_cancel() and step.may_return_signals():
         step.order.enter(step.ticket, Phase.CALLING)
-        outcome = await record_cut_off()  # which puts the signal back
+        outcome = await record_cut_off()  # this returns the signal to its queue
         await _await_turn(step, outcome)
 
     cut_off = outcome.failure if outcome.failure is not None and outcome.failure.cut_off else None
@@ -93,7 +93,7 @@ async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callabl
 
 
 def _end_turn(step: StepContext, outcome: Outcome) -> None:
-    # In a live run, threads get their results as far apart as the sidecar recorded them.
+    # In a live run, successes reach threads as far apart as the sidecar recorded them, so they need no pause.
     is_sudden = outcome.failure is not None or step.entry is not None
     step.order.hand_over(step.ticket, outcome.sequence, may_pause=is_sudden and not step.frame.in_map)
     step.saw(outcome.sequence)
@@ -104,7 +104,7 @@ def _end_turn(step: StepContext, outcome: Outcome) -> None:
 
 
 async def _await_gather(step: StepContext, gathering: Gathering, outcome: Outcome) -> None:
-    """Gives up the turn of a receive, but keeps it open until its gather can return."""
+    """Ends a receive's turn, but keeps the receive open until its gather can return."""
     assert step.task is not None
     _end_turn(step, outcome)
     gathering.note_ready(step.task)
@@ -126,9 +126,9 @@ async def _await_turn(step: StepContext, outcome: Outcome) -> None:
 
 
 def postpone_cancel(step: StepContext) -> None:
-    """Lets an outcome win over the cancellation that met it, which then lands at the task's next await.
+    """Lets an outcome win over a simultaneous cancellation, which is then raised at the task's next await.
 
-    It lapses if the task has left the timeout's block by then.
+    The cancellation is dropped if the task has left the timeout's block by then.
     """
     task, timer, order = asyncio.current_task(), step.cause, step.order
     assert task is not None
@@ -148,18 +148,18 @@ def postpone_cancel(step: StepContext) -> None:
 
 
 async def _replay_cut_off(step: StepContext, outcome: Outcome, cut_off: pb.Error) -> bool:
-    """Has the step cancelled as it was the first time, and reports whether it is to go on waiting instead."""
+    """Cancels the step as it was cancelled on the first run. Returns true if it should keep waiting instead."""
     details = json.loads(cut_off.details_json or "null")
     details = details if isinstance(details, dict) else {}
     is_sidecars = cut_off.code == "timeout" and not details
     timer = _named_timer(step, details) or step.cause
     if timer is None and step.interruption is None and cut_off.code == "timeout":
         timer = await _guess_timer(step)
-    # It fires even if something else has cancelled the step already, since the code may see both.
+    # The timer fires even if something else has already cancelled the step, because the code may observe both.
     if timer is not None and timer.is_live() and not step.execution.halted:
         timer.note_recorded()
         timer.fire()
-        await _await_turn(step, outcome)  # by when the code has reacted
+        await _await_turn(step, outcome)  # by its next turn, the code has reacted
 
     # Among several timeouts, a replay could only guess which the sidecar meant.
     is_found_again = not is_sidecars or len(step.timers) == 1
@@ -191,7 +191,7 @@ def _named_timer(step: StepContext, details: dict[str, Any]) -> Timer | None:
 
 
 async def _guess_timer(step: StepContext) -> Timer | None:
-    """Returns the timeout that was due first, which is the one that the sidecar is told of."""
+    """Returns the timeout that was due first. That is the one that the sidecar was told about."""
     if len(step.timers) > 1:
         await step.patiently(deduct_replayed_waits(step))
     fired = next((timer for timer in step.timers if timer.has_fired), None)
@@ -199,7 +199,7 @@ async def _guess_timer(step: StepContext) -> Timer | None:
 
 
 async def deduct_replayed_waits(step: StepContext) -> None:
-    """Takes the time of the waits that were replayed off the timeouts round a step, which the replay has restarted."""
+    """Deducts the duration of replayed waits from the enclosing timeouts, which the replay restarted from zero."""
     for timer in step.timers:
         first, last = timer.first_wait, timer.last_wait
         if last and timer.is_live():
@@ -219,10 +219,10 @@ async def _look_at(step: StepContext, step_id: str) -> pb.Step:
 
 
 async def record_firings(step: StepContext, before: float = NEVER) -> None:
-    """Records the timers that have fired with no cut-off to show for it, before a step can build on that."""
+    """Records the timers that fired without cutting a step off. This must happen before a step can depend on them."""
     execution = step.execution
     for timer in [timer for timer in step.frame.body.firings if timer.fired_at < before]:
-        # It has no serial, since several steps may send it at once, and every copy says the same.
+        # The request has no serial number, because several steps may send identical copies at once.
         request = pb.BeginStepRequest(
             lease=execution.lease,
             step_id=timer.id,
@@ -237,5 +237,5 @@ async def record_firings(step: StepContext, before: float = NEVER) -> None:
 
 
 def due_timers(step: StepContext) -> list[Latch[None]]:
-    """Returns what to wait for so that a body does not start under a timeout that is about to cancel it."""
+    """Returns the latches to wait for, so that a body does not start under a timeout that is about to cancel it."""
     return [timer.settled for timer in step.timers if (timer.is_due or timer.has_fired) and not timer.settled]

@@ -1,8 +1,8 @@
-"""Gives a call its step's ID: the name, and a number if the name is used again.
+"""Assigns a step ID to a call: the name, plus a number if the name is used again.
 
-Calls of one name can come in another order on a replay. So a call that has a digest, of its
-input or else of its arguments, takes the record that has the same. Only one with no digest
-goes by its position, and where that could give it another call's record, the execution halts.
+Calls with the same name can come in a different order on a replay. So a call that has a digest, of its input or else of
+its arguments, takes the record with the same digest. Only a call with no digest is matched by position. If that could
+give it another call's record, the execution halts.
 """
 
 from __future__ import annotations
@@ -29,13 +29,13 @@ class Naming:
         self._replay = step.execution.replay
         self._names = step.frame.names
         self._caller = current_caller() if step.task is None else self._names.caller_of_tasks()
-        # In a thread that has no scope of its own, the order of calls is a matter of chance.
+        # In a thread without its own scope, the order of calls is unpredictable.
         self._is_racing = self._caller.thread != step.position.thread
         self._digest = b""
         self._is_open = False
 
     async def begin(self) -> None:
-        """Gives the step its ID and its entry, or raises why it can have none."""
+        """Assigns the step its ID and its recorded entry, or raises the reason why it cannot have one."""
         step, replay = self._step, self._replay
         if replay.wants_pages():
             await step.look_up(replay.read_ahead())
@@ -78,14 +78,17 @@ class Naming:
                 self._names.count_open(self._caller, -1)
 
     def earlier_receives(self) -> list[OpenCall]:
-        """Returns, for a receive, the earlier ones of its name that are still open."""
+        """For a receive, returns the earlier receives of the same name that are still open."""
         if self._step.spec.kind != pb.STEP_KIND_RECEIVE:
             return []
         with self._replay.lock:
             return list(itertools.takewhile(lambda other: other is not self._step, self._uses.open[b""]))
 
     def _adopt_lossy_record(self) -> int:
-        """Returns the number of a step that release 0.1.0 recorded for this call, which then goes on under its hash."""
+        """Returns the number of the step that release 0.1.0 recorded for this call, or 0.
+
+        The call then uses that hash.
+        """
         spec = self._step.spec
         number = self._replay.lowest(self._key, spec.lossy_hash) if spec.lossy_hash else 0
         entry = self._replay.find(numbered(self._key, number)) if number else None
@@ -122,7 +125,7 @@ class Naming:
         last = uses.last_caller
         if self._digest or last is None or last.thread == self._caller.thread:
             return
-        # The frame's own thread has most likely joined the other, unless that is still at work.
+        # The frame's own thread has most likely joined the other thread, unless that one still has an open step.
         may_race = self._is_racing or self._names.has_open_step(last)
         if may_race and last.ran_beside_another and self._caller.ran_beside_another:
             raise self._halt(
@@ -132,7 +135,7 @@ class Naming:
 
     def _refuse_overlap(self) -> None:
         step, open_calls = self._step, self._uses.open
-        # A call that began alone was not digested then.
+        # A call that began alone had no digest computed, so compute it now.
         for other in list(open_calls.get(b"", ())):
             if not other.spec.fans_out and other.spec.arguments().digest:
                 self._uses.remove(other)
@@ -163,10 +166,10 @@ class Naming:
         return bool(spec.bound_hash) or spec.arguments().is_interchangeable_with(rival.spec.arguments())
 
     def _pass_over_repeated_tries(self) -> None:
-        """Moves a model call on to the last of the tries that a library made of it.
+        """Skips ahead to the last of a library's recorded retries of a model call.
 
-        A new attempt of the enclosing body re-arms every failure. If an earlier try ran again and
-        succeeded, the reply would be paid for twice, and no call would reach the one on record.
+        A new attempt of the enclosing body lets every failed step run again. If an earlier try ran again and succeeded,
+        the reply would be paid for twice, and no call would reach the recorded one.
         """
         replay, key = self._replay, self._key
         while number := replay.lowest(key, self._digest):
@@ -204,13 +207,16 @@ class Naming:
             return number > 0
 
     def _is_worth_catching_up(self) -> bool:
-        """Reports whether the name's other records may belong to calls that are yet to come."""
+        """Returns whether the name's other records may belong to calls that are yet to come."""
         number = self._replay.lowest(self._key)
         entry = self._replay.find(numbered(self._key, number)) if number else None
         return entry is not None and bool(entry.digest) and not entry.unbound
 
     def _take_what_is_left(self) -> None:
-        """Takes a record that has another digest, or else a new number. The sidecar judges another input."""
+        """Takes a record with a different digest, or else a new number.
+
+        The sidecar decides if a different input is allowed.
+        """
         step, uses = self._step, self._uses
         number = self._replay.lowest(self._key)
         entry = self._replay.find(numbered(self._key, number)) if number else None

@@ -1,4 +1,4 @@
-"""One call of `run` or of a wait. The sidecar decides what may happen to it; this side reports truthfully."""
+"""One call of `run` or of a wait. The sidecar decides what may happen, and the SDK reports what did."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Step(StepContext):
 
     def close(self) -> None:
         self.order.close(self.ticket)
-        del self._verdicts  # which refers back to it
+        del self._verdicts  # the verdicts refer back to the step, which would be a reference cycle
         if self.frame.step is None or not self.id or (self.spec.fans_out and self._outcome is None):
             return
         succeeded = self._outcome is not None and self._outcome.failure is None
@@ -52,7 +52,7 @@ class Step(StepContext):
 
     @contextlib.contextmanager
     def part(self, name: str, spec: Spec) -> Iterator[Step]:
-        """Opens a step that belongs to this one, under an ID that no name could have taken."""
+        """Opens a step that is part of this one, under an ID that no user's name can produce."""
         self.order.enter(self.ticket, Phase.RUNNING)
         part = Step(self.position, spec, self.task, owner=self)
         try:
@@ -68,7 +68,7 @@ class Step(StepContext):
         return self.conclude(outcome, foreign=foreign)
 
     async def settle(self) -> Outcome:
-        """Returns the step's recorded outcome in its turn, or raises why it has none."""
+        """Returns the step's recorded outcome when its turn comes, or raises the reason why it has none."""
         while True:
             spared_by = self.earliest_timer()
             waited = spared_by.time_left() if spared_by else 0
@@ -81,7 +81,10 @@ class Step(StepContext):
             self._begin_afresh(waited)
 
     def _begin_afresh(self, waited: float) -> None:
-        """Goes on under another ID, after the sidecar has ended a wait that was shielded from the timeout round it."""
+        """Restarts the wait under a new ID.
+
+        The sidecar ended it for a timeout from which it turned out to be shielded.
+        """
         request = self.spec.request
         if request.HasField("sleep"):
             request.sleep.FromNanoseconds(max(request.sleep.ToNanoseconds() - int(waited * 1e9), 0))
@@ -95,7 +98,8 @@ class Step(StepContext):
         try:
             return await verdicts.follow()
         except LeftInTurn:
-            if self.spec.waits and await verdicts.withdraw():  # or it would take a later turn's signal
+            # A wait that outlives its turn is withdrawn, or it would take a later turn's signal.
+            if self.spec.waits and await verdicts.withdraw():
                 return await verdicts.follow()
             raise
         except asyncio.CancelledError as cancelled:
@@ -106,9 +110,9 @@ class Step(StepContext):
             raise CutOff
         if self.is_own_cancel():
             return await self.record_cut_off()
-        # Only this call has given up. Its step may have ended at that very moment, and
-        # otherwise must not go on waiting. A race does the same for its losers when it
-        # ends. Nor may the workflow go on past a dead owner's guarded attempt.
+        # Only this call was cut off, and the execution continues. A waiting step is withdrawn, unless it ended at that
+        # very moment. (A race withdraws its losers' waits itself.) A guarded step is looked up once more, because the
+        # workflow must not continue past an attempt that a dead owner left uncertain.
         ended = not self.lost() and verdicts.has_waited and self.spec.waits and await verdicts.withdraw()
         if ended or self.lost() or self.spec.guarded:
             self.peek = self.outlasting = True
@@ -117,14 +121,20 @@ class Step(StepContext):
         raise CutOff
 
     async def record_cut_off(self) -> Outcome:
-        """Makes the workflow's own cancellation the step's outcome, unless it has one. It returns the outcome."""
+        """Records the workflow's own cancellation as the step's outcome, unless it already has one.
+
+        Returns the outcome.
+        """
         self.cut_off_error = cut_off_error(self)
         self.peek = False
         self.outlasting = True
         return await self._verdicts.follow()
 
     async def look(self) -> Outcome | None:
-        """Returns the outcome, or None if the work must be done. In a branch that has lost, that only replays."""
+        """Returns the recorded outcome, or None if the work must be done.
+
+        In a losing branch, that work only replays.
+        """
         self.peek = True
         try:
             return await self.settle()
@@ -138,7 +148,7 @@ class Step(StepContext):
             self.peek = self.outlasting = False
 
     async def even_if_lost(self, rule: Callable[[], Rule[T]]) -> T:
-        """Runs a rule, and if a lost race cuts it off, again to replay only."""
+        """Runs an operation. If a lost race cuts it off, runs it again, but only to replay what is recorded."""
         try:
             return await rule()
         except CutOff:
@@ -152,7 +162,7 @@ class Step(StepContext):
 
 
 class named:
-    """Opens a step under the ID that this use of a name gets, and closes it again."""
+    """An async context manager that opens a step under the next ID for its name, and closes it afterwards."""
 
     def __init__(self, name: str, spec: Spec) -> None:
         self._name = name
@@ -197,5 +207,6 @@ class named:
 
 
 async def perform(name: str, spec: Spec, *, foreign: bool = False) -> Any:
+    """Runs a step from start to finish. Returns its result, or raises its error."""
     async with named(name, spec) as step:
         return await step.result(foreign=foreign)

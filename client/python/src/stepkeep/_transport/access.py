@@ -1,4 +1,4 @@
-"""Where a client connects, how it proves itself, and how it checks the sidecar."""
+"""The addresses that a client connects to, its credentials, and how it verifies the sidecar."""
 
 import codecs
 import ipaddress
@@ -23,7 +23,10 @@ _File = str | os.PathLike[str] | None
 
 
 class AccessOptions(TypedDict, total=False):
-    """Each defaults to its variable, as `tls_ca` does to $STEPKEEP_TLS_CA. Any of the three files turns TLS on."""
+    """Credentials and TLS settings. Passing any of the three files turns TLS on.
+
+    Each option defaults to an environment variable. For example, `tls_ca` defaults to $STEPKEEP_TLS_CA.
+    """
 
     token: str | None
     tls_ca: _File
@@ -33,7 +36,7 @@ class AccessOptions(TypedDict, total=False):
 
 
 def _split(addresses: str) -> list[str]:
-    """Every address has a colon, so what follows a unix path and has none is more of that path."""
+    """Splits addresses at commas. Every address has a colon, so a part with none continues the unix path before it."""
     found: list[str] = []
     in_path = False
     for part in addresses.split(","):
@@ -79,7 +82,7 @@ def _credentials(ca: str, cert: str, key: str) -> grpc.ChannelCredentials:
     if bool(cert) != bool(key):
         raise Invalid("a client certificate needs both STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY, or their options")
     pems = [_read(path).encode() if path else None for path in (ca, key, cert)]
-    # gRPC would take what is malformed, and only fail to connect.
+    # gRPC accepts malformed files, and then only fails to connect. So they are checked here.
     check = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         problem = f"{ca} has no certificate in PEM"
@@ -107,7 +110,10 @@ class Endpoint:
         return grpc.insecure_channel(self.target, options)
 
     def advice(self, trouble: str) -> str:
-        """Says what to do if gRPC's message about a failed connection points to TLS. It keeps no more of the cause."""
+        """Returns advice if gRPC's message about a failed connection suggests a TLS problem.
+
+        gRPC gives no other detail.
+        """
         if "WRONG_VERSION_NUMBER" in trouble:
             return "it does not serve TLS; leave out tls:// and the certificates"
         if re.search("CERTIFICATE_VERIFY_FAILED|verification|Peer name", trouble, re.IGNORECASE):
@@ -123,7 +129,7 @@ class Endpoint:
 
 
 class Access:
-    """Refuses what is malformed, and a token that would cross the network in the clear."""
+    """Validated connection settings. It refuses a token that would cross the network unencrypted."""
 
     def __init__(self, addresses: Addresses, options: AccessOptions) -> None:
         if unknown := options.keys() - AccessOptions.__optional_keys__:
@@ -162,7 +168,8 @@ class Access:
         self._store = os.environ.get("STEPKEEP_STORE_ID", "").strip()
         if re.search("[^0-9a-fA-F]", self._store):
             raise Invalid("$STEPKEEP_STORE_ID is not a store's ID; give the one that stepkeep health shows")
-        # The same for the stepkeep binary, whose arguments other users could see.
+        # The same settings for the stepkeep binary. They go in its environment, since other users can see its
+        # arguments.
         self.variables = files | {
             "STEPKEEP_TOKEN": token,
             "STEPKEEP_TOKEN_FILE": "",
@@ -171,10 +178,10 @@ class Access:
 
     @property
     def metadata(self) -> tuple[tuple[str, str], ...]:
-        """Returns what goes with every call."""
+        """The gRPC metadata to send with every call."""
         return (*self._authorization, (_STORE_KEY, self._store)) if self._store else self._authorization
 
     def meet(self, header: Any) -> None:
-        """Keeps to the first store that a sidecar names. Another would run the client's steps again."""
+        """Pins the client to the first store that a sidecar names. A different store would run its steps again."""
         self._store = self._store or dict(header or ()).get(_STORE_KEY, "")
         self.variables["STEPKEEP_STORE_ID"] = self._store

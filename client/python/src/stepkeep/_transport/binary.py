@@ -1,4 +1,4 @@
-"""Has the stepkeep binary work on a directory, so that code which must never lose a byte exists once."""
+"""Runs the stepkeep binary to save and restore directories, so that this delicate code exists only once."""
 
 import base64
 import contextlib
@@ -19,12 +19,12 @@ def blob_name(blob: pb.BlobRef) -> dict[str, Any]:
 
 
 async def ask_binary(connection: Connection, request: Mapping[str, Any]) -> Any:
-    """Returns its reply, or raises its error."""
+    """Sends one request to the binary. Returns its reply, or raises its error."""
     binary = os.environ.get("STEPKEEP_BIN") or "stepkeep"
     command = [binary, "workspace", "sdk", "--addr", connection.address]
     pipe, env = subprocess.PIPE, os.environ | connection.access.variables
     try:
-        # In a session of its own, it misses the Ctrl-C that only begins a worker's drain.
+        # In its own session, the binary does not get the Ctrl-C that only begins a worker's drain.
         process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True)
     except OSError as error:
         raise OSError(f"{binary} cannot be run ({error.strerror}); put it on PATH, or set STEPKEEP_BIN") from None
@@ -33,14 +33,14 @@ async def ask_binary(connection: Connection, request: Mapping[str, Any]) -> Any:
 
     def converse() -> tuple[bytes, bytes]:
         with process:
-            with contextlib.suppress(BrokenPipeError):  # its own words follow
+            with contextlib.suppress(BrokenPipeError):  # its stderr says why it exited
                 stdin.write(json.dumps(request).encode() + b"\n")
             return stdout.read(), stderr.read()
 
     try:
         answer, complaint = await offload(converse)
     finally:
-        stdin.close()  # which stops it
+        stdin.close()  # closing stdin stops the binary
     if not answer:
         raise OSError(f"{binary} gave no answer: {complaint.decode(errors='replace').strip()}")
     reply = json.loads(answer)

@@ -1,4 +1,4 @@
-"""The connection to a sidecar: calls and transfers that ride out its restarts."""
+"""The connection to a sidecar. It resends calls and transfers until they survive any restart of the sidecar."""
 
 import asyncio
 import atexit
@@ -45,7 +45,7 @@ log = logging.getLogger("stepkeep")
 
 RESEND_DELAY = 0.05
 _QUIET_WAIT = 0.5
-# Spaces the lines that say that calls are sent again, however many are.
+# The least number of seconds between two warnings that calls are being resent.
 _REMINDER_DELAY = 10
 # A larger value would hold up the other calls on the shared stream.
 _MAX_INLINE = 512 << 10
@@ -61,7 +61,7 @@ _METHODS = {
 
 
 class Holder(Protocol):
-    """What holds a lease."""
+    """The holder of a lease, which the connection tells when the lease changes or the client closes."""
 
     def renew_soon(self) -> None: ...
     def halt(self, reason: StepkeepError) -> StepkeepError: ...
@@ -83,7 +83,8 @@ class Connection:
         self._contacted = False
         self._trouble = ""
         self._quiet_until = -NEVER
-        # Set by a call that waits for the link. After a token is refused, only that tries it again.
+        # A call that waits for the link sets this. After a token is refused, only such a call makes the client try
+        # again.
         self._wanted = threading.Event()
         self._link = Link()
         self._lock = threading.Lock()
@@ -128,7 +129,7 @@ class Connection:
                     self._wanted.clear()
             else:
                 spacing = pause(RESEND_DELAY, self.closed)
-                # Until the first contact a failure must show, since it names the cause.
+                # Before the first contact, a failed connection must return at once, because its error names the cause.
                 ended = link.serve(self._route, self._renew, self.access, patient=self._contacted)
                 if not link.up:
                     self._note(link, ended)
@@ -142,7 +143,7 @@ class Connection:
                 self._wanted.wait()
 
     def _note(self, link: Link, refusal: StepkeepError | str) -> None:
-        """Takes in why a stream did not come up."""
+        """Remembers why a stream did not open."""
         self._trouble = str(refusal)
         if isinstance(refusal, Forbidden):
             self._wanted.clear()
@@ -178,7 +179,7 @@ class Connection:
                 self._loop.call_soon_threadsafe(start, context=contextvars.Context())
 
     async def connect(self) -> Link:
-        """Returns the link once it is up. Only a sidecar that has never answered is given up on."""
+        """Returns the link once it is open. It raises NoSidecar only if no sidecar has ever answered."""
         if not self._threads:
             self._start()
         began = time.monotonic()
@@ -189,7 +190,8 @@ class Connection:
             if link.up:
                 self._contacted = True
                 return link
-            if self._ring:  # which ends a link at each try, and says itself that it waits
+            # Failover ends the link at each attempt, and logs its own warnings.
+            if self._ring:
                 self._ring.give_up(late=waited >= self._first_contact)
             longest = NEVER if self._ring else self._patience(link, waited)
             self._wanted.set()
@@ -199,7 +201,10 @@ class Connection:
         raise Closed("the Stepkeep client is closed")
 
     def _patience(self, link: Link, waited: float) -> float:
-        """Gives up on the one sidecar or says that it waits, when that is due. Returns when the next is due."""
+        """For a single sidecar, raises NoSidecar or logs a warning when either is due.
+
+        Returns how many seconds after the start of the wait the next one is due.
+        """
         if not self._contacted and waited >= self._first_contact:
             advice = self.access.endpoints[0].advice(self._trouble) or "start one with: stepkeep serve"
             raise NoSidecar(f"no Stepkeep sidecar answers at {self.address}; {advice} ({self._trouble or 'no reply'})")
@@ -251,7 +256,7 @@ class Connection:
         return functools.partial(call, metadata=self.access.metadata)
 
     async def _beside(self, route: Route, rpc: Callable[[], T]) -> T:
-        """Runs gRPC's blocking code. It is not waited for once its sidecar is left, since a write may be stuck."""
+        """Runs a blocking gRPC call in a thread. After a failover it is abandoned, because its write may be stuck."""
         ended = in_thread(rpc)
         await Wait(ended, route.left)
         if not ended or (ended.value.error and (route.left or self.closed)):
@@ -265,7 +270,7 @@ class Connection:
     async def _aside(self, rpc: Callable[[Route], T]) -> T:
         """Makes a call that the link does not carry.
 
-        It waits out a full disk too, since a value may be the only record of an effect.
+        It also retries while the disk is full, because a value may be the only record of an effect.
         """
 
         def attempt(route: Route) -> T:

@@ -1,4 +1,4 @@
-"""How a client with several addresses chooses a sidecar, and notices that it must leave one."""
+"""Chooses a sidecar for a client that has several addresses, and detects when to fail over."""
 
 import logging
 import time
@@ -13,11 +13,11 @@ from stepkeep._transport.link import Link, Route
 log = logging.getLogger("stepkeep")
 
 _PING_INTERVAL = 0.5
-# For how many intervals in a row a sidecar may say nothing. They are counted and not
-# timed, so that a pause of this process counts as one at most.
+# Fail over after this many silent ping intervals in a row. The intervals are counted, not timed, so that a pause of
+# this process counts as one at most.
 _MIN_PATIENCE = 4
 _SILENT = "it was silent"
-# Spaces the rounds of a client that finds no sidecar working.
+# The delay between rounds while no sidecar works. A round tries every address once.
 _ROUND_DELAY = 0.25
 _VISIT_DELAY = 0.05
 _QUIET_WAIT = 0.5
@@ -25,18 +25,18 @@ _CLOSING = 1.0
 
 
 class Ring:
-    """The addresses, in turn. Only the connection's own thread visits them."""
+    """Tries the addresses in turn. Only the connection's own thread connects to them."""
 
     def __init__(self, access: Access, changed: Callable[[str], None], closed: Latch[None]) -> None:
         self._endpoints, self._changed, self._closed = access.endpoints, changed, closed
         self._access = access
         self._visits = 0
         self._contacted = False
-        # How many sidecars in a row worked and soon fell silent.
+        # How many sidecars in a row connected and then soon timed out.
         self._brief = 0
         # The sidecar that last worked, and why it was left.
         self._last, self._why = self._endpoints[0], ""
-        # How each visit of this round has ended, and the last whole round in words.
+        # How each connection of this round ended, and a description of the last complete round.
         self._round: dict[str, StepkeepError | str] = {}
         self._troubles = ""
         self._searching_since: float | None = None
@@ -48,7 +48,7 @@ class Ring:
             raise NoSidecar(f"no Stepkeep sidecar answers at any address ({self._troubles})")
 
     def visit(self, link: Link) -> Wait:
-        """Runs a link with the next sidecar for as long as that works. Returns what to wait for before the next."""
+        """Runs a link to the next sidecar for as long as it works. Returns the delay before the next attempt."""
         spacing = pause(_VISIT_DELAY, self._closed)
         endpoint = self._endpoints[self._visits % len(self._endpoints)]
         self._visits += 1
@@ -56,7 +56,8 @@ class Ring:
         route = Route(endpoint)
         link.ping()
         served = in_thread(lambda: link.serve(route, self._changed, self._access, patient=False, fails_over=True))
-        # After a whole round of those, the cause is a slow network with a large value ahead of the answers to pings.
+        # If every sidecar connects and then times out, double the limit. The likely cause is a slow network on which a
+        # large value is delaying the answers to pings.
         patience = _MIN_PATIENCE << min(self._brief // len(self._endpoints), 5)
         self._watch(link, patience, served, link.up)
         if worked := bool(link.up):
@@ -81,7 +82,7 @@ class Ring:
         return pause(_ROUND_DELAY, self._closed)
 
     def _watch(self, link: Link, patience: int, *ends: Latch[Any]) -> int:
-        """Pings until a latch is set, or the sidecar has been silent for too long. Returns how often it did."""
+        """Pings until a latch is set or the sidecar has been silent for too long. Returns the number of pings."""
         age = silence = 0
         while silence < patience:
             pause(_PING_INTERVAL, self._closed, *ends).block()
@@ -104,9 +105,11 @@ class Ring:
     def _end_round(self, link: Link) -> None:
         ends, self._round = self._round, {}
         refusals = [end for end in ends.values() if isinstance(end, StepkeepError)]
-        if not all(isinstance(refusal, Forbidden) for refusal in refusals):  # a sidecar is worth waiting for
+        # A sidecar answered and did not reject the token, so it is worth waiting for.
+        if not all(isinstance(refusal, Forbidden) for refusal in refusals):
             self._contacted = True
-        elif refusals and not any(str(end).startswith(_SILENT) for end in ends.values()):  # that one may only be slow
+        # A silent sidecar may only be slow, so the token counts as rejected only if none was silent.
+        elif refusals and not any(str(end).startswith(_SILENT) for end in ends.values()):
             link.forbidden, self._searching_since = str(refusals[0]), None
             return
         self._troubles = "; ".join(f"{address}: {end}" for address, end in ends.items())

@@ -14,7 +14,7 @@ from stepkeep._errors import StepkeepError, Unavailable, from_refusal, refused
 from stepkeep._runtime.drive import Latch, Wait
 from stepkeep._transport.access import Access, Endpoint
 
-# With the largest call on top, a batch stays under gRPC's 4 MiB.
+# A full batch plus the largest call stays under gRPC's limit of 4 MiB.
 MAX_CALL = 2 << 20
 _FULL_BATCH = 1 << 20
 _MAX_TRANSFERS = 4
@@ -62,16 +62,16 @@ class Route:
 
 
 class Link:
-    """One stream. Its own threads serve it, so nothing that the caller does can stall it."""
+    """One Attach stream. It has its own threads, so nothing that the caller does can stall it."""
 
     route: Route  # set before it is up
 
     def __init__(self) -> None:
         self.up: Latch[None] = Latch()
         self.broken: Latch[None] = Latch()
-        # Whether the client has said that it waits for this link.
+        # Whether the client has logged that it is waiting for this link.
         self.awaited = False
-        # The sidecar's words, if it did not let the token in.
+        # The sidecar's message, if it rejected the token.
         self.forbidden = ""
         # Set by each batch that arrives.
         self.heard = False
@@ -90,7 +90,7 @@ class Link:
         It returns the sidecar's refusal of the stream or of a ping, or else why the stream broke.
         """
         self.route, channel = route, route.channel
-        # Only a sidecar answers this, though with a refusal.
+        # An empty renewal probes the server. Only a sidecar answers it, and the answer is a refusal.
         self._outbox.put(pb.Call(id=next(self._ids), renew_lease=pb.RenewLeaseRequest()))
         try:
             attach: grpc.StreamStreamMultiCallable[pb.AttachRequest, pb.AttachResponse] = channel.stream_stream(
@@ -128,7 +128,7 @@ class Link:
                 calls, size = [], 0
 
     async def exchange(self, call: pb.Call) -> pb.Reply | None:
-        """Sends a call once. There is no reply if the stream broke first."""
+        """Sends a call once. Returns None if the stream breaks before the reply."""
         call.id = next(self._ids)
         reply = self._replies[call.id] = Latch[pb.Reply]()
         try:

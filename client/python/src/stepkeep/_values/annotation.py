@@ -20,7 +20,7 @@ from pydantic.fields import FieldInfo
 JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 
 _QUALIFIERS = {"Required", "NotRequired", "ReadOnly", "Final"}
-# These classes of pydantic's stand for a check, and their values are of another class.
+# These pydantic classes stand for a check. Their values belong to the class on the right.
 _STAND_INS: dict[type, type] = {
     **dict.fromkeys((pydantic.AwareDatetime, pydantic.NaiveDatetime), datetime),
     **dict.fromkeys((pydantic.PastDatetime, pydantic.FutureDatetime), datetime),
@@ -78,7 +78,7 @@ def member_types(cls: type, args: tuple[Any, ...] = ()) -> dict[str, Any]:
 
 
 def _resolved(written: Any, owner: type) -> Any:
-    """Resolves one annotation of a class, so that a name which another lacks does not matter."""
+    """Resolves a single annotation of a class, so that an undefined name in another annotation does no harm."""
     holder = type("Holder", (), {"__annotations__": {"it": written}, "__module__": owner.__module__})
     nested = {name: member for name, member in vars(owner).items() if isinstance(member, type)}
     parameters = {parameter.__name__: parameter for parameter in getattr(owner, "__type_params__", ())}
@@ -107,7 +107,10 @@ class Option:
         ]
 
     def covers(self, cls: type) -> bool:
-        """Reports whether instances of a class are of this type. Text is no sequence here, and a bool is no int."""
+        """Returns whether instances of `cls` have this type.
+
+        A string does not count as a sequence, nor a bool as an int.
+        """
         if (cls in (str, bytes) and self.args) or (cls is bool and self.cls is int):
             return False
         try:
@@ -134,7 +137,7 @@ class Option:
 
     @functools.cached_property
     def required(self) -> frozenset[str]:
-        """The keys that a TypedDict must have. Its class is wrong about those whose annotations are strings."""
+        """The keys that a TypedDict must have. `__required_keys__` is wrong for keys whose annotations are strings."""
         written = member_types(self.cls, self.args)
         optional = {name for name in written if "NotRequired" in repr(typing.get_origin(written[name]))}
         return frozenset(vars(self.cls)["__required_keys__"] - optional)
@@ -155,7 +158,7 @@ class Kind:
     def __init__(self, annotation: Any) -> None:
         self.annotation = annotation
         self.anything = False
-        # Set if it goes through a type alias, which may be recursive.
+        # True if it goes through a type alias, which may be recursive.
         self.aliased = False
         self.options: list[Option] = []
         # Everything that Annotated attaches to it or to a member.
@@ -200,7 +203,7 @@ class Kind:
         return self.anything or type(value) in self._free or any(option.allows(value) for option in self.options)
 
     def accepts(self, tree: Any) -> bool:
-        """Reports whether a JSON tree is of this kind all the way down, with no conversion."""
+        """Returns whether a JSON tree is of this kind all the way down, with no conversion."""
         if self.anything or type(tree) in self.scalars:
             return True
         if (uniform := self.uniform.get(type(tree))) is not None:
@@ -260,7 +263,7 @@ class Kind:
 
     @functools.cached_property
     def uniform(self) -> dict[type, Kind]:
-        """For list and for dict with text keys, the kind of all their parts, where that is all there is to check."""
+        """For a list, and a dict with string keys, the one kind of all their items, if nothing else needs checking."""
         found: dict[type, Kind] = {}
         for cls in (list, dict):
             options = [option for option in self.options if option.covers(cls)]
@@ -295,7 +298,7 @@ class Kind:
 
     @functools.cached_property
     def simple(self) -> bool:
-        """Is set if validation gives back unchanged any JSON that is of this kind, so that it needs no hints."""
+        """True if validation returns any JSON of this kind unchanged, so that the value needs no hints."""
         if self.metadata or self.aliased:
             return False
         return all(
@@ -315,7 +318,7 @@ def _ungrouped(note: Any) -> Iterable[Any]:
 
 
 def _alias_value(alias: Any) -> Any:
-    """A recursive alias that is not declared with `type` names itself in a string."""
+    """Returns an alias's value. A recursive alias that is not declared with `type` refers to itself in a string."""
     holder = type("Holder", (), {"__annotations__": {"it": alias.__value__}, "__module__": alias.__module__})
     with contextlib.suppress(NameError, TypeError):
         return typing.get_type_hints(holder, localns={alias.__name__: alias}, include_extras=True)["it"]

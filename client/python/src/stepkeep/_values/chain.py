@@ -39,7 +39,7 @@ _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", 
 
 
 class OriginalTraceback(Exception):
-    """Shows where an error was first raised. It is only text, since a replay would not have the exception."""
+    """Shows where an error was first raised. It holds only text, because a replay would not have the exception."""
 
 
 def earlier(error: BaseException) -> BaseException | None:
@@ -57,12 +57,12 @@ def message_of(error: BaseException) -> str:
 
 
 class Chain:
-    """An error and its causes, short of the one that is `ignored`."""
+    """An error and its causes, up to but not including `ignored`."""
 
     def __init__(self, error: BaseException, ignored: BaseException | None) -> None:
         self._errors = [(link, place, _attributes(link)) for link, place in _walk(error, ignored)]
         named = [(name, value) for _, _, attributes in self._errors for name, value in attributes.items()]
-        # A field such as `key` is hidden too, but it is more often what was looked up than a secret.
+        # A field such as `key` is hidden too. But its value is usually a lookup key, so it is not hidden in other text.
         sure = [(name, value) for name, value in named if SECRET.search(name) or not name.lower().endswith("key")]
         secrets = {value for name, value in sure if isinstance(value, str) and is_credential(name, value)}
         self._secrets = sorted((text for text in secrets if len(text) >= _MIN_SECRET), key=len, reverse=True)
@@ -152,7 +152,7 @@ def _walk(error: BaseException, ignored: BaseException | None) -> list[tuple[Bas
 
 
 def _members(group: BaseExceptionGroup[Any], room: int) -> list[BaseException]:
-    """If there is no room for all, one of each class goes first, so that the same handlers match."""
+    """Returns the members to record. If not all fit, one of each class goes first, so that the same handlers match."""
     members = [member for member in group.exceptions if isinstance(member, Exception)]
     firsts = set({name_of(type(member)): i for i, member in reversed(list(enumerate(members)))}.values())
     kept = sorted(range(len(members)), key=lambda i: i not in firsts)[:room]
@@ -182,12 +182,12 @@ def _attributes(error: BaseException) -> dict[str, Any]:
                 if _is_scalar(value):
                     found[name] = value
                 elif name == "response" and _is_scalar(value.status_code):
-                    found.setdefault("status_code", value.status_code)  # which is what a handler wants of it
+                    found.setdefault("status_code", value.status_code)  # the status is what handlers usually check
     return found
 
 
 def _is_scalar(value: Any) -> bool:
-    """Goes by the real class, since a proxy may raise when it is asked for its own."""
+    """Returns whether a value is a scalar. It uses `type`, because a proxy may raise when asked for `__class__`."""
     cls = type(value)
     if issubclass(cls, enum.Enum):
         return _is_scalar(value.value)

@@ -50,7 +50,7 @@ def subclasses(roots: Iterable[type]) -> list[type]:
 
 
 def is_record(cls: type) -> bool:
-    """Reports whether a class is a model, a dataclass or a named tuple."""
+    """Returns whether a class is a model, a dataclass or a named tuple."""
     named_tuple = issubclass(cls, tuple) and hasattr(cls, "_fields")
     return named_tuple or dataclasses.is_dataclass(cls) or issubclass(cls, pydantic.BaseModel)
 
@@ -61,7 +61,7 @@ class Field(NamedTuple):
     key: str | int | None
     # Makes its default, given the other fields. It is None if the field is required.
     default: Callable[[dict[str, Any]], Any] | None
-    # Unset if its class excludes it from the JSON.
+    # False if the class excludes the field from its JSON.
     shown: bool = True
 
 
@@ -133,7 +133,7 @@ class Layout:
         return options[0].argument(1) if options else ANYTHING
 
     def state(self, instance: Any) -> dict[str, Any]:
-        """Returns an instance's fields and other attributes, short of a model's extras."""
+        """Returns an instance's fields and other attributes, except a model's extra fields."""
         state = dict(getattr(instance, "__dict__", ()))
         if self.named_tuple:
             state.update(zip(self.fields, instance, strict=True))
@@ -149,7 +149,7 @@ class Layout:
         return state
 
     def restore(self, instance: Any, state: dict[str, Any]) -> None:
-        """Gives a new instance its state, past any __setattr__ and any property."""
+        """Sets a new instance's state, bypassing `__setattr__` and properties."""
         if not (self.slots or self.private):
             if state:
                 vars(instance).update(state)
@@ -209,7 +209,7 @@ def _parts(option: Option, kind: Kind) -> Iterator[Kind]:
 
 @functools.lru_cache(maxsize=1024)
 def _named_by(root: Kind) -> list[type]:
-    """Returns the classes that an annotation names at any depth, short of those of the language itself."""
+    """Returns the classes that an annotation names at any depth, except built-in ones."""
     found: dict[type, None] = {}
     seen, pending = {repr(root.annotation)}, [root]
     for kind in pending:
@@ -254,7 +254,10 @@ class Reach:
 
 
 def _best_match(name: str, classes: list[type]) -> type | None:
-    """A class may have moved, and its module is __main__ in one process and not in the next."""
+    """Returns the class that best matches a recorded name.
+
+    The match need not be exact: the class may have moved, or its module may be __main__ in only one process.
+    """
     short = short_name(name)
     namesakes = [cls for cls in classes if cls.__name__.partition("[")[0] == short]
     for cls in namesakes:
@@ -273,7 +276,7 @@ def _best_match(name: str, classes: list[type]) -> type | None:
 
 
 def unrecordable_part(kind: Kind, place: str = "", within: tuple[type, ...] = ()) -> str:
-    """Names a part that every value of some member of this kind has, and that JSON cannot hold. It may be empty."""
+    """Describes a required part of this kind that JSON cannot hold. Returns an empty string if there is none."""
     if any(
         "Serializer" in type(note).__name__ or hasattr(note, "__get_pydantic_core_schema__") for note in kind.metadata
     ):
@@ -303,7 +306,7 @@ def _has_serializers(cls: type) -> bool:
 
 
 def _is_arbitrary(option: Option) -> bool:
-    """Reports whether a class is one that only `arbitrary_types_allowed` lets a model have."""
+    """Returns whether a class is one that only `arbitrary_types_allowed` lets a model have."""
     cls = option.cls
     if option.typed_dict or is_record(cls) or cls.__module__ in ("builtins", "collections.abc", "typing"):
         return False

@@ -1,4 +1,4 @@
-"""Knows a credential by its name, so that none is recorded."""
+"""Recognizes credentials by their names, so that none is recorded."""
 
 import enum
 import re
@@ -6,19 +6,19 @@ import threading
 
 MASK = "[hidden]"
 
-# The name of a header or a query parameter that may hold a credential. It leaves
-# page_token and the like, which say what is asked for.
+# Matches the name of a header or query parameter that may hold a credential. It does not match names such as
+# page_token, which are part of what a request asks for.
 CREDENTIAL = re.compile(
     r"auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$",
     re.IGNORECASE,
 )
-# The name of an attribute that surely holds one, where hiding `author` or `cache_key` would do harm.
+# Matches the name of an attribute that certainly holds a credential. It spares `author` and `cache_key`.
 SECRET = re.compile(
     r"authorization$|cookie|credential|passw(or)?d|passphrase|secret|(api|access|private)[-_]?key|(?<!page_)token$",
     re.IGNORECASE,
 )
 _HARMLESS = re.compile(r"idempotency|author(?!i[sz])", re.IGNORECASE)
-# It takes in an ampersand as HTML and JSON escape it.
+# Matches a query parameter, including one after an ampersand that HTML or JSON has escaped.
 _PARAMETER = re.compile(r"""([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+""", re.ASCII)
 _PASSWORD = re.compile(r'(://[^\s/:@]*:)[^\s/?#"]+@', re.ASCII)
 
@@ -30,9 +30,9 @@ _noting = threading.Lock()
 
 
 def note_in_path(key: str) -> None:
-    """Has `hide_in_urls` hide a key that a request has in its path.
+    """Makes `hide_in_urls` hide a key that appears in a request's path.
 
-    No name marks it there, and HTTP clients put the URL in errors that the caller may go on to record.
+    No name identifies the key there, and HTTP clients put the URL in errors that may later be recorded.
     """
     global _keys_in_paths
     with _noting:
@@ -41,7 +41,7 @@ def note_in_path(key: str) -> None:
 
 
 def hide_in_urls(text: str) -> str:
-    """The URLs stay URLs, which is why a password gets no brackets."""
+    """Hides credentials in any URLs in the text. A password's mask has no brackets, so that the URL stays valid."""
     for key in _keys_in_paths:
         text = text.replace(key, MASK)
     text = _PASSWORD.sub(r"\1hidden@", text)
@@ -49,7 +49,7 @@ def hide_in_urls(text: str) -> str:
 
 
 def is_credential(name: str, value: object) -> bool:
-    """Reports whether an attribute may hold a credential."""
+    """Returns whether an attribute may hold a credential."""
     if isinstance(value, str | bytes) and not isinstance(value, enum.Enum):
         return bool(value and (SECRET.search(name) or (CREDENTIAL.search(name) and not _HARMLESS.search(name))))
     return type(value) is int and bool(SECRET.search(name))

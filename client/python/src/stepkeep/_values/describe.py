@@ -41,11 +41,11 @@ class Lost(Exception):
 
 
 class _Differs(Exception):
-    """The JSON at hand is not that of the value, so the hints must carry their own."""
+    """The JSON does not represent the value, so the hints must carry their own copy."""
 
 
 def is_json(value: Any) -> bool:
-    """Reports whether a value is made only of the classes that json.loads gives."""
+    """Returns whether a value is made only of the classes that json.loads gives."""
     cls = type(value)
     if cls is dict:
         if not _TEXT.issuperset(map(type, value)):
@@ -57,7 +57,7 @@ def is_json(value: Any) -> bool:
 
 
 def is_plain(value: Any, node: Any) -> bool:
-    """Reports whether a value is exactly what json.loads gave."""
+    """Returns whether a value is exactly what json.loads gave."""
     cls = type(value)
     if cls is not type(node):
         return False
@@ -125,7 +125,7 @@ def _as_base(value: Any, base: Any) -> Any:
 
 
 def same(one: Any, other: Any, enclosing: frozenset[int] = frozenset()) -> bool:
-    """Reports whether two values are equal, and of the same types all the way down.
+    """Returns whether two values are equal, and of the same types all the way down.
 
     Objects that can only be told apart by identity, such as locks, count as equal if they are of one class.
     """
@@ -165,9 +165,9 @@ class Writer:
         # The instances that enclose the part at hand, and whether that is in an attribute which is no field.
         self._enclosing: set[int] = set()
         self._hidden = False
-        # Set if the value is more than its annotation spells out, so that the hints deserve a trial.
+        # True if the value has parts that its annotation does not name. The hints are then tested by reading them back.
         self.unusual = False
-        # Set if a part is meant to come back converted, as a dict does that is annotated as a model.
+        # True if a part is meant to come back converted, as a dict does that is annotated as a model.
         self.converted = not typed
 
     def write(self, value: Any, tree: Any) -> hints.Hints:
@@ -247,7 +247,10 @@ class Writer:
         return layout, name, role
 
     def _check_hidden(self, name: str, kind: Kind) -> None:
-        """An attribute that is no field seldom has an annotation, and its owner may be able to make it anew."""
+        """Raises Lost for a non-field attribute whose class no annotation names.
+
+        Its owner may be able to recreate it.
+        """
         if self._hidden and self._typed and not self._reach.find(name, kind):
             raise Lost(f"is a {name.rpartition(':')[2]}, which no annotation names")
 
@@ -375,7 +378,7 @@ class Writer:
                 raise
 
     def _validated(self, value: Any, node: Any, kind: Kind, name: str, role: str, lost: Lost) -> int:
-        """Leaves a value to pydantic, if what that makes of the JSON is the same value."""
+        """Lets pydantic rebuild a value, provided that pydantic turns the JSON into an equal value."""
         self.unusual = True
         if node is _MISSING:
             raise lost
@@ -403,21 +406,21 @@ def _place(cls: type, kind: Kind) -> tuple[Layout, str, str, bool]:
 
 
 def _is_subtype(value: Any, kind: Kind) -> bool:
-    """Reports whether a value is a bool for an int, or a dict with more keys than its TypedDict."""
+    """Returns whether a value is a bool for an int, or a dict with more keys than its TypedDict."""
     if type(value) is bool:
         return kind.allows(int(value))
     return type(value) is dict and kind.values(dict, value, spare=True) is not None
 
 
 def _has_shape(value: Any, kind: Kind) -> bool:
-    """Reports whether a tuple has the length, or a mapping the keys, that its kind asks for."""
+    """Returns whether a tuple has the length, or a mapping the keys, that its kind asks for."""
     if type(value) is tuple:
         return kind.items(tuple, len(value)) is not None
     return kind.values(type(value), value) is not None
 
 
 def _check_secret(name: str, value: Any) -> None:
-    """Hints do not record a credential that its class keeps out of the JSON."""
+    """Raises Lost for a credential that its class keeps out of the JSON, so that the hints do not record it either."""
     if value and isinstance(value, str | bytes) and SECRET.search(name):
         lost = Lost("is left out of the JSON, and has the name of a credential")
         lost.place.append(name)

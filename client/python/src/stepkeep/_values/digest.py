@@ -1,4 +1,4 @@
-"""What is kept of a call in place of its data: a digest of its arguments, and checksums of its input's parts."""
+"""What is recorded about a call instead of its data: a digest of its arguments, and checksums of its input's parts."""
 
 import dataclasses
 import datetime
@@ -32,13 +32,13 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f]")
 
 
 class Arguments(NamedTuple):
-    # It is empty if no argument has a JSON form.
+    # The digest is empty if no argument has a JSON form.
     digest: bytes
     # The function, and the arguments or parts of them that the digest leaves out.
     rest: list[object]
 
     def is_interchangeable_with(self, other: "Arguments") -> bool:
-        """Reports whether two calls with the same digest also agree in what that leaves out."""
+        """Returns whether two calls with the same digest also agree in what that leaves out."""
         if len(self.rest) != len(other.rest) or self.rest[0] != other.rest[0]:  # a bound method is made anew each time
             return False
         return all(ours is theirs for ours, theirs in zip(self.rest[1:], other.rest[1:], strict=True))
@@ -59,7 +59,7 @@ def arguments_of(call: Callable[[], Any]) -> Arguments:
 
 
 def may_have_lost(document: bytes | None) -> bool:
-    """Reports whether canonical JSON has U+FFFD, which it writes for half a surrogate pair."""
+    """Returns whether canonical JSON has U+FFFD, which it writes for half a surrogate pair."""
     return document is not None and "\ufffd".encode() in document
 
 

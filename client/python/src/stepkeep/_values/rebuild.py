@@ -1,4 +1,4 @@
-"""Makes a value of its JSON and its hints, without running a validator or a constructor of the user's."""
+"""Rebuilds a value from its JSON and its hints, without running the user's validators or constructors."""
 
 import collections
 import collections.abc
@@ -18,7 +18,7 @@ from stepkeep._values.annotation import ANYTHING, Kind
 from stepkeep._values.classes import Layout, Reach, declared_layouts, is_record, layout_of, short_name
 from stepkeep._values.scalars import FORMS
 
-# Has pydantic make a value of an annotation's type from a JSON tree.
+# A function that has pydantic build a value of an annotation's type from a JSON tree.
 Validate = Callable[[Any, Any], Any]
 
 _CLASS_FORMS = ("record", "enum", "derived", "validated")
@@ -85,7 +85,8 @@ class Reader:
         self._lenient = lenient or foreign
         self._reach = Reach(kind)
         self._classes: dict[tuple[str, str, Kind], Layout | None] = {}
-        # Whether what is being read has been validated once already. What was merely sent has not.
+        # Whether the part being read was validated before it was recorded. A value that was only sent, such as a
+        # signal, was not.
         self._validated = recorded.typed
 
     def read(self, tree: Any) -> Any:
@@ -286,7 +287,10 @@ def _has_form(cls: type, form: str) -> bool:
 
 
 def _with_defaults(layout: Layout, state: dict[str, Any], unset: Iterable[str]) -> dict[str, Any]:
-    """Adds the fields that the class has gained. One that the instance lacked when it was recorded stays away."""
+    """Adds defaults for fields that the class has gained.
+
+    A field that was missing when it was recorded stays missing.
+    """
     whole: dict[str, Any] = {}
     for name, field in layout.fields.items():
         if name in state:

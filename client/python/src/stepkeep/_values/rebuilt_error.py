@@ -1,4 +1,4 @@
-"""Makes of a recorded error an exception that is both a StepError and of the class that was raised.
+"""Rebuilds a recorded error as an exception that is both a StepError and an instance of the original class.
 
 Classes are found by name among those that exist already, and none of their constructors runs.
 """
@@ -22,7 +22,8 @@ from stepkeep._values.classes import name_of, short_name, subclasses
 from stepkeep._values.scalars import FORMS
 
 _BY_CODE = {"timeout": TimedOut, "denied": Denied, "expired": Expired, "rejected": Rejected}
-# The SDK's other errors, and these of Python's, steer an execution. A step's error must never be taken for one.
+# A rebuilt error may derive from only these SDK errors. The others, and those in _SIGNALS, control an execution, and a
+# step's error must never be mistaken for one of them.
 _OWN_OUTCOMES = {
     *("StepkeepError", "StepError", "TimedOut", "Denied", "Expired", "Rejected", "WorkflowError"),
     *("Failure", "NotDone", "Invalid", "NotFound", "Conflict"),
@@ -38,10 +39,10 @@ class _Rebuilt(Exception):
     _arguments: tuple[Any, ...]
 
     def __init_subclass__(cls) -> None:
-        """Keeps the original class from hearing of this one."""
+        """Does nothing, so that the original class's own hook does not run."""
 
     def __getattribute__(self, name: str) -> Any:
-        """A recorded field goes before a property or a slot of its name."""
+        """Looks up a recorded field before a property or slot of the same name."""
         fields = super().__getattribute__("__dict__")
         return fields[name] if name in fields else BaseException.__getattribute__(self, name)
 
@@ -155,7 +156,10 @@ def _classes(names: list[str], known: list[type]) -> list[list[type]]:
 
 
 def _has_moved(cls: type, names: list[str]) -> bool:
-    """Two libraries may each have an APIError, so a library's class can only have moved within its package."""
+    """Returns whether `cls` is the recorded class in a new module.
+
+    A library's class can move only within its package, because two libraries may each have an APIError.
+    """
     lineage = [base.__name__ for base in cls.__mro__ if issubclass(base, Exception)]
     if lineage != [short_name(name) for name in names]:
         return False

@@ -56,7 +56,7 @@ _AS_WRITTEN = (
     *(ipaddress.IPv6Address, ipaddress.IPv6Interface, ipaddress.IPv6Network),
 )
 
-# The names are on record. Of the forms of one class, the first can write any value.
+# These names appear in records, so they must not change. The first form of each class can write any value.
 FORMS: dict[str, Form] = {
     "datetime": Form(datetime, _read_datetime, datetime.isoformat),
     "date": Form(date, date.fromisoformat, date.isoformat),
@@ -84,7 +84,7 @@ def details(value: Any) -> tuple[Any, ...]:
 
 
 def same_scalar(one: Any, other: Any) -> bool:
-    """Is stricter than ==, for which 1.0 is 1.00 and any zone will do, and takes NaN for NaN."""
+    """Compares more strictly than ==: 1.0 differs from 1.00, and UTC offsets must agree. NaN equals NaN."""
     if isinstance(one, _ZONED):
         # In an hour that a zone repeats, == is false for any other zone.
         same_clock = one == other or one.replace(tzinfo=None) == other.replace(tzinfo=None)

@@ -72,7 +72,7 @@ class Codec:
 
     def __init__(self, kind: Any) -> None:
         self.kind = kind
-        # Only inside another type does a dataclass take on the configuration.
+        # The type is wrapped in a list, because pydantic applies a config to a dataclass only inside another type.
         self._adapter: pydantic.TypeAdapter[Any] = pydantic.TypeAdapter(list[kind], config=_CONFIG)
         self._adapter.rebuild(raise_errors=True)
         self._kind = kind_of(kind)
@@ -138,7 +138,7 @@ class Codec:
         return Value(NULL.data, True, hints.pack(hints.lost(gap).partial(gap), NULL.data))
 
     def _hints(self, value: Any, data: bytes, gap: str = "") -> bytes:
-        """Never fails. For a value that cannot be rebuilt the hints say why, and the JSON is still recorded."""
+        """Returns the hints for a value, and never raises. If the value cannot be rebuilt, the hints say why."""
         if self.kind is None:
             return b""
         try:
@@ -172,7 +172,7 @@ class Codec:
         return found
 
     def decode(self, value: Value, *, foreign: bool = False, lenient: bool = False) -> Any:
-        """Refuses a type that would lose a part of the value, unless that is `foreign`: written by others.
+        """Rebuilds a value. Raises Unfit if the type would lose part of it, unless it is `foreign` (written by others).
 
         If it is `lenient`, an instance of a class that the annotation does not name is plain JSON where that says Any.
         """
@@ -263,7 +263,7 @@ class _Narrowed(ValueError):
 
 
 def _faithful(tree: Any, source: Any, ordered: bool) -> Any:
-    """Checks a JSON tree against the Python one, for what pydantic would change in silence."""
+    """Checks a JSON tree against the Python one, to catch what pydantic would silently change."""
     if source is None or isinstance(source, str) or (type(source) is int and type(tree) is int):
         return tree
     if isinstance(source, dict) and isinstance(tree, dict):
@@ -307,7 +307,7 @@ ANY = Codec(Any)
 
 
 def codec(what: str, kind: Any) -> Codec:
-    """Refuses a type that cannot be recorded, before any body has run."""
+    """Returns the codec of a type. It raises Invalid for a type that cannot be recorded, before any body has run."""
     if kind is ABSENT or kind is Any or kind is object:
         return ANY
     try:
@@ -407,7 +407,7 @@ _cached_won_codec = functools.lru_cache(maxsize=256)(_WonCodec)
 
 
 def encode(what: str, value: Any, by: Codec = ANY) -> Value:
-    """Encodes an argument, which unlike a result can still be refused."""
+    """Encodes an argument. Unlike a result, an argument that cannot be encoded is simply refused."""
     try:
         return by.encode(value)
     except Unfit as error:

@@ -136,8 +136,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         thread = self._thread(thread_id)
         await self._achange(thread, thread.delete)
 
-    # Safety does not rest on these locks: they spare parallel tasks from losing races to each
-    # other. An event loop has its own, so a blocking call made on it never waits for its tasks.
+    # These locks are not needed for safety. They only keep parallel tasks from losing races to each other. Each event
+    # loop has its own locks, so a blocking call on a loop never waits for that loop's tasks.
 
     def _change(self, thread: Thread, change: Callable[[], Rule[None]]) -> None:
         with self._locks.setdefault(thread.id, threading.Lock()):

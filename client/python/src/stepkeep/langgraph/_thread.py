@@ -21,7 +21,7 @@ from stepkeep.langgraph._record import FORMAT, Record
 _LABELS = {"langgraph": "thread"}
 _PAGE = 1000
 
-# A lease is held only while a thread is created, so Busy passes unless another program has it.
+# A lease is held only while a thread is being created, so Busy is temporary unless another program owns the workflow.
 _LEASE_SECONDS = 2
 _BUSY_SECONDS = 15
 
@@ -198,7 +198,7 @@ class Thread:
         return saved.checkpoint.number
 
     async def _last_number(self) -> int:
-        """Creates the thread if need be."""
+        """Returns the number of the thread's last record. Creates the thread if needed."""
         while (workflow := await self._workflow()) is None or workflow.checkpoint == 0:
             await self._create()
         return workflow.checkpoint
@@ -206,8 +206,8 @@ class Thread:
     async def _create(self) -> None:
         """Opens the workflow, which binds its ID to the thread, and saves the first record.
 
-        Every later save can then name a record to follow, so none creates a bare workflow in
-        place of one that was deleted. The workflow has no name, lest it seem to lack a worker.
+        Every later save can then name the record that it follows, so no save recreates a workflow that was deleted. The
+        workflow has no name, so that it does not appear to be waiting for a worker.
         """
         identity = pb.Value(json=json.dumps({"thread_id": self.id}))
         request = pb.OpenWorkflowRequest(

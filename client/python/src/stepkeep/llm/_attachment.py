@@ -1,4 +1,4 @@
-"""Records bytes that are too many for the details of an error, as the result of a step inside the one that fails.
+"""Records a body that is too large for an error's details, as the result of a step nested in the failing one.
 
 No code waits for that step, so it has no place in the order of outcomes.
 """
@@ -22,7 +22,7 @@ async def _begin(execution: Execution, step_id: str, *, peek: bool) -> pb.BeginS
 
 
 async def attach(execution: Execution, parent: str, data: bytes) -> str:
-    """Returns the step's ID. It is named by its bytes, since another attempt of its parent may have others."""
+    """Records `data` and returns its step's ID. The ID is a hash, since another attempt may have different bytes."""
     step_id = f"{parent}/reply-{hashlib.sha256(data).hexdigest()[:16]}"
 
     async def record() -> None:

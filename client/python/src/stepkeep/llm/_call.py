@@ -1,4 +1,4 @@
-"""One request, and the step that it is. It is written once, as coroutines that only suspend under asyncio."""
+"""Runs one HTTP request as a step. Its coroutines serve both APIs, and suspend only under asyncio."""
 
 import collections
 import contextlib
@@ -54,13 +54,14 @@ class Wire(Protocol):
 
 
 class Call:
-    """Its response is `head`, then `unread`, then `error`. While it is `live`, more may come."""
+    """One request. The caller reads `head`, then `unread`, then `error`. While the call is `live`, more may arrive."""
 
     def __init__(self, wire: Wire, request: httpx2.Request) -> None:
         self.head: Reply | None = None
         self.unread: collections.deque[bytes] = collections.deque()
         self.error: BaseException | None = None
-        # That of a live reply. Unlike the recorded one it can be followed.
+        # The Location header of a live reply. Unlike the recorded one, it has no hidden credentials, so it can be
+        # followed.
         self._location: str | None = None
         # The body of a live reply whose record has its tokens hidden.
         self._with_tokens: bytes | None = None
@@ -140,7 +141,7 @@ class Call:
         return self._stream is not None and not self._ended
 
     async def _pump(self) -> None:
-        """Never waits for the caller, so a stream that nobody reads is recorded all the same."""
+        """Reads the stream to its end without waiting for the caller, so that it is recorded even if nobody reads it."""
         with contextlib.suppress(BaseException):  # it is in self.error
             while self.live():
                 await self._advance(self._relay())
@@ -192,7 +193,7 @@ class Call:
                 await self._held.abandon(why)
 
     async def _outlast(self) -> None:
-        """Is called if the stream is still open when its function returns."""
+        """Waits for a stream that is still open when the enclosing function returns."""
         with contextlib.suppress(Halt, TimeoutError):
             await self.wait(to_the_end=True)
 
@@ -212,7 +213,7 @@ class Call:
             self.unread.append(seen.body)
 
     def _refusal(self, error: StepkeepError) -> Reply | None:
-        """The libraries that send this header retry every error, but obey a response."""
+        """Returns a refusal as a 400 response for libraries that would retry an exception but obey a response."""
         if "x-stainless-retry-count" not in self._request.headers:
             return None
         body = json.dumps({"error": {"type": "stepkeep", "message": str(error)}}).encode()
@@ -365,5 +366,5 @@ class Call:
         return self._failure(code, f"{type(error).__name__}: {error}", self._seen())
 
     def _failure(self, code: str, message: str, seen: Reply | None) -> Failure:
-        """Its details are a Reply until `_end` has made them fit."""
+        """Returns a failure whose details are a Reply, until `_end` converts them to JSON that fits the limit."""
         return Failure(self._secrets.hide_in(message), code=code, details=seen)

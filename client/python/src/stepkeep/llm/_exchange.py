@@ -1,4 +1,4 @@
-"""Knows a request for a credential, and a reply that issues one."""
+"""Recognizes a request for a credential, and a reply that issues one."""
 
 import json
 import re
@@ -19,7 +19,7 @@ _TOKENS = ("access_token", "accessToken", "refresh_token", "refreshToken", "id_t
 
 
 def is_exchange(request: httpx2.Request) -> bool:
-    """An exchange is never a step.
+    """Returns whether a request is a credential exchange, which is never a step.
 
     Its reply is a secret that expires, and a library makes it only when its process has no fresh token.
     """

@@ -17,11 +17,11 @@ from stepkeep._values.value import NULL, Value
 
 
 def _body() -> None:
-    """Is never called: the step's rule is put aside where it would be."""
+    """A placeholder that is never called. The step's operation is paused at the point where it would be."""
 
 
 class _Midway:
-    """Has a replayed step put aside at the point where it was cut off."""
+    """A request that pauses a replayed step at the point where it was cut off."""
 
     def __init__(self, step_id: str, progress: Any) -> None:
         self.step_id = step_id
@@ -42,10 +42,12 @@ async def _stop_midway(step: Step, outcome: Outcome) -> None:
 
 
 class Held:
-    """`step` is None if it was replayed. Otherwise one of succeed, fail and abandon must end it.
+    """A step whose operation is paused where its body would run, so that the caller can do the work.
 
-    If the replayed step was cut off midway, `progress` says how far it had come. The caller
-    then goes as far, and ends it with `reach_cut_off` or `abandon`.
+    `step` is None if the step was replayed. Otherwise the caller must end it with `succeed`, `fail` or `abandon`.
+
+    If the replayed step was cut off midway, `progress` says how far it got. The caller replays up to that point, and
+    then ends it with `reach_cut_off` or `abandon`.
     """
 
     def __init__(self, name: str) -> None:
@@ -55,7 +57,7 @@ class Held:
         self._id = ""
         self._settling: Step | None = None
         self._frame = required(f"step {name!r}").frame
-        # Whoever takes the rule from here ends the step.
+        # The paused operation. Whoever pops it ends the step, so two threads cannot both do that.
         self._paused: list[Rule[Value]] = []
 
     async def _advance(self, rule: Rule[Value], answer: Ended) -> None:
@@ -107,19 +109,19 @@ class Held:
         await self._end(Ended())
 
     def note(self, why: BaseException | None) -> None:
-        """Keeps the cause of a cancellation, which is no longer known after the next wait."""
+        """Remembers the cause of a cancellation, which would no longer be known after the next wait."""
         if self._settling is not None and isinstance(why, asyncio.CancelledError):
             self._settling.note(why)
 
     def is_cut_off_by(self, why: BaseException | None) -> bool:
-        """Reports whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
+        """Returns whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
         if self._settling is None or not isinstance(why, asyncio.CancelledError):
             return False
         self.note(why)
         return self._settling.is_own_cancel()
 
     async def abandon(self, why: BaseException | None = None) -> None:
-        """Gives the step up, unless it has ended. A halt that follows from that sticks.
+        """Abandons the step, unless it has ended. If that causes a halt, the next step raises it.
 
         It has no outcome then, unless `why` is a cancellation by the workflow's own code.
         """
@@ -137,7 +139,7 @@ class Held:
 
 
 async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_tokens: int) -> Held:
-    """If the workflow cuts the step off, the JSON that `progress` then returns is recorded with that."""
+    """Begins a held step. If the workflow cuts it off, what `progress` returns is recorded with the cut-off."""
     spec = step_spec(name, _body, input=input, result_type=Any)
     spec.cut_off_details["progress"] = progress
     spec.is_model_call = True

@@ -1,4 +1,7 @@
-"""The recorded form of a response, which docs/integrations/model-calls.md describes: a step's result, or the details of its error."""
+"""The recorded form of a response: a step's result, or the details of its error.
+
+docs/integrations/model-calls.md describes the format.
+"""
 
 import base64
 import contextlib
@@ -44,9 +47,10 @@ class Reply:
         return {**head, "body_base64": base64.b64encode(self.body).decode()}
 
     def without_delay(self, user_agent: str) -> "Reply":
-        """Has a library retry at once, unless it may have given up at the delay, as it then must again.
+        """Returns the reply with its retry delay shortened, so that a library retries at once during a replay.
 
-        Some take a delay of 0 for none given.
+        A delay so long that the library may have given up is kept, so that it gives up again. The delay is never 0,
+        which some libraries treat as absent.
         """
         longest = next((n for name, n in _LONGEST_DELAYS.items() if name in user_agent), _LONGEST_DELAY_OF_OTHERS)
         if self.status < 400 or self.headers.get("x-should-retry") == "false" or _delay(self.headers) > longest:

@@ -12,8 +12,8 @@ import httpx2
 
 from stepkeep._values.credential import CREDENTIAL, MASK, hide_in_urls, note_in_path
 
-# The length from which a secret is hidden. A local server is often given a word
-# for a key, and a model's answer must not lose that word.
+# The shortest secret that is hidden. A local server is often given an ordinary word as its key, and that word must not
+# vanish from a model's answer.
 IN_ERROR = 8
 IN_RESULT = 20
 
@@ -48,7 +48,7 @@ class Secrets:
         return b""
 
     def restore_in(self, location: str) -> str:
-        """The request that follows a replayed redirect must have the path that it first had."""
+        """Puts the secret back into a replayed redirect, so that the next request has its original path."""
         path, mark, query = location.partition("?")
         return path.replace(MASK, self._key_in_path or MASK) + mark + query
 
@@ -85,7 +85,7 @@ def _body(body: bytes, content_type: str) -> dict[str, Any]:
 
 
 def _parts(body: bytes, boundary: bytes) -> dict[str, list[str]]:
-    """The order of fields, and the names and types of files, differ between libraries and between runs."""
+    """Returns a multipart body without its field order, file names and file types, which vary between runs."""
     fields: dict[str, list[str]] = {}
     for part in body.split(b"--" + boundary):
         head, blank, content = part.partition(b"\r\n\r\n")

@@ -135,13 +135,14 @@ class _Async(_Exchange):
 class Transport(httpx2.BaseTransport):
     """Runs each request as a step of the current workflow, and refuses one outside a workflow.
 
-    `base` sends the requests. `step` names the steps: llm, llm#2 and so on.
-    A request for a credential, such as an OAuth exchange, is sent as it is and never recorded.
+    `base` sends the requests. `step` names the steps: llm, llm#2 and so on. A request for a credential, such as an
+    OAuth exchange, is sent as it is and never recorded.
 
-    A streamed reply arrives as it is sent, but for its last event, which waits until
-    the whole reply is recorded. Closing it early reads and records the rest. A status
-    of 400 or more, a broken connection and a timeout are recorded failures, which a
-    replay sees again. The tokens that a reply reports are spent as "tokens".
+    A streamed reply arrives as it is sent, except for its last event, which waits until the whole reply is recorded. If
+    you close the stream early, the rest is still read and recorded.
+
+    A status of 400 or more, a broken connection and a timeout are recorded as failures, and a replay sees them again.
+    The tokens that a reply reports are added to the workflow's spending as "tokens".
     """
 
     def __init__(self, base: httpx2.BaseTransport | None = None, *, step: str = "llm") -> None:
@@ -159,7 +160,7 @@ class Transport(httpx2.BaseTransport):
 
 
 class AsyncTransport(httpx2.AsyncBaseTransport):
-    """Is Transport for asyncio. A call that the workflow cancels is recorded as cut off."""
+    """The asyncio version of `Transport`. A call that the workflow cancels is recorded as cut off."""
 
     def __init__(self, base: httpx2.AsyncBaseTransport | None = None, *, step: str = "llm") -> None:
         self._base = base or default_async_base()

@@ -66,7 +66,7 @@ class Usage:
         path, asked = request.url.path, parse(request.content) or {}
         has_model = asked.get("model") is not None or bool(_MODEL_IN_PATH.search(path))
         has_prompt = any(asked.get(name) is not None for name in _PROMPTS) or path.endswith("/responses")
-        # It is false for a request that only looks at an earlier reply, or cancels it.
+        # This is false for a request that only reads or cancels an earlier reply.
         self._creates = request.method == "POST" and not path.endswith("/cancel")
         self._costs_tokens = (has_model and has_prompt and not _TOKENLESS_PATH.search(path)) or path.endswith(
             "/batches"
@@ -76,7 +76,7 @@ class Usage:
         is_prompt = self._creates and self._costs_tokens
         self.prompt_tokens = prompt_tokens(request.content) if is_prompt else 0
         self._output_tokens = output_tokens(path, asked) if is_prompt else 0
-        # The newest of each, since a stream reports running totals.
+        # The newest value of each count, because a stream reports running totals.
         self._counts: dict[str, float] = {}
         self._iterations: list[Any] = []
         self._messages = 0
@@ -134,7 +134,7 @@ class Usage:
         return Cost("tokens", tokens) if tokens > 0 else None
 
     def _cost_of_job(self) -> Cost | None:
-        """It has the same ID for every call about a job, since each poll after its end reports it again."""
+        """Returns a job's cost under an ID that is the same for every call, because each later poll reports it again."""
         once = hashlib.sha256(self._job.encode(errors="replace")).hexdigest()
         if self._status in ("queued", "in_progress"):
             estimate = self.prompt_tokens + self._output_tokens
@@ -164,7 +164,7 @@ def asking_for_usage(request: httpx2.Request) -> httpx2.Request | None:
 
 
 def refuses_usage(status: int, body: bytes) -> bool:
-    """Reports whether a server has refused a request for having that option."""
+    """Returns whether a server has refused a request for having that option."""
     return status in (400, 422) and (b"stream_options" in body or b"include_usage" in body)
 
 
