@@ -74,7 +74,7 @@ async def test_an_outcome_does_not_wait_for_ever_for_a_step_that_the_code_has_dr
 
     with pytest.raises(Leave):
         await sk.execute(before)
-    monkeypatch.setattr(_order, "_UNASKED_PATIENCE", 0.01)
+    monkeypatch.setattr(_order, "_UNASKED_TIMEOUT", 0.01)
     assert await sk.execute(lambda: aio.run("kept", pytest.fail)) == "kept"
 
 

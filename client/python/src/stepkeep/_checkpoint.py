@@ -104,9 +104,9 @@ class _Saver:
         )
 
         async def reach() -> tuple[pb.SaveCheckpointResponse, bool]:
-            await step.promptly(record_firings(step))
+            await step.cancellable(record_firings(step))
             saved, replayed = await step.when_restored(lambda: self._send(step, request, state))
-            await self._environments.take_up(step, saved)
+            await self._environments.restore_or_check(step, saved)
             return saved, replayed
 
         with step.reporting():
@@ -140,10 +140,10 @@ class _Saver:
             await execution.recheck.after_waits(step)
             request.peek, request.since_sequence = False, found.sequence
             request.snapshots.extend(await self._environments.snapshot(step, found.bases))
-        request.state.MergeFrom(await step.promptly(execution.connection.send(execution.id, state)))
+        request.state.MergeFrom(await step.cancellable(execution.connection.send(execution.id, state)))
         request.MergeFrom(self._terms)
         saved = await step.call(request)
-        execution.shelf.headway = True
+        execution.idle_tracker.made_progress = True
         if request.snapshots:
             execution.recheck.check = self._environments.check_of(saved.checkpoint)
         return saved, False
@@ -164,10 +164,10 @@ class _Saver:
             if outcome is None:
                 if state is None:
                     loaded = await step.call(pb.LoadCheckpointRequest(workflow_id=execution.id, checkpoint=str(number)))
-                    state = await step.promptly(execution.connection.fetch(execution.id, loaded.state))
+                    state = await step.cancellable(execution.connection.fetch(execution.id, loaded.state))
                 spec.body = functools.partial(audit.check, owner.decode(states, state))
-                outcome = await step.settle()
-        step.judge(outcome)
+                outcome = await step.resolve()
+        step.raise_if_failed(outcome)
 
 
 async def checkpoint(name: str, state: Any = None, **options: Unpack[CheckpointOptions]) -> Mark:
@@ -211,7 +211,9 @@ async def _newest_turn(step: Step) -> tuple[pb.Turn, Value | None]:
         report_skipped(execution.id, loaded)
         await check_skipped(step, loaded.resumed_from)
         if loaded.HasField("checkpoint"):
-            return loaded.checkpoint.turn, await step.promptly(execution.connection.fetch(execution.id, loaded.state))
+            return loaded.checkpoint.turn, await step.cancellable(
+                execution.connection.fetch(execution.id, loaded.state)
+            )
     return pb.Turn(loop_id=step.id), None
 
 
@@ -225,7 +227,7 @@ async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]
         step.note(interruption)
         return True
 
-    with step.bodiless(), step.reporting():
+    with step.inactive(), step.reporting():
         ended = await Call(turn, context_at(position), Wait(), interrupted)
         frame.returned = True
         for turn_over, past_its_turn in step.execution.waits.copy().items():

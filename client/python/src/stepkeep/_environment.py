@@ -15,7 +15,7 @@ from stepkeep._execution.execution import FENCES, Caller, Execution
 from stepkeep._execution.position import context_at
 from stepkeep._failure import describe
 from stepkeep._runtime.cutoff import CutOff
-from stepkeep._runtime.drive import Call, Rule
+from stepkeep._runtime.drive import Call, Operation
 from stepkeep._steps.step import Step
 from stepkeep._transport.binary import ask_binary, blob_name
 from stepkeep._transport.connection import log
@@ -85,7 +85,7 @@ class _Directory:
             "snapshot": snapshot and blob_name(snapshot),
             "restore": restore,
         }
-        return await step.promptly(ask_binary(execution.connection, request))
+        return await step.cancellable(ask_binary(execution.connection, request))
 
 
 class _Custom:
@@ -96,18 +96,18 @@ class _Custom:
         self._environment = environment
 
     async def snapshot(self, step: Step, base: pb.BlobRef | None) -> pb.BlobRef:
-        data = pb.SnapshotData(data=await _outside(step, lambda: self._environment.snapshot()) or b"")
+        data = pb.SnapshotData(data=await _call_environment(step, lambda: self._environment.snapshot()) or b"")
         blob = Value(data.SerializeToString(), False)
-        return await step.promptly(step.execution.connection.write_blob(step.execution.id, blob))
+        return await step.cancellable(step.execution.connection.write_blob(step.execution.id, blob))
 
     async def restore(self, step: Step, snapshot: pb.BlobRef, number: int) -> None:
         execution = step.execution
-        blob = await step.promptly(execution.connection.fetch(execution.id, pb.Value(blob=snapshot)))
-        await _outside(step, lambda: self._environment.restore(pb.SnapshotData.FromString(blob.data).data))
+        blob = await step.cancellable(execution.connection.fetch(execution.id, pb.Value(blob=snapshot)))
+        await _call_environment(step, lambda: self._environment.restore(pb.SnapshotData.FromString(blob.data).data))
         await step.call(pb.RecordRestoreRequest(lease=execution.lease, restore=number, restored=self.name))
 
 
-async def _outside(step: Step, fn: Callable[[], Any]) -> Any:
+async def _call_environment(step: Step, fn: Callable[[], Any]) -> Any:
     ended = await Call(fn, context_at(None), step.position.cutoff(step.execution.fenced), step.note)
     if ended.error is not None:
         step.check()
@@ -135,13 +135,13 @@ async def _check(directories: Sequence[tuple[_Directory, pb.BlobRef]], checkpoin
             raise step.execution.fault(f'directory "{one.directory}" {trouble}', checkpoint)
 
 
-async def _resume_on(step: Step, check: Callable[[Caller], Rule[None]]) -> None:
+async def _resume_on(step: Step, check: Callable[[Caller], Operation[None]]) -> None:
     """Runs a check of directories now, and again after each wait."""
     step.execution.recheck.check = check
     await check(step)
 
 
-def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Callable[[Caller], Rule[None]]:
+def _check_as_recorded(snapshots: Sequence[pb.Snapshot], checkpoint: int) -> Callable[[Caller], Operation[None]]:
     directories = [
         (_Directory(snapshot.environment, Workspace(os.fsdecode(snapshot.directory))), snapshot.blob)
         for snapshot in snapshots
@@ -187,7 +187,7 @@ class Environments:
             taken.append(pb.Snapshot(environment=name, blob=blob, directory=environment.directory.encode()))
         return taken
 
-    async def take_up(self, step: Step, saved: pb.SaveCheckpointResponse) -> None:
+    async def restore_or_check(self, step: Step, saved: pb.SaveCheckpointResponse) -> None:
         """Restores or checks the environments of a replayed checkpoint, if the sidecar asks for that."""
         if saved.HasField("restore"):
             step.execution.restores.add(step)
@@ -199,7 +199,7 @@ class Environments:
         elif saved.resumed_from:
             await _resume_on(step, self.check_of(saved.checkpoint))
 
-    def check_of(self, saved: pb.Checkpoint) -> Callable[[Caller], Rule[None]]:
+    def check_of(self, saved: pb.Checkpoint) -> Callable[[Caller], Operation[None]]:
         """Returns the check of a checkpoint's directories, at the paths that the code gives them."""
         named = [(self._of(snapshot), snapshot.blob) for snapshot in saved.snapshots]
         directories = [(one, blob) for one, blob in named if isinstance(one, _Directory)]

@@ -7,18 +7,18 @@ from dataclasses import replace
 from typing import Any
 
 from stepkeep._errors import Invalid
-from stepkeep._execution.idle import Strand
+from stepkeep._execution.idle import Task
 from stepkeep._execution.order import Phase
 from stepkeep._execution.position import Branch, Frame, Position, RaceLost, RaceOff, context_at
 from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome
-from stepkeep._runtime.cutoff import patiently
-from stepkeep._runtime.drive import Call, Ended, Latch, NeedsAsyncio, Rule, Spawn, Wait
+from stepkeep._runtime.cutoff import shielded
+from stepkeep._runtime.drive import Call, Ended, Latch, NeedsAsyncio, Operation, Spawn, Wait
 from stepkeep._steps.step import Step, named
 from stepkeep._values.value import Won, annotation, canonical_json, codec, won_codec
 
 
-def _below(step: Step, branch: Branch | None, *, in_map: bool = False) -> Frame:
+def _child_frame(step: Step, branch: Branch | None, *, in_map: bool = False) -> Frame:
     outer = step.frame
     return Frame(
         step.execution, outer.body, parent=step.id, ticket=step.ticket, outer=outer, branch=branch, in_map=in_map
@@ -29,9 +29,9 @@ async def _call(fn: Callable[[], Any], position: Position) -> Ended:
     return await Call(fn, context_at(position), Wait(), lambda _: True)
 
 
-async def _together(step: Step, rules: Sequence[Rule[None]]) -> None:
+async def _run_concurrently(step: Step, operations: Sequence[Operation[None]]) -> None:
     """Runs operations concurrently and waits for all of them. If the caller is cancelled, so are they."""
-    spawned = [await Spawn(rule) for rule in rules]
+    spawned = [await Spawn(operation) for operation in operations]
 
     def noted(interruption: BaseException) -> None:
         step.note(interruption)
@@ -44,7 +44,7 @@ async def _together(step: Step, rules: Sequence[Rule[None]]) -> None:
         for one in spawned:
             one.ended.value.unwrap()
 
-    await patiently(join(), step.execution.interrupted, noted)
+    await shielded(join(), step.execution.interrupted, noted)
 
 
 def _is_outcome(ended: Ended) -> bool:
@@ -66,14 +66,14 @@ async def _look(step: Step) -> Outcome | None:
 async def _record(step: Step, ended: Ended) -> Outcome:
     step.spec.body = ended.unwrap
     with step.reporting():
-        return await step.settle()
+        return await step.resolve()
 
 
 async def _stop_if_interrupted(step: Step) -> None:
     """Raises whatever interrupted the caller. A cancellation by the workflow's own code is recorded first."""
     with step.reporting():
         if step.is_own_cancel():
-            await step.settle()
+            await step.resolve()
 
 
 async def map_items(name: str, fn: Callable[[Any], Any], items: Iterable[Any], concurrency: int) -> Any:
@@ -93,7 +93,7 @@ async def map_items(name: str, fn: Callable[[Any], Any], items: Iterable[Any], c
                 if isinstance(ended.error, KeyboardInterrupt | SystemExit):
                     ended.unwrap()
             outcome = await _record(step, failed) if _is_outcome(failed) else failed.unwrap()
-        step.judge(outcome)
+        step.raise_if_failed(outcome)
         what = f"the result of map {name!r}"  # only an operator gives the step a result
         return step.decode(codec(what, _list_of(annotation(what, fn))), outcome.value)
 
@@ -103,22 +103,22 @@ def _list_of(kind: Any) -> Any:
 
 
 async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], concurrency: int) -> list[Ended]:
-    shelf, frame = step.execution.shelf, _below(step, step.frame.branch, in_map=True)
+    idle_tracker, frame = step.execution.idle_tracker, _child_frame(step, step.frame.branch, in_map=True)
     ends, indexes, failed = [Ended()] * len(items), itertools.count(), Latch[None]()
 
-    async def work(strand: Strand) -> None:
+    async def work(task: Task) -> None:
         try:
             while not failed and step.interruption is None and (index := next(indexes)) < len(items):
-                position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", strand=strand)
+                position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", task=task)
                 ends[index] = await _call(functools.partial(fn, items[index]), position)
                 if ends[index].error is not None:
                     failed.set(None)
         finally:
-            shelf.end(strand)
+            idle_tracker.end(task)
 
-    strands = [shelf.fork(step.position.strand) for _ in range(min(concurrency, len(items)))]
-    with step.bodiless():
-        await _together(step, [work(strand) for strand in strands])
+    tasks = [idle_tracker.fork(step.position.task) for _ in range(min(concurrency, len(items)))]
+    with step.inactive():
+        await _run_concurrently(step, [work(task) for task in tasks])
         await step.rejoin(frame)
     return ends
 
@@ -143,7 +143,7 @@ async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: An
             step.outlasting, spec.race_winner = won_at > 0, str(winner)
             outcome = await _record(step, replace(ended, value=Won(winner, ended.value)))
             outcome = outcome._replace(sequence=won_at or outcome.sequence)  # it ended when its winner did
-        won = step.conclude(outcome)
+        won = step.result_from(outcome)
         return won.winner, won.result
 
 
@@ -152,26 +152,26 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
 
     The sequence number is 0 if the winner had no outcome or was cut off.
     """
-    shelf, decided = step.execution.shelf, Latch[RaceLost]()
-    branches, strands = [Branch() for _ in fns], [shelf.fork(step.position.strand) for _ in fns]
+    idle_tracker, decided = step.execution.idle_tracker, Latch[RaceLost]()
+    branches, tasks = [Branch() for _ in fns], [idle_tracker.fork(step.position.task) for _ in fns]
     ends: dict[int, Ended] = {}  # in the order in which they ended
 
     async def run(index: int) -> None:
-        frame, races = _below(step, branches[index]), (*step.position.races, decided)
-        position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", strand=strands[index], races=races)
+        frame, races = _child_frame(step, branches[index]), (*step.position.races, decided)
+        position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", task=tasks[index], races=races)
         ended = ends[index] = await _call(fns[index], position)
-        if not (branches[index].cut and shelf.drained):  # a drain lets the bodies in other branches finish
+        if not (branches[index].cut and idle_tracker.drained):  # a drain lets the bodies in other branches finish
             stands = _is_outcome(ended) or step.lost()
             decided.set(RaceLost("another branch won the race") if stands else RaceOff("the race was cut off"))
         await step.rejoin(frame)
 
     try:
-        with step.bodiless():
-            await _together(step, [run(index) for index in range(len(fns))])
+        with step.inactive():
+            await _run_concurrently(step, [run(index) for index in range(len(fns))])
     finally:
         # Until now, the winner's task has kept the workflow loaded while the losers stopped.
-        for strand in strands:
-            shelf.end(strand)
+        for task in tasks:
+            idle_tracker.end(task)
 
     def whole(index: int) -> bool:
         return branches[index].last > 0 and not branches[index].cut and _is_outcome(ends[index])

@@ -14,7 +14,7 @@ from stepkeep._execution.position import current
 from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome, step_error
 from stepkeep._limit import Seconds
-from stepkeep._runtime.drive import Rule
+from stepkeep._runtime.drive import Operation
 from stepkeep._steps.step import perform
 from stepkeep._transport.connection import Connection, log
 from stepkeep._values.value import ANY, Codec, Unfit, Value, canonical_json, codec, document
@@ -80,7 +80,9 @@ def _step_name(self: BaseMemory, verb: str, key: str) -> str:
     return f"memory.{verb}:{self._namespace}:{key}"
 
 
-async def _read(self: BaseMemory, verb: str, key: str, ask: Callable[[Connection], Rule[bytes]], answers: Codec) -> Any:
+async def _read(
+    self: BaseMemory, verb: str, key: str, ask: Callable[[Connection], Operation[bytes]], answers: Codec
+) -> Any:
     """Asks the sidecar for a JSON document. Inside a workflow, the read is a step."""
     name, position = _step_name(self, verb, key), current()
     if position is None or position.frame.reconciling:

@@ -10,7 +10,7 @@ from stepkeep._errors import Halt, Invalid
 from stepkeep._execution.position import required
 from stepkeep._failure import Retry
 from stepkeep._limit import Seconds
-from stepkeep._run import tell
+from stepkeep._run import send_or_halt
 from stepkeep._values.value import document
 
 CheckpointType = Literal["", "baseline", "state_commit", "approval", "post_side_effect", "completion"]
@@ -98,4 +98,6 @@ async def declare_plan(objective: str, *checkpoints: Planned) -> None:
         )
     if execution.halted:
         raise Halt(execution.halted.value)
-    await tell(execution, pb.DeclarePlanRequest(lease=execution.lease, plan=plan, serial=next(execution.serials)))
+    await send_or_halt(
+        execution, pb.DeclarePlanRequest(lease=execution.lease, plan=plan, serial=next(execution.serials))
+    )

@@ -18,7 +18,7 @@ from stepkeep._transport.connection import RESEND_DELAY, log
 from stepkeep._values.value import codec
 
 # How long a rewind waits for effects that are under way.
-_EFFECT_PATIENCE = 60.0
+_EFFECT_TIMEOUT = 60.0
 _MOST_LISTED = 100
 
 _CHOICES = {None: pb.EFFECT_CHOICE_UNSPECIFIED, "keep": pb.EFFECT_CHOICE_KEEP, "redo": pb.EFFECT_CHOICE_REDO}
@@ -71,17 +71,17 @@ async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
 
     It waits for effects that are in progress, because cancelling them would leave them uncertain.
     """
-    execution, patience = frame.execution, pause(_EFFECT_PATIENCE)
+    execution, timeout = frame.execution, pause(_EFFECT_TIMEOUT)
     inside = f"{frame.step.id}/" if frame.step else ""
     while True:
         cut: pb.Cut = (await execution.connection.call(request)).cut
-        may_settle = all(
+        may_end = all(
             effect.step.state in (pb.STEP_STATE_RUNNING, pb.STEP_STATE_WAITING)
             and not inside.startswith(f"{effect.step.step_id}/")
             for effect in cut.effects
             if effect.unsettled
         )
-        if cut.obstacle != pb.OBSTACLE_UNSETTLED or not may_settle or patience.over():
+        if cut.obstacle != pb.OBSTACLE_UNSETTLED or not may_end or timeout.over():
             break
         await pause(RESEND_DELAY)
         if execution.halted:

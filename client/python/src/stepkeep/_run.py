@@ -18,8 +18,8 @@ from stepkeep._execution.position import required
 from stepkeep._execution.spec import Spec
 from stepkeep._failure import Retry
 from stepkeep._limit import Seconds
-from stepkeep._runtime.cutoff import CutOff, patiently
-from stepkeep._runtime.drive import Rule
+from stepkeep._runtime.cutoff import CutOff, shielded
+from stepkeep._runtime.drive import Operation
 from stepkeep._steps.step import perform
 from stepkeep._values.value import ABSENT, Codec, canonical_json, result_codec
 
@@ -94,7 +94,7 @@ async def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **o
     return await perform(name, step_spec(name, fn, args, **options))
 
 
-async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
+async def _run_interchangeable(name: str, fn: Callable[[], Any], result_type: type) -> Any:
     """Runs a step whose result would suit any other call of the same name equally well."""
     spec = step_spec(name, fn, result_type=result_type)
     spec.follows_order = True
@@ -104,13 +104,13 @@ async def _draw(name: str, fn: Callable[[], Any], result_type: type) -> Any:
 
 async def now() -> datetime:
     """Returns the current time in UTC. A replay gets the same time. This is a step named "now"."""
-    recorded: datetime = await _draw("now", lambda: datetime.now(UTC), datetime)
+    recorded: datetime = await _run_interchangeable("now", lambda: datetime.now(UTC), datetime)
     return recorded
 
 
 async def new_id() -> str:
     """Returns a random UUID. A replay gets the same one. This is a step named "new-id"."""
-    recorded: str = await _draw("new-id", lambda: str(uuid.uuid4()), str)
+    recorded: str = await _run_interchangeable("new-id", lambda: str(uuid.uuid4()), str)
     return recorded
 
 
@@ -123,12 +123,12 @@ def progress(done: int, total: int = 0, note: str = "") -> None:
     required("progress").frame.execution.progress.report(report)
 
 
-async def tell(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
+async def send_or_halt(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
     """Sends a request that is not a step. If it fails, the execution halts."""
-    await insist(execution, execution.connection.call(request))
+    await call_or_halt(execution, execution.connection.call(request))
 
 
-async def insist(execution: Execution, calls: Rule[Any]) -> None:
+async def call_or_halt(execution: Execution, calls: Operation[Any]) -> None:
     """Runs calls to the sidecar to their end. If they fail, the execution halts, and the calling step does not fail."""
     interruptions: list[BaseException] = []
 
@@ -137,7 +137,7 @@ async def insist(execution: Execution, calls: Rule[Any]) -> None:
         execution.note(interruption)
 
     try:
-        await patiently(calls, execution.fenced, noted)
+        await shielded(calls, execution.fenced, noted)
     except Invalid:
         raise
     except (StepkeepError, CutOff) as error:
@@ -152,7 +152,7 @@ async def spend_in(execution: Execution, step_id: str, unit: str, amount: float,
     """Records spending for a step. A workflow counts each `request_id` only once."""
     limit.check_id("a unit", unit)
     request_id = request_id or secrets.token_hex(16)
-    await tell(
+    await send_or_halt(
         execution,
         pb.RecordSpendRequest(lease=execution.lease, step_id=step_id, unit=unit, amount=amount, request_id=request_id),
     )

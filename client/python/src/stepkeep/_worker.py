@@ -12,17 +12,17 @@ from stepkeep import _pb as pb
 from stepkeep._environment import check_enclosed
 from stepkeep._errors import Interrupted, Invalid, Parked, StepkeepError, WorkflowError
 from stepkeep._execution.execution import Execution
-from stepkeep._execution.idle import Shelf
+from stepkeep._execution.idle import IdleTracker
 from stepkeep._execution.runner import TROUBLE_DELAY, Runner, is_trouble
 from stepkeep._limit import Seconds
-from stepkeep._runtime.cutoff import GRACE, CutOff, patiently, within
-from stepkeep._runtime.drive import Ended, Latch, Rule, Spawn, Wait, pause
+from stepkeep._runtime.cutoff import GRACE, CutOff, shielded, within
+from stepkeep._runtime.drive import Ended, Latch, Operation, Spawn, Wait, pause
 from stepkeep._transport.connection import log
 from stepkeep._values.value import ABSENT, NULL, Codec, Unfit, annotation, codec, result_codec
 from stepkeep._workflow import BaseClient, CodeOptions, check_arity, open_request, open_workflow, takes
 
 
-class _Places:
+class _Semaphore:
     """A semaphore that threads and event loops can share."""
 
     def __init__(self, count: int) -> None:
@@ -49,7 +49,7 @@ class _Places:
 # A workflow that one more crash would park holds this semaphore until it has made progress. A poison workflow kills the
 # whole process, so there is one semaphore for the process. The workflows that died with it then get their last chance
 # while it is not running.
-_probation = _Places(1)
+_probation = _Semaphore(1)
 
 
 @dataclass
@@ -82,7 +82,7 @@ class BaseWorker:
         self._connection = client._connection
         self._idle_time = limit.seconds("idle_time", idle_time)
         self._drain_time = limit.seconds("drain_time", drain_time)
-        self._places = _Places(concurrency)
+        self._slots = _Semaphore(concurrency)
         self._functions: list[_Function] = []
         self._serving = False
         self._draining: Latch[None] = Latch()
@@ -132,10 +132,10 @@ class BaseWorker:
                 self._give_up()
             self._fail(interruption)
 
-        for intake in (self._be_present, self._take_work, self._take_last_chances):
+        for intake in (self._announce, self._take_work, self._take_last_chances):
             await self._spawn(self._until_drain(intake))
         with contextlib.suppress(CutOff):
-            await patiently(self._drain(), hurry, noted)
+            await shielded(self._drain(), hurry, noted)
         if self._trouble:
             raise self._trouble.value
 
@@ -152,8 +152,8 @@ class BaseWorker:
         for execution in self._executions.copy():
             execution.interrupt(Interrupted("its worker is out of time to drain"))
 
-    async def _spawn(self, rule: Rule[None]) -> None:
-        ended = (await Spawn(rule)).ended
+    async def _spawn(self, operation: Operation[None]) -> None:
+        ended = (await Spawn(operation)).ended
         self._running.add(ended)
         self._running.difference_update([one for one in self._running.copy() if one])
 
@@ -161,7 +161,7 @@ class BaseWorker:
         while pending := [one for one in self._running.copy() if not one]:
             await Wait(pending[0])
 
-    async def _until_drain(self, intake: Callable[[], Rule[None]]) -> None:
+    async def _until_drain(self, intake: Callable[[], Operation[None]]) -> None:
         try:
             while not self._draining:
                 await intake()
@@ -177,25 +177,25 @@ class BaseWorker:
             request.registrations.add(name=code.name, version=code.version, upgrade_from=code.upgrade_from)
         return list((await within(Wait(self._draining), self._connection.call(request))).offers)
 
-    async def _room(self, places: _Places, *, take: bool = False) -> None:
-        await within(Wait(self._draining), places.room(take=take))
+    async def _room(self, semaphore: _Semaphore, *, take: bool = False) -> None:
+        await within(Wait(self._draining), semaphore.room(take=take))
 
-    async def _be_present(self) -> None:
+    async def _announce(self) -> None:
         """Keeps a request open, so that operators can see the worker even while it is full."""
         await self._offers(0)
 
     async def _take_work(self) -> None:
-        await self._room(self._places)
-        for offer in await self._offers(max(self._places.free, 1)):
-            await self._room(self._places, take=True)
+        await self._room(self._slots)
+        for offer in await self._offers(max(self._slots.free, 1)):
+            await self._room(self._slots, take=True)
             await self._spawn(self._run(offer, lambda: None))
 
     async def _take_last_chances(self) -> None:
         # A full worker must not hold the probation semaphore, which other workers share.
-        await self._room(self._places)
+        await self._room(self._slots)
         await self._room(_probation)
         offers = await self._offers(1, last_chance=True)
-        await self._room(self._places, take=True)
+        await self._room(self._slots, take=True)
         await self._room(_probation, take=True)
         await self._spawn(self._run(offers[0], functools.cache(_probation.release)))
 
@@ -216,7 +216,7 @@ class BaseWorker:
                 log.exception("workflow %r crashed", offer.workflow_id)
         finally:
             cleared()
-            self._places.release()
+            self._slots.release()
 
     async def _execute(self, offer: pb.Offer, cleared: Callable[[], None]) -> None:
         function, request = self._functions[offer.registration], pb.OpenWorkflowRequest(workflow_id=offer.workflow_id)
@@ -228,8 +228,8 @@ class BaseWorker:
             if is_trouble(error):
                 await pause(TROUBLE_DELAY, self._draining)
             raise
-        shelf = Shelf(self._idle_time, self._draining, cleared)
-        execution = Runner(self._connection, offer.workflow_id, opened, shelf)
+        idle_tracker = IdleTracker(self._idle_time, self._draining, cleared)
+        execution = Runner(self._connection, offer.workflow_id, opened, idle_tracker)
         check_enclosed(execution, opened)
         self._executions.add(execution)
         try:

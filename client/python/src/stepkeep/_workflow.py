@@ -16,7 +16,7 @@ from stepkeep._errors import Busy, Canceled, Conflict, Invalid, LeaseLost, Misma
 from stepkeep._execution.runner import Runner
 from stepkeep._failure import workflow_error
 from stepkeep._limit import Seconds
-from stepkeep._runtime.cutoff import GRACE, patiently, within
+from stepkeep._runtime.cutoff import GRACE, shielded, within
 from stepkeep._runtime.drive import Latch, pause
 from stepkeep._steps.futures import watch_futures
 from stepkeep._transport.access import AccessOptions, Addresses
@@ -142,7 +142,7 @@ async def open_workflow(connection: Connection, request: pb.OpenWorkflowRequest)
     await connection.connect()
     interrupted: Latch[BaseException] = Latch()
     try:
-        opened = await patiently(take_lease(connection, request), interrupted, interrupted.set)
+        opened = await shielded(take_lease(connection, request), interrupted, interrupted.set)
         if interrupted and opened.lease:
             await within(pause(GRACE), connection.call(pb.CloseWorkflowRequest(lease=opened.lease)))
     finally:

@@ -44,16 +44,16 @@ function terms({ expiresInMs, staleAfterMs, schema }: Omit<Gate, "action"> & Rev
 }
 
 /** Returns an action's canonical JSON, and a function that uploads it and returns the approval's terms. */
-function asking(what: string, value: unknown, options: Parameters<typeof terms>[0]): [string, (x: Execution, signal: AbortSignal) => Promise<Terms>] {
+function asking(what: string, value: unknown, options: Parameters<typeof terms>[0]): [string, (execution: Execution, signal: AbortSignal) => Promise<Terms>] {
   const action = encodeArgument(`the action of ${what}`, value, canonical);
   const rest = terms(options);
-  return [action, async (x, signal) => ({ ...rest, action: await x.send(action, signal) })];
+  return [action, async (execution, signal) => ({ ...rest, action: await execution.send(action, signal) })];
 }
 
 export function gate(what: string, options: Gate): Pick<Settings, "action" | "describe"> {
   checkOptions("approval", options, ["action", "expiresInMs", "staleAfterMs"]);
   const [action, send] = asking(what, options.action, options);
-  return { action, describe: async (x, signal) => ({ gate: await send(x, signal) }) };
+  return { action, describe: async (execution, signal) => ({ gate: await send(execution, signal) }) };
 }
 
 export function review(options: Review): Terms {
@@ -66,7 +66,7 @@ function wait<T>(kind: "approval" | "question", name: string, value: unknown, op
   return runStep(name, {
     kind: kind === "approval" ? StepKind.APPROVAL : StepKind.QUESTION,
     action, signal: options.signal, validate: options.validate,
-    describe: async (x, signal) => ({ wait: { case: kind, value: await send(x, signal) } }),
+    describe: async (execution, signal) => ({ wait: { case: kind, value: await send(execution, signal) } }),
   });
 }
 

@@ -93,60 +93,60 @@ export class Saver<S> {
   /** Saves or replays the checkpoint, and then audits it. */
   async pass(step: Step, state: Encoded, turn?: Turn): Promise<Mark> {
     const audited = !!this.options.audit && turn?.number !== 0n;
-    const { order, progress } = step.x;
+    const { order, progress } = step.execution;
     // The table of recorded steps does not give a checkpoint's place, and does not list those of a loop.
     if (step.ticket.entry || (turn && !progress.live)) order.move(step.ticket, looking);
     const { saved, replayed } = await step.evenIfLost(async (signal) => {
       const found = await step.whenRestored(signal, () => this.#save(step, state, turn, audited, signal));
       order.move(step.ticket, Number(found.saved.checkpoint?.sequence ?? 0) || unplaced);
-      await this.#environments.takeUp(step, found.saved, signal);
+      await this.#environments.restoreOrCheck(step, found.saved, signal);
       return found;
     });
     const { number = 0, sequence, damage } = saved.checkpoint ?? {};
     await step.handOver({ sequence });
-    if (damage) step.x.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.x.id)}, whose notes may be missing: ${damage}`);
+    if (damage) step.execution.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.execution.id)}, whose notes may be missing: ${damage}`);
     // A loop continues from the recorded state, so its state needs no loading.
     if (audited) await this.#audit(step, number, replayed && !turn ? undefined : state);
     return { number, name: this.name, notes: saved.notes };
   }
 
   async #save(step: Step, state: Encoded, turn: Turn | undefined, audited: boolean, signal: AbortSignal): Promise<{ saved: Response<"saveCheckpoint">; replayed: boolean }> {
-    const { x } = step;
-    const common = { lease: x.lease, stepId: step.id, parentStepId: step.parentId, name: this.name, turn, audited };
+    const { execution } = step;
+    const common = { lease: execution.lease, stepId: step.id, parentStepId: step.parentId, name: this.name, turn, audited };
     let taken = {};
     step.checkNotStopped(signal);
-    if (step.peek || !this.#environments.empty || (audited && !turn) || !x.progress.live) {
-      const found = await x.link.call("saveCheckpoint", { ...common, peek: true }, signal);
+    if (step.peek || !this.#environments.empty || (audited && !turn) || !execution.progress.live) {
+      const found = await execution.link.call("saveCheckpoint", { ...common, peek: true }, signal);
       if (found.checkpoint) return { saved: found, replayed: true };
       if (step.peek) throw unrecorded;
-      x.order.move(step.ticket, unplaced);
-      x.progress.goLive();
-      await x.recheck.afterWaits(signal);
+      execution.order.move(step.ticket, unplaced);
+      execution.progress.goLive();
+      await execution.recheck.afterWaits(signal);
       taken = { snapshots: await this.#environments.snapshots(step, found.bases, signal), sinceSequence: found.sequence };
     }
-    const request = { ...common, ...taken, state: await x.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
+    const request = { ...common, ...taken, state: await execution.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
     step.checkNotStopped(signal);
     // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
-    x.order.move(step.ticket, looking);
+    execution.order.move(step.ticket, looking);
     step.ticket.previousUnknown = true;
-    const saved = await x.link.call("saveCheckpoint", request, signal);
-    x.madeHeadway();
-    if (saved.checkpoint && !this.#environments.empty) x.recheck.check = this.#environments.checkOf(x, saved.checkpoint);
+    const saved = await execution.link.call("saveCheckpoint", request, signal);
+    execution.noteProgress();
+    if (saved.checkpoint && !this.#environments.empty) execution.recheck.check = this.#environments.checkOf(execution, saved.checkpoint);
     return { saved, replayed: false };
   }
 
   /** Runs the audit. With no `state` it loads the recorded one, because that is the state a pass would verify. */
   async #audit(saved: Step, number: number, state: Encoded | undefined): Promise<void> {
-    const { x } = saved;
+    const { execution } = saved;
     const body: Body = async (info) => {
       const { value, error } = await ended(async () => {
         if (state !== undefined) return state;
-        const loaded = await x.link.call("loadCheckpoint", { workflowId: x.id, checkpoint: String(number) }, info.signal);
-        return fetchValue(x.link, x.id, loaded.state, info.signal);
+        const loaded = await execution.link.call("loadCheckpoint", { workflowId: execution.id, checkpoint: String(number) }, info.signal);
+        return fetchValue(execution.link, execution.id, loaded.state, info.signal);
       });
-      if (error) throw info.signal.aborted ? error : x.halt(error);
+      if (error) throw info.signal.aborted ? error : execution.halt(error);
       return { audit: { checkpoint: number, finding: encodeFinding(await this.options.audit?.(decode(value) as Recorded<S>, info)) } };
     };
-    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) => step.conclude(() => step.settle(body)));
+    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) => step.resultFrom(() => step.resolve(body)));
   }
 }

@@ -48,8 +48,8 @@ export async function startChild<T = unknown>(step: string, name: string, input?
   const id = await runStep<string>(step, {
     kind: StepKind.START_CHILD,
     input: [name, workflowId, input],
-    describe: async (x, signal) => ({
-      wait: { case: "startChild", value: { ...rest, name, workflowId, input: encoded === undefined ? undefined : await x.send(encoded, signal) } },
+    describe: async (execution, signal) => ({
+      wait: { case: "startChild", value: { ...rest, name, workflowId, input: encoded === undefined ? undefined : await execution.send(encoded, signal) } },
     }),
   });
   return {

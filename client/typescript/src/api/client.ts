@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 
 import { timestampFromDate } from "@bufbuild/protobuf/wkt";
 
-import { Follower } from "../base/abort.js";
+import { LinkedController } from "../base/abort.js";
 import { ended, hasReason, invalid, quote } from "../base/errors.js";
 import { checkId, checkOptions, checkWorkflowId, duration, limit, printable } from "../base/limit.js";
 import type { WorkflowInfo } from "../execution/execution.js";
@@ -98,8 +98,8 @@ export class Client {
       for (let { resumeFailed } = options; ; resumeFailed = false) {
         const opened = await open(link, id, { ...terms, resumeFailed }, noWait, signal);
         if (!opened.lease) return outcomeOf(link, id, opened, signal);
-        const x = new Runner(link, id, opened, signal);
-        const { value, error } = await ended(() => x.run(async () => resultOf(await fn(x.info))));
+        const execution = new Runner(link, id, opened, signal);
+        const { value, error } = await ended(() => execution.run(async () => resultOf(await fn(execution.info))));
         if (!error) return value;
         if (!hasReason(error, "rewound")) throw error;
       }
@@ -127,7 +127,10 @@ export class Client {
     }, signal));
   }
 
-  /** Waits for a workflow to end and returns its outcome, as `execute` would, but never runs it. It throws if the workflow parks. */
+  /**
+   * Waits for a workflow to end and returns its outcome, as `execute` would, but never runs it. It throws if the
+   * workflow parks.
+   */
   async result<T = unknown>(id: string, options: CallOptions = {}): Promise<Recorded<T>> {
     checkWorkflowId(id);
     return decode(await abortedBy(options, (signal) => awaitOutcome(this.#link, id, signal))) as Recorded<T>;
@@ -192,5 +195,5 @@ export class Client {
 }
 
 function abortedBy<T>({ signal }: CallOptions, code: (signal: AbortSignal) => Promise<T>): Promise<T> {
-  return new Follower().followUser(signal).during(code);
+  return new LinkedController().followUser(signal).during(code);
 }

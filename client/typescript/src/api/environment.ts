@@ -3,7 +3,7 @@ import { types } from "node:util";
 
 import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
 
-import { why } from "../base/abort.js";
+import { abortReason } from "../base/abort.js";
 import { ended, hasReason, invalid, isFenced, quote } from "../base/errors.js";
 import { checkCount, checkId, checkOptions, limit } from "../base/limit.js";
 import type { Execution } from "../execution/execution.js";
@@ -19,7 +19,9 @@ import { Directory, recordedDirectory, type Blob } from "./workspace.js";
  * run steps.
  */
 export interface Environment {
-  /** Returns what `restore` needs, in at most 256 MiB: the state itself, or the name of a copy that is kept elsewhere. */
+  /**
+   * Returns what `restore` needs, in at most 256 MiB: the state itself, or the name of a copy that is kept elsewhere.
+   */
   snapshot(signal: AbortSignal): Uint8Array | PromiseLike<Uint8Array>;
   /** Restores the state in `snapshot`. If the call is interrupted, it is made again. */
   restore(snapshot: Uint8Array, signal: AbortSignal): unknown;
@@ -35,11 +37,11 @@ interface Taken {
 }
 
 /** Parks the workflow if `code` throws, unless the error only means that the work was stopped. */
-async function orFault<T>(x: Execution, signal: AbortSignal, trouble: string, code: () => Promise<T>): Promise<T> {
+async function orFault<T>(execution: Execution, signal: AbortSignal, trouble: string, code: () => Promise<T>): Promise<T> {
   const { value, error } = await ended(code);
   if (!error) return value;
   if (isFenced(error) || hasReason(error, "parked")) throw error;
-  throw x.halted ?? why(signal) ?? x.fault(`${trouble}: ${error.message}`);
+  throw execution.halted ?? abortReason(signal) ?? execution.fault(`${trouble}: ${error.message}`);
 }
 
 type Check = (signal: AbortSignal) => Promise<void>;
@@ -50,29 +52,29 @@ interface Saved {
 }
 
 /** Returns a check that parks the workflow if one of a checkpoint's directories has lost its work. */
-function checkAt(x: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
+function checkAt(execution: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
   return async (signal) => {
     for (const snapshot of snapshots) {
       const { blob } = snapshot;
       const e = locate(snapshot);
       if (!blob || !(e instanceof Directory)) continue;
-      const trouble = await orFault(x, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(x, blob, signal));
-      if (trouble) throw x.fault(`directory ${quote(e.path)} ${trouble}`, number);
+      const trouble = await orFault(execution, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(execution, blob, signal));
+      if (trouble) throw execution.fault(`directory ${quote(e.path)} ${trouble}`, number);
     }
   };
 }
 
 /** Checks the directories of a checkpoint that the replay skips, at their recorded paths. */
-export async function checkSkipped(x: Execution, skipped: Saved, signal: AbortSignal): Promise<void> {
-  x.recheck.check = checkAt(x, skipped, recordedDirectory);
-  await x.recheck.check(signal);
+export async function checkSkipped(execution: Execution, skipped: Saved, signal: AbortSignal): Promise<void> {
+  execution.recheck.check = checkAt(execution, skipped, recordedDirectory);
+  await execution.recheck.check(signal);
 }
 
 /** Schedules a check of directories for a checkpoint inside a finished race, which the replay does not enter. */
-export function checkEnclosed(x: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
+export function checkEnclosed(execution: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
   if (!number) return;
-  x.recheck.check = checkAt(x, { number, snapshots }, recordedDirectory);
-  x.recheck.waits++;
+  execution.recheck.check = checkAt(execution, { number, snapshots }, recordedDirectory);
+  execution.recheck.waits++;
 }
 
 /** The environments of a checkpoint. */
@@ -100,51 +102,51 @@ export class Environments {
     return this.#all.size === 0;
   }
 
-  async snapshots({ x, id }: Step, bases: Snapshot[], signal: AbortSignal): Promise<Taken[]> {
+  async snapshots({ execution, id }: Step, bases: Snapshot[], signal: AbortSignal): Promise<Taken[]> {
     const taken: Taken[] = [];
     for (const [environment, e] of this.#all) {
-      taken.push(await orFault(x, signal, `environment ${quote(environment)} cannot be saved with checkpoint ${quote(id)}`, async () => {
+      taken.push(await orFault(execution, signal, `environment ${quote(environment)} cannot be saved with checkpoint ${quote(id)}`, async () => {
         if (e instanceof Directory) {
-          return { environment, directory: Buffer.from(e.path), blob: await e.snapshot(x, bases.find((s) => s.environment === environment)?.blob, signal) };
+          return { environment, directory: Buffer.from(e.path), blob: await e.snapshot(execution, bases.find((s) => s.environment === environment)?.blob, signal) };
         }
         const data = await positions.run(undefined, () => e.snapshot(signal));
         if (!types.isUint8Array(data)) throw new TypeError("snapshot must return a Uint8Array");
-        return { environment, blob: await writeBlob(x.link, x.id, toBinary(SnapshotDataSchema, create(SnapshotDataSchema, { data })), signal) };
+        return { environment, blob: await writeBlob(execution.link, execution.id, toBinary(SnapshotDataSchema, create(SnapshotDataSchema, { data })), signal) };
       }));
     }
     return taken;
   }
 
   /** Restores or checks the environments of a replayed checkpoint, if the sidecar asks for that. */
-  async takeUp({ x }: Step, { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">, signal: AbortSignal): Promise<void> {
+  async restoreOrCheck({ execution }: Step, { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">, signal: AbortSignal): Promise<void> {
     if (restore) {
-      x.restores++;
-      await this.#restore(x, restore, signal).finally(() => x.restores--);
+      execution.restores++;
+      await this.#restore(execution, restore, signal).finally(() => execution.restores--);
     }
     if (!checkpoint || !(restore ?? resumedFrom)) return;
-    x.recheck.check = this.checkOf(x, checkpoint);
-    if (resumedFrom) await x.recheck.check(signal);
+    execution.recheck.check = this.checkOf(execution, checkpoint);
+    if (resumedFrom) await execution.recheck.check(signal);
   }
 
   /** Returns the check of a checkpoint's directories, at the paths that the code gives them. */
-  checkOf(x: Execution, saved: Saved): Check {
-    return checkAt(x, saved, ({ environment }) => this.#all.get(environment));
+  checkOf(execution: Execution, saved: Saved): Check {
+    return checkAt(execution, saved, ({ environment }) => this.#all.get(environment));
   }
 
-  async #restore(x: Execution, restore: Restore, signal: AbortSignal): Promise<void> {
+  async #restore(execution: Execution, restore: Restore, signal: AbortSignal): Promise<void> {
     for (const { environment, blob, directory } of restore.pending) {
       const e = this.#all.get(environment);
       if (!e || !blob || e instanceof Directory !== directory.length > 0) {
-        throw x.fault(`it has the environment ${quote(environment)}, which the code no longer gives it`);
+        throw execution.fault(`it has the environment ${quote(environment)}, which the code no longer gives it`);
       }
-      await orFault(x, signal, `environment ${quote(environment)} cannot be restored`, async () => {
+      await orFault(execution, signal, `environment ${quote(environment)} cannot be restored`, async () => {
         if (e instanceof Directory) {
-          await e.restore(x, blob, restore.number, signal);
+          await e.restore(execution, blob, restore.number, signal);
           return;
         }
-        const { data } = fromBinary(SnapshotDataSchema, await readBlob(x.link, x.id, blob, signal));
+        const { data } = fromBinary(SnapshotDataSchema, await readBlob(execution.link, execution.id, blob, signal));
         await positions.run(undefined, () => e.restore(data, signal));
-        await x.link.call("recordRestore", { lease: x.lease, restore: restore.number, stage: { case: "restored", value: environment } }, signal);
+        await execution.link.call("recordRestore", { lease: execution.lease, restore: restore.number, stage: { case: "restored", value: environment } }, signal);
       });
     }
   }

@@ -39,7 +39,7 @@ export async function loop<S>(
   const saver = new Saver(name, options);
   const first = encodeArgument(`the initial state of loop ${quote(name)}`, initial, encode);
   return withStep(name, { kind: StepKind.PLAIN }, async (step) => {
-    const { order } = step.x;
+    const { order } = step.execution;
     order.move(step.ticket, looking);
     const newest = await step.evenIfLost((signal) => newestTurn(step, signal));
     order.leave(step.ticket);
@@ -60,23 +60,23 @@ export async function loop<S>(
 
 /** Returns the turn that a loop resumes after, if there is one. */
 async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; state: Encoded } | undefined> {
-  const { link, id, resumed } = step.x;
+  const { link, id, resumed } = step.execution;
   step.checkNotStopped(signal);
   if (!resumed) return undefined;
   const loaded = await link.call("loadCheckpoint", { workflowId: id, loopId: step.id }, signal);
   reportSkipped(link, id, loaded.skipped);
-  if (loaded.resumedFrom) await checkSkipped(step.x, loaded.resumedFrom, signal);
+  if (loaded.resumedFrom) await checkSkipped(step.execution, loaded.resumedFrom, signal);
   const at = loaded.checkpoint?.turn;
   return at && { at, state: await fetchValue(link, id, loaded.state, signal) };
 }
 
 /** Runs one turn in its own frame, so that a long loop does not accumulate memory. */
 function runTurn<T>(step: Step, number: number, turn: () => T | PromiseLike<T>): Promise<T> {
-  return step.standingBy(async () => {
-    const frame = new Frame(step.x, { ...step.frame.within, outer: step.frame });
+  return step.whileInactive(async () => {
+    const frame = new Frame(step.execution, { ...step.frame.within, outer: step.frame });
     const { value, error } = await ended(() => positions.run({ ...step.position, frame, path: `${step.id}/${number}/` }, turn));
     frame.returned = true;
-    step.x.endAwaits();
+    step.execution.endAwaits();
     await step.rejoin(frame);
     if (error) throw error;
     return value;

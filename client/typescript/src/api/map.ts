@@ -1,6 +1,6 @@
 import { ended, isInterruption } from "../base/errors.js";
 import { checkOptions, count } from "../base/limit.js";
-import { Strand } from "../execution/idle.js";
+import { Task } from "../execution/idle.js";
 import { positions } from "../execution/scope.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { withStep, type Step } from "../steps/step.js";
@@ -20,29 +20,29 @@ export async function map<In, Out>(
   const all = [...items];
   return withStep(name, { kind: StepKind.PLAIN, input: { map: all.length }, structural: true }, async (step) => {
     const recorded = await step.look(); // only an operator gives the step a result
-    if (recorded) return (await step.conclude(() => Promise.resolve(recorded))) as Out[];
+    if (recorded) return (await step.resultFrom(() => Promise.resolve(recorded))) as Out[];
     const { value, error } = await ended(() => runItems(step, all, concurrency, fn));
     if (!error) return value;
     if (isInterruption(error)) throw error;
-    return (await step.conclude(() => step.settle(() => Promise.reject(error)))) as Out[];
+    return (await step.resultFrom(() => step.resolve(() => Promise.reject(error)))) as Out[];
   });
 }
 
 async function runItems<In, Out>(step: Step, items: In[], concurrency: number, fn: (item: In, index: number) => Out | PromiseLike<Out>): Promise<Out[]> {
-  const strands = items.slice(0, concurrency).map(() => new Strand(step.x, step.position.strand));
+  const tasks = items.slice(0, concurrency).map(() => new Task(step.execution, step.position.task));
   const frame = step.below(step.frame.within.branch);
   const queue = items.entries();
   const results: Out[] = [];
   const errors: (Error | undefined)[] = [];
-  await step.standingBy(async () => {
-    await Promise.all(strands.map(async (strand) => {
+  await step.whileInactive(async () => {
+    await Promise.all(tasks.map(async (task) => {
       for (const [i, item] of queue) {
         if (errors.length > 0) break;
-        const { value, error } = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal: step.signal, strand }, fn, item, i));
+        const { value, error } = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal: step.signal, task }, fn, item, i));
         if (error) errors[i] = error;
         else results[i] = value;
       }
-      strand.end();
+      task.end();
     }));
     await step.rejoin(frame);
   });

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 
 import { timestampDate } from "@bufbuild/protobuf/wkt";
 
-import { Follower } from "../base/abort.js";
+import { LinkedController } from "../base/abort.js";
 import { ended, hasReason, quote } from "../base/errors.js";
 import { checkCount, checkId, checkOptions, checkSize, duration, limit } from "../base/limit.js";
 import { positions } from "../execution/scope.js";
@@ -14,7 +14,7 @@ import { parse, stringify } from "../values/json.js";
 import { decode, encodeArgument, sizeOf, type Recorded } from "../values/value.js";
 import type { CallOptions } from "./options.js";
 import { awaitOutcome } from "./open.js";
-import { inquire } from "./run.js";
+import { runQuery } from "./run.js";
 
 const { getMemory, listMemory, listMemoryVersions, watchMemory, writeMemory } = MemoryService.method;
 
@@ -109,7 +109,7 @@ export class Memory {
     // Each call takes one response, so that a slow reader never has more than one buffered.
     for (let afterSequence = BigInt(after); ;) {
       const request = { namespace: this.namespace, afterSequence, follow: true };
-      const { changes } = await new Follower().followUser(options.signal).during((signal) => this.#link.unary(watchMemory, request, signal));
+      const { changes } = await new LinkedController().followUser(options.signal).during((signal) => this.#link.unary(watchMemory, request, signal));
       for (const change of changes) {
         yield { ...versionOf(change), value: change.json ? parse(change.json) : undefined };
         afterSequence = change.sequence;
@@ -125,8 +125,8 @@ export class Memory {
   #read<T>(verb: string, key: string, { signal }: CallOptions, question: (link: Link, signal: AbortSignal) => Promise<T>): Promise<T> {
     const name = this.#stepName(verb, key);
     const frame = positions.getStore()?.frame;
-    if (!frame || frame.within.reconciling) return new Follower().followUser(signal).during((until) => question(this.#link, until));
-    return inquire(name, { kind: StepKind.PLAIN, input: [this.namespace, key], signal }, (x, step) => question(x.link, step.signal));
+    if (!frame || frame.within.reconciling) return new LinkedController().followUser(signal).during((until) => question(this.#link, until));
+    return runQuery(name, { kind: StepKind.PLAIN, input: [this.namespace, key], signal }, (execution, step) => question(execution.link, step.signal));
   }
 
   async #versions(
@@ -143,7 +143,8 @@ export class Memory {
       } while (pageToken);
       return all;
     });
-    return (versions ?? []).map((version) => ({ ...version, time: new Date(version.time) })); // a recorded time is a string
+    // A recorded time is a string.
+    return (versions ?? []).map((version) => ({ ...version, time: new Date(version.time) }));
   }
 
   async #write(verb: string, key: string, input: unknown, change: MemoryWrite["change"], options: WriteOptions): Promise<number> {
@@ -159,7 +160,7 @@ export class Memory {
       });
       return written.version;
     }
-    return new Follower().followUser(signal).during(async (until) => {
+    return new LinkedController().followUser(signal).during(async (until) => {
       const { version, approvalId, workflowId } = await this.#link.unary(writeMemory, { write, requestId: randomUUID() }, until);
       if (!approvalId) return Number(version);
       this.#link.warn(`a write to namespace ${quote(namespace)} waits for approval ${approvalId}`);

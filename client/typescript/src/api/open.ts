@@ -2,7 +2,7 @@
 import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
-import { patiently } from "../base/abort.js";
+import { shielded } from "../base/abort.js";
 import { ended, hasReason, invalid, quote, StepkeepError } from "../base/errors.js";
 import { checkId, count, duration, limit, printable } from "../base/limit.js";
 import { WorkflowState } from "../gen/stepkeep/v1/workflow_pb.js";
@@ -25,7 +25,10 @@ export interface RunnerOptions {
    * how long a step runs.
    */
   leaseTtlMs?: number;
-  /** How many executions may die in a row with no new outcome, or in one step, before the workflow parks. The default is 3. */
+  /**
+   * How many executions may die in a row with no new outcome, or in one step, before the workflow parks. The default is
+   * 3.
+   */
   maxCrashes?: number;
   /**
    * Limits on what the workflow may `spend`, by unit. At a limit, it parks until an operator raises the limit. A unit
@@ -79,7 +82,7 @@ export async function open(link: Link, workflowId: string, terms: Opening, noWai
     // Once it is sent, only the reply tells whether there is a lease to release.
     await link.connect(signal);
     signal.throwIfAborted();
-    const { value, error } = await ended(() => patiently(signal, 0, (until) => link.call("openWorkflow", request, until)));
+    const { value, error } = await ended(() => shielded(signal, 0, (until) => link.call("openWorkflow", request, until)));
     if (!error) return value;
     // An earlier copy of the request took a lease, which expired before its reply arrived.
     if (hasReason(error, "lease_lost")) {

@@ -1,6 +1,6 @@
 import { ended, hasReason, invalid, quote } from "../base/errors.js";
 import { checkId, checkOptions, checkSize, clip, duration, limit } from "../base/limit.js";
-import { here } from "../execution/scope.js";
+import { currentPosition } from "../execution/scope.js";
 import { CheckpointType as SentType } from "../gen/stepkeep/v1/plan_pb.js";
 import type { Outcome } from "../values/failure.js";
 import { stringify } from "../values/json.js";
@@ -42,7 +42,7 @@ export interface Finding {
  * This is not a step. Await it once, before any step. A later plan cannot remove a requirement.
  */
 export async function declarePlan(objective: string, planned: Planned[]): Promise<void> {
-  const { x } = here("declarePlan").frame;
+  const { execution } = currentPosition("declarePlan").frame;
   const checkpoints = planned.map((each) => {
     checkOptions("a planned checkpoint", each, ["name", "type", "evidence", "validForMs", "fingerprint", "optional"]);
     const { name, evidence, validForMs, fingerprint, optional } = each;
@@ -50,10 +50,10 @@ export async function declarePlan(objective: string, planned: Planned[]): Promis
     if (typeof type !== "number") throw invalid(`planned checkpoint ${quote(name)} has the unknown type ${quote(String(each.type))}`);
     return { name, type, requiredEvidence: evidence, validFor: duration("validForMs", validForMs), fingerprint, optional };
   });
-  if (x.halted) throw x.halted;
-  const request = { lease: x.lease, serial: ++x.serial, plan: { objective: clip(objective, limit.note), checkpoints } };
-  const { error } = await ended(() => x.link.call("declarePlan", request, x.signal));
-  if (error) throw hasReason(error, "invalid") ? error : x.halt(error);
+  if (execution.halted) throw execution.halted;
+  const request = { lease: execution.lease, serial: ++execution.serial, plan: { objective: clip(objective, limit.note), checkpoints } };
+  const { error } = await ended(() => execution.link.call("declarePlan", request, execution.signal));
+  if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);
 }
 
 export function encodeEvidence(evidence: Record<string, unknown> = {}): Record<string, string> {

@@ -1,5 +1,5 @@
 import { checkCount, clip, limit } from "../base/limit.js";
-import { here } from "../execution/scope.js";
+import { currentPosition } from "../execution/scope.js";
 
 /**
  * Reports that `done` of `total` units of work are done, for `stepkeep status` and `stepkeep watch` to show.
@@ -9,5 +9,5 @@ import { here } from "../execution/scope.js";
 export function progress(done: number, total = 0, note = ""): void {
   checkCount("the progress", done, 0);
   checkCount("the total of the progress", total, 0);
-  here("progress").frame.x.progress.report({ done: BigInt(done), total: BigInt(total), note: clip(note, limit.name) });
+  currentPosition("progress").frame.execution.progress.report({ done: BigInt(done), total: BigInt(total), note: clip(note, limit.name) });
 }

@@ -1,6 +1,6 @@
-import { Follower } from "../base/abort.js";
+import { LinkedController } from "../base/abort.js";
 import { ended, invalid, isInterruption, quote, type Ended } from "../base/errors.js";
-import { Strand } from "../execution/idle.js";
+import { Task } from "../execution/idle.js";
 import { Branch, positions } from "../execution/scope.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { raceLost, raceOff } from "../steps/context.js";
@@ -29,18 +29,18 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
   if (branches.length === 0) throw invalid(`race ${quote(name)} has no branch`);
   return withStep(name, { kind: StepKind.PLAIN, input: { race: branches.length }, structural: true }, async (step) => {
     const recorded = await step.look();
-    if (recorded) return step.conclude(() => Promise.resolve(recorded));
-    const { x, frame } = step;
+    if (recorded) return step.resultFrom(() => Promise.resolve(recorded));
+    const { execution, frame } = step;
     const { winner, end: { value: result, error }, wonAt } = await runBranches(step, branches);
-    if (error && isInterruption(error) && !x.halted && !x.draining(frame)) {
+    if (error && isInterruption(error) && !execution.halted && !execution.draining(frame)) {
       if (frame.within.branch) frame.within.branch.cut = true;
       throw error;
     }
     // The winner may have consumed a signal, so it is recorded even if the caller aborts.
-    const signal = wonAt ? x.signal : step.signal;
+    const signal = wonAt ? execution.signal : step.signal;
     step.raceWinner = String(winner);
     step.wonAt = wonAt;
-    return step.conclude(() => step.settle(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal), signal);
+    return step.resultFrom(() => step.resolve(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal), signal);
   }) as Promise<Won<B>>;
 }
 
@@ -52,21 +52,21 @@ interface Finisher {
 }
 
 async function runBranches(step: Step, runners: readonly Runner[]): Promise<Finisher> {
-  const { x } = step;
-  const lose = new Follower().follow(step.signal);
-  const strands = runners.map(() => new Strand(x, step.position.strand));
+  const { execution } = step;
+  const lose = new LinkedController().follow(step.signal);
+  const tasks = runners.map(() => new Task(execution, step.position.task));
   const finishers: (Omit<Finisher, "wonAt"> & { branch: Branch })[] = [];
-  await step.standingBy(() => lose.during((signal) => Promise.all(runners.map(async (runner, i) => {
+  await step.whileInactive(() => lose.during((signal) => Promise.all(runners.map(async (runner, i) => {
     const branch = new Branch();
     const frame = step.below(branch);
-    const end = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal, strand: strands[i] }, runner, signal));
+    const end = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal, task: tasks[i] }, runner, signal));
     finishers.push({ winner: i, end, branch });
     // A drain lets the bodies in other branches finish.
-    if (!(branch.cut && x.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
+    if (!(branch.cut && execution.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
     await step.rejoin(frame);
   }))));
   // Until now, the winner's task has kept the workflow loaded while the losers stopped.
-  for (const strand of strands) strand.end();
+  for (const task of tasks) task.end();
 
   // Several branches may have finished while the workflow was unloaded. The history says which was first.
   return finishers

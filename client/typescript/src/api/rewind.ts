@@ -4,18 +4,18 @@ import { delay } from "../base/abort.js";
 import { invalid, quote, StepkeepError } from "../base/errors.js";
 import { checkId, checkOptions, clip, count, limit } from "../base/limit.js";
 import type { Execution } from "../execution/execution.js";
-import { here, type StepInfo } from "../execution/scope.js";
+import { currentPosition, type StepInfo } from "../execution/scope.js";
 import { OperatorService } from "../gen/stepkeep/v1/operator_pb.js";
 import { EffectChoice, Obstacle, type Cut } from "../gen/stepkeep/v1/rewind_pb.js";
 import { StepKind, StepState } from "../gen/stepkeep/v1/step_pb.js";
 import { resendMs, type Request } from "../transport/link.js";
 import { Failure } from "../values/failure.js";
 import type { Mark } from "./checkpoint.js";
-import { inquire } from "./run.js";
+import { runQuery } from "./run.js";
 import { fromRecord, toRecord, type CheckpointInfo, type CheckpointRecord } from "./save.js";
 
 /** How long a rewind waits for effects that are under way. */
-const effectPatienceMs = 60_000;
+const effectTimeoutMs = 60_000;
 
 const obstacleCodes: Partial<Record<Obstacle, string>> = {
   [Obstacle.EFFECTS]: "effects", [Obstacle.UNSETTLED]: "unsettled", [Obstacle.LIMIT]: "rewind_limit",
@@ -51,37 +51,37 @@ export interface RewindOptions {
  */
 export async function rewind(to: string | Pick<Mark, "number">, note: string, options: RewindOptions = {}): Promise<never> {
   checkOptions("rewind", options, ["keep", "redo", "effects", "maxRewinds"]);
-  const { frame } = here("rewind");
-  const { x } = frame;
+  const { frame } = currentPosition("rewind");
+  const { execution } = frame;
   const { keep = [], redo = [] } = options;
   const checkpoint = typeof to === "string" ? to : String(to.number);
   for (const id of [checkpoint, ...keep, ...redo]) checkId("a checkpoint or step of a rewind", id, limit.stepId);
   const others = choices.get(options.effects);
   if (others === undefined) throw invalid(`the option effects is ${quote(String(options.effects))}, and must be "keep" or "redo"`);
   const effects = { keep, redo, others };
-  const common = { lease: x.lease, maxRewinds: count("maxRewinds", options.maxRewinds) };
+  const common = { lease: execution.lease, maxRewinds: count("maxRewinds", options.maxRewinds) };
   const clipped = clip(note, limit.errorMessage);
 
-  const number = await inquire("rewind", { kind: StepKind.INSPECT }, async (_, step) => {
-    const cut = await settledCut(x, { ...common, terms: { checkpoint, effects, dryRun: true } }, step);
+  const number = await runQuery("rewind", { kind: StepKind.INSPECT }, async (_, step) => {
+    const cut = await dryRunUntilClear(execution, { ...common, terms: { checkpoint, effects, dryRun: true } }, step);
     if (cut?.obstacle) throw new Failure(obstacleCodes[cut.obstacle] ?? "", cut.message, undecided(cut));
-    if (cut?.environmentsLeft.length) x.link.warn(`the rewind of workflow ${quote(x.id)} leaves these as they are: ${cut.environmentsLeft.join(", ")}`);
+    if (cut?.environmentsLeft.length) execution.link.warn(`the rewind of workflow ${quote(execution.id)} leaves these as they are: ${cut.environmentsLeft.join(", ")}`);
     return cut?.checkpoint?.number ?? 0;
   });
-  if (!x.halted) x.rewinding = { ...common, terms: { checkpoint: String(number), effects, note: clipped, requestId: randomUUID() } };
+  if (!execution.halted) execution.rewinding = { ...common, terms: { checkpoint: String(number), effects, note: clipped, requestId: randomUUID() } };
   frame.halted = true;
-  throw x.halt(new StepkeepError("rewound", `the workflow is being rewound to checkpoint ${number}`));
+  throw execution.halt(new StepkeepError("rewound", `the workflow is being rewound to checkpoint ${number}`));
 }
 
 /** Repeats a dry run while effects in progress block the rewind. Aborting them would leave them uncertain. */
-async function settledCut(x: Execution, dryRun: Request<"rewind">, { id, signal }: StepInfo): Promise<Cut | undefined> {
-  for (const deadline = performance.now() + effectPatienceMs; ;) {
-    const { cut } = await x.link.call("rewind", dryRun, signal);
+async function dryRunUntilClear(execution: Execution, dryRun: Request<"rewind">, { id, signal }: StepInfo): Promise<Cut | undefined> {
+  for (const deadline = performance.now() + effectTimeoutMs; ;) {
+    const { cut } = await execution.link.call("rewind", dryRun, signal);
     const hopeless = cut?.effects.some(({ step, unsettled }) =>
       unsettled && step && (![StepState.RUNNING, StepState.WAITING].includes(step.state) || id.startsWith(`${step.stepId}/`)));
     if (cut?.obstacle !== Obstacle.UNSETTLED || hopeless || performance.now() > deadline) return cut;
     await delay(resendMs, signal);
-    if (x.halted) throw x.halted;
+    if (execution.halted) throw execution.halted;
   }
 }
 
@@ -100,11 +100,11 @@ function undecided(cut: Cut): string[] {
  */
 export async function checkpoints(): Promise<CheckpointInfo[]> {
   const most = 100;
-  const records = await inquire<CheckpointRecord[] | null>("checkpoints", { kind: StepKind.INSPECT }, async (x, { signal }) => {
+  const records = await runQuery<CheckpointRecord[] | null>("checkpoints", { kind: StepKind.INSPECT }, async (execution, { signal }) => {
     const found: CheckpointRecord[] = [];
     let pageToken = "";
     do {
-      const page = await x.link.unary(OperatorService.method.listCheckpoints, { workflowId: x.id, pageSize: most - found.length, pageToken }, signal);
+      const page = await execution.link.unary(OperatorService.method.listCheckpoints, { workflowId: execution.id, pageSize: most - found.length, pageToken }, signal);
       found.push(...page.checkpoints.map(toRecord));
       pageToken = page.nextPageToken;
     } while (pageToken && found.length < most);

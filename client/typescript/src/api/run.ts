@@ -1,11 +1,11 @@
 import { randomUUID } from "node:crypto";
 
-import { patiently } from "../base/abort.js";
+import { shielded } from "../base/abort.js";
 import { chain, ended, hasReason, invalid, quote } from "../base/errors.js";
 import { checkOptions } from "../base/limit.js";
 import type { Execution } from "../execution/execution.js";
 import { checkAttempts, type RetryPolicy } from "../execution/retry.js";
-import { here, positions, type StepInfo } from "../execution/scope.js";
+import { currentPosition, positions, type StepInfo } from "../execution/scope.js";
 import type { Settings } from "../execution/settings.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { runStep } from "../steps/step.js";
@@ -103,23 +103,23 @@ export async function spendOnce(unit: string, amount: number, requestId: string 
   const frame = positions.getStore()?.frame;
   if (!frame?.within.step) throw invalid("spend is outside any step, where every replay would count it again; call it in the body that spends");
   if (!Number.isFinite(amount)) throw invalid(`the amount of ${quote(unit)} is ${amount}, and must be a number`);
-  const { x } = frame;
-  const request = { lease: x.lease, stepId: frame.within.step.id, unit, amount, requestId };
-  const { error } = await ended(() => patiently(x.signal, 0, (signal) => x.link.call("recordSpend", request, signal)));
+  const { execution } = frame;
+  const request = { lease: execution.lease, stepId: frame.within.step.id, unit, amount, requestId };
+  const { error } = await ended(() => shielded(execution.signal, 0, (signal) => execution.link.call("recordSpend", request, signal)));
   // Failing to record the amount halts the execution. It is not a failure of the step.
-  if (error) throw hasReason(error, "invalid") ? error : x.halt(error);
+  if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);
 }
 
 /**
  * Runs a question to the sidecar as a step. Trouble with the execution or the journal halts, and is not recorded as the
  * answer.
  */
-export function inquire<T>(name: string, settings: Settings, question: (x: Execution, step: StepInfo) => Promise<T>): Promise<T> {
+export function runQuery<T>(name: string, settings: Settings, question: (execution: Execution, step: StepInfo) => Promise<T>): Promise<T> {
   return runStep(name, { ...settings, builtin: true }, async (step) => {
-    const { x } = here(name).frame;
-    const { value, error } = await ended(() => question(x, step));
+    const { execution } = currentPosition(name).frame;
+    const { value, error } = await ended(() => question(execution, step));
     if (!error) return resultOf(value);
     const isAnswer = chain(error).some((e) => e instanceof Failure || hasReason(e, "invalid", "not_found", "wrong_state"));
-    throw isAnswer || step.signal.aborted ? error : x.halt(error);
+    throw isAnswer || step.signal.aborted ? error : execution.halt(error);
   });
 }

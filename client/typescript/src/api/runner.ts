@@ -1,11 +1,11 @@
 // Calls a workflow function, keeps its lease alive, and closes or releases the workflow.
 import { durationMs } from "@bufbuild/protobuf/wkt";
 
-import { delay, Follower, patiently, shutdownGraceMs, why } from "../base/abort.js";
+import { delay, LinkedController, shielded, shutdownGraceMs, abortReason } from "../base/abort.js";
 import { Abort, asError, ended, hasReason, isFenced, isInterruption, quote, StepkeepError } from "../base/errors.js";
 import { limit } from "../base/limit.js";
 import { Execution, type Closing } from "../execution/execution.js";
-import { Draining, type Shelf } from "../execution/idle.js";
+import { Draining, type IdleTracker } from "../execution/idle.js";
 import { filterRejections } from "../execution/rejections.js";
 import { Frame, positions } from "../execution/scope.js";
 import { WorkflowState } from "../gen/stepkeep/v1/workflow_pb.js";
@@ -18,7 +18,9 @@ import { checkEnclosed } from "./environment.js";
 /** This delay keeps a worker from immediately retaking a workflow that it has just had to release. */
 export const troubleDelayMs = 2000;
 
-/** Returns whether a workflow whose execution ended with this error would be offered again, only to end in the same way. */
+/**
+ * Returns whether a workflow whose execution ended with this error would be offered again, only to end in the same way.
+ */
 export function isTrouble(error: Error): boolean {
   return !(isFenced(error) || hasReason(error, "suspended", "busy") || (error instanceof StepkeepError && error.parkReason !== undefined));
 }
@@ -28,9 +30,9 @@ export class Runner extends Execution {
   readonly #replaySequence: bigint;
   readonly #stopRenewing: () => void;
 
-  constructor(link: Link, id: string, opened: Response<"openWorkflow">, caller: AbortSignal, shelf?: Shelf) {
+  constructor(link: Link, id: string, opened: Response<"openWorkflow">, caller: AbortSignal, idleTracker?: IdleTracker) {
     wrapAbortSignals();
-    super(link, id, opened, caller, shelf);
+    super(link, id, opened, caller, idleTracker);
     this.#replaySequence = opened.replaySequence;
     filterRejections();
     checkEnclosed(this, opened);
@@ -50,7 +52,7 @@ export class Runner extends Execution {
     let stopWatching: (() => void) | undefined;
     try {
       if (this.resumed) await this.replay.read(this.link, this.lease, this.#replaySequence, this.signal);
-      this.catchesUpOnTimers = !!this.shelf || this.replay.unreached.size > 0;
+      this.catchesUpOnTimers = !!this.idleTracker || this.replay.unreached.size > 0;
       stopWatching = watchTimers(this.timers);
       const root = new Frame(this);
       const { value, error } = await ended(() => positions.run({ frame: root, path: "", signal: this.signal }, fn));
@@ -62,7 +64,7 @@ export class Runner extends Execution {
       if (this.rewinding) await this.#rewind(this.rewinding);
 
       // A function that saw its signal aborted may have stopped early, whatever it returned.
-      const halt = this.halted ?? this.shelf?.drained ?? why(this.signal) ?? (isInterruption(error) ? error : undefined);
+      const halt = this.halted ?? this.idleTracker?.drained ?? abortReason(this.signal) ?? (isInterruption(error) ? error : undefined);
       if (halt) return await this.#release(halt);
       const result = await (error ? this.#fail(error) : this.#end(value));
       for (const step of new Set(this.unhandled.values())) this.link.warn(`workflow ${quote(this.id)} completed without awaiting step ${quote(step)}, which failed`);
@@ -70,7 +72,7 @@ export class Runner extends Execution {
     } finally {
       stopWatching?.();
       this.#stopRenewing();
-      this.shelf?.stopTimer();
+      this.idleTracker?.stopTimer();
       const over = new Abort(`the execution of workflow ${quote(this.id)} is over`);
       this.holding.abort(over);
       this.control.abort(over);
@@ -84,19 +86,19 @@ export class Runner extends Execution {
    */
   async #reachEffects(): Promise<void> {
     const { replay } = this;
-    if (this.halted || this.shelf?.drained || (replay.complete && replay.unreached.size === 0)) return;
+    if (this.halted || this.idleTracker?.drained || (replay.complete && replay.unreached.size === 0)) return;
     this.activity(1);
     await replay.readToEnd();
     if (replay.error) this.halt(replay.error);
     await this.catchUp(undefined, () => replay.unreached.size === 0);
     this.activity(-1);
-    const draining = this.shelf?.open.aborted && replay.unreached.size > 0;
+    const draining = this.idleTracker?.open.aborted && replay.unreached.size > 0;
     if (draining) this.halt(new Draining());
   }
 
   /** Makes the rewind, now that no body is running. It always throws. */
   async #rewind(request: Request<"rewind">): Promise<never> {
-    const { error } = await ended(() => patiently(this.caller, 0, (signal) => this.link.call("rewind", request, signal)));
+    const { error } = await ended(() => shielded(this.caller, 0, (signal) => this.link.call("rewind", request, signal)));
     if (error) return this.#release(error);
     throw asError(this.halted);
   }
@@ -109,7 +111,7 @@ export class Runner extends Execution {
   }
 
   async #end({ value = "null", failure }: Outcome, failedStepIds: string[] = []): Promise<Encoded> {
-    const { error } = await ended(() => patiently(this.signal, sizeOf(value), async (signal) => {
+    const { error } = await ended(() => shielded(this.signal, sizeOf(value), async (signal) => {
       const outcome: Closing = failure ? { case: "error", value: failure } : { case: "result", value: await this.send(value, signal) };
       const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
       await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds, unreachedStepIds }, signal);
@@ -122,16 +124,16 @@ export class Runner extends Execution {
 
   /** Releases the workflow without an outcome, and throws the reason. If the call fails, the lease expires. */
   async #release(reason: Error): Promise<never> {
-    const { shelf } = this;
+    const { idleTracker } = this;
     // Count this as a crash, or a worker would run the workflow into the same timeout forever.
-    const cutItselfOff = shelf && isInterruption(reason) && !this.signal.aborted;
-    if (shelf && isTrouble(reason) && !cutItselfOff) await ended(() => delay(troubleDelayMs, shelf.open));
+    const cutItselfOff = idleTracker && isInterruption(reason) && !this.signal.aborted;
+    if (idleTracker && isTrouble(reason) && !cutItselfOff) await ended(() => delay(troubleDelayMs, idleTracker.open));
     const outcome: Closing | undefined = cutItselfOff
       ? { case: "crashed", value: true }
-      : (this.parking ?? (shelf?.suspension && { case: "suspend", value: { stepIds: shelf.suspension } }));
+      : (this.parking ?? (idleTracker?.suspension && { case: "suspend", value: { stepIds: idleTracker.suspension } }));
     const send = (signal: AbortSignal): Promise<unknown> => this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
     // Nobody waits for a worker's workflow, and an expired lease would count as a crash. So a worker keeps trying.
-    await ended(() => (shelf ? patiently(shelf.open, 0, send) : new Follower().abortIn(shutdownGraceMs, () => reason).during(send)));
+    await ended(() => (idleTracker ? shielded(idleTracker.open, 0, send) : new LinkedController().abortIn(shutdownGraceMs, () => reason).during(send)));
     throw reason;
   }
 }

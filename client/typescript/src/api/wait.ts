@@ -35,7 +35,7 @@ async function takeSignal(name: string, options: ReceiveOptions, subscribers: Su
   const value = { signal: name, timeout: duration("timeoutMs", options.timeoutMs) };
   const settings: Settings = { kind: StepKind.RECEIVE, signal, validate, subscribers, describe: () => ({ wait: { case: "receive", value } }) };
   return withStep(name, settings, async (step) => {
-    const result = await step.conclude(() => step.settle());
+    const result = await step.resultFrom(() => step.resolve());
     subscribers.arrive(result);
     return subscribers.wanted ? result : step.keepUnseen(result, subscribers);
   });

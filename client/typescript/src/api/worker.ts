@@ -1,8 +1,8 @@
-import { delay, Follower, onAbort, Places } from "../base/abort.js";
+import { delay, LinkedController, onAbort, Semaphore } from "../base/abort.js";
 import { Abort, command, ended, invalid, quote, StepkeepError } from "../base/errors.js";
 import { checkId, checkOptions, count, duration, limit } from "../base/limit.js";
 import type { Execution, WorkflowInfo } from "../execution/execution.js";
-import { Shelf } from "../execution/idle.js";
+import { IdleTracker } from "../execution/idle.js";
 import { validate } from "../execution/settings.js";
 import type { Value } from "../gen/stepkeep/v1/value_pb.js";
 import type { Offer } from "../gen/stepkeep/v1/worker_pb.js";
@@ -18,7 +18,7 @@ import { isTrouble, Runner, troubleDelayMs } from "./runner.js";
  * the whole process, so there is one semaphore for the process. The workflows that died with it then get their last
  * chance while it is not running.
  */
-const probation = new Places(1);
+const probation = new Semaphore(1);
 
 export interface WorkerOptions {
   /** How many workflows the worker has loaded at once. The default is 64. */
@@ -93,22 +93,22 @@ export class Worker {
     checkOptions("serve", options, ["signal"]);
     if (this.#functions.length === 0) throw invalid("a worker needs a registered workflow");
     this.#serving = true;
-    await new Shift(this.#link, this.#settings, this.#functions, options.signal).work();
+    await new ServeLoop(this.#link, this.#settings, this.#functions, options.signal).work();
   }
 }
 
 /** One call of `serve`. */
-class Shift {
-  readonly #places: Places;
+class ServeLoop {
+  readonly #slots: Semaphore;
   readonly #running = new Set<Promise<void>>();
   /** Aborted once the drain begins. */
-  readonly #open: Follower;
+  readonly #open: LinkedController;
   /** Aborted once the drain is out of time. */
-  readonly #work = new Follower();
+  readonly #work = new LinkedController();
 
   constructor(readonly link: Link, readonly settings: Required<WorkerOptions>, readonly functions: Registered[], readonly caller: AbortSignal | undefined) {
-    this.#places = new Places(settings.concurrency);
-    this.#open = new Follower().followUser(caller);
+    this.#slots = new Semaphore(settings.concurrency);
+    this.#open = new LinkedController().followUser(caller);
   }
 
   async work(): Promise<void> {
@@ -129,26 +129,26 @@ class Shift {
 
   async #takeWork(): Promise<never> {
     for (const { signal } = this.#open; ;) {
-      await this.#places.awaitRoom(signal);
-      for (const offer of await this.#awaitWork(Math.max(1, this.#places.free))) this.#start(offer, await this.#places.take(signal), () => undefined);
+      await this.#slots.awaitRoom(signal);
+      for (const offer of await this.#awaitWork(Math.max(1, this.#slots.free))) this.#start(offer, await this.#slots.take(signal), () => undefined);
     }
   }
 
   async #takeLastChances(): Promise<never> {
     for (const { signal } = this.#open; ;) {
       // A full worker must not hold the probation semaphore, which other workers share.
-      await this.#places.awaitRoom(signal);
+      await this.#slots.awaitRoom(signal);
       await probation.awaitRoom(signal);
-      for (const offer of await this.#awaitWork(1, true)) this.#start(offer, await this.#places.take(signal), await probation.take(signal));
+      for (const offer of await this.#awaitWork(1, true)) this.#start(offer, await this.#slots.take(signal), await probation.take(signal));
     }
   }
 
   /** Runs an offered workflow in the background. `cleared` is called once the workflow has made progress. */
-  #start(offer: Offer, giveBack: () => void, cleared: () => void): void {
+  #start(offer: Offer, releaseSlot: () => void, cleared: () => void): void {
     const running = ended(() => this.#run(offer, cleared)).then(({ error }) => {
       this.#running.delete(running);
       cleared();
-      giveBack();
+      releaseSlot();
       if (error) this.#report(offer.workflowId, error);
     });
     this.#running.add(running);
@@ -163,9 +163,9 @@ class Shift {
       if (isTrouble(error)) await ended(() => delay(troubleDelayMs, signal));
       throw error;
     }
-    const x = new Runner(this.link, workflowId, opened, this.#work.signal, new Shelf(this.settings.idleMs, signal, cleared));
-    const release = onAbort(signal, () => { x.endAwaits(); });
-    await x.run(() => call(x, registered, opened.input)).finally(release);
+    const execution = new Runner(this.link, workflowId, opened, this.#work.signal, new IdleTracker(this.settings.idleMs, signal, cleared));
+    const release = onAbort(signal, () => { execution.endAwaits(); });
+    await execution.run(() => call(execution, registered, opened.input)).finally(release);
   }
 
   /**
@@ -178,10 +178,10 @@ class Shift {
   }
 }
 
-async function call(x: Execution, { fn, check }: Registered, recorded: Value | undefined): Promise<Outcome> {
-  const { value: input, error } = await ended(async () => recorded && decode(await fetchValue(x.link, x.id, recorded, x.signal)));
-  if (error) throw x.halt(error);
+async function call(execution: Execution, { fn, check }: Registered, recorded: Value | undefined): Promise<Outcome> {
+  const { value: input, error } = await ended(async () => recorded && decode(await fetchValue(execution.link, execution.id, recorded, execution.signal)));
+  if (error) throw execution.halt(error);
   const { error: misfit } = await ended(() => check && validate(check, input));
-  if (misfit) throw x.halt(x.mismatch("", misfit));
-  return resultOf(await fn(input as never, x.info));
+  if (misfit) throw execution.halt(execution.mismatch("", misfit));
+  return resultOf(await fn(input as never, execution.info));
 }

@@ -33,15 +33,15 @@ interface Reply {
 export class Directory {
   constructor(readonly name: string, readonly path: string, readonly limits: { maxFileSize?: number; maxSize?: number }) {}
 
-  async snapshot(x: Execution, base: Blob | undefined, signal: AbortSignal): Promise<Blob> {
-    const { snapshot } = await this.#ask(x, "snapshot", base, signal);
+  async snapshot(execution: Execution, base: Blob | undefined, signal: AbortSignal): Promise<Blob> {
+    const { snapshot } = await this.#ask(execution, "snapshot", base, signal);
     if (!snapshot) throw new Error("the stepkeep binary gave no snapshot");
     return { sha256: Buffer.from(snapshot.sha256, "base64"), size: BigInt(snapshot.size) };
   }
 
   /** Returns why the workflow cannot resume in this directory, or undefined if it can. */
-  async trouble(x: Execution, snapshot: Blob, signal: AbortSignal): Promise<string | undefined> {
-    const { missing, trouble = "is missing or empty" } = await this.#ask(x, "missing", snapshot, signal);
+  async trouble(execution: Execution, snapshot: Blob, signal: AbortSignal): Promise<string | undefined> {
+    const { missing, trouble = "is missing or empty" } = await this.#ask(execution, "missing", snapshot, signal);
     return missing ? trouble : undefined;
   }
 
@@ -52,14 +52,14 @@ export class Directory {
   }
 
   /** The binary records both stages of the restore itself. */
-  async restore(x: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
-    const { left = [] } = await this.#ask(x, "restore", snapshot, signal, restore);
-    for (const each of left) x.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(x.id)} had to ${each}`);
+  async restore(execution: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
+    const { left = [] } = await this.#ask(execution, "restore", snapshot, signal, restore);
+    for (const each of left) execution.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(execution.id)} had to ${each}`);
   }
 
-  async #ask(x: Owner, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
+  async #ask(execution: Owner, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
     const binary = process.env.STEPKEEP_BIN?.trim() ? process.env.STEPKEEP_BIN : "stepkeep";
-    const child = spawn(binary, ["workspace", "sdk", "--addr", x.link.address], { env: { ...process.env, ...x.link.access.variables } });
+    const child = spawn(binary, ["workspace", "sdk", "--addr", execution.link.address], { env: { ...process.env, ...execution.link.access.variables } });
     try {
       await once(child, "spawn");
     } catch (cause) {
@@ -68,7 +68,7 @@ export class Directory {
     child.stdin.on("error", () => undefined); // its output says why it exited
     // The binary stops when its stdin closes. So stdin stays open until an abort, or until this process dies.
     child.stdin.write(JSON.stringify({
-      operation, restore, workflow_id: x.id, lease: x.lease, environment: this.name, directory: this.path,
+      operation, restore, workflow_id: execution.id, lease: execution.lease, environment: this.name, directory: this.path,
       snapshot: blob && { sha256: Buffer.from(blob.sha256).toString("base64"), size: Number(blob.size) },
       max_file_size: this.limits.maxFileSize, max_size: this.limits.maxSize,
     }) + "\n");

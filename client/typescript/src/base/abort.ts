@@ -23,12 +23,12 @@ export function onAbort(signal: AbortSignal | undefined, listener: () => void): 
 }
 
 /** Returns the reason of a signal that the SDK made, if it is aborted. */
-export function why(signal: AbortSignal | undefined): Error | undefined {
+export function abortReason(signal: AbortSignal | undefined): Error | undefined {
   return signal?.aborted ? asError(signal.reason) : undefined;
 }
 
 /** A controller that is aborted along with other signals, until it is released. `AbortSignal.any` leaks on Node 20. */
-export class Follower extends AbortController {
+export class LinkedController extends AbortController {
   readonly #releases: (() => void)[] = [];
 
   /** Follows a signal that the SDK made, and passes its reason on as it is. */
@@ -137,7 +137,7 @@ export class Condition {
 }
 
 /** A counting semaphore. */
-export class Places {
+export class Semaphore {
   readonly #freed = new Condition();
 
   constructor(public free: number) {}
@@ -166,12 +166,12 @@ export const shutdownGraceMs = 5000;
  * Makes a call whose outcome matters even after an abort. An aborted call is sent once more, with a grace period plus
  * the time to send `size` bytes.
  */
-export async function patiently<T>(signal: AbortSignal, size: number, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
+export async function shielded<T>(signal: AbortSignal, size: number, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
   try {
-    if (!why(signal)) return await call(signal);
+    if (!abortReason(signal)) return await call(signal);
   } catch (error) {
-    if (!why(signal)) throw error;
+    if (!abortReason(signal)) throw error;
   }
   const slowestBytesPerMs = 10 << 10;
-  return new Follower().abortIn(shutdownGraceMs + size / slowestBytesPerMs, () => asError(signal.reason)).during(call);
+  return new LinkedController().abortIn(shutdownGraceMs + size / slowestBytesPerMs, () => asError(signal.reason)).during(call);
 }

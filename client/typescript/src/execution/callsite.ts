@@ -12,7 +12,9 @@ const capturedFrames = 32;
 const maxSetterLength = 100;
 
 const sdk = new URL("..", import.meta.url).href;
-/** These files call a workflow function, a body, an item or a branch. The frames beyond may differ between executions. */
+/**
+ * These files call a workflow function, a body, an item or a branch. The frames beyond may differ between executions.
+ */
 const outermost = new Set(["api/client", "api/worker", "steps/attempt", "api/map", "api/race", "api/loop"].map((name) => `${sdk}${name}.js`));
 
 const sourceChecksums = new Map<string, number>();

@@ -1,5 +1,5 @@
 // An execution is one run of a workflow function under one lease.
-import { Follower, onAbort } from "../base/abort.js";
+import { LinkedController, onAbort } from "../base/abort.js";
 import { command, isFenced, quote, StepkeepError } from "../base/errors.js";
 import { clip, limit } from "../base/limit.js";
 import type { Outcome as SentOutcome } from "../gen/stepkeep/v1/step_pb.js";
@@ -7,7 +7,7 @@ import { fetchValue, sendValue } from "../transport/blob.js";
 import type { Link, Request, Response } from "../transport/link.js";
 import type { Outcome } from "../values/failure.js";
 import type { Encoded } from "../values/value.js";
-import { Draining, type Shelf, type Strand } from "./idle.js";
+import { Draining, type IdleTracker, type Task } from "./idle.js";
 import { Order, type Ticket } from "./order.js";
 import { Reporter } from "./progress.js";
 import { Recheck } from "./recheck.js";
@@ -34,7 +34,7 @@ interface Waiter {
   readonly id: string;
   readonly ticket: Ticket;
   readonly frame: Surroundings;
-  readonly position: { readonly strand?: Strand };
+  readonly position: { readonly task?: Task };
 }
 
 /** Thrown for a wait that was still open when its enclosing function returned. */
@@ -82,7 +82,7 @@ export class Execution {
   readonly recheck = new Recheck();
   /** The serial number of the latest call, which lets the sidecar recognize a call that arrives late. */
   serial = 0n;
-  protected readonly control: Follower;
+  protected readonly control: LinkedController;
   protected readonly holding = new AbortController();
   /** The outcome that parks the workflow when it is released. */
   protected parking: Closing | undefined;
@@ -90,9 +90,9 @@ export class Execution {
   protected catchesUpOnTimers = false;
 
   /** @param idleTracker Given only if a worker runs the execution. */
-  constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly shelf?: Shelf) {
+  constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly idleTracker?: IdleTracker) {
     this.lease = opened.lease;
-    this.control = new Follower().follow(caller);
+    this.control = new LinkedController().follow(caller);
     this.signal = this.control.signal;
     this.held = this.holding.signal;
     this.info = { id, startedVersion: opened.startedVersion, signal: this.signal };
@@ -145,23 +145,23 @@ export class Execution {
 
   /** Returns why a step of this frame may not go on, if that is because its worker is stopping. */
   draining(frame: Surroundings): Error | undefined {
-    return this.shelf?.open.aborted && !frame.inBody ? new Draining() : undefined;
+    return this.idleTracker?.open.aborted && !frame.inBody ? new Draining() : undefined;
   }
 
   activity(change: number): void {
-    this.shelf?.activity(this, change);
+    this.idleTracker?.activity(this, change);
   }
 
-  madeHeadway(): void {
-    if (this.shelf) this.shelf.headway = true;
+  noteProgress(): void {
+    if (this.idleTracker) this.idleTracker.madeProgress = true;
   }
 
   /** Waits until it is worth asking about a waiting step again. */
   async awaitStep(step: Waiter, signal: AbortSignal): Promise<void> {
-    const end = new Follower().follow(signal);
+    const end = new LinkedController().follow(signal);
     this.awaits.set(step, end);
     this.#endIfDue(step, end);
-    step.position.strand?.wait(1);
+    step.position.task?.wait(1);
     this.activity(-1);
     try {
       await this.order.idling(step.ticket, () => this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal));
@@ -169,7 +169,7 @@ export class Execution {
       end.release();
       this.activity(1);
       this.awaits.delete(step);
-      step.position.strand?.wait(-1);
+      step.position.task?.wait(-1);
     }
   }
 

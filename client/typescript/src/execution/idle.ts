@@ -18,7 +18,7 @@ export class Draining extends StepkeepError {
 
 /** The parts of an execution that show whether it is idle, and that unload it. */
 interface Tracked {
-  readonly shelf?: Shelf;
+  readonly idleTracker?: IdleTracker;
   readonly awaits: ReadonlyMap<{ readonly id: string }, unknown>;
   readonly timers: Timers;
   readonly halted: Error | undefined;
@@ -28,11 +28,11 @@ interface Tracked {
 }
 
 /** Counts an execution's active steps, and suspends it once it has only waited for `idleMs`. */
-export class Shelf {
+export class IdleTracker {
   /** The number of tasks that are not in a wait. */
   busy = 0;
   /** Set once the execution has recorded an outcome. */
-  headway = false;
+  madeProgress = false;
   /** Set once the drain has refused a step, which keeps the function's outcome from being recorded. */
   drained: Error | undefined;
   /** The steps that it waited in, if it halted because it was idle. */
@@ -48,12 +48,12 @@ export class Shelf {
   constructor(readonly idleMs: number, readonly open: AbortSignal, readonly cleared: () => void) {}
 
   /** Notes that a step has started or stopped doing something. */
-  activity(x: Tracked, change: number): void {
+  activity(execution: Tracked, change: number): void {
     this.#active += change;
     this.stopTimer();
     if (this.#active > 0) return;
-    if (this.headway || x.awaits.size > 0) this.cleared();
-    if (x.awaits.size > 0) this.#cancelTimer = after(this.idleMs, () => { this.#suspend(x); });
+    if (this.madeProgress || execution.awaits.size > 0) this.cleared();
+    if (execution.awaits.size > 0) this.#cancelTimer = after(this.idleMs, () => { this.#suspend(execution); });
   }
 
   stopTimer(): void {
@@ -61,15 +61,15 @@ export class Shelf {
     this.#cancelTimer = undefined;
   }
 
-  #suspend(x: Tracked): void {
-    if (this.busy > 0 || x.halted || x.returned || x.awaits.size > limit.failedSteps) return;
+  #suspend(execution: Tracked): void {
+    if (this.busy > 0 || execution.halted || execution.returned || execution.awaits.size > limit.failedSteps) return;
     // Nothing would wake the workflow for a timer that only this process knows of.
-    if (x.timers.sleeping || x.timers.unusedTimeLeft() > 0) {
-      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => { this.#suspend(x); });
+    if (execution.timers.sleeping || execution.timers.unusedTimeLeft() > 0) {
+      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => { this.#suspend(execution); });
       return;
     }
-    this.suspension = [...x.awaits.keys()].map((step) => step.id);
-    x.halt(new StepkeepError("suspended", "the workflow is being unloaded until one of its waits ends"));
+    this.suspension = [...execution.awaits.keys()].map((step) => step.id);
+    execution.halt(new StepkeepError("suspended", "the workflow is being unloaded until one of its waits ends"));
   }
 }
 
@@ -79,12 +79,12 @@ export class Shelf {
  * A task that is between two steps is not idle. If the workflow were unloaded there, the task would continue only when
  * another task's wait ended.
  */
-export class Strand {
+export class Task {
   /** The number of open waits in this task and in the tasks that it has forked. */
   #waits = 0;
 
-  constructor(readonly x: Tracked, readonly parent: Strand | undefined) {
-    if (x.shelf) x.shelf.busy++;
+  constructor(readonly execution: Tracked, readonly parent: Task | undefined) {
+    if (execution.idleTracker) execution.idleTracker.busy++;
   }
 
   /** Notes that a wait has begun or ended. */
@@ -96,11 +96,11 @@ export class Strand {
   /** Marks the task as finished. From then on it counts as waiting. */
   end(): void {
     this.#count(1);
-    this.x.activity(0);
+    this.execution.activity(0);
   }
 
   #count(change: number): void {
-    if (this.x.shelf && (this.#waits === 0 || this.#waits + change === 0)) this.x.shelf.busy -= change;
+    if (this.execution.idleTracker && (this.#waits === 0 || this.#waits + change === 0)) this.execution.idleTracker.busy -= change;
     this.#waits += change;
   }
 }

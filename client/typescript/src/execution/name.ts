@@ -1,4 +1,4 @@
-import type { GivingUp } from "./cutoff.js";
+import type { Cancellation } from "./cutoff.js";
 import { splitId, type Entry, type Replay } from "./replay.js";
 import type { Subscribers } from "./subscribers.js";
 
@@ -7,7 +7,7 @@ export interface Use {
   /** Calls of one name may overlap if they have the same group, and it is not undefined. */
   readonly group: string | undefined;
   /** Once the code has canceled the call, the name may be used again. */
-  readonly givingUp: GivingUp | undefined;
+  readonly cancellation: Cancellation | undefined;
   readonly subscribers: Subscribers | undefined;
 }
 
@@ -31,7 +31,7 @@ export class Name {
    */
   admits({ group }: Use): boolean {
     for (const other of this.open) {
-      if (!other.givingUp?.done) return group !== undefined && group === other.group;
+      if (!other.cancellation?.done) return group !== undefined && group === other.group;
     }
     return true;
   }

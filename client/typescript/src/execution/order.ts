@@ -82,7 +82,7 @@ export class Order {
   #scheduled = false;
   #released = false;
   /** Cleared once a hold has timed out, because that means the code has changed. */
-  #patient = true;
+  #waitsForUnasked = true;
   #hold: { entry: Entry; cancel: () => void } | undefined;
 
   enter(parent: Ticket | undefined): Ticket {
@@ -123,7 +123,9 @@ export class Order {
     this.#schedule();
   }
 
-  /** Resolves to true when it is the turn of a step's outcome, and to false if `recall` takes the outcome back first. */
+  /**
+   * Resolves to true when it is the turn of a step's outcome, and to false if `recall` takes the outcome back first.
+   */
   handOver(ticket: Ticket, sequence: number): Promise<boolean> {
     if (this.#released || !ticket.open || sequence === 0) return Promise.resolve(true);
     this.move(ticket, sequence);
@@ -250,11 +252,11 @@ export class Order {
   }
 
   #awaitsCode({ previousEntry: entry }: Ticket): boolean {
-    if (!entry || entry.taken || !this.#patient) return false;
+    if (!entry || entry.taken || !this.#waitsForUnasked) return false;
     if (this.#hold?.entry === entry) return true;
     this.#hold?.cancel();
     const cancel = after(holdMs, () => {
-      this.#patient &&= entry.taken;
+      this.#waitsForUnasked &&= entry.taken;
       this.#schedule();
     });
     this.#hold = { entry, cancel };

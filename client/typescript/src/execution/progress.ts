@@ -1,4 +1,4 @@
-import { Condition, delay, Follower, onAbort } from "../base/abort.js";
+import { Condition, delay, LinkedController, onAbort } from "../base/abort.js";
 import { Abort, ended } from "../base/errors.js";
 import type { Link } from "../transport/link.js";
 
@@ -31,7 +31,7 @@ export class Reporter {
   #sending = false;
 
   /** @param live Whether the replay is over. */
-  constructor(readonly x: Owner, public live: boolean) {}
+  constructor(readonly execution: Owner, public live: boolean) {}
 
   report(report: Report): void {
     this.#latest = report;
@@ -44,12 +44,12 @@ export class Reporter {
   }
 
   async #send(): Promise<void> {
-    const { link, lease, held } = this.x;
+    const { link, lease, held } = this.execution;
     this.#sending = true;
     for (let report = this.#latest; report; report = this.#latest) {
       this.#latest = undefined;
       // Whatever refuses this will refuse the next step too.
-      await ended(() => link.call("reportProgress", { lease, progress: report, serial: ++this.x.serial }, held));
+      await ended(() => link.call("reportProgress", { lease, progress: report, serial: ++this.execution.serial }, held));
       await ended(() => delay(everyMs, this.#hurry.signal));
     }
     this.#sending = false;
@@ -58,12 +58,12 @@ export class Reporter {
 
   /** Sends the last report, unless the replay was cut short. Its report would then be older than the recorded one. */
   async flush(): Promise<void> {
-    if (!this.x.halted && !this.x.signal.aborted) this.goLive();
+    if (!this.execution.halted && !this.execution.signal.aborted) this.goLive();
     if (!this.#sending) return;
     this.#hurry.abort();
-    const patience = new Follower();
-    const release = onAbort(this.x.signal, () => patience.abortIn(graceMs, () => new Abort("the sidecar is away")));
-    await ended(() => patience.during((signal) => this.#sent.until(() => !this.#sending, signal)));
+    const grace = new LinkedController();
+    const release = onAbort(this.execution.signal, () => grace.abortIn(graceMs, () => new Abort("the sidecar is away")));
+    await ended(() => grace.during((signal) => this.#sent.until(() => !this.#sending, signal)));
     release();
   }
 }

@@ -10,7 +10,9 @@ import { failedSteps } from "../values/failure.js";
 import type { Execution } from "./execution.js";
 import { positions } from "./scope.js";
 
-/** The rejected promises that were kept from the process, each with the failures that its execution has yet to report. */
+/**
+ * The rejected promises that were kept from the process, each with the failures that its execution has yet to report.
+ */
 const filtered = new WeakMap<object, Execution["unhandled"]>();
 let filtering = false;
 
@@ -23,7 +25,9 @@ export function filterRejections(): void {
   });
 }
 
-/** Node emits these events in the async context of the promise, so the rejection of `execute` itself is never absorbed. */
+/**
+ * Node emits these events in the async context of the promise, so the rejection of `execute` itself is never absorbed.
+ */
 function absorbs(event: unknown, first: unknown, second: unknown): boolean {
   if (event === "rejectionHandled") {
     const unhandled = filtered.get(first as object);
@@ -33,23 +37,23 @@ function absorbs(event: unknown, first: unknown, second: unknown): boolean {
   // With --unhandled-rejections=strict, a rejection is first raised as an exception.
   const raised = (event === "uncaughtException" || event === "uncaughtExceptionMonitor") && second === "unhandledRejection";
   if (event !== "unhandledRejection" && !raised) return false;
-  const x = positions.getStore()?.frame.x;
-  if (!x) return false;
+  const execution = positions.getStore()?.frame.execution;
+  if (!execution) return false;
   const [failure] = failedSteps(first);
-  if (!failure && !isStop(x, first)) return false;
+  if (!failure && !isStop(execution, first)) return false;
   if (raised) return true;
-  if (first instanceof BeganLate && !x.halted && !x.shelf?.drained && !x.caller.aborted) x.link.warn(`in workflow ${quote(x.id)}, ${first.message}`);
-  filtered.set(second as object, x.unhandled);
-  if (failure) x.unhandled.set(second as object, failure.step);
+  if (first instanceof BeganLate && !execution.halted && !execution.idleTracker?.drained && !execution.caller.aborted) execution.link.warn(`in workflow ${quote(execution.id)}, ${first.message}`);
+  filtered.set(second as object, execution.unhandled);
+  if (failure) execution.unhandled.set(second as object, failure.step);
   return true;
 }
 
 /** Returns whether an error says that a step was stopped. Code that wraps one may have kept only its message. */
-function isStop(x: Execution, error: unknown): boolean {
-  const halt = x.halted ?? x.shelf?.drained;
+function isStop(execution: Execution, error: unknown): boolean {
+  const halt = execution.halted ?? execution.idleTracker?.drained;
   return chain(error).some((e) => {
-    if (e instanceof StepkeepError) return x.stops.has(e) || e instanceof BeganLate || halt !== undefined;
-    if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(x, member))) return true;
+    if (e instanceof StepkeepError) return execution.stops.has(e) || e instanceof BeganLate || halt !== undefined;
+    if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(execution, member))) return true;
     return halt !== undefined && typeof e.message === "string" && e.message.includes(halt.message);
   });
 }

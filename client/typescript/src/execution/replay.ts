@@ -84,7 +84,7 @@ export class Replay {
   #pages = 0;
   #reading = false;
   /** The number of callers that need more pages to be read even though the table is full. */
-  #insisting = 0;
+  #forcedReads = 0;
 
   /** Starts to read the steps that existed at `throughSequence`, and returns once the first page is there. */
   async read(link: Link, lease: string, throughSequence: bigint, signal: AbortSignal): Promise<void> {
@@ -93,7 +93,7 @@ export class Replay {
     void ended(async () => {
       let fromSequence = 0n;
       do {
-        await this.#changed.until(() => !this.#full || this.#insisting > 0, signal);
+        await this.#changed.until(() => !this.#full || this.#forcedReads > 0, signal);
         const page = await link.call("readOutcomes", { lease, fromSequence, throughSequence }, signal);
         this.#addPage(page);
         fromSequence = page.nextSequence;
@@ -110,14 +110,14 @@ export class Replay {
     await this.#changed.until(() => this.#pages > 0 || !this.#reading);
   }
 
-  /** Returns whether `get` can answer for this ID. Unless `insist` is set, a full table is not read any further. */
-  knows(id: string, insist: boolean): boolean {
-    return !this.#reading || this.#byId.has(id) || (this.#full && !insist);
+  /** Returns whether `get` can answer for this ID. Unless `force` is set, a full table is not read any further. */
+  knows(id: string, force: boolean): boolean {
+    return !this.#reading || this.#byId.has(id) || (this.#full && !force);
   }
 
   /** Waits until `get` can answer for this ID. */
-  lookFor(id: string, insist: boolean): Promise<void> {
-    return this.#readUntil(() => this.knows(id, insist), insist);
+  lookFor(id: string, force: boolean): Promise<void> {
+    return this.#readUntil(() => this.knows(id, force), force);
   }
 
   readToEnd(): Promise<void> {
@@ -190,11 +190,11 @@ export class Replay {
     return this.#bytes >= maxBytes;
   }
 
-  async #readUntil(holds: () => boolean, insist: boolean): Promise<void> {
+  async #readUntil(holds: () => boolean, force: boolean): Promise<void> {
     if (holds()) return;
-    if (insist && this.#insisting++ === 0) this.#changed.changed();
+    if (force && this.#forcedReads++ === 0) this.#changed.changed();
     await this.#changed.until(holds);
-    if (insist) this.#insisting--;
+    if (force) this.#forcedReads--;
   }
 
   #addPage({ steps, effectStepIds }: ReadOutcomesResponse): void {
@@ -238,10 +238,10 @@ export class Replay {
     if (!entry.digest) return;
     const [key, number] = splitId(entry.callId);
     const index = `${key}\n${entry.digest}`;
-    const namesakes = this.#byDigest.get(index) ?? new Set();
-    const [first] = namesakes;
+    const sameName = this.#byDigest.get(index) ?? new Set();
+    const [first] = sameName;
     // Equal calls are interchangeable, so it is enough that the lowest number comes first.
-    this.#byDigest.set(index, first && splitId(first.callId)[1] > number ? new Set([entry, ...namesakes]) : namesakes.add(entry));
+    this.#byDigest.set(index, first && splitId(first.callId)[1] > number ? new Set([entry, ...sameName]) : sameName.add(entry));
   }
 
   #remove(entry: Entry): void {
@@ -252,8 +252,8 @@ export class Replay {
     if (this.#byId.get(entry.stepId) === entry) this.#byId.delete(entry.stepId);
     if (!entry.digest) return;
     const index = `${splitId(entry.callId)[0]}\n${entry.digest}`;
-    const namesakes = this.#byDigest.get(index);
-    namesakes?.delete(entry);
-    if (namesakes?.size === 0) this.#byDigest.delete(index);
+    const sameName = this.#byDigest.get(index);
+    sameName?.delete(entry);
+    if (sameName?.size === 0) this.#byDigest.delete(index);
   }
 }

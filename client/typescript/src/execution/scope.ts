@@ -5,7 +5,7 @@ import { Condition } from "../base/abort.js";
 import { BeganLate, invalid, quote } from "../base/errors.js";
 import { checkId, checkSize, limit } from "../base/limit.js";
 import type { Execution, WorkflowInfo } from "./execution.js";
-import type { Strand } from "./idle.js";
+import type { Task } from "./idle.js";
 import { Name, type Use } from "./name.js";
 import type { Ticket } from "./order.js";
 import type { Entry } from "./replay.js";
@@ -31,12 +31,12 @@ export interface Position {
   /** The prefix of the IDs of steps here. It is empty, or ends in a slash. */
   path: string;
   signal: AbortSignal;
-  strand?: Strand;
+  task?: Task;
 }
 
 export const positions = new AsyncLocalStorage<Position | undefined>();
 
-export function here(what: string): Position {
+export function currentPosition(what: string): Position {
   const position = positions.getStore();
   if (!position) throw invalid(`${what} is outside any workflow; call it from the function that execute runs`);
   return position;
@@ -92,7 +92,7 @@ export class Frame {
   readonly #names = new Map<string, Name>();
   readonly #timerCounts = new Map<string, number>();
 
-  constructor(readonly x: Execution, readonly within: Lineage = {}) {}
+  constructor(readonly execution: Execution, readonly within: Lineage = {}) {}
 
   get inBody(): boolean {
     return this.within.step !== undefined;
@@ -122,7 +122,7 @@ export class Frame {
     return () => {
       name.open.delete(use);
       release();
-      if (use.givingUp?.done) this.changed.changed();
+      if (use.cancellation?.done) this.changed.changed();
     };
   }
 
@@ -144,7 +144,7 @@ export class Frame {
 
   /** Waits for the calls of a name that have been cut off, and have yet to end. */
   async awaitCutOffs(name: Name, signal: AbortSignal): Promise<void> {
-    const leaving = [...name.open].filter((use) => use.givingUp?.done);
+    const leaving = [...name.open].filter((use) => use.cancellation?.done);
     await this.changed.until(() => !leaving.some((use) => name.open.has(use)), signal);
   }
 
@@ -175,5 +175,5 @@ export function currentStep(): StepInfo | undefined {
 
 /** Returns the workflow that is running, or undefined outside a workflow. */
 export function currentWorkflow(): WorkflowInfo | undefined {
-  return positions.getStore()?.frame.x.info;
+  return positions.getStore()?.frame.execution.info;
 }

@@ -36,7 +36,7 @@ export interface Settings {
   /** The canonical JSON of an action to approve. */
   action?: string;
   /** Returns the wait or the gate. It is called only if the step is not replayed. */
-  describe?: (x: Execution, signal: AbortSignal) => Begin | Promise<Begin>;
+  describe?: (execution: Execution, signal: AbortSignal) => Begin | Promise<Begin>;
   review?: Terms;
   /** Returns undefined if the attempt had no effect. */
   reconcile?: (step: StepInfo) => Promise<Outcome | undefined>;

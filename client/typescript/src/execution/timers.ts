@@ -60,7 +60,9 @@ export class Timers {
     return this.#timers?.some((other) => other !== timer && isPending(other)) ?? false;
   }
 
-  /** Returns the time until the last of the timeouts that no step has been given. The sidecar does not know of those. */
+  /**
+   * Returns the time until the last of the timeouts that no step has been given. The sidecar does not know of those.
+   */
   unusedTimeLeft(): number {
     let latest = 0;
     for (const timeout of this.#unused) {

@@ -1,5 +1,5 @@
 import { spendOnce } from "../api/run.js";
-import { Follower, onAbort } from "../base/abort.js";
+import { LinkedController, onAbort } from "../base/abort.js";
 import { asError, chain, ended, type Ended } from "../base/errors.js";
 import { limit } from "../base/limit.js";
 import { positions, type Frame, type StepInfo } from "../execution/scope.js";
@@ -118,9 +118,9 @@ export class Call {
     return new Promise((resolve) => {
       const leave = async (recording: Promise<unknown> = settled): Promise<void> => {
         left.set(key, recording);
-        position?.frame.x.leftStreams.add(recording);
+        position?.frame.execution.leftStreams.add(recording);
         await recording;
-        position?.frame.x.leftStreams.delete(recording);
+        position?.frame.execution.leftStreams.delete(recording);
         if (left.get(key) === recording) left.delete(key);
       };
       const unhook = onAbort(this.#request.signal, () => {
@@ -141,7 +141,7 @@ export class Call {
         resolve(this.#response(head, this.#feed.stream(() => (this.#request.signal.aborted ? Promise.resolve() : leave()))));
       };
       // A recorded reply beats the caller's timeout.
-      const unhold = position?.frame.x.timers.hold(this.#given) ?? ((): void => undefined);
+      const unhold = position?.frame.execution.timers.hold(this.#given) ?? ((): void => undefined);
       const body: Body = async (step) => {
         unhold();
         return resultOf(await this.#send(step, streaming));
@@ -160,11 +160,11 @@ export class Call {
     const cutOffDetails = (): string | undefined => this.#head && this.#progress && JSON.stringify({ progress: this.#progress });
     const modelCall = { promptTokens: this.#usage.promptTokens, cutOffDetails };
     const settings = { kind: StepKind.PLAIN, modelCall, input: this.#input, signal: this.#interrupt.signal, validate: isReply };
-    return await withStep(name, settings, (step) => step.conclude(async () => {
-      const outcome = await step.settle(body);
+    return await withStep(name, settings, (step) => step.resultFrom(async () => {
+      const outcome = await step.resolve(body);
       this.#stepId = step.id;
       const replaysStream = !this.#sent && !outcome.failure && this.#fromLibrary && this.#usage.asksForStream;
-      if (replaysStream) this.#lateAbort = await lateAbort(step.x, step.id);
+      if (replaysStream) this.#lateAbort = await lateAbort(step.execution, step.id);
       return outcome;
     })) as Reply;
   }
@@ -184,7 +184,8 @@ export class Call {
     const { error } = await settled;
     const position = this.#position;
     if (error || !position || position.frame.over || position.signal.aborted) return;
-    await ended(() => recordLateAbort(position.frame.x, this.#stepId, this.#feed.given, timed)); // A failure halts the execution.
+    // A failure halts the execution.
+    await ended(() => recordLateAbort(position.frame.execution, this.#stepId, this.#feed.given, timed));
   }
 
   #response(reply: Reply, body: ReadableStream<Uint8Array>): Response {
@@ -207,9 +208,9 @@ export class Call {
     const code = error instanceof StepError ? error.code : "";
     const seen = value ?? replyIn(error);
     if (seen) {
-      const x = this.#position?.frame.x;
+      const execution = this.#position?.frame.execution;
       const { body_step: bodyStep } = seen;
-      const body = await ended(() => Promise.resolve(x && bodyStep ? attached(x, bodyStep) : bodyOf(seen)));
+      const body = await ended(() => Promise.resolve(execution && bodyStep ? attached(execution, bodyStep) : bodyOf(seen)));
       if (body.error) return this.#recorded({ error: body.error });
       this.#finish(this.#withTokens ?? body.value.subarray(0, this.#lateAbort?.bytes), error ?? this.#lateAbort?.error);
       const reply = this.#sent ? seen : withoutDelay(seen, this.#request.headers.get("user-agent") ?? "");
@@ -235,14 +236,14 @@ export class Call {
    */
   async #abortAgain(error: Error): Promise<void> {
     if (!this.#position || this.#request.signal.aborted) return;
-    const { timers } = this.#position.frame.x;
+    const { timers } = this.#position.frame.execution;
     const cutOff = error instanceof CutOff;
     if (!this.#fromLibrary || (!cutOff && this.#request.headers.has("x-stainless-timeout"))) {
       const reason = cutOff ? asError(error.cause) : new DOMException(error.message, "TimeoutError");
       timers.abort(this.#given, reason.name === "TimeoutError", reason);
       return;
     }
-    const either = new Follower().follow(this.#request.signal).follow(this.#position.signal);
+    const either = new LinkedController().follow(this.#request.signal).follow(this.#position.signal);
     const { afterMs = 0 } = Object(error.cause) as { afterMs?: number };
     // An abort that came from outside the workflow will not come again.
     if (cutOff) either.abortIn(Math.max(afterMs, timers.unusedTimeLeft()) + abortSlackMs, () => error);
@@ -252,7 +253,7 @@ export class Call {
   /** The step's body. */
   async #send({ id, signal: stop }: StepInfo, streaming: (head: Reply) => void): Promise<Reply> {
     this.#sent = true;
-    const either = new Follower().follow(stop).follow(this.#deadline.signal);
+    const either = new LinkedController().follow(stop).follow(this.#deadline.signal);
     const { value, error } = await ended(() => either.during((signal) => this.#read(signal, streaming)));
     this.#arrived = true;
     // This comes first, since no step begins once the budget is spent.
@@ -336,7 +337,7 @@ export class Call {
     const { head, body } = this.#refusal ?? { head: this.#head, body: this.#feed.readable(Buffer.concat([...this.#passed, this.#held])) };
     if (!head || !this.#position) return undefined;
     if (body.length <= maxFailureBody) return withBody(head, body);
-    return { ...head, body_step: await attach(this.#position.frame.x, stepId, body) };
+    return { ...head, body_step: await attach(this.#position.frame.execution, stepId, body) };
   }
 
   #failure(code: string, message: string, seen: Reply | undefined): Failure {

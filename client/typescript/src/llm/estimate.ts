@@ -36,7 +36,8 @@ export function outputTokens(path: string, asked: Message): number {
 export function neverLeft(error: Error): boolean {
   return chain(error).some((link) => {
     const { code = "", syscall } = link as NodeJS.ErrnoException;
-    if (link instanceof AggregateError) return (link.errors as Error[]).every(neverLeft); // one for each address of the host
+    // One for each address of the host.
+    if (link instanceof AggregateError) return (link.errors as Error[]).every(neverLeft);
     return syscall === "connect" || syscall === "getaddrinfo" || connectCode.test(code);
   });
 }

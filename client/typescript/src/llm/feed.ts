@@ -12,7 +12,8 @@ export class Feed {
   #end: { error?: Error; beforeError?: () => Promise<void> } | undefined;
 
   write(bytes: Uint8Array): void {
-    if (bytes.length > 0 && !this.#end && !this.#isCut) this.#unread.push(new Uint8Array(bytes)); // a Buffer's slice is no copy, which a reader counts on
+    // A Buffer's slice is no copy, which a reader counts on.
+    if (bytes.length > 0 && !this.#end && !this.#isCut) this.#unread.push(new Uint8Array(bytes));
     this.#changed.changed();
   }
 

@@ -2,7 +2,10 @@ import { isUtf8 } from "node:buffer";
 
 import type { Secrets } from "./request.js";
 
-/** The recorded form of a response, which docs/integrations/model-calls.md describes: a step's result, or the details of its error. */
+/**
+ * The recorded form of a response, which docs/integrations/model-calls.md describes: a step's result, or the details of
+ * its error.
+ */
 export interface Reply {
   status: number;
   headers: Record<string, string>;

@@ -1,4 +1,4 @@
-import { Follower, patiently, why } from "../base/abort.js";
+import { LinkedController, shielded, abortReason } from "../base/abort.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "../base/errors.js";
 import { Draining } from "../execution/idle.js";
 import { policyAfter, type SentPolicy } from "../execution/retry.js";
@@ -47,9 +47,9 @@ interface Entered<T> {
 
 /** Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code. */
 async function enter<T>(step: StepContext, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
-  const { x, id, settings: { timeoutMs = Infinity } } = step;
-  const shielded = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
-  const own = new Follower().follow(signal, shielded).follow(x.signal);
+  const { execution, id, settings: { timeoutMs = Infinity } } = step;
+  const ignoresAbort = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
+  const own = new LinkedController().follow(signal, ignoresAbort).follow(execution.signal);
   const left = (): number => start + timeoutMs - performance.now();
   const timeUp = (): Error => new DOMException(`step ${quote(id)} took more than ${timeoutMs} ms`, "TimeoutError");
   // A claim that took so long to arrive gives the body no time: another owner may soon reconcile it.
@@ -57,21 +57,21 @@ async function enter<T>(step: StepContext, claim: Claim, start: number, signal: 
   else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
 
   const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
-  const frame = new Frame(x, { step: info, parent: id, ticket: step.ticket, made: step.made, branch: step.frame.within.branch, reconciling });
+  const frame = new Frame(execution, { step: info, parent: id, ticket: step.ticket, made: step.made, branch: step.frame.within.branch, reconciling });
   step.ticket.running = true;
-  const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, strand: step.position.strand }, code, info));
+  const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, task: step.position.task }, code, info));
   const overdue = own.signal.aborted || left() <= 0;
   await frame.close();
   step.ticket.running = false;
   own.release();
-  return { end, halted: frame.halted, overdue, stopped: shielded(signal.reason) ? why(x.signal) : why(signal) };
+  return { end, halted: frame.halted, overdue, stopped: ignoresAbort(signal.reason) ? abortReason(execution.signal) : abortReason(signal) };
 }
 
 /** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
 export async function attempt(step: StepContext, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
-  const { x, guarded, settings } = step;
+  const { execution, guarded, settings } = step;
   const { attempt } = claim;
-  const early = x.halted ?? why(signal);
+  const early = execution.halted ?? abortReason(signal);
   // A peek can meet a claim that an abandoned call left behind.
   if (early || step.peek || !body) return { attempt, interrupted: early ?? unrecorded, notDone: true };
 
@@ -81,12 +81,12 @@ export async function attempt(step: StepContext, body: Body | undefined, claim: 
   const marks = marksOf(error);
   const { notDone = false } = marks;
   // A halt can reach the body without passing its frame, as from spend.
-  if (!error || halted || chain(error).some((e) => e === x.halted || e instanceof Draining)) {
-    return { attempt, notDone, interrupted: x.halted ?? new Draining() };
+  if (!error || halted || chain(error).some((e) => e === execution.halted || e instanceof Draining)) {
+    return { attempt, notDone, interrupted: execution.halted ?? new Draining() };
   }
   if (stopped) {
     const ending: Ending = { attempt, notDone, interrupted: stopped };
-    if (guarded && !x.signal.aborted) ending.guarded = { bodyEnd: BodyEnd.CUT_OFF, error: record(error) };
+    if (guarded && !execution.signal.aborted) ending.guarded = { bodyEnd: BodyEnd.CUT_OFF, error: record(error) };
     return ending;
   }
 
@@ -115,7 +115,7 @@ export async function askDestination(step: StepContext, claim: Claim, signal: Ab
   const { attempt } = claim;
   const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
   if (!error) return value ? { attempt, outcome: value } : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
-  const interrupted = why(step.x.signal);
+  const interrupted = abortReason(step.execution.signal);
   if (interrupted) return { attempt, interrupted };
   return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
 }
@@ -125,20 +125,20 @@ async function describe(step: StepContext, { outcome, guarded }: Ending, signal:
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
   if (outcome.audit) return { case: "audit", value: outcome.audit };
-  return { case: "result", value: await step.x.send(outcome.value ?? "null", signal) };
+  return { case: "result", value: await step.execution.send(outcome.value ?? "null", signal) };
 }
 
 /** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
 export async function finish(step: StepContext, ending: Ending): Promise<Outcome | undefined> {
-  const { x } = step;
+  const { execution } = step;
   const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
-  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => x.link.call("finishStep", {
-    lease: x.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner, builtin: step.builtin,
-    attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++x.serial, outcome: await describe(step, ending, signal),
+  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => execution.link.call("finishStep", {
+    lease: execution.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner, builtin: step.builtin,
+    attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++execution.serial, outcome: await describe(step, ending, signal),
   }, signal);
-  const { value: reply, error } = await ended(() => x.order.recording(() => patiently(x.signal, sizeOf(outcome?.value), send)));
+  const { value: reply, error } = await ended(() => execution.order.recording(() => shielded(execution.signal, sizeOf(outcome?.value), send)));
   if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
   if (hasReason(error, "invalid") && guarded) {
     // A sidecar older than this SDK refuses the report. The workflow must not go on as if the step had failed.
@@ -147,7 +147,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
   if (error) throw error;
   if (reply.uncertainReason) throw uncertain(`${reply.message} (${reply.uncertainReason})`);
   if (interrupted) throw interrupted;
-  x.madeHeadway();
+  execution.noteProgress();
   // A person may have edited a result under review already.
   const final = !review && !outcome?.audit && (reply.state === StepState.SUCCEEDED || reply.state === StepState.FAILED);
   return final ? { ...outcome, sequence: reply.sequence, previousStepId: reply.previousStepId } : undefined;

@@ -1,8 +1,8 @@
 // The state of one open step, which every part of this folder shares.
-import { delay, why } from "../base/abort.js";
+import { delay, abortReason } from "../base/abort.js";
 import { Abort, hasReason, Interruption, quote } from "../base/errors.js";
 import type { CallSite } from "../execution/callsite.js";
-import { GivingUp } from "../execution/cutoff.js";
+import { Cancellation } from "../execution/cutoff.js";
 import { LeftBehind, type Execution } from "../execution/execution.js";
 import { Draining } from "../execution/idle.js";
 import type { Name } from "../execution/name.js";
@@ -15,7 +15,7 @@ import { resendMs } from "../transport/link.js";
 import { sha256 } from "../values/value.js";
 
 /** How long a step waits for other code to reach the checkpoint that has to be restored first. */
-const restorePatienceMs = 10_000;
+const restoreTimeoutMs = 10_000;
 
 /**
  * The abort reason of a losing branch. Its recorded steps are still replayed, since it may have finished first, but no
@@ -33,11 +33,11 @@ export const unrecorded = new Error("the step has no outcome");
 /** One open step. `Step` adds the search for its outcome. */
 export abstract class StepContext {
   readonly frame: Frame;
-  readonly x: Execution;
+  readonly execution: Execution;
   /** Where the step was called. This position's signal also follows the step's own signal. */
   readonly position: Position;
   /** Set if the workflow's own code can cut it off. */
-  readonly givingUp: GivingUp | undefined;
+  readonly cancellation: Cancellation | undefined;
   ticket: Ticket;
   readonly guarded: boolean;
   /** Whether the step is an effect, which every replay must reach once it is recorded. */
@@ -53,7 +53,7 @@ export abstract class StepContext {
   id = "";
   parentId: string;
   /** The calls that share its name. */
-  namesakes: Name | undefined;
+  sameName: Name | undefined;
   /** Whether another call with that name was in progress when this one was made. */
   overlaps = false;
   callSite: CallSite | undefined;
@@ -75,7 +75,7 @@ export abstract class StepContext {
     const { frame } = position;
     const { kind, action, signal } = settings;
     this.frame = frame;
-    this.x = frame.x;
+    this.execution = frame.execution;
     this.parentId = frame.within.parent ?? "";
     this.guarded = kind === StepKind.GUARDED;
     this.isEffect = this.guarded || kind === StepKind.START_CHILD || kind === StepKind.WRITE_MEMORY;
@@ -83,15 +83,15 @@ export abstract class StepContext {
     this.boundHash = action === undefined ? this.inputHash : sha256(this.inputHash ?? "", sha256(action));
     this.digest = digestOf(this.boundHash);
     this.made = settings.retry || frame.within.made ? [] : undefined;
-    this.seenSequence = BigInt(this.x.order.seen);
-    this.ticket = this.x.order.enter(frame.within.ticket);
+    this.seenSequence = BigInt(this.execution.order.seen);
+    this.ticket = this.execution.order.enter(frame.within.ticket);
     this.outerSignal = position.signal;
-    this.givingUp = signal || settings.subscribers ? new GivingUp(this.x, position.signal, signal, () => { this.gaveUp(); }) : undefined;
-    this.position = this.givingUp ? { ...position, signal: this.givingUp.signal } : position;
+    this.cancellation = signal || settings.subscribers ? new Cancellation(this.execution, position.signal, signal, () => { this.canceled(); }) : undefined;
+    this.position = this.cancellation ? { ...position, signal: this.cancellation.signal } : position;
   }
 
   /** Called when the workflow's own code cancels the step. */
-  protected abstract gaveUp(): void;
+  protected abstract canceled(): void;
 
   get signal(): AbortSignal {
     return this.position.signal;
@@ -99,7 +99,7 @@ export abstract class StepContext {
 
   /** Sets the step's ID and takes its entry from the replay table. A renamed step keeps its recorded ID. */
   take(callId: string): void {
-    const { replay, order } = this.x;
+    const { replay, order } = this.execution;
     const { entry, outcome } = replay.take(callId);
     this.#callId = callId;
     this.id = entry?.stepId ?? callId;
@@ -108,8 +108,8 @@ export abstract class StepContext {
     this.recorded = fits ? outcome : undefined;
     this.fresh = entry ? entry.sequence === undefined : replay.complete;
     order.identify(this.ticket, this.id, entry);
-    if (entry?.sequence === undefined) this.givingUp?.unhold();
-    else this.givingUp?.noteReplayed(this.id, entry.sequence, this.waits);
+    if (entry?.sequence === undefined) this.cancellation?.unhold();
+    else this.cancellation?.noteReplayed(this.id, entry.sequence, this.waits);
   }
 
   /** Whether it runs none of the user's code, other than in steps of their own. */
@@ -128,8 +128,8 @@ export abstract class StepContext {
   }
 
   close(): void {
-    this.x.order.leave(this.ticket);
-    this.givingUp?.release();
+    this.execution.order.leave(this.ticket);
+    this.cancellation?.release();
     const { made } = this.frame.within;
     if (!made || !this.id) return;
     const sequence = this.succeededAt;
@@ -143,7 +143,7 @@ export abstract class StepContext {
 
   /** Returns a frame for the functions of a map or a race. Pass it to `rejoin`. */
   below(branch: Branch | undefined): Frame {
-    return new Frame(this.x, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
+    return new Frame(this.execution, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
   }
 
   async rejoin(frame: Frame): Promise<void> {
@@ -152,39 +152,42 @@ export abstract class StepContext {
   }
 
   /** Runs code while the step counts as inactive, so that it does not keep the workflow loaded. */
-  async standingBy<T>(code: () => Promise<T>): Promise<T> {
-    this.x.activity(-1);
+  async whileInactive<T>(code: () => Promise<T>): Promise<T> {
+    this.execution.activity(-1);
     try {
-      return await this.x.order.idling(this.ticket, code);
+      return await this.execution.order.idling(this.ticket, code);
     } finally {
-      this.x.activity(1);
+      this.execution.activity(1);
     }
   }
 
   /** Returns whether the signal is aborted only because the step's branch has lost. */
   lost(signal = this.signal): boolean {
-    return !!this.frame.within.branch && signal.reason === raceLost && !this.x.signal.aborted;
+    return !!this.frame.within.branch && signal.reason === raceLost && !this.execution.signal.aborted;
   }
 
   checkNotStopped(signal: AbortSignal): void {
-    const reason = this.x.halted ?? this.x.draining(this.frame) ?? why(signal);
+    const reason = this.execution.halted ?? this.execution.draining(this.frame) ?? abortReason(signal);
     if (reason) throw reason;
   }
 
-  /** Returns the error for a step that has no outcome, and halts the execution unless the cause concerns this call alone. */
-  unsettled(cause: Error, signal = this.signal): Error {
-    const { x, frame } = this;
+  /**
+   * Returns the error for a step that has no outcome, and halts the execution unless the cause concerns this call
+   * alone.
+   */
+  unresolved(cause: Error, signal = this.signal): Error {
+    const { execution, frame } = this;
     if (frame.within.branch) frame.within.branch.cut = true;
-    if (cause instanceof Draining && x.shelf) {
-      x.shelf.drained = cause;
-      return x.halted ?? cause;
+    if (cause instanceof Draining && execution.idleTracker) {
+      execution.idleTracker.drained = cause;
+      return execution.halted ?? cause;
     }
     const interrupted = cause === signal.reason;
     const error = interrupted ? new Interruption(this.id, cause) : cause;
-    if (interrupted || error instanceof LeftBehind) x.stops.add(error);
-    if (!x.halted && (hasReason(error, "invalid") || (interrupted && !x.signal.aborted))) return error;
+    if (interrupted || error instanceof LeftBehind) execution.stops.add(error);
+    if (!execution.halted && (hasReason(error, "invalid") || (interrupted && !execution.signal.aborted))) return error;
     frame.halted = true;
-    return x.halt(error);
+    return execution.halt(error);
   }
 
   /** Makes a call, and retries it for as long as a pending restore blocks it. */
@@ -195,9 +198,9 @@ export abstract class StepContext {
       } catch (error) {
         if (!hasReason(error, "restoring")) throw error;
       }
-      this.x.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
-      if (since === undefined || this.x.restores > 0) since = performance.now();
-      if (performance.now() - since > restorePatienceMs) throw this.x.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
+      this.execution.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
+      if (since === undefined || this.execution.restores > 0) since = performance.now();
+      if (performance.now() - since > restoreTimeoutMs) throw this.execution.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
       await delay(resendMs, signal);
       this.checkNotStopped(signal);
     }

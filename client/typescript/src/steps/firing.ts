@@ -46,7 +46,7 @@ class Firing {
 
   /** Fires the timer where the record says that it fired, if it does. */
   lookForRecord(): void {
-    const { replay, resumed } = this.position.frame.x;
+    const { replay, resumed } = this.position.frame.execution;
     if (!resumed) return;
     void replay.lookFor(this.id, false).then(() => {
       if (replay.get(this.id)?.sequence !== undefined) void this.#fireInTurn();
@@ -62,7 +62,7 @@ class Firing {
     this.#cameDue = true;
     if (this.#hasStep) return;
     const { frame } = this.position;
-    const hasRival = frame.stepsBegun > this.#stepsBefore || frame.x.timers.hasPendingBesides(this.timer);
+    const hasRival = frame.stepsBegun > this.#stepsBefore || frame.execution.timers.hasPendingBesides(this.timer);
     if (hasRival && !frame.over) void this.#fireInTurn();
     else this.#fire();
   };
@@ -74,12 +74,12 @@ class Firing {
     const signal = AbortSignal.abort(new DOMException("a timer of the workflow fired", "TimeoutError"));
     const release = frame.hold();
     const step = new Step(this.position, { kind: StepKind.PLAIN, signal });
-    frame.x.activity(1);
+    frame.execution.activity(1);
     step.take(this.id);
     // The step ends with its cut-off or with a halt. The timer fires after a halt too, so that the code can unwind.
-    await ended(() => step.conclude(() => step.settle()));
+    await ended(() => step.resultFrom(() => step.resolve()));
     step.close();
-    frame.x.activity(-1);
+    frame.execution.activity(-1);
     release();
     // What the callback throws must be an uncaught exception, as with any timer, and not a rejection.
     queueMicrotask(() => {

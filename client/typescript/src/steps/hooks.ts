@@ -17,7 +17,7 @@ const hook = createHook({
     if (type !== "Timeout") return;
     const position = positions.getStore();
     if (!position || position.frame.inBody) return;
-    position.frame.x.timers.noteTimer(resource as NodeJS.Timeout);
+    position.frame.execution.timers.noteTimer(resource as NodeJS.Timeout);
     orderTimer(position, resource as NodeJS.Timeout);
   },
 });
@@ -48,7 +48,7 @@ export function wrapAbortSignals(): void {
     const frame = positions.getStore()?.frame;
     if (!frame) return nativeTimeout(ms);
     const controller = new Timeout(ms, (left) => positions.run(undefined, nativeTimeout, left));
-    frame.x.timers.noteSignal(controller.signal, { controller }, frame.inBody);
+    frame.execution.timers.noteSignal(controller.signal, { controller }, frame.inBody);
     return controller.signal;
   });
 
@@ -57,7 +57,7 @@ export function wrapAbortSignals(): void {
     if (!frame || !Array.isArray(sources)) return nativeAny(sources);
     const controller = new NativeController();
     const signal = nativeAny([...sources, controller.signal]);
-    frame.x.timers.noteSignal(signal, { controller, sources: [...sources] }, frame.inBody);
+    frame.execution.timers.noteSignal(signal, { controller, sources: [...sources] }, frame.inBody);
     return signal;
   });
 
@@ -65,7 +65,7 @@ export function wrapAbortSignals(): void {
     construct(target, args, newTarget): AbortController {
       const controller = Reflect.construct(target, args, newTarget) as AbortController;
       const frame = positions.getStore()?.frame;
-      frame?.x.timers.noteSignal(controller.signal, { controller }, frame.inBody);
+      frame?.execution.timers.noteSignal(controller.signal, { controller }, frame.inBody);
       return controller;
     },
   });

@@ -17,7 +17,7 @@ function groupOf(step: StepContext): string | undefined {
   if (digestOf(step)) return "input";
   if (step.settings.interchangeable) return "interchangeable";
   // A receive from before the last outcome has probably been abandoned, and would swallow the signal.
-  return step.settings.kind === StepKind.RECEIVE ? `receive ${step.x.order.handed}` : undefined;
+  return step.settings.kind === StepKind.RECEIVE ? `receive ${step.execution.order.handed}` : undefined;
 }
 
 function overlapMessage({ settings }: StepContext, key: string): string {
@@ -28,10 +28,12 @@ function overlapMessage({ settings }: StepContext, key: string): string {
   return `step ${quote(key)} is already running, so a replay could not tell the two apart; give each ${remedy}`;
 }
 
-/** Cuts off the receives that the code has left in a decided `Promise.race`, or in a `Promise.all` that never resolved. */
+/**
+ * Cuts off the receives that the code has left in a decided `Promise.race`, or in a `Promise.all` that never resolved.
+ */
 function supersede(name: Name, group: string | undefined): void {
   for (const other of name.open) {
-    if (other.group !== group && other.subscribers?.mayBeAbandoned) other.givingUp?.supersede();
+    if (other.group !== group && other.subscribers?.mayBeAbandoned) other.cancellation?.supersede();
   }
 }
 
@@ -42,8 +44,8 @@ function supersede(name: Name, group: string | undefined): void {
  * example by a framework that shows it to a model, and the step would be lost.
  */
 export function admit(step: StepContext, name: Name): () => void {
-  const { x, frame } = step;
-  const use = { group: groupOf(step), givingUp: step.givingUp, subscribers: step.settings.subscribers };
+  const { execution, frame } = step;
+  const use = { group: groupOf(step), cancellation: step.cancellation, subscribers: step.settings.subscribers };
   if (use.subscribers) supersede(name, use.group);
   let trouble: string | undefined;
   if (!name.admits(use)) {
@@ -52,16 +54,16 @@ export function admit(step: StepContext, name: Name): () => void {
     trouble = `guarded step ${quote(name.key)} is used again with no input, so a replay could take one effect for another; give it an input or a scope`;
   }
   // Code that has caught a halt or an interruption may do what it otherwise would not. Its step is refused anyway.
-  const stopping = !!x.halted || !!x.draining(frame) || x.signal.aborted;
-  if (trouble && !stopping) throw step.unsettled(x.ambiguous(name.key, trouble));
-  step.namesakes = name;
+  const stopping = !!execution.halted || !!execution.draining(frame) || execution.signal.aborted;
+  if (trouble && !stopping) throw step.unresolved(execution.ambiguous(name.key, trouble));
+  step.sameName = name;
   step.overlaps = name.open.size > 0;
   return frame.open(name, use);
 }
 
 /** Gives a step its ID and its record. It returns a promise only if that takes time. */
 export function identify(step: StepContext, name: Name): Promise<void> | undefined {
-  const { replay } = step.x;
+  const { replay } = step.execution;
   const { within } = step.frame;
   if (!step.settings.modelCall || !within.step) return findRecord(step, name);
   const findLastTry = (): Promise<void> | undefined => {
@@ -73,8 +75,8 @@ export function identify(step: StepContext, name: Name): Promise<void> | undefin
 }
 
 function findRecord(step: StepContext, name: Name): Promise<void> | undefined {
-  const { x } = step;
-  const { replay } = x;
+  const { execution } = step;
+  const { replay } = execution;
   const digest = digestOf(step);
   const id = digest ? name.takeIfNext(replay, digest) : name.takeNext(replay);
   const known = id !== undefined && replay.knows(id, step.isEffect);
@@ -82,6 +84,6 @@ function findRecord(step: StepContext, name: Name): Promise<void> | undefined {
   if (step.isEffect && !step.replays) step.callSite = callSite();
   if (known) return undefined;
   if (id !== undefined) return replay.lookFor(id, step.isEffect).then(() => { step.take(id); });
-  const catchUp = (done: () => boolean): Promise<void> => x.catchUp(step.ticket, () => done() || !!x.draining(step.frame));
+  const catchUp = (done: () => boolean): Promise<void> => execution.catchUp(step.ticket, () => done() || !!execution.draining(step.frame));
   return name.takeMatching(replay, digest, catchUp, (found) => { step.take(found); });
 }

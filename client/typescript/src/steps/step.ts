@@ -1,12 +1,12 @@
 import { randomUUID } from "node:crypto";
 
-import { patiently } from "../base/abort.js";
+import { shielded } from "../base/abort.js";
 import { asError, ended, invalid, quote, StepkeepError, uncertain } from "../base/errors.js";
 import { duration } from "../base/limit.js";
 import { LeftBehind } from "../execution/execution.js";
 import { Draining } from "../execution/idle.js";
 import { looking, unplaced } from "../execution/order.js";
-import { here } from "../execution/scope.js";
+import { currentPosition } from "../execution/scope.js";
 import { validate, type Begin, type Body, type Settings } from "../execution/settings.js";
 import type { Subscribers } from "../execution/subscribers.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
@@ -25,22 +25,22 @@ import { admit, identify } from "./identity.js";
  */
 export async function withStep<T>(name: string, settings: Settings, use: (step: Step) => Promise<T>): Promise<T> {
   const what = `step ${quote(name)}`;
-  const position = here(what);
+  const position = currentPosition(what);
   const { frame } = position;
   const input = settings.input === undefined ? undefined : encodeArgument(`the input of ${what}`, settings.input, canonical);
   if (settings.signal !== undefined && !isSignal(settings.signal)) throw invalid(`the signal of ${what} must be an AbortSignal`);
-  const namesakes = frame.name(position.path, name);
+  const sameName = frame.name(position.path, name);
   const step = new Step(position, settings, input);
   let close: (() => void) | undefined;
-  frame.x.activity(1);
+  frame.execution.activity(1);
   try {
-    close = admit(step, namesakes);
-    const lookup = identify(step, namesakes);
+    close = admit(step, sameName);
+    const lookup = identify(step, sameName);
     if (lookup) await lookup;
     return await use(step);
   } finally {
     step.close();
-    frame.x.activity(-1);
+    frame.execution.activity(-1);
     close?.();
   }
 }
@@ -53,7 +53,7 @@ function isSignal(value: unknown): boolean {
  * Runs a step from start to finish, and returns its result as a `T` without checking. With no body, the step is a wait.
  */
 export function runStep<T>(name: string, settings: Settings, body?: Body): Promise<T> {
-  return withStep(name, settings, (step) => step.conclude(() => step.settle(body))) as Promise<T>;
+  return withStep(name, settings, (step) => step.resultFrom(() => step.resolve(body))) as Promise<T>;
 }
 
 /**
@@ -74,7 +74,7 @@ export class Step extends StepContext {
     const id = `${this.id}/${suffix}`;
     const part = new Step(this.position, settings);
     try {
-      await this.x.replay.lookFor(id, false);
+      await this.execution.replay.lookFor(id, false);
       part.take(id);
       part.parentId = this.parentId;
       return await use(part);
@@ -84,17 +84,17 @@ export class Step extends StepContext {
   }
 
   /** Turns an outcome, or the lack of one, into what `run` returns or throws. */
-  async conclude(settle: () => Promise<Outcome>, signal = this.signal): Promise<unknown> {
+  async resultFrom(resolve: () => Promise<Outcome>, signal = this.signal): Promise<unknown> {
     let outcome: Outcome;
     try {
-      outcome = await settle();
+      outcome = await resolve();
       while (!(await this.handOver(outcome))) outcome = await this.#cutOff();
     } catch (error) {
-      throw this.unsettled(asError(error), signal);
+      throw this.unresolved(asError(error), signal);
     }
     if (outcome.failure) {
       const error = stepError(this.id, outcome.failure);
-      if (error instanceof CutOff) this.givingUp?.replay(error);
+      if (error instanceof CutOff) this.cancellation?.replay(error);
       throw error;
     }
     try {
@@ -102,7 +102,7 @@ export class Step extends StepContext {
       if (this.settings.validate) await validate(this.settings.validate, result);
       return result;
     } catch (misfit) {
-      throw this.unsettled(this.x.mismatch(this.id, asError(misfit)), signal);
+      throw this.unresolved(this.execution.mismatch(this.id, asError(misfit)), signal);
     }
   }
 
@@ -111,12 +111,12 @@ export class Step extends StepContext {
    * queue.
    */
   async handOver({ sequence = 0n, previousStepId = "", failure }: Outcome): Promise<boolean> {
-    const { ticket, x } = this;
+    const { ticket, execution } = this;
     const mayGiveBack = !failure && !this.#cuttingOff;
     if (mayGiveBack && this.#givesBack) return false;
     ticket.previousId = previousStepId;
-    if (ticket.entry && !ticket.entry.sequence) ticket.previousEntry = x.replay.endedBeside(ticket.entry, previousStepId);
-    while (!(await x.order.handOver(ticket, Number(sequence)))) {
+    if (ticket.entry && !ticket.entry.sequence) ticket.previousEntry = execution.replay.endedBeside(ticket.entry, previousStepId);
+    while (!(await execution.order.handOver(ticket, Number(sequence)))) {
       if (mayGiveBack) return false;
     }
     if (!failure) this.succeededAt = Number(sequence);
@@ -129,41 +129,43 @@ export class Step extends StepContext {
    * too, or if the step had already lost a race.
    */
   get #isCutOff(): boolean {
-    const { x } = this;
+    const { execution } = this;
     const outer = this.outerSignal;
-    if (!this.givingUp?.done || x.halted || x.signal.aborted || x.draining(this.frame)) return false;
+    if (!this.cancellation?.done || execution.halted || execution.signal.aborted || execution.draining(this.frame)) return false;
     return !outer.aborted || (this.lost(outer) && !this.lost());
   }
 
   /** Whether this is a receive that was cut off, and whose signal no execution can have delivered to the code. */
   get #givesBack(): boolean {
-    const { givingUp, x } = this;
-    if (this.settings.kind !== StepKind.RECEIVE || !givingUp || !this.#isCutOff) return false;
-    if (this.fresh || givingUp.inReaction) return true;
+    const { cancellation, execution } = this;
+    if (this.settings.kind !== StepKind.RECEIVE || !cancellation || !this.#isCutOff) return false;
+    if (this.fresh || cancellation.inReaction) return true;
     // A timer may fire earlier in a replay, before the code has come to await the signal as it did the first time.
-    return this.#unseen && (givingUp.superseded || !x.replay.mayBuildOn(this.ticket.entry));
+    return this.#unseen && (cancellation.superseded || !execution.replay.mayBuildOn(this.ticket.entry));
   }
 
-  protected override gaveUp(): void {
-    if (this.#givesBack) this.x.order.recall(this.ticket);
+  protected override canceled(): void {
+    if (this.#givesBack) this.execution.order.recall(this.ticket);
     if (this.#unseen) this.frame.changed.changed();
   }
 
-  /** Keeps a receive's result until code could see it. If the step is cut off first, the signal returns to the queue. */
+  /**
+   * Keeps a receive's result until code could see it. If the step is cut off first, the signal returns to the queue.
+   */
   async keepUnseen(result: unknown, subscribers: Subscribers): Promise<unknown> {
-    const { frame, x } = this;
+    const { frame, execution } = this;
     this.#unseen = true;
-    this.givingUp?.unhold();
+    this.cancellation?.unhold();
     subscribers.changed = () => { frame.changed.changed(); };
-    const settled = (): boolean => subscribers.wanted || frame.over || this.#givesBack || !!this.givingUp?.superseded;
-    await this.standingBy(() => frame.changed.until(settled));
+    const settled = (): boolean => subscribers.wanted || frame.over || this.#givesBack || !!this.cancellation?.superseded;
+    await this.whileInactive(() => frame.changed.until(settled));
     if (subscribers.wanted || !this.#givesBack) return result;
     const { entry } = this.ticket;
     this.succeededAt = undefined;
-    this.ticket = x.order.enter(frame.within.ticket);
-    x.order.identify(this.ticket, this.id, entry);
-    x.order.move(this.ticket, unplaced);
-    return this.conclude(() => this.#cutOff());
+    this.ticket = execution.order.enter(frame.within.ticket);
+    execution.order.identify(this.ticket, this.id, entry);
+    execution.order.move(this.ticket, unplaced);
+    return this.resultFrom(() => this.#cutOff());
   }
 
   /** Records that the step was cut off, and returns its outcome. If it already had an outcome, that one is returned. */
@@ -174,21 +176,21 @@ export class Step extends StepContext {
       this.recorded = undefined;
       this.ticket.previousEntry = undefined;
     }
-    return this.#pursue(undefined, this.x.signal).catch((error: unknown) => {
-      throw error === unrecorded || error === this.x.signal.reason ? asError(this.signal.reason) : error;
+    return this.#runLoop(undefined, this.execution.signal).catch((error: unknown) => {
+      throw error === unrecorded || error === this.execution.signal.reason ? asError(this.signal.reason) : error;
     });
   }
 
   /** Returns the step's recorded outcome, or throws why it has none. */
-  async settle(body?: Body, signal = this.signal): Promise<Outcome> {
-    const { x } = this;
-    const { value, error } = await ended(() => this.#pursue(body, signal));
+  async resolve(body?: Body, signal = this.signal): Promise<Outcome> {
+    const { execution } = this;
+    const { value, error } = await ended(() => this.#runLoop(body, signal));
     if (!error) return value;
-    if (error instanceof LeftBehind && error.inTurn && this.waits && (await this.#withdraw())) return this.#pursue(body, signal);
-    if (!signal.aborted || x.signal.aborted || x.halted || error instanceof Draining) throw error;
-    if (error === signal.reason && this.givingUp?.done) {
+    if (error instanceof LeftBehind && error.inTurn && this.waits && (await this.#withdraw())) return this.#runLoop(body, signal);
+    if (!signal.aborted || execution.signal.aborted || execution.halted || error instanceof Draining) throw error;
+    if (error === signal.reason && this.cancellation?.done) {
       if (this.#isCutOff) return this.#cutOff();
-      const draining = x.draining(this.frame);
+      const draining = execution.draining(this.frame);
       if (draining) throw draining;
     }
 
@@ -199,9 +201,9 @@ export class Step extends StepContext {
     // uncertain.
     this.peek = this.lost(signal) || hasEnded || (this.guarded && error === signal.reason);
     if (!this.peek) throw error;
-    const rest = await ended(() => this.#pursue(body, x.signal));
+    const rest = await ended(() => this.#runLoop(body, execution.signal));
     if (!rest.error) return rest.value;
-    throw rest.error === unrecorded || rest.error === x.signal.reason ? asError(signal.reason) : rest.error;
+    throw rest.error === unrecorded || rest.error === execution.signal.reason ? asError(signal.reason) : rest.error;
   }
 
   /** Ends a wait, and returns whether it had an outcome already. */
@@ -214,67 +216,69 @@ export class Step extends StepContext {
    * branch, but only to replay, because that branch may have finished first.
    */
   async look(): Promise<Outcome | undefined> {
-    const { order, resumed } = this.x;
+    const { order, resumed } = this.execution;
     this.peek = true;
     if (resumed) order.move(this.ticket, looking);
-    const { value, error } = await ended(() => this.settle());
+    const { value, error } = await ended(() => this.resolve());
     order.move(this.ticket, value?.sequence ? Number(value.sequence) : unplaced);
     this.peek = false;
     if (!error || error === unrecorded || (error === raceLost && this.lost())) return value;
-    throw this.unsettled(error);
+    throw this.unresolved(error);
   }
 
-  /** Runs code. If a lost race cuts that off, it runs it again to replay only, since the branch may have ended first. */
+  /**
+   * Runs code. If a lost race cuts that off, it runs it again to replay only, since the branch may have ended first.
+   */
   async evenIfLost<T>(code: (signal: AbortSignal) => Promise<T>): Promise<T> {
     let end = await ended(() => code(this.signal));
     if (end.error === raceLost && this.lost()) {
       this.peek = true;
-      end = await ended(() => code(this.x.signal));
+      end = await ended(() => code(this.execution.signal));
     }
-    if (end.error) throw this.unsettled(end.error === unrecorded ? raceLost : end.error);
+    if (end.error) throw this.unresolved(end.error === unrecorded ? raceLost : end.error);
     return end.value;
   }
 
   /** Follows the sidecar's verdicts until the step has an outcome or is stopped. */
-  async #pursue(body: Body | undefined, signal: AbortSignal): Promise<Outcome> {
-    const { x, settings } = this;
+  async #runLoop(body: Body | undefined, signal: AbortSignal): Promise<Outcome> {
+    const { execution, settings } = this;
     this.#waited = false;
     this.checkNotStopped(signal);
-    if (this.recorded) return x.recorded(this.recorded, signal);
-    if (this.isEffect && !this.peek && !x.replay.complete) await x.replay.readToEnd();
+    if (this.recorded) return execution.recorded(this.recorded, signal);
+    if (this.isEffect && !this.peek && !execution.replay.complete) await execution.replay.readToEnd();
     // The effect may depend on part of a stream, which a replay must get too. So the stream is recorded first.
-    if (this.isEffect && !this.peek && x.leftStreams.size > 0) {
-      x.order.move(this.ticket, unplaced);
-      await Promise.all(x.leftStreams);
+    if (this.isEffect && !this.peek && execution.leftStreams.size > 0) {
+      execution.order.move(this.ticket, unplaced);
+      await Promise.all(execution.leftStreams);
     }
-    if (this.givingUp && !this.peek && !this.ticket.entry?.sequence) await this.givingUp.deductReplayed();
+    if (this.cancellation && !this.peek && !this.ticket.entry?.sequence) await this.cancellation.deductReplayed();
     // An earlier receive that was cut off may be about to return a signal to the queue.
-    if (settings.kind === StepKind.RECEIVE && this.namesakes && this.overlaps && this.fresh && !this.peek) {
-      await this.frame.awaitCutOffs(this.namesakes, signal);
+    if (settings.kind === StepKind.RECEIVE && this.sameName && this.overlaps && this.fresh && !this.peek) {
+      await this.frame.awaitCutOffs(this.sameName, signal);
     }
 
     for (let notDoneAttempt = 0; ;) {
       this.checkNotStopped(signal);
       // Without the whole table, nobody can tell whether the replay has diverged. So an effect may only be replayed.
-      const blind = this.isEffect && !this.peek ? x.replay.error : undefined;
+      const blind = this.isEffect && !this.peek ? execution.replay.error : undefined;
       const { verdict, sentAt } = await this.whenRestored(signal, () => this.#begin(notDoneAttempt, !!blind, signal));
       notDoneAttempt = 0;
       let ending: Ending | undefined;
-      x.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
-      if (verdict.case !== "recorded") this.givingUp?.unhold();
+      execution.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
+      if (verdict.case !== "recorded") this.cancellation?.unhold();
       const runsUserCode = verdict.case === "execute" && !this.builtin && settings.kind !== StepKind.INSPECT;
-      if (runsUserCode || settings.kind === StepKind.START_CHILD || settings.kind === StepKind.AWAIT_CHILD) x.recheck.check = undefined;
+      if (runsUserCode || settings.kind === StepKind.START_CHILD || settings.kind === StepKind.AWAIT_CHILD) execution.recheck.check = undefined;
       switch (verdict.case) {
         case "recorded":
           this.#waited ||= !body; // it may have taken a signal, which it has yet to fetch
-          return x.recorded(verdict.value, signal);
+          return execution.recorded(verdict.value, signal);
         case "catchUp":
-          await x.catchUp(this.ticket, () => x.replay.unreached.size === 0 || signal.aborted || !!x.draining(this.frame));
+          await execution.catchUp(this.ticket, () => execution.replay.unreached.size === 0 || signal.aborted || !!execution.draining(this.frame));
           this.#caughtUp = true;
           break;
         case "execute":
-          x.progress.goLive();
-          if (!settings.structural) x.replay.putBack(this.made?.splice(0) ?? []);
+          execution.progress.goLive();
+          if (!settings.structural) execution.replay.putBack(this.made?.splice(0) ?? []);
           ending = await attempt(this, body, verdict.value, sentAt, signal);
           break;
         case "uncertain":
@@ -290,11 +294,11 @@ export class Step extends StepContext {
           if (this.peek && !this.#cuttingOff && !verdict.value?.uncertain) throw unrecorded;
           if (!verdict.value) throw new StepkeepError("internal", "the sidecar gave a verdict that this SDK does not know; upgrade the SDK");
           this.#waited = true;
-          x.progress.goLive();
+          execution.progress.goLive();
           try {
-            await x.awaitStep(this, signal);
+            await execution.awaitStep(this, signal);
           } finally {
-            x.recheck.waits++;
+            execution.recheck.waits++;
           }
       }
       if (ending) {
@@ -306,27 +310,27 @@ export class Step extends StepContext {
   }
 
   async #begin(notDoneAttempt: number, blind: boolean, signal: AbortSignal): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
-    const { x, settings, guarded } = this;
-    if (x.recheck.due && !this.peek) await x.recheck.afterWaits(signal);
-    this.#described ??= await settings.describe?.(x, signal);
+    const { execution, settings, guarded } = this;
+    if (execution.recheck.due && !this.peek) await execution.recheck.afterWaits(signal);
+    this.#described ??= await settings.describe?.(execution, signal);
     const request: Begin = {
-      lease: x.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
-      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++x.serial, seenSequence: this.seenSequence,
+      lease: execution.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
+      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++execution.serial, seenSequence: this.seenSequence,
       peek: (this.peek && !this.#cuttingOff) || blind, builtin: this.builtin,
       promptTokens: settings.modelCall?.promptTokens,
       claimFirst: this.overlaps && !this.isEffect && !!this.digest,
       inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),
-      ...(this.#cuttingOff ? { cutOff: this.givingUp?.record(settings.modelCall?.cutOffDetails()), unseen: this.#givesBack } : { cutOffIn: this.givingUp?.timeLeft() }),
-      ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: x.replay.firstUnreached(), caughtUp: this.#caughtUp }),
+      ...(this.#cuttingOff ? { cutOff: this.cancellation?.record(settings.modelCall?.cutOffDetails()), unseen: this.#givesBack } : { cutOffIn: this.cancellation?.timeLeft() }),
+      ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: execution.replay.firstUnreached(), caughtUp: this.#caughtUp }),
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,
     };
     let sentAt = 0;
-    const send = (until: AbortSignal): Promise<Response<"beginStep">> => x.link.call("beginStep", request, until, () => (sentAt = performance.now()));
+    const send = (until: AbortSignal): Promise<Response<"beginStep">> => execution.link.call("beginStep", request, until, () => (sentAt = performance.now()));
     const leavesNoTrace = settings.kind === StepKind.PLAIN && !this.#described && !this.frame.within.branch;
     // Once it is sent, only the reply tells whether an intent or a wait was recorded.
-    if (!leavesNoTrace) await x.link.connect(signal);
-    const { verdict } = await (leavesNoTrace ? send(signal) : patiently(signal, 0, send));
+    if (!leavesNoTrace) await execution.link.connect(signal);
+    const { verdict } = await (leavesNoTrace ? send(signal) : shielded(signal, 0, send));
     return { verdict, sentAt };
   }
 }

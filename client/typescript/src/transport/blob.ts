@@ -24,7 +24,7 @@ export async function fetchValue(link: Link, workflowId: string, value: Value | 
 }
 
 export async function writeBlob(link: Link, workflowId: string, value: Encoded, signal?: AbortSignal): Promise<BlobRef> {
-  const giveBack = await link.transfers.take(signal);
+  const release = await link.transfers.take(signal);
   try {
     const json = typeof value === "string";
     const bytes = json ? Buffer.from(value) : value;
@@ -34,18 +34,18 @@ export async function writeBlob(link: Link, workflowId: string, value: Encoded, 
     if (!stored?.blob) throw new StepkeepError("internal", "the sidecar did not say where it stored a value");
     return stored.blob;
   } finally {
-    giveBack();
+    release();
   }
 }
 
 export async function readBlob(link: Link, workflowId: string, blob: BlobRef, signal?: AbortSignal): Promise<Buffer> {
-  const giveBack = await link.transfers.take(signal);
+  const release = await link.transfers.take(signal);
   try {
     const parts = await link.rpc(AgentService.method.readBlob, [{ workflowId, blob }], signal);
     const bytes = Buffer.concat(parts.map((part) => part.data));
     if (!sha256(bytes).equals(blob.sha256)) throw new StepkeepError("damaged", `a value of workflow ${quote(workflowId)} arrived with another digest`);
     return bytes;
   } finally {
-    giveBack();
+    release();
   }
 }

@@ -38,7 +38,7 @@ export class Channel {
    * Whether a call waits for the connection. Before the first contact it must fail at once, because its error names the
    * cause.
    */
-  patient = false;
+  waitForReady = false;
   readonly #client: Client;
 
   /**
@@ -46,7 +46,8 @@ export class Channel {
    * answers.
    */
   constructor({ target, tls }: Endpoint, readonly headers: Record<string, string>, readonly failsOver = false) {
-    // TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the address.
+    // TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the
+    // address.
     const host = /^dns:\[?(.*?)]?:\d+$/.exec(target)?.[1] ?? "localhost";
     const verify: VerifyOptions = { checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate) };
     this.#client = new Client(target, tls ? credentials.createSsl(pem(tls.ca), pem(tls.key), pem(tls.cert), verify) : credentials.createInsecure(), {
@@ -58,7 +59,7 @@ export class Channel {
   /** Opens a call. On the wire, every kind of call is a bidirectional stream. */
   open(path: string, onResponse: (bytes: Uint8Array) => void, onEnd: (end: StatusObject) => void): Stream {
     const serialize = (bytes: Uint8Array): Buffer => Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
-    const metadata = new Metadata({ waitForReady: this.patient });
+    const metadata = new Metadata({ waitForReady: this.waitForReady });
     for (const [key, value] of Object.entries(this.headers)) metadata.set(key, value);
     if (this.failsOver) metadata.set("stepkeep-failover", "true");
     const stream = this.#client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, serialize, (bytes) => bytes, metadata);

@@ -17,13 +17,13 @@ const pingMs = 500;
  * Fail over after this many silent ping intervals in a row. The intervals are counted, not timed, so that a pause of
  * this process counts as one at most.
  */
-const minPatience = 4;
+const minSilentPings = 4;
 /** The ID of every ping, and of no other call. */
 const pingId = 0n;
 const ping = toBinary(AttachRequestSchema, create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }));
 /** The delay between rounds while no sidecar works. A round tries every address once. */
 const roundMs = 250;
-const visitMs = 50;
+const attemptMs = 50;
 
 // gRPC keeps a socket until its peer closes it too, which a frozen peer never does. So the sockets are destroyed here.
 // This thread has no sockets except those of the current connection.
@@ -40,8 +40,8 @@ interface Wire {
 type End = { why: string } & ({ kind: "broken" | "silent" | "refused" } | { kind: "forbidden"; error: NonNullable<RpcEnd["error"]> });
 
 /** Tries the addresses in turn. */
-export class Ring {
-  #visits = 0;
+export class Failover {
+  #attempts = 0;
   /** The sidecar that last worked, and why it was left. */
   #last: Endpoint;
   #why = "";
@@ -49,7 +49,7 @@ export class Ring {
   readonly #round = new Map<string, End>();
   #told = false;
   /** How many sidecars in a row connected and then soon timed out. */
-  #brief = 0;
+  #briefConnections = 0;
 
   constructor(readonly endpoints: Access["endpoints"], readonly headers: Record<string, string>, readonly wire: Wire) {
     [this.#last] = endpoints;
@@ -58,8 +58,8 @@ export class Ring {
   /** Keeps connecting, until the token is rejected and no sidecar is worth waiting for. */
   async run(): Promise<void> {
     for (;;) {
-      const spacing = sleep(visitMs);
-      await this.#visit(this.endpoints[this.#visits++ % this.endpoints.length] ?? this.#last);
+      const spacing = sleep(attemptMs);
+      await this.#connect(this.endpoints[this.#attempts++ % this.endpoints.length] ?? this.#last);
       await spacing;
       if (this.#round.size < this.endpoints.length) continue;
 
@@ -83,19 +83,19 @@ export class Ring {
   }
 
   /** Connects to a sidecar, uses it for as long as it works, and then closes the connection. */
-  async #visit(endpoint: Endpoint): Promise<void> {
+  async #connect(endpoint: Endpoint): Promise<void> {
     const channel = new Channel(endpoint, this.headers, true);
-    const stay = { worked: false, ended: false, silence: 0, age: 0 };
+    const endpointConn = { worked: false, ended: false, silence: 0, age: 0 };
     // If every sidecar connects and then times out, double the limit. The likely cause is a slow network on which a
     // large value is delaying the answers to pings.
-    const patience = minPatience << Math.min(Math.floor(this.#brief / this.endpoints.length), 5);
+    const maxSilence = minSilentPings << Math.min(Math.floor(this.#briefConnections / this.endpoints.length), 5);
     await new Promise<void>((resolve) => {
       const leave = (end: End): void => {
-        if (stay.ended) return;
-        stay.ended = true;
+        if (endpointConn.ended) return;
+        endpointConn.ended = true;
         this.#why ||= end.why;
-        if (stay.worked) this.#brief = end.kind === "silent" && stay.age <= 2 * patience ? this.#brief + 1 : 0;
-        if (stay.worked) this.wire.left(end.why);
+        if (endpointConn.worked) this.#briefConnections = end.kind === "silent" && endpointConn.age <= 2 * maxSilence ? this.#briefConnections + 1 : 0;
+        if (endpointConn.worked) this.wire.left(end.why);
         else this.#round.set(endpoint.address, end);
         clearInterval(watch);
         stream.cancel();
@@ -104,33 +104,33 @@ export class Ring {
         resolve();
       };
       const stream = channel.open(attachPath, (bytes) => {
-        if (stay.ended) return;
-        stay.silence = -1;
+        if (endpointConn.ended) return;
+        endpointConn.silence = -1;
         const refusal = fromBinary(AttachResponseSchema, bytes).replies.find(({ id, response }) => id === pingId && response.case === "refusal")?.response;
         if (refusal?.case === "refusal") {
           leave({ kind: "refused", why: refusal.value.message });
-        } else if (stay.worked) {
+        } else if (endpointConn.worked) {
           this.wire.tell({ kind: "batch", bytes });
         } else {
-          stay.worked = true;
-          this.#arrive(endpoint);
+          endpointConn.worked = true;
+          this.#noteConnected(endpoint);
           this.wire.arrived(channel, stream);
         }
       }, (end) => {
         const error = errorOf(end);
-        const why = (error.status || stay.worked ? undefined : advice(endpoint, error.message)) ?? (error.message || "the stream ended");
+        const why = (error.status || endpointConn.worked ? undefined : advice(endpoint, error.message)) ?? (error.message || "the stream ended");
         leave(error.status && end.code === status.UNAUTHENTICATED ? { kind: "forbidden", why, error } : { kind: error.status ? "refused" : "broken", why });
       });
       const watch = setInterval(() => {
-        stay.age++;
-        if (++stay.silence < patience) stream.write(ping);
-        else leave({ kind: "silent", why: `it was silent for ${patience * pingMs / 1000}s` });
+        endpointConn.age++;
+        if (++endpointConn.silence < maxSilence) stream.write(ping);
+        else leave({ kind: "silent", why: `it was silent for ${maxSilence * pingMs / 1000}s` });
       }, pingMs);
       stream.write(ping);
     });
   }
 
-  #arrive(endpoint: Endpoint): void {
+  #noteConnected(endpoint: Endpoint): void {
     if (endpoint !== this.#last) this.wire.tell({ kind: "news", message: `moved to the sidecar at ${endpoint.address} from ${this.#last.address}: ${this.#why}` });
     this.#last = endpoint;
     this.#why = "";

@@ -2,7 +2,7 @@ import { Worker } from "node:worker_threads";
 
 import { create, fromBinary, toBinary, type DescMessage, type DescMethod, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
 
-import { abortable, after, Condition, delay, Follower, Places } from "../base/abort.js";
+import { abortable, after, Condition, delay, LinkedController, Semaphore } from "../base/abort.js";
 import { asError, hasReason, invalid, StepkeepError } from "../base/errors.js";
 import { checkSize } from "../base/limit.js";
 import { AttachRequestSchema, AttachResponseSchema, type AgentService, type Call, type Reply } from "../gen/stepkeep/v1/agent_pb.js";
@@ -53,7 +53,7 @@ interface Lease {
 /** A client's connection. It resends each call until the sidecar answers. Every call is safe to repeat. */
 export class Link {
   /** Bounds the large values that move at once. */
-  readonly transfers = new Places(4);
+  readonly transfers = new Semaphore(4);
   readonly #changed = new Condition();
   /** The calls that await a reply. Each callback gets undefined if the stream breaks first. */
   readonly #replies = new Map<bigint, (reply: Reply | undefined) => void>();
@@ -203,7 +203,7 @@ export class Link {
     this.#stopped = false;
     const forbidden = this.#forbidden;
     const release = this.#hold();
-    const patience = new Follower().follow(signal);
+    const timeout = new LinkedController().follow(signal);
     let cancelNotice: (() => void) | undefined;
     try {
       await this.#changed.until(() => this.#started || !!this.#closed, signal);
@@ -211,14 +211,14 @@ export class Link {
       cancelNotice = after(quietMs, () => { this.#sayWaiting(); });
       // With several addresses, every one is tried before giving up, however long that takes.
       if (this.access.endpoints.length > 1) await this.#changed.until(() => this.#contacted || !!this.#closed || !!this.#trouble, signal);
-      if (!this.#contacted) patience.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
-      await this.#changed.until(() => this.#contacted || !!this.#closed, patience.signal);
+      if (!this.#contacted) timeout.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
+      await this.#changed.until(() => this.#contacted || !!this.#closed, timeout.signal);
       await this.#changed.until(() => this.#stream > 0 || !!this.#closed || this.#forbidden !== forbidden, signal);
       if (this.#closed) throw this.#closed;
       if (this.#forbidden && this.#forbidden !== forbidden) throw this.#forbidden;
     } finally {
       cancelNotice?.();
-      patience.release();
+      timeout.release();
       release();
     }
   }

@@ -1,5 +1,6 @@
-// The thread that owns a client's connection. It renews leases, answers the sidecar's pings and reconnects,
-// none of which may wait for a step that blocks the main event loop. It moves bytes, and reads only the answers to its own pings.
+// The thread that owns a client's connection. It renews leases, answers the sidecar's pings and reconnects, none of
+// which may wait for a step that blocks the main event loop. It moves bytes, and reads only the answers to its own
+// pings.
 import { parentPort, workerData } from "node:worker_threads";
 
 import { status } from "@grpc/grpc-js";
@@ -45,13 +46,13 @@ function attachToOne(): void {
   });
   // Only a sidecar sends headers; another gRPC server ends the stream.
   stream.on("metadata", () => {
-    only.patient = true;
+    only.waitForReady = true;
     up(stream);
   });
 }
 
 // failover.js is loaded only when needed, because its message types would slow every client's start.
-const ring = endpoints.length === 1 ? undefined : new (await import("./failover.js")).Ring(endpoints, headers, {
+const failover = endpoints.length === 1 ? undefined : new (await import("./failover.js")).Failover(endpoints, headers, {
   tell,
   arrived(to, stream) {
     channel = to;
@@ -65,7 +66,7 @@ const ring = endpoints.length === 1 ? undefined : new (await import("./failover.
 });
 
 function attach(): void {
-  if (ring) void ring.run();
+  if (failover) void failover.run();
   else attachToOne();
 }
 

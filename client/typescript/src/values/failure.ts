@@ -202,7 +202,8 @@ function detailsOf(e: RecordedError): unknown {
 export function stepError(step: string, e: RecordedError): StepError {
   if (e.cutOff) return new CutOff(step, e);
   return rebuild(new StepError(step, e.code, e.message, detailsOf(e)), e.chain ?? [], (field, value) => {
-    if (field === "code") return e.code !== "" || typeof value !== "number"; // a number, such as gRPC's, is no recorded code
+    // A number, such as gRPC's, is no recorded code.
+    if (field === "code") return e.code !== "" || typeof value !== "number";
     if (field === "name") return ["Error", "Failure", "StepkeepError"].includes(String(value));
     return field === "step" || field === "details";
   });

@@ -24,7 +24,9 @@ const maxTypes = 16;
 const maxChainBytes = 60 << 10;
 const maxFieldBytes = 16 << 10;
 
-/** A link is the cause of the one before it, unless this field gives the index of an AggregateError that it is part of. */
+/**
+ * A link is the cause of the one before it, unless this field gives the index of an AggregateError that it is part of.
+ */
 const memberOf = "$memberOf";
 
 interface Original {

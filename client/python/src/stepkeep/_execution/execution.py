@@ -23,7 +23,7 @@ from stepkeep._errors import (
     StepError,
     StepkeepError,
 )
-from stepkeep._execution.idle import Shelf
+from stepkeep._execution.idle import IdleTracker
 from stepkeep._execution.order import Order, Ticket
 from stepkeep._execution.progress import Reporter
 from stepkeep._execution.recheck import Recheck
@@ -34,7 +34,7 @@ from stepkeep._failure import (
 )
 from stepkeep._runtime.drive import (
     Latch,
-    Rule,
+    Operation,
     Wait,
     is_runner_interrupted,
     pause,
@@ -60,7 +60,7 @@ class Caller(Protocol):
     execution: Execution
 
     def check(self) -> None: ...
-    async def promptly(self, rule: Rule[T], /) -> T: ...
+    async def cancellable(self, operation: Operation[T], /) -> T: ...
 
 
 class Execution:
@@ -71,7 +71,7 @@ class Execution:
         connection: Connection,
         workflow_id: str,
         opened: pb.OpenWorkflowResponse,
-        shelf: Shelf,
+        idle_tracker: IdleTracker,
         root_timers: TimerScope,
         owns: Callable[[contextvars.Context], bool],
     ) -> None:
@@ -81,7 +81,7 @@ class Execution:
         self.lease = opened.lease
         self.started_version = opened.started_version
         self.resumed = opened.recorded_steps > 0
-        self.shelf = shelf
+        self.idle_tracker = idle_tracker
         self._root_timers = root_timers
         # The event loop that calls the workflow's function, if one does.
         self.loop: asyncio.AbstractEventLoop | None = None
@@ -116,7 +116,7 @@ class Execution:
         self._cut_offs: list[StepError] = []
         self._cut_offs_end = 0
         self._names_quiet = _QUIET
-        self._parting = pb.CloseWorkflowRequest(lease=self.lease)
+        self._release_request = pb.CloseWorkflowRequest(lease=self.lease)
         self._caller_cancelled: Callable[[], bool] = lambda: False
 
     def halt(self, reason: StepkeepError) -> StepkeepError:
@@ -140,8 +140,10 @@ class Execution:
 
     def mismatch(self, step_id: str, why: Exception) -> StepkeepError:
         """Returns the halt for a record that the code cannot use."""
-        if self._parting.WhichOneof("outcome") is None:
-            self._parting.mismatch.MergeFrom(pb.Mismatch(step_id=step_id, message=limit.clip(str(why), limit.NOTE)))
+        if self._release_request.WhichOneof("outcome") is None:
+            self._release_request.mismatch.MergeFrom(
+                pb.Mismatch(step_id=step_id, message=limit.clip(str(why), limit.NOTE))
+            )
         if not step_id:
             return ParkedMismatch(f'the input of workflow "{self.id}" does not fit its code: {why}')
         return ParkedMismatch(
@@ -150,9 +152,9 @@ class Execution:
 
     def halt_as_ambiguous(self, step_id: str, message: str, reason: StepkeepError) -> StepkeepError:
         """Halts because two calls cannot be told apart. Returns the reason of the first halt."""
-        if not self.halted and self._parting.WhichOneof("outcome") is None:
+        if not self.halted and self._release_request.WhichOneof("outcome") is None:
             mismatch = pb.Mismatch(step_id=step_id, message=limit.clip(message, limit.NOTE), ambiguous=True)
-            self._parting.mismatch.MergeFrom(mismatch)
+            self._release_request.mismatch.MergeFrom(mismatch)
         return self.halt(reason)
 
     def note_cut_off(self, step_id: str, error: pb.Error) -> None:
@@ -195,9 +197,9 @@ class Execution:
 
     def fault(self, message: str, missing_at: int = 0) -> StepkeepError:
         """Returns the halt for a faulty environment. `missing_at` is a checkpoint that could restore it."""
-        if self._parting.WhichOneof("outcome") is None:
+        if self._release_request.WhichOneof("outcome") is None:
             fault = pb.EnvironmentFault(checkpoint=missing_at, message=limit.clip(message, limit.NOTE))
-            self._parting.environment_fault.MergeFrom(fault)
+            self._release_request.environment_fault.MergeFrom(fault)
         argument = ("-- " if self.id.startswith("-") else "") + shlex.quote(self.id)
         advice = "fix the cause, then"
         if missing_at:

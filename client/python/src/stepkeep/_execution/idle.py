@@ -12,27 +12,27 @@ from stepkeep._runtime.drive import NEVER, Latch, pause
 
 
 @dataclass(eq=False)
-class Strand:
+class Task:
     """A thread or task of a map or a race.
 
     A task that is between two steps is not idle. If the workflow were unloaded there, the task would continue only when
     another task's wait ended.
     """
 
-    parent: Strand | None
+    parent: Task | None
     # The number of open waits in this task and in the tasks that it has forked.
     waits: int = 0
 
 
 @dataclass(eq=False)
-class Shelf:
+class IdleTracker:
     """Counts an execution's active steps and waits. Without a worker, the idle time is infinite and nothing drains."""
 
     idle_time: float = NEVER
     draining: Latch[None] = field(default_factory=Latch)
     # This is called when the workflow has made progress and no body is running.
     cleared: Callable[[], None] = lambda: None
-    headway: bool = False
+    made_progress: bool = False
     # Whether the drain has refused a step. If so, what the function returns is not its outcome.
     drained: bool = False
     # The steps that the workflow was waiting in, if it was suspended.
@@ -41,7 +41,7 @@ class Shelf:
     def __post_init__(self) -> None:
         self._lock = threading.RLock()
         self._active = 0
-        self._busy: set[Strand] = set()
+        self._busy: set[Task] = set()
         self._waiting: set[str] = set()
         self._changed = time.monotonic()
 
@@ -50,33 +50,33 @@ class Shelf:
         with self._lock:
             self._active += change
             self._changed = time.monotonic()
-            if self._active == 0 and (self.headway or self._waiting):
+            if self._active == 0 and (self.made_progress or self._waiting):
                 self.cleared()
 
-    def wait(self, step_id: str, strand: Strand | None, change: int) -> None:
+    def wait(self, step_id: str, task: Task | None, change: int) -> None:
         """Notes that a step has begun or ended a wait."""
         with self._lock:
             (self._waiting.add if change > 0 else self._waiting.discard)(step_id)
-            while strand is not None:
-                self._count(strand, change)
-                strand = strand.parent
+            while task is not None:
+                self._count(task, change)
+                task = task.parent
             self.activity(-change)
 
-    def fork(self, parent: Strand | None) -> Strand:
-        strand = Strand(parent)
+    def fork(self, parent: Task | None) -> Task:
+        task = Task(parent)
         with self._lock:
-            self._busy.add(strand)
-        return strand
+            self._busy.add(task)
+        return task
 
-    def end(self, strand: Strand) -> None:
+    def end(self, task: Task) -> None:
         """Marks a task as finished. From then on it counts as waiting."""
         with self._lock:
-            self._count(strand, +1)
+            self._count(task, +1)
             self.activity(0)
 
-    def _count(self, strand: Strand, change: int) -> None:
-        strand.waits += change
-        (self._busy.discard if strand.waits else self._busy.add)(strand)
+    def _count(self, task: Task, change: int) -> None:
+        task.waits += change
+        (self._busy.discard if task.waits else self._busy.add)(task)
 
     async def watch(self, can_unload: Callable[[], bool], suspend: Callable[[], bool]) -> None:
         """Calls `suspend` once the execution has done nothing but wait for the idle time."""

@@ -28,7 +28,7 @@ from stepkeep._execution.replay import Entry
 from stepkeep._runtime.drive import Latch
 
 # How long an outcome waits for an earlier one that the code has not asked for, and perhaps never will.
-_UNASKED_PATIENCE = 2.0
+_UNASKED_TIMEOUT = 2.0
 # A loop that never goes idle, or that hides its ready callbacks, counts as idle after this many iterations.
 _MOST_TURNS = 100
 _BLIND_TURNS = 20
@@ -52,14 +52,14 @@ class Firing(Protocol):
 
     loop: asyncio.AbstractEventLoop
 
-    def has_met_a_step(self) -> bool: ...
+    def overlaps_a_step(self) -> bool: ...
 
     def yields_to_outcomes(self) -> bool:
         """Returns whether the timer is a time limit on steps, and at least one step has run under it."""
 
     def fire(self) -> None: ...
 
-    def settle(self) -> None:
+    def mark_done(self) -> None:
         """Is called after the code that the timer woke has blocked."""
 
 
@@ -86,7 +86,7 @@ class Ticket:
 
     def follows_an_unasked_step(self) -> bool:
         # A firing is recorded only if it overlapped a step, so that step has yet to be called.
-        if self.firing is not None and not self.firing.has_met_a_step():
+        if self.firing is not None and not self.firing.overlaps_a_step():
             return True
         return self.after_entry is not None and not self.after_entry.taken
 
@@ -264,7 +264,7 @@ class Order:
         """Treats a timer as the cause of whatever the code does from now until it blocks."""
         with self._lock:
             if self.cause is not None and self.cause is not firing:
-                self.cause.settle()
+                self.cause.mark_done()
             self.cause = firing
             self._start_polling(firing.loop)
 
@@ -336,7 +336,7 @@ class Order:
                     self._waits_for_unasked = False
                     self._advance()
 
-        self._later(_UNASKED_PATIENCE + self._sleep_left(), give_up)
+        self._later(_UNASKED_TIMEOUT + self._sleep_left(), give_up)
 
     def _advance(self) -> None:
         if self._current is not None or self._released or not (self._ready or self._due):
@@ -389,7 +389,7 @@ class Order:
             self._polled.discard(loop)
             if self.cause is not None and self.cause.loop is loop:
                 cause, self.cause = self.cause, None
-                cause.settle()
+                cause.mark_done()
             upcoming = self._next() if self._current is None and not self._released else None
             if upcoming is not None and (upcoming.firing if isinstance(upcoming, _Due) else upcoming).loop is loop:
                 self._grant(upcoming)

@@ -13,12 +13,12 @@ from typing import Any
 from stepkeep import _limit as limit
 from stepkeep._errors import Halt, Invalid, StepkeepError
 from stepkeep._execution.execution import Execution
-from stepkeep._execution.idle import Strand
+from stepkeep._execution.idle import Task
 from stepkeep._execution.names import Names
 from stepkeep._execution.order import Ticket
 from stepkeep._execution.replay import Entry
 from stepkeep._execution.timers import TimerScope
-from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
+from stepkeep._runtime.drive import NEVER, Latch, Operation, Wait
 
 
 class RaceLost(StepkeepError):
@@ -107,7 +107,7 @@ class Frame:
     # Whether it is a turn that has returned.
     returned: bool = False
     # For each step that is held open in the frame, by ID, a function that abandons it.
-    held: dict[str, Callable[[], Rule[None]]] = field(default_factory=dict)
+    held: dict[str, Callable[[], Operation[None]]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.names = Names()
@@ -169,7 +169,7 @@ class Position:
     deadline: float = NEVER
     # One latch for each enclosing race, which is set once that race is decided.
     races: tuple[Latch[RaceLost], ...] = ()
-    strand: Strand | None = None
+    task: Task | None = None
     notes: tuple[str, ...] = ()
     # The thread that entered the frame or the scope.
     thread: int = 0

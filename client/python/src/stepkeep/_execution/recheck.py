@@ -7,11 +7,11 @@ from collections.abc import Callable
 from typing import Generic, Protocol, TypeVar
 
 from stepkeep._runtime.cutoff import waiting
-from stepkeep._runtime.drive import Latch, Rule, Wait
+from stepkeep._runtime.drive import Latch, Operation, Wait
 
 
 class _Cancellable(Protocol):
-    async def promptly(self, rule: Rule[None], /) -> None: ...
+    async def cancellable(self, operation: Operation[None], /) -> None: ...
 
 
 # The step on whose behalf a check is made.
@@ -26,7 +26,7 @@ class Recheck(Generic[Caller]):
 
     def __init__(self) -> None:
         # This becomes None once a step has run that could itself have removed the files.
-        self.check: Callable[[Caller], Rule[None]] | None = None
+        self.check: Callable[[Caller], Operation[None]] | None = None
         self._lock = threading.Lock()
         # The number of waits that have ended, and the number of those that a check has covered.
         self._waits = 0
@@ -47,7 +47,7 @@ class Recheck(Generic[Caller]):
                     self._under_way = ours
                 under_way, ended = self._under_way, self._waits
             if under_way is not ours:
-                await step.promptly(waiting(Wait(under_way)))
+                await step.cancellable(waiting(Wait(under_way)))
                 continue
             try:
                 await check(step)

@@ -25,7 +25,7 @@ from stepkeep._errors import (
 )
 from stepkeep._execution import loop_hooks
 from stepkeep._execution.execution import FENCES, Execution
-from stepkeep._execution.idle import Shelf
+from stepkeep._execution.idle import IdleTracker
 from stepkeep._execution.position import Body, Frame, Position, context_at, position_in
 from stepkeep._failure import (
     Outcome,
@@ -37,14 +37,14 @@ from stepkeep._failure import (
     unrecordable,
     workflow_error,
 )
-from stepkeep._runtime.cutoff import GRACE, CutOff, patiently, within
+from stepkeep._runtime.cutoff import GRACE, CutOff, shielded, within
 from stepkeep._runtime.drive import (
     NEVER,
     Call,
     CurrentTask,
     Latch,
     NeedsAsyncio,
-    Rule,
+    Operation,
     Wait,
     WatchCaller,
     pause,
@@ -67,10 +67,14 @@ class Runner(Execution):
     """An execution as its owner, a client or a worker, sees it."""
 
     def __init__(
-        self, connection: Connection, workflow_id: str, opened: pb.OpenWorkflowResponse, shelf: Shelf | None = None
+        self,
+        connection: Connection,
+        workflow_id: str,
+        opened: pb.OpenWorkflowResponse,
+        idle_tracker: IdleTracker | None = None,
     ) -> None:
         body = Body()
-        super().__init__(connection, workflow_id, opened, shelf or Shelf(), body, self._owns)
+        super().__init__(connection, workflow_id, opened, idle_tracker or IdleTracker(), body, self._owns)
         self.root = Frame(self, body)
         self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
         self._renewal: Latch[None] = Latch()
@@ -107,7 +111,7 @@ class Runner(Execution):
         suspended = Suspended(f'workflow "{self.id}" is being unloaded while it waits')
         return not self.returned and self.halt(suspended) is suspended
 
-    async def run(self, bind: Callable[[], Rule[Callable[[], Any]]], codec: Codec) -> Value:
+    async def run(self, bind: Callable[[], Operation[Callable[[], Any]]], codec: Codec) -> Value:
         """Calls the function that `bind` gives, closes the workflow, and returns its result."""
         self._caller_cancelled = await WatchCaller()
         if (task := await CurrentTask()) is not None:
@@ -117,11 +121,13 @@ class Runner(Execution):
         try:
             self.connection.background(self._keep_lease, self.released)
             if self._has_worker():
-                self.connection.background(lambda: self.shelf.watch(self._can_unload, self._suspend), self.released)
+                self.connection.background(
+                    lambda: self.idle_tracker.watch(self._can_unload, self._suspend), self.released
+                )
             try:
                 await within(Wait(self.fenced), self.replay.read_ahead())
                 outcome = await self._call(await within(Wait(self.fenced), bind()), codec)
-                outcome = await self._patiently(self._end(outcome), len(outcome.value.data))
+                outcome = await self._shielded(self._end(outcome), len(outcome.value.data))
             except BaseException as error:
                 if not isinstance(error, Rewound):
                     await self._release(error)
@@ -139,10 +145,10 @@ class Runner(Execution):
         return outcome.value
 
     def _has_worker(self) -> bool:
-        return self.shelf.idle_time != NEVER
+        return self.idle_tracker.idle_time != NEVER
 
-    async def _patiently(self, rule: Rule[T], size: int = 0) -> T:
-        return await patiently(rule, self.interrupted, self.interrupt, size)
+    async def _shielded(self, operation: Operation[T], size: int = 0) -> T:
+        return await shielded(operation, self.interrupted, self.interrupt, size)
 
     async def _call(self, fn: Callable[[], Any], codec: Codec) -> Outcome:
         """Calls the workflow function. Returns its outcome, or raises the reason why it has none."""
@@ -155,7 +161,7 @@ class Runner(Execution):
             # This execution's own halt is not an interruption, and nor are the cancellations that the halt causes. A
             # recorded cut-off that escapes the function fails the workflow.
             own: tuple[type[BaseException], ...] = ()
-            if self.halted or self.shelf.drained:
+            if self.halted or self.idle_tracker.drained:
                 own = (Halt, asyncio.CancelledError)
             elif self._cut_offs:
                 own = (asyncio.CancelledError,)
@@ -163,17 +169,17 @@ class Runner(Execution):
             if foreign is not None:
                 self.interrupt(error)
 
-        if error is None and not self.halted and not self.shelf.drained:
-            await self._patiently(self._reach_recorded_effects())
+        if error is None and not self.halted and not self.idle_tracker.drained:
+            await self._shielded(self._reach_recorded_effects())
         self.returned.set(None)
-        await self._patiently(self.root.close())
+        await self._shielded(self.root.close())
         if self.progress.live or not self.halted:
-            await self._patiently(self.progress.flush())
+            await self._shielded(self.progress.flush())
         if self.halted:
             if (rewind := self.rewinds.get(self.halted.value)) is not None:
-                await self._patiently(self.connection.call(rewind))
+                await self._shielded(self.connection.call(rewind))
             raise self.halted.value
-        if self.shelf.drained:
+        if self.idle_tracker.drained:
             raise Draining("its worker is stopping")
         if isinstance(error, NeedsAsyncio):
             raise error
@@ -223,20 +229,20 @@ class Runner(Execution):
         cause = self.interrupted.value if self.interrupted else why
         orderly = isinstance(cause, StepkeepError | CutOff | KeyboardInterrupt) or self._caller_cancelled()
         if self._has_worker() and is_trouble(cause):
-            await pause(TROUBLE_DELAY, self.shelf.draining)
+            await pause(TROUBLE_DELAY, self.idle_tracker.draining)
         # Count a crash, or the worker would run the workflow into the same error forever.
         if self._has_worker() and not orderly:
-            self._parting.crashed = True
-        elif self.shelf.suspended_in and self._parting.WhichOneof("outcome") is None:
-            self._parting.suspend.step_ids.extend(self.shelf.suspended_in)
+            self._release_request.crashed = True
+        elif self.idle_tracker.suspended_in and self._release_request.WhichOneof("outcome") is None:
+            self._release_request.suspend.step_ids.extend(self.idle_tracker.suspended_in)
         with contextlib.suppress(StepkeepError, CutOff):
-            await self._patiently(self._part())
+            await self._shielded(self._send_release())
 
-    async def _part(self) -> None:
+    async def _send_release(self) -> None:
         # Nobody waits for a worker's workflow, and an expired lease would count as a crash. So keep trying.
-        stopping = Wait(self.shelf.draining, self.interrupted)
+        stopping = Wait(self.idle_tracker.draining, self.interrupted)
         if self._has_worker() and not stopping.over():
             with contextlib.suppress(CutOff):
-                await within(stopping, self.connection.call(self._parting))
+                await within(stopping, self.connection.call(self._release_request))
                 return
-        await within(pause(GRACE), self.connection.call(self._parting))
+        await within(pause(GRACE), self.connection.call(self._release_request))

@@ -9,7 +9,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from stepkeep import _pb as pb
 from stepkeep._failure import Outcome, Retry, result_of
-from stepkeep._runtime.drive import Rule
+from stepkeep._runtime.drive import Operation
 from stepkeep._values.digest import Arguments, arguments_of, exact_hash, may_have_lost
 from stepkeep._values.value import ANY, Codec, Value
 
@@ -25,7 +25,7 @@ class Spec:
     kind: pb.StepKind = pb.STEP_KIND_PLAIN
     body: Callable[[], Any] | None = None
     # An operation that asks the sidecar something. It replaces the body.
-    question: Callable[[], Rule[Any]] | None = None
+    question: Callable[[], Operation[Any]] | None = None
     codec: Codec = ANY
     # A function that turns the body's result into an outcome. It replaces the codec.
     convert: Callable[[Any], Outcome] | None = None
@@ -58,7 +58,7 @@ class Spec:
     outlasts_cancel: bool = False
     # Extra details to record if the step is cut off, and an operation to run before its outcome is delivered.
     cut_off_details: dict[str, Callable[[], Any]] = field(default_factory=dict)
-    before_hand_over: Callable[[Any, Outcome], Rule[None]] | None = None
+    before_hand_over: Callable[[Any, Outcome], Operation[None]] | None = None
 
     @property
     def is_builtin(self) -> bool:

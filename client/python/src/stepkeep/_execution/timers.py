@@ -22,7 +22,7 @@ from typing import Any, Protocol
 
 from stepkeep import _limit as limit
 from stepkeep._execution.callsite import calling_function
-from stepkeep._execution.idle import Shelf
+from stepkeep._execution.idle import IdleTracker
 from stepkeep._execution.order import Order, Ticket
 from stepkeep._execution.replay import SLEEP_PREFIX, TIMEOUT_PREFIX, Replay
 from stepkeep._runtime.drive import NEVER, Latch
@@ -55,7 +55,7 @@ class TimerOwner(Protocol):
 
     order: Order
     replay: Replay
-    shelf: Shelf
+    idle_tracker: IdleTracker
 
 
 class Timer:
@@ -82,7 +82,7 @@ class Timer:
         self.is_due = False
         self.has_fired = False
         # This is set once the timer is cancelled, or has fired and the code has reacted.
-        self.settled: Latch[None] = Latch()
+        self.done: Latch[None] = Latch()
         # When the timer fired: the time, the newest outcome delivered by then, and the number delivered.
         self.fired_at = NEVER
         self.fired_after = 0
@@ -132,7 +132,7 @@ class Timer:
         self._is_cancelled = True
         self._stop()
         if not self.has_fired:
-            self.settle()
+            self.mark_done()
 
     def is_live(self) -> bool:
         return not (self.has_fired or self._is_cancelled)
@@ -156,16 +156,16 @@ class Timer:
             ticket, self._ticket = self._ticket, None
             self._execution.order.close(ticket)
 
-    def has_met_a_step(self) -> bool:
+    def overlaps_a_step(self) -> bool:
         return self.body.steps_begun > self._steps_before
 
     def yields_to_outcomes(self) -> bool:
-        return self._bounds_steps and self.has_met_a_step()
+        return self._bounds_steps and self.overlaps_a_step()
 
     def _come_due(self) -> None:
-        self._execution.shelf.activity(0)
+        self._execution.idle_tracker.activity(0)
         # A timeout always goes through the order, because the code under it may be about to call its first step.
-        if self._bounds_steps or self.has_met_a_step():
+        if self._bounds_steps or self.overlaps_a_step():
             self.is_due = True
             self._execution.order.fire_soon(self)
         else:
@@ -182,8 +182,8 @@ class Timer:
         self.body.newest_firing = max(self.body.newest_firing, self._sequence)
         self._stop()
         self._handle = self.loop.call_soon(self._run_callback, context=self._context)
-        if not self.has_met_a_step():
-            self.settle()
+        if not self.overlaps_a_step():
+            self.mark_done()
             return
         order.blame(self)
         if self._bounds_steps:
@@ -202,8 +202,8 @@ class Timer:
         self.is_recorded = True
         self.body.firings.pop(self, None)
 
-    def settle(self) -> None:
-        self.settled.set(None)
+    def mark_done(self) -> None:
+        self.done.set(None)
 
     def _run_callback(self) -> None:
         owner: Any = getattr(self._callback, "__self__", None)

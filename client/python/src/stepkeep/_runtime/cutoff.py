@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait, relay
+from stepkeep._runtime.drive import NEVER, Latch, Operation, Wait, relay
 
 T = TypeVar("T")
 
@@ -14,7 +14,7 @@ _SLOWEST_BYTES_PER_SECOND = 10 << 20
 
 
 class CutOff(Exception):
-    """A rule was stopped before it had ended."""
+    """An operation was stopped before it had ended."""
 
 
 async def waiting(wait: Wait) -> None:
@@ -22,18 +22,20 @@ async def waiting(wait: Wait) -> None:
     await wait
 
 
-async def within(cutoff: Wait, rule: Rule[T]) -> T:
-    """Runs a rule, and raises CutOff in it if it still waits when `cutoff` is over."""
+async def within(cutoff: Wait, operation: Operation[T]) -> T:
+    """Runs an operation, and raises CutOff in it if it still waits when `cutoff` is over."""
 
     async def serve(wait: Wait) -> None:
         await Wait(*wait.latches, *cutoff.latches, until=min(wait.until, cutoff.until))
         if not wait.over():
             raise CutOff
 
-    return await relay(rule, serve)
+    return await relay(operation, serve)
 
 
-async def patiently(rule: Rule[T], hurry: Latch[Any], noted: Callable[[BaseException], object], size: int = 0) -> T:
+async def shielded(
+    operation: Operation[T], hurry: Latch[Any], noted: Callable[[BaseException], object], size: int = 0
+) -> T:
     """Runs an operation to its end, even if the caller is interrupted.
 
     An interruption is passed to `noted`, and the caller must raise it afterwards. Once `hurry` is set, the operation
@@ -57,4 +59,4 @@ async def patiently(rule: Rule[T], hurry: Latch[Any], noted: Callable[[BaseExcep
                     raise  # a second Ctrl-C does not wait
                 noted(interruption)
 
-    return await relay(rule, serve)
+    return await relay(operation, serve)

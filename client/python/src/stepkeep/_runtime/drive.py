@@ -24,7 +24,7 @@ from stepkeep._errors import Invalid
 
 T = TypeVar("T")
 P = ParamSpec("P")
-Rule: TypeAlias = Coroutine[Any, Any, T]
+Operation: TypeAlias = Coroutine[Any, Any, T]
 
 NEVER = math.inf
 
@@ -73,7 +73,7 @@ class Wait(_Request[None]):
     def over(self) -> bool:
         return any(self.latches) or time.monotonic() >= self.until
 
-    def _nap(self) -> float:
+    def _next_sleep(self) -> float:
         return min(max(self.until - time.monotonic(), 0), 3600)
 
     @contextlib.contextmanager
@@ -91,7 +91,7 @@ class Wait(_Request[None]):
         with self._waking(lambda: woken.put(None)):
             while not self.over():
                 with contextlib.suppress(queue.Empty):
-                    woken.get(timeout=self._nap())
+                    woken.get(timeout=self._next_sleep())
 
     async def drive(self) -> None:
         loop, woken = asyncio.get_running_loop(), asyncio.Event()
@@ -105,7 +105,7 @@ class Wait(_Request[None]):
                 timer = None
                 # The empty context keeps this timer from being mistaken for one of the workflow's.
                 if self.until != NEVER:
-                    timer = loop.call_later(self._nap(), woken.set, context=contextvars.Context())
+                    timer = loop.call_later(self._next_sleep(), woken.set, context=contextvars.Context())
                 try:
                     await woken.wait()
                 finally:
@@ -249,17 +249,17 @@ _tasks: set[asyncio.Task[None]] = set()
 class Spawn(_Request[Spawned]):
     """Starts an operation concurrently, in a thread or in a task."""
 
-    rule: Rule[Any]
+    operation: Operation[Any]
 
     def block(self) -> Spawned:
-        return Spawned(in_thread(lambda: block(self.rule)), lambda: None)
+        return Spawned(in_thread(lambda: block(self.operation)), lambda: None)
 
     async def drive(self) -> Spawned:
         ended: Latch[Ended] = Latch()
 
         async def run() -> None:
             try:
-                ended.set(Ended(await drive(self.rule)))
+                ended.set(Ended(await drive(self.operation)))
             except BaseException as error:
                 ended.set(Ended(error=error))
 
@@ -301,29 +301,29 @@ def is_runner_interrupted() -> bool:
     return in_main_thread and isinstance(runner, asyncio.Runner) and getattr(runner, "_interrupt_count", 0) > 0
 
 
-def resume(rule: Rule[Any], answer: Ended) -> Any:
-    """Runs a rule up to its next request, or raises StopIteration."""
-    return rule.send(answer.value) if answer.error is None else rule.throw(answer.error)
+def resume(operation: Operation[Any], answer: Ended) -> Any:
+    """Runs an operation up to its next request, or raises StopIteration."""
+    return operation.send(answer.value) if answer.error is None else operation.throw(answer.error)
 
 
-def block(rule: Rule[T]) -> T:
-    """Runs a rule in this thread."""
+def block(operation: Operation[T]) -> T:
+    """Runs an operation in this thread."""
     answer = Ended()
     while True:
         try:
-            request = resume(rule, answer)
+            request = resume(operation, answer)
         except StopIteration as end:
             result: T = end.value
             return result
         answer = Ended.of(request.block)
 
 
-async def relay(rule: Rule[T], serve: Callable[[Any], Rule[Any]]) -> T:
+async def relay(operation: Operation[T], serve: Callable[[Any], Operation[Any]]) -> T:
     """Runs an operation, and lets `serve` answer each of its requests."""
     answer = Ended()
     while True:
         try:
-            request = resume(rule, answer)
+            request = resume(operation, answer)
         except StopIteration as end:
             result: T = end.value
             return result
@@ -335,22 +335,22 @@ async def relay(rule: Rule[T], serve: Callable[[Any], Rule[Any]]) -> T:
             answer = Ended(error=error)
 
 
-async def drive(rule: Rule[T]) -> T:
-    """Runs a rule on the running event loop."""
-    return await relay(rule, lambda request: request.drive())
+async def drive(operation: Operation[T]) -> T:
+    """Runs an operation on the running event loop."""
+    return await relay(operation, lambda request: request.drive())
 
 
-def blocking(rule: Callable[P, Rule[T]]) -> Callable[P, T]:
-    @functools.wraps(rule)
+def blocking(operation: Callable[P, Operation[T]]) -> Callable[P, T]:
+    @functools.wraps(operation)
     def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return block(rule(*args, **kwargs))
+        return block(operation(*args, **kwargs))
 
     return call
 
 
-def awaitable(rule: Callable[P, Rule[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
-    @functools.wraps(rule)
+def awaitable(operation: Callable[P, Operation[T]]) -> Callable[P, Coroutine[Any, Any, T]]:
+    @functools.wraps(operation)
     async def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        return await drive(rule(*args, **kwargs))
+        return await drive(operation(*args, **kwargs))
 
     return call

@@ -89,7 +89,7 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position) ->
 
     def interrupted(interruption: BaseException) -> bool:
         step.note(interruption)
-        position.frame.body.is_stopping = not (step.spec.guarded and step.beaten())
+        position.frame.body.is_stopping = not (step.spec.guarded and step.race_is_decided())
         return position.frame.body.is_stopping
 
     cutoff = position.cutoff(execution.fenced)
@@ -109,7 +109,7 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position) ->
 
 def _is_bodys_own_cancel(step: StepContext, ended: Ended) -> bool:
     """Reports whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
-    is_undisturbed = step.task is not None and ended.was_undisturbed and step.interruption is None
+    is_undisturbed = step.asyncio_task is not None and ended.was_undisturbed and step.interruption is None
     return is_undisturbed and isinstance(ended.error, asyncio.CancelledError)
 
 
@@ -117,7 +117,7 @@ async def _consult(step: StepContext) -> Ended:
     """Asks the sidecar. Trouble with the execution or the journal is a halt, and not the answer."""
     assert step.spec.question is not None
     try:
-        return Ended(await step.promptly(step.spec.question()))
+        return Ended(await step.cancellable(step.spec.question()))
     except (Failure, Invalid, NotFound, WrongState, CutOff) as error:
         return Ended(error=error)
     except StepkeepError as error:
@@ -158,9 +158,9 @@ async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
         return ending
     if isinstance(error, NeedsAsyncio):
         return replace(ending, stopped=error, guarded=_cut_off(error) if spec.guarded else None)
-    if is_halt(error) and (execution.halted or execution.shelf.drained):  # from spend, or an outer position
+    if is_halt(error) and (execution.halted or execution.idle_tracker.drained):  # from spend, or an outer position
         return replace(ending, stopped=Draining("its worker is stopping") if not execution.halted else CutOff())
-    shielded = (spec.guarded and step.beaten()) or (ended.was_undisturbed and step.is_own_cancel())
+    shielded = (spec.guarded and step.race_is_decided()) or (ended.was_undisturbed and step.is_own_cancel())
     if not isinstance(error, Exception) or (step.cut_off() and not shielded):
         if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
             step.note(error)  # another workflow's, which is no outcome of this one

@@ -21,8 +21,8 @@ from stepkeep._execution.replay import Entry
 from stepkeep._execution.spec import Spec
 from stepkeep._execution.timers import Timer, enclosing
 from stepkeep._failure import Outcome, recorded_error, traced
-from stepkeep._runtime.cutoff import CutOff, patiently, waiting, within
-from stepkeep._runtime.drive import Latch, Rule, Wait, pause
+from stepkeep._runtime.cutoff import CutOff, shielded, waiting, within
+from stepkeep._runtime.drive import Latch, Operation, Wait, pause
 from stepkeep._steps.gather import Gathering, gathering_of
 from stepkeep._transport.connection import RESEND_DELAY
 from stepkeep._values.value import Codec, Unfit, Value
@@ -30,7 +30,7 @@ from stepkeep._values.value import Codec, Unfit, Value
 T = TypeVar("T")
 
 # How long a step waits for another task to reach the checkpoint that must be restored first.
-_RESTORE_PATIENCE = 10.0
+_RESTORE_TIMEOUT = 10.0
 
 
 class Abandoned(asyncio.CancelledError):
@@ -49,7 +49,7 @@ class StepContext:
         self.order = self.execution.order
         self.spec = spec
         # This is None in the blocking API.
-        self.task = task
+        self.asyncio_task = task
         self.stack = take_stack() if spec.is_effect else []
         self.opened = time.monotonic()
         # `answered` is set after the step's first verdict, and `ended` when the step is closed.
@@ -102,10 +102,10 @@ class StepContext:
             self.parent = entry.parent
         self.order.identify(self.ticket, self.id, entry)
 
-    async def look_up(self, rule: Rule[None]) -> None:
+    async def look_up(self, operation: Operation[None]) -> None:
         """Reads pages of the replay table. Other outcomes are held meanwhile, since this step may come before them."""
         self.order.enter(self.ticket, Phase.LOOKING)
-        await self.patiently(rule)
+        await self.shielded(operation)
 
     async def catch_up_on_names(self, is_done: Callable[[], bool]) -> None:
         """Lets parallel branches take their records of this step's name."""
@@ -153,21 +153,21 @@ class StepContext:
 
         The lookup is repeated, because an eager task starts before its gather exists.
         """
-        if self._gathering is None and self.task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
-            self._gathering = gathering_of(self.task)
+        if self._gathering is None and self.asyncio_task is not None and self.spec.kind == pb.STEP_KIND_RECEIVE:
+            self._gathering = gathering_of(self.asyncio_task)
         return self._gathering
 
     def is_being_cancelled(self) -> bool:
         gathering = self.gathering()
         if gathering is not None and gathering.is_over():
             return True
-        return self.interruption is not None or (self.task is not None and self.task.cancelling() > 0)
+        return self.interruption is not None or (self.asyncio_task is not None and self.asyncio_task.cancelling() > 0)
 
     def _outlasts_cancel(self) -> bool:
         return self.spec.outlasts_cancel and self.is_own_cancel()
 
     def _is_draining(self) -> bool:
-        return bool(self.execution.shelf.draining) and self.frame.step is None
+        return bool(self.execution.idle_tracker.draining) and self.frame.step is None
 
     def may_return_signals(self) -> bool:
         """Returns whether any signal that the step took is still unseen by the code, in this and earlier executions."""
@@ -181,17 +181,19 @@ class StepContext:
     def earliest_timer(self) -> Timer | None:
         return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
 
-    def can_begin_afresh(self) -> bool:
+    def can_restart(self) -> bool:
         """Returns whether the step waits only before its body, so that restarting under a new ID repeats nothing."""
         return self.spec.waits and self.spec.review is None and self.spec.retry is None
 
-    def beaten(self) -> bool:
+    def race_is_decided(self) -> bool:
         """Returns whether an enclosing race is decided, and the execution is not fenced."""
         return any(self.position.races) and not self.execution.fenced
 
     def lost(self) -> bool:
         """Returns whether an enclosing race has a winner, and not merely a first branch that was cut off."""
-        return self.beaten() and not any(race and isinstance(race.value, RaceOff) for race in self.position.races)
+        return self.race_is_decided() and not any(
+            race and isinstance(race.value, RaceOff) for race in self.position.races
+        )
 
     def cut_off(self) -> bool:
         if self.outlasting:
@@ -207,17 +209,17 @@ class StepContext:
         if self.cut_off():
             raise CutOff
 
-    async def promptly(self, rule: Rule[T], *more: Latch[Any]) -> T:
+    async def cancellable(self, operation: Operation[T], *more: Latch[Any]) -> T:
         """Runs an operation that is safe to cancel at any moment."""
         latches = (self.execution.fenced, *more)
-        bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), rule)
-        if self.task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
-            return await self.patiently(bounded)
+        bounded = within(Wait(*latches) if self.outlasting else self.position.cutoff(*latches), operation)
+        if self.asyncio_task is not None and (self.cut_off_error is not None or self.spec.outlasts_cancel):
+            return await self.shielded(bounded)
         return await bounded
 
-    async def patiently(self, rule: Rule[T], size: int = 0) -> T:
+    async def shielded(self, operation: Operation[T], size: int = 0) -> T:
         """Runs an operation to its end, and remembers any interruption for later."""
-        return await patiently(rule, self.execution.fenced, self.note, size)
+        return await shielded(operation, self.execution.fenced, self.note, size)
 
     @contextlib.contextmanager
     def reporting(self, *, postponing: bool = False) -> Iterator[None]:
@@ -230,14 +232,14 @@ class StepContext:
         except GeneratorExit:
             raise
         except BaseException as error:
-            seen = self.unsettled(error)
+            seen = self.unresolved(error)
             if seen is error:
                 raise
             raise seen from None
         if self.interruption is not None and not postponing:
             raise self.interruption
 
-    def unsettled(self, error: BaseException) -> BaseException:
+    def unresolved(self, error: BaseException) -> BaseException:
         """Returns the exception to raise for a step with no outcome.
 
         Halts the execution, unless only this call is affected.
@@ -250,11 +252,11 @@ class StepContext:
         if not isinstance(error, StepkeepError | CutOff):
             self.note(error)
         if isinstance(error, Draining) or (self.interruption is not None and self._is_draining()):
-            execution.shelf.drained = True
+            execution.idle_tracker.drained = True
         if isinstance(error, StepkeepError) and not isinstance(error, Draining | Invalid | RaceLost):
             execution.halt(error)
-        if self.task is not None and (execution.halted or execution.shelf.drained or execution.returned):
-            self.task.add_done_callback(_retrieve_exception)
+        if self.asyncio_task is not None and (execution.halted or execution.idle_tracker.drained or execution.returned):
+            self.asyncio_task.add_done_callback(_retrieve_exception)
         if execution.halted:
             self.frame.halted = True
             return self.interruption or Halt(execution.halted.value)
@@ -264,63 +266,63 @@ class StepContext:
             return Halt(error)
         if isinstance(error, CutOff):
             late = TimeoutError(f'the step around "{self.id}" ran out of time')
-            return Halt(RaceLost("another branch won the race")) if self.beaten() else late
+            return Halt(RaceLost("another branch won the race")) if self.race_is_decided() else late
         return error
 
     def saw(self, sequence: int) -> None:
         if (branch := self.frame.branch) is not None:
             branch.last = max(branch.last, sequence)
 
-    def judge(self, outcome: Outcome) -> None:
+    def raise_if_failed(self, outcome: Outcome) -> None:
         """Raises the step's recorded error, if that is its outcome."""
         self.saw(outcome.sequence)
         if outcome.failure is not None:
             raise traced(recorded_error(self.id, outcome.failure), outcome.raised)
 
-    def conclude(self, outcome: Outcome, *, foreign: bool = False) -> Any:
-        self.judge(outcome)
+    def result_from(self, outcome: Outcome, *, foreign: bool = False) -> Any:
+        self.raise_if_failed(outcome)
         return self.decode(self.spec.codec, outcome.value, foreign=foreign)
 
     def decode(self, codec: Codec, value: Value, *, foreign: bool = False) -> Any:
         try:
             return codec.decode(value, foreign=foreign)
         except Unfit as why:
-            raise self.unsettled(self.execution.mismatch(self.id, why)) from None
+            raise self.unresolved(self.execution.mismatch(self.id, why)) from None
 
     async def call(self, request: Message) -> Any:
         self.check()
-        return await self.promptly(self.execution.connection.call(request))
+        return await self.cancellable(self.execution.connection.call(request))
 
-    async def when_restored(self, rule: Callable[[], Rule[T]]) -> T:
+    async def when_restored(self, operation: Callable[[], Operation[T]]) -> T:
         """Runs an operation, and retries it for as long as a pending restore blocks it."""
         since = None
         while True:
             with contextlib.suppress(Restoring):
-                return await rule()
+                return await operation()
             if since is None or self.execution.restores:
                 since = time.monotonic()
-            elif time.monotonic() - since > _RESTORE_PATIENCE:
+            elif time.monotonic() - since > _RESTORE_TIMEOUT:
                 raise self.execution.fault(f'the code went on to step "{self.id}" without reaching that checkpoint')
             self.order.enter(self.ticket, Phase.WAITING)
-            await self.promptly(waiting(pause(RESEND_DELAY)))
+            await self.cancellable(waiting(pause(RESEND_DELAY)))
             self.order.enter(self.ticket, Phase.CALLING)
             self.check()
 
     @contextlib.contextmanager
-    def bodiless(self) -> Iterator[None]:
+    def inactive(self) -> Iterator[None]:
         """Marks a loop, map or race as inactive while its functions run, so that the workflow can be unloaded."""
-        self.execution.shelf.activity(-1)
+        self.execution.idle_tracker.activity(-1)
         self.order.enter(self.ticket, Phase.RUNNING)
         try:
             yield
         finally:
             self.order.enter(self.ticket, Phase.CALLING)
-            self.execution.shelf.activity(+1)
+            self.execution.idle_tracker.activity(+1)
 
     async def rejoin(self, frame: Frame) -> None:
         """Closes a frame that ran on this step's behalf."""
         with contextlib.suppress(CutOff):  # the execution is interrupted, and says so itself
-            await patiently(frame.close(), self.execution.interrupted, self.note)
+            await shielded(frame.close(), self.execution.interrupted, self.note)
         if frame.halted and frame.outer is not None:
             frame.outer.halted = True
 

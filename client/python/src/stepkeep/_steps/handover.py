@@ -22,7 +22,7 @@ from stepkeep._execution.order import Phase
 from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome
 from stepkeep._runtime.cutoff import waiting
-from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait
+from stepkeep._runtime.drive import NEVER, Latch, Operation, Wait
 from stepkeep._steps.context import StepContext
 from stepkeep._steps.gather import Gathering
 
@@ -30,7 +30,7 @@ from stepkeep._steps.gather import Gathering
 _LONGEST_CANCEL_WAIT = 10.0
 _CANCEL_MARGIN = 1.0
 # The longest that a thread waits for its turn. The thread may itself be blocking the step before it.
-_THREAD_PATIENCE = 10.0
+_THREAD_TIMEOUT = 10.0
 
 
 def cut_off_error(step: StepContext) -> pb.Error:
@@ -39,7 +39,7 @@ def cut_off_error(step: StepContext) -> pb.Error:
     details: dict[str, Any]
     if timer is None:
         details = {"seconds": round(step.cancelled_after, 3)}
-        if step.cancelled_after > _LONGEST_CANCEL_WAIT and step.task and not _sees_timers(step):
+        if step.cancelled_after > _LONGEST_CANCEL_WAIT and step.asyncio_task and not _sees_timers(step):
             raise step.halt_as_ambiguous(
                 step.id,
                 f'step "{step.id}" was cancelled on an event loop whose timers a replay cannot fire; '
@@ -62,7 +62,9 @@ def _sees_timers(step: StepContext) -> bool:
     return loop is not None and loop is step.execution.loop and is_watched(loop)
 
 
-async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callable[[], Rule[Outcome]]) -> Outcome | None:
+async def hand_over(
+    step: StepContext, outcome: Outcome, record_cut_off: Callable[[], Operation[Outcome]]
+) -> Outcome | None:
     """Returns the outcome when its turn comes. If the code should see a cancellation, that is in `step.interruption`.
 
     Returns None if the sidecar cut the step off for a timeout that turns out not to apply to it.
@@ -81,7 +83,7 @@ async def hand_over(step: StepContext, outcome: Outcome, record_cut_off: Callabl
 
     cut_off = outcome.failure if outcome.failure is not None and outcome.failure.cut_off else None
     is_spared = False
-    if cut_off is not None and step.task is not None:
+    if cut_off is not None and step.asyncio_task is not None:
         is_spared = await _replay_cut_off(step, outcome, cut_off)
     elif step.is_own_cancel() and step.may_have_timed_out:
         postpone_cancel(step)
@@ -105,10 +107,10 @@ def _end_turn(step: StepContext, outcome: Outcome) -> None:
 
 async def _await_gather(step: StepContext, gathering: Gathering, outcome: Outcome) -> None:
     """Ends a receive's turn, but keeps the receive open until its gather can return."""
-    assert step.task is not None
+    assert step.asyncio_task is not None
     _end_turn(step, outcome)
-    gathering.note_ready(step.task)
-    with step.bodiless():
+    gathering.note_ready(step.asyncio_task)
+    with step.inactive():
         step.order.enter(step.ticket, Phase.WAITING)
         try:
             await Wait(gathering.complete, step.execution.halted)
@@ -117,12 +119,12 @@ async def _await_gather(step: StepContext, gathering: Gathering, outcome: Outcom
 
 
 async def _await_turn(step: StepContext, outcome: Outcome) -> None:
-    if step.task is None and asyncio._get_running_loop() is not None:
+    if step.asyncio_task is None and asyncio._get_running_loop() is not None:
         return  # it is blocking the loop that the other steps need
     turn = step.order.request_turn(step.ticket, outcome.sequence, step.previous_step_id)
     if turn is not None:
-        until = NEVER if step.task else time.monotonic() + _THREAD_PATIENCE
-        await step.patiently(waiting(Wait(turn, until=until)))
+        until = NEVER if step.asyncio_task else time.monotonic() + _THREAD_TIMEOUT
+        await step.shielded(waiting(Wait(turn, until=until)))
 
 
 def postpone_cancel(step: StepContext) -> None:
@@ -168,7 +170,7 @@ async def _replay_cut_off(step: StepContext, outcome: Outcome, cut_off: pb.Error
     if step.interruption is not None or step.execution.halted:
         return False
     if is_sidecars:
-        return bool(step.timers) and step.can_begin_afresh()
+        return bool(step.timers) and step.can_restart()
 
     seconds = details.get("seconds")
     took = min(seconds, _LONGEST_CANCEL_WAIT) if isinstance(seconds, int | float) else 0
@@ -193,7 +195,7 @@ def _named_timer(step: StepContext, details: dict[str, Any]) -> Timer | None:
 async def _guess_timer(step: StepContext) -> Timer | None:
     """Returns the timeout that was due first. That is the one that the sidecar was told about."""
     if len(step.timers) > 1:
-        await step.patiently(deduct_replayed_waits(step))
+        await step.shielded(deduct_replayed_waits(step))
     fired = next((timer for timer in step.timers if timer.has_fired), None)
     return fired or step.earliest_timer()
 
@@ -238,4 +240,4 @@ async def record_firings(step: StepContext, before: float = NEVER) -> None:
 
 def due_timers(step: StepContext) -> list[Latch[None]]:
     """Returns the latches to wait for, so that a body does not start under a timeout that is about to cancel it."""
-    return [timer.settled for timer in step.timers if (timer.is_due or timer.has_fired) and not timer.settled]
+    return [timer.done for timer in step.timers if (timer.is_due or timer.has_fired) and not timer.done]

@@ -28,7 +28,7 @@ class Naming:
         self._key = key
         self._replay = step.execution.replay
         self._names = step.frame.names
-        self._caller = current_caller() if step.task is None else self._names.caller_of_tasks()
+        self._caller = current_caller() if step.asyncio_task is None else self._names.caller_of_tasks()
         # In a thread without its own scope, the order of calls is unpredictable.
         self._is_racing = self._caller.thread != step.position.thread
         self._digest = b""
@@ -101,7 +101,7 @@ class Naming:
         step, spec = self._step, self._step.spec
         if spec.fans_out or spec.follows_order:
             return
-        may_be_concurrent = self._is_racing or bool(self._uses.open) or not is_call_task(step.task)
+        may_be_concurrent = self._is_racing or bool(self._uses.open) or not is_call_task(step.asyncio_task)
         if not spec.bound_hash and (spec.is_effect or may_be_concurrent or self._next_entry_has_match_hash()):
             step.match_hash = spec.arguments().digest
         self._digest = spec.bound_hash or step.match_hash

@@ -15,7 +15,7 @@ from stepkeep._execution.replay import Entry
 from stepkeep._execution.spec import Spec
 from stepkeep._failure import Outcome
 from stepkeep._runtime.cutoff import CutOff
-from stepkeep._runtime.drive import CurrentTask, Rule
+from stepkeep._runtime.drive import CurrentTask, Operation
 from stepkeep._steps.context import StepContext
 from stepkeep._steps.handover import cut_off_error, hand_over
 from stepkeep._steps.naming import Naming
@@ -54,7 +54,7 @@ class Step(StepContext):
     def part(self, name: str, spec: Spec) -> Iterator[Step]:
         """Opens a step that is part of this one, under an ID that no user's name can produce."""
         self.order.enter(self.ticket, Phase.RUNNING)
-        part = Step(self.position, spec, self.task, owner=self)
+        part = Step(self.position, spec, self.asyncio_task, owner=self)
         try:
             part.identify(f"{self.id}/{name}")
             part.parent = self.parent
@@ -64,10 +64,10 @@ class Step(StepContext):
 
     async def result(self, *, foreign: bool = False) -> Any:
         with self.reporting():
-            outcome = await self.settle()
-        return self.conclude(outcome, foreign=foreign)
+            outcome = await self.resolve()
+        return self.result_from(outcome, foreign=foreign)
 
-    async def settle(self) -> Outcome:
+    async def resolve(self) -> Outcome:
         """Returns the step's recorded outcome when its turn comes, or raises the reason why it has none."""
         while True:
             spared_by = self.earliest_timer()
@@ -78,9 +78,9 @@ class Step(StepContext):
             self._outcome = await hand_over(self, found, self.record_cut_off)
             if self._outcome is not None:
                 return self._outcome
-            self._begin_afresh(waited)
+            self._restart(waited)
 
-    def _begin_afresh(self, waited: float) -> None:
+    def _restart(self, waited: float) -> None:
         """Restarts the wait under a new ID.
 
         The sidecar ended it for a timeout from which it turned out to be shielded.
@@ -96,11 +96,11 @@ class Step(StepContext):
     async def _find_outcome(self) -> Outcome:
         verdicts = self._verdicts
         try:
-            return await verdicts.follow()
+            return await verdicts.run_loop()
         except LeftInTurn:
             # A wait that outlives its turn is withdrawn, or it would take a later turn's signal.
             if self.spec.waits and await verdicts.withdraw():
-                return await verdicts.follow()
+                return await verdicts.run_loop()
             raise
         except asyncio.CancelledError as cancelled:
             self.note(cancelled)
@@ -117,7 +117,7 @@ class Step(StepContext):
         if ended or self.lost() or self.spec.guarded:
             self.peek = self.outlasting = True
             with contextlib.suppress(Unrecorded):
-                return await verdicts.follow()
+                return await verdicts.run_loop()
         raise CutOff
 
     async def record_cut_off(self) -> Outcome:
@@ -128,7 +128,7 @@ class Step(StepContext):
         self.cut_off_error = cut_off_error(self)
         self.peek = False
         self.outlasting = True
-        return await self._verdicts.follow()
+        return await self._verdicts.run_loop()
 
     async def look(self) -> Outcome | None:
         """Returns the recorded outcome, or None if the work must be done.
@@ -137,7 +137,7 @@ class Step(StepContext):
         """
         self.peek = True
         try:
-            return await self.settle()
+            return await self.resolve()
         except Unrecorded:
             return None
         except CutOff:
@@ -147,16 +147,16 @@ class Step(StepContext):
         finally:
             self.peek = self.outlasting = False
 
-    async def even_if_lost(self, rule: Callable[[], Rule[T]]) -> T:
+    async def even_if_lost(self, operation: Callable[[], Operation[T]]) -> T:
         """Runs an operation. If a lost race cuts it off, runs it again, but only to replay what is recorded."""
         try:
-            return await rule()
+            return await operation()
         except CutOff:
             if not self.lost():
                 raise
         self.peek = self.outlasting = True
         try:
-            return await rule()
+            return await operation()
         except Unrecorded:
             raise CutOff from None
 
@@ -180,13 +180,13 @@ class named:
         position.frame.admit(key)
         step = self._step = Step(position, self._spec, task)
         try:
-            step.execution.shelf.activity(+1)
+            step.execution.idle_tracker.activity(+1)
             if self._spec.guarded:
                 step.execution.guarded_steps.add(step.ended)
             step.naming = Naming(step, key)
             await step.naming.begin()
         except BaseException as error:
-            seen = error if isinstance(error, Invalid | GeneratorExit) else step.unsettled(error)
+            seen = error if isinstance(error, Invalid | GeneratorExit) else step.unresolved(error)
             self._close()
             raise seen from None
         return step
@@ -200,7 +200,7 @@ class named:
             step.naming.end()
             step.naming = None
         step.close()
-        step.execution.shelf.activity(-1)
+        step.execution.idle_tracker.activity(-1)
         step.execution.guarded_steps.discard(step.ended)
         step.ended.set(None)
         step.frame.release()

@@ -17,7 +17,7 @@ from stepkeep._execution.order import Phase
 from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome, unrecordable
 from stepkeep._runtime.cutoff import CutOff, waiting
-from stepkeep._runtime.drive import Latch, Rule, Wait
+from stepkeep._runtime.drive import Latch, Operation, Wait
 from stepkeep._steps.attempt import Ending, ask_destination, attempt
 from stepkeep._steps.context import StepContext
 from stepkeep._steps.handover import deduct_replayed_waits, due_timers, record_firings
@@ -44,7 +44,7 @@ class Verdicts:
         # The timer that the sidecar was last told of.
         self._told: Timer | None = None
 
-    async def follow(self) -> Outcome:
+    async def run_loop(self) -> Outcome:
         """Follows the sidecar's verdicts until the step has an outcome or is stopped."""
         step = self._step
         execution, spec = step.execution, step.spec
@@ -73,7 +73,7 @@ class Verdicts:
                     ending = await attempt(step, verdict.execute, self._sent)
                 case "catch_up":
                     step.order.enter(step.ticket, Phase.WAITING)
-                    await step.promptly(execution.catch_up(execution.replay.has_reached_all, step.ticket))
+                    await step.cancellable(execution.catch_up(execution.replay.has_reached_all, step.ticket))
                     self._has_caught_up = True
                 case "uncertain" if spec.reconcile is None:
                     raise Uncertain(verdict.uncertain.message)
@@ -130,13 +130,13 @@ class Verdicts:
         if not outcome.result.HasField("blob"):
             return Outcome(await fetch, sequence=outcome.sequence)
         step.order.enter(step.ticket, Phase.CALLING, outcome.sequence)
-        return Outcome(await step.promptly(fetch), sequence=outcome.sequence)
+        return Outcome(await step.cancellable(fetch), sequence=outcome.sequence)
 
     async def _let_timers_fire(self) -> None:
         step = self._step
-        for settled in due_timers(step):
+        for done in due_timers(step):
             step.order.enter(step.ticket, Phase.WAITING)
-            await step.patiently(waiting(Wait(settled, step.execution.halted)))
+            await step.shielded(waiting(Wait(done, step.execution.halted)))
 
     async def _prepare(self) -> None:
         """Does what must come before a step may begin."""
@@ -144,30 +144,30 @@ class Verdicts:
         execution = step.execution
         if spec.payload is not None:
             value, place = spec.payload
-            place.MergeFrom(await step.promptly(execution.connection.send(execution.id, value)))
+            place.MergeFrom(await step.cancellable(execution.connection.send(execution.id, value)))
             spec.payload = None
         is_on_record = step.entry is not None and step.entry.sequence > 0
         if self._has_begun or step.peek or is_on_record:
             return
         if step.cut_off_error is not None:
-            await step.promptly(record_firings(step, before=step.opened))
+            await step.cancellable(record_firings(step, before=step.opened))
             return
         if spec.is_effect and execution.replay.has_more:
-            await step.promptly(execution.replay.read_to_end())
+            await step.cancellable(execution.replay.read_to_end())
         # Signals go to receives in the order of the calls, and one that is being given up may put its signal back.
         for earlier in self._earlier_receives():
             ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
             if not ahead.over():
                 step.order.enter(step.ticket, Phase.WAITING)
-                await step.promptly(waiting(ahead))
+                await step.cancellable(waiting(ahead))
                 step.order.enter(step.ticket, Phase.CALLING)
         cause = step.order.cause
         if isinstance(cause, Timer) and cause.is_sleep:  # it needs a record if it turns out to have cancelled a step
-            await step.promptly(waiting(Wait(cause.settled)))
+            await step.cancellable(waiting(Wait(cause.done)))
         if step.frame.body.firings:
-            await step.promptly(record_firings(step))
+            await step.cancellable(record_firings(step))
         if step.timers:
-            await step.promptly(deduct_replayed_waits(step))
+            await step.cancellable(deduct_replayed_waits(step))
         self._has_begun = True
 
     async def _begin(self, not_done: int) -> pb.BeginStepResponse:
@@ -181,12 +181,12 @@ class Verdicts:
         def sending() -> None:
             self._sent = time.monotonic()
 
-        exchange: Callable[[], Rule[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
+        exchange: Callable[[], Operation[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
         if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and step.frame.branch is None:
-            return await step.promptly(exchange())
+            return await step.cancellable(exchange())
         # Once it is sent, only the reply tells whether an intent or a wait was recorded.
-        await step.promptly(connection.connect())
-        return await step.patiently(exchange())
+        await step.cancellable(connection.connect())
+        return await step.shielded(exchange())
 
     def _request(self, not_done: int) -> pb.BeginStepRequest:
         step, spec = self._step, self._step.spec
@@ -237,20 +237,20 @@ class Verdicts:
             return
         ends: list[Latch[Any]] = [execution.halted]
         if step.frame.step is None:  # a wait inside a body goes on, since that body is waited for
-            ends += [execution.returned, execution.shelf.draining, turn_over]
-        lifted = [self._told.settled] if self._told is not None and step.cut_off_error is None else []
+            ends += [execution.returned, execution.idle_tracker.draining, turn_over]
+        lifted = [self._told.done] if self._told is not None and step.cut_off_error is None else []
 
         execution.waits[turn_over] = step.frame.past_its_turn
         for timer in step.timers:
             timer.known_through.add(step)
         step.order.enter(step.ticket, Phase.WAITING)
-        execution.shelf.wait(step.id, step.position.strand, +1)
+        execution.idle_tracker.wait(step.id, step.position.task, +1)
         try:
             if step.frame.past_its_turn():
                 turn_over.set(None)
             step.check()
             request = pb.AwaitStepRequest(lease=execution.lease, step_id=step.id)
-            await step.promptly(execution.connection.call(request), *ends, *lifted)
+            await step.cancellable(execution.connection.call(request), *ends, *lifted)
         except CutOff:
             step.check()
             if any(ends):
@@ -258,7 +258,7 @@ class Verdicts:
                 raise left(f'step "{step.id}" was still waiting when its function returned') from None
         finally:
             execution.recheck.note_wait()
-            execution.shelf.wait(step.id, step.position.strand, -1)
+            execution.idle_tracker.wait(step.id, step.position.task, -1)
             step.order.enter(step.ticket, Phase.CALLING)
             for timer in step.timers:
                 timer.known_through.discard(step)
@@ -304,7 +304,7 @@ class Verdicts:
         """Records an ending, and reports whether the step now has its final outcome."""
         step = self._step
         try:
-            reply = await step.patiently(self._report(ending), len(ending.outcome.value.data))
+            reply = await step.shielded(self._report(ending), len(ending.outcome.value.data))
         except Invalid as error:
             if ending.guarded is not None:
                 # A sidecar older than this SDK refuses the report. The workflow must not go on as if the step failed.
@@ -318,7 +318,7 @@ class Verdicts:
             raise Uncertain(f"{reply.message} ({reply.uncertain_reason})")
         if ending.stopped is not None:
             raise ending.stopped
-        step.execution.shelf.headway = True
+        step.execution.idle_tracker.made_progress = True
         step.previous_step_id = reply.previous_step_id
         ending.outcome = ending.outcome._replace(sequence=reply.sequence)
         # After a review or an audit, the outcome is not the one that was sent.

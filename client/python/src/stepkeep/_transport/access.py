@@ -181,7 +181,7 @@ class Access:
         """The gRPC metadata to send with every call."""
         return (*self._authorization, (_STORE_KEY, self._store)) if self._store else self._authorization
 
-    def meet(self, header: Any) -> None:
+    def pin_store(self, header: Any) -> None:
         """Pins the client to the first store that a sidecar names. A different store would run its steps again."""
         self._store = self._store or dict(header or ()).get(_STORE_KEY, "")
         self.variables["STEPKEEP_STORE_ID"] = self._store

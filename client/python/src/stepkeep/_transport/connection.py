@@ -32,9 +32,9 @@ from stepkeep._errors import (
     from_refusal,
 )
 from stepkeep._runtime.cutoff import CutOff, within
-from stepkeep._runtime.drive import NEVER, Latch, Rule, Wait, drive, in_thread, pause
+from stepkeep._runtime.drive import NEVER, Latch, Operation, Wait, drive, in_thread, pause
 from stepkeep._transport.access import Access, AccessOptions, Addresses
-from stepkeep._transport.failover import Ring
+from stepkeep._transport.failover import Failover
 from stepkeep._transport.link import MAX_CALL, Link, Route, from_status
 from stepkeep._values.value import Value
 from stepkeep.v1 import agent_pb2, memory_pb2, operator_pb2
@@ -78,7 +78,7 @@ class Connection:
         self.owner = limit.printable(f"pid {os.getpid()} on {socket.gethostname()}")
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
-        self._ring = Ring(self.access, self._renew, self.closed) if len(self.access.endpoints) > 1 else None
+        self._failover = Failover(self.access, self._renew, self.closed) if len(self.access.endpoints) > 1 else None
         self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
         self._trouble = ""
@@ -89,17 +89,17 @@ class Connection:
         self._link = Link()
         self._lock = threading.Lock()
         self._threads: list[threading.Thread] = []
-        self._chores: set[asyncio.Task[None]] = set()
+        self._background_tasks: set[asyncio.Task[None]] = set()
 
     def _start(self) -> None:
         with self._lock:
             if self._threads or self.closed:
                 return
             self._pid = os.getpid()
-            if not self._ring:
+            if not self._failover:
                 self._route = Route(self.access.endpoints[0])
             self._loop = asyncio.new_event_loop()
-            jobs = (self._keep_linked, self._do_chores)
+            jobs = (self._keep_linked, self._run_background)
             self._threads = [threading.Thread(target=job, name="stepkeep", daemon=True) for job in jobs]
             for thread in self._threads:
                 thread.start()
@@ -115,7 +115,7 @@ class Connection:
             holder.halt(Closed("the Stepkeep client is closed"))
         if self._threads and self._pid == os.getpid():
             atexit.unregister(self.close)
-            if not self._ring:
+            if not self._failover:
                 self._route.channel.close()
             for thread in self._threads:
                 thread.join()
@@ -123,14 +123,14 @@ class Connection:
     def _keep_linked(self) -> None:
         while not self.closed:
             link = self._link
-            if self._ring:
-                spacing = self._ring.visit(link)
+            if self._failover:
+                spacing = self._failover.connect_next(link)
                 if link.forbidden:
                     self._wanted.clear()
             else:
                 spacing = pause(RESEND_DELAY, self.closed)
                 # Before the first contact, a failed connection must return at once, because its error names the cause.
-                ended = link.serve(self._route, self._renew, self.access, patient=self._contacted)
+                ended = link.serve(self._route, self._renew, self.access, wait_for_ready=self._contacted)
                 if not link.up:
                     self._note(link, ended)
             self._link = Link()
@@ -158,21 +158,21 @@ class Connection:
         if holder := self.holders.get(lease):
             holder.renew_soon()
 
-    def _do_chores(self) -> None:
+    def _run_background(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(Wait(self.closed).drive())
 
-    def background(self, rule: Callable[[], Rule[None]], until: Latch[Any]) -> None:
-        """Runs a rule on the connection's own thread, until it ends or the latch is set."""
+    def background(self, operation: Callable[[], Operation[None]], until: Latch[Any]) -> None:
+        """Runs an operation on the connection's own thread, until it ends or the latch is set."""
 
-        async def chore() -> None:
+        async def run_operation() -> None:
             with contextlib.suppress(CutOff, Closed):
-                await drive(within(Wait(until), rule()))
+                await drive(within(Wait(until), operation()))
 
         def start() -> None:
-            task = self._loop.create_task(chore())
-            self._chores.add(task)
-            task.add_done_callback(self._chores.discard)
+            task = self._loop.create_task(run_operation())
+            self._background_tasks.add(task)
+            task.add_done_callback(self._background_tasks.discard)
 
         with self._lock:
             if not self.closed:
@@ -191,16 +191,16 @@ class Connection:
                 self._contacted = True
                 return link
             # Failover ends the link at each attempt, and logs its own warnings.
-            if self._ring:
-                self._ring.give_up(late=waited >= self._first_contact)
-            longest = NEVER if self._ring else self._patience(link, waited)
+            if self._failover:
+                self._failover.give_up(late=waited >= self._first_contact)
+            longest = NEVER if self._failover else self._check_wait(link, waited)
             self._wanted.set()
             await Wait(link.up, link.broken, self.closed, until=began + longest)
             if link.forbidden:
                 raise Forbidden(link.forbidden)
         raise Closed("the Stepkeep client is closed")
 
-    def _patience(self, link: Link, waited: float) -> float:
+    def _check_wait(self, link: Link, waited: float) -> float:
         """For a single sidecar, raises NoSidecar or logs a warning when either is due.
 
         Returns how many seconds after the start of the wait the next one is due.
@@ -213,7 +213,7 @@ class Connection:
             log.warning("waiting for the Stepkeep sidecar at %s", self.address)
         return min(NEVER if link.awaited else _QUIET_WAIT, NEVER if self._contacted else self._first_contact)
 
-    async def _persist(self, attempt: Callable[[Link], Rule[T]], *passing: type[StepkeepError]) -> T:
+    async def _retry(self, attempt: Callable[[Link], Operation[T]], *passing: type[StepkeepError]) -> T:
         passing = (Unavailable, *passing)
         while True:
             try:
@@ -229,7 +229,7 @@ class Connection:
         limit.check_size("the request", request.ByteSize(), MAX_CALL)
         field = _CALL_FIELDS.get(request.DESCRIPTOR.name)
         if field is None:
-            return await self._aside(lambda route: self._method(route, request)(request))
+            return await self._call_outside_link(lambda route: self._method(route, request)(request))
 
         async def exchange(link: Link) -> Any:
             call = pb.Call()
@@ -242,7 +242,7 @@ class Connection:
                 raise from_refusal(reply.refusal)
             return getattr(reply, field)
 
-        return await self._persist(exchange)
+        return await self._retry(exchange)
 
     def _method(self, route: Route, request: Message) -> Any:
         """Returns the gRPC callable that takes requests of this type."""
@@ -255,7 +255,7 @@ class Connection:
         )
         return functools.partial(call, metadata=self.access.metadata)
 
-    async def _beside(self, route: Route, rpc: Callable[[], T]) -> T:
+    async def _call_in_thread(self, route: Route, rpc: Callable[[], T]) -> T:
         """Runs a blocking gRPC call in a thread. After a failover it is abandoned, because its write may be stuck."""
         ended = in_thread(rpc)
         await Wait(ended, route.left)
@@ -267,7 +267,7 @@ class Connection:
             raise from_status(error) from None
         return result
 
-    async def _aside(self, rpc: Callable[[Route], T]) -> T:
+    async def _call_outside_link(self, rpc: Callable[[Route], T]) -> T:
         """Makes a call that the link does not carry.
 
         It also retries while the disk is full, because a value may be the only record of an effect.
@@ -277,7 +277,7 @@ class Connection:
             with route.transfers:
                 return rpc(route)
 
-        return await self._persist(lambda link: self._beside(link.route, lambda: attempt(link.route)), NoSpace)
+        return await self._retry(lambda link: self._call_in_thread(link.route, lambda: attempt(link.route)), NoSpace)
 
     async def first_reply(self, request: Message) -> Any:
         """Returns the first message of a stream that may be silent for long."""
@@ -288,11 +288,11 @@ class Connection:
             except ValueError:  # the channel is closed
                 raise Unavailable from None
             try:
-                return await self._beside(link.route, lambda: next(stream))
+                return await self._call_in_thread(link.route, lambda: next(stream))
             finally:
                 stream.cancel()
 
-        return await self._persist(attempt)
+        return await self._retry(attempt)
 
     async def write_blob(self, workflow_id: str, value: Value) -> pb.BlobRef:
         first = pb.WriteBlobRequest(workflow_id=workflow_id, json=value.json)
@@ -302,7 +302,7 @@ class Connection:
             for start in range(0, len(value.data), _BLOB_PART):
                 yield pb.WriteBlobRequest(data=value.data[start : start + _BLOB_PART])
 
-        written: pb.WriteBlobResponse = await self._aside(lambda route: self._method(route, first)(parts()))
+        written: pb.WriteBlobResponse = await self._call_outside_link(lambda route: self._method(route, first)(parts()))
         return written.blob
 
     async def send(self, workflow_id: str, value: Value) -> pb.Value:
@@ -327,4 +327,4 @@ class Connection:
                 raise Damaged(f'a value of workflow "{workflow_id}" arrived with another digest')
             return Value(data, value.blob.json, value.hints)
 
-        return await self._aside(read)
+        return await self._call_outside_link(read)

@@ -15,25 +15,25 @@ log = logging.getLogger("stepkeep")
 _PING_INTERVAL = 0.5
 # Fail over after this many silent ping intervals in a row. The intervals are counted, not timed, so that a pause of
 # this process counts as one at most.
-_MIN_PATIENCE = 4
+_MIN_SILENT_PINGS = 4
 _SILENT = "it was silent"
 # The delay between rounds while no sidecar works. A round tries every address once.
 _ROUND_DELAY = 0.25
-_VISIT_DELAY = 0.05
+_ATTEMPT_DELAY = 0.05
 _QUIET_WAIT = 0.5
 _CLOSING = 1.0
 
 
-class Ring:
+class Failover:
     """Tries the addresses in turn. Only the connection's own thread connects to them."""
 
     def __init__(self, access: Access, changed: Callable[[str], None], closed: Latch[None]) -> None:
         self._endpoints, self._changed, self._closed = access.endpoints, changed, closed
         self._access = access
-        self._visits = 0
+        self._attempts = 0
         self._contacted = False
         # How many sidecars in a row connected and then soon timed out.
-        self._brief = 0
+        self._brief_connections = 0
         # The sidecar that last worked, and why it was left.
         self._last, self._why = self._endpoints[0], ""
         # How each connection of this round ended, and a description of the last complete round.
@@ -47,24 +47,26 @@ class Ring:
         if late and self._troubles and not self._contacted:
             raise NoSidecar(f"no Stepkeep sidecar answers at any address ({self._troubles})")
 
-    def visit(self, link: Link) -> Wait:
+    def connect_next(self, link: Link) -> Wait:
         """Runs a link to the next sidecar for as long as it works. Returns the delay before the next attempt."""
-        spacing = pause(_VISIT_DELAY, self._closed)
-        endpoint = self._endpoints[self._visits % len(self._endpoints)]
-        self._visits += 1
+        spacing = pause(_ATTEMPT_DELAY, self._closed)
+        endpoint = self._endpoints[self._attempts % len(self._endpoints)]
+        self._attempts += 1
         self._searching_since = self._searching_since or time.monotonic()
         route = Route(endpoint)
         link.ping()
-        served = in_thread(lambda: link.serve(route, self._changed, self._access, patient=False, fails_over=True))
+        served = in_thread(
+            lambda: link.serve(route, self._changed, self._access, wait_for_ready=False, fails_over=True)
+        )
         # If every sidecar connects and then times out, double the limit. The likely cause is a slow network on which a
         # large value is delaying the answers to pings.
-        patience = _MIN_PATIENCE << min(self._brief // len(self._endpoints), 5)
-        self._watch(link, patience, served, link.up)
+        max_silence = _MIN_SILENT_PINGS << min(self._brief_connections // len(self._endpoints), 5)
+        self._watch(link, max_silence, served, link.up)
         if worked := bool(link.up):
-            self._arrive(endpoint)
-            age = self._watch(link, patience, served)
-            self._brief = self._brief + 1 if not served and age <= 2 * patience else 0
-        silent = f"{_SILENT} for {patience * _PING_INTERVAL:g}s"
+            self._note_connected(endpoint)
+            age = self._watch(link, max_silence, served)
+            self._brief_connections = self._brief_connections + 1 if not served and age <= 2 * max_silence else 0
+        silent = f"{_SILENT} for {max_silence * _PING_INTERVAL:g}s"
         ended: StepkeepError | str = served.value.unwrap() if served else silent
         route.left.set(None)
         closing = in_thread(route.channel.close)  # which blocks while a write is stuck
@@ -81,10 +83,10 @@ class Ring:
         self._end_round(link)
         return pause(_ROUND_DELAY, self._closed)
 
-    def _watch(self, link: Link, patience: int, *ends: Latch[Any]) -> int:
+    def _watch(self, link: Link, max_silence: int, *ends: Latch[Any]) -> int:
         """Pings until a latch is set or the sidecar has been silent for too long. Returns the number of pings."""
         age = silence = 0
-        while silence < patience:
+        while silence < max_silence:
             pause(_PING_INTERVAL, self._closed, *ends).block()
             if self._closed or any(ends):
                 break
@@ -94,7 +96,7 @@ class Ring:
             link.ping()
         return age
 
-    def _arrive(self, endpoint: Endpoint) -> None:
+    def _note_connected(self, endpoint: Endpoint) -> None:
         if endpoint is not self._last:
             log.warning(
                 "moved to the Stepkeep sidecar at %s from %s: %s", endpoint.address, self._last.address, self._why

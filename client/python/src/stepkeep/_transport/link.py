@@ -83,7 +83,13 @@ class Link:
         self._outbox.put(pb.Call(id=_PING, ping=True))
 
     def serve(
-        self, route: Route, changed: Callable[[str], None], access: Access, *, patient: bool, fails_over: bool = False
+        self,
+        route: Route,
+        changed: Callable[[str], None],
+        access: Access,
+        *,
+        wait_for_ready: bool,
+        fails_over: bool = False,
     ) -> StepkeepError | str:
         """Runs the stream, and tells `changed` of the leases that the sidecar names.
 
@@ -97,11 +103,11 @@ class Link:
                 "/stepkeep.v1.AgentService/Attach", pb.AttachRequest.SerializeToString, pb.AttachResponse.FromString
             )
             metadata = (*access.metadata, ("stepkeep-failover", "true")) if fails_over else access.metadata
-            responses = attach(self._batches(), metadata=metadata, wait_for_ready=patient)
+            responses = attach(self._batches(), metadata=metadata, wait_for_ready=wait_for_ready)
             for response in responses:
                 self.heard = True
                 if not self.up:
-                    access.meet(responses.initial_metadata())
+                    access.pin_store(responses.initial_metadata())
                 for reply in response.replies:
                     if reply.id == _PING and reply.HasField("refusal"):
                         return from_refusal(reply.refusal)

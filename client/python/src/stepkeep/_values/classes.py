@@ -259,17 +259,17 @@ def _best_match(name: str, classes: list[type]) -> type | None:
     The match need not be exact: the class may have moved, or its module may be __main__ in only one process.
     """
     short = short_name(name)
-    namesakes = [cls for cls in classes if cls.__name__.partition("[")[0] == short]
-    for cls in namesakes:
+    same_name = [cls for cls in classes if cls.__name__.partition("[")[0] == short]
+    for cls in same_name:
         if name_of(cls) == name:
             return cls
     scoped = name.partition("[")[0].partition(":")[2]
-    origins = list(dict.fromkeys(map(origin_of, namesakes)))
+    origins = list(dict.fromkeys(map(origin_of, same_name)))
     same_module = [cls for cls in origins if name_of(cls) == name.partition("[")[0]]
     same_scope = [cls for cls in origins if cls.__qualname__ == scoped]
     for matches in (same_module, same_scope, origins):
         if len(set(map(name_of, matches))) == 1:
-            variants = [cls for cls in namesakes if origin_of(cls) is matches[0]]
+            variants = [cls for cls in same_name if origin_of(cls) is matches[0]]
             same_arguments = (cls for cls in variants if cls.__name__.partition("[")[2] == name.partition("[")[2])
             return next(same_arguments, variants[0])
     return None

@@ -30,7 +30,7 @@ _OWN_OUTCOMES = {
 }
 _SIGNALS = (StopIteration, StopAsyncIteration, concurrent.futures.CancelledError)
 # How many classes of one name an error derives from at most, besides those on the caller's stack.
-_MAX_NAMESAKES = 64
+_MAX_SAME_NAME = 64
 
 
 class _Rebuilt(Exception):
@@ -149,7 +149,7 @@ def _classes(names: list[str], known: list[type]) -> list[list[type]]:
         matches = matches or [cls for cls in candidates if ":" in name and _has_moved(cls, names[index:])]
         if len(matches) > 1:
             # A function defines its local class anew on each call, and any of them may be the handler's.
-            matches = list(dict.fromkeys([*_on_stack(matches), *matches[:_MAX_NAMESAKES]]))
+            matches = list(dict.fromkeys([*_on_stack(matches), *matches[:_MAX_SAME_NAME]]))
         if matches:
             found.append(matches)
     return found
@@ -192,8 +192,8 @@ def _on_stack(classes: list[type]) -> list[type]:
 def _instantiate(kind: type, classes: list[list[type]], message: str, members: list[StepError]) -> StepError:
     """Derives from as many of the classes as Python allows."""
     for first in range(len(classes)):
-        everything = [cls for namesakes in classes[first:] for cls in namesakes]
-        for bases in (everything, [namesakes[0] for namesakes in classes[first:]]):
+        everything = [cls for same_name in classes[first:] for cls in same_name]
+        for bases in (everything, [same_name[0] for same_name in classes[first:]]):
             with contextlib.suppress(Exception):  # a class may be final, and a metaclass can raise anything
                 return _new(_derived(kind, tuple(bases)), message, members)
     return _new(kind, message, members)

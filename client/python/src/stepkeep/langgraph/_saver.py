@@ -24,7 +24,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from stepkeep._errors import Invalid
-from stepkeep._runtime.drive import Rule, block, drive
+from stepkeep._runtime.drive import Operation, block, drive
 from stepkeep._transport.access import AccessOptions, Addresses
 from stepkeep._transport.connection import Connection
 from stepkeep.langgraph import _record
@@ -32,7 +32,7 @@ from stepkeep.langgraph._history import history
 from stepkeep.langgraph._record import Record, Serialized
 from stepkeep.langgraph._thread import Thread, thread_ids
 
-_Change = tuple[Thread, Callable[[], Rule[None]]]
+_Change = tuple[Thread, Callable[[], Operation[None]]]
 
 
 class StepkeepSaver(BaseCheckpointSaver[int]):
@@ -139,11 +139,11 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
     # These locks are not needed for safety. They only keep parallel tasks from losing races to each other. Each event
     # loop has its own locks, so a blocking call on a loop never waits for that loop's tasks.
 
-    def _change(self, thread: Thread, change: Callable[[], Rule[None]]) -> None:
+    def _change(self, thread: Thread, change: Callable[[], Operation[None]]) -> None:
         with self._locks.setdefault(thread.id, threading.Lock()):
             block(change())
 
-    async def _achange(self, thread: Thread, change: Callable[[], Rule[None]]) -> None:
+    async def _achange(self, thread: Thread, change: Callable[[], Operation[None]]) -> None:
         async with self._loop_locks.setdefault((thread.id, asyncio.get_running_loop()), asyncio.Lock()):
             await drive(change())
 
@@ -186,8 +186,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
 
     async def _history(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
-    ) -> Callable[[], Rule[CheckpointTuple | None]]:
-        """Lists checkpoints newest first, and returns a rule that loads the next one that is wanted."""
+    ) -> Callable[[], Operation[CheckpointTuple | None]]:
+        """Lists checkpoints newest first, and returns an operation that loads the next one that is wanted."""
         chosen = (config or {}).get("configurable", {})
         ids = [chosen["thread_id"]] if "thread_id" in chosen else await thread_ids(self._connection)
         only, bound = chosen.get("checkpoint_id"), get_checkpoint_id(before) if before else None

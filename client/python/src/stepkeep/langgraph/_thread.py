@@ -1,4 +1,4 @@
-"""One thread of LangGraph, kept as the records of one workflow. Every coroutine here is a rule."""
+"""One thread of LangGraph, kept as the records of one workflow. Every coroutine here is an operation."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ from google.protobuf.duration_pb2 import Duration
 
 from stepkeep import _pb as pb
 from stepkeep._errors import Busy, Conflict, Damaged, LeaseLost, NotFound, WrongState
-from stepkeep._runtime.drive import NEVER, Rule, pause
+from stepkeep._runtime.drive import NEVER, Operation, pause
 from stepkeep._transport.connection import RESEND_DELAY, Connection
 from stepkeep._values.value import Value
 from stepkeep._workflow import take_lease
@@ -163,7 +163,9 @@ class Thread:
             ancestor = record.header["parent"]
         return ancestor != checkpoint_id
 
-    async def _append(self, name: str, make: Callable[[int], Rule[Record | None]], note: str, last: int = 0) -> int:
+    async def _append(
+        self, name: str, make: Callable[[int], Operation[Record | None]], note: str, last: int = 0
+    ) -> int:
         """Saves the record that make gives, if any, on condition that nothing was saved while it looked.
 
         `last` is the number of the thread's last record, or 0 to look it up. It returns the new last.

@@ -8,7 +8,7 @@ import hashlib
 from stepkeep import _pb as pb
 from stepkeep._errors import Mismatch
 from stepkeep._execution.execution import Execution
-from stepkeep._run import insist
+from stepkeep._run import call_or_halt
 from stepkeep._values.value import Value
 
 
@@ -40,7 +40,7 @@ async def attach(execution: Execution, parent: str, data: bytes) -> str:
         )
         await execution.connection.call(request)
 
-    await insist(execution, record())
+    await call_or_halt(execution, record())
     return step_id
 
 
@@ -53,5 +53,5 @@ async def attached(execution: Execution, step_id: str) -> bytes:
             raise Mismatch(f'step "{step_id}", which held the body of a reply, has no result')
         found.append(await execution.connection.fetch(execution.id, verdict.recorded.result))
 
-    await insist(execution, read())
+    await call_or_halt(execution, read())
     return found[0].data

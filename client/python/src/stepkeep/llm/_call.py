@@ -14,7 +14,7 @@ from stepkeep._errors import Halt, Invalid, StepError, StepkeepError
 from stepkeep._execution import loop_hooks
 from stepkeep._execution.position import Position
 from stepkeep._failure import Failure
-from stepkeep._runtime.drive import Latch, Rule, Wait
+from stepkeep._runtime.drive import Latch, Operation, Wait
 from stepkeep._values.value import Value
 from stepkeep.llm import _held
 from stepkeep.llm._attachment import attach, attached
@@ -40,7 +40,7 @@ _ERRORS: dict[str, Callable[[str], Exception]] = {
 class Wire(Protocol):
     """The blocking or the asyncio way to make one request."""
 
-    async def run(self, rule: Rule[T]) -> T: ...
+    async def run(self, operation: Operation[T]) -> T: ...
 
     async def send(self, request: httpx2.Request) -> httpx2.Response: ...
 
@@ -49,7 +49,7 @@ class Wire(Protocol):
 
     async def hang_up(self) -> None: ...
 
-    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+    def spawn(self, work: Operation[None]) -> Callable[[], object]:
         """Runs `work` beside the caller, and returns what cancels it, where that can be done."""
 
 
@@ -117,7 +117,7 @@ class Call:
         return await self._wire.run(attached(self._frame.execution, seen.body_step)) if seen.body_step else seen.body
 
     async def _fitted(self, seen: Reply) -> Reply:
-        """A rule that returns a reply as the details of an error can hold it."""
+        """An operation that returns a reply as the details of an error can hold it."""
         if len(seen.body) <= MAX_FAILURE_BODY:
             return seen
         assert self._held.step is not None
@@ -150,7 +150,10 @@ class Call:
             await self._wire.hang_up()
 
     async def wait(self, *, to_the_end: bool) -> None:
-        """A rule that waits for something to read, or for the step to end. An interruption gives the stream up."""
+        """An operation that waits for something to read, or for the step to end.
+
+        An interruption gives the stream up.
+        """
         if self._is_cut_off:
             self._is_cut_off = False
             try:
@@ -171,7 +174,7 @@ class Call:
             raise
 
     async def leave(self, why: BaseException | None) -> None:
-        """A rule that gives a stream's step up, unless it has an outcome."""
+        """An operation that gives a stream's step up, unless it has an outcome."""
         if self._is_cut_off:
             self._is_cut_off = False
             await self._held.abandon(why)
@@ -226,7 +229,7 @@ class Call:
         else:
             self.unread.append(self._with_tokens or self.head.body)
 
-    async def _advance(self, work: Rule[Reply | None]) -> None:
+    async def _advance(self, work: Operation[Reply | None]) -> None:
         """Ends the step if `work` returns a reply or raises."""
         ending: Reply | BaseException | None
         try:

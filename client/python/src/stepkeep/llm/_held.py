@@ -10,7 +10,7 @@ from stepkeep._errors import Halt, Invalid, StepkeepError
 from stepkeep._execution.position import StepInfo, current_step, required
 from stepkeep._failure import Outcome
 from stepkeep._run import spend_in, step_spec
-from stepkeep._runtime.drive import Call, Ended, Rule, resume
+from stepkeep._runtime.drive import Call, Ended, Operation, resume
 from stepkeep._steps.context import Abandoned
 from stepkeep._steps.step import Step, named
 from stepkeep._values.value import NULL, Value
@@ -41,7 +41,7 @@ async def _stop_midway(step: Step, outcome: Outcome) -> None:
                 step.note(ended.error)
 
 
-class Held:
+class HeldStep:
     """A step whose operation is paused where its body would run, so that the caller can do the work.
 
     `step` is None if the step was replayed. Otherwise the caller must end it with `succeed`, `fail` or `abandon`.
@@ -55,25 +55,25 @@ class Held:
         self.result = NULL
         self.progress: Any = None
         self._id = ""
-        self._settling: Step | None = None
+        self._open_step: Step | None = None
         self._frame = required(f"step {name!r}").frame
         # The paused operation. Whoever pops it ends the step, so two threads cannot both do that.
-        self._paused: list[Rule[Value]] = []
+        self._paused: list[Operation[Value]] = []
 
-    async def _advance(self, rule: Rule[Value], answer: Ended) -> None:
+    async def _advance(self, operation: Operation[Value], answer: Ended) -> None:
         while True:
             try:
-                request = resume(rule, answer)
+                request = resume(operation, answer)
             except StopIteration as end:
                 self.result = end.value
                 return
             if isinstance(request, Call):
                 self.step = request.context.run(current_step)
-                self._put_aside(rule, self.step.id)
+                self._pause(operation, self.step.id)
                 return
             if isinstance(request, _Midway):
                 self.progress = request.progress
-                self._put_aside(rule, request.step_id)
+                self._pause(operation, request.step_id)
                 return
             try:
                 answer = Ended(await request)
@@ -82,19 +82,19 @@ class Held:
             except BaseException as error:
                 answer = Ended(error=error)
 
-    def _put_aside(self, rule: Rule[Value], step_id: str) -> None:
+    def _pause(self, operation: Operation[Value], step_id: str) -> None:
         self._id = step_id
-        self._paused.append(rule)
+        self._paused.append(operation)
         self._frame.held[step_id] = self.abandon
 
     async def _end(self, ended: Ended) -> None:
         try:
-            rule = self._paused.pop()
+            operation = self._paused.pop()
         except IndexError:
             raise Invalid("the step has ended already, or its function has returned") from None
         self.progress = None
         del self._frame.held[self._id]
-        await self._advance(rule, Ended(ended))
+        await self._advance(operation, Ended(ended))
 
     async def succeed(self, value: Value) -> Value:
         await self._end(Ended(Outcome(value)))
@@ -110,15 +110,15 @@ class Held:
 
     def note(self, why: BaseException | None) -> None:
         """Remembers the cause of a cancellation, which would no longer be known after the next wait."""
-        if self._settling is not None and isinstance(why, asyncio.CancelledError):
-            self._settling.note(why)
+        if self._open_step is not None and isinstance(why, asyncio.CancelledError):
+            self._open_step.note(why)
 
     def is_cut_off_by(self, why: BaseException | None) -> bool:
         """Returns whether `abandon` will record a cut-off. Call it at once, while the cause is still known."""
-        if self._settling is None or not isinstance(why, asyncio.CancelledError):
+        if self._open_step is None or not isinstance(why, asyncio.CancelledError):
             return False
         self.note(why)
-        return self._settling.is_own_cancel()
+        return self._open_step.is_own_cancel()
 
     async def abandon(self, why: BaseException | None = None) -> None:
         """Abandons the step, unless it has ended. If that causes a halt, the next step raises it.
@@ -138,7 +138,7 @@ class Held:
         await spend_in(self._frame.execution, self.step.id, unit, amount, request_id)
 
 
-async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_tokens: int) -> Held:
+async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_tokens: int) -> HeldStep:
     """Begins a held step. If the workflow cuts it off, what `progress` returns is recorded with the cut-off."""
     spec = step_spec(name, _body, input=input, result_type=Any)
     spec.cut_off_details["progress"] = progress
@@ -146,14 +146,14 @@ async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_token
     spec.request.prompt_tokens = prompt_tokens
     spec.before_hand_over = _stop_midway
 
-    async def settle() -> Value:
+    async def resolve() -> Value:
         async with named(name, spec) as step:
-            held._settling = step
+            held._open_step = step
             with step.reporting():
-                outcome = await step.settle()
-            step.judge(outcome)
+                outcome = await step.resolve()
+            step.raise_if_failed(outcome)
             return outcome.value
 
-    held = Held(name)
-    await held._advance(settle(), Ended())
+    held = HeldStep(name)
+    await held._advance(resolve(), Ended())
     return held

@@ -10,7 +10,7 @@ import httpx2
 
 from stepkeep._errors import Invalid
 from stepkeep._execution.position import Frame, required
-from stepkeep._runtime.drive import Rule, block, drive, in_thread
+from stepkeep._runtime.drive import Operation, block, drive, in_thread
 from stepkeep.llm._call import Call, Wire
 from stepkeep.llm._exchange import is_exchange
 from stepkeep.llm._proxy import default_async_base, default_base
@@ -72,8 +72,8 @@ class _Blocking(_Exchange):
         self._base = base
         self._response: httpx2.Response | None = None
 
-    async def run(self, rule: Rule[T]) -> T:
-        return block(rule)
+    async def run(self, operation: Operation[T]) -> T:
+        return block(operation)
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         self._response = self._base.handle_request(request)
@@ -87,7 +87,7 @@ class _Blocking(_Exchange):
         if self._response is not None:
             self._response.close()
 
-    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+    def spawn(self, work: Operation[None]) -> Callable[[], object]:
         in_thread(lambda: block(work))
         return lambda: None  # it stops at its next chunk
 
@@ -105,8 +105,8 @@ class _Async(_Exchange):
         self._base = base
         self._response: httpx2.Response | None = None
 
-    async def run(self, rule: Rule[T]) -> T:
-        return await drive(rule)
+    async def run(self, operation: Operation[T]) -> T:
+        return await drive(operation)
 
     async def send(self, request: httpx2.Request) -> httpx2.Response:
         self._response = await self._base.handle_async_request(request)
@@ -120,7 +120,7 @@ class _Async(_Exchange):
         if self._response is not None:
             await self._response.aclose()
 
-    def spawn(self, work: Rule[None]) -> Callable[[], object]:
+    def spawn(self, work: Operation[None]) -> Callable[[], object]:
         self._task = asyncio.create_task(work)
         return self._task.cancel
 
