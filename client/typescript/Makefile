@@ -2,6 +2,7 @@
 
 BIN := node_modules/.bin
 CONFORMANCE := conformance/agents/agent.mjs
+FORMATTED := src test '!src/gen'
 INSTALLED := node_modules/.package-lock.json
 
 # Generates into a scratch directory, $$out, which goes when the recipe's line ends.
@@ -11,7 +12,7 @@ out=$$(mktemp -d) && trap 'rm -rf "$$out"' EXIT && \
 endef
 
 .DELETE_ON_ERROR:
-.PHONY: env generate build test lint
+.PHONY: env generate format build test lint
 
 env: $(INSTALLED)
 
@@ -20,6 +21,9 @@ $(INSTALLED): package-lock.json
 
 generate: env
 	@$(generate-into-scratch) && rm -rf src/gen && cp -R "$$out/gen" src/gen
+
+format: env
+	$(BIN)/prettier --write --log-level warn $(FORMATTED)
 
 build: dist/index.js
 
@@ -33,6 +37,7 @@ test: build
 # The build is the type check of the SDK.
 lint: build
 	$(BIN)/tsc --ignoreConfig --noEmit --allowJs --checkJs --strict false --skipLibCheck --module nodenext --target es2023 --types node ../$(CONFORMANCE)
+	$(BIN)/prettier --check --log-level warn $(FORMATTED)
 	$(BIN)/eslint .
 	$(BIN)/depcruise src
 	cd ../.. && client/typescript/$(BIN)/eslint --config client/typescript/eslint.config.js examples/typescript/agent.ts client/$(CONFORMANCE)

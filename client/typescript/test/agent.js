@@ -10,18 +10,20 @@ const workflows = {
   /** Dies after the effects of a plain and a guarded step. */
   dies() {
     let effects = 0;
-    const body = (step) => new Promise(() => {
-      console.log(`${step.id} ${step.idempotencyKey}`);
-      if (++effects === 2) process.kill(process.pid, "SIGKILL");
-    });
+    const body = (step) =>
+      new Promise(() => {
+        console.log(`${step.id} ${step.idempotencyKey}`);
+        if (++effects === 2) process.kill(process.pid, "SIGKILL");
+      });
     return Promise.all([run("plain", body), run("guarded", body, { atMostOnce: true })]);
   },
   /** Blocks its event loop until its input has a byte. */
-  blocks: () => run("a", () => {
-    console.log("blocking");
-    readSync(0, Buffer.alloc(1));
-    return "from the blocked step";
-  }),
+  blocks: () =>
+    run("a", () => {
+      console.log("blocking");
+      readSync(0, Buffer.alloc(1));
+      return "from the blocked step";
+    }),
   async freezes() {
     await run("a", async ({ signal }) => {
       console.log("in a");
@@ -33,5 +35,8 @@ const workflows = {
 };
 
 // The client is never closed: the process has to end all the same.
-const options = behaviour === "dies" ? { maxCrashes: Number(process.env.MAX_CRASHES ?? 3) } : { leaseTtlMs: Number(process.env.TTL_MS) };
+const options =
+  behaviour === "dies"
+    ? { maxCrashes: Number(process.env.MAX_CRASHES ?? 3) }
+    : { leaseTtlMs: Number(process.env.TTL_MS) };
 console.log(await new Client().execute(id, workflows[behaviour], options).catch((error) => error.reason));

@@ -13,7 +13,10 @@ import { directory, eventually, never, quiet, shared, Sidecar, start } from "./f
 const f = shared();
 
 function agent(behaviour, id, env = {}) {
-  return start(process.execPath, [fileURLToPath(new URL("agent.js", import.meta.url)), behaviour, id], { STEPKEEP_ADDR: f.sidecar.address, ...env });
+  return start(process.execPath, [fileURLToPath(new URL("agent.js", import.meta.url)), behaviour, id], {
+    STEPKEEP_ADDR: f.sidecar.address,
+    ...env,
+  });
 }
 
 /** Returns the idempotency keys of the effects that a killed agent had. */
@@ -26,8 +29,14 @@ async function killed(id, env) {
 
 test("after SIGKILL a plain step runs again with its key, and a guarded one waits to be resolved", async () => {
   const keys = await killed("killed");
-  const fn = async () => [await run("plain", (step) => [step.attempt, step.idempotencyKey]), await run("guarded", never, { atMostOnce: true })];
-  await assert.rejects(f.client.execute("killed", fn), { reason: "uncertain", message: /stepkeep resolve killed guarded/ });
+  const fn = async () => [
+    await run("plain", (step) => [step.attempt, step.idempotencyKey]),
+    await run("guarded", never, { atMostOnce: true }),
+  ];
+  await assert.rejects(f.client.execute("killed", fn), {
+    reason: "uncertain",
+    message: /stepkeep resolve killed guarded/,
+  });
   await f.sidecar.cli("resolve", "killed", "guarded", "--done", "9007199254740993");
   assert.deepEqual(await f.client.execute("killed", fn), [[2, keys.plain], 9007199254740993n]);
 });
@@ -40,7 +49,10 @@ test("after SIGKILL reconcile is asked about the key of the attempt that was cut
 
 test("a workflow that keeps dying parks", async () => {
   await killed("poison", { MAX_CRASHES: "1" });
-  await assert.rejects(f.client.execute("poison", never, { maxCrashes: 1 }), { reason: "parked", parkReason: "crash_loop" });
+  await assert.rejects(f.client.execute("poison", never, { maxCrashes: 1 }), {
+    reason: "parked",
+    parkReason: "crash_loop",
+  });
 });
 
 test("a step that blocks the event loop keeps its lease, even through a restart of the sidecar", async () => {
@@ -76,10 +88,15 @@ test("a sidecar that is killed while a body runs and a step waits costs no secon
     restarts.push(f.sidecar.start());
     return result;
   };
-  const results = await f.client.execute("restart", () => Promise.all([
-    sleep("nap", 300),
-    run("plain", body("x".repeat(1 << 20)), { input: 1 }).then(async (large) => [large.length, await run("guarded", body("paid"), { atMostOnce: true })]),
-  ]));
+  const results = await f.client.execute("restart", () =>
+    Promise.all([
+      sleep("nap", 300),
+      run("plain", body("x".repeat(1 << 20)), { input: 1 }).then(async (large) => [
+        large.length,
+        await run("guarded", body("paid"), { atMostOnce: true }),
+      ]),
+    ]),
+  );
   await Promise.all(restarts);
   assert.deepEqual([results, runs], [[null, [1 << 20, "paid"]], 2]);
 });
@@ -91,12 +108,18 @@ test("a request or a reply that is lost is made up for by a resend", async (t) =
   const proxy = createServer((near) => {
     connections++;
     const far = connect(Number(port), host);
-    for (const [from, to, direction] of [[near, far, "request"], [far, near, "reply"]]) {
-      from.on("error", () => {}).on("close", () => to.destroy()).on("data", (bytes) => {
-        if (lose !== direction) return to.write(bytes);
-        lose = undefined;
-        from.destroy();
-      });
+    for (const [from, to, direction] of [
+      [near, far, "request"],
+      [far, near, "reply"],
+    ]) {
+      from
+        .on("error", () => {})
+        .on("close", () => to.destroy())
+        .on("data", (bytes) => {
+          if (lose !== direction) return to.write(bytes);
+          lose = undefined;
+          from.destroy();
+        });
     }
   });
   await once(proxy.listen(0, host), "listening");
@@ -110,20 +133,35 @@ test("a request or a reply that is lost is made up for by a resend", async (t) =
       await run(direction, ({ attempt }) => effects.push([(lose = direction), attempt]), { atMostOnce: true });
     }
   });
-  assert.deepEqual([effects, connections], [[["request", 1], ["reply", 1]], 5]);
+  assert.deepEqual(
+    [effects, connections],
+    [
+      [
+        ["request", 1],
+        ["reply", 1],
+      ],
+      5,
+    ],
+  );
 });
 
 test("a first contact that fails says how to start a sidecar, and a later call reaches it", async (t) => {
   const address = `unix://${join(directory(), "s")}`;
   const client = new Client(` ${address}\n`, { ...quiet, firstContactMs: 100 });
   t.after(() => client.close());
-  await assert.rejects(client.execute("early", never), { reason: "no_sidecar", message: /start one with: stepkeep serve/ });
+  await assert.rejects(client.execute("early", never), {
+    reason: "no_sidecar",
+    message: /start one with: stepkeep serve/,
+  });
   const sidecar = await new Sidecar(address).start();
-  await eventually(() => client.execute("early", () => true).catch((error) => assert.equal(error.reason, "no_sidecar")));
+  await eventually(() =>
+    client.execute("early", () => true).catch((error) => assert.equal(error.reason, "no_sidecar")),
+  );
   await sidecar.kill();
   await assert.rejects(client.result("away", { signal: AbortSignal.timeout(300) }), { reason: "interrupted" });
 });
 
 test("a malformed address is refused at once", () => {
-  for (const address of ["localhost", "http://localhost:7420", "localhost:99999", "unix://"]) assert.throws(() => new Client(address), /is not an address/);
+  for (const address of ["localhost", "http://localhost:7420", "localhost:99999", "unix://"])
+    assert.throws(() => new Client(address), /is not an address/);
 });

@@ -23,7 +23,12 @@ describe("a cut-off", { concurrency: 4 }, () => {
   class GaveUp extends Error {}
   for (const [what, signalOf, code, cause] of [
     ["a timeout", (ms) => AbortSignal.timeout(ms), "timeout", "TimeoutError"],
-    ["one of several signals", (ms) => AbortSignal.any([new AbortController().signal, AbortSignal.timeout(ms)]), "timeout", "TimeoutError"],
+    [
+      "one of several signals",
+      (ms) => AbortSignal.any([new AbortController().signal, AbortSignal.timeout(ms)]),
+      "timeout",
+      "TimeoutError",
+    ],
     ["a controller", (ms) => abortedAfter(ms), "canceled", "AbortError"],
     ["a controller with a reason", (ms) => abortedAfter(ms, new GaveUp("enough")), "canceled", "Error"],
   ]) {
@@ -33,7 +38,10 @@ describe("a cut-off", { concurrency: 4 }, () => {
         const e = await run("slow", body, { signal }).catch((error) => error);
         assert.ok(e instanceof StepError && e instanceof StepkeepError);
         assert.ok(e.cause instanceof (cause === "Error" ? GaveUp : DOMException));
-        assert.deepEqual([e.code, e.name, e.reason, e.cause.name, signal.aborted, signal.reason.name], [code, "AbortError", "interrupted", cause, true, cause]);
+        assert.deepEqual(
+          [e.code, e.name, e.reason, e.cause.name, signal.aborted, signal.reason.name],
+          [code, "AbortError", "interrupted", cause, true, cause],
+        );
         return e.message;
       };
       assert.equal(await visit(t, fn(20, hangs)), await visit(t, fn(day, never)));
@@ -51,21 +59,29 @@ describe("a cut-off", { concurrency: 4 }, () => {
   });
 
   test("that escapes fails the workflow, and resume runs the step", async (t) => {
-    await assert.rejects(f.client.execute(t.name, () => run("a", never, { signal: AbortSignal.abort("why") })), { name: "WorkflowError", code: "canceled" });
+    await assert.rejects(
+      f.client.execute(t.name, () => run("a", never, { signal: AbortSignal.abort("why") })),
+      { name: "WorkflowError", code: "canceled" },
+    );
     assert.equal(await f.client.execute(t.name, () => run("a", () => 1), { resumeFailed: true }), 1);
   });
 
   test("is no outcome if the execution stops with it", async (t) => {
     const stop = new AbortController();
     const options = { signal: stop.signal };
-    await assert.rejects(f.client.execute(t.name, () => run("a", (step) => (stop.abort(), hangs(step)), options), options), { reason: "interrupted" });
+    await assert.rejects(
+      f.client.execute(t.name, () => run("a", (step) => (stop.abort(), hangs(step)), options), options),
+      { reason: "interrupted" },
+    );
     assert.equal(await f.client.execute(t.name, () => run("a", (step) => step.attempt)), 2);
   });
 
   test("is no outcome if its worker drains with it", async (t) => {
     const stop = new AbortController();
     const options = { signal: stop.signal };
-    const worker = f.client.worker().register("drains", () => run("a", (step) => (stop.abort(), hangs(step)), options).catch(() => "fallback"));
+    const worker = f.client
+      .worker()
+      .register("drains", () => run("a", (step) => (stop.abort(), hangs(step)), options).catch(() => "fallback"));
     await Promise.all([worker.serve(options), f.client.start("drains", t.name)]);
     assert.equal(await f.client.execute(t.name, () => run("a", (step) => step.attempt), { name: "drains" }), 2);
   });
@@ -80,7 +96,7 @@ describe("a cut-off", { concurrency: 4 }, () => {
 
 describe("a timer that a step is raced against", { concurrency: 4 }, () => {
   const timers = {
-    "setTimeout": (ms) => new Promise((resolve) => setTimeout(resolve, ms, "late").unref()),
+    setTimeout: (ms) => new Promise((resolve) => setTimeout(resolve, ms, "late").unref()),
     "node:timers/promises": (ms) => pause(ms, "late", { ref: false }),
   };
   /** The step ends only once the race is decided. */
@@ -141,7 +157,12 @@ describe("a worker", { concurrency: 4 }, () => {
   };
 
   test("unloads a wait with a long timeout, or with a controller, and a signal wakes it", async (t) => {
-    await work(t, () => Promise.all([receive("a", { signal: AbortSignal.timeout(day) }), receive("b", { signal: new AbortController().signal })]));
+    await work(t, () =>
+      Promise.all([
+        receive("a", { signal: AbortSignal.timeout(day) }),
+        receive("b", { signal: new AbortController().signal }),
+      ]),
+    );
     await unloaded(t.name);
     for (const name of ["a", "b"]) await f.client.signal(t.name, name, name);
     assert.deepEqual(await f.client.result(t.name), ["a", "b"]);
@@ -149,7 +170,9 @@ describe("a worker", { concurrency: 4 }, () => {
 
   test("wakes a workflow whose timeout ran out while it was unloaded", async (t) => {
     let runs = 0;
-    await work(t, () => receive("a", { signal: AbortSignal.timeout(++runs === 1 ? 1000 : day) }).catch((error) => error.code));
+    await work(t, () =>
+      receive("a", { signal: AbortSignal.timeout(++runs === 1 ? 1000 : day) }).catch((error) => error.code),
+    );
     assert.equal(await f.client.result(t.name), "timeout");
   });
 
@@ -184,10 +207,20 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
     "a Promise.all that is aborted": () => untilNap(both),
     "a Promise.all that loses a Promise.race": () => Promise.race([both(), sleep("nap", 100)]),
     "a Promise.all that fails": () => Promise.all([receive("a"), receive("b", { timeoutMs: 100 })]).catch(() => {}),
-    "a Promise.race that was decided before it came": () => Promise.race(["decided", receive("a")]).then(() => sleep("nap", 100)),
-    "a mapping that loses a Promise.race": () => Promise.race(["decided", receive("a").then((v) => ({ v }))]).then(() => sleep("nap", 100)),
-    "a chain of mappings that loses": () => Promise.any(["decided", receive("a").then(String).catch(() => null).then((v) => v.trim())]).then(() => sleep("nap", 100)),
-    "a Promise.all of mappings that loses": () => Promise.race([Promise.all([receive("a").then((v) => [v]), receive("b").then(String)]), sleep("nap", 100)]),
+    "a Promise.race that was decided before it came": () =>
+      Promise.race(["decided", receive("a")]).then(() => sleep("nap", 100)),
+    "a mapping that loses a Promise.race": () =>
+      Promise.race(["decided", receive("a").then((v) => ({ v }))]).then(() => sleep("nap", 100)),
+    "a chain of mappings that loses": () =>
+      Promise.any([
+        "decided",
+        receive("a")
+          .then(String)
+          .catch(() => null)
+          .then((v) => v.trim()),
+      ]).then(() => sleep("nap", 100)),
+    "a Promise.all of mappings that loses": () =>
+      Promise.race([Promise.all([receive("a").then((v) => [v]), receive("b").then(String)]), sleep("nap", 100)]),
     "a Promise.all that times out": () => both({ signal: AbortSignal.timeout(100) }).catch(() => {}),
   })) {
     test(`stays queued after ${what}`, async (t) => {
@@ -213,15 +246,18 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
 
   test("reaches a loop that polls with Promise.race, once and across unloads", async (t) => {
     const polled = latch();
-    serve(t, f.client.worker({ idleMs: 0 }).register("polls", async () => {
-      const got = [];
-      for (let round = 0; got.length < 3; round++) {
-        got.push(...[await Promise.race([receive("a"), sleep("patience", 20)]) ?? []].flat());
-        await sleep("work", 20);
-        if (round === 1) polled.open();
-      }
-      return got;
-    }));
+    serve(
+      t,
+      f.client.worker({ idleMs: 0 }).register("polls", async () => {
+        const got = [];
+        for (let round = 0; got.length < 3; round++) {
+          got.push(...[(await Promise.race([receive("a"), sleep("patience", 20)])) ?? []].flat());
+          await sleep("work", 20);
+          if (round === 1) polled.open();
+        }
+        return got;
+      }),
+    );
     await f.client.start("polls", t.name);
     await polled;
     for (const value of [1, 2, 3]) await f.client.signal(t.name, "a", value);
@@ -231,12 +267,18 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
   test("reaches a loop that maps it before a Promise.race, and the same round on a replay", async (t) => {
     const fn = (send) => async () => {
       for (let round = 0; ; round++) {
-        const first = await Promise.race([receive("a").then((text) => ({ text })), sleep("patience", 20).then(() => null)]);
+        const first = await Promise.race([
+          receive("a").then((text) => ({ text })),
+          sleep("patience", 20).then(() => null),
+        ]);
         if (first) return { round, ...first };
         await run("work", () => round === 1 && send());
       }
     };
-    const got = await visit(t, fn(() => f.client.signal(t.name, "a", "kept")));
+    const got = await visit(
+      t,
+      fn(() => f.client.signal(t.name, "a", "kept")),
+    );
     assert.equal(got.text, "kept");
     assert.deepEqual(await visit(t, fn(never)), got);
   });
@@ -245,7 +287,12 @@ describe("a signal that no code saw", { concurrency: 4 }, () => {
     await visit(t, () => {});
     await f.client.signal(t.name, "a", "seen");
     const seen = latch();
-    assert.equal(await f.client.execute(t.name, () => Promise.race(["decided", receive("a").then((v) => seen.open(v))]).then(() => seen)), "seen");
+    assert.equal(
+      await f.client.execute(t.name, () =>
+        Promise.race(["decided", receive("a").then((v) => seen.open(v))]).then(() => seen),
+      ),
+      "seen",
+    );
   });
 
   test("is not one that the code awaited before its signal aborted", async (t) => {

@@ -52,11 +52,17 @@ describe("a step's error", { concurrency: 4 }, () => {
     const inner = async () => {
       throw permanent(new RateLimit(429, { cause: await readFile("/no/such/file").catch((error) => error) }));
     };
-    return caught(t, () => map("m", [1], () => run("inner", inner)), (e) => {
-      assert.ok(e instanceof StepError && e instanceof ApiError && e instanceof RateLimit && !(e instanceof TypeError));
-      assert.deepEqual([e.step, e.name, e.status, e.advice()], ["a", "RateLimit", 429, "wait 3"]);
-      assert.deepEqual([e.cause.code, e.cause.errno, e.cause.syscall], ["ENOENT", -2, "open"]);
-    });
+    return caught(
+      t,
+      () => map("m", [1], () => run("inner", inner)),
+      (e) => {
+        assert.ok(
+          e instanceof StepError && e instanceof ApiError && e instanceof RateLimit && !(e instanceof TypeError),
+        );
+        assert.deepEqual([e.step, e.name, e.status, e.advice()], ["a", "RateLimit", 429, "wait 3"]);
+        assert.deepEqual([e.cause.code, e.cause.errno, e.cause.syscall], ["ENOENT", -2, "open"]);
+      },
+    );
   });
 
   test("matches in a process that has never thrown it, and only with the same bases", async () => {
@@ -70,22 +76,48 @@ describe("a step's error", { concurrency: 4 }, () => {
   });
 
   test("keeps the members of an AggregateError, a DOMException and a numeric code", (t) => {
-    const members = [new DOMException("full", "QuotaExceededError"), new TypeError("bad", { cause: new Failure("why", "because") })];
-    return caught(t, () => Promise.reject(Object.assign(new AggregateError(members, "all", { cause: "text" }), { code: 14 })), (e) => {
-      const [first, second] = e.errors;
-      assert.ok(e instanceof AggregateError && first instanceof DOMException && second instanceof TypeError && second.cause instanceof Failure);
-      assert.deepEqual([e.code, e.cause, e.errors.length, first.name, second.cause.code], [14, "text", 2, "QuotaExceededError", "why"]);
-    });
+    const members = [
+      new DOMException("full", "QuotaExceededError"),
+      new TypeError("bad", { cause: new Failure("why", "because") }),
+    ];
+    return caught(
+      t,
+      () => Promise.reject(Object.assign(new AggregateError(members, "all", { cause: "text" }), { code: 14 })),
+      (e) => {
+        const [first, second] = e.errors;
+        assert.ok(
+          e instanceof AggregateError &&
+            first instanceof DOMException &&
+            second instanceof TypeError &&
+            second.cause instanceof Failure,
+        );
+        assert.deepEqual(
+          [e.code, e.cause, e.errors.length, first.name, second.cause.code],
+          [14, "text", 2, "QuotaExceededError", "why"],
+        );
+      },
+    );
   });
 
   test("keeps neither objects nor credentials", (t) => {
-    const fields = { request: { headers: {} }, apiKey: "k", refreshToken: "t", url: "https://u:pw@host/?token=t", header: "Bearer 0123456789abcdef", authorized: false };
-    return caught(t, () => Promise.reject(Object.assign(new Error("no"), fields)), ({ request, apiKey, refreshToken, url, header, authorized }) => {
-      assert.deepEqual(
-        [request, apiKey, refreshToken, url, header, authorized],
-        [undefined, "[hidden]", "[hidden]", "https://u:hidden@host/?token=[hidden]", "Bearer [hidden]", false],
-      );
-    });
+    const fields = {
+      request: { headers: {} },
+      apiKey: "k",
+      refreshToken: "t",
+      url: "https://u:pw@host/?token=t",
+      header: "Bearer 0123456789abcdef",
+      authorized: false,
+    };
+    return caught(
+      t,
+      () => Promise.reject(Object.assign(new Error("no"), fields)),
+      ({ request, apiKey, refreshToken, url, header, authorized }) => {
+        assert.deepEqual(
+          [request, apiKey, refreshToken, url, header, authorized],
+          [undefined, "[hidden]", "[hidden]", "https://u:hidden@host/?token=[hidden]", "Bearer [hidden]", false],
+        );
+      },
+    );
   });
 
   test("is recorded however large, deep or circular it is", (t) => {
@@ -93,7 +125,11 @@ describe("a step's error", { concurrency: 4 }, () => {
     const errors = Array.from({ length: 40 }, () => Object.assign(new RangeError("é".repeat(2000)), fields));
     for (const [i, error] of errors.entries()) error.cause = errors[(i + 1) % errors.length];
     Object.defineProperty(errors[0], "broken", { get: assert.fail });
-    return caught(t, () => Promise.reject(errors[0]), (e) => assert.ok(e instanceof RangeError && e.cause instanceof RangeError));
+    return caught(
+      t,
+      () => Promise.reject(errors[0]),
+      (e) => assert.ok(e instanceof RangeError && e.cause instanceof RangeError),
+    );
   });
 
   test("never passes for a halt or an abort", async (t) => {
@@ -121,7 +157,10 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
 
   for (const mode of ["throw", "strict"]) {
     test(`does not end a worker that unloads a workflow, in the mode ${mode}`, async () => {
-      const { stdout, stderr } = await program(served(mode, `async () => {
+      const { stdout, stderr } = await program(
+        served(
+          mode,
+          `async () => {
         const wrapped = async () => receive("b").catch((error) => { throw new Error("no reply: " + error.message); });
         const started = [receive("a"), wrapped(), Promise.all([receive("c")]), Promise.any([receive("d")])];
         try {
@@ -131,10 +170,14 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
           onUnload();
         }
         return String(await Promise.all(started));
-      }`, `
+      }`,
+          `
         process.on("unhandledRejection", () => process.exit(3));
         await unloaded;
-        for (const name of "abcde") await client.signal("${mode}", name, name);`), `--unhandled-rejections=${mode}`);
+        for (const name of "abcde") await client.signal("${mode}", name, name);`,
+        ),
+        `--unhandled-rejections=${mode}`,
+      );
       assert.deepEqual([stdout, stderr], ["a,b,c,d\n", ""]);
     });
   }
@@ -147,7 +190,10 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
       await sleep("wait", 200);
       return late.catch((error) => error.code);
     }));`);
-    assert.deepEqual([stdout, stderr], ["timeout\n", 'stepkeep: workflow "later" completed without awaiting step "forgotten", which failed\n']);
+    assert.deepEqual(
+      [stdout, stderr],
+      ["timeout\n", 'stepkeep: workflow "later" completed without awaiting step "forgotten", which failed\n'],
+    );
   });
 
   test("does not end the process if a workflow fails before it awaits a task", async () => {
@@ -163,7 +209,13 @@ describe("a rejection with no handler", { concurrency: 2 }, () => {
   test("still ends the process if it is the program's own, or that of execute", async () => {
     const own = served("own", '() => receive("a").finally(() => void Promise.reject(new Error("mine")))');
     await assert.rejects(program(own), { code: 1, stderr: /Error: mine/ });
-    await assert.rejects(program('void client.execute("floating", () => Promise.all([run("a", () => 1), run("a", () => 2)]));'), { code: 1, stderr: /already running/ });
-    await assert.rejects(program('void client.execute("failing", () => run("a", () => Promise.reject(new Error("no"))));'), { code: 1, stderr: /WorkflowError/ });
+    await assert.rejects(
+      program('void client.execute("floating", () => Promise.all([run("a", () => 1), run("a", () => 2)]));'),
+      { code: 1, stderr: /already running/ },
+    );
+    await assert.rejects(
+      program('void client.execute("failing", () => run("a", () => Promise.reject(new Error("no"))));'),
+      { code: 1, stderr: /WorkflowError/ },
+    );
   });
 });

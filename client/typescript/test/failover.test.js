@@ -17,14 +17,25 @@ const dead = `unix:${directory()}/none`;
 
 function connect(t, addresses, options) {
   const log = [];
-  const client = new Client(addresses, { logger: { warn: (line) => log.push(line) }, firstContactMs: 30_000, ...options });
+  const client = new Client(addresses, {
+    logger: { warn: (line) => log.push(line) },
+    firstContactMs: 30_000,
+    ...options,
+  });
   t.after(() => client.close());
-  return { client, log, movesTo: (address) => log.filter((line) => line.includes(`moved to the sidecar at ${address} `)).length };
+  return {
+    client,
+    log,
+    movesTo: (address) => log.filter((line) => line.includes(`moved to the sidecar at ${address} `)).length,
+  };
 }
 
 /** The second is cut at first, so that however slow the machine is, a client begins with the first. */
 async function relays(t) {
-  const [first, second] = [await new Relay().start(t, f.sidecar.address), await new Relay().start(t, f.sidecar.address)];
+  const [first, second] = [
+    await new Relay().start(t, f.sidecar.address),
+    await new Relay().start(t, f.sidecar.address),
+  ];
   second.cut();
   return [first, second];
 }
@@ -34,13 +45,21 @@ async function storeless(t) {
   const seen = { away: false };
   const server = new Server();
   const refusal = { case: "refusal", value: { reason: Reason.UNAVAILABLE, message: "the store is away" } };
-  server.register("/stepkeep.v1.AgentService/Attach", (stream) => {
-    seen.metadata = stream.metadata.getMap();
-    stream.on("data", ({ calls }) => {
-      seen.away ||= calls.some(({ request }) => request.case === "openWorkflow");
-      stream.write({ replies: calls.map(({ id }) => ({ id, response: seen.away ? refusal : { case: "ping", value: true } })) });
-    });
-  }, (batch) => Buffer.from(toBinary(AttachResponseSchema, create(AttachResponseSchema, batch))), (bytes) => fromBinary(AttachRequestSchema, bytes), "bidi");
+  server.register(
+    "/stepkeep.v1.AgentService/Attach",
+    (stream) => {
+      seen.metadata = stream.metadata.getMap();
+      stream.on("data", ({ calls }) => {
+        seen.away ||= calls.some(({ request }) => request.case === "openWorkflow");
+        stream.write({
+          replies: calls.map(({ id }) => ({ id, response: seen.away ? refusal : { case: "ping", value: true } })),
+        });
+      });
+    },
+    (batch) => Buffer.from(toBinary(AttachResponseSchema, create(AttachResponseSchema, batch))),
+    (bytes) => fromBinary(AttachRequestSchema, bytes),
+    "bidi",
+  );
   t.after(() => server.forceShutdown());
   seen.address = `127.0.0.1:${await promisify(server.bindAsync.bind(server))("127.0.0.1:0", ServerCredentials.createInsecure())}`;
   return seen;
@@ -63,7 +82,10 @@ describe("a client with several addresses", { concurrency: true }, () => {
         return "r".repeat(size);
       };
       assert.equal(await client.execute(name, async () => (await run("pay", pay, { atMostOnce: true })).length), size);
-      assert.deepEqual([count, movesTo(second.address), (await f.sidecar.json("status", name)).workflow.executions], [1, 1, 1]);
+      assert.deepEqual(
+        [count, movesTo(second.address), (await f.sidecar.json("status", name)).workflow.executions],
+        [1, 1, 1],
+      );
     });
   }
 
@@ -72,7 +94,10 @@ describe("a client with several addresses", { concurrency: true }, () => {
     const { client, log, movesTo } = connect(t, `${first.address} , ${second.address},`);
     let count = 0;
     const stop = new AbortController();
-    const served = client.worker().register("job", () => run("pay", () => ++count === 1 && first.cut(), { atMostOnce: true })).serve({ signal: stop.signal });
+    const served = client
+      .worker()
+      .register("job", () => run("pay", () => ++count === 1 && first.cut(), { atMostOnce: true }))
+      .serve({ signal: stop.signal });
     await f.client.start("job", "job-1");
     await eventually(() => count > 0 && log.some((line) => line.includes("waiting for")));
     second.mend();
@@ -87,8 +112,10 @@ describe("a client with several addresses", { concurrency: true }, () => {
   test("has a worker unload a workflow however long all are away", async (t) => {
     const [first, second] = await relays(t);
     const [stop, cut] = [new AbortController(), latch()];
-    const served = connect(t, [first.address, second.address]).client.worker({ idleMs: 1 })
-      .register("napper", () => sleep("nap", 3_600_000).finally(() => cut.open(first.cut())), { leaseTtlMs: 3_600_000 }).serve({ signal: stop.signal });
+    const served = connect(t, [first.address, second.address])
+      .client.worker({ idleMs: 1 })
+      .register("napper", () => sleep("nap", 3_600_000).finally(() => cut.open(first.cut())), { leaseTtlMs: 3_600_000 })
+      .serve({ signal: stop.signal });
     await f.client.start("napper", "napper");
     await cut;
     await setTimeout(5500); // longer than a worker that is stopping would wait
@@ -105,7 +132,13 @@ describe("a client with several addresses", { concurrency: true }, () => {
       relay.bytesPerSecond = report.length / 3;
       relay.mend();
     }
-    assert.equal(await connect(t, both.map(({ address }) => address)).client.result("slow-network"), report);
+    assert.equal(
+      await connect(
+        t,
+        both.map(({ address }) => address),
+      ).client.result("slow-network"),
+      report,
+    );
   });
 
   test("leaves a sidecar whose store is away", async (t) => {
@@ -119,19 +152,28 @@ describe("a client with several addresses", { concurrency: true }, () => {
 
   test("passes over a dead first address, as does the binary that saves a workspace", async (t) => {
     const { client, movesTo } = connect(t, [dead, f.sidecar.address]);
-    assert.equal(await client.execute("dead-first", async () => (await checkpoint("c", 1, { workspace: directory() })).number), 1);
+    assert.equal(
+      await client.execute("dead-first", async () => (await checkpoint("c", 1, { workspace: directory() })).number),
+      1,
+    );
     assert.equal(movesTo(f.sidecar.address), 1);
   });
 
   test("tries each at the first contact, however short its patience", async (t) => {
     const { client } = connect(t, [dead, `${dead}2`], { firstContactMs: 0 });
-    await assert.rejects(client.execute("nowhere", never), { reason: "no_sidecar", message: /\/none: .*; unix:.*\/none2: / });
+    await assert.rejects(client.execute("nowhere", never), {
+      reason: "no_sidecar",
+      message: /\/none: .*; unix:.*\/none2: /,
+    });
   });
 
   test("checks every one of them", () => {
     assert.throws(() => new Client(":1,sidecar,:2"), /"sidecar" is not an address/);
     assert.throws(() => new Client(" , "), /"," is not an address/);
-    assert.throws(() => new Client(["tls://a.invalid:1", ":2", "b.invalid:3"], { token: "s" }), /use the address tls:\/\/b\.invalid:3/);
+    assert.throws(
+      () => new Client(["tls://a.invalid:1", ":2", "b.invalid:3"], { token: "s" }),
+      /use the address tls:\/\/b\.invalid:3/,
+    );
     assert.equal(new Client(" :1 , 127.0.0.1:1,unix:///a, b/s,:2,", quiet).address, ":1,unix:///a, b/s,:2");
   });
 });

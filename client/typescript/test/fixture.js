@@ -28,7 +28,10 @@ export function directory() {
 
 /** Starts a process. `line()` gives the next line of its output, and `exited` its status and signal. */
 export function start(command, args, env = {}) {
-  const child = spawn(command, args, { env: { ...process.env, ...env }, stdio: ["pipe", "pipe", command === "stepkeep" ? "ignore" : "inherit"] });
+  const child = spawn(command, args, {
+    env: { ...process.env, ...env },
+    stdio: ["pipe", "pipe", command === "stepkeep" ? "ignore" : "inherit"],
+  });
   children.add(child);
   const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
   const exited = once(child, "exit");
@@ -54,7 +57,9 @@ export class Sidecar {
   /** A restart has the same data and address. */
   async start() {
     this.process = start("stepkeep", ["serve", "--data", this.data, "--listen", this.address, ...this.flags]);
-    await once(this.process.child, "spawn").catch(() => assert.fail("stepkeep is not on PATH; run make test at the root, or put its bin there"));
+    await once(this.process.child, "spawn").catch(() =>
+      assert.fail("stepkeep is not on PATH; run make test at the root, or put its bin there"),
+    );
     this.address = (await this.process.line()).replace("stepkeep listening on ", "");
     return this;
   }
@@ -73,7 +78,12 @@ export class Sidecar {
 
   /** Waits until something holds of a workflow's status, and returns that. */
   until(id, holds) {
-    return eventually(() => this.json("status", id).then(({ workflow }) => holds(workflow) && workflow, () => false));
+    return eventually(() =>
+      this.json("status", id).then(
+        ({ workflow }) => holds(workflow) && workflow,
+        () => false,
+      ),
+    );
   }
 }
 
@@ -129,9 +139,16 @@ export function never() {
 export async function partly(client, id, fn, options = {}) {
   const stop = new AbortController();
   let done;
-  await assert.rejects(client.execute(id, async (workflow) => {
-    done = Promise.resolve().then(() => fn(workflow, () => stop.abort()));
-    await done.finally(() => stop.abort());
-  }, { ...options, signal: stop.signal }), { reason: "interrupted" });
+  await assert.rejects(
+    client.execute(
+      id,
+      async (workflow) => {
+        done = Promise.resolve().then(() => fn(workflow, () => stop.abort()));
+        await done.finally(() => stop.abort());
+      },
+      { ...options, signal: stop.signal },
+    ),
+    { reason: "interrupted" },
+  );
   return done;
 }

@@ -18,7 +18,9 @@ describe("credentials", { concurrency: 4 }, () => {
   for (const { name, method, url: path, headers, body, step } of exchanges) {
     test(`no token is recorded of ${name}`, async (t) => {
       const url = await serve(t, token);
-      const response = await visit(t, async () => (await durable(url + path, { method, headers, body: body || undefined })).text());
+      const response = await visit(t, async () =>
+        (await durable(url + path, { method, headers, body: body || undefined })).text(),
+      );
       assert.equal(response, token.events[0]);
       if (step) assert.doesNotMatch(await record(t, "llm"), /SECRET/);
       else await assertRecorded(f.sidecar, t.name, 0, []);
@@ -27,16 +29,28 @@ describe("credentials", { concurrency: 4 }, () => {
 
   for (const [call, identity] of Object.entries({
     chat: (subject) => ({
-      workloadIdentity: { identityProviderId: "p", serviceAccountId: "s", provider: { tokenType: "jwt", getToken: async () => subject } },
+      workloadIdentity: {
+        identityProviderId: "p",
+        serviceAccountId: "s",
+        provider: { tokenType: "jwt", getToken: async () => subject },
+      },
     }),
     messages: (subject, baseURL, fetch) => ({
-      credentials: oidcFederationProvider({ identityTokenProvider: () => subject, federationRuleId: "r", organizationId: "o", baseURL, fetch }),
+      credentials: oidcFederationProvider({
+        identityTokenProvider: () => subject,
+        federationRuleId: "r",
+        organizationId: "o",
+        baseURL,
+        fetch,
+      }),
     }),
   })) {
     test(`the workload identity of ${call} is no step`, async (t) => {
       const url = await serve(t, token, replies[call], token);
       // OpenAI's token endpoint is fixed, so every request is sent to the stand-in.
-      const toStandIn = durableFetch({ fetch: (to, init) => fetch(to === "data:," ? to : url + new URL(to).pathname, init) });
+      const toStandIn = durableFetch({
+        fetch: (to, init) => fetch(to === "data:," ? to : url + new URL(to).pathname, init),
+      });
       for (const subject of ["first", "rotated"]) {
         const settings = { apiKey: null, fetch: toStandIn, ...identity(subject, url, toStandIn) };
         assert.equal(await visit(t, () => ask(call, url, "first", settings)), "xyz");
@@ -53,7 +67,10 @@ describe("credentials", { concurrency: 4 }, () => {
         await visit(t, async () => {
           const response = await durable(url + path, { headers: { "x-api-key": key }, redirect: "manual" });
           assert.equal(response.headers.get("location"), path);
-          await assert.rejects(run("fail", () => Promise.reject(new Error(`GET ${path}`))), { message: "GET /[hidden]/a" });
+          await assert.rejects(
+            run("fail", () => Promise.reject(new Error(`GET ${path}`))),
+            { message: "GET /[hidden]/a" },
+          );
         });
       }
       assert.doesNotMatch(await record(t, "llm"), /SECRET/);

@@ -8,7 +8,9 @@ import Anthropic from "@anthropic-ai/sdk";
 import OpenAI from "openai";
 import { durableFetch } from "stepkeep/llm";
 
-export const { costs, delays, errors, exchanges, long, requests, replies, unanswered } = JSON.parse(readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)));
+export const { costs, delays, errors, exchanges, long, requests, replies, unanswered } = JSON.parse(
+  readFileSync(new URL("../../llm/testdata/vectors.json", import.meta.url)),
+);
 
 /** Sends a reply of the vectors. With `pauseAt`, the events from that one on wait for `resume`. */
 export function play({ status, headers, events = [], breaks }, pauseAt, resume = new Promise(() => {})) {
@@ -52,16 +54,19 @@ export const calls = {
     yield (await openai(url, more).chat.completions.create(asking(prompt))).choices[0].message.content;
   },
   async *"chat stream"(url, prompt, more) {
-    for await (const chunk of await openai(url, more).chat.completions.create(asking(prompt, true))) yield chunk.choices[0]?.delta.content ?? "";
+    for await (const chunk of await openai(url, more).chat.completions.create(asking(prompt, true)))
+      yield chunk.choices[0]?.delta.content ?? "";
   },
   async *"responses stream"(url, input, more) {
-    for await (const event of await openai(url, more).responses.create({ model: "m", input, stream: true })) yield event.delta ?? "";
+    for await (const event of await openai(url, more).responses.create({ model: "m", input, stream: true }))
+      yield event.delta ?? "";
   },
   async *messages(url, prompt, more) {
     yield (await anthropic(url, more).messages.create(asking(prompt))).content[0].text;
   },
   async *"messages stream"(url, prompt, more) {
-    for await (const event of await anthropic(url, more).messages.create(asking(prompt, true))) yield event.delta?.text ?? "";
+    for await (const event of await anthropic(url, more).messages.create(asking(prompt, true)))
+      yield event.delta?.text ?? "";
   },
 };
 
@@ -82,7 +87,9 @@ export async function received(response) {
 export async function assertRecorded(sidecar, id, tokens, outcomes) {
   const [{ steps = [] }, { workflow }] = await Promise.all([sidecar.json("steps", id), sidecar.json("status", id)]);
   const ended = steps.filter(({ state, step_id: id }) => /SUCCEEDED|FAILED/.test(state) && !id.includes("#timeout:"));
-  const codes = await Promise.all(ended.map(async (s) => (/FAILED/.test(s.state) ? (await sidecar.json("steps", id, s.step_id)).error.code : "")));
+  const codes = await Promise.all(
+    ended.map(async (s) => (/FAILED/.test(s.state) ? (await sidecar.json("steps", id, s.step_id)).error.code : "")),
+  );
   assert.deepEqual(ended.map((s, i) => `${s.step_id} ${codes[i]}`.trim()).sort(), outcomes.toSorted());
   assert.equal(workflow.spent?.tokens ?? 0, tokens);
 }

@@ -31,18 +31,36 @@ test("library retries in a retried step shift no call", async (t) => {
   const { chat, "rate limit": limited } = replies;
   const url = await serve(t, limited, limited, chat, chat, chat);
   let attempts = 0;
-  for (let i = 0; i < 2; i++) { // The third attempt is shut down, so the fourth finds the tries on record.
-    await partly(f.client, t.name, (_, shutDown) => run("turn", async () => {
-      for (const prompt of ["first", "second", "third"].slice(0, ++attempts)) await ask("chat", url, prompt);
-      if (attempts === 3) shutDown();
-      if (attempts < 4) throw new Error("a tool failed");
-    }, { retry: { maxAttempts: 5, initialDelayMs: 1 } }).catch(() => {}));
+  for (let i = 0; i < 2; i++) {
+    // The third attempt is shut down, so the fourth finds the tries on record.
+    await partly(f.client, t.name, (_, shutDown) =>
+      run(
+        "turn",
+        async () => {
+          for (const prompt of ["first", "second", "third"].slice(0, ++attempts)) await ask("chat", url, prompt);
+          if (attempts === 3) shutDown();
+          if (attempts < 4) throw new Error("a tool failed");
+        },
+        { retry: { maxAttempts: 5, initialDelayMs: 1 } },
+      ).catch(() => {}),
+    );
   }
-  await assertRecorded(f.sidecar, t.name, 30, ["turn", "turn/llm llm_reply", "turn/llm#2 llm_reply", "turn/llm#3", "turn/llm#4", "turn/llm#5"]);
+  await assertRecorded(f.sidecar, t.name, 30, [
+    "turn",
+    "turn/llm llm_reply",
+    "turn/llm#2 llm_reply",
+    "turn/llm#3",
+    "turn/llm#4",
+    "turn/llm#5",
+  ]);
 });
 
 describe("a stream that is aborted replays what the caller read", { concurrency: 8 }, () => {
-  for (const [name, spaces] of [["AbortError", 0], ["AbortError", 100_000], ["TimeoutError", 0]]) {
+  for (const [name, spaces] of [
+    ["AbortError", 0],
+    ["AbortError", 100_000],
+    ["TimeoutError", 0],
+  ]) {
     test(`${name} after ${spaces} spaces`, async (t) => {
       const v = replies["chat stream"];
       const events = v.events.with(0, v.events[0].replace("{", "{" + " ".repeat(spaces)));
@@ -69,7 +87,8 @@ describe("a stream that is aborted replays what the caller read", { concurrency:
     for (const arrives of [false, true]) {
       test(`a ${reply} that ${arrives ? "has arrived whole" : "is under way"}`, async (t) => {
         const url = await serve(t, play(replies[reply], arrives ? -1 : 2), replies.chat);
-        const isRecorded = async () => (await f.sidecar.json("steps", t.name)).steps?.some(({ state }) => /SUCCEEDED/.test(state));
+        const isRecorded = async () =>
+          (await f.sidecar.json("steps", t.name)).steps?.some(({ state }) => /SUCCEEDED/.test(state));
         for (const replay of [false, true]) {
           const seen = await partly(f.client, t.name, async () => {
             const stop = new AbortController();

@@ -27,7 +27,10 @@ describe("calls spend as in every SDK", { concurrency: 4 }, () => {
           }
         });
       }
-      assert.deepEqual(sent, calls.map((call) => JSON.parse((call.sent ?? call.body) || "0")));
+      assert.deepEqual(
+        sent,
+        calls.map((call) => JSON.parse((call.sent ?? call.body) || "0")),
+      );
       assert.deepEqual((await f.sidecar.json("status", t.name)).workflow.spent ?? {}, spent);
     });
   }
@@ -48,10 +51,17 @@ test("a call that is cut off spends an estimate, and stays cut off", async (t) =
   const [{ url: path, body, tokens }] = unanswered;
   const stop = new AbortController();
   const url = await serve(t, () => stop.abort());
-  await assert.rejects(f.client.execute(t.name, async () => {
-    await assert.rejects(durable(url + path, { method: "POST", body, signal: stop.signal }));
-    await durable(url);
-  }, { budgets: { tokens: 100 } }), { parkReason: "budget" });
+  await assert.rejects(
+    f.client.execute(
+      t.name,
+      async () => {
+        await assert.rejects(durable(url + path, { method: "POST", body, signal: stop.signal }));
+        await durable(url);
+      },
+      { budgets: { tokens: 100 } },
+    ),
+    { parkReason: "budget" },
+  );
   await assertRecorded(f.sidecar, t.name, tokens, ["llm canceled"]);
 });
 
@@ -61,18 +71,29 @@ test("a refused connection spends nothing", async (t) => {
   await once(server, "listening");
   const url = `http://127.0.0.1:${server.address().port}`;
   await once(server.close(), "close");
-  await f.client.execute(t.name, async () => {
-    for (let i = 0; i < 2; i++) await assert.rejects(durable(url + path, { method: "POST", body }));
-  }, { budgets: { tokens: 1 } });
+  await f.client.execute(
+    t.name,
+    async () => {
+      for (let i = 0; i < 2; i++) await assert.rejects(durable(url + path, { method: "POST", body }));
+    },
+    { budgets: { tokens: 1 } },
+  );
   await assertRecorded(f.sidecar, t.name, 0, ["llm llm_connection", "llm#2 llm_connection"]);
 });
 
 test("a background reply holds back prompts but not polls", async (t) => {
   const [{ url: path, body, reply }] = costs[0].calls;
   const url = await serve(t, reply, reply);
-  await assert.rejects(f.client.execute(t.name, async () => {
-    await durable(url + path, { method: "POST", body });
-    await durable(`${url}/responses/r1`);
-    await durable(url + path, { method: "POST", body });
-  }, { budgets: { tokens: 1500 } }), { parkReason: "budget" });
+  await assert.rejects(
+    f.client.execute(
+      t.name,
+      async () => {
+        await durable(url + path, { method: "POST", body });
+        await durable(`${url}/responses/r1`);
+        await durable(url + path, { method: "POST", body });
+      },
+      { budgets: { tokens: 1500 } },
+    ),
+    { parkReason: "budget" },
+  );
 });

@@ -62,8 +62,11 @@ test("a checkpoint in a finished race is checked", async () => {
   const { write, fix } = checkout();
   await partly(f.client, "race", () => race("best", [fix]));
   write("broken");
-  await assert.rejects(f.client.execute("race", async () => {
-    await race("best", [fix]);
-    await run("push", () => 1);
-  }), /has lost the changes/);
+  await assert.rejects(
+    f.client.execute("race", async () => {
+      await race("best", [fix]);
+      await run("push", () => 1);
+    }),
+    /has lost the changes/,
+  );
 });

@@ -13,7 +13,9 @@ const example = join(sdk, "../../examples/typescript");
 const cwd = directory();
 
 function blocks(path, language) {
-  return [...readFileSync(path, "utf8").matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\``, "gms"))].map((match) => match[1]);
+  return [...readFileSync(path, "utf8").matchAll(new RegExp(`^\`\`\`${language}\n(.*?)^\`\`\``, "gms"))].map(
+    (match) => match[1],
+  );
 }
 
 function node(...args) {
@@ -49,13 +51,23 @@ before(async () => {
   const packed = await exec("npm", ["pack", "--ignore-scripts", "--silent", "--pack-destination", cwd], { cwd: sdk });
   for (const name of ["package.json", "tsconfig.json", "agent.ts"]) copyFileSync(join(example, name), join(cwd, name));
   // The compiler and Node's types are borrowed from the SDK, which saves installing them.
-  writeFileSync(join(cwd, "package.json"), JSON.stringify({ ...JSON.parse(readFileSync(join(cwd, "package.json"))), devDependencies: {} }));
-  await exec("npm", ["install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts", `./${packed.stdout.trim()}`], { cwd });
+  writeFileSync(
+    join(cwd, "package.json"),
+    JSON.stringify({ ...JSON.parse(readFileSync(join(cwd, "package.json"))), devDependencies: {} }),
+  );
+  await exec(
+    "npm",
+    ["install", "--prefer-offline", "--no-audit", "--no-fund", "--ignore-scripts", `./${packed.stdout.trim()}`],
+    { cwd },
+  );
   symlinkSync(join(sdk, "node_modules/@types"), join(cwd, "node_modules/.types"));
 
-  for (const [i, code] of blocks(join(sdk, "../../docs/reference/typescript.md"), "ts").entries()) writeFileSync(join(cwd, `manual${i}.ts`), (i > 0 ? prelude : "") + code);
+  for (const [i, code] of blocks(join(sdk, "../../docs/reference/typescript.md"), "ts").entries())
+    writeFileSync(join(cwd, `manual${i}.ts`), (i > 0 ? prelude : "") + code);
   writeFileSync(join(cwd, "types.ts"), types);
-  await node(join(sdk, "node_modules/typescript/bin/tsc"), "--typeRoots", "node_modules/.types").catch((error) => assert.fail(error.stdout));
+  await node(join(sdk, "node_modules/typescript/bin/tsc"), "--typeRoots", "node_modules/.types").catch((error) =>
+    assert.fail(error.stdout),
+  );
 });
 
 test("the example crashes and resumes as its README says, and sends one mail", async () => {

@@ -40,26 +40,44 @@ export async function book(ledger, killAt) {
 
   function pay(what) {
     note(`saw ${what}`);
-    return run("pay", ({ idempotencyKey }) => {
-      point();
-      note(`paid ${what} ${idempotencyKey}`);
-      return what;
-    }, {
-      input: what,
-      reconcile: ({ idempotencyKey }) => ({ happened: readFileSync(ledger, "utf8").includes(idempotencyKey), result: what }),
-    });
+    return run(
+      "pay",
+      ({ idempotencyKey }) => {
+        point();
+        note(`paid ${what} ${idempotencyKey}`);
+        return what;
+      },
+      {
+        input: what,
+        reconcile: ({ idempotencyKey }) => ({
+          happened: readFileSync(ledger, "utf8").includes(idempotencyKey),
+          result: what,
+        }),
+      },
+    );
   }
 
-  const quote = await Promise.race(["a", "b"].map((airline) => run("quote", takes(airline === "a", () => airline), { input: airline })));
+  const quote = await Promise.race(
+    ["a", "b"].map((airline) =>
+      run(
+        "quote",
+        takes(airline === "a", () => airline),
+        { input: airline },
+      ),
+    ),
+  );
   const fare = await pay(`fare-${quote}`);
 
   const soldOut = (remedy) => () => Promise.reject(new SoldOut(remedy));
-  const remedy = await Promise.all([run("hotel", takes(true, soldOut("voucher"))), run("car", takes(false, soldOut("refund")))])
-    .catch((error) => (error instanceof SoldOut ? pay(`remedy-${error.remedy}`) : Promise.reject(error)));
+  const remedy = await Promise.all([
+    run("hotel", takes(true, soldOut("voucher"))),
+    run("car", takes(false, soldOut("refund"))),
+  ]).catch((error) => (error instanceof SoldOut ? pay(`remedy-${error.remedy}`) : Promise.reject(error)));
 
   const check = ({ signal }) => (point(), setTimeout(isFirstRun ? 60_000 : 0, "card", { signal }));
-  const method = await run("fraud-check", check, { signal: AbortSignal.timeout(isFirstRun ? 50 : 60_000) })
-    .catch((error) => (error.name === "AbortError" ? "invoice" : Promise.reject(error)));
+  const method = await run("fraud-check", check, { signal: AbortSignal.timeout(isFirstRun ? 50 : 60_000) }).catch(
+    (error) => (error.name === "AbortError" ? "invoice" : Promise.reject(error)),
+  );
   const fee = await pay(`fee-${method}`);
   await sleep("settle", 1);
   point();

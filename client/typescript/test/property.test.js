@@ -21,7 +21,19 @@ function random(seed) {
 }
 
 const leaves = ["plain", "plain", "unlabelled", "fails", "guarded", "guarded", "sleep", "id"];
-const composites = ["sequence", "sequence", "all", "all", "first", "firstAndAbort", "timeout", "timer", "race", "map", "nested"];
+const composites = [
+  "sequence",
+  "sequence",
+  "all",
+  "all",
+  "first",
+  "firstAndAbort",
+  "timeout",
+  "timer",
+  "race",
+  "map",
+  "nested",
+];
 
 function generate(seed) {
   const next = random(seed);
@@ -29,7 +41,11 @@ function generate(seed) {
   const node = (depth) => {
     const id = ++count;
     if (depth === 0 || (depth < 3 && next(4) === 0)) return { id, kind: leaves[next(leaves.length)] };
-    return { id, kind: composites[next(composites.length)], children: Array.from({ length: 2 + next(2) }, () => node(depth - 1)) };
+    return {
+      id,
+      kind: composites[next(composites.length)],
+      children: Array.from({ length: 2 + next(2) }, () => node(depth - 1)),
+    };
   };
   return node(3);
 }
@@ -84,13 +100,22 @@ class Strand {
       case "plain":
         return run("step", (step) => trial.work(step.signal), { input: id, signal });
       case "fails":
-        return run("step", async (step) => Promise.reject(new Failure("failed", await trial.work(step.signal))), { input: id, signal });
+        return run("step", async (step) => Promise.reject(new Failure("failed", await trial.work(step.signal))), {
+          input: id,
+          signal,
+        });
       case "unlabelled":
         if (this.#unlabelledIsOpen) return "skipped";
         this.#unlabelledIsOpen = true;
-        return run("unlabelled", async (step) => `${id} ${await trial.work(step.signal)}`, { signal }).finally(() => (this.#unlabelledIsOpen = false));
+        return run("unlabelled", async (step) => `${id} ${await trial.work(step.signal)}`, { signal }).finally(
+          () => (this.#unlabelledIsOpen = false),
+        );
       case "guarded": // its input depends on all that the code has seen
-        return run("pay", () => (trial.effects.push(id), trial.work()), { input: [id, this.#seen.length], atMostOnce: true, signal });
+        return run("pay", () => (trial.effects.push(id), trial.work()), {
+          input: [id, this.#seen.length],
+          atMostOnce: true,
+          signal,
+        });
       case "sleep":
         return sleep("nap", trial.duration() * 3, { signal });
       case "id":
@@ -110,7 +135,10 @@ class Strand {
         setTimeout(() => controller.abort(), trial.duration() * 2);
         return Promise.all(each(within(controller.signal)));
       case "race":
-        return race(`race-${id}`, children.map((child) => () => apart(child)));
+        return race(
+          `race-${id}`,
+          children.map((child) => () => apart(child)),
+        );
       case "map":
         return map(`map-${id}`, children, apart, { concurrency: 2 });
       default:
@@ -164,7 +192,12 @@ class Trial {
   check() {
     const last = this.logs.at(-1);
     const context = `stopped at point ${this.stopAt} of ${JSON.stringify(this.program)}`;
-    for (const log of this.logs) assert.deepEqual(log, last.slice(0, log.length), `${context}\n${log.join("\n")}\nwas replayed as\n${last.join("\n")}`);
+    for (const log of this.logs)
+      assert.deepEqual(
+        log,
+        last.slice(0, log.length),
+        `${context}\n${log.join("\n")}\nwas replayed as\n${last.join("\n")}`,
+      );
     assert.deepEqual(this.effects, [...new Set(this.effects)], `an effect was repeated when it was ${context}`);
   }
 }
@@ -183,8 +216,11 @@ const modes = {
   /** Unloads it at every wait, and drains its worker at the point. */
   async unloaded(trial, id) {
     const done = new AbortController();
-    const worker = () => f.client.worker({ idleMs: 0 }).register(id, () => trial.execute().then(() => sleep("end", 20)));
-    const served = worker().serve({ signal: trial.stop.signal }).then(() => worker().serve({ signal: done.signal }));
+    const worker = () =>
+      f.client.worker({ idleMs: 0 }).register(id, () => trial.execute().then(() => sleep("end", 20)));
+    const served = worker()
+      .serve({ signal: trial.stop.signal })
+      .then(() => worker().serve({ signal: done.signal }));
     await f.client.start(id, id);
     await f.client.result(id).finally(() => {
       trial.stop.abort();
@@ -207,9 +243,11 @@ for (const [mode, play] of Object.entries(modes)) {
         const whole = new Trial(program, seed, 0);
         await f.client.execute(`${mode}-${seed}`, () => whole.execute());
         const points = Array.from({ length: whole.points }, (_, i) => i + 1).values();
-        await Promise.all(Array.from({ length: 8 }, async () => {
-          for (const point of points) await attempt(point);
-        }));
+        await Promise.all(
+          Array.from({ length: 8 }, async () => {
+            for (const point of points) await attempt(point);
+          }),
+        );
       });
     }
   });

@@ -32,7 +32,7 @@ export class Relay {
       if ((this.#allowance -= bytes.length) < 0) return from.pause();
       if (this.bytesPerSecond === Infinity) return to.write(bytes);
       from.pause();
-      setTimeout(() => to.write(bytes, () => from.resume()), 1000 * bytes.length / this.bytesPerSecond);
+      setTimeout(() => to.write(bytes, () => from.resume()), (1000 * bytes.length) / this.bytesPerSecond);
     });
     from.on("error", () => to.destroy());
     from.on("close", () => to.destroy());

@@ -15,18 +15,21 @@ describe("parallel steps", { concurrency: 4 }, () => {
   test("fail a Promise.all with the same error after a worker has unloaded it", async (t) => {
     const [unloaded, flightFailed] = [latch(), latch()];
     const paid = [];
-    serve(t, f.client.worker({ idleMs: 10 }).register("trip", async () => {
-      try {
-        await Promise.all([
-          run("hotel", () => flightFailed.then(() => Promise.reject(new Failure("voucher", "full")))),
-          run("flight", () => Promise.reject(new Failure("refund", "full"))),
-        ]);
-      } catch ({ code }) {
-        flightFailed.open();
-        await guarded(code, () => paid.push(code));
-      }
-      await receive("go").finally(unloaded.open);
-    }));
+    serve(
+      t,
+      f.client.worker({ idleMs: 10 }).register("trip", async () => {
+        try {
+          await Promise.all([
+            run("hotel", () => flightFailed.then(() => Promise.reject(new Failure("voucher", "full")))),
+            run("flight", () => Promise.reject(new Failure("refund", "full"))),
+          ]);
+        } catch ({ code }) {
+          flightFailed.open();
+          await guarded(code, () => paid.push(code));
+        }
+        await receive("go").finally(unloaded.open);
+      }),
+    );
     await f.client.start("trip", t.name);
     await unloaded;
     await f.client.signal(t.name, "go");
@@ -39,11 +42,16 @@ describe("parallel steps", { concurrency: 4 }, () => {
       const order = [];
       const names = Array.from({ length: 30 }, (_, i) => `s${i}`);
       await Promise.all([
-        ...names.map((name, i) => run(name, () => setTimeout((i * 7) % 11, "x".repeat(i % 10 ? 1 : 600_000))).then(() => order.push(name))),
+        ...names.map((name, i) =>
+          run(name, () => setTimeout((i * 7) % 11, "x".repeat(i % 10 ? 1 : 600_000))).then(() => order.push(name)),
+        ),
         map("m", [1, 2], (n) => run("item", () => setTimeout(n))).then(() => order.push("map")),
         race("r", [() => run("branch", () => 1)]).then(() => order.push("race")),
       ]);
-      await Promise.all([run("after", () => setTimeout(20)).then(() => order.push("after")), checkpoint("c", 1).then(() => order.push("c"))]);
+      await Promise.all([
+        run("after", () => setTimeout(20)).then(() => order.push("after")),
+        checkpoint("c", 1).then(() => order.push("c")),
+      ]);
       return order;
     };
     assert.deepEqual(await visit(t, fn), await visit(t, fn));
@@ -52,7 +60,9 @@ describe("parallel steps", { concurrency: 4 }, () => {
   test("keep their order although the code awaits something else between them", async (t) => {
     const fn = (pause) => async () => {
       const order = [];
-      const quick = setTimeout(pause).then(() => run("quick", () => 1)).then(() => order.push("quick"));
+      const quick = setTimeout(pause)
+        .then(() => run("quick", () => 1))
+        .then(() => order.push("quick"));
       await Promise.all([run("slow", () => quick).then(() => order.push("slow")), quick]);
       return order;
     };
@@ -85,32 +95,51 @@ describe("calls that share a name", { concurrency: 4 }, () => {
 
   test("may overlap if they have inputs, and keep their keys in any order", async (t) => {
     const keys = new Map();
-    const fetchAll = (items, body) => Promise.all(items.map((item) => run("fetch", (step) => body(item, step), { input: item })));
-    await visit(t, (_, stop) => fetchAll([1, 2, 3, 4], (item, step) => {
-      keys.set(item, step.idempotencyKey);
-      if (keys.size === 4) stop();
-      return item % 2 ? step.idempotencyKey : aborted(step.signal);
-    }).catch(() => {}));
+    const fetchAll = (items, body) =>
+      Promise.all(items.map((item) => run("fetch", (step) => body(item, step), { input: item })));
+    await visit(t, (_, stop) =>
+      fetchAll([1, 2, 3, 4], (item, step) => {
+        keys.set(item, step.idempotencyKey);
+        if (keys.size === 4) stop();
+        return item % 2 ? step.idempotencyKey : aborted(step.signal);
+      }).catch(() => {}),
+    );
     const results = await f.client.execute(t.name, () => fetchAll([5, 4, 3, 2, 1], (_, step) => step.idempotencyKey));
-    assert.deepEqual(results.slice(1), [4, 3, 2, 1].map((item) => keys.get(item)));
+    assert.deepEqual(
+      results.slice(1),
+      [4, 3, 2, 1].map((item) => keys.get(item)),
+    );
     assert.equal(new Set(results).size, 5);
   });
 
   test("keep their results when the body around them is tried again", async (t) => {
     const ran = [];
-    const results = await f.client.execute(t.name, () => run("outer", async ({ attempt }) => {
-      const items = attempt === 1 ? ["a", "b"] : ["b", "a"];
-      const got = await Promise.all(items.map((item) => guarded("pay", () => (ran.push(item), item), item)));
-      assert.equal(attempt, 2);
-      return got;
-    }, { retry: { initialDelayMs: 1 } }));
-    assert.deepEqual([results, ran.sort()], [["b", "a"], ["a", "b"]]);
+    const results = await f.client.execute(t.name, () =>
+      run(
+        "outer",
+        async ({ attempt }) => {
+          const items = attempt === 1 ? ["a", "b"] : ["b", "a"];
+          const got = await Promise.all(items.map((item) => guarded("pay", () => (ran.push(item), item), item)));
+          assert.equal(attempt, 2);
+          return got;
+        },
+        { retry: { initialDelayMs: 1 } },
+      ),
+    );
+    assert.deepEqual(
+      [results, ran.sort()],
+      [
+        ["b", "a"],
+        ["a", "b"],
+      ],
+    );
   });
 
   test("may overlap if they have no body to confuse", async (t) => {
     await visit(t, () => {});
     for (const value of [1, 2]) await f.client.signal(t.name, "n", value);
-    const fn = () => Promise.all([now(), now(), newId(), newId(), sleep("nap", 1), sleep("nap", 1), receive("n"), receive("n")]);
+    const fn = () =>
+      Promise.all([now(), now(), newId(), newId(), sleep("nap", 1), sleep("nap", 1), receive("n"), receive("n")]);
     const first = await visit(t, fn);
     assert.deepEqual(await visit(t, fn), first);
     assert.deepEqual(first.slice(-2).sort(), [1, 2]);
@@ -119,18 +148,29 @@ describe("calls that share a name", { concurrency: 4 }, () => {
   for (const [what, message, fn] of [
     ["overlap", /already running/, () => Promise.all([run("a", () => 1), run("a", never)])],
     ["repeat a guarded step", /used again with no input/, () => guarded("a", () => 1).then(() => guarded("a", never))],
-    ["abandon a receive", /use race/, () => Promise.race([receive("a").then((text) => run("reply", () => text)), sleep("s", 1)]).then(() => receive("a"))],
+    [
+      "abandon a receive",
+      /use race/,
+      () =>
+        Promise.race([receive("a").then((text) => run("reply", () => text)), sleep("s", 1)]).then(() => receive("a")),
+    ],
   ]) {
     test(`halt the workflow if they ${what} with nothing to tell them apart`, async (t) => {
-      await assert.rejects(f.client.execute(t.name, () => fn().catch(() => "caught")), { reason: "mismatch", message });
+      await assert.rejects(
+        f.client.execute(t.name, () => fn().catch(() => "caught")),
+        { reason: "mismatch", message },
+      );
       assert.equal((await f.sidecar.json("status", t.name)).workflow.park.reason, "PARK_REASON_MISMATCH");
     });
   }
 
   test("are a mismatch that names the field, if a recorded input is left over", async (t) => {
-    const order = (cents) => ({ to: "a,\"}", lines: [{ cents: 1 }, { cents }] });
+    const order = (cents) => ({ to: 'a,"}', lines: [{ cents: 1 }, { cents }] });
     await visit(t, () => guarded("charge", () => 1, order(100)));
-    await assert.rejects(f.client.execute(t.name, () => guarded("charge", never, order(101))), { reason: "mismatch", message: /lines\[1\]\.cents/ });
+    await assert.rejects(
+      f.client.execute(t.name, () => guarded("charge", never, order(101))),
+      { reason: "mismatch", message: /lines\[1\]\.cents/ },
+    );
   });
 });
 
@@ -138,33 +178,52 @@ describe("a replay that strays", { concurrency: 8 }, () => {
   test("parks before a renamed effect, until the code declares the rename", async (t) => {
     await visit(t, () => guarded("charge", () => "paid", 100));
     const renamed = () => scope("billing", () => guarded("charge-card", never, 100));
-    await assert.rejects(f.client.execute(t.name, renamed), { reason: "mismatch", message: /"billing\/charge-card".*"charge"/ });
-    assert.equal(await f.client.execute(t.name, renamed, { renamed: { charge: "billing/charge-card" }, resumeFailed: true }), "paid");
+    await assert.rejects(f.client.execute(t.name, renamed), {
+      reason: "mismatch",
+      message: /"billing\/charge-card".*"charge"/,
+    });
+    assert.equal(
+      await f.client.execute(t.name, renamed, { renamed: { charge: "billing/charge-card" }, resumeFailed: true }),
+      "paid",
+    );
   });
 
   test("parks before the other branch's effect, child or write", async (t) => {
-    const effects = [() => guarded("refund", never), () => startChild("refund", "child"), () => f.client.memory("m").put("k", 1)];
-    await Promise.all(effects.map(async (effect, i) => {
-      await partly(f.client, t.name + i, () => guarded("voucher", () => 1));
-      await assert.rejects(f.client.execute(t.name + i, effect), { reason: "mismatch", message: /"voucher"/ });
-    }));
+    const effects = [
+      () => guarded("refund", never),
+      () => startChild("refund", "child"),
+      () => f.client.memory("m").put("k", 1),
+    ];
+    await Promise.all(
+      effects.map(async (effect, i) => {
+        await partly(f.client, t.name + i, () => guarded("voucher", () => 1));
+        await assert.rejects(f.client.execute(t.name + i, effect), { reason: "mismatch", message: /"voucher"/ });
+      }),
+    );
   });
 
   test("parks before the other branch of a condition on one line", async (t) => {
     const fn = (heads) => () => scope("s", () => (heads ? guarded("voucher", () => 1) : guarded("refund", never)));
     await visit(t, fn(true));
-    await assert.rejects(f.client.execute(t.name, fn(false)), { reason: "mismatch", message: /"s\/refund".*"s\/voucher"/ });
+    await assert.rejects(f.client.execute(t.name, fn(false)), {
+      reason: "mismatch",
+      message: /"s\/refund".*"s\/voucher"/,
+    });
   });
 
   test("does not complete without an effect, until the code declares its removal", async (t) => {
     await visit(t, () => guarded("notify", () => 1));
-    await assert.rejects(f.client.execute(t.name, () => "done"), { reason: "mismatch", message: /"notify"/ });
+    await assert.rejects(
+      f.client.execute(t.name, () => "done"),
+      { reason: "mismatch", message: /"notify"/ },
+    );
     assert.equal(await f.client.execute(t.name, () => "done", { removed: ["notify"], resumeFailed: true }), "done");
   });
 
   test("is not one whose parallel branch is slow to reach its effect", async (t) => {
     await visit(t, () => guarded("mail", () => "mailed"));
-    const fn = () => Promise.all([guarded("charge", () => "paid"), setTimeout(1500).then(() => guarded("mail", never))]);
+    const fn = () =>
+      Promise.all([guarded("charge", () => "paid"), setTimeout(1500).then(() => guarded("mail", never))]);
     assert.deepEqual(await f.client.execute(t.name, fn), ["paid", "mailed"]);
   });
 
@@ -183,14 +242,26 @@ describe("a replay that strays", { concurrency: 8 }, () => {
 
   test("is not one that resumes a loop, or that has a new plain step", async (t) => {
     const paid = [];
-    const turns = () => loop("turn", 0, async (n) => (await guarded("pay", () => paid.push(n)), { state: n + 1, done: n === 2 }));
+    const turns = () =>
+      loop("turn", 0, async (n) => (await guarded("pay", () => paid.push(n)), { state: n + 1, done: n === 2 }));
     await visit(t, turns);
-    await f.client.execute(t.name, async () => [await run("new", () => 1), await turns(), await guarded("last", () => paid.push("last"))]);
+    await f.client.execute(t.name, async () => [
+      await run("new", () => 1),
+      await turns(),
+      await guarded("last", () => paid.push("last")),
+    ]);
     assert.deepEqual(paid, [0, 1, 2, "last"]);
   });
 
   test("cannot be declared in a malformed way", () => {
-    for (const options of [{ renamed: ["a"] }, { renamed: new Map() }, { renamed: { a: "" } }, { renamed: { a: "b*" } }, { removed: "a" }, { removed: [1] }]) {
+    for (const options of [
+      { renamed: ["a"] },
+      { renamed: new Map() },
+      { renamed: { a: "" } },
+      { renamed: { a: "b*" } },
+      { removed: "a" },
+      { removed: [1] },
+    ]) {
       assert.throws(() => f.client.worker().register("w", never, options), { reason: "invalid" });
     }
   });

@@ -17,7 +17,10 @@ function payer(t, address) {
   const client = new Client(address, quiet);
   t.after(() => client.close());
   const charge = t.mock.fn(() => "ch_1");
-  return { pay: () => client.execute("order", () => run("charge", charge, { atMostOnce: true })), charges: () => charge.mock.callCount() };
+  return {
+    pay: () => client.execute("order", () => run("charge", charge, { atMostOnce: true })),
+    charges: () => charge.mock.callCount(),
+  };
 }
 
 test("a sidecar that comes back with another store refuses the client", async (t) => {

@@ -76,7 +76,8 @@ class _Saver:
         valid_for: Seconds | None = None,
         audit: Audit | None = None,
     ) -> None:
-        if body := required(f"checkpoint {name!r}").frame.step:
+        body = required(f"checkpoint {name!r}").frame.step
+        if body:
             raise Invalid(
                 f'checkpoint {name!r} is inside step "{body.id}", which a rewind could not enter halfway; '
                 "save it between steps"
@@ -127,7 +128,8 @@ class _Saver:
         self, step: Step, common: pb.SaveCheckpointRequest, state: Value
     ) -> tuple[pb.SaveCheckpointResponse, bool]:
         """Saves the checkpoint. The flag is true if it was already recorded, perhaps with a different state."""
-        execution, request = step.execution, pb.SaveCheckpointRequest()
+        execution = step.execution
+        request = pb.SaveCheckpointRequest()
         request.CopyFrom(common)
         if step.peek or self._environments or (self._audit and not common.turn.loop_id) or not execution.progress.live:
             request.peek = True
@@ -138,7 +140,8 @@ class _Saver:
                 raise Unrecorded
             execution.progress.go_live()
             await execution.recheck.after_waits(step)
-            request.peek, request.since_sequence = False, found.sequence
+            request.peek = False
+            request.since_sequence = found.sequence
             request.snapshots.extend(await self._environments.snapshot(step, found.bases))
         request.state.MergeFrom(await step.cancellable(execution.connection.send(execution.id, state)))
         request.MergeFrom(self._terms)
@@ -183,7 +186,8 @@ async def checkpoint(name: str, state: Any = None, **options: Unpack[CheckpointO
 
 
 async def loop(name: str, initial: Any, turn: Callable[[Any], Any], state_type: Any, options: CheckpointOptions) -> Any:
-    saver, states = _Saver(name, initial, **options), _state_codec(name, turn, initial, state_type)
+    saver = _Saver(name, initial, **options)
+    states = _state_codec(name, turn, initial, state_type)
     async with named(name, Spec(outlasts_cancel=True)) as step:
         with step.reporting():
             at, encoded = await step.even_if_lost(lambda: _newest_turn(step))
@@ -197,7 +201,8 @@ async def loop(name: str, initial: Any, turn: Callable[[Any], Any], state_type: 
             if at.last:
                 return state
             state = await _run_turn(step, at.number + 1, mark, functools.partial(turn, state))
-            at, encoded = pb.Turn(loop_id=step.id, number=at.number + 1, last=isinstance(state, Done)), None
+            at = pb.Turn(loop_id=step.id, number=at.number + 1, last=isinstance(state, Done))
+            encoded = None
             if at.last:
                 state = state.result
 

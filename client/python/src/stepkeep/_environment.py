@@ -180,7 +180,8 @@ class Environments:
         return bool(self._all)
 
     async def snapshot(self, step: Step, bases: Sequence[pb.Snapshot]) -> list[pb.Snapshot]:
-        blobs, taken = {base.environment: base.blob for base in bases}, []
+        blobs = {base.environment: base.blob for base in bases}
+        taken = []
         for name, environment in self._all.items():
             with _parking(step, f'environment "{name}" cannot be saved with checkpoint "{step.id}"'):
                 blob = await environment.snapshot(step, blobs.get(name))
@@ -211,7 +212,8 @@ class Environments:
 
     async def _restore(self, step: Step, restore: pb.Restore) -> None:
         for snapshot in restore.pending:
-            name, environment = snapshot.environment, self._of(snapshot)
+            name = snapshot.environment
+            environment = self._of(snapshot)
             if environment is None:
                 raise step.execution.fault(f'it has the environment "{name}", which the code no longer gives it')
             with _parking(step, f'environment "{name}" cannot be restored'):

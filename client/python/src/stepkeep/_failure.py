@@ -90,7 +90,8 @@ def retry_policy(retry: Retry | None, error: BaseException) -> pb.RetryPolicy | 
     marks = error if isinstance(error, Failure) and not _is_recorded(error) else None
     if retry is None or getattr(marks, "permanent", False):  # a subclass may have skipped Failure.__init__
         return None
-    if (after := getattr(marks, "retry_after", None)) is not None:
+    after = getattr(marks, "retry_after", None)
+    if after is not None:
         seconds = after.total_seconds() if isinstance(after, timedelta) else after
         delay = limit.duration("retry_after", min(limit.CENTURY.total_seconds() / 10, seconds))
         return pb.RetryPolicy(max_attempts=retry.max_attempts, initial_delay=delay, multiplier=1)
@@ -142,13 +143,17 @@ def describe(error: BaseException) -> str:
 def record(error: BaseException, *, timed_out: bool = False) -> pb.Error:
     """Returns the recorded form of an error, cut to fit the limits."""
     links = Chain(error, sys.exception())
-    message, code, details = links.hide(message_of(error)), "", b""
+    message = links.hide(message_of(error))
+    code = ""
+    details = b""
     if isinstance(error, StepError) and error._recorded is not None:
-        code, details = error._recorded.code, error._recorded.details_json.encode()
+        code = error._recorded.code
+        details = error._recorded.details_json.encode()
     elif isinstance(error, NotFound | Conflict):
         code = "not_found" if isinstance(error, NotFound) else "conflict"
     elif isinstance(error, Failure | StepError):
-        code, given = str(getattr(error, "code", "")), getattr(error, "details", None)
+        code = str(getattr(error, "code", ""))
+        given = getattr(error, "details", None)
         # Details are recorded whole or not at all, so they are not among the chain's fields.
         links.leave_out("details")
         try:
@@ -170,7 +175,8 @@ def chain(error: BaseException) -> Iterator[BaseException]:
 
     The causes that were rebuilt from a step's record are left out, because the step's error represents them.
     """
-    pending, seen = [error], {id(sys.exception())} - {id(error)}
+    pending = [error]
+    seen = {id(sys.exception())} - {id(error)}
     while pending:
         link = pending.pop()
         if id(link) in seen:

@@ -103,8 +103,11 @@ def _list_of(kind: Any) -> Any:
 
 
 async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], concurrency: int) -> list[Ended]:
-    idle_tracker, frame = step.execution.idle_tracker, _child_frame(step, step.frame.branch, in_map=True)
-    ends, indexes, failed = [Ended()] * len(items), itertools.count(), Latch[None]()
+    idle_tracker = step.execution.idle_tracker
+    frame = _child_frame(step, step.frame.branch, in_map=True)
+    ends = [Ended()] * len(items)
+    indexes = itertools.count()
+    failed = Latch[None]()
 
     async def work(task: Task) -> None:
         try:
@@ -140,7 +143,8 @@ async def race(name: str, branches: Sequence[Callable[[], Any]], result_type: An
                     step.frame.branch.cut = True
                 ended.unwrap()
             # The winner may have consumed a signal, so it is recorded even if an enclosing race is lost.
-            step.outlasting, spec.race_winner = won_at > 0, str(winner)
+            step.outlasting = won_at > 0
+            spec.race_winner = str(winner)
             outcome = await _record(step, replace(ended, value=Won(winner, ended.value)))
             outcome = outcome._replace(sequence=won_at or outcome.sequence)  # it ended when its winner did
         won = step.result_from(outcome)
@@ -152,14 +156,18 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
 
     The sequence number is 0 if the winner had no outcome or was cut off.
     """
-    idle_tracker, decided = step.execution.idle_tracker, Latch[RaceLost]()
-    branches, tasks = [Branch() for _ in fns], [idle_tracker.fork(step.position.task) for _ in fns]
+    idle_tracker = step.execution.idle_tracker
+    decided = Latch[RaceLost]()
+    branches = [Branch() for _ in fns]
+    tasks = [idle_tracker.fork(step.position.task) for _ in fns]
     ends: dict[int, Ended] = {}  # in the order in which they ended
 
     async def run(index: int) -> None:
-        frame, races = _child_frame(step, branches[index]), (*step.position.races, decided)
+        frame = _child_frame(step, branches[index])
+        races = (*step.position.races, decided)
         position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", task=tasks[index], races=races)
-        ended = ends[index] = await _call(fns[index], position)
+        ended = await _call(fns[index], position)
+        ends[index] = ended
         if not (branches[index].cut and idle_tracker.drained):  # a drain lets the bodies in other branches finish
             stands = _is_outcome(ended) or step.lost()
             decided.set(RaceLost("another branch won the race") if stands else RaceOff("the race was cut off"))

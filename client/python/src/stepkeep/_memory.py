@@ -84,7 +84,8 @@ async def _read(
     self: BaseMemory, verb: str, key: str, ask: Callable[[Connection], Operation[bytes]], answers: Codec
 ) -> Any:
     """Asks the sidecar for a JSON document. Inside a workflow, the read is a step."""
-    name, position = _step_name(self, verb, key), current()
+    name = _step_name(self, verb, key)
+    position = current()
     if position is None or position.frame.reconciling:
         return answers.decode(Value(await ask(self._connection), True))
     spec = Spec(
@@ -121,7 +122,9 @@ async def _versions(
 ) -> list[MemoryVersion]:
     async def ask(connection: Connection) -> bytes:
         found: list[dict[str, Any]] = []
-        request.namespace, request.page_size, request.page_token = self._namespace, 1000, ""
+        request.namespace = self._namespace
+        request.page_size = 1000
+        request.page_token = ""
         while True:
             page = await connection.call(request)
             found += map(_fields, page.memories)
@@ -174,7 +177,8 @@ async def _write(
     if_version: int | None = None,
     approve_within: Seconds | None = None,
 ) -> int:
-    name, expires_in = _step_name(self, verb, key), limit.time_limit("approve_within", approve_within)
+    name = _step_name(self, verb, key)
+    expires_in = limit.time_limit("approve_within", approve_within)
     write.MergeFrom(pb.MemoryWrite(namespace=self._namespace, key=key, if_version=if_version, expires_in=expires_in))
     try:
         if current() is not None:

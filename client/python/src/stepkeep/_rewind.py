@@ -58,8 +58,10 @@ async def rewind(
     spec = Spec(kind=pb.STEP_KIND_INSPECT, question=lambda: _dry_run(frame, request), codec=codec("a number", int))
     number = await perform("rewind", spec)
 
-    request.terms.checkpoint, request.terms.note = str(number), limit.clip(note, limit.ERROR_MESSAGE)
-    request.terms.dry_run, request.terms.request_id = False, secrets.token_hex(16)
+    request.terms.checkpoint = str(number)
+    request.terms.note = limit.clip(note, limit.ERROR_MESSAGE)
+    request.terms.dry_run = False
+    request.terms.request_id = secrets.token_hex(16)
     rewound = Rewound(f"the workflow is being rewound to checkpoint {number}")
     frame.halted = True
     execution.rewinds[rewound] = request
@@ -71,7 +73,8 @@ async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
 
     It waits for effects that are in progress, because cancelling them would leave them uncertain.
     """
-    execution, timeout = frame.execution, pause(_EFFECT_TIMEOUT)
+    execution = frame.execution
+    timeout = pause(_EFFECT_TIMEOUT)
     inside = f"{frame.step.id}/" if frame.step else ""
     while True:
         cut: pb.Cut = (await execution.connection.call(request)).cut

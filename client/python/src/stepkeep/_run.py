@@ -53,7 +53,8 @@ def _result_codec(name: str, fn: Callable[..., Any], result_type: Any) -> Codec:
         return result_codec(f"step {name!r}", fn, Any)
     results = _codecs.get(function)
     if results is None:
-        results = _codecs[function] = result_codec(f"step {name!r}", fn, ABSENT)
+        results = result_codec(f"step {name!r}", fn, ABSENT)
+        _codecs[function] = results
     return results
 
 

@@ -55,7 +55,8 @@ class Loaded(Generic[T]):
 
 def info(checkpoint: pb.Checkpoint) -> CheckpointInfo:
     def word(name: str) -> str:
-        number, kind = getattr(checkpoint, name), pb.Checkpoint.DESCRIPTOR.fields_by_name[name].enum_type
+        number = getattr(checkpoint, name)
+        kind = pb.Checkpoint.DESCRIPTOR.fields_by_name[name].enum_type
         known = kind.values_by_number.get(number) if number and kind else None
         return known.name.removeprefix(f"CHECKPOINT_{name.upper()}_").lower() if known else ""
 
@@ -157,7 +158,8 @@ async def audit_checkpoint(
     self: BaseClient, workflow_id: str, checkpoint: str | int, finding: Finding, *, by: str = ""
 ) -> CheckpointInfo:
     """Verifies or rejects a checkpoint, given by name or number, from outside its workflow. `by` says who checked."""
-    if (position := current()) and position.frame.execution.id == workflow_id:
+    position = current()
+    if position and position.frame.execution.id == workflow_id:
         raise Invalid(f'workflow "{workflow_id}" cannot audit itself from outside; give its checkpoint an Audit')
     request = pb.AuditCheckpointRequest(
         workflow_id=limit.check_id("the workflow ID", workflow_id),

@@ -42,7 +42,8 @@ class _Semaphore:
     def release(self) -> None:
         with self._lock:
             self.free += 1
-            freed, self._freed = self._freed, Latch()
+            freed = self._freed
+            self._freed = Latch()
         freed.set(None)
 
 
@@ -97,7 +98,8 @@ class BaseWorker:
 
         `fn` takes the workflow's input, or no argument. If the input does not fit its type, the workflow parks.
         """
-        what, rest = f"workflow {name!r}", dict[str, Any](options)
+        what = f"workflow {name!r}"
+        rest = dict[str, Any](options)
         results = result_codec(what, fn, rest.pop("result_type", ABSENT))
         request = open_request(name=limit.check_id("the name of a workflow", name), **rest)
         request.offered = True
@@ -219,7 +221,8 @@ class BaseWorker:
             self._slots.release()
 
     async def _execute(self, offer: pb.Offer, cleared: Callable[[], None]) -> None:
-        function, request = self._functions[offer.registration], pb.OpenWorkflowRequest(workflow_id=offer.workflow_id)
+        function = self._functions[offer.registration]
+        request = pb.OpenWorkflowRequest(workflow_id=offer.workflow_id)
         request.MergeFrom(function.request)
         try:
             await within(Wait(self._draining), self._connection.connect())

@@ -193,7 +193,8 @@ async def execute(
         except Conflict:
             if not lossy_hash:
                 raise
-            request.input_hash, lossy_hash = lossy_hash, b""
+            request.input_hash = lossy_hash
+            lossy_hash = b""
             continue
         except Busy as busy:
             if not wait:
@@ -208,7 +209,8 @@ async def execute(
             check_enclosed(execution, opened)
             with contextlib.suppress(Rewound):
                 return _decode(workflow_id, results, await execution.run(bind, results))
-            request.resume_failed, request.request_id = False, ""
+            request.resume_failed = False
+            request.request_id = ""
             continue
         await connection.call(pb.AwaitWorkflowRequest(workflow_id=workflow_id))
 

@@ -37,14 +37,26 @@ export interface Review extends ApprovalOptions {
   schema?: object;
 }
 
-function terms({ expiresInMs, staleAfterMs, schema }: Omit<Gate, "action"> & Review): Exclude<Terms, { $typeName: string }> {
+function terms({
+  expiresInMs,
+  staleAfterMs,
+  schema,
+}: Omit<Gate, "action"> & Review): Exclude<Terms, { $typeName: string }> {
   const schemaJson = schema && encodeArgument("the schema", schema, stringify);
   checkSize("the schema", sizeOf(schemaJson), limit.schema);
-  return { expiresIn: duration("expiresInMs", expiresInMs), validFor: duration("staleAfterMs", staleAfterMs), schemaJson };
+  return {
+    expiresIn: duration("expiresInMs", expiresInMs),
+    validFor: duration("staleAfterMs", staleAfterMs),
+    schemaJson,
+  };
 }
 
 /** Returns an action's canonical JSON, and a function that uploads it and returns the approval's terms. */
-function asking(what: string, value: unknown, options: Parameters<typeof terms>[0]): [string, (execution: Execution, signal: AbortSignal) => Promise<Terms>] {
+function asking(
+  what: string,
+  value: unknown,
+  options: Parameters<typeof terms>[0],
+): [string, (execution: Execution, signal: AbortSignal) => Promise<Terms>] {
   const action = encodeArgument(`the action of ${what}`, value, canonical);
   const rest = terms(options);
   return [action, async (execution, signal) => ({ ...rest, action: await execution.send(action, signal) })];
@@ -61,11 +73,18 @@ export function review(options: Review): Terms {
   return terms(options);
 }
 
-function wait<T>(kind: "approval" | "question", name: string, value: unknown, options: Review & ResultOptions): Promise<T> {
+function wait<T>(
+  kind: "approval" | "question",
+  name: string,
+  value: unknown,
+  options: Review & ResultOptions,
+): Promise<T> {
   const [action, send] = asking(`step ${quote(name)}`, value, options);
   return runStep(name, {
     kind: kind === "approval" ? StepKind.APPROVAL : StepKind.QUESTION,
-    action, signal: options.signal, validate: options.validate,
+    action,
+    signal: options.signal,
+    validate: options.validate,
     describe: async (execution, signal) => ({ wait: { case: kind, value: await send(execution, signal) } }),
   });
 }
@@ -77,9 +96,18 @@ function wait<T>(kind: "approval" | "question", name: string, value: unknown, op
  *
  * @throws A `StepError` with the code `denied` if they refuse. Its details say who refused and why.
  */
-export async function requestApproval(name: string, action: unknown, options: ApprovalOptions & { signal?: AbortSignal } = {}): Promise<Decision> {
+export async function requestApproval(
+  name: string,
+  action: unknown,
+  options: ApprovalOptions & { signal?: AbortSignal } = {},
+): Promise<Decision> {
   checkOptions("requestApproval", options, ["expiresInMs", "signal"]);
-  const said = await wait<{ approval_id: string; by: string; reason?: string; time: string }>("approval", name, action, options);
+  const said = await wait<{ approval_id: string; by: string; reason?: string; time: string }>(
+    "approval",
+    name,
+    action,
+    options,
+  );
   return { approvalId: said.approval_id, by: said.by, reason: said.reason ?? "", time: new Date(said.time) };
 }
 
@@ -88,7 +116,11 @@ export async function requestApproval(name: string, action: unknown, options: Ap
  *
  * @throws A `StepError` with the code `denied` if they decline to answer.
  */
-export async function ask<T = unknown>(name: string, question: unknown, options: Review & ResultOptions = {}): Promise<Recorded<T>> {
+export async function ask<T = unknown>(
+  name: string,
+  question: unknown,
+  options: Review & ResultOptions = {},
+): Promise<Recorded<T>> {
   checkOptions("ask", options, ["expiresInMs", "schema", "signal", "validate"]);
   return wait("question", name, question, options);
 }

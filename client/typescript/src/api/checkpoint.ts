@@ -76,12 +76,21 @@ export class Saver<S> {
   readonly #evidence: Record<string, string>;
   readonly #validFor: Duration | undefined;
 
-  constructor(readonly name: string, readonly options: CheckpointOptions<S>) {
+  constructor(
+    readonly name: string,
+    readonly options: CheckpointOptions<S>,
+  ) {
     checkId("a checkpoint's name", name, limit.name);
     const what = `checkpoint ${quote(name)}`;
     const inside = currentStep();
-    if (inside) throw invalid(`${what} is inside step ${quote(inside.id)}, which a rewind could not enter halfway; save it between steps`);
-    if (/^(\d+|@trusted)$/.test(name)) throw invalid(`the checkpoint name ${quote(name)} would be taken for another checkpoint; add a letter`);
+    if (inside) {
+      throw invalid(
+        `${what} is inside step ${quote(inside.id)}, which a rewind could not enter halfway; save it between steps`,
+      );
+    }
+    if (/^(\d+|@trusted)$/.test(name)) {
+      throw invalid(`the checkpoint name ${quote(name)} would be taken for another checkpoint; add a letter`);
+    }
     checkOptions(what, options, ["workspace", "environments", "evidence", "validForMs", "audit", "auditOptions"]);
     checkOptions("auditOptions", options.auditOptions ?? {}, ["retry", "timeoutMs"]);
     checkAttempts(`the audit of ${what}`, options.auditOptions ?? {});
@@ -104,15 +113,32 @@ export class Saver<S> {
     });
     const { number = 0, sequence, damage } = saved.checkpoint ?? {};
     await step.handOver({ sequence });
-    if (damage) step.execution.link.warn(`replaying the damaged checkpoint ${number} of workflow ${quote(step.execution.id)}, whose notes may be missing: ${damage}`);
+    if (damage) {
+      step.execution.link.warn(
+        `replaying the damaged checkpoint ${number} of workflow ${quote(step.execution.id)}, whose notes may be missing: ${damage}`,
+      );
+    }
     // A loop continues from the recorded state, so its state needs no loading.
     if (audited) await this.#audit(step, number, replayed && !turn ? undefined : state);
     return { number, name: this.name, notes: saved.notes };
   }
 
-  async #save(step: Step, state: Encoded, turn: Turn | undefined, audited: boolean, signal: AbortSignal): Promise<{ saved: Response<"saveCheckpoint">; replayed: boolean }> {
+  async #save(
+    step: Step,
+    state: Encoded,
+    turn: Turn | undefined,
+    audited: boolean,
+    signal: AbortSignal,
+  ): Promise<{ saved: Response<"saveCheckpoint">; replayed: boolean }> {
     const { execution } = step;
-    const common = { lease: execution.lease, stepId: step.id, parentStepId: step.parentId, name: this.name, turn, audited };
+    const common = {
+      lease: execution.lease,
+      stepId: step.id,
+      parentStepId: step.parentId,
+      name: this.name,
+      turn,
+      audited,
+    };
     let taken = {};
     step.checkNotStopped(signal);
     if (step.peek || !this.#environments.empty || (audited && !turn) || !execution.progress.live) {
@@ -122,16 +148,27 @@ export class Saver<S> {
       execution.order.move(step.ticket, unplaced);
       execution.progress.goLive();
       await execution.recheck.afterWaits(signal);
-      taken = { snapshots: await this.#environments.snapshots(step, found.bases, signal), sinceSequence: found.sequence };
+      taken = {
+        snapshots: await this.#environments.snapshots(step, found.bases, signal),
+        sinceSequence: found.sequence,
+      };
     }
-    const request = { ...common, ...taken, state: await execution.send(state, signal), evidence: this.#evidence, validFor: this.#validFor };
+    const request = {
+      ...common,
+      ...taken,
+      state: await execution.send(state, signal),
+      evidence: this.#evidence,
+      validFor: this.#validFor,
+    };
     step.checkNotStopped(signal);
     // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
     execution.order.move(step.ticket, looking);
     step.ticket.previousUnknown = true;
     const saved = await execution.link.call("saveCheckpoint", request, signal);
     execution.noteProgress();
-    if (saved.checkpoint && !this.#environments.empty) execution.recheck.check = this.#environments.checkOf(execution, saved.checkpoint);
+    if (saved.checkpoint && !this.#environments.empty) {
+      execution.recheck.check = this.#environments.checkOf(execution, saved.checkpoint);
+    }
     return { saved, replayed: false };
   }
 
@@ -141,12 +178,23 @@ export class Saver<S> {
     const body: Body = async (info) => {
       const { value, error } = await ended(async () => {
         if (state !== undefined) return state;
-        const loaded = await execution.link.call("loadCheckpoint", { workflowId: execution.id, checkpoint: String(number) }, info.signal);
+        const loaded = await execution.link.call(
+          "loadCheckpoint",
+          { workflowId: execution.id, checkpoint: String(number) },
+          info.signal,
+        );
         return fetchValue(execution.link, execution.id, loaded.state, info.signal);
       });
       if (error) throw info.signal.aborted ? error : execution.halt(error);
-      return { audit: { checkpoint: number, finding: encodeFinding(await this.options.audit?.(decode(value) as Recorded<S>, info)) } };
+      return {
+        audit: {
+          checkpoint: number,
+          finding: encodeFinding(await this.options.audit?.(decode(value) as Recorded<S>, info)),
+        },
+      };
     };
-    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) => step.resultFrom(() => step.resolve(body)));
+    await saved.withPart("#audit", { kind: StepKind.INSPECT, ...this.options.auditOptions }, (step) =>
+      step.resultFrom(() => step.resolve(body)),
+    );
   }
 }

@@ -41,7 +41,12 @@ export interface Child<T> {
  * @param step The name of this step.
  * @param name The name under which a worker has registered the child's function.
  */
-export async function startChild<T = unknown>(step: string, name: string, input?: unknown, options: ChildOptions = {}): Promise<Child<T>> {
+export async function startChild<T = unknown>(
+  step: string,
+  name: string,
+  input?: unknown,
+  options: ChildOptions = {},
+): Promise<Child<T>> {
   checkOptions("startChild", options, ["id", "detached", "labels", "version", "budgets"]);
   const { id: workflowId = "", ...rest } = options;
   const encoded = input === undefined ? undefined : encodeArgument(`the input of child ${quote(step)}`, input, encode);
@@ -49,13 +54,26 @@ export async function startChild<T = unknown>(step: string, name: string, input?
     kind: StepKind.START_CHILD,
     input: [name, workflowId, input],
     describe: async (execution, signal) => ({
-      wait: { case: "startChild", value: { ...rest, name, workflowId, input: encoded === undefined ? undefined : await execution.send(encoded, signal) } },
+      wait: {
+        case: "startChild",
+        value: {
+          ...rest,
+          name,
+          workflowId,
+          input: encoded === undefined ? undefined : await execution.send(encoded, signal),
+        },
+      },
     }),
   });
   return {
     id,
-    result: ({ signal, validate } = {}) => runStep(`${step}.result`, {
-      kind: StepKind.AWAIT_CHILD, input: id, signal, validate, describe: () => ({ wait: { case: "awaitChild", value: { workflowId: id } } }),
-    }),
+    result: ({ signal, validate } = {}) =>
+      runStep(`${step}.result`, {
+        kind: StepKind.AWAIT_CHILD,
+        input: id,
+        signal,
+        validate,
+        describe: () => ({ wait: { case: "awaitChild", value: { workflowId: id } } }),
+      }),
   };
 }

@@ -69,7 +69,10 @@ export class Client {
     checkOptions("Client", options, ["logger", "firstContactMs", ...accessOptions]);
     const { logger = console, firstContactMs = 3000 } = options;
     duration("firstContactMs", firstContactMs);
-    const given = [typeof address === "string" ? address : address?.join(","), process.env.STEPKEEP_ADDR].map((each) => each?.trim()).find(Boolean) ?? "127.0.0.1:7420";
+    const given =
+      [typeof address === "string" ? address : address?.join(","), process.env.STEPKEEP_ADDR]
+        .map((each) => each?.trim())
+        .find(Boolean) ?? "127.0.0.1:7420";
     this.#link = new Link(logger, firstContactMs, access(given, options));
   }
 
@@ -87,13 +90,17 @@ export class Client {
    * @throws A `WorkflowError` if `fn` threw, which fails the workflow.
    * @throws A `StepkeepError` after an abort or a halt, which leave the workflow unfinished for a later `execute`.
    */
-  async execute<T>(id: string, fn: (workflow: WorkflowInfo) => T | PromiseLike<T>, options: ExecuteOptions = {}): Promise<Recorded<T>> {
+  async execute<T>(
+    id: string,
+    fn: (workflow: WorkflowInfo) => T | PromiseLike<T>,
+    options: ExecuteOptions = {},
+  ): Promise<Recorded<T>> {
     checkWorkflowId(id);
     if (typeof fn !== "function") throw invalid(`workflow ${quote(id)} needs a function to run`);
     checkOptions("execute", options, [...runnerOptions, "name", "input", "labels", "noWait", "resumeFailed", "signal"]);
     const link = this.#link;
     const { name, labels, noWait = false } = options;
-    return decode(await abortedBy(options, async (signal) => {
+    const result = await abortedBy(options, async (signal) => {
       const terms = { ...opening(options), name, labels, ...(await this.#sendInput(id, options.input, signal)) };
       for (let { resumeFailed } = options; ; resumeFailed = false) {
         const opened = await open(link, id, { ...terms, resumeFailed }, noWait, signal);
@@ -103,13 +110,17 @@ export class Client {
         if (!error) return value;
         if (!hasReason(error, "rewound")) throw error;
       }
-    })) as Recorded<T>;
+    });
+    return decode(result) as Recorded<T>;
   }
 
   async #sendInput(id: string, input: unknown, signal: AbortSignal): Promise<Pick<Opening, "input" | "inputHash">> {
     if (input === undefined) return {};
     const what = `the input of workflow ${quote(id)}`;
-    return { inputHash: inputHash(what, input), input: await sendValue(this.#link, id, encodeArgument(what, input, encode), signal) };
+    return {
+      inputHash: inputHash(what, input),
+      input: await sendValue(this.#link, id, encodeArgument(what, input, encode), signal),
+    };
   }
 
   /**
@@ -120,11 +131,25 @@ export class Client {
     checkWorkflowId(id);
     checkOptions("start", options, ["labels", "version", "budgets", "startAt", "signal"]);
     const { labels, version, budgets, startAt } = options;
-    if (startAt !== undefined && !(startAt instanceof Date && Number.isFinite(startAt.getTime()))) throw invalid("startAt must be a valid Date");
-    await abortedBy(options, async (signal) => this.#link.call("startWorkflow", {
-      workflowId: id, requestId: randomUUID(), name, labels, version, budgets, startTime: startAt && timestampFromDate(startAt),
-      ...(await this.#sendInput(id, input, signal)),
-    }, signal));
+    if (startAt !== undefined && !(startAt instanceof Date && Number.isFinite(startAt.getTime()))) {
+      throw invalid("startAt must be a valid Date");
+    }
+    await abortedBy(options, async (signal) =>
+      this.#link.call(
+        "startWorkflow",
+        {
+          workflowId: id,
+          requestId: randomUUID(),
+          name,
+          labels,
+          version,
+          budgets,
+          startTime: startAt && timestampFromDate(startAt),
+          ...(await this.#sendInput(id, input, signal)),
+        },
+        signal,
+      ),
+    );
   }
 
   /**
@@ -141,7 +166,12 @@ export class Client {
    *
    * A second signal with the same name and `dedupId` is dropped. Inside a step, pass the idempotency key as `dedupId`.
    */
-  async signal(workflowId: string, name: string, value?: unknown, options: CallOptions & { dedupId?: string } = {}): Promise<void> {
+  async signal(
+    workflowId: string,
+    name: string,
+    value?: unknown,
+    options: CallOptions & { dedupId?: string } = {},
+  ): Promise<void> {
     checkWorkflowId(workflowId);
     checkId("the name of a signal", name, limit.name);
     checkOptions("signal", options, ["dedupId", "signal"]);
@@ -150,7 +180,12 @@ export class Client {
     checkId("dedupId", dedupId, limit.name);
     const encoded = encodeArgument(`signal ${quote(name)}`, value, encode);
     await abortedBy(options, async (signal) =>
-      this.#link.call("signalWorkflow", { workflowId, signal: name, dedupId, value: await sendValue(this.#link, workflowId, encoded, signal) }, signal));
+      this.#link.call(
+        "signalWorkflow",
+        { workflowId, signal: name, dedupId, value: await sendValue(this.#link, workflowId, encoded, signal) },
+        signal,
+      ),
+    );
   }
 
   /** Saves a state to resume from, for an agent that does not use replay. Inside a workflow, use `checkpoint`. */
@@ -168,11 +203,30 @@ export class Client {
   }
 
   /** Verifies or rejects a checkpoint from outside its workflow. `by` says who checked. */
-  async auditCheckpoint(workflowId: string, checkpoint: string | number, by: string, finding: Finding, options: CallOptions = {}): Promise<CheckpointInfo> {
+  async auditCheckpoint(
+    workflowId: string,
+    checkpoint: string | number,
+    by: string,
+    finding: Finding,
+    options: CallOptions = {},
+  ): Promise<CheckpointInfo> {
     checkWorkflowId(workflowId);
-    if (currentWorkflow()?.id === workflowId) throw invalid(`workflow ${quote(workflowId)} cannot audit its own checkpoint from outside; give the checkpoint an audit`);
-    const request = { workflowId, checkpoint: String(checkpoint), finding: encodeFinding(finding), auditedBy: printable(by), requestId: randomUUID() };
-    return checkpointInfo((await abortedBy(options, (signal) => this.#link.unary(OperatorService.method.auditCheckpoint, request, signal))).checkpoint);
+    if (currentWorkflow()?.id === workflowId) {
+      throw invalid(
+        `workflow ${quote(workflowId)} cannot audit its own checkpoint from outside; give the checkpoint an audit`,
+      );
+    }
+    const request = {
+      workflowId,
+      checkpoint: String(checkpoint),
+      finding: encodeFinding(finding),
+      auditedBy: printable(by),
+      requestId: randomUUID(),
+    };
+    const reply = await abortedBy(options, (signal) =>
+      this.#link.unary(OperatorService.method.auditCheckpoint, request, signal),
+    );
+    return checkpointInfo(reply.checkpoint);
   }
 
   /** Returns a namespace of memory. The namespace does not have to exist yet. */

@@ -37,7 +37,12 @@ interface Taken {
 }
 
 /** Parks the workflow if `code` throws, unless the error only means that the work was stopped. */
-async function orFault<T>(execution: Execution, signal: AbortSignal, trouble: string, code: () => Promise<T>): Promise<T> {
+async function orFault<T>(
+  execution: Execution,
+  signal: AbortSignal,
+  trouble: string,
+  code: () => Promise<T>,
+): Promise<T> {
   const { value, error } = await ended(code);
   if (!error) return value;
   if (isFenced(error) || hasReason(error, "parked")) throw error;
@@ -52,13 +57,19 @@ interface Saved {
 }
 
 /** Returns a check that parks the workflow if one of a checkpoint's directories has lost its work. */
-function checkAt(execution: Execution, { snapshots, number }: Saved, locate: (snapshot: Snapshot) => Directory | Environment | undefined): Check {
+function checkAt(
+  execution: Execution,
+  { snapshots, number }: Saved,
+  locate: (snapshot: Snapshot) => Directory | Environment | undefined,
+): Check {
   return async (signal) => {
     for (const snapshot of snapshots) {
       const { blob } = snapshot;
       const e = locate(snapshot);
       if (!blob || !(e instanceof Directory)) continue;
-      const trouble = await orFault(execution, signal, `directory ${quote(e.path)} cannot be checked`, () => e.trouble(execution, blob, signal));
+      const trouble = await orFault(execution, signal, `directory ${quote(e.path)} cannot be checked`, () =>
+        e.trouble(execution, blob, signal),
+      );
       if (trouble) throw execution.fault(`directory ${quote(e.path)} ${trouble}`, number);
     }
   };
@@ -71,7 +82,10 @@ export async function checkSkipped(execution: Execution, skipped: Saved, signal:
 }
 
 /** Schedules a check of directories for a checkpoint inside a finished race, which the replay does not enter. */
-export function checkEnclosed(execution: Execution, { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">): void {
+export function checkEnclosed(
+  execution: Execution,
+  { enclosedCheckpoint: number, enclosedSnapshots: snapshots }: Response<"openWorkflow">,
+): void {
   if (!number) return;
   execution.recheck.check = checkAt(execution, { number, snapshots }, recordedDirectory);
   execution.recheck.waits++;
@@ -105,20 +119,43 @@ export class Environments {
   async snapshots({ execution, id }: Step, bases: Snapshot[], signal: AbortSignal): Promise<Taken[]> {
     const taken: Taken[] = [];
     for (const [environment, e] of this.#all) {
-      taken.push(await orFault(execution, signal, `environment ${quote(environment)} cannot be saved with checkpoint ${quote(id)}`, async () => {
-        if (e instanceof Directory) {
-          return { environment, directory: Buffer.from(e.path), blob: await e.snapshot(execution, bases.find((s) => s.environment === environment)?.blob, signal) };
-        }
-        const data = await positions.run(undefined, () => e.snapshot(signal));
-        if (!types.isUint8Array(data)) throw new TypeError("snapshot must return a Uint8Array");
-        return { environment, blob: await writeBlob(execution.link, execution.id, toBinary(SnapshotDataSchema, create(SnapshotDataSchema, { data })), signal) };
-      }));
+      taken.push(
+        await orFault(
+          execution,
+          signal,
+          `environment ${quote(environment)} cannot be saved with checkpoint ${quote(id)}`,
+          async () => {
+            if (e instanceof Directory) {
+              return {
+                environment,
+                directory: Buffer.from(e.path),
+                blob: await e.snapshot(execution, bases.find((s) => s.environment === environment)?.blob, signal),
+              };
+            }
+            const data = await positions.run(undefined, () => e.snapshot(signal));
+            if (!types.isUint8Array(data)) throw new TypeError("snapshot must return a Uint8Array");
+            return {
+              environment,
+              blob: await writeBlob(
+                execution.link,
+                execution.id,
+                toBinary(SnapshotDataSchema, create(SnapshotDataSchema, { data })),
+                signal,
+              ),
+            };
+          },
+        ),
+      );
     }
     return taken;
   }
 
   /** Restores or checks the environments of a replayed checkpoint, if the sidecar asks for that. */
-  async restoreOrCheck({ execution }: Step, { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">, signal: AbortSignal): Promise<void> {
+  async restoreOrCheck(
+    { execution }: Step,
+    { restore, resumedFrom, checkpoint }: Response<"saveCheckpoint">,
+    signal: AbortSignal,
+  ): Promise<void> {
     if (restore) {
       execution.restores++;
       await this.#restore(execution, restore, signal).finally(() => execution.restores--);
@@ -146,7 +183,11 @@ export class Environments {
         }
         const { data } = fromBinary(SnapshotDataSchema, await readBlob(execution.link, execution.id, blob, signal));
         await positions.run(undefined, () => e.restore(data, signal));
-        await execution.link.call("recordRestore", { lease: execution.lease, restore: restore.number, stage: { case: "restored", value: environment } }, signal);
+        await execution.link.call(
+          "recordRestore",
+          { lease: execution.lease, restore: restore.number, stage: { case: "restored", value: environment } },
+          signal,
+        );
       });
     }
   }

@@ -32,7 +32,8 @@ export interface TurnResult<S> {
  * every checkpoint, except that the one before the first turn is not audited.
  */
 export async function loop<S>(
-  name: string, initial: S,
+  name: string,
+  initial: S,
   turn: (state: Recorded<S>, turn: TurnInfo) => NoInfer<TurnResult<S> | PromiseLike<TurnResult<S>>>,
   options: CheckpointOptions<NoInfer<S>> = {},
 ): Promise<Recorded<S>> {
@@ -44,14 +45,19 @@ export async function loop<S>(
     const newest = await step.evenIfLost((signal) => newestTurn(step, signal));
     order.leave(step.ticket);
     let at = newest?.at ?? { loopId: step.id, number: 0n, last: false };
-    for (let encoded = newest?.state ?? first; ;) {
-      const { notes } = await step.withPart(String(at.number), { kind: StepKind.PLAIN }, (part) => saver.pass(part, encoded, at));
+    let encoded = newest?.state ?? first;
+    for (;;) {
+      const { notes } = await step.withPart(String(at.number), { kind: StepKind.PLAIN }, (part) =>
+        saver.pass(part, encoded, at),
+      );
       const state = decode(encoded) as Recorded<S>;
       if (at.last) return state;
       const number = Number(at.number) + 1;
       const result: unknown = await runTurn(step, number, () => turn(state, { number, notes }));
       const what = `turn ${number} of loop ${quote(step.id)}`;
-      if (typeof result !== "object" || result === null || !("state" in result)) throw invalid(`${what} must return { state, done }`);
+      if (typeof result !== "object" || result === null || !("state" in result)) {
+        throw invalid(`${what} must return { state, done }`);
+      }
       encoded = encodeArgument(`the state after ${what}`, result.state, encode);
       at = { loopId: step.id, number: BigInt(number), last: "done" in result && !!result.done };
     }
@@ -74,7 +80,9 @@ async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; 
 function runTurn<T>(step: Step, number: number, turn: () => T | PromiseLike<T>): Promise<T> {
   return step.whileInactive(async () => {
     const frame = new Frame(step.execution, { ...step.frame.within, outer: step.frame });
-    const { value, error } = await ended(() => positions.run({ ...step.position, frame, path: `${step.id}/${number}/` }, turn));
+    const { value, error } = await ended(() =>
+      positions.run({ ...step.position, frame, path: `${step.id}/${number}/` }, turn),
+    );
     frame.returned = true;
     step.execution.endAwaits();
     await step.rejoin(frame);

@@ -13,7 +13,10 @@ import { withStep, type Step } from "../steps/step.js";
  * recorded as the error of the step `name`, so a replay runs no item.
  */
 export async function map<In, Out>(
-  name: string, items: Iterable<In>, fn: (item: In, index: number) => Out | PromiseLike<Out>, options: { concurrency?: number } = {},
+  name: string,
+  items: Iterable<In>,
+  fn: (item: In, index: number) => Out | PromiseLike<Out>,
+  options: { concurrency?: number } = {},
 ): Promise<Out[]> {
   checkOptions("map", options, ["concurrency"]);
   const concurrency = count("concurrency", options.concurrency) ?? 8;
@@ -28,22 +31,31 @@ export async function map<In, Out>(
   });
 }
 
-async function runItems<In, Out>(step: Step, items: In[], concurrency: number, fn: (item: In, index: number) => Out | PromiseLike<Out>): Promise<Out[]> {
+async function runItems<In, Out>(
+  step: Step,
+  items: In[],
+  concurrency: number,
+  fn: (item: In, index: number) => Out | PromiseLike<Out>,
+): Promise<Out[]> {
   const tasks = items.slice(0, concurrency).map(() => new Task(step.execution, step.position.task));
   const frame = step.below(step.frame.within.branch);
   const queue = items.entries();
   const results: Out[] = [];
   const errors: (Error | undefined)[] = [];
   await step.whileInactive(async () => {
-    await Promise.all(tasks.map(async (task) => {
-      for (const [i, item] of queue) {
-        if (errors.length > 0) break;
-        const { value, error } = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal: step.signal, task }, fn, item, i));
-        if (error) errors[i] = error;
-        else results[i] = value;
-      }
-      task.end();
-    }));
+    await Promise.all(
+      tasks.map(async (task) => {
+        for (const [i, item] of queue) {
+          if (errors.length > 0) break;
+          const { value, error } = await ended(() =>
+            positions.run({ frame, path: `${step.id}/${i}/`, signal: step.signal, task }, fn, item, i),
+          );
+          if (error) errors[i] = error;
+          else results[i] = value;
+        }
+        task.end();
+      }),
+    );
     await step.rejoin(frame);
   });
   const earliest = errors.find((error) => error !== undefined);

@@ -39,7 +39,14 @@ export interface WriteOptions extends CallOptions {
 }
 
 function versionOf({ key, version, deleted, sequence, time, workflowId }: SentMemory): MemoryVersion {
-  return { key, version: Number(version), deleted, sequence: Number(sequence), time: time ? timestampDate(time) : new Date(0), workflow: workflowId };
+  return {
+    key,
+    version: Number(version),
+    deleted,
+    sequence: Number(sequence),
+    time: time ? timestampDate(time) : new Date(0),
+    workflow: workflowId,
+  };
 }
 
 /**
@@ -61,23 +68,35 @@ export class Memory {
   }
 
   /** Returns a key's value and version, or undefined if it has no value. */
-  async get<T = unknown>(key: string, options: CallOptions = {}): Promise<{ value: Recorded<T>; version: number } | undefined> {
+  async get<T = unknown>(
+    key: string,
+    options: CallOptions = {},
+  ): Promise<{ value: Recorded<T>; version: number } | undefined> {
     const found = await this.#read("get", key, options, async (link, signal) => {
-      const { value: reply, error } = await ended(() => link.unary(getMemory, { namespace: this.namespace, key }, signal));
+      const { value: reply, error } = await ended(() =>
+        link.unary(getMemory, { namespace: this.namespace, key }, signal),
+      );
       if (error && !hasReason(error, "not_found")) throw error;
-      return { version: Number(reply?.memory?.version ?? 0), value: parse(reply?.memory?.json ?? "null") as Recorded<T> };
+      return {
+        version: Number(reply?.memory?.version ?? 0),
+        value: parse(reply?.memory?.json ?? "null") as Recorded<T>,
+      };
     });
     return found.version === 0 ? undefined : found;
   }
 
   /** Returns the keys that start with a prefix and have a value, in order. */
   list(prefix = "", options: CallOptions = {}): Promise<MemoryVersion[]> {
-    return this.#versions("list", prefix, options, (link, page, signal) => link.unary(listMemory, { ...page, prefix }, signal));
+    return this.#versions("list", prefix, options, (link, page, signal) =>
+      link.unary(listMemory, { ...page, prefix }, signal),
+    );
   }
 
   /** Returns a key's versions, newest first. */
   history(key: string, options: CallOptions = {}): Promise<MemoryVersion[]> {
-    return this.#versions("history", key, options, (link, page, signal) => link.unary(listMemoryVersions, { ...page, key }, signal));
+    return this.#versions("history", key, options, (link, page, signal) =>
+      link.unary(listMemoryVersions, { ...page, key }, signal),
+    );
   }
 
   /** Sets a key to a value, as JSON of at most 1 MiB, and returns its new version. */
@@ -107,9 +126,12 @@ export class Memory {
   async *watch(after = 0, options: CallOptions = {}): AsyncGenerator<MemoryVersion & { value: unknown }, never> {
     checkCount("the sequence to watch after", after, 0);
     // Each call takes one response, so that a slow reader never has more than one buffered.
-    for (let afterSequence = BigInt(after); ;) {
+    let afterSequence = BigInt(after);
+    for (;;) {
       const request = { namespace: this.namespace, afterSequence, follow: true };
-      const { changes } = await new LinkedController().followUser(options.signal).during((signal) => this.#link.unary(watchMemory, request, signal));
+      const { changes } = await new LinkedController()
+        .followUser(options.signal)
+        .during((signal) => this.#link.unary(watchMemory, request, signal));
       for (const change of changes) {
         yield { ...versionOf(change), value: change.json ? parse(change.json) : undefined };
         afterSequence = change.sequence;
@@ -122,16 +144,31 @@ export class Memory {
     return `memory.${verb}:${this.namespace}:${key}`;
   }
 
-  #read<T>(verb: string, key: string, { signal }: CallOptions, question: (link: Link, signal: AbortSignal) => Promise<T>): Promise<T> {
+  #read<T>(
+    verb: string,
+    key: string,
+    { signal }: CallOptions,
+    question: (link: Link, signal: AbortSignal) => Promise<T>,
+  ): Promise<T> {
     const name = this.#stepName(verb, key);
     const frame = positions.getStore()?.frame;
-    if (!frame || frame.within.reconciling) return new LinkedController().followUser(signal).during((until) => question(this.#link, until));
-    return runQuery(name, { kind: StepKind.PLAIN, input: [this.namespace, key], signal }, (execution, step) => question(execution.link, step.signal));
+    if (!frame || frame.within.reconciling) {
+      return new LinkedController().followUser(signal).during((until) => question(this.#link, until));
+    }
+    return runQuery(name, { kind: StepKind.PLAIN, input: [this.namespace, key], signal }, (execution, step) =>
+      question(execution.link, step.signal),
+    );
   }
 
   async #versions(
-    verb: string, key: string, options: CallOptions,
-    get: (link: Link, page: { namespace: string; pageSize: number; pageToken: string }, signal: AbortSignal) => Promise<{ memories: SentMemory[]; nextPageToken: string }>,
+    verb: string,
+    key: string,
+    options: CallOptions,
+    get: (
+      link: Link,
+      page: { namespace: string; pageSize: number; pageToken: string },
+      signal: AbortSignal,
+    ) => Promise<{ memories: SentMemory[]; nextPageToken: string }>,
   ): Promise<MemoryVersion[]> {
     const versions = await this.#read<MemoryVersion[] | null>(verb, key, options, async (link, signal) => {
       const all: MemoryVersion[] = [];
@@ -147,21 +184,40 @@ export class Memory {
     return (versions ?? []).map((version) => ({ ...version, time: new Date(version.time) }));
   }
 
-  async #write(verb: string, key: string, input: unknown, change: MemoryWrite["change"], options: WriteOptions): Promise<number> {
+  async #write(
+    verb: string,
+    key: string,
+    input: unknown,
+    change: MemoryWrite["change"],
+    options: WriteOptions,
+  ): Promise<number> {
     checkOptions(verb, options, ["ifVersion", "expiresInMs", "signal"]);
     const { ifVersion, expiresInMs, signal } = options;
     checkCount("ifVersion", ifVersion, 0);
     const { namespace } = this;
     const name = this.#stepName(verb, key);
-    const write = { namespace, key, change, ifVersion: ifVersion === undefined ? undefined : BigInt(ifVersion), expiresIn: duration("expiresInMs", expiresInMs) };
+    const write = {
+      namespace,
+      key,
+      change,
+      ifVersion: ifVersion === undefined ? undefined : BigInt(ifVersion),
+      expiresIn: duration("expiresInMs", expiresInMs),
+    };
     if (positions.getStore()) {
       const written = await runStep<{ version: number }>(name, {
-        kind: StepKind.WRITE_MEMORY, input: [namespace, key, input], signal, describe: () => ({ wait: { case: "writeMemory", value: write } }),
+        kind: StepKind.WRITE_MEMORY,
+        input: [namespace, key, input],
+        signal,
+        describe: () => ({ wait: { case: "writeMemory", value: write } }),
       });
       return written.version;
     }
     return new LinkedController().followUser(signal).during(async (until) => {
-      const { version, approvalId, workflowId } = await this.#link.unary(writeMemory, { write, requestId: randomUUID() }, until);
+      const { version, approvalId, workflowId } = await this.#link.unary(
+        writeMemory,
+        { write, requestId: randomUUID() },
+        until,
+      );
       if (!approvalId) return Number(version);
       this.#link.warn(`a write to namespace ${quote(namespace)} waits for approval ${approvalId}`);
       return (decode(await awaitOutcome(this.#link, workflowId, until)) as { version: number }).version;

@@ -58,31 +58,57 @@ function codeChanges(renames: unknown = {}, removals: unknown = []): Opening["ch
   if (!Array.isArray(removals)) throw invalid("removed must be an array of the names of steps");
   const renamed = Object.entries(renames as Record<string, string>).map(([from, to]) => ({ from, to }));
   const removed = [...(removals as string[])];
-  for (const name of [...renamed.flatMap(({ from, to }) => [from, to]), ...removed]) checkId("a step in renamed or removed", name, limit.stepId);
+  for (const name of [...renamed.flatMap(({ from, to }) => [from, to]), ...removed]) {
+    checkId("a step in renamed or removed", name, limit.stepId);
+  }
   for (const { from, to } of renamed) {
-    if (to.split("*").length > from.split("*").length) throw invalid(`the new name ${quote(to)} has a * that ${quote(from)} lacks`);
+    if (to.split("*").length > from.split("*").length) {
+      throw invalid(`the new name ${quote(to)} has a * that ${quote(from)} lacks`);
+    }
   }
   const total = renamed.length + removed.length;
-  if (total > limit.codeChanges) throw invalid(`${total} renamed and removed steps are over the limit of ${limit.codeChanges}`);
+  if (total > limit.codeChanges) {
+    throw invalid(`${total} renamed and removed steps are over the limit of ${limit.codeChanges}`);
+  }
   return total > 0 ? { renamed, removed } : undefined;
 }
 
-export function opening({ version, upgradeFrom, leaseTtlMs, maxCrashes, budgets, renamed, removed }: RunnerOptions): Opening {
+export function opening({
+  version,
+  upgradeFrom,
+  leaseTtlMs,
+  maxCrashes,
+  budgets,
+  renamed,
+  removed,
+}: RunnerOptions): Opening {
   return {
     changes: codeChanges(renamed, removed),
-    version, upgradeFrom, budgets, leaseTtl: duration("leaseTtlMs", leaseTtlMs), maxCrashes: count("maxCrashes", maxCrashes),
+    version,
+    upgradeFrom,
+    budgets,
+    leaseTtl: duration("leaseTtlMs", leaseTtlMs),
+    maxCrashes: count("maxCrashes", maxCrashes),
     owner: printable(`pid ${process.pid} on ${hostname()}`),
   };
 }
 
 /** Takes the lease, waiting for any other owner, or learns the outcome. */
-export async function open(link: Link, workflowId: string, terms: Opening, noWait: boolean, signal: AbortSignal): Promise<Response<"openWorkflow">> {
+export async function open(
+  link: Link,
+  workflowId: string,
+  terms: Opening,
+  noWait: boolean,
+  signal: AbortSignal,
+): Promise<Response<"openWorkflow">> {
   let request = { ...terms, workflowId, requestId: randomUUID() };
   for (let told = false; ; told = true) {
     // Once it is sent, only the reply tells whether there is a lease to release.
     await link.connect(signal);
     signal.throwIfAborted();
-    const { value, error } = await ended(() => shielded(signal, 0, (until) => link.call("openWorkflow", request, until)));
+    const { value, error } = await ended(() =>
+      shielded(signal, 0, (until) => link.call("openWorkflow", request, until)),
+    );
     if (!error) return value;
     // An earlier copy of the request took a lease, which expired before its reply arrived.
     if (hasReason(error, "lease_lost")) {
@@ -96,12 +122,24 @@ export async function open(link: Link, workflowId: string, terms: Opening, noWai
 }
 
 /** Returns the result of a workflow that has ended, or throws its error. */
-export function outcomeOf(link: Link, id: string, end: Response<"openWorkflow" | "awaitWorkflow">, signal: AbortSignal): Promise<Encoded> {
-  if (end.state === WorkflowState.CANCELED) throw new StepkeepError("canceled", `workflow ${quote(id)} was canceled: ${end.error?.message ?? ""}`);
+export function outcomeOf(
+  link: Link,
+  id: string,
+  end: Response<"openWorkflow" | "awaitWorkflow">,
+  signal: AbortSignal,
+): Promise<Encoded> {
+  if (end.state === WorkflowState.CANCELED) {
+    throw new StepkeepError("canceled", `workflow ${quote(id)} was canceled: ${end.error?.message ?? ""}`);
+  }
   if (end.error) throw workflowError(id, end.error);
   return fetchValue(link, id, end.result, signal);
 }
 
 export async function awaitOutcome(link: Link, workflowId: string, signal: AbortSignal): Promise<Encoded> {
-  return outcomeOf(link, workflowId, await link.call("awaitWorkflow", { workflowId, untilEnded: true }, signal), signal);
+  return outcomeOf(
+    link,
+    workflowId,
+    await link.call("awaitWorkflow", { workflowId, untilEnded: true }, signal),
+    signal,
+  );
 }

@@ -47,26 +47,49 @@ export async function declarePlan(objective: string, planned: Planned[]): Promis
     checkOptions("a planned checkpoint", each, ["name", "type", "evidence", "validForMs", "fingerprint", "optional"]);
     const { name, evidence, validForMs, fingerprint, optional } = each;
     const type = (SentType as Record<string, unknown>)[each.type?.toUpperCase() ?? "UNSPECIFIED"];
-    if (typeof type !== "number") throw invalid(`planned checkpoint ${quote(name)} has the unknown type ${quote(String(each.type))}`);
-    return { name, type, requiredEvidence: evidence, validFor: duration("validForMs", validForMs), fingerprint, optional };
+    if (typeof type !== "number") {
+      throw invalid(`planned checkpoint ${quote(name)} has the unknown type ${quote(String(each.type))}`);
+    }
+    return {
+      name,
+      type,
+      requiredEvidence: evidence,
+      validFor: duration("validForMs", validForMs),
+      fingerprint,
+      optional,
+    };
   });
   if (execution.halted) throw execution.halted;
-  const request = { lease: execution.lease, serial: ++execution.serial, plan: { objective: clip(objective, limit.note), checkpoints } };
+  const request = {
+    lease: execution.lease,
+    serial: ++execution.serial,
+    plan: { objective: clip(objective, limit.note), checkpoints },
+  };
   const { error } = await ended(() => execution.link.call("declarePlan", request, execution.signal));
   if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);
 }
 
 export function encodeEvidence(evidence: Record<string, unknown> = {}): Record<string, string> {
-  const entries = Object.entries(evidence).filter(([, value]) => value !== undefined).map(([key, value]): [string, string] => {
-    checkId("a key of evidence", key, limit.name);
-    return [key, typeof value === "string" ? value : encodeArgument(`the evidence ${quote(key)}`, value, stringify)];
-  });
-  if (entries.length > limit.evidenceKeys) throw invalid(`${entries.length} keys of evidence are over the limit of ${limit.evidenceKeys}`);
+  const entries = Object.entries(evidence)
+    .filter(([, value]) => value !== undefined)
+    .map(([key, value]): [string, string] => {
+      checkId("a key of evidence", key, limit.name);
+      return [key, typeof value === "string" ? value : encodeArgument(`the evidence ${quote(key)}`, value, stringify)];
+    });
+  if (entries.length > limit.evidenceKeys) {
+    throw invalid(`${entries.length} keys of evidence are over the limit of ${limit.evidenceKeys}`);
+  }
   checkSize("the evidence", sizeOf(entries.flat().join("")), limit.evidence);
   return Object.fromEntries(entries);
 }
 
 export function encodeFinding(finding: Finding | undefined): NonNullable<Outcome["audit"]>["finding"] {
-  if (typeof finding?.passed !== "boolean") throw invalid("a finding must be { passed: true } or { passed: false }, with any reason and evidence");
-  return { passed: finding.passed, reason: clip(finding.reason ?? "", limit.errorMessage), evidence: encodeEvidence(finding.evidence) };
+  if (typeof finding?.passed !== "boolean") {
+    throw invalid("a finding must be { passed: true } or { passed: false }, with any reason and evidence");
+  }
+  return {
+    passed: finding.passed,
+    reason: clip(finding.reason ?? "", limit.errorMessage),
+    evidence: encodeEvidence(finding.evidence),
+  };
 }

@@ -9,5 +9,9 @@ import { currentPosition } from "../execution/scope.js";
 export function progress(done: number, total = 0, note = ""): void {
   checkCount("the progress", done, 0);
   checkCount("the total of the progress", total, 0);
-  currentPosition("progress").frame.execution.progress.report({ done: BigInt(done), total: BigInt(total), note: clip(note, limit.name) });
+  currentPosition("progress").frame.execution.progress.report({
+    done: BigInt(done),
+    total: BigInt(total),
+    note: clip(note, limit.name),
+  });
 }

@@ -12,7 +12,10 @@ type Runner = (signal: AbortSignal) => unknown;
 
 /** The index of the branch that won, with its result. */
 export type Won<B extends readonly Runner[]> = {
-  [I in keyof B]: Recorded<{ winner: I extends `${infer N extends number}` ? N : number; result: Awaited<ReturnType<B[I]>> }>;
+  [I in keyof B]: Recorded<{
+    winner: I extends `${infer N extends number}` ? N : number;
+    result: Awaited<ReturnType<B[I]>>;
+  }>;
 }[number];
 
 /**
@@ -31,7 +34,11 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
     const recorded = await step.look();
     if (recorded) return step.resultFrom(() => Promise.resolve(recorded));
     const { execution, frame } = step;
-    const { winner, end: { value: result, error }, wonAt } = await runBranches(step, branches);
+    const {
+      winner,
+      end: { value: result, error },
+      wonAt,
+    } = await runBranches(step, branches);
     if (error && isInterruption(error) && !execution.halted && !execution.draining(frame)) {
       if (frame.within.branch) frame.within.branch.cut = true;
       throw error;
@@ -40,7 +47,14 @@ export async function race<const B extends readonly Runner[]>(name: string, bran
     const signal = wonAt ? execution.signal : step.signal;
     step.raceWinner = String(winner);
     step.wonAt = wonAt;
-    return step.resultFrom(() => step.resolve(() => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))), signal), signal);
+    return step.resultFrom(
+      () =>
+        step.resolve(
+          () => (error ? Promise.reject(error) : Promise.resolve(resultOf({ winner, result: result ?? null }))),
+          signal,
+        ),
+      signal,
+    );
   }) as Promise<Won<B>>;
 }
 
@@ -56,15 +70,23 @@ async function runBranches(step: Step, runners: readonly Runner[]): Promise<Fini
   const lose = new LinkedController().follow(step.signal);
   const tasks = runners.map(() => new Task(execution, step.position.task));
   const finishers: (Omit<Finisher, "wonAt"> & { branch: Branch })[] = [];
-  await step.whileInactive(() => lose.during((signal) => Promise.all(runners.map(async (runner, i) => {
-    const branch = new Branch();
-    const frame = step.below(branch);
-    const end = await ended(() => positions.run({ frame, path: `${step.id}/${i}/`, signal, task: tasks[i] }, runner, signal));
-    finishers.push({ winner: i, end, branch });
-    // A drain lets the bodies in other branches finish.
-    if (!(branch.cut && execution.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
-    await step.rejoin(frame);
-  }))));
+  await step.whileInactive(() =>
+    lose.during((signal) =>
+      Promise.all(
+        runners.map(async (runner, i) => {
+          const branch = new Branch();
+          const frame = step.below(branch);
+          const end = await ended(() =>
+            positions.run({ frame, path: `${step.id}/${i}/`, signal, task: tasks[i] }, runner, signal),
+          );
+          finishers.push({ winner: i, end, branch });
+          // A drain lets the bodies in other branches finish.
+          if (!(branch.cut && execution.draining(frame))) lose.abort(isInterruption(end.error) ? raceOff : raceLost);
+          await step.rejoin(frame);
+        }),
+      ),
+    ),
+  );
   // Until now, the winner's task has kept the workflow loaded while the losers stopped.
   for (const task of tasks) task.end();
 
@@ -74,5 +96,7 @@ async function runBranches(step: Step, runners: readonly Runner[]): Promise<Fini
       const whole = f.branch.last > 0n && !f.branch.cut && !isAbort(f.end.error);
       return { ...f, wonAt: whole ? f.branch.last : undefined };
     })
-    .reduce((best, f) => (f.wonAt !== undefined && (f.wonAt < best.branch.last || isInterruption(best.end.error)) ? f : best));
+    .reduce((best, f) =>
+      f.wonAt !== undefined && (f.wonAt < best.branch.last || isInterruption(best.end.error)) ? f : best,
+    );
 }

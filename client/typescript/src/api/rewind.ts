@@ -18,10 +18,16 @@ import { fromRecord, toRecord, type CheckpointInfo, type CheckpointRecord } from
 const effectTimeoutMs = 60_000;
 
 const obstacleCodes: Partial<Record<Obstacle, string>> = {
-  [Obstacle.EFFECTS]: "effects", [Obstacle.UNSETTLED]: "unsettled", [Obstacle.LIMIT]: "rewind_limit",
+  [Obstacle.EFFECTS]: "effects",
+  [Obstacle.UNSETTLED]: "unsettled",
+  [Obstacle.LIMIT]: "rewind_limit",
 };
 
-const choices = new Map([[undefined, EffectChoice.UNSPECIFIED], ["keep", EffectChoice.KEEP], ["redo", EffectChoice.REDO]]);
+const choices = new Map([
+  [undefined, EffectChoice.UNSPECIFIED],
+  ["keep", EffectChoice.KEEP],
+  ["redo", EffectChoice.REDO],
+]);
 
 export interface RewindOptions {
   /** The IDs of steps whose effects are kept. The next step with the same name and input reuses the kept result. */
@@ -49,7 +55,11 @@ export interface RewindOptions {
  *
  * @param to A mark, "@trusted", or a name, which means the newest checkpoint with that name.
  */
-export async function rewind(to: string | Pick<Mark, "number">, note: string, options: RewindOptions = {}): Promise<never> {
+export async function rewind(
+  to: string | Pick<Mark, "number">,
+  note: string,
+  options: RewindOptions = {},
+): Promise<never> {
   checkOptions("rewind", options, ["keep", "redo", "effects", "maxRewinds"]);
   const { frame } = currentPosition("rewind");
   const { execution } = frame;
@@ -57,7 +67,9 @@ export async function rewind(to: string | Pick<Mark, "number">, note: string, op
   const checkpoint = typeof to === "string" ? to : String(to.number);
   for (const id of [checkpoint, ...keep, ...redo]) checkId("a checkpoint or step of a rewind", id, limit.stepId);
   const others = choices.get(options.effects);
-  if (others === undefined) throw invalid(`the option effects is ${quote(String(options.effects))}, and must be "keep" or "redo"`);
+  if (others === undefined) {
+    throw invalid(`the option effects is ${quote(String(options.effects))}, and must be "keep" or "redo"`);
+  }
   const effects = { keep, redo, others };
   const common = { lease: execution.lease, maxRewinds: count("maxRewinds", options.maxRewinds) };
   const clipped = clip(note, limit.errorMessage);
@@ -65,20 +77,38 @@ export async function rewind(to: string | Pick<Mark, "number">, note: string, op
   const number = await runQuery("rewind", { kind: StepKind.INSPECT }, async (_, step) => {
     const cut = await dryRunUntilClear(execution, { ...common, terms: { checkpoint, effects, dryRun: true } }, step);
     if (cut?.obstacle) throw new Failure(obstacleCodes[cut.obstacle] ?? "", cut.message, undecided(cut));
-    if (cut?.environmentsLeft.length) execution.link.warn(`the rewind of workflow ${quote(execution.id)} leaves these as they are: ${cut.environmentsLeft.join(", ")}`);
+    if (cut?.environmentsLeft.length) {
+      execution.link.warn(
+        `the rewind of workflow ${quote(execution.id)} leaves these as they are: ${cut.environmentsLeft.join(", ")}`,
+      );
+    }
     return cut?.checkpoint?.number ?? 0;
   });
-  if (!execution.halted) execution.rewinding = { ...common, terms: { checkpoint: String(number), effects, note: clipped, requestId: randomUUID() } };
+  if (!execution.halted) {
+    execution.rewinding = {
+      ...common,
+      terms: { checkpoint: String(number), effects, note: clipped, requestId: randomUUID() },
+    };
+  }
   frame.halted = true;
   throw execution.halt(new StepkeepError("rewound", `the workflow is being rewound to checkpoint ${number}`));
 }
 
 /** Repeats a dry run while effects in progress block the rewind. Aborting them would leave them uncertain. */
-async function dryRunUntilClear(execution: Execution, dryRun: Request<"rewind">, { id, signal }: StepInfo): Promise<Cut | undefined> {
-  for (const deadline = performance.now() + effectTimeoutMs; ;) {
+async function dryRunUntilClear(
+  execution: Execution,
+  dryRun: Request<"rewind">,
+  { id, signal }: StepInfo,
+): Promise<Cut | undefined> {
+  const deadline = performance.now() + effectTimeoutMs;
+  for (;;) {
     const { cut } = await execution.link.call("rewind", dryRun, signal);
-    const hopeless = cut?.effects.some(({ step, unsettled }) =>
-      unsettled && step && (![StepState.RUNNING, StepState.WAITING].includes(step.state) || id.startsWith(`${step.stepId}/`)));
+    const hopeless = cut?.effects.some(
+      ({ step, unsettled }) =>
+        unsettled &&
+        step &&
+        (![StepState.RUNNING, StepState.WAITING].includes(step.state) || id.startsWith(`${step.stepId}/`)),
+    );
     if (cut?.obstacle !== Obstacle.UNSETTLED || hopeless || performance.now() > deadline) return cut;
     await delay(resendMs, signal);
     if (execution.halted) throw execution.halted;
@@ -87,11 +117,16 @@ async function dryRunUntilClear(execution: Execution, dryRun: Request<"rewind">,
 
 /** Returns as many IDs as the details of an error have room for. */
 function undecided(cut: Cut): string[] {
+  const ids: string[] = [];
   let size = 0;
-  return cut.effects
-    .filter((effect) => effect.unsettled || effect.choice === EffectChoice.UNSPECIFIED)
-    .map((effect) => effect.step?.stepId ?? "")
-    .filter((id) => (size += Buffer.byteLength(id)) < limit.errorDetails / 4);
+  for (const effect of cut.effects) {
+    if (!effect.unsettled && effect.choice !== EffectChoice.UNSPECIFIED) continue;
+    const id = effect.step?.stepId ?? "";
+    size += Buffer.byteLength(id);
+    if (size >= limit.errorDetails / 4) break;
+    ids.push(id);
+  }
+  return ids;
 }
 
 /**
@@ -100,15 +135,23 @@ function undecided(cut: Cut): string[] {
  */
 export async function checkpoints(): Promise<CheckpointInfo[]> {
   const most = 100;
-  const records = await runQuery<CheckpointRecord[] | null>("checkpoints", { kind: StepKind.INSPECT }, async (execution, { signal }) => {
-    const found: CheckpointRecord[] = [];
-    let pageToken = "";
-    do {
-      const page = await execution.link.unary(OperatorService.method.listCheckpoints, { workflowId: execution.id, pageSize: most - found.length, pageToken }, signal);
-      found.push(...page.checkpoints.map(toRecord));
-      pageToken = page.nextPageToken;
-    } while (pageToken && found.length < most);
-    return found;
-  });
+  const records = await runQuery<CheckpointRecord[] | null>(
+    "checkpoints",
+    { kind: StepKind.INSPECT },
+    async (execution, { signal }) => {
+      const found: CheckpointRecord[] = [];
+      let pageToken = "";
+      do {
+        const page = await execution.link.unary(
+          OperatorService.method.listCheckpoints,
+          { workflowId: execution.id, pageSize: most - found.length, pageToken },
+          signal,
+        );
+        found.push(...page.checkpoints.map(toRecord));
+        pageToken = page.nextPageToken;
+      } while (pageToken && found.length < most);
+      return found;
+    },
+  );
   return (records ?? []).map(fromRecord);
 }

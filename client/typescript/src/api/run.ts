@@ -54,24 +54,52 @@ export interface StepOptions<T = unknown> extends ResultOptions {
  *
  * @throws A `StepError` if the body threw. The error is recorded, so a replay throws it too.
  */
-export async function run<T>(name: string, body: (step: StepInfo) => T | PromiseLike<T>, options: StepOptions<NoInfer<T>> = {}): Promise<Recorded<T>> {
+export async function run<T>(
+  name: string,
+  body: (step: StepInfo) => T | PromiseLike<T>,
+  options: StepOptions<NoInfer<T>> = {},
+): Promise<Recorded<T>> {
   const what = `step ${quote(name)}`;
-  if (typeof body !== "function") throw invalid(`the body of ${what} must be a function; a promise has begun its work already`);
-  checkOptions(what, options, ["input", "atMostOnce", "reconcile", "retry", "timeoutMs", "approval", "review", "signal", "validate"]);
+  if (typeof body !== "function") {
+    throw invalid(`the body of ${what} must be a function; a promise has begun its work already`);
+  }
+  checkOptions(what, options, [
+    "input",
+    "atMostOnce",
+    "reconcile",
+    "retry",
+    "timeoutMs",
+    "approval",
+    "review",
+    "signal",
+    "validate",
+  ]);
   checkAttempts(what, options);
   const { input, atMostOnce, reconcile, retry, timeoutMs, signal, validate } = options;
-  return runStep(name, {
-    kind: reconcile || atMostOnce ? StepKind.GUARDED : StepKind.PLAIN,
-    input, retry, timeoutMs, signal, validate,
-    ...(options.approval !== undefined && gate(what, options.approval)),
-    review: options.review === undefined ? undefined : review(options.review),
-    reconcile: reconcile && (async (step) => {
-      // Only an explicit `happened: false` may lead to a second attempt.
-      const { happened, result } = Object(await reconcile(step)) as { happened?: unknown; result?: unknown };
-      if (typeof happened !== "boolean") throw new TypeError("reconcile must return { happened: true, result } or { happened: false }");
-      return happened ? resultOf(result) : undefined;
-    }),
-  }, async (step) => resultOf(await body(step)));
+  return runStep(
+    name,
+    {
+      kind: reconcile || atMostOnce ? StepKind.GUARDED : StepKind.PLAIN,
+      input,
+      retry,
+      timeoutMs,
+      signal,
+      validate,
+      ...(options.approval !== undefined && gate(what, options.approval)),
+      review: options.review === undefined ? undefined : review(options.review),
+      reconcile:
+        reconcile &&
+        (async (step) => {
+          // Only an explicit `happened: false` may lead to a second attempt.
+          const { happened, result } = Object(await reconcile(step)) as { happened?: unknown; result?: unknown };
+          if (typeof happened !== "boolean") {
+            throw new TypeError("reconcile must return { happened: true, result } or { happened: false }");
+          }
+          return happened ? resultOf(result) : undefined;
+        }),
+    },
+    async (step) => resultOf(await body(step)),
+  );
 }
 
 /** Returns the current time. A replay gets the same time. This is a step named "now". */
@@ -85,7 +113,9 @@ export function newId(): Promise<string> {
 }
 
 function sample(name: string, take: () => string): Promise<string> {
-  return runStep(name, { kind: StepKind.PLAIN, interchangeable: true, builtin: true }, () => Promise.resolve(resultOf(take())));
+  return runStep(name, { kind: StepKind.PLAIN, interchangeable: true, builtin: true }, () =>
+    Promise.resolve(resultOf(take())),
+  );
 }
 
 /**
@@ -101,11 +131,17 @@ export function spend(unit: string, amount: number): Promise<void> {
 /** Like `spend`, for a cost that several steps may report. A workflow counts each `requestId` only once. */
 export async function spendOnce(unit: string, amount: number, requestId: string = randomUUID()): Promise<void> {
   const frame = positions.getStore()?.frame;
-  if (!frame?.within.step) throw invalid("spend is outside any step, where every replay would count it again; call it in the body that spends");
+  if (!frame?.within.step) {
+    throw invalid(
+      "spend is outside any step, where every replay would count it again; call it in the body that spends",
+    );
+  }
   if (!Number.isFinite(amount)) throw invalid(`the amount of ${quote(unit)} is ${amount}, and must be a number`);
   const { execution } = frame;
   const request = { lease: execution.lease, stepId: frame.within.step.id, unit, amount, requestId };
-  const { error } = await ended(() => shielded(execution.signal, 0, (signal) => execution.link.call("recordSpend", request, signal)));
+  const { error } = await ended(() =>
+    shielded(execution.signal, 0, (signal) => execution.link.call("recordSpend", request, signal)),
+  );
   // Failing to record the amount halts the execution. It is not a failure of the step.
   if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);
 }
@@ -114,12 +150,18 @@ export async function spendOnce(unit: string, amount: number, requestId: string 
  * Runs a question to the sidecar as a step. Trouble with the execution or the journal halts, and is not recorded as the
  * answer.
  */
-export function runQuery<T>(name: string, settings: Settings, question: (execution: Execution, step: StepInfo) => Promise<T>): Promise<T> {
+export function runQuery<T>(
+  name: string,
+  settings: Settings,
+  question: (execution: Execution, step: StepInfo) => Promise<T>,
+): Promise<T> {
   return runStep(name, { ...settings, builtin: true }, async (step) => {
     const { execution } = currentPosition(name).frame;
     const { value, error } = await ended(() => question(execution, step));
     if (!error) return resultOf(value);
-    const isAnswer = chain(error).some((e) => e instanceof Failure || hasReason(e, "invalid", "not_found", "wrong_state"));
+    const isAnswer = chain(error).some(
+      (e) => e instanceof Failure || hasReason(e, "invalid", "not_found", "wrong_state"),
+    );
     throw isAnswer || step.signal.aborted ? error : execution.halt(error);
   });
 }

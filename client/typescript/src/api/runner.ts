@@ -22,7 +22,11 @@ export const troubleDelayMs = 2000;
  * Returns whether a workflow whose execution ended with this error would be offered again, only to end in the same way.
  */
 export function isTrouble(error: Error): boolean {
-  return !(isFenced(error) || hasReason(error, "suspended", "busy") || (error instanceof StepkeepError && error.parkReason !== undefined));
+  return !(
+    isFenced(error) ||
+    hasReason(error, "suspended", "busy") ||
+    (error instanceof StepkeepError && error.parkReason !== undefined)
+  );
 }
 
 /** An execution as its owner, a client or a worker, sees it. */
@@ -30,21 +34,31 @@ export class Runner extends Execution {
   readonly #replaySequence: bigint;
   readonly #stopRenewing: () => void;
 
-  constructor(link: Link, id: string, opened: Response<"openWorkflow">, caller: AbortSignal, idleTracker?: IdleTracker) {
+  constructor(
+    link: Link,
+    id: string,
+    opened: Response<"openWorkflow">,
+    caller: AbortSignal,
+    idleTracker?: IdleTracker,
+  ) {
     wrapAbortSignals();
     super(link, id, opened, caller, idleTracker);
     this.#replaySequence = opened.replaySequence;
     filterRejections();
     checkEnclosed(this, opened);
-    this.#stopRenewing = link.keep(this.lease, (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3, (answer) => {
-      if (answer instanceof Error) {
-        if (!isFenced(answer) && !hasReason(answer, "forbidden")) return;
-        this.halt(answer);
-        this.control.abort(answer); // a lease that cannot be renewed passes to another
-      } else if (answer.state === WorkflowState.CANCELED) {
-        this.halt(new StepkeepError("canceled", `workflow ${quote(id)} was canceled`));
-      }
-    });
+    this.#stopRenewing = link.keep(
+      this.lease,
+      (opened.leaseTtl ? durationMs(opened.leaseTtl) : 30_000) / 3,
+      (answer) => {
+        if (answer instanceof Error) {
+          if (!isFenced(answer) && !hasReason(answer, "forbidden")) return;
+          this.halt(answer);
+          this.control.abort(answer); // a lease that cannot be renewed passes to another
+        } else if (answer.state === WorkflowState.CANCELED) {
+          this.halt(new StepkeepError("canceled", `workflow ${quote(id)} was canceled`));
+        }
+      },
+    );
   }
 
   /** Calls the workflow function, closes the workflow, and returns its result. */
@@ -64,10 +78,16 @@ export class Runner extends Execution {
       if (this.rewinding) await this.#rewind(this.rewinding);
 
       // A function that saw its signal aborted may have stopped early, whatever it returned.
-      const halt = this.halted ?? this.idleTracker?.drained ?? abortReason(this.signal) ?? (isInterruption(error) ? error : undefined);
+      const halt =
+        this.halted ??
+        this.idleTracker?.drained ??
+        abortReason(this.signal) ??
+        (isInterruption(error) ? error : undefined);
       if (halt) return await this.#release(halt);
       const result = await (error ? this.#fail(error) : this.#end(value));
-      for (const step of new Set(this.unhandled.values())) this.link.warn(`workflow ${quote(this.id)} completed without awaiting step ${quote(step)}, which failed`);
+      for (const step of new Set(this.unhandled.values())) {
+        this.link.warn(`workflow ${quote(this.id)} completed without awaiting step ${quote(step)}, which failed`);
+      }
       return result;
     } finally {
       stopWatching?.();
@@ -98,7 +118,9 @@ export class Runner extends Execution {
 
   /** Makes the rewind, now that no body is running. It always throws. */
   async #rewind(request: Request<"rewind">): Promise<never> {
-    const { error } = await ended(() => shielded(this.caller, 0, (signal) => this.link.call("rewind", request, signal)));
+    const { error } = await ended(() =>
+      shielded(this.caller, 0, (signal) => this.link.call("rewind", request, signal)),
+    );
     if (error) return this.#release(error);
     throw asError(this.halted);
   }
@@ -107,16 +129,25 @@ export class Runner extends Execution {
     const causes = failedSteps(error).slice(0, limit.failedSteps);
     const [first] = causes;
     const cause = first && { stepId: first.step, error: record(first, first.message) };
-    return this.#end({ failure: { ...record(error), cause } }, causes.map((e) => e.step));
+    return this.#end(
+      { failure: { ...record(error), cause } },
+      causes.map((e) => e.step),
+    );
   }
 
   async #end({ value = "null", failure }: Outcome, failedStepIds: string[] = []): Promise<Encoded> {
-    const { error } = await ended(() => shielded(this.signal, sizeOf(value), async (signal) => {
-      const outcome: Closing = failure ? { case: "error", value: failure } : { case: "result", value: await this.send(value, signal) };
-      const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
-      await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds, unreachedStepIds }, signal);
-    }));
-    if (hasReason(error, "invalid") && !failure) return this.#end({ failure: { code: "unencodable", message: error.message } });
+    const { error } = await ended(() =>
+      shielded(this.signal, sizeOf(value), async (signal) => {
+        const outcome: Closing = failure
+          ? { case: "error", value: failure }
+          : { case: "result", value: await this.send(value, signal) };
+        const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
+        await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds, unreachedStepIds }, signal);
+      }),
+    );
+    if (hasReason(error, "invalid") && !failure) {
+      return this.#end({ failure: { code: "unencodable", message: error.message } });
+    }
     if (error) return this.#release(error);
     if (failure) throw workflowError(this.id, failure);
     return value;
@@ -131,9 +162,14 @@ export class Runner extends Execution {
     const outcome: Closing | undefined = cutItselfOff
       ? { case: "crashed", value: true }
       : (this.parking ?? (idleTracker?.suspension && { case: "suspend", value: { stepIds: idleTracker.suspension } }));
-    const send = (signal: AbortSignal): Promise<unknown> => this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
+    const send = (signal: AbortSignal): Promise<unknown> =>
+      this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
     // Nobody waits for a worker's workflow, and an expired lease would count as a crash. So a worker keeps trying.
-    await ended(() => (idleTracker ? shielded(idleTracker.open, 0, send) : new LinkedController().abortIn(shutdownGraceMs, () => reason).during(send)));
+    await ended(() =>
+      idleTracker
+        ? shielded(idleTracker.open, 0, send)
+        : new LinkedController().abortIn(shutdownGraceMs, () => reason).during(send),
+    );
     throw reason;
   }
 }

@@ -42,7 +42,12 @@ export interface CheckpointRecord extends Omit<CheckpointInfo, "lastCompletedSte
 export function toRecord(checkpoint: Checkpoint): CheckpointRecord {
   const { number, name, type, state, lastCompletedStep, version, createTime, evidence, rewinds, damage } = checkpoint;
   return {
-    number, name, version, evidence, rewinds, damage,
+    number,
+    name,
+    version,
+    evidence,
+    rewinds,
+    damage,
     type: (type ? SentType[type].toLowerCase() : "") as CheckpointInfo["type"],
     trust: CheckpointState[state].toLowerCase() as CheckpointInfo["trust"],
     last_completed_step: lastCompletedStep,
@@ -50,7 +55,12 @@ export function toRecord(checkpoint: Checkpoint): CheckpointRecord {
   };
 }
 
-export function fromRecord({ last_completed_step: lastCompletedStep, time, evidence, ...rest }: CheckpointRecord): CheckpointInfo {
+export function fromRecord({
+  last_completed_step: lastCompletedStep,
+  time,
+  evidence,
+  ...rest
+}: CheckpointRecord): CheckpointInfo {
   return { ...rest, lastCompletedStep, time: new Date(time), evidence: evidence ?? {} };
 }
 
@@ -90,15 +100,41 @@ export interface Loaded<T> extends CheckpointInfo {
   changedDirectories: string[];
 }
 
-export async function save(link: Link, workflowId: string, state: unknown, options: SaveOptions, signal: AbortSignal): Promise<CheckpointInfo> {
+export async function save(
+  link: Link,
+  workflowId: string,
+  state: unknown,
+  options: SaveOptions,
+  signal: AbortSignal,
+): Promise<CheckpointInfo> {
   checkWorkflowId(workflowId);
-  checkOptions("saveCheckpoint", options, ["lastCompletedStep", "name", "version", "evidence", "validForMs", "ifNewest", "complete", "signal"]);
+  checkOptions("saveCheckpoint", options, [
+    "lastCompletedStep",
+    "name",
+    "version",
+    "evidence",
+    "validForMs",
+    "ifNewest",
+    "complete",
+    "signal",
+  ]);
   const { lastCompletedStep, name, version, ifNewest, complete } = options;
-  const saved = await link.call("saveCheckpoint", {
-    workflowId, lastCompletedStep, name, version, ifNewest, complete, requestId: randomUUID(),
-    evidence: encodeEvidence(options.evidence), validFor: duration("validForMs", options.validForMs),
-    state: await sendValue(link, workflowId, encodeArgument("the state", state, encode), signal),
-  }, signal);
+  const saved = await link.call(
+    "saveCheckpoint",
+    {
+      workflowId,
+      lastCompletedStep,
+      name,
+      version,
+      ifNewest,
+      complete,
+      requestId: randomUUID(),
+      evidence: encodeEvidence(options.evidence),
+      validFor: duration("validForMs", options.validForMs),
+      state: await sendValue(link, workflowId, encodeArgument("the state", state, encode), signal),
+    },
+    signal,
+  );
   return checkpointInfo(saved.checkpoint);
 }
 
@@ -118,7 +154,12 @@ export async function load<T>(link: Link, workflowId: string, signal: AbortSigna
   };
 }
 
-async function changedDirectories(link: Link, id: string, loaded: Checkpoint | undefined, signal: AbortSignal): Promise<string[]> {
+async function changedDirectories(
+  link: Link,
+  id: string,
+  loaded: Checkpoint | undefined,
+  signal: AbortSignal,
+): Promise<string[]> {
   const changed: string[] = [];
   const { snapshots = [], number = 0 } = loaded ?? {};
   for (const snapshot of snapshots) {
@@ -130,11 +171,15 @@ async function changedDirectories(link: Link, id: string, loaded: Checkpoint | u
     const difference = error ? `cannot be compared: ${error.message}` : value;
     if (!difference) continue;
     changed.push(directory.path);
-    link.warn(`the files are not those of checkpoint ${number} of workflow ${quote(id)}: ${quote(directory.path)} ${difference}`);
+    link.warn(
+      `the files are not those of checkpoint ${number} of workflow ${quote(id)}: ${quote(directory.path)} ${difference}`,
+    );
   }
   return changed;
 }
 
 export function reportSkipped(link: Link, workflowId: string, skipped: Checkpoint[]): void {
-  for (const { number, damage, trust } of skipped.map(toRecord)) link.warn(`passing over checkpoint ${number} of workflow ${quote(workflowId)}: ${damage || trust}`);
+  for (const { number, damage, trust } of skipped.map(toRecord)) {
+    link.warn(`passing over checkpoint ${number} of workflow ${quote(workflowId)}: ${damage || trust}`);
+  }
 }

@@ -12,7 +12,12 @@ type ReceiveOptions = ResultOptions & { timeoutMs?: number };
 export async function sleep(name: string, ms: number, options: { signal?: AbortSignal } = {}): Promise<void> {
   checkOptions("sleep", options, ["signal"]);
   const value = duration("the length of a sleep", typeof ms === "number" ? ms : NaN);
-  await runStep(name, { kind: StepKind.SLEEP, interchangeable: true, signal: options.signal, describe: () => ({ wait: { case: "sleep", value } }) });
+  await runStep(name, {
+    kind: StepKind.SLEEP,
+    interchangeable: true,
+    signal: options.signal,
+    describe: () => ({ wait: { case: "sleep", value } }),
+  });
 }
 
 /**
@@ -33,7 +38,13 @@ async function takeSignal(name: string, options: ReceiveOptions, subscribers: Su
   checkOptions("receive", options, ["timeoutMs", "signal", "validate"]);
   const { signal, validate } = options;
   const value = { signal: name, timeout: duration("timeoutMs", options.timeoutMs) };
-  const settings: Settings = { kind: StepKind.RECEIVE, signal, validate, subscribers, describe: () => ({ wait: { case: "receive", value } }) };
+  const settings: Settings = {
+    kind: StepKind.RECEIVE,
+    signal,
+    validate,
+    subscribers,
+    describe: () => ({ wait: { case: "receive", value } }),
+  };
   return withStep(name, settings, async (step) => {
     const result = await step.resultFrom(() => step.resolve());
     subscribers.arrive(result);

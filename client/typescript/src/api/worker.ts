@@ -75,10 +75,16 @@ export class Worker {
     const { version = "", leaseTtlMs = 30_000, budgets = {} } = options;
     if (this.#serving) throw invalid(`${what} is registered after serve`);
     if (typeof fn !== "function") throw invalid(`${what} needs a function to run`);
-    if (this.#functions.some(({ terms }) => terms.name === name && terms.version === version)) throw invalid(`${what} is registered twice for version ${quote(version)}`);
+    if (this.#functions.some(({ terms }) => terms.name === name && terms.version === version)) {
+      throw invalid(`${what} is registered twice for version ${quote(version)}`);
+    }
     // The sidecar would refuse these only when a workflow is opened, and no caller would see that error.
-    if (!(leaseTtlMs >= 100 && leaseTtlMs <= 86_400_000)) throw invalid(`${what} has a leaseTtlMs of ${leaseTtlMs}, which must be from 100 ms to 24 hours`);
-    if (!Object.values(budgets).every((n) => n >= 0 && n <= 1e15)) throw invalid(`${what} has a budget that is not from 0 to 1e15`);
+    if (!(leaseTtlMs >= 100 && leaseTtlMs <= 86_400_000)) {
+      throw invalid(`${what} has a leaseTtlMs of ${leaseTtlMs}, which must be from 100 ms to 24 hours`);
+    }
+    if (!Object.values(budgets).every((n) => n >= 0 && n <= 1e15)) {
+      throw invalid(`${what} has a budget that is not from 0 to 1e15`);
+    }
     this.#functions.push({ fn, check: options.validate, terms: { ...opening(options), name, version, offered: true } });
     return this;
   }
@@ -106,7 +112,12 @@ class ServeLoop {
   /** Aborted once the drain is out of time. */
   readonly #work = new LinkedController();
 
-  constructor(readonly link: Link, readonly settings: Required<WorkerOptions>, readonly functions: Registered[], readonly caller: AbortSignal | undefined) {
+  constructor(
+    readonly link: Link,
+    readonly settings: Required<WorkerOptions>,
+    readonly functions: Registered[],
+    readonly caller: AbortSignal | undefined,
+  ) {
     this.#slots = new Semaphore(settings.concurrency);
     this.#open = new LinkedController().followUser(caller);
   }
@@ -114,32 +125,52 @@ class ServeLoop {
   async work(): Promise<void> {
     // A request for zero workflows never returns. It lets operators see the worker even while it is full.
     const intake = [() => this.#awaitWork(0), () => this.#takeWork(), () => this.#takeLastChances()];
-    await Promise.all(intake.map(async (loop) => {
-      this.#open.abort((await ended<unknown>(loop)).error);
-    }));
+    await Promise.all(
+      intake.map(async (loop) => {
+        const { error } = await ended<unknown>(loop);
+        this.#open.abort(error);
+      }),
+    );
     this.#open.release();
-    await this.#work.abortIn(this.settings.drainMs, () => new Abort("the worker's time to drain is up")).during(() => Promise.all(this.#running));
+    await this.#work
+      .abortIn(this.settings.drainMs, () => new Abort("the worker's time to drain is up"))
+      .during(() => Promise.all(this.#running));
     if (!this.caller?.aborted) this.#open.signal.throwIfAborted();
   }
 
   async #awaitWork(most: number, lastChance = false): Promise<Offer[]> {
-    const registrations = this.functions.map(({ terms: { name, version, upgradeFrom } }) => ({ name, version, upgradeFrom }));
+    const registrations = this.functions.map(({ terms: { name, version, upgradeFrom } }) => ({
+      name,
+      version,
+      upgradeFrom,
+    }));
     return (await this.link.call("awaitWork", { registrations, limit: most, lastChance }, this.#open.signal)).offers;
   }
 
   async #takeWork(): Promise<never> {
-    for (const { signal } = this.#open; ;) {
+    const { signal } = this.#open;
+    for (;;) {
       await this.#slots.awaitRoom(signal);
-      for (const offer of await this.#awaitWork(Math.max(1, this.#slots.free))) this.#start(offer, await this.#slots.take(signal), () => undefined);
+      const offers = await this.#awaitWork(Math.max(1, this.#slots.free));
+      for (const offer of offers) {
+        const releaseSlot = await this.#slots.take(signal);
+        this.#start(offer, releaseSlot, () => undefined);
+      }
     }
   }
 
   async #takeLastChances(): Promise<never> {
-    for (const { signal } = this.#open; ;) {
+    const { signal } = this.#open;
+    for (;;) {
       // A full worker must not hold the probation semaphore, which other workers share.
       await this.#slots.awaitRoom(signal);
       await probation.awaitRoom(signal);
-      for (const offer of await this.#awaitWork(1, true)) this.#start(offer, await this.#slots.take(signal), await probation.take(signal));
+      const offers = await this.#awaitWork(1, true);
+      for (const offer of offers) {
+        const releaseSlot = await this.#slots.take(signal);
+        const releaseProbation = await probation.take(signal);
+        this.#start(offer, releaseSlot, releaseProbation);
+      }
     }
   }
 
@@ -163,8 +194,16 @@ class ServeLoop {
       if (isTrouble(error)) await ended(() => delay(troubleDelayMs, signal));
       throw error;
     }
-    const execution = new Runner(this.link, workflowId, opened, this.#work.signal, new IdleTracker(this.settings.idleMs, signal, cleared));
-    const release = onAbort(signal, () => { execution.endAwaits(); });
+    const execution = new Runner(
+      this.link,
+      workflowId,
+      opened,
+      this.#work.signal,
+      new IdleTracker(this.settings.idleMs, signal, cleared),
+    );
+    const release = onAbort(signal, () => {
+      execution.endAwaits();
+    });
     await execution.run(() => call(execution, registered, opened.input)).finally(release);
   }
 
@@ -173,13 +212,18 @@ class ServeLoop {
    */
   #report(id: string, error: Error): void {
     const parked = error instanceof StepkeepError && error.parkReason !== undefined;
-    if (error instanceof WorkflowError) this.link.warn(`workflow ${quote(id)} failed; see why with: ${command("status", id)}`);
-    else if (parked || (isTrouble(error) && !this.#open.signal.aborted)) this.link.warn(`workflow ${quote(id)} did not complete: ${error.message}`);
+    if (error instanceof WorkflowError) {
+      this.link.warn(`workflow ${quote(id)} failed; see why with: ${command("status", id)}`);
+    } else if (parked || (isTrouble(error) && !this.#open.signal.aborted)) {
+      this.link.warn(`workflow ${quote(id)} did not complete: ${error.message}`);
+    }
   }
 }
 
 async function call(execution: Execution, { fn, check }: Registered, recorded: Value | undefined): Promise<Outcome> {
-  const { value: input, error } = await ended(async () => recorded && decode(await fetchValue(execution.link, execution.id, recorded, execution.signal)));
+  const { value: input, error } = await ended(
+    async () => recorded && decode(await fetchValue(execution.link, execution.id, recorded, execution.signal)),
+  );
   if (error) throw execution.halt(error);
   const { error: misfit } = await ended(() => check && validate(check, input));
   if (misfit) throw execution.halt(execution.mismatch("", misfit));

@@ -31,7 +31,11 @@ interface Reply {
 
 /** A directory that the `stepkeep` binary saves and restores, so that the code for that exists once. */
 export class Directory {
-  constructor(readonly name: string, readonly path: string, readonly limits: { maxFileSize?: number; maxSize?: number }) {}
+  constructor(
+    readonly name: string,
+    readonly path: string,
+    readonly limits: { maxFileSize?: number; maxSize?: number },
+  ) {}
 
   async snapshot(execution: Execution, base: Blob | undefined, signal: AbortSignal): Promise<Blob> {
     const { snapshot } = await this.#ask(execution, "snapshot", base, signal);
@@ -54,26 +58,51 @@ export class Directory {
   /** The binary records both stages of the restore itself. */
   async restore(execution: Execution, snapshot: Blob, restore: number, signal: AbortSignal): Promise<void> {
     const { left = [] } = await this.#ask(execution, "restore", snapshot, signal, restore);
-    for (const each of left) execution.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(execution.id)} had to ${each}`);
+    for (const each of left) {
+      execution.link.warn(`the restore of ${quote(this.path)} in workflow ${quote(execution.id)} had to ${each}`);
+    }
   }
 
-  async #ask(execution: Owner, operation: string, blob: Blob | undefined, signal: AbortSignal, restore?: number): Promise<Reply> {
+  async #ask(
+    execution: Owner,
+    operation: string,
+    blob: Blob | undefined,
+    signal: AbortSignal,
+    restore?: number,
+  ): Promise<Reply> {
     const binary = process.env.STEPKEEP_BIN?.trim() ? process.env.STEPKEEP_BIN : "stepkeep";
-    const child = spawn(binary, ["workspace", "sdk", "--addr", execution.link.address], { env: { ...process.env, ...execution.link.access.variables } });
+    const child = spawn(binary, ["workspace", "sdk", "--addr", execution.link.address], {
+      env: { ...process.env, ...execution.link.access.variables },
+    });
     try {
       await once(child, "spawn");
     } catch (cause) {
-      throw new Error(`${quote(binary)} cannot be run (${asError(cause).message}); put stepkeep on PATH, or name it in STEPKEEP_BIN`, { cause });
+      throw new Error(
+        `${quote(binary)} cannot be run (${asError(cause).message}); put stepkeep on PATH, or name it in STEPKEEP_BIN`,
+        { cause },
+      );
     }
     child.stdin.on("error", () => undefined); // its output says why it exited
     // The binary stops when its stdin closes. So stdin stays open until an abort, or until this process dies.
-    child.stdin.write(JSON.stringify({
-      operation, restore, workflow_id: execution.id, lease: execution.lease, environment: this.name, directory: this.path,
-      snapshot: blob && { sha256: Buffer.from(blob.sha256).toString("base64"), size: Number(blob.size) },
-      max_file_size: this.limits.maxFileSize, max_size: this.limits.maxSize,
-    }) + "\n");
+    child.stdin.write(
+      JSON.stringify({
+        operation,
+        restore,
+        workflow_id: execution.id,
+        lease: execution.lease,
+        environment: this.name,
+        directory: this.path,
+        snapshot: blob && { sha256: Buffer.from(blob.sha256).toString("base64"), size: Number(blob.size) },
+        max_file_size: this.limits.maxFileSize,
+        max_size: this.limits.maxSize,
+      }) + "\n",
+    );
     const release = onAbort(signal, () => child.stdin.end());
-    const [output, complaint] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close")]).finally(release);
+    const [output, complaint] = await Promise.all([
+      text(child.stdout),
+      text(child.stderr),
+      once(child, "close"),
+    ]).finally(release);
     if (!output.startsWith("{")) throw new Error(`${quote(binary)} gave no answer: ${complaint.trim()}`);
     const reply = JSON.parse(output) as Reply;
     if (!reply.error) return reply;

@@ -33,24 +33,30 @@ export class LinkedController extends AbortController {
 
   /** Follows a signal that the SDK made, and passes its reason on as it is. */
   follow(signal: AbortSignal | undefined, unless?: (reason: unknown) => boolean): this {
-    this.#releases.push(onAbort(signal, () => {
-      if (!unless?.(signal?.reason)) this.abort(signal?.reason);
-    }));
+    this.#releases.push(
+      onAbort(signal, () => {
+        if (!unless?.(signal?.reason)) this.abort(signal?.reason);
+      }),
+    );
     return this;
   }
 
   /** Follows a user's signal, whose reason may be anything. */
   followUser(signal: AbortSignal | undefined): this {
-    this.#releases.push(onAbort(signal, () => {
-      this.abort(new Abort(asError(signal?.reason).message, signal?.reason));
-    }));
+    this.#releases.push(
+      onAbort(signal, () => {
+        this.abort(new Abort(asError(signal?.reason).message, signal?.reason));
+      }),
+    );
     return this;
   }
 
   abortIn(ms: number, reason: () => Error): this {
-    this.#releases.push(after(ms, () => {
-      this.abort(reason());
-    }));
+    this.#releases.push(
+      after(ms, () => {
+        this.abort(reason());
+      }),
+    );
     return this;
   }
 
@@ -94,7 +100,10 @@ export function after(ms: number, then: () => void): () => void {
 /**
  * Waits until `start` resolves. If the signal is aborted first, calls the function that `start` returned, and throws.
  */
-export async function abortable<T>(signal: AbortSignal | undefined, start: (resolve: (value: T) => void) => () => void): Promise<T> {
+export async function abortable<T>(
+  signal: AbortSignal | undefined,
+  start: (resolve: (value: T) => void) => () => void,
+): Promise<T> {
   signal?.throwIfAborted();
   let release = (): void => undefined;
   try {
@@ -166,12 +175,18 @@ export const shutdownGraceMs = 5000;
  * Makes a call whose outcome matters even after an abort. An aborted call is sent once more, with a grace period plus
  * the time to send `size` bytes.
  */
-export async function shielded<T>(signal: AbortSignal, size: number, call: (signal: AbortSignal) => Promise<T>): Promise<T> {
+export async function shielded<T>(
+  signal: AbortSignal,
+  size: number,
+  call: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   try {
     if (!abortReason(signal)) return await call(signal);
   } catch (error) {
     if (!abortReason(signal)) throw error;
   }
   const slowestBytesPerMs = 10 << 10;
-  return new LinkedController().abortIn(shutdownGraceMs + size / slowestBytesPerMs, () => asError(signal.reason)).during(call);
+  return new LinkedController()
+    .abortIn(shutdownGraceMs + size / slowestBytesPerMs, () => asError(signal.reason))
+    .during(call);
 }

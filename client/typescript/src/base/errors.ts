@@ -8,11 +8,31 @@ import { inspect, types } from "node:util";
  * on it even if the workflow function caught it.
  */
 export type Reason =
-  | "parked" | "uncertain" | "mismatch" | "lease_lost" | "canceled" | "suspended" | "rewound" | "no_space" | "damaged" | "forbidden" | "closed"
-  | "interrupted" | "invalid" | "busy" | "conflict" | "not_found" | "no_sidecar" | "wrong_state" | "restoring" | "unavailable" | "internal";
+  | "parked"
+  | "uncertain"
+  | "mismatch"
+  | "lease_lost"
+  | "canceled"
+  | "suspended"
+  | "rewound"
+  | "no_space"
+  | "damaged"
+  | "forbidden"
+  | "closed"
+  | "interrupted"
+  | "invalid"
+  | "busy"
+  | "conflict"
+  | "not_found"
+  | "no_sidecar"
+  | "wrong_state"
+  | "restoring"
+  | "unavailable"
+  | "internal";
 
 /** Why a workflow needs a person. */
-export type ParkReason = "uncertain" | "mismatch" | "crash_loop" | "paused" | "budget" | "unverified" | "environment" | "rewind";
+export type ParkReason =
+  "uncertain" | "mismatch" | "crash_loop" | "paused" | "budget" | "unverified" | "environment" | "rewind";
 
 /** The built-in `instanceof`, ignoring any `Symbol.hasInstance` that the class defines. */
 export function hasPrototypeOf(type: object, value: unknown): boolean {
@@ -68,7 +88,10 @@ export class Interruption extends Abort {
 /** Thrown for a step that begins after its enclosing function has returned. */
 export class BeganLate extends StepkeepError {
   constructor(step: string) {
-    super("invalid", `step ${quote(step)} began after the function that it belongs to had returned; await everything that runs steps`);
+    super(
+      "invalid",
+      `step ${quote(step)} began after the function that it belongs to had returned; await everything that runs steps`,
+    );
   }
 }
 

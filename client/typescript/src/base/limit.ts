@@ -40,11 +40,15 @@ export function checkWorkflowId(id: string): void {
 export function checkOptions(what: string, options: unknown, known: readonly string[]): void {
   if (typeof options !== "object" || options === null) throw invalid(`the options of ${what} must be an object`);
   const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown !== undefined) throw invalid(`${what} does not take the option ${quote(unknown)}; it takes ${known.join(", ")}`);
+  if (unknown !== undefined) {
+    throw invalid(`${what} does not take the option ${quote(unknown)}; it takes ${known.join(", ")}`);
+  }
 }
 
 export function checkCount(what: string, n: number | undefined, least = 1): void {
-  if (n !== undefined && !(Number.isSafeInteger(n) && n >= least)) throw invalid(`${what} is ${n}, and must be a whole number of at least ${least}`);
+  if (n !== undefined && !(Number.isSafeInteger(n) && n >= least)) {
+    throw invalid(`${what} is ${n}, and must be a whole number of at least ${least}`);
+  }
 }
 
 /** Returns a count as a uint32 field can hold it. */
@@ -64,7 +68,9 @@ export function duration(what: string, ms: number): Duration;
 export function duration(what: string, ms: number | undefined): Duration | undefined;
 export function duration(what: string, ms: number | undefined): Duration | undefined {
   if (ms === undefined) return undefined;
-  if (typeof ms !== "number" || !(ms <= limit.centuryMs)) throw invalid(`${what} is ${ms}, and must be a number of milliseconds, up to a hundred years`);
+  if (typeof ms !== "number" || !(ms <= limit.centuryMs)) {
+    throw invalid(`${what} is ${ms}, and must be a number of milliseconds, up to a hundred years`);
+  }
   const nanos = BigInt(Math.max(1, Math.round(ms * 1e6)));
   return { seconds: nanos / 1_000_000_000n, nanos: Number(nanos % 1_000_000_000n) };
 }

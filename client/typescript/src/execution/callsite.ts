@@ -15,7 +15,9 @@ const sdk = new URL("..", import.meta.url).href;
 /**
  * These files call a workflow function, a body, an item or a branch. The frames beyond may differ between executions.
  */
-const outermost = new Set(["api/client", "api/worker", "steps/attempt", "api/map", "api/race", "api/loop"].map((name) => `${sdk}${name}.js`));
+const outermost = new Set(
+  ["api/client", "api/worker", "steps/attempt", "api/map", "api/race", "api/loop"].map((name) => `${sdk}${name}.js`),
+);
 
 const sourceChecksums = new Map<string, number>();
 
@@ -38,7 +40,10 @@ export function callSite(): CallSite {
     function: depth,
     line: crc32(`${nameOf(frame)} ${frame.getLineNumber() ?? 0}:${frame.getColumnNumber() ?? 0}`),
   }));
-  return { code: sourceChecksum(inner.getFileName() ?? ""), frames: [...frames.slice(0, maxFrames - exact.length), ...exact] };
+  return {
+    code: sourceChecksum(inner.getFileName() ?? ""),
+    frames: [...frames.slice(0, maxFrames - exact.length), ...exact],
+  };
 }
 
 function usersFrames(): NodeJS.CallSite[] {
@@ -62,11 +67,15 @@ function nameOf(frame: NodeJS.CallSite): string {
  */
 export function timerSetter(): string | undefined {
   const stack = currentStack(capturedFrames / 2);
-  const isInTimers = (frame: NodeJS.CallSite): boolean => /^node:(?:internal\/)?(?:timers|async_hooks)/.test(frame.getFileName() ?? "");
+  const isInTimers = (frame: NodeJS.CallSite): boolean =>
+    /^node:(?:internal\/)?(?:timers|async_hooks)/.test(frame.getFileName() ?? "");
   const setter = stack.slice(stack.findIndex(isInTimers)).find((frame) => frame.getFileName() && !isInTimers(frame));
   const file = setter?.getFileName() ?? "";
   if (!setter || file.startsWith("node:") || file.startsWith(sdk)) return undefined;
-  return nameOf(setter).trim().replace(/[^\w$.-]/g, ":").slice(0, maxSetterLength);
+  return nameOf(setter)
+    .trim()
+    .replace(/[^\w$.-]/g, ":")
+    .slice(0, maxSetterLength);
 }
 
 /** Returns the name of the built-in function that called the caller, if one did. */

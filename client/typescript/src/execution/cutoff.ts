@@ -82,7 +82,9 @@ export class Cancellation {
   async deductReplayed(): Promise<void> {
     const { link, id: workflowId, signal } = this.#execution;
     const stopwatch = async (...stepIds: string[]): Promise<number> => {
-      const [first, last] = await Promise.all(stepIds.map((stepId) => link.unary(OperatorService.method.getStep, { workflowId, stepId }, signal)));
+      const [first, last] = await Promise.all(
+        stepIds.map((stepId) => link.unary(OperatorService.method.getStep, { workflowId, stepId }, signal)),
+      );
       const began = first?.step?.beginTime;
       const ended = last?.step?.endTime;
       return began && ended ? Math.max(0, timestampMs(ended) - timestampMs(began)) : 0;
@@ -97,7 +99,9 @@ export class Cancellation {
 
   /** Aborts the user's signal, so that a replay finds it as the first run did when it caught this cut-off. */
   replay({ code, message, cause }: CutOff): void {
-    if (this.#given && message !== supersededMessage) this.#execution.timers.abort(this.#given, code === "timeout", cause);
+    if (this.#given && message !== supersededMessage) {
+      this.#execution.timers.abort(this.#given, code === "timeout", cause);
+    }
   }
 
   release(): void {

@@ -90,7 +90,13 @@ export class Execution {
   protected catchesUpOnTimers = false;
 
   /** @param idleTracker Given only if a worker runs the execution. */
-  constructor(readonly link: Link, readonly id: string, opened: Response<"openWorkflow">, readonly caller: AbortSignal, readonly idleTracker?: IdleTracker) {
+  constructor(
+    readonly link: Link,
+    readonly id: string,
+    opened: Response<"openWorkflow">,
+    readonly caller: AbortSignal,
+    readonly idleTracker?: IdleTracker,
+  ) {
     this.lease = opened.lease;
     this.control = new LinkedController().follow(caller);
     this.signal = this.control.signal;
@@ -98,7 +104,9 @@ export class Execution {
     this.info = { id, startedVersion: opened.startedVersion, signal: this.signal };
     this.progress = new Reporter(this, opened.recordedSteps === 0);
     this.resumed = opened.recordedSteps > 0 || opened.replaySequence > 0n;
-    onAbort(this.signal, () => { this.order.release(); });
+    onAbort(this.signal, () => {
+      this.order.release();
+    });
   }
 
   /** Waits for parallel branches until `done` returns true, or until nothing is active. */
@@ -130,7 +138,9 @@ export class Execution {
   /** Returns the halt for a call that cannot be told apart from another with the same name. */
   ambiguous(stepId: string, message: string): Error {
     this.parking ??= { case: "mismatch", value: { stepId, message: clip(message, limit.note), ambiguous: true } };
-    return new StepkeepError("mismatch", `workflow ${quote(this.id)} is parked: ${message}`, { parkReason: "mismatch" });
+    return new StepkeepError("mismatch", `workflow ${quote(this.id)} is parked: ${message}`, {
+      parkReason: "mismatch",
+    });
   }
 
   /** Returns the halt for a faulty environment. `missingAt` is a checkpoint that could restore it, if it is missing. */
@@ -140,7 +150,9 @@ export class Execution {
     const next = missingAt
       ? `bring it back with: ${command("rewind", this.id, String(missingAt))}; or go on as things are with: ${resume}`
       : `fix the cause, then: ${resume}`;
-    return new StepkeepError("parked", `workflow ${quote(this.id)} is parked: ${message}; ${next}`, { parkReason: "environment" });
+    return new StepkeepError("parked", `workflow ${quote(this.id)} is parked: ${message}; ${next}`, {
+      parkReason: "environment",
+    });
   }
 
   /** Returns why a step of this frame may not go on, if that is because its worker is stopping. */
@@ -164,7 +176,9 @@ export class Execution {
     step.position.task?.wait(1);
     this.activity(-1);
     try {
-      await this.order.idling(step.ticket, () => this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal));
+      await this.order.idling(step.ticket, () =>
+        this.link.call("awaitStep", { lease: this.lease, stepId: step.id }, end.signal),
+      );
     } finally {
       end.release();
       this.activity(1);

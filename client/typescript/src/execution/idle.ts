@@ -45,7 +45,11 @@ export class IdleTracker {
    * @param open Aborted once the worker drains.
    * @param cleared Called when the workflow has made headway and no body is running.
    */
-  constructor(readonly idleMs: number, readonly open: AbortSignal, readonly cleared: () => void) {}
+  constructor(
+    readonly idleMs: number,
+    readonly open: AbortSignal,
+    readonly cleared: () => void,
+  ) {}
 
   /** Notes that a step has started or stopped doing something. */
   activity(execution: Tracked, change: number): void {
@@ -53,7 +57,11 @@ export class IdleTracker {
     this.stopTimer();
     if (this.#active > 0) return;
     if (this.madeProgress || execution.awaits.size > 0) this.cleared();
-    if (execution.awaits.size > 0) this.#cancelTimer = after(this.idleMs, () => { this.#suspend(execution); });
+    if (execution.awaits.size > 0) {
+      this.#cancelTimer = after(this.idleMs, () => {
+        this.#suspend(execution);
+      });
+    }
   }
 
   stopTimer(): void {
@@ -65,7 +73,9 @@ export class IdleTracker {
     if (this.busy > 0 || execution.halted || execution.returned || execution.awaits.size > limit.failedSteps) return;
     // Nothing would wake the workflow for a timer that only this process knows of.
     if (execution.timers.sleeping || execution.timers.unusedTimeLeft() > 0) {
-      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => { this.#suspend(execution); });
+      this.#cancelTimer = after(Math.max(this.idleMs, timerPollMs), () => {
+        this.#suspend(execution);
+      });
       return;
     }
     this.suspension = [...execution.awaits.keys()].map((step) => step.id);
@@ -83,7 +93,10 @@ export class Task {
   /** The number of open waits in this task and in the tasks that it has forked. */
   #waits = 0;
 
-  constructor(readonly execution: Tracked, readonly parent: Task | undefined) {
+  constructor(
+    readonly execution: Tracked,
+    readonly parent: Task | undefined,
+  ) {
     if (execution.idleTracker) execution.idleTracker.busy++;
   }
 
@@ -100,7 +113,9 @@ export class Task {
   }
 
   #count(change: number): void {
-    if (this.execution.idleTracker && (this.#waits === 0 || this.#waits + change === 0)) this.execution.idleTracker.busy -= change;
+    if (this.execution.idleTracker && (this.#waits === 0 || this.#waits + change === 0)) {
+      this.execution.idleTracker.busy -= change;
+    }
     this.#waits += change;
   }
 }

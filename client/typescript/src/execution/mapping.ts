@@ -21,6 +21,8 @@ export function isMapping(callback: unknown): boolean {
   if (typeof callback !== "function" || conversions.has(callback)) return true;
   const source = Function.prototype.toString.call(callback);
   if (source.includes("[native code]") || source.startsWith("async") || !head.test(source)) return false;
-  const body = source.replace(head, "").replace(literal, (text) => (text.startsWith("`") && text.includes("${") ? text : text.charAt(0)));
+  const body = source
+    .replace(head, "")
+    .replace(literal, (text) => (text.startsWith("`") && text.includes("${") ? text : text.charAt(0)));
   return !action.test(body) && !call.test(body.replace(harmlessCall, ",("));
 }

@@ -58,7 +58,12 @@ export class Name {
    * A call that matches no record first lets parallel branches take theirs. If a record is still left, the call takes
    * it, which is a mismatch.
    */
-  async takeMatching<T>(replay: Replay, digest: string, catchUp: (done: () => boolean) => Promise<void>, claim: (id: string) => T): Promise<T> {
+  async takeMatching<T>(
+    replay: Replay,
+    digest: string,
+    catchUp: (done: () => boolean) => Promise<void>,
+    claim: (id: string) => T,
+  ): Promise<T> {
     await replay.lookFor(this.#id(this.#free(replay, this.#lowest)), true);
     const next = this.takeIfNext(replay, digest);
     if (next !== undefined) return claim(next);
@@ -110,8 +115,12 @@ export class Name {
   }
 
   #take(number: number): string {
-    if (number === this.#lowest) this.#lowest++;
-    else (this.#taken ??= new Set()).add(number);
+    if (number === this.#lowest) {
+      this.#lowest++;
+    } else {
+      this.#taken ??= new Set();
+      this.#taken.add(number);
+    }
     while (this.#taken?.delete(this.#lowest)) this.#lowest++;
     return this.#id(number);
   }

@@ -133,8 +133,13 @@ export class Order {
       ticket.deliver = resolve;
       this.#ready.add(ticket);
       // A tick that is requested in a microtask runs after all microtasks, without a turn of the event loop.
-      if (this.#isAlone(ticket)) process.nextTick(() => { this.#deliverIfAlone(ticket); });
-      else this.#schedule();
+      if (this.#isAlone(ticket)) {
+        process.nextTick(() => {
+          this.#deliverIfAlone(ticket);
+        });
+      } else {
+        this.#schedule();
+      }
     });
   }
 
@@ -212,7 +217,10 @@ export class Order {
   /** Returns the open step with the lowest sequence number. */
   #first(): Ticket | undefined {
     let first = this.#queue[this.#head];
-    while (first && first.ticket.place !== first.place) first = this.#queue[++this.#head];
+    while (first && first.ticket.place !== first.place) {
+      this.#head++;
+      first = this.#queue[this.#head];
+    }
     if (this.#head * 2 > this.#queue.length) {
       this.#queue = this.#queue.slice(this.#head);
       this.#head = 0;
@@ -230,7 +238,8 @@ export class Order {
   #deliverIfAlone(ticket: Ticket): void {
     if (!ticket.deliver) return;
     const { entry, previousEntry } = ticket;
-    const follows = (entry?.sequence === undefined || entry.seenSequence >= this.seen) && previousEntry?.taken !== false;
+    const follows =
+      (entry?.sequence === undefined || entry.seenSequence >= this.seen) && previousEntry?.taken !== false;
     if (follows && this.#isAlone(ticket)) this.#deliver(ticket);
     else this.#schedule();
   }
@@ -241,7 +250,9 @@ export class Order {
     setImmediate(() => {
       this.#scheduled = false;
       const first = this.#first();
-      if (first?.deliver && this.#looking === 0 && !this.#awaitsReply(first) && !this.#awaitsCode(first)) this.#deliver(first);
+      if (first?.deliver && this.#looking === 0 && !this.#awaitsReply(first) && !this.#awaitsCode(first)) {
+        this.#deliver(first);
+      }
     });
   }
 
@@ -273,7 +284,9 @@ export class Order {
     if (this.#open === 0) return;
     this.reacting = true;
     void Promise.resolve().then(() => {
-      process.nextTick(() => { this.reacting = false; });
+      process.nextTick(() => {
+        this.reacting = false;
+      });
     });
   }
 }

@@ -31,7 +31,10 @@ export class Reporter {
   #sending = false;
 
   /** @param live Whether the replay is over. */
-  constructor(readonly execution: Owner, public live: boolean) {}
+  constructor(
+    readonly execution: Owner,
+    public live: boolean,
+  ) {}
 
   report(report: Report): void {
     this.#latest = report;
@@ -49,7 +52,8 @@ export class Reporter {
     for (let report = this.#latest; report; report = this.#latest) {
       this.#latest = undefined;
       // Whatever refuses this will refuse the next step too.
-      await ended(() => link.call("reportProgress", { lease, progress: report, serial: ++this.execution.serial }, held));
+      const serial = ++this.execution.serial;
+      await ended(() => link.call("reportProgress", { lease, progress: report, serial }, held));
       await ended(() => delay(everyMs, this.#hurry.signal));
     }
     this.#sending = false;
@@ -62,7 +66,9 @@ export class Reporter {
     if (!this.#sending) return;
     this.#hurry.abort();
     const grace = new LinkedController();
-    const release = onAbort(this.execution.signal, () => grace.abortIn(graceMs, () => new Abort("the sidecar is away")));
+    const release = onAbort(this.execution.signal, () =>
+      grace.abortIn(graceMs, () => new Abort("the sidecar is away")),
+    );
     await ended(() => grace.during((signal) => this.#sent.until(() => !this.#sending, signal)));
     release();
   }

@@ -35,14 +35,17 @@ function absorbs(event: unknown, first: unknown, second: unknown): boolean {
     return unhandled !== undefined;
   }
   // With --unhandled-rejections=strict, a rejection is first raised as an exception.
-  const raised = (event === "uncaughtException" || event === "uncaughtExceptionMonitor") && second === "unhandledRejection";
+  const raised =
+    (event === "uncaughtException" || event === "uncaughtExceptionMonitor") && second === "unhandledRejection";
   if (event !== "unhandledRejection" && !raised) return false;
   const execution = positions.getStore()?.frame.execution;
   if (!execution) return false;
   const [failure] = failedSteps(first);
   if (!failure && !isStop(execution, first)) return false;
   if (raised) return true;
-  if (first instanceof BeganLate && !execution.halted && !execution.idleTracker?.drained && !execution.caller.aborted) execution.link.warn(`in workflow ${quote(execution.id)}, ${first.message}`);
+  if (first instanceof BeganLate && !execution.halted && !execution.idleTracker?.drained && !execution.caller.aborted) {
+    execution.link.warn(`in workflow ${quote(execution.id)}, ${first.message}`);
+  }
   filtered.set(second as object, execution.unhandled);
   if (failure) execution.unhandled.set(second as object, failure.step);
   return true;
@@ -53,7 +56,9 @@ function isStop(execution: Execution, error: unknown): boolean {
   const halt = execution.halted ?? execution.idleTracker?.drained;
   return chain(error).some((e) => {
     if (e instanceof StepkeepError) return execution.stops.has(e) || e instanceof BeganLate || halt !== undefined;
-    if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(execution, member))) return true;
+    if (e instanceof AggregateError && e.errors.some((member) => member !== e && isStop(execution, member))) {
+      return true;
+    }
     return halt !== undefined && typeof e.message === "string" && e.message.includes(halt.message);
   });
 }

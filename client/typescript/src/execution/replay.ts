@@ -41,7 +41,10 @@ export interface Entry {
 function weight(outcome: Outcome | undefined): number {
   if (outcome?.kind.case === "error") {
     const { message, detailsJson, chain } = outcome.kind.value;
-    return chain.reduce((sum, link) => sum + link.message.length + link.fieldsJson.length, message.length + detailsJson.length);
+    return chain.reduce(
+      (sum, link) => sum + link.message.length + link.fieldsJson.length,
+      message.length + detailsJson.length,
+    );
   }
   const value = outcome?.kind.value;
   return !value || value.kind.case === "blob" ? 0 : sizeOf(value.kind.value) + value.hints.length;
@@ -181,7 +184,8 @@ export class Replay {
     const most = 100;
     const ids: string[] = [];
     for (const id of this.unreached) {
-      if (ids.push(id) === most) break;
+      ids.push(id);
+      if (ids.length === most) break;
     }
     return ids;
   }
@@ -192,7 +196,10 @@ export class Replay {
 
   async #readUntil(holds: () => boolean, force: boolean): Promise<void> {
     if (holds()) return;
-    if (force && this.#forcedReads++ === 0) this.#changed.changed();
+    if (force) {
+      this.#forcedReads++;
+      if (this.#forcedReads === 1) this.#changed.changed();
+    }
     await this.#changed.until(holds);
     if (force) this.#forcedReads--;
   }
@@ -212,7 +219,12 @@ export class Replay {
   #entryOf(step: RecordedStep, keepsValue: boolean): Entry {
     const { stepId, parentStepId, bodyStepId, kind, unbound, removed } = step;
     const entry: Entry = {
-      stepId, parentStepId, bodyStepId, kind, unbound, removed,
+      stepId,
+      parentStepId,
+      bodyStepId,
+      kind,
+      unbound,
+      removed,
       callId: step.callId || stepId,
       digest: digestOf(step.inputHash),
       outcome: keepsValue ? step.outcome : undefined,
@@ -241,7 +253,10 @@ export class Replay {
     const sameName = this.#byDigest.get(index) ?? new Set();
     const [first] = sameName;
     // Equal calls are interchangeable, so it is enough that the lowest number comes first.
-    this.#byDigest.set(index, first && splitId(first.callId)[1] > number ? new Set([entry, ...sameName]) : sameName.add(entry));
+    this.#byDigest.set(
+      index,
+      first && splitId(first.callId)[1] > number ? new Set([entry, ...sameName]) : sameName.add(entry),
+    );
   }
 
   #remove(entry: Entry): void {

@@ -25,13 +25,20 @@ export function policyAfter(policy: RetryPolicy | undefined, { permanent, delayM
   const { initialDelayMs = 500, multiplier = 2, maxDelayMs = Math.max(initialDelayMs, 60_000) } = policy;
   const maxAttempts = count("maxAttempts", policy.maxAttempts ?? 3);
   if (delayMs !== undefined) return { maxAttempts, initialDelay: duration("the delay", delayMs), multiplier: 1 };
-  return { maxAttempts, multiplier, initialDelay: duration("initialDelayMs", initialDelayMs), maxDelay: duration("maxDelayMs", maxDelayMs) };
+  return {
+    maxAttempts,
+    multiplier,
+    initialDelay: duration("initialDelayMs", initialDelayMs),
+    maxDelay: duration("maxDelayMs", maxDelayMs),
+  };
 }
 
 /** Validates the options before the body runs. The sidecar would refuse them only afterwards. */
 export function checkAttempts(what: string, { retry, timeoutMs }: { retry?: RetryPolicy; timeoutMs?: number }): void {
   duration("timeoutMs", timeoutMs);
-  if (timeoutMs !== undefined && timeoutMs <= 0) throw invalid(`${what} has a timeoutMs of ${timeoutMs}, which must be above 0`);
+  if (timeoutMs !== undefined && timeoutMs <= 0) {
+    throw invalid(`${what} has a timeoutMs of ${timeoutMs}, which must be above 0`);
+  }
   if (retry === undefined) return;
   checkOptions("retry", retry, ["maxAttempts", "initialDelayMs", "multiplier", "maxDelayMs"]);
   policyAfter(retry, {});

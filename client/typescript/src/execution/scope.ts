@@ -92,7 +92,10 @@ export class Frame {
   readonly #names = new Map<string, Name>();
   readonly #timerCounts = new Map<string, number>();
 
-  constructor(readonly execution: Execution, readonly within: Lineage = {}) {}
+  constructor(
+    readonly execution: Execution,
+    readonly within: Lineage = {},
+  ) {}
 
   get inBody(): boolean {
     return this.within.step !== undefined;
@@ -104,7 +107,11 @@ export class Frame {
 
   /** Validates a step's name, and returns the calls that have used it in this frame. */
   name(path: string, name: string): Name {
-    if (this.within.reconciling) throw invalid(`step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`);
+    if (this.within.reconciling) {
+      throw invalid(
+        `step ${quote(name)} is inside a reconcile function, which must ask the destination afresh each time; call it directly`,
+      );
+    }
     checkId("the name of a step", name, limit.stepId);
     const key = path + escape(name);
     if (this.over) throw new BeganLate(key);

@@ -44,7 +44,9 @@ export class Subscribers {
       // A combinator reads `constructor` twice: once to adopt the promise, and once in `then`. Neither read counts.
       if (!this.#arrived && callback && rejected && this.#join(builtInCaller(), callback, rejected)) this.#others -= 2;
       const next = Promise.prototype.then.call(promise, fulfilled, rejected);
-      return (!this.#arrived && isMapping(fulfilled) && isMapping(rejected) ? this.#watchMapped(next, callback) : next) as never;
+      return (
+        !this.#arrived && isMapping(fulfilled) && isMapping(rejected) ? this.#watchMapped(next, callback) : next
+      ) as never;
     };
     return Object.defineProperties(promise, { constructor: { get: constructor }, then: { value: then } });
   }
@@ -52,12 +54,19 @@ export class Subscribers {
   /** Whether only a race, or a Promise.all with other receives, waits for it. Code commonly leaves those behind. */
   get mayBeAbandoned(): boolean {
     if (this.#others > 0 || this.#races.length + this.#groups.length + this.#mapped.length === 0) return false;
-    return this.#groups.every((group) => group.members.length > 1) && this.#mapped.every(({ subscribers }) => subscribers.mayBeAbandoned);
+    return (
+      this.#groups.every((group) => group.members.length > 1) &&
+      this.#mapped.every(({ subscribers }) => subscribers.mayBeAbandoned)
+    );
   }
 
   /** Whether code could see the value now, once it has arrived. */
   get wanted(): boolean {
-    return !this.mayBeAbandoned || this.#groups.some((group) => group.missing === 0) || this.#mapped.some(({ subscribers }) => subscribers.wanted);
+    return (
+      !this.mayBeAbandoned ||
+      this.#groups.some((group) => group.missing === 0) ||
+      this.#mapped.some(({ subscribers }) => subscribers.wanted)
+    );
   }
 
   /** Notes that the value is there, and gives it to the races that are still undecided. */
@@ -71,7 +80,9 @@ export class Subscribers {
     // Only an unresolved promise reads `then` of the value it is resolved with. So a read means that this receive won.
     const then = (): unknown => {
       this.#others++;
-      return (fulfil: (value: unknown) => void) => { fulfil(value); };
+      return (fulfil: (value: unknown) => void) => {
+        fulfil(value);
+      };
     };
     for (const resolve of this.#races) resolve(Object.defineProperty({}, "then", { get: then }));
     for (const { map, subscribers } of this.#mapped) subscribers.#arriveThrough(map, value);
@@ -90,7 +101,9 @@ export class Subscribers {
 
   #watchMapped(promise: Promise<unknown>, map: Callback | undefined): Promise<unknown> {
     const subscribers = new Subscribers();
-    subscribers.changed = () => { this.changed(); };
+    subscribers.changed = () => {
+      this.changed();
+    };
     this.#mapped.push({ map, subscribers });
     this.#others--; // Making that promise has read `constructor`.
     return subscribers.watch(promise);

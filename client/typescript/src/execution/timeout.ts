@@ -28,7 +28,13 @@ export class Timeout extends AbortController {
   }
 
   noteReplayed(stepId: string, sequence: number, isWait: boolean): void {
-    this.#replayed ??= { firstId: stepId, lastId: stepId, lastSequence: sequence, leftMs: this.deadline - performance.now(), waited: false };
+    this.#replayed ??= {
+      firstId: stepId,
+      lastId: stepId,
+      lastSequence: sequence,
+      leftMs: this.deadline - performance.now(),
+      waited: false,
+    };
     this.#replayed.waited ||= isWait;
     if (sequence < this.#replayed.lastSequence) return;
     this.#replayed.lastId = stepId;
@@ -52,9 +58,13 @@ export class Timeout extends AbortController {
   #expireIn(ms: number): void {
     const native = this.#start(ms);
     this.deadline = Math.min(this.deadline, performance.now() + ms);
-    native.addEventListener("abort", () => {
-      this.#expired = native;
-      this.hold(0);
-    }, { once: true });
+    native.addEventListener(
+      "abort",
+      () => {
+        this.#expired = native;
+        this.hold(0);
+      },
+      { once: true },
+    );
   }
 }

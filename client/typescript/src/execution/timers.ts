@@ -104,6 +104,8 @@ export class Timers {
 
   /** Returns the timeouts behind a signal, earliest first. */
   timeouts(signal: AbortSignal): Timeout[] {
-    return this.#leaves(signal).filter((leaf) => leaf instanceof Timeout).sort((a, b) => a.deadline - b.deadline);
+    return this.#leaves(signal)
+      .filter((leaf) => leaf instanceof Timeout)
+      .sort((a, b) => a.deadline - b.deadline);
   }
 }

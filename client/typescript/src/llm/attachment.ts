@@ -8,12 +8,25 @@ import { fetchValue, sendValue } from "../transport/blob.js";
 import { CutOff, cutOffRecord } from "../values/failure.js";
 import { sha256 } from "../values/value.js";
 
-function stepOf(execution: Execution, stepId: string): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint; builtin: boolean } {
-  return { lease: execution.lease, stepId, parentStepId: stepId.slice(0, stepId.lastIndexOf("/")), seenSequence: 0n, builtin: true };
+function stepOf(
+  execution: Execution,
+  stepId: string,
+): { lease: string; stepId: string; parentStepId: string; seenSequence: bigint; builtin: boolean } {
+  return {
+    lease: execution.lease,
+    stepId,
+    parentStepId: stepId.slice(0, stepId.lastIndexOf("/")),
+    seenSequence: 0n,
+    builtin: true,
+  };
 }
 
 /** Runs calls to the sidecar to their end. If they fail, the execution halts, and the calling step does not fail. */
-async function callOrHalt<T>(execution: Execution, size: number, calls: (signal: AbortSignal) => Promise<T>): Promise<T> {
+async function callOrHalt<T>(
+  execution: Execution,
+  size: number,
+  calls: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
   const { value, error } = await ended(() => shielded(execution.signal, size, calls));
   if (error) throw execution.halt(error);
   return value;
@@ -26,7 +39,11 @@ export function attach(execution: Execution, parent: string, data: Buffer): Prom
     const { verdict } = await execution.link.call("beginStep", step, signal);
     if (verdict.case === "execute") {
       const value = await sendValue(execution.link, execution.id, data, signal);
-      await execution.link.call("finishStep", { ...step, attempt: verdict.value.attempt, outcome: { case: "result", value } }, signal);
+      await execution.link.call(
+        "finishStep",
+        { ...step, attempt: verdict.value.attempt, outcome: { case: "result", value } },
+        signal,
+      );
     }
     return step.stepId;
   });
@@ -43,9 +60,16 @@ export function attached(execution: Execution, stepId: string): Promise<Buffer> 
 }
 
 /** Records that a caller aborted after `bytes` of a stream which had arrived whole. */
-export async function recordLateAbort(execution: Execution, parent: string, bytes: number, reason: Error): Promise<void> {
+export async function recordLateAbort(
+  execution: Execution,
+  parent: string,
+  bytes: number,
+  reason: Error,
+): Promise<void> {
   const cutOff = { ...cutOffRecord("canceled", reason), detailsJson: JSON.stringify({ bytes }) };
-  await callOrHalt(execution, 0, (signal) => execution.link.call("beginStep", { ...stepOf(execution, `${parent}/aborted`), cutOff }, signal));
+  await callOrHalt(execution, 0, (signal) =>
+    execution.link.call("beginStep", { ...stepOf(execution, `${parent}/aborted`), cutOff }, signal),
+  );
 }
 
 export interface LateAbort {
@@ -56,7 +80,9 @@ export interface LateAbort {
 /** Returns what `recordLateAbort` recorded, if it did. */
 export async function lateAbort(execution: Execution, parent: string): Promise<LateAbort | undefined> {
   const step = stepOf(execution, `${parent}/aborted`);
-  const { verdict } = await callOrHalt(execution, 0, (signal) => execution.link.call("beginStep", { ...step, peek: true }, signal));
+  const { verdict } = await callOrHalt(execution, 0, (signal) =>
+    execution.link.call("beginStep", { ...step, peek: true }, signal),
+  );
   if (verdict.case !== "recorded" || verdict.value.kind.case !== "error") return undefined;
   const error = new CutOff(step.stepId, verdict.value.kind.value);
   const { bytes = 0 } = Object(error.details) as { bytes?: number };

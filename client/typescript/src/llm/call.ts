@@ -105,7 +105,10 @@ export class Call {
    * just before the call.
    */
   get #libraryTimeIsUp(): boolean {
-    return this.#fromLibrary && performance.now() - this.#began >= 900 * Number(this.#request.headers.get("x-stainless-timeout"));
+    return (
+      this.#fromLibrary &&
+      performance.now() - this.#began >= 900 * Number(this.#request.headers.get("x-stainless-timeout"))
+    );
   }
 
   async answer(name: string): Promise<Response> {
@@ -127,18 +130,25 @@ export class Call {
         const reason = asError(this.#request.signal.reason);
         if (!this.#head) {
           this.#abort(reason);
-        } else if (this.#feed.closed) { // A library aborts a stream that it has closed, which is still read to its end.
+        } else if (this.#feed.closed) {
+          // A library aborts a stream that it has closed, which is still read to its end.
           return;
         } else if (!this.#arrived) {
           this.#feed.cut();
           this.#abort(reason);
           void leave();
-        } else if (this.#fromLibrary) { // Any other caller gets the rest, but a library stops at its own signal.
+        } else if (this.#fromLibrary) {
+          // Any other caller gets the rest, but a library stops at its own signal.
           void leave(this.#abortLate(reason, settled));
         }
       });
       const streaming = (head: Reply): void => {
-        resolve(this.#response(head, this.#feed.stream(() => (this.#request.signal.aborted ? Promise.resolve() : leave()))));
+        resolve(
+          this.#response(
+            head,
+            this.#feed.stream(() => (this.#request.signal.aborted ? Promise.resolve() : leave())),
+          ),
+        );
       };
       // A recorded reply beats the caller's timeout.
       const unhold = position?.frame.execution.timers.hold(this.#given) ?? ((): void => undefined);
@@ -157,16 +167,25 @@ export class Call {
   }
 
   async #run(name: string, body: Body): Promise<Reply> {
-    const cutOffDetails = (): string | undefined => this.#head && this.#progress && JSON.stringify({ progress: this.#progress });
+    const cutOffDetails = (): string | undefined =>
+      this.#head && this.#progress && JSON.stringify({ progress: this.#progress });
     const modelCall = { promptTokens: this.#usage.promptTokens, cutOffDetails };
-    const settings = { kind: StepKind.PLAIN, modelCall, input: this.#input, signal: this.#interrupt.signal, validate: isReply };
-    return await withStep(name, settings, (step) => step.resultFrom(async () => {
-      const outcome = await step.resolve(body);
-      this.#stepId = step.id;
-      const replaysStream = !this.#sent && !outcome.failure && this.#fromLibrary && this.#usage.asksForStream;
-      if (replaysStream) this.#lateAbort = await lateAbort(step.execution, step.id);
-      return outcome;
-    })) as Reply;
+    const settings = {
+      kind: StepKind.PLAIN,
+      modelCall,
+      input: this.#input,
+      signal: this.#interrupt.signal,
+      validate: isReply,
+    };
+    return (await withStep(name, settings, (step) =>
+      step.resultFrom(async () => {
+        const outcome = await step.resolve(body);
+        this.#stepId = step.id;
+        const replaysStream = !this.#sent && !outcome.failure && this.#fromLibrary && this.#usage.asksForStream;
+        if (replaysStream) this.#lateAbort = await lateAbort(step.execution, step.id);
+        return outcome;
+      }),
+    )) as Reply;
   }
 
   /** Ends the request, as a timeout of its own or else as a cut-off. */
@@ -210,17 +229,31 @@ export class Call {
     if (seen) {
       const execution = this.#position?.frame.execution;
       const { body_step: bodyStep } = seen;
-      const body = await ended(() => Promise.resolve(execution && bodyStep ? attached(execution, bodyStep) : bodyOf(seen)));
+      const body = await ended(() =>
+        Promise.resolve(execution && bodyStep ? attached(execution, bodyStep) : bodyOf(seen)),
+      );
       if (body.error) return this.#recorded({ error: body.error });
       this.#finish(this.#withTokens ?? body.value.subarray(0, this.#lateAbort?.bytes), error ?? this.#lateAbort?.error);
       const reply = this.#sent ? seen : withoutDelay(seen, this.#request.headers.get("user-agent") ?? "");
-      return this.#response(reply, this.#feed.stream(() => Promise.resolve()));
+      return this.#response(
+        reply,
+        this.#feed.stream(() => Promise.resolve()),
+      );
     }
     if (wasAborted(error)) await this.#abortAgain(asError(error));
     const failure = asError(error);
-    if (!this.#fromLibrary || [codeDeadline, "llm_connection", "llm_timeout"].includes(code) || this.#request.signal.aborted) throw failure;
+    if (
+      !this.#fromLibrary ||
+      [codeDeadline, "llm_connection", "llm_timeout"].includes(code) ||
+      this.#request.signal.aborted
+    ) {
+      throw failure;
+    }
     // A halt or a refusal must not be retried: a second try might take an ID that no replay would give it.
-    return Response.json({ error: { type: "stepkeep", message: failure.message } }, { status: 400, headers: { "x-should-retry": "false" } });
+    return Response.json(
+      { error: { type: "stepkeep", message: failure.message } },
+      { status: 400, headers: { "x-should-retry": "false" } },
+    );
   }
 
   /** Adds to the reason of a library's abort how long the request had taken, which is recorded with the cut-off. */
@@ -257,7 +290,9 @@ export class Call {
     const { value, error } = await ended(() => either.during((signal) => this.#read(signal, streaming)));
     this.#arrived = true;
     // This comes first, since no step begins once the budget is spent.
-    const seen = await ended(() => Promise.resolve(error && !this.#position?.signal.aborted ? this.#seen(id) : undefined));
+    const seen = await ended(() =>
+      Promise.resolve(error && !this.#position?.signal.aborted ? this.#seen(id) : undefined),
+    );
     this.#progress = seen.value;
     const cost = this.#usage.cost(this.#ending(error));
     if (cost) await spendOnce(cost.unit, cost.amount, cost.id);
@@ -265,7 +300,13 @@ export class Call {
     if (seen.error) throw seen.error;
     if (error instanceof Failure) throw this.#failure(error.code, error.message, seen.value);
     if (this.#deadline.signal.aborted) throw this.#failure(codeDeadline, "the request timed out", seen.value);
-    throw this.#failure(isTimeout(error) ? "llm_timeout" : "llm_connection", chain(error).map((e) => e.message).join(": "), seen.value);
+    throw this.#failure(
+      isTimeout(error) ? "llm_timeout" : "llm_connection",
+      chain(error)
+        .map((e) => e.message)
+        .join(": "),
+      seen.value,
+    );
   }
 
   #ending(error: Error | undefined): Ending {
@@ -284,7 +325,8 @@ export class Call {
     const mediaType = response.headers.get("content-type")?.split(";")[0]?.trim().toLowerCase();
     const ndjson = mediaType === "application/x-ndjson";
     if (head.status < 300 && (ndjson || mediaType === "text/event-stream")) {
-      streaming((this.#head = head));
+      this.#head = head;
+      streaming(head);
       return this.#relay(head, this.#chunks(response), ndjson);
     }
     const chunks: Uint8Array[] = [];
@@ -301,7 +343,9 @@ export class Call {
     if (head.status >= 300) return withBody(head, this.#secrets.hide(body, inError)); // it may repeat its location
     const text = body.toString();
     const message = messageIn(text);
-    if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) throw new Error("the reply's JSON is not whole");
+    if (!message && this.#request.method === "POST" && mediaType === "application/json" && text.startsWith("{")) {
+      throw new Error("the reply's JSON is not whole");
+    }
     this.#usage.note(message);
     this.#usage.noteArray(text);
     const hidden = withoutTokens(message);
@@ -312,7 +356,8 @@ export class Call {
   async *#chunks(response: Response): AsyncGenerator<Uint8Array> {
     let size = 0;
     for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
-      if ((size += chunk.length) > limit.value) throw new Failure("too_large", `the reply is over the limit of ${limit.value >> 20} MiB`);
+      size += chunk.length;
+      if (size > limit.value) throw new Failure("too_large", `the reply is over the limit of ${limit.value >> 20} MiB`);
       yield chunk;
     }
   }
@@ -334,7 +379,10 @@ export class Call {
 
   /** Returns the reply of a call that has failed, as the details of an error can hold it. */
   async #seen(stepId: string): Promise<Reply | undefined> {
-    const { head, body } = this.#refusal ?? { head: this.#head, body: this.#feed.readable(Buffer.concat([...this.#passed, this.#held])) };
+    const { head, body } = this.#refusal ?? {
+      head: this.#head,
+      body: this.#feed.readable(Buffer.concat([...this.#passed, this.#held])),
+    };
     if (!head || !this.#position) return undefined;
     if (body.length <= maxFailureBody) return withBody(head, body);
     return { ...head, body_step: await attach(this.#position.frame.execution, stepId, body) };

@@ -12,9 +12,17 @@ const usualOutput = 4096;
 const mostOutput = 1_000_000;
 
 const inlineFile = /^[\w:;,+/=.-]+$/;
-const limitNames = ["max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens", "num_predict"];
+const limitNames = [
+  "max_tokens",
+  "max_completion_tokens",
+  "max_output_tokens",
+  "maxOutputTokens",
+  "maxTokens",
+  "num_predict",
+];
 /** The codes of a connection that could not be made, or not be secured. */
-const connectCode = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER)$|CERT|^UNABLE_TO_/;
+const connectCode =
+  /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ERR_SSL_WRONG_VERSION_NUMBER)$|CERT|^UNABLE_TO_/;
 
 export function promptTokens(body: Buffer): number {
   let size = body.length;
@@ -27,7 +35,9 @@ export function promptTokens(body: Buffer): number {
 /** Returns the most that the model may write. */
 export function outputTokens(path: string, asked: Message): number {
   if (/embed/i.test(path)) return 0;
-  const holders = [asked, asked.generationConfig, asked.inferenceConfig, asked.options].map((holder) => Object(holder) as Message);
+  const holders = [asked, asked.generationConfig, asked.inferenceConfig, asked.options].map(
+    (holder) => Object(holder) as Message,
+  );
   const limits = holders.flatMap((holder) => limitNames.map((name) => holder[name]));
   return limits.find((n): n is number => typeof n === "number" && n > 0 && n <= mostOutput) ?? usualOutput;
 }

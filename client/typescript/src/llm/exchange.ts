@@ -2,7 +2,8 @@
 import { mask } from "../values/credential.js";
 import { messageIn, type Message } from "./stream.js";
 
-const exchangePath = /\/oauth2?\/(v[\d.]+\/)?token$|:generateAccessToken$|\/realtime\/(client_secrets|(transcription_)?sessions)$/;
+const exchangePath =
+  /\/oauth2?\/(v[\d.]+\/)?token$|:generateAccessToken$|\/realtime\/(client_secrets|(transcription_)?sessions)$/;
 const grantInForm = /^([^\s&]*&)*grant_type=/;
 /** The clouds' identity services ask for these. */
 const identityHeaders = ["metadata", "metadata-flavor", "x-identity-header"];
@@ -13,7 +14,9 @@ const tokens = ["access_token", "accessToken", "refresh_token", "refreshToken", 
  * library makes it only when its process has no fresh token.
  */
 export function isExchange(request: Request, body: Buffer): boolean {
-  if (exchangePath.test(new URL(request.url).pathname) || identityHeaders.some((name) => request.headers.has(name))) return true;
+  if (exchangePath.test(new URL(request.url).pathname) || identityHeaders.some((name) => request.headers.has(name))) {
+    return true;
+  }
   const text = body.toString();
   const asked = messageIn(text);
   return asked ? "grant_type" in asked || "grantType" in asked : grantInForm.test(text);

@@ -35,13 +35,16 @@ export class Feed {
   }
 
   stream(leave: () => Promise<void>): ReadableStream<Uint8Array> {
-    return new ReadableStream({
-      cancel: () => {
-        this.closed = true;
-        return leave();
+    return new ReadableStream(
+      {
+        cancel: () => {
+          this.closed = true;
+          return leave();
+        },
+        pull: (controller) => this.#pull(controller),
       },
-      pull: (controller) => this.#pull(controller),
-    }, { highWaterMark: 0 });
+      { highWaterMark: 0 },
+    );
   }
 
   async #pull(controller: ReadableStreamDefaultController<Uint8Array>): Promise<void> {

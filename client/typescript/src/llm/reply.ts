@@ -22,7 +22,8 @@ const patientLibrary = /OpenAI|Anthropic/;
 const longestDelayOfOthersMs = 60_000;
 
 /** Any other header might be a credential. */
-const keptHeader = /^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$/;
+const keptHeader =
+  /^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$/;
 
 export function isReply(value: unknown): value is Reply {
   const { status, headers } = Object(value) as Partial<Reply>;
@@ -30,7 +31,9 @@ export function isReply(value: unknown): value is Reply {
 }
 
 export function headOf({ status, headers: all }: Response, secrets: Secrets): Reply {
-  const headers = Object.fromEntries([...all].filter(([name]) => keptHeader.test(name)).map(([name, value]) => [name, secrets.hideIn(value)]));
+  const headers = Object.fromEntries(
+    [...all].filter(([name]) => keptHeader.test(name)).map(([name, value]) => [name, secrets.hideIn(value)]),
+  );
   // A date will have passed on a replay, where a library that gave up at it would then try again.
   const after = headers["retry-after"] ?? "";
   const untilDate = Date.parse(after) - Date.now();

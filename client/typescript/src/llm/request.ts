@@ -21,7 +21,13 @@ export class Secrets {
     for (const [name, value] of request.headers) {
       if (!credential.test(name)) continue;
       this.#all.push(...value.split(/[\s;,="]+/)); // the words of "Bearer KEY" or "a=KEY; b=KEY"
-      if (value.startsWith("Basic ")) this.#all.push(Buffer.from(value.slice(6), "base64").toString("latin1").replace(/^[^:]*:/, ""));
+      if (value.startsWith("Basic ")) {
+        this.#all.push(
+          Buffer.from(value.slice(6), "base64")
+            .toString("latin1")
+            .replace(/^[^:]*:/, ""),
+        );
+      }
     }
     for (const [name, value] of new URL(request.url).searchParams) {
       if (credential.test(name)) this.#all.push(Buffer.from(value).toString("latin1"), encodeURIComponent(value));
@@ -65,7 +71,12 @@ export function fingerprint(request: Request, body: Buffer): object {
   const { pathname, searchParams } = new URL(request.url);
   const names = [...searchParams.keys()].filter((name) => !credential.test(name));
   const query = Object.fromEntries(names.map((name) => [name, searchParams.getAll(name)]));
-  return { method: request.method, path: pathname, query, ...describe(body, request.headers.get("content-type") ?? "") };
+  return {
+    method: request.method,
+    path: pathname,
+    query,
+    ...describe(body, request.headers.get("content-type") ?? ""),
+  };
 }
 
 function describe(body: Buffer, contentType: string): object {

@@ -29,7 +29,11 @@ async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): Asyn
   const pieces: Uint8Array[] = [];
   const lines: Buffer[] = [];
   const take = (atEnd: boolean): Event => ({
-    data: lines.map(String).map((line) => (line.startsWith("data:") ? line.slice(5) : ndjson ? line : "")).join("").trim(),
+    data: lines
+      .map(String)
+      .map((line) => (line.startsWith("data:") ? line.slice(5) : ndjson ? line : ""))
+      .join("")
+      .trim(),
     raw: Buffer.concat(lines.splice(0)),
     atEnd,
   });
@@ -50,7 +54,10 @@ async function* eventsIn(body: AsyncIterable<Uint8Array>, ndjson: boolean): Asyn
  * says that it is the last. In any other, each event waits for the next, since it may be.
  */
 export async function readStream(
-  body: AsyncIterable<Uint8Array>, ndjson: boolean, note: (message?: Message) => void, pass: (event: Buffer) => void,
+  body: AsyncIterable<Uint8Array>,
+  ndjson: boolean,
+  note: (message?: Message) => void,
+  pass: (event: Buffer) => void,
 ): Promise<{ last: Buffer; failed: boolean; reason: string }> {
   const held: Buffer[] = [];
   let known = false;
@@ -65,10 +72,17 @@ export async function readStream(
     }
     held.push(raw);
     note(message);
-    known ||= ndjson ? message?.done === false : message?.choices != null || kind === "message_start" || kind.startsWith("response.");
+    known ||= ndjson
+      ? message?.done === false
+      : message?.choices != null || kind === "message_start" || kind.startsWith("response.");
     const failed = message?.error != null || kind === "error" || kind === "response.failed";
     const lags = begun && !known;
-    if (failed || done || ["message_stop", "response.completed", "response.incomplete"].includes(kind) || (atEnd && lags)) {
+    if (
+      failed ||
+      done ||
+      ["message_stop", "response.completed", "response.incomplete"].includes(kind) ||
+      (atEnd && lags)
+    ) {
       return { last: Buffer.concat(held), failed, reason: failed ? reasonIn(message) : "" };
     }
     if (!atEnd && !lags) held.splice(0).forEach(pass);

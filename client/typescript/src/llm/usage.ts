@@ -8,9 +8,20 @@ import { messageIn, type Message } from "./stream.js";
 const totalNames = ["total_tokens", "totalTokens", "totalTokenCount"];
 const ollamaNames = ["prompt_eval_count", "eval_count"];
 const countNames = [
-  ...totalNames, ...ollamaNames, "prompt_tokens", "completion_tokens", "inputTokens", "outputTokens",
-  "input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens",
-  "promptTokenCount", "candidatesTokenCount", "thoughtsTokenCount", "toolUsePromptTokenCount",
+  ...totalNames,
+  ...ollamaNames,
+  "prompt_tokens",
+  "completion_tokens",
+  "inputTokens",
+  "outputTokens",
+  "input_tokens",
+  "output_tokens",
+  "cache_creation_input_tokens",
+  "cache_read_input_tokens",
+  "promptTokenCount",
+  "candidatesTokenCount",
+  "thoughtsTokenCount",
+  "toolUsePromptTokenCount",
 ];
 
 const promptNames = ["messages", "prompt", "contents", "content", "input", "inputs", "instances", "requests"];
@@ -32,7 +43,9 @@ function fieldsOf(value: unknown): Message {
 }
 
 function countsIn(value: unknown, names = countNames): Counts {
-  return Object.fromEntries(Object.entries(fieldsOf(value)).filter(([name, n]) => names.includes(name) && typeof n === "number")) as Counts;
+  return Object.fromEntries(
+    Object.entries(fieldsOf(value)).filter(([name, n]) => names.includes(name) && typeof n === "number"),
+  ) as Counts;
 }
 
 function sum(numbers: number[]): number {
@@ -84,7 +97,14 @@ export class Usage {
     if (!message) return;
     this.#messages++;
     Object.assign(this.#counts, countsIn(message, ollamaNames));
-    for (const holder of [message, message.message, message.response, message.interaction, message.x_groq, message.delta].map(fieldsOf)) {
+    for (const holder of [
+      message,
+      message.message,
+      message.response,
+      message.interaction,
+      message.x_groq,
+      message.delta,
+    ].map(fieldsOf)) {
       const usage = fieldsOf(holder.usage);
       for (const counts of [usage, usage.billed_units, fieldsOf(holder.meta).billed_units, holder.usageMetadata]) {
         Object.assign(this.#counts, countsIn(counts));
@@ -106,7 +126,9 @@ export class Usage {
   /** Adds Anthropic's iterations. Its own counts leave out compactions, advisors, and a model that declined. */
   get #tokens(): number {
     const tokensOf = (iterations: unknown[]): number => sum(iterations.map((each) => total(countsIn(each))));
-    const extras = this.#iterations.filter((each) => ["compaction", "advisor_message"].includes(fieldsOf(each).type as string));
+    const extras = this.#iterations.filter((each) =>
+      ["compaction", "advisor_message"].includes(fieldsOf(each).type as string),
+    );
     return Math.max(total(this.#counts) + tokensOf(extras), tokensOf(this.#iterations));
   }
 
@@ -118,7 +140,8 @@ export class Usage {
     if (this.#job) return this.#costOfJob(this.#job.id, this.#job.status);
     if (!this.#creates) return undefined;
     const tokens = (amount: number): Cost | undefined => (amount > 0 ? { unit: "tokens", amount } : undefined);
-    if (this.#costsTokens && ending === "brokeOff") { // The output is reported last.
+    if (this.#costsTokens && ending === "brokeOff") {
+      // The output is reported last.
       return tokens((this.#reported ? this.#tokens : this.promptTokens) + this.#messages);
     }
     if (this.#reported) return tokens(this.#tokens);
@@ -130,7 +153,9 @@ export class Usage {
   #costOfJob(job: string, status: unknown): Cost | undefined {
     const id = sha256(job).toString("hex");
     if (status === "queued" || status === "in_progress") {
-      return this.promptTokens > 0 ? { unit: "reserved_tokens", amount: this.promptTokens + this.#outputTokens, id } : undefined;
+      return this.promptTokens > 0
+        ? { unit: "reserved_tokens", amount: this.promptTokens + this.#outputTokens, id }
+        : undefined;
     }
     if (this.#reported) return { unit: "tokens", amount: this.#tokens, id };
     return status === "completed" ? { unit: "unmetered_calls", amount: 1, id } : undefined;
@@ -142,7 +167,9 @@ export class Usage {
  * undefined for another request, or one whose body is signed.
  */
 export function askingForUsage({ headers, url }: Request, body: Buffer): Buffer | undefined {
-  if (headers.has("x-amz-date") || headers.has("content-digest") || !new URL(url).pathname.endsWith("/completions")) return undefined;
+  if (headers.has("x-amz-date") || headers.has("content-digest") || !new URL(url).pathname.endsWith("/completions")) {
+    return undefined;
+  }
   const text = body.toString();
   const asked = messageIn(text);
   const options = fieldsOf(asked?.stream_options);

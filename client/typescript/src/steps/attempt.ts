@@ -45,9 +45,22 @@ interface Entered<T> {
   overdue: boolean;
 }
 
-/** Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code. */
-async function enter<T>(step: StepContext, claim: Claim, start: number, signal: AbortSignal, reconciling: boolean, code: (info: StepInfo) => Promise<T>): Promise<Entered<T>> {
-  const { execution, id, settings: { timeoutMs = Infinity } } = step;
+/**
+ * Runs a body or a `reconcile` function, whose timeout counts from `start`. A lost race does not abort guarded code.
+ */
+async function enter<T>(
+  step: StepContext,
+  claim: Claim,
+  start: number,
+  signal: AbortSignal,
+  reconciling: boolean,
+  code: (info: StepInfo) => Promise<T>,
+): Promise<Entered<T>> {
+  const {
+    execution,
+    id,
+    settings: { timeoutMs = Infinity },
+  } = step;
   const ignoresAbort = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
   const own = new LinkedController().follow(signal, ignoresAbort).follow(execution.signal);
   const left = (): number => start + timeoutMs - performance.now();
@@ -57,25 +70,50 @@ async function enter<T>(step: StepContext, claim: Claim, start: number, signal: 
   else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
 
   const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
-  const frame = new Frame(execution, { step: info, parent: id, ticket: step.ticket, made: step.made, branch: step.frame.within.branch, reconciling });
+  const frame = new Frame(execution, {
+    step: info,
+    parent: id,
+    ticket: step.ticket,
+    made: step.made,
+    branch: step.frame.within.branch,
+    reconciling,
+  });
   step.ticket.running = true;
-  const end = await ended(() => positions.run({ frame, path: `${id}/`, signal: own.signal, task: step.position.task }, code, info));
+  const end = await ended(() =>
+    positions.run({ frame, path: `${id}/`, signal: own.signal, task: step.position.task }, code, info),
+  );
   const overdue = own.signal.aborted || left() <= 0;
   await frame.close();
   step.ticket.running = false;
   own.release();
-  return { end, halted: frame.halted, overdue, stopped: ignoresAbort(signal.reason) ? abortReason(execution.signal) : abortReason(signal) };
+  return {
+    end,
+    halted: frame.halted,
+    overdue,
+    stopped: ignoresAbort(signal.reason) ? abortReason(execution.signal) : abortReason(signal),
+  };
 }
 
 /** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
-export async function attempt(step: StepContext, body: Body | undefined, claim: Claim, sentAt: number, signal: AbortSignal): Promise<Ending> {
+export async function attempt(
+  step: StepContext,
+  body: Body | undefined,
+  claim: Claim,
+  sentAt: number,
+  signal: AbortSignal,
+): Promise<Ending> {
   const { execution, guarded, settings } = step;
   const { attempt } = claim;
   const early = execution.halted ?? abortReason(signal);
   // A peek can meet a claim that an abandoned call left behind.
   if (early || step.peek || !body) return { attempt, interrupted: early ?? unrecorded, notDone: true };
 
-  const { end: { value, error }, halted, stopped, overdue } = await enter(step, claim, sentAt, signal, false, body);
+  const {
+    end: { value, error },
+    halted,
+    stopped,
+    overdue,
+  } = await enter(step, claim, sentAt, signal, false, body);
   if (!error && !halted) return { attempt, outcome: value };
 
   const marks = marksOf(error);
@@ -113,14 +151,24 @@ function bodyEnd(error: Error, timedOut: boolean): BodyEnd {
 /** Runs the `reconcile` function, and returns its answer as an ending. */
 export async function askDestination(step: StepContext, claim: Claim, signal: AbortSignal): Promise<Ending> {
   const { attempt } = claim;
-  const { end: { value, error } } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
-  if (!error) return value ? { attempt, outcome: value } : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
+  const {
+    end: { value, error },
+  } = await enter(step, claim, performance.now(), signal, true, async (info) => step.settings.reconcile?.(info));
+  if (!error) {
+    return value
+      ? { attempt, outcome: value }
+      : { attempt, guarded: { reconcile: { case: "foundNoEffect", value: true } } };
+  }
   const interrupted = abortReason(step.execution.signal);
   if (interrupted) return { attempt, interrupted };
   return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
 }
 
-async function describe(step: StepContext, { outcome, guarded }: Ending, signal: AbortSignal): Promise<Request<"finishStep">["outcome"]> {
+async function describe(
+  step: StepContext,
+  { outcome, guarded }: Ending,
+  signal: AbortSignal,
+): Promise<Request<"finishStep">["outcome"]> {
   if (guarded) return { case: "guardedEnding", value: guarded };
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
@@ -128,21 +176,46 @@ async function describe(step: StepContext, { outcome, guarded }: Ending, signal:
   return { case: "result", value: await step.execution.send(outcome.value ?? "null", signal) };
 }
 
-/** Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work is done. */
+/**
+ * Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work
+ * is done.
+ */
 export async function finish(step: StepContext, ending: Ending): Promise<Outcome | undefined> {
   const { execution } = step;
   const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
-  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => execution.link.call("finishStep", {
-    lease: execution.lease, stepId: step.id, inputHash: step.boundHash, parentStepId: step.parentId, raceWinner: step.raceWinner, builtin: step.builtin,
-    attempt, notDone, retry, review, seenSequence: step.seenSequence, serial: ++execution.serial, outcome: await describe(step, ending, signal),
-  }, signal);
-  const { value: reply, error } = await ended(() => execution.order.recording(() => shielded(execution.signal, sizeOf(outcome?.value), send)));
-  if (hasReason(error, "invalid") && hasResult) return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
+  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> =>
+    execution.link.call(
+      "finishStep",
+      {
+        lease: execution.lease,
+        stepId: step.id,
+        inputHash: step.boundHash,
+        parentStepId: step.parentId,
+        raceWinner: step.raceWinner,
+        builtin: step.builtin,
+        attempt,
+        notDone,
+        retry,
+        review,
+        seenSequence: step.seenSequence,
+        serial: ++execution.serial,
+        outcome: await describe(step, ending, signal),
+      },
+      signal,
+    );
+  const { value: reply, error } = await ended(() =>
+    execution.order.recording(() => shielded(execution.signal, sizeOf(outcome?.value), send)),
+  );
+  if (hasReason(error, "invalid") && hasResult) {
+    return finish(step, { ...ending, outcome: { failure: { code: "unencodable", message: error.message } } });
+  }
   if (hasReason(error, "invalid") && guarded) {
     // A sidecar older than this SDK refuses the report. The workflow must not go on as if the step had failed.
-    throw uncertain(`the sidecar refused the end of guarded step ${quote(step.id)}, and may need an upgrade: ${error.message}`);
+    throw uncertain(
+      `the sidecar refused the end of guarded step ${quote(step.id)}, and may need an upgrade: ${error.message}`,
+    );
   }
   if (error) throw error;
   if (reply.uncertainReason) throw uncertain(`${reply.message} (${reply.uncertainReason})`);

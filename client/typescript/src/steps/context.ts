@@ -71,7 +71,11 @@ export abstract class StepContext {
   protected succeededAt: number | undefined;
 
   /** @param input The canonical JSON of its input. */
-  constructor(position: Position, readonly settings: Settings, readonly input?: string) {
+  constructor(
+    position: Position,
+    readonly settings: Settings,
+    readonly input?: string,
+  ) {
     const { frame } = position;
     const { kind, action, signal } = settings;
     this.frame = frame;
@@ -86,7 +90,12 @@ export abstract class StepContext {
     this.seenSequence = BigInt(this.execution.order.seen);
     this.ticket = this.execution.order.enter(frame.within.ticket);
     this.outerSignal = position.signal;
-    this.cancellation = signal || settings.subscribers ? new Cancellation(this.execution, position.signal, signal, () => { this.canceled(); }) : undefined;
+    this.cancellation =
+      signal || settings.subscribers
+        ? new Cancellation(this.execution, position.signal, signal, () => {
+            this.canceled();
+          })
+        : undefined;
     this.position = this.cancellation ? { ...position, signal: this.cancellation.signal } : position;
   }
 
@@ -104,7 +113,8 @@ export abstract class StepContext {
     this.#callId = callId;
     this.id = entry?.stepId ?? callId;
     if (entry && entry.callId !== entry.stepId) this.parentId = entry.parentStepId;
-    const fits = entry?.kind === this.settings.kind && entry.parentStepId === this.parentId && entry.digest === this.digest;
+    const fits =
+      entry?.kind === this.settings.kind && entry.parentStepId === this.parentId && entry.digest === this.digest;
     this.recorded = fits ? outcome : undefined;
     this.fresh = entry ? entry.sequence === undefined : replay.complete;
     order.identify(this.ticket, this.id, entry);
@@ -134,8 +144,18 @@ export abstract class StepContext {
     if (!made || !this.id) return;
     const sequence = this.succeededAt;
     made.push({
-      stepId: this.id, callId: this.#callId, parentStepId: this.parentId, bodyStepId: "", kind: this.settings.kind, digest: this.digest,
-      sequence, seenSequence: 0, beginSequence: Infinity, unbound: sequence === undefined, removed: false, taken: false,
+      stepId: this.id,
+      callId: this.#callId,
+      parentStepId: this.parentId,
+      bodyStepId: "",
+      kind: this.settings.kind,
+      digest: this.digest,
+      sequence,
+      seenSequence: 0,
+      beginSequence: Infinity,
+      unbound: sequence === undefined,
+      removed: false,
+      taken: false,
     });
     if (sequence !== undefined) return;
     for (const inner of this.made ?? []) made.push(inner);
@@ -143,7 +163,14 @@ export abstract class StepContext {
 
   /** Returns a frame for the functions of a map or a race. Pass it to `rejoin`. */
   below(branch: Branch | undefined): Frame {
-    return new Frame(this.execution, { step: this.frame.within.step, parent: this.id, ticket: this.ticket, made: this.made, outer: this.frame, branch });
+    return new Frame(this.execution, {
+      step: this.frame.within.step,
+      parent: this.id,
+      ticket: this.ticket,
+      made: this.made,
+      outer: this.frame,
+      branch,
+    });
   }
 
   async rejoin(frame: Frame): Promise<void> {
@@ -192,7 +219,8 @@ export abstract class StepContext {
 
   /** Makes a call, and retries it for as long as a pending restore blocks it. */
   async whenRestored<T>(signal: AbortSignal, call: () => Promise<T>): Promise<T> {
-    for (let since: number | undefined; ;) {
+    let since: number | undefined;
+    for (;;) {
       try {
         return await call();
       } catch (error) {
@@ -200,7 +228,9 @@ export abstract class StepContext {
       }
       this.execution.order.move(this.ticket, unplaced); // the code may need other outcomes to reach the checkpoint
       if (since === undefined || this.execution.restores > 0) since = performance.now();
-      if (performance.now() - since > restoreTimeoutMs) throw this.execution.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
+      if (performance.now() - since > restoreTimeoutMs) {
+        throw this.execution.fault(`the code went on to step ${quote(this.id)} without reaching that checkpoint`);
+      }
       await delay(resendMs, signal);
       this.checkNotStopped(signal);
     }

@@ -38,7 +38,11 @@ class Firing {
   #cameDue = false;
   #hasStep = false;
 
-  constructor(readonly position: Position, readonly timer: NativeTimer, readonly id: string) {
+  constructor(
+    readonly position: Position,
+    readonly timer: NativeTimer,
+    readonly id: string,
+  ) {
     this.#callback = timer._onTimeout;
     this.#stepsBefore = position.frame.stepsEnded;
     timer._onTimeout = this.#comeDue;

@@ -22,7 +22,10 @@ function groupOf(step: StepContext): string | undefined {
 
 function overlapMessage({ settings }: StepContext, key: string): string {
   if (settings.kind === StepKind.RECEIVE) {
-    return `an earlier receive of ${quote(key)} is still waiting, and would take the signal; use race in place of Promise.race, or abort the earlier one with its signal`;
+    return (
+      `an earlier receive of ${quote(key)} is still waiting, and would take the signal; ` +
+      "use race in place of Promise.race, or abort the earlier one with its signal"
+    );
   }
   const remedy = settings.structural ? "its own name or scope" : "an input, or its own name or scope";
   return `step ${quote(key)} is already running, so a replay could not tell the two apart; give each ${remedy}`;
@@ -51,7 +54,9 @@ export function admit(step: StepContext, name: Name): () => void {
   if (!name.admits(use)) {
     trouble = overlapMessage(step, name.key);
   } else if (step.guarded && name.uses > 0 && !step.digest) {
-    trouble = `guarded step ${quote(name.key)} is used again with no input, so a replay could take one effect for another; give it an input or a scope`;
+    trouble =
+      `guarded step ${quote(name.key)} is used again with no input, so a replay could take one effect for another; ` +
+      "give it an input or a scope";
   }
   // Code that has caught a halt or an interruption may do what it otherwise would not. Its step is refused anyway.
   const stopping = !!execution.halted || !!execution.draining(frame) || execution.signal.aborted;
@@ -83,7 +88,14 @@ function findRecord(step: StepContext, name: Name): Promise<void> | undefined {
   if (known) step.take(id);
   if (step.isEffect && !step.replays) step.callSite = callSite();
   if (known) return undefined;
-  if (id !== undefined) return replay.lookFor(id, step.isEffect).then(() => { step.take(id); });
-  const catchUp = (done: () => boolean): Promise<void> => execution.catchUp(step.ticket, () => done() || !!execution.draining(step.frame));
-  return name.takeMatching(replay, digest, catchUp, (found) => { step.take(found); });
+  if (id !== undefined) {
+    return replay.lookFor(id, step.isEffect).then(() => {
+      step.take(id);
+    });
+  }
+  const catchUp = (done: () => boolean): Promise<void> =>
+    execution.catchUp(step.ticket, () => done() || !!execution.draining(step.frame));
+  return name.takeMatching(replay, digest, catchUp, (found) => {
+    step.take(found);
+  });
 }

@@ -27,8 +27,11 @@ export async function withStep<T>(name: string, settings: Settings, use: (step: 
   const what = `step ${quote(name)}`;
   const position = currentPosition(what);
   const { frame } = position;
-  const input = settings.input === undefined ? undefined : encodeArgument(`the input of ${what}`, settings.input, canonical);
-  if (settings.signal !== undefined && !isSignal(settings.signal)) throw invalid(`the signal of ${what} must be an AbortSignal`);
+  const input =
+    settings.input === undefined ? undefined : encodeArgument(`the input of ${what}`, settings.input, canonical);
+  if (settings.signal !== undefined && !isSignal(settings.signal)) {
+    throw invalid(`the signal of ${what} must be an AbortSignal`);
+  }
   const sameName = frame.name(position.path, name);
   const step = new Step(position, settings, input);
   let close: (() => void) | undefined;
@@ -115,7 +118,9 @@ export class Step extends StepContext {
     const mayGiveBack = !failure && !this.#cuttingOff;
     if (mayGiveBack && this.#givesBack) return false;
     ticket.previousId = previousStepId;
-    if (ticket.entry && !ticket.entry.sequence) ticket.previousEntry = execution.replay.endedBeside(ticket.entry, previousStepId);
+    if (ticket.entry && !ticket.entry.sequence) {
+      ticket.previousEntry = execution.replay.endedBeside(ticket.entry, previousStepId);
+    }
     while (!(await execution.order.handOver(ticket, Number(sequence)))) {
       if (mayGiveBack) return false;
     }
@@ -131,7 +136,9 @@ export class Step extends StepContext {
   get #isCutOff(): boolean {
     const { execution } = this;
     const outer = this.outerSignal;
-    if (!this.cancellation?.done || execution.halted || execution.signal.aborted || execution.draining(this.frame)) return false;
+    if (!this.cancellation?.done || execution.halted || execution.signal.aborted || execution.draining(this.frame)) {
+      return false;
+    }
     return !outer.aborted || (this.lost(outer) && !this.lost());
   }
 
@@ -156,8 +163,11 @@ export class Step extends StepContext {
     const { frame, execution } = this;
     this.#unseen = true;
     this.cancellation?.unhold();
-    subscribers.changed = () => { frame.changed.changed(); };
-    const settled = (): boolean => subscribers.wanted || frame.over || this.#givesBack || !!this.cancellation?.superseded;
+    subscribers.changed = () => {
+      frame.changed.changed();
+    };
+    const settled = (): boolean =>
+      subscribers.wanted || frame.over || this.#givesBack || !!this.cancellation?.superseded;
     await this.whileInactive(() => frame.changed.until(settled));
     if (subscribers.wanted || !this.#givesBack) return result;
     const { entry } = this.ticket;
@@ -186,7 +196,10 @@ export class Step extends StepContext {
     const { execution } = this;
     const { value, error } = await ended(() => this.#runLoop(body, signal));
     if (!error) return value;
-    if (error instanceof LeftBehind && error.inTurn && this.waits && (await this.#withdraw())) return this.#runLoop(body, signal);
+    if (error instanceof LeftBehind && error.inTurn && this.waits) {
+      const hadEnded = await this.#withdraw();
+      if (hadEnded) return this.#runLoop(body, signal);
+    }
     if (!signal.aborted || execution.signal.aborted || execution.halted || error instanceof Draining) throw error;
     if (error === signal.reason && this.cancellation?.done) {
       if (this.#isCutOff) return this.#cutOff();
@@ -196,7 +209,8 @@ export class Step extends StepContext {
 
     // The enclosing body or race was aborted. A waiting step is withdrawn, unless it ended at that very moment, perhaps
     // by taking a signal. (A race withdraws its losers' waits itself.)
-    const hasEnded = !this.lost(signal) && this.#waited && this.waits && (await this.#withdraw());
+    let hasEnded = false;
+    if (!this.lost(signal) && this.#waited && this.waits) hasEnded = await this.#withdraw();
     // A guarded step is looked up once more: the workflow must not continue past an attempt that a dead owner left
     // uncertain.
     this.peek = this.lost(signal) || hasEnded || (this.guarded && error === signal.reason);
@@ -208,7 +222,8 @@ export class Step extends StepContext {
 
   /** Ends a wait, and returns whether it had an outcome already. */
   async #withdraw(): Promise<boolean> {
-    return (await ended(() => finish(this, { attempt: 0, withdraw: true }))).value !== undefined;
+    const { value } = await ended(() => finish(this, { attempt: 0, withdraw: true }));
+    return value !== undefined;
   }
 
   /**
@@ -257,23 +272,32 @@ export class Step extends StepContext {
       await this.frame.awaitCutOffs(this.sameName, signal);
     }
 
-    for (let notDoneAttempt = 0; ;) {
+    let notDoneAttempt = 0;
+    for (;;) {
       this.checkNotStopped(signal);
       // Without the whole table, nobody can tell whether the replay has diverged. So an effect may only be replayed.
       const blind = this.isEffect && !this.peek ? execution.replay.error : undefined;
       const { verdict, sentAt } = await this.whenRestored(signal, () => this.#begin(notDoneAttempt, !!blind, signal));
       notDoneAttempt = 0;
       let ending: Ending | undefined;
-      execution.order.move(this.ticket, verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced);
+      execution.order.move(
+        this.ticket,
+        verdict.case === "recorded" ? Number(verdict.value.sequence) || unplaced : unplaced,
+      );
       if (verdict.case !== "recorded") this.cancellation?.unhold();
       const runsUserCode = verdict.case === "execute" && !this.builtin && settings.kind !== StepKind.INSPECT;
-      if (runsUserCode || settings.kind === StepKind.START_CHILD || settings.kind === StepKind.AWAIT_CHILD) execution.recheck.check = undefined;
+      if (runsUserCode || settings.kind === StepKind.START_CHILD || settings.kind === StepKind.AWAIT_CHILD) {
+        execution.recheck.check = undefined;
+      }
       switch (verdict.case) {
         case "recorded":
           this.#waited ||= !body; // it may have taken a signal, which it has yet to fetch
           return execution.recorded(verdict.value, signal);
         case "catchUp":
-          await execution.catchUp(this.ticket, () => execution.replay.unreached.size === 0 || signal.aborted || !!execution.draining(this.frame));
+          await execution.catchUp(
+            this.ticket,
+            () => execution.replay.unreached.size === 0 || signal.aborted || !!execution.draining(this.frame),
+          );
           this.#caughtUp = true;
           break;
         case "execute":
@@ -284,7 +308,8 @@ export class Step extends StepContext {
         case "uncertain":
           if (!settings.reconcile) throw uncertain(verdict.value.message);
           ending = await askDestination(this, verdict.value, signal);
-          if (ending.guarded?.reconcile?.case === "foundNoEffect") { // The next BeginStep reports that, and starts a new attempt.
+          // The next BeginStep reports that, and starts a new attempt.
+          if (ending.guarded?.reconcile?.case === "foundNoEffect") {
             notDoneAttempt = verdict.value.attempt;
             continue;
           }
@@ -292,7 +317,12 @@ export class Step extends StepContext {
         default:
           if (blind && !verdict.value?.uncertain) throw blind;
           if (this.peek && !this.#cuttingOff && !verdict.value?.uncertain) throw unrecorded;
-          if (!verdict.value) throw new StepkeepError("internal", "the sidecar gave a verdict that this SDK does not know; upgrade the SDK");
+          if (!verdict.value) {
+            throw new StepkeepError(
+              "internal",
+              "the sidecar gave a verdict that this SDK does not know; upgrade the SDK",
+            );
+          }
           this.#waited = true;
           execution.progress.goLive();
           try {
@@ -309,24 +339,48 @@ export class Step extends StepContext {
     }
   }
 
-  async #begin(notDoneAttempt: number, blind: boolean, signal: AbortSignal): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
+  async #begin(
+    notDoneAttempt: number,
+    blind: boolean,
+    signal: AbortSignal,
+  ): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
     const { execution, settings, guarded } = this;
     if (execution.recheck.due && !this.peek) await execution.recheck.afterWaits(signal);
     this.#described ??= await settings.describe?.(execution, signal);
     const request: Begin = {
-      lease: execution.lease, stepId: this.id, inputHash: this.inputHash, parentStepId: this.parentId, guarded, notDoneAttempt,
-      canReconcile: !!settings.reconcile, inspect: settings.kind === StepKind.INSPECT, serial: ++execution.serial, seenSequence: this.seenSequence,
-      peek: (this.peek && !this.#cuttingOff) || blind, builtin: this.builtin,
+      lease: execution.lease,
+      stepId: this.id,
+      inputHash: this.inputHash,
+      parentStepId: this.parentId,
+      guarded,
+      notDoneAttempt,
+      canReconcile: !!settings.reconcile,
+      inspect: settings.kind === StepKind.INSPECT,
+      serial: ++execution.serial,
+      seenSequence: this.seenSequence,
+      peek: (this.peek && !this.#cuttingOff) || blind,
+      builtin: this.builtin,
       promptTokens: settings.modelCall?.promptTokens,
       claimFirst: this.overlaps && !this.isEffect && !!this.digest,
       inputFields: this.input === undefined || settings.structural ? undefined : inputFields(this.input),
-      ...(this.#cuttingOff ? { cutOff: this.cancellation?.record(settings.modelCall?.cutOffDetails()), unseen: this.#givesBack } : { cutOffIn: this.cancellation?.timeLeft() }),
-      ...(this.isEffect && !this.peek && { callSite: this.callSite, unreachedStepIds: execution.replay.firstUnreached(), caughtUp: this.#caughtUp }),
+      ...(this.#cuttingOff
+        ? { cutOff: this.cancellation?.record(settings.modelCall?.cutOffDetails()), unseen: this.#givesBack }
+        : { cutOffIn: this.cancellation?.timeLeft() }),
+      ...(this.isEffect &&
+        !this.peek && {
+          callSite: this.callSite,
+          unreachedStepIds: execution.replay.firstUnreached(),
+          caughtUp: this.#caughtUp,
+        }),
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,
     };
     let sentAt = 0;
-    const send = (until: AbortSignal): Promise<Response<"beginStep">> => execution.link.call("beginStep", request, until, () => (sentAt = performance.now()));
+    const sending = (): void => {
+      sentAt = performance.now();
+    };
+    const send = (until: AbortSignal): Promise<Response<"beginStep">> =>
+      execution.link.call("beginStep", request, until, sending);
     const leavesNoTrace = settings.kind === StepKind.PLAIN && !this.#described && !this.frame.within.branch;
     // Once it is sent, only the reply tells whether an intent or a wait was recorded.
     if (!leavesNoTrace) await execution.link.connect(signal);

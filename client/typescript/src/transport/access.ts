@@ -63,10 +63,15 @@ function parse(address: string): { target: string; local: boolean } {
   if (path) return { target: `unix:${path}`, local: true };
   const [, given, port] = /^(?:tls:\/\/)?(\[[^\]/]+\]|[^:/\s]*):(\d+)$/.exec(address) ?? [];
   if (given === undefined || Number(port) > 65535) {
-    throw invalid(`${quote(address)} is not an address; use host:port, as in 127.0.0.1:7420, tls://host:port or unix:///path`);
+    throw invalid(
+      `${quote(address)} is not an address; use host:port, as in 127.0.0.1:7420, tls://host:port or unix:///path`,
+    );
   }
   const host = given || "127.0.0.1";
-  return { target: `dns:${host}:${Number(port)}`, local: host === "localhost" || host === "[::1]" || (isIPv4(host) && host.startsWith("127.")) };
+  return {
+    target: `dns:${host}:${Number(port)}`,
+    local: host === "localhost" || host === "[::1]" || (isIPv4(host) && host.startsWith("127.")),
+  };
 }
 
 function attempt<T>(what: string, code: () => T): T {
@@ -91,41 +96,75 @@ function first(...values: (string | undefined)[]): string {
 /** Validates the connection settings. It refuses a token that would cross the network unencrypted. */
 export function access(addresses: string, options: AccessOptions): Access {
   const { env } = process;
-  const given = split(addresses).map((address) => ({ address, ...parse(address), namesTls: address.startsWith("tls://") }));
+  const given = split(addresses).map((address) => ({
+    address,
+    ...parse(address),
+    namesTls: address.startsWith("tls://"),
+  }));
   const [ca = "", cert = "", key = ""] = [
-    first(options.tlsCa, env.STEPKEEP_TLS_CA), first(options.clientCert, env.STEPKEEP_CLIENT_CERT), first(options.clientKey, env.STEPKEEP_CLIENT_KEY),
+    first(options.tlsCa, env.STEPKEEP_TLS_CA),
+    first(options.clientCert, env.STEPKEEP_CLIENT_CERT),
+    first(options.clientKey, env.STEPKEEP_CLIENT_KEY),
   ].map((path) => path && resolve(path));
-  if (!cert !== !key) throw invalid("a client certificate needs both STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY, or clientCert and clientKey");
+  if (Boolean(cert) !== Boolean(key)) {
+    throw invalid(
+      "a client certificate needs both STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY, or clientCert and clientKey",
+    );
+  }
   const pem = (path: string): string | undefined => (path ? read(path) : undefined);
   const pems = { ca: pem(ca), cert: pem(cert), key: pem(key) };
   if (ca) attempt(`${quote(ca)} has no certificate in PEM`, () => new X509Certificate(pems.ca ?? ""));
   if (cert) attempt(`${quote(cert)} and ${quote(key)} are no certificate and key`, () => createSecureContext(pems));
 
-  const token = (first(options.token, env.STEPKEEP_TOKEN) || (env.STEPKEEP_TOKEN_FILE ? read(env.STEPKEEP_TOKEN_FILE) : "")).trim();
+  const token = (
+    first(options.token, env.STEPKEEP_TOKEN) || (env.STEPKEEP_TOKEN_FILE ? read(env.STEPKEEP_TOKEN_FILE) : "")
+  ).trim();
   const insecure = options.insecure ?? env.STEPKEEP_INSECURE === "true";
-  if (/[^!-~]/.test(token)) throw invalid("the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed");
+  if (/[^!-~]/.test(token)) {
+    throw invalid(
+      "the token has a space, or a character that is not ASCII; give the one word that stepkeep token add printed",
+    );
+  }
   const store = (env.STEPKEEP_STORE_ID ?? "").trim();
-  if (/[^\da-f]/i.test(store)) throw invalid("$STEPKEEP_STORE_ID is not a store's ID; give the one that stepkeep health shows");
-  const endpoints = given.filter((one, i) => i === given.findIndex(({ target, namesTls }) => target === one.target && namesTls === one.namesTls))
+  if (/[^\da-f]/i.test(store)) {
+    throw invalid("$STEPKEEP_STORE_ID is not a store's ID; give the one that stepkeep health shows");
+  }
+  const endpoints = given
+    .filter(
+      (one, i) => i === given.findIndex(({ target, namesTls }) => target === one.target && namesTls === one.namesTls),
+    )
     .map(({ address, target, local, namesTls }) => {
       const tls = namesTls || ca || cert ? pems : undefined;
       if (token && !tls && !local && !insecure) {
-        throw invalid(`the token would cross the network in the clear; use the address tls://${address}, or set STEPKEEP_INSECURE=true`);
+        throw invalid(
+          `the token would cross the network in the clear; use the address tls://${address}, or set STEPKEEP_INSECURE=true`,
+        );
       }
       return { address, target, tls };
     });
   return {
-    endpoints: endpoints as Access["endpoints"], token, store,
+    endpoints: endpoints as Access["endpoints"],
+    token,
+    store,
     variables: {
-      STEPKEEP_TOKEN: token, STEPKEEP_TOKEN_FILE: "", STEPKEEP_TLS_CA: ca, STEPKEEP_CLIENT_CERT: cert, STEPKEEP_CLIENT_KEY: key, STEPKEEP_INSECURE: String(insecure),
+      STEPKEEP_TOKEN: token,
+      STEPKEEP_TOKEN_FILE: "",
+      STEPKEEP_TLS_CA: ca,
+      STEPKEEP_CLIENT_CERT: cert,
+      STEPKEEP_CLIENT_KEY: key,
+      STEPKEEP_INSECURE: String(insecure),
     },
   };
 }
 
 /** Returns advice if gRPC's message about a failed connection suggests a TLS problem. gRPC gives no other detail. */
 export function advice({ tls }: Endpoint, trouble: string): string | undefined {
-  if (/wrong version number|packet length too long/i.test(trouble)) return "it does not serve TLS; leave out tls:// and the certificates";
-  if (!/alert/i.test(trouble) && /certificate|altnames/i.test(trouble)) return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has";
+  if (/wrong version number|packet length too long/i.test(trouble)) {
+    return "it does not serve TLS; leave out tls:// and the certificates";
+  }
+  if (!/alert/i.test(trouble) && /certificate|altnames/i.test(trouble)) {
+    return "its certificate is not trusted; set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has";
+  }
   if (!/alert|ECONNRESET|EPIPE|closed|Failed to connect|Last error: null/i.test(trouble)) return undefined;
   return tls
     ? "it hung up, and probably wants a valid client certificate; set STEPKEEP_CLIENT_CERT and STEPKEEP_CLIENT_KEY"

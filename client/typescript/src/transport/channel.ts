@@ -1,7 +1,15 @@
 import { isIP } from "node:net";
 import { checkServerIdentity } from "node:tls";
 
-import { Client, credentials, Metadata, status, type ClientDuplexStream, type StatusObject, type VerifyOptions } from "@grpc/grpc-js";
+import {
+  Client,
+  credentials,
+  Metadata,
+  status,
+  type ClientDuplexStream,
+  type StatusObject,
+  type VerifyOptions,
+} from "@grpc/grpc-js";
 
 import type { Endpoint } from "./access.js";
 import type { RpcEnd } from "./messages.js";
@@ -13,7 +21,14 @@ export const attachPath = "/stepkeep.v1.AgentService/Attach";
 export const storeKey = "stepkeep-store";
 
 /** A proxy that resets a stream, or a sidecar that dies in one, shows as any of these. */
-const cutShort = [status.UNAVAILABLE, status.CANCELLED, status.INTERNAL, status.UNKNOWN, status.DEADLINE_EXCEEDED, status.ABORTED];
+const cutShort = [
+  status.UNAVAILABLE,
+  status.CANCELLED,
+  status.INTERNAL,
+  status.UNKNOWN,
+  status.DEADLINE_EXCEEDED,
+  status.ABORTED,
+];
 
 const options = {
   // A restarted sidecar keeps a local stream's leases for only two seconds.
@@ -45,15 +60,23 @@ export class Channel {
    * @param headers Sent with every call. All of a client's channels share them, and add the ID of the first store that
    * answers.
    */
-  constructor({ target, tls }: Endpoint, readonly headers: Record<string, string>, readonly failsOver = false) {
+  constructor(
+    { target, tls }: Endpoint,
+    readonly headers: Record<string, string>,
+    readonly failsOver = false,
+  ) {
     // TLS cannot announce an IP address, as gRPC would, so a name is announced and the certificate checked against the
     // address.
     const host = /^dns:\[?(.*?)]?:\d+$/.exec(target)?.[1] ?? "localhost";
     const verify: VerifyOptions = { checkServerIdentity: (_, certificate) => checkServerIdentity(host, certificate) };
-    this.#client = new Client(target, tls ? credentials.createSsl(pem(tls.ca), pem(tls.key), pem(tls.cert), verify) : credentials.createInsecure(), {
-      ...(tls && isIP(host) > 0 && { "grpc.ssl_target_name_override": "sidecar" }),
-      ...options,
-    });
+    this.#client = new Client(
+      target,
+      tls ? credentials.createSsl(pem(tls.ca), pem(tls.key), pem(tls.cert), verify) : credentials.createInsecure(),
+      {
+        ...(tls && isIP(host) > 0 && { "grpc.ssl_target_name_override": "sidecar" }),
+        ...options,
+      },
+    );
   }
 
   /** Opens a call. On the wire, every kind of call is a bidirectional stream. */
@@ -62,7 +85,12 @@ export class Channel {
     const metadata = new Metadata({ waitForReady: this.waitForReady });
     for (const [key, value] of Object.entries(this.headers)) metadata.set(key, value);
     if (this.failsOver) metadata.set("stepkeep-failover", "true");
-    const stream = this.#client.makeBidiStreamRequest<Uint8Array, Uint8Array>(path, serialize, (bytes) => bytes, metadata);
+    const stream = this.#client.makeBidiStreamRequest<Uint8Array, Uint8Array>(
+      path,
+      serialize,
+      (bytes) => bytes,
+      metadata,
+    );
     stream.on("metadata", (header: Metadata) => {
       for (const store of header.get(storeKey)) this.headers[storeKey] ??= store.toString();
     });
@@ -70,8 +98,13 @@ export class Channel {
     stream.on("error", onEnd);
     stream.on("status", (end: StatusObject) => {
       if (end.code !== status.OK) return;
-      if (stream.readableEnded) onEnd(end);
-      else stream.on("end", () => { onEnd(end); });
+      if (stream.readableEnded) {
+        onEnd(end);
+      } else {
+        stream.on("end", () => {
+          onEnd(end);
+        });
+      }
     });
     return stream;
   }

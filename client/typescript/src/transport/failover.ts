@@ -20,7 +20,10 @@ const pingMs = 500;
 const minSilentPings = 4;
 /** The ID of every ping, and of no other call. */
 const pingId = 0n;
-const ping = toBinary(AttachRequestSchema, create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }));
+const ping = toBinary(
+  AttachRequestSchema,
+  create(AttachRequestSchema, { calls: [{ id: pingId, request: { case: "ping", value: true } }] }),
+);
 /** The delay between rounds while no sidecar works. A round tries every address once. */
 const roundMs = 250;
 const attemptMs = 50;
@@ -37,7 +40,9 @@ interface Wire {
 }
 
 /** Why a connection ended. */
-type End = { why: string } & ({ kind: "broken" | "silent" | "refused" } | { kind: "forbidden"; error: NonNullable<RpcEnd["error"]> });
+type End = { why: string } & (
+  { kind: "broken" | "silent" | "refused" } | { kind: "forbidden"; error: NonNullable<RpcEnd["error"]> }
+);
 
 /** Tries the addresses in turn. */
 export class Failover {
@@ -51,7 +56,11 @@ export class Failover {
   /** How many sidecars in a row connected and then soon timed out. */
   #briefConnections = 0;
 
-  constructor(readonly endpoints: Access["endpoints"], readonly headers: Record<string, string>, readonly wire: Wire) {
+  constructor(
+    readonly endpoints: Access["endpoints"],
+    readonly headers: Record<string, string>,
+    readonly wire: Wire,
+  ) {
     [this.#last] = endpoints;
   }
 
@@ -59,7 +68,9 @@ export class Failover {
   async run(): Promise<void> {
     for (;;) {
       const spacing = sleep(attemptMs);
-      await this.#connect(this.endpoints[this.#attempts++ % this.endpoints.length] ?? this.#last);
+      const endpoint = this.endpoints[this.#attempts % this.endpoints.length] ?? this.#last;
+      this.#attempts++;
+      await this.#connect(endpoint);
       await spacing;
       if (this.#round.size < this.endpoints.length) continue;
 
@@ -94,44 +105,64 @@ export class Failover {
         if (endpointConn.ended) return;
         endpointConn.ended = true;
         this.#why ||= end.why;
-        if (endpointConn.worked) this.#briefConnections = end.kind === "silent" && endpointConn.age <= 2 * maxSilence ? this.#briefConnections + 1 : 0;
-        if (endpointConn.worked) this.wire.left(end.why);
-        else this.#round.set(endpoint.address, end);
+        if (endpointConn.worked) {
+          const wasBrief = end.kind === "silent" && endpointConn.age <= 2 * maxSilence;
+          this.#briefConnections = wasBrief ? this.#briefConnections + 1 : 0;
+          this.wire.left(end.why);
+        } else {
+          this.#round.set(endpoint.address, end);
+        }
         clearInterval(watch);
         stream.cancel();
         channel.close();
         for (const socket of sockets.splice(0)) socket.destroy();
         resolve();
       };
-      const stream = channel.open(attachPath, (bytes) => {
-        if (endpointConn.ended) return;
-        endpointConn.silence = -1;
-        const refusal = fromBinary(AttachResponseSchema, bytes).replies.find(({ id, response }) => id === pingId && response.case === "refusal")?.response;
-        if (refusal?.case === "refusal") {
-          leave({ kind: "refused", why: refusal.value.message });
-        } else if (endpointConn.worked) {
-          this.wire.tell({ kind: "batch", bytes });
-        } else {
-          endpointConn.worked = true;
-          this.#noteConnected(endpoint);
-          this.wire.arrived(channel, stream);
-        }
-      }, (end) => {
-        const error = errorOf(end);
-        const why = (error.status || endpointConn.worked ? undefined : advice(endpoint, error.message)) ?? (error.message || "the stream ended");
-        leave(error.status && end.code === status.UNAUTHENTICATED ? { kind: "forbidden", why, error } : { kind: error.status ? "refused" : "broken", why });
-      });
+      const stream = channel.open(
+        attachPath,
+        (bytes) => {
+          if (endpointConn.ended) return;
+          endpointConn.silence = -1;
+          const refusal = fromBinary(AttachResponseSchema, bytes).replies.find(
+            ({ id, response }) => id === pingId && response.case === "refusal",
+          )?.response;
+          if (refusal?.case === "refusal") {
+            leave({ kind: "refused", why: refusal.value.message });
+          } else if (endpointConn.worked) {
+            this.wire.tell({ kind: "batch", bytes });
+          } else {
+            endpointConn.worked = true;
+            this.#noteConnected(endpoint);
+            this.wire.arrived(channel, stream);
+          }
+        },
+        (end) => {
+          const error = errorOf(end);
+          const why =
+            (error.status || endpointConn.worked ? undefined : advice(endpoint, error.message)) ??
+            (error.message || "the stream ended");
+          if (!error.status) leave({ kind: "broken", why });
+          else if (end.code === status.UNAUTHENTICATED) leave({ kind: "forbidden", why, error });
+          else leave({ kind: "refused", why });
+        },
+      );
       const watch = setInterval(() => {
         endpointConn.age++;
-        if (++endpointConn.silence < maxSilence) stream.write(ping);
-        else leave({ kind: "silent", why: `it was silent for ${maxSilence * pingMs / 1000}s` });
+        endpointConn.silence++;
+        if (endpointConn.silence < maxSilence) stream.write(ping);
+        else leave({ kind: "silent", why: `it was silent for ${(maxSilence * pingMs) / 1000}s` });
       }, pingMs);
       stream.write(ping);
     });
   }
 
   #noteConnected(endpoint: Endpoint): void {
-    if (endpoint !== this.#last) this.wire.tell({ kind: "news", message: `moved to the sidecar at ${endpoint.address} from ${this.#last.address}: ${this.#why}` });
+    if (endpoint !== this.#last) {
+      this.wire.tell({
+        kind: "news",
+        message: `moved to the sidecar at ${endpoint.address} from ${this.#last.address}: ${this.#why}`,
+      });
+    }
     this.#last = endpoint;
     this.#why = "";
     this.#told = false;

@@ -1,11 +1,25 @@
 import { Worker } from "node:worker_threads";
 
-import { create, fromBinary, toBinary, type DescMessage, type DescMethod, type MessageInitShape, type MessageShape } from "@bufbuild/protobuf";
+import {
+  create,
+  fromBinary,
+  toBinary,
+  type DescMessage,
+  type DescMethod,
+  type MessageInitShape,
+  type MessageShape,
+} from "@bufbuild/protobuf";
 
 import { abortable, after, Condition, delay, LinkedController, Semaphore } from "../base/abort.js";
 import { asError, hasReason, invalid, StepkeepError } from "../base/errors.js";
 import { checkSize } from "../base/limit.js";
-import { AttachRequestSchema, AttachResponseSchema, type AgentService, type Call, type Reply } from "../gen/stepkeep/v1/agent_pb.js";
+import {
+  AttachRequestSchema,
+  AttachResponseSchema,
+  type AgentService,
+  type Call,
+  type Reply,
+} from "../gen/stepkeep/v1/agent_pb.js";
 import { advice, type Access } from "./access.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
 import type { Notice, Order, RpcEnd } from "./messages.js";
@@ -76,7 +90,11 @@ export class Link {
   #batch: Uint8Array[] = [];
   #batchSize = 0;
 
-  constructor(readonly logger: Logger, readonly firstContactMs: number, readonly access: Access) {}
+  constructor(
+    readonly logger: Logger,
+    readonly firstContactMs: number,
+    readonly access: Access,
+  ) {}
 
   get address(): string {
     return this.access.endpoints.map(({ address }) => address).join(",");
@@ -88,18 +106,28 @@ export class Link {
 
   /** Keeps the process alive until the returned function is called. An idle client lets it exit. */
   #hold(): () => void {
-    if (this.#holds++ === 0) this.#thread?.ref();
+    this.#holds++;
+    if (this.#holds === 1) this.#thread?.ref();
     return () => {
-      if (--this.#holds === 0 && !this.#closed) this.#thread?.unref();
+      this.#holds--;
+      if (this.#holds === 0 && !this.#closed) this.#thread?.unref();
     };
   }
 
   #start(): void {
     // The flags of the main thread, such as --input-type, may not suit this one.
     this.#thread = new Worker(new URL("./wire.js", import.meta.url), { workerData: this.access, execArgv: [] });
-    this.#thread.on("message", (notice: Notice) => { this.#hear(notice); });
+    this.#thread.on("message", (notice: Notice) => {
+      this.#hear(notice);
+    });
     this.#thread.on("error", (cause) => {
-      void this.close(new StepkeepError("closed", `the thread of the Stepkeep client failed: ${cause.message}; if the program is bundled, leave stepkeep out of the bundle`, { cause }));
+      void this.close(
+        new StepkeepError(
+          "closed",
+          `the thread of the Stepkeep client failed: ${cause.message}; if the program is bundled, leave stepkeep out of the bundle`,
+          { cause },
+        ),
+      );
     });
   }
 
@@ -171,7 +199,11 @@ export class Link {
 
   /** Queues a call. Concatenated AttachRequests decode as one request that has all their calls. */
   #send(call: Uint8Array): void {
-    if (this.#batch.length === 0) process.nextTick(() => { this.#flush(); });
+    if (this.#batch.length === 0) {
+      process.nextTick(() => {
+        this.#flush();
+      });
+    }
     this.#batch.push(call);
     this.#batchSize += call.length;
     if (this.#batchSize >= batchBytes) this.#flush();
@@ -191,7 +223,10 @@ export class Link {
 
   #noSidecar(): StepkeepError {
     const [first, ...others] = this.access.endpoints;
-    const where = others.length > 0 ? "any address" : `${first.address}; ${advice(first, this.#trouble) ?? "start one with: stepkeep serve"}`;
+    const where =
+      others.length > 0
+        ? "any address"
+        : `${first.address}; ${advice(first, this.#trouble) ?? "start one with: stepkeep serve"}`;
     return new StepkeepError("no_sidecar", `no Stepkeep sidecar answers at ${where} (${this.#trouble || "no reply"})`);
   }
 
@@ -208,10 +243,16 @@ export class Link {
     try {
       await this.#changed.until(() => this.#started || !!this.#closed, signal);
       const began = performance.now();
-      cancelNotice = after(quietMs, () => { this.#sayWaiting(); });
+      cancelNotice = after(quietMs, () => {
+        this.#sayWaiting();
+      });
       // With several addresses, every one is tried before giving up, however long that takes.
-      if (this.access.endpoints.length > 1) await this.#changed.until(() => this.#contacted || !!this.#closed || !!this.#trouble, signal);
-      if (!this.#contacted) timeout.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
+      if (this.access.endpoints.length > 1) {
+        await this.#changed.until(() => this.#contacted || !!this.#closed || !!this.#trouble, signal);
+      }
+      if (!this.#contacted) {
+        timeout.abortIn(Math.max(0, this.firstContactMs - (performance.now() - began)), () => this.#noSidecar());
+      }
       await this.#changed.until(() => this.#contacted || !!this.#closed, timeout.signal);
       await this.#changed.until(() => this.#stream > 0 || !!this.#closed || this.#forbidden !== forbidden, signal);
       if (this.#closed) throw this.#closed;
@@ -224,7 +265,12 @@ export class Link {
   }
 
   /** Makes a call on the shared stream. `sending` is called each time that it goes out. */
-  async call<K extends Carried>(kind: K, request: Request<K>, signal?: AbortSignal, sending?: () => void): Promise<Response<K>> {
+  async call<K extends Carried>(
+    kind: K,
+    request: Request<K>,
+    signal?: AbortSignal,
+    sending?: () => void,
+  ): Promise<Response<K>> {
     const id = ++this.#ids;
     const bytes = encodeCall(id, kind, request);
     const release = this.#hold();
@@ -256,7 +302,10 @@ export class Link {
    * is full, because a large value may be the only record of an effect.
    */
   async rpc<I extends DescMessage, O extends DescMessage>(
-    method: Method<I, O>, messages: MessageInitShape<I>[], signal?: AbortSignal, firstOnly = false,
+    method: Method<I, O>,
+    messages: MessageInitShape<I>[],
+    signal?: AbortSignal,
+    firstOnly = false,
   ): Promise<MessageShape<O>[]> {
     const path = `/${method.parent.typeName}/${method.name}`;
     const requests = messages.map((message) => encodeRequest<I>(method.input, message));
@@ -285,7 +334,11 @@ export class Link {
     }
   }
 
-  async unary<I extends DescMessage, O extends DescMessage>(method: Method<I, O>, request: MessageInitShape<I>, signal?: AbortSignal): Promise<MessageShape<O>> {
+  async unary<I extends DescMessage, O extends DescMessage>(
+    method: Method<I, O>,
+    request: MessageInitShape<I>,
+    signal?: AbortSignal,
+  ): Promise<MessageShape<O>> {
     const [response] = await this.rpc(method, [request], signal, method.methodKind === "server_streaming");
     if (!response) throw new StepkeepError("internal", `the sidecar gave no response to ${method.name}`);
     return response;
@@ -295,7 +348,12 @@ export class Link {
   keep(lease: string, everyMs: number, heard: Lease["heard"]): () => void {
     const id = ++this.#ids;
     const bytes = encodeCall(id, "renewLease", { lease });
-    const kept = { heard, renew: () => { this.#send(bytes); } };
+    const kept = {
+      heard,
+      renew: () => {
+        this.#send(bytes);
+      },
+    };
     const release = this.#hold();
     this.#leases.set(lease, kept);
     this.#renewals.set(id, kept);

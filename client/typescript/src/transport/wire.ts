@@ -30,20 +30,26 @@ function tell(notice: Notice): void {
 function up(stream: Stream): void {
   attached = stream;
   for (const bytes of repeats.values()) stream.write(bytes);
-  tell({ kind: "up", stream: ++streams, store: headers[storeKey] ?? "" });
+  streams++;
+  tell({ kind: "up", stream: streams, store: headers[storeKey] ?? "" });
 }
 
 function attachToOne(): void {
-  const only = channel ??= new Channel(endpoints[0], headers);
-  const stream = only.open(attachPath, (bytes) => {
-    if (attached === stream) tell({ kind: "batch", bytes });
-  }, (end) => {
-    const error = errorOf(end);
-    const refused = attached !== stream && error.status !== undefined;
-    attached = undefined;
-    tell(refused ? { kind: "refused", error } : { kind: "down", message: end.details });
-    if (!refused || end.code === status.UNAVAILABLE) setTimeout(attachToOne, reopenMs);
-  });
+  channel ??= new Channel(endpoints[0], headers);
+  const only = channel;
+  const stream = only.open(
+    attachPath,
+    (bytes) => {
+      if (attached === stream) tell({ kind: "batch", bytes });
+    },
+    (end) => {
+      const error = errorOf(end);
+      const refused = attached !== stream && error.status !== undefined;
+      attached = undefined;
+      tell(refused ? { kind: "refused", error } : { kind: "down", message: end.details });
+      if (!refused || end.code === status.UNAVAILABLE) setTimeout(attachToOne, reopenMs);
+    },
+  );
   // Only a sidecar sends headers; another gRPC server ends the stream.
   stream.on("metadata", () => {
     only.waitForReady = true;
@@ -52,18 +58,22 @@ function attachToOne(): void {
 }
 
 // failover.js is loaded only when needed, because its message types would slow every client's start.
-const failover = endpoints.length === 1 ? undefined : new (await import("./failover.js")).Failover(endpoints, headers, {
-  tell,
-  arrived(to, stream) {
-    channel = to;
-    up(stream);
-  },
-  left(message) {
-    channel = attached = undefined;
-    tell({ kind: "down", message });
-    for (const cutOff of cutOffs) cutOff(message);
-  },
-});
+const failover =
+  endpoints.length === 1
+    ? undefined
+    : new (await import("./failover.js")).Failover(endpoints, headers, {
+        tell,
+        arrived(to, stream) {
+          channel = to;
+          up(stream);
+        },
+        left(message) {
+          channel = undefined;
+          attached = undefined;
+          tell({ kind: "down", message });
+          for (const cutOff of cutOffs) cutOff(message);
+        },
+      });
 
 function attach(): void {
   if (failover) void failover.run();
@@ -80,15 +90,21 @@ function rpc({ id, path, requests, firstOnly }: Order & { kind: "rpc" }): void {
     finish({ message, unavailable: true, status: undefined });
     stream?.cancel();
   };
-  const stream = channel?.open(path, (bytes) => {
-    responses.push(bytes);
-    if (!firstOnly) return;
-    finish();
+  const stream = channel?.open(
+    path,
+    (bytes) => {
+      responses.push(bytes);
+      if (!firstOnly) return;
+      finish();
+      stream?.cancel();
+    },
+    (end) => {
+      finish(end.code === status.OK ? undefined : errorOf(end));
+    },
+  );
+  cancels.set(id, () => {
     stream?.cancel();
-  }, (end) => {
-    finish(end.code === status.OK ? undefined : errorOf(end));
   });
-  cancels.set(id, () => { stream?.cancel(); });
   if (!stream) {
     cutOff("no sidecar is in use");
     return;
@@ -106,7 +122,9 @@ parentPort?.on("message", (order: Order) => {
     case "repeat": {
       const timer = setInterval(() => attached?.write(order.bytes), order.everyMs);
       repeats.set(order.id, order.bytes);
-      cancels.set(order.id, () => { clearInterval(timer); });
+      cancels.set(order.id, () => {
+        clearInterval(timer);
+      });
       break;
     }
     case "rpc":

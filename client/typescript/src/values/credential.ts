@@ -6,7 +6,8 @@ export const mask = "[hidden]";
  * Matches the name of a header or query parameter that may hold a credential. It does not match names such as
  * page_token, which are part of what a request asks for.
  */
-export const credential = /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
+export const credential =
+  /auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$/i;
 /** Matches a query parameter, including one after an ampersand that HTML or JSON has escaped. */
 const parameter = /([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+/g;
 const password = /(:\/\/[^\s/:@]*:)[^\s/?#"]+@/g;
@@ -27,7 +28,11 @@ export function noteInPath(key: string): void {
 /** Hides credentials in any URLs in the text. A password's mask has no brackets, so that the URL stays valid. */
 export function hideInUrls(text: string): string {
   for (const key of keysInPaths) text = text.replaceAll(key, mask);
-  return text.replace(password, "$1hidden@").replace(parameter, (match, before: string, name: string) => (credential.test(name) ? `${before}${name}=${mask}` : match));
+  return text
+    .replace(password, "$1hidden@")
+    .replace(parameter, (match, before: string, name: string) =>
+      credential.test(name) ? `${before}${name}=${mask}` : match,
+    );
 }
 
 const credentialField = /token$|passw|passphrase|pwd|^pass$|bearer|jwt/i;

@@ -13,7 +13,11 @@ import { encode, sizeOf, type Encoded } from "./value.js";
 export class Failure extends Error {
   override name = "Failure";
 
-  constructor(readonly code: string, message: string, readonly details?: unknown) {
+  constructor(
+    readonly code: string,
+    message: string,
+    readonly details?: unknown,
+  ) {
     super(message);
   }
 }
@@ -29,7 +33,12 @@ export class StepError extends Error {
   override name = "StepError";
 
   /** @param step The step's ID. */
-  constructor(readonly step: string, readonly code: string, message: string, readonly details?: unknown) {
+  constructor(
+    readonly step: string,
+    readonly code: string,
+    message: string,
+    readonly details?: unknown,
+  ) {
     super(message);
   }
 }
@@ -45,7 +54,9 @@ export class CutOff extends StepError {
     rebuild(this, []);
     const [reason] = links;
     const plain = !reason || !isJavaScript(links) || (code === "timeout" && reason.types[0] === "DOMException");
-    this.cause = plain ? new DOMException(message, code === "timeout" ? "TimeoutError" : "AbortError") : rebuild(new Error(reason.message), links);
+    this.cause = plain
+      ? new DOMException(message, code === "timeout" ? "TimeoutError" : "AbortError")
+      : rebuild(new Error(reason.message), links);
   }
 }
 
@@ -54,7 +65,13 @@ export class WorkflowError extends Error {
   override name = "WorkflowError";
 
   /** @param workflow The workflow's ID. */
-  constructor(readonly workflow: string, readonly code: string, message: string, readonly details?: unknown, options?: ErrorOptions) {
+  constructor(
+    readonly workflow: string,
+    readonly code: string,
+    message: string,
+    readonly details?: unknown,
+    options?: ErrorOptions,
+  ) {
     super(message, options);
   }
 }
@@ -103,7 +120,10 @@ export function marksOf(error: Error | undefined): Marks {
 }
 
 export function isTimeout(error: Error): boolean {
-  return chain(error).some((e) => `${e.name} ${e.constructor.name}`.includes("Timeout") || /^(timeout|E\w*TIMEDOUT|\w+_TIMEOUT)$/.test(codeOf(e)));
+  return chain(error).some(
+    (e) =>
+      `${e.name} ${e.constructor.name}`.includes("Timeout") || /^(timeout|E\w*TIMEDOUT|\w+_TIMEOUT)$/.test(codeOf(e)),
+  );
 }
 
 /**
@@ -147,7 +167,8 @@ export function resultOf(result: unknown): Outcome {
   let preface = "its result cannot be encoded: ";
   try {
     const value = encode(result);
-    [code, preface] = ["too_large", ""];
+    code = "too_large";
+    preface = "";
     checkSize("its result", sizeOf(value), limit.value);
     return { value };
   } catch (error) {
@@ -183,7 +204,12 @@ export function record(error: Error, message = describe(error)): RecordedError {
     remark = ` (its details were left out: ${asError(refusal).message})`;
   }
   const code = coded ? printable(codeOf(coded)) : "";
-  return { code, message: clip(hideInUrls(message) + remark, limit.errorMessage), detailsJson, chain: linksOf(error, unmarked) };
+  return {
+    code,
+    message: clip(hideInUrls(message) + remark, limit.errorMessage),
+    detailsJson,
+    chain: linksOf(error, unmarked),
+  };
 }
 
 /** Returns the recorded form of a cut-off by a signal with this reason. */
@@ -210,7 +236,13 @@ export function stepError(step: string, e: RecordedError): StepError {
 }
 
 export function workflowError(workflow: string, e: RecordedError): WorkflowError {
-  return new WorkflowError(workflow, e.code, e.message, detailsOf(e), e.cause?.error && { cause: stepError(e.cause.stepId, e.cause.error) });
+  return new WorkflowError(
+    workflow,
+    e.code,
+    e.message,
+    detailsOf(e),
+    e.cause?.error && { cause: stepError(e.cause.stepId, e.cause.error) },
+  );
 }
 
 /** Returns the step errors anywhere in an error's tree. */

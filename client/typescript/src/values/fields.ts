@@ -6,7 +6,8 @@ const maxDepth = 3;
 const maxMembers = 48;
 const maxFields = 128;
 
-const [quotationMark, backslash, comma, colon, openBrace, closeBrace, openBracket, closeBracket] = Buffer.from('"\\,:{}[]');
+const [quotationMark, backslash, comma, colon, openBrace, closeBrace, openBracket, closeBracket] =
+  Buffer.from('"\\,:{}[]');
 
 interface Part {
   path: string;

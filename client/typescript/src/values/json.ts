@@ -38,14 +38,20 @@ class Writer {
   }
 
   #object(value: object): string {
-    if (types.isUint8Array(value)) return `"${Buffer.from(value.buffer, value.byteOffset, value.length).toString("base64")}"`;
+    if (types.isUint8Array(value)) {
+      return `"${Buffer.from(value.buffer, value.byteOffset, value.length).toString("base64")}"`;
+    }
     if (types.isDate(value) && Number.isNaN(value.getTime())) this.#refuse("an invalid Date");
     if (this.#open.has(value)) this.#refuse("a cycle");
     this.#open.add(value);
     let text: string;
-    if ("toJSON" in value && typeof value.toJSON === "function") text = this.write((value as { toJSON(): unknown }).toJSON());
-    else if (Array.isArray(value)) text = `[${Array.from(value, (item, i) => this.#member(i, item)).join(",")}]`;
-    else text = this.#fields(value);
+    if ("toJSON" in value && typeof value.toJSON === "function") {
+      text = this.write((value as { toJSON(): unknown }).toJSON());
+    } else if (Array.isArray(value)) {
+      text = `[${Array.from(value, (item, i) => this.#member(i, item)).join(",")}]`;
+    } else {
+      text = this.#fields(value);
+    }
     this.#open.delete(value);
     return text;
   }
@@ -98,7 +104,8 @@ export function parse(text: string): unknown {
   }
   if (copied === 0) return JSON.parse(text);
   return JSON.parse(marked + text.slice(copied), (_, value: unknown) =>
-    typeof value === "string" && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value);
+    typeof value === "string" && value.startsWith(mark) ? BigInt(value.slice(mark.length)) : value,
+  );
 }
 
 function endOfString(text: string, from: number): number {

@@ -53,7 +53,11 @@ export function linksOf(outermost: Error, unwrap: (error: Error) => Error): Erro
       room -= sizeOf(link.types.join("..") + link.message + link.fieldsJson);
       if (room < 0 || links.length === maxLinks) return links;
       const members = read(error, "errors");
-      if (Array.isArray(members)) pending.push(...members.slice(0, maxLinks).map((member: unknown) => ({ first: member, aggregate: links.length })));
+      if (Array.isArray(members)) {
+        pending.push(
+          ...members.slice(0, maxLinks).map((member: unknown) => ({ first: member, aggregate: links.length })),
+        );
+      }
       links.push(link);
       next = read(error, "cause");
     }
@@ -102,7 +106,13 @@ function isScalar(value: unknown): value is string | number | boolean | bigint |
 /** Returns an object and its prototypes, short of Object.prototype. */
 function lineage(object: object | null): object[] {
   const found: object[] = [];
-  for (let each = object; each && Object.getPrototypeOf(each) !== null; each = Object.getPrototypeOf(each) as object | null) found.push(each);
+  for (
+    let each = object;
+    each && Object.getPrototypeOf(each) !== null;
+    each = Object.getPrototypeOf(each) as object | null
+  ) {
+    found.push(each);
+  }
   return found;
 }
 
@@ -111,24 +121,35 @@ function lineage(object: object | null): object[] {
  * constants.
  */
 function fieldNames(error: Error): Set<string> {
-  const inherited = lineage(error).slice(1, -1).flatMap((prototype) => Object.getOwnPropertyNames(prototype));
-  const names = new Set([...Object.getOwnPropertyNames(error), ...inherited.filter((name) => name !== name.toUpperCase())]);
+  const inherited = lineage(error)
+    .slice(1, -1)
+    .flatMap((prototype) => Object.getOwnPropertyNames(prototype));
+  const names = new Set([
+    ...Object.getOwnPropertyNames(error),
+    ...inherited.filter((name) => name !== name.toUpperCase()),
+  ]);
   for (const name of ["message", "stack", memberOf]) names.delete(name);
   return names;
 }
 
 function classNames(prototype: object | null): string[] {
-  return lineage(prototype).slice(0, maxTypes).map((each) => {
-    const name: unknown = (each as { constructor?: { name?: unknown } }).constructor?.name;
-    return typeof name === "string" && name !== "" ? printable(name) : "(anonymous)";
-  });
+  return lineage(prototype)
+    .slice(0, maxTypes)
+    .map((each) => {
+      const name: unknown = (each as { constructor?: { name?: unknown } }).constructor?.name;
+      return typeof name === "string" && name !== "" ? printable(name) : "(anonymous)";
+    });
 }
 
 /**
  * Gives `outermost` the classes, fields and causes of the links. The fields that `keeps` names stay as they are.
  * Another language's links are left out, since its classes and fields mean nothing here.
  */
-export function rebuild<E extends Error>(outermost: E, links: readonly ErrorLink[], keeps: (field: string, value: unknown) => boolean = () => false): E {
+export function rebuild<E extends Error>(
+  outermost: E,
+  links: readonly ErrorLink[],
+  keeps: (field: string, value: unknown) => boolean = () => false,
+): E {
   const errors: Error[] = [];
   originals.set(outermost, { types: ["Error"], lenders: 1, lent: new Set() });
   if (!isJavaScript(links)) return outermost;
@@ -197,7 +218,11 @@ function lendMethods(prototype: object, error: Error, { lent }: Original): void 
     for (const key of Reflect.ownKeys(each)) {
       if (key === "constructor" || (Object.hasOwn(error, key) && !lent.has(key))) continue;
       lent.add(key);
-      Reflect.defineProperty(error, key, { ...Object.getOwnPropertyDescriptor(each, key), enumerable: false, configurable: true });
+      Reflect.defineProperty(error, key, {
+        ...Object.getOwnPropertyDescriptor(each, key),
+        enumerable: false,
+        configurable: true,
+      });
     }
   }
 }

@@ -18,20 +18,37 @@ import { canonical, parse, stringify } from "./json.js";
  */
 export type Recorded<T> = unknown extends T ? T : T extends Uint8Array ? Uint8Array : Json<T>;
 
-type Refused = symbol | Method | ReadonlyMap<unknown, unknown> | ReadonlySet<unknown> | RegExp | ArrayBufferView | ArrayBuffer | Promise<unknown>;
+type Refused =
+  | symbol
+  | Method
+  | ReadonlyMap<unknown, unknown>
+  | ReadonlySet<unknown>
+  | RegExp
+  | ArrayBufferView
+  | ArrayBuffer
+  | Promise<unknown>;
 type Method = (...args: never[]) => unknown;
 
-type Json<T> =
-  unknown extends T ? T
-  : T extends string | number | boolean | null ? T
-  : T extends bigint ? number | bigint
-  // eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- it is the result of a body that returns nothing
-  : T extends undefined | void ? null
-  : T extends Uint8Array ? string
-  : T extends { toJSON(): infer J } ? Json<J>
-  : T extends Refused ? never
-  : T extends readonly unknown[] ? (number extends T["length"] ? Json<T[number]>[] : { -readonly [K in keyof T]: Json<T[K]> })
-  : { [K in keyof T as unknown extends T[K] ? K : T[K] extends Method ? never : K]: Property<T[K]> };
+type Json<T> = unknown extends T
+  ? T
+  : T extends string | number | boolean | null
+    ? T
+    : T extends bigint
+      ? number | bigint
+      : // eslint-disable-next-line @typescript-eslint/no-invalid-void-type -- it is the result of a body that returns nothing
+        T extends undefined | void
+        ? null
+        : T extends Uint8Array
+          ? string
+          : T extends { toJSON(): infer J }
+            ? Json<J>
+            : T extends Refused
+              ? never
+              : T extends readonly unknown[]
+                ? number extends T["length"]
+                  ? Json<T[number]>[]
+                  : { -readonly [K in keyof T]: Json<T[K]> }
+                : { [K in keyof T as unknown extends T[K] ? K : T[K] extends Method ? never : K]: Property<T[K]> };
 
 type Property<T> = unknown extends T ? T : T extends undefined ? undefined : Json<T>;
 

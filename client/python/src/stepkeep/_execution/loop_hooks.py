@@ -36,7 +36,8 @@ def watch(loop: asyncio.AbstractEventLoop) -> None:
     """Routes the timers that workflows set on this loop through the SDK from now on."""
     if loop in _watched:
         return
-    call_at, call_later = loop.call_at, loop.call_later
+    call_at = loop.call_at
+    call_later = loop.call_later
 
     @functools.wraps(call_at)
     def watched_at(when: float, callback: Any, *args: Any, context: contextvars.Context | None = None) -> Any:

@@ -86,7 +86,8 @@ class Names:
     def uses(self, key: str) -> NameUses:
         uses = self._uses.get(key)
         if uses is None:
-            uses = self._uses[key] = NameUses()
+            uses = NameUses()
+            self._uses[key] = uses
         return uses
 
     def caller_of_tasks(self) -> Caller:

@@ -155,7 +155,8 @@ class Order:
             ticket.step_id = step_id
             self._by_id[step_id] = ticket
             if entry is not None:
-                previous, entry.previous = entry.previous, None
+                previous = entry.previous
+                entry.previous = None
                 if previous is not None and previous.sequence > entry.begin_sequence:
                     ticket.after_entry = previous
             self._pause = None  # the thread that was last woken has come to its next step
@@ -222,7 +223,8 @@ class Order:
         self._pauses = self._pauses + 1 if self._head() is not None else 0
         if not may_pause or not 0 < self._pauses <= _MOST_THREAD_PAUSES:
             return
-        pause = self._pause = object()
+        pause = object()
+        self._pause = pause
 
         def resume() -> None:
             with self._lock:
@@ -251,7 +253,8 @@ class Order:
             if self._released:
                 firing.fire()
                 return
-            due = self._due[firing] = _Due(firing)
+            due = _Due(firing)
+            self._due[firing] = due
             if firing.yields_to_outcomes():
                 due.calls = [(ticket, ticket.calls_ended) for ticket in self._open if ticket.phase is Phase.CALLING]
             self._advance()
@@ -388,7 +391,8 @@ class Order:
         with self._lock:
             self._polled.discard(loop)
             if self.cause is not None and self.cause.loop is loop:
-                cause, self.cause = self.cause, None
+                cause = self.cause
+                self.cause = None
                 cause.mark_done()
             upcoming = self._next() if self._current is None and not self._released else None
             if upcoming is not None and (upcoming.firing if isinstance(upcoming, _Due) else upcoming).loop is loop:

@@ -126,7 +126,8 @@ class Frame:
 
     def count_timer(self, key: str) -> int:
         with self._lock:
-            count = self._timer_counts[key] = self._timer_counts.get(key, 0) + 1
+            count = self._timer_counts.get(key, 0) + 1
+            self._timer_counts[key] = count
             return count
 
     def admit(self, key: str) -> None:

@@ -40,13 +40,15 @@ class Reporter:
     async def flush(self) -> None:
         self._flushing.set(None)
         self.go_live()
-        if (sending := self._sending) is not None:
+        sending = self._sending
+        if sending is not None:
             await Wait(sending, self._connection.closed)
 
     def _start(self) -> None:
         with self._lock:
             if self._latest is not None and self._sending is None:
-                sending = self._sending = Latch()
+                sending = Latch[None]()
+                self._sending = sending
                 self._connection.background(lambda: self._send(sending), self._released)
 
     async def _send(self, sending: Latch[None]) -> None:

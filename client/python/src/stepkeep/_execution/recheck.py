@@ -45,7 +45,8 @@ class Recheck(Generic[Caller]):
             with self._lock:
                 if self._under_way is None:
                     self._under_way = ours
-                under_way, ended = self._under_way, self._waits
+                under_way = self._under_way
+                ended = self._waits
             if under_way is not ours:
                 await step.cancellable(waiting(Wait(under_way)))
                 continue

@@ -145,7 +145,8 @@ class Replay:
     def _link(self, entry: Entry, body: str) -> None:
         if not entry.sequence or entry.removed:
             return
-        previous = entry.previous = self._newest_by_body.get(body)
+        previous = self._newest_by_body.get(body)
+        entry.previous = previous
         if TIMEOUT_PREFIX in entry.step_id or SLEEP_PREFIX in entry.step_id:  # it was recorded after it fired
             return
         self._newest_by_body[body] = entry

@@ -84,7 +84,7 @@ class Runner(Execution):
         return position is not None and position.frame.execution is self
 
     def _can_unload(self) -> bool:
-        """Returns false while the code has a timer that the sidecar does not know about, since nothing would wake it."""
+        """Returns false while the code has a timer that the sidecar does not know of, as nothing would wake it."""
         timers = self.root.body.timers.copy().values()
         return not self.order.is_polling() and all(timer.known_through for timer in timers)
 
@@ -114,7 +114,8 @@ class Runner(Execution):
     async def run(self, bind: Callable[[], Operation[Callable[[], Any]]], codec: Codec) -> Value:
         """Calls the function that `bind` gives, closes the workflow, and returns its result."""
         self._caller_cancelled = await WatchCaller()
-        if (task := await CurrentTask()) is not None:
+        task = await CurrentTask()
+        if task is not None:
             self.loop = task.get_loop()
             loop_hooks.watch(self.loop)
         self.connection.holders[self.lease] = self
@@ -176,7 +177,8 @@ class Runner(Execution):
         if self.progress.live or not self.halted:
             await self._shielded(self.progress.flush())
         if self.halted:
-            if (rewind := self.rewinds.get(self.halted.value)) is not None:
+            rewind = self.rewinds.get(self.halted.value)
+            if rewind is not None:
                 await self._shielded(self.connection.call(rewind))
             raise self.halted.value
         if self.idle_tracker.drained:

@@ -153,7 +153,8 @@ class Timer:
         if self.is_due:
             self._execution.order.forget(self)
         if self._ticket is not None:
-            ticket, self._ticket = self._ticket, None
+            ticket = self._ticket
+            self._ticket = None
             self._execution.order.close(ticket)
 
     def overlaps_a_step(self) -> bool:

@@ -94,7 +94,8 @@ class Wait(_Request[None]):
                     woken.get(timeout=self._next_sleep())
 
     async def drive(self) -> None:
-        loop, woken = asyncio.get_running_loop(), asyncio.Event()
+        loop = asyncio.get_running_loop()
+        woken = asyncio.Event()
 
         def wake() -> None:
             with contextlib.suppress(RuntimeError):  # the loop has closed

@@ -69,7 +69,8 @@ class _Aborted(Exception):
 
 def _enter(step: StepContext, claim: pb.Attempt | pb.Uncertain, start: float) -> Position:
     """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
-    spec, outer = step.spec, step.position
+    spec = step.spec
+    outer = step.position
     deadline = min(
         NEVER if step.outlasting else outer.deadline,
         start + spec.timeout.ToNanoseconds() / 1e9 if spec.timeout else NEVER,
@@ -136,7 +137,8 @@ def is_halt(error: BaseException) -> bool:
 
 async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
     """Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar thinks."""
-    execution, spec = step.execution, step.spec
+    execution = step.execution
+    spec = step.spec
     if execution.halted or step.cut_off() or step.peek:
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
 
@@ -146,7 +148,8 @@ async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
     ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
     if not ended.was_called:
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
-    error, late = ended.error, time.monotonic() >= position.deadline
+    error = ended.error
+    late = time.monotonic() >= position.deadline
     ending = Ending(claim.attempt, not_done=says_not_done(error))
     if error is None:
         ending.outcome = spec.outcome_of(ended.value)

@@ -96,7 +96,8 @@ class StepContext:
 
     def identify(self, step_id: str) -> None:
         """Sets the step's ID and takes its entry from the replay table. A renamed step keeps its recorded ID."""
-        entry = self.entry = self.execution.replay.take(step_id)
+        entry = self.execution.replay.take(step_id)
+        self.entry = entry
         self.id = entry.step_id if entry else step_id
         if entry is not None and entry.call_id == step_id:
             self.parent = entry.parent
@@ -270,7 +271,8 @@ class StepContext:
         return error
 
     def saw(self, sequence: int) -> None:
-        if (branch := self.frame.branch) is not None:
+        branch = self.frame.branch
+        if branch is not None:
             branch.last = max(branch.last, sequence)
 
     def raise_if_failed(self, outcome: Outcome) -> None:

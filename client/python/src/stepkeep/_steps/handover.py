@@ -132,7 +132,9 @@ def postpone_cancel(step: StepContext) -> None:
 
     The cancellation is dropped if the task has left the timeout's block by then.
     """
-    task, timer, order = asyncio.current_task(), step.cause, step.order
+    task = asyncio.current_task()
+    timer = step.cause
+    order = step.order
     assert task is not None
     requests = task.cancelling()
     if not requests:
@@ -203,7 +205,8 @@ async def _guess_timer(step: StepContext) -> Timer | None:
 async def deduct_replayed_waits(step: StepContext) -> None:
     """Deducts the duration of replayed waits from the enclosing timeouts, which the replay restarted from zero."""
     for timer in step.timers:
-        first, last = timer.first_wait, timer.last_wait
+        first = timer.first_wait
+        last = timer.last_wait
         if last and timer.is_live():
             with contextlib.suppress(NotFound, Forbidden):
                 began = (await _look_at(step, first)).begin_time.ToNanoseconds()

@@ -36,7 +36,8 @@ class Naming:
 
     async def begin(self) -> None:
         """Assigns the step its ID and its recorded entry, or raises the reason why it cannot have one."""
-        step, replay = self._step, self._replay
+        step = self._step
+        replay = self._replay
         if replay.wants_pages():
             await step.look_up(replay.read_ahead())
         may_have_tries = step.spec.is_model_call and step.frame.step is not None
@@ -98,7 +99,8 @@ class Naming:
         return number
 
     def _find_digest(self) -> None:
-        step, spec = self._step, self._step.spec
+        step = self._step
+        spec = self._step.spec
         if spec.fans_out or spec.follows_order:
             return
         may_be_concurrent = self._is_racing or bool(self._uses.open) or not is_call_task(step.asyncio_task)
@@ -112,7 +114,8 @@ class Naming:
         return entry is not None and bool(entry.match_hash)
 
     def _refuse_ambiguity(self) -> None:
-        spec, uses = self._step.spec, self._uses
+        spec = self._step.spec
+        uses = self._uses
         if spec.follows_order:
             return
         if uses.open:
@@ -134,7 +137,8 @@ class Naming:
             )
 
     def _refuse_overlap(self) -> None:
-        step, open_calls = self._step, self._uses.open
+        step = self._step
+        open_calls = self._uses.open
         # A call that began alone had no digest computed, so compute it now.
         for other in list(open_calls.get(b"", ())):
             if not other.spec.fans_out and other.spec.arguments().digest:
@@ -157,7 +161,8 @@ class Naming:
             )
 
     def _may_overlap(self, rival: OpenCall) -> bool:
-        step, spec = self._step, self._step.spec
+        step = self._step
+        spec = self._step.spec
         if spec.kind == rival.spec.kind == pb.STEP_KIND_RECEIVE:
             in_one_loop = step.ticket.loop is not None and step.ticket.loop is rival.ticket.loop
             return in_one_loop and step.handed_before == rival.handed_before
@@ -171,7 +176,8 @@ class Naming:
         A new attempt of the enclosing body lets every failed step run again. If an earlier try ran again and succeeded,
         the reply would be paid for twice, and no call would reach the recorded one.
         """
-        replay, key = self._replay, self._key
+        replay = self._replay
+        key = self._key
         while number := replay.lowest(key, self._digest):
             entry = replay.find(numbered(key, number))
             if not entry or not entry.unbound or entry.sequence or not replay.has_another(key, self._digest, number):
@@ -217,7 +223,8 @@ class Naming:
 
         The sidecar decides if a different input is allowed.
         """
-        step, uses = self._step, self._uses
+        step = self._step
+        uses = self._uses
         number = self._replay.lowest(self._key)
         entry = self._replay.find(numbered(self._key, number)) if number else None
         if entry is None or step.interruption is not None:
@@ -244,7 +251,8 @@ class Naming:
         return number
 
     def _take(self, number: int, *, has_guessed: bool = False) -> None:
-        step, uses = self._step, self._uses
+        step = self._step
+        uses = self._uses
         if uses.has_guessed and step.spec.guarded and not step.spec.bound_hash:
             raise self._halt(
                 f'guarded step "{self._key}" is used again, after a call that had other arguments than its record, '

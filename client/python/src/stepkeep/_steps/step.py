@@ -178,7 +178,8 @@ class named:
         key = position.key("a step", self._name)
         task = await CurrentTask()
         position.frame.admit(key)
-        step = self._step = Step(position, self._spec, task)
+        step = Step(position, self._spec, task)
+        self._step = step
         try:
             step.execution.idle_tracker.activity(+1)
             if self._spec.guarded:

@@ -47,9 +47,11 @@ class Verdicts:
     async def run_loop(self) -> Outcome:
         """Follows the sidecar's verdicts until the step has an outcome or is stopped."""
         step = self._step
-        execution, spec = step.execution, step.spec
+        execution = step.execution
+        spec = step.spec
         step.check()
-        if (recorded := self._from_table()) is not None:
+        recorded = self._from_table()
+        if recorded is not None:
             step.answered.set(None)
             return await self._fetch(recorded)
 
@@ -65,7 +67,8 @@ class Verdicts:
             step.order.enter(step.ticket, Phase.CALLING)
             if self._may_change_files(verdict):
                 execution.recheck.check = None
-            not_done, ending = 0, None
+            not_done = 0
+            ending = None
             match verdict.WhichOneof("verdict"):
                 case "execute":
                     execution.progress.go_live()
@@ -105,12 +108,14 @@ class Verdicts:
         return runs_user_code or spec.kind in (pb.STEP_KIND_START_CHILD, pb.STEP_KIND_AWAIT_CHILD)
 
     def _from_table(self) -> pb.Outcome | None:
-        step, entry = self._step, self._step.entry
+        step = self._step
+        entry = self._step.entry
         if entry is None or not entry.outcome or self._is_unseen():
             return None
         if (entry.kind, entry.input_hash, entry.parent) != (step.spec.kind, step.spec.bound_hash, step.parent):
             return None
-        encoded, entry.outcome = entry.outcome, b""
+        encoded = entry.outcome
+        entry.outcome = b""
         return pb.Outcome.FromString(encoded)
 
     def _is_unseen(self) -> bool:
@@ -140,7 +145,8 @@ class Verdicts:
 
     async def _prepare(self) -> None:
         """Does what must come before a step may begin."""
-        step, spec = self._step, self._step.spec
+        step = self._step
+        spec = self._step.spec
         execution = step.execution
         if spec.payload is not None:
             value, place = spec.payload
@@ -171,7 +177,8 @@ class Verdicts:
         self._has_begun = True
 
     async def _begin(self, not_done: int) -> pb.BeginStepResponse:
-        step, spec = self._step, self._step.spec
+        step = self._step
+        spec = self._step.spec
         connection = step.execution.connection
         if not step.peek and step.cut_off_error is None:
             await step.execution.recheck.after_waits(step)
@@ -189,7 +196,8 @@ class Verdicts:
         return await step.shielded(exchange())
 
     def _request(self, not_done: int) -> pb.BeginStepRequest:
-        step, spec = self._step, self._step.spec
+        step = self._step
+        spec = self._step.spec
         execution = step.execution
         request = pb.BeginStepRequest(
             lease=execution.lease,
@@ -232,7 +240,8 @@ class Verdicts:
     async def _wait(self) -> None:
         """Blocks until it is worth asking about the step again."""
         step = self._step
-        execution, turn_over = step.execution, Latch[None]()
+        execution = step.execution
+        turn_over = Latch[None]()
         if self._told is None and step.earliest_timer() is not None:
             return
         ends: list[Latch[Any]] = [execution.halted]
@@ -272,8 +281,10 @@ class Verdicts:
             return False
 
     async def _report(self, ending: Ending) -> pb.FinishStepResponse:
-        step, outcome = self._step, ending.outcome
-        execution, spec = step.execution, step.spec
+        step = self._step
+        outcome = ending.outcome
+        execution = step.execution
+        spec = step.spec
         request = pb.FinishStepRequest(
             lease=execution.lease,
             step_id=step.id,

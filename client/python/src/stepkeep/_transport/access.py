@@ -52,7 +52,8 @@ def _split(addresses: str) -> list[str]:
 
 def _target(address: str) -> tuple[str, bool]:
     """Returns gRPC's name for an address, and whether that is on this machine."""
-    if path := re.fullmatch(r"unix:(?://)?+(.+)", address):
+    path = re.fullmatch(r"unix:(?://)?+(.+)", address)
+    if path:
         return f"unix:{path[1]}", True
     tcp = re.fullmatch(r"(?:tls://)?(\[[^]/]+]|[^:/\s]*):([0-9]{1,5})", address)
     if not tcp or int(tcp[2]) > 65535:
@@ -73,7 +74,8 @@ def _read(path: str) -> str:
     except OSError as error:
         raise Invalid(f"{path} cannot be read: {error.strerror}") from None
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    if text := data.decode("utf-16" if wide else "utf-8-sig", "replace").strip():
+    text = data.decode("utf-16" if wide else "utf-8-sig", "replace").strip()
+    if text:
         return text
     raise Invalid(f"{path} is empty")
 
@@ -132,7 +134,8 @@ class Access:
     """Validated connection settings. It refuses a token that would cross the network unencrypted."""
 
     def __init__(self, addresses: Addresses, options: AccessOptions) -> None:
-        if unknown := options.keys() - AccessOptions.__optional_keys__:
+        unknown = options.keys() - AccessOptions.__optional_keys__
+        if unknown:
             raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
         if not isinstance(addresses, str):
             addresses = ",".join(addresses or ())
@@ -155,7 +158,8 @@ class Access:
             )
         endpoints: dict[tuple[str, bool], Endpoint] = {}
         for address in given:
-            (target, local), named_tls = _target(address), address.startswith("tls://")
+            (target, local) = _target(address)
+            named_tls = address.startswith("tls://")
             tls = _credentials(*files.values()) if named_tls or any(files.values()) else None
             if token and not (tls or local or insecure):
                 raise Invalid(

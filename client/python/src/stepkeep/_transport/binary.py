@@ -22,13 +22,16 @@ async def ask_binary(connection: Connection, request: Mapping[str, Any]) -> Any:
     """Sends one request to the binary. Returns its reply, or raises its error."""
     binary = os.environ.get("STEPKEEP_BIN") or "stepkeep"
     command = [binary, "workspace", "sdk", "--addr", connection.address]
-    pipe, env = subprocess.PIPE, os.environ | connection.access.variables
+    pipe = subprocess.PIPE
+    env = os.environ | connection.access.variables
     try:
         # In its own session, the binary does not get the Ctrl-C that only begins a worker's drain.
         process = subprocess.Popen(command, 0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, start_new_session=True)
     except OSError as error:
         raise OSError(f"{binary} cannot be run ({error.strerror}); put it on PATH, or set STEPKEEP_BIN") from None
-    stdin, stdout, stderr = process.stdin, process.stdout, process.stderr
+    stdin = process.stdin
+    stdout = process.stdout
+    stderr = process.stderr
     assert stdin and stdout and stderr
 
     def converse() -> tuple[bytes, bytes]:

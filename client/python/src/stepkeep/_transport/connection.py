@@ -155,7 +155,8 @@ class Connection:
                 log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, refusal)
 
     def _renew(self, lease: str) -> None:
-        if holder := self.holders.get(lease):
+        holder = self.holders.get(lease)
+        if holder:
             holder.renew_soon()
 
     def _run_background(self) -> None:
@@ -186,7 +187,8 @@ class Connection:
         while not self.closed:
             if self._pid != os.getpid():
                 raise Invalid("a Stepkeep client does not survive a fork; create it in the process that uses it")
-            link, waited = self._link, time.monotonic() - began
+            link = self._link
+            waited = time.monotonic() - began
             if link.up:
                 self._contacted = True
                 return link

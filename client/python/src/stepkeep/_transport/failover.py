@@ -28,14 +28,17 @@ class Failover:
     """Tries the addresses in turn. Only the connection's own thread connects to them."""
 
     def __init__(self, access: Access, changed: Callable[[str], None], closed: Latch[None]) -> None:
-        self._endpoints, self._changed, self._closed = access.endpoints, changed, closed
+        self._endpoints = access.endpoints
+        self._changed = changed
+        self._closed = closed
         self._access = access
         self._attempts = 0
         self._contacted = False
         # How many sidecars in a row connected and then soon timed out.
         self._brief_connections = 0
         # The sidecar that last worked, and why it was left.
-        self._last, self._why = self._endpoints[0], ""
+        self._last = self._endpoints[0]
+        self._why = ""
         # How each connection of this round ended, and a description of the last complete round.
         self._round: dict[str, StepkeepError | str] = {}
         self._troubles = ""
@@ -62,7 +65,8 @@ class Failover:
         # large value is delaying the answers to pings.
         max_silence = _MIN_SILENT_PINGS << min(self._brief_connections // len(self._endpoints), 5)
         self._watch(link, max_silence, served, link.up)
-        if worked := bool(link.up):
+        worked = bool(link.up)
+        if worked:
             self._note_connected(endpoint)
             age = self._watch(link, max_silence, served)
             self._brief_connections = self._brief_connections + 1 if not served and age <= 2 * max_silence else 0
@@ -85,14 +89,17 @@ class Failover:
 
     def _watch(self, link: Link, max_silence: int, *ends: Latch[Any]) -> int:
         """Pings until a latch is set or the sidecar has been silent for too long. Returns the number of pings."""
-        age = silence = 0
+        age = 0
+        silence = age
         while silence < max_silence:
             pause(_PING_INTERVAL, self._closed, *ends).block()
             if self._closed or any(ends):
                 break
-            age, silence = age + 1, silence + 1
+            age = age + 1
+            silence = silence + 1
             if link.heard:
-                link.heard, silence = False, 0
+                link.heard = False
+                silence = 0
             link.ping()
         return age
 
@@ -101,18 +108,24 @@ class Failover:
             log.warning(
                 "moved to the Stepkeep sidecar at %s from %s: %s", endpoint.address, self._last.address, self._why
             )
-        self._last, self._why, self._round = endpoint, "", {}
-        self._contacted, self._searching_since, self._told = True, None, False
+        self._last = endpoint
+        self._why = ""
+        self._round = {}
+        self._contacted = True
+        self._searching_since = None
+        self._told = False
 
     def _end_round(self, link: Link) -> None:
-        ends, self._round = self._round, {}
+        ends = self._round
+        self._round = {}
         refusals = [end for end in ends.values() if isinstance(end, StepkeepError)]
         # A sidecar answered and did not reject the token, so it is worth waiting for.
         if not all(isinstance(refusal, Forbidden) for refusal in refusals):
             self._contacted = True
         # A silent sidecar may only be slow, so the token counts as rejected only if none was silent.
         elif refusals and not any(str(end).startswith(_SILENT) for end in ends.values()):
-            link.forbidden, self._searching_since = str(refusals[0]), None
+            link.forbidden = str(refusals[0])
+            self._searching_since = None
             return
         self._troubles = "; ".join(f"{address}: {end}" for address, end in ends.items())
         if not self._told and time.monotonic() - (self._searching_since or 0) >= _QUIET_WAIT:

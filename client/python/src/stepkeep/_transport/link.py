@@ -95,7 +95,8 @@ class Link:
 
         It returns the sidecar's refusal of the stream or of a ping, or else why the stream broke.
         """
-        self.route, channel = route, route.channel
+        self.route = route
+        channel = route.channel
         # An empty renewal probes the server. Only a sidecar answers it, and the answer is a refusal.
         self._outbox.put(pb.Call(id=next(self._ids), renew_lease=pb.RenewLeaseRequest()))
         try:
@@ -111,7 +112,8 @@ class Link:
                 for reply in response.replies:
                     if reply.id == _PING and reply.HasField("refusal"):
                         return from_refusal(reply.refusal)
-                    if (caller := self._replies.get(reply.id)) is not None:
+                    caller = self._replies.get(reply.id)
+                    if caller is not None:
                         caller.set(reply)
                 self.up.set(None)
                 for lease in response.changed_leases:
@@ -125,18 +127,21 @@ class Link:
         return "the stream ended"
 
     def _batches(self) -> Iterator[pb.AttachRequest]:
-        calls, size = [], 0
+        calls = []
+        size = 0
         while (call := self._outbox.get()) is not None:
             calls.append(call)
             size += call.ByteSize()
             if size >= _FULL_BATCH or self._outbox.empty():
                 yield pb.AttachRequest(calls=calls)
-                calls, size = [], 0
+                calls = []
+                size = 0
 
     async def exchange(self, call: pb.Call) -> pb.Reply | None:
         """Sends a call once. Returns None if the stream breaks before the reply."""
         call.id = next(self._ids)
-        reply = self._replies[call.id] = Latch[pb.Reply]()
+        reply = Latch[pb.Reply]()
+        self._replies[call.id] = reply
         try:
             self._outbox.put(call)
             await Wait(reply, self.broken)

@@ -68,7 +68,8 @@ def member_types(cls: type, args: tuple[Any, ...] = ()) -> dict[str, Any]:
     for owner in cls.__mro__:
         own = bindings.get(owner, {})
         for base in vars(owner).get("__orig_bases__", ()):
-            if origin := typing.get_origin(base):
+            origin = typing.get_origin(base)
+            if origin:
                 given = [substitute(arg, own) for arg in typing.get_args(base)]
                 bindings.setdefault(origin, dict(zip(getattr(origin, "__parameters__", ()), given, strict=False)))
         if owner is not pydantic.BaseModel:
@@ -169,7 +170,8 @@ class Kind:
         self.scalars = JSON_SCALARS if self.anything else JSON_SCALARS & self._free
 
     def _add(self, annotation: Any, metadata: tuple[Any, ...]) -> None:
-        origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+        origin = typing.get_origin(annotation) or annotation
+        args = typing.get_args(annotation)
         if origin is typing.Annotated:
             notes = [part for note in args[1:] for part in _ungrouped(note)]
             self.metadata += notes
@@ -206,7 +208,8 @@ class Kind:
         """Returns whether a JSON tree is of this kind all the way down, with no conversion."""
         if self.anything or type(tree) in self.scalars:
             return True
-        if (uniform := self.uniform.get(type(tree))) is not None:
+        uniform = self.uniform.get(type(tree))
+        if uniform is not None:
             parts = tree if type(tree) is list else tree.values()
             return uniform.anything or uniform.scalars.issuperset(map(type, parts)) or all(map(uniform.accepts, parts))
         if not self.allows(tree):
@@ -224,7 +227,8 @@ class Kind:
     def array(self, cls: type, count: int) -> tuple[type, list[Kind]] | None:
         """Returns the class of a sequence or a set, which is `cls` if that may be, and the kind of each item."""
         for candidate in (cls, list, tuple, set, frozenset, collections.deque, collections.abc.Generator):
-            if (items := self.items(candidate, count)) is not None:
+            items = self.items(candidate, count)
+            if items is not None:
                 return candidate, items
         return None
 

@@ -25,7 +25,8 @@ from stepkeep._values.classes import name_of
 from stepkeep._values.credential import MASK, SECRET, hide_in_urls, is_credential
 from stepkeep._values.scalars import FORMS, NAMES
 
-CAUSE_OF, MEMBER_OF = ".cause_of", ".member_of"
+CAUSE_OF = ".cause_of"
+MEMBER_OF = ".member_of"
 
 _MAX_LINKS = 16
 _MAX_TYPES = 32
@@ -90,7 +91,8 @@ class Chain:
 
     def _link(self, error: BaseException, place: dict[str, int], attributes: dict[str, Any]) -> pb.ErrorLink:
         if isinstance(error, StepError) and error._link is not None:
-            types, message = list(error._link.types), error._link.message
+            types = list(error._link.types)
+            message = error._link.message
             fields = {key: value for key, value in fields_of(error._link).items() if not key.startswith(".")}
         else:
             classes = [cls for cls in type(error).__mro__ if issubclass(cls, Exception)]

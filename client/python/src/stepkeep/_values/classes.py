@@ -176,7 +176,8 @@ def _model_default(info: FieldInfo) -> Callable[[dict[str, Any]], Any] | None:
 def _dataclass_default(field: dataclasses.Field[Any]) -> Callable[[dict[str, Any]], Any] | None:
     if isinstance(field.default, FieldInfo):
         return _model_default(field.default)
-    if (factory := field.default_factory) is not dataclasses.MISSING:
+    factory = field.default_factory
+    if factory is not dataclasses.MISSING:
         return lambda _: factory()
     return None if field.default is dataclasses.MISSING else _constant(field.default)
 
@@ -211,13 +212,15 @@ def _parts(option: Option, kind: Kind) -> Iterator[Kind]:
 def _named_by(root: Kind) -> list[type]:
     """Returns the classes that an annotation names at any depth, except built-in ones."""
     found: dict[type, None] = {}
-    seen, pending = {repr(root.annotation)}, [root]
+    seen = {repr(root.annotation)}
+    pending = [root]
     for kind in pending:
         for option in kind.options:
             if option.origin.__module__ not in ("builtins", "collections.abc", "typing"):
                 found[option.origin] = None
             for part in _parts(option, kind):
-                if (text := repr(part.annotation)) not in seen:
+                text = repr(part.annotation)
+                if text not in seen:
                     seen.add(text)
                     pending.append(part)
     return list(found)
@@ -241,7 +244,8 @@ class Reach:
 
     def find(self, name: str, kind: Kind) -> type | None:
         """Returns the class for a place of this kind. Where that is Any, the whole annotation counts."""
-        if layout := declared_layouts(kind).get(name):
+        layout = declared_layouts(kind).get(name)
+        if layout:
             return layout.cls
         declared = [option.cls for option in kind.options if not option.typed_dict]
         roots = [*declared, *map(origin_of, declared)]
@@ -294,7 +298,8 @@ def unrecordable_part(kind: Kind, place: str = "", within: tuple[type, ...] = ()
             fields = layout_of(cls, kind).fields
             parts = [(f"{cls.__name__}.{name}", field.kind) for name, field in fields.items() if field.default is None]
         for name, part in parts:
-            if found := unrecordable_part(part, name, (*within, cls)):
+            found = unrecordable_part(part, name, (*within, cls))
+            if found:
                 return found
     return ""
 

@@ -178,7 +178,8 @@ class Writer:
         return self._numbers.setdefault(shape, len(self._numbers) + 1)
 
     def _part(self, place: object, value: Any, node: Any, kind: Kind) -> int:
-        if (cls := type(value)) is type(node) and cls in kind.scalars and value == node:
+        cls = type(value)
+        if cls is type(node) and cls in kind.scalars and value == node:
             return hints.PLAIN
         try:
             return self._describe(value, node, kind)
@@ -350,7 +351,8 @@ class Writer:
     def _entry(self, name: str, value: Any, node: Any, key: str | int | None, kind: Kind) -> tuple[Any, ...]:
         if type(node) is dict and key is not None:
             part = node.get(key, _MISSING)
-            if (cls := type(value)) is type(part) and key == name and cls in kind.scalars and value == part:
+            cls = type(value)
+            if cls is type(part) and key == name and cls in kind.scalars and value == part:
                 return name, hints.PLAIN
         elif type(node) is list and type(key) is int and key < len(node):
             part = node[key]
@@ -362,7 +364,8 @@ class Writer:
         return (name, number) if key == name else (name, number, key)
 
     def _attributes(self, layout: Layout, state: dict[str, Any]) -> tuple[tuple[str, int], ...]:
-        outer, self._hidden = self._hidden, True
+        outer = self._hidden
+        self._hidden = True
         try:
             return tuple(entry for name, part in state.items() for entry in self._attribute(layout, name, part))
         finally:

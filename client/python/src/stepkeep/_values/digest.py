@@ -90,7 +90,8 @@ def _text(value: Any, rest: list[object], around: tuple[int, ...]) -> str:
             return f"[{','.join(map(inner, tuple(value)))}]"
         if isinstance(value, set | frozenset):
             return f"[{','.join(sorted(map(inner, tuple(value))))}]"
-        if (members := _members(value)) is not None:
+        members = _members(value)
+        if members is not None:
             return f"{{{','.join(sorted(f'{inner(key)}:{inner(member)}' for key, member in members))}}}"
     rest.append(value)
     return "?"

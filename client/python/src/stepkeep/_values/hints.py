@@ -54,7 +54,8 @@ FACTORIES: dict[str, Any] = {"": None} | {cls.__name__: cls for cls in (list, se
 Shape = tuple[Any, ...]
 
 _TAG = b"py1"
-_TYPED, _DEFLATED = 1, 2
+_TYPED = 1
+_DEFLATED = 2
 _DEFLATE_FROM = 512
 _MAX_INFLATED = 64 << 20
 _dumps = json.JSONEncoder(separators=(",", ":")).encode
@@ -85,7 +86,8 @@ def pack(hints: Hints, document: bytes) -> bytes:
     body = _dumps([*hints.shapes, hints.root]).encode()
     flags = _TYPED if hints.typed else 0
     if len(body) >= _DEFLATE_FROM:
-        body, flags = zlib.compress(body), flags | _DEFLATED
+        body = zlib.compress(body)
+        flags = flags | _DEFLATED
     return _TAG + bytes([flags]) + zlib.crc32(document).to_bytes(4) + body
 
 

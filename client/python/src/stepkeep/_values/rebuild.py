@@ -45,7 +45,8 @@ def derive(cls: type, value: Any) -> Any:
     """Returns a built-in value as an instance of a subclass, without calling that."""
     base: Any = type(value)
     if base is datetime:
-        day, clock = (value.year, value.month, value.day), (value.hour, value.minute, value.second, value.microsecond)
+        day = (value.year, value.month, value.day)
+        clock = (value.hour, value.minute, value.second, value.microsecond)
         return base.__new__(cls, *day, *clock, value.tzinfo, fold=value.fold)
     if base is date:
         return base.__new__(cls, value.year, value.month, value.day)
@@ -96,7 +97,8 @@ class Reader:
         if number == hints.PLAIN:
             return node if self._validated and kind.accepts(node) else self._convert(node, kind)
         shape = self._recorded.shapes[number - 1]
-        form, parts = shape[0], shape[1:]
+        form = shape[0]
+        parts = shape[1:]
         if form in _CLASS_FORMS:
             return self._instance(form, parts, node, kind)
         if form in FORMS:
@@ -179,12 +181,14 @@ class Reader:
         try:
             layout = self._classes[name, role, kind]
         except KeyError:
-            layout = self._classes[name, role, kind] = self._choose(form, name, role, kind)
+            layout = self._choose(form, name, role, kind)
+            self._classes[name, role, kind] = layout
         if layout is None:
             return self._validate(kind.annotation, node)
         if form == "validated":
             return self._validate(layout.cls, node)
-        outer, self._validated = self._validated, True
+        outer = self._validated
+        self._validated = True
         try:
             if form == "enum":
                 return self._member(layout.cls, self._read(parts[0], node, ANYTHING), kind)
@@ -240,7 +244,8 @@ class Reader:
         state: dict[str, Any] = {}
         extra: dict[str, Any] = {}
         for entry in (*fields, *extras):
-            name, number = entry[0], entry[1]
+            name = entry[0]
+            number = entry[1]
             key = entry[2] if len(entry) > 2 else name
             part = node.get(key) if type(node) is dict and key is not None else _under(node, key)
             field = None if name in state else layout.fields.get(name)

@@ -54,7 +54,8 @@ class Record:
         """Raises ValueError for bytes that encode did not make."""
         try:
             offset = encoded.index(b"\n") + 1
-            header, values = json.loads(encoded[:offset]), []
+            header = json.loads(encoded[:offset])
+            values = []
             for kind, size in header.pop("values"):
                 values.append((kind, encoded[offset : offset + size]))
                 offset += size
@@ -122,7 +123,8 @@ def _word(text: str, limit: int) -> str:
 def _whole_word(checkpoint_id: str) -> str:
     """A checkpoint ID is never shortened, since a history is sorted by the IDs in the names."""
     escaped = _escape(checkpoint_id)
-    if (size := len(escaped.encode())) > _CHECKPOINT_ID_LIMIT:
+    size = len(escaped.encode())
+    if size > _CHECKPOINT_ID_LIMIT:
         raise Invalid(f"the checkpoint ID is {size} bytes when escaped, over the limit of {_CHECKPOINT_ID_LIMIT}")
     return escaped
 

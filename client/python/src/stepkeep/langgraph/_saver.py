@@ -176,7 +176,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         thread, namespace = self._place(config)
         if not await thread.exists():
             return None
-        if checkpoint_id := get_checkpoint_id(config):
+        checkpoint_id = get_checkpoint_id(config)
+        if checkpoint_id:
             record = await thread.checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
         elif checkpoint_id := await thread.newest_id(namespace):
             record = await thread.known_checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
@@ -190,7 +191,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         """Lists checkpoints newest first, and returns an operation that loads the next one that is wanted."""
         chosen = (config or {}).get("configurable", {})
         ids = [chosen["thread_id"]] if "thread_id" in chosen else await thread_ids(self._connection)
-        only, bound = chosen.get("checkpoint_id"), get_checkpoint_id(before) if before else None
+        only = chosen.get("checkpoint_id")
+        bound = get_checkpoint_id(before) if before else None
         histories = [await history(self._thread(each), chosen.get("checkpoint_ns"), bound) for each in ids]
         # Threads have only their clocks in common. A merge keeps the order within each.
         merged = heapq.merge(*histories, key=lambda entry: (entry.id, entry.name), reverse=True)
@@ -225,7 +227,8 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         """Merges by LangGraph's rule: a task's first write at a position stands, but its last error or interrupt."""
         merged: dict[tuple[str, int], tuple[tuple[str, str, int], str, str, Serialized]] = {}
         for record in records:
-            task_id, task_path = record.header["task_id"], record.header["task_path"]
+            task_id = record.header["task_id"]
+            task_path = record.header["task_path"]
             for position, (channel, value) in enumerate(zip(record.header["channels"], record.values, strict=True)):
                 index = WRITES_IDX_MAP.get(channel, position)
                 if index < 0 or (task_id, index) not in merged:

@@ -48,7 +48,8 @@ class Thread:
 
     async def known_checkpoint(self, name: str) -> Record:
         """Returns a checkpoint that another record, or a list, has named."""
-        if record := await self.checkpoint(name):
+        record = await self.checkpoint(name)
+        if record:
             return record
         raise self._damaged(f"its record {name!r} is missing")
 
@@ -74,7 +75,8 @@ class Thread:
         while found:
             number, record = found
             records.append(record)
-            if not (previous := record.header["previous"]):
+            previous = record.header["previous"]
+            if not previous:
                 break
             found = await self._load(name, previous) if previous < number else None
             if not found:
@@ -89,7 +91,8 @@ class Thread:
         namespace, checkpoint_id, parent = (record.header[key] for key in ("namespace", "id", "parent"))
         name = _record.checkpoint_name(namespace, checkpoint_id)
         pointer = Record({"id": checkpoint_id})
-        behind = marked = False
+        behind = False
+        marked = behind
 
         async def whole(_: int) -> Record:
             return record
@@ -126,7 +129,8 @@ class Thread:
         await self._append(name, linked, note)
 
     async def delete(self) -> None:
-        if (workflow := await self._workflow()) is None:
+        workflow = await self._workflow()
+        if workflow is None:
             return
         with contextlib.suppress(NotFound):
             if workflow.state not in (pb.WORKFLOW_STATE_COMPLETED, pb.WORKFLOW_STATE_FAILED):

@@ -94,7 +94,8 @@ class Call:
             await self._give_failure(error)
             self.head = self.head and self.head.without_delay(self._request.headers.get("user-agent", ""))
             return
-        if (so_far := reply_in(self._held.progress)) is not None:
+        so_far = reply_in(self._held.progress)
+        if so_far is not None:
             self.head = so_far
             self.unread.append(await self._body_of(so_far))
             self._is_cut_off = True
@@ -141,11 +142,12 @@ class Call:
         return self._stream is not None and not self._ended
 
     async def _pump(self) -> None:
-        """Reads the stream to its end without waiting for the caller, so that it is recorded even if nobody reads it."""
+        """Reads the stream without waiting for the caller, so that it is recorded even if nobody reads it."""
         with contextlib.suppress(BaseException):  # it is in self.error
             while self.live():
                 await self._advance(self._relay())
-                changed, self._changed = self._changed, Latch()
+                changed = self._changed
+                self._changed = Latch()
                 changed.set(None)
             await self._wire.hang_up()
 
@@ -256,7 +258,8 @@ class Call:
 
     async def _end(self, ending: Reply | BaseException) -> None:
         self._ending = True
-        run, stream = self._wire.run, self._stream
+        run = self._wire.run
+        stream = self._stream
         how_far = self._how_far(ending)
         if isinstance(ending, BaseException):
             self._held.note(ending)
@@ -295,7 +298,8 @@ class Call:
         return Ending.LOST if self._stream is None else Ending.BROKE_OFF
 
     async def _spend(self, ending: Ending) -> None:
-        if (cost := self._usage.cost(ending)) is not None:
+        cost = self._usage.cost(ending)
+        if cost is not None:
             await self._held.spend(*cost)
 
     async def _read(self) -> bytes | None:
@@ -316,7 +320,8 @@ class Call:
         media_type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
         lines = media_type == "application/x-ndjson"
         if head.status < 300 and (lines or media_type == "text/event-stream"):
-            self.head, self._stream = head, Stream(self._usage.note, lines=lines)
+            self.head = head
+            self._stream = Stream(self._usage.note, lines=lines)
             return None
         chunks = []
         while (chunk := await self._read()) is not None:
@@ -336,8 +341,10 @@ class Call:
             raise EOFError("the reply's JSON is not whole")
         self._usage.note(message or {})
         self._usage.note_array(body)
-        if hidden := without_tokens(message or {}):
-            self._with_tokens, body = body, hidden
+        hidden = without_tokens(message or {})
+        if hidden:
+            self._with_tokens = body
+            body = hidden
         return replace(head, body=self._secrets.hide(body, IN_RESULT))
 
     async def _relay(self) -> Reply | None:

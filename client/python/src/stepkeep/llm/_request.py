@@ -79,7 +79,8 @@ def _body(body: bytes, content_type: str) -> dict[str, Any]:
     with contextlib.suppress(ValueError):
         text = json.dumps(json.loads(body.decode()), ensure_ascii=False, allow_nan=False)
         return {"json": json.loads(re.sub("[\ud800-\udfff]", "\ufffd", text))}
-    if boundary := re.search(r'boundary="?([^";]+)', content_type):
+    boundary = re.search(r'boundary="?([^";]+)', content_type)
+    if boundary:
         return {"parts": _parts(body, boundary[1].encode())}
     return {"sha256": hashlib.sha256(body).hexdigest()}
 

@@ -53,18 +53,22 @@ class Stream:
                     yield from self._take(at_end=False)
 
     def _take(self, *, at_end: bool) -> Iterator[bytes]:
-        lines, self._event = self._event, []
+        lines = self._event
+        self._event = []
         data = b"".join(
             line.removeprefix(b"data:") for line in lines if self._lines or line.startswith(b"data:")
         ).strip()
-        message, done = parse(data), data == b"[DONE]"
+        message = parse(data)
+        done = data == b"[DONE]"
         if data and (message or {}).get("type") != "ping":
             if at_end and message is None and not done:
                 return
             yield self._held
-            self._held, self._begun = b"", True
+            self._held = b""
+            self._begun = True
         self._held += b"".join(lines)
-        ends, lags = self._is_last(message or {}) or done, self._begun and not self._known
+        ends = self._is_last(message or {}) or done
+        lags = self._begun and not self._known
         if ends or (at_end and lags):
             self.last = self._held
         elif not at_end and not lags:

@@ -37,7 +37,8 @@ class _Exchange(Wire, httpx2.SyncByteStream, httpx2.AsyncByteStream):
             call.failed(error)
         else:
             # The collector closes the stream of a loop that breaks, and cannot wait for its record.
-            if earlier := _closing.get(self._place):
+            earlier = _closing.get(self._place)
+            if earlier:
                 await self.run(earlier._call.wait(to_the_end=True))
             await call.begin(name, position)
         if call.head is None:

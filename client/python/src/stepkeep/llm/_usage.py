@@ -63,7 +63,8 @@ def _total(counts: dict[str, float]) -> float:
 
 class Usage:
     def __init__(self, request: httpx2.Request) -> None:
-        path, asked = request.url.path, parse(request.content) or {}
+        path = request.url.path
+        asked = parse(request.content) or {}
         has_model = asked.get("model") is not None or bool(_MODEL_IN_PATH.search(path))
         has_prompt = any(asked.get(name) is not None for name in _PROMPTS) or path.endswith("/responses")
         # This is false for a request that only reads or cancels an earlier reply.
@@ -90,7 +91,8 @@ class Usage:
         self._messages += 1
         self._counts |= _counts_in(message, _OLLAMA)
         for holder in (message, *(_fields(message.get(name)) for name in _HOLDERS)):
-            usage, meta = _fields(holder.get("usage")), _fields(holder.get("meta"))
+            usage = _fields(holder.get("usage"))
+            meta = _fields(holder.get("meta"))
             for counts in (usage, usage.get("billed_units"), meta.get("billed_units"), holder.get("usageMetadata")):
                 self._counts |= _counts_in(counts)
             if isinstance(usage.get("iterations"), list):
@@ -109,7 +111,8 @@ class Usage:
     def _note_job(self, response: dict[str, Any]) -> None:
         background = response.get("background")
         if background or (background is None and (self._in_background or not self._creates)):
-            self._job, self._status = str(response.get("id") or ""), response.get("status")
+            self._job = str(response.get("id") or "")
+            self._status = response.get("status")
 
     def _tokens(self) -> float:
         """Adds Anthropic's iterations. Its own counts leave out compactions, advisors, and a model that declined."""
@@ -134,7 +137,7 @@ class Usage:
         return Cost("tokens", tokens) if tokens > 0 else None
 
     def _cost_of_job(self) -> Cost | None:
-        """Returns a job's cost under an ID that is the same for every call, because each later poll reports it again."""
+        """Returns a job's cost under one ID for every call, because each later poll reports the cost again."""
         once = hashlib.sha256(self._job.encode(errors="replace")).hexdigest()
         if self._status in ("queued", "in_progress"):
             estimate = self.prompt_tokens + self._output_tokens
