@@ -3,7 +3,6 @@ import contextlib
 import contextvars
 import functools
 import threading
-import time
 
 import pytest
 from apis import Effect, Leave
@@ -12,6 +11,7 @@ from processes import eventually
 import stepkeep
 from stepkeep import Done, NotDone, Retry, Uncertain, WorkflowError, aio
 from stepkeep import _pb as pb
+from stepkeep._execution.execution import Execution
 
 QUICK = Retry(max_attempts=3, initial_delay=0.001)
 
@@ -121,10 +121,13 @@ def test_a_guarded_body_that_returns_a_coroutine_is_uncertain(client):
 def test_an_interrupted_execution_keeps_its_lease_while_a_guarded_body_runs(client, monkeypatch):
     monkeypatch.setattr(stepkeep._runtime.cutoff, "GRACE", 0)
     started = threading.Event()
+    releasing = threading.Event()
+    guarded_steps_ended = Execution.guarded_steps_ended
+    monkeypatch.setattr(Execution, "guarded_steps_ended", lambda self: releasing.set() or guarded_steps_ended(self))
 
     def charge():
         started.set()
-        time.sleep(0.2)
+        releasing.wait()
         monkeypatch.undo()
         return "paid"
 
@@ -168,18 +171,32 @@ async def test_a_cancel_reaches_the_body(sk):
             await sk.execute(lambda: sk.run("step", body))
 
 
-async def test_the_lease_outlives_a_body_that_blocks_its_thread_or_loop(sk, client, meanwhile):
+async def test_the_lease_is_renewed_while_a_body_blocks_its_thread_or_loop(sk, client, meanwhile, monkeypatch):
     started = threading.Event()
+    renewed = threading.Event()
+    refused = threading.Event()
+    connection = sk.plain_client._connection
+    call = connection.call
+
+    async def watched(request, *more):
+        is_blocked = started.is_set()
+        reply = await call(request, *more)
+        if is_blocked and isinstance(request, pb.RenewLeaseRequest):
+            renewed.set()
+        return reply
+
+    monkeypatch.setattr(connection, "call", watched)
 
     def rival():
-        started.wait()
+        renewed.wait()
         with pytest.raises(stepkeep.Busy):
             client.execute(sk.id, lambda: "stolen", wait=False)
+        refused.set()
         return client.execute(sk.id, lambda: "stolen")
 
     def silent():
         started.set()
-        time.sleep(4)
+        refused.wait()
         return "mine"
 
     second = meanwhile(rival)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
@@ -12,6 +13,7 @@ from processes import eventually
 import stepkeep
 from stepkeep import Failure, StepError, aio
 from stepkeep._execution import order as _order
+from stepkeep._steps import handover
 
 only_asyncio = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 
@@ -79,36 +81,40 @@ async def test_an_outcome_does_not_wait_for_ever_for_a_step_that_the_code_has_dr
 
 
 @only_asyncio
-async def test_a_blocking_step_on_the_event_loop_does_not_wait_for_tasks(sk):
+async def test_a_blocking_step_on_the_event_loop_does_not_wait_for_tasks(sk, monkeypatch):
+    monkeypatch.setattr(handover, "_THREAD_TIMEOUT", 86400)  # so that a wait for the task would never end
+
     async def workflow():
         early = asyncio.create_task(aio.run("early", list))
         await asyncio.sleep(0)
-        began = time.monotonic()
         stepkeep.run("blocking", list)
-        await early
-        return time.monotonic() - began < 9
+        return await early
 
-    assert await sk.twice(workflow) == [True, True]
+    assert await sk.twice(workflow) == [[], []]
 
 
 @pytest.mark.parametrize("sk", ["blocking"], indirect=True)
 async def test_a_thread_waits_for_the_outcome_that_came_before_its_own(sk, monkeypatch):
     monkeypatch.setattr(_order, "_THREAD_PAUSE", 0.5)  # so that a loaded machine cannot undo the order
+    seen_one = threading.Event()
 
     def slow():
-        eventually(lambda: sk.steps().get("fast") == "succeeded")
-        time.sleep(0.5)
+        seen_one.wait()
         return "slow"
 
     def fast():
         eventually(lambda: "slow" in sk.steps())
-        time.sleep(0.05)
+        time.sleep(0.05)  # on the replay, this lets the other thread ask first
         return stepkeep.run("fast", lambda: "fast")
 
     async def workflow():
         with ThreadPoolExecutor() as pool:
             jobs = [lambda: stepkeep.run("slow", slow), fast]
             futures = [pool.submit(contextvars.copy_context().run, job) for job in jobs]
-            return [future.result() for future in as_completed(futures)]
+            results = []
+            for future in as_completed(futures):
+                results.append(future.result())
+                seen_one.set()
+            return results
 
     assert await sk.twice(workflow) == [["fast", "slow"]] * 2

@@ -2,16 +2,24 @@
 
 import asyncio
 import contextlib
-import gc
 import signal
 import sys
 import threading
 import time
 
-import anyio
 import pytest
-from apis import Effect, Leave, serving
+from apis import Effect, Leave
 from processes import eventually
+from timeouts import (
+    BOUNDS,
+    DAY,
+    SlowOnce,
+    with_a_sleep_beside_it,
+    with_a_watchdog,
+    with_timeout,
+    with_wait,
+    with_wait_for,
+)
 
 import stepkeep
 from stepkeep import WorkflowError, aio
@@ -19,94 +27,6 @@ from stepkeep import _pb as pb
 from stepkeep._steps import handover as _handover
 
 pytestmark = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
-
-DAY = 86400
-
-
-class SlowOnce:
-    """A body that never ends the first time. `length` is for the timeout round it: a replay must not wait it out."""
-
-    def __init__(self):
-        self.is_replay = False
-        self.replayed_bodies = 0
-
-    async def __call__(self, *_):
-        self.replayed_bodies += self.is_replay
-        if not self.is_replay:
-            await asyncio.Event().wait()
-
-    @property
-    def length(self):
-        return DAY if self.is_replay else 0.1
-
-    async def twice(self, sk, workflow):
-        async def once():
-            seen = await workflow()
-            self.is_replay = True
-            return seen
-
-        seen = await sk.twice(once)
-        assert self.replayed_bodies == 0
-        return seen
-
-
-async def with_wait_for(length, work):
-    return await asyncio.wait_for(work(), length)
-
-
-async def with_wait_for_of_a_task(length, work):
-    return await asyncio.wait_for(asyncio.ensure_future(work()), length)
-
-
-async def with_timeout(length, work):
-    async with asyncio.timeout(length):
-        return await work()
-
-
-async def with_timeout_at(length, work):
-    async with asyncio.timeout_at(asyncio.get_running_loop().time() + length):
-        return await work()
-
-
-async def with_anyio(length, work):
-    with anyio.fail_after(length):
-        return await work()
-
-
-async def with_wait(length, work):
-    task = asyncio.ensure_future(work())
-    done, _ = await asyncio.wait([task], timeout=length)
-    task.cancel()
-    if not done:
-        raise TimeoutError
-    return task.result()
-
-
-async def with_a_sleep_beside_it(length, work):
-    tasks = [asyncio.ensure_future(work()), asyncio.create_task(asyncio.sleep(length))]
-    done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    pending.pop().cancel()
-    if tasks[1] in done:
-        raise TimeoutError
-    return tasks[0].result()
-
-
-async def with_a_watchdog(length, work):
-    task = asyncio.ensure_future(work())
-    await asyncio.sleep(length)
-    task.cancel()
-    raise TimeoutError
-
-
-BOUNDS = [
-    with_wait_for,
-    with_wait_for_of_a_task,
-    with_timeout,
-    with_timeout_at,
-    with_anyio,
-    with_wait,
-    with_a_sleep_beside_it,
-]
 
 
 async def in_a_task_group(slow):
@@ -363,69 +283,6 @@ def test_a_timeout_that_a_replay_cannot_fire_is_refused_unless_it_was_short(sk, 
         client.execute(sk.id + "-long", lambda: asyncio.run(workflow()))
 
 
-async def test_a_wait_that_outlives_its_timeout_block_is_not_cut_off(sk):
-    async def workflow():
-        async with asyncio.timeout(2) as timeout:
-            reply = asyncio.create_task(aio.receive("reply", int))
-            await asyncio.to_thread(eventually, lambda: sk.state() == "waiting")
-        await asyncio.sleep(timeout.when() - asyncio.get_running_loop().time() + 0.1)
-        await sk.client.signal(sk.id, "reply", 7)
-        return await reply
-
-    assert await sk.execute(workflow) == 7
-    assert sk.steps() == {"reply": "succeeded"}
-
-
-async def test_the_loser_of_a_wait_stays_cancelled_and_leaves_its_signal(sk):
-    async def workflow():
-        for name in ("a", "b"):
-            await sk.client.signal(sk.id, name, name, dedup_id="once")
-        tasks = [asyncio.create_task(aio.receive(name, str)) for name in ("a", "b")]
-        done, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        [winner], [loser] = done, pending
-        loser.cancel()
-        other = await aio.receive("b" if winner.result() == "a" else "a", str, timeout=0)
-        await asyncio.wait([loser])
-        return winner.result(), other, loser.cancelled()
-
-    first, again = await sk.twice(workflow)
-    assert first == again
-    assert (sorted(first[:2]), first[2]) == (["a", "b"], True)
-
-
-def both():
-    return asyncio.gather(aio.receive("a", int), aio.receive("b", int))
-
-
-@pytest.mark.parametrize(
-    "give_up",
-    [
-        lambda: asyncio.wait_for(both(), 0.2),
-        lambda: with_timeout(0.2, both),
-        lambda: aio.race("first", both, lambda: aio.sleep("nap", 0.2)),
-        lambda: asyncio.gather(aio.receive("a", int), aio.receive("b", int, timeout=0.2)),
-    ],
-    ids=["wait_for", "timeout", "race", "error"],
-)
-async def test_a_signal_that_only_a_gather_has_received_stays_queued(sk, give_up):
-    async def workflow():
-        await sk.client.signal(sk.id, "a", 1, dedup_id="once")
-        with contextlib.suppress(TimeoutError, stepkeep.TimedOut):
-            await give_up()
-        return await aio.receive("a", int, timeout=0)
-
-    assert await sk.twice(workflow) == [1, 1]
-
-
-async def test_a_gather_of_receives_returns_their_signals(sk):
-    async def workflow():
-        for name, value in [("a", 1), ("a", 2), ("b", 3)]:
-            await sk.client.signal(sk.id, name, value, dedup_id=str(value))
-        return await asyncio.gather(*(aio.receive(name, int) for name in "aab"), aio.run("step", lambda: 4))
-
-    assert await sk.twice(workflow) == [[1, 2, 3, 4]] * 2
-
-
 async def test_a_timeout_that_escapes_fails_the_workflow_until_it_is_resumed(sk):
     slow = SlowOnce()
 
@@ -467,88 +324,6 @@ async def test_a_timeout_round_execute_is_no_outcome(sk):
     with pytest.raises(TimeoutError):
         await with_timeout(0.1, lambda: sk.execute(lambda: with_timeout(DAY, lambda: aio.run("step", SlowOnce()))))
     assert await sk.execute(lambda: with_timeout(DAY, lambda: aio.run("step", lambda: "ran"))) == "ran"
-
-
-async def test_a_cut_off_during_a_drain_is_no_outcome(sk, meanwhile):
-    workers = []
-
-    async def workflow():
-        task = asyncio.create_task(aio.run("slow", SlowOnce()))
-        await asyncio.to_thread(eventually, sk.steps)
-        workers[0].stop()
-        task.cancel()
-        await asyncio.wait([task])
-
-    with serving(sk, meanwhile, {"": workflow}) as worker:
-        workers.append(worker)
-        await sk.client.start(sk.id, sk.id)
-        eventually(lambda: worker._draining)
-    assert (sk.state(), sk.steps().get("slow", "ready")) == ("pending", "ready")
-
-
-def is_unloaded(sk, step_id):
-    return sk.steps().get(step_id) == "waiting" and not sk.workflow().owner
-
-
-@pytest.mark.parametrize("wrap", [lambda call: call, asyncio.create_task, asyncio.gather], ids=["", "task", "gather"])
-async def test_a_one_day_wait_for_is_unloaded_and_gets_its_signal(sk, meanwhile, caplog, wrap):
-    async def workflow():
-        forgotten = asyncio.create_task(aio.receive("second", int))
-        await asyncio.wait_for(wrap(aio.receive("first", int)), DAY)
-        return await forgotten
-
-    gc.collect()  # what earlier tests left behind would be logged too
-    caplog.clear()
-    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
-        await sk.client.start(sk.id, sk.id)
-        for name in ("first", "second"):
-            eventually(lambda name=name: is_unloaded(sk, name))
-            await sk.client.signal(sk.id, name, 1)
-        assert await sk.client.result(sk.id, int) == 1
-    gc.collect()
-    assert "never retrieved" not in caplog.text
-
-
-async def test_the_sidecar_ends_an_unloaded_wait_and_the_replay_does_not_wait_again(sk, meanwhile):
-    runs = []
-
-    async def workflow():
-        runs.append(1)
-        try:
-            return await asyncio.wait_for(aio.receive("reply", str), 1 if len(runs) == 1 else DAY)
-        except TimeoutError:
-            return "timed out " + await aio.receive("reply", str)
-
-    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
-        await sk.client.start(sk.id, sk.id)
-        eventually(lambda: is_unloaded(sk, "reply#2"))
-        await sk.client.signal(sk.id, "reply", "late")
-        assert await sk.client.result(sk.id, str) == "timed out late"
-
-
-async def test_a_timeout_round_many_waits_counts_on_across_unloads(sk, meanwhile):
-    async def workflow():
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(1):
-                while True:
-                    await aio.sleep("poll", 0.2)
-
-    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
-        await sk.client.start(sk.id, sk.id)
-        await sk.client.result(sk.id, object)
-    assert len(sk.steps()) < 8
-
-
-@pytest.mark.parametrize("bound", [with_wait, with_a_sleep_beside_it])
-async def test_a_worker_stays_for_a_timer_that_the_sidecar_does_not_know(sk, meanwhile, bound):
-    async def workflow():
-        with contextlib.suppress(TimeoutError):
-            await bound(0.3, lambda: aio.receive("never", int))
-
-    with serving(sk, meanwhile, {"": workflow}, idle_time=0.01):
-        await sk.client.start(sk.id, sk.id)
-        await sk.client.result(sk.id, object)
-    assert sk.workflow().executions == 1
 
 
 @pytest.mark.skipif(sys.version_info < (3, 12), reason="eager tasks came with Python 3.12")
