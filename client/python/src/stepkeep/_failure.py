@@ -205,7 +205,7 @@ def is_timeout(error: BaseException) -> bool:
 
 
 def is_cancellation(error: BaseException) -> bool:
-    """Reports whether an error is, or follows from, the cancellation of a task or a future."""
+    """Returns whether an error is, or follows from, the cancellation of a task or a future."""
     return any(isinstance(link, asyncio.CancelledError | concurrent.futures.CancelledError) for link in chain(error))
 
 

@@ -1,3 +1,4 @@
+// Runs one attempt of a step's body, and reports how it ended.
 import { LinkedController, shielded, abortReason } from "../base/abort.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "../base/errors.js";
 import { Draining } from "../execution/idle.js";
@@ -27,7 +28,7 @@ export interface Ending {
   /** Whether the body never started, or its error is marked with `notDone`. */
   notDone?: boolean;
   retry?: SentPolicy;
-  /** Ends a wait, and no attempt. */
+  /** Set if this withdraws a wait. There is no attempt in that case. */
   withdraw?: boolean;
 }
 
@@ -65,7 +66,7 @@ async function enter<T>(
   const own = new LinkedController().follow(signal, ignoresAbort).follow(execution.signal);
   const left = (): number => start + timeoutMs - performance.now();
   const timeUp = (): Error => new DOMException(`step ${quote(id)} took more than ${timeoutMs} ms`, "TimeoutError");
-  // A claim that took so long to arrive gives the body no time: another owner may soon reconcile it.
+  // If the claim took this long to arrive, the body gets no time, because another owner may soon reconcile the step.
   if (left() <= 0) own.abort(timeUp());
   else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
 
@@ -94,7 +95,7 @@ async function enter<T>(
   };
 }
 
-/** Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar believes. */
+/** Runs the body. Its timeout counts from when the claim was sent, so it expires no later than the sidecar's. */
 export async function attempt(
   step: StepContext,
   body: Body | undefined,
@@ -177,8 +178,8 @@ async function describe(
 }
 
 /**
- * Records an ending, and returns the step's outcome if that is final. It outlasts the step's own signal, since the work
- * is done.
+ * Records an ending, and returns the step's outcome if that is final. It ignores the step's own signal, because the
+ * work is already done.
  */
 export async function finish(step: StepContext, ending: Ending): Promise<Outcome | undefined> {
   const { execution } = step;

@@ -1,4 +1,4 @@
-"""Runs a step's body, and works out what may truthfully be said of how it ended."""
+"""Runs one attempt of a step's body, and describes how it ended."""
 
 from __future__ import annotations
 
@@ -33,7 +33,10 @@ T_co = TypeVar("T_co", covariant=True)
 
 @dataclass(frozen=True)
 class Done(Generic[T_co]):
-    """What a reconcile function returns if the destination has the effect, and a turn to end its loop."""
+    """Wraps a final result.
+
+    Return it from a `reconcile` function if the effect happened, or from a turn to end its loop.
+    """
 
     result: T_co
 
@@ -44,14 +47,14 @@ class Ending:
 
     attempt: int
     outcome: Outcome = field(default_factory=Outcome)
-    # Why it was stopped with no outcome.
+    # Why the attempt was stopped without an outcome.
     stopped: BaseException | None = None
     # What is known of a guarded attempt that gave no result. The sidecar decides what follows from it.
     guarded: pb.GuardedEnding | None = None
     # Whether the body never started, or raised NotDone.
     not_done: bool = False
     retry: pb.RetryPolicy | None = None
-    # Ends a wait, and no attempt.
+    # Whether this withdraws a wait. There is no attempt in that case.
     withdraw: bool = False
 
     def has_result(self) -> bool:
@@ -85,7 +88,7 @@ def _enter(step: StepContext, claim: pb.Attempt | pb.Uncertain, start: float) ->
 
 
 async def _call(step: StepContext, fn: Callable[[], Any], position: Position) -> Ended:
-    """Calls the user's code. Anything but an Exception that it raises is no outcome, and the step hears of it."""
+    """Calls the user's code. A raised BaseException that is not an Exception interrupts the step, with no outcome."""
     execution = step.execution
 
     def interrupted(interruption: BaseException) -> bool:
@@ -109,13 +112,13 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position) ->
 
 
 def _is_bodys_own_cancel(step: StepContext, ended: Ended) -> bool:
-    """Reports whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
+    """Returns whether a body raised CancelledError although neither the SDK nor the caller had cancelled it."""
     is_undisturbed = step.asyncio_task is not None and ended.was_undisturbed and step.interruption is None
     return is_undisturbed and isinstance(ended.error, asyncio.CancelledError)
 
 
 async def _consult(step: StepContext) -> Ended:
-    """Asks the sidecar. Trouble with the execution or the journal is a halt, and not the answer."""
+    """Runs a step's question to the sidecar. Trouble with the execution or the journal halts, and is not recorded."""
     assert step.spec.question is not None
     try:
         return Ended(await step.cancellable(step.spec.question()))
@@ -129,14 +132,14 @@ async def _consult(step: StepContext) -> Ended:
 
 
 def is_halt(error: BaseException) -> bool:
-    """Reports whether an error is a halt, or a task group's wrapping of one."""
+    """Returns whether an error is a halt, or a task group's wrapping of one."""
     if isinstance(error, BaseExceptionGroup):
         return error.subgroup(Halt) is not None
     return isinstance(error, Halt)
 
 
 async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
-    """Runs the body. Its timeout counts from when the claim was sent, so it is up no later than the sidecar thinks."""
+    """Runs the body. Its timeout counts from when the claim was sent, so it expires no later than the sidecar's."""
     execution = step.execution
     spec = step.spec
     if execution.halted or step.cut_off() or step.peek:
@@ -166,7 +169,8 @@ async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
     shielded = (spec.guarded and step.race_is_decided()) or (ended.was_undisturbed and step.is_own_cancel())
     if not isinstance(error, Exception) or (step.cut_off() and not shielded):
         if isinstance(error, Halt) and not isinstance(error.reason, RaceLost):
-            step.note(error)  # another workflow's, which is no outcome of this one
+            # This is another workflow's halt, which must not become an outcome of this one.
+            step.note(error)
         if spec.guarded and not execution.fenced:
             ending.guarded = _cut_off(error)
         return replace(ending, stopped=CutOff())

@@ -1,4 +1,4 @@
-"""One step's calls to the sidecar: it asks, does what the verdict says, and reports how that ended."""
+"""One step's calls to the sidecar: asking what to do, acting on the verdict, and reporting the result."""
 
 from __future__ import annotations
 
@@ -25,14 +25,16 @@ from stepkeep._values.digest import input_fields
 
 
 class Unrecorded(Exception):
-    """A look at a step found no outcome."""
+    """A peek found that the step has no outcome."""
 
 
 class LeftInTurn(Invalid):
-    """Ends a wait that its loop goes on without."""
+    """Ends a wait that was still open when its turn of a loop returned."""
 
 
 class Verdicts:
+    """The conversation between one step and the sidecar."""
+
     def __init__(self, step: StepContext, earlier_receives: Callable[[], list[OpenCall]]) -> None:
         self.has_waited = False
         self._step = step
@@ -122,7 +124,10 @@ class Verdicts:
         return self._step.cut_off_error is not None and self._step.may_return_signals()
 
     def _unread_pages(self) -> StepkeepError | None:
-        """Returns why it cannot be known whether a new effect has strayed from the record, if that is so."""
+        """For a new effect, returns the error that kept the replay table from being read, if there was one.
+
+        Without the whole table, nobody can tell whether the replay has diverged. So the effect must not begin.
+        """
         step = self._step
         return step.execution.replay.error if step.spec.is_effect and step.entry is None else None
 
@@ -160,7 +165,8 @@ class Verdicts:
             return
         if spec.is_effect and execution.replay.has_more:
             await step.cancellable(execution.replay.read_to_end())
-        # Signals go to receives in the order of the calls, and one that is being given up may put its signal back.
+        # Receives take signals in the order of the calls. An earlier receive that is being cancelled may return its
+        # signal to the queue, so this one waits for it.
         for earlier in self._earlier_receives():
             ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
             if not ahead.over():
@@ -228,7 +234,8 @@ class Verdicts:
             request.unreached_step_ids.extend(execution.replay.unreached())
             request.caught_up = self._has_caught_up
 
-        # The sidecar keeps the first time that it is told, so one call with none must come between two timers.
+        # The sidecar keeps the first deadline that it is given. To replace it, one call with no deadline must come
+        # between.
         if self._told is None or self._told.is_live():
             self._told = self._told or step.earliest_timer()
         else:
@@ -274,7 +281,7 @@ class Verdicts:
             del execution.waits[turn_over]
 
     async def withdraw(self) -> bool:
-        """Stops waiting, and reports whether the step turned out to have its outcome."""
+        """Withdraws the step's wait. Returns whether the step turned out to have an outcome already."""
         try:
             return await self._finish(Ending(0, withdraw=True))
         except StepkeepError:
@@ -312,7 +319,7 @@ class Verdicts:
         return reply
 
     async def _finish(self, ending: Ending) -> bool:
-        """Records an ending, and reports whether the step now has its final outcome."""
+        """Records an ending. Returns whether the step now has its final outcome."""
         step = self._step
         try:
             reply = await step.shielded(self._report(ending), len(ending.outcome.value.data))
