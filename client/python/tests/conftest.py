@@ -8,6 +8,7 @@ from apis import Api, Blocking
 from processes import Sidecar
 
 import stepkeep
+from stepkeep._execution import execution, order
 
 
 @pytest.fixture(scope="session")
@@ -44,6 +45,13 @@ def aio_client(sidecar):
 def sk(request, client, aio_client):
     """Either API, so that a test runs once with each."""
     return Api(Blocking(stepkeep), Blocking(client)) if request.param == "blocking" else Api(stepkeep.aio, aio_client)
+
+
+@pytest.fixture
+def catch_up_briefly(monkeypatch):
+    """Shortens the waits for parallel branches, for a test whose replay has none that could be late."""
+    monkeypatch.setattr(execution, "_QUIET", 0.05)
+    monkeypatch.setattr(order, "_UNASKED_TIMEOUT", 0.05)
 
 
 @pytest.fixture

@@ -118,11 +118,12 @@ def test_a_worker_unloads_a_workflow_however_long_the_sidecars_are_away(
             serving.result()
 
 
-def test_a_reply_that_takes_longer_than_a_sidecar_may_be_silent_gets_through(relays, client):
+def test_a_reply_that_takes_longer_than_a_sidecar_may_be_silent_gets_through(relays, client, monkeypatch):
+    monkeypatch.setattr("stepkeep._transport.failover._PING_INTERVAL", 0.1)  # so the limit on silence is 0.4 seconds
     report = os.urandom(240_000)
     client.execute("slow-network", lambda: report)
     for relay in relays:
-        relay.bytes_per_second = len(report) / 3
+        relay.bytes_per_second = len(report) / 0.6
         relay.mend()
     with stepkeep.Client([relay.address for relay in relays], first_contact=30) as failing_over:
         assert failing_over.result("slow-network", bytes) == report

@@ -188,6 +188,7 @@ def test_a_stream_that_is_left_early_is_recorded_whole_before_the_next_call(w, w
 
 
 @pytest.mark.parametrize("way", [Way(False)], ids=[""])
+@pytest.mark.usefixtures("catch_up_briefly")
 def test_overlapping_calls_get_their_own_replies_in_any_order(w, way):
     async def stream():
         return await asyncio.create_task(way.open(url))
@@ -422,6 +423,7 @@ def test_resume_repeats_the_last_try_of_the_call_that_failed_the_workflow(w, way
 
 
 @pytest.mark.parametrize("call", ["chat", "messages stream"])
+@pytest.mark.usefixtures("catch_up_briefly")
 def test_a_halt_passes_through_a_library_and_reaches_execute(w, way, call):
     async def another():
         with pytest.raises(stepkeep.Halt):

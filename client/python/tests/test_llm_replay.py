@@ -63,6 +63,7 @@ def test_library_retries_in_a_retried_step_shift_no_call(w, way):
     assert w.recorded() == (30, "turn", *failed, "turn/llm#3", "turn/llm#4", "turn/llm#5")
 
 
+@pytest.mark.usefixtures("catch_up_briefly")
 def test_a_second_call_does_not_wait_for_an_open_stream(w, way):
     resume = threading.Event()
 

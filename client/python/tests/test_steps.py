@@ -58,6 +58,7 @@ async def test_misuse_is_refused_before_any_body_runs(sk):
     assert effect.count == 0
 
 
+@pytest.mark.usefixtures("catch_up_briefly")
 async def test_an_input_replays_in_any_order_and_another_is_a_mismatch(sk):
     effect, inputs = Effect(1), iter([{"a": 1, "b": 2.0}, {"b": 2, "a": 1}, {"a": 9}])
     assert await sk.twice(lambda: sk.run("step", effect, input=next(inputs))) == [1, 1]

@@ -8,14 +8,10 @@ from apis import Effect, Leave
 import stepkeep
 from stepkeep import Done, Mismatch, aio
 from stepkeep import _pb as pb
-from stepkeep._execution import execution as _execution
 
 only_asyncio = pytest.mark.parametrize("sk", ["asyncio"], indirect=True)
 
-
-@pytest.fixture(autouse=True)
-def catch_up_briefly(monkeypatch):
-    monkeypatch.setattr(_execution, "_QUIET", 0.05)
+pytestmark = pytest.mark.usefixtures("catch_up_briefly")
 
 
 async def half_done(sk, fn):

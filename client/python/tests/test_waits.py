@@ -55,6 +55,7 @@ async def test_an_approval_expires(sk):
     assert isinstance(raised.value.cause, stepkeep.Expired)
 
 
+@pytest.mark.usefixtures("catch_up_briefly")
 async def test_a_gate_serves_only_the_action_that_was_approved(sk, meanwhile):
     pay = Effect(Leave())
     meanwhile(lambda: decide(sk))
