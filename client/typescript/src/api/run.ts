@@ -37,7 +37,7 @@ export interface StepOptions<T = unknown> extends ResultOptions {
   retry?: RetryPolicy;
   /**
    * Aborts each attempt's signal after this long. If the body then throws, a plain step fails with the code `timeout`,
-   * and a guarded one is uncertain unless `reconcile` settles it.
+   * and a guarded one is uncertain unless `reconcile` resolves it.
    */
   timeoutMs?: number;
   /** Lets the body run only once a person has approved this exact action. */

@@ -43,7 +43,7 @@ export class IdleTracker {
 
   /**
    * @param open Aborted once the worker drains.
-   * @param cleared Called when the workflow has made headway and no body is running.
+   * @param cleared Called when the workflow has made progress and no body is running.
    */
   constructor(
     readonly idleMs: number,

@@ -2,7 +2,7 @@
 import { chain } from "../base/errors.js";
 import type { Message } from "./stream.js";
 
-/** It is about right for English and for code. */
+/** This is about right for English and for code. */
 const bytesPerToken = 4;
 /** The most that an inline file counts as. An image costs far less than its base64 would as text. */
 const fileBytes = 8000;

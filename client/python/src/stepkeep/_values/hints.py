@@ -36,9 +36,9 @@ LIMIT = 256 << 10
 PLAIN = 0
 
 # The roles of a class, which say what to do if the code that reads the record does not have it.
-# It was the only class that the annotation named there. Another in its place is that class, renamed.
+# The class was the only one that the annotation named there. A different class in its place counts as a rename.
 SOLE = "="
-# It was one of a union, or a subclass. No other class will do.
+# The class was one of a union, or a subclass. No other class will do.
 CHOSEN = "<"
 # The annotation said Any there. It must be a class that the annotation names elsewhere.
 STRAY = "*"

@@ -145,7 +145,7 @@ def _classes(names: list[str], known: list[type]) -> list[list[type]]:
     found = []
     for index, name in enumerate(names):
         matches = [cls for cls in candidates if name_of(cls) == name]
-        # It may have moved, and its module is __main__ in one process and not in the next.
+        # The class may have moved, or its module may be __main__ in only one process.
         matches = matches or [cls for cls in candidates if ":" in name and _has_moved(cls, names[index:])]
         if len(matches) > 1:
             # A function defines its local class anew on each call, and any of them may be the handler's.

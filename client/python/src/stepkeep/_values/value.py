@@ -200,7 +200,7 @@ class Codec:
             raise Unfit(f"it does not fit {self}: {error}") from error
 
     def validate(self, document: bytes, foreign: bool) -> Any:
-        """Has pydantic make a value of JSON that has no hints."""
+        """Builds a value with pydantic, from JSON that has no hints."""
         decoded = self._decode_json(document, foreign)
         self._check_digits(document, decoded)
         return decoded
@@ -246,7 +246,7 @@ class Codec:
 
 
 def _validate(kind: Any, tree: Any, foreign: bool = False) -> Any:
-    """Has pydantic make one part of a value."""
+    """Builds one part of a value with pydantic."""
     try:
         return codec("a part of it", kind).validate(limit.utf8(_dumps(tree)), foreign)
     except pydantic.ValidationError as error:

@@ -156,7 +156,7 @@ class Thread:
         if parent is None or not await self.checkpoint(_record.checkpoint_name(namespace, parent)):
             return False
 
-        # It is a fork that a slow clock made, unless it is an ancestor of the newest that came late.
+        # The checkpoint is a fork made by a slow clock, unless it is an ancestor of the newest that was saved late.
         ancestor: str | None = newest_id
         seen = {parent}
         while ancestor and ancestor > checkpoint_id and ancestor not in seen:

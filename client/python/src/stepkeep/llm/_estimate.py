@@ -5,7 +5,7 @@ from typing import Any
 
 import httpx2
 
-# It is about right for English and for code.
+# This is about right for English and for code.
 _BYTES_PER_TOKEN = 4
 # The most that an inline file counts as. An image costs far less than its base64 would as text.
 _FILE_BYTES = 8000

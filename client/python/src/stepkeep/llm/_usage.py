@@ -33,9 +33,9 @@ _TOKENLESS_PATH = re.compile(r"(?i)(count[-_]?tokens|input_tokens|tokenize|moder
 class Ending(enum.Enum):
     """How far a call came."""
 
-    # It never left, or its status says that no model worked on it.
+    # The request was never sent, or its status says that no model worked on it.
     REFUSED = enum.auto()
-    # It was sent, and its reply was not streamed and did not arrive.
+    # The request was sent, and its reply was not streamed and did not arrive.
     LOST = enum.auto()
     BROKE_OFF = enum.auto()
     ANSWERED = enum.auto()
