@@ -105,7 +105,7 @@ func (p page) moduleName(b block) string {
 }
 
 // testedBySDKs has the pages whose Python and JavaScript need other libraries. The SDKs' own tests run those blocks.
-var testedBySDKs = []string{"integrations/langgraph.md", "integrations/model-calls.md", "reference/python.md", "reference/typescript.md"}
+var testedBySDKs = []string{"integrations/langgraph.md", "integrations/model-calls.md"}
 
 // code returns the blocks of a language that this package checks.
 func (p page) code(language string) []block {

@@ -1,7 +1,6 @@
-"""The wheel, installed outside the checkout, runs the example and the manual."""
+"""The wheel, installed outside the checkout, runs the example."""
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -43,11 +42,3 @@ def test_the_example_crashes_and_resumes(installed):
     resumed = installed(ROOT / "examples/python/agent.py")
     assert resumed.stdout == "searching: what follows from tides\npublishing\na report with 3 sections\n"
     assert (resumed.returncode, resumed.stderr) == (0, "")
-
-
-def test_the_code_in_the_manual_runs(installed, tmp_path):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/python.md").read_text(), re.DOTALL)
-    assert blocks
-    (tmp_path / "manual.py").write_text("\n".join(blocks))
-    done = installed(tmp_path / "manual.py")
-    assert (done.returncode, done.stderr) == (0, "")

@@ -1,4 +1,4 @@
-// What a user gets: the tarball, installed outside the checkout, with the example and the manual's code.
+// What a user gets: the tarball, installed outside the checkout, with the example.
 import assert from "node:assert/strict";
 import { copyFileSync, readFileSync, symlinkSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
@@ -21,17 +21,6 @@ function blocks(path, language) {
 function node(...args) {
   return exec(process.execPath, args, { cwd, env: { ...process.env, STEPKEEP_ADDR: f.sidecar.address } });
 }
-
-/** What the manual's later blocks take for granted. */
-const prelude = `
-import { ${Object.keys(await import("stepkeep")).join(", ")} } from "stepkeep";
-declare const client: Client, order: { cents: number }, urls: string[];
-declare const bank: { charge(order: object, key: string, signal: AbortSignal): Promise<{ id: string }>; find(key: string): Promise<{ id: string } | undefined> };
-declare function read(url: string, signal?: AbortSignal): Promise<string>;
-declare function model(style: string | undefined, notes: string[]): Promise<{ usd: number; done: boolean }>;
-declare class RateLimit extends Error { retryAfter: number }
-declare function testsPass(): Promise<boolean>;
-`;
 
 const types = `
 import type { Recorded } from "stepkeep";
@@ -62,8 +51,6 @@ before(async () => {
   );
   symlinkSync(join(sdk, "node_modules/@types"), join(cwd, "node_modules/.types"));
 
-  for (const [i, code] of blocks(join(sdk, "../../docs/reference/typescript.md"), "ts").entries())
-    writeFileSync(join(cwd, `manual${i}.ts`), (i > 0 ? prelude : "") + code);
   writeFileSync(join(cwd, "types.ts"), types);
   await node(join(sdk, "node_modules/typescript/bin/tsc"), "--typeRoots", "node_modules/.types").catch((error) =>
     assert.fail(error.stdout),
@@ -75,9 +62,4 @@ test("the example crashes and resumes as its README says, and sends one mail", a
   await assert.rejects(node("agent.js", "--crash"), { signal: "SIGKILL", stdout: crashed });
   assert.equal((await node("agent.js")).stdout, resumed);
   assert.equal(readFileSync(join(cwd, "sent.log"), "utf8").trim().split("\n").length, 1);
-});
-
-test("the manual's first program does its work once", async () => {
-  assert.equal((await node("manual0.js")).stdout, "thinking\n42\n");
-  assert.equal((await node("manual0.js")).stdout, "42\n");
 });
