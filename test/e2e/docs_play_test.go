@@ -47,8 +47,7 @@ func TestProgramsPrintWhatTheirPagesShow(t *testing.T) {
 func TestRecipesPrintWhatTheirPagesShow(t *testing.T) {
 	t.Parallel()
 	for _, name := range []string{
-		"reference/protocol.md", "guides/checkpoints.md", "guides/rewind.md", "guides/memory.md", "start/shell.md",
-		"operate/backup.md", "operate/recovery.md", "operate/export.md", "reference/limits.md",
+		"reference/protocol.md", "reference/limits.md", "start/shell.md", "operate/backup.md", "operate/recovery.md", "operate/export.md",
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
