@@ -14,15 +14,15 @@ import (
 	"github.com/restic/chunker"
 )
 
-// A chunked value is a tree in its log's Chunks space:
+// A large value is stored as a Merkle tree of content-defined chunks, in its log's Chunks space:
 //
 //	'c' sha256:32                    -> codec bytes       a chunk, named by its plain bytes
 //	'v' type:1 sha256:32 size:8      -> height:1 hash:32  the root of a value
 //
-// A chunk of height 0 is data. A higher one lists the hashes of the chunks
-// below it. Data and lists are both cut where their content says, so a value
-// that differs a little from an earlier one adds a few data chunks and one
-// short list for each level. Readers do not depend on where the cuts fall.
+// A chunk of height 0 is data. A higher chunk lists the hashes of the chunks
+// below it. The content of data and of lists decides where they are cut. A value
+// that differs a little from an earlier one therefore adds only a few data chunks,
+// and one short list for each level. Readers do not depend on where the cuts fall.
 const (
 	minChunk      = 2 << 10
 	maxChunk      = 32 << 10
@@ -44,7 +44,8 @@ type node struct {
 func chunkKey(h Hash) string { return "c" + string(h[:]) }
 
 func rootKey(ref Ref) string {
-	return string(binary.BigEndian.AppendUint64(append([]byte{'v', ref.Type}, ref.SHA256[:]...), ref.Size))
+	key := append([]byte{'v', ref.Type}, ref.SHA256[:]...)
+	return string(binary.BigEndian.AppendUint64(key, ref.Size))
 }
 
 // The options are constants, so neither constructor can fail.
@@ -107,12 +108,13 @@ func (w *ValueWriter) cut(data []byte) {
 		if len(w.partial) > 0 {
 			chunk = slices.Concat(w.partial, chunk)
 		}
-		w.partial, data = w.partial[:0], data[n:]
+		w.partial = w.partial[:0]
+		data = data[n:]
 		w.add(0, chunk)
 	}
 }
 
-// add keeps a chunk and enters it in the list above, which it may complete.
+// add keeps a chunk, and appends its hash to the list above it. If that ends the list, the list becomes a chunk too.
 func (w *ValueWriter) add(height int, chunk []byte) {
 	h := Hash(sha256.Sum256(chunk))
 	w.chunks = append(w.chunks, Pair{chunkKey(h), chunk})
@@ -121,7 +123,9 @@ func (w *ValueWriter) add(height int, chunk []byte) {
 	}
 	w.lists[height] = append(w.lists[height], h[:]...)
 	list := w.lists[height]
-	if n := len(list) / hashSize; n == maxList || n > 1 && h[0]%meanList == 0 {
+	length := len(list) / hashSize
+	atBoundary := length > 1 && h[0]%meanList == 0
+	if atBoundary || length == maxList {
 		w.lists[height] = nil
 		w.add(height+1, list)
 	}
@@ -143,7 +147,7 @@ func (w *ValueWriter) finish(ref Ref) {
 	}
 }
 
-// AddChunks adds the chunks that w has cut so far, less those that the log has.
+// AddChunks adds the chunks that w has cut so far, except those that the log already has.
 // It leaves them in w, for another try, until [ValueWriter.Stored] is called.
 func (a *Append) AddChunks(ctx context.Context, r Reader, w *ValueWriter) error {
 	keys := make([]string, len(w.chunks))
@@ -172,8 +176,9 @@ func (w *ValueWriter) Stored() { w.chunks = nil }
 
 func encodeChunk(plain []byte) []byte {
 	b := compressor().EncodeAll(plain, append(make([]byte, 0, len(plain)+32), codecZstd))
-	if len(b) > len(plain) {
-		return append(append(b[:0], codecRaw), plain...)
+	if len(b) > len(plain) { // Compression has gained nothing.
+		b = append(b[:0], codecRaw)
+		return append(b, plain...)
 	}
 	return b
 }
@@ -212,7 +217,7 @@ func walk(ctx context.Context, r Reader, log string, n node, visit func(data []b
 	return walkStored(ctx, r, log, n, stored, visit)
 }
 
-// walkStored is walk for a chunk that has been read, and is nil if it is missing.
+// walkStored is walk for a chunk that has already been read. stored is nil if the chunk is missing.
 func walkStored(ctx context.Context, r Reader, log string, n node, stored []byte, visit func(data []byte) error) error {
 	if stored == nil {
 		return damaged("chunk %x is missing", n.hash[:8])
@@ -239,7 +244,8 @@ func walkStored(ctx context.Context, r Reader, log string, n node, stored []byte
 		}
 	}
 	for i := range keys {
-		if child := (node{n.height - 1, Hash(chunk[i*hashSize:])}); below != nil {
+		child := node{height: n.height - 1, hash: Hash(chunk[i*hashSize:])}
+		if below != nil {
 			err = walkStored(ctx, r, log, child, below[i], visit)
 		} else {
 			err = walk(ctx, r, log, child, visit)

@@ -58,8 +58,9 @@ func NewAppend(log string, head Head) *Append {
 // [ValueWriter] has already stored them in this log. r is read to leave out
 // chunks that the log has.
 func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byte) error {
-	e.Sequence, e.Previous = a.Head.Sequence+1, a.Head.Hash
-	if e.Sequence == 1 {
+	e.Sequence = a.Head.Sequence + 1
+	e.Previous = a.Head.Hash
+	if e.Sequence == 1 { // The head of a log with no event may have any hash.
 		e.Previous = Hash{}
 	}
 	codec := byte(codecRaw)
@@ -67,7 +68,8 @@ func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byt
 		if err := a.addValue(ctx, r, e.Payload, payload); err != nil {
 			return err
 		}
-		codec, payload = codecChunked, nil
+		codec = codecChunked
+		payload = nil
 	} else if payload == nil && e.Payload.Type != 0 && !e.Payload.empty() {
 		var err error
 		payload, err = readAll(ctx, r, a.Log, e.Payload)
@@ -76,12 +78,14 @@ func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byt
 		}
 	}
 
-	const room = binary.MaxVarintLen32 // for the length, which is known last
+	// The record starts with a length that is known only at the end, so room is left for it.
+	const room = binary.MaxVarintLen32
 	b := make([]byte, room, 128+len(e.Actor)+len(e.Version)+len(e.Body)+len(payload))
 	b = e.appendChained(b)
 	e.chained = b[room:]
 	if e.Payload.Type != 0 {
-		b = append(append(b, codec), payload...)
+		b = append(b, codec)
+		b = append(b, payload...)
 	}
 	e.stored = b[room+len(e.chained):]
 	var length [room]byte
@@ -98,11 +102,14 @@ func (e *Event) appendChained(b []byte) []byte {
 	b = binary.BigEndian.AppendUint64(b, e.Sequence)
 	b = binary.BigEndian.AppendUint64(b, uint64(e.Time.UnixNano()))
 	b = append(b, e.Previous[:]...)
-	b = append(binary.AppendUvarint(b, uint64(len(e.Actor))), e.Actor...)
-	b = append(binary.AppendUvarint(b, uint64(len(e.Version))), e.Version...)
+	b = binary.AppendUvarint(b, uint64(len(e.Actor)))
+	b = append(b, e.Actor...)
+	b = binary.AppendUvarint(b, uint64(len(e.Version)))
+	b = append(b, e.Version...)
 	b = append(b, e.Payload.Type)
 	if e.Payload.Type != 0 {
-		b = binary.AppendUvarint(append(b, e.Payload.SHA256[:]...), e.Payload.Size)
+		b = append(b, e.Payload.SHA256[:]...)
+		b = binary.AppendUvarint(b, e.Payload.Size)
 	}
 	return append(b, e.Body...)
 }
@@ -133,14 +140,15 @@ func decodeEvent(sequence uint64, record []byte) (*Event, error) {
 	}
 	e.Body = f.rest
 
-	hasPayload := len(e.stored) > 0
-	if outer.short || f.short || format != eventFormat || e.Sequence != sequence || hasPayload != (e.Payload.Type != 0) {
+	truncated := outer.short || f.short
+	payloadAgrees := (len(e.stored) > 0) == (e.Payload.Type != 0)
+	if truncated || !payloadAgrees || format != eventFormat || e.Sequence != sequence {
 		return nil, damaged("event %d is malformed", sequence)
 	}
 	return e, nil
 }
 
-// fields reads a record from the front, and notes if it runs out.
+// fields reads a record from the front. A read past the record's end sets short.
 type fields struct {
 	rest  []byte
 	short bool
@@ -156,7 +164,7 @@ func (f *fields) take(n uint64) []byte {
 	return b
 }
 
-// fixed is take, but always returns n bytes.
+// fixed is like take, but returns n zeros if the record is too short.
 func (f *fields) fixed(n int) []byte {
 	if b := f.take(uint64(n)); b != nil {
 		return b
@@ -180,7 +188,8 @@ func ReadEvent(ctx context.Context, r Reader, log string, sequence uint64) (*Eve
 	record, err := r.Get(ctx, log, Events, eventKey(sequence))
 	if errors.Is(err, ErrNotFound) {
 		return nil, damaged("event %d is missing", sequence)
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, fmt.Errorf("event %d: %w", sequence, err)
 	}
 	return decodeEvent(sequence, record)
@@ -203,7 +212,8 @@ func ReadEvents(ctx context.Context, r Reader, log string, first, last uint64) i
 				break
 			}
 			e, err := decodeEvent(next, pair.Value)
-			if !yield(e, err) || err != nil || next == last {
+			more := yield(e, err)
+			if !more || err != nil || next == last {
 				return
 			}
 			next++

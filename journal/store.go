@@ -35,9 +35,9 @@ type Hash [32]byte
 // A Head names the newest event of a log. Heads compare by hash, so a log that was
 // deleted and written again never has a head that it had before.
 //
-// The zero Head is that of a log with nothing in it. One that has records but no
-// event yet has Sequence 0 and any Hash, which its writer changes with each write
-// so that it notices another.
+// The zero Head is that of a log with nothing in it. A log that has records but no
+// event yet has Sequence 0 and an arbitrary Hash. Its writer changes that Hash with
+// each write, so that a second writer gets a conflict.
 type Head struct {
 	Sequence uint64
 	Hash     Hash
@@ -96,8 +96,8 @@ type Append struct {
 	LeaseSeen time.Time
 }
 
-// Records reports whether the append adds an event or deletes a log, so that a store which
-// lacks it has lost history. The renewal of a lease does not, nor does what sidecars tell each other.
+// Records reports whether the append adds an event or deletes a log. A store that lacks such an
+// append has lost history. The renewal of a lease is not one, nor is a claim between sidecars.
 func (a *Append) Records() bool {
 	return a.Drop || slices.ContainsFunc(a.Writes, func(w Write) bool { return w.Space == Events })
 }
@@ -152,9 +152,9 @@ type Store interface {
 
 	// Tip returns the log's head and lease record.
 	Tip(ctx context.Context, log string) (Tip, error)
-	// Renew replaces the log's lease record on the conditions of an append: that its
-	// head is seen.Head, and that it has not been renewed since seen.LeaseExpiry, if
-	// that is set. It adds no event, gives no notice and need not be durable.
+	// Renew replaces the log's lease record, on the same conditions as an append. The head must
+	// be seen.Head. If seen.LeaseExpiry is set, the lease record must be no later than it.
+	// Renew adds no event, gives no notice and need not be durable.
 	Renew(ctx context.Context, log string, seen Tip, expiry time.Time) error
 
 	// Now reads the clock that all users of the store share.

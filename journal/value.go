@@ -26,17 +26,18 @@ const inlineLimit = 4 << 10
 // where [ReadValue] can read it.
 func (r Ref) Chunked() bool { return r.Size > inlineLimit }
 
-// empty reports whether this is truly the value of no bytes, which nil may stand for.
+// empty reports whether r describes the value of no bytes. A caller may pass nil for that value.
 func (r Ref) empty() bool { return r.Size == 0 && r.SHA256 == sha256.Sum256(nil) }
 
 // ReadPayload returns the value stored beside e, checked against its digest.
 func ReadPayload(ctx context.Context, r Reader, log string, e *Event) ([]byte, error) {
-	var whole bytes.Buffer
 	if e.Payload.Type == 0 {
 		return nil, nil
-	} else if e.stored[0] == codecRaw {
+	}
+	if e.stored[0] == codecRaw {
 		return e.stored[1:], e.checkPayload(ctx, r, log, io.Discard)
 	}
+	var whole bytes.Buffer
 	whole.Grow(int(min(e.Payload.Size, 4<<20)))
 	err := e.checkPayload(ctx, r, log, &whole)
 	return whole.Bytes(), err
@@ -54,10 +55,13 @@ func HasValues(ctx context.Context, r Reader, log string, refs ...Ref) error {
 		keys[i] = rootKey(ref)
 	}
 	stored, err := r.Has(ctx, log, Chunks, keys)
-	if i := slices.Index(stored, false); err == nil && i >= 0 {
+	if err != nil {
+		return err
+	}
+	if i := slices.Index(stored, false); i >= 0 {
 		return fmt.Errorf("value %x: %w", refs[i].SHA256[:8], ErrNotFound)
 	}
-	return err
+	return nil
 }
 
 // checkPayload checks e's payload, and copies it to w if it is chunked.
@@ -69,7 +73,8 @@ func (e *Event) checkPayload(ctx context.Context, r Reader, log string, w io.Wri
 		err := ReadValue(ctx, r, log, e.Payload, w)
 		if errors.Is(err, ErrNotFound) {
 			return damaged("the value of event %d is missing", e.Sequence)
-		} else if err != nil {
+		}
+		if err != nil {
 			return fmt.Errorf("the value of event %d: %w", e.Sequence, err)
 		}
 		return nil
@@ -87,7 +92,8 @@ func ReadValue(ctx context.Context, r Reader, log string, ref Ref, w io.Writer) 
 	if err != nil {
 		return err
 	}
-	whole, left := sha256.New(), ref.Size
+	whole := sha256.New()
+	left := ref.Size
 	err = walk(ctx, r, log, root, func(data []byte) error {
 		if uint64(len(data)) > left {
 			return damaged("value %x is longer than its record says", ref.SHA256[:8])

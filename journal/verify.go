@@ -7,17 +7,19 @@ import (
 )
 
 // Verify checks a log's chain up to head, and every payload against its digest.
-// It passes each event to visit once the next link has vouched for it. After an
-// error, the event that follows the last one visited is the first damaged one.
+// It passes each event to visit once the next event, or the head, has confirmed its hash.
+// After an error, the event that follows the last one visited is the first damaged one.
 func Verify(ctx context.Context, r Reader, log string, head Head, visit func(*Event) error) error {
 	if head.Sequence == 0 {
 		return nil
 	}
 	var last *Event
-	vouch := func(hash Hash) error {
-		if last == nil && hash != (Hash{}) {
-			return damaged("event 1 links to an earlier event")
-		} else if last == nil {
+	// accept checks the last event against the hash that follows it, and visits it.
+	accept := func(hash Hash) error {
+		if last == nil {
+			if hash != (Hash{}) {
+				return damaged("event 1 links to an earlier event")
+			}
 			return nil
 		}
 		if last.Head().Hash != hash {
@@ -29,28 +31,29 @@ func Verify(ctx context.Context, r Reader, log string, head Head, visit func(*Ev
 		return visit(last)
 	}
 	for e, err := range ReadEvents(ctx, r, log, 1, head.Sequence) {
-		if err == nil && last != nil && e.Previous != last.Head().Hash && onlyLinkChanged(ctx, r, log, head, last, *e) {
+		linkBroken := err == nil && last != nil && e.Previous != last.Head().Hash
+		if linkBroken && onlyLinkChanged(ctx, r, log, head, last, *e) {
 			err = damaged("event %d does not link to the event before it", e.Sequence)
 		}
 		if err != nil {
-			// The link that would vouch for the last event is lost with this one.
+			// The link that would confirm the last event is lost with this one, so only its payload is checked.
 			if last != nil {
-				if err := vouch(last.Head().Hash); err != nil {
+				if err := accept(last.Head().Hash); err != nil {
 					return err
 				}
 			}
 			return err
 		}
-		if err := vouch(e.Previous); err != nil {
+		if err := accept(e.Previous); err != nil {
 			return err
 		}
 		last = e
 	}
-	return vouch(head.Hash)
+	return accept(head.Hash)
 }
 
-// onlyLinkChanged tells which end of a broken link is damaged. It is e, and not
-// the event before, if mending the link gives e the hash that follows it.
+// onlyLinkChanged finds out which end of a broken link is damaged. If repairing e's link gives e
+// the hash that follows it, then e is damaged and the event before it is not.
 func onlyLinkChanged(ctx context.Context, r Reader, log string, head Head, before *Event, e Event) bool {
 	want := head.Hash
 	if e.Sequence < head.Sequence {

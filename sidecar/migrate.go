@@ -6,7 +6,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/transfer"
 )
 
-// Migrated says how far a move is.
+// Migrated is the progress of a move.
 type Migrated struct {
 	// Of Total workflows and namespaces, Copied have been written to the destination and
 	// Verified have been read back from it.

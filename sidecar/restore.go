@@ -9,9 +9,9 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/transfer"
 )
 
-// Restored says how far a restore is.
+// Restored is the progress of a restore.
 type Restored struct {
-	// Done of Total workflows and namespaces have been gone through.
+	// Total is how many workflows and namespaces the backup lists, and Done is how many have been processed.
 	Done, Total uint64
 	// Missing are those that the backup lacks, because they were damaged.
 	Missing []*pb.LogDamaged
@@ -27,7 +27,8 @@ type Restored struct {
 // workflow that is created later is parked too, until the RPC MarkCaughtUp is called.
 func Restore(ctx context.Context, to string, backup io.Reader, progress func(Restored)) (r Restored, err error) {
 	err = transfer.Restore(ctx, to, records.Read(backup), func(total uint64, log *pb.Record) {
-		r.Done, r.Total = r.Done+1, total
+		r.Done++
+		r.Total = total
 		if log.GetDamaged() != nil {
 			r.Missing = append(r.Missing, log.GetDamaged())
 		}

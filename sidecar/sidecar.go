@@ -81,11 +81,12 @@ type Sidecar struct {
 
 // Start opens the journal and serves it until [Sidecar.Close] is called.
 //
-// If a write to the journal's log fails, the sidecar ends the whole process:
-// the disk is then in a state that only a restart can establish.
+// If a write to the journal's write-ahead log fails, the sidecar ends the whole
+// process, since only a restart can find out what has reached the disk.
 func Start(cfg Config) (_ *Sidecar, err error) {
 	log := cmp.Or(cfg.Logger, slog.Default())
-	network, addr, err := listenAddress(cmp.Or(cfg.Listen, address.Default), cfg.Insecure || cfg.TLS != nil && cfg.Tokens != nil)
+	secured := cfg.TLS != nil && cfg.Tokens != nil
+	network, addr, err := listenAddress(cmp.Or(cfg.Listen, address.Default), secured || cfg.Insecure)
 	if err != nil {
 		return nil, err
 	}
@@ -96,33 +97,31 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 			return nil, err
 		}
 	}
-	settings, closeWebhook := engine.Config{Logger: log, Retain: cfg.Retain}, func() {}
+	settings := engine.Config{Logger: log, Retain: cfg.Retain}
+	closeWebhook := func() {}
 	if cfg.WebhookURL != "" {
 		sender, err := webhook.New(cfg.WebhookURL, cfg.WebhookSecret)
 		if err != nil {
 			return nil, err
 		}
-		settings.Notify, closeWebhook = sender.Send, sender.Close
+		settings.Notify = sender.Send
+		closeWebhook = sender.Close
 	}
-	store, storeName, closeStore := cfg.Store, "the program's own", func() error { return nil }
-	if store == nil {
-		store, storeName, err = openStore(cfg, log)
-		if err != nil {
-			return nil, err
-		}
-		closeStore = store.Close
-	}
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, closeStore())
-		}
-	}()
-
-	storeID, err := identity.Of(context.Background(), store)
+	served, err := openStore(cfg, log)
 	if err != nil {
 		return nil, err
 	}
-	observer, metricsAddr, err := openTelemetry(cfg, store, log)
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, served.close())
+		}
+	}()
+
+	storeID, err := identity.Of(context.Background(), served.store)
+	if err != nil {
+		return nil, err
+	}
+	observer, metricsAddr, err := newTelemetry(cfg, served.store, log)
 	if err != nil {
 		return nil, err
 	}
@@ -132,13 +131,21 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		}
 	}()
 
-	settings.Store, settings.Observer = store, observer.Observer()
+	settings.Store = served.store
+	settings.Observer = observer.Observer()
 	e, err := engine.New(context.Background(), settings)
 	if err != nil {
 		return nil, err
 	}
 	anyUser := cfg.AllowOtherUsers || cfg.Insecure
-	server, err := rpc.NewServer(e, rpc.Config{StoreID: storeID, TLS: cfg.TLS, Tokens: tokens, AnyUser: anyUser, TurnedAway: settings.Observer.Refused, Logger: log})
+	server, err := rpc.NewServer(e, rpc.Config{
+		StoreID:    storeID,
+		TLS:        cfg.TLS,
+		Tokens:     tokens,
+		AnyUser:    anyUser,
+		TurnedAway: settings.Observer.Refused,
+		Logger:     log,
+	})
 	if err != nil {
 		e.Close(context.Background())
 		return nil, err
@@ -154,9 +161,11 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		dialable = address.TLS + dialable
 	}
 	observer.Start(e)
-	log.Info("the sidecar has started", "address", dialable, "store", storeName, "store_id", storeID, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
+	log.Info("the sidecar has started",
+		"address", dialable, "store", served.name, "store_id", storeID, "metrics", metricsAddr, "traces", cfg.OTLPEndpoint != "")
 	if !peer.Supported && tokens == nil && !anyUser && network == "tcp" {
-		log.Warn("this system does not tell who calls, so every user of this machine is an admin; to prevent that, use a unix socket or tokens")
+		log.Warn("this system does not tell who calls, so every user of this machine is an admin; " +
+			"to prevent that, use a unix socket or tokens")
 	}
 	timers, stopTimers := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -166,7 +175,7 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 			log.Error("the sidecar has stopped accepting connections", "error", err)
 		}
 	})
-	return &Sidecar{addr: dialable, server: server, close: sync.OnceValue(func() error {
+	shutDown := func() error {
 		stopTimers()
 		server.Stop()
 		running.Wait()
@@ -174,8 +183,9 @@ func Start(cfg Config) (_ *Sidecar, err error) {
 		e.Close(context.Background())
 		observer.Close()
 		defer log.Info("the sidecar has stopped")
-		return closeStore()
-	})}, nil
+		return served.close()
+	}
+	return &Sidecar{addr: dialable, server: server, close: sync.OnceValue(shutDown)}, nil
 }
 
 func parseTokens(document []byte) (*token.File, error) {

@@ -9,8 +9,8 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/telemetry"
 )
 
-// openTelemetry also returns the address of the metrics, if there is one.
-func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *telemetry.Telemetry, metricsAddr string, err error) {
+// newTelemetry sets up logs, metrics and traces. It also returns the address of the metrics, if there is one.
+func newTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *telemetry.Telemetry, metricsAddr string, err error) {
 	settings := telemetry.Config{Logger: log, Store: store}
 	if cfg.OTLPEndpoint != "" {
 		settings.Exporter, err = telemetry.NewExporter(cfg.OTLPEndpoint, log)
@@ -23,7 +23,9 @@ func openTelemetry(cfg Config, store journal.Store, log *slog.Logger) (_ *teleme
 		if err != nil {
 			return nil, "", fmt.Errorf("metrics: %w", err)
 		}
-		if _, _, err := listenAddress(cfg.Metrics, cfg.MetricsPublic || cfg.Insecure); err != nil {
+		// The address is well formed, so this second check can fail only because it is beyond loopback.
+		_, _, err = listenAddress(cfg.Metrics, cfg.MetricsPublic || cfg.Insecure)
+		if err != nil {
 			return nil, "", fmt.Errorf("cannot serve metrics on %s: other machines could read them, with no TLS and no token; "+
 				"say --metrics-public, or use a loopback address such as 127.0.0.1:9464", cfg.Metrics)
 		}

@@ -20,11 +20,14 @@ const TLS = "tls://"
 // :port for the loopback address, and unix:///path or unix:path.
 func Parse(addr string) (network, address string, err error) {
 	addr = strings.TrimSpace(addr)
-	if path, ok := strings.CutPrefix(addr, "unix:"); ok && strings.TrimPrefix(path, "//") != "" {
-		return "unix", strings.TrimPrefix(path, "//"), nil
+	path, isUnix := strings.CutPrefix(addr, "unix:")
+	path = strings.TrimPrefix(path, "//")
+	if isUnix && path != "" {
+		return "unix", path, nil
 	}
 	host, port, err := net.SplitHostPort(addr)
-	if _, notPort := strconv.ParseUint(port, 10, 16); err != nil || notPort != nil || strings.ContainsAny(host, "/, \t") {
+	_, portErr := strconv.ParseUint(port, 10, 16)
+	if err != nil || portErr != nil || strings.ContainsAny(host, "/, \t") {
 		return "", "", malformed(addr)
 	}
 	return "tcp", net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port), nil

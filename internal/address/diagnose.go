@@ -17,7 +17,8 @@ func Diagnose(addr, message string) string {
 	hungUp := says("server preface: EOF", "connection reset", "broken pipe")
 	switch {
 	case x509 != "":
-		return fmt.Sprintf("the certificate of %s is not trusted (%s); set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has",
+		return fmt.Sprintf(
+			"the certificate of %s is not trusted (%s); set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has",
 			addr, strings.ReplaceAll(strings.TrimSuffix(x509, `"`), `\"`, `"`))
 	case says("does not look like a TLS handshake"):
 		return addr + " does not serve TLS; leave out tls://, STEPKEEP_TLS_CA and STEPKEEP_CLIENT_CERT, or start it with --tls-cert"
@@ -26,7 +27,8 @@ func Diagnose(addr, message string) string {
 	case hungUp && strings.HasPrefix(addr, "unix:"):
 		return addr + " hung up, and probably serves TLS; set STEPKEEP_TLS_CA"
 	case hungUp:
-		return fmt.Sprintf("%s hung up, and probably serves TLS; use the address %s, and a client certificate if it needs one", addr, TLS+addr)
+		return fmt.Sprintf("%s hung up, and probably serves TLS; use the address %s, and a client certificate if it needs one",
+			addr, TLS+addr)
 	}
 	return ""
 }

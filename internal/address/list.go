@@ -20,8 +20,8 @@ type Sidecar struct {
 	TLS             bool   // whether it starts with tls://
 }
 
-// ParseList reads addresses with commas between them, and drops those that it has seen.
-// Every address has a colon, so what follows a unix path and has none is more of that path.
+// ParseList reads addresses with commas between them, and drops duplicates. A unix path may have a
+// comma in it: every address has a colon, so an item with none that follows a unix path continues that path.
 func ParseList(list string) ([]Sidecar, error) {
 	var texts []string
 	inPath := false
@@ -32,7 +32,8 @@ func ParseList(list string) ([]Sidecar, error) {
 		case inPath && !strings.Contains(text, ":"):
 			texts[len(texts)-1] += "," + part
 		default:
-			texts, inPath = append(texts, part), strings.HasPrefix(text, "unix:")
+			texts = append(texts, part)
+			inPath = strings.HasPrefix(text, "unix:")
 		}
 	}
 	if texts == nil {
@@ -47,8 +48,9 @@ func ParseList(list string) ([]Sidecar, error) {
 		if err != nil {
 			return nil, err
 		}
-		if !slices.ContainsFunc(sidecars, func(s Sidecar) bool { return s == Sidecar{s.Text, network, target, tls} }) {
-			sidecars = append(sidecars, Sidecar{text, network, target, tls})
+		same := func(s Sidecar) bool { return s.Network == network && s.Target == target && s.TLS == tls }
+		if !slices.ContainsFunc(sidecars, same) {
+			sidecars = append(sidecars, Sidecar{Text: text, Network: network, Target: target, TLS: tls})
 		}
 	}
 	return sidecars, nil

@@ -19,8 +19,8 @@ type Queue[M proto.Message] struct {
 	done chan struct{}
 
 	mu      sync.Mutex
-	work    sync.Cond // for the sender
-	room    sync.Cond // for those who add
+	work    sync.Cond // The sending goroutine waits on it.
+	room    sync.Cond // Callers of Add wait on it.
 	pending []M
 	bytes   int
 	poked   bool
@@ -45,12 +45,13 @@ func (q *Queue[M]) Add(m M) {
 		q.room.Wait()
 	}
 	if !q.closed {
-		q.pending, q.bytes = append(q.pending, m), q.bytes+size
+		q.pending = append(q.pending, m)
+		q.bytes += size
 		q.work.Signal()
 	}
 }
 
-// Poke has send called soon, with an empty batch if need be. It never blocks.
+// Poke makes the queue call send soon, with an empty batch if need be. It never blocks.
 func (q *Queue[M]) Poke() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -75,21 +76,27 @@ func (q *Queue[M]) shut() {
 func (q *Queue[M]) run() {
 	defer close(q.done)
 	defer q.shut()
-	for crowded := false; ; {
+	crowded := false
+	for {
 		q.mu.Lock()
 		for len(q.pending) == 0 && !q.poked && !q.closed {
 			q.work.Wait()
 		}
-		if crowded { // let those who are ready to run join this batch
+		if crowded { // The last batch had several messages, so let runnable goroutines add to this one.
 			q.mu.Unlock()
 			runtime.Gosched()
 			q.mu.Lock()
 		}
 		batch, poked := q.pending, q.poked
-		q.pending, q.bytes, q.poked = nil, 0, false
+		q.pending = nil
+		q.bytes = 0
+		q.poked = false
 		q.room.Broadcast()
 		q.mu.Unlock()
-		if len(batch) == 0 && !poked || q.send(batch) != nil {
+		if len(batch) == 0 && !poked { // The queue is closed and empty.
+			return
+		}
+		if err := q.send(batch); err != nil {
 			return
 		}
 		crowded = len(batch) > 1

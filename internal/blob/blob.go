@@ -15,21 +15,25 @@ import (
 )
 
 // Write stores data with a workflow, and returns the Value that refers to it.
-func Write(ctx context.Context, agent pb.AgentServiceClient, workflowID string, data []byte, json bool, opts ...grpc.CallOption) (*pb.Value, error) {
+func Write(
+	ctx context.Context, agent pb.AgentServiceClient, workflowID string, data []byte, json bool, opts ...grpc.CallOption,
+) (*pb.Value, error) {
 	stream, err := agent.WriteBlob(ctx, opts...)
 	if err != nil {
 		return nil, err
 	}
 	req := &pb.WriteBlobRequest{WorkflowId: workflowID, Json: json}
 	parts := slices.Chunk(data, limit.BlobPart)
-	if len(data) == 0 { // the first message names the workflow, so there must be one
+	if len(data) == 0 { // The first message names the workflow, so there must be one.
 		parts = slices.Values([][]byte{nil})
 	}
 	for part := range parts {
 		req.Data = part
-		if err := stream.Send(req); errors.Is(err, io.EOF) {
-			break // CloseAndRecv has the reason
-		} else if err != nil {
+		err := stream.Send(req)
+		if errors.Is(err, io.EOF) {
+			break // CloseAndRecv returns the reason.
+		}
+		if err != nil {
 			return nil, err
 		}
 		req = &pb.WriteBlobRequest{}
@@ -52,7 +56,8 @@ func Read(ctx context.Context, agent pb.AgentServiceClient, workflowID string, r
 		part, err := stream.Recv()
 		if errors.Is(err, io.EOF) {
 			return data, nil
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 		data = append(data, part.GetData()...)

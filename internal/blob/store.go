@@ -13,7 +13,7 @@ import (
 type Store struct {
 	Agent      pb.AgentServiceClient
 	WorkflowID string
-	// Transfer calls try as often as its caller has patience for, and words the error.
+	// Transfer calls try, retries it by the caller's own policy, and turns its last error into the caller's.
 	Transfer func(ctx context.Context, try func(context.Context) error) error
 }
 

@@ -44,13 +44,16 @@ func appendCanonical(b []byte, v any) (_ []byte, err error) {
 		})
 		b = append(b, '{')
 		for i := 0; i < len(keys) && err == nil; i++ {
-			b, err = appendCanonical(append(appendString(separate(b, i), keys[i]), ':'), v[keys[i]])
+			b = appendString(separate(b, i), keys[i])
+			b = append(b, ':')
+			b, err = appendCanonical(b, v[keys[i]])
 		}
 		return append(b, '}'), err
 	}
 	return append(b, "null"...), nil
 }
 
+// separate appends the comma that comes before every member but the first.
 func separate(b []byte, i int) []byte {
 	if i > 0 {
 		return append(b, ',')
@@ -65,10 +68,11 @@ func appendNumber(b []byte, n json.Number) ([]byte, error) {
 	f, err := n.Float64()
 	if err != nil {
 		return nil, err
-	} else if f == 0 {
+	}
+	if f == 0 { // This includes -0.
 		return append(b, '0'), nil
 	}
-	number, err := json.Marshal(f) // it writes doubles as ECMAScript does
+	number, err := json.Marshal(f) // It writes a double as ECMAScript does.
 	return append(b, number...), err
 }
 

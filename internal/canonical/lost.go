@@ -12,8 +12,8 @@ import (
 	"unicode/utf8"
 )
 
-// A Loss is what the JSON of a value leaves out of its text. JSON is Unicode, so it has U+FFFD
-// for each byte that is not UTF-8, and for half a surrogate pair.
+// A Loss is the text that a value loses when it is encoded as JSON. JSON is Unicode, so each
+// byte that is not UTF-8, and each half of a surrogate pair, becomes U+FFFD.
 type Loss struct {
 	// Text lists each such string with its place, in the same order in every process.
 	// It is empty if nothing is lost.

@@ -1,4 +1,4 @@
-// Package credential knows a credential by its name, so that none is recorded.
+// Package credential recognizes credentials by their names, and hides them so that none is recorded.
 package credential
 
 import (
@@ -12,17 +12,18 @@ import (
 const Mask = "[hidden]"
 
 var (
-	// name leaves page_token and the like, which say what is asked for.
-	name = regexp.MustCompile(`(?i)auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$`)
-	// parameter takes in an ampersand as HTML and JSON escape it.
+	// name does not match page_token and the like, which are part of what a request asks for.
+	name = regexp.MustCompile(
+		`(?i)auth|cookie|credential|password|secret|signature|key$|^(sig|token)$|(access|api|security|session)[-_]?token$`)
+	// parameter matches a query parameter, even after an ampersand that HTML or JSON has escaped.
 	parameter = regexp.MustCompile(`([?&](?:amp;)?|\\u0026)([\w.-]+)=[^\s&"'<>#\\]+`)
 	password  = regexp.MustCompile(`(://[^\s/:@]*:)[^\s/?#"]+@`)
 )
 
-// Named reports whether a header or a query parameter of this name may hold one.
+// Named reports whether a header or a query parameter of this name may hold a credential.
 func Named(s string) bool { return name.MatchString(s) }
 
-// NamedField is Named for a field of an error, where any token may be one.
+// NamedField is Named for a field of an error, where any name that ends in "token" counts too.
 func NamedField(s string) bool { return Named(s) || strings.HasSuffix(strings.ToLower(s), "token") }
 
 // HideInURLs hides the passwords and credentials of the URLs in a text. They stay URLs,
@@ -31,7 +32,8 @@ func HideInURLs(text string) string {
 	for _, key := range keysInPaths() {
 		text = strings.ReplaceAll(text, key, Mask)
 	}
-	return parameter.ReplaceAllStringFunc(password.ReplaceAllString(text, "${1}hidden@"), func(match string) string {
+	text = password.ReplaceAllString(text, "${1}hidden@")
+	return parameter.ReplaceAllStringFunc(text, func(match string) string {
 		if m := parameter.FindStringSubmatch(match); Named(m[2]) {
 			return m[1] + m[2] + "=" + Mask
 		}
@@ -42,13 +44,13 @@ func HideInURLs(text string) string {
 // maxKeysInPaths bounds what a process remembers of keys that rotate.
 const maxKeysInPaths = 256
 
-// inPaths has the newest last. Its slice is replaced, and never changed.
+// inPaths has the keys that NoteInPath was given, newest last. Its slice is replaced, and never changed.
 var inPaths struct {
 	sync.Mutex
 	keys []string
 }
 
-// NoteInPath has [HideInURLs] hide a key that a request has in its path. No name marks it
+// NoteInPath makes [HideInURLs] hide a key that a request has in its path. No name marks the key
 // there, and HTTP clients put the URL in errors that the caller may go on to record.
 func NoteInPath(key string) {
 	inPaths.Lock()

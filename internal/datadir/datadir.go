@@ -1,6 +1,6 @@
 // Package datadir finds and makes a data directory, keeps its files private, and keeps its
-// witness and the seal that stops it from being served. It is what the store on Pebble shares with the commands
-// that work on a closed one.
+// witness and the seal that stops it from being served. The store on Pebble uses it, and so do
+// the commands that work on a closed store.
 package datadir
 
 import (
@@ -22,9 +22,11 @@ const (
 // Make creates dir and syncs each directory that gains an entry. Pebble
 // would do that only for directories that it creates, and with a wider mode.
 func Make(files vfs.FS, dir string) error {
-	if info, err := files.Stat(dir); err == nil && !info.IsDir() {
+	info, err := files.Stat(dir)
+	if err == nil && !info.IsDir() {
 		return errors.New("it is a file")
-	} else if err == nil {
+	}
+	if err == nil {
 		return nil
 	}
 	parent := files.PathDir(dir)
@@ -53,7 +55,8 @@ func Sealed(files vfs.FS, dir string) (string, error) {
 	f, err := files.Open(files.PathJoin(dir, SealFile))
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return "", err
 	}
 	defer f.Close()
@@ -61,20 +64,25 @@ func Sealed(files vfs.FS, dir string) (string, error) {
 	return cmp.Or(string(seal), "it has a file named "+SealFile), err
 }
 
-// Seal replaces a directory's seal, or with none lifts it, atomically and durably. The
+// Seal replaces a directory's seal, atomically and durably. An empty seal removes it. The
 // caller holds the directory's lock.
 func Seal(files vfs.FS, dir, seal string) error {
-	path, next := files.PathJoin(dir, SealFile), files.PathJoin(dir, NextSealFile)
+	path := files.PathJoin(dir, SealFile)
 	if seal == "" {
-		return cmp.Or(files.Remove(path), Sync(files, dir))
+		removeErr := files.Remove(path)
+		return cmp.Or(removeErr, Sync(files, dir))
 	}
+	next := files.PathJoin(dir, NextSealFile)
 	f, err := files.Create(next, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	_, err = f.Write([]byte(seal))
-	if err := cmp.Or(err, f.Sync(), f.Close()); err != nil {
+	_, writeErr := f.Write([]byte(seal))
+	syncErr := f.Sync()
+	closeErr := f.Close()
+	if err := cmp.Or(writeErr, syncErr, closeErr); err != nil {
 		return err
 	}
-	return cmp.Or(files.Rename(next, path), Sync(files, dir))
+	renameErr := files.Rename(next, path)
+	return cmp.Or(renameErr, Sync(files, dir))
 }

@@ -9,11 +9,11 @@ import (
 // defaultName is the data directory of a project.
 const defaultName = ".stepkeep"
 
-// Find returns the absolute path of the default data directory. That is the nearest which
+// Find returns the absolute path of the default data directory. That is the nearest .stepkeep that
 // this user owns, from the working directory up to the root of its git repository, or
 // else a new one in the working directory.
 //
-// Another user's is never chosen, since its owner could decide what has and has not run.
+// Another user's directory is never chosen, since its owner could decide what has and has not run.
 func Find() (string, error) {
 	start, err := os.Getwd()
 	if err == nil {
@@ -31,7 +31,8 @@ func Find() (string, error) {
 		}
 	}
 	path := filepath.Join(start, defaultName)
-	if info, err := os.Stat(path); err == nil && info.IsDir() && !isOwnDirectory(path) {
+	info, err := os.Stat(path)
+	if err == nil && info.IsDir() && !isOwnDirectory(path) {
 		return "", fmt.Errorf("the data directory %q belongs to another user; run as that user, or name a directory with --data", path)
 	}
 	return path, nil

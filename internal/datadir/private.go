@@ -77,7 +77,7 @@ func (p privateFS) OpenReadWrite(name string, category vfs.DiskWriteCategory, op
 	return p.FS.OpenReadWrite(name, category, options...)
 }
 
-// Protect keeps the files that a store already has from other users, and all its files
+// Protect hides the files that a store already has from other users, and all its files
 // from git. It leaves alone whatever else is in the directory, and the directory's own mode.
 // It goes on after a failure, since some file systems have no modes.
 func Protect(dir string) error {

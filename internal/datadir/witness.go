@@ -19,11 +19,11 @@ import (
 const maxWitnesses = 1000
 
 // A Witness is a small file outside a data directory that says how far the store in it has got.
-// An older copy of the directory is whole in itself, and only such a file can show it up.
+// An older copy of the directory is consistent in itself, so only a file outside it can show that it is old.
 //
 // The file is named for the store and the directory's real path, so it says nothing of another
-// store at that path, or of this one elsewhere. It is never synced: after a power loss it says
-// less, but is still true. It holds:
+// store at that path, or of this store elsewhere. It is never synced: after a power loss it may be
+// behind the store, which does no harm. It holds:
 //
 //	progress:8 crc32:4 path
 type Witness struct {
@@ -57,7 +57,7 @@ func FindWitness(dir string, store []byte) (*Witness, error) {
 }
 
 // witnessHome returns the directory for the witness of dir, which it creates if need be.
-// That of a temporary directory is temporary too, so tests leave nothing in the user's home.
+// The witness of a temporary directory is temporary too, so tests leave nothing in the user's home.
 func witnessHome(dir string) (string, error) {
 	for _, temporary := range []string{"/tmp", os.TempDir()} {
 		root, err := filepath.EvalSymlinks(temporary)
@@ -71,7 +71,8 @@ func witnessHome(dir string) (string, error) {
 		if err != nil {
 			return "", err
 		}
-		if info, err := os.Stat(home); err != nil || !isOwn(info) {
+		info, err := os.Stat(home)
+		if err != nil || !isOwn(info) {
 			return "", fmt.Errorf("this user has no home directory at %q", home)
 		}
 		state = filepath.Join(home, ".local", "state")
@@ -93,7 +94,7 @@ func ownDirectory(path string) (string, error) {
 
 // readWitness returns nothing for a file that is missing or damaged.
 func readWitness(path string) (progress uint64, dir string) {
-	content, _ := os.ReadFile(path) // What could not be read fails the next test.
+	content, _ := os.ReadFile(path) // A file that could not be read is too short.
 	if len(content) < witnessHeader || binary.BigEndian.Uint32(content[8:]) != crc32.ChecksumIEEE(content[:8]) {
 		return 0, ""
 	}
@@ -107,7 +108,7 @@ func (w *Witness) Progress() uint64 {
 	return w.progress
 }
 
-// Advance notes progress that is durable in the store. It reaches only the page cache.
+// Advance records progress that is durable in the store. The write reaches only the page cache.
 func (w *Witness) Advance(progress uint64) error {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -143,10 +144,12 @@ func pruneWitnesses(home string) {
 	if len(entries) <= maxWitnesses {
 		return
 	}
+	// A witness whose directory is gone gets no time here, and so is sorted first.
 	written := map[string]time.Time{}
 	for _, entry := range entries {
 		_, dir := readWitness(filepath.Join(home, entry.Name()))
-		if info, err := entry.Info(); err == nil && (dir == "" || exists(dir)) {
+		info, err := entry.Info()
+		if err == nil && (dir == "" || exists(dir)) {
 			written[entry.Name()] = info.ModTime()
 		}
 	}

@@ -20,8 +20,8 @@ func Managed(ctx, outer context.Context) context.Context {
 	return context.WithValue(ctx, managedKey{}, managed{ctx.Done(), Cancelable(outer)})
 }
 
-// Cancelable reports whether the workflow has made ctx, or a context above it, to end at a time
-// that no deadline gives, as with context.WithCancel. A context of a foreign type may be one.
+// Cancelable reports whether the workflow's own code can cancel ctx at a time that no deadline gives,
+// as it can after context.WithCancel. A context whose type is not of package context counts as cancelable.
 func Cancelable(ctx context.Context) bool {
 	mark, _ := ctx.Value(managedKey{}).(managed)
 	for c := ctx; c.Done() != nil; c = parentOf(c) {
@@ -30,7 +30,7 @@ func Cancelable(ctx context.Context) bool {
 		}
 		parent := parentOf(c)
 		hasTimer := field[*time.Timer](c, "timer") != nil
-		if parent == nil || parent.Done() != c.Done() && !hasTimer {
+		if parent == nil || (parent.Done() != c.Done() && !hasTimer) {
 			return true
 		}
 	}

@@ -1,5 +1,5 @@
-// Package deadline tells the deadlines that a workflow's own code sets from those that it
-// is given, and lets a replay end one of its own early.
+// Package deadline distinguishes the deadlines that a workflow's own code sets from those that
+// the workflow is given. It lets a replay make one of the workflow's own deadlines pass early.
 package deadline
 
 import (
@@ -28,7 +28,7 @@ func Own(ctx context.Context) (_ time.Time, ok bool) {
 }
 
 // Timers returns the contexts whose timers give ctx its own deadlines, innermost first. It
-// cannot see past a context of a foreign type.
+// cannot see past a context whose type is not of package context.
 func Timers(ctx context.Context) (timers []context.Context) {
 	for c := ctx; c != nil; c = parentOf(c) {
 		if _, ok := Own(c); !ok {
@@ -45,7 +45,8 @@ func Timers(ctx context.Context) (timers []context.Context) {
 //
 // Package context has no way to do this, so Reset finds the timer by reflection.
 func Reset(ctx context.Context, d time.Duration) {
-	timer, mu := field[*time.Timer](ctx, "timer"), field[sync.Mutex](ctx, "mu")
+	timer := field[*time.Timer](ctx, "timer")
+	mu := field[sync.Mutex](ctx, "mu")
 	mu.Lock()
 	defer mu.Unlock()
 	if *timer != nil { // It is nil once the context is done.

@@ -118,7 +118,7 @@ func LabelSet(labels map[string]string) error {
 // Amount refuses a malformed unit of spending, or an amount that is out of range.
 func Amount(unit string, amount float64) error {
 	const most = 1e15
-	if !(amount >= 0 && amount <= most) { // so that NaN is refused too
+	if !(amount >= 0 && amount <= most) { // This form refuses NaN too.
 		return refusal.New(pb.Reason_REASON_INVALID, "the amount of %q is %v, and must be from 0 to %v", unit, amount, float64(most))
 	}
 	return ID("a unit", unit, Name)
@@ -156,12 +156,14 @@ func CheckpointName(name string) error {
 
 // EvidenceSet refuses too much evidence, or malformed evidence.
 func EvidenceSet(evidence map[string]string) error {
-	err, size := Count("keys of evidence", len(evidence), EvidenceKeys), 0
+	err := Count("keys of evidence", len(evidence), EvidenceKeys)
 	if err != nil {
 		return err
 	}
+	size := 0
 	for key, value := range evidence {
-		err, size = cmp.Or(err, ID("a key of evidence", key, Name)), size+len(key)+len(value)
+		err = cmp.Or(err, ID("a key of evidence", key, Name))
+		size += len(key) + len(value)
 	}
 	return cmp.Or(err, Size("the evidence", size, Evidence))
 }
@@ -173,14 +175,19 @@ func MemoryPlace(namespace, key string) error {
 
 // Plan refuses a plan that is too large, or has malformed text.
 func Plan(p *pb.Plan) error {
-	if err := cmp.Or(Size("objective", len(p.GetObjective()), Note), Count("planned checkpoints", len(p.GetCheckpoints()), Planned)); err != nil {
+	err := cmp.Or(
+		Size("objective", len(p.GetObjective()), Note),
+		Count("planned checkpoints", len(p.GetCheckpoints()), Planned),
+	)
+	if err != nil {
 		return err
 	}
 	seen := map[string]bool{}
 	for _, c := range p.GetCheckpoints() {
 		if err := plannedCheckpoint(c); err != nil {
 			return err
-		} else if seen[c.GetName()] {
+		}
+		if seen[c.GetName()] {
 			return refusal.New(pb.Reason_REASON_INVALID, "the plan has checkpoint %q twice", c.GetName())
 		}
 		seen[c.GetName()] = true
@@ -189,7 +196,11 @@ func Plan(p *pb.Plan) error {
 }
 
 func plannedCheckpoint(c *pb.PlannedCheckpoint) error {
-	err := cmp.Or(CheckpointName(c.GetName()), Text("fingerprint", c.GetFingerprint(), Name), Count("keys of required evidence", len(c.GetRequiredEvidence()), EvidenceKeys))
+	err := cmp.Or(
+		CheckpointName(c.GetName()),
+		Text("fingerprint", c.GetFingerprint(), Name),
+		Count("keys of required evidence", len(c.GetRequiredEvidence()), EvidenceKeys),
+	)
 	for _, key := range c.GetRequiredEvidence() {
 		if err != nil {
 			break

@@ -1,5 +1,5 @@
-// Package location tells the two places where a journal can be kept apart: a data
-// directory and a PostgreSQL URL. Nothing that it returns has a password in it.
+// Package location distinguishes the two places where a journal can be kept: a data
+// directory and a PostgreSQL URL. None of its messages has a password in it.
 package location
 
 import (
@@ -28,8 +28,10 @@ func URL(s string) (string, error) {
 	rest := strings.TrimSpace(s[len(scheme):])
 	if scheme == "" {
 		return "", errors.New("it is no PostgreSQL URL; write postgres://USER@HOST:PORT/DATABASE")
-	} else if !oneUser.MatchString(rest) {
-		return "", errors.New("it has an @ out of place; percent-encode the password, or put it in $PGPASSWORD, and write any other @ as %40")
+	}
+	if !oneUser.MatchString(rest) {
+		return "", errors.New("it has an @ out of place; " +
+			"percent-encode the password, or put it in $PGPASSWORD, and write any other @ as %40")
 	}
 	return "postgres://" + rest, nil
 }
@@ -53,7 +55,7 @@ func Show(s string) string {
 	}
 	kept := slices.DeleteFunc(strings.Split(query, "&"), func(parameter string) bool {
 		name, _, _ := strings.Cut(parameter, "=")
-		name, _ = url.QueryUnescape(name) // a malformed one is dropped
+		name, _ = url.QueryUnescape(name) // A malformed name becomes empty, and so is dropped.
 		return !slices.Contains(shown, name)
 	})
 	return strings.TrimSuffix("postgres://"+rest+"?"+strings.Join(kept, "&"), "?")

@@ -4,8 +4,8 @@ package port
 import "net"
 
 // Hold returns an address on loopback where nothing listens. A server can listen there,
-// stop and listen again, but until release is called the system gives the port to nobody
-// who asks for a free one. What holds it is a connection that has outlived its listener.
+// stop and listen again. Until release is called, the system does not hand the port to
+// anyone who asks for a free one, because a connection to it has outlived its listener.
 func Hold() (addr string, release func(), err error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -22,5 +22,9 @@ func Hold() (addr string, release func(), err error) {
 		near.Close()
 		return "", nil, err
 	}
-	return addr, func() { far.Close(); near.Close() }, nil
+	release = func() {
+		far.Close()
+		near.Close()
+	}
+	return addr, release, nil
 }

@@ -25,7 +25,7 @@ func Write(w io.Writer, r *pb.Record) error {
 	b, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(r)
 	var line bytes.Buffer
 	if err == nil {
-		err = json.Compact(&line, b) // protojson varies its spaces on purpose
+		err = json.Compact(&line, b) // protojson varies its spaces on purpose.
 	}
 	if err == nil {
 		_, err = w.Write(append(line.Bytes(), '\n'))
@@ -33,15 +33,17 @@ func Write(w io.Writer, r *pb.Record) error {
 	return err
 }
 
-// Read returns a function that gives the next record, or io.EOF. The text may be as
-// a Windows shell saves it.
+// Read returns a function that gives the next record, or io.EOF. It accepts a byte order
+// mark, UTF-16 and CRLF, since a Windows shell may save a file with those.
 func Read(r io.Reader) func() (*pb.Record, error) {
 	// A bufio.Scanner would search a long line again after every read.
 	text := &io.LimitedReader{R: transform.NewReader(r, unicode.BOMOverride(transform.Nop))}
-	lines, n := bufio.NewReader(text), 0
+	lines := bufio.NewReader(text)
+	n := 0
 	return func() (*pb.Record, error) {
 		for {
-			n, text.N = n+1, maxLine
+			n++
+			text.N = maxLine
 			line, err := lines.ReadBytes('\n')
 			switch {
 			case text.N == 0:
@@ -59,11 +61,13 @@ func Read(r io.Reader) func() (*pb.Record, error) {
 
 func parse(n int, line []byte) (*pb.Record, error) {
 	if !utf8.Valid(line) {
-		return nil, fmt.Errorf("line %d is cut short or is not UTF-8 text; if the file is compressed, pipe it in through gunzip or the like", n)
+		return nil, fmt.Errorf("line %d is cut short or is not UTF-8 text; "+
+			"if the file is compressed, pipe it in through gunzip or the like", n)
 	}
 	record := &pb.Record{}
-	// What a later version adds to an event is still in its chained bytes.
-	if err := (protojson.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(line, record); err != nil {
+	// Discarding a field that a later version has added loses nothing, since the event's chained bytes have it too.
+	err := protojson.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(line, record)
+	if err != nil {
 		return nil, fmt.Errorf("line %d is cut short, or is no record of an export or a backup (%.200s)", n, err.Error())
 	}
 	return record, nil

@@ -30,7 +30,8 @@ const maxDepth = 100
 func depth(document string) (deepest int) {
 	decoder := json.NewDecoder(strings.NewReader(document))
 	decoder.UseNumber()
-	for level := 0; ; deepest = max(deepest, level) {
+	level := 0
+	for {
 		token, err := decoder.Token()
 		if err != nil {
 			return deepest
@@ -38,6 +39,7 @@ func depth(document string) (deepest int) {
 		switch token {
 		case json.Delim('{'), json.Delim('['):
 			level++
+			deepest = max(deepest, level)
 		case json.Delim('}'), json.Delim(']'):
 			level--
 		}
@@ -55,7 +57,8 @@ func resolve(document string) (*jsonschema.Resolved, error) {
 	if err := json.Unmarshal([]byte(document), s); err != nil {
 		return nil, err
 	}
-	if plain, err := json.Marshal(s); err != nil || reference.Match(plain) {
+	plain, err := json.Marshal(s)
+	if err != nil || reference.Match(plain) {
 		return nil, errors.New("it has a $ref, which is not supported")
 	}
 	return s.Resolve(nil)
@@ -92,24 +95,38 @@ func Of(t reflect.Type) string {
 	}
 	followGo(s)
 	document, err := json.Marshal(s)
-	zero, zeroErr := json.Marshal(reflect.New(t).Interface())
-	if err != nil || zeroErr != nil || string(zero) != "null" && Fit(string(document), string(zero)) != nil || Check(string(document)) != nil {
+	if err != nil || Check(string(document)) != nil || !allowsZero(string(document), t) {
 		return ""
 	}
 	return string(document)
 }
 
-// followGo lets a map be null, as a nil one is, and keeps integers within 64 bits.
+// allowsZero tests a type's schema against the type's zero value, unless that is null.
+func allowsZero(schema string, t reflect.Type) bool {
+	zero, err := json.Marshal(reflect.New(t).Interface())
+	if err != nil {
+		return false
+	}
+	return string(zero) == "null" || Fit(schema, string(zero)) == nil
+}
+
+// followGo makes a schema agree with encoding/json. It lets a map be null, as a nil one is, and keeps integers within 64 bits.
 func followGo(s *jsonschema.Schema) {
 	if s == nil {
 		return
 	}
-	if isMap := s.AdditionalProperties != nil && s.AdditionalProperties.Not == nil; isMap {
-		s.Type, s.Types = "", []string{"null", "object"}
+	isMap := s.AdditionalProperties != nil && s.AdditionalProperties.Not == nil
+	if isMap {
+		s.Type = ""
+		s.Types = []string{"null", "object"}
 	}
-	if unbounded := s.Maximum == nil && (s.Type == "integer" || slices.Contains(s.Types, "integer")); unbounded && s.Minimum == nil {
-		s.Minimum, s.Maximum = new(float64(math.MinInt64)), new(float64(math.MaxInt64))
-	} else if unbounded {
+	isInteger := s.Type == "integer" || slices.Contains(s.Types, "integer")
+	switch {
+	case !isInteger || s.Maximum != nil:
+	case s.Minimum == nil:
+		s.Minimum = new(float64(math.MinInt64))
+		s.Maximum = new(float64(math.MaxInt64))
+	default: // Only an unsigned type has a minimum alone.
 		s.Maximum = new(float64(math.MaxUint64))
 	}
 	for _, part := range append(slices.Collect(maps.Values(s.Properties)), s.Items, s.AdditionalProperties) {
@@ -124,7 +141,9 @@ func decodesItself(t reflect.Type) bool {
 	switch {
 	case t == reflect.TypeFor[time.Time]():
 		return false
-	case p.Implements(reflect.TypeFor[json.Unmarshaler]()), p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()), t == reflect.TypeFor[json.Number]():
+	case p.Implements(reflect.TypeFor[json.Unmarshaler]()),
+		p.Implements(reflect.TypeFor[encoding.TextUnmarshaler]()),
+		t == reflect.TypeFor[json.Number]():
 		return true
 	}
 	switch t.Kind() {
@@ -135,10 +154,14 @@ func decodesItself(t reflect.Type) bool {
 	case reflect.Struct:
 		return slices.ContainsFunc(reflect.VisibleFields(t), func(f reflect.StructField) bool {
 			tag := f.Tag.Get("json")
-			if f.Anonymous { // only a plain struct is sure to lend all its fields
+			if f.Anonymous { // Only an embedded struct with no tag is sure to have all its fields promoted.
 				return tag != "" || f.Type.Kind() != reflect.Struct
 			}
-			return f.IsExported() && tag != "-" && (slices.Contains(strings.Split(tag, ",")[1:], "string") || decodesItself(f.Type))
+			if !f.IsExported() || tag == "-" {
+				return false
+			}
+			options := strings.Split(tag, ",")[1:]
+			return slices.Contains(options, "string") || decodesItself(f.Type)
 		})
 	default:
 		return false

@@ -8,9 +8,9 @@ import "context"
 
 // A Step is what the command knows of its step.
 type Step struct {
-	// RecordedID is the ID that it has on record, if an operator has declared it renamed.
+	// RecordedID is the ID that the step has on record, if an operator has declared it renamed.
 	RecordedID string
-	// Words is a digest of its command line.
+	// Words is a digest of the step's command line.
 	Words []byte
 	// Code is a checksum of the script, or 0.
 	Code uint32

@@ -13,8 +13,8 @@ import (
 
 var bare = regexp.MustCompile(`^[A-Za-z0-9_@%+=:,./-]+$`)
 
-// Quote returns s as one word, in quotes only if it needs them. What a terminal
-// could not show is left to printf, but for a line break, which a shell would drop.
+// Quote returns s as one word, in quotes only if it needs them. A character that a terminal cannot show
+// is written as a call of printf. A line break is the exception, since a shell would drop it from printf's output.
 func Quote(s string) string {
 	if bare.MatchString(s) {
 		return s
@@ -25,7 +25,7 @@ func Quote(s string) string {
 		switch {
 		case r == '\'':
 			b.WriteString(`'\''`)
-		case r == '\n' || Visible(r) && r != utf8.RuneError:
+		case r == '\n', Visible(r) && r != utf8.RuneError:
 			b.WriteRune(r)
 		default:
 			b.WriteString(`'"$(printf '`)
@@ -57,7 +57,7 @@ func Join(words []string) string {
 // groups are the commands whose second word is a part of their name.
 var groups = []string{"checkpoint", "workspace", "memory"}
 
-// arguments says how many a command has, if it is suggested with flags after them.
+// arguments has the number of arguments of each command that is suggested with flags after its arguments.
 var arguments = map[string]int{"resume": 1, "resolve": 2, "rewind": 2, "checkpoint verify": 2}
 
 // Command returns the stepkeep command with the given arguments. If one starts with
@@ -67,12 +67,14 @@ var arguments = map[string]int{"resume": 1, "resolve": 2, "rewind": 2, "checkpoi
 // The first word may go on with flags, as in "steps --all". They are taken as they
 // are, and are put where they cannot pass for an argument.
 func Command(words ...string) string {
-	name, flags, args := words[0], "", words[1:]
+	name, args := words[0], words[1:]
+	flags := ""
 	if i := strings.Index(name, " -"); i >= 0 {
 		name, flags = name[:i], name[i:]
 	}
 	if slices.Contains(groups, name) && len(args) > 0 {
-		name, args = name+" "+args[0], args[1:]
+		name += " " + args[0]
+		args = args[1:]
 	}
 	own := args
 	if n, ok := arguments[name]; ok {

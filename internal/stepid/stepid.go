@@ -8,7 +8,7 @@ import (
 
 var escaper = strings.NewReplacer("%", "%25", "/", "%2F", "#", "%23")
 
-// Of returns the ID of the first step of a name, which the names of its scopes precede.
+// Of returns the ID of the first step that has a name. Its arguments are the names of the step's scopes, and then the step's own.
 func Of(names ...string) string {
 	id := escaper.Replace(names[0])
 	for _, name := range names[1:] {
@@ -17,7 +17,7 @@ func Of(names ...string) string {
 	return id
 }
 
-// Numbered returns the ID of a later step of a name, given that of the first. They count from 1.
+// Numbered returns the ID of a later step of the same name, given the ID of the first. The first has the number 1.
 func Numbered(first string, number int) string {
 	if number == 1 {
 		return first

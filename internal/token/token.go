@@ -1,5 +1,5 @@
 // Package token is the file of bearer tokens that a sidecar accepts. It holds their
-// digests, so it gives nobody access who reads it.
+// digests, so reading it gives nobody access.
 package token
 
 import (
@@ -66,15 +66,18 @@ func Parse(document []byte) (File, error) {
 	err := d.Decode(&f)
 	if errors.Is(err, io.EOF) {
 		return f, errors.New("it is empty")
-	} else if err != nil {
+	}
+	if err != nil {
 		return f, fmt.Errorf(`%w; the form is {"tokens": [{"name": ..., "role": ..., "prefix": ..., "sha256": ...}]}`, err)
-	} else if _, err := d.Token(); !errors.Is(err, io.EOF) {
+	}
+	_, err = d.Token()
+	if !errors.Is(err, io.EOF) {
 		return f, errors.New("there is more after the list of tokens")
 	}
 	return f, f.Check()
 }
 
-// Check refuses a malformed or doubled token.
+// Check refuses a malformed or duplicate token.
 func (f File) Check() error {
 	seen := map[string]bool{}
 	for i, t := range f.Tokens {

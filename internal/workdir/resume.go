@@ -12,12 +12,12 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// Check says why the workflow cannot resume on dir from a snapshot of its newest
-// checkpoint that has any, or returns "". The words follow the directory's name.
+// Check says why the workflow cannot resume on dir, or returns "" if it can. snapshot is from the
+// newest checkpoint that has one. The text is a predicate, to follow the directory's name.
 //
-// It cannot if the directory is missing. Nor can it if no step since could have changed
-// the files, and either the checkpoint's own changes are gone, or its audit has yet to
-// run and would look at other files. Any other edit is somebody's own business.
+// The workflow cannot resume if the directory is missing. If no step since the checkpoint could
+// have changed the files, it also cannot resume in two more cases: the checkpoint's own changes are
+// gone, or its audit has yet to run and would look at other files. Any other edit is allowed.
 func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *pb.BlobRef) (trouble string, _ error) {
 	open := w.Open(dir)
 	missing, err := open.Missing(ctx, snapshot)
@@ -25,7 +25,7 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 		return "", err
 	}
 	checkpoint, err := w.newestWith(ctx, environment, snapshot)
-	since := &since{explained: true} // A checkpoint that cannot be read shows no loss.
+	since := &sinceCheckpoint{explained: true} // A checkpoint that cannot be read shows no loss.
 	if checkpoint != nil {
 		since, err = w.readSince(ctx, checkpoint, environment)
 	}
@@ -41,11 +41,12 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 	if err == nil && len(differences) == 0 {
 		return "", nil
 	}
-	if since.auditBegan { // and may have left files of its own
+	if since.auditBegan { // The audit may have left files of its own.
 		differences = slices.DeleteFunc(differences, func(c workspace.Change) bool { return c.Kind == workspace.Remove })
 	}
 	if since.auditDue && (err != nil || len(differences) > 0) {
-		return fmt.Sprintf("differs in %s from checkpoint %d, which has yet to be audited", ChangedPaths(differences), checkpoint.GetNumber()), err
+		paths := ChangedPaths(differences)
+		return fmt.Sprintf("differs in %s from checkpoint %d, which has yet to be audited", paths, checkpoint.GetNumber()), err
 	}
 	earlier, err := w.earlier(ctx, checkpoint, environment)
 	if err != nil {
@@ -55,16 +56,18 @@ func (w Workflow) Check(ctx context.Context, dir, environment string, snapshot *
 	if len(lost) == 0 {
 		return "", err
 	}
-	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s%s", checkpoint.GetNumber(), Paths(lost), headNote(ctx, open, snapshot)), nil
+	note := headNote(ctx, open, snapshot)
+	return fmt.Sprintf("has lost the changes that checkpoint %d has in %s%s", checkpoint.GetNumber(), Paths(lost), note), nil
 }
 
-// Compare says how dir differs from a snapshot, or returns "". The words follow the directory's name.
+// Compare says how dir differs from a snapshot, or returns "". The text is a predicate, to follow the directory's name.
 func (w Workflow) Compare(ctx context.Context, dir string, snapshot *pb.BlobRef) (difference string, _ error) {
 	open := w.Open(dir)
 	missing, err := open.Missing(ctx, snapshot)
 	if err != nil {
 		return "", err
-	} else if missing {
+	}
+	if missing {
 		return "is missing or empty", nil
 	}
 	differences, err := open.Differences(ctx, snapshot)
@@ -74,9 +77,9 @@ func (w Workflow) Compare(ctx context.Context, dir string, snapshot *pb.BlobRef)
 	return "differs in " + ChangedPaths(differences), nil
 }
 
-// headNote warns whoever is about to rewind that the files are not all that has changed.
+// headNote warns whoever is about to rewind that git's HEAD has moved too. It returns "" if it has not.
 func headNote(ctx context.Context, dir *workspace.Dir, snapshot *pb.BlobRef) string {
-	changes, _ := dir.Plan(ctx, snapshot) // the park stands without the note
+	changes, _ := dir.Plan(ctx, snapshot) // If this fails, the workflow parks without the note.
 	for _, change := range changes {
 		if change.Command != "" {
 			return fmt.Sprintf(" (%.200s, and a rewind brings back no commit)", change.Reason)
@@ -94,7 +97,7 @@ func blobOf(checkpoint *pb.Checkpoint, environment string) *pb.BlobRef {
 	return nil
 }
 
-// newestWith returns the newest checkpoint that has a snapshot, or nil.
+// newestWith returns the newest checkpoint that has this snapshot, or nil.
 func (w Workflow) newestWith(ctx context.Context, environment string, snapshot *pb.BlobRef) (found *pb.Checkpoint, err error) {
 	err = w.eachCheckpoint(ctx, func(c *pb.Checkpoint) bool {
 		if bytes.Equal(blobOf(c, environment).GetSha256(), snapshot.GetSha256()) {
@@ -106,7 +109,7 @@ func (w Workflow) newestWith(ctx context.Context, environment string, snapshot *
 }
 
 // earlier returns the snapshots that show what a checkpoint has changed: the
-// workflow's first, and the last one before it that is not the same.
+// workflow's first, and the last one before the checkpoint that differs from the checkpoint's.
 func (w Workflow) earlier(ctx context.Context, checkpoint *pb.Checkpoint, environment string) (earlier workspace.Earlier, err error) {
 	first := checkpoint
 	err = w.eachCheckpoint(ctx, func(c *pb.Checkpoint) bool {

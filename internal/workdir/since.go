@@ -11,8 +11,8 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// A since is what has happened to one directory after a checkpoint saved it.
-type since struct {
+// A sinceCheckpoint is what has happened to one directory since a checkpoint saved it. It is a fold of the events from there on.
+type sinceCheckpoint struct {
 	checkpoint  *pb.Checkpoint
 	environment string
 
@@ -29,11 +29,11 @@ type since struct {
 }
 
 // readSince goes through the events from the checkpoint's own to the newest.
-func (w Workflow) readSince(ctx context.Context, checkpoint *pb.Checkpoint, environment string) (s *since, err error) {
+func (w Workflow) readSince(ctx context.Context, checkpoint *pb.Checkpoint, environment string) (s *sinceCheckpoint, err error) {
 	err = w.Blobs.Transfer(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		s = &since{checkpoint: checkpoint, environment: environment}
+		s = &sinceCheckpoint{checkpoint: checkpoint, environment: environment}
 		request := &pb.WatchWorkflowRequest{WorkflowId: w.Blobs.WorkflowID, FromSequence: checkpoint.GetSequence()}
 		stream, err := w.Operator.WatchWorkflow(ctx, request, grpc.WaitForReady(true))
 		if err != nil {
@@ -56,7 +56,7 @@ func (w Workflow) readSince(ctx context.Context, checkpoint *pb.Checkpoint, envi
 	return s, err
 }
 
-func (s *since) apply(change *pb.Change) {
+func (s *sinceCheckpoint) apply(change *pb.Change) {
 	number := s.checkpoint.GetNumber()
 	audit := s.checkpoint.GetStepId() + "/#audit"
 	switch kind := change.GetKind().(type) {
@@ -65,19 +65,25 @@ func (s *since) apply(change *pb.Change) {
 			s.auditDue = kind.CheckpointSaved.GetAudited()
 		}
 	case *pb.Change_StepBegan:
-		s.note(kind.StepBegan.GetClaim())
-		s.explained = s.explained || kind.StepBegan.GetClaim().GetKind() == pb.StepKind_STEP_KIND_GUARDED
-		s.auditBegan = s.auditBegan || kind.StepBegan.GetClaim().GetStepId() == audit
+		claim := kind.StepBegan.GetClaim()
+		s.noteStep(claim)
+		if claim.GetKind() == pb.StepKind_STEP_KIND_GUARDED {
+			s.explained = true
+		}
+		if claim.GetStepId() == audit {
+			s.auditBegan = true
+		}
 	case *pb.Change_StepWaiting:
-		s.note(kind.StepWaiting.GetClaim())
+		s.noteStep(kind.StepWaiting.GetClaim())
 	case *pb.Change_StepFinished:
 		finished := kind.StepFinished
 		claim := finished.GetClaim()
-		if (finished.GetRace() || claim.GetBuiltin()) && strings.HasPrefix(s.checkpoint.GetStepId(), claim.GetStepId()+"/") {
+		enclosesCheckpoint := strings.HasPrefix(s.checkpoint.GetStepId(), claim.GetStepId()+"/")
+		if enclosesCheckpoint && (finished.GetRace() || claim.GetBuiltin()) {
 			s.branchEnded = true
 		}
 		if !finished.GetRace() {
-			s.note(claim)
+			s.noteStep(claim)
 		}
 		if claim.GetStepId() == audit {
 			s.auditBegan = true
@@ -89,24 +95,29 @@ func (s *since) apply(change *pb.Change) {
 		}
 	case *pb.Change_StepsSetAside:
 		if slices.Contains(kind.StepsSetAside.GetStepIds(), audit) {
-			s.auditDue, s.auditBegan = true, false
+			s.auditDue = true
+			s.auditBegan = false
 		}
 	case *pb.Change_RestoreOpened:
 		// An undo, or a restore that is given up, is an operator's choice of other files.
-		s.restore, s.explained = kind.RestoreOpened.GetRestore(), true
+		s.restore = kind.RestoreOpened.GetRestore()
+		s.explained = true
 	case *pb.Change_EnvironmentRestored:
 		if kind.EnvironmentRestored.GetEnvironment() == s.environment && s.restore.GetCheckpoint() == number {
-			s.explained, s.branchEnded = false, false
+			s.explained = false
+			s.branchEnded = false
 		}
 	}
 }
 
-// note takes in a step. One that has run the user's code, here or in a child, may have changed
-// any file. A step at a gate has had no attempt, and a guarded body has its own StepBegan.
-func (s *since) note(claim *pb.Claim) {
+// noteStep sets explained if a step has run the user's code, here or in a child, since that may have
+// changed any file. A step at a gate has had no attempt, and a guarded body has its own StepBegan.
+func (s *sinceCheckpoint) noteStep(claim *pb.Claim) {
 	switch claim.GetKind() {
 	case pb.StepKind_STEP_KIND_PLAIN:
-		s.explained = s.explained || claim.GetAttempt() > 0 && !claim.GetBuiltin()
+		if claim.GetAttempt() > 0 && !claim.GetBuiltin() {
+			s.explained = true
+		}
 	case pb.StepKind_STEP_KIND_START_CHILD, pb.StepKind_STEP_KIND_AWAIT_CHILD:
 		s.explained = true
 	default:

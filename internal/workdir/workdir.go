@@ -31,7 +31,8 @@ func (w Workflow) Open(dir string, opts ...workspace.Option) *workspace.Dir {
 // Restore returns one of the workflow's restores, or the newest if number is 0, or nil if there is none.
 func (w Workflow) Restore(ctx context.Context, number uint32) (restore *pb.Restore, err error) {
 	err = w.Blobs.Transfer(ctx, func(ctx context.Context) error {
-		reply, err := w.Operator.GetRestore(ctx, &pb.GetRestoreRequest{WorkflowId: w.Blobs.WorkflowID, Restore: number}, grpc.WaitForReady(true))
+		request := &pb.GetRestoreRequest{WorkflowId: w.Blobs.WorkflowID, Restore: number}
+		reply, err := w.Operator.GetRestore(ctx, request, grpc.WaitForReady(true))
 		if r := refusal.FromStatus(err); r != nil && r.Reason == pb.Reason_REASON_NOT_FOUND {
 			return nil
 		}

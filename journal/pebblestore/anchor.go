@@ -17,9 +17,10 @@ import (
 
 // An anchor notices that the data directory has been removed, moved or replaced.
 //
-// Writes to an open file succeed after it has lost its name, but the next process will
-// not find them. So the directory and the files being written are pinned: each path must
-// go on leading to the same file. Once one does not, the store is lost until it is closed.
+// Writes to an open file succeed even after the file has been unlinked, but the next process
+// will not find them. So the anchor pins the directory and the files that are being written:
+// each of their paths must go on leading to the same inode. Once a path does not, the store
+// is lost, and it refuses every call until it is closed.
 type anchor struct {
 	dir    string
 	onDisk bool
@@ -31,7 +32,7 @@ type anchor struct {
 	pins map[*pin]bool
 }
 
-// A pin is a path and the file that it led to. It is nil for a file in memory.
+// A pin is a path and the file that it led to. A file in memory has a nil pin.
 type pin struct {
 	path string
 	file fs.FileInfo
@@ -43,7 +44,7 @@ func newAnchor(files vfs.FS, dir string, log *slog.Logger) *anchor {
 	return a
 }
 
-// pin is for a file that is kept open, so that no other can get its inode.
+// pin notes which file a path leads to. The caller keeps the file open, so that its inode cannot be reused.
 func (a *anchor) pin(path string) *pin {
 	if !a.onDisk {
 		return nil
@@ -110,8 +111,8 @@ func (a *anchor) lost() error {
 	return nil
 }
 
-// An anchoredFS changes no name once the store is lost. The path may lead to another
-// store by then, whose files have the same names as this one's.
+// An anchoredFS creates, opens, renames and removes no file once the store is lost. By then
+// the path may lead to another store, whose files have the same names as this store's.
 type anchoredFS struct {
 	vfs.FS
 	anchor *anchor
@@ -138,7 +139,7 @@ func (a anchoredFS) ReuseForWrite(old, name string, category vfs.DiskWriteCatego
 	return a.FS.ReuseForWrite(old, name, category)
 }
 
-// Open is refused too, or a compaction could merge another store's table into this one.
+// Open is refused too, because a compaction could merge another store's table into this store.
 func (a anchoredFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
 	if err := a.held(); err != nil {
 		return nil, err

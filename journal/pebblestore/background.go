@@ -17,13 +17,13 @@ const (
 	// retryPause follows every failure. It is short because Pebble may be
 	// holding its main mutex.
 	retryPause = 50 * time.Millisecond
-	// compactionRest follows a failed compaction, whose next try may rewrite
+	// compactionBackoff follows a failed compaction, whose next try may rewrite
 	// many megabytes before it fails in the same place.
 	compactionRest = 30 * time.Second
 	logEvery       = time.Minute
 )
 
-// paceFailures makes Pebble outlast damage and a full disk quietly.
+// paceFailures makes Pebble survive damage and a full disk, without spinning or flooding the log.
 func paceFailures(options *pebble.Options, log *slog.Logger) {
 	s := &scheduler{wanted: make(chan struct{}, 1), ended: make(chan struct{}, 1), stop: make(chan struct{})}
 	options.Experimental.CompactionScheduler = s
@@ -33,7 +33,8 @@ func paceFailures(options *pebble.Options, log *slog.Logger) {
 	options.EventListener = &pebble.EventListener{
 		// The default is fatal, but one bad block should fail one read.
 		DataCorruption: func(info pebble.DataCorruptionInfo) {
-			if _, known := damagedFiles.LoadOrStore(info.Path, nil); !known {
+			_, known := damagedFiles.LoadOrStore(info.Path, nil)
+			if !known {
 				log.Error("a file of the store is damaged; run stepkeep verify", "file", info.Path, "error", info.Details.Error())
 			}
 		},
@@ -52,7 +53,7 @@ func paceFailures(options *pebble.Options, log *slog.Logger) {
 	}
 }
 
-// A scheduler runs one compaction at a time, as Pebble's own does, but rests
+// A scheduler runs one compaction at a time, as Pebble's own does, but backs off
 // after one that failed. It is also the handle of the compaction under way.
 type scheduler struct {
 	wanted, ended, stop chan struct{}
@@ -64,7 +65,11 @@ func (s *scheduler) Register(_ int, db pebble.DBForCompaction) {
 	s.running.Go(func() {
 		for receive(s.stop, s.wanted) {
 			for s.schedule(db) {
-				if !receive(s.stop, s.ended) || s.failed.Swap(false) && !receive(s.stop, time.After(compactionRest)) {
+				if !receive(s.stop, s.ended) {
+					return
+				}
+				failed := s.failed.Swap(false)
+				if failed && !receive(s.stop, time.After(compactionRest)) {
 					return
 				}
 			}
@@ -75,12 +80,13 @@ func (s *scheduler) Register(_ int, db pebble.DBForCompaction) {
 // schedule starts a compaction, if one is waiting.
 //
 // Pebble 2.1.7 remembers the compaction that it picked, even if the call of Compact that
-// asked for it has been canceled, and then panics here. By then it has forgotten the
-// pick and changed nothing else, and it unlocks on the way out, so it can pick again.
+// asked for it has been canceled, and then panics here. It is safe to recover and try again:
+// Pebble has forgotten the pick by then, has changed nothing else, and unlocks on the way out.
 func (s *scheduler) schedule(db pebble.DBForCompaction) (started bool) {
 	defer func() {
 		cause := recover()
-		if err, _ := cause.(error); err != nil && strings.HasPrefix(err.Error(), "did not find manual compaction") {
+		err, _ := cause.(error)
+		if err != nil && strings.HasPrefix(err.Error(), "did not find manual compaction") {
 			started = s.schedule(db)
 		} else if cause != nil {
 			panic(cause)

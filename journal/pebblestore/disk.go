@@ -22,10 +22,10 @@ const (
 
 // A disk keeps Pebble from a full volume, which is fatal to its WAL.
 //
-// Below the floor, room turns new work away while work under way is still
-// recorded. Below a quarter of it, admit turns away uploads too. Since another
-// program can fill the volume at a stroke, some space is held in a reserve file
-// and given back below the floor.
+// When free space falls below the floor, room refuses new work, and work that is under way is
+// still recorded. Below a quarter of the floor, admit refuses uploads too. Another program can
+// fill the volume at any moment, so some space is held in a reserve file. That file is deleted
+// when free space falls below the floor.
 type disk struct {
 	fs      vfs.FS
 	dir     string
@@ -47,9 +47,11 @@ func (d *disk) measure(maxAge time.Duration) (free, floor uint64) {
 	d.measured = time.Now()
 	usage, err := d.fs.GetDiskUsage(d.dir)
 	if err != nil {
-		return d.free, d.floor // a file system that cannot tell has no floor
+		return d.free, d.floor // A file system that cannot report its space has no floor.
 	}
-	d.free, d.floor = usage.AvailBytes, cmp.Or(d.minFree, max(min(defaultMinFree, usage.TotalBytes/10), 2*reserveSize))
+	defaultFloor := max(min(defaultMinFree, usage.TotalBytes/10), 2*reserveSize)
+	d.free = usage.AvailBytes
+	d.floor = cmp.Or(d.minFree, defaultFloor)
 	if d.free < d.floor {
 		d.release()
 	} else if !d.reserved && d.free-d.floor > 2*reserveSize {
@@ -61,7 +63,8 @@ func (d *disk) measure(maxAge time.Duration) (free, floor uint64) {
 // reserve and release ignore errors: without a reserve there is still the floor.
 func (d *disk) reserve() {
 	d.reserved = true
-	if f, err := d.fs.Create(d.fs.PathJoin(d.dir, reserveFile), vfs.WriteCategoryUnspecified); err == nil {
+	f, err := d.fs.Create(d.fs.PathJoin(d.dir, reserveFile), vfs.WriteCategoryUnspecified)
+	if err == nil {
 		_ = f.Preallocate(0, reserveSize)
 		_ = f.Close()
 	}
@@ -88,7 +91,8 @@ func (d *disk) room() error {
 // canFlush refuses a flush that might not fit. Pebble panics if it cannot begin
 // the next WAL, and tries a failed flush again for ever.
 func (d *disk) canFlush() error {
-	if usage, err := d.fs.GetDiskUsage(d.dir); err == nil && usage.AvailBytes < flushRoom {
+	usage, err := d.fs.GetDiskUsage(d.dir)
+	if err == nil && usage.AvailBytes < flushRoom {
 		return d.full(usage.AvailBytes, flushRoom)
 	}
 	return nil
@@ -97,7 +101,7 @@ func (d *disk) canFlush() error {
 // Space returns the bytes that the store takes, those free on its volume, and the
 // floor below which no new work begins.
 func (s *Store) Space() (used, free, floor uint64) {
-	if s.enter() != nil {
+	if err := s.enter(); err != nil {
 		return 0, 0, 0
 	}
 	defer s.users.Done()
@@ -110,7 +114,8 @@ func (s *Store) Space() (used, free, floor uint64) {
 func (d *disk) admit(appends []*journal.Append) error {
 	free, floor := d.measure(measureEvery)
 	for _, a := range appends {
-		if free < floor/4 && a.Head == a.Expect && !a.Drop {
+		isUpload := a.Head == a.Expect && !a.Drop
+		if isUpload && free < floor/4 {
 			return d.full(free, floor)
 		}
 	}

@@ -11,16 +11,16 @@ import (
 const (
 	// defaultMaxStall is how long the disk may take to answer before it counts as hung.
 	defaultMaxStall = 5 * time.Second
-	// looks is how many times the watchdog looks within that time.
+	// ticksPerStall is how many times the watchdog checks within that time.
 	looks = 20
-	// The mark is synced at every fourth look, which by default is once a second.
+	// The mark is synced at every fourth tick, which by default is once a second.
 	looksPerSync = 4
 )
 
 // A watchdog notices a disk that has stopped answering, and does the store's periodic work.
 //
 // One goroutine probes the disk, and so may hang with it. Another never touches the disk,
-// and watches whether probes and commits end. It counts its own looks and not the time, so
+// and checks whether probes and commits end. It counts its own ticks and not the time, so
 // that a process which was suspended does not blame the disk.
 type watchdog struct {
 	commits, probes activity
@@ -33,17 +33,18 @@ type watchdog struct {
 // An activity counts the operations of one kind.
 type activity struct {
 	begun, ended atomic.Uint64
-	// The rest belongs to the goroutine that looks.
+	// Only the goroutine that checks uses the fields below.
 	lastEnded uint64
 	idleLooks int
 }
 
-// stuck takes a look, and reports whether operations have been waiting for all
-// of the last looks without any of them ending.
+// stuck is called at each tick. It reports whether operations have been under way for
+// more than ticksPerStall ticks without any of them ending.
 func (a *activity) stuck() bool {
 	ended := a.ended.Load()
 	if ended != a.lastEnded || ended == a.begun.Load() {
-		a.lastEnded, a.idleLooks = ended, 0
+		a.lastEnded = ended
+		a.idleLooks = 0
 		return false
 	}
 	a.idleLooks++
@@ -76,13 +77,14 @@ func (s *Store) startWatchdog(maxStall time.Duration, log *slog.Logger) {
 }
 
 func (w *watchdog) look(log *slog.Logger) {
-	commitsStuck, probesStuck := w.commits.stuck(), w.probes.stuck()
+	commitsStuck := w.commits.stuck()
+	probesStuck := w.probes.stuck()
 	stalled := commitsStuck || probesStuck
+	wasStalled := w.stalled.Swap(stalled)
 	switch {
-	case stalled == w.stalled.Swap(stalled):
-	case stalled:
+	case stalled && !wasStalled:
 		log.Error("the store is not serving until its disk answers", "error", w.stall)
-	default:
+	case wasStalled && !stalled:
 		log.Info("the disk answers, and the store is serving again")
 	}
 }

@@ -16,8 +16,8 @@ import (
 //	'l' uvarint(len(log)) log 'h'            -> sequence:8 hash:32
 //	'l' uvarint(len(log)) log space:1 key    -> an event, an entry or a chunk
 //
-// The length keeps one log's keys apart from those of a log whose name it
-// starts, so that a log is one range and is deleted with one tombstone.
+// The length keeps the keys of the log "a" apart from those of the log "ab". A log
+// is therefore one range of keys, and is deleted with one tombstone.
 const (
 	formatKey  = "f"
 	lineageKey = "g"
@@ -25,14 +25,17 @@ const (
 )
 
 func logPrefix(b []byte, log string) []byte {
-	return append(binary.AppendUvarint(append(b, 'l'), uint64(len(log))), log...)
+	b = append(b, 'l')
+	b = binary.AppendUvarint(b, uint64(len(log)))
+	return append(b, log...)
 }
 
 func appendKey(b []byte, log string, space journal.Space, key string) []byte {
 	if space != journal.Index {
 		b = logPrefix(b, log)
 	}
-	return append(append(b, byte(space)), key...)
+	b = append(b, byte(space))
+	return append(b, key...)
 }
 
 func makeKey(log string, space journal.Space, key string) []byte {

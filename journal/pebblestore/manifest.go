@@ -51,33 +51,63 @@ func firstUnflushed(manifest []byte) (number uint64) {
 	}
 }
 
-// manifestDamaged tells damage from a torn write. Each record is synced before
-// the next is written, so a tear is in the last, which it cuts short or leaves
-// with a sector of zeros.
+// manifestDamaged reports whether a manifest has damage that no torn write explains. Pebble syncs each
+// record before it writes the next. So a crash can tear only the last record, which it either cuts short
+// or leaves with a sector of zeros.
 func manifestDamaged(manifest []byte) bool {
-	good := 0
-	for records := record.NewReader(bytes.NewReader(manifest), 0); ; good = int(records.Offset()) {
+	good := readableLength(manifest)
+	if hasWholeRecordAfter(manifest, good) {
+		return true
+	}
+	if hasZeroSectorFrom(manifest, good) {
+		return false
+	}
+	last := manifest[good:]
+	if len(last) <= frameHeader {
+		return false
+	}
+	// If the length or the checksum fits, the last frame was written in full. If only one fits, it has changed since.
+	lengthFits := frameSize(last) == len(last)
+	return lengthFits != checksumHolds(last)
+}
+
+// readableLength returns where the records that Pebble can read end.
+func readableLength(manifest []byte) (length int) {
+	records := record.NewReader(bytes.NewReader(manifest), 0)
+	for {
 		r, err := records.Next()
 		if err != nil {
-			break
-		} else if _, err := io.Copy(io.Discard, r); err != nil {
-			break
+			return length
 		}
+		_, err = io.Copy(io.Discard, r)
+		if err != nil {
+			return length
+		}
+		length = int(records.Offset())
 	}
-	for at := good + 1; at+frameHeader < len(manifest); at++ {
+}
+
+func hasWholeRecordAfter(manifest []byte, offset int) bool {
+	for at := offset + 1; at+frameHeader < len(manifest); at++ {
 		later := manifest[at:]
-		if n := frameSize(later); later[frameHeader-1] == wholeRecord && n <= len(later) && checksumHolds(later[:n]) {
+		size := frameSize(later)
+		if later[frameHeader-1] == wholeRecord && size <= len(later) && checksumHolds(later[:size]) {
 			return true
 		}
 	}
-	for at := good; at < len(manifest); at += sectorSize - at%sectorSize {
-		if sector := manifest[at:min(at+sectorSize-at%sectorSize, len(manifest))]; len(bytes.Trim(sector, "\x00")) == 0 {
-			return false
+	return false
+}
+
+// hasZeroSectorFrom also counts the parts of sectors at which the range begins and ends.
+func hasZeroSectorFrom(manifest []byte, offset int) bool {
+	for at := offset; at < len(manifest); {
+		end := min(at+sectorSize-at%sectorSize, len(manifest))
+		if len(bytes.Trim(manifest[at:end], "\x00")) == 0 {
+			return true
 		}
+		at = end
 	}
-	// The last frame is all there if either its length or its checksum says so.
-	last := manifest[good:]
-	return len(last) > frameHeader && (frameSize(last) == len(last)) != checksumHolds(last)
+	return false
 }
 
 func frameSize(frame []byte) int { return frameHeader + int(binary.LittleEndian.Uint16(frame[4:])) }

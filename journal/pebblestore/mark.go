@@ -46,16 +46,15 @@ type extent struct {
 	checksum uint32
 }
 
-// A mark records, outside the WALs and the manifest, how much of each has been synced.
+// A mark is a high-water mark: a separate file that says how much of each WAL, and of the manifest, has been synced.
 //
-// Pebble cannot tell damage near the end of such a file from a write that a crash cut
-// short, and drops everything from there on. The mark can, as no crash harms what was synced.
+// Pebble cannot tell damage near the end of such a file from a write that a crash cut short, and
+// drops everything from there on. The mark tells them apart, since no crash harms what was synced.
 //
-// An extent is written after the sync that it tells of has ended, so the mark is never
-// ahead of what is durable. It is written before Pebble hears of that sync, so the mark
-// that a killed process leaves covers every acknowledged write. That write only reaches the
-// page cache, and the watchdog syncs it later. A power loss may so leave an older mark,
-// which says less but is still true.
+// An extent is written after its sync has ended, so the mark is never ahead of what is durable.
+// It is written before Pebble learns that the sync has ended, so the mark that a killed process
+// leaves covers every acknowledged write. The extent only reaches the page cache, and the watchdog
+// syncs it later. A power loss may therefore leave an older mark, which covers less but is still true.
 type mark struct {
 	file  vfs.File
 	log   *slog.Logger
@@ -99,15 +98,17 @@ func decodeMark(sector []byte) (extents []extent, ok bool) {
 	return extents, true
 }
 
-// openMark replaces a directory's mark, durably, with these extents. Pebble may use the
-// number of a file that a crash has lost again, so no other extent may outlive this call.
+// openMark replaces a directory's mark, durably, with these extents. No other extent may outlive
+// this call, because Pebble may reuse the number of a file that a crash has lost.
 func openMark(files vfs.FS, dir string, extents []extent, log *slog.Logger) (*mark, error) {
 	file, err := files.OpenReadWrite(files.PathJoin(dir, datadir.MarkFile), vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return nil, err
 	}
 	m := &mark{file: file, log: log, extents: extents}
-	if err := errors.Join(m.write(), file.Sync()); err != nil {
+	writeErr := m.write()
+	syncErr := file.Sync()
+	if err := errors.Join(writeErr, syncErr); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return m, nil
@@ -129,7 +130,7 @@ func (m *mark) advance(synced extent) {
 	m.dirty.Store(true)
 }
 
-// forgetWALs is for a store whose tables hold everything.
+// forgetWALs drops the extents of the WALs. The caller must have flushed them all into tables.
 func (m *mark) forgetWALs() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -159,7 +160,7 @@ func (m *mark) sync() {
 	}
 }
 
-// report only logs a failure, since the write that the mark tells of is durable without it.
+// report only logs a failure, since the store's writes are durable without the mark.
 func (m *mark) report(err error) {
 	if err != nil {
 		m.warn.Do(func() {

@@ -12,7 +12,7 @@ import (
 //
 // A marker names the current manifest. Pebble creates the manifest, creates its
 // marker and removes the old marker with no sync between them, and a power loss
-// that kept a later change without an earlier one would leave no way in.
+// that kept a later change without an earlier one would leave a store that cannot be opened.
 type orderedFS struct{ vfs.FS }
 
 func (o orderedFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {

@@ -65,17 +65,9 @@ func Open(dir string, opts Options) (*Store, error) {
 	if err := datadir.Make(opts.FS, dir); err != nil {
 		return nil, fmt.Errorf("cannot create the data directory %q: %w", dir, err)
 	}
-	lock, err := pebble.LockDirectory(dir, opts.FS)
-	// Whoever seals a directory holds its lock, so a look before that would prove nothing.
-	if sealed := checkSeal(opts.FS, dir); sealed != nil && err == nil {
-		return nil, errors.Join(sealed, lock.Close())
-	} else if sealed != nil {
-		return nil, sealed
-	}
-	if pathErr := new(fs.PathError); errors.As(err, &pathErr) {
-		return nil, fmt.Errorf("cannot write to the data directory %q: %w", dir, err)
-	} else if err != nil {
-		return nil, fmt.Errorf("the data directory %q is in use by another sidecar; stop it or choose another directory (%w)", dir, err)
+	lock, err := lockUnsealed(opts.FS, dir)
+	if err != nil {
+		return nil, err
 	}
 	anchor := newAnchor(opts.FS, dir, opts.Logger)
 	opts.FS = anchoredFS{opts.FS, anchor}
@@ -88,9 +80,10 @@ func Open(dir string, opts Options) (*Store, error) {
 		leased: map[string]journal.Tip{},
 	}
 	s.reader = reader{store: s}
-	s.disk.releaseReserve() // a killed process leaves it behind
+	// A killed process leaves its reserve behind. Without room for a flush, Pebble's Open would wait for ever.
+	s.disk.releaseReserve()
 	err = s.disk.canFlush()
-	if err == nil { // Pebble would wait for ever
+	if err == nil {
 		err = s.openDB(dir, opts)
 	}
 	if err != nil {
@@ -110,12 +103,33 @@ func Open(dir string, opts Options) (*Store, error) {
 // Created reports whether Open made the store, and did not find it.
 func (s *Store) Created() bool { return s.created }
 
-// checkSeal refuses a directory whose journal has moved away, or has yet to arrive.
+// lockUnsealed takes a directory's lock, unless the directory is sealed. Whoever seals a directory
+// holds its lock, so the seal is read only after the lock has been tried.
+func lockUnsealed(files vfs.FS, dir string) (*pebble.Lock, error) {
+	lock, lockErr := pebble.LockDirectory(dir, files)
+	sealErr := checkSeal(files, dir)
+	_, unwritable := errors.AsType[*fs.PathError](lockErr)
+	switch {
+	case sealErr != nil && lockErr == nil:
+		return nil, errors.Join(sealErr, lock.Close())
+	case sealErr != nil:
+		return nil, sealErr
+	case unwritable:
+		return nil, fmt.Errorf("cannot write to the data directory %q: %w", dir, lockErr)
+	case lockErr != nil:
+		return nil, fmt.Errorf("the data directory %q is in use by another sidecar; stop it or choose another directory (%w)", dir, lockErr)
+	}
+	return lock, nil
+}
+
+// checkSeal refuses a directory whose journal has moved away, has yet to arrive, or has lost writes.
 func checkSeal(files vfs.FS, dir string) error {
 	seal, err := datadir.Sealed(files, dir)
 	if err != nil {
 		return fmt.Errorf("cannot write to the data directory %q: %w", dir, err)
-	} else if reason, _, _ := strings.Cut(seal, "\n"); seal != "" {
+	}
+	if seal != "" {
+		reason, _, _ := strings.Cut(seal, "\n")
 		return fmt.Errorf("the data directory %q is sealed: %s", dir, reason)
 	}
 	return nil
@@ -170,7 +184,7 @@ func (s *Store) openDB(dir string, opts Options) error {
 	return nil
 }
 
-// admit refuses an older copy before it stamps a format on it.
+// admit checks that an open database may be served. It refuses an older copy before it writes anything to it.
 func (s *Store) admit(dir string, opts Options) error {
 	s.witness.find(s.db, dir, opts)
 	if s.witness.isAhead() {
@@ -187,7 +201,7 @@ func checkPebbleFormat(dir string, desc *pebble.DBDesc, options *pebble.Options)
 	if !desc.Exists || desc.FormatMajorVersion >= options.FormatMajorVersion {
 		return nil
 	}
-	// Pebble would upgrade it, which is right only if its creation was cut short.
+	// Pebble would upgrade the database. That is right only for an empty one, whose creation was cut short.
 	readOnly := options.Clone()
 	readOnly.ReadOnly = true
 	db, err := pebble.Open(dir, readOnly)
@@ -202,7 +216,8 @@ func checkFormat(db *pebble.DB) error {
 	stamp, err := get(db, []byte(formatKey))
 	if errors.Is(err, journal.ErrNotFound) {
 		return stampFormat(db)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	version, err := strconv.Atoi(string(stamp))
@@ -272,8 +287,7 @@ func (s *Store) Close() error {
 // It gives up on a failing disk, where a flush never ends, since the WAL has everything.
 func (s *Store) flush() (flushed bool, _ error) {
 	s.anchor.checkAll()
-	fit := s.anchor.lost() == nil && s.disk.canFlush() == nil
-	if !fit {
+	if s.anchor.lost() != nil || s.disk.canFlush() != nil {
 		return false, nil
 	}
 	done, err := s.db.AsyncFlush()
@@ -291,7 +305,7 @@ func (s *Store) flush() (flushed bool, _ error) {
 // removeFlushedWALs removes all but the newest, once a flush has made them obsolete.
 // Pebble keeps them for recycling, and would remove them when it is next opened.
 func (s *Store) removeFlushedWALs() {
-	names, _ := s.disk.fs.List(s.disk.dir) // what is left here does no harm
+	names, _ := s.disk.fs.List(s.disk.dir) // A WAL that is left behind does no harm.
 	wals := map[wal.NumWAL]string{}
 	for _, name := range names {
 		if number, _, ok := wal.ParseLogFilename(name); ok {
@@ -304,6 +318,7 @@ func (s *Store) removeFlushedWALs() {
 	}
 }
 
+// A logger passes Pebble's messages to slog. Its Fatalf never returns, or Pebble would report a failed commit as durable.
 type logger struct {
 	log   *slog.Logger
 	fatal func(error)

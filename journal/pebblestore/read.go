@@ -30,8 +30,8 @@ func (r reader) read(ctx context.Context, log string, space journal.Space, fn fu
 	}
 	defer r.store.users.Done()
 	err := fn(r.store.db)
-	if unsettled := r.store.settle(ctx, log, space); unsettled != nil {
-		return unsettled
+	if err := r.store.settle(ctx, log, space); err != nil {
+		return err
 	}
 	return err
 }
@@ -60,7 +60,7 @@ func (r reader) Get(ctx context.Context, log string, space journal.Space, key st
 // Has implements [journal.Reader].
 func (r reader) Has(ctx context.Context, log string, space journal.Space, keys []string) ([]bool, error) {
 	found := make([]bool, len(keys))
-	return found, r.read(ctx, log, space, func(db pebble.Reader) error {
+	err := r.read(ctx, log, space, func(db pebble.Reader) error {
 		var key []byte
 		for i := range keys {
 			key = appendKey(key[:0], log, space, keys[i])
@@ -75,11 +75,13 @@ func (r reader) Has(ctx context.Context, log string, space journal.Space, keys [
 		}
 		return nil
 	})
+	return found, err
 }
 
 // Scan implements [journal.Reader].
 func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.Pair, error] {
 	return func(yield func(journal.Pair, error) bool) {
+		stopped := false
 		err := r.read(ctx, span.Log, span.Space, func(db pebble.Reader) error {
 			start := makeKey(span.Log, span.Space, max(span.Prefix, span.From))
 			end := prefixEnd(makeKey(span.Log, span.Space, span.Prefix))
@@ -90,7 +92,8 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 			if err != nil {
 				return readError(err)
 			}
-			defer func() { _ = it.Close() }() // it only repeats it.Error
+			defer func() { _ = it.Close() }() // Close only repeats it.Error.
+			// The iterator's view is now fixed, and must be durable before any of it is yielded.
 			if r.snapshot == nil {
 				if err := r.store.settle(ctx, span.Log, span.Space); err != nil {
 					return err
@@ -103,13 +106,13 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 					return readError(err)
 				}
 				if !yield(journal.Pair{Key: string(it.Key()[skip:]), Value: bytes.Clone(value)}, nil) {
-					yield = nil
+					stopped = true
 					return nil
 				}
 			}
 			return readError(it.Error())
 		})
-		if err != nil && yield != nil {
+		if err != nil && !stopped {
 			yield(journal.Pair{}, err)
 		}
 	}
@@ -127,7 +130,8 @@ func readHead(db pebble.Reader, log string) (journal.Head, error) {
 	b, err := get(db, makeKey(log, headSpace, ""))
 	if errors.Is(err, journal.ErrNotFound) {
 		return journal.Head{}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return journal.Head{}, err
 	}
 	return decodeHead(b)
@@ -140,7 +144,7 @@ func readError(err error) error {
 	case errors.Is(err, pebble.ErrNotFound):
 		return journal.ErrNotFound
 	case pebble.IsCorruptionError(err):
-		cause, _, _ := strings.Cut(err.Error(), "\n") // the next line is for Pebble's own use
+		cause, _, _ := strings.Cut(err.Error(), "\n") // The next line is for Pebble's own use.
 		return fmt.Errorf("%w: %s", journal.ErrDamaged, cause)
 	}
 	return err
@@ -167,7 +171,7 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 // Close implements [journal.Snapshot].
 func (s *snapshot) Close() {
 	s.once.Do(func() {
-		_ = s.snapshot.Close() // it fails only if an iterator is open, and Scan closes its own
+		_ = s.snapshot.Close() // It fails only if an iterator is open, and Scan closes its own.
 		s.store.users.Done()
 	})
 }

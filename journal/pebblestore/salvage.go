@@ -12,8 +12,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/datadir"
 )
 
-// A Cut is how a store with a damaged WAL can be opened again: without the writes from the
-// damage on. Each write builds on those before it, so none after a gap can be kept.
+// A Cut truncates a damaged WAL, so that its store can be opened again. It drops every write
+// from the damage on. Each write builds on those before it, so none after a gap can be kept.
 type Cut struct {
 	files vfs.FS
 	dir   string

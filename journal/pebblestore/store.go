@@ -16,21 +16,23 @@ import (
 
 // A Store is a [journal.Store] on Pebble.
 //
-// Pebble lets a synced batch be read before its fsync has ended. So a log is
-// marked busy from before its batch is applied until it is durable, and every
-// read first reads and then waits for the commits that it may have seen: those
-// of its own log, or for a snapshot and the index those of all logs. The same
-// mark makes the check of a head and the write after it atomic, while commits
-// to different logs overlap and share an fsync.
+// Pebble lets a synced batch be read before its fsync has ended, so a read could show
+// a write that a power loss then takes back. To prevent that, a commit locks its logs
+// from before its batch is applied until the batch is durable. A read takes no lock. It
+// reads first, and then waits for the commits that it may have seen: the one on its own
+// log, or, for a snapshot and for the index, those on all logs. The same lock makes the
+// check of a head and the write after it atomic. Commits to different logs still overlap,
+// and share an fsync.
 //
 // Lease records live in memory. They mean nothing once the process has ended.
 type Store struct {
 	reader
-	db    *pebble.DB
-	lock  *pebble.Lock
-	disk  *disk
-	now   func() time.Time
-	users sync.WaitGroup // calls and snapshots; a closed Pebble panics
+	db   *pebble.DB
+	lock *pebble.Lock
+	disk *disk
+	now  func() time.Time
+	// users counts the calls under way and the open snapshots. Close waits for them, since a closed Pebble panics.
+	users sync.WaitGroup
 
 	created   bool
 	mark      *mark
@@ -39,11 +41,14 @@ type Store struct {
 	reclaimer reclaimer
 	watchdog  watchdog
 
-	mu      sync.Mutex
-	closed  bool
-	busy    map[string]chan struct{} // closed when the log's commit is durable
-	leased  map[string]journal.Tip
-	notices []*func(string) // copied on change
+	mu     sync.Mutex
+	closed bool
+	// busy has the lock of each locked log: a channel that is closed when the log's commit is durable.
+	busy map[string]chan struct{}
+	// leased has the tip of each log that has a lease record.
+	leased map[string]journal.Tip
+	// notices has the callbacks of Notify. The slice is replaced, and never changed.
+	notices []*func(string)
 }
 
 var (
@@ -78,7 +83,7 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 	if err != nil {
 		return err
 	}
-	// Not deferred: if Pebble panics, what it wrote must stay unseen.
+	// The unlock is not deferred. If Pebble panics, no read may see what it has written.
 	err = s.commit(appends)
 
 	s.mu.Lock()
@@ -108,7 +113,8 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 	return nil
 }
 
-// occupy marks all the logs busy at once, so that callers cannot deadlock.
+// lockLogs locks all the logs at once, so that callers cannot deadlock. To unlock them,
+// the caller deletes them from s.busy and closes the channel.
 func (s *Store) occupy(ctx context.Context, appends []*journal.Append) (chan struct{}, error) {
 	for {
 		s.mu.Lock()
@@ -160,7 +166,8 @@ func (s *Store) commit(appends []*journal.Append) error {
 
 // allows reports whether a log with this tip meets the conditions of a write.
 func allows(tip, seen journal.Tip) bool {
-	return tip.Head == seen.Head && (seen.LeaseExpiry.IsZero() || !tip.LeaseExpiry.After(seen.LeaseExpiry))
+	renewedSince := !seen.LeaseExpiry.IsZero() && tip.LeaseExpiry.After(seen.LeaseExpiry)
+	return tip.Head == seen.Head && !renewedSince
 }
 
 func addAppend(batch *pebble.Batch, a *journal.Append) (err error) {
@@ -173,24 +180,27 @@ func addAppend(batch *pebble.Batch, a *journal.Append) (err error) {
 	}
 	for _, w := range a.Writes {
 		key = appendKey(key[:0], a.Log, w.Space, w.Key)
-		if w.Delete && w.SetOnce {
+		switch {
+		case w.Delete && w.SetOnce:
 			err = batch.SingleDelete(key, nil)
-		} else if w.Delete {
+		case w.Delete:
 			err = batch.Delete(key, nil)
-		} else {
+		default:
 			err = batch.Set(key, w.Value, nil)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	if a.Head == (journal.Head{}) {
-		if a.Drop || a.Expect == a.Head {
-			return nil
-		}
-		return batch.Delete(appendKey(key[:0], a.Log, headSpace, ""), nil)
+	headKey := appendKey(key[:0], a.Log, headSpace, "")
+	switch {
+	case a.Head != (journal.Head{}):
+		return batch.Set(headKey, encodeHead(a.Head), nil)
+	case a.Drop || a.Expect == a.Head: // The log has no head to delete.
+		return nil
+	default:
+		return batch.Delete(headKey, nil)
 	}
-	return batch.Set(appendKey(key[:0], a.Log, headSpace, ""), encodeHead(a.Head), nil)
 }
 
 // tip may return a head that is not yet durable.
@@ -225,14 +235,9 @@ func (s *Store) Tip(ctx context.Context, log string) (tip journal.Tip, err error
 // Renew implements [journal.Store].
 func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry time.Time) error {
 	tip := journal.Tip{Head: seen.Head, LeaseExpiry: expiry}
-	s.mu.Lock()
-	if known, ok := s.leased[log]; ok && allows(known, seen) && s.busy[log] == nil && !s.closed && s.anchor.lost() == nil {
-		s.setTip(log, tip)
-		s.mu.Unlock()
+	if s.renewInMemory(log, seen, tip) {
 		return nil
 	}
-	s.mu.Unlock()
-
 	if err := s.enter(); err != nil {
 		return err
 	}
@@ -255,8 +260,23 @@ func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry 
 	return err
 }
 
-// settle waits until every commit that a read of the space may have seen is
-// durable.
+// renewInMemory is the fast path of Renew, for a log that has a lease record and no commit under way.
+// It reports whether it has renewed the lease.
+func (s *Store) renewInMemory(log string, seen, tip journal.Tip) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.closed || s.anchor.lost() != nil || s.busy[log] != nil {
+		return false
+	}
+	known, ok := s.leased[log]
+	if !ok || !allows(known, seen) {
+		return false
+	}
+	s.setTip(log, tip)
+	return true
+}
+
+// waitDurable waits until every commit that a read of the space may have seen is durable.
 func (s *Store) settle(ctx context.Context, log string, space journal.Space) error {
 	var commits []chan struct{}
 	s.mu.Lock()

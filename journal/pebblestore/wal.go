@@ -18,19 +18,19 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// A survey is what a closed store's manifest and WALs hold, set against its mark.
+// A survey is the result of checking a closed store's manifest and WALs against its mark.
 type survey struct {
 	// extents are those of the mark that still matter.
 	extents []extent
-	// wals are those that no table holds yet, oldest first, with any that are missing.
+	// wals are the WALs that have not been flushed, oldest first. They include any that are missing.
 	wals []surveyedWAL
 }
 
 type surveyedWAL struct {
 	name string
-	// readable is where its last whole record before any damage ends.
+	// readable is the offset at which the last whole record before any damage ends.
 	readable int64
-	// damage says what is wrong with it, if anything is.
+	// damage says what is wrong with the WAL. It is empty if nothing is.
 	damage string
 }
 
@@ -50,7 +50,8 @@ func (s survey) refusal(dir string) error {
 		return nil
 	}
 	return fmt.Errorf("%w: its write-ahead log %s %s, so steps that have run would run again; "+
-		"to keep what is left and take the rest as uncertain: %s", journal.ErrDamaged, wals[0].name, wals[0].damage, location.SalvageCommand(dir))
+		"to keep what is left and take the rest as uncertain: %s",
+		journal.ErrDamaged, wals[0].name, wals[0].damage, location.SalvageCommand(dir))
 }
 
 // surveyFiles changes nothing. It returns an error for damage that a salvage cannot get past.
@@ -70,7 +71,8 @@ func surveyFiles(files vfs.FS, dir string, desc *pebble.DBDesc, log *slog.Logger
 	current, _ := parseFileID(name)
 	first := firstUnflushed(manifest)
 	marked = slices.DeleteFunc(marked, func(e extent) bool {
-		return e.fileID != current && (e.kind != walKind || e.number < first)
+		unflushed := e.kind == walKind && e.number >= first
+		return e.fileID != current && !unflushed
 	})
 	// Pebble would take damage for the manifest's end, and delete every table that is named after that.
 	if manifestDamaged(manifest) || !findExtent(marked, current).heldBy(manifest) {
@@ -83,7 +85,8 @@ func surveyFiles(files vfs.FS, dir string, desc *pebble.DBDesc, log *slog.Logger
 // checkUnused refuses a store that has lost its marker. Pebble would start afresh and delete the tables.
 func checkUnused(files vfs.FS, dir string, marked []extent) error {
 	names, err := files.List(dir)
-	if slices.ContainsFunc(names, isTable) || slices.ContainsFunc(marked, func(e extent) bool { return e.kind == walKind }) {
+	hasSyncedWAL := slices.ContainsFunc(marked, func(e extent) bool { return e.kind == walKind })
+	if hasSyncedWAL || slices.ContainsFunc(names, isTable) {
 		return beyondSalvage("it has been written to, but has no marker of its manifest")
 	}
 	return err
@@ -92,10 +95,11 @@ func checkUnused(files vfs.FS, dir string, marked []extent) error {
 func isTable(name string) bool { return strings.HasSuffix(name, ".sst") }
 
 func beyondSalvage(damage string) error {
-	return fmt.Errorf("%w: %s; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR", journal.ErrDamaged, damage)
+	return fmt.Errorf("%w: %s; keep this directory, and make a new one with: stepkeep restore FILE --data NEW_DIR",
+		journal.ErrDamaged, damage)
 }
 
-// findExtent returns an empty extent, which every file holds, if the file has none.
+// findExtent returns a file's extent. If the file has none, it returns an empty extent, which every file holds.
 func findExtent(extents []extent, id fileID) extent {
 	for _, e := range extents {
 		if e.fileID == id {
@@ -151,13 +155,13 @@ func surveyWALs(files vfs.FS, dir string, first uint64, marked []extent) ([]surv
 	return wals, nil
 }
 
-// isBadRecord tells what a WAL holds from a failure to read it.
+// isBadRecord reports whether an error is about a WAL's content, and not a failure of the disk.
 func isBadRecord(err error) bool {
 	return errors.Is(err, record.ErrUnexpectedEOF) || errors.Is(err, record.ErrInvalidChunk) ||
 		errors.Is(err, record.ErrZeroedChunk) || pebble.IsCorruptionError(err)
 }
 
-// readWAL returns where the whole records of a WAL end, and why unless that is its proper end.
+// readWAL returns where the whole records of a WAL end. If that is not the WAL's proper end, the error says why.
 func readWAL(log wal.LogicalLog) (int64, error) {
 	records := log.OpenForRead()
 	defer func() { _ = records.Close() }() // Nothing was written.

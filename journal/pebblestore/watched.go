@@ -62,7 +62,7 @@ type watchedFile struct {
 	fs      watchedFS
 	pin     *pin
 	written extent
-	// failed says that the file may lack some of what was written, whatever a later sync says.
+	// failed is set after a write or a sync has failed. The file may then lack data, even if a later sync succeeds.
 	failed bool
 }
 
@@ -80,8 +80,8 @@ func (f *watchedFile) Write(p []byte) (int, error) {
 func (f *watchedFile) Sync() error     { return f.synced(f.File.Sync()) }
 func (f *watchedFile) SyncData() error { return f.synced(f.File.SyncData()) }
 
-// synced does not pass on that the file is gone, as Pebble would end the process.
-// The store asks the anchor before it acknowledges a write.
+// synced takes the result of a sync. It returns no error for a file that has been moved or removed,
+// since Pebble would end the process. The store asks the anchor before it acknowledges a write.
 func (f *watchedFile) synced(err error) error {
 	if err != nil {
 		f.failed = true

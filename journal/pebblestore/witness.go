@@ -19,14 +19,15 @@ import (
 
 // A witness keeps a [datadir.Witness] of a store, so that an older copy is not served in its place.
 //
-// Progress is Pebble's sequence number, which only writes raise. Those of two databases cannot
-// be compared, so each database has a lineage, which its copies share. The store's ID would
-// not do, as a move takes that into a new database.
+// Progress is measured by Pebble's sequence number, which only writes raise. A database whose number
+// is behind its witness's has lost writes. The numbers of two unrelated databases cannot be compared,
+// so each database has a lineage: an ID that its copies share. The store's ID cannot serve as that,
+// because a migration carries it into a new database.
 type witness struct {
 	lineage []byte
 	// found is the database's progress before this process wrote to it.
 	found uint64
-	// file is nil for a store in memory, or if there is no place for it. Nothing fails for the lack of it.
+	// file is nil for a store in memory, or if there is nowhere to keep it. The store works without it.
 	file *datadir.Witness
 	log  *slog.Logger
 	warn sync.Once
@@ -43,14 +44,15 @@ func (w *witness) find(db *pebble.DB, dir string, opts Options) {
 		lineage, err = []byte(rand.Text()), nil
 	}
 	if err == nil {
-		w.lineage, w.found = lineage, progress(db)
+		w.lineage = lineage
+		w.found = progress(db)
 		w.file, err = datadir.FindWitness(dir, lineage)
 	}
 	w.report(err)
 }
 
-// readLineage gives a store of format 1, which has none, the head of its first log. A copy
-// that was taken just before the upgrade then has the same.
+// readLineage returns a database's lineage. A store of format 1 has none, so the head of its first
+// log is used. A copy that was taken just before the upgrade then has the same lineage.
 func readLineage(db *pebble.DB) ([]byte, error) {
 	lineage, err := get(db, []byte(lineageKey))
 	if !errors.Is(err, journal.ErrNotFound) {
@@ -86,8 +88,8 @@ func progress(db *pebble.DB) uint64 {
 	return uint64(db.Metrics().Snapshots.EarliestSeqNum)
 }
 
-// sealOlderCopy returns why an older copy is refused. The seal shows the same to a salvage that
-// is run by another user, who has other witnesses. A seal that is already there stays.
+// sealOlderCopy seals an older copy, and returns why it is refused. A salvage that another user
+// runs cannot see this user's witnesses, and goes by the seal. A seal that is already there stays.
 func sealOlderCopy(dir string) error {
 	lost := location.LostSeal(dir)
 	seal, err := datadir.Sealed(datadir.Default, dir)
@@ -98,12 +100,13 @@ func sealOlderCopy(dir string) error {
 }
 
 // begin stores the lineage if it is new, and gives a database that has no witness its first.
-// After that only history counts, so a copy is not refused for a mere start of the sidecar.
+// It does not advance an existing witness, so a copy is not refused just because the sidecar has started since.
 func (w *witness) begin(db *pebble.DB) error {
 	if w.lineage == nil {
 		return nil
 	}
-	if stored, _ := get(db, []byte(lineageKey)); !bytes.Equal(stored, w.lineage) {
+	stored, _ := get(db, []byte(lineageKey))
+	if !bytes.Equal(stored, w.lineage) {
 		if err := db.Set([]byte(lineageKey), w.lineage, pebble.Sync); err != nil {
 			return err
 		}
@@ -119,20 +122,24 @@ func (w *witness) begin(db *pebble.DB) error {
 	return nil
 }
 
-// saw notes a batch that is durable, before it is acknowledged.
+// advancePast moves the witness past a batch that is durable. It is called before the batch is acknowledged.
 func (w *witness) saw(db *pebble.DB, batch *pebble.Batch) {
 	if w.file == nil {
 		return
 	}
-	if batch.SeqNum() == 0 { // Pebble does not tell that of a large batch, so a small one follows it.
+	if batch.SeqNum() == 0 {
+		// Pebble does not report the sequence number of a large batch, so a small batch is committed after it.
 		batch = db.NewBatch()
 		defer func() { _ = batch.Close() }()
-		if err := errors.Join(batch.Set([]byte(lineageKey), w.lineage, nil), batch.Commit(pebble.Sync)); err != nil {
+		setErr := batch.Set([]byte(lineageKey), w.lineage, nil)
+		commitErr := batch.Commit(pebble.Sync)
+		if err := errors.Join(setErr, commitErr); err != nil {
 			w.report(err)
 			return
 		}
 	}
-	w.report(w.file.Advance(uint64(batch.SeqNum()) + uint64(batch.Count())))
+	next := uint64(batch.SeqNum()) + uint64(batch.Count())
+	w.report(w.file.Advance(next))
 }
 
 func (w *witness) report(err error) {
@@ -153,9 +160,10 @@ func (w *witness) close() {
 // nothing there. The caller holds the directory's lock, which files must not take again.
 func IsOlderCopy(files vfs.FS, dir string) (bool, error) {
 	log := slog.New(slog.DiscardHandler)
-	db, err := pebble.Open(dir, &pebble.Options{FS: files, ReadOnly: true, Logger: logger{log: log}, EventListener: &pebble.EventListener{
+	listener := &pebble.EventListener{
 		DataCorruption: func(pebble.DataCorruptionInfo) {}, // The default is fatal.
-	}})
+	}
+	db, err := pebble.Open(dir, &pebble.Options{FS: files, ReadOnly: true, Logger: logger{log: log}, EventListener: listener})
 	if err != nil {
 		return false, err
 	}

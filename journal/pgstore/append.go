@@ -17,26 +17,28 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// What the function append says of each log.
+// The verdicts that the SQL function append gives for each log.
 const (
 	applied = iota
 	conflict
-	reserved
-	already
+	reserved // Another process has reserved the log.
+	already  // The log has the new head, so an earlier try may have applied the append.
 )
 
 const (
 	// bulkBytes is the size from which a change has a statement to itself.
 	bulkBytes = 256 << 10
-	// settleTime is how long a commit whose connection broke is looked into.
+	// resolveTime is how long a commit whose connection broke is sent again, to learn its outcome.
 	settleTime = 3 * time.Second
 )
 
 // A change is the appends of one call, on their way to the database.
 type change struct {
 	appends []*journal.Append
-	quiet   bool
-	bulk    bool
+	// quiet says that no notice is sent of the change.
+	quiet bool
+	// bulk says that the change is large, and so has a statement to itself and a longer timeout.
+	bulk bool
 	// resent says that an earlier try may have committed.
 	resent bool
 
@@ -46,12 +48,17 @@ type change struct {
 
 // Append implements [journal.Store].
 func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
-	c, size := &change{appends: appends}, 0
+	c := &change{appends: appends}
+	size := 0
 	for _, a := range appends {
 		c.bulk = c.bulk || a.Drop
 		for _, w := range a.Writes {
 			size += len(w.Key) + len(w.Value)
-			if len(a.Log)+len(w.Key) > journal.MaxKey && (w.Space != journal.Index || len(w.Key) > journal.MaxKey) {
+			keySize := len(w.Key)
+			if w.Space != journal.Index {
+				keySize += len(a.Log)
+			}
+			if keySize > journal.MaxKey {
 				return fmt.Errorf("a key of %d bytes is too long for PostgreSQL", len(w.Key))
 			}
 		}
@@ -68,74 +75,92 @@ func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry 
 
 // apply sends a change until it has a verdict.
 //
-// If the connection breaks, the commit may have happened, or may yet. Sending it again
-// settles that: the second waits for the first, and its condition then finds the old
-// head or the new one. Any other head leaves it open, for the caller to read. A commit whose
-// wait for a standby was canceled is settled in the same way, as the second waits in its place.
+// If the connection breaks, the commit is in doubt: it may have happened, or may still happen.
+// Sending the change again resolves that. The second try waits for the first one's row lock, and
+// then finds either the old head, and applies the change, or the new head, and has nothing to do.
+// Any other head leaves the outcome unknown, and the caller must read the log to learn it.
+//
+// A commit whose wait for a standby was canceled is resolved in the same way. The second
+// try waits for the standby in place of the first.
 func (s *Store) apply(ctx context.Context, c *change) error {
 	if err := s.enter(ctx); err != nil {
 		return err
 	}
 	defer s.users.Done()
-	var doubt error
+	// inDoubt is set from the first try whose outcome is unknown.
+	var inDoubt error
 	var giveUp time.Time
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 50*time.Millisecond) {
 		if c.bulk || len(c.appends) > 1 {
 			s.commit([]*change{c})
 		} else {
 			s.appends.do(c)
 		}
+		committed := c.verdict == applied || (c.verdict == already && inDoubt != nil)
 		switch {
-		case c.err == nil && (c.verdict == applied || c.verdict == already && doubt != nil):
+		case c.err == nil && committed:
 			for _, a := range c.appends {
 				s.durable.add(a.Log, encodeHead(a.Head))
 			}
 			s.announce(c)
 			return nil
-		case c.err == nil && c.verdict != reserved:
-			return cmp.Or(doubt, journal.ErrConflict)
+		case c.err == nil && c.verdict == reserved:
+			// Try again until the reservation ends.
 		case c.err == nil:
-		case doubt == nil && undone(c.err):
+			return cmp.Or(inDoubt, journal.ErrConflict)
+		case inDoubt == nil && undone(c.err):
 			return c.err
-		case doubt == nil:
-			doubt, giveUp = fmt.Errorf("the outcome of a commit is unknown: %w", c.err), time.Now().Add(settleTime)
+		case inDoubt == nil:
+			inDoubt = fmt.Errorf("the outcome of a commit is unknown: %w", c.err)
+			giveUp = time.Now().Add(settleTime)
 			c.resent = true
 		case time.Now().After(giveUp):
-			return doubt
+			return inDoubt
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(delay):
 		case <-ctx.Done():
 			return ctx.Err()
 		}
 	}
 }
 
-// undone reports whether a statement that failed surely changed nothing.
+// hadNoEffect reports whether a statement that failed surely changed nothing.
 func undone(err error) bool {
 	if refused, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return refused.SeverityUnlocalized == "ERROR" // a worse one can come after the commit
+		return refused.SeverityUnlocalized == "ERROR" // A FATAL or a PANIC can come after the commit.
 	}
 	return errors.As(err, &notSent{})
 }
 
-// fits keeps two changes to one log or one key of the index out of one statement,
-// which could not apply them in order.
+// fits reports whether a change may join a batch. Two changes to one log, or to one key
+// of the index, cannot share a statement, which would not apply them in order.
 func fits(batch []*change, next *change) bool {
 	a := next.appends[0]
 	if slices.ContainsFunc(batch, func(c *change) bool { return c.appends[0].Log == a.Log }) {
 		return false
 	}
 	for _, w := range a.Writes {
-		sameKey := func(other journal.Write) bool { return other.Space == journal.Index && other.Key == w.Key }
-		if w.Space == journal.Index && slices.ContainsFunc(batch, func(c *change) bool { return slices.ContainsFunc(c.appends[0].Writes, sameKey) }) {
+		if w.Space == journal.Index && writesIndexKey(batch, w.Key) {
 			return false
 		}
 	}
 	return true
 }
 
-// commit sends one change to several logs, or several to one log each.
+func writesIndexKey(batch []*change, key string) bool {
+	for _, c := range batch {
+		for _, w := range c.appends[0].Writes {
+			if w.Space == journal.Index && w.Key == key {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// commit sends a batch in one statement, and sets each change's verdict and error. The batch is
+// either one change to several logs, or several changes to one log each.
 func (s *Store) commit(batch []*change) {
 	type part struct {
 		*journal.Append
@@ -147,23 +172,26 @@ func (s *Store) commit(batch []*change) {
 			parts = append(parts, part{a, c})
 		}
 	}
+	// Every process locks rows in the order of the logs' names, so none can deadlock.
 	slices.SortFunc(parts, func(a, b part) int { return strings.Compare(a.Log, b.Log) })
 	var args arguments
 	for _, p := range parts {
 		args.add(p.Append)
 		args.resent = args.resent || p.of.resent
 	}
-	statement, timeout := s.sql.append, callTimeout
+	statement := s.sql.append
 	if len(parts) > len(batch) {
 		statement = s.sql.appendTogether
 	}
+	timeout := callTimeout
 	if batch[0].bulk {
 		timeout = bulkTimeout
 	}
 	var verdicts []int32
 	err := s.attempt(timeout, func(ctx context.Context) error {
 		return s.write(ctx, func(conn *pgx.Conn) error {
-			if done, err := s.extend(ctx, conn, &args); done || err != nil {
+			done, err := s.extend(ctx, conn, &args)
+			if done || err != nil {
 				return err
 			}
 			var queued pgx.Batch
@@ -174,22 +202,28 @@ func (s *Store) commit(batch []*change) {
 		})
 	})
 	for _, c := range batch {
-		c.verdict, c.err = applied, err
+		c.verdict = applied
+		c.err = err
 	}
 	for i, verdict := range verdicts {
-		// Of several logs, one that has its new head shows that all were written.
-		if c := parts[i].of; verdict == already || c.verdict == applied || c.verdict == reserved && verdict == conflict {
-			c.verdict = verdict
-		}
+		parts[i].of.addVerdict(verdict)
 	}
 }
 
-// extend is a short cut for the usual step of a lone workflow, which only sets keys of a
-// log that exists: entering the function append costs about as much as its statements.
-// Whatever it does not apply, it leaves untouched for that function to judge.
+// addVerdict merges the verdict on one log into that on the whole change. A log that already has its
+// new head shows that all the logs were written. Otherwise a conflict outranks a reservation.
+func (c *change) addVerdict(verdict int32) {
+	outranks := verdict == already || (verdict == conflict && c.verdict == reserved)
+	if c.verdict == applied || outranks {
+		c.verdict = verdict
+	}
+}
+
+// extend is the fast path for the usual step of a lone workflow. It applies the append with one plain
+// statement, since calling the SQL function append costs about as much as that function's statements.
+// If extend does not apply the append, it has changed nothing, and the SQL function gives the verdict.
 func (s *Store) extend(ctx context.Context, conn *pgx.Conn, args *arguments) (done bool, _ error) {
-	sets := len(args.records.keys) > 0 && !slices.ContainsFunc(args.records.values, func(v []byte) bool { return v == nil })
-	if !sets || len(args.logs) > 1 || len(args.listings.keys) > 0 || len(args.expected[0]) == 0 || len(args.heads[0]) == 0 || args.drops[0] {
+	if !args.onlyExtends() {
 		return false, nil
 	}
 	var queued pgx.Batch
@@ -203,26 +237,45 @@ func (s *Store) extend(ctx context.Context, conn *pgx.Conn, args *arguments) (do
 	return done, err
 }
 
-// arguments are those of the function append, and what decides on a receipt.
+// arguments are those of the SQL function append. Each slice has an element for each log.
 type arguments struct {
 	logs, expected, heads [][]byte
 	seen, expiries        []int64
 	drops                 []bool
-	records, listings     writes
-	recorded, resent      bool
+	// records are the writes to the logs' own spaces, and listings are those to the index.
+	records, listings writes
+	// recorded and resent decide whether the commit leaves a receipt. See [Store.commitWitnessed].
+	recorded, resent bool
 }
 
+// writes has an element of each slice for each write.
 type writes struct {
-	of           []int32
+	// of is the position of the write's log, counted from 1.
+	of []int32
+	// A nil value deletes its key.
 	keys, values [][]byte
+}
+
+// onlyExtends reports whether the arguments do no more than set keys of one log that exists, and goes on existing.
+func (args *arguments) onlyExtends() bool {
+	if len(args.records.keys) == 0 || len(args.logs) > 1 || len(args.listings.keys) > 0 {
+		return false
+	}
+	deletesKey := slices.ContainsFunc(args.records.values, func(v []byte) bool { return v == nil })
+	keepsLog := len(args.expected[0]) > 0 && len(args.heads[0]) > 0 && !args.drops[0]
+	return keepsLog && !deletesKey
 }
 
 func (args *arguments) add(a *journal.Append) {
 	args.recorded = args.recorded || a.Records()
-	args.logs, args.drops = append(args.logs, []byte(a.Log)), append(args.drops, a.Drop)
-	args.expected, args.heads = append(args.expected, encodeHead(a.Expect)), append(args.heads, encodeHead(a.Head))
-	args.seen, args.expiries = append(args.seen, cmp.Or(nanos(a.LeaseSeen), math.MaxInt64)), append(args.expiries, nanos(a.LeaseExpiry))
+	args.logs = append(args.logs, []byte(a.Log))
+	args.drops = append(args.drops, a.Drop)
+	args.expected = append(args.expected, encodeHead(a.Expect))
+	args.heads = append(args.heads, encodeHead(a.Head))
+	args.seen = append(args.seen, cmp.Or(nanos(a.LeaseSeen), math.MaxInt64))
+	args.expiries = append(args.expiries, nanos(a.LeaseExpiry))
 
+	// A statement can write a row only once, so only the last write to each key is sent.
 	type place struct {
 		space journal.Space
 		key   string
@@ -235,21 +288,26 @@ func (args *arguments) add(a *journal.Append) {
 		if last[place{w.Space, w.Key}] != i {
 			continue
 		}
-		to, value := &args.records, w.Value
+		to := &args.records
 		if w.Space == journal.Index {
 			to = &args.listings
 		}
+		value := w.Value
 		if w.Delete {
 			value = nil
 		} else if value == nil {
 			value = []byte{}
 		}
-		to.of, to.keys, to.values = append(to.of, int32(len(args.logs))), append(to.keys, storedKey(w.Space, w.Key)), append(to.values, value)
+		to.of = append(to.of, int32(len(args.logs)))
+		to.keys = append(to.keys, storedKey(w.Space, w.Key))
+		to.values = append(to.values, value)
 	}
 }
 
 func storedKey(space journal.Space, key string) []byte {
-	return append(append(make([]byte, 0, 1+len(key)), byte(space)), key...)
+	stored := make([]byte, 0, 1+len(key))
+	stored = append(stored, byte(space))
+	return append(stored, key...)
 }
 
 func nanos(t time.Time) int64 {
@@ -271,7 +329,8 @@ func encodeHead(h journal.Head) []byte {
 func decodeHead(b []byte) (journal.Head, error) {
 	if b == nil {
 		return journal.Head{}, nil
-	} else if len(b) != headSize {
+	}
+	if len(b) != headSize {
 		return journal.Head{}, fmt.Errorf("%w: a log's head is malformed", journal.ErrDamaged)
 	}
 	return journal.Head{Sequence: binary.BigEndian.Uint64(b), Hash: journal.Hash(b[8:])}, nil

@@ -10,7 +10,7 @@ const (
 	maxBatch = 256
 )
 
-// A batcher has the jobs that arrive while the database is busy share one statement.
+// A batcher does group commit: the jobs that arrive while every lane is busy share one statement.
 // A job that finds a lane free runs at once, on its caller's goroutine.
 type batcher[J any] struct {
 	run func([]J)
@@ -28,7 +28,8 @@ func (b *batcher[J]) do(job J) {
 	b.mu.Lock()
 	if b.busy == lanes {
 		done := make(chan struct{})
-		b.waiting, b.done = append(b.waiting, job), append(b.done, done)
+		b.waiting = append(b.waiting, job)
+		b.done = append(b.done, done)
 		b.mu.Unlock()
 		<-done
 		return
@@ -36,21 +37,24 @@ func (b *batcher[J]) do(job J) {
 	b.busy++
 	b.mu.Unlock()
 	b.run([]J{job})
-	if batch, done := b.next(); batch != nil {
+	batch, done := b.next()
+	if batch != nil {
 		go b.drain(batch, done)
 	}
 }
 
+// drain runs batches on one lane until no job waits.
 func (b *batcher[J]) drain(batch []J, done []chan struct{}) {
-	for ; batch != nil; batch, done = b.next() {
+	for batch != nil {
 		b.run(batch)
 		for _, c := range done {
 			close(c)
 		}
+		batch, done = b.next()
 	}
 }
 
-// next takes a batch, or else frees the lane.
+// next takes a batch of the waiting jobs. If none waits, it frees the caller's lane.
 func (b *batcher[J]) next() (batch []J, done []chan struct{}) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -12,50 +12,64 @@ import (
 )
 
 const (
-	// beatEvery is how often the database is asked for the time, and retryEvery how
+	// heartbeatEvery is how often the database is asked for the time, and retryEvery how
 	// often while it is out of reach.
 	beatEvery  = 500 * time.Millisecond
 	retryEvery = 100 * time.Millisecond
-	// beatTimeout is how long a silent database still counts as within reach.
+	// heartbeatTimeout is how long a silent database still counts as within reach.
 	beatTimeout = 3 * time.Second
 	// logEvery is how often the reason is logged while it stays out of reach.
 	logEvery = 10 * time.Second
 )
 
-// contact is what one connection, which does little else, knows of the database: its
-// clock, and whether it can be used.
+// contact tracks the database's clock, and whether the database can be used.
+//
+// One connection outside the pools sends a heartbeat twice a second. A heartbeat reads the
+// database's time, and checks all that the store relies on. The first heartbeat that succeeds
+// begins a period of contact, and the first that fails ends it. Every statement runs under the
+// period's context. So when contact is lost, the statements under way end at once, and new ones
+// fail without being sent. The engine asks since when contact has been unbroken, because an
+// agent could not renew its lease while there was none.
 type contact struct {
-	spell  atomic.Pointer[spell]
-	clock  atomic.Pointer[reading]
-	fake   func() time.Time
-	poke   chan struct{}
+	spell atomic.Pointer[spell]
+	clock atomic.Pointer[reading]
+	// fake replaces the clock, for tests.
+	fake func() time.Time
+	// poke asks for a heartbeat at once.
+	poke chan struct{}
+	// logged is when the reason for an outage was last logged.
 	logged time.Time
-	// mark is what the connection has left in its session.
+	// mark is what the connection has left in its session. See [Store.claimSession].
 	mark string
-	// waiter is when the oldest statement that waits for a standby began, and
-	// waiterSeen when a beat first found it so. After stallTime that is a stall.
+	// waiter is when the oldest statement that waits for a standby began. waiterSeen is
+	// when a heartbeat first found it waiting. A wait of more than stallTime is a stall.
 	waiter, waiterSeen time.Time
 	stallTime          time.Duration
 }
 
-// A spell is a time of unbroken contact. Its context ends with it, and so does every
-// statement under way. Until the next spell, each fails at once.
+// A period is a time of unbroken contact. Its context is canceled when it ends, with the reason as the cause.
 type spell struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	since time.Time
 }
 
-// A reading is the database's time at a moment of this machine's monotonic clock.
+func newPeriod(since time.Time) *spell {
+	ctx, end := context.WithCancelCause(context.Background())
+	return &spell{ctx: ctx, end: end, since: since}
+}
+
+// A clockSample pairs the database's time with a moment of this machine's monotonic clock.
 type reading struct {
 	theirs, ours time.Time
-	// resumed is the database's time after the last long gap between two readings,
-	// as when this process was frozen, or after the last stall.
+	// resumed is the database's time after the last stall, or after the last long gap
+	// between two samples, as when this process was frozen.
 	resumed time.Time
-	// stalled says that commits are waiting for a synchronous standby in vain.
+	// stalled says that commits are waiting for a synchronous standby that does not answer.
 	stalled bool
 }
 
+// at returns the database's time at a moment of the local clock.
 func (r *reading) at(ours time.Time) time.Time { return r.theirs.Add(ours.Sub(r.ours)) }
 
 func (c *contact) now() time.Time {
@@ -65,7 +79,7 @@ func (c *contact) now() time.Time {
 	return c.clock.Load().at(time.Now())
 }
 
-// doubt has the next beat come at once.
+// requestHeartbeat makes the next heartbeat come at once.
 func (c *contact) doubt() {
 	select {
 	case c.poke <- struct{}{}:
@@ -73,10 +87,13 @@ func (c *contact) doubt() {
 	}
 }
 
+// longGap is the longest time between two heartbeats that is no break in contact.
 const longGap = beatEvery + beatTimeout
 
+// since implements [journal.Sharing.Contact].
 func (c *contact) since() (time.Time, error) {
-	spell, last := c.spell.Load(), c.clock.Load()
+	spell := c.spell.Load()
+	last := c.clock.Load()
 	switch {
 	case spell.ctx.Err() != nil:
 		return time.Time{}, context.Cause(spell.ctx)
@@ -90,15 +107,19 @@ func (c *contact) since() (time.Time, error) {
 	return spell.since, nil
 }
 
-// read notes that the database gave its time between asked and answered. The clock
-// is moved only as far as that requires, so that it does not jitter with the network.
-func (c *contact) read(theirs, asked, answered time.Time) {
-	next := &reading{theirs: theirs, ours: answered, stalled: !c.waiter.IsZero() && asked.Sub(c.waiterSeen) > c.stallTime}
+// addSample notes that the database gave its time at some moment between asked and answered.
+// The clock is moved only as far as that requires, so that it does not jitter with the network.
+func (c *contact) addSample(theirs, asked, answered time.Time) {
+	stalled := !c.waiter.IsZero() && asked.Sub(c.waiterSeen) > c.stallTime
+	next := &reading{theirs: theirs, ours: answered, stalled: stalled}
 	if last := c.clock.Load(); last != nil {
-		if guess, latest := last.at(answered), theirs.Add(answered.Sub(asked)); guess.After(latest) {
+		// The database's time is now between what it gave and that plus the round trip.
+		latest := theirs.Add(answered.Sub(asked))
+		predicted := last.at(answered)
+		if predicted.After(latest) {
 			next.theirs = latest
-		} else if guess.After(theirs) {
-			next.theirs = guess
+		} else if predicted.After(theirs) {
+			next.theirs = predicted
 		}
 		next.resumed = last.resumed
 		if last.stalled || answered.Sub(last.ours) > longGap {
@@ -111,41 +132,41 @@ func (c *contact) read(theirs, asked, answered time.Time) {
 	c.clock.Store(next)
 }
 
-// beat reads the clock, checks the receipts, and begins a spell if there is none.
+// heartbeat reads the clock, checks the receipts, and begins a period of contact if there is none.
 func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	var theirs time.Time
 	var durable, readOnly bool
 	asked := time.Now()
 	var waiter pgtype.Timestamptz
 	var mark string
-	const ask = `SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off', current_setting('transaction_read_only')::boolean,
+	const ask = `SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off',
+		current_setting('transaction_read_only')::boolean,
 		(SELECT min(query_start) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = session_user), ` + markColumn
 	err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly, &waiter, &mark)
 	switch {
 	case err != nil:
 		return err
-	case mark != s.contact.mark: // a pooler's mode can change while it runs
+	case mark != s.contact.mark: // A pooler's mode can change while it runs.
 		return errPooled
-	case readOnly: // as a primary is made before a switchover
+	case readOnly: // A primary is made read only before a switchover.
 		return errors.New("it has become read only")
 	case !durable:
 		return errNotDurable
 	}
 	if !waiter.Time.Equal(s.contact.waiter) {
-		s.contact.waiter, s.contact.waiterSeen = waiter.Time, time.Now()
+		s.contact.waiter = waiter.Time
+		s.contact.waiterSeen = time.Now()
 	}
 	answered := time.Now()
 	if err := s.watch(ctx, conn); err != nil {
 		return err
 	}
-	s.contact.read(theirs, asked, answered)
+	s.contact.addSample(theirs, asked, answered)
 	if s.contact.clock.Load().stalled {
 		s.complain(errNoStandby, false)
 	}
 	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {
-		next := &spell{since: s.contact.now()}
-		next.ctx, next.end = context.WithCancelCause(context.Background())
-		s.contact.spell.Store(next)
+		s.contact.spell.Store(newPeriod(s.contact.now()))
 		if last != nil {
 			s.log.Info("PostgreSQL is back")
 		}
@@ -153,9 +174,10 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	return nil
 }
 
-// keepContact beats and sends notices until life ends.
+// keepContact sends heartbeats and notices until lifetime ends. It reconnects after each failure.
 func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
-	for conn != nil || life.Err() == nil { // a store that is closed at once must still hang up
+	// The first connection must be closed even if the store was closed before this began.
+	for conn != nil || life.Err() == nil {
 		var err error
 		if conn == nil {
 			ctx, cancel := context.WithTimeout(life, callTimeout)
@@ -176,34 +198,34 @@ func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
 	}
 }
 
-// converse uses a connection until it fails or life ends.
+// runHeartbeats sends heartbeats and notices on one connection, until it fails or lifetime ends.
 func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
-	within := func(talk func(context.Context, *pgx.Conn) error) error {
+	withTimeout := func(send func(context.Context, *pgx.Conn) error) error {
 		ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
 		defer cancel()
-		err := talk(ctx, conn)
+		err := send(ctx, conn)
 		if err != nil && ctx.Err() != nil {
 			return errSilent
 		}
 		return err
 	}
-	beats := time.NewTicker(beatEvery)
-	defer beats.Stop()
-	for err := within(s.beat); ; pause(life, noticeGap) {
-		if err != nil {
-			return err
-		}
+	ticker := time.NewTicker(beatEvery)
+	defer ticker.Stop()
+	err := withTimeout(s.beat)
+	for err == nil {
 		select {
-		case <-beats.C:
-			err = within(s.beat)
+		case <-ticker.C:
+			err = withTimeout(s.beat)
 		case <-s.contact.poke:
-			err = within(s.beat)
+			err = withTimeout(s.beat)
 		case <-s.outgoing.ready:
-			err = within(s.sendNotices)
+			err = withTimeout(s.sendNotices)
 		case <-life.Done():
-			return within(s.sendNotices)
+			return withTimeout(s.sendNotices)
 		}
+		pause(life, noticeGap)
 	}
+	return err
 }
 
 var (
@@ -211,19 +233,18 @@ var (
 	errNoStandby = errors.New("PostgreSQL does not finish commits, most likely as its synchronous standby does not answer")
 )
 
-// complain logs why the store cannot be used, if that is news or was last said long ago.
-func (s *Store) complain(cause error, news bool) {
-	if news || time.Since(s.contact.logged) >= logEvery {
+// logOutage logs why the store cannot be used, if the outage has just begun or was last logged long ago.
+func (s *Store) complain(cause error, justBegun bool) {
+	if justBegun || time.Since(s.contact.logged) >= logEvery {
 		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
 		s.contact.logged = time.Now()
 	}
 }
 
-// lose ends the spell, and the connections of the pools have most likely gone with it.
-// If it has ended already, this is the newer reason why there is no other.
+// loseContact ends the period of contact, and resets the pools, whose connections have most likely
+// broken too. If the period has ended already, cause replaces the reason that calls are given.
 func (s *Store) lose(cause error) {
-	ended := &spell{}
-	ended.ctx, ended.end = context.WithCancelCause(context.Background())
+	ended := newPeriod(time.Time{})
 	ended.end(fmt.Errorf("PostgreSQL is out of reach: %w", cause))
 	last := s.contact.spell.Swap(ended)
 	s.complain(cause, last.ctx.Err() == nil)

@@ -35,7 +35,7 @@ var clientParameters = map[string]string{
 	"gssencmode":                "PGGSSENCMODE",
 	"replication":               "",
 
-	// These have nothing to change. The store sends bytes, only one host takes its writes,
+	// These are accepted and ignored. The store sends bytes, only one host takes its writes,
 	// it never uses GSSAPI, and no supported server compresses TLS.
 	"client_encoding":    "",
 	"load_balance_hosts": "",
@@ -52,7 +52,7 @@ var unsupported = []string{
 // parameters are the values of clientParameters and unsupported. An empty one is not set.
 type parameters map[string]string
 
-// libpqParameters picks them from those of a URL and its service, or else from the environment.
+// libpqParameters picks the parameters out of those of a URL and its service file, or else from the environment.
 func libpqParameters(all map[string]string) parameters {
 	p := parameters{}
 	for name, variable := range clientParameters {
@@ -112,7 +112,7 @@ func (p parameters) applyToSockets(c *pgconn.Config) error {
 		numbers[name] = int(number)
 	}
 	dialer := &net.Dialer{
-		KeepAlive: -1, // none, unless KeepAliveConfig enables them
+		KeepAlive: -1, // There are none, unless KeepAliveConfig enables them.
 		KeepAliveConfig: net.KeepAliveConfig{
 			Enable:   numbers["keepalives"] != 0,
 			Idle:     time.Duration(numbers["keepalives_idle"]) * time.Second,

@@ -17,17 +17,17 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// Notices go out after their commits and apart from them, since a commit with a NOTIFY
-// holds a lock of the whole server through its fsync. Each is sent on the channel
-// that has the schema's name, as words in base64:
+// A notice is sent after its commit and in a transaction of its own, because a commit with a NOTIFY
+// holds a server-wide lock through its fsync. The channel has the schema's name. The payload is the
+// sender's ID, and then the fields of a [journal.Notice] in base64, with spaces between them:
 //
 //	sender indexed log...
 const (
-	// noticeGap is the least time between two sendings, in which changes gather.
+	// noticeGap is the least time between two rounds of notices. Changes in that time share a notice.
 	noticeGap = 20 * time.Millisecond
 	// maxNotice keeps a notice under PostgreSQL's limit of 8,000 bytes.
 	maxNotice = 7000
-	// maxUnsent is how many logs may wait for a notice. Any more go without.
+	// maxUnsent is how many logs may wait for a notice. Other processes find any further changes by polling.
 	maxUnsent = 10_000
 )
 
@@ -35,6 +35,7 @@ var word = base64.RawStdEncoding
 
 // outgoing is what other processes have yet to be told.
 type outgoing struct {
+	// ready gets a value when logs stops being nil.
 	ready chan struct{}
 
 	mu      sync.Mutex
@@ -42,7 +43,7 @@ type outgoing struct {
 	indexed []byte
 }
 
-// announce tells of a change that has been committed.
+// announce queues a notice of a committed change, and calls this process's own listeners.
 func (s *Store) announce(c *change) {
 	if c.quiet {
 		return
@@ -58,14 +59,15 @@ func (s *Store) announce(c *change) {
 			o.logs[a.Log] = true
 		}
 		for _, w := range a.Writes {
-			if w.Space == journal.Index && !w.Delete && w.Key != "" && !slices.Contains(o.indexed, w.Key[0]) {
+			setsIndexKey := w.Space == journal.Index && !w.Delete && w.Key != ""
+			if setsIndexKey && !slices.Contains(o.indexed, w.Key[0]) {
 				o.indexed = append(o.indexed, w.Key[0])
 			}
 		}
 	}
 	o.mu.Unlock()
 	if first {
-		o.ready <- struct{}{} // there is room, as the last was taken before its logs were
+		o.ready <- struct{}{} // This cannot block: the last value was received before o.logs was cleared.
 	}
 	for _, a := range c.appends {
 		s.local.tell(a.Log)
@@ -77,8 +79,10 @@ func (s *Store) sender() string { return strconv.FormatInt(s.id, 36) }
 func (s *Store) sendNotices(ctx context.Context, conn *pgx.Conn) error {
 	o := &s.outgoing
 	o.mu.Lock()
-	logs, start := o.logs, s.sender()+" "+word.EncodeToString(o.indexed)
-	o.logs, o.indexed = nil, nil
+	logs := o.logs
+	start := s.sender() + " " + word.EncodeToString(o.indexed)
+	o.logs = nil
+	o.indexed = nil
 	o.mu.Unlock()
 
 	var notices []string
@@ -88,15 +92,16 @@ func (s *Store) sendNotices(ctx context.Context, conn *pgx.Conn) error {
 		}
 		notices[len(notices)-1] += " " + word.EncodeToString([]byte(log))
 	}
-	const send = "SELECT set_config('synchronous_commit', 'local', true), pg_notify($1, unnest($2::text[]))" // it waits for no standby
+	// A notice need not be durable, so its commit waits for no standby.
+	const send = "SELECT set_config('synchronous_commit', 'local', true), pg_notify($1, unnest($2::text[]))"
 	_, err := conn.Exec(ctx, send, string(s.schema), notices)
 	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && undone(refused) {
-		return nil // as when the queue is full: they are lost, and contact is not
+		return nil // The server's queue may be full. The notices are lost, but the connection is sound.
 	}
 	return err
 }
 
-// listen passes on the notices of other processes until life ends.
+// listen passes on the notices of other processes until lifetime ends.
 func (s *Store) listen(life context.Context, heard func(journal.Notice)) {
 	for ; life.Err() == nil; pause(life, retryEvery) {
 		spell := s.contact.spell.Load()
@@ -105,7 +110,8 @@ func (s *Store) listen(life context.Context, heard func(journal.Notice)) {
 		}
 		ctx, cancel := context.WithCancel(spell.ctx)
 		stop := context.AfterFunc(life, cancel)
-		if conn, err := s.connect(ctx, false); err == nil {
+		conn, err := s.connect(ctx, false)
+		if err == nil {
 			s.receive(ctx, conn, heard)
 			hangUp(conn)
 		}
@@ -128,7 +134,7 @@ func (s *Store) receive(ctx context.Context, conn *pgx.Conn, heard func(journal.
 			continue
 		}
 		var notice journal.Notice
-		notice.Indexed, _ = word.DecodeString(words[1]) // a wrong notice does no harm
+		notice.Indexed, _ = word.DecodeString(words[1]) // A wrong notice does no harm.
 		for _, w := range words[2:] {
 			log, _ := word.DecodeString(w)
 			notice.Logs = append(notice.Logs, string(log))
@@ -137,10 +143,10 @@ func (s *Store) receive(ctx context.Context, conn *pgx.Conn, heard func(journal.
 	}
 }
 
-// listeners are functions to call with news.
+// listeners is a set of callbacks.
 type listeners[T any] struct {
 	mu  sync.Mutex
-	all []*func(T) // copied on change
+	all []*func(T) // The slice is replaced, and never changed.
 }
 
 func (l *listeners[T]) add(f func(T)) (remove func()) {

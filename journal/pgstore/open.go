@@ -20,7 +20,7 @@ import (
 
 // Options adjust a [Store]. The zero value is right for a sidecar.
 type Options struct {
-	// Logger hears when the database goes out of reach and comes back. The default is slog.Default.
+	// Logger is told when the database goes out of reach and comes back. The default is slog.Default.
 	Logger *slog.Logger
 	// Exclusive keeps every other process out, and fails if one has the store open.
 	// It opens a sealed store too.
@@ -44,9 +44,13 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 		return nil, err
 	}
 	s.lostSeal = location.LostSeal(url)
-	s.reader = reader{newStatements(s.schema), s.queryPool, s.findInBatch}
-	s.contact.fake, s.contact.poke, s.contact.stallTime = o.Now, make(chan struct{}, 1), cmp.Or(o.stallTime, beatTimeout)
-	s.appends.run, s.appends.fits, s.lookups.run = s.commit, fits, s.lookUp
+	s.reader = reader{sql: newStatements(s.schema), query: s.queryPool, find: s.findInBatch}
+	s.contact.fake = o.Now
+	s.contact.poke = make(chan struct{}, 1)
+	s.contact.stallTime = cmp.Or(o.stallTime, beatTimeout)
+	s.appends.run = s.commit
+	s.appends.fits = fits
+	s.lookups.run = s.lookUp
 	s.outgoing.ready = make(chan struct{}, 1)
 	s.config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error { return s.setUp(ctx, conn, false) }
 	s.config.ConnConfig.OnNotice = noteCanceledWait
@@ -61,7 +65,7 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	}
 	life, end := context.WithCancel(context.Background())
 	s.end = end
-	// Neither connects yet, and the size of each has been checked.
+	// Neither call can fail: a new pool does not connect yet, and its size has been checked.
 	s.pool, _ = pgxpool.NewWithConfig(life, s.config.Copy())
 	s.snapshots, _ = pgxpool.NewWithConfig(life, s.config.Copy())
 	s.background.Go(func() { s.keepContact(life, conn) })
@@ -69,15 +73,18 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	return s, nil
 }
 
-// dial puts its error on one line. The driver gives one to each try, and tries a host with TLS and without.
+// dial connects, and puts any error on one line. The driver tries a host with TLS and without, and gives each try a line.
 func (s *Store) dial(ctx context.Context) (*pgx.Conn, error) {
 	conn, err := pgx.ConnectConfig(ctx, s.config.ConnConfig)
 	if err == nil {
 		return conn, nil
-	} else if who, tries, several := strings.Cut(err.Error(), "\n\t"); several {
-		return nil, errors.New(who + " " + strings.Join(slices.Compact(strings.Split(tries, "\n\t")), "; "))
 	}
-	return nil, err
+	heading, lines, several := strings.Cut(err.Error(), "\n\t")
+	if !several {
+		return nil, err
+	}
+	tries := slices.Compact(strings.Split(lines, "\n\t"))
+	return nil, errors.New(heading + " " + strings.Join(tries, "; "))
 }
 
 // establish makes the first connection, and checks all that a store relies on.
@@ -120,10 +127,10 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 		hangUp(conn)
 		return nil, err
 	}
-	if creates { // so that a mistyped schema or database shows
+	if creates { // This line is how an operator notices a mistyped schema or database.
 		s.log.Info("created a new, empty store", "database", cmp.Or(conn.Config().Database, conn.Config().User), "schema", string(s.schema))
 	}
-	if !fsync { // some hosted services turn it off, and sync elsewhere
+	if !fsync { // This is no error, since some hosted services turn fsync off and sync elsewhere.
 		s.log.Warn("PostgreSQL has fsync off, so a loss of power can lose steps that were acknowledged")
 	}
 	return conn, nil
@@ -150,7 +157,7 @@ func (s *Store) connect(ctx context.Context, first bool) (*pgx.Conn, error) {
 	return conn, nil
 }
 
-// setUp readies a new connection. The first is the one that keeps contact.
+// setUp prepares a new connection. first says that it is the one that sends heartbeats.
 func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, first bool) error {
 	if first {
 		if err := s.claimSession(ctx, conn); err != nil {
@@ -160,8 +167,11 @@ func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, first bool) error {
 	if err := s.configure(ctx, conn); err != nil {
 		return err
 	}
-	if err := s.admit(ctx, conn, first); err != nil || s.exclusive {
+	if err := s.admit(ctx, conn, first); err != nil {
 		return err
+	}
+	if s.exclusive {
+		return nil
 	}
 	return s.checkReceipts(ctx, conn)
 }
@@ -169,6 +179,6 @@ func (s *Store) setUp(ctx context.Context, conn *pgx.Conn, first bool) error {
 func hangUp(conn *pgx.Conn) {
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	_ = conn.Close(ctx) // it is closed either way
+	_ = conn.Close(ctx) // The connection is closed either way.
 	<-conn.PgConn().CleanupDone()
 }

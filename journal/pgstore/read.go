@@ -13,8 +13,8 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// A scan's pages grow from the first size, as most scans want only a few keys, until
-// they have the most rows or about the most bytes.
+// A scan's first page is small, since most scans want only a few keys. Its pages then grow
+// until they have maxPage rows, or about maxPageBytes.
 const (
 	firstPage    = 16
 	maxPage      = 2048
@@ -30,7 +30,7 @@ type querier interface {
 
 func (s *Store) queryOn(q querier, statement string, args, columns []any, row func() error) error {
 	return s.attempt(callTimeout, func(ctx context.Context) error {
-		rows, _ := q.Query(ctx, statement, args...) // rows has the error too
+		rows, _ := q.Query(ctx, statement, args...) // ForEachRow returns the error too.
 		_, err := pgx.ForEachRow(rows, columns, row)
 		return err
 	})
@@ -71,7 +71,8 @@ type lookup struct {
 func (l *lookup) tip() (tip journal.Tip, err error) {
 	if l.err != nil {
 		return tip, l.err
-	} else if l.expiry != 0 {
+	}
+	if l.expiry != 0 {
 		tip.LeaseExpiry = time.Unix(0, l.expiry)
 	}
 	tip.Head, err = decodeHead(l.head)
@@ -80,15 +81,17 @@ func (l *lookup) tip() (tip journal.Tip, err error) {
 
 func (s *Store) lookUp(batch []*lookup) { s.lookUpBy(context.Background(), s.entered, batch) }
 
-// entered is the [query] of a caller that has entered, and that confirms what it reads.
+// queryUnconfirmed is the [query] of a caller that calls enter and confirm itself.
 func (s *Store) entered(_ context.Context, statement string, args, columns []any, row func() error) error {
 	return s.queryOn(s.pool, statement, args, columns, row)
 }
 
 func (s *Store) lookUpBy(ctx context.Context, q query, batch []*lookup) {
-	logs, keys := make([][]byte, len(batch)), make([][]byte, len(batch))
+	logs := make([][]byte, len(batch))
+	keys := make([][]byte, len(batch))
 	for i, l := range batch {
-		logs[i], keys[i] = []byte(l.log), l.key
+		logs[i] = []byte(l.log)
+		keys[i] = l.key
 	}
 	statement, args := s.sql.lookUp, []any{logs, keys}
 	if len(batch) == 1 && keys[0] == nil {
@@ -98,7 +101,10 @@ func (s *Store) lookUpBy(ctx context.Context, q query, batch []*lookup) {
 	next := 0
 	err := q(ctx, statement, args, []any{&row.head, &row.expiry, &row.value, &row.from}, func() error {
 		l := batch[next]
-		l.head, l.expiry, l.value, l.from = row.head, row.expiry, row.value, row.from
+		l.head = row.head
+		l.expiry = row.expiry
+		l.value = row.value
+		l.from = row.from
 		next++
 		return nil
 	})
@@ -144,12 +150,14 @@ func (r reader) Head(ctx context.Context, log string) (journal.Head, error) {
 // Get implements [journal.Reader].
 func (r reader) Get(ctx context.Context, log string, space journal.Space, key string) ([]byte, error) {
 	l := &lookup{log: log, key: storedKey(space, key)}
-	if space != journal.Index {
-		r.find(ctx, l)
-	} else if values, err := r.GetAll(ctx, log, space, []string{key}); err != nil {
-		return nil, err
-	} else {
+	if space == journal.Index {
+		values, err := r.GetAll(ctx, log, space, []string{key})
+		if err != nil {
+			return nil, err
+		}
 		l.value = values[0]
+	} else {
+		r.find(ctx, l)
 	}
 	if l.err != nil || l.value == nil {
 		return nil, cmp.Or(l.err, journal.ErrNotFound)
@@ -191,6 +199,7 @@ func (r reader) each(ctx context.Context, statement, log string, space journal.S
 	return values, nil
 }
 
+// table picks a space's statement from one of the pairs in [statements].
 func table(space journal.Space) int {
 	if space == journal.Index {
 		return 1
@@ -201,8 +210,10 @@ func table(space journal.Space) int {
 // Scan implements [journal.Reader]. It holds no connection while it yields.
 func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.Pair, error] {
 	return func(yield func(journal.Pair, error) bool) {
-		from, end := storedKey(span.Space, max(span.Prefix, span.From)), storedKey(span.Space, span.Prefix)
-		for end[len(end)-1] == 0xff { // the space's byte is not
+		from := storedKey(span.Space, max(span.Prefix, span.From))
+		// end is the first key after all those that have the prefix. The space's byte is never 0xff, so the loop ends.
+		end := storedKey(span.Space, span.Prefix)
+		for end[len(end)-1] == 0xff {
 			end = end[:len(end)-1]
 		}
 		end[len(end)-1]++
@@ -211,7 +222,8 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 			var key, value []byte
 			size := 0
 			err := r.query(ctx, r.sql.page[table(span.Space)], []any{[]byte(span.Log), from, end, rows}, []any{&key, &value}, func() error {
-				page, size = append(page, journal.Pair{Key: string(key[1:]), Value: value}), size+len(key)+len(value)
+				page = append(page, journal.Pair{Key: string(key[1:]), Value: value})
+				size += len(key) + len(value)
 				return nil
 			})
 			if err != nil {
@@ -226,7 +238,8 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 			if len(page) < rows {
 				return
 			}
-			from, rows = slices.Concat(key, []byte{0}), max(1, min(8*rows, maxPage, maxPageBytes*rows/size))
+			from = slices.Concat(key, []byte{0})
+			rows = max(1, min(8*rows, maxPage, maxPageBytes*rows/size))
 		}
 	}
 }

@@ -54,7 +54,8 @@ func (r revocations) read() ([]*x509.RevocationList, error) {
 		}
 		for _, entry := range entries {
 			// These are the names that "openssl rehash" gives to lists, and the only ones that libpq reads.
-			if hashed, _ := filepath.Match("*.r[0-9]*", entry.Name()); hashed {
+			hashed, _ := filepath.Match("*.r[0-9]*", entry.Name())
+			if hashed {
 				paths = append(paths, filepath.Join(r.dir, entry.Name()))
 			}
 		}

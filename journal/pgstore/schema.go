@@ -21,7 +21,7 @@ var migrations embed.FS
 //go:embed functions.sql
 var functions string
 
-// A schema is the name of the one that holds a store.
+// A schema is the name of the PostgreSQL schema that holds a store.
 type schema string
 
 // sql points a statement, which is written for the default schema, at this one.
@@ -38,7 +38,7 @@ const (
 func (s schema) lockKey() int32 { return int32(crc32.ChecksumIEEE([]byte(s))) }
 
 // migrate brings the schema to the format of the last of steps, in one transaction.
-// Processes that start together take turns, and all but the first find nothing to do.
+// Processes that start together queue for a lock, and all but the first find nothing to do.
 func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (format int, _ error) {
 	files, err := fs.ReadDir(steps, "schema")
 	if err != nil {
@@ -52,7 +52,7 @@ func (s schema) migrate(ctx context.Context, conn *pgx.Conn, steps fs.FS) (forma
 		if _, err := tx.Exec(ctx, "SELECT pg_advisory_xact_lock($1, $2)", migrationLock, s.lockKey()); err != nil {
 			return err
 		}
-		has, err := s.found(ctx, tx)
+		has, err := s.ensureStore(ctx, tx)
 		switch {
 		case err != nil:
 		case has > len(files):
@@ -106,7 +106,7 @@ func (s schema) defineFunctions(ctx context.Context, tx pgx.Tx) error {
 }
 
 // lockForUpgrade keeps every other process out until the transaction ends, and fails if one
-// has the store open. That one is of an older release, and would go on writing beside events
+// has the store open. Such a process is of an older release, and would go on writing beside events
 // that it cannot read. A process of this release takes its lock only after the upgrade, and
 // an older one that connects afterwards finds the new format and is refused.
 func (s schema) lockForUpgrade(ctx context.Context, tx pgx.Tx, has, wants int) error {
@@ -117,25 +117,26 @@ func (s schema) lockForUpgrade(ctx context.Context, tx pgx.Tx, has, wants int) e
 			return err
 		}
 		if time.Now().After(giveUp) {
-			return fmt.Errorf("schema %q must be upgraded from format %d to %d, and an older stepkeep still has it open; stop every older sidecar, then start this one again",
-				s, has, wants)
+			return fmt.Errorf("schema %q must be upgraded from format %d to %d, and an older stepkeep still has it open; "+
+				"stop every older sidecar, then start this one again", s, has, wants)
 		}
 	}
 }
 
-// found returns the format of the store, after founding one of format 0 if there is none.
-func (s schema) found(ctx context.Context, tx pgx.Tx) (format int, err error) {
+// ensureStore returns the format of the store. If there is no store, it creates one of format 0.
+func (s schema) ensureStore(ctx context.Context, tx pgx.Tx) (format int, err error) {
 	var hasSchema, hasStore bool
 	err = tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM pg_namespace WHERE nspname = $1),
 		EXISTS (SELECT FROM pg_tables WHERE schemaname = $1 AND tablename = 'store')`, string(s)).Scan(&hasSchema, &hasStore)
 	if err != nil {
 		return 0, err
-	} else if hasStore {
+	}
+	if hasStore {
 		err = tx.QueryRow(ctx, s.sql("SELECT format FROM stepkeep.store")).Scan(&format)
 		return format, err
 	}
 	create := s.sql("CREATE TABLE stepkeep.store (format integer NOT NULL, seal text NOT NULL); INSERT INTO stepkeep.store VALUES (0, '')")
-	if !hasSchema { // IF NOT EXISTS would need the right to create one even so
+	if !hasSchema { // IF NOT EXISTS would need the right to create a schema, even where it exists.
 		create = "CREATE SCHEMA " + pgx.Identifier{string(s)}.Sanitize() + "; " + create
 	}
 	if _, err := tx.Exec(ctx, create); err != nil {

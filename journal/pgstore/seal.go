@@ -10,21 +10,24 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// leaveTime is how long the server gets to notice that a process has gone, and to free its locks.
+// lockWait is how long the server gets to notice that a process has gone, and to free its locks.
 const leaveTime = 2 * time.Second
 
-// admit decides whether a new connection may use the store. Each takes a shared lock
-// before it looks for a seal, and [Store.Reseal] needs the exclusive lock. So no
-// process uses a store that it has sealed, not even one that was cut off or frozen meanwhile.
+// admit decides whether a new connection may use the store.
 //
-// Of a process that has the store to itself, only the first connection takes a lock.
+// A seal is a note in the store that keeps sidecars out, as during a migration or a restore.
+// Each connection takes a shared advisory lock before it looks for a seal, and [Store.Reseal]
+// needs the exclusive lock. So no process uses a store that Reseal has sealed, not even one that
+// was cut off or frozen meanwhile. A process that has the store to itself takes the exclusive
+// lock, and only on its first connection.
 //
-// The first connection also locks the store's row, which is a write. So a spell begins only
-// once a synchronous standby has all that the primary shows, which after a restart it may lack.
+// The first connection also locks the store's row, which is a write. So a period of contact begins
+// only once a synchronous standby has all that the primary shows. After a restart it may not.
 func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	if s.exclusive && !first {
 		return nil
-	} else if err := s.lock(ctx, conn); err != nil {
+	}
+	if err := s.lock(ctx, conn); err != nil {
 		return err
 	}
 	var format int
@@ -35,12 +38,13 @@ func (s *Store) admit(ctx context.Context, conn *pgx.Conn, first bool) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	switch err := conn.QueryRow(ctx, look).Scan(&format, &seal); {
+	err := conn.QueryRow(ctx, look).Scan(&format, &seal)
+	switch {
 	case first && errors.Is(err, context.DeadlineExceeded):
 		return errNoStandby
 	case err != nil:
 		return err
-	case format < s.format && !s.exclusive: // it is from before the upgrade
+	case format < s.format && !s.exclusive: // The database has gone back to before its upgrade.
 		return s.sealLost(ctx, conn)
 	case format != s.format:
 		return s.schema.newer(format, s.format)
@@ -55,21 +59,25 @@ func (s schema) sealed(seal string) error {
 	return fmt.Errorf("schema %q is sealed: %s", s, reason)
 }
 
-// lock takes the shared or the exclusive lock. Open gives a process that has just gone time
-// to let go. It polls, since a waiter would keep the new connections of running sidecars out.
+// lock takes the shared or the exclusive lock. During Open it waits a little, since a process
+// that has just ended may still hold the lock. It polls, because a queued request for the lock
+// would block the new connections of running sidecars.
 //
-// The exclusive lock goes with its connection, and another process may get in before it is
+// The exclusive lock is lost with its connection, and another process may get in before it is
 // taken again. So the connection that Open makes also locks s.id: while that is held, the
 // exclusive lock has been held all along.
 func (s *Store) lock(ctx context.Context, conn *pgx.Conn) error {
-	try, taken := "SELECT pg_try_advisory_lock_shared($1, $2)", "a move or a restore is under way; try again when that has ended"
+	try := "SELECT pg_try_advisory_lock_shared($1, $2)"
+	taken := "a move or a restore is under way; try again when that has ended"
 	if s.exclusive {
-		try, taken = "SELECT pg_try_advisory_lock($1, $2)", "a sidecar, a move or a restore has it open; stop every one of them"
+		try = "SELECT pg_try_advisory_lock($1, $2)"
+		taken = "a sidecar, a move or a restore has it open; stop every one of them"
 	}
 	opening := s.contact.spell.Load() == nil
 	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
 		var got bool
-		switch err := conn.QueryRow(ctx, try, useLock, s.schema.lockKey()).Scan(&got); {
+		err := conn.QueryRow(ctx, try, useLock, s.schema.lockKey()).Scan(&got)
+		switch {
 		case err == nil && got && opening && s.exclusive:
 			_, err = conn.Exec(ctx, "SELECT pg_advisory_lock($1)", s.id)
 			return err
@@ -87,7 +95,8 @@ var ErrNoStore = errors.New("it holds no store")
 // exists refuses a schema that has no store.
 func (s schema) exists(ctx context.Context, conn *pgx.Conn) error {
 	var has bool
-	if err := conn.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.sql("stepkeep.store")).Scan(&has); err != nil || has {
+	err := conn.QueryRow(ctx, "SELECT to_regclass($1) IS NOT NULL", s.sql("stepkeep.store")).Scan(&has)
+	if err != nil || has {
 		return err
 	}
 	return fmt.Errorf("schema %q: %w", s, ErrNoStore)
@@ -99,29 +108,33 @@ func (s *Store) Sealed(ctx context.Context) (seal string, _ error) {
 	return seal, err
 }
 
-// Reseal replaces the store's seal on condition that it is old. An empty one is none. While
-// there is one, an Open that is not [Options.Exclusive] fails with its first line. A store
-// gets its first seal only if no other process can have used it since it was opened.
+// Reseal replaces the store's seal, on condition that the present seal equals old. An empty seal means
+// none. While the store has a seal, an Open that is not [Options.Exclusive] fails with the seal's first
+// line. An unsealed store is sealed only if no other process can have used it since it was opened.
 func (s *Store) Reseal(ctx context.Context, old, seal string) error {
 	update := func(old, seal string) error {
 		return s.whileSealed(ctx, old, s.schema.sql("UPDATE stepkeep.store SET seal = $1"), seal)
 	}
 	if old != "" {
 		return update(old, seal)
-	} else if err := s.alone(ctx); err != nil {
+	}
+	if err := s.alone(ctx); err != nil {
 		return err
-	} else if err := update("", seal); err != nil {
+	}
+	if err := update("", seal); err != nil {
 		return err
 	}
 	err := s.alone(ctx)
-	if errors.Is(err, errNotAlone) { // somebody may have got in just before the commit
-		return errors.Join(err, update(seal, ""))
+	if errors.Is(err, errNotAlone) { // Another process may have got in just before the commit.
+		undoErr := update(seal, "")
+		return errors.Join(err, undoErr)
 	}
 	return err
 }
 
 var errNotAlone = errors.New("the connection that kept other processes out of PostgreSQL has broken; try again")
 
+// checkAlone fails unless this process has held the exclusive lock ever since Open. See [Store.lock].
 func (s *Store) alone(ctx context.Context) error {
 	var broken bool
 	err := s.query(ctx, "SELECT pg_try_advisory_xact_lock_shared($1)", []any{s.id}, []any{&broken}, func() error { return nil })
@@ -139,6 +152,7 @@ func (s *Store) Erase(ctx context.Context, seal string) error {
 	return s.whileSealed(ctx, seal, s.schema.sql("TRUNCATE stepkeep.logs, stepkeep.records, stepkeep.listings; "+nextEpoch))
 }
 
+// whileSealed runs a statement in a transaction, on condition that the store has this seal.
 func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ...any) error {
 	if !s.exclusive {
 		return errors.New("only a process that has the store to itself can seal or erase it")
@@ -154,7 +168,8 @@ func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ..
 			var same bool
 			if err := tx.QueryRow(ctx, look, seal).Scan(&same, &on); err != nil {
 				return err
-			} else if !same {
+			}
+			if !same {
 				return fmt.Errorf("somebody else has changed the seal of schema %q", s.schema)
 			}
 			_, err := tx.Exec(ctx, statement, args...)
@@ -164,5 +179,5 @@ func (s *Store) whileSealed(ctx context.Context, seal, statement string, args ..
 	if err != nil {
 		return err
 	}
-	return s.confirm(context.WithoutCancel(ctx), on) // the commit's own wait may have been canceled
+	return s.confirm(context.WithoutCancel(ctx), on) // The commit's own wait for a standby may have been canceled.
 }

@@ -10,18 +10,19 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// settings are made on each connection. Every statement here walks a primary key, and
-// the planner is kept from choosing otherwise while the tables are still small. A
-// frozen process must not hold back vacuuming for long with a snapshot, nor may a
-// machine that has vanished keep its locks and connections for the system's two hours.
-// Warnings must arrive, since one is the only sign that a wait for a standby was canceled.
+// settings are made on each connection, for these reasons:
+//
+//   - Every statement here should use a primary key. The planner would choose otherwise while the tables are small.
+//   - A frozen process must not hold back vacuuming for long with a snapshot.
+//   - A machine that has vanished must not keep its locks and connections for the system's default of two hours.
+//   - Warnings must arrive, since a warning is the only sign that a wait for a standby was canceled.
 const settings = `SET default_transaction_isolation = 'read committed'; SET plan_cache_mode = force_generic_plan;
 	SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
 	SET enable_memoize = off; SET jit = off; SET max_parallel_workers_per_gather = 0; SET idle_in_transaction_session_timeout = '10min';
 	SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 4; SET tcp_user_timeout = '30s';
 	SET client_min_messages = warning`
 
-// forget drops what a pooler's earlier client may have left in a session.
+// resetSession drops what a pooler's earlier client may have left in a session.
 const forget = "DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all()"
 
 // configure makes the settings that the store relies on. It comes before any statement is prepared.
@@ -43,7 +44,7 @@ const markChecks = 8
 var errPooled = errors.New("a pooler in transaction or statement mode shares its sessions between connections, " +
 	"and a sidecar needs its own for locks, settings and LISTEN; connect directly, or set pool_mode = session for this database or user")
 
-// claimSession marks the session of the connection that keeps contact, and fails if the
+// claimSession marks the session of the connection that sends heartbeats, and fails if the
 // connection cannot keep that session to itself. It must come before anything else that
 // stays in a session, which a pooler would hand to its other clients.
 //

@@ -15,13 +15,14 @@ func (h sharing) At(log string, head journal.Head) journal.Reader {
 	s := h.s
 	find := func(ctx context.Context, l *lookup) {
 		s.find(ctx, l)
-		if tip, err := l.tip(); err != nil {
+		tip, err := l.tip()
+		if err != nil {
 			l.err = err
 		} else if l.log == log && tip.Head != head {
 			l.err = journal.ErrConflict
 		}
 	}
-	// A head never comes back, so one that is still there has been there all along.
+	// A log never returns to an earlier head. So if it has the head after the query, it had it during the query.
 	query := func(ctx context.Context, statement string, args, columns []any, row func() error) error {
 		if err := s.query(ctx, statement, args, columns, row); err != nil {
 			return err
@@ -51,14 +52,14 @@ func (h sharing) Heads(ctx context.Context, logs []string) (heads []journal.Head
 			batch[i] = &lookup{log: log}
 		}
 		h.s.lookUp(batch)
-		if err := batch[0].err; err != nil { // it is that of them all
+		if err := batch[0].err; err != nil { // The lookups of one batch all have the same error.
 			return nil, err
 		}
 		if err := h.s.confirmLookups(ctx, batch...); err != nil {
 			return nil, err
 		}
 		for _, l := range batch {
-			head, _ := decodeHead(l.head) // whoever reads that log is told of the damage
+			head, _ := decodeHead(l.head) // Whoever reads that log is told of the damage.
 			heads = append(heads, head)
 		}
 	}

@@ -209,14 +209,14 @@ func TestTheClockIsTheDatabases(t *testing.T) {
 func TestTheClockMovesOnlyAsFarAsAReadingRequires(t *testing.T) {
 	var c contact
 	start, theirs := time.Now(), time.Unix(1000, 0)
-	c.read(theirs, start, start)
+	c.addSample(theirs, start, start)
 	for i, r := range []struct{ reads, want int64 }{
 		{990, 1000},  // within the round trip of 20
 		{2500, 2500}, // set forward
 		{3000, 3020}, // set back
 	} {
 		answered := start.Add(time.Duration(i+1) * time.Second)
-		c.read(theirs.Add(time.Duration(r.reads)*time.Millisecond), answered.Add(-20*time.Millisecond), answered)
+		c.addSample(theirs.Add(time.Duration(r.reads)*time.Millisecond), answered.Add(-20*time.Millisecond), answered)
 		if got := c.clock.Load().at(answered).Sub(theirs); got != time.Duration(r.want)*time.Millisecond {
 			t.Errorf("reading %d gave %v", i, got)
 		}
@@ -225,7 +225,7 @@ func TestTheClockMovesOnlyAsFarAsAReadingRequires(t *testing.T) {
 		t.Error("steady readings were taken for a gap")
 	}
 	late := start.Add(time.Minute)
-	c.read(theirs.Add(time.Hour), late, late)
+	c.addSample(theirs.Add(time.Hour), late, late)
 	if !c.clock.Load().resumed.Equal(theirs.Add(time.Hour)) {
 		t.Error("a gap was not noticed")
 	}

@@ -11,8 +11,8 @@ import (
 	"github.com/stepkeep/stepkeep/journal"
 )
 
-// snapshotWait bounds the wait for a connection. Those who have them may each be
-// waiting for a second one.
+// snapshotWait bounds the wait for a connection. Without it, callers that each hold one
+// snapshot and wait for a second could deadlock.
 const snapshotWait = 10 * time.Second
 
 // A snapshot is a read-only transaction.
@@ -30,19 +30,22 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 		return nil, err
 	}
 	v := &snapshot{store: s}
-	v.reader = reader{s.sql, v.queryConn, func(ctx context.Context, l *lookup) { s.lookUpBy(ctx, v.queryConn, []*lookup{l}) }}
+	find := func(ctx context.Context, l *lookup) { s.lookUpBy(ctx, v.queryConn, []*lookup{l}) }
+	v.reader = reader{sql: s.sql, query: v.queryConn, find: find}
 	var from primary
 	err := s.attempt(callTimeout, func(attempt context.Context) (err error) {
 		wait, cancel := context.WithTimeout(attempt, snapshotWait)
 		defer cancel()
-		defer context.AfterFunc(ctx, cancel)()
+		stop := context.AfterFunc(ctx, cancel)
+		defer stop()
 		v.conn, err = s.snapshots.Acquire(wait)
 		if errors.Is(err, context.DeadlineExceeded) {
 			return errors.New("all connections for reading are in use; raise pool_max_conns in the store's URL if this goes on")
-		} else if err != nil {
+		}
+		if err != nil {
 			return err
 		}
-		// The moment is that of the first query.
+		// PostgreSQL takes a transaction's snapshot at its first query, so one is made here.
 		text, err := askText(attempt, v.conn.Conn(), "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SELECT "+primaryColumn)
 		from = primary(text)
 		return err
@@ -52,7 +55,8 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 	}
 	if err == nil {
 		return v, nil
-	} else if v.conn != nil {
+	}
+	if v.conn != nil {
 		v.conn.Release()
 	}
 	s.users.Done()
@@ -67,7 +71,8 @@ func (v *snapshot) queryConn(ctx context.Context, statement string, args, column
 	defer v.mu.Unlock()
 	if v.conn == nil {
 		return journal.ErrClosed
-	} else if err := ctx.Err(); err != nil {
+	}
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return v.store.queryOn(v.conn, statement, args, columns, row)

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 )
 
-// A primary names the server that answered a read, by the time of its start. It is empty
-// if the server has no synchronous standby, so that all that it shows is durable.
+// A primary identifies the server that answered a read, by the time at which the server started.
+// It is empty if the server has no synchronous standby. Everything that such a server shows is durable.
 type primary string
 
 const (
@@ -35,7 +35,8 @@ var (
 type barrier struct {
 	mu      sync.Mutex
 	running bool
-	next    *barrierCommit // the one that has not been sent yet, if any read waits for it
+	// next is the commit that has not been sent yet. It is nil unless a read waits for it.
+	next *barrierCommit
 }
 
 type barrierCommit struct {
@@ -44,7 +45,7 @@ type barrierCommit struct {
 	err  error
 }
 
-// confirm returns once all that a server has shown so far is durable. The caller must have entered.
+// confirm returns once all that a server has shown so far is durable. The caller must have called enter.
 func (s *Store) confirm(ctx context.Context, from primary) error {
 	if from == "" {
 		return nil
@@ -61,8 +62,8 @@ func (s *Store) confirm(ctx context.Context, from primary) error {
 	return commit.err
 }
 
-// confirmLookups is confirm for the lookups of one statement. It spares those that have
-// found a head that is known to be durable, as most of those on the path of a step have.
+// confirmLookups is confirm for the lookups of one statement. It skips the barrier if each has
+// found a head that is known to be durable, as most lookups on the path of a step do.
 func (s *Store) confirmLookups(ctx context.Context, batch ...*lookup) error {
 	from := batch[0].from
 	if from == "" || s.durable.hasAll(batch) {
@@ -93,7 +94,11 @@ func (s *Store) joinBarrier() *barrierCommit {
 
 // runBarrier commits for as long as reads wait.
 func (s *Store) runBarrier() {
-	for commit := s.barrier.take(); commit != nil; commit = s.barrier.take() {
+	for {
+		commit := s.barrier.take()
+		if commit == nil {
+			return
+		}
 		commit.on, commit.err = s.commitNothing()
 		for errors.Is(commit.err, errWaitCanceled) {
 			commit.on, commit.err = s.commitNothing()
@@ -112,7 +117,7 @@ func (b *barrier) take() *barrierCommit {
 	return commit
 }
 
-// commitNothing waits for the standby, or until the store is closed.
+// commitNothing makes the barrier's commit. It waits for the standby, or until the store is closed.
 func (s *Store) commitNothing() (on primary, _ error) {
 	var synchronous bool
 	err := s.attempt(callTimeout, func(ctx context.Context) error {
@@ -133,9 +138,9 @@ func (s *Store) commitNothing() (on primary, _ error) {
 // canceledWait is the key under which a connection notes that a wait was canceled.
 const canceledWait = "canceled wait"
 
-// noteCanceledWait hears a connection's notices. PostgreSQL reports a commit whose wait was
-// canceled as a success, with a warning. That has no code of its own and its text may be
-// translated, so it is known by the function that raises it.
+// noteCanceledWait handles a connection's notices. PostgreSQL reports a commit whose wait was
+// canceled as a success, with a warning. The warning has no code of its own and its text may be
+// translated, so it is recognized by the function that raises it.
 func noteCanceledWait(conn *pgconn.PgConn, notice *pgconn.Notice) {
 	if notice.Routine == "SyncRepWaitForLSN" {
 		conn.CustomData()[canceledWait] = true
@@ -159,7 +164,7 @@ func (s *Store) write(ctx context.Context, commit func(*pgx.Conn) error) error {
 	return err
 }
 
-// maxDurableHeads bounds the heads that are remembered. One that is forgotten costs a commit.
+// maxDurableHeads bounds the heads that are remembered. Forgetting one costs a barrier's commit.
 const maxDurableHeads = 10_000
 
 // durableHeads has the last head of each log that this process has committed or confirmed.
@@ -171,7 +176,7 @@ type durableHeads struct {
 func (d *durableHeads) add(log string, head []byte) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if len(head) == 0 { // unlike a head, the lack of one can come back
+	if len(head) == 0 { // A log can be empty more than once, so an empty head proves nothing.
 		delete(d.heads, log)
 		return
 	}

@@ -1,6 +1,6 @@
 package pgstore
 
-// statements are those of one schema.
+// statements holds the SQL for one schema.
 type statements struct {
 	append, appendTogether, extend, reserve, tip, lookUp, expired, barrier string
 	witness, newestReceipt                                                 string
@@ -21,7 +21,7 @@ func newStatements(s schema) *statements {
 	return &statements{
 		append:         s.sql("SELECT stepkeep.append" + parameters),
 		appendTogether: s.sql("SELECT stepkeep.append_together" + parameters),
-		// Its conditions are those of the function append, or stricter.
+		// The conditions of extend are those of the SQL function append, or stricter.
 		extend: s.sql(`WITH moved AS (
 				UPDATE stepkeep.logs SET head = $3, lease_expiry = $5, leased = $5::bigint <> 0
 				WHERE log = $1 AND head = $2 AND lease_expiry <= $4 AND reserved_by IS NULL
@@ -34,17 +34,19 @@ func newStatements(s schema) *statements {
 		tip: s.sql("SELECT head, coalesce(lease_expiry, 0), NULL::bytea, " + primaryColumn +
 			" FROM (SELECT) AS one LEFT JOIN stepkeep.logs ON log = $1"),
 		// The LIMIT keeps this from being planned as a join, which walks a table that was once small.
-		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0), (SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key),
+		lookUp: s.sql(`SELECT l.head, coalesce(l.lease_expiry, 0),
+			(SELECT value FROM stepkeep.records r WHERE r.log = q.log AND r.key = q.key),
 			` + primaryColumn + `
 			FROM unnest($1::bytea[], $2::bytea[]) WITH ORDINALITY AS q (log, key, n)
 			LEFT JOIN LATERAL (SELECT head, lease_expiry FROM stepkeep.logs WHERE log = q.log LIMIT 1) l ON true ORDER BY n`),
 		expired: s.sql("SELECT log FROM stepkeep.logs WHERE leased AND lease_expiry <= $1"),
 		barrier: s.sql("SELECT " + startColumn + `, set_config('synchronous_commit', current_setting('synchronous_commit'), true) <> 'off'
 			FROM setval('stepkeep.barrier', 1)`),
-		// A transaction has an ID once it has written.
+		// A transaction has an ID only once it has written, so one that wrote nothing leaves no receipt unless it is resent.
 		witness: s.sql(`SELECT stepkeep.witness($1, $2, $3,
 			CASE WHEN $5 AND ($6 OR pg_current_xact_id_if_assigned() IS NOT NULL) THEN $4::bigint END)`),
-		newestReceipt: s.sql("SELECT " + startColumn + ", " + primaryColumn + `, coalesce(slot, 0), coalesce(committed, 0) FROM (SELECT) AS one
+		newestReceipt: s.sql("SELECT " + startColumn + ", " + primaryColumn +
+			`, coalesce(slot, 0), coalesce(committed, 0) FROM (SELECT) AS one
 			LEFT JOIN (SELECT * FROM stepkeep.receipts WHERE slot <> ALL ($1) ORDER BY committed DESC LIMIT 1) AS newest ON true`),
 		values: both("SELECT (SELECT value", forEachKey),
 		has:    both("SELECT (SELECT ''::bytea", forEachKey),

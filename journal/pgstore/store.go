@@ -1,7 +1,11 @@
 // Package pgstore is the [journal.Store] on PostgreSQL, which several processes can share.
 //
-// Every change is sent whole, and commits by itself. So a process that is frozen
-// or cut off holds no lock that another would wait for.
+// Every change is sent in one round trip, and commits without a further word from the client.
+// A process that is frozen or cut off therefore holds no lock that another would wait for.
+//
+// The hard parts are each explained once: [contact] (is the database usable), [Store.apply]
+// (a commit in doubt), [barrier] (reads and synchronous standbys), [witness] (a database that
+// has gone back in time), [Store.admit] (seals) and [Store.claimSession] (poolers).
 package pgstore
 
 import (
@@ -25,14 +29,16 @@ import (
 type Store struct {
 	reader
 	target
-	format    int
-	log       *slog.Logger
-	id        int64 // tells this process's notices and reservations from those of others
+	format int
+	log    *slog.Logger
+	// id tells this process's notices and reservations from those of others.
+	id        int64
 	exclusive bool
-	lostSeal  string // what to seal the store with if it loses commits
+	// lostSeal is what the store is sealed with if it loses commits.
+	lostSeal string
 
 	// A caller holds a connection of pool for one statement, and one of snapshots for
-	// as long as it likes. They are apart so that a slow reader holds up no commit.
+	// as long as it likes. The pools are separate so that a slow reader holds up no commit.
 	pool, snapshots *pgxpool.Pool
 	appends         batcher[*change]
 	lookups         batcher[*lookup]
@@ -73,14 +79,15 @@ func (s *Store) enter(ctx context.Context) error {
 	defer s.mu.Unlock()
 	if s.closed {
 		return journal.ErrClosed
-	} else if err := ctx.Err(); err != nil {
+	}
+	if err := ctx.Err(); err != nil {
 		return err
 	}
 	s.users.Add(1)
 	return nil
 }
 
-// call is attempt for a caller that has not entered.
+// call runs a statement with attempt, for a caller that has not called enter.
 func (s *Store) call(ctx context.Context, timeout time.Duration, statement func(context.Context) error) error {
 	if err := s.enter(ctx); err != nil {
 		return err
@@ -100,42 +107,65 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 	}
 	ctx, cancel := context.WithCancel(spell.ctx)
 	defer cancel()
-	defer time.AfterFunc(timeout, func() {
+	timer := time.AfterFunc(timeout, func() {
 		for ctx.Err() == nil && s.contact.clock.Load().stalled {
 			pause(ctx, beatEvery)
 		}
 		cancel()
-	}).Stop()
+	})
+	defer timer.Stop()
 	err := statement(ctx)
-	if err == nil {
+	switch {
+	case err == nil:
 		return nil
-	}
-	switch refused, _ := errors.AsType[*pgconn.PgError](err); {
 	case spell.ctx.Err() != nil:
 		return context.Cause(spell.ctx)
-	case ctx.Err() != nil: // not wrapped, or it would pass for the caller's own deadline
+	case ctx.Err() != nil:
+		// The context's error is not wrapped, since the caller would take it for its own deadline.
 		return fmt.Errorf("PostgreSQL has not answered for %v", timeout)
-	case errors.Is(err, errWaitCanceled):
+	}
+	return s.classify(err)
+}
+
+// The SQLSTATE codes that the store acts on. Those that start with SK are raised in functions.sql.
+const (
+	codeNotDurable     = "SK001"
+	codeSealed         = "SK003"
+	codeReplaced       = "SK004"
+	codeLost           = "SK005"
+	codeDiskFull       = "53100"
+	codeDataCorrupted  = "XX001"
+	codeIndexCorrupted = "XX002"
+)
+
+// classify turns a statement's error into the store's. If the error suggests that the
+// store can no longer be used, it asks for a heartbeat to find out.
+func (s *Store) classify(err error) error {
+	if errors.Is(err, errWaitCanceled) {
 		return err
-	case refused == nil || refused.SeverityUnlocalized != "ERROR": // the connection has ended
+	}
+	refused, _ := errors.AsType[*pgconn.PgError](err)
+	if refused == nil || refused.SeverityUnlocalized != "ERROR" { // The connection has ended.
 		s.contact.doubt()
 		return plain(err)
-	case refused.Code == "SK001":
+	}
+	switch refused.Code {
+	case codeNotDurable:
 		s.contact.doubt()
 		return notSent{errNotDurable}
-	case refused.Code == codeSealed, refused.Code == codeReplaced, refused.Code == codeLost:
+	case codeSealed, codeReplaced, codeLost:
 		s.contact.doubt()
 		return notSent{s.explain(refused)}
-	case refused.Code == "53100":
+	case codeDiskFull:
 		s.fullUntil.Store(time.Now().Add(fullTime).UnixNano())
-	case refused.Code == "XX001", refused.Code == "XX002":
+	case codeDataCorrupted, codeIndexCorrupted:
 		return fmt.Errorf("%w: %w", journal.ErrDamaged, err)
 	}
 	return err
 }
 
-// plain keeps only the text of a connection's error, which may wrap a context's. One
-// that could not be made has a line for each try, and those are often the same.
+// flatten keeps only the text of a connection's error, because the error may wrap a context's. It also
+// joins the lines of a failure to connect, which has a line for each try, and drops those that repeat.
 func plain(err error) error {
 	var tries []string
 	for line := range strings.Lines(err.Error()) {

@@ -37,7 +37,8 @@ func parse(url string) (target, error) {
 	c := config.ConnConfig
 	name := cmp.Or(c.RuntimeParams["schema"], "stepkeep")
 	if !schemaName.MatchString(name) {
-		return target{}, fmt.Errorf("%q cannot name the schema; use at most 63 lower-case letters, digits and underscores, and no digit first", name)
+		return target{}, fmt.Errorf("%q cannot name the schema; "+
+			"use at most 63 lower-case letters, digits and underscores, and no digit first", name)
 	}
 	t := target{config: config, schema: schema(name), synchronousCommit: c.RuntimeParams["synchronous_commit"]}
 	delete(c.RuntimeParams, "schema")
@@ -48,7 +49,7 @@ func parse(url string) (target, error) {
 	return t, nil
 }
 
-// parseConfig is the driver's, with the parameters of libpq that the driver lacks.
+// parseConfig is the driver's ParseConfig, with the parameters of libpq that the driver lacks.
 func parseConfig(url string) (*pgxpool.Config, error) {
 	// With these overrides the driver lists each host once, however many ports there are.
 	outline, err := pgconn.ParseConfig(with(url, "port", "5432", "sslmode", "disable", "sslrootcert", ""))
@@ -77,7 +78,7 @@ func parseConfig(url string) (*pgxpool.Config, error) {
 	return config, given.apply(c)
 }
 
-// with overrides parameters of a URL. They come as pairs of a name and a value.
+// withParameters overrides parameters of a URL. They come as pairs of a name and a value.
 func with(url string, pairs ...string) string {
 	for pair := range slices.Chunk(pairs, 2) {
 		separator := "&"
@@ -86,7 +87,7 @@ func with(url string, pairs ...string) string {
 		} else if strings.HasSuffix(url, "?") || strings.HasSuffix(url, "&") {
 			separator = ""
 		}
-		value := strings.ReplaceAll(neturl.QueryEscape(pair[1]), "+", "%20") // to libpq a plus is no space
+		value := strings.ReplaceAll(neturl.QueryEscape(pair[1]), "+", "%20") // libpq does not read a plus as a space.
 		url += separator + pair[0] + "=" + value
 	}
 	return url
@@ -116,7 +117,7 @@ func hostsAt(addresses []string, outline *pgconn.Config) ([]string, error) {
 	for _, route := range routes(outline) {
 		hosts = append(hosts, route.Host)
 	}
-	if len(hosts) == 1 && (isSocket(hosts[0]) || hosts[0] == "localhost") { // the defaults
+	if len(hosts) == 1 && (isSocket(hosts[0]) || hosts[0] == "localhost") { // These are the defaults, where no host is given.
 		hosts = slices.Repeat(hosts, len(addresses))
 	}
 	if len(hosts) != len(addresses) {
@@ -147,7 +148,8 @@ func redirect(c *pgconn.Config, addresses []string) {
 	}
 	rest := all
 	for _, address := range addresses {
-		count := 1 // a socket has no route with TLS
+		// count is how many routes this host has. A socket has one, and every other host has the same number.
+		count := 1
 		if !isSocket(rest[0].Host) {
 			count = (len(all) - sockets) / (len(addresses) - sockets)
 		}
@@ -165,7 +167,8 @@ var quotedURL = regexp.MustCompile("(?s)^cannot parse `.*`: ")
 func parseFault(err error) string {
 	fault := quotedURL.ReplaceAllString(err.Error(), "")
 	if strings.HasPrefix(fault, "failed to parse as") {
-		return "it is malformed; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, and percent-encode the password or put it in $PGPASSWORD"
+		return "it is malformed; write postgres://USER:PASSWORD@HOST:PORT/DATABASE, " +
+			"and percent-encode the password or put it in $PGPASSWORD"
 	}
 	return fault
 }

@@ -17,16 +17,9 @@ import (
 const (
 	// receiptLife is how long a receipt is kept, so that those of processes that have ended do not pile up.
 	receiptLife = 24 * time.Hour
-	// sealTime is how long a process leaves to the others, after a restart or a failover, to
-	// find that their commits are lost.
+	// sealTime is how long a process waits after a restart or a failover, so that the other
+	// processes can find that their commits are lost, and seal the store.
 	sealTime = time.Second
-)
-
-// The codes with which the function witness fails.
-const (
-	codeSealed   = "SK003"
-	codeReplaced = "SK004"
-	codeLost     = "SK005"
 )
 
 // A witness notices that the database has gone back in time, as it does when a standby that
@@ -39,30 +32,32 @@ const (
 //
 // A row is locked until its commit is durable, so commits that overlap use different rows,
 // which are called slots. No process writes to the slot of another, so later commits cannot
-// hide a loss. Receipts are checked on each new connection, with each commit and with each beat.
+// hide a loss. Receipts are checked on each new connection, with each commit and with each heartbeat.
 //
 // A process that has the store to itself acknowledges nothing to agents, and is no witness.
 type witness struct {
-	// epoch is that of the store when it was opened. A store in a later one has been salvaged
-	// or filled anew, and owes this process nothing.
+	// epoch is that of the store when it was opened. A store in a later epoch has been salvaged
+	// or refilled, and is not expected to have this process's receipts.
 	epoch int64
-	// server is the one that answered the last beat.
+	// server is the one that answered the last heartbeat.
 	server primary
 
 	mu   sync.Mutex
 	own  map[int64]int64 // the time of the last receipt in each slot
 	free []int64
-	// other is the newest receipt that has been seen of another process, which may not outlive the database.
+	// other is the newest receipt that has been seen of another process. That process may die
+	// along with the database, and then only this one can notice that its commits are lost.
 	other receipt
 }
 
 type receipt struct{ slot, committed int64 }
 
-// known returns the first three arguments of the function witness.
+// known returns the first three arguments of the SQL function witness.
 func (w *witness) known() []any {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	slots, times := []int64{w.other.slot}, []int64{w.other.committed}
+	slots := []int64{w.other.slot}
+	times := []int64{w.other.committed}
 	for slot, committed := range w.own {
 		slots = append(slots, slot)
 		times = append(times, committed)
@@ -107,7 +102,7 @@ func (w *witness) see(other receipt) {
 }
 
 // commitWitnessed commits the one statement of a batch together with a check of the receipts.
-// If the statement records something, it leaves a receipt too. One that is being resent may
+// If the statement records something, it leaves a receipt too. A statement that is being resent may
 // find its work done and write nothing, and needs a receipt even so.
 func (s *Store) commitWitnessed(ctx context.Context, conn *pgx.Conn, batch *pgx.Batch, args *arguments) error {
 	if s.exclusive {
@@ -118,7 +113,8 @@ func (s *Store) commitWitnessed(ctx context.Context, conn *pgx.Conn, batch *pgx.
 	check := batch.Queue(s.sql.witness, append(s.witness.known(), slot, args.recorded, args.resent)...)
 	check.QueryRow(func(row pgx.Row) error { return row.Scan(&committed) })
 	err := conn.SendBatch(ctx, batch).Close()
-	if err != nil || conn.PgConn().CustomData()[canceledWait] != nil { // it will not be acknowledged yet
+	waitCanceled := conn.PgConn().CustomData()[canceledWait] != nil
+	if err != nil || waitCanceled { // The commit will not be acknowledged yet, so losing it would be no loss.
 		committed = 0
 	}
 	s.witness.returnSlot(receipt{slot, committed})
@@ -138,7 +134,7 @@ func (s *Store) checkReceipts(ctx context.Context, conn *pgx.Conn) error {
 	return s.explain(refused)
 }
 
-// explain puts a failure of the function witness into words, and returns any other as it is.
+// explain puts a failure of the SQL function witness into words, and returns any other as it is.
 func (s *Store) explain(refused *pgconn.PgError) error {
 	switch refused.Code {
 	case codeSealed:
@@ -152,7 +148,7 @@ func (s *Store) explain(refused *pgconn.PgError) error {
 }
 
 // sealLost keeps every process out of a store that has lost commits, and returns why. It takes
-// no exclusive lock, as others may be serving the store. Their next commit or beat finds the seal.
+// no exclusive lock, as others may be serving the store. Their next commit or heartbeat finds the seal.
 func (s *Store) sealLost(ctx context.Context, conn *pgx.Conn) error {
 	refusal := s.schema.sealed(s.lostSeal)
 	if _, err := conn.Exec(ctx, s.schema.sql("UPDATE stepkeep.store SET seal = $1 WHERE seal = ''"), s.lostSeal); err != nil {
@@ -161,7 +157,7 @@ func (s *Store) sealLost(ctx context.Context, conn *pgx.Conn) error {
 	return refusal
 }
 
-// watch is the witness's part of a beat.
+// witnessHeartbeat is the witness's part of a heartbeat.
 func (s *Store) watch(ctx context.Context, conn *pgx.Conn) error {
 	if s.exclusive {
 		return nil
@@ -169,17 +165,20 @@ func (s *Store) watch(ctx context.Context, conn *pgx.Conn) error {
 	w := &s.witness
 	var server, unconfirmed primary
 	var other receipt
-	if err := conn.QueryRow(ctx, s.sql.newestReceipt, w.slots()).Scan(&server, &unconfirmed, &other.slot, &other.committed); err != nil {
+	err := conn.QueryRow(ctx, s.sql.newestReceipt, w.slots()).Scan(&server, &unconfirmed, &other.slot, &other.committed)
+	if err != nil {
 		return err
 	}
-	if w.server != "" && w.server != server && other.committed != 0 {
+	serverChanged := w.server != "" && w.server != server
+	if serverChanged && other.committed != 0 {
 		pause(ctx, sealTime)
 	}
 	if err := s.checkReceipts(ctx, conn); err != nil {
 		return err
 	}
 	w.server = server
-	if unconfirmed == "" { // A synchronous standby may lack what the primary shows, and lose nothing by it.
+	// With a synchronous standby, the primary may show a commit that was never acknowledged. Losing that is no loss.
+	if unconfirmed == "" {
 		w.see(other)
 	}
 	return nil

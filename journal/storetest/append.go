@@ -42,7 +42,12 @@ func writesApplyInOrder(f *fixture) {
 
 func anAppendWithNoEventKeepsTheHead(f *fixture) {
 	upload := func(head journal.Head, key string) error {
-		return f.store.Append(f.ctx, &journal.Append{Log: "log", Expect: head, Head: head, Writes: []journal.Write{set(journal.Chunks, key, key)}})
+		return f.store.Append(f.ctx, &journal.Append{
+			Log:    "log",
+			Expect: head,
+			Head:   head,
+			Writes: []journal.Write{set(journal.Chunks, key, key)},
+		})
 	}
 	f.ok(upload(journal.Head{}, "early"))
 	f.wantHead(f.store, "log", journal.Head{})
@@ -84,7 +89,7 @@ func severalLogsChangeTogetherOrNotAtAll(f *fixture) {
 }
 
 func oneOfRacingAppendsWins(f *fixture) {
-	var head journal.Head // the first round races to create the log
+	var head journal.Head // The first round races to create the log.
 	for round := range 20 {
 		appends, errs := make([]*journal.Append, 8), make([]error, 8)
 		var racers sync.WaitGroup
@@ -121,7 +126,8 @@ func crossingAppendsNeitherDeadlockNorTear(f *fixture) {
 		view.Close()
 		if err := errors.Join(errX, errY); err != nil {
 			return err
-		} else if headX.Sequence != headY.Sequence {
+		}
+		if headX.Sequence != headY.Sequence {
 			return errors.New("a snapshot shows half of an append")
 		}
 		return f.store.Append(f.ctx, next(x, headX), next(y, headY))
@@ -204,7 +210,7 @@ func aLogWithNoEventCanHaveAHead(f *fixture) {
 
 func theLongestKeysFit(f *fixture) {
 	noise := make([]byte, journal.MaxKey)
-	_, _ = rand.Read(noise) // it cannot fail
+	_, _ = rand.Read(noise) // It cannot fail.
 	log, key := string(noise[:257]), string(noise[257:])
 	f.write(log, set(journal.Entries, key, "entry"), set(journal.Index, string(noise), "index"))
 	f.wantValue(f.store, log, journal.Entries, key, "entry")

@@ -53,7 +53,8 @@ func logsAndSpacesAreApart(f *fixture) {
 }
 
 func scansFollowByteOrder(f *fixture) {
-	keys := []string{"", "\x00", "\x00\x00", "%", "B", "_", "a", "a\x00", "ab", "a\xff", "a\xff\x00", "a\xff\xff", "b", "\x80", "\xff", "\xff\xff"}
+	keys := []string{"", "\x00", "\x00\x00", "%", "B", "_", "a", "a\x00", "ab", "a\xff", "a\xff\x00", "a\xff\xff", "b", "\x80", "\xff",
+		"\xff\xff"}
 	for _, space := range []journal.Space{journal.Entries, journal.Index} {
 		var writes []journal.Write
 		for _, key := range slices.Backward(keys) {
@@ -62,7 +63,9 @@ func scansFollowByteOrder(f *fixture) {
 		f.write("log", writes...)
 		for _, prefix := range append(keys, "absent") {
 			for _, from := range []string{"", "\x00\x00", "aa", "a\xff", "b", "\xff\xff\xff"} {
-				want := slices.DeleteFunc(slices.Clone(keys), func(key string) bool { return !strings.HasPrefix(key, prefix) || key < from })
+				want := slices.DeleteFunc(slices.Clone(keys), func(key string) bool {
+					return !strings.HasPrefix(key, prefix) || key < from
+				})
 				f.wantKeys(f.store, journal.Range{Log: "log", Space: space, Prefix: prefix, From: from}, want...)
 			}
 		}
@@ -70,13 +73,13 @@ func scansFollowByteOrder(f *fixture) {
 	for pair, err := range f.store.Scan(f.ctx, journal.Range{Log: "log", Space: journal.Entries, From: "b"}) {
 		f.ok(err)
 		if pair.Key == "\x80" {
-			break // going on after this would panic
+			break // A scan that went on after this would panic.
 		}
 	}
 }
 
 func aLongScanYieldsEachKeyOnce(f *fixture) {
-	keys := make([]string, 2500) // more than a back end is likely to fetch at once
+	keys := make([]string, 2500) // This is more than a back end is likely to fetch at once.
 	fill := func(value string) {
 		writes := make([]journal.Write, len(keys))
 		for i := range writes {

@@ -48,7 +48,7 @@ func Run(t *testing.T, create func(t *testing.T) (open func() (journal.Store, er
 		t.Run(c.name, func(t *testing.T) {
 			f := &fixture{T: t, ctx: t.Context(), open: create(t)}
 			f.start()
-			defer func() { _ = f.store.Close() }() // some tests have closed it already
+			defer func() { _ = f.store.Close() }() // Some tests have closed it already.
 			c.test(f)
 		})
 	}
@@ -91,7 +91,7 @@ func (f *fixture) fails(what string, err, want error) {
 // next is an append that moves a log on from head, to a head of its own.
 func next(log string, head journal.Head, writes ...journal.Write) *journal.Append {
 	a := &journal.Append{Log: log, Expect: head, Head: journal.Head{Sequence: head.Sequence + 1}, Writes: writes}
-	_, _ = rand.Read(a.Head.Hash[:]) // it cannot fail
+	_, _ = rand.Read(a.Head.Hash[:]) // It cannot fail.
 	return a
 }
 

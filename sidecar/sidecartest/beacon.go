@@ -2,14 +2,14 @@ package sidecartest
 
 import "sync"
 
-// A beacon tells any number of goroutines that something has happened.
+// A notifier tells any number of goroutines that something has happened.
 type beacon struct {
 	mu  sync.Mutex
 	lit chan struct{}
 }
 
-// next returns a channel that the next flash closes. Take it before looking, so
-// that nothing falls between the look and the wait.
+// next returns a channel that the next call of notify closes. Take it before checking a
+// condition, so that no change is missed between the check and the wait.
 func (b *beacon) next() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -28,7 +28,7 @@ type clock struct {
 	skipped atomic.Int64
 
 	mu sync.Mutex
-	// listeners hear of each skip.
+	// listeners are called after each skip.
 	listeners map[*func(string)]bool
 }
 
@@ -57,9 +57,9 @@ func (c *clock) listen(changed func(string)) (stop func()) {
 
 func (c *clock) now() time.Time { return c.shift(time.Now()) }
 
-// shift returns what the clock shows at a real time. The name of the zone says
-// how much was added, since a skip may come before the engine hands back a lease
-// expiry that it worked out from this time.
+// shift returns what the clock shows at a real time. It puts the amount that it added in the name
+// of the time's zone. The engine works out a lease's expiry from this time and hands it back, perhaps
+// after another skip, and unshift must then subtract the amount that was added here.
 func (c *clock) shift(t time.Time) time.Time {
 	if t.IsZero() {
 		return t
@@ -70,7 +70,7 @@ func (c *clock) shift(t time.Time) time.Time {
 
 // unshift is the inverse of shift.
 func unshift(t time.Time) time.Time {
-	skipped, _ := time.ParseDuration(t.Location().String()) // the zero time has none
+	skipped, _ := time.ParseDuration(t.Location().String()) // The zero time was not shifted, and gives 0.
 	return t.Add(-skipped)
 }
 
@@ -85,7 +85,8 @@ type skippingStore struct {
 func (s skippingStore) Now() time.Time { return s.clock.now() }
 
 func (s skippingStore) Notify(changed func(log string)) (stop func()) {
-	stopAppends, stopSkips := s.Store.Notify(changed), s.clock.listen(changed)
+	stopAppends := s.Store.Notify(changed)
+	stopSkips := s.clock.listen(changed)
 	return func() {
 		stopAppends()
 		stopSkips()
@@ -97,7 +98,8 @@ func (s skippingStore) Append(ctx context.Context, appends ...*journal.Append) e
 	unshifted := make([]*journal.Append, len(appends))
 	for i, a := range appends {
 		unshifted[i] = new(*a)
-		unshifted[i].LeaseExpiry, unshifted[i].LeaseSeen = unshift(a.LeaseExpiry), unshift(a.LeaseSeen)
+		unshifted[i].LeaseExpiry = unshift(a.LeaseExpiry)
+		unshifted[i].LeaseSeen = unshift(a.LeaseSeen)
 	}
 	return s.Store.Append(ctx, unshifted...)
 }

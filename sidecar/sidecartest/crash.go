@@ -46,9 +46,12 @@ const checkedID = "check-crashes"
 //
 // A crash is a stream to the sidecar that breaks. Bodies that are running get a
 // moment to end, and then every Run returns an error.
-func CheckCrashes[T any](t testing.TB, setup func() (workflow func(context.Context) (T, error), effects func() any), opts ...client.WorkflowOption) {
+func CheckCrashes[T any](
+	t testing.TB, setup func() (workflow func(context.Context) (T, error), effects func() any), opts ...client.WorkflowOption,
+) {
 	t.Helper()
-	c := &check[T]{t: t, sidecar: Start(t), setup: setup, opts: append(slices.Clone(opts), client.MaxCrashes(math.MaxInt))}
+	opts = append(slices.Clone(opts), client.MaxCrashes(math.MaxInt))
+	c := &check[T]{t: t, sidecar: Start(t), setup: setup, opts: opts}
 	if err := c.run(t.Context()); err != nil {
 		t.Errorf("%v", err)
 	}
@@ -83,7 +86,8 @@ func (c *check[T]) run(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("%v, %w", p, err)
 		}
-		if diff := cmp.Diff(want, got, cmp.Exporter(func(reflect.Type) bool { return true })); diff != "" {
+		diff := cmp.Diff(want, got, cmp.Exporter(func(reflect.Type) bool { return true }))
+		if diff != "" {
 			return fmt.Errorf("%v, the workflow differs from its first run (-first +this):\n%s%s", p, diff, p.advice())
 		}
 	}
@@ -108,7 +112,9 @@ func (c *check[T]) trial(ctx context.Context, p point) (got run[T], first *tap, 
 	got.Memory, err = c.sidecar.memory(ctx)
 	if err != nil {
 		return got, nil, fmt.Errorf("its memory cannot be read: %w", err)
-	} else if got.Memory != nil { // which outlives the workflow, and has a history that nothing deletes
+	}
+	if got.Memory != nil {
+		// Memory outlives the workflow and nothing deletes its history, so the next run needs a new sidecar.
 		c.sidecar.close()
 		c.sidecar = Start(c.t)
 		return got, first, nil
@@ -135,7 +141,7 @@ func (c *check[T]) execute(ctx context.Context, tap *tap, workflow func(context.
 		tap.unwind()
 		steered <- err
 	}()
-	defer func() { // even if the workflow panics
+	defer func() { // This runs even if the workflow panics.
 		tap.unwind()
 		if stuck := <-steered; stuck != nil {
 			err = stuck
@@ -144,7 +150,7 @@ func (c *check[T]) execute(ctx context.Context, tap *tap, workflow func(context.
 	return client.Execute(ctx, agent, checkedID, workflow, c.opts...)
 }
 
-// resume settles what a crash left uncertain, and executes the workflow again.
+// resume resolves the steps that a crash left uncertain, and executes the workflow again.
 func (c *check[T]) resume(ctx context.Context, crashed *tap, workflow func(context.Context) (T, error)) (none T, err error) {
 	agent := pb.NewAgentServiceClient(c.sidecar.Client().Conn())
 	if _, err := agent.AwaitWorkflow(ctx, &pb.AwaitWorkflowRequest{WorkflowId: checkedID}); err != nil {
@@ -164,6 +170,7 @@ func (c *check[T]) resume(ctx context.Context, crashed *tap, workflow func(conte
 	return c.execute(ctx, crashed.successor(), workflow)
 }
 
+// A moment is a kind of crash point.
 type moment int
 
 const (
@@ -215,12 +222,15 @@ func (p point) String() string {
 
 // advice names the likely cause, given that every earlier point passed.
 func (p point) advice() string {
-	const outside = "code outside steps runs again on resume: it must have no effect, and depend only on the input and on step results; a turn of a Loop passes on only its state"
+	const outside = "code outside steps runs again on resume: it must have no effect, and depend only on the input and on step results; " +
+		"a turn of a Loop passes on only its state"
+	const repeated = "a plain step runs again, so give the destination its idempotency key or guard it; " +
+		"a Reconcile function must find the effect and return the body's result"
 	return map[moment]string{
 		never:            "the result or the effects depend on chance, on the time, or on state that setup does not make afresh",
 		beforeBegin:      outside,
 		beforeBody:       "a Reconcile function must not report an effect that did not happen",
-		afterBody:        "a plain step runs again, so give the destination its idempotency key or guard it; a Reconcile function must find the effect and return the body's result",
+		afterBody:        repeated,
 		whileWaiting:     outside,
 		beforeCheckpoint: outside,
 		beforeRewind:     outside,

@@ -10,7 +10,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// A remembered is one version of a key, less what differs between two good runs.
+// A memoryVersion is one version of a key, without the fields that differ between two good runs.
 type remembered struct {
 	Namespace, Key string
 	Version        uint64

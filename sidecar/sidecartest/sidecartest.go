@@ -41,7 +41,7 @@ type Sidecar struct {
 // directory, listens on a free loopback port, and logs to t.
 func Start(t testing.TB) *Sidecar {
 	t.Helper()
-	addr, release, err := port.Hold() // or another test could get it during a restart
+	addr, release, err := port.Hold() // Otherwise another test could get the port during a restart.
 	if err != nil {
 		t.Fatalf("cannot find a port for a sidecar: %v", err)
 	}
@@ -52,15 +52,15 @@ func Start(t testing.TB) *Sidecar {
 	}
 	t.Cleanup(s.close)
 	// A call that follows Restart waits for the connection to come back.
-	patient := client.GRPCOptions(grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
-	s.client, err = client.Dial(s.addr, client.Logger(s.log), patient)
+	waitForReady := client.GRPCOptions(grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	s.client, err = client.Dial(s.addr, client.Logger(s.log), waitForReady)
 	if err != nil {
 		t.Fatalf("cannot dial the sidecar: %v", err)
 	}
 	return s
 }
 
-// close may be called again.
+// close stops the sidecar. It may be called more than once.
 func (s *Sidecar) close() {
 	if s.client != nil {
 		_ = s.client.Close()
@@ -78,7 +78,8 @@ func (s *Sidecar) serve() error {
 	if err != nil {
 		return err
 	}
-	server, err := sidecar.Start(sidecar.Config{Store: skippingStore{store, &s.clock, s.appends.flash}, Listen: s.addr, Logger: s.log})
+	skipping := skippingStore{Store: store, clock: &s.clock, appended: s.appends.flash}
+	server, err := sidecar.Start(sidecar.Config{Store: skipping, Listen: s.addr, Logger: s.log})
 	if err != nil {
 		return errors.Join(err, store.Close())
 	}

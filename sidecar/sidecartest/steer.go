@@ -13,14 +13,15 @@ import (
 // ends a wait. In that time every branch of a race gets to its first step.
 const quietTime = 100 * time.Millisecond
 
-// steer ends the checked workflow's waits, one at a time, until ctx is done. It
+// endWaits ends the checked workflow's waits, one at a time, until ctx is done. It
 // returns an error if there is one that it cannot end.
 func (s *Sidecar) steer(ctx context.Context, tap *tap) error {
-	for quiet := quietTime; ; {
+	quiet := quietTime
+	for {
 		traffic := tap.traffic.next()
-		var settled <-chan time.Time
+		var idle <-chan time.Time
 		if tap.onlyWaits() {
-			settled = time.After(quiet)
+			idle = time.After(quiet)
 		}
 		select {
 		case <-ctx.Done():
@@ -28,7 +29,7 @@ func (s *Sidecar) steer(ctx context.Context, tap *tap) error {
 		case <-traffic:
 			quiet = quietTime
 			continue
-		case <-settled:
+		case <-idle:
 		}
 		stuck, err := s.endAWait(ctx)
 		switch {
@@ -36,10 +37,11 @@ func (s *Sidecar) steer(ctx context.Context, tap *tap) error {
 		case err != nil:
 			return err
 		case stuck == nil:
-		case quiet < restTime: // slow code between steps may yet cancel the wait
+		case quiet < restTime: // Slow code between steps may still cancel the wait.
 			quiet = restTime
 		default:
-			return fmt.Errorf("step %q waits with no deadline for a signal, an answer or a child, which CheckCrashes does not provide", stuck.GetStepId())
+			return fmt.Errorf("step %q waits with no deadline for a signal, an answer or a child, which CheckCrashes does not provide",
+				stuck.GetStepId())
 		}
 	}
 }
@@ -50,7 +52,7 @@ func (s *Sidecar) endAWait(ctx context.Context) (stuck *pb.Step, _ error) {
 	changed := s.appends.next()
 	waits, err := s.waits(ctx, checkedID)
 	select {
-	case <-changed: // the execution is about to go on
+	case <-changed: // The execution is about to go on.
 		return nil, err
 	default:
 	}
@@ -58,7 +60,8 @@ func (s *Sidecar) endAWait(ctx context.Context) (stuck *pb.Step, _ error) {
 		return nil, err
 	}
 	for _, step := range waits {
-		if step.GetState() == pb.StepState_STEP_STATE_WAITING && step.GetApprovalId() != "" && step.GetKind() != pb.StepKind_STEP_KIND_QUESTION {
+		awaitsDecision := step.GetState() == pb.StepState_STEP_STATE_WAITING && step.GetApprovalId() != ""
+		if awaitsDecision && step.GetKind() != pb.StepKind_STEP_KIND_QUESTION {
 			yes := &pb.DecideApprovalRequest{ApprovalId: step.GetApprovalId(), Decision: pb.Decision_DECISION_APPROVE, DecidedBy: decider}
 			_, err := s.Operator().DecideApproval(ctx, yes)
 			return nil, err
@@ -73,6 +76,7 @@ func (s *Sidecar) endAWait(ctx context.Context) (stuck *pb.Step, _ error) {
 	if deadlines == nil {
 		return waits[0], nil
 	}
-	s.clock.skip(max(0, slices.MinFunc(deadlines, time.Time.Compare).Sub(s.clock.now())))
+	earliest := slices.MinFunc(deadlines, time.Time.Compare)
+	s.clock.skip(max(0, earliest.Sub(s.clock.now())))
 	return nil, nil
 }

@@ -14,7 +14,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// restTime is how long the running bodies get to end after a crash. It is used
+// drainTime is how long the running bodies get to end after a crash. It is used
 // up only if one is slow, or waits for a step that will now never begin.
 const restTime = time.Second
 
@@ -33,7 +33,7 @@ type tap struct {
 	pinned  pins
 	// unwind cancels the execution's context.
 	unwind context.CancelFunc
-	// traffic flashes for each batch of calls or replies.
+	// traffic is notified of each batch of calls or replies.
 	traffic beacon
 
 	mu         sync.Mutex
@@ -68,8 +68,9 @@ func (t *tap) step(id string) *tappedStep {
 	return t.steps[id]
 }
 
+// pass notes that the execution has come to a crash point, and crashes it if that is the chosen one.
 func (t *tap) pass(when moment, step string, attempt uint32) {
-	p := point{when, place{t.generation, step}, attempt}
+	p := point{when: when, place: place{t.generation, step}, attempt: attempt}
 	if !slices.Contains(t.passed, p) {
 		t.passed = append(t.passed, p)
 	}
@@ -99,7 +100,8 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 			t.pass(beforeBegin, req.BeginStep.GetStepId(), step.attempt+1)
 		case *pb.Call_FinishStep:
 			step := t.step(req.FinishStep.GetStepId())
-			step.running, step.finish = false, req.FinishStep
+			step.running = false
+			step.finish = req.FinishStep
 			t.pass(afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt())
 			if id := req.FinishStep.GetStepId(); pinnable.MatchString(id) {
 				t.chosen[place{t.generation, id}] = req.FinishStep.GetResult()
@@ -150,19 +152,29 @@ func (t *tap) incoming(replies []*pb.Reply) (pinned []*pb.FinishStepRequest, del
 	defer t.mu.Unlock()
 	var claimed []*tappedStep
 	for _, reply := range replies {
-		begin, claim := t.unanswered[reply.GetId()].GetBeginStep(), reply.GetBeginStep().GetExecute()
+		claim := reply.GetBeginStep().GetExecute()
+		if claim == nil {
+			continue
+		}
+		begin := t.unanswered[reply.GetId()].GetBeginStep()
 		id := begin.GetStepId()
-		if pin := t.pinned[place{t.generation, id}]; claim != nil && pin != nil {
-			pinned = append(pinned, &pb.FinishStepRequest{
-				Lease: begin.GetLease(), StepId: id, Attempt: claim.GetAttempt(), InputHash: begin.GetInputHash(), ParentStepId: begin.GetParentStepId(),
-				Outcome: &pb.FinishStepRequest_Result{Result: pin},
-			})
-			reply.GetBeginStep().Verdict = &pb.BeginStepResponse_Recorded{Recorded: &pb.Outcome{Kind: &pb.Outcome_Result{Result: pin}}}
-		} else if claim != nil {
+		pin := t.pinned[place{t.generation, id}]
+		if pin == nil {
 			t.step(id).attempt = claim.GetAttempt()
 			claimed = append(claimed, t.step(id))
 			t.pass(beforeBody, id, claim.GetAttempt())
+			continue
 		}
+		// The SDK is told that the step has the pinned result on record, so it does not run the body.
+		pinned = append(pinned, &pb.FinishStepRequest{
+			Lease:        begin.GetLease(),
+			StepId:       id,
+			Attempt:      claim.GetAttempt(),
+			InputHash:    begin.GetInputHash(),
+			ParentStepId: begin.GetParentStepId(),
+			Outcome:      &pb.FinishStepRequest_Result{Result: pin},
+		})
+		reply.GetBeginStep().Verdict = &pb.BeginStepResponse_Recorded{Recorded: &pb.Outcome{Kind: &pb.Outcome_Result{Result: pin}}}
 	}
 	if t.dead {
 		return nil, false
@@ -192,7 +204,7 @@ func (t *tap) onlyWaits() bool {
 	return !t.dead && len(t.unanswered) > 0
 }
 
-// atRest reports whether every running body waits for a nested step.
+// bodiesBlocked reports whether every running body waits for a nested step.
 func (t *tap) atRest() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -206,6 +218,7 @@ func (t *tap) atRest() bool {
 
 func (t *tap) heldUp(parent string) bool {
 	for _, call := range t.unanswered {
+		// A call is of one kind, so at most one of these is not empty.
 		id := call.GetBeginStep().GetStepId() + call.GetFinishStep().GetStepId() + call.GetAwaitStep().GetStepId()
 		if strings.HasPrefix(id, parent+"/") {
 			return true
@@ -225,12 +238,17 @@ func (t *tap) refuseAll() (replies []*pb.Reply) {
 	return replies
 }
 
-// truth returns how to resolve an uncertain step, or nil if its Reconcile must.
+// resolution returns how an operator who knew what happened would resolve an uncertain step.
+// It returns nil if the step has a Reconcile function, which must find that out itself.
 func (t *tap) truth(uncertain *pb.Step) *pb.ResolveStepRequest {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	step := t.step(uncertain.GetStepId())
-	req := &pb.ResolveStepRequest{WorkflowId: checkedID, StepId: uncertain.GetStepId(), Resolution: &pb.ResolveStepRequest_Retry{Retry: true}}
+	req := &pb.ResolveStepRequest{
+		WorkflowId: checkedID,
+		StepId:     uncertain.GetStepId(),
+		Resolution: &pb.ResolveStepRequest_Retry{Retry: true},
+	}
 	switch lost := step.finish; {
 	case step.reconciles:
 		return nil
@@ -243,7 +261,10 @@ func (t *tap) truth(uncertain *pb.Step) *pb.ResolveStepRequest {
 	return req
 }
 
-func (t *tap) intercept(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+// intercept is a [grpc.StreamClientInterceptor] that puts the tap on the Attach stream.
+func (t *tap) intercept(
+	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	if method != pb.AgentService_Attach_FullMethodName {
 		return open(ctx, desc, conn, method, opts...)
 	}
@@ -269,7 +290,8 @@ type tappedStream struct {
 func (s *tappedStream) SendMsg(m any) error {
 	req := proto.CloneOf(m.(*pb.AttachRequest))
 	if s.tap.outgoing(req.GetCalls()) {
-		if err := s.ClientStream.SendMsg(req); !s.tap.crashed() {
+		err := s.ClientStream.SendMsg(req)
+		if !s.tap.crashed() {
 			return err
 		}
 	}
@@ -281,16 +303,19 @@ func (s *tappedStream) RecvMsg(m any) error {
 	resp := m.(*pb.AttachResponse)
 	if !s.unwinding {
 		err := s.ClientStream.RecvMsg(resp)
-		if pinned, deliver := s.tap.incoming(resp.GetReplies()); deliver {
-			for _, outcome := range pinned { // a claim left open would pass for a body that runs
-				_, _ = s.agent.FinishStep(s.ctx, outcome) // after a crash, the next execution pins it again
+		pinned, deliver := s.tap.incoming(resp.GetReplies())
+		if deliver {
+			// A claim that was left open would pass for a body that runs. If a crash makes
+			// one of these calls fail, the next execution pins the result again.
+			for _, outcome := range pinned {
+				_, _ = s.agent.FinishStep(s.ctx, outcome)
 			}
 			return err
 		}
 		s.cut()
-		resting, stop := context.WithTimeout(s.ctx, restTime)
+		draining, stop := context.WithTimeout(s.ctx, restTime)
 		defer stop()
-		s.await(resting, s.tap.atRest)
+		s.await(draining, s.tap.atRest)
 		s.tap.unwind()
 		s.unwinding = true
 	}
@@ -302,9 +327,13 @@ func (s *tappedStream) RecvMsg(m any) error {
 	return s.ctx.Err()
 }
 
-// await returns once done does, which it asks after each batch of calls.
+// await returns once done reports true, or ctx ends. It calls done again after each batch of calls.
 func (s *tappedStream) await(ctx context.Context, done func() bool) {
-	for traffic := s.tap.traffic.next(); ctx.Err() == nil && !done(); traffic = s.tap.traffic.next() {
+	for {
+		traffic := s.tap.traffic.next()
+		if ctx.Err() != nil || done() {
+			return
+		}
 		select {
 		case <-traffic:
 		case <-ctx.Done():

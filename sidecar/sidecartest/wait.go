@@ -15,9 +15,10 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/blob"
 )
 
-// patience is how long a workflow gets to reach what a test waits for.
+// awaitTimeout is how long a workflow gets to reach what a test waits for.
 const patience = 30 * time.Second
 
 // decider is who the approvals of a test are decided by.
@@ -30,11 +31,13 @@ func (s *Sidecar) AwaitWaiting(workflowID string, stepIDs ...string) {
 	s.t.Helper()
 	s.must(s.await(workflowID, "waits", func(ctx context.Context, w *pb.Workflow) (bool, error) {
 		waits, err := s.waits(ctx, workflowID)
-		begun := func(id string) bool {
-			return slices.ContainsFunc(waits, func(step *pb.Step) bool { return step.GetStepId() == id })
+		for _, id := range stepIDs {
+			if !slices.ContainsFunc(waits, func(step *pb.Step) bool { return step.GetStepId() == id }) {
+				return false, err
+			}
 		}
-		all := !slices.ContainsFunc(stepIDs, func(id string) bool { return !begun(id) })
-		return all && (len(waits) > 0 || w.GetStartTime() != nil && s.ahead(w.GetStartTime())), err
+		startsLater := w.GetStartTime() != nil && s.ahead(w.GetStartTime())
+		return len(waits) > 0 || startsLater, err
 	}))
 }
 
@@ -96,20 +99,10 @@ func (s *Sidecar) decide(workflowID string, req *pb.DecideApprovalRequest) json.
 }
 
 func (s *Sidecar) read(workflowID string, v *pb.Value) ([]byte, error) {
-	b := append([]byte(v.GetJson()), v.GetData()...)
 	if v.GetBlob() == nil {
-		return b, nil
+		return append([]byte(v.GetJson()), v.GetData()...), nil
 	}
-	stream, err := pb.NewAgentServiceClient(s.client.Conn()).ReadBlob(s.t.Context(), &pb.ReadBlobRequest{WorkflowId: workflowID, Blob: v.GetBlob()})
-	for err == nil {
-		var part *pb.ReadBlobResponse
-		part, err = stream.Recv()
-		b = append(b, part.GetData()...)
-	}
-	if errors.Is(err, io.EOF) {
-		return b, nil
-	}
-	return nil, err
+	return blob.Read(s.t.Context(), pb.NewAgentServiceClient(s.client.Conn()), workflowID, v.GetBlob())
 }
 
 func (s *Sidecar) must(err error) {
@@ -147,7 +140,8 @@ func (s *Sidecar) steps(ctx context.Context, workflowID string, state pb.StepSta
 		if err != nil {
 			return nil, err
 		}
-		steps, list.PageToken = append(steps, page.GetSteps()...), page.GetNextPageToken()
+		steps = append(steps, page.GetSteps()...)
+		list.PageToken = page.GetNextPageToken()
 	}
 	return steps, nil
 }
@@ -179,7 +173,7 @@ func (s *Sidecar) await(workflowID, what string, reached func(context.Context, *
 			case <-appended:
 			case <-ctx.Done():
 			}
-		case code != codes.Unavailable: // which is a restart
+		case code != codes.Unavailable: // Unavailable means that the sidecar is restarting.
 			return fmt.Errorf("cannot wait until workflow %q %s: %w", workflowID, what, err)
 		}
 	}
@@ -189,7 +183,8 @@ func describe(w *pb.Workflow) string {
 	state := "it is " + strings.ToLower(strings.TrimPrefix(w.GetState().String(), "WORKFLOW_STATE_"))
 	if w.GetNoWorker() {
 		return state + ", and no worker serves its name and version"
-	} else if w.GetPark() != nil {
+	}
+	if w.GetPark() != nil {
 		return state + ": " + w.GetPark().GetMessage()
 	}
 	return state

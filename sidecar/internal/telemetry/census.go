@@ -12,7 +12,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 )
 
-// A census knows how many workflows have each standing, so that a scrape reads none.
+// A census knows how many workflows are in each category, so that a scrape need not read any.
 type census interface {
 	// run counts in the background, until ctx is done at the latest.
 	run(ctx context.Context, e *engine.Engine)
@@ -23,7 +23,7 @@ type census interface {
 	close()
 }
 
-// A standing is all that the gauges know of a workflow.
+// A category is all that the gauges know of a workflow.
 type standing struct {
 	state     pb.WorkflowState
 	reason    pb.ParkReason
@@ -34,7 +34,7 @@ func standingOf(w *pb.Workflow) standing {
 	if engine.HasEnded(w.GetState()) {
 		return standing{state: w.GetState()}
 	}
-	return standing{w.GetState(), w.GetPark().GetReason(), w.GetUncertainSteps()}
+	return standing{state: w.GetState(), reason: w.GetPark().GetReason(), uncertain: w.GetUncertainSteps()}
 }
 
 func newCensus(ctx context.Context, cfg Config) (census, error) {
@@ -48,8 +48,8 @@ func newCensus(ctx context.Context, cfg Config) (census, error) {
 	return &tally{log: cfg.Logger, origin: origin, release: sync.OnceFunc(origin.Close), sums: map[standing]int{}}, nil
 }
 
-// A tally counts the workflows once, from a snapshot that is older than any decision, and
-// adds what each decision changes. That is right only if no other sidecar decides.
+// An incrementalCensus counts the workflows once, from a snapshot that is older than any decision, and
+// adds what each decision changes. That is right only if no other sidecar writes to the store.
 type tally struct {
 	log    *slog.Logger
 	origin journal.Snapshot
@@ -64,7 +64,8 @@ type tally struct {
 func (t *tally) run(ctx context.Context, e *engine.Engine) {
 	defer t.release()
 	counts := map[standing]int{}
-	if err := e.Census(ctx, t.origin, pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED, func(w *pb.Workflow) { counts[standingOf(w)]++ }); err != nil {
+	err := e.Census(ctx, t.origin, pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED, func(w *pb.Workflow) { counts[standingOf(w)]++ })
+	if err != nil {
 		if ctx.Err() == nil {
 			t.log.Error("cannot count the workflows, so their gauges are left out; run stepkeep verify", "error", err)
 		}
@@ -78,14 +79,16 @@ func (t *tally) run(ctx context.Context, e *engine.Engine) {
 	t.counted = true
 }
 
-// A workflow that does not exist has no state, which no gauge shows.
+// move takes nil for a workflow that does not exist. That has the zero category, which no gauge shows.
 func (t *tally) move(before, after *pb.Workflow) {
-	if from, to := standingOf(before), standingOf(after); from != to {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.sums[from]--
-		t.sums[to]++
+	from, to := standingOf(before), standingOf(after)
+	if from == to {
+		return
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.sums[from]--
+	t.sums[to]++
 }
 
 func (t *tally) counts() map[standing]int {
@@ -100,17 +103,17 @@ func (t *tally) counts() map[standing]int {
 func (t *tally) close() { t.release() }
 
 const (
-	// leastRest is the pause between two counts of a state that has few workflows.
+	// minPause is the pause between two counts of a state that has few workflows.
 	leastRest = 2 * time.Second
-	// restFactor is how many times as long as a count took the pause after it grows. It grows by
-	// restPerWorkflow at most, so that a stall of the database does not pass for a costly count.
+	// The pause grows by pauseFactor times the duration of the count. It grows by no more than
+	// pausePerWorkflow for each workflow, so that a stall of the database does not pass for a costly count.
 	restFactor      = 50
 	restPerWorkflow = 100 * time.Millisecond
 )
 
-// A recount counts the workflows of a shared store again and again. Each state has its own
-// pace, so a million that have ended or sleep cost a bounded share of one connection, and do not
-// hold up the news that one has parked. It holds no snapshot, which would hold back vacuuming.
+// A pollingCensus counts the workflows of a shared store again and again. Each state is counted at its
+// own pace. A million workflows that have ended or sleep thus cost a bounded share of one connection, and
+// do not delay the count of those that are parked. It takes no snapshot, which would hold back vacuuming.
 type recount struct {
 	log   *slog.Logger
 	store journal.Store
@@ -124,8 +127,9 @@ func (r *recount) run(ctx context.Context, e *engine.Engine) {
 	for _, state := range each[pb.WorkflowState]() {
 		counting.Go(func() {
 			for ctx.Err() == nil {
+				pause := r.count(ctx, e, state)
 				select {
-				case <-time.After(r.count(ctx, e, state)):
+				case <-time.After(pause):
 				case <-ctx.Done():
 				}
 			}
@@ -134,19 +138,19 @@ func (r *recount) run(ctx context.Context, e *engine.Engine) {
 	counting.Wait()
 }
 
-// count returns how long to rest. After a failure the state's counts are unknown, since
-// old ones would win over the right ones of another sidecar.
+// count counts one state, and returns how long to pause. After a failure it forgets the state's counts,
+// since a query that takes the maximum could prefer stale ones to the right ones of another sidecar.
 func (r *recount) count(ctx context.Context, e *engine.Engine, state pb.WorkflowState) time.Duration {
-	counts, seen, start := map[standing]int{}, 0, time.Now()
+	counts := map[standing]int{}
+	seen := 0
+	start := time.Now()
 	err := e.Census(ctx, r.store, state, func(w *pb.Workflow) {
 		counts[standingOf(w)]++
 		seen++
 	})
-	rest := leastRest + min(restFactor*time.Since(start), restPerWorkflow*time.Duration(seen))
-	if err != nil {
-		if ctx.Err() == nil && e.Ready() == nil {
-			r.log.Warn("cannot count the workflows, so their gauges are left out for now", "state", word(state), "error", err)
-		}
+	pause := leastRest + min(restFactor*time.Since(start), restPerWorkflow*time.Duration(seen))
+	if err != nil && ctx.Err() == nil && e.Ready() == nil {
+		r.log.Warn("cannot count the workflows, so their gauges are left out for now", "state", word(state), "error", err)
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -154,7 +158,7 @@ func (r *recount) count(ctx context.Context, e *engine.Engine, state pb.Workflow
 	if err != nil {
 		delete(r.states, state)
 	}
-	return rest
+	return pause
 }
 
 func (*recount) move(_, _ *pb.Workflow) {}

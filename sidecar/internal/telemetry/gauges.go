@@ -68,7 +68,9 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	set(upGauge, 1)
 	if counts := g.counts(); counts != nil {
-		states, reasons, uncertain := map[pb.WorkflowState]int{}, map[pb.ParkReason]int{}, 0
+		states := map[pb.WorkflowState]int{}
+		reasons := map[pb.ParkReason]int{}
+		uncertain := 0
 		for s, n := range counts {
 			states[s.state] += n
 			reasons[s.reason] += n
@@ -86,7 +88,8 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	// A stalled disk holds this read up, and that is when the other metrics matter most.
 	ctx, cancel := context.WithTimeout(context.Background(), scrapeTimeout/5)
 	defer cancel()
-	if n, oldest, err := g.engine.PendingApprovals(ctx); err == nil {
+	n, oldest, err := g.engine.PendingApprovals(ctx)
+	if err == nil {
 		set(approvalsGauge, float64(n))
 		set(oldestGauge, oldest.Seconds())
 	} else {

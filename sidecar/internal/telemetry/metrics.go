@@ -54,7 +54,7 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 	counter := func(name, help string) prometheus.Counter {
 		return add.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
-	// Each series is there from the start, or rate would miss its first increase.
+	// Each series exists from the start, or PromQL's rate would miss its first increase.
 	counters := func(name, help, label string, values []string) *prometheus.CounterVec {
 		vec := add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
 		for _, value := range values {
@@ -63,7 +63,10 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 		return vec
 	}
 	m := &metrics{
-		log: cfg.Logger, listener: cfg.Metrics, gauges: &gauges{census: census, log: cfg.Logger, store: cfg.Store}, steps: map[stepSeries]prometheus.Observer{},
+		log:      cfg.Logger,
+		listener: cfg.Metrics,
+		gauges:   &gauges{census: census, log: cfg.Logger, store: cfg.Store},
+		steps:    map[stepSeries]prometheus.Observer{},
 		commits: add.NewHistogram(prometheus.HistogramOpts{
 			Name: "stepkeep_commit_duration_seconds", Help: "How long the store took to make a decision durable.",
 			Buckets: []float64{.0001, .00025, .0005, .001, .0025, .005, .01, .025, .05, .1, .25, 1, 5},
@@ -76,7 +79,8 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 		reattached: counter("stepkeep_reattachments_total", "Executions that came back to a lease that had lapsed."),
 		late:       counter("stepkeep_late_outcomes_total", "Outcomes of guarded steps that a replaced owner reported."),
 		parks:      counters("stepkeep_parks_total", "Times that a workflow parked.", "reason", words(each[pb.ParkReason]())),
-		refusals:   counters("stepkeep_refusals_total", "Commands that the rules or the store refused.", "reason", words(each[pb.Reason]())),
+		refusals: counters("stepkeep_refusals_total", "Commands that the rules or the store refused.",
+			"reason", words(each[pb.Reason]())),
 	}
 	steps := add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "stepkeep_step_duration_seconds", Help: "How long an attempt's body took to reach an outcome.",
@@ -88,8 +92,11 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 	}
 	registry.MustRegister(m.gauges, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if x := cfg.Exporter; x != nil {
-		add.NewCounterFunc(prometheus.CounterOpts{Name: "stepkeep_spans_dropped_total", Help: "Spans that the collector did not take in time, or refused."},
-			func() float64 { return float64(x.dropped.Load()) })
+		opts := prometheus.CounterOpts{
+			Name: "stepkeep_spans_dropped_total",
+			Help: "Spans that the collector did not take in time, or refused.",
+		}
+		add.NewCounterFunc(opts, func() float64 { return float64(x.dropped.Load()) })
 	}
 
 	mux := http.NewServeMux()
@@ -116,7 +123,7 @@ func (m *metrics) serve() {
 
 func (m *metrics) close() {
 	_ = m.server.Close()
-	_ = m.listener.Close() // the server has it only once it serves
+	_ = m.listener.Close() // The server closes the listener only if it has begun to serve.
 }
 
 func (m *metrics) refused(err error) {
@@ -134,12 +141,14 @@ func (m *metrics) committed(d engine.Decision) {
 func (m *metrics) count(d engine.Decision) {
 	m.committed(d)
 	m.gauges.move(d.Before, d.Tx.Summary())
-	ran := !copiesIntoFork(d.Tx.Events)
+	copied := copiesIntoFork(d.Tx.Events)
 	for i, e := range d.Tx.Events {
 		switch kind := e.Change.GetKind().(type) {
 		case *pb.Change_StepFinished:
-			if f := kind.StepFinished; ran && !f.GetReconciled() && !f.GetRace() && !followsApproval(d.Tx, i) {
-				m.observeStep(e, f.GetClaim())
+			finished := kind.StepFinished
+			endsBody := !finished.GetReconciled() && !finished.GetRace() && !followsApproval(d.Tx, i)
+			if endsBody && !copied {
+				m.observeStep(e, finished.GetClaim())
 			}
 		case *pb.Change_WorkflowCreated:
 			m.created.Inc()
@@ -160,12 +169,16 @@ func (m *metrics) count(d engine.Decision) {
 }
 
 func (m *metrics) observeStep(e txn.Event, claim *pb.Claim) {
-	if series := m.steps[stepSeries{claim.GetKind(), e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR}]; series != nil {
-		series.Observe(max(0, e.Time.Sub(time.Unix(0, claim.GetBeginUnixNanos())).Seconds()))
+	failed := e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_ERROR
+	series := m.steps[stepSeries{claim.GetKind(), failed}]
+	if series == nil { // Only plain and guarded steps are timed.
+		return
 	}
+	took := e.Time.Sub(time.Unix(0, claim.GetBeginUnixNanos()))
+	series.Observe(max(0, took.Seconds()))
 }
 
-// followsApproval reports whether an event only carries out the settling of an approval, the event before it.
+// followsApproval reports whether event i only carries out a decision on an approval, which is the event before it.
 func followsApproval(tx *workflow.Tx, i int) bool {
 	return i > 0 && tx.Events[i-1].Change.GetApprovalSettled() != nil
 }

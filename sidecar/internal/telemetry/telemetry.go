@@ -1,8 +1,8 @@
 // Package telemetry turns the engine's decisions into log lines, Prometheus metrics
 // and OpenTelemetry spans.
 //
-// Of what agents and operators write it passes on only IDs, names, versions and error
-// codes, and to metrics none of them. It imports the engine, which knows nothing of it.
+// Logs and spans get only IDs, names, versions and error codes from what agents and operators
+// write. Metrics get none of it. The package imports the engine, which knows nothing of it.
 package telemetry
 
 import (
@@ -128,7 +128,7 @@ func word(value protoreflect.Enum) string {
 	return strings.ToLower(strings.TrimPrefix(string(named.Name()), prefix))
 }
 
-// each returns the values of an enum, less the unspecified one.
+// enumValues returns the values of an enum, except the unspecified one.
 func each[E interface {
 	~int32
 	protoreflect.Enum
