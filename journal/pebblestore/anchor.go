@@ -120,20 +120,20 @@ type anchoredFS struct {
 
 func (a anchoredFS) Unwrap() vfs.FS { return a.FS }
 
-func (a anchoredFS) held() error {
+func (a anchoredFS) checkRoot() error {
 	a.anchor.check(a.anchor.root)
 	return a.anchor.lost()
 }
 
 func (a anchoredFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if err := a.held(); err != nil {
+	if err := a.checkRoot(); err != nil {
 		return nil, err
 	}
 	return a.FS.Create(name, category)
 }
 
 func (a anchoredFS) ReuseForWrite(old, name string, category vfs.DiskWriteCategory) (vfs.File, error) {
-	if err := a.held(); err != nil {
+	if err := a.checkRoot(); err != nil {
 		return nil, err
 	}
 	return a.FS.ReuseForWrite(old, name, category)
@@ -141,21 +141,21 @@ func (a anchoredFS) ReuseForWrite(old, name string, category vfs.DiskWriteCatego
 
 // Open is refused too, because a compaction could merge another store's table into this store.
 func (a anchoredFS) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
-	if err := a.held(); err != nil {
+	if err := a.checkRoot(); err != nil {
 		return nil, err
 	}
 	return a.FS.Open(name, options...)
 }
 
 func (a anchoredFS) Rename(old, name string) error {
-	if err := a.held(); err != nil {
+	if err := a.checkRoot(); err != nil {
 		return err
 	}
 	return a.FS.Rename(old, name)
 }
 
 func (a anchoredFS) Remove(name string) error {
-	if err := a.held(); err != nil {
+	if err := a.checkRoot(); err != nil {
 		return err
 	}
 	return a.FS.Remove(name)

@@ -19,8 +19,8 @@ const (
 	retryPause = 50 * time.Millisecond
 	// compactionBackoff follows a failed compaction, whose next try may rewrite
 	// many megabytes before it fails in the same place.
-	compactionRest = 30 * time.Second
-	logEvery       = time.Minute
+	compactionBackoff = 30 * time.Second
+	logEvery          = time.Minute
 )
 
 // paceFailures makes Pebble survive damage and a full disk, without spinning or flooding the log.
@@ -69,7 +69,7 @@ func (s *scheduler) Register(_ int, db pebble.DBForCompaction) {
 					return
 				}
 				failed := s.failed.Swap(false)
-				if failed && !receive(s.stop, time.After(compactionRest)) {
+				if failed && !receive(s.stop, time.After(compactionBackoff)) {
 					return
 				}
 			}

@@ -82,7 +82,7 @@ func TestWritesOutlastCompactionsThatMeetABadBlock(t *testing.T) {
 	s.want("7", values[7])
 	wantError(t, errorOf(s.Get(t.Context(), "5", journal.Entries, "k")), journal.ErrDamaged)
 
-	rests := int64(time.Since(began) / compactionRest)
+	rests := int64(time.Since(began) / compactionBackoff)
 	if failed := s.db.Metrics().Compact.FailedCount; failed < 1 || failed > 1+rests {
 		t.Errorf("%d compactions failed", failed)
 	}

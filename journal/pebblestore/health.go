@@ -12,9 +12,9 @@ const (
 	// defaultMaxStall is how long the disk may take to answer before it counts as hung.
 	defaultMaxStall = 5 * time.Second
 	// ticksPerStall is how many times the watchdog checks within that time.
-	looks = 20
+	ticksPerStall = 20
 	// The mark is synced at every fourth tick, which by default is once a second.
-	looksPerSync = 4
+	ticksPerSync = 4
 )
 
 // A watchdog notices a disk that has stopped answering, and does the store's periodic work.
@@ -35,7 +35,7 @@ type activity struct {
 	begun, ended atomic.Uint64
 	// Only the goroutine that checks uses the fields below.
 	lastEnded uint64
-	idleLooks int
+	idleTicks int
 }
 
 // stuck is called at each tick. It reports whether operations have been under way for
@@ -44,11 +44,11 @@ func (a *activity) stuck() bool {
 	ended := a.ended.Load()
 	if ended != a.lastEnded || ended == a.begun.Load() {
 		a.lastEnded = ended
-		a.idleLooks = 0
+		a.idleTicks = 0
 		return false
 	}
-	a.idleLooks++
-	return a.idleLooks > looks
+	a.idleTicks++
+	return a.idleTicks > ticksPerStall
 }
 
 func (s *Store) startWatchdog(maxStall time.Duration, log *slog.Logger) {
@@ -60,23 +60,23 @@ func (s *Store) startWatchdog(maxStall time.Duration, log *slog.Logger) {
 		for receive(w.quit, probe) {
 			number := w.probes.begun.Add(1)
 			s.anchor.checkAll()
-			if number%looksPerSync == 0 {
+			if number%ticksPerSync == 0 {
 				s.mark.sync()
 			}
 			w.probes.ended.Add(1)
 		}
 	})
 	w.running.Go(func() {
-		ticks := time.NewTicker(maxStall / looks)
+		ticks := time.NewTicker(maxStall / ticksPerStall)
 		defer ticks.Stop()
 		for receive(w.quit, ticks.C) {
-			w.look(log)
+			w.tick(log)
 			signal(probe)
 		}
 	})
 }
 
-func (w *watchdog) look(log *slog.Logger) {
+func (w *watchdog) tick(log *slog.Logger) {
 	commitsStuck := w.commits.stuck()
 	probesStuck := w.probes.stuck()
 	stalled := commitsStuck || probesStuck

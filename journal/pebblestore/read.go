@@ -30,7 +30,7 @@ func (r reader) read(ctx context.Context, log string, space journal.Space, fn fu
 	}
 	defer r.store.users.Done()
 	err := fn(r.store.db)
-	if err := r.store.settle(ctx, log, space); err != nil {
+	if err := r.store.waitDurable(ctx, log, space); err != nil {
 		return err
 	}
 	return err
@@ -95,7 +95,7 @@ func (r reader) Scan(ctx context.Context, span journal.Range) iter.Seq2[journal.
 			defer func() { _ = it.Close() }() // Close only repeats it.Error.
 			// The iterator's view is now fixed, and must be durable before any of it is yielded.
 			if r.snapshot == nil {
-				if err := r.store.settle(ctx, span.Log, span.Space); err != nil {
+				if err := r.store.waitDurable(ctx, span.Log, span.Space); err != nil {
 					return err
 				}
 			}
@@ -161,7 +161,7 @@ func (s *Store) Snapshot(ctx context.Context) (journal.Snapshot, error) {
 		return nil, err
 	}
 	view := &snapshot{reader: reader{s, s.db.NewSnapshot()}}
-	if err := s.settle(ctx, "", journal.Index); err != nil {
+	if err := s.waitDurable(ctx, "", journal.Index); err != nil {
 		view.Close()
 		return nil, err
 	}

@@ -47,8 +47,8 @@ type Store struct {
 	busy map[string]chan struct{}
 	// leased has the tip of each log that has a lease record.
 	leased map[string]journal.Tip
-	// notices has the callbacks of Notify. The slice is replaced, and never changed.
-	notices []*func(string)
+	// listeners has the callbacks of Notify. The slice is replaced, and never changed.
+	listeners []*func(string)
 }
 
 var (
@@ -79,7 +79,7 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 	if err := s.disk.admit(appends); err != nil {
 		return err
 	}
-	done, err := s.occupy(ctx, appends)
+	done, err := s.lockLogs(ctx, appends)
 	if err != nil {
 		return err
 	}
@@ -93,14 +93,14 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 			s.setTip(a.Log, journal.Tip{Head: a.Head, LeaseExpiry: a.LeaseExpiry})
 		}
 	}
-	notices := s.notices
+	listeners := s.listeners
 	s.mu.Unlock()
 	close(done)
 
 	if err != nil {
 		return err
 	}
-	for _, changed := range notices {
+	for _, changed := range listeners {
 		for _, a := range appends {
 			(*changed)(a.Log)
 		}
@@ -115,7 +115,7 @@ func (s *Store) Append(ctx context.Context, appends ...*journal.Append) error {
 
 // lockLogs locks all the logs at once, so that callers cannot deadlock. To unlock them,
 // the caller deletes them from s.busy and closes the channel.
-func (s *Store) occupy(ctx context.Context, appends []*journal.Append) (chan struct{}, error) {
+func (s *Store) lockLogs(ctx context.Context, appends []*journal.Append) (chan struct{}, error) {
 	for {
 		s.mu.Lock()
 		i := slices.IndexFunc(appends, func(a *journal.Append) bool { return s.busy[a.Log] != nil })
@@ -159,7 +159,7 @@ func (s *Store) commit(appends []*journal.Append) error {
 		return err
 	}
 	if slices.ContainsFunc(appends, (*journal.Append).Records) {
-		s.witness.saw(s.db, batch)
+		s.witness.advancePast(s.db, batch)
 	}
 	return nil
 }
@@ -242,7 +242,7 @@ func (s *Store) Renew(ctx context.Context, log string, seen journal.Tip, expiry 
 		return err
 	}
 	defer s.users.Done()
-	done, err := s.occupy(ctx, []*journal.Append{{Log: log}})
+	done, err := s.lockLogs(ctx, []*journal.Append{{Log: log}})
 	if err != nil {
 		return err
 	}
@@ -277,7 +277,7 @@ func (s *Store) renewInMemory(log string, seen, tip journal.Tip) bool {
 }
 
 // waitDurable waits until every commit that a read of the space may have seen is durable.
-func (s *Store) settle(ctx context.Context, log string, space journal.Space) error {
+func (s *Store) waitDurable(ctx context.Context, log string, space journal.Space) error {
 	var commits []chan struct{}
 	s.mu.Lock()
 	if space == journal.Index {
@@ -318,10 +318,10 @@ func (s *Store) Sharing() journal.Sharing { return nil }
 func (s *Store) Notify(changed func(log string)) (stop func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.notices = append(slices.Clip(s.notices), &changed)
+	s.listeners = append(slices.Clip(s.listeners), &changed)
 	return func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.notices = slices.DeleteFunc(slices.Clone(s.notices), func(f *func(string)) bool { return f == &changed })
+		s.listeners = slices.DeleteFunc(slices.Clone(s.listeners), func(f *func(string)) bool { return f == &changed })
 	}
 }

@@ -123,7 +123,7 @@ func (w *witness) begin(db *pebble.DB) error {
 }
 
 // advancePast moves the witness past a batch that is durable. It is called before the batch is acknowledged.
-func (w *witness) saw(db *pebble.DB, batch *pebble.Batch) {
+func (w *witness) advancePast(db *pebble.DB, batch *pebble.Batch) {
 	if w.file == nil {
 		return
 	}

@@ -21,15 +21,15 @@ import (
 const (
 	applied = iota
 	conflict
-	reserved // Another process has reserved the log.
-	already  // The log has the new head, so an earlier try may have applied the append.
+	reserved       // Another process has reserved the log.
+	alreadyApplied // The log has the new head, so an earlier try may have applied the append.
 )
 
 const (
 	// bulkBytes is the size from which a change has a statement to itself.
 	bulkBytes = 256 << 10
 	// resolveTime is how long a commit whose connection broke is sent again, to learn its outcome.
-	settleTime = 3 * time.Second
+	resolveTime = 3 * time.Second
 )
 
 // A change is the appends of one call, on their way to the database.
@@ -96,7 +96,7 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 		} else {
 			s.appends.do(c)
 		}
-		committed := c.verdict == applied || (c.verdict == already && inDoubt != nil)
+		committed := c.verdict == applied || (c.verdict == alreadyApplied && inDoubt != nil)
 		switch {
 		case c.err == nil && committed:
 			for _, a := range c.appends {
@@ -108,11 +108,11 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 			// Try again until the reservation ends.
 		case c.err == nil:
 			return cmp.Or(inDoubt, journal.ErrConflict)
-		case inDoubt == nil && undone(c.err):
+		case inDoubt == nil && hadNoEffect(c.err):
 			return c.err
 		case inDoubt == nil:
 			inDoubt = fmt.Errorf("the outcome of a commit is unknown: %w", c.err)
-			giveUp = time.Now().Add(settleTime)
+			giveUp = time.Now().Add(resolveTime)
 			c.resent = true
 		case time.Now().After(giveUp):
 			return inDoubt
@@ -126,7 +126,7 @@ func (s *Store) apply(ctx context.Context, c *change) error {
 }
 
 // hadNoEffect reports whether a statement that failed surely changed nothing.
-func undone(err error) bool {
+func hadNoEffect(err error) bool {
 	if refused, ok := errors.AsType[*pgconn.PgError](err); ok {
 		return refused.SeverityUnlocalized == "ERROR" // A FATAL or a PANIC can come after the commit.
 	}
@@ -213,7 +213,7 @@ func (s *Store) commit(batch []*change) {
 // addVerdict merges the verdict on one log into that on the whole change. A log that already has its
 // new head shows that all the logs were written. Otherwise a conflict outranks a reservation.
 func (c *change) addVerdict(verdict int32) {
-	outranks := verdict == already || (verdict == conflict && c.verdict == reserved)
+	outranks := verdict == alreadyApplied || (verdict == conflict && c.verdict == reserved)
 	if c.verdict == applied || outranks {
 		c.verdict = verdict
 	}

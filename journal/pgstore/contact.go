@@ -14,10 +14,10 @@ import (
 const (
 	// heartbeatEvery is how often the database is asked for the time, and retryEvery how
 	// often while it is out of reach.
-	beatEvery  = 500 * time.Millisecond
-	retryEvery = 100 * time.Millisecond
+	heartbeatEvery = 500 * time.Millisecond
+	retryEvery     = 100 * time.Millisecond
 	// heartbeatTimeout is how long a silent database still counts as within reach.
-	beatTimeout = 3 * time.Second
+	heartbeatTimeout = 3 * time.Second
 	// logEvery is how often the reason is logged while it stays out of reach.
 	logEvery = 10 * time.Second
 )
@@ -31,8 +31,8 @@ const (
 // fail without being sent. The engine asks since when contact has been unbroken, because an
 // agent could not renew its lease while there was none.
 type contact struct {
-	spell atomic.Pointer[spell]
-	clock atomic.Pointer[reading]
+	period atomic.Pointer[period]
+	clock  atomic.Pointer[clockSample]
 	// fake replaces the clock, for tests.
 	fake func() time.Time
 	// poke asks for a heartbeat at once.
@@ -48,20 +48,20 @@ type contact struct {
 }
 
 // A period is a time of unbroken contact. Its context is canceled when it ends, with the reason as the cause.
-type spell struct {
+type period struct {
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	since time.Time
 }
 
-func newPeriod(since time.Time) *spell {
+func newPeriod(since time.Time) *period {
 	ctx, end := context.WithCancelCause(context.Background())
-	return &spell{ctx: ctx, end: end, since: since}
+	return &period{ctx: ctx, end: end, since: since}
 }
 
 // A clockSample pairs the database's time with a moment of this machine's monotonic clock.
-type reading struct {
-	theirs, ours time.Time
+type clockSample struct {
+	dbTime, localTime time.Time
 	// resumed is the database's time after the last stall, or after the last long gap
 	// between two samples, as when this process was frozen.
 	resumed time.Time
@@ -70,7 +70,9 @@ type reading struct {
 }
 
 // at returns the database's time at a moment of the local clock.
-func (r *reading) at(ours time.Time) time.Time { return r.theirs.Add(ours.Sub(r.ours)) }
+func (r *clockSample) at(localTime time.Time) time.Time {
+	return r.dbTime.Add(localTime.Sub(r.localTime))
+}
 
 func (c *contact) now() time.Time {
 	if c.fake != nil {
@@ -80,7 +82,7 @@ func (c *contact) now() time.Time {
 }
 
 // requestHeartbeat makes the next heartbeat come at once.
-func (c *contact) doubt() {
+func (c *contact) requestHeartbeat() {
 	select {
 	case c.poke <- struct{}{}:
 	default:
@@ -88,42 +90,42 @@ func (c *contact) doubt() {
 }
 
 // longGap is the longest time between two heartbeats that is no break in contact.
-const longGap = beatEvery + beatTimeout
+const longGap = heartbeatEvery + heartbeatTimeout
 
 // since implements [journal.Sharing.Contact].
 func (c *contact) since() (time.Time, error) {
-	spell := c.spell.Load()
+	period := c.period.Load()
 	last := c.clock.Load()
 	switch {
-	case spell.ctx.Err() != nil:
-		return time.Time{}, context.Cause(spell.ctx)
-	case time.Since(last.ours) > longGap:
+	case period.ctx.Err() != nil:
+		return time.Time{}, context.Cause(period.ctx)
+	case time.Since(last.localTime) > longGap:
 		return time.Time{}, errors.New("PostgreSQL has not been heard from lately")
 	case last.stalled:
 		return time.Time{}, errNoStandby
-	case last.resumed.After(spell.since):
+	case last.resumed.After(period.since):
 		return last.resumed, nil
 	}
-	return spell.since, nil
+	return period.since, nil
 }
 
 // addSample notes that the database gave its time at some moment between asked and answered.
 // The clock is moved only as far as that requires, so that it does not jitter with the network.
-func (c *contact) addSample(theirs, asked, answered time.Time) {
+func (c *contact) addSample(dbTime, asked, answered time.Time) {
 	stalled := !c.waiter.IsZero() && asked.Sub(c.waiterSeen) > c.stallTime
-	next := &reading{theirs: theirs, ours: answered, stalled: stalled}
+	next := &clockSample{dbTime: dbTime, localTime: answered, stalled: stalled}
 	if last := c.clock.Load(); last != nil {
 		// The database's time is now between what it gave and that plus the round trip.
-		latest := theirs.Add(answered.Sub(asked))
+		latest := dbTime.Add(answered.Sub(asked))
 		predicted := last.at(answered)
 		if predicted.After(latest) {
-			next.theirs = latest
-		} else if predicted.After(theirs) {
-			next.theirs = predicted
+			next.dbTime = latest
+		} else if predicted.After(dbTime) {
+			next.dbTime = predicted
 		}
 		next.resumed = last.resumed
-		if last.stalled || answered.Sub(last.ours) > longGap {
-			next.resumed = next.theirs
+		if last.stalled || answered.Sub(last.localTime) > longGap {
+			next.resumed = next.dbTime
 			if c.fake != nil {
 				next.resumed = c.fake()
 			}
@@ -133,8 +135,8 @@ func (c *contact) addSample(theirs, asked, answered time.Time) {
 }
 
 // heartbeat reads the clock, checks the receipts, and begins a period of contact if there is none.
-func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
-	var theirs time.Time
+func (s *Store) heartbeat(ctx context.Context, conn *pgx.Conn) error {
+	var dbTime time.Time
 	var durable, readOnly bool
 	asked := time.Now()
 	var waiter pgtype.Timestamptz
@@ -142,7 +144,7 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 	const ask = `SELECT clock_timestamp(), current_setting('synchronous_commit') <> 'off',
 		current_setting('transaction_read_only')::boolean,
 		(SELECT min(query_start) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND usename = session_user), ` + markColumn
-	err := conn.QueryRow(ctx, ask).Scan(&theirs, &durable, &readOnly, &waiter, &mark)
+	err := conn.QueryRow(ctx, ask).Scan(&dbTime, &durable, &readOnly, &waiter, &mark)
 	switch {
 	case err != nil:
 		return err
@@ -158,15 +160,15 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 		s.contact.waiterSeen = time.Now()
 	}
 	answered := time.Now()
-	if err := s.watch(ctx, conn); err != nil {
+	if err := s.witnessHeartbeat(ctx, conn); err != nil {
 		return err
 	}
-	s.contact.addSample(theirs, asked, answered)
+	s.contact.addSample(dbTime, asked, answered)
 	if s.contact.clock.Load().stalled {
-		s.complain(errNoStandby, false)
+		s.logOutage(errNoStandby, false)
 	}
-	if last := s.contact.spell.Load(); last == nil || last.ctx.Err() != nil {
-		s.contact.spell.Store(newPeriod(s.contact.now()))
+	if last := s.contact.period.Load(); last == nil || last.ctx.Err() != nil {
+		s.contact.period.Store(newPeriod(s.contact.now()))
 		if last != nil {
 			s.log.Info("PostgreSQL is back")
 		}
@@ -175,33 +177,33 @@ func (s *Store) beat(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // keepContact sends heartbeats and notices until lifetime ends. It reconnects after each failure.
-func (s *Store) keepContact(life context.Context, conn *pgx.Conn) {
+func (s *Store) keepContact(lifetime context.Context, conn *pgx.Conn) {
 	// The first connection must be closed even if the store was closed before this began.
-	for conn != nil || life.Err() == nil {
+	for conn != nil || lifetime.Err() == nil {
 		var err error
 		if conn == nil {
-			ctx, cancel := context.WithTimeout(life, callTimeout)
+			ctx, cancel := context.WithTimeout(lifetime, callTimeout)
 			conn, err = s.connect(ctx, true)
 			cancel()
 		}
 		if err == nil {
-			err = s.converse(life, conn)
+			err = s.runHeartbeats(lifetime, conn)
 		}
-		if err != nil && life.Err() == nil {
-			s.lose(plain(err))
+		if err != nil && lifetime.Err() == nil {
+			s.loseContact(flatten(err))
 		}
 		if conn != nil {
 			hangUp(conn)
 			conn = nil
 		}
-		pause(life, retryEvery)
+		sleep(lifetime, retryEvery)
 	}
 }
 
 // runHeartbeats sends heartbeats and notices on one connection, until it fails or lifetime ends.
-func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
+func (s *Store) runHeartbeats(lifetime context.Context, conn *pgx.Conn) error {
 	withTimeout := func(send func(context.Context, *pgx.Conn) error) error {
-		ctx, cancel := context.WithTimeout(context.Background(), beatTimeout)
+		ctx, cancel := context.WithTimeout(context.Background(), heartbeatTimeout)
 		defer cancel()
 		err := send(ctx, conn)
 		if err != nil && ctx.Err() != nil {
@@ -209,21 +211,21 @@ func (s *Store) converse(life context.Context, conn *pgx.Conn) error {
 		}
 		return err
 	}
-	ticker := time.NewTicker(beatEvery)
+	ticker := time.NewTicker(heartbeatEvery)
 	defer ticker.Stop()
-	err := withTimeout(s.beat)
+	err := withTimeout(s.heartbeat)
 	for err == nil {
 		select {
 		case <-ticker.C:
-			err = withTimeout(s.beat)
+			err = withTimeout(s.heartbeat)
 		case <-s.contact.poke:
-			err = withTimeout(s.beat)
+			err = withTimeout(s.heartbeat)
 		case <-s.outgoing.ready:
 			err = withTimeout(s.sendNotices)
-		case <-life.Done():
+		case <-lifetime.Done():
 			return withTimeout(s.sendNotices)
 		}
-		pause(life, noticeGap)
+		sleep(lifetime, noticeGap)
 	}
 	return err
 }
@@ -234,7 +236,7 @@ var (
 )
 
 // logOutage logs why the store cannot be used, if the outage has just begun or was last logged long ago.
-func (s *Store) complain(cause error, justBegun bool) {
+func (s *Store) logOutage(cause error, justBegun bool) {
 	if justBegun || time.Since(s.contact.logged) >= logEvery {
 		s.log.Error("cannot use PostgreSQL; calls are refused until it is back", "error", cause)
 		s.contact.logged = time.Now()
@@ -243,11 +245,11 @@ func (s *Store) complain(cause error, justBegun bool) {
 
 // loseContact ends the period of contact, and resets the pools, whose connections have most likely
 // broken too. If the period has ended already, cause replaces the reason that calls are given.
-func (s *Store) lose(cause error) {
+func (s *Store) loseContact(cause error) {
 	ended := newPeriod(time.Time{})
 	ended.end(fmt.Errorf("PostgreSQL is out of reach: %w", cause))
-	last := s.contact.spell.Swap(ended)
-	s.complain(cause, last.ctx.Err() == nil)
+	last := s.contact.period.Swap(ended)
+	s.logOutage(cause, last.ctx.Err() == nil)
 	if last.ctx.Err() == nil {
 		last.end(context.Cause(ended.ctx))
 		s.pool.Reset()
@@ -255,7 +257,7 @@ func (s *Store) lose(cause error) {
 	}
 }
 
-func pause(ctx context.Context, d time.Duration) {
+func sleep(ctx context.Context, d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():

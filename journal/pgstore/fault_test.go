@@ -84,7 +84,7 @@ func TestContactIsLostAndRegained(t *testing.T) {
 				t.Error("a read got through")
 			}
 			eventually(t, "the loss is noticed", func() bool { return !inContact(s) })
-			if err := s.Append(t.Context(), next("log", head, "lost")); !undone(err) {
+			if err := s.Append(t.Context(), next("log", head, "lost")); !hadNoEffect(err) {
 				t.Errorf("an append gave %v", err)
 			}
 			lost := s.Now()
@@ -150,7 +150,7 @@ func TestAFullDiskStopsNewWork(t *testing.T) {
 		$$ BEGIN RAISE disk_full; END $$; CREATE TRIGGER fail BEFORE INSERT ON stepkeep.records EXECUTE FUNCTION stepkeep.fail()`))
 	ok(t, err)
 	ok(t, s.Room())
-	if err := s.Append(t.Context(), next("log", journal.Head{}, "v")); !undone(err) || !errors.Is(s.Room(), journal.ErrNoSpace) {
+	if err := s.Append(t.Context(), next("log", journal.Head{}, "v")); !hadNoEffect(err) || !errors.Is(s.Room(), journal.ErrNoSpace) {
 		t.Errorf("the append gave %v, and Room %v", err, s.Room())
 	}
 }

@@ -123,7 +123,7 @@ func TestTheParametersOfTLSAreEnforced(t *testing.T) {
 	pooler := server.Pooler(t, "client_tls_sslmode = allow", "client_tls_protocols = tlsv1.2",
 		"client_tls_cert_file = "+certificateFile, "client_tls_key_file = "+keyFile)
 	_, port, _ := net.SplitHostPort(pooler.Addr)
-	url := with(server.NewURL(), "host", "db.invalid", "hostaddr", "127.0.0.1", "port", port, "sslmode", "verify-full", "sslrootcert", certificateFile)
+	url := withParameters(server.NewURL(), "host", "db.invalid", "hostaddr", "127.0.0.1", "port", port, "sslmode", "verify-full", "sslrootcert", certificateFile)
 	for parameter, want := range map[[2]string]string{
 		{"ssl_max_protocol_version", "TLSv1.2"}:       "",
 		{"ssl_min_protocol_version", "TLSv1.3"}:       "protocol version",
@@ -134,6 +134,6 @@ func TestTheParametersOfTLSAreEnforced(t *testing.T) {
 		{"sslcrldir", filepath.Dir(revoking)}:         "has been revoked",
 		{"sslcrl", filepath.Join(os.DevNull, "none")}: "reading sslcrl",
 	} {
-		wantOpen(t, with(url, parameter[0], parameter[1]), want)
+		wantOpen(t, withParameters(url, parameter[0], parameter[1]), want)
 	}
 }

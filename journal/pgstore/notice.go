@@ -31,7 +31,7 @@ const (
 	maxUnsent = 10_000
 )
 
-var word = base64.RawStdEncoding
+var payloadEncoding = base64.RawStdEncoding
 
 // outgoing is what other processes have yet to be told.
 type outgoing struct {
@@ -70,7 +70,7 @@ func (s *Store) announce(c *change) {
 		o.ready <- struct{}{} // This cannot block: the last value was received before o.logs was cleared.
 	}
 	for _, a := range c.appends {
-		s.local.tell(a.Log)
+		s.local.notify(a.Log)
 	}
 }
 
@@ -80,7 +80,7 @@ func (s *Store) sendNotices(ctx context.Context, conn *pgx.Conn) error {
 	o := &s.outgoing
 	o.mu.Lock()
 	logs := o.logs
-	start := s.sender() + " " + word.EncodeToString(o.indexed)
+	start := s.sender() + " " + payloadEncoding.EncodeToString(o.indexed)
 	o.logs = nil
 	o.indexed = nil
 	o.mu.Unlock()
@@ -90,26 +90,26 @@ func (s *Store) sendNotices(ctx context.Context, conn *pgx.Conn) error {
 		if len(notices) == 0 || len(notices[len(notices)-1]) > maxNotice {
 			notices = append(notices, start)
 		}
-		notices[len(notices)-1] += " " + word.EncodeToString([]byte(log))
+		notices[len(notices)-1] += " " + payloadEncoding.EncodeToString([]byte(log))
 	}
 	// A notice need not be durable, so its commit waits for no standby.
 	const send = "SELECT set_config('synchronous_commit', 'local', true), pg_notify($1, unnest($2::text[]))"
 	_, err := conn.Exec(ctx, send, string(s.schema), notices)
-	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && undone(refused) {
+	if refused, ok := errors.AsType[*pgconn.PgError](err); ok && hadNoEffect(refused) {
 		return nil // The server's queue may be full. The notices are lost, but the connection is sound.
 	}
 	return err
 }
 
 // listen passes on the notices of other processes until lifetime ends.
-func (s *Store) listen(life context.Context, heard func(journal.Notice)) {
-	for ; life.Err() == nil; pause(life, retryEvery) {
-		spell := s.contact.spell.Load()
-		if spell.ctx.Err() != nil {
+func (s *Store) listen(lifetime context.Context, heard func(journal.Notice)) {
+	for ; lifetime.Err() == nil; sleep(lifetime, retryEvery) {
+		period := s.contact.period.Load()
+		if period.ctx.Err() != nil {
 			continue
 		}
-		ctx, cancel := context.WithCancel(spell.ctx)
-		stop := context.AfterFunc(life, cancel)
+		ctx, cancel := context.WithCancel(period.ctx)
+		stop := context.AfterFunc(lifetime, cancel)
 		conn, err := s.connect(ctx, false)
 		if err == nil {
 			s.receive(ctx, conn, heard)
@@ -134,9 +134,9 @@ func (s *Store) receive(ctx context.Context, conn *pgx.Conn, heard func(journal.
 			continue
 		}
 		var notice journal.Notice
-		notice.Indexed, _ = word.DecodeString(words[1]) // A wrong notice does no harm.
+		notice.Indexed, _ = payloadEncoding.DecodeString(words[1]) // A wrong notice does no harm.
 		for _, w := range words[2:] {
-			log, _ := word.DecodeString(w)
+			log, _ := payloadEncoding.DecodeString(w)
 			notice.Logs = append(notice.Logs, string(log))
 		}
 		heard(notice)
@@ -160,7 +160,7 @@ func (l *listeners[T]) add(f func(T)) (remove func()) {
 	}
 }
 
-func (l *listeners[T]) tell(news T) {
+func (l *listeners[T]) notify(news T) {
 	l.mu.Lock()
 	all := l.all
 	l.mu.Unlock()

@@ -47,7 +47,7 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	s.reader = reader{sql: newStatements(s.schema), query: s.queryPool, find: s.findInBatch}
 	s.contact.fake = o.Now
 	s.contact.poke = make(chan struct{}, 1)
-	s.contact.stallTime = cmp.Or(o.stallTime, beatTimeout)
+	s.contact.stallTime = cmp.Or(o.stallTime, heartbeatTimeout)
 	s.appends.run = s.commit
 	s.appends.fits = fits
 	s.lookups.run = s.lookUp
@@ -59,17 +59,17 @@ func Open(ctx context.Context, url string, o Options) (_ *Store, err error) {
 	if err != nil {
 		c := s.config.ConnConfig
 		if errors.As(err, new(*pgconn.ConnectError)) {
-			err = plain(err)
+			err = flatten(err)
 		}
 		return nil, fmt.Errorf("cannot use PostgreSQL (host %s, port %d, database %q): %w", c.Host, c.Port, cmp.Or(c.Database, c.User), err)
 	}
-	life, end := context.WithCancel(context.Background())
+	lifetime, end := context.WithCancel(context.Background())
 	s.end = end
 	// Neither call can fail: a new pool does not connect yet, and its size has been checked.
-	s.pool, _ = pgxpool.NewWithConfig(life, s.config.Copy())
-	s.snapshots, _ = pgxpool.NewWithConfig(life, s.config.Copy())
-	s.background.Go(func() { s.keepContact(life, conn) })
-	s.life = life
+	s.pool, _ = pgxpool.NewWithConfig(lifetime, s.config.Copy())
+	s.snapshots, _ = pgxpool.NewWithConfig(lifetime, s.config.Copy())
+	s.background.Go(func() { s.keepContact(lifetime, conn) })
+	s.lifetime = lifetime
 	return s, nil
 }
 
@@ -121,7 +121,7 @@ func (s *Store) establish(ctx context.Context, mustExist bool) (conn *pgx.Conn, 
 		err = s.beginWitness(ctx, conn)
 	}
 	if err == nil {
-		err = s.beat(ctx, conn)
+		err = s.heartbeat(ctx, conn)
 	}
 	if err != nil {
 		hangUp(conn)

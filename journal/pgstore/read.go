@@ -79,10 +79,10 @@ func (l *lookup) tip() (tip journal.Tip, err error) {
 	return tip, err
 }
 
-func (s *Store) lookUp(batch []*lookup) { s.lookUpBy(context.Background(), s.entered, batch) }
+func (s *Store) lookUp(batch []*lookup) { s.lookUpBy(context.Background(), s.queryUnconfirmed, batch) }
 
 // queryUnconfirmed is the [query] of a caller that calls enter and confirm itself.
-func (s *Store) entered(_ context.Context, statement string, args, columns []any, row func() error) error {
+func (s *Store) queryUnconfirmed(_ context.Context, statement string, args, columns []any, row func() error) error {
 	return s.queryOn(s.pool, statement, args, columns, row)
 }
 
@@ -167,12 +167,12 @@ func (r reader) Get(ctx context.Context, log string, space journal.Space, key st
 
 // GetAll implements [journal.BulkReader].
 func (r reader) GetAll(ctx context.Context, log string, space journal.Space, keys []string) ([][]byte, error) {
-	return r.each(ctx, r.sql.values[table(space)], log, space, keys)
+	return r.readKeys(ctx, r.sql.values[table(space)], log, space, keys)
 }
 
 // Has implements [journal.Reader].
 func (r reader) Has(ctx context.Context, log string, space journal.Space, keys []string) ([]bool, error) {
-	marks, err := r.each(ctx, r.sql.has[table(space)], log, space, keys)
+	marks, err := r.readKeys(ctx, r.sql.has[table(space)], log, space, keys)
 	has := make([]bool, len(marks))
 	for i, mark := range marks {
 		has[i] = mark != nil
@@ -180,7 +180,7 @@ func (r reader) Has(ctx context.Context, log string, space journal.Space, keys [
 	return has, err
 }
 
-func (r reader) each(ctx context.Context, statement, log string, space journal.Space, keys []string) (values [][]byte, _ error) {
+func (r reader) readKeys(ctx context.Context, statement, log string, space journal.Space, keys []string) (values [][]byte, _ error) {
 	if len(keys) == 0 {
 		return nil, nil
 	}

@@ -110,7 +110,7 @@ func (s schema) defineFunctions(ctx context.Context, tx pgx.Tx) error {
 // that it cannot read. A process of this release takes its lock only after the upgrade, and
 // an older one that connects afterwards finds the new format and is refused.
 func (s schema) lockForUpgrade(ctx context.Context, tx pgx.Tx, has, wants int) error {
-	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
+	for giveUp := time.Now().Add(lockWait); ; sleep(ctx, retryEvery) {
 		var got bool
 		err := tx.QueryRow(ctx, "SELECT pg_try_advisory_xact_lock($1, $2)", useLock, s.lockKey()).Scan(&got)
 		if err != nil || got {

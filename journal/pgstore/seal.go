@@ -11,7 +11,7 @@ import (
 )
 
 // lockWait is how long the server gets to notice that a process has gone, and to free its locks.
-const leaveTime = 2 * time.Second
+const lockWait = 2 * time.Second
 
 // admit decides whether a new connection may use the store.
 //
@@ -73,8 +73,8 @@ func (s *Store) lock(ctx context.Context, conn *pgx.Conn) error {
 		try = "SELECT pg_try_advisory_lock($1, $2)"
 		taken = "a sidecar, a move or a restore has it open; stop every one of them"
 	}
-	opening := s.contact.spell.Load() == nil
-	for giveUp := time.Now().Add(leaveTime); ; pause(ctx, retryEvery) {
+	opening := s.contact.period.Load() == nil
+	for giveUp := time.Now().Add(lockWait); ; sleep(ctx, retryEvery) {
 		var got bool
 		err := conn.QueryRow(ctx, try, useLock, s.schema.lockKey()).Scan(&got)
 		switch {
@@ -118,13 +118,13 @@ func (s *Store) Reseal(ctx context.Context, old, seal string) error {
 	if old != "" {
 		return update(old, seal)
 	}
-	if err := s.alone(ctx); err != nil {
+	if err := s.checkAlone(ctx); err != nil {
 		return err
 	}
 	if err := update("", seal); err != nil {
 		return err
 	}
-	err := s.alone(ctx)
+	err := s.checkAlone(ctx)
 	if errors.Is(err, errNotAlone) { // Another process may have got in just before the commit.
 		undoErr := update(seal, "")
 		return errors.Join(err, undoErr)
@@ -135,7 +135,7 @@ func (s *Store) Reseal(ctx context.Context, old, seal string) error {
 var errNotAlone = errors.New("the connection that kept other processes out of PostgreSQL has broken; try again")
 
 // checkAlone fails unless this process has held the exclusive lock ever since Open. See [Store.lock].
-func (s *Store) alone(ctx context.Context) error {
+func (s *Store) checkAlone(ctx context.Context) error {
 	var broken bool
 	err := s.query(ctx, "SELECT pg_try_advisory_xact_lock_shared($1)", []any{s.id}, []any{&broken}, func() error { return nil })
 	if err == nil && broken {

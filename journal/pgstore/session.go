@@ -23,11 +23,11 @@ const settings = `SET default_transaction_isolation = 'read committed'; SET plan
 	SET client_min_messages = warning`
 
 // resetSession drops what a pooler's earlier client may have left in a session.
-const forget = "DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all()"
+const resetSession = "DEALLOCATE ALL; UNLISTEN *; SELECT pg_advisory_unlock_all()"
 
 // configure makes the settings that the store relies on. It comes before any statement is prepared.
 func (s *Store) configure(ctx context.Context, conn *pgx.Conn) error {
-	_, err := conn.Exec(ctx, forget+"; "+settings)
+	_, err := conn.Exec(ctx, resetSession+"; "+settings)
 	if err != nil || s.synchronousCommit == "" {
 		return err
 	}

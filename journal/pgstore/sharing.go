@@ -76,7 +76,7 @@ func (h sharing) Expired(ctx context.Context, now time.Time) (logs []string, _ e
 }
 
 func (h sharing) Listen(heard func(journal.Notice)) (stop func()) {
-	ctx, cancel := context.WithCancel(h.s.life)
+	ctx, cancel := context.WithCancel(h.s.lifetime)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

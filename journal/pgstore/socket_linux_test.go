@@ -47,7 +47,7 @@ func TestRequirepeerChecksWhoRunsTheServer(t *testing.T) {
 	if err != nil {
 		t.Skipf("the server's user has no name: %v", err)
 	}
-	url := with(pooler.Through(server.NewURL()), "host", pooler.SocketDir)
+	url := withParameters(pooler.Through(server.NewURL()), "host", pooler.SocketDir)
 	wantOpen(t, url+"&requirepeer="+owner.Username, "")
 	wantOpen(t, url+"&requirepeer=root", `requirepeer names "root"`)
 }

@@ -123,7 +123,7 @@ func (s *Store) commitNothing() (on primary, _ error) {
 	err := s.attempt(callTimeout, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
-		stop := context.AfterFunc(s.life, cancel)
+		stop := context.AfterFunc(s.lifetime, cancel)
 		defer stop()
 		return s.write(ctx, func(conn *pgx.Conn) error {
 			return conn.QueryRow(ctx, s.sql.barrier).Scan(&on, &synchronous)

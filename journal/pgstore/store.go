@@ -50,7 +50,7 @@ type Store struct {
 	local           listeners[string]
 	fullUntil       atomic.Int64
 
-	life       context.Context
+	lifetime   context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
 	users      sync.WaitGroup // calls and snapshots
@@ -101,15 +101,15 @@ func (s *Store) call(ctx context.Context, timeout time.Duration, statement func(
 //
 // Nothing times out while commits wait for a standby, since a second try would only wait again.
 func (s *Store) attempt(timeout time.Duration, statement func(context.Context) error) error {
-	spell := s.contact.spell.Load()
-	if spell.ctx.Err() != nil {
-		return notSent{context.Cause(spell.ctx)}
+	period := s.contact.period.Load()
+	if period.ctx.Err() != nil {
+		return notSent{context.Cause(period.ctx)}
 	}
-	ctx, cancel := context.WithCancel(spell.ctx)
+	ctx, cancel := context.WithCancel(period.ctx)
 	defer cancel()
 	timer := time.AfterFunc(timeout, func() {
 		for ctx.Err() == nil && s.contact.clock.Load().stalled {
-			pause(ctx, beatEvery)
+			sleep(ctx, heartbeatEvery)
 		}
 		cancel()
 	})
@@ -118,8 +118,8 @@ func (s *Store) attempt(timeout time.Duration, statement func(context.Context) e
 	switch {
 	case err == nil:
 		return nil
-	case spell.ctx.Err() != nil:
-		return context.Cause(spell.ctx)
+	case period.ctx.Err() != nil:
+		return context.Cause(period.ctx)
 	case ctx.Err() != nil:
 		// The context's error is not wrapped, since the caller would take it for its own deadline.
 		return fmt.Errorf("PostgreSQL has not answered for %v", timeout)
@@ -146,15 +146,15 @@ func (s *Store) classify(err error) error {
 	}
 	refused, _ := errors.AsType[*pgconn.PgError](err)
 	if refused == nil || refused.SeverityUnlocalized != "ERROR" { // The connection has ended.
-		s.contact.doubt()
-		return plain(err)
+		s.contact.requestHeartbeat()
+		return flatten(err)
 	}
 	switch refused.Code {
 	case codeNotDurable:
-		s.contact.doubt()
+		s.contact.requestHeartbeat()
 		return notSent{errNotDurable}
 	case codeSealed, codeReplaced, codeLost:
-		s.contact.doubt()
+		s.contact.requestHeartbeat()
 		return notSent{s.explain(refused)}
 	case codeDiskFull:
 		s.fullUntil.Store(time.Now().Add(fullTime).UnixNano())
@@ -166,7 +166,7 @@ func (s *Store) classify(err error) error {
 
 // flatten keeps only the text of a connection's error, because the error may wrap a context's. It also
 // joins the lines of a failure to connect, which has a line for each try, and drops those that repeat.
-func plain(err error) error {
+func flatten(err error) error {
 	var tries []string
 	for line := range strings.Lines(err.Error()) {
 		tries = append(tries, strings.TrimSpace(line))

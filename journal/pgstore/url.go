@@ -43,7 +43,7 @@ func parse(url string) (target, error) {
 	t := target{config: config, schema: schema(name), synchronousCommit: c.RuntimeParams["synchronous_commit"]}
 	delete(c.RuntimeParams, "schema")
 	delete(c.RuntimeParams, "synchronous_commit")
-	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, beatTimeout)
+	c.ConnectTimeout = cmp.Or(c.ConnectTimeout, heartbeatTimeout)
 	// A standby would show old heads, so of several hosts this picks the primary.
 	c.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	return t, nil
@@ -52,7 +52,7 @@ func parse(url string) (target, error) {
 // parseConfig is the driver's ParseConfig, with the parameters of libpq that the driver lacks.
 func parseConfig(url string) (*pgxpool.Config, error) {
 	// With these overrides the driver lists each host once, however many ports there are.
-	outline, err := pgconn.ParseConfig(with(url, "port", "5432", "sslmode", "disable", "sslrootcert", ""))
+	outline, err := pgconn.ParseConfig(withParameters(url, "port", "5432", "sslmode", "disable", "sslrootcert", ""))
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +64,7 @@ func parseConfig(url string) (*pgxpool.Config, error) {
 		if err != nil {
 			return nil, err
 		}
-		url = with(url, "host", strings.Join(hosts, ","))
+		url = withParameters(url, "host", strings.Join(hosts, ","))
 	}
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil {
@@ -79,7 +79,7 @@ func parseConfig(url string) (*pgxpool.Config, error) {
 }
 
 // withParameters overrides parameters of a URL. They come as pairs of a name and a value.
-func with(url string, pairs ...string) string {
+func withParameters(url string, pairs ...string) string {
 	for pair := range slices.Chunk(pairs, 2) {
 		separator := "&"
 		if !strings.Contains(url, "?") {

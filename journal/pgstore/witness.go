@@ -93,7 +93,7 @@ func (w *witness) returnSlot(r receipt) {
 	w.free = append(w.free, r.slot)
 }
 
-func (w *witness) see(other receipt) {
+func (w *witness) noteOther(other receipt) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if other.committed > w.other.committed {
@@ -158,7 +158,7 @@ func (s *Store) sealLost(ctx context.Context, conn *pgx.Conn) error {
 }
 
 // witnessHeartbeat is the witness's part of a heartbeat.
-func (s *Store) watch(ctx context.Context, conn *pgx.Conn) error {
+func (s *Store) witnessHeartbeat(ctx context.Context, conn *pgx.Conn) error {
 	if s.exclusive {
 		return nil
 	}
@@ -171,7 +171,7 @@ func (s *Store) watch(ctx context.Context, conn *pgx.Conn) error {
 	}
 	serverChanged := w.server != "" && w.server != server
 	if serverChanged && other.committed != 0 {
-		pause(ctx, sealTime)
+		sleep(ctx, sealTime)
 	}
 	if err := s.checkReceipts(ctx, conn); err != nil {
 		return err
@@ -179,7 +179,7 @@ func (s *Store) watch(ctx context.Context, conn *pgx.Conn) error {
 	w.server = server
 	// With a synchronous standby, the primary may show a commit that was never acknowledged. Losing that is no loss.
 	if unconfirmed == "" {
-		w.see(other)
+		w.noteOther(other)
 	}
 	return nil
 }

@@ -71,7 +71,7 @@ type run[T any] struct {
 	Result  T
 	Error   string
 	Effects any
-	Memory  []remembered
+	Memory  []memoryVersion
 }
 
 func (c *check[T]) run(ctx context.Context) error {
@@ -135,15 +135,15 @@ func (c *check[T]) execute(ctx context.Context, tap *tap, workflow func(context.
 		return result, err
 	}
 	defer agent.Close()
-	steered := make(chan error)
+	waitsEnded := make(chan error)
 	go func() {
-		err := c.sidecar.steer(ctx, tap)
+		err := c.sidecar.endWaits(ctx, tap)
 		tap.unwind()
-		steered <- err
+		waitsEnded <- err
 	}()
 	defer func() { // This runs even if the workflow panics.
 		tap.unwind()
-		if stuck := <-steered; stuck != nil {
+		if stuck := <-waitsEnded; stuck != nil {
 			err = stuck
 		}
 	}()
@@ -161,8 +161,8 @@ func (c *check[T]) resume(ctx context.Context, crashed *tap, workflow func(conte
 		return none, err
 	}
 	for _, step := range uncertain {
-		if truth := crashed.truth(step); truth != nil {
-			if _, err := c.sidecar.Operator().ResolveStep(ctx, truth); err != nil {
+		if resolution := crashed.resolution(step); resolution != nil {
+			if _, err := c.sidecar.Operator().ResolveStep(ctx, resolution); err != nil {
 				return none, err
 			}
 		}

@@ -11,7 +11,7 @@ import (
 )
 
 // A memoryVersion is one version of a key, without the fields that differ between two good runs.
-type remembered struct {
+type memoryVersion struct {
 	Namespace, Key string
 	Version        uint64
 	// JSON is empty for a deletion.
@@ -20,7 +20,7 @@ type remembered struct {
 
 // memory returns every version of every key, in an order that parallel writes to
 // different keys do not change.
-func (s *Sidecar) memory(ctx context.Context) (all []remembered, _ error) {
+func (s *Sidecar) memory(ctx context.Context) (all []memoryVersion, _ error) {
 	service := pb.NewMemoryServiceClient(s.client.Conn())
 	list := &pb.ListNamespacesRequest{}
 	for more := true; more; more = list.GetPageToken() != "" {
@@ -35,7 +35,7 @@ func (s *Sidecar) memory(ctx context.Context) (all []remembered, _ error) {
 				var news *pb.WatchMemoryResponse
 				news, err = feed.Recv()
 				for _, m := range news.GetChanges() {
-					all = append(all, remembered{namespace.GetName(), m.GetKey(), m.GetVersion(), m.GetJson()})
+					all = append(all, memoryVersion{namespace.GetName(), m.GetKey(), m.GetVersion(), m.GetJson()})
 				}
 			}
 			if !errors.Is(err, io.EOF) {
@@ -43,7 +43,7 @@ func (s *Sidecar) memory(ctx context.Context) (all []remembered, _ error) {
 			}
 		}
 	}
-	slices.SortStableFunc(all, func(a, b remembered) int {
+	slices.SortStableFunc(all, func(a, b memoryVersion) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Key, b.Key))
 	})
 	return all, nil

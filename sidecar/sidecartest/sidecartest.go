@@ -31,7 +31,7 @@ type Sidecar struct {
 	addr    string
 	client  *client.Client
 	clock   clock
-	appends beacon
+	appends notifier
 
 	mu   sync.Mutex
 	stop func() error
@@ -78,7 +78,7 @@ func (s *Sidecar) serve() error {
 	if err != nil {
 		return err
 	}
-	skipping := skippingStore{Store: store, clock: &s.clock, appended: s.appends.flash}
+	skipping := skippingStore{Store: store, clock: &s.clock, appended: s.appends.notify}
 	server, err := sidecar.Start(sidecar.Config{Store: skipping, Listen: s.addr, Logger: s.log})
 	if err != nil {
 		return errors.Join(err, store.Close())

@@ -16,7 +16,7 @@ import (
 
 // drainTime is how long the running bodies get to end after a crash. It is used
 // up only if one is slow, or waits for a step that will now never begin.
-const restTime = time.Second
+const drainTime = time.Second
 
 // pinnable matches the IDs of the steps that client.Now and client.NewID run.
 var pinnable = regexp.MustCompile(`(^|/)(now|new-id)(#\d+)?$`)
@@ -34,7 +34,7 @@ type tap struct {
 	// unwind cancels the execution's context.
 	unwind context.CancelFunc
 	// traffic is notified of each batch of calls or replies.
-	traffic beacon
+	traffic notifier
 
 	mu         sync.Mutex
 	dead       bool
@@ -123,7 +123,7 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 		}
 		t.unanswered[call.GetId()] = call
 	}
-	t.traffic.flash()
+	t.traffic.notify()
 	return !t.dead
 }
 
@@ -185,13 +185,13 @@ func (t *tap) incoming(replies []*pb.Reply) (pinned []*pb.FinishStepRequest, del
 	for _, reply := range replies {
 		delete(t.unanswered, reply.GetId())
 	}
-	t.traffic.flash()
+	t.traffic.notify()
 	return pinned, true
 }
 
 // onlyWaits reports whether the execution lives, and does nothing but wait.
 func (t *tap) onlyWaits() bool {
-	if !t.atRest() {
+	if !t.bodiesBlocked() {
 		return false
 	}
 	t.mu.Lock()
@@ -205,18 +205,18 @@ func (t *tap) onlyWaits() bool {
 }
 
 // bodiesBlocked reports whether every running body waits for a nested step.
-func (t *tap) atRest() bool {
+func (t *tap) bodiesBlocked() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for id, step := range t.steps {
-		if step.running && !t.heldUp(id) {
+		if step.running && !t.waitsOnNested(id) {
 			return false
 		}
 	}
 	return true
 }
 
-func (t *tap) heldUp(parent string) bool {
+func (t *tap) waitsOnNested(parent string) bool {
 	for _, call := range t.unanswered {
 		// A call is of one kind, so at most one of these is not empty.
 		id := call.GetBeginStep().GetStepId() + call.GetFinishStep().GetStepId() + call.GetAwaitStep().GetStepId()
@@ -240,7 +240,7 @@ func (t *tap) refuseAll() (replies []*pb.Reply) {
 
 // resolution returns how an operator who knew what happened would resolve an uncertain step.
 // It returns nil if the step has a Reconcile function, which must find that out itself.
-func (t *tap) truth(uncertain *pb.Step) *pb.ResolveStepRequest {
+func (t *tap) resolution(uncertain *pb.Step) *pb.ResolveStepRequest {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	step := t.step(uncertain.GetStepId())
@@ -313,9 +313,9 @@ func (s *tappedStream) RecvMsg(m any) error {
 			return err
 		}
 		s.cut()
-		draining, stop := context.WithTimeout(s.ctx, restTime)
+		draining, stop := context.WithTimeout(s.ctx, drainTime)
 		defer stop()
-		s.await(draining, s.tap.atRest)
+		s.await(draining, s.tap.bodiesBlocked)
 		s.tap.unwind()
 		s.unwinding = true
 	}

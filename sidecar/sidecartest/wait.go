@@ -19,7 +19,7 @@ import (
 )
 
 // awaitTimeout is how long a workflow gets to reach what a test waits for.
-const patience = 30 * time.Second
+const awaitTimeout = 30 * time.Second
 
 // decider is who the approvals of a test are decided by.
 const decider = "sidecartest"
@@ -148,7 +148,7 @@ func (s *Sidecar) steps(ctx context.Context, workflowID string, state pb.StepSta
 
 // await follows a workflow, which need not exist yet, until reached says so.
 func (s *Sidecar) await(workflowID, what string, reached func(context.Context, *pb.Workflow) (bool, error)) error {
-	ctx, cancel := context.WithTimeout(s.t.Context(), patience)
+	ctx, cancel := context.WithTimeout(s.t.Context(), awaitTimeout)
 	defer cancel()
 	last := "it does not exist"
 	for {

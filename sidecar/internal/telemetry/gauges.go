@@ -76,10 +76,10 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 			reasons[s.reason] += n
 			uncertain += n * int(s.uncertain)
 		}
-		for _, state := range each[pb.WorkflowState]() {
+		for _, state := range enumValues[pb.WorkflowState]() {
 			set(workflowsGauge, float64(states[state]), word(state))
 		}
-		for _, reason := range each[pb.ParkReason]() {
+		for _, reason := range enumValues[pb.ParkReason]() {
 			set(parkedGauge, float64(reasons[reason]), word(reason))
 		}
 		set(uncertainGauge, float64(uncertain))

@@ -78,9 +78,9 @@ func newMetrics(ctx context.Context, cfg Config) (*metrics, error) {
 			[]string{"crashed", "disconnected", "expired"}),
 		reattached: counter("stepkeep_reattachments_total", "Executions that came back to a lease that had lapsed."),
 		late:       counter("stepkeep_late_outcomes_total", "Outcomes of guarded steps that a replaced owner reported."),
-		parks:      counters("stepkeep_parks_total", "Times that a workflow parked.", "reason", words(each[pb.ParkReason]())),
+		parks:      counters("stepkeep_parks_total", "Times that a workflow parked.", "reason", words(enumValues[pb.ParkReason]())),
 		refusals: counters("stepkeep_refusals_total", "Commands that the rules or the store refused.",
-			"reason", words(each[pb.Reason]())),
+			"reason", words(enumValues[pb.Reason]())),
 	}
 	steps := add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "stepkeep_step_duration_seconds", Help: "How long an attempt's body took to reach an outcome.",

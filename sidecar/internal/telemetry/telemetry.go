@@ -129,7 +129,7 @@ func word(value protoreflect.Enum) string {
 }
 
 // enumValues returns the values of an enum, except the unspecified one.
-func each[E interface {
+func enumValues[E interface {
 	~int32
 	protoreflect.Enum
 }]() []E {

@@ -15,7 +15,7 @@ const quietTime = 100 * time.Millisecond
 
 // endWaits ends the checked workflow's waits, one at a time, until ctx is done. It
 // returns an error if there is one that it cannot end.
-func (s *Sidecar) steer(ctx context.Context, tap *tap) error {
+func (s *Sidecar) endWaits(ctx context.Context, tap *tap) error {
 	quiet := quietTime
 	for {
 		traffic := tap.traffic.next()
@@ -37,8 +37,8 @@ func (s *Sidecar) steer(ctx context.Context, tap *tap) error {
 		case err != nil:
 			return err
 		case stuck == nil:
-		case quiet < restTime: // Slow code between steps may still cancel the wait.
-			quiet = restTime
+		case quiet < drainTime:
+			quiet = drainTime
 		default:
 			return fmt.Errorf("step %q waits with no deadline for a signal, an answer or a child, which CheckCrashes does not provide",
 				stuck.GetStepId())

@@ -3,27 +3,27 @@ package sidecartest
 import "sync"
 
 // A notifier tells any number of goroutines that something has happened.
-type beacon struct {
-	mu  sync.Mutex
-	lit chan struct{}
+type notifier struct {
+	mu      sync.Mutex
+	changed chan struct{}
 }
 
 // next returns a channel that the next call of notify closes. Take it before checking a
 // condition, so that no change is missed between the check and the wait.
-func (b *beacon) next() <-chan struct{} {
+func (b *notifier) next() <-chan struct{} {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.lit == nil {
-		b.lit = make(chan struct{})
+	if b.changed == nil {
+		b.changed = make(chan struct{})
 	}
-	return b.lit
+	return b.changed
 }
 
-func (b *beacon) flash() {
+func (b *notifier) notify() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.lit != nil {
-		close(b.lit)
-		b.lit = nil
+	if b.changed != nil {
+		close(b.changed)
+		b.changed = nil
 	}
 }
