@@ -17,9 +17,9 @@ func Diagnose(addr, message string) string {
 	hungUp := says("server preface: EOF", "connection reset", "broken pipe")
 	switch {
 	case x509 != "":
-		return fmt.Sprintf(
-			"the certificate of %s is not trusted (%s); set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has",
-			addr, strings.ReplaceAll(strings.TrimSuffix(x509, `"`), `\"`, `"`))
+		cause := strings.ReplaceAll(strings.TrimSuffix(x509, `"`), `\"`, `"`)
+		return fmt.Sprintf("the certificate of %s is not trusted (%s); "+
+			"set STEPKEEP_TLS_CA to its authority's file, and dial a name that it has", addr, cause)
 	case says("does not look like a TLS handshake"):
 		return addr + " does not serve TLS; leave out tls://, STEPKEEP_TLS_CA and STEPKEEP_CLIENT_CERT, or start it with --tls-cert"
 	case says("remote error: tls:"), hungUp && strings.HasPrefix(addr, TLS):
