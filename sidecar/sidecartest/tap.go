@@ -249,7 +249,9 @@ func (t *tap) resolution(uncertain *pb.Step) *pb.ResolveStepRequest {
 		StepId:     uncertain.GetStepId(),
 		Resolution: &pb.ResolveStepRequest_Retry{Retry: true},
 	}
-	switch lost := step.finish; {
+	lost := step.finish
+	ending := lost.GetGuardedEnding()
+	switch {
 	case step.reconciles:
 		return nil
 	case lost.GetAttempt() != uncertain.GetAttempt() || lost.GetNotDone():
@@ -257,6 +259,8 @@ func (t *tap) resolution(uncertain *pb.Step) *pb.ResolveStepRequest {
 		req.Resolution = &pb.ResolveStepRequest_Done{Done: lost.GetResult()}
 	case lost.GetError() != nil:
 		req.Resolution = &pb.ResolveStepRequest_Fail{Fail: lost.GetError()}
+	case ending.GetBodyEnd() == pb.BodyEnd_BODY_END_FAILED && !ending.GetMayStillRun():
+		req.Resolution = &pb.ResolveStepRequest_Fail{Fail: ending.GetError()}
 	}
 	return req
 }
