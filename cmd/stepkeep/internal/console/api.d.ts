@@ -1,98 +1,87 @@
-// What the page reads of proto/stepkeep/v1, as calls.go sends it. Enums, times and
-// 64-bit numbers are strings.
-declare namespace Api {
-  interface Caller { name: string; role: string; prefix: string }
-  interface BlobRef { sha256: string; size: string; json: boolean }
-  interface Value { json?: string; data?: string; blob?: BlobRef }
-  interface Failure { code: string; message: string; details_json: string }
+// The types of the page's calls. No field is written here: each type is derived from the stubs that
+// `make generate` writes for the TypeScript SDK, and `make lint` checks that those are current.
+// Only the type checker reads this file, so the page needs no build step.
+import type * as approval from "../../../../client/typescript/src/gen/stepkeep/v1/approval_pb.js";
+import type * as budget from "../../../../client/typescript/src/gen/stepkeep/v1/budget_pb.js";
+import type * as checkpoint from "../../../../client/typescript/src/gen/stepkeep/v1/checkpoint_pb.js";
+import type * as event from "../../../../client/typescript/src/gen/stepkeep/v1/event_pb.js";
+import type * as extraEffect from "../../../../client/typescript/src/gen/stepkeep/v1/extra_effect_pb.js";
+import type * as ledger from "../../../../client/typescript/src/gen/stepkeep/v1/ledger_pb.js";
+import type * as operator from "../../../../client/typescript/src/gen/stepkeep/v1/operator_pb.js";
+import type * as rewind from "../../../../client/typescript/src/gen/stepkeep/v1/rewind_pb.js";
+import type * as step from "../../../../client/typescript/src/gen/stepkeep/v1/step_pb.js";
+import type * as value from "../../../../client/typescript/src/gen/stepkeep/v1/value_pb.js";
+import type * as workflow from "../../../../client/typescript/src/gen/stepkeep/v1/workflow_pb.js";
+import type { Received, Sent } from "./protojson.js";
 
-  interface Park { reason: string; step_id: string; message: string; unreached_step_id: string; asked?: object }
-  interface Workflow {
-    workflow_id: string; name: string; labels: Record<string, string>; state: string; version: string;
-    park?: Park;
-    progress?: { done: string; total: string; note: string };
-    create_time: string; update_time: string; sequence: string; owner: string;
-    steps: number; uncertain_steps: number; crashes: number; generation: number; checkpoint: number;
-    pause_requested: boolean; no_worker: boolean; behind: boolean; parent_workflow_id: string; forked_from: string;
-    spent: Record<string, number>; budgets: Record<string, number>;
-  }
-  interface WorkflowDetail { workflow: Workflow; input?: Value; result?: Value; error?: Failure; open_steps: Step[] }
-
-  interface Step {
-    step_id: string; kind: string; state: string; attempt: number; generation: number; set_aside: boolean;
-    idempotency_key: string; input_hash: string; begin_time?: string; end_time?: string; due_time?: string;
-    signal: string; approval_id: string; child_workflow_id: string;
-  }
-  interface StepDetail { step: Step; result?: Value; error?: Failure; late_outcome?: { result?: Value; error?: Failure } }
-
-  interface Approval {
-    approval_id: string; workflow_id: string; step_id: string; kind: string; state: string;
-    create_time: string; expire_time?: string; decided_by: string; reason: string;
-  }
-  interface ApprovalDetail { reply: { approval: Approval; action?: Value; schema_json: string }; diff: string[] | null }
-
-  interface Checkpoint {
-    number: number; name: string; step_id: string; state: string; create_time?: string; damage: string;
-    evidence: Record<string, string>; missing_evidence: string[]; audited_by: string; audit_reason: string;
-    snapshots: { environment: string }[];
-  }
-  interface ExtraEffect { step_id: string; generation: number; attempt: number; idempotency_key: string; sequence: string; time: string }
-  interface Ledger {
-    workflow: Workflow; objective: string; checkpoints: Checkpoint[]; trusted?: Checkpoint;
-    uncertain_steps: Step[]; extra_effects: ExtraEffect[]; open_approvals: Approval[]; saved_time?: string; saved_spend: Record<string, number>;
-    decision: string; reason: string; next_command: string;
-  }
-  interface Effect { step: Step; unsettled: boolean; kept_before: boolean }
-  interface Cut {
-    checkpoint: Checkpoint; step_count: number; effect_count: number; effects: Effect[]; signal_count: number;
-    obstacle: string; message: string; environments_left: string[];
-  }
-
-  interface Claim { step_id: string; kind: string; attempt: number; generation: number; begin_unix_nanos: string }
-  interface Change {
-    execution_opened?: { execution: number };
-    execution_closed?: { cause: string; crash: boolean };
-    execution_reattached?: object;
-    step_began?: { claim: Claim };
-    step_waiting?: { claim: Claim; approval?: { approval_id: string } };
-    step_finished?: { claim: Claim; retry_time?: string };
-    step_interrupted?: { step_id: string; uncertain: boolean };
-    step_resolved?: { step_id: string; resolution: string };
-    step_matched?: { step_id: string; redone?: boolean };
-    wait_withdrawn?: { step_id: string };
-    approval_settled?: { approval_id: string };
-    checkpoint_saved?: { claim: Claim };
-    effect_met?: { claim: Claim; blocked: boolean };
-    steps_set_aside?: { step_ids: string[] };
-    rewound?: { checkpoint: number };
-    workflow_parked?: { reason: string };
-    workflow_resumed?: object;
-    workflow_ended?: { state: string };
-    backup_restored?: object;
-  }
-  interface Entry { event: { sequence: string; time: string; actor: string; change?: Change; payload_kind: string }; text: string }
-
-  interface Page { next_page_token: string; damaged_workflow_ids?: string[] }
-  interface Replies {
-    GetCaller: Caller;
-    ListWorkflows: Page & { workflows: Workflow[] };
-    ListApprovals: Page & { approvals: Approval[] };
-    ListCheckpoints: Page & { checkpoints: Checkpoint[] };
-    GetWorkflow: WorkflowDetail;
-    GetStep: StepDetail;
-    GetLedger: Ledger;
-    GetApproval: ApprovalDetail;
-    WatchWorkflow: Entry[];
-    DecideApproval: { approval: Approval };
-    ResolveStep: object;
-    ResumeWorkflow: object;
-    SetBudget: object;
-    PauseWorkflow: object;
-    CancelWorkflow: object;
-    RewindWorkflow: { cut: Cut; workflow: Workflow };
-  }
+/** The message fields that the sidecar always sets, which a proto has no way to say. */
+interface AlwaysSet {
+  "stepkeep.v1.Approval": "createTime";
+  "stepkeep.v1.CheckpointSaved": "claim";
+  "stepkeep.v1.Cut": "checkpoint";
+  "stepkeep.v1.Effect": "step";
+  "stepkeep.v1.EffectMet": "claim";
+  "stepkeep.v1.Event": "time";
+  "stepkeep.v1.ExtraEffect": "time";
+  "stepkeep.v1.GetApprovalResponse": "approval";
+  "stepkeep.v1.GetLedgerResponse": "workflow";
+  "stepkeep.v1.GetStepResponse": "step";
+  "stepkeep.v1.GetWorkflowResponse": "workflow";
+  "stepkeep.v1.RewindWorkflowResponse": "cut" | "workflow";
+  "stepkeep.v1.StepBegan": "claim";
+  "stepkeep.v1.StepFinished": "claim";
+  "stepkeep.v1.StepWaiting": "claim";
+  "stepkeep.v1.Workflow": "createTime" | "updateTime";
 }
 
-/** One of the console's pages. It is refreshed until another takes its place. */
-interface View { title: string; node: HTMLElement; refresh(): Promise<void> }
-type Content = Node | string | false | null | undefined | Content[];
+type Json<M> = Received<M, AlwaysSet>;
+type Call<Request, Reply> = { request: Sent<Request>; reply: Reply };
+
+declare global {
+  namespace Api {
+    type Approval = Json<approval.Approval>;
+    type BlobRef = Json<value.BlobRef>;
+    type Checkpoint = Json<checkpoint.Checkpoint>;
+    type Claim = Json<step.Claim>;
+    type Cut = Json<rewind.Cut>;
+    type ExtraEffect = Json<extraEffect.ExtraEffect>;
+    type Failure = Json<value.Error>;
+    type Ledger = Json<ledger.GetLedgerResponse>;
+    type Park = Json<workflow.Park>;
+    type Step = Json<step.Step>;
+    type StepDetail = Json<operator.GetStepResponse>;
+    type Workflow = Json<workflow.Workflow>;
+    type WorkflowDetail = Json<operator.GetWorkflowResponse>;
+
+    // The page also makes messages of these types itself, so every field is optional.
+    type Change = Partial<Json<event.Change>>;
+    type Seen = Sent<workflow.Seen>;
+    type Value = Partial<Json<value.Value>>;
+
+    // calls.go adds to these two replies what the command line would show.
+    type ApprovalDetail = { reply: Json<approval.GetApprovalResponse>; diff: string[] | null };
+    type Entry = { event: Json<event.Event>; text: string };
+
+    /** The calls of the table in calls.go, but for ReadBlob, whose reply is not JSON. */
+    interface Calls {
+      GetCaller: Call<operator.GetCallerRequest, Json<operator.GetCallerResponse>>;
+      ListWorkflows: Call<operator.ListWorkflowsRequest, Json<operator.ListWorkflowsResponse>>;
+      GetWorkflow: Call<operator.GetWorkflowRequest, Json<operator.GetWorkflowResponse>>;
+      GetStep: Call<operator.GetStepRequest, Json<operator.GetStepResponse>>;
+      GetLedger: Call<ledger.GetLedgerRequest, Json<ledger.GetLedgerResponse>>;
+      ListApprovals: Call<approval.ListApprovalsRequest, Json<approval.ListApprovalsResponse>>;
+      ListCheckpoints: Call<checkpoint.ListCheckpointsRequest, Json<checkpoint.ListCheckpointsResponse>>;
+      GetApproval: Call<approval.GetApprovalRequest, ApprovalDetail>;
+      WatchWorkflow: Call<operator.WatchWorkflowRequest, Entry[]>;
+      DecideApproval: Call<approval.DecideApprovalRequest, Json<approval.DecideApprovalResponse>>;
+      ResolveStep: Call<operator.ResolveStepRequest, Json<operator.ResolveStepResponse>>;
+      ResumeWorkflow: Call<operator.ResumeWorkflowRequest, Json<operator.ResumeWorkflowResponse>>;
+      SetBudget: Call<budget.SetBudgetRequest, Json<budget.SetBudgetResponse>>;
+      PauseWorkflow: Call<operator.PauseWorkflowRequest, Json<operator.PauseWorkflowResponse>>;
+      CancelWorkflow: Call<operator.CancelWorkflowRequest, Json<operator.CancelWorkflowResponse>>;
+      RewindWorkflow: Call<rewind.RewindWorkflowRequest, Json<rewind.RewindWorkflowResponse>>;
+    }
+    type Request<Method extends keyof Calls> = Calls[Method]["request"];
+    type Reply<Method extends keyof Calls> = Calls[Method]["reply"];
+  }
+}

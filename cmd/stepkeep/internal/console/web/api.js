@@ -44,10 +44,10 @@ async function post(method, request) {
 }
 
 /**
- * @template {keyof Api.Replies} Method
+ * @template {keyof Api.Calls} Method
  * @param {Method} method
- * @param {object} request
- * @returns {Promise<Api.Replies[Method]>}
+ * @param {Api.Request<Method>} request
+ * @returns {Promise<Api.Reply<Method>>}
  */
 export async function call(method, request) {
   return (await post(method, request)).json();
@@ -66,14 +66,14 @@ const maxPages = 20;
  * @template {"ListWorkflows" | "ListApprovals"} Method
  * @template Item
  * @param {Method} method
- * @param {object} request
- * @param {(page: Api.Replies[Method]) => Item[]} itemsOf
+ * @param {Api.Request<Method>} request
+ * @param {(page: Api.Reply<Method>) => Item[]} itemsOf
  * @param {number} wanted
  */
 export async function list(method, request, itemsOf, wanted, next = "") {
   const items = [], damaged = [];
   for (let pages = 0; pages < maxPages && items.length < wanted; pages++) {
-    /** @type {Api.Replies[Method]} */
+    /** @type {Api.Reply<Method>} */
     const page = await call(method, { ...request, page_size: wanted - items.length, page_token: next });
     items.push(...itemsOf(page));
     damaged.push(...(page.damaged_workflow_ids ?? []));

@@ -31,8 +31,9 @@ export function approvalCards() {
 }
 
 /** @param {Api.ApprovalDetail} detail */
-export function actionBlock({ reply: { approval, action = { json: "null" } }, diff }) {
-  return diff && fits(action) ? diffBlock(diff) : valueBlock(approval.workflow_id, action);
+export function actionBlock({ reply, diff }) {
+  const action = reply.action ?? { json: "null" };
+  return diff && fits(action) ? diffBlock(diff) : valueBlock(reply.approval.workflow_id, action);
 }
 
 /** @param {Api.Approval} approval */
@@ -42,7 +43,10 @@ function subject(approval) {
 
 /** @param {Api.ApprovalDetail} detail */
 function card(detail) {
-  const { approval, action = {} } = detail.reply, { label, yes } = wording(approval);
+  const { approval } = detail.reply;
+  /** @type {Api.Value} */
+  const action = detail.reply.action ?? {};
+  const { label, yes } = wording(approval);
   const long = fits(action) && !fits(action, previewLimit);
   return h("article", { class: "card" },
     h("header", {}, badge(label, "wait"), h("h3", {}, name(approval.step_id), " in ", workflowLink(approval.workflow_id)),

@@ -54,7 +54,9 @@ export function linesOf(entries, open) {
   }
 
   for (const { event } of entries) {
-    const change = event.change ?? {}, now = instant(event.time);
+    /** @type {Api.Change} */
+    const change = event.change ?? {};
+    const now = instant(event.time);
     const line = (/** @type {Parameters<typeof lineOf>[0]} */ claim) => lineOf(claim, event.sequence);
     const began = (/** @type {Api.Claim} */ claim) => Math.min(now, Number(claim.begin_unix_nanos) / 1e6 || now);
     const mark = markOf(change);

@@ -5,14 +5,14 @@ import { h } from "./dom.js";
 import { resolve } from "./step.js";
 import { name, word } from "./words.js";
 
-/** @typedef {{label: Content, detail: string, request: object}} Answer */
+/** @typedef {{label: Content, detail: string, request: Api.Request<"ResolveStep">}} Answer */
 
 /** Whether a person can settle this park. @param {Api.Park} park */
 export function canResolve(park) {
   return word(park.reason) === "mismatch" && Boolean(park.step_id || park.unreached_step_id);
 }
 
-/** @param {string} workflow_id @param {Api.Park} park @param {object} seen */
+/** @param {string} workflow_id @param {Api.Park} park @param {Api.Seen} seen */
 export async function resolveMismatch(workflow_id, park, seen) {
   const answers = await answersTo(workflow_id, park);
   if (answers.length === 0) return resolve(workflow_id, park.step_id);

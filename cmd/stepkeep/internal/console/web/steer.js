@@ -6,7 +6,7 @@ import { canResolve, resolveMismatch } from "./mismatch.js";
 import { rewind } from "./rewind.js";
 import { name, word } from "./words.js";
 
-/** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow @param {() => object} seen */
+/** The buttons that the workflow's state and the caller's role allow. @param {Api.Workflow} workflow @param {() => Api.Seen} seen */
 export function steerButtons(workflow, seen) {
   const state = word(workflow.state), { workflow_id: id, park } = workflow;
   if (!may.steer() || state === "completed" || state === "canceled") return [];
@@ -31,7 +31,7 @@ export function advice({ reason, next_command }) {
   ];
 }
 
-/** @param {Api.Workflow} workflow @param {object} seen */
+/** @param {Api.Workflow} workflow @param {Api.Seen} seen */
 function resume({ workflow_id, state, park, behind }, seen) {
   const steps = h("fieldset", {}, textBox("Their IDs, one on each line", "steps"));
   const form = confirm({
@@ -58,7 +58,7 @@ function resume({ workflow_id, state, park, behind }, seen) {
   onlyFor(form, "rearm", "named", steps);
 }
 
-/** @param {Api.Workflow} workflow @param {object} seen */
+/** @param {Api.Workflow} workflow @param {Api.Seen} seen */
 function raiseBudget({ workflow_id, spent, budgets }, seen) {
   const used = new Map(Object.entries(spent));
   const units = Object.entries(budgets).filter(([unit, limit]) => (used.get(unit) ?? 0) >= limit);
@@ -74,7 +74,7 @@ function raiseBudget({ workflow_id, spent, budgets }, seen) {
   });
 }
 
-/** @param {string} workflow_id @param {object} seen */
+/** @param {string} workflow_id @param {Api.Seen} seen */
 function pause(workflow_id, seen) {
   confirm({
     title: ["Pause ", name(workflow_id)],
@@ -87,7 +87,7 @@ function pause(workflow_id, seen) {
   });
 }
 
-/** @param {string} workflow_id @param {object} seen */
+/** @param {string} workflow_id @param {Api.Seen} seen */
 function cancel(workflow_id, seen) {
   confirm({
     title: ["Cancel ", name(workflow_id)],
