@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cli"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/cmdline"
+	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/display"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/input"
 	"github.com/stepkeep/stepkeep/cmd/stepkeep/internal/remote"
 	stepkeepv1 "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -68,6 +70,12 @@ After an extra effect, put it right at the destination, and say so with --acknow
 			}
 			if request.GetAcknowledge() { // The step has not changed.
 				return c.PrintChange(ctx, r, reply, reply.GetWorkflow())
+			}
+			if request.GetRemoved() { // The step keeps its state, which would not say what was done.
+				return c.Print(reply, func(t *display.Table) {
+					t.Row(fmt.Sprintf("step %q is marked as no longer needed; any effect that it had stands", reply.GetStep().GetStepId()))
+					c.FillChange(ctx, r, t, reply.GetWorkflow())
+				})
 			}
 			return c.PrintChange(ctx, r, reply, reply.GetWorkflow(), reply.GetStep())
 		}),
