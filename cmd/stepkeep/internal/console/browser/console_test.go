@@ -98,7 +98,8 @@ func TestApproverDecidesWhatIsShown(t *testing.T) {
 	execute(s, "large", asking(`"`+strings.Repeat("x", 1<<20)+`"`))
 	p.visit("#/workflow?id=large")
 	p.see("main:has(.tabs) .card", "too large to show")
-	if got := eval[string](p, `[...document.querySelectorAll(".heading button, footer button")].map((b) => b.textContent).join()`); got != "Deny…" {
+	const buttons = `[...document.querySelectorAll(".heading button, footer button")].map((b) => b.textContent).join()`
+	if got := eval[string](p, buttons); got != "Deny…" {
 		t.Errorf("an approver who cannot see the action is offered %q", got)
 	}
 }
@@ -239,7 +240,8 @@ func TestResolveShowsALateOutcomeAndWarnsAfterARestore(t *testing.T) {
 	p.click("button", "Resolve…")
 	p.click("dialog label", "It did not happen")
 	late := &pb.FinishStepRequest_Result{Result: &pb.Value{Kind: &pb.Value_Json{Json: `"charged"`}}}
-	if _, err := agent.FinishStep(t.Context(), &pb.FinishStepRequest{Lease: frozen.GetLease(), StepId: "charge", Attempt: 1, Outcome: late}); err == nil {
+	finish := &pb.FinishStepRequest{Lease: frozen.GetLease(), StepId: "charge", Attempt: 1, Outcome: late}
+	if _, err := agent.FinishStep(t.Context(), finish); err == nil {
 		t.Fatal("the replaced owner's outcome was accepted")
 	}
 	p.click("dialog [type=submit]", "")
@@ -273,7 +275,8 @@ func TestViewerSeesHostileTextAsTextAndOutlastsTheSidecar(t *testing.T) {
 	check := func(selector string, texts ...string) {
 		t.Helper()
 		p.see(selector, texts...)
-		if p.count("main img, dialog img") > 0 || strings.ContainsAny(eval[string](p, "document.body.textContent"), "\u202e\u200b\x1b\U000e0041") {
+		text := eval[string](p, "document.body.textContent")
+		if p.count("main img, dialog img") > 0 || strings.ContainsAny(text, "\u202e\u200b\x1b\U000e0041") {
 			t.Errorf("text became markup, or is hidden, beside %s", selector)
 		}
 		if eval[bool](p, "document.documentElement.scrollWidth > 360") {
@@ -295,7 +298,12 @@ func TestViewerSeesHostileTextAsTextAndOutlastsTheSidecar(t *testing.T) {
 	p.press(kb.Home + kb.Enter)
 	check("dialog", "U+001B[2J"+shown)
 	p.press(kb.Escape)
-	for tab, view := range map[string][2]string{"Values": {".tabs + * .value", shown}, "History": {".event", "<img"}, "Ledger": {".tabs + * .card", "await approval"}} {
+	views := map[string][2]string{
+		"Values":  {".tabs + * .value", shown},
+		"History": {".event", "<img"},
+		"Ledger":  {".tabs + * .card", "await approval"},
+	}
+	for tab, view := range views {
 		p.click(".tabs a", tab)
 		check(view[0], view[1])
 	}

@@ -8,8 +8,8 @@ export class CallError extends Error {
     this.status = status;
   }
 
-  /** Whether nobody answered, so that the call may or may not have been acted on. */
-  get away() {
+  /** Whether the call got no answer, so that it may or may not have taken effect. */
+  get unanswered() {
     return this.status === 0 || this.status === 503;
   }
 }
@@ -19,13 +19,16 @@ export function messageOf(error) {
   return error instanceof Error ? error.message : String(error);
 }
 
-/** Gives a refusal as a value, so that one damaged record does not hide the others. @param {unknown} error */
+/**
+ * Returns a refusal as a value, so that one damaged record does not hide the others. It throws any other error.
+ * @param {unknown} error
+ */
 export function refusal(error) {
-  if (error instanceof CallError && !error.away) return error;
+  if (error instanceof CallError && !error.unanswered) return error;
   throw error;
 }
 
-/** Moves the launch token out of the address, to where only this host and port can read it. */
+/** Moves the launch token out of the address, into storage that only this host and port can read. */
 export function takeToken() {
   const token = /^#token=(\w+)/.exec(location.hash)?.[1];
   if (!token) return;
@@ -39,7 +42,10 @@ async function post(method, request) {
   const response = await fetch(`api/${method}`, { method: "POST", headers, body: JSON.stringify(request) }).catch(() => {
     throw new CallError(0, "The console does not answer. Run stepkeep console again, and open its new link.");
   });
-  if (!response.ok) throw new CallError(response.status, (await response.json()).message);
+  if (!response.ok) {
+    const { message } = await response.json();
+    throw new CallError(response.status, message);
+  }
   return response;
 }
 
@@ -50,15 +56,17 @@ async function post(method, request) {
  * @returns {Promise<Api.Reply<Method>>}
  */
 export async function call(method, request) {
-  return (await post(method, request)).json();
+  const response = await post(method, request);
+  return response.json();
 }
 
 /** @param {string} workflowId @param {Api.BlobRef} blob */
 export async function readBlob(workflowId, blob) {
-  return (await post("ReadBlob", { workflow_id: workflowId, blob })).blob();
+  const response = await post("ReadBlob", { workflow_id: workflowId, blob });
+  return response.blob();
 }
 
-/** How many pages one listing reads, since a filter may leave each of them empty. */
+/** The most pages that one listing reads. It needs a limit, since a filter may leave every page empty. */
 const maxPages = 20;
 
 /**
@@ -71,7 +79,8 @@ const maxPages = 20;
  * @param {number} wanted
  */
 export async function list(method, request, itemsOf, wanted, next = "") {
-  const items = [], damaged = [];
+  const items = [];
+  const damaged = [];
   for (let pages = 0; pages < maxPages && items.length < wanted; pages++) {
     /** @type {Api.Reply<Method>} */
     const page = await call(method, { ...request, page_size: wanted - items.length, page_token: next });
@@ -91,11 +100,14 @@ export async function identify() {
   return caller;
 }
 
-/** What to offer. It is the sidecar that enforces it. */
+/** Which buttons the page offers to this caller. Only the sidecar enforces the roles. */
 export const may = {
   decide: () => role === "admin" || role === "approver",
   steer: () => role === "admin",
 };
 
-/** What lets the sidecar refuse a command that reaches it late. @param {Api.Workflow} workflow */
+/**
+ * The precondition that lets the sidecar refuse a command which reaches it late.
+ * @param {Api.Workflow} workflow
+ */
 export const seenAs = ({ create_time, sequence }) => ({ create_time, sequence });

@@ -1,5 +1,5 @@
-// Approvals. An approval's ID is bound to one action for good, so a yes that names the
-// ID is for what was loaded with it. No yes is offered unless all of that is shown.
+// Approvals. An approval's ID is bound to one action for good, so approving that ID
+// approves exactly what was loaded with it. The page offers to approve only an action that it shows in full.
 import { call, may, refusal } from "./api.js";
 import { confirm, noteField, opener, show, textBox } from "./dialog.js";
 import { escapeUnseen, h } from "./dom.js";
@@ -23,10 +23,14 @@ export function approvalCards() {
   /** @type {Map<string, Api.ApprovalDetail>} */
   let loaded = new Map();
   return async (/** @type {Api.Approval[]} */ approvals) => {
-    const read = await Promise.all(approvals.map(({ approval_id }) => loaded.get(approval_id) ?? call("GetApproval", { approval_id }).catch(refusal)));
+    const read = await Promise.all(
+      approvals.map(({ approval_id }) => loaded.get(approval_id) ?? call("GetApproval", { approval_id }).catch(refusal)),
+    );
     const details = read.filter((detail) => "reply" in detail);
     loaded = new Map(details.map((detail) => [detail.reply.approval.approval_id, detail]));
-    return read.map((detail) => ("reply" in detail ? { key: detail.reply.approval.approval_id, state: may.decide(), build: () => card(detail) } : errorPart(detail)));
+    return read.map((detail) =>
+      "reply" in detail ? { key: detail.reply.approval.approval_id, state: may.decide(), build: () => card(detail) } : errorPart(detail),
+    );
   };
 }
 
@@ -47,21 +51,42 @@ function card(detail) {
   /** @type {Api.Value} */
   const action = detail.reply.action ?? {};
   const { label, yes } = wording(approval);
+  const expiry = approval.expire_time && [" · expires ", relative(approval.expire_time)];
   const long = fits(action) && !fits(action, previewLimit);
-  return h("article", { class: "card" },
-    h("header", {}, badge(label, "wait"), h("h3", {}, name(approval.step_id), " in ", workflowLink(approval.workflow_id)),
-      h("span", { class: "when" }, relative(approval.create_time), approval.expire_time && [" · expires ", relative(approval.expire_time)])),
-    long ? h("p", {}, opener("Read it all…", () => show(subject(approval), actionBlock(detail), null))) : actionBlock(detail),
-    !fits(action) && h("p", {}, "The console cannot approve what it cannot show. Use: ", h("code", {}, `stepkeep approvals ${approval.approval_id}`)),
-    may.decide() && h("footer", {},
-      fits(action) && opener(`${yes}…`, () => approve(detail, label === "question"), "primary"),
-      fits(action) && label === "review" && action.json !== undefined && opener("Edit…", () => approve(detail, true)),
-      opener("Deny…", () => deny(detail))));
+  return h(
+    "article",
+    { class: "card" },
+    h(
+      "header",
+      {},
+      badge(label, "wait"),
+      h("h3", {}, name(approval.step_id), " in ", workflowLink(approval.workflow_id)),
+      h("span", { class: "when" }, relative(approval.create_time), expiry),
+    ),
+    long
+      ? h(
+          "p",
+          {},
+          opener("Read it all…", () => show(subject(approval), actionBlock(detail), null)),
+        )
+      : actionBlock(detail),
+    !fits(action) &&
+      h("p", {}, "The console cannot approve what it cannot show. Use: ", h("code", {}, `stepkeep approvals ${approval.approval_id}`)),
+    may.decide() &&
+      h(
+        "footer",
+        {},
+        fits(action) && opener(`${yes}…`, () => approve(detail, label === "question"), "primary"),
+        fits(action) && label === "review" && action.json !== undefined && opener("Edit…", () => approve(detail, true)),
+        opener("Deny…", () => deny(detail)),
+      ),
+  );
 }
 
 /** @param {Api.ApprovalDetail} detail @param {boolean} withAnswer */
 function approve(detail, withAnswer) {
-  const { approval, action, schema_json } = detail.reply, { label, yes, done } = wording(approval);
+  const { approval, action, schema_json } = detail.reply;
+  const { label, yes, done } = wording(approval);
   const isText = label === "question" && JSON.parse(schema_json || "{}")?.type === "string";
   const draft = label === "review" ? escapeUnseen(layOut(action?.json ?? "").join("")) : "";
   confirm({
@@ -69,8 +94,12 @@ function approve(detail, withAnswer) {
     verb: yes,
     body: [
       actionBlock(detail),
-      withAnswer && textBox(isText ? "Your answer" : draft ? "The result to use instead, as JSON" : "Your answer, as JSON", "answer", draft),
-      withAnswer && !isText && schema_json && h("details", {}, h("summary", {}, "The schema that it must fit"), valueBlock(approval.workflow_id, { json: schema_json })),
+      withAnswer &&
+        textBox(isText ? "Your answer" : draft ? "The result to use instead, as JSON" : "Your answer, as JSON", "answer", draft),
+      withAnswer &&
+        !isText &&
+        schema_json &&
+        h("details", {}, h("summary", {}, "The schema that it must fit"), valueBlock(approval.workflow_id, { json: schema_json })),
       noteField("Reason", "reason"),
       h("p", { class: "muted" }, "The first decision stands, and cannot be taken back."),
     ],
@@ -92,7 +121,12 @@ function deny(detail) {
     body: [
       actionBlock(detail),
       noteField("Reason", "reason"),
-      h("p", { class: "muted" }, "The step fails, and this cannot be taken back.", wording(approval).label === "review" && " It has already had its effect, which is not undone."),
+      h(
+        "p",
+        { class: "muted" },
+        "The step fails, and this cannot be taken back.",
+        wording(approval).label === "review" && " It has already had its effect, which is not undone.",
+      ),
     ],
     async act({ reason }) {
       await call("DecideApproval", { approval_id: approval.approval_id, decision: "DECISION_DENY", reason });

@@ -1,23 +1,42 @@
-// Turns a window of events into the lines of a timeline. It touches no page.
+// Turns a window of events into the lines of a timeline. It does not touch the document.
 import { word } from "./words.js";
 
 /**
  * @typedef {{begin: number, end?: number, state: string}} Bar an attempt or a wait
- * @typedef {{key: string, id: string, generation?: number, kind: string, state: string, attempt: number, aside: boolean, bars: Bar[]}} StepLine
+ * @typedef {{key: string, id: string, generation?: number, kind: string, state: string, attempt: number,
+ *   aside: boolean, bars: Bar[]}} StepLine
  * @typedef {{key: string, time: number, text: string, tone: string}} Mark
  */
 
 /** @type {Record<string, string>} */
-const resolved = { RESOLUTION_DONE: "resolved", RESOLUTION_FAILED: "failed", RESOLUTION_RETRY: "ready", RESOLUTION_NOT_DONE: "ready", RESOLUTION_UNCERTAIN: "uncertain" };
+const resolved = {
+  RESOLUTION_DONE: "resolved",
+  RESOLUTION_FAILED: "failed",
+  RESOLUTION_RETRY: "ready",
+  RESOLUTION_NOT_DONE: "ready",
+  RESOLUTION_UNCERTAIN: "uncertain",
+};
 
-/** Milliseconds since 1970, with the fraction that Date would drop. @param {string} time */
+/** @type {Record<string, string>} */
+const crashes = { disconnected: "Crashed: its connection broke", expired: "Crashed: its lease expired" };
+
+/**
+ * Milliseconds since 1970, with the fraction that Date would drop.
+ * @param {string} time
+ */
 function instant(time) {
   return Date.parse(time.replace(/\.\d+/, "")) + 1000 * Number(/\.\d+/.exec(time)?.[0] ?? 0);
 }
 
-/** What an event does to the whole workflow, and its tone. @param {Api.Change} change @returns {[string, string] | undefined} */
-function markOf({ execution_opened: opened, execution_closed: closed, execution_reattached, rewound, workflow_parked, workflow_resumed, workflow_ended, backup_restored }) {
-  if (closed?.crash) return [{ disconnected: "Crashed: its connection broke", expired: "Crashed: its lease expired" }[word(closed.cause)] ?? "Crashed", "bad"];
+/**
+ * Returns the text and the tone of an event that concerns the whole workflow.
+ * @param {Api.Change} change
+ * @returns {[string, string] | undefined}
+ */
+function markOf(change) {
+  const { execution_opened: opened, execution_closed: closed, execution_reattached, rewound } = change;
+  const { workflow_parked, workflow_resumed, workflow_ended, backup_restored } = change;
+  if (closed?.crash) return [crashes[word(closed.cause)] ?? "Crashed", "bad"];
   if (execution_reattached) return ["Came back, so it had not crashed", "plain"];
   if (opened && opened.execution > 1) return [`Execution ${opened.execution} began`, "plain"];
   if (rewound) return [`Rewound to checkpoint ${rewound.checkpoint}`, "wait"];
@@ -25,7 +44,9 @@ function markOf({ execution_opened: opened, execution_closed: closed, execution_
   if (workflow_resumed) return ["Resumed", "plain"];
   if (backup_restored) return ["Restored or salvaged", "warn"];
   if (!workflow_ended) return undefined;
-  return word(workflow_ended.state) === "completed" ? ["Completed", "good"] : [word(workflow_ended.state) === "failed" ? "Failed" : "Canceled", "bad"];
+  const state = word(workflow_ended.state);
+  if (state === "completed") return ["Completed", "good"];
+  return [state === "failed" ? "Failed" : "Canceled", "bad"];
 }
 
 /**
@@ -45,7 +66,16 @@ export function linesOf(entries, open) {
   function lineOf({ step_id: id, kind, generation, attempt = 0 }, sequence) {
     let line = current.get(id);
     if (!line) {
-      line = { key: `${generation ?? `at ${sequence}`} ${id}`, id, generation, kind: word(kind ?? ""), state: "", attempt, aside: false, bars: [] };
+      line = {
+        key: `${generation ?? `at ${sequence}`} ${id}`,
+        id,
+        generation,
+        kind: word(kind ?? ""),
+        state: "",
+        attempt,
+        aside: false,
+        bars: [],
+      };
       current.set(id, line);
       lines.push(line);
     }
@@ -65,7 +95,8 @@ export function linesOf(entries, open) {
     } else if (change.step_began) {
       begin(line(change.step_began.claim), "running", began(change.step_began.claim));
     } else if (change.step_waiting) {
-      const { claim, approval } = change.step_waiting, waiter = line(claim);
+      const { claim, approval } = change.step_waiting;
+      const waiter = line(claim);
       // A result that is held for review has no other record of its body.
       if (waiter.bars.length === 0 && waiter.kind === "plain" && claim.attempt > 0) end(waiter, "succeeded", now, began(claim));
       begin(waiter, "waiting", now);
@@ -74,7 +105,8 @@ export function linesOf(entries, open) {
       const waiter = asking.get(change.approval_settled.approval_id);
       if (waiter) end(waiter, "ready", now);
     } else if (change.step_finished) {
-      const { claim, retry_time } = change.step_finished, finisher = line(claim);
+      const { claim, retry_time } = change.step_finished;
+      const finisher = line(claim);
       const failed = event.payload_kind === "PAYLOAD_KIND_ERROR";
       if (failed || finisher.state !== "kept") end(finisher, failed ? "failed" : "succeeded", now, began(claim));
       if (retry_time) finisher.state = "retrying";
@@ -103,28 +135,44 @@ export function linesOf(entries, open) {
   }
 
   for (const step of open) {
-    const known = current.get(step.step_id), state = word(step.state), since = step.begin_time ?? entries[0]?.event.time;
-    // The events may be newer than the open steps.
-    if (!since || known && (state !== "running" || known.attempt >= step.attempt)) continue;
+    const known = current.get(step.step_id);
+    const state = word(step.state);
+    const since = step.begin_time ?? entries[0]?.event.time;
+    // The events may be newer than the open steps, so they win unless the step runs a later attempt.
+    const runsLaterAttempt = known && state === "running" && step.attempt > known.attempt;
+    if (!since || (known && !runsLaterAttempt)) continue;
     if (state === "uncertain") end(lineOf(step, ""), state, instant(step.end_time ?? since), instant(since));
     else begin(lineOf(step, ""), state, instant(since));
   }
-  const start = (/** @type {StepLine | Mark} */ line) => ("bars" in line ? line.bars[0]?.begin ?? 0 : line.time);
+  const start = (/** @type {StepLine | Mark} */ line) => ("bars" in line ? (line.bars[0]?.begin ?? 0) : line.time);
   return lines.sort((a, b) => start(a) - start(b));
 }
 
 /** @param {StepLine} line @param {string} state @param {number} time */
 function begin(line, state, time) {
   const last = line.bars.at(-1);
-  if (last && last.end === undefined) Object.assign(last, { end: time }, last.state === "running" && { state: state === "waiting" ? "succeeded" : "interrupted" });
+  if (last && last.end === undefined) {
+    last.end = time;
+    if (last.state === "running") last.state = state === "waiting" ? "succeeded" : "interrupted";
+  }
   line.bars.push({ begin: time, state });
   line.state = state;
 }
 
-/** Ends the line's open bar, or adds one for an attempt whose beginning has no event. @param {StepLine} line @param {string} state @param {number} time */
+/**
+ * Ends the line's open bar, or adds one for an attempt whose beginning has no event.
+ * @param {StepLine} line
+ * @param {string} state
+ * @param {number} time
+ */
 function end(line, state, time, since = time) {
   const last = line.bars.at(-1);
-  if (last && last.end === undefined) Object.assign(last, { end: time }, last.state === "running" && { state });
-  else line.bars.push({ begin: since < (last?.end ?? 0) ? time : since, end: time, state });
+  if (last && last.end === undefined) {
+    last.end = time;
+    if (last.state === "running") last.state = state;
+  } else {
+    const overlapsLast = since < (last?.end ?? 0);
+    line.bars.push({ begin: overlapsLast ? time : since, end: time, state });
+  }
   line.state = state;
 }

@@ -2,17 +2,21 @@
 import { CallError, messageOf } from "./api.js";
 import { byId, fill, h } from "./dom.js";
 
-/** Has the present view refreshed at once. */
+/** Asks for the current view to be refreshed at once. */
 export function requestRefresh() {
   dispatchEvent(new Event("refresh"));
 }
 
-// The second half of a double click lands on whatever the first half has opened or uncovered.
-addEventListener("click", (event) => {
-  if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("a, button:not(.pager *), .choice")) return;
-  event.preventDefault();
-  event.stopPropagation();
-}, { capture: true });
+// Ignore the second half of a double click, which lands on whatever the first half has opened or uncovered.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element) || !event.target.closest("a, button:not(.pager *), .choice")) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 
 let noticeTimer = 0;
 
@@ -57,12 +61,21 @@ export async function launch(open) {
 export function show(title, body, buttons) {
   for (const other of document.querySelectorAll("dialog")) {
     other.close();
-    other.remove(); // its close event comes later, and until then two titles would have one ID
+    other.remove(); // Its close event comes later, and until then two titles would have one ID.
   }
   /** @type {HTMLFormElement} */
-  const form = h("form", { submit: (event) => event.preventDefault() }, body,
-    h("footer", {}, h("button", { type: "button", click: () => dialog.close() }, "Close"), buttons));
-  const dialog = h("dialog", { "aria-labelledby": "dialog-title" }, h("h2", { id: "dialog-title", tabindex: "-1", autofocus: true }, title), form);
+  const form = h(
+    "form",
+    { submit: (event) => event.preventDefault() },
+    body,
+    h("footer", {}, h("button", { type: "button", click: () => dialog.close() }, "Close"), buttons),
+  );
+  const dialog = h(
+    "dialog",
+    { "aria-labelledby": "dialog-title" },
+    h("h2", { id: "dialog-title", tabindex: "-1", autofocus: true }, title),
+    form,
+  );
   dialog.addEventListener("close", () => dialog.remove());
   document.body.append(dialog);
   dialog.showModal();
@@ -70,8 +83,8 @@ export function show(title, body, buttons) {
 }
 
 /**
- * Asks before a change, and makes it once. act is given the form's fields and a request
- * ID, which stays the same while they do, and returns what to tell the person.
+ * Asks for confirmation, and then makes a change once. The function act gets the form's fields and a
+ * request ID, and returns what to tell the person. The ID stays the same as long as the fields do.
  * @param {{title: Content, body: Content, verb: string, danger?: boolean,
  *   act: (fields: Record<string, string>, requestId: string) => Promise<Content>}} change
  */
@@ -79,19 +92,26 @@ export function confirm({ title, body, verb, danger, act }) {
   const problem = h("p", { class: "callout bad", role: "alert" });
   const button = h("button", { type: "submit", class: danger ? "danger" : "primary" }, verb);
   const { dialog, form } = show(title, [body, problem], button);
-  let busy = false, sent = "", requestId = "";
+  let busy = false;
+  let sent = "";
+  let requestId = "";
   form.addEventListener("submit", async () => {
     if (busy) return;
     busy = true;
     button.ariaDisabled = "true";
     fill(problem);
     const fields = Object.fromEntries([...new FormData(form)].map(([key, value]) => [key, String(value)]));
-    if (sent !== JSON.stringify(fields)) [sent, requestId] = [JSON.stringify(fields), crypto.randomUUID()];
+    if (sent !== JSON.stringify(fields)) {
+      sent = JSON.stringify(fields);
+      requestId = crypto.randomUUID();
+    }
     try {
-      notify(await act(fields, requestId));
+      const outcome = await act(fields, requestId);
+      notify(outcome);
       dialog.close();
     } catch (error) {
-      const message = [messageOf(error), error instanceof CallError && error.away && "\nThe change may or may not have been made. It is safe to try again."];
+      const unanswered = error instanceof CallError && error.unanswered;
+      const message = [messageOf(error), unanswered && "\nThe change may or may not have been made. It is safe to try again."];
       if (dialog.open) fill(problem, message);
       else notify(message);
       busy = false;
@@ -119,14 +139,35 @@ export function textBox(label, name, text = "") {
   return field(label, box);
 }
 
-/** One of several answers, of which a person must pick one. @param {string} name @param {string} value @param {Content} label @param {Content} [detail] */
+/**
+ * One of several answers, of which a person must pick one.
+ * @param {string} name
+ * @param {string} value
+ * @param {Content} label
+ * @param {Content} [detail]
+ */
 export function choice(name, value, label, detail) {
-  return h("label", { class: "choice" }, h("input", { type: "radio", name, value, required: true }), h("span", {}, label, detail && h("small", {}, detail)));
+  return h(
+    "label",
+    { class: "choice" },
+    h("input", { type: "radio", name, value, required: true }),
+    h("span", {}, label, detail && h("small", {}, detail)),
+  );
 }
 
-/** Shows and sends content only while the form's field has this value. @param {HTMLFormElement} form @param {string} name @param {string} value @param {HTMLFieldSetElement} content */
+/**
+ * Shows and sends content only while the form's field has this value.
+ * @param {HTMLFormElement} form
+ * @param {string} name
+ * @param {string} value
+ * @param {HTMLFieldSetElement} content
+ */
 export function onlyFor(form, name, value, content) {
-  const update = () => (content.disabled = content.hidden = new FormData(form).get(name) !== value);
+  const update = () => {
+    const chosen = new FormData(form).get(name) === value;
+    content.hidden = !chosen;
+    content.disabled = !chosen;
+  };
   form.addEventListener("change", update);
   update();
 }

@@ -1,6 +1,6 @@
 // Builds the page. Every string becomes a text node here, and nothing parses HTML.
 
-// What a browser would hide, or let reorder the text around it. Line breaks, tabs and
+// Characters that a browser would hide, or that would reorder the text around them. Line breaks, tabs and
 // the selector that makes a symbol an emoji are left alone.
 const unseen = /((?:(?![\n\t]|(?<=\p{Extended_Pictographic})\uFE0F)[\p{C}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]){1,64})/gu;
 
@@ -26,7 +26,10 @@ function add(parent, content) {
   if (Array.isArray(content)) {
     for (const part of content) add(parent, part);
   } else if (typeof content === "string") {
-    content.split(unseen).forEach((part, i) => part && parent.append(i % 2 ? spell(part) : part));
+    // The parts at odd positions are the runs that the pattern matched.
+    for (const [i, part] of content.split(unseen).entries()) {
+      if (part) parent.append(i % 2 ? spell(part) : part);
+    }
   } else if (content) {
     parent.append(content);
   }
@@ -38,9 +41,17 @@ function spell(characters) {
   return h("span", { class: "unseen", title: "Characters that would not be seen" }, names.join(" "));
 }
 
-/** Escapes the same characters in JSON, for a text box, which cannot mark them. @param {string} json */
+/**
+ * Escapes the same characters in JSON, for a text box, which cannot mark them.
+ * @param {string} json
+ */
 export function escapeUnseen(json) {
-  return json.replace(unseen, (run) => run.split("").map((c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`).join(""));
+  return json.replace(unseen, (run) =>
+    run
+      .split("")
+      .map((c) => `\\u${c.charCodeAt(0).toString(16).padStart(4, "0")}`)
+      .join(""),
+  );
 }
 
 /** @param {Element} parent @param {Content[]} content */
@@ -65,17 +76,22 @@ export function sync(parent, parts) {
   const focused = document.activeElement;
   /** @type {HTMLElement | undefined} */
   let refocus;
-  const children = parts.filter((part) => !!part).map(({ key, state, build }) => {
-    const before = old.get(key), now = JSON.stringify(state ?? null);
-    if (before && built.get(before)?.state === now) return before;
-    const child = build();
-    built.set(child, { key, state: now });
-    if (before?.contains(focused)) refocus = controls(child).find((c) => before === focused || c.textContent === focused?.textContent);
-    return child;
-  });
+  const children = parts
+    .filter((part) => !!part)
+    .map(({ key, state, build }) => {
+      const before = old.get(key);
+      const now = JSON.stringify(state ?? null);
+      if (before && built.get(before)?.state === now) return before;
+      const child = build();
+      built.set(child, { key, state: now });
+      if (before?.contains(focused)) refocus = controls(child).find((c) => before === focused || c.textContent === focused?.textContent);
+      return child;
+    });
   const kept = new Set(children);
   for (const child of [...parent.children]) if (!kept.has(child)) child.remove();
-  children.forEach((child, i) => parent.children[i] !== child && parent.insertBefore(child, parent.children[i] ?? null));
+  for (const [i, child] of children.entries()) {
+    if (parent.children[i] !== child) parent.insertBefore(child, parent.children[i] ?? null);
+  }
   refocus?.focus({ preventScroll: true });
 }
 

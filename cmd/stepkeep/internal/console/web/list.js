@@ -21,15 +21,28 @@ function requestOf(query) {
 
 /** @param {URLSearchParams} query @returns {View} */
 export function listView(query) {
-  /** The token of each page that was turned to, and last of the present one. */
-  let trail = [""];
-  const input = (/** @type {string} */ key, placeholder = "") => h("input", { type: "search", name: key, value: query.get(key) ?? "", placeholder, autocomplete: "off", autocapitalize: "off" });
-  const filters = h("form", { class: "filters", role: "search", input: filter, submit: (event) => event.preventDefault() },
+  /** The token of each page that was visited. The last is that of the current page. */
+  let pageTokens = [""];
+  const input = (/** @type {string} */ key, placeholder = "") =>
+    h("input", { type: "search", name: key, value: query.get(key) ?? "", placeholder, autocomplete: "off", autocapitalize: "off" });
+  const filters = h(
+    "form",
+    { class: "filters", role: "search", input: filter, submit: (event) => event.preventDefault() },
     field("ID contains", input("id")),
-    field("State", h("select", { name: "state" }, h("option", { value: "" }, "any"), states.map((s) => h("option", { selected: s === query.get("state") }, s)))),
+    field(
+      "State",
+      h(
+        "select",
+        { name: "state" },
+        h("option", { value: "" }, "any"),
+        states.map((s) => h("option", { selected: s === query.get("state") }, s)),
+      ),
+    ),
     field("Name", input("name")),
-    field("Label", input("label", "key=value")));
-  const rows = h("tbody"), below = h("div");
+    field("Label", input("label", "key=value")),
+  );
+  const rows = h("tbody");
+  const below = h("div");
 
   function filter() {
     query = new URLSearchParams([...new FormData(filters)].filter(([, value]) => value).map(([key, value]) => [key, String(value)]));
@@ -39,39 +52,70 @@ export function listView(query) {
 
   /** @param {string[]} to */
   function turn(to) {
-    trail = to;
+    pageTokens = to;
     requestRefresh();
   }
 
   async function refresh() {
-    const asked = trail;
+    const asked = pageTokens;
     const { items, damaged, next } = await list("ListWorkflows", requestOf(query), (page) => page.workflows, pageSize, asked.at(-1));
-    if (asked !== trail) return;
-    sync(rows, items.map((workflow) => ({ key: workflow.workflow_id, state: workflow, build: () => row(workflow) })));
-    const nothing = next ? "None matches so far. Older ones are still to be searched." : query.size ? "No workflow matches." : "There are no workflows yet.";
+    if (asked !== pageTokens) return;
+    sync(
+      rows,
+      items.map((workflow) => ({ key: workflow.workflow_id, state: workflow, build: () => row(workflow) })),
+    );
+    let nothing = query.size ? "No workflow matches." : "There are no workflows yet.";
+    if (next) nothing = "None matches so far. Older ones are still to be searched.";
     sync(below, [
       damagePart(damaged),
       items.length === 0 && { key: "empty", state: nothing, build: () => h("p", { class: "empty" }, nothing) },
       (!!next || asked.length > 1) && {
-        key: "pager", state: [asked, next],
-        build: () => h("div", { class: "pager" },
-          h("button", { disabled: asked.length === 1, click: () => turn(asked.slice(0, -1)) }, "Newer"),
-          h("button", { disabled: !next, click: () => turn([...asked, next]) }, "Older")),
+        key: "pager",
+        state: [asked, next],
+        build: () =>
+          h(
+            "div",
+            { class: "pager" },
+            h("button", { disabled: asked.length === 1, click: () => turn(asked.slice(0, -1)) }, "Newer"),
+            h("button", { disabled: !next, click: () => turn([...asked, next]) }, "Older"),
+          ),
       },
     ]);
   }
 
-  const head = h("thead", {}, h("tr", {}, ["Workflow", "State", "Name", "Progress", "Steps", "Updated"].map((title) => h("th", { scope: "col" }, title))));
-  return { title: "Workflows", refresh, node: h("div", {}, h("h1", {}, "Workflows"), filters, h("div", { class: "panel" }, h("table", { class: "workflows" }, head, rows)), below) };
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      ["Workflow", "State", "Name", "Progress", "Steps", "Updated"].map((title) => h("th", { scope: "col" }, title)),
+    ),
+  );
+  return {
+    title: "Workflows",
+    refresh,
+    node: h(
+      "div",
+      {},
+      h("h1", {}, "Workflows"),
+      filters,
+      h("div", { class: "panel" }, h("table", { class: "workflows" }, head, rows)),
+      below,
+    ),
+  };
 }
 
 /** @param {Api.Workflow} workflow */
 function row(workflow) {
-  return h("tr", {},
+  return h(
+    "tr",
+    {},
     h("td", {}, workflowLink(workflow.workflow_id), " ", labels(workflow)),
     h("td", {}, badge(word(workflow.state)), workflow.uncertain_steps > 0 && [" ", badge("uncertain")]),
     h("td", {}, name(workflow.name)),
     h("td", {}, progress(workflow)),
     h("td", {}, workflow.steps.toLocaleString("en")),
-    h("td", { class: "when" }, relative(workflow.update_time)));
+    h("td", { class: "when" }, relative(workflow.update_time)),
+  );
 }

@@ -3,7 +3,7 @@ import { CallError, identify, messageOf, takeToken } from "./api.js";
 import { byId, h, sync } from "./dom.js";
 import { inboxView } from "./inbox.js";
 import { listView } from "./list.js";
-import { badge, name, retell } from "./words.js";
+import { badge, name, updateTimes } from "./words.js";
 import { workflowView } from "./workflow.js";
 
 const refreshInterval = 1000;
@@ -15,20 +15,26 @@ function route() {
   takeToken();
   const [path, query] = location.hash.split(/\?(.*)/s);
   const isInbox = path !== "#/workflow" && path !== "#/workflows";
-  const view = isInbox ? inboxView() : (path === "#/workflow" ? workflowView : listView)(new URLSearchParams(query));
+  const makeView = path === "#/workflow" ? workflowView : listView;
+  const view = isInbox ? inboxView() : makeView(new URLSearchParams(query));
   const focused = document.activeElement?.id;
   for (const dialog of document.querySelectorAll("dialog")) dialog.close();
   document.title = `${view.title} · Stepkeep`;
   byId("to-inbox").ariaCurrent = isInbox ? "page" : null;
   byId("to-list").ariaCurrent = isInbox ? null : "page";
   byId("main").replaceChildren(view.node);
-  (focused && document.getElementById(focused) || byId("main")).focus({ preventScroll: true });
+  const toFocus = (focused && document.getElementById(focused)) || byId("main");
+  toFocus.focus({ preventScroll: true });
   leave.abort();
   leave = new AbortController();
   keepFresh(view, leave.signal);
 }
 
-/** Refreshes a view, never twice at once, and not while its tab is hidden. @param {View} view @param {AbortSignal} signal */
+/**
+ * Refreshes a view, never twice at once, and not while its tab is hidden.
+ * @param {View} view
+ * @param {AbortSignal} signal
+ */
 async function keepFresh(view, signal) {
   while (!signal.aborted) {
     const round = new AbortController();
@@ -36,13 +42,18 @@ async function keepFresh(view, signal) {
       addEventListener("refresh", wake, { signal: round.signal });
       document.addEventListener("visibilitychange", wake, { signal: round.signal });
     });
-    // A sidecar that hangs is away too, long before the call gives up.
-    const slow = setTimeout(() => signal.aborted || showTrouble(new CallError(503, "It is slow to answer.")), 5000);
+    // Report a sidecar that hangs long before the call itself gives up.
+    const slow = setTimeout(() => {
+      if (!signal.aborted) showTrouble(new CallError(503, "It is slow to answer."));
+    }, 5000);
     const trouble = await refresh(view).catch((error) => error);
     clearTimeout(slow);
     if (!signal.aborted) showTrouble(trouble);
-    retell();
-    await Promise.race([due, new Promise((wake) => document.hidden || setTimeout(wake, refreshInterval))]);
+    updateTimes();
+    const interval = new Promise((wake) => {
+      if (!document.hidden) setTimeout(wake, refreshInterval);
+    });
+    await Promise.race([due, interval]);
     round.abort();
   }
 }
@@ -50,10 +61,13 @@ async function keepFresh(view, signal) {
 /** @param {View} view */
 async function refresh(view) {
   const caller = await identify();
-  sync(byId("caller"), [{
-    key: "caller", state: caller,
-    build: () => h("span", {}, name(caller.name), caller.prefix && [", for ", name(`${caller.prefix}…`)], " ", badge(caller.role)),
-  }]);
+  sync(byId("caller"), [
+    {
+      key: "caller",
+      state: caller,
+      build: () => h("span", {}, name(caller.name), caller.prefix && [", for ", name(`${caller.prefix}…`)], " ", badge(caller.role)),
+    },
+  ]);
   await view.refresh();
 }
 
@@ -61,10 +75,13 @@ async function refresh(view) {
 function showTrouble(error) {
   const away = error instanceof CallError && error.status === 503;
   byId("main").classList.toggle("stale", !!error);
-  sync(byId("trouble"), [!!error && {
-    key: "trouble", state: messageOf(error),
-    build: () => h("p", {}, away && h("strong", {}, "The sidecar is away. This page catches up when it is back. "), messageOf(error)),
-  }]);
+  sync(byId("trouble"), [
+    !!error && {
+      key: "trouble",
+      state: messageOf(error),
+      build: () => h("p", {}, away && h("strong", {}, "The sidecar is away. This page catches up when it is back. "), messageOf(error)),
+    },
+  ]);
 }
 
 addEventListener("hashchange", route);

@@ -7,7 +7,10 @@ import { name, word } from "./words.js";
 
 /** @typedef {{label: Content, detail: string, request: Api.Request<"ResolveStep">}} Answer */
 
-/** Whether a person can settle this park. @param {Api.Park} park */
+/**
+ * Whether a person can settle this park.
+ * @param {Api.Park} park
+ */
 export function canResolve(park) {
   return word(park.reason) === "mismatch" && Boolean(park.step_id || park.unreached_step_id);
 }
@@ -21,7 +24,12 @@ export async function resolveMismatch(workflow_id, park, seen) {
     verb: "Resolve",
     body: [
       h("p", { class: "callout warn" }, park.message),
-      h("fieldset", {}, h("legend", {}, "Which is true?"), answers.map(({ label, detail }, i) => choice("answer", String(i), label, detail))),
+      h(
+        "fieldset",
+        {},
+        h("legend", {}, "Which is true?"),
+        answers.map(({ label, detail }, i) => choice("answer", String(i), label, detail)),
+      ),
       noteField("Note for the history", "note"),
     ],
     async act({ answer, note }, request_id) {
@@ -31,7 +39,12 @@ export async function resolveMismatch(workflow_id, park, seen) {
   });
 }
 
-/** What a person can say of the park. With none, the step needs an outcome instead. @param {string} workflow_id @param {Api.Park} park @returns {Promise<Answer[]>} */
+/**
+ * Returns the ways to resolve the mismatch. If there are none, the step needs an outcome instead.
+ * @param {string} workflow_id
+ * @param {Api.Park} park
+ * @returns {Promise<Answer[]>}
+ */
 async function answersTo(workflow_id, { step_id, unreached_step_id: recorded, asked }) {
   const removed = {
     label: ["The recorded ", name(recorded), " is no longer needed"],
@@ -45,13 +58,29 @@ async function answersTo(workflow_id, { step_id, unreached_step_id: recorded, as
   };
   const same = { detail: "It gets the recorded outcome, and does not run." };
   if (!asked) return recorded ? [removed] : [];
-  if (recorded === step_id) return [added, removed, { ...same, label: "It is the same step, with another input", request: { step_id, keep: true } }];
-  if (recorded) return [{ ...same, label: [name(step_id), " is ", name(recorded), ", renamed"], request: { step_id, renamed_from: recorded } }, added, removed];
+  if (recorded === step_id) {
+    return [added, removed, { ...same, label: "It is the same step, with another input", request: { step_id, keep: true } }];
+  }
+  if (recorded) {
+    return [
+      { ...same, label: [name(step_id), " is ", name(recorded), ", renamed"], request: { step_id, renamed_from: recorded } },
+      added,
+      removed,
+    ];
+  }
 
   const { step } = await call("GetStep", { workflow_id, step_id });
   if (word(step.kind) !== "plain" || !["succeeded", "failed"].includes(word(step.state))) return [];
   return [
-    { label: "The recorded outcomes still hold", detail: "This step and the later ones of its name keep them, whatever their inputs.", request: { step_id, keep: true } },
-    { label: "The work must be done again from there", detail: "This step and every plain step after it run again. No guarded step does.", request: { step_id, redo: true } },
+    {
+      label: "The recorded outcomes still hold",
+      detail: "This step and the later ones of its name keep them, whatever their inputs.",
+      request: { step_id, keep: true },
+    },
+    {
+      label: "The work must be done again from there",
+      detail: "This step and every plain step after it run again. No guarded step does.",
+      request: { step_id, redo: true },
+    },
   ];
 }

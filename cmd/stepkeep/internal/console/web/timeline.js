@@ -10,45 +10,74 @@ import { clock, duration, name, tone } from "./words.js";
 /** @typedef {import("./attempts.js").Mark} Mark */
 
 /**
- * Places instants between 0 and 100. Each gap counts by its square root, so that order
- * and overlap are true, and yet a day's wait leaves room for a step of a second.
+ * Places instants between 0 and 100. Each gap counts by its square root, up to a minute's.
+ * Order and overlap stay true, and yet a day's wait leaves room for a step of a second.
  * @param {(StepLine | Mark)[]} lines
  */
 function scaleOf(lines) {
   const bars = lines.flatMap((line) => ("bars" in line ? line.bars : []));
   const times = [...new Set(bars.flatMap((bar) => [bar.begin, bar.end ?? bar.begin]))].sort((a, b) => a - b);
   let width = 0;
-  const places = new Map(times.map((time, i) => [time, (width += Math.sqrt(Math.min(time - (times[i - 1] ?? time), 60e3)))]));
+  /** @type {Map<number, number>} */
+  const places = new Map();
+  for (const [i, time] of times.entries()) {
+    const gap = time - (times[i - 1] ?? time);
+    width += Math.sqrt(Math.min(gap, 60e3));
+    places.set(time, width);
+  }
   const room = bars.some((bar) => bar.end === undefined) ? 88 : 100;
-  return (/** @type {number | undefined} */ time) => (time === undefined ? 100 : Math.round((10 * room * (places.get(time) ?? 0)) / (width || 1)) / 10);
+  return (/** @type {number | undefined} */ time) =>
+    time === undefined ? 100 : Math.round((10 * room * (places.get(time) ?? 0)) / (width || 1)) / 10;
 }
 
 /** @param {string} id */
 export function timelineTab(id) {
   const events = eventWindow("Steps");
-  const wanted = h("input", { type: "search", required: true, placeholder: "Open a step by its ID", "aria-label": "Open a step by its ID", autocomplete: "off", autocapitalize: "off" });
-  const finder = h("form", { submit: (event) => { event.preventDefault(); launch(() => showStep(id, wanted.value)); } }, wanted);
-  events.rows.addEventListener("keydown", walk);
+  const wanted = h("input", {
+    type: "search",
+    required: true,
+    placeholder: "Open a step by its ID",
+    "aria-label": "Open a step by its ID",
+    autocomplete: "off",
+    autocapitalize: "off",
+  });
+  const finder = h(
+    "form",
+    {
+      submit: (event) => {
+        event.preventDefault();
+        launch(() => showStep(id, wanted.value));
+      },
+    },
+    wanted,
+  );
+  events.rows.addEventListener("keydown", moveFocus);
   events.pager.append(finder);
   return {
     node: h("div", { class: "panel timeline" }, events.pager, events.rows),
     /** @param {Api.WorkflowDetail} detail */
-    refresh: ({ workflow, open_steps }) => events.refresh(workflow, (entries, isNewest) => {
-      const lines = linesOf(entries, isNewest ? open_steps : []), place = scaleOf(lines);
-      if (lines.length === 0) return [{ key: "none", build: () => h("p", { class: "empty" }, "These events have no steps.") }];
-      return lines.map((line) => {
-        if (!("bars" in line)) return { key: line.key, state: line, build: () => markRow(line) };
-        const spans = line.bars.map((bar) => ({ left: place(bar.begin), right: place(bar.end), bar }));
-        return { key: line.key, state: [line, spans], build: () => stepRow(id, line, spans) };
-      });
-    }),
+    refresh: ({ workflow, open_steps }) =>
+      events.refresh(workflow, (entries, isNewest) => {
+        const lines = linesOf(entries, isNewest ? open_steps : []);
+        const place = scaleOf(lines);
+        if (lines.length === 0) return [{ key: "none", build: () => h("p", { class: "empty" }, "These events have no steps.") }];
+        return lines.map((line) => {
+          if (!("bars" in line)) return { key: line.key, state: line, build: () => markRow(line) };
+          const spans = line.bars.map((bar) => ({ left: place(bar.begin), right: place(bar.end), bar }));
+          return { key: line.key, state: [line, spans], build: () => stepRow(id, line, spans) };
+        });
+      }),
   };
 }
 
-/** Moves among the steps with the arrow keys. @param {KeyboardEvent} event */
-function walk(event) {
+/**
+ * Moves among the steps with the arrow keys.
+ * @param {KeyboardEvent} event
+ */
+function moveFocus(event) {
   const rows = [.../** @type {HTMLElement} */ (event.currentTarget).querySelectorAll("button")];
-  const at = rows.findIndex((row) => row === document.activeElement), last = rows.length - 1;
+  const at = rows.findIndex((row) => row === document.activeElement);
+  const last = rows.length - 1;
   const to = { ArrowUp: at < 0 ? last : at - 1, ArrowDown: at < 0 ? last : at + 1, Home: 0, End: last }[event.key];
   if (to === undefined) return;
   event.preventDefault();
@@ -57,7 +86,13 @@ function walk(event) {
 
 /** @param {Mark} mark */
 function markRow(mark) {
-  return h("div", { class: `mark ${mark.tone}` }, h("strong", {}, mark.text), h("span", { class: "rule" }), h("span", { class: "when" }, clock(mark.time)));
+  return h(
+    "div",
+    { class: `mark ${mark.tone}` },
+    h("strong", {}, mark.text),
+    h("span", { class: "rule" }),
+    h("span", { class: "when" }, clock(mark.time)),
+  );
 }
 
 /** @param {string} id @param {StepLine} line @param {{left: number, right: number, bar: import("./attempts.js").Bar}[]} spans */
@@ -69,12 +104,23 @@ function stepRow(id, line, spans) {
     element.style.width = `${right - left}%`;
     return element;
   });
-  const ended = line.bars.at(-1)?.end, took = ended && line.bars.reduce((sum, bar) => sum + (bar.end ?? bar.begin) - bar.begin, 0);
+  const ended = line.bars.at(-1)?.end;
+  const took = ended && line.bars.reduce((sum, bar) => sum + (bar.end ?? bar.begin) - bar.begin, 0);
   const state = line.aside ? "set aside" : line.state;
-  const notes = [line.kind !== "plain" && line.kind !== line.id && line.kind, line.attempt > 1 && `attempt ${line.attempt}`].filter(Boolean).join(", ");
-  return h("button", { type: "button", class: `step${line.aside ? " aside" : ""}`, tabindex: "-1", click: () => launch(() => showStep(id, line.id, line.generation)) },
+  const notes = [line.kind !== "plain" && line.kind !== line.id && line.kind, line.attempt > 1 && `attempt ${line.attempt}`]
+    .filter(Boolean)
+    .join(", ");
+  return h(
+    "button",
+    {
+      type: "button",
+      class: `step${line.aside ? " aside" : ""}`,
+      tabindex: "-1",
+      click: () => launch(() => showStep(id, line.id, line.generation)),
+    },
     h("span", { class: "what" }, name(line.id), " ", h("small", {}, notes)),
     h("span", { class: "track", "aria-hidden": "true" }, bars),
     h("span", { class: `state ${tone(state)}` }, state),
-    h("span", { class: "when" }, !!took && duration(took)));
+    h("span", { class: "when" }, !!took && duration(took)),
+  );
 }

@@ -10,11 +10,15 @@ export const showLimit = 1 << 20;
 export const previewLimit = 4000;
 const colourLimit = 50_000;
 // Indenting multiplies a value's size by its depth, so what lies deeper stays on one line, as does a long value.
-const indentDepth = 12, indentLimit = 200_000;
+const indentDepth = 12;
+const indentLimit = 200_000;
 
 const token = /"[^"\\]*(?:\\.[^"\\]*)*"|\{\s*\}|\[\s*\]|[{}[\],:]|[^\s"{}[\],:]+/g;
 
-/** Returns the tokens, with line breaks and indents between them. @param {string} json */
+/**
+ * Returns the tokens, with line breaks and indents between them.
+ * @param {string} json
+ */
 export function layOut(json) {
   const parts = [];
   let depth = 0;
@@ -54,31 +58,54 @@ function bytesOf(base64) {
   return Uint8Array.from(atob(base64), (c) => c.charCodeAt(0));
 }
 
-/** Gives bytes as text, or in hex if they are not UTF-8. @param {Uint8Array} bytes */
+/**
+ * Gives bytes as text, or in hex if they are not UTF-8.
+ * @param {Uint8Array} bytes
+ */
 function dataContent(bytes) {
   try {
     return new TextDecoder("utf-8", { fatal: true, ignoreBOM: true }).decode(bytes);
   } catch {
-    return [h("span", { class: "muted" }, `${count(bytes.length, "byte")}, in hex:\n`), Array.from(bytes, (b) => b.toString(16).padStart(2, "0")).join(" ")];
+    return [
+      h("span", { class: "muted" }, `${count(bytes.length, "byte")}, in hex:\n`),
+      Array.from(bytes, (b) => b.toString(16).padStart(2, "0")).join(" "),
+    ];
   }
 }
 
-/** Whether valueBlock shows all of it. @param {Api.Value} value */
+/**
+ * Whether valueBlock shows all of it.
+ * @param {Api.Value} value
+ */
 export function fits(value, limit = showLimit) {
   return !value.blob && (value.json ?? value.data ?? "").length <= limit;
 }
 
-/** Shows a whole value, or else none of it and a way to save it. @param {string} workflowId @param {Api.Value} value */
+/**
+ * Shows a whole value, or else none of it and a way to save it.
+ * @param {string} workflowId
+ * @param {Api.Value} value
+ */
 export function valueBlock(workflowId, value) {
-  if (fits(value)) return h("pre", { class: "value" }, value.json === undefined ? dataContent(bytesOf(value.data ?? "")) : jsonContent(value.json));
+  if (fits(value)) {
+    return h("pre", { class: "value" }, value.json === undefined ? dataContent(bytesOf(value.data ?? "")) : jsonContent(value.json));
+  }
   const problem = h("span", { role: "alert" });
   const click = () => save(workflowId, value).catch((error) => problem.replaceChildren(h("span", {}, messageOf(error))));
-  return h("p", { class: "callout plain" }, "This value is too large to show. ", h("button", { type: "button", click }, "Download"), problem);
+  return h(
+    "p",
+    { class: "callout plain" },
+    "This value is too large to show. ",
+    h("button", { type: "button", click }, "Download"),
+    problem,
+  );
 }
 
 /** @param {string} workflowId @param {Api.Value} value */
 async function save(workflowId, value) {
-  const data = value.blob ? await readBlob(workflowId, value.blob) : new Blob([value.json ?? bytesOf(value.data ?? "")], { type: "application/octet-stream" });
+  const data = value.blob
+    ? await readBlob(workflowId, value.blob)
+    : new Blob([value.json ?? bytesOf(value.data ?? "")], { type: "application/octet-stream" });
   const href = URL.createObjectURL(data);
   h("a", { href, download: value.json || value.blob?.json ? "value.json" : "value.bin" }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60e3);
@@ -94,11 +121,19 @@ export function failureBlock(error) {
 
 /** @param {string[]} lines a heading, and then lines that start with - or + */
 export function diffBlock([heading, ...lines]) {
-  return h("pre", { class: "value diff" }, h("span", { class: "muted" }, heading),
-    lines.map((line) => h(line.startsWith("-") ? "del" : "ins", {}, line.replaceAll("\n", "\\n"))));
+  return h(
+    "pre",
+    { class: "value diff" },
+    h("span", { class: "muted" }, heading),
+    lines.map((line) => h(line.startsWith("-") ? "del" : "ins", {}, line.replaceAll("\n", "\\n"))),
+  );
 }
 
-/** Returns what a person typed, untouched, if it is JSON. @param {string} json @returns {Api.Value} */
+/**
+ * Returns what a person typed, untouched, if it is JSON.
+ * @param {string} json
+ * @returns {Api.Value}
+ */
 export function typedValue(json) {
   try {
     JSON.parse(json);

@@ -1,20 +1,39 @@
 // The small pieces that every view shows: states, times, counts and links.
 import { h } from "./dom.js";
 
-/** Gives "crash loop" for PARK_REASON_CRASH_LOOP, and so for any enum named by two words. @param {string} value */
+/**
+ * Gives "crash loop" for PARK_REASON_CRASH_LOOP. It works for any enum whose name has two words.
+ * @param {string} value
+ */
 export function word(value) {
   return value.split("_").slice(2).join(" ").toLowerCase();
 }
 
 /** @type {Record<string, string>} */
 const tones = {
-  running: "busy", waiting: "wait", retrying: "wait",
-  completed: "good", succeeded: "good", verified: "good", approved: "good", resolved: "good", kept: "good",
-  parked: "warn", uncertain: "warn", stale: "warn",
-  failed: "bad", rejected: "bad", denied: "bad", interrupted: "bad", damaged: "bad",
+  running: "busy",
+  waiting: "wait",
+  retrying: "wait",
+  completed: "good",
+  succeeded: "good",
+  verified: "good",
+  approved: "good",
+  resolved: "good",
+  kept: "good",
+  parked: "warn",
+  uncertain: "warn",
+  stale: "warn",
+  failed: "bad",
+  rejected: "bad",
+  denied: "bad",
+  interrupted: "bad",
+  damaged: "bad",
 };
 
-/** The class that colours a state. @param {string} state */
+/**
+ * The class that colours a state.
+ * @param {string} state
+ */
 export function tone(state) {
   return tones[state] ?? "plain";
 }
@@ -38,7 +57,14 @@ export function duration(ms) {
   return ms < 48 * 3600e3 ? `${Math.floor(ms / 3600e3)} h` : `${Math.floor(ms / 86400e3)} days`;
 }
 
-const clockFormat = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" });
+const clockFormat = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  second: "2-digit",
+  hourCycle: "h23",
+});
 
 /** @param {string | number} time */
 export function clock(time) {
@@ -52,19 +78,25 @@ function distance(time) {
   return ms < 60e3 ? "just now" : `${duration(ms)} ago`;
 }
 
-/** A time as its distance from now, which retell keeps true. @param {string} time */
+/**
+ * Shows a time as its distance from now, which updateTimes keeps current.
+ * @param {string} time
+ */
 export function relative(time) {
   return h("time", { datetime: time, title: time }, distance(time));
 }
 
-export function retell() {
+export function updateTimes() {
   for (const element of document.querySelectorAll("time")) {
     const text = distance(element.dateTime);
     if (element.textContent !== text) element.textContent = text;
   }
 }
 
-/** An ID or a name, which cannot reorder the words around it. @param {string} text */
+/**
+ * An ID or a name, which cannot reorder the words around it.
+ * @param {string} text
+ */
 export function name(text) {
   return h("bdi", { class: "name" }, text);
 }
@@ -88,14 +120,24 @@ export function labels(workflow) {
 export function progress({ progress }) {
   if (!progress) return null;
   const known = progress.total !== "0";
-  return h("span", { class: "progress" },
+  return h(
+    "span",
+    { class: "progress" },
     known && h("progress", { value: progress.done, max: progress.total, "aria-label": "Progress" }),
-    known ? `${progress.done} of ${progress.total}` : `${progress.done} done`);
+    known ? `${progress.done} of ${progress.total}` : `${progress.done} done`,
+  );
 }
 
-/** A list of terms, less those that have no content. @param {Record<string, Content>} terms */
+/**
+ * A list of terms, less those that have no content.
+ * @param {Record<string, Content>} terms
+ */
 export function facts(terms) {
-  return h("dl", { class: "facts" }, Object.entries(terms).map(([term, content]) => content && h("div", {}, h("dt", {}, term), h("dd", {}, content))));
+  return h(
+    "dl",
+    { class: "facts" },
+    Object.entries(terms).map(([term, content]) => content && h("div", {}, h("dt", {}, term), h("dd", {}, content))),
+  );
 }
 
 /** @param {Error} error @returns {import("./dom.js").Part} */
@@ -105,8 +147,18 @@ export function errorPart({ message }) {
 
 /** @param {string[]} ids @returns {import("./dom.js").Part | false} */
 export function damagePart(ids) {
-  return ids.length > 0 && {
-    key: "damage", state: ids,
-    build: () => h("p", { class: "callout bad" }, "These workflows are damaged, and left out: ", ids.map((id) => [name(id), " "]), "Run stepkeep verify."),
-  };
+  return (
+    ids.length > 0 && {
+      key: "damage",
+      state: ids,
+      build: () =>
+        h(
+          "p",
+          { class: "callout bad" },
+          "These workflows are damaged, and left out: ",
+          ids.map((id) => [name(id), " "]),
+          "Run stepkeep verify.",
+        ),
+    }
+  );
 }

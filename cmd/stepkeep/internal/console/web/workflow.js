@@ -13,38 +13,69 @@ import { badge, clock, facts, labels, name, progress, relative, word, workflowAd
 /** @typedef {{node: HTMLElement, refresh(detail: Api.WorkflowDetail, ledger: Api.Ledger): Promise<void>}} Tab */
 
 /** @type {[string, (id: string) => Tab][]} */
-const tabs = [["Timeline", timelineTab], ["Ledger", ledgerTab], ["Values", valuesTab], ["History", historyTab]];
+const tabs = [
+  ["Timeline", timelineTab],
+  ["Ledger", ledgerTab],
+  ["Values", valuesTab],
+  ["History", historyTab],
+];
 
 /** @param {URLSearchParams} query @returns {View} */
 export function workflowView(query) {
   const id = query.get("id") ?? "";
   const [chosen, makeTab] = tabs.find(([title]) => title.toLowerCase() === query.get("tab")) ?? ["Timeline", timelineTab];
-  const tab = makeTab(id), cardsOf = approvalCards();
-  const state = h("span"), buttons = h("div", { class: "steer" }), standing = h("div"), needs = h("div", { class: "cards" });
+  const tab = makeTab(id);
+  const cardsOf = approvalCards();
+  const state = h("span");
+  const buttons = h("div", { class: "steer" });
+  const standing = h("div");
+  const needs = h("div", { class: "cards" });
 
-  /** The newest that was read, since the buttons outlast most changes. @type {Api.Workflow} */
+  /**
+   * The workflow as it was last read. The buttons use it, since most changes do not rebuild them.
+   * @type {Api.Workflow}
+   */
   let shown;
 
   async function refresh() {
     const [detail, ledger] = await Promise.all([call("GetWorkflow", { workflow_id: id }), call("GetLedger", { workflow_id: id })]);
-    const { workflow: w } = detail, approvals = await cardsOf(ledger.open_approvals), decision = word(ledger.decision);
+    const { workflow: w } = detail;
+    const approvals = await cardsOf(ledger.open_approvals);
+    const decision = word(ledger.decision);
     shown = w;
     sync(state, [{ key: "state", state: w.state, build: () => badge(word(w.state)) }]);
-    sync(buttons, [{
-      key: "buttons", state: [w.state, w.park, w.pause_requested, w.behind, w.checkpoint > 0, w.uncertain_steps, may.steer()],
-      build: () => h("span", { class: "buttons" }, steerButtons(w, () => seenAs(shown))),
-    }]);
+    sync(buttons, [
+      {
+        key: "buttons",
+        state: [w.state, w.park, w.pause_requested, w.behind, w.checkpoint > 0, w.uncertain_steps, may.steer()],
+        build: () =>
+          h(
+            "span",
+            { class: "buttons" },
+            steerButtons(w, () => seenAs(shown)),
+          ),
+      },
+    ]);
     sync(standing, [{ key: "facts", state: w, build: () => summary(w) }]);
     sync(needs, [
-      (decision === "needs person" || decision === "reverify") && { key: "advice", state: [ledger.reason, ledger.next_command], build: () => h("div", { class: "callout warn" }, advice(ledger)) },
+      (decision === "needs person" || decision === "reverify") && {
+        key: "advice",
+        state: [ledger.reason, ledger.next_command],
+        build: () => h("div", { class: "callout warn" }, advice(ledger)),
+      },
       ...ledger.uncertain_steps.map((step) => uncertainCard(w, step)),
       ...approvals,
     ]);
     await tab.refresh(detail, ledger);
   }
 
-  const nav = h("nav", { class: "tabs", "aria-label": "Views of this workflow" },
-    tabs.map(([title]) => h("a", { id: `tab-${title}`, href: workflowAddress(id, title.toLowerCase()), "aria-current": title === chosen && "page" }, title)));
+  const nav = h(
+    "nav",
+    { class: "tabs", "aria-label": "Views of this workflow" },
+    tabs.map(([title]) =>
+      h("a", { id: `tab-${title}`, href: workflowAddress(id, title.toLowerCase()), "aria-current": title === chosen && "page" }, title),
+    ),
+  );
   const node = h("div", {}, h("header", { class: "heading" }, h("h1", {}, name(id)), state, buttons), standing, needs, nav, tab.node);
   return { title: "Workflow", node, refresh };
 }
@@ -91,10 +122,20 @@ function valuesTab(id) {
 function historyTab() {
   const events = eventWindow("Events");
   /** @param {Api.Entry} entry */
-  const row = ({ event, text }) => h("div", { class: "event" },
-    h("span", { class: "when" }, event.sequence), h("span", { class: "when" }, clock(event.time)), name(event.actor), h("span", {}, text));
+  const row = ({ event, text }) =>
+    h(
+      "div",
+      { class: "event" },
+      h("span", { class: "when" }, event.sequence),
+      h("span", { class: "when" }, clock(event.time)),
+      name(event.actor),
+      h("span", {}, text),
+    );
   return {
     node: h("div", { class: "panel" }, events.pager, events.rows),
-    refresh: ({ workflow }) => events.refresh(workflow, (entries) => entries.map((entry) => ({ key: entry.event.sequence, state: entry.event.time, build: () => row(entry) }))),
+    refresh: ({ workflow }) =>
+      events.refresh(workflow, (entries) =>
+        entries.map((entry) => ({ key: entry.event.sequence, state: entry.event.time, build: () => row(entry) })),
+      ),
   };
 }
