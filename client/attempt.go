@@ -184,7 +184,7 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 // finish records an ending, and reports whether it is the step's final outcome.
 // It outlasts the step's own context, since the work is done.
 func (s *step) finish(end *ending) (final bool, err error) {
-	reply, err := patiently(s.x.ctx, len(end.outcome.value.bytes), func(ctx context.Context) (*pb.Reply, error) { return s.report(ctx, end) })
+	reply, err := withGrace(s.x.ctx, len(end.outcome.value.bytes), func(ctx context.Context) (*pb.Reply, error) { return s.report(ctx, end) })
 	switch state := reply.GetFinishStep().GetState(); {
 	case errors.Is(err, ErrInvalid) && end.outcome.value.bytes != nil:
 		end.outcome = outcome{failure: &pb.Error{Code: codeUnencodable, Message: err.Error()}}

@@ -38,7 +38,7 @@ func spendOnce(ctx context.Context, id, unit string, n float64) error {
 	}
 	x := p.frame.x
 	req := &pb.RecordSpendRequest{Lease: x.lease, StepId: p.frame.step.ID, Unit: unit, Amount: n, RequestId: id}
-	_, err := patiently(x.ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
+	_, err := withGrace(x.ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordSpend{RecordSpend: req}})
 	})
 	if err != nil && !errors.Is(err, ErrInvalid) { // it is no failure of the step's own

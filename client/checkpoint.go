@@ -130,7 +130,7 @@ func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
 	c.frame.branch.saw(saved.GetCheckpoint().GetSequence())
 	mark := Mark{int(saved.GetCheckpoint().GetNumber()), c.name, saved.GetNotes()}
 	if damage := saved.GetCheckpoint().GetDamage(); damage != "" {
-		c.x.c.settings.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
+		c.x.c.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
 	}
 	if !c.audited() {
 		return mark, nil

@@ -13,24 +13,18 @@ package client
 
 import (
 	"cmp"
-	"context"
 	"crypto/tls"
 	"fmt"
 	"log/slog"
 	"maps"
-	"net"
 	"os"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/backoff"
-	"google.golang.org/grpc/keepalive"
 
+	"github.com/stepkeep/stepkeep/client/internal/transport"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/limit"
@@ -38,176 +32,130 @@ import (
 
 // A Client is a connection to a sidecar. One is enough for a whole program.
 type Client struct {
-	addr      string
-	owner     string
-	settings  dialSettings
-	store     *storePin
-	only      *grpc.ClientConn // with one address
-	ring      *ring            // with several
-	conn      grpc.ClientConnInterface
+	transport *transport.Conn
 	agent     pb.AgentServiceClient
-	transfers *semaphore.Weighted
-	calls     atomic.Uint64
+	log       *slog.Logger
+	// owner names this process to the sidecar and to operators.
+	owner string
 
-	// life is done once Close is called.
-	life       context.Context
-	end        context.CancelFunc
-	goroutines sync.WaitGroup
-
-	mu          sync.Mutex
-	link        *link // nil until it is needed, and after it breaks
-	contacted   bool  // whether the sidecar has ever answered
-	saidWaiting time.Time
-	executions  map[string]*execution
+	mu sync.Mutex
+	// executions has the executions under way, by their leases.
+	executions map[string]*execution
 }
 
-type dialSettings struct {
-	log          *slog.Logger
-	firstContact time.Duration
-	grpc         []grpc.DialOption
-	token        string
-	tls          *tls.Config
-	insecure     bool
-}
+type dialSettings struct{ transport transport.Config }
 
 // A DialOption adjusts a [Client].
 type DialOption func(*dialSettings)
 
-// Logger sets where the client says that it is waiting, for the sidecar or for
-// another owner. The default is slog.Default.
-func Logger(log *slog.Logger) DialOption { return func(s *dialSettings) { s.log = log } }
+// Logger sets the client's log. The client logs, for example, that it is waiting for the
+// sidecar or for another owner of a workflow. The default is slog.Default.
+func Logger(log *slog.Logger) DialOption { return func(s *dialSettings) { s.transport.Log = log } }
 
-// FirstContact sets how long the client waits for a sidecar that it has never
-// reached before it returns [ErrNoSidecar]. The default is 3 seconds. Once it
-// has reached one, it waits for as long as the caller's context allows. Of several
-// addresses it tries each at least once, however long that takes.
-func FirstContact(d time.Duration) DialOption { return func(s *dialSettings) { s.firstContact = d } }
+// FirstContact sets how long a call waits for a sidecar that the client has never reached.
+// After that time the call returns [ErrNoSidecar]. The default is 3 seconds.
+//
+// Once the client has reached a sidecar, calls wait for as long as their contexts allow.
+// A client with several addresses tries each at least once, however long that takes.
+func FirstContact(d time.Duration) DialOption {
+	return func(s *dialSettings) { s.transport.FirstContact = d }
+}
 
 // GRPCOptions adds options to the gRPC connection, such as interceptors.
 func GRPCOptions(opts ...grpc.DialOption) DialOption {
-	return func(s *dialSettings) { s.grpc = append(s.grpc, opts...) }
+	return func(s *dialSettings) { s.transport.GRPC = append(s.transport.GRPC, opts...) }
 }
 
+// Token sets the bearer token. The default is $STEPKEEP_TOKEN, or else the contents of
+// the file $STEPKEEP_TOKEN_FILE.
+func Token(secret string) DialOption { return func(s *dialSettings) { s.transport.Token = secret } }
+
+// TLS makes the client connect over TLS, with the given configuration.
+//
+// Without this option, the client uses TLS if its address starts with tls://, or if any of
+// these variables is set. $STEPKEEP_TLS_CA names a file of the authorities to trust in place of
+// the system's. $STEPKEEP_CLIENT_CERT and $STEPKEEP_CLIENT_KEY name the client's own certificate.
+func TLS(config *tls.Config) DialOption { return func(s *dialSettings) { s.transport.TLS = config } }
+
+// Insecure lets the client send its token to another machine without TLS, which [Dial]
+// otherwise refuses. Setting $STEPKEEP_INSECURE to true does the same.
+func Insecure() DialOption { return func(s *dialSettings) { s.transport.Insecure = true } }
+
 // Dial returns a client for the sidecar at addr, which is host:port, tls://host:port or
-// unix:///path. If addr is empty it is $STEPKEEP_ADDR, or else 127.0.0.1:7420.
-//
-// Sidecars that share a store are given as a list, with commas between them. The client
-// begins with the first, and goes on with the next when the one in use breaks, is silent
-// for two seconds or cannot use the store. If such a client dies, its workflows are taken
-// over only when their leases expire.
-//
-// A client keeps to the first store that it meets, or to $STEPKEEP_STORE_ID. A sidecar with
-// another refuses it with [ErrForbidden].
+// unix:///path. If addr is empty, Dial uses $STEPKEEP_ADDR, or else 127.0.0.1:7420.
 //
 // Dial fails only if addr, a token or a certificate is malformed. The first call makes the connection.
+//
+// To use several sidecars that share a store, list their addresses with commas between them.
+// The client begins with the first. It fails over to the next when the connection breaks, or
+// when the sidecar is silent for two seconds or cannot use the store. If a client with several
+// addresses dies, its workflows are taken over only when their leases expire.
+//
+// A client is pinned to the store named by $STEPKEEP_STORE_ID, or else to the first store that
+// it reaches. A sidecar with another store refuses the client with [ErrForbidden].
 func Dial(addr string, opts ...DialOption) (*Client, error) {
 	addrs, err := address.ParseList(cmp.Or(addr, os.Getenv("STEPKEEP_ADDR"), address.Default))
 	if err != nil {
 		return nil, err
 	}
-	settings := dialSettings{firstContact: 3 * time.Second}
+	settings := dialSettings{transport.Config{FirstContact: 3 * time.Second}}
 	for _, opt := range opts {
 		opt(&settings)
 	}
-	settings.log = cmp.Or(settings.log, slog.Default())
+	config := settings.transport
+	config.Log = cmp.Or(config.Log, slog.Default())
 
-	store, err := newStorePin()
+	host, _ := os.Hostname() // The name only describes this process, so it may be missing.
+	c := &Client{
+		log:        config.Log,
+		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
+		executions: map[string]*execution{},
+	}
+	hooks := transport.Hooks{LeaseChanged: c.renewLease, StreamBroke: c.renewAllLeases, Closing: c.abortAll}
+	c.transport, err = transport.Dial(addrs, config, hooks)
 	if err != nil {
 		return nil, err
 	}
-	var endpoints []endpoint
-	var names []string
-	for _, a := range addrs {
-		access, err := settings.access(a)
-		if err != nil {
-			return nil, err
-		}
-		access = append(access, grpc.WithPerRPCCredentials(store))
-		endpoints, names = append(endpoints, endpoint{a, store, slices.Concat(access, settings.grpc)}), append(names, a.Text)
-	}
-
-	host, _ := os.Hostname() // it only describes this process to operators
-	c := &Client{
-		addr:       strings.Join(names, ","),
-		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
-		settings:   settings,
-		store:      store,
-		transfers:  semaphore.NewWeighted(maxTransfers),
-		executions: map[string]*execution{},
-	}
-	if len(endpoints) > 1 {
-		c.conn, c.ring = following{c}, &ring{endpoints: endpoints}
-	} else if c.only, err = endpoints[0].open(endpoints[0].dial); err != nil {
-		return nil, err
-	} else {
-		c.conn = c.only
-	}
-	c.agent = pb.NewAgentServiceClient(c.conn)
-	c.life, c.end = context.WithCancel(context.Background())
+	c.agent = pb.NewAgentServiceClient(c.Conn())
 	return c, nil
 }
 
-// An endpoint is a sidecar's address, with the options for reaching it.
-type endpoint struct {
-	address.Sidecar
-	store   *storePin
-	options []grpc.DialOption
-}
-
-func (e endpoint) dial(ctx context.Context, _ string) (net.Conn, error) {
-	return new(net.Dialer).DialContext(ctx, e.Network, e.Target)
-}
-
-func (e endpoint) open(dial func(context.Context, string) (net.Conn, error)) (*grpc.ClientConn, error) {
-	authority := e.Target
-	if e.Network == "unix" {
-		authority = "localhost"
-	}
-	conn, err := grpc.NewClient("passthrough:///sidecar", append([]grpc.DialOption{
-		grpc.WithAuthority(authority),
-		grpc.WithContextDialer(dial),
-		// A restarted sidecar keeps a local stream's leases for only two seconds.
-		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
-			MinConnectTimeout: 10 * time.Second,
-		}),
-		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
-		grpc.WithStaticStreamWindowSize(1 << 20),
-		grpc.WithStaticConnWindowSize(4 << 20),
-	}, e.options...)...)
-	if err != nil {
-		return nil, fmt.Errorf("cannot dial %s: %w", e.Text, err)
-	}
-	return conn, nil
-}
-
 // Addr returns the address that the client dials, or the list of them.
-func (c *Client) Addr() string { return c.addr }
+func (c *Client) Addr() string { return c.transport.Addr() }
 
 // Conn returns the connection, for use with the generated OperatorService client.
 //
-// With several addresses, a call goes to the sidecar in use. One that is under way when
-// the client leaves that sidecar fails with codes.Unavailable, and can be made again.
-func (c *Client) Conn() grpc.ClientConnInterface { return c.conn }
+// With several addresses, a call goes to the sidecar in use. A call that is under way when
+// the client fails over ends with codes.Unavailable, and can be made again.
+func (c *Client) Conn() grpc.ClientConnInterface { return c.transport.GRPC() }
 
-// Close drops the connection. To the sidecar, workflows that are still being
-// executed have crashed: cancel their contexts and let Execute return first.
-func (c *Client) Close() (err error) {
+// Close drops the connection. The sidecar takes a workflow that is still being executed to
+// have crashed. To avoid that, cancel its context and let [Execute] return first.
+func (c *Client) Close() error { return c.transport.Close() }
+
+func (c *Client) operator() pb.OperatorServiceClient { return pb.NewOperatorServiceClient(c.Conn()) }
+
+// renewLease has the execution that holds a lease renew it now. The reply says what has changed.
+func (c *Client) renewLease(lease string) {
 	c.mu.Lock()
-	closed := c.life.Err() != nil
-	c.end()
+	x := c.executions[lease]
 	c.mu.Unlock()
-	if closed {
-		return nil
+	if x != nil {
+		x.renew()
 	}
+}
+
+// renewAllLeases claims every lease on a new stream, after the last one has broken.
+func (c *Client) renewAllLeases() {
+	for _, x := range c.running() {
+		x.renew()
+	}
+}
+
+func (c *Client) abortAll() {
 	for _, x := range c.running() {
 		x.abort(ErrClosed)
 	}
-	if c.only != nil {
-		err = c.only.Close()
-	}
-	c.goroutines.Wait()
-	return err
 }
 
 func (c *Client) running() []*execution {

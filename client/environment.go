@@ -92,7 +92,7 @@ func checkEnvironments(all []environment) error {
 
 func (c *Client) files(workflowID string) workdir.Workflow {
 	blobs := blob.Store{Agent: c.agent, WorkflowID: workflowID, Transfer: c.transfer}
-	return workdir.Workflow{Blobs: blobs, Operator: pb.NewOperatorServiceClient(c.conn)}
+	return workdir.Workflow{Blobs: blobs, Operator: c.operator()}
 }
 
 func (x *execution) files() workdir.Workflow { return x.c.files(x.id) }
@@ -101,7 +101,7 @@ func (x *execution) files() workdir.Workflow { return x.c.files(x.id) }
 func (c *checkpoint) directory(e *environment) *workspace.Dir {
 	if e.open == nil {
 		warn := workspace.OnLeave(func(left workspace.Change) {
-			c.x.c.settings.log.Warn("a restore could not take everything back", "workflow", c.x.id, "directory", e.dir, "left", left.String())
+			c.x.c.log.Warn("a restore could not take everything back", "workflow", c.x.id, "directory", e.dir, "left", left.String())
 		})
 		e.open = c.x.files().Open(e.dir, append([]workspace.Option{warn}, e.options...)...)
 	}
@@ -259,7 +259,7 @@ func (s *step) whenRestored(ctx context.Context, try func() error) error {
 		} else if time.Since(since) > restorePatience {
 			return s.x.fault(0, fmt.Sprintf("the code went on to step %q without reaching that checkpoint", s.id))
 		}
-		if err := cmp.Or(sleep(ctx, resendDelay), s.stopped(ctx)); err != nil {
+		if err := cmp.Or(sleep(ctx, pollDelay), s.stopped(ctx)); err != nil {
 			return err
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strconv"
 
+	"github.com/stepkeep/stepkeep/client/internal/transport"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
@@ -39,7 +40,7 @@ var (
 	// serves another store than the client's, or that the token does not allow the call.
 	ErrForbidden = errors.New("the sidecar does not allow this")
 	// ErrClosed means that the client was closed.
-	ErrClosed = errors.New("the Stepkeep client is closed")
+	ErrClosed = transport.ErrClosed
 )
 
 // Other errors. Match them with [errors.Is].
@@ -52,7 +53,7 @@ var (
 	// ErrNotFound means that there is no such workflow, checkpoint or key.
 	ErrNotFound = errors.New("not found")
 	// ErrNoSidecar means that the client has never reached a sidecar.
-	ErrNoSidecar = errors.New("no Stepkeep sidecar answers")
+	ErrNoSidecar = transport.ErrNoSidecar
 	// ErrInvalid means that the SDK was misused, or that something is past a
 	// limit. No body was run.
 	ErrInvalid = errors.New("invalid use of Stepkeep")
@@ -124,7 +125,8 @@ func invalid(format string, args ...any) error {
 	return refused(refusal.New(pb.Reason_REASON_INVALID, format, args...))
 }
 
-// checked gives the result of a check from package limit its sentinel.
+// checked makes a refusal from package limit or package transport match the sentinels above.
+// It returns any other error as it is.
 func checked(err error) error {
 	if r, ok := errors.AsType[*refusal.Error](err); ok {
 		return refused(r)

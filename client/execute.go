@@ -133,10 +133,10 @@ func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value
 func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (*pb.OpenWorkflowResponse, error) {
 	for told := false; ; told = true {
 		// Once it is sent, only the reply tells whether there is a lease to release.
-		if _, err := c.connect(ctx); err != nil || ctx.Err() != nil {
+		if err := c.connect(ctx); err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(err, ctx.Err())
 		}
-		reply, err := patiently(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
+		reply, err := withGrace(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 			return c.call(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
 		})
 		if errors.Is(err, ErrLeaseLost) { // a first copy took a lease, which has lapsed unheard of
@@ -147,7 +147,7 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 			return reply.GetOpenWorkflow(), err
 		}
 		if !told {
-			c.settings.log.Info("waiting for another owner of the workflow", "workflow", req.GetWorkflowId(), "reason", err.Error())
+			c.log.Info("waiting for another owner of the workflow", "workflow", req.GetWorkflowId(), "reason", err.Error())
 		}
 		await := &pb.AwaitWorkflowRequest{WorkflowId: req.GetWorkflowId()}
 		if _, err := c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: await}}); err != nil {

@@ -134,7 +134,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 			causes = append(causes, cause.Step)
 		}
 	}
-	_, err := patiently(x.ctx, len(o.value.bytes), func(ctx context.Context) (*pb.Reply, error) {
+	_, err := withGrace(x.ctx, len(o.value.bytes), func(ctx context.Context) (*pb.Reply, error) {
 		req := &pb.CloseWorkflowRequest{Lease: x.lease, FailedStepIds: causes, Outcome: &pb.CloseWorkflowRequest_Error{Error: o.failure}}
 		if o.failure == nil {
 			result, err := x.c.send(ctx, x.id, o.value)
@@ -181,7 +181,7 @@ func (x *execution) release(why error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	}
 	if x.shelf != nil { // no caller waits, and a lapse would count as a crash
-		_, _ = patiently(x.shelf.open, 0, send)
+		_, _ = withGrace(x.shelf.open, 0, send)
 		return
 	}
 	ctx, cancel := context.WithTimeout(x.held, shutdownGrace)

@@ -67,10 +67,10 @@ func read[T any](ctx context.Context, m *Memory, verb, key string, question func
 		return none, checked(err)
 	}
 	if p := positionOf(ctx); p == nil || p.frame.reconciling {
-		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.conn))
+		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()))
 	}
 	return ask(ctx, m.stepName(verb, key), func(ctx context.Context, x *execution) (T, error) {
-		return question(ctx, x.c, pb.NewMemoryServiceClient(x.c.conn))
+		return question(ctx, x.c, pb.NewMemoryServiceClient(x.c.Conn()))
 	}, Input([]string{m.namespace, key}))
 }
 
@@ -209,11 +209,11 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 		result, err := runWait(ctx, m.stepName(verb, w.GetKey()), settings, decodeSignal[written])
 		return result.Version, err
 	}
-	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.conn).WriteMemory, &pb.WriteMemoryRequest{Write: w, RequestId: rand.Text()})
+	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()).WriteMemory, &pb.WriteMemoryRequest{Write: w, RequestId: rand.Text()})
 	if resp.GetApprovalId() == "" {
 		return int64(resp.GetVersion()), err
 	}
-	m.c.settings.log.Info("waiting for the approval of a write to memory", "namespace", m.namespace, "approval", resp.GetApprovalId())
+	m.c.log.Info("waiting for the approval of a write to memory", "namespace", m.namespace, "approval", resp.GetApprovalId())
 	result, err := Await[written](ctx, m.c, resp.GetWorkflowId())
 	return result.Version, err
 }
@@ -226,11 +226,11 @@ func (m *Memory) Watch(ctx context.Context, after int64, changed func(MemoryVers
 		return checked(err)
 	}
 	var stopped error
-	err := m.c.persist(ctx, func(ctx context.Context) error {
+	err := m.c.resend(ctx, func(ctx context.Context) error {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
 		req := &pb.WatchMemoryRequest{Namespace: m.namespace, AfterSequence: uint64(max(after, 0)), Follow: true}
-		stream, err := pb.NewMemoryServiceClient(m.c.conn).WatchMemory(ctx, req, grpc.WaitForReady(true))
+		stream, err := pb.NewMemoryServiceClient(m.c.Conn()).WatchMemory(ctx, req, grpc.WaitForReady(true))
 		for err == nil {
 			var news *pb.WatchMemoryResponse
 			news, err = stream.Recv()

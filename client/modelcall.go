@@ -60,7 +60,7 @@ func (s *step) replayProgress(failure *pb.Error) {
 func attach(ctx context.Context, data []byte) (string, error) {
 	f, sum := positionOf(ctx).frame, sha256.Sum256(data)
 	x, id := f.x, fmt.Sprintf("%s/reply-%x", f.step.ID, sum[:8])
-	_, err := patiently(x.ctx, len(data), func(ctx context.Context) (*pb.Reply, error) {
+	_, err := withGrace(x.ctx, len(data), func(ctx context.Context) (*pb.Reply, error) {
 		verdict, err := x.beginAttachment(ctx, id, false)
 		if verdict.GetExecute() == nil {
 			return nil, err

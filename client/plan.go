@@ -184,6 +184,6 @@ func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by
 		return CheckpointInfo{}, err
 	}
 	req := &pb.AuditCheckpointRequest{WorkflowId: workflowID, Checkpoint: checkpoint, Finding: finding, AuditedBy: printable(by, limit.Name), RequestId: rand.Text()}
-	resp, err := unary(ctx, c, pb.NewOperatorServiceClient(c.conn).AuditCheckpoint, req)
+	resp, err := unary(ctx, c, c.operator().AuditCheckpoint, req)
 	return checkpointInfos(resp.GetCheckpoint())[0], err
 }

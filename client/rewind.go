@@ -98,7 +98,7 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSPECIFIED {
 			err = NewError(obstacleCodes[cut.GetObstacle()], cut.GetMessage(), undecided(cut))
 		} else if left := cut.GetEnvironmentsLeft(); len(left) > 0 {
-			x.c.settings.log.Warn("the rewind leaves environments as they are", "workflow", x.id, "checkpoint", cut.GetCheckpoint().GetNumber(), "environments", left)
+			x.c.log.Warn("the rewind leaves environments as they are", "workflow", x.id, "checkpoint", cut.GetCheckpoint().GetNumber(), "environments", left)
 		}
 		return cut.GetCheckpoint().GetNumber(), err
 	}, inspecting)
@@ -133,7 +133,7 @@ func (x *execution) settledCut(ctx context.Context, dryRun *pb.RewindRequest) (*
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSETTLED || hopeless || time.Now().After(deadline) {
 			return cut, err
 		}
-		if err := cmp.Or(sleep(ctx, resendDelay), x.halted()); err != nil {
+		if err := cmp.Or(sleep(ctx, pollDelay), x.halted()); err != nil {
 			return nil, err
 		}
 	}
@@ -170,7 +170,7 @@ func (x *execution) rewind() error {
 	if req == nil {
 		return nil
 	}
-	_, err := patiently(x.caller, 0, func(ctx context.Context) (*pb.Reply, error) {
+	_, err := withGrace(x.caller, 0, func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: req}})
 	})
 	if err != nil {
@@ -210,7 +210,7 @@ func Checkpoints(ctx context.Context) ([]CheckpointInfo, error) {
 		const most = 100
 		for req := (&pb.ListCheckpointsRequest{WorkflowId: x.id}); ; {
 			req.PageSize = uint32(most - len(found))
-			page, err := unary(ctx, x.c, pb.NewOperatorServiceClient(x.c.conn).ListCheckpoints, req)
+			page, err := unary(ctx, x.c, x.c.operator().ListCheckpoints, req)
 			found = append(found, checkpointInfos(page.GetCheckpoints()...)...)
 			req.PageToken = page.GetNextPageToken()
 			if req.GetPageToken() == "" || len(found) == most {

@@ -162,7 +162,7 @@ func (c *Client) changedDirectories(ctx context.Context, workflowID string, load
 		}
 		if difference != "" {
 			changed = append(changed, dir)
-			c.settings.log.Warn("the files are not those of the loaded checkpoint", "workflow", workflowID, "checkpoint", loaded.GetNumber(), "directory", dir, "reason", difference)
+			c.log.Warn("the files are not those of the loaded checkpoint", "workflow", workflowID, "checkpoint", loaded.GetNumber(), "directory", dir, "reason", difference)
 		}
 	}
 	return changed, nil
@@ -170,6 +170,6 @@ func (c *Client) changedDirectories(ctx context.Context, workflowID string, load
 
 func (c *Client) reportSkipped(workflowID string, loaded *pb.LoadCheckpointResponse) {
 	for _, skipped := range checkpointInfos(loaded.GetSkipped()...) {
-		c.settings.log.Warn("passing over a checkpoint", "workflow", workflowID, "checkpoint", skipped.Number, "reason", cmp.Or(skipped.Damage, string(skipped.Trust)))
+		c.log.Warn("passing over a checkpoint", "workflow", workflowID, "checkpoint", skipped.Number, "reason", cmp.Or(skipped.Damage, string(skipped.Trust)))
 	}
 }

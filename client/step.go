@@ -313,9 +313,9 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 	}
 
 	// Once it is sent, only the reply tells whether an intent or a wait was recorded.
-	if _, err := s.x.c.connect(ctx); err != nil {
+	if err := s.x.c.connect(ctx); err != nil {
 		return nil, sent, err
 	}
-	reply, err := patiently(ctx, 0, send)
+	reply, err := withGrace(ctx, 0, send)
 	return reply.GetBeginStep(), sent, err
 }

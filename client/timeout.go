@@ -100,7 +100,7 @@ func (t *timeouts) deduct(timer context.Context, lastWait string, spent time.Dur
 
 // timeBetween returns the time from the start of one recorded step to the end of another.
 func (x *execution) timeBetween(firstID, lastID string) (time.Duration, error) {
-	getStep := pb.NewOperatorServiceClient(x.c.conn).GetStep
+	getStep := x.c.operator().GetStep
 	first, err := unary(x.ctx, x.c, getStep, &pb.GetStepRequest{WorkflowId: x.id, StepId: firstID})
 	if err != nil {
 		return 0, err

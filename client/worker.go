@@ -235,7 +235,7 @@ func (s *shift) run(offer *pb.Offer, cleared func()) {
 	held := &place{places: s.places}
 	defer held.giveUp()
 	defer cleared()
-	id, log := offer.GetWorkflowId(), s.c.settings.log
+	id, log := offer.GetWorkflowId(), s.c.log
 	defer func() {
 		if p := recover(); p != nil {
 			log.Error("a workflow panicked", "workflow", id, "panic", fmt.Sprint(p), "stack", string(debug.Stack()))

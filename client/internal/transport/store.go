@@ -1,4 +1,4 @@
-package client
+package transport
 
 import (
 	"context"
@@ -12,9 +12,9 @@ import (
 	"github.com/stepkeep/stepkeep/internal/address"
 )
 
-// A storePin names in each call the store that the client first met, or the one in
-// $STEPKEEP_STORE_ID. A sidecar with another store refuses the call: it has no record of the
-// client's steps, and would have them all run again.
+// A storePin adds a store's ID to each call: the one in $STEPKEEP_STORE_ID, or else that of
+// the first sidecar that the client reached. A sidecar with another store refuses the call.
+// It has no record of the client's steps, so it would have them all run again.
 type storePin struct{ id atomic.Pointer[string] }
 
 func newStorePin() (*storePin, error) {
@@ -28,8 +28,8 @@ func newStorePin() (*storePin, error) {
 	return pin, nil
 }
 
-// meet takes in the header of an Attach stream.
-func (p *storePin) meet(header metadata.MD) {
+// pinFirst pins the store that the header of an Attach stream names, unless one is pinned already.
+func (p *storePin) pinFirst(header metadata.MD) {
 	for _, id := range header.Get(address.StoreKey) {
 		p.id.CompareAndSwap(nil, &id)
 	}
