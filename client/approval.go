@@ -22,10 +22,10 @@ type Decision struct {
 }
 
 // An ApprovalOption adjusts an approval.
-type ApprovalOption func(*terms)
+type ApprovalOption func(*approvalTerms)
 
-// terms say what a person is asked.
-type terms struct {
+// approvalTerms say what a person is asked.
+type approvalTerms struct {
 	action     any
 	expiresIn  time.Duration
 	staleAfter time.Duration
@@ -35,14 +35,18 @@ type terms struct {
 }
 
 // ExpiresIn fails the step with [ErrExpired] if nobody decides within d.
-func ExpiresIn(d time.Duration) ApprovalOption { return func(t *terms) { t.expiresIn = max(d, 1) } }
+func ExpiresIn(d time.Duration) ApprovalOption {
+	return func(t *approvalTerms) { t.expiresIn = max(d, 1) }
+}
 
 // StaleAfter is for [RequireApproval]: an attempt that would begin more than d
 // after the yes asks again. The other kinds of approval refuse it.
-func StaleAfter(d time.Duration) ApprovalOption { return func(t *terms) { t.staleAfter = max(d, 1) } }
+func StaleAfter(d time.Duration) ApprovalOption {
+	return func(t *approvalTerms) { t.staleAfter = max(d, 1) }
+}
 
-func newTerms(action any, opts []ApprovalOption) *terms {
-	t := &terms{action: action}
+func newApprovalTerms(action any, opts []ApprovalOption) *approvalTerms {
+	t := &approvalTerms{action: action}
 	for _, opt := range opts {
 		opt(t)
 	}
@@ -56,7 +60,7 @@ func newTerms(action any, opts []ApprovalOption) *terms {
 // The decision is recorded for good. To have it checked at the moment of the
 // effect, use [RequireApproval].
 func RequestApproval(ctx context.Context, step string, action any, opts ...ApprovalOption) (Decision, error) {
-	settings := &stepSettings{asks: newTerms(action, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_APPROVAL}}
+	settings := &stepSettings{approval: newApprovalTerms(action, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_APPROVAL}}
 	decision, err := runWait(ctx, step, settings, decodeSignal[Decision]) // a later sidecar may add a field
 	if failed, ok := errors.AsType[*StepError](err); ok && errors.Is(err, ErrDenied) {
 		_ = json.Unmarshal(failed.Details, &decision) // the error has it all in words
@@ -68,8 +72,8 @@ func RequestApproval(ctx context.Context, step string, action any, opts ...Appro
 // answer that does not fit T is refused when it is given, where T's fields tell
 // what fits. If they decline, the error matches [ErrDenied].
 func Ask[T any](ctx context.Context, step string, question any, opts ...ApprovalOption) (T, error) {
-	settings := &stepSettings{asks: newTerms(question, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_QUESTION}}
-	settings.asks.answer = reflect.TypeFor[T]()
+	settings := &stepSettings{approval: newApprovalTerms(question, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_QUESTION}}
+	settings.approval.answer = reflect.TypeFor[T]()
 	return runWait(ctx, step, settings, decodeAnswer[T])
 }
 
@@ -89,21 +93,21 @@ func decodeAnswer[T any](v value) (T, error) {
 // exact action. The sidecar checks that before every attempt. After a no the step
 // fails with [ErrDenied], and a replay with another action gives [ErrMismatch].
 func RequireApproval(action any, opts ...ApprovalOption) StepOption {
-	return func(s *stepSettings) { s.asks = newTerms(action, opts) }
+	return func(s *stepSettings) { s.approval = newApprovalTerms(action, opts) }
 }
 
 // RequireReview holds a step's result until a person accepts it, or edits it, in
 // which case the workflow gets the edit. If they reject it the step fails with
 // [ErrDenied], and what the body did stays on record.
 func RequireReview(opts ...ApprovalOption) StepOption {
-	return func(s *stepSettings) { s.review = newTerms(nil, opts) }
+	return func(s *stepSettings) { s.review = newApprovalTerms(nil, opts) }
 }
 
 // checkTerms refuses StaleAfter where no attempt follows the yes, and times that
 // the sidecar would refuse, for a review only after the body.
 func (s *stepSettings) checkTerms(step string) error {
-	for _, t := range []*terms{s.asks, s.review} {
-		switch isGate := t == s.asks && s.wait == nil; {
+	for _, t := range []*approvalTerms{s.approval, s.review} {
+		switch isGate := t == s.approval && s.wait == nil; {
 		case t == nil:
 		case t.staleAfter != 0 && !isGate:
 			return invalid("step %q has the option StaleAfter, which only RequireApproval takes", step)
@@ -115,7 +119,7 @@ func (s *stepSettings) checkTerms(step string) error {
 }
 
 // encodeAction makes the JSON that a person is shown.
-func (t *terms) encodeAction(step string) (err error) {
+func (t *approvalTerms) encodeAction(step string) (err error) {
 	if err := checkType("its action", reflect.TypeOf(t.action)); err != nil {
 		return invalid("step %q: %v", step, err)
 	}
@@ -127,7 +131,7 @@ func (t *terms) encodeAction(step string) (err error) {
 }
 
 // proto returns the terms less their action, or nil if there are none.
-func (t *terms) proto() *pb.ApprovalTerms {
+func (t *approvalTerms) proto() *pb.ApprovalTerms {
 	if t == nil {
 		return nil
 	}
@@ -139,7 +143,7 @@ func (t *terms) proto() *pb.ApprovalTerms {
 }
 
 // describe puts the terms where a step of this kind has them.
-func (t *terms) describe(ctx context.Context, x *execution, kind pb.StepKind, req *pb.BeginStepRequest) (err error) {
+func (t *approvalTerms) describe(ctx context.Context, x *execution, kind pb.StepKind, req *pb.BeginStepRequest) (err error) {
 	p := t.proto()
 	switch kind {
 	case pb.StepKind_STEP_KIND_APPROVAL:

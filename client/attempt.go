@@ -37,7 +37,7 @@ func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Co
 	if s.timeout > 0 {
 		ctx, cancel = context.WithDeadline(ctx, start.Add(s.timeout))
 	}
-	inside := s.position.below(f, s.id+"/")
+	inside := s.position.child(f, s.id+"/")
 	inside.base = ctx
 	return inside.in(deadline.Given(ctx)), cancel
 }
@@ -61,9 +61,9 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	defer unshield()
 	bodyCtx, cancel := s.enter(ctx, f, sent)
 	defer cancel()
-	s.x.replay.restore(s.called)
+	s.x.replay.putBack(s.called)
 	var err error
-	s.guard(func() { end.outcome, err = s.body(bodyCtx) })
+	s.runUserCode(func() { end.outcome, err = s.body(bodyCtx) })
 	timedOut := err != nil && (bodyCtx.Err() != nil || isTimeout(err))
 	f.close()
 	s.called = f.called
@@ -142,7 +142,7 @@ func (s *step) askDestination(ctx context.Context, attempt StepInfo) *ending {
 	end := &ending{attempt: attempt.Attempt}
 	var happened bool
 	var err error
-	s.guard(func() { end.outcome, happened, err = s.reconcile.ask(askCtx) })
+	s.runUserCode(func() { end.outcome, happened, err = s.reconcile.ask(askCtx) })
 	switch {
 	case err != nil && s.x.ctx.Err() != nil:
 		end.interrupted = s.x.ctx.Err()
@@ -199,7 +199,7 @@ func (s *step) finish(end *ending) (final bool, err error) {
 	case end.interrupted != nil:
 		return false, end.interrupted
 	default:
-		s.x.madeHeadway()
+		s.x.noteOutcome()
 		end.outcome.sequence, end.outcome.previous = reply.GetFinishStep().GetSequence(), reply.GetFinishStep().GetPreviousStepId()
 		reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw // a person may have edited it already
 		return !reviewed && end.outcome.audit == nil && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil

@@ -57,11 +57,11 @@ func (s *step) hashInput(name string) (err error) {
 			return err
 		}
 	}
-	if s.asks != nil {
-		if err := s.asks.encodeAction(name); err != nil {
+	if s.approval != nil {
+		if err := s.approval.encodeAction(name); err != nil {
 			return err
 		}
-		action, shown = s.asks.action, s.asks.shown
+		action, shown = s.approval.action, s.approval.shown
 	}
 	s.digest = bind(s.inputHash, shown)
 	if !canonical.MayHaveLost(s.inputJSON) && !canonical.MayHaveLost(shown) {

@@ -97,7 +97,7 @@ func Checkpoint(ctx context.Context, name string, state any, opts ...CheckpointO
 		return Mark{}, err
 	}
 	defer s.leave()
-	return (&checkpoint{step: s, checkpointSettings: settings, name: name, state: encoded}).pass(ctx)
+	return (&checkpoint{step: s, checkpointSettings: settings, name: name, state: encoded}).saveOrReplay(ctx)
 }
 
 // A checkpoint is one call of Checkpoint, or the end of one turn of a Loop.
@@ -111,8 +111,8 @@ type checkpoint struct {
 	replayed bool
 }
 
-// pass saves or replays the checkpoint, and then audits it.
-func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
+// saveOrReplay saves or replays the checkpoint, and then audits it.
+func (c *checkpoint) saveOrReplay(ctx context.Context) (Mark, error) {
 	var saved *pb.SaveCheckpointResponse
 	err := c.despiteCutOff(ctx, func(ctx context.Context) error {
 		err := c.whenRestored(ctx, func() (err error) {
@@ -122,12 +122,12 @@ func (c *checkpoint) pass(ctx context.Context) (Mark, error) {
 		if err != nil {
 			return err
 		}
-		return c.takeUp(ctx, saved)
+		return c.prepareEnvironments(ctx, saved)
 	})
 	if err != nil {
-		return Mark{}, c.unsettled(ctx, err)
+		return Mark{}, c.unresolved(ctx, err)
 	}
-	c.frame.branch.saw(saved.GetCheckpoint().GetSequence())
+	c.frame.branch.noteSequence(saved.GetCheckpoint().GetSequence())
 	mark := Mark{int(saved.GetCheckpoint().GetNumber()), c.name, saved.GetNotes()}
 	if damage := saved.GetCheckpoint().GetDamage(); damage != "" {
 		c.x.c.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
@@ -179,7 +179,7 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 	req.Evidence, req.ValidFor = c.evidence, optional(c.validFor)
 	saved, err := send(req)
 	if err == nil {
-		c.x.madeHeadway()
+		c.x.noteOutcome()
 		if len(req.GetSnapshots()) > 0 {
 			c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))
 		}
@@ -194,7 +194,7 @@ func optional(d time.Duration) *durationpb.Duration {
 	return durationpb.New(d)
 }
 
-// part returns a step that belongs to s, under an ID that no name could have taken.
-func (s *step) part(id string, settings *stepSettings) *step {
+// substep returns a step that belongs to s, under an ID that no name could have taken.
+func (s *step) substep(id string, settings *stepSettings) *step {
 	return &step{stepSettings: settings, x: s.x, position: s.position, frame: s.frame, id: s.id + "/" + id, parent: s.parent}
 }

@@ -27,9 +27,9 @@ func (s *step) recordCutOff(ctx context.Context) (outcome, error) {
 		s.cutOff = cutOffError(ctx)
 		s.cutOff.DetailsJson = s.progressDetails()
 	}
-	rest, stop := s.x.outlast(ctx)
+	detached, stop := s.x.detach(ctx)
 	defer stop()
-	o, _, err := s.pursue(rest)
+	o, _, err := s.runLoop(detached)
 	return o, err
 }
 
@@ -46,7 +46,7 @@ func cutOffError(ctx context.Context) *pb.Error {
 // as it does on being given the outcome that caused it. An errgroup would otherwise take this
 // step's error for the first. Code that has changed may never cancel, and is waited for once.
 func (x *execution) awaitCancellation(ctx context.Context) {
-	if !x.cancelsLate.Load() && sleep(ctx, orderPatience) == nil {
+	if !x.cancelsLate.Load() && sleep(ctx, orderTimeout) == nil {
 		x.cancelsLate.Store(true)
 	}
 }

@@ -21,9 +21,9 @@ import (
 	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
-// restorePatience is how long a step waits for the code to reach, in another
+// restoreTimeout is how long a step waits for the code to reach, in another
 // goroutine, the checkpoint that has to be restored first.
-const restorePatience = 10 * time.Second
+const restoreTimeout = 10 * time.Second
 
 // An Environment is something outside the journal, such as a database, that goes
 // back with the workflow when it is rewound. The context that its methods get is not
@@ -148,8 +148,8 @@ func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.Blob
 	return c.x.files().Blobs.Put(ctx, data)
 }
 
-// takeUp makes sure of the environments of a checkpoint that is replayed.
-func (c *checkpoint) takeUp(ctx context.Context, saved *pb.SaveCheckpointResponse) error {
+// prepareEnvironments makes sure of the environments of a checkpoint that is replayed.
+func (c *checkpoint) prepareEnvironments(ctx context.Context, saved *pb.SaveCheckpointResponse) error {
 	if restore := saved.GetRestore(); restore != nil {
 		c.x.recheck.against.Store(nil)
 		if err := c.restoreAll(ctx, restore); err != nil {
@@ -256,7 +256,7 @@ func (s *step) whenRestored(ctx context.Context, try func() error) error {
 		}
 		if since.IsZero() || s.x.restores.Load() > 0 {
 			since = time.Now()
-		} else if time.Since(since) > restorePatience {
+		} else if time.Since(since) > restoreTimeout {
 			return s.x.fault(0, fmt.Sprintf("the code went on to step %q without reaching that checkpoint", s.id))
 		}
 		if err := cmp.Or(sleep(ctx, pollDelay), s.stopped(ctx)); err != nil {

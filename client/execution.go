@@ -23,8 +23,8 @@ type execution struct {
 	lease string
 	ttl   time.Duration
 	root  *frame
-	// shelf is nil unless a worker runs it.
-	shelf          *shelf
+	// idleTracker is nil unless a worker runs it.
+	idleTracker    *idleTracker
 	startedVersion string
 	// resumed is set if it found outcomes on record.
 	resumed bool
@@ -35,9 +35,9 @@ type execution struct {
 	// ctx is the function's. It is done with the caller's, and after abort.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// held is done once the lease is given up.
-	held   context.Context
-	giveUp context.CancelFunc
+	// leaseCtx is done once the lease is given up.
+	leaseCtx  context.Context
+	dropLease context.CancelFunc
 	// background counts the goroutines that run until then.
 	background sync.WaitGroup
 	replay     *replay
@@ -64,11 +64,11 @@ type execution struct {
 	renewal    *time.Timer
 }
 
-func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, shelf *shelf) *execution {
-	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration(), shelf: shelf, startedVersion: opened.GetStartedVersion()}
+func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, tracker *idleTracker) *execution {
+	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration(), idleTracker: tracker, startedVersion: opened.GetStartedVersion()}
 	x.root, x.caller = &frame{x: x}, ctx
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
-	x.held, x.giveUp = context.WithCancel(context.Background())
+	x.leaseCtx, x.dropLease = context.WithCancel(context.Background())
 	x.resumed, x.script = opened.GetRecordedSteps() > 0, script.StepOf(ctx)
 	x.progress.x, x.progress.live = x, !x.resumed
 	x.replay = newReplay()
@@ -160,9 +160,9 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 // release gives the workflow up with no outcome. If that fails, the lease lapses.
 func (x *execution) release(why error) {
 	// A worker would run it again for ever, into the same end.
-	cutItselfOff := x.shelf != nil && isInterruption(why) && x.ctx.Err() == nil
-	if x.shelf != nil && isTrouble(why) && !cutItselfOff {
-		_ = sleep(x.shelf.open, troubleDelay)
+	cutItselfOff := x.idleTracker != nil && isInterruption(why) && x.ctx.Err() == nil
+	if x.idleTracker != nil && wouldRecur(why) && !cutItselfOff {
+		_ = sleep(x.idleTracker.accepting, retakeDelay)
 	}
 	req := &pb.CloseWorkflowRequest{Lease: x.lease}
 	x.mu.Lock()
@@ -173,27 +173,27 @@ func (x *execution) release(why error) {
 		req.Outcome = &pb.CloseWorkflowRequest_Mismatch{Mismatch: x.mismatched}
 	case x.faulted != nil:
 		req.Outcome = &pb.CloseWorkflowRequest_EnvironmentFault{EnvironmentFault: x.faulted}
-	case x.shelf != nil && x.shelf.suspension != nil:
-		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.shelf.suspension}
+	case x.idleTracker != nil && x.idleTracker.suspension != nil:
+		req.Outcome = &pb.CloseWorkflowRequest_Suspend{Suspend: x.idleTracker.suspension}
 	}
 	x.mu.Unlock()
 	send := func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	}
-	if x.shelf != nil { // no caller waits, and a lapse would count as a crash
-		_, _ = withGrace(x.shelf.open, 0, send)
+	if x.idleTracker != nil { // no caller waits, and a lapse would count as a crash
+		_, _ = withGrace(x.idleTracker.accepting, 0, send)
 		return
 	}
-	ctx, cancel := context.WithTimeout(x.held, shutdownGrace)
+	ctx, cancel := context.WithTimeout(x.leaseCtx, shutdownGrace)
 	defer cancel()
 	_, _ = send(ctx)
 }
 
 var errPanicked = errors.New("a step of the workflow panicked")
 
-// guard runs a step's code. A panic halts the execution even if it is recovered,
+// runUserCode runs a step's code. A panic halts the execution even if it is recovered,
 // and an enclosing body that recovers it has no outcome.
-func (s *step) guard(code func()) {
+func (s *step) runUserCode(code func()) {
 	returned := false
 	defer func() {
 		if !returned {
@@ -217,7 +217,7 @@ func (x *execution) notePanic() {
 func (x *execution) crash() {
 	x.notePanic()
 	x.cancel(errPanicked)
-	waiting, done := context.WithCancel(x.held)
+	waiting, done := context.WithCancel(x.leaseCtx)
 	go func() {
 		defer done()
 		x.root.close()
@@ -231,10 +231,10 @@ func (x *execution) stop() {
 	delete(x.c.executions, x.lease)
 	x.c.mu.Unlock()
 	x.mu.Lock()
-	x.giveUp()
+	x.dropLease()
 	x.renewal.Stop()
-	if x.shelf != nil && x.shelf.timer != nil {
-		x.shelf.timer.Stop()
+	if x.idleTracker != nil && x.idleTracker.timer != nil {
+		x.idleTracker.timer.Stop()
 	}
 	x.mu.Unlock()
 	x.cancel(nil)
@@ -246,7 +246,7 @@ func (x *execution) stop() {
 func (x *execution) spawn(fn func()) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.held.Err() == nil {
+	if x.leaseCtx.Err() == nil {
 		x.background.Go(fn)
 	}
 }
@@ -254,7 +254,7 @@ func (x *execution) spawn(fn func()) {
 // renew keeps the lease, and is how the execution learns that it must stop.
 func (x *execution) renew() {
 	x.spawn(func() {
-		reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
+		reply, err := x.c.call(x.leaseCtx, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
 		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) || errors.Is(err, ErrForbidden) {
 			x.abort(err)
 			x.cancel(err) // a lease that cannot be renewed passes to another
@@ -269,7 +269,7 @@ func (x *execution) renew() {
 func (x *execution) renewIn(d time.Duration) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.held.Err() == nil {
+	if x.leaseCtx.Err() == nil {
 		x.renewal.Reset(d)
 	}
 }
@@ -322,7 +322,7 @@ func (x *execution) mismatch(stepID string, why error) error {
 
 // await blocks until it is worth asking about a waiting step again.
 func (x *execution) await(ctx context.Context, s *step) error {
-	cancelable := x.shelf != nil && deadline.Cancelable(ctx)
+	cancelable := x.idleTracker != nil && deadline.Cancelable(ctx)
 	ctx, end := context.WithCancelCause(ctx)
 	defer end(nil)
 	x.mu.Lock()
@@ -338,19 +338,19 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	} else if err := s.frame.draining(); err != nil {
 		end(err)
 	}
-	strand := positionOf(ctx).strand
-	strand.wait(+1)
+	task := positionOf(ctx).task
+	task.addWaits(+1)
 	x.mu.Unlock()
-	x.activity(-1)
+	x.addActive(-1)
 
 	_, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_AwaitStep{AwaitStep: &pb.AwaitStepRequest{Lease: x.lease, StepId: s.id}}})
-	x.activity(+1)
+	x.addActive(+1)
 	x.mu.Lock()
 	delete(x.awaits, s)
-	strand.wait(-1)
+	task.addWaits(-1)
 	x.mu.Unlock()
-	if x.shelf != nil {
-		x.shelf.place.retake(x.ctx, x.shelf.open)
+	if x.idleTracker != nil {
+		x.idleTracker.slot.reacquire(x.ctx, x.idleTracker.accepting)
 	}
 	return err
 }

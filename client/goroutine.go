@@ -14,15 +14,15 @@ type goroutineLog struct {
 	// owner is the goroutine that runs the function, or 0 if that is not known.
 	owner uint64
 
-	mu      sync.Mutex
-	clock   uint64
-	open    int
-	crowded bool
-	latest  map[uint64]*visit
+	mu         sync.Mutex
+	clock      uint64
+	open       int
+	overlapped bool
+	latest     map[uint64]*callSpan
 }
 
-// A visit is the time that a goroutine spends in one step, by the log's clock.
-type visit struct {
+// A callSpan is the time that a goroutine spends in one step, by the log's clock.
+type callSpan struct {
 	log *goroutineLog
 	// goroutine is 0 if no steps had overlapped yet.
 	goroutine  uint64
@@ -33,18 +33,18 @@ type visit struct {
 	beforeBegin, beforeEnd uint64
 }
 
-func (l *goroutineLog) begin() *visit {
+func (l *goroutineLog) begin() *callSpan {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.clock++
 	l.open++
-	l.crowded = l.crowded || l.open > 1
-	v := &visit{log: l, begin: l.clock}
+	l.overlapped = l.overlapped || l.open > 1
+	v := &callSpan{log: l, begin: l.clock}
 	l.attribute(v)
 	return v
 }
 
-func (l *goroutineLog) end(v *visit) {
+func (l *goroutineLog) end(v *callSpan) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.clock++
@@ -54,8 +54,8 @@ func (l *goroutineLog) end(v *visit) {
 }
 
 // attribute notes that a visit is the calling goroutine's.
-func (l *goroutineLog) attribute(v *visit) {
-	if !l.crowded || v.goroutine != 0 {
+func (l *goroutineLog) attribute(v *callSpan) {
+	if !l.overlapped || v.goroutine != 0 {
 		return
 	}
 	v.goroutine, v.arrived = goroutineID(), v.begin
@@ -63,14 +63,14 @@ func (l *goroutineLog) attribute(v *visit) {
 		v.arrived, v.beforeBegin, v.beforeEnd = before.arrived, before.begin, before.end
 	}
 	if l.latest == nil {
-		l.latest = map[uint64]*visit{}
+		l.latest = map[uint64]*callSpan{}
 	}
 	l.latest[v.goroutine] = v
 }
 
 // ranBeside reports whether an earlier visit was another goroutine's, and this goroutine
 // was in a step while that one was at work. The two could then have come in either order.
-func (v *visit) ranBeside(earlier *visit) bool {
+func (v *callSpan) ranBeside(earlier *callSpan) bool {
 	if earlier == nil || earlier.log != v.log {
 		return false
 	}
@@ -83,10 +83,10 @@ func (v *visit) ranBeside(earlier *visit) bool {
 // isShared reports whether goroutines other than the caller may call steps of the function.
 func (l *goroutineLog) isShared() bool {
 	l.mu.Lock()
-	crowded := l.crowded
+	overlapped := l.overlapped
 	l.mu.Unlock()
 	if l.owner == 0 {
-		return crowded
+		return overlapped
 	}
 	return l.owner != goroutineID()
 }

@@ -26,7 +26,7 @@ type nameUse struct {
 	// open counts the calls under way, and openByPosition those of them with no input.
 	open, openByPosition int
 	// lastByPosition is the latest call with no input.
-	lastByPosition *visit
+	lastByPosition *callSpan
 }
 
 func (u *nameUse) isTaken(number int) bool { return number <= u.count || u.beyond[number] }
@@ -44,8 +44,8 @@ func (u *nameUse) take(number int) {
 	}
 }
 
-// checkPlace refuses a step whose context or name will not do.
-func checkPlace(p *position, name string) error {
+// checkPosition refuses a step whose context or name will not do.
+func checkPosition(p *position, name string) error {
 	switch {
 	case p == nil:
 		return invalid("step %q is outside any workflow; give it the context that Execute passes to its function", name)
@@ -70,7 +70,7 @@ func (s *step) openName() error {
 	f := s.frame
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.over {
+	if f.closed {
 		return invalid("step %q began after the function that its context belongs to had returned; wait for goroutines that run steps", s.key)
 	}
 	use := f.names[s.key]
@@ -80,9 +80,9 @@ func (s *step) openName() error {
 	if err := limit.Size("the step's ID", len(stepid.Numbered(s.key, use.count+use.open+1)), limit.StepID); err != nil {
 		return checked(err)
 	}
-	s.visit = s.position.goroutines.begin()
+	s.span = s.position.goroutines.begin()
 	if why := s.ambiguity(use); why != "" {
-		s.position.goroutines.end(s.visit)
+		s.position.goroutines.end(s.span)
 		return ambiguousError{fmt.Sprintf(why, strconv.Quote(s.key))}
 	}
 
@@ -94,7 +94,7 @@ func (s *step) openName() error {
 	use.open++
 	if s.identifyingHash() == nil {
 		use.openByPosition++
-		use.lastByPosition = s.visit
+		use.lastByPosition = s.span
 	}
 	f.runs.Add(1)
 	return nil
@@ -112,7 +112,7 @@ func (s *step) ambiguity(use *nameUse) string {
 		return "step %s is already running, and a replay could not tell the two calls apart" + advice
 	case byPosition && s.guarded && use.count > 0:
 		return "guarded step %s is used again with no Input, so a replay could take one effect for another; add client.Input or a client.Scope"
-	case byPosition && s.visit.ranBeside(use.lastByPosition):
+	case byPosition && s.span.ranBeside(use.lastByPosition):
 		return "goroutines that run side by side share step %s, and a replay could give each the other's result" + advice
 	}
 	return ""
@@ -147,7 +147,7 @@ func (s *step) closeName() {
 	f := s.frame
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	s.position.goroutines.end(s.visit)
+	s.position.goroutines.end(s.span)
 	s.use.open--
 	if s.identifyingHash() == nil {
 		s.use.openByPosition--
@@ -227,9 +227,9 @@ func (s *step) matchByInput(ctx context.Context) {
 	}
 
 	// The steps that are left may belong to goroutines that have yet to come.
-	s.x.order.look(s.ticket, false)
+	s.x.order.setSearching(s.ticket, false)
 	s.catchUp(ctx, func() bool {
-		left, found := table.firstNamesake(s.key, nil)
+		left, found := table.firstWithName(s.key, nil)
 		return !found || left.GetUnbound()
 	})
 	s.takeRecorded(s.numberLeftOver)
@@ -245,14 +245,14 @@ func (s *step) numberInSequence() int {
 }
 
 func (s *step) numberWithSameInput() int {
-	same, _ := s.x.replay.firstNamesake(s.key, s.boundHash)
+	same, _ := s.x.replay.firstWithName(s.key, s.boundHash)
 	return same.number
 }
 
 // adoptLossyDigest returns the number of a step that release 0.1.0 recorded for this call, if
 // there is one. The call then goes on under that step's digest.
 func (s *step) adoptLossyDigest() int {
-	old, found := s.x.replay.firstNamesake(s.key, s.lossy.boundHash)
+	old, found := s.x.replay.firstWithName(s.key, s.lossy.boundHash)
 	if !found || bytes.Equal(old.GetMatchHash(), literalMark) {
 		return 0
 	}
@@ -263,7 +263,7 @@ func (s *step) adoptLossyDigest() int {
 // numberLeftOver returns that of a recorded step which no call has matched, for the sidecar
 // to report the mismatch. If there is none, it returns the first that is free.
 func (s *step) numberLeftOver() int {
-	left, found := s.x.replay.firstNamesake(s.key, nil)
+	left, found := s.x.replay.firstWithName(s.key, nil)
 	if found {
 		return left.number
 	}

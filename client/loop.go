@@ -40,11 +40,11 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		return err
 	})
 	if err != nil {
-		return none, s.unsettled(ctx, err)
+		return none, s.unresolved(ctx, err)
 	}
 
 	for state := initial; ; encoded = nil {
-		c := &checkpoint{step: s.part(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}), checkpointSettings: settings, name: name, turn: at}
+		c := &checkpoint{step: s.substep(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}), checkpointSettings: settings, name: name, turn: at}
 		var failure *pb.Error
 		if encoded != nil {
 			c.state = *encoded
@@ -53,9 +53,9 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		}
 		state, err = decode[S](c.state)
 		if err != nil {
-			return none, c.unsettled(ctx, s.x.mismatch(c.id, err))
+			return none, c.unresolved(ctx, s.x.mismatch(c.id, err))
 		}
-		mark, err := c.pass(ctx)
+		mark, err := c.saveOrReplay(ctx)
 		if err != nil {
 			return none, err
 		} else if at.GetLast() {
@@ -92,14 +92,14 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 
 // runTurn gives each turn a frame of its own, so that a long loop holds on to nothing.
 func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
-	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
-	defer s.x.activity(+1)
+	s.x.addActive(-1) // it has no body of its own to keep a workflow loaded
+	defer s.x.addActive(+1)
 	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch, managed: s.frame.managed}
-	inside := s.position.below(f, s.id+"/"+strconv.FormatUint(turn.GetNumber(), 10)+"/")
+	inside := s.position.child(f, s.id+"/"+strconv.FormatUint(turn.GetNumber(), 10)+"/")
 	inside.goroutines.owner = s.position.goroutines.owner
 	run(inside.in(ctx))
 	s.x.endAwaitsIn(f)
-	s.rejoin(f)
+	s.closeFrame(f)
 }
 
 type notesKey struct{}

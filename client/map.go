@@ -31,17 +31,17 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 	}
 	defer s.leave()
 
-	o, unrecorded, err := s.look(ctx)
+	o, unrecorded, err := s.peekOutcome(ctx)
 	if unrecorded {
 		results, failed := runItems(ctx, s, items, limit, fn)
 		if failed == nil || isInterruption(failed) {
 			return results, failed
 		}
 		s.body = func(context.Context) (outcome, error) { return outcome{}, failed }
-		o, err = s.settle(ctx)
+		o, err = s.resolve(ctx)
 	}
 	var resolved []Out // only an operator gives the step a result
-	err = s.conclude(ctx, o, err, func(v value) (err error) {
+	err = s.deliver(ctx, o, err, func(v value) (err error) {
 		resolved, err = decode[[]Out](v)
 		return err
 	})
@@ -49,22 +49,22 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 }
 
 func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, fn func(context.Context, In) (Out, error)) ([]Out, error) {
-	strands := s.x.fork(ctx, min(limit, len(items)))
-	s.x.activity(-1) // it has no body of its own to keep a workflow loaded
-	defer s.x.activity(+1)
-	f := s.below(s.frame.branch)
-	defer s.rejoin(f)
+	tasks := s.x.newTasks(ctx, min(limit, len(items)))
+	s.x.addActive(-1) // it has no body of its own to keep a workflow loaded
+	defer s.x.addActive(+1)
+	f := s.childFrame(s.frame.branch)
+	defer s.closeFrame(f)
 
 	results, errs := make([]Out, len(items)), make([]error, len(items))
 	var next atomic.Int64
 	var g group
-	for _, strand := range strands {
+	for _, task := range tasks {
 		g.start(func() {
-			defer strand.end()
+			defer task.end()
 			defer next.Store(int64(len(items))) // after an error or a panic, no more
 			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
-				scope := s.position.below(f, s.id+"/"+strconv.Itoa(i)+"/")
-				scope.strand = strand
+				scope := s.position.child(f, s.id+"/"+strconv.Itoa(i)+"/")
+				scope.task = task
 				results[i], errs[i] = fn(scope.in(ctx), items[i])
 				if errs[i] != nil {
 					return
@@ -79,23 +79,23 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 	return results, nil
 }
 
-// look returns the outcome of a Map or a Race, or says that its functions must run.
+// peekOutcome returns the outcome of a Map or a Race, or says that its functions must run.
 // In a branch that has lost they do too, but only replay: they may have ended first.
-func (s *step) look(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
+func (s *step) peekOutcome(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
 	s.peek = true
-	s.x.order.look(s.ticket, s.x.resumed && s.entry == nil) // Its first steps may come before those that are ready.
-	o, err := s.settle(ctx)
-	s.x.order.look(s.ticket, false)
+	s.x.order.setSearching(s.ticket, s.x.resumed && s.entry == nil) // Its first steps may come before those that are ready.
+	o, err := s.resolve(ctx)
+	s.x.order.setSearching(s.ticket, false)
 	s.peek = false
-	return o, errors.Is(err, errUnrecorded) || s.lost(ctx) && errors.Is(err, context.Canceled), err
+	return o, errors.Is(err, errUnrecorded) || s.lostRace(ctx) && errors.Is(err, context.Canceled), err
 }
 
-// below returns a frame for the functions of a Map or a Race. Pass it to rejoin.
-func (s *step) below(b *branch) *frame {
+// childFrame returns a frame for the functions of a Map or a Race. Pass it to rejoin.
+func (s *step) childFrame(b *branch) *frame {
 	return &frame{x: s.x, step: s.frame.step, body: s.frame.body, parent: s.id, outer: s.frame, branch: b, managed: true}
 }
 
-func (s *step) rejoin(f *frame) {
+func (s *step) closeFrame(f *frame) {
 	f.close()
 	if f.halted.Load() {
 		s.frame.halted.Store(true)

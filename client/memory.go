@@ -69,7 +69,7 @@ func read[T any](ctx context.Context, m *Memory, verb, key string, question func
 	if p := positionOf(ctx); p == nil || p.frame.reconciling {
 		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()))
 	}
-	return ask(ctx, m.stepName(verb, key), func(ctx context.Context, x *execution) (T, error) {
+	return runQuery(ctx, m.stepName(verb, key), func(ctx context.Context, x *execution) (T, error) {
 		return question(ctx, x.c, pb.NewMemoryServiceClient(x.c.Conn()))
 	}, Input([]string{m.namespace, key}))
 }

@@ -139,9 +139,9 @@ type stepSettings struct {
 	modelCall *modelcall.Try
 	// builtin is set if the body is this package's own.
 	builtin bool
-	// asks is the approval that comes before the body, or that is the wait.
-	asks   *terms
-	review *terms
+	// approval is the approval that comes before the body, or that is the wait.
+	approval *approvalTerms
+	review   *approvalTerms
 }
 
 // Input records a hash of what the step acts on, never v itself. Calls of one name are

@@ -7,9 +7,9 @@ import (
 )
 
 const (
-	// orderPatience is how long an outcome is held for an earlier one that the code has not
+	// orderTimeout is how long an outcome is held for an earlier one that the code has not
 	// asked for. Code that has changed may never ask.
-	orderPatience = 2 * time.Second
+	orderTimeout = 2 * time.Second
 	// headStart is how long a goroutine gets to act on an outcome, before the outcome of a
 	// step that ran beside it is handed over.
 	headStart = 2 * time.Millisecond
@@ -26,24 +26,24 @@ type order struct {
 	open map[string]*ticket
 	// queue has those whose place in the log is known.
 	queue ticketQueue
-	// looking counts those that may be on record, and do not know their place yet.
-	looking int
+	// searching counts those that may be on record, and do not know their place yet.
+	searching int
 	// current is the one whose outcome is being handed over.
 	current *ticket
 	// seen is the highest sequence number that has been handed over.
 	seen uint64
 
-	last       handOver
+	last       delivery
 	headStarts map[bool]int // by whether they followed an error
 	timer      *time.Timer
-	// impatient is set once the code has failed to ask for an earlier outcome in time.
-	impatient bool
+	// timedOut is set once the code has failed to ask for an earlier outcome in time.
+	timedOut bool
 	// stopped is set by a halt, after which the order no longer matters.
 	stopped bool
 }
 
-// A handOver is an outcome that the code has been given.
-type handOver struct {
+// A delivery is an outcome that the code has been given.
+type delivery struct {
 	sequence uint64
 	failed   bool
 	time     time.Time
@@ -51,8 +51,8 @@ type handOver struct {
 
 // A ticket is one open step's place in the order.
 type ticket struct {
-	id      string
-	looking bool
+	id        string
+	searching bool
 	// sequence is 0 until the step has a place.
 	sequence uint64
 	index    int
@@ -67,35 +67,35 @@ type ticket struct {
 	// The fields below are set once the outcome is ready.
 	previous   string
 	failed     bool
-	turn       chan struct{}
+	released   chan struct{}
 	heldSince  time.Time
 	hasOutcome bool
 }
 
 // enter opens a ticket for a call. One that is looking holds every outcome back.
-func (o *order) enter(looking, managed bool) *ticket {
+func (o *order) enter(searching, managed bool) *ticket {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t := &ticket{seenThen: o.seen, managed: managed}
-	o.setLooking(t, looking)
+	o.countSearching(t, searching)
 	return t
 }
 
-func (o *order) setLooking(t *ticket, looking bool) {
+func (o *order) countSearching(t *ticket, searching bool) {
 	switch {
-	case looking && !t.looking:
-		o.looking++
-	case !looking && t.looking:
-		o.looking--
+	case searching && !t.searching:
+		o.searching++
+	case !searching && t.searching:
+		o.searching--
 	}
-	t.looking = looking
+	t.searching = searching
 }
 
-// look says whether a step may be about to find its place.
-func (o *order) look(t *ticket, looking bool) {
+// setSearching says whether a step may be about to find its place.
+func (o *order) setSearching(t *ticket, searching bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.setLooking(t, looking)
+	o.countSearching(t, searching)
 	o.advance()
 }
 
@@ -112,7 +112,7 @@ func (o *order) identify(t *ticket, id string, e *entry) {
 		e.overlapped = nil // Otherwise the newest entry would keep all the others alive.
 		o.place(t, e.GetSequence())
 	}
-	o.setLooking(t, false)
+	o.countSearching(t, false)
 	o.advance()
 }
 
@@ -141,19 +141,19 @@ func (o *order) goLive(t *ticket) {
 	}
 }
 
-// awaitTurn returns once an outcome may be handed over. No other is, until leave is called.
-func (o *order) awaitTurn(t *ticket, got outcome) {
+// awaitDelivery returns once an outcome may be handed over. No other is, until leave is called.
+func (o *order) awaitDelivery(t *ticket, got outcome) {
 	o.mu.Lock()
 	o.place(t, got.sequence)
 	t.hasOutcome, t.previous, t.failed = true, got.previous, got.failure != nil
-	o.setLooking(t, false)
+	o.countSearching(t, false)
 	o.advance()
 	if o.current == t || o.stopped || got.sequence == 0 {
 		o.mu.Unlock()
 		return
 	}
 	turn := make(chan struct{})
-	t.turn = turn
+	t.released = turn
 	o.mu.Unlock()
 	<-turn
 }
@@ -164,10 +164,10 @@ func (o *order) leave(t *ticket) {
 	defer o.mu.Unlock()
 	if o.current == t {
 		o.current = nil
-		o.last = handOver{t.sequence, t.failed, time.Now()}
+		o.last = delivery{t.sequence, t.failed, time.Now()}
 	}
 	o.place(t, 0)
-	o.setLooking(t, false)
+	o.countSearching(t, false)
 	if o.open[t.id] == t {
 		delete(o.open, t.id)
 	}
@@ -176,7 +176,7 @@ func (o *order) leave(t *ticket) {
 
 // advance gives the earliest outcome its turn, if nothing holds it back.
 func (o *order) advance() {
-	if o.stopped || o.current != nil || o.looking > 0 || len(o.queue) == 0 {
+	if o.stopped || o.current != nil || o.searching > 0 || len(o.queue) == 0 {
 		return
 	}
 	t := o.queue[0]
@@ -193,23 +193,23 @@ func (o *order) advance() {
 }
 
 func (t *ticket) wake() {
-	if t.turn != nil {
-		close(t.turn)
-		t.turn = nil
+	if t.released != nil {
+		close(t.released)
+		t.released = nil
 	}
 }
 
 // delay returns how much longer the earliest outcome that the code has asked for must wait.
 func (o *order) delay(t *ticket) time.Duration {
-	if t.overlapped != nil && !t.overlapped.taken.Load() && !o.impatient {
+	if t.overlapped != nil && !t.overlapped.taken.Load() && !o.timedOut {
 		if t.heldSince.IsZero() {
 			t.heldSince = time.Now()
 		}
-		left := orderPatience - time.Since(t.heldSince)
+		left := orderTimeout - time.Since(t.heldSince)
 		if left > 0 {
 			return left
 		}
-		o.impatient = true
+		o.timedOut = true
 	}
 
 	ranBesideLast := t.seenThen < o.last.sequence

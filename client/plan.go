@@ -119,7 +119,7 @@ func Audit[S any](check func(ctx context.Context, state S) (Finding, error), opt
 	}}
 	a.settings.inspect = true
 	return func(s *checkpointSettings) {
-		if o := a.settings; o.guarded || o.input != nil || o.asks != nil || o.review != nil || !o.retry.valid() || o.timeout < 0 {
+		if o := a.settings; o.guarded || o.input != nil || o.approval != nil || o.review != nil || !o.retry.valid() || o.timeout < 0 {
 			s.err = invalid("Audit takes only a valid Retry and Timeout")
 		}
 		s.audit = a
@@ -131,7 +131,7 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	if err != nil {
 		return invalid("the state of checkpoint %q does not fit its Audit: %v", c.id, err)
 	}
-	s := c.part("#audit", c.audit.settings)
+	s := c.substep("#audit", c.audit.settings)
 	s.body = func(ctx context.Context) (outcome, error) {
 		if c.replayed && c.turn == nil { // a loop goes on from the recorded state anyway
 			state, err := c.recordedState(ctx, number)
@@ -155,8 +155,8 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	s.x.replay.awaitEntry(s.x.ctx, s.id)
 	s.entry = s.x.replay.take(s.id)
 	s.x.order.identify(s.ticket, s.id, s.entry)
-	o, err := s.settle(ctx)
-	return s.conclude(ctx, o, err, func(value) error { return nil })
+	o, err := s.resolve(ctx)
+	return s.deliver(ctx, o, err, func(value) error { return nil })
 }
 
 // recordedState returns the state that a pass would vouch for.

@@ -35,8 +35,8 @@ func Progress(ctx context.Context, done, total int, note string) error {
 // progress sends an execution's reports, one at a time.
 type progress struct {
 	x *execution
-	// wire is held during a send, so that reports arrive in order.
-	wire sync.Mutex
+	// sendMu is held during a send, so that reports arrive in order.
+	sendMu sync.Mutex
 
 	mu      sync.Mutex
 	latest  *pb.Progress // not yet sent
@@ -52,7 +52,7 @@ func (p *progress) update(change func(*progress)) {
 		p.sending = true
 		p.x.spawn(func() {
 			p.send()
-			if sleep(p.x.held, progressEvery) == nil {
+			if sleep(p.x.leaseCtx, progressEvery) == nil {
 				p.update(func(p *progress) { p.sending = false })
 			}
 		})
@@ -77,7 +77,7 @@ func (p *progress) flush() {
 	if !current || !unsent {
 		return
 	}
-	sending, sent := context.WithCancel(p.x.held)
+	sending, sent := context.WithCancel(p.x.leaseCtx)
 	p.x.spawn(func() {
 		defer sent()
 		p.send()
@@ -90,14 +90,14 @@ func (p *progress) flush() {
 }
 
 func (p *progress) send() {
-	p.wire.Lock()
-	defer p.wire.Unlock()
+	p.sendMu.Lock()
+	defer p.sendMu.Unlock()
 	p.mu.Lock()
 	req := &pb.ReportProgressRequest{Lease: p.x.lease, Progress: p.latest, Serial: p.x.serials.Add(1)}
 	p.latest = nil
 	p.mu.Unlock()
 	if req.GetProgress() != nil {
 		// Whatever refuses this will refuse the next step too.
-		_, _ = p.x.c.call(p.x.held, &pb.Call{Request: &pb.Call_ReportProgress{ReportProgress: req}})
+		_, _ = p.x.c.call(p.x.leaseCtx, &pb.Call{Request: &pb.Call_ReportProgress{ReportProgress: req}})
 	}
 }

@@ -27,11 +27,11 @@ var (
 type branch struct {
 	// last is the sequence number of the latest outcome that it has used.
 	last atomic.Uint64
-	// cut is set if one of its steps was interrupted.
-	cut atomic.Bool
+	// wasInterrupted is set if one of its steps was interrupted.
+	wasInterrupted atomic.Bool
 }
 
-func (b *branch) saw(sequence uint64) {
+func (b *branch) noteSequence(sequence uint64) {
 	for b != nil {
 		if last := b.last.Load(); sequence <= last || b.last.CompareAndSwap(last, sequence) {
 			return
@@ -62,27 +62,27 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 	}
 	defer s.leave()
 
-	o, unrecorded, err := s.look(ctx)
+	o, unrecorded, err := s.peekOutcome(ctx)
 	if unrecorded {
-		s.x.activity(-1) // a race has no body of its own to keep a workflow loaded
+		s.x.addActive(-1) // a race has no body of its own to keep a workflow loaded
 		first, wonAt, failed := runBranches(ctx, s, branches)
-		s.x.activity(+1)
+		s.x.addActive(+1)
 		if isInterruption(failed) && s.x.halted() == nil && s.frame.draining() == nil {
-			s.frame.branch.interrupted()
+			s.frame.branch.noteInterrupted()
 			return -1, result, failed
 		}
 		if wonAt != 0 && !wasCutOff(failed) { // the winner may hold a signal, so it stands even if the caller gives up
 			var stop func()
-			ctx, stop = s.x.outlast(ctx)
+			ctx, stop = s.x.detach(ctx)
 			defer stop()
 		}
 		s.raceWinner = strconv.Itoa(first.Winner)
 		s.body = func(context.Context) (outcome, error) { return resultOf(first), failed }
-		o, err = s.settle(ctx)
+		o, err = s.resolve(ctx)
 		s.wonAt = wonAt
 	}
 	won := raceRecord[T]{Winner: -1}
-	err = s.conclude(ctx, o, err, func(v value) error {
+	err = s.deliver(ctx, o, err, func(v value) error {
 		decoded, err := decode[raceRecord[T]](v)
 		if err == nil {
 			won = decoded
@@ -92,18 +92,18 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 	return won.Winner, won.Result, err
 }
 
-func (b *branch) interrupted() {
+func (b *branch) noteInterrupted() {
 	if b != nil {
-		b.cut.Store(true)
+		b.wasInterrupted.Store(true)
 	}
 }
 
 // runBranches returns what the winner did, and the sequence number of its last
 // outcome, or 0 if it had none or was interrupted.
 func runBranches[T any](ctx context.Context, race *step, fns []func(context.Context) (T, error)) (_ raceRecord[T], wonAt uint64, _ error) {
-	strands := race.x.fork(ctx, len(fns))
-	for _, strand := range strands {
-		defer strand.end() // the winner's keeps the workflow loaded while the losers stop
+	tasks := race.x.newTasks(ctx, len(fns))
+	for _, task := range tasks {
+		defer task.end() // the winner's keeps the workflow loaded while the losers stop
 	}
 	racing, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
@@ -113,20 +113,20 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	first.Store(-1)
 	var g group
 	for i, fn := range fns {
-		f := race.below(&branches[i])
+		f := race.childFrame(&branches[i])
 		g.start(func() {
-			defer race.rejoin(f)
+			defer race.closeFrame(f)
 			cause := errRaceLost
 			defer func() {
 				if cause != nil {
 					lose(cause)
 				}
 			}()
-			scope := race.position.below(f, race.id+"/"+strconv.Itoa(i)+"/")
-			scope.strand = strands[i]
+			scope := race.position.child(f, race.id+"/"+strconv.Itoa(i)+"/")
+			scope.task = tasks[i]
 			results[i], errs[i] = fn(scope.in(ctx))
 			first.CompareAndSwap(-1, int64(i))
-			if branches[i].cut.Load() && f.draining() != nil {
+			if branches[i].wasInterrupted.Load() && f.draining() != nil {
 				cause = nil // a drain lets the bodies in other branches finish
 			} else if isInterruption(errs[i]) {
 				cause = errRaceOff
@@ -138,7 +138,7 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	// Several may have ended while the workflow was away. The history has their order.
 	winner := int(first.Load())
 	whole := func(i int) bool {
-		return branches[i].last.Load() != 0 && !branches[i].cut.Load() && !errors.Is(errs[i], context.Canceled)
+		return branches[i].last.Load() != 0 && !branches[i].wasInterrupted.Load() && !errors.Is(errs[i], context.Canceled)
 	}
 	for i := range branches {
 		if whole(i) && (branches[i].last.Load() < branches[winner].last.Load() || isInterruption(errs[winner])) {
@@ -151,8 +151,8 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	return raceRecord[T]{winner, results[winner]}, wonAt, errs[winner]
 }
 
-// lost reports whether ctx is done only because its branch has lost.
-func (s *step) lost(ctx context.Context) bool {
+// lostRace reports whether ctx is done only because its branch has lost.
+func (s *step) lostRace(ctx context.Context) bool {
 	return s.frame.branch != nil && errors.Is(context.Cause(ctx), errRaceLost) && s.x.ctx.Err() == nil
 }
 
@@ -161,13 +161,13 @@ func (s *step) lost(ctx context.Context) bool {
 // it calls it again to replay only, since the branch may have ended first.
 func (s *step) despiteCutOff(ctx context.Context, try func(context.Context) error) error {
 	err := try(ctx)
-	if !endedBy(ctx, err) || !s.lost(ctx) && !s.isCutOff(ctx) {
+	if !endedBy(ctx, err) || !s.lostRace(ctx) && !s.isCutOff(ctx) {
 		return err
 	}
-	rest, stop := s.x.outlast(ctx)
+	detached, stop := s.x.detach(ctx)
 	defer stop()
-	s.peek = s.lost(ctx)
-	err = try(rest)
+	s.peek = s.lostRace(ctx)
+	err = try(detached)
 	if errors.Is(err, errUnrecorded) {
 		return ctx.Err()
 	}

@@ -16,8 +16,8 @@ type recheck struct {
 	against atomic.Pointer[savedDirectories]
 	// waits counts those that have ended, and checked those that a check has followed.
 	waits, checked atomic.Uint64
-	// turn is held during a check.
-	turn chan struct{}
+	// lock is held during a check.
+	lock chan struct{}
 }
 
 // savedDirectories are a checkpoint's snapshots, each with the path that its directory has now.
@@ -28,7 +28,7 @@ type savedDirectories struct {
 
 // open makes a check due for a checkpoint that the replay will not pass.
 func (r *recheck) open(opened *pb.OpenWorkflowResponse) {
-	r.turn = make(chan struct{}, 1)
+	r.lock = make(chan struct{}, 1)
 	if number := opened.GetEnclosedCheckpoint(); number != 0 {
 		r.against.Store(recordedDirectories(number, opened.GetEnclosedSnapshots()))
 		r.waits.Add(1)
@@ -58,8 +58,8 @@ func (x *execution) checkAfterWaits(ctx context.Context) error {
 		return nil
 	}
 	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
+	case r.lock <- struct{}{}:
+		defer func() { <-r.lock }()
 	case <-ctx.Done():
 		return ctx.Err()
 	}

@@ -23,9 +23,9 @@ type replay struct {
 	mu sync.Mutex
 	// entries has each step under its ID, and a renamed one under its new ID too.
 	entries map[string]*entry
-	// namesakes indexes them by name, and by name and input. It is built for the first call
+	// byName indexes them by name, and by name and input. It is built for the first call
 	// that is not where its position says.
-	namesakes map[namesakeKey][]namesake
+	byName map[nameKey][]numberedEntry
 	// newest is the last outcome that was read, for each body.
 	newest map[string]*entry
 	// missed has the steps that began before their page came.
@@ -36,10 +36,10 @@ type replay struct {
 
 	bytes int
 	// wanted is set once a caller needs every page, although the table is full.
-	wanted  bool
-	over    bool
-	err     error         // why a page could not be read
-	changed chan struct{} // closed when a page arrives or room is made
+	wanted   bool
+	complete bool
+	err      error         // why a page could not be read
+	changed  chan struct{} // closed when a page arrives or room is made
 }
 
 // An entry is one step in the table.
@@ -50,27 +50,27 @@ type entry struct {
 	taken      atomic.Bool
 }
 
-type namesakeKey struct{ name, input string }
+type nameKey struct{ name, input string }
 
-// A namesake is an entry, with the number that it has among the steps of a name.
-type namesake struct {
+// A numberedEntry is an entry, with the number that it has among the steps of a name.
+type numberedEntry struct {
 	*entry
 	number int
 }
 
 // newReplay returns a table that is empty for good, unless read is called.
 func newReplay() *replay {
-	return &replay{over: true, entries: map[string]*entry{}, changed: make(chan struct{})}
+	return &replay{complete: true, entries: map[string]*entry{}, changed: make(chan struct{})}
 }
 
 // read starts to fill the table with the steps that were recorded up to an event.
 func (r *replay) read(x *execution, through uint64) {
-	r.over = false
+	r.complete = false
 	r.newest, r.missed, r.unreached = map[string]*entry{}, map[string]bool{}, map[string]bool{}
 	x.spawn(func() {
-		for from := uint64(0); r.wait(x.held, func() bool { return !r.full() || r.wanted }); {
+		for from := uint64(0); r.wait(x.leaseCtx, func() bool { return !r.full() || r.wanted }); {
 			req := &pb.ReadOutcomesRequest{Lease: x.lease, FromSequence: from, ThroughSequence: through}
-			reply, err := x.c.call(x.held, &pb.Call{Request: &pb.Call_ReadOutcomes{ReadOutcomes: req}})
+			reply, err := x.c.call(x.leaseCtx, &pb.Call{Request: &pb.Call_ReadOutcomes{ReadOutcomes: req}})
 			r.add(reply.GetReadOutcomes(), err)
 			from = reply.GetReadOutcomes().GetNextSequence()
 			if from == 0 {
@@ -88,7 +88,7 @@ func weight(s *pb.RecordedStep) int {
 	return overhead + len(s.GetStepId()) + len(result.GetJson()) + len(result.GetData()) + len(result.GetHints()) + len(failure.GetMessage())
 }
 
-func (r *replay) signal() {
+func (r *replay) notify() {
 	close(r.changed)
 	r.changed = make(chan struct{})
 }
@@ -138,11 +138,11 @@ func (r *replay) add(page *pb.ReadOutcomesResponse, err error) {
 			r.unreached[id] = true
 		}
 	}
-	r.over, r.err = page.GetNextSequence() == 0, err
-	if r.over {
+	r.complete, r.err = page.GetNextSequence() == 0, err
+	if r.complete {
 		r.newest, r.missed = nil, nil
 	}
-	r.signal()
+	r.notify()
 }
 
 func (r *replay) insert(e *entry) {
@@ -153,8 +153,8 @@ func (r *replay) insert(e *entry) {
 	r.bytes += weight(e.RecordedStep)
 }
 
-// restore puts back the steps of an attempt, for the next attempt to find by their inputs.
-func (r *replay) restore(steps []*pb.RecordedStep) {
+// putBack puts back the steps of an attempt, for the next attempt to find by their inputs.
+func (r *replay) putBack(steps []*pb.RecordedStep) {
 	if len(steps) == 0 {
 		return
 	}
@@ -163,31 +163,31 @@ func (r *replay) restore(steps []*pb.RecordedStep) {
 	for _, s := range steps {
 		r.insert(&entry{RecordedStep: s})
 	}
-	r.namesakes = nil
+	r.byName = nil
 }
 
 // isEmpty reports whether the table has no step, and will get none from a page.
 func (r *replay) isEmpty() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.over && len(r.entries) == 0
+	return r.complete && len(r.entries) == 0
 }
 
 // awaitEntry waits while a page to come may have a step. It gives up if the table is full.
 func (r *replay) awaitEntry(ctx context.Context, id string) {
-	r.wait(ctx, func() bool { return r.entries[id] != nil || r.over || r.full() })
+	r.wait(ctx, func() bool { return r.entries[id] != nil || r.complete || r.full() })
 }
 
 // awaitAll waits for the last page, and returns why that cannot be had, if it cannot.
 func (r *replay) awaitAll(ctx context.Context) error {
 	var err error
 	over := r.wait(ctx, func() bool {
-		if !r.over && !r.wanted {
+		if !r.complete && !r.wanted {
 			r.wanted = true
-			r.signal()
+			r.notify()
 		}
 		err = r.err
-		return r.over
+		return r.complete
 	})
 	if !over {
 		return ctx.Err()
@@ -202,7 +202,7 @@ func (r *replay) take(id string) *entry {
 	e := r.entries[id]
 	if e != nil {
 		r.remove(e)
-	} else if !r.over {
+	} else if !r.complete {
 		r.missed[id] = true
 	}
 	delete(r.unreached, id)
@@ -217,7 +217,7 @@ func (r *replay) remove(e *entry) {
 	wasFull := r.full()
 	r.bytes -= weight(e.RecordedStep)
 	if wasFull && !r.full() {
-		r.signal()
+		r.notify()
 	}
 }
 
@@ -236,40 +236,40 @@ func (r *replay) has(id string) bool {
 	return r.entries[id] != nil
 }
 
-// firstNamesake returns the unreached step of a name that has the lowest number, among
+// firstWithName returns the unreached step of a name that has the lowest number, among
 // those with an input or, if that is nil, among all that are not removed. It needs every page.
-func (r *replay) firstNamesake(name string, inputHash []byte) (_ namesake, found bool) {
+func (r *replay) firstWithName(name string, inputHash []byte) (_ numberedEntry, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.namesakes == nil {
-		r.indexNamesakes()
+	if r.byName == nil {
+		r.indexByName()
 	}
-	key := namesakeKey{name, string(inputHash)}
-	list := r.namesakes[key]
+	key := nameKey{name, string(inputHash)}
+	list := r.byName[key]
 	for len(list) > 0 && list[0].taken.Load() {
 		list = list[1:]
-		r.namesakes[key] = list
+		r.byName[key] = list
 	}
 	if len(list) == 0 {
-		return namesake{}, false
+		return numberedEntry{}, false
 	}
 	return list[0], true
 }
 
-func (r *replay) indexNamesakes() {
-	r.namesakes = map[namesakeKey][]namesake{}
+func (r *replay) indexByName() {
+	r.byName = map[nameKey][]numberedEntry{}
 	for id, e := range r.entries {
 		name, number := stepid.Split(id)
-		byName, byInput := namesakeKey{name: name}, namesakeKey{name, string(e.GetInputHash())}
+		byName, byInput := nameKey{name: name}, nameKey{name, string(e.GetInputHash())}
 		if !e.GetRemoved() {
-			r.namesakes[byName] = append(r.namesakes[byName], namesake{e, number})
+			r.byName[byName] = append(r.byName[byName], numberedEntry{e, number})
 		}
 		if byInput != byName {
-			r.namesakes[byInput] = append(r.namesakes[byInput], namesake{e, number})
+			r.byName[byInput] = append(r.byName[byInput], numberedEntry{e, number})
 		}
 	}
-	for _, list := range r.namesakes {
-		slices.SortFunc(list, func(a, b namesake) int { return cmp.Compare(a.number, b.number) })
+	for _, list := range r.byName {
+		slices.SortFunc(list, func(a, b numberedEntry) int { return cmp.Compare(a.number, b.number) })
 	}
 }
 

@@ -21,8 +21,8 @@ import (
 // turn of a [Loop] claims no work, and needs no audit.
 const Trusted = limit.Trusted
 
-// effectPatience is how long Rewind waits for effects that are under way.
-const effectPatience = time.Minute
+// effectTimeout is how long Rewind waits for effects that are under way.
+const effectTimeout = time.Minute
 
 // A RewindOption adjusts [Rewind].
 type RewindOption func(*rewindSettings)
@@ -93,8 +93,8 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 		terms.Effects = &pb.EffectChoices{Keep: s.keep, Redo: s.redo, Others: s.others}
 		return &pb.RewindRequest{Lease: x.lease, Terms: terms, MaxRewinds: s.most}
 	}
-	number, err := ask(ctx, "rewind", func(ctx context.Context, x *execution) (uint32, error) {
-		cut, err := x.settledCut(ctx, request(x, &pb.RewindTerms{Checkpoint: checkpoint, DryRun: true}))
+	number, err := runQuery(ctx, "rewind", func(ctx context.Context, x *execution) (uint32, error) {
+		cut, err := x.dryRunRewind(ctx, request(x, &pb.RewindTerms{Checkpoint: checkpoint, DryRun: true}))
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSPECIFIED {
 			err = NewError(obstacleCodes[cut.GetObstacle()], cut.GetMessage(), undecided(cut))
 		} else if left := cut.GetEnvironmentsLeft(); len(left) > 0 {
@@ -119,10 +119,10 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 	return x.halt(halt)
 }
 
-// settledCut makes a dry run, and again while effects that are under way obstruct it.
+// dryRunRewind makes a dry run, and again while effects that are under way obstruct it.
 // They are not canceled, since that would leave them uncertain.
-func (x *execution) settledCut(ctx context.Context, dryRun *pb.RewindRequest) (*pb.Cut, error) {
-	for deadline := time.Now().Add(effectPatience); ; {
+func (x *execution) dryRunRewind(ctx context.Context, dryRun *pb.RewindRequest) (*pb.Cut, error) {
+	for deadline := time.Now().Add(effectTimeout); ; {
 		reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: dryRun}})
 		cut := reply.GetRewind().GetCut()
 		hopeless := slices.ContainsFunc(cut.GetEffects(), func(e *pb.Effect) bool {
@@ -183,9 +183,9 @@ func (x *execution) rewind() error {
 // inspecting lets a step run although the newest checkpoint is in doubt.
 func inspecting(s *stepSettings) { s.inspect, s.interchangeable = true, true }
 
-// ask is Run for a question to the sidecar. Trouble with the execution or the
+// runQuery is Run for a question to the sidecar. Trouble with the execution or the
 // journal is a halt, and not the answer.
-func ask[T any](ctx context.Context, step string, question func(context.Context, *execution) (T, error), opts ...StepOption) (T, error) {
+func runQuery[T any](ctx context.Context, step string, question func(context.Context, *execution) (T, error), opts ...StepOption) (T, error) {
 	return Run(ctx, step, func(ctx context.Context) (T, error) {
 		x := positionOf(ctx).frame.x
 		answer, err := question(ctx, x)
@@ -206,7 +206,7 @@ func isAnswer(err error) bool {
 // Checkpoints returns what the workflow could be rewound to: its 100 newest
 // checkpoints that are not set aside, newest first. It is a step named "checkpoints".
 func Checkpoints(ctx context.Context) ([]CheckpointInfo, error) {
-	return ask(ctx, "checkpoints", func(ctx context.Context, x *execution) (found []CheckpointInfo, _ error) {
+	return runQuery(ctx, "checkpoints", func(ctx context.Context, x *execution) (found []CheckpointInfo, _ error) {
 		const most = 100
 		for req := (&pb.ListCheckpointsRequest{WorkflowId: x.id}); ; {
 			req.PageSize = uint32(most - len(found))

@@ -114,8 +114,8 @@ func runStep(ctx context.Context, name string, settings *stepSettings, body func
 		return err
 	}
 	defer s.leave()
-	o, err := s.settle(ctx)
-	return s.conclude(ctx, o, err, use)
+	o, err := s.resolve(ctx)
+	return s.deliver(ctx, o, err, use)
 }
 
 // newStep gives a step its ID. The caller must call leave.
@@ -125,14 +125,14 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body func
 	if !settings.retry.valid() || settings.timeout < 0 {
 		err = cmp.Or(err, invalid("step %q has a negative Timeout, or a RetryPolicy with a negative field or a Multiplier under 1", name))
 	}
-	if err := cmp.Or(err, settings.checkTerms(name), checkPlace(s.position, name)); err != nil {
+	if err := cmp.Or(err, settings.checkTerms(name), checkPosition(s.position, name)); err != nil {
 		return nil, err
 	}
 	s.frame, s.x, s.key = s.position.frame, s.position.frame.x, s.position.path+stepid.Of(name)
 	if err := s.openName(); err != nil {
 		return nil, s.haltIfAmbiguous(err)
 	}
-	s.x.activity(+1)
+	s.x.addActive(+1)
 	s.enterOrder()
 	s.identify()
 	return s, nil
@@ -145,28 +145,28 @@ func (s *step) enterOrder() {
 
 func (s *step) leave() {
 	s.noteForRetry()
-	s.x.activity(-1)
+	s.x.addActive(-1)
 	s.closeName()
 	s.x.order.leave(s.ticket)
 }
 
-// conclude turns what settle returned into what Run does, and waits for the outcome's turn.
-func (s *step) conclude(ctx context.Context, o outcome, err error, use func(value) error) error {
+// deliver turns what settle returned into what Run does, and waits for the outcome's turn.
+func (s *step) deliver(ctx context.Context, o outcome, err error, use func(value) error) error {
 	if err != nil {
-		return s.unsettled(ctx, err)
+		return s.unresolved(ctx, err)
 	}
-	s.frame.branch.saw(cmp.Or(s.wonAt, o.sequence))
+	s.frame.branch.noteSequence(cmp.Or(s.wonAt, o.sequence))
 	s.succeeded = o.failure == nil
 	if !s.succeeded {
 		err = stepError(s.id, o.failure)
 	} else if misfit := use(o.value); misfit != nil {
-		return s.unsettled(ctx, s.x.mismatch(s.id, misfit))
+		return s.unresolved(ctx, s.x.mismatch(s.id, misfit))
 	}
 	s.replayProgress(o.failure)
 	if o.failure.GetCutOff() && o.failure.GetCode() == codeCanceled {
 		s.x.awaitCancellation(ctx)
 	}
-	s.x.order.awaitTurn(s.ticket, o)
+	s.x.order.awaitDelivery(s.ticket, o)
 	if s.entry != nil && s.waits() {
 		s.x.timeouts.noteReplayedWait(ctx, s.id)
 	}

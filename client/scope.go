@@ -19,17 +19,17 @@ type position struct {
 	scoped bool
 	// err is set if a scope on the way here had a bad name.
 	err error
-	// strand is the innermost goroutine of a Map or a Race that it is in, if any.
-	strand *strand
+	// task is the innermost goroutine of a Map or a Race that it is in, if any.
+	task *task
 	// base is the context that the SDK made for the workflow function or the innermost body.
 	// If a step's context is done and this one is not, the workflow has cut the step off.
 	base       context.Context
 	goroutines *goroutineLog
 }
 
-// below returns the position of a function that the SDK calls from here.
-func (p *position) below(f *frame, path string) *position {
-	return &position{frame: f, path: path, strand: p.strand, base: p.base, goroutines: &goroutineLog{}}
+// child returns the position of a function that the SDK calls from here.
+func (p *position) child(f *frame, path string) *position {
+	return &position{frame: f, path: path, task: p.task, base: p.base, goroutines: &goroutineLog{}}
 }
 
 type positionKey struct{}
@@ -78,7 +78,7 @@ type frame struct {
 	names map[string]*nameUse
 	// called has the steps with an input that a body has called, if it may be retried.
 	called []*pb.RecordedStep
-	over   bool
+	closed bool
 	runs   sync.WaitGroup
 }
 
@@ -129,7 +129,7 @@ func Step(ctx context.Context) StepInfo {
 // close refuses further steps and waits for those under way.
 func (f *frame) close() {
 	f.mu.Lock()
-	f.over = true
+	f.closed = true
 	f.mu.Unlock()
 	f.runs.Wait()
 }

@@ -27,7 +27,7 @@ type step struct {
 	// key is its name with its scopes, and id has its number too.
 	key, id, parent string
 	use             *nameUse
-	visit           *visit
+	span            *callSpan
 	// sharesName is set if another call of its name was under way when it began.
 	sharesName bool
 	// entry is its step as the execution found it on record, if it did.
@@ -75,14 +75,14 @@ func (s *step) kind() pb.StepKind {
 func (s *step) isBuiltin() bool { return s.builtin || s.modelCall != nil || s.fansOut }
 
 // waits reports whether the step may wait for a time, a signal, a child or a person.
-func (s *step) waits() bool { return s.wait != nil || s.asks != nil || s.review != nil }
+func (s *step) waits() bool { return s.wait != nil || s.approval != nil || s.review != nil }
 
-// settle returns the step's recorded outcome, or why it has none.
-func (s *step) settle(ctx context.Context) (outcome, error) {
-	o, waited, err := s.pursue(ctx)
+// resolve returns the step's recorded outcome, or why it has none.
+func (s *step) resolve(ctx context.Context) (outcome, error) {
+	o, waited, err := s.runLoop(ctx)
 	if _, left := errors.AsType[leftInTurnError](err); left && s.waits() { // it would take a later turn's signal
 		if ended, _ := s.finish(&ending{withdraw: true}); ended {
-			o, _, err = s.pursue(ctx)
+			o, _, err = s.runLoop(ctx)
 		}
 		return o, err
 	}
@@ -96,32 +96,32 @@ func (s *step) settle(ctx context.Context) (outcome, error) {
 	// moment, perhaps by taking a signal, and otherwise must not go on waiting. A race
 	// does the same for its losers when it ends.
 	ended := false
-	if !s.lost(ctx) && waited && s.waits() {
+	if !s.lostRace(ctx) && waited && s.waits() {
 		ended, _ = s.finish(&ending{withdraw: true})
 	}
 	// Nor may the workflow go on past a dead owner's guarded attempt.
 	mayBeUncertain := s.guarded && endedBy(ctx, err)
-	s.peek = s.lost(ctx) || ended || mayBeUncertain
+	s.peek = s.lostRace(ctx) || ended || mayBeUncertain
 	if !s.peek {
 		return o, err
 	}
-	rest, stop := s.x.outlast(ctx)
+	detached, stop := s.x.detach(ctx)
 	defer stop()
-	o, _, err = s.pursue(rest)
-	if errors.Is(err, errUnrecorded) || rest.Err() != nil && errors.Is(err, rest.Err()) {
+	o, _, err = s.runLoop(detached)
+	if errors.Is(err, errUnrecorded) || detached.Err() != nil && errors.Is(err, detached.Err()) {
 		return o, ctx.Err()
 	}
 	return o, err
 }
 
-// outlast returns ctx's values in a context that is done only with the execution's.
-func (x *execution) outlast(ctx context.Context) (_ context.Context, stop func()) {
-	rest, cancel := context.WithCancel(context.WithoutCancel(ctx))
+// detach returns ctx's values in a context that is done only with the execution's.
+func (x *execution) detach(ctx context.Context) (_ context.Context, stop func()) {
+	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	unhook := context.AfterFunc(x.ctx, cancel)
 	if x.ctx.Err() != nil { // AfterFunc would come a moment late
 		cancel()
 	}
-	return rest, func() {
+	return detached, func() {
 		unhook()
 		cancel()
 	}
@@ -132,8 +132,8 @@ func (s *step) stopped(ctx context.Context) error {
 	return cmp.Or(s.x.halted(), s.frame.draining(), ctx.Err())
 }
 
-// pursue follows the sidecar's verdicts until the step has an outcome or is stopped.
-func (s *step) pursue(ctx context.Context) (_ outcome, waited bool, err error) {
+// runLoop follows the sidecar's verdicts until the step has an outcome or is stopped.
+func (s *step) runLoop(ctx context.Context) (_ outcome, waited bool, err error) {
 	if err := s.stopped(ctx); err != nil {
 		return outcome{}, false, err
 	}
@@ -220,10 +220,10 @@ func uncertain(message string) error {
 	return refused(&refusal.Error{Reason: pb.Reason_REASON_UNCERTAIN, Message: message, Park: pb.ParkReason_PARK_REASON_UNCERTAIN})
 }
 
-// unsettled returns the error for a step that has no outcome, and halts the
+// unresolved returns the error for a step that has no outcome, and halts the
 // execution unless the cause concerns this call alone.
-func (s *step) unsettled(ctx context.Context, err error) error {
-	s.frame.branch.interrupted()
+func (s *step) unresolved(ctx context.Context, err error) error {
+	s.frame.branch.noteInterrupted()
 	if errors.Is(err, errDraining) {
 		s.x.noteDrained()
 		return cmp.Or(s.x.halted(), err)
@@ -260,8 +260,8 @@ func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err erro
 	if s.guarded && s.timeout > 0 {
 		req.Timeout = durationpb.New(s.timeout)
 	}
-	if s.asks != nil {
-		err = s.asks.describe(ctx, s.x, s.kind(), req)
+	if s.approval != nil {
+		err = s.approval.describe(ctx, s.x, s.kind(), req)
 	} else if s.wait != nil {
 		err = s.wait.describe(ctx, s.x, req)
 	}
@@ -307,7 +307,7 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 		reply, sent, err = s.x.c.timedCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
 		return reply, err
 	}
-	if s.kind() == pb.StepKind_STEP_KIND_PLAIN && s.asks == nil && s.frame.branch == nil {
+	if s.kind() == pb.StepKind_STEP_KIND_PLAIN && s.approval == nil && s.frame.branch == nil {
 		reply, err := send(ctx)
 		return reply.GetBeginStep(), sent, err
 	}

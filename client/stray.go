@@ -68,8 +68,8 @@ func (x *execution) awaitEffects() {
 		x.abort(err)
 		return
 	}
-	x.activity(+1)
-	defer x.activity(-1)
+	x.addActive(+1)
+	defer x.addActive(-1)
 	x.catchUp(x.ctx, []*frame{x.root}, x.replay.hasReachedEffects)
 }
 

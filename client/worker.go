@@ -17,8 +17,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// troubleDelay keeps a worker from taking at once what it has just had to give up.
-const troubleDelay = 2 * time.Second
+// retakeDelay keeps a worker from taking at once what it has just had to give up.
+const retakeDelay = 2 * time.Second
 
 // probation is held while a workflow runs that one more crash would park, until it
 // has shown that it can go on. There is one for the process, since that is what a
@@ -124,7 +124,7 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 func (w *Worker) Serve(ctx context.Context) error {
 	w.mu.Lock()
 	w.serving = true
-	s := &shift{Worker: w, functions: w.functions}
+	s := &workerRun{Worker: w, functions: w.functions}
 	err := w.err
 	w.mu.Unlock()
 	if err != nil || w.settings.concurrency < 1 || len(s.functions) == 0 {
@@ -133,15 +133,15 @@ func (w *Worker) Serve(ctx context.Context) error {
 	for _, f := range s.functions {
 		s.registrations = append(s.registrations, &pb.Registration{Name: f.name, Version: f.version, UpgradeFrom: f.upgradeFrom})
 	}
-	s.places = make(chan struct{}, w.settings.concurrency)
+	s.slots = make(chan struct{}, w.settings.concurrency)
 
 	open, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	work, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
-	s.open, s.work = open, work
+	s.accepting, s.working = open, work
 	var intake sync.WaitGroup
-	for _, loop := range []func() error{s.bePresent, s.takeWork, s.takeLastChances} {
+	for _, loop := range []func() error{s.announce, s.takeWork, s.takeLastChances} {
 		intake.Go(func() { stop(loop()) })
 	}
 	intake.Wait()
@@ -151,38 +151,38 @@ func (w *Worker) Serve(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return nil
 	}
-	return context.Cause(s.open)
+	return context.Cause(s.accepting)
 }
 
-// A shift is one call of Serve.
-type shift struct {
+// A workerRun is one call of Serve.
+type workerRun struct {
 	*Worker
 	functions     []*function
 	registrations []*pb.Registration
-	places        chan struct{}
+	slots         chan struct{}
 	running       sync.WaitGroup
-	// open is done once the drain begins, and work once it is out of time.
-	open, work context.Context
+	// accepting is done once the drain begins, and work once it is out of time.
+	accepting, working context.Context
 }
 
-func (s *shift) awaitWork(most int, lastChance bool) ([]*pb.Offer, error) {
+func (s *workerRun) awaitWork(most int, lastChance bool) ([]*pb.Offer, error) {
 	req := &pb.AwaitWorkRequest{Registrations: s.registrations, Limit: uint32(min(most, math.MaxInt32)), LastChance: lastChance}
-	reply, err := s.c.call(s.open, &pb.Call{Request: &pb.Call_AwaitWork{AwaitWork: req}})
+	reply, err := s.c.call(s.accepting, &pb.Call{Request: &pb.Call_AwaitWork{AwaitWork: req}})
 	return reply.GetAwaitWork().GetOffers(), err
 }
 
-// bePresent shows operators that the worker is there even while it is full.
-func (s *shift) bePresent() error {
+// announce shows operators that the worker is there even while it is full.
+func (s *workerRun) announce() error {
 	_, err := s.awaitWork(0, false)
 	return err
 }
 
-// take takes a place in each semaphore, unless the drain begins first.
-func (s *shift) take(semaphores ...chan struct{}) bool {
+// acquire takes a place in each semaphore, unless the drain begins first.
+func (s *workerRun) acquire(semaphores ...chan struct{}) bool {
 	for i, semaphore := range semaphores {
 		select {
 		case semaphore <- struct{}{}:
-		case <-s.open.Done():
+		case <-s.accepting.Done():
 			for _, taken := range semaphores[:i] {
 				<-taken
 			}
@@ -193,22 +193,22 @@ func (s *shift) take(semaphores ...chan struct{}) bool {
 }
 
 // awaitRoom is take for a caller that only has to know that there is a place.
-func (s *shift) awaitRoom(semaphore chan struct{}) bool {
-	room := s.take(semaphore)
+func (s *workerRun) awaitRoom(semaphore chan struct{}) bool {
+	room := s.acquire(semaphore)
 	if room {
 		<-semaphore
 	}
 	return room
 }
 
-func (s *shift) takeWork() error {
-	for s.awaitRoom(s.places) {
-		offers, err := s.awaitWork(max(1, cap(s.places)-len(s.places)), false)
+func (s *workerRun) takeWork() error {
+	for s.awaitRoom(s.slots) {
+		offers, err := s.awaitWork(max(1, cap(s.slots)-len(s.slots)), false)
 		if err != nil {
 			return err
 		}
 		for _, offer := range offers {
-			if s.take(s.places) {
+			if s.acquire(s.slots) {
 				s.running.Go(func() { s.run(offer, func() {}) })
 			}
 		}
@@ -216,14 +216,14 @@ func (s *shift) takeWork() error {
 	return nil
 }
 
-func (s *shift) takeLastChances() error {
+func (s *workerRun) takeLastChances() error {
 	// A full worker must not sit on the probation, which other workers share.
-	for s.awaitRoom(s.places) && s.awaitRoom(probation) {
+	for s.awaitRoom(s.slots) && s.awaitRoom(probation) {
 		offers, err := s.awaitWork(1, true)
 		if err != nil {
 			return err
 		}
-		if s.take(s.places, probation) {
+		if s.acquire(s.slots, probation) {
 			s.running.Go(func() { s.run(offers[0], sync.OnceFunc(func() { <-probation })) })
 		}
 	}
@@ -231,10 +231,10 @@ func (s *shift) takeLastChances() error {
 }
 
 // run executes an offered workflow. cleared is called once it has made headway.
-func (s *shift) run(offer *pb.Offer, cleared func()) {
-	held := &place{places: s.places}
-	defer held.giveUp()
-	defer cleared()
+func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
+	held := &concurrencySlot{slots: s.slots}
+	defer held.release()
+	defer endProbation()
 	id, log := offer.GetWorkflowId(), s.c.log
 	defer func() {
 		if p := recover(); p != nil {
@@ -245,15 +245,15 @@ func (s *shift) run(offer *pb.Offer, cleared func()) {
 	f := s.functions[offer.GetRegistration()]
 	req := s.c.openRequest(id, f.workflowSettings)
 	req.Offered = true
-	opened, err := s.c.open(s.open, req, true)
+	opened, err := s.c.open(s.accepting, req, true)
 	if err == nil {
-		x := s.c.newExecution(s.work, id, opened, &shelf{idle: s.settings.idle, cleared: cleared, open: s.open, place: held})
-		defer context.AfterFunc(s.open, x.drain)()
+		x := s.c.newExecution(s.working, id, opened, &idleTracker{idleTime: s.settings.idle, endProbation: endProbation, accepting: s.accepting, slot: held})
+		defer context.AfterFunc(s.accepting, x.drain)()
 		_, err = x.run(func(ctx context.Context) (outcome, error) { return f.call(ctx, x, opened.GetInput()) })
-	} else if isTrouble(err) {
-		_ = sleep(s.open, troubleDelay)
+	} else if wouldRecur(err) {
+		_ = sleep(s.accepting, retakeDelay)
 	}
-	if _, failed := errors.AsType[*WorkflowError](err); failed || errors.Is(err, ErrParked) || isTrouble(err) && s.open.Err() == nil {
+	if _, failed := errors.AsType[*WorkflowError](err); failed || errors.Is(err, ErrParked) || wouldRecur(err) && s.accepting.Err() == nil {
 		log.Warn("a workflow did not complete", "workflow", id, "reason", summarize(err))
 	}
 }
@@ -266,9 +266,9 @@ func summarize(err error) string {
 	return err.Error()
 }
 
-// isTrouble reports whether a workflow that ended an execution with this error
+// wouldRecur reports whether a workflow that ended an execution with this error
 // would be offered again at once, only to end in the same way.
-func isTrouble(err error) bool {
+func wouldRecur(err error) bool {
 	for _, expected := range []error{nil, ErrSuspended, ErrParked, ErrLeaseLost, ErrCanceled, ErrBusy, ErrClosed, ErrRewound, errPanicked} {
 		if errors.Is(err, expected) {
 			return false

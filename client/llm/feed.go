@@ -26,8 +26,8 @@ func newFeed() *feed {
 	return f
 }
 
-// ended returns a feed that has body and then err, or io.EOF for nil.
-func ended(body []byte, err error) *feed {
+// endedFeed returns a feed that has body and then err, or io.EOF for nil.
+func endedFeed(body []byte, err error) *feed {
 	f := newFeed()
 	f.write(body)
 	f.end(err)

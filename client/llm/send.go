@@ -25,7 +25,7 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	defer cancel()
 	defer context.AfterFunc(c.req.Context(), cancel)()
 
-	r, err := c.fetch(upstream, askingForUsage(c.req, c.asked, c.body))
+	r, err := c.fetch(upstream, askingForUsage(c.req, c.bodyJSON, c.body))
 	if errors.Is(err, errUsageRefused) {
 		r, err = c.fetch(upstream, nil)
 	}
@@ -36,7 +36,7 @@ func (c *call) send(ctx context.Context) (reply, error) {
 		r.Text, r.Data = "", nil
 		r.BodyStep, unattached = modelcall.Attach(ctx, body)
 	}
-	if cost := c.usage.cost(c.ending(r, err)); cost.amount > 0 || cost.settles {
+	if cost := c.usage.cost(c.ending(r, err)); cost.amount > 0 || cost.final {
 		if err := modelcall.SpendOnce(ctx, cost.id, cost.unit, cost.amount); err != nil {
 			return reply{}, err
 		}
@@ -79,13 +79,13 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	resp, err := c.base.RoundTrip(out)
 	if err != nil {
 		c.delivery.err = err
-		return reply{}, broken(err)
+		return reply{}, transportFailure(err)
 	}
 	c.status = resp.StatusCode
 	defer resp.Body.Close()
 	body, err := decoded(resp)
 	if err != nil {
-		return reply{}, broken(err)
+		return reply{}, transportFailure(err)
 	}
 
 	c.location = resp.Header.Get("Location")
@@ -128,7 +128,7 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	whole, err := io.ReadAll(body)
 	if err != nil {
-		return reply{}, broken(err)
+		return reply{}, transportFailure(err)
 	}
 	if c.addsUsage && refusesUsage(r.Status, whole) {
 		return reply{}, errUsageRefused
@@ -150,7 +150,7 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 			c.withTokens, whole = whole, hidden
 		}
 	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
-		return reply{}, broken(errors.New("the reply's JSON is not whole"))
+		return reply{}, transportFailure(errors.New("the reply's JSON is not whole"))
 	}
 	return r.with(c.secrets.hide(whole, inResult)), nil
 }
@@ -168,16 +168,16 @@ func (c *call) relay(ctx context.Context, head reply, s *stream, body io.Reader)
 		c.feed.write(event)
 	})
 	if err == nil && !s.failed {
-		c.held = c.secrets.hide(last, inResult)
-		return head.with(bytes.Join(append(passed, c.held), nil)), nil
+		c.lastEvent = c.secrets.hide(last, inResult)
+		return head.with(bytes.Join(append(passed, c.lastEvent), nil)), nil
 	}
 	if err != nil && ctx.Err() != nil { // The caller gets no more than it has read, and nor does a replay.
-		return head.with(bytes.Join(passed, nil)[:c.feed.cut()]), broken(err)
+		return head.with(bytes.Join(passed, nil)[:c.feed.cut()]), transportFailure(err)
 	}
-	c.held = c.secrets.hide(last, inError)
-	r := head.with(bytes.Join(append(passed, c.held), nil))
+	c.lastEvent = c.secrets.hide(last, inError)
+	r := head.with(bytes.Join(append(passed, c.lastEvent), nil))
 	if err != nil {
-		return r, broken(err)
+		return r, transportFailure(err)
 	}
 	return r, &failure{codeReply, "the stream ended with an error event" + s.reason}
 }
@@ -187,8 +187,8 @@ type failure struct{ code, message string }
 
 func (f *failure) Error() string { return f.message }
 
-// broken returns the failure of a reply that did not arrive whole.
-func broken(err error) error {
+// transportFailure returns the failure of a reply that did not arrive whole.
+func transportFailure(err error) error {
 	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
 		return &failure{"too_large", fmt.Sprintf("the reply is over the limit of %d MiB", limit.Value>>20)}
 	} else if t, ok := errors.AsType[net.Error](err); ok && t.Timeout() {

@@ -49,13 +49,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		base: cmp.Or(t.Base, http.DefaultTransport), req: req, body: body, secrets: secretsOf(req),
 		feed: newFeed(), streaming: make(chan reply, 1),
 	}
-	c.asked, _ = parse(body)
-	c.usage = newUsage(req, c.asked, body)
+	c.bodyJSON, _ = parse(body)
+	c.usage = newUsage(req, c.bodyJSON, body)
 	c.keyInPath = c.secrets.inPath(req.URL)
 	if c.keyInPath != "" {
 		credential.NoteInPath(c.keyInPath)
 	}
-	if isExchange(req, body, c.asked) {
+	if isExchange(req, body, c.bodyJSON) {
 		return c.base.RoundTrip(withBody(req.Context(), req, body))
 	}
 
@@ -68,7 +68,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if head, ok := <-c.streaming; ok {
 		return c.response(head, c.feed), nil
 	}
-	return c.answer(recorded, cmp.Or(c.unreadable, err))
+	return c.recordedResponse(recorded, cmp.Or(c.unreadable, err))
 }
 
 // A call is one request, and the step that it is.
@@ -77,8 +77,8 @@ type call struct {
 	req     *http.Request
 	body    []byte
 	secrets secrets
-	// asked is the body, if that is a JSON object.
-	asked     message
+	// bodyJSON is the body, if that is a JSON object.
+	bodyJSON  message
 	keyInPath string
 	usage     *usage
 	// addsUsage is set if the model was asked for usage that the caller did not ask for.
@@ -91,8 +91,8 @@ type call struct {
 	// streaming gets the head of a live stream, whose events then go to feed.
 	streaming chan reply
 	feed      *feed
-	// held is the end of that stream, which waits for the record.
-	held []byte
+	// lastEvent is the end of that stream, which waits for the record.
+	lastEvent []byte
 	// seen is what the caller was given of a call that failed or was cut off.
 	seen reply
 	// unreadable is why the events of a replayed cut-off could not be fetched.
@@ -173,27 +173,27 @@ func (c *call) bodyOf(r reply) ([]byte, error) {
 // end lets a live stream finish as its step did.
 func (c *call) end(err error) {
 	if failed, ok := errors.AsType[*client.StepError](err); err == nil || ok && failed.Code == codeReply {
-		c.feed.write(c.held)
+		c.feed.write(c.lastEvent)
 		err = nil
 	}
 	c.feed.end(err)
 }
 
-// answer gives the caller an outcome in its recorded form.
-func (c *call) answer(r reply, err error) (*http.Response, error) {
+// recordedResponse gives the caller an outcome in its recorded form.
+func (c *call) recordedResponse(r reply, err error) (*http.Response, error) {
 	if failed, ok := errors.AsType[*client.StepError](err); ok {
-		return c.answerFailure(failed)
+		return c.failureResponse(failed)
 	}
 	if err != nil {
 		return c.refuse(err)
 	}
 	if c.withTokens != nil {
-		return c.response(r, ended(c.withTokens, nil)), nil
+		return c.response(r, endedFeed(c.withTokens, nil)), nil
 	}
-	return c.response(r, ended(r.bytes(), nil)), nil
+	return c.response(r, endedFeed(r.bytes(), nil)), nil
 }
 
-func (c *call) answerFailure(failed *client.StepError) (*http.Response, error) {
+func (c *call) failureResponse(failed *client.StepError) (*http.Response, error) {
 	r, ok := replyIn(failed.Details)
 	switch {
 	case !ok && (failed.Code == codeConnection || failed.Code == codeTimeout):
@@ -213,9 +213,9 @@ func (c *call) answerFailure(failed *client.StepError) (*http.Response, error) {
 		r.skipDelay(c.req.UserAgent())
 	}
 	if failed.Code == codeReply {
-		return c.response(r, ended(seen, nil)), nil
+		return c.response(r, endedFeed(seen, nil)), nil
 	}
-	body := ended(seen, failed)
+	body := endedFeed(seen, failed)
 	if failed.Code == codeDeadline {
 		body.atEnd = c.awaitDeadline
 	}
@@ -249,5 +249,5 @@ func (c *call) refuse(err error) (*http.Response, error) {
 		return nil, err
 	}
 	r := reply{Status: http.StatusBadRequest, Headers: map[string]string{"x-should-retry": "false"}}
-	return r.response(c.req, ended(nil, err)), nil
+	return r.response(c.req, endedFeed(nil, err)), nil
 }

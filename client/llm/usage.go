@@ -142,8 +142,8 @@ func (u *usage) tokens() float64 {
 type cost struct {
 	id, unit string
 	amount   float64
-	// settles is set for the final cost of a job, which replaces its reservation even if it is 0.
-	settles bool
+	// final is set for the final cost of a job, which replaces its reservation even if it is 0.
+	final bool
 }
 
 // An ending is how far a reply came.
@@ -187,9 +187,9 @@ func (u *usage) costOfJob() cost {
 	case u.status == "queued" || u.status == "in_progress":
 		return cost{id: id, unit: "reserved_tokens", amount: float64(u.promptTokens) + u.outputTokens}
 	case len(u.counts) > 0:
-		return cost{id: id, unit: "tokens", amount: u.tokens(), settles: true}
+		return cost{id: id, unit: "tokens", amount: u.tokens(), final: true}
 	case u.status == "completed":
-		return cost{id: id, unit: "unmetered_calls", amount: 1, settles: true}
+		return cost{id: id, unit: "unmetered_calls", amount: 1, final: true}
 	}
 	return cost{}
 }

@@ -58,7 +58,7 @@ func (a *applier) change(ctx context.Context) error {
 	if err := a.unlock(dirMode{"", a.present.root.mode}); err != nil {
 		return err
 	}
-	if a.undo != nil && a.first == nil {
+	if a.undo != nil && a.firstUndo == nil {
 		if err := a.mark(); err != nil {
 			return err
 		}

@@ -15,7 +15,7 @@ const ownerExecute fs.FileMode = 0o100
 // that the snapshot has, and that cannot be compared now.
 func (d *Dir) Differences(ctx context.Context, snapshot *pb.BlobRef) (_ []Change, err error) {
 	defer d.explain("compare", &err)
-	p, err := d.survey(ctx, snapshot, nil)
+	p, err := d.planRestore(ctx, snapshot, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -9,7 +9,7 @@ import (
 // This file decides which paths a scan passes over, and what a restore says of them.
 
 // excluded returns why a path is not to be looked at, or 0. For any ignore rule that is ignored.
-func (s *scanner) excluded(at *place, path string, info fs.FileInfo) reason {
+func (s *scanner) excluded(at *scanDir, path string, info fs.FileInfo) reason {
 	if isGit(info.Name()) {
 		return repository
 	}
@@ -43,7 +43,7 @@ func (s *scanner) excluded(at *place, path string, info fs.FileInfo) reason {
 }
 
 // excludesNow applies the rules on disk, which give way to git's index.
-func (at *place) excludesNow(path string, info fs.FileInfo) bool {
+func (at *scanDir) excludesNow(path string, info fs.FileInfo) bool {
 	isDir := info.IsDir()
 	if !at.rules.exclude(path, isDir) {
 		return false
@@ -62,26 +62,26 @@ func (at *place) excludesNow(path string, info fs.FileInfo) bool {
 	return !wasTracked || !isDir && at.rules.gitIgnores(path, isDir)
 }
 
-// leaveIgnored makes n the gap for a path that a rule excludes. Its reason says
+// makeIgnoredGap makes n the gap for a path that a rule excludes. Its reason says
 // whether the path is still out of sight once the operation is over.
-func (at *place) leaveIgnored(n *node, path string, info fs.FileInfo) {
+func (at *scanDir) makeIgnoredGap(n *node, path string, info fs.FileInfo) {
 	switch {
 	case !at.after.exclude(path, info.IsDir()):
-		n.leave(onceIgnored)
+		n.makeGap(onceIgnored)
 	case at.after.gitShows(path, info.IsDir()):
-		n.leave(withheld)
+		n.makeGap(withheld)
 	default:
-		n.leave(ignored)
+		n.makeGap(ignored)
 		return
 	}
-	if seen := statusOf(info); !info.IsDir() && seen.settled(time.Now()) {
+	if seen := statusOf(info); !info.IsDir() && seen.isStable(time.Now()) {
 		n.stamp = seen.stamp
 	}
 }
 
 // rulesAfter returns the rules that will hold in a directory once the operation is
 // over. A restore gives it the target's ignore files, but for those that it leaves alone.
-func (s *scanner) rulesAfter(at *place, listing []fs.FileInfo) *rules {
+func (s *scanner) rulesAfter(at *scanDir, listing []fs.FileInfo) *rules {
 	if len(at.guides) == 0 {
 		return at.rules
 	}

@@ -82,21 +82,21 @@ func (w *workTree) run(ctx context.Context, args ...string) (string, error) {
 	if cmd.Err != nil {
 		return "", errNoGit
 	}
-	var complaint bytes.Buffer
+	var stderr bytes.Buffer
 	cmd.Dir = w.top
-	cmd.Stderr = &complaint
+	cmd.Stderr = &stderr
 	cmd.Env = slices.DeleteFunc(os.Environ(), redirectsGit)
 	cmd.Env = append(cmd.Env, "GIT_OPTIONAL_LOCKS=0", "GIT_NO_LAZY_FETCH=1", "GIT_ALLOW_PROTOCOL=none", "GIT_LITERAL_PATHSPECS=1")
 	cmd.Env = append(cmd.Env, "GIT_CEILING_DIRECTORIES="+filepath.Dir(w.top), "LC_ALL=C")
 	out, err := cmd.Output()
-	if err != nil && declined.Match(complaint.Bytes()) {
+	if err != nil && declined.Match(stderr.Bytes()) {
 		return "", errNoGit
 	}
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	if err != nil {
-		return "", fmt.Errorf("git %s failed in %q: %w: %q", args[0], w.top, err, bytes.TrimSpace(complaint.Bytes()))
+		return "", fmt.Errorf("git %s failed in %q: %w: %q", args[0], w.top, err, bytes.TrimSpace(stderr.Bytes()))
 	}
 	return string(out), nil
 }

@@ -80,8 +80,8 @@ func (r *repo) filesAt(ctx context.Context, commit string) (commitFiles, error) 
 	return files, err
 }
 
-// takenBack reports whether the saved version of a path has a change that the present one has lost.
-func (h *history) takenBack(ctx context.Context, path string, saved, present *version) bool {
+// isReverted reports whether the saved version of a path has a change that the present one has lost.
+func (h *history) isReverted(ctx context.Context, path string, saved, present *version) bool {
 	checkedOut := h.moved != nil && h.moved[path].holds(present)
 	if len(h.bases) == 0 { // nothing shows that this checkout has the work
 		return checkedOut && !h.moved[path].holds(saved)

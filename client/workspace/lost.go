@@ -25,7 +25,7 @@ type Earlier struct {
 // A path that has only been edited further is not among them.
 func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (lost []string, err error) {
 	defer d.explain("compare", &err)
-	p, err := d.survey(ctx, snapshot, nil)
+	p, err := d.planRestore(ctx, snapshot, nil)
 	if err != nil && (p == nil || !errors.Is(err, errChanged)) { // a file that is being written is not lost
 		return nil, err
 	}
@@ -40,9 +40,9 @@ func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (
 	defer root.Close()
 	search := lossSearch{plan: p, root: root, saved: source{store: d.store}, histories: map[*repo]*history{}}
 	// A snapshot that is damaged only leaves less to go by.
-	search.baseline = d.loadIfAble(ctx, earlier.Baseline)
+	search.baseline = d.loadOrNil(ctx, earlier.Baseline)
 	for _, ref := range append([]*pb.BlobRef{earlier.Baseline}, earlier.Others...) {
-		if m := d.loadIfAble(ctx, ref); m != nil {
+		if m := d.loadOrNil(ctx, ref); m != nil {
 			search.earlier = append(search.earlier, m)
 		}
 	}
@@ -50,7 +50,7 @@ func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (
 		if change.Kind == Leave {
 			continue
 		}
-		gone, err := search.takenBack(ctx, change.Path)
+		gone, err := search.isReverted(ctx, change.Path)
 		if err != nil {
 			return nil, failure("check", change.Path, err)
 		}
@@ -70,8 +70,8 @@ type lossSearch struct {
 	histories map[*repo]*history
 }
 
-// takenBack judges one path that differs from the snapshot.
-func (s *lossSearch) takenBack(ctx context.Context, path string) (bool, error) {
+// isReverted judges one path that differs from the snapshot.
+func (s *lossSearch) isReverted(ctx context.Context, path string) (bool, error) {
 	have, want := s.present.root.find(path), s.target.root.find(path)
 	if s.baseline != nil && alike(s.baseline.root.find(path), want) {
 		return false, nil
@@ -98,7 +98,7 @@ func (s *lossSearch) takenBack(ctx context.Context, path string) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	return s.histories[now].takenBack(ctx, inRepo, saved, present), nil
+	return s.histories[now].isReverted(ctx, inRepo, saved, present), nil
 }
 
 // reposOf returns the innermost work tree that a path was in, the one that is there now, and the path in that.

@@ -86,7 +86,7 @@ func TestAStampWithinATickOfTheClockIsNotTrusted(t *testing.T) {
 		age     time.Duration
 		want    bool
 	}{{fine, 10 * time.Millisecond, false}, {fine, -time.Hour, false}, {fine, time.Second, true}, {coarse, 2 * time.Second, false}, {coarse, 3 * time.Second, true}} {
-		if got := (stamp{ctime: c.changed.UnixNano()}).settled(c.changed.Add(c.age)); got != c.want {
+		if got := (stamp{ctime: c.changed.UnixNano()}).isStable(c.changed.Add(c.age)); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

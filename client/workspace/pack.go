@@ -30,41 +30,41 @@ type packer struct {
 	stored map[[sha256.Size]byte]*piece
 
 	mu     sync.Mutex
-	failed map[*unread]error
+	failed map[*unreadFile]error
 }
 
-// A slot is one piece of a file.
-type slot struct {
-	*unread
+// A filePiece is one piece of a file.
+type filePiece struct {
+	*unreadFile
 	index int
 }
 
 // pack gives each file its pieces, or makes it a gap, or drops it if it has gone.
-func (p *packer) pack(ctx context.Context, files []*unread) error {
+func (p *packer) pack(ctx context.Context, files []*unreadFile) error {
 	for try := 1; len(files) > 0; try++ {
-		p.failed = map[*unread]error{}
+		p.failed = map[*unreadFile]error{}
 		if err := p.readAll(ctx, files); err != nil {
 			return err
 		}
-		var again []*unread
+		var again []*unreadFile
 		for _, f := range files {
 			err := p.failed[f]
 			if err == nil {
 				continue
 			} else if errors.Is(err, errChanged) {
-				err = p.lookAgain(f)
+				err = p.restat(f)
 			}
 			switch {
 			case errors.Is(err, fs.ErrNotExist):
 				f.parent.children = slices.DeleteFunc(f.parent.children, func(n *node) bool { return n == f.node })
 			case err != nil:
-				if err := miss(f.node, f.path, err); err != nil {
+				if err := recordGap(f.node, f.path, err); err != nil {
 					return err
 				}
 			case f.seen.size > p.caps.file:
-				f.node.leave(tooLarge)
+				f.node.makeGap(tooLarge)
 			case try == readTries:
-				f.node.leave(unsteady)
+				f.node.makeGap(changing)
 			default:
 				again = append(again, f)
 			}
@@ -74,7 +74,7 @@ func (p *packer) pack(ctx context.Context, files []*unread) error {
 	return nil
 }
 
-func (p *packer) lookAgain(f *unread) error {
+func (p *packer) restat(f *unreadFile) error {
 	parent, name := split(f.path)
 	return within(p.root, parent, func(dir *os.Root) error {
 		info, err := dir.Lstat(name)
@@ -88,16 +88,16 @@ func (p *packer) lookAgain(f *unread) error {
 	})
 }
 
-func (p *packer) readAll(ctx context.Context, files []*unread) error {
+func (p *packer) readAll(ctx context.Context, files []*unreadFile) error {
 	now := time.Now()
 	var (
-		batches [][]slot
+		batches [][]filePiece
 		size    int
 	)
 	for _, f := range files {
 		n := f.node
 		n.mode, n.size, n.stamp = f.seen.mode.Perm(), f.seen.size, stamp{}
-		if f.seen.settled(now) {
+		if f.seen.isStable(now) {
 			n.stamp = f.seen.stamp
 		}
 		n.pieces = make([]piece, pieceCount(n.size))
@@ -106,14 +106,14 @@ func (p *packer) readAll(ctx context.Context, files []*unread) error {
 			if size > pieceSize || batches == nil {
 				batches, size = append(batches, nil), n.pieceLen(i)
 			}
-			batches[len(batches)-1] = append(batches[len(batches)-1], slot{f, i})
+			batches[len(batches)-1] = append(batches[len(batches)-1], filePiece{f, i})
 		}
 	}
 	return inParallel(ctx, transfers, batches, p.packBatch)
 }
 
 // packBatch uploads at most one part.
-func (p *packer) packBatch(ctx context.Context, batch []slot) error {
+func (p *packer) packBatch(ctx context.Context, batch []filePiece) error {
 	size := 0
 	for _, s := range batch {
 		size += s.node.pieceLen(s.index)
@@ -128,7 +128,7 @@ func (p *packer) packBatch(ctx context.Context, batch []slot) error {
 		})
 		if err != nil {
 			p.mu.Lock()
-			p.failed[s.unread] = err
+			p.failed[s.unreadFile] = err
 			p.mu.Unlock()
 			continue
 		}

@@ -12,8 +12,8 @@ type plan struct {
 	target, present *manifest
 	// markers are those of restores that were cut off. If one had this target,
 	// first is its undo snapshot.
-	markers []string
-	first   *manifest
+	markers   []string
+	firstUndo *manifest
 
 	changes []Change
 	err     error // why the restore cannot go ahead now
@@ -131,7 +131,7 @@ func (p *plan) entry(e edit) bool {
 // gap reports a path that one side did not save.
 func (p *plan) gap(e edit) {
 	switch {
-	case e.want.saved() && e.have.why == unsteady:
+	case e.want.saved() && e.have.why == changing:
 		p.err = failure("read", e.path, errChanged)
 	case e.want.is(gap) && !e.want.why.expected():
 		p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: "not in the snapshot: it was " + reasons[e.want.why]})
@@ -167,7 +167,7 @@ func (p *plan) finish(path string, mode fs.FileMode, changed bool) {
 // ownMode returns the mode that a directory keeps when the target gives it
 // none. A restore that was cut off may have left it unlocked.
 func (p *plan) ownMode(path string, dir *node) fs.FileMode {
-	if was := p.first.tree().find(path); was.is(directory) && was.mode|ownerAll == dir.mode {
+	if was := p.firstUndo.tree().find(path); was.is(directory) && was.mode|ownerAll == dir.mode {
 		return was.mode
 	}
 	return dir.mode

@@ -23,7 +23,7 @@ func (d *Dir) onceIgnored(ctx context.Context) (map[string]bool, error) {
 	if undo == nil {
 		return nil, err
 	}
-	if known := d.lapsed.Load(); known != nil && sameBlob(known.undo, undo) {
+	if known := d.onceIgnoredCache.Load(); known != nil && sameBlob(known.undo, undo) {
 		return known.paths, nil
 	}
 	m, err := d.read(ctx, undo)
@@ -36,12 +36,12 @@ func (d *Dir) onceIgnored(ctx context.Context) (map[string]bool, error) {
 			paths[path] = true
 		}
 	})
-	d.lapsed.Store(&lapsedRules{undo, paths})
+	d.onceIgnoredCache.Store(&onceIgnoredCache{undo, paths})
 	return paths, nil
 }
 
-// lapsedRules is what onceIgnored found in one undo snapshot.
-type lapsedRules struct {
+// onceIgnoredCache is what onceIgnored found in one undo snapshot.
+type onceIgnoredCache struct {
 	undo  *pb.BlobRef
 	paths map[string]bool
 }
@@ -74,7 +74,7 @@ func (d *Dir) firstTry(ctx context.Context, target *pb.BlobRef) *manifest {
 		if !sameDirectory(d.path, string(try.GetDirectory())) {
 			continue
 		}
-		if m := d.loadIfAble(ctx, try.GetBlob()); m != nil && sameBlob(m.undoes, target) {
+		if m := d.loadOrNil(ctx, try.GetBlob()); m != nil && sameBlob(m.undoes, target) {
 			return m
 		}
 	}

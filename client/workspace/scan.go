@@ -38,19 +38,19 @@ type scanner struct {
 	group          *errgroup.Group
 	bytes, entries atomic.Int64
 	mu             sync.Mutex
-	unread         []*unread // by path, once scan returns
+	unread         []*unreadFile // by path, once scan returns
 }
 
-// An unread is a file whose content is not known yet.
-type unread struct {
+// An unreadFile is a file whose content is not known yet.
+type unreadFile struct {
 	path         string
 	seen         status
 	node, parent *node
 	base         *node // at the same path, or nil
 }
 
-// A place is a directory, with its counterparts in the scanner's snapshots.
-type place struct {
+// A scanDir is a directory, with its counterparts in the scanner's snapshots.
+type scanDir struct {
 	path       string
 	depth      int
 	node       *node
@@ -74,7 +74,7 @@ func (s *scanner) scan(ctx context.Context, root *os.Root) (*node, error) {
 	if err != nil {
 		return nil, err
 	}
-	top := place{node: &node{kind: directory, mode: info.Mode().Perm()}, base: s.base, hint: s.hint}
+	top := scanDir{node: &node{kind: directory, mode: info.Mode().Perm()}, base: s.base, hint: s.hint}
 	for _, n := range s.guides {
 		top.guides = append(top.guides, guide{n, (*rules)(nil).with("", n.ignoreFiles, n.repo)})
 	}
@@ -84,12 +84,12 @@ func (s *scanner) scan(ctx context.Context, root *os.Root) (*node, error) {
 	if err := s.group.Wait(); err != nil {
 		return nil, err
 	}
-	slices.SortFunc(s.unread, func(a, b *unread) int { return strings.Compare(a.path, b.path) })
+	slices.SortFunc(s.unread, func(a, b *unreadFile) int { return strings.Compare(a.path, b.path) })
 	return top.node, nil
 }
 
 // walk fills in a directory's node.
-func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
+func (s *scanner) walk(ctx context.Context, dir *os.Root, at scanDir) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -98,14 +98,14 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 		if at.path == "" {
 			return errors.New("it is a sidecar's data directory; give the sidecar a directory of its own")
 		}
-		at.node.leave(dataDir)
+		at.node.makeGap(dataDir)
 		return nil
 	}
 	if err == nil {
 		at.node.ignoreFiles, err = readIgnoreFiles(dir, listing)
 	}
 	if err != nil {
-		return miss(at.node, at.path, err)
+		return recordGap(at.node, at.path, err)
 	}
 	at.node.repo, err = s.repoAt(ctx, at.path, listing)
 	if err != nil {
@@ -130,9 +130,9 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at place) error {
 		case 0:
 			err = s.visit(ctx, dir, &at, n, path, info)
 		case ignored:
-			at.leaveIgnored(n, path, info)
+			at.makeIgnoredGap(n, path, info)
 		default:
-			n.leave(why)
+			n.makeGap(why)
 		}
 		if why != 0 && len(s.guides) == 0 && !n.watched() {
 			continue // the snapshot's rules say as much
@@ -164,29 +164,29 @@ func (s *scanner) repoAt(ctx context.Context, path string, listing []fs.FileInfo
 }
 
 // visit fills in the node of one entry of a directory.
-func (s *scanner) visit(ctx context.Context, dir *os.Root, at *place, n *node, path string, info fs.FileInfo) (err error) {
+func (s *scanner) visit(ctx context.Context, dir *os.Root, at *scanDir, n *node, path string, info fs.FileInfo) (err error) {
 	switch mode := info.Mode(); {
 	case mode.IsRegular() && info.Size() > s.caps.file:
-		n.leave(tooLarge)
+		n.makeGap(tooLarge)
 	case mode.IsRegular():
 		return s.file(at, n, path, statusOf(info))
 	case mode.Type() == fs.ModeSymlink:
 		n.kind = symlink
 		n.link, err = dir.Readlink(n.name)
 		if err != nil {
-			return miss(n, path, orChanged(err, dir, n.name, fs.ModeSymlink))
+			return recordGap(n, path, orChanged(err, dir, n.name, fs.ModeSymlink))
 		}
 	case !mode.IsDir():
-		n.leave(special)
+		n.makeGap(special)
 	case at.depth == maxDepth:
-		n.leave(tooDeep)
+		n.makeGap(tooDeep)
 	default:
 		n.kind, n.mode = directory, mode.Perm()
 		sub, err := enter(dir, info)
 		if err != nil {
-			return miss(n, path, err)
+			return recordGap(n, path, err)
 		}
-		below := at.below(n, path)
+		below := at.child(n, path)
 		walk := func() error {
 			defer sub.Close()
 			return s.walk(ctx, sub, below)
@@ -198,7 +198,7 @@ func (s *scanner) visit(ctx context.Context, dir *os.Root, at *place, n *node, p
 	return nil
 }
 
-func (s *scanner) file(at *place, n *node, path string, seen status) error {
+func (s *scanner) file(at *scanDir, n *node, path string, seen status) error {
 	if s.bytes.Add(seen.size) > s.caps.tree {
 		or := "raise workspace.MaxSize"
 		if len(s.guides) > 0 { // a restore has its snapshot's caps
@@ -208,21 +208,21 @@ func (s *scanner) file(at *place, n *node, path string, seen status) error {
 	}
 	n.kind, n.mode, n.size = file, seen.mode.Perm(), seen.size
 	base := at.base.child(n.name)
-	vouches := func(o *node) bool {
+	provesUnchanged := func(o *node) bool {
 		return o.is(file) && o.stamp == seen.stamp && o.stamp != stamp{} && o.size == seen.size && o.sameContent(base)
 	}
-	if vouches(base) || vouches(at.hint.child(n.name)) {
+	if provesUnchanged(base) || provesUnchanged(at.hint.child(n.name)) {
 		n.pieces, n.stamp = base.pieces, seen.stamp
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unread = append(s.unread, &unread{path: path, seen: seen, node: n, parent: at.node, base: base})
+	s.unread = append(s.unread, &unreadFile{path: path, seen: seen, node: n, parent: at.node, base: base})
 	return nil
 }
 
-func (at *place) below(n *node, path string) place {
-	below := place{path: path, depth: at.depth + 1, node: n, rules: at.rules, after: at.after, base: at.base.child(n.name), hint: at.hint.child(n.name)}
+func (at *scanDir) child(n *node, path string) scanDir {
+	below := scanDir{path: path, depth: at.depth + 1, node: n, rules: at.rules, after: at.after, base: at.base.child(n.name), hint: at.hint.child(n.name)}
 	for _, g := range at.guides {
 		g.node = g.node.child(n.name)
 		if g.node != nil {
@@ -233,13 +233,13 @@ func (at *place) below(n *node, path string) place {
 	return below
 }
 
-// miss records a path that could not be read as a gap, or returns an error.
-func miss(n *node, path string, err error) error {
+// recordGap records a path that could not be read as a gap, or returns an error.
+func recordGap(n *node, path string, err error) error {
 	switch {
 	case path != "" && errors.Is(err, fs.ErrPermission):
-		n.leave(unreadable)
+		n.makeGap(unreadable)
 	case path != "" && (errors.Is(err, errChanged) || errors.Is(err, fs.ErrNotExist)):
-		n.leave(unsteady)
+		n.makeGap(changing)
 	default:
 		return failure("read", path, err)
 	}

@@ -32,10 +32,10 @@ func (s status) describes(info fs.FileInfo) bool {
 	return now == s
 }
 
-// settled reports whether any write after now is sure to change the stamp. One
+// isStable reports whether any write after now is sure to change the stamp. One
 // in the same tick of the file system's clock as the last would not, so a file
 // that new is read again next time. Some file systems tick every two seconds.
-func (s stamp) settled(now time.Time) bool {
+func (s stamp) isStable(now time.Time) bool {
 	tick := 50 * time.Millisecond
 	if s.ctime%int64(time.Second) == 0 {
 		tick += 2 * time.Second

@@ -41,7 +41,7 @@ const (
 	tooLarge   reason = 4
 	unreadable reason = 5
 	special    reason = 6
-	unsteady   reason = 7
+	changing   reason = 7
 	tooDeep    reason = 8
 	// A withheld path is excluded by a rule, but git status would show a change to it.
 	withheld reason = 9
@@ -56,7 +56,7 @@ var reasons = map[reason]string{
 	tooLarge:    "over the size cap",
 	unreadable:  "unreadable",
 	special:     "a socket, FIFO or device",
-	unsteady:    "changing while it was read",
+	changing:    "changing while it was read",
 	tooDeep:     "nested too deep",
 	withheld:    "never saved, since an ignore rule covers it",
 	onceIgnored: "covered by an ignore rule that the snapshot does not have",
@@ -104,8 +104,8 @@ func (n *node) is(k kind) bool { return n != nil && n.kind == k }
 
 func (n *node) saved() bool { return n != nil && n.kind != gap }
 
-// leave turns n into a gap.
-func (n *node) leave(why reason) { *n = node{name: n.name, kind: gap, why: why} }
+// makeGap turns n into a gap.
+func (n *node) makeGap(why reason) { *n = node{name: n.name, kind: gap, why: why} }
 
 func (n *node) entries() []*node {
 	if n == nil {

@@ -79,7 +79,7 @@ type Dir struct {
 	// fault, which tests set, is asked before each write to the directory.
 	fault func(op, path string) error
 
-	lapsed atomic.Pointer[lapsedRules]
+	onceIgnoredCache atomic.Pointer[onceIgnoredCache]
 
 	mu     sync.Mutex
 	recent []*manifest // newest first
@@ -109,7 +109,7 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 		return nil, err
 	}
 	defer root.Close()
-	previous := d.loadIfAble(ctx, base)
+	previous := d.loadOrNil(ctx, base)
 	s := scanner{dir: d.path, caps: d.caps, base: previous.tree(), hint: d.hint(previous).tree()}
 	s.onceIgnored, err = d.onceIgnored(ctx)
 	if err != nil {
@@ -140,7 +140,7 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 // nothing, to the directory or to the store.
 func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err error) {
 	defer d.explain("plan the restore of", &err)
-	p, err := d.survey(ctx, target, nil)
+	p, err := d.planRestore(ctx, target, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +157,7 @@ func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err err
 // the changes are durable. After an error or a kill, call it again to finish.
 func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *pb.BlobRef) error) (err error) {
 	defer d.explain("restore", &err)
-	p, err := d.survey(ctx, target, readBack{d.store})
+	p, err := d.planRestore(ctx, target, readBack{d.store})
 	if err != nil {
 		return err
 	} else if p.blocked != nil {
@@ -213,12 +213,12 @@ func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (_ bool, err er
 	return slices.ContainsFunc(m.root.children, (*node).saved), nil
 }
 
-// survey compares the directory with a snapshot. If uploads is not nil, the
+// planRestore compares the directory with a snapshot. If uploads is not nil, the
 // content that the restore would destroy is put there.
 //
 // That content is always read and uploaded afresh, even if another snapshot
 // has it: the only copy must not rest on a timestamp or on an unchecked part.
-func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan, error) {
+func (d *Dir) planRestore(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan, error) {
 	target, err := d.load(ctx, ref)
 	if err != nil {
 		return nil, err
@@ -240,7 +240,7 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 	if err != nil {
 		return nil, err
 	}
-	for _, m := range []*manifest{target, d.loadIfAble(ctx, target.undoes), p.first} {
+	for _, m := range []*manifest{target, d.loadOrNil(ctx, target.undoes), p.firstUndo} {
 		if m != nil {
 			s.guides = append(s.guides, m.root)
 			s.decided = s.decided || m.undoes != nil
@@ -248,7 +248,7 @@ func (d *Dir) survey(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan
 	}
 	// A try that left no marker either finished or never began. The rules on disk
 	// are then whole, so it decides nothing and only adds to what is left alone.
-	if p.first == nil {
+	if p.firstUndo == nil {
 		if m := d.firstTry(ctx, ref); m != nil {
 			s.guides = append(s.guides, m.root)
 		}
@@ -269,8 +269,8 @@ func (d *Dir) findMarkers(ctx context.Context, root *os.Root, p *plan) error {
 	for _, name := range all {
 		if undo := parseMarker(name); undo != nil {
 			p.markers = append(p.markers, name)
-			if m := d.loadIfAble(ctx, undo); m != nil && sameBlob(m.undoes, p.target.ref) {
-				p.first = m
+			if m := d.loadOrNil(ctx, undo); m != nil && sameBlob(m.undoes, p.target.ref) {
+				p.firstUndo = m
 			}
 		}
 	}
@@ -282,7 +282,7 @@ func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	if ref == nil {
 		return nil, errors.New("no snapshot was given")
 	}
-	m := d.recall(func(m *manifest) bool { return sameBlob(m.ref, ref) })
+	m := d.cached(func(m *manifest) bool { return sameBlob(m.ref, ref) })
 	if m == nil {
 		var err error
 		m, err = d.read(ctx, ref)
@@ -290,7 +290,7 @@ func (d *Dir) load(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 			return nil, err
 		}
 	}
-	d.remember(m)
+	d.cache(m)
 	return m, nil
 }
 
@@ -311,8 +311,8 @@ func (d *Dir) read(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	return m, nil
 }
 
-// loadIfAble returns a manifest that the caller can do without, or nil.
-func (d *Dir) loadIfAble(ctx context.Context, ref *pb.BlobRef) *manifest {
+// loadOrNil returns a manifest that the caller can do without, or nil.
+func (d *Dir) loadOrNil(ctx context.Context, ref *pb.BlobRef) *manifest {
 	m, _ := d.load(ctx, ref)
 	return m
 }
@@ -323,16 +323,16 @@ func (d *Dir) save(ctx context.Context, store Store, m *manifest) (_ *pb.BlobRef
 	if err != nil {
 		return nil, err
 	}
-	d.remember(m)
+	d.cache(m)
 	return m.ref, nil
 }
 
 // hint returns a second source of stamps, which may be newer than base's.
 func (d *Dir) hint(base *manifest) *manifest {
-	return d.recall(func(m *manifest) bool { return m != base })
+	return d.cached(func(m *manifest) bool { return m != base })
 }
 
-func (d *Dir) recall(match func(*manifest) bool) *manifest {
+func (d *Dir) cached(match func(*manifest) bool) *manifest {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if i := slices.IndexFunc(d.recent, match); i >= 0 {
@@ -341,8 +341,8 @@ func (d *Dir) recall(match func(*manifest) bool) *manifest {
 	return nil
 }
 
-// remember keeps m and the one before it: a restore's target and its undo.
-func (d *Dir) remember(m *manifest) {
+// cache keeps m and the one before it: a restore's target and its undo.
+func (d *Dir) cache(m *manifest) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if len(d.recent) == 0 {

@@ -12,142 +12,142 @@ import (
 
 var errDraining = fmt.Errorf("%w: its worker is stopping", ErrSuspended)
 
-// A shelf is the part of an execution that lets a worker put it aside. Its
+// A idleTracker is the part of an execution that lets a worker put it aside. Its
 // execution's mutex guards the fields that change.
-type shelf struct {
-	idle time.Duration
-	// cleared is called when the workflow has made headway and no body is running.
-	cleared func()
-	// open is done once the worker drains.
-	open  context.Context
-	place *place
+type idleTracker struct {
+	idleTime time.Duration
+	// endProbation is called when the workflow has made headway and no body is running.
+	endProbation func()
+	// accepting is done once the worker drains.
+	accepting context.Context
+	slot      *concurrencySlot
 
 	// active counts the steps that are under way and not blocked in a wait.
 	active int
 	// busy counts the strands that have no wait.
-	busy     int
-	headway  bool
-	timer    *time.Timer
-	idleFrom time.Time
+	busy         int
+	madeProgress bool
+	timer        *time.Timer
+	idleFrom     time.Time
 	// suspension is set if the execution halted because it was idle.
 	suspension *pb.Suspension
 	// drained is set once the drain has refused a step.
 	drained bool
 }
 
-// A place is a workflow's share of its worker's concurrency.
-type place struct {
-	places chan struct{}
+// A concurrencySlot is a workflow's share of its worker's concurrency.
+type concurrencySlot struct {
+	slots chan struct{}
 
-	mu      sync.Mutex
-	givenUp bool
+	mu       sync.Mutex
+	released bool
 }
 
-func (p *place) giveUp() {
+func (p *concurrencySlot) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.givenUp {
-		p.givenUp = true
-		<-p.places
+	if !p.released {
+		p.released = true
+		<-p.slots
 	}
 }
 
-// retake waits until the workflow has a place again, or the execution or the worker stops.
-func (p *place) retake(execution, open context.Context) {
+// reacquire waits until the workflow has a place again, or the execution or the worker stops.
+func (p *concurrencySlot) reacquire(execution, open context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.givenUp {
+	if !p.released {
 		return
 	}
 	select {
-	case p.places <- struct{}{}:
-		p.givenUp = false
+	case p.slots <- struct{}{}:
+		p.released = false
 	case <-execution.Done():
 	case <-open.Done():
 	}
 }
 
-// A strand is a goroutine of a Map or a Race. Between two of its steps it is not
+// A task is a goroutine of a Map or a Race. Between two of its steps it is not
 // idle: unloaded there, it would go on only when some other strand's wait ended.
 // Without a worker there are none, and a nil strand does nothing.
-type strand struct {
+type task struct {
 	x      *execution
-	parent *strand
+	parent *task
 	// waits counts its own and those of the strands that it has forked.
 	waits int
 }
 
-// fork returns n strands, all busy, for the caller to end.
-func (x *execution) fork(ctx context.Context, n int) []*strand {
-	strands := make([]*strand, n)
-	if x.shelf != nil {
+// newTasks returns n strands, all busy, for the caller to end.
+func (x *execution) newTasks(ctx context.Context, n int) []*task {
+	tasks := make([]*task, n)
+	if x.idleTracker != nil {
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		x.shelf.busy += n
-		for i := range strands {
-			strands[i] = &strand{x: x, parent: positionOf(ctx).strand}
+		x.idleTracker.busy += n
+		for i := range tasks {
+			tasks[i] = &task{x: x, parent: positionOf(ctx).task}
 		}
 	}
-	return strands
+	return tasks
 }
 
-// wait notes that a wait has begun or ended. It is called with x.mu held.
-func (s *strand) wait(change int) {
+// addWaits notes that a wait has begun or ended. It is called with x.mu held.
+func (s *task) addWaits(change int) {
 	for ; s != nil; s = s.parent {
 		if s.waits == 0 || s.waits+change == 0 {
-			s.x.shelf.busy -= change
+			s.x.idleTracker.busy -= change
 		}
 		s.waits += change
 	}
 }
 
 // end counts the strand as one that waits for good.
-func (s *strand) end() {
+func (s *task) end() {
 	if s == nil {
 		return
 	}
 	s.x.mu.Lock()
 	s.waits++
 	if s.waits == 1 {
-		s.x.shelf.busy--
+		s.x.idleTracker.busy--
 	}
 	s.x.mu.Unlock()
-	s.x.activity(0)
+	s.x.addActive(0)
 }
 
-// activity notes that a step has started or stopped doing something.
-func (x *execution) activity(change int) {
+// addActive notes that a step has started or stopped doing something.
+func (x *execution) addActive(change int) {
 	x.workload.active.Add(int64(change))
 	x.workload.changes.Add(1)
-	if x.shelf == nil {
+	if x.idleTracker == nil {
 		return
 	}
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	s := x.shelf
+	s := x.idleTracker
 	s.active += change
 	if s.active > 0 {
 		return
 	}
-	if s.headway || len(x.awaits) > 0 {
-		s.cleared()
+	if s.madeProgress || len(x.awaits) > 0 {
+		s.endProbation()
 	}
 	if len(x.awaits) > 0 {
 		s.idleFrom = time.Now()
 		if s.timer == nil {
-			s.timer = time.AfterFunc(s.idle, x.suspend)
+			s.timer = time.AfterFunc(s.idleTime, x.suspend)
 		} else {
-			s.timer.Reset(s.idle)
+			s.timer.Reset(s.idleTime)
 		}
 	}
 }
 
-// madeHeadway notes that the execution has recorded an outcome.
-func (x *execution) madeHeadway() {
-	if x.shelf != nil {
+// noteOutcome notes that the execution has recorded an outcome.
+func (x *execution) noteOutcome() {
+	if x.idleTracker != nil {
 		x.mu.Lock()
 		defer x.mu.Unlock()
-		x.shelf.headway = true
+		x.idleTracker.madeProgress = true
 	}
 }
 
@@ -155,8 +155,8 @@ func (x *execution) madeHeadway() {
 func (x *execution) suspend() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	s := x.shelf
-	idle := s.active == 0 && s.busy == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idle
+	s := x.idleTracker
+	idle := s.active == 0 && s.busy == 0 && len(x.awaits) > 0 && time.Since(s.idleFrom) >= s.idleTime
 	if !idle || x.halting != nil || x.returned || len(x.awaits) > limit.FailedSteps {
 		return
 	}
@@ -164,7 +164,7 @@ func (x *execution) suspend() {
 	// would wake an unloaded workflow for that, so it stays, and only makes room for others.
 	for waiting := range x.awaits {
 		if waiting.cancelable {
-			s.place.giveUp()
+			s.slot.release()
 			return
 		}
 	}
@@ -185,7 +185,7 @@ func (x *execution) drain() {
 // draining returns errDraining if a step of this frame may not go on. It is no
 // halt, since a running body's nested steps must.
 func (f *frame) draining() error {
-	if f.x.shelf == nil || f.inBody() || f.x.shelf.open.Err() == nil {
+	if f.x.idleTracker == nil || f.inBody() || f.x.idleTracker.accepting.Err() == nil {
 		return nil
 	}
 	return errDraining
@@ -195,13 +195,13 @@ func (f *frame) draining() error {
 func (x *execution) noteDrained() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	x.shelf.drained = true
+	x.idleTracker.drained = true
 }
 
 func (x *execution) drained() error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
-	if x.shelf != nil && x.shelf.drained {
+	if x.idleTracker != nil && x.idleTracker.drained {
 		return errDraining
 	}
 	return nil
