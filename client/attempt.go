@@ -46,7 +46,8 @@ func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Co
 // is up no later than the sidecar believes.
 func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *ending {
 	f := &frame{x: s.x, step: s.info(claim.GetAttempt(), claim.GetIdempotencyKey()), parent: s.id, branch: s.frame.branch, caller: s.frame}
-	f.body, f.mayBeRetried = f, s.retry != nil || s.frame.body != nil && s.frame.body.mayBeRetried
+	f.body = f
+	f.mayBeRetried = s.retry != nil || s.frame.body != nil && s.frame.body.mayBeRetried
 	end := &ending{attempt: f.step.Attempt}
 	end.interrupted = cmp.Or(s.x.halted(), ctx.Err())
 	if s.peek && end.interrupted == nil {
@@ -158,9 +159,18 @@ func (s *step) askDestination(ctx context.Context, attempt StepInfo) *ending {
 // report sends an ending to the sidecar.
 func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 	req := &pb.FinishStepRequest{
-		Lease: s.x.lease, StepId: s.id, Attempt: uint32(end.attempt), InputHash: s.boundHash, ParentStepId: s.parent, MatchHash: s.matchHash,
-		NotDone: end.notDone, Retry: end.retry, RaceWinner: s.raceWinner, Serial: s.x.serials.Add(1), SeenSequence: s.seenSequence(),
-		Builtin: s.isBuiltin(),
+		Lease:        s.x.lease,
+		StepId:       s.id,
+		Attempt:      uint32(end.attempt),
+		InputHash:    s.boundHash,
+		ParentStepId: s.parent,
+		MatchHash:    s.matchHash,
+		NotDone:      end.notDone,
+		Retry:        end.retry,
+		RaceWinner:   s.raceWinner,
+		Serial:       s.x.serials.Add(1),
+		SeenSequence: s.seenSequence(),
+		Builtin:      s.isBuiltin(),
 	}
 	switch {
 	case end.guarded != nil:
@@ -176,7 +186,8 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 		if err != nil {
 			return nil, err
 		}
-		req.Outcome, req.Review = &pb.FinishStepRequest_Result{Result: result}, s.review.proto()
+		req.Outcome = &pb.FinishStepRequest_Result{Result: result}
+		req.Review = s.review.proto()
 	}
 	return s.x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
 }
@@ -200,7 +211,8 @@ func (s *step) finish(end *ending) (final bool, err error) {
 		return false, end.interrupted
 	default:
 		s.x.noteOutcome()
-		end.outcome.sequence, end.outcome.previous = reply.GetFinishStep().GetSequence(), reply.GetFinishStep().GetPreviousStepId()
+		end.outcome.sequence = reply.GetFinishStep().GetSequence()
+		end.outcome.previous = reply.GetFinishStep().GetPreviousStepId()
 		reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw // a person may have edited it already
 		return !reviewed && end.outcome.audit == nil && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil
 	}

@@ -61,7 +61,8 @@ func (s *step) hashInput(name string) (err error) {
 		if err := s.approval.encodeAction(name); err != nil {
 			return err
 		}
-		action, shown = s.approval.action, s.approval.shown
+		action = s.approval.action
+		shown = s.approval.shown
 	}
 	s.digest = bind(s.inputHash, shown)
 	if !canonical.MayHaveLost(s.inputJSON) && !canonical.MayHaveLost(shown) {

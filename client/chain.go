@@ -49,7 +49,8 @@ func chainOf(err error) (links chain, secrets []string) {
 		case *markedError, *codedError, *interruptedError, refusedError:
 		default:
 			link, held := linkOf(e)
-			links, secrets = append(links, link), append(secrets, held...)
+			links = append(links, link)
+			secrets = append(secrets, held...)
 		}
 	}
 	var sentinels chain
@@ -128,7 +129,8 @@ func linkOf(err error) (_ *pb.ErrorLink, secrets []string) {
 			text, isText := scalar.(string)
 			switch {
 			case isText && credential.NamedField(name):
-				fields[name], secrets = credential.Mask, append(secrets, text)
+				fields[name] = credential.Mask
+				secrets = append(secrets, text)
 			case ok:
 				fields[name] = scalar
 			}

@@ -143,7 +143,14 @@ func (c *checkpoint) audited() bool {
 }
 
 func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, error) {
-	req := &pb.SaveCheckpointRequest{Lease: c.x.lease, StepId: c.id, ParentStepId: c.parent, Name: c.name, Turn: c.turn, Audited: c.audited()}
+	req := &pb.SaveCheckpointRequest{
+		Lease:        c.x.lease,
+		StepId:       c.id,
+		ParentStepId: c.parent,
+		Name:         c.name,
+		Turn:         c.turn,
+		Audited:      c.audited(),
+	}
 	send := func(req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
 		if err := c.stopped(ctx); err != nil {
 			return nil, err
@@ -158,7 +165,8 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		c.replayed = found.GetCheckpoint() != nil
 		if err != nil || c.replayed {
 			return found, err
-		} else if c.peek {
+		}
+		if c.peek {
 			return nil, errUnrecorded
 		}
 		c.x.progress.goLive()
@@ -176,7 +184,8 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 	if err != nil {
 		return nil, err
 	}
-	req.Evidence, req.ValidFor = c.evidence, optional(c.validFor)
+	req.Evidence = c.evidence
+	req.ValidFor = optional(c.validFor)
 	saved, err := send(req)
 	if err == nil {
 		c.x.noteOutcome()

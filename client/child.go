@@ -31,7 +31,14 @@ func StartChild[T any](ctx context.Context, step, name string, input any, opts .
 		return Child[T]{}, err
 	}
 	start := &wait{pb.StepKind_STEP_KIND_START_CHILD, func(ctx context.Context, x *execution, req *pb.BeginStepRequest) (err error) {
-		child := &pb.StartChild{Name: name, WorkflowId: s.childID, Detached: s.detached, Labels: s.labels, Version: s.version, Budgets: s.budgets}
+		child := &pb.StartChild{
+			Name:       name,
+			WorkflowId: s.childID,
+			Detached:   s.detached,
+			Labels:     s.labels,
+			Version:    s.version,
+			Budgets:    s.budgets,
+		}
 		req.Wait = &pb.BeginStepRequest_StartChild{StartChild: child}
 		if input != nil {
 			child.Input, err = x.c.sendAny(ctx, x.id, "the input of a child", input)

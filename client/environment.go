@@ -209,7 +209,8 @@ func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error 
 	c.x.restores.Add(1)
 	defer c.x.restores.Add(-1)
 	record := func(req *pb.RecordRestoreRequest) error {
-		req.Lease, req.Restore = c.x.lease, restore.GetNumber()
+		req.Lease = c.x.lease
+		req.Restore = restore.GetNumber()
 		_, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordRestore{RecordRestore: req}})
 		return err
 	}
@@ -221,7 +222,8 @@ func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error 
 			return c.x.fault(0, fmt.Sprintf("it has the environment %q, which the code no longer gives it", s.GetEnvironment()))
 		}
 		e := &c.environments[i]
-		e.open, e.options = nil, append(slices.Clip(e.options), workspace.Continuing(restore))
+		e.open = nil
+		e.options = append(slices.Clip(e.options), workspace.Continuing(restore))
 		err := c.restore(ctx, e, s.GetBlob(), func(undo *pb.BlobRef) error {
 			return record(&pb.RecordRestoreRequest{Stage: &pb.RecordRestoreRequest_Saved{Saved: e.snapshot(undo)}})
 		})
@@ -290,6 +292,8 @@ func (x *execution) fault(missingAt uint32, message string) error {
 		next = "bring it back with: " + shell.Command("rewind", x.id, strconv.Itoa(int(missingAt))) + "; or go on as things are with: " + resume
 	}
 	return refused(&refusal.Error{
-		Reason: pb.Reason_REASON_PARKED, Park: pb.ParkReason_PARK_REASON_ENVIRONMENT, Message: fmt.Sprintf("workflow %q is parked: %s; %s", x.id, message, next),
+		Reason:  pb.Reason_REASON_PARKED,
+		Park:    pb.ParkReason_PARK_REASON_ENVIRONMENT,
+		Message: fmt.Sprintf("workflow %q is parked: %s; %s", x.id, message, next),
 	})
 }

@@ -65,7 +65,8 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 		switch {
 		case lossyHash != nil && errors.Is(err, ErrConflict):
 			req = proto.CloneOf(req)
-			req.InputHash, lossyHash = lossyHash, nil
+			req.InputHash = lossyHash
+			lossyHash = nil
 			continue
 		case err != nil:
 			return value{}, err
@@ -76,7 +77,8 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 			return v, err
 		}
 		req = proto.CloneOf(req) // the last one may still be on its way
-		req.RequestId, req.ResumeFailed = rand.Text(), false
+		req.RequestId = rand.Text()
+		req.ResumeFailed = false
 	}
 }
 
@@ -99,8 +101,18 @@ func (c *Client) ended(ctx context.Context, id string, end workflowEnd) (value, 
 
 func (c *Client) openRequest(id string, s *workflowSettings) *pb.OpenWorkflowRequest {
 	return &pb.OpenWorkflowRequest{
-		WorkflowId: id, Name: s.name, Labels: s.labels, LeaseTtl: s.leaseTTL, MaxCrashes: s.maxCrashes, ResumeFailed: s.resumeFailed,
-		Version: s.version, UpgradeFrom: s.upgradeFrom, Budgets: s.budgets, Owner: c.owner, RequestId: rand.Text(), Changes: s.changes(),
+		WorkflowId:   id,
+		Name:         s.name,
+		Labels:       s.labels,
+		LeaseTtl:     s.leaseTTL,
+		MaxCrashes:   s.maxCrashes,
+		ResumeFailed: s.resumeFailed,
+		Version:      s.version,
+		UpgradeFrom:  s.upgradeFrom,
+		Budgets:      s.budgets,
+		Owner:        c.owner,
+		RequestId:    rand.Text(),
+		Changes:      s.changes(),
 	}
 }
 
@@ -143,7 +155,8 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 			req = proto.CloneOf(req)
 			req.RequestId = rand.Text()
 			continue
-		} else if noWait || !errors.Is(err, ErrBusy) {
+		}
+		if noWait || !errors.Is(err, ErrBusy) {
 			return reply.GetOpenWorkflow(), err
 		}
 		if !told {

@@ -65,12 +65,22 @@ type execution struct {
 }
 
 func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, tracker *idleTracker) *execution {
-	x := &execution{c: c, id: id, lease: opened.GetLease(), ttl: opened.GetLeaseTtl().AsDuration(), idleTracker: tracker, startedVersion: opened.GetStartedVersion()}
-	x.root, x.caller = &frame{x: x}, ctx
+	x := &execution{
+		c:              c,
+		id:             id,
+		lease:          opened.GetLease(),
+		ttl:            opened.GetLeaseTtl().AsDuration(),
+		idleTracker:    tracker,
+		startedVersion: opened.GetStartedVersion(),
+	}
+	x.root = &frame{x: x}
+	x.caller = ctx
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.leaseCtx, x.dropLease = context.WithCancel(context.Background())
-	x.resumed, x.script = opened.GetRecordedSteps() > 0, script.StepOf(ctx)
-	x.progress.x, x.progress.live = x, !x.resumed
+	x.resumed = opened.GetRecordedSteps() > 0
+	x.script = script.StepOf(ctx)
+	x.progress.x = x
+	x.progress.live = !x.resumed
 	x.replay = newReplay()
 	x.recheck.open(opened)
 	if through := opened.GetReplaySequence(); through != 0 && x.script == nil {
@@ -128,7 +138,8 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 		for i, cause := range failedSteps(failed) {
 			if i == limit.FailedSteps || limit.ID("", cause.Step, limit.StepID) != nil {
 				break
-			} else if i == 0 {
+			}
+			if i == 0 {
 				o.failure.Cause = &pb.StepError{StepId: cause.Step, Error: cause.recorded()}
 			}
 			causes = append(causes, cause.Step)
@@ -141,7 +152,8 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 			if err != nil {
 				return nil, err
 			}
-			req.Outcome, req.UnreachedStepIds = &pb.CloseWorkflowRequest_Result{Result: result}, x.replay.unreachedEffects()
+			req.Outcome = &pb.CloseWorkflowRequest_Result{Result: result}
+			req.UnreachedStepIds = x.replay.unreachedEffects()
 		}
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	})
@@ -259,7 +271,8 @@ func (x *execution) renew() {
 			x.abort(err)
 			x.cancel(err) // a lease that cannot be renewed passes to another
 			return
-		} else if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
+		}
+		if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
 			x.abort(refused(refusal.New(pb.Reason_REASON_CANCELED, "workflow %q was canceled", x.id)))
 		}
 		x.renewIn(x.ttl / 3)

@@ -58,9 +58,12 @@ func (l *goroutineLog) attribute(v *callSpan) {
 	if !l.overlapped || v.goroutine != 0 {
 		return
 	}
-	v.goroutine, v.arrived = goroutineID(), v.begin
+	v.goroutine = goroutineID()
+	v.arrived = v.begin
 	if before := l.latest[v.goroutine]; before != nil {
-		v.arrived, v.beforeBegin, v.beforeEnd = before.arrived, before.begin, before.end
+		v.arrived = before.arrived
+		v.beforeBegin = before.begin
+		v.beforeEnd = before.end
 	}
 	if l.latest == nil {
 		l.latest = map[uint64]*callSpan{}

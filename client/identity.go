@@ -89,7 +89,8 @@ func (s *step) openName() error {
 	if f.names == nil {
 		f.names = map[string]*nameUse{}
 	}
-	f.names[s.key], s.use = use, use
+	f.names[s.key] = use
+	s.use = use
 	s.sharesName = use.open > 0
 	use.open++
 	if s.identifyingHash() == nil {
@@ -174,7 +175,8 @@ func (s *step) identify() {
 func (s *step) adoptEntry() {
 	s.parent = s.frame.parent
 	if s.entry != nil && s.entry.GetStepId() != s.id {
-		s.id, s.parent = s.entry.GetStepId(), s.entry.GetParentStepId()
+		s.id = s.entry.GetStepId()
+		s.parent = s.entry.GetParentStepId()
 	}
 	if s.x.script != nil && s.x.script.RecordedID != "" {
 		s.id = s.x.script.RecordedID
@@ -296,7 +298,13 @@ func (s *step) noteForRetry() {
 		body.called = append(body.called, s.called...)
 	}
 	if s.identifyingHash() != nil {
-		called := &pb.RecordedStep{StepId: s.id, InputHash: s.boundHash, MatchHash: s.matchHash, ParentStepId: s.parent, Unbound: !s.succeeded}
+		called := &pb.RecordedStep{
+			StepId:       s.id,
+			InputHash:    s.boundHash,
+			MatchHash:    s.matchHash,
+			ParentStepId: s.parent,
+			Unbound:      !s.succeeded,
+		}
 		if s.entry != nil {
 			called.CallId = s.entry.GetCallId()
 		}

@@ -168,7 +168,8 @@ func (x *execution) suspend() {
 			return
 		}
 	}
-	x.halting, s.suspension = ErrSuspended, &pb.Suspension{}
+	x.halting = ErrSuspended
+	s.suspension = &pb.Suspension{}
 	for waiting, end := range x.awaits {
 		s.suspension.StepIds = append(s.suspension.StepIds, waiting.id)
 		end(ErrSuspended)

@@ -44,7 +44,12 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 	}
 
 	for state := initial; ; encoded = nil {
-		c := &checkpoint{step: s.substep(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}), checkpointSettings: settings, name: name, turn: at}
+		c := &checkpoint{
+			step:               s.substep(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}),
+			checkpointSettings: settings,
+			name:               name,
+			turn:               at,
+		}
 		var failure *pb.Error
 		if encoded != nil {
 			c.state = *encoded
@@ -58,7 +63,8 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		mark, err := c.saveOrReplay(ctx)
 		if err != nil {
 			return none, err
-		} else if at.GetLast() {
+		}
+		if at.GetLast() {
 			return state, nil
 		}
 
@@ -77,7 +83,10 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	if err := s.stopped(ctx); err != nil || !s.x.resumed {
 		return first, nil, err
 	}
-	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{WorkflowId: s.x.id, LoopId: s.id}}})
+	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{
+		WorkflowId: s.x.id,
+		LoopId:     s.id,
+	}}})
 	loaded := reply.GetLoadCheckpoint()
 	s.x.c.reportSkipped(s.x.id, loaded)
 	if loaded.GetCheckpoint() == nil {

@@ -55,7 +55,8 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 	f := s.childFrame(s.frame.branch)
 	defer s.closeFrame(f)
 
-	results, errs := make([]Out, len(items)), make([]error, len(items))
+	results := make([]Out, len(items))
+	errs := make([]error, len(items))
 	var next atomic.Int64
 	var g group
 	for _, task := range tasks {

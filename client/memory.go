@@ -94,7 +94,8 @@ func (m *Memory) Get(ctx context.Context, key string, out any) (version int64, e
 	})
 	if err != nil {
 		return 0, err
-	} else if got.Version == 0 {
+	}
+	if got.Version == 0 {
 		return 0, refused(refusal.New(pb.Reason_REASON_NOT_FOUND, "key %q of namespace %q has no value", key, m.namespace))
 	}
 	if err := decodeJSON(got.Value, out, false); err != nil {
@@ -129,7 +130,12 @@ func allPages(get func(token string) (memoryPage, error)) (all []MemoryVersion, 
 func (m *Memory) List(ctx context.Context, prefix string) ([]MemoryVersion, error) {
 	return read(ctx, m, "list", prefix, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
 		return allPages(func(token string) (memoryPage, error) {
-			return unary(ctx, c, memory.ListMemory, &pb.ListMemoryRequest{Namespace: m.namespace, Prefix: prefix, PageSize: 1000, PageToken: token})
+			return unary(ctx, c, memory.ListMemory, &pb.ListMemoryRequest{
+				Namespace: m.namespace,
+				Prefix:    prefix,
+				PageSize:  1000,
+				PageToken: token,
+			})
 		})
 	})
 }
@@ -138,7 +144,12 @@ func (m *Memory) List(ctx context.Context, prefix string) ([]MemoryVersion, erro
 func (m *Memory) History(ctx context.Context, key string) ([]MemoryVersion, error) {
 	return read(ctx, m, "history", key, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
 		return allPages(func(token string) (memoryPage, error) {
-			return unary(ctx, c, memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{Namespace: m.namespace, Key: key, PageSize: 1000, PageToken: token})
+			return unary(ctx, c, memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{
+				Namespace: m.namespace,
+				Key:       key,
+				PageSize:  1000,
+				PageToken: token,
+			})
 		})
 	})
 }
@@ -169,7 +180,10 @@ func (m *Memory) Put(ctx context.Context, key string, v any, opts ...MemoryOptio
 	if err := cmp.Or(checkType("it", reflect.TypeOf(v)), err, limit.Size("it", len(document), limit.MemoryValue)); err != nil {
 		return 0, invalid("the value of key %q cannot be kept: %v", key, err)
 	}
-	return m.write(ctx, "put", json.RawMessage(document), &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_Json{Json: string(document)}}, opts)
+	return m.write(ctx, "put", json.RawMessage(document), &pb.MemoryWrite{
+		Key:    key,
+		Change: &pb.MemoryWrite_Json{Json: string(document)},
+	}, opts)
 }
 
 // Delete takes a key's value away, if it has one, and returns its version. Its
@@ -191,10 +205,12 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 	for _, opt := range opts {
 		opt(&s)
 	}
-	w.Namespace, w.ExpiresIn = m.namespace, optional(s.expiresIn)
+	w.Namespace = m.namespace
+	w.ExpiresIn = optional(s.expiresIn)
 	if s.ifVersion != nil && *s.ifVersion < 0 {
 		return 0, invalid("IfVersion is %d, but no key has a negative version", *s.ifVersion)
-	} else if s.ifVersion != nil {
+	}
+	if s.ifVersion != nil {
 		w.IfVersion = new(uint64(*s.ifVersion))
 	}
 	if err := limit.MemoryPlace(m.namespace, w.GetKey()); err != nil {
@@ -209,7 +225,10 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 		result, err := runWait(ctx, m.stepName(verb, w.GetKey()), settings, decodeSignal[written])
 		return result.Version, err
 	}
-	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()).WriteMemory, &pb.WriteMemoryRequest{Write: w, RequestId: rand.Text()})
+	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()).WriteMemory, &pb.WriteMemoryRequest{
+		Write:     w,
+		RequestId: rand.Text(),
+	})
 	if resp.GetApprovalId() == "" {
 		return int64(resp.GetVersion()), err
 	}

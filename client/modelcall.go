@@ -58,7 +58,8 @@ func (s *step) replayProgress(failure *pb.Error) {
 // attach names the step by its bytes, since another attempt of the body may have others.
 // No code waits for that step, so it has no place in the order of outcomes.
 func attach(ctx context.Context, data []byte) (string, error) {
-	f, sum := positionOf(ctx).frame, sha256.Sum256(data)
+	f := positionOf(ctx).frame
+	sum := sha256.Sum256(data)
 	x, id := f.x, fmt.Sprintf("%s/reply-%x", f.step.ID, sum[:8])
 	_, err := withGrace(x.ctx, len(data), func(ctx context.Context) (*pb.Reply, error) {
 		verdict, err := x.beginAttachment(ctx, id, false)
@@ -70,8 +71,13 @@ func attach(ctx context.Context, data []byte) (string, error) {
 			return nil, err
 		}
 		req := &pb.FinishStepRequest{
-			Lease: x.lease, StepId: id, ParentStepId: f.step.ID, Attempt: verdict.GetExecute().GetAttempt(), SeenSequence: new(uint64), Builtin: true,
-			Outcome: &pb.FinishStepRequest_Result{Result: result},
+			Lease:        x.lease,
+			StepId:       id,
+			ParentStepId: f.step.ID,
+			Attempt:      verdict.GetExecute().GetAttempt(),
+			SeenSequence: new(uint64),
+			Builtin:      true,
+			Outcome:      &pb.FinishStepRequest_Result{Result: result},
 		}
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
 	})

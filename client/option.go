@@ -81,7 +81,10 @@ func UpgradeFrom(versions ...string) WorkflowOption {
 
 // Name says what kind of work the workflow is. Its ID is bound to the name.
 func Name(name string) WorkflowOption {
-	return func(s *workflowSettings) { s.name, s.named = name, true }
+	return func(s *workflowSettings) {
+		s.name = name
+		s.named = true
+	}
 }
 
 // WorkflowInput records what the workflow works on, and binds its ID to that:
@@ -169,7 +172,10 @@ func Reconcile[T any](ask func(ctx context.Context) (result T, happened bool, er
 		}
 		return resultOf(result), true, nil
 	}}
-	return func(s *stepSettings) { s.guarded, s.reconcile = true, r }
+	return func(s *stepSettings) {
+		s.guarded = true
+		s.reconcile = r
+	}
 }
 
 type reconciler struct {
@@ -213,12 +219,18 @@ func (p *RetryPolicy) after(m markedError) *pb.RetryPolicy {
 		return nil
 	}
 	first := cmp.Or(p.InitialDelay, 500*time.Millisecond)
-	most, multiplier := cmp.Or(p.MaxDelay, max(first, time.Minute)), p.Multiplier
+	most := cmp.Or(p.MaxDelay, max(first, time.Minute))
+	multiplier := p.Multiplier
 	if m.delay != nil {
-		first, most, multiplier = min(*m.delay, 10*365*24*time.Hour), 0, 1
+		first = min(*m.delay, 10*365*24*time.Hour)
+		most = 0
+		multiplier = 1
 	}
 	return &pb.RetryPolicy{
-		MaxAttempts: count(cmp.Or(p.MaxAttempts, 3)), InitialDelay: durationpb.New(first), MaxDelay: durationpb.New(most), Multiplier: multiplier,
+		MaxAttempts:  count(cmp.Or(p.MaxAttempts, 3)),
+		InitialDelay: durationpb.New(first),
+		MaxDelay:     durationpb.New(most),
+		Multiplier:   multiplier,
 	}
 }
 

@@ -106,9 +106,12 @@ func (o *order) identify(t *ticket, id string, e *entry) {
 	if o.open == nil {
 		o.open = map[string]*ticket{}
 	}
-	t.id, o.open[id] = id, t
+	t.id = id
+	o.open[id] = t
 	if e != nil && e.GetSequence() != 0 {
-		t.overlapped, t.seenThen, t.replayed = e.overlapped, e.GetSeenSequence(), true
+		t.overlapped = e.overlapped
+		t.seenThen = e.GetSeenSequence()
+		t.replayed = true
 		e.overlapped = nil // Otherwise the newest entry would keep all the others alive.
 		o.place(t, e.GetSequence())
 	}
@@ -135,7 +138,8 @@ func (o *order) goLive(t *ticket) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if t.replayed {
-		t.overlapped, t.replayed = nil, false
+		t.overlapped = nil
+		t.replayed = false
 		o.place(t, 0)
 		o.advance()
 	}
@@ -145,7 +149,9 @@ func (o *order) goLive(t *ticket) {
 func (o *order) awaitDelivery(t *ticket, got outcome) {
 	o.mu.Lock()
 	o.place(t, got.sequence)
-	t.hasOutcome, t.previous, t.failed = true, got.previous, got.failure != nil
+	t.hasOutcome = true
+	t.previous = got.previous
+	t.failed = got.failure != nil
 	o.countSearching(t, false)
 	o.advance()
 	if o.current == t || o.stopped || got.sequence == 0 {
@@ -188,7 +194,8 @@ func (o *order) advance() {
 		o.advanceIn(delay)
 		return
 	}
-	o.current, o.seen = t, max(o.seen, t.sequence)
+	o.current = t
+	o.seen = max(o.seen, t.sequence)
 	t.wake()
 }
 
@@ -261,7 +268,8 @@ func (q *ticketQueue) Less(i, j int) bool { return (*q)[i].sequence < (*q)[j].se
 func (q *ticketQueue) Swap(i, j int) {
 	tickets := *q
 	tickets[i], tickets[j] = tickets[j], tickets[i]
-	tickets[i].index, tickets[j].index = i, j
+	tickets[i].index = i
+	tickets[j].index = j
 }
 
 func (q *ticketQueue) Push(added any) {

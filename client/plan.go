@@ -60,14 +60,23 @@ func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) 
 			return invalid("planned checkpoint %q has the unknown type %q", c.Name, c.Type)
 		}
 		plan.Checkpoints = append(plan.Checkpoints, &pb.PlannedCheckpoint{
-			Name: c.Name, Type: pb.CheckpointType(kind), RequiredEvidence: c.Evidence, ValidFor: optional(c.ValidFor), Fingerprint: c.Fingerprint, Optional: c.Optional,
+			Name:             c.Name,
+			Type:             pb.CheckpointType(kind),
+			RequiredEvidence: c.Evidence,
+			ValidFor:         optional(c.ValidFor),
+			Fingerprint:      c.Fingerprint,
+			Optional:         c.Optional,
 		})
 	}
 	x := p.frame.x
 	if err := cmp.Or(x.halted(), checked(limit.Plan(plan))); err != nil {
 		return err
 	}
-	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: &pb.DeclarePlanRequest{Lease: x.lease, Plan: plan, Serial: x.serials.Add(1)}}})
+	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: &pb.DeclarePlanRequest{
+		Lease:  x.lease,
+		Plan:   plan,
+		Serial: x.serials.Add(1),
+	}}})
 	if err != nil && !errors.Is(err, ErrInvalid) {
 		return x.halt(err)
 	}
@@ -113,10 +122,14 @@ type auditor struct {
 // does the end of a [Map] or a [Race], so inside one call [Rewind] there. An error from
 // check is no finding, and leaves the checkpoint as it was.
 func Audit[S any](check func(ctx context.Context, state S) (Finding, error), opts ...StepOption) CheckpointOption {
-	a := &auditor{state: reflect.TypeFor[S](), settings: newStepSettings(opts), bind: func(v value) (func(context.Context) (Finding, error), error) {
-		state, err := decode[S](v)
-		return func(ctx context.Context) (Finding, error) { return check(ctx, state) }, err
-	}}
+	a := &auditor{
+		state:    reflect.TypeFor[S](),
+		settings: newStepSettings(opts),
+		bind: func(v value) (func(context.Context) (Finding, error), error) {
+			state, err := decode[S](v)
+			return func(ctx context.Context) (Finding, error) { return check(ctx, state) }, err
+		},
+	}
 	a.settings.inspect = true
 	return func(s *checkpointSettings) {
 		if o := a.settings; o.guarded || o.input != nil || o.approval != nil || o.review != nil || !o.retry.valid() || o.timeout < 0 {
@@ -137,9 +150,11 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 			state, err := c.recordedState(ctx, number)
 			if err != nil && ctx.Err() != nil {
 				return outcome{}, err
-			} else if err != nil {
+			}
+			if err != nil {
 				return outcome{}, c.x.halt(err)
-			} else if check, err = c.audit.bind(state); err != nil {
+			}
+			if check, err = c.audit.bind(state); err != nil {
 				return outcome{}, c.x.halt(c.x.mismatch(c.id, err))
 			}
 		}
@@ -183,7 +198,13 @@ func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by
 	if err := cmp.Or(err, checked(cmp.Or(limit.ID("workflow ID", workflowID, limit.WorkflowID), limit.ID("checkpoint", checkpoint, limit.StepID)))); err != nil {
 		return CheckpointInfo{}, err
 	}
-	req := &pb.AuditCheckpointRequest{WorkflowId: workflowID, Checkpoint: checkpoint, Finding: finding, AuditedBy: printable(by, limit.Name), RequestId: rand.Text()}
+	req := &pb.AuditCheckpointRequest{
+		WorkflowId: workflowID,
+		Checkpoint: checkpoint,
+		Finding:    finding,
+		AuditedBy:  printable(by, limit.Name),
+		RequestId:  rand.Text(),
+	}
 	resp, err := unary(ctx, c, c.operator().AuditCheckpoint, req)
 	return checkpointInfos(resp.GetCheckpoint())[0], err
 }

@@ -108,7 +108,9 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	racing, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
 	ctx = deadline.Managed(racing, ctx)
-	branches, results, errs := make([]branch, len(fns)), make([]T, len(fns)), make([]error, len(fns))
+	branches := make([]branch, len(fns))
+	results := make([]T, len(fns))
+	errs := make([]error, len(fns))
 	var first atomic.Int64
 	first.Store(-1)
 	var g group

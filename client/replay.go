@@ -66,7 +66,9 @@ func newReplay() *replay {
 // read starts to fill the table with the steps that were recorded up to an event.
 func (r *replay) read(x *execution, through uint64) {
 	r.complete = false
-	r.newest, r.missed, r.unreached = map[string]*entry{}, map[string]bool{}, map[string]bool{}
+	r.newest = map[string]*entry{}
+	r.missed = map[string]bool{}
+	r.unreached = map[string]bool{}
 	x.spawn(func() {
 		for from := uint64(0); r.wait(x.leaseCtx, func() bool { return !r.full() || r.wanted }); {
 			req := &pb.ReadOutcomesRequest{Lease: x.lease, FromSequence: from, ThroughSequence: through}
@@ -84,7 +86,8 @@ func (r *replay) full() bool { return r.bytes >= maxReplayBytes }
 
 func weight(s *pb.RecordedStep) int {
 	const overhead = 300
-	result, failure := s.GetOutcome().GetResult(), s.GetOutcome().GetError()
+	result := s.GetOutcome().GetResult()
+	failure := s.GetOutcome().GetError()
 	return overhead + len(s.GetStepId()) + len(result.GetJson()) + len(result.GetData()) + len(result.GetHints()) + len(failure.GetMessage())
 }
 
@@ -97,7 +100,8 @@ func (r *replay) notify() {
 func (r *replay) wait(ctx context.Context, done func() bool) bool {
 	for {
 		r.mu.Lock()
-		ok, changed := done(), r.changed
+		ok := done()
+		changed := r.changed
 		r.mu.Unlock()
 		if ok {
 			return true
@@ -138,9 +142,11 @@ func (r *replay) add(page *pb.ReadOutcomesResponse, err error) {
 			r.unreached[id] = true
 		}
 	}
-	r.complete, r.err = page.GetNextSequence() == 0, err
+	r.complete = page.GetNextSequence() == 0
+	r.err = err
 	if r.complete {
-		r.newest, r.missed = nil, nil
+		r.newest = nil
+		r.missed = nil
 	}
 	r.notify()
 }
@@ -260,7 +266,8 @@ func (r *replay) indexByName() {
 	r.byName = map[nameKey][]numberedEntry{}
 	for id, e := range r.entries {
 		name, number := stepid.Split(id)
-		byName, byInput := nameKey{name: name}, nameKey{name, string(e.GetInputHash())}
+		byName := nameKey{name: name}
+		byInput := nameKey{name, string(e.GetInputHash())}
 		if !e.GetRemoved() {
 			r.byName[byName] = append(r.byName[byName], numberedEntry{e, number})
 		}

@@ -61,7 +61,9 @@ func RedoEffects() RewindOption {
 func MaxRewinds(n int) RewindOption { return func(s *rewindSettings) { s.most = count(n) } }
 
 var obstacleCodes = map[pb.Obstacle]string{
-	pb.Obstacle_OBSTACLE_EFFECTS: codeEffects, pb.Obstacle_OBSTACLE_UNSETTLED: codeUnsettled, pb.Obstacle_OBSTACLE_LIMIT: codeRewindLimit,
+	pb.Obstacle_OBSTACLE_EFFECTS:   codeEffects,
+	pb.Obstacle_OBSTACLE_UNSETTLED: codeUnsettled,
+	pb.Obstacle_OBSTACLE_LIMIT:     codeRewindLimit,
 }
 
 // Rewind takes the workflow back to a checkpoint: a [Mark.ID], a name, or [Trusted].
@@ -112,7 +114,8 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 	x.mu.Lock()
 	if x.halting == nil {
 		terms := &pb.RewindTerms{Checkpoint: strconv.Itoa(int(number)), Note: limit.Clip(note, limit.ErrorMessage), RequestId: rand.Text()}
-		x.halting, x.rewinding = halt, request(x, terms)
+		x.halting = halt
+		x.rewinding = request(x, terms)
 	}
 	x.mu.Unlock()
 	p.frame.halted.Store(true)
@@ -181,7 +184,10 @@ func (x *execution) rewind() error {
 }
 
 // inspecting lets a step run although the newest checkpoint is in doubt.
-func inspecting(s *stepSettings) { s.inspect, s.interchangeable = true, true }
+func inspecting(s *stepSettings) {
+	s.inspect = true
+	s.interchangeable = true
+}
 
 // runQuery is Run for a question to the sidecar. Trouble with the execution or the
 // journal is a halt, and not the answer.

@@ -37,7 +37,8 @@ func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, e
 	}
 	read := decode[T]
 	if settings.review != nil {
-		settings.review.answer, read = reflect.TypeFor[T](), decodeAnswer[T]
+		settings.review.answer = reflect.TypeFor[T]()
+		read = decodeAnswer[T]
 	}
 	err := runStep(ctx, step, settings, recording(fn), func(v value) (err error) {
 		result, err = read(v)
@@ -128,7 +129,9 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body func
 	if err := cmp.Or(err, settings.checkTerms(name), checkPosition(s.position, name)); err != nil {
 		return nil, err
 	}
-	s.frame, s.x, s.key = s.position.frame, s.position.frame.x, s.position.path+stepid.Of(name)
+	s.frame = s.position.frame
+	s.x = s.position.frame.x
+	s.key = s.position.path + stepid.Of(name)
 	if err := s.openName(); err != nil {
 		return nil, s.haltIfAmbiguous(err)
 	}

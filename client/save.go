@@ -50,9 +50,15 @@ func checkpointInfos(checkpoints ...*pb.Checkpoint) (infos []CheckpointInfo) {
 	}
 	for _, c := range checkpoints {
 		info := CheckpointInfo{
-			Number: int(c.GetNumber()), Name: c.GetName(), Type: CheckpointType(word(c.GetType().String(), typePrefix)),
-			Trust: Trust(word(c.GetState().String(), "CHECKPOINT_STATE_")), LastCompletedStep: c.GetLastCompletedStep(), Version: c.GetVersion(),
-			Evidence: c.GetEvidence(), Rewinds: int(c.GetRewinds()), Damage: c.GetDamage(),
+			Number:            int(c.GetNumber()),
+			Name:              c.GetName(),
+			Type:              CheckpointType(word(c.GetType().String(), typePrefix)),
+			Trust:             Trust(word(c.GetState().String(), "CHECKPOINT_STATE_")),
+			LastCompletedStep: c.GetLastCompletedStep(),
+			Version:           c.GetVersion(),
+			Evidence:          c.GetEvidence(),
+			Rewinds:           int(c.GetRewinds()),
+			Damage:            c.GetDamage(),
 		}
 		if c.GetCreateTime() != nil {
 			info.Time = c.GetCreateTime().AsTime()
@@ -85,8 +91,14 @@ type Save struct {
 // state is on disk. Inside a workflow, use [Checkpoint].
 func (c *Client) SaveCheckpoint(ctx context.Context, workflowID string, state any, s Save) (CheckpointInfo, error) {
 	req := &pb.SaveCheckpointRequest{
-		WorkflowId: workflowID, Name: s.Name, LastCompletedStep: s.LastCompletedStep, Version: s.Version, Evidence: validText(s.Evidence),
-		ValidFor: optional(s.ValidFor), Complete: s.Complete, RequestId: rand.Text(),
+		WorkflowId:        workflowID,
+		Name:              s.Name,
+		LastCompletedStep: s.LastCompletedStep,
+		Version:           s.Version,
+		Evidence:          validText(s.Evidence),
+		ValidFor:          optional(s.ValidFor),
+		Complete:          s.Complete,
+		RequestId:         rand.Text(),
 	}
 	if s.IfNewest != nil {
 		req.IfNewest = new(uint32(*s.IfNewest))
@@ -140,7 +152,9 @@ func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (l
 	if err != nil {
 		return loaded, refused(refusal.New(pb.Reason_REASON_MISMATCH, "checkpoint %d of workflow %q: %v", resp.GetCheckpoint().GetNumber(), workflowID, err))
 	}
-	loaded.CheckpointInfo, loaded.Skipped, loaded.Notes = checkpointInfos(resp.GetCheckpoint())[0], checkpointInfos(resp.GetSkipped()...), resp.GetNotes()
+	loaded.CheckpointInfo = checkpointInfos(resp.GetCheckpoint())[0]
+	loaded.Skipped = checkpointInfos(resp.GetSkipped()...)
+	loaded.Notes = resp.GetNotes()
 	for _, step := range resp.GetUncertainSteps() {
 		loaded.UncertainSteps = append(loaded.UncertainSteps, step.GetStepId())
 	}
@@ -157,7 +171,8 @@ func (c *Client) changedDirectories(ctx context.Context, workflowID string, load
 		difference, err := c.files(workflowID).Compare(ctx, dir, s.GetBlob())
 		if ctx.Err() != nil {
 			return nil, ctx.Err()
-		} else if err != nil {
+		}
+		if err != nil {
 			difference = "cannot be compared: " + err.Error()
 		}
 		if difference != "" {

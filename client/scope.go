@@ -99,7 +99,8 @@ func Scope(ctx context.Context, name string) context.Context {
 		return ctx
 	}
 	scoped := *p
-	scoped.path, scoped.scoped = p.path+stepid.Of(name)+"/", true
+	scoped.path = p.path + stepid.Of(name) + "/"
+	scoped.scoped = true
 	if p.err == nil {
 		scoped.err = checked(limit.ID("the name of a scope", name, limit.StepID))
 	}

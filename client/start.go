@@ -28,7 +28,14 @@ func (c *Client) Start(ctx context.Context, name, id string, input any, opts ...
 	s := newWorkflowSettings(opts)
 	s.name = name
 	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)), s.check("Start", "StartAt", "Label", "Version", "Budget"))
-	req := &pb.StartWorkflowRequest{WorkflowId: id, Name: name, Labels: s.labels, Version: s.version, StartTime: s.startAt, Budgets: s.budgets}
+	req := &pb.StartWorkflowRequest{
+		WorkflowId: id,
+		Name:       name,
+		Labels:     s.labels,
+		Version:    s.version,
+		StartTime:  s.startAt,
+		Budgets:    s.budgets,
+	}
 	req.RequestId = rand.Text()
 	var lossyHash []byte
 	if err == nil && input != nil {

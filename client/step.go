@@ -161,7 +161,8 @@ func (s *step) runLoop(ctx context.Context) (_ outcome, waited bool, err error) 
 			s.caughtUp = true
 			continue
 		}
-		notDone, s.caughtUp = 0, false
+		notDone = 0
+		s.caughtUp = false
 		s.noteVerdict(verdict)
 		if verdict.GetRecorded() == nil {
 			s.x.order.goLive(s.ticket)
@@ -242,15 +243,26 @@ func (s *step) unresolved(ctx context.Context, err error) error {
 // describe returns what all the step's BeginStep calls have in common.
 func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err error) {
 	req = &pb.BeginStepRequest{
-		Lease: s.x.lease, StepId: s.id, InputHash: s.inputHash, ParentStepId: s.parent, Guarded: s.guarded, CanReconcile: s.reconcile != nil, Inspect: s.inspect,
-		SeenSequence: s.seenSequence(), ClaimFirst: s.mustClaimFirst(), Builtin: s.isBuiltin(), MatchHash: s.matchHash,
+		Lease:        s.x.lease,
+		StepId:       s.id,
+		InputHash:    s.inputHash,
+		ParentStepId: s.parent,
+		Guarded:      s.guarded,
+		CanReconcile: s.reconcile != nil,
+		Inspect:      s.inspect,
+		SeenSequence: s.seenSequence(),
+		ClaimFirst:   s.mustClaimFirst(),
+		Builtin:      s.isBuiltin(),
+		MatchHash:    s.matchHash,
 	}
 	if s.inputJSON != nil && !s.fansOut {
 		req.InputFields = inputFields(s.inputJSON)
 	}
 	if script := s.x.script; script != nil {
-		req.FromScript, req.RetryIfLast = true, true
-		req.MatchHash, req.CallSite = script.Words, &pb.CallSite{Code: script.Code}
+		req.FromScript = true
+		req.RetryIfLast = true
+		req.MatchHash = script.Words
+		req.CallSite = &pb.CallSite{Code: script.Code}
 	} else if s.mayHaveEffect() {
 		req.CallSite = callSite()
 	}
@@ -288,8 +300,13 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 	} else if req, err = s.describe(ctx); err != nil {
 		return nil, sent, err
 	}
-	s.request, req.NotDoneAttempt, req.Peek, req.Serial = req, notDone, s.peek, s.x.serials.Add(1)
-	req.CutOff, req.Unseen, req.CaughtUp = s.cutOff, s.raceWinner != "", s.caughtUp
+	s.request = req
+	req.NotDoneAttempt = notDone
+	req.Peek = s.peek
+	req.Serial = s.x.serials.Add(1)
+	req.CutOff = s.cutOff
+	req.Unseen = s.raceWinner != ""
+	req.CaughtUp = s.caughtUp
 	req.CutOffIn, err = s.x.timeLeft(ctx)
 	if err != nil {
 		return nil, sent, err

@@ -130,14 +130,16 @@ func (x *execution) catchUp(ctx context.Context, stalled []*frame, done func() b
 	x.workload.stall(stalled, +1)
 	defer x.workload.stall(stalled, -1)
 	// Polls are counted instead of timed, since the whole process may be frozen for a while.
-	changes, quiet := x.workload.changes.Load(), time.Duration(0)
+	changes := x.workload.changes.Load()
+	quiet := time.Duration(0)
 	for waited := time.Duration(0); waited < catchUpLimit && quiet < catchUpGrace; waited += catchUpPoll {
 		if sleep(ctx, catchUpPoll) != nil || x.halted() != nil || done() {
 			return
 		}
 		quiet += catchUpPoll
 		if now := x.workload.changes.Load(); now != changes || !x.workload.isStalled() {
-			changes, quiet = now, 0
+			changes = now
+			quiet = 0
 		}
 	}
 }
@@ -155,7 +157,10 @@ func callSite() *pb.CallSite {
 		var caller runtime.Frame
 		caller, more = frames.Next()
 		if !strings.HasPrefix(caller.Function, sdkPrefix) {
-			site.Frames = append(site.Frames, &pb.CallFrame{Function: crc32.ChecksumIEEE([]byte(caller.Function)), Line: uint32(caller.Line)})
+			site.Frames = append(site.Frames, &pb.CallFrame{
+				Function: crc32.ChecksumIEEE([]byte(caller.Function)),
+				Line:     uint32(caller.Line),
+			})
 		} else if len(site.GetFrames()) > 0 {
 			break
 		}

@@ -109,7 +109,8 @@ func (x *execution) timeBetween(firstID, lastID string) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	began, ended := first.GetStep().GetBeginTime(), last.GetStep().GetEndTime()
+	began := first.GetStep().GetBeginTime()
+	ended := last.GetStep().GetEndTime()
 	if began == nil || ended == nil { // A wait that was cut off before it began took no time.
 		return 0, nil
 	}
@@ -124,7 +125,8 @@ func (x *execution) firstTimer(ctx context.Context) (first context.Context, due 
 			return nil, time.Time{}, err
 		}
 		if first == nil || at.Before(due) {
-			first, due = timer, at
+			first = timer
+			due = at
 		}
 	}
 	return first, due, nil

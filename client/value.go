@@ -32,7 +32,10 @@ func encode[T any](v T) (value, *pb.Error) {
 	if raw, ok := any(&v).(*[]byte); ok && *raw != nil {
 		out.bytes = bytes.Clone(*raw)
 	} else if out.bytes, err = encodeJSON(&v); err != nil {
-		return value{}, &pb.Error{Code: codeUnencodable, Message: limit.Clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage)}
+		return value{}, &pb.Error{
+			Code:    codeUnencodable,
+			Message: limit.Clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage),
+		}
 	} else {
 		out.json = true
 	}
@@ -48,7 +51,8 @@ func encode[T any](v T) (value, *pb.Error) {
 // encodeAny is encode for a value whose type is known only at run time.
 func encodeAny(what string, v any) (value, error) {
 	raw, isRaw := v.([]byte)
-	encoded, err := value{bytes: raw}, checkType(what, reflect.TypeOf(v))
+	encoded := value{bytes: raw}
+	err := checkType(what, reflect.TypeOf(v))
 	if err == nil && (!isRaw || raw == nil) {
 		encoded.json = true
 		encoded.bytes, err = encodeJSON(v)

@@ -139,7 +139,8 @@ func (w *Worker) Serve(ctx context.Context) error {
 	defer stop(nil)
 	work, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
-	s.accepting, s.working = open, work
+	s.accepting = open
+	s.working = work
 	var intake sync.WaitGroup
 	for _, loop := range []func() error{s.announce, s.takeWork, s.takeLastChances} {
 		intake.Go(func() { stop(loop()) })
@@ -235,7 +236,8 @@ func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
 	held := &concurrencySlot{slots: s.slots}
 	defer held.release()
 	defer endProbation()
-	id, log := offer.GetWorkflowId(), s.c.log
+	id := offer.GetWorkflowId()
+	log := s.c.log
 	defer func() {
 		if p := recover(); p != nil {
 			log.Error("a workflow panicked", "workflow", id, "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
@@ -247,7 +249,12 @@ func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
 	req.Offered = true
 	opened, err := s.c.open(s.accepting, req, true)
 	if err == nil {
-		x := s.c.newExecution(s.working, id, opened, &idleTracker{idleTime: s.settings.idle, endProbation: endProbation, accepting: s.accepting, slot: held})
+		x := s.c.newExecution(s.working, id, opened, &idleTracker{
+			idleTime:     s.settings.idle,
+			endProbation: endProbation,
+			accepting:    s.accepting,
+			slot:         held,
+		})
 		defer context.AfterFunc(s.accepting, x.drain)()
 		_, err = x.run(func(ctx context.Context) (outcome, error) { return f.call(ctx, x, opened.GetInput()) })
 	} else if wouldRecur(err) {

@@ -30,7 +30,8 @@ func withoutTokens(m message) []byte {
 	issues := false
 	for _, name := range []string{"access_token", "accessToken", "refresh_token", "refreshToken", "id_token"} {
 		if _, ok := m[name].(string); ok {
-			m[name], issues = credential.Mask, true
+			m[name] = credential.Mask
+			issues = true
 		}
 	}
 	if !issues {

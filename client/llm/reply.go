@@ -81,7 +81,8 @@ func longestDelay(userAgent string) float64 {
 // must again. Some take a delay of 0 for none given.
 func (r reply) skipDelay(userAgent string) {
 	if r.Status >= 400 && r.Headers["x-should-retry"] != "false" && r.delay() <= longestDelay(userAgent) {
-		r.Headers["retry-after-ms"], r.Headers["retry-after"] = "1", "0"
+		r.Headers["retry-after-ms"] = "1"
+		r.Headers["retry-after"] = "0"
 	}
 }
 
@@ -109,7 +110,14 @@ func (r reply) response(req *http.Request, body io.ReadCloser) *http.Response {
 		header.Set(name, value)
 	}
 	return &http.Response{
-		Status: fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status)), StatusCode: r.Status,
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, Header: header, Body: body, ContentLength: -1, Request: req,
+		Status:        fmt.Sprintf("%d %s", r.Status, http.StatusText(r.Status)),
+		StatusCode:    r.Status,
+		Proto:         "HTTP/1.1",
+		ProtoMajor:    1,
+		ProtoMinor:    1,
+		Header:        header,
+		Body:          body,
+		ContentLength: -1,
+		Request:       req,
 	}
 }

@@ -33,7 +33,8 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	var unattached error
 	if err != nil && len(r.Text)+len(r.Data) > maxFailureBody && !modelcall.Stopping(ctx) {
 		body := r.bytes()
-		r.Text, r.Data = "", nil
+		r.Text = ""
+		r.Data = nil
 		r.BodyStep, unattached = modelcall.Attach(ctx, body)
 	}
 	if cost := c.usage.cost(c.ending(r, err)); cost.amount > 0 || cost.final {
@@ -72,7 +73,8 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	if c.addsUsage {
 		sent = withUsage
 	}
-	c.status, c.delivery = 0, &delivery{}
+	c.status = 0
+	c.delivery = &delivery{}
 	out := withBody(c.delivery.watch(ctx), c.req, sent)
 	out.Cancel = nil //nolint:staticcheck // http.Client sets it beside its deadline, and would race with that
 	out.Header.Set("Accept-Encoding", "gzip")
@@ -101,7 +103,9 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 // withBody returns a copy of a request whose own body has been read.
 func withBody(ctx context.Context, req *http.Request, body []byte) *http.Request {
 	out := req.Clone(ctx)
-	out.Body, out.GetBody, out.ContentLength = nil, nil, int64(len(body))
+	out.Body = nil
+	out.GetBody = nil
+	out.ContentLength = int64(len(body))
 	if len(body) > 0 {
 		out.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(body)), nil }
 		out.Body, _ = out.GetBody()
@@ -147,7 +151,8 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	} else if m, ok := parse(whole); ok {
 		c.usage.note(m)
 		if hidden := withoutTokens(m); hidden != nil {
-			c.withTokens, whole = whole, hidden
+			c.withTokens = whole
+			whole = hidden
 		}
 	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
 		return reply{}, transportFailure(errors.New("the reply's JSON is not whole"))

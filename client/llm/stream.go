@@ -43,7 +43,8 @@ func (s *stream) read(body io.Reader, pass func([]byte)) (last []byte, err error
 				return nil, errCut
 			}
 			pass(held)
-			held, s.begun = nil, true
+			held = nil
+			s.begun = true
 		}
 		held = append(held, event...)
 		ends := s.isLast(m) || done

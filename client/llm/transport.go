@@ -46,8 +46,12 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	c := &call{
-		base: cmp.Or(t.Base, http.DefaultTransport), req: req, body: body, secrets: secretsOf(req),
-		feed: newFeed(), streaming: make(chan reply, 1),
+		base:      cmp.Or(t.Base, http.DefaultTransport),
+		req:       req,
+		body:      body,
+		secrets:   secretsOf(req),
+		feed:      newFeed(),
+		streaming: make(chan reply, 1),
 	}
 	c.bodyJSON, _ = parse(body)
 	c.usage = newUsage(req, c.bodyJSON, body)

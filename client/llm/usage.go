@@ -60,7 +60,8 @@ func newUsage(req *http.Request, asked message, body []byte) *usage {
 		counts:       map[string]float64{},
 	}
 	if u.creates && u.costsTokens {
-		u.promptTokens, u.outputTokens = promptTokens(body), outputTokens(path, asked)
+		u.promptTokens = promptTokens(body)
+		u.outputTokens = outputTokens(path, asked)
 	}
 	return u
 }
@@ -126,7 +127,8 @@ func total(counts map[string]float64) (sum float64) {
 
 // tokens adds Anthropic's iterations. Its own counts leave out compactions, advisors, and a model that declined.
 func (u *usage) tokens() float64 {
-	withExtras, ofIterations := total(u.counts), 0.0
+	withExtras := total(u.counts)
+	ofIterations := 0.0
 	for _, iteration := range u.iterations {
 		fields, _ := iteration.(message)
 		n := total(countsIn(fields))
@@ -171,7 +173,8 @@ func (u *usage) cost(end ending) cost {
 		c.amount = u.tokens()
 	case !u.costsTokens:
 	case end == answered:
-		c.unit, c.amount = "unmetered_calls", 1
+		c.unit = "unmetered_calls"
+		c.amount = 1
 	case end == brokeOff:
 		c.amount = float64(u.promptTokens) + float64(u.messages)
 	case end == lost:

@@ -24,7 +24,8 @@ func (d *Dir) Differences(ctx context.Context, snapshot *pb.BlobRef) (_ []Change
 
 func (p *plan) differences() (found []Change) {
 	for _, change := range p.changes {
-		have, want := p.present.root.find(change.Path), p.target.root.find(change.Path)
+		have := p.present.root.find(change.Path)
+		want := p.target.root.find(change.Path)
 		if change.Kind == Leave && want.saved() || change.Kind != Leave && !alike(have, want) {
 			found = append(found, change)
 		}

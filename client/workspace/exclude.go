@@ -18,7 +18,8 @@ func (s *scanner) excluded(at *scanDir, path string, info fs.FileInfo) reason {
 		n := g.node.child(info.Name())
 		if n.is(gap) && n.why.byRule() {
 			return ignored
-		} else if n.is(gap) {
+		}
+		if n.is(gap) {
 			return n.why
 		}
 		listed = listed || n != nil

@@ -47,7 +47,8 @@ func prefetch(ctx context.Context, store Store, writes []edit, budget int) (sour
 			}
 			mu.Lock()
 			if held[n.sum] == nil && len(data) <= budget {
-				held[n.sum], budget = bytes.Clone(data), budget-len(data)
+				held[n.sum] = bytes.Clone(data)
+				budget = budget - len(data)
 			}
 			mu.Unlock()
 		}
@@ -65,7 +66,8 @@ func (s *source) read(ctx context.Context, p *piece) ([]byte, error) {
 		if err != nil {
 			return nil, err
 		}
-		s.part, s.data = p.part, data
+		s.part = p.part
+		s.data = data
 	}
 	end := p.offset + p.size
 	if end > len(s.data) || sha256.Sum256(s.data[p.offset:end]) != p.sum {
@@ -82,7 +84,9 @@ func byPart[T any](items []T, part func(T) *pb.BlobRef) [][]T {
 		key := string(part(item).GetSha256())
 		i, ok := index[key]
 		if !ok {
-			i, index[key], groups = len(groups), len(groups), append(groups, nil)
+			i = len(groups)
+			index[key] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[i] = append(groups[i], item)
 	}

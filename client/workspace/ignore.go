@@ -91,12 +91,15 @@ func (r *rules) with(path string, files ignoreFiles, begins *repo) *rules {
 	}
 	inner := &rules{outer: r, path: path, files: files}
 	if r != nil {
-		inner.top, inner.repo, inner.prefix = r.top, r.repo, r.prefix
+		inner.top = r.top
+		inner.repo = r.repo
+		inner.prefix = r.prefix
 	} else if begins != nil {
 		inner.prefix = begins.prefix
 	}
 	if begins != nil {
-		inner.top, inner.repo = inner, begins
+		inner.top = inner
+		inner.repo = begins
 	}
 	return inner
 }

@@ -72,7 +72,8 @@ type lossSearch struct {
 
 // isReverted judges one path that differs from the snapshot.
 func (s *lossSearch) isReverted(ctx context.Context, path string) (bool, error) {
-	have, want := s.present.root.find(path), s.target.root.find(path)
+	have := s.present.root.find(path)
+	want := s.target.root.find(path)
 	if s.baseline != nil && alike(s.baseline.root.find(path), want) {
 		return false, nil
 	}
@@ -105,7 +106,8 @@ func (s *lossSearch) isReverted(ctx context.Context, path string) (bool, error) 
 func (s *lossSearch) reposOf(path string) (was, now *repo, inRepo string) {
 	for dir := path; dir != ""; {
 		dir, _ = split(dir)
-		want, have := s.target.root.find(dir), s.present.root.find(dir)
+		want := s.target.root.find(dir)
+		have := s.present.root.find(dir)
 		if want == nil || want.repo == nil {
 			continue
 		}

@@ -240,7 +240,8 @@ type decoder struct {
 
 func (d *decoder) fail(format string, args ...any) {
 	if d.err == nil {
-		d.data, d.err = nil, fmt.Errorf("%w: its manifest %s", errDamaged, fmt.Sprintf(format, args...))
+		d.data = nil
+		d.err = fmt.Errorf("%w: its manifest %s", errDamaged, fmt.Sprintf(format, args...))
 	}
 }
 
@@ -306,7 +307,8 @@ func (d *decoder) directory(dir *node, depth int) {
 		default:
 			d.fail("has an entry %q of no known kind", n.name)
 		}
-		dir.children, previous = append(dir.children, n), n.name
+		dir.children = append(dir.children, n)
+		previous = n.name
 	}
 }
 
@@ -339,7 +341,8 @@ func (d *decoder) file(n *node) {
 	n.pieces = make([]piece, pieceCount(n.size))
 	for i := range n.pieces {
 		p := &n.pieces[i]
-		p.sum, p.size = [sha256.Size]byte(d.take(sha256.Size)), n.pieceLen(i)
+		p.sum = [sha256.Size]byte(d.take(sha256.Size))
+		p.size = n.pieceLen(i)
 		p.part = d.parts[partID(d.take(len(partID{})))]
 		p.offset = int(d.number(pieceSize))
 		if uint64(p.offset+p.size) > p.part.GetSize() {

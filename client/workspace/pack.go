@@ -51,7 +51,8 @@ func (p *packer) pack(ctx context.Context, files []*unreadFile) error {
 			err := p.failed[f]
 			if err == nil {
 				continue
-			} else if errors.Is(err, errChanged) {
+			}
+			if errors.Is(err, errChanged) {
 				err = p.restat(f)
 			}
 			switch {
@@ -80,7 +81,8 @@ func (p *packer) restat(f *unreadFile) error {
 		info, err := dir.Lstat(name)
 		if err != nil {
 			return err
-		} else if !info.Mode().IsRegular() {
+		}
+		if !info.Mode().IsRegular() {
 			return errChanged
 		}
 		f.seen = statusOf(info)
@@ -96,7 +98,9 @@ func (p *packer) readAll(ctx context.Context, files []*unreadFile) error {
 	)
 	for _, f := range files {
 		n := f.node
-		n.mode, n.size, n.stamp = f.seen.mode.Perm(), f.seen.size, stamp{}
+		n.mode = f.seen.mode.Perm()
+		n.size = f.seen.size
+		n.stamp = stamp{}
 		if f.seen.isStable(now) {
 			n.stamp = f.seen.stamp
 		}
@@ -104,7 +108,8 @@ func (p *packer) readAll(ctx context.Context, files []*unreadFile) error {
 		for i := range n.pieces {
 			size += n.pieceLen(i)
 			if size > pieceSize || batches == nil {
-				batches, size = append(batches, nil), n.pieceLen(i)
+				batches = append(batches, nil)
+				size = n.pieceLen(i)
 			}
 			batches[len(batches)-1] = append(batches[len(batches)-1], filePiece{f, i})
 		}
@@ -132,14 +137,16 @@ func (p *packer) packBatch(ctx context.Context, batch []filePiece) error {
 			p.mu.Unlock()
 			continue
 		}
-		sum, into := sha256.Sum256(data), &s.node.pieces[s.index]
+		sum := sha256.Sum256(data)
+		into := &s.node.pieces[s.index]
 		if s.base != nil && s.index < len(s.base.pieces) && s.base.pieces[s.index].sum == sum {
 			*into = s.base.pieces[s.index]
 		} else if stored := p.stored[sum]; stored != nil {
 			*into = *stored
 		} else {
 			*into = piece{sum: sum, offset: len(part), size: len(data)}
-			part, fresh = part[:len(part)+len(data)], append(fresh, into)
+			part = part[:len(part)+len(data)]
+			fresh = append(fresh, into)
 		}
 	}
 	if p.store == nil || len(fresh) == 0 {

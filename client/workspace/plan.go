@@ -50,7 +50,8 @@ func (p *plan) make() error {
 func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
 	if have != nil {
 		for _, name := range have.temporaries {
-			p.temporaries, touched = append(p.temporaries, join(path, name)), true
+			p.temporaries = append(p.temporaries, join(path, name))
+			touched = true
 		}
 	}
 	if have != nil && want != nil {
@@ -58,18 +59,24 @@ func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
 			p.changes = append(p.changes, change)
 		}
 	}
-	haves, wants := have.entries(), want.entries()
+	haves := have.entries()
+	wants := want.entries()
 	for len(haves) > 0 || len(wants) > 0 {
 		var h, w *node
 		var name string
 		if len(wants) == 0 || len(haves) > 0 && haves[0].name <= wants[0].name {
-			h, name, haves = haves[0], haves[0].name, haves[1:]
+			h = haves[0]
+			name = haves[0].name
+			haves = haves[1:]
 		}
 		if len(wants) > 0 && (h == nil || wants[0].name == name) {
-			w, name, wants = wants[0], wants[0].name, wants[1:]
+			w = wants[0]
+			name = wants[0].name
+			wants = wants[1:]
 		}
 		changed := !same(h, w) && p.entry(edit{join(path, name), h, w})
-		touched, occupied = touched || changed, occupied || h != nil && !changed
+		touched = touched || changed
+		occupied = occupied || h != nil && !changed
 	}
 	if touched && path != "" && have != nil && have.mode&ownerAll != ownerAll {
 		p.unlocks = append(p.unlocks, dirMode{path, have.mode})

@@ -178,7 +178,9 @@ func movedHead(path string, was, now *repo) (_ Change, moved bool) {
 		path = join(path, "..")
 	}
 	return Change{
-		Path: join(path, ".git"), Kind: Leave, Reason: fmt.Sprintf("HEAD has moved from %v to %v", was.head, now.head),
+		Path:    join(path, ".git"),
+		Kind:    Leave,
+		Reason:  fmt.Sprintf("HEAD has moved from %v to %v", was.head, now.head),
 		Command: was.head.commandFrom(now.head, now.tree.top),
 	}, true
 }

@@ -181,7 +181,8 @@ func (s *scanner) visit(ctx context.Context, dir *os.Root, at *scanDir, n *node,
 	case at.depth == maxDepth:
 		n.makeGap(tooDeep)
 	default:
-		n.kind, n.mode = directory, mode.Perm()
+		n.kind = directory
+		n.mode = mode.Perm()
 		sub, err := enter(dir, info)
 		if err != nil {
 			return recordGap(n, path, err)
@@ -206,13 +207,16 @@ func (s *scanner) file(at *scanDir, n *node, path string, seen status) error {
 		}
 		return fmt.Errorf("its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or %s", s.caps.tree, or)
 	}
-	n.kind, n.mode, n.size = file, seen.mode.Perm(), seen.size
+	n.kind = file
+	n.mode = seen.mode.Perm()
+	n.size = seen.size
 	base := at.base.child(n.name)
 	provesUnchanged := func(o *node) bool {
 		return o.is(file) && o.stamp == seen.stamp && o.stamp != stamp{} && o.size == seen.size && o.sameContent(base)
 	}
 	if provesUnchanged(base) || provesUnchanged(at.hint.child(n.name)) {
-		n.pieces, n.stamp = base.pieces, seen.stamp
+		n.pieces = base.pieces
+		n.stamp = seen.stamp
 		return nil
 	}
 	s.mu.Lock()
@@ -222,7 +226,15 @@ func (s *scanner) file(at *scanDir, n *node, path string, seen status) error {
 }
 
 func (at *scanDir) child(n *node, path string) scanDir {
-	below := scanDir{path: path, depth: at.depth + 1, node: n, rules: at.rules, after: at.after, base: at.base.child(n.name), hint: at.hint.child(n.name)}
+	below := scanDir{
+		path:  path,
+		depth: at.depth + 1,
+		node:  n,
+		rules: at.rules,
+		after: at.after,
+		base:  at.base.child(n.name),
+		hint:  at.hint.child(n.name),
+	}
 	for _, g := range at.guides {
 		g.node = g.node.child(n.name)
 		if g.node != nil {

@@ -130,7 +130,8 @@ func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, er
 	m.blob, err = m.encode()
 	if err != nil {
 		return nil, err
-	} else if previous != nil && bytes.Equal(m.blob, previous.blob) {
+	}
+	if previous != nil && bytes.Equal(m.blob, previous.blob) {
 		return previous.ref, nil
 	}
 	return d.save(ctx, d.store, m)
@@ -160,7 +161,8 @@ func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *
 	p, err := d.planRestore(ctx, target, readBack{d.store})
 	if err != nil {
 		return err
-	} else if p.blocked != nil {
+	}
+	if p.blocked != nil {
 		return p.blocked
 	}
 	content, err := prefetch(ctx, d.store, p.writes, prefetchBudget)
@@ -199,7 +201,8 @@ func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (_ bool, err er
 	root, err := openRoot(d.path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return true, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return false, err
 	}
 	defer root.Close()
@@ -228,7 +231,8 @@ func (d *Dir) planRestore(ctx context.Context, ref *pb.BlobRef, uploads Store) (
 	if errors.Is(err, fs.ErrNotExist) {
 		p.present.root = &node{kind: directory, mode: target.root.mode | ownerAll}
 		return p, p.make()
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	defer root.Close()
@@ -307,7 +311,8 @@ func (d *Dir) read(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	if err != nil {
 		return nil, err
 	}
-	m.ref, m.blob = ref, blob
+	m.ref = ref
+	m.blob = blob
 	return m, nil
 }
 
