@@ -13,7 +13,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/schema"
 )
 
-// A Decision is what a person said of an approval.
+// A Decision says who approved or denied a request, when and why.
 type Decision struct {
 	ApprovalID string    `json:"approval_id"`
 	By         string    `json:"by"`
@@ -24,14 +24,16 @@ type Decision struct {
 // An ApprovalOption adjusts an approval.
 type ApprovalOption func(*approvalTerms)
 
-// approvalTerms say what a person is asked.
+// approvalTerms say what a person is asked, and for how long.
 type approvalTerms struct {
 	action     any
 	expiresIn  time.Duration
 	staleAfter time.Duration
-	answer     reflect.Type // what a person may give, if anything
+	// answer is the type of the answer or the edit that a person may give, or nil.
+	answer reflect.Type
 
-	shown []byte // the action's canonical JSON, which is the same on every run
+	// shown is the action's canonical JSON, which is the same on every run.
+	shown []byte
 }
 
 // ExpiresIn fails the step with [ErrExpired] if nobody decides within d.
@@ -39,8 +41,8 @@ func ExpiresIn(d time.Duration) ApprovalOption {
 	return func(t *approvalTerms) { t.expiresIn = max(d, 1) }
 }
 
-// StaleAfter is for [RequireApproval]: an attempt that would begin more than d
-// after the yes asks again. The other kinds of approval refuse it.
+// StaleAfter limits how long an approval stays valid. If an attempt would begin more than d after
+// the approval, the person is asked again. Only [RequireApproval] takes this option.
 func StaleAfter(d time.Duration) ApprovalOption {
 	return func(t *approvalTerms) { t.staleAfter = max(d, 1) }
 }
@@ -53,61 +55,64 @@ func newApprovalTerms(action any, opts []ApprovalOption) *approvalTerms {
 	return t
 }
 
-// RequestApproval waits for a person to approve action, which they are shown as
-// JSON. Only a yes returns nil. After a no the error matches [ErrDenied], and the
-// Decision says who and why. A replay with another action gives [ErrMismatch].
+// RequestApproval waits for a person to approve action, which they are shown as JSON. It returns a
+// nil error only if they approve. If they deny it, the error matches [ErrDenied], and the Decision
+// says who did and why. A replay with another action gives [ErrMismatch].
 //
-// The decision is recorded for good. To have it checked at the moment of the
+// The decision is recorded, and never expires. To have an approval checked at the moment of the
 // effect, use [RequireApproval].
 func RequestApproval(ctx context.Context, step string, action any, opts ...ApprovalOption) (Decision, error) {
 	settings := &stepSettings{approval: newApprovalTerms(action, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_APPROVAL}}
-	decision, err := runWait(ctx, step, settings, decodeSignal[Decision]) // a later sidecar may add a field
+	decision, err := runWait(ctx, step, settings, decodeSignal[Decision]) // A later sidecar may add a field.
 	if failed, ok := errors.AsType[*StepError](err); ok && errors.Is(err, ErrDenied) {
-		_ = json.Unmarshal(failed.Details, &decision) // the error has it all in words
+		_ = json.Unmarshal(failed.Details, &decision) // If this fails, the error's message still says who and why.
 	}
 	return decision, err
 }
 
-// Ask waits for a person to answer question, which they are shown as JSON. An
-// answer that does not fit T is refused when it is given, where T's fields tell
-// what fits. If they decline, the error matches [ErrDenied].
+// Ask waits for a person to answer question, which they are shown as JSON. The sidecar checks an
+// answer against a schema made from T, and refuses one that does not fit. If the person declines to
+// answer, the error matches [ErrDenied].
 func Ask[T any](ctx context.Context, step string, question any, opts ...ApprovalOption) (T, error) {
 	settings := &stepSettings{approval: newApprovalTerms(question, opts), wait: &wait{kind: pb.StepKind_STEP_KIND_QUESTION}}
 	settings.approval.answer = reflect.TypeFor[T]()
 	return runWait(ctx, step, settings, decodeAnswer[T])
 }
 
-// decodeAnswer takes 3.0 and 1e3 for integers, as the schema that let them in does.
+// decodeAnswer is decode for a person's answer. It accepts 3.0 and 1e3 as integers, because the
+// schema that checked the answer does.
 func decodeAnswer[T any](v value) (T, error) {
 	out, err := decode[T](v)
-	if err != nil && v.json {
-		plain, _ := canonicalJSON(json.RawMessage(v.bytes)) // if it fails, so does decode
-		if out, again := decode[T](value{plain, true}); again == nil {
-			return out, nil
-		}
+	if err == nil || !v.json {
+		return out, err
+	}
+	plain, _ := canonicalJSON(json.RawMessage(v.bytes)) // If this fails, so does decode.
+	if retried, retryErr := decode[T](value{bytes: plain, json: true}); retryErr == nil {
+		return retried, nil
 	}
 	return out, err
 }
 
-// RequireApproval lets a step's body run only once a person has approved this
-// exact action. The sidecar checks that before every attempt. After a no the step
-// fails with [ErrDenied], and a replay with another action gives [ErrMismatch].
+// RequireApproval lets a step's body run only once a person has approved this exact action. The
+// sidecar checks the approval before every attempt. If the person denies it, the step fails with
+// [ErrDenied]. A replay with another action gives [ErrMismatch].
 func RequireApproval(action any, opts ...ApprovalOption) StepOption {
 	return func(s *stepSettings) { s.approval = newApprovalTerms(action, opts) }
 }
 
-// RequireReview holds a step's result until a person accepts it, or edits it, in
-// which case the workflow gets the edit. If they reject it the step fails with
-// [ErrDenied], and what the body did stays on record.
+// RequireReview holds a step's result until a person has reviewed it. If they accept the result,
+// the workflow gets it. If they edit it, the workflow gets the edited result. If they reject it,
+// the step fails with [ErrDenied], and the body's result stays on record.
 func RequireReview(opts ...ApprovalOption) StepOption {
 	return func(s *stepSettings) { s.review = newApprovalTerms(nil, opts) }
 }
 
-// checkTerms refuses StaleAfter where no attempt follows the yes, and times that
-// the sidecar would refuse, for a review only after the body.
+// checkTerms refuses StaleAfter where no attempt follows the approval. It also refuses times that
+// are too long. The sidecar would refuse those too, but for a review only after the body had run.
 func (s *stepSettings) checkTerms(step string) error {
 	for _, t := range []*approvalTerms{s.approval, s.review} {
-		switch isGate := t == s.approval && s.wait == nil; {
+		isGate := t == s.approval && s.wait == nil
+		switch {
 		case t == nil:
 		case t.staleAfter != 0 && !isGate:
 			return invalid("step %q has the option StaleAfter, which only RequireApproval takes", step)
@@ -130,7 +135,7 @@ func (t *approvalTerms) encodeAction(step string) (err error) {
 	return nil
 }
 
-// proto returns the terms less their action, or nil if there are none.
+// proto returns the terms without their action. It returns nil if t is nil.
 func (t *approvalTerms) proto() *pb.ApprovalTerms {
 	if t == nil {
 		return nil
@@ -142,7 +147,7 @@ func (t *approvalTerms) proto() *pb.ApprovalTerms {
 	return p
 }
 
-// describe puts the terms where a step of this kind has them.
+// describe puts the terms in the field of the request that a step of this kind uses.
 func (t *approvalTerms) describe(ctx context.Context, x *execution, kind pb.StepKind, req *pb.BeginStepRequest) (err error) {
 	p := t.proto()
 	switch kind {

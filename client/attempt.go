@@ -14,6 +14,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
+// This file runs one attempt of a step's body, and reports to the sidecar how it ended.
+
 // An ending is what the SDK reports of an attempt.
 type ending struct {
 	attempt int
@@ -29,9 +31,11 @@ type ending struct {
 	withdraw bool
 }
 
-func (s *step) info(attempt uint32, key string) StepInfo { return StepInfo{s.id, int(attempt), key} }
+func (s *step) info(attempt uint32, key string) StepInfo {
+	return StepInfo{ID: s.id, Attempt: int(attempt), IdempotencyKey: key}
+}
 
-// enter returns the context for a body or a Reconcile function that starts at start.
+// enter returns the context for a body or a Reconcile function, whose timeout counts from start.
 func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Context, context.CancelFunc) {
 	cancel := func() {}
 	if s.timeout > 0 {
@@ -42,16 +46,24 @@ func (s *step) enter(ctx context.Context, f *frame, start time.Time) (context.Co
 	return inside.in(deadline.Given(ctx)), cancel
 }
 
-// attempt runs the body. Its timeout counts from when the claim was sent, so it
-// is up no later than the sidecar believes.
-func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *ending {
-	f := &frame{x: s.x, step: s.info(claim.GetAttempt(), claim.GetIdempotencyKey()), parent: s.id, branch: s.frame.branch, caller: s.frame}
+// bodyFrame returns the frame for one attempt of the step's body.
+func (s *step) bodyFrame(info StepInfo) *frame {
+	enclosing := s.frame.body
+	f := &frame{x: s.x, step: info, parent: s.id, branch: s.frame.branch, caller: s.frame}
 	f.body = f
-	f.mayBeRetried = s.retry != nil || s.frame.body != nil && s.frame.body.mayBeRetried
+	f.mayBeRetried = s.retry != nil || enclosing != nil && enclosing.mayBeRetried
+	return f
+}
+
+// attempt runs the body. The body's timeout counts from when BeginStep was sent, so it expires
+// no later than the sidecar believes.
+func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *ending {
+	f := s.bodyFrame(s.info(claim.GetAttempt(), claim.GetIdempotencyKey()))
 	end := &ending{attempt: f.step.Attempt}
 	end.interrupted = cmp.Or(s.x.halted(), ctx.Err())
 	if s.peek && end.interrupted == nil {
-		end.interrupted = errUnrecorded // a claim that an abandoned call left behind
+		// A peek begins nothing, so an abandoned call has left this claim behind.
+		end.interrupted = errUnrecorded
 	}
 	if end.interrupted != nil {
 		end.notDone = true
@@ -72,32 +84,37 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 		return end
 	}
 
-	m := marks(err)
-	end.notDone = m.notDone
-	// A halt can reach the body without passing its frame: from Spend, or an outer context.
-	if halt := s.x.halted(); f.halted.Load() || halt != nil && errors.Is(err, halt) || errors.Is(err, errDraining) {
+	end.notDone = marks(err).notDone
+	// A halt can reach the body without passing through its frame: from Spend, or an outer context.
+	halt := s.x.halted()
+	returnedHalt := halt != nil && errors.Is(err, halt) || errors.Is(err, errDraining)
+	executionDone := s.x.ctx.Err() != nil
+	switch {
+	case f.halted.Load() || returnedHalt:
 		end.interrupted = cmp.Or(halt, errDraining)
-		return end
-	}
-	if ctx.Err() == nil && s.x.ctx.Err() != nil && (timedOut || record(err).GetCode() == codeTimeout) {
-		// The body has met the deadline of the whole execution through a context of its own.
-		end.interrupted = s.x.ctx.Err()
-		return end
-	}
-	if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		end.interrupted = ctx.Err()
 		if s.guarded && s.x.ctx.Err() == nil {
 			end.guarded = &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_CUT_OFF, Error: record(err)}
 		}
-		return end
+	case executionDone && (timedOut || record(err).GetCode() == codeTimeout):
+		// The body has met the deadline of the whole execution through a context of its own.
+		end.interrupted = s.x.ctx.Err()
+	default:
+		return s.failed(ctx, f.step, err, timedOut)
 	}
+	return end
+}
 
+// failed describes a body that returned an error although nothing outside it had stopped it.
+// For a guarded step it also asks the destination, since the effect may have happened.
+func (s *step) failed(ctx context.Context, attempt StepInfo, err error, timedOut bool) *ending {
 	failure := record(err)
 	if timedOut {
 		failure.Code = cmp.Or(failure.GetCode(), codeTimeout)
 	}
-	end.outcome = outcome{failure: failure}
-	end.retry = s.retry.after(m)
+	m := marks(err)
+	end := &ending{attempt: attempt.Attempt, outcome: outcome{failure: failure}, notDone: m.notDone, retry: s.retry.after(m)}
 	if !s.guarded {
 		return end
 	}
@@ -105,7 +122,7 @@ func (s *step) attempt(ctx context.Context, claim *pb.Attempt, sent time.Time) *
 	if s.reconcile == nil || m.notDone {
 		return end
 	}
-	answer := s.askDestination(ctx, f.step)
+	answer := s.askDestination(ctx, attempt)
 	if answer.guarded == nil { // The destination has the effect, or the execution is stopping.
 		return answer
 	}
@@ -126,12 +143,17 @@ func bodyEnd(err error, timedOut bool) pb.BodyEnd {
 	return pb.BodyEnd_BODY_END_FAILED
 }
 
+// A timeoutError is an error that can say whether it is a timeout, as a net.Error can.
+type timeoutError interface {
+	error
+	Timeout() bool
+}
+
 func isTimeout(err error) bool {
-	t, ok := errors.AsType[interface {
-		error
-		Timeout() bool
-	}](err)
-	return ok && t.Timeout() || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrTimeout)
+	if t, ok := errors.AsType[timeoutError](err); ok && t.Timeout() {
+		return true
+	}
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrTimeout)
 }
 
 // askDestination runs the Reconcile function, and returns its answer as an ending.
@@ -157,7 +179,7 @@ func (s *step) askDestination(ctx context.Context, attempt StepInfo) *ending {
 }
 
 // report sends an ending to the sidecar.
-func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
+func (s *step) report(ctx context.Context, end *ending) (*pb.FinishStepResponse, error) {
 	req := &pb.FinishStepRequest{
 		Lease:        s.x.lease,
 		StepId:       s.id,
@@ -189,14 +211,16 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.Reply, error) {
 		req.Outcome = &pb.FinishStepRequest_Result{Result: result}
 		req.Review = s.review.proto()
 	}
-	return s.x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+	return reply.GetFinishStep(), err
 }
 
-// finish records an ending, and reports whether it is the step's final outcome.
-// It outlasts the step's own context, since the work is done.
-func (s *step) finish(end *ending) (final bool, err error) {
-	reply, err := withGrace(s.x.ctx, len(end.outcome.value.bytes), func(ctx context.Context) (*pb.Reply, error) { return s.report(ctx, end) })
-	switch state := reply.GetFinishStep().GetState(); {
+// finish records an ending, and reports whether end.outcome is the step's final outcome.
+// It ignores the step's own context, since the work is done and must be recorded.
+func (s *step) finish(end *ending) (final bool, _ error) {
+	report := func(ctx context.Context) (*pb.FinishStepResponse, error) { return s.report(ctx, end) }
+	resp, err := withGrace(s.x.ctx, len(end.outcome.value.bytes), report)
+	switch {
 	case errors.Is(err, ErrInvalid) && end.outcome.value.bytes != nil:
 		end.outcome = outcome{failure: &pb.Error{Code: codeUnencodable, Message: err.Error()}}
 		return s.finish(end)
@@ -205,15 +229,26 @@ func (s *step) finish(end *ending) (final bool, err error) {
 		return false, uncertain(fmt.Sprintf("the sidecar refused the end of guarded step %q, and may need an upgrade: %v", s.id, err))
 	case err != nil:
 		return false, err
-	case reply.GetFinishStep().GetUncertainReason() != "":
-		return false, uncertain(reply.GetFinishStep().GetMessage() + " (" + reply.GetFinishStep().GetUncertainReason() + ")")
+	case resp.GetUncertainReason() != "":
+		return false, uncertain(resp.GetMessage() + " (" + resp.GetUncertainReason() + ")")
 	case end.interrupted != nil:
 		return false, end.interrupted
-	default:
-		s.x.noteOutcome()
-		end.outcome.sequence = reply.GetFinishStep().GetSequence()
-		end.outcome.previous = reply.GetFinishStep().GetPreviousStepId()
-		reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw // a person may have edited it already
-		return !reviewed && end.outcome.audit == nil && (state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED), nil
 	}
+	s.x.noteOutcome()
+	end.outcome.sequence = resp.GetSequence()
+	end.outcome.previous = resp.GetPreviousStepId()
+
+	// After a review or an audit, the outcome on record may not be the one that was sent.
+	reviewed := s.review != nil && end.outcome.failure == nil && !end.withdraw
+	if reviewed || end.outcome.audit != nil {
+		return false, nil
+	}
+	state := resp.GetState()
+	return state == pb.StepState_STEP_STATE_SUCCEEDED || state == pb.StepState_STEP_STATE_FAILED, nil
+}
+
+// withdraw ends the step's wait, and reports whether the step turned out to have an outcome already.
+func (s *step) withdraw() (hasOutcome bool) {
+	hasOutcome, _ = s.finish(&ending{withdraw: true})
+	return hasOutcome
 }

@@ -9,9 +9,9 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// Budget limits what the workflow may [Spend] of a unit, such as "tokens" or
-// "usd". Once it has spent n, it parks before its next step until an operator
-// raises the limit. A unit that has a limit already keeps it.
+// Budget limits how much of a unit, such as "tokens" or "usd", the workflow may [Spend]. Once the
+// workflow has spent n, it parks before its next step, until an operator raises the limit. If the
+// workflow already has a limit for the unit, that limit stays.
 func Budget(unit string, n float64) WorkflowOption {
 	return func(s *workflowSettings) {
 		if s.budgets == nil {
@@ -21,13 +21,14 @@ func Budget(unit string, n float64) WorkflowOption {
 	}
 }
 
-// Spend adds n to the workflow's total for a unit, and returns once that is on
-// disk. Call it in a step's body, as soon as the cost is known: it then counts
-// even if the attempt fails or the process dies, and a replay does not count it again.
+// Spend adds n to the workflow's total for a unit, and returns once that is on disk. Call it in a
+// step's body, as soon as the cost is known. The cost then counts even if the attempt fails or the
+// process dies, and a replay does not count it again.
 func Spend(ctx context.Context, unit string, n float64) error {
 	return spendOnce(ctx, rand.Text(), unit, n)
 }
 
+// spendOnce is Spend with a request ID. The sidecar counts each ID once.
 func spendOnce(ctx context.Context, id, unit string, n float64) error {
 	p := positionOf(ctx)
 	if p == nil || p.frame.step.ID == "" {
@@ -41,7 +42,7 @@ func spendOnce(ctx context.Context, id, unit string, n float64) error {
 	_, err := withGrace(x.ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordSpend{RecordSpend: req}})
 	})
-	if err != nil && !errors.Is(err, ErrInvalid) { // it is no failure of the step's own
+	if err != nil && !errors.Is(err, ErrInvalid) { // The step has not failed, so this must not be recorded.
 		return x.halt(err)
 	}
 	return err

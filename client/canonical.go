@@ -25,8 +25,9 @@ func canonicalInput(what string, v any) (document, hash []byte, err error) {
 	return document, sum[:], nil
 }
 
-// exactHash returns a hash that also covers what the JSON of some values has lost of their text.
-// It returns nil if they have lost nothing, so that the hash of their JSON serves.
+// JSON replaces bytes that are not UTF-8 with U+FFFD, so different values can have the same JSON.
+// exactHash extends the hash of that JSON to cover the lost bytes. It returns nil if the values
+// have lost none.
 func exactHash(hash []byte, values ...any) []byte {
 	lost := canonical.Lost(values).Text
 	if len(lost) == 0 {
@@ -38,15 +39,16 @@ func exactHash(hash []byte, values ...any) []byte {
 
 // A digest is what is recorded of the things that a step acts on.
 type digest struct {
-	// inputHash is of its Input, and boundHash of that and any action to approve.
+	// inputHash is the hash of the step's Input. boundHash covers that and any action to approve.
 	inputHash, boundHash []byte
 }
 
-// literalMark is the match hash of a step whose JSON has U+FFFD only where its text does. Release
-// 0.1.0 hashed the JSON alone, so a record with that hash and no mark may be of any bytes there.
+// literalMark is the match hash of a step whose input really has U+FFFD, and has lost no bytes.
+// Release 0.1.0 hashed the JSON alone. A record without this mark may therefore stand for any bytes
+// in the place of U+FFFD.
 var literalMark = []byte("literal")
 
-// hashInput gives a step its digests.
+// hashInput computes the digests of the step's input and of its action to approve.
 func (s *step) hashInput(name string) (err error) {
 	var input, action any
 	var shown []byte
@@ -89,7 +91,8 @@ func bind(inputHash, action []byte) digest {
 	return digest{inputHash, sum[:]}
 }
 
-// inputFields returns what lets a mismatch name the part of an input that differs.
+// inputFields returns a checksum for each part of an input, so that a mismatch can name the part
+// that differs.
 func inputFields(document []byte) (fields []*pb.InputField) {
 	for _, field := range canonical.Fields(document, limit.InputFields) {
 		fields = append(fields, &pb.InputField{Path: printable(field.Path, limit.Name), Checksum: crc32.ChecksumIEEE(field.JSON)})

@@ -17,9 +17,12 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// A chain is what is recorded of an error and of those that it wraps: for each its type's
-// name, its message and its scalar fields. errors.Is and errors.As hand their target to the
-// recorded error, so it can be matched in a process that has never seen the original.
+// A chain is the record of an error and of the errors that it wraps. Each link has an error's type
+// name, message and scalar fields.
+//
+// errors.Is and errors.As pass their target to the recorded error, which compares it with the
+// links. So a chain can be matched in a process that has never seen the original error, with no
+// registry of types.
 type chain []*pb.ErrorLink
 
 // maxLinkText bounds a link's message, and each of its strings.
@@ -33,7 +36,8 @@ const (
 	temporaryKey = "Temporary()"
 )
 
-// standardSentinels are matched through the Is methods of other errors, which a replay cannot call.
+// standardSentinels are matched through the Is methods of other errors, such as syscall.Errno. A
+// replay cannot call those methods, so the sentinels that match are recorded as links.
 var standardSentinels = []error{
 	fs.ErrNotExist, fs.ErrExist, fs.ErrPermission, fs.ErrClosed, fs.ErrInvalid, os.ErrDeadlineExceeded, errors.ErrUnsupported,
 }
@@ -92,7 +96,8 @@ func unwrapAll(err error, found []error) []error {
 	return unwrapAll(errors.Unwrap(err), found)
 }
 
-// hide takes credentials out of a text. A short one could be part of any word, and stays.
+// hide takes credentials out of a text. It leaves a short credential, which could be part of any
+// word.
 func hide(text string, secrets []string) string {
 	const shortest = 8
 	for _, secret := range secrets {
@@ -118,6 +123,8 @@ func typeName(t reflect.Type) string {
 	return t.PkgPath() + "." + t.Name()
 }
 
+// linkOf returns the link for one error, and the credentials that it has masked in the error's
+// fields.
 func linkOf(err error) (_ *pb.ErrorLink, secrets []string) {
 	fields := map[string]any{}
 	value := reflect.Indirect(reflect.ValueOf(err))
@@ -164,8 +171,8 @@ func isPlainText(t reflect.Type) bool {
 	return strings.HasPrefix(name, "*errors.") || strings.HasPrefix(name, "*fmt.")
 }
 
-// fieldsOf returns the fields of an addressable value, which can all be read and set. The
-// unexported ones are among them, since an error's methods answer from those.
+// fieldsOf returns the fields of an addressable value, in a form that can be read and set. It
+// includes the unexported fields, since an error's methods depend on them.
 func fieldsOf(v reflect.Value) map[string]reflect.Value {
 	if v.Kind() != reflect.Struct {
 		return map[string]reflect.Value{valueKey: v}
@@ -185,8 +192,8 @@ var (
 	timeType  = reflect.TypeFor[time.Time]()
 )
 
-// scalarOf returns a field as JSON has it, if it is a scalar or points to one. A wrapped
-// error counts, as its message.
+// scalarOf returns a field's value for JSON, if the field is a scalar or points to one. For a field
+// that holds an error, it returns that error's message.
 func scalarOf(v reflect.Value) (_ any, ok bool) {
 	if v.IsZero() {
 		return nil, false
@@ -212,8 +219,9 @@ func scalarOf(v reflect.Value) (_ any, ok bool) {
 	return nil, false
 }
 
-// is reports whether the chain has an error with the type, the message and the fields of
-// target. It never matches a halt or a cancellation, which are about the present execution.
+// is implements errors.Is for a chain. It reports whether a link has the type, the message and the
+// fields of target. It never matches a halt or a cancellation, since those describe the present
+// execution.
 func (c chain) is(target error) bool {
 	if len(c) == 0 || target == context.Canceled || slices.Contains(ownSentinels, target) { //nolint:errorlint // these very values
 		return false
@@ -231,7 +239,7 @@ func (c chain) is(target error) bool {
 	return false
 }
 
-// as is errors.As for a chain. It fills in a new value of the target's type.
+// as implements errors.As for a chain. It fills in a new value of the target's type.
 func (c chain) as(target any) bool {
 	place := reflect.ValueOf(target).Elem()
 	for i, link := range c {
@@ -252,7 +260,7 @@ func (c chain) as(target any) bool {
 	return false
 }
 
-// rebuild returns an error of a type, with the recorded fields that still fit it.
+// rebuild returns a new error of type t. It sets the recorded fields that t still has.
 func rebuild(t reflect.Type, fields map[string]json.RawMessage, wrapped chain) reflect.Value {
 	rebuilt := reflect.New(t).Elem()
 	if t.Kind() == reflect.Pointer {
@@ -275,10 +283,15 @@ func rebuild(t reflect.Type, fields map[string]json.RawMessage, wrapped chain) r
 	return rebuilt
 }
 
-// fillPointers points those of a struct's nil pointers to structs that match at zero values.
+// fillPointers gives a zero value to each of a struct's nil pointers to structs that match accepts.
+// It does the same inside those structs, down to the given depth.
 func fillPointers(v reflect.Value, depth int, match func(reflect.StructField) bool) {
+	if depth == 0 {
+		return
+	}
 	for field, value := range v.Fields() {
-		if depth == 0 || field.Type.Kind() != reflect.Pointer || field.Type.Elem().Kind() != reflect.Struct || !match(field) {
+		pointsToStruct := field.Type.Kind() == reflect.Pointer && field.Type.Elem().Kind() == reflect.Struct
+		if !pointsToStruct || !match(field) {
 			continue
 		}
 		pointer := reflect.NewAt(field.Type, value.Addr().UnsafePointer()).Elem()
@@ -319,7 +332,7 @@ func scalar[T any](recorded json.RawMessage) (v T) {
 	return v
 }
 
-// A rebuiltError stands where a rebuilt error wrapped another.
+// A rebuiltError stands in for the error that a rebuilt error wrapped.
 type rebuiltError struct {
 	message string
 	chain   chain

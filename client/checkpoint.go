@@ -19,12 +19,13 @@ type Mark struct {
 	// Number counts from 1, and is never used again in the workflow.
 	Number int
 	Name   string
-	// Notes are those of the rewinds to this checkpoint, oldest first: what the
-	// abandoned tries have to tell this one.
+	// Notes are the notes given to each [Rewind] to this checkpoint, oldest first. They let
+	// abandoned tries tell this one what went wrong.
 	Notes []string
 }
 
-// ID names this very checkpoint to [Rewind]. Its Name means the newest of that name.
+// ID identifies this very checkpoint to [Rewind]. Given the Name instead, Rewind picks the newest
+// checkpoint of that name.
 func (m Mark) ID() string { return strconv.Itoa(m.Number) }
 
 // A CheckpointOption adjusts [Checkpoint] or [Loop].
@@ -38,8 +39,8 @@ type checkpointSettings struct {
 	err          error
 }
 
-// Evidence records what the executor offers in support of a checkpoint: a string
-// as it is, and any other v as JSON. It verifies nothing. See [Audit].
+// Evidence records something that the workflow offers in support of a checkpoint. A string is
+// recorded as it is, and any other v as JSON. Evidence verifies nothing: see [Audit].
 func Evidence(key string, v any) CheckpointOption {
 	return func(s *checkpointSettings) {
 		text, ok := v.(string)
@@ -54,35 +55,44 @@ func Evidence(key string, v any) CheckpointOption {
 	}
 }
 
-// ValidFor makes a checkpoint stale d after it is saved or last verified. A
-// workflow that would resume from it then parks until it is verified or rewound.
+// ValidFor makes a checkpoint stale d after it was saved or last verified. A workflow that would
+// resume from a stale checkpoint parks, until the checkpoint is verified or the workflow is
+// rewound.
 func ValidFor(d time.Duration) CheckpointOption {
 	return func(s *checkpointSettings) { s.validFor = max(d, 1) }
 }
 
+// newCheckpointSettings applies and checks the options of a checkpoint whose state has the given type.
 func newCheckpointSettings(ctx context.Context, name string, state reflect.Type, opts []CheckpointOption) (*checkpointSettings, error) {
 	s := &checkpointSettings{evidence: map[string]string{}}
 	for _, opt := range opts {
 		opt(s)
 	}
-	switch p := positionOf(ctx); {
+	p := positionOf(ctx)
+	switch {
 	case p != nil && p.frame.inBody():
-		return nil, invalid("checkpoint %q is inside step %q, which a rewind could not enter halfway; save it between steps", name, p.frame.step.ID)
+		const format = "checkpoint %q is inside step %q, which a rewind could not enter halfway; save it between steps"
+		return nil, invalid(format, name, p.frame.step.ID)
 	case s.audit != nil && state != nil && !state.AssignableTo(s.audit.state):
 		return nil, invalid("checkpoint %q has a state of type %v, but its Audit takes %v", name, state, s.audit.state)
 	case s.validFor > century:
 		return nil, invalid("checkpoint %q would be valid for more than a hundred years", name)
 	}
-	return s, cmp.Or(s.err, checkType("the state of checkpoint "+strconv.Quote(name), state),
-		checked(cmp.Or(limit.CheckpointName(name), limit.EvidenceSet(s.evidence), checkEnvironments(s.environments))))
+	return s, cmp.Or(
+		s.err,
+		checkType("the state of checkpoint "+strconv.Quote(name), state),
+		checked(limit.CheckpointName(name)),
+		checked(limit.EvidenceSet(s.evidence)),
+		checked(checkEnvironments(s.environments)),
+	)
 }
 
-// Checkpoint saves state, and with [Workspace] a directory, as a point that the
-// workflow can go back to. It is a step, and is numbered like one if its name is
-// used again. A replay gets the same Mark and saves nothing.
+// Checkpoint saves state as a point that the workflow can be rewound to. With [Workspace] it saves
+// a directory too. Checkpoint is a step, and is numbered like one if its name is used again. A
+// replay gets the same Mark and saves nothing.
 //
-// After a [Rewind], reaching the checkpoint is what restores its environments,
-// and no step begins before that.
+// After a [Rewind], the checkpoint's environments are restored when the code reaches the checkpoint
+// again. No step begins before that.
 func Checkpoint(ctx context.Context, name string, state any, opts ...CheckpointOption) (Mark, error) {
 	settings, err := newCheckpointSettings(ctx, name, reflect.TypeOf(state), opts)
 	if err != nil {
@@ -97,7 +107,8 @@ func Checkpoint(ctx context.Context, name string, state any, opts ...CheckpointO
 		return Mark{}, err
 	}
 	defer s.leave()
-	return (&checkpoint{step: s, checkpointSettings: settings, name: name, state: encoded}).saveOrReplay(ctx)
+	c := &checkpoint{step: s, checkpointSettings: settings, name: name, state: encoded}
+	return c.saveOrReplay(ctx)
 }
 
 // A checkpoint is one call of Checkpoint, or the end of one turn of a Loop.
@@ -107,7 +118,8 @@ type checkpoint struct {
 	name  string
 	state value
 	turn  *pb.Turn
-	// replayed is set if a look found it on record, perhaps with another state.
+	// replayed is set if a peek found the checkpoint on record. The recorded state may differ from
+	// state.
 	replayed bool
 }
 
@@ -128,7 +140,7 @@ func (c *checkpoint) saveOrReplay(ctx context.Context) (Mark, error) {
 		return Mark{}, c.unresolved(ctx, err)
 	}
 	c.frame.branch.noteSequence(saved.GetCheckpoint().GetSequence())
-	mark := Mark{int(saved.GetCheckpoint().GetNumber()), c.name, saved.GetNotes()}
+	mark := Mark{Number: int(saved.GetCheckpoint().GetNumber()), Name: c.name, Notes: saved.GetNotes()}
 	if damage := saved.GetCheckpoint().GetDamage(); damage != "" {
 		c.x.c.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
 	}
@@ -138,10 +150,13 @@ func (c *checkpoint) saveOrReplay(ctx context.Context) (Mark, error) {
 	return mark, c.runAudit(ctx, saved.GetCheckpoint().GetNumber())
 }
 
+// audited reports whether an audit follows the checkpoint. None follows the one before a Loop's
+// first turn.
 func (c *checkpoint) audited() bool {
 	return c.audit != nil && (c.turn == nil || c.turn.GetNumber() > 0)
 }
 
+// save records the checkpoint, or returns its record if it has one.
 func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, error) {
 	req := &pb.SaveCheckpointRequest{
 		Lease:        c.x.lease,
@@ -158,7 +173,10 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
 		return reply.GetSaveCheckpoint(), err
 	}
-	if c.peek || len(c.environments) > 0 || c.audit != nil && c.turn == nil || !c.x.progress.isLive() {
+	// A peek avoids snapshots and uploads for a checkpoint that is on record. It also tells an audit
+	// whether it has to load the recorded state.
+	auditNeedsRecord := c.audit != nil && c.turn == nil
+	if c.peek || len(c.environments) > 0 || auditNeedsRecord || !c.x.progress.isLive() {
 		peek := proto.CloneOf(req)
 		peek.Peek = true
 		found, err := send(peek)
@@ -187,15 +205,17 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 	req.Evidence = c.evidence
 	req.ValidFor = optional(c.validFor)
 	saved, err := send(req)
-	if err == nil {
-		c.x.noteOutcome()
-		if len(req.GetSnapshots()) > 0 {
-			c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))
-		}
+	if err != nil {
+		return nil, err
 	}
-	return saved, err
+	c.x.noteOutcome()
+	if len(req.GetSnapshots()) > 0 {
+		c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))
+	}
+	return saved, nil
 }
 
+// optional converts a duration for the API, in which zero is left unset.
 func optional(d time.Duration) *durationpb.Duration {
 	if d == 0 {
 		return nil
@@ -203,7 +223,8 @@ func optional(d time.Duration) *durationpb.Duration {
 	return durationpb.New(d)
 }
 
-// substep returns a step that belongs to s, under an ID that no name could have taken.
+// substep returns a step that belongs to s, under an ID that no name in the user's code can
+// produce.
 func (s *step) substep(id string, settings *stepSettings) *step {
 	return &step{stepSettings: settings, x: s.x, position: s.position, frame: s.frame, id: s.id + "/" + id, parent: s.parent}
 }

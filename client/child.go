@@ -13,24 +13,25 @@ type Child[T any] struct {
 	step string
 }
 
-// ChildID gives a child this ID, in place of one made from its parent's. If
-// another workflow has it, [StartChild] fails with [ErrConflict].
+// ChildID sets a child's workflow ID. By default the ID is made from the parent's. If another
+// workflow has the ID, [StartChild] fails with [ErrConflict].
 func ChildID(id string) WorkflowOption { return func(s *workflowSettings) { s.childID = id } }
 
 // Detached lets a child go on when its parent is canceled.
 func Detached() WorkflowOption { return func(s *workflowSettings) { s.detached = true } }
 
-// StartChild starts a workflow for a [Worker] to run, exactly once however often
-// the parent is replayed. It is canceled with its parent, and outlives a parent
-// that completes or fails. Of the options it takes [ChildID], [Detached], [Label],
-// [Version] and [Budget].
+// StartChild starts the workflow registered under name, for a [Worker] to run. It is a step, so the
+// child starts exactly once however often the parent is replayed. StartChild takes the options
+// [ChildID], [Detached], [Label], [Version] and [Budget].
+//
+// Canceling the parent cancels the child. If the parent completes or fails, the child goes on.
 func StartChild[T any](ctx context.Context, step, name string, input any, opts ...WorkflowOption) (Child[T], error) {
 	s := newWorkflowSettings(opts)
 	s.name = name
 	if err := s.check("StartChild", "ChildID", "Detached", "Label", "Version", "Budget"); err != nil {
 		return Child[T]{}, err
 	}
-	start := &wait{pb.StepKind_STEP_KIND_START_CHILD, func(ctx context.Context, x *execution, req *pb.BeginStepRequest) (err error) {
+	describe := func(ctx context.Context, x *execution, req *pb.BeginStepRequest) (err error) {
 		child := &pb.StartChild{
 			Name:       name,
 			WorkflowId: s.childID,
@@ -44,14 +45,19 @@ func StartChild[T any](ctx context.Context, step, name string, input any, opts .
 			child.Input, err = x.c.sendAny(ctx, x.id, "the input of a child", input)
 		}
 		return err
-	}}
-	id, err := runWait(ctx, step, &stepSettings{wait: start, input: new(any([]any{name, s.childID, input}))}, decode[string])
-	return Child[T]{id, step}, err
+	}
+	settings := &stepSettings{
+		wait:  &wait{kind: pb.StepKind_STEP_KIND_START_CHILD, describe: describe},
+		input: new(any([]any{name, s.childID, input})),
+	}
+	id, err := runWait(ctx, step, settings, decode[string])
+	return Child[T]{ID: id, step: step}, err
 }
 
-// Await waits for the child to end, and returns its result. Its error comes as a
-// [*StepError] with the same code, or the code "canceled". Await is a step, named
-// as the one that started the child with ".result" added.
+// Await waits for the child to end, and returns its result. If the child failed, the error is a
+// [*StepError] with the child's code. If the child was canceled, the code is "canceled".
+//
+// Await is a step. Its name is that of the step that started the child, followed by ".result".
 func (c Child[T]) Await(ctx context.Context) (T, error) {
 	await := waitFor(pb.StepKind_STEP_KIND_AWAIT_CHILD, func(req *pb.BeginStepRequest) {
 		req.Wait = &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: c.ID}}

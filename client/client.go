@@ -37,13 +37,19 @@ type Client struct {
 	log       *slog.Logger
 	// owner names this process to the sidecar and to operators.
 	owner string
+	// restoreTimeout is how long a step waits for another goroutine to reach the checkpoint that has to be restored first.
+	restoreTimeout time.Duration
 
 	mu sync.Mutex
 	// executions has the executions under way, by their leases.
 	executions map[string]*execution
 }
 
-type dialSettings struct{ transport transport.Config }
+type dialSettings struct {
+	transport transport.Config
+	// restoreTimeout has no option. Only tests change it.
+	restoreTimeout time.Duration
+}
 
 // A DialOption adjusts a [Client].
 type DialOption func(*dialSettings)
@@ -98,7 +104,7 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings := dialSettings{transport.Config{FirstContact: 3 * time.Second}}
+	settings := dialSettings{transport: transport.Config{FirstContact: 3 * time.Second}, restoreTimeout: defaultRestoreTimeout}
 	for _, opt := range opts {
 		opt(&settings)
 	}
@@ -107,9 +113,10 @@ func Dial(addr string, opts ...DialOption) (*Client, error) {
 
 	host, _ := os.Hostname() // The name only describes this process, so it may be missing.
 	c := &Client{
-		log:        config.Log,
-		owner:      printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
-		executions: map[string]*execution{},
+		log:            config.Log,
+		restoreTimeout: settings.restoreTimeout,
+		owner:          printable(fmt.Sprintf("pid %d on %s", os.Getpid(), host), limit.Name),
+		executions:     map[string]*execution{},
 	}
 	hooks := transport.Hooks{LeaseChanged: c.renewLease, StreamBroke: c.renewAllLeases, Closing: c.abortAll}
 	c.transport, err = transport.Dial(addrs, config, hooks)

@@ -8,8 +8,8 @@ import (
 )
 
 // A workflow can cut a step off with a context of its own, as with context.WithTimeout or an
-// errgroup. It then goes on as if the step had failed, so that is recorded as the step's
-// outcome. A context that the SDK ends is another matter: nothing builds on that.
+// errgroup. The workflow then goes on as if the step had failed, so the cut-off is recorded as the
+// step's outcome. When the SDK itself ends a context, nothing is recorded: no code goes on from it.
 
 // isCutOff reports whether the workflow's own code has ended the step's context.
 func (s *step) isCutOff(ctx context.Context) bool {
@@ -21,7 +21,8 @@ func (s *step) isCutOff(ctx context.Context) bool {
 	return !byRace && s.x.halted() == nil && s.frame.draining() == nil
 }
 
-// recordCutOff returns the outcome of a step that was cut off. If it had one already, that stands.
+// recordCutOff records that the step was cut off, and returns its outcome. If the step already had
+// an outcome, that one stands.
 func (s *step) recordCutOff(ctx context.Context) (outcome, error) {
 	if !s.peek {
 		s.cutOff = cutOffError(ctx)
@@ -42,11 +43,16 @@ func cutOffError(ctx context.Context) *pb.Error {
 	return &pb.Error{Code: codeCanceled, Message: context.Canceled.Error()}
 }
 
-// awaitCancellation holds a replayed cut-off back until the code has canceled the step again,
-// as it does on being given the outcome that caused it. An errgroup would otherwise take this
-// step's error for the first. Code that has changed may never cancel, and is waited for once.
+// awaitCancellation holds back a replayed cancellation until the code has canceled the step again.
+// The code does so when it gets the outcome that caused the cancellation the first time. Without
+// the wait, an errgroup would take this step's error for its first.
+//
+// Code that has changed may never cancel the step, so an execution waits in vain only once.
 func (x *execution) awaitCancellation(ctx context.Context) {
-	if !x.cancelsLate.Load() && sleep(ctx, orderTimeout) == nil {
+	if x.cancelsLate.Load() {
+		return
+	}
+	if sleep(ctx, orderTimeout) == nil {
 		x.cancelsLate.Store(true)
 	}
 }

@@ -21,22 +21,22 @@ import (
 	"github.com/stepkeep/stepkeep/internal/workdir"
 )
 
-// restoreTimeout is how long a step waits for the code to reach, in another
-// goroutine, the checkpoint that has to be restored first.
-const restoreTimeout = 10 * time.Second
+// defaultRestoreTimeout is the value of Client.restoreTimeout outside tests.
+const defaultRestoreTimeout = 10 * time.Second
 
-// An Environment is something outside the journal, such as a database, that goes
-// back with the workflow when it is rewound. The context that its methods get is not
-// a workflow's, so they run no steps.
+// An Environment is something outside the journal, such as a database, that goes back with the
+// workflow when the workflow is rewound. Its methods get a context with no workflow, so they cannot
+// run steps.
 type Environment interface {
-	// Snapshot returns what Restore needs, in at most 256 MiB: the state itself, or
-	// the name of a copy that is kept elsewhere.
+	// Snapshot returns what Restore needs, in at most 256 MiB. That may be the state itself, or the
+	// name of a copy that is kept elsewhere.
 	Snapshot(ctx context.Context) ([]byte, error)
-	// Restore brings that state back. If it is cut off, it is called again.
+	// Restore brings back the state of a snapshot. If it is cut off, it is called again.
 	Restore(ctx context.Context, snapshot []byte) error
 }
 
-// An environment is a directory or an Environment, under its name.
+// An environment is a named directory or Environment of a checkpoint. For a directory, custom is
+// nil.
 type environment struct {
 	name    string
 	dir     string
@@ -45,7 +45,8 @@ type environment struct {
 	open    *workspace.Dir
 }
 
-// Include saves env with the checkpoint, under a name of its own.
+// Include saves a snapshot of env with the checkpoint. name must differ from those of the
+// checkpoint's other environments.
 func Include(name string, env Environment) CheckpointOption {
 	return func(s *checkpointSettings) {
 		s.environments = append(s.environments, environment{name: name, custom: env})
@@ -55,20 +56,23 @@ func Include(name string, env Environment) CheckpointOption {
 	}
 }
 
-// Workspace saves a directory with the checkpoint, less what git ignores and
-// .stepkeepignore excludes. It is refused while any step's body runs. A restore
-// goes to the directory that the code names then, wherever it was before, so a fork
-// needs a directory of its own.
+// Workspace saves a snapshot of a directory with the checkpoint. The snapshot leaves out what git
+// ignores and what .stepkeepignore excludes. The checkpoint is refused while any step's body is
+// running. Name every directory in each checkpoint.
 //
-// A workflow parks if its directory cannot be saved or restored. It also parks if the
-// directory is missing when a replay passes the newest checkpoint with a snapshot, or
-// has lost that checkpoint's changes and no step since could explain it, then or after a wait.
-// If that is in a finished turn of a [Loop] or a finished [Race], the directory is looked
-// for where it was. Name every directory in each checkpoint.
+// A restore goes to the directory that the code names at that time, wherever the snapshot was
+// taken. A forked workflow therefore needs a directory of its own.
+//
+// The workflow parks if the directory cannot be saved or restored. Stepkeep also checks the
+// directory when a replay passes the newest checkpoint that has a snapshot, and after a wait. The
+// workflow parks if the directory is missing, or has lost that checkpoint's changes although no
+// later step could explain it. If that checkpoint is in a finished turn of a [Loop] or in a
+// finished [Race], Stepkeep looks for the directory at its recorded path.
 func Workspace(dir string, opts ...workspace.Option) CheckpointOption {
 	return func(s *checkpointSettings) {
 		name := "workspace"
-		for n := 2; slices.ContainsFunc(s.environments, func(e environment) bool { return e.name == name }); n++ {
+		isTaken := func(e environment) bool { return e.name == name }
+		for n := 2; slices.ContainsFunc(s.environments, isTaken); n++ {
 			name = "workspace#" + strconv.Itoa(n)
 		}
 		abs, err := filepath.Abs(dir)
@@ -97,7 +101,8 @@ func (c *Client) files(workflowID string) workdir.Workflow {
 
 func (x *execution) files() workdir.Workflow { return x.c.files(x.id) }
 
-// directory returns a workspace. The checkpoints of a Loop share one, with its cache.
+// directory opens an environment's workspace. The checkpoints of a Loop share one, and so share its
+// cache.
 func (c *checkpoint) directory(e *environment) *workspace.Dir {
 	if e.open == nil {
 		warn := workspace.OnLeave(func(left workspace.Change) {
@@ -112,7 +117,7 @@ func (e *environment) snapshot(ref *pb.BlobRef) *pb.Snapshot {
 	return &pb.Snapshot{Environment: e.name, Blob: ref, Directory: []byte(e.dir)}
 }
 
-// in returns the blob of the environment's snapshot, or nil.
+// in returns the blob of the environment's snapshot among snapshots, or nil.
 func (e *environment) in(snapshots []*pb.Snapshot) *pb.BlobRef {
 	for _, s := range snapshots {
 		if s.GetEnvironment() == e.name {
@@ -122,6 +127,8 @@ func (e *environment) in(snapshots []*pb.Snapshot) *pb.BlobRef {
 	return nil
 }
 
+// snapshots takes a snapshot of each environment. bases are the previous snapshots, which save
+// work.
 func (c *checkpoint) snapshots(ctx context.Context, bases []*pb.Snapshot) (taken []*pb.Snapshot, _ error) {
 	for i := range c.environments {
 		e := &c.environments[i]
@@ -148,7 +155,8 @@ func (c *checkpoint) snapshot(ctx context.Context, e *environment, base *pb.Blob
 	return c.x.files().Blobs.Put(ctx, data)
 }
 
-// prepareEnvironments makes sure of the environments of a checkpoint that is replayed.
+// prepareEnvironments restores the environments of a replayed checkpoint if a rewind is pending.
+// Otherwise it checks them, if the workflow resumes from this checkpoint.
 func (c *checkpoint) prepareEnvironments(ctx context.Context, saved *pb.SaveCheckpointResponse) error {
 	if restore := saved.GetRestore(); restore != nil {
 		c.x.recheck.against.Store(nil)
@@ -175,8 +183,8 @@ func (c *checkpoint) directoriesIn(saved *pb.Checkpoint) *savedDirectories {
 	return all
 }
 
-// checkSkipped is takeUp for a checkpoint that the replay leaves out. The code that
-// names its directories does not run, so they are looked for where they were.
+// checkSkipped checks the directories of a checkpoint that the replay skips. The code that names
+// them does not run, so they are looked for at their recorded paths.
 func (x *execution) checkSkipped(ctx context.Context, skipped *pb.Checkpoint) error {
 	if skipped == nil {
 		return nil
@@ -205,6 +213,7 @@ func (x *execution) checkDirectories(ctx context.Context, saved *savedDirectorie
 	return nil
 }
 
+// restoreAll restores the environments that a rewind has left pending, and records each stage.
 func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error {
 	c.x.restores.Add(1)
 	defer c.x.restores.Add(-1)
@@ -243,31 +252,38 @@ func (c *checkpoint) restore(ctx context.Context, e *environment, ref *pb.BlobRe
 	}
 	snapshot := &pb.SnapshotData{}
 	v, err := c.x.c.fetch(ctx, c.x.id, &pb.Value{Kind: &pb.Value_Blob{Blob: ref}})
-	if err := cmp.Or(err, proto.Unmarshal(v.bytes, snapshot)); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := proto.Unmarshal(v.bytes, snapshot); err != nil {
 		return err
 	}
 	return e.custom.Restore(outside(ctx), snapshot.GetData())
 }
 
-// whenRestored calls try, again and again while a restore stands in its way.
+// whenRestored calls try, and calls it again for as long as the sidecar says that a restore must
+// come first.
 func (s *step) whenRestored(ctx context.Context, try func() error) error {
 	var since time.Time
 	for {
-		if err := try(); !errors.Is(err, errRestoring) {
+		err := try()
+		if !errors.Is(err, errRestoring) {
 			return err
 		}
 		if since.IsZero() || s.x.restores.Load() > 0 {
 			since = time.Now()
-		} else if time.Since(since) > restoreTimeout {
+		} else if time.Since(since) > s.x.c.restoreTimeout {
 			return s.x.fault(0, fmt.Sprintf("the code went on to step %q without reaching that checkpoint", s.id))
 		}
-		if err := cmp.Or(sleep(ctx, pollDelay), s.stopped(ctx)); err != nil {
+		slept := sleep(ctx, pollDelay)
+		if err := cmp.Or(slept, s.stopped(ctx)); err != nil {
 			return err
 		}
 	}
 }
 
-// faultUnlessStopped is fault for an error that may only say that the work was stopped.
+// faultUnlessStopped calls fault for the error of a snapshot, a restore or a check. If the work was
+// only stopped, it returns the reason for that instead.
 func (x *execution) faultUnlessStopped(ctx context.Context, err error, format string, args ...any) error {
 	if isFenced(err) || errors.Is(err, ErrParked) {
 		return err
@@ -278,8 +294,8 @@ func (x *execution) faultUnlessStopped(ctx context.Context, err error, format st
 	return x.fault(0, fmt.Sprintf(format, args...)+": "+err.Error())
 }
 
-// fault returns the halt that parks the workflow for an environment. missingAt is
-// the checkpoint that a rewind could bring it back from, if that is the trouble.
+// fault returns the halt that parks the workflow because of an environment. If a rewind could bring
+// the environment back, missingAt is the checkpoint to rewind to. Otherwise it is 0.
 func (x *execution) fault(missingAt uint32, message string) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -289,7 +305,8 @@ func (x *execution) fault(missingAt uint32, message string) error {
 	resume := shell.Command("resume", x.id)
 	next := "fix the cause, then: " + resume
 	if missingAt != 0 {
-		next = "bring it back with: " + shell.Command("rewind", x.id, strconv.Itoa(int(missingAt))) + "; or go on as things are with: " + resume
+		rewind := shell.Command("rewind", x.id, strconv.Itoa(int(missingAt)))
+		next = "bring it back with: " + rewind + "; or go on as things are with: " + resume
 	}
 	return refused(&refusal.Error{
 		Reason:  pb.Reason_REASON_PARKED,

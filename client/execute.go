@@ -16,17 +16,18 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// Execute runs fn as the workflow with the given ID, and returns its recorded
-// outcome. Steps that earlier executions recorded are replayed. If the workflow
-// has ended, fn is not called. If another execution owns it, Execute waits for
-// that one's outcome, and takes over if it dies.
+// Execute runs fn as the workflow with the given ID, and returns its recorded outcome. Steps that
+// earlier executions recorded are replayed. If the workflow has ended, fn is not called.
 //
-// An error from fn fails the workflow, and is returned as a [*WorkflowError].
-// The end of ctx, a panic and the halts, such as [ErrUncertain], are not outcomes:
-// they leave the workflow for a later Execute. After a rewind, fn is called again.
+// If another execution owns the workflow, Execute waits for its outcome. If that owner dies,
+// Execute takes over.
 //
-// fn should wait for the goroutines that it starts. Execute waits for any step
-// that is still running when fn returns.
+// An error from fn fails the workflow, and is returned as a [*WorkflowError]. Three things end an
+// execution with no outcome, and leave the workflow for a later Execute: the end of ctx, a panic,
+// and a halt such as [ErrUncertain]. After a [Rewind], Execute calls fn again.
+//
+// fn should wait for the goroutines that it starts. Execute waits for any step that is still
+// running when fn returns.
 func Execute[T any](ctx context.Context, c *Client, id string, fn func(context.Context) (T, error), opts ...WorkflowOption) (T, error) {
 	var none T
 	if err := checkType("the result of a workflow", reflect.TypeFor[T]()); err != nil {
@@ -50,9 +51,11 @@ func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 
 func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
 	req := c.openRequest(id, s)
-	err := cmp.Or(checked(limit.ID("workflow ID", id, limit.WorkflowID)),
-		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed", "Version", "UpgradeFrom", "Budget",
-			"Renamed", "Removed"))
+	err := cmp.Or(
+		checked(limit.ID("workflow ID", id, limit.WorkflowID)),
+		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed",
+			"Version", "UpgradeFrom", "Budget", "Renamed", "Removed"),
+	)
 	var lossyHash []byte
 	if err == nil && s.input != nil {
 		req.Input, req.InputHash, lossyHash, err = c.sendInput(ctx, id, *s.input)
@@ -73,10 +76,12 @@ func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn
 		case opened.GetLease() == "":
 			return c.ended(ctx, id, opened)
 		}
-		if v, err := c.newExecution(ctx, id, opened, nil).run(fn); !errors.Is(err, ErrRewound) {
-			return v, err
+		x := c.newExecution(ctx, id, opened, nil)
+		result, err := x.run(fn)
+		if !errors.Is(err, ErrRewound) {
+			return result, err
 		}
-		req = proto.CloneOf(req) // the last one may still be on its way
+		req = proto.CloneOf(req) // The last request may still be in the send queue.
 		req.RequestId = rand.Text()
 		req.ResumeFailed = false
 	}
@@ -89,6 +94,7 @@ type workflowEnd interface {
 	GetError() *pb.Error
 }
 
+// ended returns the result or the error of a workflow that has ended.
 func (c *Client) ended(ctx context.Context, id string, end workflowEnd) (value, error) {
 	switch {
 	case end.GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED:
@@ -116,8 +122,9 @@ func (c *Client) openRequest(id string, s *workflowSettings) *pb.OpenWorkflowReq
 	}
 }
 
-// sendInput returns a workflow's input with its hash. If the JSON has lost some of its text, it also
-// returns the hash of the JSON alone, which a workflow that release 0.1.0 began is bound to.
+// sendInput returns a workflow's input with its hash. If the JSON has lost bytes that are not
+// UTF-8, it also returns lossyHash, the hash of the JSON alone. A workflow that release 0.1.0 began
+// is bound to that hash.
 func (c *Client) sendInput(ctx context.Context, id string, input any) (_ *pb.Value, hash, lossyHash []byte, _ error) {
 	document, hash, err := canonicalInput(fmt.Sprintf("the input of workflow %q", id), input)
 	if err != nil {
@@ -141,17 +148,20 @@ func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value
 	return c.send(ctx, id, encoded)
 }
 
-// open takes the lease, waiting for any other owner, or learns the outcome.
+// open takes the workflow's lease, or returns its outcome if it has ended. Unless noWait is set,
+// it first waits for any other owner.
 func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (*pb.OpenWorkflowResponse, error) {
-	for told := false; ; told = true {
-		// Once it is sent, only the reply tells whether there is a lease to release.
-		if err := c.connect(ctx); err != nil || ctx.Err() != nil {
+	for first := true; ; first = false {
+		// Once the request is sent, only the reply tells whether there is a lease to release.
+		err := c.connect(ctx)
+		if err != nil || ctx.Err() != nil {
 			return nil, cmp.Or(err, ctx.Err())
 		}
 		reply, err := withGrace(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
 			return c.call(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
 		})
-		if errors.Is(err, ErrLeaseLost) { // a first copy took a lease, which has lapsed unheard of
+		if errors.Is(err, ErrLeaseLost) {
+			// An earlier copy of the request took a lease, which expired before its reply arrived.
 			req = proto.CloneOf(req)
 			req.RequestId = rand.Text()
 			continue
@@ -159,11 +169,12 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 		if noWait || !errors.Is(err, ErrBusy) {
 			return reply.GetOpenWorkflow(), err
 		}
-		if !told {
+		if first {
 			c.log.Info("waiting for another owner of the workflow", "workflow", req.GetWorkflowId(), "reason", err.Error())
 		}
 		await := &pb.AwaitWorkflowRequest{WorkflowId: req.GetWorkflowId()}
-		if _, err := c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: await}}); err != nil {
+		_, err = c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: await}})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -17,28 +17,33 @@ import (
 )
 
 // An execution is one run of a workflow function under one lease.
+//
+// A halt ends an execution with no outcome: no further step begins, and whatever the function
+// returns is not recorded. The workflow is left for a later execution.
 type execution struct {
 	c     *Client
 	id    string
 	lease string
 	ttl   time.Duration
 	root  *frame
-	// idleTracker is nil unless a worker runs it.
+	// idleTracker is nil unless a worker runs the execution.
 	idleTracker    *idleTracker
 	startedVersion string
-	// resumed is set if it found outcomes on record.
+	// resumed is set if the workflow had steps on record when the execution began.
 	resumed bool
-	// script is set if it is one step of a shell script.
+	// script is set if the execution is one call of "stepkeep step" in a shell script.
 	script *script.Step
 
+	// caller is the context that Execute was given.
 	caller context.Context
-	// ctx is the function's. It is done with the caller's, and after abort.
+	// ctx is the workflow function's context. It is done when the caller's is, and once the
+	// execution is fenced.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// leaseCtx is done once the lease is given up.
+	// leaseCtx is done once the execution has given up its lease.
 	leaseCtx  context.Context
 	dropLease context.CancelFunc
-	// background counts the goroutines that run until then.
+	// background counts the goroutines that run until leaseCtx is done.
 	background sync.WaitGroup
 	replay     *replay
 	order      order
@@ -46,22 +51,25 @@ type execution struct {
 	timeouts   timeouts
 	progress   progress
 	recheck    recheck
-	// restores counts those that are under way.
+	// restores counts the restores of environments that are under way.
 	restores atomic.Int32
-	// cancelsLate is set once the code has failed to cancel a step that it canceled the first time.
+	// cancelsLate is set once a replay has waited in vain for the code to cancel a step again.
 	cancelsLate atomic.Bool
-	// serials numbers its calls, so that the sidecar can tell one that arrives late.
+	// serials numbers the execution's calls, so that the sidecar can recognize a delayed duplicate.
 	serials atomic.Uint64
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// halting is the first halt. The next four fields say how to close the workflow after it.
 	halting    error
 	mismatched *pb.Mismatch
 	faulted    *pb.EnvironmentFault
 	rewinding  *pb.RewindRequest
 	panicked   bool
-	returned   bool
-	awaits     map[*step]context.CancelCauseFunc
-	renewal    *time.Timer
+	// returned is set once the workflow function has returned.
+	returned bool
+	// awaits has the steps that are blocked in a wait, each with the function that ends its wait.
+	awaits  map[*step]context.CancelCauseFunc
+	renewal *time.Timer
 }
 
 func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, tracker *idleTracker) *execution {
@@ -106,9 +114,10 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	}()
 	defer context.AfterFunc(x.ctx, x.order.stop)()
 	top := &position{frame: x.root, base: x.ctx, goroutines: &goroutineLog{owner: goroutineID()}}
-	o, err := fn(top.in(deadline.Managed(deadline.Given(x.ctx), context.Background())))
+	ctx := deadline.Managed(deadline.Given(x.ctx), context.Background())
+	o, err := fn(top.in(ctx))
 	returned = true
-	if err == nil && cmp.Or(x.halted(), x.drained(), x.ctx.Err()) == nil {
+	if err == nil && x.stopped() == nil {
 		x.awaitEffects()
 	}
 	x.endAwaits()
@@ -119,7 +128,7 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	}
 
 	// A function that saw its context done may have stopped early, whatever it returned.
-	halt := cmp.Or(x.halted(), x.drained(), x.ctx.Err())
+	halt := x.stopped()
 	if isInterruption(err) {
 		halt = cmp.Or(halt, err)
 	}
@@ -130,24 +139,20 @@ func (x *execution) run(fn func(context.Context) (outcome, error)) (value, error
 	return x.end(o, err)
 }
 
-// end records the workflow's outcome.
+// stopped returns an error if what the workflow function returns must not be recorded.
+func (x *execution) stopped() error { return cmp.Or(x.halted(), x.drained(), x.ctx.Err()) }
+
+// end records the workflow's outcome: failed if that is not nil, and otherwise o.
 func (x *execution) end(o outcome, failed error) (value, error) {
-	var causes []string
+	var failedStepIDs []string
 	if failed != nil {
-		o.failure = record(failed)
-		for i, cause := range failedSteps(failed) {
-			if i == limit.FailedSteps || limit.ID("", cause.Step, limit.StepID) != nil {
-				break
-			}
-			if i == 0 {
-				o.failure.Cause = &pb.StepError{StepId: cause.Step, Error: cause.recorded()}
-			}
-			causes = append(causes, cause.Step)
-		}
+		o.failure, failedStepIDs = recordWorkflowError(failed)
 	}
 	_, err := withGrace(x.ctx, len(o.value.bytes), func(ctx context.Context) (*pb.Reply, error) {
-		req := &pb.CloseWorkflowRequest{Lease: x.lease, FailedStepIds: causes, Outcome: &pb.CloseWorkflowRequest_Error{Error: o.failure}}
-		if o.failure == nil {
+		req := &pb.CloseWorkflowRequest{Lease: x.lease, FailedStepIds: failedStepIDs}
+		if o.failure != nil {
+			req.Outcome = &pb.CloseWorkflowRequest_Error{Error: o.failure}
+		} else {
 			result, err := x.c.send(ctx, x.id, o.value)
 			if err != nil {
 				return nil, err
@@ -169,9 +174,27 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 	return o.value, nil
 }
 
-// release gives the workflow up with no outcome. If that fails, the lease lapses.
+// recordWorkflowError returns the recorded form of a workflow function's error, and the IDs of
+// the failed steps that the error wraps. The first of those steps is recorded as its cause.
+func recordWorkflowError(err error) (failure *pb.Error, failedStepIDs []string) {
+	failure = record(err)
+	for i, cause := range failedSteps(err) {
+		if i == limit.FailedSteps || limit.ID("", cause.Step, limit.StepID) != nil {
+			break
+		}
+		if i == 0 {
+			failure.Cause = &pb.StepError{StepId: cause.Step, Error: cause.recorded()}
+		}
+		failedStepIDs = append(failedStepIDs, cause.Step)
+	}
+	return failure, failedStepIDs
+}
+
+// release closes the workflow with no outcome, and so frees its lease. If that call fails, the
+// lease expires by itself.
 func (x *execution) release(why error) {
-	// A worker would run it again for ever, into the same end.
+	// If the function returned an interruption that it caused itself, a worker would run it into
+	// the same end for ever. Reporting a crash puts a bound on that.
 	cutItselfOff := x.idleTracker != nil && isInterruption(why) && x.ctx.Err() == nil
 	if x.idleTracker != nil && wouldRecur(why) && !cutItselfOff {
 		_ = sleep(x.idleTracker.accepting, retakeDelay)
@@ -192,7 +215,7 @@ func (x *execution) release(why error) {
 	send := func(ctx context.Context) (*pb.Reply, error) {
 		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	}
-	if x.idleTracker != nil { // no caller waits, and a lapse would count as a crash
+	if x.idleTracker != nil { // A worker has no caller that waits, and an expired lease would count as a crash.
 		_, _ = withGrace(x.idleTracker.accepting, 0, send)
 		return
 	}
@@ -203,8 +226,8 @@ func (x *execution) release(why error) {
 
 var errPanicked = errors.New("a step of the workflow panicked")
 
-// runUserCode runs a step's code. A panic halts the execution even if it is recovered,
-// and an enclosing body that recovers it has no outcome.
+// runUserCode calls a body or a Reconcile function. A panic there halts the execution even if it is
+// recovered, and an enclosing body that recovers it has no outcome.
 func (s *step) runUserCode(code func()) {
 	returned := false
 	defer func() {
@@ -224,8 +247,8 @@ func (x *execution) notePanic() {
 	_ = x.halt(errPanicked)
 }
 
-// crash releases the workflow while a panic unwinds. Steps in other goroutines
-// get a moment to be recorded.
+// crash releases the workflow while a panic unwinds. It first gives the steps in other goroutines a
+// moment to be recorded.
 func (x *execution) crash() {
 	x.notePanic()
 	x.cancel(errPanicked)
@@ -238,6 +261,7 @@ func (x *execution) crash() {
 	x.release(errPanicked)
 }
 
+// stop ends the execution's timers and goroutines, once its workflow is closed.
 func (x *execution) stop() {
 	x.c.mu.Lock()
 	delete(x.c.executions, x.lease)
@@ -263,13 +287,15 @@ func (x *execution) spawn(fn func()) {
 	}
 }
 
-// renew keeps the lease, and is how the execution learns that it must stop.
+// renew renews the lease in the background. The reply is also how the execution learns that
+// it has lost the lease, or that its workflow was canceled or rewound.
 func (x *execution) renew() {
 	x.spawn(func() {
-		reply, err := x.c.call(x.leaseCtx, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: &pb.RenewLeaseRequest{Lease: x.lease}}})
+		req := &pb.RenewLeaseRequest{Lease: x.lease}
+		reply, err := x.c.call(x.leaseCtx, &pb.Call{Request: &pb.Call_RenewLease{RenewLease: req}})
 		if errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrRewound) || errors.Is(err, ErrForbidden) {
 			x.abort(err)
-			x.cancel(err) // a lease that cannot be renewed passes to another
+			x.cancel(err) // Running bodies must stop, since the lease will pass to another owner.
 			return
 		}
 		if reply.GetRenewLease().GetState() == pb.WorkflowState_WORKFLOW_STATE_CANCELED {
@@ -294,9 +320,9 @@ func (x *execution) halted() error {
 	return x.halting
 }
 
-// halt stops new steps and ends waits. It returns the first halt, which stands.
-// Running bodies go on, so that they can be recorded, unless the workflow is no
-// longer theirs to work on.
+// halt keeps new steps from beginning, and ends every wait. It returns the execution's first halt,
+// which no later one replaces. Running bodies go on so that they can be recorded, unless err fences
+// the execution.
 func (x *execution) halt(err error) error {
 	x.mu.Lock()
 	x.halting = cmp.Or(x.halting, err)
@@ -312,14 +338,17 @@ func (x *execution) halt(err error) error {
 	return first
 }
 
-// isFenced reports whether an error means that the execution may do no more.
+// isFenced reports whether an error means that the workflow is no longer this execution's to work
+// on.
 func isFenced(err error) bool {
 	return errors.Is(err, ErrLeaseLost) || errors.Is(err, ErrCanceled) || errors.Is(err, ErrClosed) || errors.Is(err, ErrRewound)
 }
 
+// abort is halt for a caller that has no use for the first halt.
 func (x *execution) abort(err error) { _ = x.halt(err) }
 
-// mismatch returns the halt for a recorded result that the code cannot use.
+// mismatch returns the halt for a recorded result that the code cannot use. With no stepID, it is
+// the workflow's input that the code cannot use.
 func (x *execution) mismatch(stepID string, why error) error {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -333,7 +362,7 @@ func (x *execution) mismatch(stepID string, why error) error {
 	return refused(&refusal.Error{Reason: pb.Reason_REASON_MISMATCH, Park: pb.ParkReason_PARK_REASON_MISMATCH, Message: message})
 }
 
-// await blocks until it is worth asking about a waiting step again.
+// await blocks until it is worth calling BeginStep again for a waiting step.
 func (x *execution) await(ctx context.Context, s *step) error {
 	cancelable := x.idleTracker != nil && deadline.Cancelable(ctx)
 	ctx, end := context.WithCancelCause(ctx)
@@ -344,9 +373,10 @@ func (x *execution) await(ctx context.Context, s *step) error {
 		x.awaits = map[*step]context.CancelCauseFunc{}
 	}
 	x.awaits[s] = end
+	functionReturned := x.returned || s.frame.pastItsTurn()
 	if x.halting != nil {
 		end(x.halting)
-	} else if (x.returned || s.frame.pastItsTurn()) && !s.frame.inBody() {
+	} else if functionReturned && !s.frame.inBody() {
 		end(s.leftBehind())
 	} else if err := s.frame.draining(); err != nil {
 		end(err)
@@ -356,7 +386,8 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	x.mu.Unlock()
 	x.addActive(-1)
 
-	_, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_AwaitStep{AwaitStep: &pb.AwaitStepRequest{Lease: x.lease, StepId: s.id}}})
+	req := &pb.AwaitStepRequest{Lease: x.lease, StepId: s.id}
+	_, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_AwaitStep{AwaitStep: req}})
 	x.addActive(+1)
 	x.mu.Lock()
 	delete(x.awaits, s)
@@ -368,8 +399,8 @@ func (x *execution) await(ctx context.Context, s *step) error {
 	return err
 }
 
-// endAwaits ends the waits that the function has left behind in goroutines. A
-// wait inside a running body goes on, since Execute waits for that body.
+// endAwaits ends the waits that the workflow function has left behind in goroutines. A wait inside
+// a running body goes on, since Execute waits for that body.
 func (x *execution) endAwaits() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -389,7 +420,7 @@ func (x *execution) endAwaitsIn(f *frame) {
 	}
 }
 
-// endOuterAwaits is called with x.mu held.
+// endOuterAwaits ends the waits that are outside any body. The caller must hold x.mu.
 func (x *execution) endOuterAwaits(why func(*step) error) {
 	for s, end := range x.awaits {
 		if !s.frame.inBody() {
@@ -398,7 +429,7 @@ func (x *execution) endOuterAwaits(why func(*step) error) {
 	}
 }
 
-// leftBehind is called with x.mu held.
+// leftBehind returns the error for a wait whose function has returned. The caller must hold x.mu.
 func (s *step) leftBehind() error {
 	err := invalid("step %q was still waiting when its function returned", s.id)
 	if s.frame.pastItsTurn() {
@@ -407,16 +438,17 @@ func (s *step) leftBehind() error {
 	return err
 }
 
-// A leftInTurnError ends a wait that the workflow goes on without.
+// A leftInTurnError ends a wait whose turn of a Loop has returned. The workflow goes on without
+// that wait.
 type leftInTurnError struct{ error }
 
 func (e leftInTurnError) Unwrap() error { return e.error }
 
-// recorded returns an outcome that the sidecar sent.
-func (x *execution) recorded(ctx context.Context, o *pb.Outcome) (outcome, error) {
-	if o.GetError() != nil {
-		return outcome{failure: o.GetError(), sequence: o.GetSequence(), previous: o.GetPreviousStepId()}, nil
+// recorded converts an outcome that the sidecar sent. It downloads a large result.
+func (x *execution) recorded(ctx context.Context, sent *pb.Outcome) (o outcome, err error) {
+	o = outcome{failure: sent.GetError(), sequence: sent.GetSequence(), previous: sent.GetPreviousStepId()}
+	if o.failure == nil {
+		o.value, err = x.c.fetch(ctx, x.id, sent.GetResult())
 	}
-	v, err := x.c.fetch(ctx, x.id, o.GetResult())
-	return outcome{value: v, sequence: o.GetSequence(), previous: o.GetPreviousStepId()}, err
+	return o, err
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -27,17 +26,18 @@ const (
 	codeRewindLimit = "rewind_limit"
 )
 
-// A StepError is the recorded error of a step. [Run] returns one on the first
-// run as on a replay, never the body's own error, so that both runs take the
-// same branch.
+// A StepError is the recorded error of a step. [Run] returns it in place of the body's own error,
+// on the first run as on a replay, so that both runs take the same branch.
 //
-// [errors.Is] and [errors.As] still match what the body returned, and what that wrapped.
-// A sentinel is known by its type and message. A type is known by its name, and comes back
-// with its strings, numbers, booleans and times, but with no credential.
+// [errors.Is] and [errors.As] still match the error that the body returned, and the errors that it
+// wrapped. errors.Is recognizes a sentinel by its type and message. errors.As recognizes a type by
+// its name, and fills in the fields that are strings, numbers, booleans or times. Credentials are
+// not recorded.
 type StepError struct {
 	// Step is the step's ID.
 	Step string
-	// Code is from [NewError] or [RegisterError], and is otherwise empty.
+	// Code is the code from [NewError] or [RegisterError], or one that Stepkeep gave, such as
+	// "timeout". It is otherwise empty.
 	Code    string
 	Message string
 	// Details is nil if the error had none.
@@ -49,8 +49,8 @@ type StepError struct {
 
 func (e *StepError) Error() string { return fmt.Sprintf("step %q failed: %s", e.Step, e.Message) }
 
-// Is reports whether target is registered under e's code, or was in the body's error.
-// A step that the workflow canceled matches [context.Canceled], and no other does.
+// Is reports whether target is registered under e's code, or was in the body's error. Only a step
+// that the workflow itself canceled matches [context.Canceled].
 func (e *StepError) Is(target error) bool {
 	if e.cutOff && e.Code == codeCanceled && target == context.Canceled {
 		return true
@@ -61,17 +61,19 @@ func (e *StepError) Is(target error) bool {
 // As rebuilds an error of the target's type, if the body's error had one.
 func (e *StepError) As(target any) bool { return e.chain.as(target) }
 
-// recorded returns the error as its step has it on record.
+// recorded returns the error in its recorded form.
 func (e *StepError) recorded() *pb.Error {
 	recorded := record(NewError(e.Code, e.Message, e.ErrorDetails()))
 	recorded.Chain = e.chain
 	return recorded
 }
 
-// ErrorCode keeps the code when e fails an enclosing step or the workflow.
+// ErrorCode returns e.Code. If e fails an enclosing step or the workflow, that failure then has the
+// same code.
 func (e *StepError) ErrorCode() string { return e.Code }
 
-// ErrorDetails keeps the details likewise.
+// ErrorDetails returns e.Details. If e fails an enclosing step or the workflow, that failure then
+// has the same details.
 func (e *StepError) ErrorDetails() any {
 	if e.Details == nil {
 		return nil
@@ -79,9 +81,9 @@ func (e *StepError) ErrorDetails() any {
 	return e.Details
 }
 
-// A WorkflowError is the recorded error of a workflow, which [Execute] returns
-// on the first run and on every later one. It matches what a [StepError] would, and
-// wraps the one that caused it, if any.
+// A WorkflowError is the recorded error of a workflow. [Execute] returns it on the first run and on
+// every later one. [errors.Is] and [errors.As] match it as they do a [StepError]. If a step's error
+// caused it, it wraps that StepError.
 type WorkflowError struct {
 	// Workflow is the workflow's ID.
 	Workflow string
@@ -107,11 +109,11 @@ func (e *WorkflowError) As(target any) bool { return e.chain.as(target) }
 
 func (e *WorkflowError) Unwrap() error { return e.cause }
 
-// NewError returns an error whose code and details are recorded with its
-// message. details is nil or a value that encodes to at most 64 KiB of JSON.
+// NewError returns an error whose code and details are recorded with its message. details is nil,
+// or a value that encodes to at most 64 KiB of JSON.
 //
-// An error type of your own gets the same with the methods ErrorCode() string
-// and, optionally, ErrorDetails() any.
+// An error type of your own is recorded in the same way if it has the method ErrorCode() string. It
+// may also have ErrorDetails() any.
 func NewError(code, message string, details any) error { return &codedError{code, message, details} }
 
 type codedError struct {
@@ -136,9 +138,11 @@ var registry = struct {
 	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeUnsettled, ErrUnsettled}, {codeRewindLimit, ErrRewindLimit},
 }}
 
-// RegisterError gives a sentinel a code, which other languages can read and which outlasts
-// a change of its text. An error that wraps it is recorded under code, and a recorded error
-// of that code matches it. It returns sentinel, so that it can declare one:
+// RegisterError gives a sentinel error a code. An error that wraps the sentinel is recorded with
+// that code, and a recorded error with that code matches the sentinel. Other languages can read the
+// code, and it still matches after you change the sentinel's text.
+//
+// RegisterError returns sentinel, so that it can declare one:
 //
 //	var ErrDeclined = client.RegisterError("declined", errors.New("card declined"))
 //
@@ -156,7 +160,7 @@ func RegisterError(code string, sentinel error) error {
 func registrations() []registration {
 	registry.RLock()
 	defer registry.RUnlock()
-	return registry.all // it is only ever appended to
+	return registry.all // The slice is only ever appended to, so the caller needs no lock.
 }
 
 func isRegistered(code string, target error) bool {
@@ -176,10 +180,11 @@ func RetryAfter(err error, d time.Duration) error {
 	return mark(err, func(m *markedError) { m.delay = new(max(d, 0)) })
 }
 
-// NotDone marks an error of a guarded step as proof that nothing happened, such
-// as a declined card. Only then may [Retry] or a resume run the step again.
+// NotDone marks an error of a guarded step as proof that the step had no effect, as when a card is
+// declined. [Retry] and a resume may then run the step again, and [Reconcile] is not asked.
 func NotDone(err error) error { return mark(err, func(m *markedError) { m.notDone = true }) }
 
+// A markedError is an error with the marks of Permanent, RetryAfter and NotDone.
 type markedError struct {
 	error
 	permanent, notDone bool
@@ -198,8 +203,8 @@ func mark(err error, set func(*markedError)) error {
 	return &m
 }
 
-// marks follows plain wrapping alone: one of several joined errors cannot vouch
-// for the others.
+// marks returns the marks of an error. It does not look inside errors.Join, because one of several
+// joined errors cannot speak for the others.
 func marks(err error) markedError {
 	for ; err != nil; err = errors.Unwrap(err) {
 		if m, ok := err.(*markedError); ok { //nolint:errorlint // see above
@@ -217,16 +222,14 @@ type coder interface {
 // record returns the recorded form of an error, cut to fit the limits.
 func record(err error) *pb.Error {
 	links, secrets := chainOf(err)
-	e := &pb.Error{Message: limit.Clip(credential.HideInURLs(hide(err.Error(), secrets)), limit.ErrorMessage), Chain: links}
-	if c, ok := errors.AsType[coder](err); ok {
-		e.Code = printable(c.ErrorCode(), limit.Name)
-		if d, ok := c.(interface{ ErrorDetails() any }); ok && d.ErrorDetails() != nil {
-			details, err := encodeJSON(d.ErrorDetails())
-			if err := cmp.Or(err, limit.Size("their JSON", len(details), limit.ErrorDetails)); err != nil {
-				e.Message = limit.Clip(fmt.Sprintf("%s (its details were left out: %v)", e.GetMessage(), err), limit.ErrorMessage)
-			} else {
-				e.DetailsJson = string(details)
-			}
+	message := credential.HideInURLs(hide(err.Error(), secrets))
+	e := &pb.Error{Message: limit.Clip(message, limit.ErrorMessage), Chain: links}
+	if coded, ok := errors.AsType[coder](err); ok {
+		e.Code = printable(coded.ErrorCode(), limit.Name)
+		document, unfit := encodeDetails(coded)
+		e.DetailsJson = document
+		if unfit != nil {
+			e.Message = limit.Clip(fmt.Sprintf("%s (its details were left out: %v)", e.GetMessage(), unfit), limit.ErrorMessage)
 		}
 	}
 	for _, r := range registrations() {
@@ -235,6 +238,22 @@ func record(err error) *pb.Error {
 		}
 	}
 	return e
+}
+
+// encodeDetails returns the JSON of an error's details, or "" if it has none.
+func encodeDetails(coded coder) (string, error) {
+	detailed, ok := coded.(interface{ ErrorDetails() any })
+	if !ok || detailed.ErrorDetails() == nil {
+		return "", nil
+	}
+	document, err := encodeJSON(detailed.ErrorDetails())
+	if err != nil {
+		return "", err
+	}
+	if err := limit.Size("their JSON", len(document), limit.ErrorDetails); err != nil {
+		return "", err
+	}
+	return string(document), nil
 }
 
 func details(e *pb.Error) json.RawMessage {
@@ -259,7 +278,7 @@ func workflowError(id string, e *pb.Error) error {
 // failedSteps returns the step errors anywhere in err's tree.
 func failedSteps(err error) (found []*StepError) {
 	switch e := err.(type) { //nolint:errorlint // this is the walk
-	case *WorkflowError: // its steps are another workflow's
+	case *WorkflowError: // The steps in it are another workflow's.
 	case *StepError:
 		return []*StepError{e}
 	case interface{ Unwrap() error }:

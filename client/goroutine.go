@@ -8,17 +8,20 @@ import (
 )
 
 // A goroutineLog notices when the steps of one function are called from goroutines that run
-// side by side. Asking which goroutine is running takes microseconds, so it does not ask
+// concurrently. Finding out which goroutine is running takes microseconds, so the log does not ask
 // until two steps have overlapped.
 type goroutineLog struct {
 	// owner is the goroutine that runs the function, or 0 if that is not known.
 	owner uint64
 
-	mu         sync.Mutex
-	clock      uint64
-	open       int
+	mu sync.Mutex
+	// clock is a logical clock, which ticks when a call begins or ends.
+	clock uint64
+	open  int
+	// overlapped is set once two calls have been open at the same time.
 	overlapped bool
-	latest     map[uint64]*callSpan
+	// latest has the latest call of each goroutine.
+	latest map[uint64]*callSpan
 }
 
 // A callSpan is the time that a goroutine spends in one step, by the log's clock.
@@ -27,9 +30,9 @@ type callSpan struct {
 	// goroutine is 0 if no steps had overlapped yet.
 	goroutine  uint64
 	begin, end uint64
-	// arrived is when the goroutine's first visit began.
+	// arrived is when the goroutine's first call began.
 	arrived uint64
-	// beforeBegin and beforeEnd are the times of its visit before this one.
+	// beforeBegin and beforeEnd are when the goroutine's previous call began and ended.
 	beforeBegin, beforeEnd uint64
 }
 
@@ -53,7 +56,7 @@ func (l *goroutineLog) end(v *callSpan) {
 	l.attribute(v)
 }
 
-// attribute notes that a visit is the calling goroutine's.
+// attribute notes that a call belongs to the running goroutine.
 func (l *goroutineLog) attribute(v *callSpan) {
 	if !l.overlapped || v.goroutine != 0 {
 		return
@@ -71,8 +74,8 @@ func (l *goroutineLog) attribute(v *callSpan) {
 	l.latest[v.goroutine] = v
 }
 
-// ranBeside reports whether an earlier visit was another goroutine's, and this goroutine
-// was in a step while that one was at work. The two could then have come in either order.
+// ranBeside reports whether two calls could have come in either order. That is so if the earlier
+// call was another goroutine's, and this goroutine was in a step while that one was active.
 func (v *callSpan) ranBeside(earlier *callSpan) bool {
 	if earlier == nil || earlier.log != v.log {
 		return false

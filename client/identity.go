@@ -13,6 +13,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
+// This file gives each call its step ID.
+//
 // Steps that share a name are numbered: llm, llm#2. Goroutines reach them in any order, so
 // on a replay a call with an input takes the number of the recorded step with that input.
 // A call with no input has only its position. If that could differ between runs, the
@@ -20,7 +22,7 @@ import (
 
 // A nameUse is what a frame knows of the calls of one name.
 type nameUse struct {
-	// Numbers up to count are taken, and so are those in beyond.
+	// The numbers up to count are taken, and so are the higher ones in beyond.
 	count  int
 	beyond map[int]bool
 	// open counts the calls under way, and openByPosition those of them with no input.
@@ -44,7 +46,7 @@ func (u *nameUse) take(number int) {
 	}
 }
 
-// checkPosition refuses a step whose context or name will not do.
+// checkPosition refuses a step that is called where no step may be, or whose name is malformed.
 func checkPosition(p *position, name string) error {
 	switch {
 	case p == nil:
@@ -57,7 +59,8 @@ func checkPosition(p *position, name string) error {
 	return checked(limit.ID("the name of a step", name, limit.StepID))
 }
 
-// identifyingHash returns what tells the call from others of its name, or nil.
+// identifyingHash returns the hash that tells the call from others of its name. It is nil if only
+// the call's position does.
 func (s *step) identifyingHash() []byte {
 	if s.fansOut {
 		return nil
@@ -77,7 +80,8 @@ func (s *step) openName() error {
 	if use == nil {
 		use = &nameUse{}
 	}
-	if err := limit.Size("the step's ID", len(stepid.Numbered(s.key, use.count+use.open+1)), limit.StepID); err != nil {
+	longestID := stepid.Numbered(s.key, use.count+use.open+1)
+	if err := limit.Size("the step's ID", len(longestID), limit.StepID); err != nil {
 		return checked(err)
 	}
 	s.span = s.position.goroutines.begin()
@@ -101,8 +105,8 @@ func (s *step) openName() error {
 	return nil
 }
 
-// ambiguity returns why a replay could take this call for another of its name, if it could.
-// The text has a verb for the name.
+// ambiguity explains how a replay could mistake this call for another of its name. It returns a
+// format string that takes the name, or "" if no mistake is possible.
 func (s *step) ambiguity(use *nameUse) string {
 	const advice = "; give each an Input, or each goroutine its own client.Scope"
 	byPosition := s.identifyingHash() == nil
@@ -112,14 +116,15 @@ func (s *step) ambiguity(use *nameUse) string {
 	case use.openByPosition > 0, byPosition && use.open > 0:
 		return "step %s is already running, and a replay could not tell the two calls apart" + advice
 	case byPosition && s.guarded && use.count > 0:
-		return "guarded step %s is used again with no Input, so a replay could take one effect for another; add client.Input or a client.Scope"
+		return "guarded step %s is used again with no Input, so a replay could take one effect for another; " +
+			"add client.Input or a client.Scope"
 	case byPosition && s.span.ranBeside(use.lastByPosition):
 		return "goroutines that run side by side share step %s, and a replay could give each the other's result" + advice
 	}
 	return ""
 }
 
-// An ambiguousError refuses a call that nothing tells from another.
+// An ambiguousError refuses a call that a replay could not tell from another.
 type ambiguousError struct{ message string }
 
 func (e ambiguousError) Error() string { return e.message }
@@ -128,8 +133,8 @@ func (e ambiguousError) Is(target error) bool {
 	return errors.Is(target, ErrInvalid) || errors.Is(target, ErrMismatch) || errors.Is(target, ErrParked)
 }
 
-// haltIfAmbiguous makes a halt of such a refusal. Code that caught it as an ordinary error
-// would go on without the step, and its effect would silently never happen.
+// haltIfAmbiguous turns an ambiguousError into a halt. Code that caught it as an ordinary error
+// would go on without the step, and the step's effect would silently never happen.
 func (s *step) haltIfAmbiguous(err error) error {
 	if _, ok := errors.AsType[ambiguousError](err); !ok {
 		return err
@@ -137,7 +142,8 @@ func (s *step) haltIfAmbiguous(err error) error {
 	x := s.x
 	x.mu.Lock()
 	if x.halting == nil {
-		x.mismatched = cmp.Or(x.mismatched, &pb.Mismatch{StepId: s.key, Message: limit.Clip(err.Error(), limit.Note), Ambiguous: true})
+		mismatch := &pb.Mismatch{StepId: s.key, Message: limit.Clip(err.Error(), limit.Note), Ambiguous: true}
+		x.mismatched = cmp.Or(x.mismatched, mismatch)
 	}
 	x.mu.Unlock()
 	s.frame.halted.Store(true)
@@ -156,8 +162,9 @@ func (s *step) closeName() {
 	f.runs.Done()
 }
 
-// identify gives the call its ID, and the entry of its step if that is on record. It looks
-// even if the caller's own context is done, since a recorded outcome beats a live timer.
+// identify gives the call its ID, and its entry in the replay table if the step is on record. It
+// ignores the caller's own context, because a recorded outcome takes precedence over a live
+// timeout.
 func (s *step) identify() {
 	table := s.x.replay
 	if s.identifyingHash() != nil && !table.isEmpty() {
@@ -197,7 +204,8 @@ func (s *step) takeNumber(choose func() int) bool {
 	return number != 0
 }
 
-// takeRecorded is takeNumber for a call that also takes its entry, so that no other chooses it.
+// takeRecorded is takeNumber, and also takes that number's entry out of the replay table, so that
+// no other call chooses it.
 func (s *step) takeRecorded(choose func() int) bool {
 	return s.takeNumber(func() int {
 		number := choose()
@@ -208,10 +216,14 @@ func (s *step) takeRecorded(choose func() int) bool {
 	})
 }
 
+// matchByInput gives a call that has an input the number of the recorded step with that input. It
+// tries the next number first, since that needs only the next page of the table.
 func (s *step) matchByInput(ctx context.Context) {
 	table := s.x.replay
-	if s.lossy != nil && table.awaitAll(ctx) == nil && s.takeRecorded(s.adoptLossyDigest) {
-		return
+	if s.lossy != nil && table.awaitAll(ctx) == nil {
+		if s.takeRecorded(s.adoptLossyDigest) {
+			return
+		}
 	}
 	s.frame.mu.Lock()
 	next := stepid.Numbered(s.key, s.use.count+1)
@@ -228,7 +240,8 @@ func (s *step) matchByInput(ctx context.Context) {
 		return
 	}
 
-	// The steps that are left may belong to goroutines that have yet to come.
+	// No recorded step has this input. Those that are left may belong to goroutines that have yet
+	// to call them, so those goroutines get time to do so.
 	s.x.order.setSearching(s.ticket, false)
 	s.catchUp(ctx, func() bool {
 		left, found := table.firstWithName(s.key, nil)
@@ -237,7 +250,8 @@ func (s *step) matchByInput(ctx context.Context) {
 	s.takeRecorded(s.numberLeftOver)
 }
 
-// numberInSequence returns the next number, if its step has the call's input.
+// numberInSequence returns the next number if the step recorded under it has the call's input, and
+// otherwise 0.
 func (s *step) numberInSequence() int {
 	next := s.use.count + 1
 	if !s.x.replay.hasInput(stepid.Numbered(s.key, next), s.boundHash) {
@@ -262,8 +276,8 @@ func (s *step) adoptLossyDigest() int {
 	return old.number
 }
 
-// numberLeftOver returns that of a recorded step which no call has matched, for the sidecar
-// to report the mismatch. If there is none, it returns the first that is free.
+// numberLeftOver returns the number of a recorded step that no call has matched. The sidecar will
+// then report the mismatch. If there is no such step, it returns the first free number.
 func (s *step) numberLeftOver() int {
 	left, found := s.x.replay.firstWithName(s.key, nil)
 	if found {
@@ -276,8 +290,8 @@ func (s *step) numberLeftOver() int {
 	return number
 }
 
-// mustClaimFirst reports whether a crash could give this call's number, and with it the
-// idempotency key, to a call with another input.
+// mustClaimFirst reports whether the call's claim must be on disk before its body runs. It must if
+// a crash could give the call's number, and so its idempotency key, to a call with another input.
 func (s *step) mustClaimFirst() bool {
 	if s.kind() != pb.StepKind_STEP_KIND_PLAIN || s.identifyingHash() == nil {
 		return false
@@ -285,8 +299,9 @@ func (s *step) mustClaimFirst() bool {
 	return s.sharesName || !s.position.scoped && s.position.goroutines.isShared()
 }
 
-// noteForRetry tells the enclosing body which number the call had, and those nested in it
-// that may be called again. A retry of that body then matches them by their inputs.
+// noteForRetry records the call's number and input in the enclosing body's frame. If the step did
+// not succeed, it adds the calls nested in it, which may be made again. A retry of the enclosing
+// body can then match all those calls by their inputs.
 func (s *step) noteForRetry() {
 	body := s.frame.body
 	if body == nil || !body.mayBeRetried {

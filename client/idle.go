@@ -12,30 +12,33 @@ import (
 
 var errDraining = fmt.Errorf("%w: its worker is stopping", ErrSuspended)
 
-// A idleTracker is the part of an execution that lets a worker put it aside. Its
-// execution's mutex guards the fields that change.
+// An idleTracker notices when a worker's execution is doing nothing but wait, so that the worker
+// can unload it. The execution's mutex guards the fields that change.
 type idleTracker struct {
 	idleTime time.Duration
-	// endProbation is called when the workflow has made headway and no body is running.
+	// endProbation is called once the workflow has made progress or is waiting, and no body is
+	// running.
 	endProbation func()
-	// accepting is done once the worker drains.
+	// accepting is done once the worker begins to drain.
 	accepting context.Context
 	slot      *concurrencySlot
 
 	// active counts the steps that are under way and not blocked in a wait.
 	active int
-	// busy counts the strands that have no wait.
-	busy         int
+	// busy counts the tasks that are not blocked in a wait.
+	busy int
+	// madeProgress is set once the execution has recorded an outcome.
 	madeProgress bool
-	timer        *time.Timer
-	idleFrom     time.Time
+	// timer fires idleTime after idleFrom.
+	timer    *time.Timer
+	idleFrom time.Time
 	// suspension is set if the execution halted because it was idle.
 	suspension *pb.Suspension
-	// drained is set once the drain has refused a step.
+	// drained is set once a step has been refused because the worker is draining.
 	drained bool
 }
 
-// A concurrencySlot is a workflow's share of its worker's concurrency.
+// A concurrencySlot is one workflow's share of its worker's Concurrency.
 type concurrencySlot struct {
 	slots chan struct{}
 
@@ -52,8 +55,9 @@ func (p *concurrencySlot) release() {
 	}
 }
 
-// reacquire waits until the workflow has a place again, or the execution or the worker stops.
-func (p *concurrencySlot) reacquire(execution, open context.Context) {
+// reacquire waits until a released slot is the workflow's again. It gives up if the execution ends,
+// or the worker begins to drain.
+func (p *concurrencySlot) reacquire(execution, accepting context.Context) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !p.released {
@@ -63,21 +67,23 @@ func (p *concurrencySlot) reacquire(execution, open context.Context) {
 	case p.slots <- struct{}{}:
 		p.released = false
 	case <-execution.Done():
-	case <-open.Done():
+	case <-accepting.Done():
 	}
 }
 
-// A task is a goroutine of a Map or a Race. Between two of its steps it is not
-// idle: unloaded there, it would go on only when some other strand's wait ended.
-// Without a worker there are none, and a nil strand does nothing.
+// A task is a goroutine of a Map or a Race. A task that is between two of its steps keeps the
+// workflow loaded. If the workflow were unloaded then, that task would go on only when another
+// task's wait ended.
+//
+// Only a worker's executions have tasks. The methods of a nil task do nothing.
 type task struct {
 	x      *execution
 	parent *task
-	// waits counts its own and those of the strands that it has forked.
+	// waits counts the waits under way in this task, and in the tasks that it has started.
 	waits int
 }
 
-// newTasks returns n strands, all busy, for the caller to end.
+// newTasks returns n tasks, which start out busy. The caller must end each of them.
 func (x *execution) newTasks(ctx context.Context, n int) []*task {
 	tasks := make([]*task, n)
 	if x.idleTracker != nil {
@@ -91,31 +97,33 @@ func (x *execution) newTasks(ctx context.Context, n int) []*task {
 	return tasks
 }
 
-// addWaits notes that a wait has begun or ended. It is called with x.mu held.
-func (s *task) addWaits(change int) {
-	for ; s != nil; s = s.parent {
-		if s.waits == 0 || s.waits+change == 0 {
-			s.x.idleTracker.busy -= change
+// addWaits notes that a wait has begun (+1) or ended (-1). The caller must hold x.mu.
+func (t *task) addWaits(change int) {
+	for ; t != nil; t = t.parent {
+		wasBusy := t.waits == 0
+		t.waits += change
+		if wasBusy || t.waits == 0 {
+			t.x.idleTracker.busy -= change
 		}
-		s.waits += change
 	}
 }
 
-// end counts the strand as one that waits for good.
-func (s *task) end() {
-	if s == nil {
+// end notes that the task has returned. From then on it counts as waiting.
+func (t *task) end() {
+	if t == nil {
 		return
 	}
-	s.x.mu.Lock()
-	s.waits++
-	if s.waits == 1 {
-		s.x.idleTracker.busy--
+	t.x.mu.Lock()
+	t.waits++
+	if t.waits == 1 {
+		t.x.idleTracker.busy--
 	}
-	s.x.mu.Unlock()
-	s.x.addActive(0)
+	t.x.mu.Unlock()
+	t.x.addActive(0)
 }
 
-// addActive notes that a step has started or stopped doing something.
+// addActive notes that a step has started (+1) or stopped (-1) doing something. If only waits are
+// left, it starts the idle timer.
 func (x *execution) addActive(change int) {
 	x.workload.active.Add(int64(change))
 	x.workload.changes.Add(1)
@@ -151,7 +159,8 @@ func (x *execution) noteOutcome() {
 	}
 }
 
-// suspend halts an execution that has done nothing but wait for the idle time.
+// suspend is called by the idle timer. It halts the execution if that has done nothing but wait
+// since the timer was set.
 func (x *execution) suspend() {
 	x.mu.Lock()
 	defer x.mu.Unlock()
@@ -160,8 +169,8 @@ func (x *execution) suspend() {
 	if !idle || x.halting != nil || x.returned || len(x.awaits) > limit.FailedSteps {
 		return
 	}
-	// A timer or a goroutine that only this process has may be about to cancel a wait. Nothing
-	// would wake an unloaded workflow for that, so it stays, and only makes room for others.
+	// A timer or a goroutine of this process may be about to cancel a wait. Nothing would wake an
+	// unloaded workflow for that. So the workflow stays loaded, and only frees its slot.
 	for waiting := range x.awaits {
 		if waiting.cancelable {
 			s.slot.release()
@@ -183,8 +192,8 @@ func (x *execution) drain() {
 	x.endOuterAwaits(func(*step) error { return errDraining })
 }
 
-// draining returns errDraining if a step of this frame may not go on. It is no
-// halt, since a running body's nested steps must.
+// draining returns errDraining if the worker is stopping, and a step of this frame may not go on.
+// That is not a halt, because the steps nested in a running body must still run.
 func (f *frame) draining() error {
 	if f.x.idleTracker == nil || f.inBody() || f.x.idleTracker.accepting.Err() == nil {
 		return nil
@@ -192,7 +201,7 @@ func (f *frame) draining() error {
 	return errDraining
 }
 
-// noteDrained keeps the function's outcome from being recorded.
+// noteDrained keeps what the workflow function returns from being recorded.
 func (x *execution) noteDrained() {
 	x.mu.Lock()
 	defer x.mu.Unlock()

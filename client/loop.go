@@ -9,20 +9,28 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// Loop calls turn until it says done, and returns the last state. It saves a
-// checkpoint of the given name before the first turn and after each, and resumes
-// at the newest without replaying the turns before it. So all that one turn passes
-// to the next must be in S, which comes through its recorded form like a result.
+// Loop calls turn until turn returns done, and returns the last state. It saves a checkpoint with
+// the given name before the first turn and after each turn.
 //
-// Turn n has the scope name/n, counted from 1. An error from turn ends the loop and
-// is returned as it is. The options hold for every checkpoint, except that the one
-// before the first turn has no [Audit]. If the newest checkpoint is damaged, Loop
-// logs that, goes back to one that is whole, and replays from there.
+// A resumed workflow goes on from the newest checkpoint, and does not replay the turns before it.
+// Everything that one turn passes to the next must therefore be in S. Like a step's result, the
+// state passes through its recorded form. If the newest checkpoint is damaged, Loop logs that and
+// replays from an earlier one.
 //
-// A turn must run its steps with the context that it is given, and should wait for
-// the goroutines that it starts. Loop waits for any step that is still running when
-// turn returns, and withdraws any wait.
-func Loop[S any](ctx context.Context, name string, initial S, turn func(context.Context, S) (next S, done bool, err error), opts ...CheckpointOption) (S, error) {
+// Turn n has the scope name/n, counted from 1. An error from turn ends the loop, and is returned as
+// it is. The options apply to every checkpoint, except that the one before the first turn has no
+// [Audit].
+//
+// A turn must run its steps with the context that it is given, and should wait for the goroutines
+// that it starts. When turn returns, Loop waits for any of its steps that is still running, and
+// withdraws any of its waits.
+func Loop[S any](
+	ctx context.Context,
+	name string,
+	initial S,
+	turn func(context.Context, S) (next S, done bool, err error),
+	opts ...CheckpointOption,
+) (S, error) {
 	var none S
 	settings, err := newCheckpointSettings(ctx, name, reflect.TypeFor[S](), opts)
 	if err != nil {
@@ -43,18 +51,19 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		return none, s.unresolved(ctx, err)
 	}
 
-	for state := initial; ; encoded = nil {
-		c := &checkpoint{
-			step:               s.substep(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{}),
-			checkpointSettings: settings,
-			name:               name,
-			turn:               at,
-		}
-		var failure *pb.Error
-		if encoded != nil {
+	state := initial
+	for {
+		turnStep := s.substep(strconv.FormatUint(at.GetNumber(), 10), &stepSettings{})
+		c := &checkpoint{step: turnStep, checkpointSettings: settings, name: name, turn: at}
+		if encoded != nil { // The loop resumes from this checkpoint.
 			c.state = *encoded
-		} else if c.state, failure = encode(state); failure != nil {
-			return none, invalid("turn %d of loop %q cannot be saved: %s", at.GetNumber(), s.id, failure.GetMessage())
+			encoded = nil
+		} else {
+			var failure *pb.Error
+			c.state, failure = encode(state)
+			if failure != nil {
+				return none, invalid("turn %d of loop %q cannot be saved: %s", at.GetNumber(), s.id, failure.GetMessage())
+			}
 		}
 		state, err = decode[S](c.state)
 		if err != nil {
@@ -69,7 +78,10 @@ func Loop[S any](ctx context.Context, name string, initial S, turn func(context.
 		}
 
 		at = &pb.Turn{LoopId: s.id, Number: at.GetNumber() + 1}
-		s.runTurn(context.WithValue(ctx, notesKey{}, mark.Notes), at, func(ctx context.Context) { state, at.Last, err = turn(ctx, state) })
+		withNotes := context.WithValue(ctx, notesKey{}, mark.Notes)
+		s.runTurn(withNotes, at, func(ctx context.Context) {
+			state, at.Last, err = turn(ctx, state)
+		})
 		if err != nil {
 			return none, err
 		}
@@ -83,10 +95,8 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	if err := s.stopped(ctx); err != nil || !s.x.resumed {
 		return first, nil, err
 	}
-	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{
-		WorkflowId: s.x.id,
-		LoopId:     s.id,
-	}}})
+	req := &pb.LoadCheckpointRequest{WorkflowId: s.x.id, LoopId: s.id}
+	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: req}})
 	loaded := reply.GetLoadCheckpoint()
 	s.x.c.reportSkipped(s.x.id, loaded)
 	if loaded.GetCheckpoint() == nil {
@@ -99,9 +109,10 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	return loaded.GetCheckpoint().GetTurn(), &state, err
 }
 
-// runTurn gives each turn a frame of its own, so that a long loop holds on to nothing.
+// runTurn runs one turn. Each turn has a frame of its own, so that a long loop keeps no memory of
+// earlier turns.
 func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
-	s.x.addActive(-1) // it has no body of its own to keep a workflow loaded
+	s.x.addActive(-1) // A loop has no body of its own, so it must not keep the workflow loaded.
 	defer s.x.addActive(+1)
 	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch, managed: s.frame.managed}
 	inside := s.position.child(f, s.id+"/"+strconv.FormatUint(turn.GetNumber(), 10)+"/")
@@ -113,8 +124,8 @@ func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Cont
 
 type notesKey struct{}
 
-// Notes returns, in a turn of a [Loop], the notes of the rewinds to the checkpoint
-// that the turn began from, oldest first.
+// Notes is for use in a turn of a [Loop]. It returns the notes given to each [Rewind] to the
+// checkpoint that the turn began from, oldest first.
 func Notes(ctx context.Context) []string {
 	notes, _ := ctx.Value(notesKey{}).([]string)
 	return slices.Clone(notes)

@@ -12,20 +12,21 @@ import (
 	"sync/atomic"
 )
 
-// Map calls fn for each item, at most limit at a time, and returns the results
-// in the order of the items. Each call has the scope name/0, name/1 and so on,
-// so the items must be the same, and in the same order, on every run. The name
-// is numbered like a step's if it is used again.
+// Map calls fn for each item, at most limit at a time, and returns the results in the order of the
+// items. The calls have the scopes name/0, name/1 and so on. The items must therefore be the same,
+// and in the same order, on every run. If name is used again, it is numbered like a step's.
 //
-// After an error no further item starts. Those under way finish, so that their
-// work is recorded. The error of the earliest item that failed is recorded as that
-// of the step name and returned as a [*StepError], so a replay runs no item. If fn
-// panics, so does Map.
+// After an error, no further item starts. The items under way finish, so that their work is
+// recorded. Map then records the error of the earliest item that failed as the error of the step
+// name, and returns it as a [*StepError]. A replay of a failed Map runs no item.
+//
+// If fn panics, so does Map.
 func Map[In, Out any](ctx context.Context, name string, items []In, limit int, fn func(context.Context, In) (Out, error)) ([]Out, error) {
 	if limit < 1 {
 		return nil, invalid("Map %q has a limit of %d, and needs at least 1", name, limit)
 	}
-	s, err := newStep(ctx, name, &stepSettings{input: new(any(map[string]int{"map": len(items)})), fansOut: true}, nil)
+	settings := &stepSettings{input: new(any(map[string]int{"map": len(items)})), fansOut: true}
+	s, err := newStep(ctx, name, settings, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +41,7 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 		s.body = func(context.Context) (outcome, error) { return outcome{}, failed }
 		o, err = s.resolve(ctx)
 	}
-	var resolved []Out // only an operator gives the step a result
+	var resolved []Out // The step itself has a result only if an operator gave it one.
 	err = s.deliver(ctx, o, err, func(v value) (err error) {
 		resolved, err = decode[[]Out](v)
 		return err
@@ -48,9 +49,11 @@ func Map[In, Out any](ctx context.Context, name string, items []In, limit int, f
 	return resolved, err
 }
 
+// runItems calls fn for the items, in at most limit goroutines. It returns the error of the
+// earliest item that failed.
 func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, fn func(context.Context, In) (Out, error)) ([]Out, error) {
 	tasks := s.x.newTasks(ctx, min(limit, len(items)))
-	s.x.addActive(-1) // it has no body of its own to keep a workflow loaded
+	s.x.addActive(-1) // A Map has no body of its own, so it must not keep the workflow loaded.
 	defer s.x.addActive(+1)
 	f := s.childFrame(s.frame.branch)
 	defer s.closeFrame(f)
@@ -62,8 +65,12 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 	for _, task := range tasks {
 		g.start(func() {
 			defer task.end()
-			defer next.Store(int64(len(items))) // after an error or a panic, no more
-			for i := int(next.Add(1)) - 1; i < len(items); i = int(next.Add(1)) - 1 {
+			defer next.Store(int64(len(items))) // After an error or a panic, no further item starts.
+			for {
+				i := int(next.Add(1)) - 1
+				if i >= len(items) {
+					return
+				}
 				scope := s.position.child(f, s.id+"/"+strconv.Itoa(i)+"/")
 				scope.task = task
 				results[i], errs[i] = fn(scope.in(ctx), items[i])
@@ -80,22 +87,27 @@ func runItems[In, Out any](ctx context.Context, s *step, items []In, limit int, 
 	return results, nil
 }
 
-// peekOutcome returns the outcome of a Map or a Race, or says that its functions must run.
-// In a branch that has lost they do too, but only replay: they may have ended first.
+// peekOutcome returns the recorded outcome of a Map or a Race, or reports that it has none and its
+// functions must run. They run in a branch that has lost its race too, though only to replay. That
+// branch may turn out to have ended first.
 func (s *step) peekOutcome(ctx context.Context) (_ outcome, unrecorded bool, _ error) {
 	s.peek = true
-	s.x.order.setSearching(s.ticket, s.x.resumed && s.entry == nil) // Its first steps may come before those that are ready.
+	// The steps inside may come earlier in the log than the outcomes that are ready, so those must wait.
+	s.x.order.setSearching(s.ticket, s.x.resumed && s.entry == nil)
 	o, err := s.resolve(ctx)
 	s.x.order.setSearching(s.ticket, false)
 	s.peek = false
-	return o, errors.Is(err, errUnrecorded) || s.lostRace(ctx) && errors.Is(err, context.Canceled), err
+	stoppedByRace := s.lostRace(ctx) && errors.Is(err, context.Canceled)
+	return o, stoppedByRace || errors.Is(err, errUnrecorded), err
 }
 
-// childFrame returns a frame for the functions of a Map or a Race. Pass it to rejoin.
+// childFrame returns a frame for the functions of a Map or a Race. The caller must pass it to
+// closeFrame.
 func (s *step) childFrame(b *branch) *frame {
 	return &frame{x: s.x, step: s.frame.step, body: s.frame.body, parent: s.id, outer: s.frame, branch: b, managed: true}
 }
 
+// closeFrame waits for the steps of a frame that ran on the step's behalf, and passes on any halt.
 func (s *step) closeFrame(f *frame) {
 	f.close()
 	if f.halted.Load() {
@@ -103,8 +115,8 @@ func (s *step) closeFrame(f *frame) {
 	}
 }
 
-// A group runs goroutines, and ends the one that waits for them in the way that
-// the first of them ended abnormally.
+// A group runs goroutines. If one of them panics or calls runtime.Goexit, wait does the same in the
+// goroutine that waits.
 type group struct {
 	running sync.WaitGroup
 	once    sync.Once

@@ -16,15 +16,15 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// Memory is one namespace of versioned JSON, which outlives workflows.
+// Memory is one namespace of versioned JSON values. It outlives workflows.
 //
-// Given a workflow's context, each call but Watch is a step, named as in
-// "memory.put:namespace:key": a replay reads what the first run read, and a write
-// commits with its step, exactly once. Given any other, it acts at once.
+// With a workflow's context, every method but Watch is a step, with a name such as
+// "memory.put:namespace:key". A replay reads what the first run read, and a write takes effect
+// exactly once. With any other context, a method acts at once.
 //
-// If an operator has governed the namespace, a write waits for a person to approve
-// its diff. It then fails with [ErrDenied], or with [ErrConflict] if the key has
-// changed meanwhile.
+// If an operator has governed the namespace, a write waits for a person to approve its diff. The
+// write fails with [ErrDenied] if they deny it, and with [ErrConflict] if the key has changed
+// meanwhile.
 type Memory struct {
 	c         *Client
 	namespace string
@@ -39,27 +39,37 @@ type MemoryVersion struct {
 	// Version counts from 1 for each key. A deletion is a version too.
 	Version int64 `json:"version"`
 	Deleted bool  `json:"deleted"`
-	// Sequence is its place among the namespace's changes.
+	// Sequence is the version's place among all the changes to the namespace.
 	Sequence int64     `json:"sequence"`
 	Time     time.Time `json:"time"`
-	// Workflow wrote it, unless it is empty.
+	// Workflow is the ID of the workflow that wrote the version, or empty if none did.
 	Workflow string `json:"workflow"`
 	// Value is set only by [Memory.Watch].
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
 func memoryVersion(m *pb.Memory) MemoryVersion {
-	v := MemoryVersion{m.GetKey(), int64(m.GetVersion()), m.GetDeleted(), int64(m.GetSequence()), m.GetTime().AsTime(), m.GetWorkflowId(), nil}
+	v := MemoryVersion{
+		Key:      m.GetKey(),
+		Version:  int64(m.GetVersion()),
+		Deleted:  m.GetDeleted(),
+		Sequence: int64(m.GetSequence()),
+		Time:     m.GetTime().AsTime(),
+		Workflow: m.GetWorkflowId(),
+	}
 	if m.GetJson() != "" {
 		v.Value = json.RawMessage(m.GetJson())
 	}
 	return v
 }
 
-// read asks the sidecar, as a step if ctx is a workflow's.
-func read[T any](ctx context.Context, m *Memory, verb, key string, question func(context.Context, *Client, pb.MemoryServiceClient) (T, error)) (T, error) {
+// A memoryQuery reads from the memory service through the given client.
+type memoryQuery[T any] = func(context.Context, *Client, pb.MemoryServiceClient) (T, error)
+
+// read runs a query. It is a step if ctx belongs to a workflow, except in a Reconcile function.
+func read[T any](ctx context.Context, m *Memory, verb, key string, query memoryQuery[T]) (T, error) {
 	err := limit.MemoryPlace(m.namespace, key)
-	if key == "" && verb == "list" { // which takes a prefix
+	if key == "" && verb == "list" { // List takes a prefix, which may be empty.
 		err = limit.ID("namespace", m.namespace, limit.Name)
 	}
 	if err != nil {
@@ -67,10 +77,10 @@ func read[T any](ctx context.Context, m *Memory, verb, key string, question func
 		return none, checked(err)
 	}
 	if p := positionOf(ctx); p == nil || p.frame.reconciling {
-		return question(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()))
+		return query(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()))
 	}
 	return runQuery(ctx, m.stepName(verb, key), func(ctx context.Context, x *execution) (T, error) {
-		return question(ctx, x.c, pb.NewMemoryServiceClient(x.c.Conn()))
+		return query(ctx, x.c, pb.NewMemoryServiceClient(x.c.Conn()))
 	}, Input([]string{m.namespace, key}))
 }
 
@@ -78,8 +88,8 @@ func (m *Memory) stepName(verb, key string) string {
 	return "memory." + verb + ":" + m.namespace + ":" + key
 }
 
-// Get decodes a key's value into out, a pointer, and returns its version. If it has
-// none, the version is 0 and the error matches [ErrNotFound].
+// Get decodes a key's value into out, which must be a pointer, and returns the value's version. If
+// the key has no value, the version is 0 and the error matches [ErrNotFound].
 func (m *Memory) Get(ctx context.Context, key string, out any) (version int64, err error) {
 	type found struct {
 		Version int64           `json:"version"`
@@ -90,7 +100,7 @@ func (m *Memory) Get(ctx context.Context, key string, out any) (version int64, e
 		if errors.Is(err, ErrNotFound) {
 			err = nil
 		}
-		return found{int64(resp.GetMemory().GetVersion()), memoryVersion(resp.GetMemory()).Value}, err
+		return found{Version: int64(resp.GetMemory().GetVersion()), Value: memoryVersion(resp.GetMemory()).Value}, err
 	})
 	if err != nil {
 		return 0, err
@@ -103,6 +113,8 @@ func (m *Memory) Get(ctx context.Context, key string, out any) (version int64, e
 	}
 	return got.Version, nil
 }
+
+const memoryPageSize = 1000
 
 // A memoryPage is a page of keys or of versions.
 type memoryPage interface {
@@ -130,12 +142,8 @@ func allPages(get func(token string) (memoryPage, error)) (all []MemoryVersion, 
 func (m *Memory) List(ctx context.Context, prefix string) ([]MemoryVersion, error) {
 	return read(ctx, m, "list", prefix, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
 		return allPages(func(token string) (memoryPage, error) {
-			return unary(ctx, c, memory.ListMemory, &pb.ListMemoryRequest{
-				Namespace: m.namespace,
-				Prefix:    prefix,
-				PageSize:  1000,
-				PageToken: token,
-			})
+			req := &pb.ListMemoryRequest{Namespace: m.namespace, Prefix: prefix, PageSize: memoryPageSize, PageToken: token}
+			return unary(ctx, c, memory.ListMemory, req)
 		})
 	})
 }
@@ -144,12 +152,8 @@ func (m *Memory) List(ctx context.Context, prefix string) ([]MemoryVersion, erro
 func (m *Memory) History(ctx context.Context, key string) ([]MemoryVersion, error) {
 	return read(ctx, m, "history", key, func(ctx context.Context, c *Client, memory pb.MemoryServiceClient) ([]MemoryVersion, error) {
 		return allPages(func(token string) (memoryPage, error) {
-			return unary(ctx, c, memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{
-				Namespace: m.namespace,
-				Key:       key,
-				PageSize:  1000,
-				PageToken: token,
-			})
+			req := &pb.ListMemoryVersionsRequest{Namespace: m.namespace, Key: key, PageSize: memoryPageSize, PageToken: token}
+			return unary(ctx, c, memory.ListMemoryVersions, req)
 		})
 	})
 }
@@ -162,8 +166,8 @@ type memorySettings struct {
 	expiresIn time.Duration
 }
 
-// IfVersion fails the write with [ErrConflict] unless the key is at the version that
-// [Memory.Get] returned, where 0 stands for having no value.
+// IfVersion makes a write conditional. The write fails with [ErrConflict] unless the key is still
+// at this version, which [Memory.Get] returns. Version 0 means that the key has no value.
 func IfVersion(version int64) MemoryOption {
 	return func(s *memorySettings) { s.ifVersion = &version }
 }
@@ -177,22 +181,22 @@ func ApproveWithin(d time.Duration) MemoryOption {
 // Put sets a key to v, as JSON of at most 1 MiB, and returns its new version.
 func (m *Memory) Put(ctx context.Context, key string, v any, opts ...MemoryOption) (version int64, err error) {
 	document, err := encodeJSON(v)
-	if err := cmp.Or(checkType("it", reflect.TypeOf(v)), err, limit.Size("it", len(document), limit.MemoryValue)); err != nil {
+	err = cmp.Or(checkType("it", reflect.TypeOf(v)), err, limit.Size("it", len(document), limit.MemoryValue))
+	if err != nil {
 		return 0, invalid("the value of key %q cannot be kept: %v", key, err)
 	}
-	return m.write(ctx, "put", json.RawMessage(document), &pb.MemoryWrite{
-		Key:    key,
-		Change: &pb.MemoryWrite_Json{Json: string(document)},
-	}, opts)
+	w := &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_Json{Json: string(document)}}
+	return m.write(ctx, "put", json.RawMessage(document), w, opts)
 }
 
-// Delete takes a key's value away, if it has one, and returns its version. Its
-// history stays.
+// Delete removes a key's value, if it has one, and returns the key's version. The key's history
+// stays.
 func (m *Memory) Delete(ctx context.Context, key string, opts ...MemoryOption) (version int64, err error) {
 	return m.write(ctx, "delete", nil, &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_Delete{Delete: true}}, opts)
 }
 
-// Revert gives a key what it had at an earlier version, and returns its new version.
+// Revert gives a key the value that it had at an earlier version, and returns the key's new
+// version.
 func (m *Memory) Revert(ctx context.Context, key string, to int64, opts ...MemoryOption) (version int64, err error) {
 	if to < 1 {
 		return 0, invalid("key %q cannot be reverted to version %d, since versions count from 1", key, to)
@@ -200,6 +204,7 @@ func (m *Memory) Revert(ctx context.Context, key string, to int64, opts ...Memor
 	return m.write(ctx, "revert", to, &pb.MemoryWrite{Key: key, Change: &pb.MemoryWrite_RevertTo{RevertTo: uint64(to)}}, opts)
 }
 
+// write makes a write, as a step if ctx belongs to a workflow. change goes into that step's input.
 func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.MemoryWrite, opts []MemoryOption) (int64, error) {
 	var s memorySettings
 	for _, opt := range opts {
@@ -220,15 +225,15 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 		Version int64 `json:"version"`
 	}
 	if positionOf(ctx) != nil {
-		write := waitFor(pb.StepKind_STEP_KIND_WRITE_MEMORY, func(req *pb.BeginStepRequest) { req.Wait = &pb.BeginStepRequest_WriteMemory{WriteMemory: w} })
+		write := waitFor(pb.StepKind_STEP_KIND_WRITE_MEMORY, func(req *pb.BeginStepRequest) {
+			req.Wait = &pb.BeginStepRequest_WriteMemory{WriteMemory: w}
+		})
 		settings := &stepSettings{wait: write, input: new(any([]any{m.namespace, w.GetKey(), change}))}
 		result, err := runWait(ctx, m.stepName(verb, w.GetKey()), settings, decodeSignal[written])
 		return result.Version, err
 	}
-	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()).WriteMemory, &pb.WriteMemoryRequest{
-		Write:     w,
-		RequestId: rand.Text(),
-	})
+	req := &pb.WriteMemoryRequest{Write: w, RequestId: rand.Text()}
+	resp, err := unary(ctx, m.c, pb.NewMemoryServiceClient(m.c.Conn()).WriteMemory, req)
 	if resp.GetApprovalId() == "" {
 		return int64(resp.GetVersion()), err
 	}
@@ -237,9 +242,11 @@ func (m *Memory) write(ctx context.Context, verb string, change any, w *pb.Memor
 	return result.Version, err
 }
 
-// Watch calls changed with each change whose Sequence is above after, in order and
-// with none left out, until ctx is done or changed returns an error. To keep an index
-// current, store the Sequence with it and pass that as after when starting again.
+// Watch calls changed for each change whose Sequence is above after, in order and with none left
+// out. It returns when ctx is done or changed returns an error.
+//
+// To keep an index current, store the latest Sequence with the index. Pass that as after when you
+// start again.
 func (m *Memory) Watch(ctx context.Context, after int64, changed func(MemoryVersion) error) error {
 	if err := limit.ID("namespace", m.namespace, limit.Name); err != nil {
 		return checked(err)

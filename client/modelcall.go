@@ -12,6 +12,8 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
+// This file has what package llm needs of the SDK's internals. See package modelcall.
+
 func init() {
 	modelcall.SpendOnce = spendOnce
 	modelcall.Attach = attach
@@ -27,12 +29,13 @@ func isStopping(ctx context.Context) bool {
 	return x.ctx.Err() != nil || x.halted() != nil
 }
 
-// cutOffDetails are the details of a model call's cut-off, in every SDK.
+// cutOffDetails are the details of a model call's recorded cut-off. Every SDK uses this form.
 type cutOffDetails struct {
 	Progress json.RawMessage `json:"progress"`
 }
 
-// progressDetails returns the details for the step's cut-off, which are empty if it gave the code nothing.
+// progressDetails returns the details to record with the step's cut-off. They are empty unless the
+// step is a model call that had streamed something to its caller.
 func (s *step) progressDetails() string {
 	if s.modelCall == nil {
 		return ""
@@ -55,12 +58,14 @@ func (s *step) replayProgress(failure *pb.Error) {
 	}
 }
 
-// attach names the step by its bytes, since another attempt of the body may have others.
-// No code waits for that step, so it has no place in the order of outcomes.
+// attach implements modelcall.Attach. The step is named after its bytes, since another attempt of
+// the body may attach other bytes. No code waits for that step, so it has no place in the order of
+// outcomes.
 func attach(ctx context.Context, data []byte) (string, error) {
 	f := positionOf(ctx).frame
+	x := f.x
 	sum := sha256.Sum256(data)
-	x, id := f.x, fmt.Sprintf("%s/reply-%x", f.step.ID, sum[:8])
+	id := fmt.Sprintf("%s/reply-%x", f.step.ID, sum[:8])
 	_, err := withGrace(x.ctx, len(data), func(ctx context.Context) (*pb.Reply, error) {
 		verdict, err := x.beginAttachment(ctx, id, false)
 		if verdict.GetExecute() == nil {
@@ -87,6 +92,7 @@ func attach(ctx context.Context, data []byte) (string, error) {
 	return id, nil
 }
 
+// attached implements modelcall.Attached.
 func attached(ctx context.Context, id string) ([]byte, error) {
 	x := positionOf(ctx).frame.x
 	verdict, err := x.beginAttachment(x.ctx, id, true)
@@ -112,8 +118,10 @@ func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (
 }
 
 // passOverRepeatedTries moves a model call on to the last of the tries that a library made of it.
-// A new attempt of the enclosing body re-arms every failure. If an earlier try ran again and
-// succeeded, the reply would be paid for twice, and no call would reach the one on record.
+//
+// A new attempt of the enclosing body re-arms every failed try. If an earlier try then ran again
+// and succeeded, the reply would be paid for twice, and no call would reach the reply that is on
+// record.
 func (s *step) passOverRepeatedTries() {
 	for s.modelCall != nil && s.hasRearmedEntry() && s.x.replay.awaitAll(s.x.ctx) == nil {
 		passed := s.entry

@@ -10,33 +10,38 @@ const (
 	// orderTimeout is how long an outcome is held for an earlier one that the code has not
 	// asked for. Code that has changed may never ask.
 	orderTimeout = 2 * time.Second
-	// headStart is how long a goroutine gets to act on an outcome, before the outcome of a
-	// step that ran beside it is handed over.
+	// headStart is how long a goroutine gets to act on an outcome, before another goroutine gets
+	// the outcome of a step that ran at the same time.
 	headStart = 2 * time.Millisecond
 	// maxHeadStarts bounds those pauses in one execution, for results and for errors each.
 	maxHeadStarts = 50
 )
 
-// An order hands outcomes to the code one at a time, in the order of the log, so that code
-// which notices which step ended first notices the same on every replay. Goroutines race
-// again once Run has returned, so a head start is the nearest that it can come.
+// An order delivers outcomes to the code one at a time, in the order of the log. Code that notices
+// which step ended first then notices the same on every replay.
+//
+// Each call has a ticket. A ticket joins the queue once its step's place in the log is known, and
+// the ticket at the head of the queue is delivered next. Goroutines race again as soon as Run has
+// returned, so the order cannot be exact. The most that it can do is give the earlier goroutine a
+// head start.
 type order struct {
 	mu sync.Mutex
 	// open has the steps that the code has called and that have not returned, by ID.
 	open map[string]*ticket
-	// queue has those whose place in the log is known.
+	// queue has the tickets whose place in the log is known.
 	queue ticketQueue
-	// searching counts those that may be on record, and do not know their place yet.
+	// searching counts the calls that may be on record, and have yet to find their place.
 	searching int
-	// current is the one whose outcome is being handed over.
+	// current is the ticket whose outcome is being delivered.
 	current *ticket
-	// seen is the highest sequence number that has been handed over.
+	// seen is the highest sequence number that has been delivered.
 	seen uint64
 
-	last       delivery
-	headStarts map[bool]int // by whether they followed an error
+	last delivery
+	// headStarts counts the head starts that were given after an error (true) and after a result (false).
+	headStarts map[bool]int
 	timer      *time.Timer
-	// timedOut is set once the code has failed to ask for an earlier outcome in time.
+	// timedOut is set once the code has failed to ask for an earlier outcome within orderTimeout.
 	timedOut bool
 	// stopped is set by a halt, after which the order no longer matters.
 	stopped bool
@@ -56,7 +61,8 @@ type ticket struct {
 	// sequence is 0 until the step has a place.
 	sequence uint64
 	index    int
-	// overlapped is the recorded step that ended last before this one, while it ran.
+	// overlapped is the recorded step that ended last before this one, if it ended while this one
+	// ran.
 	overlapped *entry
 	// seenThen is the newest outcome that the code had seen when it first made this call.
 	seenThen uint64
@@ -64,7 +70,7 @@ type ticket struct {
 	// managed is set in a Map or a Race, whose results do not depend on the order.
 	managed bool
 
-	// The fields below are set once the outcome is ready.
+	// The fields below are set once the step has its outcome.
 	previous   string
 	failed     bool
 	released   chan struct{}
@@ -72,7 +78,7 @@ type ticket struct {
 	hasOutcome bool
 }
 
-// enter opens a ticket for a call. One that is looking holds every outcome back.
+// enter opens a ticket for a call. While a ticket is searching, no outcome is delivered.
 func (o *order) enter(searching, managed bool) *ticket {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -91,7 +97,7 @@ func (o *order) countSearching(t *ticket, searching bool) {
 	t.searching = searching
 }
 
-// setSearching says whether a step may be about to find its place.
+// setSearching says whether a call may be about to find its place in the log.
 func (o *order) setSearching(t *ticket, searching bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -119,7 +125,7 @@ func (o *order) identify(t *ticket, id string, e *entry) {
 	o.advance()
 }
 
-// place moves a ticket to its place in the queue, or with 0 takes it out.
+// place moves a ticket to its place in the queue. A sequence of 0 takes it out of the queue.
 func (o *order) place(t *ticket, sequence uint64) {
 	if t.sequence == sequence {
 		return
@@ -145,7 +151,8 @@ func (o *order) goLive(t *ticket) {
 	}
 }
 
-// awaitDelivery returns once an outcome may be handed over. No other is, until leave is called.
+// awaitDelivery returns once the step's outcome may go to the code. No other outcome is delivered
+// until leave is called.
 func (o *order) awaitDelivery(t *ticket, got outcome) {
 	o.mu.Lock()
 	o.place(t, got.sequence)
@@ -158,10 +165,10 @@ func (o *order) awaitDelivery(t *ticket, got outcome) {
 		o.mu.Unlock()
 		return
 	}
-	turn := make(chan struct{})
-	t.released = turn
+	released := make(chan struct{})
+	t.released = released
 	o.mu.Unlock()
-	<-turn
+	<-released
 }
 
 // leave closes a ticket, just before its call returns.
@@ -180,14 +187,16 @@ func (o *order) leave(t *ticket) {
 	o.advance()
 }
 
-// advance gives the earliest outcome its turn, if nothing holds it back.
+// advance releases the ticket at the head of the queue, if nothing holds it back. The caller must
+// hold o.mu.
 func (o *order) advance() {
 	if o.stopped || o.current != nil || o.searching > 0 || len(o.queue) == 0 {
 		return
 	}
 	t := o.queue[0]
 	previous := o.open[t.previous]
-	if !t.hasOutcome || previous != nil && previous.sequence == 0 {
+	previousIsOnItsWay := previous != nil && previous.sequence == 0
+	if !t.hasOutcome || previousIsOnItsWay {
 		return
 	}
 	if delay := o.delay(t); delay > 0 {
@@ -220,7 +229,8 @@ func (o *order) delay(t *ticket) time.Duration {
 	}
 
 	ranBesideLast := t.seenThen < o.last.sequence
-	if !ranBesideLast || t.managed || !t.replayed && !o.last.failed || o.headStarts[o.last.failed] >= maxHeadStarts {
+	orderMatters := !t.managed && (t.replayed || o.last.failed)
+	if !ranBesideLast || !orderMatters || o.headStarts[o.last.failed] >= maxHeadStarts {
 		return 0
 	}
 	left := headStart - time.Since(o.last.time)

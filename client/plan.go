@@ -27,27 +27,27 @@ const (
 
 const typePrefix = "CHECKPOINT_TYPE_"
 
-// A Planned holds for every checkpoint of its name.
+// A Planned is a plan's requirements for every checkpoint of one name.
 type Planned struct {
 	Name string
 	Type CheckpointType
-	// Evidence has the keys of the evidence without which it cannot be verified.
+	// Evidence lists the keys of the evidence that the checkpoint needs before it can be verified.
 	Evidence []string
-	// ValidFor is as the option of that name. Zero is for ever.
+	// ValidFor has the effect of the option [ValidFor]. Zero means for ever.
 	ValidFor time.Duration
-	// Fingerprint stands for what it depends on, such as a hash of a schema. When a
-	// later plan has another, it is stale.
+	// Fingerprint stands for what the checkpoint depends on, such as a hash of a schema. The
+	// checkpoint becomes stale when a later plan has another fingerprint.
 	Fingerprint string
-	// Optional lets the workflow complete although it is not verified.
+	// Optional lets the workflow complete although the checkpoint is not verified.
 	Optional bool
 }
 
-// DeclarePlan says what the workflow is for, and which checkpoints would show that
-// it got there. The workflow parks, in place of completing, until the newest of each
-// name that is not optional is verified.
+// DeclarePlan says what the workflow is for, and which checkpoints would show that it got there.
+// The workflow cannot complete until the newest checkpoint of each required name is verified. It
+// parks instead.
 //
-// It is not a step: call it once, before any, so that new code can add to the plan
-// or change a fingerprint. No later plan takes a requirement away.
+// Call DeclarePlan once, before any step. It is not a step itself, so new code can add to the plan
+// or change a fingerprint. A later plan never removes a requirement.
 func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) error {
 	p := positionOf(ctx)
 	if p == nil {
@@ -72,18 +72,15 @@ func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) 
 	if err := cmp.Or(x.halted(), checked(limit.Plan(plan))); err != nil {
 		return err
 	}
-	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: &pb.DeclarePlanRequest{
-		Lease:  x.lease,
-		Plan:   plan,
-		Serial: x.serials.Add(1),
-	}}})
+	req := &pb.DeclarePlanRequest{Lease: x.lease, Plan: plan, Serial: x.serials.Add(1)}
+	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: req}})
 	if err != nil && !errors.Is(err, ErrInvalid) {
 		return x.halt(err)
 	}
 	return err
 }
 
-// A Finding is what an audit saw when it looked at the world.
+// A Finding is the verdict of an audit, with what the audit saw.
 type Finding struct {
 	Passed bool
 	// Reason says why. The first 16 KiB are kept.
@@ -107,38 +104,43 @@ func validText(evidence map[string]string) map[string]string {
 
 type auditor struct {
 	state reflect.Type
-	// bind returns the body of the audit, or why the state does not fit it.
+	// bind decodes a state, and returns the audit applied to it. It fails if the state does not
+	// fit.
 	bind     func(state value) (func(context.Context) (Finding, error), error)
 	settings *stepSettings
 }
 
-// Audit has check look at the world, right after the checkpoint is saved. It is a
-// step, and takes the options [Retry] and [Timeout]. S is the type of the state,
-// which is only the executor's claim: check should run the tests or read the files.
+// Audit runs check right after the checkpoint is saved, to verify it. S is the type of the
+// checkpoint's state. That state is only the workflow's own claim, so check should look for itself:
+// it should run the tests or read the files. The audit is a step, and takes the options [Retry] and
+// [Timeout].
 //
-// A pass with the evidence that the plan requires verifies the checkpoint. Anything
-// else rejects it: the error then matches [ErrRejected], and is a [*StepError] whose
-// Message is the reason. Any further step parks the workflow unless it is rewound. So
-// does the end of a [Map] or a [Race], so inside one call [Rewind] there. An error from
-// check is no finding, and leaves the checkpoint as it was.
+// A finding that passes, and has the evidence that the plan requires, verifies the checkpoint. Any
+// other finding rejects it. The error of the checkpoint then matches [ErrRejected]. It is a
+// [*StepError] whose Message is the finding's reason.
+//
+// After a rejection, call [Rewind]. Any other step parks the workflow. The end of a [Map] or a
+// [Race] does too, so call Rewind inside those.
+//
+// An error from check is not a finding, and leaves the checkpoint as it was.
 func Audit[S any](check func(ctx context.Context, state S) (Finding, error), opts ...StepOption) CheckpointOption {
-	a := &auditor{
-		state:    reflect.TypeFor[S](),
-		settings: newStepSettings(opts),
-		bind: func(v value) (func(context.Context) (Finding, error), error) {
-			state, err := decode[S](v)
-			return func(ctx context.Context) (Finding, error) { return check(ctx, state) }, err
-		},
+	a := &auditor{state: reflect.TypeFor[S](), settings: newStepSettings(opts)}
+	a.bind = func(v value) (func(context.Context) (Finding, error), error) {
+		state, err := decode[S](v)
+		return func(ctx context.Context) (Finding, error) { return check(ctx, state) }, err
 	}
 	a.settings.inspect = true
 	return func(s *checkpointSettings) {
-		if o := a.settings; o.guarded || o.input != nil || o.approval != nil || o.review != nil || !o.retry.valid() || o.timeout < 0 {
+		o := a.settings
+		hasOtherOption := o.guarded || o.input != nil || o.approval != nil || o.review != nil
+		if hasOtherOption || !o.retry.valid() || o.timeout < 0 {
 			s.err = invalid("Audit takes only a valid Retry and Timeout")
 		}
 		s.audit = a
 	}
 }
 
+// runAudit runs or replays the audit step of the checkpoint with the given number.
 func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	check, err := c.audit.bind(c.state)
 	if err != nil {
@@ -146,7 +148,8 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	}
 	s := c.substep("#audit", c.audit.settings)
 	s.body = func(ctx context.Context) (outcome, error) {
-		if c.replayed && c.turn == nil { // a loop goes on from the recorded state anyway
+		// An audit must judge the state that is on record. A Loop has gone on from that state anyway.
+		if c.replayed && c.turn == nil {
 			state, err := c.recordedState(ctx, number)
 			if err != nil && ctx.Err() != nil {
 				return outcome{}, err
@@ -154,7 +157,8 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 			if err != nil {
 				return outcome{}, c.x.halt(err)
 			}
-			if check, err = c.audit.bind(state); err != nil {
+			check, err = c.audit.bind(state)
+			if err != nil {
 				return outcome{}, c.x.halt(c.x.mismatch(c.id, err))
 			}
 		}
@@ -174,7 +178,7 @@ func (c *checkpoint) runAudit(ctx context.Context, number uint32) error {
 	return s.deliver(ctx, o, err, func(value) error { return nil })
 }
 
-// recordedState returns the state that a pass would vouch for.
+// recordedState loads the state that was saved with a checkpoint.
 func (c *checkpoint) recordedState(ctx context.Context, number uint32) (value, error) {
 	req := &pb.LoadCheckpointRequest{WorkflowId: c.x.id, Checkpoint: Mark{Number: int(number)}.ID()}
 	reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: req}})
@@ -184,18 +188,23 @@ func (c *checkpoint) recordedState(ctx context.Context, number uint32) (value, e
 	return c.x.c.fetch(ctx, c.x.id, reply.GetLoadCheckpoint().GetState())
 }
 
-// AuditCheckpoint verifies or rejects a checkpoint from outside its workflow, for a
-// process that has looked at the world. by says who did. A pass is refused with
-// [ErrInvalid] while evidence that the plan requires is missing.
+// AuditCheckpoint verifies or rejects a checkpoint from outside its workflow. by names the auditor.
+// A finding that passes is refused with [ErrInvalid] while evidence that the plan requires is
+// missing.
 //
-// It refuses the workflow's own context. That stops a slip and no more: the sidecar
-// has no roles, so whoever can reach it can audit.
+// AuditCheckpoint refuses the context of the checkpoint's own workflow. That only catches a
+// mistake. Unless the sidecar requires tokens, any program that it admits can audit.
 func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by string, found Finding) (CheckpointInfo, error) {
 	if p := positionOf(ctx); p != nil && p.frame.x.id == workflowID {
 		return CheckpointInfo{}, invalid("workflow %q cannot audit its own checkpoint from outside; give the checkpoint a client.Audit", workflowID)
 	}
 	finding, err := found.proto()
-	if err := cmp.Or(err, checked(cmp.Or(limit.ID("workflow ID", workflowID, limit.WorkflowID), limit.ID("checkpoint", checkpoint, limit.StepID)))); err != nil {
+	err = cmp.Or(
+		err,
+		checked(limit.ID("workflow ID", workflowID, limit.WorkflowID)),
+		checked(limit.ID("checkpoint", checkpoint, limit.StepID)),
+	)
+	if err != nil {
 		return CheckpointInfo{}, err
 	}
 	req := &pb.AuditCheckpointRequest{
@@ -206,5 +215,5 @@ func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by
 		RequestId:  rand.Text(),
 	}
 	resp, err := unary(ctx, c, c.operator().AuditCheckpoint, req)
-	return checkpointInfos(resp.GetCheckpoint())[0], err
+	return checkpointInfo(resp.GetCheckpoint()), err
 }

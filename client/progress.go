@@ -16,11 +16,11 @@ const (
 	progressGrace = time.Second
 )
 
-// Progress reports that done of total units are done, for status and watch to
-// show. total is 0 if it is unknown, and note may be empty.
+// Progress reports that done units of work out of total are finished. The commands "stepkeep
+// status" and "stepkeep watch" show the report. total is 0 if it is unknown, and note may be empty.
 //
-// It does not block. Of reports in quick succession or during a replay only the
-// last is recorded. It fails only outside a workflow.
+// Progress does not block. If reports come in quick succession or during a replay, only the last is
+// recorded. It fails only outside a workflow.
 func Progress(ctx context.Context, done, total int, note string) error {
 	p := positionOf(ctx)
 	if p == nil {
@@ -44,6 +44,7 @@ type progress struct {
 	sending bool
 }
 
+// update applies a change under the lock, and then starts to send the latest report if that is due.
 func (p *progress) update(change func(*progress)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -52,7 +53,8 @@ func (p *progress) update(change func(*progress)) {
 		p.sending = true
 		p.x.spawn(func() {
 			p.send()
-			if sleep(p.x.leaseCtx, progressEvery) == nil {
+			err := sleep(p.x.leaseCtx, progressEvery)
+			if err == nil {
 				p.update(func(p *progress) { p.sending = false })
 			}
 		})
@@ -65,10 +67,11 @@ func (p *progress) isLive() bool {
 	return p.live
 }
 
+// goLive notes that the replay is over, so that reports are sent from now on.
 func (p *progress) goLive() { p.update(func(p *progress) { p.live = true }) }
 
-// flush sends the last report, before the workflow is closed. That of a replay
-// which was cut short would be older than the one on record.
+// flush sends the last report, before the workflow is closed. It sends none if a replay was cut
+// short, since that report would be older than the one on record.
 func (p *progress) flush() {
 	p.mu.Lock()
 	current := p.live || p.x.halted() == nil && p.x.ctx.Err() == nil

@@ -13,50 +13,61 @@ import (
 )
 
 var (
-	// errRaceLost is the cause of a losing branch's context. Under it a step is
-	// still replayed, since it may have ended first, but none begins.
+	// errRaceLost is the cause of a losing branch's context. No step begins in that branch. Its
+	// recorded steps are still replayed, since the log may show that it ended first.
 	errRaceLost = fmt.Errorf("%w: another branch won the race", context.Canceled)
-	// errRaceOff is the cause if the first branch to end was interrupted. The race
-	// then has no record that would clear up, so each branch withdraws its own waits.
+	// errRaceOff is the cause if the first branch to end was interrupted. The race is then not
+	// recorded, so each branch has to withdraw its own waits.
 	errRaceOff = fmt.Errorf("%w: another branch of the race was interrupted", context.Canceled)
-	// errUnrecorded is what a look at a step with no outcome gives.
+	// errUnrecorded is the result of a peek at a step that has no outcome.
 	errUnrecorded = errors.New("the step has no outcome")
 )
 
 // A branch is one function of a race.
 type branch struct {
-	// last is the sequence number of the latest outcome that it has used.
+	// last is the sequence number of the latest outcome that the branch has been given.
 	last atomic.Uint64
 	// wasInterrupted is set if one of its steps was interrupted.
 	wasInterrupted atomic.Bool
 }
 
+// noteSequence notes that the branch was given an outcome. Outside a race b is nil, and it does nothing.
 func (b *branch) noteSequence(sequence uint64) {
-	for b != nil {
-		if last := b.last.Load(); sequence <= last || b.last.CompareAndSwap(last, sequence) {
+	if b == nil {
+		return
+	}
+	for {
+		last := b.last.Load()
+		if sequence <= last {
+			return
+		}
+		if b.last.CompareAndSwap(last, sequence) {
 			return
 		}
 	}
 }
 
+// A raceRecord is the recorded result of a race.
 type raceRecord[T any] struct {
 	Winner int `json:"winner"`
 	Result T   `json:"result"`
 }
 
-// Race runs the branches at once, and returns the index and result of the first
-// to end. It is a step: a replay gets the same winner and runs no branch. If the
-// first ends with an error, that is the race's error and the index is -1.
+// Race runs the branches concurrently, and returns the index and the result of the first to end. If
+// that branch ends with an error, Race returns the error and the index -1. Race is a step: a replay
+// gets the same winner and runs no branch.
 //
-// Each branch has the scope step/0, step/1 and so on, and may run steps and waits.
-// The losers' contexts are canceled and Race waits for them. Their waits are
-// withdrawn, and a signal that one had only just taken returns to the queue. A
-// guarded body is left to finish, so that it is not uncertain.
+// The branches have the scopes step/0, step/1 and so on, and may run steps and waits.
+//
+// Race cancels the contexts of the losing branches, and waits for them to return. Their waits are
+// withdrawn. If a loser had only just taken a signal, that signal returns to the queue. A guarded
+// body in a losing branch is not canceled, so that its step does not become uncertain.
 func Race[T any](ctx context.Context, step string, branches ...func(context.Context) (T, error)) (winner int, result T, err error) {
 	if err := checkType("the result of a race", reflect.TypeFor[T]()); err != nil || len(branches) == 0 {
 		return -1, result, cmp.Or(err, invalid("race %q has no branch", step))
 	}
-	s, err := newStep(ctx, step, &stepSettings{input: new(any(map[string]int{"race": len(branches)})), fansOut: true}, nil)
+	settings := &stepSettings{input: new(any(map[string]int{"race": len(branches)})), fansOut: true}
+	s, err := newStep(ctx, step, settings, nil)
 	if err != nil {
 		return -1, result, err
 	}
@@ -64,14 +75,15 @@ func Race[T any](ctx context.Context, step string, branches ...func(context.Cont
 
 	o, unrecorded, err := s.peekOutcome(ctx)
 	if unrecorded {
-		s.x.addActive(-1) // a race has no body of its own to keep a workflow loaded
+		s.x.addActive(-1) // A race has no body of its own, so it must not keep the workflow loaded.
 		first, wonAt, failed := runBranches(ctx, s, branches)
 		s.x.addActive(+1)
 		if isInterruption(failed) && s.x.halted() == nil && s.frame.draining() == nil {
 			s.frame.branch.noteInterrupted()
 			return -1, result, failed
 		}
-		if wonAt != 0 && !wasCutOff(failed) { // the winner may hold a signal, so it stands even if the caller gives up
+		// The winner may have taken a signal, so the race is recorded even if the caller has given up.
+		if wonAt != 0 && !wasCutOff(failed) {
 			var stop func()
 			ctx, stop = s.x.detach(ctx)
 			defer stop()
@@ -98,12 +110,12 @@ func (b *branch) noteInterrupted() {
 	}
 }
 
-// runBranches returns what the winner did, and the sequence number of its last
-// outcome, or 0 if it had none or was interrupted.
+// runBranches runs the branches and returns what the winner returned. wonAt is the sequence number
+// of the winner's last outcome. It is 0 if the winner had none, or was interrupted.
 func runBranches[T any](ctx context.Context, race *step, fns []func(context.Context) (T, error)) (_ raceRecord[T], wonAt uint64, _ error) {
 	tasks := race.x.newTasks(ctx, len(fns))
 	for _, task := range tasks {
-		defer task.end() // the winner's keeps the workflow loaded while the losers stop
+		defer task.end() // The winner's task keeps the workflow loaded while the losers stop.
 	}
 	racing, lose := context.WithCancelCause(ctx)
 	defer lose(nil)
@@ -129,7 +141,7 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 			results[i], errs[i] = fn(scope.in(ctx))
 			first.CompareAndSwap(-1, int64(i))
 			if branches[i].wasInterrupted.Load() && f.draining() != nil {
-				cause = nil // a drain lets the bodies in other branches finish
+				cause = nil // A drain lets the bodies in the other branches finish.
 			} else if isInterruption(errs[i]) {
 				cause = errRaceOff
 			}
@@ -137,20 +149,22 @@ func runBranches[T any](ctx context.Context, race *step, fns []func(context.Cont
 	}
 	g.wait()
 
-	// Several may have ended while the workflow was away. The history has their order.
+	// Several branches may have ended while the workflow was unloaded. The log says which ended
+	// first.
 	winner := int(first.Load())
-	whole := func(i int) bool {
+	ranToEnd := func(i int) bool {
 		return branches[i].last.Load() != 0 && !branches[i].wasInterrupted.Load() && !errors.Is(errs[i], context.Canceled)
 	}
 	for i := range branches {
-		if whole(i) && (branches[i].last.Load() < branches[winner].last.Load() || isInterruption(errs[winner])) {
+		endedEarlier := branches[i].last.Load() < branches[winner].last.Load()
+		if ranToEnd(i) && (endedEarlier || isInterruption(errs[winner])) {
 			winner = i
 		}
 	}
-	if whole(winner) {
+	if ranToEnd(winner) {
 		wonAt = branches[winner].last.Load()
 	}
-	return raceRecord[T]{winner, results[winner]}, wonAt, errs[winner]
+	return raceRecord[T]{Winner: winner, Result: results[winner]}, wonAt, errs[winner]
 }
 
 // lostRace reports whether ctx is done only because its branch has lost.
@@ -158,9 +172,10 @@ func (s *step) lostRace(ctx context.Context) bool {
 	return s.frame.branch != nil && errors.Is(context.Cause(ctx), errRaceLost) && s.x.ctx.Err() == nil
 }
 
-// despiteCutOff calls try, which is about a checkpoint. If the workflow's own context cuts
-// that off, it calls it again, since a checkpoint has no other outcome. If a lost race does,
-// it calls it again to replay only, since the branch may have ended first.
+// despiteCutOff calls try, which saves or loads a checkpoint. A checkpoint cannot have a cut-off as
+// its outcome. So if the workflow's own code ends ctx, try is called again with a detached context.
+// If a lost race ends ctx, try is called again only to replay, since the branch may have ended
+// first.
 func (s *step) despiteCutOff(ctx context.Context, try func(context.Context) error) error {
 	err := try(ctx)
 	if !endedBy(ctx, err) || !s.lostRace(ctx) && !s.isCutOff(ctx) {
@@ -176,7 +191,8 @@ func (s *step) despiteCutOff(ctx context.Context, try func(context.Context) erro
 	return err
 }
 
-// shield returns a context for guarded code, which a lost race does not cancel.
+// shield returns the context for a guarded step's body or Reconcile function. A lost race does not
+// cancel that context. The caller must call the returned function.
 func (s *step) shield(ctx context.Context) (context.Context, func()) {
 	if !s.guarded || s.frame.branch == nil {
 		return ctx, func() {}

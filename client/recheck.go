@@ -8,15 +8,18 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// A recheck gives an execution that stays running through a wait the check of its
-// directories that a resume would make. The check comes before the next call that could
-// begin a step or save a snapshot. Waits that end together share one.
+// A workspace can lose its files while its workflow waits. A resume checks for that. A recheck
+// makes the same check for an execution that stayed loaded through the wait.
+//
+// The check comes before the next call that could begin a step or save a snapshot. Waits that end
+// together share one check.
 type recheck struct {
-	// against is nil once a step has run that would explain any loss.
+	// against is what to compare the directories with. It is nil once a step has run that may have
+	// changed files.
 	against atomic.Pointer[savedDirectories]
-	// waits counts those that have ended, and checked those that a check has followed.
+	// waits counts the waits that have ended. checked counts those that a check has followed.
 	waits, checked atomic.Uint64
-	// lock is held during a check.
+	// lock is held during a check. It is a channel so that a caller can give up on it.
 	lock chan struct{}
 }
 
@@ -26,7 +29,8 @@ type savedDirectories struct {
 	snapshots  []*pb.Snapshot
 }
 
-// open makes a check due for a checkpoint that the replay will not pass.
+// open prepares r for a new execution. If the replay will not pass the newest checkpoint, a check
+// is due at once.
 func (r *recheck) open(opened *pb.OpenWorkflowResponse) {
 	r.lock = make(chan struct{}, 1)
 	if number := opened.GetEnclosedCheckpoint(); number != 0 {
@@ -38,10 +42,11 @@ func (r *recheck) open(opened *pb.OpenWorkflowResponse) {
 // recordedDirectories returns a checkpoint's directories, at the paths that they had.
 func recordedDirectories(checkpoint uint32, snapshots []*pb.Snapshot) *savedDirectories {
 	isCustom := func(s *pb.Snapshot) bool { return len(s.GetDirectory()) == 0 }
-	return &savedDirectories{checkpoint, slices.DeleteFunc(snapshots, isCustom)}
+	return &savedDirectories{checkpoint: checkpoint, snapshots: slices.DeleteFunc(snapshots, isCustom)}
 }
 
-// noteVerdict spares the execution its checks once the step may change files.
+// noteVerdict turns the checks off if the step may change files, since that would explain any
+// difference.
 func (s *step) noteVerdict(verdict *pb.BeginStepResponse) {
 	runsUserCode := verdict.GetExecute() != nil && !s.isBuiltin() && !s.inspect
 	isChild := s.kind() == pb.StepKind_STEP_KIND_START_CHILD || s.kind() == pb.StepKind_STEP_KIND_AWAIT_CHILD

@@ -16,30 +16,34 @@ import (
 // maxReplayBytes bounds the outcomes that are read ahead of the code.
 const maxReplayBytes = 16 << 20
 
-// A replay is the table of the steps that an execution found on record, and that its code
-// has yet to reach. It is read ahead of the code, a page at a time, so that a replayed step
-// costs no call. For an outcome that it lacks, BeginStep has the last word.
+// A replay is the table of the recorded steps that the code has yet to reach. It is read ahead of
+// the code, a page at a time, so that replaying a step costs no call. It may lack the outcome of a
+// step that is on record, so only BeginStep can say that a step is new.
 type replay struct {
 	mu sync.Mutex
 	// entries has each step under its ID, and a renamed one under its new ID too.
 	entries map[string]*entry
-	// byName indexes them by name, and by name and input. It is built for the first call
-	// that is not where its position says.
+	// byName indexes the entries by name, and by name and input. It is built only once a call does
+	// not match the entry at its own position.
 	byName map[nameKey][]numberedEntry
 	// newest is the last outcome that was read, for each body.
 	newest map[string]*entry
-	// missed has the steps that began before their page came.
+	// missed has the IDs of the steps that were called before their page arrived.
 	missed map[string]bool
-	// effects are the steps that the code must reach, in order, and unreached those that it has not.
+	// effects lists, in order, the recorded effects that the code must reach. unreached has those
+	// that it has not reached yet.
 	effects   []string
 	unreached map[string]bool
 
+	// bytes is about how much memory the entries take.
 	bytes int
 	// wanted is set once a caller needs every page, although the table is full.
-	wanted   bool
+	wanted bool
+	// complete is set once no more pages will come. err is set too if a page could not be read.
 	complete bool
-	err      error         // why a page could not be read
-	changed  chan struct{} // closed when a page arrives or room is made
+	err      error
+	// changed is closed, and replaced, when a page arrives or room is made.
+	changed chan struct{}
 }
 
 // An entry is one step in the table.
@@ -58,7 +62,7 @@ type numberedEntry struct {
 	number int
 }
 
-// newReplay returns a table that is empty for good, unless read is called.
+// newReplay returns a table that is empty and complete. To fill it, call read.
 func newReplay() *replay {
 	return &replay{complete: true, entries: map[string]*entry{}, changed: make(chan struct{})}
 }
@@ -70,7 +74,9 @@ func (r *replay) read(x *execution, through uint64) {
 	r.missed = map[string]bool{}
 	r.unreached = map[string]bool{}
 	x.spawn(func() {
-		for from := uint64(0); r.wait(x.leaseCtx, func() bool { return !r.full() || r.wanted }); {
+		mayRead := func() bool { return !r.full() || r.wanted }
+		var from uint64
+		for r.wait(x.leaseCtx, mayRead) {
 			req := &pb.ReadOutcomesRequest{Lease: x.lease, FromSequence: from, ThroughSequence: through}
 			reply, err := x.c.call(x.leaseCtx, &pb.Call{Request: &pb.Call_ReadOutcomes{ReadOutcomes: req}})
 			r.add(reply.GetReadOutcomes(), err)
@@ -84,11 +90,13 @@ func (r *replay) read(x *execution, through uint64) {
 
 func (r *replay) full() bool { return r.bytes >= maxReplayBytes }
 
+// weight estimates the memory that a step takes in the table.
 func weight(s *pb.RecordedStep) int {
 	const overhead = 300
 	result := s.GetOutcome().GetResult()
 	failure := s.GetOutcome().GetError()
-	return overhead + len(s.GetStepId()) + len(result.GetJson()) + len(result.GetData()) + len(result.GetHints()) + len(failure.GetMessage())
+	outcomeSize := len(result.GetJson()) + len(result.GetData()) + len(result.GetHints()) + len(failure.GetMessage())
+	return overhead + len(s.GetStepId()) + outcomeSize
 }
 
 func (r *replay) notify() {
@@ -96,7 +104,8 @@ func (r *replay) notify() {
 	r.changed = make(chan struct{})
 }
 
-// wait calls done with the lock held until it returns true, or ctx is done.
+// wait calls done, with the lock held, each time that the table changes. It returns true once done
+// does, and false if ctx is done first.
 func (r *replay) wait(ctx context.Context, done func() bool) bool {
 	for {
 		r.mu.Lock()
@@ -114,7 +123,7 @@ func (r *replay) wait(ctx context.Context, done func() bool) bool {
 	}
 }
 
-// add takes in a page. An error is an empty last page.
+// add adds a page to the table. A failure to read a page counts as an empty last page.
 func (r *replay) add(page *pb.ReadOutcomesResponse, err error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -159,7 +168,8 @@ func (r *replay) insert(e *entry) {
 	r.bytes += weight(e.RecordedStep)
 }
 
-// putBack puts back the steps of an attempt, for the next attempt to find by their inputs.
+// putBack adds the steps that an attempt called, so that the next attempt finds them by their
+// inputs.
 func (r *replay) putBack(steps []*pb.RecordedStep) {
 	if len(steps) == 0 {
 		return
@@ -179,12 +189,14 @@ func (r *replay) isEmpty() bool {
 	return r.complete && len(r.entries) == 0
 }
 
-// awaitEntry waits while a page to come may have a step. It gives up if the table is full.
+// awaitEntry waits until the table has a step, or is complete. It also gives up if the table is
+// full.
 func (r *replay) awaitEntry(ctx context.Context, id string) {
 	r.wait(ctx, func() bool { return r.entries[id] != nil || r.complete || r.full() })
 }
 
-// awaitAll waits for the last page, and returns why that cannot be had, if it cannot.
+// awaitAll waits for the last page. It returns an error if a page could not be read, or ctx is
+// done.
 func (r *replay) awaitAll(ctx context.Context) error {
 	var err error
 	over := r.wait(ctx, func() bool {
@@ -201,7 +213,8 @@ func (r *replay) awaitAll(ctx context.Context) error {
 	return err
 }
 
-// take returns the entry of a step that the code has reached, if there is one.
+// take notes that the code has reached a step. It removes and returns the step's entry, or returns
+// nil.
 func (r *replay) take(id string) *entry {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -242,8 +255,9 @@ func (r *replay) has(id string) bool {
 	return r.entries[id] != nil
 }
 
-// firstWithName returns the unreached step of a name that has the lowest number, among
-// those with an input or, if that is nil, among all that are not removed. It needs every page.
+// firstWithName returns the unreached step that has the given name and input, and the lowest
+// number. A nil inputHash matches any step of the name that was not declared removed. The table
+// must be complete.
 func (r *replay) firstWithName(name string, inputHash []byte) (_ numberedEntry, found bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -280,7 +294,8 @@ func (r *replay) indexByName() {
 	}
 }
 
-// unreachedEffects returns the first of the steps that the code must reach and has not.
+// unreachedEffects returns the recorded effects that the code has yet to reach, up to the limit of
+// a request.
 func (r *replay) unreachedEffects() (ids []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

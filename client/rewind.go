@@ -16,9 +16,9 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// Trusted names, to [Rewind], the newest checkpoint that is whole, fresh and not
-// rejected, and verified if it is planned or has an [Audit]. The one before the first
-// turn of a [Loop] claims no work, and needs no audit.
+// Trusted tells [Rewind] to go back to the newest checkpoint that can be trusted. That checkpoint
+// is not damaged, stale or rejected. If it is planned or has an [Audit], it is also verified. The
+// checkpoint before the first turn of a [Loop] claims no work, so it needs no audit.
 const Trusted = limit.Trusted
 
 // effectTimeout is how long Rewind waits for effects that are under way.
@@ -33,15 +33,15 @@ type rewindSettings struct {
 	most       uint32
 }
 
-// Keep keeps the effects of the steps with these IDs. A kept effect answers one
-// later step of the same name and [Input], whatever its scope or number. If it had
-// no Input, reaching its ID again parks the workflow for a person.
+// Keep tells [Rewind] to keep the effects of the steps with these IDs. The next step with the same
+// name and [Input] as a kept step reuses its result, whatever its scope or number. If the kept step
+// had no Input, the workflow parks for a person when it reaches that ID again.
 func Keep(steps ...string) RewindOption {
 	return func(s *rewindSettings) { s.keep = append(s.keep, steps...) }
 }
 
-// Redo forgets the effects of the steps with these IDs, so that a step that asks for
-// one has it a second time, under a new idempotency key.
+// Redo tells [Rewind] to forget the effects of the steps with these IDs. If the code calls such a
+// step again, the effect happens a second time, under a new idempotency key.
 func Redo(steps ...string) RewindOption {
 	return func(s *rewindSettings) { s.redo = append(s.redo, steps...) }
 }
@@ -66,27 +66,33 @@ var obstacleCodes = map[pb.Obstacle]string{
 	pb.Obstacle_OBSTACLE_LIMIT:     codeRewindLimit,
 }
 
-// Rewind takes the workflow back to a checkpoint: a [Mark.ID], a name, or [Trusted].
-// It never returns nil, and the workflow function should return its error.
+// Rewind takes the workflow back to a checkpoint, which is given as a [Mark.ID], a name or
+// [Trusted]. Rewind never returns nil. The workflow function should return its error.
 //
-// If that matches [ErrRewound], running bodies are canceled and awaited, what ended
-// after the checkpoint is set aside, and [Execute] calls the function again. The
-// checkpoint then returns note, of which the first 16 KiB are kept, in [Mark.Notes].
-// Spending is never rewound, and only the environments that this very checkpoint saved
-// go back: files stay as they are if it has no [Workspace].
+// If the error matches [ErrRewound], the rewind goes ahead. Running bodies are canceled and
+// awaited. The steps that ended after the checkpoint are set aside, and [Execute] calls the
+// function again. The checkpoint then returns note in [Mark.Notes]. The first 16 KiB of a note are
+// kept.
 //
-// Otherwise the rewind was refused, the workflow may go on, and the error is the
-// recorded one of a step named "rewind". A rewind undoes no guarded step, child or
-// write to memory: until an option says what becomes of each, the error matches
-// [ErrEffects]. Past [MaxRewinds] it matches [ErrRewindLimit]. It gives a guarded body
-// in another goroutine a minute to end, and matches [ErrUnsettled] if that does not, if
-// it is called inside one, or if a step is uncertain.
+// Only the environments that this very checkpoint saved go back. If it has no [Workspace], files
+// stay as they are. Spending is never rewound.
+//
+// Any other error means that the rewind was refused, and the workflow may go on. The refusal is
+// recorded as the error of a step named "rewind". These refusals have sentinels:
+//
+// [ErrEffects]: a guarded step, a child or a write to memory has had its effect since the
+// checkpoint. A rewind cannot undo those, so [Keep] or [Redo] must say what becomes of each.
+//
+// [ErrUnsettled]: a step is uncertain, or Rewind was called inside a guarded body, or a guarded
+// body in another goroutine did not end within a minute.
+//
+// [ErrRewindLimit]: the workflow has already gone back to the checkpoint [MaxRewinds] times.
 func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) error {
 	var s rewindSettings
 	for _, opt := range opts {
 		opt(&s)
 	}
-	for _, id := range append(append([]string{checkpoint}, s.keep...), s.redo...) {
+	for _, id := range slices.Concat([]string{checkpoint}, s.keep, s.redo) {
 		if err := limit.ID("a checkpoint or step of a rewind", id, limit.StepID); err != nil {
 			return checked(err)
 		}
@@ -95,6 +101,7 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 		terms.Effects = &pb.EffectChoices{Keep: s.keep, Redo: s.redo, Others: s.others}
 		return &pb.RewindRequest{Lease: x.lease, Terms: terms, MaxRewinds: s.most}
 	}
+	// The step is only a dry run. The rewind itself comes after the workflow function has returned.
 	number, err := runQuery(ctx, "rewind", func(ctx context.Context, x *execution) (uint32, error) {
 		cut, err := x.dryRunRewind(ctx, request(x, &pb.RewindTerms{Checkpoint: checkpoint, DryRun: true}))
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSPECIFIED {
@@ -122,50 +129,55 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 	return x.halt(halt)
 }
 
-// dryRunRewind makes a dry run, and again while effects that are under way obstruct it.
-// They are not canceled, since that would leave them uncertain.
+// dryRunRewind asks what a rewind would do. While effects that are under way obstruct the rewind,
+// it waits and asks again. It does not cancel those effects, since that would leave them uncertain.
 func (x *execution) dryRunRewind(ctx context.Context, dryRun *pb.RewindRequest) (*pb.Cut, error) {
-	for deadline := time.Now().Add(effectTimeout); ; {
+	deadline := time.Now().Add(effectTimeout)
+	for {
 		reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: dryRun}})
 		cut := reply.GetRewind().GetCut()
-		hopeless := slices.ContainsFunc(cut.GetEffects(), func(e *pb.Effect) bool {
+		wontEnd := slices.ContainsFunc(cut.GetEffects(), func(e *pb.Effect) bool {
 			state := e.GetStep().GetState()
 			underWay := state == pb.StepState_STEP_STATE_RUNNING || state == pb.StepState_STEP_STATE_WAITING
-			return e.GetUnsettled() && (!underWay || strings.HasPrefix(Step(ctx).ID, e.GetStep().GetStepId()+"/"))
+			enclosesCaller := strings.HasPrefix(Step(ctx).ID, e.GetStep().GetStepId()+"/")
+			return e.GetUnsettled() && (!underWay || enclosesCaller)
 		})
-		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSETTLED || hopeless || time.Now().After(deadline) {
+		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSETTLED || wontEnd || time.Now().After(deadline) {
 			return cut, err
 		}
-		if err := cmp.Or(sleep(ctx, pollDelay), x.halted()); err != nil {
+		slept := sleep(ctx, pollDelay)
+		if err := cmp.Or(slept, x.halted()); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// undecided returns as many IDs as the details of an error have room for.
+// undecided returns the IDs of the effects that obstruct a rewind, as many as fit in the details of
+// an error.
 func undecided(cut *pb.Cut) (ids []string) {
 	size := 0
 	for _, effect := range cut.GetEffects() {
 		id := effect.GetStep().GetStepId()
 		size += len(id)
-		if size < limit.ErrorDetails/4 && (effect.GetUnsettled() || effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED) {
+		obstructs := effect.GetUnsettled() || effect.GetChoice() == pb.EffectChoice_EFFECT_CHOICE_UNSPECIFIED
+		if obstructs && size < limit.ErrorDetails/4 {
 			ids = append(ids, id)
 		}
 	}
 	return ids
 }
 
-// Effects returns the IDs of the steps that an error matching [ErrEffects] asks
-// about: the first 100 at most.
+// Effects takes an error that matches [ErrEffects], and returns the IDs of the steps that need
+// [Keep] or [Redo]. It returns the first 100 at most.
 func Effects(err error) (steps []string) {
 	if failed, ok := errors.AsType[*StepError](err); ok && failed.Code == codeEffects {
-		_ = json.Unmarshal(failed.Details, &steps) // the error has them in words
+		_ = json.Unmarshal(failed.Details, &steps) // If this fails, the error's message still names them.
 	}
 	return steps
 }
 
-// rewind makes the rewind that the function asked for, now that no body is
-// running. It returns nil if it asked for none.
+// rewind carries out the rewind that the workflow function asked for, now that no body is running.
+// It returns nil if the function asked for none.
 func (x *execution) rewind() error {
 	x.mu.Lock()
 	req, halt := x.rewinding, x.halting
@@ -183,18 +195,18 @@ func (x *execution) rewind() error {
 	return halt
 }
 
-// inspecting lets a step run although the newest checkpoint is in doubt.
+// inspecting is the option for a step that only looks. It may run although the newest checkpoint is rejected or stale.
 func inspecting(s *stepSettings) {
 	s.inspect = true
 	s.interchangeable = true
 }
 
-// runQuery is Run for a question to the sidecar. Trouble with the execution or the
-// journal is a halt, and not the answer.
-func runQuery[T any](ctx context.Context, step string, question func(context.Context, *execution) (T, error), opts ...StepOption) (T, error) {
+// runQuery is Run for a step whose body queries the sidecar. If the query fails because of the
+// execution or the journal, that is a halt and is not recorded.
+func runQuery[T any](ctx context.Context, step string, query func(context.Context, *execution) (T, error), opts ...StepOption) (T, error) {
 	return Run(ctx, step, func(ctx context.Context) (T, error) {
 		x := positionOf(ctx).frame.x
-		answer, err := question(ctx, x)
+		answer, err := query(ctx, x)
 		if err != nil && ctx.Err() == nil && !isAnswer(err) {
 			err = x.halt(err)
 		}
@@ -202,22 +214,24 @@ func runQuery[T any](ctx context.Context, step string, question func(context.Con
 	}, append(opts, builtin)...)
 }
 
-// isAnswer reports whether an error is about the question, and so is fit to record.
+// isAnswer reports whether an error is the sidecar's answer to a query, and so should be recorded.
 func isAnswer(err error) bool {
-	_, obstacle := errors.AsType[*codedError](err)
-	r, _ := errors.AsType[refusedError](err)
-	return obstacle || errors.Is(err, ErrInvalid) || errors.Is(err, ErrNotFound) || r.refusal != nil && r.refusal.Reason == pb.Reason_REASON_WRONG_STATE
+	_, isObstacle := errors.AsType[*codedError](err)
+	r, isRefusal := errors.AsType[refusedError](err)
+	wrongState := isRefusal && r.refusal.Reason == pb.Reason_REASON_WRONG_STATE
+	return isObstacle || wrongState || errors.Is(err, ErrInvalid) || errors.Is(err, ErrNotFound)
 }
 
-// Checkpoints returns what the workflow could be rewound to: its 100 newest
-// checkpoints that are not set aside, newest first. It is a step named "checkpoints".
+// Checkpoints lists the checkpoints that the workflow could be rewound to, newest first. It returns
+// at most 100, and none that a rewind has set aside. It is a step named "checkpoints".
 func Checkpoints(ctx context.Context) ([]CheckpointInfo, error) {
 	return runQuery(ctx, "checkpoints", func(ctx context.Context, x *execution) (found []CheckpointInfo, _ error) {
 		const most = 100
-		for req := (&pb.ListCheckpointsRequest{WorkflowId: x.id}); ; {
+		req := &pb.ListCheckpointsRequest{WorkflowId: x.id}
+		for {
 			req.PageSize = uint32(most - len(found))
 			page, err := unary(ctx, x.c, x.c.operator().ListCheckpoints, req)
-			found = append(found, checkpointInfos(page.GetCheckpoints()...)...)
+			found = append(found, checkpointInfos(page.GetCheckpoints())...)
 			req.PageToken = page.GetNextPageToken()
 			if req.GetPageToken() == "" || len(found) == most {
 				return found, err

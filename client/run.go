@@ -12,20 +12,20 @@ import (
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
-// Run returns the recorded outcome of the named step, after calling fn to get
-// one if there is none. It returns only once the outcome is on disk.
+// Run runs fn as a durable step, and returns its outcome once that is on disk. If the step already
+// has an outcome on record, Run returns that outcome and does not call fn.
 //
-// The result always comes through its recorded form, which is JSON, or raw bytes
-// for []byte. An error from fn is recorded too, and returned as a [*StepError].
+// The result always passes through its recorded form, on the first run too. That form is JSON, or
+// raw bytes for a []byte. An error from fn is recorded as well, and is returned as a [*StepError].
 //
-// If the process dies inside fn, a plain step runs again with the same
-// idempotency key. [AtMostOnce] and [Reconcile] guard a step against that.
+// If the process dies inside fn, the step runs again with the same idempotency key. To keep an
+// effect from being repeated, guard the step with [AtMostOnce] or [Reconcile].
 //
-// If the workflow cuts the step off, as with [context.WithTimeout], that is recorded too.
-// A replay then gets the same error at once, which matches ctx's, and runs no body.
+// The workflow may cut the step off by ending ctx, as with [context.WithTimeout]. That is recorded
+// too. A replay then runs no body, and at once gets the same error, which matches the context's.
 //
-// A name that is used again in the same scope is numbered: llm, llm#2. Goroutines can
-// share a name if each call has an [Input]. Otherwise give each its own [Scope].
+// If a name is used again in the same scope, the steps are numbered: llm, llm#2. Goroutines can
+// share a name if each call has an [Input]. Otherwise give each goroutine its own [Scope].
 func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, error), opts ...StepOption) (T, error) {
 	var result T
 	settings := newStepSettings(opts)
@@ -54,20 +54,21 @@ func Do(ctx context.Context, step string, fn func(context.Context) error, opts .
 	}, func(value) error { return nil })
 }
 
-// Now returns the time at which it first ran, in UTC. It is a step named "now".
+// Now returns the current time in UTC. It is a step named "now", so a replay gets the same time.
 func Now(ctx context.Context) (time.Time, error) {
 	return Run(ctx, "now", func(context.Context) (time.Time, error) { return time.Now().UTC(), nil }, interchangeable, builtin)
 }
 
-// NewID returns a random UUID that a replay gets too. It is a step named "new-id".
+// NewID returns a random UUID. It is a step named "new-id", so a replay gets the same one.
 func NewID(ctx context.Context) (string, error) {
 	return Run(ctx, "new-id", func(context.Context) (string, error) { return uuid.NewString(), nil }, interchangeable, builtin)
 }
 
-// interchangeable lets calls of a name overlap, and take their numbers as they come.
+// interchangeable is the option for a step whose calls may overlap, and take their numbers in any
+// order.
 func interchangeable(s *stepSettings) { s.interchangeable = true }
 
-// builtin marks a body that changes no file.
+// builtin is the option for a step whose body is the SDK's own, and so changes no file.
 func builtin(s *stepSettings) { s.builtin = true }
 
 func newStepSettings(opts []StepOption) *stepSettings {
@@ -82,22 +83,23 @@ func newStepSettings(opts []StepOption) *stepSettings {
 type outcome struct {
 	value   value
 	failure *pb.Error
-	// audit is set if the sidecar is to work the outcome out from a finding.
+	// audit is the finding of an audit step, from which the sidecar works out the outcome.
 	audit *pb.Audit
-	// sequence is the event that holds it, once there is one.
+	// sequence is the number of the event that holds the outcome, once it is recorded.
 	sequence uint64
-	// previous is the step whose outcome must reach the code first, if the code waits for it.
+	// previous is the ID of the step whose outcome was recorded just before. If the code is waiting
+	// for that step too, it gets that outcome first.
 	previous string
 }
 
-// resultOf is a failure if v cannot be recorded: the body has run, and must not
-// run again.
+// resultOf returns v in its recorded form. If v cannot be recorded the outcome is a failure,
+// because the body has run and must not run again.
 func resultOf[T any](v T) outcome {
 	encoded, failure := encode(v)
 	return outcome{value: encoded, failure: failure}
 }
 
-// recording returns fn with its result in recorded form.
+// recording wraps fn so that it returns its result in recorded form.
 func recording[T any](fn func(context.Context) (T, error)) func(context.Context) (outcome, error) {
 	return func(ctx context.Context) (outcome, error) {
 		v, err := fn(ctx)
@@ -108,8 +110,11 @@ func recording[T any](fn func(context.Context) (T, error)) func(context.Context)
 	}
 }
 
-// runStep settles a step, and passes its result to use.
-func runStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error), use func(value) error) error {
+// A stepBody is the function of a step, with its result in recorded form.
+type stepBody = func(context.Context) (outcome, error)
+
+// runStep takes a step through all its stages, and passes its result to use. A wait has no body.
+func runStep(ctx context.Context, name string, settings *stepSettings, body stepBody, use func(value) error) error {
 	s, err := newStep(ctx, name, settings, body)
 	if err != nil {
 		return err
@@ -119,8 +124,8 @@ func runStep(ctx context.Context, name string, settings *stepSettings, body func
 	return s.deliver(ctx, o, err, use)
 }
 
-// newStep gives a step its ID. The caller must call leave.
-func newStep(ctx context.Context, name string, settings *stepSettings, body func(context.Context) (outcome, error)) (_ *step, err error) {
+// newStep checks a call and gives it its ID. If it succeeds, the caller must call leave.
+func newStep(ctx context.Context, name string, settings *stepSettings, body stepBody) (_ *step, err error) {
 	s := &step{stepSettings: settings, body: body, position: positionOf(ctx)}
 	err = s.hashInput(name)
 	if !settings.retry.valid() || settings.timeout < 0 {
@@ -141,11 +146,13 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body func
 	return s, nil
 }
 
+// enterOrder gives the step its ticket in the order of outcomes.
 func (s *step) enterOrder() {
 	s.ticket = s.x.order.enter(!s.x.replay.isEmpty(), s.frame.managed)
 	s.seen = s.ticket.seenThen
 }
 
+// leave closes the call, just before it returns to the code.
 func (s *step) leave() {
 	s.noteForRetry()
 	s.x.addActive(-1)
@@ -153,7 +160,8 @@ func (s *step) leave() {
 	s.x.order.leave(s.ticket)
 }
 
-// deliver turns what settle returned into what Run does, and waits for the outcome's turn.
+// deliver takes what resolve returned, and gives back the error that the code gets. It passes a
+// result to use. It returns only when the outcome is next in the order of the log.
 func (s *step) deliver(ctx context.Context, o outcome, err error, use func(value) error) error {
 	if err != nil {
 		return s.unresolved(ctx, err)

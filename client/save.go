@@ -18,11 +18,14 @@ type Trust string
 
 // The states of a checkpoint that has been saved.
 const (
-	// Captured is on the executor's word alone.
+	// Captured means that the checkpoint is saved, and that no audit has judged it.
 	Captured Trust = "captured"
+	// Verified means that an audit passed it.
 	Verified Trust = "verified"
+	// Rejected means that an audit failed it.
 	Rejected Trust = "rejected"
-	Stale    Trust = "stale"
+	// Stale means that it has outlived its [ValidFor], or that its fingerprint in the plan has changed.
+	Stale Trust = "stale"
 )
 
 // CheckpointInfo describes a checkpoint.
@@ -35,37 +38,45 @@ type CheckpointInfo struct {
 	Version           string            `json:"version"`
 	Time              time.Time         `json:"time"`
 	Evidence          map[string]string `json:"evidence"`
-	// Rewinds is how often the workflow has gone back to it.
+	// Rewinds is how often the workflow has gone back to the checkpoint.
 	Rewinds int `json:"rewinds"`
-	// Damage says why it could not be read, if that was tried.
+	// Damage says why the checkpoint could not be read. It is empty if it could, or if nothing
+	// tried.
 	Damage string `json:"damage"`
 }
 
-// ID is as [Mark.ID].
+// ID identifies this very checkpoint to [Rewind], as [Mark.ID] does.
 func (c CheckpointInfo) ID() string { return Mark{Number: c.Number}.ID() }
 
-func checkpointInfos(checkpoints ...*pb.Checkpoint) (infos []CheckpointInfo) {
-	word := func(name, prefix string) string {
-		return strings.TrimSuffix(strings.ToLower(strings.TrimPrefix(name, prefix)), "unspecified")
+func checkpointInfo(c *pb.Checkpoint) CheckpointInfo {
+	info := CheckpointInfo{
+		Number:            int(c.GetNumber()),
+		Name:              c.GetName(),
+		Type:              CheckpointType(enumWord(c.GetType().String(), typePrefix)),
+		Trust:             Trust(enumWord(c.GetState().String(), "CHECKPOINT_STATE_")),
+		LastCompletedStep: c.GetLastCompletedStep(),
+		Version:           c.GetVersion(),
+		Evidence:          c.GetEvidence(),
+		Rewinds:           int(c.GetRewinds()),
+		Damage:            c.GetDamage(),
 	}
+	if c.GetCreateTime() != nil {
+		info.Time = c.GetCreateTime().AsTime()
+	}
+	return info
+}
+
+func checkpointInfos(checkpoints []*pb.Checkpoint) (infos []CheckpointInfo) {
 	for _, c := range checkpoints {
-		info := CheckpointInfo{
-			Number:            int(c.GetNumber()),
-			Name:              c.GetName(),
-			Type:              CheckpointType(word(c.GetType().String(), typePrefix)),
-			Trust:             Trust(word(c.GetState().String(), "CHECKPOINT_STATE_")),
-			LastCompletedStep: c.GetLastCompletedStep(),
-			Version:           c.GetVersion(),
-			Evidence:          c.GetEvidence(),
-			Rewinds:           int(c.GetRewinds()),
-			Damage:            c.GetDamage(),
-		}
-		if c.GetCreateTime() != nil {
-			info.Time = c.GetCreateTime().AsTime()
-		}
-		infos = append(infos, info)
+		infos = append(infos, checkpointInfo(c))
 	}
 	return infos
+}
+
+// enumWord returns the name of an enum's value in lower case and without its prefix, or "" for the unspecified value.
+func enumWord(name, prefix string) string {
+	word := strings.ToLower(strings.TrimPrefix(name, prefix))
+	return strings.TrimSuffix(word, "unspecified")
 }
 
 // Save says what [Client.SaveCheckpoint] records with a state. No field is required.
@@ -74,21 +85,22 @@ type Save struct {
 	LastCompletedStep string
 	// Name is for a plan or an audit to refer to. The default is "checkpoint".
 	Name string
-	// Version is that of the agent's code.
+	// Version is the version of the agent's code.
 	Version  string
 	Evidence map[string]string
-	// ValidFor is as the option of that name. Zero is for ever.
+	// ValidFor has the effect of the option [ValidFor]. Zero means for ever.
 	ValidFor time.Duration
-	// IfNewest, if set, gives [ErrConflict] unless the newest checkpoint has this
-	// number, or with 0 unless there is none. It keeps two agents off one job.
+	// IfNewest makes the save conditional, which keeps two agents off one job. The save fails with
+	// [ErrConflict] unless the newest checkpoint has this number. 0 means that there is no
+	// checkpoint yet.
 	IfNewest *int
 	// Complete also ends the workflow, with the state as its result.
 	Complete bool
 }
 
-// SaveCheckpoint saves the state of an agent that replays nothing and only wants to
-// pick up where it left off. It creates the workflow if need be, and returns once the
-// state is on disk. Inside a workflow, use [Checkpoint].
+// SaveCheckpoint saves the state of an agent that uses no steps, and only wants to pick up where it
+// left off with [LoadCheckpoint]. It creates the workflow if necessary, and returns once the state
+// is on disk. Inside a workflow, use [Checkpoint].
 func (c *Client) SaveCheckpoint(ctx context.Context, workflowID string, state any, s Save) (CheckpointInfo, error) {
 	req := &pb.SaveCheckpointRequest{
 		WorkflowId:        workflowID,
@@ -103,42 +115,56 @@ func (c *Client) SaveCheckpoint(ctx context.Context, workflowID string, state an
 	if s.IfNewest != nil {
 		req.IfNewest = new(uint32(*s.IfNewest))
 	}
-	err := checked(cmp.Or(limit.ID("workflow ID", workflowID, limit.WorkflowID), limit.Text("Name", s.Name, limit.Name), limit.Text("Version", s.Version, limit.Name),
-		limit.Text("LastCompletedStep", s.LastCompletedStep, limit.StepID), limit.EvidenceSet(req.GetEvidence())))
-	if err == nil {
-		req.State, err = c.sendAny(ctx, workflowID, "the state", state)
+	err := checked(cmp.Or(
+		limit.ID("workflow ID", workflowID, limit.WorkflowID),
+		limit.Text("Name", s.Name, limit.Name),
+		limit.Text("Version", s.Version, limit.Name),
+		limit.Text("LastCompletedStep", s.LastCompletedStep, limit.StepID),
+		limit.EvidenceSet(req.GetEvidence()),
+	))
+	if err != nil {
+		return CheckpointInfo{}, err
 	}
+	req.State, err = c.sendAny(ctx, workflowID, "the state", state)
 	if err != nil {
 		return CheckpointInfo{}, err
 	}
 	reply, err := c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
-	return checkpointInfos(reply.GetSaveCheckpoint().GetCheckpoint())[0], err
+	return checkpointInfo(reply.GetSaveCheckpoint().GetCheckpoint()), err
 }
 
-// Loaded is a state to go on from.
+// Loaded is the checkpoint that [LoadCheckpoint] found, with what an agent should know before it
+// goes on.
 type Loaded[T any] struct {
 	State T
 	CheckpointInfo
 	// Skipped are the newer checkpoints that were damaged, rejected or stale.
 	Skipped []CheckpointInfo
-	// UncertainSteps may or may not have had their effect. Settle them before going on.
+	// UncertainSteps are the IDs of the steps that may or may not have had their effect. Resolve
+	// them before going on.
 	UncertainSteps []string
-	// Notes are those of the rewinds to the checkpoint.
+	// Notes are the notes given to each rewind to the checkpoint.
 	Notes []string
-	// ChangedDirectories are the checkpoint's workspaces whose files on this machine
-	// are not the ones that were saved with State, or could not be compared.
+	// ChangedDirectories are the checkpoint's workspaces whose files on this machine differ from
+	// those saved with State, or could not be compared with them.
 	ChangedDirectories []string
 }
 
-// LoadCheckpoint returns a workflow's newest checkpoint that is not damaged, rejected
-// or stale, and logs any that it passes over. It changes no file, and logs any directory that
-// has changed since. The error matches [ErrNotFound] only if there is no checkpoint at all,
-// which is when an agent should start afresh.
+// LoadCheckpoint returns a workflow's newest checkpoint that is not damaged, rejected or stale. It
+// logs any checkpoint that it skips, and any directory that has changed since. It changes no file.
+//
+// The error matches [ErrNotFound] only if the workflow has no checkpoint at all. Only then should
+// an agent start afresh.
 func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (loaded Loaded[T], err error) {
-	if err := cmp.Or(checkType("the state", reflect.TypeFor[T]()), checked(limit.ID("workflow ID", workflowID, limit.WorkflowID))); err != nil {
+	err = cmp.Or(
+		checkType("the state", reflect.TypeFor[T]()),
+		checked(limit.ID("workflow ID", workflowID, limit.WorkflowID)),
+	)
+	if err != nil {
 		return loaded, err
 	}
-	reply, err := c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: &pb.LoadCheckpointRequest{WorkflowId: workflowID}}})
+	req := &pb.LoadCheckpointRequest{WorkflowId: workflowID}
+	reply, err := c.call(ctx, &pb.Call{Request: &pb.Call_LoadCheckpoint{LoadCheckpoint: req}})
 	if err != nil {
 		return loaded, err
 	}
@@ -150,10 +176,11 @@ func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (l
 	}
 	loaded.State, err = decode[T](v)
 	if err != nil {
-		return loaded, refused(refusal.New(pb.Reason_REASON_MISMATCH, "checkpoint %d of workflow %q: %v", resp.GetCheckpoint().GetNumber(), workflowID, err))
+		number := resp.GetCheckpoint().GetNumber()
+		return loaded, refused(refusal.New(pb.Reason_REASON_MISMATCH, "checkpoint %d of workflow %q: %v", number, workflowID, err))
 	}
-	loaded.CheckpointInfo = checkpointInfos(resp.GetCheckpoint())[0]
-	loaded.Skipped = checkpointInfos(resp.GetSkipped()...)
+	loaded.CheckpointInfo = checkpointInfo(resp.GetCheckpoint())
+	loaded.Skipped = checkpointInfos(resp.GetSkipped())
 	loaded.Notes = resp.GetNotes()
 	for _, step := range resp.GetUncertainSteps() {
 		loaded.UncertainSteps = append(loaded.UncertainSteps, step.GetStepId())
@@ -184,7 +211,8 @@ func (c *Client) changedDirectories(ctx context.Context, workflowID string, load
 }
 
 func (c *Client) reportSkipped(workflowID string, loaded *pb.LoadCheckpointResponse) {
-	for _, skipped := range checkpointInfos(loaded.GetSkipped()...) {
-		c.log.Warn("passing over a checkpoint", "workflow", workflowID, "checkpoint", skipped.Number, "reason", cmp.Or(skipped.Damage, string(skipped.Trust)))
+	for _, skipped := range checkpointInfos(loaded.GetSkipped()) {
+		reason := cmp.Or(skipped.Damage, string(skipped.Trust))
+		c.log.Warn("passing over a checkpoint", "workflow", workflowID, "checkpoint", skipped.Number, "reason", reason)
 	}
 }

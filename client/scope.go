@@ -10,16 +10,16 @@ import (
 	"github.com/stepkeep/stepkeep/internal/stepid"
 )
 
-// A position is where in a workflow a context is.
+// A position says where in a workflow a context is. It travels as a value of that context.
 type position struct {
 	frame *frame
-	// path is the start of the ID of a step here: empty, or ending in a slash.
+	// path is the prefix of the ID of a step called here. It is empty, or ends in a slash.
 	path string
-	// scoped is set if the code has added to the path, as a goroutine does for itself.
+	// scoped is set if the code has added to the path with Scope.
 	scoped bool
 	// err is set if a scope on the way here had a bad name.
 	err error
-	// task is the innermost goroutine of a Map or a Race that it is in, if any.
+	// task is the innermost goroutine of a Map or a Race around this position, if any.
 	task *task
 	// base is the context that the SDK made for the workflow function or the innermost body.
 	// If a step's context is done and this one is not, the workflow has cut the step off.
@@ -27,18 +27,20 @@ type position struct {
 	goroutines *goroutineLog
 }
 
-// child returns the position of a function that the SDK calls from here.
+// child returns the position of a function that the SDK calls from p.
 func (p *position) child(f *frame, path string) *position {
 	return &position{frame: f, path: path, task: p.task, base: p.base, goroutines: &goroutineLog{}}
 }
 
 type positionKey struct{}
 
+// positionOf returns nil if ctx is outside any workflow.
 func positionOf(ctx context.Context) *position {
 	p, _ := ctx.Value(positionKey{}).(*position)
 	return p
 }
 
+// in returns ctx with p as its position.
 func (p *position) in(ctx context.Context) context.Context {
 	return context.WithValue(ctx, positionKey{}, p)
 }
@@ -46,19 +48,20 @@ func (p *position) in(ctx context.Context) context.Context {
 // outside returns ctx without its workflow.
 func outside(ctx context.Context) context.Context { return (*position)(nil).in(ctx) }
 
-// A frame is one run of the workflow function, a step's body, a Map, a race's branch or a turn.
-// Each counts names afresh, so a nested step has the same ID on every attempt of its parent.
+// A frame is one run of a function in which steps are called: the workflow function, a step's body,
+// a Map, a branch of a Race or a turn of a Loop. Each frame numbers the names of its steps afresh,
+// so a nested step has the same ID on every attempt of its parent.
 type frame struct {
 	x *execution
-	// step is zero in the workflow function.
+	// step describes the innermost step whose body is running. It is zero outside any body.
 	step StepInfo
-	// parent is the ID of that step, or of the Map or race that this is part of.
+	// parent is the ID of that step, or of the Map or Race that the frame is part of.
 	parent string
 	// outer is the frame that a Map, a race or a Loop was called in.
 	outer *frame
-	// body is the frame of the innermost body that this is, or is part of.
+	// body is the frame of the innermost step body: this frame itself, one around it, or nil.
 	body *frame
-	// caller is the frame that a body's step was called in.
+	// caller is set in a body's frame, to the frame that its step was called in.
 	caller *frame
 	// mayBeRetried is set for a body that this execution may run again.
 	mayBeRetried bool
@@ -71,28 +74,31 @@ type frame struct {
 	// halted is set once a Run in the frame has returned a halt. What the body
 	// returns after that is not its outcome.
 	halted atomic.Bool
-	// returned is set, under the execution's mutex, once a turn has returned.
+	// returned is set in a turn's frame once the turn has returned. The execution's mutex guards
+	// it.
 	returned bool
 
 	mu    sync.Mutex
 	names map[string]*nameUse
 	// called has the steps with an input that a body has called, if it may be retried.
 	called []*pb.RecordedStep
+	// closed is set once the frame's function has returned. No step may begin after that.
 	closed bool
-	runs   sync.WaitGroup
+	// runs counts the calls that are under way.
+	runs sync.WaitGroup
 }
 
 func (f *frame) inBody() bool { return f.step.ID != "" }
 
-// pastItsTurn reports whether the frame is, or is part of, a turn that has returned.
-// It is called with the execution's mutex held.
+// pastItsTurn reports whether the frame belongs to a turn of a Loop that has returned. The caller
+// must hold the execution's mutex.
 func (f *frame) pastItsTurn() bool { return f != nil && (f.returned || f.outer.pastItsTurn()) }
 
-// Scope returns a context whose steps have name and a slash before their IDs.
-// Goroutines whose steps have the same names and no [Input] need a scope each.
+// Scope returns a context in which each step's ID starts with name and a slash. Give each goroutine
+// a scope of its own if the goroutines use the same step names with no [Input].
 //
-// Scopes are never numbered: the same name gives the same scope. An empty or
-// malformed name makes every [Run] under it fail.
+// Scopes are never numbered: the same name gives the same scope. If name is empty or malformed,
+// every [Run] in the scope fails.
 func Scope(ctx context.Context, name string) context.Context {
 	p := positionOf(ctx)
 	if p == nil {
@@ -118,8 +124,8 @@ type StepInfo struct {
 	IdempotencyKey string
 }
 
-// Step describes the step whose body or Reconcile function was given ctx.
-// Outside a step it returns the zero StepInfo.
+// Step describes the step whose body or Reconcile function was given ctx. Outside a step it returns
+// the zero StepInfo.
 func Step(ctx context.Context) StepInfo {
 	if p := positionOf(ctx); p != nil {
 		return p.frame.step

@@ -15,8 +15,11 @@ import (
 	"github.com/stepkeep/stepkeep/internal/refusal"
 )
 
-// A step is one call of Run or of a wait. The sidecar decides what may happen to
-// it; this side runs the body and reports truthfully.
+// A step is one call of Run or of a wait. The sidecar decides what may happen to the step. The SDK
+// asks with BeginStep, runs the body if it is told to, and reports with FinishStep.
+//
+// A call goes through four stages: newStep gives it its ID, resolve gets its outcome, deliver hands
+// that outcome to the code, and leave closes it.
 type step struct {
 	*stepSettings
 	x        *execution
@@ -24,37 +27,44 @@ type step struct {
 	frame    *frame
 	body     func(context.Context) (outcome, error)
 
-	// key is its name with its scopes, and id has its number too.
-	key, id, parent string
-	use             *nameUse
-	span            *callSpan
-	// sharesName is set if another call of its name was under way when it began.
+	// key is the step's name with its scopes. id is the key with the call's number.
+	key, id string
+	// parent is the ID of the step that this one runs inside, if any.
+	parent string
+	use    *nameUse
+	span   *callSpan
+	// sharesName is set if another call of the same name was under way when this one began.
 	sharesName bool
-	// entry is its step as the execution found it on record, if it did.
+	// entry is the step's row in the replay table. It is nil for a step that was not on record.
 	entry  *entry
 	ticket *ticket
-	// seen is the newest outcome that the code had been given when it made the call.
+	// seen is the sequence number of the newest outcome that the code had when it made the call.
 	seen uint64
 
 	inputJSON, matchHash []byte
 	digest
-	// lossy is the digest of its JSON alone, if that has lost some of its text.
+	// lossy is the digest of the input's JSON alone. It is set if the JSON has lost bytes that are
+	// not UTF-8.
 	lossy *digest
-	// request is what all its BeginStep calls have in common.
+	// request is the latest BeginStep request. The next one starts as a copy of it.
 	request *pb.BeginStepRequest
-	// peek asks for a recorded outcome, and begins nothing.
+	// peek makes BeginStep return a recorded outcome, and begin nothing.
 	peek bool
-	// cutOff is set once the workflow has given it up.
+	// cutOff is the error to record, once the workflow's own code has cut the step off.
 	cutOff *pb.Error
-	// caughtUp is set once it has waited for the other goroutines to reach their effects.
+	// caughtUp is set once the step has waited for other goroutines to reach their recorded
+	// effects.
 	caughtUp bool
-	// cancelable is set, under the execution's mutex, if the workflow's own code may cancel its wait.
+	// cancelable is set if the workflow's own code may cancel the step's wait. The execution's
+	// mutex guards it.
 	cancelable bool
 
+	// raceWinner is the scope of the winning branch, if the step is a race.
 	raceWinner string
-	// wonAt is when a race ended for one that encloses it, which is when its winner did.
+	// wonAt is the sequence number of the winner's last outcome. An enclosing race takes that for
+	// the time at which this race ended.
 	wonAt uint64
-	// called has the steps that its last attempt called, if it may be retried.
+	// called has the steps that the last attempt of the body called, if the body may be retried.
 	called    []*pb.RecordedStep
 	succeeded bool
 }
@@ -77,48 +87,54 @@ func (s *step) isBuiltin() bool { return s.builtin || s.modelCall != nil || s.fa
 // waits reports whether the step may wait for a time, a signal, a child or a person.
 func (s *step) waits() bool { return s.wait != nil || s.approval != nil || s.review != nil }
 
-// resolve returns the step's recorded outcome, or why it has none.
+// resolve returns the step's recorded outcome, or an error that says why it has none.
 func (s *step) resolve(ctx context.Context) (outcome, error) {
 	o, waited, err := s.runLoop(ctx)
-	if _, left := errors.AsType[leftInTurnError](err); left && s.waits() { // it would take a later turn's signal
-		if ended, _ := s.finish(&ending{withdraw: true}); ended {
+	if _, leftInTurn := errors.AsType[leftInTurnError](err); leftInTurn && s.waits() {
+		// If the wait stayed on record, it would take a signal that is meant for a later turn.
+		if s.withdraw() {
 			o, _, err = s.runLoop(ctx)
 		}
 		return o, err
 	}
-	if err == nil || ctx.Err() == nil || s.x.ctx.Err() != nil || s.x.halted() != nil || errors.Is(err, errDraining) {
+	if err == nil || ctx.Err() == nil {
+		return o, err
+	}
+	if s.x.ctx.Err() != nil || s.x.halted() != nil || errors.Is(err, errDraining) {
 		return o, err
 	}
 	if endedBy(ctx, err) && s.isCutOff(ctx) {
 		return s.recordCutOff(ctx)
 	}
-	// The body or the race around it has stopped it. Its step may have ended at that very
-	// moment, perhaps by taking a signal, and otherwise must not go on waiting. A race
-	// does the same for its losers when it ends.
-	ended := false
+
+	// The body or the race around the step has stopped it. The step must not go on waiting, but it
+	// may have ended at that very moment, perhaps by taking a signal. A race withdraws the waits
+	// of its losing branches when it ends.
+	hasOutcome := false
 	if !s.lostRace(ctx) && waited && s.waits() {
-		ended, _ = s.finish(&ending{withdraw: true})
+		hasOutcome = s.withdraw()
 	}
-	// Nor may the workflow go on past a dead owner's guarded attempt.
+	// The workflow must not go on past a guarded attempt that a dead owner left behind.
 	mayBeUncertain := s.guarded && endedBy(ctx, err)
-	s.peek = s.lostRace(ctx) || ended || mayBeUncertain
+	s.peek = s.lostRace(ctx) || hasOutcome || mayBeUncertain
 	if !s.peek {
 		return o, err
 	}
 	detached, stop := s.x.detach(ctx)
 	defer stop()
 	o, _, err = s.runLoop(detached)
-	if errors.Is(err, errUnrecorded) || detached.Err() != nil && errors.Is(err, detached.Err()) {
+	stoppedAgain := detached.Err() != nil && errors.Is(err, detached.Err())
+	if errors.Is(err, errUnrecorded) || stoppedAgain {
 		return o, ctx.Err()
 	}
 	return o, err
 }
 
-// detach returns ctx's values in a context that is done only with the execution's.
+// detach returns a context that has the values of ctx, but is done only when the execution's is.
 func (x *execution) detach(ctx context.Context) (_ context.Context, stop func()) {
 	detached, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	unhook := context.AfterFunc(x.ctx, cancel)
-	if x.ctx.Err() != nil { // AfterFunc would come a moment late
+	if x.ctx.Err() != nil { // AfterFunc would cancel it a moment too late.
 		cancel()
 	}
 	return detached, func() {
@@ -127,13 +143,14 @@ func (x *execution) detach(ctx context.Context) (_ context.Context, stop func())
 	}
 }
 
-// stopped returns why the step may not go on, if it may not.
+// stopped returns an error if the step may not go on.
 func (s *step) stopped(ctx context.Context) error {
 	return cmp.Or(s.x.halted(), s.frame.draining(), ctx.Err())
 }
 
-// runLoop follows the sidecar's verdicts until the step has an outcome or is stopped.
-func (s *step) runLoop(ctx context.Context) (_ outcome, waited bool, err error) {
+// runLoop asks the sidecar about the step and follows its verdicts, until the step has an
+// outcome or is stopped. waited reports whether the sidecar may have the step on record as waiting.
+func (s *step) runLoop(ctx context.Context) (_ outcome, waited bool, _ error) {
 	if err := s.stopped(ctx); err != nil {
 		return outcome{}, false, err
 	}
@@ -142,73 +159,94 @@ func (s *step) runLoop(ctx context.Context) (_ outcome, waited bool, err error) 
 		return o, false, err
 	}
 
-	for notDone := uint32(0); ; {
-		if err := cmp.Or(err, s.stopped(ctx)); err != nil {
+	// notDoneAttempt is an uncertain attempt that, the destination says, had no effect.
+	var notDoneAttempt uint32
+	for {
+		verdict, sent, err := s.nextVerdict(ctx, notDoneAttempt)
+		if err != nil {
 			return outcome{}, waited, err
 		}
-		var verdict *pb.BeginStepResponse
-		var sent time.Time
-		err = s.whenRestored(ctx, func() (err error) {
-			verdict, sent, err = s.begin(ctx, notDone)
-			return err
-		})
-		if err != nil {
-			continue
-		}
-		if verdict.GetCatchUp() {
-			s.x.order.goLive(s.ticket)
-			s.catchUp(ctx, s.x.replay.hasReachedEffects)
-			s.caughtUp = true
-			continue
-		}
-		notDone = 0
-		s.caughtUp = false
-		s.noteVerdict(verdict)
-		if verdict.GetRecorded() == nil {
-			s.x.order.goLive(s.ticket)
-		}
+		notDoneAttempt = 0
 
 		var end *ending
 		switch v := verdict.GetVerdict().(type) {
 		case *pb.BeginStepResponse_Recorded:
+			// If the fetch fails, a receive has still taken its signal, so it counts as having waited.
 			o, err := s.x.recorded(ctx, v.Recorded)
-			return o, waited || s.wait != nil, err // it may have taken a signal, which it has yet to fetch
+			return o, waited || s.wait != nil, err
 		case *pb.BeginStepResponse_Execute:
 			s.x.progress.goLive()
 			end = s.attempt(ctx, v.Execute, sent)
 		case *pb.BeginStepResponse_Uncertain:
 			if s.reconcile == nil {
-				err = uncertain(v.Uncertain.GetMessage())
-				break
+				return outcome{}, waited, uncertain(v.Uncertain.GetMessage())
 			}
 			end = s.askDestination(ctx, s.info(v.Uncertain.GetAttempt(), v.Uncertain.GetIdempotencyKey()))
 			if end.guarded.GetFoundNoEffect() { // The next BeginStep reports that, and starts a new attempt.
-				notDone = v.Uncertain.GetAttempt()
+				notDoneAttempt = v.Uncertain.GetAttempt()
 				continue
 			}
 		default:
 			if s.peek && !verdict.GetWaiting().GetUncertain() {
-				err = errUnrecorded
-			} else if waited = true; verdict.GetWaiting() != nil {
-				s.x.progress.goLive()
-				err = s.x.await(ctx, s)
-				s.x.recheck.waits.Add(1)
-			} else {
-				err = errors.New("the sidecar gave a verdict that this SDK does not know; upgrade the SDK")
+				return outcome{}, waited, errUnrecorded
 			}
+			waited = true
+			if verdict.GetWaiting() == nil {
+				return outcome{}, waited, errUnknownVerdict
+			}
+			s.x.progress.goLive()
+			err := s.x.await(ctx, s)
+			s.x.recheck.waits.Add(1)
+			if err != nil {
+				return outcome{}, waited, err
+			}
+			continue
 		}
-		if end != nil {
-			var final bool
-			final, err = s.finish(end)
-			if final {
-				return end.outcome, waited, nil
-			}
-			waited = waited || s.review != nil
+
+		final, err := s.finish(end)
+		if final {
+			return end.outcome, waited, nil
+		}
+		waited = waited || s.review != nil
+		if err != nil {
+			return outcome{}, waited, err
 		}
 	}
 }
 
-// outcomeInTable returns the step's outcome, if its entry has that and matches the call.
+var errUnknownVerdict = errors.New("the sidecar gave a verdict that this SDK does not know; upgrade the SDK")
+
+// nextVerdict calls BeginStep. It deals with the two answers that only put the verdict off:
+// that a restore must come first, and that other goroutines must catch up.
+func (s *step) nextVerdict(ctx context.Context, notDoneAttempt uint32) (verdict *pb.BeginStepResponse, sent time.Time, _ error) {
+	for {
+		if err := s.stopped(ctx); err != nil {
+			return nil, sent, err
+		}
+		err := s.whenRestored(ctx, func() (err error) {
+			verdict, sent, err = s.begin(ctx, notDoneAttempt)
+			return err
+		})
+		if err != nil {
+			return nil, sent, err
+		}
+		if !verdict.GetCatchUp() {
+			break
+		}
+		s.x.order.goLive(s.ticket)
+		s.catchUp(ctx, s.x.replay.hasReachedEffects)
+		s.caughtUp = true
+	}
+	s.caughtUp = false
+	s.noteVerdict(verdict)
+	if verdict.GetRecorded() == nil {
+		s.x.order.goLive(s.ticket)
+	}
+	return verdict, sent, nil
+}
+
+// outcomeInTable returns the step's outcome if the replay table has it, and its entry matches the
+// call.
 func (s *step) outcomeInTable() *pb.Outcome {
 	e := s.entry
 	if e == nil || e.GetKind() != s.kind() || !bytes.Equal(e.GetInputHash(), s.boundHash) || e.GetParentStepId() != s.parent {
@@ -221,8 +259,8 @@ func uncertain(message string) error {
 	return refused(&refusal.Error{Reason: pb.Reason_REASON_UNCERTAIN, Message: message, Park: pb.ParkReason_PARK_REASON_UNCERTAIN})
 }
 
-// unresolved returns the error for a step that has no outcome, and halts the
-// execution unless the cause concerns this call alone.
+// unresolved returns the error that the code gets for a step with no outcome. It also halts
+// the execution, unless the cause concerns this call alone.
 func (s *step) unresolved(ctx context.Context, err error) error {
 	s.frame.branch.noteInterrupted()
 	if errors.Is(err, errDraining) {
@@ -231,9 +269,10 @@ func (s *step) unresolved(ctx context.Context, err error) error {
 	}
 	interrupted := endedBy(ctx, err)
 	if interrupted {
-		err = &interruptedError{s.id, ctx.Err()}
+		err = &interruptedError{step: s.id, cause: ctx.Err()}
 	}
-	if s.x.halted() == nil && (errors.Is(err, ErrInvalid) || interrupted && s.x.ctx.Err() == nil) {
+	concernsCallAlone := errors.Is(err, ErrInvalid) || interrupted && s.x.ctx.Err() == nil
+	if concernsCallAlone && s.x.halted() == nil {
 		return err
 	}
 	s.frame.halted.Store(true)
@@ -280,7 +319,8 @@ func (s *step) describe(ctx context.Context) (req *pb.BeginStepRequest, err erro
 	return req, err
 }
 
-// seenSequence is nil in a script, which has seen what no execution knows of.
+// seenSequence returns nil for a step of a shell script, since no one execution knows which
+// outcomes the script has seen.
 func (s *step) seenSequence() *uint64 {
 	if s.x.script != nil {
 		return nil
@@ -288,20 +328,47 @@ func (s *step) seenSequence() *uint64 {
 	return &s.seen
 }
 
-func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepResponse, sent time.Time, err error) {
+// begin sends one BeginStep. It returns the verdict, and when the request was last sent.
+func (s *step) begin(ctx context.Context, notDoneAttempt uint32) (_ *pb.BeginStepResponse, sent time.Time, _ error) {
 	if !s.peek && s.cutOff == nil {
 		if err := s.x.checkAfterWaits(ctx); err != nil {
 			return nil, sent, err
 		}
 	}
-	req := s.request
-	if req != nil { // the last one may still be on its way, so it stays as it is
-		req = proto.CloneOf(req)
-	} else if req, err = s.describe(ctx); err != nil {
+	req, err := s.nextRequest(ctx, notDoneAttempt)
+	if err != nil {
 		return nil, sent, err
 	}
+	send := func(ctx context.Context) (reply *pb.Reply, err error) {
+		reply, sent, err = s.x.c.timedCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
+		return reply, err
+	}
+	mayBeAbandoned := s.kind() == pb.StepKind_STEP_KIND_PLAIN && s.approval == nil && s.frame.branch == nil
+	if mayBeAbandoned {
+		reply, err := send(ctx)
+		return reply.GetBeginStep(), sent, err
+	}
+
+	// Once the request is sent, only the reply tells whether an intent or a wait was recorded.
+	if err := s.x.c.connect(ctx); err != nil {
+		return nil, sent, err
+	}
+	reply, err := withGrace(ctx, 0, send)
+	return reply.GetBeginStep(), sent, err
+}
+
+// nextRequest builds the step's next BeginStep request.
+func (s *step) nextRequest(ctx context.Context, notDoneAttempt uint32) (req *pb.BeginStepRequest, err error) {
+	if s.request == nil {
+		req, err = s.describe(ctx)
+		if err != nil {
+			return nil, err
+		}
+	} else {
+		req = proto.CloneOf(s.request) // The last request may still be in the send queue, so it must not change.
+	}
 	s.request = req
-	req.NotDoneAttempt = notDone
+	req.NotDoneAttempt = notDoneAttempt
 	req.Peek = s.peek
 	req.Serial = s.x.serials.Add(1)
 	req.CutOff = s.cutOff
@@ -309,30 +376,13 @@ func (s *step) begin(ctx context.Context, notDone uint32) (_ *pb.BeginStepRespon
 	req.CaughtUp = s.caughtUp
 	req.CutOffIn, err = s.x.timeLeft(ctx)
 	if err != nil {
-		return nil, sent, err
+		return nil, err
 	}
 	if s.guarded {
 		req.RequestId = rand.Text()
 	}
 	if s.mayHaveEffect() {
 		req.UnreachedStepIds, err = s.unreachedEffects(ctx)
-		if err != nil {
-			return nil, sent, err
-		}
 	}
-	send := func(ctx context.Context) (reply *pb.Reply, err error) {
-		reply, sent, err = s.x.c.timedCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
-		return reply, err
-	}
-	if s.kind() == pb.StepKind_STEP_KIND_PLAIN && s.approval == nil && s.frame.branch == nil {
-		reply, err := send(ctx)
-		return reply.GetBeginStep(), sent, err
-	}
-
-	// Once it is sent, only the reply tells whether an intent or a wait was recorded.
-	if err := s.x.c.connect(ctx); err != nil {
-		return nil, sent, err
-	}
-	reply, err := withGrace(ctx, 0, send)
-	return reply.GetBeginStep(), sent, err
+	return req, err
 }

@@ -16,23 +16,23 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// The sidecar parks a replay that would have a new effect, or complete, without having
-// reached an effect that is on record. This side gives it the evidence: what the code has
-// not reached, and where each effect is called.
+// A replay has strayed if it would have a new effect, or complete, without having reached an
+// effect that is on record. The sidecar parks such a replay. This file gives the sidecar its evidence:
+// which recorded effects the code has not reached, and where each effect is called.
 
-// Renamed declares that the steps which were recorded under one name have another in
-// this code, so that open workflows replay them and do not park.
+// Renamed declares that the steps recorded under the name from are called to in this code. Open
+// workflows then replay those steps, and do not park. Keep the option until those workflows have
+// ended.
 //
 // A name is a step's ID as "stepkeep steps" shows it, without any number: "charge", or
-// "billing/charge". It may also be that of a scope. A * stands for any text, as in
-// Renamed("charge-*", "pay-*"). Keep the option until those workflows have ended.
+// "billing/charge". It may also be the name of a scope. A * stands for any text, as in
+// Renamed("charge-*", "pay-*").
 func Renamed(from, to string) WorkflowOption {
 	return func(s *workflowSettings) { s.renamed = append(s.renamed, &pb.Rename{From: from, To: to}) }
 }
 
-// Removed declares that this code no longer runs some guarded steps, children or writes to
-// memory, so that open workflows which have them on record do not park. The names are as
-// for [Renamed].
+// Removed declares that this code no longer runs some guarded steps, children or writes to memory.
+// Open workflows that have those steps on record then do not park. The names are as for [Renamed].
 func Removed(names ...string) WorkflowOption {
 	return func(s *workflowSettings) { s.removed = append(s.removed, names...) }
 }
@@ -49,8 +49,9 @@ func (s *step) mayHaveEffect() bool {
 	return kind == pb.StepKind_STEP_KIND_GUARDED || kind == pb.StepKind_STEP_KIND_START_CHILD || kind == pb.StepKind_STEP_KIND_WRITE_MEMORY
 }
 
-// unreachedEffects returns what the code has yet to reach. If the record cannot be read,
-// nothing shows that an effect is new, so that is an error unless the step is on record.
+// unreachedEffects returns the recorded effects that the code has yet to reach. If the replay table
+// could not be read, nothing shows that this step's effect is new. That is an error, unless the
+// step is itself on record.
 func (s *step) unreachedEffects(ctx context.Context) ([]string, error) {
 	if s.x.script != nil {
 		return s.x.script.Unreached, nil
@@ -81,15 +82,16 @@ const (
 	catchUpPoll  = 5 * time.Millisecond
 )
 
-// A workload tells whether an execution is still getting anywhere.
+// A workload tells whether any step of an execution is still making progress.
 type workload struct {
 	// active counts the steps that are under way and not blocked in a wait.
 	active atomic.Int64
-	// changes counts the times at which that has changed.
+	// changes counts the changes of active.
 	changes atomic.Uint64
 
 	mu sync.Mutex
-	// stalled counts, for each call that is catching up and each body around one, how many there are.
+	// stalled has a frame for each call that is catching up, and for each body around such a call.
+	// Those steps count as active, but make no progress. The value is a reference count.
 	stalled map[*frame]int
 }
 
@@ -122,7 +124,8 @@ func (s *step) catchUp(ctx context.Context, done func() bool) {
 	s.x.catchUp(ctx, stalled, done)
 }
 
-// catchUp waits until done reports true, or until the rest of the execution has come to a stop.
+// catchUp waits until done reports true, or until the rest of the execution has stopped making
+// progress.
 func (x *execution) catchUp(ctx context.Context, stalled []*frame, done func() bool) {
 	if done() {
 		return
@@ -137,7 +140,8 @@ func (x *execution) catchUp(ctx context.Context, stalled []*frame, done func() b
 			return
 		}
 		quiet += catchUpPoll
-		if now := x.workload.changes.Load(); now != changes || !x.workload.isStalled() {
+		now := x.workload.changes.Load()
+		if now != changes || !x.workload.isStalled() {
 			changes = now
 			quiet = 0
 		}
@@ -147,20 +151,19 @@ func (x *execution) catchUp(ctx context.Context, stalled []*frame, done func() b
 // sdkPrefix starts the name of each function of this package.
 var sdkPrefix = reflect.TypeFor[Client]().PkgPath() + "."
 
-// callSite describes the calls that led into this package, as far back as the function
-// that this package called.
+// callSite describes the user's part of the call stack. That part begins with the caller of this
+// package, and ends with the workflow function or body that this package called.
 func callSite() *pb.CallSite {
 	var stack [32]uintptr
-	frames := runtime.CallersFrames(stack[:runtime.Callers(1, stack[:])])
+	depth := runtime.Callers(1, stack[:])
+	frames := runtime.CallersFrames(stack[:depth])
 	site := &pb.CallSite{Code: executableChecksum()}
 	for more := true; more && len(site.GetFrames()) < limit.CallFrames; {
 		var caller runtime.Frame
 		caller, more = frames.Next()
 		if !strings.HasPrefix(caller.Function, sdkPrefix) {
-			site.Frames = append(site.Frames, &pb.CallFrame{
-				Function: crc32.ChecksumIEEE([]byte(caller.Function)),
-				Line:     uint32(caller.Line),
-			})
+			function := crc32.ChecksumIEEE([]byte(caller.Function))
+			site.Frames = append(site.Frames, &pb.CallFrame{Function: function, Line: uint32(caller.Line)})
 		} else if len(site.GetFrames()) > 0 {
 			break
 		}
@@ -168,7 +171,8 @@ func callSite() *pb.CallSite {
 	return site
 }
 
-// executableChecksum is 0 if the program cannot read itself. The sidecar then does without.
+// executableChecksum identifies the version of the running code. It is 0 if the program cannot read
+// its own file, and the sidecar then does without it.
 var executableChecksum = sync.OnceValue(func() uint32 {
 	path, err := os.Executable()
 	if err != nil {

@@ -11,23 +11,26 @@ import (
 	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
-// Each replay starts the workflow's own timeouts again. One that is round a loop of waits
-// would then never run out in a worker, which unloads the workflow at each wait. So the
-// time that the replayed waits once took is taken off it.
+// Each replay starts the workflow's own timeouts afresh. A worker unloads and replays a workflow at
+// each long wait, so a timeout around a loop of waits would never expire. To prevent that, the time
+// that the replayed waits took on the first run is deducted from the timeout.
 
-// timeouts has those with a replayed wait under them, by the context of their timer.
+// timeouts tracks the workflow's timeouts that have a replayed wait under them. A timeout is known
+// by the context that has its timer.
 type timeouts struct {
 	mu      sync.Mutex
 	byTimer map[context.Context]*timeout
 }
 
 type timeout struct {
-	// length is the time that it had left at the first wait.
+	// length is the time that the timeout had left at its first wait.
 	length time.Duration
-	// due is when it fires, less what has been taken off.
-	due       time.Time
+	// due is when the timeout fires, after the deductions so far.
+	due time.Time
+	// firstWait and lastWait are the IDs of the first and the latest replayed wait under the
+	// timeout.
 	firstWait string
-	// lastWait is "" once its time has been taken off.
+	// lastWait is "" once the time up to it has been deducted.
 	lastWait string
 }
 
@@ -56,7 +59,7 @@ func (t *timeouts) add(timer context.Context, firstWait string) {
 	})
 }
 
-// dueTime returns when a timer fires, once the replayed waits have been taken off it.
+// dueTime returns when a timer fires, after it has deducted the replayed waits.
 func (x *execution) dueTime(timer context.Context) (time.Time, error) {
 	for {
 		use := x.timeouts.get(timer)
@@ -83,7 +86,8 @@ func (t *timeouts) get(timer context.Context) timeout {
 	return timeout{due: due}
 }
 
-// deduct takes off a timer the time until the end of a wait, unless that wait is no longer its last.
+// deduct takes off a timer the time that was spent up to the end of lastWait. It does nothing if a
+// later wait has been replayed meanwhile.
 func (t *timeouts) deduct(timer context.Context, lastWait string, spent time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -117,7 +121,8 @@ func (x *execution) timeBetween(firstID, lastID string) (time.Duration, error) {
 	return ended.AsTime().Sub(began.AsTime()), nil
 }
 
-// firstTimer returns the one of ctx's own timers that fires first, or nil.
+// firstTimer returns the one of the workflow's timers in ctx that fires first, or nil if there is
+// none.
 func (x *execution) firstTimer(ctx context.Context) (first context.Context, due time.Time, _ error) {
 	for _, timer := range deadline.Timers(ctx) {
 		at, err := x.dueTime(timer)
@@ -132,8 +137,8 @@ func (x *execution) firstTimer(ctx context.Context) (first context.Context, due 
 	return first, due, nil
 }
 
-// timeLeft returns how long it is until a deadline of the workflow's own, or nil if there is
-// none. The sidecar then ends a wait on time, although a worker has unloaded the workflow.
+// timeLeft returns the time until the workflow's own deadline in ctx, or nil if it has set none.
+// The sidecar uses it to end a wait on time, even if a worker has unloaded the workflow.
 func (x *execution) timeLeft(ctx context.Context) (*durationpb.Duration, error) {
 	due, own := deadline.Own(ctx)
 	if !own {
@@ -143,11 +148,12 @@ func (x *execution) timeLeft(ctx context.Context) (*durationpb.Duration, error) 
 	if timer != nil && fires.Before(due) {
 		due = fires
 	}
-	return durationpb.New(min(max(time.Until(due), 0), century)), err
+	left := min(max(time.Until(due), 0), century)
+	return durationpb.New(left), err
 }
 
-// expire has the timeout that cut a step off run out again, so that the code finds the same
-// contexts done as it did the first time.
+// expire fires, on a replay, the timeout that cut a step off. The code then finds the same contexts
+// done as it did on the first run.
 func (x *execution) expire(ctx context.Context) {
 	if ctx.Err() == nil && len(deadline.Timers(ctx)) > 1 {
 		// If the sidecar cannot be asked, the execution is ending, and any of them will do.

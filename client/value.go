@@ -2,7 +2,6 @@ package client
 
 import (
 	"bytes"
-	"cmp"
 	"encoding"
 	"encoding/json"
 	"errors"
@@ -25,22 +24,19 @@ type value struct {
 
 var null = []byte("null")
 
-// encode returns v as raw bytes if T is []byte, and otherwise as JSON.
+// encode returns v as raw bytes if T is []byte, and otherwise as JSON. If v cannot be recorded,
+// it returns the failure to record in its place.
 func encode[T any](v T) (value, *pb.Error) {
 	var out value
-	var err error
 	if raw, ok := any(&v).(*[]byte); ok && *raw != nil {
 		out.bytes = bytes.Clone(*raw)
-	} else if out.bytes, err = encodeJSON(&v); err != nil {
-		return value{}, &pb.Error{
-			Code:    codeUnencodable,
-			Message: limit.Clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage),
-		}
 	} else {
-		out.json = true
-	}
-	if out.json && mergesKeys(out.bytes, &v) {
-		return value{}, &pb.Error{Code: codeUnencodable, Message: "its result cannot be encoded: " + errMergedKeys.Error()}
+		document, err := encodeWithoutLoss(&v)
+		if err != nil {
+			message := limit.Clip("its result cannot be encoded: "+err.Error(), limit.ErrorMessage)
+			return value{}, &pb.Error{Code: codeUnencodable, Message: message}
+		}
+		out = value{bytes: document, json: true}
 	}
 	if err := limit.Size("its result", len(out.bytes), limit.Value); err != nil {
 		return value{}, &pb.Error{Code: codeTooLarge, Message: err.Error()}
@@ -50,23 +46,33 @@ func encode[T any](v T) (value, *pb.Error) {
 
 // encodeAny is encode for a value whose type is known only at run time.
 func encodeAny(what string, v any) (value, error) {
-	raw, isRaw := v.([]byte)
-	encoded := value{bytes: raw}
-	err := checkType(what, reflect.TypeOf(v))
-	if err == nil && (!isRaw || raw == nil) {
-		encoded.json = true
-		encoded.bytes, err = encodeJSON(v)
-		if err == nil && mergesKeys(encoded.bytes, v) {
-			err = errMergedKeys
-		}
+	if err := checkType(what, reflect.TypeOf(v)); err != nil {
+		return value{}, err
 	}
-	return encoded, cmp.Or(err, limit.Size("it", len(encoded.bytes), limit.Value))
+	raw, _ := v.([]byte)
+	encoded := value{bytes: raw}
+	if raw == nil {
+		document, err := encodeWithoutLoss(v)
+		if err != nil {
+			return value{}, err
+		}
+		encoded = value{bytes: document, json: true}
+	}
+	return encoded, limit.Size("it", len(encoded.bytes), limit.Value)
 }
 
 var errMergedKeys = errors.New("two keys of a map differ only in bytes that are not UTF-8, so JSON would keep one of them")
 
-func mergesKeys(document []byte, v any) bool {
-	return bytes.Contains(document, []byte(`\ufffd`)) && canonical.Lost(v).MergesKeys
+// encodeWithoutLoss is encodeJSON, but refuses a value in which a map would lose an entry.
+func encodeWithoutLoss(v any) ([]byte, error) {
+	document, err := encodeJSON(v)
+	if err != nil {
+		return nil, err
+	}
+	if bytes.Contains(document, []byte(`\ufffd`)) && canonical.Lost(v).MergesKeys {
+		return nil, errMergedKeys
+	}
+	return document, nil
 }
 
 func encodeJSON(v any) ([]byte, error) {
@@ -76,15 +82,15 @@ func encodeJSON(v any) ([]byte, error) {
 	if err := e.Encode(v); err != nil {
 		return nil, err
 	}
-	document := b.Bytes()[:b.Len()-1] // less the newline
-	if !utf8.Valid(document) {        // a MarshalJSON method can write anything into a string
+	document := b.Bytes()[:b.Len()-1] // Encode ends it with a newline.
+	if !utf8.Valid(document) {        // A MarshalJSON method can write anything into a string.
 		return bytes.ToValidUTF8(document, []byte("\uFFFD")), nil
 	}
 	return document, nil
 }
 
-// decode returns the T that v holds. It refuses a T that would lose a part of v,
-// since encoding/json would quietly leave zero values in its place.
+// decode returns the T that v holds. It refuses a T that would lose a part of v. encoding/json
+// would quietly leave zero values in that part's place.
 func decode[T any](v value) (T, error) {
 	var out, zero T
 	raw, wantsBytes := any(&out).(*[]byte)
@@ -105,13 +111,11 @@ func decode[T any](v value) (T, error) {
 	if strict == nil && !isNull {
 		return out, nil
 	}
-	// Nothing is lost if it encodes as it was, as when MarshalJSON adds a field.
+	// Nothing is lost if the value encodes back to the same JSON, as when MarshalJSON adds a field.
 	out = zero
-	if decodeJSON(v.bytes, &out, false) == nil {
-		recorded, err := canonicalJSON(json.RawMessage(v.bytes))
-		if again, _ := canonicalJSON(&out); err == nil && bytes.Equal(again, recorded) {
-			return out, nil
-		}
+	err := decodeJSON(v.bytes, &out, false)
+	if err == nil && encodesAs(&out, v.bytes) {
+		return out, nil
 	}
 	if strict == nil {
 		strict = errors.New("it is null")
@@ -119,8 +123,15 @@ func decode[T any](v value) (T, error) {
 	return zero, fmt.Errorf("the recorded result does not fit %v: %w", reflect.TypeFor[T](), strict)
 }
 
+// encodesAs reports whether v has the same canonical JSON as document.
+func encodesAs(v any, document []byte) bool {
+	want, err := canonicalJSON(json.RawMessage(document))
+	got, _ := canonicalJSON(v)
+	return err == nil && bytes.Equal(got, want)
+}
+
 func decodeJSON(document []byte, out any, strict bool) error {
-	if s, ok := out.(*string); ok { // no option concerns it, and a Decoder would copy it twice
+	if s, ok := out.(*string); ok { // No option affects a string, and a Decoder would copy it twice.
 		return json.Unmarshal(document, s)
 	}
 	d := json.NewDecoder(bytes.NewReader(document))
@@ -150,6 +161,7 @@ func checkType(what string, t reflect.Type) error {
 	return nil
 }
 
+// opaque reports whether t is, or holds, a struct that has fields but no exported ones.
 func opaque(t reflect.Type) bool {
 	for seen := []reflect.Type{nil}; !slices.Contains(seen, t); t = t.Elem() {
 		seen = append(seen, t)
@@ -167,8 +179,8 @@ func opaque(t reflect.Type) bool {
 	return false
 }
 
-// isMember reports whether JSON has a member for a field. An embedded struct, such
-// as a mutex, only lends its own fields.
+// isMember reports whether a field becomes a member of the JSON object. An embedded struct, such as
+// a mutex, does not: it only contributes its own fields.
 func isMember(f reflect.StructField) bool {
 	t := f.Type
 	if t.Kind() == reflect.Pointer {

@@ -17,16 +17,19 @@ import (
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// retakeDelay keeps a worker from taking at once what it has just had to give up.
+// retakeDelay is how long a worker holds on to a workflow that it cannot run. Without it, the
+// sidecar would offer the workflow again at once.
 const retakeDelay = 2 * time.Second
 
-// probation is held while a workflow runs that one more crash would park, until it
-// has shown that it can go on. There is one for the process, since that is what a
-// poison workflow kills: those that died with it get their last chance without it.
+// probation is a semaphore that a workflow holds if one more crash would park it. The workflow
+// releases it once it has made progress.
+//
+// A poison workflow kills the whole process, and every workflow in that process counts a crash.
+// Running one suspect at a time in the process keeps the innocent ones from being parked with it.
 var probation = make(chan struct{}, 1)
 
-// A Worker runs workflows that it is offered: new ones, those whose owner died,
-// and those whose wait has ended. It opens no port.
+// A Worker runs the workflows that the sidecar offers it: new ones, those whose owner has died, and
+// those whose wait has ended. It dials out, and opens no port.
 type Worker struct {
 	c        *Client
 	settings workerSettings
@@ -45,7 +48,8 @@ type workerSettings struct {
 // A function is a registered workflow function.
 type function struct {
 	*workflowSettings
-	// bind returns the function for one input, or why the input does not fit.
+	// bind decodes an input, and returns the function applied to it. It fails if the input does not
+	// fit.
 	bind func(input *value) (func(context.Context) (outcome, error), error)
 }
 
@@ -55,20 +59,24 @@ type WorkerOption func(*workerSettings)
 // Concurrency sets how many workflows the worker runs at once. The default is 64.
 func Concurrency(n int) WorkerOption { return func(s *workerSettings) { s.concurrency = n } }
 
-// IdleTime sets how long a workflow may wait, with no step body running, before
-// it is unloaded. Its waits then return [ErrSuspended], its function returns and
-// its defers run. It holds no goroutine or lease until a wait ends, and is then
-// replayed. The default is 5 seconds.
+// IdleTime sets how long a workflow may wait, with no step body running, before the worker unloads
+// it. The default is 5 seconds.
 //
-// The branches of a [Race] or a [Map] keep it loaded until each waits. A goroutine
-// of your own does so only in a step, so it must not take this long between two.
+// To unload a workflow, the worker makes its waits return [ErrSuspended]. The function then
+// returns, and its deferred calls run. The workflow holds no goroutine and no lease until one of
+// its waits ends. It is then replayed.
 //
-// A wait under a context that the workflow can cancel, as from [context.WithCancel], keeps it
-// loaded too, since a timer may do so. It then no longer counts towards [Concurrency].
+// A [Race] or a [Map] keeps the workflow loaded until all its branches wait. A goroutine that you
+// start keeps it loaded only while that goroutine is in a step. Such a goroutine must therefore
+// take less than d between two steps.
+//
+// A wait whose context the workflow can cancel, as with [context.WithCancel], also keeps the
+// workflow loaded, since a timer may cancel it. After d, that workflow no longer counts towards
+// [Concurrency].
 func IdleTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.idle = d } }
 
-// DrainTime sets how long running step bodies get to finish once [Worker.Serve]'s
-// context is done, before theirs are canceled. The default is 20 seconds.
+// DrainTime sets how long running step bodies get to finish once the context of [Worker.Serve] is
+// done. After that time their contexts are canceled. The default is 20 seconds.
 func DrainTime(d time.Duration) WorkerOption { return func(s *workerSettings) { s.drain = d } }
 
 // NewWorker returns a worker with no functions. [Register] them, then call [Worker.Serve].
@@ -80,12 +88,15 @@ func NewWorker(c *Client, opts ...WorkerOption) *Worker {
 	return w
 }
 
-// Register has w run fn for the workflows of a name. A name may be registered once
-// for each [Version]. Of the options it also takes [UpgradeFrom], [LeaseTTL],
-// [MaxCrashes], [Budget], [Renamed] and [Removed]. A mistake here is reported by [Worker.Serve].
+// Register has w run fn for the workflows of a name. A name may be registered once for each
+// [Version]. Register also takes the options [UpgradeFrom], [LeaseTTL], [MaxCrashes], [Budget],
+// [Renamed] and [Removed].
 //
-// A workflow whose input does not fit In parks with [ErrMismatch]. One with no
+// If a workflow's input does not fit In, the workflow parks with [ErrMismatch]. A workflow with no
 // input gets the zero In.
+//
+// A mistake in a registration is reported by [Worker.Serve]. Register panics if Serve has been
+// called.
 func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) (Out, error), opts ...WorkflowOption) {
 	f := &function{workflowSettings: newWorkflowSettings(opts)}
 	f.name = name
@@ -99,13 +110,14 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.err = cmp.Or(w.err, f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget", "Renamed", "Removed"),
+	w.err = cmp.Or(
+		w.err,
+		f.check("Register", "Version", "UpgradeFrom", "LeaseTTL", "MaxCrashes", "Budget", "Renamed", "Removed"),
 		checked(limit.ID("the name of a registered workflow", name, limit.Name)),
-		checkType("the input of "+name, reflect.TypeFor[In]()), checkType("the result of "+name, reflect.TypeFor[Out]()))
-	// The sidecar would say so only when a workflow is opened, where nobody hears it.
-	if ttl := f.leaseTTL.AsDuration(); f.leaseTTL != nil && (ttl < limit.MinLeaseTTL || ttl > limit.MaxLeaseTTL) {
-		w.err = cmp.Or(w.err, invalid("workflow %q has a LeaseTTL of %v, which must be from %v to %v", name, ttl, limit.MinLeaseTTL, limit.MaxLeaseTTL))
-	}
+		checkType("the input of "+name, reflect.TypeFor[In]()),
+		checkType("the result of "+name, reflect.TypeFor[Out]()),
+		f.checkLeaseTTL(),
+	)
 	if slices.ContainsFunc(w.functions, func(g *function) bool { return g.name == name && g.version == f.version }) {
 		w.err = cmp.Or(w.err, invalid("workflow %q is registered twice for version %q", name, f.version))
 	}
@@ -115,10 +127,21 @@ func Register[In, Out any](w *Worker, name string, fn func(context.Context, In) 
 	w.functions = append(w.functions, f)
 }
 
-// Serve runs workflows until ctx is done, and then drains: running step bodies
-// finish, no new step begins, and each workflow is released for another worker
-// with no crash counted. It then returns nil. To drain on SIGTERM, pass a context
-// from signal.NotifyContext.
+// checkLeaseTTL repeats a check of the sidecar's, which comes only when a workflow is opened.
+// In a worker, nobody would see that refusal.
+func (f *function) checkLeaseTTL() error {
+	ttl := f.leaseTTL.AsDuration()
+	if f.leaseTTL == nil || limit.MinLeaseTTL <= ttl && ttl <= limit.MaxLeaseTTL {
+		return nil
+	}
+	return invalid("workflow %q has a LeaseTTL of %v, which must be from %v to %v", f.name, ttl, limit.MinLeaseTTL, limit.MaxLeaseTTL)
+}
+
+// Serve runs workflows until ctx is done. It then drains, and returns nil. To drain on SIGTERM,
+// pass a context from signal.NotifyContext.
+//
+// During a drain, running step bodies finish and no new step begins. Each workflow is released for
+// another worker, and no crash is counted.
 //
 // A panic in a workflow is logged, and counts as a crash of that workflow alone.
 func (w *Worker) Serve(ctx context.Context) error {
@@ -135,19 +158,20 @@ func (w *Worker) Serve(ctx context.Context) error {
 	}
 	s.slots = make(chan struct{}, w.settings.concurrency)
 
-	open, stop := context.WithCancelCause(ctx)
+	accepting, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	work, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	s.accepting = open
-	s.working = work
+	working, cancelBodies := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancelBodies()
+	s.accepting = accepting
+	s.working = working
 	var intake sync.WaitGroup
 	for _, loop := range []func() error{s.announce, s.takeWork, s.takeLastChances} {
 		intake.Go(func() { stop(loop()) })
 	}
 	intake.Wait()
 
-	defer time.AfterFunc(w.settings.drain, giveUp).Stop()
+	drainTimer := time.AfterFunc(w.settings.drain, cancelBodies)
+	defer drainTimer.Stop()
 	s.running.Wait()
 	if ctx.Err() != nil {
 		return nil
@@ -162,7 +186,7 @@ type workerRun struct {
 	registrations []*pb.Registration
 	slots         chan struct{}
 	running       sync.WaitGroup
-	// accepting is done once the drain begins, and work once it is out of time.
+	// accepting is done once the drain begins. working is done once the drain is out of time.
 	accepting, working context.Context
 }
 
@@ -172,13 +196,15 @@ func (s *workerRun) awaitWork(most int, lastChance bool) ([]*pb.Offer, error) {
 	return reply.GetAwaitWork().GetOffers(), err
 }
 
-// announce shows operators that the worker is there even while it is full.
+// announce keeps a call open that asks for no work. Operators then see the worker even while it is
+// full.
 func (s *workerRun) announce() error {
 	_, err := s.awaitWork(0, false)
 	return err
 }
 
-// acquire takes a place in each semaphore, unless the drain begins first.
+// acquire takes a slot in each semaphore. If the drain begins first, it takes none and returns
+// false.
 func (s *workerRun) acquire(semaphores ...chan struct{}) bool {
 	for i, semaphore := range semaphores {
 		select {
@@ -193,7 +219,7 @@ func (s *workerRun) acquire(semaphores ...chan struct{}) bool {
 	return true
 }
 
-// awaitRoom is take for a caller that only has to know that there is a place.
+// awaitRoom waits until a semaphore has a free slot, and leaves that slot free.
 func (s *workerRun) awaitRoom(semaphore chan struct{}) bool {
 	room := s.acquire(semaphore)
 	if room {
@@ -202,9 +228,11 @@ func (s *workerRun) awaitRoom(semaphore chan struct{}) bool {
 	return room
 }
 
+// takeWork runs the ordinary workflows that the sidecar offers.
 func (s *workerRun) takeWork() error {
 	for s.awaitRoom(s.slots) {
-		offers, err := s.awaitWork(max(1, cap(s.slots)-len(s.slots)), false)
+		free := cap(s.slots) - len(s.slots)
+		offers, err := s.awaitWork(max(1, free), false)
 		if err != nil {
 			return err
 		}
@@ -217,24 +245,26 @@ func (s *workerRun) takeWork() error {
 	return nil
 }
 
+// takeLastChances runs, one at a time, the workflows that one more crash would park.
 func (s *workerRun) takeLastChances() error {
-	// A full worker must not sit on the probation, which other workers share.
+	// A full worker must not hold the probation, which the process's other workers share.
 	for s.awaitRoom(s.slots) && s.awaitRoom(probation) {
 		offers, err := s.awaitWork(1, true)
 		if err != nil {
 			return err
 		}
 		if s.acquire(s.slots, probation) {
-			s.running.Go(func() { s.run(offers[0], sync.OnceFunc(func() { <-probation })) })
+			endProbation := sync.OnceFunc(func() { <-probation })
+			s.running.Go(func() { s.run(offers[0], endProbation) })
 		}
 	}
 	return nil
 }
 
-// run executes an offered workflow. cleared is called once it has made headway.
+// run executes an offered workflow, and then frees its slot.
 func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
-	held := &concurrencySlot{slots: s.slots}
-	defer held.release()
+	slot := &concurrencySlot{slots: s.slots}
+	defer slot.release()
 	defer endProbation()
 	id := offer.GetWorkflowId()
 	log := s.c.log
@@ -249,23 +279,22 @@ func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
 	req.Offered = true
 	opened, err := s.c.open(s.accepting, req, true)
 	if err == nil {
-		x := s.c.newExecution(s.working, id, opened, &idleTracker{
-			idleTime:     s.settings.idle,
-			endProbation: endProbation,
-			accepting:    s.accepting,
-			slot:         held,
-		})
+		tracker := &idleTracker{idleTime: s.settings.idle, endProbation: endProbation, accepting: s.accepting, slot: slot}
+		x := s.c.newExecution(s.working, id, opened, tracker)
 		defer context.AfterFunc(s.accepting, x.drain)()
 		_, err = x.run(func(ctx context.Context) (outcome, error) { return f.call(ctx, x, opened.GetInput()) })
 	} else if wouldRecur(err) {
 		_ = sleep(s.accepting, retakeDelay)
 	}
-	if _, failed := errors.AsType[*WorkflowError](err); failed || errors.Is(err, ErrParked) || wouldRecur(err) && s.accepting.Err() == nil {
+	_, failed := errors.AsType[*WorkflowError](err)
+	stuck := wouldRecur(err) && s.accepting.Err() == nil
+	if failed || stuck || errors.Is(err, ErrParked) {
 		log.Warn("a workflow did not complete", "workflow", id, "reason", summarize(err))
 	}
 }
 
-// summarize leaves out the text of a workflow's error, which may hold its data.
+// summarize describes an error for the log. It leaves out the text of a workflow's own error, which
+// may hold the workflow's data.
 func summarize(err error) string {
 	if failed, ok := errors.AsType[*WorkflowError](err); ok {
 		return "it failed; see why with: " + shell.Command("status", failed.Workflow)
@@ -284,6 +313,7 @@ func wouldRecur(err error) bool {
 	return true
 }
 
+// call runs the function on a workflow's recorded input.
 func (f *function) call(ctx context.Context, x *execution, recorded *pb.Value) (outcome, error) {
 	var input *value
 	if recorded != nil {

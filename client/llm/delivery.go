@@ -8,16 +8,17 @@ import (
 	"sync/atomic"
 )
 
-// A delivery tells a request that never left, and so cost nothing, from one that got no response.
+// A delivery tracks whether a request can have reached the server. One that never left has cost
+// nothing. One that got no response may have cost a lot.
 type delivery struct {
-	// err is that of the base transport.
+	// err is the error from the base transport.
 	err error
 
 	wantedConnection atomic.Bool
 	gotConnection    atomic.Bool
 }
 
-// watch returns the context to send the request with.
+// watch returns the context to send the request with, which traces its connection.
 func (d *delivery) watch(ctx context.Context) context.Context {
 	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { d.wantedConnection.Store(true) },
@@ -25,7 +26,8 @@ func (d *delivery) watch(ctx context.Context) context.Context {
 	})
 }
 
-// mayHaveArrived goes by the error alone if the base transport reports nothing of its connections.
+// mayHaveArrived reports whether the request can have reached the server. If the base transport
+// does not trace its connections, only a dial error shows that it did not.
 func (d *delivery) mayHaveArrived() bool {
 	if d.wantedConnection.Load() {
 		return d.gotConnection.Load()

@@ -6,15 +6,15 @@ import (
 	"sync"
 )
 
-// A feed is the body of a response: a pipe whose writer never waits. A read gets
-// at most one event, so that the feed knows how far a buffered reader has come.
+// A feed is the body of a response. It is a pipe whose writer never waits. Each read gets at most
+// one event, so that the feed knows how far even a buffered reader has come.
 type feed struct {
 	mu      sync.Mutex
 	changed sync.Cond
 	unread  [][]byte
 	// given counts the bytes that have been read.
 	given int
-	// err follows the bytes. It is set once the step has ended.
+	// err is what the reader gets after the last byte. It is set once the step has ended.
 	err error
 	// atEnd, if it is set, is called before the reader gets err.
 	atEnd func()
@@ -26,7 +26,7 @@ func newFeed() *feed {
 	return f
 }
 
-// endedFeed returns a feed that has body and then err, or io.EOF for nil.
+// endedFeed returns a feed that gives body and then err, or io.EOF if err is nil.
 func endedFeed(body []byte, err error) *feed {
 	f := newFeed()
 	f.write(body)
@@ -43,7 +43,7 @@ func (f *feed) write(b []byte) {
 	f.changed.Broadcast()
 }
 
-// cut drops what is unread, and returns how many bytes were read.
+// cut drops the unread events, and returns how many bytes were read.
 func (f *feed) cut() int {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -84,7 +84,7 @@ func (f *feed) next(p []byte) (int, error) {
 	return n, nil
 }
 
-// Close waits for the step, so that the caller goes on only from what is recorded.
+// Close waits for the step to end, so that the caller goes on only from what is recorded.
 func (f *feed) Close() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()

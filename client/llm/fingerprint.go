@@ -34,13 +34,19 @@ func fingerprint(req *http.Request, body []byte) map[string]any {
 			query[name] = values
 		}
 	}
-	input := map[string]any{"method": cmp.Or(req.Method, http.MethodGet), "path": cmp.Or(req.URL.EscapedPath(), "/"), "query": query}
-	if document, err := canonical.JSON(body); err == nil && json.Valid(body) && utf8.Valid(body) {
+	input := map[string]any{
+		"method": cmp.Or(req.Method, http.MethodGet),
+		"path":   cmp.Or(req.URL.EscapedPath(), "/"),
+		"query":  query,
+	}
+	document, err := canonical.JSON(body)
+	if err == nil && json.Valid(body) && utf8.Valid(body) {
 		input["json"] = json.RawMessage(document)
 		return input
 	}
-	if _, params, _ := mime.ParseMediaType(req.Header.Get("Content-Type")); params["boundary"] != "" {
-		input["parts"] = parts(body, params["boundary"])
+	_, params, _ := mime.ParseMediaType(req.Header.Get("Content-Type"))
+	if boundary := params["boundary"]; boundary != "" {
+		input["parts"] = parts(body, boundary)
 	} else {
 		input["sha256"] = digest(body)
 	}
@@ -49,8 +55,8 @@ func fingerprint(req *http.Request, body []byte) map[string]any {
 
 var partName = regexp.MustCompile(`(?i); *name="([^"]*)"`)
 
-// parts returns the digests of a form's contents by field. The order of fields,
-// and the names and types of files, differ between libraries and between runs.
+// parts returns the digests of a multipart form's contents, by field. It ignores the order of the
+// fields and the names and types of files, since those differ between libraries and between runs.
 func parts(body []byte, boundary string) map[string][]string {
 	fields := map[string][]string{}
 	for part := range bytes.SplitSeq(body, []byte("--"+boundary)) {

@@ -27,31 +27,37 @@ const (
 // maxFailureBody leaves room, in the details of an error, for JSON's escapes.
 const maxFailureBody = 16 << 10
 
-// A reply is the recorded form of a response, which docs/integrations/model-calls.md describes: the
-// result of a step, or the details of its error.
+// A reply is the recorded form of a response. It is the result of a step, or the details of its
+// error. docs/integrations/model-calls.md describes the format.
 type reply struct {
 	Status  int               `json:"status"`
 	Headers map[string]string `json:"headers"`
 	Text    string            `json:"body,omitempty"`
 	Data    []byte            `json:"body_base64,omitempty"`
-	// BodyStep is the step whose result is the body, in a failure that has no room for it.
+	// BodyStep is set in a failure whose details have no room for the body. It is the ID of the
+	// step that has the body as its result.
 	BodyStep string `json:"body_step,omitempty"`
 }
 
-// keptHeader is a list of what may be kept, since any other header might be a credential.
-var keptHeader = regexp.MustCompile(`^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$`)
+// keptHeader matches the headers that are recorded. Any other header might be a credential.
+var keptHeader = regexp.MustCompile(`^(content-(type|disposition)|location|retry-after(-ms)?|x-should-retry|` +
+	`(x-)?request-id|openai-(processing|poll-after)-ms|(x|anthropic)-ratelimit-.*)$`)
 
+// headOf returns the status and the headers to record of a response.
 func headOf(resp *http.Response, s secrets) reply {
 	r := reply{Status: resp.StatusCode, Headers: map[string]string{}}
 	for name, values := range resp.Header {
 		name = strings.ToLower(name)
 		if keptHeader.MatchString(name) {
-			r.Headers[name] = string(s.hide([]byte(strings.Join(values, ", ")), inError))
+			joined := []byte(strings.Join(values, ", "))
+			r.Headers[name] = string(s.hide(joined, inError))
 		}
 	}
-	// A date will have passed on a replay, where a library that gave up at it would then try again.
+	// A Retry-After date is also recorded as a duration. The date will have passed by the time of a
+	// replay, and a library that first gave up at so long a delay would then retry.
 	date, err := http.ParseTime(r.Headers["retry-after"])
-	if ms := time.Until(date).Milliseconds(); err == nil && ms > 0 && r.Headers["retry-after-ms"] == "" {
+	ms := time.Until(date).Milliseconds()
+	if err == nil && ms > 0 && r.Headers["retry-after-ms"] == "" {
 		r.Headers["retry-after-ms"] = strconv.FormatInt(ms, 10)
 	}
 	return r
@@ -66,7 +72,8 @@ func (r reply) delay() float64 {
 	return seconds
 }
 
-// longestDelay returns the seconds that a library waits by default. At a longer delay it gives up.
+// longestDelay returns the most seconds that a library waits before a retry, by default. At a
+// longer delay it gives up.
 func longestDelay(userAgent string) float64 {
 	switch {
 	case strings.Contains(userAgent, "OpenAI"):
@@ -77,8 +84,9 @@ func longestDelay(userAgent string) float64 {
 	return 60
 }
 
-// skipDelay has a library retry at once, unless it may have given up at the delay, as it then
-// must again. Some take a delay of 0 for none given.
+// skipDelay changes a replayed reply so that the library retries at once. It leaves a delay at
+// which the library may have given up, since the library must then give up again. The new delay is
+// 1 ms, because some libraries take 0 to mean that none was given.
 func (r reply) skipDelay(userAgent string) {
 	if r.Status >= 400 && r.Headers["x-should-retry"] != "false" && r.delay() <= longestDelay(userAgent) {
 		r.Headers["retry-after-ms"] = "1"
@@ -86,6 +94,7 @@ func (r reply) skipDelay(userAgent string) {
 	}
 }
 
+// with returns r with a body, as text if it is text and otherwise as base64.
 func (r reply) with(body []byte) reply {
 	isControl := func(c rune) bool { return c < ' ' && c != '\t' && c != '\n' && c != '\r' }
 	if utf8.Valid(body) && !bytes.ContainsFunc(body, isControl) {

@@ -11,8 +11,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/credential"
 )
 
-// The length from which a secret is hidden. A local server is often given a word
-// for a key, and a model's answer must not lose that word.
+// These are the shortest secrets that are hidden in an error and in a result. A local server is
+// often given an ordinary word for a key, and a model's answer must not lose that word.
 const (
 	inError  = 8
 	inResult = 20
@@ -25,7 +25,7 @@ var separator = regexp.MustCompile(`[\s;,="]+`)
 
 func secretsOf(req *http.Request) (s secrets) {
 	for name, values := range req.Header {
-		if credential.Named(name) { // the words of "Bearer KEY" or "a=KEY; b=KEY"
+		if credential.Named(name) { // Take each word of a value such as "Bearer KEY" or "a=KEY; b=KEY".
 			s = append(s, separator.Split(strings.Join(values, " "), -1)...)
 		}
 	}
@@ -43,7 +43,7 @@ func secretsOf(req *http.Request) (s secrets) {
 	return s
 }
 
-// inPath returns the secret that a URL has in its path, as it is written there.
+// inPath returns the secret that a URL has in its path, as it is written there, or "".
 func (s secrets) inPath(u *url.URL) string {
 	for _, secret := range s {
 		for part := range strings.SplitSeq(u.EscapedPath(), "/") {
@@ -59,13 +59,14 @@ func (s secrets) inPath(u *url.URL) string {
 	return ""
 }
 
+// hide masks the secrets in text. shortest is inError or inResult.
 func (s secrets) hide(text []byte, shortest int) []byte {
 	for _, secret := range s {
 		if len(secret) >= shortest && bytes.Contains(text, []byte(secret)) {
 			text = bytes.ReplaceAll(text, []byte(secret), []byte(credential.Mask))
 		}
 	}
-	if shortest == inError { // in an answer, a signed link is what was asked for
+	if shortest == inError { // A result keeps its signed URLs, since they may be what was asked for.
 		text = []byte(credential.HideInURLs(string(text)))
 	}
 	return text

@@ -18,8 +18,8 @@ import (
 	"github.com/stepkeep/stepkeep/internal/limit"
 )
 
-// send is the step's body. With an error it returns what the caller has been
-// given of a stream, or the reply that reports the error.
+// send is the body of the step. It makes the request and spends its cost. Together with an error it
+// returns the part of a stream that the caller was given, or the reply that reports the error.
 func (c *call) send(ctx context.Context) (reply, error) {
 	upstream, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -29,21 +29,23 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	if errors.Is(err, errUsageRefused) {
 		r, err = c.fetch(upstream, nil)
 	}
-	// This comes first, since no step begins once the budget is spent.
-	var unattached error
+	// A large body is attached before the cost is spent, since no step can begin once the budget is
+	// used up.
+	var attachErr error
 	if err != nil && len(r.Text)+len(r.Data) > maxFailureBody && !modelcall.Stopping(ctx) {
 		body := r.bytes()
 		r.Text = ""
 		r.Data = nil
-		r.BodyStep, unattached = modelcall.Attach(ctx, body)
+		r.BodyStep, attachErr = modelcall.Attach(ctx, body)
 	}
-	if cost := c.usage.cost(c.ending(r, err)); cost.amount > 0 || cost.final {
+	cost := c.usage.cost(c.ending(r, err))
+	if cost.amount > 0 || cost.final {
 		if err := modelcall.SpendOnce(ctx, cost.id, cost.unit, cost.amount); err != nil {
 			return reply{}, err
 		}
 	}
-	if unattached != nil {
-		return reply{}, unattached
+	if attachErr != nil {
+		return reply{}, attachErr
 	}
 	if f, ok := errors.AsType[*failure](err); ok {
 		return r, c.recorded(f, r)
@@ -51,7 +53,7 @@ func (c *call) send(ctx context.Context) (reply, error) {
 	return r, err
 }
 
-// ending returns how far a call has come, given what fetch returned.
+// ending returns how far the reply came, given what fetch returned.
 func (c *call) ending(r reply, err error) ending {
 	switch {
 	case c.status >= 300 || c.status == 0 && !c.delivery.mayHaveArrived():
@@ -93,7 +95,8 @@ func (c *call) fetch(ctx context.Context, withUsage []byte) (reply, error) {
 	c.location = resp.Header.Get("Location")
 	r := headOf(resp, c.secrets)
 	mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type"))
-	if lines := mediaType == "application/x-ndjson"; r.Status < 300 && (lines || mediaType == "text/event-stream") {
+	lines := mediaType == "application/x-ndjson"
+	if r.Status < 300 && (lines || mediaType == "text/event-stream") {
 		c.streaming <- r
 		return c.relay(ctx, r, &stream{lines: lines, usage: c.usage}, body)
 	}
@@ -120,7 +123,7 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 	case "", "identity":
 	case "gzip":
 		body, err = gzip.NewReader(body)
-		if errors.Is(err, io.EOF) { // as for HEAD
+		if errors.Is(err, io.EOF) { // The body is empty, as it is for HEAD.
 			return http.NoBody, nil
 		}
 	default:
@@ -129,6 +132,7 @@ func decoded(resp *http.Response) (_ io.Reader, err error) {
 	return http.MaxBytesReader(nil, body, limit.Value), err
 }
 
+// readWhole reads a reply that is not a stream.
 func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	whole, err := io.ReadAll(body)
 	if err != nil {
@@ -140,11 +144,12 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 	if r.Status >= 400 {
 		return r.with(c.secrets.hide(whole, inError)), &failure{codeReply, fmt.Sprintf("the reply has status %d", r.Status)}
 	}
-	if r.Status >= 300 { // its body may repeat its location
+	if r.Status >= 300 { // A redirect's body may repeat its location, which may have a credential.
 		return r.with(c.secrets.hide(whole, inError)), nil
 	}
 	var chunks []message // Gemini streams an array, unless it is asked for events.
-	if json.Unmarshal(whole, &chunks) == nil {
+	arrayErr := json.Unmarshal(whole, &chunks)
+	if arrayErr == nil {
 		for _, m := range chunks {
 			c.usage.note(m)
 		}
@@ -154,14 +159,18 @@ func (c *call) readWhole(r reply, body io.Reader) (reply, error) {
 			c.withTokens = whole
 			whole = hidden
 		}
-	} else if c.req.Method == http.MethodPost && strings.HasPrefix(r.Headers["content-type"], "application/json") && bytes.HasPrefix(whole, []byte("{")) {
+	} else if c.req.Method == http.MethodPost && beginsAsJSON(r, whole) {
 		return reply{}, transportFailure(errors.New("the reply's JSON is not whole"))
 	}
 	return r.with(c.secrets.hide(whole, inResult)), nil
 }
 
-// relay passes a stream on as it arrives, but for its end. It never waits for the
-// caller, so a stream that nobody reads is recorded all the same.
+func beginsAsJSON(head reply, body []byte) bool {
+	return strings.HasPrefix(head.Headers["content-type"], "application/json") && bytes.HasPrefix(body, []byte("{"))
+}
+
+// relay passes a stream to the caller as it arrives, except for its last event. It never waits for
+// the caller, so a stream that nobody reads is still recorded.
 func (c *call) relay(ctx context.Context, head reply, s *stream, body io.Reader) (reply, error) {
 	var passed [][]byte
 	last, err := s.read(body, func(event []byte) {
@@ -177,7 +186,8 @@ func (c *call) relay(ctx context.Context, head reply, s *stream, body io.Reader)
 		return head.with(bytes.Join(append(passed, c.lastEvent), nil)), nil
 	}
 	if err != nil && ctx.Err() != nil { // The caller gets no more than it has read, and nor does a replay.
-		return head.with(bytes.Join(passed, nil)[:c.feed.cut()]), transportFailure(err)
+		read := c.feed.cut()
+		return head.with(bytes.Join(passed, nil)[:read]), transportFailure(err)
 	}
 	c.lastEvent = c.secrets.hide(last, inError)
 	r := head.with(bytes.Join(append(passed, c.lastEvent), nil))

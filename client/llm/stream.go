@@ -12,17 +12,21 @@ import (
 
 var errCut = errors.New("the stream ended before its last event")
 
-// A stream finds the end of a reply that comes as server-sent events, or as lines
-// of JSON. In the formats of OpenAI, Anthropic and Ollama an event says that it
-// is the last. In any other, each event waits for the next, since it may be.
+// A stream reads a reply that comes as server-sent events, or as lines of JSON. It holds back the
+// last event, which the caller may get only once the reply is recorded.
+//
+// In the formats of OpenAI, Anthropic and Ollama, the last event says that it is the last. In any
+// other format each event might be the last, so it is held until the next arrives.
 type stream struct {
+	// lines is set if the reply is lines of JSON.
 	lines bool
 	usage *usage
 	// known is set once an event has shown one of those formats.
 	known bool
-	// begun is set by the first event that is more than a sign of life.
+	// begun is set by the first event that is more than a keep-alive.
 	begun bool
-	// failed is set if the last event reports an error, and reason is then a colon and its message, if it has one.
+	// failed is set if the last event reports an error. reason is then a colon and the error's
+	// message, if it has one.
 	failed bool
 	reason string
 }
@@ -30,7 +34,8 @@ type stream struct {
 // read calls pass with every event but the last, which it returns.
 func (s *stream) read(body io.Reader, pass func([]byte)) (last []byte, err error) {
 	var held []byte
-	for r := bufio.NewReader(body); ; {
+	r := bufio.NewReader(body)
+	for {
 		event, data, err := s.next(r)
 		atEnd := errors.Is(err, io.EOF)
 		if err != nil && !atEnd {
@@ -47,13 +52,14 @@ func (s *stream) read(body io.Reader, pass func([]byte)) (last []byte, err error
 			s.begun = true
 		}
 		held = append(held, event...)
-		ends := s.isLast(m) || done
-		switch lags := s.begun && !s.known; {
-		case ends || atEnd && lags:
+		isLast := s.note(m) || done
+		mightBeLast := s.begun && !s.known
+		switch {
+		case isLast || atEnd && mightBeLast:
 			return held, nil
 		case atEnd:
 			return nil, errCut
-		case !lags:
+		case !mightBeLast:
 			pass(held)
 			held = nil
 		}
@@ -74,16 +80,22 @@ func (s *stream) next(r *bufio.Reader) (event, data []byte, err error) {
 	}
 }
 
-func (s *stream) isLast(m message) bool {
+// note takes in an event's usage, format and error. It reports whether the event says that it is the last.
+func (s *stream) note(m message) (isLast bool) {
 	s.usage.note(m)
 	kind, _ := m["type"].(string)
-	s.known = s.known || !s.lines && (m["choices"] != nil || kind == "message_start" || strings.HasPrefix(kind, "response."))
-	s.known = s.known || s.lines && m["done"] == false
+	if s.lines {
+		s.known = s.known || m["done"] == false
+	} else {
+		s.known = s.known || m["choices"] != nil || kind == "message_start" || strings.HasPrefix(kind, "response.")
+	}
 	s.failed = m["error"] != nil || kind == "error" || kind == "response.failed"
 	if s.failed {
 		s.reason = reasonIn(m)
+		return true
 	}
-	return s.failed || s.lines && m["done"] == true || slices.Contains([]string{"message_stop", "response.completed", "response.incomplete"}, kind)
+	lastKinds := []string{"message_stop", "response.completed", "response.incomplete"}
+	return slices.Contains(lastKinds, kind) || s.lines && m["done"] == true
 }
 
 func reasonIn(m message) string {

@@ -22,16 +22,19 @@ import (
 	"github.com/stepkeep/stepkeep/internal/deadline"
 )
 
-// A Transport runs each request as a step of the workflow in the request's
-// context, and refuses one that has no workflow. The zero value is ready to use.
+// A Transport is an [http.RoundTripper] that runs each request as a step of the workflow in the
+// request's context. It refuses a request that has no workflow. The zero value is ready to use.
+//
+// A streamed reply reaches the caller as it arrives. Only its last event waits until the whole
+// reply is recorded. Closing the body early waits for that too.
+//
+// A status of 400 or more, a broken connection and an expired deadline are recorded as failures,
+// which a replay sees again. A request that the workflow cancels is recorded too, with the events
+// that the workflow had read.
+//
+// The tokens that a reply reports are spent from the [client.Budget] for "tokens".
+//
 // A request for a credential, such as an OAuth exchange, is sent as it is and never recorded.
-//
-// A streamed reply arrives as it is sent, but for its last event, which waits
-// until the whole reply is recorded. Closing it early waits for that too.
-//
-// A status of 400 or more, a broken connection and a request's deadline are
-// recorded failures, which a replay sees again. So is a request that the workflow
-// cancels, with the events that it had read. The tokens that a reply reports are spent from the [client.Budget] for "tokens".
 type Transport struct {
 	// Base sends the requests. The default is [http.DefaultTransport].
 	Base http.RoundTripper
@@ -69,13 +72,15 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		c.end(err)
 		close(c.streaming)
 	}()
+	// A stream is returned as soon as it has a head, while its step runs on. Any other reply waits
+	// for the step.
 	if head, ok := <-c.streaming; ok {
 		return c.response(head, c.feed), nil
 	}
 	return c.recordedResponse(recorded, cmp.Or(c.unreadable, err))
 }
 
-// A call is one request, and the step that it is.
+// A call is one request, and the step that records it.
 type call struct {
 	base    http.RoundTripper
 	req     *http.Request
@@ -95,32 +100,33 @@ type call struct {
 	// streaming gets the head of a live stream, whose events then go to feed.
 	streaming chan reply
 	feed      *feed
-	// lastEvent is the end of that stream, which waits for the record.
+	// lastEvent is the end of that stream, which is held back until the reply is recorded.
 	lastEvent []byte
 	// seen is what the caller was given of a call that failed or was cut off.
 	seen reply
 	// unreadable is why the events of a replayed cut-off could not be fetched.
 	unreadable error
-	// location is that of a live reply. Unlike the recorded one it can be followed.
+	// location is the Location header of a live reply. The recorded one has its credentials masked,
+	// so it cannot be followed.
 	location string
 	// withTokens is the body of a live reply whose record has its tokens hidden.
 	withTokens []byte
 }
 
-// run settles the step. Its context ends with the request's, except that a
-// deadline which cuts off the request is left for send to record.
+// run runs or replays the step. The step's context ends with the request's, with one exception. If
+// a deadline cuts off a request that was sent, the body records that as an ordinary failure.
 func (c *call) run(name string) (reply, error) {
-	asked := c.req.Context()
-	ctx, stop := context.WithCancelCause(context.WithoutCancel(asked))
-	cancel := func() { stop(context.Cause(asked)) } // the cause tells a step that it has lost a race
+	reqCtx := c.req.Context()
+	ctx, stop := context.WithCancelCause(context.WithoutCancel(reqCtx))
+	cancel := func() { stop(context.Cause(reqCtx)) } // The cause tells the step whether it has lost a race.
 	defer cancel()
-	defer context.AfterFunc(asked, func() {
-		if !c.sent.Load() || !errors.Is(asked.Err(), context.DeadlineExceeded) {
+	defer context.AfterFunc(reqCtx, func() {
+		if !c.sent.Load() || !errors.Is(reqCtx.Err(), context.DeadlineExceeded) {
 			cancel()
 		}
 	})()
-	if asked.Err() != nil { // AfterFunc would come a moment late
-		ctx = asked
+	if reqCtx.Err() != nil { // AfterFunc would cancel the step a moment too late.
+		ctx = reqCtx
 	}
 	try := &modelcall.Try{PromptTokens: c.usage.promptTokens, Progress: c.progress, Replay: c.replayProgress}
 	return client.Run(ctx, name, func(ctx context.Context) (reply, error) {
@@ -128,9 +134,9 @@ func (c *call) run(name string) (reply, error) {
 		r, err := c.send(ctx)
 		c.seen = r
 		switch {
-		case err == nil || asked.Err() == nil:
+		case err == nil || reqCtx.Err() == nil:
 			return r, err
-		case errors.Is(asked.Err(), context.DeadlineExceeded):
+		case errors.Is(reqCtx.Err(), context.DeadlineExceeded):
 			return r, c.recorded(&failure{codeDeadline, "the request's deadline passed"}, r)
 		}
 		cancel()
@@ -138,7 +144,8 @@ func (c *call) run(name string) (reply, error) {
 	}, client.Input(fingerprint(c.req, c.body)), modelcall.Option(try).(client.StepOption))
 }
 
-// progress returns the record of a stream up to its cut-off, or nil for another call.
+// progress returns the record of the part of a stream that the caller had read before a cut-off. It
+// returns nil for a call that was not streaming.
 func (c *call) progress() []byte {
 	if c.seen.Status == 0 || c.seen.Status >= 300 {
 		return nil
@@ -146,13 +153,14 @@ func (c *call) progress() []byte {
 	var document bytes.Buffer
 	encoder := json.NewEncoder(&document)
 	encoder.SetEscapeHTML(false) // Those escapes could make it too long for the details of an error.
-	if encoder.Encode(c.seen) != nil {
+	if err := encoder.Encode(c.seen); err != nil {
 		return nil
 	}
 	return bytes.TrimSpace(document.Bytes())
 }
 
-// replayProgress streams those events again, since they may be what led the caller to cancel.
+// replayProgress streams the events that progress recorded, since they may be what led the caller
+// to cancel.
 func (c *call) replayProgress(progress []byte) {
 	r, ok := replyIn(progress)
 	if !ok || c.sent.Load() {
@@ -174,16 +182,18 @@ func (c *call) bodyOf(r reply) ([]byte, error) {
 	return r.bytes(), nil
 }
 
-// end lets a live stream finish as its step did.
+// end finishes the stream with its last event, or with the step's error.
 func (c *call) end(err error) {
-	if failed, ok := errors.AsType[*client.StepError](err); err == nil || ok && failed.Code == codeReply {
+	failed, ok := errors.AsType[*client.StepError](err)
+	endedWithErrorEvent := ok && failed.Code == codeReply
+	if err == nil || endedWithErrorEvent {
 		c.feed.write(c.lastEvent)
 		err = nil
 	}
 	c.feed.end(err)
 }
 
-// recordedResponse gives the caller an outcome in its recorded form.
+// recordedResponse turns the step's outcome into what RoundTrip returns.
 func (c *call) recordedResponse(r reply, err error) (*http.Response, error) {
 	if failed, ok := errors.AsType[*client.StepError](err); ok {
 		return c.failureResponse(failed)
@@ -237,8 +247,8 @@ func (c *call) response(r reply, body io.ReadCloser) *http.Response {
 	return resp
 }
 
-// awaitDeadline makes a request's deadline pass again on a replay. A library decides
-// whether to retry by which of its contexts is done, and must decide as it first did.
+// awaitDeadline makes a request's deadline expire again on a replay. A library decides whether to
+// retry by looking at which of its contexts is done, and must decide as it did the first time.
 func (c *call) awaitDeadline() {
 	deadline.Expire(c.req.Context())
 	if _, own := deadline.Own(c.req.Context()); own {
@@ -246,8 +256,9 @@ func (c *call) awaitDeadline() {
 	}
 }
 
-// refuse returns an error that must not be retried, such as a halt or a cut-off. The
-// libraries that send this header retry every error, but obey a response.
+// refuse returns an error that the library must not retry, such as a halt or a cut-off. Libraries
+// that send X-Stainless-Retry-Count retry every error, but obey a response's headers. They get a
+// response whose body fails with err.
 func (c *call) refuse(err error) (*http.Response, error) {
 	if c.req.Header.Get("X-Stainless-Retry-Count") == "" {
 		return nil, err

@@ -32,27 +32,28 @@ var (
 
 // A usage finds what a call has cost, from the messages of its reply.
 type usage struct {
-	// creates is false for a request that only looks at an earlier reply, or cancels it.
+	// creates is false for a request that only looks at an earlier reply, or cancels one.
 	creates bool
-	// costsTokens is set if the request has a model work.
+	// costsTokens is set if the request makes a model do work.
 	costsTokens  bool
 	inBackground bool
 	// These are estimates, and are 0 unless the request costs tokens.
 	promptTokens uint32
 	outputTokens float64
 
-	// counts has the newest of each, since a stream reports running totals.
+	// counts has the newest value of each count, since a stream reports running totals.
 	counts     map[string]float64
 	iterations []any
 	messages   int
-	// job is the ID of a reply that is made in the background, and status is its newest.
+	// job is the ID of a reply that is made in the background. status is that job's latest status.
 	job, status string
 }
 
 func newUsage(req *http.Request, asked message, body []byte) *usage {
 	path := req.URL.Path
 	hasModel := asked["model"] != nil || modelInPath.MatchString(path)
-	hasPrompt := slices.ContainsFunc(promptNames, func(name string) bool { return asked[name] != nil }) || strings.HasSuffix(path, "/responses")
+	hasField := func(name string) bool { return asked[name] != nil }
+	hasPrompt := slices.ContainsFunc(promptNames, hasField) || strings.HasSuffix(path, "/responses")
 	u := &usage{
 		creates:      req.Method == http.MethodPost && !strings.HasSuffix(path, "/cancel"),
 		costsTokens:  hasModel && hasPrompt && !tokenlessPath.MatchString(path) || strings.HasSuffix(path, "/batches"),
@@ -66,6 +67,7 @@ func newUsage(req *http.Request, asked message, body []byte) *usage {
 	return u
 }
 
+// note takes the counts from one message of the reply, wherever its provider puts them.
 func (u *usage) note(m message) {
 	if len(m) == 0 {
 		return
@@ -125,7 +127,8 @@ func total(counts map[string]float64) (sum float64) {
 	return sum
 }
 
-// tokens adds Anthropic's iterations. Its own counts leave out compactions, advisors, and a model that declined.
+// tokens returns the number of tokens that the reply reports. Anthropic's top-level counts leave
+// out compactions, advisors and a model that declined, so its iterations are counted too.
 func (u *usage) tokens() float64 {
 	withExtras := total(u.counts)
 	ofIterations := 0.0
@@ -144,7 +147,8 @@ func (u *usage) tokens() float64 {
 type cost struct {
 	id, unit string
 	amount   float64
-	// final is set for the final cost of a job, which replaces its reservation even if it is 0.
+	// final is set for the final cost of a job. That replaces the job's reservation, so it is spent
+	// even if it is 0.
 	final bool
 }
 
@@ -156,10 +160,12 @@ const (
 	refused ending = iota
 	// lost is for a request that was sent, and whose reply was not streamed and did not arrive.
 	lost
+	// brokeOff is for a stream that stopped before its last event.
 	brokeOff
 	answered
 )
 
+// cost returns what to spend for the call. It estimates whatever the reply did not report.
 func (u *usage) cost(end ending) cost {
 	if u.job != "" {
 		return u.costOfJob()
@@ -183,7 +189,8 @@ func (u *usage) cost(end ending) cost {
 	return c
 }
 
-// costOfJob has the same ID for every call about a job, since each poll after its end reports it again.
+// costOfJob returns the cost of a background job. Every call about one job gets the same ID, since
+// each poll after the job's end reports its cost again.
 func (u *usage) costOfJob() cost {
 	id := digest([]byte(u.job))
 	switch {
@@ -197,12 +204,14 @@ func (u *usage) costOfJob() cost {
 	return cost{}
 }
 
-// askingForUsage returns the body of a chat stream's request with include_usage, which such a
-// stream needs to report any. It returns nil for another request, or one whose body is signed.
+// A chat stream reports its usage only if its request has the option include_usage. askingForUsage
+// returns the request's body with that option added. It returns nil for any other request, and for
+// one whose body is signed.
 func askingForUsage(req *http.Request, asked message, body []byte) []byte {
 	options, _ := asked["stream_options"].(message)
 	signature := cmp.Or(req.Header.Get("X-Amz-Date"), req.Header.Get("Content-Digest"))
-	if !strings.HasSuffix(req.URL.Path, "/completions") || asked["stream"] != true || options["include_usage"] == true || signature != "" {
+	isChatStream := strings.HasSuffix(req.URL.Path, "/completions") && asked["stream"] == true
+	if !isChatStream || options["include_usage"] == true || signature != "" {
 		return nil
 	}
 	changed := message{}
@@ -217,7 +226,7 @@ func askingForUsage(req *http.Request, asked message, body []byte) []byte {
 	return body
 }
 
-// refusesUsage reports whether a server has refused a request for having that option.
+// refusesUsage reports whether a server has refused a request because of include_usage.
 func refusesUsage(status int, body []byte) bool {
 	isNamed := bytes.Contains(body, []byte("stream_options")) || bytes.Contains(body, []byte("include_usage"))
 	return isNamed && (status == http.StatusBadRequest || status == http.StatusUnprocessableEntity)
@@ -229,8 +238,8 @@ var (
 	nullUsage = regexp.MustCompile(`,\s*"usage":\s*null`)
 )
 
-// withoutUsage returns an event as it would be without that option. Code that
-// has not asked for usage may count on every chunk having a choice.
+// withoutUsage returns an event as it would be without include_usage. Code that has not asked for
+// usage may count on every chunk having a choice.
 func withoutUsage(event []byte) []byte {
 	if noChoices.Match(event) && someUsage.Match(event) {
 		return nil

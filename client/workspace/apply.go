@@ -27,7 +27,7 @@ const writers = 8
 //     the last is durable.
 type applier struct {
 	*plan
-	undo    *pb.BlobRef // nil if there is only what a cut-off restore left to tidy
+	undo    *pb.BlobRef // nil if the only work is to clean up after a restore that was cut off
 	content source
 	fault   func(op, path string) error
 	root    *os.Root
@@ -48,12 +48,13 @@ func (a *applier) apply(ctx context.Context, dir string) (err error) {
 	err = a.change(ctx)
 	if err != nil {
 		for _, d := range append(a.unlocks, dirMode{"", a.present.root.mode}) {
-			_ = a.setMode(d) // the first error is the one to report
+			_ = a.setMode(d) // Lock the directories again. The first error is the one to report.
 		}
 	}
 	return err
 }
 
+// change makes the plan's writes, in the order that the invariants above require.
 func (a *applier) change(ctx context.Context) error {
 	if err := a.unlock(dirMode{"", a.present.root.mode}); err != nil {
 		return err
@@ -94,6 +95,7 @@ func (a *applier) change(ctx context.Context) error {
 	return a.seal(dirMode{"", a.ownMode("", a.present.root)})
 }
 
+// inOrder calls fn for each job in turn, until one fails or ctx is done.
 func inOrder[Job any](ctx context.Context, jobs []Job, fn func(Job) error) error {
 	for _, job := range jobs {
 		if ctx.Err() != nil {
@@ -113,7 +115,7 @@ func firstPart(e edit) *pb.BlobRef {
 	return e.want.pieces[0].part
 }
 
-// do makes one write to the workspace.
+// do makes one write to the workspace. Tests inject their faults here.
 func (a *applier) do(op, path string, write func() error) error {
 	if a.fault != nil {
 		if err := a.fault(op, path); err != nil {
@@ -131,6 +133,7 @@ func (a *applier) at(op, path string, write func(dir *os.Root, name string) erro
 	}))
 }
 
+// mark creates the restore's marker, and makes it durable.
 func (a *applier) mark() error {
 	name := markerName(a.undo)
 	if slices.Contains(a.markers, name) {
@@ -157,7 +160,7 @@ func (a *applier) remove(e edit) error {
 		if err := stillHolds(dir, name, e.have); err != nil {
 			return err
 		}
-		return dir.Remove(name) // which fails if a directory has gained an entry
+		return dir.Remove(name) // This fails if a directory has gained an entry.
 	})
 }
 
@@ -183,13 +186,14 @@ func (a *applier) write(ctx context.Context, e edit, content *source) error {
 				return dir.Rename(temporary, name)
 			})
 		}
-		if err != nil { // if this fails too, the next restore removes it
+		if err != nil { // If this fails too, the next restore removes the temporary.
 			_ = a.do("discard", e.path, func() error { return dir.Remove(temporary) })
 		}
 		return err
 	})
 }
 
+// fill creates a temporary file with the content and the mode that an edit wants, and syncs it.
 func (a *applier) fill(ctx context.Context, dir *os.Root, temporary string, e edit, content *source) error {
 	f, err := dir.OpenFile(temporary, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
@@ -214,8 +218,8 @@ func (a *applier) fill(ctx context.Context, dir *os.Root, temporary string, e ed
 	return errors.Join(err, f.Close())
 }
 
-// stillHolds returns errChanged unless an entry is as it was saved, or is absent
-// if saved is nil. It reads a file's bytes, since a stamp can miss a write.
+// stillHolds returns errChanged unless an entry is as it was saved. If saved is nil, the entry must
+// be absent. It reads a file's bytes, since a stamp can miss a write.
 func stillHolds(dir *os.Root, name string, saved *node) error {
 	info, err := dir.Lstat(name)
 	switch {
@@ -233,7 +237,7 @@ func stillHolds(dir *os.Root, name string, saved *node) error {
 		}
 	case saved.is(file) && info.Mode().IsRegular() && info.Size() == saved.size && info.Mode().Perm() == saved.mode:
 		seen := statusOf(info)
-		seen.ctime = 0 // it changes when another writer replaces a hard link to this file
+		seen.ctime = 0 // The ctime changes when another writer replaces a hard link to this file.
 		if saved.size > 0 {
 			if err := readFile(dir, name, seen, func(f *os.File) error { return compare(f, saved) }); err != nil {
 				return err
@@ -249,22 +253,27 @@ func stillHolds(dir *os.Root, name string, saved *node) error {
 func compare(f io.Reader, saved *node) error {
 	buffer := make([]byte, min(saved.size, pieceSize))
 	for _, p := range saved.pieces {
-		if _, err := io.ReadFull(f, buffer[:p.size]); err != nil {
+		data := buffer[:p.size]
+		_, err := io.ReadFull(f, data)
+		if err != nil {
 			return err
-		} else if sha256.Sum256(buffer[:p.size]) != p.sum {
+		}
+		if sha256.Sum256(data) != p.sum {
 			return errChanged
 		}
 	}
 	return nil
 }
 
+// unlock lets the owner write to a directory.
 func (a *applier) unlock(d dirMode) error { return a.setMode(dirMode{d.path, d.mode | ownerAll}) }
 
 func (a *applier) setMode(d dirMode) error {
 	return failure("change the mode of", d.path, within(a.root, d.path, func(dir *os.Root) error { return a.chmod(dir, d) }))
 }
 
-// chmod keeps the setgid and sticky bits, which a snapshot does not hold.
+// chmod sets a directory's permissions. It keeps the setgid and sticky bits, which a snapshot does
+// not hold.
 func (a *applier) chmod(dir *os.Root, d dirMode) error {
 	info, err := dir.Stat(".")
 	if err != nil || info.Mode().Perm() == d.mode {
@@ -273,7 +282,7 @@ func (a *applier) chmod(dir *os.Root, d dirMode) error {
 	return a.do("chmod", d.path, func() error { return dir.Chmod(".", info.Mode()&^fs.ModePerm|d.mode) })
 }
 
-// seal gives a directory its mode, and makes that and its entries durable.
+// seal gives a directory its final mode, and makes that mode and its entries durable.
 func (a *applier) seal(d dirMode) error {
 	return failure("finish the directory", d.path, within(a.root, d.path, func(dir *os.Root) error {
 		if err := a.chmod(dir, d); err != nil {
@@ -292,7 +301,7 @@ func syncDir(f *os.File, err error) error {
 		return err
 	}
 	defer f.Close()
-	if runtime.GOOS == "windows" { // which cannot sync a directory
+	if runtime.GOOS == "windows" { // Windows cannot sync a directory.
 		return nil
 	}
 	return f.Sync()
@@ -301,7 +310,8 @@ func syncDir(f *os.File, err error) error {
 // makeRoot creates dir if it is absent, and syncs each directory that gains an entry.
 func makeRoot(dir string, mode fs.FileMode) error {
 	parent := filepath.Dir(filepath.Clean(dir))
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) || parent == dir {
+	_, err := os.Stat(dir)
+	if !errors.Is(err, fs.ErrNotExist) || parent == dir {
 		return err
 	}
 	if err := makeRoot(parent, fs.ModePerm); err != nil {

@@ -4,14 +4,14 @@ import "fmt"
 
 // A Change is one thing that a restore does, or declines to do.
 type Change struct {
-	// Path is relative to the directory, with forward slashes. It holds the
-	// name's own bytes, so quote it before it goes to a terminal.
+	// Path is relative to the directory, with forward slashes. It may have any bytes that a file's
+	// name can, so quote it before it goes to a terminal.
 	Path string
 	Kind ChangeKind
 	// Reason says why a path is left alone. It is empty for the other kinds.
 	Reason string
-	// Command is set if the path is a .git whose HEAD has moved since the snapshot.
-	// It is the shell command that takes HEAD back, and changes no working file.
+	// Command is set if the path is a .git whose HEAD has moved since the snapshot. It is a shell
+	// command that moves HEAD back, and changes no working file.
 	Command string
 }
 

@@ -9,10 +9,12 @@ import (
 
 const ownerExecute fs.FileMode = 0o100
 
-// Differences lists the files and symlinks that are not as a snapshot has them, each
-// as what a restore would do. It is Plan less what git would not count as a change:
-// directories, and any permission but the owner's to execute. A Leave is a path
-// that the snapshot has, and that cannot be compared now.
+// Differences lists the files and symlinks that differ from a snapshot. Each is given as the change
+// that a restore would make. A [Leave] is a path that the snapshot has, and that cannot be compared
+// now.
+//
+// Unlike [Dir.Plan], it omits what git would not count as a change: directories, and every
+// permission but the owner's to execute.
 func (d *Dir) Differences(ctx context.Context, snapshot *pb.BlobRef) (_ []Change, err error) {
 	defer d.explain("compare", &err)
 	p, err := d.planRestore(ctx, snapshot, nil)
@@ -26,7 +28,11 @@ func (p *plan) differences() (found []Change) {
 	for _, change := range p.changes {
 		have := p.present.root.find(change.Path)
 		want := p.target.root.find(change.Path)
-		if change.Kind == Leave && want.saved() || change.Kind != Leave && !alike(have, want) {
+		differs := !alike(have, want)
+		if change.Kind == Leave {
+			differs = want.saved()
+		}
+		if differs {
 			found = append(found, change)
 		}
 	}
@@ -45,5 +51,7 @@ func (n *node) executable() bool { return n.is(file) && n.mode&ownerExecute != 0
 
 // alike reports whether git would see no change between two nodes.
 func alike(a, b *node) bool {
-	return a.leaf() == nil && b.leaf() == nil || same(a, b) || a.sameContent(b) && a.executable() == b.executable()
+	neitherHasContent := a.leaf() == nil && b.leaf() == nil
+	sameToGit := a.sameContent(b) && a.executable() == b.executable()
+	return neitherHasContent || sameToGit || same(a, b)
 }

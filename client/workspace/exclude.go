@@ -6,13 +6,16 @@ import (
 	"time"
 )
 
-// This file decides which paths a scan passes over, and what a restore says of them.
+// This file decides which paths a scan skips, and what a restore reports about them.
 
-// excluded returns why a path is not to be looked at, or 0. For any ignore rule that is ignored.
+// excluded returns the reason to skip a path, or 0 if there is none. For every kind of ignore rule
+// the reason is ignored, which makeIgnoredGap then refines.
 func (s *scanner) excluded(at *scanDir, path string, info fs.FileInfo) reason {
 	if isGit(info.Name()) {
 		return repository
 	}
+	// listed is set if a guide has the path. byOldRules is set if a guide's own rules would exclude
+	// it.
 	var listed, byOldRules bool
 	for _, g := range at.guides {
 		n := g.node.child(info.Name())
@@ -34,7 +37,8 @@ func (s *scanner) excluded(at *scanDir, path string, info fs.FileInfo) reason {
 		return ignored
 	}
 	if s.onceIgnored[path] {
-		// That git tracks it is no reason to remove it: "git add -A" takes whatever has lost its rule.
+		// Being tracked by git is not enough to remove the path, since "git add -A" adds whatever
+		// has lost its rule.
 		adopted := at.rules.tracks(path) && (listed || len(s.guides) == 0)
 		if !adopted && !at.rules.include(path, info.IsDir()) {
 			return ignored
@@ -43,7 +47,8 @@ func (s *scanner) excluded(at *scanDir, path string, info fs.FileInfo) reason {
 	return 0
 }
 
-// excludesNow applies the rules on disk, which give way to git's index.
+// excludesNow applies the ignore rules that are on disk. Most of them do not apply to a path that
+// git tracks.
 func (at *scanDir) excludesNow(path string, info fs.FileInfo) bool {
 	isDir := info.IsDir()
 	if !at.rules.exclude(path, isDir) {
@@ -55,16 +60,17 @@ func (at *scanDir) excludesNow(path string, info fs.FileInfo) bool {
 	if at.rules.tracks(path) {
 		return false
 	}
-	// What a snapshot holds in spite of its own rules was tracked then. It goes
-	// back unless git now ignores it, and a directory is entered to find out.
+	// If a snapshot has a path that its own rules exclude, git tracked the path at that time. The
+	// path is restored unless git now ignores it. A directory is entered, to decide that for each
+	// file.
 	wasTracked := slices.ContainsFunc(at.guides, func(g guide) bool {
 		return g.node.child(info.Name()).saved() && g.rules.exclude(path, isDir)
 	})
 	return !wasTracked || !isDir && at.rules.gitIgnores(path, isDir)
 }
 
-// makeIgnoredGap makes n the gap for a path that a rule excludes. Its reason says
-// whether the path is still out of sight once the operation is over.
+// makeIgnoredGap makes n the gap for a path that a rule excludes. The gap's reason says whether the
+// path will still be ignored, by Stepkeep and by git, once the operation is over.
 func (at *scanDir) makeIgnoredGap(n *node, path string, info fs.FileInfo) {
 	switch {
 	case !at.after.exclude(path, info.IsDir()):
@@ -80,8 +86,8 @@ func (at *scanDir) makeIgnoredGap(n *node, path string, info fs.FileInfo) {
 	}
 }
 
-// rulesAfter returns the rules that will hold in a directory once the operation is
-// over. A restore gives it the target's ignore files, but for those that it leaves alone.
+// rulesAfter returns the rules that will apply in a directory once the operation is over. A restore
+// gives the directory the target's ignore files, except those that it leaves alone.
 func (s *scanner) rulesAfter(at *scanDir, listing []fs.FileInfo) *rules {
 	if len(at.guides) == 0 {
 		return at.rules

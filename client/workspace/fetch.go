@@ -14,8 +14,8 @@ import (
 // downloads the others again when it writes them.
 const prefetchBudget = 64 << 20
 
-// A source supplies the pieces that a restore writes. A copy shares the held
-// pieces, and can be used by another goroutine.
+// A source supplies the pieces that a restore writes. A copy of a source shares the pieces in held,
+// and can be used by another goroutine.
 type source struct {
 	store Store
 	held  map[[sha256.Size]byte][]byte
@@ -24,7 +24,8 @@ type source struct {
 	data []byte
 }
 
-// prefetch checks every piece of the files that are to be written.
+// prefetch downloads and checks every piece of the files that are to be written. It keeps up to
+// budget bytes of them in the source that it returns.
 func prefetch(ctx context.Context, store Store, writes []edit, budget int) (source, error) {
 	type need struct {
 		path string
@@ -38,7 +39,8 @@ func prefetch(ctx context.Context, store Store, writes []edit, budget int) (sour
 	}
 	var mu sync.Mutex
 	held := map[[sha256.Size]byte][]byte{}
-	err := inParallel(ctx, transfers, byPart(needs, func(n need) *pb.BlobRef { return n.part }), func(ctx context.Context, needs []need) error {
+	groups := byPart(needs, func(n need) *pb.BlobRef { return n.part })
+	err := inParallel(ctx, transfers, groups, func(ctx context.Context, needs []need) error {
 		s := source{store: store}
 		for _, n := range needs {
 			data, err := s.read(ctx, n.piece)
@@ -48,7 +50,7 @@ func prefetch(ctx context.Context, store Store, writes []edit, budget int) (sour
 			mu.Lock()
 			if held[n.sum] == nil && len(data) <= budget {
 				held[n.sum] = bytes.Clone(data)
-				budget = budget - len(data)
+				budget -= len(data)
 			}
 			mu.Unlock()
 		}
@@ -85,7 +87,7 @@ func byPart[T any](items []T, part func(T) *pb.BlobRef) [][]T {
 		i, ok := index[key]
 		if !ok {
 			i = len(groups)
-			index[key] = len(groups)
+			index[key] = i
 			groups = append(groups, nil)
 		}
 		groups[i] = append(groups[i], item)

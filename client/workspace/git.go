@@ -20,10 +20,12 @@ import (
 // gitTimeout ends a git command that hangs, as it does if its index is a FIFO.
 const gitTimeout = time.Minute
 
-// errNoGit means that only a work tree's ignore files can be known, and not its index or HEAD.
+// errNoGit means that git cannot be asked. A work tree's ignore files can still be read, but its
+// index and HEAD are unknown.
 var errNoGit = errors.New("git is not installed, or does not accept the repository")
 
-// declined matches how git refuses a repository that is another user's, or is none.
+// declined matches git's message for a repository that belongs to another user, or is not a
+// repository.
 var declined = regexp.MustCompile(`safe\.directory|not a git repository`)
 
 // A workTree is a git work tree on this machine.
@@ -32,11 +34,11 @@ type workTree struct {
 	gitDir string
 }
 
-// workTreeAt returns the work tree whose top directory is dir, or nil. It is found
-// without git, so that its ignore files count where git is not installed.
+// workTreeAt returns the work tree whose top directory is dir, or nil. It does not run git, so that
+// the work tree's ignore files apply even where git is not installed.
 func workTreeAt(dir string) *workTree {
 	gitDir := filepath.Join(dir, ".git")
-	text, _ := readText(gitDir) // it is a file in a linked work tree or a submodule
+	text, _ := readText(gitDir) // In a linked work tree or a submodule, .git is a file.
 	if target, ok := strings.CutPrefix(text, "gitdir: "); ok {
 		gitDir = resolve(dir, strings.TrimRight(target, "\r\n"))
 	}
@@ -66,14 +68,16 @@ func workTreeAround(dir string) (_ *workTree, prefix string) {
 
 // common returns the path of a file that all the repository's work trees share.
 func (w *workTree) common(name string) string {
-	text, _ := readText(filepath.Join(w.gitDir, "commondir")) // only a linked work tree has one
+	text, _ := readText(filepath.Join(w.gitDir, "commondir")) // Only a linked work tree has this file.
 	return filepath.Join(resolve(w.gitDir, strings.TrimRight(text, "\r\n")), name)
 }
 
-// run returns the output of a git command. The repository may have been edited by an
-// agent, so the command must be plumbing that reads no working file. Such a command runs
-// no filter and does not refresh the index. Its other ways to start a program are an
-// fsmonitor, a hook and the lazy fetch of a partial clone, and those are turned off here.
+// run returns the output of a git command.
+//
+// An agent may have edited the repository, so git must not start any program that the repository
+// names. The command must therefore be plumbing that reads no working file, since such a command
+// runs no filter and does not refresh the index. Its other ways to start a program are an
+// fsmonitor, a hook and the lazy fetch of a partial clone. Those are turned off here.
 func (w *workTree) run(ctx context.Context, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, gitTimeout)
 	defer cancel()
@@ -101,8 +105,8 @@ func (w *workTree) run(ctx context.Context, args ...string) (string, error) {
 	return string(out), nil
 }
 
-// redirectsGit reports whether an environment variable could point git at another
-// repository or index, as those of a hook do. Those that choose its configuration stay.
+// redirectsGit reports whether an environment variable could point git at another repository or
+// index, as the variables inside a hook do. Variables that choose git's configuration do not count.
 func redirectsGit(variable string) bool {
 	return strings.HasPrefix(variable, "GIT_") && !strings.HasPrefix(variable, "GIT_CONFIG_")
 }
@@ -118,7 +122,8 @@ func (w *workTree) lookUp(ctx context.Context, fallback string, args ...string) 
 	return strings.TrimSuffix(out, "\n"), err
 }
 
-// readText reads a file that git would. One that is absent, or is not a regular file, is empty.
+// readText reads one of git's own files. A file that is absent, or is not a regular file, counts as
+// empty.
 func readText(path string) (string, error) {
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) {
@@ -155,6 +160,7 @@ func realPath(dir string) (string, error) {
 	return filepath.EvalSymlinks(abs)
 }
 
+// records splits the output of a git command that was run with -z.
 func records(out string) []string {
 	return strings.FieldsFunc(out, func(r rune) bool { return r == 0 })
 }

@@ -14,11 +14,11 @@ import (
 // A history is what a repository's commits say of the changes that a snapshot holds.
 type history struct {
 	tree *workTree
-	// bases are the states without those changes: the snapshot's HEAD, which lacks the
-	// uncommitted ones, and the last commit that this shares with the present HEAD. It
+	// bases are the commits that lack those changes. One is the snapshot's HEAD, which lacks the
+	// uncommitted changes. The other is the merge base of that commit and the present HEAD. bases
 	// is empty if the repository does not have the snapshot's HEAD.
 	bases []commitFiles
-	// moved is the present HEAD, or nil if that is still the snapshot's.
+	// moved has the files of the present HEAD. It is nil if HEAD has not moved since the snapshot.
 	moved commitFiles
 }
 
@@ -80,17 +80,20 @@ func (r *repo) filesAt(ctx context.Context, commit string) (commitFiles, error) 
 	return files, err
 }
 
-// isReverted reports whether the saved version of a path has a change that the present one has lost.
+// isReverted reports whether the saved version of a path has a change that the present version has
+// lost.
 func (h *history) isReverted(ctx context.Context, path string, saved, present *version) bool {
 	checkedOut := h.moved != nil && h.moved[path].holds(present)
-	if len(h.bases) == 0 { // nothing shows that this checkout has the work
+	if len(h.bases) == 0 { // Nothing shows that this checkout has the work.
 		return checkedOut && !h.moved[path].holds(saved)
 	}
 	for _, files := range h.bases {
 		base := files[path]
 		switch {
 		case base.holds(saved):
-			if base != nil && base.holds(present) && base.executable == present.executable && base.executable != saved.executable {
+			// The content was never changed, so only a change of mode can have been lost.
+			isBackAtBase := base != nil && base.holds(present) && base.executable == present.executable
+			if isBackAtBase && base.executable != saved.executable {
 				return true
 			}
 		case base.holds(present):
@@ -101,7 +104,7 @@ func (h *history) isReverted(ctx context.Context, path string, saved, present *v
 				return true
 			}
 			before, err := h.tree.run(ctx, "cat-file", "blob", base.id)
-			if err != nil || lacksEdit([]byte(before), saved.content, present.content) { // a partial clone may not have the blob
+			if err != nil || lacksEdit([]byte(before), saved.content, present.content) { // A partial clone may not have the blob.
 				return true
 			}
 		}
@@ -109,17 +112,18 @@ func (h *history) isReverted(ctx context.Context, path string, saved, present *v
 	return false
 }
 
-// holds reports whether a blob has a version's content, whichever line ends git checked it
-// out with. The nil blob holds the version that is absent.
+// holds reports whether a blob has a version's content, whichever line endings git checked it out
+// with. A nil blob holds only a nil version, which stands for an absent file.
 func (b *gitBlob) holds(v *version) bool {
 	if b == nil || v == nil {
 		return b == nil && v == nil
 	}
-	return b.names(v.content) || b.names(bytes.ReplaceAll(v.content, []byte("\r\n"), []byte("\n")))
+	return b.isHashOf(v.content) || b.isHashOf(bytes.ReplaceAll(v.content, []byte("\r\n"), []byte("\n")))
 }
 
-// names hashes content here, since git would run the repository's filters on it.
-func (b *gitBlob) names(content []byte) bool {
+// isHashOf reports whether the blob's ID is the hash of content. It does not ask git, which would
+// run the repository's filters on the content.
+func (b *gitBlob) isHashOf(content []byte) bool {
 	hash := sha1.New()
 	if len(b.id) == hex.EncodedLen(sha256.Size) {
 		hash = sha256.New()
@@ -129,8 +133,8 @@ func (b *gitBlob) names(content []byte) bool {
 	return hex.EncodeToString(hash.Sum(nil)) == b.id
 }
 
-// lacksEdit reports whether present has none of the edit from before to after: it has
-// none of the lines that this added, and still has those that it removed.
+// lacksEdit reports whether present has nothing of the edit that turned before into after. That is
+// so if it has none of the lines that the edit added, and still has those that the edit removed.
 func lacksEdit(before, after, present []byte) bool {
 	type counts struct{ before, after, present int }
 	lines := map[string]*counts{}
@@ -153,7 +157,8 @@ func lacksEdit(before, after, present []byte) bool {
 	edited := false
 	for _, n := range lines {
 		// A line that both sides have, such as a blank one, says nothing of whose edit it is.
-		added, removed := n.before == 0 && n.after > 0, n.before > 0 && n.after == 0
+		added := n.before == 0 && n.after > 0
+		removed := n.before > 0 && n.after == 0
 		if added && n.present > 0 || removed && n.present == 0 {
 			return false
 		}

@@ -30,11 +30,12 @@ const (
 	ownRules
 )
 
-// ignoreFiles is the text of one directory's ignoreNames. A snapshot holds it
-// apart from the files, which may themselves be ignored.
+// ignoreFiles is the text of one directory's ignore files. A snapshot stores that text apart from
+// the files, since the files may themselves be ignored.
 type ignoreFiles [len(ignoreNames)]string
 
-// readIgnoreFiles reads those in a directory's listing. Like git, it passes over a symlink.
+// readIgnoreFiles reads the ignore files in a directory's listing. Like git, it skips one that is a
+// symlink.
 func readIgnoreFiles(dir *os.Root, listing []fs.FileInfo) (files ignoreFiles, err error) {
 	for _, info := range listing {
 		i := slices.Index(ignoreNames[:], info.Name())
@@ -46,7 +47,8 @@ func readIgnoreFiles(dir *os.Root, listing []fs.FileInfo) (files ignoreFiles, er
 		}
 		err := readFile(dir, info.Name(), statusOf(info), func(f *os.File) error {
 			// Windows programs begin with a BOM, and some write UTF-16.
-			text, err := io.ReadAll(transform.NewReader(io.LimitReader(f, maxIgnoreFile), unicode.BOMOverride(transform.Nop)))
+			decoded := transform.NewReader(io.LimitReader(f, maxIgnoreFile), unicode.BOMOverride(transform.Nop))
+			text, err := io.ReadAll(decoded)
 			files[i] = string(text)
 			return err
 		})
@@ -57,17 +59,20 @@ func readIgnoreFiles(dir *os.Root, listing []fs.FileInfo) (files ignoreFiles, er
 	return files, nil
 }
 
-// rules are the ignore rules that hold in a directory. Their methods take a path in the workspace.
+// rules are the ignore rules that apply in a directory. They form a chain, with one level for each
+// enclosing directory that adds rules. Their methods take a path in the workspace.
 type rules struct {
 	outer *rules
 	path  string
 	files ignoreFiles
-	// top is the level of the innermost work tree, and repo is that work tree. Both are nil outside any.
+	// top is the level at which the innermost work tree begins, and repo is that work tree. Both
+	// are nil outside any work tree.
 	top  *rules
 	repo *repo
 	// prefix is the workspace's path in its work tree. The matchers work on paths from there.
 	prefix string
 
+	// These match the rules from every source, Stepkeep's own rules, and git's rules.
 	all, own, git lazyMatcher
 }
 
@@ -126,12 +131,13 @@ func (r *rules) everyRule() *gitignore.Matcher {
 	})
 }
 
-// excludeTracked reports whether a path that the rules exclude stays so although git tracks it.
+// excludeTracked reports whether an excluded path stays excluded even if git tracks it.
 func (r *rules) excludeTracked(path string, isDir bool) bool {
-	return r.own.get(func(m *gitignore.Matcher) {
+	matcher := r.own.get(func(m *gitignore.Matcher) {
 		r.add(m, ignoredIfTracked, "")
 		r.addLevels(m, ownRules, nil)
-	}).MatchPath(r.key(path), isDir)
+	})
+	return matcher.MatchPath(r.key(path), isDir)
 }
 
 // gitIgnores reports whether git's own rules match a path, tracked or not.
@@ -139,7 +145,8 @@ func (r *rules) gitIgnores(path string, isDir bool) bool {
 	if r.repo == nil {
 		return false
 	}
-	return r.git.get(func(m *gitignore.Matcher) { r.addLevels(m, gitRules, r.top.outer) }).MatchPath(r.key(path), isDir)
+	matcher := r.git.get(func(m *gitignore.Matcher) { r.addLevels(m, gitRules, r.top.outer) })
+	return matcher.MatchPath(r.key(path), isDir)
 }
 
 // gitShows reports whether a change to a path would show in git status.
@@ -160,8 +167,8 @@ func (r *rules) add(m *gitignore.Matcher, text, dir string) {
 	m.AddPatterns([]byte(r.repo.fold(text)), r.key(dir))
 }
 
-// addLevels adds one kind of file from each level inside beyond. The outermost goes
-// first, since the last rule that matches wins.
+// addLevels adds one kind of ignore file to m, from each level that is deeper than beyond. The
+// outermost goes first, since the last rule that matches wins.
 func (r *rules) addLevels(m *gitignore.Matcher, kind int, beyond *rules) {
 	var levels []*rules
 	for level := r; level != beyond; level = level.outer {

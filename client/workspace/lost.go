@@ -12,21 +12,21 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// Earlier are snapshots from before the one that Lost is asked about.
+// Earlier has the snapshots that were taken before the one that [Dir.Lost] is asked about.
 type Earlier struct {
-	// Baseline, if there is one, is from before any work. What it shares with
-	// the snapshot was there already, and is none of the snapshot's changes.
+	// Baseline is a snapshot from before any work, or nil. What it shares with the later snapshot
+	// was there already, and does not count as a change.
 	Baseline *pb.BlobRef
 	Others   []*pb.BlobRef
 }
 
-// Lost lists the paths where a change that a snapshot holds has been taken back: they
-// are again as an earlier snapshot has them, or as git had them without the change.
-// A path that has only been edited further is not among them.
+// Lost lists the paths at which a change that the snapshot holds has been reverted. Such a path is
+// again as an earlier snapshot has it, or as git had it before the change. A path that has only
+// been edited further is not lost.
 func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (lost []string, err error) {
 	defer d.explain("compare", &err)
 	p, err := d.planRestore(ctx, snapshot, nil)
-	if err != nil && (p == nil || !errors.Is(err, errChanged)) { // a file that is being written is not lost
+	if err != nil && (p == nil || !errors.Is(err, errChanged)) { // A file that is being written is not lost.
 		return nil, err
 	}
 	differences := p.differences()
@@ -39,7 +39,7 @@ func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (
 	}
 	defer root.Close()
 	search := lossSearch{plan: p, root: root, saved: source{store: d.store}, histories: map[*repo]*history{}}
-	// A snapshot that is damaged only leaves less to go by.
+	// An earlier snapshot that is damaged only leaves less evidence.
 	search.baseline = d.loadOrNil(ctx, earlier.Baseline)
 	for _, ref := range append([]*pb.BlobRef{earlier.Baseline}, earlier.Others...) {
 		if m := d.loadOrNil(ctx, ref); m != nil {
@@ -61,6 +61,7 @@ func (d *Dir) Lost(ctx context.Context, snapshot *pb.BlobRef, earlier Earlier) (
 	return lost, nil
 }
 
+// A lossSearch is one call of Lost.
 type lossSearch struct {
 	*plan
 	root      *os.Root
@@ -70,7 +71,7 @@ type lossSearch struct {
 	histories map[*repo]*history
 }
 
-// isReverted judges one path that differs from the snapshot.
+// isReverted reports whether a path that differs from the snapshot has lost the snapshot's change.
 func (s *lossSearch) isReverted(ctx context.Context, path string) (bool, error) {
 	have := s.present.root.find(path)
 	want := s.target.root.find(path)
@@ -102,7 +103,8 @@ func (s *lossSearch) isReverted(ctx context.Context, path string) (bool, error) 
 	return s.histories[now].isReverted(ctx, inRepo, saved, present), nil
 }
 
-// reposOf returns the innermost work tree that a path was in, the one that is there now, and the path in that.
+// reposOf returns the innermost work tree that a path was in, the work tree that is there now, and
+// the path within that one.
 func (s *lossSearch) reposOf(path string) (was, now *repo, inRepo string) {
 	for dir := path; dir != ""; {
 		dir, _ = split(dir)

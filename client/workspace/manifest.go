@@ -44,8 +44,8 @@ import (
 // the same from one snapshot to the next, and the sidecar stores them once.
 type manifest struct {
 	caps caps
-	// undoes is set in an undo snapshot, to the target of its restore. It only
-	// refines what is left alone, so it is not among the parts.
+	// undoes is set in an undo snapshot, to the target of its restore. It only refines which paths
+	// are left alone, so it is not listed among the snapshot's parts.
 	undoes *pb.BlobRef
 	root   *node
 
@@ -181,7 +181,8 @@ func (e *encoder) file(n *node) {
 		} else if other != p.part && !sameBlob(other, p.part) {
 			e.err = fmt.Errorf("the digests of two parts begin with %x", id)
 		}
-		e.data = append(append(e.data, p.sum[:]...), id[:]...)
+		e.data = append(e.data, p.sum[:]...)
+		e.data = append(e.data, id[:]...)
 		e.numbers(uint64(p.offset))
 	}
 	e.stamp(n.stamp)
@@ -265,7 +266,10 @@ func (d *decoder) take(n int) []byte {
 	return taken
 }
 
-func (d *decoder) text() string { return string(d.take(int(d.number(uint64(len(d.data)))))) }
+func (d *decoder) text() string {
+	length := d.number(uint64(len(d.data)))
+	return string(d.take(int(length)))
+}
 
 func (d *decoder) mode() fs.FileMode { return fs.FileMode(d.number(uint64(fs.ModePerm))) }
 
@@ -312,7 +316,8 @@ func (d *decoder) directory(dir *node, depth int) {
 	}
 }
 
-// These keep what is passed to git, or suggested for it, from being taken for a flag.
+// These keep a branch or a commit from being taken for a flag, in a git command that is run or
+// suggested.
 var (
 	validBranch = regexp.MustCompile(`^(refs/.+)?$`)
 	validCommit = regexp.MustCompile(`^[0-9a-f]*$`)
@@ -329,15 +334,18 @@ func (d *decoder) repo() *repo {
 	return r
 }
 
-// restorable reports whether n's name is a single one, and one that a scan would save.
+// restorable reports whether n's name is a single path element, and one that a scan would save.
 func restorable(n *node) bool {
-	return n.name != "." && filepath.IsLocal(n.name) && !strings.ContainsAny(n.name, "/\x00"+string(filepath.Separator)) &&
-		!isGit(n.name) && (n.is(directory) || !isScratch(n.name))
+	isOneElement := n.name != "." && filepath.IsLocal(n.name) && !strings.ContainsAny(n.name, "/\x00"+string(filepath.Separator))
+	isReserved := isGit(n.name) || !n.is(directory) && isScratch(n.name)
+	return isOneElement && !isReserved
 }
 
 func (d *decoder) file(n *node) {
 	n.mode = d.mode()
-	n.size = int64(d.number(uint64(len(d.data)/sha256.Size) * pieceSize))
+	// Each piece takes at least a digest, which bounds the size that the rest of the data can describe.
+	maxSize := uint64(len(d.data)/sha256.Size) * pieceSize
+	n.size = int64(d.number(maxSize))
 	n.pieces = make([]piece, pieceCount(n.size))
 	for i := range n.pieces {
 		p := &n.pieces[i]
@@ -357,5 +365,9 @@ func (d *decoder) stamp() stamp {
 	if d.number(1) == 0 {
 		return stamp{}
 	}
-	return stamp{int64(d.number(math.MaxUint64)), int64(d.number(math.MaxUint64)), d.number(math.MaxUint64)}
+	var s stamp
+	s.mtime = int64(d.number(math.MaxUint64))
+	s.ctime = int64(d.number(math.MaxUint64))
+	s.inode = d.number(math.MaxUint64)
+	return s
 }

@@ -17,7 +17,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 )
 
-// readTries is how often a file that changes is read before it becomes a gap.
+// readTries is how many times a file that keeps changing is read, before it becomes a gap.
 const readTries = 3
 
 // A packer reads files, and uploads their new pieces in parts of at most pieceSize.
@@ -26,7 +26,7 @@ type packer struct {
 	root  *os.Root
 	caps  caps
 	store Store // if nil, pieces are only hashed
-	// stored are pieces that need no upload, beside those in each file's base.
+	// stored has pieces that need no upload. Nor do the pieces in each file's base.
 	stored map[[sha256.Size]byte]*piece
 
 	mu     sync.Mutex
@@ -39,7 +39,8 @@ type filePiece struct {
 	index int
 }
 
-// pack gives each file its pieces, or makes it a gap, or drops it if it has gone.
+// pack gives each file its pieces. A file that cannot be read becomes a gap, and one that has gone
+// is dropped from the tree.
 func (p *packer) pack(ctx context.Context, files []*unreadFile) error {
 	for try := 1; len(files) > 0; try++ {
 		p.failed = map[*unreadFile]error{}
@@ -90,6 +91,8 @@ func (p *packer) restat(f *unreadFile) error {
 	})
 }
 
+// readAll groups the pieces of the files into batches that fit in one part, and packs those in
+// parallel.
 func (p *packer) readAll(ctx context.Context, files []*unreadFile) error {
 	now := time.Now()
 	var (
@@ -117,7 +120,7 @@ func (p *packer) readAll(ctx context.Context, files []*unreadFile) error {
 	return inParallel(ctx, transfers, batches, p.packBatch)
 }
 
-// packBatch uploads at most one part.
+// packBatch reads a batch of pieces, and uploads the new ones as one part.
 func (p *packer) packBatch(ctx context.Context, batch []filePiece) error {
 	size := 0
 	for _, s := range batch {
@@ -159,8 +162,9 @@ func (p *packer) packBatch(ctx context.Context, batch []filePiece) error {
 	return err
 }
 
-// A readBack is a Store for what is about to be the only copy. The sidecar keeps
-// a chunk that it already has, so a new blob can inherit old damage.
+// A readBack is a Store that reads each blob back after it has put it. It is for content that is
+// about to have no other copy. The sidecar reuses a chunk that it already has, so a new blob can
+// inherit old damage.
 type readBack struct{ Store }
 
 func (r readBack) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
@@ -173,7 +177,8 @@ func (r readBack) Put(ctx context.Context, data []byte) (*pb.BlobRef, error) {
 		err = errDamaged
 	}
 	if err != nil {
-		return nil, fmt.Errorf("its present state was saved but cannot be read back (if the store is damaged, move the changed files away first): %w", err)
+		const advice = "if the store is damaged, move the changed files away first"
+		return nil, fmt.Errorf("its present state was saved but cannot be read back (%s): %w", advice, err)
 	}
 	return ref, nil
 }

@@ -34,7 +34,7 @@ func components(path string) iter.Seq[string] {
 	return strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' })
 }
 
-// isGit ignores case, as some file systems do.
+// isGit reports whether a name is ".git". It ignores case, as some file systems do.
 func isGit(name string) bool { return strings.EqualFold(name, ".git") }
 
 // A restore makes two kinds of file for itself. A temporary holds content until
@@ -50,7 +50,7 @@ func isScratch(name string) bool {
 
 func newTemporary() string {
 	var id [16]byte
-	_, _ = rand.Read(id[:]) // it never fails
+	_, _ = rand.Read(id[:]) // It never fails.
 	return scratchPrefix + hex.EncodeToString(id[:])
 }
 
@@ -64,14 +64,15 @@ func parseMarker(name string) *pb.BlobRef {
 	if match == nil || match[1] == "" {
 		return nil
 	}
-	sum, _ := hex.DecodeString(match[1]) // the expression has checked both
+	sum, _ := hex.DecodeString(match[1]) // The expression has checked the digest and the size.
 	size, _ := strconv.ParseUint(match[2], 10, 64)
 	return &pb.BlobRef{Sha256: sum, Size: size}
 }
 
 var errChanged = errors.New("something else changed it meanwhile, so it was left as it is; try again")
 
-// failure names the path of an error, quoted, in place of the name that package os gave.
+// failure wraps an error with the operation and the quoted path, in place of the name that package
+// os gave.
 func failure(op, path string, err error) error {
 	if err == nil {
 		return nil
@@ -91,7 +92,8 @@ func cause(err error) error {
 	return err
 }
 
-// asDirectory is a suffix that makes opening anything else fail, where a FIFO would block.
+// asDirectory is a suffix that makes opening a path fail unless it is a directory. Without it,
+// opening a FIFO would block.
 const asDirectory = "/."
 
 func openRoot(dir string) (*os.Root, error) {
@@ -165,12 +167,13 @@ func readFile(dir *os.Root, path string, seen status, fn func(*os.File) error) e
 	return err
 }
 
-// orChanged returns errChanged in place of err if path is no longer of the type that it was.
+// orChanged returns errChanged if path is no longer of the type that it was, and otherwise err.
 func orChanged(err error, dir *os.Root, path string, was fs.FileMode) error {
 	if errors.Is(err, fs.ErrPermission) {
 		return err
 	}
-	if now, statErr := dir.Lstat(path); statErr != nil || now.Mode().Type() != was || errors.Is(err, fs.ErrNotExist) {
+	now, statErr := dir.Lstat(path)
+	if statErr != nil || now.Mode().Type() != was || errors.Is(err, fs.ErrNotExist) {
 		return errChanged
 	}
 	return err

@@ -7,17 +7,18 @@ import (
 	"strings"
 )
 
-// A plan is what turns the present tree into the target. Making one does no IO.
+// A plan is the work that turns the present tree into the target. Making one does no IO.
 type plan struct {
 	target, present *manifest
-	// markers are those of restores that were cut off. If one had this target,
-	// first is its undo snapshot.
+	// markers are the marker files of restores that were cut off. If one of those restores had this
+	// target, firstUndo is its undo snapshot.
 	markers   []string
 	firstUndo *manifest
 
 	changes []Change
 	err     error // why the restore cannot go ahead now
-	// blocked names a path that is left alone although the target has content for it.
+	// blocked is the error for a path that has to be left alone although the target has content for
+	// it.
 	blocked error
 	// The work, in the order in which it is done.
 	unlocks     []dirMode // read-only subdirectories whose entries change
@@ -45,8 +46,8 @@ func (p *plan) make() error {
 	return p.err
 }
 
-// entries plans the inside of a directory. It reports whether any entry is
-// added, replaced or removed, and whether any of the present ones stays.
+// entries plans the inside of a directory. touched reports whether any entry is added, replaced or
+// removed. occupied reports whether any of the present entries stays.
 func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
 	if have != nil {
 		for _, name := range have.temporaries {
@@ -61,6 +62,7 @@ func (p *plan) entries(path string, have, want *node) (touched, occupied bool) {
 	}
 	haves := have.entries()
 	wants := want.entries()
+	// Both lists are sorted by name, so this merges them.
 	for len(haves) > 0 || len(wants) > 0 {
 		var h, w *node
 		var name string
@@ -105,7 +107,8 @@ func (p *plan) entry(e edit) bool {
 		return false
 
 	case e.have.is(directory):
-		if touched, occupied := p.entries(e.path, e.have, nil); occupied {
+		touched, occupied := p.entries(e.path, e.have, nil)
+		if occupied {
 			p.changes = append(p.changes, Change{Path: e.path, Kind: Leave, Reason: "holds paths that are left alone"})
 			p.block(e, "a directory with paths that cannot be saved first")
 			p.finish(e.path, p.ownMode(e.path, e.have), touched)
@@ -135,7 +138,8 @@ func (p *plan) entry(e edit) bool {
 	return true
 }
 
-// gap reports a path that one side did not save.
+// gap plans a path that is a gap in either tree. Such a path is left alone, and is reported if it
+// may differ.
 func (p *plan) gap(e edit) {
 	switch {
 	case e.want.saved() && e.have.why == changing:
@@ -156,23 +160,23 @@ func (p *plan) gap(e edit) {
 	}
 }
 
-// block keeps a restore that cannot bring a path back from passing for complete.
+// block notes that a path of the target cannot be brought back, so that the restore is refused.
 func (p *plan) block(e edit, is string) {
 	if e.want.saved() && p.blocked == nil {
 		p.blocked = fmt.Errorf("%q is in the snapshot, but is now %s; move it away", e.path, is)
 	}
 }
 
-// finish seals a directory that changes. After a restore was cut off it seals
-// them all, since that may have changed any of them without a sync.
+// finish plans to seal a directory, if it changes. After a restore was cut off it seals every
+// directory, since that restore may have changed any of them without a sync.
 func (p *plan) finish(path string, mode fs.FileMode, changed bool) {
 	if changed || len(p.markers) > 0 {
 		p.seals = append(p.seals, dirMode{path, mode})
 	}
 }
 
-// ownMode returns the mode that a directory keeps when the target gives it
-// none. A restore that was cut off may have left it unlocked.
+// ownMode returns the mode that a directory keeps when the target gives it none. That may not be
+// its present mode, since a restore that was cut off may have left it unlocked.
 func (p *plan) ownMode(path string, dir *node) fs.FileMode {
 	if was := p.firstUndo.tree().find(path); was.is(directory) && was.mode|ownerAll == dir.mode {
 		return was.mode

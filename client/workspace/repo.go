@@ -16,14 +16,16 @@ import (
 	"github.com/stepkeep/stepkeep/internal/shell"
 )
 
-// A repo is what git knows of a directory that its own files do not say. The
-// workspace's node has one if it is in a work tree, and so has each nested work tree's.
+// A repo is what git knows about a directory, beyond what the directory's own files say. The
+// workspace's root has one if it is in a work tree. The top of each nested work tree has one too.
 type repo struct {
-	// prefix is the directory's path in its work tree. Only the workspace's can be other than "".
+	// prefix is the directory's path in its work tree. It is "" except for a workspace below the
+	// top of a work tree.
 	prefix   string
 	foldCase bool // core.ignoreCase
 	head     head
-	// excludes are the global excludes, info/exclude and each .gitignore above, weakest first.
+	// excludes are the global excludes, info/exclude and each .gitignore above the directory. The
+	// weakest comes first.
 	excludes []ruleFile
 
 	// These are not stored.
@@ -64,7 +66,7 @@ func (r *repo) readExcludes(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// Git passes over these two if it may not read them, as when HOME is another user's.
+	// Git skips these two files if it may not read them, as when HOME is another user's.
 	for _, path := range []string{resolve(r.tree.top, global), r.tree.common("info/exclude")} {
 		if err := r.addExcludes("", path); err != nil && !errors.Is(err, fs.ErrPermission) {
 			return err
@@ -92,7 +94,7 @@ func (r *repo) addExcludes(dir, path string) error {
 }
 
 func defaultExcludesFile() string {
-	home, _ := os.UserHomeDir() // with no home, git has no such file either
+	home, _ := os.UserHomeDir() // With no home, git has no such file either.
 	config := os.Getenv("XDG_CONFIG_HOME")
 	if config == "" && home == "" {
 		return ""
@@ -132,18 +134,20 @@ func (r *repo) ignoresPrefix(files ...ruleFile) bool {
 	return matcher.MatchPath(r.fold(r.prefix), true)
 }
 
-// admitPrefix drops the rules that ignore the workspace as a whole, such as "scratch/"
-// or the "*" of a home directory. Whoever named it wants its files saved.
+// admitPrefix drops the rules that ignore the workspace as a whole, such as "scratch/" or the "*"
+// of a home directory. Whoever named the workspace wants its files saved.
 func (r *repo) admitPrefix() {
 	for i, f := range r.excludes {
-		lines := slices.DeleteFunc(strings.Split(f.text, "\n"), func(line string) bool { return r.ignoresPrefix(ruleFile{f.dir, line}) })
+		ignoresWorkspace := func(line string) bool { return r.ignoresPrefix(ruleFile{dir: f.dir, text: line}) }
+		lines := slices.DeleteFunc(strings.Split(f.text, "\n"), ignoresWorkspace)
 		r.excludes[i].text = strings.Join(lines, "\n")
 	}
-	if len(r.tracked) == 0 { // the repository's commits are not about these files
+	if len(r.tracked) == 0 { // The repository's commits are not about these files.
 		r.head = head{}
 	}
 }
 
+// fold returns text in lower case, if the repository ignores case.
 func (r *repo) fold(text string) string {
 	if r == nil || !r.foldCase {
 		return text
@@ -158,7 +162,8 @@ func (r *repo) fold(text string) string {
 	return string(folded)
 }
 
-// tracks reports whether the index has a path from the directory, or anything below it.
+// tracks reports whether the index has a path, or anything below it. The path is relative to the
+// directory.
 func (r *repo) tracks(path string) bool {
 	path = r.fold(path)
 	if _, found := slices.BinarySearch(r.tracked, path); found {
@@ -168,8 +173,8 @@ func (r *repo) tracks(path string) bool {
 	return i < len(r.tracked) && strings.HasPrefix(r.tracked[i], path+"/")
 }
 
-// movedHead returns the Leave that tells of a HEAD that is not where a snapshot
-// recorded it. path is that of the directory which both describe.
+// movedHead returns the change that reports a HEAD which is no longer where a snapshot recorded it.
+// path is the directory that was and now describe.
 func movedHead(path string, was, now *repo) (_ Change, moved bool) {
 	if was == nil || now == nil || was.head == now.head || was.head == (head{}) || now.head == (head{}) {
 		return Change{}, false

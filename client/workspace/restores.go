@@ -12,12 +12,12 @@ import (
 // the newest if number is 0. It returns nil if there is none.
 type Restores func(ctx context.Context, number uint32) (*pb.Restore, error)
 
-// After tells a Dir of the workflow's restores. If one took away an ignore rule, the
-// paths that the rule covered are then left alone by later snapshots and restores too.
+// After gives a Dir access to the workflow's earlier restores. If one of those removed an ignore
+// rule, later snapshots and restores still leave alone the paths that the rule covered.
 func After(restores Restores) Option { return func(s *settings) { s.restores = restores } }
 
-// onceIgnored returns the paths that have lost their ignore rule to a restore. Each
-// undo snapshot carries over those of the one before, so only the newest is read.
+// onceIgnored returns the paths whose ignore rule a restore has removed. Each undo snapshot carries
+// over those paths from the one before, so only the newest is read.
 func (d *Dir) onceIgnored(ctx context.Context) (map[string]bool, error) {
 	undo, err := d.lastUndo(ctx)
 	if undo == nil {
@@ -27,7 +27,7 @@ func (d *Dir) onceIgnored(ctx context.Context) (map[string]bool, error) {
 		return known.paths, nil
 	}
 	m, err := d.read(ctx, undo)
-	if err != nil { // a damaged undo snapshot must not stop every later operation
+	if err != nil { // A damaged undo snapshot must not stop every later operation.
 		return nil, context.Cause(ctx)
 	}
 	paths := map[string]bool{}
@@ -68,7 +68,8 @@ func (d *Dir) lastUndo(ctx context.Context) (*pb.BlobRef, error) {
 	}
 }
 
-// firstTry returns the oldest undo snapshot on record for this directory and target, or nil.
+// firstTry returns the oldest recorded undo snapshot of a restore of this directory to target, or
+// nil.
 func (d *Dir) firstTry(ctx context.Context, target *pb.BlobRef) *manifest {
 	for _, try := range d.tries {
 		if !sameDirectory(d.path, string(try.GetDirectory())) {

@@ -16,23 +16,23 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// A scanner walks a directory once, in parallel, and reads only its ignore files
-// and what git knows of it.
+// A scanner walks a directory once, in parallel, and builds its tree. It reads ignore files and
+// asks git, but reads no other file's content.
 type scanner struct {
 	dir  string
 	caps caps
-	// base supplies the pieces of each file that a stamp, its own or hint's,
-	// shows to be the same as there. Either may be nil.
+	// base is an earlier tree. A file reuses its pieces from base if a stamp shows that it is
+	// unchanged. That stamp may come from base or from hint. Either tree may be nil.
 	base, hint *node
-	// guides are the snapshots whose rules and gaps a restore honours, beside
-	// the rules on disk. They are its target and, where there is one, the
-	// snapshot that the target undoes and the undo of a try that was cut off.
+	// guides are the snapshots whose ignore rules and gaps a restore honours, beside the rules on
+	// disk. The first is the restore's target. The others, if they exist, are the snapshot that the
+	// target undoes, and the undo snapshot of a try that was cut off.
 	guides []*node
-	// decided means that this restore finishes or undoes an earlier one. That has
-	// settled which of the guides' paths to leave, and recorded them as gaps. The
-	// rules on disk get no say in those, since it may have half replaced them.
+	// decided is set if this restore finishes or undoes an earlier one. That restore has already
+	// decided which of the guides' paths to leave alone, and has recorded them as gaps. The rules
+	// on disk do not apply to the guides' paths, since it may have half replaced those rules.
 	decided bool
-	// onceIgnored are the paths that have lost their ignore rule to an earlier restore.
+	// onceIgnored has the paths whose ignore rule an earlier restore has removed.
 	onceIgnored map[string]bool
 
 	group          *errgroup.Group
@@ -60,6 +60,8 @@ type scanDir struct {
 	guides     []guide
 }
 
+// A guide is one directory of one of the scanner's guides, with the rules that the snapshot has for
+// it.
 type guide struct {
 	node  *node // nil if the snapshot has no such path
 	rules *rules
@@ -135,14 +137,15 @@ func (s *scanner) walk(ctx context.Context, dir *os.Root, at scanDir) error {
 			n.makeGap(why)
 		}
 		if why != 0 && len(s.guides) == 0 && !n.watched() {
-			continue // the snapshot's rules say as much
+			continue // The snapshot needs no gap, since its own rules exclude the path.
 		}
 		if err != nil {
 			return err
 		}
 		at.node.children = append(at.node.children, n)
 	}
-	if s.entries.Add(int64(len(at.node.children))) > maxEntries {
+	entries := s.entries.Add(int64(len(at.node.children)))
+	if entries > maxEntries {
 		return fmt.Errorf("it has over %d entries; list what need not be saved in .stepkeepignore", maxEntries)
 	}
 	return nil
@@ -192,20 +195,25 @@ func (s *scanner) visit(ctx context.Context, dir *os.Root, at *scanDir, n *node,
 			defer sub.Close()
 			return s.walk(ctx, sub, below)
 		}
-		if !s.group.TryGo(walk) {
+		started := s.group.TryGo(walk)
+		if !started {
 			return walk()
 		}
 	}
 	return nil
 }
 
+// file fills in the node of a regular file. If no stamp shows that the file is unchanged, it is
+// left for the packer to read.
 func (s *scanner) file(at *scanDir, n *node, path string, seen status) error {
-	if s.bytes.Add(seen.size) > s.caps.tree {
-		or := "raise workspace.MaxSize"
-		if len(s.guides) > 0 { // a restore has its snapshot's caps
-			or = "move it away"
+	total := s.bytes.Add(seen.size)
+	if total > s.caps.tree {
+		remedy := "raise workspace.MaxSize"
+		if len(s.guides) > 0 { // A restore has the caps of its snapshot.
+			remedy = "move it away"
 		}
-		return fmt.Errorf("its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or %s", s.caps.tree, or)
+		const format = "its files come to over the cap of %d bytes; list what need not be saved in .stepkeepignore, or %s"
+		return fmt.Errorf(format, s.caps.tree, remedy)
 	}
 	n.kind = file
 	n.mode = seen.mode.Perm()
@@ -245,7 +253,8 @@ func (at *scanDir) child(n *node, path string) scanDir {
 	return below
 }
 
-// recordGap records a path that could not be read as a gap, or returns an error.
+// recordGap turns a path that could not be read into a gap. It returns an error instead for the
+// workspace's root, and for an unexpected cause.
 func recordGap(n *node, path string, err error) error {
 	switch {
 	case path != "" && errors.Is(err, fs.ErrPermission):

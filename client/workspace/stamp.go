@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-// A stamp tells, with its size, whether a file has changed without reading it.
+// A stamp, together with a file's size, shows whether the file has changed without reading it.
 type stamp struct {
 	mtime, ctime int64 // in Unix nanoseconds
 	inode        uint64
@@ -32,9 +32,9 @@ func (s status) describes(info fs.FileInfo) bool {
 	return now == s
 }
 
-// isStable reports whether any write after now is sure to change the stamp. One
-// in the same tick of the file system's clock as the last would not, so a file
-// that new is read again next time. Some file systems tick every two seconds.
+// isStable reports whether any write after now is sure to change the stamp. A write in the same
+// tick of the file system's clock as the previous write would not change it. A file that is so new
+// is therefore read again next time. The clocks of some file systems tick only every two seconds.
 func (s stamp) isStable(now time.Time) bool {
 	tick := 50 * time.Millisecond
 	if s.ctime%int64(time.Second) == 0 {

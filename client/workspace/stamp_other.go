@@ -4,5 +4,5 @@ package workspace
 
 import "io/fs"
 
-// identity has only the time of the last write to go by.
+// identity has only the time of the last write on these systems.
 func identity(info fs.FileInfo) (ctime int64, inode uint64) { return info.ModTime().UnixNano(), 0 }

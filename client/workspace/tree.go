@@ -62,7 +62,7 @@ var reasons = map[reason]string{
 	onceIgnored: "covered by an ignore rule that the snapshot does not have",
 }
 
-// expected reports whether a gap is one that was asked for, so that it stops no restore.
+// expected reports whether a gap is intended. Such a gap never stops a restore.
 func (r reason) expected() bool { return r.byRule() || r == repository || r == dataDir }
 
 func (r reason) byRule() bool { return r == ignored || r.watched() }
@@ -80,7 +80,7 @@ type node struct {
 
 	size   int64
 	pieces []piece
-	stamp  stamp // zero if it cannot vouch for the content
+	stamp  stamp // zero if the file was too new for its stamp to be stable
 
 	children    []*node // by name
 	ignoreFiles ignoreFiles

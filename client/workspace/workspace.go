@@ -1,13 +1,17 @@
-// Package workspace takes incremental snapshots of a directory, and restores
-// them without losing a byte. docs/guides/workspace.md is its manual.
+// Package workspace takes incremental snapshots of a directory, and restores them. A restore first
+// saves whatever it would overwrite, so it loses nothing. docs/guides/workspace.md is the manual.
 //
-// Every operation walks the directory once (scan.go), passes over what its own rules
-// and git's exclude (exclude.go, repo.go), and reads the files whose
-// content it does not know (pack.go). A restore then compares that tree with
-// its target (plan.go), checks the parts that it needs (fetch.go), and makes
-// the changes (apply.go).
+// Every operation walks the directory once (scan.go). It skips what Stepkeep's rules and git's
+// exclude (exclude.go, repo.go), and reads only the files whose content it does not know (pack.go).
+// A restore then compares that tree with its target (plan.go), checks the parts that it needs
+// (fetch.go), and makes the changes (apply.go).
 //
-// Package client imports this one, which reaches the sidecar only through a Store.
+// The code uses these words. A manifest is a snapshot's tree. A file is cut into pieces of 1 MiB,
+// and pieces are uploaded together in blobs called parts. A gap is a path that exists but was not
+// saved. A stamp is a file's times and inode, which show whether it has changed. An undo snapshot
+// is the state that a restore saved before it began.
+//
+// Package client imports this package, which reaches the sidecar only through a [Store].
 package workspace
 
 import (
@@ -37,36 +41,41 @@ type Store interface {
 // transfers is how many parts move at once.
 const transfers = 4
 
+// caps are the limits in bytes on one file and on a whole tree.
 type caps struct{ file, tree int64 }
 
 type settings struct {
 	caps caps
-	// tries are what the earlier tries of a restore saved.
+	// tries are the undo snapshots that earlier tries of the restore saved.
 	tries    []*pb.Snapshot
 	restores Restores
 	onLeave  func(Change)
 }
 
-// An Option adjusts a Dir. A snapshot records its caps, and Plan and Restore use those.
+// An Option adjusts a [Dir]. A snapshot records the size limits that it was taken with, and
+// [Dir.Plan] and [Dir.Restore] use those.
 type Option func(*settings)
 
-// MaxFileSize sets the size in bytes above which a file is neither saved nor
-// touched. The default is 64 MiB.
+// MaxFileSize sets the size in bytes above which a file is neither saved nor restored. The default
+// is 64 MiB.
 func MaxFileSize(n int64) Option { return func(s *settings) { s.caps.file = n } }
 
 // MaxSize sets how many bytes of files a snapshot may hold. A larger directory
 // is refused before anything is uploaded. The default is 1 GiB.
 func MaxSize(n int64) Option { return func(s *settings) { s.caps.tree = n } }
 
-// Continuing tells Plan and Restore of the sidecar's record of the restore. If an
-// earlier try on this directory finished but was not recorded as complete, they then
-// still leave the paths whose ignore rules that try took away.
+// Continuing gives [Dir.Plan] and [Dir.Restore] the sidecar's record of the restore that they
+// continue.
+//
+// An earlier try may have finished on this directory without being recorded as complete, and may
+// have removed ignore rules. With this option, the paths that those rules covered are still left
+// alone.
 func Continuing(restore *pb.Restore) Option {
 	return func(s *settings) { s.tries = restore.GetSaved() }
 }
 
-// OnLeave has a Restore that succeeds call fn with each Leave of its plan: the paths
-// that may still differ from the snapshot, and each HEAD that has moved.
+// OnLeave has a successful [Dir.Restore] call fn for each change of the kind [Leave]. Those are the
+// paths that may still differ from the snapshot, and each git HEAD that has moved.
 func OnLeave(fn func(Change)) Option { return func(s *settings) { s.onLeave = fn } }
 
 // A Dir is a directory and the store that holds its snapshots. It caches the
@@ -76,7 +85,8 @@ type Dir struct {
 	store Store
 	path  string
 	settings
-	// fault, which tests set, is asked before each write to the directory.
+	// fault is set by tests. It is called before each write to the directory, and can fail that
+	// write.
 	fault func(op, path string) error
 
 	onceIgnoredCache atomic.Pointer[onceIgnoredCache]
@@ -96,9 +106,9 @@ func Open(store Store, dir string, opts ...Option) *Dir {
 
 // Snapshot saves the directory, and returns a blob that holds a pb.SnapshotData.
 //
-// base is the workflow's last snapshot, or nil. It only saves work, so it may be
-// of another directory or unreadable. The new snapshot shares its parts without
-// reading them: pass nil if one is known to be damaged.
+// base is the workflow's last snapshot, or nil. It only saves work, so it may be of another
+// directory, or unreadable. The new snapshot shares the parts of base without reading them. Pass
+// nil if one of those parts is known to be damaged.
 func (d *Dir) Snapshot(ctx context.Context, base *pb.BlobRef) (_ *pb.BlobRef, err error) {
 	defer d.explain("snapshot", &err)
 	if d.caps.file <= 0 || d.caps.tree <= 0 {
@@ -148,14 +158,17 @@ func (d *Dir) Plan(ctx context.Context, target *pb.BlobRef) (_ []Change, err err
 	return p.changes, nil
 }
 
-// Restore makes the directory match target, apart from what Plan leaves alone,
-// and creates it if it is absent. It refuses if it would have to leave a path that
-// target has content for, unless that is ignored, git's own or a data directory.
+// Restore makes the directory match target, and creates the directory if it is absent. [Dir.Plan]
+// lists the paths that it leaves alone. Restore refuses if it would have to leave alone a path that
+// target has content for, unless that path is ignored, is git's own or is a sidecar's data
+// directory.
 //
-// Before it changes anything it checks the parts of target that it needs, takes
-// a snapshot of the present state, and passes that to saved, which must record it
-// durably. If nothing would change, saved is not called. When Restore returns nil
-// the changes are durable. After an error or a kill, call it again to finish.
+// Before it changes anything, Restore checks the parts of target that it needs. It then takes an
+// undo snapshot of the present state, and passes that to saved, which must record it durably. If
+// nothing would change, saved is not called.
+//
+// When Restore returns nil, the changes are durable. After an error or a crash, call it again to
+// finish.
 func (d *Dir) Restore(ctx context.Context, target *pb.BlobRef, saved func(undo *pb.BlobRef) error) (err error) {
 	defer d.explain("restore", &err)
 	p, err := d.planRestore(ctx, target, readBack{d.store})
@@ -206,7 +219,8 @@ func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (_ bool, err er
 		return false, err
 	}
 	defer root.Close()
-	if _, err := names(root, 1); !errors.Is(err, io.EOF) {
+	_, err = names(root, 1)
+	if !errors.Is(err, io.EOF) { // The directory has an entry, or cannot be read.
 		return false, err
 	}
 	m, err := d.load(ctx, snapshot)
@@ -216,11 +230,11 @@ func (d *Dir) Missing(ctx context.Context, snapshot *pb.BlobRef) (_ bool, err er
 	return slices.ContainsFunc(m.root.children, (*node).saved), nil
 }
 
-// planRestore compares the directory with a snapshot. If uploads is not nil, the
-// content that the restore would destroy is put there.
+// planRestore compares the directory with a snapshot. If uploads is not nil, it puts there the
+// content that the restore would destroy.
 //
-// That content is always read and uploaded afresh, even if another snapshot
-// has it: the only copy must not rest on a timestamp or on an unchecked part.
+// That content is always read and uploaded afresh, even if another snapshot has it. The only copy
+// of a file must not depend on a timestamp, or on a part that nothing has checked.
 func (d *Dir) planRestore(ctx context.Context, ref *pb.BlobRef, uploads Store) (*plan, error) {
 	target, err := d.load(ctx, ref)
 	if err != nil {
@@ -250,8 +264,8 @@ func (d *Dir) planRestore(ctx context.Context, ref *pb.BlobRef, uploads Store) (
 			s.decided = s.decided || m.undoes != nil
 		}
 	}
-	// A try that left no marker either finished or never began. The rules on disk
-	// are then whole, so it decides nothing and only adds to what is left alone.
+	// A try that left no marker either finished or never began, so the ignore files on disk are
+	// consistent. Its undo snapshot then only adds to the paths that are left alone.
 	if p.firstUndo == nil {
 		if m := d.firstTry(ctx, ref); m != nil {
 			s.guides = append(s.guides, m.root)
@@ -261,13 +275,14 @@ func (d *Dir) planRestore(ctx context.Context, ref *pb.BlobRef, uploads Store) (
 	if err != nil {
 		return nil, err
 	}
-	if err := (&packer{root: root, caps: target.caps, store: uploads}).pack(ctx, s.unread); err != nil {
+	files := packer{root: root, caps: target.caps, store: uploads}
+	if err := files.pack(ctx, s.unread); err != nil {
 		return nil, err
 	}
 	return p, p.make()
 }
 
-// findMarkers tells p of the restores that were cut off.
+// findMarkers adds to p the markers of restores that were cut off.
 func (d *Dir) findMarkers(ctx context.Context, root *os.Root, p *plan) error {
 	all, err := names(root, -1)
 	for _, name := range all {
@@ -316,7 +331,7 @@ func (d *Dir) read(ctx context.Context, ref *pb.BlobRef) (*manifest, error) {
 	return m, nil
 }
 
-// loadOrNil returns a manifest that the caller can do without, or nil.
+// loadOrNil is load for a manifest that the caller can do without. It returns nil on any error.
 func (d *Dir) loadOrNil(ctx context.Context, ref *pb.BlobRef) *manifest {
 	m, _ := d.load(ctx, ref)
 	return m
@@ -332,7 +347,8 @@ func (d *Dir) save(ctx context.Context, store Store, m *manifest) (_ *pb.BlobRef
 	return m.ref, nil
 }
 
-// hint returns a second source of stamps, which may be newer than base's.
+// hint returns a cached manifest other than base, or nil. Its stamps may be newer than those of
+// base.
 func (d *Dir) hint(base *manifest) *manifest {
 	return d.cached(func(m *manifest) bool { return m != base })
 }
@@ -346,7 +362,8 @@ func (d *Dir) cached(match func(*manifest) bool) *manifest {
 	return nil
 }
 
-// cache keeps m and the one before it: a restore's target and its undo.
+// cache keeps m and the manifest that was used before it. Two are enough for a restore's target and
+// its undo snapshot.
 func (d *Dir) cache(m *manifest) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -357,6 +374,7 @@ func (d *Dir) cache(m *manifest) {
 	}
 }
 
+// explain adds the operation and the directory to *err, if that is set.
 func (d *Dir) explain(verb string, err *error) {
 	if *err != nil {
 		*err = fmt.Errorf("cannot %s the workspace %q: %w", verb, d.path, *err)
