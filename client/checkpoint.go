@@ -142,7 +142,8 @@ func (c *checkpoint) saveOrReplay(ctx context.Context) (Mark, error) {
 	c.frame.branch.noteSequence(saved.GetCheckpoint().GetSequence())
 	mark := Mark{Number: int(saved.GetCheckpoint().GetNumber()), Name: c.name, Notes: saved.GetNotes()}
 	if damage := saved.GetCheckpoint().GetDamage(); damage != "" {
-		c.x.c.log.Warn("replaying a damaged checkpoint, whose notes may be missing", "workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
+		c.x.c.log.Warn("replaying a damaged checkpoint, whose notes may be missing",
+			"workflow", c.x.id, "checkpoint", mark.Number, "reason", damage)
 	}
 	if !c.audited() {
 		return mark, nil

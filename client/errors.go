@@ -80,7 +80,8 @@ var errRestoring = errors.New("a restore must come first")
 // ownSentinels are the SDK's own errors. A recorded error matches one of them only by its code, and
 // never by its text.
 var ownSentinels = []error{
-	ErrParked, ErrUncertain, ErrMismatch, ErrLeaseLost, ErrCanceled, ErrSuspended, ErrRewound, ErrNoSpace, ErrDamaged, ErrForbidden, ErrClosed,
+	ErrParked, ErrUncertain, ErrMismatch, ErrLeaseLost, ErrCanceled, ErrSuspended, ErrRewound, ErrNoSpace, ErrDamaged, ErrForbidden,
+	ErrClosed,
 	ErrBusy, ErrConflict, ErrNotFound, ErrNoSidecar, ErrInvalid, ErrTimeout, ErrDenied, ErrExpired, ErrRejected, ErrEffects, ErrUnsettled,
 	ErrRewindLimit, errDraining, errRestoring, errUnrecorded, errPanicked, errRaceLost, errRaceOff,
 }

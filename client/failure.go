@@ -134,8 +134,10 @@ var registry = struct {
 	sync.RWMutex
 	all []registration
 }{all: []registration{
-	{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}, {"denied", ErrDenied}, {"expired", ErrExpired}, {"conflict", ErrConflict},
-	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeUnsettled, ErrUnsettled}, {codeRewindLimit, ErrRewindLimit},
+	{codeTimeout, ErrTimeout}, {codeTimeout, context.DeadlineExceeded}, {"denied", ErrDenied}, {"expired", ErrExpired},
+	{"conflict", ErrConflict},
+	{"not_found", ErrNotFound}, {"rejected", ErrRejected}, {codeEffects, ErrEffects}, {codeUnsettled, ErrUnsettled},
+	{codeRewindLimit, ErrRewindLimit},
 }}
 
 // RegisterError gives a sentinel error a code. An error that wraps the sentinel is recorded with

@@ -74,7 +74,8 @@ func (s *step) openName() error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if f.closed {
-		return invalid("step %q began after the function that its context belongs to had returned; wait for goroutines that run steps", s.key)
+		return invalid("step %q began after the function that its context belongs to had returned; wait for goroutines that run steps",
+			s.key)
 	}
 	use := f.names[s.key]
 	if use == nil {

@@ -196,7 +196,8 @@ func (c *checkpoint) recordedState(ctx context.Context, number uint32) (value, e
 // mistake. Unless the sidecar requires tokens, any program that it admits can audit.
 func (c *Client) AuditCheckpoint(ctx context.Context, workflowID, checkpoint, by string, found Finding) (CheckpointInfo, error) {
 	if p := positionOf(ctx); p != nil && p.frame.x.id == workflowID {
-		return CheckpointInfo{}, invalid("workflow %q cannot audit its own checkpoint from outside; give the checkpoint a client.Audit", workflowID)
+		return CheckpointInfo{}, invalid("workflow %q cannot audit its own checkpoint from outside; give the checkpoint a client.Audit",
+			workflowID)
 	}
 	finding, err := found.proto()
 	err = cmp.Or(

@@ -107,7 +107,8 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 		if cut.GetObstacle() != pb.Obstacle_OBSTACLE_UNSPECIFIED {
 			err = NewError(obstacleCodes[cut.GetObstacle()], cut.GetMessage(), undecided(cut))
 		} else if left := cut.GetEnvironmentsLeft(); len(left) > 0 {
-			x.c.log.Warn("the rewind leaves environments as they are", "workflow", x.id, "checkpoint", cut.GetCheckpoint().GetNumber(), "environments", left)
+			x.c.log.Warn("the rewind leaves environments as they are",
+				"workflow", x.id, "checkpoint", cut.GetCheckpoint().GetNumber(), "environments", left)
 		}
 		return cut.GetCheckpoint().GetNumber(), err
 	}, inspecting)

@@ -204,7 +204,8 @@ func (c *Client) changedDirectories(ctx context.Context, workflowID string, load
 		}
 		if difference != "" {
 			changed = append(changed, dir)
-			c.log.Warn("the files are not those of the loaded checkpoint", "workflow", workflowID, "checkpoint", loaded.GetNumber(), "directory", dir, "reason", difference)
+			c.log.Warn("the files are not those of the loaded checkpoint",
+				"workflow", workflowID, "checkpoint", loaded.GetNumber(), "directory", dir, "reason", difference)
 		}
 	}
 	return changed, nil

@@ -156,7 +156,8 @@ func checkType(what string, t reflect.Type) error {
 		opaqueTypes.Store(t, known)
 	}
 	if known.(bool) {
-		return invalid("%s has type %v, whose fields are all unexported, so nothing of it would be kept; export them or add MarshalJSON", what, t)
+		return invalid("%s has type %v, whose fields are all unexported, so nothing of it would be kept; export them or add MarshalJSON",
+			what, t)
 	}
 	return nil
 }

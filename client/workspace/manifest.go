@@ -209,7 +209,8 @@ func decode(blob []byte) (*manifest, error) {
 	d := decoder{data: data, parts: map[partID]*pb.BlobRef{}}
 	d.version = d.number(math.MaxUint64)
 	if d.err == nil && (d.version == 0 || d.version > formatVersion) {
-		return nil, fmt.Errorf("the snapshot has format %d, and this release reads only up to %d; upgrade Stepkeep", d.version, formatVersion)
+		return nil, fmt.Errorf("the snapshot has format %d, and this release reads only up to %d; upgrade Stepkeep",
+			d.version, formatVersion)
 	}
 	for _, part := range snapshot.GetParts() {
 		if len(part.GetSha256()) != sha256.Size {

@@ -35,7 +35,12 @@ func (e endpoint) newClient(dial func(context.Context, string) (net.Conn, error)
 		grpc.WithContextDialer(dial),
 		// The backoff is short because a restarted sidecar keeps a local stream's leases for only two seconds.
 		grpc.WithConnectParams(grpc.ConnectParams{
-			Backoff:           backoff.Config{BaseDelay: 10 * time.Millisecond, Multiplier: 1.5, Jitter: 0.2, MaxDelay: 250 * time.Millisecond},
+			Backoff: backoff.Config{
+				BaseDelay:  10 * time.Millisecond,
+				Multiplier: 1.5,
+				Jitter:     0.2,
+				MaxDelay:   250 * time.Millisecond,
+			},
 			MinConnectTimeout: 10 * time.Second,
 		}),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}),
