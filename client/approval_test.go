@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 type payment struct {
@@ -71,7 +72,7 @@ func TestApproveAgainstDenyHasOneWinner(t *testing.T) {
 		for n := range 100 {
 			step := fmt.Sprint(n)
 			wait := background(func() error { return errOf(client.RequestApproval(ctx, step, n)) })
-			eventually(t, "it is asked for", func() bool { return f.approvalOf(step) != "" })
+			poll.Until(t, "it is asked for", func() bool { return f.approvalOf(step) != "" })
 			approval := f.approvalOf(step)
 			say := func(d pb.Decision) func() error {
 				return func() error { return f.decide(&pb.DecideApprovalRequest{ApprovalId: approval, Decision: d}) }
@@ -164,7 +165,7 @@ func TestDeploysWhileAnApprovalIsOpen(t *testing.T) {
 	asked := f.approvalOf("pay")
 	f.partly(func(ctx context.Context) { ok(t, client.Do(ctx, "audit", nothing)) })
 	wait := f.launch(deploy("small", true))
-	eventually(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 3 })
+	poll.Until(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 3 })
 	f.pause()
 	wantIs(t, wait(), client.ErrParked)
 	must(t, f.resume())
@@ -190,7 +191,7 @@ func TestAGatedBodyDoesNotRunAfterANoOrAnExpiry(t *testing.T) {
 	wantIs(t, wait(), client.ErrExpired)
 
 	wait = f.launch(workflow, client.ResumeFailed())
-	eventually(t, "it is resumed", func() bool { return f.workflow().GetState() != failed })
+	poll.Until(t, "it is resumed", func() bool { return f.workflow().GetState() != failed })
 	equal(t, "what is asked again", string(f.Deny(id, "never")), "2")
 	wantIs(t, wait(), client.ErrDenied, "never")
 }

@@ -5,7 +5,6 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
 )
 
 func must(t *testing.T, err error) {
@@ -55,15 +54,6 @@ func as[E error](t *testing.T, err error) E {
 		t.Fatalf("the error is %v, want a %T", err, found)
 	}
 	return found
-}
-
-func eventually(t *testing.T, what string, holds func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("gave up waiting until %s", what)
-		}
-	}
 }
 
 func recovered(fn func()) (p any) {

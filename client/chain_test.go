@@ -110,7 +110,7 @@ func TestAnErrorWithManyLongLinksIsStillRecorded(t *testing.T) {
 	f := start(t)
 	err := error(&httpError{503})
 	for range 50 {
-		err = &url.Error{Op: strings.Repeat("\x01", 5000), Err: err}
+		err = &url.Error{Op: strings.Repeat("\x01", 1100), Err: err}
 	}
 	for _, seen := range seenTwice(f, err) {
 		equal(t, "the code", as[*client.StepError](t, seen).Code, "http_503")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // serveChild runs fn as the workflow named "child".
@@ -96,7 +97,7 @@ func TestAChildsLargeInputAndResultOutliveIt(t *testing.T) {
 		equal(t, "whether the result is whole", bytes.Equal(got, append(slices.Clip(large), '!')), true)
 	}
 	f.partly(workflow)
-	eventually(t, "the child is deleted", func() bool {
+	poll.Until(t, "the child is deleted", func() bool {
 		return errOf(f.Operator().DeleteWorkflow(t.Context(), &pb.DeleteWorkflowRequest{WorkflowId: "kid"})) == nil
 	})
 	f.partly(workflow)
@@ -116,7 +117,7 @@ func TestAChildsErrorIsItsParentsUntilBothAreResumed(t *testing.T) {
 		count.want(t, 1)
 	}
 	must(t, errOf(f.Operator().ResumeWorkflow(t.Context(), &pb.ResumeWorkflowRequest{WorkflowId: "kid"})))
-	eventually(t, "the parent has heard of the result", func() bool {
+	poll.Until(t, "the parent has heard of the result", func() bool {
 		return slices.ContainsFunc(f.events(), func(e *pb.Event) bool { return e.GetChange().GetChildChanged().GetState() == completed })
 	})
 	must(t, f.execute(workflow, client.ResumeFailed()))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
@@ -58,7 +59,7 @@ func TestWithNoSidecarTheErrorSaysHowToStartOneAndTheClientStaysUsable(t *testin
 	wantIs(t, execute(t.Context(), c, forbidden(t)), client.ErrNoSidecar, addr, "stepkeep serve")
 
 	serve(t, sidecar.Config{DataDir: t.TempDir(), Listen: addr})
-	eventually(t, "the client reaches the sidecar", func() bool { return !errors.Is(execute(t.Context(), c, nothing), client.ErrNoSidecar) })
+	poll.Until(t, "the client reaches the sidecar", func() bool { return !errors.Is(execute(t.Context(), c, nothing), client.ErrNoSidecar) })
 	ok(t, execute(t.Context(), c, forbidden(t)))
 }
 
@@ -104,7 +105,7 @@ func TestAStreamThatKeepsBreakingIsNotReopenedInATightLoop(t *testing.T) {
 	}))
 	began := time.Now()
 	wait := background(func() error { return execute(t.Context(), c, forbidden(t)) })
-	eventually(t, "the client has tried five times", func() bool { return streams.Load() >= 5 })
+	poll.Until(t, "the client has tried five times", func() bool { return streams.Load() >= 5 })
 	if took := time.Since(began); took < 150*time.Millisecond {
 		t.Errorf("five streams in %v", took)
 	}
@@ -156,7 +157,7 @@ func TestCloseStopsRunningStepsAndCountsAsACrash(t *testing.T) {
 	wantIs(t, wait(), client.ErrClosed)
 	wantIs(t, execute(t.Context(), c, forbidden(t)), client.ErrClosed)
 	ok(t, c.Close())
-	eventually(t, "the crash is counted", func() bool { return f.workflow().GetCrashes() == 1 })
+	poll.Until(t, "the crash is counted", func() bool { return f.workflow().GetCrashes() == 1 })
 	f.wantStep("long", pb.StepState_STEP_STATE_READY)
 }
 

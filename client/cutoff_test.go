@@ -11,6 +11,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/stepid"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // within calls fn under a timeout of the workflow's own. It also returns the context's error.
@@ -104,7 +105,7 @@ func TestADayLongTimeoutFiresAlthoughTheWorkflowIsUnloaded(t *testing.T) {
 		return client.Do(ctx, "fallback", fallbacks.then(nil), client.AtMostOnce())
 	}, client.IdleTime(time.Millisecond))
 	f.AwaitWaiting(id, "reply/0/yes", "reply/1/no")
-	eventually(t, "it is unloaded", func() bool { return f.workflow().GetOwner() == "" })
+	poll.Until(t, "it is unloaded", func() bool { return f.workflow().GetOwner() == "" })
 	f.Skip(day)
 	must(t, f.await(id))
 	fallbacks.want(t, 1)
@@ -128,7 +129,7 @@ func TestATimeoutRoundALoopOfWaitsRunsOutAcrossUnloads(t *testing.T) {
 	}, client.IdleTime(time.Millisecond))
 	for i, wait := range []time.Duration{10 * time.Hour, 10 * time.Hour, 4 * time.Hour} {
 		f.AwaitWaiting(id, stepid.Numbered("nap", i+1))
-		eventually(t, "it is unloaded", func() bool { return f.workflow().GetOwner() == "" })
+		poll.Until(t, "it is unloaded", func() bool { return f.workflow().GetOwner() == "" })
 		f.Skip(wait)
 	}
 	must(t, f.await(id))

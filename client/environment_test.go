@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 const environment = pb.ParkReason_PARK_REASON_ENVIRONMENT
@@ -158,7 +159,9 @@ func TestCodeThatNeverReachesTheCheckpointToRestoreParks(t *testing.T) {
 	f := start(t)
 	f.partly(func(ctx context.Context) { ok(t, tries(including(&database{}), nothing)(ctx)) })
 	must(t, f.rewind("start", ""))
-	wantIs(t, f.execute(func(ctx context.Context) error { return client.Do(ctx, "other", forbidden(t)) }), client.ErrParked, `"other" without reaching`)
+	c := f.dial(client.RestoreTimeout(0))
+	err := execute(t.Context(), c, func(ctx context.Context) error { return client.Do(ctx, "other", forbidden(t)) })
+	wantIs(t, err, client.ErrParked, `"other" without reaching`)
 	f.wantParked(environment)
 }
 
@@ -213,7 +216,7 @@ func TestAStepInAnotherGoroutineWaitsForTheRestore(t *testing.T) {
 	f := start(t)
 	var refusals counter
 	db := &database{rows: "1", onRestore: func(context.Context) error {
-		eventually(t, "the other step has been refused twice", func() bool { return refusals.Load() >= 2 })
+		poll.Until(t, "the other step has been refused twice", func() bool { return refusals.Load() >= 2 })
 		return nil
 	}}
 	f.partly(func(ctx context.Context) { ok(t, tries(including(db), nothing)(ctx)) })

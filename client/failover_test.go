@@ -16,6 +16,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/testing/relay"
 	"github.com/stepkeep/stepkeep/internal/testing/testcert"
 	"github.com/stepkeep/stepkeep/sidecar"
@@ -87,9 +88,9 @@ func TestWithEverySidecarAwayAWorkerWaitsAndGoesOnWithTheFirstThatIsBack(t *test
 		}, client.AtMostOnce())
 	}))
 	must(t, p.Client().Start(t.Context(), "job", id, nil))
-	eventually(t, "the body has run", func() bool { return count.Load() == 1 })
+	poll.Until(t, "the body has run", func() bool { return count.Load() == 1 })
 	operator := pb.NewOperatorServiceClient(p.c.Conn())
-	eventually(t, "a call that does not wait names both addresses", func() bool {
+	poll.Until(t, "a call that does not wait names both addresses", func() bool {
 		_, err := operator.GetCaller(t.Context(), &pb.GetCallerRequest{})
 		return status.Code(err) == codes.Unavailable && strings.Contains(err.Error(), p.first.Addr()) && strings.Contains(err.Error(), p.second.Addr())
 	})

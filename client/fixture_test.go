@@ -4,7 +4,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"log/slog"
+	"runtime"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -15,10 +18,18 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	// Several tests wait out a real timeout, so more run at once than there are cores.
+	// The command line can still overrule this.
+	if err := flag.Set("test.parallel", strconv.Itoa(max(6, runtime.GOMAXPROCS(0)))); err != nil {
+		panic(err)
+	}
+	goleak.VerifyTestMain(m)
+}
 
 // id is the workflow of a test, which has a sidecar to itself.
 const id = "w"
@@ -102,7 +113,7 @@ func (f *fixture) dieWaiting(fn func(context.Context) error, stepIDs ...string) 
 	f.AwaitWaiting(id, stepIDs...)
 	_ = c.Close()
 	wantIs(f.t, wait(), client.ErrClosed)
-	eventually(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
+	poll.Until(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
 }
 
 func (f *fixture) events() []*pb.Event {
@@ -134,7 +145,7 @@ func (f *fixture) crash(fn func(ctx context.Context, die func()) error, opts ...
 	c := f.dial()
 	err := execute(f.t.Context(), c, func(ctx context.Context) error { return fn(ctx, func() { _ = c.Close() }) }, opts...)
 	wantIs(f.t, err, client.ErrClosed)
-	eventually(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
+	poll.Until(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
 }
 
 func (f *fixture) get() *pb.GetWorkflowResponse { return f.getOther(id) }
@@ -273,5 +284,5 @@ func (l *logbook) logger() *slog.Logger {
 
 func (l *logbook) await(t *testing.T, text string) {
 	t.Helper()
-	eventually(t, "the log says "+text, func() bool { return strings.Contains(l.String(), text) })
+	poll.Until(t, "the log says "+text, func() bool { return strings.Contains(l.String(), text) })
 }

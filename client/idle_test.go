@@ -11,6 +11,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
@@ -19,7 +20,7 @@ var atOnce = client.IdleTime(time.Millisecond)
 // awaitUnloaded waits until the workflow waits with no owner.
 func (f *fixture) awaitUnloaded() {
 	f.t.Helper()
-	eventually(f.t, "it is unloaded", func() bool {
+	poll.Until(f.t, "it is unloaded", func() bool {
 		w := f.workflow()
 		return w.GetState() == waiting && w.GetOwner() == "" && w.GetExecutions() > 0
 	})
@@ -72,7 +73,7 @@ func TestAnIdleWorkflowIsUnloadedAndEachKindOfWaitWakesIt(t *testing.T) {
 			f.AwaitWaiting(id)
 			f.awaitUnloaded()
 			f.Restart()
-			eventually(t, "its defers have run", func() bool { return loaded.Load() == 0 && suspensions.Load() > 0 })
+			poll.Until(t, "its defers have run", func() bool { return loaded.Load() == 0 && suspensions.Load() > 0 })
 			after.want(t, 0)
 			c.wake(f)
 			must(t, f.await(id))
@@ -87,7 +88,7 @@ func TestAnIdleWorkflowIsUnloadedAndEachKindOfWaitWakesIt(t *testing.T) {
 }
 
 // It is not parallel, since it looks at every goroutine of the process.
-func TestUnloadedWorkflowsHoldNoGoroutineOrPlace(t *testing.T) {
+func TestUnloadedWorkflowsHoldNoGoroutineOrSlot(t *testing.T) {
 	f := &fixture{sidecartest.Start(t), t}
 	const workflows = 20
 	var unloaded counter
@@ -99,12 +100,13 @@ func TestUnloadedWorkflowsHoldNoGoroutineOrPlace(t *testing.T) {
 		must(t, f.Client().Start(t.Context(), "job", fmt.Sprint(n), nil))
 	}
 	stacks := make([]byte, 4<<20)
-	eventually(t, "no goroutine is left of them", func() bool {
+	poll.Until(t, "no goroutine is left of them", func() bool {
 		if unloaded.Load() < workflows {
 			return false
 		}
 		all := string(stacks[:runtime.Stack(stacks, true)])
-		return !strings.Contains(all, "client.(*execution)") && !strings.Contains(all, "client.(*shift).run") && strings.Contains(all, "client.(*shift)")
+		runsAWorkflow := strings.Contains(all, "client.(*execution)") || strings.Contains(all, "client.(*workerRun).run")
+		return !runsAWorkflow && strings.Contains(all, "client.(*workerRun)")
 	})
 	unloaded.want(t, workflows)
 }
@@ -134,7 +136,7 @@ func TestASignalThatRacesTheSuspensionIsNeverLost(t *testing.T) {
 		}, client.IdleTime(0))
 		for n := range signals {
 			f.Signal(id, "go", fmt.Sprint(n))
-			eventually(t, "the race is over", func() bool {
+			poll.Until(t, "the race is over", func() bool {
 				return f.step(strings.TrimSuffix(fmt.Sprint("race#", n+1), "#1")).GetStep().GetState() == pb.StepState_STEP_STATE_SUCCEEDED
 			})
 		}

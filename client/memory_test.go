@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // inAndOut runs a test with a workflow's context, and with a plain one.
@@ -157,7 +158,7 @@ func TestAGovernedWriteTakesEffectOnlyOnAYesToItsBase(t *testing.T) {
 			put := func(v string, meanwhile func(workflowID string)) error {
 				wait := background(func() error { return errOf(m.Put(ctx, "k", v, client.ApproveWithin(time.Hour))) })
 				var page *pb.ListApprovalsResponse
-				eventually(t, "an approval is pending", func() bool {
+				poll.Until(t, "an approval is pending", func() bool {
 					page, _ = f.Operator().ListApprovals(t.Context(), &pb.ListApprovalsRequest{})
 					return len(page.GetApprovals()) == 1
 				})
@@ -196,7 +197,7 @@ func TestWatchMissesAndRepeatsNothingAcrossARestart(t *testing.T) {
 		})
 	})
 	version(t, 2)(m.Put(ctx, "k", 2))
-	eventually(t, "it has seen both", func() bool { return count.Load() == 2 })
+	poll.Until(t, "it has seen both", func() bool { return count.Load() == 2 })
 	f.Restart()
 	version(t, 3)(m.Delete(ctx, "k"))
 	version(t, 1)(m.Put(ctx, "other", 3))

@@ -6,6 +6,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func TestAWatcherSeesProgressWhileAStepRuns(t *testing.T) {
@@ -56,7 +57,7 @@ func TestAReplayDoesNotMoveProgressBack(t *testing.T) {
 	}
 	f.partly(func(ctx context.Context) {
 		upTo(ctx, 8)
-		eventually(t, "the report is in", func() bool { return f.workflow().GetProgress().GetDone() == 8 })
+		poll.Until(t, "the report is in", func() bool { return f.workflow().GetProgress().GetDone() == 8 })
 	})
 	f.partly(func(ctx context.Context) { upTo(ctx, 3) })
 	c := f.dial(wire{call: func(c *pb.Call) bool {

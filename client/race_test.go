@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 type branch = func(context.Context) (string, error)
@@ -264,11 +265,11 @@ func TestNoFallbackRunsPastADeadOwnersPayment(t *testing.T) {
 			wait := background(func() error {
 				return execute(t.Context(), c, func(ctx context.Context) error { return workflow(ctx, func() { t.Error("it paid again") }) })
 			})
-			eventually(t, "the payment is waited for", func() bool { return awaits.Load() > 0 })
+			poll.Until(t, "the payment is waited for", func() bool { return awaits.Load() > 0 })
 			if name == "a lost race" {
 				f.AwaitWaiting(id, "order/race/1/nap")
 				f.Skip(time.Hour)
-				eventually(t, "it is waited for again", func() bool { return awaits.Load() > 1 })
+				poll.Until(t, "it is waited for again", func() bool { return awaits.Load() > 1 })
 			}
 			asked.want(t, 0)
 			f.Skip(day)

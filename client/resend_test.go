@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 var kinds = map[string][]client.StepOption{"plain": nil, "guarded": {client.AtMostOnce()}}
@@ -105,7 +106,7 @@ func TestManyWorkflowsShareAClientThroughRestartsAndBrokenStreams(t *testing.T) 
 		}))
 	}
 	for i := range int32(3) {
-		eventually(t, "the workflows advance", func() bool { return count.Load() > 80*i })
+		poll.Until(t, "the workflows advance", func() bool { return count.Load() > 80*i })
 		f.Restart()
 	}
 	for _, wait := range waits {
@@ -116,7 +117,16 @@ func TestManyWorkflowsShareAClientThroughRestartsAndBrokenStreams(t *testing.T) 
 
 func TestASilentStepKeepsItsLeaseAndASecondCallerGetsItsResult(t *testing.T) {
 	f := start(t)
+	// The SDK renews a lease three times in its TTL, so the body outlasts the TTL if it sees four renewals.
 	const ttl = 3 * time.Second
+	var renewals counter
+	outlasted := make(chan struct{})
+	owner := f.dial(wire{reply: func(r *pb.Reply) bool {
+		if r.GetRenewLease() != nil && renewals.Add(1) == 4 {
+			close(outlasted)
+		}
+		return false
+	}}.option())
 	var count counter
 	inBody := make(chan struct{})
 	run := func(c *client.Client) error {
@@ -125,14 +135,17 @@ func TestASilentStepKeepsItsLeaseAndASecondCallerGetsItsResult(t *testing.T) {
 				if count.Add(1) == 1 {
 					close(inBody)
 				}
-				time.Sleep(5 * time.Second) // the silence is what is tested
+				select {
+				case <-outlasted:
+				case <-ctx.Done():
+				}
 				return "done", ctx.Err()
 			})
 		}, client.LeaseTTL(ttl))
 		equal(t, "the result", got, "done")
 		return err
 	}
-	wait := background(func() error { return run(f.Client()) })
+	wait := background(func() error { return run(owner) })
 	<-inBody
 	ok(t, run(f.dial()))
 	ok(t, wait())

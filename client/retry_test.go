@@ -8,6 +8,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 const day = 24 * time.Hour
@@ -18,7 +19,7 @@ func retryTomorrow(ctx context.Context) error {
 
 func (f *fixture) awaitRetrying() {
 	f.t.Helper()
-	eventually(f.t, "the step waits for its retry", func() bool { return f.step("flaky").GetStep().GetState() == pb.StepState_STEP_STATE_RETRYING })
+	poll.Until(f.t, "the step waits for its retry", func() bool { return f.step("flaky").GetStep().GetState() == pb.StepState_STEP_STATE_RETRYING })
 }
 
 func TestHowOftenAFailingStepRuns(t *testing.T) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func (f *fixture) rewind(checkpoint, note string) error {
@@ -30,7 +31,7 @@ func (f *fixture) dieAt(fatal func(*pb.Call) bool, fn func(context.Context) erro
 	<-reached
 	_ = c.Close()
 	wantIs(f.t, wait(), client.ErrClosed)
-	eventually(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
+	poll.Until(f.t, "the lease is free", func() bool { return f.workflow().GetOwner() == "" })
 }
 
 // tries returns a workflow that saves the checkpoint "start", and then runs the first
@@ -184,7 +185,7 @@ func TestARewindLetsAGuardedBodyInAnotherGoroutineEnd(t *testing.T) {
 	pay := func(ctx context.Context) error {
 		return client.Do(ctx, "pay", func(ctx context.Context) error {
 			entered <- true
-			eventually(t, "the rewind has met the step", func() bool { return dryRuns.Load() > 0 })
+			poll.Until(t, "the rewind has met the step", func() bool { return dryRuns.Load() > 0 })
 			paid.Add(1)
 			return ctx.Err()
 		}, client.AtMostOnce(), client.Input(1))
@@ -262,7 +263,7 @@ func TestARewindReturnsSignalsInOrderAndSetsTimersAside(t *testing.T) {
 	}
 	f.AwaitWaiting(id, "nap")
 	f.Skip(day)
-	eventually(t, "it is rewound", func() bool { return rewound.Load() == 1 })
+	poll.Until(t, "it is rewound", func() bool { return rewound.Load() == 1 })
 	f.AwaitWaiting(id, "nap")
 	f.Skip(day)
 	must(t, wait())
@@ -286,7 +287,7 @@ func TestARewindPastAnApprovalAsksAgain(t *testing.T) {
 	f.AwaitWaiting(id, "ask")
 	old = f.approvalOf("ask")
 	f.Approve(id)
-	eventually(t, "there is a new request", func() bool { return !slices.Contains([]string{old, ""}, f.approvalOf("ask")) })
+	poll.Until(t, "there is a new request", func() bool { return !slices.Contains([]string{old, ""}, f.approvalOf("ask")) })
 	wantSays(t, f.decide(&pb.DecideApprovalRequest{ApprovalId: old, Decision: yes}), "rewind")
 	paid.want(t, 1)
 	equal(t, "whether the history has the old payment", slices.ContainsFunc(f.events(), func(e *pb.Event) bool {

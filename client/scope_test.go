@@ -59,14 +59,24 @@ func TestStepsInGoroutinesKeepTheirResultsWhenResumedInAnotherOrder(t *testing.T
 	f.crash(func(ctx context.Context, die func()) error {
 		var all sync.WaitGroup
 		var done counter
-		for i := range steps {
-			delay := time.Duration(random.IntN(50)) * time.Millisecond
+		// The bodies end in a random order: each waits until the step before it has returned.
+		previous := make(chan struct{})
+		close(previous)
+		for _, i := range random.Perm(steps) {
+			mayEnd, returned := previous, make(chan struct{})
+			previous = returned
 			all.Go(func() {
-				if run(ctx, i, func(context.Context) error { time.Sleep(delay); return nil }) == nil {
-					finished[i].Add(1)
-					if done.Add(1) == steps/2 {
-						die()
-					}
+				defer close(returned)
+				err := run(ctx, i, func(context.Context) error {
+					<-mayEnd
+					return nil
+				})
+				if err != nil {
+					return
+				}
+				finished[i].Add(1)
+				if done.Add(1) == steps/2 {
+					die()
 				}
 			})
 		}

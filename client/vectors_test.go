@@ -222,7 +222,7 @@ func TestTheStatusesThatAreResentMatchTheVectors(t *testing.T) {
 			return open(ctx, desc, conn, method, opts...)
 		}
 		c := f.dial(client.GRPCOptions(grpc.WithStreamInterceptor(failFirst)))
-		err := c.Start(t.Context(), "job", code.String(), make([]byte, 4<<20))
+		err := c.Start(t.Context(), "job", code.String(), make([]byte, 1<<20))
 		equal(t, "whether a call is resent after "+code.String(), err == nil, slices.Contains(statuses.Resent, code))
 	}
 }

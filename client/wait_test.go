@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // receives checks that the next signal named "go" is want.
@@ -50,7 +51,7 @@ func TestDeadlinesCountFromTheFirstRunThroughARestartOfEverything(t *testing.T) 
 			f.Restart()
 			wait := f.launch(workflow)
 			if !downPast {
-				eventually(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 2 })
+				poll.Until(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 2 })
 				f.Skip(4*time.Hour - time.Minute)
 				f.AwaitWaiting(id, steps...)
 				f.Skip(time.Minute)
@@ -232,7 +233,7 @@ func TestACancelOrAPauseReachesAWaitingWorkflow(t *testing.T) {
 	wantIs(t, wait(), client.ErrParked)
 	must(t, f.resume())
 	wait = f.launch(workflow)
-	eventually(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 2 })
+	poll.Until(t, "it is resumed", func() bool { return f.workflow().GetExecutions() == 2 })
 	f.cancel("no need")
 	wantIs(t, wait(), client.ErrCanceled)
 }

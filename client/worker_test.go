@@ -10,6 +10,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // serveOn runs a worker until drain is called, which returns what Serve did.
@@ -93,7 +94,7 @@ func TestAWorkerLoadsNoMoreThanItsConcurrency(t *testing.T) {
 		return nil
 	}, client.Concurrency(most)))
 	for left := workflows; left > 0; left-- {
-		eventually(t, "the worker is full", func() bool { return int(loaded.Load()) == min(most, left) })
+		poll.Until(t, "the worker is full", func() bool { return int(loaded.Load()) == min(most, left) })
 		equal(t, "no_worker while it is full", f.getOther(fmt.Sprint(workflows-1)).GetWorkflow().GetNoWorker(), false)
 		gate <- struct{}{}
 	}
@@ -265,14 +266,14 @@ func TestLastChancesAreTakenOneAtATimeUntilEachMakesHeadway(t *testing.T) {
 	}
 	defer close(gate)
 	defer close(over)
-	eventually(t, "one is on trial", func() bool { return onTrial.Load() == 1 })
+	poll.Until(t, "one is on trial", func() bool { return onTrial.Load() == 1 })
 	must(t, f.Client().Start(t.Context(), "job", id, nil))
 	must(t, f.await(id))
 	equal(t, "the count on trial", onTrial.Load(), 1)
 	for range suspects {
 		gate <- struct{}{}
 	}
-	eventually(t, "all are cleared", func() bool { return cleared.Load() == 3 })
+	poll.Until(t, "all are cleared", func() bool { return cleared.Load() == 3 })
 }
 
 func TestAFullWorkerDoesNotHoldUpTheLastChancesOfAnother(t *testing.T) {
@@ -308,11 +309,11 @@ func TestStatusSaysWhenNoWorkerServesAWorkflow(t *testing.T) {
 	must(t, f.Client().Start(t.Context(), "job", id, nil, client.StartAt(time.Now().Add(day))))
 	equal(t, "no_worker", f.workflow().GetNoWorker(), true)
 	_, drain := serveOn(t, job(f.Client(), nothing))
-	eventually(t, "it is served", func() bool { return !f.workflow().GetNoWorker() })
+	poll.Until(t, "it is served", func() bool { return !f.workflow().GetNoWorker() })
 	f.Restart()
-	eventually(t, "it is served again", func() bool { return !f.workflow().GetNoWorker() })
+	poll.Until(t, "it is served again", func() bool { return !f.workflow().GetNoWorker() })
 	must(t, drain())
-	eventually(t, "it is not served", func() bool { return f.workflow().GetNoWorker() })
+	poll.Until(t, "it is not served", func() bool { return f.workflow().GetNoWorker() })
 }
 
 func TestServeReportsMistakesInRegistering(t *testing.T) {
@@ -367,7 +368,7 @@ func TestADrainOrHaltThatABodyMeetsThroughAnOuterContextIsNotItsFailure(t *testi
 			<-began
 			map[string]func(){"drain": begin, "pause": f.pause}[stop]()
 			close(stopping)
-			eventually(t, "it is released", func() bool { return f.workflow().GetOwner() == "" })
+			poll.Until(t, "it is released", func() bool { return f.workflow().GetOwner() == "" })
 			must(t, drain())
 			f.wantStep("work", pb.StepState_STEP_STATE_READY)
 		})

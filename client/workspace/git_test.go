@@ -12,11 +12,11 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stepkeep/stepkeep/client/workspace"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/gittest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 const (
@@ -149,7 +149,7 @@ func TestTrackedFilesGoBackWhateverRuleMatchesThem(t *testing.T) {
 
 func TestARestoreNamesWhatItLeavesInGitStatus(t *testing.T) {
 	f, _ := repository(t, ".gitignore=*.log", ".stepkeepignore=token", ".env=SECRET", "gone/.env=SECRET", "same/.env=SECRET", "token=SECRET")
-	time.Sleep(60 * time.Millisecond) // until the stamps can be trusted
+	poll.Until(t, "the last file's stamp is stable", func() bool { return workspace.HasStableStamp(f.path("token")) })
 	ref := f.snapshot()
 	f.remove("gone/.env")
 	f.write(".env=SECRET 2", "token=SECRET 2", ".env.local=SECRET", "quiet.log=1", "forced.log=1", ".gitignore=*.log\njunk", "junk=1", "venv/.gitignore=*")

@@ -17,6 +17,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/client/llm/internal/modeltest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar/sidecartest"
 )
 
@@ -96,9 +97,7 @@ func TestLibraryRetriesReplayAtOnceAndNoLaterCallShifts(t *testing.T) {
 		w.Visit(func(ctx context.Context, shutDown func()) {
 			go func() {
 				defer shutDown()
-				for !w.Failed("llm#2") && ctx.Err() == nil {
-					time.Sleep(5 * time.Millisecond)
-				}
+				poll.Holds(func() bool { return w.Failed("llm#2") || ctx.Err() != nil })
 			}()
 			_, _ = ask(ctx, call, model{url: url}, "first")
 		})
