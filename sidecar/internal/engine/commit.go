@@ -45,7 +45,9 @@ func (t *transaction) buildAppend() (*journal.Append, error) {
 	a := journal.NewAppend(t.ID, t.log.tip.Head)
 	a.LeaseSeen = t.log.tip.LeaseExpiry
 	a.LeaseExpiry = t.leaseRecord()
-	t.updateMark(a)
+	if err := t.updateMark(a); err != nil {
+		return nil, err
+	}
 
 	chunks := journal.Reader(t.engine.store)
 	if a.Expect == (journal.Head{}) {
@@ -69,7 +71,7 @@ func (t *transaction) buildAppend() (*journal.Append, error) {
 
 // updateMark handles the appends after which a log has no events: a deletion, a collection,
 // and an upload that comes before its workflow.
-func (t *transaction) updateMark(a *journal.Append) {
+func (t *transaction) updateMark(a *journal.Append) error {
 	var tombstone workflow.Tombstone
 	if tx, ok := t.tx.(*workflow.Tx); ok {
 		tombstone = tx.Tombstone
@@ -81,9 +83,17 @@ func (t *transaction) updateMark(a *journal.Append) {
 	switch {
 	case t.collect:
 		a.Writes = append(a.Writes, logs.Unmark(t.ID))
-	case dropped && len(tombstone) > 0, t.upload != nil && eventless:
+	case t.upload != nil && eventless:
 		logs.Mark(a, t.engine.random, t.now, tombstone)
+	case dropped && len(tombstone) > 0:
+		// The ID may have been deleted once before.
+		earlier, err := logs.ReadMark(t.Context, t.engine.store, t.ID)
+		if err != nil {
+			return err
+		}
+		logs.Mark(a, t.engine.random, t.now, tombstone.After(logs.TombstoneIn(earlier)))
 	}
+	return nil
 }
 
 // confirm is the commit of a decision that has nothing to write but perhaps a lease record.

@@ -59,8 +59,8 @@ type Engine struct {
 
 	timerCursor        *cursor.Cursor
 	notificationCursor *cursor.Cursor
-	// sweeps wakes the goroutine that applies retention.
-	sweeps cursor.Notifier
+	// sweeps and collections wake the goroutines that apply retention and collect old marks.
+	sweeps, collections cursor.Notifier
 	// stopNotices stops the store's calls of changed.
 	stopNotices func()
 	longReads   *semaphore.Weighted
@@ -95,6 +95,7 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		timerCursor:        cursor.New(txn.Timers),
 		notificationCursor: cursor.New(txn.Notifications),
 		sweeps:             cursor.NewNotifier(),
+		collections:        cursor.NewNotifier(),
 		longReads:          semaphore.NewWeighted(maxLongReads),
 		cache:              map[string]*cachedLog{},
 	}

@@ -271,3 +271,18 @@ func TestATombstoneIsCollectedAfterADay(t *testing.T) {
 		t.Errorf("the index still has %q (%v)", pair.Key, err)
 	}
 }
+
+func TestATombstoneKeepsTheRequestsOfAnEarlierDeletion(t *testing.T) {
+	r := newRig(t)
+	starts := []*pb.StartWorkflowRequest{{WorkflowId: "w", Name: "job", RequestId: "first"}, {WorkflowId: "w", Name: "job", RequestId: "second"}}
+	for _, start := range starts {
+		r.check(r.StartWorkflow(r.ctx, Caller{}, start))
+		r.cancel("w")
+		r.check(r.DeleteWorkflow(r.ctx, Caller{}, &pb.DeleteWorkflowRequest{WorkflowId: "w"}))
+	}
+	for _, start := range starts {
+		if _, err := r.StartWorkflow(r.ctx, Caller{}, start); !hasReason(err, pb.Reason_REASON_NOT_FOUND) {
+			t.Errorf("a late copy of the %s gave %v; want NOT_FOUND", start.GetRequestId(), err)
+		}
+	}
+}

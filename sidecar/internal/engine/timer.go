@@ -32,7 +32,10 @@ func (e *Engine) Run(ctx context.Context) {
 	if e.notify != nil {
 		running.Go(func() { e.repeat(ctx, e.notificationCursor.Notifier, e.Notify) })
 	}
-	running.Go(func() { e.cleanUp(ctx) })
+	running.Go(func() { e.cleanUp(ctx, e.collections, e.collect) })
+	if e.retain > 0 {
+		running.Go(func() { e.cleanUp(ctx, e.sweeps, e.Sweep) })
+	}
 	e.repeat(ctx, e.timerCursor.Notifier, e.Tick)
 }
 
@@ -48,18 +51,14 @@ func (e *Engine) repeat(ctx context.Context, wake cursor.Notifier, round func(co
 	}
 }
 
-// cleanUp collects old marks and applies retention until ctx is done.
-func (e *Engine) cleanUp(ctx context.Context) {
+// cleanUp is repeat for a round that is too costly to run early. wake only has it look at the clock.
+func (e *Engine) cleanUp(ctx context.Context, wake cursor.Notifier, round func(context.Context) time.Time) {
 	var next time.Time
-	e.repeat(ctx, e.sweeps, func(ctx context.Context) time.Time {
+	e.repeat(ctx, wake, func(ctx context.Context) time.Time {
 		now := e.store.Now()
 		clockWentBack := next.Sub(now) > maxSweep
-		if now.Before(next) && !clockWentBack {
-			return next
-		}
-		next = e.collect(ctx)
-		if e.retain > 0 {
-			next = e.Sweep(ctx)
+		if !now.Before(next) || clockWentBack {
+			next = round(ctx)
 		}
 		return next
 	})
@@ -145,6 +144,7 @@ func (e *Engine) wakeAll() {
 	e.timerCursor.Notify()
 	e.notificationCursor.Notify()
 	e.sweeps.Notify()
+	e.collections.Notify()
 }
 
 // schedule sets a log's timer in the heap, or clears it if due is zero. A timer is never moved

@@ -16,6 +16,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/journal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
@@ -166,4 +167,19 @@ func TestAChildThatWasJustResumedIsCanceledWithItsParent(t *testing.T) {
 	r.cancel("parent")
 	r.wait(0)
 	r.wantState("kid", pb.WorkflowState_WORKFLOW_STATE_CANCELED)
+}
+
+func TestAnIncompleteStoreParksAChildWhoseIDALostParentMayHaveUsed(t *testing.T) {
+	r := newRig(t)
+	lease := r.open(Caller{}, "parent")
+	r.check(logs.SetIncomplete(r.ctx, r.store, true))
+	r = r.another()
+	for id, want := range map[string]pb.WorkflowState{"charge-7": pb.WorkflowState_WORKFLOW_STATE_PARKED, "": pending} {
+		start := &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: id}}
+		r.check(r.BeginStep(r.ctx, Caller{}, &pb.BeginStepRequest{Lease: lease, StepId: "start" + id, Wait: start}))
+		r.wait(0)
+		step, err := r.GetStep(r.ctx, Caller{}, &pb.GetStepRequest{WorkflowId: "parent", StepId: "start" + id})
+		r.check(step, err)
+		r.wantState(step.GetStep().GetChildWorkflowId(), want)
+	}
 }

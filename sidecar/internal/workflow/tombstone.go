@@ -35,6 +35,13 @@ func (tx *Tx) tombstone() Tombstone {
 	return digests
 }
 
+// After returns a tombstone that also has the newest digests of an earlier one with the same ID.
+func (t Tombstone) After(earlier Tombstone) Tombstone {
+	const maxSize = 64 * digestSize
+	both := slices.Concat(earlier, t)
+	return both[max(0, len(both)-maxSize):]
+}
+
 // refuseIfDeleted refuses a late copy of a request whose workflow has since been deleted.
 func (tx *Tx) refuseIfDeleted(digest []byte) error {
 	for known := range slices.Chunk(tx.Tombstone, digestSize) {

@@ -80,6 +80,8 @@ type ChildStart struct {
 	Input   txn.Payload
 	// behind is set if a history that was lost may have started it already.
 	behind *pb.BackupRestored
+	// chosenID says that the parent's code chose the child's ID, so another parent may have used it.
+	chosenID bool
 }
 
 // ChildToStart returns the start that an event asked for, or nil if it is done.
@@ -97,6 +99,7 @@ func (tx *Tx) ChildToStart(sequence uint64) *ChildStart {
 		Generation:  w.GetClaim().GetGeneration(),
 	}
 	start := &ChildStart{Parent: parent, Request: w.GetStartChild(), Input: e.Payload}
+	start.chosenID = w.GetStartChild().GetWorkflowId() != tx.childID(id)
 	if tx.behind() {
 		// After a checkpoint, the lost history may have had a rewind, which gives a child other keys.
 		start.behind = &pb.BackupRestored{NewKeys: tx.record.GetNewKeys() || tx.record.GetCheckpoint() != 0}
@@ -116,6 +119,8 @@ func (tx *Tx) CreateChild(start *ChildStart) bool {
 		tx.addBudgets(r.GetBudgets())
 		if start.behind != nil {
 			tx.fallBehind(start.behind)
+		} else if start.chosenID {
+			tx.parkIfForgotten()
 		}
 	}
 	return proto.Equal(tx.record.GetCreated().GetParent(), start.Parent)
