@@ -12,6 +12,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/journal/pgstore"
@@ -59,7 +60,7 @@ const (
 
 func onlyOnPebble(t *testing.T, why string) {
 	if onPostgres() {
-		t.Skip(why)
+		t.Skip("only on Pebble: " + why)
 	}
 }
 
@@ -123,7 +124,7 @@ func (r *rig) holdSyncs() (held, release func()) {
 	_, err := conn.Exec(r.ctx, "BEGIN; LOCK "+records+" IN EXCLUSIVE MODE") // reads go on
 	r.ok(err)
 	held = func() {
-		r.eventually("a commit waits", func() (waits bool) {
+		poll.Until(r, "a commit waits", func() (waits bool) {
 			r.ok(conn.QueryRow(r.ctx, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = $1::regclass AND NOT granted)", records).Scan(&waits))
 			return waits
 		})

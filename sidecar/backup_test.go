@@ -18,6 +18,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
@@ -122,7 +123,7 @@ func TestABackupUnderLoadRestoresWithEveryEffectOnce(t *testing.T) {
 	started.Wait()
 	backup := r.backup()
 	close(taken)
-	r.eventually("all are at their gates", func() bool { return len(r.pending(&pb.ListApprovalsRequest{})) == agents })
+	poll.Until(r, "all are at their gates", func() bool { return len(r.pending(&pb.ListApprovalsRequest{})) == agents })
 	for i := range agents {
 		must(r, r.operator.DecideApproval, deciding(r.approvalOf(fmt.Sprint(i), "gated"), yes))
 	}
@@ -167,7 +168,7 @@ func startingChild(lease, step, id string) *pb.BeginStepRequest {
 func (r *rig) openChild(parentLease, id string) string {
 	r.Helper()
 	must(r, r.agent.BeginStep, startingChild(parentLease, "start "+id, id))
-	r.eventually("the child has started", func() bool { return r.replay(startingChild(parentLease, "start "+id, id)) != nil })
+	poll.Until(r, "the child has started", func() bool { return r.replay(startingChild(parentLease, "start "+id, id)) != nil })
 	return must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: id, Name: "job"}).GetLease()
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -140,7 +141,7 @@ func TestAnInterruptedUploadLeavesNoValueAndCanBeSentAgain(t *testing.T) {
 		upload, err := r.agent.WriteBlob(ctx)
 		r.ok(err)
 		r.ok(upload.Send(&pb.WriteBlobRequest{WorkflowId: fmt.Sprint(i), Data: make([]byte, len(value))}))
-		r.eventually("a part is stored", func() bool { return r.hasChunks(fmt.Sprint(i)) })
+		poll.Until(r, "a part is stored", func() bool { return r.hasChunks(fmt.Sprint(i)) })
 		interrupt()
 	}
 	_, err := r.readBlob("0", refOf(make([]byte, len(value))))
@@ -158,7 +159,7 @@ func TestAnUploadFailsIfItsWorkflowIsDeletedMeanwhile(t *testing.T) {
 	upload, err := r.agent.WriteBlob(r.ctx)
 	r.ok(err)
 	r.ok(upload.Send(&pb.WriteBlobRequest{WorkflowId: "w", Data: noise(1, 1<<20)}))
-	r.eventually("a part is stored", func() bool { return r.hasChunks("w") })
+	poll.Until(r, "a part is stored", func() bool { return r.hasChunks("w") })
 	r.delete("w")
 	_, err = upload.CloseAndRecv()
 	r.refused(err, notFound, "deleted during the upload")

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -273,7 +274,7 @@ func TestAFullDiskRefusesNewCheckpointsAndMemoryAndKeepsTheWayBackOpen(t *testin
 	lease := r.open("running")
 
 	r.disk.Leave(0)
-	r.eventually("the store notices", func() bool { return r.store.Room() != nil })
+	poll.Until(r, "the store notices", func() bool { return r.store.Room() != nil })
 	newWork := func() []error {
 		return []error{
 			try(r, r.agent.SaveCheckpoint, saving(nil)),
@@ -297,7 +298,7 @@ func TestAFullDiskRefusesNewCheckpointsAndMemoryAndKeepsTheWayBackOpen(t *testin
 	r.equal(len(r.list(&pb.ListWorkflowsRequest{})), 2)
 
 	r.disk.Leave(500 << 20)
-	r.eventually("the store notices", func() bool { return r.store.Room() == nil })
+	poll.Until(r, "the store notices", func() bool { return r.store.Room() == nil })
 	for _, err := range newWork() {
 		r.ok(err)
 	}

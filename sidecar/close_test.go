@@ -8,6 +8,7 @@ import (
 	health "google.golang.org/grpc/health/grpc_health_v1"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func TestCloseEndsWhateverPeersKeepOpen(t *testing.T) {
@@ -41,7 +42,7 @@ func TestCloseEndsWhateverPeersKeepOpen(t *testing.T) {
 	select {
 	case err := <-closed:
 		r.ok(err)
-	case <-time.After(15 * time.Second):
+	case <-time.After(poll.Patience):
 		t.Fatal("Close hangs")
 	}
 	_, err = drain(watch)

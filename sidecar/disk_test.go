@@ -8,6 +8,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func TestAFullDiskRefusesNewWorkAndFinishesTheRest(t *testing.T) {
@@ -22,7 +23,7 @@ func TestAFullDiskRefusesNewWorkAndFinishesTheRest(t *testing.T) {
 	r.begin(guarded(lease, "pay"))
 
 	r.disk.Leave(0)
-	r.eventually("the store notices", func() bool { return r.store.Room() != nil })
+	poll.Until(r, "the store notices", func() bool { return r.store.Room() != nil })
 	refusesNewWork := func() {
 		t.Helper()
 		r.refused(try(r, r.agent.BeginStep, plain(lease, "next")), noSpace, "MiB free", "stepkeep delete")
@@ -47,7 +48,7 @@ func TestAFullDiskRefusesNewWorkAndFinishesTheRest(t *testing.T) {
 	r.wantWhole()
 
 	r.disk.Leave(500 << 20)
-	r.eventually("the store notices", func() bool { return r.store.Room() == nil })
+	poll.Until(r, "the store notices", func() bool { return r.store.Room() == nil })
 	r.equal(r.begin(guarded(lease, "next")).GetAttempt(), uint32(1))
 }
 
@@ -65,7 +66,7 @@ func TestACrashAtAnyPointOfADeletionLeavesAllOrNothing(t *testing.T) {
 
 	// A disk short of space makes the deletion flush and compact too.
 	r.disk.Leave(50 << 20)
-	r.eventually("the store notices", func() bool { return r.store.Room() != nil })
+	poll.Until(r, "the store notices", func() bool { return r.store.Room() != nil })
 	var mu sync.Mutex
 	var crashes []*faultdisk.Disk
 	r.disk.Before(func(op errorfs.Op) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // hiddenUntilSynced blocks the sync of a write to "w", and checks that neither it nor
@@ -32,7 +33,7 @@ func hiddenInLog(r *rig, log string, write func() error, reads map[string]func()
 		answered <- "the write"
 	})
 	held()
-	r.eventually("the store has applied the write", func() bool {
+	poll.Until(r, "the store has applied the write", func() bool {
 		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
 		defer cancel()
 		head, err := r.store.Head(ctx, log)

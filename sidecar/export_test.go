@@ -17,6 +17,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/records"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -105,7 +106,7 @@ func TestAnImportedWorkflowGoesOnWhereItWasExported(t *testing.T) {
 	to.equal(to.pending(&pb.ListApprovalsRequest{}), []string{"w/approve"})
 	must(to, to.operator.DecideApproval, deciding(from.approvalOf("w", "approve"), yes))
 	to.skip(time.Hour)
-	to.eventually("its timer fires", func() bool { return to.step("w", "nap").GetStep().GetState() == pb.StepState_STEP_STATE_SUCCEEDED })
+	poll.Until(to, "its timer fires", func() bool { return to.step("w", "nap").GetStep().GetState() == pb.StepState_STEP_STATE_SUCCEEDED })
 
 	to.losePower()
 	lease = to.open("w")
@@ -208,7 +209,7 @@ func TestACrashDuringAnImportLeavesNoWorkflow(t *testing.T) {
 		stream, err := r.operator.ImportWorkflow(r.ctx)
 		r.ok(err)
 		r.ok(stream.Send(&pb.ImportWorkflowRequest{Records: exported[:len(exported)-1]}))
-		r.eventually("its records are staged", func() bool { return r.holdsAnyOf("w") })
+		poll.Until(r, "its records are staged", func() bool { return r.holdsAnyOf("w") })
 		r.cutPower()
 		r.ok(stream.CloseSend())
 		r.restart()
@@ -218,7 +219,7 @@ func TestACrashDuringAnImportLeavesNoWorkflow(t *testing.T) {
 		r.wantWhole()
 	}
 	crash()
-	r.eventually("they are collected", func() bool { r.skip(24 * time.Hour); return !r.holdsAnyOf("w") })
+	poll.Until(r, "they are collected", func() bool { r.skip(24 * time.Hour); return !r.holdsAnyOf("w") })
 
 	crash()
 	r.begin(plain(r.open("w"), "step"))
@@ -234,7 +235,7 @@ func TestAnUploadIsCollectedOnlyIfItsWorkflowNeverComes(t *testing.T) {
 	r.upload("late", value)
 	r.pass(12 * time.Hour)
 	r.restart()
-	r.eventually("the old upload is gone", func() bool { return !r.holdsAnyOf("never") })
+	poll.Until(r, "the old upload is gone", func() bool { return !r.holdsAnyOf("never") })
 	r.equal(r.hasChunks("late"), true)
 	r.equal(r.bytesOf("comes", input), value)
 	r.wantWhole()

@@ -7,6 +7,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // awaitFree blocks until nobody owns a workflow, and returns its state.
@@ -66,7 +67,7 @@ func TestALeaseExpiresWithNobodyAsking(t *testing.T) {
 	r := newRig(t)
 	must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "w", LeaseTtl: durationpb.New(100 * time.Millisecond)})
 	r.pass(time.Second)
-	r.eventually("it is listed as pending", func() bool { return len(r.list(&pb.ListWorkflowsRequest{State: statePending})) == 1 })
+	poll.Until(r, "it is listed as pending", func() bool { return len(r.list(&pb.ListWorkflowsRequest{State: statePending})) == 1 })
 }
 
 func TestAfterARestartHoldersGetTimeToComeBack(t *testing.T) {

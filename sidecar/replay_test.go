@@ -6,6 +6,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // A replay reads the pages of recorded steps as an SDK does.
@@ -141,14 +142,14 @@ func TestHintsComeBackWithEveryValue(t *testing.T) {
 
 	start := startingChild(lease, "start", "kid")
 	start.GetStartChild().Input = hinted(jsonValue("3"), "child's input")
-	r.eventually("the child has started", func() bool { return r.replay(start) != nil })
+	poll.Until(r, "the child has started", func() bool { return r.replay(start) != nil })
 	r.equal(must(r, r.operator.GetWorkflow, &pb.GetWorkflowRequest{WorkflowId: "kid"}).GetInput(), start.GetStartChild().GetInput())
 	child := &pb.OpenWorkflowRequest{WorkflowId: "kid", Name: start.GetStartChild().GetName(), Input: jsonValue("3")}
 	result := hinted(jsonValue("4"), "child's result")
 	must(r, r.agent.CloseWorkflow, completion(must(r, r.agent.OpenWorkflow, child).GetLease(), result))
 	r.equal(must(r, r.agent.OpenWorkflow, child).GetResult(), result)
 	await := &pb.BeginStepRequest{Lease: lease, StepId: "await", Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "kid"}}}
-	r.eventually("the child has reported", func() bool { return r.replay(await) != nil })
+	poll.Until(r, "the child has reported", func() bool { return r.replay(await) != nil })
 
 	state := hinted(jsonValue("5"), "state")
 	r.save(&pb.SaveCheckpointRequest{Lease: lease, StepId: "c", Name: "c", State: state})

@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -26,7 +27,7 @@ func (r *rig) sweep() {
 	for range 2 {
 		r.release(r.open("canary"))
 		r.cancel("canary")
-		r.eventually("the canary is deleted", func() bool { r.skip(2 * time.Hour); return !slices.Contains(r.workflowIDs(), "canary") })
+		poll.Until(r, "the canary is deleted", func() bool { r.skip(2 * time.Hour); return !slices.Contains(r.workflowIDs(), "canary") })
 	}
 }
 
@@ -53,7 +54,7 @@ func TestRetentionDeletesOnlyWhatNobodyNeeds(t *testing.T) {
 	all := r.workflowIDs()
 	for range 2 { // a round that would sweep begins by collecting uploads
 		r.upload("orphan", noise(1, 10))
-		r.eventually("a round begins", func() bool { r.skip(1000 * time.Hour); return !r.hasChunks("orphan") })
+		poll.Until(r, "a round begins", func() bool { r.skip(1000 * time.Hour); return !r.hasChunks("orphan") })
 	}
 	r.equal(r.workflowIDs(), all)
 
@@ -108,11 +109,11 @@ func TestRetentionWaitsUntilTheWebhookHasHeard(t *testing.T) {
 	e.next()
 	r.pass(time.Hour)
 	r.restart()
-	r.eventually("the other is deleted", func() bool { return !r.holdsAnyOf("told nobody") })
+	poll.Until(r, "the other is deleted", func() bool { return !r.holdsAnyOf("told nobody") })
 	r.restart()
 	r.equal(r.workflowIDs(), []string{"w"})
 	close(heard)
-	r.eventually("it is deleted", func() bool { r.skip(time.Hour); return !r.holdsAnyOf("w") })
+	poll.Until(r, "it is deleted", func() bool { r.skip(time.Hour); return !r.holdsAnyOf("w") })
 }
 
 func TestACrashDuringASweepLeavesEachWorkflowWholeOrGone(t *testing.T) {
@@ -137,7 +138,7 @@ func TestACrashDuringASweepLeavesEachWorkflowWholeOrGone(t *testing.T) {
 		mu.Unlock()
 		return nil
 	})
-	r.eventually("all are deleted", func() bool { r.skip(2 * time.Hour); return len(r.workflowIDs()) == 1 })
+	poll.Until(r, "all are deleted", func() bool { r.skip(2 * time.Hour); return len(r.workflowIDs()) == 1 })
 	r.disk.Before(nil)
 	r.stop()
 
@@ -172,7 +173,7 @@ func TestRetentionShrinksTheDirectoryOfAnIdleSidecar(t *testing.T) {
 	r.config.Retain = time.Hour
 	_, before := r.diskUsed()
 	var after int64
-	r.eventually("the directory has shrunk", func() bool {
+	poll.Until(r, "the directory has shrunk", func() bool {
 		r.skip(time.Hour)
 		after = 0
 		for _, path := range r.disk.Files(t, dataDir, "") {

@@ -149,15 +149,6 @@ func (r *rig) equal(got, want any) {
 	}
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
-	r.Helper()
-	for deadline := time.Now().Add(20 * time.Second); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 // The refusals, each with the status code that reason.proto promises.
 type refusalKind struct {
 	code   codes.Code

@@ -18,6 +18,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func TestMemoryWritesThroughSeveralSidecarsHappenOnceAndReachAWatcher(t *testing.T) {
@@ -110,7 +111,7 @@ func TestANotificationIsTakenOverWhenItsSenderDies(t *testing.T) {
 		a.complete(a.open("w"))
 		first := e.next()
 		b := a.peer()
-		a.eventually("it hangs", answers.Load)
+		poll.Until(a, "it hangs", answers.Load)
 		a.kill()
 		b.pass(time.Hour)
 		b.equal(e.next(), first)
@@ -133,10 +134,10 @@ func TestSidecarsThatAllSweepDeleteOnlyWhatHasEnded(t *testing.T) {
 		b, _ := a.peer(), a.peer()
 
 		var lease string
-		a.eventually("an ID is free again", func() bool { lease = a.open("0"); return lease != "" })
+		poll.Until(a, "an ID is free again", func() bool { lease = a.open("0"); return lease != "" })
 		a.complete(a.open("late")) // after the first sweeps
 		a.pass(2 * time.Second)
-		a.eventually("the rest is deleted", func() bool { return slices.Equal(b.workflowIDs(), []string{"0", "live"}) })
+		poll.Until(a, "the rest is deleted", func() bool { return slices.Equal(b.workflowIDs(), []string{"0", "live"}) })
 		for i := 1; i < workflows; i++ {
 			a.wantNothingOf(fmt.Sprint(i))
 		}
@@ -170,7 +171,7 @@ func (r *rig) beginImport(id string, all []*pb.Record) *importing {
 	stream, err := r.operator.ImportWorkflow(r.ctx)
 	r.ok(err)
 	r.ok(stream.Send(&pb.ImportWorkflowRequest{Records: all[:len(all)-1]}))
-	r.eventually("records are staged", func() bool {
+	poll.Until(r, "records are staged", func() bool {
 		head, err := r.store.Head(r.ctx, id)
 		return err == nil && head != before
 	})
@@ -259,7 +260,7 @@ func TestExportsBackupsAndVerifyAreWholeWhileOtherSidecarsWrite(t *testing.T) {
 			})
 		}
 		defer func() { stop.Store(true); _ = g.Wait() }() // if the test fails
-		a.eventually("they write", func() bool { return turns.Load() > 4 })
+		poll.Until(a, "they write", func() bool { return turns.Load() > 4 })
 		a.wantWhole()
 		exported, backup := a.export("0"), a.backup()
 		stop.Store(true)
@@ -298,7 +299,7 @@ func TestExportsThatNobodyReadsHoldUpNoOtherRead(t *testing.T) {
 			}
 		})
 	}
-	r.eventually("some are sending", func() bool { return begun.Load() >= 3 })
+	poll.Until(r, "some are sending", func() bool { return begun.Load() >= 3 })
 	r.equal(r.workflow("w").GetRecordedSteps(), uint32(1))
 }
 
@@ -344,7 +345,7 @@ func TestTheLongestNamesFitInPostgreSQLsKeys(t *testing.T) {
 	must(b, b.operator.DecideApproval, deciding(b.approvalOf(id, asked), yes))
 
 	child, start, awaiting := longest(limit.WorkflowID), step(), step()
-	a.eventually("the child has started", func() bool { return a.replay(startingChild(lease, start, child)) != nil })
+	poll.Until(a, "the child has started", func() bool { return a.replay(startingChild(lease, start, child)) != nil })
 	must(a, a.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: awaiting, Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: child}}})
 
 	write := &pb.MemoryWrite{Namespace: name(), Key: longest(limit.MemoryKey), Change: &pb.MemoryWrite_Json{Json: "1"}}
@@ -354,7 +355,7 @@ func TestTheLongestNamesFitInPostgreSQLsKeys(t *testing.T) {
 	must(b, b.operator.DecideApproval, deciding(must(a, a.memory.WriteMemory, &pb.WriteMemoryRequest{Write: write, RequestId: name()}).GetApprovalId(), yes))
 
 	b.cancel(child)
-	a.eventually("the parent has heard", func() bool { return a.step(id, awaiting).GetError() != nil })
+	poll.Until(a, "the parent has heard", func() bool { return a.step(id, awaiting).GetError() != nil })
 	a.save(marking(lease, name()))
 	must(b, b.operator.ForkWorkflow, &pb.ForkWorkflowRequest{WorkflowId: id, Checkpoint: "2", ForkId: longest(limit.WorkflowID)})
 	must(b, b.operator.RewindWorkflow, &pb.RewindWorkflowRequest{WorkflowId: id, Terms: &pb.RewindTerms{Checkpoint: checkpoint, RequestId: name(), Effects: &pb.EffectChoices{Others: pb.EffectChoice_EFFECT_CHOICE_KEEP}}})

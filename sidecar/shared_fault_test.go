@@ -16,6 +16,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -44,7 +45,7 @@ func (s *doubtingStore) Append(ctx context.Context, appends ...*journal.Append) 
 func resend[Req, Resp any](r *rig, call rpc[Req, Resp], req Req) (resp Resp) {
 	r.Helper()
 	var err error
-	r.eventually("the call is answered", func() bool {
+	poll.Until(r, "the call is answered", func() bool {
 		resp, err = call(r.ctx, req)
 		return status.Code(err) != codes.Unavailable
 	})
@@ -81,7 +82,7 @@ func TestACommitWhoseOutcomeIsUnknownHappensOnce(t *testing.T) {
 				call()
 				select {
 				case <-broken:
-				case <-time.After(20 * time.Second):
+				case <-time.After(poll.Patience):
 					t.Fatal("the commit was not broken")
 				}
 			}
@@ -122,7 +123,7 @@ func TestACommitWhoseOutcomeIsUnknownHappensOnce(t *testing.T) {
 
 func (r *rig) awaitContact(want bool) {
 	r.Helper()
-	r.eventually("the sidecar has noticed", func() bool {
+	poll.Until(r, "the sidecar has noticed", func() bool {
 		_, err := r.store.Sharing().Contact()
 		return (err == nil) == want
 	})

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -71,7 +72,7 @@ func count[Kind any](r *rig, id string, get func(*pb.Change) *Kind) (n int) {
 // sidecars must have got there by themselves.
 func (r *rig) awaitListed(id string, state pb.WorkflowState) {
 	r.Helper()
-	r.eventually(fmt.Sprintf("%q is listed as %v", id, state), func() bool {
+	poll.Until(r, fmt.Sprintf("%q is listed as %v", id, state), func() bool {
 		return slices.Contains(r.list(&pb.ListWorkflowsRequest{State: state}), id)
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -156,7 +157,7 @@ func TestAWorkflowThatNeverPausesCanBeSignaledAndCanceledThroughAnotherSidecar(t
 			})
 			ended <- err
 		}()
-		a.eventually("it runs", func() bool { return steps.Load() > 10 })
+		poll.Until(a, "it runs", func() bool { return steps.Load() > 10 })
 		for range signals {
 			must(b, b.agent.SignalWorkflow, signaling("go", "1"))
 		}
@@ -203,11 +204,11 @@ func TestAWorkerIsOfferedWhatAnotherSidecarHasStarted(t *testing.T) {
 		offered := b.attach().await(callOf(&pb.AwaitWorkRequest{Limit: 5, Registrations: registrations}))
 		start("w", "job")
 		a.equal(offered().GetAwaitWork().GetOffers(), []*pb.Offer{{WorkflowId: "w"}})
-		a.eventually("the worker is known", func() bool { return !a.workflow("w").GetNoWorker() })
+		poll.Until(a, "the worker is known", func() bool { return !a.workflow("w").GetNoWorker() })
 		a.equal(a.workflow("unserved").GetNoWorker(), true)
 
 		b.kill()
-		a.eventually("the worker is forgotten", func() bool { a.pass(time.Minute); return a.workflow("w").GetNoWorker() })
+		poll.Until(a, "the worker is forgotten", func() bool { a.pass(time.Minute); return a.workflow("w").GetNoWorker() })
 	})
 }
 

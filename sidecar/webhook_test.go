@@ -21,6 +21,7 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/port"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
@@ -77,7 +78,7 @@ func (e *endpoint) next() delivery {
 	select {
 	case d := <-e.deliveries:
 		return d
-	case <-time.After(20 * time.Second):
+	case <-time.After(poll.Patience):
 		e.r.Fatal("no notification came")
 		return delivery{}
 	}
@@ -87,7 +88,7 @@ func (e *endpoint) next() delivery {
 func (r *rig) tried(id string, n int) *pb.ErrandTried {
 	r.Helper()
 	var tries []*pb.ErrandTried
-	r.eventually(fmt.Sprintf("%d tries are recorded", n), func() bool {
+	poll.Until(r, fmt.Sprintf("%d tries are recorded", n), func() bool {
 		tries = nil
 		for _, e := range r.history(id, 0) {
 			if tried := e.GetChange().GetErrandTried(); tried != nil {
@@ -253,7 +254,7 @@ func TestSlowWebhookDelaysNoTimer(t *testing.T) {
 	e.next()
 	must(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "nap", Wait: &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(time.Second)}})
 	r.skip(time.Second)
-	r.eventually("the sleep has ended", func() bool { return r.step("w", "nap").GetResult() != nil })
+	poll.Until(r, "the sleep has ended", func() bool { return r.step("w", "nap").GetResult() != nil })
 	for _, event := range r.history("w", 0) {
 		if tried := event.GetChange().GetErrandTried(); tried != nil {
 			t.Errorf("the sleep ended only after the webhook's try: %v", tried)

@@ -15,6 +15,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/client/llm"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 type code = func(context.Context) error
@@ -54,13 +55,13 @@ func (c *checkout) wantLost(err error) {
 
 // waiting returns the step that waits, once there is one.
 func (c *checkout) waiting() *pb.Step {
-	for {
+	var steps []*pb.Step
+	poll.Until(c, "a step waits", func() bool {
 		reply, _ := c.sidecar.Operator().ListSteps(c.Context(), &pb.ListStepsRequest{WorkflowId: "fix", State: pb.StepState_STEP_STATE_WAITING})
-		if len(reply.GetSteps()) > 0 {
-			return reply.GetSteps()[0]
-		}
-		time.Sleep(5 * time.Millisecond)
-	}
+		steps = reply.GetSteps()
+		return len(steps) > 0
+	})
+	return steps[0]
 }
 
 // endWait ends a wait of any kind.

@@ -10,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/record"
 
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -73,7 +74,7 @@ func TestWritesOutlastCompactionsThatMeetABadBlock(t *testing.T) {
 		s.put("new", []byte("value"))
 		ok(t, s.db.Flush())
 	}
-	eventually(t, "a compaction fails", func() bool { return s.timesLogged("background work is failing") > 0 })
+	poll.Until(t, "a compaction fails", func() bool { return s.timesLogged("background work is failing") > 0 })
 	for range 10 {
 		s.put("new", []byte("value"))
 		ok(t, s.db.Flush())

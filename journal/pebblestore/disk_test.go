@@ -12,12 +12,13 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
 func (s *testStore) awaitRoom(want error) {
 	s.t.Helper()
-	eventually(s.t, fmt.Sprint("Room returns ", want), func() bool { return errors.Is(s.Room(), want) })
+	poll.Until(s.t, fmt.Sprint("Room returns ", want), func() bool { return errors.Is(s.Room(), want) })
 }
 
 func TestADiskFilledAtAStrokeStillTakesEventsButNoUploads(t *testing.T) {
@@ -50,7 +51,7 @@ func TestDroppingALogOnAFullDiskGivesItsSpaceBack(t *testing.T) {
 	s.awaitRoom(journal.ErrNoSpace)
 
 	ok(t, s.Append(t.Context(), &journal.Append{Log: "large", Expect: head, Drop: true}))
-	eventually(t, "the tables shrink", func() bool { return s.db.Metrics().Total().TablesSize < 100<<10 })
+	poll.Until(t, "the tables shrink", func() bool { return s.db.Metrics().Total().TablesSize < 100<<10 })
 	s.want("kept", []byte("kept"))
 }
 
@@ -70,7 +71,7 @@ func TestAFlushOnAFullDiskIsRetriedQuietly(t *testing.T) {
 	began := time.Now()
 	flushed, err := s.db.AsyncFlush()
 	ok(t, err)
-	eventually(t, "the flush has failed a few times", func() bool { return tries.Load() > 5 })
+	poll.Until(t, "the flush has failed a few times", func() bool { return tries.Load() > 5 })
 	if took := time.Since(began); took < 5*retryPause {
 		t.Errorf("six tries came within %v", took)
 	}
@@ -80,7 +81,7 @@ func TestAFlushOnAFullDiskIsRetriedQuietly(t *testing.T) {
 	}
 
 	disk.Before(nil)
-	eventually(t, "the flush succeeds", func() bool {
+	poll.Until(t, "the flush succeeds", func() bool {
 		disk.Leave(500 << 20)
 		select {
 		case <-flushed:

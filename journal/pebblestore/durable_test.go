@@ -17,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -32,7 +33,7 @@ func TestNothingIsVisibleWhileItsSyncIsBlocked(t *testing.T) {
 	appended := make(chan error, 1)
 	go func() { appended <- s.Append(t.Context(), a) }()
 	<-held
-	eventually(t, "Pebble itself shows the write", func() bool {
+	poll.Until(t, "Pebble itself shows the write", func() bool {
 		head, _ := readHead(s.db, "log")
 		return head == a.Head
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -77,7 +78,7 @@ func TestAnIdleStoreNoticesThatItsManifestIsGone(t *testing.T) {
 	dir := t.TempDir()
 	s := openWith(t, dir, Options{})
 	ok(t, removeAll(dir+"/MANIFEST-*"))
-	eventually(t, "the store is unhealthy", func() bool { return s.Health() != nil })
+	poll.Until(t, "the store is unhealthy", func() bool { return s.Health() != nil })
 	wantLost(t, s.Health())
 }
 
@@ -92,7 +93,7 @@ func TestAStoreThatWasMovedHarmsNeitherItselfNorTheOneInItsPlace(t *testing.T) {
 	before, _ := filepath.Glob(dir + "/*")
 
 	ok(t, errorOf(s.db.AsyncFlush()))
-	eventually(t, "the flush fails", func() bool { return s.timesLogged("background work is failing") > 0 })
+	poll.Until(t, "the flush fails", func() bool { return s.timesLogged("background work is failing") > 0 })
 	ok(t, s.Close())
 
 	if after, _ := filepath.Glob(dir + "/*"); strings.Join(after, " ") != strings.Join(before, " ") {
@@ -122,11 +123,11 @@ func TestAHungDiskIsUnhealthyUntilItAnswers(t *testing.T) {
 			})
 			appended := make(chan error, 1)
 			go func() { appended <- s.Append(t.Context(), change("log", journal.Head{}, nil)) }()
-			eventually(t, "it is unhealthy and has said so", func() bool { return s.Health() != nil && s.timesLogged("has not answered") > 0 })
+			poll.Until(t, "it is unhealthy and has said so", func() bool { return s.Health() != nil && s.timesLogged("has not answered") > 0 })
 
 			release()
 			ok(t, <-appended)
-			eventually(t, "it is healthy and has said so", func() bool { return s.Health() == nil && s.timesLogged("serving again") > 0 })
+			poll.Until(t, "it is healthy and has said so", func() bool { return s.Health() == nil && s.timesLogged("serving again") > 0 })
 		})
 	}
 }

@@ -18,6 +18,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/internal/datadir"
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -214,7 +215,7 @@ func TestTheMarkOutlastsAPowerLossOnceItIsSynced(t *testing.T) {
 	disk := faultdisk.New()
 	value := random(100)
 	open(t, disk).put("log", value)
-	eventually(t, "damage after a power loss is noticed", func() bool {
+	poll.Until(t, "damage after a power loss is noticed", func() bool {
 		left := disk.AfterPowerLoss()
 		left.Rot(t, dataDir, ".log", value)
 		cut, err := PlanCut(left, dataDir)

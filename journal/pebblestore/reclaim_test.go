@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -57,7 +58,7 @@ func TestAnIdleStoreGivesBackTheSpaceOfScatteredLogs(t *testing.T) {
 				s = open(t, disk)
 			}
 			// A compaction shortly before the last drop leaves less than is worth another.
-			eventually(t, "the tables shrink", func() bool { return tableBytes(t, disk) < before/3+minGain })
+			poll.Until(t, "the tables shrink", func() bool { return tableBytes(t, disk) < before/3+minGain })
 			s.want("kept", []byte("kept"))
 		})
 	}
@@ -75,7 +76,7 @@ func TestSpaceThatASnapshotHeldComesBackWhenItCloses(t *testing.T) {
 	_, err = backup.Get(t.Context(), logs[1], journal.Entries, "k")
 	backup.Close()
 	ok(t, err)
-	eventually(t, "the tables shrink", func() bool { return tableBytes(t, disk) < 512<<10 })
+	poll.Until(t, "the tables shrink", func() bool { return tableBytes(t, disk) < 512<<10 })
 }
 
 func TestASmallGainRewritesNothing(t *testing.T) {
@@ -89,7 +90,7 @@ func TestASmallGainRewritesNothing(t *testing.T) {
 		t.Errorf("it flushed %d times", got-before.Flush.Count)
 	}
 	ok(t, s.db.Flush())
-	eventually(t, "the garbage is known", func() bool { return s.db.Metrics().Table.Garbage.RangeDeletionsBytesEstimate >= minGain })
+	poll.Until(t, "the garbage is known", func() bool { return s.db.Metrics().Table.Garbage.RangeDeletionsBytesEstimate >= minGain })
 	s.compactGarbage(t.Context())
 	if got := s.db.Metrics().Total().TableBytesCompacted - before.Total().TableBytesCompacted; got > 0 {
 		t.Errorf("it rewrote %d bytes", got)

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -83,13 +84,13 @@ func TestContactIsLostAndRegained(t *testing.T) {
 			if _, err := s.Head(t.Context(), "log"); err == nil {
 				t.Error("a read got through")
 			}
-			eventually(t, "the loss is noticed", func() bool { return !inContact(s) })
+			poll.Until(t, "the loss is noticed", func() bool { return !inContact(s) })
 			if err := s.Append(t.Context(), next("log", head, "lost")); !hadNoEffect(err) {
 				t.Errorf("an append gave %v", err)
 			}
 			lost := s.Now()
 			link.Set(pgtest.None)
-			eventually(t, "it is back", func() bool { return inContact(s) })
+			poll.Until(t, "it is back", func() bool { return inContact(s) })
 			if since, _ := s.Sharing().Contact(); since.Before(lost) {
 				t.Errorf("contact counts from %v before it came back", lost.Sub(since))
 			}
@@ -105,7 +106,7 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 	s := open(t, url)
 	head := write(t, s, "log", journal.Head{})
 	server.Crash()
-	eventually(t, "the crash is noticed", refuses(s, "out of reach"))
+	poll.Until(t, "the crash is noticed", refuses(s, "out of reach"))
 	server.Restart(t)
 	readable := func() bool {
 		got, err := s.Head(ctx, "log")
@@ -114,7 +115,7 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 		}
 		return err == nil
 	}
-	eventually(t, "it is back", readable)
+	poll.Until(t, "it is back", readable)
 
 	conn := server.Connect(t)
 	configure := func(value string) {
@@ -124,7 +125,7 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 		}
 	}
 	configure("off")
-	eventually(t, "the setting is noticed", refuses(s, "synchronous_commit is off"))
+	poll.Until(t, "the setting is noticed", refuses(s, "synchronous_commit is off"))
 	_, opening := Open(ctx, url, quiet)
 	_, err := conn.Exec(ctx, "SET synchronous_commit = off")
 	ok(t, err)
@@ -140,7 +141,7 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 	}
 	write(t, open(t, url+"&synchronous_commit=on"), "other", journal.Head{}) // as the message advises
 	configure("on")
-	eventually(t, "it is back", readable)
+	poll.Until(t, "it is back", readable)
 	write(t, s, "log", head)
 }
 

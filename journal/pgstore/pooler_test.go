@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -69,7 +70,7 @@ func TestTwoSchemasShareAPoolerInSessionMode(t *testing.T) {
 		}
 	})
 	var head journal.Head
-	eventually(t, "a notice arrives", func() bool {
+	poll.Until(t, "a notice arrives", func() bool {
 		head = write(t, prod, "log", head)
 		return len(heard) > 0
 	})
@@ -105,9 +106,9 @@ func TestAPoolerThatBeginsToShareSessionsIsLeft(t *testing.T) {
 	head := write(t, s, "log", journal.Head{})
 	pooler.SetMode(t, "transaction")
 	fillPool(t, pooler, 2)
-	eventually(t, "the mode is noticed", refuses(s, "pool_mode = session"))
+	poll.Until(t, "the mode is noticed", refuses(s, "pool_mode = session"))
 	pooler.SetMode(t, "session")
-	eventually(t, "it is back", func() bool { return inContact(s) })
+	poll.Until(t, "it is back", func() bool { return inContact(s) })
 	write(t, s, "log", head)
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -35,7 +36,7 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 	done <- nil
 	appending, giveUp := context.WithCancel(ctx)
 	defer giveUp()
-	eventually(t, "a commit waits for the standby", func() bool {
+	poll.Until(t, "a commit waits for the standby", func() bool {
 		if len(done) > 0 { // the setting had yet to take effect
 			ok(t, <-done)
 			go func() { done <- s.Append(appending, next(rand.Text(), journal.Head{}, "v")) }()
@@ -43,7 +44,7 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 		first = waiter(0)
 		return first != 0
 	})
-	eventually(t, "the stall is noticed", refuses(s, "standby"))
+	poll.Until(t, "the stall is noticed", refuses(s, "standby"))
 	ok(t, s.attempt(time.Millisecond, func(ctx context.Context) error {
 		_, err := s.pool.Exec(ctx, "SELECT pg_sleep(0.05)") // nothing times out meanwhile
 		return err
@@ -51,23 +52,23 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 
 	_, err = conn.Exec(ctx, "SELECT pg_terminate_backend($1)", first) // which leaves it on the primary alone
 	ok(t, err)
-	eventually(t, "the resend waits too", func() bool { return len(done) > 0 || waiter(first) != 0 })
+	poll.Until(t, "the resend waits too", func() bool { return len(done) > 0 || waiter(first) != 0 })
 	server.Crash()
-	eventually(t, "the crash is noticed", refuses(s, "out of reach"))
+	poll.Until(t, "the crash is noticed", refuses(s, "out of reach"))
 	giveUp()
 	server.Restart(t)
 	conn = server.Connect(t)
-	eventually(t, "the new connection waits for the standby", func() bool { return inContact(s) || waiter(0) != 0 })
+	poll.Until(t, "the new connection waits for the standby", func() bool { return inContact(s) || waiter(0) != 0 })
 	if inContact(s) {
 		t.Error("it uses a primary that shows what its standby lacks")
 	} else if err := <-done; err == nil {
 		t.Error("an append was acknowledged with no standby")
 	}
 	configure("synchronous_standby_names = ''")
-	eventually(t, "it is back", func() bool { return inContact(s) })
+	poll.Until(t, "it is back", func() bool { return inContact(s) })
 
 	configure("default_transaction_read_only = on")
-	eventually(t, "a primary that takes no writes is left", refuses(s, "read only"))
+	poll.Until(t, "a primary that takes no writes is left", refuses(s, "read only"))
 }
 
 func TestASchemaCanBeRenamed(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -67,7 +68,7 @@ func TestAppendsThatWaitShareACommitAndFailAlone(t *testing.T) {
 	for i := range errs {
 		writers.Go(func() { errs[i] = s.Append(ctx, next(fmt.Sprint(i), journal.Head{Sequence: uint64(i % 2)}, "v")) })
 	}
-	eventually(t, "all have queued", func() bool {
+	poll.Until(t, "all have queued", func() bool {
 		s.appends.mu.Lock()
 		defer s.appends.mu.Unlock()
 		return len(s.appends.waiting) == len(errs)-lanes
@@ -172,7 +173,7 @@ func TestOthersHearOfAppends(t *testing.T) {
 		return !slices.ContainsFunc(logs, func(log string) bool { return !heard[log] })
 	}
 	var head journal.Head
-	eventually(t, "it listens", func() bool { head = write(t, a, "first", head); return hasHeard("first") })
+	poll.Until(t, "it listens", func() bool { head = write(t, a, "first", head); return hasHeard("first") })
 	write(t, b, "its own", journal.Head{})
 
 	var logs []string
@@ -183,7 +184,7 @@ func TestOthersHearOfAppends(t *testing.T) {
 	}
 	appends[0].Writes = []journal.Write{{Space: journal.Index, Key: "ready"}, {Space: journal.Index, Key: "gone", Delete: true}}
 	ok(t, a.Append(t.Context(), appends...))
-	eventually(t, "all are heard of", func() bool { return hasHeard(logs...) })
+	poll.Until(t, "all are heard of", func() bool { return hasHeard(logs...) })
 	if hasHeard("its own") {
 		t.Error("it was told of its own append")
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -45,7 +46,7 @@ func begin(application string, call func() error) *pending {
 // wantWait fails unless the call waits for the standby in a statement that has not been seen before.
 func (r replicated) wantWait(t *testing.T, p *pending) {
 	t.Helper()
-	eventually(t, p.application+" waits for the standby", func() bool {
+	poll.Until(t, p.application+" waits for the standby", func() bool {
 		if len(p.done) > 0 {
 			t.Fatalf("%s returned %v, though the standby lacks the commit", p.application, <-p.done)
 		}

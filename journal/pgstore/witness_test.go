@@ -7,6 +7,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -36,7 +37,7 @@ func wantRefusal(t *testing.T, err error, why string) {
 // breakOff cuts a store's link, and returns once the store has noticed.
 func breakOff(t *testing.T, s *Store, link *pgtest.Link) {
 	link.Set(pgtest.Cut)
-	eventually(t, "contact is lost", func() bool { return !inContact(s) })
+	poll.Until(t, "contact is lost", func() bool { return !inContact(s) })
 }
 
 func TestAPromotedStandbyIsServedOnlyIfItLacksNothing(t *testing.T) {
@@ -55,7 +56,7 @@ func TestAPromotedStandbyIsServedOnlyIfItLacksNothing(t *testing.T) {
 	promote()
 
 	for _, s := range []*Store{writer, bystander} {
-		eventually(t, "the store is refused", func() bool {
+		poll.Until(t, "the store is refused", func() bool {
 			if head, err := s.Head(ctx, "log"); err == nil && s == writer {
 				t.Fatalf("it showed the head %v", head)
 			}
@@ -64,7 +65,7 @@ func TestAPromotedStandbyIsServedOnlyIfItLacksNothing(t *testing.T) {
 		wantRefusal(t, s.Append(ctx, event("log", old)), "stepkeep salvage --store")
 	}
 	wantRefusal(t, failure(Open(ctx, lossy, quiet)), goneBack)
-	eventually(t, "the store that lost nothing goes on", func() bool { return failure(unharmed.Head(ctx, "log")) == nil })
+	poll.Until(t, "the store that lost nothing goes on", func() bool { return failure(unharmed.Head(ctx, "log")) == nil })
 	record(t, unharmed, "log", kept)
 }
 
@@ -80,7 +81,7 @@ func TestADumpThatIsLoadedUnderOpenConnectionsTakesNoCommit(t *testing.T) {
 	if err := s.Append(t.Context(), event("log", old)); err == nil {
 		t.Fatal("it acknowledged a commit")
 	}
-	eventually(t, "the store is sealed", refuses(s, goneBack))
+	poll.Until(t, "the store is sealed", refuses(s, goneBack))
 	wantRefusal(t, failure(Open(t.Context(), url, quiet)), goneBack)
 }
 
@@ -96,7 +97,7 @@ func TestTheCommitsOfOthersHideNoLossAndASalvageEndsIt(t *testing.T) {
 	head := record(t, unaware, "log", record(t, unaware, "log", old))
 
 	link.Set(pgtest.None)
-	eventually(t, "the store is sealed", refuses(s, goneBack))
+	poll.Until(t, "the store is sealed", refuses(s, goneBack))
 	wantRefusal(t, unaware.Append(ctx, event("log", head)), goneBack)
 
 	ok(t, unaware.Close())
@@ -112,7 +113,7 @@ func TestTheCommitsOfOthersHideNoLossAndASalvageEndsIt(t *testing.T) {
 	ok(t, salvage.Reseal(ctx, seal, ""))
 	ok(t, salvage.Close())
 	link.Set(pgtest.None)
-	eventually(t, "the old process stays out", refuses(s, "start the sidecar again"))
+	poll.Until(t, "the old process stays out", refuses(s, "start the sidecar again"))
 	record(t, open(t, url), "log", head)
 }
 
@@ -122,7 +123,7 @@ func TestAProcessVouchesForOneThatHasEnded(t *testing.T) {
 	writer := open(t, url)
 	record(t, writer, "log", journal.Head{})
 	ok(t, writer.Close())
-	eventually(t, "a beat has seen the receipt", func() bool {
+	poll.Until(t, "a beat has seen the receipt", func() bool {
 		s.witness.mu.Lock()
 		defer s.witness.mu.Unlock()
 		return s.witness.other != receipt{}
@@ -130,7 +131,7 @@ func TestAProcessVouchesForOneThatHasEnded(t *testing.T) {
 	breakOff(t, s, link)
 	load()
 	link.Set(pgtest.None)
-	eventually(t, "the store is sealed", refuses(s, goneBack))
+	poll.Until(t, "the store is sealed", refuses(s, goneBack))
 }
 
 func TestACommitWhoseReplyWasLostIsWitnessed(t *testing.T) {
@@ -142,7 +143,7 @@ func TestACommitWhoseReplyWasLostIsWitnessed(t *testing.T) {
 	ok(t, s.Append(t.Context(), a))
 	<-broken
 	load()
-	eventually(t, "the store is sealed", refuses(s, goneBack))
+	poll.Until(t, "the store is sealed", refuses(s, goneBack))
 }
 
 func TestAReceiptThatWasPrunedIsNoLoss(t *testing.T) {
@@ -164,6 +165,6 @@ func TestAReceiptThatWasPrunedIsNoLoss(t *testing.T) {
 		t.Errorf("%d old receipts are left", left)
 	}
 	link.Set(pgtest.None)
-	eventually(t, "contact is back", func() bool { return inContact(s) })
+	poll.Until(t, "contact is back", func() bool { return inContact(s) })
 	record(t, s, "log", head)
 }

@@ -3,6 +3,7 @@ package compat
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"slices"
@@ -25,6 +26,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/journal/pgstore"
@@ -212,13 +214,13 @@ func (r *rig) approve(id, answer string) {
 // await polls a call until its reply, as text, has a word.
 func (r *rig) await(word, name, text string) {
 	r.Helper()
-	for {
+	var last string
+	found := poll.Holds(func() bool {
 		reply, err := r.try(name, text)
-		if err == nil && strings.Contains(prototext.Format(reply), word) {
-			return
-		} else if deadline, _ := r.ctx.Deadline(); time.Until(deadline) < 30*time.Second {
-			r.Fatalf("%s %s has no %s: %v %v", name, text, word, reply, err)
-		}
-		time.Sleep(2 * time.Millisecond)
+		last = fmt.Sprint(reply, " ", err)
+		return err == nil && strings.Contains(prototext.Format(reply), word)
+	})
+	if !found {
+		r.Fatalf("%s %s has no %s: %s", name, text, word, last)
 	}
 }

@@ -36,7 +36,7 @@ func goBuild(t *testing.T, dir string, args ...string) {
 func goCompile(t *testing.T, dir, verb string, args ...string) string {
 	t.Helper()
 	check(t, watchSource())
-	build := []string{verb, "-buildvcs=false"}
+	build := []string{verb, "-buildvcs=false", "-ldflags=-w"} // linking is faster without debug information
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		build = append(build, "-race")
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/stepkeep/stepkeep/client"
 	"github.com/stepkeep/stepkeep/internal/port"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // A scale is how much the cluster goes through.
@@ -207,12 +208,13 @@ func (c *cluster) nodeOf(w *clusterWorker) *node {
 // until mends each fault when it is due, until a condition holds.
 func (c *cluster) until(what string, holds func() bool) {
 	c.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	held := poll.Schedule{Patience: patience, LongestPause: 10 * time.Millisecond}.Holds(func() bool {
 		c.mendDue()
 		if c.t.Failed() {
 			c.t.FailNow()
-		} else if holds() {
-			return
+		}
+		if holds() {
+			return true
 		}
 		for _, n := range c.nodes {
 			if !n.harmed && n.ended() {
@@ -229,14 +231,15 @@ func (c *cluster) until(what string, holds func() bool) {
 				c.blame(p.id(), "%v", p.err)
 			}
 		}
-		if time.Now().After(deadline) {
-			stuck := c.unfinished()
-			c.t.Errorf("gave up waiting for %s; the unfinished workflows are %v", what, stuck)
-			for _, id := range stuck[:min(len(stuck), 3)] {
-				c.blame(id, "it has not ended")
-			}
-			c.t.FailNow()
+		return false
+	})
+	if !held {
+		stuck := c.unfinished()
+		c.t.Errorf("gave up waiting for %s; the unfinished workflows are %v", what, stuck)
+		for _, id := range stuck[:min(len(stuck), 3)] {
+			c.blame(id, "it has not ended")
 		}
+		c.t.FailNow()
 	}
 }
 

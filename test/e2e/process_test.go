@@ -10,6 +10,8 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 // patience bounds every wait. It is there to end a hang, not to time anything.
@@ -104,13 +106,15 @@ func (p *process) fails(status int, says ...string) {
 // await polls a condition that cannot come true once the process has ended.
 func (p *process) await(what string, holds func() bool) {
 	p.t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(2 * time.Millisecond) {
-		over := p.ended() || time.Now().After(deadline)
-		if holds() {
-			return
-		} else if over {
-			p.t.Fatalf("gave up waiting for %s; %s wrote:\n%s", what, p.cmd, p.output())
-		}
+	// The pauses stay short, because some tests kill the process as soon as the condition holds.
+	held := false
+	poll.Schedule{Patience: patience, LongestPause: 2 * time.Millisecond}.Holds(func() bool {
+		ended := p.ended()
+		held = holds()
+		return held || ended
+	})
+	if !held {
+		p.t.Fatalf("gave up waiting for %s; %s wrote:\n%s", what, p.cmd, p.output())
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/testing/testcert"
 )
 
@@ -57,13 +58,13 @@ func TestEachLimitRefusesWithItsNameAndNumberAndRecovers(t *testing.T) {
 			first.open("w")
 			f.ok(c.use(f.ctx, first))
 			var err error
-			f.eventually("it answers", func() bool { err = c.use(f.ctx, second); return err == nil || reasonOf(err) != 0 })
+			poll.Until(f, "it answers", func() bool { err = c.use(f.ctx, second); return err == nil || reasonOf(err) != 0 })
 			f.refused(err, pb.Reason_REASON_UNAVAILABLE, "limit of "+limit)
-			f.eventually("a probe passes", func() bool {
+			poll.Until(f, "a probe passes", func() bool {
 				return errOf(grpc_health_v1.NewHealthClient(second.sdk.Conn()).Check(f.ctx, &grpc_health_v1.HealthCheckRequest{})) == nil
 			})
 			f.ok(first.sdk.Close())
-			f.eventually("there is room", func() bool { return c.use(f.ctx, second) == nil })
+			poll.Until(f, "there is room", func() bool { return c.use(f.ctx, second) == nil })
 		})
 	}
 	t.Run("4096 requests in flight", func(t *testing.T) {
@@ -130,7 +131,7 @@ func TestTheSDKConnectsOverMutualTLSOrSaysWhyItCannot(t *testing.T) {
 		f.ok(err)
 		defer sdk.Close()
 		// On a busy machine it can give up before its first handshake has ended.
-		f.eventually("it says "+c.cause, func() bool {
+		poll.Until(f, "it says "+c.cause, func() bool {
 			err = sdk.Start(f.ctx, "n", "w", 0)
 			return err == nil || strings.Contains(err.Error(), c.cause)
 		})

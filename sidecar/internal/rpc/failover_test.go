@@ -14,6 +14,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/address"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/token"
 )
 
@@ -85,9 +86,9 @@ func TestAClientLeavesASidecarWhoseStoreIsAwayAndWaitsWhileAllAre(t *testing.T) 
 		return nil, client.Do(ctx, "pay", func(context.Context) error {
 			runs++
 			first.Store(true)
-			f.eventually("the client has left the first", func() bool { return !reachable() })
+			poll.Until(f, "the client has left the first", func() bool { return !reachable() })
 			second.Store(false)
-			f.eventually("it has found the last", reachable)
+			poll.Until(f, "it has found the last", reachable)
 			return nil
 		}, client.AtMostOnce())
 	})
@@ -100,7 +101,7 @@ func TestATokenThatNoSidecarOfAListKnowsIsAnError(t *testing.T) {
 	f := start(t, nil)
 	f.addr += "," + f.sibling(tokensBut(), func(*Server) {})
 	u := f.as("stranger")
-	f.eventually("the token is refused", func() bool { return reasonOf(errOf(u.GetCaller(u.ctx, &pb.GetCallerRequest{}))) == unknown })
+	poll.Until(f, "the token is refused", func() bool { return reasonOf(errOf(u.GetCaller(u.ctx, &pb.GetCallerRequest{}))) == unknown })
 }
 
 func TestAStreamThatIsHeldBackByASlowStoreStillHearsFromTheSidecar(t *testing.T) {

@@ -24,6 +24,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
@@ -118,19 +119,10 @@ func (f *fixture) refused(err error, want pb.Reason, mention string) {
 	}
 }
 
-func (f *fixture) eventually(what string, holds func() bool) {
-	f.Helper()
-	for ; !holds(); time.Sleep(2 * time.Millisecond) {
-		if f.ctx.Err() != nil {
-			f.Fatalf("gave up waiting until %s", what)
-		}
-	}
-}
-
 // awaitVisits waits until this many RPCs that last are open.
 func (f *fixture) awaitVisits(n int) {
 	f.Helper()
-	f.eventually("the streams have come or gone", func() bool {
+	poll.Until(f, "the streams have come or gone", func() bool {
 		f.server.mu.Lock()
 		defer f.server.mu.Unlock()
 		return len(f.server.lasting) == n

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/internal/testing/relay"
 )
 
@@ -20,7 +21,7 @@ func (r *room) count() (holders, waiters int) {
 
 func (f *fixture) awaitRoom(r *room, holders, waiters int) {
 	f.Helper()
-	f.eventually("the calls hold or await their places", func() bool {
+	poll.Until(f, "the calls hold or await their places", func() bool {
 		h, w := r.count()
 		return h == holders && w == waiters
 	})

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 )
 
@@ -157,7 +158,7 @@ func TestAnImportStaysInsideThePrefix(t *testing.T) {
 	from, to := start(t, nil).as("admin"), start(t, nil).as("a/admin")
 	for id, child := range map[string]string{"a/plain": "a/child", "a/parent": "b/child", "b/parent": "a/orphan"} {
 		step := &pb.BeginStepRequest{Lease: from.open(id), StepId: "s", Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "n", WorkflowId: child}}}
-		from.eventually("the child has started", func() bool { return must(from, from.BeginStep, step).GetRecorded() != nil })
+		poll.Until(from, "the child has started", func() bool { return must(from, from.BeginStep, step).GetRecorded() != nil })
 	}
 	must(from, from.GovernNamespace, &pb.GovernNamespaceRequest{Namespace: "b/rules", Governed: proto.Bool(true)})
 	must(from, from.BeginStep, &pb.BeginStepRequest{Lease: from.open("a/writer"), StepId: "w", Wait: &pb.BeginStepRequest_WriteMemory{WriteMemory: put("b/rules")}})

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func TestSpansGoOutWithTheStandardHeadersAndResource(t *testing.T) {
@@ -41,7 +43,7 @@ func TestABusyCollectorGetsEachSpanOnceWhenItIsBack(t *testing.T) {
 		}
 	})
 	r.complete(r.open("order"))
-	r.eventually("the collector is back", func() bool { return strings.Contains(r.log.String(), "takes spans again") })
+	poll.Until(r, "the collector is back", func() bool { return strings.Contains(r.log.String(), "takes spans again") })
 	r.hasMetrics(map[string]float64{"spans_dropped_total": 0})
 	r.hasTraces("workflow checkout completed\n  execution released\n")
 }
@@ -56,7 +58,7 @@ func TestARedirectIsNotFollowed(t *testing.T) {
 		}
 	})
 	r.complete(r.open("order"))
-	r.eventually("both spans are dropped", func() bool { return r.scrape()["spans_dropped_total"] == 2 })
+	poll.Until(r, "both spans are dropped", func() bool { return r.scrape()["spans_dropped_total"] == 2 })
 	if len(elsewhere.spans()) > 0 || !strings.Contains(r.log.String(), "307") {
 		t.Errorf("%d spans went elsewhere, and the log is:\n%s", len(elsewhere.spans()), r.log.String())
 	}
@@ -73,7 +75,7 @@ func TestACollectorThatNeverAnswersHoldsUpNoStepAndNoShutdown(t *testing.T) {
 	})
 	lease := r.open("order")
 	r.run(lease, "first")
-	r.eventually("a request is stuck", func() bool { return stuck.Load() > 0 })
+	poll.Until(r, "a request is stuck", func() bool { return stuck.Load() > 0 })
 	r.run(lease, "second")
 	r.complete(lease)
 	r.stop()

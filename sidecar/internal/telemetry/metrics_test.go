@@ -16,6 +16,7 @@ import (
 	"github.com/google/go-cmp/cmp"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
 
@@ -186,5 +187,5 @@ func TestAGaugeSaysThatTheWebhookIsGone(t *testing.T) {
 	})
 	r.hasMetrics(map[string]float64{"webhook_gone": 0})
 	r.complete(r.open("order"))
-	r.eventually("the gauge is set", func() bool { return r.scrape()["webhook_gone"] == 1 })
+	poll.Until(r, "the gauge is set", func() bool { return r.scrape()["webhook_gone"] == 1 })
 }

@@ -25,6 +25,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/journal/pgstore"
@@ -137,15 +138,6 @@ func must[T any](v T, err error) T {
 	return v
 }
 
-func (r *rig) eventually(what string, holds func() bool) {
-	r.Helper()
-	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			r.Fatalf("waited in vain until %s", what)
-		}
-	}
-}
-
 func (r *rig) open(id string) string {
 	return must(r.agent.OpenWorkflow(r.Context(), &pb.OpenWorkflowRequest{
 		WorkflowId: id, Name: "checkout", Input: secret, Labels: map[string]string{marker: marker}, Owner: marker, LeaseTtl: durationpb.New(ttl),
@@ -238,7 +230,7 @@ func (r *rig) fetch() string {
 
 // page returns the metrics, once the workflows have been counted.
 func (r *rig) page() (page string) {
-	r.eventually("the workflows are counted", func() bool {
+	poll.Until(r, "the workflows are counted", func() bool {
 		page = r.fetch()
 		return strings.Contains(page, "\nstepkeep_uncertain_steps ")
 	})

@@ -6,13 +6,14 @@ import (
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 )
 
 func on(url string) func(*rig) { return func(r *rig) { r.url = url } }
 
 func (r *rig) comesToHave(want map[string]float64) {
 	r.Helper()
-	r.eventually("the gauges are right", func() bool {
+	poll.Until(r, "the gauges are right", func() bool {
 		got := r.scrape()
 		for series, value := range want {
 			if is, ok := got[series]; !ok || is != value {
@@ -44,7 +45,7 @@ func TestEachSidecarsGaugesDescribeTheWholeStoreWhileItIsInReach(t *testing.T) {
 	}
 
 	link.Set(pgtest.Cut)
-	b.eventually("the store is out of reach", func() bool { return strings.Contains(b.fetch(), "\nstepkeep_store_up 0\n") })
+	poll.Until(b, "the store is out of reach", func() bool { return strings.Contains(b.fetch(), "\nstepkeep_store_up 0\n") })
 	if page := b.fetch(); strings.Contains(page, "\nstepkeep_uncertain_steps ") || strings.Contains(page, "\nstepkeep_pending_approvals ") {
 		t.Errorf("old gauges are served:\n%s", page)
 	}

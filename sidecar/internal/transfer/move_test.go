@@ -16,6 +16,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 )
@@ -302,10 +303,11 @@ func TestAStoreIsNotSealedOnceAnotherProcessMayHaveUsedIt(t *testing.T) {
 	_, err = pgtest.Shared(t).Connect(t).Exec(t.Context(), "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE application_name = $1", schema)
 	ok(t, err)
 	// It fails in other ways until it has connected again.
-	for err = io.EOF; !strings.Contains(err.Error(), "kept other processes out"); time.Sleep(5 * time.Millisecond) {
-		err = p.Reseal(t.Context(), "", "sealed")
+	poll.Until(t, "it says that its lock is lost", func() bool {
+		err := p.Reseal(t.Context(), "", "sealed")
 		if err == nil {
 			t.Fatal("it was sealed")
 		}
-	}
+		return strings.Contains(err.Error(), "kept other processes out")
+	})
 }

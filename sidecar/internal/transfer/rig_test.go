@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/jackc/pgx/v5"
@@ -19,6 +18,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/location"
 	"github.com/stepkeep/stepkeep/internal/testing/pgtest"
+	"github.com/stepkeep/stepkeep/internal/testing/poll"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/journal/pgstore"
@@ -86,9 +86,11 @@ func released(t *testing.T, where string) {
 		admin.conn, err = pgx.Connect(t.Context(), "postgres://test@"+pgtest.Shared(t).Addr+"/postgres?sslmode=disable")
 		ok(t, err)
 	}
-	for users := 1; users > 0; time.Sleep(time.Millisecond) {
+	poll.Until(t, "the store's connections have closed", func() bool {
+		var users int
 		ok(t, admin.conn.QueryRow(t.Context(), "SELECT count(*) FROM pg_stat_activity WHERE application_name = $1", schema).Scan(&users))
-	}
+		return users == 0
+	})
 }
 
 // named has a store's connections carry the name of its schema.
