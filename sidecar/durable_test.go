@@ -1,28 +1,22 @@
 package sidecar_test
 
 import (
-	"context"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
+	health "google.golang.org/grpc/health/grpc_health_v1"
+
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
-	"github.com/stepkeep/stepkeep/internal/testing/poll"
+	"github.com/stepkeep/stepkeep/internal/testing/idle"
 )
 
-// hiddenUntilSynced blocks the sync of a write to "w", and checks that neither it nor
+// hiddenUntilSynced blocks the sync of a write, and checks that neither it nor
 // any of the reads is answered until the sync is let through. Each read must
 // then report that it saw the write.
 func hiddenUntilSynced(r *rig, write func() error, reads map[string]func() (saw bool, err error)) {
 	r.Helper()
-	hiddenInLog(r, "w", write, reads)
-}
-
-// hiddenInLog is hiddenUntilSynced for a write to any log.
-func hiddenInLog(r *rig, log string, write func() error, reads map[string]func() (saw bool, err error)) {
-	r.Helper()
-	before, err := r.store.Head(r.ctx, log)
-	r.ok(err)
 	held, release := r.holdSyncs()
 	answered := make(chan string, 1+len(reads))
 	var calls sync.WaitGroup
@@ -33,32 +27,49 @@ func hiddenInLog(r *rig, log string, write func() error, reads map[string]func()
 		answered <- "the write"
 	})
 	held()
-	poll.Until(r, "the store has applied the write", func() bool {
-		ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
-		defer cancel()
-		head, err := r.store.Head(ctx, log)
-		return err != nil || head != before || onPostgres() // which applies it with the sync
-	})
+	r.awaitIdle() // Pebble makes the write readable in memory while the sync waits.
+	released := make(chan struct{})
 	for name, read := range reads {
 		calls.Go(func() {
-			// A read may get in just before Pebble applies the write.
-			for saw, err := false, error(nil); !saw; {
+			saw, err := read()
+			if !saw && err == nil {
+				<-released // To show the old state is as good as to wait.
+			}
+			for !saw && err == nil {
 				saw, err = read()
-				if err != nil {
-					r.Errorf("%s: %v", name, err)
-					return
-				}
+			}
+			if err != nil {
+				r.Errorf("%s: %v", name, err)
+				return
 			}
 			answered <- name
 		})
 	}
-	select {
-	case name := <-answered:
-		r.Errorf("%s showed what was not synced", name)
-	case <-time.After(300 * time.Millisecond):
+	r.awaitIdle()
+	for range len(answered) {
+		r.Errorf("%s showed what was not synced", <-answered)
 	}
 	release()
+	close(released)
 	calls.Wait()
+}
+
+// awaitIdle returns once every call that the test has begun is either answered or blocked in the sidecar.
+func (r *rig) awaitIdle() {
+	r.Helper()
+	// A round trip on the connection arrives after all that was sent before it. The first
+	// therefore delivers the requests, and the second the replies.
+	idle.Wait(r, readsFromPostgres)
+	for range 2 {
+		must(r, health.NewHealthClient(r.conn).Check, &health.HealthCheckRequest{})
+		idle.Wait(r, readsFromPostgres)
+	}
+}
+
+// readsFromPostgres reports whether a goroutine awaits a reply that PostgreSQL will send while commits are held.
+func readsFromPostgres(stack string) bool {
+	return strings.Contains(stack, "pgconn.(*PgConn)") && strings.Contains(stack, "stepkeep/") &&
+		!strings.Contains(stack, "pgstore.(*Store).commit") && !strings.Contains(stack, "WaitForNotification")
 }
 
 // watchFor reads on until a watch shows what it is after.

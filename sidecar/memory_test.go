@@ -211,7 +211,7 @@ func TestAWriteToMemoryIsShownToNobodyBeforeItsSync(t *testing.T) {
 			lease, feed := r.open("w"), r.follow(0)
 			_, err := feed.Recv()
 			r.ok(err)
-			hiddenInLog(r, memoryLog, func() error { return write(r, lease) }, map[string]func() (bool, error){
+			hiddenUntilSynced(r, func() error { return write(r, lease) }, map[string]func() (bool, error){
 				"a resend": func() (bool, error) { return true, write(r, lease) },
 				"the feed": func() (bool, error) {
 					_, err := feed.Recv()

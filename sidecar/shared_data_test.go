@@ -2,6 +2,7 @@ package sidecar_test
 
 import (
 	"cmp"
+	"context"
 	"encoding/base64"
 	"fmt"
 	"net/http"
@@ -19,6 +20,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/testing/poll"
+	"github.com/stepkeep/stepkeep/journal"
 )
 
 func TestMemoryWritesThroughSeveralSidecarsHappenOnceAndReachAWatcher(t *testing.T) {
@@ -79,11 +81,40 @@ func TestGovernanceSetThroughOneSidecarBindsTheOthersAtOnce(t *testing.T) {
 	})
 }
 
+// A pollCounter counts its sidecar's polls, each of which asks once for the leases that have expired.
+type pollCounter struct {
+	journal.Sharing
+	polls *atomic.Int64
+}
+
+func (c pollCounter) Expired(ctx context.Context, now time.Time) ([]string, error) {
+	c.polls.Add(1)
+	return c.Sharing.Expired(ctx, now)
+}
+
 func TestSeveralSidecarsSendEachNotificationOnce(t *testing.T) {
 	acrossSidecars(t, func(a *rig) {
 		const workflows = 9
+		var polls [3]atomic.Int64
+		started, wrap := 0, a.wrap
+		a.wrap = func(s journal.Store) journal.Store {
+			if wrap != nil {
+				s = wrap(s)
+			}
+			started++
+			return withSharing{s, pollCounter{s.Sharing(), &polls[started-1]}}
+		}
+		// The receiver answers only after each sidecar has polled, and so could have sent the notification too.
 		e := a.listenForWebhook(func(http.ResponseWriter, *http.Request) {
-			time.Sleep(1200 * time.Millisecond) // a slow receiver, so that each sidecar polls meanwhile
+			var before [len(polls)]int64
+			for i := range polls {
+				before[i] = polls[i].Load()
+			}
+			for i := range polls {
+				if !poll.Holds(func() bool { return polls[i].Load() >= before[i]+2 }) { // the first may have begun earlier
+					a.Errorf("sidecar %d does not poll", i)
+				}
+			}
 		})
 		all := []*rig{a, a.peer(), a.peer()}
 		for i := range workflows {

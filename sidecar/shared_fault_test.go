@@ -173,7 +173,7 @@ func TestAnAgentKeepsItsLeaseThroughAnOutageLongerThanItsTTL(t *testing.T) {
 	b.refused(try(b, b.agent.OpenWorkflow, opening("new")), unavailable)
 	b.refused(try(b, b.operator.GetWorkflow, &pb.GetWorkflowRequest{WorkflowId: "w"}), unavailable)
 	a.pass(time.Minute)
-	time.Sleep(2 * ttl) // by the agent's clock too
+	time.Sleep(2 * ttl) // The outage must outlast the lease on the agent's clock too, which is real.
 	close(mayEnd)
 
 	// The rivals are back first, and for long enough that their sidecar fires a timer.

@@ -13,7 +13,8 @@ import (
 )
 
 // The tests in shared*_test.go have several sidecars on one PostgreSQL. None of them
-// calls skip, which would tell a sidecar to look at the store again.
+// calls skip, which would tell a sidecar to look at the store again. `make test` finds them
+// by those file names, and runs them with the race detector.
 
 func needsSharing(t *testing.T) {
 	if !onPostgres() {
@@ -28,7 +29,7 @@ func acrossSidecars(t *testing.T, test func(a *rig)) {
 	needsSharing(t)
 	for name, wrap := range map[string]func(journal.Store) journal.Store{
 		"with notices":    nil,
-		"without notices": func(s journal.Store) journal.Store { return deafStore{s} },
+		"without notices": func(s journal.Store) journal.Store { return withSharing{s, deafSharing{s.Sharing()}} },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -37,9 +38,13 @@ func acrossSidecars(t *testing.T, test func(a *rig)) {
 	}
 }
 
-type deafStore struct{ journal.Store }
+// withSharing is a store whose Sharing has been replaced.
+type withSharing struct {
+	journal.Store
+	sharing journal.Sharing
+}
 
-func (s deafStore) Sharing() journal.Sharing { return deafSharing{s.Store.Sharing()} }
+func (s withSharing) Sharing() journal.Sharing { return s.sharing }
 
 type deafSharing struct{ journal.Sharing }
 

@@ -127,25 +127,47 @@ func TestAReviewIsDecidedThroughASidecarThatRemembersAnOlderState(t *testing.T) 
 type distantStore struct {
 	journal.Store
 	steps *atomic.Int32
+	// reserved says that the steps are held back, and over that there will be no more.
+	reserved, over atomic.Bool
 }
 
-func (s distantStore) Append(ctx context.Context, appends ...*journal.Append) error {
-	for before, giveUp := s.steps.Load(), time.Now().Add(100*time.Millisecond); s.steps.Load() < before+2 && time.Now().Before(giveUp); {
-		time.Sleep(time.Millisecond)
+func (s *distantStore) Append(ctx context.Context, appends ...*journal.Append) error {
+	before := s.steps.Load()
+	if !poll.Holds(func() bool { return s.steps.Load() >= before+2 || s.reserved.Load() || s.over.Load() }) {
+		return errors.New("the steps have stopped, though nothing holds them back")
 	}
 	return s.Store.Append(ctx, appends...)
+}
+
+func (s *distantStore) Sharing() journal.Sharing {
+	return reservationWatcher{s.Store.Sharing(), &s.reserved}
+}
+
+type reservationWatcher struct {
+	journal.Sharing
+	reserved *atomic.Bool
+}
+
+func (w reservationWatcher) Reserve(ctx context.Context, log string, d time.Duration) error {
+	defer w.reserved.Store(d > 0)
+	return w.Sharing.Reserve(ctx, log, d)
 }
 
 func TestAWorkflowThatNeverPausesCanBeSignaledAndCanceledThroughAnotherSidecar(t *testing.T) {
 	acrossSidecars(t, func(a *rig) {
 		const signals = 2
 		var steps atomic.Int32
-		b, c := launch(&rig{T: a.T, url: a.url, clock: a.clock, wrap: func(s journal.Store) journal.Store { return distantStore{s, &steps} }}), a.sdk()
+		distant := &distantStore{steps: &steps}
+		b := launch(&rig{T: a.T, url: a.url, clock: a.clock, wrap: func(s journal.Store) journal.Store {
+			distant.Store = s
+			return distant
+		}})
+		c := a.sdk()
 		ended := make(chan error, 1)
 		go func() {
 			_, err := client.Execute(a.ctx, c, "w", func(ctx context.Context) (bool, error) {
 				var g errgroup.Group
-				for branch := range 4 { // so that one always waits for the workflow's turn
+				for branch := range 4 { // so that one always waits for the workflow's lock
 					g.Go(func() (err error) {
 						for i := 0; err == nil; i++ {
 							err = client.Do(ctx, fmt.Sprint(branch, "-", i), func(context.Context) error { steps.Add(1); return nil })
@@ -155,6 +177,7 @@ func TestAWorkflowThatNeverPausesCanBeSignaledAndCanceledThroughAnotherSidecar(t
 				}
 				return false, g.Wait()
 			})
+			distant.over.Store(true)
 			ended <- err
 		}()
 		poll.Until(a, "it runs", func() bool { return steps.Load() > 10 })

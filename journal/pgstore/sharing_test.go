@@ -1,6 +1,7 @@
 package pgstore
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -117,17 +118,30 @@ func TestReadsAtAHeadFailOnceItHasGone(t *testing.T) {
 	}
 }
 
+// A pauseWatcher is a context that tells when an append first pauses before another try,
+// which is the only time that the append asks for Done.
+type pauseWatcher struct {
+	context.Context
+	paused func()
+}
+
+func (w pauseWatcher) Done() <-chan struct{} {
+	w.paused()
+	return w.Context.Done()
+}
+
 func TestAReservationHoldsOthersBackUntilItsAppend(t *testing.T) {
 	a, b := pair(t)
 	ctx, head := t.Context(), write(t, a, "log", journal.Head{})
 	ok(t, a.Sharing().Reserve(ctx, "log", time.Hour))
 	ok(t, b.Sharing().Reserve(ctx, "log", time.Hour)) // too late
-	theirs := make(chan error, 1)
-	go func() { theirs <- b.Append(ctx, next("log", head, "b")) }()
+	theirs, paused := make(chan error, 1), make(chan struct{})
+	watcher := pauseWatcher{ctx, sync.OnceFunc(func() { close(paused) })}
+	go func() { theirs <- b.Append(watcher, next("log", head, "b")) }()
 	select {
 	case err := <-theirs:
 		t.Fatalf("the other append did not wait: %v", err)
-	case <-time.After(100 * time.Millisecond):
+	case <-paused:
 	}
 	newer := write(t, a, "log", head)
 	if err := <-theirs; !errors.Is(err, journal.ErrConflict) {

@@ -86,13 +86,22 @@ func closeWaitsForSnapshots(f *fixture) {
 	view, err := f.store.Snapshot(f.ctx)
 	f.ok(err)
 	closed := make(chan error, 1)
-	go func() { closed <- f.store.Close() }()
-	select {
-	case err := <-closed:
-		f.Fatalf("Close returned %v with a snapshot open", err)
-	case <-time.After(100 * time.Millisecond):
+	closing := make(chan struct{})
+	go func() {
+		close(closing)
+		closed <- f.store.Close()
+	}()
+	<-closing
+	// A store cannot say that Close is waiting. So Close gets many turns to run, and not one
+	// span of time, which a stalled machine could use up before Close has done anything.
+	for range 100 {
+		select {
+		case err := <-closed:
+			f.Fatalf("Close returned %v with a snapshot open", err)
+		case <-time.After(time.Millisecond):
+		}
+		f.wantValue(view, "log", journal.Entries, "k", "v")
 	}
-	f.wantValue(view, "log", journal.Entries, "k", "v")
 	view.Close()
 	select {
 	case err := <-closed:

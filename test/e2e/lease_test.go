@@ -21,7 +21,7 @@ func TestSilentStepKeepsItsLeaseAndASecondProcessGetsTheResult(t *testing.T) {
 	first := w.startUntil("think", 1, silentAgent)
 	second := w.start(silentAgent)
 	second.says("waiting for another owner")
-	time.Sleep(5 * time.Second) // the silence under test
+	time.Sleep(5 * time.Second) // The silence must outlast the lease on the clocks of other processes.
 	close(w.destination.release)
 
 	wantEqual(t, "the first result", first.exits(0), `"think attempt 1"`)

@@ -86,7 +86,6 @@ func TestRetryDelayAndCountSurviveARestart(t *testing.T) {
 	w := newWorld(t)
 	agent := w.startUntil("twice", 1, throttledAgent)
 	agent.await("both failures", func() bool { return len(w.sidecar.stepsIn("retrying")) == 2 })
-	time.Sleep(time.Until(w.destination.all()[0].Time.Add(2 * time.Second))) // well into the delay
 	w.crash(agent)
 
 	w.start(throttledAgent).fails(1, "slow down")

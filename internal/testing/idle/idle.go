@@ -49,7 +49,7 @@ func otherStacks() []string {
 // blocked reads the state from a stack's first line, such as "goroutine 7 [chan receive, 2 minutes]:".
 func blocked(stack string) bool {
 	_, state, _ := strings.Cut(stack, "[")
-	for _, waiting := range []string{"chan ", "select", "sync.", "IO wait", "sleep"} {
+	for _, waiting := range []string{"chan ", "select", "sync.", "IO wait", "sleep", "coroutine"} {
 		if strings.HasPrefix(state, waiting) {
 			return true
 		}
