@@ -1,6 +1,6 @@
-# Needs Go, make, a C compiler (for the race detector), Python and Node. `make lint`
-# also needs shellcheck. Go builds its tools from tools/go.mod, and each SDK installs
-# its own inside its directory.
+# `make test` needs Go, Python and Node, and lists what it skips for want of other programs.
+# `make check` needs only Go, and `make lint` also needs shellcheck. Go builds its tools
+# from tools/go.mod, and each SDK installs its own inside its directory.
 
 TOOL := go tool -modfile=tools/go.mod
 
@@ -16,11 +16,6 @@ CONSOLE := cmd/stepkeep/internal/console
 MODULES := . $(patsubst %/go.mod,%,$(wildcard bench/go.mod client/llm/libraries/go.mod $(CONSOLE)/browser/go.mod))
 SDKS := client/python client/typescript
 
-# The packages whose tests share memory between goroutines. The others drive processes
-# or run one call at a time, and the race detector makes them ten times as slow.
-# Here and below the slowest comes first, so that the others run beside it.
-RACED := sidecar client journal/pebblestore sidecar/sidecartest client/workspace client/llm sidecar/internal/engine internal/batch
-
 # The SDKs' tests start the sidecar that was just built.
 export PATH := $(CURDIR)/bin:$(PATH)
 
@@ -32,20 +27,22 @@ mkdir -p "$$out/$(dir $(API_IMAGE))" && \
 $(TOOL) buf build --path proto/stepkeep/v1 --as-file-descriptor-set -o "$$out/$(API_IMAGE)"
 endef
 
-.PHONY: test test-go test-sdks test-race sdks build dist fixture generate release-api lint lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks lint-console
+.PHONY: check check-tests test test-bench test-race sdks build dist fixture generate release-api
+.PHONY: lint lint-go lint-tidy lint-proto lint-generated lint-shell lint-sdks lint-console
 
-test: test-go test-sdks
+# What to run before a commit. The tests and the linters run side by side.
+check:
+	@$(MAKE) --no-print-directory -j2 check-tests lint-go lint-proto lint-generated MODULES=.
 
-# The conformance suite and the manual's tests need the SDKs, and the console's need Chromium.
-# Package sidecar runs once on each store.
-test-go: sdks
-	STEPKEEP_TEST_STORE=pebble go test -race $(RACED:%=./%)
-	STEPKEEP_TEST_STORE=postgres go test ./test/e2e ./sidecar $$(go list ./... | grep -Fvx "$$(go list $(RACED:%=./%))")
-	go test -C client/llm/libraries ./...
-	go test -C $(CONSOLE)/browser -count=1 ./...
+check-tests:
+	go test -vet=off ./client ./sidecar/internal/...
 
-test-sdks: sdks
-	for sdk in $(SDKS); do $(MAKE) -C $$sdk test || exit 1; done
+# Runs every suite of test/runall/suites.go, or those that SUITES names.
+test:
+	@go run ./test/runall $(SUITES)
+
+test-bench:
+	go test -C bench ./...
 
 test-race: sdks
 	go test -race -timeout 30m ./...
@@ -91,9 +88,10 @@ lint-console:
 	client/typescript/node_modules/.bin/tsc -p $(CONSOLE)
 	client/typescript/node_modules/.bin/eslint --config client/typescript/eslint.config.js $(CONSOLE)/web
 
+# golangci-lint includes go vet.
 lint-go:
 	linter=$$($(TOOL) -n golangci-lint) && for module in $(MODULES); do \
-		(cd $$module && go vet ./... && "$$linter" run ./...) || exit 1; \
+		(cd $$module && "$$linter" run ./...) || exit 1; \
 	done
 
 lint-tidy:
@@ -112,6 +110,6 @@ lint-generated:
 
 # A shell script is a file named *.sh, or an executable whose first line names a shell.
 lint-shell:
-	find . \( -name .git -o -name node_modules -o -name .venv \) -prune -o -type f \
+	find . \( -name .git -o -name node_modules -o -name .venv -o -name '*cache*' \) -prune -o -type f \
 		\( -name '*.sh' -o -perm -u+x -exec sh -c 'head -n 1 "$$0" | grep -Eaq "^#!.*[/ ](ba|da)?sh( |$$)"' {} \; \) \
 		-exec shellcheck {} +

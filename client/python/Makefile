@@ -1,4 +1,4 @@
-# Needs Python 3.11 or later with its venv module, and Go for buf. The tests need
+# Needs Python 3.11 or later with its venv module or pip, and Go for buf. The tests need
 # stepkeep on PATH.
 
 PYTHON ?= python3
@@ -20,9 +20,11 @@ endef
 
 env: .venv/installed
 
+# Debian's Python cannot put pip in an environment without python3-venv, so there its own pip serves.
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet uv==0.13.15
+	$(PYTHON) -m venv --without-pip .venv
+	if $(BIN)/python -m ensurepip >/dev/null 2>&1; then pip="$(BIN)/python -m pip"; else pip="$(PYTHON) -m pip --python $(BIN)/python"; fi && \
+	$$pip install --quiet uv==0.13.15
 
 .venv/installed: requirements-dev.txt pyproject.toml | $(BIN)/uv
 	$(UV) pip install --python $(BIN)/python --compile-bytecode --requirements requirements-dev.txt

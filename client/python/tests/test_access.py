@@ -1,3 +1,5 @@
+import os
+import shutil
 import signal
 import subprocess
 import threading
@@ -35,6 +37,8 @@ class Guarded(Sidecar):
 
 @pytest.fixture(scope="module")
 def guarded(binary, tmp_path_factory):
+    if not shutil.which("openssl") and os.environ.get("CI") != "true":
+        pytest.skip("needs openssl on PATH")
     running = Guarded(tmp_path_factory.mktemp("access"))
     yield running
     running.kill()

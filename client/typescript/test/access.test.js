@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import { spawnSync } from "node:child_process";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { before, test } from "node:test";
@@ -22,8 +23,10 @@ const sidecar = new Sidecar(undefined, [
   file("tokens.json"),
 ]);
 const tokens = {};
+const skip = spawnSync("openssl", ["version"]).error && process.env.CI !== "true" ? "needs openssl on PATH" : false;
 
 before(async () => {
+  if (skip) return;
   for (const [name, names] of [
     ["server", "IP:127.0.0.1"],
     ["client", "DNS:sidecar"],
@@ -57,7 +60,7 @@ function connect(t, options, address = sidecar.address) {
   return client;
 }
 
-test("a token and certificates reach the sidecar, and the binary that saves a workspace", async (t) => {
+test("a token and certificates reach the sidecar, and the binary that saves a workspace", { skip }, async (t) => {
   const client = connect(t, { ...tls, token: tokens.kept });
   assert.equal(
     await client.execute("a/saves", async () => (await checkpoint("c", 1, { workspace: directory() })).number),
@@ -68,14 +71,14 @@ test("a token and certificates reach the sidecar, and the binary that saves a wo
   await assert.rejects(client.memory("b/notes").list(), { reason: "forbidden" });
 });
 
-test("each address of a list has its own TLS, and a token that none knows is an error", async (t) => {
+test("each address of a list has its own TLS, and a token that none knows is an error", { skip }, async (t) => {
   const addresses = [sidecar.address.replace("127.0.0.1", "localhost"), sidecar.address];
   await connect(t, { ...tls, token: tokens.kept }, addresses).start("n", "a/listed");
   const stranger = connect(t, { ...tls, token: "unknown" }, addresses);
   for (let i = 0; i < 2; i++) await assert.rejects(stranger.start("n", "a/listed"), { reason: "forbidden" });
 });
 
-test("the variables serve as well, with a token file as Windows saves it", async (t) => {
+test("the variables serve as well, with a token file as Windows saves it", { skip }, async (t) => {
   const variables = {
     STEPKEEP_TOKEN_FILE: file("token"),
     STEPKEEP_TLS_CA: tls.tlsCa,
@@ -90,7 +93,7 @@ test("the variables serve as well, with a token file as Windows saves it", async
   }
 });
 
-test("a revoked token stops a running step, and every later call", async (t) => {
+test("a revoked token stops a running step, and every later call", { skip }, async (t) => {
   const client = connect(t, { ...tls, token: tokens.revoked });
   const running = latch();
   const forbidden = { reason: "forbidden", message: /STEPKEEP_TOKEN/ };
@@ -106,7 +109,7 @@ test("a revoked token stops a running step, and every later call", async (t) => 
   await assert.rejects(connect(t, tls).start("n", "a/later"), forbidden);
 });
 
-test("a failed first contact names its likely cause", async (t) => {
+test("a failed first contact names its likely cause", { skip }, async (t) => {
   const misnamed = await new Sidecar(undefined, ["--tls-cert", tls.clientCert, "--tls-key", tls.clientKey]).start();
   await Promise.all(
     [
@@ -128,7 +131,7 @@ test("a failed first contact names its likely cause", async (t) => {
 });
 
 // A client connects at its first call, so nothing here leaves the machine.
-test("what is malformed or unsafe is refused at once", () => {
+test("what is malformed or unsafe is refused at once", { skip }, () => {
   for (const [address, options, message] of [
     ["sidecar.invalid:7420", { token: "s" }, /in the clear/],
     ["127.sidecar.invalid:7420", { token: "s" }, /in the clear/],
