@@ -29,7 +29,8 @@ func TestRecordsKeepTheirFormat(t *testing.T) {
 	third := unhex("01 0000000000000003 00000000b2d05e00", digest(second), names, "01", digest(large), "8827 626f64792033")
 
 	l := newLog(t)
-	for i, c := range []struct{ payload, chained, tail []byte }{{nil, first, nil}, {[]byte("42"), second, unhex("00 3432")}, {large, third, unhex("01")}} {
+	for i, c := range []struct{ payload, chained, tail []byte }{{nil, first, nil}, {[]byte("42"), second, unhex("00 3432")},
+		{large, third, unhex("01")}} {
 		l.add(c.payload)
 		got, err := l.store.Get(t.Context(), "log", journal.Events, string(unhex(fmt.Sprintf("%016x", i+1))))
 		if want := slices.Concat([]byte{byte(len(c.chained))}, c.chained, c.tail); err != nil || !bytes.Equal(got, want) {
@@ -60,7 +61,8 @@ func TestEventsReadBackLinked(t *testing.T) {
 	for e, err := range journal.ReadEvents(t.Context(), l.store, "log", 1, l.head.Sequence) {
 		ok(t, err)
 		n := previous.Sequence + 1
-		if e.Sequence != n || e.Previous != previous.Hash || e.Time.Unix() != int64(n) || e.Actor != "agent" || e.Version != "v1" || string(e.Body) != fmt.Sprint("body ", n) {
+		if e.Sequence != n || e.Previous != previous.Hash || e.Time.Unix() != int64(n) || e.Actor != "agent" || e.Version != "v1" ||
+			string(e.Body) != fmt.Sprint("body ", n) {
 			t.Errorf("event %d is %+v", n, e)
 		}
 		if got, err := l.payload(n); err != nil || !bytes.Equal(got, payloads[n-1]) {

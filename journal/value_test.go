@@ -15,7 +15,8 @@ import (
 
 func TestAStreamedValueIsStoredAsAWholeOneIs(t *testing.T) {
 	store, ctx := newStore(t), t.Context()
-	sizes := rapid.OneOf(rapid.IntRange(0, 200<<10), rapid.SampledFrom([]int{0, 1, 2047, 2048, 2049, 4096, 4097, 32 << 10, 32<<10 + 1, 64 << 10}))
+	sizes := rapid.OneOf(rapid.IntRange(0, 200<<10),
+		rapid.SampledFrom([]int{0, 1, 2047, 2048, 2049, 4096, 4097, 32 << 10, 32<<10 + 1, 64 << 10}))
 	chunks := func(rt *rapid.T, log string) map[string][]byte {
 		all := map[string][]byte{}
 		for pair, err := range store.Scan(ctx, journal.Range{Log: log, Space: journal.Chunks}) {

@@ -82,7 +82,8 @@ func TestVerifyNamesTheEventOfAnyDamagedKey(t *testing.T) {
 				if got := l.firstDamaged(); got != uint64(sequence) {
 					t.Errorf("%s: blamed on event %d", what, got)
 				}
-				if _, err := l.payload(3); w.Space == journal.Chunks && (!errors.Is(err, journal.ErrDamaged) || errors.Is(err, journal.ErrNotFound)) {
+				_, err := l.payload(3)
+				if w.Space == journal.Chunks && (!errors.Is(err, journal.ErrDamaged) || errors.Is(err, journal.ErrNotFound)) {
 					t.Errorf("%s: the value reads with %v", what, err)
 				}
 			}

@@ -18,7 +18,11 @@ const (
 )
 
 func asking(lease, step string) *pb.BeginStepRequest {
-	return &pb.BeginStepRequest{Lease: lease, StepId: step, Wait: &pb.BeginStepRequest_Approval{Approval: &pb.ApprovalTerms{Action: jsonValue(`"pay"`)}}}
+	return &pb.BeginStepRequest{
+		Lease:  lease,
+		StepId: step,
+		Wait:   &pb.BeginStepRequest_Approval{Approval: &pb.ApprovalTerms{Action: jsonValue(`"pay"`)}},
+	}
 }
 
 func questioning(lease, step string, terms *pb.ApprovalTerms) *pb.BeginStepRequest {
@@ -61,7 +65,8 @@ func (r *rig) pending(req *pb.ListApprovalsRequest) (steps []string) {
 
 func TestABadDecisionLeavesTheApprovalPending(t *testing.T) {
 	r := newRig(t)
-	must(r, r.agent.BeginStep, questioning(r.open("w"), "q", &pb.ApprovalTerms{Action: jsonValue(`"how many?"`), SchemaJson: `{"type": "integer"}`}))
+	must(r, r.agent.BeginStep, questioning(r.open("w"), "q",
+		&pb.ApprovalTerms{Action: jsonValue(`"how many?"`), SchemaJson: `{"type": "integer"}`}))
 	id, before, one := r.approvalOf("w", "q"), r.workflow("w"), jsonValue("1")
 	type decision = pb.DecideApprovalRequest
 	for _, c := range []struct {
@@ -94,11 +99,16 @@ func TestABadDecisionLeavesTheApprovalPending(t *testing.T) {
 
 func TestAnUploadedAnswerCannotGetPastTheSchema(t *testing.T) {
 	r := newRig(t)
-	must(r, r.agent.BeginStep, questioning(r.open("w"), "q", &pb.ApprovalTerms{Action: jsonValue(`"how many?"`), SchemaJson: `{"type": "integer"}`}))
+	must(r, r.agent.BeginStep, questioning(r.open("w"), "q",
+		&pb.ApprovalTerms{Action: jsonValue(`"how many?"`), SchemaJson: `{"type": "integer"}`}))
 	answer := func(text string) error {
 		blob, err := r.writeBlob("w", true, []byte(`"`+text+`"`))
 		r.ok(err)
-		return try(r, r.operator.DecideApproval, &pb.DecideApprovalRequest{ApprovalId: r.approvalOf("w", "q"), Decision: yes, Answer: blobValue(blob)})
+		return try(r, r.operator.DecideApproval, &pb.DecideApprovalRequest{
+			ApprovalId: r.approvalOf("w", "q"),
+			Decision:   yes,
+			Answer:     blobValue(blob),
+		})
 	}
 	r.refused(answer("several"), invalid, "does not fit")
 	r.refused(answer(long(3<<20)), overLimit, "schema")

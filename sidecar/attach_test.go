@@ -103,7 +103,8 @@ func TestABadCallSparesItsBatchAndItsStream(t *testing.T) {
 	r := newRig(t)
 	s := r.attach()
 	lease := s.open("w")
-	replies := s.batch(beginCall(1, plain(lease, long(2049))), &pb.Call{Id: 2}, beginCall(3, plain(lease+"x", "s")), beginCall(4, plain(lease, "s")))
+	replies := s.batch(beginCall(1, plain(lease, long(2049))), &pb.Call{Id: 2}, beginCall(3, plain(lease+"x", "s")),
+		beginCall(4, plain(lease, "s")))
 	r.equal(replies[1].GetRefusal(), &pb.Refusal{Reason: overLimit.reason, Message: "step ID is 2049 bytes, over the limit of 2048"})
 	r.equal(replies[2].GetRefusal().GetReason(), invalid.reason)
 	r.equal(replies[3].GetRefusal().GetReason(), leaseLost.reason)

@@ -125,7 +125,8 @@ func (r *rig) holdSyncs() (held, release func()) {
 	r.ok(err)
 	held = func() {
 		poll.Until(r, "a commit waits", func() (waits bool) {
-			r.ok(conn.QueryRow(r.ctx, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = $1::regclass AND NOT granted)", records).Scan(&waits))
+			r.ok(conn.QueryRow(r.ctx, "SELECT EXISTS (SELECT FROM pg_locks WHERE relation = $1::regclass AND NOT granted)",
+				records).Scan(&waits))
 			return waits
 		})
 	}

@@ -161,7 +161,11 @@ func TestABackupUnderLoadRestoresWithEveryEffectOnce(t *testing.T) {
 }
 
 func startingChild(lease, step, id string) *pb.BeginStepRequest {
-	return &pb.BeginStepRequest{Lease: lease, StepId: step, Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: id}}}
+	return &pb.BeginStepRequest{
+		Lease:  lease,
+		StepId: step,
+		Wait:   &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: id}},
+	}
 }
 
 // openChild has a parent start a child, and returns the child's lease.
@@ -221,7 +225,8 @@ func TestARestoreThatFailsLeavesNothingAndOverwritesNothing(t *testing.T) {
 		"after its end":     r.asFile(slices.Concat(good, good)),
 	} {
 		_, err := sidecar.Restore(r.ctx, dir, bad, nil)
-		if left, _ := os.ReadDir(dir); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 2 {
+		left, _ := os.ReadDir(dir)
+		if err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "store failed") || len(left) > 2 {
 			t.Errorf("got %v and %v, want %q and nothing but the lock and .gitignore", err, left, mention)
 		}
 	}

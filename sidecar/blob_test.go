@@ -120,7 +120,8 @@ func TestABlobThatWasNotStoredCannotBeReadOrRecorded(t *testing.T) {
 			_, err := r.readBlob("w", ref)
 			r.refused(err, notFound, "WriteBlob")
 			r.refused(try(r, r.agent.FinishStep, success(lease, "s", blobValue(ref))), notFound, "WriteBlob")
-			r.refused(try(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "new", Input: blobValue(ref)}), notFound, "WriteBlob")
+			r.refused(try(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "new", Input: blobValue(ref)}), notFound,
+				"WriteBlob")
 		}
 	})
 }

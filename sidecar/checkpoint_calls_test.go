@@ -54,7 +54,11 @@ func savedForUndo(lease string, restore uint32, s *pb.Snapshot) *pb.RecordRestor
 }
 
 func faulting(lease string, checkpoint uint32, message string) *pb.CloseWorkflowRequest {
-	return &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_EnvironmentFault{EnvironmentFault: &pb.EnvironmentFault{Checkpoint: checkpoint, Message: message}}}
+	return &pb.CloseWorkflowRequest{
+		Lease: lease,
+		Outcome: &pb.CloseWorkflowRequest_EnvironmentFault{EnvironmentFault: &pb.EnvironmentFault{Checkpoint: checkpoint,
+			Message: message}},
+	}
 }
 
 func (r *rig) save(req *pb.SaveCheckpointRequest) *pb.Checkpoint {
@@ -85,7 +89,9 @@ func (r *rig) ledger(id string) *pb.GetLedgerResponse {
 type paged interface{ GetNextPageToken() string }
 
 // pages returns the items on every page of a list. token is the request's own.
-func pages[Req interface{ GetPageSize() uint32 }, Resp paged, Item any](r *rig, list rpc[Req, Resp], req Req, token *string, items func(Resp) []Item) (all []Item) {
+func pages[Req interface{ GetPageSize() uint32 }, Resp paged, Item any](
+	r *rig, list rpc[Req, Resp], req Req, token *string, items func(Resp) []Item,
+) (all []Item) {
 	r.Helper()
 	for {
 		page := must(r, list, req)

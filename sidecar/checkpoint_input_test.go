@@ -31,7 +31,11 @@ func (c badCalls) plan(all ...*pb.PlannedCheckpoint) error {
 }
 
 func (c badCalls) audit(a *pb.Audit) error {
-	return try(c.rig, c.agent.FinishStep, &pb.FinishStepRequest{Lease: c.lease, StepId: "s", Outcome: &pb.FinishStepRequest_Audit{Audit: a}})
+	return try(c.rig, c.agent.FinishStep, &pb.FinishStepRequest{
+		Lease:   c.lease,
+		StepId:  "s",
+		Outcome: &pb.FinishStepRequest_Audit{Audit: a},
+	})
 }
 
 func (c badCalls) rewind(terms *pb.RewindTerms) error {
@@ -76,7 +80,12 @@ func TestALimitOfCheckpointsOrMemoryIsRefusedWithItsNameAndNumber(t *testing.T) 
 		over(c.plan(&pb.PlannedCheckpoint{Name: "c", Fingerprint: long(257)}), "fingerprint", 256)
 		over(c.plan(planOf(1, long(257))...), "a key of required evidence", 256)
 		over(c.audit(&pb.Audit{Checkpoint: 1, Finding: &pb.Finding{Reason: long(16<<10 + 1)}}), "reason", 16<<10)
-		over(try(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{WorkflowId: "w", Checkpoint: "c", Finding: &pb.Finding{}, AuditedBy: long(257)}), "audited_by", 256)
+		over(try(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{
+			WorkflowId: "w",
+			Checkpoint: "c",
+			Finding:    &pb.Finding{},
+			AuditedBy:  long(257),
+		}), "audited_by", 256)
 		over(c.rewind(&pb.RewindTerms{Checkpoint: long(2049)}), "checkpoint", 2048)
 		over(c.rewind(&pb.RewindTerms{Checkpoint: "c", Note: long(16<<10 + 1)}), "note", 16<<10)
 		over(try(r, r.operator.ForkWorkflow, &pb.ForkWorkflowRequest{WorkflowId: "w", Checkpoint: "c", ForkId: long(257)}), "fork_id", 256)
@@ -124,7 +133,10 @@ func TestAMalformedRequestAboutCheckpointsOrMemoryIsRefusedWithItsCause(t *testi
 		bad(try(r, r.agent.SaveCheckpoint, &save{Lease: lease, StepId: "c", Turn: &pb.Turn{}}), "loop_id is empty")
 		bad(c.snapshots(dir, dir), `environment "dir" is given twice`)
 		bad(c.snapshots(&pb.Snapshot{Environment: "dir"}), "sha256 is 0 bytes")
-		bad(c.snapshots(&pb.Snapshot{Environment: "dir", Blob: &pb.BlobRef{Sha256: make([]byte, 32), Size: 1, Json: true}}), "marked as JSON")
+		bad(c.snapshots(&pb.Snapshot{
+			Environment: "dir",
+			Blob:        &pb.BlobRef{Sha256: make([]byte, 32), Size: 1, Json: true},
+		}), "marked as JSON")
 		bad(try(r, r.agent.LoadCheckpoint, &pb.LoadCheckpointRequest{WorkflowId: "w", Checkpoint: "c", LoopId: "l"}), "set one at most")
 
 		bad(try(r, r.agent.DeclarePlan, &pb.DeclarePlanRequest{WorkflowId: "new"}), "plan is missing")
@@ -133,7 +145,12 @@ func TestAMalformedRequestAboutCheckpointsOrMemoryIsRefusedWithItsCause(t *testi
 		bad(c.plan(&pb.PlannedCheckpoint{Name: "c", Type: 99}), "type 99 is unknown")
 		bad(try(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{WorkflowId: "w", Checkpoint: "c"}), "finding is missing")
 		bad(c.audit(&pb.Audit{Finding: &pb.Finding{}}), "the audit's checkpoint is missing")
-		bad(try(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "t", Inspect: true, Guarded: true}), "a step that inspects is plain")
+		bad(try(r, r.agent.BeginStep, &pb.BeginStepRequest{
+			Lease:   lease,
+			StepId:  "t",
+			Inspect: true,
+			Guarded: true,
+		}), "a step that inspects is plain")
 
 		bad(c.rewind(nil), "terms is missing")
 		bad(c.rewind(&pb.RewindTerms{}), "checkpoint is empty")
@@ -157,7 +174,11 @@ func TestAMalformedRequestAboutCheckpointsOrMemoryIsRefusedWithItsCause(t *testi
 
 		bad(try(r, r.operator.ListCheckpoints, &pb.ListCheckpointsRequest{WorkflowId: "w", PageToken: "?"}), "page_token is malformed")
 		bad(try(r, r.memory.ListMemory, &pb.ListMemoryRequest{Namespace: "ns", PageToken: "?"}), "page_token is malformed")
-		bad(try(r, r.memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{Namespace: "ns", Key: "k", PageToken: "?"}), "page_token is malformed")
+		bad(try(r, r.memory.ListMemoryVersions, &pb.ListMemoryVersionsRequest{
+			Namespace: "ns",
+			Key:       "k",
+			PageToken: "?",
+		}), "page_token is malformed")
 		bad(try(r, r.memory.ListNamespaces, &pb.ListNamespacesRequest{PageToken: "?"}), "page_token is malformed")
 		r.equal(must(r, r.memory.ListNamespaces, &pb.ListNamespacesRequest{}), &pb.ListNamespacesResponse{})
 	})

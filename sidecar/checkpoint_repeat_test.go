@@ -27,14 +27,20 @@ func TestEveryCallAboutCheckpointsIsSafeToRepeat(t *testing.T) {
 	repeat(r, &r.operator, operator.AuditCheckpoint, audit)
 	r.begin(&pb.BeginStepRequest{Lease: lease, StepId: "built/#audit", Inspect: true})
 	repeat(r, &r.agent, agent.FinishStep, &pb.FinishStepRequest{
-		Lease: lease, StepId: "built/#audit", Attempt: 1, Outcome: &pb.FinishStepRequest_Audit{Audit: &pb.Audit{Checkpoint: 2, Finding: audit.GetFinding()}},
+		Lease:   lease,
+		StepId:  "built/#audit",
+		Attempt: 1,
+		Outcome: &pb.FinishStepRequest_Audit{Audit: &pb.Audit{Checkpoint: 2, Finding: audit.GetFinding()}},
 	})
 	r.save(marking(lease, "files", r.snapshot("dir")))
 	repeat(r, &r.agent, agent.BeginStep, writing(lease, "remember", put("k", "1")))
 	r.equal(r.get("k").GetVersion(), uint64(1))
 
 	// The resend of a rewind has no cut, so its reply is not compared.
-	rewind := &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "files", Note: "once", Effects: keepAll, RequestId: "rewind 1"}}
+	rewind := &pb.RewindRequest{
+		Lease: lease,
+		Terms: &pb.RewindTerms{Checkpoint: "files", Note: "once", Effects: keepAll, RequestId: "rewind 1"},
+	}
 	r.equal(must(r, r.agent.Rewind, rewind).GetCut().GetEffectCount(), uint32(1))
 	r.refused(r.renew(lease), rewound)
 	lease = r.open("w")
@@ -43,7 +49,8 @@ func TestEveryCallAboutCheckpointsIsSafeToRepeat(t *testing.T) {
 	repeat(r, &r.agent, agent.RecordRestore, savedForUndo(lease, 1, r.snapshot("dir", r.upload("w", []byte("edited")))))
 	repeat(r, &r.agent, agent.RecordRestore, restored(lease, 1, "dir"))
 	r.release(lease)
-	r.equal(repeat(r, &r.operator, operator.UndoRestore, &pb.UndoRestoreRequest{WorkflowId: "w", RequestId: "undo 1"}).GetRestore().GetUndoes(), uint32(1))
+	r.equal(repeat(r, &r.operator, operator.UndoRestore,
+		&pb.UndoRestoreRequest{WorkflowId: "w", RequestId: "undo 1"}).GetRestore().GetUndoes(), uint32(1))
 	undone := restored("", 2, "dir")
 	undone.WorkflowId = "w"
 	repeat(r, &r.agent, agent.RecordRestore, undone)
@@ -113,12 +120,14 @@ func TestTheStreamAnswersAboutCheckpointsAsTheUnaryCallsDo(t *testing.T) {
 		lease, dir := r.open("w"), r.snapshot("dir")
 		rewind := &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "c", Note: "again"}}
 		tell(pb.Reason_REASON_BUSY, saving(nil), planning())
-		tell(pb.Reason_REASON_INVALID, marking(lease, "7"), loading(""), &pb.RewindRequest{Lease: lease}, restored(lease, 0, "dir"), &pb.DeclarePlanRequest{Lease: lease})
+		tell(pb.Reason_REASON_INVALID, marking(lease, "7"), loading(""), &pb.RewindRequest{Lease: lease}, restored(lease, 0, "dir"),
+			&pb.DeclarePlanRequest{Lease: lease})
 		tell(served, &pb.SaveCheckpointRequest{Lease: lease, StepId: "c", Peek: true}, marking(lease, "c", dir), rewind)
 		tell(pb.Reason_REASON_REWOUND, marking(lease, "d"), rewind, restored(lease, 1, "dir"))
 		lease = r.open("w")
 		tell(pb.Reason_REASON_RESTORING, marking(lease, "d"), plain(lease, "s"))
-		tell(served, marking(lease, "c"), savedForUndo(lease, 1, dir), restored(lease, 1, "dir"), writing(lease, "s", put("k", "1")), loading("w"))
+		tell(served, marking(lease, "c"), savedForUndo(lease, 1, dir), restored(lease, 1, "dir"), writing(lease, "s", put("k", "1")),
+			loading("w"))
 		tell(pb.Reason_REASON_PARKED, &pb.RewindRequest{Lease: lease, Terms: rewind.GetTerms()})
 		return replies
 	}

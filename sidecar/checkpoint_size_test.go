@@ -67,7 +67,8 @@ func TestADefaultClientLoadsTheLargestStateWithEveryNoteAndUncertainStep(t *test
 	r.beginLongSteps(lease)
 	r.release(lease)
 
-	for _, got := range []*pb.LoadCheckpointResponse{must(r, r.agent.LoadCheckpoint, loading("w")), r.attach().call(callOf(loading("w"))).GetLoadCheckpoint()} {
+	for _, got := range []*pb.LoadCheckpointResponse{must(r, r.agent.LoadCheckpoint, loading("w")),
+		r.attach().call(callOf(loading("w"))).GetLoadCheckpoint()} {
 		r.equal(bytes.Equal(r.bytesOf("w", got.GetState()), state), true)
 		r.equal(slices.Equal(got.GetNotes(), notes), true)
 		r.equal(len(got.GetUncertainSteps()), 100)
@@ -102,8 +103,13 @@ func TestADefaultClientReadsTheFullestLedger(t *testing.T) {
 	n := scaled(36, 120)
 	for i := range n {
 		saved := r.save(&pb.SaveCheckpointRequest{
-			Lease: lease, StepId: padded(i, 2048), Name: padded(i, 256), LastCompletedStep: long(2048), Turn: &pb.Turn{LoopId: long(2048), Number: uint64(i)},
-			Evidence: wideEvidence(0), Snapshots: snapshots,
+			Lease:             lease,
+			StepId:            padded(i, 2048),
+			Name:              padded(i, 256),
+			LastCompletedStep: long(2048),
+			Turn:              &pb.Turn{LoopId: long(2048), Number: uint64(i)},
+			Evidence:          wideEvidence(0),
+			Snapshots:         snapshots,
 		})
 		audit := auditing(fmt.Sprint(saved.GetNumber()), true)
 		audit.Finding.Evidence = wideEvidence(32)

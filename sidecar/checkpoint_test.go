@@ -29,7 +29,8 @@ func TestAStateComesBackByteForByteWithItsNumberVersionAndStep(t *testing.T) {
 		r.losePower()
 		got := must(r, r.agent.LoadCheckpoint, loading("w"))
 		r.equal(got, &pb.LoadCheckpointResponse{Checkpoint: saved, State: state})
-		r.equal([]any{saved.GetNumber(), saved.GetVersion(), saved.GetLastCompletedStep()}, []any{uint32(i + 1), req.GetVersion(), req.GetLastCompletedStep()})
+		r.equal([]any{saved.GetNumber(), saved.GetVersion(), saved.GetLastCompletedStep()},
+			[]any{uint32(i + 1), req.GetVersion(), req.GetLastCompletedStep()})
 	}
 	r.equal(r.save(saving(nil)).GetLastCompletedStep(), "extract-3")
 	r.equal(must(r, r.agent.LoadCheckpoint, loading("w")).GetState(), jsonValue("null"))
@@ -179,7 +180,11 @@ func TestALoopResumesAtItsNewestTurnAndItsOutcomesLeaveOutTheOthers(t *testing.T
 	r.equal(must(r, r.agent.LoadCheckpoint, newest), &pb.LoadCheckpointResponse{})
 	for turn := range uint64(4) {
 		r.save(&pb.SaveCheckpointRequest{
-			Lease: lease, StepId: fmt.Sprint("loop/", turn), Name: "loop", State: jsonValue(fmt.Sprint(turn)), Turn: &pb.Turn{LoopId: "loop", Number: turn},
+			Lease:  lease,
+			StepId: fmt.Sprint("loop/", turn),
+			Name:   "loop",
+			State:  jsonValue(fmt.Sprint(turn)),
+			Turn:   &pb.Turn{LoopId: "loop", Number: turn},
 		})
 		r.record(lease, fmt.Sprintf("loop/%d/think", turn+1), jsonValue("1"))
 	}
@@ -226,7 +231,8 @@ func TestASnapshotThatCouldNeverBeRestoredIsRefused(t *testing.T) {
 		r.refused(use(r.snapshot("dir", elsewhere)), notFound)
 		r.refused(use(r.snapshot("dir", wrongSize)), notFound)
 		r.refused(use(r.snapshot("dir", &pb.BlobRef{Sha256: []byte("short")})), invalid, "SnapshotData")
-		r.refused(use(&pb.Snapshot{Environment: "dir", Blob: r.upload("w", []byte("\xff\xff"))}), invalid, `"dir" is not an encoded SnapshotData`)
+		r.refused(use(&pb.Snapshot{Environment: "dir", Blob: r.upload("w", []byte("\xff\xff"))}), invalid,
+			`"dir" is not an encoded SnapshotData`)
 		r.equal(r.workflow("w"), before)
 	}
 	refusesEach(func(s *pb.Snapshot) error { return try(r, r.agent.RecordRestore, savedForUndo(lease, 1, s)) })

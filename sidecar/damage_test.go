@@ -50,10 +50,12 @@ func TestDamageFailsOnlyTheReadsThatTouchIt(t *testing.T) {
 		"a table block with a chunk":  {large, rot(large[50_000:50_020]), victimEvent},
 		"an event":                    {value(10), func(r *rig) { r.overwrite(journal.Events, event, []byte("junk")) }, victimEvent},
 		"a missing event":             {value(10), func(r *rig) { r.overwrite(journal.Events, event, nil) }, victimEvent},
-		"a chunk":                     {large, func(r *rig) { r.overwrite(journal.Chunks, r.firstChunk(), []byte("\x00junk")) }, victimEvent},
-		"a missing chunk":             {large, func(r *rig) { r.overwrite(journal.Chunks, r.firstChunk(), nil) }, victimEvent},
-		"a step entry":                {value(10), func(r *rig) { r.overwrite(journal.Entries, "s10", []byte("junk")) }, 0},
-		"an emptied step entry":       {value(10), func(r *rig) { r.overwrite(journal.Entries, "s10", []byte{}) }, 0},
+		"a chunk": {large, func(r *rig) {
+			r.overwrite(journal.Chunks, r.firstChunk(), []byte("\x00junk"))
+		}, victimEvent},
+		"a missing chunk":       {large, func(r *rig) { r.overwrite(journal.Chunks, r.firstChunk(), nil) }, victimEvent},
+		"a step entry":          {value(10), func(r *rig) { r.overwrite(journal.Entries, "s10", []byte("junk")) }, 0},
+		"an emptied step entry": {value(10), func(r *rig) { r.overwrite(journal.Entries, "s10", []byte{}) }, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := newRig(t)

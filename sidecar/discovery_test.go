@@ -17,7 +17,8 @@ import (
 func TestHealthReportsEachService(t *testing.T) {
 	r := newRig(t)
 	for _, service := range []string{"", "stepkeep.v1.AgentService", "stepkeep.v1.OperatorService"} {
-		r.equal(must(r, health.NewHealthClient(r.conn).Check, &health.HealthCheckRequest{Service: service}).GetStatus(), health.HealthCheckResponse_SERVING)
+		r.equal(must(r, health.NewHealthClient(r.conn).Check, &health.HealthCheckRequest{Service: service}).GetStatus(),
+			health.HealthCheckResponse_SERVING)
 	}
 }
 

@@ -89,7 +89,9 @@ func TestAStepsOutcomeIsShownToNobodyBeforeItsSync(t *testing.T) {
 	r.begin(plain(lease, "s"))
 	recorded := func(w *pb.Workflow) bool { return w.GetRecordedSteps() == 1 }
 	s := r.attach()
-	hiddenUntilSynced(r, func() error { return try(r, r.agent.FinishStep, success(lease, "s", jsonValue("1"))) }, map[string]func() (bool, error){
+	hiddenUntilSynced(r, func() error {
+		return try(r, r.agent.FinishStep, success(lease, "s", jsonValue("1")))
+	}, map[string]func() (bool, error){
 		"a resend": func() (bool, error) { return true, try(r, r.agent.FinishStep, success(lease, "s", jsonValue("1"))) },
 		"BeginStep": func() (bool, error) {
 			resp, err := r.agent.BeginStep(r.ctx, plain(lease, "s"))
@@ -125,7 +127,9 @@ func TestAStepsOutcomeIsShownToNobodyBeforeItsSync(t *testing.T) {
 func TestAWorkflowsOutcomeIsShownToNobodyBeforeItsSync(t *testing.T) {
 	r := newRig(t)
 	lease := r.open("w")
-	hiddenUntilSynced(r, func() error { return try(r, r.agent.CloseWorkflow, completion(lease, jsonValue("1"))) }, map[string]func() (bool, error){
+	hiddenUntilSynced(r, func() error {
+		return try(r, r.agent.CloseWorkflow, completion(lease, jsonValue("1")))
+	}, map[string]func() (bool, error){
 		"OpenWorkflow": func() (bool, error) {
 			resp, err := r.agent.OpenWorkflow(r.ctx, opening("w"))
 			return resp.GetResult() != nil, err

@@ -139,7 +139,8 @@ func TestATranscriptsExportIsLinearInSize(t *testing.T) {
 func TestAStepsInputIsInNoExport(t *testing.T) {
 	r := newRig(t)
 	_, err := client.Execute(r.ctx, r.sdk(), "w", func(ctx context.Context) (string, error) {
-		return client.Run(ctx, "pay", func(context.Context) (string, error) { return "a receipt", nil }, client.Input("a secret"), client.AtMostOnce())
+		return client.Run(ctx, "pay", func(context.Context) (string, error) { return "a receipt", nil }, client.Input("a secret"),
+			client.AtMostOnce())
 	})
 	r.ok(err)
 	raw, err := proto.Marshal(&pb.BackupResponse{Records: slices.Concat(r.export("w"), r.backup())}) // where base64 hides nothing

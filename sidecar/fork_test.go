@@ -112,7 +112,11 @@ func TestAForkThatIsCutOffRunsNothingAndIsFinishedByRepeating(t *testing.T) {
 		if len(r.list(&pb.ListWorkflowsRequest{})) == 2 {
 			partial[r.workflow("fork").GetSteps()] = true
 			r.refused(try(r, r.agent.LoadCheckpoint, loading("fork")), wrongState, "stepkeep fork w 1 fork")
-			r.refused(try(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "fork", Name: "job", Input: dataValue(noise(1, 20<<10))}), wrongState, "not complete")
+			r.refused(try(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{
+				WorkflowId: "fork",
+				Name:       "job",
+				Input:      dataValue(noise(1, 20<<10)),
+			}), wrongState, "not complete")
 			r.equal(r.ledger("fork").GetNextCommand(), "stepkeep fork w 1 fork")
 		}
 		failing.left.Store(appends)

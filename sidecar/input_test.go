@@ -76,7 +76,11 @@ func TestEveryCallRefusesABadID(t *testing.T) {
 			limit int
 			calls func(string) []error
 		}{{"workflow ID", 256, byWorkflow}, {"step ID", 2048, byStep}} {
-			for id, cause := range map[string]string{"": "is empty", "a\r\n": `"a\r\n" has a control character`, "\x00": `"\x00" has a control character`} {
+			for id, cause := range map[string]string{
+				"":      "is empty",
+				"a\r\n": `"a\r\n" has a control character`,
+				"\x00":  `"\x00" has a control character`,
+			} {
 				for _, err := range c.calls(id) {
 					r.refused(err, invalid, c.what+" "+cause)
 				}
@@ -125,15 +129,21 @@ func TestEveryValueIsChecked(t *testing.T) {
 			{jsonValue(""), invalid, "is not JSON: it ends too soon"},
 			{jsonValue(`{"a":1}{"a":2}`), invalid, "at byte 8"},
 			{jsonValue(strings.Repeat("[", 10_001)), invalid, "more than 10000 deep"},
-			{dataValue(make([]byte, 3<<20+1)), overLimit, "3145729 bytes, over the limit of 3145728 for one message; send it with WriteBlob"},
+			{dataValue(make([]byte, 3<<20+1)), overLimit,
+				"3145729 bytes, over the limit of 3145728 for one message; send it with WriteBlob"},
 			{blobValue(&pb.BlobRef{Sha256: []byte("short")}), invalid, "sha256 is 5 bytes, not 32"},
-			{blobValue(&pb.BlobRef{Sha256: make([]byte, 32), Size: 256<<20 + 1}), overLimit, "268435457 bytes, over the limit of 268435456"},
+			{blobValue(&pb.BlobRef{Sha256: make([]byte, 32), Size: 256<<20 + 1}), overLimit,
+				"268435457 bytes, over the limit of 268435456"},
 		} {
 			r.refused(try(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "new", Input: c.value}), c.want, "input", c.mention)
 			r.refused(try(r, r.agent.FinishStep, success(lease, "s", c.value)), c.want, "result", c.mention)
 			r.refused(try(r, r.agent.CloseWorkflow, completion(lease, c.value)), c.want, "result", c.mention)
 			done := &pb.ResolveStepRequest_Done{Done: c.value}
-			r.refused(try(r, r.operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: "w", StepId: "s", Resolution: done}), c.want, "done", c.mention)
+			r.refused(try(r, r.operator.ResolveStep, &pb.ResolveStepRequest{
+				WorkflowId: "w",
+				StepId:     "s",
+				Resolution: done,
+			}), c.want, "done", c.mention)
 		}
 		// gRPC itself refuses this one, before the sidecar can read it.
 		err := try(r, r.agent.FinishStep, success(lease, "s", dataValue(make([]byte, 5<<20))))
@@ -159,11 +169,19 @@ func TestALimitIsRefusedWithItsNameAndNumber(t *testing.T) {
 			"a label's value is 257 bytes, over the limit of 256":         open(&pb.OpenWorkflowRequest{Labels: map[string]string{"k": long(257)}}),
 			"the error's code is 257 bytes, over the limit of 256":        fail(&pb.Error{Code: long(257)}),
 			"the error's message is 16385 bytes, over the limit of 16384": fail(&pb.Error{Message: long(16385)}),
-			"details_json is 65537 bytes, over the limit of 65536":        fail(&pb.Error{Cause: &pb.StepError{StepId: "s", Error: &pb.Error{DetailsJson: long(65537)}}}),
-			"parent step ID is 2049 bytes, over the limit of 2048":        try(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "t", ParentStepId: long(2049)}),
-			"note is 257 bytes, over the limit of 256":                    try(r, r.agent.ReportProgress, &pb.ReportProgressRequest{Lease: lease, Progress: &pb.Progress{Note: long(257)}}),
-			"reason is 1025 bytes, over the limit of 1024":                try(r, r.operator.CancelWorkflow, &pb.CancelWorkflowRequest{WorkflowId: "w", Reason: long(1025)}),
-			"1001 step IDs are over the limit of 1000":                    try(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "w", StepIds: make([]string, 1001)}),
+			"details_json is 65537 bytes, over the limit of 65536": fail(&pb.Error{Cause: &pb.StepError{StepId: "s",
+				Error: &pb.Error{DetailsJson: long(65537)}}}),
+			"parent step ID is 2049 bytes, over the limit of 2048": try(r, r.agent.BeginStep, &pb.BeginStepRequest{
+				Lease:        lease,
+				StepId:       "t",
+				ParentStepId: long(2049),
+			}),
+			"note is 257 bytes, over the limit of 256": try(r, r.agent.ReportProgress,
+				&pb.ReportProgressRequest{Lease: lease, Progress: &pb.Progress{Note: long(257)}}),
+			"reason is 1025 bytes, over the limit of 1024": try(r, r.operator.CancelWorkflow,
+				&pb.CancelWorkflowRequest{WorkflowId: "w", Reason: long(1025)}),
+			"1001 step IDs are over the limit of 1000": try(r, r.operator.ResumeWorkflow,
+				&pb.ResumeWorkflowRequest{WorkflowId: "w", StepIds: make([]string, 1001)}),
 		} {
 			r.refused(err, overLimit, want)
 		}
@@ -205,10 +223,14 @@ func TestAMalformedRequestIsRefusedWithItsCause(t *testing.T) {
 			"details_json is not JSON":  try(r, r.agent.FinishStep, failure(lease, "s", &pb.Error{DetailsJson: "{"})),
 			"cannot be its own parent":  try(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "t", ParentStepId: "t"}),
 			"the resolution is missing": try(r, r.operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: "w", StepId: "s"}),
-			"cannot go with step_ids":   try(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "w", StepIds: []string{"s"}, KeepFailures: true}),
-			"state 99 is unknown":       try(r, r.operator.ListWorkflows, &pb.ListWorkflowsRequest{State: 99}),
-			"page_token is malformed":   try(r, r.operator.ListWorkflows, &pb.ListWorkflowsRequest{PageToken: "?"}),
-			"pass next_page_token":      try(r, r.operator.ListEvents, &pb.ListEventsRequest{WorkflowId: "w", PageToken: "-1"}),
+			"cannot go with step_ids": try(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{
+				WorkflowId:   "w",
+				StepIds:      []string{"s"},
+				KeepFailures: true,
+			}),
+			"state 99 is unknown":     try(r, r.operator.ListWorkflows, &pb.ListWorkflowsRequest{State: 99}),
+			"page_token is malformed": try(r, r.operator.ListWorkflows, &pb.ListWorkflowsRequest{PageToken: "?"}),
+			"pass next_page_token":    try(r, r.operator.ListEvents, &pb.ListEventsRequest{WorkflowId: "w", PageToken: "-1"}),
 		} {
 			r.refused(err, invalid, want)
 		}

@@ -51,7 +51,8 @@ func TestAHolderMayComeBackUntilSomeoneElseHasOpened(t *testing.T) {
 func TestAUnaryHolderKeepsItsLeaseForOneTTLAfterEachCall(t *testing.T) {
 	r := newRig(t)
 	other := dial(t, r.sidecar.Addr())
-	lease := must(r, pb.NewAgentServiceClient(other).OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "w", LeaseTtl: durationpb.New(time.Minute)}).GetLease()
+	lease := must(r, pb.NewAgentServiceClient(other).OpenWorkflow,
+		&pb.OpenWorkflowRequest{WorkflowId: "w", LeaseTtl: durationpb.New(time.Minute)}).GetLease()
 	r.ok(other.Close())
 	for range 3 {
 		r.pass(59 * time.Second)

@@ -31,7 +31,8 @@ func TestTheLedgerSaysWhatToDoNext(t *testing.T) {
 			r.release(lease)
 			r.cancel("w")
 		}, "RECONCILE", "may or may not", "steps w pay"},
-		"waiting for a yes": {func(r *rig, lease string) { r.ask(lease, "ok?") }, "AWAIT_APPROVAL", "stepkeep approve APPROVAL_ID", "approvals APPROVAL_ID"},
+		"waiting for a yes": {func(r *rig, lease string) { r.ask(lease, "ok?") }, "AWAIT_APPROVAL", "stepkeep approve APPROVAL_ID",
+			"approvals APPROVAL_ID"},
 		"rejected": {func(r *rig, lease string) {
 			r.save(marking(lease, "second"))
 			must(r, r.operator.AuditCheckpoint, auditing("second", false))
@@ -42,11 +43,17 @@ func TestTheLedgerSaysWhatToDoNext(t *testing.T) {
 			r.pass(time.Hour)
 		}, "REVERIFY", "stepkeep checkpoint verify w 2", "checkpoint show w 2"},
 		"done but not verified": {func(r *rig, lease string) {
-			must(r, r.agent.DeclarePlan, &pb.DeclarePlanRequest{Lease: lease, Plan: &pb.Plan{Checkpoints: []*pb.PlannedCheckpoint{{Name: "first", RequiredEvidence: []string{"tests"}}}}})
+			must(r, r.agent.DeclarePlan, &pb.DeclarePlanRequest{
+				Lease: lease,
+				Plan:  &pb.Plan{Checkpoints: []*pb.PlannedCheckpoint{{Name: "first", RequiredEvidence: []string{"tests"}}}},
+			})
 			_ = try(r, r.agent.CloseWorkflow, completion(lease, jsonValue("1")))
 		}, "REVERIFY", "--evidence", "checkpoint show w 1"},
 		"failed": {func(r *rig, lease string) {
-			must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{}}})
+			must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+				Lease:   lease,
+				Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{}},
+			})
 		}, "NEEDS_PERSON", "has failed", "resume w"},
 		"paused": {func(r *rig, lease string) {
 			r.release(lease)
@@ -94,7 +101,12 @@ func TestTheLedgerSaysWhatToDoNext(t *testing.T) {
 
 func TestTheLedgerTrustsOnlyWhatIsVerifiedAndFreshIfThePlanHasIt(t *testing.T) {
 	r := newRig(t)
-	built := &pb.PlannedCheckpoint{Name: "built", RequiredEvidence: []string{"tests"}, ValidFor: durationpb.New(time.Hour), Fingerprint: "a"}
+	built := &pb.PlannedCheckpoint{
+		Name:             "built",
+		RequiredEvidence: []string{"tests"},
+		ValidFor:         durationpb.New(time.Hour),
+		Fingerprint:      "a",
+	}
 	plan := planning(built)
 	plan.Plan.Objective = "ship"
 	must(r, r.agent.DeclarePlan, plan)

@@ -65,7 +65,8 @@ func TestTheListsOfMemoryArePagedInOrder(t *testing.T) {
 	for _, size := range []uint32{0, 1, 2, 1 << 31} {
 		for prefix, want := range map[string]string{"": "[a b b/1 b/2 b/3 é]", "b/": "[b/1 b/2 b/3]", "g": "[]"} {
 			req := &pb.ListMemoryRequest{Namespace: "ns", Prefix: prefix, PageSize: size}
-			r.equal(fmt.Sprint(each(pages(r, r.memory.ListMemory, req, &req.PageToken, (*pb.ListMemoryResponse).GetMemories), (*pb.Memory).GetKey)), want)
+			r.equal(fmt.Sprint(each(pages(r, r.memory.ListMemory, req, &req.PageToken, (*pb.ListMemoryResponse).GetMemories),
+				(*pb.Memory).GetKey)), want)
 		}
 		history := &pb.ListMemoryVersionsRequest{Namespace: "ns", Key: "b", PageSize: size}
 		versions := pages(r, r.memory.ListMemoryVersions, history, &history.PageToken, (*pb.ListMemoryVersionsResponse).GetMemories)
@@ -73,7 +74,11 @@ func TestTheListsOfMemoryArePagedInOrder(t *testing.T) {
 		r.equal(each(versions, (*pb.Memory).GetJson), []string{"", "", ""})
 		all := &pb.ListNamespacesRequest{PageSize: size}
 		r.equal(pages(r, r.memory.ListNamespaces, all, &all.PageToken, (*pb.ListNamespacesResponse).GetNamespaces), []*pb.Namespace{
-			{Name: "n", Governed: true, Sequence: 1}, {Name: "ns", Keys: 6, Sequence: 10}, {Name: "ns2", Governed: true, Sequence: 1}, {Name: "é", Governed: true, Sequence: 1},
+			{
+				Name:     "n",
+				Governed: true,
+				Sequence: 1,
+			}, {Name: "ns", Keys: 6, Sequence: 10}, {Name: "ns2", Governed: true, Sequence: 1}, {Name: "é", Governed: true, Sequence: 1},
 		})
 	}
 	r.equal(len(r.list(&pb.ListWorkflowsRequest{})), 0)

@@ -63,5 +63,6 @@ func TestAWorkflowThatQueuesForANamespaceCanRenewItsLease(t *testing.T) {
 	close(gate.open)
 	writers.Wait()
 	r.ok(err)
-	r.equal(must(r, r.memory.GetMemory, &pb.GetMemoryRequest{Namespace: put("k", "").GetNamespace(), Key: "k"}).GetMemory().GetVersion(), uint64(2))
+	r.equal(must(r, r.memory.GetMemory, &pb.GetMemoryRequest{Namespace: put("k", "").GetNamespace(), Key: "k"}).GetMemory().GetVersion(),
+		uint64(2))
 }

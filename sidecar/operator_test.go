@@ -21,7 +21,10 @@ func TestAnUncertainStepGoesAsTheOperatorResolvesIt(t *testing.T) {
 
 	got, _ := resolve(&pb.ResolveStepRequest{WorkflowId: "done", Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("7")}})
 	r.equal(got.GetRecorded().GetResult(), jsonValue("7"))
-	got, _ = resolve(&pb.ResolveStepRequest{WorkflowId: "fail", Resolution: &pb.ResolveStepRequest_Fail{Fail: &pb.Error{Message: "declined"}}})
+	got, _ = resolve(&pb.ResolveStepRequest{
+		WorkflowId: "fail",
+		Resolution: &pb.ResolveStepRequest_Fail{Fail: &pb.Error{Message: "declined"}},
+	})
 	r.equal(got.GetRecorded().GetError(), &pb.Error{Message: "declined"})
 	got, first := resolve(&pb.ResolveStepRequest{WorkflowId: "retry", Resolution: &pb.ResolveStepRequest_Retry{Retry: true}})
 	r.equal(got.GetExecute(), &pb.Attempt{Attempt: 2, IdempotencyKey: first.GetIdempotencyKey()})
@@ -74,7 +77,10 @@ func TestCancelIsFinalButKeepsTheOutcomeOfARunningStep(t *testing.T) {
 	r.refused(try(r, r.agent.BeginStep, plain(lease, "next")), canceled)
 	r.refused(try(r, r.agent.CloseWorkflow, completion(lease, jsonValue("1"))), canceled)
 	r.refused(try(r, r.operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "w"}), wrongState, "final")
-	r.equal(must(r, r.agent.OpenWorkflow, opening("w")), &pb.OpenWorkflowResponse{State: stateCanceled, Error: &pb.Error{Code: "canceled", Message: "a duplicate"}})
+	r.equal(must(r, r.agent.OpenWorkflow, opening("w")), &pb.OpenWorkflowResponse{
+		State: stateCanceled,
+		Error: &pb.Error{Code: "canceled", Message: "a duplicate"},
+	})
 }
 
 func TestADeletedIDStartsAWhollyNewWorkflow(t *testing.T) {

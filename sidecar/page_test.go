@@ -14,7 +14,9 @@ func TestListsAreNewestFirstAndMatchEveryFilter(t *testing.T) {
 	for i := range 12 {
 		r.pass(time.Millisecond)
 		lease := must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{
-			WorkflowId: fmt.Sprint(i), Name: []string{"pay", "payout"}[i%2], Labels: map[string]string{"third": fmt.Sprint(i % 3), "half": fmt.Sprint(i / 6)},
+			WorkflowId: fmt.Sprint(i),
+			Name:       []string{"pay", "payout"}[i%2],
+			Labels:     map[string]string{"third": fmt.Sprint(i % 3), "half": fmt.Sprint(i / 6)},
 		}).GetLease()
 		if i%4 == 0 {
 			r.complete(lease)
@@ -89,7 +91,11 @@ func TestStepsAndEventsAreListedInTheOrderRecorded(t *testing.T) {
 	r.begin(plain(lease, "just begun"))
 	for _, size := range []uint32{0, 1, 3} {
 		r.equal(r.stepIDs(&pb.ListStepsRequest{WorkflowId: "w", PageSize: size}), []string{"z", "b", "a", "just begun"})
-		r.equal(r.stepIDs(&pb.ListStepsRequest{WorkflowId: "w", PageSize: size, State: pb.StepState_STEP_STATE_SUCCEEDED}), []string{"b", "a"})
+		r.equal(r.stepIDs(&pb.ListStepsRequest{
+			WorkflowId: "w",
+			PageSize:   size,
+			State:      pb.StepState_STEP_STATE_SUCCEEDED,
+		}), []string{"b", "a"})
 		events := r.history("w", size)
 		r.equal(uint64(len(events)), r.workflow("w").GetSequence())
 		for i, e := range events {
@@ -105,7 +111,11 @@ func TestADefaultClientReadsTheLargestValuesThatWereAccepted(t *testing.T) {
 	r := newRig(t)
 	value := make([]byte, 3<<20)
 	id, step := long(256), long(2048)
-	lease := must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: id, Input: dataValue(value), Labels: labels(16, 256)}).GetLease()
+	lease := must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{
+		WorkflowId: id,
+		Input:      dataValue(value),
+		Labels:     labels(16, 256),
+	}).GetLease()
 	r.record(lease, step, dataValue(value))
 	whole := func(v *pb.Value) {
 		t.Helper()
@@ -153,7 +163,11 @@ func TestADefaultClientReadsListsOfTheLargestItems(t *testing.T) {
 		}
 	}
 	r.equal(outcomes, steps)
-	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, FailedStepIds: ids, Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: long(16 << 10)}}})
+	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+		Lease:         lease,
+		FailedStepIds: ids,
+		Outcome:       &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: long(16 << 10)}},
+	})
 
 	r.equal(len(r.stepIDs(&pb.ListStepsRequest{WorkflowId: "w", PageSize: 1000})), steps)
 	r.equal(uint64(len(r.history("w", 1000))), r.workflow("w").GetSequence())

@@ -12,7 +12,9 @@ import (
 // repeat makes a call, and sends it again both at once and after a power loss.
 // The reply must be the same, and the history of "w" must not grow. call takes
 // the rig's client of the moment.
-func repeat[Client, Req, Resp any](r *rig, client *Client, call func(Client, context.Context, Req, ...grpc.CallOption) (Resp, error), req Req) Resp {
+func repeat[Client, Req, Resp any](
+	r *rig, client *Client, call func(Client, context.Context, Req, ...grpc.CallOption) (Resp, error), req Req,
+) Resp {
 	r.Helper()
 	send := func() Resp {
 		r.Helper()
@@ -51,10 +53,18 @@ func TestEveryCallIsSafeToRepeat(t *testing.T) {
 	r.record(lease, "flaky", jsonValue("2"))
 
 	repeat(r, &r.agent, agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "pay", Guarded: true, RequestId: "begin 1"})
-	repeat(r, &r.agent, agent.FinishStep, &pb.FinishStepRequest{Lease: lease, StepId: "pay", Outcome: &pb.FinishStepRequest_Uncertain{Uncertain: "timeout"}})
+	repeat(r, &r.agent, agent.FinishStep, &pb.FinishStepRequest{
+		Lease:   lease,
+		StepId:  "pay",
+		Outcome: &pb.FinishStepRequest_Uncertain{Uncertain: "timeout"},
+	})
 	repeat(r, &r.agent, agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease})
 	repeat(r, &r.agent, agent.AwaitWorkflow, &pb.AwaitWorkflowRequest{WorkflowId: "w"})
-	repeat(r, &r.operator, operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: "w", StepId: "pay", Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("3")}})
+	repeat(r, &r.operator, operator.ResolveStep, &pb.ResolveStepRequest{
+		WorkflowId: "w",
+		StepId:     "pay",
+		Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("3")},
+	})
 	repeat(r, &r.operator, operator.PauseWorkflow, &pb.PauseWorkflowRequest{WorkflowId: "w"})
 	repeat(r, &r.operator, operator.ResumeWorkflow, &pb.ResumeWorkflowRequest{WorkflowId: "w"})
 	repeat(r, &r.agent, agent.CloseWorkflow, completion(r.open("w"), jsonValue("4")))

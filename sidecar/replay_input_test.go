@@ -26,7 +26,11 @@ func TestWhatACallSaysOfItsReplayIsChecked(t *testing.T) {
 			return try(r, r.agent.FinishStep, failure(lease, "s", &pb.Error{Chain: chain}))
 		}
 		resolve := func(from string) error {
-			return try(r, r.operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: "w", StepId: "s", Resolution: &pb.ResolveStepRequest_RenamedFrom{RenamedFrom: from}})
+			return try(r, r.operator.ResolveStep, &pb.ResolveStepRequest{
+				WorkflowId: "w",
+				StepId:     "s",
+				Resolution: &pb.ResolveStepRequest_RenamedFrom{RenamedFrom: from},
+			})
 		}
 		tooMany := slices.Repeat([]string{"s"}, 101)
 		longHash := success(lease, "s", jsonValue("1"))
@@ -44,7 +48,8 @@ func TestWhatACallSaysOfItsReplayIsChecked(t *testing.T) {
 			{begin(&pb.BeginStepRequest{CallSite: &pb.CallSite{Frames: slices.Repeat([]*pb.CallFrame{{}}, 9)}}), overLimit, "call frames"},
 			{begin(&pb.BeginStepRequest{UnreachedStepIds: tooMany}), overLimit, "unreached step IDs"},
 			{begin(&pb.BeginStepRequest{UnreachedStepIds: []string{""}}), invalid, "step ID is empty"},
-			{try(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, UnreachedStepIds: tooMany}), overLimit, "unreached step IDs"},
+			{try(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, UnreachedStepIds: tooMany}), overLimit,
+				"unreached step IDs"},
 			{begin(&pb.BeginStepRequest{CutOff: &pb.Error{}}), invalid, `"timeout" or "canceled"`},
 			{begin(&pb.BeginStepRequest{CutOff: &pb.Error{Code: "timeout", Message: long(16<<10 + 1)}}), overLimit, "the error's message"},
 			{begin(&pb.BeginStepRequest{CutOffIn: durationpb.New(-time.Second)}), invalid, "cut_off_in"},

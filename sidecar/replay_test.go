@@ -51,7 +51,12 @@ func (r *rig) pay(lease, step string) {
 
 func (r *rig) endTurn(lease, loop string, turn uint64) {
 	r.Helper()
-	r.save(&pb.SaveCheckpointRequest{Lease: lease, StepId: fmt.Sprint(loop, "/", turn), Name: loop, Turn: &pb.Turn{LoopId: loop, Number: turn}})
+	r.save(&pb.SaveCheckpointRequest{
+		Lease:  lease,
+		StepId: fmt.Sprint(loop, "/", turn),
+		Name:   loop,
+		Turn:   &pb.Turn{LoopId: loop, Number: turn},
+	})
 }
 
 func TestThePagesListEachStepOnceWhileTheExecutionGoesOn(t *testing.T) {
@@ -77,7 +82,10 @@ func TestThePagesListEachStepOnceWhileTheExecutionGoesOn(t *testing.T) {
 		t.Errorf("they came in %d pages", p.pages)
 	}
 	first, get, slow := p.steps[0], p.steps[len(want)], p.steps[len(want)+1]
-	r.equal(first.GetOutcome(), &pb.Outcome{Kind: &pb.Outcome_Result{Result: dataValue(noise(0, limit.PagedValue))}, Sequence: first.GetSequence()})
+	r.equal(first.GetOutcome(), &pb.Outcome{
+		Kind:     &pb.Outcome_Result{Result: dataValue(noise(0, limit.PagedValue))},
+		Sequence: first.GetSequence(),
+	})
 	if get.GetSequence() != 0 || get.GetOutcome() != nil {
 		t.Errorf("a step that had not ended at the open is listed as %v", get)
 	}
@@ -148,7 +156,11 @@ func TestHintsComeBackWithEveryValue(t *testing.T) {
 	result := hinted(jsonValue("4"), "child's result")
 	must(r, r.agent.CloseWorkflow, completion(must(r, r.agent.OpenWorkflow, child).GetLease(), result))
 	r.equal(must(r, r.agent.OpenWorkflow, child).GetResult(), result)
-	await := &pb.BeginStepRequest{Lease: lease, StepId: "await", Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "kid"}}}
+	await := &pb.BeginStepRequest{
+		Lease:  lease,
+		StepId: "await",
+		Wait:   &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "kid"}},
+	}
 	poll.Until(r, "the child has reported", func() bool { return r.replay(await) != nil })
 
 	state := hinted(jsonValue("5"), "state")
@@ -197,7 +209,10 @@ func TestAResultKeepsItsHintsThroughAReviewAndARewind(t *testing.T) {
 	must(r, r.operator.DecideApproval, deciding(r.approvalOf("w", "pay"), pb.Decision_DECISION_APPROVE))
 	r.equal(r.replay(pay), result)
 
-	must(r, r.agent.Rewind, &pb.RewindRequest{Lease: lease, Terms: &pb.RewindTerms{Checkpoint: "start", Effects: &pb.EffectChoices{Keep: []string{"pay"}}}})
+	must(r, r.agent.Rewind, &pb.RewindRequest{
+		Lease: lease,
+		Terms: &pb.RewindTerms{Checkpoint: "start", Effects: &pb.EffectChoices{Keep: []string{"pay"}}},
+	})
 	pay.Lease = r.open("w")
 	r.equal(r.replay(pay), result)
 }

@@ -34,7 +34,10 @@ func (r *rig) sweep() {
 func TestRetentionDeletesOnlyWhatNobodyNeeds(t *testing.T) {
 	r := newRig(t)
 	failing := func(lease string) {
-		must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: "no"}}})
+		must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+			Lease:   lease,
+			Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: "no"}},
+		})
 	}
 	lease := r.open("completed")
 	key := r.begin(plain(lease, "step")).GetIdempotencyKey()
@@ -66,7 +69,11 @@ func TestRetentionDeletesOnlyWhatNobodyNeeds(t *testing.T) {
 	r.equal(r.get("key").GetJson(), "7")
 
 	r.complete(r.open("parent"))
-	must(r, r.operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: "uncertain", StepId: "pay", Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("1")}})
+	must(r, r.operator.ResolveStep, &pb.ResolveStepRequest{
+		WorkflowId: "uncertain",
+		StepId:     "pay",
+		Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("1")},
+	})
 	r.sweep()
 	r.equal(r.workflowIDs(), []string{"paused", "pending", "waiting"})
 	r.wantWhole()

@@ -75,7 +75,9 @@ func TestGovernanceSetThroughOneSidecarBindsTheOthersAtOnce(t *testing.T) {
 		must(a, a.agent.BeginStep, writing(a.open("w"), "s", put("k", "1")))
 		approvals := []string{a.approvalOf("w", "s"), a.write(put("k", "2")).GetApprovalId()}
 		a.equal(a.get("k").GetJson(), "0")
-		winner := a.winner(race(all, func(i int, r *rig) error { return try(r, r.operator.DecideApproval, deciding(approvals[i], yes)) }), conflict)
+		winner := a.winner(race(all, func(i int, r *rig) error {
+			return try(r, r.operator.DecideApproval, deciding(approvals[i], yes))
+		}), conflict)
 		a.equal(each(a.changes(0), (*pb.Memory).GetJson), []string{"0", fmt.Sprint(1 + winner)})
 		a.wantWhole()
 	})
@@ -302,7 +304,9 @@ func TestExportsBackupsAndVerifyAreWholeWhileOtherSidecarsWrite(t *testing.T) {
 		to.wantWhole()
 		writes := 0
 		for _, id := range []string{"0", "1"} {
-			writes += len(slices.DeleteFunc(to.stepIDs(&pb.ListStepsRequest{WorkflowId: id}), func(step string) bool { return !strings.HasPrefix(step, "write") }))
+			writes += len(slices.DeleteFunc(to.stepIDs(&pb.ListStepsRequest{WorkflowId: id}), func(step string) bool {
+				return !strings.HasPrefix(step, "write")
+			}))
 		}
 		a.equal(len(to.changes(0)), writes) // the backup is of one moment
 
@@ -316,7 +320,8 @@ func TestExportsThatNobodyReadsHoldUpNoOtherRead(t *testing.T) {
 	needsSharing(t)
 	r := newRig(t)
 	r.record(r.open("w"), "large", dataValue(noise(1, limit.Inline)))
-	conn, err := grpc.NewClient(r.sidecar.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(), grpc.WithStaticStreamWindowSize(64<<10))
+	conn, err := grpc.NewClient(r.sidecar.Addr(), grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithNoProxy(),
+		grpc.WithStaticStreamWindowSize(64<<10))
 	r.ok(err)
 	var exports sync.WaitGroup
 	defer exports.Wait()
@@ -345,8 +350,20 @@ func TestTheLongestNamesFitInPostgreSQLsKeys(t *testing.T) {
 	name := func() string { return longest(limit.Name) }
 	step := func() string { return longest(limit.StepID) }
 	id, unit := longest(limit.WorkflowID), name()
-	open := &pb.OpenWorkflowRequest{WorkflowId: id, Name: name(), Version: name(), Owner: name(), RequestId: name(), Labels: map[string]string{name(): name()}}
-	must(a, a.agent.StartWorkflow, &pb.StartWorkflowRequest{WorkflowId: id, Name: open.GetName(), Version: open.GetVersion(), Labels: open.GetLabels()})
+	open := &pb.OpenWorkflowRequest{
+		WorkflowId: id,
+		Name:       name(),
+		Version:    name(),
+		Owner:      name(),
+		RequestId:  name(),
+		Labels:     map[string]string{name(): name()},
+	}
+	must(a, a.agent.StartWorkflow, &pb.StartWorkflowRequest{
+		WorkflowId: id,
+		Name:       open.GetName(),
+		Version:    open.GetVersion(),
+		Labels:     open.GetLabels(),
+	})
 	lease := must(a, a.agent.OpenWorkflow, open).GetLease()
 	a.equal(b.list(&pb.ListWorkflowsRequest{Name: open.GetName(), Labels: open.GetLabels()}), []string{id})
 	checkpoint := name()
@@ -360,14 +377,23 @@ func TestTheLongestNamesFitInPostgreSQLsKeys(t *testing.T) {
 	must(a, a.agent.FinishStep, success(lease, nested.GetStepId(), jsonValue("1")))
 	must(a, a.agent.FinishStep, failure(lease, parent.GetStepId(), &pb.Error{Code: name(), Message: "no"}))
 	a.release(lease)
-	must(b, b.operator.ResolveStep, &pb.ResolveStepRequest{WorkflowId: id, StepId: parent.GetStepId(), RequestId: name(), Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("2")}})
+	must(b, b.operator.ResolveStep, &pb.ResolveStepRequest{
+		WorkflowId: id,
+		StepId:     parent.GetStepId(),
+		RequestId:  name(),
+		Resolution: &pb.ResolveStepRequest_Done{Done: jsonValue("2")},
+	})
 	open.RequestId = name()
 	lease = must(b, b.agent.OpenWorkflow, open).GetLease()
 
 	receive := receiving(lease, step(), name())
 	must(a, a.agent.BeginStep, receive)
 	for range 2 { // one is taken, and one is queued
-		must(b, b.agent.SignalWorkflow, &pb.SignalWorkflowRequest{WorkflowId: id, Signal: receive.GetReceive().GetSignal(), DedupId: name()})
+		must(b, b.agent.SignalWorkflow, &pb.SignalWorkflowRequest{
+			WorkflowId: id,
+			Signal:     receive.GetReceive().GetSignal(),
+			DedupId:    name(),
+		})
 	}
 	a.equal(a.replay(receive), jsonValue("null"))
 	must(a, a.agent.BeginStep, sleeping(lease, step(), time.Hour))
@@ -377,18 +403,30 @@ func TestTheLongestNamesFitInPostgreSQLsKeys(t *testing.T) {
 
 	child, start, awaiting := longest(limit.WorkflowID), step(), step()
 	poll.Until(a, "the child has started", func() bool { return a.replay(startingChild(lease, start, child)) != nil })
-	must(a, a.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: awaiting, Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: child}}})
+	must(a, a.agent.BeginStep, &pb.BeginStepRequest{
+		Lease:  lease,
+		StepId: awaiting,
+		Wait:   &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: child}},
+	})
 
 	write := &pb.MemoryWrite{Namespace: name(), Key: longest(limit.MemoryKey), Change: &pb.MemoryWrite_Json{Json: "1"}}
 	must(a, a.agent.BeginStep, writing(lease, step(), write))
 	a.equal(must(b, b.memory.WriteMemory, &pb.WriteMemoryRequest{Write: write, RequestId: name()}).GetVersion(), uint64(2))
 	must(b, b.memory.GovernNamespace, &pb.GovernNamespaceRequest{Namespace: write.GetNamespace(), Governed: new(true)})
-	must(b, b.operator.DecideApproval, deciding(must(a, a.memory.WriteMemory, &pb.WriteMemoryRequest{Write: write, RequestId: name()}).GetApprovalId(), yes))
+	must(b, b.operator.DecideApproval, deciding(must(a, a.memory.WriteMemory,
+		&pb.WriteMemoryRequest{Write: write, RequestId: name()}).GetApprovalId(), yes))
 
 	b.cancel(child)
 	poll.Until(a, "the parent has heard", func() bool { return a.step(id, awaiting).GetError() != nil })
 	a.save(marking(lease, name()))
 	must(b, b.operator.ForkWorkflow, &pb.ForkWorkflowRequest{WorkflowId: id, Checkpoint: "2", ForkId: longest(limit.WorkflowID)})
-	must(b, b.operator.RewindWorkflow, &pb.RewindWorkflowRequest{WorkflowId: id, Terms: &pb.RewindTerms{Checkpoint: checkpoint, RequestId: name(), Effects: &pb.EffectChoices{Others: pb.EffectChoice_EFFECT_CHOICE_KEEP}}})
+	must(b, b.operator.RewindWorkflow, &pb.RewindWorkflowRequest{
+		WorkflowId: id,
+		Terms: &pb.RewindTerms{
+			Checkpoint: checkpoint,
+			RequestId:  name(),
+			Effects:    &pb.EffectChoices{Others: pb.EffectChoice_EFFECT_CHOICE_KEEP},
+		},
+	})
 	a.wantWhole()
 }

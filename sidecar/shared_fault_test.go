@@ -74,7 +74,8 @@ func TestACommitWhoseOutcomeIsUnknownHappensOnce(t *testing.T) {
 					broken = done
 					doubting.meanwhile.Store(new(func() {
 						defer close(done)
-						if err := try(b, b.agent.RecordSpend, &pb.RecordSpendRequest{Lease: lease, StepId: "s", Unit: "usd", Amount: 1}); err != nil {
+						err := try(b, b.agent.RecordSpend, &pb.RecordSpendRequest{Lease: lease, StepId: "s", Unit: "usd", Amount: 1})
+						if err != nil {
 							t.Error(err)
 						}
 					}))
@@ -102,10 +103,12 @@ func TestACommitWhoseOutcomeIsUnknownHappensOnce(t *testing.T) {
 			a.equal(count(b, "w", (*pb.Change).GetSignalSent), 1)
 
 			breaking(func() {
-				a.equal(resend(a, a.agent.BeginStep, writing(lease, "write", put("k", value))).GetRecorded().GetResult(), jsonValue(`{"version":1}`))
+				a.equal(resend(a, a.agent.BeginStep, writing(lease, "write", put("k", value))).GetRecorded().GetResult(),
+					jsonValue(`{"version":1}`))
 			})
 			breaking(func() {
-				a.equal(resend(a, a.memory.WriteMemory, &pb.WriteMemoryRequest{Write: put("k", value), RequestId: "write"}).GetVersion(), uint64(2))
+				a.equal(resend(a, a.memory.WriteMemory, &pb.WriteMemoryRequest{Write: put("k", value), RequestId: "write"}).GetVersion(),
+					uint64(2))
 			})
 			a.equal(len(b.changes(0)), 2)
 
@@ -154,7 +157,8 @@ func TestAnAgentKeepsItsLeaseThroughAnOutageLongerThanItsTTL(t *testing.T) {
 	var agents errgroup.Group
 	execute := func(c *client.Client) {
 		agents.Go(func() error {
-			got, err := client.Execute(a.ctx, c, "w", func(ctx context.Context) (string, error) { return order(ctx, nil) }, client.Name("order"), client.LeaseTTL(ttl))
+			got, err := client.Execute(a.ctx, c, "w", func(ctx context.Context) (string, error) { return order(ctx, nil) },
+				client.Name("order"), client.LeaseTTL(ttl))
 			if got != "receipt" {
 				t.Errorf("got %q and %v", got, err)
 			}

@@ -20,7 +20,10 @@ import (
 
 func (r *rig) suspend(lease string, steps ...string) {
 	r.Helper()
-	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: steps}}})
+	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+		Lease:   lease,
+		Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: steps}},
+	})
 }
 
 func TestEachTimerFiresOnceWhicheverSidecarSetIt(t *testing.T) {
@@ -69,7 +72,8 @@ func TestSignalsThroughSeveralSidecarsArriveOnceAndInOrder(t *testing.T) {
 			for n := range each {
 				shared := signaling("once", fmt.Sprint(n))
 				shared.DedupId = fmt.Sprint(n)
-				err = errors.Join(err, try(r, r.agent.SignalWorkflow, signaling("go", fmt.Sprintf("[%d,%d]", i, n))), try(r, r.agent.SignalWorkflow, shared))
+				err = errors.Join(err, try(r, r.agent.SignalWorkflow, signaling("go", fmt.Sprintf("[%d,%d]", i, n))),
+					try(r, r.agent.SignalWorkflow, shared))
 			}
 			return err
 		})...))
@@ -99,7 +103,9 @@ func TestApproveAndDenyThroughDifferentSidecarsHaveOneWinner(t *testing.T) {
 			}
 			a.equal(deciders[0].pending(&pb.ListApprovalsRequest{}), []string{"w/" + step})
 			id := deciders[1].approvalOf("w", step)
-			winner := a.winner(race(deciders, func(i int, r *rig) error { return try(r, r.operator.DecideApproval, deciding(id, decisions[i])) }), conflict)
+			winner := a.winner(race(deciders, func(i int, r *rig) error {
+				return try(r, r.operator.DecideApproval, deciding(id, decisions[i]))
+			}), conflict)
 			decided()
 			outcome := must(a, a.agent.BeginStep, asking(lease, step)).GetRecorded()
 			a.equal([]bool{outcome.GetResult() != nil, outcome.GetError() != nil}, []bool{winner == 0, winner == 1})
@@ -198,7 +204,11 @@ func TestAChildRunsAndReportsThroughOtherSidecars(t *testing.T) {
 		parent, large := a.open("parent"), noise(1, 20<<10)
 		a.openChild(parent, "canceled")
 		child := a.openChild(parent, "child")
-		awaiting := &pb.BeginStepRequest{Lease: parent, StepId: "await", Wait: &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "child"}}}
+		awaiting := &pb.BeginStepRequest{
+			Lease:  parent,
+			StepId: "await",
+			Wait:   &pb.BeginStepRequest_AwaitChild{AwaitChild: &pb.AwaitChild{WorkflowId: "child"}},
+		}
 		must(a, a.agent.BeginStep, awaiting)
 		reported := a.awaitStep(parent, "await")
 		must(b, b.agent.CloseWorkflow, completion(child, dataValue(large)))

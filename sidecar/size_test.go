@@ -80,7 +80,12 @@ func TestFirstPagesReadNoMoreAsFinishedWorkflowsPileUp(t *testing.T) {
 	r := newRig(t)
 	label := map[string]string{"team": "billing"}
 	open := func(id string) (*pb.OpenWorkflowResponse, error) {
-		return r.agent.OpenWorkflow(r.ctx, &pb.OpenWorkflowRequest{WorkflowId: id, Name: "pay", Labels: label, LeaseTtl: durationpb.New(time.Hour)})
+		return r.agent.OpenWorkflow(r.ctx, &pb.OpenWorkflowRequest{
+			WorkflowId: id,
+			Name:       "pay",
+			Labels:     label,
+			LeaseTtl:   durationpb.New(time.Hour),
+		})
 	}
 	_, err := open("the oldest is still running")
 	r.ok(err)

@@ -27,7 +27,9 @@ func TestStartRefusesAStoreThatItCannotUseAndShowsNoPassword(t *testing.T) {
 		"no PostgreSQL URL":                     {StoreURL: t.TempDir()},
 	} {
 		config.Listen = "127.0.0.1:0"
-		if _, err := sidecar.Start(config); err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "hunter2") || strings.Contains(err.Error(), "\n") {
+		_, err := sidecar.Start(config)
+		if err == nil || !strings.Contains(err.Error(), mention) || strings.Contains(err.Error(), "hunter2") ||
+			strings.Contains(err.Error(), "\n") {
 			t.Errorf("got %q, want one line with %q and no password", err, mention)
 		}
 	}

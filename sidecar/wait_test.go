@@ -72,11 +72,19 @@ func TestBadStartsSignalsAndWaitsAreRefused(t *testing.T) {
 			return try(r, r.agent.BeginStep, req)
 		}
 		for mention, err := range map[string]error{
-			"workflow ID is empty":   try(r, r.agent.StartWorkflow, &start{Name: "n"}),
-			"name is empty":          try(r, r.agent.StartWorkflow, &start{WorkflowId: "new"}),
-			"input.json":             try(r, r.agent.StartWorkflow, &start{WorkflowId: "new", Name: "n", Input: jsonValue("{")}),
-			"2200":                   try(r, r.agent.StartWorkflow, &start{WorkflowId: "new", Name: "n", StartTime: timestamppb.New(epoch.AddDate(500, 0, 0))}),
-			"start_time":             try(r, r.agent.StartWorkflow, &start{WorkflowId: "new", Name: "n", StartTime: &timestamppb.Timestamp{Nanos: -1}}),
+			"workflow ID is empty": try(r, r.agent.StartWorkflow, &start{Name: "n"}),
+			"name is empty":        try(r, r.agent.StartWorkflow, &start{WorkflowId: "new"}),
+			"input.json":           try(r, r.agent.StartWorkflow, &start{WorkflowId: "new", Name: "n", Input: jsonValue("{")}),
+			"2200": try(r, r.agent.StartWorkflow, &start{
+				WorkflowId: "new",
+				Name:       "n",
+				StartTime:  timestamppb.New(epoch.AddDate(500, 0, 0)),
+			}),
+			"start_time": try(r, r.agent.StartWorkflow, &start{
+				WorkflowId: "new",
+				Name:       "n",
+				StartTime:  &timestamppb.Timestamp{Nanos: -1},
+			}),
 			"signal is empty":        try(r, r.agent.SignalWorkflow, &signal{WorkflowId: "w"}),
 			"control character":      try(r, r.agent.SignalWorkflow, signaling("a\x00", "1")),
 			"value.json":             try(r, r.agent.SignalWorkflow, signaling("go", "NaN")),
@@ -138,7 +146,12 @@ func TestCallsThatStartWaitAndSpendAreSafeToRepeat(t *testing.T) {
 	start := &pb.StartWorkflowRequest{WorkflowId: "w", Name: "n", Input: jsonValue("1"), Budgets: map[string]float64{"usd": 5}}
 	r.equal(must(r, r.agent.StartWorkflow, start).GetCreated(), true)
 	r.equal(repeat(r, &r.agent, agent.StartWorkflow, start).GetCreated(), false)
-	lease := repeat(r, &r.agent, agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: "w", Name: "n", Offered: true, RequestId: "open"}).GetLease()
+	lease := repeat(r, &r.agent, agent.OpenWorkflow, &pb.OpenWorkflowRequest{
+		WorkflowId: "w",
+		Name:       "n",
+		Offered:    true,
+		RequestId:  "open",
+	}).GetLease()
 
 	signal := signaling("go", "7")
 	signal.DedupId = "once"
@@ -158,10 +171,19 @@ func TestCallsThatStartWaitAndSpendAreSafeToRepeat(t *testing.T) {
 	edit.Answer = jsonValue("3")
 	r.refused(try(r, r.operator.DecideApproval, edit), conflict)
 
-	r.equal(repeat(r, &r.agent, agent.RecordSpend, &pb.RecordSpendRequest{Lease: lease, StepId: "draft", Unit: "usd", Amount: 2, RequestId: "spend"}).GetSpent(), 2.0)
+	r.equal(repeat(r, &r.agent, agent.RecordSpend, &pb.RecordSpendRequest{
+		Lease:     lease,
+		StepId:    "draft",
+		Unit:      "usd",
+		Amount:    2,
+		RequestId: "spend",
+	}).GetSpent(), 2.0)
 	repeat(r, &r.operator, operator.SetBudget, &pb.SetBudgetRequest{WorkflowId: "w", Unit: "usd", Limit: 9})
 	r.equal(repeat(r, &r.agent, agent.StartWorkflow, start).GetWorkflow().GetBudgets(), map[string]float64{"usd": 9})
-	repeat(r, &r.agent, agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: []string{"second"}}}})
+	repeat(r, &r.agent, agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+		Lease:   lease,
+		Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: []string{"second"}}},
+	})
 	r.wantWhole()
 }
 

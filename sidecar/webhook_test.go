@@ -49,7 +49,8 @@ func (r *rig) listenForWebhook(answer http.HandlerFunc) *endpoint {
 	e.status.Store(http.StatusNoContent)
 	e.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		body, _ := io.ReadAll(req.Body)
-		if err := verifier.Verify(body, req.Header); err != nil || req.Method != http.MethodPost || req.Header.Get("Content-Type") != "application/json" {
+		err := verifier.Verify(body, req.Header)
+		if err != nil || req.Method != http.MethodPost || req.Header.Get("Content-Type") != "application/json" {
 			r.Errorf("%s with %v: %v", req.Method, req.Header, err)
 		}
 		status := int(e.status.Load())
@@ -106,7 +107,12 @@ func TestWebhookHearsOfEachTypeOfEventAndOfNoValue(t *testing.T) {
 	e := r.listenForWebhook(nil)
 	value, ids := jsonValue(`"private"`), map[string]bool{}
 	open := func(id string) string {
-		return must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{WorkflowId: id, Name: "pay", Labels: map[string]string{"team": "a"}, Input: value}).GetLease()
+		return must(r, r.agent.OpenWorkflow, &pb.OpenWorkflowRequest{
+			WorkflowId: id,
+			Name:       "pay",
+			Labels:     map[string]string{"team": "a"},
+			Input:      value,
+		}).GetLease()
 	}
 	// The whole body is compared, so no value can be in it.
 	want := func(kind, id string, data map[string]any) {
@@ -127,20 +133,31 @@ func TestWebhookHearsOfEachTypeOfEventAndOfNoValue(t *testing.T) {
 
 	lease := open("a")
 	must(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "s", Gate: &pb.ApprovalTerms{Action: value}})
-	want("approval.opened", "a", map[string]any{"step_id": "s", "approval_id": r.step("a", "s").GetStep().GetApprovalId(), "approval_kind": "APPROVAL_KIND_GATE"})
+	want("approval.opened", "a", map[string]any{
+		"step_id":       "s",
+		"approval_id":   r.step("a", "s").GetStep().GetApprovalId(),
+		"approval_kind": "APPROVAL_KIND_GATE",
+	})
 	must(r, r.operator.CancelWorkflow, &pb.CancelWorkflowRequest{WorkflowId: "a", Reason: "private"})
 	want("workflow.canceled", "a", map[string]any{})
 
 	lease = open("b")
 	r.begin(guarded(lease, "s"))
-	must(r, r.agent.FinishStep, &pb.FinishStepRequest{Lease: lease, StepId: "s", Outcome: &pb.FinishStepRequest_Uncertain{Uncertain: "private"}})
+	must(r, r.agent.FinishStep, &pb.FinishStepRequest{
+		Lease:   lease,
+		StepId:  "s",
+		Outcome: &pb.FinishStepRequest_Uncertain{Uncertain: "private"},
+	})
 	message := r.workflow("b").GetPark().GetMessage()
 	r.equal(strings.Contains(message, "private"), false)
 	want("workflow.parked", "b", map[string]any{"step_id": "s", "park_reason": "PARK_REASON_UNCERTAIN", "message": message})
 
 	lease = open("c")
 	r.record(lease, "s", value)
-	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Mismatch{Mismatch: &pb.Mismatch{StepId: "s", Message: `"private" is no time`}}})
+	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+		Lease:   lease,
+		Outcome: &pb.CloseWorkflowRequest_Mismatch{Mismatch: &pb.Mismatch{StepId: "s", Message: `"private" is no time`}},
+	})
 	want("workflow.parked", "c", map[string]any{"step_id": "s", "park_reason": "PARK_REASON_MISMATCH"})
 
 	must(r, r.agent.CloseWorkflow, faulting(open("no files"), 0, "the database said: private"))
@@ -148,7 +165,11 @@ func TestWebhookHearsOfEachTypeOfEventAndOfNoValue(t *testing.T) {
 
 	lease = open("w")
 	r.save(&pb.SaveCheckpointRequest{Lease: lease, StepId: "c", State: value, Evidence: map[string]string{"k": "private"}})
-	must(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{WorkflowId: "w", Checkpoint: "c", Finding: &pb.Finding{Reason: "private"}})
+	must(r, r.operator.AuditCheckpoint, &pb.AuditCheckpointRequest{
+		WorkflowId: "w",
+		Checkpoint: "c",
+		Finding:    &pb.Finding{Reason: "private"},
+	})
 	r.refused(try(r, r.agent.BeginStep, plain(lease, "s")), parked)
 	message = r.workflow("w").GetPark().GetMessage()
 	r.equal(strings.Contains(message, "private"), false)
@@ -162,9 +183,16 @@ func TestWebhookHearsOfEachTypeOfEventAndOfNoValue(t *testing.T) {
 
 	r.govern(true)
 	must(r, r.agent.BeginStep, writing(open("m"), "s", put("k", `"private"`)))
-	want("approval.opened", "m", map[string]any{"step_id": "s", "approval_id": r.approvalOf("m", "s"), "approval_kind": "APPROVAL_KIND_MEMORY"})
+	want("approval.opened", "m", map[string]any{
+		"step_id":       "s",
+		"approval_id":   r.approvalOf("m", "s"),
+		"approval_kind": "APPROVAL_KIND_MEMORY",
+	})
 
-	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{Lease: open("d"), Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: "private"}}})
+	must(r, r.agent.CloseWorkflow, &pb.CloseWorkflowRequest{
+		Lease:   open("d"),
+		Outcome: &pb.CloseWorkflowRequest_Error{Error: &pb.Error{Message: "private"}},
+	})
 	want("workflow.failed", "d", map[string]any{})
 	must(r, r.agent.CloseWorkflow, completion(open("e"), value))
 	want("workflow.completed", "e", map[string]any{})
@@ -252,7 +280,11 @@ func TestSlowWebhookDelaysNoTimer(t *testing.T) {
 	lease := r.open("w")
 	r.ask(lease, "ok")
 	e.next()
-	must(r, r.agent.BeginStep, &pb.BeginStepRequest{Lease: lease, StepId: "nap", Wait: &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(time.Second)}})
+	must(r, r.agent.BeginStep, &pb.BeginStepRequest{
+		Lease:  lease,
+		StepId: "nap",
+		Wait:   &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(time.Second)},
+	})
 	r.skip(time.Second)
 	poll.Until(r, "the sleep has ended", func() bool { return r.step("w", "nap").GetResult() != nil })
 	for _, event := range r.history("w", 0) {
@@ -340,7 +372,8 @@ func TestWebhooksURLAndSecretAreInNoLogOrHistory(t *testing.T) {
 		r.stop()
 		logged := regexp.MustCompile(`.*the sidecar has started.*`).ReplaceAllString(seen.String(), "") // it has the sidecar's own address
 		for _, text := range []string{logged, history} {
-			if !strings.Contains(text, cause) || strings.Contains(text, "127.0.0.1") || strings.Contains(text, webhookToken) || strings.Contains(text, webhookKey) {
+			if !strings.Contains(text, cause) || strings.Contains(text, "127.0.0.1") || strings.Contains(text, webhookToken) ||
+				strings.Contains(text, webhookKey) {
 				t.Errorf("want %q and none of the settings in: %s", cause, text)
 			}
 		}
@@ -361,11 +394,18 @@ func TestBadWebhookSettingsAreRefusedWithoutBeingShown(t *testing.T) {
 		{server.URL, webhookKey + "!", "base64"},
 	} {
 		dir := filepath.Join(t.TempDir(), "data")
-		s, err := sidecar.Start(sidecar.Config{DataDir: dir, Listen: "127.0.0.1:0", Logger: quiet, WebhookURL: c.url, WebhookSecret: c.secret})
+		s, err := sidecar.Start(sidecar.Config{
+			DataDir:       dir,
+			Listen:        "127.0.0.1:0",
+			Logger:        quiet,
+			WebhookURL:    c.url,
+			WebhookSecret: c.secret,
+		})
 		if err == nil {
 			_ = s.Close()
 		}
-		if text := fmt.Sprint(err); !strings.Contains(text, c.cause) || strings.Contains(text, webhookToken) || strings.Contains(text, webhookKey[:28]) {
+		text := fmt.Sprint(err)
+		if !strings.Contains(text, c.cause) || strings.Contains(text, webhookToken) || strings.Contains(text, webhookKey[:28]) {
 			t.Errorf("%v: got %v", c, err)
 		}
 		if _, err := os.Stat(dir); err == nil {

@@ -123,7 +123,9 @@ func TestAHungDiskIsUnhealthyUntilItAnswers(t *testing.T) {
 			})
 			appended := make(chan error, 1)
 			go func() { appended <- s.Append(t.Context(), change("log", journal.Head{}, nil)) }()
-			poll.Until(t, "it is unhealthy and has said so", func() bool { return s.Health() != nil && s.timesLogged("has not answered") > 0 })
+			poll.Until(t, "it is unhealthy and has said so", func() bool {
+				return s.Health() != nil && s.timesLogged("has not answered") > 0
+			})
 
 			release()
 			ok(t, <-appended)

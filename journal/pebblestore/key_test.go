@@ -13,7 +13,8 @@ func TestKeysKeepTheirFormat(t *testing.T) {
 		"l\x05orderdspay": makeKey("order", journal.Entries, "spay"),
 		"l\x05orderh":     makeKey("order", headSpace, ""),
 		"ioorder":         makeKey("ignored", journal.Index, "oorder"),
-		"\x00\x00\x00\x00\x00\x00\x01\x02\xaa" + string(make([]byte, 31)): encodeHead(journal.Head{Sequence: 258, Hash: journal.Hash{0xaa}}),
+		"\x00\x00\x00\x00\x00\x00\x01\x02\xaa" +
+			string(make([]byte, 31)): encodeHead(journal.Head{Sequence: 258, Hash: journal.Hash{0xaa}}),
 	} {
 		if string(got) != want {
 			t.Errorf("got %q, want %q", got, want)

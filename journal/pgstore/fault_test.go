@@ -129,8 +129,13 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 	_, opening := Open(ctx, url, quiet)
 	_, err := conn.Exec(ctx, "SET synchronous_commit = off")
 	ok(t, err)
-	_, direct := conn.Exec(ctx, s.schema.sql("SELECT stepkeep.append(0, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')"))
-	for what, err := range map[string]error{"Open": opening, "Append": s.Append(ctx, next("log", head, "v")), "the function itself": direct} {
+	_, direct := conn.Exec(ctx, s.schema.sql(
+		"SELECT stepkeep.append(0, '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}', '{}')"))
+	for what, err := range map[string]error{
+		"Open":                opening,
+		"Append":              s.Append(ctx, next("log", head, "v")),
+		"the function itself": direct,
+	} {
 		if err == nil || !strings.Contains(err.Error(), "synchronous_commit is off") {
 			t.Errorf("%s gave %v", what, err)
 		}
@@ -147,7 +152,8 @@ func TestWhatWasAcknowledgedSurvivesACrashAndNothingIsWithoutSync(t *testing.T) 
 
 func TestAFullDiskStopsNewWork(t *testing.T) {
 	s, _ := pair(t)
-	_, err := pgtest.Shared(t).Connect(t).Exec(t.Context(), s.schema.sql(`CREATE FUNCTION stepkeep.fail() RETURNS trigger LANGUAGE plpgsql AS
+	_, err := pgtest.Shared(t).Connect(t).Exec(t.Context(),
+		s.schema.sql(`CREATE FUNCTION stepkeep.fail() RETURNS trigger LANGUAGE plpgsql AS
 		$$ BEGIN RAISE disk_full; END $$; CREATE TRIGGER fail BEFORE INSERT ON stepkeep.records EXECUTE FUNCTION stepkeep.fail()`))
 	ok(t, err)
 	ok(t, s.Room())

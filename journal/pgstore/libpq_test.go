@@ -98,8 +98,13 @@ func TestTheParametersOfTLSAreEnforced(t *testing.T) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	ok(t, err)
 	template := &x509.Certificate{
-		SerialNumber: big.NewInt(7), Subject: pkix.Name{CommonName: "db"}, DNSNames: []string{"db.invalid"}, NotAfter: time.Now().Add(time.Hour),
-		IsCA: true, BasicConstraintsValid: true, KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
+		SerialNumber:          big.NewInt(7),
+		Subject:               pkix.Name{CommonName: "db"},
+		DNSNames:              []string{"db.invalid"},
+		NotAfter:              time.Now().Add(time.Hour),
+		IsCA:                  true,
+		BasicConstraintsValid: true,
+		KeyUsage:              x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
 	}
 	file := func(name, kind string, der []byte, err error) string {
 		ok(t, err)
@@ -123,7 +128,8 @@ func TestTheParametersOfTLSAreEnforced(t *testing.T) {
 	pooler := server.Pooler(t, "client_tls_sslmode = allow", "client_tls_protocols = tlsv1.2",
 		"client_tls_cert_file = "+certificateFile, "client_tls_key_file = "+keyFile)
 	_, port, _ := net.SplitHostPort(pooler.Addr)
-	url := withParameters(server.NewURL(), "host", "db.invalid", "hostaddr", "127.0.0.1", "port", port, "sslmode", "verify-full", "sslrootcert", certificateFile)
+	url := withParameters(server.NewURL(), "host", "db.invalid", "hostaddr", "127.0.0.1", "port", port, "sslmode", "verify-full",
+		"sslrootcert", certificateFile)
 	for parameter, want := range map[[2]string]string{
 		{"ssl_max_protocol_version", "TLSv1.2"}:       "",
 		{"ssl_min_protocol_version", "TLSv1.3"}:       "protocol version",

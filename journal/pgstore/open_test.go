@@ -133,7 +133,8 @@ func TestAMigrationRunsOnceOrNotAtAll(t *testing.T) {
 	if string(value) != "v+" {
 		t.Errorf("the value has become %q", value)
 	}
-	if _, err := Open(ctx, url, quiet); err == nil || !strings.Contains(err.Error(), "has format 3, and this version reads format 2; upgrade") {
+	if _, err := Open(ctx, url, quiet); err == nil || !strings.Contains(err.Error(),
+		"has format 3, and this version reads format 2; upgrade") {
 		t.Errorf("opening a newer store gave %v", err)
 	}
 }
@@ -166,7 +167,8 @@ func TestABadURLIsRefusedWithoutItsPassword(t *testing.T) {
 		"postgres://test@" + at + "/absent?password=hunter2":                   `"absent" does not exist`,
 		"postgres://test@" + at + "/postgres?default_transaction_read_only=on": "read only",
 	} {
-		if _, err := Open(t.Context(), url, quiet); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+		_, err := Open(t.Context(), url, quiet)
+		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
 			t.Errorf("%s: got %v, want %q", url, err, want)
 		}
 	}

@@ -122,7 +122,8 @@ func TestNoSearchPathLeadsAnAppendToAnotherSchema(t *testing.T) {
 	a.Writes = append(a.Writes, journal.Write{Space: journal.Index, Key: "k"})
 	var args arguments
 	args.add(a)
-	ok(t, failure(conn.Exec(ctx, prod.sql.appendTogether, prod.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
+	ok(t, failure(conn.Exec(ctx, prod.sql.appendTogether, prod.id, args.logs, args.expected, args.heads, args.seen, args.expiries,
+		args.drops,
 		args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values)))
 	for s, want := range map[*Store]int{prod: 3, staging: 0} {
 		const count = "SELECT count(*) FROM (SELECT FROM stepkeep.logs UNION ALL SELECT FROM stepkeep.records UNION ALL SELECT FROM stepkeep.listings) r"

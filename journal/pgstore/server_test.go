@@ -27,7 +27,8 @@ func TestAPrimaryIsTrustedNoFurtherThanAFailoverAllows(t *testing.T) {
 		}
 	}
 	waiter := func(but int) (pid int) {
-		ok(t, conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid <> $1", but).Scan(&pid))
+		ok(t, conn.QueryRow(ctx, "SELECT coalesce(max(pid), 0) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND pid <> $1",
+			but).Scan(&pid))
 		return pid
 	}
 
@@ -101,7 +102,11 @@ func TestNoPlanWalksATableThatWasOnceSmall(t *testing.T) {
 	use := func() {
 		var args arguments
 		a := next("passing", journal.Head{}, "v")
-		a.Head, a.Writes = journal.Head{}, []journal.Write{{Space: journal.Entries, Key: "k", Delete: true}, {Space: journal.Index, Key: "k", Delete: true}}
+		a.Head, a.Writes = journal.Head{}, []journal.Write{{
+			Space:  journal.Entries,
+			Key:    "k",
+			Delete: true,
+		}, {Space: journal.Index, Key: "k", Delete: true}}
 		args.add(a)
 		exec(s.sql.append, s.id, args.logs, args.expected, args.heads, args.seen, args.expiries, args.drops,
 			args.records.of, args.records.keys, args.records.values, args.listings.of, args.listings.keys, args.listings.values)
@@ -118,7 +123,8 @@ func TestNoPlanWalksATableThatWasOnceSmall(t *testing.T) {
 	use()
 	for _, table := range []string{"logs", "records", "listings"} {
 		var read int
-		ok(t, conn.QueryRow(ctx, "SELECT pg_stat_get_xact_tuples_returned($1::regclass)", s.schema.sql("stepkeep."+table+"_pkey")).Scan(&read))
+		ok(t, conn.QueryRow(ctx, "SELECT pg_stat_get_xact_tuples_returned($1::regclass)",
+			s.schema.sql("stepkeep."+table+"_pkey")).Scan(&read))
 		if read >= 100 {
 			t.Errorf("%d rows of %s were read", read, table)
 		}

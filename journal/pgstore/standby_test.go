@@ -64,7 +64,8 @@ func (r replicated) wantWait(t *testing.T, p *pending) {
 func (r replicated) cutShort(t *testing.T, p *pending, function string) {
 	t.Helper()
 	r.wantWait(t, p)
-	_, err := r.admin.Exec(t.Context(), "SELECT "+function+"(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = $1", p.application)
+	_, err := r.admin.Exec(t.Context(), "SELECT "+function+
+		"(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep' AND application_name = $1", p.application)
 	ok(t, err)
 	r.wantWait(t, p)
 }

@@ -116,7 +116,9 @@ func TestCheckCrashesPassesCorrectWorkflows(t *testing.T) {
 		},
 		"nested": func(ctx context.Context, b *bank) (string, error) {
 			return client.Run(ctx, "outer", func(ctx context.Context) (string, error) {
-				return client.Run(ctx, "inner", func(ctx context.Context) (string, error) { return threeKinds(ctx, b, "ann") }, client.AtMostOnce())
+				return client.Run(ctx, "inner", func(ctx context.Context) (string, error) {
+					return threeKinds(ctx, b, "ann")
+				}, client.AtMostOnce())
 			})
 		},
 		"retried": func(ctx context.Context, b *bank) (string, error) {
@@ -194,7 +196,8 @@ func TestCheckCrashesNamesThePointAndTheDifference(t *testing.T) {
 	const lostOutcome = `between the body of step "pay" and the record of its outcome`
 	reconciledBy := func(ask func(context.Context, *bank) (string, bool, error)) workflow {
 		return func(ctx context.Context, b *bank) (string, error) {
-			return client.Run(ctx, "pay", b.pay("ann"), client.Reconcile(func(ctx context.Context) (string, bool, error) { return ask(ctx, b) }))
+			return client.Run(ctx, "pay", b.pay("ann"),
+				client.Reconcile(func(ctx context.Context) (string, bool, error) { return ask(ctx, b) }))
 		}
 	}
 	for name, c := range map[string]struct {

@@ -16,7 +16,8 @@ var keyKinds = map[string]string{
 	"memory ": "wmvxu", "memory u": "mv", "index ": "wotnrapm", "index w": "anlx", "chunk ": "cv",
 }
 
-var enumKinds = []protoreflect.Enum{pb.WorkflowState(0), pb.ParkReason(0), pb.StepKind(0), pb.StepState(0), pb.ApprovalKind(0), pb.PayloadKind(0)}
+var enumKinds = []protoreflect.Enum{pb.WorkflowState(0), pb.ParkReason(0), pb.StepKind(0), pb.StepState(0), pb.ApprovalKind(0),
+	pb.PayloadKind(0)}
 
 // kinds returns the names of the fields, the values of enums and the kinds of keys in the store.
 func (r *rig) kinds() map[string]bool {

@@ -96,7 +96,8 @@ func TestAKeptBackupRestoresAndItsWorkflowsGoOn(t *testing.T) {
 func (r reading) isOpen() bool {
 	for _, subject := range []string{"workflow", "step", "approval"} {
 		if summary, ok := r.Reply[subject].(map[string]any); ok {
-			settled := []any{"WORKFLOW_STATE_COMPLETED", "WORKFLOW_STATE_CANCELED", "STEP_STATE_SUCCEEDED", "STEP_STATE_FAILED", "APPROVAL_STATE_APPROVED"}
+			settled := []any{"WORKFLOW_STATE_COMPLETED", "WORKFLOW_STATE_CANCELED", "STEP_STATE_SUCCEEDED", "STEP_STATE_FAILED",
+				"APPROVAL_STATE_APPROVED"}
 			return !slices.Contains(settled, summary["state"])
 		}
 	}

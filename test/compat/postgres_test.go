@@ -31,7 +31,8 @@ func dump(t *testing.T, dir string) []byte {
 	var programs string
 	check(t, server.Connect(t).QueryRow(t.Context(), "SELECT setting FROM pg_config WHERE name = 'BINDIR'").Scan(&programs))
 	database, schema, _ := strings.Cut(url, "&schema=")
-	script, err := exec.Command(filepath.Join(programs, "pg_dump"), "--dbname", database, "--schema", schema, "--no-owner", "--rows-per-insert", "1000").Output()
+	script, err := exec.Command(filepath.Join(programs, "pg_dump"), "--dbname", database, "--schema", schema, "--no-owner",
+		"--rows-per-insert", "1000").Output()
 	check(t, err)
 	var file bytes.Buffer
 	packer := gzip.NewWriter(&file)

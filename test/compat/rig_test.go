@@ -120,7 +120,9 @@ func (r *rig) skip(d time.Duration) {
 }
 
 // anonymize keeps the machine's name and paths, which the SDK sends, out of the store.
-func anonymize(ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func anonymize(
+	ctx context.Context, desc *grpc.StreamDesc, conn *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption,
+) (grpc.ClientStream, error) {
 	stream, err := open(ctx, desc, conn, method, opts...)
 	return anonymous{stream}, err
 }
@@ -155,7 +157,8 @@ func visit(m proto.Message, f func(proto.Message)) {
 func (r *rig) try(name, text string) (proto.Message, error) {
 	r.Helper()
 	var method protoreflect.MethodDescriptor
-	for _, file := range []protoreflect.FileDescriptor{pb.File_stepkeep_v1_agent_proto, pb.File_stepkeep_v1_operator_proto, pb.File_stepkeep_v1_memory_proto} {
+	for _, file := range []protoreflect.FileDescriptor{pb.File_stepkeep_v1_agent_proto, pb.File_stepkeep_v1_operator_proto,
+		pb.File_stepkeep_v1_memory_proto} {
 		if m := file.Services().Get(0).Methods().ByName(protoreflect.Name(name)); m != nil {
 			method = m
 		}

@@ -86,7 +86,10 @@ func (a agent) main() (status int) {
 	}
 	fmt.Fprintln(os.Stderr, err)
 	for name, halt := range map[string]error{
-		"ErrLeaseLost": client.ErrLeaseLost, "ErrUncertain": client.ErrUncertain, "ErrParked": client.ErrParked, "ErrMismatch": client.ErrMismatch,
+		"ErrLeaseLost": client.ErrLeaseLost,
+		"ErrUncertain": client.ErrUncertain,
+		"ErrParked":    client.ErrParked,
+		"ErrMismatch":  client.ErrMismatch,
 	} {
 		if errors.Is(err, halt) {
 			fmt.Fprintln(os.Stderr, "is", name)

@@ -118,7 +118,8 @@ func TestWorkflowThatABadWorkerParkedGoesOnAfterARollbackAndResume(t *testing.T)
 
 	worker = w.start(releasingWorker, "altered")
 	w.sidecar.stepkeep("approve", w.sidecar.approvals(1)[0].GetApprovalId())
-	wantEqual(t, "the reason", w.sidecar.settles(workflowID, parked).GetWorkflow().GetPark().GetReason(), pb.ParkReason_PARK_REASON_MISMATCH)
+	wantEqual(t, "the reason", w.sidecar.settles(workflowID, parked).GetWorkflow().GetPark().GetReason(),
+		pb.ParkReason_PARK_REASON_MISMATCH)
 	wantEqual(t, "effects while parked", w.destination.attempts("publish"), nil)
 	worker.kill()
 

@@ -125,7 +125,8 @@ func TestRandomKillsLeaveEveryEffectDoneOnce(t *testing.T) {
 			notDone++
 		}
 	}
-	t.Logf("seed %d, kills %v: %d effects; of the attempts cut off, %d had happened and %d had not", seed, victims, len(done), happened, notDone)
+	t.Logf("seed %d, kills %v: %d effects; of the attempts cut off, %d had happened and %d had not",
+		seed, victims, len(done), happened, notDone)
 	if happened+notDone == 0 {
 		t.Error("no kill cut an attempt off, so nothing was tested")
 	}

@@ -53,7 +53,8 @@ func (c *cluster) audit() (n tally) {
 	written, err := c.clients[0].Memory("orders").List(t.Context(), "")
 	check(t, err)
 	wantEqual(t, "keys in memory", len(written), c.scale.orders)
-	wantEqual(t, "keys written twice", slices.DeleteFunc(written, func(v client.MemoryVersion) bool { return v.Version == 1 }), []client.MemoryVersion{})
+	wantEqual(t, "keys written twice", slices.DeleteFunc(written, func(v client.MemoryVersion) bool { return v.Version == 1 }),
+		[]client.MemoryVersion{})
 
 	for name, log := range c.logs {
 		if strings.HasPrefix(name, "worker") {
@@ -186,7 +187,8 @@ func (c *cluster) blame(id, format string, args ...any) {
 func story(events []*pb.Event, effects []effect) string {
 	var lines []string
 	for _, e := range events {
-		lines = append(lines, fmt.Sprintf("%s event %04d: %v\n", e.GetTime().AsTime().Local().Format(clockTime), e.GetSequence(), e.GetChange()))
+		lines = append(lines, fmt.Sprintf("%s event %04d: %v\n", e.GetTime().AsTime().Local().Format(clockTime), e.GetSequence(),
+			e.GetChange()))
 	}
 	for _, e := range effects {
 		lines = append(lines, fmt.Sprintf("%s the effect of %s, from process %d\n", e.Time.Format(clockTime), e.receipt(), e.Process))

@@ -232,7 +232,9 @@ func (c *cluster) freezeWorker(at target) wound {
 	at.worker.signal(syscall.SIGSTOP)
 	return wound{
 		felt: func() bool {
-			return slices.ContainsFunc(c.destination.all(), func(e effect) bool { return e.Workflow == at.Workflow && e.Time.After(at.Time) })
+			return slices.ContainsFunc(c.destination.all(), func(e effect) bool {
+				return e.Workflow == at.Workflow && e.Time.After(at.Time)
+			})
 		},
 		mend: func() {
 			at.worker.signal(syscall.SIGCONT)

@@ -208,7 +208,9 @@ func (c *cluster) rest(d time.Duration) bool {
 
 // insist repeats a call for as long as its sidecar is lost or cannot use the database.
 // Any other error is the caller's.
-func insist[Request, Reply any](ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (Reply, error), req Request) (Reply, error) {
+func insist[Request, Reply any](
+	ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (Reply, error), req Request,
+) (Reply, error) {
 	for ; ; time.Sleep(50 * time.Millisecond) {
 		if reply, err := call(ctx, req); status.Code(err) != codes.Unavailable || ctx.Err() != nil {
 			return reply, err
@@ -224,7 +226,11 @@ func (c *cluster) approve() {
 		var pending *pb.ListApprovalsResponse
 		pending, err = insist(c.life, lister.ListApprovals, &pb.ListApprovalsRequest{})
 		for _, a := range pending.GetApprovals() {
-			yes := &pb.DecideApprovalRequest{ApprovalId: a.GetApprovalId(), Decision: pb.Decision_DECISION_APPROVE, Reason: wordFor(a.GetWorkflowId())}
+			yes := &pb.DecideApprovalRequest{
+				ApprovalId: a.GetApprovalId(),
+				Decision:   pb.Decision_DECISION_APPROVE,
+				Reason:     wordFor(a.GetWorkflowId()),
+			}
 			_, err = insist(c.life, decider.DecideApproval, yes)
 			if err != nil {
 				break

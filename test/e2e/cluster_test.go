@@ -118,7 +118,14 @@ type clusterWorker struct {
 
 func startCluster(t *testing.T, size scale, seed uint64) *cluster {
 	t.Helper()
-	c := &cluster{scale: size, t: t, seed: seed, database: pgtest.Start(t), destination: startDestination(t), logs: map[string]*transcript{}}
+	c := &cluster{
+		scale:       size,
+		t:           t,
+		seed:        seed,
+		database:    pgtest.Start(t),
+		destination: startDestination(t),
+		logs:        map[string]*transcript{},
+	}
 	network := rand.New(rand.NewPCG(seed, 2))
 	c.destination.locked(func() {
 		c.destination.transit = func() time.Duration { return upTo(network, 200*time.Millisecond) }
@@ -129,7 +136,11 @@ func startCluster(t *testing.T, size scale, seed uint64) *cluster {
 		check(t, err)
 		t.Cleanup(release)
 		link := c.database.Link(t)
-		n := &node{sidecar: &sidecar{process: &process{t: t}, store: link.Through(url), addr: addr}, name: fmt.Sprint("sidecar-", i), link: link}
+		n := &node{
+			sidecar: &sidecar{process: &process{t: t}, store: link.Through(url), addr: addr},
+			name:    fmt.Sprint("sidecar-", i),
+			link:    link,
+		}
 		c.nodes = append(c.nodes, n)
 		c.serve(n)
 	}
@@ -145,7 +156,8 @@ func startCluster(t *testing.T, size scale, seed uint64) *cluster {
 	for i := range c.nodes {
 		log := new(transcript)
 		c.logs[fmt.Sprint("client-", i)] = log
-		dialed, err := client.Dial(strings.Join(c.workers[i].addrs, ","), client.FirstContact(patience), client.Logger(slog.New(slog.NewTextHandler(log, nil))))
+		dialed, err := client.Dial(strings.Join(c.workers[i].addrs, ","), client.FirstContact(patience),
+			client.Logger(slog.New(slog.NewTextHandler(log, nil))))
 		check(t, err)
 		c.clients = append(c.clients, dialed)
 	}

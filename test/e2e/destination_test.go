@@ -128,7 +128,12 @@ func (d *destination) attempts(step string) (numbers []int) {
 // callDestination is the agent's side. The effect is nil if there is none.
 func callDestination(ctx context.Context, path string) (e *effect, err error) {
 	deadline, _ := ctx.Deadline()
-	body, err := json.Marshal(effect{StepInfo: client.Step(ctx), Workflow: client.WorkflowID(ctx), Process: os.Getpid(), Deadline: deadline})
+	body, err := json.Marshal(effect{
+		StepInfo: client.Step(ctx),
+		Workflow: client.WorkflowID(ctx),
+		Process:  os.Getpid(),
+		Deadline: deadline,
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -29,7 +29,8 @@ func TestGrpcurlRecordsReplaysAndInspectsAStep(t *testing.T) {
 	begin()
 	wantEqual(t, "the first attempt", verdict.GetExecute().GetAttempt(), 1)
 	key := verdict.GetExecute().GetIdempotencyKey()
-	call(&pb.FinishStepResponse{}, "AgentService/FinishStep", `{"lease": %q, "step_id": "plan", "result": {"json": %q}}`, opened.GetLease(), result)
+	call(&pb.FinishStepResponse{}, "AgentService/FinishStep", `{"lease": %q, "step_id": "plan", "result": {"json": %q}}`,
+		opened.GetLease(), result)
 	call(&pb.CloseWorkflowResponse{}, "AgentService/CloseWorkflow", `{"lease": %q}`, opened.GetLease())
 	s.kill()
 	s.serve()

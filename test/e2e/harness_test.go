@@ -77,13 +77,15 @@ func TestHarnessKilledAtRandomCountsOnlyAuditedRounds(t *testing.T) {
 
 	wantText(t, run(100).exits(0), `2 rounds count: ["Mean is done." "Median is done, for even lengths too."]`)
 	module := filepath.Join(dir, "stats")
-	wantEqual(t, "the module's files", slices.Sorted(maps.Keys(readFiles(t, module))), []string{"go.mod", "mean.go", "median.go", "stats_test.go"})
+	wantEqual(t, "the module's files", slices.Sorted(maps.Keys(readFiles(t, module))),
+		[]string{"go.mod", "mean.go", "median.go", "stats_test.go"})
 	wantText(t, goTool(t, module, "test", "-vet=off", "-v"), "--- PASS: TestMean", "--- PASS: TestMedian")
 
 	c, err := client.Dial(s.addr)
 	check(t, err)
 	defer c.Close()
-	list, err := pb.NewOperatorServiceClient(c.Conn()).ListCheckpoints(t.Context(), &pb.ListCheckpointsRequest{WorkflowId: "harness", IncludeSetAside: true})
+	list, err := pb.NewOperatorServiceClient(c.Conn()).ListCheckpoints(t.Context(),
+		&pb.ListCheckpointsRequest{WorkflowId: "harness", IncludeSetAside: true})
 	check(t, err)
 	var states []string
 	for _, checkpoint := range slices.Backward(list.GetCheckpoints()) {

@@ -40,7 +40,8 @@ func TestMigrationLeavesTheDecisionToTheCommandThatItPrints(t *testing.T) {
 			run(decision)
 			migration.exits(want.status)
 			wantText(t, migration.output(), want.says)
-			wantEqual(t, "whether the batch was written", strings.Contains(migration.output(), "rows-301-400: written"), decision == "approve")
+			wantEqual(t, "whether the batch was written", strings.Contains(migration.output(), "rows-301-400: written"),
+				decision == "approve")
 		})
 	}
 }
@@ -159,7 +160,10 @@ func (h *warehouse) approve(t *testing.T, operator pb.OperatorServiceClient) {
 		for _, row := range rows {
 			h.locked(func() { h.approved[row.ID] = true })
 		}
-		_, err = operator.DecideApproval(t.Context(), &pb.DecideApprovalRequest{ApprovalId: approval.GetApprovalId(), Decision: pb.Decision_DECISION_APPROVE})
+		_, err = operator.DecideApproval(t.Context(), &pb.DecideApprovalRequest{
+			ApprovalId: approval.GetApprovalId(),
+			Decision:   pb.Decision_DECISION_APPROVE,
+		})
 		check(t, err)
 	}
 }

@@ -30,7 +30,8 @@ func TestAnAgentWaitsThroughAMoveThatIsKilledAndAMoveBack(t *testing.T) {
 	awaitAlone := func() { // PostgreSQL takes a moment to notice that a process has gone
 		t.Helper()
 		for users := 1; users > 0; {
-			check(t, admin.QueryRow(t.Context(), "SELECT count(*) FROM pg_stat_activity, pg_sleep(0.002) WHERE application_name = 'stepkeep'").Scan(&users))
+			check(t, admin.QueryRow(t.Context(),
+				"SELECT count(*) FROM pg_stat_activity, pg_sleep(0.002) WHERE application_name = 'stepkeep'").Scan(&users))
 		}
 	}
 	migrate := func(from, to string) *process {

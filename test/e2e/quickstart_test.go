@@ -56,8 +56,16 @@ func TestQuickstartCountsEveryFileOnce(t *testing.T) {
 			[]string{"run 1: counted 0 files", "run 3: replayed 1 file, counted 0", "1 line in 1 file."},
 		},
 		"odd names": {
-			map[string]string{"new\nline": "1\n", "a#2 %2F": "1\r\n2\r\n", "-日本語/\x1b[2J": "\x00\xff\n", "not UTF-8 \xff": "1\n", "empty": "", ".git/HEAD": "1\n"},
-			[]string{"run 1: counted 2 files", "run 2: replayed 2 files, counted 3", "run 3: replayed 5 files, counted 0", "5 lines in 5 files."},
+			map[string]string{
+				"new\nline":      "1\n",
+				"a#2 %2F":        "1\r\n2\r\n",
+				"-日本語/\x1b[2J":   "\x00\xff\n",
+				"not UTF-8 \xff": "1\n",
+				"empty":          "",
+				".git/HEAD":      "1\n",
+			},
+			[]string{"run 1: counted 2 files", "run 2: replayed 2 files, counted 3", "run 3: replayed 5 files, counted 0",
+				"5 lines in 5 files."},
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

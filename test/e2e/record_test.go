@@ -118,7 +118,8 @@ func TestInputOfAStepIsInNoStoreFileOrLog(t *testing.T) {
 	second.fails(1, "is ErrMismatch")
 
 	places := map[string]string{"the agents' output": first.output() + second.output()}
-	for _, args := range [][]string{{"history", workflowID}, {"status", workflowID}, {"steps", workflowID, "plain"}, {"steps", workflowID, "guarded"}} {
+	for _, args := range [][]string{{"history", workflowID}, {"status", workflowID}, {"steps", workflowID, "plain"},
+		{"steps", workflowID, "guarded"}} {
 		places["stepkeep "+strings.Join(args, " ")] = w.sidecar.stepkeep(append(args, "--json")...)
 	}
 	// A kill leaves the write-ahead log as it is, where a flush would compress it.

@@ -113,7 +113,8 @@ func TestOperatorRewindsRestoresAndUndoes(t *testing.T) {
 	writeFiles(t, dir, map[string]string{"mine/notes.txt": "a person wrote this"})
 	spoiled, events := readFiles(t, dir), len(s.history())
 
-	wantText(t, s.stepkeep("rewind", workflowID, "clean", "--dry-run", "--keep", "email"), "spoil", "email", "report.txt", "added", "mine/notes.txt")
+	wantText(t, s.stepkeep("rewind", workflowID, "clean", "--dry-run", "--keep", "email"), "spoil", "email", "report.txt", "added",
+		"mine/notes.txt")
 	s.cli("rewind", workflowID, "clean", "--restore").fails(1, `"email"`, "keep")
 	wantEqual(t, "the directory after a dry run and a refusal", readFiles(t, dir), spoiled)
 	wantEqual(t, "events after them", len(s.history()), events)

@@ -28,7 +28,8 @@ func (s *Server) LaggingStandby(t testing.TB) (promote func()) {
 		if err := os.WriteFile(filepath.Join(data, "recovery.signal"), nil, 0o644); err != nil {
 			t.Fatal(err)
 		}
-		if err := os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte("restore_command = 'false'\nhot_standby = off\n"), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(data, "postgresql.auto.conf"), []byte(
+			"restore_command = 'false'\nhot_standby = off\n"), 0o600); err != nil {
 			t.Fatal(err)
 		}
 		s.Restart(t)
@@ -49,7 +50,8 @@ func (s *Server) Dump(t testing.TB, storeURL string) (load func()) {
 		t.Helper()
 		// This is the order in which a sidecar's statements lock the tables, so none can deadlock with the load.
 		drop := "SET search_path = " + schema + "; LOCK logs, records, listings, store, receipts; DROP SCHEMA " + schema + " CASCADE"
-		s.run(t, dump, "psql", "--dbname", s.adminURL(), "--no-psqlrc", "--single-transaction", "--set", "ON_ERROR_STOP=1", "--command", drop, "--file", "-")
+		s.run(t, dump, "psql", "--dbname", s.adminURL(), "--no-psqlrc", "--single-transaction", "--set", "ON_ERROR_STOP=1", "--command",
+			drop, "--file", "-")
 	}
 }
 

@@ -36,7 +36,8 @@ func (s *Server) Standby(t testing.TB) *Link {
 			}()
 		}
 		var waits bool
-		err := watcher.QueryRow(context.Background(), "SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')").Scan(&waits)
+		err := watcher.QueryRow(context.Background(),
+			"SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'SyncRep')").Scan(&waits)
 		return err == nil && waits
 	})
 	link.Set(None)

@@ -26,7 +26,9 @@ func init() {
 			}},
 		},
 		moves: []move{
-			{"an agent renews its lease", 3, func(w *world, a *agent) bool { return a.call(w, &pb.RenewLeaseRequest{Lease: a.lease}, nil) }},
+			{"an agent renews its lease", 3, func(w *world, a *agent) bool {
+				return a.call(w, &pb.RenewLeaseRequest{Lease: a.lease}, nil)
+			}},
 			{"an agent reports progress", 2, func(w *world, a *agent) bool {
 				return a.call(w, &pb.ReportProgressRequest{Lease: a.lease, Progress: &pb.Progress{Done: w.random.Uint64N(3)}}, nil)
 			}},

@@ -47,7 +47,8 @@ func init() {
 		},
 		moves: []move{
 			{"an agent asks for approval", 6, func(w *world, a *agent) bool {
-				return a.wait(w, pick(w, "ask", "race/person/ask"), &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Approval{Approval: w.terms(inputOf("refund"))}})
+				return a.wait(w, pick(w, "ask", "race/person/ask"),
+					&pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Approval{Approval: w.terms(inputOf("refund"))}})
 			}},
 			{"an agent asks a question", 4, func(w *world, a *agent) bool {
 				return a.wait(w, "question", &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Question{Question: w.terms(w.action())}})
@@ -88,7 +89,11 @@ func (w *world) action() *pb.Value {
 }
 
 func (w *world) terms(action *pb.Value) *pb.ApprovalTerms {
-	return &pb.ApprovalTerms{Action: action, ExpiresIn: w.patience(), ValidFor: durationpb.New(pick(w, 0, 100*time.Millisecond, time.Minute))}
+	return &pb.ApprovalTerms{
+		Action:    action,
+		ExpiresIn: w.patience(),
+		ValidFor:  durationpb.New(pick(w, 0, 100*time.Millisecond, time.Minute)),
+	}
 }
 
 func decideApproval(w *world) bool {
@@ -197,7 +202,8 @@ func judgeApproval(w *world, d *delivery) {
 	case *pb.BeginStepRequest:
 		judgeBody(w, d, req)
 	case *pb.FinishStepRequest:
-		if d.wrote(func(c *pb.Change) bool { return c.GetStepWaiting() != nil }) && table[held](d.life.parts)[req.GetStepId()] != digest(req.GetResult(), nil) {
+		if d.wrote(func(c *pb.Change) bool { return c.GetStepWaiting() != nil }) &&
+			table[held](d.life.parts)[req.GetStepId()] != digest(req.GetResult(), nil) {
 			w.fail(consent, "step %q has another result under review than its body gave", req.GetStepId())
 		}
 	case *pb.DecideApprovalRequest:

@@ -35,13 +35,21 @@ func init() {
 		},
 		moves: []move{
 			{"an agent declares a plan", 6, func(w *world, a *agent) bool {
-				planned := &pb.PlannedCheckpoint{Name: milestone, Optional: w.chance(30), Fingerprint: pick(w, "", "", "v1", "v2"), RequiredEvidence: pick(w, nil, []string{proof})}
+				planned := &pb.PlannedCheckpoint{
+					Name:             milestone,
+					Optional:         w.chance(30),
+					Fingerprint:      pick(w, "", "", "v1", "v2"),
+					RequiredEvidence: pick(w, nil, []string{proof}),
+				}
 				return a.call(w, &pb.DeclarePlanRequest{Lease: a.lease, Plan: &pb.Plan{Checkpoints: []*pb.PlannedCheckpoint{planned}}}, nil)
 			}},
 			{"an agent audits", 8, auditAsStep},
 			{"an agent ends its plan", 60, func(w *world, a *agent) bool {
 				due := part[terms](a.life.parts).required && (w.trust(a.life, newestMilestone(a.life)) == verified || w.chance(5))
-				return due && a.call(w, &pb.CloseWorkflowRequest{Lease: a.lease, Outcome: &pb.CloseWorkflowRequest_Result{Result: w.value()}}, a.leave)
+				return due && a.call(w, &pb.CloseWorkflowRequest{
+					Lease:   a.lease,
+					Outcome: &pb.CloseWorkflowRequest_Result{Result: w.value()},
+				}, a.leave)
 			}},
 		},
 		witness: witnessAudit,
@@ -162,7 +170,8 @@ func judgeAudit(w *world, d *delivery) {
 	passed := d.wrote(func(c *pb.Change) bool { return c.GetCheckpointAudited().GetPassed() })
 	switch req := d.request.(type) {
 	case *pb.DeclarePlanRequest:
-		if t, p := part[terms](d.life.parts), req.GetPlan().GetCheckpoints()[0]; d.err == nil || d.wrote(func(c *pb.Change) bool { return c.GetPlanDeclared() != nil }) {
+		if t, p := part[terms](d.life.parts), req.GetPlan().GetCheckpoints()[0]; d.err == nil ||
+			d.wrote(func(c *pb.Change) bool { return c.GetPlanDeclared() != nil }) {
 			t.planned, t.required, t.needsProof = true, t.required || !p.GetOptional(), t.needsProof || len(p.GetRequiredEvidence()) > 0
 			if p.GetFingerprint() != "" {
 				t.fingerprint = p.GetFingerprint()
@@ -177,7 +186,8 @@ func judgeAudit(w *world, d *delivery) {
 			w.fail(earned, "step %q verified a checkpoint that it did not pass", req.GetStepId())
 		}
 	case *pb.BeginStepRequest:
-		if !req.GetInspect() && req.GetParentStepId() == "" && begins(d, req) && w.trust(d.life, part[checkpoints](d.life.parts).newest()) == rejected {
+		if !req.GetInspect() && req.GetParentStepId() == "" && begins(d, req) &&
+			w.trust(d.life, part[checkpoints](d.life.parts).newest()) == rejected {
 			w.fail(earned, "step %q builds on a rejected checkpoint", req.GetStepId())
 		}
 	}

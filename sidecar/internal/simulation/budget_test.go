@@ -22,7 +22,12 @@ func init() {
 			return true
 		}}},
 		moves: []move{{"an agent spends", 5, func(w *world, a *agent) bool {
-			return a.call(w, &pb.RecordSpendRequest{Lease: a.lease, Unit: tokens, Amount: float64(1 + w.random.IntN(9)), RequestId: w.unique()}, nil)
+			return a.call(w, &pb.RecordSpendRequest{
+				Lease:     a.lease,
+				Unit:      tokens,
+				Amount:    float64(1 + w.random.IntN(9)),
+				RequestId: w.unique(),
+			}, nil)
 		}}},
 		witness: witnessBudget,
 		judge:   judgeBudget,
@@ -74,7 +79,8 @@ func judgeBudget(w *world, d *delivery) {
 		if d.wrote(func(c *pb.Change) bool { return c.GetSpent() != nil }) {
 			b.spent += req.GetAmount()
 		}
-		if reply, ok := d.reply.(*pb.RecordSpendResponse); ok && (reply.GetSpent() != b.spent || !table[applied](d.life.parts)[req.GetRequestId()]) {
+		if reply, ok := d.reply.(*pb.RecordSpendResponse); ok &&
+			(reply.GetSpent() != b.spent || !table[applied](d.life.parts)[req.GetRequestId()]) {
 			w.fail(accounted, "the reply has %v, and the ledger is %+v", reply.GetSpent(), *b)
 		}
 	case *pb.BeginStepRequest:

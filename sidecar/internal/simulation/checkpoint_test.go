@@ -88,7 +88,12 @@ func (all checkpoints) numbered(n uint32) *checkpoint {
 func (c *checkpoint) ref() string { return strconv.Itoa(int(c.number)) }
 
 func (w *world) saving(name string) *pb.SaveCheckpointRequest {
-	return &pb.SaveCheckpointRequest{Name: name, State: w.value(), Evidence: w.someEvidence(), ValidFor: durationpb.New(pick(w, 0, 0, 0, time.Minute))}
+	return &pb.SaveCheckpointRequest{
+		Name:     name,
+		State:    w.value(),
+		Evidence: w.someEvidence(),
+		ValidFor: durationpb.New(pick(w, 0, 0, 0, time.Minute)),
+	}
 }
 
 func saveCheckpoint(w *world, a *agent) bool {
@@ -137,7 +142,8 @@ func witnessCheckpoint(w *world, l *life, e txn.Event) {
 	if saved.GetCreateTime() != nil {
 		c.created = saved.GetCreateTime().AsTime()
 	}
-	if slices.ContainsFunc(l.changes[:e.Sequence-1], func(earlier *pb.Change) bool { return earlier.GetCheckpointSaved().GetCheckpoint() >= c.number }) {
+	if slices.ContainsFunc(l.changes[:e.Sequence-1],
+		func(earlier *pb.Change) bool { return earlier.GetCheckpointSaved().GetCheckpoint() >= c.number }) {
 		w.fail(resumable, "workflow %q goes back to the checkpoint number %d", l.id, c.number)
 	} else if table[timeline](l.parts)[c.step].ended != 0 {
 		w.fail(recorded, "checkpoint %q is saved again", c.step)
@@ -159,7 +165,8 @@ func judgeSave(w *world, d *delivery, req *pb.SaveCheckpointRequest) {
 	all := *part[checkpoints](d.life.parts)
 	saved := d.wrote(func(c *pb.Change) bool { return c.GetCheckpointSaved() != nil })
 	if c := all.newest(); saved {
-		if c.state != digest(req.GetState(), nil) || len(c.snapshots) != len(req.GetSnapshots()) || len(c.evidence) != len(req.GetEvidence()) {
+		if c.state != digest(req.GetState(), nil) || len(c.snapshots) != len(req.GetSnapshots()) ||
+			len(c.evidence) != len(req.GetEvidence()) {
 			w.fail(resumable, "checkpoint %d is not all that was sent", c.number)
 		} else if before := all[:len(all)-1].newest().number; req.IfNewest != nil && req.GetIfNewest() != before {
 			w.fail(resumable, "checkpoint %d follows %d, and was to follow %d", c.number, before, req.GetIfNewest())

@@ -40,7 +40,11 @@ func init() {
 			{"an agent starts a child", 30, func(w *world, a *agent) bool {
 				free := w.lives[childID].head.Sequence == 0
 				return (free || w.chance(5)) && a.wait(w, spawnStep, &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{
-					WorkflowId: childID, Name: workflowName, Input: inputOf(childID), Detached: w.chance(40), Budgets: w.someBudgets(),
+					WorkflowId: childID,
+					Name:       workflowName,
+					Input:      inputOf(childID),
+					Detached:   w.chance(40),
+					Budgets:    w.someBudgets(),
 				}}})
 			}},
 			{"a child comes to its end", 20, func(w *world, a *agent) bool { return a.life.id == childID && closeWorkflow(w, a) }},
@@ -99,7 +103,8 @@ func witnessFamily(w *world, l *life, e txn.Event) {
 			if f.heard != part[family](o.original(w).parts).heard {
 				w.fail(faithful, "the fork hears of an outcome that its original has not")
 			}
-		} else if f.heard = e.Payload.SHA256; f.child == nil || f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
+		} else if f.heard = e.Payload.SHA256; f.child == nil ||
+			f.heard != (journal.Hash{}) && !slices.Contains(part[fate](f.child.parts).outcomes, f.heard) {
 			w.fail(kinship, "workflow %q hears of an outcome that no child of its own had", l.id)
 		}
 	case *pb.Change_WorkflowResumed:

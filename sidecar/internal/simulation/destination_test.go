@@ -81,8 +81,10 @@ func judgeIntent(w *world, d *delivery) {
 		e.blocked = false
 	case *pb.BeginStepRequest:
 		reply, _ := d.reply.(*pb.BeginStepResponse)
-		if u, e := reply.GetUncertain(), effectsOf(d.life, req.GetStepId()); u != nil && e.count > e.repeats && u.GetIdempotencyKey() != e.under {
-			w.fail(neverBlind, "step %q had its effect under the key %s, and is to be looked up under %s", req.GetStepId(), e.under, u.GetIdempotencyKey())
+		if u, e := reply.GetUncertain(), effectsOf(d.life, req.GetStepId()); u != nil && e.count > e.repeats &&
+			u.GetIdempotencyKey() != e.under {
+			w.fail(neverBlind, "step %q had its effect under the key %s, and is to be looked up under %s",
+				req.GetStepId(), e.under, u.GetIdempotencyKey())
 		}
 		execute := reply.GetExecute()
 		if execute == nil {

@@ -68,7 +68,8 @@ type (
 func redoneBy(choices *pb.EffectChoices, to *checkpoint) func(*kept) bool {
 	return func(k *kept) bool {
 		step := k.claim.GetStepId()
-		return slices.Contains(choices.GetRedo(), step) || choices.GetOthers() == redo && k.sequence > to.sequence && !slices.Contains(choices.GetKeep(), step)
+		return slices.Contains(choices.GetRedo(), step) ||
+			choices.GetOthers() == redo && k.sequence > to.sequence && !slices.Contains(choices.GetKeep(), step)
 	}
 }
 
@@ -150,7 +151,8 @@ func witnessKept(w *world, l *life, e txn.Event) {
 	case *pb.Change_EffectMet:
 		met := kind.EffectMet
 		i := slices.IndexFunc(*all, func(k *kept) bool { return k.sequence == met.GetKeptSequence() })
-		if i < 0 || !(*all)[i].meets(met.GetClaim()) || met.GetBlocked() != (len((*all)[i].claim.GetInputHash()) == 0 || (*all)[i].replaced) {
+		if i < 0 || !(*all)[i].meets(met.GetClaim()) ||
+			met.GetBlocked() != (len((*all)[i].claim.GetInputHash()) == 0 || (*all)[i].replaced) {
 			w.fail(undone, "no effect is kept for %v, or it has answered before", met)
 		}
 		k, step := (*all)[i], met.GetClaim().GetStepId()
@@ -174,7 +176,8 @@ func judgeDropped(w *world, d *delivery) {
 			return bytes.Equal(c.GetStepFinished().GetClaim().GetMemoryTarget(), k.claim.GetMemoryTarget())
 		})
 	}
-	if req, ok := d.request.(interface{ GetTerms() *pb.RewindTerms }); ok && d.wrote(func(c *pb.Change) bool { return c.GetRewound() != nil }) {
+	req, ok := d.request.(interface{ GetTerms() *pb.RewindTerms })
+	if ok && d.wrote(func(c *pb.Change) bool { return c.GetRewound() != nil }) {
 		justified = redoneBy(req.GetTerms().GetEffects(), part[checkpoints](d.life.parts).newest())
 		before := d.life.head.Sequence - uint64(len(d.changes))
 		if slices.ContainsFunc(*part[keptEffects](d.life.parts), func(k *kept) bool { return k.sequence <= before && justified(k) }) {

@@ -49,7 +49,10 @@ func acknowledgeEffect(w *world) bool {
 		}
 		effect := (*part[extraEffects](l.parts))[0]
 		w.send(message{request: &pb.ResolveStepRequest{
-			WorkflowId: id, StepId: effect.GetStepId(), RequestId: w.unique(), Resolution: &pb.ResolveStepRequest_Acknowledge{Acknowledge: true},
+			WorkflowId: id,
+			StepId:     effect.GetStepId(),
+			RequestId:  w.unique(),
+			Resolution: &pb.ResolveStepRequest_Acknowledge{Acknowledge: true},
 		}})
 		return true
 	}
@@ -61,7 +64,8 @@ func witnessExtraEffect(w *world, l *life, e txn.Event) {
 	if late := e.Change.GetLateOutcome(); late.GetExtraEffect() {
 		*effects = append(*effects, late)
 	}
-	if acknowledged := e.Change.GetEffectAcknowledged(); acknowledged != nil && !effects.remove(acknowledged.GetStepId(), acknowledged.GetAttempt()) {
+	acknowledged := e.Change.GetEffectAcknowledged()
+	if acknowledged != nil && !effects.remove(acknowledged.GetStepId(), acknowledged.GetAttempt()) {
 		w.fail(protocol, "workflow %q had no such extra effect: %v", l.id, acknowledged)
 	}
 }

@@ -64,7 +64,13 @@ func fork(w *world) bool {
 		return false
 	}
 	w.cutOff = !w.calm && w.chance(50)
-	w.send(message{request: &pb.ForkWorkflowRequest{WorkflowId: l.id, Checkpoint: c.ref(), ForkId: forkID, Effects: w.choices(l, c), DryRun: w.chance(5)}})
+	w.send(message{request: &pb.ForkWorkflowRequest{
+		WorkflowId: l.id,
+		Checkpoint: c.ref(),
+		ForkId:     forkID,
+		Effects:    w.choices(l, c),
+		DryRun:     w.chance(5),
+	}})
 	w.cutOff = false
 	return true
 }
@@ -73,7 +79,8 @@ func fork(w *world) bool {
 func witnessCopy(w *world, l *life, e txn.Event) {
 	o, finished := part[origin](l.parts), e.Change.GetStepFinished()
 	from, step := o.original(w), finished.GetClaim().GetStepId()
-	if !w.precedes(from, step, o.checkpoint(w)) || table[timeline](from.parts)[step].outcome != e.Payload.SHA256 || table[timeline](l.parts)[step].ended != 0 {
+	if !w.precedes(from, step, o.checkpoint(w)) || table[timeline](from.parts)[step].outcome != e.Payload.SHA256 ||
+		table[timeline](l.parts)[step].ended != 0 {
 		w.fail(faithful, "the fork is given an outcome that step %q did not have at the checkpoint, or is given it twice", step)
 	}
 	w.saw(stepCopied)
@@ -139,7 +146,8 @@ func judgeFork(w *world, d *delivery) {
 			inherited = append(inherited, k.original)
 		}
 	}
-	if want := slices.DeleteFunc(slices.Clone(*part[keptEffects](from.parts)), redoneBy(req.GetEffects(), to)); !slices.Equal(inherited, want) {
+	if want := slices.DeleteFunc(slices.Clone(*part[keptEffects](from.parts)), redoneBy(req.GetEffects(), to)); !slices.Equal(inherited,
+		want) {
 		w.fail(faithful, "the fork is given %d of the effects that its original keeps, and should have %d", len(inherited), len(want))
 	}
 	judgeChoices(w, req.GetEffects(), w.effectsAfter(from, to), chosen)

@@ -117,7 +117,10 @@ func judgeStale(w *world, d *delivery) {
 	if r := reason(d.err); r != pb.Reason_REASON_LEASE_LOST && r != pb.Reason_REASON_REWOUND && !d.unknown() && !resent {
 		w.fail(oneOwner, "a lease that is not the owner's got: %v %v", d.reply, d.err)
 	}
-	if slices.ContainsFunc(d.changes, func(c *pb.Change) bool { return c.GetLateOutcome() == nil && c.GetErrandQueued().GetNotify() == 0 }) {
+	if slices.ContainsFunc(d.changes, func(c *pb.Change) bool {
+		return c.GetLateOutcome() == nil &&
+			c.GetErrandQueued().GetNotify() == 0
+	}) {
 		w.fail(oneOwner, "a lease that is not the owner's wrote %v", d.changes)
 	}
 	w.saw(staleRefused)

@@ -46,7 +46,10 @@ func init() {
 		},
 		moves: []move{{"an agent writes to memory", 12, func(w *world, a *agent) bool {
 			step := pick(w, "note", "note#2", forgetStep)
-			return a.wait(w, step, &pb.BeginStepRequest{InputHash: []byte{1}, Wait: &pb.BeginStepRequest_WriteMemory{WriteMemory: w.someWrite(step == forgetStep)}})
+			return a.wait(w, step, &pb.BeginStepRequest{
+				InputHash: []byte{1},
+				Wait:      &pb.BeginStepRequest_WriteMemory{WriteMemory: w.someWrite(step == forgetStep)},
+			})
 		}}},
 		witness: func(w *world, _ *life, e txn.Event) {
 			if m := part[memoryModel](w.parts); e.Change.GetGovernanceSet() != nil {
@@ -159,7 +162,8 @@ func judgeMemory(w *world, d *delivery) {
 		}
 	case *pb.GetMemoryRequest:
 		reply, _ := d.reply.(*pb.GetMemoryResponse)
-		if got := reply.GetMemory(); !d.unknown() && (got.GetJson() != m.value(req.GetKey()) || got != nil && int(got.GetVersion()) != len(m.versions(req.GetKey()))) {
+		if got := reply.GetMemory(); !d.unknown() &&
+			(got.GetJson() != m.value(req.GetKey()) || got != nil && int(got.GetVersion()) != len(m.versions(req.GetKey()))) {
 			w.fail(remembered, "key %q reads as %v %v", req.GetKey(), got, d.err)
 		}
 	}
@@ -192,7 +196,8 @@ func judgeWrite(w *world, write *pb.MemoryWrite) (wrote, staged bool) {
 	}
 	wrote = len(m.unexplained) > 0
 	if (wrote || staged) && (!allowed || staged != m.governed || wrote == staged) {
-		w.fail(consent, "a write that is allowed: %t, in a namespace that is governed: %t, was made: %t, and staged: %t", allowed, m.governed, wrote, staged)
+		w.fail(consent, "a write that is allowed: %t, in a namespace that is governed: %t, was made: %t, and staged: %t",
+			allowed, m.governed, wrote, staged)
 	} else if wrote {
 		m.explain(w, v)
 	}
@@ -270,8 +275,10 @@ func checkWholeWrites(w *world, r journal.Reader, deleting string) {
 			inherited = inherited || e.Change.GetEffectMet() != nil || e.Change.GetWorkflowCreated().GetOrigin() != nil
 			claim, m := e.Change.GetStepFinished().GetClaim(), e.Change.GetMemoryWritten().GetMemory()
 			if m.GetWorkflowId() != "" {
-				writes = append(writes, record{m.GetWorkflowId(), m.GetStepId(), sha256.Sum256(fmt.Appendf(nil, `{"version":%d}`, m.GetVersion()))})
-			} else if claim.GetKind() == pb.StepKind_STEP_KIND_WRITE_MEMORY && e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR && !inherited {
+				writes = append(writes, record{m.GetWorkflowId(), m.GetStepId(),
+					sha256.Sum256(fmt.Appendf(nil, `{"version":%d}`, m.GetVersion()))})
+			} else if claim.GetKind() == pb.StepKind_STEP_KIND_WRITE_MEMORY && e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR &&
+				!inherited {
 				steps = append(steps, record{id, claim.GetStepId(), e.Payload.SHA256})
 			}
 		}
@@ -286,10 +293,11 @@ func auditFeed(w *world) {
 	want, after := part[memoryModel](w.parts).feed, uint64(0)
 	for range 2 {
 		var got []*pb.Memory
-		w.must(remembered, w.engine.WatchMemory(w.ctx, engine.Caller{}, &pb.WatchMemoryRequest{Namespace: namespace, AfterSequence: after}, func(news *pb.WatchMemoryResponse) error {
-			got = append(got, news.GetChanges()...)
-			return nil
-		}))
+		w.must(remembered, w.engine.WatchMemory(w.ctx, engine.Caller{}, &pb.WatchMemoryRequest{Namespace: namespace, AfterSequence: after},
+			func(news *pb.WatchMemoryResponse) error {
+				got = append(got, news.GetChanges()...)
+				return nil
+			}))
 		if !slices.EqualFunc(got, want, func(m *pb.Memory, v version) bool {
 			return version{m.GetKey(), m.GetJson(), int(m.GetVersion()) - 1} == v
 		}) {

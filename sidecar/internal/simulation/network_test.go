@@ -161,7 +161,8 @@ func invoke(ctx context.Context, e *engine.Engine, c engine.Caller, request prot
 	if req, ok := request.(*pb.AwaitWorkRequest); ok {
 		return lookForWork(ctx, e, c, req)
 	}
-	out := reflect.ValueOf(e).MethodByName(rpcName(request)).Call([]reflect.Value{reflect.ValueOf(ctx), reflect.ValueOf(c), reflect.ValueOf(request)})
+	out := reflect.ValueOf(e).MethodByName(rpcName(request)).Call([]reflect.Value{reflect.ValueOf(ctx), reflect.ValueOf(c),
+		reflect.ValueOf(request)})
 	if err, _ := out[1].Interface().(error); err != nil {
 		return nil, err
 	}

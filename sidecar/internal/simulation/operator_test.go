@@ -96,9 +96,16 @@ type applied map[string]bool
 
 func witnessRequest(w *world, l *life, e txn.Event) {
 	c := e.Change
-	id := cmp.Or(c.GetStepResolved().GetRequestId(), c.GetWorkflowResumed().GetRequestId(), c.GetSpent().GetRequestId(),
-		c.GetCheckpointSaved().GetRequestId(), c.GetCheckpointAudited().GetRequestId(), c.GetRewound().GetRequestId(), c.GetRestoreOpened().GetRequestId(),
-		c.GetStepMatched().GetRequestId())
+	id := cmp.Or(
+		c.GetStepResolved().GetRequestId(),
+		c.GetWorkflowResumed().GetRequestId(),
+		c.GetSpent().GetRequestId(),
+		c.GetCheckpointSaved().GetRequestId(),
+		c.GetCheckpointAudited().GetRequestId(),
+		c.GetRewound().GetRequestId(),
+		c.GetRestoreOpened().GetRequestId(),
+		c.GetStepMatched().GetRequestId(),
+	)
 	if id != "" && table[applied](l.parts)[id] {
 		w.fail(protocol, "a resent request was applied again: %v", c)
 	}

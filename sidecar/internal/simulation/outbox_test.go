@@ -95,7 +95,8 @@ func (w *world) notify() (next time.Time) {
 
 func witnessOutbox(_ *world, l *life, e txn.Event) {
 	c, box := e.Change, table[outbox](l.parts)
-	if c.GetStepWaiting().GetApproval() != nil || c.GetWorkflowParked() != nil || c.GetWorkflowEnded() != nil || c.GetLateOutcome().GetExtraEffect() {
+	if c.GetStepWaiting().GetApproval() != nil || c.GetWorkflowParked() != nil || c.GetWorkflowEnded() != nil ||
+		c.GetLateOutcome().GetExtraEffect() {
 		box[e.Sequence] = &notice{}
 	} else if tried := c.GetErrandTried(); tried.GetRetryTime() != nil {
 		box[l.changes[tried.GetErrandSequence()-1].GetErrandQueued().GetNotify()].retry = tried.GetRetryTime().AsTime()

@@ -99,7 +99,8 @@ func judgeOutcome(w *world, d *delivery) {
 			w.saw(rerun)
 		}
 	case *pb.FinishStepResponse:
-		if req := d.request.(*pb.FinishStepRequest); isFinal(reply.GetState()) && req.GetReview() == nil && (req.GetResult() != nil || req.GetError() != nil) {
+		if req := d.request.(*pb.FinishStepRequest); isFinal(reply.GetState()) && req.GetReview() == nil &&
+			(req.GetResult() != nil || req.GetError() != nil) {
 			w.show(l, req.GetStepId(), req.GetResult(), req.GetError())
 		}
 	case *pb.ReadOutcomesResponse:

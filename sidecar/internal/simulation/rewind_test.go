@@ -52,7 +52,13 @@ func (w *world) rewindTerms(l *life) *pb.RewindTerms {
 	if len(w.effectsAfter(l, c))+len(*part[keptEffects](l.parts)) == 0 && w.chance(75) {
 		return nil
 	}
-	return &pb.RewindTerms{Checkpoint: c.ref(), Note: pick(w, "", w.unique()), Effects: w.choices(l, c), DryRun: w.chance(10), RequestId: w.unique()}
+	return &pb.RewindTerms{
+		Checkpoint: c.ref(),
+		Note:       pick(w, "", w.unique()),
+		Effects:    w.choices(l, c),
+		DryRun:     w.chance(10),
+		RequestId:  w.unique(),
+	}
 }
 
 func witnessRewind(w *world, l *life, e txn.Event) {
@@ -145,7 +151,8 @@ func judgeRewind(w *world, d *delivery) {
 		}
 		return
 	}
-	if to := part[checkpoints](l.parts).newest(); terms.GetDryRun() || to.ref() != terms.GetCheckpoint() || (c.note == to) != (terms.GetNote() != "") {
+	if to := part[checkpoints](l.parts).newest(); terms.GetDryRun() || to.ref() != terms.GetCheckpoint() ||
+		(c.note == to) != (terms.GetNote() != "") {
 		w.fail(undone, "workflow %q is at checkpoint %d after: %v", l.id, to.number, terms)
 	}
 	before := l.head.Sequence - uint64(len(d.changes))

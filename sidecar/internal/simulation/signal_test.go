@@ -22,7 +22,10 @@ func init() {
 	register(feature{
 		operations: []operation{{"a signal is sent", 35, func(w *world) bool {
 			w.send(message{request: &pb.SignalWorkflowRequest{
-				WorkflowId: pick(w, w.ids...), Signal: pick(w, "go", "go", "gone"), Value: w.value(), DedupId: pick(w, "", "", "once", w.unique()),
+				WorkflowId: pick(w, w.ids...),
+				Signal:     pick(w, "go", "go", "gone"),
+				Value:      w.value(),
+				DedupId:    pick(w, "", "", "once", w.unique()),
 			}})
 			return true
 		}}},
@@ -32,7 +35,8 @@ func init() {
 				if step == "get-other" {
 					name = "gone"
 				}
-				return a.wait(w, step, &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Receive{Receive: &pb.Receive{Signal: name, Timeout: w.patience()}}})
+				return a.wait(w, step, &pb.BeginStepRequest{Wait: &pb.BeginStepRequest_Receive{Receive: &pb.Receive{Signal: name,
+					Timeout: w.patience()}}})
 			}},
 			{"an agent ends a race", 40, func(w *world, a *agent) bool {
 				begun := a.life.has(func(c *pb.Change) bool { return c.GetStepWaiting().GetClaim().GetParentStepId() == raceStep })

@@ -23,7 +23,9 @@ func init() {
 			{"an agent begins a step", 80, beginStep},
 			{"an agent returns to a step", 60, returnToStep},
 			{"an agent finishes a step", 80, finishStep},
-			{"an agent reads outcomes", 3, func(w *world, a *agent) bool { return a.call(w, &pb.ReadOutcomesRequest{Lease: a.lease}, nil) }},
+			{"an agent reads outcomes", 3, func(w *world, a *agent) bool {
+				return a.call(w, &pb.ReadOutcomesRequest{Lease: a.lease}, nil)
+			}},
 		},
 		expects: []string{retried, nestedRuns, mustWait, foundDone, foundNotDone},
 	})

@@ -69,7 +69,9 @@ func recordedName(l *life, call string) string {
 
 // stray is an agent whose code has another name for an effect that is on record.
 func stray(w *world, a *agent) bool {
-	unreached := slices.DeleteFunc(effectsToReach(a.life), func(step string) bool { return effectsOf(a.life, step).newName != "" || strings.Contains(step, "#") })
+	unreached := slices.DeleteFunc(effectsToReach(a.life), func(step string) bool {
+		return effectsOf(a.life, step).newName != "" || strings.Contains(step, "#")
+	})
 	if len(unreached) == 0 {
 		return false
 	}
@@ -166,7 +168,8 @@ func judgeStray(w *world, d *delivery) {
 		began := d.wrote(func(c *pb.Change) bool { return c.GetStepBegan().GetClaim().GetStepId() == step })
 		// A step may have been let through before, by an operator or with nothing unreached.
 		isKnown := slices.ContainsFunc(d.life.changes[:len(d.life.changes)-len(d.changes)], func(c *pb.Change) bool {
-			return c.GetStepMatched().GetAdded().GetStepId() == step || c.GetStepResolved().GetStepId() == step || c.GetStepBegan().GetClaim().GetStepId() == step
+			return c.GetStepMatched().GetAdded().GetStepId() == step || c.GetStepResolved().GetStepId() == step ||
+				c.GetStepBegan().GetClaim().GetStepId() == step
 		})
 		if began && !isKnown && leavesOut(req.GetUnreachedStepIds()) {
 			w.fail(onCourse, "step %q begins with %q unreached", step, req.GetUnreachedStepIds())

@@ -26,8 +26,20 @@ func (t timeline) steps() []string { return slices.Sorted(maps.Keys(t)) }
 
 func trackSpans(l *life, e txn.Event) {
 	c, all := e.Change, table[timeline](l.parts)
-	claim := cmp.Or(c.GetStepBegan().GetClaim(), c.GetStepFinished().GetClaim(), c.GetStepWaiting().GetClaim(), c.GetCheckpointSaved().GetClaim(), c.GetEffectMet().GetClaim())
-	step := cmp.Or(claim.GetStepId(), c.GetStepInterrupted().GetStepId(), c.GetStepResolved().GetStepId(), c.GetStepDue().GetStepId(), c.GetWaitWithdrawn().GetStepId())
+	claim := cmp.Or(
+		c.GetStepBegan().GetClaim(),
+		c.GetStepFinished().GetClaim(),
+		c.GetStepWaiting().GetClaim(),
+		c.GetCheckpointSaved().GetClaim(),
+		c.GetEffectMet().GetClaim(),
+	)
+	step := cmp.Or(
+		claim.GetStepId(),
+		c.GetStepInterrupted().GetStepId(),
+		c.GetStepResolved().GetStepId(),
+		c.GetStepDue().GetStepId(),
+		c.GetWaitWithdrawn().GetStepId(),
+	)
 	if matched := c.GetStepMatched(); matched.GetAdded() != nil || matched.GetRedone() {
 		step = matched.GetStepId()
 	}
@@ -39,7 +51,8 @@ func trackSpans(l *life, e txn.Event) {
 	switch {
 	case c.GetStepWaiting().GetApproval().GetKind() == review:
 		now.outcome = e.Payload.SHA256
-	case e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED, c.GetStepWaiting() != nil, c.GetStepInterrupted() != nil, c.GetStepFinished().GetRetryTime() != nil:
+	case e.Payload.Kind == pb.PayloadKind_PAYLOAD_KIND_UNSPECIFIED, c.GetStepWaiting() != nil, c.GetStepInterrupted() != nil,
+		c.GetStepFinished().GetRetryTime() != nil:
 	default:
 		now.ended, now.outcome, now.succeeded = e.Sequence, e.Payload.SHA256, e.Payload.Kind != pb.PayloadKind_PAYLOAD_KIND_ERROR
 		if was.succeeded { // an operator's correction takes the place of the result

@@ -30,9 +30,13 @@ func init() {
 			}},
 			{"an agent stops waiting", 30, func(w *world, a *agent) bool {
 				for _, step := range waitingSteps(a.life) {
-					if wait := table[waits](a.life.parts)[step]; wait.StepWaiting != nil && (wait.GetApproval().GetKind() == review || w.chance(4)) {
+					wait := table[waits](a.life.parts)[step]
+					if wait.StepWaiting != nil && (wait.GetApproval().GetKind() == review || w.chance(4)) {
 						return a.call(w, &pb.FinishStepRequest{
-							Lease: a.lease, StepId: step, Attempt: wait.GetClaim().GetAttempt(), Outcome: &pb.FinishStepRequest_Interrupted{Interrupted: true},
+							Lease:   a.lease,
+							StepId:  step,
+							Attempt: wait.GetClaim().GetAttempt(),
+							Outcome: &pb.FinishStepRequest_Interrupted{Interrupted: true},
 						}, nil)
 					}
 				}
@@ -129,7 +133,8 @@ func witnessWait(w *world, l *life, e txn.Event) {
 			w.fires(e, wait.due)
 			w.saw(timedOut)
 		}
-		if wait.StepWaiting != nil || claim.GetKind() == pb.StepKind_STEP_KIND_START_CHILD || claim.GetKind() == pb.StepKind_STEP_KIND_WRITE_MEMORY {
+		if wait.StepWaiting != nil || claim.GetKind() == pb.StepKind_STEP_KIND_START_CHILD ||
+			claim.GetKind() == pb.StepKind_STEP_KIND_WRITE_MEMORY {
 			w.offer(l, claim.GetStepId(), e.Payload.SHA256) // the feature of its kind checks the payload
 		}
 	}
@@ -142,11 +147,13 @@ func judgeDeadline(w *world, d *delivery) {
 	}
 	terms := cmp.Or(req.GetGate(), req.GetApproval(), req.GetQuestion())
 	var want *timestamppb.Timestamp
-	if asked := cmp.Or(req.GetSleep(), req.GetReceive().GetTimeout(), terms.GetExpiresIn(), req.GetWriteMemory().GetExpiresIn()).AsDuration(); asked > 0 {
+	if asked := cmp.Or(req.GetSleep(), req.GetReceive().GetTimeout(), terms.GetExpiresIn(),
+		req.GetWriteMemory().GetExpiresIn()).AsDuration(); asked > 0 {
 		want = timestamppb.New(w.now.Add(asked))
 	}
 	for _, c := range d.changes {
-		if waiting := c.GetStepWaiting(); waiting != nil && waiting.GetApproval().GetKind() != review && !proto.Equal(waiting.GetDueTime(), want) {
+		waiting := c.GetStepWaiting()
+		if waiting != nil && waiting.GetApproval().GetKind() != review && !proto.Equal(waiting.GetDueTime(), want) {
 			w.fail(onTime, "step %q asked for the deadline %v, and got %v", req.GetStepId(), want, waiting.GetDueTime())
 		}
 	}

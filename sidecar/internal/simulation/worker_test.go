@@ -47,7 +47,10 @@ func init() {
 				ids = append(ids, pick(w, program...).id)
 			}
 			return len(ids) > 0 && len(*part[attempts](a.parts)) == 0 &&
-				a.call(w, &pb.CloseWorkflowRequest{Lease: a.lease, Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: ids}}}, a.leave)
+				a.call(w, &pb.CloseWorkflowRequest{
+					Lease:   a.lease,
+					Outcome: &pb.CloseWorkflowRequest_Suspend{Suspend: &pb.Suspension{StepIds: ids}},
+				}, a.leave)
 		}}},
 		witness:  witnessPosting,
 		judge:    judgeWork,
@@ -123,7 +126,8 @@ func (w *world) standBy() {
 	blocked, e := make(chan struct{}), w.engine
 	var call sync.WaitGroup
 	call.Go(func() { // with no limit it ends only by being canceled
-		_, _ = e.AwaitWork(watchedContext{ctx, sync.OnceFunc(func() { close(blocked) })}, engine.Caller{}, &pb.AwaitWorkRequest{Registrations: everyVersion()})
+		_, _ = e.AwaitWork(watchedContext{ctx, sync.OnceFunc(func() { close(blocked) })}, engine.Caller{},
+			&pb.AwaitWorkRequest{Registrations: everyVersion()})
 	})
 	<-blocked
 	others := w.dismiss
@@ -170,7 +174,8 @@ func checkServed(w *world, l *life) {
 	if p.start != nil && !p.start.AsTime().After(w.now) {
 		w.fail(onTime, "workflow %q was to start at %v", l.id, p.start.AsTime())
 	}
-	if p.owned || p.start != nil || withheld(l) || state != pb.WorkflowState_WORKFLOW_STATE_PENDING && state != pb.WorkflowState_WORKFLOW_STATE_WAITING {
+	if p.owned || p.start != nil || withheld(l) ||
+		state != pb.WorkflowState_WORKFLOW_STATE_PENDING && state != pb.WorkflowState_WORKFLOW_STATE_WAITING {
 		return
 	}
 	woken := slices.ContainsFunc(p.suspendedOn, func(step string) bool { return !slices.Contains(waitingSteps(l), step) })
@@ -219,7 +224,8 @@ func judgeWork(w *world, d *delivery) {
 		for _, offer := range reply.GetOffers() {
 			l := w.lives[offer.GetWorkflowId()]
 			p := part[posting](l.parts)
-			if p.owned || p.start != nil || withheld(l) || part[fate](l.parts).ended || p.pinned && !accepts(req.GetRegistrations()[offer.GetRegistration()], p.version) {
+			if p.owned || p.start != nil || withheld(l) || part[fate](l.parts).ended ||
+				p.pinned && !accepts(req.GetRegistrations()[offer.GetRegistration()], p.version) {
 				w.fail(served, "workflow %q is offered, and is %+v", l.id, *p)
 			}
 			p.offered = w.turn

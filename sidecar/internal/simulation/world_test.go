@@ -214,7 +214,13 @@ func (w *world) start() {
 	w.store = newFaultyStore(store, w.disk)
 	w.engines, w.dismiss = nil, func() {}
 	for range w.sidecars {
-		w.engine, err = engine.New(w.ctx, engine.Config{Store: w.enginesStore(), Logger: quiet, Random: w.bytes, Parallel: 1, Notify: w.webhook})
+		w.engine, err = engine.New(w.ctx, engine.Config{
+			Store:    w.enginesStore(),
+			Logger:   quiet,
+			Random:   w.bytes,
+			Parallel: 1,
+			Notify:   w.webhook,
+		})
 		w.must(durable, err)
 		w.engines = append(w.engines, w.engine)
 		w.standBy()
