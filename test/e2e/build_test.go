@@ -36,11 +36,11 @@ func goBuild(t *testing.T, dir string, args ...string) {
 func goCompile(t *testing.T, dir, verb string, args ...string) string {
 	t.Helper()
 	check(t, watchSource())
-	build := []string{verb, "-buildvcs=false", "-ldflags=-w"} // linking is faster without debug information
+	words := []string{verb, "-buildvcs=false", "-ldflags=-w"} // linking is faster without debug information
 	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		build = append(build, "-race")
+		words = append(words, "-race")
 	}
-	return goTool(t, dir, append(build, args...)...)
+	return goTool(t, dir, append(words, args...)...)
 }
 
 // watchSource reads the repository's directories. The cache of go test knows
@@ -54,19 +54,25 @@ var watchSource = sync.OnceValue(func() error {
 	})
 })
 
-var programs = struct {
+// programs holds a *build for each name.
+var programs sync.Map
+
+// A build has a lock of its own, so that a test that is running a program never waits for another program to link.
+type build struct {
 	sync.Mutex
-	made map[string]bool
-}{made: map[string]bool{}}
+	done bool
+}
 
 // program returns the path of a program in scratch, which create makes once.
 func program(name string, create func(path string)) string {
-	programs.Lock()
-	defer programs.Unlock()
+	stored, _ := programs.LoadOrStore(name, &build{})
+	b := stored.(*build)
+	b.Lock()
+	defer b.Unlock()
 	path := filepath.Join(scratch, name)
-	if !programs.made[name] {
+	if !b.done {
 		create(path)
-		programs.made[name] = true
+		b.done = true
 	}
 	return path
 }
