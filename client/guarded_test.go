@@ -155,6 +155,23 @@ func TestWhatFollowsTheErrorOfAGuardedBody(t *testing.T) {
 	}
 }
 
+func TestAWorkflowHaltsIfItsSidecarIsTooOldToJudgeAGuardedAttempt(t *testing.T) {
+	f := start(t)
+	// To such a sidecar, a request with a guarded_ending has no outcome at all.
+	c := f.dial(wire{call: func(call *pb.Call) (lose bool) {
+		if finish := call.GetFinishStep(); finish.GetGuardedEnding() != nil {
+			finish.Outcome = nil
+		}
+		return false
+	}}.option())
+	err := execute(t.Context(), c, func(ctx context.Context) error {
+		_ = client.Do(ctx, "pay", new(counter).then(context.DeadlineExceeded), client.AtMostOnce())
+		return client.Do(ctx, "pay another way", forbidden(t))
+	})
+	wantIs(t, err, client.ErrUncertain, "may need an upgrade")
+	f.wantStep("pay", pb.StepState_STEP_STATE_UNCERTAIN)
+}
+
 func TestResumeRepeatsAGuardedStepThatWasNotDone(t *testing.T) {
 	f := start(t)
 	var count counter
