@@ -72,7 +72,7 @@ func allSuites(m machine) ([]suite, error) {
 		goTest("conformance", "./client/conformance"),
 		goTest("sidecar-shared", "./sidecar", "-run", shared).on("postgres").raced(m),
 		goTest("browser", "./...", "-count=1").in("cmd/stepkeep/internal/console/browser"),
-		goTest("bulky", "./sidecar", "./client", "-run", bulky).on("pebble"),
+		goTest("bulky", "./sidecar", "./client", "-run", bulky, "-skip", shared).on("pebble"),
 		goTest("llm-libraries", "./...").in("client/llm/libraries"),
 	}, nil
 }
