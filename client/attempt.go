@@ -218,6 +218,10 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.FinishStepResponse,
 // finish records an ending, and reports whether end.outcome is the step's final outcome.
 // It ignores the step's own context, since the work is done and must be recorded.
 func (s *step) finish(end *ending) (final bool, _ error) {
+	if s.guarded && end.guarded == nil && end.outcome.failure != nil {
+		// This failure stands in for a result. Recording it would tell the workflow that the effect did not happen.
+		end.guarded = &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_RESULT_LOST, Error: end.outcome.failure}
+	}
 	report := func(ctx context.Context) (*pb.FinishStepResponse, error) { return s.report(ctx, end) }
 	resp, err := withGrace(s.x.ctx, len(end.outcome.value.bytes), report)
 	switch {

@@ -94,11 +94,37 @@ func TestAResultThatCannotBeEncodedIsARecordedFailureAndIsNotRetried(t *testing.
 	f.twice(func(ctx context.Context) {
 		_, err := client.Run(ctx, "nan", giving(&count, math.NaN()), quickly)
 		wantSays(t, err, `step "nan"`, "NaN")
-		_, err = client.Run(ctx, "channel", giving(&count, make(chan int)), client.AtMostOnce(), quickly)
+		_, err = client.Run(ctx, "channel", giving(&count, make(chan int)), quickly)
 		wantSays(t, err, `step "channel"`, "chan int")
 		equal(t, "the code", as[*client.StepError](t, err).Code, "unencodable")
 	})
 	count.want(t, 2)
+}
+
+func TestAGuardedResultThatCannotBeEncodedParksAndIsNoErrorToCatch(t *testing.T) {
+	stillUnencodable := client.Reconcile(func(context.Context) (float64, bool, error) { return math.NaN(), true, nil })
+	for name, guard := range map[string]client.StepOption{"alone": client.AtMostOnce(), "with Reconcile": stillUnencodable} {
+		t.Run(name, func(t *testing.T) {
+			f := start(t)
+			var count counter
+			var got float64
+			workflow := func(ctx context.Context) (err error) {
+				got, err = client.Run(ctx, "pay", giving(&count, math.NaN()), guard, quickly)
+				if err != nil {
+					return client.Do(ctx, "pay another way", forbidden(t))
+				}
+				return nil
+			}
+			wantIs(t, f.execute(workflow), client.ErrUncertain, "it had its effect", "NaN")
+			wantIs(t, f.execute(workflow), client.ErrUncertain)
+
+			byHand := &pb.Value{Kind: &pb.Value_Json{Json: "12"}}
+			f.resolve("pay", &pb.ResolveStepRequest{Resolution: &pb.ResolveStepRequest_Done{Done: byHand}})
+			must(t, f.execute(workflow))
+			equal(t, "the result", got, 12.0)
+			count.want(t, 1)
+		})
+	}
 }
 
 func refusedType[T any](ctx context.Context, t *testing.T) {

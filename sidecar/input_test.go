@@ -216,6 +216,12 @@ func TestAMalformedRequestIsRefusedWithItsCause(t *testing.T) {
 				Lease: lease, StepId: "s",
 				Outcome: &pb.FinishStepRequest_GuardedEnding{GuardedEnding: &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_FAILED}},
 			}),
+			"whose result was lost had its effect": try(r, r.agent.FinishStep, &pb.FinishStepRequest{
+				Lease: lease, StepId: "s", NotDone: true,
+				Outcome: &pb.FinishStepRequest_GuardedEnding{
+					GuardedEnding: &pb.GuardedEnding{BodyEnd: pb.BodyEnd_BODY_END_RESULT_LOST, Error: &pb.Error{Message: "NaN"}},
+				},
+			}),
 			"needs a reconcile_error": try(r, r.agent.FinishStep, &pb.FinishStepRequest{
 				Lease: lease, StepId: "s", Outcome: &pb.FinishStepRequest_GuardedEnding{GuardedEnding: &pb.GuardedEnding{}},
 			}),

@@ -47,6 +47,19 @@ test("after SIGKILL reconcile is asked about the key of the attempt that was cut
   assert.equal(await f.client.execute("reconciled", () => run("guarded", never, { reconcile })), keys.guarded);
 });
 
+test("a guarded result that cannot be recorded parks the workflow, and is no error to catch", async () => {
+  const pay = (body) => () => run("pay", body, { atMostOnce: true }).catch(() => run("pay another way", never));
+  await assert.rejects(
+    f.client.execute(
+      "unencodable",
+      pay(() => NaN),
+    ),
+    { reason: "uncertain", message: /it had its effect.*NaN/ },
+  );
+  await f.sidecar.cli("resolve", "unencodable", "pay", "--done", "12");
+  assert.equal(await f.client.execute("unencodable", pay(never)), 12);
+});
+
 test("a workflow that keeps dying parks", async () => {
   await killed("poison", { MAX_CRASHES: "1" });
   await assert.rejects(f.client.execute("poison", never, { maxCrashes: 1 }), {

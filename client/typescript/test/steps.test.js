@@ -200,7 +200,7 @@ describe("a result", () => {
           code: "too_large",
           message: /268435457 bytes, over the limit of 268435456/,
         });
-        await assert.rejects(run("nan", body({ n: NaN }), { atMostOnce: true, retry: quickly }), {
+        await assert.rejects(run("nan", body({ n: NaN }), { retry: quickly }), {
           step: "nan",
           code: "unencodable",
           message: /NaN \(at \.n\)/,

@@ -201,6 +201,8 @@ const (
 	// The code round the step stopped it, and the execution goes on. If the whole
 	// execution is stopping, send interrupted.
 	BodyEnd_BODY_END_CUT_OFF BodyEnd = 4
+	// It had its effect, but its result cannot be recorded. The error says why not.
+	BodyEnd_BODY_END_RESULT_LOST BodyEnd = 5
 )
 
 // Enum value maps for BodyEnd.
@@ -211,6 +213,7 @@ var (
 		2: "BODY_END_TIMED_OUT",
 		3: "BODY_END_ABORTED",
 		4: "BODY_END_CUT_OFF",
+		5: "BODY_END_RESULT_LOST",
 	}
 	BodyEnd_value = map[string]int32{
 		"BODY_END_UNSPECIFIED": 0,
@@ -218,6 +221,7 @@ var (
 		"BODY_END_TIMED_OUT":   2,
 		"BODY_END_ABORTED":     3,
 		"BODY_END_CUT_OFF":     4,
+		"BODY_END_RESULT_LOST": 5,
 	}
 )
 
@@ -2677,13 +2681,14 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x14STEP_STATE_UNCERTAIN\x10\x04\x12\x14\n" +
 	"\x10STEP_STATE_READY\x10\x05\x12\x17\n" +
 	"\x13STEP_STATE_RETRYING\x10\x06\x12\x16\n" +
-	"\x12STEP_STATE_WAITING\x10\a*|\n" +
+	"\x12STEP_STATE_WAITING\x10\a*\x96\x01\n" +
 	"\aBodyEnd\x12\x18\n" +
 	"\x14BODY_END_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fBODY_END_FAILED\x10\x01\x12\x16\n" +
 	"\x12BODY_END_TIMED_OUT\x10\x02\x12\x14\n" +
 	"\x10BODY_END_ABORTED\x10\x03\x12\x14\n" +
-	"\x10BODY_END_CUT_OFF\x10\x04B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
+	"\x10BODY_END_CUT_OFF\x10\x04\x12\x18\n" +
+	"\x14BODY_END_RESULT_LOST\x10\x05B>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3"
 
 var (
 	file_stepkeep_v1_step_proto_rawDescOnce sync.Once

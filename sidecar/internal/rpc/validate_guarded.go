@@ -22,6 +22,10 @@ func guardedEnding(req *pb.FinishStepRequest) error {
 		return invalid("a guarded_ending with no body_end needs a reconcile_error, and cannot be not_done; " +
 			"if the destination has no effect, give BeginStep not_done_attempt")
 	}
+	claimsNoEffect := req.GetNotDone() || ending.GetFoundNoEffect()
+	if ending.GetBodyEnd() == pb.BodyEnd_BODY_END_RESULT_LOST && claimsNoEffect {
+		return invalid("an attempt whose result was lost had its effect, so it cannot be not_done or found_no_effect")
+	}
 	return cmp.Or(
 		enum("body_end", ending.GetBodyEnd(), pb.BodyEnd_name),
 		failure(ending.GetError()),

@@ -59,10 +59,11 @@ func hasReconcileError(ending *pb.GuardedEnding) bool {
 }
 
 var bodyEndPhrases = map[pb.BodyEnd]string{
-	pb.BodyEnd_BODY_END_FAILED:    "it failed",
-	pb.BodyEnd_BODY_END_TIMED_OUT: "it timed out",
-	pb.BodyEnd_BODY_END_ABORTED:   "it aborted a call of its own",
-	pb.BodyEnd_BODY_END_CUT_OFF:   "it was cut off before it ended",
+	pb.BodyEnd_BODY_END_FAILED:      "it failed",
+	pb.BodyEnd_BODY_END_TIMED_OUT:   "it timed out",
+	pb.BodyEnd_BODY_END_ABORTED:     "it aborted a call of its own",
+	pb.BodyEnd_BODY_END_CUT_OFF:     "it was cut off before it ended",
+	pb.BodyEnd_BODY_END_RESULT_LOST: "it had its effect, but its result could not be recorded",
 }
 
 // uncertainReason tells an operator why nobody knows whether the attempt had its effect.

@@ -165,6 +165,14 @@ export async function askDestination(step: StepContext, claim: Claim, signal: Ab
   return { attempt, guarded: { reconcile: { case: "reconcileError", value: record(error).message } } };
 }
 
+/**
+ * Describes a guarded attempt whose failure only stands in for a result that cannot be recorded. Recording that
+ * failure would tell the workflow that the effect did not happen.
+ */
+function lostResult(step: StepContext, outcome: Outcome | undefined): GuardedEnding | undefined {
+  return step.guarded && outcome?.failure ? { bodyEnd: BodyEnd.RESULT_LOST, error: outcome.failure } : undefined;
+}
+
 async function describe(
   step: StepContext,
   { outcome, guarded }: Ending,
@@ -183,7 +191,8 @@ async function describe(
  */
 export async function finish(step: StepContext, ending: Ending): Promise<Outcome | undefined> {
   const { execution } = step;
-  const { attempt, outcome, notDone, retry, guarded, interrupted } = ending;
+  const { attempt, outcome, notDone, retry, interrupted } = ending;
+  const guarded = ending.guarded ?? lostResult(step, outcome);
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
   const send = async (signal: AbortSignal): Promise<Response<"finishStep">> =>
@@ -202,7 +211,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
         review,
         seenSequence: step.seenSequence,
         serial: ++execution.serial,
-        outcome: await describe(step, ending, signal),
+        outcome: await describe(step, { ...ending, guarded }, signal),
       },
       signal,
     );

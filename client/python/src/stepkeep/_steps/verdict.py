@@ -331,6 +331,9 @@ class Verdicts:
             if not ending.has_result():
                 raise
             ending.outcome = unrecordable(str(error))
+            if step.spec.guarded:
+                # Recording this failure would tell the workflow that the effect did not happen.
+                ending.guarded = pb.GuardedEnding(body_end=pb.BODY_END_RESULT_LOST, error=ending.outcome.failure)
             return await self._finish(ending)
         if reply.uncertain_reason:
             raise Uncertain(f"{reply.message} ({reply.uncertain_reason})")

@@ -48,6 +48,7 @@ class BodyEnd(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     BODY_END_TIMED_OUT: _ClassVar[BodyEnd]
     BODY_END_ABORTED: _ClassVar[BodyEnd]
     BODY_END_CUT_OFF: _ClassVar[BodyEnd]
+    BODY_END_RESULT_LOST: _ClassVar[BodyEnd]
 STEP_KIND_UNSPECIFIED: StepKind
 STEP_KIND_PLAIN: StepKind
 STEP_KIND_GUARDED: StepKind
@@ -73,6 +74,7 @@ BODY_END_FAILED: BodyEnd
 BODY_END_TIMED_OUT: BodyEnd
 BODY_END_ABORTED: BodyEnd
 BODY_END_CUT_OFF: BodyEnd
+BODY_END_RESULT_LOST: BodyEnd
 
 class Step(_message.Message):
     __slots__ = ("step_id", "kind", "state", "attempt", "failures", "idempotency_key", "input_hash", "parent_step_id", "begin_time", "end_time", "due_time", "size", "has_late_outcome", "signal", "approval_id", "child_workflow_id", "generation", "set_aside", "call_id")
