@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -69,12 +70,17 @@ func (c *Env) NextAfterChange(ctx context.Context, r *remote.Sidecar, w *stepkee
 	return []string{l.GetReason(), next}
 }
 
-// NextForUncertain returns the two commands that resolve an uncertain step.
-func (c *Env) NextForUncertain(id, step string) []string {
-	return []string{
-		"if it happened: " + c.Suggest("resolve --done JSON", id, step),
-		"if it did not:  " + c.Suggest("resolve --retry", id, step),
+// NextForUncertain returns the two commands that resolve an uncertain step. Until the attempt's
+// timeout has passed, the destination's "no" proves nothing, so a warning comes first.
+func (c *Env) NextForUncertain(id string, step *stepkeepv1.Step) (next []string) {
+	if due := step.GetDueTime(); due != nil && due.AsTime().After(time.Now()) {
+		next = append(next, "wait until "+display.Time(due)+", since its request may still arrive; "+
+			"a reconcile function, if it has one, is asked then")
 	}
+	return append(next,
+		"if it happened: "+c.Suggest("resolve --done JSON", id, step.GetStepId()),
+		"if it did not:  "+c.Suggest("resolve --retry", id, step.GetStepId()),
+	)
 }
 
 // NextForWaits returns the commands that end the waits of the first [MaxOpenSteps] steps.

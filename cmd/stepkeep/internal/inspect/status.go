@@ -173,7 +173,7 @@ func fillLedger(c *cli.Env, t *display.Table, reply *stepkeepv1.GetWorkflowRespo
 		next = append(next, command)
 	}
 	if len(uncertain) > 0 && !display.HasEnded(w.GetState()) {
-		next = append(next, c.NextForUncertain(id, uncertain[0])...)
+		next = append(next, c.NextForUncertain(id, l.GetUncertainSteps()[0])...)
 	}
 	if len(extra) > 0 {
 		next = append(next, "once it is put right: "+c.Suggest("resolve --acknowledge", id, l.GetExtraEffects()[0].GetStepId()))

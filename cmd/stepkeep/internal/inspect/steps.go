@@ -132,7 +132,7 @@ func fillStep(c *cli.Env, t *display.Table, id string, reply *stepkeepv1.GetStep
 		return
 	}
 	if s.GetState() == stepkeepv1.StepState_STEP_STATE_UNCERTAIN {
-		t.Field("Next", c.NextForUncertain(id, step)...)
+		t.Field("Next", c.NextForUncertain(id, s)...)
 	}
 	t.Field("Next", c.NextForWaits(id, s)...)
 }

@@ -73,6 +73,14 @@ function backupWarning({ behind, park }) {
   );
 }
 
+/**
+ * Until the attempt's timeout has passed, the destination's "no" proves nothing.
+ * @param {Api.Step} step
+ */
+function stillOnItsWay({ due_time: due }) {
+  return due && Date.parse(due) > Date.now() && h("p", {}, "Its request may still arrive until ", clock(due), ", so look after that.");
+}
+
 /** @param {Api.Workflow} workflow @param {Api.Step} step @returns {import("./dom.js").Part} */
 export function uncertainCard(workflow, step) {
   const workflowId = workflow.workflow_id;
@@ -88,6 +96,7 @@ export function uncertainCard(workflow, step) {
         h("span", { class: "when" }, step.begin_time && relative(step.begin_time)),
       ),
       h("p", {}, "It may or may not have had its effect. Look at the destination for the key ", h("code", {}, step.idempotency_key), "."),
+      stillOnItsWay(step),
       backupWarning(workflow),
       h(
         "footer",
