@@ -19,7 +19,7 @@ import (
 )
 
 // commands is every subcommand, as the help lists them. A new one is a file in the package
-// of its group, and a line here.
+// of its group, a line here, and a section in docs/reference/cli.md.
 var commands = []cli.Group{
 	{Title: "Run", Commands: []cli.Command{
 		server.Serve,

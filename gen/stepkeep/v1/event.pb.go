@@ -219,7 +219,7 @@ func (Resolution) EnumDescriptor() ([]byte, []int) {
 	return file_stepkeep_v1_event_proto_rawDescGZIP(), []int{2}
 }
 
-// An Event is one entry of a workflow's append-only history.
+// An Event is one entry of the append-only history of a workflow or a namespace.
 type Event struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Its place in the history, counted from 1.

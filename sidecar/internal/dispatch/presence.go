@@ -80,7 +80,7 @@ func (d *Dispatcher) Poll(ctx context.Context) error {
 		return nil
 	}
 	// This log never has a head, so the append cannot conflict.
-	if err := d.store.Append(ctx, &journal.Append{Log: logs.ClaimPrefix, Writes: writes}); err != nil {
+	if err := d.store.Append(ctx, &journal.Append{Log: logs.CoordinationPrefix, Writes: writes}); err != nil {
 		return err
 	}
 	if posts {

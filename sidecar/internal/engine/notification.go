@@ -79,7 +79,7 @@ func (e *Engine) stopIfGone(failure error) {
 // It returns no function if one of them has the claim. No decision depends on a claim: it
 // only makes duplicates rare.
 func (e *Engine) claimNotifications(ctx context.Context, id string) (release func(), _ error) {
-	name := logs.ClaimPrefix + id
+	name := logs.CoordinationPrefix + id
 	tip, err := e.store.Tip(ctx, name)
 	now := e.store.Now()
 	if err != nil || tip.LeaseExpiry.After(now) {

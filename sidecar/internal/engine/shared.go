@@ -149,7 +149,7 @@ func (e *Engine) pollLeases(ctx context.Context) error {
 	now := e.store.Now()
 	ids, err := e.shared.Expired(ctx, now)
 	for _, id := range ids {
-		if claimed, ok := strings.CutPrefix(id, logs.ClaimPrefix); ok {
+		if claimed, ok := strings.CutPrefix(id, logs.CoordinationPrefix); ok {
 			if release, _ := e.claimNotifications(ctx, claimed); release != nil {
 				release()
 			}

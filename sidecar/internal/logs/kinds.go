@@ -16,12 +16,16 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// Kinds has every kind of log. A new kind is added here.
+// Kinds has every kind of log. The engine needs no more than a new kind's entry here.
+//
+// The API names a log by a field for its kind, as in Named. So a kind that users can name also needs
+// such a field in the messages of Verify and of backups, and a case in ID, in package transfer and in
+// the checks of a token's prefix.
 var Kinds = txn.Registry{workflow.Kind, memory.Kind}
 
-// ClaimPrefix starts the names of logs that have no events and no kind. Sidecars that share
+// CoordinationPrefix starts the names of logs that have no events and no kind. Sidecars that share
 // a store use them to keep out of each other's way.
-const ClaimPrefix = "\x02"
+const CoordinationPrefix = "\x02"
 
 // Subject says how messages refer to a log.
 func Subject(id string) txn.Subject { return Kinds.Of(id).Subject(id) }

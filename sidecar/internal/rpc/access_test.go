@@ -44,7 +44,7 @@ func TestEveryRPCAndEveryCallOnAttachIsDeniedToAllWhoHaveNoRuleForIt(t *testing.
 		for _, m := range f.methods() {
 			may := callers[string(m.Name())]
 			if may == nil {
-				t.Fatalf("%s is not in the table", m.FullName())
+				t.Fatalf("%s is not in allowed, in access_test.go; list it under those who may call it", m.FullName())
 			}
 			answers := []error{u.send(m, newRequest(m))}
 			if carried, err := u.sendAttached(newRequest(m)); carried {

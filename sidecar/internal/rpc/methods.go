@@ -5,7 +5,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/transfer"
 )
 
-// Who may make a call, besides an admin.
+// Who may make a call, besides an admin. Operators are admins, and audit logs the calls that only they may make.
 var (
 	anyone            = []token.Role{token.Viewer, token.Approver, token.Agent}
 	agents            = []token.Role{token.Agent}
@@ -18,9 +18,15 @@ var (
 // the RPC, how its request is validated, and what handles it. The same row serves a unary call
 // and a call on an Attach stream.
 //
-// To add an RPC, declare it in proto/stepkeep/v1 and run make generate. Then give it a row here.
-// The sidecar does not start while an RPC has no row. To offer it on Attach too, add its messages
-// to Call and Reply in agent.proto, under one field name.
+// To add an RPC:
+//
+//  1. Declare it in proto/stepkeep/v1, and run make generate. To offer it on Attach too, add its
+//     messages to Call and Reply in agent.proto, under one field name.
+//  2. Write its rule in package workflow or memory, and its handler in package engine. Clients send
+//     a request again when its reply is lost, so it must be safe to repeat. If the state does not
+//     show that it was served, give it a request_id and see txn.Overlay.Served.
+//  3. Give it a row here. The sidecar does not start while an RPC has no row.
+//  4. List it in access_test.go. Test a repeat of it with the function repeat in package sidecar's tests.
 func (s *Server) methodTable() map[string]method {
 	e, files := s.engine, transfer.Service{Engine: s.engine}
 	return map[string]method{

@@ -11,7 +11,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
 
-// The keys of the shared index:
+// A workflow's keys in the shared index follow. Package memory has 'm' too, logs 'u' and dispatch 'k'.
 //
 //	'w' list state:1 ^create_time:8 workflow_id     a workflow in one of its lists
 //	'o' workflow_id                                 somebody holds its lease

@@ -67,12 +67,15 @@ func (tx *Tx) emit(change *pb.Change, payload txn.Payload) {
 
 // Apply folds in the next event. Outside this package it serves to rebuild a
 // workflow from its history.
+//
+// An event that only informs, such as WriteStaged, has no case. A new kind of event also needs words
+// in the CLI's package display, an action in the simulation and a call in test/compat.
 func (tx *Tx) Apply(e txn.Event) {
 	if tx.record == nil {
 		tx.record = &storedv1.Workflow{CreateTime: e.Time.UnixNano()}
 	}
 	tx.record.Sequence = e.Sequence
-	tx.record.UpdateTime = e.Time.UnixNano()
+	tx.record.UpdateTime = e.Time.UnixNano() // Retention and the counting of crashes go by this.
 
 	switch kind := e.Change.GetKind().(type) {
 	case *pb.Change_WorkflowCreated:

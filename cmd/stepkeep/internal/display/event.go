@@ -20,8 +20,8 @@ func Event(w io.Writer, e *stepkeepv1.Event) {
 	Line(w, eventLine, e.GetSequence(), Time(e.GetTime()), e.GetActor(), Describe(e))
 }
 
-// Describe gives an event as a line of text. A new kind of event needs a case here only to read
-// better than describeAny makes it.
+// Describe gives an event as a line of text. Each new kind of event needs words of its own, here or in
+// one of the describe functions. A test refuses one that is left to describeAny.
 func Describe(e *stepkeepv1.Event) string {
 	switch kind := e.GetChange().GetKind().(type) {
 	case *stepkeepv1.Change_WorkflowCreated:
