@@ -70,7 +70,8 @@ func parseReport(report []byte) (passed []string, output string) {
 			output += string(line)
 		case event.Action == "pass" && event.Test != "":
 			passed = append(passed, event.Test)
-		case !slices.ContainsFunc([]string{"=== ", "--- ", "FAIL", "exit status"}, func(frame string) bool { return strings.HasPrefix(event.Output, frame) }):
+		case !slices.ContainsFunc([]string{"=== ", "--- ", "FAIL", "exit status"},
+			func(frame string) bool { return strings.HasPrefix(event.Output, frame) }):
 			output += event.Output
 		}
 	}

@@ -104,7 +104,8 @@ func conclude(ctx context.Context, addr, dir string) error {
 		return err
 	}
 	defer c.Close()
-	list, err := pb.NewOperatorServiceClient(c.Conn()).ListCheckpoints(ctx, &pb.ListCheckpointsRequest{WorkflowId: workflowID, IncludeSetAside: true})
+	list, err := pb.NewOperatorServiceClient(c.Conn()).ListCheckpoints(ctx,
+		&pb.ListCheckpointsRequest{WorkflowId: workflowID, IncludeSetAside: true})
 	if err != nil {
 		return err
 	}

@@ -105,10 +105,15 @@ func (a approver) decide(ctx context.Context, id string) error {
 	batch := path.Dir(asked.GetApproval().GetStepId())
 	if a.manual {
 		fmt.Printf("%s: needs approval of %s; in another terminal, you can run:\n", batch, asked.GetAction().GetJson())
-		fmt.Printf("  stepkeep status %[1]s --addr %[3]s\n  stepkeep approve %[2]s --addr %[3]s\n  stepkeep deny %[2]s --addr %[3]s\n", workflowID, id, a.addr)
+		fmt.Printf("  stepkeep status %[1]s --addr %[3]s\n  stepkeep approve %[2]s --addr %[3]s\n  stepkeep deny %[2]s --addr %[3]s\n",
+			workflowID, id, a.addr)
 		return nil
 	}
 	fmt.Printf("%s: needs approval of %s; approving (with -manual, you decide)\n", batch, asked.GetAction().GetJson())
-	_, err = a.operator.DecideApproval(ctx, &pb.DecideApprovalRequest{ApprovalId: id, Decision: pb.Decision_DECISION_APPROVE, DecidedBy: "the example"})
+	_, err = a.operator.DecideApproval(ctx, &pb.DecideApprovalRequest{
+		ApprovalId: id,
+		Decision:   pb.Decision_DECISION_APPROVE,
+		DecidedBy:  "the example",
+	})
 	return err
 }

@@ -41,7 +41,12 @@ func notifyFollowsAChange(f *fixture) {
 
 func reopeningKeepsEverything(f *fixture) {
 	large := strings.Repeat("\x00\xfflarge", 20_000)
-	head := f.write("log", set(journal.Events, "k", "event"), set(journal.Entries, "k", "entry"), set(journal.Chunks, "k", large), set(journal.Index, "k", "index"))
+	head := f.write("log",
+		set(journal.Events, "k", "event"),
+		set(journal.Entries, "k", "entry"),
+		set(journal.Chunks, "k", large),
+		set(journal.Index, "k", "index"),
+	)
 	f.ok(f.store.Append(f.ctx, &journal.Append{Log: "dropped", Expect: f.write("dropped", set(journal.Entries, "k", "")), Drop: true}))
 	f.ok(f.store.Close())
 

@@ -88,7 +88,8 @@ func panel(m metric, figures []figure) string {
 			emphasis = ` class="ours"`
 		}
 		fmt.Fprintf(&b, "<text%s y=\"%d\">%s</text>\n", emphasis, y+barHeight-2, f.peer.title)
-		fmt.Fprintf(&b, "<rect class=\"%s\" x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" rx=\"1.5\"/>\n", f.peer.kind, labelWidth, y, length, barHeight)
+		fmt.Fprintf(&b, "<rect class=\"%s\" x=\"%d\" y=\"%d\" width=\"%.1f\" height=\"%d\" rx=\"1.5\"/>\n",
+			f.peer.kind, labelWidth, y, length, barHeight)
 		fmt.Fprintf(&b, "<text%s x=\"%.1f\" y=\"%d\">%s</text>\n", emphasis, labelWidth+length+6, y+barHeight-2, f)
 	}
 	return b.String()

@@ -50,7 +50,8 @@ func figureTable(rs results) string {
 		}
 		rows = append(rows, append(row, strings.Join(titles, "; ")))
 	}
-	return section("Figures", "Medians, with every step fsynced. Bold marks a peer that beats Stepkeep's plain steps, and n a size below the full one.",
+	return section("Figures",
+		"Medians, with every step fsynced. Bold marks a peer that beats Stepkeep's plain steps, and n a size below the full one.",
 		append(header, "A peer wins"), rows)
 }
 
@@ -78,7 +79,8 @@ func scaleTable(rs results) string {
 			n += " (reduced)"
 		}
 		rows = append(rows, []string{
-			"`" + s.workload + "`: " + s.title, n, number(s.small.value), number(s.large.value), times(s.ratio, s.must), s.must.verdict(s.ratio),
+			"`" + s.workload + "`: " + s.title, n, number(s.small.value), number(s.large.value), times(s.ratio, s.must),
+			s.must.verdict(s.ratio),
 		})
 	}
 	return section("Scale", "Stepkeep alone. Each ratio is the second figure over the first, within one run.",

@@ -35,7 +35,8 @@ func (rs *results) read(lines string) error {
 			return fmt.Errorf("line %d is not a result: it names no peer or no workload", i+1)
 		}
 		if earlier := rs.of(r.Peer, r.Workload); r.Error == "" && len(earlier) > 0 && earlier[0].N != r.N {
-			return fmt.Errorf("line %d: %q ran %q at sizes %d and %d, which have no common median", i+1, r.Peer, r.Workload, earlier[0].N, r.N)
+			return fmt.Errorf("line %d: %q ran %q at sizes %d and %d, which have no common median",
+				i+1, r.Peer, r.Workload, earlier[0].N, r.N)
 		}
 		*rs = append(*rs, r)
 	}

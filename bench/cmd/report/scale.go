@@ -20,7 +20,8 @@ func contrasts() []contrast {
 	}
 	for _, when := range [][2]string{{"list_", ""}, {"restarted_list_", " after a restart"}} {
 		for _, filter := range [][2]string{
-			{"running", "state running"}, {"parked", "state parked"}, {"completed", "state completed"}, {"name", "name"}, {"label", "label"},
+			{"running", "state running"}, {"parked", "state parked"}, {"completed", "state completed"}, {"name", "name"},
+			{"label", "label"},
 		} {
 			all = append(all, contrast{"many", when[0] + filter[0], "ms", "first page by " + filter[1] + when[1] + ", ms", atMost(2)})
 		}

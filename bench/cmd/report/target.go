@@ -78,7 +78,13 @@ var targets = []target{
 	{title: "disk growth, times less than the best peer's", metric: chatDisk, against: rivals, must: atLeast(10), aim: atLeast(20)},
 	{title: "time, times faster than Restate", metric: chatTime, against: []peer{restate}, must: over(1)},
 	{title: "server memory, times less than Restate's", metric: memory, against: []peer{restate}, must: atLeast(3), aim: atLeast(5)},
-	{title: "p50, times faster than DBOS, both on PostgreSQL", metric: latency, of: shared, against: []peer{dbosPostgres}, must: atLeast(1)},
+	{
+		title:   "p50, times faster than DBOS, both on PostgreSQL",
+		metric:  latency,
+		of:      shared,
+		against: []peer{dbosPostgres},
+		must:    atLeast(1),
+	},
 	{title: "steps/s, times DBOS's, both on PostgreSQL", metric: steps, of: shared, against: []peer{dbosPostgres}, must: atLeast(2)},
 }
 

@@ -34,7 +34,10 @@ func (u unary) run(id string, s spec) error {
 	if err := body(s, func(i int) (string, error) { return u.step(ctx, lease, s, i) }); err != nil {
 		return err
 	}
-	_, err = u.agent.CloseWorkflow(ctx, &pb.CloseWorkflowRequest{Lease: lease, Outcome: &pb.CloseWorkflowRequest_Result{Result: jsonValue(true)}})
+	_, err = u.agent.CloseWorkflow(ctx, &pb.CloseWorkflowRequest{
+		Lease:   lease,
+		Outcome: &pb.CloseWorkflowRequest_Result{Result: jsonValue(true)},
+	})
 	return err
 }
 

@@ -197,8 +197,15 @@ func (tx *Tx) DueNotification() *Notification {
 		return nil
 	}
 	e := tx.Event(errand.GetNotify())
-	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + txn.Number(e.Sequence) + txn.Number(e.Time.UnixNano()))) // a restore uses numbers again
-	n := &Notification{ID: fmt.Sprintf("msg_%x", sum[:16]), Type: notificationType(e.Change), Event: e, Workflow: tx.Summary(), Errand: errand.Sequence}
+	// The ID includes the event's time, because a restored workflow uses sequence numbers again.
+	sum := sha256.Sum256([]byte("notification" + tx.Incarnation() + txn.Number(e.Sequence) + txn.Number(e.Time.UnixNano())))
+	n := &Notification{
+		ID:       fmt.Sprintf("msg_%x", sum[:16]),
+		Type:     notificationType(e.Change),
+		Event:    e,
+		Workflow: tx.Summary(),
+		Errand:   errand.Sequence,
+	}
 	if late := e.Change.GetLateOutcome(); late != nil {
 		n.Advice = tx.extraMessage(late.GetStepId(), late.GetAttempt())
 	}
