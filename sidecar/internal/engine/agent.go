@@ -31,14 +31,18 @@ func (e *Engine) OpenWorkflow(ctx context.Context, c Caller, req *pb.OpenWorkflo
 
 // BeginStep says whether to run a step's body.
 func (e *Engine) BeginStep(ctx context.Context, c Caller, req *pb.BeginStepRequest) (*pb.BeginStepResponse, error) {
-	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.BeginStepResponse, error) {
+	rule := func(tx *workflow.Tx, lease workflow.Lease) (*pb.BeginStepResponse, error) {
 		return tx.BeginStep(lease, req)
-	})
+	}
+	if req.GetWriteMemory() != nil { // It joins a namespace.
+		return leased(ctx, e, c, req.GetLease(), rule)
+	}
+	return grouped(ctx, e, c, req, rule)
 }
 
 // FinishStep records how an attempt ended.
 func (e *Engine) FinishStep(ctx context.Context, c Caller, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
-	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.FinishStepResponse, error) {
+	return grouped(ctx, e, c, req, func(tx *workflow.Tx, lease workflow.Lease) (*pb.FinishStepResponse, error) {
 		return tx.FinishStep(lease, req)
 	})
 }
@@ -71,28 +75,9 @@ func (e *Engine) SignalWorkflow(ctx context.Context, c Caller, req *pb.SignalWor
 
 // RecordSpend adds to what a workflow has spent.
 func (e *Engine) RecordSpend(ctx context.Context, c Caller, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
-	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.RecordSpendResponse, error) {
+	return grouped(ctx, e, c, req, func(tx *workflow.Tx, lease workflow.Lease) (*pb.RecordSpendResponse, error) {
 		return tx.RecordSpend(lease, req)
 	})
-}
-
-// AwaitStep blocks while a step is waiting.
-func (e *Engine) AwaitStep(ctx context.Context, c Caller, req *pb.AwaitStepRequest) (*pb.AwaitStepResponse, error) {
-	lease, err := workflow.ParseLease(req.GetLease())
-	if err != nil {
-		return nil, err
-	}
-	err = e.await(ctx, lease.WorkflowID, func() (waiting bool, until time.Time, err error) {
-		err = transact(ctx, e, c, lease.WorkflowID, func(_ *transaction, tx *workflow.Tx) (err error) {
-			waiting, until, err = tx.AwaitStep(lease, req.GetStepId())
-			return err
-		})
-		return waiting, until, err
-	})
-	if err != nil {
-		return nil, err
-	}
-	return &pb.AwaitStepResponse{}, nil
 }
 
 // AwaitWorkflow blocks while another execution owns a workflow, or until it ends.

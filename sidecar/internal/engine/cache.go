@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -25,6 +26,8 @@ type cachedLog struct {
 	position int
 	// changed is closed when the log next changes.
 	changed chan struct{}
+	// stepWaiters has the notifier of each call of AwaitStep, by its step's ID.
+	stepWaiters map[string][]cursor.Notifier
 	// seen is, in a shared store, the last head for which its waiters were woken.
 	seen *journal.Head
 
@@ -36,6 +39,12 @@ type cachedLog struct {
 	// renewed is the lease record as the holder's last call to this sidecar left it.
 	renewed time.Time
 
+	queueMu sync.Mutex
+	// queue has the calls that wait to be committed in a group.
+	queue []*queuedCall
+
+	// appending is set during an append of this engine, until the store has given notice of it.
+	appending atomic.Bool
 	// stale says that state must be loaded again. Anyone may set it.
 	stale atomic.Bool
 
@@ -87,6 +96,9 @@ func (log *cachedLog) lock(ctx context.Context) error {
 	}
 }
 
+// isLocked is only a hint, since the answer can change at once.
+func (log *cachedLog) isLocked() bool { return len(log.locked) > 0 }
+
 func (log *cachedLog) unlock() { <-log.locked }
 
 // Loaded returns how many logs are in memory.
@@ -129,11 +141,18 @@ func (e *Engine) changed(id string) {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.cache[id].wake()
+	log := e.cache[id]
+	if log == nil {
+		return
+	}
+	log.wake()
+	if own := log.appending.Swap(false); !own {
+		log.wakeAllSteps()
+	}
 }
 
 func (log *cachedLog) wake() {
-	if log != nil && log.changed != nil {
+	if log.changed != nil {
 		close(log.changed)
 		log.changed = nil
 	}

@@ -26,6 +26,13 @@ func (t *transaction) commit() error {
 		}
 		appends = append(appends, a)
 	}
+	return t.append(appends)
+}
+
+// append makes a decision durable. The first append is that of the transaction's own log.
+func (t *transaction) append(appends []*journal.Append) error {
+	t.log.appending.Store(true)
+	defer t.log.appending.Store(false)
 	if err := t.appendObserved(appends); err != nil {
 		return err
 	}
@@ -35,16 +42,8 @@ func (t *transaction) commit() error {
 
 // buildAppend returns what a decision writes to its own log.
 func (t *transaction) buildAppend() (*journal.Append, error) {
-	decision := t.tx.Base()
-	if err := decision.Err(); err != nil {
-		return nil, logs.Explain(t.ID, err)
-	}
-	if err := t.AdmitSnapshots(decision.Events); err != nil {
-		return nil, err
-	}
 	a := journal.NewAppend(t.ID, t.log.tip.Head)
-	a.LeaseSeen = t.log.tip.LeaseExpiry
-	a.LeaseExpiry = t.leaseRecord()
+	t.setLeaseRecord(a)
 	if err := t.updateMark(a); err != nil {
 		return nil, err
 	}
@@ -58,15 +57,34 @@ func (t *transaction) buildAppend() (*journal.Append, error) {
 			return nil, err
 		}
 	}
+	return a, t.addDecision(a, chunks)
+}
+
+// addDecision adds the decision's events to an append, with the writes that follow from them.
+// chunks tells which chunks the log has already.
+func (t *transaction) addDecision(a *journal.Append, chunks journal.Reader) error {
+	decision := t.tx.Base()
+	if err := decision.Err(); err != nil {
+		return logs.Explain(t.ID, err)
+	}
+	if !decision.Changed() {
+		return nil
+	}
+	if err := t.AdmitSnapshots(decision.Events); err != nil {
+		return err
+	}
 	if err := logs.AddEvents(t.Context, a, chunks, decision.Events); err != nil {
-		return nil, err
+		return err
 	}
-	if decision.Changed() {
-		for _, w := range t.tx.Writes() {
-			a.Writes = append(a.Writes, logs.WriteOf(w))
-		}
+	for _, w := range t.tx.Writes() {
+		a.Writes = append(a.Writes, logs.WriteOf(w))
 	}
-	return a, nil
+	return nil
+}
+
+func (t *transaction) setLeaseRecord(a *journal.Append) {
+	a.LeaseSeen = t.log.tip.LeaseExpiry
+	a.LeaseExpiry = t.leaseRecord()
 }
 
 // updateMark handles the appends after which a log has no events: a deletion, a collection,

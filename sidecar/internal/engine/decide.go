@@ -13,6 +13,7 @@ import (
 //
 //   - decide, for a command that may change a log;
 //   - leased, for such a command from the holder of a workflow's lease;
+//   - grouped, for such a command that comes from parallel steps, so that they share commits;
 //   - view or inspect, for a command that only reads. They take no lock.
 //
 // The type of the rule's Tx says which kind of log it is for.
@@ -33,12 +34,19 @@ func decide[T txn.Tx, R any](ctx context.Context, e *Engine, c Caller, id string
 
 // leased is decide for a command that carries a lease.
 func leased[R any](ctx context.Context, e *Engine, c Caller, token string, rule func(*workflow.Tx, workflow.Lease) (R, error)) (R, error) {
-	var reply, none R
 	lease, err := workflow.ParseLease(token)
 	if err != nil {
+		var none R
 		return none, err
 	}
-	err = transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) (err error) {
+	return withLease(ctx, e, c, lease, rule)
+}
+
+func withLease[R any](
+	ctx context.Context, e *Engine, c Caller, lease workflow.Lease, rule func(*workflow.Tx, workflow.Lease) (R, error),
+) (R, error) {
+	var reply, none R
+	err := transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) (err error) {
 		t.lease = lease
 		reply, err = rule(tx, lease)
 		return err

@@ -36,9 +36,17 @@ type rig struct {
 type doubtfulStore struct {
 	journal.Store
 	doubt atomic.Bool
+	// appends and tips count the calls of Append and Tip.
+	appends, tips atomic.Int64
+}
+
+func (s *doubtfulStore) Tip(ctx context.Context, log string) (journal.Tip, error) {
+	s.tips.Add(1)
+	return s.Store.Tip(ctx, log)
 }
 
 func (s *doubtfulStore) Append(ctx context.Context, appends ...*journal.Append) error {
+	s.appends.Add(1)
 	err := s.Store.Append(ctx, appends...)
 	if s.doubt.Swap(false) {
 		return errors.New("the connection broke")

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"context"
+	"errors"
 
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
@@ -25,6 +26,9 @@ func (t *transaction) Join(id string) (txn.Tx, error) {
 		return nil, err
 	}
 	e, second := t.engine, t.joinedLock
+	if second == nil { // The transaction is a member of a group.
+		return nil, errors.ErrUnsupported
+	}
 	if second.log == nil || second.log.id != id {
 		second.release(e)
 		second.log = e.acquire(id)

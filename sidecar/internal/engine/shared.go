@@ -89,6 +89,7 @@ func (e *Engine) onNotice(n journal.Notice) {
 		log.stale.Store(true)
 		e.checkHolder(log)
 		e.changed(id)
+		e.wakeSteps(log) // An append of this engine may be under way, which changed would take this for.
 		e.release(log)
 	}
 	if bytes.Contains(n.Indexed, []byte(workflow.ReadyPrefix)) {
@@ -132,11 +133,14 @@ func (e *Engine) Poll(ctx context.Context) error {
 
 // pollHeads looks for changes to the logs that someone here waits on or holds.
 func (e *Engine) pollHeads(ctx context.Context) error {
-	ids := e.cachedIDs(func(log *cachedLog) bool { return log.changed != nil || log.holder.Load() != nil })
+	ids := e.cachedIDs(func(log *cachedLog) bool {
+		return log.changed != nil || len(log.stepWaiters) > 0 || log.holder.Load() != nil
+	})
 	heads, err := e.shared.Heads(ctx, ids)
 	for i, head := range heads {
 		log := e.acquire(ids[i])
 		if e.noteHead(log, head) {
+			e.wakeSteps(log)
 			e.checkHolder(log)
 		}
 		e.release(log)

@@ -139,6 +139,7 @@ func (e *Engine) wakeAll() {
 	e.mu.Lock()
 	for _, log := range e.cache {
 		log.wake()
+		log.wakeAllSteps()
 	}
 	e.mu.Unlock()
 	e.timerCursor.Notify()

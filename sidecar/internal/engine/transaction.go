@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -35,6 +36,8 @@ type transaction struct {
 	// joined is the transaction on a second log that is committed with this one, if any.
 	joined     *transaction
 	joinedLock *joinedLock
+	// members are the decisions of a group that this transaction commits, in order.
+	members []*workflow.Tx
 
 	// A rule may set the fields below.
 
@@ -57,6 +60,11 @@ func transact[T txn.Tx](ctx context.Context, e *Engine, c Caller, id string, rul
 		}
 		return rule(t, tx)
 	})
+	return e.noteRefusal(err)
+}
+
+// noteRefusal shows a command's error to the observer, and returns it.
+func (e *Engine) noteRefusal(err error) error {
 	if err != nil && e.observer.Refused != nil {
 		e.observer.Refused(err)
 	}
@@ -171,6 +179,9 @@ func (t *transaction) load(now time.Time) error {
 		log.stale.Store(true)
 		return err
 	}
+	if tip.Head != log.tip.Head {
+		t.engine.wakeSteps(log)
+	}
 	log.state, log.tip = state, tip
 	t.reloaded = true
 	return nil
@@ -209,10 +220,14 @@ func (t *transaction) afterCommit() {
 		e.noMarks.Store(false)
 	}
 	e.announce(t.tx.TimeEntries(), t.holdTimer)
-	if w, ok := log.state.(*workflow.State); ok {
-		log.claimed.Store(w.HasClaims())
-		t.trackHolder(w)
-		e.schedule(log, w.Due())
+	if tx, ok := t.tx.(*workflow.Tx); ok {
+		log.claimed.Store(tx.HasClaims())
+		t.trackHolder(tx.State)
+		e.schedule(log, tx.Due())
+		e.wakeStepsChangedBy(log, tx)
+		for _, member := range t.members {
+			e.wakeStepsChangedBy(log, member)
+		}
 	} else {
 		e.schedule(log, time.Time{})
 	}
@@ -225,6 +240,9 @@ func (t *transaction) afterCommit() {
 func (t *transaction) abort(why error) {
 	e, log := t.engine, t.log
 	tx, isWorkflow := t.tx.(*workflow.Tx)
+	for _, member := range slices.Backward(t.members) {
+		member.Abort()
+	}
 	if isWorkflow {
 		tx.Abort()
 	}
@@ -234,6 +252,9 @@ func (t *transaction) abort(why error) {
 	}
 	if len(t.tx.Base().Events) > 0 { // The append may have landed all the same.
 		e.schedule(log, t.now.Add(retryAfter))
+	}
+	if t.tx.Base().Changed() {
+		e.wakeSteps(log)
 	}
 	if isWorkflow && !tx.Due().IsZero() {
 		e.schedule(log, tx.Due())

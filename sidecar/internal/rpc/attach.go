@@ -24,6 +24,8 @@ const (
 	// maxCalls is how many calls of a stream are served at once. Beyond it the
 	// stream is not read, which holds back the peer.
 	maxCalls = 256
+	// maxQueued is how many more calls of a stream may wait for their workflows' next commits.
+	maxQueued = 4096
 	// maxAwaits is how many blocking calls a stream may have open.
 	maxAwaits = 100_000
 	// pulse is how often a peer that fails over hears that the sidecar lives.
@@ -41,7 +43,9 @@ type attachment struct {
 
 	calls    chan job // It goes to idle handlers, whose stacks have grown already.
 	handlers int
-	busy     sync.WaitGroup
+	// running has an element for each call that is being served and is not queued.
+	running chan struct{}
+	busy    sync.WaitGroup
 
 	mu      sync.Mutex
 	awaits  map[uint64]context.CancelFunc
@@ -69,6 +73,7 @@ func (s *Server) attach(stream *grpc.GenericServerStream[pb.AttachRequest, pb.At
 		principal: principalOf(ctx),
 		caller:    principalOf(ctx).caller(),
 		calls:     make(chan job),
+		running:   make(chan struct{}, maxCalls),
 		awaits:    map[uint64]context.CancelFunc{},
 	}
 	a.replies = batch.NewQueue(func(replies []*pb.Reply) error {
@@ -188,22 +193,37 @@ func (a *attachment) dispatch(call *pb.Call, unserved *sync.WaitGroup) {
 	}
 	next := job{call, m, unserved}
 	unserved.Add(1)
+	a.running <- struct{}{}
 	select {
 	case a.calls <- next:
 		return
 	default:
 	}
-	if a.handlers == maxCalls {
+	if a.handlers == maxCalls+maxQueued {
 		a.calls <- next
 		return
 	}
 	a.handlers++
-	a.busy.Go(func() {
-		for ok := true; ok; next, ok = <-a.calls {
-			a.replies.Add(a.serve(a.ctx, next.method, next.Call))
-			next.unserved.Done()
+	a.busy.Go(func() { a.handle(next) })
+}
+
+// handle serves a job, and then others until the stream ends. Each job comes with a place in
+// running, which it gives up when it has been served or has joined its workflow's queue.
+func (a *attachment) handle(next job) {
+	isRunning := false
+	stopRunning := func() {
+		if isRunning {
+			isRunning = false
+			<-a.running
 		}
-	})
+	}
+	ctx := engine.OnQueued(a.ctx, stopRunning)
+	for ok := true; ok; next, ok = <-a.calls {
+		isRunning = true
+		a.replies.Add(a.serve(ctx, next.method, next.Call))
+		stopRunning()
+		next.unserved.Done()
+	}
 }
 
 // beat sends a sign of life in place of the answers to pings that have not been read yet. Pings can

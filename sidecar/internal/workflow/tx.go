@@ -38,14 +38,21 @@ type Tx struct {
 	call       call
 	// indexed is what decided the workflow's index keys when the Tx began.
 	indexed indexing
-	steps   map[string]*stepEntry
+	// leaseWas is how the lease stood when the Tx began.
+	leaseWas leaseStatus
+	steps    map[string]*stepEntry
 	// claimsWere has the earlier claim of each step whose claim this Tx has changed.
 	claimsWere map[string]*pb.Claim
 }
 
 // Begin starts a decision.
 func (s *State) Begin(source txn.Source, now time.Time, actor string) *Tx {
-	return &Tx{State: s, Overlay: txn.NewOverlay(Kind, s.ID, s.Sequence(), source, now, actor), indexed: s.indexing()}
+	return &Tx{
+		State:    s,
+		Overlay:  txn.NewOverlay(Kind, s.ID, s.Sequence(), source, now, actor),
+		indexed:  s.indexing(),
+		leaseWas: s.leaseStatus(),
+	}
 }
 
 // Abort takes back what [Load] would otherwise keep of a void decision.

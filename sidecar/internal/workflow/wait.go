@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"iter"
 	"slices"
 	"time"
 
@@ -275,4 +276,30 @@ func (tx *Tx) AwaitStep(lease Lease, id string) (still bool, until time.Time, er
 		return true, noTime, nil
 	}
 	return (step.GetState() == retrying || step.GetState() == uncertain) && tx.notYetDue(step), time.Unix(0, step.GetDueTime()), nil
+}
+
+// leaseStatus is what AwaitStep needs to know of the newest execution.
+type leaseStatus struct {
+	opened        *pb.ExecutionOpened
+	owned, lapsed bool
+}
+
+func (s *State) leaseStatus() leaseStatus { return leaseStatus{s.opened(), s.Owned(), s.lapsed()} }
+
+// MayEndAnyWait reports whether the decision may have changed the answer of [Tx.AwaitStep] for a
+// step that is not among [Tx.ChangedSteps].
+func (tx *Tx) MayEndAnyWait() bool {
+	stopping := tx.Ended() || tx.record.GetPark() != nil || tx.record.GetPauseRequested()
+	return stopping || tx.leaseStatus() != tx.leaseWas
+}
+
+// ChangedSteps yields the IDs of the steps that the decision has changed, in no order.
+func (tx *Tx) ChangedSteps() iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for id, entry := range tx.steps {
+			if entry.changed && !yield(id) {
+				return
+			}
+		}
+	}
 }
