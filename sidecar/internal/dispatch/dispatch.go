@@ -10,6 +10,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -23,16 +24,24 @@ import (
 type Dispatcher struct {
 	store    journal.Store
 	presence presence
-	// choosing is held while offers are chosen, so that no two workers get the same one.
-	choosing sync.Mutex
 
-	mu      sync.Mutex
-	queues  map[txn.TimeIndex]*readyQueue
+	mu sync.Mutex
+	// tenants has a tenant for each prefix that a waiting worker has.
+	tenants map[string]*tenant
 	workers map[*worker]bool
 	offers  map[string]offer
 	// departed has the registrations of the workers that have left since the last poll. It
 	// is nil unless the store is shared.
 	departed map[string]*pb.Registration
+}
+
+// A tenant is the workers that have one prefix. It follows the indexes with cursors of its own,
+// which move past other prefixes' workflows once. So one tenant's backlog does not slow another.
+type tenant struct {
+	// choosing is held while offers are chosen for one of its workers. It guards the cursors' scans.
+	choosing sync.Mutex
+	// Dispatcher.mu guards queues.
+	queues map[txn.TimeIndex]*readyQueue
 }
 
 // A readyQueue is one time index of ready workflows, while any worker is registered for it.
@@ -54,6 +63,7 @@ type Caller struct {
 type worker struct {
 	Caller
 	cursor.Notifier
+	tenant        *tenant
 	registrations []*pb.Registration
 	subscriptions []subscription
 }
@@ -71,7 +81,7 @@ func New(store journal.Store, sidecarID func() []byte) *Dispatcher {
 	return &Dispatcher{
 		store:    store,
 		presence: presence{sidecarID: sidecarID},
-		queues:   map[txn.TimeIndex]*readyQueue{},
+		tenants:  map[string]*tenant{},
 		workers:  map[*worker]bool{},
 		offers:   map[string]offer{},
 	}
@@ -100,12 +110,16 @@ func (d *Dispatcher) join(c Caller, req *pb.AwaitWorkRequest) *worker {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.workers[w] = true
+	if d.tenants[c.Prefix] == nil {
+		d.tenants[c.Prefix] = &tenant{queues: map[txn.TimeIndex]*readyQueue{}}
+	}
+	w.tenant = d.tenants[c.Prefix]
 	for i, registration := range req.GetRegistrations() {
 		for _, lastChance := range []bool{false, true} {
 			// A worker that takes nothing from a queue still keeps its cursor alive.
 			takes := req.GetLimit() > 0 && lastChance == req.GetLastChance()
 			for _, index := range workflow.ReadyFor(registration, lastChance) {
-				queue := d.queue(index)
+				queue := w.tenant.queue(index)
 				queue.workers[w] = takes
 				if takes {
 					w.subscriptions = append(w.subscriptions, subscription{queue, i})
@@ -116,11 +130,11 @@ func (d *Dispatcher) join(c Caller, req *pb.AwaitWorkRequest) *worker {
 	return w
 }
 
-func (d *Dispatcher) queue(index txn.TimeIndex) *readyQueue {
-	if d.queues[index] == nil {
-		d.queues[index] = &readyQueue{cursor.New(index), map[*worker]bool{}}
+func (t *tenant) queue(index txn.TimeIndex) *readyQueue {
+	if t.queues[index] == nil {
+		t.queues[index] = &readyQueue{cursor.New(index), map[*worker]bool{}}
 	}
-	return d.queues[index]
+	return t.queues[index]
 }
 
 func (d *Dispatcher) leave(w *worker) {
@@ -130,18 +144,23 @@ func (d *Dispatcher) leave(w *worker) {
 	if d.departed != nil {
 		w.addRegistrationsTo(d.departed)
 	}
-	maps.DeleteFunc(d.queues, func(_ txn.TimeIndex, queue *readyQueue) bool {
+	maps.DeleteFunc(w.tenant.queues, func(_ txn.TimeIndex, queue *readyQueue) bool {
 		delete(queue.workers, w)
 		return len(queue.workers) == 0
 	})
+	if len(w.tenant.queues) == 0 {
+		delete(d.tenants, w.Prefix)
+	}
 }
 
 // Announce wakes the workers that could take a workflow which has become ready.
-func (d *Dispatcher) Announce(ready txn.TimeEntry) {
+func (d *Dispatcher) Announce(id string, ready txn.TimeEntry) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if queue := d.queues[ready.Index]; queue != nil {
-		queue.announce(ready.Time)
+	for prefix, t := range d.tenants {
+		if queue := t.queues[ready.Index]; queue != nil && strings.HasPrefix(id, prefix) {
+			queue.announce(ready.Time)
+		}
 	}
 }
 
@@ -149,8 +168,10 @@ func (d *Dispatcher) Announce(ready txn.TimeEntry) {
 func (d *Dispatcher) Rescan() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for _, queue := range d.queues {
-		queue.announce(0)
+	for _, t := range d.tenants {
+		for _, queue := range t.queues {
+			queue.announce(0)
+		}
 	}
 }
 

@@ -51,8 +51,8 @@ func (d *Dispatcher) choose(ctx context.Context, w *worker, limit int) (offers [
 	if limit == 0 {
 		return nil, retry, nil
 	}
-	d.choosing.Lock()
-	defer d.choosing.Unlock()
+	w.tenant.choosing.Lock()
+	defer w.tenant.choosing.Unlock()
 	now := d.store.Now()
 	candidates, retry, err := d.candidates(ctx, w, limit, d.openOffers(now))
 	if err != nil {
@@ -68,6 +68,10 @@ func (d *Dispatcher) choose(ctx context.Context, w *worker, limit int) (offers [
 			d.offers[c.GetWorkflowId()] = offer{w.Session, now.Add(offerTime)}
 			offers = append(offers, c.Offer)
 		}
+	}
+	if len(offers) == 0 && len(candidates) > 0 {
+		// A worker whose prefix overlaps this one's has taken them meanwhile, and there may be more.
+		w.Notify()
 	}
 	return offers, retry, nil
 }
@@ -89,10 +93,10 @@ func (d *Dispatcher) candidates(ctx context.Context, w *worker, limit int, taken
 	for _, s := range w.subscriptions {
 		room := limit
 		err := s.queue.Scan(ctx, d.store, func(since int64, id string) bool {
-			s.queue.Lower(since) // The workflow stays in the index until it is opened.
 			if !strings.HasPrefix(id, w.Prefix) {
 				return true
 			}
+			s.queue.Lower(since) // The workflow stays in the index until it is opened.
 			if o, ok := taken[id]; ok {
 				if retry.IsZero() || o.expiry.Before(retry) {
 					retry = o.expiry

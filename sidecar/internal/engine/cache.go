@@ -45,6 +45,8 @@ type cachedLog struct {
 
 	// appending is set during an append of this engine, until the store has given notice of it.
 	appending atomic.Bool
+	// delivering is set while a large message of its outbox is being delivered.
+	delivering atomic.Bool
 	// stale says that state must be loaded again. Anyone may set it.
 	stale atomic.Bool
 

@@ -62,8 +62,9 @@ type Engine struct {
 	// sweeps and collections wake the goroutines that apply retention and collect old marks.
 	sweeps, collections cursor.Notifier
 	// stopNotices stops the store's calls of changed.
-	stopNotices func()
-	longReads   *semaphore.Weighted
+	stopNotices     func()
+	longReads       *semaphore.Weighted
+	largeDeliveries *semaphore.Weighted
 	// sessions counts the sessions that have begun.
 	sessions atomic.Uint64
 	// incomplete is false once the store is known to have lost no whole workflow.
@@ -97,6 +98,7 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		sweeps:             cursor.NewNotifier(),
 		collections:        cursor.NewNotifier(),
 		longReads:          semaphore.NewWeighted(maxLongReads),
+		largeDeliveries:    semaphore.NewWeighted(maxLargeDeliveries),
 		cache:              map[string]*cachedLog{},
 	}
 	e.dispatcher = dispatch.New(e.store, e.randomBytes)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"log/slog"
 	"slices"
 	"sync/atomic"
@@ -36,8 +37,21 @@ type rig struct {
 type doubtfulStore struct {
 	journal.Store
 	doubt atomic.Bool
-	// appends and tips count the calls of Append and Tip.
-	appends, tips atomic.Int64
+	// appends and tips count the calls of Append and Tip, and scanned the keys that Scan yields.
+	appends, tips, scanned atomic.Int64
+	// beforeAppend, if set, is called with the log of each append.
+	beforeAppend func(log string)
+}
+
+func (s *doubtfulStore) Scan(ctx context.Context, r journal.Range) iter.Seq2[journal.Pair, error] {
+	return func(yield func(journal.Pair, error) bool) {
+		for pair, err := range s.Store.Scan(ctx, r) {
+			s.scanned.Add(1)
+			if !yield(pair, err) {
+				return
+			}
+		}
+	}
 }
 
 func (s *doubtfulStore) Tip(ctx context.Context, log string) (journal.Tip, error) {
@@ -47,6 +61,9 @@ func (s *doubtfulStore) Tip(ctx context.Context, log string) (journal.Tip, error
 
 func (s *doubtfulStore) Append(ctx context.Context, appends ...*journal.Append) error {
 	s.appends.Add(1)
+	if s.beforeAppend != nil {
+		s.beforeAppend(appends[0].Log)
+	}
 	err := s.Store.Append(ctx, appends...)
 	if s.doubt.Swap(false) {
 		return errors.New("the connection broke")

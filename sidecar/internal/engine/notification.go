@@ -48,9 +48,8 @@ func (e *Engine) sendNotification(ctx context.Context, id string) error {
 	if err != nil {
 		return err
 	}
-	if n == nil {
-		// The clock has gone back. An empty transaction tells the cursor of the notification again.
-		return e.Apply(ctx, id, func(*workflow.Tx) {})
+	if n == nil { // The clock has gone back.
+		return e.announceAgain(ctx, id)
 	}
 	failure := e.notify(ctx, n)
 	if ctx.Err() != nil {

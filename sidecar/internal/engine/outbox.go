@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"time"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/refusal"
@@ -29,14 +30,27 @@ type delivery struct {
 
 var errDelivered error = refusal.New(pb.Reason_REASON_WRONG_STATE, "another sidecar has done the errand")
 
+const (
+	// largeMessage is the size of a child's input or outcome above which copying it would delay timers.
+	largeMessage = 1 << 20
+	// maxLargeDeliveries is how many such values are copied at once.
+	maxLargeDeliveries = 4
+)
+
 // serveDue fires a log's timers, and delivers the next message of its outbox. If there are
-// more, the log is due again in the next round.
-func (e *Engine) serveDue(ctx context.Context, id string) error {
+// more, the log is due again in the next round. It passes the delivery of a large message to start.
+func (e *Engine) serveDue(ctx context.Context, id string, start func(slow func())) error {
+	log := e.acquire(id)
+	defer e.release(log)
+	// A large delivery that ends after this line makes the log due again.
+	delivering := log.delivering.Load()
 	var next *delivery
+	var stepTimer time.Time
 	err := transact(ctx, e, sidecar, id, func(t *transaction, tx txn.Tx) error {
 		tx.Tick()
 		if w, ok := tx.(*workflow.Tx); ok {
 			next = e.nextDelivery(w)
+			stepTimer = w.NextStepTimer()
 		}
 		// If the delivery fails, retryIfFailed times the next try. The cursor would retry at once.
 		t.holdTimer = next != nil
@@ -45,7 +59,48 @@ func (e *Engine) serveDue(ctx context.Context, id string) error {
 	if err != nil || next == nil {
 		return err
 	}
-	return next.run(ctx)
+	if !delivering && next.size() <= largeMessage {
+		return next.run(ctx)
+	}
+	// The cursor hears nothing of this log until the delivery ends, so the heap has its timers.
+	e.schedule(log, e.store.Now().Add(retryAfter))
+	if !stepTimer.IsZero() {
+		e.schedule(log, stepTimer)
+	}
+	if !delivering {
+		e.startLargeDelivery(ctx, next, start)
+	}
+	return nil
+}
+
+// startLargeDelivery keeps other rounds from delivering the sender's messages until this one has ended.
+func (e *Engine) startLargeDelivery(ctx context.Context, d *delivery, start func(slow func())) {
+	log := e.acquire(d.from)
+	log.delivering.Store(true)
+	start(func() {
+		defer e.release(log)
+		err := e.largeDeliveries.Acquire(ctx, 1)
+		if err == nil {
+			err = d.run(ctx)
+			e.largeDeliveries.Release(1)
+		}
+		log.delivering.Store(false)
+		if err == nil { // A round may have passed over the sender's next message meanwhile.
+			err = e.announceAgain(ctx, d.from)
+		}
+		e.retryIfFailed(ctx, d.from, err)
+	})
+}
+
+// size returns the size of the value that the message carries.
+func (d *delivery) size() uint64 {
+	switch {
+	case d.start != nil:
+		return d.start.Input.Size
+	case d.report != nil:
+		return d.report.Outcome.Size
+	}
+	return 0
 }
 
 // nextDelivery returns nil if no message is due.
@@ -76,8 +131,7 @@ func (d *delivery) run(ctx context.Context) (err error) {
 		err = d.applyTo(ctx, cancel.CancelChild, func(tx *workflow.Tx) { tx.CancelAsChild(d.from, d.incarnation) })
 	}
 	if errors.Is(err, errDelivered) {
-		// An empty transaction tells the cursor of the sender's next timer.
-		return d.engine.Apply(ctx, d.from, func(*workflow.Tx) {})
+		return d.engine.announceAgain(ctx, d.from)
 	}
 	if err != nil {
 		return err

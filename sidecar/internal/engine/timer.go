@@ -9,6 +9,7 @@ import (
 
 	"github.com/stepkeep/stepkeep/sidecar/internal/cursor"
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
+	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
 // The engine has two sorts of timer. Those that a log stores are in a time index, which a
@@ -36,7 +37,7 @@ func (e *Engine) Run(ctx context.Context) {
 	if e.retain > 0 {
 		running.Go(func() { e.cleanUp(ctx, e.sweeps, e.Sweep) })
 	}
-	e.repeat(ctx, e.timerCursor.Notifier, e.Tick)
+	e.repeat(ctx, e.timerCursor.Notifier, func(ctx context.Context) time.Time { return e.tick(ctx, running.Go) })
 }
 
 // repeat calls round at the time that it last returned, and whenever wake is notified.
@@ -65,7 +66,13 @@ func (e *Engine) cleanUp(ctx context.Context, wake cursor.Notifier, round func(c
 }
 
 // Tick serves the logs that have something due. It returns when the next one has, or zero.
+// It leaves no work running.
 func (e *Engine) Tick(ctx context.Context) time.Time {
+	return e.tick(ctx, func(slow func()) { slow() })
+}
+
+// tick is Tick, but passes to start any work that would hold up the next round.
+func (e *Engine) tick(ctx context.Context, start func(slow func())) time.Time {
 	now := e.store.Now()
 	ids, failed := e.takeDue(ctx, e.timerCursor, now)
 	popped := e.popDue(now)
@@ -73,7 +80,7 @@ func (e *Engine) Tick(ctx context.Context) time.Time {
 		ids = append(ids, log.id)
 	}
 	slices.Sort(ids)
-	e.inParallel(slices.Compact(ids), func(id string) { e.retryIfFailed(ctx, id, e.serveDue(ctx, id)) })
+	e.inParallel(slices.Compact(ids), func(id string) { e.retryIfFailed(ctx, id, e.serveDue(ctx, id, start)) })
 	for _, log := range popped {
 		e.release(log)
 	}
@@ -117,7 +124,7 @@ func (e *Engine) popDue(now time.Time) (popped []*cachedLog) {
 }
 
 // announce tells the cursors and the dispatcher where a log is in the time indexes.
-func (e *Engine) announce(entries []txn.TimeEntry, holdTimer bool) {
+func (e *Engine) announce(id string, entries []txn.TimeEntry, holdTimer bool) {
 	for _, entry := range entries {
 		switch entry.Index {
 		case txn.Timers:
@@ -129,9 +136,14 @@ func (e *Engine) announce(entries []txn.TimeEntry, holdTimer bool) {
 				e.notificationCursor.Notify()
 			}
 		default:
-			e.dispatcher.Announce(entry)
+			e.dispatcher.Announce(id, entry)
 		}
 	}
+}
+
+// announceAgain tells the cursors of a workflow's timers, by an empty transaction.
+func (e *Engine) announceAgain(ctx context.Context, id string) error {
+	return e.Apply(ctx, id, func(*workflow.Tx) {})
 }
 
 // wakeAll makes every timer and every wait look at the store and its clock again.

@@ -219,7 +219,7 @@ func (t *transaction) afterCommit() {
 	if t.tx.Base().Dropped() { // It may have left a tombstone.
 		e.noMarks.Store(false)
 	}
-	e.announce(t.tx.TimeEntries(), t.holdTimer)
+	e.announce(log.id, t.tx.TimeEntries(), t.holdTimer)
 	if tx, ok := t.tx.(*workflow.Tx); ok {
 		log.claimed.Store(tx.HasClaims())
 		t.trackHolder(tx.State)

@@ -183,3 +183,78 @@ func TestAnIncompleteStoreParksAChildWhoseIDALostParentMayHaveUsed(t *testing.T)
 		r.wantState(step.GetStep().GetChildWorkflowId(), want)
 	}
 }
+
+func TestTimersFireWhileALargeInputIsOnItsWayToAChild(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, stalled := newRig(t), make(chan struct{})
+		r.store.beforeAppend = func(log string) {
+			if log == "kid" {
+				<-stalled
+			}
+		}
+		r.suspend("sleeper")
+		parent := r.openJob("parent")
+		large := &pb.Value{Kind: &pb.Value_Data{Data: make([]byte, 2<<20)}}
+		for _, begin := range []*pb.BeginStepRequest{
+			{StepId: "first", Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: "kid", Input: large}}},
+			{StepId: "second", Wait: &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: "sibling"}}},
+			{StepId: "nap", Wait: &pb.BeginStepRequest_Sleep{Sleep: durationpb.New(time.Second)}},
+		} {
+			begin.Lease = parent
+			r.check(r.BeginStep(r.ctx, Caller{}, begin))
+		}
+		go r.Run(r.ctx)
+		pass := func(d time.Duration) {
+			synctest.Wait()
+			r.elapsed.Add(int64(d))
+			time.Sleep(d)
+			synctest.Wait()
+		}
+
+		pass(time.Second)
+		nap, err := r.GetStep(r.ctx, Caller{}, &pb.GetStepRequest{WorkflowId: "parent", StepId: "nap"})
+		if state := nap.GetStep().GetState(); state != pb.StepState_STEP_STATE_SUCCEEDED {
+			t.Errorf("the parent's own sleep is %v (%v)", state, err)
+		}
+		pass(24 * time.Hour)
+		r.wantState("sleeper", pending)
+		r.wantState("sibling", pb.WorkflowState_WORKFLOW_STATE_UNSPECIFIED) // Messages keep their order.
+
+		close(stalled)
+		synctest.Wait()
+		r.wantState("kid", pending)
+		r.wantState("sibling", pending)
+	})
+}
+
+func TestAWorkerWithAPrefixPassesOverAnotherBacklogOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, tenant := newRig(t), Caller{Prefix: "mine/"}
+		start := func(id string) {
+			r.elapsed.Add(1)
+			r.check(r.StartWorkflow(r.ctx, Caller{}, &pb.StartWorkflowRequest{WorkflowId: id, Name: "job"}))
+		}
+		const backlog, own = 100, 10
+		for i := range backlog {
+			start(fmt.Sprint("theirs/", i))
+		}
+		go func() {
+			_, _ = r.AwaitWork(r.ctx, tenant, &pb.AwaitWorkRequest{Registrations: jobs.GetRegistrations()})
+		}()
+		synctest.Wait()
+
+		before := r.store.scanned.Load()
+		for i := range own {
+			id := fmt.Sprint("mine/", i)
+			start(id)
+			work, err := r.AwaitWork(r.ctx, tenant, jobs)
+			if offers := work.GetOffers(); len(offers) != 1 || offers[0].GetWorkflowId() != id {
+				t.Fatalf("got %v (%v), want an offer of %s", offers, err, id)
+			}
+			r.openJob(id)
+		}
+		if scanned := r.store.scanned.Load() - before; scanned != backlog+own {
+			t.Errorf("%d keys were scanned; want each of the %d once", scanned, backlog+own)
+		}
+	})
+}

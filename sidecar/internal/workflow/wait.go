@@ -186,6 +186,17 @@ func (tx *Tx) drain(q txn.Queue, serve func(n uint64, rest string) bool) {
 	}
 }
 
+// NextStepTimer returns when a wait or the workflow's start is next due, or zero.
+func (tx *Tx) NextStepTimer() time.Time {
+	if tx.record.GetNextTimer() == 0 {
+		return noTime
+	}
+	if due := tx.FirstTime(timers); due != 0 {
+		return time.Unix(0, due)
+	}
+	return noTime
+}
+
 // fireTimers ends the waits whose time has come, earliest first.
 func (tx *Tx) fireTimers() {
 	if next := tx.record.GetNextTimer(); next == 0 || next > tx.Now.UnixNano() {
