@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/stepkeep/stepkeep/client"
+	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar"
 )
@@ -29,16 +30,16 @@ type rig struct {
 	ids    atomic.Int64
 }
 
-// newRig adds delay to each fsync.
+// newRig adds delay to each fsync of the write-ahead log.
 func newRig(b *testing.B, delay time.Duration) *rig {
 	r, quiet := &rig{B: b}, slog.New(slog.DiscardHandler)
-	disk := errorfs.Wrap(vfs.Default, errorfs.InjectorFunc(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileSync || op.Kind == errorfs.OpFileSyncData {
+	disk := faultdisk.Hook(vfs.Default, func(op errorfs.Op) error {
+		if faultdisk.SyncsWAL(op) {
 			r.syncs.Add(1)
 			time.Sleep(delay)
 		}
 		return nil
-	}))
+	})
 	store, err := pebblestore.Open(b.TempDir(), pebblestore.Options{FS: disk, Logger: quiet})
 	r.check(err)
 	s, err := sidecar.Start(sidecar.Config{Store: store, Listen: "127.0.0.1:0", Logger: quiet})

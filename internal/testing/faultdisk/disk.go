@@ -30,12 +30,12 @@ func New() *Disk { return wrap(vfs.NewCrashableMem()) }
 
 func wrap(mem *vfs.MemFS) *Disk {
 	d := &Disk{mem: mem, space: &volume{FS: mem, files: map[string]*int64{}}}
-	d.FS = errorfs.Wrap(d.space, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	d.FS = Hook(d.space, func(op errorfs.Op) error {
 		if hook := d.hook.Load(); hook != nil && *hook != nil {
 			return (*hook)(op)
 		}
 		return nil
-	}))
+	})
 	return d
 }
 
