@@ -38,6 +38,9 @@ type Config struct {
 	// Parallel is how many logs are served at once when no caller drives them, as
 	// when their timers fire. A simulation sets it to 1.
 	Parallel int
+	// Contended, for a simulation, says when a step's call is to be queued for a group
+	// although its workflow is not locked.
+	Contended func() bool
 	// Retain, if set, is how long a workflow is kept after it has ended.
 	Retain time.Duration
 	// Observer, if set, sees each durable decision.
@@ -52,6 +55,7 @@ type Engine struct {
 	logger     *slog.Logger
 	random     io.Reader
 	parallel   int
+	contended  func() bool
 	retain     time.Duration
 	notify     func(context.Context, *workflow.Notification) error
 	observer   Observer
@@ -91,6 +95,7 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		random:             cmp.Or(cfg.Random, rand.Reader),
 		parallel:           cmp.Or(cfg.Parallel, 64),
 		retain:             cfg.Retain,
+		contended:          cfg.Contended,
 		notify:             cfg.Notify,
 		observer:           cfg.Observer,
 		timerCursor:        cursor.New(txn.Timers),

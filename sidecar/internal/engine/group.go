@@ -58,7 +58,8 @@ func grouped[R any](
 	}
 	log := e.acquire(lease.WorkflowID)
 	defer e.release(log)
-	if !log.isLocked() {
+	contended := log.isLocked() || e.contended != nil && e.contended()
+	if !contended {
 		return withLease(ctx, e, c, lease, rule)
 	}
 

@@ -215,11 +215,12 @@ func (w *world) start() {
 	w.engines, w.dismiss = nil, func() {}
 	for range w.sidecars {
 		w.engine, err = engine.New(w.ctx, engine.Config{
-			Store:    w.enginesStore(),
-			Logger:   quiet,
-			Random:   w.bytes,
-			Parallel: 1,
-			Notify:   w.webhook,
+			Store:     w.enginesStore(),
+			Logger:    quiet,
+			Random:    w.bytes,
+			Parallel:  1,
+			Notify:    w.webhook,
+			Contended: func() bool { return w.turn%2 == 0 },
 		})
 		w.must(durable, err)
 		w.engines = append(w.engines, w.engine)
