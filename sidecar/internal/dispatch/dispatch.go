@@ -148,7 +148,7 @@ func (d *Dispatcher) leave(w *worker) {
 		delete(queue.workers, w)
 		return len(queue.workers) == 0
 	})
-	if len(w.tenant.queues) == 0 {
+	if len(w.tenant.queues) == 0 && d.tenants[w.Prefix] == w.tenant {
 		delete(d.tenants, w.Prefix)
 	}
 }

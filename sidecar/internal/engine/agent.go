@@ -75,9 +75,13 @@ func (e *Engine) SignalWorkflow(ctx context.Context, c Caller, req *pb.SignalWor
 
 // RecordSpend adds to what a workflow has spent.
 func (e *Engine) RecordSpend(ctx context.Context, c Caller, req *pb.RecordSpendRequest) (*pb.RecordSpendResponse, error) {
-	return grouped(ctx, e, c, req, func(tx *workflow.Tx, lease workflow.Lease) (*pb.RecordSpendResponse, error) {
+	rule := func(tx *workflow.Tx, lease workflow.Lease) (*pb.RecordSpendResponse, error) {
 		return tx.RecordSpend(lease, req)
-	})
+	}
+	if req.GetRequestId() == "" { // It would count twice if a group's append were in doubt and it ran again.
+		return leased(ctx, e, c, req.GetLease(), rule)
+	}
+	return grouped(ctx, e, c, req, rule)
 }
 
 // AwaitWorkflow blocks while another execution owns a workflow, or until it ends.

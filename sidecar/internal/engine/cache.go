@@ -42,6 +42,8 @@ type cachedLog struct {
 	queueMu sync.Mutex
 	// queue has the calls that wait to be committed in a group.
 	queue []*queuedCall
+	// arrivals counts the calls that have ever joined the queue.
+	arrivals uint64
 
 	// appending is set during an append of this engine, until the store has given notice of it.
 	appending atomic.Bool

@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/logs"
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
@@ -28,6 +29,11 @@ const (
 	maxGroupCalls = 1000
 	// maxGroupBytes bounds the requests of a group, unless it has only one.
 	maxGroupBytes = 1 << 20
+	// maxGroupTime is how long a group takes in more calls. A renewal of the lease waits for the
+	// group, and must not wait so long that the lease expires.
+	maxGroupTime = limit.MinLeaseTTL / 4
+	// groupInline is streamInline for a call of a group, since all its replies are in memory at once.
+	groupInline = 16 << 10
 	// maxGroupConflicts is how often a group is decided again before its calls run alone.
 	maxGroupConflicts = 3
 )
@@ -38,6 +44,8 @@ type queuedCall struct {
 	lease  workflow.Lease
 	size   int
 	rule   func(*workflow.Tx) error
+	// arrival counts the calls that have joined the queue, up to this one.
+	arrival uint64
 
 	// done is closed once the leader of its group has set the fields below.
 	done chan struct{}
@@ -68,11 +76,14 @@ func grouped[R any](
 		reply, err = rule(tx, lease)
 		return err
 	}
+	log.enqueue(call)
+	resume := noteQueued(ctx)
 	if err := e.awaitGroup(ctx, log, call); err != nil {
 		return none, err
 	}
 	switch {
 	case !call.committed:
+		resume()
 		return withLease(ctx, e, c, lease, rule)
 	case call.refused != nil:
 		return none, e.noteRefusal(logs.Explain(log.id, call.refused))
@@ -86,18 +97,16 @@ type leasedRequest interface {
 	GetLease() string
 }
 
-// awaitGroup queues a call, and returns once it has been in a group. Meanwhile it leads a group
-// whenever it gets the lock.
+// awaitGroup returns once a queued call has been in a group. Meanwhile it leads a group whenever
+// it gets the lock.
 func (e *Engine) awaitGroup(ctx context.Context, log *cachedLog, call *queuedCall) error {
-	log.enqueue(call)
-	noteQueued(ctx)
 	for {
 		select {
 		case <-call.done:
 			return nil
 		case log.locked <- struct{}{}:
 			// The other callers still want their commit if this one leaves.
-			e.commitGroup(context.WithoutCancel(ctx), log, log.takeGroup())
+			e.commitGroup(context.WithoutCancel(ctx), log)
 			log.unlock()
 		case <-ctx.Done():
 			if log.dequeue(call) {
@@ -112,6 +121,8 @@ func (e *Engine) awaitGroup(ctx context.Context, log *cachedLog, call *queuedCal
 func (log *cachedLog) enqueue(call *queuedCall) {
 	log.queueMu.Lock()
 	defer log.queueMu.Unlock()
+	log.arrivals++
+	call.arrival = log.arrivals
 	log.queue = append(log.queue, call)
 }
 
@@ -126,51 +137,79 @@ func (log *cachedLog) dequeue(call *queuedCall) bool {
 	return i >= 0
 }
 
-// takeGroup takes calls from the front of the queue, while they have one caller and one lease.
-func (log *cachedLog) takeGroup() []*queuedCall {
-	log.queueMu.Lock()
-	defer log.queueMu.Unlock()
-	n, size := 0, 0
-	for _, call := range log.queue[:min(len(log.queue), maxGroupCalls)] {
-		size += call.size
-		first := log.queue[0]
-		if n > 0 && (size > maxGroupBytes || call.caller != first.caller || call.lease != first.lease) {
-			break
-		}
-		n++
-	}
-	group := slices.Clone(log.queue[:n])
-	log.queue = slices.Delete(log.queue, 0, n)
-	return group
+// A group is the calls that share one commit. They have one caller and one lease.
+type group struct {
+	log   *cachedLog
+	calls []*queuedCall
+	size  int
+	// lastArrival is that of the newest call that may join. The group's time is read after that call
+	// arrived. With an earlier time, a guarded attempt's deadline would come before the caller's own.
+	lastArrival uint64
 }
 
-// commitGroup decides and commits a group of calls, and releases them. The caller holds the log's lock.
-func (e *Engine) commitGroup(ctx context.Context, log *cachedLog, group []*queuedCall) {
-	if len(group) == 0 {
+func newGroup(log *cachedLog) *group {
+	log.queueMu.Lock()
+	defer log.queueMu.Unlock()
+	return &group{log: log, lastArrival: log.arrivals}
+}
+
+// grow moves the first call of the queue into the group if it fits, and reports whether it did.
+func (g *group) grow() bool {
+	log := g.log
+	log.queueMu.Lock()
+	defer log.queueMu.Unlock()
+	if len(log.queue) == 0 || !g.fits(log.queue[0]) {
+		return false
+	}
+	g.calls = append(g.calls, log.queue[0])
+	g.size += log.queue[0].size
+	log.queue[0] = nil
+	log.queue = log.queue[1:]
+	return true
+}
+
+func (g *group) fits(call *queuedCall) bool {
+	if call.arrival > g.lastArrival {
+		return false
+	}
+	if len(g.calls) == 0 {
+		return true
+	}
+	hasRoom := len(g.calls) < maxGroupCalls && g.size+call.size <= maxGroupBytes
+	return hasRoom && call.caller == g.calls[0].caller && call.lease == g.calls[0].lease
+}
+
+// commitGroup decides and commits a group of queued calls, and releases them. The caller holds the log's lock.
+func (e *Engine) commitGroup(ctx context.Context, log *cachedLog) {
+	g := newGroup(log)
+	if !g.grow() {
 		return
 	}
-	err := e.tryGroup(ctx, log, group)
+	err := e.tryGroup(ctx, g)
 	for conflicts := 0; errors.Is(err, journal.ErrConflict) && conflicts < maxGroupConflicts; conflicts++ {
-		err = e.tryGroup(ctx, log, group)
+		err = e.tryGroup(ctx, g)
 	}
-	for _, call := range group {
+	for _, call := range g.calls {
 		call.committed = err == nil
 		close(call.done)
 	}
 }
 
-// tryGroup is [transaction.try] for a group. The transaction t runs no rule. It gathers the
-// events of the members' transactions, and stands for them all in the commit and after it.
-func (e *Engine) tryGroup(ctx context.Context, log *cachedLog, group []*queuedCall) (err error) {
-	t := e.newTransaction(ctx, group[0].caller, log)
-	t.lease = group[0].lease
+// tryGroup is [transaction.try] for a group, which it lets grow while there is time. The transaction t
+// runs no rule. It gathers the events of the members' transactions, and stands for them all in the
+// commit and after it.
+func (e *Engine) tryGroup(ctx context.Context, g *group) (err error) {
+	t := e.newTransaction(ctx, g.calls[0].caller, g.log)
+	t.lease = g.calls[0].lease
 	if err := t.begin(e.store.Now()); err != nil {
 		return err
 	}
-	batch := journal.NewBatch(t.Reader, log.id, log.tip.Head)
-	for _, call := range group {
-		if err == nil {
-			err = t.addMember(batch, call)
+	batch := journal.NewBatch(t.Reader, t.ID, g.log.tip.Head)
+	for i := 0; i < len(g.calls) && err == nil; i++ {
+		err = t.addMember(batch, g.calls[i])
+		isLast := i == len(g.calls)-1
+		if err == nil && isLast && e.store.Now().Sub(t.now) < maxGroupTime {
+			g.grow()
 		}
 	}
 	if err == nil {
@@ -188,6 +227,9 @@ func (e *Engine) tryGroup(ctx context.Context, log *cachedLog, group []*queuedCa
 func (t *transaction) addMember(batch *journal.Batch, call *queuedCall) error {
 	member := t.engine.newTransaction(t.Context, call.caller, t.log)
 	member.Reader = batch
+	if call.caller.Session != nil {
+		member.Inline = groupInline
+	}
 	member.tx = t.log.kind.Begin(t.log.state, member, t.now, call.caller.Actor)
 	tx, err := logs.As[*workflow.Tx](t.ID, member.tx)
 	if err != nil {
@@ -224,12 +266,18 @@ type queuedKey struct{}
 
 // OnQueued returns a context in which a step's call runs queued if it has to wait in its workflow's
 // queue. Such a call uses no processor and reads no store, so its caller can serve another meanwhile.
-func OnQueued(ctx context.Context, queued func()) context.Context {
-	return context.WithValue(ctx, queuedKey{}, queued)
+// If the call then has to run by itself, it first runs resume, which may block.
+func OnQueued(ctx context.Context, queued, resume func()) context.Context {
+	return context.WithValue(ctx, queuedKey{}, queueHooks{queued, resume})
 }
 
-func noteQueued(ctx context.Context) {
-	if queued, ok := ctx.Value(queuedKey{}).(func()); ok {
-		queued()
+type queueHooks struct{ queued, resume func() }
+
+func noteQueued(ctx context.Context) (resume func()) {
+	hooks, ok := ctx.Value(queuedKey{}).(queueHooks)
+	if !ok {
+		return func() {}
 	}
+	hooks.queued()
+	return hooks.resume
 }

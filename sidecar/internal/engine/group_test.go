@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -43,7 +44,7 @@ func (r *rig) together(requests []proto.Message, meanwhile ...func()) []answer {
 	var calls sync.WaitGroup
 	for i, request := range requests {
 		queued := make(chan struct{})
-		calls.Go(func() { answers[i] = r.serve(OnQueued(r.ctx, func() { close(queued) }), request) })
+		calls.Go(func() { answers[i] = r.serve(OnQueued(r.ctx, func() { close(queued) }, func() {}), request) })
 		<-queued
 	}
 	for _, f := range meanwhile {
@@ -208,9 +209,48 @@ func TestAQueuedCallThatIsCanceledLeavesTheOthersTheirCommit(t *testing.T) {
 	finishes := r.begun(r.open(Caller{}, "w"), 3)
 	r.together(finishes[:2], func() {
 		ctx, cancel := context.WithCancel(r.ctx)
-		if a := r.serve(OnQueued(ctx, cancel), finishes[2]); !errors.Is(a.err, context.Canceled) {
+		if a := r.serve(OnQueued(ctx, cancel, func() {}), finishes[2]); !errors.Is(a.err, context.Canceled) {
 			t.Errorf("got %v, want it canceled", a)
 		}
 	})
 	r.wantRecorded(2)
+}
+
+// A slowStore's clock moves on by 10 ms whenever it is read.
+type slowStore struct {
+	journal.Store
+	elapsed *atomic.Int64
+}
+
+func (s slowStore) Now() time.Time {
+	s.elapsed.Add(int64(10 * time.Millisecond))
+	return s.Store.Now()
+}
+
+func TestAGroupOnASlowStoreCommitsBeforeItHasTakenEveryCall(t *testing.T) {
+	r := newRig(t)
+	lease := r.open(Caller{}, "w")
+	var begins []proto.Message
+	for i := range 12 {
+		begins = append(begins, &pb.BeginStepRequest{Lease: lease, StepId: fmt.Sprint(i), Guarded: true})
+	}
+	r.store.Store = slowStore{r.store.Store, r.elapsed}
+	before := r.store.appends.Load()
+	for _, a := range r.together(begins) {
+		r.check(nil, a.err)
+	}
+	if commits := r.store.appends.Load() - before; commits < 4 {
+		t.Errorf("12 calls of 10 ms or more took %d commits, and so kept the lock for over %v at a time", commits, maxGroupTime)
+	}
+	r.wantWhole()
+}
+
+func TestACallThatArrivesAfterAGroupBeganIsLeftForTheNext(t *testing.T) {
+	log := &cachedLog{}
+	log.enqueue(&queuedCall{})
+	g := newGroup(log)
+	log.enqueue(&queuedCall{})
+	if first, second := g.grow(), g.grow(); !first || second {
+		t.Errorf("the group took the first call: %v, and the second: %v", first, second)
+	}
 }

@@ -217,7 +217,11 @@ func (a *attachment) handle(next job) {
 			<-a.running
 		}
 	}
-	ctx := engine.OnQueued(a.ctx, stopRunning)
+	runAgain := func() {
+		a.running <- struct{}{}
+		isRunning = true
+	}
+	ctx := engine.OnQueued(a.ctx, stopRunning, runAgain)
 	for ok := true; ok; next, ok = <-a.calls {
 		isRunning = true
 		a.replies.Add(a.serve(ctx, next.method, next.Call))
