@@ -128,6 +128,7 @@ func readTable(theirs, ours netip.AddrPort) (Socket, error) {
 	is := func(ip net.IP, port uint64, want netip.AddrPort) bool {
 		return port == uint64(want.Port()) && ip.Equal(want.Addr().AsSlice())
 	}
+	//nolint:staticcheck // procfs advises netlink instead, and this runs only where netlink has failed.
 	for _, read := range []func() (procfs.NetTCP, error){proc.NetTCP, proc.NetTCP6} {
 		table, err := read()
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
