@@ -231,6 +231,7 @@ type RetryPolicy struct {
 	// InitialDelay follows the first failure. The default is 500 ms.
 	InitialDelay time.Duration
 	// Multiplier, at least 1, grows the delay after each failure. The default is 2.
+	// Unless it is 1, jitter shortens each delay by up to a fifth.
 	Multiplier float64
 	// MaxDelay caps the delay. The default is a minute, or InitialDelay if that is more.
 	MaxDelay time.Duration

@@ -63,8 +63,8 @@ func TestRetriesShareAKeyAndBackOff(t *testing.T) {
 		}, client.Retry(client.RetryPolicy{InitialDelay: 20 * time.Millisecond, Multiplier: 5}))
 	}))
 	equal(t, "the number of keys", len(keys), 1)
-	if a, b := times[1].Sub(times[0]), times[2].Sub(times[1]); a < 20*time.Millisecond || b < 100*time.Millisecond {
-		t.Errorf("the delays were %v and %v, want at least 20ms and 100ms", a, b)
+	if a, b := times[1].Sub(times[0]), times[2].Sub(times[1]); a < 16*time.Millisecond || b < 80*time.Millisecond {
+		t.Errorf("the delays were %v and %v, want at least four fifths of 20ms and 100ms", a, b)
 	}
 }
 

@@ -8,6 +8,15 @@ import (
 	"time"
 )
 
+// wantNextTry checks the delay that follows a try of the notification of workflow "w".
+func (r *rig) wantNextTry(try int, shortest, longest time.Duration) {
+	r.Helper()
+	now := epoch.Add(time.Duration(r.clock.Load()))
+	if delay := r.tried("w", try).GetRetryTime().AsTime().Sub(now); delay < shortest || delay > longest {
+		r.Fatalf("try %d is followed by a delay of %v, want %v to %v", try, delay, shortest, longest)
+	}
+}
+
 func TestWebhookWaitsAsLongAsRetryAfterAsksUpToAnHour(t *testing.T) {
 	r := newRig(t)
 	asks := make(chan string, 1)
@@ -22,19 +31,18 @@ func TestWebhookWaitsAsLongAsRetryAfterAsksUpToAnHour(t *testing.T) {
 	})
 	r.complete(r.open("w"))
 	for i, try := range []struct {
-		retryAfter string
-		delay      time.Duration
+		retryAfter        string
+		shortest, longest time.Duration
 	}{
-		{"120", 2 * time.Minute},
-		{"Tue, 01 Jan 2030 09:10:00 GMT", 10 * time.Minute},
-		{"1", 4 * time.Second}, // The usual delay is longer.
-		{"31536000", time.Hour},
+		{"120", 2 * time.Minute, 2 * time.Minute},
+		{"Tue, 01 Jan 2030 09:10:00 GMT", 10 * time.Minute, 10 * time.Minute},
+		{"1", 3200 * time.Millisecond, 4 * time.Second}, // The usual delay is longer.
+		{"31536000", time.Hour, time.Hour},
 	} {
 		e.next()
 		asks <- try.retryAfter
-		now := epoch.Add(time.Duration(r.clock.Load()))
-		r.equal(r.tried("w", i+1).GetRetryTime().AsTime(), now.Add(try.delay))
-		r.skip(try.delay)
+		r.wantNextTry(i+1, try.shortest, try.longest)
+		r.skip(try.longest)
 	}
 }
 

@@ -227,7 +227,7 @@ func TestWebhookIsRetriedOnScheduleWithTheSameIDAndBodyThenGivenUp(t *testing.T)
 	r.complete(r.open("w"))
 	first := e.next()
 	for n, delay := 1, time.Second; n < 84; n, delay = n+1, min(2*delay, time.Hour) {
-		r.equal(r.tried("w", n).GetRetryTime().AsTime(), epoch.Add(time.Duration(r.clock.Load())+delay))
+		r.wantNextTry(n, delay*4/5, delay)
 		r.skip(delay)
 		r.equal(e.next(), first)
 	}

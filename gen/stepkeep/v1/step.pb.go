@@ -1736,7 +1736,8 @@ type RetryPolicy struct {
 	MaxAttempts uint32 `protobuf:"varint,1,opt,name=max_attempts,json=maxAttempts,proto3" json:"max_attempts,omitempty"`
 	// The delay after the first failure.
 	InitialDelay *durationpb.Duration `protobuf:"bytes,2,opt,name=initial_delay,json=initialDelay,proto3" json:"initial_delay,omitempty"`
-	// What each further failure multiplies the delay by. The default is 2.
+	// What each further failure multiplies the delay by. The default is 2. Unless it
+	// is 1, jitter shortens each delay by up to a fifth.
 	Multiplier float64 `protobuf:"fixed64,3,opt,name=multiplier,proto3" json:"multiplier,omitempty"`
 	// The longest delay, if there is one.
 	MaxDelay      *durationpb.Duration `protobuf:"bytes,4,opt,name=max_delay,json=maxDelay,proto3" json:"max_delay,omitempty"`

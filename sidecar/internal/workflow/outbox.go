@@ -98,7 +98,7 @@ func (tx *Tx) Tried(incarnation string, sequence uint64, failure error) {
 	if failure != nil {
 		why := failure.Error()
 		tried.Failure = strings.ToValidUTF8(why[:min(len(why), limit.Name)], "")
-		tried.RetryTime = tx.notifyRetryTime(errand.GetFailures()+1, failure)
+		tried.RetryTime = tx.notifyRetryTime(sequence, errand.GetFailures()+1, failure)
 	}
 	tx.emit(&pb.Change{Kind: &pb.Change_ErrandTried{ErrandTried: tried}}, txn.Payload{})
 }
@@ -118,7 +118,7 @@ func (r *Rejection) Error() string { return r.Message }
 //
 // A webhook can lengthen the delay up to the policy's longest, and cannot shorten it. A webhook
 // that is gone never makes the notification be given up: it is kept for the one that replaces it.
-func (tx *Tx) notifyRetryTime(failures uint32, failure error) *timestamppb.Timestamp {
+func (tx *Tx) notifyRetryTime(sequence uint64, failures uint32, failure error) *timestamppb.Timestamp {
 	rejection, ok := errors.AsType[*Rejection](failure)
 	if !ok {
 		rejection = &Rejection{}
@@ -127,8 +127,8 @@ func (tx *Tx) notifyRetryTime(failures uint32, failure error) *timestamppb.Times
 		return nil
 	}
 	asked := min(rejection.RetryAfter, notifyRetry.GetMaxDelay().AsDuration())
-	delay := max(retryDelay(notifyRetry, failures), asked)
-	return timestamppb.New(tx.Now.Add(delay))
+	usual := retryDelay(notifyRetry, failures, tx.Incarnation()+txn.Number(sequence))
+	return timestamppb.New(tx.Now.Add(max(usual, asked)))
 }
 
 func (tx *Tx) applyErrandTried(tried *pb.ErrandTried) {

@@ -2,7 +2,6 @@ package workflow
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -137,7 +136,8 @@ func (tx *Tx) retryTime(claim *pb.Claim, req *pb.FinishStepRequest) *timestamppb
 	if failures >= req.GetRetry().GetMaxAttempts() || guarded && !req.GetNotDone() {
 		return nil
 	}
-	return timestamppb.New(tx.Now.Add(retryDelay(req.GetRetry(), failures)))
+	delay := retryDelay(req.GetRetry(), failures, tx.idempotencyKey(claim.GetStepId()))
+	return timestamppb.New(tx.Now.Add(delay))
 }
 
 // finishing returns the attempt that a request ends, or nil if it ends none.
@@ -197,15 +197,6 @@ func (tx *Tx) finished(id string) *pb.FinishStepResponse {
 		resp.Sequence, resp.PreviousStepId = endSequence(tx.step(id)), tx.previousStep(tx.step(id))
 	}
 	return resp
-}
-
-func retryDelay(policy *pb.RetryPolicy, failures uint32) time.Duration {
-	first := policy.GetInitialDelay().AsDuration()
-	if first == 0 {
-		return 0
-	}
-	delay := float64(first) * math.Pow(cmp.Or(policy.GetMultiplier(), 2), float64(failures-1))
-	return time.Duration(min(delay, float64(cmp.Or(policy.GetMaxDelay().AsDuration(), maxDelay)), float64(maxDelay)))
 }
 
 func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {

@@ -934,7 +934,8 @@ export type RetryPolicy = Message<"stepkeep.v1.RetryPolicy"> & {
   initialDelay?: Duration | undefined;
 
   /**
-   * What each further failure multiplies the delay by. The default is 2.
+   * What each further failure multiplies the delay by. The default is 2. Unless it
+   * is 1, jitter shortens each delay by up to a fifth.
    *
    * @generated from field: double multiplier = 3;
    */
