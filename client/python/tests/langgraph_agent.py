@@ -1,6 +1,6 @@
 """A graph for the tests to kill: ADDRESS THREAD LOG sync|async start|resume.
 
-Every node notes in LOG that it ran. On a start, the last node of the subgraph never ends.
+Every node notes in LOG that it ran. On a start, the last node of the subgraph prints "stalled" and never ends.
 """
 
 import asyncio
@@ -26,6 +26,7 @@ def node(name):
         with open(log, "a") as file:
             print(name, file=file)
         if name == "slow" and action == "start":
+            print("stalled", flush=True)
             threading.Event().wait()
         return {"done": [name]}
 

@@ -72,9 +72,10 @@ def test_finished_nodes_do_not_run_again_after_sigkill_of_agent_and_sidecar(rest
     def fast_is_saved():
         return any(write[1:] == ("done", ["fast"]) for write in saver.get_tuple(config).pending_writes)
 
-    with subprocess.Popen([*command, "start"]) as process:
+    with subprocess.Popen([*command, "start"], stdout=subprocess.PIPE, text=True) as process:
         try:
-            eventually(lambda: "slow" in log.read_text() and fast_is_saved())
+            assert process.stdout.readline() == "stalled\n"
+            eventually(fast_is_saved)
         finally:
             process.kill()
     restart(restartable)
