@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/stepkeep/stepkeep/client"
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -208,6 +209,7 @@ func (f *fixture) cancel(reason string) {
 
 func (f *fixture) resolve(stepID string, req *pb.ResolveStepRequest) {
 	f.t.Helper()
+	req = proto.CloneOf(req) // Parallel subtests may share it.
 	req.WorkflowId, req.StepId = id, stepID
 	_, err := f.Operator().ResolveStep(f.t.Context(), req)
 	must(f.t, err)
