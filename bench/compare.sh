@@ -5,7 +5,7 @@
 source "$(dirname "$0")/harness.sh"
 
 all_peers="stepkeep floor restate stepkeep-postgres dbos-postgres dbos-sqlite-full stepkeep-guarded stepkeep-unary temporal-tuned"
-all_workloads="seq conc short chat replay"
+all_workloads="seq conc short chat fanout fanin replay"
 out=${OUT:-$bench/results}
 
 chosen=${PEERS:-$all_peers}
@@ -25,6 +25,8 @@ isolate "${peers[*]}" "$0" "$@"
 takes_part() {
   case $1:$2 in
   floor:replay) false ;;            # it cannot resume
+  floor:fanin) false ;;             # it has no child workflows
+  stepkeep-unary:fanin) false ;;    # children need an SDK's worker
   stepkeep-guarded:replay) false ;; # it parks, so there is no next step
   stepkeep-unary:replay) false ;;   # it would time the lease's TTL
   temporal-tuned:*) (($3 == 1)) ;;  # it takes as long as all the others together

@@ -12,6 +12,7 @@ require (
 	github.com/restatedev/sdk-go v1.2.0
 	github.com/stepkeep/stepkeep v0.0.0
 	go.temporal.io/sdk v1.51.0
+	golang.org/x/sys v0.51.0
 	google.golang.org/grpc v1.85.0
 )
 
@@ -76,7 +77,6 @@ require (
 	golang.org/x/exp v0.0.0-20240325151524-a685a6edb6d8 // indirect
 	golang.org/x/net v0.60.0 // indirect
 	golang.org/x/sync v0.25.0 // indirect
-	golang.org/x/sys v0.51.0 // indirect
 	golang.org/x/text v0.44.0 // indirect
 	golang.org/x/time v0.3.0 // indirect
 	google.golang.org/genproto/googleapis/api v0.0.0-20260817212433-ac3dfec99bb1 // indirect

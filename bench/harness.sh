@@ -21,7 +21,7 @@ runs=${RUNS:-3}
 load() {
   peer=$1
   bin= # the server's executable
-  workloads=(footprint seq conc short chat replay crash) # what run.sh runs by default
+  workloads=(footprint seq conc short chat fanout fanin replay crash) # what run.sh runs by default
   declare -gA sizes=() # for workloads that would take too long at full size
   setup() { :; }       # install or build the server in $cache
   version() { :; }     # print its version

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2034,SC2154 # see load in harness.sh
 bin=$cache/bin/floor
-workloads=(footprint seq conc short chat)
+workloads=(footprint seq conc short chat fanout)
 
 setup() { go build -C "$bench" -o "$bin" ./cmd/floor; }
 

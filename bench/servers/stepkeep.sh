@@ -3,6 +3,8 @@ bin=$cache/bin/stepkeep
 unset "${!STEPKEEP_@}" # every setting has its default
 listen=127.0.0.1:17420 # as in cmd/worker/stepkeep.go
 
+[[ $peer != stepkeep-unary ]] || workloads=(footprint seq conc short chat fanout replay crash)
+
 build() {
   git -C "$bench" describe --always --dirty >"$bin.commit"
   go build -C "$bench/.." -o "$bin" ./cmd/stepkeep

@@ -12,15 +12,15 @@ version() { echo "Temporal CLI $release, $("$bin" --version | grep -o 'Server [0
 flags=()
 case $peer in
 temporal)
-  workloads=(footprint seq conc short chat crash)
-  sizes=([seq]=200 [conc]=10 [short]=200)
+  workloads=(footprint seq conc short chat fanout fanin crash)
+  sizes=([seq]=200 [conc]=10 [short]=200 [fanout]=100 [fanin]=10)
   ;;
 temporal-local)
   workloads=(seq conc short replay crash)
   sizes=([short]=500)
   ;;
 temporal-tuned)
-  sizes=([conc]=20 [short]=400 [replay]=3000)
+  sizes=([conc]=20 [short]=400 [fanout]=200 [fanin]=20 [replay]=3000)
   flags=(--sqlite-pragma journal_mode=WAL --sqlite-pragma synchronous=FULL
     --dynamic-config-value history.transferProcessorMaxPollRPS=10000
     --dynamic-config-value system.enableActivityEagerExecution=true)

@@ -33,9 +33,33 @@ func openDBOSSQLiteFull() (runFunc, error) {
 }
 
 func dbosWorkflow(ctx dbos.Context, s spec) (bool, error) {
-	return true, body(s, func(i int) (string, error) {
-		return dbos.RunAsStep(ctx, func(context.Context) (string, error) { return step(s, i) }, dbos.WithStepName("step"))
-	})
+	switch s.Shape {
+	case inParallel:
+		return true, fan(s, func(i int) (future, error) { return startDBOSStep(ctx, s, i) })
+	case inChildren:
+		return true, fan(s, func(i int) (future, error) { return startDBOSChild(ctx, i) })
+	default:
+		return true, body(s, func(i int) (string, error) {
+			return dbos.RunAsStep(ctx, func(context.Context) (string, error) { return step(s, i) }, dbos.WithStepName("step"))
+		})
+	}
+}
+
+func startDBOSStep(ctx dbos.Context, s spec, i int) (future, error) {
+	done, err := dbos.Go(ctx, func(context.Context) (string, error) { return step(s, i) }, dbos.WithStepName("step"))
+	return func() (string, error) {
+		outcome := <-done
+		return outcome.Result, outcome.Err
+	}, err
+}
+
+func startDBOSChild(ctx dbos.Context, i int) (future, error) {
+	handle, err := dbos.RunWorkflow(ctx, dbosChild, i)
+	return func() (string, error) { return handle.GetResult() }, err
+}
+
+func dbosChild(ctx dbos.Context, i int) (string, error) {
+	return dbos.RunAsStep(ctx, func(context.Context) (string, error) { return childStep(i) }, dbos.WithStepName("step"))
 }
 
 // With no Conductor key in config, DBOS connects to its database and nothing else.
@@ -47,6 +71,7 @@ func openDBOS(config dbos.Config) (runFunc, error) {
 		return nil, err
 	}
 	dbos.RegisterWorkflow(ctx, dbosWorkflow)
+	dbos.RegisterWorkflow(ctx, dbosChild)
 	return func(id string, s spec) error {
 		handle, err := dbos.RunWorkflow(ctx, dbosWorkflow, s, dbos.WithWorkflowID(id))
 		if err == nil {

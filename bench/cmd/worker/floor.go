@@ -13,7 +13,7 @@ const floorAddr = "127.0.0.1:17421"
 func openFloor() (runFunc, error) {
 	c, err := floor.Dial(floorAddr)
 	return func(id string, s spec) error {
-		return body(s, func(i int) (string, error) {
+		return withoutSDK(s, func(i int) (string, error) {
 			out, err := step(s, i)
 			if err != nil {
 				return "", err

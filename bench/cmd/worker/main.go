@@ -51,6 +51,8 @@ var workloads = map[string]workload{
 	"conc":      {size: 100, run: conc},
 	"short":     {size: 2000, run: short},
 	"chat":      {size: 200, run: chat},
+	"fanout":    {size: 1000, run: fanout},
+	"fanin":     {size: 200, run: fanin},
 	"replay":    {size: 10_000, run: replay},
 	"crash":     {size: 3, run: crash},
 	"syncs":     {size: 200, run: syncs},

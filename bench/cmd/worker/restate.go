@@ -22,15 +22,34 @@ const (
 )
 
 func restateWorkflow(ctx restate.WorkflowContext, s spec) (bool, error) {
-	return true, body(s, func(i int) (string, error) {
-		return restate.Run(ctx, func(restate.RunContext) (string, error) { return step(s, i) })
-	})
+	switch s.Shape {
+	case inParallel:
+		return true, fan(s, func(i int) (future, error) {
+			running := restate.RunAsync(ctx, func(restate.RunContext) (string, error) { return step(s, i) })
+			return func() (string, error) { return running.Result() }, nil
+		})
+	case inChildren:
+		return true, fan(s, func(i int) (future, error) {
+			id := fmt.Sprint(restate.Key(ctx), "-", i)
+			running := restate.Workflow[string](ctx, "Child", id, "Run").RequestFuture(i)
+			return func() (string, error) { return running.Response() }, nil
+		})
+	default:
+		return true, body(s, func(i int) (string, error) {
+			return restate.Run(ctx, func(restate.RunContext) (string, error) { return step(s, i) })
+		})
+	}
+}
+
+func restateChild(ctx restate.WorkflowContext, i int) (string, error) {
+	return restate.Run(ctx, func(restate.RunContext) (string, error) { return childStep(i) })
 }
 
 var serveRestate = sync.OnceFunc(func() {
 	workflow := restate.NewWorkflow("Bench").Handler("Run", restate.NewWorkflowHandler(restateWorkflow))
+	childWorkflow := restate.NewWorkflow("Child").Handler("Run", restate.NewWorkflowHandler(restateChild))
 	logs := slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError})
-	endpoint := server.NewRestate().WithLogger(logs, true).Bind(workflow)
+	endpoint := server.NewRestate().WithLogger(logs, true).Bind(workflow).Bind(childWorkflow)
 	go func() { check(endpoint.Start(context.Background(), restateWorker)) }()
 })
 

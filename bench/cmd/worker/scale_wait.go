@@ -7,8 +7,6 @@ import (
 	"flag"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
@@ -53,10 +51,10 @@ func waiting(n int) result {
 	asleep.Wait()
 
 	time.Sleep(settling)
-	before := s.cpuTime()
+	before := cpuTime(s.cmd.Process.Pid)
 	time.Sleep(idleWindow)
 	r := result{}
-	contrast(r, "cpu", "ms", idleWindow, s.cpuTime()-before)
+	contrast(r, "cpu", "ms", idleWindow, cpuTime(s.cmd.Process.Pid)-before)
 	contrast(r, "peak", "mb", 256<<20/1e6, s.peakMemory())
 
 	check(s.client.Signal(ctx, "wait-0", "go", true))
@@ -64,17 +62,6 @@ func waiting(n int) result {
 		fail("a waiting workflow did not get its signal")
 	}
 	return r
-}
-
-// cpuTime is how long the sidecar's threads have run.
-func (s *sidecar) cpuTime() (total time.Duration) {
-	for _, file := range threadFiles(s.cmd.Process.Pid, "schedstat") {
-		total += time.Duration(must(strconv.ParseInt(strings.Fields(string(must(os.ReadFile(file))))[0], 10, 64)))
-	}
-	if total == 0 {
-		fail("this kernel does not count CPU time in schedstat")
-	}
-	return total
 }
 
 // wake times a signal, from before it is sent until Receive has returned it, for

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// A system runs [body] as a workflow in this process.
+// A system runs [body] or [fan] as a workflow in this process.
 type system struct {
 	// open is tried again until the server is up.
 	open     func() (runFunc, error)

@@ -30,18 +30,47 @@ func openTemporalTuned() (runFunc, error) {
 	return openTemporal(false, worker.Options{MaxConcurrentWorkflowTaskPollers: 16, MaxConcurrentActivityTaskPollers: 16})
 }
 
-func temporalWorkflow(local bool) func(workflow.Context, spec) error {
-	return func(ctx workflow.Context, s spec) error {
-		ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: activityTimeout})
-		ctx = workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{StartToCloseTimeout: activityTimeout})
-		return body(s, func(i int) (out string, err error) {
-			if local && (i+1)%localRun != 0 {
-				err = workflow.ExecuteLocalActivity(ctx, step, s, i).Get(ctx, &out)
-			} else {
-				err = workflow.ExecuteActivity(ctx, step, s, i).Get(ctx, &out)
-			}
-			return out, err
+// temporalWorkflows has the workflows. Their steps are local activities if local is set.
+type temporalWorkflows struct{ local bool }
+
+func (t temporalWorkflows) parent(ctx workflow.Context, s spec) error {
+	ctx = withActivityTimeouts(ctx)
+	switch s.Shape {
+	case inParallel:
+		return fan(s, func(i int) (future, error) { return t.startStep(ctx, s, i), nil })
+	case inChildren:
+		return fan(s, func(i int) (future, error) {
+			return temporalFuture(ctx, workflow.ExecuteChildWorkflow(ctx, "Child", i)), nil
 		})
+	default:
+		return body(s, func(i int) (string, error) {
+			wait := t.startStep(ctx, s, i)
+			return wait()
+		})
+	}
+}
+
+func (t temporalWorkflows) child(ctx workflow.Context, i int) (string, error) {
+	wait := t.startStep(withActivityTimeouts(ctx), spec{}, i)
+	return wait()
+}
+
+func (t temporalWorkflows) startStep(ctx workflow.Context, s spec, i int) future {
+	if t.local && (i+1)%localRun != 0 {
+		return temporalFuture(ctx, workflow.ExecuteLocalActivity(ctx, step, s, i))
+	}
+	return temporalFuture(ctx, workflow.ExecuteActivity(ctx, step, s, i))
+}
+
+func withActivityTimeouts(ctx workflow.Context) workflow.Context {
+	ctx = workflow.WithActivityOptions(ctx, workflow.ActivityOptions{StartToCloseTimeout: activityTimeout})
+	return workflow.WithLocalActivityOptions(ctx, workflow.LocalActivityOptions{StartToCloseTimeout: activityTimeout})
+}
+
+func temporalFuture(ctx workflow.Context, running workflow.Future) future {
+	return func() (out string, err error) {
+		err = running.Get(ctx, &out)
+		return out, err
 	}
 }
 
@@ -52,7 +81,9 @@ func openTemporal(local bool, options worker.Options) (runFunc, error) {
 		return nil, err
 	}
 	w := worker.New(c, "bench", options)
-	w.RegisterWorkflowWithOptions(temporalWorkflow(local), workflow.RegisterOptions{Name: "Bench"})
+	workflows := temporalWorkflows{local: local}
+	w.RegisterWorkflowWithOptions(workflows.parent, workflow.RegisterOptions{Name: "Bench"})
+	w.RegisterWorkflowWithOptions(workflows.child, workflow.RegisterOptions{Name: "Child"})
 	w.RegisterActivity(step)
 	return func(id string, s spec) error {
 		ctx := context.Background()

@@ -31,7 +31,7 @@ func (u unary) run(id string, s spec) error {
 	if err != nil {
 		return err
 	}
-	if err := body(s, func(i int) (string, error) { return u.step(ctx, lease, s, i) }); err != nil {
+	if err := withoutSDK(s, func(i int) (string, error) { return u.step(ctx, lease, s, i) }); err != nil {
 		return err
 	}
 	_, err = u.agent.CloseWorkflow(ctx, &pb.CloseWorkflowRequest{

@@ -18,6 +18,7 @@ const (
 // A spec is the input of the one workflow that every system runs.
 type spec struct {
 	Steps   int
+	Shape   shape  `json:",omitempty"`
 	Chat    bool   `json:",omitempty"` // step i returns i+1 turns of a chat
 	Timed   bool   `json:",omitempty"` // keep the time between step returns
 	Effects string `json:",omitempty"` // a file to which each step appends its number
@@ -35,7 +36,7 @@ var (
 	finish   = sync.OnceFunc(func() { close(finished) })
 )
 
-// body is the workflow. durably must run step(s, i) as one durable step.
+// body is the workflow whose steps are in sequence. durably must run step(s, i) as one durable step.
 func body(s spec, durably func(i int) (string, error)) error {
 	start := time.Now()
 	entered.Store(&start)
@@ -76,6 +77,9 @@ func step(s spec, i int) (string, error) {
 	onStep(i)
 	return resultOf(s, i), nil
 }
+
+// childStep is the one step of child i.
+func childStep(i int) (string, error) { return step(spec{}, i) }
 
 func resultOf(s spec, i int) string {
 	if s.Chat {

@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -22,9 +23,12 @@ import (
 	"github.com/stepkeep/stepkeep/internal/zerofill"
 )
 
-// writers is how many writes of a stream can share one fsync. No workload has
-// more steps under way.
-const writers = 64
+// A writer makes one write at a time, so the writers of a stream bound how many writes share an fsync.
+// A stream starts with enough for conc, and adds more for a fan-out.
+const (
+	firstWriters = 64
+	maxWriters   = 1024
+)
 
 // Serve answers on l, with a database in dir, until l fails or is closed.
 func Serve(l net.Listener, dir string) error {
@@ -57,15 +61,22 @@ func (s server) Attach(stream pb.AgentService_AttachServer) error {
 
 	// The goroutines last as long as the stream, so their stacks grow only once.
 	calls := make(chan *pb.Call)
+	var underWay atomic.Int64
 	var writing sync.WaitGroup
 	defer writing.Wait()
 	defer close(calls)
-	for range writers {
+	writers := 0
+	addWriter := func() {
+		writers++
 		writing.Go(func() {
 			for call := range calls {
 				replies.Add(s.write(call))
+				underWay.Add(-1)
 			}
 		})
+	}
+	for range firstWriters {
+		addWriter()
 	}
 	for {
 		req, err := stream.Recv()
@@ -75,6 +86,10 @@ func (s server) Attach(stream pb.AgentService_AttachServer) error {
 			return err
 		}
 		for _, call := range req.GetCalls() {
+			needed := min(int(underWay.Add(1)), maxWriters)
+			if writers < needed {
+				addWriter()
+			}
 			calls <- call
 		}
 	}
