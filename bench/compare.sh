@@ -6,17 +6,18 @@ source "$(dirname "$0")/harness.sh"
 
 all_peers="stepkeep floor restate stepkeep-postgres dbos-postgres dbos-sqlite-full stepkeep-guarded stepkeep-unary temporal-tuned"
 all_workloads="seq conc short chat fanout fanin replay"
+slow_workloads="slow-seq slow-conc slow-fanout"
 out=${OUT:-$bench/results}
 
 chosen=${PEERS:-$all_peers}
 read -ra peers <<<"${chosen//,/ }"
-read -ra compared <<<"${*:-$all_workloads}"
+read -ra compared <<<"${*:-$all_workloads $slow_workloads}"
 for name in "${peers[@]}"; do
   [[ " $all_peers " == *" $name "* ]] || die "PEERS has '$name'; choose from: $all_peers"
 done
 for workload in "${compared[@]}"; do
-  [[ " $all_workloads " == *" ${workload%%=*} "* ]] ||
-    die "usage: compare.sh [WORKLOAD[=SIZE]...], where a workload is one of: $all_workloads"
+  [[ " $all_workloads $slow_workloads " == *" ${workload%%=*} "* ]] ||
+    die "usage: compare.sh [WORKLOAD[=SIZE]...], where a workload is one of: $all_workloads $slow_workloads"
 done
 check_workloads "${compared[@]}"
 isolate "${peers[*]}" "$0" "$@"
@@ -37,7 +38,7 @@ mkdir -p "$out"
 failed=0
 declare -A spent # microseconds, by peer
 {
-  for workload in hardware overwrite append; do
+  for workload in hardware overwrite append slow-overwrite; do
     measure machine $workload
   done
   for ((round = 1; round <= runs; round++)); do

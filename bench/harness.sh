@@ -48,7 +48,7 @@ isolate() {
       setup >&2
     )
   done
-  go build -C "$bench" -o "$cache/bin/" ./cmd/worker ./cmd/report
+  go build -C "$bench" -o "$cache/bin/" ./cmd/worker ./cmd/report ./cmd/slowsync
   BENCH_TEXT=$(go env -C "$bench" GOROOT)/src/testdata/Isaac.Newton-Opticks.txt \
     BENCH_ISOLATED=1 exec unshare --net bash "${@:2}"
 }
@@ -57,13 +57,18 @@ isolate() {
 check_workloads() {
   local w
   for w in "$@"; do
-    [[ $w =~ ^[a-z]+(=[1-9][0-9]*)?$ ]] || die "'$w' is not a workload such as seq or seq=500"
+    [[ $w =~ ^(slow-)?[a-z]+(=[1-9][0-9]*)?$ ]] || die "'$w' is not a workload such as seq, seq=500 or slow-seq"
   done
 }
 
 # measure PEER WORKLOAD[=SIZE] prints one JSON line, from a fresh server and data
 # directory. It sets failed=1 if that went wrong.
 measure() {
+  if [[ $2 == slow-* && ! ${BENCH_SLOWED:-} ]]; then
+    # The server and the worker both descend from slowsync, so an embedded system is slowed too.
+    BENCH_SLOWED=1 RUNS=1 "$cache/bin/slowsync" bash "$bench/run.sh" "$1" "$2" || failed=1
+    return
+  fi
   # The subshell is outside any condition, or errexit would be off within it.
   set +e
   (
@@ -93,7 +98,7 @@ measure_loaded() {
     pid=$!
   fi
   "$cache/bin/worker" -peer "$peer" -version "$server_version" -data "$data" -text "$BENCH_TEXT" \
-    -n "${size:-${sizes[$name]:-0}}" -server-pid "${pid:-0}" -server-bin "$bin" -started "$started" \
+    -n "${size:-${sizes[${name#slow-}]:-0}}" -server-pid "${pid:-0}" -server-bin "$bin" -started "$started" \
     -profile "${PROFILE:-}" "$name" && return
   [[ -z $pid ]] || tail -n 5 "$work/server.log" >&2
   return 1

@@ -43,8 +43,14 @@ func overwrite(n int) result { return rawSync(n, n) }
 // appendOnly times the same when each write grows the file.
 func appendOnly(n int) result { return rawSync(n, 0) }
 
-func rawSync(n, filled int) result {
-	f := must(os.Create(filepath.Join(*dataDir, "raw")))
+func rawSync(n, filled int) result { return percentiles(timeSyncs(scratch("raw"), n, filled)) }
+
+// scratch returns the path of a file beside the data directory.
+func scratch(name string) string { return filepath.Join(filepath.Dir(*dataDir), name) }
+
+// timeSyncs times n writes of a block, each with its fdatasync, in a new file that first gets so many blocks.
+func timeSyncs(path string, n, filled int) []time.Duration {
+	f := must(os.Create(path))
 	defer f.Close()
 	for range filled {
 		must(f.Write(make([]byte, block)))
@@ -58,7 +64,7 @@ func rawSync(n, filled int) result {
 		check(syscall.Fdatasync(int(f.Fd())))
 		times[i] = time.Since(start)
 	}
-	return percentiles(times)
+	return times
 }
 
 // diskUsage sums the lengths and the allocated blocks of the files under dir, in MB.

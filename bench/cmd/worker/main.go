@@ -84,7 +84,7 @@ var reduced bool
 
 func main() {
 	flag.Parse()
-	name := flag.Arg(0)
+	name, slow := strings.CutPrefix(flag.Arg(0), slowPrefix)
 	w, ok := workloads[name]
 	switch {
 	case !ok:
@@ -103,10 +103,13 @@ func main() {
 	}
 	time.AfterFunc(limit, func() { fail("not done after %v", limit) })
 	loadText(*textFile)
+	if slow {
+		requireSlowDisk()
+	}
 
 	// A victim is killed, and would leave an empty profile.
 	if *profileDir != "" && name != "victim" {
-		f := must(os.Create(filepath.Join(*profileDir, *peer+"-"+name+".pprof")))
+		f := must(os.Create(filepath.Join(*profileDir, *peer+"-"+flag.Arg(0)+".pprof")))
 		defer f.Close()
 		check(pprof.StartCPUProfile(f))
 		defer pprof.StopCPUProfile()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -27,7 +26,7 @@ func replay(n int) result {
 
 // crash does the same with steps that each append their number to a file.
 func crash(n int) result {
-	*effects = filepath.Join(filepath.Dir(*dataDir), "effects")
+	*effects = scratch("effects")
 	r := killAndResume(n)
 	r["effects"] = strings.Join(strings.Fields(string(must(os.ReadFile(*effects)))), " ")
 	return r

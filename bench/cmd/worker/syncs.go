@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -19,7 +18,7 @@ var syncCall = regexp.MustCompile(`(f\w*sync)\(\d+<([^>]*)>`)
 // syncs counts fsync and fdatasync, in server and worker, over n steps in sequence.
 func syncs(n int) result {
 	run := warm()
-	trace := filepath.Join(filepath.Dir(*dataDir), "trace")
+	trace := scratch("trace")
 	args := []string{"-qq", "-f", "-y", "-e", "trace=fsync,fdatasync", "-e", "signal=none", "-o", trace}
 	pids := append(family(*serverPID), os.Getpid())
 	for _, pid := range pids {
