@@ -5,6 +5,8 @@
 source "$(dirname "$0")/harness.sh"
 
 all_peers="stepkeep floor restate stepkeep-postgres dbos-postgres dbos-sqlite-full stepkeep-guarded stepkeep-unary temporal-tuned"
+all_peers+=" stepkeep-python stepkeep-python-asyncio dbos-python-sqlite dbos-python-sqlite-wal"
+all_peers+=" stepkeep-typescript dbos-typescript-postgres"
 all_workloads="seq conc short chat fanout fanin replay"
 slow_workloads="slow-seq slow-conc slow-fanout"
 out=${OUT:-$bench/results}
@@ -25,6 +27,7 @@ isolate "${peers[*]}" "$0" "$@"
 # takes_part PEER WORKLOAD ROUND
 takes_part() {
   case $1:$2 in
+  *-python* | *-typescript*) [[ $2 == seq || $2 == conc ]] ;;
   floor:replay) false ;;            # it cannot resume
   floor:fanin) false ;;             # it has no child workflows
   stepkeep-unary:fanin) false ;;    # children need an SDK's worker

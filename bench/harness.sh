@@ -17,6 +17,7 @@ runs=${RUNS:-3}
 # load PEER reads servers/NAME.sh, where NAME is PEER up to its first dash. That
 # file may override what is set here, and may define serve, which must exec the
 # server on loopback. Its functions can use $data and the scratch directory $work.
+# If PEER names a language after that dash, load also reads languages/LANGUAGE.sh.
 # shellcheck disable=SC2034,SC2317 # the callers use them
 load() {
   peer=$1
@@ -26,9 +27,16 @@ load() {
   setup() { :; }       # install or build the server in $cache
   version() { :; }     # print its version
   prepare() { :; }     # initialise $data, untimed
+  worker=()               # the command of a worker that is not the Go program
+  setup_worker() { :; }   # install or build that worker in $cache
+  worker_version() { :; } # print the version of the peer's SDK for it
   [[ -f $bench/servers/${peer%%-*}.sh ]] || die "no peer is named '$peer'; see $bench/README.md"
   # shellcheck source=/dev/null
   source "$bench/servers/${peer%%-*}.sh"
+  if [[ $peer =~ ^[a-z]+-(python|typescript) ]]; then
+    # shellcheck source=/dev/null
+    source "$bench/languages/${BASH_REMATCH[1]}.sh"
+  fi
 }
 
 # isolate "PEER..." COMMAND... installs and builds, then starts COMMAND again in
@@ -46,6 +54,7 @@ isolate() {
     (
       load "$name"
       setup >&2
+      setup_worker >&2
     )
   done
   go build -C "$bench" -o "$cache/bin/" ./cmd/worker ./cmd/report ./cmd/slowsync
@@ -82,9 +91,10 @@ measure() {
 }
 
 measure_loaded() {
-  local name size started server_version
+  local name size started server_version sdk_version
   IFS='=' read -r name size <<<"$1"
   server_version=$(version)
+  sdk_version=$(worker_version)
   pid=
   work=$(mktemp -d)
   trap stop EXIT
@@ -97,9 +107,9 @@ measure_loaded() {
     serve >"$work/server.log" 2>&1 &
     pid=$!
   fi
-  "$cache/bin/worker" -peer "$peer" -version "$server_version" -data "$data" -text "$BENCH_TEXT" \
+  "$cache/bin/worker" -peer "$peer" -version "$server_version" -sdk "$sdk_version" -data "$data" -text "$BENCH_TEXT" \
     -n "${size:-${sizes[${name#slow-}]:-0}}" -server-pid "${pid:-0}" -server-bin "$bin" -started "$started" \
-    -profile "${PROFILE:-}" "$name" && return
+    -profile "${PROFILE:-}" "$name" "${worker[@]}" && return
   [[ -z $pid ]] || tail -n 5 "$work/server.log" >&2
   return 1
 }

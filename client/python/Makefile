@@ -4,7 +4,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv --quiet --system-certs
-SOURCES := . $(wildcard ../../examples/python ../../examples/langgraph ../../examples/llm ../../bench/langgraph ../conformance)
+SOURCES := . $(wildcard ../../examples/python ../../examples/langgraph ../../examples/llm ../../bench/langgraph ../../bench/python ../conformance)
 
 # Generated code needs a protobuf runtime at least as new as its protoc, so an old
 # protoc keeps the package installable beside other libraries.
@@ -52,6 +52,6 @@ lint: env .venv/protoc/installed
 	$(BIN)/ruff format --config pyproject.toml --check $(SOURCES)
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
-	$(BIN)/mypy ../../examples/python
+	$(BIN)/mypy ../../examples/python ../../bench/python
 	@$(generate-into-scratch) && diff -rq -x __init__.py -x __pycache__ "$$out/stepkeep/v1" src/stepkeep/v1 || \
 		{ echo "src/stepkeep/v1 is not what proto/ generates; run: make generate"; exit 1; }

@@ -2,7 +2,7 @@
 
 BIN := node_modules/.bin
 CONFORMANCE := conformance/agents/agent.mjs
-FORMATTED := src test '!src/gen'
+FORMATTED := src test '!src/gen' '../../bench/typescript/**/*.ts'
 INSTALLED := node_modules/.package-lock.json
 
 # Generates into a scratch directory, $$out, which goes when the recipe's line ends.
@@ -23,7 +23,7 @@ generate: env
 	@$(generate-into-scratch) && rm -rf src/gen && cp -R "$$out/gen" src/gen
 
 format: env
-	$(BIN)/prettier --write --log-level warn $(FORMATTED)
+	$(BIN)/prettier --config .prettierrc.json --write --log-level warn $(FORMATTED)
 
 build: dist/index.js
 
@@ -37,9 +37,10 @@ test: build
 # The build is the type check of the SDK.
 lint: build
 	$(BIN)/tsc --ignoreConfig --noEmit --allowJs --checkJs --strict false --skipLibCheck --module nodenext --target es2023 --types node ../$(CONFORMANCE)
-	$(BIN)/prettier --check --log-level warn $(FORMATTED)
+	$(BIN)/tsc -p ../../bench/typescript/lint
+	$(BIN)/prettier --config .prettierrc.json --check --log-level warn $(FORMATTED)
 	$(BIN)/eslint .
 	$(BIN)/depcruise src
-	cd ../.. && client/typescript/$(BIN)/eslint --config client/typescript/eslint.config.js examples/typescript/agent.ts client/$(CONFORMANCE)
+	cd ../.. && client/typescript/$(BIN)/eslint --config client/typescript/eslint.config.js examples/typescript/agent.ts bench/typescript client/$(CONFORMANCE)
 	@$(generate-into-scratch) && \
 	diff -rq "$$out/gen" src/gen || { echo "src/gen is not what proto/ generates; run: make generate"; exit 1; }

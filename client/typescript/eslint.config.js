@@ -18,7 +18,7 @@ export default defineConfig(
       ],
     },
   },
-  { files: ["examples/**/*.ts"], extends: [ts.configs.strict] },
+  { files: ["examples/**/*.ts", "bench/**/*.ts"], extends: [ts.configs.strict] },
   {
     files: ["src/**/*.ts"],
     extends: [ts.configs.strictTypeChecked],

@@ -1,5 +1,8 @@
 // Command worker runs one workload against one system, whose server is already
 // starting, and prints one JSON line. harness.sh drives it.
+//
+// Its arguments are the workload's name and, if the workflows are to run in
+// Python or TypeScript, the command that starts that language's worker.
 package main
 
 import (
@@ -20,6 +23,7 @@ import (
 var (
 	peer       = flag.String("peer", "", "the system to measure")
 	version    = flag.String("version", "", "its version, which is copied to the result")
+	sdkVersion = flag.String("sdk", "", "the version of its Python or TypeScript SDK, which is copied too")
 	dataDir    = flag.String("data", "", "its data directory, whose parent is scratch space")
 	textFile   = flag.String("text", "", "at least 400 KiB of English")
 	size       = flag.Int("n", 0, "steps, workflows or clients; 0 is the workload's full size")
@@ -96,6 +100,13 @@ func main() {
 	case *size == 0:
 		*size = w.size
 	}
+	// A workload of one peer, such as holder, may have arguments of its own.
+	if w.only == "" && len(foreignCommand()) > 0 {
+		w.run = foreignWorkloads[name]
+	}
+	if w.run == nil {
+		fail("%s is not a workload of %s, which has %s", name, *peer, names(foreignWorkloads))
+	}
 	reduced = *size < w.size
 	limit := timeLimit
 	if w.only == "scale" {
@@ -125,6 +136,9 @@ func emit(r result) {
 	r["peer"], r["workload"], r["n"] = *peer, flag.Arg(0), *size
 	if *version != "" {
 		r["version"] = *version
+	}
+	if *sdkVersion != "" {
+		r["sdk"] = *sdkVersion
 	}
 	if reduced {
 		r["reduced"] = true

@@ -13,10 +13,22 @@ const (
 	postgresURL  = "postgres://bench@" + postgresAddr + "/postgres?sslmode=disable"
 )
 
+func onPostgres() bool { return strings.HasSuffix(*peer, "-postgres") }
+
+// postgresAccepts makes a whole connection, because PostgreSQL listens before it is ready for one.
+func postgresAccepts() error {
+	ctx := context.Background()
+	conn, err := pgx.Connect(ctx, postgresURL)
+	if err != nil {
+		return err
+	}
+	return conn.Close(ctx)
+}
+
 // postgresGrowth returns a function that adds what PostgreSQL has written since, for
 // each of some steps. It adds nothing for a peer that uses none.
 func postgresGrowth() func(r result, steps int) result {
-	if !strings.HasSuffix(*peer, "-postgres") {
+	if !onPostgres() {
 		return func(r result, _ int) result { return r }
 	}
 	sizes := func() (wal, stored float64) {

@@ -66,11 +66,14 @@ func megabytes(file, name string, pids ...int) float64 {
 
 // withMemory adds memory use to r. For a server of many processes, the sum of
 // RSS counts shared pages many times, and PSS counts them once.
-func withMemory(r result) result {
+func withMemory(r result) result { return withMemoryOf(os.Getpid(), r) }
+
+// withMemoryOf is withMemory for a worker that may be another process.
+func withMemoryOf(workerPID int, r result) result {
 	if server := family(*serverPID); server != nil {
 		r["server_rss_mb"] = megabytes("smaps_rollup", "Rss", server...)
 		r["server_pss_mb"] = megabytes("smaps_rollup", "Pss", server...)
 	}
-	r["worker_rss_mb"] = megabytes("smaps_rollup", "Rss", os.Getpid())
+	r["worker_rss_mb"] = megabytes("smaps_rollup", "Rss", workerPID)
 	return r
 }

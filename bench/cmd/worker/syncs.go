@@ -18,9 +18,14 @@ var syncCall = regexp.MustCompile(`(f\w*sync)\(\d+<([^>]*)>`)
 // syncs counts fsync and fdatasync, in server and worker, over n steps in sequence.
 func syncs(n int) result {
 	run := warm()
+	return countSyncs(os.Getpid(), n, chosen().syncsPerStep, func() { runAll(run, "syncs", 1, spec{Steps: n}) })
+}
+
+// countSyncs traces the server and a worker while runSteps runs n steps. Unless wantEach is 0, it insists on so many syncs a step.
+func countSyncs(workerPID, n, wantEach int, runSteps func()) result {
 	trace := scratch("trace")
 	args := []string{"-qq", "-f", "-y", "-e", "trace=fsync,fdatasync", "-e", "signal=none", "-o", trace}
-	pids := append(family(*serverPID), os.Getpid())
+	pids := append(family(*serverPID), workerPID)
 	for _, pid := range pids {
 		args = append(args, "-p", fmt.Sprint(pid))
 	}
@@ -29,7 +34,7 @@ func syncs(n int) result {
 	for slices.ContainsFunc(pids, untraced) {
 		time.Sleep(10 * time.Millisecond)
 	}
-	runAll(run, "syncs", 1, spec{Steps: n})
+	runSteps()
 	check(strace.Process.Signal(os.Interrupt))
 	_ = strace.Wait() // it says that the process was interrupted
 
@@ -39,7 +44,7 @@ func syncs(n int) result {
 		byFile[c[1]+" ."+strings.TrimPrefix(c[2], *dataDir)]++
 	}
 	perStep := float64(len(calls)) / float64(n)
-	if want := float64(chosen().syncsPerStep); want > 0 && (perStep < want || perStep > want+syncSlack) {
+	if want := float64(wantEach); want > 0 && (perStep < want || perStep > want+syncSlack) {
 		fail("%d syncs for %d steps, want %v for each: %v", len(calls), n, want, byFile)
 	}
 	return result{"syncs_per_step": perStep, "calls": byFile}

@@ -55,10 +55,20 @@ func chosen() system {
 
 // open opens the chosen system, and waits for its server if need be.
 func open() runFunc {
+	var run runFunc
+	check(untilUp(func() (err error) {
+		run, err = chosen().open()
+		return err
+	}))
+	return run
+}
+
+// untilUp tries something until it succeeds, for as long as a server may take to start.
+func untilUp(try func() error) error {
 	for start := time.Now(); ; time.Sleep(10 * time.Millisecond) {
-		run, err := chosen().open()
+		err := try()
 		if err == nil || time.Since(start) > 30*time.Second {
-			return must(run, err)
+			return err
 		}
 	}
 }
