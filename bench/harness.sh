@@ -59,7 +59,7 @@ isolate() {
   done
   go build -C "$bench" -o "$cache/bin/" ./cmd/worker ./cmd/report ./cmd/slowsync
   BENCH_TEXT=$(go env -C "$bench" GOROOT)/src/testdata/Isaac.Newton-Opticks.txt \
-    BENCH_ISOLATED=1 exec unshare --net bash "${@:2}"
+    BENCH_INVOCATION=$(date -u +%FT%T.%3NZ) BENCH_ISOLATED=1 exec unshare --net bash "${@:2}"
 }
 
 # check_workloads WORKLOAD[=SIZE]... refuses a malformed one before any time is spent.
@@ -109,7 +109,7 @@ measure_loaded() {
   fi
   "$cache/bin/worker" -peer "$peer" -version "$server_version" -sdk "$sdk_version" -data "$data" -text "$BENCH_TEXT" \
     -n "${size:-${sizes[${name#slow-}]:-0}}" -server-pid "${pid:-0}" -server-bin "$bin" -started "$started" \
-    -profile "${PROFILE:-}" "$name" "${worker[@]}" && return
+    -invocation "$BENCH_INVOCATION" -profile "${PROFILE:-}" "$name" "${worker[@]}" && return
   [[ -z $pid ]] || tail -n 5 "$work/server.log" >&2
   return 1
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func markdown(rs results) string {
-	sections := []string{figureTable(rs), targetTable(rs), scaleTable(rs), setupTable(rs), failureTable(rs)}
+	sections := []string{figureTable(rs), languageTable(rs), targetTable(rs), scaleTable(rs), setupTable(rs), failureTable(rs)}
 	return strings.Join(slices.DeleteFunc(sections, func(s string) bool { return s == "" }), "\n")
 }
 
@@ -39,7 +39,7 @@ func figureTable(rs results) string {
 		if len(rs.figures(m, present)) == 0 {
 			continue
 		}
-		row, winners := []string{"`" + m.workload + "`: " + m.title}, rs.winners(m)
+		row, winners := []string{m.label()}, rs.winners(m)
 		var titles []string
 		for _, p := range present {
 			cell := rs.figure(p, m.workload, m.field).String()
@@ -55,8 +55,29 @@ func figureTable(rs results) string {
 		append(header, "A peer wins"), rows)
 }
 
+func languageTable(rs results) string {
+	header := []string{"Peer"}
+	for _, m := range foreignMetrics {
+		header = append(header, m.label())
+	}
+	var rows [][]string
+	for _, p := range foreign {
+		row, measured := []string{p.title}, false
+		for _, m := range foreignMetrics {
+			f := rs.figure(p, m.workload, m.field)
+			row = append(row, f.String())
+			measured = measured || f.measured()
+		}
+		if measured {
+			rows = append(rows, row)
+		}
+	}
+	return section("Python and TypeScript", "Medians, with every step fsynced. An embedded store's CPU time is part of the worker's.",
+		header, rows)
+}
+
 func targetTable(rs results) string {
-	if !slices.ContainsFunc(rs, func(r result) bool { return r.Peer == stepkeep.name || r.Peer == shared.name }) {
+	if !slices.ContainsFunc(rs, func(r result) bool { return strings.HasPrefix(r.Peer, stepkeep.name) }) {
 		return ""
 	}
 	var rows [][]string
@@ -67,7 +88,7 @@ func targetTable(rs results) string {
 			times(s.ratio, t.must, t.aim), t.must.verdict(s.ratio), t.aim.verdict(s.ratio),
 		})
 	}
-	return section("Targets", "Stepkeep's plain steps, as ratios of the medians.",
+	return section("Targets", "Stepkeep's plain steps, as ratios of medians from one invocation of the benchmark.",
 		[]string{"Target", "Stepkeep", "Against", "Ratio", "Must", "Aim"}, rows)
 }
 
@@ -100,7 +121,10 @@ func setupTable(rs results) string {
 			rows = append(rows, []string{"Raw fdatasync, " + kind, f.String() + " ms"})
 		}
 	}
-	for _, p := range append(slices.Clone(compared), peer{name: scale.name, title: "Scale"}) {
+	if f := rs.figure(machine, "slow-overwrite", "p50_ms"); f.measured() {
+		rows = append(rows, []string{"Raw fdatasync, overwrite, on the slow disk", f.String() + " ms"})
+	}
+	for _, p := range slices.Concat(compared, foreign, []peer{{name: scale.name, title: "Scale"}}) {
 		if about := rs.about(p); about != "" {
 			rows = append(rows, []string{p.title, about})
 		}
@@ -117,8 +141,11 @@ func (rs results) about(p peer) string {
 			continue
 		}
 		runs = append(runs, len(rs.of(r.Peer, r.Workload)))
-		if v, ok := r.fields["version"].(string); ok && !slices.Contains(versions, literal(v)) {
-			versions = append(versions, literal(v))
+		for _, field := range []string{"version", "sdk", "runtime"} {
+			v, ok := r.fields[field].(string)
+			if ok && !slices.Contains(versions, literal(v)) {
+				versions = append(versions, literal(v))
+			}
 		}
 	}
 	if len(runs) == 0 {

@@ -24,6 +24,16 @@ var (
 	scale        = peer{name: "scale"}
 	machine      = peer{name: "machine"}
 
+	python         = peer{name: "stepkeep-python", title: "Stepkeep, Python"}
+	pythonAsyncio  = peer{name: "stepkeep-python-asyncio", title: "Stepkeep, Python with asyncio"}
+	dbosPython     = peer{name: "dbos-python-sqlite", title: "DBOS, Python, SQLite"}
+	dbosPythonWAL  = peer{name: "dbos-python-sqlite-wal", title: "DBOS, Python, SQLite with a WAL"}
+	typescript     = peer{name: "stepkeep-typescript", title: "Stepkeep, TypeScript"}
+	dbosTypeScript = peer{name: "dbos-typescript-postgres", title: "DBOS, TypeScript, PostgreSQL"}
+
+	// foreign are the peers whose worker is not in Go.
+	foreign = []peer{python, pythonAsyncio, dbosPython, dbosPythonWAL, typescript, dbosTypeScript}
+
 	// rivals are the other products, set up so that every step is fsynced.
 	rivals   = []peer{restate, dbosPostgres, dbosSQLite, temporal}
 	compared = slices.Concat([]peer{stepkeep, guarded, unary, shared, floor}, rivals)
@@ -48,8 +58,28 @@ var (
 	walBytes  = metric{"conc", "wal_bytes_per_step", "PostgreSQL's WAL, bytes a step", false}
 	rowBytes  = metric{"conc", "stored_bytes_per_step", "PostgreSQL's tables, bytes a step", false}
 
-	metrics = []metric{latency, tail, steps, workflows, resumed, chatTime, chatDisk, memory, walBytes, rowBytes}
+	fanout         = metric{"fanout", "steps_per_s", "parallel steps/s of one workflow", true}
+	faninTime      = metric{"fanin", "wall_large_ms", "awaiting 10n children, ms", false}
+	faninNarrowCPU = metric{"fanin", "cpu_small_ms", "CPU for n children, ms", false}
+	faninWideCPU   = metric{"fanin", "cpu_large_ms", "CPU for 10n children, ms", false}
+	workerCPU      = metric{"conc", "worker_cpu_per_step_ms", "the worker's CPU for a step, ms", false}
+
+	metrics = []metric{
+		latency, tail, steps, workflows, resumed, chatTime, chatDisk, memory, walBytes, rowBytes,
+		fanout, faninTime, faninNarrowCPU, faninWideCPU,
+		latency.onSlowDisk(), steps.onSlowDisk(), fanout.onSlowDisk(),
+	}
+	foreignMetrics = []metric{latency, tail, steps, workerCPU}
 )
+
+// onSlowDisk is the same metric with 1 ms added to each fsync.
+func (m metric) onSlowDisk() metric {
+	m.workload = "slow-" + m.workload
+	return m
+}
+
+// label names the metric in a table.
+func (m metric) label() string { return "`" + m.workload + "`: " + m.title }
 
 func (m metric) better(a, b figure) bool {
 	if m.higherIsBetter {

@@ -59,23 +59,75 @@ func TestEveryTargetIsJudgedFromTheFigures(t *testing.T) {
 		runs(stepkeep, workflows, 6000), runs(restate, workflows, 600),
 		runs(stepkeep, resumed, 200), runs(restate, resumed, 1300), runs(dbosSQLite, resumed, 500),
 		runs(stepkeep, chatDisk, 2), runs(restate, chatDisk, 30), runs(temporal, chatDisk, 42),
-		runs(stepkeep, chatTime, 900), runs(restate, chatTime, 900),
+		runs(stepkeep, chatTime, 900), runs(restate, chatTime, 900), runs(dbosSQLite, chatTime, 1350),
 		runs(stepkeep, memory, 50), runs(restate, memory, 300), runs(dbosPostgres, memory, 40),
 		runs(shared, latency, 1), runs(shared, steps, 10000),
 	)
 	wantText(t, targetTable(rs),
 		"| 0.500 | Restate: 1.00 | 2.00x | ≥ 2x: met |  |",
 		"| 0.500 | DBOS, PostgreSQL: 0.900 | 1.80x | ≥ 2x: **missed** |  |",
-		"| 0.500 | Floor: 0.400 | 1.25x |  | ≤ 1.2x: **missed** |",
-		"| 20,000 | DBOS, PostgreSQL: 4,000 | 5.00x | ≥ 4x: met | ≥ 10x: **missed** |",
-		"| Restate: 600 (not measured: DBOS, PostgreSQL; DBOS, SQLite; Temporal, dev server) | 10.00x | ≥ 4x: met | ≥ 10x: met |",
+		"| 0.500 | Floor: 0.400 | 1.25x | ≤ 1.3x: met | ≤ 1.1x: **missed** |",
+		"| 20,000 | DBOS, PostgreSQL: 4,000 | 5.00x | ≥ 7x: **missed** | ≥ 10x: **missed** |",
+		"| Restate: 600 (not measured: DBOS, PostgreSQL; DBOS, SQLite; Temporal, dev server) | 10.00x | ≥ 8x: met | ≥ 10x: met |",
 		"| 200 | DBOS, SQLite: 500 (", "| 2.50x | ≥ 3x: **missed** | ≥ 10x: **missed** |",
 		"| 15.00x | ≥ 10x: met | ≥ 20x: **missed** |",
 		"| 1.00x | > 1x: **missed** |",
+		"| 900 | DBOS, SQLite: 1,350 | 1.50x | ≥ 1x: met | ≥ 2x: **missed** |",
 		"| 50.0 | Restate: 300 | 6.00x | ≥ 3x: met | ≥ 5x: met |",
-		"| 1.00 | DBOS, PostgreSQL: 0.900 | 0.90x | ≥ 1x: **missed** |  |",
-		"| 10,000 | DBOS, PostgreSQL: 4,000 | 2.50x | ≥ 2x: met |  |",
+		"| 1.00 | DBOS, PostgreSQL: 0.900 | 0.90x | ≥ 1.2x: **missed** | ≥ 1.5x: **missed** |",
+		"| 10,000 | DBOS, PostgreSQL: 4,000 | 2.50x | ≥ 4x: **missed** | ≥ 6x: **missed** |",
 	)
+}
+
+func TestFanoutIsHeldAgainstConcOnTheSameDisk(t *testing.T) {
+	rs := parse(t,
+		runs(stepkeep, steps, 10000), runs(stepkeep, fanout, 12000),
+		runs(stepkeep, steps.onSlowDisk(), 8000), runs(stepkeep, fanout.onSlowDisk(), 2000),
+	)
+	wantText(t, targetTable(rs),
+		"in `conc` | 12,000 | Stepkeep: 10,000 | 1.20x | ≥ 0.5x: met | ≥ 1x: met |",
+		"in `slow-conc` | 2,000 | Stepkeep: 8,000 | 0.25x | ≥ 0.5x: **missed** | ≥ 1x: **missed** |",
+	)
+}
+
+func TestFaninTakesTheMedianOfEachRunsOwnRatio(t *testing.T) {
+	fanin := `{"peer":"stepkeep","workload":"fanin","n":200,"cpu_small_ms":%v,"cpu_large_ms":%v,"cpu_ratio":%v}`
+	rs := parse(t, fmt.Sprintf(fanin, 100, 1100, 11), fmt.Sprintf(fanin, 200, 1800, 9), fmt.Sprintf(fanin, 300, 3900, 13))
+	wantText(t, targetTable(rs), "| 1,800 | Stepkeep: 200 | 11.00x | ≤ 12x: met | ≤ 10x: **missed** |")
+}
+
+func TestEachLanguageIsHeldAgainstItsOwnPeers(t *testing.T) {
+	rs := parse(t,
+		runs(python, latency, 1), runs(dbosPython, latency, 5), runs(dbosPythonWAL, latency, 2), runs(dbosSQLite, latency, 0.4),
+		runs(python, steps, 3000), runs(dbosPython, steps, 200), runs(dbosPythonWAL, steps, 500),
+		runs(typescript, steps, 5000), runs(stepkeep, steps, 10000),
+	)
+	wantText(t, markdown(rs),
+		"| Stepkeep, Python | 1.00 | – | 3,000 | – |",
+		"| 1.00 | DBOS, Python, SQLite: 5.00 | 5.00x | ≥ 4x: met | ≥ 6x: **missed** |",
+		"| 1.00 | DBOS, Python, SQLite with a WAL: 2.00 | 2.00x | ≥ 4x: **missed** |",
+		"| 3,000 | DBOS, Python, SQLite: 200 | 15.00x | ≥ 8x: met | ≥ 15x: met |",
+		"| 3,000 | DBOS, Python, SQLite with a WAL: 500 | 6.00x | ≥ 8x: **missed** |",
+		"| 5,000 | Stepkeep: 10,000 | 0.50x | ≥ 0.4x: met | ≥ 0.6x: **missed** |",
+	)
+}
+
+func TestARatioNeedsBothFiguresFromOneInvocation(t *testing.T) {
+	line := func(p peer, invocation string) string {
+		return fmt.Sprintf(`{"peer":%q,"workload":"seq","n":100,"p50_ms":1,"invocation":%q}`, p.name, invocation)
+	}
+	against := target{metric: latency, against: []peer{floor}}
+	if ratio := against.judge(parse(t, line(stepkeep, "a"), line(floor, "a"))).ratio; ratio != 1 {
+		t.Errorf("one invocation gave the ratio %v, want 1", ratio)
+	}
+	for name, rs := range map[string]results{
+		"one each":  parse(t, line(stepkeep, "a"), line(floor, "b")),
+		"two mixed": parse(t, line(stepkeep, "a"), line(floor, "a"), line(stepkeep, "b"), line(floor, "b")),
+	} {
+		if ratio := against.judge(rs).ratio; !math.IsNaN(ratio) {
+			t.Errorf("%s: the ratio is %v, want none", name, ratio)
+		}
+	}
 }
 
 func TestATargetWithoutTwoUsableFiguresIsNeverMet(t *testing.T) {

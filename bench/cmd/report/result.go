@@ -14,7 +14,9 @@ type result struct {
 	N        int
 	Reduced  bool // N is less than the workload's full size
 	Error    string
-	fields   map[string]any
+	// Invocation is the same for all the results of one call of compare.sh or run.sh.
+	Invocation string
+	fields     map[string]any
 }
 
 type results []result
@@ -55,9 +57,16 @@ type figure struct {
 	runs    int // 0 if it was not measured
 	n       int
 	reduced bool
+	// invocations are those that its runs came from, each once.
+	invocations []string
 }
 
 func (f figure) measured() bool { return f.runs > 0 }
+
+// comparableWith is whether one invocation measured both. A machine's speed drifts too much for any other ratio.
+func (f figure) comparableWith(other figure) bool {
+	return len(f.invocations) == 1 && slices.Equal(f.invocations, other.invocations)
+}
 
 func (rs results) figure(p peer, workload, field string) figure {
 	f := figure{peer: p}
@@ -65,6 +74,9 @@ func (rs results) figure(p peer, workload, field string) figure {
 	for _, r := range rs.of(p.name, workload) {
 		if v, ok := r.fields[field].(float64); ok {
 			values, f.n, f.reduced = append(values, v), r.N, r.Reduced
+			if !slices.Contains(f.invocations, r.Invocation) {
+				f.invocations = append(f.invocations, r.Invocation)
+			}
 		}
 	}
 	f.runs = len(values)

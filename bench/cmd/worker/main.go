@@ -31,6 +31,7 @@ var (
 	serverBin  = flag.String("server-bin", "", "the server's executable")
 	startedAt  = flag.Int64("started", 0, "when the server was executed or the victim killed, in Unix microseconds")
 	effects    = flag.String("effects", "", "a file to which each step of a victim appends its number")
+	invocation = flag.String("invocation", "", "when compare.sh or run.sh began, which is copied to the result")
 	profileDir = flag.String("profile", "", "a directory for CPU profiles of the worker")
 )
 
@@ -134,11 +135,10 @@ func names[V any](m map[string]V) string {
 
 func emit(r result) {
 	r["peer"], r["workload"], r["n"] = *peer, flag.Arg(0), *size
-	if *version != "" {
-		r["version"] = *version
-	}
-	if *sdkVersion != "" {
-		r["sdk"] = *sdkVersion
+	for key, value := range map[string]string{"version": *version, "sdk": *sdkVersion, "invocation": *invocation} {
+		if value != "" {
+			r[key] = value
+		}
 	}
 	if reduced {
 		r["reduced"] = true
