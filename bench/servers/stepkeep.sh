@@ -19,6 +19,7 @@ fi
 
 # shellcheck source=/dev/null
 source "$bench/postgres.sh"
+sizes=([fanin]=50) # the full size would run out of time on two cores
 setup() { build && setup_postgres; }
 version() { echo "commit $(<"$bin.commit"), $(postgres_version)"; }
 
