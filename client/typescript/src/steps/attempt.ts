@@ -175,7 +175,8 @@ function lostResult(step: StepContext, outcome: Outcome | undefined): GuardedEnd
 
 async function describe(
   step: StepContext,
-  { outcome, guarded }: Ending,
+  outcome: Outcome | undefined,
+  guarded: GuardedEnding | undefined,
   signal: AbortSignal,
 ): Promise<Request<"finishStep">["outcome"]> {
   if (guarded) return { case: "guardedEnding", value: guarded };
@@ -195,26 +196,27 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
   const guarded = ending.guarded ?? lostResult(step, outcome);
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
-  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> =>
-    execution.link.call(
-      "finishStep",
-      {
-        lease: execution.lease,
-        stepId: step.id,
-        inputHash: step.boundHash,
-        parentStepId: step.parentId,
-        raceWinner: step.raceWinner,
-        builtin: step.builtin,
-        attempt,
-        notDone,
-        retry,
-        review,
-        seenSequence: step.seenSequence,
-        serial: ++execution.serial,
-        outcome: await describe(step, { ...ending, guarded }, signal),
-      },
-      signal,
-    );
+  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => {
+    const request: Request<"finishStep"> = {
+      lease: execution.lease,
+      stepId: step.id,
+      inputHash: step.boundHash,
+      parentStepId: step.parentId,
+      raceWinner: step.raceWinner,
+      builtin: step.builtin,
+      attempt,
+      notDone,
+      retry,
+      review,
+      seenSequence: step.seenSequence,
+      serial: ++execution.serial,
+      outcome: await describe(step, outcome, guarded, signal),
+    };
+    const answer = execution.link.call("finishStep", request, signal);
+    // A crash before this call leaves makes a guarded step uncertain, so the call does not wait for others to join it.
+    if (step.guarded) execution.link.hurry();
+    return answer;
+  };
   const { value: reply, error } = await ended(() =>
     execution.order.recording(() => shielded(execution.signal, sizeOf(outcome?.value), send)),
   );
@@ -233,5 +235,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
   execution.noteProgress();
   // A person may have edited a result under review already.
   const final = !review && !outcome?.audit && (reply.state === StepState.SUCCEEDED || reply.state === StepState.FAILED);
-  return final ? { ...outcome, sequence: reply.sequence, previousStepId: reply.previousStepId } : undefined;
+  if (!final) return undefined;
+  const { sequence, previousStepId } = reply;
+  return { value: outcome?.value, failure: outcome?.failure, sequence, previousStepId };
 }

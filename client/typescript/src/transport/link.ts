@@ -1,3 +1,5 @@
+// Fake timers replace the global `setImmediate`, and calls must leave in spite of them.
+import { setImmediate } from "node:timers";
 import { Worker } from "node:worker_threads";
 
 import {
@@ -197,16 +199,28 @@ export class Link {
     for (const lease of changedLeases) this.#leases.get(lease)?.renew();
   }
 
-  /** Queues a call. Concatenated AttachRequests decode as one request that has all their calls. */
+  /**
+   * Queues a call. Concatenated AttachRequests decode as one request that has all their calls.
+   *
+   * The batch leaves at the end of this turn of the event loop. So the code that several replies wake sends its next
+   * calls together, and they share the cost of crossing to the thread and to the sidecar.
+   */
   #send(call: Uint8Array): void {
     if (this.#batch.length === 0) {
-      process.nextTick(() => {
+      setImmediate(() => {
         this.#flush();
       });
     }
     this.#batch.push(call);
     this.#batchSize += call.length;
     if (this.#batchSize >= batchBytes) this.#flush();
+  }
+
+  /** Sends the queued calls as soon as the running code yields, before any other reply or timer can block the loop. */
+  hurry(): void {
+    process.nextTick(() => {
+      this.#flush();
+    });
   }
 
   #flush(): void {
