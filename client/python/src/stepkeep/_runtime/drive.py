@@ -7,7 +7,6 @@ was waiting.
 """
 
 import asyncio
-import contextlib
 import contextvars
 import functools
 import inspect
@@ -17,10 +16,11 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 from stepkeep._errors import Invalid
+from stepkeep._runtime.wakeup import Sleeper
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -29,6 +29,7 @@ Operation: TypeAlias = Coroutine[Any, Any, T]
 NEVER = math.inf
 
 _CALL_TASK = "stepkeep-call"
+_LONGEST_SLEEP = 3600.0
 
 
 class Latch(Generic[T]):
@@ -52,6 +53,10 @@ class Latch(Generic[T]):
                 wake()
 
 
+class _LoopLatch(Latch[T]):
+    """A latch that is set only by a callback of the event loop on which it is awaited."""
+
+
 class _Request(Generic[T]):
     def __await__(self) -> Generator[Any, T, T]:
         return (yield self)
@@ -71,48 +76,42 @@ class Wait(_Request[None]):
         self.until = until
 
     def over(self) -> bool:
-        return any(self.latches) or time.monotonic() >= self.until
+        for latch in self.latches:
+            if latch._values:
+                return True
+        return self.until != NEVER and time.monotonic() >= self.until
 
     def _next_sleep(self) -> float:
-        return min(max(self.until - time.monotonic(), 0), 3600)
+        return min(max(self.until - time.monotonic(), 0), _LONGEST_SLEEP)
 
-    @contextlib.contextmanager
-    def _waking(self, wake: Callable[[], object]) -> Iterator[None]:
+    def block(self) -> None:
+        woken: queue.SimpleQueue[None] = queue.SimpleQueue()
+        wake = functools.partial(woken.put, None)
         try:
             for latch in self.latches:
                 latch.wakers.add(wake)
-            yield
+            while not self.over():
+                try:
+                    woken.get(timeout=_LONGEST_SLEEP if self.until == NEVER else self._next_sleep())
+                except queue.Empty:
+                    continue
         finally:
             for latch in self.latches:
                 latch.wakers.discard(wake)
 
-    def block(self) -> None:
-        woken: queue.SimpleQueue[None] = queue.SimpleQueue()
-        with self._waking(lambda: woken.put(None)):
-            while not self.over():
-                with contextlib.suppress(queue.Empty):
-                    woken.get(timeout=self._next_sleep())
-
     async def drive(self) -> None:
-        loop = asyncio.get_running_loop()
-        woken = asyncio.Event()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(woken.set)
-
-        with self._waking(wake):
+        sleeper = Sleeper()
+        wakers = [
+            (latch, sleeper.wake_from_loop if isinstance(latch, _LoopLatch) else sleeper.wake) for latch in self.latches
+        ]
+        try:
+            for latch, wake in wakers:
+                latch.wakers.add(wake)
             while not self.over():
-                timer = None
-                # The empty context keeps this timer from being mistaken for one of the workflow's.
-                if self.until != NEVER:
-                    timer = loop.call_later(self._next_sleep(), woken.set, context=contextvars.Context())
-                try:
-                    await woken.wait()
-                finally:
-                    woken.clear()
-                    if timer:
-                        timer.cancel()
+                await sleeper.sleep(None if self.until == NEVER else self._next_sleep())
+        finally:
+            for latch, wake in wakers:
+                latch.wakers.discard(wake)
 
 
 def pause(seconds: float, *latches: Latch[Any]) -> Wait:
@@ -192,7 +191,7 @@ class Call(_Request[Ended]):
 
     async def drive(self) -> Ended:
         task = asyncio.create_task(self._run(), name=_CALL_TASK, context=self.context)
-        done: Latch[object] = Latch()
+        done: Latch[object] = _LoopLatch()
         task.add_done_callback(done.set)
         wait = Wait(done, *self.cutoff.latches, until=self.cutoff.until)
         was_cancelled = False
@@ -207,7 +206,9 @@ class Call(_Request[Ended]):
                     was_cancelled |= task.cancel()
         if task.cancelled():
             return Ended(error=Ended.of(task.result).error, was_called=self._was_called)
-        return replace(task.result(), was_undisturbed=not was_cancelled)
+        ended = task.result()
+        ended.was_undisturbed = not was_cancelled
+        return ended
 
 
 def is_call_task(task: asyncio.Task[Any] | None) -> bool:

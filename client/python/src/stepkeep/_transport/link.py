@@ -140,7 +140,7 @@ class Link:
     async def exchange(self, call: pb.Call) -> pb.Reply | None:
         """Sends a call once. Returns None if the stream breaks before the reply."""
         call.id = next(self._ids)
-        reply = Latch[pb.Reply]()
+        reply: Latch[pb.Reply] = Latch()
         self._replies[call.id] = reply
         try:
             self._outbox.put(call)

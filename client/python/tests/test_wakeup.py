@@ -1,0 +1,52 @@
+"""A task that waits for a latch wakes, whoever sets the latch."""
+
+import asyncio
+import signal
+import threading
+
+from stepkeep._runtime.drive import Latch, Wait, _LoopLatch
+
+
+async def sleeping_on(latch):
+    """Returns a task that has begun to wait for a latch."""
+    task = asyncio.create_task(Wait(latch).drive())
+    await asyncio.sleep(0)
+    assert latch.wakers
+    return task
+
+
+async def test_tasks_resume_in_the_order_of_their_latches_however_they_are_woken():
+    latches = [Latch(), _LoopLatch(), Latch(), _LoopLatch()]
+    tasks = [await sleeping_on(latch) for latch in latches]
+    resumed = []
+    for task in tasks:
+        task.add_done_callback(resumed.append)
+    order = [2, 1, 3, 0]
+    for index in order:
+        latches[index].set(None)
+    await asyncio.wait(tasks)
+    assert resumed == [tasks[index] for index in order]
+
+
+async def test_a_cancellation_wins_over_a_waking_that_is_under_way(caplog):
+    latch = Latch()
+    task = await sleeping_on(latch)
+    latch.set(None)
+    task.cancel()
+    await asyncio.wait([task])
+    assert task.cancelled()
+    assert not latch.wakers
+    assert not caplog.records
+
+
+async def test_a_signal_handler_wakes_a_loop_that_has_nothing_else_to_do():
+    latch = Latch()
+    previous = signal.signal(signal.SIGUSR1, lambda number, _: latch.set(number))
+    sender = threading.Timer(0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGUSR1))
+    sender.start()
+    try:
+        await Wait(latch).drive()
+    finally:
+        sender.join()
+        signal.signal(signal.SIGUSR1, previous)
+    assert latch.value == signal.SIGUSR1
