@@ -7,7 +7,7 @@ import contextvars
 import itertools
 import shlex
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
 from stepkeep import _limit as limit
@@ -73,9 +73,9 @@ class Execution:
         opened: pb.OpenWorkflowResponse,
         idle_tracker: IdleTracker,
         root_timers: TimerScope,
-        owns: Callable[[contextvars.Context], bool],
+        owns_any: Callable[[Iterable[contextvars.Context]], bool],
     ) -> None:
-        """`root_timers` are those of the workflow function. `owns` recognizes the contexts of this run's code."""
+        """`root_timers` are those of the workflow function. `owns_any` recognizes the contexts of this run's code."""
         self.connection = connection
         self.id = workflow_id
         self.lease = opened.lease
@@ -99,7 +99,7 @@ class Execution:
         # Serial numbers for calls, which let the sidecar recognize a call that arrives late.
         self.serials = itertools.count(1)
         self.replay = Replay(connection, self.lease, opened.replay_sequence)
-        self.order = Order(opened.replay_sequence, owns, self._later, self._sleep_left)
+        self.order = Order(opened.replay_sequence, owns_any, self._later, self._sleep_left)
         self.halted.wakers.add(self.order.release)
         self.released.wakers.add(self.order.release)
         self.progress = Reporter(connection, self.lease, self.serials, self.released, live=not self.resumed)

@@ -18,9 +18,10 @@ import contextvars
 import enum
 import heapq
 import itertools
+import operator
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -34,6 +35,8 @@ _MOST_TURNS = 100
 _BLIND_TURNS = 20
 _THREAD_PAUSE = 0.002
 _MOST_THREAD_PAUSES = 8
+
+_context_of = operator.attrgetter("_context")
 
 
 class Phase(enum.Enum):
@@ -105,11 +108,11 @@ class Order:
     def __init__(
         self,
         replay_sequence: int,
-        owns: Callable[[contextvars.Context], bool],
+        owns_any: Callable[[Iterable[contextvars.Context]], bool],
         later: Callable[[float, Callable[[], None]], None],
         sleep_left: Callable[[], float],
     ) -> None:
-        """`owns` recognizes the workflow's callbacks, and `sleep_left` says how long its code will go on sleeping."""
+        """`owns_any` recognizes the workflow's callbacks, and `sleep_left` says how long its code will sleep."""
         # The highest sequence number that has been delivered to the code, and the number of outcomes delivered.
         self.seen = 0
         self.handed = 0
@@ -119,7 +122,7 @@ class Order:
         self.cause: Firing | None = None
 
         self._replay_sequence = replay_sequence
-        self._owns = owns
+        self._owns_any = owns_any
         self._later = later
         self._sleep_left = sleep_left
         self._lock = threading.RLock()
@@ -373,7 +376,7 @@ class Order:
         """Returns whether a loop may have some of the workflow's code ready to run. asyncio has no API for this."""
         try:
             ready = loop._ready  # type: ignore[attr-defined]
-            return bool(ready) and any(self._owns(handle._context) for handle in ready)
+            return bool(ready) and self._owns_any(map(_context_of, ready))
         except (AttributeError, RuntimeError):  # it is another kind of loop, or a thread has just added to it
             return True
 

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -179,6 +179,10 @@ class Position:
         limit.check_id(f"the name of {what}", name, limit.STEP_ID)
         return self.path + name.replace("%", "%25").replace("/", "%2F").replace("#", "%23")
 
+    def in_this_thread(self) -> Position:
+        thread = threading.get_ident()
+        return self if self.thread == thread else replace(self, thread=thread)
+
     def cutoff(self, *more: Latch[Any]) -> Wait:
         return Wait(*more, *self.races, until=self.deadline)
 
@@ -198,6 +202,18 @@ def position_in(context: contextvars.Context) -> Position | None:
     return context.get(_position)
 
 
+def is_any_inside(execution: Execution, contexts: Iterable[contextvars.Context]) -> bool:
+    """Returns whether any of the contexts is that of an execution's code.
+
+    Each outcome asks this about every ready callback of its loop, so the search calls no Python function.
+    """
+    for context in contexts:
+        position = context.get(_position)
+        if position is not None and position.frame.execution is execution:
+            return True
+    return False
+
+
 def required(what: str) -> Position:
     position = current()
     if position is None:
@@ -211,7 +227,7 @@ def required(what: str) -> Position:
 def context_at(position: Position | None) -> contextvars.Context:
     """Returns the context for code that this thread is about to call."""
     context = contextvars.copy_context()
-    context.run(_position.set, position and replace(position, thread=threading.get_ident()))
+    context.run(_position.set, position and position.in_this_thread())
     return context
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import contextvars
+import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -26,7 +26,7 @@ from stepkeep._errors import (
 from stepkeep._execution import loop_hooks
 from stepkeep._execution.execution import FENCES, Execution
 from stepkeep._execution.idle import IdleTracker
-from stepkeep._execution.position import Body, Frame, Position, context_at, position_in
+from stepkeep._execution.position import Body, Frame, Position, context_at, is_any_inside
 from stepkeep._failure import (
     Outcome,
     cause_of,
@@ -74,14 +74,11 @@ class Runner(Execution):
         idle_tracker: IdleTracker | None = None,
     ) -> None:
         body = Body()
-        super().__init__(connection, workflow_id, opened, idle_tracker or IdleTracker(), body, self._owns)
+        owns_any = functools.partial(is_any_inside, self)
+        super().__init__(connection, workflow_id, opened, idle_tracker or IdleTracker(), body, owns_any)
         self.root = Frame(self, body)
         self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
         self._renewal: Latch[None] = Latch()
-
-    def _owns(self, context: contextvars.Context) -> bool:
-        position = position_in(context)
-        return position is not None and position.frame.execution is self
 
     def _can_unload(self) -> bool:
         """Returns false while the code has a timer that the sidecar does not know of, as nothing would wake it."""
