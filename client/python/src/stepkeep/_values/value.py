@@ -61,7 +61,8 @@ class TooLarge(Unfit):
 
 
 _CONFIG = pydantic.ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
-_LONG_INTEGER = re.compile(rb"(?<![\d.])\d{16,}(?![\d.eE])")
+# The pattern starts with a digit and only then looks behind it, which lets the search skip other text quickly.
+_LONG_INTEGER = re.compile(rb"[0-9](?<![0-9.][0-9])[0-9]{15,}(?![0-9.eE])")
 _SEQUENCES = (list, tuple, set, frozenset)
 _WON = re.compile(rb'\{"winner":(\d+),"result":(.*)\}', re.DOTALL)
 _dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
