@@ -1,7 +1,9 @@
 // Package pgstore is the [journal.Store] on PostgreSQL, which several processes can share.
 //
 // Every change is sent in one round trip, and commits without a further word from the client.
-// A process that is frozen or cut off therefore holds no lock that another would wait for.
+// A process that is frozen or cut off therefore holds no lock that another would wait for. The
+// exception is one that is cut off part of the way through sending a change. Its row locks last
+// until the server drops the connection, which takes about 30 seconds.
 //
 // The hard parts are each explained once: [contact] (is the database usable), [Store.apply]
 // (a commit in doubt), [barrier] (reads and synchronous standbys), [witness] (a database that
