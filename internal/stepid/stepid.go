@@ -2,6 +2,8 @@
 package stepid
 
 import (
+	"crypto/sha256"
+	"encoding/hex"
 	"strconv"
 	"strings"
 )
@@ -37,4 +39,11 @@ func Split(id string) (first string, number int) {
 		return id, 1
 	}
 	return first, number
+}
+
+// IdempotencyKey returns the key of a step, given the seed that all the steps of its workflow's generation share.
+func IdempotencyKey(seed []byte, id string) string {
+	b := append(make([]byte, 0, 128), seed...)
+	sum := sha256.Sum256(append(b, id...))
+	return hex.EncodeToString(sum[:16])
 }

@@ -92,6 +92,8 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 		case *pb.Call_Abandon:
 			delete(t.unanswered, call.GetId())
 			continue
+		case *pb.Call_OpenWorkflow:
+			req.OpenWorkflow.WantsPermit = false // A step that starts under a permit would pass no crash point.
 		case *pb.Call_BeginStep:
 			step := t.step(req.BeginStep.GetStepId())
 			step.reconciles = req.BeginStep.GetCanReconcile()
@@ -100,6 +102,7 @@ func (t *tap) outgoing(calls []*pb.Call) bool {
 			t.pass(beforeBegin, req.BeginStep.GetStepId(), step.attempt+1)
 		case *pb.Call_FinishStep:
 			step := t.step(req.FinishStep.GetStepId())
+			req.FinishStep.WantsPermit = false
 			step.running = false
 			step.finish = req.FinishStep
 			t.pass(afterBody, req.FinishStep.GetStepId(), req.FinishStep.GetAttempt())

@@ -1339,7 +1339,9 @@ type ExecutionOpened struct {
 	// The start of the SHA-256 of its request ID, if it had one. Never listed.
 	RequestDigest []byte `protobuf:"bytes,9,opt,name=request_digest,json=requestDigest,proto3" json:"request_digest,omitempty"`
 	// The steps that its code has renamed or removed.
-	Changes       *CodeChanges `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
+	Changes *CodeChanges `protobuf:"bytes,10,opt,name=changes,proto3" json:"changes,omitempty"`
+	// Whether it was given a Permit.
+	GavePermit    bool `protobuf:"varint,11,opt,name=gave_permit,json=gavePermit,proto3" json:"gave_permit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1442,6 +1444,13 @@ func (x *ExecutionOpened) GetChanges() *CodeChanges {
 		return x.Changes
 	}
 	return nil
+}
+
+func (x *ExecutionOpened) GetGavePermit() bool {
+	if x != nil {
+		return x.GavePermit
+	}
+	return false
 }
 
 // An execution gave up or lost the lease.
@@ -1623,7 +1632,9 @@ type StepFinished struct {
 	// to the kind and input that next ask for it.
 	Unbound bool `protobuf:"varint,9,opt,name=unbound,proto3" json:"unbound,omitempty"`
 	// Whether the workflow's own code cut it off.
-	CutOff        bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	CutOff bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// Whether the reply had a Permit.
+	GavePermit    bool `protobuf:"varint,11,opt,name=gave_permit,json=gavePermit,proto3" json:"gave_permit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1724,6 +1735,13 @@ func (x *StepFinished) GetUnbound() bool {
 func (x *StepFinished) GetCutOff() bool {
 	if x != nil {
 		return x.CutOff
+	}
+	return false
+}
+
+func (x *StepFinished) GetGavePermit() bool {
+	if x != nil {
+		return x.GavePermit
 	}
 	return false
 }
@@ -3501,7 +3519,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	" \x01(\fR\rrequestDigest\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xeb\x02\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8c\x03\n" +
 	"\x0fExecutionOpened\x12\x1c\n" +
 	"\texecution\x18\x01 \x01(\rR\texecution\x12\x14\n" +
 	"\x05owner\x18\x02 \x01(\tR\x05owner\x126\n" +
@@ -3515,7 +3533,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\aversion\x18\b \x01(\tR\aversion\x12%\n" +
 	"\x0erequest_digest\x18\t \x01(\fR\rrequestDigest\x122\n" +
 	"\achanges\x18\n" +
-	" \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\"V\n" +
+	" \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\x12\x1f\n" +
+	"\vgave_permit\x18\v \x01(\bR\n" +
+	"gavePermit\"V\n" +
 	"\x0fExecutionClosed\x12-\n" +
 	"\x05cause\x18\x01 \x01(\x0e2\x17.stepkeep.v1.CloseCauseR\x05cause\x12\x14\n" +
 	"\x05crash\x18\x02 \x01(\bR\x05crash\"\x15\n" +
@@ -3524,7 +3544,7 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x125\n" +
 	"\bdue_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\x03 \x01(\tR\trequestId\"\xe2\x02\n" +
+	"request_id\x18\x03 \x01(\tR\trequestId\"\x83\x03\n" +
 	"\fStepFinished\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12\x19\n" +
 	"\bnot_done\x18\x02 \x01(\bR\anotDone\x129\n" +
@@ -3540,7 +3560,9 @@ const file_stepkeep_v1_event_proto_rawDesc = "" +
 	"\rcopied_signal\x18\b \x01(\tR\fcopiedSignal\x12\x18\n" +
 	"\aunbound\x18\t \x01(\bR\aunbound\x12\x17\n" +
 	"\acut_off\x18\n" +
-	" \x01(\bR\x06cutOff\"\x93\x01\n" +
+	" \x01(\bR\x06cutOff\x12\x1f\n" +
+	"\vgave_permit\x18\v \x01(\bR\n" +
+	"gavePermit\"\x93\x01\n" +
 	"\x0fStepInterrupted\x12\x17\n" +
 	"\astep_id\x18\x01 \x01(\tR\x06stepId\x12\x18\n" +
 	"\aattempt\x18\x02 \x01(\rR\aattempt\x12\x1c\n" +

@@ -662,7 +662,12 @@ type BeginStepRequest struct {
 	// The caller is one command of a script, with the digest of its words in match_hash. Other
 	// scripts may share the workflow, so only an unreached step with the same words and from
 	// other code shows that it has strayed.
-	FromScript    bool `protobuf:"varint,34,opt,name=from_script,json=fromScript,proto3" json:"from_script,omitempty"`
+	FromScript bool `protobuf:"varint,34,opt,name=from_script,json=fromScript,proto3" json:"from_script,omitempty"`
+	// The sequence of the Permit under which this plain step's body has started already.
+	// The call then only tells the sidecar that the step is running.
+	PermitSequence uint64 `protobuf:"varint,35,opt,name=permit_sequence,json=permitSequence,proto3" json:"permit_sequence,omitempty"`
+	// With permit_sequence: how long the body has been running.
+	ElapsedMicros uint64 `protobuf:"varint,36,opt,name=elapsed_micros,json=elapsedMicros,proto3" json:"elapsed_micros,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -954,6 +959,20 @@ func (x *BeginStepRequest) GetFromScript() bool {
 		return x.FromScript
 	}
 	return false
+}
+
+func (x *BeginStepRequest) GetPermitSequence() uint64 {
+	if x != nil {
+		return x.PermitSequence
+	}
+	return 0
+}
+
+func (x *BeginStepRequest) GetElapsedMicros() uint64 {
+	if x != nil {
+		return x.ElapsedMicros
+	}
+	return 0
 }
 
 type isBeginStepRequest_Wait interface {
@@ -1370,7 +1389,15 @@ type FinishStepRequest struct {
 	// As in BeginStep. It is used only if the claim was lost.
 	MatchHash []byte `protobuf:"bytes,17,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
 	// As in BeginStep. It is used only if the claim was lost.
-	Builtin       bool `protobuf:"varint,18,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	Builtin bool `protobuf:"varint,18,opt,name=builtin,proto3" json:"builtin,omitempty"`
+	// As in BeginStep. It is used only if the sidecar has no claim.
+	InputFields []*InputField `protobuf:"bytes,20,rep,name=input_fields,json=inputFields,proto3" json:"input_fields,omitempty"`
+	// As in BeginStep. With it, the step needs no BeginStep.
+	PermitSequence uint64 `protobuf:"varint,21,opt,name=permit_sequence,json=permitSequence,proto3" json:"permit_sequence,omitempty"`
+	// As in BeginStep.
+	ElapsedMicros uint64 `protobuf:"varint,22,opt,name=elapsed_micros,json=elapsedMicros,proto3" json:"elapsed_micros,omitempty"`
+	// Asks for a Permit. Set it only if the execution has no other call under way.
+	WantsPermit   bool `protobuf:"varint,23,opt,name=wants_permit,json=wantsPermit,proto3" json:"wants_permit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1553,6 +1580,34 @@ func (x *FinishStepRequest) GetMatchHash() []byte {
 func (x *FinishStepRequest) GetBuiltin() bool {
 	if x != nil {
 		return x.Builtin
+	}
+	return false
+}
+
+func (x *FinishStepRequest) GetInputFields() []*InputField {
+	if x != nil {
+		return x.InputFields
+	}
+	return nil
+}
+
+func (x *FinishStepRequest) GetPermitSequence() uint64 {
+	if x != nil {
+		return x.PermitSequence
+	}
+	return 0
+}
+
+func (x *FinishStepRequest) GetElapsedMicros() uint64 {
+	if x != nil {
+		return x.ElapsedMicros
+	}
+	return 0
+}
+
+func (x *FinishStepRequest) GetWantsPermit() bool {
+	if x != nil {
+		return x.WantsPermit
 	}
 	return false
 }
@@ -1817,8 +1872,10 @@ type FinishStepResponse struct {
 	// With guarded_ending: why the sidecar judged the attempt uncertain, if it did. The
 	// caller must then halt, even if state shows that the step was resolved meanwhile.
 	UncertainReason string `protobuf:"bytes,5,opt,name=uncertain_reason,json=uncertainReason,proto3" json:"uncertain_reason,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	// Set if the request wanted one, and the sidecar would admit any new plain step.
+	Permit        *Permit `protobuf:"bytes,6,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *FinishStepResponse) Reset() {
@@ -1886,6 +1943,84 @@ func (x *FinishStepResponse) GetUncertainReason() string {
 	return ""
 }
 
+func (x *FinishStepResponse) GetPermit() *Permit {
+	if x != nil {
+		return x.Permit
+	}
+	return nil
+}
+
+// A Permit stands for the reply to the next BeginStep, so that a quick step takes one
+// round trip. It lets one plain step start its first attempt at once, if the step is
+// surely new, and has no parent, gate, inspect, claim_first or prompt_tokens.
+//
+// The permit is void once the execution makes another call about a step. If the body
+// is not over within a few milliseconds, or before any such call, send a BeginStep with
+// permit_sequence and wait for its reply.
+type Permit struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The event that gave it.
+	Sequence uint64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// How long it lasts, counted from when the request for it was sent.
+	TtlMillis uint32 `protobuf:"varint,2,opt,name=ttl_millis,json=ttlMillis,proto3" json:"ttl_millis,omitempty"`
+	// The step's idempotency key is the SHA-256 of these bytes followed by the step's ID,
+	// cut to 16 bytes, in lower-case hex.
+	KeySeed       []byte `protobuf:"bytes,3,opt,name=key_seed,json=keySeed,proto3" json:"key_seed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Permit) Reset() {
+	*x = Permit{}
+	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Permit) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Permit) ProtoMessage() {}
+
+func (x *Permit) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Permit.ProtoReflect.Descriptor instead.
+func (*Permit) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *Permit) GetSequence() uint64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *Permit) GetTtlMillis() uint32 {
+	if x != nil {
+		return x.TtlMillis
+	}
+	return 0
+}
+
+func (x *Permit) GetKeySeed() []byte {
+	if x != nil {
+		return x.KeySeed
+	}
+	return nil
+}
+
 // Waits until it is worth calling BeginStep again.
 type AwaitStepRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1899,7 +2034,7 @@ type AwaitStepRequest struct {
 
 func (x *AwaitStepRequest) Reset() {
 	*x = AwaitStepRequest{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1911,7 +2046,7 @@ func (x *AwaitStepRequest) String() string {
 func (*AwaitStepRequest) ProtoMessage() {}
 
 func (x *AwaitStepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[11]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1924,7 +2059,7 @@ func (x *AwaitStepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitStepRequest.ProtoReflect.Descriptor instead.
 func (*AwaitStepRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{11}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *AwaitStepRequest) GetLease() string {
@@ -1950,7 +2085,7 @@ type AwaitStepResponse struct {
 
 func (x *AwaitStepResponse) Reset() {
 	*x = AwaitStepResponse{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1962,7 +2097,7 @@ func (x *AwaitStepResponse) String() string {
 func (*AwaitStepResponse) ProtoMessage() {}
 
 func (x *AwaitStepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[12]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1975,7 +2110,7 @@ func (x *AwaitStepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AwaitStepResponse.ProtoReflect.Descriptor instead.
 func (*AwaitStepResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{12}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{13}
 }
 
 // Asks for recorded outcomes in bulk, so that a replay needs no call per step.
@@ -1994,7 +2129,7 @@ type ReadOutcomesRequest struct {
 
 func (x *ReadOutcomesRequest) Reset() {
 	*x = ReadOutcomesRequest{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2006,7 +2141,7 @@ func (x *ReadOutcomesRequest) String() string {
 func (*ReadOutcomesRequest) ProtoMessage() {}
 
 func (x *ReadOutcomesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[13]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2019,7 +2154,7 @@ func (x *ReadOutcomesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutcomesRequest.ProtoReflect.Descriptor instead.
 func (*ReadOutcomesRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{13}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *ReadOutcomesRequest) GetLease() string {
@@ -2062,7 +2197,7 @@ type ReadOutcomesResponse struct {
 
 func (x *ReadOutcomesResponse) Reset() {
 	*x = ReadOutcomesResponse{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2074,7 +2209,7 @@ func (x *ReadOutcomesResponse) String() string {
 func (*ReadOutcomesResponse) ProtoMessage() {}
 
 func (x *ReadOutcomesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[14]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2087,7 +2222,7 @@ func (x *ReadOutcomesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadOutcomesResponse.ProtoReflect.Descriptor instead.
 func (*ReadOutcomesResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{14}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *ReadOutcomesResponse) GetSteps() []*RecordedStep {
@@ -2149,7 +2284,7 @@ type RecordedStep struct {
 
 func (x *RecordedStep) Reset() {
 	*x = RecordedStep{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2161,7 +2296,7 @@ func (x *RecordedStep) String() string {
 func (*RecordedStep) ProtoMessage() {}
 
 func (x *RecordedStep) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[15]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2174,7 +2309,7 @@ func (x *RecordedStep) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordedStep.ProtoReflect.Descriptor instead.
 func (*RecordedStep) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{15}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *RecordedStep) GetStepId() string {
@@ -2312,7 +2447,7 @@ type Claim struct {
 
 func (x *Claim) Reset() {
 	*x = Claim{}
-	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2324,7 +2459,7 @@ func (x *Claim) String() string {
 func (*Claim) ProtoMessage() {}
 
 func (x *Claim) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_step_proto_msgTypes[16]
+	mi := &file_stepkeep_v1_step_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2337,7 +2472,7 @@ func (x *Claim) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Claim.ProtoReflect.Descriptor instead.
 func (*Claim) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{16}
+	return file_stepkeep_v1_step_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Claim) GetStepId() string {
@@ -2495,7 +2630,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\x05error\x18\x02 \x01(\v2\x12.stepkeep.v1.ErrorH\x00R\x05error\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
 	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepIdB\x06\n" +
-	"\x04kind\"\x8a\v\n" +
+	"\x04kind\"\xda\v\n" +
 	"\x10BeginStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12\x18\n" +
@@ -2539,7 +2674,9 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\rprompt_tokens\x18  \x01(\rR\fpromptTokens\x12\x18\n" +
 	"\abuiltin\x18! \x01(\bR\abuiltin\x12\x1f\n" +
 	"\vfrom_script\x18\" \x01(\bR\n" +
-	"fromScriptB\x06\n" +
+	"fromScript\x12'\n" +
+	"\x0fpermit_sequence\x18# \x01(\x04R\x0epermitSequence\x12%\n" +
+	"\x0eelapsed_micros\x18$ \x01(\x04R\relapsedMicrosB\x06\n" +
 	"\x04waitB\x10\n" +
 	"\x0e_seen_sequence\"\x8b\x02\n" +
 	"\x11BeginStepResponse\x120\n" +
@@ -2558,7 +2695,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xe8\x05\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x97\a\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -2582,7 +2719,11 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\rseen_sequence\x18\x10 \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"match_hash\x18\x11 \x01(\fR\tmatchHash\x12\x18\n" +
-	"\abuiltin\x18\x12 \x01(\bR\abuiltinB\t\n" +
+	"\abuiltin\x18\x12 \x01(\bR\abuiltin\x12:\n" +
+	"\finput_fields\x18\x14 \x03(\v2\x17.stepkeep.v1.InputFieldR\vinputFields\x12'\n" +
+	"\x0fpermit_sequence\x18\x15 \x01(\x04R\x0epermitSequence\x12%\n" +
+	"\x0eelapsed_micros\x18\x16 \x01(\x04R\relapsedMicros\x12!\n" +
+	"\fwants_permit\x18\x17 \x01(\bR\vwantsPermitB\t\n" +
 	"\aoutcomeB\x10\n" +
 	"\x0e_seen_sequence\"\xf0\x01\n" +
 	"\rGuardedEnding\x12/\n" +
@@ -2598,13 +2739,19 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\n" +
 	"multiplier\x18\x03 \x01(\x01R\n" +
 	"multiplier\x126\n" +
-	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xcd\x01\n" +
+	"\tmax_delay\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\bmaxDelay\"\xfa\x01\n" +
 	"\x12FinishStepResponse\x12,\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
 	"\bsequence\x18\x03 \x01(\x04R\bsequence\x12(\n" +
 	"\x10previous_step_id\x18\x04 \x01(\tR\x0epreviousStepId\x12)\n" +
-	"\x10uncertain_reason\x18\x05 \x01(\tR\x0funcertainReason\"A\n" +
+	"\x10uncertain_reason\x18\x05 \x01(\tR\x0funcertainReason\x12+\n" +
+	"\x06permit\x18\x06 \x01(\v2\x13.stepkeep.v1.PermitR\x06permit\"^\n" +
+	"\x06Permit\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12\x1d\n" +
+	"\n" +
+	"ttl_millis\x18\x02 \x01(\rR\tttlMillis\x12\x19\n" +
+	"\bkey_seed\x18\x03 \x01(\fR\akeySeed\"A\n" +
 	"\x10AwaitStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\"\x13\n" +
@@ -2704,7 +2851,7 @@ func file_stepkeep_v1_step_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_step_proto_enumTypes = make([]protoimpl.EnumInfo, 3)
-var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 17)
+var file_stepkeep_v1_step_proto_msgTypes = make([]protoimpl.MessageInfo, 18)
 var file_stepkeep_v1_step_proto_goTypes = []any{
 	(StepKind)(0),                 // 0: stepkeep.v1.StepKind
 	(StepState)(0),                // 1: stepkeep.v1.StepState
@@ -2720,72 +2867,75 @@ var file_stepkeep_v1_step_proto_goTypes = []any{
 	(*GuardedEnding)(nil),         // 11: stepkeep.v1.GuardedEnding
 	(*RetryPolicy)(nil),           // 12: stepkeep.v1.RetryPolicy
 	(*FinishStepResponse)(nil),    // 13: stepkeep.v1.FinishStepResponse
-	(*AwaitStepRequest)(nil),      // 14: stepkeep.v1.AwaitStepRequest
-	(*AwaitStepResponse)(nil),     // 15: stepkeep.v1.AwaitStepResponse
-	(*ReadOutcomesRequest)(nil),   // 16: stepkeep.v1.ReadOutcomesRequest
-	(*ReadOutcomesResponse)(nil),  // 17: stepkeep.v1.ReadOutcomesResponse
-	(*RecordedStep)(nil),          // 18: stepkeep.v1.RecordedStep
-	(*Claim)(nil),                 // 19: stepkeep.v1.Claim
-	(*timestamppb.Timestamp)(nil), // 20: google.protobuf.Timestamp
-	(*Value)(nil),                 // 21: stepkeep.v1.Value
-	(*Error)(nil),                 // 22: stepkeep.v1.Error
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*Receive)(nil),               // 24: stepkeep.v1.Receive
-	(*ApprovalTerms)(nil),         // 25: stepkeep.v1.ApprovalTerms
-	(*StartChild)(nil),            // 26: stepkeep.v1.StartChild
-	(*AwaitChild)(nil),            // 27: stepkeep.v1.AwaitChild
-	(*MemoryWrite)(nil),           // 28: stepkeep.v1.MemoryWrite
-	(*InputField)(nil),            // 29: stepkeep.v1.InputField
-	(*CallSite)(nil),              // 30: stepkeep.v1.CallSite
-	(*Audit)(nil),                 // 31: stepkeep.v1.Audit
+	(*Permit)(nil),                // 14: stepkeep.v1.Permit
+	(*AwaitStepRequest)(nil),      // 15: stepkeep.v1.AwaitStepRequest
+	(*AwaitStepResponse)(nil),     // 16: stepkeep.v1.AwaitStepResponse
+	(*ReadOutcomesRequest)(nil),   // 17: stepkeep.v1.ReadOutcomesRequest
+	(*ReadOutcomesResponse)(nil),  // 18: stepkeep.v1.ReadOutcomesResponse
+	(*RecordedStep)(nil),          // 19: stepkeep.v1.RecordedStep
+	(*Claim)(nil),                 // 20: stepkeep.v1.Claim
+	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
+	(*Value)(nil),                 // 22: stepkeep.v1.Value
+	(*Error)(nil),                 // 23: stepkeep.v1.Error
+	(*durationpb.Duration)(nil),   // 24: google.protobuf.Duration
+	(*Receive)(nil),               // 25: stepkeep.v1.Receive
+	(*ApprovalTerms)(nil),         // 26: stepkeep.v1.ApprovalTerms
+	(*StartChild)(nil),            // 27: stepkeep.v1.StartChild
+	(*AwaitChild)(nil),            // 28: stepkeep.v1.AwaitChild
+	(*MemoryWrite)(nil),           // 29: stepkeep.v1.MemoryWrite
+	(*InputField)(nil),            // 30: stepkeep.v1.InputField
+	(*CallSite)(nil),              // 31: stepkeep.v1.CallSite
+	(*Audit)(nil),                 // 32: stepkeep.v1.Audit
 }
 var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	0,  // 0: stepkeep.v1.Step.kind:type_name -> stepkeep.v1.StepKind
 	1,  // 1: stepkeep.v1.Step.state:type_name -> stepkeep.v1.StepState
-	20, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
-	20, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
-	20, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
-	21, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
-	22, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
-	23, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
-	23, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
-	24, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
-	25, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
-	25, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
-	26, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
-	27, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
-	28, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
-	25, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
-	22, // 16: stepkeep.v1.BeginStepRequest.cut_off:type_name -> stepkeep.v1.Error
-	23, // 17: stepkeep.v1.BeginStepRequest.cut_off_in:type_name -> google.protobuf.Duration
-	29, // 18: stepkeep.v1.BeginStepRequest.input_fields:type_name -> stepkeep.v1.InputField
-	30, // 19: stepkeep.v1.BeginStepRequest.call_site:type_name -> stepkeep.v1.CallSite
+	21, // 2: stepkeep.v1.Step.begin_time:type_name -> google.protobuf.Timestamp
+	21, // 3: stepkeep.v1.Step.end_time:type_name -> google.protobuf.Timestamp
+	21, // 4: stepkeep.v1.Step.due_time:type_name -> google.protobuf.Timestamp
+	22, // 5: stepkeep.v1.Outcome.result:type_name -> stepkeep.v1.Value
+	23, // 6: stepkeep.v1.Outcome.error:type_name -> stepkeep.v1.Error
+	24, // 7: stepkeep.v1.BeginStepRequest.timeout:type_name -> google.protobuf.Duration
+	24, // 8: stepkeep.v1.BeginStepRequest.sleep:type_name -> google.protobuf.Duration
+	25, // 9: stepkeep.v1.BeginStepRequest.receive:type_name -> stepkeep.v1.Receive
+	26, // 10: stepkeep.v1.BeginStepRequest.approval:type_name -> stepkeep.v1.ApprovalTerms
+	26, // 11: stepkeep.v1.BeginStepRequest.question:type_name -> stepkeep.v1.ApprovalTerms
+	27, // 12: stepkeep.v1.BeginStepRequest.start_child:type_name -> stepkeep.v1.StartChild
+	28, // 13: stepkeep.v1.BeginStepRequest.await_child:type_name -> stepkeep.v1.AwaitChild
+	29, // 14: stepkeep.v1.BeginStepRequest.write_memory:type_name -> stepkeep.v1.MemoryWrite
+	26, // 15: stepkeep.v1.BeginStepRequest.gate:type_name -> stepkeep.v1.ApprovalTerms
+	23, // 16: stepkeep.v1.BeginStepRequest.cut_off:type_name -> stepkeep.v1.Error
+	24, // 17: stepkeep.v1.BeginStepRequest.cut_off_in:type_name -> google.protobuf.Duration
+	30, // 18: stepkeep.v1.BeginStepRequest.input_fields:type_name -> stepkeep.v1.InputField
+	31, // 19: stepkeep.v1.BeginStepRequest.call_site:type_name -> stepkeep.v1.CallSite
 	7,  // 20: stepkeep.v1.BeginStepResponse.execute:type_name -> stepkeep.v1.Attempt
 	4,  // 21: stepkeep.v1.BeginStepResponse.recorded:type_name -> stepkeep.v1.Outcome
 	8,  // 22: stepkeep.v1.BeginStepResponse.uncertain:type_name -> stepkeep.v1.Uncertain
 	9,  // 23: stepkeep.v1.BeginStepResponse.waiting:type_name -> stepkeep.v1.Waiting
-	20, // 24: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
-	21, // 25: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
-	22, // 26: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
-	31, // 27: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
+	21, // 24: stepkeep.v1.Waiting.due_time:type_name -> google.protobuf.Timestamp
+	22, // 25: stepkeep.v1.FinishStepRequest.result:type_name -> stepkeep.v1.Value
+	23, // 26: stepkeep.v1.FinishStepRequest.error:type_name -> stepkeep.v1.Error
+	32, // 27: stepkeep.v1.FinishStepRequest.audit:type_name -> stepkeep.v1.Audit
 	11, // 28: stepkeep.v1.FinishStepRequest.guarded_ending:type_name -> stepkeep.v1.GuardedEnding
 	12, // 29: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
-	25, // 30: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
-	2,  // 31: stepkeep.v1.GuardedEnding.body_end:type_name -> stepkeep.v1.BodyEnd
-	22, // 32: stepkeep.v1.GuardedEnding.error:type_name -> stepkeep.v1.Error
-	23, // 33: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	23, // 34: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 35: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	18, // 36: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 37: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	4,  // 38: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	0,  // 39: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	30, // 40: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
-	41, // [41:41] is the sub-list for method output_type
-	41, // [41:41] is the sub-list for method input_type
-	41, // [41:41] is the sub-list for extension type_name
-	41, // [41:41] is the sub-list for extension extendee
-	0,  // [0:41] is the sub-list for field type_name
+	26, // 30: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
+	30, // 31: stepkeep.v1.FinishStepRequest.input_fields:type_name -> stepkeep.v1.InputField
+	2,  // 32: stepkeep.v1.GuardedEnding.body_end:type_name -> stepkeep.v1.BodyEnd
+	23, // 33: stepkeep.v1.GuardedEnding.error:type_name -> stepkeep.v1.Error
+	24, // 34: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	24, // 35: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 36: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	14, // 37: stepkeep.v1.FinishStepResponse.permit:type_name -> stepkeep.v1.Permit
+	19, // 38: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 39: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	4,  // 40: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	0,  // 41: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	31, // 42: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
+	43, // [43:43] is the sub-list for method output_type
+	43, // [43:43] is the sub-list for method input_type
+	43, // [43:43] is the sub-list for extension type_name
+	43, // [43:43] is the sub-list for extension extendee
+	0,  // [0:43] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }
@@ -2832,14 +2982,14 @@ func file_stepkeep_v1_step_proto_init() {
 		(*GuardedEnding_FoundNoEffect)(nil),
 		(*GuardedEnding_ReconcileError)(nil),
 	}
-	file_stepkeep_v1_step_proto_msgTypes[16].OneofWrappers = []any{}
+	file_stepkeep_v1_step_proto_msgTypes[17].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_step_proto_rawDesc), len(file_stepkeep_v1_step_proto_rawDesc)),
 			NumEnums:      3,
-			NumMessages:   17,
+			NumMessages:   18,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -35,7 +35,11 @@ type Value struct {
 	Kind isValue_Kind `protobuf_oneof:"kind"`
 	// What an SDK needs to rebuild the value and JSON loses, such as its concrete types,
 	// in at most 256 KiB. It is stored and returned with the value. Others ignore it.
-	Hints         []byte `protobuf:"bytes,4,opt,name=hints,proto3" json:"hints,omitempty"`
+	Hints []byte `protobuf:"bytes,4,opt,name=hints,proto3" json:"hints,omitempty"`
+	// With blob, in FinishStep, SaveCheckpoint and CloseWorkflow: how to make that value
+	// from one that the workflow has, so that it needs no upload. If the call is refused
+	// as NOT_FOUND or INVALID, send it again with the whole value.
+	Delta         *Delta `protobuf:"bytes,5,opt,name=delta,proto3" json:"delta,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -111,6 +115,13 @@ func (x *Value) GetHints() []byte {
 	return nil
 }
 
+func (x *Value) GetDelta() *Delta {
+	if x != nil {
+		return x.Delta
+	}
+	return nil
+}
+
 type isValue_Kind interface {
 	isValue_Kind()
 }
@@ -136,6 +147,125 @@ func (*Value_Data) isValue_Kind() {}
 
 func (*Value_Blob) isValue_Kind() {}
 
+// A Delta gives a value as parts of an earlier one, with new bytes between them.
+type Delta struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The earlier value. It is any value of over 4 KiB that the workflow has, however it was sent.
+	Base *BlobRef `protobuf:"bytes,1,opt,name=base,proto3" json:"base,omitempty"`
+	// The new value's parts, in order.
+	Parts         []*DeltaPart `protobuf:"bytes,2,rep,name=parts,proto3" json:"parts,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Delta) Reset() {
+	*x = Delta{}
+	mi := &file_stepkeep_v1_value_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Delta) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Delta) ProtoMessage() {}
+
+func (x *Delta) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_value_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Delta.ProtoReflect.Descriptor instead.
+func (*Delta) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *Delta) GetBase() *BlobRef {
+	if x != nil {
+		return x.Base
+	}
+	return nil
+}
+
+func (x *Delta) GetParts() []*DeltaPart {
+	if x != nil {
+		return x.Parts
+	}
+	return nil
+}
+
+// A DeltaPart is a range of the base, followed by new bytes. Either may be empty.
+type DeltaPart struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Where the range starts.
+	Offset uint64 `protobuf:"varint,1,opt,name=offset,proto3" json:"offset,omitempty"`
+	// The range's length.
+	Length uint64 `protobuf:"varint,2,opt,name=length,proto3" json:"length,omitempty"`
+	// The new bytes.
+	Data          []byte `protobuf:"bytes,3,opt,name=data,proto3" json:"data,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeltaPart) Reset() {
+	*x = DeltaPart{}
+	mi := &file_stepkeep_v1_value_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeltaPart) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeltaPart) ProtoMessage() {}
+
+func (x *DeltaPart) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_value_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeltaPart.ProtoReflect.Descriptor instead.
+func (*DeltaPart) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *DeltaPart) GetOffset() uint64 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *DeltaPart) GetLength() uint64 {
+	if x != nil {
+		return x.Length
+	}
+	return 0
+}
+
+func (x *DeltaPart) GetData() []byte {
+	if x != nil {
+		return x.Data
+	}
+	return nil
+}
+
 // A BlobRef names a large value that is stored with one workflow.
 type BlobRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -151,7 +281,7 @@ type BlobRef struct {
 
 func (x *BlobRef) Reset() {
 	*x = BlobRef{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[1]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -163,7 +293,7 @@ func (x *BlobRef) String() string {
 func (*BlobRef) ProtoMessage() {}
 
 func (x *BlobRef) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[1]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -176,7 +306,7 @@ func (x *BlobRef) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BlobRef.ProtoReflect.Descriptor instead.
 func (*BlobRef) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{1}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *BlobRef) GetSha256() []byte {
@@ -221,7 +351,7 @@ type Error struct {
 
 func (x *Error) Reset() {
 	*x = Error{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[2]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -233,7 +363,7 @@ func (x *Error) String() string {
 func (*Error) ProtoMessage() {}
 
 func (x *Error) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[2]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -246,7 +376,7 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Error.ProtoReflect.Descriptor instead.
 func (*Error) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{2}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Error) GetCode() string {
@@ -306,7 +436,7 @@ type ErrorLink struct {
 
 func (x *ErrorLink) Reset() {
 	*x = ErrorLink{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -318,7 +448,7 @@ func (x *ErrorLink) String() string {
 func (*ErrorLink) ProtoMessage() {}
 
 func (x *ErrorLink) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -331,7 +461,7 @@ func (x *ErrorLink) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ErrorLink.ProtoReflect.Descriptor instead.
 func (*ErrorLink) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{3}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ErrorLink) GetTypes() []string {
@@ -368,7 +498,7 @@ type StepError struct {
 
 func (x *StepError) Reset() {
 	*x = StepError{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -380,7 +510,7 @@ func (x *StepError) String() string {
 func (*StepError) ProtoMessage() {}
 
 func (x *StepError) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -393,7 +523,7 @@ func (x *StepError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StepError.ProtoReflect.Descriptor instead.
 func (*StepError) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{4}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *StepError) GetStepId() string {
@@ -427,7 +557,7 @@ type WriteBlobRequest struct {
 
 func (x *WriteBlobRequest) Reset() {
 	*x = WriteBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -439,7 +569,7 @@ func (x *WriteBlobRequest) String() string {
 func (*WriteBlobRequest) ProtoMessage() {}
 
 func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -452,7 +582,7 @@ func (x *WriteBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobRequest.ProtoReflect.Descriptor instead.
 func (*WriteBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{5}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *WriteBlobRequest) GetWorkflowId() string {
@@ -487,7 +617,7 @@ type WriteBlobResponse struct {
 
 func (x *WriteBlobResponse) Reset() {
 	*x = WriteBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -499,7 +629,7 @@ func (x *WriteBlobResponse) String() string {
 func (*WriteBlobResponse) ProtoMessage() {}
 
 func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -512,7 +642,7 @@ func (x *WriteBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WriteBlobResponse.ProtoReflect.Descriptor instead.
 func (*WriteBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *WriteBlobResponse) GetBlob() *BlobRef {
@@ -535,7 +665,7 @@ type ReadBlobRequest struct {
 
 func (x *ReadBlobRequest) Reset() {
 	*x = ReadBlobRequest{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -547,7 +677,7 @@ func (x *ReadBlobRequest) String() string {
 func (*ReadBlobRequest) ProtoMessage() {}
 
 func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -560,7 +690,7 @@ func (x *ReadBlobRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobRequest.ProtoReflect.Descriptor instead.
 func (*ReadBlobRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ReadBlobRequest) GetWorkflowId() string {
@@ -588,7 +718,7 @@ type ReadBlobResponse struct {
 
 func (x *ReadBlobResponse) Reset() {
 	*x = ReadBlobResponse{}
-	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -600,7 +730,7 @@ func (x *ReadBlobResponse) String() string {
 func (*ReadBlobResponse) ProtoMessage() {}
 
 func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_value_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_value_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -613,7 +743,7 @@ func (x *ReadBlobResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReadBlobResponse.ProtoReflect.Descriptor instead.
 func (*ReadBlobResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_value_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ReadBlobResponse) GetData() []byte {
@@ -627,13 +757,21 @@ var File_stepkeep_v1_value_proto protoreflect.FileDescriptor
 
 const file_stepkeep_v1_value_proto_rawDesc = "" +
 	"\n" +
-	"\x17stepkeep/v1/value.proto\x12\vstepkeep.v1\"}\n" +
+	"\x17stepkeep/v1/value.proto\x12\vstepkeep.v1\"\xa7\x01\n" +
 	"\x05Value\x12\x14\n" +
 	"\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n" +
 	"\x04data\x18\x02 \x01(\fH\x00R\x04data\x12*\n" +
 	"\x04blob\x18\x03 \x01(\v2\x14.stepkeep.v1.BlobRefH\x00R\x04blob\x12\x14\n" +
-	"\x05hints\x18\x04 \x01(\fR\x05hintsB\x06\n" +
-	"\x04kind\"I\n" +
+	"\x05hints\x18\x04 \x01(\fR\x05hints\x12(\n" +
+	"\x05delta\x18\x05 \x01(\v2\x12.stepkeep.v1.DeltaR\x05deltaB\x06\n" +
+	"\x04kind\"_\n" +
+	"\x05Delta\x12(\n" +
+	"\x04base\x18\x01 \x01(\v2\x14.stepkeep.v1.BlobRefR\x04base\x12,\n" +
+	"\x05parts\x18\x02 \x03(\v2\x16.stepkeep.v1.DeltaPartR\x05parts\"O\n" +
+	"\tDeltaPart\x12\x16\n" +
+	"\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n" +
+	"\x06length\x18\x02 \x01(\x04R\x06length\x12\x12\n" +
+	"\x04data\x18\x03 \x01(\fR\x04data\"I\n" +
 	"\aBlobRef\x12\x16\n" +
 	"\x06sha256\x18\x01 \x01(\fR\x06sha256\x12\x12\n" +
 	"\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n" +
@@ -679,30 +817,35 @@ func file_stepkeep_v1_value_proto_rawDescGZIP() []byte {
 	return file_stepkeep_v1_value_proto_rawDescData
 }
 
-var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_stepkeep_v1_value_proto_msgTypes = make([]protoimpl.MessageInfo, 11)
 var file_stepkeep_v1_value_proto_goTypes = []any{
 	(*Value)(nil),             // 0: stepkeep.v1.Value
-	(*BlobRef)(nil),           // 1: stepkeep.v1.BlobRef
-	(*Error)(nil),             // 2: stepkeep.v1.Error
-	(*ErrorLink)(nil),         // 3: stepkeep.v1.ErrorLink
-	(*StepError)(nil),         // 4: stepkeep.v1.StepError
-	(*WriteBlobRequest)(nil),  // 5: stepkeep.v1.WriteBlobRequest
-	(*WriteBlobResponse)(nil), // 6: stepkeep.v1.WriteBlobResponse
-	(*ReadBlobRequest)(nil),   // 7: stepkeep.v1.ReadBlobRequest
-	(*ReadBlobResponse)(nil),  // 8: stepkeep.v1.ReadBlobResponse
+	(*Delta)(nil),             // 1: stepkeep.v1.Delta
+	(*DeltaPart)(nil),         // 2: stepkeep.v1.DeltaPart
+	(*BlobRef)(nil),           // 3: stepkeep.v1.BlobRef
+	(*Error)(nil),             // 4: stepkeep.v1.Error
+	(*ErrorLink)(nil),         // 5: stepkeep.v1.ErrorLink
+	(*StepError)(nil),         // 6: stepkeep.v1.StepError
+	(*WriteBlobRequest)(nil),  // 7: stepkeep.v1.WriteBlobRequest
+	(*WriteBlobResponse)(nil), // 8: stepkeep.v1.WriteBlobResponse
+	(*ReadBlobRequest)(nil),   // 9: stepkeep.v1.ReadBlobRequest
+	(*ReadBlobResponse)(nil),  // 10: stepkeep.v1.ReadBlobResponse
 }
 var file_stepkeep_v1_value_proto_depIdxs = []int32{
-	1, // 0: stepkeep.v1.Value.blob:type_name -> stepkeep.v1.BlobRef
-	4, // 1: stepkeep.v1.Error.cause:type_name -> stepkeep.v1.StepError
-	3, // 2: stepkeep.v1.Error.chain:type_name -> stepkeep.v1.ErrorLink
-	2, // 3: stepkeep.v1.StepError.error:type_name -> stepkeep.v1.Error
-	1, // 4: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
-	1, // 5: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
-	6, // [6:6] is the sub-list for method output_type
-	6, // [6:6] is the sub-list for method input_type
-	6, // [6:6] is the sub-list for extension type_name
-	6, // [6:6] is the sub-list for extension extendee
-	0, // [0:6] is the sub-list for field type_name
+	3, // 0: stepkeep.v1.Value.blob:type_name -> stepkeep.v1.BlobRef
+	1, // 1: stepkeep.v1.Value.delta:type_name -> stepkeep.v1.Delta
+	3, // 2: stepkeep.v1.Delta.base:type_name -> stepkeep.v1.BlobRef
+	2, // 3: stepkeep.v1.Delta.parts:type_name -> stepkeep.v1.DeltaPart
+	6, // 4: stepkeep.v1.Error.cause:type_name -> stepkeep.v1.StepError
+	5, // 5: stepkeep.v1.Error.chain:type_name -> stepkeep.v1.ErrorLink
+	4, // 6: stepkeep.v1.StepError.error:type_name -> stepkeep.v1.Error
+	3, // 7: stepkeep.v1.WriteBlobResponse.blob:type_name -> stepkeep.v1.BlobRef
+	3, // 8: stepkeep.v1.ReadBlobRequest.blob:type_name -> stepkeep.v1.BlobRef
+	9, // [9:9] is the sub-list for method output_type
+	9, // [9:9] is the sub-list for method input_type
+	9, // [9:9] is the sub-list for extension type_name
+	9, // [9:9] is the sub-list for extension extendee
+	0, // [0:9] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_value_proto_init() }
@@ -721,7 +864,7 @@ func file_stepkeep_v1_value_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_value_proto_rawDesc), len(file_stepkeep_v1_value_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   11,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -737,7 +737,9 @@ type OpenWorkflowRequest struct {
 	// the call fails with BUSY unless the workflow is still ready for a worker.
 	Offered bool `protobuf:"varint,14,opt,name=offered,proto3" json:"offered,omitempty"`
 	// The steps that the caller's code has renamed or removed.
-	Changes       *CodeChanges `protobuf:"bytes,15,opt,name=changes,proto3" json:"changes,omitempty"`
+	Changes *CodeChanges `protobuf:"bytes,15,opt,name=changes,proto3" json:"changes,omitempty"`
+	// Asks for a Permit for the first step.
+	WantsPermit   bool `protobuf:"varint,16,opt,name=wants_permit,json=wantsPermit,proto3" json:"wants_permit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -877,6 +879,13 @@ func (x *OpenWorkflowRequest) GetChanges() *CodeChanges {
 	return nil
 }
 
+func (x *OpenWorkflowRequest) GetWantsPermit() bool {
+	if x != nil {
+		return x.WantsPermit
+	}
+	return false
+}
+
 // Either a lease, or the outcome of a workflow that has ended.
 type OpenWorkflowResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -905,8 +914,10 @@ type OpenWorkflowResponse struct {
 	EnclosedCheckpoint uint32 `protobuf:"varint,11,opt,name=enclosed_checkpoint,json=enclosedCheckpoint,proto3" json:"enclosed_checkpoint,omitempty"`
 	// That checkpoint's snapshots.
 	EnclosedSnapshots []*Snapshot `protobuf:"bytes,12,rep,name=enclosed_snapshots,json=enclosedSnapshots,proto3" json:"enclosed_snapshots,omitempty"`
-	unknownFields     protoimpl.UnknownFields
-	sizeCache         protoimpl.SizeCache
+	// As in FinishStep. Only a workflow with no steps gets one.
+	Permit        *Permit `protobuf:"bytes,13,opt,name=permit,proto3" json:"permit,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *OpenWorkflowResponse) Reset() {
@@ -1019,6 +1030,13 @@ func (x *OpenWorkflowResponse) GetEnclosedCheckpoint() uint32 {
 func (x *OpenWorkflowResponse) GetEnclosedSnapshots() []*Snapshot {
 	if x != nil {
 		return x.EnclosedSnapshots
+	}
+	return nil
+}
+
+func (x *OpenWorkflowResponse) GetPermit() *Permit {
+	if x != nil {
+		return x.Permit
 	}
 	return nil
 }
@@ -1804,7 +1822,7 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x04Seen\x12;\n" +
 	"\vcreate_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"createTime\x12\x1a\n" +
-	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xd7\x05\n" +
+	"\bsequence\x18\x02 \x01(\x04R\bsequence\"\xfa\x05\n" +
 	"\x13OpenWorkflowRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x126\n" +
@@ -1825,13 +1843,14 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\fupgrade_from\x18\f \x03(\tR\vupgradeFrom\x12G\n" +
 	"\abudgets\x18\r \x03(\v2-.stepkeep.v1.OpenWorkflowRequest.BudgetsEntryR\abudgets\x12\x18\n" +
 	"\aoffered\x18\x0e \x01(\bR\aoffered\x122\n" +
-	"\achanges\x18\x0f \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\x1a9\n" +
+	"\achanges\x18\x0f \x01(\v2\x18.stepkeep.v1.CodeChangesR\achanges\x12!\n" +
+	"\fwants_permit\x18\x10 \x01(\bR\vwantsPermit\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a:\n" +
 	"\fBudgetsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xa4\x04\n" +
+	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\"\xd1\x04\n" +
 	"\x14OpenWorkflowResponse\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x120\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x1a.stepkeep.v1.WorkflowStateR\x05state\x12*\n" +
@@ -1845,7 +1864,8 @@ const file_stepkeep_v1_workflow_proto_rawDesc = "" +
 	"\x0freplay_sequence\x18\n" +
 	" \x01(\x04R\x0ereplaySequence\x12/\n" +
 	"\x13enclosed_checkpoint\x18\v \x01(\rR\x12enclosedCheckpoint\x12D\n" +
-	"\x12enclosed_snapshots\x18\f \x03(\v2\x15.stepkeep.v1.SnapshotR\x11enclosedSnapshots\"\xbb\x03\n" +
+	"\x12enclosed_snapshots\x18\f \x03(\v2\x15.stepkeep.v1.SnapshotR\x11enclosedSnapshots\x12+\n" +
+	"\x06permit\x18\r \x01(\v2\x13.stepkeep.v1.PermitR\x06permit\"\xbb\x03\n" +
 	"\x14CloseWorkflowRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12,\n" +
 	"\x06result\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueH\x00R\x06result\x12*\n" +
@@ -1957,6 +1977,7 @@ var file_stepkeep_v1_workflow_proto_goTypes = []any{
 	(*CodeChanges)(nil),            // 28: stepkeep.v1.CodeChanges
 	(*Error)(nil),                  // 29: stepkeep.v1.Error
 	(*Snapshot)(nil),               // 30: stepkeep.v1.Snapshot
+	(*Permit)(nil),                 // 31: stepkeep.v1.Permit
 }
 var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	1,  // 0: stepkeep.v1.Park.reason:type_name -> stepkeep.v1.ParkReason
@@ -1982,22 +2003,23 @@ var file_stepkeep_v1_workflow_proto_depIdxs = []int32{
 	26, // 20: stepkeep.v1.OpenWorkflowResponse.lease_ttl:type_name -> google.protobuf.Duration
 	27, // 21: stepkeep.v1.OpenWorkflowResponse.input:type_name -> stepkeep.v1.Value
 	30, // 22: stepkeep.v1.OpenWorkflowResponse.enclosed_snapshots:type_name -> stepkeep.v1.Snapshot
-	27, // 23: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
-	29, // 24: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
-	11, // 25: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
-	9,  // 26: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
-	10, // 27: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
-	0,  // 28: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 29: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
-	0,  // 30: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
-	27, // 31: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
-	29, // 32: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
-	3,  // 33: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
-	34, // [34:34] is the sub-list for method output_type
-	34, // [34:34] is the sub-list for method input_type
-	34, // [34:34] is the sub-list for extension type_name
-	34, // [34:34] is the sub-list for extension extendee
-	0,  // [0:34] is the sub-list for field type_name
+	31, // 23: stepkeep.v1.OpenWorkflowResponse.permit:type_name -> stepkeep.v1.Permit
+	27, // 24: stepkeep.v1.CloseWorkflowRequest.result:type_name -> stepkeep.v1.Value
+	29, // 25: stepkeep.v1.CloseWorkflowRequest.error:type_name -> stepkeep.v1.Error
+	11, // 26: stepkeep.v1.CloseWorkflowRequest.mismatch:type_name -> stepkeep.v1.Mismatch
+	9,  // 27: stepkeep.v1.CloseWorkflowRequest.suspend:type_name -> stepkeep.v1.Suspension
+	10, // 28: stepkeep.v1.CloseWorkflowRequest.environment_fault:type_name -> stepkeep.v1.EnvironmentFault
+	0,  // 29: stepkeep.v1.CloseWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 30: stepkeep.v1.RenewLeaseResponse.state:type_name -> stepkeep.v1.WorkflowState
+	0,  // 31: stepkeep.v1.AwaitWorkflowResponse.state:type_name -> stepkeep.v1.WorkflowState
+	27, // 32: stepkeep.v1.AwaitWorkflowResponse.result:type_name -> stepkeep.v1.Value
+	29, // 33: stepkeep.v1.AwaitWorkflowResponse.error:type_name -> stepkeep.v1.Error
+	3,  // 34: stepkeep.v1.ReportProgressRequest.progress:type_name -> stepkeep.v1.Progress
+	35, // [35:35] is the sub-list for method output_type
+	35, // [35:35] is the sub-list for method input_type
+	35, // [35:35] is the sub-list for extension type_name
+	35, // [35:35] is the sub-list for extension extendee
+	0,  // [0:35] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_workflow_proto_init() }

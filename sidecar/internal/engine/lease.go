@@ -66,3 +66,17 @@ func (t *transaction) skipRenewal() bool {
 func (e *Engine) renewedElsewhere(log *cachedLog) bool {
 	return e.shared != nil && !log.tip.LeaseExpiry.Equal(log.renewed)
 }
+
+// outlastPermit holds back the answer to a command, such as a pause, until no step can start against
+// it under a permit. The lease's holder needs no such wait, since its own call voids its permit.
+func (t *transaction) outlastPermit() error {
+	if t.permitLeft == 0 || t.lease != (workflow.Lease{}) || t.caller == sidecar {
+		return nil
+	}
+	select {
+	case <-time.After(t.permitLeft):
+		return nil
+	case <-t.Context.Done():
+		return t.Context.Err()
+	}
+}

@@ -33,6 +33,9 @@ type transaction struct {
 	// before is the workflow as the transaction found it, if the observer counts.
 	before *pb.Workflow
 
+	// permitLeft is how long after the commit a permit could still start a step that is now refused.
+	permitLeft time.Duration
+
 	// joined is the transaction on a second log that is committed with this one, if any.
 	joined     *transaction
 	joinedLock *joinedLock
@@ -53,13 +56,18 @@ type transaction struct {
 
 // transact runs a rule on a log until its decision is committed, or cannot be.
 func transact[T txn.Tx](ctx context.Context, e *Engine, c Caller, id string, rule func(*transaction, T) error) error {
+	var last *transaction
 	err := e.retryConflicts(ctx, c, id, func(t *transaction) error {
+		last = t
 		tx, err := logs.As[T](id, t.tx)
 		if err != nil {
 			return err
 		}
 		return rule(t, tx)
 	})
+	if err == nil {
+		return last.outlastPermit()
+	}
 	return e.noteRefusal(err)
 }
 
@@ -223,6 +231,7 @@ func (t *transaction) afterCommit() {
 	if tx, ok := t.tx.(*workflow.Tx); ok {
 		log.claimed.Store(tx.HasClaims())
 		t.trackHolder(tx.State)
+		t.permitLeft = tx.PermitOutstanding(t.now)
 		e.schedule(log, tx.Due())
 		e.wakeStepsChangedBy(log, tx)
 		for _, member := range t.members {

@@ -54,6 +54,7 @@ func validateFinishStep(req *pb.FinishStepRequest) error {
 		guardedEnding(req),
 		limit.Text("race_winner", req.GetRaceWinner(), limit.StepID),
 		matchHash(req),
+		inputFields(req.GetInputFields()),
 	)
 }
 

@@ -76,7 +76,7 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		tx.known = &knownSteps{}
 	}
 	lease := newLease(tx.ID, o.Salt, req.GetRequestId())
-	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionOpened{ExecutionOpened: &pb.ExecutionOpened{
+	opened := &pb.ExecutionOpened{
 		Execution:     tx.opened().GetExecution() + 1,
 		Owner:         req.GetOwner(),
 		LeaseTtl:      durationpb.New(cmp.Or(req.GetLeaseTtl().AsDuration(), defaultLeaseTTL)),
@@ -87,7 +87,9 @@ func (tx *Tx) OpenWorkflow(req *pb.OpenWorkflowRequest, o Opening) (*pb.OpenWork
 		Version:       req.GetVersion(),
 		RequestDigest: digest,
 		Changes:       knownChanges(req.GetChanges()),
-	}}}, txn.Payload{})
+	}
+	opened.GavePermit = tx.permitsFirstStep(req, opened)
+	tx.emit(&pb.Change{Kind: &pb.Change_ExecutionOpened{ExecutionOpened: opened}}, txn.Payload{})
 	tx.addBudgets(req.GetBudgets())
 	return tx.leaseResponse(req, lease), tx.checkAndRenew(lease)
 }
@@ -137,6 +139,7 @@ func (tx *Tx) leaseResponse(req *pb.OpenWorkflowRequest, lease Lease) *pb.OpenWo
 		Execution:      tx.opened().GetExecution(),
 		RecordedSteps:  tx.record.GetRecordedSteps(),
 		StartedVersion: tx.record.GetStartedVersion(),
+		Permit:         tx.permit(),
 	}
 	if tx.record.GetSteps() > 0 {
 		resp.ReplaySequence = tx.Sequence()
@@ -155,6 +158,7 @@ func (tx *Tx) applyOpened(e txn.Event, opened *pb.ExecutionOpened) {
 		tx.record.StartedVersion = opened.GetVersion()
 	}
 	tx.record.Execution = &storedv1.Execution{Opened: opened, OpenTime: e.Time.UnixNano()}
+	tx.applyPermit(opened.GetGavePermit())
 	tx.record.SavedCost = addCost(tx.record.GetSavedCost(), tx.record.GetRecordedCost(), +1)
 	tx.record.Park = nil
 	tx.NoteServed(opening, string(opened.GetRequestDigest()))

@@ -100,6 +100,7 @@ func (tx *Tx) applyClosed(closed *pb.ExecutionClosed) {
 	execution := tx.record.GetExecution()
 	execution.Closed = closed
 	execution.CloseSequence = tx.record.GetSequence()
+	tx.applyPermitLost()
 	if closed.GetCrash() {
 		tx.record.Crashes++
 		if !execution.GetMadeProgress() {

@@ -139,6 +139,9 @@ func (tx *Tx) applyReattached() {
 		}
 	}
 	execution.Closed = nil
+	if tx.record.GetLostPermitSequence() == execution.GetCloseSequence() {
+		tx.record.LostPermitSequence = 0
+	}
 	if tx.record.GetPark().GetReason() == pb.ParkReason_PARK_REASON_CRASH_LOOP {
 		tx.record.Park = nil
 	}

@@ -218,6 +218,7 @@ func (tx *Tx) applyRewound(e txn.Event, rewound *pb.Rewound) {
 	r.Restoring = false
 	r.Undoing = false
 	r.ExcusedCheckpoint = 0
+	r.LostPermitSequence = 0
 	r.Strikes, r.CrashesWithoutProgress, r.NewKeys = 0, 0, tx.behind()
 	if reason := r.GetPark().GetReason(); reason != pb.ParkReason_PARK_REASON_PAUSED && reason != pb.ParkReason_PARK_REASON_BUDGET &&
 		reason != pb.ParkReason_PARK_REASON_RESTORED {

@@ -262,9 +262,14 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	if isPeek(req) {
 		return &pb.BeginStepResponse{}, nil
 	}
+	if req.GetPermitSequence() != 0 && step == nil && mayUsePermit(req) {
+		return tx.claimPermitted(req, claim)
+	}
 	if err := tx.admitNew(req, step); err != nil {
 		return nil, err
 	}
+	tx.countLostAttempt(req)
+	step = tx.step(id)
 
 	tx.assignAttempt(claim, step)
 	switch {
@@ -319,7 +324,9 @@ func (tx *Tx) start(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.BeginStepRes
 	return tx.execute(id, claim.GetAttempt()), nil
 }
 
-func (s *State) atStepLimit() bool { return int(s.record.GetSteps())+len(s.claims) >= limit.Steps }
+func (s *State) stepsLeft() int { return limit.Steps - int(s.record.GetSteps()) - len(s.claims) }
+
+func (s *State) atStepLimit() bool { return s.stepsLeft() <= 0 }
 
 func (tx *Tx) execute(id string, attempt uint32) *pb.BeginStepResponse {
 	return &pb.BeginStepResponse{Verdict: &pb.BeginStepResponse_Execute{

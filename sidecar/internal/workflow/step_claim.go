@@ -2,9 +2,7 @@ package workflow
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"encoding/binary"
-	"encoding/hex"
 	"slices"
 	"strings"
 	"time"
@@ -12,6 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/stepid"
 	"github.com/stepkeep/stepkeep/sidecar/internal/gen/storedv1"
 	"github.com/stepkeep/stepkeep/sidecar/internal/txn"
 )
@@ -71,9 +70,11 @@ func (s *State) keyOf(stepID string, step *storedv1.Step) string {
 	if key := step.GetClaim().GetIdempotencyKey(); key != "" {
 		return key
 	}
-	b := append(make([]byte, 0, 128), s.record.GetCreated().GetIncarnation()...)
-	sum := sha256.Sum256(append(binary.BigEndian.AppendUint32(b, s.generation(step)), stepID...))
-	return hex.EncodeToString(sum[:16])
+	return stepid.IdempotencyKey(s.keySeed(step), stepID)
+}
+
+func (s *State) keySeed(step *storedv1.Step) []byte {
+	return binary.BigEndian.AppendUint32(slices.Clip(s.record.GetCreated().GetIncarnation()), s.generation(step))
 }
 
 // claim returns the step's claim if that is only in memory. It drops a claim that the journal has
@@ -147,6 +148,7 @@ func (tx *Tx) applyBegan(began *pb.StepBegan) {
 // applyClaim makes claim the step's newest attempt.
 func (tx *Tx) applyClaim(step *storedv1.Step, claim *pb.Claim) {
 	tx.setClaim(claim.GetStepId(), nil)
+	tx.applyPermit(false)
 	if claim.GetAttempt() != step.GetClaim().GetAttempt() {
 		step.Execution = tx.opened().GetExecution()
 		step.Unbound = false

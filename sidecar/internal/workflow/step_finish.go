@@ -66,7 +66,9 @@ func (tx *Tx) FinishStep(lease Lease, req *pb.FinishStepRequest) (*pb.FinishStep
 	if tx.Ended() { // Nobody is asked for a review on behalf of a canceled workflow.
 		tx.withdraw(id)
 	}
-	return tx.finished(id), nil
+	resp := tx.finished(id)
+	resp.Permit = tx.permit()
+	return resp, nil
 }
 
 // finishInterrupted ends an attempt that was stopped before it had an outcome.
@@ -117,6 +119,7 @@ func (tx *Tx) finishWithOutcome(claim *pb.Claim, req *pb.FinishStepRequest, payl
 		finished.NotDone = req.GetNotDone()
 		finished.RetryTime = tx.retryTime(claim, req)
 	}
+	finished.GavePermit = tx.permitsNextStep(req, finished)
 	tx.emitFinished(finished, payload)
 	if req.GetRaceWinner() != "" {
 		tx.endRace(claim.GetStepId(), req.GetRaceWinner())
@@ -155,8 +158,8 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 		return claim
 	}
 
-	// The step may have had a plain claim that was only in memory, and was lost when the sidecar
-	// restarted. The request says enough to make that claim again.
+	// The step may have started under a permit. Or it had a plain claim that was only in memory, and
+	// was lost when the sidecar restarted. The request says enough to make that claim.
 	rearmed := tx.rearmedByParent(step) && mayRerun(step)
 	couldBegin := rearmed || !isRecorded(step) && (!isGuarded(step) || step.GetUnbound())
 	if step.GetWaitSequence() != 0 || step.GetBlocked() || tx.record.GetRestoring() {
@@ -168,8 +171,10 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	claim = &pb.Claim{
 		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
 		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence, Builtin: req.GetBuiltin(),
+		InputFields: packFields(req.GetInputFields()),
 	}
 	tx.assignAttempt(claim, step)
+	tx.backdate(claim, req)
 	return claim
 }
 
@@ -239,6 +244,7 @@ func (tx *Tx) applyFinished(e txn.Event, finished *pb.StepFinished) {
 			tx.record.LastBeginSequence, tx.record.LastFailedStepId = lastBegin, cmp.Or(lastFailed, id)
 		}
 	})
+	tx.applyPermit(finished.GetGavePermit())
 	tx.applyProgressMade()
 }
 

@@ -143,9 +143,11 @@ type Workflow struct {
 	// The newest event at which a step began out of order.
 	ReorderSequence uint64 `protobuf:"varint,57,opt,name=reorder_sequence,json=reorderSequence,proto3" json:"reorder_sequence,omitempty"`
 	// How many extra effects no operator has acknowledged.
-	ExtraEffects  uint32 `protobuf:"varint,58,opt,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ExtraEffects uint32 `protobuf:"varint,58,opt,name=extra_effects,json=extraEffects,proto3" json:"extra_effects,omitempty"`
+	// The event that closed an execution which died holding a permit.
+	LostPermitSequence uint64 `protobuf:"varint,59,opt,name=lost_permit_sequence,json=lostPermitSequence,proto3" json:"lost_permit_sequence,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *Workflow) Reset() {
@@ -577,6 +579,13 @@ func (x *Workflow) GetExtraEffects() uint32 {
 	return 0
 }
 
+func (x *Workflow) GetLostPermitSequence() uint64 {
+	if x != nil {
+		return x.LostPermitSequence
+	}
+	return 0
+}
+
 // An Execution is one holding of the lease.
 type Execution struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -596,7 +605,9 @@ type Execution struct {
 	// The serial of its newest report of progress.
 	ProgressSerial uint64 `protobuf:"varint,7,opt,name=progress_serial,json=progressSerial,proto3" json:"progress_serial,omitempty"`
 	// The serial of its newest plan.
-	PlanSerial    uint64 `protobuf:"varint,8,opt,name=plan_serial,json=planSerial,proto3" json:"plan_serial,omitempty"`
+	PlanSerial uint64 `protobuf:"varint,8,opt,name=plan_serial,json=planSerial,proto3" json:"plan_serial,omitempty"`
+	// When it was given a permit, until the sidecar hears of another step.
+	PermitTime    int64 `protobuf:"varint,9,opt,name=permit_time,json=permitTime,proto3" json:"permit_time,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -683,6 +694,13 @@ func (x *Execution) GetProgressSerial() uint64 {
 func (x *Execution) GetPlanSerial() uint64 {
 	if x != nil {
 		return x.PlanSerial
+	}
+	return 0
+}
+
+func (x *Execution) GetPermitTime() int64 {
+	if x != nil {
+		return x.PermitTime
 	}
 	return 0
 }
@@ -1755,7 +1773,7 @@ var File_stepkeep_stored_v1_stored_proto protoreflect.FileDescriptor
 
 const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\n" +
-	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\xd3\x13\n" +
+	"\x1fstepkeep/stored/v1/stored.proto\x12\x12stepkeep.stored.v1\x1a\x1astepkeep/v1/approval.proto\x1a\"stepkeep/v1/checkpoint_event.proto\x1a\x17stepkeep/v1/event.proto\x1a\x19stepkeep/v1/restore.proto\x1a\x16stepkeep/v1/step.proto\x1a\x1astepkeep/v1/workflow.proto\"\x85\x14\n" +
 	"\bWorkflow\x126\n" +
 	"\acreated\x18\x01 \x01(\v2\x1c.stepkeep.v1.WorkflowCreatedR\acreated\x12\x1f\n" +
 	"\vcreate_time\x18\x02 \x01(\x03R\n" +
@@ -1826,7 +1844,8 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x0frewind_sequence\x187 \x01(\x04R\x0erewindSequence\x12\\\n" +
 	"\x10budget_sequences\x188 \x03(\v21.stepkeep.stored.v1.Workflow.BudgetSequencesEntryR\x0fbudgetSequences\x12)\n" +
 	"\x10reorder_sequence\x189 \x01(\x04R\x0freorderSequence\x12#\n" +
-	"\rextra_effects\x18: \x01(\rR\fextraEffects\x1a8\n" +
+	"\rextra_effects\x18: \x01(\rR\fextraEffects\x120\n" +
+	"\x14lost_permit_sequence\x18; \x01(\x04R\x12lostPermitSequence\x1a8\n" +
 	"\n" +
 	"SpentEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
@@ -1836,7 +1855,7 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\x01R\x05value:\x028\x01\x1aB\n" +
 	"\x14BudgetSequencesEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b1\x102\"\xc2\x02\n" +
+	"\x05value\x18\x02 \x01(\x04R\x05value:\x028\x01J\x04\b1\x102\"\xe3\x02\n" +
 	"\tExecution\x124\n" +
 	"\x06opened\x18\x01 \x01(\v2\x1c.stepkeep.v1.ExecutionOpenedR\x06opened\x124\n" +
 	"\x06closed\x18\x02 \x01(\v2\x1c.stepkeep.v1.ExecutionClosedR\x06closed\x12#\n" +
@@ -1846,7 +1865,9 @@ const file_stepkeep_stored_v1_stored_proto_rawDesc = "" +
 	"\topen_time\x18\x06 \x01(\x03R\bopenTime\x12'\n" +
 	"\x0fprogress_serial\x18\a \x01(\x04R\x0eprogressSerial\x12\x1f\n" +
 	"\vplan_serial\x18\b \x01(\x04R\n" +
-	"planSerial\"\xf1\t\n" +
+	"planSerial\x12\x1f\n" +
+	"\vpermit_time\x18\t \x01(\x03R\n" +
+	"permitTime\"\xf1\t\n" +
 	"\x04Step\x12(\n" +
 	"\x05claim\x18\x01 \x01(\v2\x12.stepkeep.v1.ClaimR\x05claim\x12,\n" +
 	"\x05state\x18\x02 \x01(\x0e2\x16.stepkeep.v1.StepStateR\x05state\x12%\n" +

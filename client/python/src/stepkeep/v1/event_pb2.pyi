@@ -215,7 +215,7 @@ class WorkflowCreated(_message.Message):
     def __init__(self, name: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., input_hash: _Optional[bytes] = ..., incarnation: _Optional[bytes] = ..., version: _Optional[str] = ..., start_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., parent: _Optional[_Union[Parent, _Mapping]] = ..., origin: _Optional[_Union[_checkpoint_event_pb2.Origin, _Mapping]] = ..., holds_write: bool = ..., request_digest: _Optional[bytes] = ...) -> None: ...
 
 class ExecutionOpened(_message.Message):
-    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version", "request_digest", "changes")
+    __slots__ = ("execution", "owner", "lease_ttl", "max_crashes", "local", "lease_sha256", "lease_salt", "version", "request_digest", "changes", "gave_permit")
     EXECUTION_FIELD_NUMBER: _ClassVar[int]
     OWNER_FIELD_NUMBER: _ClassVar[int]
     LEASE_TTL_FIELD_NUMBER: _ClassVar[int]
@@ -226,6 +226,7 @@ class ExecutionOpened(_message.Message):
     VERSION_FIELD_NUMBER: _ClassVar[int]
     REQUEST_DIGEST_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
+    GAVE_PERMIT_FIELD_NUMBER: _ClassVar[int]
     execution: int
     owner: str
     lease_ttl: _duration_pb2.Duration
@@ -236,7 +237,8 @@ class ExecutionOpened(_message.Message):
     version: str
     request_digest: bytes
     changes: _replay_pb2.CodeChanges
-    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ..., request_digest: _Optional[bytes] = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ...) -> None: ...
+    gave_permit: bool
+    def __init__(self, execution: _Optional[int] = ..., owner: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., max_crashes: _Optional[int] = ..., local: bool = ..., lease_sha256: _Optional[bytes] = ..., lease_salt: _Optional[bytes] = ..., version: _Optional[str] = ..., request_digest: _Optional[bytes] = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ..., gave_permit: bool = ...) -> None: ...
 
 class ExecutionClosed(_message.Message):
     __slots__ = ("cause", "crash")
@@ -261,7 +263,7 @@ class StepBegan(_message.Message):
     def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class StepFinished(_message.Message):
-    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal", "unbound", "cut_off")
+    __slots__ = ("claim", "not_done", "retry_time", "reconciled", "signal_sequence", "race", "took_nanos", "copied_signal", "unbound", "cut_off", "gave_permit")
     CLAIM_FIELD_NUMBER: _ClassVar[int]
     NOT_DONE_FIELD_NUMBER: _ClassVar[int]
     RETRY_TIME_FIELD_NUMBER: _ClassVar[int]
@@ -272,6 +274,7 @@ class StepFinished(_message.Message):
     COPIED_SIGNAL_FIELD_NUMBER: _ClassVar[int]
     UNBOUND_FIELD_NUMBER: _ClassVar[int]
     CUT_OFF_FIELD_NUMBER: _ClassVar[int]
+    GAVE_PERMIT_FIELD_NUMBER: _ClassVar[int]
     claim: _step_pb2.Claim
     not_done: bool
     retry_time: _timestamp_pb2.Timestamp
@@ -282,7 +285,8 @@ class StepFinished(_message.Message):
     copied_signal: str
     unbound: bool
     cut_off: bool
-    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ..., unbound: bool = ..., cut_off: bool = ...) -> None: ...
+    gave_permit: bool
+    def __init__(self, claim: _Optional[_Union[_step_pb2.Claim, _Mapping]] = ..., not_done: bool = ..., retry_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., reconciled: bool = ..., signal_sequence: _Optional[int] = ..., race: bool = ..., took_nanos: _Optional[int] = ..., copied_signal: _Optional[str] = ..., unbound: bool = ..., cut_off: bool = ..., gave_permit: bool = ...) -> None: ...
 
 class StepInterrupted(_message.Message):
     __slots__ = ("step_id", "attempt", "uncertain", "crash", "not_done")

@@ -131,7 +131,7 @@ class Outcome(_message.Message):
     def __init__(self, result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ...) -> None: ...
 
 class BeginStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last", "prompt_tokens", "builtin", "from_script")
+    __slots__ = ("lease", "step_id", "guarded", "input_hash", "parent_step_id", "can_reconcile", "not_done_attempt", "timeout", "request_id", "sleep", "receive", "approval", "question", "start_child", "await_child", "write_memory", "gate", "peek", "inspect", "serial", "cut_off", "unseen", "cut_off_in", "match_hash", "input_fields", "call_site", "unreached_step_ids", "caught_up", "seen_sequence", "claim_first", "retry_if_last", "prompt_tokens", "builtin", "from_script", "permit_sequence", "elapsed_micros")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     GUARDED_FIELD_NUMBER: _ClassVar[int]
@@ -166,6 +166,8 @@ class BeginStepRequest(_message.Message):
     PROMPT_TOKENS_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
     FROM_SCRIPT_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_MICROS_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     guarded: bool
@@ -200,7 +202,9 @@ class BeginStepRequest(_message.Message):
     prompt_tokens: int
     builtin: bool
     from_script: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ..., prompt_tokens: _Optional[int] = ..., builtin: bool = ..., from_script: bool = ...) -> None: ...
+    permit_sequence: int
+    elapsed_micros: int
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., guarded: bool = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., can_reconcile: bool = ..., not_done_attempt: _Optional[int] = ..., timeout: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., request_id: _Optional[str] = ..., sleep: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., receive: _Optional[_Union[_signal_pb2.Receive, _Mapping]] = ..., approval: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., question: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., start_child: _Optional[_Union[_child_pb2.StartChild, _Mapping]] = ..., await_child: _Optional[_Union[_child_pb2.AwaitChild, _Mapping]] = ..., write_memory: _Optional[_Union[_memory_pb2.MemoryWrite, _Mapping]] = ..., gate: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., peek: bool = ..., inspect: bool = ..., serial: _Optional[int] = ..., cut_off: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., unseen: bool = ..., cut_off_in: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., match_hash: _Optional[bytes] = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., call_site: _Optional[_Union[_replay_pb2.CallSite, _Mapping]] = ..., unreached_step_ids: _Optional[_Iterable[str]] = ..., caught_up: bool = ..., seen_sequence: _Optional[int] = ..., claim_first: bool = ..., retry_if_last: bool = ..., prompt_tokens: _Optional[int] = ..., builtin: bool = ..., from_script: bool = ..., permit_sequence: _Optional[int] = ..., elapsed_micros: _Optional[int] = ...) -> None: ...
 
 class BeginStepResponse(_message.Message):
     __slots__ = ("execute", "recorded", "uncertain", "waiting", "catch_up")
@@ -243,7 +247,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "guarded_ending", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "guarded_ending", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin", "input_fields", "permit_sequence", "elapsed_micros", "wants_permit")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -263,6 +267,10 @@ class FinishStepRequest(_message.Message):
     SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELDS_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    ELAPSED_MICROS_FIELD_NUMBER: _ClassVar[int]
+    WANTS_PERMIT_FIELD_NUMBER: _ClassVar[int]
     lease: str
     step_id: str
     result: _value_pb2.Value
@@ -282,7 +290,11 @@ class FinishStepRequest(_message.Message):
     seen_sequence: int
     match_hash: bytes
     builtin: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., guarded_ending: _Optional[_Union[GuardedEnding, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ...) -> None: ...
+    input_fields: _containers.RepeatedCompositeFieldContainer[_replay_pb2.InputField]
+    permit_sequence: int
+    elapsed_micros: int
+    wants_permit: bool
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., guarded_ending: _Optional[_Union[GuardedEnding, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., permit_sequence: _Optional[int] = ..., elapsed_micros: _Optional[int] = ..., wants_permit: bool = ...) -> None: ...
 
 class GuardedEnding(_message.Message):
     __slots__ = ("body_end", "error", "may_still_run", "found_no_effect", "reconcile_error")
@@ -311,18 +323,30 @@ class RetryPolicy(_message.Message):
     def __init__(self, max_attempts: _Optional[int] = ..., initial_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., multiplier: _Optional[float] = ..., max_delay: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ...) -> None: ...
 
 class FinishStepResponse(_message.Message):
-    __slots__ = ("state", "message", "sequence", "previous_step_id", "uncertain_reason")
+    __slots__ = ("state", "message", "sequence", "previous_step_id", "uncertain_reason", "permit")
     STATE_FIELD_NUMBER: _ClassVar[int]
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     PREVIOUS_STEP_ID_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_REASON_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_FIELD_NUMBER: _ClassVar[int]
     state: StepState
     message: str
     sequence: int
     previous_step_id: str
     uncertain_reason: str
-    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ..., uncertain_reason: _Optional[str] = ...) -> None: ...
+    permit: Permit
+    def __init__(self, state: _Optional[_Union[StepState, str]] = ..., message: _Optional[str] = ..., sequence: _Optional[int] = ..., previous_step_id: _Optional[str] = ..., uncertain_reason: _Optional[str] = ..., permit: _Optional[_Union[Permit, _Mapping]] = ...) -> None: ...
+
+class Permit(_message.Message):
+    __slots__ = ("sequence", "ttl_millis", "key_seed")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    TTL_MILLIS_FIELD_NUMBER: _ClassVar[int]
+    KEY_SEED_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    ttl_millis: int
+    key_seed: bytes
+    def __init__(self, sequence: _Optional[int] = ..., ttl_millis: _Optional[int] = ..., key_seed: _Optional[bytes] = ...) -> None: ...
 
 class AwaitStepRequest(_message.Message):
     __slots__ = ("lease", "step_id")

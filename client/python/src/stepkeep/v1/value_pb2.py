@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepkeep/v1/value.proto\x12\x0bstepkeep.v1\"}\n\x05Value\x12\x14\n\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00R\x04\x64\x61ta\x12*\n\x04\x62lob\x18\x03 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefH\x00R\x04\x62lob\x12\x14\n\x05hints\x18\x04 \x01(\x0cR\x05hintsB\x06\n\x04kind\"I\n\x07\x42lobRef\x12\x16\n\x06sha256\x18\x01 \x01(\x0cR\x06sha256\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n\x04json\x18\x03 \x01(\x08R\x04json\"\xcd\x01\n\x05\x45rror\x12\x12\n\x04\x63ode\x18\x01 \x01(\tR\x04\x63ode\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12!\n\x0c\x64\x65tails_json\x18\x03 \x01(\tR\x0b\x64\x65tailsJson\x12,\n\x05\x63\x61use\x18\x04 \x01(\x0b\x32\x16.stepkeep.v1.StepErrorR\x05\x63\x61use\x12,\n\x05\x63hain\x18\x05 \x03(\x0b\x32\x16.stepkeep.v1.ErrorLinkR\x05\x63hain\x12\x17\n\x07\x63ut_off\x18\x06 \x01(\x08R\x06\x63utOff\"\\\n\tErrorLink\x12\x14\n\x05types\x18\x01 \x03(\tR\x05types\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1f\n\x0b\x66ields_json\x18\x03 \x01(\tR\nfieldsJson\"N\n\tStepError\x12\x17\n\x07step_id\x18\x01 \x01(\tR\x06stepId\x12(\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\"[\n\x10WriteBlobRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04json\x18\x02 \x01(\x08R\x04json\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\"=\n\x11WriteBlobResponse\x12(\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefR\x04\x62lob\"\\\n\x0fReadBlobRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12(\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefR\x04\x62lob\"&\n\x10ReadBlobResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61taB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x17stepkeep/v1/value.proto\x12\x0bstepkeep.v1\"\xa7\x01\n\x05Value\x12\x14\n\x04json\x18\x01 \x01(\tH\x00R\x04json\x12\x14\n\x04\x64\x61ta\x18\x02 \x01(\x0cH\x00R\x04\x64\x61ta\x12*\n\x04\x62lob\x18\x03 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefH\x00R\x04\x62lob\x12\x14\n\x05hints\x18\x04 \x01(\x0cR\x05hints\x12(\n\x05\x64\x65lta\x18\x05 \x01(\x0b\x32\x12.stepkeep.v1.DeltaR\x05\x64\x65ltaB\x06\n\x04kind\"_\n\x05\x44\x65lta\x12(\n\x04\x62\x61se\x18\x01 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefR\x04\x62\x61se\x12,\n\x05parts\x18\x02 \x03(\x0b\x32\x16.stepkeep.v1.DeltaPartR\x05parts\"O\n\tDeltaPart\x12\x16\n\x06offset\x18\x01 \x01(\x04R\x06offset\x12\x16\n\x06length\x18\x02 \x01(\x04R\x06length\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\"I\n\x07\x42lobRef\x12\x16\n\x06sha256\x18\x01 \x01(\x0cR\x06sha256\x12\x12\n\x04size\x18\x02 \x01(\x04R\x04size\x12\x12\n\x04json\x18\x03 \x01(\x08R\x04json\"\xcd\x01\n\x05\x45rror\x12\x12\n\x04\x63ode\x18\x01 \x01(\tR\x04\x63ode\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12!\n\x0c\x64\x65tails_json\x18\x03 \x01(\tR\x0b\x64\x65tailsJson\x12,\n\x05\x63\x61use\x18\x04 \x01(\x0b\x32\x16.stepkeep.v1.StepErrorR\x05\x63\x61use\x12,\n\x05\x63hain\x18\x05 \x03(\x0b\x32\x16.stepkeep.v1.ErrorLinkR\x05\x63hain\x12\x17\n\x07\x63ut_off\x18\x06 \x01(\x08R\x06\x63utOff\"\\\n\tErrorLink\x12\x14\n\x05types\x18\x01 \x03(\tR\x05types\x12\x18\n\x07message\x18\x02 \x01(\tR\x07message\x12\x1f\n\x0b\x66ields_json\x18\x03 \x01(\tR\nfieldsJson\"N\n\tStepError\x12\x17\n\x07step_id\x18\x01 \x01(\tR\x06stepId\x12(\n\x05\x65rror\x18\x02 \x01(\x0b\x32\x12.stepkeep.v1.ErrorR\x05\x65rror\"[\n\x10WriteBlobRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12\x12\n\x04json\x18\x02 \x01(\x08R\x04json\x12\x12\n\x04\x64\x61ta\x18\x03 \x01(\x0cR\x04\x64\x61ta\"=\n\x11WriteBlobResponse\x12(\n\x04\x62lob\x18\x01 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefR\x04\x62lob\"\\\n\x0fReadBlobRequest\x12\x1f\n\x0bworkflow_id\x18\x01 \x01(\tR\nworkflowId\x12(\n\x04\x62lob\x18\x02 \x01(\x0b\x32\x14.stepkeep.v1.BlobRefR\x04\x62lob\"&\n\x10ReadBlobResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61taB>Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -32,22 +32,26 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'stepkeep.v1.value_pb2', _gl
 if not _descriptor._USE_C_DESCRIPTORS:
   _globals['DESCRIPTOR']._loaded_options = None
   _globals['DESCRIPTOR']._serialized_options = b'Z<github.com/stepkeep/stepkeep/gen/stepkeep/v1;stepkeepv1'
-  _globals['_VALUE']._serialized_start=40
-  _globals['_VALUE']._serialized_end=165
-  _globals['_BLOBREF']._serialized_start=167
-  _globals['_BLOBREF']._serialized_end=240
-  _globals['_ERROR']._serialized_start=243
-  _globals['_ERROR']._serialized_end=448
-  _globals['_ERRORLINK']._serialized_start=450
-  _globals['_ERRORLINK']._serialized_end=542
-  _globals['_STEPERROR']._serialized_start=544
-  _globals['_STEPERROR']._serialized_end=622
-  _globals['_WRITEBLOBREQUEST']._serialized_start=624
-  _globals['_WRITEBLOBREQUEST']._serialized_end=715
-  _globals['_WRITEBLOBRESPONSE']._serialized_start=717
-  _globals['_WRITEBLOBRESPONSE']._serialized_end=778
-  _globals['_READBLOBREQUEST']._serialized_start=780
-  _globals['_READBLOBREQUEST']._serialized_end=872
-  _globals['_READBLOBRESPONSE']._serialized_start=874
-  _globals['_READBLOBRESPONSE']._serialized_end=912
+  _globals['_VALUE']._serialized_start=41
+  _globals['_VALUE']._serialized_end=208
+  _globals['_DELTA']._serialized_start=210
+  _globals['_DELTA']._serialized_end=305
+  _globals['_DELTAPART']._serialized_start=307
+  _globals['_DELTAPART']._serialized_end=386
+  _globals['_BLOBREF']._serialized_start=388
+  _globals['_BLOBREF']._serialized_end=461
+  _globals['_ERROR']._serialized_start=464
+  _globals['_ERROR']._serialized_end=669
+  _globals['_ERRORLINK']._serialized_start=671
+  _globals['_ERRORLINK']._serialized_end=763
+  _globals['_STEPERROR']._serialized_start=765
+  _globals['_STEPERROR']._serialized_end=843
+  _globals['_WRITEBLOBREQUEST']._serialized_start=845
+  _globals['_WRITEBLOBREQUEST']._serialized_end=936
+  _globals['_WRITEBLOBRESPONSE']._serialized_start=938
+  _globals['_WRITEBLOBRESPONSE']._serialized_end=999
+  _globals['_READBLOBREQUEST']._serialized_start=1001
+  _globals['_READBLOBREQUEST']._serialized_end=1093
+  _globals['_READBLOBRESPONSE']._serialized_start=1095
+  _globals['_READBLOBRESPONSE']._serialized_end=1133
 # @@protoc_insertion_point(module_scope)

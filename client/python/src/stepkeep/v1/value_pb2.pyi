@@ -6,16 +6,36 @@ from typing import ClassVar as _ClassVar, Iterable as _Iterable, Mapping as _Map
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class Value(_message.Message):
-    __slots__ = ("json", "data", "blob", "hints")
+    __slots__ = ("json", "data", "blob", "hints", "delta")
     JSON_FIELD_NUMBER: _ClassVar[int]
     DATA_FIELD_NUMBER: _ClassVar[int]
     BLOB_FIELD_NUMBER: _ClassVar[int]
     HINTS_FIELD_NUMBER: _ClassVar[int]
+    DELTA_FIELD_NUMBER: _ClassVar[int]
     json: str
     data: bytes
     blob: BlobRef
     hints: bytes
-    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ..., hints: _Optional[bytes] = ...) -> None: ...
+    delta: Delta
+    def __init__(self, json: _Optional[str] = ..., data: _Optional[bytes] = ..., blob: _Optional[_Union[BlobRef, _Mapping]] = ..., hints: _Optional[bytes] = ..., delta: _Optional[_Union[Delta, _Mapping]] = ...) -> None: ...
+
+class Delta(_message.Message):
+    __slots__ = ("base", "parts")
+    BASE_FIELD_NUMBER: _ClassVar[int]
+    PARTS_FIELD_NUMBER: _ClassVar[int]
+    base: BlobRef
+    parts: _containers.RepeatedCompositeFieldContainer[DeltaPart]
+    def __init__(self, base: _Optional[_Union[BlobRef, _Mapping]] = ..., parts: _Optional[_Iterable[_Union[DeltaPart, _Mapping]]] = ...) -> None: ...
+
+class DeltaPart(_message.Message):
+    __slots__ = ("offset", "length", "data")
+    OFFSET_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    offset: int
+    length: int
+    data: bytes
+    def __init__(self, offset: _Optional[int] = ..., length: _Optional[int] = ..., data: _Optional[bytes] = ...) -> None: ...
 
 class BlobRef(_message.Message):
     __slots__ = ("sha256", "size", "json")

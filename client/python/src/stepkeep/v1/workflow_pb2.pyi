@@ -174,7 +174,7 @@ class Seen(_message.Message):
     def __init__(self, create_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class OpenWorkflowRequest(_message.Message):
-    __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered", "changes")
+    __slots__ = ("workflow_id", "lease_ttl", "name", "input", "input_hash", "labels", "max_crashes", "resume_failed", "owner", "request_id", "version", "upgrade_from", "budgets", "offered", "changes", "wants_permit")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +204,7 @@ class OpenWorkflowRequest(_message.Message):
     BUDGETS_FIELD_NUMBER: _ClassVar[int]
     OFFERED_FIELD_NUMBER: _ClassVar[int]
     CHANGES_FIELD_NUMBER: _ClassVar[int]
+    WANTS_PERMIT_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     lease_ttl: _duration_pb2.Duration
     name: str
@@ -219,10 +220,11 @@ class OpenWorkflowRequest(_message.Message):
     budgets: _containers.ScalarMap[str, float]
     offered: bool
     changes: _replay_pb2.CodeChanges
-    def __init__(self, workflow_id: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., input_hash: _Optional[bytes] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_crashes: _Optional[int] = ..., resume_failed: bool = ..., owner: _Optional[str] = ..., request_id: _Optional[str] = ..., version: _Optional[str] = ..., upgrade_from: _Optional[_Iterable[str]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., offered: bool = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ...) -> None: ...
+    wants_permit: bool
+    def __init__(self, workflow_id: _Optional[str] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., name: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., input_hash: _Optional[bytes] = ..., labels: _Optional[_Mapping[str, str]] = ..., max_crashes: _Optional[int] = ..., resume_failed: bool = ..., owner: _Optional[str] = ..., request_id: _Optional[str] = ..., version: _Optional[str] = ..., upgrade_from: _Optional[_Iterable[str]] = ..., budgets: _Optional[_Mapping[str, float]] = ..., offered: bool = ..., changes: _Optional[_Union[_replay_pb2.CodeChanges, _Mapping]] = ..., wants_permit: bool = ...) -> None: ...
 
 class OpenWorkflowResponse(_message.Message):
-    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input", "replay_sequence", "enclosed_checkpoint", "enclosed_snapshots")
+    __slots__ = ("lease", "state", "result", "error", "lease_ttl", "execution", "recorded_steps", "started_version", "input", "replay_sequence", "enclosed_checkpoint", "enclosed_snapshots", "permit")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +237,7 @@ class OpenWorkflowResponse(_message.Message):
     REPLAY_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ENCLOSED_CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     ENCLOSED_SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    PERMIT_FIELD_NUMBER: _ClassVar[int]
     lease: str
     state: WorkflowState
     result: _value_pb2.Value
@@ -247,7 +250,8 @@ class OpenWorkflowResponse(_message.Message):
     replay_sequence: int
     enclosed_checkpoint: int
     enclosed_snapshots: _containers.RepeatedCompositeFieldContainer[_restore_pb2.Snapshot]
-    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., replay_sequence: _Optional[int] = ..., enclosed_checkpoint: _Optional[int] = ..., enclosed_snapshots: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ...) -> None: ...
+    permit: _step_pb2.Permit
+    def __init__(self, lease: _Optional[str] = ..., state: _Optional[_Union[WorkflowState, str]] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., lease_ttl: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., execution: _Optional[int] = ..., recorded_steps: _Optional[int] = ..., started_version: _Optional[str] = ..., input: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., replay_sequence: _Optional[int] = ..., enclosed_checkpoint: _Optional[int] = ..., enclosed_snapshots: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ..., permit: _Optional[_Union[_step_pb2.Permit, _Mapping]] = ...) -> None: ...
 
 class CloseWorkflowRequest(_message.Message):
     __slots__ = ("lease", "result", "error", "mismatch", "crashed", "suspend", "environment_fault", "failed_step_ids", "unreached_step_ids")

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/value.proto.
  */
 export const file_stepkeep_v1_value: GenFile = /*@__PURE__*/
-  fileDesc("ChdzdGVwa2VlcC92MS92YWx1ZS5wcm90bxILc3RlcGtlZXAudjEiZAoFVmFsdWUSDgoEanNvbhgBIAEoCUgAEg4KBGRhdGEYAiABKAxIABIkCgRibG9iGAMgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZkgAEg0KBWhpbnRzGAQgASgMQgYKBGtpbmQiNQoHQmxvYlJlZhIOCgZzaGEyNTYYASABKAwSDAoEc2l6ZRgCIAEoBBIMCgRqc29uGAMgASgIIpsBCgVFcnJvchIMCgRjb2RlGAEgASgJEg8KB21lc3NhZ2UYAiABKAkSFAoMZGV0YWlsc19qc29uGAMgASgJEiUKBWNhdXNlGAQgASgLMhYuc3RlcGtlZXAudjEuU3RlcEVycm9yEiUKBWNoYWluGAUgAygLMhYuc3RlcGtlZXAudjEuRXJyb3JMaW5rEg8KB2N1dF9vZmYYBiABKAgiQAoJRXJyb3JMaW5rEg0KBXR5cGVzGAEgAygJEg8KB21lc3NhZ2UYAiABKAkSEwoLZmllbGRzX2pzb24YAyABKAkiPwoJU3RlcEVycm9yEg8KB3N0ZXBfaWQYASABKAkSIQoFZXJyb3IYAiABKAsyEi5zdGVwa2VlcC52MS5FcnJvciJDChBXcml0ZUJsb2JSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEgwKBGpzb24YAiABKAgSDAoEZGF0YRgDIAEoDCI3ChFXcml0ZUJsb2JSZXNwb25zZRIiCgRibG9iGAEgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZiJKCg9SZWFkQmxvYlJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSIgoEYmxvYhgCIAEoCzIULnN0ZXBrZWVwLnYxLkJsb2JSZWYiIAoQUmVhZEJsb2JSZXNwb25zZRIMCgRkYXRhGAEgASgMQj5aPGdpdGh1Yi5jb20vc2VlZC0wYTEyYjk4Yi9zdGVwa2VlcC9nZW4vc3RlcGtlZXAvdjE7c3RlcGtlZXB2MWIGcHJvdG8z");
+  fileDesc("ChdzdGVwa2VlcC92MS92YWx1ZS5wcm90bxILc3RlcGtlZXAudjEihwEKBVZhbHVlEg4KBGpzb24YASABKAlIABIOCgRkYXRhGAIgASgMSAASJAoEYmxvYhgDIAEoCzIULnN0ZXBrZWVwLnYxLkJsb2JSZWZIABINCgVoaW50cxgEIAEoDBIhCgVkZWx0YRgFIAEoCzISLnN0ZXBrZWVwLnYxLkRlbHRhQgYKBGtpbmQiUgoFRGVsdGESIgoEYmFzZRgBIAEoCzIULnN0ZXBrZWVwLnYxLkJsb2JSZWYSJQoFcGFydHMYAiADKAsyFi5zdGVwa2VlcC52MS5EZWx0YVBhcnQiOQoJRGVsdGFQYXJ0Eg4KBm9mZnNldBgBIAEoBBIOCgZsZW5ndGgYAiABKAQSDAoEZGF0YRgDIAEoDCI1CgdCbG9iUmVmEg4KBnNoYTI1NhgBIAEoDBIMCgRzaXplGAIgASgEEgwKBGpzb24YAyABKAgimwEKBUVycm9yEgwKBGNvZGUYASABKAkSDwoHbWVzc2FnZRgCIAEoCRIUCgxkZXRhaWxzX2pzb24YAyABKAkSJQoFY2F1c2UYBCABKAsyFi5zdGVwa2VlcC52MS5TdGVwRXJyb3ISJQoFY2hhaW4YBSADKAsyFi5zdGVwa2VlcC52MS5FcnJvckxpbmsSDwoHY3V0X29mZhgGIAEoCCJACglFcnJvckxpbmsSDQoFdHlwZXMYASADKAkSDwoHbWVzc2FnZRgCIAEoCRITCgtmaWVsZHNfanNvbhgDIAEoCSI/CglTdGVwRXJyb3ISDwoHc3RlcF9pZBgBIAEoCRIhCgVlcnJvchgCIAEoCzISLnN0ZXBrZWVwLnYxLkVycm9yIkMKEFdyaXRlQmxvYlJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSDAoEanNvbhgCIAEoCBIMCgRkYXRhGAMgASgMIjcKEVdyaXRlQmxvYlJlc3BvbnNlEiIKBGJsb2IYASABKAsyFC5zdGVwa2VlcC52MS5CbG9iUmVmIkoKD1JlYWRCbG9iUmVxdWVzdBITCgt3b3JrZmxvd19pZBgBIAEoCRIiCgRibG9iGAIgASgLMhQuc3RlcGtlZXAudjEuQmxvYlJlZiIgChBSZWFkQmxvYlJlc3BvbnNlEgwKBGRhdGEYASABKAxCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM");
 
 /**
  * A Value is an input or a result, of at most 256 MiB. The sidecar stores its
@@ -57,6 +57,15 @@ export type Value = Message<"stepkeep.v1.Value"> & {
    * @generated from field: bytes hints = 4;
    */
   hints: Uint8Array;
+
+  /**
+   * With blob, in FinishStep, SaveCheckpoint and CloseWorkflow: how to make that value
+   * from one that the workflow has, so that it needs no upload. If the call is refused
+   * as NOT_FOUND or INVALID, send it again with the whole value.
+   *
+   * @generated from field: stepkeep.v1.Delta delta = 5;
+   */
+  delta?: Delta | undefined;
 };
 
 /**
@@ -65,6 +74,69 @@ export type Value = Message<"stepkeep.v1.Value"> & {
  */
 export const ValueSchema: GenMessage<Value> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_value, 0);
+
+/**
+ * A Delta gives a value as parts of an earlier one, with new bytes between them.
+ *
+ * @generated from message stepkeep.v1.Delta
+ */
+export type Delta = Message<"stepkeep.v1.Delta"> & {
+  /**
+   * The earlier value. It is any value of over 4 KiB that the workflow has, however it was sent.
+   *
+   * @generated from field: stepkeep.v1.BlobRef base = 1;
+   */
+  base?: BlobRef | undefined;
+
+  /**
+   * The new value's parts, in order.
+   *
+   * @generated from field: repeated stepkeep.v1.DeltaPart parts = 2;
+   */
+  parts: DeltaPart[];
+};
+
+/**
+ * Describes the message stepkeep.v1.Delta.
+ * Use `create(DeltaSchema)` to create a new message.
+ */
+export const DeltaSchema: GenMessage<Delta> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_value, 1);
+
+/**
+ * A DeltaPart is a range of the base, followed by new bytes. Either may be empty.
+ *
+ * @generated from message stepkeep.v1.DeltaPart
+ */
+export type DeltaPart = Message<"stepkeep.v1.DeltaPart"> & {
+  /**
+   * Where the range starts.
+   *
+   * @generated from field: uint64 offset = 1;
+   */
+  offset: bigint;
+
+  /**
+   * The range's length.
+   *
+   * @generated from field: uint64 length = 2;
+   */
+  length: bigint;
+
+  /**
+   * The new bytes.
+   *
+   * @generated from field: bytes data = 3;
+   */
+  data: Uint8Array;
+};
+
+/**
+ * Describes the message stepkeep.v1.DeltaPart.
+ * Use `create(DeltaPartSchema)` to create a new message.
+ */
+export const DeltaPartSchema: GenMessage<DeltaPart> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_value, 2);
 
 /**
  * A BlobRef names a large value that is stored with one workflow.
@@ -99,7 +171,7 @@ export type BlobRef = Message<"stepkeep.v1.BlobRef"> & {
  * Use `create(BlobRefSchema)` to create a new message.
  */
 export const BlobRefSchema: GenMessage<BlobRef> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 1);
+  messageDesc(file_stepkeep_v1_value, 3);
 
 /**
  * An Error is the recorded failure of a step or a workflow.
@@ -155,7 +227,7 @@ export type Error = Message<"stepkeep.v1.Error"> & {
  * Use `create(ErrorSchema)` to create a new message.
  */
 export const ErrorSchema: GenMessage<Error> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 2);
+  messageDesc(file_stepkeep_v1_value, 4);
 
 /**
  * An ErrorLink is what is kept of one error value, so that a replay can match its type.
@@ -190,7 +262,7 @@ export type ErrorLink = Message<"stepkeep.v1.ErrorLink"> & {
  * Use `create(ErrorLinkSchema)` to create a new message.
  */
 export const ErrorLinkSchema: GenMessage<ErrorLink> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 3);
+  messageDesc(file_stepkeep_v1_value, 5);
 
 /**
  * A StepError is the recorded failure of one step.
@@ -218,7 +290,7 @@ export type StepError = Message<"stepkeep.v1.StepError"> & {
  * Use `create(StepErrorSchema)` to create a new message.
  */
 export const StepErrorSchema: GenMessage<StepError> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 4);
+  messageDesc(file_stepkeep_v1_value, 6);
 
 /**
  * One part of a value on its way to the sidecar.
@@ -255,7 +327,7 @@ export type WriteBlobRequest = Message<"stepkeep.v1.WriteBlobRequest"> & {
  * Use `create(WriteBlobRequestSchema)` to create a new message.
  */
 export const WriteBlobRequestSchema: GenMessage<WriteBlobRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 5);
+  messageDesc(file_stepkeep_v1_value, 7);
 
 /**
  * The reply to WriteBlob.
@@ -276,7 +348,7 @@ export type WriteBlobResponse = Message<"stepkeep.v1.WriteBlobResponse"> & {
  * Use `create(WriteBlobResponseSchema)` to create a new message.
  */
 export const WriteBlobResponseSchema: GenMessage<WriteBlobResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 6);
+  messageDesc(file_stepkeep_v1_value, 8);
 
 /**
  * Asks for the bytes of a large value.
@@ -304,7 +376,7 @@ export type ReadBlobRequest = Message<"stepkeep.v1.ReadBlobRequest"> & {
  * Use `create(ReadBlobRequestSchema)` to create a new message.
  */
 export const ReadBlobRequestSchema: GenMessage<ReadBlobRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 7);
+  messageDesc(file_stepkeep_v1_value, 9);
 
 /**
  * One part of a value on its way from the sidecar.
@@ -325,5 +397,5 @@ export type ReadBlobResponse = Message<"stepkeep.v1.ReadBlobResponse"> & {
  * Use `create(ReadBlobResponseSchema)` to create a new message.
  */
 export const ReadBlobResponseSchema: GenMessage<ReadBlobResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_value, 8);
+  messageDesc(file_stepkeep_v1_value, 10);
 
