@@ -40,6 +40,8 @@ const (
 	// PagedValue is the largest value in a page of outcomes. Larger ones are left to
 	// BeginStep, so that a page is never mostly one that the replay does not ask for.
 	PagedValue = 64 << 10
+	// DeltaValue is the largest value that a delta may make, or have as its base.
+	DeltaValue = 32 << 20
 )
 
 // The bounds of a lease's TTL.
@@ -66,6 +68,7 @@ const (
 	CallFrames    = 8
 	Unreached     = 100 // steps that one call reports
 	Changes       = 64  // renames and removals that code declares
+	DeltaParts    = 4096
 )
 
 // Size refuses something that is over its limit.

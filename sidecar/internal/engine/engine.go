@@ -69,6 +69,7 @@ type Engine struct {
 	stopNotices     func()
 	longReads       *semaphore.Weighted
 	largeDeliveries *semaphore.Weighted
+	deltaMemory     *semaphore.Weighted
 	// sessions counts the sessions that have begun.
 	sessions atomic.Uint64
 	// incomplete is false once the store is known to have lost no whole workflow.
@@ -104,6 +105,7 @@ func New(ctx context.Context, cfg Config) (*Engine, error) {
 		collections:        cursor.NewNotifier(),
 		longReads:          semaphore.NewWeighted(maxLongReads),
 		largeDeliveries:    semaphore.NewWeighted(maxLargeDeliveries),
+		deltaMemory:        semaphore.NewWeighted(maxDeltaMemory),
 		cache:              map[string]*cachedLog{},
 	}
 	e.dispatcher = dispatch.New(e.store, e.randomBytes)

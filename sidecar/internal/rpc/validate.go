@@ -91,6 +91,14 @@ func retryPolicy(p *pb.RetryPolicy) error {
 }
 
 func value(field string, v *pb.Value) error {
+	if v.GetDelta() != nil {
+		return invalid("%s cannot be a delta; send the whole value", field)
+	}
+	return wholeValue(field, v)
+}
+
+// wholeValue checks all of a value but its delta.
+func wholeValue(field string, v *pb.Value) error {
 	size := len(v.GetJson()) + len(v.GetData())
 	if err := limit.Size(field, size, limit.Inline); err != nil {
 		return refusal.New(pb.Reason_REASON_LIMIT, "%v for one message; send it with WriteBlob", err)

@@ -45,7 +45,7 @@ func validateFinishStep(req *pb.FinishStepRequest) error {
 		stepID(req),
 		inputHash(req),
 		parentID(req),
-		value("result", req.GetResult()),
+		valueOrDelta("result", req.GetResult()),
 		failure(req.GetError()),
 		limit.Size("uncertain", len(req.GetUncertain()), limit.ErrorMessage),
 		retryPolicy(req.GetRetry()),
@@ -64,7 +64,7 @@ func validateCloseWorkflow(req *pb.CloseWorkflowRequest) error {
 			limit.Size("the mismatch's message", len(m.GetMessage()), limit.Note))
 	}
 	return cmp.Or(
-		value("result", req.GetResult()),
+		valueOrDelta("result", req.GetResult()),
 		failure(req.GetError()),
 		stepIDs(req.GetFailedStepIds()),
 		stepIDs(req.GetSuspend().GetStepIds()),

@@ -98,7 +98,7 @@ func save(req *pb.SaveCheckpointRequest) error {
 	if req.GetTurn() != nil {
 		err = cmp.Or(err, limit.ID("loop_id", req.GetTurn().GetLoopId(), limit.StepID))
 	}
-	return cmp.Or(err, limit.CheckpointName(cmp.Or(req.GetName(), "checkpoint")), value("state", req.GetState()), requestID(req),
+	return cmp.Or(err, limit.CheckpointName(cmp.Or(req.GetName(), "checkpoint")), valueOrDelta("state", req.GetState()), requestID(req),
 		limit.Text("last_completed_step", req.GetLastCompletedStep(), limit.StepID), limit.Text("version", req.GetVersion(), limit.Name),
 		limit.EvidenceSet(req.GetEvidence()), duration("valid_for", req.GetValidFor(), 0, maxDuration), snapshots(req.GetSnapshots()...))
 }
