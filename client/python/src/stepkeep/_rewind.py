@@ -77,7 +77,7 @@ async def _dry_run(frame: Frame, request: pb.RewindRequest) -> int:
     timeout = pause(_EFFECT_TIMEOUT)
     inside = f"{frame.step.id}/" if frame.step else ""
     while True:
-        cut: pb.Cut = (await execution.connection.call(request)).cut
+        cut: pb.Cut = (await execution.permits.call(request)).cut
         may_end = all(
             effect.step.state in (pb.STEP_STATE_RUNNING, pb.STEP_STATE_WAITING)
             and not inside.startswith(f"{effect.step.step_id}/")

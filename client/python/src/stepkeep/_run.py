@@ -126,7 +126,7 @@ def progress(done: int, total: int = 0, note: str = "") -> None:
 
 async def send_or_halt(execution: Execution, request: pb.RecordSpendRequest | pb.DeclarePlanRequest) -> None:
     """Sends a request that is not a step. If it fails, the execution halts."""
-    await call_or_halt(execution, execution.connection.call(request))
+    await call_or_halt(execution, execution.permits.call(request))
 
 
 async def call_or_halt(execution: Execution, calls: Operation[Any]) -> None:

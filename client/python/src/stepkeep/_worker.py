@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Unpack
@@ -103,6 +104,7 @@ class BaseWorker:
         results = result_codec(what, fn, rest.pop("result_type", ABSENT))
         request = open_request(name=limit.check_id("the name of a workflow", name), **rest)
         request.offered = True
+        request.wants_permit = True
         inputs = None
         if takes(fn, 1) or not takes(fn, 0):
             check_arity(what, fn, 1)
@@ -226,13 +228,14 @@ class BaseWorker:
         request.MergeFrom(function.request)
         try:
             await within(Wait(self._draining), self._connection.connect())
+            asked = time.monotonic()
             opened = await open_workflow(self._connection, request)
         except StepkeepError as error:
             if is_trouble(error):
                 await pause(TROUBLE_DELAY, self._draining)
             raise
         idle_tracker = IdleTracker(self._idle_time, self._draining, cleared)
-        execution = Runner(self._connection, offer.workflow_id, opened, idle_tracker)
+        execution = Runner(self._connection, offer.workflow_id, opened, asked, idle_tracker)
         check_enclosed(execution, opened)
         self._executions.add(execution)
         try:

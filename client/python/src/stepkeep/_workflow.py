@@ -5,6 +5,7 @@ import functools
 import hashlib
 import inspect
 import secrets
+import time
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from typing import Any, TypedDict, TypeVar, Unpack
@@ -181,6 +182,7 @@ async def execute(
     results = result_codec(f"workflow {workflow_id!r}", fn, result_type)
     check_arity(f"workflow {workflow_id!r}", fn, 0 if input is ABSENT else 1)
     request = open_request(**options)
+    request.wants_permit = True
     lossy_hash = await _bind_input(connection, request, workflow_id, input)
 
     async def bind() -> Callable[[], Any]:
@@ -188,6 +190,8 @@ async def execute(
 
     told = False
     while True:
+        await connection.connect()
+        asked = time.monotonic()
         try:
             opened = await open_workflow(connection, request)
         except Conflict:
@@ -205,7 +209,7 @@ async def execute(
         else:
             if not opened.lease:
                 return _decode(workflow_id, results, await _ended(connection, workflow_id, opened))
-            execution = Runner(connection, workflow_id, opened)
+            execution = Runner(connection, workflow_id, opened, asked)
             check_enclosed(execution, opened)
             with contextlib.suppress(Rewound):
                 return _decode(workflow_id, results, await execution.run(bind, results))

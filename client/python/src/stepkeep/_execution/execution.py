@@ -25,6 +25,7 @@ from stepkeep._errors import (
 )
 from stepkeep._execution.idle import IdleTracker
 from stepkeep._execution.order import Order, Ticket
+from stepkeep._execution.permits import Permits, permit_of
 from stepkeep._execution.progress import Reporter
 from stepkeep._execution.recheck import Recheck
 from stepkeep._execution.replay import Replay
@@ -71,11 +72,15 @@ class Execution:
         connection: Connection,
         workflow_id: str,
         opened: pb.OpenWorkflowResponse,
+        asked: float,
         idle_tracker: IdleTracker,
         root_timers: TimerScope,
         owns_any: Callable[[Iterable[contextvars.Context]], bool],
     ) -> None:
-        """`root_timers` are those of the workflow function. `owns_any` recognizes the contexts of this run's code."""
+        """`asked` is when the open was sent, by time.monotonic.
+
+        `root_timers` are those of the workflow function. `owns_any` recognizes the contexts of this run's code.
+        """
         self.connection = connection
         self.id = workflow_id
         self.lease = opened.lease
@@ -98,6 +103,8 @@ class Execution:
 
         # Serial numbers for calls, which let the sidecar recognize a call that arrives late.
         self.serials = itertools.count(1)
+        # Every call about a step goes through this, and so does the call that ends the execution.
+        self.permits = Permits(connection, permit_of(opened, asked), self.released)
         self.replay = Replay(connection, self.lease, opened.replay_sequence)
         self.order = Order(opened.replay_sequence, owns_any, self._later, self._sleep_left)
         self.halted.wakers.add(self.order.release)

@@ -90,6 +90,9 @@ class Names:
             self._uses[key] = uses
         return uses
 
+    def has(self, key: str) -> bool:
+        return key in self._uses
+
     def caller_of_tasks(self) -> Caller:
         """Returns the single caller that represents all the tasks of this thread's event loop."""
         thread = threading.get_ident()

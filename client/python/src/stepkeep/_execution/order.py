@@ -205,7 +205,7 @@ class Order:
             turn: Latch[None] = Latch()
             ticket.turn = turn
             self._ready.add(ticket)
-            if self._current is None and self._next() is ticket and self._is_idle(ticket.loop):
+            if self._current is None and self._next() is ticket and self.is_idle(ticket.loop):
                 self._current = ticket
                 return None
             self._advance()
@@ -366,7 +366,8 @@ class Order:
             self._current = upcoming
             upcoming.turn.set(None)
 
-    def _is_idle(self, loop: asyncio.AbstractEventLoop | None) -> bool:
+    def is_idle(self, loop: asyncio.AbstractEventLoop | None) -> bool:
+        """Returns whether a loop surely has none of the workflow's code ready to run, apart from the caller."""
         if loop is None:
             return True
         # An eager task runs inside the code that creates it, which has not blocked yet.

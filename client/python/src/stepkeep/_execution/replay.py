@@ -77,6 +77,8 @@ class Replay:
         # The newest outcome that a recorded step may build on.
         self.newest_seen = 0
         self.has_more = through_sequence > 0
+        # Whether the workflow had no steps when the execution opened.
+        self.is_first_run = through_sequence == 0
         self._connection = connection
         self._request = pb.ReadOutcomesRequest(lease=lease, through_sequence=through_sequence)
         self._reading: Latch[None] | None = None
@@ -95,6 +97,10 @@ class Replay:
 
     def may_have_entries(self) -> bool:
         return self.has_more or bool(self._entries)
+
+    def is_used_up(self) -> bool:
+        """Returns whether the table was read whole, and the code has reached all its steps."""
+        return not self.may_have_entries() and self.error is None
 
     async def read_ahead(self) -> None:
         while self.has_more and self._bytes < _MAX_BYTES:

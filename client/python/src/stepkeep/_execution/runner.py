@@ -71,11 +71,12 @@ class Runner(Execution):
         connection: Connection,
         workflow_id: str,
         opened: pb.OpenWorkflowResponse,
+        asked: float,
         idle_tracker: IdleTracker | None = None,
     ) -> None:
         body = Body()
         owns_any = functools.partial(is_any_inside, self)
-        super().__init__(connection, workflow_id, opened, idle_tracker or IdleTracker(), body, owns_any)
+        super().__init__(connection, workflow_id, opened, asked, idle_tracker or IdleTracker(), body, owns_any)
         self.root = Frame(self, body)
         self._ttl = opened.lease_ttl.ToTimedelta().total_seconds()
         self._renewal: Latch[None] = Latch()
@@ -176,7 +177,7 @@ class Runner(Execution):
         if self.halted:
             rewind = self.rewinds.get(self.halted.value)
             if rewind is not None:
-                await self._shielded(self.connection.call(rewind))
+                await self._shielded(self.permits.call(rewind))
             raise self.halted.value
         if self.idle_tracker.drained:
             raise Draining("its worker is stopping")
@@ -212,7 +213,7 @@ class Runner(Execution):
         try:
             if outcome.failure is None:
                 request.result.MergeFrom(await self.connection.send(self.id, outcome.value))
-            await self.connection.call(request)
+            await self.permits.call(request)
         except Invalid as error:
             if outcome.failure is not None:
                 raise
@@ -242,6 +243,6 @@ class Runner(Execution):
         stopping = Wait(self.idle_tracker.draining, self.interrupted)
         if self._has_worker() and not stopping.over():
             with contextlib.suppress(CutOff):
-                await within(stopping, self.connection.call(self._release_request))
+                await within(stopping, self.permits.call(self._release_request))
                 return
-        await within(pause(GRACE), self.connection.call(self._release_request))
+        await within(pause(GRACE), self.permits.call(self._release_request))

@@ -169,13 +169,17 @@ class Call(_Request[Ended]):
     interrupted: Callable[[BaseException], bool]
     # Whether to turn a returned iterator into a list. Otherwise its work would happen after the call.
     exhaust: bool = False
+    # When the code began to run, by time.monotonic. It is NEVER before then, and again once the code has ended.
+    running_since: float = NEVER
     _was_called: bool = False
 
     def _whole(self, value: Any) -> Any:
         return list(value) if self.exhaust and isinstance(value, Iterator) else value
 
     def block(self) -> Ended:
+        self.running_since = time.monotonic()
         ended = Ended.of(lambda: self.context.run(lambda: self._whole(self.fn())))
+        self.running_since = NEVER
         if inspect.iscoroutine(ended.value):
             ended.value.close()
             return Ended(error=NeedsAsyncio())
@@ -183,11 +187,14 @@ class Call(_Request[Ended]):
 
     async def _run(self) -> Ended:
         self._was_called = True
+        self.running_since = time.monotonic()
         try:
             value = self.fn()
             return Ended(self._whole(await value if inspect.isawaitable(value) else value))
         except BaseException as error:  # from a task, KeyboardInterrupt would stop the loop
             return Ended(error=error)
+        finally:
+            self.running_since = NEVER
 
     async def drive(self) -> Ended:
         task = asyncio.create_task(self._run(), name=_CALL_TASK, context=self.context)

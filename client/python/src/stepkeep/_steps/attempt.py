@@ -12,6 +12,7 @@ from stepkeep import _limit as limit
 from stepkeep import _pb as pb
 from stepkeep._errors import Draining, Halt, Invalid, NotFound, StepkeepError, WrongState
 from stepkeep._execution.order import Phase
+from stepkeep._execution.permits import EarlyStart
 from stepkeep._execution.position import Body, Frame, Position, RaceLost, StepInfo, context_at
 from stepkeep._failure import (
     Failure,
@@ -87,7 +88,7 @@ def _enter(step: StepContext, claim: pb.Attempt | pb.Uncertain, start: float) ->
     return position
 
 
-async def _call(step: StepContext, fn: Callable[[], Any], position: Position) -> Ended:
+async def _call(step: StepContext, fn: Callable[[], Any], position: Position, early: EarlyStart | None = None) -> Ended:
     """Calls the user's code. A raised BaseException that is not an Exception interrupts the step, with no outcome."""
     execution = step.execution
 
@@ -97,7 +98,10 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position) ->
         return position.frame.body.is_stopping
 
     cutoff = position.cutoff(execution.fenced)
-    ended = await Call(fn, context_at(position), cutoff, interrupted, exhaust=True)
+    call = Call(fn, context_at(position), cutoff, interrupted, exhaust=True)
+    if early is not None:
+        early.body = call
+    ended = await call
     error = ended.error
     if isinstance(error, asyncio.CancelledError) and cutoff.over():
         if not any(cutoff.latches):
@@ -138,7 +142,7 @@ def is_halt(error: BaseException) -> bool:
     return isinstance(error, Halt)
 
 
-async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
+async def attempt(step: StepContext, claim: pb.Attempt, sent: float, early: EarlyStart | None) -> Ending:
     """Runs the body. Its timeout counts from when the claim was sent, so it expires no later than the sidecar's."""
     execution = step.execution
     spec = step.spec
@@ -148,7 +152,7 @@ async def attempt(step: StepContext, claim: pb.Attempt, sent: float) -> Ending:
     position = _enter(step, claim, sent)
     execution.replay.put_back(step.made)
     step.made = position.frame.body.made
-    ended = await (_call(step, spec.body, position) if spec.body else _consult(step))
+    ended = await (_call(step, spec.body, position, early) if spec.body else _consult(step))
     if not ended.was_called:
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
     error = ended.error

@@ -70,6 +70,8 @@ class StepContext:
         self.entry: Entry | None = None
         self.match_hash = spec.match_hash
         self.claims_first = False
+        # Whether the code had reached every step of the replay table when it made this call.
+        self.is_past_replay = False
 
         # If true, the step only asks for a recorded outcome, and begins nothing.
         self.peek = False
@@ -293,7 +295,7 @@ class StepContext:
 
     async def call(self, request: Message) -> Any:
         self.check()
-        return await self.cancellable(self.execution.connection.call(request))
+        return await self.cancellable(self.execution.permits.call(request))
 
     async def when_restored(self, operation: Callable[[], Operation[T]]) -> T:
         """Runs an operation, and retries it for as long as a pending restore blocks it."""

@@ -236,7 +236,7 @@ async def record_firings(step: StepContext, before: float = NEVER) -> None:
             seen_sequence=timer.fired_after,
         )
         with contextlib.suppress(Invalid):  # its ID is over the limit
-            verdict: pb.BeginStepResponse = await execution.connection.call(request)
+            verdict: pb.BeginStepResponse = await execution.permits.call(request)
             timer.body.newest_firing = max(timer.body.newest_firing, verdict.recorded.sequence)
         timer.note_recorded()
 

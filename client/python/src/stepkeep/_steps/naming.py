@@ -44,6 +44,7 @@ class Naming:
         if (may_have_tries or step.spec.lossy_hash) and replay.has_more:
             await step.look_up(replay.read_to_end())
         with replay.lock:
+            step.is_past_replay = replay.is_used_up()
             self._uses = self._names.uses(self._key)
             old_number = self._adopt_lossy_record()
             self._find_digest()

@@ -14,6 +14,7 @@ from stepkeep._errors import Invalid, StepkeepError, Uncertain
 from stepkeep._execution.callsite import call_site
 from stepkeep._execution.names import OpenCall
 from stepkeep._execution.order import Phase
+from stepkeep._execution.permits import EarlyStart
 from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome, unrecordable
 from stepkeep._runtime.cutoff import CutOff, waiting
@@ -21,6 +22,7 @@ from stepkeep._runtime.drive import Latch, Operation, Wait
 from stepkeep._steps.attempt import Ending, ask_destination, attempt
 from stepkeep._steps.context import StepContext
 from stepkeep._steps.handover import deduct_replayed_waits, due_timers, record_firings
+from stepkeep._steps.permitted import may_use_permit
 from stepkeep._values.digest import input_fields
 
 
@@ -41,8 +43,11 @@ class Verdicts:
         self._earlier_receives = earlier_receives
         self._has_begun = False
         self._has_caught_up = False
+        self._has_asked = False
         # When the newest BeginStep was sent.
         self._sent = 0.0
+        # This is set if a permit stood for the newest BeginStep.
+        self._early: EarlyStart | None = None
         # The timer that the sidecar was last told of.
         self._told: Timer | None = None
 
@@ -75,7 +80,7 @@ class Verdicts:
                 case "execute":
                     execution.progress.go_live()
                     await self._let_timers_fire()
-                    ending = await attempt(step, verdict.execute, self._sent)
+                    ending = await attempt(step, verdict.execute, self._sent, self._early)
                 case "catch_up":
                     step.order.enter(step.ticket, Phase.WAITING)
                     await step.cancellable(execution.catch_up(execution.replay.has_reached_all, step.ticket))
@@ -186,20 +191,35 @@ class Verdicts:
         step = self._step
         spec = self._step.spec
         connection = step.execution.connection
+        permits = step.execution.permits
         if not step.peek and step.cut_off_error is None:
             await step.execution.recheck.after_waits(step)
         await self._prepare()
         request = self._request(not_done)
+        self._early = self._start_early(request)
+        self._has_asked = True
+        if self._early is not None:
+            self._sent = self._early.started
+            return pb.BeginStepResponse(execute=self._early.attempt())
 
         def sending() -> None:
             self._sent = time.monotonic()
 
-        exchange: Callable[[], Operation[pb.BeginStepResponse]] = functools.partial(connection.call, request, sending)
+        exchange: Callable[[], Operation[pb.BeginStepResponse]] = functools.partial(permits.call, request, sending)
         if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and step.frame.branch is None:
             return await step.cancellable(exchange())
         # Once it is sent, only the reply tells whether an intent or a wait was recorded.
         await step.cancellable(connection.connect())
         return await step.shielded(exchange())
+
+    def _start_early(self, request: pb.BeginStepRequest) -> EarlyStart | None:
+        """Uses the execution's permit in place of a request, if it can."""
+        permits = self._step.execution.permits
+        # The permit is read first. A step that another thread begins during the checks then voids it.
+        permit = permits.held
+        if permit is None or self._has_asked or not may_use_permit(self._step, request):
+            return None
+        return permits.start(permit, request)
 
     def _request(self, not_done: int) -> pb.BeginStepRequest:
         step = self._step
@@ -315,7 +335,9 @@ class Verdicts:
         else:
             result = await execution.connection.send(execution.id, outcome.value)
             request.MergeFrom(pb.FinishStepRequest(result=result, review=spec.review))
-        reply: pb.FinishStepResponse = await execution.connection.call(request)
+        if self._early is not None and ending.attempt == 1:
+            execution.permits.finish(self._early, request)
+        reply: pb.FinishStepResponse = await execution.permits.call(request)
         return reply
 
     async def _finish(self, ending: Ending) -> bool:

@@ -33,6 +33,7 @@ from stepkeep._errors import (
 )
 from stepkeep._runtime.cutoff import CutOff, within
 from stepkeep._runtime.drive import NEVER, Latch, Operation, Wait, drive, in_thread, pause
+from stepkeep._runtime.watchdog import Watchdog
 from stepkeep._transport.access import Access, AccessOptions, Addresses
 from stepkeep._transport.failover import Failover
 from stepkeep._transport.link import MAX_CALL, Link, Route, from_status
@@ -78,6 +79,7 @@ class Connection:
         self.owner = limit.printable(f"pid {os.getpid()} on {socket.gethostname()}")
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
+        self.watchdog = Watchdog()
         self._failover = Failover(self.access, self._renew, self.closed) if len(self.access.endpoints) > 1 else None
         self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
@@ -99,7 +101,7 @@ class Connection:
             if not self._failover:
                 self._route = Route(self.access.endpoints[0])
             self._loop = asyncio.new_event_loop()
-            jobs = (self._keep_linked, self._run_background)
+            jobs = (self._keep_linked, self._run_background, self.watchdog.run)
             self._threads = [threading.Thread(target=job, name="stepkeep", daemon=True) for job in jobs]
             for thread in self._threads:
                 thread.start()
@@ -111,6 +113,7 @@ class Connection:
                 return
             self.closed.set(None)
             self._wanted.set()
+            self.watchdog.stop()
         for holder in self.holders.copy().values():
             holder.halt(Closed("the Stepkeep client is closed"))
         if self._threads and self._pid == os.getpid():
@@ -179,6 +182,10 @@ class Connection:
             if not self.closed:
                 self._loop.call_soon_threadsafe(start, context=contextvars.Context())
 
+    def is_up(self) -> bool:
+        """Returns whether a call could be sent at once. It is false in a forked process."""
+        return bool(self._link.up) and not self.closed and self._pid == os.getpid()
+
     async def connect(self) -> Link:
         """Returns the link once it is open. It raises NoSidecar only if no sidecar has ever answered."""
         if not self._threads:
@@ -226,7 +233,7 @@ class Connection:
                     log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, error)
             await pause(RESEND_DELAY, self.closed)
 
-    async def call(self, request: Message, sending: Callable[[], None] = lambda: None) -> Any:
+    async def call(self, request: Message, sending: Callable[[], None] | None = None) -> Any:
         """Sends the request of any unary call until it is answered. Every call is safe to repeat."""
         limit.check_size("the request", request.ByteSize(), MAX_CALL)
         field = _CALL_FIELDS.get(request.DESCRIPTOR.name)
@@ -236,7 +243,8 @@ class Connection:
         async def exchange(link: Link) -> Any:
             call = pb.Call()
             getattr(call, field).MergeFrom(request)
-            sending()
+            if sending is not None:
+                sending()
             reply = await link.exchange(call)
             if reply is None:
                 raise Unavailable

@@ -17,7 +17,7 @@ async def _begin(execution: Execution, step_id: str, *, peek: bool) -> pb.BeginS
     request = pb.BeginStepRequest(
         lease=execution.lease, step_id=step_id, parent_step_id=parent, peek=peek, seen_sequence=0, builtin=True
     )
-    verdict: pb.BeginStepResponse = await execution.connection.call(request)
+    verdict: pb.BeginStepResponse = await execution.permits.call(request)
     return verdict
 
 
@@ -38,7 +38,7 @@ async def attach(execution: Execution, parent: str, data: bytes) -> str:
             builtin=True,
             result=await execution.connection.send(execution.id, Value(data, False)),
         )
-        await execution.connection.call(request)
+        await execution.permits.call(request)
 
     await call_or_halt(execution, record())
     return step_id
