@@ -69,6 +69,7 @@ const (
 	Unreached     = 100 // steps that one call reports
 	Changes       = 64  // renames and removals that code declares
 	DeltaParts    = 4096
+	Conditions    = 16 // the names in a call's if_request_ids
 )
 
 // Size refuses something that is over its limit.

@@ -424,7 +424,15 @@ type SaveCheckpointRequest struct {
 	// Without a lease, a random string. A resend with the same one saves nothing.
 	RequestId string `protobuf:"bytes,17,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	// An audit is to follow, so the ledger does not trust it until it is verified.
-	Audited       bool `protobuf:"varint,18,opt,name=audited,proto3" json:"audited,omitempty"`
+	Audited bool `protobuf:"varint,18,opt,name=audited,proto3" json:"audited,omitempty"`
+	// Without a lease: fails with CONFLICT unless the newest checkpoint of each of
+	// these names was saved with that request_id, or with "" unless there is none.
+	// At most 16 names. It takes the place of if_newest, which must be 4294967295
+	// so that a sidecar that does not know this field refuses the call.
+	IfRequestIds map[string]string `protobuf:"bytes,19,rep,name=if_request_ids,json=ifRequestIds,proto3" json:"if_request_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// With if_request_ids: a second checkpoint, such as an index of the first. Both
+	// are saved or neither is, and the reply describes the second.
+	Follower      *Follower `protobuf:"bytes,20,opt,name=follower,proto3" json:"follower,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -585,6 +593,76 @@ func (x *SaveCheckpointRequest) GetAudited() bool {
 	return false
 }
 
+func (x *SaveCheckpointRequest) GetIfRequestIds() map[string]string {
+	if x != nil {
+		return x.IfRequestIds
+	}
+	return nil
+}
+
+func (x *SaveCheckpointRequest) GetFollower() *Follower {
+	if x != nil {
+		return x.Follower
+	}
+	return nil
+}
+
+// A Follower is a checkpoint that is saved right after another, in the same commit.
+// It shares the other's last_completed_step, version and request_id.
+type Follower struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in SaveCheckpointRequest.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The state, which cannot be a delta. Unset, it is JSON null.
+	State         *Value `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Follower) Reset() {
+	*x = Follower{}
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Follower) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Follower) ProtoMessage() {}
+
+func (x *Follower) ProtoReflect() protoreflect.Message {
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Follower.ProtoReflect.Descriptor instead.
+func (*Follower) Descriptor() ([]byte, []int) {
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *Follower) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Follower) GetState() *Value {
+	if x != nil {
+		return x.State
+	}
+	return nil
+}
+
 // The reply to SaveCheckpoint.
 type SaveCheckpointResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -601,14 +679,17 @@ type SaveCheckpointResponse struct {
 	// After a peek, the newest event.
 	Sequence uint64 `protobuf:"varint,5,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	// After a peek, the snapshots that were taken last, to build the next ones on.
-	Bases         []*Snapshot `protobuf:"bytes,6,rep,name=bases,proto3" json:"bases,omitempty"`
+	Bases []*Snapshot `protobuf:"bytes,6,rep,name=bases,proto3" json:"bases,omitempty"`
+	// The request_id that the checkpoint was saved with, if any. A sidecar that does
+	// not know if_request_ids never sets it.
+	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *SaveCheckpointResponse) Reset() {
 	*x = SaveCheckpointResponse{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -620,7 +701,7 @@ func (x *SaveCheckpointResponse) String() string {
 func (*SaveCheckpointResponse) ProtoMessage() {}
 
 func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[3]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -633,7 +714,7 @@ func (x *SaveCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SaveCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*SaveCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{3}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *SaveCheckpointResponse) GetCheckpoint() *Checkpoint {
@@ -678,6 +759,13 @@ func (x *SaveCheckpointResponse) GetBases() []*Snapshot {
 	return nil
 }
 
+func (x *SaveCheckpointResponse) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // Asks for a checkpoint's state. With neither checkpoint nor loop_id, that is the
 // newest one that is not damaged, rejected or stale, and a pending restore gives
 // RESTORING. Only a workflow that has no checkpoint gives NOT_FOUND.
@@ -689,14 +777,17 @@ type LoadCheckpointRequest struct {
 	Checkpoint string `protobuf:"bytes,2,opt,name=checkpoint,proto3" json:"checkpoint,omitempty"`
 	// Asks for this loop's newest that is not damaged. If there is none, the reply
 	// has no checkpoint.
-	LoopId        string `protobuf:"bytes,3,opt,name=loop_id,json=loopId,proto3" json:"loop_id,omitempty"`
+	LoopId string `protobuf:"bytes,3,opt,name=loop_id,json=loopId,proto3" json:"loop_id,omitempty"`
+	// As in SaveCheckpointRequest. A sidecar that does not know this field ignores it,
+	// and its reply has no request_id.
+	IfRequestIds  map[string]string `protobuf:"bytes,4,rep,name=if_request_ids,json=ifRequestIds,proto3" json:"if_request_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LoadCheckpointRequest) Reset() {
 	*x = LoadCheckpointRequest{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -708,7 +799,7 @@ func (x *LoadCheckpointRequest) String() string {
 func (*LoadCheckpointRequest) ProtoMessage() {}
 
 func (x *LoadCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[4]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -721,7 +812,7 @@ func (x *LoadCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*LoadCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{4}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LoadCheckpointRequest) GetWorkflowId() string {
@@ -745,6 +836,13 @@ func (x *LoadCheckpointRequest) GetLoopId() string {
 	return ""
 }
 
+func (x *LoadCheckpointRequest) GetIfRequestIds() map[string]string {
+	if x != nil {
+		return x.IfRequestIds
+	}
+	return nil
+}
+
 // A checkpoint with its state.
 type LoadCheckpointResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -762,14 +860,16 @@ type LoadCheckpointResponse struct {
 	// For a loop, the checkpoint whose environments the workflow resumes from, if that
 	// is in a turn that is not replayed. The caller should report a recorded directory
 	// that is missing.
-	ResumedFrom   *Checkpoint `protobuf:"bytes,6,opt,name=resumed_from,json=resumedFrom,proto3" json:"resumed_from,omitempty"`
+	ResumedFrom *Checkpoint `protobuf:"bytes,6,opt,name=resumed_from,json=resumedFrom,proto3" json:"resumed_from,omitempty"`
+	// The request_id that the checkpoint was saved with, if any.
+	RequestId     string `protobuf:"bytes,7,opt,name=request_id,json=requestId,proto3" json:"request_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LoadCheckpointResponse) Reset() {
 	*x = LoadCheckpointResponse{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -781,7 +881,7 @@ func (x *LoadCheckpointResponse) String() string {
 func (*LoadCheckpointResponse) ProtoMessage() {}
 
 func (x *LoadCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[5]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -794,7 +894,7 @@ func (x *LoadCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoadCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*LoadCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{5}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LoadCheckpointResponse) GetCheckpoint() *Checkpoint {
@@ -839,6 +939,13 @@ func (x *LoadCheckpointResponse) GetResumedFrom() *Checkpoint {
 	return nil
 }
 
+func (x *LoadCheckpointResponse) GetRequestId() string {
+	if x != nil {
+		return x.RequestId
+	}
+	return ""
+}
+
 // Asks for a page of checkpoints, newest first.
 type ListCheckpointsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -858,7 +965,7 @@ type ListCheckpointsRequest struct {
 
 func (x *ListCheckpointsRequest) Reset() {
 	*x = ListCheckpointsRequest{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -870,7 +977,7 @@ func (x *ListCheckpointsRequest) String() string {
 func (*ListCheckpointsRequest) ProtoMessage() {}
 
 func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[6]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -883,7 +990,7 @@ func (x *ListCheckpointsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsRequest.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{6}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ListCheckpointsRequest) GetWorkflowId() string {
@@ -934,7 +1041,7 @@ type ListCheckpointsResponse struct {
 
 func (x *ListCheckpointsResponse) Reset() {
 	*x = ListCheckpointsResponse{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -946,7 +1053,7 @@ func (x *ListCheckpointsResponse) String() string {
 func (*ListCheckpointsResponse) ProtoMessage() {}
 
 func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[7]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -959,7 +1066,7 @@ func (x *ListCheckpointsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCheckpointsResponse.ProtoReflect.Descriptor instead.
 func (*ListCheckpointsResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{7}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *ListCheckpointsResponse) GetCheckpoints() []*Checkpoint {
@@ -996,7 +1103,7 @@ type AuditCheckpointRequest struct {
 
 func (x *AuditCheckpointRequest) Reset() {
 	*x = AuditCheckpointRequest{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1008,7 +1115,7 @@ func (x *AuditCheckpointRequest) String() string {
 func (*AuditCheckpointRequest) ProtoMessage() {}
 
 func (x *AuditCheckpointRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[8]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1021,7 +1128,7 @@ func (x *AuditCheckpointRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditCheckpointRequest.ProtoReflect.Descriptor instead.
 func (*AuditCheckpointRequest) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{8}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *AuditCheckpointRequest) GetWorkflowId() string {
@@ -1072,7 +1179,7 @@ type AuditCheckpointResponse struct {
 
 func (x *AuditCheckpointResponse) Reset() {
 	*x = AuditCheckpointResponse{}
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1084,7 +1191,7 @@ func (x *AuditCheckpointResponse) String() string {
 func (*AuditCheckpointResponse) ProtoMessage() {}
 
 func (x *AuditCheckpointResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[9]
+	mi := &file_stepkeep_v1_checkpoint_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1097,7 +1204,7 @@ func (x *AuditCheckpointResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AuditCheckpointResponse.ProtoReflect.Descriptor instead.
 func (*AuditCheckpointResponse) Descriptor() ([]byte, []int) {
-	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{9}
+	return file_stepkeep_v1_checkpoint_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *AuditCheckpointResponse) GetCheckpoint() *Checkpoint {
@@ -1152,7 +1259,7 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\x04Turn\x12\x17\n" +
 	"\aloop_id\x18\x01 \x01(\tR\x06loopId\x12\x16\n" +
 	"\x06number\x18\x02 \x01(\x04R\x06number\x12\x12\n" +
-	"\x04last\x18\x03 \x01(\bR\x04last\"\xf4\x05\n" +
+	"\x04last\x18\x03 \x01(\bR\x04last\"\xc4\a\n" +
 	"\x15SaveCheckpointRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x1f\n" +
 	"\vworkflow_id\x18\x02 \x01(\tR\n" +
@@ -1174,12 +1281,20 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\bcomplete\x18\x10 \x01(\bR\bcomplete\x12\x1d\n" +
 	"\n" +
 	"request_id\x18\x11 \x01(\tR\trequestId\x12\x18\n" +
-	"\aaudited\x18\x12 \x01(\bR\aaudited\x1a;\n" +
+	"\aaudited\x18\x12 \x01(\bR\aaudited\x12Z\n" +
+	"\x0eif_request_ids\x18\x13 \x03(\v24.stepkeep.v1.SaveCheckpointRequest.IfRequestIdsEntryR\fifRequestIds\x121\n" +
+	"\bfollower\x18\x14 \x01(\v2\x15.stepkeep.v1.FollowerR\bfollower\x1a;\n" +
 	"\rEvidenceEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a?\n" +
+	"\x11IfRequestIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\f\n" +
 	"\n" +
-	"_if_newest\"\x83\x02\n" +
+	"_if_newest\"H\n" +
+	"\bFollower\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12(\n" +
+	"\x05state\x18\x02 \x01(\v2\x12.stepkeep.v1.ValueR\x05state\"\xa2\x02\n" +
 	"\x16SaveCheckpointResponse\x127\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x17.stepkeep.v1.CheckpointR\n" +
@@ -1188,14 +1303,20 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\arestore\x18\x03 \x01(\v2\x14.stepkeep.v1.RestoreR\arestore\x12!\n" +
 	"\fresumed_from\x18\x04 \x01(\bR\vresumedFrom\x12\x1a\n" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12+\n" +
-	"\x05bases\x18\x06 \x03(\v2\x15.stepkeep.v1.SnapshotR\x05bases\"q\n" +
+	"\x05bases\x18\x06 \x03(\v2\x15.stepkeep.v1.SnapshotR\x05bases\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\"\x8e\x02\n" +
 	"\x15LoadCheckpointRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1e\n" +
 	"\n" +
 	"checkpoint\x18\x02 \x01(\tR\n" +
 	"checkpoint\x12\x17\n" +
-	"\aloop_id\x18\x03 \x01(\tR\x06loopId\"\xbc\x02\n" +
+	"\aloop_id\x18\x03 \x01(\tR\x06loopId\x12Z\n" +
+	"\x0eif_request_ids\x18\x04 \x03(\v24.stepkeep.v1.LoadCheckpointRequest.IfRequestIdsEntryR\fifRequestIds\x1a?\n" +
+	"\x11IfRequestIdsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdb\x02\n" +
 	"\x16LoadCheckpointResponse\x127\n" +
 	"\n" +
 	"checkpoint\x18\x01 \x01(\v2\x17.stepkeep.v1.CheckpointR\n" +
@@ -1204,7 +1325,9 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\askipped\x18\x03 \x03(\v2\x17.stepkeep.v1.CheckpointR\askipped\x12:\n" +
 	"\x0funcertain_steps\x18\x04 \x03(\v2\x11.stepkeep.v1.StepR\x0euncertainSteps\x12\x14\n" +
 	"\x05notes\x18\x05 \x03(\tR\x05notes\x12:\n" +
-	"\fresumed_from\x18\x06 \x01(\v2\x17.stepkeep.v1.CheckpointR\vresumedFrom\"\xc2\x01\n" +
+	"\fresumed_from\x18\x06 \x01(\v2\x17.stepkeep.v1.CheckpointR\vresumedFrom\x12\x1d\n" +
+	"\n" +
+	"request_id\x18\a \x01(\tR\trequestId\"\xc2\x01\n" +
 	"\x16ListCheckpointsRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1f\n" +
@@ -1254,61 +1377,68 @@ func file_stepkeep_v1_checkpoint_proto_rawDescGZIP() []byte {
 }
 
 var file_stepkeep_v1_checkpoint_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_stepkeep_v1_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 12)
+var file_stepkeep_v1_checkpoint_proto_msgTypes = make([]protoimpl.MessageInfo, 15)
 var file_stepkeep_v1_checkpoint_proto_goTypes = []any{
 	(CheckpointState)(0),            // 0: stepkeep.v1.CheckpointState
 	(*Checkpoint)(nil),              // 1: stepkeep.v1.Checkpoint
 	(*Turn)(nil),                    // 2: stepkeep.v1.Turn
 	(*SaveCheckpointRequest)(nil),   // 3: stepkeep.v1.SaveCheckpointRequest
-	(*SaveCheckpointResponse)(nil),  // 4: stepkeep.v1.SaveCheckpointResponse
-	(*LoadCheckpointRequest)(nil),   // 5: stepkeep.v1.LoadCheckpointRequest
-	(*LoadCheckpointResponse)(nil),  // 6: stepkeep.v1.LoadCheckpointResponse
-	(*ListCheckpointsRequest)(nil),  // 7: stepkeep.v1.ListCheckpointsRequest
-	(*ListCheckpointsResponse)(nil), // 8: stepkeep.v1.ListCheckpointsResponse
-	(*AuditCheckpointRequest)(nil),  // 9: stepkeep.v1.AuditCheckpointRequest
-	(*AuditCheckpointResponse)(nil), // 10: stepkeep.v1.AuditCheckpointResponse
-	nil,                             // 11: stepkeep.v1.Checkpoint.EvidenceEntry
-	nil,                             // 12: stepkeep.v1.SaveCheckpointRequest.EvidenceEntry
-	(CheckpointType)(0),             // 13: stepkeep.v1.CheckpointType
-	(*timestamppb.Timestamp)(nil),   // 14: google.protobuf.Timestamp
-	(*Snapshot)(nil),                // 15: stepkeep.v1.Snapshot
-	(*Value)(nil),                   // 16: stepkeep.v1.Value
-	(*durationpb.Duration)(nil),     // 17: google.protobuf.Duration
-	(*Restore)(nil),                 // 18: stepkeep.v1.Restore
-	(*Step)(nil),                    // 19: stepkeep.v1.Step
-	(*Finding)(nil),                 // 20: stepkeep.v1.Finding
-	(*Workflow)(nil),                // 21: stepkeep.v1.Workflow
+	(*Follower)(nil),                // 4: stepkeep.v1.Follower
+	(*SaveCheckpointResponse)(nil),  // 5: stepkeep.v1.SaveCheckpointResponse
+	(*LoadCheckpointRequest)(nil),   // 6: stepkeep.v1.LoadCheckpointRequest
+	(*LoadCheckpointResponse)(nil),  // 7: stepkeep.v1.LoadCheckpointResponse
+	(*ListCheckpointsRequest)(nil),  // 8: stepkeep.v1.ListCheckpointsRequest
+	(*ListCheckpointsResponse)(nil), // 9: stepkeep.v1.ListCheckpointsResponse
+	(*AuditCheckpointRequest)(nil),  // 10: stepkeep.v1.AuditCheckpointRequest
+	(*AuditCheckpointResponse)(nil), // 11: stepkeep.v1.AuditCheckpointResponse
+	nil,                             // 12: stepkeep.v1.Checkpoint.EvidenceEntry
+	nil,                             // 13: stepkeep.v1.SaveCheckpointRequest.EvidenceEntry
+	nil,                             // 14: stepkeep.v1.SaveCheckpointRequest.IfRequestIdsEntry
+	nil,                             // 15: stepkeep.v1.LoadCheckpointRequest.IfRequestIdsEntry
+	(CheckpointType)(0),             // 16: stepkeep.v1.CheckpointType
+	(*timestamppb.Timestamp)(nil),   // 17: google.protobuf.Timestamp
+	(*Snapshot)(nil),                // 18: stepkeep.v1.Snapshot
+	(*Value)(nil),                   // 19: stepkeep.v1.Value
+	(*durationpb.Duration)(nil),     // 20: google.protobuf.Duration
+	(*Restore)(nil),                 // 21: stepkeep.v1.Restore
+	(*Step)(nil),                    // 22: stepkeep.v1.Step
+	(*Finding)(nil),                 // 23: stepkeep.v1.Finding
+	(*Workflow)(nil),                // 24: stepkeep.v1.Workflow
 }
 var file_stepkeep_v1_checkpoint_proto_depIdxs = []int32{
-	13, // 0: stepkeep.v1.Checkpoint.type:type_name -> stepkeep.v1.CheckpointType
+	16, // 0: stepkeep.v1.Checkpoint.type:type_name -> stepkeep.v1.CheckpointType
 	0,  // 1: stepkeep.v1.Checkpoint.state:type_name -> stepkeep.v1.CheckpointState
-	14, // 2: stepkeep.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
-	14, // 3: stepkeep.v1.Checkpoint.stale_time:type_name -> google.protobuf.Timestamp
-	11, // 4: stepkeep.v1.Checkpoint.evidence:type_name -> stepkeep.v1.Checkpoint.EvidenceEntry
-	15, // 5: stepkeep.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
+	17, // 2: stepkeep.v1.Checkpoint.create_time:type_name -> google.protobuf.Timestamp
+	17, // 3: stepkeep.v1.Checkpoint.stale_time:type_name -> google.protobuf.Timestamp
+	12, // 4: stepkeep.v1.Checkpoint.evidence:type_name -> stepkeep.v1.Checkpoint.EvidenceEntry
+	18, // 5: stepkeep.v1.Checkpoint.snapshots:type_name -> stepkeep.v1.Snapshot
 	2,  // 6: stepkeep.v1.Checkpoint.turn:type_name -> stepkeep.v1.Turn
-	16, // 7: stepkeep.v1.SaveCheckpointRequest.state:type_name -> stepkeep.v1.Value
-	12, // 8: stepkeep.v1.SaveCheckpointRequest.evidence:type_name -> stepkeep.v1.SaveCheckpointRequest.EvidenceEntry
-	17, // 9: stepkeep.v1.SaveCheckpointRequest.valid_for:type_name -> google.protobuf.Duration
-	15, // 10: stepkeep.v1.SaveCheckpointRequest.snapshots:type_name -> stepkeep.v1.Snapshot
+	19, // 7: stepkeep.v1.SaveCheckpointRequest.state:type_name -> stepkeep.v1.Value
+	13, // 8: stepkeep.v1.SaveCheckpointRequest.evidence:type_name -> stepkeep.v1.SaveCheckpointRequest.EvidenceEntry
+	20, // 9: stepkeep.v1.SaveCheckpointRequest.valid_for:type_name -> google.protobuf.Duration
+	18, // 10: stepkeep.v1.SaveCheckpointRequest.snapshots:type_name -> stepkeep.v1.Snapshot
 	2,  // 11: stepkeep.v1.SaveCheckpointRequest.turn:type_name -> stepkeep.v1.Turn
-	1,  // 12: stepkeep.v1.SaveCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
-	18, // 13: stepkeep.v1.SaveCheckpointResponse.restore:type_name -> stepkeep.v1.Restore
-	15, // 14: stepkeep.v1.SaveCheckpointResponse.bases:type_name -> stepkeep.v1.Snapshot
-	1,  // 15: stepkeep.v1.LoadCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
-	16, // 16: stepkeep.v1.LoadCheckpointResponse.state:type_name -> stepkeep.v1.Value
-	1,  // 17: stepkeep.v1.LoadCheckpointResponse.skipped:type_name -> stepkeep.v1.Checkpoint
-	19, // 18: stepkeep.v1.LoadCheckpointResponse.uncertain_steps:type_name -> stepkeep.v1.Step
-	1,  // 19: stepkeep.v1.LoadCheckpointResponse.resumed_from:type_name -> stepkeep.v1.Checkpoint
-	1,  // 20: stepkeep.v1.ListCheckpointsResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
-	20, // 21: stepkeep.v1.AuditCheckpointRequest.finding:type_name -> stepkeep.v1.Finding
-	1,  // 22: stepkeep.v1.AuditCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
-	21, // 23: stepkeep.v1.AuditCheckpointResponse.workflow:type_name -> stepkeep.v1.Workflow
-	24, // [24:24] is the sub-list for method output_type
-	24, // [24:24] is the sub-list for method input_type
-	24, // [24:24] is the sub-list for extension type_name
-	24, // [24:24] is the sub-list for extension extendee
-	0,  // [0:24] is the sub-list for field type_name
+	14, // 12: stepkeep.v1.SaveCheckpointRequest.if_request_ids:type_name -> stepkeep.v1.SaveCheckpointRequest.IfRequestIdsEntry
+	4,  // 13: stepkeep.v1.SaveCheckpointRequest.follower:type_name -> stepkeep.v1.Follower
+	19, // 14: stepkeep.v1.Follower.state:type_name -> stepkeep.v1.Value
+	1,  // 15: stepkeep.v1.SaveCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
+	21, // 16: stepkeep.v1.SaveCheckpointResponse.restore:type_name -> stepkeep.v1.Restore
+	18, // 17: stepkeep.v1.SaveCheckpointResponse.bases:type_name -> stepkeep.v1.Snapshot
+	15, // 18: stepkeep.v1.LoadCheckpointRequest.if_request_ids:type_name -> stepkeep.v1.LoadCheckpointRequest.IfRequestIdsEntry
+	1,  // 19: stepkeep.v1.LoadCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
+	19, // 20: stepkeep.v1.LoadCheckpointResponse.state:type_name -> stepkeep.v1.Value
+	1,  // 21: stepkeep.v1.LoadCheckpointResponse.skipped:type_name -> stepkeep.v1.Checkpoint
+	22, // 22: stepkeep.v1.LoadCheckpointResponse.uncertain_steps:type_name -> stepkeep.v1.Step
+	1,  // 23: stepkeep.v1.LoadCheckpointResponse.resumed_from:type_name -> stepkeep.v1.Checkpoint
+	1,  // 24: stepkeep.v1.ListCheckpointsResponse.checkpoints:type_name -> stepkeep.v1.Checkpoint
+	23, // 25: stepkeep.v1.AuditCheckpointRequest.finding:type_name -> stepkeep.v1.Finding
+	1,  // 26: stepkeep.v1.AuditCheckpointResponse.checkpoint:type_name -> stepkeep.v1.Checkpoint
+	24, // 27: stepkeep.v1.AuditCheckpointResponse.workflow:type_name -> stepkeep.v1.Workflow
+	28, // [28:28] is the sub-list for method output_type
+	28, // [28:28] is the sub-list for method input_type
+	28, // [28:28] is the sub-list for extension type_name
+	28, // [28:28] is the sub-list for extension extendee
+	0,  // [0:28] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_checkpoint_proto_init() }
@@ -1328,7 +1458,7 @@ func file_stepkeep_v1_checkpoint_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_stepkeep_v1_checkpoint_proto_rawDesc), len(file_stepkeep_v1_checkpoint_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   12,
+			NumMessages:   15,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

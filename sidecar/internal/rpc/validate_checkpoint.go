@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"cmp"
+	"math"
 	"slices"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
@@ -9,7 +10,7 @@ import (
 )
 
 func validateSaveCheckpoint(req *pb.SaveCheckpointRequest) error {
-	return cmp.Or(leaseOrID(req), save(req))
+	return cmp.Or(leaseOrID(req), save(req), saveCondition(req), follower(req))
 }
 
 func validateLoadCheckpoint(req *pb.LoadCheckpointRequest) error {
@@ -20,6 +21,7 @@ func validateLoadCheckpoint(req *pb.LoadCheckpointRequest) error {
 		workflowID(req),
 		limit.Text("checkpoint", req.GetCheckpoint(), limit.StepID),
 		limit.Text("loop_id", req.GetLoopId(), limit.StepID),
+		requestIDs(req.GetIfRequestIds()),
 	)
 }
 
@@ -101,6 +103,36 @@ func save(req *pb.SaveCheckpointRequest) error {
 	return cmp.Or(err, limit.CheckpointName(cmp.Or(req.GetName(), "checkpoint")), valueOrDelta("state", req.GetState()), requestID(req),
 		limit.Text("last_completed_step", req.GetLastCompletedStep(), limit.StepID), limit.Text("version", req.GetVersion(), limit.Name),
 		limit.EvidenceSet(req.GetEvidence()), duration("valid_for", req.GetValidFor(), 0, maxDuration), snapshots(req.GetSnapshots()...))
+}
+
+// saveCondition demands an if_newest that never holds beside if_request_ids. Without that, a client
+// that met a sidecar too old to know if_request_ids would save with no condition at all.
+func saveCondition(req *pb.SaveCheckpointRequest) error {
+	if len(req.GetIfRequestIds()) > 0 && req.GetIfNewest() != math.MaxUint32 {
+		return invalid("if_request_ids is for a call with no lease, and needs an if_newest of %d", uint32(math.MaxUint32))
+	}
+	return requestIDs(req.GetIfRequestIds())
+}
+
+func requestIDs(byName map[string]string) error {
+	err := limit.Count("names in if_request_ids", len(byName), limit.Conditions)
+	for name, id := range byName {
+		err = cmp.Or(err, limit.CheckpointName(name), limit.Text("a request ID in if_request_ids", id, limit.Name))
+	}
+	return err
+}
+
+func follower(req *pb.SaveCheckpointRequest) error {
+	f := req.GetFollower()
+	switch {
+	case f == nil:
+		return nil
+	case len(req.GetIfRequestIds()) == 0:
+		return invalid("follower needs if_request_ids")
+	case req.GetComplete():
+		return invalid("a save with a follower cannot complete the workflow; complete it with a save of its own")
+	}
+	return cmp.Or(limit.CheckpointName(cmp.Or(f.GetName(), "checkpoint")), value("follower.state", f.GetState()))
 }
 
 func snapshots(all ...*pb.Snapshot) error {

@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strconv"
 	"time"
@@ -14,10 +15,12 @@ import (
 )
 
 const (
-	loopID = "loop"
+	loopID    = "loop"
+	indexName = "index"
 
 	markReplayed = "a checkpoint replays"
 	savedUnowned = "a checkpoint is saved with no lease"
+	savedInPairs = "a checkpoint is saved with a follower"
 	passedOver   = "a load passes over a checkpoint in doubt"
 	loopResumed  = "a loop resumes at a later turn"
 )
@@ -48,7 +51,7 @@ func init() {
 				w.deliver(message{request: &pb.LoadCheckpointRequest{WorkflowId: l.id}})
 			}
 		},
-		expects: []string{markReplayed, savedUnowned, passedOver, loopResumed},
+		expects: []string{markReplayed, savedUnowned, savedInPairs, passedOver, loopResumed},
 	})
 }
 
@@ -83,6 +86,10 @@ func (all checkpoints) newest() *checkpoint { return all.last(func(*checkpoint) 
 
 func (all checkpoints) numbered(n uint32) *checkpoint {
 	return all.last(func(c *checkpoint) bool { return c.number == n })
+}
+
+func (all checkpoints) named(name string) *checkpoint {
+	return all.last(func(c *checkpoint) bool { return c.GetName() == name })
 }
 
 func (c *checkpoint) ref() string { return strconv.Itoa(int(c.number)) }
@@ -125,6 +132,10 @@ func saveUnowned(w *world) bool {
 	req.WorkflowId, req.RequestId, req.Complete = l.id, w.unique(), p.nameless || w.chance(10)
 	if w.chance(30) {
 		req.IfNewest = new(part[checkpoints](l.parts).newest().number)
+	} else if !req.GetComplete() && w.chance(50) {
+		req.IfNewest = new(uint32(math.MaxUint32))
+		req.IfRequestIds = map[string]string{indexName: part[checkpoints](l.parts).named(indexName).GetRequestId()}
+		req.Follower = &pb.Follower{Name: indexName, State: inputOf(req.GetRequestId())}
 	}
 	w.send(message{request: req})
 	return true
@@ -164,7 +175,9 @@ func judgeCheckpoint(w *world, d *delivery) {
 func judgeSave(w *world, d *delivery, req *pb.SaveCheckpointRequest) {
 	all := *part[checkpoints](d.life.parts)
 	saved := d.wrote(func(c *pb.Change) bool { return c.GetCheckpointSaved() != nil })
-	if c := all.newest(); saved {
+	if saved && req.GetFollower() != nil {
+		judgePair(w, all, req)
+	} else if c := all.newest(); saved {
 		if c.state != digest(req.GetState(), nil) || len(c.snapshots) != len(req.GetSnapshots()) ||
 			len(c.evidence) != len(req.GetEvidence()) {
 			w.fail(resumable, "checkpoint %d is not all that was sent", c.number)
@@ -193,6 +206,23 @@ func judgeSave(w *world, d *delivery, req *pb.SaveCheckpointRequest) {
 	if !saved {
 		w.saw(markReplayed)
 	}
+}
+
+// judgePair checks a save that has just written a checkpoint and its follower.
+func judgePair(w *world, all checkpoints, req *pb.SaveCheckpointRequest) {
+	if len(all) < 2 {
+		w.fail(resumable, "checkpoint %d is saved without its follower", all.newest().number)
+		return
+	}
+	first, second := all[len(all)-2], all[len(all)-1]
+	if first.state != digest(req.GetState(), nil) || second.state != digest(req.GetFollower().GetState(), nil) {
+		w.fail(resumable, "checkpoints %d and %d are not the pair that was sent", first.number, second.number)
+	}
+	before, expected := all[:len(all)-2].named(indexName), req.GetIfRequestIds()[indexName]
+	if before.GetRequestId() != expected || expected == "" && before.number != 0 {
+		w.fail(resumable, "checkpoint %d follows request %q, and was to follow %q", second.number, before.GetRequestId(), expected)
+	}
+	w.saw(savedInPairs)
 }
 
 func judgeLoad(w *world, d *delivery, req *pb.LoadCheckpointRequest) {

@@ -106,7 +106,8 @@ func witnessRequest(w *world, l *life, e txn.Event) {
 		c.GetRestoreOpened().GetRequestId(),
 		c.GetStepMatched().GetRequestId(),
 	)
-	if id != "" && table[applied](l.parts)[id] {
+	isFollower := c.GetCheckpointSaved().GetName() == indexName // It shares the request of the checkpoint before it.
+	if id != "" && table[applied](l.parts)[id] && !isFollower {
 		w.fail(protocol, "a resent request was applied again: %v", c)
 	}
 	table[applied](l.parts)[id] = true

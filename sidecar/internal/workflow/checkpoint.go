@@ -163,9 +163,8 @@ func (s *State) checkNotEnded(what string) error {
 func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.SaveCheckpointResponse, error) {
 	n := tx.head(txn.ServedKey(saving, req.GetRequestId()))
 	if n == 0 { // The request has not been served before.
-		if newest := tx.record.GetCheckpoint(); req.IfNewest != nil && req.GetIfNewest() != newest {
-			return nil, refusal.New(pb.Reason_REASON_CONFLICT, "the newest checkpoint of workflow %q is %d, not %d; load it again with: %s",
-				tx.ID, newest, req.GetIfNewest(), command("checkpoint", "load", tx.ID))
+		if err := tx.checkCondition(req); err != nil {
+			return nil, err
 		}
 		if req.GetPeek() {
 			return tx.peekResponse(), nil
@@ -175,6 +174,12 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 			return nil, err
 		}
 		n = tx.save(req, claim, req.GetVersion())
+		if req.GetFollower() != nil {
+			if n, err = tx.saveFollower(req); err != nil {
+				tx.Fail(err) // A refusal alone would leave the first checkpoint saved.
+				return nil, err
+			}
+		}
 	}
 	if req.GetComplete() && tx.Status() != stateCompleted {
 		if err := cmp.Or(tx.prepareUnowned(nil), tx.checkNotEnded("result"), tx.mayComplete(n)); err != nil {
@@ -183,6 +188,22 @@ func (tx *Tx) SaveState(req *pb.SaveCheckpointRequest, incarnation []byte) (*pb.
 		tx.end(&pb.WorkflowEnded{State: stateCompleted}, tx.Event(tx.checkpoint(n).GetSequence()).Payload)
 	}
 	return tx.saveResponse(n), nil
+}
+
+// saveFollower saves a request's second checkpoint. It has the same request ID as the first, so a
+// resend finds the second.
+func (tx *Tx) saveFollower(req *pb.SaveCheckpointRequest) (uint32, error) {
+	claim, err := tx.admitUnownedSave(nil)
+	if err != nil {
+		return 0, err
+	}
+	second := &pb.SaveCheckpointRequest{
+		Name:              req.GetFollower().GetName(),
+		State:             req.GetFollower().GetState(),
+		LastCompletedStep: req.GetLastCompletedStep(),
+		RequestId:         req.GetRequestId(),
+	}
+	return tx.save(second, claim, req.GetVersion()), nil
 }
 
 // admitUnownedSave returns the claim of the step that records a checkpoint with no lease. It
@@ -316,6 +337,7 @@ func (tx *Tx) saveResponse(n uint32) *pb.SaveCheckpointResponse {
 		return &pb.SaveCheckpointResponse{Checkpoint: tx.examine(n, nil)}
 	}
 	r, resp := tx.record, &pb.SaveCheckpointResponse{Checkpoint: tx.checkpointSummary(c)}
+	resp.RequestId = c.GetSaved().GetRequestId()
 	resp.Checkpoint.Damage = tx.firstDamage(c.GetNoteSequences()...)
 	if resp.GetCheckpoint().GetDamage() == "" {
 		resp.Notes = tx.notes(c)

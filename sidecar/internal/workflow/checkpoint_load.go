@@ -134,7 +134,7 @@ func (tx *Tx) newest(loopID string, willDo func(*storedv1.Checkpoint) bool) (_ *
 
 // LoadCheckpoint returns a state to go on from.
 func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
-	if err := cmp.Or(tx.Exists(), tx.checkForkComplete()); err != nil {
+	if err := cmp.Or(tx.Exists(), tx.checkForkComplete(), tx.checkRequestIDs(req.GetIfRequestIds())); err != nil {
 		return nil, err
 	}
 	var c *storedv1.Checkpoint
@@ -166,6 +166,7 @@ func (tx *Tx) LoadCheckpoint(req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointR
 	resp := &pb.LoadCheckpointResponse{Skipped: skipped[:min(len(skipped), maxListedSteps)], UncertainSteps: tx.uncertainSteps()}
 	if c != nil {
 		resp.Checkpoint, resp.Notes = tx.withEvidence(c), tx.notes(c)
+		resp.RequestId = c.GetSaved().GetRequestId()
 		resp.ResumedFrom = tx.snapshotSkipped(req.GetLoopId(), numberOf(c))
 		tx.Source.Reserve(proto.Size(resp))
 		resp.State = tx.Outcome(c.GetSequence()).GetResult()

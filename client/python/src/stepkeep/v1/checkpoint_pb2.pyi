@@ -92,8 +92,15 @@ class Turn(_message.Message):
     def __init__(self, loop_id: _Optional[str] = ..., number: _Optional[int] = ..., last: bool = ...) -> None: ...
 
 class SaveCheckpointRequest(_message.Message):
-    __slots__ = ("lease", "workflow_id", "step_id", "parent_step_id", "name", "state", "last_completed_step", "version", "evidence", "valid_for", "snapshots", "since_sequence", "turn", "peek", "if_newest", "complete", "request_id", "audited")
+    __slots__ = ("lease", "workflow_id", "step_id", "parent_step_id", "name", "state", "last_completed_step", "version", "evidence", "valid_for", "snapshots", "since_sequence", "turn", "peek", "if_newest", "complete", "request_id", "audited", "if_request_ids", "follower")
     class EvidenceEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class IfRequestIdsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -118,6 +125,8 @@ class SaveCheckpointRequest(_message.Message):
     COMPLETE_FIELD_NUMBER: _ClassVar[int]
     REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     AUDITED_FIELD_NUMBER: _ClassVar[int]
+    IF_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWER_FIELD_NUMBER: _ClassVar[int]
     lease: str
     workflow_id: str
     step_id: str
@@ -136,49 +145,72 @@ class SaveCheckpointRequest(_message.Message):
     complete: bool
     request_id: str
     audited: bool
-    def __init__(self, lease: _Optional[str] = ..., workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., parent_step_id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., last_completed_step: _Optional[str] = ..., version: _Optional[str] = ..., evidence: _Optional[_Mapping[str, str]] = ..., valid_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., snapshots: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ..., since_sequence: _Optional[int] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., peek: bool = ..., if_newest: _Optional[int] = ..., complete: bool = ..., request_id: _Optional[str] = ..., audited: bool = ...) -> None: ...
+    if_request_ids: _containers.ScalarMap[str, str]
+    follower: Follower
+    def __init__(self, lease: _Optional[str] = ..., workflow_id: _Optional[str] = ..., step_id: _Optional[str] = ..., parent_step_id: _Optional[str] = ..., name: _Optional[str] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., last_completed_step: _Optional[str] = ..., version: _Optional[str] = ..., evidence: _Optional[_Mapping[str, str]] = ..., valid_for: _Optional[_Union[_duration_pb2.Duration, _Mapping]] = ..., snapshots: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ..., since_sequence: _Optional[int] = ..., turn: _Optional[_Union[Turn, _Mapping]] = ..., peek: bool = ..., if_newest: _Optional[int] = ..., complete: bool = ..., request_id: _Optional[str] = ..., audited: bool = ..., if_request_ids: _Optional[_Mapping[str, str]] = ..., follower: _Optional[_Union[Follower, _Mapping]] = ...) -> None: ...
+
+class Follower(_message.Message):
+    __slots__ = ("name", "state")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    state: _value_pb2.Value
+    def __init__(self, name: _Optional[str] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ...) -> None: ...
 
 class SaveCheckpointResponse(_message.Message):
-    __slots__ = ("checkpoint", "notes", "restore", "resumed_from", "sequence", "bases")
+    __slots__ = ("checkpoint", "notes", "restore", "resumed_from", "sequence", "bases", "request_id")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     RESTORE_FIELD_NUMBER: _ClassVar[int]
     RESUMED_FROM_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     BASES_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     checkpoint: Checkpoint
     notes: _containers.RepeatedScalarFieldContainer[str]
     restore: _restore_pb2.Restore
     resumed_from: bool
     sequence: int
     bases: _containers.RepeatedCompositeFieldContainer[_restore_pb2.Snapshot]
-    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ..., resumed_from: bool = ..., sequence: _Optional[int] = ..., bases: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ...) -> None: ...
+    request_id: str
+    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ..., resumed_from: bool = ..., sequence: _Optional[int] = ..., bases: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class LoadCheckpointRequest(_message.Message):
-    __slots__ = ("workflow_id", "checkpoint", "loop_id")
+    __slots__ = ("workflow_id", "checkpoint", "loop_id", "if_request_ids")
+    class IfRequestIdsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     WORKFLOW_ID_FIELD_NUMBER: _ClassVar[int]
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     LOOP_ID_FIELD_NUMBER: _ClassVar[int]
+    IF_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     checkpoint: str
     loop_id: str
-    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., loop_id: _Optional[str] = ...) -> None: ...
+    if_request_ids: _containers.ScalarMap[str, str]
+    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., loop_id: _Optional[str] = ..., if_request_ids: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class LoadCheckpointResponse(_message.Message):
-    __slots__ = ("checkpoint", "state", "skipped", "uncertain_steps", "notes", "resumed_from")
+    __slots__ = ("checkpoint", "state", "skipped", "uncertain_steps", "notes", "resumed_from", "request_id")
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     STATE_FIELD_NUMBER: _ClassVar[int]
     SKIPPED_FIELD_NUMBER: _ClassVar[int]
     UNCERTAIN_STEPS_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     RESUMED_FROM_FIELD_NUMBER: _ClassVar[int]
+    REQUEST_ID_FIELD_NUMBER: _ClassVar[int]
     checkpoint: Checkpoint
     state: _value_pb2.Value
     skipped: _containers.RepeatedCompositeFieldContainer[Checkpoint]
     uncertain_steps: _containers.RepeatedCompositeFieldContainer[_step_pb2.Step]
     notes: _containers.RepeatedScalarFieldContainer[str]
     resumed_from: Checkpoint
-    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., resumed_from: _Optional[_Union[Checkpoint, _Mapping]] = ...) -> None: ...
+    request_id: str
+    def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., state: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., skipped: _Optional[_Iterable[_Union[Checkpoint, _Mapping]]] = ..., uncertain_steps: _Optional[_Iterable[_Union[_step_pb2.Step, _Mapping]]] = ..., notes: _Optional[_Iterable[str]] = ..., resumed_from: _Optional[_Union[Checkpoint, _Mapping]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class ListCheckpointsRequest(_message.Message):
     __slots__ = ("workflow_id", "name_prefix", "include_set_aside", "page_size", "page_token")

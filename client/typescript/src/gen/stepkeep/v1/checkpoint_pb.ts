@@ -22,7 +22,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file stepkeep/v1/checkpoint.proto.
  */
 export const file_stepkeep_v1_checkpoint: GenFile = /*@__PURE__*/
-  fileDesc("ChxzdGVwa2VlcC92MS9jaGVja3BvaW50LnByb3RvEgtzdGVwa2VlcC52MSKBBQoKQ2hlY2twb2ludBIOCgZudW1iZXIYASABKA0SDAoEbmFtZRgCIAEoCRIPCgdzdGVwX2lkGAMgASgJEikKBHR5cGUYBCABKA4yGy5zdGVwa2VlcC52MS5DaGVja3BvaW50VHlwZRIrCgVzdGF0ZRgFIAEoDjIcLnN0ZXBrZWVwLnYxLkNoZWNrcG9pbnRTdGF0ZRIbChNsYXN0X2NvbXBsZXRlZF9zdGVwGAYgASgJEg8KB3ZlcnNpb24YByABKAkSLwoLY3JlYXRlX3RpbWUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCnN0YWxlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjcKCGV2aWRlbmNlGAogAygLMiUuc3RlcGtlZXAudjEuQ2hlY2twb2ludC5FdmlkZW5jZUVudHJ5EhgKEG1pc3NpbmdfZXZpZGVuY2UYCyADKAkSEAoIcmVxdWlyZWQYDCABKAgSEgoKYXVkaXRlZF9ieRgNIAEoCRIUCgxhdWRpdF9yZWFzb24YDiABKAkSKAoJc25hcHNob3RzGA8gAygLMhUuc3RlcGtlZXAudjEuU25hcHNob3QSDAoEc2l6ZRgQIAEoBBIPCgdyZXdpbmRzGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCBIfCgR0dXJuGBMgASgLMhEuc3RlcGtlZXAudjEuVHVybhIOCgZkYW1hZ2UYFCABKAkSEAoIc2VxdWVuY2UYFSABKAQaLwoNRXZpZGVuY2VFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBFR1cm4SDwoHbG9vcF9pZBgBIAEoCRIOCgZudW1iZXIYAiABKAQSDAoEbGFzdBgDIAEoCCK0BAoVU2F2ZUNoZWNrcG9pbnRSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEhMKC3dvcmtmbG93X2lkGAIgASgJEg8KB3N0ZXBfaWQYAyABKAkSFgoOcGFyZW50X3N0ZXBfaWQYBCABKAkSDAoEbmFtZRgFIAEoCRIhCgVzdGF0ZRgGIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlEhsKE2xhc3RfY29tcGxldGVkX3N0ZXAYByABKAkSDwoHdmVyc2lvbhgIIAEoCRJCCghldmlkZW5jZRgJIAMoCzIwLnN0ZXBrZWVwLnYxLlNhdmVDaGVja3BvaW50UmVxdWVzdC5FdmlkZW5jZUVudHJ5EiwKCXZhbGlkX2ZvchgKIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIoCglzbmFwc2hvdHMYCyADKAsyFS5zdGVwa2VlcC52MS5TbmFwc2hvdBIWCg5zaW5jZV9zZXF1ZW5jZRgMIAEoBBIfCgR0dXJuGA0gASgLMhEuc3RlcGtlZXAudjEuVHVybhIMCgRwZWVrGA4gASgIEhYKCWlmX25ld2VzdBgPIAEoDUgAiAEBEhAKCGNvbXBsZXRlGBAgASgIEhIKCnJlcXVlc3RfaWQYESABKAkSDwoHYXVkaXRlZBgSIAEoCBovCg1FdmlkZW5jZUVudHJ5EgsKA2tleRgBIAEoCRINCgV2YWx1ZRgCIAEoCToCOAFCDAoKX2lmX25ld2VzdCLJAQoWU2F2ZUNoZWNrcG9pbnRSZXNwb25zZRIrCgpjaGVja3BvaW50GAEgASgLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBINCgVub3RlcxgCIAMoCRIlCgdyZXN0b3JlGAMgASgLMhQuc3RlcGtlZXAudjEuUmVzdG9yZRIUCgxyZXN1bWVkX2Zyb20YBCABKAgSEAoIc2VxdWVuY2UYBSABKAQSJAoFYmFzZXMYBiADKAsyFS5zdGVwa2VlcC52MS5TbmFwc2hvdCJRChVMb2FkQ2hlY2twb2ludFJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSEgoKY2hlY2twb2ludBgCIAEoCRIPCgdsb29wX2lkGAMgASgJIvwBChZMb2FkQ2hlY2twb2ludFJlc3BvbnNlEisKCmNoZWNrcG9pbnQYASABKAsyFy5zdGVwa2VlcC52MS5DaGVja3BvaW50EiEKBXN0YXRlGAIgASgLMhIuc3RlcGtlZXAudjEuVmFsdWUSKAoHc2tpcHBlZBgDIAMoCzIXLnN0ZXBrZWVwLnYxLkNoZWNrcG9pbnQSKgoPdW5jZXJ0YWluX3N0ZXBzGAQgAygLMhEuc3RlcGtlZXAudjEuU3RlcBINCgVub3RlcxgFIAMoCRItCgxyZXN1bWVkX2Zyb20YBiABKAsyFy5zdGVwa2VlcC52MS5DaGVja3BvaW50IoQBChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEhMKC25hbWVfcHJlZml4GAIgASgJEhkKEWluY2x1ZGVfc2V0X2FzaWRlGAMgASgIEhEKCXBhZ2Vfc2l6ZRgEIAEoDRISCgpwYWdlX3Rva2VuGAUgASgJImAKF0xpc3RDaGVja3BvaW50c1Jlc3BvbnNlEiwKC2NoZWNrcG9pbnRzGAEgAygLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkikAEKFkF1ZGl0Q2hlY2twb2ludFJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSEgoKY2hlY2twb2ludBgCIAEoCRIlCgdmaW5kaW5nGAMgASgLMhQuc3RlcGtlZXAudjEuRmluZGluZxISCgphdWRpdGVkX2J5GAQgASgJEhIKCnJlcXVlc3RfaWQYBSABKAkibwoXQXVkaXRDaGVja3BvaW50UmVzcG9uc2USKwoKY2hlY2twb2ludBgBIAEoCzIXLnN0ZXBrZWVwLnYxLkNoZWNrcG9pbnQSJwoId29ya2Zsb3cYAiABKAsyFS5zdGVwa2VlcC52MS5Xb3JrZmxvdyrKAQoPQ2hlY2twb2ludFN0YXRlEiAKHENIRUNLUE9JTlRfU1RBVEVfVU5TUEVDSUZJRUQQABIcChhDSEVDS1BPSU5UX1NUQVRFX1BMQU5ORUQQARIdChlDSEVDS1BPSU5UX1NUQVRFX0NBUFRVUkVEEAISHQoZQ0hFQ0tQT0lOVF9TVEFURV9WRVJJRklFRBADEh0KGUNIRUNLUE9JTlRfU1RBVEVfUkVKRUNURUQQBBIaChZDSEVDS1BPSU5UX1NUQVRFX1NUQUxFEAVCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_plan, file_stepkeep_v1_restore, file_stepkeep_v1_step, file_stepkeep_v1_value, file_stepkeep_v1_workflow]);
+  fileDesc("ChxzdGVwa2VlcC92MS9jaGVja3BvaW50LnByb3RvEgtzdGVwa2VlcC52MSKBBQoKQ2hlY2twb2ludBIOCgZudW1iZXIYASABKA0SDAoEbmFtZRgCIAEoCRIPCgdzdGVwX2lkGAMgASgJEikKBHR5cGUYBCABKA4yGy5zdGVwa2VlcC52MS5DaGVja3BvaW50VHlwZRIrCgVzdGF0ZRgFIAEoDjIcLnN0ZXBrZWVwLnYxLkNoZWNrcG9pbnRTdGF0ZRIbChNsYXN0X2NvbXBsZXRlZF9zdGVwGAYgASgJEg8KB3ZlcnNpb24YByABKAkSLwoLY3JlYXRlX3RpbWUYCCABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi4KCnN0YWxlX3RpbWUYCSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEjcKCGV2aWRlbmNlGAogAygLMiUuc3RlcGtlZXAudjEuQ2hlY2twb2ludC5FdmlkZW5jZUVudHJ5EhgKEG1pc3NpbmdfZXZpZGVuY2UYCyADKAkSEAoIcmVxdWlyZWQYDCABKAgSEgoKYXVkaXRlZF9ieRgNIAEoCRIUCgxhdWRpdF9yZWFzb24YDiABKAkSKAoJc25hcHNob3RzGA8gAygLMhUuc3RlcGtlZXAudjEuU25hcHNob3QSDAoEc2l6ZRgQIAEoBBIPCgdyZXdpbmRzGBEgASgNEhEKCXNldF9hc2lkZRgSIAEoCBIfCgR0dXJuGBMgASgLMhEuc3RlcGtlZXAudjEuVHVybhIOCgZkYW1hZ2UYFCABKAkSEAoIc2VxdWVuY2UYFSABKAQaLwoNRXZpZGVuY2VFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBIjUKBFR1cm4SDwoHbG9vcF9pZBgBIAEoCRIOCgZudW1iZXIYAiABKAQSDAoEbGFzdBgDIAEoCCLgBQoVU2F2ZUNoZWNrcG9pbnRSZXF1ZXN0Eg0KBWxlYXNlGAEgASgJEhMKC3dvcmtmbG93X2lkGAIgASgJEg8KB3N0ZXBfaWQYAyABKAkSFgoOcGFyZW50X3N0ZXBfaWQYBCABKAkSDAoEbmFtZRgFIAEoCRIhCgVzdGF0ZRgGIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlEhsKE2xhc3RfY29tcGxldGVkX3N0ZXAYByABKAkSDwoHdmVyc2lvbhgIIAEoCRJCCghldmlkZW5jZRgJIAMoCzIwLnN0ZXBrZWVwLnYxLlNhdmVDaGVja3BvaW50UmVxdWVzdC5FdmlkZW5jZUVudHJ5EiwKCXZhbGlkX2ZvchgKIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbhIoCglzbmFwc2hvdHMYCyADKAsyFS5zdGVwa2VlcC52MS5TbmFwc2hvdBIWCg5zaW5jZV9zZXF1ZW5jZRgMIAEoBBIfCgR0dXJuGA0gASgLMhEuc3RlcGtlZXAudjEuVHVybhIMCgRwZWVrGA4gASgIEhYKCWlmX25ld2VzdBgPIAEoDUgAiAEBEhAKCGNvbXBsZXRlGBAgASgIEhIKCnJlcXVlc3RfaWQYESABKAkSDwoHYXVkaXRlZBgSIAEoCBJMCg5pZl9yZXF1ZXN0X2lkcxgTIAMoCzI0LnN0ZXBrZWVwLnYxLlNhdmVDaGVja3BvaW50UmVxdWVzdC5JZlJlcXVlc3RJZHNFbnRyeRInCghmb2xsb3dlchgUIAEoCzIVLnN0ZXBrZWVwLnYxLkZvbGxvd2VyGi8KDUV2aWRlbmNlRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ARozChFJZlJlcXVlc3RJZHNFbnRyeRILCgNrZXkYASABKAkSDQoFdmFsdWUYAiABKAk6AjgBQgwKCl9pZl9uZXdlc3QiOwoIRm9sbG93ZXISDAoEbmFtZRgBIAEoCRIhCgVzdGF0ZRgCIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlIt0BChZTYXZlQ2hlY2twb2ludFJlc3BvbnNlEisKCmNoZWNrcG9pbnQYASABKAsyFy5zdGVwa2VlcC52MS5DaGVja3BvaW50Eg0KBW5vdGVzGAIgAygJEiUKB3Jlc3RvcmUYAyABKAsyFC5zdGVwa2VlcC52MS5SZXN0b3JlEhQKDHJlc3VtZWRfZnJvbRgEIAEoCBIQCghzZXF1ZW5jZRgFIAEoBBIkCgViYXNlcxgGIAMoCzIVLnN0ZXBrZWVwLnYxLlNuYXBzaG90EhIKCnJlcXVlc3RfaWQYByABKAki1AEKFUxvYWRDaGVja3BvaW50UmVxdWVzdBITCgt3b3JrZmxvd19pZBgBIAEoCRISCgpjaGVja3BvaW50GAIgASgJEg8KB2xvb3BfaWQYAyABKAkSTAoOaWZfcmVxdWVzdF9pZHMYBCADKAsyNC5zdGVwa2VlcC52MS5Mb2FkQ2hlY2twb2ludFJlcXVlc3QuSWZSZXF1ZXN0SWRzRW50cnkaMwoRSWZSZXF1ZXN0SWRzRW50cnkSCwoDa2V5GAEgASgJEg0KBXZhbHVlGAIgASgJOgI4ASKQAgoWTG9hZENoZWNrcG9pbnRSZXNwb25zZRIrCgpjaGVja3BvaW50GAEgASgLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIhCgVzdGF0ZRgCIAEoCzISLnN0ZXBrZWVwLnYxLlZhbHVlEigKB3NraXBwZWQYAyADKAsyFy5zdGVwa2VlcC52MS5DaGVja3BvaW50EioKD3VuY2VydGFpbl9zdGVwcxgEIAMoCzIRLnN0ZXBrZWVwLnYxLlN0ZXASDQoFbm90ZXMYBSADKAkSLQoMcmVzdW1lZF9mcm9tGAYgASgLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBISCgpyZXF1ZXN0X2lkGAcgASgJIoQBChZMaXN0Q2hlY2twb2ludHNSZXF1ZXN0EhMKC3dvcmtmbG93X2lkGAEgASgJEhMKC25hbWVfcHJlZml4GAIgASgJEhkKEWluY2x1ZGVfc2V0X2FzaWRlGAMgASgIEhEKCXBhZ2Vfc2l6ZRgEIAEoDRISCgpwYWdlX3Rva2VuGAUgASgJImAKF0xpc3RDaGVja3BvaW50c1Jlc3BvbnNlEiwKC2NoZWNrcG9pbnRzGAEgAygLMhcuc3RlcGtlZXAudjEuQ2hlY2twb2ludBIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkikAEKFkF1ZGl0Q2hlY2twb2ludFJlcXVlc3QSEwoLd29ya2Zsb3dfaWQYASABKAkSEgoKY2hlY2twb2ludBgCIAEoCRIlCgdmaW5kaW5nGAMgASgLMhQuc3RlcGtlZXAudjEuRmluZGluZxISCgphdWRpdGVkX2J5GAQgASgJEhIKCnJlcXVlc3RfaWQYBSABKAkibwoXQXVkaXRDaGVja3BvaW50UmVzcG9uc2USKwoKY2hlY2twb2ludBgBIAEoCzIXLnN0ZXBrZWVwLnYxLkNoZWNrcG9pbnQSJwoId29ya2Zsb3cYAiABKAsyFS5zdGVwa2VlcC52MS5Xb3JrZmxvdyrKAQoPQ2hlY2twb2ludFN0YXRlEiAKHENIRUNLUE9JTlRfU1RBVEVfVU5TUEVDSUZJRUQQABIcChhDSEVDS1BPSU5UX1NUQVRFX1BMQU5ORUQQARIdChlDSEVDS1BPSU5UX1NUQVRFX0NBUFRVUkVEEAISHQoZQ0hFQ0tQT0lOVF9TVEFURV9WRVJJRklFRBADEh0KGUNIRUNLUE9JTlRfU1RBVEVfUkVKRUNURUQQBBIaChZDSEVDS1BPSU5UX1NUQVRFX1NUQUxFEAVCPlo8Z2l0aHViLmNvbS9zZWVkLTBhMTJiOThiL3N0ZXBrZWVwL2dlbi9zdGVwa2VlcC92MTtzdGVwa2VlcHYxYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_stepkeep_v1_plan, file_stepkeep_v1_restore, file_stepkeep_v1_step, file_stepkeep_v1_value, file_stepkeep_v1_workflow]);
 
 /**
  * A Checkpoint is the summary of one checkpoint, without its state.
@@ -359,6 +359,24 @@ export type SaveCheckpointRequest = Message<"stepkeep.v1.SaveCheckpointRequest">
    * @generated from field: bool audited = 18;
    */
   audited: boolean;
+
+  /**
+   * Without a lease: fails with CONFLICT unless the newest checkpoint of each of
+   * these names was saved with that request_id, or with "" unless there is none.
+   * At most 16 names. It takes the place of if_newest, which must be 4294967295
+   * so that a sidecar that does not know this field refuses the call.
+   *
+   * @generated from field: map<string, string> if_request_ids = 19;
+   */
+  ifRequestIds: { [key: string]: string };
+
+  /**
+   * With if_request_ids: a second checkpoint, such as an index of the first. Both
+   * are saved or neither is, and the reply describes the second.
+   *
+   * @generated from field: stepkeep.v1.Follower follower = 20;
+   */
+  follower?: Follower | undefined;
 };
 
 /**
@@ -367,6 +385,35 @@ export type SaveCheckpointRequest = Message<"stepkeep.v1.SaveCheckpointRequest">
  */
 export const SaveCheckpointRequestSchema: GenMessage<SaveCheckpointRequest> = /*@__PURE__*/
   messageDesc(file_stepkeep_v1_checkpoint, 2);
+
+/**
+ * A Follower is a checkpoint that is saved right after another, in the same commit.
+ * It shares the other's last_completed_step, version and request_id.
+ *
+ * @generated from message stepkeep.v1.Follower
+ */
+export type Follower = Message<"stepkeep.v1.Follower"> & {
+  /**
+   * As in SaveCheckpointRequest.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+
+  /**
+   * The state, which cannot be a delta. Unset, it is JSON null.
+   *
+   * @generated from field: stepkeep.v1.Value state = 2;
+   */
+  state?: Value | undefined;
+};
+
+/**
+ * Describes the message stepkeep.v1.Follower.
+ * Use `create(FollowerSchema)` to create a new message.
+ */
+export const FollowerSchema: GenMessage<Follower> = /*@__PURE__*/
+  messageDesc(file_stepkeep_v1_checkpoint, 3);
 
 /**
  * The reply to SaveCheckpoint.
@@ -417,6 +464,14 @@ export type SaveCheckpointResponse = Message<"stepkeep.v1.SaveCheckpointResponse
    * @generated from field: repeated stepkeep.v1.Snapshot bases = 6;
    */
   bases: Snapshot[];
+
+  /**
+   * The request_id that the checkpoint was saved with, if any. A sidecar that does
+   * not know if_request_ids never sets it.
+   *
+   * @generated from field: string request_id = 7;
+   */
+  requestId: string;
 };
 
 /**
@@ -424,7 +479,7 @@ export type SaveCheckpointResponse = Message<"stepkeep.v1.SaveCheckpointResponse
  * Use `create(SaveCheckpointResponseSchema)` to create a new message.
  */
 export const SaveCheckpointResponseSchema: GenMessage<SaveCheckpointResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 3);
+  messageDesc(file_stepkeep_v1_checkpoint, 4);
 
 /**
  * Asks for a checkpoint's state. With neither checkpoint nor loop_id, that is the
@@ -455,6 +510,14 @@ export type LoadCheckpointRequest = Message<"stepkeep.v1.LoadCheckpointRequest">
    * @generated from field: string loop_id = 3;
    */
   loopId: string;
+
+  /**
+   * As in SaveCheckpointRequest. A sidecar that does not know this field ignores it,
+   * and its reply has no request_id.
+   *
+   * @generated from field: map<string, string> if_request_ids = 4;
+   */
+  ifRequestIds: { [key: string]: string };
 };
 
 /**
@@ -462,7 +525,7 @@ export type LoadCheckpointRequest = Message<"stepkeep.v1.LoadCheckpointRequest">
  * Use `create(LoadCheckpointRequestSchema)` to create a new message.
  */
 export const LoadCheckpointRequestSchema: GenMessage<LoadCheckpointRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 4);
+  messageDesc(file_stepkeep_v1_checkpoint, 5);
 
 /**
  * A checkpoint with its state.
@@ -514,6 +577,13 @@ export type LoadCheckpointResponse = Message<"stepkeep.v1.LoadCheckpointResponse
    * @generated from field: stepkeep.v1.Checkpoint resumed_from = 6;
    */
   resumedFrom?: Checkpoint | undefined;
+
+  /**
+   * The request_id that the checkpoint was saved with, if any.
+   *
+   * @generated from field: string request_id = 7;
+   */
+  requestId: string;
 };
 
 /**
@@ -521,7 +591,7 @@ export type LoadCheckpointResponse = Message<"stepkeep.v1.LoadCheckpointResponse
  * Use `create(LoadCheckpointResponseSchema)` to create a new message.
  */
 export const LoadCheckpointResponseSchema: GenMessage<LoadCheckpointResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 5);
+  messageDesc(file_stepkeep_v1_checkpoint, 6);
 
 /**
  * Asks for a page of checkpoints, newest first.
@@ -570,7 +640,7 @@ export type ListCheckpointsRequest = Message<"stepkeep.v1.ListCheckpointsRequest
  * Use `create(ListCheckpointsRequestSchema)` to create a new message.
  */
 export const ListCheckpointsRequestSchema: GenMessage<ListCheckpointsRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 6);
+  messageDesc(file_stepkeep_v1_checkpoint, 7);
 
 /**
  * A page of checkpoints. It can be short, or empty, without being the last.
@@ -598,7 +668,7 @@ export type ListCheckpointsResponse = Message<"stepkeep.v1.ListCheckpointsRespon
  * Use `create(ListCheckpointsResponseSchema)` to create a new message.
  */
 export const ListCheckpointsResponseSchema: GenMessage<ListCheckpointsResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 7);
+  messageDesc(file_stepkeep_v1_checkpoint, 8);
 
 /**
  * Verifies or rejects a checkpoint, for a person or a process that has looked at
@@ -648,7 +718,7 @@ export type AuditCheckpointRequest = Message<"stepkeep.v1.AuditCheckpointRequest
  * Use `create(AuditCheckpointRequestSchema)` to create a new message.
  */
 export const AuditCheckpointRequestSchema: GenMessage<AuditCheckpointRequest> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 8);
+  messageDesc(file_stepkeep_v1_checkpoint, 9);
 
 /**
  * The reply to AuditCheckpoint.
@@ -676,7 +746,7 @@ export type AuditCheckpointResponse = Message<"stepkeep.v1.AuditCheckpointRespon
  * Use `create(AuditCheckpointResponseSchema)` to create a new message.
  */
 export const AuditCheckpointResponseSchema: GenMessage<AuditCheckpointResponse> = /*@__PURE__*/
-  messageDesc(file_stepkeep_v1_checkpoint, 9);
+  messageDesc(file_stepkeep_v1_checkpoint, 10);
 
 /**
  * How far a checkpoint can be trusted.
