@@ -211,7 +211,8 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.FinishStepResponse,
 		req.Outcome = &pb.FinishStepRequest_Result{Result: result}
 		req.Review = s.review.proto()
 	}
-	reply, err := s.x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+	s.describeEarlyStart(req)
+	reply, err := s.x.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
 	return reply.GetFinishStep(), err
 }
 

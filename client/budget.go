@@ -40,7 +40,7 @@ func spendOnce(ctx context.Context, id, unit string, n float64) error {
 	x := p.frame.x
 	req := &pb.RecordSpendRequest{Lease: x.lease, StepId: p.frame.step.ID, Unit: unit, Amount: n, RequestId: id}
 	_, err := withGrace(x.ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
-		return x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordSpend{RecordSpend: req}})
+		return x.call(ctx, &pb.Call{Request: &pb.Call_RecordSpend{RecordSpend: req}})
 	})
 	if err != nil && !errors.Is(err, ErrInvalid) { // The step has not failed, so this must not be recorded.
 		return x.halt(err)

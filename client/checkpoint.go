@@ -171,7 +171,7 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		if err := c.stopped(ctx); err != nil {
 			return nil, err
 		}
-		reply, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
+		reply, err := c.x.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
 		return reply.GetSaveCheckpoint(), err
 	}
 	// A peek avoids snapshots and uploads for a checkpoint that is on record. It also tells an audit

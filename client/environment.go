@@ -220,7 +220,7 @@ func (c *checkpoint) restoreAll(ctx context.Context, restore *pb.Restore) error 
 	record := func(req *pb.RecordRestoreRequest) error {
 		req.Lease = c.x.lease
 		req.Restore = restore.GetNumber()
-		_, err := c.x.c.call(ctx, &pb.Call{Request: &pb.Call_RecordRestore{RecordRestore: req}})
+		_, err := c.x.call(ctx, &pb.Call{Request: &pb.Call_RecordRestore{RecordRestore: req}})
 		return err
 	}
 	for _, s := range restore.GetPending() {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/stepkeep/stepkeep/internal/canonical"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/internal/script"
 )
 
 // Execute runs fn as the workflow with the given ID, and returns its recorded outcome. Steps that
@@ -51,6 +53,7 @@ func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 
 func (c *Client) execute(ctx context.Context, id string, s *workflowSettings, fn func(context.Context) (outcome, error)) (value, error) {
 	req := c.openRequest(id, s)
+	req.WantsPermit = script.StepOf(ctx) == nil
 	err := cmp.Or(
 		checked(limit.ID("workflow ID", id, limit.WorkflowID)),
 		s.check("Execute", "Name", "WorkflowInput", "Label", "LeaseTTL", "MaxCrashes", "NoWait", "ResumeFailed",
@@ -148,17 +151,24 @@ func (c *Client) sendAny(ctx context.Context, id, what string, v any) (*pb.Value
 	return c.send(ctx, id, encoded)
 }
 
+// An opening is the reply to an open, with the time at which the request was last sent.
+type opening struct {
+	*pb.OpenWorkflowResponse
+	sent time.Time
+}
+
 // open takes the workflow's lease, or returns its outcome if it has ended. Unless noWait is set,
 // it first waits for any other owner.
-func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (*pb.OpenWorkflowResponse, error) {
+func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait bool) (opening, error) {
 	for first := true; ; first = false {
 		// Once the request is sent, only the reply tells whether there is a lease to release.
 		err := c.connect(ctx)
 		if err != nil || ctx.Err() != nil {
-			return nil, cmp.Or(err, ctx.Err())
+			return opening{}, cmp.Or(err, ctx.Err())
 		}
-		reply, err := withGrace(ctx, 0, func(ctx context.Context) (*pb.Reply, error) {
-			return c.call(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
+		opened, err := withGrace(ctx, 0, func(ctx context.Context) (opening, error) {
+			reply, sent, err := c.timedCall(ctx, &pb.Call{Request: &pb.Call_OpenWorkflow{OpenWorkflow: req}})
+			return opening{reply.GetOpenWorkflow(), sent}, err
 		})
 		if errors.Is(err, ErrLeaseLost) {
 			// An earlier copy of the request took a lease, which expired before its reply arrived.
@@ -167,7 +177,7 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 			continue
 		}
 		if noWait || !errors.Is(err, ErrBusy) {
-			return reply.GetOpenWorkflow(), err
+			return opened, err
 		}
 		if first {
 			c.log.Info("waiting for another owner of the workflow", "workflow", req.GetWorkflowId(), "reason", err.Error())
@@ -175,7 +185,7 @@ func (c *Client) open(ctx context.Context, req *pb.OpenWorkflowRequest, noWait b
 		await := &pb.AwaitWorkflowRequest{WorkflowId: req.GetWorkflowId()}
 		_, err = c.call(ctx, &pb.Call{Request: &pb.Call_AwaitWorkflow{AwaitWorkflow: await}})
 		if err != nil {
-			return nil, err
+			return opening{}, err
 		}
 	}
 }

@@ -29,8 +29,10 @@ type execution struct {
 	// idleTracker is nil unless a worker runs the execution.
 	idleTracker    *idleTracker
 	startedVersion string
-	// resumed is set if the workflow had steps on record when the execution began.
+	// resumed is set if the workflow had outcomes on record when the execution began.
 	resumed bool
+	// replays is set if it had any steps, with an outcome or not.
+	replays bool
 	// script is set if the execution is one call of "stepkeep step" in a shell script.
 	script *script.Step
 
@@ -51,6 +53,7 @@ type execution struct {
 	timeouts   timeouts
 	progress   progress
 	recheck    recheck
+	permits    permits
 	// restores counts the restores of environments that are under way.
 	restores atomic.Int32
 	// cancelsLate is set once a replay has waited in vain for the code to cancel a step again.
@@ -72,7 +75,7 @@ type execution struct {
 	renewal *time.Timer
 }
 
-func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWorkflowResponse, tracker *idleTracker) *execution {
+func (c *Client) newExecution(ctx context.Context, id string, opened opening, tracker *idleTracker) *execution {
 	x := &execution{
 		c:              c,
 		id:             id,
@@ -86,11 +89,13 @@ func (c *Client) newExecution(ctx context.Context, id string, opened *pb.OpenWor
 	x.ctx, x.cancel = context.WithCancelCause(ctx)
 	x.leaseCtx, x.dropLease = context.WithCancel(context.Background())
 	x.resumed = opened.GetRecordedSteps() > 0
+	x.replays = opened.GetReplaySequence() != 0
+	x.permits.held = newPermit(opened.GetPermit(), opened.sent)
 	x.script = script.StepOf(ctx)
 	x.progress.x = x
 	x.progress.live = !x.resumed
 	x.replay = newReplay()
-	x.recheck.open(opened)
+	x.recheck.open(opened.OpenWorkflowResponse)
 	if through := opened.GetReplaySequence(); through != 0 && x.script == nil {
 		x.replay.read(x, through)
 	}
@@ -160,7 +165,7 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 			req.Outcome = &pb.CloseWorkflowRequest_Result{Result: result}
 			req.UnreachedStepIds = x.replay.unreachedEffects()
 		}
-		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+		return x.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	})
 	switch {
 	case errors.Is(err, ErrInvalid) && o.failure == nil:
@@ -213,7 +218,7 @@ func (x *execution) release(why error) {
 	}
 	x.mu.Unlock()
 	send := func(ctx context.Context) (*pb.Reply, error) {
-		return x.c.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+		return x.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
 	}
 	if x.idleTracker != nil { // A worker has no caller that waits, and an expired lease would count as a crash.
 		_, _ = withGrace(x.idleTracker.accepting, 0, send)

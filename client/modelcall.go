@@ -84,7 +84,7 @@ func attach(ctx context.Context, data []byte) (string, error) {
 			Builtin:      true,
 			Outcome:      &pb.FinishStepRequest_Result{Result: result},
 		}
-		return x.c.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+		return x.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
 	})
 	if err != nil {
 		return "", x.halt(err)
@@ -113,7 +113,7 @@ func attached(ctx context.Context, id string) ([]byte, error) {
 func (x *execution) beginAttachment(ctx context.Context, id string, peek bool) (*pb.BeginStepResponse, error) {
 	parent := id[:max(0, strings.LastIndex(id, "/"))]
 	req := &pb.BeginStepRequest{Lease: x.lease, StepId: id, ParentStepId: parent, Peek: peek, SeenSequence: new(uint64), Builtin: true}
-	reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
+	reply, err := x.call(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
 	return reply.GetBeginStep(), err
 }
 

@@ -189,6 +189,13 @@ func (r *replay) isEmpty() bool {
 	return r.complete && len(r.entries) == 0
 }
 
+// isUsedUp reports whether the table was read whole, and the code has reached all its steps.
+func (r *replay) isUsedUp() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.complete && r.err == nil && len(r.entries) == 0
+}
+
 // awaitEntry waits until the table has a step, or is complete. It also gives up if the table is
 // full.
 func (r *replay) awaitEntry(ctx context.Context, id string) {

@@ -135,7 +135,7 @@ func Rewind(ctx context.Context, checkpoint, note string, opts ...RewindOption) 
 func (x *execution) dryRunRewind(ctx context.Context, dryRun *pb.RewindRequest) (*pb.Cut, error) {
 	deadline := time.Now().Add(effectTimeout)
 	for {
-		reply, err := x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: dryRun}})
+		reply, err := x.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: dryRun}})
 		cut := reply.GetRewind().GetCut()
 		wontEnd := slices.ContainsFunc(cut.GetEffects(), func(e *pb.Effect) bool {
 			state := e.GetStep().GetState()
@@ -187,7 +187,7 @@ func (x *execution) rewind() error {
 		return nil
 	}
 	_, err := withGrace(x.caller, 0, func(ctx context.Context) (*pb.Reply, error) {
-		return x.c.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: req}})
+		return x.call(ctx, &pb.Call{Request: &pb.Call_Rewind{Rewind: req}})
 	})
 	if err != nil {
 		x.release(err)

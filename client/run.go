@@ -141,6 +141,7 @@ func newStep(ctx context.Context, name string, settings *stepSettings, body step
 		return nil, s.haltIfAmbiguous(err)
 	}
 	s.x.addActive(+1)
+	s.pastReplay = s.x.replay.isUsedUp()
 	s.enterOrder()
 	s.identify()
 	return s, nil

@@ -38,6 +38,10 @@ type step struct {
 	// entry is the step's row in the replay table. It is nil for a step that was not on record.
 	entry  *entry
 	ticket *ticket
+	// pastReplay is set if the code had reached every step of the table when it made the call.
+	pastReplay bool
+	// early is set if the step's first attempt started under a permit.
+	early *earlyStart
 	// seen is the sequence number of the newest outcome that the code had when it made the call.
 	seen uint64
 
@@ -335,12 +339,18 @@ func (s *step) begin(ctx context.Context, notDoneAttempt uint32) (_ *pb.BeginSte
 			return nil, sent, err
 		}
 	}
+	isFirst := s.request == nil
 	req, err := s.nextRequest(ctx, notDoneAttempt)
 	if err != nil {
 		return nil, sent, err
 	}
+	if isFirst {
+		if verdict := s.startEarly(req); verdict != nil {
+			return verdict, s.early.time, nil
+		}
+	}
 	send := func(ctx context.Context) (reply *pb.Reply, err error) {
-		reply, sent, err = s.x.c.timedCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
+		reply, sent, err = s.x.stepCall(ctx, &pb.Call{Request: &pb.Call_BeginStep{BeginStep: req}})
 		return reply, err
 	}
 	mayBeAbandoned := s.kind() == pb.StepKind_STEP_KIND_PLAIN && s.approval == nil && s.frame.branch == nil

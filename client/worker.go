@@ -277,6 +277,7 @@ func (s *workerRun) run(offer *pb.Offer, endProbation func()) {
 	f := s.functions[offer.GetRegistration()]
 	req := s.c.openRequest(id, f.workflowSettings)
 	req.Offered = true
+	req.WantsPermit = true
 	opened, err := s.c.open(s.accepting, req, true)
 	if err == nil {
 		tracker := &idleTracker{idleTime: s.settings.idle, endProbation: endProbation, accepting: s.accepting, slot: slot}
