@@ -143,16 +143,10 @@ func TestADoneContextEndsTheWaitForASidecar(t *testing.T) {
 func TestCloseStopsRunningStepsAndCountsAsACrash(t *testing.T) {
 	f := start(t)
 	c := f.dial()
-	inBody := make(chan struct{})
 	wait := background(func() error {
-		return execute(t.Context(), c, func(ctx context.Context) error {
-			return client.Do(ctx, "long", func(ctx context.Context) error {
-				close(inBody)
-				return untilDone(ctx)
-			})
-		})
+		return execute(t.Context(), c, func(ctx context.Context) error { return client.Do(ctx, "long", untilDone) })
 	})
-	<-inBody
+	f.awaitRunning("long")
 	ok(t, c.Close())
 	wantIs(t, wait(), client.ErrClosed)
 	wantIs(t, execute(t.Context(), c, forbidden(t)), client.ErrClosed)

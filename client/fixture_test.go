@@ -182,6 +182,14 @@ func (f *fixture) wantStep(stepID string, want pb.StepState) {
 	equal(f.t, "the state of step "+stepID, f.step(stepID).GetStep().GetState(), want)
 }
 
+func (f *fixture) awaitRunning(stepID string) {
+	f.t.Helper()
+	poll.Until(f.t, "step "+stepID+" is running", func() bool {
+		found, _ := f.Operator().GetStep(f.t.Context(), &pb.GetStepRequest{WorkflowId: id, StepId: stepID})
+		return found.GetStep().GetState() == pb.StepState_STEP_STATE_RUNNING
+	})
+}
+
 func (f *fixture) stepIDs() (ids []string) {
 	f.t.Helper()
 	resp, err := f.Operator().ListSteps(f.t.Context(), &pb.ListStepsRequest{WorkflowId: id})

@@ -28,8 +28,14 @@ func (f *fixture) pay(count *counter, err error, opts ...client.StepOption) (str
 
 func TestAPlainStepThatWasCutOffRunsAgainWithTheSameKey(t *testing.T) {
 	f := start(t)
-	f.crash(dieIn("pay"))
-	key := f.step("pay").GetStep().GetIdempotencyKey()
+	var key string
+	f.crash(func(ctx context.Context, die func()) error {
+		return client.Do(ctx, "pay", func(ctx context.Context) error {
+			key = client.Step(ctx).IdempotencyKey
+			die()
+			return nil
+		})
+	})
 	must(t, f.execute(func(ctx context.Context) error {
 		got, err := client.Run(ctx, "pay", func(ctx context.Context) (client.StepInfo, error) { return client.Step(ctx), nil })
 		equal(t, "the attempt", got, client.StepInfo{ID: "pay", Attempt: 2, IdempotencyKey: key})

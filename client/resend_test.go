@@ -3,6 +3,7 @@ package client_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -35,7 +36,10 @@ func TestALostMessageIsSentAgainAndTheBodyRunsOnce(t *testing.T) {
 				f := start(t)
 				var seen, count counter
 				got, err := client.Execute(t.Context(), f.dial(losing(&seen).option()), id, func(ctx context.Context) (string, error) {
-					return client.Run(ctx, "pay", giving(&count, "receipt"), opts...)
+					return client.Run(ctx, "pay", func(ctx context.Context) (string, error) {
+						poll.Until(t, "the sidecar has answered a BeginStep", func() bool { return !strings.HasPrefix(lost, "begin") || seen.Load() > 1 })
+						return giving(&count, "receipt")(ctx)
+					}, opts...)
 				})
 				must(t, err)
 				equal(t, "the result", got, "receipt")

@@ -21,14 +21,14 @@ type tally struct {
 	// which on a slow machine can be too long without a sidecar.
 	takeovers, strayed, reattached int
 	reconciled, resolved           int
-	moves                          int
+	moves, permits                 int
 }
 
 func (n tally) String() string {
 	return fmt.Sprintf("%d workflows completed; %d guarded effects, each once; %d plain steps, %d run again after a takeover; "+
 		"%d failovers of workers; %d takeovers from killed or frozen workers, %d from others; %d lapsed leases taken up again; "+
-		"%d uncertain steps reconciled, %d parked and resolved",
-		n.workflows, n.guarded, n.plain, n.repeated, n.moves, n.takeovers, n.strayed, n.reattached, n.reconciled, n.resolved)
+		"%d uncertain steps reconciled, %d parked and resolved; %d permits given",
+		n.workflows, n.guarded, n.plain, n.repeated, n.moves, n.takeovers, n.strayed, n.reattached, n.reconciled, n.resolved, n.permits)
 }
 
 // audit holds each workflow's result and history against the destination's record.
@@ -61,6 +61,9 @@ func (c *cluster) audit() (n tally) {
 			n.moves += len(moved.FindAllString(log.String(), -1))
 		}
 	}
+	if n.permits == 0 {
+		t.Errorf("no step had a permit: %v", n)
+	}
 	if n.takeovers == 0 || n.resolved == 0 {
 		t.Errorf("the faults of the workers cut nothing off: %v", n)
 	}
@@ -86,12 +89,30 @@ func (c *cluster) auditWorkflow(id string, effects []effect, n *tally) (receipts
 			n.repeated++
 		}
 	}
+	c.auditKeys(id, effects)
 	for step, times := range runs {
 		if times > allowed[step] {
 			c.blame(id, "step %s ran %d times, and its history allows %d", step, times, allowed[step])
 		}
 	}
 	return receipts
+}
+
+// auditKeys checks that each effect came with its step's idempotency key. Under a permit, the worker
+// has worked that key out itself.
+func (c *cluster) auditKeys(id string, effects []effect) {
+	c.t.Helper()
+	operator := pb.NewOperatorServiceClient(c.clients[0].Conn())
+	for _, e := range effects {
+		if !e.Deadline.IsZero() { // A guarded step has no permit.
+			continue
+		}
+		found, err := insist(c.t.Context(), operator.GetStep, &pb.GetStepRequest{WorkflowId: id, StepId: e.ID})
+		check(c.t, err)
+		if key := found.GetStep().GetIdempotencyKey(); key != e.IdempotencyKey {
+			c.blame(id, "step %s has the key %s, and ran with %s", e.ID, key, e.IdempotencyKey)
+		}
+	}
 }
 
 // auditHistory returns how often each step may have run: once, and once more for each
@@ -139,6 +160,9 @@ func (c *cluster) auditHistory(id string, events []*pb.Event, n *tally) (allowed
 		case *pb.Change_StepFinished:
 			if change.StepFinished.GetReconciled() {
 				n.reconciled++
+			}
+			if change.StepFinished.GetGavePermit() {
+				n.permits++
 			}
 			if change.StepFinished.GetRetryTime() == nil {
 				record(change.StepFinished.GetClaim().GetStepId())

@@ -104,6 +104,15 @@ func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 		if err != nil {
 			return d, err
 		}
+		// These can start under permits. The first is over before the sidecar hears of it.
+		_, err = client.Now(ctx)
+		if err != nil {
+			return d, err
+		}
+		_, err = client.Run(ctx, "label", act)
+		if err != nil {
+			return d, err
+		}
 	}
 	// Either wait can unload the workflow, so that any worker replays the steps above.
 	err = client.Sleep(ctx, "settle", time.Duration(o.Number%5)*60*time.Millisecond)

@@ -143,6 +143,7 @@ func (a *agent) take(w *world, req *pb.OpenWorkflowRequest) bool {
 	return a.call(w, req, func(d *delivery) {
 		reply, _ := d.reply.(*pb.OpenWorkflowResponse)
 		a.lease, a.life, a.parts = reply.GetLease(), d.life, parts{}
+		a.usePermit(w, reply.GetPermit())
 	})
 }
 
@@ -155,6 +156,7 @@ func (w *world) opening(id string) *pb.OpenWorkflowRequest {
 		LeaseTtl:     durationpb.New(pick(w, time.Second, 3*time.Second, 30*time.Second)),
 		MaxCrashes:   pick[uint32](w, 0, 0, 1, 2, 2),
 		ResumeFailed: w.chance(20),
+		WantsPermit:  w.chance(70),
 	}
 }
 

@@ -8,7 +8,7 @@
 //  6. History is append-only, and everything else can be rebuilt from it.
 //
 // It holds timers, signals, approvals, children, budgets, workers, the outbox,
-// checkpoints, rewinds, forks, memory, cut-offs and the guard against a stray replay
+// checkpoints, rewinds, forks, memory, cut-offs, permits and the guard against a stray replay
 // to their promises too. That nothing is left undone is checked each time the faults
 // let up and the sidecar has caught up.
 //

@@ -67,6 +67,8 @@ type attempt struct {
 	number   uint32
 	input    []byte
 	noEffect bool
+	// permit is the sequence of the permit that it started under, if any.
+	permit uint64
 }
 
 type attempts []attempt
@@ -163,7 +165,10 @@ func (a *agent) reconcile(w *world, at attempt) {
 }
 
 func (a *agent) ending(at attempt) *pb.FinishStepRequest {
-	return &pb.FinishStepRequest{Lease: a.lease, StepId: at.id, Attempt: at.number, InputHash: at.input, ParentStepId: at.parent}
+	return &pb.FinishStepRequest{
+		Lease: a.lease, StepId: at.id, Attempt: at.number, InputHash: at.input, ParentStepId: at.parent,
+		PermitSequence: at.permit, WantsPermit: len(*part[attempts](a.parts)) == 0,
+	}
 }
 
 func finishStep(w *world, a *agent) bool {
@@ -204,8 +209,10 @@ func finishStep(w *world, a *agent) bool {
 		req.Review = w.terms(nil)
 	}
 	return a.call(w, req, func(d *delivery) {
-		if reply, _ := d.reply.(*pb.FinishStepResponse); reply.GetState() == pb.StepState_STEP_STATE_RETRYING {
+		reply, _ := d.reply.(*pb.FinishStepResponse)
+		if reply.GetState() == pb.StepState_STEP_STATE_RETRYING {
 			w.saw(retried)
 		}
+		a.usePermit(w, reply.GetPermit())
 	})
 }

@@ -43,6 +43,7 @@ const (
 	remembered promise = "each write to memory is one version, and commits with its step"
 	givenUp    promise = "a step is cut off only on its workflow's word, and with no effect hidden"
 	onCourse   promise = "a replay that strays has no new effect"
+	permitted  promise = "a permit stands for a BeginStep, and hides no attempt"
 	protocol   promise = "a reply means what the API says"
 )
 
