@@ -1,6 +1,6 @@
 // An agent for tests to kill or freeze. It prints each effect, and then its outcome.
 import { once } from "node:events";
-import { readSync } from "node:fs";
+import { readSync, writeSync } from "node:fs";
 
 import { Client, run } from "stepkeep";
 
@@ -16,6 +16,14 @@ const workflows = {
         if (++effects === 2) process.kill(process.pid, "SIGKILL");
       });
     return Promise.all([run("plain", body), run("guarded", body, { atMostOnce: true })]);
+  },
+  /** Dies in the first instant of its second step. */
+  async stumbles() {
+    await run("first", () => 1);
+    await run("second", (step) => {
+      writeSync(1, `${step.attempt} ${step.idempotencyKey}\n`);
+      process.kill(process.pid, "SIGKILL");
+    });
   },
   /** Blocks its event loop until its input has a byte. */
   blocks: () =>
@@ -36,7 +44,7 @@ const workflows = {
 
 // The client is never closed: the process has to end all the same.
 const options =
-  behaviour === "dies"
+  behaviour === "dies" || behaviour === "stumbles"
     ? { maxCrashes: Number(process.env.MAX_CRASHES ?? 3) }
     : { leaseTtlMs: Number(process.env.TTL_MS) };
 console.log(await new Client().execute(id, workflows[behaviour], options).catch((error) => error.reason));

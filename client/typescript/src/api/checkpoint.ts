@@ -142,7 +142,7 @@ export class Saver<S> {
     let taken = {};
     step.checkNotStopped(signal);
     if (step.peek || !this.#environments.empty || (audited && !turn) || !execution.progress.live) {
-      const found = await execution.link.call("saveCheckpoint", { ...common, peek: true }, signal);
+      const found = await execution.permits.call("saveCheckpoint", { ...common, peek: true }, signal);
       if (found.checkpoint) return { saved: found, replayed: true };
       if (step.peek) throw unrecorded;
       execution.order.move(step.ticket, unplaced);
@@ -164,7 +164,7 @@ export class Saver<S> {
     // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
     execution.order.move(step.ticket, looking);
     step.ticket.previousUnknown = true;
-    const saved = await execution.link.call("saveCheckpoint", request, signal);
+    const saved = await execution.permits.call("saveCheckpoint", request, signal);
     execution.noteProgress();
     if (saved.checkpoint && !this.#environments.empty) {
       execution.recheck.check = this.#environments.checkOf(execution, saved.checkpoint);

@@ -183,7 +183,7 @@ export class Environments {
         }
         const { data } = fromBinary(SnapshotDataSchema, await readBlob(execution.link, execution.id, blob, signal));
         await positions.run(undefined, () => e.restore(data, signal));
-        await execution.link.call(
+        await execution.permits.call(
           "recordRestore",
           { lease: execution.lease, restore: restore.number, stage: { case: "restored", value: environment } },
           signal,

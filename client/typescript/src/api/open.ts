@@ -3,8 +3,10 @@ import { randomUUID } from "node:crypto";
 import { hostname } from "node:os";
 
 import { shielded } from "../base/abort.js";
+import { clockMs } from "../base/clock.js";
 import { ended, hasReason, invalid, quote, StepkeepError } from "../base/errors.js";
 import { checkId, count, duration, limit, printable } from "../base/limit.js";
+import type { Opened } from "../execution/execution.js";
 import { WorkflowState } from "../gen/stepkeep/v1/workflow_pb.js";
 import { fetchValue } from "../transport/blob.js";
 import type { Link, Request, Response } from "../transport/link.js";
@@ -100,16 +102,17 @@ export async function open(
   terms: Opening,
   noWait: boolean,
   signal: AbortSignal,
-): Promise<Response<"openWorkflow">> {
-  let request = { ...terms, workflowId, requestId: randomUUID() };
+): Promise<Opened> {
+  let request = { ...terms, workflowId, requestId: randomUUID(), wantsPermit: true };
   for (let told = false; ; told = true) {
     // Once it is sent, only the reply tells whether there is a lease to release.
     await link.connect(signal);
     signal.throwIfAborted();
+    const sentMs = clockMs();
     const { value, error } = await ended(() =>
       shielded(signal, 0, (until) => link.call("openWorkflow", request, until)),
     );
-    if (!error) return value;
+    if (!error) return { ...value, sentMs };
     // An earlier copy of the request took a lease, which expired before its reply arrived.
     if (hasReason(error, "lease_lost")) {
       request = { ...request, requestId: randomUUID() };

@@ -102,7 +102,7 @@ async function dryRunUntilClear(
 ): Promise<Cut | undefined> {
   const deadline = performance.now() + effectTimeoutMs;
   for (;;) {
-    const { cut } = await execution.link.call("rewind", dryRun, signal);
+    const { cut } = await execution.permits.call("rewind", dryRun, signal);
     const hopeless = cut?.effects.some(
       ({ step, unsettled }) =>
         unsettled &&

@@ -140,7 +140,7 @@ export async function spendOnce(unit: string, amount: number, requestId: string 
   const { execution } = frame;
   const request = { lease: execution.lease, stepId: frame.within.step.id, unit, amount, requestId };
   const { error } = await ended(() =>
-    shielded(execution.signal, 0, (signal) => execution.link.call("recordSpend", request, signal)),
+    shielded(execution.signal, 0, (signal) => execution.permits.call("recordSpend", request, signal)),
   );
   // Failing to record the amount halts the execution. It is not a failure of the step.
   if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);

@@ -4,13 +4,13 @@ import { durationMs } from "@bufbuild/protobuf/wkt";
 import { delay, LinkedController, shielded, shutdownGraceMs, abortReason } from "../base/abort.js";
 import { Abort, asError, ended, hasReason, isFenced, isInterruption, quote, StepkeepError } from "../base/errors.js";
 import { limit } from "../base/limit.js";
-import { Execution, type Closing } from "../execution/execution.js";
+import { Execution, type Closing, type Opened } from "../execution/execution.js";
 import { Draining, type IdleTracker } from "../execution/idle.js";
 import { filterRejections } from "../execution/rejections.js";
 import { Frame, positions } from "../execution/scope.js";
 import { WorkflowState } from "../gen/stepkeep/v1/workflow_pb.js";
 import { watchTimers, wrapAbortSignals } from "../steps/hooks.js";
-import type { Link, Request, Response } from "../transport/link.js";
+import type { Link, Request } from "../transport/link.js";
 import { failedSteps, record, workflowError, type Outcome } from "../values/failure.js";
 import { sizeOf, type Encoded } from "../values/value.js";
 import { checkEnclosed } from "./environment.js";
@@ -34,13 +34,7 @@ export class Runner extends Execution {
   readonly #replaySequence: bigint;
   readonly #stopRenewing: () => void;
 
-  constructor(
-    link: Link,
-    id: string,
-    opened: Response<"openWorkflow">,
-    caller: AbortSignal,
-    idleTracker?: IdleTracker,
-  ) {
+  constructor(link: Link, id: string, opened: Opened, caller: AbortSignal, idleTracker?: IdleTracker) {
     wrapAbortSignals();
     super(link, id, opened, caller, idleTracker);
     this.#replaySequence = opened.replaySequence;
@@ -119,7 +113,7 @@ export class Runner extends Execution {
   /** Makes the rewind, now that no body is running. It always throws. */
   async #rewind(request: Request<"rewind">): Promise<never> {
     const { error } = await ended(() =>
-      shielded(this.caller, 0, (signal) => this.link.call("rewind", request, signal)),
+      shielded(this.caller, 0, (signal) => this.permits.call("rewind", request, signal)),
     );
     if (error) return this.#release(error);
     throw asError(this.halted);
@@ -142,7 +136,11 @@ export class Runner extends Execution {
           ? { case: "error", value: failure }
           : { case: "result", value: await this.send(value, signal) };
         const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
-        await this.link.call("closeWorkflow", { lease: this.lease, outcome, failedStepIds, unreachedStepIds }, signal);
+        await this.permits.call(
+          "closeWorkflow",
+          { lease: this.lease, outcome, failedStepIds, unreachedStepIds },
+          signal,
+        );
       }),
     );
     if (hasReason(error, "invalid") && !failure) {
@@ -163,7 +161,7 @@ export class Runner extends Execution {
       ? { case: "crashed", value: true }
       : (this.parking ?? (idleTracker?.suspension && { case: "suspend", value: { stepIds: idleTracker.suspension } }));
     const send = (signal: AbortSignal): Promise<unknown> =>
-      this.link.call("closeWorkflow", { lease: this.lease, outcome }, signal);
+      this.permits.call("closeWorkflow", { lease: this.lease, outcome }, signal);
     // Nobody waits for a worker's workflow, and an expired lease would count as a crash. So a worker keeps trying.
     await ended(() =>
       idleTracker

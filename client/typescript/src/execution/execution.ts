@@ -9,6 +9,7 @@ import type { Outcome } from "../values/failure.js";
 import type { Encoded } from "../values/value.js";
 import { Draining, type IdleTracker, type Task } from "./idle.js";
 import { Order, type Ticket } from "./order.js";
+import { Permits } from "./permit.js";
 import { Reporter } from "./progress.js";
 import { Recheck } from "./recheck.js";
 import { Replay } from "./replay.js";
@@ -48,6 +49,9 @@ export class LeftBehind extends StepkeepError {
   }
 }
 
+/** The reply to an open, with a time by `clockMs` from before its request was sent. */
+export type Opened = Response<"openWorkflow"> & { sentMs: number };
+
 export type Closing = NonNullable<Request<"closeWorkflow">["outcome"]>;
 
 /** The state that all the steps of one run share. `Runner` adds the calling and closing of the workflow. */
@@ -70,11 +74,14 @@ export class Execution {
   /** The promises that were rejected with a step's error and have no handler, each with that step's ID. */
   readonly unhandled = new Map<object, string>();
   readonly progress: Reporter;
+  readonly permits: Permits;
   /** The steps that are blocked in a wait, each with the controller that ends the wait. */
   readonly awaits = new Map<Waiter, AbortController>();
   /** The first halt. It stays in force whatever the code catches. */
   halted: Error | undefined;
   returned = false;
+  /** Set once a function has used one name for a step and for a scope. Two calls may then come to the same ID. */
+  idsMayCollide = false;
   /** The rewind that the function asked for. */
   rewinding: Request<"rewind"> | undefined;
   /** Counts the restores that are under way. */
@@ -93,7 +100,7 @@ export class Execution {
   constructor(
     readonly link: Link,
     readonly id: string,
-    opened: Response<"openWorkflow">,
+    opened: Opened,
     readonly caller: AbortSignal,
     readonly idleTracker?: IdleTracker,
   ) {
@@ -103,6 +110,8 @@ export class Execution {
     this.held = this.holding.signal;
     this.info = { id, startedVersion: opened.startedVersion, signal: this.signal };
     this.progress = new Reporter(this, opened.recordedSteps === 0);
+    this.permits = new Permits(link, this.held);
+    this.permits.keep(opened.permit, opened.sentMs);
     this.resumed = opened.recordedSteps > 0 || opened.replaySequence > 0n;
     onAbort(this.signal, () => {
       this.order.release();

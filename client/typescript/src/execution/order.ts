@@ -133,7 +133,7 @@ export class Order {
       ticket.deliver = resolve;
       this.#ready.add(ticket);
       // A tick that is requested in a microtask runs after all microtasks, without a turn of the event loop.
-      if (this.#isAlone(ticket)) {
+      if (this.isAlone(ticket)) {
         process.nextTick(() => {
           this.#deliverIfAlone(ticket);
         });
@@ -141,6 +141,11 @@ export class Order {
         this.#schedule();
       }
     });
+  }
+
+  /** Returns whether no step is open but this one and those around it. */
+  isAlone(ticket: Ticket): boolean {
+    return this.#open === ticket.depth + 1;
   }
 
   recall(ticket: Ticket): void {
@@ -228,10 +233,6 @@ export class Order {
     return first?.ticket;
   }
 
-  #isAlone(ticket: Ticket): boolean {
-    return this.#open === ticket.depth + 1;
-  }
-
   /**
    * Delivers an outcome without a turn of the event loop if no other step is open. Sequential programs take this path.
    */
@@ -240,7 +241,7 @@ export class Order {
     const { entry, previousEntry } = ticket;
     const follows =
       (entry?.sequence === undefined || entry.seenSequence >= this.seen) && previousEntry?.taken !== false;
-    if (follows && this.#isAlone(ticket)) this.#deliver(ticket);
+    if (follows && this.isAlone(ticket)) this.#deliver(ticket);
     else this.#schedule();
   }
 

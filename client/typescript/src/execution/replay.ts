@@ -127,6 +127,11 @@ export class Replay {
     return this.#readUntil(() => !this.#reading, true);
   }
 
+  /** Whether the code has reached every step that the table lists. */
+  get exhausted(): boolean {
+    return this.complete && this.#byId.size === 0;
+  }
+
   get(id: string): Entry | undefined {
     return this.#byId.get(id);
   }

@@ -90,6 +90,8 @@ export class Frame {
   stepsBegun = 0;
   stepsEnded = 0;
   readonly #names = new Map<string, Name>();
+  /** The scopes that those names are in, at every depth. */
+  #scopes: Set<string> | undefined;
   readonly #timerCounts = new Map<string, number>();
 
   constructor(
@@ -117,8 +119,21 @@ export class Frame {
     if (this.over) throw new BeganLate(key);
     const found = this.#names.get(key) ?? new Name(key);
     checkSize("the step's ID", Buffer.byteLength(found.uses === 0 ? key : `${key}#${found.uses + 1}`), limit.stepId);
-    this.#names.set(key, found);
+    if (!this.#names.has(key)) this.#addName(found);
     return found;
+  }
+
+  /** Adds a name. The steps inside a step have IDs below its own, as do those in a scope with the same name. */
+  #addName(name: Name): void {
+    const { key } = name;
+    this.#names.set(key, name);
+    if (this.#scopes?.has(key)) this.execution.idsMayCollide = true;
+    for (let end = key.indexOf("/"); end >= 0; end = key.indexOf("/", end + 1)) {
+      const enclosing = key.slice(0, end);
+      this.#scopes ??= new Set();
+      this.#scopes.add(enclosing);
+      if (this.#names.has(enclosing)) this.execution.idsMayCollide = true;
+    }
   }
 
   /** Counts a call as under way until what this returns is called. */

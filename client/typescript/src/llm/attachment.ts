@@ -36,11 +36,10 @@ async function callOrHalt<T>(
 export function attach(execution: Execution, parent: string, data: Buffer): Promise<string> {
   const step = stepOf(execution, `${parent}/reply-${sha256(data).toString("hex", 0, 8)}`);
   return callOrHalt(execution, data.length, async (signal) => {
-    const { verdict } = await execution.link.call("beginStep", step, signal);
+    const { verdict } = await execution.permits.call("beginStep", step, signal);
     if (verdict.case === "execute") {
       const value = await sendValue(execution.link, execution.id, data, signal);
-      await execution.link.call(
-        "finishStep",
+      await execution.permits.finish(
         { ...step, attempt: verdict.value.attempt, outcome: { case: "result", value } },
         signal,
       );
@@ -51,7 +50,7 @@ export function attach(execution: Execution, parent: string, data: Buffer): Prom
 
 export function attached(execution: Execution, stepId: string): Promise<Buffer> {
   return callOrHalt(execution, 0, async (signal) => {
-    const { verdict } = await execution.link.call("beginStep", { ...stepOf(execution, stepId), peek: true }, signal);
+    const { verdict } = await execution.permits.call("beginStep", { ...stepOf(execution, stepId), peek: true }, signal);
     if (verdict.case !== "recorded" || verdict.value.kind.case !== "result") {
       throw new StepkeepError("mismatch", `step ${quote(stepId)}, which held the body of a reply, has no result`);
     }
@@ -68,7 +67,7 @@ export async function recordLateAbort(
 ): Promise<void> {
   const cutOff = { ...cutOffRecord("canceled", reason), detailsJson: JSON.stringify({ bytes }) };
   await callOrHalt(execution, 0, (signal) =>
-    execution.link.call("beginStep", { ...stepOf(execution, `${parent}/aborted`), cutOff }, signal),
+    execution.permits.call("beginStep", { ...stepOf(execution, `${parent}/aborted`), cutOff }, signal),
   );
 }
 
@@ -81,7 +80,7 @@ export interface LateAbort {
 export async function lateAbort(execution: Execution, parent: string): Promise<LateAbort | undefined> {
   const step = stepOf(execution, `${parent}/aborted`);
   const { verdict } = await callOrHalt(execution, 0, (signal) =>
-    execution.link.call("beginStep", { ...step, peek: true }, signal),
+    execution.permits.call("beginStep", { ...step, peek: true }, signal),
   );
   if (verdict.case !== "recorded" || verdict.value.kind.case !== "error") return undefined;
   const error = new CutOff(step.stepId, verdict.value.kind.value);

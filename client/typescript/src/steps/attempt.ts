@@ -2,6 +2,7 @@
 import { LinkedController, shielded, abortReason } from "../base/abort.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "../base/errors.js";
 import { Draining } from "../execution/idle.js";
+import type { Finish } from "../execution/permit.js";
 import { policyAfter, type SentPolicy } from "../execution/retry.js";
 import { Frame, positions, type StepInfo } from "../execution/scope.js";
 import type { Body } from "../execution/settings.js";
@@ -32,7 +33,7 @@ export interface Ending {
   withdraw?: boolean;
 }
 
-interface Claim {
+export interface Claim {
   attempt: number;
   idempotencyKey: string;
 }
@@ -197,7 +198,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
   const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => {
-    const request: Request<"finishStep"> = {
+    const request: Finish = {
       lease: execution.lease,
       stepId: step.id,
       inputHash: step.boundHash,
@@ -212,7 +213,8 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
       serial: ++execution.serial,
       outcome: await describe(step, outcome, guarded, signal),
     };
-    const answer = execution.link.call("finishStep", request, signal);
+    if (attempt === step.early?.attempt) step.early.describeIn(request);
+    const answer = execution.permits.finish(request, signal);
     // A crash before this call leaves makes a guarded step uncertain, so the call does not wait for others to join it.
     if (step.guarded) execution.link.hurry();
     return answer;

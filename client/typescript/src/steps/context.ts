@@ -7,6 +7,7 @@ import { LeftBehind, type Execution } from "../execution/execution.js";
 import { Draining } from "../execution/idle.js";
 import type { Name } from "../execution/name.js";
 import { unplaced, type Ticket } from "../execution/order.js";
+import type { EarlyStart } from "../execution/permit.js";
 import { digestOf, type Entry } from "../execution/replay.js";
 import { Frame, type Branch, type Position } from "../execution/scope.js";
 import type { Settings } from "../execution/settings.js";
@@ -62,7 +63,11 @@ export abstract class StepContext {
   raceWinner = "";
   /** For a race, the sequence number at which its winner ended. An enclosing race uses it as this one's end. */
   wonAt: bigint | undefined;
+  /** Set if its first attempt started under a permit. */
+  early: EarlyStart | undefined;
   protected readonly outerSignal: AbortSignal;
+  /** Whether the replay had no recorded step left to reach when the code made the call. */
+  readonly #pastReplay: boolean;
   #callId = "";
   /** Its outcome, if the table of recorded steps had one that fits the call. */
   protected recorded: SentOutcome | undefined;
@@ -89,6 +94,7 @@ export abstract class StepContext {
     this.made = settings.retry || frame.within.made ? [] : undefined;
     this.seenSequence = BigInt(this.execution.order.seen);
     this.ticket = this.execution.order.enter(frame.within.ticket);
+    this.#pastReplay = this.execution.replay.exhausted;
     this.outerSignal = position.signal;
     this.cancellation =
       signal || settings.subscribers
@@ -130,6 +136,14 @@ export abstract class StepContext {
 
   protected get waits(): boolean {
     return !!(this.settings.describe ?? this.settings.review);
+  }
+
+  /** Whether the sidecar could have no record under the step's ID when the code made the call. */
+  protected get isSurelyNew(): boolean {
+    if (!this.#pastReplay || this.ticket.entry) return false;
+    if (!this.id.includes("/")) return true;
+    // The table of recorded steps leaves out the earlier turns of a loop, and the steps inside one that has succeeded.
+    return !this.execution.resumed && !this.execution.idsMayCollide;
   }
 
   /** Whether its outcome is at hand, so that the sidecar will not be asked. */

@@ -15,9 +15,12 @@ import { CutOff, stepError, type Outcome } from "../values/failure.js";
 import { inputFields } from "../values/fields.js";
 import { canonical } from "../values/json.js";
 import { decode, encodeArgument } from "../values/value.js";
-import { askDestination, attempt, finish, type Ending } from "./attempt.js";
+import { askDestination, attempt, finish, type Claim, type Ending } from "./attempt.js";
 import { raceLost, StepContext, unrecorded } from "./context.js";
 import { admit, identify } from "./identity.js";
+
+/** The sidecar's verdict, or the one that a permit stands for. */
+type Verdict = Response<"beginStep">["verdict"] | { case: "execute"; value: Claim };
 
 /**
  * Opens a step, assigns its ID, and holds its name while `use` runs. Calls are numbered in the order in which they are
@@ -71,6 +74,8 @@ export class Step extends StepContext {
   /** Whether the sidecar may have it on record as waiting. */
   #waited = false;
   #described: Begin | undefined;
+  /** Whether it has come to its first BeginStep. */
+  #asked = false;
 
   /** Runs `use` with a step that is part of this one, under an ID that no user's name can produce. */
   async withPart<T>(suffix: string, settings: Settings, use: (part: Step) => Promise<T>): Promise<T> {
@@ -343,7 +348,7 @@ export class Step extends StepContext {
     notDoneAttempt: number,
     blind: boolean,
     signal: AbortSignal,
-  ): Promise<{ verdict: Response<"beginStep">["verdict"]; sentAt: number }> {
+  ): Promise<{ verdict: Verdict; sentAt: number }> {
     const { execution, settings, guarded } = this;
     if (execution.recheck.due && !this.peek) await execution.recheck.afterWaits(signal);
     this.#described ??= await settings.describe?.(execution, signal);
@@ -375,16 +380,33 @@ export class Step extends StepContext {
       ...(guarded && { requestId: randomUUID(), timeout: duration("timeoutMs", settings.timeoutMs) }),
       ...this.#described,
     };
+    const early = this.#mayUsePermit(request, signal) ? execution.permits.startEarly(request) : undefined;
+    this.#asked = true;
+    if (early) {
+      this.early = early;
+      return { verdict: { case: "execute", value: early }, sentAt: performance.now() };
+    }
+
     let sentAt = 0;
     const sending = (): void => {
       sentAt = performance.now();
     };
     const send = (until: AbortSignal): Promise<Response<"beginStep">> =>
-      execution.link.call("beginStep", request, until, sending);
+      execution.permits.call("beginStep", request, until, sending);
     const leavesNoTrace = settings.kind === StepKind.PLAIN && !this.#described && !this.frame.within.branch;
     // Once it is sent, only the reply tells whether an intent or a wait was recorded.
     if (!leavesNoTrace) await execution.link.connect(signal);
     const { verdict } = await (leavesNoTrace ? send(signal) : shielded(signal, 0, send));
     return { verdict, sentAt };
+  }
+
+  #mayUsePermit(request: Begin, signal: AbortSignal): boolean {
+    const begins = !this.#asked && !request.peek && !this.#cuttingOff && !signal.aborted;
+    const isPlain = this.settings.kind === StepKind.PLAIN && !this.parentId;
+    const mustJournalFirst = !!request.gate || !!request.claimFirst || !!request.promptTokens;
+    // Steps that are called together also begin together. The others would have to wait for this one's announcement,
+    // and one with `claimFirst` would come too late to put this one's claim on disk.
+    const isAlone = this.execution.order.isAlone(this.ticket);
+    return begins && isPlain && !mustJournalFirst && isAlone && this.isSurelyNew;
   }
 }

@@ -22,9 +22,12 @@ import {
   type Call,
   type Reply,
 } from "../gen/stepkeep/v1/agent_pb.js";
+import { Reason } from "../gen/stepkeep/v1/reason_pb.js";
+import { BeginStepRequestSchema } from "../gen/stepkeep/v1/step_pb.js";
 import { advice, type Access } from "./access.js";
+import { Poster } from "./board.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
-import type { Notice, Order, RpcEnd } from "./messages.js";
+import type { Notice, Order, RpcEnd, Setup } from "./messages.js";
 
 /** Receives the client's warnings, such as that it is waiting or has skipped something. `console` is a Logger. */
 export interface Logger {
@@ -76,6 +79,9 @@ export class Link {
   readonly #rpcs = new Map<bigint, (end: RpcEnd | undefined) => void>();
   readonly #leases = new Map<string, Lease>();
   readonly #renewals = new Map<bigint, Lease>();
+  readonly #poster = new Poster(() => {
+    this.#order({ kind: "watch" });
+  });
   #thread: Worker | undefined;
   #started = false;
   /** The number of the open stream, or 0. */
@@ -117,8 +123,9 @@ export class Link {
   }
 
   #start(): void {
+    const workerData: Setup = { access: this.access, board: this.#poster.board };
     // The flags of the main thread, such as --input-type, may not suit this one.
-    this.#thread = new Worker(new URL("./wire.js", import.meta.url), { workerData: this.access, execArgv: [] });
+    this.#thread = new Worker(new URL("./wire.js", import.meta.url), { workerData, execArgv: [] });
     this.#thread.on("message", (notice: Notice) => {
       this.#hear(notice);
     });
@@ -182,7 +189,7 @@ export class Link {
 
   #break(): void {
     this.#stream = 0;
-    this.#flush();
+    this.flush();
     for (const resolve of this.#replies.values()) resolve(undefined);
     this.#replies.clear();
   }
@@ -208,22 +215,23 @@ export class Link {
   #send(call: Uint8Array): void {
     if (this.#batch.length === 0) {
       setImmediate(() => {
-        this.#flush();
+        this.flush();
       });
     }
     this.#batch.push(call);
     this.#batchSize += call.length;
-    if (this.#batchSize >= batchBytes) this.#flush();
+    if (this.#batchSize >= batchBytes) this.flush();
   }
 
   /** Sends the queued calls as soon as the running code yields, before any other reply or timer can block the loop. */
   hurry(): void {
     process.nextTick(() => {
-      this.#flush();
+      this.flush();
     });
   }
 
-  #flush(): void {
+  /** Sends the queued calls now. */
+  flush(): void {
     if (this.#batch.length > 0) this.#order({ kind: "batch", stream: this.#stream, bytes: Buffer.concat(this.#batch) });
     this.#batch = [];
     this.#batchSize = 0;
@@ -309,6 +317,29 @@ export class Link {
     } finally {
       release();
     }
+  }
+
+  /**
+   * Has the connection's thread send a BeginStep a few milliseconds after `startMs`, with its `elapsedMicros`. Returns a
+   * function that takes the call back and says whether that was in time, or undefined if the thread cannot take the call.
+   *
+   * Unless the call is taken back in time, `heard` is called once. If it gets false, the call must be sent again.
+   */
+  beginLater(
+    request: Request<"beginStep">,
+    startMs: number,
+    heard: (answered: boolean) => void,
+  ): (() => boolean) | undefined {
+    if (!this.#stream) return undefined;
+    const id = ++this.#ids;
+    const takeBack = this.#poster.post(id, encodeRequest(BeginStepRequestSchema, request), startMs);
+    if (!takeBack) return undefined;
+    this.#replies.set(id, (reply) => {
+      takeBack();
+      const unavailable = reply?.response.case === "refusal" && reply.response.value.reason === Reason.UNAVAILABLE;
+      heard(reply !== undefined && !unavailable);
+    });
+    return () => takeBack() && this.#replies.delete(id);
   }
 
   /**

@@ -1,4 +1,12 @@
 // The messages between the main thread (link.ts) and the thread that owns the connection (wire.ts).
+import type { Access } from "./access.js";
+import type { Board } from "./board.js";
+
+/** What the connection's thread starts with. */
+export interface Setup {
+  access: Access;
+  board: Board;
+}
 
 /** What the main thread sends. */
 export type Order =
@@ -10,6 +18,8 @@ export type Order =
   | { kind: "rpc"; id: bigint; path: string; requests: Uint8Array[]; firstOnly: boolean }
   /** Tries a token again that was refused. */
   | { kind: "attach" }
+  /** Says that the board is in use again. */
+  | { kind: "watch" }
   /** Ends a repeat or an rpc. */
   | { kind: "cancel"; id: bigint };
 

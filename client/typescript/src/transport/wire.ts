@@ -5,13 +5,14 @@ import { parentPort, workerData } from "node:worker_threads";
 
 import { status } from "@grpc/grpc-js";
 
-import type { Access } from "./access.js";
+import { Watcher } from "./board.js";
 import { attachPath, Channel, errorOf, storeKey, type Stream } from "./channel.js";
-import type { Notice, Order, RpcEnd } from "./messages.js";
+import type { Notice, Order, RpcEnd, Setup } from "./messages.js";
 
 const reopenMs = 50;
 
-const { endpoints, token, store } = workerData as Access;
+const { access, board } = workerData as Setup;
+const { endpoints, token, store } = access;
 const headers: Record<string, string> = token ? { authorization: `Bearer ${token}` } : {};
 if (store) headers[storeKey] = store;
 
@@ -22,6 +23,8 @@ const cutOffs = new Set<(message: string) => void>();
 let channel: Channel | undefined;
 let attached: Stream | undefined;
 let streams = 0;
+// A call that finds no stream is dropped. The main thread sends it again when it hears that the stream has broken.
+const watcher = new Watcher(board, (bytes) => attached?.write(bytes));
 
 function tell(notice: Notice): void {
   parentPort?.postMessage(notice);
@@ -132,6 +135,9 @@ parentPort?.on("message", (order: Order) => {
       break;
     case "attach":
       attach();
+      break;
+    case "watch":
+      watcher.wake();
       break;
     case "cancel":
       cancels.get(order.id)?.();
