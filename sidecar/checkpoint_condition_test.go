@@ -1,6 +1,7 @@
 package sidecar_test
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"math"
 	"strings"
@@ -52,6 +53,17 @@ func TestAFollowerThatIsRefusedTakesItsCheckpointWithIt(t *testing.T) {
 	r.equal(r.workflow("w").GetCheckpoint(), uint32(1))
 	r.equal(must(r, r.agent.SaveCheckpoint, saving(nil)).GetCheckpoint().GetNumber(), uint32(2))
 	r.wantWhole()
+}
+
+func TestAStateOfOver4KiBComesAsABlobOnRequest(t *testing.T) {
+	r := newRig(t)
+	req := savingPair("first", "")
+	r.save(req)
+	load := &pb.LoadCheckpointRequest{WorkflowId: "w", StateAsBlob: true}
+	r.equal(must(r, r.agent.LoadCheckpoint, load).GetState(), req.GetFollower().GetState())
+	load.Checkpoint = "page"
+	digest := sha256.Sum256(req.GetState().GetData())
+	r.equal(must(r, r.agent.LoadCheckpoint, load).GetState().GetBlob(), &pb.BlobRef{Sha256: digest[:], Size: 10 << 10})
 }
 
 func TestMalformedConditionsAndFollowersAreRefused(t *testing.T) {

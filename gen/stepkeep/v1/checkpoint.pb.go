@@ -780,7 +780,10 @@ type LoadCheckpointRequest struct {
 	LoopId string `protobuf:"bytes,3,opt,name=loop_id,json=loopId,proto3" json:"loop_id,omitempty"`
 	// As in SaveCheckpointRequest. A sidecar that does not know this field ignores it,
 	// and its reply has no request_id.
-	IfRequestIds  map[string]string `protobuf:"bytes,4,rep,name=if_request_ids,json=ifRequestIds,proto3" json:"if_request_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	IfRequestIds map[string]string `protobuf:"bytes,4,rep,name=if_request_ids,json=ifRequestIds,proto3" json:"if_request_ids,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	// Gives a state of over 4 KiB as a blob even if the reply has room for it, for a
+	// caller that probably has its bytes. The state is still checked for damage.
+	StateAsBlob   bool `protobuf:"varint,5,opt,name=state_as_blob,json=stateAsBlob,proto3" json:"state_as_blob,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -841,6 +844,13 @@ func (x *LoadCheckpointRequest) GetIfRequestIds() map[string]string {
 		return x.IfRequestIds
 	}
 	return nil
+}
+
+func (x *LoadCheckpointRequest) GetStateAsBlob() bool {
+	if x != nil {
+		return x.StateAsBlob
+	}
+	return false
 }
 
 // A checkpoint with its state.
@@ -1305,7 +1315,7 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"\bsequence\x18\x05 \x01(\x04R\bsequence\x12+\n" +
 	"\x05bases\x18\x06 \x03(\v2\x15.stepkeep.v1.SnapshotR\x05bases\x12\x1d\n" +
 	"\n" +
-	"request_id\x18\a \x01(\tR\trequestId\"\x8e\x02\n" +
+	"request_id\x18\a \x01(\tR\trequestId\"\xb2\x02\n" +
 	"\x15LoadCheckpointRequest\x12\x1f\n" +
 	"\vworkflow_id\x18\x01 \x01(\tR\n" +
 	"workflowId\x12\x1e\n" +
@@ -1313,7 +1323,8 @@ const file_stepkeep_v1_checkpoint_proto_rawDesc = "" +
 	"checkpoint\x18\x02 \x01(\tR\n" +
 	"checkpoint\x12\x17\n" +
 	"\aloop_id\x18\x03 \x01(\tR\x06loopId\x12Z\n" +
-	"\x0eif_request_ids\x18\x04 \x03(\v24.stepkeep.v1.LoadCheckpointRequest.IfRequestIdsEntryR\fifRequestIds\x1a?\n" +
+	"\x0eif_request_ids\x18\x04 \x03(\v24.stepkeep.v1.LoadCheckpointRequest.IfRequestIdsEntryR\fifRequestIds\x12\"\n" +
+	"\rstate_as_blob\x18\x05 \x01(\bR\vstateAsBlob\x1a?\n" +
 	"\x11IfRequestIdsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xdb\x02\n" +

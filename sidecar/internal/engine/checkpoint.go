@@ -26,6 +26,9 @@ func (e *Engine) SaveCheckpoint(ctx context.Context, c Caller, req *pb.SaveCheck
 func (e *Engine) LoadCheckpoint(ctx context.Context, c Caller, req *pb.LoadCheckpointRequest) (*pb.LoadCheckpointResponse, error) {
 	return view(ctx, e, req.GetWorkflowId(), func(tx *workflow.Tx, src *logs.Source) (*pb.LoadCheckpointResponse, error) {
 		src.Inline = c.inline()
+		if req.GetStateAsBlob() {
+			src.Inline = 0
+		}
 		return tx.LoadCheckpoint(req)
 	})
 }

@@ -176,7 +176,7 @@ class SaveCheckpointResponse(_message.Message):
     def __init__(self, checkpoint: _Optional[_Union[Checkpoint, _Mapping]] = ..., notes: _Optional[_Iterable[str]] = ..., restore: _Optional[_Union[_restore_pb2.Restore, _Mapping]] = ..., resumed_from: bool = ..., sequence: _Optional[int] = ..., bases: _Optional[_Iterable[_Union[_restore_pb2.Snapshot, _Mapping]]] = ..., request_id: _Optional[str] = ...) -> None: ...
 
 class LoadCheckpointRequest(_message.Message):
-    __slots__ = ("workflow_id", "checkpoint", "loop_id", "if_request_ids")
+    __slots__ = ("workflow_id", "checkpoint", "loop_id", "if_request_ids", "state_as_blob")
     class IfRequestIdsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -188,11 +188,13 @@ class LoadCheckpointRequest(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     LOOP_ID_FIELD_NUMBER: _ClassVar[int]
     IF_REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    STATE_AS_BLOB_FIELD_NUMBER: _ClassVar[int]
     workflow_id: str
     checkpoint: str
     loop_id: str
     if_request_ids: _containers.ScalarMap[str, str]
-    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., loop_id: _Optional[str] = ..., if_request_ids: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    state_as_blob: bool
+    def __init__(self, workflow_id: _Optional[str] = ..., checkpoint: _Optional[str] = ..., loop_id: _Optional[str] = ..., if_request_ids: _Optional[_Mapping[str, str]] = ..., state_as_blob: bool = ...) -> None: ...
 
 class LoadCheckpointResponse(_message.Message):
     __slots__ = ("checkpoint", "state", "skipped", "uncertain_steps", "notes", "resumed_from", "request_id")
