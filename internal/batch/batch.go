@@ -12,6 +12,9 @@ import (
 // message goes alone, so a batch fits wherever its largest message would.
 const maxBytes = 512 << 10
 
+// patience is how many batches of one message it takes for a queue to conclude that it has one user.
+const patience = 16
+
 // A Queue sends what is added to it, in order. It sets no timer: a batch is
 // whatever gathered while the one before was being sent.
 type Queue[M proto.Message] struct {
@@ -76,13 +79,14 @@ func (q *Queue[M]) shut() {
 func (q *Queue[M]) run() {
 	defer close(q.done)
 	defer q.shut()
-	crowded := false
+	yields := 0
 	for {
 		q.mu.Lock()
 		for len(q.pending) == 0 && !q.poked && !q.closed {
 			q.work.Wait()
 		}
-		if crowded { // The last batch had several messages, so let runnable goroutines add to this one.
+		if yields > 0 { // A recent batch had several messages, so let runnable goroutines add to this one.
+			yields--
 			q.mu.Unlock()
 			runtime.Gosched()
 			q.mu.Lock()
@@ -99,6 +103,8 @@ func (q *Queue[M]) run() {
 		if err := q.send(batch); err != nil {
 			return
 		}
-		crowded = len(batch) > 1
+		if len(batch) > 1 {
+			yields = patience
+		}
 	}
 }

@@ -138,6 +138,20 @@ func BenchmarkConcurrentWorkflows(b *testing.B) {
 	})
 }
 
+func BenchmarkShortWorkflows(b *testing.B) {
+	const workflows, atOnce = 1000, 64
+	onEachDisk(b, func(r *rig) {
+		r.measure(workflows, "workflow", func() error {
+			var running errgroup.Group
+			running.SetLimit(atOnce)
+			for range workflows {
+				running.Go(func() error { return r.execute(inSequence(3, plain)) })
+			}
+			return running.Wait()
+		})
+	})
+}
+
 // inParallel calls each with every number below n at once, in a scope of its own.
 func inParallel(n int, each func(context.Context, int) (string, error)) func(context.Context) error {
 	items := make([]int, n)

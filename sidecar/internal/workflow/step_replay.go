@@ -224,7 +224,7 @@ func seenSequence(claim *pb.Claim) uint64 {
 // its code the outcomes in the order of the log.
 func (tx *Tx) previousStep(step *storedv1.Step) string {
 	const maxLookBack = 1000
-	if tx.call.seen == nil {
+	if tx.call.seen == nil || tx.record.GetRecordedSteps() == 1 {
 		return ""
 	}
 	end := endSequence(step)
