@@ -143,9 +143,15 @@ class _Saver:
             request.peek = False
             request.since_sequence = found.sequence
             request.snapshots.extend(await self._environments.snapshot(step, found.bases))
-        request.state.MergeFrom(await step.cancellable(execution.connection.send(execution.id, state)))
         request.MergeFrom(self._terms)
-        saved = await step.call(request)
+
+        async def save_with(carried: pb.Value) -> pb.SaveCheckpointResponse:
+            step.check()
+            request.state.CopyFrom(carried)
+            reply: pb.SaveCheckpointResponse = await execution.permits.call(request)
+            return reply
+
+        saved = await step.cancellable(execution.connection.record(execution.id, state, save_with))
         execution.idle_tracker.made_progress = True
         if request.snapshots:
             execution.recheck.check = self._environments.check_of(saved.checkpoint)

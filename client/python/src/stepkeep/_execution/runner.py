@@ -136,6 +136,7 @@ class Runner(Execution):
                 raise self.halted.value if isinstance(error, CutOff) else error from error.__cause__
         finally:
             del self.connection.holders[self.lease]
+            self.connection.bases.forget(self.id)
             self.released.set(None)
         if self.interrupted:
             raise self.interrupted.value
@@ -210,10 +211,16 @@ class Runner(Execution):
             if causes[0] in self._cut_offs and not outcome.raised.args:  # a bare TimeoutError says nothing
                 request.error.code = causes[0].code
                 request.error.message = str(causes[0])
+
+        async def close_with(result: pb.Value) -> None:
+            request.result.CopyFrom(result)
+            await self.permits.call(request)
+
         try:
             if outcome.failure is None:
-                request.result.MergeFrom(await self.connection.send(self.id, outcome.value))
-            await self.permits.call(request)
+                await self.connection.record(self.id, outcome.value, close_with)
+            else:
+                await self.permits.call(request)
         except Invalid as error:
             if outcome.failure is not None:
                 raise

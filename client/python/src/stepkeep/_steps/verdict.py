@@ -308,6 +308,13 @@ class Verdicts:
             return False
 
     async def _report(self, ending: Ending) -> pb.FinishStepResponse:
+        if not ending.has_result():
+            return await self._send_finish(ending)
+        execution = self._step.execution
+        send = functools.partial(self._send_finish, ending)
+        return await execution.connection.record(execution.id, ending.outcome.value, send)
+
+    async def _send_finish(self, ending: Ending, result: pb.Value | None = None) -> pb.FinishStepResponse:
         step = self._step
         outcome = ending.outcome
         execution = step.execution
@@ -330,11 +337,12 @@ class Verdicts:
             request.guarded_ending.CopyFrom(ending.guarded)
         elif ending.stopped is not None or ending.withdraw:
             request.interrupted = True
-        elif outcome.failure is not None or outcome.audit is not None:
+        elif result is None:
             request.MergeFrom(pb.FinishStepRequest(error=outcome.failure, audit=outcome.audit))
         else:
-            result = await execution.connection.send(execution.id, outcome.value)
-            request.MergeFrom(pb.FinishStepRequest(result=result, review=spec.review))
+            request.result.CopyFrom(result)
+            if spec.review is not None:
+                request.review.CopyFrom(spec.review)
         if self._early is not None and ending.attempt == 1:
             execution.permits.finish(self._early, request)
         reply: pb.FinishStepResponse = await execution.permits.call(request)

@@ -27,6 +27,7 @@ from stepkeep._errors import (
     Invalid,
     NoSidecar,
     NoSpace,
+    NotFound,
     StepkeepError,
     Unavailable,
     from_refusal,
@@ -37,6 +38,7 @@ from stepkeep._runtime.watchdog import Watchdog
 from stepkeep._transport.access import Access, AccessOptions, Addresses
 from stepkeep._transport.failover import Failover
 from stepkeep._transport.link import MAX_CALL, Link, Route, from_status
+from stepkeep._values.delta import Bases
 from stepkeep._values.value import Value
 from stepkeep.v1 import agent_pb2, memory_pb2, operator_pb2
 
@@ -80,6 +82,7 @@ class Connection:
         self.holders: dict[str, Holder] = {}
         self.closed: Latch[None] = Latch()
         self.watchdog = Watchdog()
+        self.bases = Bases()
         self._failover = Failover(self.access, self._renew, self.closed) if len(self.access.endpoints) > 1 else None
         self._first_contact = limit.seconds("first_contact", first_contact)
         self._contacted = False
@@ -322,6 +325,25 @@ class Connection:
         if value.json:
             return pb.Value(json=value.data.decode(), hints=value.hints)
         return pb.Value(data=value.data, hints=value.hints)
+
+    async def record(self, workflow_id: str, value: Value, call: Callable[[pb.Value], Operation[T]]) -> T:
+        """Makes a call that records a value, and sends the value as a delta if it resembles an earlier one.
+
+        `call` is given the value as a message carries it. If the sidecar refuses a delta, it is called again.
+        """
+        carried = self.bases.delta(workflow_id, value)
+        if carried is not None:
+            try:
+                reply = await call(carried)
+            except (NotFound, Invalid):
+                self.bases.forget(workflow_id)
+            else:
+                self.bases.remember(workflow_id, value, carried)
+                return reply
+        carried = await self.send(workflow_id, value)
+        reply = await call(carried)
+        self.bases.remember(workflow_id, value, carried)
+        return reply
 
     async def fetch(self, workflow_id: str, value: pb.Value) -> Value:
         """Returns the bytes of a value, after downloading them if it is large."""
