@@ -1,22 +1,34 @@
 """Canonical JSON: RFC 8785, except that an integer keeps all its digits."""
 
-import json
 from decimal import Decimal
+from json.encoder import encode_basestring
 from typing import Any
 
-_plain = json.JSONEncoder(ensure_ascii=False).encode
+_CONSTANTS = {None: "null", True: "true", False: "false"}
 
 
 def canonical(tree: Any) -> str:
     """Writes what json.loads gave in the one form that is hashed."""
-    if isinstance(tree, dict):
-        keys = sorted(tree, key=lambda key: key.encode("utf-16-be"))
-        return "{" + ",".join(f"{_plain(key)}:{canonical(tree[key])}" for key in keys) + "}"
-    if isinstance(tree, list):
+    kind = type(tree)
+    if kind is str:
+        return encode_basestring(tree)
+    if kind is int:
+        return str(tree)
+    if kind is dict:
+        members = [f"{encode_basestring(key)}:{canonical(tree[key])}" for key in _sorted_keys(tree)]
+        return "{" + ",".join(members) + "}"
+    if kind is list:
         return "[" + ",".join(map(canonical, tree)) + "]"
-    if isinstance(tree, float):
+    if kind is float:
         return _as_ecmascript(tree)
-    return _plain(tree)
+    return _CONSTANTS[tree]
+
+
+def _sorted_keys(tree: dict[str, Any]) -> list[str]:
+    """Sorts by UTF-16 code units. For ASCII that is Python's own order."""
+    if all(map(str.isascii, tree)):
+        return sorted(tree)
+    return sorted(tree, key=lambda key: key.encode("utf-16-be"))
 
 
 def _as_ecmascript(number: float) -> str:

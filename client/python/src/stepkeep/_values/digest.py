@@ -110,22 +110,24 @@ def _members(value: Any) -> list[tuple[Any, Any]] | None:
 def input_fields(document: bytes) -> list[pb.InputField]:
     """Lists the outer parts of an input's canonical JSON, breadth first, so that a mismatch can say which differs."""
     parts: list[tuple[str, Any]] = []
-    level = [("", json.loads(document))]
+    level = [("", json.loads(document.decode()))]
     for _ in range(_FIELD_DEPTH):
-        members = (member for path, node in level for member in _members_at(path, node))
+        members = (member for path, node in level if type(node) in (dict, list) for member in _members_at(path, node))
         level = list(itertools.islice(members, _MOST_FIELDS - len(parts)))
         parts += level
     return [pb.InputField(path=_printable(path), checksum=zlib.crc32(canonical(node).encode())) for path, node in parts]
 
 
-def _members_at(path: str, node: Any) -> Iterator[tuple[str, Any]]:
+def _members_at(path: str, node: dict[str, Any] | list[Any]) -> Iterator[tuple[str, Any]]:
     if isinstance(node, dict):
         for key, member in itertools.islice(node.items(), _MOST_MEMBERS):
             yield f"{path}.{key}" if path else key, member
-    elif isinstance(node, list):
+    else:
         for index, member in enumerate(node[:_MOST_MEMBERS]):
             yield f"{path}[{index}]", member
 
 
 def _printable(path: str) -> str:
+    if path.isascii() and path.isprintable():
+        return path[: limit.NAME]
     return _CONTROL.sub("\ufffd", path).encode()[: limit.NAME].decode(errors="ignore")

@@ -110,13 +110,13 @@ class Codec:
 
     def encode(self, value: Any) -> Value:
         raw = isinstance(value, (bytes, bytearray, memoryview))
-        plain = None if raw else self._plain(value)
+        plain = None if raw else self.plain_document(value)
         data = bytes(value) if raw else plain or self.document(value)
         if len(data) > limit.VALUE:
             raise TooLarge(f"is {len(data)} bytes, over the limit of {limit.VALUE}")
         return Value(data, not raw, b"" if raw or plain else self._hints(value, data))
 
-    def _plain(self, value: Any) -> bytes | None:
+    def plain_document(self, value: Any) -> bytes | None:
         """Returns the JSON of a value that needs neither pydantic nor hints, as most do."""
         try:
             if self._kind.simple and is_json(value) and self._kind.accepts(value):
@@ -423,4 +423,7 @@ def document(what: str, value: Any, *, ordered: bool = False) -> bytes:
 
 
 def canonical_json(what: str, value: Any) -> bytes:
+    if ANY.plain_document(value) is not None:
+        with contextlib.suppress(RecursionError):  # `document` refuses what is nested so deeply
+            return canonical(value).encode()
     return canonical(json.loads(document(what, value, ordered=True))).encode()
