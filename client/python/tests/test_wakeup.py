@@ -3,8 +3,10 @@
 import asyncio
 import signal
 import threading
+from unittest import mock
 
 from stepkeep._runtime.drive import Latch, Wait, _LoopLatch
+from stepkeep._runtime.wakeup import waking_together
 
 
 async def sleeping_on(latch):
@@ -26,6 +28,30 @@ async def test_tasks_resume_in_the_order_of_their_latches_however_they_are_woken
         latches[index].set(None)
     await asyncio.wait(tasks)
     assert resumed == [tasks[index] for index in order]
+
+
+async def test_tasks_that_are_woken_together_keep_their_order_and_cost_one_write(monkeypatch):
+    latches = [Latch() for _ in range(4)]
+    tasks = [await sleeping_on(latch) for latch in latches]
+    resumed = []
+    for task in tasks:
+        task.add_done_callback(resumed.append)
+    loop = asyncio.get_running_loop()
+    call_soon_threadsafe = mock.Mock(wraps=loop.call_soon_threadsafe)
+    monkeypatch.setattr(loop, "call_soon_threadsafe", call_soon_threadsafe)
+    order = [2, 1, 3, 0]
+
+    def set_all():
+        with waking_together():
+            for index in order:
+                latches[index].set(None)
+
+    thread = threading.Thread(target=set_all)
+    thread.start()
+    await asyncio.wait(tasks)
+    thread.join()
+    assert resumed == [tasks[index] for index in order]
+    assert call_soon_threadsafe.call_count == 1
 
 
 async def test_a_cancellation_wins_over_a_waking_that_is_under_way(caplog):

@@ -1,7 +1,8 @@
 """Wakes a task that sleeps on an event loop.
 
 To wake a loop from another thread, asyncio writes to a socket that the loop then reads. Each of those system calls also
-gives up the GIL. A callback of the loop itself can do without them, because the loop is awake.
+gives up the GIL. A callback of the loop itself can do without them, because the loop is awake. A thread that wakes many
+tasks at once can make do with one write for each loop.
 
 However it is woken, a task resumes after the same two callbacks. So the way of waking has no effect on what runs first.
 """
@@ -9,6 +10,16 @@ However it is woken, a task resumes after the same two callbacks. So the way of 
 import asyncio
 import contextlib
 import contextvars
+import threading
+from collections.abc import Iterator
+
+
+class _ThisThread(threading.local):
+    # Inside `waking_together`, the sleepers that are yet to be woken on each loop.
+    deferred: "dict[asyncio.AbstractEventLoop, list[Sleeper]] | None" = None
+
+
+_this_thread = _ThisThread()
 
 
 class Sleeper:
@@ -33,8 +44,11 @@ class Sleeper:
 
     def wake(self) -> None:
         """Wakes the task from any thread, or from a signal handler."""
-        with contextlib.suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(self._end_sleep)
+        deferred = _this_thread.deferred
+        if deferred is None:
+            _wake_all(self._loop, [self])
+        else:
+            deferred.setdefault(self._loop, []).append(self)
 
     def wake_from_loop(self) -> None:
         """Wakes the task from a callback of its own loop. A signal handler is not one, as the loop may be asleep."""
@@ -43,3 +57,26 @@ class Sleeper:
     def _end_sleep(self) -> None:
         if self._woken is not None and not self._woken.done():
             self._woken.set_result(None)
+
+
+@contextlib.contextmanager
+def waking_together() -> Iterator[None]:
+    """Holds back the wakes of tasks until the block ends, and keeps their order. Use it only off an event loop."""
+    deferred: dict[asyncio.AbstractEventLoop, list[Sleeper]] = {}
+    _this_thread.deferred = deferred
+    try:
+        yield
+    finally:
+        _this_thread.deferred = None
+        for loop, sleepers in deferred.items():
+            _wake_all(loop, sleepers)
+
+
+def _wake_all(loop: asyncio.AbstractEventLoop, sleepers: list[Sleeper]) -> None:
+    with contextlib.suppress(RuntimeError):  # the loop has closed
+        loop.call_soon_threadsafe(_end_sleeps, sleepers)
+
+
+def _end_sleeps(sleepers: list[Sleeper]) -> None:
+    for sleeper in sleepers:
+        sleeper._end_sleep()

@@ -3,7 +3,7 @@
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import grpc
@@ -12,6 +12,7 @@ from google.rpc import error_details_pb2, status_pb2
 from stepkeep import _pb as pb
 from stepkeep._errors import StepkeepError, Unavailable, from_refusal, refused
 from stepkeep._runtime.drive import Latch, Wait
+from stepkeep._runtime.wakeup import waking_together
 from stepkeep._transport.access import Access, Endpoint
 
 # A full batch plus the largest call stays under gRPC's limit of 4 MiB.
@@ -109,12 +110,13 @@ class Link:
                 self.heard = True
                 if not self.up:
                     access.pin_store(responses.initial_metadata())
-                for reply in response.replies:
-                    if reply.id == _PING and reply.HasField("refusal"):
-                        return from_refusal(reply.refusal)
-                    caller = self._replies.get(reply.id)
-                    if caller is not None:
-                        caller.set(reply)
+                if len(response.replies) > 1:
+                    with waking_together():
+                        refusal = self._deliver(response.replies)
+                else:
+                    refusal = self._deliver(response.replies)
+                if refusal is not None:
+                    return refusal
                 self.up.set(None)
                 for lease in response.changed_leases:
                     changed(lease)
@@ -125,6 +127,16 @@ class Link:
         finally:
             self._outbox.put(None)
         return "the stream ended"
+
+    def _deliver(self, replies: Iterable[pb.Reply]) -> StepkeepError | None:
+        """Gives each reply to its caller. Stops at a ping that was refused, and returns that refusal."""
+        for reply in replies:
+            if reply.id == _PING and reply.HasField("refusal"):
+                return from_refusal(reply.refusal)
+            caller = self._replies.get(reply.id)
+            if caller is not None:
+                caller.set(reply)
+        return None
 
     def _batches(self) -> Iterator[pb.AttachRequest]:
         calls = []
