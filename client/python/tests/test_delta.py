@@ -141,6 +141,17 @@ def test_a_value_is_sent_whole_if_it_is_small_mostly_new_or_of_another_workflow(
     assert not bases.delta("w", Value(data, False))
 
 
+def test_a_value_that_was_carried_as_a_blob_is_found_by_its_digest():
+    bases, stored = Bases(), {}
+    first = random.Random(1).randbytes(MIN_SIZE)
+    send(bases, stored, "w", Value(first, False))
+    assert bases.find("w", b"") is None
+    send(bases, stored, "w", Value(first + b"more", False))
+    digest = hashlib.sha256(first + b"more").digest()
+    assert bases.find("w", digest) == first + b"more"
+    assert bases.find("other", digest) is None
+
+
 def test_the_oldest_values_go_when_the_memory_is_full():
     rng = random.Random(1)
     bases = Bases(capacity=3 * MIN_SIZE)

@@ -175,15 +175,19 @@ def test_values_over_the_size_of_a_message_come_back(saver, thread):
     assert (value_of(found), found.pending_writes) == (large, [("task", "x", large)])
 
 
-def test_loading_the_newest_reads_as_much_of_a_long_thread_as_of_a_short_one(saver, thread, monkeypatch):
+def test_loading_the_newest_reads_as_much_of_a_long_thread_as_of_a_short_one(sidecar, saver, thread, monkeypatch):
     sent, send = [], Connection.call
     monkeypatch.setattr(Connection, "call", lambda self, request: sent.append(type(request)) or send(self, request))
     for turns in (1, 20):
         for _ in range(turns):
             saver.put_writes(put(saver, at(thread)), [("x", 1)], "task")
         sent.clear()
-        assert saver.get_tuple(at(thread)).pending_writes
+        with StepkeepSaver(sidecar.address) as newcomer:
+            assert newcomer.get_tuple(at(thread)).pending_writes
         assert sent == [pb.GetWorkflowRequest] + 3 * [pb.LoadCheckpointRequest]
+        sent.clear()
+        assert saver.get_tuple(at(thread)).pending_writes
+        assert sent == 2 * [pb.LoadCheckpointRequest]
         sent.clear()
         assert saver.get_tuple(at(thread, "new subgraph")) is None
         assert sent == [pb.GetWorkflowRequest, pb.LoadCheckpointRequest]

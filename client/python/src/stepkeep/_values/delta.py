@@ -140,9 +140,13 @@ class _Base:
         self._sha256 = self._sha256 or hashlib.sha256(self.data).digest()
         return pb.BlobRef(sha256=self._sha256, size=len(self.data), json=self._json)
 
+    def has_digest(self, sha256: bytes) -> bool:
+        """Never hashes the value, so it says no until the value has been named."""
+        return bool(sha256) and sha256 == self._sha256
+
     def is_outgrown_by(self, delta: pb.Delta) -> bool:
         """Says whether a delta repeats nearly all of this value, so that its result is the better base from now on."""
-        if not self._sha256 or delta.base != self.ref():
+        if not self.has_digest(delta.base.sha256):
             return False
         return sum(part.length for part in delta.parts) >= len(self.data) * 7 // 8
 
@@ -205,6 +209,12 @@ class Bases:
             self._size += sum(len(base.data) for base in bases)
             while self._size > self._capacity:
                 self._evict_oldest()
+
+    def find(self, workflow_id: str, sha256: bytes) -> bytes | None:
+        """Returns the bytes of a remembered value that was carried as a blob with this digest."""
+        with self._lock:
+            bases = self._by_workflow.get(workflow_id, [])
+            return next((base.data for base in bases if base.has_digest(sha256)), None)
 
     def forget(self, workflow_id: str) -> None:
         """Drops a workflow's values, as when it has ended."""

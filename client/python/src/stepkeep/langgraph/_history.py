@@ -28,11 +28,13 @@ async def history(thread: Thread, namespace: str | None, before: str | None) -> 
 
     `before` may be the ID of a checkpoint in another namespace, as when a subgraph is replayed.
     """
-    if not await thread.exists():
+    if not await thread.log.exists():
         return []
     prefix = _record.checkpoint_prefix(namespace)
-    marks = await thread.numbers(_record.BEHIND_PREFIX)
-    numbers = await thread.numbers(_record.checkpoint_prefix(None) if marks else prefix)  # an epoch spans namespaces
+    marks = await thread.log.numbers(_record.BEHIND_PREFIX)
+    numbers = await thread.log.numbers(
+        _record.checkpoint_prefix(None) if marks else prefix
+    )  # an epoch spans namespaces
     marked = map(_record.checkpoint_marked_by, marks)
     starts = sorted(min(numbers[name]) for name in marked if name in numbers)
 

@@ -5,7 +5,7 @@ import heapq
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, Self, Unpack
+from typing import Any, Literal, NamedTuple, Self, Unpack
 from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
@@ -28,11 +28,22 @@ from stepkeep._runtime.drive import Operation, block, drive
 from stepkeep._transport.access import AccessOptions, Addresses
 from stepkeep._transport.connection import Connection
 from stepkeep.langgraph import _record
+from stepkeep.langgraph._cache import Cache
 from stepkeep.langgraph._history import history
+from stepkeep.langgraph._log import Log, thread_ids
 from stepkeep.langgraph._record import Record, Serialized
-from stepkeep.langgraph._thread import Thread, thread_ids
+from stepkeep.langgraph._thread import Thread
 
-_Change = tuple[Thread, Callable[[], Operation[None]]]
+_LockName = Literal["checkpoints", "writes", "careful"]
+
+
+class _Save(NamedTuple):
+    """A save that is serialized already, and the two ways to make it."""
+
+    thread: Thread
+    kind: _LockName
+    quickly: Callable[[], Operation[bool]]
+    carefully: Callable[[], Operation[None]]
 
 
 class StepkeepSaver(BaseCheckpointSaver[int]):
@@ -49,8 +60,9 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         super().__init__(serde=serde)
         # LangGraph makes shallow copies with another serde, which share all of these.
         self._connection = Connection(address, **access)
-        self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        self._loop_locks: WeakValueDictionary[tuple[str, object], asyncio.Lock] = WeakValueDictionary()
+        self._cache = Cache()
+        self._locks: WeakValueDictionary[tuple[str, str], threading.Lock] = WeakValueDictionary()
+        self._loop_locks: WeakValueDictionary[tuple[str, str, object], asyncio.Lock] = WeakValueDictionary()
 
     def close(self) -> None:
         """Closes the connection. Calls that still wait for the sidecar raise Closed."""
@@ -105,7 +117,7 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        self._change(*self._putting(config, checkpoint, metadata))
+        self._save(self._putting(config, checkpoint, metadata))
         return _config(*self._place(config), checkpoint["id"])
 
     async def aput(
@@ -115,39 +127,52 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
-        await self._achange(*self._putting(config, checkpoint, metadata))
+        await self._asave(self._putting(config, checkpoint, metadata))
         return _config(*self._place(config), checkpoint["id"])
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        self._change(*self._writing(config, writes, task_id, task_path))
+        self._save(self._writing(config, writes, task_id, task_path))
 
     async def aput_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
-        await self._achange(*self._writing(config, writes, task_id, task_path))
+        await self._asave(self._writing(config, writes, task_id, task_path))
 
     def delete_thread(self, thread_id: str) -> None:
         thread = self._thread(thread_id)
-        self._change(thread, thread.delete)
+        with self._lock(thread, "checkpoints"), self._lock(thread, "writes"):
+            block(thread.log.delete())
 
     async def adelete_thread(self, thread_id: str) -> None:
         thread = self._thread(thread_id)
-        await self._achange(thread, thread.delete)
+        async with self._loop_lock(thread, "checkpoints"), self._loop_lock(thread, "writes"):
+            await drive(thread.log.delete())
 
-    # These locks are not needed for safety. They only keep parallel tasks from losing races to each other. Each event
-    # loop has its own locks, so a blocking call on a loop never waits for that loop's tasks.
+    # These locks are not needed for safety. They only keep parallel tasks from losing races to each other. A quick save
+    # can lose only to a save of its own kind, so a checkpoint and the writes before it are sent side by side. Each
+    # event loop has its own locks, so a blocking call on a loop never waits for that loop's tasks.
 
-    def _change(self, thread: Thread, change: Callable[[], Operation[None]]) -> None:
-        with self._locks.setdefault(thread.id, threading.Lock()):
-            block(change())
+    def _save(self, save: _Save) -> None:
+        with self._lock(save.thread, save.kind):
+            if not block(save.quickly()):
+                with self._lock(save.thread, "careful"):
+                    block(save.carefully())
 
-    async def _achange(self, thread: Thread, change: Callable[[], Operation[None]]) -> None:
-        async with self._loop_locks.setdefault((thread.id, asyncio.get_running_loop()), asyncio.Lock()):
-            await drive(change())
+    async def _asave(self, save: _Save) -> None:
+        async with self._loop_lock(save.thread, save.kind):
+            if not await drive(save.quickly()):
+                async with self._loop_lock(save.thread, "careful"):
+                    await drive(save.carefully())
 
-    def _putting(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> _Change:
+    def _lock(self, thread: Thread, name: _LockName) -> threading.Lock:
+        return self._locks.setdefault((thread.id, name), threading.Lock())
+
+    def _loop_lock(self, thread: Thread, name: _LockName) -> asyncio.Lock:
+        return self._loop_locks.setdefault((thread.id, name, asyncio.get_running_loop()), asyncio.Lock())
+
+    def _putting(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> _Save:
         """Serializes before any wait, during which a node could change the values."""
         thread, namespace = self._place(config)
         record = Record(
@@ -156,11 +181,12 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         )
         note = _record.note(f"superstep {metadata.get('step')} ({metadata.get('source')})")
         outer_id = max(map(str, (metadata.get("parents") or {}).values()), default="")
-        return thread, partial(thread.add_checkpoint, record, outer_id, note)
+        quickly = partial(thread.add_checkpoint_quickly, record, note)
+        return _Save(thread, "checkpoints", quickly, partial(thread.add_checkpoint, record, outer_id, note))
 
     def _writing(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
-    ) -> _Change:
+    ) -> _Save:
         thread, namespace = self._place(config)
         channels = [channel for channel, _ in writes]
         record = Record(
@@ -169,21 +195,21 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         )
         # The path of a node's task ends with its name. An interrupt or an error shows beside it.
         words = [task_path.removeprefix("~__pregel_pull, ") or task_id, *sorted(WRITES_IDX_MAP.keys() & channels)]
-        checkpoint_id = config["configurable"]["checkpoint_id"]
-        return thread, partial(thread.add_writes, namespace, checkpoint_id, record, _record.note(" ".join(words)))
+        name = _record.writes_name(namespace, config["configurable"]["checkpoint_id"])
+        note = _record.note(" ".join(words))
+        quickly = partial(thread.add_writes_quickly, name, record, note)
+        return _Save(thread, "writes", quickly, partial(thread.add_writes, name, record, note))
 
     async def _get(self, config: RunnableConfig) -> CheckpointTuple | None:
         thread, namespace = self._place(config)
-        if not await thread.exists():
-            return None
         checkpoint_id = get_checkpoint_id(config)
-        if checkpoint_id:
-            record = await thread.checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
-        elif checkpoint_id := await thread.newest_id(namespace):
-            record = await thread.known_checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
-        else:
+        if not checkpoint_id:
+            found = await thread.newest(namespace)
+            return self._tuple(thread, *found) if found else None
+        if not await thread.log.exists():
             return None
-        return await self._tuple(thread, record) if record else None
+        record = await thread.checkpoint(_record.checkpoint_name(namespace, checkpoint_id))
+        return await self._with_writes(thread, record) if record else None
 
     async def _history(
         self, config: RunnableConfig | None, wanted: dict[str, Any], before: RunnableConfig | None, limit: int | None
@@ -207,12 +233,15 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
                 metadata = self.serde.loads_typed(record.values[0])
                 if all(metadata.get(key) == value for key, value in wanted.items()):
                     left -= 1
-                    return await self._tuple(entry.thread, record)
+                    return await self._with_writes(entry.thread, record)
             return None
 
         return load_next
 
-    async def _tuple(self, thread: Thread, record: Record) -> CheckpointTuple:
+    async def _with_writes(self, thread: Thread, record: Record) -> CheckpointTuple:
+        return self._tuple(thread, record, await thread.writes(record.header["namespace"], record.header["id"]))
+
+    def _tuple(self, thread: Thread, record: Record, writes: Sequence[Record]) -> CheckpointTuple:
         namespace, checkpoint_id, parent = (record.header[key] for key in ("namespace", "id", "parent"))
         metadata, checkpoint = map(self.serde.loads_typed, record.values)
         return CheckpointTuple(
@@ -220,7 +249,7 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
             checkpoint,
             metadata,
             _config(thread, namespace, parent) if parent else None,
-            [*self._pending_writes(await thread.writes(namespace, checkpoint_id))],
+            [*self._pending_writes(writes)],
         )
 
     def _pending_writes(self, records: Sequence[Record]) -> Iterator[PendingWrite]:
@@ -244,7 +273,7 @@ class StepkeepSaver(BaseCheckpointSaver[int]):
         """LangGraph itself takes an ID that is not a string, such as a UUID, as its str()."""
         if thread_id is None:
             raise Invalid("thread_id is None; give each thread an ID of its own")
-        return Thread(self._connection, str(thread_id))
+        return Thread(str(thread_id), Log(self._connection, self._cache, str(thread_id)))
 
 
 def _config(thread: Thread, namespace: str, checkpoint_id: str) -> RunnableConfig:
