@@ -3,6 +3,7 @@
 import argparse
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from typing import Any, TypedDict
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 
@@ -22,7 +24,12 @@ from stepkeep.langgraph import StepkeepSaver
 
 Opener = Callable[[Path], AbstractContextManager[BaseCheckpointSaver[Any]]]
 CONFIG: RunnableConfig = {"configurable": {"thread_id": "conversation"}}
+# How many times less disk than SQLite is wanted.
 TARGET = 10
+# Three checkpoints, and the writes of two tasks.
+SAVES_PER_TURN = 5
+# The least value of SQLite's `synchronous` at which it syncs its WAL at each commit.
+SQLITE_FULL = 2
 
 
 class Count(TypedDict):
@@ -43,8 +50,17 @@ def open_stepkeep(directory: Path) -> Iterator[StepkeepSaver]:
         raise SystemExit(f"the sidecar ended with status {sidecar.returncode}")
 
 
-def open_sqlite(directory: Path) -> AbstractContextManager[SqliteSaver]:
-    return SqliteSaver.from_conn_string(str(directory / "checkpoints.db"))
+@contextmanager
+def open_sqlite(directory: Path) -> Iterator[SqliteSaver]:
+    with SqliteSaver.from_conn_string(str(directory / "checkpoints.db")) as saver:
+        saver.setup()
+        (synchronous,) = saver.conn.execute("PRAGMA synchronous").fetchone()
+        if synchronous < SQLITE_FULL:
+            raise SystemExit("this build of SQLite does not sync each commit by default")
+        yield saver
+
+
+OPENERS: dict[str, Opener] = {"stepkeep": open_stepkeep, "sqlite": open_sqlite}
 
 
 def conversation(turns: int, size: int) -> list[str]:
@@ -60,24 +76,32 @@ def conversation(turns: int, size: int) -> list[str]:
     ]
 
 
-def measure(open_saver: Opener, passages: list[str]) -> dict[str, float]:
+def build(passages: list[str]) -> StateGraph[MessagesState]:
     def answer(state: MessagesState) -> MessagesState:
         return {"messages": [AIMessage(passages[len(state["messages"])])]}
 
-    builder = StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+    return StateGraph(MessagesState).add_node(answer).add_edge(START, "answer")
+
+
+def hold(saver: BaseCheckpointSaver[Any], passages: list[str]) -> float:
+    """Holds the conversation, and returns how many seconds it took."""
+    graph = build(passages).compile(checkpointer=saver)
+    started = time.perf_counter()
+    for question in passages[::2]:
+        graph.invoke({"messages": [HumanMessage(question)]}, CONFIG, durability="sync")
+    return time.perf_counter() - started
+
+
+def measure(open_saver: Opener, passages: list[str]) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as scratch:
         directory = Path(scratch)
         with open_saver(directory) as saver:
-            graph = builder.compile(checkpointer=saver)
-            started = time.perf_counter()
-            for question in passages[::2]:
-                graph.invoke({"messages": [HumanMessage(question)]}, CONFIG, durability="sync")
-            seconds = time.perf_counter() - started
+            seconds = hold(saver, passages)
 
         files = [path.stat() for path in directory.rglob("*") if path.is_file()]
 
         with open_saver(directory) as saver:
-            kept = builder.compile(checkpointer=saver).get_state(CONFIG).values["messages"]
+            kept = build(passages).compile(checkpointer=saver).get_state(CONFIG).values["messages"]
             if [message.content for message in kept] != passages:
                 raise SystemExit("the conversation that was read back is not the one that was held")
             checkpoints = sum(1 for _ in saver.list(CONFIG))
@@ -87,6 +111,50 @@ def measure(open_saver: Opener, passages: list[str]) -> dict[str, float]:
         "seconds": round(seconds, 2),
         "checkpoints": checkpoints,
     }
+
+
+def compare(passages: list[str], runs: int) -> dict[str, Any]:
+    """Measures the savers in turn, each going first in every other run, and reports medians."""
+    measured: dict[str, list[dict[str, float]]] = {name: [] for name in OPENERS}
+    in_memory = []
+    for run in range(runs):
+        for name in sorted(OPENERS, reverse=run % 2 == 0):
+            measured[name].append(measure(OPENERS[name], passages))
+        in_memory.append(hold(InMemorySaver(), passages))
+
+    stepkeep, sqlite = medians(measured["stepkeep"]), medians(measured["sqlite"])
+    less_disk = {key: sqlite[key] / stepkeep[key] for key in ("length", "allocated")}
+    pairs = zip(measured["stepkeep"], measured["sqlite"], strict=True)
+    return {
+        "stepkeep": stepkeep,
+        "sqlite": sqlite,
+        "in_memory": {"seconds": round(median(in_memory), 2)},
+        "speed_over_sqlite": round(sqlite["seconds"] / stepkeep["seconds"], 2),
+        "speed_over_sqlite_by_run": [round(theirs["seconds"] / ours["seconds"], 2) for ours, theirs in pairs],
+        "times_less_disk": {key: round(ratio, 1) for key, ratio in less_disk.items()},
+        "target_met": min(less_disk.values()) >= TARGET,
+    }
+
+
+def medians(runs: list[dict[str, float]]) -> dict[str, float]:
+    return {key: median(run[key] for run in runs) for key in runs[0]}
+
+
+def syncs_per_turn(name: str, turns: int, size: int) -> float:
+    """Counts with strace what a saver syncs in a turn, and fails if that is less than once for each save."""
+
+    def count(turns: int) -> int:
+        with tempfile.NamedTemporaryFile("r") as trace:
+            strace = ["strace", "--follow-forks", "--trace=fsync,fdatasync", "--output", trace.name]
+            program = [sys.executable, __file__, f"--only={name}", f"--turns={turns}", f"--size={size}"]
+            subprocess.run([*strace, *program], check=True)
+            return trace.read().count("sync(")
+
+    # The first turn is subtracted, and with it the syncs of opening and closing a store.
+    syncs = (count(turns + 1) - count(1)) / turns
+    if syncs < SAVES_PER_TURN:
+        raise SystemExit(f"{name} made {syncs:.2f} syncs in a turn of {SAVES_PER_TURN} saves")
+    return round(syncs, 2)
 
 
 def load_newest(*lengths: int) -> dict[int, float]:
@@ -110,25 +178,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--turns", type=int, default=200)
     parser.add_argument("--size", type=int, default=2048, help="characters in a turn")
-    parser.add_argument("--load", action="store_true", help="instead, time loading a short and a long thread")
+    parser.add_argument("--runs", type=int, default=5, help="how often each saver holds the conversation")
+    instead = parser.add_mutually_exclusive_group()
+    instead.add_argument("--load", action="store_true", help="instead, time loading a short and a long thread")
+    instead.add_argument("--syncs", action="store_true", help="instead, check that each saver syncs every save")
+    instead.add_argument("--only", choices=OPENERS, help="instead, hold the conversation once, for a profiler")
     arguments = parser.parse_args()
-    if arguments.load:
-        print(json.dumps({"load_ms_by_turns": load_newest(1, arguments.turns)}))
-        return
+    turns, size = arguments.turns, arguments.size
 
-    passages = conversation(arguments.turns, arguments.size)
-    stepkeep, sqlite = measure(open_stepkeep, passages), measure(open_sqlite, passages)
-    ratios = {key: sqlite[key] / stepkeep[key] for key in ("length", "allocated")}
-    report = {
-        "turns": arguments.turns,
-        "size": arguments.size,
-        "versions": {name: version(name) for name in ("langgraph", "langgraph-checkpoint-sqlite")},
-        "stepkeep": stepkeep,
-        "sqlite": sqlite,
-        "times_less_disk": {key: round(ratio, 1) for key, ratio in ratios.items()},
-        "target_met": min(ratios.values()) >= TARGET,
-    }
-    print(json.dumps(report))
+    if arguments.load:
+        print(json.dumps({"load_ms_by_turns": load_newest(1, turns)}))
+    elif arguments.syncs:
+        syncs = {name: syncs_per_turn(name, turns, size) for name in OPENERS}
+        print(json.dumps({"saves_per_turn": SAVES_PER_TURN, "syncs_per_turn": syncs}))
+    elif arguments.only:
+        with tempfile.TemporaryDirectory() as scratch, OPENERS[arguments.only](Path(scratch)) as saver:
+            hold(saver, conversation(turns, size))
+    else:
+        versions = {name: version(name) for name in ("langgraph", "langgraph-checkpoint-sqlite")}
+        settings = {"turns": turns, "size": size, "runs": arguments.runs, "versions": versions}
+        print(json.dumps(settings | compare(conversation(turns, size), arguments.runs)))
 
 
 if __name__ == "__main__":
