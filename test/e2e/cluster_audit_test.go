@@ -45,6 +45,10 @@ func (c *cluster) audit() (n tally) {
 		if p.hasChild() {
 			want.Refund = c.auditWorkflow(p.childID(), effects[p.childID()], &n)
 		}
+		if p.hasParcels() {
+			want.Weights = parcels
+			n.workflows += len(parcels) // The count of verify shows a child that has started twice.
+		}
 		// The result has one receipt for each guarded step, so a repeated effect is one too many.
 		if diff := cmp.Diff(want, p.result); p.err != nil || diff != "" {
 			c.blame(p.id(), "its error is %v, and its result (-want +got):\n%s", p.err, diff)

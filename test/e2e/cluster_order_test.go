@@ -30,6 +30,7 @@ type order struct {
 func (o order) id() string          { return fmt.Sprint("order-", o.Number) }
 func (o order) childID() string     { return o.id() + "-refund" }
 func (o order) hasChild() bool      { return o.Number%4 == 0 }
+func (o order) hasParcels() bool    { return o.Number%10 == 1 }
 func (o order) needsApproval() bool { return o.Number%3 == 0 }
 
 // invoice is cut into chunks, and now and then too large for one message.
@@ -50,6 +51,8 @@ type delivery struct {
 	// Word came with the signal or the approval.
 	Word   string
 	Refund []string
+	// Weights are the results of the children that weigh its parcels.
+	Weights []int
 	// Version is that of its key in memory.
 	Version int64
 }
@@ -67,6 +70,7 @@ var shopWorker = defineWorker("shop", func(w *client.Worker, args []string) {
 	options := []client.WorkflowOption{client.LeaseTTL(ttl), client.MaxCrashes(math.MaxInt32)}
 	client.Register(w, "order", s.fulfil, options...)
 	client.Register(w, "refund", s.refund, options...)
+	client.Register(w, "weigh", func(_ context.Context, parcel int) (int, error) { return parcel, nil }, options...)
 })
 
 type shop struct {
@@ -86,7 +90,20 @@ func (s shop) transfer(ctx context.Context, step string, d *delivery, guard clie
 	return e.Final, nil
 }
 
-// fulfil takes one step at a time, which the audit relies on.
+var parcels = []int{3, 1, 4, 1, 5}
+
+// weigh starts a child for each parcel at once, so that the starts and the reports share commits.
+func weigh(ctx context.Context) ([]int, error) {
+	return client.Map(ctx, "parcel", parcels, len(parcels), func(ctx context.Context, parcel int) (int, error) {
+		child, err := client.StartChild[int](ctx, "weigh", "weigh", parcel)
+		if err != nil {
+			return 0, err
+		}
+		return child.Await(ctx)
+	})
+}
+
+// fulfil runs one body at a time, which the audit relies on.
 func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 	invoice, err := client.Run(ctx, "invoice", func(ctx context.Context) ([]byte, error) {
 		_, err := act(ctx)
@@ -129,6 +146,12 @@ func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 			return d, err
 		}
 		d.Refund, err = child.Await(ctx)
+		if err != nil {
+			return d, err
+		}
+	}
+	if o.hasParcels() {
+		d.Weights, err = weigh(ctx)
 		if err != nil {
 			return d, err
 		}

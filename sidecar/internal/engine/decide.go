@@ -34,20 +34,12 @@ func decide[T txn.Tx, R any](ctx context.Context, e *Engine, c Caller, id string
 
 // leased is decide for a command that carries a lease.
 func leased[R any](ctx context.Context, e *Engine, c Caller, token string, rule func(*workflow.Tx, workflow.Lease) (R, error)) (R, error) {
+	var reply, none R
 	lease, err := workflow.ParseLease(token)
 	if err != nil {
-		var none R
 		return none, err
 	}
-	return withLease(ctx, e, c, lease, rule)
-}
-
-func withLease[R any](
-	ctx context.Context, e *Engine, c Caller, lease workflow.Lease, rule func(*workflow.Tx, workflow.Lease) (R, error),
-) (R, error) {
-	var reply, none R
-	err := transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) (err error) {
-		t.lease = lease
+	err = e.alone(ctx, c, lease, func(tx *workflow.Tx) (err error) {
 		reply, err = rule(tx, lease)
 		return err
 	})
@@ -55,6 +47,14 @@ func withLease[R any](
 		return none, err
 	}
 	return reply, nil
+}
+
+// alone runs a rule for the holder of a lease, in a commit of its own.
+func (e *Engine) alone(ctx context.Context, c Caller, lease workflow.Lease, rule func(*workflow.Tx) error) error {
+	return transact(ctx, e, c, lease.WorkflowID, func(t *transaction, tx *workflow.Tx) error {
+		t.lease = lease
+		return rule(tx)
+	})
 }
 
 // Apply runs a rule of the sidecar's own on a workflow. Such a rule refuses nothing.

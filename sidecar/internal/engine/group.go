@@ -13,7 +13,7 @@ import (
 	"github.com/stepkeep/stepkeep/sidecar/internal/workflow"
 )
 
-// The parallel steps of one workflow share their commits.
+// The parallel steps of one workflow share their commits, and so do the reports of its children.
 //
 // A step's call that finds its workflow locked joins a queue. Whichever of the queued calls
 // next gets the lock becomes the leader. It takes a group of calls from the queue, and runs
@@ -55,7 +55,7 @@ type queuedCall struct {
 }
 
 // grouped is [leased] for a rule that may share its commit with those of other calls.
-// The rule must not join another log, and must not delete its own.
+// The rule must not join another log, and must not create or delete its own.
 func grouped[R any](
 	ctx context.Context, e *Engine, c Caller, req leasedRequest, rule func(*workflow.Tx, workflow.Lease) (R, error),
 ) (R, error) {
@@ -64,31 +64,37 @@ func grouped[R any](
 	if err != nil {
 		return none, err
 	}
+	err = e.inGroup(ctx, c, lease, proto.Size(req), func(tx *workflow.Tx) (err error) {
+		reply, err = rule(tx, lease)
+		return err
+	})
+	if err != nil {
+		return none, err
+	}
+	return reply, nil
+}
+
+// inGroup runs a rule whose request has a size, in a group if its workflow is locked. For a rule of
+// the sidecar's own, the lease has only the workflow's ID.
+func (e *Engine) inGroup(ctx context.Context, c Caller, lease workflow.Lease, size int, rule func(*workflow.Tx) error) error {
 	log := e.acquire(lease.WorkflowID)
 	defer e.release(log)
 	contended := log.isLocked() || e.contended != nil && e.contended()
 	if !contended {
-		return withLease(ctx, e, c, lease, rule)
+		return e.alone(ctx, c, lease, rule)
 	}
 
-	call := &queuedCall{caller: c, lease: lease, size: proto.Size(req), done: make(chan struct{})}
-	call.rule = func(tx *workflow.Tx) (err error) {
-		reply, err = rule(tx, lease)
-		return err
-	}
+	call := &queuedCall{caller: c, lease: lease, size: size, rule: rule, done: make(chan struct{})}
 	log.enqueue(call)
 	resume := noteQueued(ctx)
 	if err := e.awaitGroup(ctx, log, call); err != nil {
-		return none, err
+		return err
 	}
-	switch {
-	case !call.committed:
+	if !call.committed {
 		resume()
-		return withLease(ctx, e, c, lease, rule)
-	case call.refused != nil:
-		return none, e.noteRefusal(logs.Explain(log.id, call.refused))
+		return e.alone(ctx, c, lease, rule)
 	}
-	return reply, nil
+	return e.noteRefusal(logs.Explain(log.id, call.refused))
 }
 
 // A leasedRequest is a request from the holder of a lease.

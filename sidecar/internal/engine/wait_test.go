@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"iter"
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -181,6 +182,54 @@ func TestAnIncompleteStoreParksAChildWhoseIDALostParentMayHaveUsed(t *testing.T)
 		step, err := r.GetStep(r.ctx, Caller{}, &pb.GetStepRequest{WorkflowId: "parent", StepId: "start" + id})
 		r.check(step, err)
 		r.wantState(step.GetStep().GetChildWorkflowId(), want)
+	}
+}
+
+// askForKids has a new parent ask for as many children as start in one round.
+func (r *rig) askForKids() {
+	lease := r.open(Caller{}, "parent")
+	for i := range maxStarts {
+		start := &pb.BeginStepRequest_StartChild{StartChild: &pb.StartChild{Name: "job", WorkflowId: fmt.Sprint("kid-", i)}}
+		r.check(r.BeginStep(r.ctx, Caller{}, &pb.BeginStepRequest{Lease: lease, StepId: fmt.Sprint("start-", i), Wait: start}))
+	}
+}
+
+func (r *rig) wantKidsStarted() {
+	r.t.Helper()
+	for i := range maxStarts {
+		r.wantState(fmt.Sprint("kid-", i), pending)
+		step, err := r.GetStep(r.ctx, Caller{}, &pb.GetStepRequest{WorkflowId: "parent", StepId: fmt.Sprint("start-", i)})
+		if got := step.GetResult().GetJson(); got != fmt.Sprintf(`"kid-%d"`, i) {
+			r.t.Errorf("start %d has the result %s (%v)", i, got, err)
+		}
+	}
+	r.wantWhole()
+}
+
+func TestChildrenThatStartTogetherShareTheirParentsCommit(t *testing.T) {
+	r := newRig(t)
+	r.askForKids()
+	before := r.store.appends.Load()
+	r.wait(0)
+	r.wantKidsStarted()
+	if n := r.store.appends.Load() - before; n != maxStarts+1 {
+		t.Errorf("starting %d children took %d appends", maxStarts, n)
+	}
+}
+
+func TestChildrenThatStartTogetherStartOnceThoughAnAppendIsInDoubt(t *testing.T) {
+	for _, doubted := range []string{"kid-0", "kid-7", "parent"} {
+		r := newRig(t)
+		r.askForKids()
+		doubt := sync.OnceFunc(func() { r.store.doubt.Store(true) })
+		r.store.beforeAppend = func(log string) {
+			if log == doubted {
+				doubt()
+			}
+		}
+		r.wait(0)
+		r.wait(retryAfter)
+		r.wantKidsStarted()
 	}
 }
 

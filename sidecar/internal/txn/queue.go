@@ -1,6 +1,7 @@
 package txn
 
 import (
+	"iter"
 	"maps"
 	"slices"
 )
@@ -77,25 +78,32 @@ func (o *Overlay) Remove(q Queue, item string) {
 	if o.First(q) != item {
 		return
 	}
-	next := o.nextStored(q, item)
+	var next []byte
+	for stored := range o.StoredAfter(q, item) {
+		next = []byte(stored)
+		break
+	}
 	if len(changes.added) > 0 && (next == nil || changes.added[0] < string(next)) {
 		next = []byte(changes.added[0])
 	}
 	o.Put(q.headKey(), next)
 }
 
-// nextStored returns the first stored item from a given one on that has not been removed, or nil.
-func (o *Overlay) nextStored(q Queue, from string) []byte {
-	for key, err := range o.Source.Keys(q.prefix(), q.prefix()+from) {
-		if err != nil {
-			o.Fail(err)
-			return nil
-		}
-		if item := key[len(q.prefix()):]; !o.queues[q].removed[item] {
-			return []byte(item)
+// StoredAfter yields the stored items that follow a given one, except those that have been removed.
+func (o *Overlay) StoredAfter(q Queue, after string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for key, err := range o.Source.Keys(q.prefix(), q.prefix()+after) {
+			if err != nil {
+				o.Fail(err)
+				return
+			}
+			item := key[len(q.prefix()):]
+			isRemoved := o.QueueChanged(q) && o.queues[q].removed[item]
+			if item != after && !isRemoved && !yield(item) {
+				return
+			}
 		}
 	}
-	return nil
 }
 
 // Move replaces one membership with another. Either may be none.

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -60,8 +61,9 @@ func (tx *Tx) errand(sequence uint64) *storedv1.Errand {
 	return errand
 }
 
-func (tx *Tx) due(q txn.Queue) *Errand {
-	at, rest := txn.SplitNumber(tx.First(q))
+// due returns the errand that an item of a queue stands for, or nil if that is not due.
+func (tx *Tx) due(item string) *Errand {
+	at, rest := txn.SplitNumber(item)
 	if at == 0 || int64(at) > tx.Now.UnixNano() {
 		return nil
 	}
@@ -74,12 +76,23 @@ func (tx *Tx) due(q txn.Queue) *Errand {
 	return &Errand{sequence, errand.GetErrand()}
 }
 
-// DueErrand returns the next errand to another workflow, or nil.
-func (tx *Tx) DueErrand() *Errand {
-	if tx.record.GetErrands() == 0 {
-		return nil
+// DueErrands yields the errands to other workflows that are due, in order. After the first, it
+// leaves out those that this decision has queued.
+func (tx *Tx) DueErrands() iter.Seq[*Errand] {
+	return func(yield func(*Errand) bool) {
+		if tx.record.GetErrands() == 0 {
+			return
+		}
+		first := tx.due(tx.First(errands))
+		if first == nil || !yield(first) || tx.record.GetErrands() == 1 {
+			return
+		}
+		for item := range tx.StoredAfter(errands, tx.First(errands)) {
+			if next := tx.due(item); next == nil || !yield(next) {
+				return
+			}
+		}
 	}
-	return tx.due(errands)
 }
 
 // HasErrand reports whether an errand of the given incarnation is still to be done.
@@ -192,7 +205,7 @@ func (tx *Tx) QueueNotifications() {
 
 // DueNotification returns the next notification to send, or nil.
 func (tx *Tx) DueNotification() *Notification {
-	errand := tx.due(notifications)
+	errand := tx.due(tx.First(notifications))
 	if errand == nil {
 		return nil
 	}

@@ -3,6 +3,7 @@ package workflow
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"google.golang.org/protobuf/proto"
 
@@ -58,7 +59,7 @@ func (s *story) serve(who string, request proto.Message) (proto.Message, error) 
 func (s *story) child(does string) error {
 	if does == "is created" {
 		parent := s.state.Begin(s.store, s.now, "script")
-		start := parent.ChildToStart(parent.DueErrand().GetStartChild())
+		start := parent.ChildToStart(slices.Collect(parent.DueErrands())[0].GetStartChild())
 		return s.decideOn(s.find("kid"), func(tx *Tx) { tx.CreateChild(start) })
 	}
 	return s.decide(func(tx *Tx) {
