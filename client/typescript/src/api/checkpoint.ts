@@ -153,18 +153,14 @@ export class Saver<S> {
         sinceSequence: found.sequence,
       };
     }
-    const request = {
-      ...common,
-      ...taken,
-      state: await execution.send(state, signal),
-      evidence: this.#evidence,
-      validFor: this.#validFor,
-    };
-    step.checkNotStopped(signal);
-    // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
-    execution.order.move(step.ticket, looking);
-    step.ticket.previousUnknown = true;
-    const saved = await execution.permits.call("saveCheckpoint", request, signal);
+    const saved = await execution.deltas.record(state, signal, (sent) => {
+      const request = { ...common, ...taken, state: sent, evidence: this.#evidence, validFor: this.#validFor };
+      step.checkNotStopped(signal);
+      // Hold other outcomes back, because no later reply would name this checkpoint as the outcome before it.
+      execution.order.move(step.ticket, looking);
+      step.ticket.previousUnknown = true;
+      return execution.permits.call("saveCheckpoint", request, signal);
+    });
     execution.noteProgress();
     if (saved.checkpoint && !this.#environments.empty) {
       execution.recheck.check = this.#environments.checkOf(execution, saved.checkpoint);

@@ -3,7 +3,6 @@ import { looking } from "../execution/order.js";
 import { Frame, positions } from "../execution/scope.js";
 import { StepKind } from "../gen/stepkeep/v1/step_pb.js";
 import { withStep, type Step } from "../steps/step.js";
-import { fetchValue } from "../transport/blob.js";
 import { decode, encode, encodeArgument, type Encoded, type Recorded } from "../values/value.js";
 import { Saver, type CheckpointOptions, type Turn } from "./checkpoint.js";
 import { checkSkipped } from "./environment.js";
@@ -73,7 +72,7 @@ async function newestTurn(step: Step, signal: AbortSignal): Promise<{ at: Turn; 
   reportSkipped(link, id, loaded.skipped);
   if (loaded.resumedFrom) await checkSkipped(step.execution, loaded.resumedFrom, signal);
   const at = loaded.checkpoint?.turn;
-  return at && { at, state: await fetchValue(link, id, loaded.state, signal) };
+  return at && { at, state: await step.execution.fetch(loaded.state, signal) };
 }
 
 /** Runs one turn in its own frame, so that a long loop does not accumulate memory. */

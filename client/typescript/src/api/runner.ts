@@ -86,6 +86,7 @@ export class Runner extends Execution {
     } finally {
       stopWatching?.();
       this.#stopRenewing();
+      this.deltas.close();
       this.idleTracker?.stopTimer();
       const over = new Abort(`the execution of workflow ${quote(this.id)} is over`);
       this.holding.abort(over);
@@ -130,19 +131,16 @@ export class Runner extends Execution {
   }
 
   async #end({ value = "null", failure }: Outcome, failedStepIds: string[] = []): Promise<Encoded> {
-    const { error } = await ended(() =>
-      shielded(this.signal, sizeOf(value), async (signal) => {
-        const outcome: Closing = failure
-          ? { case: "error", value: failure }
-          : { case: "result", value: await this.send(value, signal) };
-        const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
-        await this.permits.call(
-          "closeWorkflow",
-          { lease: this.lease, outcome, failedStepIds, unreachedStepIds },
-          signal,
-        );
-      }),
-    );
+    const close = (outcome: Closing, signal: AbortSignal): Promise<unknown> => {
+      const unreachedStepIds = failure ? [] : this.replay.firstUnreached();
+      const request = { lease: this.lease, outcome, failedStepIds, unreachedStepIds };
+      return this.permits.call("closeWorkflow", request, signal);
+    };
+    const send = (signal: AbortSignal): Promise<unknown> =>
+      failure
+        ? close({ case: "error", value: failure }, signal)
+        : this.deltas.record(value, signal, (sent) => close({ case: "result", value: sent }, signal));
+    const { error } = await ended(() => shielded(this.signal, sizeOf(value), send));
     if (hasReason(error, "invalid") && !failure) {
       return this.#end({ failure: { code: "unencodable", message: error.message } });
     }

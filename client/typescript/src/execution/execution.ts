@@ -3,7 +3,9 @@ import { LinkedController, onAbort } from "../base/abort.js";
 import { command, isFenced, quote, StepkeepError } from "../base/errors.js";
 import { clip, limit } from "../base/limit.js";
 import type { Outcome as SentOutcome } from "../gen/stepkeep/v1/step_pb.js";
+import type { Value } from "../gen/stepkeep/v1/value_pb.js";
 import { fetchValue, sendValue } from "../transport/blob.js";
+import { Deltas } from "../transport/deltas.js";
 import type { Link, Request, Response } from "../transport/link.js";
 import type { Outcome } from "../values/failure.js";
 import type { Encoded } from "../values/value.js";
@@ -75,6 +77,7 @@ export class Execution {
   readonly unhandled = new Map<object, string>();
   readonly progress: Reporter;
   readonly permits: Permits;
+  readonly deltas: Deltas;
   /** The steps that are blocked in a wait, each with the controller that ends the wait. */
   readonly awaits = new Map<Waiter, AbortController>();
   /** The first halt. It stays in force whatever the code catches. */
@@ -112,6 +115,7 @@ export class Execution {
     this.progress = new Reporter(this, opened.recordedSteps === 0);
     this.permits = new Permits(link, this.held);
     this.permits.keep(opened.permit, opened.sentMs);
+    this.deltas = new Deltas(link, id);
     this.resumed = opened.recordedSteps > 0 || opened.replaySequence > 0n;
     onAbort(this.signal, () => {
       this.order.release();
@@ -214,10 +218,17 @@ export class Execution {
     return sendValue(this.link, this.id, value, signal);
   }
 
+  /** Returns a result or a state that the workflow has recorded. The next such value may well extend it. */
+  async fetch(value: Value | undefined, signal: AbortSignal): Promise<Encoded> {
+    const encoded = await fetchValue(this.link, this.id, value, signal);
+    this.deltas.noteRead(encoded);
+    return encoded;
+  }
+
   /** Returns an outcome that the sidecar sent. */
   async recorded(outcome: SentOutcome, signal: AbortSignal): Promise<Outcome> {
     const { kind, sequence, previousStepId } = outcome;
     if (kind.case === "error") return { failure: kind.value, sequence, previousStepId };
-    return { value: await fetchValue(this.link, this.id, kind.value, signal), sequence, previousStepId };
+    return { value: await this.fetch(kind.value, signal), sequence, previousStepId };
   }
 }

@@ -7,7 +7,7 @@ import { policyAfter, type SentPolicy } from "../execution/retry.js";
 import { Frame, positions, type StepInfo } from "../execution/scope.js";
 import type { Body } from "../execution/settings.js";
 import { BodyEnd, StepState } from "../gen/stepkeep/v1/step_pb.js";
-import type { Request, Response } from "../transport/link.js";
+import type { Response } from "../transport/link.js";
 import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome, type RecordedError } from "../values/failure.js";
 import { sizeOf } from "../values/value.js";
 import { raceLost, raceOff, unrecorded, type StepContext } from "./context.js";
@@ -174,17 +174,13 @@ function lostResult(step: StepContext, outcome: Outcome | undefined): GuardedEnd
   return step.guarded && outcome?.failure ? { bodyEnd: BodyEnd.RESULT_LOST, error: outcome.failure } : undefined;
 }
 
-async function describe(
-  step: StepContext,
-  outcome: Outcome | undefined,
-  guarded: GuardedEnding | undefined,
-  signal: AbortSignal,
-): Promise<Request<"finishStep">["outcome"]> {
+/** Returns an ending as FinishStep carries it, or undefined if it is a result. */
+function describe(outcome: Outcome | undefined, guarded: GuardedEnding | undefined): Finish["outcome"] {
   if (guarded) return { case: "guardedEnding", value: guarded };
   if (!outcome) return { case: "interrupted", value: true };
   if (outcome.failure) return { case: "error", value: outcome.failure };
   if (outcome.audit) return { case: "audit", value: outcome.audit };
-  return { case: "result", value: await step.execution.send(outcome.value ?? "null", signal) };
+  return undefined;
 }
 
 /**
@@ -197,7 +193,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
   const guarded = ending.guarded ?? lostResult(step, outcome);
   const hasResult = outcome?.value !== undefined;
   const review = hasResult ? step.settings.review : undefined;
-  const send = async (signal: AbortSignal): Promise<Response<"finishStep">> => {
+  const report = (sent: Finish["outcome"], signal: AbortSignal): Promise<Response<"finishStep">> => {
     const request: Finish = {
       lease: execution.lease,
       stepId: step.id,
@@ -211,7 +207,7 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
       review,
       seenSequence: step.seenSequence,
       serial: ++execution.serial,
-      outcome: await describe(step, outcome, guarded, signal),
+      outcome: sent,
     };
     if (attempt === step.early?.attempt) step.early.describeIn(request);
     const answer = execution.permits.finish(request, signal);
@@ -219,6 +215,11 @@ export async function finish(step: StepContext, ending: Ending): Promise<Outcome
     if (step.guarded) execution.link.hurry();
     return answer;
   };
+  const described = describe(outcome, guarded);
+  const send = (signal: AbortSignal): Promise<Response<"finishStep">> =>
+    described
+      ? report(described, signal)
+      : execution.deltas.record(outcome?.value ?? "null", signal, (value) => report({ case: "result", value }, signal));
   const { value: reply, error } = await ended(() =>
     execution.order.recording(() => shielded(execution.signal, sizeOf(outcome?.value), send)),
   );

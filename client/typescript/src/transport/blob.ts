@@ -7,8 +7,10 @@ import { sha256, sizeOf, type Encoded } from "../values/value.js";
 import type { Link } from "./link.js";
 
 /** The largest value that goes on the shared stream, where a larger one would hold up other calls. */
-const maxInline = 512 << 10;
+export const maxInline = 512 << 10;
 const partBytes = 1 << 20;
+
+export type SentValue = MessageInitShape<typeof ValueSchema>;
 
 /** Returns a value as a message carries it, after uploading it if it is large. */
 export async function sendValue(
@@ -16,7 +18,7 @@ export async function sendValue(
   workflowId: string,
   value: Encoded,
   signal?: AbortSignal,
-): Promise<MessageInitShape<typeof ValueSchema>> {
+): Promise<SentValue> {
   if (sizeOf(value) > maxInline) {
     return { kind: { case: "blob", value: await writeBlob(link, workflowId, value, signal) } };
   }
