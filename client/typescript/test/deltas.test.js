@@ -5,7 +5,7 @@ import { test } from "node:test";
 import { checkpoint, loop, run } from "stepkeep";
 
 import { diff } from "../dist/values/diff.js";
-import { never, partly, shared } from "./fixture.js";
+import { never, partly, seeded, shared } from "./fixture.js";
 import { Tap } from "./tap.js";
 
 const f = shared();
@@ -13,15 +13,6 @@ const f = shared();
 const tapped = (t) => new Tap().start(t, f.sidecar.address);
 const valueOf = (call) => call.state ?? (call.outcome?.case === "result" ? call.outcome.value : undefined);
 const isDelta = (call) => valueOf(call)?.delta !== undefined;
-
-/** Returns a function that gives whole numbers below its argument, the same ones for each seed. */
-function seeded(seed) {
-  let state = seed;
-  return (below) => {
-    state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
-    return Math.floor((state / 2 ** 32) * below);
-  };
-}
 
 /** Returns text of so many characters, a few of which take several bytes. */
 function text(random, length, alphabet = "abcdefghijklmnopqrstuvwxyz    é") {

@@ -152,3 +152,12 @@ export async function partly(client, id, fn, options = {}) {
   );
   return done;
 }
+
+/** Returns a function that gives whole numbers below its argument, the same ones for each seed. */
+export function seeded(seed) {
+  let state = seed;
+  return (below) => {
+    state = (Math.imul(state, 1664525) + 1013904223) >>> 0;
+    return Math.floor((state / 2 ** 32) * below);
+  };
+}

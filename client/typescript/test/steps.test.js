@@ -426,3 +426,19 @@ describe("an abort", () => {
     assert.deepEqual(await f.client.execute("abort", fn), [2, "kept"]);
   });
 });
+
+test("a body's signal is the same whenever the code first looks at it", async () => {
+  const stop = new AbortController();
+  const kept = {};
+  const fn = async () => {
+    await run("ended", (step) => void (kept.ended = step));
+    await run("stopped", (step) => {
+      kept.stopped = step;
+      stop.abort();
+    });
+  };
+  await assert.rejects(f.client.execute("late-look", fn, { signal: stop.signal }), { reason: "interrupted" });
+  assert.deepEqual([kept.ended.signal.aborted, kept.stopped.signal.aborted], [false, true]);
+  assert.deepEqual(Object.keys(kept.ended), ["id", "attempt", "idempotencyKey", "signal"]);
+  assert.equal({ ...kept.ended }.signal, kept.ended.signal);
+});

@@ -11,15 +11,18 @@ const listeners = new WeakMap<AbortSignal, Set<() => void>>();
 export function onAbort(signal: AbortSignal | undefined, listener: () => void): () => void {
   if (signal?.aborted) listener();
   if (!signal || signal.aborted) return () => undefined;
-  const all = listeners.get(signal) ?? new Set();
-  if (!listeners.has(signal)) {
-    listeners.set(signal, all);
-    signal.addEventListener("abort", () => {
-      for (const each of all) each();
-    });
-  }
+  const all = listeners.get(signal) ?? listenTo(signal);
   all.add(listener);
   return () => all.delete(listener);
+}
+
+function listenTo(signal: AbortSignal): Set<() => void> {
+  const all = new Set<() => void>();
+  listeners.set(signal, all);
+  signal.addEventListener("abort", () => {
+    for (const each of all) each();
+  });
+  return all;
 }
 
 /** Returns the reason of a signal that the SDK made, if it is aborted. */
@@ -74,6 +77,42 @@ export class LinkedController extends AbortController {
   }
 }
 
+/**
+ * A signal that follows others until it is released, like that of a `LinkedController`. A signal is slow to make, and
+ * many are never looked at, so this one is made on first use.
+ */
+export class LazySignal {
+  #controller: LinkedController | undefined;
+  #released = false;
+
+  /** @param unless Says which reasons of `first` are not passed on. */
+  constructor(
+    readonly first: AbortSignal,
+    readonly second: AbortSignal,
+    readonly unless: (reason: unknown) => boolean,
+  ) {}
+
+  get controller(): LinkedController {
+    if (this.#controller) return this.#controller;
+    this.#controller = new LinkedController();
+    if (!this.#released) this.#controller.follow(this.first, this.unless).follow(this.second);
+    return this.#controller;
+  }
+
+  get aborted(): boolean {
+    return this.#mayBeAborted && this.controller.signal.aborted;
+  }
+
+  release(): void {
+    if (this.#mayBeAborted) this.controller.release();
+    this.#released = true;
+  }
+
+  get #mayBeAborted(): boolean {
+    return this.#controller !== undefined || this.first.aborted || this.second.aborted;
+  }
+}
+
 const ownTimers = new WeakSet<NodeJS.Timeout>();
 
 /** Returns whether the SDK set a timer, and not the workflow's code. */
@@ -100,23 +139,22 @@ export function after(ms: number, then: () => void): () => void {
 /**
  * Waits until `start` resolves. If the signal is aborted first, calls the function that `start` returned, and throws.
  */
-export async function abortable<T>(
+export function abortable<T>(
   signal: AbortSignal | undefined,
   start: (resolve: (value: T) => void) => () => void,
 ): Promise<T> {
-  signal?.throwIfAborted();
-  let release = (): void => undefined;
-  try {
-    return await new Promise<T>((resolve, reject) => {
-      const cancel = start(resolve);
-      release = onAbort(signal, () => {
-        cancel();
-        reject(asError(signal?.reason));
-      });
+  return new Promise<T>((resolve, reject) => {
+    signal?.throwIfAborted();
+    let release = (): void => undefined;
+    const cancel = start((value) => {
+      release();
+      resolve(value);
     });
-  } finally {
-    release();
-  }
+    release = onAbort(signal, () => {
+      cancel();
+      reject(asError(signal?.reason));
+    });
+  });
 }
 
 export function delay(ms: number, signal?: AbortSignal): Promise<void> {
@@ -125,7 +163,7 @@ export function delay(ms: number, signal?: AbortSignal): Promise<void> {
 
 /** Lets code wait until something has become true. */
 export class Condition {
-  readonly #waiters = new Set<() => void>();
+  #waiters: Set<() => void> | undefined;
 
   async until(holds: () => boolean, signal?: AbortSignal): Promise<void> {
     while (!holds()) {
@@ -133,13 +171,15 @@ export class Condition {
         const wake = (): void => {
           resolve(undefined);
         };
+        this.#waiters ??= new Set();
         this.#waiters.add(wake);
-        return () => this.#waiters.delete(wake);
+        return () => this.#waiters?.delete(wake);
       });
     }
   }
 
   changed(): void {
+    if (!this.#waiters) return;
     for (const wake of this.#waiters) wake();
     this.#waiters.clear();
   }

@@ -20,6 +20,7 @@ export class EarlyStart {
   /** Set once its BeginStep has been answered, or will never be sent. */
   settled = false;
   readonly #startMs = clockMs();
+  #key: string | undefined;
   #takeBack: (() => boolean) | undefined;
   #changed: Condition | undefined;
 
@@ -35,7 +36,8 @@ export class EarlyStart {
   ) {}
 
   get idempotencyKey(): string {
-    return sha256(this.permit.keySeed, this.request.stepId ?? "").toString("hex", 0, 16);
+    this.#key ??= sha256(this.permit.keySeed, this.request.stepId ?? "").toString("hex", 0, 16);
+    return this.#key;
   }
 
   /** Arranges for the step to be announced if it is slow. Returns false if that cannot be done. */

@@ -1,5 +1,5 @@
 // Runs one attempt of a step's body, and reports how it ended.
-import { LinkedController, shielded, abortReason } from "../base/abort.js";
+import { LazySignal, shielded, abortReason } from "../base/abort.js";
 import { chain, ended, hasReason, quote, uncertain, type Ended } from "../base/errors.js";
 import { Draining } from "../execution/idle.js";
 import type { Finish } from "../execution/permit.js";
@@ -11,6 +11,7 @@ import type { Response } from "../transport/link.js";
 import { CutOff, isAbort, isTimeout, marksOf, record, type Outcome, type RecordedError } from "../values/failure.js";
 import { sizeOf } from "../values/value.js";
 import { raceLost, raceOff, unrecorded, type StepContext } from "./context.js";
+import { bodyPosition, stepInfo, type Claim } from "./info.js";
 
 /** What is known of a guarded attempt that gave no result. The sidecar decides what follows from it. */
 interface GuardedEnding {
@@ -31,11 +32,6 @@ export interface Ending {
   retry?: SentPolicy;
   /** Set if this withdraws a wait. There is no attempt in that case. */
   withdraw?: boolean;
-}
-
-export interface Claim {
-  attempt: number;
-  idempotencyKey: string;
 }
 
 interface Entered<T> {
@@ -64,14 +60,14 @@ async function enter<T>(
     settings: { timeoutMs = Infinity },
   } = step;
   const ignoresAbort = (reason: unknown): boolean => step.guarded && (reason === raceLost || reason === raceOff);
-  const own = new LinkedController().follow(signal, ignoresAbort).follow(execution.signal);
+  const own = new LazySignal(signal, execution.signal, ignoresAbort);
   const left = (): number => start + timeoutMs - performance.now();
   const timeUp = (): Error => new DOMException(`step ${quote(id)} took more than ${timeoutMs} ms`, "TimeoutError");
   // If the claim took this long to arrive, the body gets no time, because another owner may soon reconcile the step.
-  if (left() <= 0) own.abort(timeUp());
-  else if (timeoutMs < Infinity) own.abortIn(left(), timeUp);
+  if (left() <= 0) own.controller.abort(timeUp());
+  else if (timeoutMs < Infinity) own.controller.abortIn(left(), timeUp);
 
-  const info = { id, attempt: claim.attempt, idempotencyKey: claim.idempotencyKey, signal: own.signal };
+  const info = stepInfo(id, claim, own);
   const frame = new Frame(execution, {
     step: info,
     parent: id,
@@ -80,11 +76,10 @@ async function enter<T>(
     branch: step.frame.within.branch,
     reconciling,
   });
+  const position = bodyPosition(frame, `${id}/`, step.position.task);
   step.ticket.running = true;
-  const end = await ended(() =>
-    positions.run({ frame, path: `${id}/`, signal: own.signal, task: step.position.task }, code, info),
-  );
-  const overdue = own.signal.aborted || left() <= 0;
+  const end = await ended(() => positions.run(position, code, info));
+  const overdue = own.aborted || left() <= 0;
   await frame.close();
   step.ticket.running = false;
   own.release();

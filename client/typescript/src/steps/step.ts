@@ -15,9 +15,10 @@ import { CutOff, stepError, type Outcome } from "../values/failure.js";
 import { inputFields } from "../values/fields.js";
 import { canonical } from "../values/json.js";
 import { decode, encodeArgument } from "../values/value.js";
-import { askDestination, attempt, finish, type Claim, type Ending } from "./attempt.js";
+import { askDestination, attempt, finish, type Ending } from "./attempt.js";
 import { raceLost, StepContext, unrecorded } from "./context.js";
 import { admit, identify } from "./identity.js";
+import type { Claim } from "./info.js";
 
 /** The sidecar's verdict, or the one that a permit stands for. */
 type Verdict = Response<"beginStep">["verdict"] | { case: "execute"; value: Claim };

@@ -22,6 +22,11 @@ export async function sendValue(
   if (sizeOf(value) > maxInline) {
     return { kind: { case: "blob", value: await writeBlob(link, workflowId, value, signal) } };
   }
+  return inline(value);
+}
+
+/** Returns a value that is not large as a message carries it. */
+export function inline(value: Encoded): SentValue {
   return { kind: typeof value === "string" ? { case: "json", value } : { case: "data", value } };
 }
 

@@ -12,7 +12,7 @@ import { clockMs, microsSince } from "../base/clock.js";
 /** How long a call stays on the board before it is sent. */
 const dueMs = 2;
 /** The time between two looks at the board, while it is in use. */
-const lookMs = 2;
+const lookMs = 3;
 
 const slotCount = 256;
 const slotBytes = 4 << 10;

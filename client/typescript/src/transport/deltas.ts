@@ -3,7 +3,7 @@
 import { ended, hasReason } from "../base/errors.js";
 import { diff, type Diff } from "../values/diff.js";
 import { sha256, sizeOf, type Encoded } from "../values/value.js";
-import { maxInline, sendValue, type SentValue } from "./blob.js";
+import { inline, maxInline, sendValue, type SentValue } from "./blob.js";
 import type { Link } from "./link.js";
 
 /** A smaller value costs less to send whole. The sidecar takes no base of 4 KiB or less. */
@@ -79,7 +79,11 @@ export class Deltas {
    * Gives a value to `call`, which must send it in a FinishStep, a SaveCheckpoint or a CloseWorkflow. If the sidecar
    * refuses a delta, `call` is called again with the whole value.
    */
-  async record<T>(value: Encoded, signal: AbortSignal, call: (sent: SentValue) => Promise<T>): Promise<T> {
+  record<T>(value: Encoded, signal: AbortSignal, call: (sent: SentValue) => Promise<T>): Promise<T> {
+    return sizeOf(value) < minBytes ? call(inline(value)) : this.#recordLarge(value, signal, call);
+  }
+
+  async #recordLarge<T>(value: Encoded, signal: AbortSignal, call: (sent: SentValue) => Promise<T>): Promise<T> {
     const large = baseOf(value);
     const delta = large && this.#bestDelta(large);
     if (delta) {

@@ -3,9 +3,7 @@ import { setImmediate } from "node:timers";
 import { Worker } from "node:worker_threads";
 
 import {
-  create,
   fromBinary,
-  toBinary,
   type DescMessage,
   type DescMethod,
   type MessageInitShape,
@@ -13,8 +11,7 @@ import {
 } from "@bufbuild/protobuf";
 
 import { abortable, after, Condition, delay, LinkedController, Semaphore } from "../base/abort.js";
-import { asError, hasReason, invalid, StepkeepError } from "../base/errors.js";
-import { checkSize } from "../base/limit.js";
+import { hasReason, StepkeepError } from "../base/errors.js";
 import {
   AttachRequestSchema,
   AttachResponseSchema,
@@ -26,8 +23,9 @@ import { Reason } from "../gen/stepkeep/v1/reason_pb.js";
 import { BeginStepRequestSchema } from "../gen/stepkeep/v1/step_pb.js";
 import { advice, type Access } from "./access.js";
 import { Poster } from "./board.js";
+import { encodeRequest } from "./encode.js";
 import { fromRefusal, fromStatus } from "./refusal.js";
-import type { Notice, Order, RpcEnd, Setup } from "./messages.js";
+import { joined, type Notice, type Order, type RpcEnd, type Setup } from "./messages.js";
 
 /** Receives the client's warnings, such as that it is waiting or has skipped something. `console` is a Logger. */
 export interface Logger {
@@ -44,20 +42,8 @@ type Method<I extends DescMessage, O extends DescMessage> = DescMethod & { input
 export const resendMs = 50;
 /** How long the client waits for the sidecar before it says so. */
 const quietMs = 500;
-/** Together these keep a batch under gRPC's 4 MiB, past which the stream would break at every resend. */
+/** A batch leaves at once when it has this many bytes. */
 const batchBytes = 1 << 20;
-const callBytes = 2 << 20;
-
-function encodeRequest<D extends DescMessage>(schema: D, request: MessageInitShape<D>): Uint8Array {
-  let bytes: Uint8Array;
-  try {
-    bytes = toBinary(schema, create(schema, request));
-  } catch (error) {
-    throw invalid(asError(error).message);
-  }
-  checkSize("the request", bytes.length, callBytes);
-  return bytes;
-}
 
 function encodeCall(id: bigint, kind: Carried | "abandon", value: unknown): Uint8Array {
   return encodeRequest(AttachRequestSchema, { calls: [{ id, request: { case: kind, value } as Call["request"] }] });
@@ -232,7 +218,7 @@ export class Link {
 
   /** Sends the queued calls now. */
   flush(): void {
-    if (this.#batch.length > 0) this.#order({ kind: "batch", stream: this.#stream, bytes: Buffer.concat(this.#batch) });
+    if (this.#batch.length > 0) this.#order({ kind: "batch", stream: this.#stream, bytes: joined(this.#batch) });
     this.#batch = [];
     this.#batchSize = 0;
   }

@@ -39,3 +39,17 @@ export type Notice =
   | { kind: "refused"; error: NonNullable<RpcEnd["error"]> }
   | { kind: "batch"; bytes: Uint8Array }
   | ({ kind: "rpc"; id: bigint } & RpcEnd);
+
+/**
+ * Joins encoded batches into one, in memory of its own. A message between threads copies all the memory that its bytes
+ * are a part of, such as the pool behind `Buffer.concat`.
+ */
+export function joined(batches: Uint8Array[]): Uint8Array {
+  const bytes = new Uint8Array(batches.reduce((size, batch) => size + batch.length, 0));
+  let offset = 0;
+  for (const batch of batches) {
+    bytes.set(batch, offset);
+    offset += batch.length;
+  }
+  return bytes;
+}

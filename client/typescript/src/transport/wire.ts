@@ -7,7 +7,7 @@ import { status } from "@grpc/grpc-js";
 
 import { Watcher } from "./board.js";
 import { attachPath, Channel, errorOf, storeKey, type Stream } from "./channel.js";
-import type { Notice, Order, RpcEnd, Setup } from "./messages.js";
+import { joined, type Notice, type Order, type RpcEnd, type Setup } from "./messages.js";
 
 const reopenMs = 50;
 
@@ -26,7 +26,23 @@ let streams = 0;
 // A call that finds no stream is dropped. The main thread sends it again when it hears that the stream has broken.
 const watcher = new Watcher(board, (bytes) => attached?.write(bytes));
 
+/** The batches of replies that have arrived in this turn of the event loop. They cross to the main thread as one. */
+let replies: Uint8Array[] = [];
+
 function tell(notice: Notice): void {
+  if (notice.kind === "batch") {
+    if (replies.length === 0) setImmediate(passReplies);
+    replies.push(notice.bytes);
+    return;
+  }
+  passReplies(); // The main thread must get them before it hears that their stream has broken.
+  parentPort?.postMessage(notice);
+}
+
+function passReplies(): void {
+  if (replies.length === 0) return;
+  const notice: Notice = { kind: "batch", bytes: joined(replies) };
+  replies = [];
   parentPort?.postMessage(notice);
 }
 
