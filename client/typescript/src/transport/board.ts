@@ -9,8 +9,11 @@ import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 
 import { clockMs, microsSince } from "../base/clock.js";
 
-/** How long a call stays on the board before it is sent. */
-const dueMs = 2;
+/**
+ * How long a call stays on the board before it is sent. The steps that one batch of replies wakes take turns at every
+ * `await`, so even a quick one can take a millisecond or two.
+ */
+const dueMs = 4;
 /** The time between two looks at the board, while it is in use. */
 const lookMs = 3;
 
