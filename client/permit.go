@@ -103,6 +103,17 @@ func (x *execution) awaitAnnouncement(ctx context.Context, announced chan struct
 	return nil
 }
 
+// ensureAnnounced returns once the sidecar has heard of any step that is running under a permit, or
+// ctx is done.
+func (x *execution) ensureAnnounced(ctx context.Context) {
+	p := &x.permits
+	p.mu.Lock()
+	x.announceLocked()
+	announced := p.announced
+	p.mu.Unlock()
+	_ = x.awaitAnnouncement(ctx, announced) // The body sees for itself that its context is done.
+}
+
 func (x *execution) announce() {
 	x.permits.mu.Lock()
 	defer x.permits.mu.Unlock()

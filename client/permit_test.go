@@ -72,19 +72,19 @@ func TestAPlainStepTakesOneRoundTrip(t *testing.T) {
 func TestAStepUnderAPermitIsRecordedLikeAnyOther(t *testing.T) {
 	f := start(t)
 	var log permitLog
-	charge := func(ctx context.Context, cents int) (client.StepInfo, error) {
-		return client.Run(ctx, "charge", func(ctx context.Context) (client.StepInfo, error) { return client.Step(ctx), nil },
-			client.Input(map[string]int{"cents": cents}))
+	charge := func(ctx context.Context, cents int) error {
+		return client.Do(ctx, "charge", nothing, client.Input(map[string]int{"cents": cents}))
 	}
 	ctx, shutDown := context.WithCancel(t.Context())
 	wantIs(t, execute(ctx, f.dial(log.option()), func(ctx context.Context) error {
 		defer shutDown()
-		got, err := charge(ctx, 1)
-		equal(t, "the attempt", got, client.StepInfo{ID: "charge", Attempt: 1, IdempotencyKey: f.step("charge").GetStep().GetIdempotencyKey()})
+		ok(t, charge(ctx, 1))
+		got, err := client.Run(ctx, "look", func(ctx context.Context) (client.StepInfo, error) { return client.Step(ctx), nil })
+		equal(t, "the attempt", got, client.StepInfo{ID: "look", Attempt: 1, IdempotencyKey: f.step("look").GetStep().GetIdempotencyKey()})
 		return err
 	}), context.Canceled)
 	log.want(t)
-	wantIs(t, f.execute(func(ctx context.Context) error { return errOf(charge(ctx, 2)) }), client.ErrMismatch, "cents")
+	wantIs(t, f.execute(func(ctx context.Context) error { return charge(ctx, 2) }), client.ErrMismatch, "cents")
 }
 
 func TestASlowStepUnderAPermitShowsAsRunning(t *testing.T) {
@@ -136,19 +136,28 @@ func TestAPauseLetsAStepUnderAPermitFinishItsNestedSteps(t *testing.T) {
 
 func TestADeathInTheFirstInstantOfAStepCountsAsAnAttempt(t *testing.T) {
 	f := start(t)
-	var attempts []int
 	for range 3 {
 		f.crash(func(ctx context.Context, die func()) error {
 			ok(t, doAll(ctx, "a"))
-			return client.Do(ctx, "b", func(ctx context.Context) error {
-				attempts = append(attempts, client.Step(ctx).Attempt)
-				die()
-				return nil
-			})
+			return dieIn("b")(ctx, die)
 		})
 	}
-	equal(t, "the attempts", fmt.Sprint(attempts), "[1 2 3]")
+	equal(t, "the attempt", f.step("b").GetStep().GetAttempt(), 3)
 	f.wantParked(pb.ParkReason_PARK_REASON_CRASH_LOOP)
+}
+
+func TestAKeyThatABodyHasSeenNeverGoesToAnotherInput(t *testing.T) {
+	f := start(t)
+	f.crash(func(ctx context.Context, die func()) error {
+		return client.Do(ctx, "send", func(ctx context.Context) error {
+			client.Step(ctx)
+			die()
+			return nil
+		}, client.Input("first"))
+	})
+	wantIs(t, f.execute(func(ctx context.Context) error {
+		return client.Do(ctx, "send", forbidden(t), client.Input("second"))
+	}), client.ErrMismatch)
 }
 
 func TestAResumedWorkflowUsesPermitsOnlyPastItsRecordedSteps(t *testing.T) {

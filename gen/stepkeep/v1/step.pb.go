@@ -1956,7 +1956,8 @@ func (x *FinishStepResponse) GetPermit() *Permit {
 //
 // The permit is void once the execution makes another call about a step. If the body
 // is not over within a few milliseconds, or before any such call, send a BeginStep with
-// permit_sequence and wait for its reply.
+// permit_sequence and wait for its reply. Do the same before the body of a step with an
+// input_hash or a match_hash sees its idempotency key.
 type Permit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The event that gave it.
