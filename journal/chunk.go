@@ -1,6 +1,7 @@
 package journal
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -11,7 +12,6 @@ import (
 	"sync"
 
 	"github.com/klauspost/compress/zstd"
-	"github.com/restic/chunker"
 )
 
 // A large value is stored as a Merkle tree of content-defined chunks, in its log's Chunks space:
@@ -24,11 +24,6 @@ import (
 // that differs a little from an earlier one therefore adds only a few data chunks,
 // and one short list for each level. Readers do not depend on where the cuts fall.
 const (
-	minChunk      = 2 << 10
-	maxChunk      = 32 << 10
-	chunkMaskBits = 11 // a cut falls 2 KiB after minChunk on average
-	polynomial    = chunker.Pol(0x3DA3358B4DC173)
-
 	meanList  = 16
 	maxList   = 128
 	maxHeight = 32
@@ -66,8 +61,8 @@ var (
 type ValueWriter struct {
 	ref     Ref
 	whole   hash.Hash
-	cutter  *chunker.BaseChunker
 	partial []byte   // data since the last cut
+	offset  uint64   // of partial in the value
 	lists   [][]byte // the unfinished list of each height, from 1
 	chunks  []Pair
 	root    *Write
@@ -75,12 +70,7 @@ type ValueWriter struct {
 
 // NewValueWriter starts a value of the given [Ref.Type].
 func NewValueWriter(valueType byte) *ValueWriter {
-	return &ValueWriter{
-		ref:   Ref{Type: valueType},
-		whole: sha256.New(),
-		cutter: chunker.NewBase(polynomial,
-			chunker.WithBaseBoundaries(minChunk, maxChunk), chunker.WithBaseAverageBits(chunkMaskBits)),
-	}
+	return &ValueWriter{ref: Ref{Type: valueType}, whole: sha256.New()}
 }
 
 // Add takes the next bytes of the value, which must not change afterwards.
@@ -97,26 +87,34 @@ func (w *ValueWriter) Finish() Ref {
 	return w.ref
 }
 
+// cut takes the next bytes, and cuts all but the last few chunks, whose cuts depend on what follows.
 func (w *ValueWriter) cut(data []byte) {
-	for len(data) > 0 {
-		n := w.cutter.NextSplitPoint(data)
-		if n < 0 {
-			w.partial = append(w.partial, data...)
+	if len(w.partial) > 0 { // Only the start of data is copied, to end the chunks that began before it.
+		start := data[:min(len(data), maxChunk)]
+		w.partial = w.cutWhile(append(w.partial, start...), maxChunk)
+		if len(start) == len(data) {
 			return
 		}
-		chunk := data[:n]
-		if len(w.partial) > 0 {
-			chunk = slices.Concat(w.partial, chunk)
-		}
-		w.partial = w.partial[:0]
-		data = data[n:]
-		w.add(0, chunk)
+		data = data[len(start)-len(w.partial):]
 	}
+	w.partial = bytes.Clone(w.cutWhile(data, maxChunk))
+}
+
+// cutWhile cuts chunks from data while it has at least so many bytes, and returns the rest.
+func (w *ValueWriter) cutWhile(data []byte, least int) []byte {
+	for len(data) >= least {
+		n := chunkLength(data, w.offset)
+		w.add(0, data[:n])
+		w.offset += uint64(n)
+		data = data[n:]
+	}
+	return data
 }
 
 // add keeps a chunk, and appends its hash to the list above it. If that ends the list, the list becomes a chunk too.
-func (w *ValueWriter) add(height int, chunk []byte) {
-	h := Hash(sha256.Sum256(chunk))
+func (w *ValueWriter) add(height int, chunk []byte) { w.addHashed(height, chunk, sha256.Sum256(chunk)) }
+
+func (w *ValueWriter) addHashed(height int, chunk []byte, h Hash) {
 	w.chunks = append(w.chunks, Pair{chunkKey(h), chunk})
 	if height == len(w.lists) {
 		w.lists = append(w.lists, nil)
@@ -132,8 +130,9 @@ func (w *ValueWriter) add(height int, chunk []byte) {
 }
 
 func (w *ValueWriter) finish(ref Ref) {
-	if len(w.partial) > 0 || ref.Size == 0 {
-		w.add(0, w.partial)
+	w.partial = w.cutWhile(w.partial, 1)
+	if ref.Size == 0 {
+		w.add(0, nil)
 	}
 	for height := 0; ; height++ {
 		list := w.lists[height]
@@ -175,12 +174,13 @@ func (a *Append) AddChunks(ctx context.Context, r Reader, w *ValueWriter) error 
 func (w *ValueWriter) Stored() { w.chunks = nil }
 
 func encodeChunk(plain []byte) []byte {
-	b := compressor().EncodeAll(plain, append(make([]byte, 0, len(plain)+32), codecZstd))
-	if len(b) > len(plain) { // Compression has gained nothing.
-		b = append(b[:0], codecRaw)
-		return append(b, plain...)
+	if !isNoise(plain) {
+		compressed := compressor().EncodeAll(plain, append(make([]byte, 0, len(plain)+32), codecZstd))
+		if len(compressed) <= len(plain) {
+			return compressed
+		}
 	}
-	return b
+	return bytes.Join([][]byte{{codecRaw}, plain}, nil)
 }
 
 func decodeChunk(h Hash, stored []byte) ([]byte, error) {

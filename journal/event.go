@@ -55,8 +55,8 @@ func NewAppend(log string, head Head) *Append {
 // AddEvent links e to the chain, which sets its Sequence and Previous.
 //
 // payload holds the bytes that e.Payload describes, or is nil if a
-// [ValueWriter] has already stored them in this log. r is read to leave out
-// chunks that the log has.
+// [ValueWriter] has already stored them in this log, or [Append.AddValue] has added
+// them. r is read to leave out chunks that the log has.
 func (a *Append) AddEvent(ctx context.Context, r Reader, e *Event, payload []byte) error {
 	e.Sequence = a.Head.Sequence + 1
 	e.Previous = a.Head.Hash

@@ -22,6 +22,9 @@ type Ref struct {
 // record. Larger ones are chunked.
 const inlineLimit = 4 << 10
 
+// maxPresize is the most memory that is set aside for a value on the word of its Ref.
+const maxPresize = 4 << 20
+
 // Chunked reports whether an event keeps this value in its log's chunks, from
 // where [ReadValue] can read it.
 func (r Ref) Chunked() bool { return r.Size > inlineLimit }
@@ -38,7 +41,7 @@ func ReadPayload(ctx context.Context, r Reader, log string, e *Event) ([]byte, e
 		return e.stored[1:], e.checkPayload(ctx, r, log, io.Discard)
 	}
 	var whole bytes.Buffer
-	whole.Grow(int(min(e.Payload.Size, 4<<20)))
+	whole.Grow(int(min(e.Payload.Size, maxPresize)))
 	err := e.checkPayload(ctx, r, log, &whole)
 	return whole.Bytes(), err
 }
@@ -111,13 +114,18 @@ func ReadValue(ctx context.Context, r Reader, log string, ref Ref, w io.Writer) 
 
 func readAll(ctx context.Context, r Reader, log string, ref Ref) ([]byte, error) {
 	var b bytes.Buffer
+	b.Grow(int(min(ref.Size, maxPresize)))
 	err := ReadValue(ctx, r, log, ref, &b)
 	return b.Bytes(), err
 }
 
-// addValue stores a chunked value, or if data is nil checks that it is stored.
+// addValue stores a chunked value, or if data is nil checks that it is stored, if only by this append.
 func (a *Append) addValue(ctx context.Context, r Reader, ref Ref, data []byte) error {
 	if data == nil {
+		root := rootKey(ref)
+		if slices.ContainsFunc(a.Writes, func(w Write) bool { return w.Space == Chunks && w.Key == root }) {
+			return nil
+		}
 		_, err := readRoot(ctx, r, a.Log, ref)
 		return err
 	}
