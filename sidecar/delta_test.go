@@ -179,3 +179,84 @@ func TestAMalformedDeltaIsRefused(t *testing.T) {
 	r.refused(try(r, r.operator.ResolveStep, done), invalid, elsewhere)
 	must(r, r.agent.FinishStep, success(lease, "s", delta))
 }
+
+func TestADeltaNeverBuildsOnChunksThatAreLost(t *testing.T) {
+	r := newRig(t)
+	lease := r.open("w")
+	first := noise(1, 50<<10)
+	r.record(lease, "first", dataValue(first))
+	second, delta := extending(first, []byte("second"))
+	r.record(lease, "second", delta)
+	loseChunks := func() {
+		for _, pair := range r.chunksOf("w") {
+			if pair.Key[0] == 'c' {
+				r.overwrite(journal.Chunks, pair.Key, nil)
+			}
+		}
+	}
+
+	loseChunks() // The sidecar still has the base in memory.
+	third, delta := extending(second, []byte("third"))
+	r.record(lease, "third", delta)
+	r.equal(r.step("w", "third").GetResult(), dataValue(third))
+
+	loseChunks()
+	r.restart()
+	_, delta = extending(third, []byte("fourth"))
+	r.begin(plain(lease, "fourth"))
+	r.refused(try(r, r.agent.FinishStep, success(lease, "fourth", delta)), notFound, "send the whole value")
+}
+
+func TestAValueThatWasRefusedIsNoBase(t *testing.T) {
+	r := newRig(t)
+	lease := r.open("w")
+	first := noise(1, 20<<10)
+	r.record(lease, "first", dataValue(first))
+	second, delta := extending(first, []byte("second"))
+	r.refused(try(r, r.agent.FinishStep, success(lease, "first", delta)), conflict)
+
+	_, onSecond := extending(second, []byte("third"))
+	r.begin(plain(lease, "s"))
+	r.refused(try(r, r.agent.FinishStep, success(lease, "s", onSecond)), notFound, "the delta's base")
+	r.refused(try(r, r.agent.FinishStep, success(lease, "s", blobValue(refOf(second)))), notFound, "WriteBlob")
+}
+
+func TestAValueThatADeltaMadeIsNoBaseAfterADelete(t *testing.T) {
+	r := newRig(t)
+	first := noise(1, 20<<10)
+	r.save(saving(dataValue(first)))
+	second, delta := extending(first, []byte("second"))
+	r.save(saving(delta))
+	_, onSecond := extending(second, []byte("third"))
+	elsewhere := &pb.SaveCheckpointRequest{WorkflowId: "another", State: onSecond}
+	r.refused(try(r, r.agent.SaveCheckpoint, elsewhere), notFound, "the delta's base")
+	r.cancel("w")
+	r.delete("w")
+	r.refused(try(r, r.agent.SaveCheckpoint, saving(onSecond)), notFound, "the delta's base")
+}
+
+// The deltas need more memory than they are given at once, and are more than a stream serves at once.
+func TestManyDeltasOnOneStreamAreAllRecorded(t *testing.T) {
+	const steps = 300
+	r := newRig(t)
+	s := r.attach()
+	lease := s.open("w")
+	base := noise(1, 500<<10)
+	r.record(lease, "base", dataValue(base))
+	var begins, finishes []*pb.Call
+	results := map[string][]byte{}
+	for i := range uint64(steps) {
+		step := fmt.Sprint(i)
+		whole, delta := deltaOf(base, &pb.DeltaPart{Length: 10_000, Data: []byte(step)})
+		results[step] = whole
+		begins = append(begins, beginCall(i+1, plain(lease, step)))
+		finishes = append(finishes, finishCall(i+1, success(lease, step, delta)))
+	}
+	s.batch(begins...)
+	for _, reply := range s.batch(finishes...) {
+		r.equal(reply.GetFinishStep().GetState(), pb.StepState_STEP_STATE_SUCCEEDED)
+	}
+	for step, whole := range results {
+		r.equal(refOf(r.step("w", step).GetResult().GetData()), refOf(whole))
+	}
+}

@@ -42,6 +42,11 @@ func (e *Engine) BeginStep(ctx context.Context, c Caller, req *pb.BeginStepReque
 
 // FinishStep records how an attempt ended.
 func (e *Engine) FinishStep(ctx context.Context, c Caller, req *pb.FinishStepRequest) (*pb.FinishStepResponse, error) {
+	unstage, err := e.stage(ctx, req, req.GetResult())
+	if err != nil {
+		return nil, err
+	}
+	defer unstage()
 	return grouped(ctx, e, c, req, func(tx *workflow.Tx, lease workflow.Lease) (*pb.FinishStepResponse, error) {
 		return tx.FinishStep(lease, req)
 	})
@@ -49,6 +54,12 @@ func (e *Engine) FinishStep(ctx context.Context, c Caller, req *pb.FinishStepReq
 
 // CloseWorkflow ends an execution.
 func (e *Engine) CloseWorkflow(ctx context.Context, c Caller, req *pb.CloseWorkflowRequest) (*pb.CloseWorkflowResponse, error) {
+	unstage, err := e.stage(ctx, req, req.GetResult())
+	if err != nil {
+		return nil, err
+	}
+	defer unstage()
+	e.forgetBases(req)
 	return leased(ctx, e, c, req.GetLease(), func(tx *workflow.Tx, lease workflow.Lease) (*pb.CloseWorkflowResponse, error) {
 		return tx.CloseWorkflow(lease, req)
 	})

@@ -39,6 +39,8 @@ type cachedLog struct {
 	// renewed is the lease record as the holder's last call to this sidecar left it.
 	renewed time.Time
 
+	staged stagedValues
+
 	queueMu sync.Mutex
 	// queue has the calls that wait to be committed in a group.
 	queue []*queuedCall

@@ -11,6 +11,11 @@ import (
 
 // SaveCheckpoint saves a checkpoint, as a step or for an agent with no lease.
 func (e *Engine) SaveCheckpoint(ctx context.Context, c Caller, req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
+	unstage, err := e.stage(ctx, req, req.GetState())
+	if err != nil {
+		return nil, err
+	}
+	defer unstage()
 	if id := req.GetWorkflowId(); id != "" {
 		incarnation := e.randomBytes()
 		return decide(ctx, e, c, id, func(tx *workflow.Tx) (*pb.SaveCheckpointResponse, error) {

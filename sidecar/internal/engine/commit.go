@@ -73,6 +73,9 @@ func (t *transaction) addDecision(a *journal.Append, chunks journal.Reader) erro
 	if err := t.AdmitSnapshots(decision.Events); err != nil {
 		return err
 	}
+	if err := t.addStaged(a, chunks); err != nil {
+		return err
+	}
 	if err := logs.AddEvents(t.Context, a, chunks, decision.Events); err != nil {
 		return err
 	}

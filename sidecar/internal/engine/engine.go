@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
+	"github.com/stepkeep/stepkeep/internal/recent"
 	"github.com/stepkeep/stepkeep/journal"
 	"github.com/stepkeep/stepkeep/sidecar/internal/cursor"
 	"github.com/stepkeep/stepkeep/sidecar/internal/dispatch"
@@ -70,6 +71,7 @@ type Engine struct {
 	longReads       *semaphore.Weighted
 	largeDeliveries *semaphore.Weighted
 	deltaMemory     *semaphore.Weighted
+	bases           recent.Values[*journal.CutValue] // what deltas have made, since each is likely to be the next one's base
 	// sessions counts the sessions that have begun.
 	sessions atomic.Uint64
 	// incomplete is false once the store is known to have lost no whole workflow.

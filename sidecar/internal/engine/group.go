@@ -64,7 +64,7 @@ func grouped[R any](
 	if err != nil {
 		return none, err
 	}
-	err = e.inGroup(ctx, c, lease, proto.Size(req), func(tx *workflow.Tx) (err error) {
+	err = e.inGroup(ctx, c, lease, sizeInGroup(req), func(tx *workflow.Tx) (err error) {
 		reply, err = rule(tx, lease)
 		return err
 	})

@@ -13,6 +13,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
+	"github.com/stepkeep/stepkeep/sidecar/internal/jsoncheck"
 )
 
 // maxTransfers is how many large values move at once. Each holds a few parts in memory, and
@@ -48,11 +49,11 @@ func (s *Server) writeBlob(stream *grpc.GenericServerStream[pb.WriteBlobRequest,
 		}
 
 		json, size, first := req.GetJson(), 0, true
-		var checker jsonChecker
+		var checker jsoncheck.Checker
 		ref, err := s.engine.WriteBlob(ctx, caller, req.GetWorkflowId(), json, func() ([]byte, error) {
 			if !first {
 				if err := wire(receive); errors.Is(err, io.EOF) && json {
-					return nil, cmp.Or(notJSON("the value", checker.end()), io.EOF)
+					return nil, cmp.Or(notJSON("the value", checker.End()), io.EOF)
 				} else if err != nil {
 					return nil, err
 				}
@@ -61,7 +62,7 @@ func (s *Server) writeBlob(stream *grpc.GenericServerStream[pb.WriteBlobRequest,
 			if err := limit.Size("the value so far", size, limit.Value); err != nil || !json {
 				return req.GetData(), err
 			}
-			return req.GetData(), notJSON("the value", feed(&checker, req.GetData()))
+			return req.GetData(), notJSON("the value", jsoncheck.Feed(&checker, req.GetData()))
 		})
 		if err != nil {
 			return err

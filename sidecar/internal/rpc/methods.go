@@ -1,7 +1,6 @@
 package rpc
 
 import (
-	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/token"
 	"github.com/stepkeep/stepkeep/sidecar/internal/transfer"
 )
@@ -35,8 +34,8 @@ func (s *Server) methodTable() map[string]method {
 		"Attach":         rawStream(anyone, s.attach),
 		"OpenWorkflow":   unary(agents, validateOpenWorkflow, e.OpenWorkflow),
 		"BeginStep":      unary(agents, validateBeginStep, e.BeginStep),
-		"FinishStep":     unary(agents, validateFinishStep, expanding(e, (*pb.FinishStepRequest).GetResult, e.FinishStep)),
-		"CloseWorkflow":  unary(agents, validateCloseWorkflow, expanding(e, (*pb.CloseWorkflowRequest).GetResult, e.CloseWorkflow)),
+		"FinishStep":     unary(agents, validateFinishStep, e.FinishStep),
+		"CloseWorkflow":  unary(agents, validateCloseWorkflow, e.CloseWorkflow),
 		"RenewLease":     unary(agents, alwaysValid, e.RenewLease),
 		"ReportProgress": unary(agents, validateReportProgress, e.ReportProgress),
 		"ReadOutcomes":   unary(agents, alwaysValid, e.ReadOutcomes),
@@ -46,7 +45,7 @@ func (s *Server) methodTable() map[string]method {
 		"AwaitWork":      blocking(agents, validateAwaitWork, e.AwaitWork),
 		"SignalWorkflow": unary(agents, validateSignalWorkflow, e.SignalWorkflow),
 		"RecordSpend":    unary(agents, validateRecordSpend, e.RecordSpend),
-		"SaveCheckpoint": unary(agents, validateSaveCheckpoint, expanding(e, (*pb.SaveCheckpointRequest).GetState, e.SaveCheckpoint)),
+		"SaveCheckpoint": unary(agents, validateSaveCheckpoint, e.SaveCheckpoint),
 		"LoadCheckpoint": unary(anyone, validateLoadCheckpoint, e.LoadCheckpoint),
 		"DeclarePlan":    unary(agents, validateDeclarePlan, e.DeclarePlan),
 		"Rewind":         unary(agents, validateRewind, e.Rewind),

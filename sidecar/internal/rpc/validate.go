@@ -11,6 +11,7 @@ import (
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
 	"github.com/stepkeep/stepkeep/internal/limit"
 	"github.com/stepkeep/stepkeep/internal/refusal"
+	"github.com/stepkeep/stepkeep/sidecar/internal/jsoncheck"
 )
 
 // The validate files refuse a request that is malformed or past a limit, so the rules need not.
@@ -144,8 +145,7 @@ func failure(e *pb.Error) error {
 }
 
 func checkJSON(field, document string) error {
-	var c jsonChecker
-	return notJSON(field, cmp.Or(feed(&c, document), c.end()))
+	return notJSON(field, jsoncheck.Document(document))
 }
 
 func notJSON(field string, err error) error {

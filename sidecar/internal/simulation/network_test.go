@@ -127,7 +127,7 @@ func (w *world) deliver(m message) *delivery {
 	}
 
 	d.result = w.perform(deleting, func() {
-		d.reply, d.err = invoke(w.ctx, e, caller, proto.Clone(m.request))
+		d.reply, d.err = w.invokeAsSDK(e, caller, d.life, m.request)
 		w.note("%s %s", rpcName(m.request), m.request)
 		if d.err != nil {
 			w.note("    %v: %v", reason(d.err), d.err)

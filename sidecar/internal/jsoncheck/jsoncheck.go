@@ -1,4 +1,5 @@
-package rpc
+// Package jsoncheck checks that a value is JSON, in constant memory. It imports no other part of Stepkeep.
+package jsoncheck
 
 import (
 	"errors"
@@ -9,10 +10,10 @@ import (
 // maxDepth is how deep JSON may nest, which is what Go's decoder reads back.
 const maxDepth = 10_000
 
-// A jsonChecker checks one JSON document (RFC 8259, so also UTF-8) that comes
+// A Checker checks one JSON document (RFC 8259, so also UTF-8) that comes
 // in parts. The standard decoder would hold a whole string in memory, and a
-// value may be one string of 256 MiB. The zero jsonChecker is ready.
-type jsonChecker struct {
+// value may be one string of 256 MiB. The zero Checker is ready.
+type Checker struct {
 	expect  expectation
 	offset  int
 	closers []byte // of the arrays and objects that are open
@@ -47,13 +48,20 @@ const (
 	inExponent
 )
 
-// feed checks the next part of the document.
-func feed[S string | []byte](c *jsonChecker, part S) error {
+// Document checks a document that is all in memory.
+func Document[S string | []byte](document S) error {
+	var c Checker
+	if err := Feed(&c, document); err != nil {
+		return err
+	}
+	return c.End()
+}
+
+// Feed checks the next part of the document.
+func Feed[S string | []byte](c *Checker, part S) error {
 	for i := 0; i < len(part); i++ {
 		if c.expect == inString { // Nearly all the bytes of a large value are in strings.
-			for i < len(part)-1 && plain[part[i]] {
-				i++
-			}
+			i += plainPrefix(part[i : len(part)-1])
 		}
 		if !c.step(part[i]) {
 			if len(c.closers) > maxDepth {
@@ -66,6 +74,33 @@ func feed[S string | []byte](c *jsonChecker, part S) error {
 	return nil
 }
 
+// plainPrefix returns how many bytes at the start of text stand for themselves in a string.
+func plainPrefix[S string | []byte](text S) int {
+	n := 0
+	for ; n+8 <= len(text); n += 8 {
+		b := text[n : n+8]
+		word := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+		if !allPlain(word) {
+			break
+		}
+	}
+	for n < len(text) && plain[text[n]] {
+		n++
+	}
+	return n
+}
+
+// allPlain tests eight bytes at once. A subtraction sets the high bit of a byte that is below the
+// subtrahend, and an exclusive or turns each byte of one value to zero.
+func allPlain(word uint64) bool {
+	const ones = 0x0101010101010101
+	controls := word - ' '*ones
+	quotes := (word ^ '"'*ones) - ones
+	backslashes := (word ^ '\\'*ones) - ones
+	return (word|controls|quotes|backslashes)&(0x80*ones) == 0
+}
+
 // plain marks the bytes that stand for themselves in a string.
 var plain = func() (table [256]bool) {
 	for b := ' '; b < utf8.RuneSelf; b++ {
@@ -74,14 +109,15 @@ var plain = func() (table [256]bool) {
 	return table
 }()
 
-func (c *jsonChecker) end() error {
+// End checks that the parts so far are a whole document.
+func (c *Checker) End() error {
 	if !c.step(' ') || c.expect != aSeparator || len(c.closers) > 0 {
 		return errors.New("it ends too soon")
 	}
 	return nil
 }
 
-func (c *jsonChecker) step(b byte) bool {
+func (c *Checker) step(b byte) bool {
 	switch {
 	case c.expect >= afterMinus:
 		return c.stepNumber(b)
@@ -109,12 +145,12 @@ func (c *jsonChecker) step(b byte) bool {
 	return c.beginValue(b)
 }
 
-func (c *jsonChecker) then(next expectation) bool {
+func (c *Checker) then(next expectation) bool {
 	c.expect = next
 	return true
 }
 
-func (c *jsonChecker) beginValue(b byte) bool {
+func (c *Checker) beginValue(b byte) bool {
 	switch b {
 	case '[':
 		c.closers = append(c.closers, ']')
@@ -139,7 +175,7 @@ func (c *jsonChecker) beginValue(b byte) bool {
 	return c.then(inLiteral)
 }
 
-func (c *jsonChecker) stepText(b byte) bool {
+func (c *Checker) stepText(b byte) bool {
 	switch c.expect {
 	case inLiteral:
 		if b != c.literal[0] {
@@ -174,7 +210,7 @@ func (c *jsonChecker) stepText(b byte) bool {
 	return b >= ' '
 }
 
-func (c *jsonChecker) stepNumber(b byte) bool {
+func (c *Checker) stepNumber(b byte) bool {
 	digit := '0' <= b && b <= '9'
 	switch c.expect {
 	case afterMinus:

@@ -1,4 +1,4 @@
-package rpc
+package jsoncheck
 
 import (
 	"cmp"
@@ -18,10 +18,10 @@ var documents = []string{
 }
 
 func agreeOnJSON(t *testing.T, document string, split int) {
-	var c jsonChecker
-	err := feed(&c, document[:split])
+	var c Checker
+	err := Feed(&c, document[:split])
 	if err == nil {
-		err = cmp.Or(feed(&c, []byte(document[split:])), c.end())
+		err = cmp.Or(Feed(&c, []byte(document[split:])), c.End())
 	}
 	if want := json.Valid([]byte(document)) && utf8.ValidString(document); (err == nil) != want {
 		t.Errorf("%.60q split at %d: got %v, but its validity is %v", document, split, err, want)
@@ -36,6 +36,17 @@ func TestJSONIsCheckedTheSameAtEverySplit(t *testing.T) {
 	}
 	for _, depth := range []int{maxDepth, maxDepth + 1} {
 		agreeOnJSON(t, strings.Repeat("[", depth)+strings.Repeat("]", depth), depth/2)
+	}
+}
+
+func TestEveryByteIsCheckedAtEveryPlaceOfALongString(t *testing.T) {
+	const length = 20
+	for b := range 256 {
+		for place := range length {
+			text := []byte(strings.Repeat("a", length))
+			text[place] = byte(b)
+			agreeOnJSON(t, `"`+string(text)+`"`, 0)
+		}
 	}
 }
 
