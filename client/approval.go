@@ -158,6 +158,6 @@ func (t *approvalTerms) describe(ctx context.Context, x *execution, kind pb.Step
 	default:
 		req.Gate = p
 	}
-	p.Action, err = x.c.send(ctx, x.id, value{t.shown, true})
+	p.Action, err = x.c.send(ctx, x.id, value{bytes: t.shown, json: true})
 	return err
 }

@@ -194,6 +194,11 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.FinishStepResponse,
 		SeenSequence: s.seenSequence(),
 		Builtin:      s.isBuiltin(),
 	}
+	call := &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}}
+	send := func(ctx context.Context, call *pb.Call) (*pb.Reply, error) {
+		s.describeEarlyStart(call.GetFinishStep())
+		return s.x.call(ctx, call)
+	}
 	switch {
 	case end.guarded != nil:
 		req.Outcome = &pb.FinishStepRequest_GuardedEnding{GuardedEnding: end.guarded}
@@ -204,15 +209,11 @@ func (s *step) report(ctx context.Context, end *ending) (*pb.FinishStepResponse,
 	case end.outcome.audit != nil:
 		req.Outcome = &pb.FinishStepRequest_Audit{Audit: end.outcome.audit}
 	default:
-		result, err := s.x.c.send(ctx, s.x.id, end.outcome.value)
-		if err != nil {
-			return nil, err
-		}
-		req.Outcome = &pb.FinishStepRequest_Result{Result: result}
 		req.Review = s.review.proto()
+		reply, err := s.x.c.callWith(ctx, s.x.id, call, end.outcome.value, send)
+		return reply.GetFinishStep(), err
 	}
-	s.describeEarlyStart(req)
-	reply, err := s.x.call(ctx, &pb.Call{Request: &pb.Call_FinishStep{FinishStep: req}})
+	reply, err := send(ctx, call)
 	return reply.GetFinishStep(), err
 }
 

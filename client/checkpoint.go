@@ -167,12 +167,11 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		Turn:         c.turn,
 		Audited:      c.audited(),
 	}
-	send := func(req *pb.SaveCheckpointRequest) (*pb.SaveCheckpointResponse, error) {
+	send := func(ctx context.Context, call *pb.Call) (*pb.Reply, error) {
 		if err := c.stopped(ctx); err != nil {
 			return nil, err
 		}
-		reply, err := c.x.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
-		return reply.GetSaveCheckpoint(), err
+		return c.x.call(ctx, call)
 	}
 	// A peek avoids snapshots and uploads for a checkpoint that is on record. It also tells an audit
 	// whether it has to load the recorded state.
@@ -180,7 +179,8 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 	if c.peek || len(c.environments) > 0 || auditNeedsRecord || !c.x.progress.isLive() {
 		peek := proto.CloneOf(req)
 		peek.Peek = true
-		found, err := send(peek)
+		reply, err := send(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: peek}})
+		found := reply.GetSaveCheckpoint()
 		c.replayed = found.GetCheckpoint() != nil
 		if err != nil || c.replayed {
 			return found, err
@@ -198,17 +198,13 @@ func (c *checkpoint) save(ctx context.Context) (*pb.SaveCheckpointResponse, erro
 		}
 		req.SinceSequence = found.GetSequence()
 	}
-	var err error
-	req.State, err = c.x.c.send(ctx, c.x.id, c.state)
-	if err != nil {
-		return nil, err
-	}
 	req.Evidence = c.evidence
 	req.ValidFor = optional(c.validFor)
-	saved, err := send(req)
+	reply, err := c.x.c.callWith(ctx, c.x.id, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}}, c.state, send)
 	if err != nil {
 		return nil, err
 	}
+	saved := reply.GetSaveCheckpoint()
 	c.x.noteOutcome()
 	if len(req.GetSnapshots()) > 0 {
 		c.x.recheck.against.Store(c.directoriesIn(saved.GetCheckpoint()))

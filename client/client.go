@@ -39,6 +39,7 @@ type Client struct {
 	owner string
 	// restoreTimeout is how long a step waits for another goroutine to reach the checkpoint that has to be restored first.
 	restoreTimeout time.Duration
+	deltas         deltas
 
 	mu sync.Mutex
 	// executions has the executions under way, by their leases.

@@ -44,6 +44,10 @@ func decodeResult[T any](id string, v value, err error) (result T, _ error) {
 	if err != nil {
 		return result, err
 	}
+	if raw, wantsBytes := any(&result).(*[]byte); wantsBytes && !v.json && len(v.bytes) > maxInline {
+		*raw = v.bytes // No message or execution holds them any more, so they need no copy.
+		return result, nil
+	}
 	result, err = decode[T](v)
 	if err != nil {
 		return result, refused(refusal.New(pb.Reason_REASON_MISMATCH, "workflow %q has completed, but %v", id, err))

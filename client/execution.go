@@ -155,17 +155,13 @@ func (x *execution) end(o outcome, failed error) (value, error) {
 	}
 	_, err := withGrace(x.ctx, len(o.value.bytes), func(ctx context.Context) (*pb.Reply, error) {
 		req := &pb.CloseWorkflowRequest{Lease: x.lease, FailedStepIds: failedStepIDs}
+		call := &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}}
 		if o.failure != nil {
 			req.Outcome = &pb.CloseWorkflowRequest_Error{Error: o.failure}
-		} else {
-			result, err := x.c.send(ctx, x.id, o.value)
-			if err != nil {
-				return nil, err
-			}
-			req.Outcome = &pb.CloseWorkflowRequest_Result{Result: result}
-			req.UnreachedStepIds = x.replay.unreachedEffects()
+			return x.call(ctx, call)
 		}
-		return x.call(ctx, &pb.Call{Request: &pb.Call_CloseWorkflow{CloseWorkflow: req}})
+		req.UnreachedStepIds = x.replay.unreachedEffects()
+		return x.c.callWith(ctx, x.id, call, o.value, x.call)
 	})
 	switch {
 	case errors.Is(err, ErrInvalid) && o.failure == nil:
@@ -281,6 +277,7 @@ func (x *execution) stop() {
 	x.cancel(nil)
 	x.order.stop()
 	x.background.Wait()
+	x.c.deltas.bases.Forget(x.id)
 }
 
 // spawn runs fn in the background, unless the lease has been given up.
@@ -453,7 +450,7 @@ func (e leftInTurnError) Unwrap() error { return e.error }
 func (x *execution) recorded(ctx context.Context, sent *pb.Outcome) (o outcome, err error) {
 	o = outcome{failure: sent.GetError(), sequence: sent.GetSequence(), previous: sent.GetPreviousStepId()}
 	if o.failure == nil {
-		o.value, err = x.c.fetch(ctx, x.id, sent.GetResult())
+		o.value, err = x.c.fetchBase(ctx, x.id, sent.GetResult())
 	}
 	return o, err
 }

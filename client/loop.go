@@ -105,7 +105,7 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 	if err := s.x.checkSkipped(ctx, loaded.GetResumedFrom()); err != nil {
 		return nil, nil, err
 	}
-	state, err := s.x.c.fetch(ctx, s.x.id, loaded.GetState())
+	state, err := s.x.c.fetchBase(ctx, s.x.id, loaded.GetState())
 	return loaded.GetCheckpoint().GetTurn(), &state, err
 }
 

@@ -50,7 +50,7 @@ func Run[T any](ctx context.Context, step string, fn func(context.Context) (T, e
 // Do is [Run] for a step that has no result.
 func Do(ctx context.Context, step string, fn func(context.Context) error, opts ...StepOption) error {
 	return runStep(ctx, step, newStepSettings(opts), func(ctx context.Context) (outcome, error) {
-		return outcome{value: value{null, true}}, fn(ctx)
+		return outcome{value: value{bytes: null, json: true}}, fn(ctx)
 	}, func(value) error { return nil })
 }
 

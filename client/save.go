@@ -125,11 +125,14 @@ func (c *Client) SaveCheckpoint(ctx context.Context, workflowID string, state an
 	if err != nil {
 		return CheckpointInfo{}, err
 	}
-	req.State, err = c.sendAny(ctx, workflowID, "the state", state)
+	encoded, err := encodeAny("the state", state)
 	if err != nil {
-		return CheckpointInfo{}, err
+		return CheckpointInfo{}, invalid("the state of workflow %q cannot be recorded: %v", workflowID, err)
 	}
-	reply, err := c.call(ctx, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}})
+	reply, err := c.callWith(ctx, workflowID, &pb.Call{Request: &pb.Call_SaveCheckpoint{SaveCheckpoint: req}}, encoded, c.call)
+	if s.Complete {
+		c.deltas.bases.Forget(workflowID)
+	}
 	return checkpointInfo(reply.GetSaveCheckpoint().GetCheckpoint()), err
 }
 
@@ -170,7 +173,7 @@ func LoadCheckpoint[T any](ctx context.Context, c *Client, workflowID string) (l
 	}
 	resp := reply.GetLoadCheckpoint()
 	c.reportSkipped(workflowID, resp)
-	v, err := c.fetch(ctx, workflowID, resp.GetState())
+	v, err := c.fetchBase(ctx, workflowID, resp.GetState())
 	if err != nil {
 		return loaded, err
 	}

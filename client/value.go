@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"strings"
 	"sync"
 	"unicode/utf8"
 
@@ -20,6 +21,8 @@ import (
 type value struct {
 	bytes []byte
 	json  bool
+	// borrowed is set if the bytes are the caller's, who may change them once its call has returned.
+	borrowed bool
 }
 
 var null = []byte("null")
@@ -50,7 +53,7 @@ func encodeAny(what string, v any) (value, error) {
 		return value{}, err
 	}
 	raw, _ := v.([]byte)
-	encoded := value{bytes: raw}
+	encoded := value{bytes: raw, borrowed: true}
 	if raw == nil {
 		document, err := encodeWithoutLoss(v)
 		if err != nil {
@@ -132,6 +135,10 @@ func encodesAs(v any, document []byte) bool {
 
 func decodeJSON(document []byte, out any, strict bool) error {
 	if s, ok := out.(*string); ok { // No option affects a string, and a Decoder would copy it twice.
+		if text, ok := unquote(document); ok {
+			*s = text
+			return nil
+		}
 		return json.Unmarshal(document, s)
 	}
 	d := json.NewDecoder(bytes.NewReader(document))
@@ -140,6 +147,30 @@ func decodeJSON(document []byte, out any, strict bool) error {
 		d.DisallowUnknownFields()
 	}
 	return d.Decode(out)
+}
+
+// unquote is a much faster json.Unmarshal for most strings. document must be valid JSON, in valid
+// UTF-8. unquote reports false if it is not a string, has space around it, or has a \u escape.
+func unquote(document []byte) (_ string, ok bool) {
+	const escapes, meanings = `"\/bfnrt`, "\"\\/\b\f\n\r\t"
+	if len(document) < 2 || document[0] != '"' || document[len(document)-1] != '"' {
+		return "", false
+	}
+	rest := document[1 : len(document)-1]
+	var text strings.Builder
+	text.Grow(len(rest))
+	for {
+		plain, escaped, found := bytes.Cut(rest, []byte(`\`))
+		text.Write(plain)
+		if !found {
+			return text.String(), true
+		}
+		if len(escaped) == 0 || strings.IndexByte(escapes, escaped[0]) < 0 {
+			return "", false
+		}
+		text.WriteByte(meanings[strings.IndexByte(escapes, escaped[0])])
+		rest = escaped[1:]
+	}
 }
 
 var (

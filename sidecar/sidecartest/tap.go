@@ -296,6 +296,7 @@ type tappedStream struct {
 
 func (s *tappedStream) SendMsg(m any) error {
 	req := proto.CloneOf(m.(*pb.AttachRequest))
+	s.expandResults(req)
 	if s.tap.outgoing(req.GetCalls()) {
 		err := s.ClientStream.SendMsg(req)
 		if !s.tap.crashed() {
