@@ -22,6 +22,10 @@ def dying():
     stepkeep.run("fatal", die)
 
 
+def dying_with_input():
+    stepkeep.run("fatal", die, input="first")
+
+
 async def dying_in_asyncio():
     await aio.run("first", list)
     await aio.run("fatal", die)
@@ -44,6 +48,7 @@ try:
     if action == "die-in-asyncio":
         asyncio.run(aio.Client(address).execute(workflow_id, dying_in_asyncio))
     else:
-        stepkeep.Client(address).execute(workflow_id, dying if action == "die" else forking)
+        workflows = {"die": dying, "die-with-input": dying_with_input, "fork": forking}
+        stepkeep.Client(address).execute(workflow_id, workflows[action])
 except stepkeep.Parked as parked:
     print(type(parked).__name__)

@@ -74,7 +74,7 @@ async def test_the_key_is_the_one_that_the_sidecar_gives(sk, calls):
 
     async def workflow():
         await sk.run("naïve/name", effect)
-        await sk.run("naïve/name", effect, input=1)
+        await sk.run("naïve/name", effect)
         with stepkeep.scope("scope"):
             await sk.run("step", effect)
 
@@ -102,16 +102,17 @@ async def test_a_guarded_step_asks_first(sk, calls):
     assert calls == ["Open", "Begin pay", "Finish pay", "Close"]
 
 
-async def test_a_mismatch_names_the_field_of_a_step_that_had_no_begin(sk, calls):
-    async def workflow(amount):
-        await sk.run("step", Effect(), input={"amount": amount, "to": "ann"})
-        raise Leave
+async def test_a_step_with_an_input_asks_first(sk, calls):
+    await sk.execute(lambda: sk.run("send", Effect(), input="first"))
+    assert calls == ["Open", "Begin send", "Finish send", "Close"]
 
-    with pytest.raises(Leave):
-        await sk.execute(lambda: workflow(1))
-    assert "Begin step" not in calls
-    with pytest.raises(stepkeep.Mismatch, match="amount"):
-        await sk.execute(lambda: workflow(2))
+
+async def test_a_step_that_is_told_apart_by_its_arguments_asks_first(aio_client, calls):
+    async def workflow():
+        await asyncio.create_task(aio.run("send", str, "first"))
+
+    await aio_client.execute("matched-permit", workflow)
+    assert calls == ["Open", "Begin send", "Finish send", "Close"]
 
 
 async def test_a_slow_body_that_blocks_shows_as_running(sk, calls):
@@ -292,6 +293,14 @@ def test_a_forked_process_cannot_use_its_parents_permit(sidecar):
 def run_agent(sidecar, workflow_id, action):
     command = [sys.executable, Path(__file__).with_name("sudden_agent.py"), sidecar.address, workflow_id, action]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
+
+
+def test_a_key_that_a_body_has_seen_never_goes_to_another_input(sidecar, client):
+    assert run_agent(sidecar, "seen-key", "die-with-input").returncode == -signal.SIGKILL
+    effect = Effect()
+    with pytest.raises(stepkeep.Mismatch):
+        client.execute("seen-key", lambda: stepkeep.run("fatal", effect, input="second"))
+    assert effect.count == 0
 
 
 @pytest.mark.parametrize("action", ["die", "die-in-asyncio"])

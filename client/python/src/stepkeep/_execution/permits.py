@@ -100,8 +100,6 @@ class Permits:
     def finish(self, early: EarlyStart, request: pb.FinishStepRequest) -> None:
         """Adds what the sidecar would have had from the attempt's BeginStep, which need no longer be sent."""
         early.describe_in(request)
-        if early.request.input_hash:
-            request.input_fields.extend(early.request.input_fields)
         with self._lock:
             if self._unannounced is early:
                 self._stop_watching()
