@@ -114,7 +114,7 @@ func (s *step) newestTurn(ctx context.Context) (*pb.Turn, *value, error) {
 func (s *step) runTurn(ctx context.Context, turn *pb.Turn, run func(context.Context)) {
 	s.x.addActive(-1) // A loop has no body of its own, so it must not keep the workflow loaded.
 	defer s.x.addActive(+1)
-	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, branch: s.frame.branch, managed: s.frame.managed}
+	f := &frame{x: s.x, parent: s.frame.parent, outer: s.frame, loop: s.id, branch: s.frame.branch, managed: s.frame.managed}
 	inside := s.position.child(f, s.id+"/"+strconv.FormatUint(turn.GetNumber(), 10)+"/")
 	inside.goroutines.owner = s.position.goroutines.owner
 	run(inside.in(ctx))

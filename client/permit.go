@@ -177,15 +177,29 @@ func (s *step) isSurelyNew() bool {
 		return true
 	}
 	// The replay table leaves out the earlier turns of a loop.
-	return !s.x.replays && !s.frame.namesScopeOf(s.key)
+	return !s.x.replays && !s.frame.mayShareID(s.key)
 }
 
-// namesScopeOf reports whether one of the frame's steps has the same ID as a scope of key. The steps
-// that are nested in that step have IDs in that scope too.
-func (f *frame) namesScopeOf(key string) bool {
+// mayShareID reports whether another frame may have given a step the scoped ID key. A step that is
+// nested in the step "a" has the same ID as one in the scope "a". So a step in a turn of the loop
+// "a" has the same ID as one in the scope "a/1".
+func (f *frame) mayShareID(key string) bool {
+	if f.namesScopeOf(key, 0) {
+		return true
+	}
+	for turn := f; turn.outer != nil; turn = turn.outer {
+		if turn.outer.namesScopeOf(key+"/", len(turn.loop)+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// namesScopeOf reports whether the frame has a step whose ID is a scope of key, at least that long.
+func (f *frame) namesScopeOf(key string, shortest int) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	for i := range len(key) {
+	for i := shortest; i < len(key); i++ {
 		if key[i] == '/' && f.names[key[:i]] != nil {
 			return true
 		}

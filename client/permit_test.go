@@ -182,6 +182,19 @@ func TestAPermitStartsNoStepThatHasTheIDOfANestedStep(t *testing.T) {
 	}), client.ErrMismatch)
 }
 
+func TestAPermitStartsNoStepOfALoopThatHasTheIDOfAScopedStep(t *testing.T) {
+	f := start(t)
+	var log permitLog
+	must(t, execute(t.Context(), f.dial(log.option()), func(ctx context.Context) error {
+		ok(t, doAll(client.Scope(client.Scope(ctx, "loop"), "1"), "b"))
+		_, err := client.Loop(ctx, "loop", 0, func(ctx context.Context, n int) (int, bool, error) {
+			ok(t, doAll(ctx, "a"))
+			return n, true, client.Do(ctx, "b", forbidden(t))
+		})
+		return err
+	}))
+}
+
 func TestOnlyOneOfSeveralParallelStepsUsesThePermit(t *testing.T) {
 	f := start(t)
 	var log permitLog

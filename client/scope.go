@@ -59,6 +59,8 @@ type frame struct {
 	parent string
 	// outer is the frame that a Map, a race or a Loop was called in.
 	outer *frame
+	// loop is set in a turn's frame, to the ID of its Loop.
+	loop string
 	// body is the frame of the innermost step body: this frame itself, one around it, or nil.
 	body *frame
 	// caller is set in a body's frame, to the frame that its step was called in.

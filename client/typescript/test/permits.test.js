@@ -39,7 +39,7 @@ test("a short workflow makes one call to open, one for each step and one to clos
   const tap = await tapped(t);
   await tap.client.execute("short", async () => {
     await run("a", () => 1);
-    await run("a", () => 2, { input: { order: 7 } });
+    await run("a", () => 2);
     await scope("s", () => run("b", never).catch(() => 3));
   });
   assert.deepEqual(roundTrips(tap), [
@@ -90,14 +90,10 @@ test("a retry of a step that started under a permit is attempt 2, with the same 
   assert.deepEqual([permitted(tap), keys.size], [["a"], 1]);
 });
 
-test("a mismatch names the field that differs from the input of a step under a permit", async (t) => {
+test("a step with an input uses no permit, so that no crash can give its key to another input", async (t) => {
   const tap = await tapped(t);
-  await partly(tap.client, "fields", () => run("a", () => 1, { input: { to: "x", amount: 1 } }));
-  assert.deepEqual(permitted(tap), ["a"]);
-  await assert.rejects(
-    f.client.execute("fields", () => run("a", never, { input: { to: "x", amount: 2 } })),
-    { reason: "mismatch", message: /amount/ },
-  );
+  await tap.client.execute("input", () => run("a", () => 1, { input: "x" }));
+  assert.deepEqual(roundTrips(tap), ["openWorkflow", "beginStep a", "finishStep a", "closeWorkflow"]);
 });
 
 test("an expired permit is not used", async (t) => {
@@ -187,8 +183,8 @@ test("a step under a permit is announced before the step inside it begins", asyn
 
 test("steps that are called together use no permit", async (t) => {
   const tap = await tapped(t);
-  await tap.client.execute("together", () => Promise.all([1, 2].map((input) => run("a", () => input, { input }))));
-  assert.deepEqual(roundTrips(tap).slice(0, 3), ["openWorkflow", "beginStep a", "beginStep a#2"]);
+  await tap.client.execute("together", () => Promise.all(["a", "b"].map((name) => run(name, () => 1))));
+  assert.deepEqual(roundTrips(tap).slice(0, 3), ["openWorkflow", "beginStep a", "beginStep b"]);
   assert.deepEqual(permitted(tap), []);
 });
 

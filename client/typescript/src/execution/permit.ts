@@ -60,7 +60,6 @@ export class EarlyStart {
   describeIn(finish: Finish): void {
     finish.permitSequence = this.permit.sequence;
     finish.elapsedMicros = microsSince(this.#startMs);
-    finish.inputFields = this.request.inputFields;
     if (this.#takeBack?.()) this.#settle();
   }
 

@@ -404,10 +404,11 @@ export class Step extends StepContext {
   #mayUsePermit(request: Begin, signal: AbortSignal): boolean {
     const begins = !this.#asked && !request.peek && !this.#cuttingOff && !signal.aborted;
     const isPlain = this.settings.kind === StepKind.PLAIN && !this.parentId;
-    const mustJournalFirst = !!request.gate || !!request.claimFirst || !!request.promptTokens;
-    // Steps that are called together also begin together. The others would have to wait for this one's announcement,
-    // and one with `claimFirst` would come too late to put this one's claim on disk.
+    // A body can read its key at once. The sidecar must know by then which input has that key, or a crash could give
+    // the key to another call of the same name.
+    const mustAskFirst = !!this.digest || !!request.gate || !!request.promptTokens;
+    // Steps that are called together also begin together. The others would have to wait for this one's announcement.
     const isAlone = this.execution.order.isAlone(this.ticket);
-    return begins && isPlain && !mustJournalFirst && isAlone && this.isSurelyNew;
+    return begins && isPlain && !mustAskFirst && isAlone && this.isSurelyNew;
   }
 }
