@@ -40,7 +40,7 @@ func (c *cluster) audit() (n tally) {
 		effects[e.Workflow] = append(effects[e.Workflow], e)
 	}
 	for _, p := range c.orders {
-		want := delivery{Invoice: sha256.Sum256(p.invoice()), Word: wordFor(p.id()), Version: 1}
+		want := delivery{Invoice: sha256.Sum256(append(p.invoice(), "paid"+"shipped"...)), Word: wordFor(p.id()), Version: 1}
 		want.Receipts = c.auditWorkflow(p.id(), effects[p.id()], &n)
 		if p.hasChild() {
 			want.Refund = c.auditWorkflow(p.childID(), effects[p.childID()], &n)

@@ -131,6 +131,10 @@ func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 			return d, err
 		}
 	}
+	invoice, err = stamp(ctx, invoice, "paid")
+	if err != nil {
+		return d, err
+	}
 	// Either wait can unload the workflow, so that any worker replays the steps above.
 	err = client.Sleep(ctx, "settle", time.Duration(o.Number%5)*60*time.Millisecond)
 	if err != nil {
@@ -160,9 +164,22 @@ func (s shop) fulfil(ctx context.Context, o order) (d delivery, err error) {
 	if err != nil {
 		return d, err
 	}
+	invoice, err = stamp(ctx, invoice, "shipped")
+	if err != nil {
+		return d, err
+	}
 	d.Invoice = sha256.Sum256(invoice)
 	_, err = client.Run(ctx, "ship", act)
 	return d, err
+}
+
+// stamp is a step that extends the invoice, so its result travels as a delta. Its base may have been
+// recorded by another worker, through another sidecar.
+func stamp(ctx context.Context, invoice []byte, mark string) ([]byte, error) {
+	return client.Run(ctx, mark, func(ctx context.Context) ([]byte, error) {
+		_, err := act(ctx)
+		return append(invoice, mark...), err
+	})
 }
 
 func awaitWord(ctx context.Context, o order) (string, error) {
