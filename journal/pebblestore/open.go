@@ -172,7 +172,7 @@ func (s *Store) openDB(dir string, opts Options) error {
 	if err != nil {
 		return err
 	}
-	options.FS = watchedFS{FS: zerofill.FS{FS: orderedFS{opts.FS}}, mark: s.mark, anchor: s.anchor}
+	options.FS = watchedFS{FS: zerofill.FS{FS: bufferedFS{orderedFS{opts.FS}}}, mark: s.mark, anchor: s.anchor}
 	paceFailures(options, opts.Logger)
 	s.db, err = pebble.Open(dir, options)
 	if err != nil {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"slices"
 	"strings"
 	"sync"
 
@@ -61,21 +62,53 @@ func (r reader) Get(ctx context.Context, log string, space journal.Space, key st
 func (r reader) Has(ctx context.Context, log string, space journal.Space, keys []string) ([]bool, error) {
 	found := make([]bool, len(keys))
 	err := r.read(ctx, log, space, func(db pebble.Reader) error {
-		var key []byte
-		for i := range keys {
-			key = appendKey(key[:0], log, space, keys[i])
-			_, value, err := db.Get(key)
-			found[i] = err == nil
-			if found[i] {
-				err = value.Close()
-			}
-			if err != nil && !errors.Is(err, pebble.ErrNotFound) && !pebble.IsCorruptionError(err) {
-				return err
-			}
+		// Damage ends an iterator. The keys are then read one by one, so that it affects only its own.
+		if len(keys) >= minSeeks && seekEach(db, log, space, keys, found) == nil {
+			return nil
 		}
-		return nil
+		return getEach(db, log, space, keys, found)
 	})
 	return found, err
+}
+
+// minSeeks is the number of keys from which one iterator is cheaper than a Get for each.
+const minSeeks = 8
+
+// seekEach sets found for each key. It goes through the keys in order, and so opens each table once.
+func seekEach(db pebble.Reader, log string, space journal.Space, keys []string, found []bool) error {
+	order := make([]int, len(keys))
+	for i := range order {
+		order[i] = i
+	}
+	slices.SortFunc(order, func(a, b int) int { return strings.Compare(keys[a], keys[b]) })
+	it, err := db.NewIter(&pebble.IterOptions{UseL6Filters: true})
+	if err != nil {
+		return err
+	}
+	for _, i := range order {
+		found[i] = it.SeekPrefixGE(makeKey(log, space, keys[i])) // A key's prefix is all of it.
+		if it.Error() != nil {
+			break
+		}
+	}
+	return it.Close()
+}
+
+// getEach sets found for each key. A damaged key is not found.
+func getEach(db pebble.Reader, log string, space journal.Space, keys []string, found []bool) error {
+	var key []byte
+	for i := range keys {
+		key = appendKey(key[:0], log, space, keys[i])
+		_, value, err := db.Get(key)
+		found[i] = err == nil
+		if found[i] {
+			err = value.Close()
+		}
+		if err != nil && !errors.Is(err, pebble.ErrNotFound) && !pebble.IsCorruptionError(err) {
+			return err
+		}
+	}
+	return nil
 }
 
 // Scan implements [journal.Reader].

@@ -136,7 +136,7 @@ func (s *Store) lockLogs(ctx context.Context, appends []*journal.Append) (chan s
 }
 
 func (s *Store) commit(appends []*journal.Append) error {
-	batch := s.db.NewBatch()
+	batch := s.db.NewBatchWithSize(batchSize(appends))
 	defer func() { _ = batch.Close() }()
 	for _, a := range appends {
 		tip, err := s.tip(a.Log)
@@ -162,6 +162,19 @@ func (s *Store) commit(appends []*journal.Append) error {
 		s.witness.advancePast(s.db, batch)
 	}
 	return nil
+}
+
+// batchSize is enough for the batch of some appends, so that a large one is not copied as it grows.
+func batchSize(appends []*journal.Append) int {
+	const perWrite, perAppend = 32, 1 << 10
+	size := 0
+	for _, a := range appends {
+		size += perAppend
+		for _, w := range a.Writes {
+			size += perWrite + len(a.Log) + len(w.Key) + len(w.Value)
+		}
+	}
+	return size
 }
 
 // allows reports whether a log with this tip meets the conditions of a write.

@@ -2,7 +2,6 @@ package rpc
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -74,7 +73,8 @@ func (s *Server) writeBlob(stream *grpc.GenericServerStream[pb.WriteBlobRequest,
 func (s *Server) readBlob(ctx context.Context, _ engine.Caller, req *pb.ReadBlobRequest, send func(*pb.ReadBlobResponse) error) error {
 	return s.transfer(ctx, func(ctx context.Context, wire func(func() error) error) error {
 		parts := bufio.NewWriterSize(writerFunc(func(part []byte) error {
-			resp := &pb.ReadBlobResponse{Data: bytes.Clone(part)}
+			// send has copied part when it returns. If wire gives up first, its error ends the writes to part.
+			resp := &pb.ReadBlobResponse{Data: part}
 			return wire(func() error { return send(resp) })
 		}), limit.BlobPart/4)
 		if err := s.engine.ReadBlob(ctx, req, parts); err != nil {
