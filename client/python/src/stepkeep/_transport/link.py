@@ -3,6 +3,7 @@
 import itertools
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -19,6 +20,9 @@ from stepkeep._transport.access import Access, Endpoint
 MAX_CALL = 2 << 20
 _FULL_BATCH = 1 << 20
 _MAX_TRANSFERS = 4
+# While this many steps wait for the sidecar to record them, a batch lingers so that more calls can join it.
+_BUSY_FINISHES = 8
+_LINGER = 0.001
 # The ID of every ping, and of no other call.
 _PING = 0
 
@@ -79,6 +83,8 @@ class Link:
         self._ids = itertools.count(1)
         self._outbox: queue.SimpleQueue[pb.Call | None] = queue.SimpleQueue()
         self._replies: dict[int, Latch[pb.Reply]] = {}
+        # The IDs of the FinishStep calls that are under way. Unlike waits, these are sure to be answered soon.
+        self._finishes: set[int] = set()
 
     def ping(self) -> None:
         self._outbox.put(pb.Call(id=_PING, ping=True))
@@ -138,10 +144,20 @@ class Link:
                 caller.set(reply)
         return None
 
+    def _should_linger(self) -> bool:
+        """Returns whether this process has enough other work coming that a full batch matters more than a prompt one.
+
+        gRPC spends more CPU on a message than the SDK does on a step. Calls that are sent one at a time are also
+        answered one at a time, so without a pause the batches would never grow.
+        """
+        return len(self._finishes) - self._outbox.qsize() > _BUSY_FINISHES
+
     def _batches(self) -> Iterator[pb.AttachRequest]:
-        calls = []
+        calls: list[pb.Call] = []
         size = 0
         while (call := self._outbox.get()) is not None:
+            if not calls and self._should_linger():
+                time.sleep(_LINGER)
             calls.append(call)
             size += call.ByteSize()
             if size >= _FULL_BATCH or self._outbox.empty():
@@ -155,6 +171,8 @@ class Link:
         reply: Latch[pb.Reply] = Latch()
         self._replies[call.id] = reply
         try:
+            if call.HasField("finish_step"):
+                self._finishes.add(call.id)
             self._outbox.put(call)
             await Wait(reply, self.broken)
         except BaseException:
@@ -162,4 +180,5 @@ class Link:
             raise
         finally:
             del self._replies[call.id]
+            self._finishes.discard(call.id)
         return reply.value if reply else None
