@@ -103,17 +103,6 @@ func (x *execution) awaitAnnouncement(ctx context.Context, announced chan struct
 	return nil
 }
 
-// ensureAnnounced returns once the sidecar has heard of any step that is running under a permit, or
-// ctx is done.
-func (x *execution) ensureAnnounced(ctx context.Context) {
-	p := &x.permits
-	p.mu.Lock()
-	x.announceLocked()
-	announced := p.announced
-	p.mu.Unlock()
-	_ = x.awaitAnnouncement(ctx, announced) // The body sees for itself that its context is done.
-}
-
 func (x *execution) announce() {
 	x.permits.mu.Lock()
 	defer x.permits.mu.Unlock()
@@ -142,9 +131,9 @@ func (x *execution) announceLocked() {
 // startEarly uses the permit for the step's first request if it can, and returns the verdict that
 // the permit stands for. Otherwise it returns nil.
 func (s *step) startEarly(req *pb.BeginStepRequest) *pb.BeginStepResponse {
-	mustJournalFirst := req.GetGate() != nil || req.GetClaimFirst() || req.GetPromptTokens() > 0
+	mustAskFirst := len(req.GetInputHash()) > 0 || len(req.GetMatchHash()) > 0 || req.GetGate() != nil || req.GetPromptTokens() > 0
 	begins := !req.GetPeek() && req.GetCutOff() == nil
-	if s.kind() != pb.StepKind_STEP_KIND_PLAIN || s.parent != "" || mustJournalFirst || !begins || !s.isSurelyNew() {
+	if s.kind() != pb.StepKind_STEP_KIND_PLAIN || s.parent != "" || mustAskFirst || !begins || !s.isSurelyNew() {
 		return nil
 	}
 
@@ -215,7 +204,6 @@ func (s *step) describeEarlyStart(req *pb.FinishStepRequest) {
 	}
 	req.PermitSequence = s.early.sequence
 	req.ElapsedMicros = s.early.elapsedMicros()
-	req.InputFields = s.early.request.GetInputFields()
 
 	p := &s.x.permits
 	p.mu.Lock()

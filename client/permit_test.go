@@ -69,22 +69,15 @@ func TestAPlainStepTakesOneRoundTrip(t *testing.T) {
 	log.want(t, "pay", "outer/inner", "loop/1/c")
 }
 
-func TestAStepUnderAPermitIsRecordedLikeAnyOther(t *testing.T) {
+func TestAStepUnderAPermitHasTheKeyThatTheSidecarRecords(t *testing.T) {
 	f := start(t)
 	var log permitLog
-	charge := func(ctx context.Context, cents int) error {
-		return client.Do(ctx, "charge", nothing, client.Input(map[string]int{"cents": cents}))
-	}
-	ctx, shutDown := context.WithCancel(t.Context())
-	wantIs(t, execute(ctx, f.dial(log.option()), func(ctx context.Context) error {
-		defer shutDown()
-		ok(t, charge(ctx, 1))
+	must(t, execute(t.Context(), f.dial(log.option()), func(ctx context.Context) error {
 		got, err := client.Run(ctx, "look", func(ctx context.Context) (client.StepInfo, error) { return client.Step(ctx), nil })
 		equal(t, "the attempt", got, client.StepInfo{ID: "look", Attempt: 1, IdempotencyKey: f.step("look").GetStep().GetIdempotencyKey()})
 		return err
-	}), context.Canceled)
+	}))
 	log.want(t)
-	wantIs(t, f.execute(func(ctx context.Context) error { return charge(ctx, 2) }), client.ErrMismatch, "cents")
 }
 
 func TestASlowStepUnderAPermitShowsAsRunning(t *testing.T) {
@@ -148,13 +141,7 @@ func TestADeathInTheFirstInstantOfAStepCountsAsAnAttempt(t *testing.T) {
 
 func TestAKeyThatABodyHasSeenNeverGoesToAnotherInput(t *testing.T) {
 	f := start(t)
-	f.crash(func(ctx context.Context, die func()) error {
-		return client.Do(ctx, "send", func(ctx context.Context) error {
-			client.Step(ctx)
-			die()
-			return nil
-		}, client.Input("first"))
-	})
+	f.crash(dieIn("send", client.Input("first")))
 	wantIs(t, f.execute(func(ctx context.Context) error {
 		return client.Do(ctx, "send", forbidden(t), client.Input("second"))
 	}), client.ErrMismatch)

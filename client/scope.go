@@ -129,14 +129,10 @@ type StepInfo struct {
 // Step describes the step whose body or Reconcile function was given ctx. Outside a step it returns
 // the zero StepInfo.
 func Step(ctx context.Context) StepInfo {
-	p := positionOf(ctx)
-	if p == nil || p.frame.step.ID == "" {
-		return StepInfo{}
+	if p := positionOf(ctx); p != nil {
+		return p.frame.step
 	}
-	// The sidecar must know which input has this key before a destination does. Otherwise a crash
-	// could give the key to another call of the same name.
-	p.frame.x.ensureAnnounced(ctx)
-	return p.frame.step
+	return StepInfo{}
 }
 
 // close refuses further steps and waits for those under way.

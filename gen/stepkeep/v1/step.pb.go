@@ -1390,14 +1390,12 @@ type FinishStepRequest struct {
 	MatchHash []byte `protobuf:"bytes,17,opt,name=match_hash,json=matchHash,proto3" json:"match_hash,omitempty"`
 	// As in BeginStep. It is used only if the claim was lost.
 	Builtin bool `protobuf:"varint,18,opt,name=builtin,proto3" json:"builtin,omitempty"`
-	// As in BeginStep. It is used only if the sidecar has no claim.
-	InputFields []*InputField `protobuf:"bytes,20,rep,name=input_fields,json=inputFields,proto3" json:"input_fields,omitempty"`
 	// As in BeginStep. With it, the step needs no BeginStep.
-	PermitSequence uint64 `protobuf:"varint,21,opt,name=permit_sequence,json=permitSequence,proto3" json:"permit_sequence,omitempty"`
+	PermitSequence uint64 `protobuf:"varint,20,opt,name=permit_sequence,json=permitSequence,proto3" json:"permit_sequence,omitempty"`
 	// As in BeginStep.
-	ElapsedMicros uint64 `protobuf:"varint,22,opt,name=elapsed_micros,json=elapsedMicros,proto3" json:"elapsed_micros,omitempty"`
+	ElapsedMicros uint64 `protobuf:"varint,21,opt,name=elapsed_micros,json=elapsedMicros,proto3" json:"elapsed_micros,omitempty"`
 	// Asks for a Permit. Set it only if the execution has no other call under way.
-	WantsPermit   bool `protobuf:"varint,23,opt,name=wants_permit,json=wantsPermit,proto3" json:"wants_permit,omitempty"`
+	WantsPermit   bool `protobuf:"varint,22,opt,name=wants_permit,json=wantsPermit,proto3" json:"wants_permit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1582,13 +1580,6 @@ func (x *FinishStepRequest) GetBuiltin() bool {
 		return x.Builtin
 	}
 	return false
-}
-
-func (x *FinishStepRequest) GetInputFields() []*InputField {
-	if x != nil {
-		return x.InputFields
-	}
-	return nil
 }
 
 func (x *FinishStepRequest) GetPermitSequence() uint64 {
@@ -1952,12 +1943,11 @@ func (x *FinishStepResponse) GetPermit() *Permit {
 
 // A Permit stands for the reply to the next BeginStep, so that a quick step takes one
 // round trip. It lets one plain step start its first attempt at once, if the step is
-// surely new, and has no parent, gate, inspect, claim_first or prompt_tokens.
+// surely new, and has no parent, input_hash, match_hash, gate, inspect or prompt_tokens.
 //
 // The permit is void once the execution makes another call about a step. If the body
 // is not over within a few milliseconds, or before any such call, send a BeginStep with
-// permit_sequence and wait for its reply. Do the same before the body of a step with an
-// input_hash or a match_hash sees its idempotency key.
+// permit_sequence and wait for its reply.
 type Permit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The event that gave it.
@@ -2696,7 +2686,7 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\amessage\x18\x03 \x01(\tR\amessage\"^\n" +
 	"\aWaiting\x125\n" +
 	"\bdue_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\adueTime\x12\x1c\n" +
-	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\x97\a\n" +
+	"\tuncertain\x18\x02 \x01(\bR\tuncertain\"\xdb\x06\n" +
 	"\x11FinishStepRequest\x12\x14\n" +
 	"\x05lease\x18\x01 \x01(\tR\x05lease\x12\x17\n" +
 	"\astep_id\x18\x02 \x01(\tR\x06stepId\x12,\n" +
@@ -2720,11 +2710,10 @@ const file_stepkeep_v1_step_proto_rawDesc = "" +
 	"\rseen_sequence\x18\x10 \x01(\x04H\x01R\fseenSequence\x88\x01\x01\x12\x1d\n" +
 	"\n" +
 	"match_hash\x18\x11 \x01(\fR\tmatchHash\x12\x18\n" +
-	"\abuiltin\x18\x12 \x01(\bR\abuiltin\x12:\n" +
-	"\finput_fields\x18\x14 \x03(\v2\x17.stepkeep.v1.InputFieldR\vinputFields\x12'\n" +
-	"\x0fpermit_sequence\x18\x15 \x01(\x04R\x0epermitSequence\x12%\n" +
-	"\x0eelapsed_micros\x18\x16 \x01(\x04R\relapsedMicros\x12!\n" +
-	"\fwants_permit\x18\x17 \x01(\bR\vwantsPermitB\t\n" +
+	"\abuiltin\x18\x12 \x01(\bR\abuiltin\x12'\n" +
+	"\x0fpermit_sequence\x18\x14 \x01(\x04R\x0epermitSequence\x12%\n" +
+	"\x0eelapsed_micros\x18\x15 \x01(\x04R\relapsedMicros\x12!\n" +
+	"\fwants_permit\x18\x16 \x01(\bR\vwantsPermitB\t\n" +
 	"\aoutcomeB\x10\n" +
 	"\x0e_seen_sequence\"\xf0\x01\n" +
 	"\rGuardedEnding\x12/\n" +
@@ -2920,23 +2909,22 @@ var file_stepkeep_v1_step_proto_depIdxs = []int32{
 	11, // 28: stepkeep.v1.FinishStepRequest.guarded_ending:type_name -> stepkeep.v1.GuardedEnding
 	12, // 29: stepkeep.v1.FinishStepRequest.retry:type_name -> stepkeep.v1.RetryPolicy
 	26, // 30: stepkeep.v1.FinishStepRequest.review:type_name -> stepkeep.v1.ApprovalTerms
-	30, // 31: stepkeep.v1.FinishStepRequest.input_fields:type_name -> stepkeep.v1.InputField
-	2,  // 32: stepkeep.v1.GuardedEnding.body_end:type_name -> stepkeep.v1.BodyEnd
-	23, // 33: stepkeep.v1.GuardedEnding.error:type_name -> stepkeep.v1.Error
-	24, // 34: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
-	24, // 35: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	1,  // 36: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
-	14, // 37: stepkeep.v1.FinishStepResponse.permit:type_name -> stepkeep.v1.Permit
-	19, // 38: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
-	0,  // 39: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
-	4,  // 40: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
-	0,  // 41: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
-	31, // 42: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
-	43, // [43:43] is the sub-list for method output_type
-	43, // [43:43] is the sub-list for method input_type
-	43, // [43:43] is the sub-list for extension type_name
-	43, // [43:43] is the sub-list for extension extendee
-	0,  // [0:43] is the sub-list for field type_name
+	2,  // 31: stepkeep.v1.GuardedEnding.body_end:type_name -> stepkeep.v1.BodyEnd
+	23, // 32: stepkeep.v1.GuardedEnding.error:type_name -> stepkeep.v1.Error
+	24, // 33: stepkeep.v1.RetryPolicy.initial_delay:type_name -> google.protobuf.Duration
+	24, // 34: stepkeep.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	1,  // 35: stepkeep.v1.FinishStepResponse.state:type_name -> stepkeep.v1.StepState
+	14, // 36: stepkeep.v1.FinishStepResponse.permit:type_name -> stepkeep.v1.Permit
+	19, // 37: stepkeep.v1.ReadOutcomesResponse.steps:type_name -> stepkeep.v1.RecordedStep
+	0,  // 38: stepkeep.v1.RecordedStep.kind:type_name -> stepkeep.v1.StepKind
+	4,  // 39: stepkeep.v1.RecordedStep.outcome:type_name -> stepkeep.v1.Outcome
+	0,  // 40: stepkeep.v1.Claim.kind:type_name -> stepkeep.v1.StepKind
+	31, // 41: stepkeep.v1.Claim.call_site:type_name -> stepkeep.v1.CallSite
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_stepkeep_v1_step_proto_init() }

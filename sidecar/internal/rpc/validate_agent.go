@@ -54,7 +54,6 @@ func validateFinishStep(req *pb.FinishStepRequest) error {
 		guardedEnding(req),
 		limit.Text("race_winner", req.GetRaceWinner(), limit.StepID),
 		matchHash(req),
-		inputFields(req.GetInputFields()),
 	)
 }
 

@@ -9,13 +9,10 @@ import (
 
 // replayEvidence checks what a request says of its step, for a replay to be compared with.
 func replayEvidence(req *pb.BeginStepRequest) error {
-	return cmp.Or(matchHash(req), unreached(req), inputFields(req.GetInputFields()),
+	err := cmp.Or(matchHash(req), unreached(req),
+		limit.Count("input fields", len(req.GetInputFields()), limit.InputFields),
 		limit.Count("call frames", len(req.GetCallSite().GetFrames()), limit.CallFrames))
-}
-
-func inputFields(fields []*pb.InputField) error {
-	err := limit.Count("input fields", len(fields), limit.InputFields)
-	for _, field := range fields {
+	for _, field := range req.GetInputFields() {
 		err = cmp.Or(err, limit.Size("the path of an input field", len(field.GetPath()), limit.Name))
 	}
 	return err

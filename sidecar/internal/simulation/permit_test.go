@@ -35,9 +35,9 @@ func (a *agent) usePermit(w *world, permit *pb.Permit) {
 	if permit == nil || len(*part[attempts](a.parts)) > 0 {
 		return
 	}
-	at := attempt{stepSpec: stepSpec{id: "quick-" + w.unique()}, number: 1, input: []byte{1}, permit: permit.GetSequence()}
+	at := attempt{stepSpec: stepSpec{id: "quick-" + w.unique()}, number: 1, permit: permit.GetSequence()}
 	key := stepid.IdempotencyKey(permit.GetKeySeed(), at.id)
-	begin := &pb.BeginStepRequest{Lease: a.lease, StepId: at.id, InputHash: at.input}
+	begin := &pb.BeginStepRequest{Lease: a.lease, StepId: at.id}
 	switch n := w.random.IntN(100); {
 	case n < 30:
 		w.saw(permitChecked)
@@ -98,7 +98,7 @@ func returnToUnannounced(w *world, a *agent) bool {
 		return false
 	}
 	l := a.life
-	req := &pb.BeginStepRequest{Lease: a.lease, StepId: lost.id, InputHash: lost.input, SeenSequence: &lost.permit}
+	req := &pb.BeginStepRequest{Lease: a.lease, StepId: lost.id, SeenSequence: &lost.permit}
 	return a.call(w, req, func(d *delivery) {
 		reply, _ := d.reply.(*pb.BeginStepResponse)
 		got := reply.GetExecute()
@@ -107,7 +107,7 @@ func returnToUnannounced(w *world, a *agent) bool {
 		}
 		*part[unannounced](l.parts) = unannounced{}
 		open := part[attempts](a.parts)
-		*open = append(*open, attempt{stepSpec: lost.stepSpec, number: got.GetAttempt(), input: lost.input})
+		*open = append(*open, attempt{stepSpec: lost.stepSpec, number: got.GetAttempt()})
 		if slices.ContainsFunc(l.changes[lost.events:], func(c *pb.Change) bool { return c.GetRewound() != nil }) {
 			return // The step is a new one.
 		}

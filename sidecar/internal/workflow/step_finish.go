@@ -171,7 +171,6 @@ func (tx *Tx) finishing(req *pb.FinishStepRequest) *pb.Claim {
 	claim = &pb.Claim{
 		StepId: id, Kind: pb.StepKind_STEP_KIND_PLAIN, InputHash: req.GetInputHash(), ParentStepId: req.GetParentStepId(), Rearmed: rearmed,
 		MatchHash: req.GetMatchHash(), SeenSequence: req.SeenSequence, Builtin: req.GetBuiltin(),
-		InputFields: packFields(req.GetInputFields()),
 	}
 	tx.assignAttempt(claim, step)
 	tx.backdate(claim, req)

@@ -117,10 +117,14 @@ func (tx *Tx) backdate(claim *pb.Claim, req permittedRequest) {
 }
 
 // mayUsePermit reports whether a request is for the kind of step that a permit can start.
+//
+// A step with an input must ask first. If its owner died in it unheard, a call of the same name with
+// another input could get its ID, and with that an idempotency key which a destination has seen.
 func mayUsePermit(req *pb.BeginStepRequest) bool {
-	mustJournalFirst := req.GetGate() != nil || req.GetClaimFirst() || req.GetPromptTokens() > 0
+	hasInput := len(req.GetInputHash()) > 0 || len(req.GetMatchHash()) > 0
+	mustAskFirst := hasInput || req.GetGate() != nil || req.GetClaimFirst() || req.GetPromptTokens() > 0
 	begins := !req.GetPeek() && req.GetCutOff() == nil
-	return stepKind(req) == pb.StepKind_STEP_KIND_PLAIN && req.GetParentStepId() == "" && begins && !mustJournalFirst
+	return stepKind(req) == pb.StepKind_STEP_KIND_PLAIN && req.GetParentStepId() == "" && begins && !mustAskFirst
 }
 
 // claimPermitted takes note of a new step whose body is running under a permit. The permit has

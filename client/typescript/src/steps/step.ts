@@ -404,8 +404,8 @@ export class Step extends StepContext {
   #mayUsePermit(request: Begin, signal: AbortSignal): boolean {
     const begins = !this.#asked && !request.peek && !this.#cuttingOff && !signal.aborted;
     const isPlain = this.settings.kind === StepKind.PLAIN && !this.parentId;
-    // A body can read its key at once. The sidecar must know by then which input has that key, or a crash could give
-    // the key to another call of the same name.
+    // The sidecar must know which input has a key before a destination does, or a crash could give the key to another
+    // call of the same name.
     const mustAskFirst = !!this.digest || !!request.gate || !!request.promptTokens;
     // Steps that are called together also begin together. The others would have to wait for this one's announcement.
     const isAlone = this.execution.order.isAlone(this.ticket);

@@ -16,7 +16,7 @@ def may_use_permit(step: StepContext, request: pb.BeginStepRequest) -> bool:
     if spec.action is not None or step.claims_first or spec.is_model_call:
         return False
     # The sidecar must know which input has a key before a destination does, or a crash could give the key to another
-    # call. A body cannot be made to wait for that, because it may read its key on an event loop or in a forked process.
+    # call of the same name.
     if request.input_hash or request.match_hash:
         return False
     # The step builds on a timer's firing, which only its BeginStep would tell the sidecar.

@@ -247,7 +247,7 @@ class Waiting(_message.Message):
     def __init__(self, due_time: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., uncertain: bool = ...) -> None: ...
 
 class FinishStepRequest(_message.Message):
-    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "guarded_ending", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin", "input_fields", "permit_sequence", "elapsed_micros", "wants_permit")
+    __slots__ = ("lease", "step_id", "result", "error", "interrupted", "uncertain", "audit", "guarded_ending", "not_done", "retry", "attempt", "input_hash", "parent_step_id", "review", "race_winner", "serial", "seen_sequence", "match_hash", "builtin", "permit_sequence", "elapsed_micros", "wants_permit")
     LEASE_FIELD_NUMBER: _ClassVar[int]
     STEP_ID_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
@@ -267,7 +267,6 @@ class FinishStepRequest(_message.Message):
     SEEN_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     MATCH_HASH_FIELD_NUMBER: _ClassVar[int]
     BUILTIN_FIELD_NUMBER: _ClassVar[int]
-    INPUT_FIELDS_FIELD_NUMBER: _ClassVar[int]
     PERMIT_SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     ELAPSED_MICROS_FIELD_NUMBER: _ClassVar[int]
     WANTS_PERMIT_FIELD_NUMBER: _ClassVar[int]
@@ -290,11 +289,10 @@ class FinishStepRequest(_message.Message):
     seen_sequence: int
     match_hash: bytes
     builtin: bool
-    input_fields: _containers.RepeatedCompositeFieldContainer[_replay_pb2.InputField]
     permit_sequence: int
     elapsed_micros: int
     wants_permit: bool
-    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., guarded_ending: _Optional[_Union[GuardedEnding, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ..., input_fields: _Optional[_Iterable[_Union[_replay_pb2.InputField, _Mapping]]] = ..., permit_sequence: _Optional[int] = ..., elapsed_micros: _Optional[int] = ..., wants_permit: bool = ...) -> None: ...
+    def __init__(self, lease: _Optional[str] = ..., step_id: _Optional[str] = ..., result: _Optional[_Union[_value_pb2.Value, _Mapping]] = ..., error: _Optional[_Union[_value_pb2.Error, _Mapping]] = ..., interrupted: bool = ..., uncertain: _Optional[str] = ..., audit: _Optional[_Union[_plan_pb2.Audit, _Mapping]] = ..., guarded_ending: _Optional[_Union[GuardedEnding, _Mapping]] = ..., not_done: bool = ..., retry: _Optional[_Union[RetryPolicy, _Mapping]] = ..., attempt: _Optional[int] = ..., input_hash: _Optional[bytes] = ..., parent_step_id: _Optional[str] = ..., review: _Optional[_Union[_approval_pb2.ApprovalTerms, _Mapping]] = ..., race_winner: _Optional[str] = ..., serial: _Optional[int] = ..., seen_sequence: _Optional[int] = ..., match_hash: _Optional[bytes] = ..., builtin: bool = ..., permit_sequence: _Optional[int] = ..., elapsed_micros: _Optional[int] = ..., wants_permit: bool = ...) -> None: ...
 
 class GuardedEnding(_message.Message):
     __slots__ = ("body_end", "error", "may_still_run", "found_no_effect", "reconcile_error")
