@@ -6,7 +6,7 @@ import (
 )
 
 // A value is cut where a rolling hash of its last 64 bytes is low, so equal content gets equal
-// cuts wherever it stands. That gives chunks of about 4 KiB, which keeps the cost of a change low.
+// cuts wherever it stands. That gives chunks of about 3 KiB, which keeps the cost of a change low.
 //
 // A store pays for each key, however, and a large value that does not compress, such as an archive
 // or a video, is seldom changed a little. After a value's first MiB, consecutive chunks of such noise
@@ -16,11 +16,15 @@ const (
 	maxChunk = 32 << 10
 
 	hashWindow = 64
-	// A hash below cutBelow is a cut. One comes 2 KiB after minChunk on average.
+	// A hash below cutBelow is a cut. One comes every 2 KiB on average.
 	cutBelow = 1 << (64 - 11)
-	// A hash below firmCutBelow is a cut that no chunk is joined across. One cut in 16 is firm.
+	// From longChunk on, cuts come four times as often. A value that grows stores its last
+	// chunk again at each turn, so a few long chunks would cost more than many short ones.
+	longChunk    = 3 << 10
+	longCutBelow = 4 * cutBelow
+	// A hash below firmCutBelow is a cut that no chunk is joined across. About one cut in 16 is firm.
 	// Two values that have a run of noise in common join it in the same way from such a cut on.
-	firmCutBelow = cutBelow / 16
+	firmCutBelow = cutBelow / 8
 
 	joinFrom = 1 << 20
 	// joinBelow is the length at which a chunk takes in no more. It leaves room for nearly any next chunk.
@@ -66,7 +70,7 @@ func nextCut(data []byte) (n int, firm bool) {
 	}
 	for i, b := range data[minChunk:] {
 		hash = hash<<1 + gear[b]
-		if hash < cutBelow {
+		if hash < longCutBelow && (hash < cutBelow || minChunk+i >= longChunk) {
 			return minChunk + i + 1, hash < firmCutBelow
 		}
 	}

@@ -88,7 +88,7 @@ func TestLongNoiseTakesFewKeysAndStillGrowsCheaply(t *testing.T) {
 	l := newLog(t)
 	const turns, turnSize = 40, 5000
 	value := noise(1, 4<<20+turns*turnSize)
-	if keys := len(l.add(value[:4<<20]).Writes); keys > 500 {
+	if keys := len(l.add(value[:4<<20]).Writes); keys > 700 { // Short chunks would take about 1,400.
 		t.Errorf("4 MiB took %d keys", keys)
 	}
 	added := 0
