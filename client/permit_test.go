@@ -102,16 +102,33 @@ func TestNoStepStartsOnceAnOperatorHasStoppedTheWorkflow(t *testing.T) {
 		"budget": {func(f *fixture) {
 			ok(f.t, errOf(f.Operator().SetBudget(f.t.Context(), &pb.SetBudgetRequest{WorkflowId: id, Unit: "usd"})))
 		}, client.ErrParked},
+		"rejection": {func(f *fixture) {
+			rejection := &pb.AuditCheckpointRequest{WorkflowId: id, Checkpoint: "1", Finding: &pb.Finding{Reason: "wrong"}}
+			ok(f.t, errOf(f.Operator().AuditCheckpoint(f.t.Context(), rejection)))
+		}, client.ErrParked},
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := start(t)
 			wantIs(t, f.execute(func(ctx context.Context) error {
+				ok(t, errOf(client.Checkpoint(ctx, "saved", 1)))
 				ok(t, doAll(ctx, "a"))
 				c.stop(f)
 				return client.Do(ctx, "b", forbidden(t))
 			}), c.err)
 		})
 	}
+}
+
+func TestNoStepStartsOnceAPlanHasMadeTheCheckpointStale(t *testing.T) {
+	f := start(t)
+	var log permitLog
+	wantIs(t, execute(t.Context(), f.dial(log.option()), func(ctx context.Context) error {
+		ok(t, client.DeclarePlan(ctx, "ship", client.Planned{Name: "saved", Fingerprint: "v1"}))
+		ok(t, errOf(client.Checkpoint(ctx, "saved", 1)))
+		ok(t, doAll(ctx, "a"))
+		ok(t, client.DeclarePlan(ctx, "ship", client.Planned{Name: "saved", Fingerprint: "v2"}))
+		return client.Do(ctx, "b", forbidden(t))
+	}), client.ErrParked)
 }
 
 func TestAPauseLetsAStepUnderAPermitFinishItsNestedSteps(t *testing.T) {

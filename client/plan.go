@@ -73,7 +73,7 @@ func DeclarePlan(ctx context.Context, objective string, checkpoints ...Planned) 
 		return err
 	}
 	req := &pb.DeclarePlanRequest{Lease: x.lease, Plan: plan, Serial: x.serials.Add(1)}
-	_, err := x.c.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: req}})
+	_, err := x.call(x.ctx, &pb.Call{Request: &pb.Call_DeclarePlan{DeclarePlan: req}})
 	if err != nil && !errors.Is(err, ErrInvalid) {
 		return x.halt(err)
 	}

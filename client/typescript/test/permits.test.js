@@ -4,7 +4,7 @@ import { execFileSync } from "node:child_process";
 import { test } from "node:test";
 import { fileURLToPath } from "node:url";
 
-import { Client, currentStep, loop, run, scope, spend } from "stepkeep";
+import { checkpoint, Client, currentStep, declarePlan, loop, run, scope, spend } from "stepkeep";
 
 import { eventually, latch, never, partly, quiet, shared, start } from "./fixture.js";
 import { Relay } from "./relay.js";
@@ -169,6 +169,19 @@ for (const [command, reason] of [
     assert.deepEqual(ran, ["a"]);
   });
 }
+
+test("no step starts once a plan has made the checkpoint stale", async () => {
+  const ran = [];
+  const fn = async () => {
+    await declarePlan("ship", [{ name: "saved", fingerprint: "v1" }]);
+    await checkpoint("saved", 1);
+    await run("a", () => 1);
+    await declarePlan("ship", [{ name: "saved", fingerprint: "v2" }]);
+    await run("b", () => ran.push("b"));
+  };
+  await assert.rejects(f.client.execute("stale", fn), { reason: "parked" });
+  assert.deepEqual(ran, []);
+});
 
 test("a step under a permit is announced before the step inside it begins", async (t) => {
   const tap = await tapped(t);

@@ -231,7 +231,7 @@ func (t *transaction) afterCommit() {
 	if tx, ok := t.tx.(*workflow.Tx); ok {
 		log.claimed.Store(tx.HasClaims())
 		t.trackHolder(tx.State)
-		t.permitLeft = tx.PermitOutstanding(t.now)
+		t.permitLeft = tx.PermitOutstanding()
 		e.schedule(log, tx.Due())
 		e.wakeStepsChangedBy(log, tx)
 		for _, member := range t.members {

@@ -14,7 +14,7 @@ import (
 // Two things keep a permit from weakening a promise:
 //
 //   - A command that stops the workflow is not answered until the permit has expired. So no step
-//     that is called after that answer starts under a permit. See [State.PermitOutstanding].
+//     that is called after that answer starts under a permit. See [Tx.PermitOutstanding].
 //   - An owner may die in a step that the sidecar has not heard of. So each step that could be
 //     that one has an attempt counted when it is next reached.
 
@@ -25,15 +25,11 @@ const PermitTTL = 50 * time.Millisecond
 // whether the replay's pages would have shown the SDK that record.
 func (tx *Tx) admitsAnyNewStep() bool {
 	r := tx.record
-	mayRefuse := tx.isStopped() || r.GetRestoring() || r.GetDoubtTime() != 0 || tx.atStepLimit() || tx.Source.Room() != nil
+	isStopped := tx.Ended() || r.GetPark() != nil || r.GetPauseRequested() || r.GetRestoring()
+	mayPark := len(r.GetBudgets()) > 0 || r.GetDoubtTime() != 0
+	isFull := tx.atStepLimit() || tx.Source.Room() != nil
 	mayMatchAnother := r.GetKeptEffects() > 0 || r.GetResolveSequence() != 0 || tx.behind()
-	return !mayRefuse && !mayMatchAnother
-}
-
-// isStopped reports whether a new step would or might be refused because of an operator's command.
-func (s *State) isStopped() bool {
-	r := s.record
-	return s.Ended() || r.GetPark() != nil || r.GetPauseRequested() || len(r.GetBudgets()) > 0
+	return !isStopped && !mayPark && !isFull && !mayMatchAnother
 }
 
 // mayPermit reports whether an execution may be given a permit, once it has no step under way.
@@ -88,15 +84,15 @@ func (tx *Tx) applyPermit(gavePermit bool) {
 
 // PermitOutstanding returns for how much longer a permit could start a step that the workflow would
 // now refuse.
-func (s *State) PermitOutstanding(now time.Time) time.Duration {
-	given := s.record.GetExecution().GetPermitTime()
-	rewound := s.record.GetExecution().GetClosed().GetCause() == pb.CloseCause_CLOSE_CAUSE_REWOUND
-	stopped := s.Owned() && s.isStopped()
-	if given == 0 || !stopped && !rewound {
+func (tx *Tx) PermitOutstanding() time.Duration {
+	execution := tx.record.GetExecution()
+	left := time.Unix(0, execution.GetPermitTime()).Add(PermitTTL).Sub(tx.Now)
+	wasRewound := execution.GetClosed().GetCause() == pb.CloseCause_CLOSE_CAUSE_REWOUND
+	mayBeHeld := left > 0 && (tx.Owned() || wasRewound)
+	if !mayBeHeld || tx.admitsAnyNewStep() {
 		return 0
 	}
-	left := time.Unix(0, given).Add(PermitTTL).Sub(now)
-	return min(max(left, 0), PermitTTL) // The clock may have been set back.
+	return min(left, PermitTTL) // The clock may have been set back.
 }
 
 // A permittedRequest is about a step that may have started under a permit.
@@ -140,9 +136,13 @@ func (tx *Tx) claimPermitted(req *pb.BeginStepRequest, claim *pb.Claim) (*pb.Beg
 }
 
 // applyPermitLost notes that an execution has died or frozen while it held a permit.
+// An earlier loss is forgotten once an execution has got past it.
 func (tx *Tx) applyPermitLost() {
-	if tx.lapsed() && tx.record.GetExecution().GetPermitTime() != 0 {
+	execution := tx.record.GetExecution()
+	if tx.lapsed() && execution.GetPermitTime() != 0 {
 		tx.record.LostPermitSequence = tx.Sequence()
+	} else if execution.GetMadeProgress() {
+		tx.record.LostPermitSequence = 0
 	}
 }
 

@@ -65,7 +65,7 @@ export async function declarePlan(objective: string, planned: Planned[]): Promis
     serial: ++execution.serial,
     plan: { objective: clip(objective, limit.note), checkpoints },
   };
-  const { error } = await ended(() => execution.link.call("declarePlan", request, execution.signal));
+  const { error } = await ended(() => execution.permits.call("declarePlan", request, execution.signal));
   if (error) throw hasReason(error, "invalid") ? error : execution.halt(error);
 }
 

@@ -12,7 +12,8 @@ type Begin = Exclude<Request<"beginStep">, { $typeName: string }>;
 export type Finish = Exclude<Request<"finishStep">, { $typeName: string }>;
 
 /** The calls, other than FinishStep, whose answers depend on which steps are running. */
-type StepCall = "beginStep" | "saveCheckpoint" | "recordSpend" | "recordRestore" | "rewind" | "closeWorkflow";
+type StepCall =
+  "beginStep" | "saveCheckpoint" | "declarePlan" | "recordSpend" | "recordRestore" | "rewind" | "closeWorkflow";
 
 /** An attempt that has started under a permit. */
 export class EarlyStart {

@@ -1054,9 +1054,9 @@ export const FinishStepResponseSchema: GenMessage<FinishStepResponse> = /*@__PUR
  * round trip. It lets one plain step start its first attempt at once, if the step is
  * surely new, and has no parent, input_hash, match_hash, gate, inspect or prompt_tokens.
  *
- * The permit is void once the execution makes another call about a step. If the body
- * is not over within a few milliseconds, or before any such call, send a BeginStep with
- * permit_sequence and wait for its reply.
+ * The permit is void once the execution makes another call about a step or its plan.
+ * If the body is not over within a few milliseconds, or before any such call, send a
+ * BeginStep with permit_sequence and wait for its reply.
  *
  * @generated from message stepkeep.v1.Permit
  */
