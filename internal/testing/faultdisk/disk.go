@@ -20,15 +20,15 @@ import (
 // A Disk is a file system for Pebble.
 type Disk struct {
 	vfs.FS
-	mem   *vfs.MemFS
+	mem   *Memory
 	space *volume
 	hook  atomic.Pointer[func(errorfs.Op) error]
 }
 
 // New returns an empty disk of 1 GiB.
-func New() *Disk { return wrap(vfs.NewCrashableMem()) }
+func New() *Disk { return wrap(NewMemory()) }
 
-func wrap(mem *vfs.MemFS) *Disk {
+func wrap(mem *Memory) *Disk {
 	d := &Disk{mem: mem, space: &volume{FS: mem, files: map[string]*int64{}}}
 	d.FS = Hook(d.space, func(op errorfs.Op) error {
 		if hook := d.hook.Load(); hook != nil && *hook != nil {

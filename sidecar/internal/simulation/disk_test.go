@@ -8,6 +8,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 	"github.com/stepkeep/stepkeep/journal"
 )
 
@@ -18,7 +19,7 @@ func isTable(path string) bool { return strings.HasSuffix(path, ".sst") }
 
 // A crashPoint is the disk as a power loss would have left it.
 type crashPoint struct {
-	fs *vfs.MemFS
+	fs *faultdisk.Memory
 	// before is the write that was about to be made.
 	before errorfs.Op
 	// survival is the percentage of unsynced blocks and names that it kept.
@@ -44,7 +45,7 @@ type plan struct {
 // A disk is a file system that is watched at every write. Pebble's goroutines
 // call it at times of their own, so it has its own randomness.
 type disk struct {
-	mem       *vfs.MemFS
+	mem       *faultdisk.Memory
 	survivals []int
 
 	mu       sync.Mutex
@@ -53,14 +54,14 @@ type disk struct {
 	points   []crashPoint
 	plan     plan
 	// left is what the planned power loss has left, once it has struck.
-	left *vfs.MemFS
+	left *faultdisk.Memory
 	// peek reads the logs that are being appended to, without waiting.
 	peek func() []logHead
 	// tableFaults is how many writes to tables are still to fail.
 	tableFaults, tableFaulted int
 }
 
-func (w *world) newDisk(mem *vfs.MemFS) *disk {
+func (w *world) newDisk(mem *faultdisk.Memory) *disk {
 	return &disk{mem: mem, survivals: w.survivals, random: rand.New(rand.NewPCG(w.random.Uint64(), 0)), watching: w.checksWrites}
 }
 
@@ -120,6 +121,6 @@ func (d *disk) before(op errorfs.Op) error {
 	return nil
 }
 
-func (d *disk) clone(survival int) *vfs.MemFS {
+func (d *disk) clone(survival int) *faultdisk.Memory {
 	return d.mem.CrashClone(vfs.CrashCloneCfg{UnsyncedDataPercent: survival, RNG: d.random})
 }

@@ -3,7 +3,7 @@ package simulation
 import (
 	"time"
 
-	"github.com/cockroachdb/pebble/v2/vfs"
+	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 )
 
 const (
@@ -98,7 +98,7 @@ func (w *world) perform(deleting string, act func()) result {
 
 	act()
 
-	var left *vfs.MemFS
+	var left *faultdisk.Memory
 	w.disk.locked(func() { left, w.disk.plan = w.disk.left, plan{} })
 	r := result{faulted: w.store.struck != "", crashed: left != nil}
 	if r.faulted {
@@ -127,7 +127,7 @@ func (w *world) suffer(fault string) {
 }
 
 // reboot goes on from what a crash has left.
-func (w *world) reboot(left *vfs.MemFS, deleting string) {
+func (w *world) reboot(left *faultdisk.Memory, deleting string) {
 	w.abandon()
 	w.checkCrashPoints(deleting)
 	w.disk = w.newDisk(left)
@@ -136,7 +136,7 @@ func (w *world) reboot(left *vfs.MemFS, deleting string) {
 
 func (w *world) crash(survival int) {
 	w.note("power is lost, and %d%% of unsynced data survives", survival)
-	var left *vfs.MemFS
+	var left *faultdisk.Memory
 	w.disk.locked(func() { left = w.disk.clone(survival) })
 	w.reboot(left, "")
 	w.checkCrashPoints("")

@@ -13,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	pb "github.com/stepkeep/stepkeep/gen/stepkeep/v1"
+	"github.com/stepkeep/stepkeep/internal/testing/faultdisk"
 	"github.com/stepkeep/stepkeep/journal/pebblestore"
 	"github.com/stepkeep/stepkeep/sidecar/internal/engine"
 	"github.com/stepkeep/stepkeep/sidecar/internal/memory"
@@ -189,7 +190,7 @@ func (w *world) run(story func(*world)) (seen tally, err error) {
 		}
 		w.abandon()
 	}()
-	w.disk = w.newDisk(vfs.NewCrashableMem())
+	w.disk = w.newDisk(faultdisk.NewMemory())
 	w.start()
 	story(w)
 	w.settle()
