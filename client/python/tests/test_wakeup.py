@@ -5,27 +5,31 @@ import signal
 import threading
 from unittest import mock
 
-from stepkeep._runtime.drive import Latch, Wait, _LoopLatch
-from stepkeep._runtime.wakeup import waking_together
+from stepkeep._runtime.drive import Latch, Wait
+from stepkeep._runtime.wakeup import Sleeper, waking_together
 
 
-async def sleeping_on(latch):
+async def sleeping_on(latch, sleeper=None):
     """Returns a task that has begun to wait for a latch."""
-    task = asyncio.create_task(Wait(latch).drive())
+    task = asyncio.create_task(Wait(latch).drive(sleeper))
     await asyncio.sleep(0)
     assert latch.wakers
     return task
 
 
-async def test_tasks_resume_in_the_order_of_their_latches_however_they_are_woken():
-    latches = [Latch(), _LoopLatch(), Latch(), _LoopLatch()]
-    tasks = [await sleeping_on(latch) for latch in latches]
+async def test_tasks_resume_in_the_order_of_their_waking_however_they_are_woken():
+    latches = [Latch() for _ in range(4)]
+    sleepers = [Sleeper() for _ in latches]
+    tasks = [await sleeping_on(latch, sleeper) for latch, sleeper in zip(latches, sleepers, strict=True)]
     resumed = []
     for task in tasks:
         task.add_done_callback(resumed.append)
     order = [2, 1, 3, 0]
     for index in order:
-        latches[index].set(None)
+        if index % 2:
+            sleepers[index].finish(None)
+        else:
+            latches[index].set(None)
     await asyncio.wait(tasks)
     assert resumed == [tasks[index] for index in order]
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 import pydantic
@@ -232,7 +232,7 @@ async def _run_turn(step: Step, number: int, mark: Mark, turn: Callable[[], Any]
     """Runs one turn in its own frame, so that a long loop does not accumulate memory."""
     outer = step.frame
     frame = Frame(step.execution, outer.body, parent=outer.parent, ticket=step.ticket, outer=outer, branch=outer.branch)
-    position = replace(step.position, frame=frame, path=f"{step.id}/{number}/", notes=tuple(mark.notes))
+    position = step.position._replace(frame=frame, path=f"{step.id}/{number}/", notes=tuple(mark.notes))
 
     def interrupted(interruption: BaseException) -> bool:
         step.note(interruption)

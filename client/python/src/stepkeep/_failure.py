@@ -116,6 +116,9 @@ class Outcome(NamedTuple):
     # The original exception, if it was raised in this execution.
     raised: BaseException | None = None
 
+    def recorded_at(self, sequence: int) -> "Outcome":
+        return Outcome(self.value, self.failure, self.audit, sequence, self.raised)
+
 
 def result_of(codec: Codec, result: Any, *, guarded: bool = False) -> Outcome:
     """Encodes a body's result. A result that cannot be encoded becomes a failure, since the body must not run again.

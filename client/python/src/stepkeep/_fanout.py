@@ -112,7 +112,7 @@ async def _run_items(step: Step, fn: Callable[[Any], Any], items: list[Any], con
     async def work(task: Task) -> None:
         try:
             while not failed and step.interruption is None and (index := next(indexes)) < len(items):
-                position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", task=task)
+                position = step.position._replace(frame=frame, path=f"{step.id}/{index}/", task=task)
                 ends[index] = await _call(functools.partial(fn, items[index]), position)
                 if ends[index].error is not None:
                     failed.set(None)
@@ -165,7 +165,7 @@ async def _run_branches(step: Step, fns: Sequence[Callable[[], Any]]) -> tuple[i
     async def run(index: int) -> None:
         frame = _child_frame(step, branches[index])
         races = (*step.position.races, decided)
-        position = replace(step.position, frame=frame, path=f"{step.id}/{index}/", task=tasks[index], races=races)
+        position = step.position._replace(frame=frame, path=f"{step.id}/{index}/", task=tasks[index], races=races)
         ended = await _call(fns[index], position)
         ends[index] = ended
         if not (branches[index].cut and idle_tracker.drained):  # a drain lets the bodies in other branches finish

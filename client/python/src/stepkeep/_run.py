@@ -73,7 +73,7 @@ def step_spec(
     result_type: Any = ABSENT,
 ) -> Spec:
     # A mistake here would otherwise show only after the body had had its effect.
-    if not isinstance(retry, Retry | None) or not (reconcile is None or callable(reconcile)):
+    if not (retry is None or isinstance(retry, Retry)) or not (reconcile is None or callable(reconcile)):
         raise Invalid(f"step {name!r} needs a stepkeep.Retry for retry, and a function for reconcile")
     results = _result_codec(name, fn, result_type)
     gate = asking(name, "gate", terms(approval.expires_in, approval.stale_after), approval.action) if approval else {}
@@ -91,8 +91,8 @@ def step_spec(
     )
 
 
-async def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **options: Any) -> Any:
-    return await perform(name, step_spec(name, fn, args, **options))
+def run(name: str, fn: Callable[..., Any], args: tuple[Any, ...] = (), **options: Any) -> Operation[Any]:
+    return perform(name, step_spec(name, fn, args, **options))
 
 
 async def _run_interchangeable(name: str, fn: Callable[[], Any], result_type: type) -> Any:

@@ -96,7 +96,7 @@ class Names:
     def caller_of_tasks(self) -> Caller:
         """Returns the single caller that represents all the tasks of this thread's event loop."""
         thread = threading.get_ident()
-        return self._loops.setdefault(thread, Caller(thread))
+        return self._loops.get(thread) or self._loops.setdefault(thread, Caller(thread))
 
     def count_open(self, caller: Caller, change: int) -> None:
         count = self._open_by_caller.pop(caller, 0) + change

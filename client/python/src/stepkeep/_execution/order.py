@@ -163,7 +163,8 @@ class Order:
                 if previous is not None and previous.sequence > entry.begin_sequence:
                     ticket.after_entry = previous
             self._pause = None  # the thread that was last woken has come to its next step
-            self.enter(ticket, Phase.CALLING, entry.sequence if entry else 0)
+            self._move(ticket, Phase.CALLING, entry.sequence if entry else 0)
+            self._advance()
 
     def enter(self, ticket: Ticket, phase: Phase, place: float = 0) -> None:
         with self._lock:
@@ -171,16 +172,20 @@ class Order:
             self._advance()
 
     def _move(self, ticket: Ticket, phase: Phase, place: float) -> None:
-        self._looking += (phase is Phase.LOOKING) - (ticket.phase is Phase.LOOKING)
-        if phase is Phase.RUNNING or phase is Phase.WAITING:
+        if ticket.phase is Phase.LOOKING:
+            self._looking -= 1
+        if phase is Phase.LOOKING:
+            self._looking += 1
+        elif phase is not Phase.CALLING:
             ticket.calls_ended += 1
         if place and place != ticket.place:
             self._head()  # which drops stale items
             heapq.heappush(self._placed, (place, next(self._serials), ticket))
         ticket.phase = phase
         ticket.place = place
-        ticket.turn = None
-        self._ready.discard(ticket)
+        if ticket.turn is not None:
+            ticket.turn = None
+            self._ready.discard(ticket)
         if self._current is ticket:
             self._current = None
 
@@ -193,7 +198,8 @@ class Order:
                 self.changed = time.monotonic()
             if self._by_id.get(ticket.step_id) is ticket:
                 del self._by_id[ticket.step_id]
-            self.enter(ticket, Phase.WAITING)
+            self._move(ticket, Phase.WAITING, 0)
+            self._advance()
 
     def request_turn(self, ticket: Ticket, sequence: int, after_step: str) -> Latch[None] | None:
         """Announces that an outcome is ready. Returns a latch to wait for, or None if it may be delivered at once."""
@@ -345,7 +351,7 @@ class Order:
         self._later(_UNASKED_TIMEOUT + self._sleep_left(), give_up)
 
     def _advance(self) -> None:
-        if self._current is not None or self._released or not (self._ready or self._due):
+        if not (self._ready or self._due) or self._current is not None or self._released:
             return
         upcoming = self._next()
         if isinstance(upcoming, _Due):

@@ -54,9 +54,14 @@ class EarlyStart:
     # The call of its body, once there is one.
     body: Call | None = None
 
-    def attempt(self) -> pb.Attempt:
+    def verdict(self) -> pb.BeginStepResponse:
+        """Returns the reply that the permit stands for."""
         digest = hashlib.sha256(self.permit.key_seed + self.request.step_id.encode()).digest()
-        return pb.Attempt(attempt=1, idempotency_key=digest[:_KEY_BYTES].hex())
+        verdict = pb.BeginStepResponse()
+        attempt = verdict.execute
+        attempt.attempt = 1
+        attempt.idempotency_key = digest[:_KEY_BYTES].hex()
+        return verdict
 
     def is_slow(self) -> bool:
         now = time.monotonic()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
+import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 from stepkeep import _limit as limit
 from stepkeep._errors import Halt, Invalid, StepkeepError
@@ -115,7 +117,8 @@ class Frame:
         self._lock = threading.Lock()
         self._open_steps = 0
         self._timer_counts: dict[str, int] = {}
-        self._emptied: Latch[None] = Latch()
+        # This exists once the frame is over, if it then had steps under way.
+        self._emptied: Latch[None] | None = None
 
     @property
     def step(self) -> StepInfo | None:
@@ -145,22 +148,30 @@ class Frame:
         with self._lock:
             self._open_steps -= 1
             self.body.steps_open -= 1
-            if self.is_over and not self._open_steps:
+            if self._emptied is not None and not self._open_steps:
                 self._emptied.set(None)
 
-    async def close(self) -> None:
-        """Refuses further steps, and waits for those under way."""
+    def seal(self) -> Latch[None] | None:
+        """Refuses further steps. If some are under way, returns a latch that is set when they have all ended."""
         with self._lock:
             self.is_over = True
             if not self._open_steps:
-                return
+                return None
+            if self._emptied is None:
+                self._emptied = Latch()
+            return self._emptied
+
+    async def close(self) -> None:
+        """Refuses further steps, and waits for those under way."""
+        emptied = self.seal()
+        if emptied is None:
+            return
         for abandon in self.held.copy().values():
             await abandon()
-        await Wait(self._emptied)
+        await Wait(emptied)
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """Where some code is in a workflow. It travels with the code in a context variable."""
 
     frame: Frame
@@ -176,22 +187,33 @@ class Position:
     thread: int = 0
 
     def key(self, what: str, name: str) -> str:
-        limit.check_id(f"the name of {what}", name, limit.STEP_ID)
-        return self.path + name.replace("%", "%25").replace("/", "%2F").replace("#", "%23")
+        # Anything but a str may be unhashable.
+        escape = _cached_escape if type(name) is str else _escape
+        return self.path + escape(what, name)
 
     def in_this_thread(self) -> Position:
         thread = threading.get_ident()
-        return self if self.thread == thread else replace(self, thread=thread)
+        return self if self.thread == thread else self._replace(thread=thread)
 
     def cutoff(self, *more: Latch[Any]) -> Wait:
         return Wait(*more, *self.races, until=self.deadline)
 
     def is_cut_off(self) -> bool:
         """Returns whether an enclosing race is decided, or an enclosing body is out of time."""
-        return any(self.races) or time.monotonic() >= self.deadline
+        return any(self.races) or (self.deadline != NEVER and time.monotonic() >= self.deadline)
 
+
+def _escape(what: str, name: str) -> str:
+    """Checks a name, and returns it as a part of an ID."""
+    limit.check_id(f"the name of {what}", name, limit.STEP_ID)
+    return name.replace("%", "%25").replace("/", "%2F").replace("#", "%23")
+
+
+_cached_escape = functools.lru_cache(maxsize=256)(_escape)
 
 _position: contextvars.ContextVar[Position | None] = contextvars.ContextVar("stepkeep", default=None)
+# The execution of that position. It has a variable of its own so that `is_any_inside` can be quick.
+_execution: contextvars.ContextVar[Execution | None] = contextvars.ContextVar("stepkeep_execution")
 
 
 def current() -> Position | None:
@@ -205,17 +227,13 @@ def position_in(context: contextvars.Context) -> Position | None:
 def is_any_inside(execution: Execution, contexts: Iterable[contextvars.Context]) -> bool:
     """Returns whether any of the contexts is that of an execution's code.
 
-    Each outcome asks this about every ready callback of its loop, so the search calls no Python function.
+    Each outcome asks this about every ready callback of its loop, so the search runs no Python code.
     """
-    for context in contexts:
-        position = context.get(_position)
-        if position is not None and position.frame.execution is execution:
-            return True
-    return False
+    return execution in map(contextvars.Context.get, contexts, itertools.repeat(_execution))
 
 
 def required(what: str) -> Position:
-    position = current()
+    position = _position.get()
     if position is None:
         raise Invalid(
             f"{what} is outside any workflow; call it under Client.execute, "
@@ -228,6 +246,9 @@ def context_at(position: Position | None) -> contextvars.Context:
     """Returns the context for code that this thread is about to call."""
     context = contextvars.copy_context()
     context.run(_position.set, position and position.in_this_thread())
+    execution = position.frame.execution if position else None
+    if context.get(_execution) is not execution:
+        context.run(_execution.set, execution)
     return context
 
 
@@ -240,7 +261,7 @@ def scope(name: str) -> Iterator[None]:
     """
     position = required(f"scope {name!r}")
     path = position.key("a scope", name) + "/"
-    token = _position.set(replace(position, path=path, thread=threading.get_ident()))
+    token = _position.set(position._replace(path=path, thread=threading.get_ident()))
     try:
         yield
     finally:

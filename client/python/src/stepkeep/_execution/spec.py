@@ -38,7 +38,7 @@ class Spec:
     retry: Retry | None = None
     timeout: Duration | None = None
     # The wait or the gate, as BeginStep takes it.
-    request: pb.BeginStepRequest = field(default_factory=pb.BeginStepRequest)
+    request: pb.BeginStepRequest | None = None
     # A value that is sent only if the step is not replayed, and the field of `request` that it goes in.
     payload: tuple[Value, pb.Value] | None = None
     # The canonical JSON of the action to approve.
@@ -68,14 +68,19 @@ class Spec:
     def __post_init__(self) -> None:
         self.guarded = self.kind == pb.STEP_KIND_GUARDED
         self.is_effect = self.kind in _EFFECTS
-        self.waits = bool(self.request.WhichOneof("wait") or self.action or self.review is not None)
+        has_wait = self.request is not None and self.request.HasField("wait")
+        self.waits = bool(has_wait or self.action or self.review is not None)
         self._arguments: Arguments | None = None
 
-        self._json_hash = b"" if self.input is None else hashlib.sha256(self.input).digest()
-        self.input_hash = self._json_hash
-        self.match_hash = b""
+        self._json_hash = self.input_hash = self.bound_hash = self.match_hash = b""
         # If the JSON lost half a surrogate pair, this is the bound hash of that JSON alone.
         self.lossy_hash = b""
+        if self.input is not None or self.action is not None:
+            self._hash()
+
+    def _hash(self) -> None:
+        if self.input is not None:
+            self._json_hash = self.input_hash = hashlib.sha256(self.input).digest()
         if may_have_lost(self.input) or may_have_lost(self.action):
             exact = exact_hash(self._json_hash, self.given_input, self.given_action)
             if exact:

@@ -22,7 +22,7 @@ async def waiting(wait: Wait) -> None:
     await wait
 
 
-async def within(cutoff: Wait, operation: Operation[T]) -> T:
+def within(cutoff: Wait, operation: Operation[T]) -> Operation[T]:
     """Runs an operation, and raises CutOff in it if it still waits when `cutoff` is over."""
 
     async def serve(wait: Wait) -> None:
@@ -30,12 +30,12 @@ async def within(cutoff: Wait, operation: Operation[T]) -> T:
         if not wait.over():
             raise CutOff
 
-    return await relay(operation, serve)
+    return relay(operation, serve)
 
 
-async def shielded(
+def shielded(
     operation: Operation[T], hurry: Latch[Any], noted: Callable[[BaseException], object], size: int = 0
-) -> T:
+) -> Operation[T]:
     """Runs an operation to its end, even if the caller is interrupted.
 
     An interruption is passed to `noted`, and the caller must raise it afterwards. Once `hurry` is set, the operation
@@ -48,7 +48,7 @@ async def shielded(
         while not wait.over():
             if hurry and deadline == NEVER:
                 deadline = time.monotonic() + GRACE + size / _SLOWEST_BYTES_PER_SECOND
-            if time.monotonic() >= deadline:
+            if deadline != NEVER and time.monotonic() >= deadline:
                 raise CutOff
             try:
                 await Wait(*wait.latches, *([hurry] if deadline == NEVER else []), until=min(wait.until, deadline))
@@ -59,4 +59,4 @@ async def shielded(
                     raise  # a second Ctrl-C does not wait
                 noted(interruption)
 
-    return await relay(operation, serve)
+    return relay(operation, serve)

@@ -4,6 +4,9 @@ An operation is a coroutine that awaits only other operations and the requests i
 and `Spawn`. It never awaits asyncio itself. `block` serves its requests with threads, and `drive` serves them with
 asyncio. Whatever interrupts a `Wait`, such as KeyboardInterrupt or CancelledError, is raised inside the operation that
 was waiting.
+
+Each request passes through every coroutine above it, on the way out and on the way back. So on the path of a step, a
+function that would only await one operation returns that operation instead.
 """
 
 import asyncio
@@ -11,12 +14,14 @@ import contextvars
 import functools
 import inspect
 import math
+import operator
 import queue
 import signal
 import threading
 import time
 from collections.abc import Callable, Coroutine, Generator, Iterator
 from dataclasses import dataclass
+from types import CoroutineType, FunctionType
 from typing import Any, Generic, ParamSpec, TypeAlias, TypeVar
 
 from stepkeep._errors import Invalid
@@ -49,12 +54,9 @@ class Latch(Generic[T]):
     def set(self, value: T) -> None:
         if not self._values:
             self._values.append(value)
-            for wake in self.wakers.copy():
-                wake()
-
-
-class _LoopLatch(Latch[T]):
-    """A latch that is set only by a callback of the event loop on which it is awaited."""
+            if self.wakers:
+                for wake in self.wakers.copy():
+                    wake()
 
 
 class _Request(Generic[T]):
@@ -99,18 +101,17 @@ class Wait(_Request[None]):
             for latch in self.latches:
                 latch.wakers.discard(wake)
 
-    async def drive(self) -> None:
-        sleeper = Sleeper()
-        wakers = [
-            (latch, sleeper.wake_from_loop if isinstance(latch, _LoopLatch) else sleeper.wake) for latch in self.latches
-        ]
+    async def drive(self, sleeper: Sleeper | None = None) -> None:
+        """If a sleeper is given, the wait also ends once that sleeper is finished."""
+        sleeper = sleeper or Sleeper()
+        wake = sleeper.wake
         try:
-            for latch, wake in wakers:
+            for latch in self.latches:
                 latch.wakers.add(wake)
-            while not self.over():
+            while not sleeper.is_finished and not self.over():
                 await sleeper.sleep(None if self.until == NEVER else self._next_sleep())
         finally:
-            for latch, wake in wakers:
+            for latch in self.latches:
                 latch.wakers.discard(wake)
 
 
@@ -151,8 +152,15 @@ class NeedsAsyncio(Invalid):
 
 def refuse_async(*functions: object) -> None:
     for function in functions:
-        if function is not None and inspect.iscoroutinefunction(function):
+        if function is not None and _is_async(function):
             raise NeedsAsyncio
+
+
+def _is_async(function: object) -> bool:
+    # Only the code of a function with no attributes can make it async, and `inspect` is slow to find that out.
+    if isinstance(function, FunctionType) and not function.__dict__:
+        return bool(function.__code__.co_flags & inspect.CO_COROUTINE)
+    return inspect.iscoroutinefunction(function)
 
 
 @dataclass(eq=False)
@@ -178,12 +186,18 @@ class Call(_Request[Ended]):
 
     def block(self) -> Ended:
         self.running_since = time.monotonic()
-        ended = Ended.of(lambda: self.context.run(lambda: self._whole(self.fn())))
+        try:
+            ended = Ended(self.context.run(self._run_blocking))
+        except BaseException as error:
+            ended = Ended(error=error)
         self.running_since = NEVER
-        if inspect.iscoroutine(ended.value):
+        if isinstance(ended.value, CoroutineType):
             ended.value.close()
             return Ended(error=NeedsAsyncio())
         return ended
+
+    def _run_blocking(self) -> Any:
+        return self._whole(self.fn())
 
     async def _run(self) -> Ended:
         self._was_called = True
@@ -198,19 +212,19 @@ class Call(_Request[Ended]):
 
     async def drive(self) -> Ended:
         task = asyncio.create_task(self._run(), name=_CALL_TASK, context=self.context)
-        done: Latch[object] = _LoopLatch()
-        task.add_done_callback(done.set)
-        wait = Wait(done, *self.cutoff.latches, until=self.cutoff.until)
+        sleeper = Sleeper()
+        task.add_done_callback(sleeper.finish)
+        wait = self.cutoff
         was_cancelled = False
-        while not done:
+        while not sleeper.is_finished:
             try:
-                await wait.drive()
-                wait = Wait(done)
-                was_cancelled |= task.cancel()
+                await wait.drive(sleeper)
+                should_cancel = not sleeper.is_finished
             except asyncio.CancelledError as error:
-                if self.interrupted(error):
-                    wait = Wait(done)
-                    was_cancelled |= task.cancel()
+                should_cancel = self.interrupted(error)
+            if should_cancel:
+                wait = Wait()
+                was_cancelled |= task.cancel()
         if task.cancelled():
             return Ended(error=Ended.of(task.result).error, was_called=self._was_called)
         ended = task.result()
@@ -310,43 +324,50 @@ def is_runner_interrupted() -> bool:
     return in_main_thread and isinstance(runner, asyncio.Runner) and getattr(runner, "_interrupt_count", 0) > 0
 
 
-def resume(operation: Operation[Any], answer: Ended) -> Any:
-    """Runs an operation up to its next request, or raises StopIteration."""
-    return operation.send(answer.value) if answer.error is None else operation.throw(answer.error)
-
-
 def block(operation: Operation[T]) -> T:
     """Runs an operation in this thread."""
-    answer = Ended()
+    resume: Callable[[Any], Any] = operation.send
+    answer: Any = None
     while True:
         try:
-            request = resume(operation, answer)
+            request = resume(answer)
         except StopIteration as end:
             result: T = end.value
             return result
-        answer = Ended.of(request.block)
+        try:
+            answer = request.block()
+            resume = operation.send
+        except BaseException as error:
+            answer = error
+            resume = operation.throw
 
 
 async def relay(operation: Operation[T], serve: Callable[[Any], Operation[Any]]) -> T:
     """Runs an operation, and lets `serve` answer each of its requests."""
-    answer = Ended()
+    resume: Callable[[Any], Any] = operation.send
+    answer: Any = None
     while True:
         try:
-            request = resume(operation, answer)
+            request = resume(answer)
         except StopIteration as end:
             result: T = end.value
             return result
         try:
-            answer = Ended(await serve(request))
+            answer = await serve(request)
+            resume = operation.send
         except GeneratorExit:
             raise
         except BaseException as error:
-            answer = Ended(error=error)
+            answer = error
+            resume = operation.throw
 
 
-async def drive(operation: Operation[T]) -> T:
+_drive_request = operator.methodcaller("drive")
+
+
+def drive(operation: Operation[T]) -> Coroutine[Any, Any, T]:
     """Runs an operation on the running event loop."""
-    return await relay(operation, lambda request: request.drive())
+    return relay(operation, _drive_request)
 
 
 def blocking(operation: Callable[P, Operation[T]]) -> Callable[P, T]:

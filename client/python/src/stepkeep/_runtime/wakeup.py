@@ -11,7 +11,7 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-from collections.abc import Iterator
+from collections.abc import Awaitable, Iterator
 
 
 class _ThisThread(threading.local):
@@ -28,17 +28,18 @@ class Sleeper:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._woken: asyncio.Future[None] | None = None
+        self.is_finished = False
 
-    async def sleep(self, seconds: float | None) -> None:
-        """Returns when the task is woken, or after `seconds` if that is not None."""
+    def sleep(self, seconds: float | None) -> Awaitable[None]:
+        """Sleeps until the task is woken, or for `seconds` if that is not None. Await the result at once."""
         self._woken = self._loop.create_future()
-        if seconds is None:
-            await self._woken
-            return
+        return self._woken if seconds is None else self._sleep_at_most(seconds, self._woken)
+
+    async def _sleep_at_most(self, seconds: float, woken: asyncio.Future[None]) -> None:
         # The empty context keeps this timer from being mistaken for one of the workflow's.
         timer = self._loop.call_later(seconds, self._end_sleep, context=contextvars.Context())
         try:
-            await self._woken
+            await woken
         finally:
             timer.cancel()
 
@@ -50,8 +51,9 @@ class Sleeper:
         else:
             deferred.setdefault(self._loop, []).append(self)
 
-    def wake_from_loop(self) -> None:
-        """Wakes the task from a callback of its own loop. A signal handler is not one, as the loop may be asleep."""
+    def finish(self, _awaited: object) -> None:
+        """Wakes the task for good. Use it only as the done callback of a future on the task's own loop."""
+        self.is_finished = True
         self._loop.call_soon(self._end_sleep)
 
     def _end_sleep(self) -> None:

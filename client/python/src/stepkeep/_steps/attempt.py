@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 from stepkeep import _limit as limit
@@ -31,6 +31,8 @@ from stepkeep._steps.context import StepContext
 
 T_co = TypeVar("T_co", covariant=True)
 
+_NO_OUTCOME = Outcome()
+
 
 @dataclass(frozen=True)
 class Done(Generic[T_co]):
@@ -47,7 +49,7 @@ class Ending:
     """What the SDK reports of an attempt."""
 
     attempt: int
-    outcome: Outcome = field(default_factory=Outcome)
+    outcome: Outcome = _NO_OUTCOME
     # Why the attempt was stopped without an outcome.
     stopped: BaseException | None = None
     # What is known of a guarded attempt that gave no result. The sidecar decides what follows from it.
@@ -75,14 +77,13 @@ def _enter(step: StepContext, claim: pb.Attempt | pb.Uncertain, start: float) ->
     """Returns the position for a body or a reconcile function. A lost race does not stop guarded code."""
     spec = step.spec
     outer = step.position
-    deadline = min(
-        NEVER if step.outlasting else outer.deadline,
-        start + spec.timeout.ToNanoseconds() / 1e9 if spec.timeout else NEVER,
-    )
+    deadline = NEVER if step.outlasting else outer.deadline
+    if spec.timeout:
+        deadline = min(deadline, start + spec.timeout.ToNanoseconds() / 1e9)
     body = Body(outer=step.frame.body)
     frame = Frame(step.execution, body, parent=step.id, ticket=step.ticket, branch=step.frame.branch)
     races = () if spec.guarded or step.outlasting else outer.races
-    position = replace(outer, frame=frame, path=step.id + "/", deadline=deadline, races=races)
+    position = Position(frame, step.id + "/", deadline, races, outer.task, outer.notes, outer.thread)
     body.step = StepInfo(step.id, claim.attempt, claim.idempotency_key, position.cutoff(step.execution.fenced))
     step.order.enter(step.ticket, Phase.RUNNING)
     return position
@@ -103,6 +104,8 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position, ea
         early.body = call
     ended = await call
     error = ended.error
+    if error is None:
+        return ended
     if isinstance(error, asyncio.CancelledError) and cutoff.over():
         if not any(cutoff.latches):
             return Ended(error=_Cancelled("it ran out of time").with_traceback(error.__traceback__))
@@ -110,7 +113,7 @@ async def _call(step: StepContext, fn: Callable[[], Any], position: Position, ea
         aborted = _Aborted("something that it awaited was cancelled")
         aborted.__cause__ = error
         return Ended(error=aborted)
-    elif error is not None and not is_halt(error) and not isinstance(error, Exception):
+    elif not is_halt(error) and not isinstance(error, Exception):
         step.note(error)
     return ended
 
@@ -150,16 +153,18 @@ async def attempt(step: StepContext, claim: pb.Attempt, sent: float, early: Earl
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
 
     position = _enter(step, claim, sent)
-    execution.replay.put_back(step.made)
+    if step.made:
+        execution.replay.put_back(step.made)
     step.made = position.frame.body.made
     ended = await (_call(step, spec.body, position, early) if spec.body else _consult(step))
     if not ended.was_called:
         return Ending(claim.attempt, stopped=CutOff(), not_done=True)
     error = ended.error
     late = time.monotonic() >= position.deadline
-    ending = Ending(claim.attempt, not_done=says_not_done(error))
     if error is None:
-        ending.outcome = spec.outcome_of(ended.value)
+        ending = Ending(claim.attempt, spec.outcome_of(ended.value))
+    else:
+        ending = Ending(claim.attempt, not_done=says_not_done(error))
     await step.rejoin(position.frame)
 
     if position.frame.halted or (error is not None and execution.fenced):

@@ -40,6 +40,30 @@ class Abandoned(asyncio.CancelledError):
 class StepContext:
     """One open step. `Step` adds the search for its outcome."""
 
+    # `identify` and the step's naming fill these in.
+    id = ""
+    entry: Entry | None = None
+    claims_first = False
+    # Whether the code had reached every step of the replay table when it made this call.
+    is_past_replay = False
+
+    # If true, the step only asks for a recorded outcome, and begins nothing.
+    peek = False
+    # If true, the step continues although its call has been cut off.
+    outlasting = False
+    # What interrupted the caller. It is raised once the sidecar knows the state of the step.
+    interruption: BaseException | None = None
+    # The timer that caused the interruption, if any, and how many seconds into the call it came.
+    cause: Timer | None = None
+    cancelled_after = 0.0
+    # Whether the interruption may have been a timeout. A timeout with no time left cancels without setting a timer.
+    may_have_timed_out = False
+    # The cut-off that is being recorded.
+    cut_off_error: pb.Error | None = None
+    # The step whose outcome came just before its own, if the code had not seen that.
+    previous_step_id = ""
+    _gathering: Gathering | None = None
+
     def __init__(
         self, position: Position, spec: Spec, task: asyncio.Task[Any] | None, owner: StepContext | None = None
     ) -> None:
@@ -64,35 +88,14 @@ class StepContext:
             loop_hooks.watch(task.get_loop())
             self.timers = enclosing(self.frame.body)
 
-        # `identify` and the step's naming fill these in.
-        self.id = ""
+        # `identify` and the step's naming may change these.
         self.parent = self.frame.parent
-        self.entry: Entry | None = None
         self.match_hash = spec.match_hash
-        self.claims_first = False
-        # Whether the code had reached every step of the replay table when it made this call.
-        self.is_past_replay = False
-
-        # If true, the step only asks for a recorded outcome, and begins nothing.
-        self.peek = False
-        # If true, the step continues although its call has been cut off.
-        self.outlasting = False
-        # What interrupted the caller. It is raised once the sidecar knows the state of the step.
-        self.interruption: BaseException | None = None
-        # The timer that caused the interruption, if any, and how many seconds into the call it came.
-        self.cause: Timer | None = None
-        self.cancelled_after = 0.0
-        # Whether the interruption may have been a timeout. A timeout with no time left cancels without setting a timer.
-        self.may_have_timed_out = False
-        # The cut-off that is being recorded.
-        self.cut_off_error: pb.Error | None = None
-        # The step whose outcome came just before its own, if the code had not seen that.
-        self.previous_step_id = ""
         # The nested steps of the last attempt.
         self.made: list[Entry] = []
 
-        self._gathering: Gathering | None = None
-        self.gathering()
+        if spec.kind == pb.STEP_KIND_RECEIVE:
+            self.gathering()
         around = owner.ticket if owner else self.frame.ticket
         self.ticket: Ticket = self.order.open(around, task.get_loop() if task else None)
 
@@ -182,6 +185,8 @@ class StepContext:
         return replay.newest_seen < self.entry.sequence and not replay.has_more
 
     def earliest_timer(self) -> Timer | None:
+        if not self.timers:
+            return None
         return min((timer for timer in self.timers if timer.is_live()), key=Timer.when, default=None)
 
     def can_restart(self) -> bool:
@@ -220,27 +225,16 @@ class StepContext:
             return await self.shielded(bounded)
         return await bounded
 
-    async def shielded(self, operation: Operation[T], size: int = 0) -> T:
+    def shielded(self, operation: Operation[T], size: int = 0) -> Operation[T]:
         """Runs an operation to its end, and remembers any interruption for later."""
-        return await shielded(operation, self.execution.fenced, self.note, size)
+        return shielded(operation, self.execution.fenced, self.note, size)
 
-    @contextlib.contextmanager
-    def reporting(self, *, postponing: bool = False) -> Iterator[None]:
+    def reporting(self, *, postponing: bool = False) -> _Reporting:
         """Converts any exception that leaves the step without an outcome into the one that the user's code should see.
 
         A remembered interruption is raised when the block ends. With `postponing`, it is left for the next such block.
         """
-        try:
-            yield
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            seen = self.unresolved(error)
-            if seen is error:
-                raise
-            raise seen from None
-        if self.interruption is not None and not postponing:
-            raise self.interruption
+        return _Reporting(self, postponing)
 
     def unresolved(self, error: BaseException) -> BaseException:
         """Returns the exception to raise for a step with no outcome.
@@ -301,8 +295,10 @@ class StepContext:
         """Runs an operation, and retries it for as long as a pending restore blocks it."""
         since = None
         while True:
-            with contextlib.suppress(Restoring):
+            try:
                 return await operation()
+            except Restoring:
+                pass
             if since is None or self.execution.restores:
                 since = time.monotonic()
             elif time.monotonic() - since > _RESTORE_TIMEOUT:
@@ -325,10 +321,32 @@ class StepContext:
 
     async def rejoin(self, frame: Frame) -> None:
         """Closes a frame that ran on this step's behalf."""
-        with contextlib.suppress(CutOff):  # the execution is interrupted, and says so itself
-            await shielded(frame.close(), self.execution.interrupted, self.note)
+        if frame.seal() is not None:
+            with contextlib.suppress(CutOff):  # the execution is interrupted, and says so itself
+                await shielded(frame.close(), self.execution.interrupted, self.note)
         if frame.halted and frame.outer is not None:
             frame.outer.halted = True
+
+
+class _Reporting:
+    """Implements `StepContext.reporting`. Every step enters one, and a class costs less than a generator."""
+
+    def __init__(self, step: StepContext, postponing: bool) -> None:
+        self._step = step
+        self._postponing = postponing
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        step = self._step
+        if error is None:
+            if step.interruption is not None and not self._postponing:
+                raise step.interruption
+        elif not isinstance(error, GeneratorExit):
+            seen = step.unresolved(error)
+            if seen is not error:
+                raise seen from None
 
 
 def _retrieve_exception(task: asyncio.Task[Any]) -> None:

@@ -85,7 +85,7 @@ async def hand_over(
     is_spared = False
     if cut_off is not None and step.asyncio_task is not None:
         is_spared = await _replay_cut_off(step, outcome, cut_off)
-    elif step.is_own_cancel() and step.may_have_timed_out:
+    elif step.may_have_timed_out and step.is_own_cancel():
         postpone_cancel(step)
 
     _end_turn(step, outcome)

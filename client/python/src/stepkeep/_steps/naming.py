@@ -46,7 +46,7 @@ class Naming:
         with replay.lock:
             step.is_past_replay = replay.is_used_up()
             self._uses = self._names.uses(self._key)
-            old_number = self._adopt_lossy_record()
+            old_number = self._adopt_lossy_record() if step.spec.lossy_hash else 0
             self._find_digest()
             self._refuse_ambiguity()
             self._uses.add(step, self._digest)
@@ -81,8 +81,6 @@ class Naming:
 
     def earlier_receives(self) -> list[OpenCall]:
         """For a receive, returns the earlier receives of the same name that are still open."""
-        if self._step.spec.kind != pb.STEP_KIND_RECEIVE:
-            return []
         with self._replay.lock:
             return list(itertools.takewhile(lambda other: other is not self._step, self._uses.open[b""]))
 
@@ -92,7 +90,7 @@ class Naming:
         The call then uses that hash.
         """
         spec = self._step.spec
-        number = self._replay.lowest(self._key, spec.lossy_hash) if spec.lossy_hash else 0
+        number = self._replay.lowest(self._key, spec.lossy_hash)
         entry = self._replay.find(numbered(self._key, number)) if number else None
         if entry is None or entry.match_hash == LITERAL_MARK:
             return 0
@@ -111,6 +109,8 @@ class Naming:
         step.claims_first = bool(self._digest) and not spec.is_effect and (self._is_racing or bool(self._uses.open))
 
     def _next_entry_has_match_hash(self) -> bool:
+        if self._step.is_past_replay:
+            return False
         entry = self._replay.find(numbered(self._key, self._uses.lowest))
         return entry is not None and bool(entry.match_hash)
 
@@ -190,13 +190,15 @@ class Naming:
     def _lowest_free(self) -> tuple[int, Entry | None]:
         uses = self._uses
         while True:
-            entry = self._replay.find(numbered(self._key, uses.lowest))
-            is_anothers = entry is not None and (
-                entry.taken or (entry.removed and entry.input_hash != self._step.spec.bound_hash)
-            )
-            if uses.lowest not in uses.taken and not is_anothers:
-                return uses.lowest, entry
-            uses.taken.discard(uses.lowest)
+            if uses.lowest in uses.taken:
+                uses.taken.remove(uses.lowest)
+            else:
+                entry = self._replay.find(numbered(self._key, uses.lowest))
+                is_anothers = entry is not None and (
+                    entry.taken or (entry.removed and entry.input_hash != self._step.spec.bound_hash)
+                )
+                if not is_anothers:
+                    return uses.lowest, entry
             uses.lowest += 1
 
     def _take_by_position(self) -> bool:

@@ -27,13 +27,14 @@ T = TypeVar("T")
 class Step(StepContext):
     """An open step that can find its outcome: on record, or by following the sidecar's verdicts."""
 
+    # A part of another step has no name, and so no naming.
+    naming: Naming | None = None
+    _outcome: Outcome | None = None
+
     def __init__(
         self, position: Position, spec: Spec, task: asyncio.Task[Any] | None, owner: Step | None = None
     ) -> None:
         super().__init__(position, spec, task, owner)
-        # A part of another step has no name, and so no naming.
-        self.naming: Naming | None = None
-        self._outcome: Outcome | None = None
         self._verdicts = Verdicts(self, self._earlier_receives)
 
     def _earlier_receives(self) -> list[OpenCall]:
@@ -86,7 +87,7 @@ class Step(StepContext):
         The sidecar ended it for a timeout from which it turned out to be shielded.
         """
         request = self.spec.request
-        if request.HasField("sleep"):
+        if request is not None and request.HasField("sleep"):
             request.sleep.FromNanoseconds(max(request.sleep.ToNanoseconds() - int(waited * 1e9), 0))
         self.timers = tuple(timer for timer in self.timers if timer.is_live())
         self.seen_before = self.order.seen
@@ -202,7 +203,8 @@ class named:
             step.naming = None
         step.close()
         step.execution.idle_tracker.activity(-1)
-        step.execution.guarded_steps.discard(step.ended)
+        if self._spec.guarded:
+            step.execution.guarded_steps.discard(step.ended)
         step.ended.set(None)
         step.frame.release()
 

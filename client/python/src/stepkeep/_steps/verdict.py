@@ -15,6 +15,7 @@ from stepkeep._execution.callsite import call_site
 from stepkeep._execution.names import OpenCall
 from stepkeep._execution.order import Phase
 from stepkeep._execution.permits import EarlyStart
+from stepkeep._execution.replay import Entry
 from stepkeep._execution.timers import Timer
 from stepkeep._failure import Outcome, unrecordable
 from stepkeep._runtime.cutoff import CutOff, waiting
@@ -37,19 +38,20 @@ class LeftInTurn(Invalid):
 class Verdicts:
     """The conversation between one step and the sidecar."""
 
+    has_waited = False
+    _has_begun = False
+    _has_caught_up = False
+    _has_asked = False
+    # When the newest BeginStep was sent.
+    _sent = 0.0
+    # This is set if a permit stood for the newest BeginStep.
+    _early: EarlyStart | None = None
+    # The timer that the sidecar was last told of.
+    _told: Timer | None = None
+
     def __init__(self, step: StepContext, earlier_receives: Callable[[], list[OpenCall]]) -> None:
-        self.has_waited = False
         self._step = step
         self._earlier_receives = earlier_receives
-        self._has_begun = False
-        self._has_caught_up = False
-        self._has_asked = False
-        # When the newest BeginStep was sent.
-        self._sent = 0.0
-        # This is set if a permit stood for the newest BeginStep.
-        self._early: EarlyStart | None = None
-        # The timer that the sidecar was last told of.
-        self._told: Timer | None = None
 
     async def run_loop(self) -> Outcome:
         """Follows the sidecar's verdicts until the step has an outcome or is stopped."""
@@ -57,29 +59,31 @@ class Verdicts:
         execution = step.execution
         spec = step.spec
         step.check()
-        recorded = self._from_table()
+        recorded = self._from_table(step.entry) if step.entry is not None else None
         if recorded is not None:
             step.answered.set(None)
             return await self._fetch(recorded)
 
         not_done = 0
         while True:
-            step.check()
             verdict = await step.when_restored(functools.partial(self._begin, not_done))
             step.answered.set(None)
-            if verdict.HasField("recorded"):
+            kind = verdict.WhichOneof("verdict")
+            if kind == "recorded":
                 self.has_waited = self.has_waited or spec.waits  # it may have taken a signal that is yet to be fetched
                 return await self._fetch(verdict.recorded)
 
-            step.order.enter(step.ticket, Phase.CALLING)
-            if self._may_change_files(verdict):
+            if kind != "execute":  # an attempt enters its own phase at once
+                step.order.enter(step.ticket, Phase.CALLING)
+            if execution.recheck.check is not None and self._may_change_files(verdict):
                 execution.recheck.check = None
             not_done = 0
             ending = None
-            match verdict.WhichOneof("verdict"):
+            match kind:
                 case "execute":
                     execution.progress.go_live()
-                    await self._let_timers_fire()
+                    if step.timers:
+                        await self._let_timers_fire()
                     ending = await attempt(step, verdict.execute, self._sent, self._early)
                 case "catch_up":
                     step.order.enter(step.ticket, Phase.WAITING)
@@ -108,16 +112,16 @@ class Verdicts:
                 if await self._finish(ending):
                     return ending.outcome
                 self.has_waited = self.has_waited or spec.review is not None
+            step.check()
 
     def _may_change_files(self, verdict: pb.BeginStepResponse) -> bool:
         spec = self._step.spec
         runs_user_code = verdict.HasField("execute") and not spec.is_builtin and spec.kind != pb.STEP_KIND_INSPECT
         return runs_user_code or spec.kind in (pb.STEP_KIND_START_CHILD, pb.STEP_KIND_AWAIT_CHILD)
 
-    def _from_table(self) -> pb.Outcome | None:
+    def _from_table(self, entry: Entry) -> pb.Outcome | None:
         step = self._step
-        entry = self._step.entry
-        if entry is None or not entry.outcome or self._is_unseen():
+        if not entry.outcome or self._is_unseen():
             return None
         if (entry.kind, entry.input_hash, entry.parent) != (step.spec.kind, step.spec.bound_hash, step.parent):
             return None
@@ -170,14 +174,8 @@ class Verdicts:
             return
         if spec.is_effect and execution.replay.has_more:
             await step.cancellable(execution.replay.read_to_end())
-        # Receives take signals in the order of the calls. An earlier receive that is being cancelled may return its
-        # signal to the queue, so this one waits for it.
-        for earlier in self._earlier_receives():
-            ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
-            if not ahead.over():
-                step.order.enter(step.ticket, Phase.WAITING)
-                await step.cancellable(waiting(ahead))
-                step.order.enter(step.ticket, Phase.CALLING)
+        if spec.kind == pb.STEP_KIND_RECEIVE:
+            await self._follow_earlier_receives()
         cause = step.order.cause
         if isinstance(cause, Timer) and cause.is_sleep:  # it needs a record if it turns out to have cancelled a step
             await step.cancellable(waiting(Wait(cause.done)))
@@ -187,20 +185,33 @@ class Verdicts:
             await step.cancellable(deduct_replayed_waits(step))
         self._has_begun = True
 
+    async def _follow_earlier_receives(self) -> None:
+        """Makes receives take signals in the order of the calls.
+
+        An earlier receive that is being cancelled may return its signal to the queue, so this one waits for it.
+        """
+        step = self._step
+        for earlier in self._earlier_receives():
+            ahead = Wait(earlier.ended) if earlier.is_being_cancelled() else Wait(earlier.ended, earlier.answered)
+            if not ahead.over():
+                step.order.enter(step.ticket, Phase.WAITING)
+                await step.cancellable(waiting(ahead))
+                step.order.enter(step.ticket, Phase.CALLING)
+
     async def _begin(self, not_done: int) -> pb.BeginStepResponse:
         step = self._step
         spec = self._step.spec
-        connection = step.execution.connection
         permits = step.execution.permits
-        if not step.peek and step.cut_off_error is None:
-            await step.execution.recheck.after_waits(step)
+        recheck = step.execution.recheck
+        if recheck.check is not None and not step.peek and step.cut_off_error is None:
+            await recheck.after_waits(step)
         await self._prepare()
         request = self._request(not_done)
         self._early = self._start_early(request)
         self._has_asked = True
         if self._early is not None:
             self._sent = self._early.started
-            return pb.BeginStepResponse(execute=self._early.attempt())
+            return self._early.verdict()
 
         def sending() -> None:
             self._sent = time.monotonic()
@@ -209,7 +220,7 @@ class Verdicts:
         if spec.kind == pb.STEP_KIND_PLAIN and spec.action is None and step.frame.branch is None:
             return await step.cancellable(exchange())
         # Once it is sent, only the reply tells whether an intent or a wait was recorded.
-        await step.cancellable(connection.connect())
+        await step.cancellable(step.execution.connection.connect())
         return await step.shielded(exchange())
 
     def _start_early(self, request: pb.BeginStepRequest) -> EarlyStart | None:
@@ -225,27 +236,35 @@ class Verdicts:
         step = self._step
         spec = self._step.spec
         execution = step.execution
+        # A field costs time even if it is empty, so those that most steps lack are set only when needed.
         request = pb.BeginStepRequest(
             lease=execution.lease,
             step_id=step.id,
             input_hash=spec.input_hash,
             match_hash=step.match_hash,
             parent_step_id=step.parent,
-            guarded=spec.guarded,
-            can_reconcile=spec.reconcile is not None,
-            inspect=spec.kind == pb.STEP_KIND_INSPECT,
-            not_done_attempt=not_done,
-            peek=step.peek or self._unread_pages() is not None,
-            timeout=spec.timeout if spec.guarded else None,
-            request_id=secrets.token_hex(16) if spec.guarded else "",
             serial=next(execution.serials),
             seen_sequence=max(step.seen_before, step.frame.body.newest_firing),
-            claim_first=step.claims_first,
-            cut_off=step.cut_off_error,
-            unseen=self._is_unseen(),
             builtin=spec.is_builtin,
         )
-        request.MergeFrom(spec.request)
+        if step.peek or self._unread_pages() is not None:
+            request.peek = True
+        if step.claims_first:
+            request.claim_first = True
+        if step.cut_off_error is not None:
+            request.cut_off.CopyFrom(step.cut_off_error)
+            request.unseen = self._is_unseen()
+        if spec.kind == pb.STEP_KIND_INSPECT:
+            request.inspect = True
+        if spec.guarded:
+            request.guarded = True
+            request.can_reconcile = spec.reconcile is not None
+            request.not_done_attempt = not_done
+            request.request_id = secrets.token_hex(16)
+            if spec.timeout is not None:
+                request.timeout.CopyFrom(spec.timeout)
+        if spec.request is not None:
+            request.MergeFrom(spec.request)
         described = spec.input or spec.action
         if described is not None and not spec.fans_out:
             request.input_fields.extend(input_fields(described))
@@ -307,14 +326,14 @@ class Verdicts:
         except StepkeepError:
             return False
 
-    async def _report(self, ending: Ending) -> pb.FinishStepResponse:
+    def _report(self, ending: Ending) -> Operation[pb.FinishStepResponse]:
         if not ending.has_result():
-            return await self._send_finish(ending)
+            return self._send_finish(ending)
         execution = self._step.execution
         send = functools.partial(self._send_finish, ending)
-        return await execution.connection.record(execution.id, ending.outcome.value, send)
+        return execution.connection.record(execution.id, ending.outcome.value, send)
 
-    async def _send_finish(self, ending: Ending, result: pb.Value | None = None) -> pb.FinishStepResponse:
+    def _send_finish(self, ending: Ending, result: pb.Value | None = None) -> Operation[pb.FinishStepResponse]:
         step = self._step
         outcome = ending.outcome
         execution = step.execution
@@ -345,8 +364,7 @@ class Verdicts:
                 request.review.CopyFrom(spec.review)
         if self._early is not None and ending.attempt == 1:
             execution.permits.finish(self._early, request)
-        reply: pb.FinishStepResponse = await execution.permits.call(request)
-        return reply
+        return execution.permits.call(request)
 
     async def _finish(self, ending: Ending) -> bool:
         """Records an ending. Returns whether the step now has its final outcome."""
@@ -371,7 +389,7 @@ class Verdicts:
             raise ending.stopped
         step.execution.idle_tracker.made_progress = True
         step.previous_step_id = reply.previous_step_id
-        ending.outcome = ending.outcome._replace(sequence=reply.sequence)
+        ending.outcome = ending.outcome.recorded_at(reply.sequence)
         # After a review or an audit, the outcome is not the one that was sent.
         if (step.spec.review is not None and ending.has_result()) or ending.outcome.audit is not None:
             return False

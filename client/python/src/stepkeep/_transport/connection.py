@@ -198,10 +198,10 @@ class Connection:
             if self._pid != os.getpid():
                 raise Invalid("a Stepkeep client does not survive a fork; create it in the process that uses it")
             link = self._link
-            waited = time.monotonic() - began
             if link.up:
                 self._contacted = True
                 return link
+            waited = time.monotonic() - began
             # Failover ends the link at each attempt, and logs its own warnings.
             if self._failover:
                 self._failover.give_up(late=waited >= self._first_contact)
@@ -236,16 +236,16 @@ class Connection:
                     log.warning("waiting for the Stepkeep sidecar at %s: %s", self.address, error)
             await pause(RESEND_DELAY, self.closed)
 
-    async def call(self, request: Message, sending: Callable[[], None] | None = None) -> Any:
+    def call(self, request: Message, sending: Callable[[], None] | None = None) -> Operation[Any]:
         """Sends the request of any unary call until it is answered. Every call is safe to repeat."""
         limit.check_size("the request", request.ByteSize(), MAX_CALL)
         field = _CALL_FIELDS.get(request.DESCRIPTOR.name)
         if field is None:
-            return await self._call_outside_link(lambda route: self._method(route, request)(request))
+            return self._call_outside_link(lambda route: self._method(route, request)(request))
 
         async def exchange(link: Link) -> Any:
             call = pb.Call()
-            getattr(call, field).MergeFrom(request)
+            getattr(call, field).CopyFrom(request)
             if sending is not None:
                 sending()
             reply = await link.exchange(call)
@@ -255,7 +255,7 @@ class Connection:
                 raise from_refusal(reply.refusal)
             return getattr(reply, field)
 
-        return await self._retry(exchange)
+        return self._retry(exchange)
 
     def _method(self, route: Route, request: Message) -> Any:
         """Returns the gRPC callable that takes requests of this type."""

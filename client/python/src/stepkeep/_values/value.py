@@ -182,7 +182,7 @@ class Codec:
         try:
             if not value.json:
                 return self._adapter.validate_python([value.data], strict=True)[0]
-            found = hints.unpack(value.hints, value.data)
+            found = hints.unpack(value.hints, value.data) if value.hints else None
             if self.kind is Any:
                 if found is not None and found.gap():
                     raise Misfit(found.gap())
@@ -203,7 +203,8 @@ class Codec:
     def validate(self, document: bytes, foreign: bool) -> Any:
         """Builds a value with pydantic, from JSON that has no hints."""
         decoded = self._decode_json(document, foreign)
-        self._check_digits(document, decoded)
+        if not self._kind.simple:  # a simple kind has no float that an integer could become
+            self._check_digits(document, decoded)
         return decoded
 
     def _decode_json(self, document: bytes, foreign: bool) -> Any:

@@ -6,11 +6,12 @@ import json
 from collections.abc import Callable, Generator
 from typing import Any
 
+from stepkeep import _pb as pb
 from stepkeep._errors import Halt, Invalid, StepkeepError
 from stepkeep._execution.position import StepInfo, current_step, required
 from stepkeep._failure import Outcome
 from stepkeep._run import spend_in, step_spec
-from stepkeep._runtime.drive import Call, Ended, Operation, resume
+from stepkeep._runtime.drive import Call, Ended, Operation
 from stepkeep._steps.context import Abandoned
 from stepkeep._steps.step import Step, named
 from stepkeep._values.value import NULL, Value
@@ -63,7 +64,7 @@ class HeldStep:
     async def _advance(self, operation: Operation[Value], answer: Ended) -> None:
         while True:
             try:
-                request = resume(operation, answer)
+                request = operation.send(answer.value) if answer.error is None else operation.throw(answer.error)
             except StopIteration as end:
                 self.result = end.value
                 return
@@ -143,7 +144,7 @@ async def begin(name: str, input: Any, progress: Callable[[], Any], prompt_token
     spec = step_spec(name, _body, input=input, result_type=Any)
     spec.cut_off_details["progress"] = progress
     spec.is_model_call = True
-    spec.request.prompt_tokens = prompt_tokens
+    spec.request = pb.BeginStepRequest(prompt_tokens=prompt_tokens)
     spec.before_hand_over = _stop_midway
 
     async def resolve() -> Value:
