@@ -64,7 +64,8 @@ func grouped[R any](
 	if err != nil {
 		return none, err
 	}
-	err = e.inGroup(ctx, c, lease, sizeInGroup(req), func(tx *workflow.Tx) (err error) {
+	size := func() int { return sizeInGroup(req) }
+	err = e.inGroup(ctx, c, lease, size, func(tx *workflow.Tx) (err error) {
 		reply, err = rule(tx, lease)
 		return err
 	})
@@ -74,9 +75,9 @@ func grouped[R any](
 	return reply, nil
 }
 
-// inGroup runs a rule whose request has a size, in a group if its workflow is locked. For a rule of
-// the sidecar's own, the lease has only the workflow's ID.
-func (e *Engine) inGroup(ctx context.Context, c Caller, lease workflow.Lease, size int, rule func(*workflow.Tx) error) error {
+// inGroup runs a rule, in a group if its workflow is locked. Only then does it ask for the size of the
+// request. For a rule of the sidecar's own, the lease has only the workflow's ID.
+func (e *Engine) inGroup(ctx context.Context, c Caller, lease workflow.Lease, size func() int, rule func(*workflow.Tx) error) error {
 	log := e.acquire(lease.WorkflowID)
 	defer e.release(log)
 	contended := log.isLocked() || e.contended != nil && e.contended()
@@ -84,7 +85,7 @@ func (e *Engine) inGroup(ctx context.Context, c Caller, lease workflow.Lease, si
 		return e.alone(ctx, c, lease, rule)
 	}
 
-	call := &queuedCall{caller: c, lease: lease, size: size, rule: rule, done: make(chan struct{})}
+	call := &queuedCall{caller: c, lease: lease, size: size(), rule: rule, done: make(chan struct{})}
 	log.enqueue(call)
 	resume := noteQueued(ctx)
 	if err := e.awaitGroup(ctx, log, call); err != nil {

@@ -228,7 +228,8 @@ func (d *delivery) tellParent(ctx context.Context) error {
 			return err
 		}
 	}
-	return d.engine.inGroup(ctx, sidecar, workflow.Lease{WorkflowID: parent}, len(d.report.Outcome.Bytes), func(tx *workflow.Tx) error {
+	size := func() int { return len(d.report.Outcome.Bytes) }
+	return d.engine.inGroup(ctx, sidecar, workflow.Lease{WorkflowID: parent}, size, func(tx *workflow.Tx) error {
 		return d.applyOnce(ctx, tx, func(tx *workflow.Tx) { tx.ApplyReport(d.report) })
 	})
 }
